@@ -1,0 +1,45 @@
+import type { Answer, CallName, Params } from "../../packages/wire/calls.ts";
+import type { Page } from "../../packages/wire/page.ts";
+import type { AppendRequest, ReadRequest, Verdict } from "../../packages/wire/requests.ts";
+
+/**
+ * All that a gateway does, apart from how requests reach it. HTTP, the socket and the embedded client are thin layers
+ * over this.
+ *
+ * Every method checks the token afresh, and fails with a `WeftlogError`, which carries `details.position` where it came
+ * from a log that the token may see. Arguments must already have the shape of their type (see `schemas.ts`); names,
+ * limits, frames and rights are checked here.
+ */
+export interface Service {
+  /** Resolves with what the token is, if it is valid. */
+  authenticate(token: string): Promise<Identity>;
+
+  call<Name extends CallName>(token: string, request: CallRequest<Name>): Promise<Answer<Name>>;
+
+  /**
+   * Frames of one producer enter the log in the order of these calls. A rejection says that this try wrote nothing and
+   * used up no number, unless its code is `outcome_unknown`. With no producer, a refusal that needs no log to see is a
+   * rejection too. The frame's bytes must not change afterwards.
+   */
+  append(token: string, request: AppendRequest): Promise<Verdict>;
+
+  /**
+   * A waiting read ends early with its first match, or with an error if its book is deleted or its token ends. Aborting
+   * it yields the page as it stands. A subscription is this call repeated, with the last page's cursor and position.
+   */
+  read(token: string, request: ReadRequest, signal?: AbortSignal): Promise<Page>;
+
+  /** Why the gateway cannot serve now, or `undefined` if it can. */
+  whyNotReady(): string | undefined;
+}
+
+export interface Identity {
+  /** Absent for the admin. */
+  tenant?: string | undefined;
+  /** Whether the token can do nothing but read. Only such a token may stand in a URL. */
+  readOnly: boolean;
+}
+
+export type CallRequest<Name extends CallName = CallName> = {
+  [Each in Name]: { name: Each; params: Params<Each> };
+}[Name];

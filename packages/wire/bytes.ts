@@ -1,0 +1,212 @@
+import { WeftlogError } from "./errors.ts";
+
+const encoder = new TextEncoder();
+// A leading U+FEFF is part of a name, not a mark to strip.
+const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
+
+/** Below this length a loop beats a call into the runtime. */
+const SHORT = 24;
+
+export const NO_BYTES: Uint8Array = new Uint8Array(0);
+
+export function utf8(text: string): Uint8Array {
+  return encoder.encode(text);
+}
+
+export function textOf(bytes: Uint8Array, start: number = 0, end: number = bytes.length): string {
+  if (end - start > SHORT) return decoder.decode(bytes.subarray(start, end));
+  let text = "";
+  for (let at = start; at < end; at++) {
+    const byte = bytes[at]!;
+    if (byte > 0x7f) return decoder.decode(bytes.subarray(start, end));
+    text += String.fromCharCode(byte);
+  }
+  return text;
+}
+
+export function malformed(reason: string): WeftlogError {
+  return new WeftlogError("invalid", `malformed message: ${reason}`);
+}
+
+export function varintBytes(value: number): number {
+  let size = 1;
+  for (let limit = 0x80; value >= limit; limit *= 0x80) size++;
+  return size;
+}
+
+/** A growing buffer. Integers are little-endian; a varint is LEB128, below 2^53; a blob is a varint length and bytes. */
+export class ByteWriter {
+  bytes: Uint8Array;
+  length: number = 0;
+
+  constructor(capacity: number = 64) {
+    this.bytes = new Uint8Array(capacity);
+  }
+
+  reserve(count: number): void {
+    if (this.length + count <= this.bytes.length) return;
+    const grown = new Uint8Array(Math.max(this.bytes.length * 2, this.length + count));
+    grown.set(this.view());
+    this.bytes = grown;
+  }
+
+  u8(value: number): void {
+    this.reserve(1);
+    this.bytes[this.length++] = value;
+  }
+
+  u32(value: number): void {
+    this.reserve(4);
+    for (let shift = 0; shift < 32; shift += 8) this.bytes[this.length++] = value >>> shift;
+  }
+
+  varint(value: number): void {
+    this.reserve(value < 0x80 ? 1 : varintBytes(value));
+    while (value > 0x7fffffff) {
+      this.bytes[this.length++] = (value % 0x80) | 0x80;
+      value = Math.floor(value / 0x80);
+    }
+    while (value > 0x7f) {
+      this.bytes[this.length++] = (value & 0x7f) | 0x80;
+      value >>>= 7;
+    }
+    this.bytes[this.length++] = value;
+  }
+
+  raw(source: Uint8Array, start: number = 0, end: number = source.length): void {
+    const count = end - start;
+    this.reserve(count);
+    if (count <= SHORT) for (let at = 0; at < count; at++) this.bytes[this.length + at] = source[start + at]!;
+    else this.bytes.set(count === source.length ? source : source.subarray(start, end), this.length);
+    this.length += count;
+  }
+
+  blob(source: Uint8Array, start: number = 0, end: number = source.length): void {
+    this.varint(end - start);
+    this.raw(source, start, end);
+  }
+
+  /** UTF-8 with no length before it. */
+  rawText(text: string): void {
+    this.reserve(text.length * 3);
+    if (text.length <= SHORT && this.tryAscii(text)) return;
+    this.length += encoder.encodeInto(text, this.bytes.subarray(this.length)).written;
+  }
+
+  /** UTF-8 as a blob. */
+  text(text: string): void {
+    const start = this.beginBlob(text.length);
+    this.rawText(text);
+    this.endBlob(start, text.length);
+  }
+
+  /** Starts a blob whose size is only guessed. Give `endBlob` the result and the same guess. */
+  beginBlob(guess: number): number {
+    this.varint(guess);
+    return this.length;
+  }
+
+  endBlob(start: number, guess: number): void {
+    const size = this.length - start;
+    if (size === guess) return;
+    const shift = varintBytes(size) - varintBytes(guess);
+    if (shift !== 0) {
+      this.reserve(Math.max(shift, 0));
+      this.bytes.copyWithin(start + shift, start, this.length);
+    }
+    this.length = start - varintBytes(guess);
+    this.varint(size);
+    this.length += size;
+  }
+
+  /** What was written, sharing this writer's memory. */
+  view(): Uint8Array {
+    return this.bytes.subarray(0, this.length);
+  }
+
+  /** A copy of what was written. The writer is then empty, and keeps its memory. */
+  take(): Uint8Array {
+    const copy = this.bytes.slice(0, this.length);
+    this.length = 0;
+    return copy;
+  }
+
+  private tryAscii(text: string): boolean {
+    for (let at = 0; at < text.length; at++) {
+      const code = text.charCodeAt(at);
+      if (code > 0x7f) return false;
+      this.bytes[this.length + at] = code;
+    }
+    this.length += text.length;
+    return true;
+  }
+}
+
+/** Reads what `ByteWriter` wrote. Any read past `end` throws `invalid`. */
+export class ByteReader {
+  bytes: Uint8Array;
+  at: number;
+  end: number;
+
+  constructor(bytes: Uint8Array, start: number = 0, end: number = bytes.length) {
+    this.bytes = bytes;
+    this.at = start;
+    this.end = end;
+  }
+
+  get done(): boolean {
+    return this.at >= this.end;
+  }
+
+  /** Steps over `count` bytes and returns where they start. */
+  skip(count: number): number {
+    if (count > this.end - this.at) throw malformed("it ends too early");
+    this.at += count;
+    return this.at - count;
+  }
+
+  u8(): number {
+    return this.bytes[this.skip(1)]!;
+  }
+
+  u32(): number {
+    const at = this.skip(4);
+    const { bytes } = this;
+    return (bytes[at]! | (bytes[at + 1]! << 8) | (bytes[at + 2]! << 16) | (bytes[at + 3]! << 24)) >>> 0;
+  }
+
+  varint(): number {
+    let byte = this.u8();
+    if (byte < 0x80) return byte;
+    let value = byte & 0x7f;
+    for (let scale = 0x80; byte >= 0x80; scale *= 0x80) {
+      byte = this.u8();
+      value += (byte & 0x7f) * scale;
+      if (scale > 2 ** 49 || value > Number.MAX_SAFE_INTEGER) throw malformed("a number is too large");
+    }
+    return value;
+  }
+
+  /** The number of items that follow. Each takes a byte at least, so a lie cannot make us allocate. */
+  count(): number {
+    const count = this.varint();
+    if (count > this.end - this.at) throw malformed("it counts more items than it holds");
+    return count;
+  }
+
+  raw(count: number): Uint8Array {
+    return this.bytes.subarray(this.skip(count), this.at);
+  }
+
+  blob(): Uint8Array {
+    return this.raw(this.varint());
+  }
+
+  text(): string {
+    return textOf(this.bytes, this.skip(this.varint()), this.at);
+  }
+
+  rest(): Uint8Array {
+    return this.raw(this.end - this.at);
+  }
+}

@@ -1,0 +1,138 @@
+/** The JSON calls that a gateway answers, over HTTP and over the socket alike: their names, arguments and results. */
+import type { Placement, ResolvedPlacement } from "./placement.ts";
+import type { ClusterStatus } from "./status.ts";
+
+export const SCOPES = ["read", "append", "consume", "manage"] as const;
+export type Scope = (typeof SCOPES)[number];
+
+export interface Quota {
+  appendBytesPerSecond?: number;
+  appendRecordsPerSecond?: number;
+  readBytesPerSecond?: number;
+  storedBytes?: number;
+  books?: number;
+  tags?: number;
+  producers?: number;
+  subscriptions?: number;
+  waitingBytes?: number;
+}
+
+export interface Retention {
+  seconds?: number;
+  bytes?: number;
+}
+
+export interface TenantSettings {
+  weight?: number;
+  quota?: Quota;
+}
+
+export interface BookSettings {
+  retention?: Retention;
+  placement?: Placement;
+  metadata?: Record<string, unknown>;
+}
+
+/** A field that is given replaces the old value whole; `null` removes it. */
+export type Changes<Settings> = { [Field in keyof Settings]?: Settings[Field] | null };
+
+export interface TokenSettings {
+  scopes?: Scope[];
+  bookPrefix?: string;
+  /** RFC 3339. */
+  expiresAt?: string;
+}
+
+export interface TenantInfo extends TenantSettings {
+  name: string;
+  log: string;
+  createdAt: string;
+}
+
+export interface BookInfo extends BookSettings {
+  name: string;
+  createdAt: string;
+  /** The highest seq that a trim removed, or 0. */
+  floor: number;
+  /** The seq of the last record, or 0. */
+  last: number;
+}
+
+export interface TokenInfo extends TokenSettings {
+  id: string;
+  scopes: Scope[];
+  createdAt: string;
+}
+
+export interface Tail {
+  position: number;
+  last: number;
+  tags: { tag: string; last: number }[];
+}
+
+export interface Placements {
+  /** Changes whenever an earlier answer may be out of date. Verdicts carry it too. */
+  version: number;
+  /** The log has one shard for good, so no book need ever be asked about. */
+  fixed: boolean;
+  /** For each book asked about: its placement, "anywhere", or "missing" if it does not exist or is out of reach. */
+  placements: (ResolvedPlacement | "anywhere" | "missing")[];
+}
+
+/** Lists are sorted by name, as bytes. A result's `next` is the `after` of the following page. */
+export interface ListOptions {
+  prefix?: string;
+  after?: string;
+  limit?: number;
+}
+
+interface OfTenant {
+  tenant: string;
+}
+interface OfBook extends OfTenant {
+  book: string;
+}
+interface OfToken extends OfTenant {
+  id: string;
+}
+/** With a position the call waits for the index to reach it. With none it is linearizable. */
+interface AtPosition {
+  position?: number;
+}
+type Nothing = Record<string, never>;
+interface Call<Params, Result> {
+  params: Params;
+  result: Result;
+}
+
+export interface Calls {
+  "tenant.create": Call<OfTenant & TenantSettings & { log?: string }, TenantInfo & { created: boolean }>;
+  "tenant.get": Call<OfTenant, TenantInfo>;
+  "tenant.update": Call<OfTenant & Changes<TenantSettings>, TenantInfo>;
+  "tenant.delete": Call<OfTenant, Nothing>;
+  "tenant.list": Call<ListOptions, { tenants: TenantInfo[]; next?: string }>;
+  "book.create": Call<OfBook & BookSettings, BookInfo & { created: boolean }>;
+  "book.get": Call<OfBook & AtPosition, BookInfo>;
+  "book.update": Call<OfBook & Changes<BookSettings>, BookInfo>;
+  "book.delete": Call<OfBook, Nothing>;
+  "book.list": Call<OfTenant & ListOptions & AtPosition & { hidden?: boolean }, { books: BookInfo[]; next?: string }>;
+  "book.tail": Call<OfBook & AtPosition & { tags?: string[] }, Tail>;
+  "book.trim": Call<OfBook & { through: number; tag?: string }, { floor: number }>;
+  /** At most `MAX_LIST_ITEMS` books. Any token of the tenant may ask. */
+  "book.placements": Call<OfTenant & { books: string[] }, Placements>;
+  "token.create": Call<OfTenant & TokenSettings, TokenInfo & { token: string }>;
+  "token.get": Call<OfToken, TokenInfo>;
+  "token.delete": Call<OfToken, Nothing>;
+  "token.list": Call<OfTenant & Omit<ListOptions, "prefix">, { tokens: TokenInfo[]; next?: string }>;
+  "cluster.status": Call<Nothing, ClusterStatus>;
+}
+
+export type CallName = keyof Calls;
+export type Params<Name extends CallName> = Calls[Name]["params"];
+export type Result<Name extends CallName> = Calls[Name]["result"];
+
+export interface Answer<Name extends CallName = CallName> {
+  result: Result<Name>;
+  /** Present where the answer came from a tenant's log. */
+  position?: number;
+}

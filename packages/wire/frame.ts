@@ -1,0 +1,141 @@
+/*
+ * A frame: appends of one tenant that travel and are judged together, each accepted or refused on its own.
+ *
+ *   varint  books, varint appends, varint records
+ *   blob    a name blob for each book; the plan refers to them by index
+ *   blob    the plan. For each append:
+ *             varint records, varint conditions
+ *             for each condition: varint book, blob tag (empty for the whole book), varint after
+ *             for each record:    varint book
+ *   a record blob for each record, to the end. These bytes become part of a batch's body as they are.
+ *
+ * A frame with no append is a no-op: it uses up a producer's number and one seq.
+ */
+import { ByteReader, ByteWriter, malformed } from "./bytes.ts";
+import { invalid, tooLarge } from "./errors.ts";
+import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS, MAX_CONDITIONS } from "./limits.ts";
+import { checkName } from "./names.ts";
+import { type RecordLabels, writeRecord } from "./record.ts";
+
+/** The most that the counts and blob lengths at a frame's start can take. */
+const PREFIX_BYTES = 18;
+
+/** Refuses an append if the stream has a record past `after`. */
+export interface FrameCondition {
+  book: string;
+  tag?: string | undefined;
+  after: number;
+}
+
+/**
+ * Builds a frame. Call `begin`, then `record` as often as announced, for each append. If either throws, call `undo`,
+ * and the frame is as it was before that append.
+ */
+export class FrameBuilder {
+  appends: number = 0;
+  records: number = 0;
+  private readonly books: Map<string, number> = new Map();
+  private readonly names: ByteWriter = new ByteWriter();
+  private readonly plan: ByteWriter = new ByteWriter();
+  private readonly body: ByteWriter = new ByteWriter();
+  private readonly mark = { appends: 0, records: 0, books: 0, names: 0, plan: 0, body: 0 };
+
+  /** The encoded size so far, at most. */
+  get size(): number {
+    return PREFIX_BYTES + this.names.length + this.plan.length + this.body.length;
+  }
+
+  begin(records: number, conditions?: readonly FrameCondition[]): void {
+    const { mark } = this;
+    mark.appends = this.appends;
+    mark.records = this.records;
+    mark.books = this.books.size;
+    mark.names = this.names.length;
+    mark.plan = this.plan.length;
+    mark.body = this.body.length;
+    if (records < 1) throw invalid("records", "must hold at least one record");
+    if (this.records + records > MAX_APPEND_RECORDS) throw tooLarge("records", MAX_APPEND_RECORDS, "records an append");
+    this.appends++;
+    this.records += records;
+    this.plan.varint(records);
+    this.plan.varint(conditions?.length ?? 0);
+    if (conditions !== undefined) this.writeConditions(conditions);
+  }
+
+  /** `data` is JSON text, or its UTF-8, unless `binary`. */
+  record(book: string, labels: RecordLabels, data: Uint8Array | string, binary: boolean): void {
+    this.plan.varint(this.indexOf(book));
+    writeRecord(this.body, labels, data, binary);
+    if (this.size > MAX_APPEND_BYTES) throw tooLarge("append", MAX_APPEND_BYTES, "bytes");
+  }
+
+  undo(): void {
+    const { mark } = this;
+    this.appends = mark.appends;
+    this.records = mark.records;
+    this.names.length = mark.names;
+    this.plan.length = mark.plan;
+    this.body.length = mark.body;
+    if (this.books.size === mark.books) return;
+    for (const [book, index] of this.books) if (index >= mark.books) this.books.delete(book);
+  }
+
+  /** Returns the frame, and leaves the builder empty for the next. */
+  finish(): Uint8Array {
+    const out = new ByteWriter(this.size);
+    out.varint(this.books.size);
+    out.varint(this.appends);
+    out.varint(this.records);
+    out.blob(this.names.bytes, 0, this.names.length);
+    out.blob(this.plan.bytes, 0, this.plan.length);
+    out.raw(this.body.bytes, 0, this.body.length);
+    this.appends = this.records = this.names.length = this.plan.length = this.body.length = 0;
+    this.books.clear();
+    return out.view();
+  }
+
+  private writeConditions(conditions: readonly FrameCondition[]): void {
+    if (conditions.length > MAX_CONDITIONS) throw tooLarge("unless", MAX_CONDITIONS, "conditions");
+    for (const { book, tag, after } of conditions) {
+      if (tag !== undefined) checkName("label", "unless.tag", tag);
+      if (!Number.isSafeInteger(after) || after < 0) throw invalid("unless.after", "must be a seq, or 0");
+      this.plan.varint(this.indexOf(book));
+      this.plan.text(tag ?? "");
+      this.plan.varint(after);
+    }
+  }
+
+  private indexOf(book: string): number {
+    const known = this.books.get(book);
+    if (known !== undefined) return known;
+    checkName("book", "book", book);
+    this.names.text(book);
+    this.books.set(book, this.books.size);
+    return this.books.size - 1;
+  }
+}
+
+export const NO_OP_FRAME: Uint8Array = new FrameBuilder().finish();
+
+/** A frame's counts, and a reader for each of its sections. */
+export interface FrameSections {
+  books: number;
+  appends: number;
+  records: number;
+  names: ByteReader;
+  plan: ByteReader;
+  body: ByteReader;
+}
+
+export function openFrame(frame: Uint8Array): FrameSections {
+  if (frame.length > MAX_APPEND_BYTES) throw tooLarge("append", MAX_APPEND_BYTES, "bytes");
+  const body = new ByteReader(frame);
+  const books = body.count();
+  const appends = body.count();
+  const records = body.count();
+  if (records > MAX_APPEND_RECORDS) throw tooLarge("records", MAX_APPEND_RECORDS, "records an append");
+  if (appends > records) throw malformed("a frame has an empty append");
+  const names = new ByteReader(frame, body.skip(body.varint()), body.at);
+  const plan = new ByteReader(frame, body.skip(body.varint()), body.at);
+  return { books, appends, records, names, plan, body };
+}

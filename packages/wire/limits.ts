@@ -1,0 +1,30 @@
+const KIB = 1024;
+const MIB = 1024 * KIB;
+
+export const MAX_DATA_BYTES: number = MIB;
+/** Encoded. A frame of several appends has the same limits as one append. */
+export const MAX_APPEND_BYTES: number = 8 * MIB;
+export const MAX_APPEND_RECORDS: number = 10_000;
+export const MAX_TAGS: number = 64;
+export const MAX_CONDITIONS: number = 1024;
+export const MAX_JSON_DEPTH: number = 128;
+export const MAX_NAME_BYTES: number = 255;
+/** A library's bookkeeping book: the name of its book, then a suffix from `/$` on. */
+export const MAX_HIDDEN_NAME_BYTES: number = KIB;
+/** All names and values of one record's headers, encoded. */
+export const MAX_HEADERS_BYTES: number = 64 * KIB;
+export const MAX_METADATA_BYTES: number = 16 * KIB;
+
+export const DEFAULT_PAGE_RECORDS: number = 1000;
+export const MAX_PAGE_RECORDS: number = 10_000;
+/** A page ends with the record that takes it past this size. */
+export const MAX_PAGE_BYTES: number = 4 * MIB;
+export const DEFAULT_LIST_ITEMS: number = 1000;
+export const MAX_LIST_ITEMS: number = 10_000;
+export const MAX_WAIT_MS: number = 300_000;
+export const MAX_PARTITIONS: number = 65_536;
+
+/** The index keeps this many verdicts a producer, so none may run this far past its oldest unanswered frame. */
+export const PRODUCER_WINDOW: number = 32;
+/** Log time after which an idle producer, or an idempotency key, is forgotten. */
+export const PRODUCER_IDLE_MS: number = 24 * 3600 * 1000;

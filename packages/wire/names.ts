@@ -1,0 +1,62 @@
+import { ByteWriter, textOf } from "./bytes.ts";
+import { invalid, tooLarge } from "./errors.ts";
+import { MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "./limits.ts";
+import { endOfCharacter } from "./utf8.ts";
+
+/** What marks a book as a library's bookkeeping. */
+export const HIDDEN_MARK: string = "/$";
+
+const DOT = 0x2e;
+const DOLLAR = 0x24;
+const SLASH = 0x2f;
+
+/** A label is a tag or a key. A name is a label that can also stand in a path; a book's may have a hidden suffix. */
+export type NameKind = "label" | "name" | "book";
+
+/** Throws unless the bytes are a valid name of that kind. */
+export function checkNameBytes(kind: NameKind, field: string, bytes: Uint8Array, start: number, end: number): void {
+  if (end === start) throw invalid(field, "must not be empty");
+  if (end - start > MAX_NAME_BYTES) checkLongName(kind, field, bytes, start, end);
+  checkCharacters(field, bytes, start, end);
+  if (kind === "label") return;
+  if (bytes[start] === DOLLAR) throw invalid(field, 'must not start with "$", which marks the system\'s names');
+  if (end - start <= 2 && bytes[start] === DOT && bytes[end - 1] === DOT) {
+    throw invalid(field, `must not be "${textOf(bytes, start, end)}"`);
+  }
+}
+
+const scratch = new ByteWriter(4 * MAX_HIDDEN_NAME_BYTES);
+
+export function checkName(kind: NameKind, field: string, name: unknown): asserts name is string {
+  checkText(field, name);
+  scratch.length = 0;
+  scratch.rawText(name.slice(0, MAX_HIDDEN_NAME_BYTES + 1));
+  checkNameBytes(kind, field, scratch.bytes, 0, scratch.length);
+}
+
+/** Encoding would turn a lone surrogate into U+FFFD without a word, so it is refused first. */
+export function checkText(field: string, text: unknown): asserts text is string {
+  if (typeof text !== "string") throw invalid(field, "must be a string");
+  if (!text.isWellFormed()) throw invalid(field, "must be well-formed Unicode");
+}
+
+function checkLongName(kind: NameKind, field: string, bytes: Uint8Array, start: number, end: number): void {
+  const last = kind === "book" ? Math.min(start + MAX_NAME_BYTES, end - 2) : -1;
+  for (let at = start; at <= last; at++) {
+    if (bytes[at] !== SLASH || bytes[at + 1] !== DOLLAR) continue;
+    if (end - start > MAX_HIDDEN_NAME_BYTES) throw tooLarge(field, MAX_HIDDEN_NAME_BYTES, "bytes");
+    return;
+  }
+  throw tooLarge(field, MAX_NAME_BYTES, "bytes");
+}
+
+function checkCharacters(field: string, bytes: Uint8Array, start: number, end: number): void {
+  for (let at = start; at < end;) {
+    const byte = bytes[at]!;
+    const next = byte < 0x80 ? at + 1 : endOfCharacter(bytes, at, end);
+    if (next < 0) throw invalid(field, "must be well-formed Unicode");
+    const isControl = byte < 0x20 || byte === 0x7f || (byte === 0xc2 && bytes[at + 1]! < 0xa0);
+    if (isControl) throw invalid(field, "must not contain control characters");
+    at = next;
+  }
+}

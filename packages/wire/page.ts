@@ -1,0 +1,85 @@
+/*
+ * The records of a page, in the order in which they are read. For each:
+ *
+ *   varint  seq    for the first record as it is, then the distance from the one before
+ *   varint  time   in milliseconds since 1970, likewise
+ *   blob    the book's name; empty where it is that of the record before
+ *   blob    the record
+ *
+ * Seq and time move the same way, up in a forward page and down in a backward one, so distances need no sign.
+ */
+import { ByteReader, ByteWriter, NO_BYTES } from "./bytes.ts";
+import { RecordView } from "./record.ts";
+
+export interface Page {
+  /** Every match up to here has been delivered. Resume with `after`, or for a backward page `before`. */
+  cursor: number;
+  /** The index had applied the log this far. */
+  position: number;
+  /** Whether a limit cut the page short. */
+  more: boolean;
+  backward: boolean;
+  count: number;
+  records: Uint8Array;
+}
+
+export class PageWriter {
+  count: number = 0;
+  private readonly out: ByteWriter = new ByteWriter(0);
+  private seq: number = 0;
+  private time: number = 0;
+  private book: string = "";
+
+  get size(): number {
+    return this.out.length;
+  }
+
+  reserve(bytes: number): void {
+    this.out.reserve(bytes);
+  }
+
+  /** `start` and `end` enclose the record's blob, its length included. */
+  add(seq: number, time: number, book: string, bytes: Uint8Array, start: number, end: number): void {
+    const { out } = this;
+    out.varint(Math.abs(seq - this.seq));
+    out.varint(Math.abs(time - this.time));
+    if (book === this.book) out.u8(0);
+    else out.text(book);
+    out.raw(bytes, start, end);
+    this.seq = seq;
+    this.time = time;
+    this.book = book;
+    this.count++;
+  }
+
+  finish(): Uint8Array {
+    return this.count === 0 ? NO_BYTES : this.out.view();
+  }
+}
+
+/** Steps through a page: after each `next()` that returns true, the fields describe one record. */
+export class PageReader {
+  seq: number = 0;
+  /** Milliseconds since 1970. */
+  time: number = 0;
+  book: string = "";
+  readonly record: RecordView = new RecordView();
+  private readonly reader: ByteReader;
+  private readonly backward: boolean;
+
+  constructor(page: Page) {
+    this.reader = new ByteReader(page.records);
+    this.backward = page.backward;
+  }
+
+  next(): boolean {
+    const { reader } = this;
+    if (reader.done) return false;
+    const sign = this.backward && this.seq > 0 ? -1 : 1;
+    this.seq += sign * reader.varint();
+    this.time += sign * reader.varint();
+    this.book = reader.text() || this.book;
+    this.record.open(reader.bytes, reader.skip(reader.varint()), reader.at);
+    return true;
+  }
+}

@@ -1,0 +1,73 @@
+/** Appends and reads as a gateway takes them, whichever way they arrived. */
+import type { Problem } from "./errors.ts";
+import type { Partition } from "./partition.ts";
+
+export const PRODUCER_ID_BYTES: number = 16;
+
+export interface AppendRequest {
+  tenant: string;
+  frame: Uint8Array;
+  /** A random id, and the frame's number under it, from 0. Not with `idempotencyKey`. */
+  producer?: { id: Uint8Array; number: number } | undefined;
+  /** For a frame of one append. */
+  idempotencyKey?: string | undefined;
+  /** The shard that the user named. It must be in the set of each append's first book. */
+  shard?: string | undefined;
+  /**
+   * The shard that a producer worked out from its books' placement; without one, its frame goes anywhere. For a frame
+   * with no producer the gateway works it out.
+   */
+  target?: string | undefined;
+}
+
+export interface Refusal {
+  /** The append's index in its frame. */
+  append: number;
+  problem: Problem;
+}
+
+/**
+ * What became of a frame.
+ * - `judged`: its records have the seqs from `first` on, in order. A refused append keeps its seqs.
+ * - `given_up`: its number was used by a no-op, so nothing under that number was or will be written.
+ * - `early`: an earlier number has not been judged. Nothing was used up; send that one, then this one again.
+ * - `forgotten`: the index knows no such producer, and the number is not 0. It follows an `early` or a long pause.
+ */
+export const OUTCOMES = ["judged", "given_up", "early", "forgotten"] as const;
+export type Outcome = (typeof OUTCOMES)[number];
+
+export interface Verdict {
+  outcome: Outcome;
+  first: number;
+  /** Milliseconds since 1970. */
+  time: number;
+  /** By rising index. */
+  refusals: Refusal[];
+  position: number;
+  /** See `Placements.version`. */
+  placementVersion: number;
+}
+
+export interface ReadRequest {
+  tenant: string;
+  /** Absent for a read across the tenant. */
+  book?: string | undefined;
+  /** Any of these. */
+  tags?: string[] | undefined;
+  after?: number | undefined;
+  before?: number | undefined;
+  /** Milliseconds since 1970. Records of this time count. */
+  since?: number | undefined;
+  limit?: number | undefined;
+  /** The page ends with the record that takes it past this size. */
+  maxBytes?: number | undefined;
+  direction?: "forward" | "backward" | undefined;
+  partition?: Partition | undefined;
+  /** Any of these. */
+  shards?: string[] | undefined;
+  /** How long a forward read may wait for its first match. It never waits once `before` is reached. */
+  waitMs?: number | undefined;
+  /** Wait for the index to reach this. With none the read is linearizable. */
+  position?: number | undefined;
+  onTrimmed?: "fail" | "skip" | undefined;
+}

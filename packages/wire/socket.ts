@@ -1,0 +1,185 @@
+/*
+ * The SDK's protocol: one message a binary WebSocket message.
+ *
+ *   u8 type (its index in CLIENT_TYPES or SERVER_TYPES), varint id (0 where a message has none), then by type:
+ *
+ *   append    blobs: tenant, shard, target, idempotency key, producer id (each empty if absent); varint number; frame
+ *   verdict   u8 outcome; varints: first, time, position, placement version; the refusals as JSON if there are any
+ *   page      u8 flags (1 more, 2 backward); varints: cursor, position, count; records
+ *   others    their remaining fields as one JSON object
+ *
+ * The client says `hello` and waits for `welcome`. It numbers its requests from 1, and each gets one answer or an
+ * `error`. An `error` with id 0 ends the connection.
+ *
+ * Credit to the server: a client keeps its unanswered requests within the `welcome`'s limits, and an answer gives a
+ * request's share back. A subscription counts as a request until `cancel` or its `error`.
+ * Credit to the client: a subscription gets pages while its credit is above 0; each costs `pageCost`. With credit it
+ * gets a first page at once, and an empty one when its cursor has moved with nothing matching.
+ */
+import { ByteReader, ByteWriter, malformed, NO_BYTES, textOf } from "./bytes.ts";
+import type { Answer, CallName } from "./calls.ts";
+import type { Problem } from "./errors.ts";
+import { checkJson } from "./json.ts";
+import { MAX_APPEND_BYTES } from "./limits.ts";
+import type { Page } from "./page.ts";
+import { type AppendRequest, OUTCOMES, PRODUCER_ID_BYTES, type ReadRequest, type Verdict } from "./requests.ts";
+
+export const SOCKET_PATH: string = "/v1/socket";
+export const SOCKET_VERSION: number = 1;
+export const MAX_MESSAGE_BYTES: number = MAX_APPEND_BYTES + 4096;
+
+export type ClientMessage =
+  | { type: "hello"; id: 0; version: number; token: string }
+  | { type: "append"; id: number; request: AppendRequest }
+  | { type: "call"; id: number; name: CallName; params: unknown }
+  | { type: "read"; id: number; request: ReadRequest }
+  | { type: "subscribe"; id: number; request: ReadRequest; creditBytes: number }
+  | { type: "credit"; id: number; creditBytes: number }
+  /** Ends a read or a subscription. It has no answer, though one may already be on its way. */
+  | { type: "cancel"; id: number }
+  | { type: "ping"; id: 0 };
+
+export type ServerMessage =
+  | { type: "welcome"; id: 0; version: number; windowBytes: number; maxRequests: number }
+  | { type: "verdict"; id: number; verdict: Verdict }
+  | { type: "answer"; id: number; answer: Answer }
+  | { type: "page"; id: number; page: Page }
+  | { type: "error"; id: number; problem: Problem }
+  | { type: "pong"; id: 0 };
+
+/** One end of a connection that carries whole messages in order: a WebSocket, or a pair of queues in one process. */
+export interface Channel {
+  /** `sent` is called once the message has left this process's buffers, or never will. */
+  send(message: Uint8Array, sent?: () => void): void;
+  close(): void;
+}
+
+/** What listens to a channel. */
+export interface ChannelListener {
+  message(message: Uint8Array): void;
+  closed(cause?: Error): void;
+}
+
+const CLIENT_TYPES = ["hello", "append", "call", "read", "subscribe", "credit", "cancel", "ping"] as const;
+const SERVER_TYPES = ["welcome", "verdict", "answer", "page", "error", "pong"] as const;
+
+/** Never 0, so that empty pages cannot pile up at a subscriber that has stopped taking them. */
+export function pageCost(page: Page): number {
+  return page.records.length + 256;
+}
+
+export function encodeClientMessage(message: ClientMessage): Uint8Array {
+  const out = begin(CLIENT_TYPES.indexOf(message.type), message.id);
+  if (message.type === "append") writeAppend(out, message.request);
+  else writeFields(out, message);
+  return out.view();
+}
+
+export function encodeServerMessage(message: ServerMessage): Uint8Array {
+  const out = begin(SERVER_TYPES.indexOf(message.type), message.id);
+  if (message.type === "verdict") writeVerdict(out, message.verdict);
+  else if (message.type === "page") writePage(out, message.page);
+  else writeFields(out, message);
+  return out.view();
+}
+
+/** Checks the layout only. The fields that came as JSON are whatever the client put there. */
+export function decodeClientMessage(bytes: Uint8Array): ClientMessage {
+  const reader = new ByteReader(bytes);
+  const type = readChoice(reader, CLIENT_TYPES);
+  const id = reader.varint();
+  if (type === "append") return { type, id, request: readAppend(reader) };
+  checkJson("message", bytes, reader.at);
+  return { ...(readJson(reader) as object), type, id } as ClientMessage;
+}
+
+export function decodeServerMessage(bytes: Uint8Array): ServerMessage {
+  const reader = new ByteReader(bytes);
+  const type = readChoice(reader, SERVER_TYPES);
+  const id = reader.varint();
+  if (type === "verdict") return { type, id, verdict: readVerdict(reader) };
+  if (type === "page") return { type, id, page: readPage(reader) };
+  return { ...(readJson(reader) as object), type, id } as ServerMessage;
+}
+
+function begin(type: number, id: number): ByteWriter {
+  const out = new ByteWriter();
+  out.u8(type);
+  out.varint(id);
+  return out;
+}
+
+function writeFields(out: ByteWriter, message: object): void {
+  out.rawText(JSON.stringify({ ...message, type: undefined, id: undefined }));
+}
+
+function readJson(reader: ByteReader): unknown {
+  let value: unknown;
+  try {
+    value = JSON.parse(textOf(reader.rest()));
+  } catch {
+    throw malformed("its fields are not JSON");
+  }
+  if (typeof value !== "object" || value === null) throw malformed("its fields are not an object");
+  return value;
+}
+
+function readChoice<Choice>(reader: ByteReader, choices: readonly Choice[]): Choice {
+  const choice = choices[reader.u8()];
+  if (choice === undefined) throw malformed("its type is unknown");
+  return choice;
+}
+
+function writeAppend(out: ByteWriter, request: AppendRequest): void {
+  for (const text of [request.tenant, request.shard, request.target, request.idempotencyKey]) out.text(text ?? "");
+  out.blob(request.producer?.id ?? NO_BYTES);
+  out.varint(request.producer?.number ?? 0);
+  out.raw(request.frame);
+}
+
+function readAppend(reader: ByteReader): AppendRequest {
+  const tenant = reader.text();
+  const shard = reader.text() || undefined;
+  const target = reader.text() || undefined;
+  const idempotencyKey = reader.text() || undefined;
+  const id = reader.blob();
+  const number = reader.varint();
+  if (id.length !== 0 && id.length !== PRODUCER_ID_BYTES) throw malformed("a producer id has the wrong length");
+  const producer = id.length === 0 ? undefined : { id, number };
+  return { tenant, shard, target, idempotencyKey, producer, frame: reader.rest() };
+}
+
+function writeVerdict(out: ByteWriter, verdict: Verdict): void {
+  out.u8(OUTCOMES.indexOf(verdict.outcome));
+  for (const value of [verdict.first, verdict.time, verdict.position, verdict.placementVersion]) out.varint(value);
+  if (verdict.refusals.length > 0) out.rawText(JSON.stringify(verdict.refusals));
+}
+
+function readVerdict(reader: ByteReader): Verdict {
+  return {
+    outcome: readChoice(reader, OUTCOMES),
+    first: reader.varint(),
+    time: reader.varint(),
+    position: reader.varint(),
+    placementVersion: reader.varint(),
+    refusals: reader.done ? [] : (readJson(reader) as Verdict["refusals"]),
+  };
+}
+
+function writePage(out: ByteWriter, page: Page): void {
+  out.u8((page.more ? 1 : 0) | (page.backward ? 2 : 0));
+  for (const value of [page.cursor, page.position, page.count]) out.varint(value);
+  out.raw(page.records);
+}
+
+function readPage(reader: ByteReader): Page {
+  const flags = reader.u8();
+  return {
+    more: (flags & 1) !== 0,
+    backward: (flags & 2) !== 0,
+    cursor: reader.varint(),
+    position: reader.varint(),
+    count: reader.varint(),
+    records: reader.rest(),
+  };
+}

@@ -1,0 +1,50 @@
+/** What a shard does when one of its servers fails: Mask, Remove & Replace, or Finalize & Add. */
+export const POLICIES = ["mask", "replace", "finalize"] as const;
+export type Policy = (typeof POLICIES)[number];
+
+export type ShardState = "active" | "finalizing" | "finalized";
+
+export interface ShardStatus {
+  log: string;
+  name: string;
+  state: ShardState;
+  policy: Policy;
+  /** How many copies each batch should have. */
+  copies: number;
+  /** The fewest whole copies on live servers that any of its segments has. */
+  liveCopies: number;
+  /** The names of the servers that take its new batches. */
+  servers: string[];
+  successor?: string;
+  records: number;
+  /** Segments that are short of copies or being moved. */
+  repairing: number;
+}
+
+export interface ServerStatus {
+  id: string;
+  name: string;
+  role: "gateway" | "storage" | "orderer";
+  /** For storage also "spare", "draining" and "drained"; for orderers "leader", "aggregator" and "standby". */
+  state: string;
+  zone?: string;
+  /** How many metalog entries it has yet to apply, over all logs. */
+  lag: number;
+}
+
+export interface LogStatus {
+  name: string;
+  /** The name of the leading orderer. Absent if none answered. */
+  leader?: string;
+  /** The last seq given out. */
+  position: number;
+  entries: number;
+}
+
+export interface ClusterStatus {
+  cluster: string;
+  mode: "embedded" | "cluster";
+  logs: LogStatus[];
+  shards: ShardStatus[];
+  servers: ServerStatus[];
+}
