@@ -1,0 +1,12 @@
+/** What a test starts ends with that test, passed or failed. What `beforeAll` starts ends with the file. */
+import { afterAll, beforeEach } from "vitest";
+import { cleanUp, cleanupMark } from "./cleanup.ts";
+
+beforeEach(({ task, onTestFinished }) => {
+  // Concurrent tests share the stack, so theirs waits for the end of the file.
+  if (task.concurrent) return;
+  const mark = cleanupMark();
+  onTestFinished(() => cleanUp(mark));
+});
+
+afterAll(() => cleanUp());
