@@ -1,0 +1,45 @@
+import { type Client, connectOver } from "../../packages/sdk/client.ts";
+import type { Channel, ChannelListener } from "../../packages/wire/socket.ts";
+import { Connection } from "./connection.ts";
+import type { Service } from "./service.ts";
+
+/** A client in this process. It speaks the socket's protocol, so it behaves as a remote one does. */
+export function localClient(service: Service, token: string, onClose?: () => Promise<void>): Promise<Client> {
+  return connectOver({ dialers: [async (listener) => dialLocally(service, listener)], token, onClose });
+}
+
+/** Joins a listener to a new connection. Neither end is ever called from within its own `send`. */
+export function dialLocally(service: Service, client: ChannelListener): Channel {
+  let isOpen = true;
+
+  function channelTo(peer: () => ChannelListener): Channel {
+    return {
+      send(message, sent) {
+        const wasOpen = isOpen;
+        later(() => {
+          sent?.();
+          if (wasOpen) peer().message(message);
+        });
+      },
+      close() {
+        if (!isOpen) return;
+        isOpen = false;
+        later(() => {
+          server.closed();
+          client.closed();
+        });
+      },
+    };
+  }
+
+  const server: Connection = new Connection({ service, channel: channelTo(() => client), onBug: warn });
+  return channelTo(() => server);
+}
+
+function later(task: () => void): void {
+  void Promise.resolve().then(task);
+}
+
+function warn(error: unknown): void {
+  process.emitWarning(error instanceof Error ? error : String(error));
+}

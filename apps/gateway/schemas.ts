@@ -1,0 +1,192 @@
+/** The shapes of calls and reads, for HTTP and the socket alike. Names, rights and frames are the service's to check. */
+import { type TObject, type TProperties, type TSchema, Type } from "typebox";
+import { Compile, type Validator } from "typebox/compile";
+import type { TLocalizedValidationError } from "typebox/error";
+import { type CallName, type Params, type Quota, SCOPES } from "../../packages/wire/calls.ts";
+import { invalid, tooLarge, type WeftlogError } from "../../packages/wire/errors.ts";
+import {
+  MAX_CONDITIONS,
+  MAX_LIST_ITEMS,
+  MAX_PAGE_BYTES,
+  MAX_PAGE_RECORDS,
+  MAX_PARTITIONS,
+  MAX_WAIT_MS,
+} from "../../packages/wire/limits.ts";
+import type { ReadRequest } from "../../packages/wire/requests.ts";
+import type { CallRequest } from "./service.ts";
+
+/** A schema for each field of a type, so that the compiler notices when the two part. */
+export type Fields<Shape> = { [Field in keyof Required<Shape>]: TSchema };
+
+/** A reader may ask about as many tags as an append may set conditions on. */
+const MAX_ASKED_TAGS = MAX_CONDITIONS;
+const MAX_LISTED_SHARDS = 1024;
+const MAX_ECHOED_CHARACTERS = 64;
+
+export function closed(fields: TProperties): TObject {
+  return Type.Object(fields, { additionalProperties: false });
+}
+
+export function whole(minimum: number = 0, maximum: number = Number.MAX_SAFE_INTEGER): TSchema {
+  return Type.Integer({ minimum, maximum });
+}
+
+export function choice(values: readonly string[]): TSchema {
+  return { type: "string", enum: values };
+}
+
+const optional = Type.Optional;
+export const TEXT: TSchema = Type.String();
+export const TIME: TSchema = Type.String({ format: "date-time" });
+
+const AMOUNT = optional(whole());
+const SHARDS = Type.Array(TEXT, { minItems: 1, maxItems: MAX_LISTED_SHARDS });
+const TAGS = Type.Array(TEXT, { maxItems: MAX_ASKED_TAGS });
+
+const QUOTA: Fields<Quota> = {
+  appendBytesPerSecond: AMOUNT,
+  appendRecordsPerSecond: AMOUNT,
+  readBytesPerSecond: AMOUNT,
+  storedBytes: AMOUNT,
+  books: AMOUNT,
+  tags: AMOUNT,
+  producers: AMOUNT,
+  subscriptions: AMOUNT,
+  waitingBytes: AMOUNT,
+};
+
+export const TENANT_SETTINGS = {
+  weight: optional(Type.Number({ exclusiveMinimum: 0, maximum: Number.MAX_SAFE_INTEGER })),
+  quota: optional(closed(QUOTA)),
+};
+
+export const BOOK_SETTINGS = {
+  retention: optional(closed({ seconds: AMOUNT, bytes: AMOUNT })),
+  placement: optional(closed({ shards: optional(SHARDS), by: optional(choice(["key", "tag"])) })),
+  metadata: optional(Type.Object({}, { additionalProperties: true })),
+};
+
+export const TOKEN_SETTINGS = {
+  scopes: optional(Type.Array(choice(SCOPES), { maxItems: SCOPES.length })),
+  bookPrefix: optional(TEXT),
+  expiresAt: optional(TIME),
+};
+
+/** The same settings, each of which `null` removes. */
+function removable<Settings extends Record<string, { type: string }>>(settings: Settings): Fields<Settings> {
+  const fields = Object.entries(settings).map(([name, schema]) => [
+    name,
+    optional({ ...schema, type: [schema.type, "null"] }),
+  ]);
+  return Object.fromEntries(fields) as Fields<Settings>;
+}
+
+const OF_TENANT = { tenant: TEXT };
+const OF_BOOK = { tenant: TEXT, book: TEXT };
+const OF_TOKEN = { tenant: TEXT, id: TEXT };
+const AT_POSITION = { position: optional(whole()) };
+const PAGING = { after: optional(TEXT), limit: optional(whole(1, MAX_LIST_ITEMS)) };
+const LISTING = { prefix: optional(TEXT), ...PAGING };
+
+export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
+  "tenant.create": { ...OF_TENANT, ...TENANT_SETTINGS, log: optional(TEXT) },
+  "tenant.get": OF_TENANT,
+  "tenant.update": { ...OF_TENANT, ...removable(TENANT_SETTINGS) },
+  "tenant.delete": OF_TENANT,
+  "tenant.list": LISTING,
+  "book.create": { ...OF_BOOK, ...BOOK_SETTINGS },
+  "book.get": { ...OF_BOOK, ...AT_POSITION },
+  "book.update": { ...OF_BOOK, ...removable(BOOK_SETTINGS) },
+  "book.delete": OF_BOOK,
+  "book.list": { ...OF_TENANT, ...LISTING, ...AT_POSITION, hidden: optional(Type.Boolean()) },
+  "book.tail": { ...OF_BOOK, ...AT_POSITION, tags: optional(TAGS) },
+  "book.trim": { ...OF_BOOK, through: whole(), tag: optional(TEXT) },
+  "book.placements": { ...OF_TENANT, books: Type.Array(TEXT, { maxItems: MAX_LIST_ITEMS }) },
+  "token.create": { ...OF_TENANT, ...TOKEN_SETTINGS },
+  "token.get": OF_TOKEN,
+  "token.delete": OF_TOKEN,
+  "token.list": { ...OF_TENANT, ...PAGING },
+  "cluster.status": {},
+};
+
+export const READ_FIELDS: Fields<ReadRequest> = {
+  ...OF_TENANT,
+  ...AT_POSITION,
+  book: optional(TEXT),
+  tags: optional(TAGS),
+  after: optional(whole()),
+  before: optional(whole()),
+  since: optional(whole()),
+  limit: optional(whole(1, MAX_PAGE_RECORDS)),
+  maxBytes: optional(whole(1, MAX_PAGE_BYTES)),
+  direction: optional(choice(["forward", "backward"])),
+  partition: optional(closed({ index: whole(0, MAX_PARTITIONS - 1), of: whole(1, MAX_PARTITIONS) })),
+  shards: optional(SHARDS),
+  waitMs: optional(whole(0, MAX_WAIT_MS)),
+  onTrimmed: optional(choice(["fail", "skip"])),
+};
+
+export function checkCall(name: unknown, params: unknown): CallRequest {
+  if (typeof name !== "string" || !Object.hasOwn(CALL_PARAMS, name)) throw invalid("name", "is not a known call");
+  checkFields(CALL_PARAMS[name as CallName], params, "params");
+  return { name, params } as CallRequest;
+}
+
+export function checkRead(value: unknown): ReadRequest {
+  checkFields(READ_FIELDS, value, "request");
+  const request = value as ReadRequest;
+  if (request.partition !== undefined && request.partition.index >= request.partition.of) {
+    throw invalid("partition", "must have an index below its number of partitions");
+  }
+  if (request.direction === "backward" && request.waitMs) throw invalid("direction", "must be forward to wait");
+  return request;
+}
+
+const validators: WeakMap<TProperties, Validator> = new WeakMap();
+
+/** Throws unless `value`, which errors call `name`, is an object of these fields and no others. */
+export function checkFields(fields: TProperties, value: unknown, name: string): void {
+  let validator = validators.get(fields);
+  if (validator === undefined) validators.set(fields, (validator = Compile(closed(fields))));
+  if (validator.Check(value)) return;
+  const [fault] = validator.Errors(value);
+  throw fault === undefined ? invalid(name, "has the wrong shape") : explain(fault, name);
+}
+
+export function unknownField(parent: string, name: string): WeftlogError {
+  return invalid(fieldIn(parent, name), "is not a known field");
+}
+
+/** The name may be a stranger's text of any length. */
+export function fieldIn(parent: string, name: string): string {
+  const shown = name.length > MAX_ECHOED_CHARACTERS ? `${name.slice(0, MAX_ECHOED_CHARACTERS)}…` : name;
+  const printable = shown.toWellFormed().replaceAll(/\p{Cc}/gu, "\ufffd") || '""';
+  return parent === "" ? printable : `${parent}.${printable}`;
+}
+
+function explain(fault: TLocalizedValidationError, name: string): WeftlogError {
+  const path = fault.instancePath.split("/").slice(1).reduce(stepInto, "");
+  const field = path || name;
+  switch (fault.keyword) {
+    case "boolean":
+      return invalid(field, "is not a known field");
+    case "required":
+      return invalid(fieldIn(path, fault.params.requiredProperties[0]!), "is required");
+    case "enum":
+      return invalid(field, `must be one of ${fault.params.allowedValues.join(", ")}`);
+    case "maxItems":
+      return tooLarge(field, fault.params.limit, "items");
+    case "format":
+      return invalid(field, "must be an RFC 3339 time, such as 2030-01-31T12:00:00Z");
+    case "type":
+      return invalid(field, `must be of type ${[fault.params.type].flat().join(" or ")}`);
+    default:
+      return invalid(field, fault.message);
+  }
+}
+
+/** Turns a JSON pointer, a step at a time, into the likes of `placement.shards[2]`. */
+function stepInto(parent: string, step: string): string {
+  if (parent !== "" && /^\d{1,9}$/.test(step)) return `${parent}[${step}]`;
+  return fieldIn(parent, step.replaceAll("~1", "/").replaceAll("~0", "~"));
+}

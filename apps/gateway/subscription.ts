@@ -1,0 +1,28 @@
+import { invalid } from "../../packages/wire/errors.ts";
+import { MAX_PAGE_RECORDS } from "../../packages/wire/limits.ts";
+import type { Page } from "../../packages/wire/page.ts";
+import type { ReadRequest } from "../../packages/wire/requests.ts";
+
+/** How often an idle subscriber learns that its cursor has moved. */
+const WAIT_MS = 5000;
+
+/** All that the server keeps of a subscription, on the socket or as SSE: which read comes next. */
+export class Subscription {
+  /** Whether it has reached its `before`. */
+  finished: boolean = false;
+  /** The first read does not wait, so that the subscriber learns at once whether it may read, and from where. */
+  next: ReadRequest;
+
+  constructor(request: ReadRequest) {
+    if (request.direction === "backward") throw invalid("direction", "must be forward to subscribe");
+    this.next = { ...request, limit: request.limit ?? MAX_PAGE_RECORDS, waitMs: 0 };
+  }
+
+  /** Moves past a page, and returns whether the page tells the subscriber anything. */
+  advance(page: Page): boolean {
+    const { after, before } = this.next;
+    this.finished = before !== undefined && page.cursor >= before - 1;
+    this.next = { ...this.next, after: page.cursor, position: page.position, waitMs: page.more ? 0 : WAIT_MS };
+    return page.count > 0 || page.cursor !== after;
+  }
+}
