@@ -3,17 +3,17 @@ import { delimiter, join } from "node:path";
 import { ROOT } from "./checkout.ts";
 
 export interface Program {
-  /** The Debian package that holds it. */
-  debian: string;
+  /** The Debian packages that hold it. */
+  debian: readonly string[];
   neededBy: "tests" | "benchmarks";
 }
 
 /** The outside programs that we run. `npm test` and `npm run bench` fetch those that the machine lacks. */
 export const PROGRAMS = {
-  strace: { debian: "strace", neededBy: "tests" },
-  nginx: { debian: "nginx", neededBy: "tests" },
-  curl: { debian: "curl", neededBy: "tests" },
-  "redis-server": { debian: "redis-server", neededBy: "benchmarks" },
+  strace: { debian: ["strace"], neededBy: "tests" },
+  nginx: { debian: ["nginx"], neededBy: "tests" },
+  curl: { debian: ["curl"], neededBy: "tests" },
+  "redis-server": { debian: ["redis-server", "redis-tools"], neededBy: "benchmarks" },
 } as const satisfies Record<string, Program>;
 
 export type ProgramName = keyof typeof PROGRAMS;

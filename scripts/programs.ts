@@ -1,0 +1,35 @@
+/**
+ * Provides the programs of `test/support/programs.ts`.
+ *
+ *     npm run programs                  those that the tests need, where the machine lacks them
+ *     npm run programs -- NAME...       these
+ *     npm run programs -- --fetch ...   even where the machine has them
+ */
+import { parseArgs } from "node:util";
+import { findProgram, type Program, PROGRAMS } from "../test/support/programs.ts";
+import { fetchFromDebian } from "./debian.ts";
+
+const table = new Map<string, Program>(Object.entries(PROGRAMS));
+const { values, positionals } = parseArgs({ options: { fetch: { type: "boolean" } }, allowPositionals: true });
+const forTests = [...table].filter(([, { neededBy }]) => neededBy === "tests").map(([name]) => name);
+
+for (const name of positionals.length > 0 ? positionals : forTests) {
+  try {
+    provide(name);
+    console.log(`${name}: ${findProgram(name)}`);
+  } catch (error) {
+    console.error(`${name} is missing: ${(error as Error).message.trim()}`);
+    process.exitCode = 1;
+  }
+}
+
+function provide(name: string): void {
+  const program = table.get(name);
+  if (program === undefined) throw new Error(`the programs that can be provided are ${[...table.keys()].join(", ")}`);
+  if (!values.fetch && findProgram(name) !== undefined) return;
+  if (findProgram("apt-get") === undefined || findProgram("dpkg") === undefined) {
+    throw new Error(`install it and put it on PATH (Debian has it in ${program.debian.join(" and ")})`);
+  }
+  console.log(`Fetching ${name} from Debian into .tools/`);
+  fetchFromDebian(name, program.debian);
+}

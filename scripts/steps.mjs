@@ -1,0 +1,79 @@
+// Plain JavaScript with no dependency, because it runs before anything is installed.
+import { spawnSync } from "node:child_process";
+import { createHash } from "node:crypto";
+import { chmodSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { delimiter, join, resolve } from "node:path";
+
+export const ROOT = resolve(import.meta.dirname, "..");
+const DIST = join(ROOT, "dist");
+const STAMP = join(DIST, ".built");
+
+/** Runs a command in the checkout, with the installed tools on PATH, and says whether it succeeded. */
+export function run(command, args, stdout = "inherit") {
+  const PATH = join(ROOT, "node_modules/.bin") + delimiter + process.env.PATH;
+  const { status, error } = spawnSync(command, args, {
+    cwd: ROOT,
+    env: { ...process.env, PATH },
+    stdio: ["ignore", stdout, "inherit"],
+  });
+  if (error) console.error(`could not run ${command}: ${error.message}`);
+  return status === 0;
+}
+
+/** Installs the locked dependencies, unless they are there. */
+export function install() {
+  if (isInstalled()) return true;
+  console.error("Installing dependencies");
+  return run("npm", ["ci", "--include=dev", "--no-audit", "--no-fund"], process.stderr);
+}
+
+/** Compiles into dist/, unless no source has changed since the last time. */
+export function build() {
+  const fingerprint = sourceFingerprint();
+  if (existsSync(STAMP) && readFileSync(STAMP, "utf8") === fingerprint) return true;
+  console.error("Building");
+  rmSync(STAMP, { force: true });
+  if (!run("tsc", [], process.stderr)) return false;
+  removeOrphans();
+  for (const bin of Object.values(readJson("package.json").bin)) chmodSync(join(ROOT, bin), 0o755);
+  writeFileSync(STAMP, fingerprint);
+  return true;
+}
+
+function isInstalled() {
+  // npm writes this record last, so an install that was cut short has none.
+  const record = "node_modules/.package-lock.json";
+  if (!existsSync(join(ROOT, record))) return false;
+  const installed = readJson(record).packages;
+  return Object.entries(readJson("package-lock.json").packages).every(
+    ([path, { version, optional }]) => path === "" || optional || installed[path]?.version === version,
+  );
+}
+
+function sourceFingerprint() {
+  const sources = readJson("tsconfig.json").include.flatMap((folder) => filesUnder(join(ROOT, folder)));
+  const settings = ["tsconfig.json", "package-lock.json"].map((name) => join(ROOT, name));
+  const hash = createHash("sha256");
+  for (const path of [...settings, ...sources.filter((source) => !source.endsWith(".test.ts"))]) {
+    const { size, mtimeMs } = statSync(path);
+    hash.update(`${path} ${size} ${mtimeMs}\n`);
+  }
+  return hash.digest("hex");
+}
+
+/** The compiler leaves the output of a deleted source behind, and it would be packed. */
+function removeOrphans() {
+  for (const output of filesUnder(DIST)) {
+    const source = ROOT + output.slice(DIST.length).replace(/\.(js|d\.ts)$/, ".ts");
+    if (!existsSync(source)) rmSync(output);
+  }
+}
+
+function filesUnder(folder) {
+  const entries = readdirSync(folder, { recursive: true, withFileTypes: true });
+  return entries.filter((entry) => entry.isFile()).map((entry) => join(entry.parentPath, entry.name));
+}
+
+function readJson(name) {
+  return JSON.parse(readFileSync(join(ROOT, name), "utf8"));
+}
