@@ -1,0 +1,97 @@
+import type { BookInfo, BookSettings, Changes, Tail } from "../wire/calls.ts";
+import type { Appended } from "./core/outgoing.ts";
+import type { Codec } from "./data.ts";
+import {
+  type Abortable,
+  type AppendOptions,
+  checkFields,
+  type Consistency,
+  CONSISTENCY_FIELDS,
+  listOf,
+  type Selection,
+  SELECTION_FIELDS,
+} from "./options.ts";
+import { Readable } from "./readable.ts";
+import type { LogRecord, NewRecord } from "./records.ts";
+import type { Session } from "./session.ts";
+
+const SETTINGS_FIELDS = ["retention", "placement", "metadata", "signal"];
+
+/** A handle on a book. Making one asks nothing of the server. */
+export class Book<Data = unknown> extends Readable<Data> {
+  readonly name: string;
+  private readonly address: { tenant: string; book: string };
+
+  constructor(session: Session, tenant: string, name: string, codec: Codec<Data> | undefined) {
+    super(session, { tenant, book: name, codec });
+    this.name = name;
+    this.address = { tenant, book: name };
+  }
+
+  /** Makes the book unless it exists, and never changes one that does. */
+  async create(options: BookSettings & Abortable = {}): Promise<BookInfo & { created: boolean }> {
+    checkFields("options", options, SETTINGS_FIELDS);
+    const { signal, ...settings } = options;
+    return this.replacing(this.session.call("book.create", { ...settings, ...this.address }, signal));
+  }
+
+  async get(options: Consistency = {}): Promise<BookInfo> {
+    checkFields("options", options, CONSISTENCY_FIELDS);
+    return this.session.query("book.get", this.address, options);
+  }
+
+  /** A field that is given replaces the old value whole; `null` removes it. */
+  async update(options: Changes<BookSettings> & Abortable): Promise<BookInfo> {
+    checkFields("options", options, SETTINGS_FIELDS);
+    const { signal, ...changes } = options;
+    return this.replacing(this.session.call("book.update", { ...changes, ...this.address }, signal));
+  }
+
+  async delete(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    await this.replacing(this.session.call("book.delete", this.address, options.signal));
+  }
+
+  /** Appends one record or several, accepted or refused as a whole, and resolves once they are durable. */
+  append(records: NewRecord<Data> | readonly NewRecord<Data>[], options?: AppendOptions): Promise<Appended> {
+    return this.session.appender.append(this.source, records, options);
+  }
+
+  /** The first match past `after`. With `waitMs` it waits that long for one. */
+  async readNext(options: Selection & { waitMs?: number | undefined } = {}): Promise<LogRecord<Data> | undefined> {
+    checkFields("options", options, [...SELECTION_FIELDS, "waitMs"]);
+    const { waitMs, ...selection } = options;
+    if (waitMs === undefined) return this.first(selection, "forward");
+    const page = await this.page({ ...options, limit: 1 });
+    return page.records[0] ?? (page.more ? this.readNext({ ...options, after: page.cursor }) : undefined);
+  }
+
+  /** The last match short of `before`. */
+  async readPrev(options: Selection = {}): Promise<LogRecord<Data> | undefined> {
+    checkFields("options", options, SELECTION_FIELDS);
+    return this.first(options, "backward");
+  }
+
+  /** The last seq of the book and of each tag named, 0 for none. */
+  async tail(options: Consistency & Pick<Selection, "tag"> = {}): Promise<Tail> {
+    checkFields("options", options, ["tag", ...CONSISTENCY_FIELDS]);
+    return this.session.query("book.tail", { ...this.address, tags: listOf("tag", options.tag) }, options);
+  }
+
+  /** Removes the book's records, or one tag's, up to and including a seq. */
+  async trim(options: { through: number; tag?: string | undefined } & Abortable): Promise<{ floor: number }> {
+    checkFields("options", options, ["through", "tag", "signal"]);
+    const { signal, ...range } = options;
+    return this.session.call("book.trim", { ...range, ...this.address }, signal);
+  }
+
+  private async first(selection: Selection, direction: "forward" | "backward"): Promise<LogRecord<Data> | undefined> {
+    for await (const record of this.read({ ...selection, direction, limit: 1 })) return record;
+    return undefined;
+  }
+
+  /** Awaits a call that may give the book another placement. */
+  private replacing<Result>(call: Promise<Result>): Promise<Result> {
+    return call.finally(() => this.session.appender.forgetPlacement(this.address.tenant, this.name));
+  }
+}

@@ -1,0 +1,73 @@
+import type { TenantInfo } from "../wire/calls.ts";
+import { invalid } from "../wire/errors.ts";
+import type { ClusterStatus } from "../wire/status.ts";
+import { Connection } from "./connection.ts";
+import type { Dialer } from "./link.ts";
+import { listAll } from "./lists.ts";
+import { type Abortable, checkFields, checkInteger, type ClientOptions, type ListOptions } from "./options.ts";
+import { Session } from "./session.ts";
+import { Tenant } from "./tenant.ts";
+
+export type { Dialer };
+
+export class Client implements AsyncDisposable {
+  private readonly session: Session;
+  private readonly onClose: (() => Promise<void>) | undefined;
+  private closing: Promise<void> | undefined;
+
+  constructor(session: Session, onClose?: () => Promise<void>) {
+    this.session = session;
+    this.onClose = onClose;
+  }
+
+  tenant(name: string): Tenant {
+    if (typeof name !== "string") throw invalid("tenant", "must be a string");
+    return new Tenant(this.session, name);
+  }
+
+  /** The tenants by name. */
+  async *tenants(options: ListOptions = {}): AsyncGenerator<TenantInfo, void> {
+    checkFields("options", options, ["prefix", "after", "limit", "signal"]);
+    const { prefix, signal } = options;
+    yield* listAll(options, async (range) => {
+      const { tenants, next } = await this.session.call("tenant.list", { ...range, prefix }, signal);
+      return { items: tenants, next };
+    });
+  }
+
+  /** The logs, shards and servers. For the admin. */
+  async status(options: Abortable = {}): Promise<ClusterStatus> {
+    checkFields("options", options, ["signal"]);
+    return this.session.call("cluster.status", {}, options.signal);
+  }
+
+  /** Ends subscriptions, finishes the appends that are waiting, and disconnects. */
+  close(): Promise<void> {
+    this.closing ??= this.session.close().then(this.onClose);
+    return this.closing;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+}
+
+export interface ConnectOverOptions extends ClientOptions, Abortable {
+  /** Tried in order, at first and whenever the connection is lost. */
+  dialers: Dialer[];
+  token: string;
+  onClose?: (() => Promise<void>) | undefined;
+}
+
+export async function connectOver(options: ConnectOverOptions): Promise<Client> {
+  const { dialers, token, retryMs = 30_000, silenceMs = 10_000, connectTimeoutMs = 5000 } = options;
+  const { maxWaitingBytes = 256 * 1024 * 1024 } = options;
+  if (typeof token !== "string" || token === "") throw invalid("token", "must be a string that is not empty");
+  if (retryMs !== Infinity) checkInteger("retryMs", retryMs, 0);
+  checkInteger("silenceMs", silenceMs, 1);
+  checkInteger("connectTimeoutMs", connectTimeoutMs, 1);
+  checkInteger("maxWaitingBytes", maxWaitingBytes, 1);
+  const connection = new Connection(dialers, { token, silenceMs, connectTimeoutMs });
+  await connection.open(options.signal);
+  return new Client(new Session(connection, { retryMs, maxWaitingBytes }), options.onClose);
+}

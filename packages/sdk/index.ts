@@ -1,0 +1,38 @@
+export type {
+  BookInfo,
+  BookSettings,
+  Changes,
+  Quota,
+  Retention,
+  Scope,
+  Tail,
+  TenantInfo,
+  TenantSettings,
+  TokenInfo,
+  TokenSettings,
+} from "../wire/calls.ts";
+export { type ErrorCode, type ErrorDetails, WeftlogError } from "../wire/errors.ts";
+export type { Partition } from "../wire/partition.ts";
+export type { Placement } from "../wire/placement.ts";
+export type { ClusterStatus } from "../wire/status.ts";
+export type { Book } from "./book.ts";
+export type { Client } from "./client.ts";
+export { connect, type ConnectOptions } from "./connect.ts";
+export type { Appended } from "./core/outgoing.ts";
+export { type Codec, JsonText } from "./data.ts";
+export type { Handler } from "./observables.ts";
+export type {
+  Abortable,
+  AppendOptions,
+  ClientOptions,
+  Condition,
+  Consistency,
+  ListOptions,
+  PageOptions,
+  ReadOptions,
+  Selection,
+  SubscribeOptions,
+} from "./options.ts";
+export type { LogRecord, NewRecord, RecordPage } from "./records.ts";
+export type { Tenant } from "./tenant.ts";
+export type { Tokens } from "./tokens.ts";

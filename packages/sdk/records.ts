@@ -1,0 +1,118 @@
+import { textOf } from "../wire/bytes.ts";
+import { invalid } from "../wire/errors.ts";
+import type { FrameCondition } from "../wire/frame.ts";
+import { checkName } from "../wire/names.ts";
+import { type Page, PageReader } from "../wire/page.ts";
+import type { RecordLabels } from "../wire/record.ts";
+import type { Append, EncodedRecord } from "./core/outgoing.ts";
+import { type Codec, encodeData, type JsonText } from "./data.ts";
+import { type AppendOptions, checkFields, type Condition } from "./options.ts";
+
+export interface NewRecord<Data = unknown> extends RecordLabels {
+  /** JSON, or bytes when given a `Uint8Array`. */
+  data: Data | JsonText;
+}
+
+export interface LogRecord<Data = unknown> {
+  seq: number;
+  /** RFC 3339. */
+  time: string;
+  book: string;
+  tags: string[];
+  key?: string;
+  headers?: Record<string, string>;
+  data: Data;
+  /** The stored bytes of `data`. Not enumerable. */
+  readonly raw: Uint8Array;
+  /** Whether `raw` is plain bytes rather than JSON text. Not enumerable. */
+  readonly binary: boolean;
+}
+
+export interface RecordPage<Data = unknown> {
+  records: LogRecord<Data>[];
+  /** Resume with this as `after`, or for a backward page as `before`. */
+  cursor: number;
+  position: number;
+  /** Whether a limit cut the page short. */
+  more: boolean;
+}
+
+/** What a handle reads and appends to: a book, or with none, all the books of its tenant. */
+export interface Source<Data> {
+  tenant: string;
+  book: string | undefined;
+  codec: Codec<Data> | undefined;
+}
+
+const BOOK_RECORD_FIELDS = ["data", "tags", "key", "headers"];
+const TENANT_RECORD_FIELDS = [...BOOK_RECORD_FIELDS, "book"];
+const APPEND_FIELDS = ["unless", "idempotencyKey", "shard", "signal"];
+const CONDITION_FIELDS = ["book", "tag", "after"];
+
+export function encodeAppend<Data>(
+  source: Source<Data>,
+  records: NewRecord | readonly NewRecord[],
+  options: AppendOptions | undefined,
+): Append {
+  const encoded = Array.isArray(records)
+    ? Array.from(records, (record: NewRecord) => encodeRecord(source, record))
+    : [encodeRecord(source, records as NewRecord)];
+  if (encoded.length === 0) throw invalid("records", "must hold at least one record");
+  if (options === undefined)
+    return { records: encoded, unless: undefined, idempotencyKey: undefined, shard: undefined };
+  checkFields("options", options, APPEND_FIELDS);
+  const { unless, idempotencyKey, shard } = options;
+  if (idempotencyKey !== undefined) checkName("label", "idempotencyKey", idempotencyKey);
+  if (shard !== undefined) checkName("label", "shard", shard);
+  return { records: encoded, unless: encodeConditions(source.book, unless), idempotencyKey, shard };
+}
+
+function encodeRecord<Data>(source: Source<Data>, record: NewRecord & { book?: string }): EncodedRecord {
+  checkFields("record", record, source.book === undefined ? TENANT_RECORD_FIELDS : BOOK_RECORD_FIELDS);
+  const book = source.book ?? record.book;
+  if (book === undefined) throw invalid("book", "is needed in each record of an append to a tenant");
+  const { tags, key, headers } = record;
+  return { book, tags, key, headers, data: encodeData(record.data, source.codec) };
+}
+
+function encodeConditions(own: string | undefined, unless?: readonly Condition[]): FrameCondition[] | undefined {
+  if (unless === undefined) return undefined;
+  if (!Array.isArray(unless)) throw invalid("unless", "must be an array of conditions");
+  return Array.from(unless, (condition: Condition) => {
+    checkFields("unless", condition, CONDITION_FIELDS);
+    const { book = own, tag, after } = condition;
+    if (book === undefined) throw invalid("unless.book", "is needed in each condition of an append to a tenant");
+    return { book, tag, after };
+  });
+}
+
+/** Decodes as it is asked, so that the records before one that a codec refuses are still delivered. */
+export function* decodeRecords<Data>(page: Page, codec: Codec<Data> | undefined): Generator<LogRecord<Data>> {
+  const reader = new PageReader(page);
+  let timeMs = -1;
+  let time = "";
+  while (reader.next()) {
+    if (reader.time !== timeMs) {
+      timeMs = reader.time;
+      time = new Date(timeMs).toISOString();
+    }
+    yield decodeRecord(reader, time, codec);
+  }
+}
+
+export function decodePage<Data>(page: Page, codec: Codec<Data> | undefined): RecordPage<Data> {
+  return { records: [...decodeRecords(page, codec)], cursor: page.cursor, position: page.position, more: page.more };
+}
+
+function decodeRecord<Data>(reader: PageReader, time: string, codec: Codec<Data> | undefined): LogRecord<Data> {
+  const view = reader.record;
+  const record: Partial<LogRecord> = { seq: reader.seq, time, book: reader.book, tags: view.tags() };
+  if (view.keyStart >= 0) record.key = view.key();
+  if (view.headersStart >= 0) record.headers = view.headers();
+  const raw = view.data();
+  if (codec !== undefined) record.data = codec.decode(raw);
+  else record.data = view.binary ? raw.slice() : JSON.parse(textOf(raw));
+  Object.defineProperty(record, "raw", { value: raw });
+  Object.defineProperty(record, "binary", { value: view.binary });
+  return record as LogRecord<Data>;
+}

@@ -1,0 +1,87 @@
+import type { BookInfo, Changes, TenantInfo, TenantSettings } from "../wire/calls.ts";
+import { invalid } from "../wire/errors.ts";
+import { Book } from "./book.ts";
+import type { Appended } from "./core/outgoing.ts";
+import type { Codec } from "./data.ts";
+import { listAll } from "./lists.ts";
+import {
+  type Abortable,
+  type AppendOptions,
+  checkFields,
+  type Consistency,
+  CONSISTENCY_FIELDS,
+  type ListOptions,
+} from "./options.ts";
+import { Readable } from "./readable.ts";
+import type { NewRecord } from "./records.ts";
+import type { Session } from "./session.ts";
+import { Tokens } from "./tokens.ts";
+
+type TenantRecord = NewRecord & { book: string };
+
+/** A handle on a tenant. Its reads and appends span its books. Making one asks nothing of the server. */
+export class Tenant extends Readable<unknown> {
+  readonly name: string;
+  readonly tokens: Tokens;
+
+  constructor(session: Session, name: string) {
+    super(session, { tenant: name, book: undefined, codec: undefined });
+    this.name = name;
+    this.tokens = new Tokens(session, name);
+  }
+
+  book<Data = unknown>(name: string, options: { codec?: Codec<Data> | undefined } = {}): Book<Data> {
+    if (typeof name !== "string") throw invalid("book", "must be a string");
+    checkFields("options", options, ["codec"]);
+    return new Book(this.session, this.name, name, options.codec);
+  }
+
+  /** Makes the tenant unless it exists, and never changes one that does. */
+  async create(
+    options: TenantSettings & { log?: string | undefined } & Abortable = {},
+  ): Promise<TenantInfo & { created: boolean }> {
+    checkFields("options", options, ["log", "weight", "quota", "signal"]);
+    const { signal, ...settings } = options;
+    return this.session.call("tenant.create", { ...settings, tenant: this.name }, signal);
+  }
+
+  async get(options: Abortable = {}): Promise<TenantInfo> {
+    checkFields("options", options, ["signal"]);
+    return this.session.call("tenant.get", { tenant: this.name }, options.signal);
+  }
+
+  /** A field that is given replaces the old value whole; `null` removes it. */
+  async update(options: Changes<TenantSettings> & Abortable): Promise<TenantInfo> {
+    checkFields("options", options, ["weight", "quota", "signal"]);
+    const { signal, ...changes } = options;
+    return this.session.call("tenant.update", { ...changes, tenant: this.name }, signal);
+  }
+
+  async delete(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    try {
+      await this.session.call("tenant.delete", { tenant: this.name }, options.signal);
+    } finally {
+      // The name may come back on another log.
+      this.session.positions.forget(this.name);
+      this.session.appender.forgetPlacement(this.name);
+    }
+  }
+
+  /** The tenant's books by name. `hidden` adds the libraries' bookkeeping. */
+  async *books(
+    options: ListOptions & Consistency & { hidden?: boolean | undefined } = {},
+  ): AsyncGenerator<BookInfo, void> {
+    checkFields("options", options, ["prefix", "after", "limit", "hidden", ...CONSISTENCY_FIELDS]);
+    const params = { tenant: this.name, prefix: options.prefix, hidden: options.hidden };
+    yield* listAll(options, async (range) => {
+      const { books, next } = await this.session.query("book.list", { ...params, ...range }, options);
+      return { items: books, next };
+    });
+  }
+
+  /** Appends to any of the tenant's books, all or nothing. Each record and condition names its book. */
+  append(records: TenantRecord | readonly TenantRecord[], options?: AppendOptions): Promise<Appended> {
+    return this.session.appender.append(this.source, records, options);
+  }
+}
