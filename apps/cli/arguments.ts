@@ -1,0 +1,61 @@
+/** Parsers for the values of options. */
+import { InvalidArgumentError, Option } from "commander";
+
+export function integer(least: number, most: number = Number.MAX_SAFE_INTEGER): (text: string) => number {
+  return (text) => {
+    const value = Number(text);
+    if (/^\d+$/.test(text) && value >= least && value <= most) return value;
+    const range = most === Number.MAX_SAFE_INTEGER ? `${least} or more` : `from ${least} to ${most}`;
+    throw new InvalidArgumentError(`It must be a whole number, ${range}.`);
+  };
+}
+
+export function nonEmpty(text: string): string {
+  if (text === "") throw new InvalidArgumentError("It must not be empty.");
+  return text;
+}
+
+export function repeated(text: string, earlier: string[] = []): string[] {
+  return [...earlier, text];
+}
+
+/** For values that hold no comma: the option may be repeated, or given a list. */
+export function commaList(text: string, earlier: string[] = []): string[] {
+  const items = text.split(",").map((item) => item.trim());
+  return [...earlier, ...items.filter((item) => item !== "")];
+}
+
+const UNIT_SECONDS: Record<string, number> = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
+
+function secondsOf(text: string): number | undefined {
+  const match = /^(\d{1,9})([smhdw])$/.exec(text);
+  return match ? Number(match[1]) * UNIT_SECONDS[match[2]!]! : undefined;
+}
+
+export function durationSeconds(text: string): number {
+  const seconds = secondsOf(text);
+  if (!seconds) throw new InvalidArgumentError("It must be a duration such as 90s, 15m, 12h, 30d or 2w.");
+  return seconds;
+}
+
+const TIME = /^(\d{4}-\d\d-\d\d)(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d))?$/i;
+
+/** A date in UTC, a time with its zone, or a duration counted from now in the given direction. */
+export function time(direction: "ago" | "ahead"): (text: string) => Date {
+  return (text) => {
+    const seconds = secondsOf(text);
+    const day = TIME.exec(text)?.[1];
+    let date = new Date(Number.NaN);
+    if (seconds !== undefined) date = new Date(Date.now() + (direction === "ago" ? -1000 : 1000) * seconds);
+    // Date takes 30 February for a day in March.
+    else if (day !== undefined && new Date(day).toJSON()?.startsWith(day)) date = new Date(text);
+    if (!Number.isNaN(date.getTime())) return date;
+    throw new InvalidArgumentError(
+      "It must be a date (2031-05-17), a time with its zone (2031-05-17T09:30:00Z) or a duration (15m, 12h, 30d).",
+    );
+  };
+}
+
+export function dataOption(description: string): Option {
+  return new Option("--data <dir>", description).env("WEFTLOG_DATA").default("./data").argParser(nonEmpty);
+}

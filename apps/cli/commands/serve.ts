@@ -1,0 +1,70 @@
+import { join, relative, resolve } from "node:path";
+import { type Command, Option } from "commander";
+import { dataOption, integer } from "../arguments.ts";
+import { interruptSignal } from "../interrupt.ts";
+import { addListenOptions, type ListenOptions } from "../listen-options.ts";
+import { packageFile } from "../package-files.ts";
+import { shellWord } from "../printable.ts";
+import { isLoopback } from "../server-address.ts";
+
+interface ServeOptions extends ListenOptions {
+  data: string;
+  cacheMb?: number;
+}
+
+const HELP = `
+The admin token is WEFTLOG_ADMIN_TOKEN. Without it, the first start makes one and
+keeps it in DIR/admin-token. SIGTERM or Ctrl-C stops the server cleanly.
+
+Examples:
+  weftlog serve
+  weftlog serve --data /var/lib/weftlog --host 0.0.0.0 --tls-cert cert.pem --tls-key key.pem`;
+
+export function addServe(program: Command): void {
+  const command = program.command("serve").description("run the whole platform in one process");
+  addListenOptions(command.addOption(dataOption("where the log is kept")))
+    .addOption(
+      new Option("--cache-mb <size>", "memory for recent records, in MiB")
+        .env("WEFTLOG_CACHE_MB")
+        .argParser(integer(1, 1024 * 1024)),
+    )
+    .addHelpText("after", HELP)
+    .action(serve);
+}
+
+async function serve(options: ServeOptions): Promise<void> {
+  const stop = interruptSignal();
+  const { serveUntilStopped } = await import("../listen.ts");
+  const { startSingleProcess } = await import("../single-process.ts");
+  const { data, cacheMb } = options;
+  const adminToken = process.env.WEFTLOG_ADMIN_TOKEN || undefined;
+  const cacheBytes = cacheMb === undefined ? undefined : cacheMb * 1024 * 1024;
+  await serveUntilStopped({
+    options,
+    stop,
+    start: (logger) => startSingleProcess({ data, adminToken, logger, cacheBytes }),
+    announce: (url) => process.stdout.write(welcome(url, data, adminToken !== undefined)),
+  });
+}
+
+/** Names where the token is, never the token: this text ends up in logs and screenshots. */
+function welcome(url: string, data: string, tokenGiven: boolean): string {
+  const token = tokenGiven ? '"$WEFTLOG_ADMIN_TOKEN"' : `"$(cat ${shellWord(join(data, "admin-token"))})"`;
+  const sample = shellWord(relative(".", packageFile("examples/data/birdstrikes.csv")));
+  const found = !tokenGiven && isLoopback(new URL(url)) && resolve(data) === resolve("data");
+  // Outside a project that has the package, npx would look for it in the registry.
+  const weftlog = process.env.npm_execpath || resolve(packageFile(".")) === resolve(".") ? "npx weftlog" : "weftlog";
+  const exported = `  export WEFTLOG_URL=${shellWord(url)} WEFTLOG_TOKEN=${token}\n`;
+  return `Weftlog is listening on ${url}
+
+Paste this into another terminal, in this directory:
+
+${found ? "" : exported}  ${weftlog} import ${sample} --tenant faa --book strikes --key 'Airport Name'
+  ${weftlog} read --tenant faa --book strikes --limit 3
+
+The same over HTTP:
+
+${found ? exported : ""}  curl -H "Authorization: Bearer $WEFTLOG_TOKEN" "$WEFTLOG_URL/v1/tenants/faa/books/strikes/records?limit=3"
+
+`;
+}

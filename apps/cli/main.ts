@@ -1,0 +1,15 @@
+#!/usr/bin/env node
+import { buildProgram } from "./program.ts";
+import { EXIT, report } from "./failure.ts";
+import { flushOutput, watchOutput } from "./output.ts";
+
+watchOutput();
+let exitCode: number = EXIT.ok;
+try {
+  await buildProgram().parseAsync();
+} catch (error) {
+  exitCode = report(error);
+}
+// A command that failed may leave stdin or a socket open, which would keep the process alive.
+await flushOutput();
+process.exit(exitCode);

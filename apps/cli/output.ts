@@ -1,0 +1,54 @@
+import { OutputClosed } from "./failure.ts";
+import { printable, printableLines } from "./printable.ts";
+
+/** `print` learns of a failed write through its callback. Unheard, the same error would end the process. */
+export function watchOutput(): void {
+  process.stdout.on("error", () => undefined);
+  process.stderr.on("error", () => undefined);
+}
+
+/** Writes a line or several to stdout, and resolves once they have left, so that a slow reader slows the command. */
+export function print(text: string): Promise<void> {
+  return new Promise((resolve, reject) => {
+    process.stdout.write(`${process.stdout.isTTY ? printableLines(text) : text}\n`, (error) => {
+      if (!error) resolve();
+      else reject((error as NodeJS.ErrnoException).code === "EPIPE" ? new OutputClosed() : error);
+    });
+  });
+}
+
+export function printJson(value: unknown): Promise<void> {
+  return print(JSON.stringify(value));
+}
+
+/** Prints the value for a script or the text for a person. */
+export function printResult(options: { json?: boolean }, value: unknown, text: string): Promise<void> {
+  return options.json ? printJson(value) : print(text);
+}
+
+/** Says something on stderr, apart from the command's result. */
+export function note(text: string): void {
+  process.stderr.write(`${printableLines(text)}\n`);
+}
+
+export type Cell = string | number | undefined;
+
+export function table(rows: readonly (readonly Cell[])[]): string {
+  const texts = rows.map((row) => row.map((cell) => printable(String(cell ?? "-"))));
+  const widths: number[] = [];
+  for (const row of texts) row.forEach((text, column) => (widths[column] = Math.max(widths[column] ?? 0, text.length)));
+  const lines = texts.map((row) => row.map((text, column) => text.padEnd(widths[column]!)).join("  "));
+  return lines.map((line) => line.trimEnd()).join("\n");
+}
+
+/** An object's fields, one a line. */
+export function fields(value: object): string {
+  const present = Object.entries(value).filter(([, field]) => field !== undefined);
+  return table(present.map(([name, field]) => [name, typeof field === "string" ? field : JSON.stringify(field)]));
+}
+
+export async function flushOutput(): Promise<void> {
+  for (const stream of [process.stdout, process.stderr]) {
+    if (stream.writableLength > 0) await new Promise((resolve) => stream.write("", resolve));
+  }
+}

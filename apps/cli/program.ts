@@ -1,0 +1,29 @@
+import { Command } from "commander";
+import { addServe } from "./commands/serve.ts";
+import { EXIT_HELP } from "./failure.ts";
+import { printableLines } from "./printable.ts";
+import { packageVersion } from "./package-files.ts";
+
+const HELP = `
+Examples:
+  weftlog serve
+  weftlog import orders.csv --tenant acme --book orders --key customer
+  weftlog read --tenant acme --book orders --follow
+
+Clients use WEFTLOG_URL and WEFTLOG_TOKEN. Without them they find the server and
+its admin token through the data directory: --data, WEFTLOG_DATA or ./data.
+
+${EXIT_HELP}`;
+
+/** Commands import the server, the SDK and the file readers only when they run, so that each starts quickly. */
+export function buildProgram(): Command {
+  const program = new Command("weftlog")
+    .description("A durable, totally ordered log that many tenants share.")
+    .version(packageVersion())
+    .exitOverride()
+    .configureOutput({ outputError: (text, write) => write(printableLines(text)) })
+    .showHelpAfterError("Add --help for usage.")
+    .addHelpText("after", HELP);
+  addServe(program);
+  return program;
+}

@@ -1,0 +1,43 @@
+/** A server leaves its URL in its data directory while it runs, so that a local CLI finds it on any port. */
+import { readFile, rename, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+
+const FILE = "server.json";
+
+export interface ServerAddress {
+  url: string;
+  pid: number;
+}
+
+export async function publishAddress(data: string, url: string): Promise<void> {
+  const path = join(data, FILE);
+  const address: ServerAddress = { url, pid: process.pid };
+  await writeFile(`${path}.new`, `${JSON.stringify(address)}\n`);
+  await rename(`${path}.new`, path);
+}
+
+export async function withdrawAddress(data: string): Promise<void> {
+  await rm(join(data, FILE), { force: true });
+}
+
+export async function readAddress(data: string): Promise<ServerAddress | undefined> {
+  try {
+    const { url, pid } = JSON.parse(await readFile(join(data, FILE), "utf8")) as Partial<ServerAddress>;
+    return typeof url === "string" && typeof pid === "number" && pid > 0 ? { url, pid } : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** A killed server leaves its address behind, and anyone may have its port by now. */
+export function isRunning({ pid }: ServerAddress): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code === "EPERM";
+  }
+}
+
+export function isLoopback(url: URL): boolean {
+  return url.hostname === "localhost" || url.hostname === "[::1]" || /^127(\.\d+){3}$/.test(url.hostname);
+}
