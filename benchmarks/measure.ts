@@ -1,0 +1,49 @@
+import { readFileSync } from "node:fs";
+import { defer } from "../test/support/cleanup.ts";
+
+export function quantile(values: readonly number[], fraction: number): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  return sorted[Math.min(sorted.length - 1, Math.floor(sorted.length * fraction))] ?? Number.NaN;
+}
+
+export function median(values: readonly number[]): number {
+  return quantile(values, 0.5);
+}
+
+export async function elapsedSeconds(work: () => Promise<unknown>): Promise<number> {
+  const start = performance.now();
+  await work();
+  return (performance.now() - start) / 1000;
+}
+
+/** Calls `task` with 0, 1, 2, …, `lanes` calls at a time, while `more` says so. Gives the number of calls. */
+export async function inLanes(
+  lanes: number,
+  more: (index: number) => boolean,
+  task: (index: number) => Promise<unknown>,
+): Promise<number> {
+  let next = 0;
+  async function lane(): Promise<void> {
+    while (more(next)) await task(next++);
+  }
+  await Promise.all(Array.from({ length: lanes }, lane));
+  return next;
+}
+
+const SAMPLE_MS = 20;
+
+/** Samples a process's anonymous memory. The result stops the sampling and gives the peak, in MB of 10^6 bytes. */
+export function watchAnonymousMemory(pid: number): () => number {
+  let peakKib = 0;
+  function sample(): void {
+    const kib = /^RssAnon:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1];
+    peakKib = Math.max(peakKib, Number(kib));
+  }
+  const timer = setInterval(sample, SAMPLE_MS);
+  defer(() => clearInterval(timer));
+  return () => {
+    clearInterval(timer);
+    sample();
+    return (peakKib * 1024) / 1e6;
+  };
+}

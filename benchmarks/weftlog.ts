@@ -1,0 +1,14 @@
+// By its package name, so that what runs is the built dist/.
+import { type Book, type Client, connect } from "weftlog";
+import { defer } from "../test/support/cleanup.ts";
+import type { Server } from "../test/support/server.ts";
+
+export async function connectTo({ url, token }: Server): Promise<Client> {
+  const client = await connect({ url, token });
+  defer(() => client.close());
+  return client;
+}
+
+export async function* readBook(book: Book<Uint8Array>): AsyncIterable<Uint8Array> {
+  for await (const record of book.read()) yield record.data;
+}
