@@ -1,0 +1,81 @@
+import { readdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, describe, expect, test } from "vitest";
+import { ROOT } from "../support/checkout.ts";
+import { Child, succeed } from "../support/child.ts";
+import { scratchDir } from "../support/scratch.ts";
+import { LISTENING } from "../support/server.ts";
+import { INSTALL_TIMEOUT_MS, OUTSIDE, scratchRepository } from "./repository.ts";
+
+const SOURCES = {
+  async "a tarball"() {
+    const folder = scratchDir();
+    await succeed("npm", ["pack", "--pack-destination", folder], { cwd: ROOT, env: OUTSIDE });
+    return join(folder, readdirSync(folder)[0]);
+  },
+  "a git URL": async () => `git+file://${await scratchRepository()}`,
+};
+
+const CONSUMER = `
+import { firstValueFrom } from "rxjs";
+import { type Client, connect, WeftlogError } from "weftlog";
+import { open } from "weftlog/embedded";
+
+async function use(client: Client): Promise<void> {
+  const acme = client.tenant("acme");
+  const orders = acme.book<{ cost: number }>("orders");
+  await acme.create();
+  await orders.create();
+  await orders.append({ data: { cost: 7 } });
+  const record = await firstValueFrom(orders.observe());
+  // @ts-expect-error The data has the book's type.
+  void record.data.price;
+  const error: unknown = await acme.book("missing").tail().catch((cause: unknown) => cause);
+  console.log(record.data.cost, error instanceof WeftlogError && error.code);
+  await client.close();
+}
+
+export async function main(url: string, token: string): Promise<void> {
+  await use(await connect({ url, token }));
+  await use(await open({ data: "embedded-data" }));
+}
+`;
+
+// With no Node types and no skipLibCheck, our declarations must stand on their own.
+const STRICT = { strict: true, skipLibCheck: false, types: [], module: "nodenext", target: "es2022" };
+
+describe.each(Object.keys(SOURCES))("installed from %s", (source) => {
+  let options;
+  let weftlog;
+
+  beforeAll(async () => {
+    const project = scratchDir();
+    options = { cwd: project, env: { ...OUTSIDE, WEFTLOG_ADMIN_TOKEN: "an-admin-token-for-this-test" } };
+    weftlog = join(project, "node_modules/.bin/weftlog");
+    writeFileSync(join(project, "package.json"), JSON.stringify({ private: true, type: "module" }));
+    await succeed("npm", ["install", await SOURCES[source]()], options);
+  }, INSTALL_TIMEOUT_MS);
+
+  test("the package holds the build and the sample data, and no source or test", () => {
+    const files = readdirSync(join(options.cwd, "node_modules/weftlog"), { recursive: true });
+    expect(files).toEqual(expect.arrayContaining(["LICENSE", "README.md", "examples/data/birdstrikes.csv"]));
+    expect(files.filter((file) => /(?<!\.d)\.ts$|\.test\./.test(file) && !file.startsWith("node_modules"))).toEqual([]);
+  });
+
+  test("weftlog demo adds up", async () => {
+    const output = await succeed(weftlog, ["demo"], options);
+    for (const figure of [/\b46\b/, /\b10,000\b/, /\b40,545,276\b/]) expect(output).toMatch(figure);
+  });
+
+  test("a strict TypeScript program compiles, and runs against weftlog serve and embedded", async () => {
+    writeFileSync(join(options.cwd, "consumer.ts"), CONSUMER);
+    const tsconfig = { compilerOptions: STRICT, files: ["consumer.ts"] };
+    writeFileSync(join(options.cwd, "tsconfig.json"), JSON.stringify(tsconfig));
+    await succeed(join(ROOT, "node_modules/.bin/tsc"), [], options);
+
+    const server = new Child(weftlog, ["serve", "--port", "0"], options);
+    const [, url] = await server.printed(LISTENING);
+    const script = `import("./consumer.js").then(({ main }) => main("${url}", process.env.WEFTLOG_ADMIN_TOKEN))`;
+    expect(await succeed(process.execPath, ["-e", script], options)).toBe("7 not_found\n7 not_found\n");
+  });
+});
