@@ -59,3 +59,33 @@ export function time(direction: "ago" | "ahead"): (text: string) => Date {
 export function dataOption(description: string): Option {
   return new Option("--data <dir>", description).env("WEFTLOG_DATA").default("./data").argParser(nonEmpty);
 }
+
+export function jsonObject(text: string): Record<string, unknown> {
+  let value: unknown;
+  try {
+    value = JSON.parse(text);
+  } catch (error) {
+    throw new InvalidArgumentError(`It is not JSON: ${(error as Error).message}.`);
+  }
+  if (typeof value !== "object" || value === null || Array.isArray(value)) {
+    throw new InvalidArgumentError("It must be a JSON object.");
+  }
+  return value as Record<string, unknown>;
+}
+
+/** Collects `NAME=VALUE`s. */
+export function pairs(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const at = text.indexOf("=");
+  if (at < 1) throw new InvalidArgumentError("It must be NAME=VALUE.");
+  return { ...earlier, [text.slice(0, at)]: text.slice(at + 1) };
+}
+
+export function someOf<Choice extends string>(
+  choices: readonly Choice[],
+): (text: string, earlier?: Choice[]) => Choice[] {
+  return (text, earlier = []) => {
+    const items = commaList(text) as Choice[];
+    if (items.length > 0 && items.every((item) => choices.includes(item))) return [...earlier, ...items];
+    throw new InvalidArgumentError(`Allowed choices are ${choices.join(", ")}.`);
+  };
+}

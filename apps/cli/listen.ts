@@ -5,7 +5,7 @@ import { destination, type Logger, pino } from "pino";
 import { buildHttpServer } from "../gateway/http/server.ts";
 import type { Service } from "../gateway/service.ts";
 import { describe, EXIT, Failure } from "./failure.ts";
-import { whenAborted } from "./interrupt.ts";
+import { unlessAborted } from "./interrupt.ts";
 import type { ListenOptions } from "./listen-options.ts";
 import { isLoopback, publishAddress, withdrawAddress } from "./server-address.ts";
 
@@ -60,7 +60,7 @@ async function serveBackend(serving: Serving, backend: Backend, logger: Logger, 
     // A full disk must not keep the server from serving reads and trims.
     await publishAddress(data, url).catch((error: unknown) => logger.warn({ err: error }, "could not note the URL"));
     serving.announce(url);
-    const fault = await Promise.race([backend.failed, whenAborted(serving.stop)]);
+    const fault = await unlessAborted(backend.failed, serving.stop);
     if (fault) throw new Failure(`the server stopped: ${describe(fault)}`);
   } finally {
     await withdrawAddress(data).catch((error: unknown) => logger.warn({ err: error }, "could not remove the URL"));

@@ -1,5 +1,13 @@
 import { Command } from "commander";
+import { addAppend } from "./commands/append.ts";
+import { addBook } from "./commands/book.ts";
+import { addDemo } from "./commands/demo.ts";
+import { addImport } from "./commands/import.ts";
+import { addRead } from "./commands/read.ts";
 import { addServe } from "./commands/serve.ts";
+import { addStatus } from "./commands/status.ts";
+import { addTenant } from "./commands/tenant.ts";
+import { addToken } from "./commands/token.ts";
 import { EXIT_HELP } from "./failure.ts";
 import { printableLines } from "./printable.ts";
 import { packageVersion } from "./package-files.ts";
@@ -25,5 +33,13 @@ export function buildProgram(): Command {
     .showHelpAfterError("Add --help for usage.")
     .addHelpText("after", HELP);
   addServe(program);
+  addTenant(program);
+  addToken(program);
+  addBook(program);
+  addAppend(program);
+  addImport(program);
+  addRead(program);
+  addStatus(program);
+  addDemo(program);
   return program;
 }

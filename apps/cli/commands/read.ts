@@ -1,0 +1,78 @@
+import { type Command, InvalidArgumentError, Option } from "commander";
+import type { LogRecord, Partition, ReadOptions } from "../../../packages/sdk/index.ts";
+import { MAX_PARTITIONS } from "../../../packages/wire/limits.ts";
+import { integer, repeated, time } from "../arguments.ts";
+import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
+import { print } from "../output.ts";
+
+interface Options extends ClientOptions {
+  tenant: string;
+  book?: string;
+  tag?: string[];
+  after?: number;
+  before?: number;
+  since?: Date;
+  limit?: number;
+  partition?: Partition;
+  shard?: string[];
+  onTrimmed?: "fail" | "skip";
+  backward?: boolean;
+  follow?: boolean;
+  dataOnly?: boolean;
+}
+
+const HELP = `
+Examples:
+  weftlog read --tenant acme --book orders --tag order:7
+  weftlog read --tenant acme --since 15m --follow
+  weftlog read --tenant acme --book orders --backward --limit 10 --data-only`;
+
+export function addRead(program: Command): void {
+  clientCommand(program, "read", "print records as JSON Lines")
+    .requiredOption("--tenant <name>", "the tenant")
+    .option("--book <name>", "the book (default: all of the tenant's)")
+    .option("--tag <tag>", "only records with this tag; repeat it for any of several", repeated)
+    .option("--after <seq>", "start past this seq", integer(0))
+    .option("--before <seq>", "stop short of this seq", integer(0))
+    .option("--since <time>", "start at a time, or a duration ago such as 15m", time("ago"))
+    .option("--limit <count>", "at most this many records", integer(1))
+    .option("--partition <i/n>", "only partition I of N, from 0", partitionOf)
+    .option("--shard <name>", "only records on this shard; may be repeated", repeated)
+    .addOption(new Option("--on-trimmed <action>", "where the start was trimmed away").choices(["fail", "skip"]))
+    .addOption(new Option("--backward", "newest first").conflicts("follow"))
+    .option("-f, --follow", "keep printing records as they arrive")
+    .option("--data-only", "print only each record's data")
+    .addHelpText("after", HELP)
+    .action(read);
+}
+
+function partitionOf(text: string): Partition {
+  const [index, of] = (/^(\d+)\/(\d+)$/.exec(text) ?? []).slice(1).map(Number);
+  if (index !== undefined && of !== undefined && index < of && of <= MAX_PARTITIONS) return { index, of };
+  throw new InvalidArgumentError(`It must be I/N, such as 0/4, with I below N and N at most ${MAX_PARTITIONS}.`);
+}
+
+function read(options: Options): Promise<void> {
+  const { book, tag, after, before, since, limit, partition, shard, onTrimmed, follow } = options;
+  const direction = options.backward ? "backward" : "forward";
+  const selection: ReadOptions = { tag, after, before, since, limit, partition, shard, onTrimmed, follow, direction };
+  return withClient(options, async (client) => {
+    const tenant = client.tenant(options.tenant);
+    for await (const { records } of (book === undefined ? tenant : tenant.book(book)).pages(selection)) {
+      if (records.length > 0) await print(records.map(options.dataOnly ? dataText : recordText).join("\n"));
+    }
+  });
+}
+
+function recordText(record: LogRecord): string {
+  const { seq, time, book, tags, key, headers } = record;
+  const head = JSON.stringify({ seq, time, book, tags, key, headers }).slice(0, -1);
+  return `${head},"${record.binary ? "dataBase64" : "data"}":${dataText(record)}}`;
+}
+
+/** In JSON text, a raw line break or tab can only stand between tokens. */
+function dataText({ raw, binary }: LogRecord): string {
+  const bytes = Buffer.from(raw.buffer, raw.byteOffset, raw.length);
+  if (binary) return `"${bytes.toString("base64")}"`;
+  return bytes.toString().replace(process.stdout.isTTY ? /[\r\n\t]/g : /[\r\n]/g, " ");
+}

@@ -1,0 +1,97 @@
+import { counted, quoted } from "../printable.ts";
+import { type CsvRow, isBlank } from "./csv-splitter.ts";
+import { indexOfName, listNames } from "./field-name.ts";
+import { InputFault, type Notify, type Row } from "./row.ts";
+
+export interface ColumnOptions {
+  fields: readonly string[];
+  allowRagged?: boolean | undefined;
+}
+
+/** Turns rows of cells into JSON objects of strings. The text is built directly, which keeps any name and their order. */
+export class Columns {
+  private readonly header: CsvRow;
+  private readonly allowRagged: boolean;
+  private readonly notify: Notify;
+  private readonly names: string[] = [];
+  /** Each name as JSON, with its colon. */
+  private readonly labels: string[] = [];
+  private readonly taken: Set<string>;
+  private readonly lastSuffix: Map<string, number> = new Map();
+  /** Up to the last column that the header names. */
+  private readonly width: number;
+  private readonly fieldColumns: Map<string, number> = new Map();
+  private sawHeaderAgain: boolean = false;
+
+  constructor(header: CsvRow, options: ColumnOptions, notify: Notify) {
+    this.header = { line: header.line, cells: header.cells.map((cell) => cell.trim()) };
+    this.allowRagged = options.allowRagged ?? false;
+    this.notify = notify;
+    this.taken = new Set(this.header.cells);
+    this.width = this.header.cells.findLastIndex((name) => name !== "") + 1;
+    this.nameColumns();
+    for (const field of options.fields) this.fieldColumns.set(field, this.columnOf(field));
+  }
+
+  rowOf({ line, cells }: CsvRow): Row {
+    if (cells.length !== this.header.cells.length) this.checkRagged(line, cells);
+    if (cells[0] === this.header.cells[0]) this.noteRepeatedHeader(line, cells);
+    let text = "";
+    for (let column = 0; column < Math.max(this.width, cells.length); column++) {
+      const cell = cells[column] ?? "";
+      if (!this.header.cells[column] && isBlank(cell)) continue;
+      while (column >= this.names.length) this.add(this.unusedName(`column_${this.names.length + 1}`));
+      text += `${text === "" ? "" : ","}${this.labels[column]!}${JSON.stringify(cell)}`;
+    }
+    return { line, data: `{${text}}`, valuesOf: (field) => [cells[this.fieldColumns.get(field)!] ?? ""] };
+  }
+
+  private nameColumns(): void {
+    const seen = new Set<string>();
+    const renamed: string[] = [];
+    for (const [column, name] of this.header.cells.entries()) {
+      const unique = name !== "" && !seen.has(name) ? name : this.unusedName(name || `column_${column + 1}`);
+      if (unique !== name && column < this.width) renamed.push(unique);
+      seen.add(name);
+      this.add(unique);
+    }
+    if (renamed.length > 0) this.notify(`Columns with a repeated or empty name are stored as ${listNames(renamed)}.`);
+  }
+
+  private unusedName(base: string): string {
+    let name = base;
+    let suffix = this.lastSuffix.get(base) ?? 1;
+    while (this.taken.has(name)) name = `${base}_${++suffix}`;
+    this.lastSuffix.set(base, suffix);
+    this.taken.add(name);
+    return name;
+  }
+
+  private add(name: string): void {
+    this.names.push(name);
+    this.labels.push(`${JSON.stringify(name)}:`);
+  }
+
+  private columnOf(field: string): number {
+    const column = indexOfName(this.names, field, this.header.line);
+    if (column >= 0) return column;
+    throw new InputFault(this.header.line, `no column is named ${quoted(field)}. There are ${listNames(this.names)}.`);
+  }
+
+  /** Nothing says which cell is missing or split, so every later one may stand under the wrong name. */
+  private checkRagged(line: number, cells: readonly string[]): void {
+    const fits = cells.length >= this.width && cells.slice(this.header.cells.length).every(isBlank);
+    if (fits || this.allowRagged) return;
+    throw new InputFault(
+      line,
+      `the row has ${counted(cells.length, "cell")}, but the header has ${this.width}. ` +
+        "Correct the row, or add --allow-ragged to take it as it is. If the header was misread, set --header-line or --delimiter.",
+    );
+  }
+
+  private noteRepeatedHeader(line: number, cells: readonly string[]): void {
+    if (this.sawHeaderAgain || !this.header.cells.every((name, column) => name === cells[column])) return;
+    this.sawHeaderAgain = true;
+    this.notify(`Line ${line} repeats the header, and is imported like any other row.`);
+  }
+}

@@ -1,0 +1,127 @@
+/** Works out a table's delimiter and header line from its first lines. */
+import { Failure } from "../failure.ts";
+import { quoted } from "../printable.ts";
+import { type CsvRow, CsvSplitter, type Dialect, isBlank } from "./csv-splitter.ts";
+import { foldName } from "./field-name.ts";
+import { InputFault } from "./row.ts";
+import type { Piece } from "./splitter.ts";
+
+const DELIMITERS = [",", ";", "\t", "|"];
+const MAX_TITLE_ROWS = 30;
+
+export interface Sample {
+  text: Buffer;
+  firstLine: number;
+  quotes: boolean;
+  /** The fields that the user named. A row that has them all is the header. */
+  fields: readonly string[];
+}
+
+interface Reading {
+  dialect: Dialect;
+  /** Without the blank ones. */
+  rows: CsvRow[];
+  /** The usual number of cells in a row, and how many rows have it. */
+  width: number;
+  agreeing: number;
+}
+
+export function findDialect(sample: Sample, delimiter: string | undefined, usual: string): Dialect {
+  const reading = delimiter === undefined ? bestReading(sample, usual) : read(sample, delimiter);
+  const header = reading.rows.find(({ cells }) => cells.length === reading.width)?.cells ?? [];
+  const spaced = header.length > 1 && header.slice(1).every((cell) => cell.startsWith(" "));
+  return { ...reading.dialect, spaced };
+}
+
+function bestReading(sample: Sample, usual: string): Reading {
+  const tables = DELIMITERS.map((delimiter) => read(sample, delimiter)).filter(({ width }) => width > 1);
+  const named = tables.filter(({ rows }) => rowNaming(rows, sample.fields) !== undefined);
+  const ranked = (named.length > 0 ? named : tables).sort((a, b) => b.agreeing - a.agreeing || b.width - a.width);
+  const [best, second] = ranked;
+  if (!best) return read(sample, usual);
+  const tabbed = ranked.find(({ dialect, agreeing }) => dialect.delimiter === "\t" && agreeing === best.agreeing);
+  if (tabbed || second?.agreeing !== best.agreeing || second.width !== best.width) return tabbed ?? best;
+  const both = [best, second].map(({ dialect }) => quoted(dialect.delimiter)).join(" or ");
+  throw new InputFault(best.rows[0]!.line, `the delimiter could be ${both}. Say which with --delimiter.`);
+}
+
+function read(sample: Sample, delimiter: string, spaced: boolean = false): Reading {
+  const dialect = { delimiter, spaced, quotes: sample.quotes };
+  const splitter = new CsvSplitter(dialect, sample.firstLine);
+  const pieces: Piece[] = [];
+  try {
+    splitter.split(sample.text, pieces);
+    splitter.split(undefined, pieces);
+  } catch (error) {
+    // The wrong delimiter or the sample's end may be to blame. A true fault is met again when the rows are read.
+    if (!(error instanceof Failure)) throw error;
+  }
+  const rows = splitter.cellsOf(pieces).filter(({ cells }) => !cells.every(isBlank));
+  return { dialect, rows, ...usualWidth(rows) };
+}
+
+/** Rows of one cell count half, so that a few titles do not outvote a short table. */
+function usualWidth(rows: readonly CsvRow[]): { width: number; agreeing: number } {
+  const counts = new Map<number, number>();
+  for (const { cells } of rows) counts.set(cells.length, (counts.get(cells.length) ?? 0) + 1);
+  const votes = ([width, count]: [number, number]): number => (width === 1 ? count / 2 + 0.5 : count);
+  const [width, agreeing] = [...counts].sort((a, b) => votes(b) - votes(a))[0] ?? [1, 0];
+  return { width, agreeing };
+}
+
+function rowNaming(rows: readonly CsvRow[], fields: readonly string[]): CsvRow | undefined {
+  if (fields.length === 0) return undefined;
+  const wanted = fields.map(foldName);
+  return rows
+    .slice(0, MAX_TITLE_ROWS)
+    .find(({ cells }) => wanted.every((field) => cells.map(foldName).includes(field)));
+}
+
+/** Returns the header's line, and whether anything but blank rows stands above it. */
+export function findHeader(sample: Sample, dialect: Dialect): { line: number; titled: boolean } {
+  const { rows, width } = read(sample, dialect.delimiter, dialect.spaced);
+  if (rows.length === 0) return { line: sample.firstLine, titled: false };
+  const named = rowNaming(
+    rows.filter(({ cells }) => cells.length > 1 || width === 1),
+    sample.fields,
+  );
+  const header = named ?? guessHeader(rows, width);
+  return { line: header.line, titled: header !== rows[0] };
+}
+
+function guessHeader(rows: readonly CsvRow[], width: number): CsvRow {
+  const table = rows.filter(({ cells }) => cells.length === width);
+  const fullest = Math.max(...table.map(filledCells));
+  const gapAbove = table[0]!.line - (rows[rows.indexOf(table[0]!) - 1]?.line ?? 0) > 1;
+  const isTitle = (row: CsvRow): boolean => {
+    const filled = filledCells(row);
+    if (row.cells.length !== width && row.cells[0]!.startsWith("#")) return true;
+    if (row.cells.length < width)
+      return filled === 1 || filled * 2 <= fullest || (gapAbove && row.line < table[0]!.line);
+    // A spreadsheet pads its titles with empty cells.
+    return filled <= 2 && filled * 2 <= fullest && isBlank(row.cells.at(-1)!);
+  };
+  const index = rows.findIndex((row) => !isTitle(row));
+  const [header, next] = [rows[index], rows[index + 1]];
+  if (header && index <= MAX_TITLE_ROWS && (next ? !isLikeData(header, next) : index === 0)) return header;
+  const { line, cells } = header ?? rows[0]!;
+  throw new InputFault(
+    line,
+    `${quoted(cells.join(", "))} may be data rather than a header. ` +
+      "Name the header's line with --header-line, or the columns of a file that has none with --columns.",
+  );
+}
+
+function filledCells({ cells }: CsvRow): number {
+  return cells.filter((cell) => !isBlank(cell)).length;
+}
+
+/** Whether a row has figures just where the next one has them. Years are common as names of columns. */
+function isLikeData(row: CsvRow, next: CsvRow): boolean {
+  const isFigure = (cell: string): boolean => /^[-+$€£]?\d[\d\s.,:/TZ+-]*%?$/.test(cell.trim());
+  const alike = row.cells.every((cell, column) => {
+    const below = next.cells[column] ?? "";
+    return isBlank(cell) || isBlank(below) || isFigure(cell) === isFigure(below);
+  });
+  return alike && row.cells.some((cell) => isFigure(cell) && !/^(19|20)\d\d$/.test(cell.trim()));
+}

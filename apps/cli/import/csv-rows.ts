@@ -1,0 +1,85 @@
+import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
+import { type ColumnOptions, Columns } from "./csv-columns.ts";
+import { findDialect, findHeader, type Sample } from "./csv-layout.ts";
+import { CsvSplitter, type Dialect, isBlank } from "./csv-splitter.ts";
+import { LineCounter, offsetOfLine } from "./lines.ts";
+import type { Lookahead } from "./lookahead.ts";
+import { InputFault, type Notify, type Row, runOf } from "./row.ts";
+
+const SAMPLE_LINES = 100;
+const SAMPLE_BYTES = 4 * MAX_DATA_BYTES;
+
+export interface CsvOptions extends ColumnOptions {
+  delimiter?: string | undefined;
+  headerLine?: number | undefined;
+  /** The names for a file without a header. */
+  columns?: string[] | undefined;
+  quotes?: boolean | undefined;
+}
+
+interface Layout {
+  dialect: Dialect;
+  /** The header's line, or with `columns` the first row's. */
+  line: number;
+}
+
+export async function* csvRows(
+  text: Lookahead,
+  options: CsvOptions,
+  usualDelimiter: string,
+  notify: Notify,
+): AsyncGenerator<Row[]> {
+  const { dialect, line } = await skipToTable(text, options, usualDelimiter, notify);
+  const splitter = new CsvSplitter(dialect, line);
+  let columns = options.columns && new Columns({ line, cells: options.columns }, options, notify);
+  for await (const pieces of splitter.splitAll(text)) {
+    yield* runOf<Row>((rows) => {
+      for (const row of splitter.cellsOf(pieces)) {
+        if (row.cells.every(isBlank)) continue;
+        if (columns) rows.push(columns.rowOf(row));
+        else columns = new Columns(row, options, notify);
+      }
+    });
+  }
+}
+
+async function skipToTable(
+  text: Lookahead,
+  options: CsvOptions,
+  usualDelimiter: string,
+  notify: Notify,
+): Promise<Layout> {
+  // Excel's way of naming the delimiter.
+  const declared = /^"?sep=([\t -~])"?[,;\t]*[\r\n]/i.exec((await peekLines(text, 1)).toString("latin1"))?.[1];
+  const firstLine = options.headerLine ?? (declared ? 2 : 1);
+  await dropLines(text, firstLine - 1);
+  const { fields, quotes = true } = options;
+  const sample: Sample = { text: await peekLines(text, SAMPLE_LINES), firstLine, quotes, fields };
+  if (options.headerLine !== undefined && sample.text.length === 0) {
+    text.throwIfBroken();
+    throw new InputFault(firstLine, "the file ends before this line. Check --header-line.");
+  }
+  const dialect = findDialect(sample, options.delimiter ?? declared, usualDelimiter);
+  if (options.headerLine !== undefined || options.columns) return { dialect, line: firstLine };
+  const { line, titled } = findHeader(sample, dialect);
+  if (titled) notify(`The header is on line ${line}; what stands above it is left out. --header-line overrules that.`);
+  await dropLines(text, line - firstLine);
+  return { dialect, line };
+}
+
+/** The same lines however the text arrives, so that a resumed import reads the file as the first one did. */
+async function peekLines(text: Lookahead, count: number): Promise<Buffer> {
+  const lines = new LineCounter();
+  // One line more shows whether the last one ends in CR or CRLF.
+  const head = await text.peek((chunk, total) => lines.pass(chunk).line > count + 1 || total > SAMPLE_BYTES);
+  return head.subarray(0, Math.min(offsetOfLine(head, count + 1), SAMPLE_BYTES));
+}
+
+async function dropLines(text: Lookahead, count: number): Promise<void> {
+  for (let left = count; left > 0;) {
+    const head = await peekLines(text, Math.min(left, SAMPLE_LINES));
+    if (head.length === 0) return;
+    text.drop(head.length);
+    left -= new LineCounter().pass(head).line - 1;
+  }
+}

@@ -1,0 +1,114 @@
+import { JsonText, type NewRecord } from "../../../packages/sdk/index.ts";
+import { MAX_DATA_BYTES, MAX_TAGS } from "../../../packages/wire/limits.ts";
+import { checkName, type NameKind } from "../../../packages/wire/names.ts";
+import { Failure } from "../failure.ts";
+import { counted, quoted } from "../printable.ts";
+import { InputFault, type Row, type Rows, rowTooLong, runOf } from "./row.ts";
+
+/** A row as it will be appended, checked against every limit so that the server has no cause to refuse it. */
+export interface Entry {
+  line: number;
+  tenant: string;
+  record: NewRecord & { data: JsonText };
+  /** At least its encoded size. */
+  bytes: number;
+}
+
+export interface Mapping {
+  tenant?: string | undefined;
+  tenantFrom?: string | undefined;
+  key?: string | undefined;
+  tag?: string[] | undefined;
+  skip?: number | undefined;
+  allowMissing?: boolean | undefined;
+}
+
+export function fieldsOf({ tenantFrom, key, tag = [] }: Mapping): string[] {
+  return [tenantFrom, key, ...tag].filter((field) => field !== undefined);
+}
+
+export async function* entriesOf(rows: Rows, mapping: Mapping): AsyncGenerator<Entry[]> {
+  const { skip = 0 } = mapping;
+  let seen = 0;
+  for await (const run of rows) {
+    if (seen === 0 && !mapping.allowMissing) checkFieldsOccur(run, mapping);
+    const wanted = run.slice(Math.max(0, skip - seen));
+    seen += run.length;
+    yield* runOf<Entry>((entries) => {
+      for (const row of wanted) entries.push(entryOf(row, mapping));
+    });
+  }
+  if (seen < skip) throw new Failure(`--skip is ${skip}, but there are only ${counted(seen, "row")}.`);
+}
+
+/** JSON has no header to show a misspelt field, which would otherwise leave every record without its key or tag. */
+function checkFieldsOccur(rows: readonly Row[], mapping: Mapping): void {
+  const missing = fieldsOf(mapping).find((field) => rows.every((row) => !hasField(row, field)));
+  if (missing === undefined) return;
+  const { line, data } = rows[0]!;
+  const advice = missing === mapping.tenantFrom ? "" : " If later rows have it, add --allow-missing.";
+  const where = rows.length === 1 ? "the first row" : `any of the first ${counted(rows.length, "row")}`;
+  throw new InputFault(line, `the field ${quoted(missing)} is not in ${where}, such as ${quoted(data)}.${advice}`);
+}
+
+function hasField(row: Row, field: string): boolean {
+  try {
+    return row.valuesOf(field) !== undefined;
+  } catch {
+    // It is there, but unusable. That is said when the row's turn comes.
+    return true;
+  }
+}
+
+function entryOf(row: Row, mapping: Mapping): Entry {
+  const { line, data } = row;
+  const dataBytes = Buffer.byteLength(data);
+  if (dataBytes > MAX_DATA_BYTES) throw rowTooLong(line);
+  const key = mapping.key === undefined ? undefined : oneValue(row, mapping.key, "label", "key");
+  const tags = tagsOf(row, mapping.tag ?? []);
+  const labelBytes = tags.reduce((sum, tag) => sum + 3 * tag.length + 2, 3 * (key?.length ?? 0));
+  const record = { data: new JsonText(data), key, tags };
+  return {
+    line,
+    tenant: mapping.tenant ?? tenantOf(row, mapping.tenantFrom!),
+    record,
+    bytes: dataBytes + labelBytes + 16,
+  };
+}
+
+function tenantOf(row: Row, field: string): string {
+  const tenant = oneValue(row, field, "name", "tenant");
+  if (tenant === undefined)
+    throw new InputFault(row.line, `the row has no tenant: ${quoted(field)} is empty or missing.`);
+  return tenant;
+}
+
+function oneValue(row: Row, field: string, kind: NameKind, role: string): string | undefined {
+  const values = filledValues(row, field);
+  if (values.length > 1)
+    throw new InputFault(row.line, `${quoted(field)} holds several values, and a row has one ${role}.`);
+  return values[0] === undefined ? undefined : checked(row, kind, role, values[0]);
+}
+
+function tagsOf(row: Row, fields: readonly string[]): string[] {
+  const tags = new Set<string>();
+  for (const field of fields) {
+    for (const value of filledValues(row, field)) tags.add(checked(row, "label", "tag", `${field}:${value}`));
+  }
+  if (tags.size > MAX_TAGS) throw new InputFault(row.line, `the row has ${tags.size} tags; the limit is ${MAX_TAGS}.`);
+  return [...tags];
+}
+
+/** Space around a value is an accident of typing, and must not make another tenant or key. The data keeps it. */
+function filledValues(row: Row, field: string): string[] {
+  return (row.valuesOf(field) ?? []).map((value) => value.trim()).filter((value) => value !== "");
+}
+
+function checked(row: Row, kind: NameKind, role: string, name: string): string {
+  try {
+    checkName(kind, role, name);
+    return name;
+  } catch (error) {
+    throw new InputFault(row.line, `the ${(error as Error).message}: ${quoted(name)}.`);
+  }
+}

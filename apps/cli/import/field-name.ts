@@ -1,0 +1,25 @@
+import { quoted } from "../printable.ts";
+import { InputFault } from "./row.ts";
+
+const MAX_LISTED = 30;
+
+export function foldName(name: string): string {
+  return name.normalize("NFKC").trim().toLowerCase();
+}
+
+/** Finds a name as typed, or else the only one that differs in case or surrounding space. -1 if there is none. */
+export function indexOfName(names: readonly string[], wanted: string, line: number): number {
+  // Of a JSON object's repeated names the last counts, as it will for those who read the record.
+  const exact = names.lastIndexOf(wanted);
+  if (exact >= 0) return exact;
+  const folded = foldName(wanted);
+  const alike = [...new Set(names.filter((name) => foldName(name) === folded))];
+  if (alike.length > 1) {
+    throw new InputFault(line, `the field ${quoted(wanted)} could be any of ${listNames(alike)}. Spell it exactly.`);
+  }
+  return alike.length === 0 ? -1 : names.lastIndexOf(alike[0]!);
+}
+
+export function listNames(names: readonly string[]): string {
+  return names.slice(0, MAX_LISTED).map(quoted).join(", ") + (names.length > MAX_LISTED ? ", …" : "");
+}

@@ -1,0 +1,58 @@
+/** Finds fields in checked JSON text. Parsing it would round a long number that serves as a key. */
+import { JsonScanner } from "../../../packages/wire/json.ts";
+import { quoted } from "../printable.ts";
+import { indexOfName } from "./field-name.ts";
+import { OPEN_ARRAY, OPEN_OBJECT } from "./json-splitters.ts";
+import { InputFault } from "./row.ts";
+
+interface Members {
+  /** An array's are its indexes. */
+  names: string[];
+  values: Buffer[];
+}
+
+export function valuesAt(json: Buffer, path: string, line: number): string[] | undefined {
+  const value = find(json, path, line);
+  if (!value) return undefined;
+  return (value[0] === OPEN_ARRAY ? membersOf(value).values : [value]).flatMap((item) => {
+    if (item[0] === OPEN_ARRAY || item[0] === OPEN_OBJECT) {
+      throw new InputFault(
+        line,
+        `the field ${quoted(path)} is not a plain value. Name a part of it with a dotted path.`,
+      );
+    }
+    const text = item.toString();
+    return text === "null" ? [] : [text.startsWith('"') ? (JSON.parse(text) as string) : text];
+  });
+}
+
+/** A name may hold dots itself, so the longest one that leads somewhere wins. */
+function find(json: Buffer, path: string, line: number): Buffer | undefined {
+  if (json.length === 4 && json.toString() === "null") return json;
+  const { names, values } = membersOf(json);
+  for (let end = path.length; end > 0; end = path.lastIndexOf(".", end - 1)) {
+    const value = values[indexOfName(names, path.slice(0, end), line)];
+    const found = value && end < path.length ? find(value, path.slice(end + 1), line) : value;
+    if (found) return found;
+  }
+  return undefined;
+}
+
+function membersOf(json: Buffer): Members {
+  const members: Members = { names: [], values: [] };
+  const scanner = new JsonScanner("the row", json);
+  const isObject = scanner.accept("{");
+  if (isObject ? scanner.accept("}") : !scanner.accept("[") || scanner.accept("]")) return members;
+  const next = (): Buffer => {
+    scanner.peek();
+    const start = scanner.at;
+    scanner.skipValue();
+    return json.subarray(start, scanner.at);
+  };
+  do {
+    members.names.push(isObject ? (JSON.parse(next().toString()) as string) : String(members.names.length));
+    scanner.accept(":");
+    members.values.push(next());
+  } while (scanner.accept(","));
+  return members;
+}

@@ -1,0 +1,84 @@
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { JsonScanner } from "../../../packages/wire/json.ts";
+import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
+import { quoted } from "../printable.ts";
+import { valuesAt } from "./json-field.ts";
+import { ArraySplitter, isSpace, LineSplitter, OPEN_ARRAY, ValueSplitter } from "./json-splitters.ts";
+import { CR, LF, LineCounter } from "./lines.ts";
+import type { Lookahead } from "./lookahead.ts";
+import { InputFault, type Row, runOf } from "./row.ts";
+import type { Piece, Splitter } from "./splitter.ts";
+
+/** `stated` is the user's word. `hinted` is the file's name, which people choose loosely. */
+export async function* jsonRows(
+  text: Lookahead,
+  stated: string | undefined,
+  hinted: string | undefined,
+): AsyncGenerator<Row[]> {
+  const splitter = stated === "jsonl" ? new LineSplitter(1) : await chooseSplitter(text, stated, hinted);
+  for await (const pieces of splitter.splitAll(text)) {
+    yield* runOf<Row>((rows) => {
+      for (const piece of pieces) rows.push(rowOf(piece));
+    });
+  }
+}
+
+async function chooseSplitter(
+  text: Lookahead,
+  stated: string | undefined,
+  hinted: string | undefined,
+): Promise<Splitter> {
+  const first = await firstByte(text);
+  if (first === OPEN_ARRAY && stated === "json") return new ArraySplitter(1);
+  const [line = "", next] = await firstLines(text, first === OPEN_ARRAY ? 2 : 1);
+  const isWhole = isJson(Buffer.from(line));
+  if (first !== OPEN_ARRAY) return isWhole && hinted !== "json" ? new LineSplitter(1) : new ValueSplitter(1);
+  return isWhole && (next !== undefined || hinted === "jsonl") ? new LineSplitter(1) : new ArraySplitter(1);
+}
+
+/** The first byte that is not white space. */
+export async function firstByte(text: Lookahead): Promise<number | undefined> {
+  const head = await text.peek((chunk, total) => total > MAX_DATA_BYTES || !chunk.every(isSpace));
+  return head.find((byte) => !isSpace(byte));
+}
+
+/** The first lines that are not blank, as far as they lie within a row's limit. */
+async function firstLines(text: Lookahead, count: number): Promise<string[]> {
+  let ended = 0;
+  let filled = false;
+  const head = await text.peek((chunk, total) => {
+    for (const byte of chunk) {
+      if (filled && (byte === LF || byte === CR)) ended++;
+      filled = byte !== LF && byte !== CR && (filled || !isSpace(byte));
+    }
+    return ended >= count || total > 2 * MAX_DATA_BYTES;
+  });
+  return head
+    .toString()
+    .split(/[\r\n]/)
+    .filter((line) => line.trim() !== "");
+}
+
+function isJson(bytes: Buffer): boolean {
+  try {
+    rowOf({ line: 1, bytes });
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+function rowOf({ line, bytes }: Piece): Row {
+  const scanner = new JsonScanner("the row", bytes);
+  try {
+    scanner.skipValue();
+    const data = bytes.subarray(0, scanner.at);
+    scanner.expectEnd();
+    return { line, data: data.toString(), valuesOf: (field) => valuesAt(data, field, line) };
+  } catch (error) {
+    if (!(error instanceof WeftlogError)) throw error;
+    const rest = bytes.toString("utf8", scanner.at, scanner.at + 24).split(/[\r\n]/)[0]!;
+    const reason = `${error.message.replace(/ at byte \d+$/, "")}, at ${rest === "" ? "its end" : quoted(rest)}.`;
+    throw new InputFault(new LineCounter(line).pass(bytes.subarray(0, scanner.at)).line, reason);
+  }
+}

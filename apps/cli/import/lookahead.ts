@@ -1,0 +1,51 @@
+/** A stream whose start can be looked at before it is read. */
+export class Lookahead implements AsyncIterable<Buffer> {
+  private readonly source: AsyncIterator<Buffer>;
+  private readonly held: Buffer[] = [];
+  private ended: boolean = false;
+  /** A fault met while looking ahead is thrown where a reader would have met it. */
+  private fault: { error: unknown } | undefined;
+
+  constructor(source: AsyncIterable<Buffer>) {
+    this.source = source[Symbol.asyncIterator]();
+  }
+
+  /** Returns the start of the stream: all of it, or up to the chunk for which `isEnough`, shown each in turn, holds. */
+  async peek(isEnough: (chunk: Buffer, totalBytes: number) => boolean): Promise<Buffer> {
+    let totalBytes = 0;
+    for (let index = 0; index < this.held.length || (await this.pull()); index++) {
+      totalBytes += this.held[index]!.length;
+      if (isEnough(this.held[index]!, totalBytes)) break;
+    }
+    return Buffer.concat(this.held, totalBytes);
+  }
+
+  throwIfBroken(): void {
+    if (this.fault) throw this.fault.error;
+  }
+
+  /** Drops bytes that `peek` has returned. */
+  drop(bytes: number): void {
+    let left = bytes;
+    while (this.held.length > 0 && this.held[0]!.length <= left) left -= this.held.shift()!.length;
+    if (left > 0) this.held[0] = this.held[0]!.subarray(left);
+  }
+
+  async *[Symbol.asyncIterator](): AsyncGenerator<Buffer> {
+    while (this.held.length > 0 || (await this.pull())) yield* this.held.splice(0);
+    this.throwIfBroken();
+  }
+
+  private async pull(): Promise<boolean> {
+    if (this.ended) return false;
+    try {
+      const next = await this.source.next();
+      if (next.done) this.ended = true;
+      else this.held.push(next.value);
+    } catch (error) {
+      this.fault = { error };
+      this.ended = true;
+    }
+    return !this.ended;
+  }
+}

@@ -1,0 +1,45 @@
+import { extname } from "node:path";
+import { type CsvOptions, csvRows } from "./csv-rows.ts";
+import { firstByte, jsonRows } from "./json-rows.ts";
+import { OPEN_ARRAY, OPEN_OBJECT } from "./json-splitters.ts";
+import { Lookahead } from "./lookahead.ts";
+import type { Notify, Row } from "./row.ts";
+import { textOf } from "./text.ts";
+
+export type Format = "csv" | "tsv" | "json" | "jsonl";
+
+const EXTENSIONS: Record<string, Format> = {
+  ".csv": "csv",
+  ".tsv": "tsv",
+  ".tab": "tsv",
+  ".json": "json",
+  ".jsonl": "jsonl",
+  ".ndjson": "jsonl",
+};
+
+export interface ReadOptions extends CsvOptions {
+  /** The file's name. Its extension hints at the format. */
+  name: string;
+  format?: Format | undefined;
+  encoding?: string | undefined;
+}
+
+/** Reads a file of any size as rows, holding no more than its first lines and one run. */
+export async function* readRows(
+  source: AsyncIterable<Buffer>,
+  options: ReadOptions,
+  notify: Notify,
+): AsyncGenerator<Row[]> {
+  const text = new Lookahead(textOf(source, options.encoding, notify));
+  const hinted = EXTENSIONS[extname(options.name).toLowerCase()];
+  const format = options.format ?? hinted ?? (await sniffFormat(text, options));
+  if (format === "json" || format === "jsonl") return yield* jsonRows(text, options.format, hinted);
+  const delimiter = options.delimiter ?? (options.format === "tsv" ? "\t" : undefined);
+  yield* csvRows(text, { ...options, delimiter }, format === "tsv" ? "\t" : ",", notify);
+}
+
+async function sniffFormat(text: Lookahead, { delimiter, headerLine, columns }: ReadOptions): Promise<Format> {
+  if (delimiter !== undefined || headerLine !== undefined || columns !== undefined) return "csv";
+  const first = await firstByte(text);
+  return first === OPEN_ARRAY || first === OPEN_OBJECT ? "json" : "csv";
+}

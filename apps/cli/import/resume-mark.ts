@@ -1,0 +1,52 @@
+/*
+ * What `--resume` carries: the state of the one round that an import left unfinished.
+ *
+ *   ROWS-DIGEST-DONE[-KEY]
+ *
+ *   ROWS    how many rows the round has
+ *   DIGEST  the start of a hash of them, to notice another file or another --skip
+ *   DONE    hex; a bit for each of its tenants, set where that tenant's rows are in
+ *   KEY     the round's idempotency key, where some append went unanswered: nine base-36 digits of time, then random
+ */
+import { createHash, randomBytes } from "node:crypto";
+import { PRODUCER_IDLE_MS } from "../../../packages/wire/limits.ts";
+import { EXIT, Failure } from "../failure.ts";
+import { quoted } from "../printable.ts";
+import type { Round } from "./rounds.ts";
+
+const TIME_DIGITS = 9;
+/** The server forgets a key by its own clock. */
+export const KEY_HOURS: number = PRODUCER_IDLE_MS / 3_600_000 - 1;
+
+export interface ResumeMark {
+  rows: number;
+  digest: string;
+  done: bigint;
+  key: string | undefined;
+}
+
+export function newKey(): string {
+  return Date.now().toString(36).padStart(TIME_DIGITS, "0") + randomBytes(8).toString("hex");
+}
+
+export function digestOf(round: Round): string {
+  const hash = createHash("sha256");
+  for (const { tenant, record } of round.entries) hash.update(`${tenant}\n${record.data.text}\n`);
+  return hash.digest("hex").slice(0, 8);
+}
+
+export function formatMark({ rows, digest, done, key }: ResumeMark): string {
+  return [rows, digest, done.toString(16), ...(key ? [key] : [])].join("-");
+}
+
+export function parseMark(text: string): ResumeMark {
+  const [, rows, digest, done, key] = /^([1-9]\d*)-([\da-f]{8})-([\da-f]+)(?:-([\da-z]{25}))?$/.exec(text) ?? [];
+  if (!rows || !digest || !done) throw new Failure(`${quoted(text)} is not a mark that import printed.`, EXIT.usage);
+  if (key && Date.now() - Number.parseInt(key.slice(0, TIME_DIGITS), 36) > KEY_HOURS * 3_600_000) {
+    throw new Failure(
+      `the mark is over ${KEY_HOURS} hours old, so the server can no longer tell which of its ${rows} rows it has. ` +
+        "Find the last row that went in with `weftlog read --backward --limit 1`, and go on with --skip alone.",
+    );
+  }
+  return { rows: Number(rows), digest, done: BigInt(`0x${done}`), key };
+}

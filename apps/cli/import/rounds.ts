@@ -1,0 +1,68 @@
+import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS } from "../../../packages/wire/limits.ts";
+import { unlessAborted } from "../interrupt.ts";
+import type { Entry } from "./entries.ts";
+
+const MAX_ROUND_BYTES = MAX_APPEND_BYTES / 2;
+/** A resume mark has a bit for each. */
+const MAX_ROUND_TENANTS = 128;
+/** How long rows that trickle in from a pipe may wait for more. */
+const MAX_WAIT_MS = 500;
+
+/**
+ * Consecutive rows, sent as one append for each of their tenants. A round leaves only when the one before it is wholly
+ * in, so wherever an import stops, all before one round is in and nothing after it.
+ */
+export class Round {
+  readonly entries: Entry[] = [];
+  /** In the order in which the tenants first occur. */
+  readonly byTenant: Map<string, Entry[]> = new Map();
+  private bytes: number = 0;
+
+  /** Returns false if there is no room. */
+  add(entry: Entry): boolean {
+    const own = this.byTenant.get(entry.tenant);
+    if (this.entries.length === MAX_APPEND_RECORDS || this.bytes + entry.bytes > MAX_ROUND_BYTES) return false;
+    if (!own && this.byTenant.size === MAX_ROUND_TENANTS) return false;
+    if (own) own.push(entry);
+    else this.byTenant.set(entry.tenant, [entry]);
+    this.entries.push(entry);
+    this.bytes += entry.bytes;
+    return true;
+  }
+}
+
+export class RoundReader {
+  private readonly source: AsyncIterator<Entry[]>;
+  private run: Entry[] = [];
+  private at: number = 0;
+  private pending: Promise<IteratorResult<Entry[]>> | undefined;
+
+  constructor(source: AsyncIterable<Entry[]>) {
+    this.source = source[Symbol.asyncIterator]();
+  }
+
+  /** With `rows`, waits for just that many. Gives `undefined` at the end, and throws a fault after the rows before it. */
+  async next(rows?: number): Promise<Round | undefined> {
+    const round = new Round();
+    let overdue: AbortSignal | undefined;
+    while (round.entries.length !== rows) {
+      if (this.at < this.run.length) {
+        if (!round.add(this.run[this.at]!)) break;
+        this.at++;
+        if (rows === undefined) overdue ??= AbortSignal.timeout(MAX_WAIT_MS);
+      } else if (!(await this.refill(overdue))) break;
+    }
+    return round.entries.length > 0 ? round : undefined;
+  }
+
+  /** With a deadline there are rows in hand, so a fault is left pending for the next call. */
+  private async refill(overdue: AbortSignal | undefined): Promise<boolean> {
+    this.pending ??= this.source.next();
+    const next = await (overdue ? unlessAborted(this.pending, overdue).catch(() => undefined) : this.pending);
+    if (!next || next.done) return false;
+    this.pending = undefined;
+    this.run = next.value;
+    this.at = 0;
+    return true;
+  }
+}

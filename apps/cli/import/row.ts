@@ -1,0 +1,40 @@
+import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
+import { Failure } from "../failure.ts";
+
+/** One row of a file, whatever its format. */
+export interface Row {
+  /** Where it starts, from 1. */
+  line: number;
+  /** JSON text. */
+  data: string;
+  /** The texts under a field: none for null, several for an array, `undefined` where the row lacks the field. */
+  valuesOf(field: string): string[] | undefined;
+}
+
+/** Rows come in runs, since awaiting each would cost more than reading it. A fault follows the last good row. */
+export type Rows = AsyncIterable<Row[]>;
+
+/** Tells the user of a choice that was made for them. */
+export type Notify = (text: string) => void;
+
+export class InputFault extends Failure {
+  constructor(line: number, reason: string) {
+    super(`line ${line}: ${reason}`);
+  }
+}
+
+export function rowTooLong(line: number, advice: string = ""): InputFault {
+  return new InputFault(line, `the row is over a record's limit of ${MAX_DATA_BYTES} bytes. ${advice}`.trimEnd());
+}
+
+/** Yields what `fill` gathered as one run, also where it then threw. */
+export function* runOf<Item>(fill: (items: Item[]) => void): Generator<Item[]> {
+  const items: Item[] = [];
+  try {
+    fill(items);
+  } catch (error) {
+    if (items.length > 0) yield items;
+    throw error;
+  }
+  if (items.length > 0) yield items;
+}

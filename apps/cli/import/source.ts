@@ -1,0 +1,39 @@
+import { open } from "node:fs/promises";
+import { describe, Failure } from "../failure.ts";
+
+/** The bytes of a file or of stdin. */
+export class Source implements AsyncIterable<Buffer> {
+  readonly name: string;
+  private readonly stream: AsyncIterable<Buffer>;
+  private readonly totalBytes: number;
+  private readBytes: number = 0;
+
+  private constructor(name: string, stream: AsyncIterable<Buffer>, totalBytes: number) {
+    this.name = name;
+    this.stream = stream;
+    this.totalBytes = totalBytes;
+  }
+
+  static async open(path: string): Promise<Source> {
+    if (path === "-") return new Source("stdin", process.stdin, 0);
+    const file = await open(path).catch((error: NodeJS.ErrnoException) => {
+      throw new Failure(`cannot read ${path}: ${error.code === "ENOENT" ? "there is no such file" : describe(error)}.`);
+    });
+    const stats = await file.stat();
+    if (!stats.isDirectory()) return new Source(path, file.createReadStream(), stats.isFile() ? stats.size : 0);
+    await file.close();
+    throw new Failure(`cannot read ${path}: it is a directory.`);
+  }
+
+  /** How much has been read, if the size is known. */
+  get share(): number | undefined {
+    return this.totalBytes > 0 ? this.readBytes / this.totalBytes : undefined;
+  }
+
+  async *[Symbol.asyncIterator](): AsyncGenerator<Buffer> {
+    for await (const chunk of this.stream) {
+      this.readBytes += chunk.length;
+      yield chunk;
+    }
+  }
+}
