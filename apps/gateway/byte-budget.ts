@@ -1,3 +1,5 @@
+import { WeftlogError } from "../../packages/wire/errors.ts";
+
 /** Hands out bytes first come, first served. A taker may overdraw it, so no size waits for ever. */
 export class ByteBudget {
   private freeBytes: number;
@@ -16,14 +18,14 @@ export class ByteBudget {
     this.freeBytes -= bytes;
   }
 
-  /** Takes once there is room. Rejects, having taken nothing, if aborted first. */
+  /** Takes once there is room. Rejects, having taken nothing, if aborted while there is none. */
   async reserve(bytes: number, signal: AbortSignal): Promise<void> {
-    signal.throwIfAborted();
     if (this.hasRoom) return this.take(bytes);
+    if (signal.aborted) throw noRoom();
     await new Promise<void>((resolve, reject) => {
       const leave = (): void => {
         this.waiting.delete(admit);
-        reject(signal.reason);
+        reject(noRoom());
       };
       const admit = (): void => {
         signal.removeEventListener("abort", leave);
@@ -43,4 +45,8 @@ export class ByteBudget {
       admit();
     }
   }
+}
+
+function noRoom(): WeftlogError {
+  return new WeftlogError("unavailable", "the request was ended while it waited for its turn");
 }

@@ -117,9 +117,8 @@ export class Connection implements ChannelListener {
 
   private dispatch(bytes: Uint8Array): void {
     const message = this.decode(bytes);
-    switch (message?.type) {
-      case undefined:
-        return;
+    if (message === undefined) return;
+    switch (message.type) {
       case "hello":
         throw malformed("hello came twice");
       case "ping":

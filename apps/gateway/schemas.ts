@@ -36,8 +36,10 @@ export function choice(values: readonly string[]): TSchema {
 }
 
 const optional = Type.Optional;
+export const NO_FIELDS: TProperties = {};
 export const TEXT: TSchema = Type.String();
-export const TIME: TSchema = Type.String({ format: "date-time" });
+/** The pattern rules out the bracketed zone names that the format alone lets through. */
+export const TIME: TSchema = Type.String({ format: "date-time", pattern: "[0-9Zz]$" });
 
 const AMOUNT = optional(whole());
 const SHARDS = Type.Array(TEXT, { minItems: 1, maxItems: MAX_LISTED_SHARDS });
@@ -177,6 +179,7 @@ function explain(fault: TLocalizedValidationError, name: string): WeftlogError {
     case "maxItems":
       return tooLarge(field, fault.params.limit, "items");
     case "format":
+    case "pattern":
       return invalid(field, "must be an RFC 3339 time, such as 2030-01-31T12:00:00Z");
     case "type":
       return invalid(field, `must be of type ${[fault.params.type].flat().join(" or ")}`);

@@ -1,0 +1,164 @@
+/** Turns the body of an append into a frame. `data` goes from one to the other as source text, and is never parsed. */
+import { textOf } from "../../../packages/wire/bytes.ts";
+import { invalid, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
+import { FrameBuilder, type FrameCondition } from "../../../packages/wire/frame.ts";
+import { JsonScanner } from "../../../packages/wire/json.ts";
+import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_HEADERS_BYTES, MAX_TAGS } from "../../../packages/wire/limits.ts";
+import { checkName, type NameKind } from "../../../packages/wire/names.ts";
+import type { RecordLabels } from "../../../packages/wire/record.ts";
+import { fieldIn, unknownField } from "../schemas.ts";
+import { JsonBody, startOfText } from "./json-body.ts";
+
+export interface SlicedAppend {
+  frame: Uint8Array;
+  records: number;
+  shard?: string | undefined;
+}
+
+interface Draft extends RecordLabels {
+  /** What errors call it. */
+  path: string;
+  book: string | undefined;
+  data: Uint8Array | undefined;
+  binary: boolean;
+}
+
+const LINE_FEED = 0x0a;
+
+/** `book` is the one in the URL. Without one, each record and condition names its own. */
+export function sliceJson(body: Uint8Array, book: string | undefined): SlicedAppend {
+  const json = new JsonBody(body);
+  let drafts: Draft[] | undefined;
+  let conditions: FrameCondition[] | undefined;
+  let shard: string | undefined;
+  if (json.isEmpty) throw invalid("records", "is required");
+  json.eachField("", (name) => {
+    if (name === "records") drafts = listOf(json, name, MAX_APPEND_RECORDS, (path) => readRecord(json, path, book));
+    else if (name === "unless") conditions = listOf(json, name, MAX_CONDITIONS, (at) => readCondition(json, at, book));
+    else if (name === "shard") shard = readName(json, "name", name);
+    else throw unknownField("", name);
+  });
+  json.expectEnd();
+  if (drafts === undefined) throw invalid("records", "is required");
+  return { frame: frameOf(drafts, conditions, body.length), records: drafts.length, shard };
+}
+
+/** One record's data a line. Blank lines do not count. */
+export function sliceLines(body: Uint8Array, book: string | undefined): SlicedAppend {
+  if (book === undefined) throw invalid("Content-Type", "must be application/json here, since a line names no book");
+  const drafts: Draft[] = [];
+  for (let line = 1, start = startOfText(body); start < body.length; line++) {
+    const feed = body.indexOf(LINE_FEED, start);
+    const end = feed < 0 ? body.length : feed;
+    const data = end > start ? valueOfLine(new JsonScanner(`line ${line}`, body, start, end)) : undefined;
+    if (data !== undefined) drafts.push({ path: `line ${line}`, book, data, binary: false });
+    if (drafts.length > MAX_APPEND_RECORDS) throw tooLarge("records", MAX_APPEND_RECORDS, "items");
+    start = end + 1;
+  }
+  return { frame: frameOf(drafts, undefined, body.length), records: drafts.length };
+}
+
+function valueOfLine(line: JsonScanner): Uint8Array | undefined {
+  if (line.peek() < 0) return undefined;
+  const start = line.at;
+  line.skipValue();
+  const value = line.bytes.subarray(start, line.at);
+  line.expectEnd();
+  return value;
+}
+
+function listOf<Item>(json: JsonBody, path: string, limit: number, read: (path: string) => Item): Item[] {
+  const items: Item[] = [];
+  json.eachItem(path, (index) => {
+    if (index >= limit) throw tooLarge(path, limit, "items");
+    items.push(read(`${path}[${index}]`));
+  });
+  return items;
+}
+
+function readRecord(json: JsonBody, path: string, book: string | undefined): Draft {
+  const draft: Draft = { path, book, data: undefined, binary: false };
+  json.eachField(path, (name) => {
+    const field = `${path}.${name}`;
+    if (name === "data" || name === "dataBase64") {
+      if (draft.data !== undefined) throw invalid(path, "must have data or dataBase64, not both");
+      draft.binary = name === "dataBase64";
+      draft.data = draft.binary ? readBase64(json, field) : json.source(field);
+    } else if (name === "tags") draft.tags = listOf(json, field, MAX_TAGS, (tag) => json.string(tag));
+    else if (name === "key") draft.key = json.string(field);
+    else if (name === "headers") draft.headers = readHeaders(json, field);
+    else if (name === "book" && book === undefined) draft.book = json.string(field);
+    else throw unknownField(path, name);
+  });
+  if (draft.data === undefined) throw invalid(`${path}.data`, "is required");
+  if (draft.book === undefined) throw invalid(`${path}.book`, "is required");
+  return draft;
+}
+
+/** Node's decoder skips what it does not understand, so the bytes must encode back to the same text. */
+function readBase64(json: JsonBody, path: string): Uint8Array {
+  const text = json.string(path);
+  const bytes = Buffer.from(text, "base64");
+  if (bytes.toString("base64") !== text) throw invalid(path, "must be standard base64, padded, without white space");
+  return bytes;
+}
+
+function readHeaders(json: JsonBody, path: string): Record<string, string> {
+  const pairs: [string, string][] = [];
+  json.eachField(path, (name) => {
+    // Each takes three bytes at least, so more than this many cannot fit.
+    if (pairs.length > MAX_HEADERS_BYTES / 3) throw tooLarge(path, MAX_HEADERS_BYTES, "bytes");
+    pairs.push([name, json.string(fieldIn(path, name))]);
+  });
+  return Object.fromEntries(pairs);
+}
+
+function readCondition(json: JsonBody, path: string, book: string | undefined): FrameCondition {
+  const condition: { book: string | undefined; tag?: string; after?: number } = { book };
+  json.eachField(path, (name) => {
+    const field = `${path}.${name}`;
+    if (name === "after") condition.after = readSeq(json, field);
+    else if (name === "tag") condition.tag = readName(json, "label", field);
+    else if (name === "book" && book === undefined) condition.book = readName(json, "book", field);
+    else throw unknownField(path, name);
+  });
+  if (condition.after === undefined) throw invalid(`${path}.after`, "is required");
+  if (condition.book === undefined) throw invalid(`${path}.book`, "is required");
+  return { book: condition.book, tag: condition.tag, after: condition.after };
+}
+
+function readSeq(json: JsonBody, path: string): number {
+  const seq = Number(textOf(json.source(path)));
+  if (!Number.isSafeInteger(seq) || seq < 0) throw invalid(path, "must be a seq, or 0");
+  return seq;
+}
+
+function readName(json: JsonBody, kind: NameKind, path: string): string {
+  const name = json.string(path);
+  checkName(kind, path, name);
+  return name;
+}
+
+/** Small appends share a builder, which saves growing one for each. A large one would leave it large. */
+const SMALL_BODY_BYTES = 64 * 1024;
+const sharedBuilder = new FrameBuilder();
+
+function frameOf(drafts: Draft[], conditions: FrameCondition[] | undefined, bodyBytes: number): Uint8Array {
+  const builder = bodyBytes <= SMALL_BODY_BYTES ? sharedBuilder : new FrameBuilder();
+  let draft: Draft | undefined;
+  try {
+    builder.begin(drafts.length, conditions);
+    for (draft of drafts) builder.record(draft.book!, draft, draft.data!, draft.binary);
+    return builder.finish();
+  } catch (error) {
+    builder.undo();
+    throw draft === undefined ? error : within(draft.path, error);
+  }
+}
+
+/** The builder names a record's field, but not which record. Its messages start with that field. */
+function within(path: string, error: unknown): unknown {
+  if (!(error instanceof WeftlogError) || error.details.field === "append") return error;
+  const field = `${path}.${error.details.field}`;
+  return new WeftlogError(error.code, `${path}.${error.message}`, { ...error.details, field });
+}

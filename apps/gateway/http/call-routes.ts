@@ -1,0 +1,99 @@
+import type { FastifyInstance } from "fastify";
+import type { TProperties, TSchema } from "typebox";
+import type { CallName } from "../../../packages/wire/calls.ts";
+import { CALL_PARAMS, checkCall, checkFields, NO_FIELDS } from "../schemas.ts";
+import { JSON_TYPE, mediaTypeOf } from "./bodies.ts";
+import { callerOf, type Context } from "./caller.ts";
+import { parseFields } from "./json-body.ts";
+import { POSITION_HEADER } from "./problem.ts";
+import { typedQuery } from "./query.ts";
+import { REPLIES } from "./replies.ts";
+
+export const MAX_CALL_BYTES: number = 256 * 1024;
+export const TENANT_PATH: string = "/v1/tenants/:tenant";
+export const BOOK_PATH: string = `${TENANT_PATH}/books/:book`;
+const TOKENS_PATH = `${TENANT_PATH}/tokens`;
+
+export interface CallRoute {
+  method: "GET" | "PUT" | "POST" | "PATCH" | "DELETE";
+  path: string;
+  call: CallName;
+  summary: string;
+  reply: TSchema;
+  /** Whether it answers 201: always, or when the result says `created`. */
+  creates?: "always" | "maybe" | undefined;
+  /** The call's params that are not in the path: in the query for GET and DELETE, otherwise in the body. */
+  query: TProperties;
+  body: TProperties | undefined;
+}
+
+export const CALL_ROUTES: readonly CallRoute[] = [
+  route("GET", "/v1/cluster", "cluster.status", REPLIES.cluster, "Show logs, shards and servers"),
+  route("GET", "/v1/tenants", "tenant.list", REPLIES.tenants, "List tenants"),
+  route("PUT", TENANT_PATH, "tenant.create", REPLIES.madeTenant, "Make a tenant, unless it exists", "maybe"),
+  route("GET", TENANT_PATH, "tenant.get", REPLIES.tenant, "Show a tenant"),
+  route("PATCH", TENANT_PATH, "tenant.update", REPLIES.tenant, "Change a tenant's settings"),
+  route("DELETE", TENANT_PATH, "tenant.delete", REPLIES.nothing, "Delete a tenant with its books and tokens"),
+  route("GET", `${TENANT_PATH}/books`, "book.list", REPLIES.books, "List books"),
+  route("PUT", BOOK_PATH, "book.create", REPLIES.madeBook, "Make a book, unless it exists", "maybe"),
+  route("GET", BOOK_PATH, "book.get", REPLIES.book, "Show a book"),
+  route("PATCH", BOOK_PATH, "book.update", REPLIES.book, "Change a book's settings"),
+  route("DELETE", BOOK_PATH, "book.delete", REPLIES.nothing, "Delete a book"),
+  route("GET", `${BOOK_PATH}/tail`, "book.tail", REPLIES.tail, "Show the last seq of a book and of some tags"),
+  route("POST", `${BOOK_PATH}/trim`, "book.trim", REPLIES.trim, "Remove a book's or a tag's records through a seq"),
+  route("POST", TOKENS_PATH, "token.create", REPLIES.madeToken, "Make a token", "always"),
+  route("GET", TOKENS_PATH, "token.list", REPLIES.tokens, "List tokens"),
+  route("GET", `${TOKENS_PATH}/:id`, "token.get", REPLIES.token, "Show a token"),
+  route("DELETE", `${TOKENS_PATH}/:id`, "token.delete", REPLIES.nothing, "Revoke a token"),
+];
+
+export function namesInPath(path: string): string[] {
+  return Array.from(path.matchAll(/:(\w+)/g), (match) => match[1]!);
+}
+
+function route(
+  method: CallRoute["method"],
+  path: string,
+  call: CallName,
+  reply: TSchema,
+  summary: string,
+  creates?: CallRoute["creates"],
+): CallRoute {
+  const rest: TProperties = { ...CALL_PARAMS[call] };
+  for (const name of namesInPath(path)) delete rest[name];
+  const row = { method, path, call, reply, summary, creates };
+  if (method !== "GET" && method !== "DELETE") return { ...row, query: {}, body: rest };
+  return { ...row, query: renamed(rest, "tags", "tag"), body: undefined };
+}
+
+/** A list is a repeated parameter in a query, where its name is singular. */
+function renamed<Value>(fields: Record<string, Value>, from: string, to: string): Record<string, Value> {
+  return Object.fromEntries(Object.entries(fields).map(([name, value]) => [name === from ? to : name, value]));
+}
+
+export function addCallRoutes(app: FastifyInstance, { service, bodies }: Context): void {
+  for (const { method, path, call, creates, query, body } of CALL_ROUTES) {
+    app.route<{ Params: Record<string, string> }>({
+      method,
+      url: path,
+      async handler(request, reply) {
+        const caller = await callerOf(service, request.raw);
+        const params = renamed(typedQuery(caller.query, query), "tag", "tags");
+        if (method !== "GET") {
+          mediaTypeOf(request.raw, [JSON_TYPE]);
+          const fields = parseFields(await bodies.read(reply.raw, caller.identity, MAX_CALL_BYTES));
+          checkFields(body ?? NO_FIELDS, fields, "body");
+          Object.assign(params, fields);
+        }
+        const { result, position } = await service.call(
+          caller.token,
+          checkCall(call, { ...params, ...request.params }),
+        );
+        if (position !== undefined) reply.header(POSITION_HEADER, position);
+        if (creates === "always" || ("created" in result && result.created)) reply.code(201);
+        reply.header("Cache-Control", "no-store");
+        return result;
+      },
+    });
+  }
+}

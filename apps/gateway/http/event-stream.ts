@@ -1,0 +1,76 @@
+import { once } from "node:events";
+import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import type { FastifyReply } from "fastify";
+import { invalid } from "../../../packages/wire/errors.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+import type { ReadRequest } from "../../../packages/wire/requests.ts";
+import { Subscription } from "../subscription.ts";
+import type { Context } from "./caller.ts";
+import { pageEvents } from "./page-text.ts";
+import { POSITION_HEADER, problemJson } from "./problem.ts";
+
+export const EVENTS_TYPE: string = "text/event-stream";
+
+/** A stalled subscriber holds one page. */
+const PAGE_BYTES = 256 * 1024;
+/** A comment, sent whenever a wait ends with no news. It keeps proxies from closing the stream. */
+const HEARTBEAT = ":\n\n";
+
+/** Serves a subscription as server-sent events. A failure of its first read is thrown, to be an ordinary reply. */
+export async function streamEvents(
+  context: Context,
+  token: string,
+  request: ReadRequest,
+  reply: FastifyReply,
+): Promise<void> {
+  const response = reply.raw;
+  const resumedAfter = lastEventId(reply.request.headers["last-event-id"]);
+  const subscription = new Subscription({ ...request, after: resumedAfter ?? request.after, maxBytes: PAGE_BYTES });
+  const signal = context.exchanges.signalOf(response);
+  const read = (): Promise<Page> => context.service.read(token, subscription.next, signal);
+
+  const first = await read();
+  subscription.advance(first);
+  // Only this status keeps an EventSource from connecting again for ever.
+  const isOver = subscription.finished && resumedAfter !== undefined && first.count === 0;
+  reply.hijack();
+  response.writeHead(isOver ? 204 : 200, headersOf(reply, first));
+  if (isOver) return void response.end();
+
+  try {
+    await write(response, pageEvents(first), signal);
+    while (!signal.aborted && !subscription.finished) {
+      const page = await read();
+      await write(response, subscription.advance(page) ? pageEvents(page) : HEARTBEAT, signal);
+    }
+  } catch (error) {
+    if (!signal.aborted) response.write(`event: problem\ndata: ${problemJson(context.report(error))}\n\n`);
+  }
+  if (signal.aborted && response.writableNeedDrain) response.destroy();
+  else response.end();
+}
+
+function lastEventId(header: string | string[] | undefined): number | undefined {
+  if (header === undefined || header === "") return undefined;
+  const seq = /^\d+$/.test(String(header)) ? Number(header) : Number.NaN;
+  if (!Number.isSafeInteger(seq)) throw invalid("Last-Event-ID", "must be the id of an event");
+  return seq;
+}
+
+function headersOf(reply: FastifyReply, first: Page): OutgoingHttpHeaders {
+  return {
+    ...(reply.getHeaders() as OutgoingHttpHeaders),
+    "Content-Type": EVENTS_TYPE,
+    "Cache-Control": "no-store, no-transform",
+    // nginx holds events back in its buffer unless told not to.
+    "X-Accel-Buffering": "no",
+    [POSITION_HEADER]: first.position,
+  };
+}
+
+async function write(response: ServerResponse, events: Buffer | string, signal: AbortSignal): Promise<void> {
+  if (!response.write(events)) await once(response, "drain", { signal });
+  // A backlog in the cache can be read and written without ever giving other requests a turn.
+  await nextTurn();
+}

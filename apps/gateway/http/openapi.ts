@@ -1,0 +1,116 @@
+/** Describes the API from the same tables and schemas that serve it. */
+import { Type, type TProperties, type TSchema } from "typebox";
+import { closed, TEXT, whole } from "../schemas.ts";
+import { JSON_TYPE, LINES_TYPE } from "./bodies.ts";
+import { BOOK_PATH, CALL_ROUTES, type CallRoute, namesInPath, TENANT_PATH } from "./call-routes.ts";
+import { EVENTS_TYPE } from "./event-stream.ts";
+import { POSITION_HEADER, PROBLEM_TYPE } from "./problem.ts";
+import { READ_QUERY } from "./read-query.ts";
+import { appendSchema, REPLIES } from "./replies.ts";
+
+type Operation = [path: string, method: string, description: object];
+
+const POSITION = { [POSITION_HEADER]: { description: "How far the index had applied the log.", schema: whole() } };
+const PROBLEM = { $ref: "#/components/responses/problem" };
+const READERS = [{ bearer: [] }, { accessToken: [] }];
+
+export function describeApi(): object {
+  const operations = [
+    probe("/healthz", "health", "Whether the process is up", REPLIES.health),
+    probe("/readyz", "ready", "Whether it can serve", REPLIES.health),
+    probe("/openapi.json", "openapi", "This description", Type.Object({})),
+    ...CALL_ROUTES.map(callOperation),
+    ...recordOperations("book", `${BOOK_PATH}/records`),
+    ...recordOperations("tenant", `${TENANT_PATH}/records`),
+  ];
+  const paths: Record<string, Record<string, object>> = {};
+  for (const [path, method, description] of operations) {
+    const parameters = namesInPath(path).map((name) => ({ name, in: "path", required: true, schema: TEXT }));
+    (paths[path.replaceAll(/:(\w+)/g, "{$1}")] ??= { parameters })[method] = description;
+  }
+  return {
+    openapi: "3.1.0",
+    info: { title: "Weftlog", version: "1" },
+    security: [{ bearer: [] }],
+    paths,
+    components: {
+      responses: { problem: response("A refusal or a failure", { [PROBLEM_TYPE]: { schema: REPLIES.problem } }) },
+      securitySchemes: {
+        bearer: { type: "http", scheme: "bearer" },
+        accessToken: { type: "apiKey", in: "query", name: "access_token", description: "For read-only tokens." },
+      },
+    },
+  };
+}
+
+function probe(path: string, operationId: string, summary: string, reply: TSchema): Operation {
+  const responses = { 200: { description: "OK", content: json(reply) }, default: PROBLEM };
+  return [path, "get", { operationId, summary, security: [], responses }];
+}
+
+function callOperation({ method, path, call, summary, reply, creates, query, body }: CallRoute): Operation {
+  const required = Object.values(body ?? {}).some((field) => !Type.IsOptional(field));
+  const description = {
+    operationId: call,
+    summary,
+    security: method === "GET" ? READERS : undefined,
+    parameters: parametersIn("query", query),
+    requestBody: body && { required, content: json(closed(body)) },
+    responses: {
+      200: creates === "always" ? undefined : response(creates ? "It was there already" : "OK", json(reply)),
+      201: creates && response("Made", json(reply)),
+      default: PROBLEM,
+    },
+  };
+  return [path, method.toLowerCase(), description];
+}
+
+function recordOperations(within: "book" | "tenant", path: string): Operation[] {
+  const lines = { [LINES_TYPE]: { schema: Type.String({ description: "One record's data a line." }) } };
+  const events = { [EVENTS_TYPE]: { schema: Type.String({ description: "An event a record; its id is its seq." }) } };
+  const append = {
+    operationId: `${within}.append`,
+    summary: `Append records to a ${within}, all or none`,
+    parameters: parametersIn("header", { "Idempotency-Key": Type.Optional(TEXT) }),
+    requestBody: {
+      required: true,
+      content: within === "book" ? { ...json(appendSchema(false)), ...lines } : json(appendSchema(true)),
+    },
+    responses: { 200: response("Durable and ordered", json(REPLIES.appended)), default: PROBLEM },
+  };
+  const read = {
+    operationId: `${within}.read`,
+    summary: `Read a page of a ${within}'s records, or follow them as events`,
+    security: READERS,
+    parameters: [
+      ...parametersIn("query", READ_QUERY),
+      ...parametersIn("header", { "Last-Event-ID": Type.Optional(whole()) }),
+    ],
+    responses: {
+      200: response("A page, or a stream", { ...json(REPLIES.page), ...events }),
+      204: { description: "A resumed stream has reached its `before`" },
+      default: PROBLEM,
+    },
+  };
+  return [
+    [path, "post", append],
+    [path, "get", read],
+  ];
+}
+
+function parametersIn(place: "query" | "header", fields: TProperties): object[] {
+  return Object.entries(fields).map(([name, schema]) => ({
+    name,
+    in: place,
+    required: !Type.IsOptional(schema),
+    schema,
+  }));
+}
+
+function response(description: string, content: object): object {
+  return { description, headers: POSITION, content };
+}
+
+function json(schema: TSchema): object {
+  return { [JSON_TYPE]: { schema } };
+}

@@ -1,0 +1,51 @@
+import type { TProperties } from "typebox";
+import { invalid } from "../../../packages/wire/errors.ts";
+import { checkFields, fieldIn } from "../schemas.ts";
+
+/** Each parameter's values, in the order given. */
+export type Query = Map<string, string[]>;
+
+/** Fastify's parser passes a bad escape through as text, which would quietly name another tag. */
+export function parseQuery(url: string): Query {
+  const query: Query = new Map();
+  const start = url.indexOf("?");
+  if (start < 0) return query;
+  for (const pair of url.slice(start + 1).split("&")) {
+    if (pair === "") continue;
+    const equals = pair.includes("=") ? pair.indexOf("=") : pair.length;
+    const name = decode(pair.slice(0, equals), "query");
+    const values = query.get(name) ?? [];
+    values.push(decode(pair.slice(equals + 1), fieldIn("", name)));
+    query.set(name, values);
+  }
+  return query;
+}
+
+function decode(text: string, field: string): string {
+  try {
+    return decodeURIComponent(text.replaceAll("+", " "));
+  } catch {
+    throw invalid(field, "must be percent-encoded UTF-8");
+  }
+}
+
+/** Gives each parameter the type of its schema, and checks it. */
+export function typedQuery(query: Query, fields: TProperties): Record<string, unknown> {
+  const typed: Record<string, unknown> = {};
+  for (const [name, values] of query) {
+    if (!Object.hasOwn(fields, name)) throw invalid(fieldIn("", name), "is not a known query parameter");
+    const { type } = fields[name] as { type: string };
+    if (type !== "array" && values.length > 1) throw invalid(name, "must not be given twice");
+    typed[name] = type === "array" ? values : typedValue(values[0]!, type);
+  }
+  checkFields(fields, typed, "query");
+  return typed;
+}
+
+/** Only the plain spelling counts. Anything else stays text, which the schema then refuses. */
+function typedValue(text: string, type: string): unknown {
+  if (type === "integer" && /^\d+$/.test(text)) return Number(text);
+  if (type === "number" && /^\d+(\.\d+)?$/.test(text)) return Number(text);
+  if (type === "boolean" && (text === "true" || text === "false")) return text === "true";
+  return text;
+}

@@ -1,0 +1,61 @@
+import { type TProperties, Type } from "typebox";
+import { invalid } from "../../../packages/wire/errors.ts";
+import { MAX_WAIT_MS } from "../../../packages/wire/limits.ts";
+import type { Partition } from "../../../packages/wire/partition.ts";
+import type { ReadRequest } from "../../../packages/wire/requests.ts";
+import { checkRead, READ_FIELDS, TIME } from "../schemas.ts";
+import { type Query, typedQuery } from "./query.ts";
+
+const { tags, shards, after, before, limit, direction, position, onTrimmed } = READ_FIELDS;
+
+export const READ_QUERY: TProperties = {
+  tag: tags,
+  after,
+  before,
+  since: Type.Optional(TIME),
+  limit,
+  direction,
+  partition: Type.Optional(Type.String({ description: "I/N: partition I, from 0, of N" })),
+  shard: shards,
+  wait: Type.Optional(Type.Number({ minimum: 0, maximum: MAX_WAIT_MS / 1000, description: "Seconds" })),
+  position,
+  onTrimmed,
+};
+
+interface ReadQuery extends Pick<ReadRequest, "after" | "before" | "limit" | "direction" | "position" | "onTrimmed"> {
+  tag?: string[];
+  shard?: string[];
+  since?: string;
+  partition?: string;
+  wait?: number;
+}
+
+export function readRequestOf(path: { tenant: string; book?: string }, query: Query): ReadRequest {
+  if (query.get("since")?.[0]?.includes(" ")) {
+    throw invalid("since", "must be an RFC 3339 time, with a T before the hour and a + written as %2B");
+  }
+  const { tag, shard, since, partition, wait, ...rest } = typedQuery(query, READ_QUERY) as ReadQuery;
+  return checkRead({
+    ...rest,
+    tenant: path.tenant,
+    book: path.book,
+    tags: tag,
+    shards: shard,
+    since: since === undefined ? undefined : firstMillisecondFrom(since),
+    partition: partition === undefined ? undefined : partitionOf(partition),
+    waitMs: wait === undefined ? undefined : Math.round(wait * 1000),
+  });
+}
+
+/** Log time is whole milliseconds since 1970, without leap seconds. `time` is valid RFC 3339. */
+function firstMillisecondFrom(time: string): number {
+  const [, minute, second, fraction = "", zone] = /^(.{16}):(\d\d)(?:\.(\d+))?(.+)$/.exec(time.toUpperCase())!;
+  const milliseconds = Number(fraction.slice(0, 3).padEnd(3, "0")) + (/[1-9]/.test(fraction.slice(3)) ? 1 : 0);
+  return Math.max(0, Date.parse(`${minute}:00${zone}`) + Number(second) * 1000 + milliseconds);
+}
+
+function partitionOf(text: string): Partition {
+  const match = /^(\d+)\/(\d+)$/.exec(text);
+  if (match === null) throw invalid("partition", "must be I/N, such as 0/4");
+  return { index: Number(match[1]), of: Number(match[2]) };
+}

@@ -1,0 +1,117 @@
+/** What replies and appends look like, for the OpenAPI description. A test holds real replies against these. */
+import { type TProperties, type TSchema, Type } from "typebox";
+import { type BookInfo, SCOPES, type TenantInfo, type TokenInfo } from "../../../packages/wire/calls.ts";
+import { ERROR_STATUS, type ErrorDetails } from "../../../packages/wire/errors.ts";
+import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_TAGS } from "../../../packages/wire/limits.ts";
+import { type LogStatus, POLICIES, type ServerStatus, type ShardStatus } from "../../../packages/wire/status.ts";
+import {
+  BOOK_SETTINGS,
+  choice,
+  closed,
+  type Fields,
+  TENANT_SETTINGS,
+  TEXT,
+  TIME,
+  TOKEN_SETTINGS,
+  whole,
+} from "../schemas.ts";
+
+const optional = Type.Optional;
+const COUNT = whole();
+const FLAG = Type.Boolean();
+
+const TENANT: Fields<TenantInfo> = { name: TEXT, log: TEXT, createdAt: TIME, ...TENANT_SETTINGS };
+const BOOK: Fields<BookInfo> = { name: TEXT, createdAt: TIME, floor: COUNT, last: COUNT, ...BOOK_SETTINGS };
+const TOKEN: Fields<TokenInfo> = { id: TEXT, createdAt: TIME, ...TOKEN_SETTINGS, scopes: Type.Array(choice(SCOPES)) };
+const LOG: Fields<LogStatus> = { name: TEXT, leader: optional(TEXT), position: COUNT, entries: COUNT };
+
+const SHARD: Fields<ShardStatus> = {
+  log: TEXT,
+  name: TEXT,
+  state: choice(["active", "finalizing", "finalized"]),
+  policy: choice(POLICIES),
+  copies: COUNT,
+  liveCopies: COUNT,
+  servers: Type.Array(TEXT),
+  successor: optional(TEXT),
+  records: COUNT,
+  repairing: COUNT,
+};
+
+const SERVER: Fields<ServerStatus> = {
+  id: TEXT,
+  name: TEXT,
+  role: choice(["gateway", "storage", "orderer"]),
+  state: TEXT,
+  zone: optional(TEXT),
+  lag: COUNT,
+};
+
+const DETAILS: Fields<ErrorDetails> = {
+  field: optional(TEXT),
+  limit: optional(COUNT),
+  book: optional(TEXT),
+  tag: optional(TEXT),
+  last: optional(COUNT),
+  floor: optional(COUNT),
+  seqs: optional(Type.Array(COUNT, { minItems: 2, maxItems: 2 })),
+  position: optional(COUNT),
+};
+
+const TAGS = Type.Array(TEXT, { maxItems: MAX_TAGS });
+
+function record(fields: TProperties): TSchema {
+  const content = {
+    key: optional(TEXT),
+    headers: optional(Type.Object({}, { additionalProperties: TEXT })),
+    data: optional(Type.Unknown({ description: "Any JSON value. Its source text is kept." })),
+    dataBase64: optional(Type.String({ contentEncoding: "base64", description: "Bytes, in place of data." })),
+  };
+  return { ...closed({ ...fields, ...content }), oneOf: [{ required: ["data"] }, { required: ["dataBase64"] }] };
+}
+
+function listOf(fields: TProperties): TSchema {
+  return Type.Array(closed(fields));
+}
+
+export const REPLIES = {
+  nothing: closed({}),
+  health: closed({ status: TEXT }),
+  cluster: closed({
+    cluster: TEXT,
+    mode: choice(["embedded", "cluster"]),
+    logs: listOf(LOG),
+    shards: listOf(SHARD),
+    servers: listOf(SERVER),
+  }),
+  tenant: closed(TENANT),
+  madeTenant: closed({ ...TENANT, created: FLAG }),
+  tenants: closed({ tenants: listOf(TENANT), next: optional(TEXT) }),
+  book: closed(BOOK),
+  madeBook: closed({ ...BOOK, created: FLAG }),
+  books: closed({ books: listOf(BOOK), next: optional(TEXT) }),
+  token: closed(TOKEN),
+  madeToken: closed({ ...TOKEN, token: TEXT }),
+  tokens: closed({ tokens: listOf(TOKEN), next: optional(TEXT) }),
+  tail: closed({ position: COUNT, last: COUNT, tags: listOf({ tag: TEXT, last: COUNT }) }),
+  trim: closed({ floor: COUNT }),
+  appended: closed({ first: COUNT, last: COUNT, time: TIME }),
+  page: closed({
+    records: Type.Array(record({ seq: COUNT, time: TIME, book: TEXT, tags: TAGS })),
+    cursor: COUNT,
+    position: COUNT,
+    more: FLAG,
+  }),
+  problem: closed({ title: TEXT, status: COUNT, code: choice(Object.keys(ERROR_STATUS)), detail: TEXT, ...DETAILS }),
+} satisfies Record<string, TSchema>;
+
+/** Across a tenant, each record and condition names its book. */
+export function appendSchema(namesBooks: boolean): TSchema {
+  const book: TProperties = namesBooks ? { book: TEXT } : {};
+  const condition = closed({ ...book, tag: optional(TEXT), after: COUNT });
+  return closed({
+    records: Type.Array(record({ ...book, tags: optional(TAGS) }), { minItems: 1, maxItems: MAX_APPEND_RECORDS }),
+    unless: optional(Type.Array(condition, { maxItems: MAX_CONDITIONS })),
+    shard: optional(TEXT),
+  });
+}

@@ -1,0 +1,153 @@
+import { createServer, type RequestListener, type Server, type ServerOptions } from "node:http";
+import { createServer as createTlsServer } from "node:https";
+import cors from "@fastify/cors";
+import { fastify, type FastifyInstance } from "fastify";
+import type { Logger } from "pino";
+import { invalid, type Problem, problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
+import { MAX_HIDDEN_NAME_BYTES } from "../../../packages/wire/limits.ts";
+import { SOCKET_PATH } from "../../../packages/wire/socket.ts";
+import type { Service } from "../service.ts";
+import { Bodies } from "./bodies.ts";
+import { addCallRoutes } from "./call-routes.ts";
+import type { Context } from "./caller.ts";
+import { Exchanges } from "./exchanges.ts";
+import { describeApi } from "./openapi.ts";
+import { fromFastify, MAX_HEAD_BYTES, POSITION_HEADER, refuseConnection, sendProblem } from "./problem.ts";
+import { addRecordRoutes } from "./record-routes.ts";
+import { Sockets, UpgradeOnlyToSocket } from "./sockets.ts";
+
+export interface Timeouts {
+  /** For a TLS handshake, and for a request's head. */
+  headMs: number;
+  /** For a whole request to arrive. Its reply may take any time. */
+  requestMs: number;
+  /** For a WebSocket's peer to show any sign of life. */
+  silenceMs: number;
+  /** For what is in flight when the server closes. */
+  graceMs: number;
+}
+
+export interface HttpOptions {
+  service: Service;
+  logger: Logger;
+  tls?: { cert: string | Buffer; key: string | Buffer } | undefined;
+  /** The origins whose pages may call the API, or "*" for all. */
+  corsOrigins?: string[] | undefined;
+  timeouts?: Partial<Timeouts> | undefined;
+}
+
+const TIMEOUTS: Timeouts = { headMs: 20_000, requestMs: 120_000, silenceMs: 60_000, graceMs: 10_000 };
+/** Longer than the minute for which common load balancers keep an idle connection. */
+const KEEP_ALIVE_MS = 72_000;
+
+/** Builds the server, which is not yet listening. Its `close()` ends streams and polls, and lets appends answer. */
+export async function buildHttpServer(options: HttpOptions): Promise<FastifyInstance> {
+  const { service, logger, corsOrigins = [] } = options;
+  const timeouts = { ...TIMEOUTS, ...options.timeouts };
+  const exchanges = new Exchanges();
+  const context: Context = { service, exchanges, bodies: new Bodies(exchanges), report: (e) => report(logger, e) };
+  const sockets = new Sockets(context, timeouts.silenceMs);
+
+  // Fastify gets no logger: its lines quote URLs, which may hold a token.
+  const app = fastify({
+    serverFactory: (handler) => nodeServer(options.tls, timeouts, handler),
+    routerOptions: { maxParamLength: 3 * MAX_HIDDEN_NAME_BYTES, querystringParser: () => ({}) },
+    frameworkErrors: (error, _request, reply) => sendProblem(reply, context.report(fromFastify(error))),
+    clientErrorHandler: refuseConnection,
+    exposeHeadRoutes: false,
+    return503OnClosing: false,
+    forceCloseConnections: true,
+    pluginTimeout: 0,
+  });
+  app.server.on("upgrade", (request, socket, head) => sockets.upgrade(request, socket, head));
+  // Routes read their own bodies, once they have checked the token.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("*", (_request, _body, done) => done(null));
+  app.setErrorHandler((error, _request, reply) => sendProblem(reply, context.report(fromFastify(error))));
+  app.setNotFoundHandler(({ method }) => {
+    throw new WeftlogError("not_found", `no ${method} route has this path; /openapi.json lists them all`);
+  });
+
+  if (corsOrigins.length > 0) await allowOrigins(app, corsOrigins);
+  if (logger.isLevelEnabled("debug")) logRequests(app, logger);
+  app.addHook("onRequest", (_request, reply, done) => {
+    exchanges.begin(reply.raw);
+    done();
+  });
+  app.addHook("preClose", async () => {
+    if (!(await within(timeouts.graceMs, Promise.all([exchanges.stop(), sockets.drain()])))) {
+      logger.warn({ graceMs: timeouts.graceMs }, "cutting off requests that are still unanswered");
+    }
+    sockets.cut();
+  });
+
+  addOpenRoutes(app, service);
+  addCallRoutes(app, context);
+  addRecordRoutes(app, context);
+  return app;
+}
+
+function nodeServer(tls: HttpOptions["tls"], timeouts: Timeouts, handler: RequestListener): Server {
+  const settings: ServerOptions = {
+    IncomingMessage: UpgradeOnlyToSocket,
+    maxHeaderSize: MAX_HEAD_BYTES,
+    headersTimeout: timeouts.headMs,
+    requestTimeout: timeouts.requestMs,
+    connectionsCheckingInterval: Math.ceil(timeouts.headMs / 4),
+    keepAliveTimeout: KEEP_ALIVE_MS,
+    keepAlive: true,
+    keepAliveInitialDelay: timeouts.silenceMs,
+    requireHostHeader: false,
+  };
+  const server = tls
+    ? createTlsServer({ ...settings, ...tls, handshakeTimeout: timeouts.headMs }, handler)
+    : createServer(settings, handler);
+  // Left to itself, Node would invite the body before the token and the length are checked.
+  return server.on("checkContinue", handler);
+}
+
+function addOpenRoutes(app: FastifyInstance, service: Service): void {
+  const description = describeApi();
+  app.get("/openapi.json", () => description);
+  app.get("/healthz", { exposeHeadRoute: true }, () => ({ status: "ok" }));
+  app.get("/readyz", { exposeHeadRoute: true }, () => {
+    const reason = service.whyNotReady();
+    if (reason !== undefined) throw new WeftlogError("unavailable", reason);
+    return { status: "ready" };
+  });
+  app.get(SOCKET_PATH, () => {
+    throw invalid("Upgrade", "must be websocket on this path; a proxy on the way may have dropped the header");
+  });
+}
+
+async function allowOrigins(app: FastifyInstance, origins: string[]): Promise<void> {
+  await app.register(cors, {
+    origin: origins.includes("*") ? "*" : origins,
+    methods: ["GET", "PUT", "POST", "PATCH", "DELETE"],
+    allowedHeaders: ["Authorization", "Content-Type", "Idempotency-Key", "Last-Event-ID"],
+    exposedHeaders: [POSITION_HEADER, "Retry-After"],
+    maxAge: 600,
+    strictPreflight: false,
+  });
+}
+
+/** The route's pattern stands in for the URL. */
+function logRequests(app: FastifyInstance, logger: Logger): void {
+  app.addHook("onResponse", ({ method, routeOptions }, { statusCode, elapsedTime }, done) => {
+    logger.debug({ method, route: routeOptions.url, status: statusCode, elapsedMs: elapsedTime }, "request");
+    done();
+  });
+}
+
+function report(logger: Logger, error: unknown): Problem {
+  const problem = problemOf(error);
+  if (problem.code === "internal" || problem.code === "corrupt") logger.error({ err: error }, "a request failed");
+  return problem;
+}
+
+/** Whether `work` ended in time. */
+async function within(timeoutMs: number, work: Promise<unknown>): Promise<boolean> {
+  let timer: NodeJS.Timeout | undefined;
+  const late = new Promise<boolean>((resolve) => (timer = setTimeout(resolve, timeoutMs, false)));
+  return Promise.race([work.then(() => true), late]).finally(() => clearTimeout(timer));
+}
