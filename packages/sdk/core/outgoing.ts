@@ -1,7 +1,9 @@
 /** Appends on their way out, and what the logic in this folder needs from the world. */
-import type { WeftlogError } from "../../wire/errors.ts";
+import type { Placements } from "../../wire/calls.ts";
+import type { Problem, WeftlogError } from "../../wire/errors.ts";
 import type { FrameBuilder, FrameCondition } from "../../wire/frame.ts";
 import type { RecordLabels } from "../../wire/record.ts";
+import type { AppendRequest, Verdict } from "../../wire/requests.ts";
 
 export interface EncodedRecord extends RecordLabels {
   book: string;
@@ -43,3 +45,22 @@ export function writeAppend(builder: FrameBuilder, append: Append): void {
     throw error;
   }
 }
+
+/** None of these may call back before it returns. */
+export interface Ports {
+  /** Milliseconds on a clock that never falls. */
+  now(): number;
+  randomBytes(count: number): Uint8Array;
+  /**
+   * Tries a request once, and later calls `reply` once: with `outcome_unknown` if the connection is lost. Returns false
+   * if nothing could be sent; the driver then calls `pump` when there is room, or `unreachable`.
+   */
+  send(request: AppendRequest, reply: (answer: Verdict | Problem) => void): boolean;
+  /** Calls `book.placements`, with retries. */
+  askPlacements(books: string[], reply: (answer: Placements | Problem) => void): void;
+  /** The bytes that unanswered appends hold have changed by this much. */
+  weigh(changeBytes: number): void;
+}
+
+/** What an unanswered append costs beyond its encoding: a promise and its caller. */
+export const APPEND_OVERHEAD_BYTES: number = 128;

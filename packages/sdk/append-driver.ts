@@ -1,0 +1,105 @@
+import { problemOf } from "../wire/errors.ts";
+import { MAX_APPEND_BYTES } from "../wire/limits.ts";
+import { MAX_MESSAGE_BYTES } from "../wire/socket.ts";
+import { now } from "./clock.ts";
+import type { Sender } from "./connection.ts";
+import { Outbox } from "./core/outbox.ts";
+import type { Append, Caller, Ports } from "./core/outgoing.ts";
+import type { Session } from "./session.ts";
+
+/** The most that an append's message takes beyond its frame. */
+const ENVELOPE_BYTES = MAX_MESSAGE_BYTES - MAX_APPEND_BYTES;
+
+interface Hooks {
+  weighed(changeBytes: number): void;
+  pumped(): void;
+}
+
+/** Joins one tenant's outbox to the connection, the clock and the event loop. */
+export class AppendDriver {
+  readonly outbox: Outbox;
+  waitingBytes: number = 0;
+  private readonly session: Session;
+  private readonly tenant: string;
+  private readonly hooks: Hooks;
+  private isScheduled: boolean = false;
+  private timer: ReturnType<typeof setTimeout> | undefined;
+  private readonly sender: Sender = {
+    trySend: () => {
+      this.schedule();
+      return true;
+    },
+    unreachable: (problem) => {
+      this.outbox.unreachable(problem);
+      this.schedule();
+    },
+  };
+
+  constructor(session: Session, tenant: string, hooks: Hooks) {
+    this.session = session;
+    this.tenant = tenant;
+    this.hooks = hooks;
+    this.outbox = new Outbox(tenant, session.retryMs, {
+      now,
+      randomBytes: (count) => crypto.getRandomValues(new Uint8Array(count)),
+      send: (request, reply) => this.send(request, reply),
+      askPlacements: (books, reply) => this.askPlacements(books, reply),
+      weigh: (changeBytes) => {
+        this.waitingBytes += changeBytes;
+        hooks.weighed(changeBytes);
+      },
+    });
+  }
+
+  append(append: Append, caller: Caller): void {
+    this.outbox.append(append, caller);
+    this.schedule();
+  }
+
+  stop(): void {
+    clearTimeout(this.timer);
+    this.session.connection.withdraw(this.tenant, this.sender);
+  }
+
+  /** A microtask is late enough for the calls of one tick to share a frame, and makes a lone append wait for nothing. */
+  private schedule(): void {
+    if (this.isScheduled) return;
+    this.isScheduled = true;
+    void Promise.resolve().then(() => this.pump());
+  }
+
+  private pump(): void {
+    this.isScheduled = false;
+    clearTimeout(this.timer);
+    const wakeAt = this.outbox.pump();
+    if (wakeAt < Infinity) this.timer = setTimeout(() => this.pump(), Math.max(Math.ceil(wakeAt - now()), 1));
+    this.hooks.pumped();
+  }
+
+  private send(...[request, reply]: Parameters<Ports["send"]>): boolean {
+    const { connection, positions } = this.session;
+    const ticket = connection.link?.tryRequest({
+      tenant: this.tenant,
+      message: { type: "append", id: 0, request },
+      bytes: request.frame.length + ENVELOPE_BYTES,
+      receive: (message) => {
+        const answer = message.type === "error" ? message.problem : message.verdict;
+        positions.saw(this.tenant, answer.position);
+        reply(answer);
+        this.schedule();
+      },
+    });
+    if (ticket === undefined) connection.enqueue(this.tenant, this.sender);
+    return ticket !== undefined;
+  }
+
+  private askPlacements(...[books, reply]: Parameters<Ports["askPlacements"]>): void {
+    void this.session
+      .placements(this.tenant, books)
+      .catch(problemOf)
+      .then((answer) => {
+        reply(answer);
+        this.schedule();
+      });
+  }
+}

@@ -1,0 +1,116 @@
+import { invalid, WeftlogError } from "../wire/errors.ts";
+import { checkName } from "../wire/names.ts";
+import { AppendDriver } from "./append-driver.ts";
+import type { Appended } from "./core/outgoing.ts";
+import { type Abortable, type AppendOptions, checkFields } from "./options.ts";
+import { encodeAppend, type NewRecord, type Source } from "./records.ts";
+import type { Session } from "./session.ts";
+import { abortable } from "./waiting.ts";
+
+/** Past this many tenants, an idle one's producers are dropped to make way. */
+const MAX_TENANTS = 10_000;
+
+interface Watcher {
+  isMet(): boolean;
+  resolve(): void;
+}
+
+/** Takes a client's appends to the driver of their tenant, and bounds what they hold while they wait. */
+export class Appender {
+  private readonly session: Session;
+  private readonly maxBytes: number;
+  private readonly drivers: Map<string, AppendDriver> = new Map();
+  private readonly watchers: Set<Watcher> = new Set();
+  private waitingBytes: number = 0;
+
+  constructor(session: Session, maxBytes: number) {
+    this.session = session;
+    this.maxBytes = maxBytes;
+  }
+
+  append<Data>(
+    source: Source<Data>,
+    records: NewRecord | readonly NewRecord[],
+    options: AppendOptions | undefined,
+  ): Promise<Appended> {
+    const start = (resolve: (result: Appended) => void, reject: (error: unknown) => void): void => {
+      this.session.checkOpen();
+      const append = encodeAppend(source, records, options);
+      const driver = this.driverOf(source.tenant);
+      if (!this.isBelow(this.maxBytes, driver)) throw this.full(source.tenant);
+      driver.append(append, { records: append.records.length, resolve, reject });
+    };
+    const signal = options?.signal;
+    if (signal === undefined) return new Promise(start);
+    return signal instanceof AbortSignal
+      ? abortable(signal, start)
+      : Promise.reject(invalid("signal", "must be an AbortSignal"));
+  }
+
+  async room(tenant: string, options: Abortable): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    return this.until(() => this.isBelow(this.maxBytes / 2, this.drivers.get(tenant)), options.signal);
+  }
+
+  /** Resolves once every append has its answer. */
+  async finish(): Promise<void> {
+    await this.until(() => this.waitingBytes === 0, undefined);
+    for (const driver of this.drivers.values()) driver.stop();
+    this.drivers.clear();
+  }
+
+  forgetPlacement(tenant: string, book?: string): void {
+    this.drivers.get(tenant)?.outbox.forgetPlacement(book);
+  }
+
+  /** One tenant gets half, so that a slow one cannot make the client refuse the others. */
+  private isBelow(bytes: number, driver: AppendDriver | undefined): boolean {
+    return this.waitingBytes < bytes && (driver?.waitingBytes ?? 0) < bytes / 2;
+  }
+
+  private full(tenant: string): WeftlogError {
+    const message =
+      `too many appends are waiting to add one for tenant ${JSON.stringify(tenant)}: a client holds ${this.maxBytes} ` +
+      "bytes of them (maxWaitingBytes), and one tenant half of that; await earlier appends, or room()";
+    return new WeftlogError("quota_exceeded", message, { field: "maxWaitingBytes", limit: this.maxBytes });
+  }
+
+  private until(isMet: () => boolean, signal: AbortSignal | undefined): Promise<void> {
+    return abortable(signal, (resolve) => {
+      const watcher = { isMet, resolve };
+      if (isMet()) resolve();
+      else this.watchers.add(watcher);
+      return () => this.watchers.delete(watcher);
+    });
+  }
+
+  private wakeWatchers(): void {
+    for (const watcher of this.watchers) {
+      if (!watcher.isMet()) continue;
+      this.watchers.delete(watcher);
+      watcher.resolve();
+    }
+  }
+
+  private driverOf(tenant: string): AppendDriver {
+    const known = this.drivers.get(tenant);
+    if (known !== undefined) return known;
+    checkName("name", "tenant", tenant);
+    if (this.drivers.size >= MAX_TENANTS) this.dropOneIdle();
+    const driver = new AppendDriver(this.session, tenant, {
+      weighed: (changeBytes) => void (this.waitingBytes += changeBytes),
+      pumped: () => this.wakeWatchers(),
+    });
+    this.drivers.set(tenant, driver);
+    return driver;
+  }
+
+  private dropOneIdle(): void {
+    for (const [tenant, driver] of this.drivers) {
+      if (driver.waitingBytes > 0) continue;
+      driver.stop();
+      this.drivers.delete(tenant);
+      return;
+    }
+  }
+}

@@ -1,0 +1,63 @@
+import { NO_BYTES } from "../../wire/bytes.ts";
+import { type Problem, WeftlogError } from "../../wire/errors.ts";
+import type { Verdict } from "../../wire/requests.ts";
+import type { Caller, Ports } from "./outgoing.ts";
+
+/** A frame and the callers of its appends, in order. */
+export class PendingFrame {
+  /** Empty until the frame is sealed, and again once its callers have been told. */
+  bytes: Uint8Array = NO_BYTES;
+  sealedAt: number = 0;
+  told: boolean = false;
+  /** The shard that the user named. */
+  readonly shard: string | undefined;
+  readonly idempotencyKey: string | undefined;
+  private callers: Caller[] = [];
+  private costBytes: number = 0;
+  private readonly ports: Pick<Ports, "weigh">;
+
+  constructor(ports: Pick<Ports, "weigh">, shard?: string, idempotencyKey?: string) {
+    this.ports = ports;
+    this.shard = shard;
+    this.idempotencyKey = idempotencyKey;
+  }
+
+  add(caller: Caller, costBytes: number): void {
+    this.callers.push(caller);
+    this.costBytes += costBytes;
+    this.ports.weigh(costBytes);
+  }
+
+  /** Tells each caller its part of a `judged` verdict. */
+  settle({ first, time: timeMs, refusals, position }: Verdict): void {
+    const time = new Date(timeMs).toISOString();
+    const callers = this.takeCallers();
+    let refused = 0;
+    for (let index = 0; index < callers.length; index++) {
+      const caller = callers[index]!;
+      if (refused < refusals.length && refusals[refused]!.append === index) {
+        caller.reject(WeftlogError.from({ position, ...refusals[refused++]!.problem }));
+      } else {
+        caller.resolve({ first, last: first + caller.records - 1, time });
+      }
+      first += caller.records;
+    }
+  }
+
+  /** Does nothing if the callers have been told already. */
+  fail(problem: Problem): void {
+    if (this.told) return;
+    const error = WeftlogError.from(problem);
+    for (const caller of this.takeCallers()) caller.reject(error);
+  }
+
+  private takeCallers(): Caller[] {
+    const { callers } = this;
+    this.callers = [];
+    this.told = true;
+    this.bytes = NO_BYTES;
+    this.ports.weigh(-this.costBytes);
+    this.costBytes = 0;
+    return callers;
+  }
+}

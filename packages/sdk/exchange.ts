@@ -1,0 +1,48 @@
+import { invalid, type Problem, tooLarge, WeftlogError } from "../wire/errors.ts";
+import { encodeClientMessage, MAX_MESSAGE_BYTES } from "../wire/socket.ts";
+import type { Connection, Sender } from "./connection.ts";
+import type { Reply, RequestMessage, Ticket } from "./link.ts";
+import { abortable } from "./waiting.ts";
+
+/** The most that an id adds to a message that was measured with id 0. */
+const ID_BYTES = 8;
+
+/** Also refuses what would end the connection for every other request. */
+export function measure(message: RequestMessage<"call" | "read" | "subscribe">): number {
+  let bytes: number;
+  try {
+    bytes = encodeClientMessage(message).length + ID_BYTES;
+  } catch (error) {
+    throw invalid("options", `cannot be written as JSON: ${error instanceof Error ? error.message : String(error)}`);
+  }
+  if (bytes > MAX_MESSAGE_BYTES) throw tooLarge("request", MAX_MESSAGE_BYTES, "bytes");
+  return bytes;
+}
+
+/** Tries a call or a read once. It fails with `unavailable` if it never left, and `outcome_unknown` if it was lost. */
+export function exchange<Type extends "call" | "read">(
+  connection: Connection,
+  tenant: string,
+  message: RequestMessage<Type>,
+  signal: AbortSignal | undefined,
+): Promise<Exclude<Reply<Type>, { type: "error" }>> {
+  return abortable(signal, (resolve, reject) => {
+    const bytes = measure(message);
+    const fail = (problem: Problem): void => reject(WeftlogError.from(problem));
+    const receive = (reply: Reply<"call" | "read">): void => {
+      if (reply.type === "error") fail(reply.problem);
+      else resolve(reply as Exclude<Reply<Type>, { type: "error" }>);
+    };
+    let ticket: Ticket | undefined;
+    const sender: Sender = {
+      trySend: (link) => (ticket = link.tryRequest<Type>({ tenant, message, bytes, receive })) !== undefined,
+      unreachable: fail,
+    };
+    connection.send(tenant, sender);
+    return () => {
+      connection.withdraw(tenant, sender);
+      // The server does not cancel a call, so its share of the window stays taken until the answer.
+      if (message.type === "read") ticket?.cancel();
+    };
+  });
+}

@@ -1,0 +1,38 @@
+/** The deadline in ticks. Counting ticks, not reading a clock, makes a stall of this process count as only one. */
+export const SILENT_TICKS: number = 5;
+
+/** Running totals of bytes. The channel may count the last two in its own way, as long as they rise. */
+export interface Traffic {
+  /** Given to the channel. */
+  queued: number;
+  /** Of those, how many have left this process. */
+  sent: number;
+  received: number;
+}
+
+/** Decides, a tick at a time, when to ping and when a connection is dead. */
+export class Heartbeat {
+  private quietTicks: number = 0;
+  private last: Traffic = { queued: 0, sent: 0, received: 0 };
+  /** While a ping is unanswered, how many bytes had been queued ahead of it. */
+  private pingBehind: number | undefined;
+
+  tick(traffic: Traffic): "alive" | "ping" | "dead" {
+    const { last } = this;
+    this.last = traffic;
+    if (traffic.received > last.received) {
+      this.quietTicks = 0;
+      this.pingBehind = undefined;
+      return "alive";
+    }
+    if (this.pingBehind === undefined) {
+      this.quietTicks = 1;
+      this.pingBehind = traffic.queued;
+      return "ping";
+    }
+    // Only bytes ahead of the ping excuse it. A dead connection's buffers go on taking small messages for long.
+    const isUploading = last.sent < this.pingBehind && traffic.sent > last.sent;
+    this.quietTicks = isUploading ? 0 : this.quietTicks + 1;
+    return this.quietTicks >= SILENT_TICKS - 1 ? "dead" : "alive";
+  }
+}

@@ -1,0 +1,200 @@
+import { type Problem, WeftlogError } from "../wire/errors.ts";
+import {
+  type Channel,
+  type ChannelListener,
+  type ClientMessage,
+  decodeServerMessage,
+  encodeClientMessage,
+  type ServerMessage,
+  SOCKET_VERSION,
+} from "../wire/socket.ts";
+import { Heartbeat, SILENT_TICKS } from "./heartbeat.ts";
+import { Window } from "./window.ts";
+
+/** A channel that can tell how far a large message has got, in either direction. */
+export interface MeteredChannel extends Channel {
+  unsentBytes?(): number;
+  receivedBytes?(): number;
+}
+
+/** Opens a channel. An abort of the signal means that it is no longer wanted. */
+export type Dialer = (listener: ChannelListener, signal: AbortSignal) => Promise<MeteredChannel>;
+
+interface ReplyTypes {
+  append: "verdict";
+  call: "answer";
+  read: "page";
+  subscribe: "page";
+}
+export type RequestType = keyof ReplyTypes;
+export type RequestMessage<Type extends RequestType> = {
+  [Each in RequestType]: Extract<ClientMessage, { type: Each }>;
+}[Type];
+export type Reply<Type extends RequestType> = Extract<ServerMessage, { type: ReplyTypes[Type] | "error" }>;
+
+export interface Request<Type extends RequestType> {
+  tenant: string;
+  /** The link fills in the id. */
+  message: RequestMessage<Type>;
+  /** The encoded size, at most. */
+  bytes: number;
+  /** A lost connection arrives as the error `outcome_unknown`. */
+  receive(reply: Reply<Type>): void;
+}
+
+/** A request that has been sent. */
+export interface Ticket {
+  credit(creditBytes: number): void;
+  /** For a read or a subscription. */
+  cancel(): void;
+}
+
+export interface LinkOptions {
+  token: string;
+  silenceMs: number;
+  connectTimeoutMs: number;
+}
+
+export interface LinkEvents {
+  welcomed(): void;
+  /** Some of the window came back. */
+  room(): void;
+  /** `unansweredBytes` is given where the connection was judged silent. */
+  closed(problem: Problem, unansweredBytes?: number): void;
+}
+
+interface Unanswered {
+  /** Absent for a subscription. */
+  account: string | undefined;
+  bytes: number;
+  receive(reply: ServerMessage): void;
+}
+
+/** The client's end of the protocol in `wire/socket.ts`, for the life of one channel. */
+export class Link implements ChannelListener {
+  window: Window | undefined;
+  private readonly options: LinkOptions;
+  private readonly events: LinkEvents;
+  private readonly ended: AbortController = new AbortController();
+  private readonly unanswered: Map<number, Unanswered> = new Map();
+  private channel: MeteredChannel | undefined;
+  private timer: ReturnType<typeof setInterval>;
+  private nextId: number = 1;
+  private queuedBytes: number = 0;
+  private receivedMessages: number = 0;
+
+  constructor(dialer: Dialer, options: LinkOptions, events: LinkEvents) {
+    this.options = options;
+    this.events = events;
+    let ticks = 0;
+    this.timer = setInterval(() => {
+      if (++ticks >= SILENT_TICKS) this.close(`no gateway answered within ${options.connectTimeoutMs} ms`);
+    }, options.connectTimeoutMs / SILENT_TICKS);
+    this.dial(dialer).catch((error: unknown) => this.closed(error instanceof Error ? error : undefined));
+  }
+
+  /** Sends the request if the window has room for it. */
+  tryRequest<Type extends RequestType>(request: Request<Type>): Ticket | undefined {
+    const { message, bytes } = request;
+    const account = message.type === "subscribe" ? undefined : request.tenant;
+    if (this.ended.signal.aborted || !this.window?.tryTake(account, bytes)) return undefined;
+    const id = this.nextId++;
+    this.unanswered.set(id, { account, bytes, receive: (reply) => request.receive(reply as Reply<Type>) });
+    this.send({ ...message, id });
+    return {
+      credit: (creditBytes) => {
+        if (this.unanswered.has(id)) this.send({ type: "credit", id, creditBytes });
+      },
+      cancel: () => {
+        if (!this.release(id)) return;
+        this.send({ type: "cancel", id });
+        this.events.room();
+      },
+    };
+  }
+
+  message(bytes: Uint8Array): void {
+    if (this.ended.signal.aborted) return;
+    this.receivedMessages++;
+    let message: ServerMessage;
+    try {
+      // Node hands over its own subclass, whose `slice` does not copy.
+      message = decodeServerMessage(new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length));
+    } catch {
+      return this.close("the server does not speak Weftlog's protocol");
+    }
+    if (message.type === "welcome") this.welcome(message);
+    else if (message.type === "error" && message.id === 0) this.end(message.problem);
+    else if (message.type !== "pong") this.deliver(message);
+  }
+
+  closed(cause?: Error): void {
+    if (cause instanceof WeftlogError) this.end(cause.toProblem());
+    else this.close(cause?.message ?? "the connection was closed");
+  }
+
+  close(reason: string): void {
+    this.end({ code: "unavailable", message: reason });
+  }
+
+  private async dial(dialer: Dialer): Promise<void> {
+    const channel = await dialer(this, this.ended.signal);
+    if (this.ended.signal.aborted) return channel.close();
+    this.channel = channel;
+    this.send({ type: "hello", id: 0, version: SOCKET_VERSION, token: this.options.token });
+  }
+
+  private welcome(limits: Extract<ServerMessage, { type: "welcome" }>): void {
+    if (this.window !== undefined) return this.close("the server said welcome twice");
+    this.window = new Window(limits);
+    const heartbeat = new Heartbeat();
+    clearInterval(this.timer);
+    this.timer = setInterval(() => this.beat(heartbeat), this.options.silenceMs / SILENT_TICKS);
+    this.events.welcomed();
+  }
+
+  private beat(heartbeat: Heartbeat): void {
+    const state = heartbeat.tick({
+      queued: this.queuedBytes,
+      sent: this.queuedBytes - (this.channel?.unsentBytes?.() ?? 0),
+      received: this.receivedMessages + (this.channel?.receivedBytes?.() ?? 0),
+    });
+    if (state === "ping") this.send({ type: "ping", id: 0 });
+    if (state !== "dead") return;
+    const message = `the gateway was silent for ${this.options.silenceMs} ms`;
+    this.end({ code: "unavailable", message }, this.window?.usedBytes);
+  }
+
+  private deliver(message: ServerMessage): void {
+    const request = this.unanswered.get(message.id);
+    if (request === undefined) return;
+    const isLast = request.account !== undefined || message.type === "error";
+    if (isLast) this.release(message.id);
+    request.receive(message);
+    if (isLast) this.events.room();
+  }
+
+  private release(id: number): boolean {
+    const request = this.unanswered.get(id);
+    if (request !== undefined) this.window?.give(request.account, request.bytes);
+    return this.unanswered.delete(id);
+  }
+
+  private send(message: ClientMessage): void {
+    const bytes = encodeClientMessage(message);
+    this.queuedBytes += bytes.length;
+    this.channel?.send(bytes);
+  }
+
+  private end(problem: Problem, unansweredBytes?: number): void {
+    if (this.ended.signal.aborted) return;
+    this.ended.abort();
+    clearInterval(this.timer);
+    this.channel?.close();
+    const lost = [...this.unanswered];
+    this.unanswered.clear();
+    this.events.closed(problem, unansweredBytes);
+    const unknown: Problem = { code: "outcome_unknown", message: `no answer came: ${problem.message}` };
+    for (const [id, request] of lost) request.receive({ type: "error", id, problem: unknown });
+  }
+}

@@ -1,0 +1,58 @@
+import { Observable, type Subscriber } from "rxjs";
+import { invalid } from "../wire/errors.ts";
+import { checkFields, type SubscribeOptions } from "./options.ts";
+import { SUBSCRIBE_FIELDS, takePages } from "./reads.ts";
+import type { LogRecord, Source } from "./records.ts";
+import type { Session } from "./session.ts";
+import { linkedAbort } from "./waiting.ts";
+
+/** The signal is aborted when the subscription ends. */
+export type Handler<Data, Result> = (record: LogRecord<Data>, signal: AbortSignal) => Result | PromiseLike<Result>;
+
+export function observe<Data>(
+  session: Session,
+  source: Source<Data>,
+  options: SubscribeOptions,
+): Observable<LogRecord<Data>> {
+  return following(session, options, async (subscriber, signal) => {
+    for await (const { records } of takePages(session, source, { ...options, signal, follow: true })) {
+      for (const record of records) subscriber.next(record);
+    }
+  });
+}
+
+/** The handler runs inside the loop that pulls pages, which is what paces the server. */
+export function consume<Data, Result>(
+  session: Session,
+  source: Source<Data>,
+  options: SubscribeOptions,
+  handler: Handler<Data, Result>,
+): Observable<Result> {
+  return following(session, options, async (subscriber, signal) => {
+    if (typeof handler !== "function") throw invalid("handler", "must be a function: consume(options, handler)");
+    for await (const { records } of takePages(session, source, { ...options, signal, follow: true })) {
+      for (const record of records) subscriber.next(await handler(record, signal));
+    }
+  });
+}
+
+/** Runs `emit` for each subscriber. Unsubscribing, the user's signal and closing the client all stop it quietly. */
+function following<Value>(
+  session: Session,
+  options: SubscribeOptions,
+  emit: (subscriber: Subscriber<Value>, signal: AbortSignal) => Promise<void>,
+): Observable<Value> {
+  return new Observable((subscriber) => {
+    session.checkOpen();
+    checkFields("options", options, SUBSCRIBE_FIELDS);
+    const { controller, release } = linkedAbort(options.signal, session.closing);
+    emit(subscriber, controller.signal).then(
+      () => subscriber.complete(),
+      (error: unknown) => (controller.signal.aborted ? subscriber.complete() : subscriber.error(error)),
+    );
+    return () => {
+      release();
+      controller.abort();
+    };
+  });
+}

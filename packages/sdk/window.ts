@@ -1,0 +1,69 @@
+/** What the server lets one connection leave unanswered. */
+export interface WindowLimits {
+  windowBytes: number;
+  maxRequests: number;
+}
+
+interface Use {
+  bytes: number;
+  requests: number;
+}
+
+/**
+ * Shares a connection's window among tenants. Each may take half of what the others leave, so that some is always left
+ * for the next. Subscriptions never give their share back by themselves, so they are kept out of their tenant's
+ * account, and have a bound of their own.
+ */
+export class Window {
+  private readonly limits: WindowLimits;
+  private readonly total: Use = { bytes: 0, requests: 0 };
+  private readonly tenants: Map<string, Use> = new Map();
+  private subscriptions: number = 0;
+
+  constructor(limits: WindowLimits) {
+    this.limits = limits;
+  }
+
+  get usedBytes(): number {
+    return this.total.bytes;
+  }
+
+  get maxSubscriptions(): number {
+    return Math.floor((this.limits.maxRequests * 3) / 4);
+  }
+
+  get takesSubscriptions(): boolean {
+    return this.subscriptions < this.maxSubscriptions;
+  }
+
+  /** `tenant` is absent for a subscription. */
+  tryTake(tenant: string | undefined, bytes: number): boolean {
+    const freeBytes = this.limits.windowBytes - this.total.bytes;
+    const freeRequests = this.limits.maxRequests - this.total.requests;
+    if (bytes > freeBytes || freeRequests < 1) return false;
+    const own = tenant === undefined ? undefined : this.tenants.get(tenant);
+    if (own !== undefined) {
+      if (own.requests + 1 > (own.requests + freeRequests) / 2) return false;
+      // A few small reads must not keep out an append that is larger than the share.
+      const holdsLittle = own.bytes < freeBytes / 16;
+      if (!holdsLittle && own.bytes + bytes > (own.bytes + freeBytes) / 2) return false;
+    }
+    this.count(tenant, bytes, 1);
+    return true;
+  }
+
+  give(tenant: string | undefined, bytes: number): void {
+    this.count(tenant, -bytes, -1);
+  }
+
+  private count(tenant: string | undefined, bytes: number, requests: number): void {
+    this.total.bytes += bytes;
+    this.total.requests += requests;
+    if (tenant === undefined) return void (this.subscriptions += requests);
+    const own = this.tenants.get(tenant) ?? { bytes: 0, requests: 0 };
+    own.bytes += bytes;
+    own.requests += requests;
+    if (own.requests === 0) this.tenants.delete(tenant);
+    else this.tenants.set(tenant, own);
+  }
+}
