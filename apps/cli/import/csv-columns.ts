@@ -3,6 +3,9 @@ import { type CsvRow, isBlank } from "./csv-splitter.ts";
 import { indexOfName, listNames } from "./field-name.ts";
 import { InputFault, type Notify, type Row } from "./row.ts";
 
+const TOTAL = /^(grand |sub)?(total|sum)s?:?$/i;
+const UNIT = /^(\[.*\]|\(.*\)|[\p{Sc}%]|°[CF]|[kmc]?[gms]|USD|EUR|GBP)$/u;
+
 export interface ColumnOptions {
   fields: readonly string[];
   allowRagged?: boolean | undefined;
@@ -21,7 +24,8 @@ export class Columns {
   /** Up to the last column that the header names. */
   private readonly width: number;
   private readonly fieldColumns: Map<string, number> = new Map();
-  private sawHeaderAgain: boolean = false;
+  private readonly noted: Set<string> = new Set();
+  private rows: number = 0;
 
   constructor(header: CsvRow, options: ColumnOptions, notify: Notify) {
     this.header = { line: header.line, cells: header.cells.map((cell) => cell.trim()) };
@@ -35,7 +39,12 @@ export class Columns {
 
   rowOf({ line, cells }: CsvRow): Row {
     if (cells.length !== this.header.cells.length) this.checkRagged(line, cells);
-    if (cells[0] === this.header.cells[0]) this.noteRepeatedHeader(line, cells);
+    this.noteOddRow(line, cells);
+    this.rows++;
+    return { line, text: () => this.textOf(cells), valuesOf: (field) => [cells[this.fieldColumns.get(field)!] ?? ""] };
+  }
+
+  private textOf(cells: readonly string[]): string {
     let text = "";
     for (let column = 0; column < Math.max(this.width, cells.length); column++) {
       const cell = cells[column] ?? "";
@@ -43,7 +52,7 @@ export class Columns {
       while (column >= this.names.length) this.add(this.unusedName(`column_${this.names.length + 1}`));
       text += `${text === "" ? "" : ","}${this.labels[column]!}${JSON.stringify(cell)}`;
     }
-    return { line, data: `{${text}}`, valuesOf: (field) => [cells[this.fieldColumns.get(field)!] ?? ""] };
+    return `{${text}}`;
   }
 
   private nameColumns(): void {
@@ -89,9 +98,18 @@ export class Columns {
     );
   }
 
-  private noteRepeatedHeader(line: number, cells: readonly string[]): void {
-    if (this.sawHeaderAgain || !this.header.cells.every((name, column) => name === cells[column])) return;
-    this.sawHeaderAgain = true;
-    this.notify(`Line ${line} repeats the header, and is imported like any other row.`);
+  /** Such a row may be meant for the eye only, but leaving it out on a guess could lose data. */
+  private noteOddRow(line: number, cells: readonly string[]): void {
+    const oddity = this.oddityOf(cells);
+    if (oddity === undefined || this.noted.has(oddity)) return;
+    this.noted.add(oddity);
+    this.notify(`Line ${line} ${oddity}. It counts as a row like any other.`);
+  }
+
+  private oddityOf(cells: readonly string[]): string | undefined {
+    if (this.header.cells.every((name, column) => name === cells[column])) return "repeats the header";
+    if (TOTAL.test(cells[0]!) && cells.some(isBlank)) return "looks like a total";
+    const isUnits = this.rows === 0 && cells.some(isBlank) && cells.every((cell) => isBlank(cell) || UNIT.test(cell));
+    return isUnits ? "looks like the columns' units" : undefined;
   }
 }

@@ -81,35 +81,49 @@ function rowNaming(rows: readonly CsvRow[], fields: readonly string[]): CsvRow |
 export function findHeader(sample: Sample, dialect: Dialect): { line: number; titled: boolean } {
   const { rows, width } = read(sample, dialect.delimiter, dialect.spaced);
   if (rows.length === 0) return { line: sample.firstLine, titled: false };
-  const named = rowNaming(
-    rows.filter(({ cells }) => cells.length > 1 || width === 1),
-    sample.fields,
-  );
-  const header = named ?? guessHeader(rows, width);
+  const header = namedHeader(rows, sample.fields) ?? guessHeader(rows, width);
   return { line: header.line, titled: header !== rows[0] };
 }
 
+/** A cell of data may happen to hold a field's name, and so may a title. */
+function namedHeader(rows: readonly CsvRow[], fields: readonly string[]): CsvRow | undefined {
+  const header = rowNaming(rows, fields);
+  if (!header) return undefined;
+  const index = rows.indexOf(header);
+  const isFullest = rows.slice(0, index).every((row) => filledCells(row) < filledCells(header));
+  return isFullest && (filledCells(header) > 1 || (index === 0 && rows[1]?.cells.length === 1)) ? header : undefined;
+}
+
 function guessHeader(rows: readonly CsvRow[], width: number): CsvRow {
-  const table = rows.filter(({ cells }) => cells.length === width);
-  const fullest = Math.max(...table.map(filledCells));
-  const gapAbove = table[0]!.line - (rows[rows.indexOf(table[0]!) - 1]?.line ?? 0) > 1;
-  const isTitle = (row: CsvRow): boolean => {
-    const filled = filledCells(row);
-    if (row.cells.length !== width && row.cells[0]!.startsWith("#")) return true;
-    if (row.cells.length < width)
-      return filled === 1 || filled * 2 <= fullest || (gapAbove && row.line < table[0]!.line);
-    // A spreadsheet pads its titles with empty cells.
-    return filled <= 2 && filled * 2 <= fullest && isBlank(row.cells.at(-1)!);
-  };
-  const index = rows.findIndex((row) => !isTitle(row));
-  const [header, next] = [rows[index], rows[index + 1]];
-  if (header && index <= MAX_TITLE_ROWS && (next ? !isLikeData(header, next) : index === 0)) return header;
-  const { line, cells } = header ?? rows[0]!;
+  const index = countTitles(rows, width);
+  const [header, next] = [rows[index]!, rows[index + 1]];
+  if (index <= MAX_TITLE_ROWS && (next ? !isLikeData(header, next) : index === 0)) return header;
   throw new InputFault(
-    line,
-    `${quoted(cells.join(", "))} may be data rather than a header. ` +
+    header.line,
+    `${quoted(header.cells.join(", "))} may be data rather than a header. ` +
       "Name the header's line with --header-line, or the columns of a file that has none with --columns.",
   );
+}
+
+/** One cell above a wider table is a title. Several may be a short header, unless something sets them apart. */
+function countTitles(rows: readonly CsvRow[], width: number): number {
+  const fullest = Math.max(...rows.filter(({ cells }) => cells.length === width).map(filledCells));
+  // A spreadsheet pads its titles with empty cells.
+  const isPadded = (row: CsvRow): boolean => filledCells(row) * 2 <= fullest && isBlank(row.cells.at(-1)!);
+  const start = rows.findIndex((row) => row.cells.length === width && !isPadded(row));
+  if (start <= 0) return 0;
+  const [above, top, below] = [rows[start - 1]!, rows[start]!, rows[start + 1]];
+  const headsFigures = !top.cells.some(isFigure) && below?.cells.some(isFigure);
+  const isApart = top.line - above.line > 1 || headsFigures;
+  return rows.findIndex((row, index) => {
+    if (index === start) return true;
+    if (filledCells(row) === 1 || /^#|:$/.test(row.cells[0]!.trim())) return false;
+    return !isApart || row.cells.length > width;
+  });
+}
+
+function isFigure(cell: string): boolean {
+  return /^[-+$€£]?\d[\d\s.,:/TZ+-]*%?$/.test(cell.trim());
 }
 
 function filledCells({ cells }: CsvRow): number {
@@ -118,7 +132,6 @@ function filledCells({ cells }: CsvRow): number {
 
 /** Whether a row has figures just where the next one has them. Years are common as names of columns. */
 function isLikeData(row: CsvRow, next: CsvRow): boolean {
-  const isFigure = (cell: string): boolean => /^[-+$€£]?\d[\d\s.,:/TZ+-]*%?$/.test(cell.trim());
   const alike = row.cells.every((cell, column) => {
     const below = next.cells[column] ?? "";
     return isBlank(cell) || isBlank(below) || isFigure(cell) === isFigure(below);

@@ -34,9 +34,13 @@ export async function* entriesOf(rows: Rows, mapping: Mapping): AsyncGenerator<E
     if (seen === 0 && !mapping.allowMissing) checkFieldsOccur(run, mapping);
     const wanted = run.slice(Math.max(0, skip - seen));
     seen += run.length;
-    yield* runOf<Entry>((entries) => {
-      for (const row of wanted) entries.push(entryOf(row, mapping));
-    });
+    for (let at = 0; at < wanted.length;) {
+      yield* runOf<Entry>((entries) => {
+        for (let bytes = 0; at < wanted.length && bytes < MAX_DATA_BYTES; bytes += entries.at(-1)!.bytes) {
+          entries.push(entryOf(wanted[at++]!, mapping));
+        }
+      });
+    }
   }
   if (seen < skip) throw new Failure(`--skip is ${skip}, but there are only ${counted(seen, "row")}.`);
 }
@@ -45,7 +49,7 @@ export async function* entriesOf(rows: Rows, mapping: Mapping): AsyncGenerator<E
 function checkFieldsOccur(rows: readonly Row[], mapping: Mapping): void {
   const missing = fieldsOf(mapping).find((field) => rows.every((row) => !hasField(row, field)));
   if (missing === undefined) return;
-  const { line, data } = rows[0]!;
+  const [line, data] = [rows[0]!.line, rows[0]!.text()];
   const advice = missing === mapping.tenantFrom ? "" : " If later rows have it, add --allow-missing.";
   const where = rows.length === 1 ? "the first row" : `any of the first ${counted(rows.length, "row")}`;
   throw new InputFault(line, `the field ${quoted(missing)} is not in ${where}, such as ${quoted(data)}.${advice}`);
@@ -61,7 +65,8 @@ function hasField(row: Row, field: string): boolean {
 }
 
 function entryOf(row: Row, mapping: Mapping): Entry {
-  const { line, data } = row;
+  const { line } = row;
+  const data = row.text();
   const dataBytes = Buffer.byteLength(data);
   if (dataBytes > MAX_DATA_BYTES) throw rowTooLong(line);
   const key = mapping.key === undefined ? undefined : oneValue(row, mapping.key, "label", "key");

@@ -74,7 +74,7 @@ function rowOf({ line, bytes }: Piece): Row {
     scanner.skipValue();
     const data = bytes.subarray(0, scanner.at);
     scanner.expectEnd();
-    return { line, data: data.toString(), valuesOf: (field) => valuesAt(data, field, line) };
+    return { line, text: () => data.toString(), valuesOf: (field) => valuesAt(data, field, line) };
   } catch (error) {
     if (!(error instanceof WeftlogError)) throw error;
     const rest = bytes.toString("utf8", scanner.at, scanner.at + 24).split(/[\r\n]/)[0]!;

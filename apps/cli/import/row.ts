@@ -5,8 +5,8 @@ import { Failure } from "../failure.ts";
 export interface Row {
   /** Where it starts, from 1. */
   line: number;
-  /** JSON text. */
-  data: string;
+  /** The row as JSON. Made on demand, since a long header can make it far larger than its source. */
+  text(): string;
   /** The texts under a field: none for null, several for an array, `undefined` where the row lacks the field. */
   valuesOf(field: string): string[] | undefined;
 }

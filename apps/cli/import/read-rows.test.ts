@@ -1,0 +1,223 @@
+import { Readable } from "node:stream";
+import fc from "fast-check";
+import iconv from "iconv-lite";
+import { describe, expect, test } from "vitest";
+import { Failure } from "../failure.ts";
+import { readRows } from "./read-rows.ts";
+
+const SEEDED = { seed: 20_240_611, numRuns: 300 };
+const MIB = 1024 * 1024;
+
+function* chunksOf(bytes, sizes) {
+  for (let at = 0, turn = 0; at < bytes.length; turn++) yield bytes.subarray(at, (at += sizes[turn % sizes.length]));
+}
+
+async function read(input, options = {}, sizes = [65_536]) {
+  const result = { texts: [], lines: [], values: [], notes: [], fault: undefined };
+  const { fields = [] } = options;
+  const source = Readable.from(chunksOf(Buffer.from(input), sizes));
+  try {
+    for await (const run of readRows(source, { name: "stdin", ...options, fields }, (text) =>
+      result.notes.push(text),
+    )) {
+      for (const row of run) {
+        result.values.push(fields.map((field) => row.valuesOf(field)));
+        result.texts.push(row.text());
+        result.lines.push(row.line);
+      }
+    }
+  } catch (error) {
+    if (!(error instanceof Failure)) throw error;
+    result.fault = error.message;
+  }
+  return { ...result, rows: result.texts.map((text) => JSON.parse(text)) };
+}
+
+const TABLE = "id,name,cost\n1,Zoë,2.50\n2,Bob €,007\n";
+const ROWS = [
+  { id: "1", name: "Zoë", cost: "2.50" },
+  { id: "2", name: "Bob €", cost: "007" },
+];
+const sizes = fc.array(fc.integer({ min: 1, max: 40 }), { minLength: 1, maxLength: 6 });
+
+describe("tables", () => {
+  test.each([
+    ["UTF-8 with a mark", `\ufeff${TABLE}`],
+    ...["utf-16le", "utf-16be"].flatMap((encoding) => [
+      [`${encoding} with a mark`, iconv.encode(`\ufeff${TABLE}`, encoding)],
+      [`${encoding} without one`, iconv.encode(TABLE, encoding)],
+    ]),
+    ["UTF-32", iconv.encode(`\ufeff${TABLE}`, "utf-32le")],
+    ["Windows-1252", iconv.encode(TABLE, "windows-1252")],
+    ["CRLF", TABLE.replaceAll("\n", "\r\n")],
+    ["CR", TABLE.replaceAll("\n", "\r")],
+    ["no last line end", TABLE.trimEnd()],
+    ["semicolons", TABLE.replaceAll(",", ";")],
+    ["tabs", TABLE.replaceAll(",", "\t")],
+    ["a space after each comma", TABLE.replaceAll(",", ", ")],
+    ["a sep line", `sep=:\r\n${TABLE.replaceAll(",", ":")}`],
+    ["empty rows", `\n\n${TABLE.replaceAll("\n", "\n,,\n  \n")}\x1a`],
+    ["trailing delimiters", TABLE.replaceAll("\n", ",,\n")],
+    ["a title", `Costs\n${TABLE}`],
+    ["padded titles", `Costs,,\nMade by hand,,\n,,\n${TABLE}`],
+    ["a title with a comma", `Costs, by name\n${TABLE}`],
+    ["a title with a comma above semicolons", `Costs, by name\n\n${TABLE.replaceAll(",", ";")}`],
+    ["comments above the header", `# one, two, three, four\n# five\n${TABLE}`],
+  ])("reads %s", async (_name, input) => {
+    expect(await read(input)).toMatchObject({ rows: ROWS, fault: undefined });
+    expect(await read(input, {}, [1])).toMatchObject({ rows: ROWS, fault: undefined });
+  });
+
+  test.each([
+    ["decimal commas", "name;cost\na;1,5\nb;2,5\n", {}, '{"name":"a","cost":"1,5"}'],
+    ["one column", "name\na;b\nc\nd\n", {}, '{"name":"a;b"}'],
+    ["years as names", "land,1990,1991\nx,1,2\n", {}, '{"land":"x","1990":"1","1991":"2"}'],
+    ["repeated and empty names", "a,a,,a_2\nw,x,y,z\n", {}, '{"a":"w","a_3":"x","column_3":"y","a_2":"z"}'],
+    ["an unnamed first column", ",a\n0,x\n1,y\n", {}, '{"column_1":"0","a":"x"}'],
+    ["unnamed last columns", "a,b,,\nw,x,y,z\ns,t,u,v\n", {}, '{"a":"w","b":"x","column_3":"y","column_4":"z"}'],
+    ["__proto__", "__proto__,constructor\nx,y\n", {}, '{"__proto__":"x","constructor":"y"}'],
+    ["quotes in plain text", 'a,b\n5" pipe,"Jaws" (1975)\n', {}, '{"a":"5\\" pipe","b":"\\"Jaws\\" (1975)"}'],
+    ["--no-quotes", 'a\tb\n"x\ty\n', { quotes: false }, '{"a":"\\"x","b":"y"}'],
+    ["--columns", "1,2\n3,4\n", { columns: ["a", "b"] }, '{"a":"1","b":"2"}'],
+    ["--header-line", '"open\r\nx,y\r\na,b\r\n1,2\r\n', { headerLine: 3 }, '{"a":"1","b":"2"}'],
+    ["--delimiter", "a;b,c\nx;y,z\n", { delimiter: ";" }, '{"a":"x","b,c":"y,z"}'],
+    ["a long row with --allow-ragged", "a,b\nx,y,z\n", { allowRagged: true }, '{"a":"x","b":"y","column_3":"z"}'],
+    ["a short row with --allow-ragged", "a,b\nx\n", { allowRagged: true }, '{"a":"x","b":""}'],
+    ["--encoding", iconv.encode("a\n東京\n", "shift_jis"), { encoding: "shift_jis" }, '{"a":"東京"}'],
+  ])("takes %s", async (_name, input, options, first) => {
+    const { texts, fault } = await read(input, options);
+    expect([texts[0], fault]).toEqual([first, undefined]);
+  });
+
+  test.each([
+    ["a long row", 'a,b\r\n"x\r\ny",z\r\np,q,r\r\n', 1, /^line 4: the row has 3 cells.*--allow-ragged/],
+    ["a short row", "a,b\nx,y\nz\n", 1, /^line 3: the row has 1 cell,/],
+    ["a header that is too short", "a,b\nw,x,y,z\ns,t,u,v\n", 0, /^line 2: the row has 4 cells/],
+    ["an unclosed quote", 'a,b\nx,y\np,"q\nr,s\n', 1, /^line 3: a quote is never closed/],
+    ["a quote closed by a later row's", 'a,b\nx,y\np,"q\nr,"s"\n', 1, /^line 3: a quote is not closed.*line 4/],
+    ["an endless quote", `a,b\nx,y\np,"q${"\nr,s".repeat(MIB)}`, 1, /^line 3: the row is over/],
+    ["a row of endless empty cells", `a,b\nx,y\n${",".repeat(2 * MIB)}`, 1, /^line 3: the row is over/],
+    ["two likely delimiters", "a;b,c\nx;y,z\n", 0, /^line 1: .*--delimiter/],
+    ["a missing header", "1,Ann,2.5\n2,Bob,3\n", 0, /^line 1: .*--header-line.*--columns/],
+    ["damaged UTF-8", Buffer.concat([Buffer.from("a\né\nb\n"), Buffer.of(0xe9, 0x0a)]), 2, /^line 4: .*--encoding/],
+    ["UTF-16 cut short", iconv.encode("\ufeffa\nb\ncd", "utf-16le").subarray(0, -1), 1, /^line 3: .*middle of a/],
+    ["a workbook", Buffer.from("PK\x03\x04 and so on"), 0, /save the sheet as CSV/],
+  ])("stops at %s, after the rows before it", async (_name, input, count, message) => {
+    const { rows, fault } = await read(input);
+    expect(fault).toMatch(message);
+    expect(rows).toHaveLength(count);
+  });
+
+  test("finds Windows-1252 however late, and stops where UTF-8 follows it", async () => {
+    const plain = "x,y\n".repeat(50_000);
+    const late = iconv.encode(`a,b\n${plain}é,“q”\n${plain}`, "windows-1252");
+    const { rows, notes, fault } = await read(Buffer.concat([late, Buffer.from("é,z\n")]));
+    expect(rows[50_000]).toEqual({ a: "é", b: "“q”" });
+    expect(notes).toEqual([expect.stringContaining("Windows-1252")]);
+    expect(fault).toMatch(/^line 100003: this line is UTF-8/);
+  });
+
+  test("says what it left out, and what it kept though it looks odd", async () => {
+    const { rows, notes } = await read("Costs\nname,cost\n,$\nx,1\nname,cost\ny,2\nTotal,\n", { fields: ["name"] });
+    expect(rows).toHaveLength(5);
+    expect(notes.join("\n")).toMatch(/header is on line 2.*\nLine 3.*units.*\nLine 5 repeats.*\nLine 7.*total/);
+  });
+
+  test("finds a field in another case, but neither guesses between two nor takes data for a header", async () => {
+    expect((await read(TABLE, { fields: [" NAME"] })).values[0]).toEqual([["Zoë"]]);
+    expect((await read("Ab,aB\nx,y\n", { fields: ["ab"] })).fault).toMatch(/could be any of "Ab", "aB"/);
+    expect((await read(TABLE, { fields: ["Zoë"] })).fault).toMatch(/^line 1: no column .*"id", "name", "cost"/);
+  });
+
+  test("any table, in any encoding and chunking, gives back its cells and lines", async () => {
+    const cell = fc.string({ unit: fc.constantFrom(...'ab ,;\t"\n\ré€😀'), maxLength: 6 });
+    const table = fc.array(fc.tuple(cell, cell), { maxLength: 8 });
+    const form = fc.record({
+      delimiter: fc.constantFrom(",", ";", "\t"),
+      end: fc.constantFrom("\n", "\r\n", "\r"),
+      encoding: fc.constantFrom("utf-8", "utf-16le", "utf-16be"),
+    });
+    const property = fc.asyncProperty(table, form, sizes, async (cells, { delimiter, end, encoding }, chunking) => {
+      const write = (text) =>
+        /["\r\n]/.test(text) || text.includes(delimiter) ? `"${text.replaceAll('"', '""')}"` : text;
+      const lines = [["first", "second", "third"], ...cells.map((row) => ["x", ...row])].map(
+        (row) => row.map(write).join(delimiter) + end,
+      );
+      const result = await read(iconv.encode(lines.join(""), encoding), { delimiter }, chunking);
+      expect(result.fault).toBeUndefined();
+      expect(result.rows).toEqual(cells.map(([second, third]) => ({ first: "x", second, third })));
+      expect(result.lines).toEqual(
+        cells.map(
+          (_, row) =>
+            lines
+              .slice(0, row + 1)
+              .join("")
+              .split(/\r\n|\r|\n/).length,
+        ),
+      );
+    });
+    await fc.assert(property, SEEDED);
+  });
+});
+
+describe("JSON", () => {
+  test.each([
+    ["an array", '[\n {"a": 9007199254740993},\n 1e400,"],"\n]', {}, ['{"a": 9007199254740993}', "1e400", '"],"']],
+    ["lines", '\ufeff{"a":1.0}\r\n\r\n{"a":1.0} \n', {}, ['{"a":1.0}', '{"a":1.0}']],
+    ["lines of arrays", "[1,2]\n[3]\n", {}, ["[1,2]", "[3]"]],
+    ["one line of an array", "[1,2]\n", { name: "a.jsonl" }, ["[1,2]"]],
+    ["lines of numbers", "1\n2", { format: "jsonl" }, ["1", "2"]],
+    ["lines in a .json file", '{"a":1}\n{"a":2}', { name: "a.json" }, ['{"a":1}', '{"a":2}']],
+    ["indented values", '{\n"a":1\n}\n{\n"a":2\n}', {}, ['{\n"a":1\n}', '{\n"a":2\n}']],
+    ["an empty array", "[ ]", {}, []],
+  ])("keeps the source text of %s", async (_name, input, options, texts) => {
+    expect(await read(input, options, [3])).toMatchObject({ texts, fault: undefined });
+  });
+
+  test.each([
+    ["a broken line", '{"a":1}\n{"a":\n{"a":3}\n', 1, /^line 2: the row is not valid JSON/],
+    ["a broken element", '[{"a":1},\n{"a":\n NaN}]', 1, /^line 3: .*"NaN}"/],
+    ["a missing comma", "[1,\n2\n3]", 2, /^line 3: the array has a comma missing/],
+    ["an array cut short", "[1,\n23", 1, /^line 2: the file ends before its array/],
+    ["text after the array", "[1,\n2]\nx", 2, /^line 3: more follows/],
+    ["deep nesting", `{}\n${"[".repeat(200)}${"]".repeat(200)}`, 1, /^line 2: .*128 levels/],
+    ["an over-long row", `{}\n"${"x".repeat(MIB)}"`, 1, /^line 2: the row is over/],
+  ])("stops at %s, after the rows before it", async (_name, input, count, message) => {
+    const { rows, fault } = await read(input);
+    expect(fault).toMatch(message);
+    expect(rows).toHaveLength(count);
+  });
+
+  test("follows dotted paths through the source text", async () => {
+    const row = '{"User":{"id":9007199254740993,"a.b":"\\u00e9"},"list":["x",null,true],"none":null}';
+    const fields = ["user.ID", "user.a.b", "list", "list.2", "none.x", "absent", "list.0.x", "__proto__"];
+    const expected = [["9007199254740993"], ["é"], ["x", "true"], ["true"], [], undefined, undefined, undefined];
+    expect((await read(row, { fields })).values).toEqual([expected]);
+    expect((await read(row, { fields: ["user"] })).fault).toMatch(/not a plain value/);
+  });
+
+  test("any values, in any layout and chunking, come back as they were written", async () => {
+    const values = fc.array(fc.jsonValue({ stringUnit: "binary", maxDepth: 3 }), { maxLength: 6 });
+    const property = fc.asyncProperty(values, fc.nat(2), sizes, async (items, indent, chunking) => {
+      const texts = items.map((item) => JSON.stringify(item, null, indent));
+      const lines = items.map((item) => JSON.stringify(item));
+      expect(await read(`[${texts.join(" ,\n")}]`, {}, chunking)).toMatchObject({ texts, fault: undefined });
+      expect(await read(lines.join("\r\n"), { format: "jsonl" }, chunking)).toMatchObject({
+        texts: lines,
+        fault: undefined,
+      });
+    });
+    await fc.assert(property, SEEDED);
+  });
+});
+
+test("any text at all gives the same rows and the same fault in any chunking", async () => {
+  const text = fc.string({ unit: fc.constantFrom(...'ab1 ,,;""\n\n\r[]{}:\\é'), maxLength: 40, size: "max" });
+  const format = fc.constantFrom(undefined, "csv", "json", "jsonl");
+  const property = fc.asyncProperty(text, format, fc.boolean(), sizes, async (input, format, allowRagged, chunking) => {
+    const whole = await read(input, { format, allowRagged });
+    expect(await read(input, { format, allowRagged }, chunking)).toEqual(whole);
+    expect(whole.fault ?? "").not.toContain("do not pair up");
+  });
+  await fc.assert(property, { ...SEEDED, numRuns: 2000 });
+});
