@@ -89,3 +89,8 @@ export function someOf<Choice extends string>(
     throw new InvalidArgumentError(`Allowed choices are ${choices.join(", ")}.`);
   };
 }
+
+export function positiveNumber(text: string): number {
+  if (/^\d*\.?\d+$/.test(text) && Number(text) > 0) return Number(text);
+  throw new InvalidArgumentError("It must be a number above 0, such as 2 or 0.5.");
+}

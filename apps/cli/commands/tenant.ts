@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { Quota } from "../../../packages/sdk/index.ts";
-import { integer, jsonObject, someOf } from "../arguments.ts";
+import { integer, jsonObject, positiveNumber, someOf } from "../arguments.ts";
 import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
 import { EXIT, Failure } from "../failure.ts";
 import { printList } from "../listing.ts";
@@ -42,7 +42,7 @@ export function addTenant(program: Command): void {
 
 function withSettings(command: Command): Command {
   return command
-    .option("--weight <number>", "its share when tenants compete", integer(1))
+    .option("--weight <number>", "its share when tenants compete", positiveNumber)
     .option("--quota <json>", "its limits, as a JSON object", jsonObject);
 }
 

@@ -130,7 +130,7 @@ describe("tables", () => {
   });
 
   test("any table, in any encoding and chunking, gives back its cells and lines", async () => {
-    const cell = fc.string({ unit: fc.constantFrom(...'ab ,;\t"\n\ré€😀'), maxLength: 6 });
+    const cell = fc.string({ unit: fc.constantFrom(...Array.from('ab ,;\t"\n\ré€😀')), maxLength: 6 });
     const table = fc.array(fc.tuple(cell, cell), { maxLength: 8 });
     const form = fc.record({
       delimiter: fc.constantFrom(",", ";", "\t"),
@@ -212,7 +212,11 @@ describe("JSON", () => {
 });
 
 test("any text at all gives the same rows and the same fault in any chunking", async () => {
-  const text = fc.string({ unit: fc.constantFrom(...'ab1 ,,;""\n\n\r[]{}:\\é'), maxLength: 40, size: "max" });
+  const text = fc.string({
+    unit: fc.constantFrom(...Array.from('ab1 ,,;""\n\n\r[]{}:\\é')),
+    maxLength: 40,
+    size: "max",
+  });
   const format = fc.constantFrom(undefined, "csv", "json", "jsonl");
   const property = fc.asyncProperty(text, format, fc.boolean(), sizes, async (input, format, allowRagged, chunking) => {
     const whole = await read(input, { format, allowRagged });
