@@ -78,7 +78,7 @@ export class AppendDriver {
 
   private send(...[request, reply]: Parameters<Ports["send"]>): boolean {
     const { connection, positions } = this.session;
-    const ticket = connection.link?.tryRequest({
+    const ticket = connection.link?.tryRequest<"append">({
       tenant: this.tenant,
       message: { type: "append", id: 0, request },
       bytes: request.frame.length + ENVELOPE_BYTES,

@@ -1,3 +1,4 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 import type { TenantInfo } from "../wire/calls.ts";
 import { invalid } from "../wire/errors.ts";
 import type { ClusterStatus } from "../wire/status.ts";
