@@ -1,0 +1,144 @@
+import { type Change, encodeEntry } from "../../../packages/log/entry.ts";
+import type { Follower } from "../../../packages/log/follower.ts";
+import { EVERYONE, type Host, type Metalog } from "../../../packages/log/ports.ts";
+import type { LogState } from "../../../packages/log/state.ts";
+import type { Timing } from "../../../packages/log/timing.ts";
+import { LogClock } from "./log-clock.ts";
+import type { Tally } from "./tally.ts";
+
+const MAX_PROPOSALS = 10_000;
+
+/** Something that the leader wants in the metalog. */
+export interface Proposal {
+  /** Works out the changes from the state that they will follow. Asked again if that entry loses. */
+  decide(state: LogState): Change[];
+  /** Called once an entry has made the changes. Even none take an entry, which proves that the state was current. */
+  done?(position: number): void;
+}
+
+interface Attempt {
+  after: number;
+  bytes: Uint8Array;
+  proposals: Map<string, Proposal>;
+  /** When to send the same bytes again; never, while an answer is awaited. */
+  retryAtMs: number;
+}
+
+export interface SequencerOptions {
+  host: Host;
+  metalog: Metalog;
+  follower: Follower;
+  tally: Tally;
+  timing: Timing;
+  id: string;
+}
+
+/** Appends entries by compare-and-set, one at a time, each computed from the state just before it. */
+export class Sequencer {
+  private readonly options: SequencerOptions;
+  private readonly state: LogState;
+  private readonly clock: LogClock;
+  /** By a key, so that a repeated request waits only once. */
+  private proposals: Map<string, Proposal> = new Map();
+  private attempt: Attempt | undefined;
+  private isScheduled: boolean = false;
+
+  constructor(options: SequencerOptions) {
+    this.options = options;
+    this.state = options.follower.state;
+    this.clock = new LogClock(options.host);
+  }
+
+  get leads(): boolean {
+    return this.state.leader?.id === this.options.id;
+  }
+
+  /** The time that an entry written now would carry. */
+  logTime(): number {
+    return this.clock.next(this.state.time);
+  }
+
+  /** Dropped unless this orderer leads when its turn comes. */
+  propose(key: string, proposal: Proposal): void {
+    if (this.proposals.size >= MAX_PROPOSALS || this.attempt?.proposals.has(key)) return;
+    this.proposals.set(key, proposal);
+    this.wake();
+  }
+
+  /** Bids for the lead with an entry that has these changes. */
+  bid(changes: Change[]): void {
+    if (this.attempt === undefined) this.append(changes, new Map());
+  }
+
+  /** Appends an entry shortly, if there is anything to say. */
+  wake(): void {
+    if (this.isScheduled || this.attempt !== undefined) return;
+    this.isScheduled = true;
+    this.options.host.soon(() => {
+      this.isScheduled = false;
+      this.next();
+    });
+  }
+
+  /** To be told of every position applied. Reading its own bytes back is the only way that an attempt ends. */
+  applied(bytes: Uint8Array): void {
+    const { attempt, state } = this;
+    if (attempt !== undefined && state.position === attempt.after + 1) {
+      this.attempt = undefined;
+      if (Buffer.compare(bytes, attempt.bytes) === 0) this.won(attempt);
+      else this.lost(attempt);
+    }
+    this.wake();
+  }
+
+  tick(): void {
+    if (this.attempt !== undefined && this.options.host.monotonicMs() >= this.attempt.retryAtMs)
+      this.send(this.attempt);
+  }
+
+  private won({ bytes, proposals }: Attempt): void {
+    const { position } = this.state;
+    this.options.host.send(EVERYONE, { type: "entry", position, entry: bytes });
+    for (const proposal of proposals.values()) proposal.done?.(position);
+  }
+
+  private lost({ proposals }: Attempt): void {
+    this.options.host.note("debug", "entry lost to a rival");
+    this.proposals = new Map([...proposals, ...this.proposals]);
+  }
+
+  private next(): void {
+    if (this.attempt !== undefined) return;
+    if (!this.leads) return this.proposals.clear();
+    const taken = new Map<string, Proposal>();
+    let changes: Change[] = [];
+    // Only one proposal may change anything, since the next would have to see its changes.
+    for (const [key, proposal] of this.proposals) {
+      this.proposals.delete(key);
+      taken.set(key, proposal);
+      changes = proposal.decide(this.state);
+      if (changes.length > 0) break;
+    }
+    const isAwaited = [...taken.values()].some((proposal) => proposal.done !== undefined);
+    if (changes.length > 0 || isAwaited || this.options.tally.cut().length > 0) this.append(changes, taken);
+  }
+
+  private append(changes: Change[], proposals: Map<string, Proposal>): void {
+    const { state, options } = this;
+    const link = { number: state.entries + 1, previous: state.hash, author: options.id };
+    const bytes = encodeEntry({ ...link, time: this.logTime(), cut: options.tally.cut(), changes });
+    this.attempt = { after: state.position, bytes, proposals, retryAtMs: Infinity };
+    this.send(this.attempt);
+  }
+
+  private send(attempt: Attempt): void {
+    const { host, metalog, follower, timing } = this.options;
+    attempt.retryAtMs = Infinity;
+    metalog.append(attempt.after, attempt.bytes, (outcome) => {
+      if (outcome === "appended") return follower.offer(attempt.after + 1, attempt.bytes);
+      if (outcome === "unknown") host.note("debug", "metalog append had an unknown outcome");
+      attempt.retryAtMs = host.monotonicMs() + timing.heartbeatMs;
+      follower.read();
+    });
+  }
+}

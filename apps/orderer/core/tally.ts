@@ -1,0 +1,48 @@
+import type { Progress } from "../../../packages/log/entry.ts";
+import type { LogState } from "../../../packages/log/state.ts";
+
+/** Turns servers' reports into how much of each open segment is durable on a quorum. All of it is soft state. */
+export class Tally {
+  private readonly state: LogState;
+  private readonly reports: Map<number, Map<string, Progress>> = new Map();
+  /** Only the segments that are durable beyond what is ordered, so that a cut costs what moved. */
+  private readonly durable: Map<number, Progress> = new Map();
+
+  constructor(state: LogState) {
+    this.state = state;
+  }
+
+  /** Returns the segment's durable count if this report raised it. */
+  report(server: string, progress: Progress): Progress | undefined {
+    const [id, batches] = progress;
+    const segment = this.state.open.get(id);
+    if (segment === undefined || batches <= segment.batches || !segment.holders.includes(server)) return undefined;
+    const reports = this.reports.get(id) ?? new Map<string, Progress>();
+    if (batches <= (reports.get(server)?.[1] ?? 0)) return undefined;
+    this.reports.set(id, reports.set(server, progress));
+    const onQuorum = [...reports.values()].sort((a, b) => b[1] - a[1])[segment.quorum - 1];
+    return onQuorum && this.raise(onQuorum);
+  }
+
+  /** Takes a count that is known to be durable on a quorum, and returns it if it is news. */
+  raise(progress: Progress): Progress | undefined {
+    const [id, batches] = progress;
+    const ordered = this.state.open.get(id)?.batches ?? Infinity;
+    if (batches <= Math.max(ordered, this.durable.get(id)?.[1] ?? 0)) return undefined;
+    this.durable.set(id, progress);
+    return progress;
+  }
+
+  /** What a cut on the present state would order. */
+  cut(): Progress[] {
+    for (const [id, batches] of this.durable.values()) {
+      if (batches <= (this.state.open.get(id)?.batches ?? Infinity)) this.durable.delete(id);
+    }
+    return [...this.durable.values()].sort((a, b) => a[0] - b[0]);
+  }
+
+  forget(segment: number): void {
+    this.reports.delete(segment);
+    this.durable.delete(segment);
+  }
+}

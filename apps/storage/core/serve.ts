@@ -1,0 +1,48 @@
+import { chooseSlots, headOf, openBody } from "../../../packages/log/batch.ts";
+import type { BodyPart, Wanted } from "../../../packages/log/messages.ts";
+import type { Disk } from "../../../packages/log/ports.ts";
+
+/** A run of heads or batches ends once this much has been read for it. */
+const RUN_BYTES = 1024 * 1024;
+const RUN_ITEMS = 2048;
+
+export interface Served {
+  items: Uint8Array[];
+  /** The first batch that was wanted and is missing or damaged. */
+  lacking?: number;
+}
+
+/** Answers a fetch from the disk. Nothing leaves unverified. */
+export function serve(disk: Disk, segment: number, wanted: Wanted): Served {
+  if (wanted.kind === "bodies") return serveBodies(disk, segment, wanted.parts);
+  const items: Uint8Array[] = [];
+  const to = Math.min(wanted.to, wanted.from + RUN_ITEMS);
+  const budgetBytes = wanted.kind === "heads" ? 16 * RUN_BYTES : RUN_BYTES;
+  for (
+    let number = wanted.from, read = 0, given = 0;
+    number < to && read < budgetBytes && given < RUN_BYTES;
+    number++
+  ) {
+    const batch = disk.get(segment, number);
+    const head = headOf({ segment, number }, batch);
+    if (batch === undefined || head === undefined) return { items, lacking: number };
+    if (wanted.kind === "batches" && !openBody(head, batch.subarray(head.headBytes))) return { items, lacking: number };
+    items.push(wanted.kind === "heads" ? Buffer.from(batch.subarray(0, head.headBytes)) : batch);
+    read += batch.length;
+    given += items.at(-1)!.length;
+  }
+  return { items };
+}
+
+function serveBodies(disk: Disk, segment: number, parts: BodyPart[]): Served {
+  const items: Uint8Array[] = [];
+  for (const { number, slots } of parts) {
+    const batch = disk.get(segment, number);
+    const head = headOf({ segment, number }, batch);
+    const sealed = head && batch!.subarray(head.headBytes);
+    const body = sealed && openBody(head, sealed);
+    if (body === undefined) return { items: [], lacking: number };
+    items.push(slots === undefined ? sealed! : chooseSlots(head!, body, slots));
+  }
+  return { items };
+}

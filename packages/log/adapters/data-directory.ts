@@ -1,0 +1,84 @@
+import { randomBytes } from "node:crypto";
+import { closeSync, existsSync, openSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { dirname, join, resolve } from "node:path";
+import { FORMAT } from "../entry.ts";
+import { makeDirectory, syncDirectory } from "./lmdb.ts";
+
+const { tryLock } = createRequire(import.meta.url)("fs-native-extensions") as {
+  tryLock: (descriptor: number) => boolean;
+};
+
+const IDENTITY_FILE = "weftlog.json";
+
+/** What a directory serves. Their files differ in meaning, so one cannot stand in for another. */
+export type DirectoryKind = "embedded" | "gateway" | "storage" | "orderer";
+
+interface Identity {
+  format: number;
+  kind: DirectoryKind;
+  id: string;
+}
+
+export interface DataDirectory {
+  path: string;
+  /** Made with the directory: a server is its disk. */
+  id: string;
+  unlock(): void;
+}
+
+export function randomId(): string {
+  return randomBytes(8).toString("hex");
+}
+
+/** Makes the directory if it is missing, and locks it. The system frees the lock if the process dies. */
+export function openDataDirectory(given: string, kind: DirectoryKind): DataDirectory {
+  const path = resolve(given);
+  makeDirectory(path);
+  const lock = openSync(join(path, "lock"), "a+", 0o600);
+  try {
+    if (!tryLock(lock)) throw new Error(`${path} is locked by a running Weftlog. Stop that, or use another directory.`);
+    return { path, id: identify(path, kind).id, unlock: () => closeSync(lock) };
+  } catch (error) {
+    closeSync(lock);
+    throw error;
+  }
+}
+
+/** Writes a small file whole or not at all, for its owner's eyes only. */
+export function writeDurably(path: string, text: string): void {
+  writeFileSync(`${path}.new`, text, { mode: 0o600, flush: true });
+  renameSync(`${path}.new`, path);
+  syncDirectory(dirname(path));
+}
+
+function identify(path: string, kind: DirectoryKind): Identity {
+  const file = join(path, IDENTITY_FILE);
+  if (!existsSync(file)) {
+    if (existsSync(join(path, "log")) && readdirSync(join(path, "log")).length > 0) {
+      throw new Error(`${path} has a "log" folder but no ${IDENTITY_FILE}. Put that back, or use an empty directory.`);
+    }
+    writeDurably(file, `${JSON.stringify({ format: FORMAT, kind, id: randomId() })}\n`);
+  }
+  const identity = readIdentity(file);
+  if (identity.format > FORMAT) {
+    throw new Error(
+      `${path} is in format ${identity.format}, and this version reads up to ${FORMAT}. Upgrade Weftlog.`,
+    );
+  }
+  if (identity.kind !== kind) {
+    throw new Error(`${path} holds ${identity.kind} data, not ${kind} data. Use another directory.`);
+  }
+  return identity;
+}
+
+function readIdentity(file: string): Identity {
+  const text = readFileSync(file, "utf8");
+  try {
+    const identity = JSON.parse(text) as Identity;
+    if (identity.format > FORMAT || (identity.format >= 1 && /^[0-9a-f]{16}$/.test(identity.id))) return identity;
+  } catch {
+    // Reported below, with the file's name.
+  }
+  throw new Error(`${file} is damaged. Put back a copy of it.`);
+}

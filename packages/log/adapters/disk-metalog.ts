@@ -1,0 +1,36 @@
+import { type AppendOutcome, type Disk, ENTRY_SERIES, type Metalog } from "../ports.ts";
+
+const READ_ENTRIES = 1024;
+
+/**
+ * The metalog of one process, kept among its batches. Since a disk keeps the order of writes, a cut can never be
+ * durable before the batches that it orders, and usually shares their commit.
+ */
+export class DiskMetalog implements Metalog {
+  private readonly disk: Disk;
+  private written: number;
+  private durable: number;
+
+  constructor(disk: Disk) {
+    this.disk = disk;
+    this.written = this.durable = disk.counts().get(ENTRY_SERIES) ?? 0;
+  }
+
+  append(after: number, entry: Uint8Array, done: (outcome: AppendOutcome) => void): void {
+    if (after !== this.written) return this.disk.whenDurable(() => done("conflict"));
+    this.disk.put(ENTRY_SERIES, this.written++, entry);
+    this.disk.whenDurable(() => {
+      this.durable = after + 1;
+      done("appended");
+    });
+  }
+
+  read(from: number, done: (entries: Uint8Array[]) => void): void {
+    const entries: Uint8Array[] = [];
+    for (let position = from; position <= this.durable && entries.length < READ_ENTRIES; position++) {
+      // A lost entry reads as an unreadable one, which followers know how to report.
+      entries.push(this.disk.get(ENTRY_SERIES, position - 1) ?? new Uint8Array(0));
+    }
+    setImmediate(done, entries);
+  }
+}

@@ -1,0 +1,138 @@
+/*
+ * A batch, the same bytes on the bus and on disk.
+ *
+ *   u32     CRC-32 of all from here to the header's end
+ *   u8      format version
+ *   varint  segment, number, first slot, slots, the body's size as first written
+ *   blob    the header, which only the index understands
+ *   ------- a batch cut off here is its "head": all that an index needs
+ *   u32     CRC-32 of the body, seeded with the segment and number
+ *   body:   a blob for each slot. An empty blob is a hole: a command, a no-op, or a record refused or reclaimed.
+ *
+ * A slot is what takes a seq. `first slot` counts the slots of the segment's earlier batches.
+ */
+import { crc32 } from "node:zlib";
+import { ByteReader, ByteWriter } from "../wire/bytes.ts";
+
+const BATCH_VERSION = 1;
+const CRC_BYTES = 4;
+
+export interface BatchId {
+  segment: number;
+  number: number;
+}
+
+export interface BatchHead extends BatchId {
+  firstSlot: number;
+  slots: number;
+  bodyBytes: number;
+  header: Uint8Array;
+  /** Where the head ends in the batch. */
+  headBytes: number;
+}
+
+/** What one frame adds to a batch. */
+export interface BatchPart {
+  slots: number;
+  header: Uint8Array;
+  body: Uint8Array;
+}
+
+export function encodeBatch(id: BatchId, firstSlot: number, parts: readonly BatchPart[]): Uint8Array {
+  let [slots, headerBytes, bodyBytes] = [0, 0, 0];
+  for (const part of parts) {
+    slots += part.slots;
+    headerBytes += part.header.length;
+    bodyBytes += part.body.length;
+  }
+  const out = new ByteWriter(0);
+  out.bytes = Buffer.allocUnsafe(64 + headerBytes + bodyBytes);
+  out.u32(0);
+  out.u8(BATCH_VERSION);
+  for (const value of [id.segment, id.number, firstSlot, slots, bodyBytes, headerBytes]) out.varint(value);
+  for (const part of parts) out.raw(part.header);
+  fillChecksum(out, 0, 0);
+  const bodyAt = out.length;
+  out.u32(0);
+  for (const part of parts) out.raw(part.body);
+  fillChecksum(out, bodyAt, seedOf(id));
+  return out.view();
+}
+
+/** The head of a batch, or of a head alone. `undefined` if it is damaged. */
+export function decodeHead(bytes: Uint8Array): BatchHead | undefined {
+  try {
+    const reader = new ByteReader(bytes);
+    const checksum = reader.u32();
+    if (reader.u8() !== BATCH_VERSION) return undefined;
+    const head: BatchHead = {
+      segment: reader.varint(),
+      number: reader.varint(),
+      firstSlot: reader.varint(),
+      slots: reader.varint(),
+      bodyBytes: reader.varint(),
+      header: reader.blob(),
+      headBytes: reader.at,
+    };
+    return crc32(bytes.subarray(CRC_BYTES, reader.at)) === checksum ? head : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** The head, if it is sound and is that of batch `id`. */
+export function headOf(id: BatchId, bytes: Uint8Array | undefined): BatchHead | undefined {
+  const head = bytes && decodeHead(bytes);
+  return head?.segment === id.segment && head.number === id.number ? head : undefined;
+}
+
+/** A body with its checksum before it, as it stands after a head or travels alone. `undefined` if it is damaged. */
+export function openBody(id: BatchId, sealed: Uint8Array): Uint8Array | undefined {
+  if (sealed.length < CRC_BYTES) return undefined;
+  const body = sealed.subarray(CRC_BYTES);
+  return crc32(body, seedOf(id)) === new ByteReader(sealed).u32() ? body : undefined;
+}
+
+/** The body of a batch that never left this process. */
+export function trustedBody(batch: Uint8Array, head: BatchHead): Uint8Array {
+  return batch.subarray(head.headBytes + CRC_BYTES);
+}
+
+/** The head, if both it and the body are sound. */
+export function verifyBatch(bytes: Uint8Array): BatchHead | undefined {
+  const head = decodeHead(bytes);
+  return head && openBody(head, bytes.subarray(head.headBytes)) && head;
+}
+
+/** Where each slot's blob starts, and last where the body ends. */
+export function slotOffsets(body: Uint8Array, slots: number): Uint32Array {
+  const offsets = new Uint32Array(slots + 1);
+  const reader = new ByteReader(body);
+  for (let slot = 1; slot <= slots; slot++) {
+    reader.skip(reader.varint());
+    offsets[slot] = reader.at;
+  }
+  return offsets;
+}
+
+/** A body of the chosen slots alone, under a fresh checksum. The slots must rise. */
+export function chooseSlots(id: BatchId, body: Uint8Array, slots: readonly number[]): Uint8Array {
+  const offsets = slotOffsets(body, (slots.at(-1) ?? -1) + 1);
+  const out = new ByteWriter(slots.reduce((sum, slot) => sum + offsets[slot + 1]! - offsets[slot]!, CRC_BYTES));
+  out.u32(0);
+  for (const slot of slots) out.raw(body, offsets[slot], offsets[slot + 1]);
+  fillChecksum(out, 0, seedOf(id));
+  return out.view();
+}
+
+/** Ties a body to its batch, so that a sound body in the wrong place is still caught. */
+function seedOf({ segment, number }: BatchId): number {
+  return (Math.imul(segment, 0x9e3779b1) + number) >>> 0;
+}
+
+function fillChecksum(out: ByteWriter, at: number, seed: number): void {
+  const end = out.length;
+  out.length = at;
+  out.u32(crc32(out.bytes.subarray(at + CRC_BYTES, end), seed));
+  out.length = end;
+}

@@ -1,0 +1,82 @@
+import { decodeMessage, encodeMessage, isBulk } from "./messages.ts";
+import { type Bus, type Host, type Level, type Metalog, type Role, TICK_MS } from "./ports.ts";
+
+export type Logger = Record<Level, (fields: object, message: string) => void>;
+
+/** What the roles of one process share. */
+export interface Surroundings {
+  bus: Bus;
+  logger: Logger;
+  metalog(log: number): Metalog;
+  /** Told of a fault that the process must not outlive. */
+  fail(error: Error): void;
+}
+
+/** Runs one role of one log on the real clock and a real bus. Once it has stopped, nothing reaches the role. */
+export class Driver {
+  readonly host: Host;
+  readonly metalog: Metalog;
+  private readonly surroundings: Surroundings;
+  private readonly log: number;
+  private readonly cleanups: (() => void)[] = [];
+  private stopped: boolean = false;
+
+  constructor(surroundings: Surroundings, log: number) {
+    const { bus, logger } = surroundings;
+    const metalog = surroundings.metalog(log);
+    this.surroundings = surroundings;
+    this.log = log;
+    this.host = {
+      monotonicMs: () => performance.now(),
+      wallMs: () => Date.now(),
+      random: () => Math.random(),
+      send: (to, message) => {
+        if (!this.stopped) bus.publish(`${log}.${to}`, encodeMessage(message), isBulk(message));
+      },
+      soon: (task) => queueMicrotask(this.guard(task)),
+      later: (task) => void setImmediate(this.guard(task)),
+      note: (level, event, fields) => logger[level]({ log, ...fields }, event),
+      fail: (reason) => this.fail(new Error(reason)),
+    };
+    this.metalog = {
+      append: (after, entry, done) => metalog.append(after, entry, this.guard(done)),
+      read: (from, done) => metalog.read(from, this.guard(done)),
+    };
+  }
+
+  run<Running extends Role>(role: Running): Running {
+    const receive = this.guard((bytes: Uint8Array) => {
+      const message = decodeMessage(bytes);
+      if (message !== undefined) role.receive(message);
+    });
+    for (const address of role.addresses) {
+      this.cleanups.push(this.surroundings.bus.subscribe(`${this.log}.${address}`, receive));
+    }
+    // Timers fire before sockets are read. After a stall, a tick must see the heartbeats that came meanwhile.
+    const timer = setInterval(() => this.host.later(() => role.tick()), TICK_MS);
+    this.cleanups.push(() => clearInterval(timer));
+    return role;
+  }
+
+  stop(): void {
+    this.stopped = true;
+    for (const cleanup of this.cleanups.splice(0)) cleanup();
+  }
+
+  private fail(error: Error): void {
+    this.stop();
+    this.surroundings.fail(error);
+  }
+
+  /** A role that threw may be half-way through a change, so it must not run again. */
+  private guard<Arguments extends unknown[]>(task: (...values: Arguments) => void): (...values: Arguments) => void {
+    return (...values) => {
+      if (this.stopped) return;
+      try {
+        task(...values);
+      } catch (error) {
+        this.fail(error as Error);
+      }
+    };
+  }
+}

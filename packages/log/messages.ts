@@ -1,0 +1,106 @@
+/** What roles say to each other. On the bus a message is MessagePack of [version, message]. Any may come twice or never. */
+import { Packr } from "msgpackr";
+import type { Problem } from "../wire/errors.ts";
+import type { LogStatus, ServerStatus, ShardStatus } from "../wire/status.ts";
+import type { Progress } from "./entry.ts";
+
+const BUS_VERSION = 1;
+
+/** What a holder is asked for. Each item of the reply is checked by its own checksum. */
+export type Wanted =
+  /** Consecutive heads, or whole batches: at least one, and at most those before `to`. */
+  | { kind: "heads" | "batches"; from: number; to: number }
+  /** A body for each part: whole, or of the chosen slots. */
+  | { kind: "bodies"; parts: BodyPart[] };
+
+export interface BodyPart {
+  number: number;
+  slots?: number[] | undefined;
+}
+
+/** What only the leader can do. */
+export type Petition =
+  | { type: "open"; shard: string; request: number }
+  | { type: "seal"; segment: number }
+  /** Answered by an entry that was appended after it arrived. */
+  | { type: "barrier" }
+  | { type: "status" };
+
+export interface Ruling {
+  /** The metalog position from which the petition holds. */
+  position: number;
+  problem?: Problem | undefined;
+  result?: unknown;
+}
+
+/** The result of a `status` petition. Only the first log knows the logs' names, so the asker fills them in. */
+export interface LogReport {
+  log: Omit<LogStatus, "name">;
+  shards: Omit<ShardStatus, "log">[];
+  servers: ServerStatus[];
+}
+
+interface Heartbeat {
+  from: string;
+  name: string;
+  /** How far the sender has applied the metalog. */
+  position: number;
+}
+
+export interface StorageHeartbeat extends Heartbeat {
+  type: "storage-heartbeat";
+  zone?: string | undefined;
+  /** Its open segments. */
+  progress: Progress[];
+  /** Sealed segments that it holds, or is to hold, and has not got whole. */
+  lacking: number[];
+  /** Sealed segments that it was recruited for and has whole. */
+  copied: number[];
+}
+
+export interface OrdererHeartbeat extends Heartbeat {
+  type: "orderer-heartbeat";
+  leading: boolean;
+}
+
+export interface GatewayHeartbeat extends Heartbeat {
+  type: "gateway-heartbeat";
+  /** The index's rolling hash of verdicts at `position`. */
+  verdictHash: number;
+}
+
+export type Message =
+  | { type: "store"; batch: Uint8Array }
+  | { type: "head"; from: string; head: Uint8Array }
+  | { type: "report"; from: string; progress: Progress[] }
+  | { type: "entry"; position: number; entry: Uint8Array }
+  | { type: "fetch"; from: string; id: number; segment: number; wanted: Wanted }
+  /** No items if the holder lacks any that it must give. */
+  | { type: "fetched"; from: string; id: number; position: number; items: Uint8Array[] }
+  | { type: "petition"; from: string; id: number; petition: Petition }
+  | { type: "ruling"; id: number; ruling: Ruling }
+  | StorageHeartbeat
+  | OrdererHeartbeat
+  | GatewayHeartbeat;
+
+export type MessageOf<Type extends Message["type"]> = Extract<Message, { type: Type }>;
+
+const packr = new Packr({ useRecords: false });
+
+export function isBulk(message: Message): boolean {
+  return message.type === "store" || message.type === "fetched" || message.type === "head";
+}
+
+export function encodeMessage(message: Message): Uint8Array {
+  return packr.pack([BUS_VERSION, message]);
+}
+
+/** `undefined` for anything that this version cannot read, which then counts as lost. */
+export function decodeMessage(bytes: Uint8Array): Message | undefined {
+  try {
+    const [version, message] = packr.unpack(bytes) as [number, Message];
+    return version === BUS_VERSION && typeof message.type === "string" ? message : undefined;
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,207 @@
+import { textOf, utf8 } from "../wire/bytes.ts";
+import type { ShardState } from "../wire/status.ts";
+import { type Change, type Entry, NO_HASH, type ShardPlan } from "./entry.ts";
+
+export const FIRST_LOG_NAME: string = "main";
+
+export interface Server {
+  id: string;
+  name: string;
+  zone?: string | undefined;
+  draining: boolean;
+}
+
+export interface Shard extends ShardPlan {
+  state: ShardState;
+  successor?: string;
+  deadline?: number;
+  records: number;
+}
+
+export interface Segment {
+  id: number;
+  shard: string;
+  writer: string;
+  request: number;
+  holders: string[];
+  quorum: number;
+  /** The ordered counts. */
+  batches: number;
+  records: number;
+  sealed: boolean;
+  recruit?: { from: string; to: string } | undefined;
+  /** The position of the last change to its holders or its recruit. */
+  changedAt: number;
+}
+
+/** The batches of one segment that a cut orders: from `from` up to, and without, `to`. */
+export interface Move {
+  segment: number;
+  from: number;
+  to: number;
+}
+
+/** The fold of a metalog up to `position`. Every role keeps one, and all agree. */
+export class LogState {
+  /** Empty before entry 1. */
+  cluster: string = "";
+  log: number = 0;
+  /** Places read in the metalog, void ones included. */
+  position: number = 0;
+  /** The hash of what stands at `position`, void or not. */
+  positionHash: string = NO_HASH;
+  /** The length of the chain, and the hash of its last entry. */
+  entries: number = 0;
+  hash: string = NO_HASH;
+  time: number = 0;
+  /** The last seq given out. */
+  seq: number = 0;
+  leader: { id: string; name: string } | undefined = undefined;
+  nextSegment: number = 1;
+  /** Rises with every change to which shards take appends. */
+  shardsVersion: number = 0;
+  logs: string[] = [FIRST_LOG_NAME];
+  readonly servers: Map<string, Server> = new Map();
+  readonly shards: Map<string, Shard> = new Map();
+  readonly segments: Map<number, Segment> = new Map();
+  /** The segments that are not sealed. */
+  readonly open: Map<number, Segment> = new Map();
+
+  static decode(bytes: Uint8Array): LogState {
+    const { servers, shards, segments, ...fields } = JSON.parse(textOf(bytes)) as Snapshot;
+    const state = Object.assign(new LogState(), fields);
+    for (const server of servers) state.servers.set(server.id, server);
+    for (const shard of shards) state.shards.set(shard.name, shard);
+    for (const segment of segments) state.addSegment(segment);
+    return state;
+  }
+
+  encode(): Uint8Array {
+    return utf8(
+      JSON.stringify(this, (key, value: unknown) => {
+        if (key === "open") return undefined;
+        return value instanceof Map ? [...value.values()] : value;
+      }),
+    );
+  }
+
+  /** Applies the entry at the next position, which must extend the chain. */
+  apply(entry: Entry, hash: string): Move[] {
+    this.pass(hash);
+    this.entries = entry.number;
+    this.hash = hash;
+    this.time = Math.max(this.time, entry.time);
+    const moves = entry.cut.map(([id, batches, records]) => this.order(this.open.get(id)!, batches, records));
+    for (const change of entry.changes) this.change(change, entry.author);
+    return moves;
+  }
+
+  /** Steps over the next position. */
+  pass(hash: string): void {
+    this.position++;
+    this.positionHash = hash;
+  }
+
+  activeShards(): Shard[] {
+    return [...this.shards.values()].filter((shard) => shard.state === "active");
+  }
+
+  /** The shard that takes the appends placed on `name`: itself, or the end of its line of successors. */
+  heirOf(name: string): Shard | undefined {
+    let shard = this.shards.get(name);
+    while (shard?.successor !== undefined) shard = this.shards.get(shard.successor);
+    return shard;
+  }
+
+  private order(segment: Segment, batches: number, records: number): Move {
+    const move = { segment: segment.id, from: segment.batches, to: batches };
+    this.seq += records - segment.records;
+    this.shards.get(segment.shard)!.records += records - segment.records;
+    segment.batches = batches;
+    segment.records = records;
+    return move;
+  }
+
+  private change(change: Change, author: string): void {
+    switch (change.type) {
+      case "genesis":
+        this.cluster = change.cluster;
+        this.log = change.log;
+        return;
+      case "lead":
+        this.leader = { id: author, name: change.name };
+        return;
+      case "log":
+        this.logs.push(change.name);
+        return;
+      case "join":
+      case "drain":
+      case "forget":
+        return this.changeServer(change);
+      case "shard":
+      case "seat":
+      case "finalizing":
+      case "finalized":
+        return this.changeShard(change);
+      case "open":
+        return this.openSegment(change);
+      default:
+        return this.changeSegment(change);
+    }
+  }
+
+  private changeServer(change: Extract<Change, { server: string }>): void {
+    const id = change.server;
+    const draining = change.type === "drain" || this.servers.get(id)?.draining === true;
+    if (change.type === "forget") this.servers.delete(id);
+    else if (change.type === "drain") this.servers.get(id)!.draining = true;
+    else this.servers.set(id, { id, name: change.name, zone: change.zone, draining });
+  }
+
+  private changeShard(change: Extract<Change, { type: "shard" | "seat" | "finalizing" | "finalized" }>): void {
+    if (change.type === "shard" || change.type === "finalizing") this.shardsVersion++;
+    if (change.type === "shard") {
+      this.shards.set(change.shard.name, { ...change.shard, state: "active", records: 0 });
+      return;
+    }
+    const shard = this.shards.get(change.shard)!;
+    if (change.type === "seat") shard.servers = change.servers;
+    else shard.state = change.type;
+    if (change.type === "finalizing") Object.assign(shard, { successor: change.successor, deadline: change.deadline });
+  }
+
+  private openSegment({ shard, writer, request }: Extract<Change, { type: "open" }>): void {
+    const { servers, quorum } = this.shards.get(shard)!;
+    const counts = { batches: 0, records: 0, sealed: false, changedAt: this.position };
+    this.addSegment({ id: this.nextSegment++, shard, writer, request, holders: [...servers], quorum, ...counts });
+  }
+
+  private addSegment(segment: Segment): void {
+    this.segments.set(segment.id, segment);
+    if (!segment.sealed) this.open.set(segment.id, segment);
+  }
+
+  private changeSegment(change: Extract<Change, { segment: number }>): void {
+    const segment = this.segments.get(change.segment)!;
+    if (change.type === "seal") {
+      segment.sealed = true;
+      this.open.delete(segment.id);
+      if (segment.batches === 0) this.segments.delete(segment.id);
+      return;
+    }
+    segment.changedAt = this.position;
+    if (change.type === "recruit") {
+      segment.recruit = { from: change.from, to: change.to };
+    } else {
+      const { from, to } = segment.recruit!;
+      segment.holders = segment.holders.map((holder) => (holder === from ? to : holder));
+      segment.recruit = undefined;
+    }
+  }
+}
+
+interface Snapshot {
+  servers: Server[];
+  shards: Shard[];
+  segments: Segment[];
+}
