@@ -17,7 +17,7 @@ export interface Service {
   call<Name extends CallName>(token: string, request: CallRequest<Name>): Promise<Answer<Name>>;
 
   /**
-   * Frames of one producer enter the log in the order of these calls. A rejection says that this try wrote nothing and
+   * Frames of one producer enter the log in the order of these calls, or are judged `early`. A rejection says that this try wrote nothing and
    * used up no number, unless its code is `outcome_unknown`. With no producer, a refusal that needs no log to see is a
    * rejection too. The frame's bytes must not change afterwards.
    */

@@ -1,0 +1,25 @@
+import type { Client } from "../../packages/sdk/index.ts";
+import { invalid } from "../../packages/wire/errors.ts";
+import { localClient } from "../gateway/local-client.ts";
+import { startSingleProcess } from "./single-process.ts";
+
+export interface OpenOptions {
+  /** The data directory. It is made if it is missing, and locked until `close`. */
+  data: string;
+  /** The most that the record cache may hold. 64 MiB by default. */
+  cacheBytes?: number | undefined;
+}
+
+/** Runs Weftlog inside this process, and returns a client with the admin's rights. Closing the client stops it. */
+export async function open(options: OpenOptions): Promise<Client> {
+  const { data, cacheBytes, ...unknown } = options ?? {};
+  if (typeof data !== "string" || data === "") throw invalid("data", "must be the path of a directory");
+  if (cacheBytes !== undefined && !(Number.isSafeInteger(cacheBytes) && cacheBytes >= 0)) {
+    throw invalid("cacheBytes", "must be a whole number of bytes");
+  }
+  for (const name of Object.keys(unknown)) throw invalid(name, "is not an option of open()");
+  const server = await startSingleProcess({ data, cacheBytes });
+  // Calls then fail as `unavailable`, which does not say why.
+  void server.failed.then((error) => process.emitWarning(`Weftlog has stopped: ${error.message}`));
+  return localClient(server.service, server.adminToken, () => server.close());
+}

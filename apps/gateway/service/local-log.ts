@@ -1,0 +1,125 @@
+import type { Petition } from "../../../packages/log/messages.ts";
+import { type DirectoryRow, SYSTEM_TENANT } from "../../../packages/vlog/index/catalog.ts";
+import { keyOfName } from "../../../packages/vlog/index/keys.ts";
+import type { Answer, ListOptions, Params, Result } from "../../../packages/wire/calls.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
+import type { CallRequest, Identity } from "../service.ts";
+import { append } from "./appending.ts";
+import { createBook, deleteBook, getBook, listBooks, placements, tail, trim, updateBook } from "./book-calls.ts";
+import { list } from "./listing.ts";
+import type { Caller, LogService, TenantCallName } from "./log-service.ts";
+import type { OpenLog } from "./open-log.ts";
+import { read } from "./reading.ts";
+import { forbidden, unauthenticated } from "./rights.ts";
+import { closeTenant, getTenant, openTenant, updateTenant } from "./tenant-calls.ts";
+import { createToken, deleteToken, getToken, listTokens } from "./token-calls.ts";
+import { enter, enterAt, recognize, type Visit, withPosition } from "./visit.ts";
+
+type VisitCallName = Exclude<TenantCallName, "tenant.create" | "tenant.delete">;
+type Handler<Name extends VisitCallName> = (visit: Visit, params: Params<Name>) => Result<Name> | Promise<Result<Name>>;
+
+/** `reads` marks those that must be linearizable, or wait for a position. The others go through the log anyway. */
+const HANDLERS: { [Name in VisitCallName]: { handle: Handler<Name>; reads?: true } } = {
+  "tenant.get": { handle: getTenant, reads: true },
+  "tenant.update": { handle: updateTenant },
+  "book.create": { handle: createBook },
+  "book.get": { handle: getBook, reads: true },
+  "book.update": { handle: updateBook },
+  "book.delete": { handle: deleteBook },
+  "book.list": { handle: listBooks, reads: true },
+  "book.tail": { handle: tail, reads: true },
+  "book.trim": { handle: trim },
+  "book.placements": { handle: placements },
+  "token.create": { handle: createToken },
+  "token.get": { handle: getToken, reads: true },
+  "token.delete": { handle: deleteToken },
+  "token.list": { handle: listTokens, reads: true },
+};
+
+/** A log that this gateway indexes itself. */
+export class LocalLog implements LogService {
+  private readonly log: OpenLog;
+
+  constructor(log: OpenLog) {
+    this.log = log;
+  }
+
+  async authenticate(token: string): Promise<Identity> {
+    const { log } = this;
+    log.requireServing();
+    const visit = await log.find(() => recognize(log, { token }));
+    if (visit === undefined) throw unauthenticated();
+    return { tenant: visit.tenant.name, readOnly: visit.rights.grant.scopes.every((scope) => scope === "read") };
+  }
+
+  async call(caller: Caller, request: CallRequest<TenantCallName>): Promise<Answer> {
+    const { log } = this;
+    if (request.name === "tenant.create" || request.name === "tenant.delete") return this.openOrClose(caller, request);
+    const params = request.params as Params<VisitCallName> & { position?: number };
+    const { handle, reads } = HANDLERS[request.name] as { handle: Handler<VisitCallName>; reads?: true };
+    const visit = await (reads
+      ? enterAt(log, caller, params.tenant, params.position)
+      : enter(log, caller, params.tenant));
+    const result = await withPosition(log, () => handle(visit, params));
+    return { result, position: log.position };
+  }
+
+  async append(caller: Caller, request: AppendRequest): Promise<Verdict> {
+    const visit = await enter(this.log, caller, request.tenant);
+    return withPosition(this.log, () => append(visit, request));
+  }
+
+  read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
+    return read(this.log, caller, request, signal);
+  }
+
+  async petition(petition: Petition): Promise<unknown> {
+    const result = await this.log.petition(petition);
+    if (petition.type !== "status") await this.log.reach();
+    return result;
+  }
+
+  async lookUp(name: string, current: boolean): Promise<DirectoryRow | undefined> {
+    this.log.requireServing();
+    if (current) await this.log.reach();
+    return this.log.catalog.directory.get(keyOfName(name));
+  }
+
+  async listDirectory(options: ListOptions): Promise<{ rows: DirectoryRow[]; next?: string }> {
+    this.log.requireServing();
+    await this.log.reach();
+    return list(
+      { table: this.log.catalog.directory, scope: "", nameOf: ({ name }) => name, shows: () => true },
+      options,
+    );
+  }
+
+  async register(name: string, log: number): Promise<DirectoryRow> {
+    this.log.requireServing();
+    return (await this.log.command(SYSTEM_TENANT, { type: "register", name, log })).entry!;
+  }
+
+  async unregister({ name, id }: DirectoryRow): Promise<void> {
+    await this.log.command(SYSTEM_TENANT, { type: "unregister", name, id });
+  }
+
+  private async openOrClose(caller: Caller, request: CallRequest<"tenant.create" | "tenant.delete">): Promise<Answer> {
+    const { log } = this;
+    log.requireServing();
+    if ("token" in caller) {
+      const visit = await enter(log, caller, request.params.tenant);
+      // Creating is idempotent, so a program that starts with it runs under its tenant's own token too.
+      const { tenant: _name, ...settings } = request.params;
+      if (request.name === "tenant.create" && Object.keys(settings).length === 0) {
+        return { result: { ...getTenant(visit), created: false }, position: log.position };
+      }
+      throw forbidden("only the admin token may make, change or delete a tenant");
+    }
+    const { adminOf: id } = caller;
+    const result = await (request.name === "tenant.create"
+      ? openTenant(log, id, request.params)
+      : closeTenant(log, id));
+    return { result, position: log.position };
+  }
+}

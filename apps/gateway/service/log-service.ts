@@ -1,0 +1,30 @@
+import type { Petition } from "../../../packages/log/messages.ts";
+import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
+import type { Answer, CallName, ListOptions } from "../../../packages/wire/calls.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
+import type { CallRequest, Identity } from "../service.ts";
+
+/** A tenant's token, which names its tenant; or the admin, with the tenant's id from the directory. */
+export type Caller = { token: string } | { adminOf: number };
+
+/** The calls that one tenant's log answers. */
+export type TenantCallName = Extract<CallName, `${"book" | "token" | "tenant"}.${string}`> &
+  Exclude<CallName, "tenant.list">;
+
+/** What a gateway asks of one log. Arguments and results are plain data, so that another gateway can answer. */
+export interface LogService {
+  authenticate(token: string): Promise<Identity>;
+  call(caller: Caller, request: CallRequest<TenantCallName>): Promise<Answer>;
+  append(caller: Caller, request: AppendRequest): Promise<Verdict>;
+  read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page>;
+  /** Resolves with the leader's result, once the index includes what the petition changed. */
+  petition(petition: Petition): Promise<unknown>;
+
+  /** The directory, which only the first log has. Unless `current`, a row may be out of date. */
+  lookUp(name: string, current: boolean): Promise<DirectoryRow | undefined>;
+  listDirectory(options: ListOptions): Promise<{ rows: DirectoryRow[]; next?: string }>;
+  /** Resolves with the name's row, new or not. */
+  register(name: string, log: number): Promise<DirectoryRow>;
+  unregister(row: DirectoryRow): Promise<void>;
+}

@@ -1,0 +1,116 @@
+import type { BatchPart } from "../../../packages/log/batch.ts";
+import type { Petition } from "../../../packages/log/messages.ts";
+import type { LogState } from "../../../packages/log/state.ts";
+import { commandPart } from "../../../packages/vlog/frame-header.ts";
+import type { BookRow, Catalog } from "../../../packages/vlog/index/catalog.ts";
+import type { Command, Effect } from "../../../packages/vlog/index/commands.ts";
+import { streamKey } from "../../../packages/vlog/index/keys.ts";
+import type { Decision } from "../../../packages/vlog/index/log-index.ts";
+import type { Query } from "../../../packages/vlog/page-read.ts";
+import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+
+const STOPPING: Problem = { code: "unavailable", message: "the server is stopping" };
+
+/** Promises over the callbacks of one log's `VirtualLogs`. */
+export class OpenLog {
+  readonly name: string;
+  readonly role: VirtualLogs;
+  /** The way to fail each call that waits on the role, which answers nothing once its driver has stopped. */
+  private readonly waiting: Set<() => void> = new Set();
+  private isClosed: boolean = false;
+
+  constructor(name: string, role: VirtualLogs) {
+    this.name = name;
+    this.role = role;
+  }
+
+  get catalog(): Catalog {
+    return this.role.index.catalog;
+  }
+
+  get state(): LogState {
+    return this.role.state;
+  }
+
+  get position(): number {
+    return this.role.index.position;
+  }
+
+  /** Throws unless the log can serve now. */
+  requireServing(): void {
+    if (this.isClosed) throw WeftlogError.from(STOPPING);
+    const reason = this.role.whyNotReady();
+    if (reason !== undefined) throw new WeftlogError("unavailable", `${reason}; try again`);
+  }
+
+  /** With no position, waits for every append that was answered before this call. */
+  reach(position?: number): Promise<void> {
+    return this.ask((settle) => this.role.reach(position, (problem) => settle(problem, undefined)));
+  }
+
+  /** What `find` gives, after catching up if it gave nothing at first. */
+  async find<Found>(find: () => Found | undefined): Promise<Found | undefined> {
+    return find() ?? this.reach().then(find);
+  }
+
+  read(query: Query): Promise<Page> {
+    return this.ask((settle) =>
+      this.role.read(query, (page) => ("code" in page ? settle(page) : settle(undefined, page))),
+    );
+  }
+
+  petition(petition: Petition): Promise<unknown> {
+    const silence: Problem = { code: "outcome_unknown", message: `no orderer of log "${this.name}" answered` };
+    return this.ask((settle) => {
+      this.role.petitioner.ask(petition, (ruling) => settle(ruling ? ruling.problem : silence, ruling?.result));
+    });
+  }
+
+  submit(
+    frame: BatchPart & { tenant: number; producer?: string | undefined; shard?: string | undefined },
+  ): Promise<Decision> {
+    if (this.isClosed) return Promise.resolve({ problem: STOPPING });
+    return new Promise((resolve) => this.role.submit(frame, resolve));
+  }
+
+  async command(tenant: number, command: Command): Promise<Effect> {
+    const decision = await this.submit({ tenant, ...commandPart(tenant, command) });
+    const effect = "effect" in decision ? decision.effect : (decision as Effect);
+    if (effect.problem !== undefined) throw WeftlogError.from(effect.problem);
+    return effect;
+  }
+
+  /** The last seq of a book, or of a tag (a byte text) in it, that no trim of the book has passed; or 0. */
+  lastSeq(tenant: number, book: BookRow, tag?: string): number {
+    return this.role.index.postings.last(streamKey(tenant, book.id, tag), book.floor);
+  }
+
+  /** Fails all that comes from now on. */
+  refuse(): void {
+    this.isClosed = true;
+  }
+
+  /** Also fails all that waits. */
+  close(): void {
+    this.refuse();
+    this.role.abandon();
+    this.role.watchers.wakeAll();
+    for (const fail of this.waiting) fail();
+  }
+
+  private ask<Value>(start: (settle: (problem: Problem | undefined, value?: Value) => void) => void): Promise<Value> {
+    return new Promise((resolve, reject) => {
+      const settle = (problem: Problem | undefined, value?: Value): void => {
+        this.waiting.delete(fail);
+        if (problem === undefined) resolve(value as Value);
+        else reject(WeftlogError.from(problem));
+      };
+      const fail = (): void => settle(STOPPING);
+      if (this.isClosed) return fail();
+      this.waiting.add(fail);
+      start(settle);
+    });
+  }
+}

@@ -1,0 +1,88 @@
+import type { TokenRow } from "../../../packages/vlog/index/catalog.ts";
+import { type Scope, SCOPES } from "../../../packages/wire/calls.ts";
+import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
+import { HIDDEN_MARK } from "../../../packages/wire/names.ts";
+
+/** What can be done to a book. `create` and `trim` stand apart from `manage`, because `consume` has a share in them. */
+export type Action = "read" | "append" | "inspect" | "create" | "trim" | "manage";
+
+const SCOPES_FOR: Record<Action, Scope[]> = {
+  read: ["read", "consume"],
+  append: ["append"],
+  inspect: ["read", "consume", "manage"],
+  create: ["manage"],
+  trim: ["manage"],
+  manage: ["manage"],
+};
+const CONSUMER_ACTIONS: Action[] = ["create", "append", "trim"];
+const CONSUMER_SUFFIXES = ["/$group/", "/$processor/"];
+
+export type Grant = Pick<TokenRow, "scopes" | "bookPrefix" | "expiresAt">;
+
+export function unauthenticated(): WeftlogError {
+  return new WeftlogError("unauthenticated", "the token is missing, unknown, expired or revoked");
+}
+
+export function forbidden(message: string): WeftlogError {
+  return new WeftlogError("forbidden", message);
+}
+
+/** What one caller may do within its tenant. */
+export class Rights {
+  static readonly ADMIN: Rights = new Rights({ scopes: [...SCOPES] });
+  readonly grant: Grant;
+
+  constructor(grant: Grant) {
+    this.grant = grant;
+  }
+
+  get isAdmin(): boolean {
+    return this === Rights.ADMIN;
+  }
+
+  /** Whether any frame will do, so that its books need not be looked at one by one. */
+  get mayAppendAnything(): boolean {
+    return this.grant.bookPrefix === undefined && this.has("append") && this.has("read");
+  }
+
+  reaches(book: string): boolean {
+    return book.startsWith(this.grant.bookPrefix ?? "");
+  }
+
+  /** With no book, the question is about the tenant as far as the token reaches. */
+  refusal(action: Action, book?: string): Problem | undefined {
+    if (book !== undefined && !this.reaches(book)) {
+      const message = `the token reaches only books that start with ${JSON.stringify(this.grant.bookPrefix)}`;
+      return { code: "forbidden", message };
+    }
+    if (this.has(action) || (book !== undefined && this.mayKeep(action, book))) return undefined;
+    return { code: "forbidden", message: `the token lacks the "${SCOPES_FOR[action][0]}" scope` };
+  }
+
+  require(action: Action, book?: string): void {
+    const problem = this.refusal(action, book);
+    if (problem !== undefined) throw WeftlogError.from(problem);
+  }
+
+  requireAdmin(what: string): void {
+    if (!this.isAdmin) throw forbidden(`only the admin token may ${what}`);
+  }
+
+  /** Whether a token with this grant could do nothing that this one cannot. */
+  covers({ scopes, bookPrefix = "", expiresAt = Infinity }: Grant): boolean {
+    const hasScope = (scope: Scope): boolean =>
+      scope === "read" ? this.has("read") : this.grant.scopes.includes(scope);
+    return scopes.every(hasScope) && this.reaches(bookPrefix) && expiresAt <= (this.grant.expiresAt ?? Infinity);
+  }
+
+  private has(action: Action): boolean {
+    return SCOPES_FOR[action].some((scope) => this.grant.scopes.includes(scope));
+  }
+
+  /** Only the first mark counts, or `jobs/$queue/$group/` would open other libraries' books. */
+  private mayKeep(action: Action, book: string): boolean {
+    if (!this.grant.scopes.includes("consume") || !CONSUMER_ACTIONS.includes(action)) return false;
+    const mark = book.indexOf(HIDDEN_MARK);
+    return mark >= 0 && CONSUMER_SUFFIXES.some((suffix) => book.startsWith(suffix, mark));
+  }
+}

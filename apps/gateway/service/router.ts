@@ -1,0 +1,86 @@
+import type { Answer, CallName, ListOptions, TenantInfo } from "../../../packages/wire/calls.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
+import type { CallRequest, Identity, Service } from "../service.ts";
+import { clusterStatus } from "./cluster-status.ts";
+import { Directory } from "./directory.ts";
+import type { Caller, LogService } from "./log-service.ts";
+import type { Logs } from "./logs.ts";
+import { forbidden, unauthenticated } from "./rights.ts";
+import { addressOf, hashToken, matchesHash } from "./tokens.ts";
+
+/** The `Service`: it tells the admin from tenants, and takes each request to the log that it belongs to. */
+export class Router implements Service {
+  private readonly logs: Logs;
+  private readonly directory: Directory;
+  private readonly adminHash: string;
+
+  constructor(logs: Logs, adminToken: string) {
+    this.logs = logs;
+    this.directory = new Directory(logs);
+    this.adminHash = hashToken(adminToken);
+  }
+
+  async authenticate(token: string): Promise<Identity> {
+    return this.isAdmin(token) ? { readOnly: false } : (await this.logOf(token)).authenticate(token);
+  }
+
+  call<Name extends CallName>(token: string, request: CallRequest<Name>): Promise<Answer<Name>> {
+    return this.route(token, request as CallRequest) as Promise<Answer<Name>>;
+  }
+
+  append(token: string, request: AppendRequest): Promise<Verdict> {
+    return this.within(token, request.tenant, (log, caller) => log.append(caller, request));
+  }
+
+  read(token: string, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
+    return this.within(token, request.tenant, (log, caller) => log.read(caller, request, signal));
+  }
+
+  whyNotReady(): string | undefined {
+    return this.logs.whyNotReady();
+  }
+
+  private async route(token: string, request: CallRequest): Promise<Answer> {
+    const isAdmin = this.isAdmin(token);
+    if (request.name === "tenant.list") {
+      return isAdmin
+        ? { result: await this.directory.list(request.params) }
+        : this.listOwnTenant(token, request.params);
+    }
+    if (request.name === "cluster.status") {
+      if (isAdmin) return { result: await clusterStatus(this.logs) };
+      await this.authenticate(token);
+      throw forbidden("only the admin token may see or change the cluster");
+    }
+    if (isAdmin && request.name === "tenant.create") return this.directory.create(request.params);
+    if (isAdmin && request.name === "tenant.delete") return this.directory.delete(request.params);
+    return this.within(token, request.params.tenant, (log, caller) => log.call(caller, request));
+  }
+
+  private async listOwnTenant(token: string, { prefix = "", after = "" }: ListOptions): Promise<Answer> {
+    const tenant = (await this.authenticate(token)).tenant!;
+    const { result, position } = await this.route(token, { name: "tenant.get", params: { tenant } });
+    const isListed = tenant.startsWith(prefix) && Buffer.compare(Buffer.from(tenant), Buffer.from(after)) > 0;
+    return { result: { tenants: isListed ? [result as TenantInfo] : [] }, position };
+  }
+
+  private async within<Value>(
+    token: string,
+    tenant: string,
+    step: (log: LogService, caller: Caller) => Promise<Value>,
+  ): Promise<Value> {
+    return this.isAdmin(token) ? this.directory.within(tenant, step) : step(await this.logOf(token), { token });
+  }
+
+  private isAdmin(token: string): boolean {
+    return matchesHash(token, this.adminHash);
+  }
+
+  private async logOf(token: string): Promise<LogService> {
+    const address = addressOf(token);
+    const log = address && (await this.logs.get(address.log));
+    if (log === undefined) throw unauthenticated();
+    return log;
+  }
+}

@@ -1,0 +1,37 @@
+/** A tenant's life in its own log. Its name's life in the directory is in `directory.ts`. */
+import type { TenantRow } from "../../../packages/vlog/index/catalog.ts";
+import type { Params, Result, TenantInfo } from "../../../packages/wire/calls.ts";
+import type { OpenLog } from "./open-log.ts";
+import type { Visit } from "./visit.ts";
+
+export async function openTenant(
+  log: OpenLog,
+  id: number,
+  params: Params<"tenant.create">,
+): Promise<Result<"tenant.create">> {
+  const { tenant: name, weight, quota } = params;
+  if (log.catalog.tenant(id) !== undefined) await log.reach();
+  const existing = log.catalog.tenant(id);
+  if (existing !== undefined) return { ...infoOf(log, existing), created: false };
+  const { tenant, created } = await log.command(id, { type: "openTenant", name, settings: { weight, quota } });
+  return { ...infoOf(log, tenant!), created: created! };
+}
+
+export function getTenant({ log, tenant }: Visit): TenantInfo {
+  return infoOf(log, tenant);
+}
+
+export async function updateTenant(visit: Visit, { weight, quota }: Params<"tenant.update">): Promise<TenantInfo> {
+  const { log, tenant, rights } = visit;
+  rights.requireAdmin("change a tenant");
+  return infoOf(log, (await log.command(tenant.id, { type: "updateTenant", changes: { weight, quota } })).tenant!);
+}
+
+export async function closeTenant(log: OpenLog, id: number): Promise<Result<"tenant.delete">> {
+  await log.command(id, { type: "closeTenant" });
+  return {};
+}
+
+function infoOf(log: OpenLog, { name, createdAt, settings }: TenantRow): TenantInfo {
+  return { name, log: log.name, createdAt: new Date(createdAt).toISOString(), ...settings };
+}

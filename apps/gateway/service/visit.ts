@@ -1,0 +1,61 @@
+import type { TenantRow } from "../../../packages/vlog/index/catalog.ts";
+import { noSuchTenant } from "../../../packages/vlog/index/refusals.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import type { Caller } from "./log-service.ts";
+import type { OpenLog } from "./open-log.ts";
+import { forbidden, Rights, unauthenticated } from "./rights.ts";
+import { addressOf, matchesHash } from "./tokens.ts";
+
+/** A caller who has been let into one tenant. */
+export interface Visit {
+  log: OpenLog;
+  tenant: TenantRow;
+  rights: Rights;
+}
+
+/** Who the caller is as far as the index knows now; `undefined` if it knows no such token or tenant. */
+export function recognize(log: OpenLog, caller: Caller): Visit | undefined {
+  if ("adminOf" in caller) {
+    const tenant = log.catalog.tenant(caller.adminOf);
+    return tenant && { log, tenant, rights: Rights.ADMIN };
+  }
+  const address = addressOf(caller.token);
+  const row = address && log.catalog.token(address.tenant, address.id);
+  const tenant = address && log.catalog.tenant(address.tenant);
+  if (row === undefined || tenant === undefined || !matchesHash(caller.token, row.hash)) return undefined;
+  if (Date.now() >= (row.expiresAt ?? Infinity)) throw unauthenticated();
+  return { log, tenant, rights: new Rights(row) };
+}
+
+/** Lets the caller into the tenant called `name`. It says "bad token" or "no such tenant" only after catching up. */
+export async function enter(log: OpenLog, caller: Caller, name: string): Promise<Visit> {
+  log.requireServing();
+  const visit = await log.find(() => recognize(log, caller));
+  if (visit === undefined) throw "token" in caller ? unauthenticated() : WeftlogError.from(noSuchTenant(name));
+  // The same words whether or not the other tenant exists.
+  if (visit.tenant.name !== name) throw forbidden("the token is not for this tenant");
+  return visit;
+}
+
+/** Enters, waits for the position, and enters again, since a revocation may have been on its way. */
+export async function enterAt(
+  log: OpenLog,
+  caller: Caller,
+  name: string,
+  position: number | undefined,
+): Promise<Visit> {
+  const visit = await enter(log, caller, name);
+  const before = log.position;
+  await withPosition(log, () => log.reach(position));
+  return log.position === before ? visit : enter(log, caller, name);
+}
+
+/** Runs a step for a caller who has been let in, and so may know how far the log is when the step fails. */
+export async function withPosition<Value>(log: OpenLog, step: () => Value | Promise<Value>): Promise<Value> {
+  try {
+    return await step();
+  } catch (error) {
+    if (error instanceof WeftlogError) error.details.position ??= log.position;
+    throw error;
+  }
+}

@@ -1,0 +1,145 @@
+import { LRUCache } from "lru-cache";
+import { slotOffsets } from "../log/batch.ts";
+import type { Fetched, Fetcher } from "../log/fetcher.ts";
+import type { BodyPart } from "../log/messages.ts";
+import type { Problem } from "../wire/errors.ts";
+import type { Place } from "./index/places.ts";
+
+/** A body this small is fetched whole whatever is wanted of it, since its neighbours may be next. */
+const SMALL_BODY_BYTES = 8 * 1024;
+/** One fetch makes storage verify about this much at most, and return about this much. */
+const FETCH_VERIFIED_BYTES = 16 * 1024 * 1024;
+const FETCH_BYTES = 900 * 1024;
+const PIECE_OVERHEAD_BYTES = 400;
+
+/** Some records of one batch. The slots rise. */
+export interface Need {
+  place: Place;
+  slots: number[];
+  bytes: number;
+}
+
+/** A batch's whole body, or only the slots of one need. */
+export class Piece {
+  readonly body: Uint8Array;
+  readonly isWhole: boolean;
+  readonly slots: number;
+  private known: Uint32Array | undefined;
+
+  constructor(body: Uint8Array, slots: number, isWhole: boolean) {
+    this.body = body;
+    this.slots = slots;
+    this.isWhole = isWhole;
+  }
+
+  get offsets(): Uint32Array {
+    return (this.known ??= slotOffsets(this.body, this.slots));
+  }
+}
+
+interface Load {
+  key: string;
+  need: Need;
+  isWhole: boolean;
+}
+
+type Loaded = (piece: Piece | Problem) => void;
+
+/** The record cache, bounded in bytes, and the way to storage behind it. Readers who want the same share one fetch. */
+export class Bodies {
+  private readonly fetcher: Fetcher;
+  private readonly cache: LRUCache<string, Piece>;
+  private readonly loading: Map<string, Loaded[]> = new Map();
+
+  constructor(fetcher: Fetcher, cacheBytes: number) {
+    this.fetcher = fetcher;
+    this.cache = new LRUCache({ maxSize: Math.max(cacheBytes, 1) });
+  }
+
+  /** Keeps a body that this gateway wrote. `extraBytes` is what else it keeps alive. */
+  remember(first: number, slots: number, body: Uint8Array, extraBytes: number): void {
+    this.keep(String(first), new Piece(body, slots, true), extraBytes);
+  }
+
+  /** Gets a piece, or a problem, for each need. It calls back at once if all are cached. */
+  load(needs: readonly Need[], done: (pieces: (Piece | Problem)[]) => void): void {
+    const pieces: (Piece | Problem)[] = [];
+    const bySegment = new Map<number, Load[]>();
+    let missing = 0;
+    needs.forEach((need, index) => {
+      const load = this.plan(need);
+      const cached = this.cache.get(load.key);
+      if (cached !== undefined) return void (pieces[index] = cached);
+      missing++;
+      const loaded: Loaded = (piece) => {
+        pieces[index] = piece;
+        if (--missing === 0) done(pieces);
+      };
+      if (listAt(this.loading, load.key).push(loaded) === 1) listAt(bySegment, need.place.segment).push(load);
+    });
+    if (missing === 0) done(pieces);
+    for (const loads of bySegment.values()) for (const group of splitBySize(loads)) this.fetch(group);
+  }
+
+  private plan(need: Need): Load {
+    const { first, bodyBytes } = need.place;
+    const isWhole = bodyBytes <= SMALL_BODY_BYTES || need.bytes > 0.75 * bodyBytes || this.cache.has(String(first));
+    return { key: isWhole ? String(first) : `${first}:${need.slots.join()}`, need, isWhole };
+  }
+
+  private fetch(loads: Load[]): void {
+    const parts = loads.map(({ need, isWhole }): BodyPart => {
+      return isWhole ? { number: need.place.number } : { number: need.place.number, slots: need.slots };
+    });
+    this.fetcher.fetch(loads[0]!.need.place.segment, { kind: "bodies", parts }, (result) => {
+      // Each may still have a good copy somewhere, though no one holder has them all.
+      if (result === "corrupt" && loads.length > 1) for (const load of loads) this.fetch([load]);
+      else loads.forEach((load, index) => this.finish(load, result, index));
+    });
+  }
+
+  private finish({ key, need, isWhole }: Load, result: Fetched, index: number): void {
+    const piece = Array.isArray(result)
+      ? // A copy, so that one cached piece does not keep a whole reply alive.
+        new Piece(new Uint8Array(result[index]!), isWhole ? need.place.slots : need.slots.length, isWhole)
+      : problemOf(result, need.place);
+    if (piece instanceof Piece) this.keep(key, piece, 0);
+    const waiting = this.loading.get(key)!;
+    this.loading.delete(key);
+    for (const loaded of waiting) loaded(piece);
+  }
+
+  private keep(key: string, piece: Piece, extraBytes: number): void {
+    const size = piece.body.length + 4 * piece.slots + key.length + extraBytes + PIECE_OVERHEAD_BYTES;
+    this.cache.set(key, piece, { size });
+  }
+}
+
+function listAt<Key, Item>(lists: Map<Key, Item[]>, key: Key): Item[] {
+  const list = lists.get(key) ?? [];
+  lists.set(key, list);
+  return list;
+}
+
+function splitBySize(loads: Load[]): Load[][] {
+  const groups: Load[][] = [];
+  let [verified, returned] = [Infinity, Infinity];
+  for (const load of loads) {
+    const { bodyBytes } = load.need.place;
+    const bytes = load.isWhole ? bodyBytes : load.need.bytes;
+    if (verified + bodyBytes > FETCH_VERIFIED_BYTES || returned + bytes > FETCH_BYTES) {
+      groups.push([]);
+      verified = returned = 0;
+    }
+    groups.at(-1)!.push(load);
+    verified += bodyBytes;
+    returned += bytes;
+  }
+  return groups;
+}
+
+function problemOf(code: "corrupt" | "unavailable", { first, slots }: Place): Problem {
+  const seqs: [number, number] = [first, first + slots - 1];
+  if (code === "unavailable") return { code, message: "no storage server with these records answered; try again" };
+  return { code, message: `seqs ${seqs[0]} to ${seqs[1]} have no sound copy; read around them`, seqs };
+}

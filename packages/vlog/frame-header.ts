@@ -1,0 +1,149 @@
+/*
+ * A batch's header is a row of frame headers. Each starts with what a reader needs to step over it:
+ *
+ *   varint  tenant id, varint slots
+ *   blob    u8 kind, then
+ *     kind 1, a command:  its JSON. One slot.
+ *     kind 0, appends:    blob producer id (empty for none), varint number, blob digest (empty for none)
+ *                         varint books, and a name blob for each
+ *                         for each append, to the end (a no-op has none, and one slot):
+ *                           varint 2 * records + (1 for a stub)
+ *                           a stub:  blob, the gateway's refusal as JSON
+ *                           others:  varint conditions; for each: varint book, blob tag, varint after
+ *                                    for each record: varint book, varint 4 * size + (1 key) + (2 tags),
+ *                                                     [u32 hash of the key], [blob of tag blobs]
+ */
+import type { BatchPart } from "../log/batch.ts";
+import { ByteReader, ByteWriter, malformed } from "../wire/bytes.ts";
+import type { Problem } from "../wire/errors.ts";
+import { MAX_APPEND_RECORDS, MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../wire/limits.ts";
+import type { Command } from "./index/commands.ts";
+import { byteText } from "./index/keys.ts";
+
+export const APPENDS: number = 0;
+export const COMMAND: number = 1;
+export const HAS_KEY: number = 1;
+export const HAS_TAGS: number = 2;
+
+/** The key hash of a record with no key. Real ones are not negative. */
+export const NO_KEY: number = -1;
+
+/** The body of a frame that has one slot and no record. */
+export const ONE_HOLE: Uint8Array = new Uint8Array(1);
+
+export function wrapHeader(tenant: number, slots: number, content: Uint8Array): Uint8Array {
+  const out = new ByteWriter(0);
+  out.bytes = Buffer.allocUnsafe(content.length + 16);
+  out.varint(tenant);
+  out.varint(slots);
+  out.blob(content);
+  return out.view();
+}
+
+export function commandPart(tenant: number, command: Command): BatchPart {
+  const content = new ByteWriter();
+  content.u8(COMMAND);
+  content.rawText(JSON.stringify(command));
+  return { slots: 1, header: wrapHeader(tenant, 1, content.view()), body: ONE_HOLE };
+}
+
+/** Names and tags here are byte texts. */
+export interface Condition {
+  book: number;
+  tag: string | undefined;
+  after: number;
+}
+
+/**
+ * One frame of appends, decoded whole before any of it is judged, so that a malformed one changes nothing. The columns
+ * are reused from frame to frame.
+ */
+export class DecodedAppends {
+  producer: string = "";
+  number: number = 0;
+  digest: string = "";
+  books: string[] = [];
+  appends: number = 0;
+  /** By append: the index of its first record, and after the last one the count of all. */
+  readonly firstRecord: Uint32Array = new Uint32Array(MAX_APPEND_RECORDS + 1);
+  readonly stubs: Map<number, Problem> = new Map();
+  readonly conditions: Map<number, Condition[]> = new Map();
+  /** By record. */
+  readonly book: Uint32Array = new Uint32Array(MAX_APPEND_RECORDS);
+  readonly size: Uint32Array = new Uint32Array(MAX_APPEND_RECORDS);
+  readonly keyHash: Float64Array = new Float64Array(MAX_APPEND_RECORDS);
+  readonly tags: (string[] | undefined)[] = Array.from({ length: MAX_APPEND_RECORDS });
+
+  /** `reader` stands after the kind. Throws if the header is malformed. */
+  decode(reader: ByteReader, slots: number): void {
+    if (slots > MAX_APPEND_RECORDS) throw malformed("a frame has too many records");
+    this.producer = readText(reader, 16);
+    this.number = reader.varint();
+    this.digest = readText(reader, 16);
+    this.books = [];
+    for (let left = reader.count(); left > 0; left--) this.books.push(readText(reader, MAX_HIDDEN_NAME_BYTES));
+    if (this.stubs.size > 0) this.stubs.clear();
+    if (this.conditions.size > 0) this.conditions.clear();
+    let records = 0;
+    for (this.appends = 0; !reader.done; this.appends++) {
+      this.firstRecord[this.appends] = records;
+      records = this.decodeAppend(reader, records, slots);
+    }
+    this.firstRecord[this.appends] = records;
+    if (slots !== Math.max(records, 1)) throw malformed("a frame's records do not fill its slots");
+  }
+
+  private decodeAppend(reader: ByteReader, first: number, slots: number): number {
+    const head = reader.varint();
+    const end = first + Math.floor(head / 2);
+    if (end === first || end > slots) throw malformed("an append has a wrong count of records");
+    if (head % 2 === 1) {
+      this.stubs.set(this.appends, JSON.parse(reader.text()) as Problem);
+      return end;
+    }
+    const conditions = reader.count();
+    if (conditions > 0) this.decodeConditions(reader, conditions);
+    for (let record = first; record < end; record++) {
+      this.book[record] = this.readBook(reader);
+      const sizeAndFlags = reader.varint();
+      this.size[record] = sizeAndFlags >>> 2;
+      this.keyHash[record] = sizeAndFlags & HAS_KEY ? reader.u32() : NO_KEY;
+      this.tags[record] = sizeAndFlags & HAS_TAGS ? readTags(reader) : undefined;
+    }
+    return end;
+  }
+
+  private decodeConditions(reader: ByteReader, count: number): void {
+    const conditions = Array.from({ length: count }, (): Condition => {
+      return {
+        book: this.readBook(reader),
+        tag: readText(reader, MAX_NAME_BYTES) || undefined,
+        after: reader.varint(),
+      };
+    });
+    this.conditions.set(this.appends, conditions);
+  }
+
+  private readBook(reader: ByteReader): number {
+    const book = reader.varint();
+    if (book >= this.books.length) throw malformed("a frame refers to a book that it does not name");
+    return book;
+  }
+}
+
+function readText(reader: ByteReader, maxBytes: number): string {
+  const length = reader.varint();
+  if (length > maxBytes) throw malformed("a name is too long");
+  return length === 0 ? "" : byteText(reader.bytes, reader.skip(length), reader.at);
+}
+
+function readTags(outer: ByteReader): string[] {
+  const reader = new ByteReader(outer.bytes, outer.skip(outer.varint()), outer.at);
+  const tags: string[] = [];
+  while (!reader.done) {
+    const tag = readText(reader, MAX_NAME_BYTES);
+    if (tag === "") throw malformed("a tag is empty");
+    if (!tags.includes(tag)) tags.push(tag);
+  }
+  return tags;
+}

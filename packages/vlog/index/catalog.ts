@@ -1,0 +1,135 @@
+import type { Retention, Scope, TenantSettings } from "../../wire/calls.ts";
+import type { Placement } from "../../wire/placement.ts";
+import type { Refusal } from "../../wire/requests.ts";
+import { keyOfId, keyOfName, streamKey } from "./keys.ts";
+import type { IndexStore } from "./store.ts";
+import { Table } from "./table.ts";
+
+const MIB = 1024 * 1024;
+
+/** Owns the directory, on the first log. It has no row and no book. */
+export const SYSTEM_TENANT: number = 0;
+
+export interface DirectoryRow {
+  name: string;
+  id: number;
+  log: number;
+}
+
+export interface TenantRow {
+  id: number;
+  name: string;
+  createdAt: number;
+  settings: TenantSettings;
+  /** The last book id given out. */
+  books: number;
+  /** Rises whenever a book's placement comes, changes or goes. */
+  placementVersion: number;
+  /** A deleted tenant keeps its row, so that a late command cannot open it again. */
+  deleted: boolean;
+}
+
+export interface StoredBookSettings {
+  retention?: Retention;
+  placement?: Placement;
+  /** As JSON text, so that any key survives. */
+  metadata?: string;
+}
+
+export interface BookRow {
+  id: number;
+  name: string;
+  createdAt: number;
+  settings: StoredBookSettings;
+  floor: number;
+  /** Whether any of its tags was ever trimmed. Only then can a record past the floor be dead. */
+  hasTagFloors: boolean;
+  /** A deleted book keeps its row, so that a new one of its name inherits the floor. */
+  deleted: boolean;
+}
+
+export interface TokenRow {
+  id: string;
+  /** SHA-256 of the whole token, in hex. */
+  hash: string;
+  scopes: Scope[];
+  bookPrefix?: string | undefined;
+  expiresAt?: number | undefined;
+  createdAt: number;
+}
+
+export interface KeptVerdict {
+  first: number;
+  time: number;
+  /** The number went to a no-op. */
+  givenUp: boolean;
+  refusals: Refusal[];
+}
+
+export interface ProducerRow {
+  next: number;
+  /** The index's steady time when it was last used. */
+  usedAt: number;
+  digest: string;
+  /** Those of the numbers just before `next`. */
+  verdicts: KeptVerdict[];
+}
+
+/** All that the index knows beside where records are. */
+export class Catalog {
+  readonly directory: Table<DirectoryRow>;
+  readonly tenants: Table<TenantRow>;
+  readonly tokens: Table<TokenRow>;
+  readonly books: Table<BookRow>;
+  readonly bookNames: Table<{ name: string }>;
+  readonly tagFloors: Table<{ floor: number }>;
+  readonly producers: Table<ProducerRow>;
+  readonly tables: Pick<Table<object>, "unflushed" | "freeze" | "thaw">[];
+  /** The last tenant id given out. */
+  lastTenant: number;
+
+  constructor(store: IndexStore, lastTenant: number) {
+    this.lastTenant = lastTenant;
+    this.tables = [
+      (this.directory = new Table(store, "d", 4 * MIB)),
+      (this.tenants = new Table(store, "t", 4 * MIB)),
+      (this.tokens = new Table(store, "k", 4 * MIB)),
+      (this.books = new Table(store, "b", 48 * MIB)),
+      (this.bookNames = new Table(store, "i", 16 * MIB)),
+      (this.tagFloors = new Table(store, "f", 4 * MIB)),
+      (this.producers = new Table(store, "w", 4 * MIB)),
+    ];
+  }
+
+  tenant(id: number): TenantRow | undefined {
+    return living(this.tenants.get(keyOfId(id)));
+  }
+
+  token(tenant: number, id: string): TokenRow | undefined {
+    return this.tokens.get(keyOfId(tenant) + keyOfName(id));
+  }
+
+  book(tenant: number, name: string): BookRow | undefined {
+    return this.bookByKey(tenant, keyOfName(name));
+  }
+
+  bookByKey(tenant: number, key: string): BookRow | undefined {
+    return living(this.books.get(keyOfId(tenant) + key));
+  }
+
+  /** Ids are never used again, so this finds no later book of the same name. */
+  bookById(tenant: number, id: number): BookRow | undefined {
+    const name = this.bookNames.get(keyOfId(tenant) + keyOfId(id))?.name;
+    return name === undefined ? undefined : this.book(tenant, name);
+  }
+
+  /** The highest seq that a trim took from the tag or from its book. `tag` is a byte text. */
+  floorOf(tenant: number, book: BookRow, tag: string | undefined): number {
+    if (tag === undefined || !book.hasTagFloors) return book.floor;
+    return Math.max(book.floor, this.tagFloors.get(streamKey(tenant, book.id, tag))?.floor ?? 0);
+  }
+}
+
+function living<Row extends { deleted: boolean }>(row: Row | undefined): Row | undefined {
+  return row?.deleted === false ? row : undefined;
+}

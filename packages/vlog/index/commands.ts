@@ -1,0 +1,195 @@
+/** Commands: records without a body that change tenants, books and tokens. Applying one is part of the pure fold. */
+import type { Changes, TenantSettings } from "../../wire/calls.ts";
+import type { Problem } from "../../wire/errors.ts";
+import { HIDDEN_MARK } from "../../wire/names.ts";
+import {
+  type BookRow,
+  type Catalog,
+  type DirectoryRow,
+  type StoredBookSettings,
+  SYSTEM_TENANT,
+  type TenantRow,
+  type TokenRow,
+} from "./catalog.ts";
+import { keyOfId, keyOfName, streamKey } from "./keys.ts";
+import type { Postings } from "./postings.ts";
+import { noSuchBook, noSuchTenant, noSuchToken } from "./refusals.ts";
+
+export type Command =
+  | { type: "register"; name: string; log: number }
+  | { type: "unregister"; name: string; id: number }
+  | { type: "openTenant"; name: string; settings: TenantSettings }
+  | { type: "updateTenant"; changes: Changes<TenantSettings> }
+  | { type: "closeTenant" }
+  | { type: "createBook"; book: string; settings: StoredBookSettings }
+  | { type: "updateBook"; book: string; changes: Changes<StoredBookSettings> }
+  | { type: "deleteBook"; book: string }
+  | { type: "trim"; book: string; through: number; tag?: string | undefined }
+  | { type: "addToken"; token: Omit<TokenRow, "createdAt"> }
+  | { type: "revokeToken"; id: string };
+
+/** What a command did, with the rows as it left them. */
+export interface Effect {
+  problem?: Problem;
+  created?: boolean;
+  entry?: DirectoryRow;
+  tenant?: TenantRow;
+  book?: BookRow;
+  token?: TokenRow;
+  floor?: number;
+}
+
+export interface CommandScene {
+  catalog: Catalog;
+  postings: Postings;
+  tenant: number;
+  time: number;
+}
+
+type CommandOf<Type> = Extract<Command, { type: Type }>;
+
+const UNKNOWN: Effect = { problem: { code: "invalid", message: "the command is malformed" } };
+
+/** The fields that each command's code relies on, with their `typeof`. */
+const SHAPES: Record<Command["type"], Record<string, string>> = {
+  register: { name: "string", log: "number" },
+  unregister: { name: "string", id: "number" },
+  openTenant: { name: "string", settings: "object" },
+  updateTenant: { changes: "object" },
+  closeTenant: {},
+  createBook: { book: "string", settings: "object" },
+  updateBook: { book: "string", changes: "object" },
+  deleteBook: { book: "string" },
+  trim: { book: "string", through: "number" },
+  addToken: { token: "object" },
+  revokeToken: { id: "string" },
+};
+
+export function applyCommand(scene: CommandScene, json: string): Effect {
+  const command = parseCommand(json);
+  if (command === undefined) return UNKNOWN;
+  if (command.type === "register" || command.type === "unregister") {
+    return scene.tenant === SYSTEM_TENANT ? changeDirectory(scene.catalog, command) : UNKNOWN;
+  }
+  if (command.type === "openTenant") return openTenant(scene, command);
+  if (command.type === "closeTenant") return closeTenant(scene);
+  const tenant = scene.catalog.tenant(scene.tenant);
+  if (tenant === undefined) return { problem: noSuchTenant() };
+  if (command.type === "updateTenant") {
+    return { tenant: putTenant(scene, { ...tenant, settings: changed(tenant.settings, command.changes) }) };
+  }
+  if (command.type === "addToken" || command.type === "revokeToken") return changeTokens(scene, command);
+  if (command.type === "createBook") return createBook(scene, tenant, command);
+  const book = scene.catalog.book(scene.tenant, command.book);
+  if (book === undefined) return { problem: noSuchBook(command.book) };
+  if (command.type === "trim") return trim(scene, book, command);
+  if (command.type === "deleteBook") return deleteBook(scene, book);
+  return { book: putBook(scene, { ...book, settings: changed(book.settings, command.changes) }, book) };
+}
+
+function parseCommand(json: string): Command | undefined {
+  try {
+    const command = JSON.parse(json) as Command & Record<string, unknown>;
+    const shape = Object.hasOwn(SHAPES, command.type) ? Object.entries(SHAPES[command.type]) : undefined;
+    return shape?.every(([field, kind]) => command[field] !== null && typeof command[field] === kind)
+      ? command
+      : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function changed<Settings extends object>(settings: Settings, changes: Changes<Settings>): Settings {
+  return Object.fromEntries(
+    Object.entries({ ...settings, ...changes }).filter(([, value]) => value !== null),
+  ) as Settings;
+}
+
+function changeDirectory(catalog: Catalog, command: CommandOf<"register" | "unregister">): Effect {
+  const key = keyOfName(command.name);
+  const existing = catalog.directory.get(key);
+  if (command.type === "unregister") {
+    if (existing?.id === command.id) catalog.directory.set(key, undefined);
+    return {};
+  }
+  if (existing !== undefined) return { entry: existing };
+  const entry = { name: command.name, id: ++catalog.lastTenant, log: command.log };
+  catalog.directory.set(key, entry);
+  return { entry };
+}
+
+function putTenant({ catalog }: CommandScene, tenant: TenantRow): TenantRow {
+  catalog.tenants.set(keyOfId(tenant.id), tenant);
+  return tenant;
+}
+
+function newTenant({ tenant: id, time }: CommandScene, name: string, settings: TenantSettings): TenantRow {
+  return { id, name, createdAt: time, settings, books: 0, placementVersion: 0, deleted: false };
+}
+
+function openTenant(scene: CommandScene, { name, settings }: CommandOf<"openTenant">): Effect {
+  const existing = scene.catalog.tenants.get(keyOfId(scene.tenant));
+  if (existing === undefined) return { created: true, tenant: putTenant(scene, newTenant(scene, name, settings)) };
+  return existing.deleted ? { problem: noSuchTenant(name) } : { created: false, tenant: existing };
+}
+
+function closeTenant(scene: CommandScene): Effect {
+  const existed = scene.catalog.tenant(scene.tenant) !== undefined;
+  putTenant(scene, { ...newTenant(scene, "", {}), deleted: true });
+  return existed ? {} : { problem: noSuchTenant() };
+}
+
+function changeTokens({ catalog, tenant, time }: CommandScene, command: CommandOf<"addToken" | "revokeToken">): Effect {
+  const id = String(command.type === "addToken" ? command.token.id : command.id);
+  if (command.type === "revokeToken" && catalog.token(tenant, id) === undefined) return { problem: noSuchToken(id) };
+  const token = command.type === "addToken" ? { ...command.token, createdAt: time } : undefined;
+  catalog.tokens.set(keyOfId(tenant) + keyOfName(id), token);
+  return token === undefined ? {} : { token };
+}
+
+function putBook(scene: CommandScene, book: BookRow, old: BookRow | undefined): BookRow {
+  scene.catalog.books.set(keyOfId(scene.tenant) + keyOfName(book.name), book);
+  if (book.settings.placement !== old?.settings.placement) {
+    const tenant = scene.catalog.tenant(scene.tenant)!;
+    putTenant(scene, { ...tenant, placementVersion: tenant.placementVersion + 1 });
+  }
+  return book;
+}
+
+function createBook(scene: CommandScene, tenant: TenantRow, { book: name, settings }: CommandOf<"createBook">): Effect {
+  const { catalog, time } = scene;
+  const old = catalog.books.get(keyOfId(tenant.id) + keyOfName(name));
+  if (old?.deleted === false) return { created: false, book: old };
+  const id = putTenant(scene, { ...tenant, books: tenant.books + 1 }).books;
+  catalog.bookNames.set(keyOfId(tenant.id) + keyOfId(id), { name });
+  const book = { id, name, createdAt: time, settings, floor: old?.floor ?? 0, hasTagFloors: false, deleted: false };
+  return { created: true, book: putBook(scene, book, undefined) };
+}
+
+function deleteBook(scene: CommandScene, book: BookRow): Effect {
+  const { catalog, postings, tenant } = scene;
+  const doomed = [book];
+  catalog.books.scan(keyOfId(tenant) + keyOfName(book.name + HIDDEN_MARK), "", (_key, row) => {
+    if (!row.deleted) doomed.push(row);
+    return true;
+  });
+  for (const each of doomed) {
+    const floor = postings.last(streamKey(tenant, each.id), each.floor) || each.floor;
+    putBook(scene, { ...each, settings: {}, floor, deleted: true }, each);
+    catalog.bookNames.set(keyOfId(tenant) + keyOfId(each.id), undefined);
+  }
+  return {};
+}
+
+/** The floor moves to a record that exists now, so a trim can never reach past its own seq. */
+function trim(scene: CommandScene, book: BookRow, command: CommandOf<"trim">): Effect {
+  const { catalog, postings, tenant } = scene;
+  const tag = typeof command.tag === "string" ? keyOfName(command.tag) : undefined;
+  const stream = streamKey(tenant, book.id, tag);
+  const old = catalog.floorOf(tenant, book, tag);
+  const floor = postings.last(stream, old, command.through + 1);
+  if (floor === 0) return { floor: old };
+  if (tag !== undefined) catalog.tagFloors.set(stream, { floor });
+  putBook(scene, tag === undefined ? { ...book, floor } : { ...book, hasTagFloors: true }, book);
+  return { floor };
+}

@@ -1,0 +1,141 @@
+/** The verdicts on a frame of appends: producers first, then tenants and books, then conditions. */
+import type { Problem } from "../../wire/errors.ts";
+import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../wire/limits.ts";
+import type { Outcome, Refusal } from "../../wire/requests.ts";
+import type { Condition, DecodedAppends } from "../frame-header.ts";
+import type { BookRow, Catalog, KeptVerdict, ProducerRow } from "./catalog.ts";
+import { keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "./keys.ts";
+import type { Postings } from "./postings.ts";
+import { conditionFailed, noSuchBook, noSuchTenant, trimmed } from "./refusals.ts";
+
+export interface AppendScene {
+  catalog: Catalog;
+  postings: Postings;
+  tenant: number;
+  /** The seq of the frame's first slot. */
+  first: number;
+  time: number;
+  steadyTime: number;
+  /** Told of each book's stream, and the tenant's, that the frame may have added to. */
+  touch(stream: string): void;
+}
+
+export interface Judgement {
+  outcome: Outcome;
+  first: number;
+  time: number;
+  refusals: Refusal[];
+}
+
+const TOO_OLD: Problem = { code: "outcome_unknown", message: "the frame's number is older than the verdicts kept" };
+const MISMATCH: Problem = {
+  code: "idempotency_mismatch",
+  message: "this idempotency key was first used for a different append; use a new key",
+};
+
+export function isForgotten(producer: ProducerRow, steadyTime: number): boolean {
+  return steadyTime - producer.usedAt > PRODUCER_IDLE_MS;
+}
+
+/** A problem is about the whole frame, and uses up no number. */
+export function judgeFrame(scene: AppendScene, frame: DecodedAppends): Judgement | Problem {
+  const { catalog, first, time, steadyTime } = scene;
+  if (catalog.tenant(scene.tenant) === undefined) return noSuchTenant();
+  if (frame.producer === "") return { outcome: "judged", first, time, refusals: new Appends(scene, frame).judge() };
+  const key = keyOfId(scene.tenant) + frame.producer;
+  const stored = catalog.producers.get(key);
+  const producer = stored !== undefined && !isForgotten(stored, steadyTime) ? stored : undefined;
+  const next = producer?.next ?? 0;
+  if (frame.number > next) return { outcome: producer ? "early" : "forgotten", first: 0, time, refusals: [] };
+  if (producer !== undefined && frame.number < next) {
+    const kept = producer.verdicts.at(frame.number - next);
+    return producer.digest !== frame.digest ? MISMATCH : kept === undefined ? TOO_OLD : judgementOf(kept);
+  }
+  const verdict = { first, time, givenUp: frame.appends === 0, refusals: new Appends(scene, frame).judge() };
+  const verdicts = [...(producer?.verdicts.slice(1 - PRODUCER_WINDOW) ?? []), verdict];
+  catalog.producers.set(key, { next: next + 1, usedAt: steadyTime, digest: frame.digest, verdicts });
+  return judgementOf(verdict);
+}
+
+function judgementOf({ first, time, givenUp, refusals }: KeptVerdict): Judgement {
+  return { outcome: givenUp ? "given_up" : "judged", first, time, refusals };
+}
+
+/** Judges a frame's appends in turn, and indexes each accepted one before it looks at the next. */
+class Appends {
+  private readonly scene: AppendScene;
+  private readonly frame: DecodedAppends;
+  private readonly books: (BookRow | undefined)[];
+  private readonly streams: string[];
+  private readonly tenantStream: string;
+
+  constructor(scene: AppendScene, frame: DecodedAppends) {
+    const { catalog, tenant } = scene;
+    this.scene = scene;
+    this.frame = frame;
+    this.books = frame.books.map((name) => catalog.bookByKey(tenant, name));
+    this.streams = this.books.map((book) => (book === undefined ? "" : streamKey(tenant, book.id)));
+    this.tenantStream = streamKey(tenant, WHOLE_TENANT);
+  }
+
+  judge(): Refusal[] {
+    const { frame, scene } = this;
+    const refusals: Refusal[] = [];
+    const mayRefuse = frame.stubs.size > 0 || frame.conditions.size > 0 || this.books.includes(undefined);
+    for (let append = 0; append < frame.appends; append++) {
+      const problem = mayRefuse ? this.problemOf(append) : undefined;
+      if (problem !== undefined) refusals.push({ append, problem });
+      else this.post(frame.firstRecord[append]!, frame.firstRecord[append + 1]!);
+    }
+    scene.touch(this.tenantStream);
+    for (const stream of this.streams) scene.touch(stream);
+    return refusals;
+  }
+
+  private problemOf(append: number): Problem | undefined {
+    const { frame } = this;
+    const stub = frame.stubs.get(append);
+    if (stub !== undefined) return stub;
+    for (let record = frame.firstRecord[append]!; record < frame.firstRecord[append + 1]!; record++) {
+      if (this.books[frame.book[record]!] === undefined) return this.missing(frame.book[record]!);
+    }
+    const conditions = frame.conditions.get(append) ?? [];
+    const onMissing = conditions.find(({ book }) => this.books[book] === undefined);
+    if (onMissing !== undefined) return this.missing(onMissing.book);
+    for (const condition of conditions) {
+      const problem = this.check(condition);
+      if (problem !== undefined) return problem;
+    }
+    return undefined;
+  }
+
+  private missing(book: number): Problem {
+    return noSuchBook(nameOfKey(this.frame.books[book]!));
+  }
+
+  /** A tag's own floor plays no part: its last seq counts until a trim of the book passes it. */
+  private check({ book: index, tag, after }: Condition): Problem | undefined {
+    const book = this.books[index]!;
+    if (after > 0 && after < book.floor) return trimmed(book.name, undefined, book.floor);
+    const last = this.scene.postings.last(streamKey(this.scene.tenant, book.id, tag), Math.max(after, book.floor));
+    return last === 0 ? undefined : conditionFailed(book.name, tag && nameOfKey(tag), after, last);
+  }
+
+  private post(start: number, end: number): void {
+    const { frame, scene } = this;
+    const memtable = scene.postings.fresh;
+    for (let record = start; record < end; record++) {
+      const book = frame.book[record]!;
+      const { id } = this.books[book]!;
+      memtable.add(scene.first + record, frame.size[record]!, frame.keyHash[record]!, id);
+      memtable.post(this.streams[book]!);
+      memtable.post(this.tenantStream);
+      const tags = frame.tags[record];
+      if (tags === undefined) continue;
+      for (const tag of tags) {
+        memtable.post(streamKey(scene.tenant, id, tag));
+        memtable.post(streamKey(scene.tenant, WHOLE_TENANT, tag));
+      }
+    }
+  }
+}

@@ -1,0 +1,64 @@
+/*
+ * The index's keys. In memory a key is a "byte text": a string with one character a byte, so that `<` compares as LMDB
+ * does. Numbers are big-endian.
+ *
+ *   m                             the manifest
+ *   d name                        the directory (first log only): a tenant's id and log
+ *   t tenant:4                    a tenant
+ *   k tenant:4 id                 a token
+ *   b tenant:4 name               a book, or what a deleted one leaves
+ *   i tenant:4 book:4             a book's name by its id
+ *   f stream                      a trimmed tag's floor
+ *   w tenant:4 id:16              a producer
+ *   p seq:7                       a block of places, by its last seq
+ *   r run:4 stream seq:7          a block of postings, by its last one
+ *
+ * A stream is tenant:4 book:4 length:1 tag. Book 0 stands for the whole tenant, and an empty tag for no tag.
+ */
+const SHORT = 12;
+
+/** Sorts after every name, since no UTF-8 has this byte. */
+export const LAST_BYTE: string = "\xff";
+
+export function byteText(bytes: Uint8Array, start: number = 0, end: number = bytes.length): string {
+  if (end - start > SHORT) return Buffer.from(bytes.buffer, bytes.byteOffset + start, end - start).toString("latin1");
+  let text = "";
+  for (let at = start; at < end; at++) text += String.fromCharCode(bytes[at]!);
+  return text;
+}
+
+export function bytesOfKey(key: string): Buffer {
+  return Buffer.from(key, "latin1");
+}
+
+export function keyOfName(name: string): string {
+  return Buffer.byteLength(name) === name.length ? name : Buffer.from(name).toString("latin1");
+}
+
+export function nameOfKey(key: string): string {
+  return bytesOfKey(key).toString();
+}
+
+export function keyOfId(id: number): string {
+  return String.fromCharCode(id >>> 24, (id >>> 16) & 0xff, (id >>> 8) & 0xff, id & 0xff);
+}
+
+export function idOfKey(key: string, at: number): number {
+  return bytesOfKey(key).readUInt32BE(at);
+}
+
+export function keyOfSeq(seq: number): string {
+  return keyOfId(Math.floor(seq / 2 ** 32)).slice(1) + keyOfId(seq % 2 ** 32);
+}
+
+export const WHOLE_TENANT: number = 0;
+
+/** `tag` is a byte text. */
+export function streamKey(tenant: number, book: number, tag: string = ""): string {
+  return keyOfId(tenant) + keyOfId(book) + String.fromCharCode(tag.length) + tag;
+}
+
+/** Postings of such a stream also say which book each record is in. */
+export function isTenantStream(stream: string): boolean {
+  return stream.startsWith("\0\0\0\0", 4);
+}

@@ -1,0 +1,232 @@
+import type { BatchHead } from "../../log/batch.ts";
+import type { Host } from "../../log/ports.ts";
+import { LogState } from "../../log/state.ts";
+import { ByteReader, textOf, utf8 } from "../../wire/bytes.ts";
+import { ERROR_STATUS, type Problem } from "../../wire/errors.ts";
+import { OUTCOMES } from "../../wire/requests.ts";
+import { APPENDS, COMMAND, DecodedAppends } from "../frame-header.ts";
+import { Catalog } from "./catalog.ts";
+import { applyCommand, type Effect } from "./commands.ts";
+import { isForgotten, type Judgement, judgeFrame } from "./judge.ts";
+import { Places } from "./places.ts";
+import { Postings } from "./postings.ts";
+import type { RunInfo } from "./run.ts";
+import type { IndexStore } from "./store.ts";
+
+/** What the index decided about one frame. A problem is about all of it. */
+export type Decision = { judgement: Judgement } | { effect: Effect } | { problem: Problem };
+
+/** When what is held in memory is worth writing. They also bound what a restart replays. */
+export interface FlushLimits {
+  postings: number;
+  streams: number;
+  rows: number;
+  /** Metalog entries, or batches. */
+  steps: number;
+  ageMs: number;
+}
+
+export const FLUSH_LIMITS: FlushLimits = {
+  postings: 1_000_000,
+  streams: 150_000,
+  rows: 20_000,
+  steps: 20_000,
+  ageMs: 10_000,
+};
+
+/** No entry ages producers by more than this, so that a clock that leaps ahead cannot forget one that is retrying. */
+const MAX_STEADY_STEP_MS = 3_600_000;
+const PRODUCERS_SWEPT_A_FLUSH = 2000;
+const MALFORMED: Decision = { problem: { code: "invalid", message: "the frame's header is malformed" } };
+
+interface Manifest {
+  /** The metalog's state at the entry that the stored index ends with. */
+  state: string;
+  runs: RunInfo[];
+  lastTenant: number;
+  steadyTime: number;
+  verdictHash: number;
+}
+
+/** Fully rewritten for each frame, and folding never waits, so all indexes can share one. */
+const decoded = new DecodedAppends();
+
+/** The fold of one log's ordered headers. What it decides depends on nothing but those and the cuts' times. */
+export class LogIndex {
+  /** The metalog up to the entry being folded. Whoever feeds the index moves it on. */
+  readonly state: LogState;
+  readonly catalog: Catalog;
+  readonly postings: Postings;
+  readonly places: Places;
+  /** The last seq folded. */
+  position: number;
+  /** Log time without its leaps. */
+  steadyTime: number;
+  /** A rolling hash of all verdicts, by which indexes check that they agree. */
+  verdictHash: number;
+  /** Told of streams that may have changed, and with no stream of a tenant whose rights or books may have. */
+  touch: (tenant: number, stream?: string) => void = () => {};
+  private readonly host: Host;
+  private readonly store: IndexStore;
+  private readonly limits: FlushLimits;
+  private time: number;
+  private flushedPosition: number;
+  private flushedMs: number;
+  private isFlushing: boolean = false;
+  private sweptTo: string = "";
+
+  constructor(host: Host, store: IndexStore, limits: FlushLimits = FLUSH_LIMITS) {
+    const stored = store.get("m");
+    const manifest = stored && (JSON.parse(textOf(stored)) as Manifest);
+    this.host = host;
+    this.store = store;
+    this.limits = limits;
+    this.state = manifest ? LogState.decode(utf8(manifest.state)) : new LogState();
+    this.catalog = new Catalog(store, manifest?.lastTenant ?? 0);
+    this.postings = new Postings(host, store, manifest?.runs ?? []);
+    this.places = new Places(store);
+    this.position = this.state.seq;
+    this.time = this.state.time;
+    this.steadyTime = manifest?.steadyTime ?? 0;
+    this.verdictHash = manifest?.verdictHash ?? 0;
+    this.flushedPosition = this.state.position;
+    this.flushedMs = host.monotonicMs();
+  }
+
+  /** To be called for each entry, before its batches are folded. */
+  beginEntry(time: number): void {
+    this.steadyTime += Math.min(time - this.time, MAX_STEADY_STEP_MS);
+    this.time = time;
+  }
+
+  /** Gives the batch the next seqs, and returns a decision for each of its frames. */
+  fold({ segment, number, slots, bodyBytes, header }: BatchHead): Decision[] {
+    const end = this.position + slots;
+    this.places.add({ first: this.position + 1, slots, time: this.time, segment, number, bodyBytes });
+    const decisions: Decision[] = [];
+    const reader = new ByteReader(header);
+    for (let frame = nextFrame(reader); frame && frame.slots <= end - this.position; frame = nextFrame(reader)) {
+      const decision = this.decide(frame.tenant, frame.slots, frame.content);
+      decisions.push(decision);
+      this.position += frame.slots;
+      this.hash(decision);
+    }
+    this.position = end;
+    return decisions;
+  }
+
+  /** Whether folding should wait for the flush under way, to keep memory bounded. */
+  get isOverfull(): boolean {
+    return this.isFlushing && this.fullness() >= 1.5;
+  }
+
+  /** Only between entries. `force` flushes whatever there is. Says whether a flush is under way. */
+  flushIfDue(force: boolean = false): boolean {
+    const isStale = this.state.position > this.flushedPosition || this.postings.hasRetiredRuns;
+    if (this.isFlushing || !isStale) return this.isFlushing;
+    // The first flush comes at once, because it is what ties the directory to its cluster.
+    const isOld = this.flushedPosition === 0 || this.host.monotonicMs() - this.flushedMs >= this.limits.ageMs;
+    if (force || isOld || this.fullness() >= 1) this.flush();
+    return this.isFlushing;
+  }
+
+  private decide(tenant: number, slots: number, content: ByteReader): Decision {
+    const { catalog, postings, time, steadyTime } = this;
+    const kind = content.done ? -1 : content.u8();
+    if (kind === COMMAND && slots === 1) {
+      const effect = applyCommand({ catalog, postings, tenant, time }, textOf(content.rest()));
+      // Nobody can be waiting on what was only just made.
+      if (effect.created === undefined && effect.token === undefined) this.touch(tenant);
+      return { effect };
+    }
+    if (kind !== APPENDS) return MALFORMED;
+    try {
+      decoded.decode(content, slots);
+    } catch {
+      return MALFORMED;
+    }
+    const touch = (stream: string): void => this.touch(tenant, stream);
+    const result = judgeFrame(
+      { catalog, postings, tenant, first: this.position + 1, time, steadyTime, touch },
+      decoded,
+    );
+    return "code" in result ? { problem: result } : { judgement: result };
+  }
+
+  private hash(decision: Decision): void {
+    const mix = (value: number): void => {
+      this.verdictHash =
+        Math.imul((this.verdictHash ^ (this.verdictHash >>> 15)) + (value % 2 ** 32), 0x2c1b3c6d) >>> 0;
+    };
+    mix(this.position);
+    if ("judgement" in decision) {
+      mix(OUTCOMES.indexOf(decision.judgement.outcome));
+      mix(decision.judgement.first);
+      for (const { append, problem } of decision.judgement.refusals) mix(1000 * append + statusOf(problem));
+    } else {
+      mix(statusOf("effect" in decision ? decision.effect.problem : decision.problem));
+    }
+  }
+
+  private fullness(): number {
+    const { limits } = this;
+    const { fresh } = this.postings;
+    const rows = this.catalog.tables.reduce((sum, table) => sum + table.unflushed, 0);
+    const steps = Math.max(this.places.unflushed, this.state.position - this.flushedPosition);
+    return Math.max(
+      fresh.postings / limits.postings,
+      fresh.streamCount / limits.streams,
+      rows / limits.rows,
+      steps / limits.steps,
+    );
+  }
+
+  private flush(): void {
+    const { catalog, places, steadyTime, verdictHash } = this;
+    this.isFlushing = true;
+    this.flushedPosition = this.state.position;
+    this.sweepProducers();
+    const moment = { state: textOf(this.state.encode()), lastTenant: catalog.lastTenant, steadyTime, verdictHash };
+    const parts = [...catalog.tables, places];
+    const writes = parts.flatMap((part) => part.freeze());
+    this.postings.flush((runs, recorded) => {
+      writes.push(["m", utf8(JSON.stringify({ ...moment, runs } satisfies Manifest))]);
+      this.store.write(writes, () => {
+        for (const part of parts) part.thaw();
+        this.isFlushing = false;
+        this.flushedMs = this.host.monotonicMs();
+        recorded();
+      });
+    });
+  }
+
+  /** Forgotten producers already count as absent, so when their rows go changes no verdict. */
+  private sweepProducers(): void {
+    const { producers } = this.catalog;
+    const forgotten: string[] = [];
+    // In step with what is added, so that sweeping keeps up at any rate.
+    let left = PRODUCERS_SWEPT_A_FLUSH + 2 * producers.unflushed;
+    producers.scan("", this.sweptTo, (key, producer) => {
+      if (isForgotten(producer, this.steadyTime)) forgotten.push(key);
+      this.sweptTo = key;
+      return --left > 0;
+    });
+    if (left > 0) this.sweptTo = "";
+    for (const key of forgotten) producers.set(key, undefined);
+  }
+}
+
+function statusOf(problem: Problem | undefined): number {
+  return ERROR_STATUS[problem?.code as Problem["code"]] ?? 0;
+}
+
+/** `undefined` at the header's end, or where it cannot be read further. The slots that remain then hold nothing. */
+function nextFrame(reader: ByteReader): { tenant: number; slots: number; content: ByteReader } | undefined {
+  if (reader.done) return undefined;
+  try {
+    const [tenant, slots] = [reader.varint(), reader.varint()];
+    return { tenant, slots, content: new ByteReader(reader.bytes, reader.skip(reader.varint()), reader.at) };
+  } catch {
+    return undefined;
+  }
+}

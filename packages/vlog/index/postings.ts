@@ -1,0 +1,133 @@
+import type { Host } from "../../log/ports.ts";
+import { BlockWriter, type Chunk, runPrefix } from "./block.ts";
+import { idOfKey } from "./keys.ts";
+import { Memtable } from "./memtable.ts";
+import type { Posting, PostingSource, Search } from "./posting.ts";
+import { mergeChunks, Run, type RunInfo } from "./run.ts";
+import type { IndexStore, Write } from "./store.ts";
+
+/** This many runs of one level become one of the next. */
+const MERGE_WIDTH = 8;
+/** Background work gives way to requests after this many bytes of postings. */
+const SLICE_BYTES = 64 * 1024;
+const BLOCKS_A_WRITE = 1024;
+
+/**
+ * Finds each stream's seqs. New postings gather in memory and are written as a sorted run; runs cover consecutive
+ * stretches of the log and are merged in the background. So every write is sequential, however many streams there are.
+ */
+export class Postings {
+  fresh: Memtable = new Memtable();
+  private frozen: Memtable | undefined;
+  /** Oldest first. */
+  private readonly runs: Run[];
+  private readonly host: Host;
+  private readonly store: IndexStore;
+  private nextRun: number = 1;
+  private readonly mergingLevels: Set<number> = new Set();
+  /** Runs that a merge replaced. The stored manifest may still name them. */
+  private retired: number[] = [];
+
+  constructor(host: Host, store: IndexStore, runs: RunInfo[]) {
+    this.host = host;
+    this.store = store;
+    this.runs = runs.map((info) => new Run(store, info));
+    // A crash may have left runs that were half written, or half removed.
+    for (let id = this.firstRunFrom(0); id !== undefined; id = this.firstRunFrom(id + 1)) {
+      this.nextRun = id + 1;
+      if (!runs.some((run) => run.id === id)) this.retired.push(id);
+    }
+  }
+
+  get hasRetiredRuns(): boolean {
+    return this.retired.length > 0;
+  }
+
+  search(search: Search): Posting[] {
+    const sources: PostingSource[] = [...this.runs, ...(this.frozen ? [this.frozen] : []), this.fresh];
+    const found: Posting[] = [];
+    for (const source of search.backward ? sources.reverse() : sources) {
+      if (found.length >= search.limit) break;
+      if (source.lastSeq > search.after && source.firstSeq < search.before) source.search(search, found);
+    }
+    return found;
+  }
+
+  /** The highest seq of a stream between two seqs, which are left out; 0 if there is none. */
+  last(stream: string, after: number, before: number = Infinity): number {
+    return this.search({ stream, after, before, backward: true, limit: 1 })[0]?.seq ?? 0;
+  }
+
+  /**
+   * Writes the postings so far as a run. `record` then gets the list of runs for a manifest, and calls back once that
+   * is durable.
+   */
+  flush(record: (runs: RunInfo[], recorded: () => void) => void): void {
+    const finish = (): void => {
+      const retired = this.retired.splice(0);
+      const runs = this.runs.map(({ id, level, firstSeq, lastSeq }) => ({ id, level, firstSeq, lastSeq }));
+      record(runs, () => {
+        for (const id of retired) this.remove(id);
+        this.mergeIfDue();
+      });
+    };
+    const frozen = this.fresh;
+    if (frozen.records === 0) return finish();
+    [this.frozen, this.fresh] = [frozen, new Memtable()];
+    this.writeRun(frozen.chunks(), { level: 0, firstSeq: frozen.firstSeq, lastSeq: frozen.lastSeq }, (run) => {
+      this.runs.push(run);
+      this.frozen = undefined;
+      finish();
+    });
+  }
+
+  private mergeIfDue(): void {
+    for (const level of new Set(this.runs.map((run) => run.level))) {
+      const inputs = this.runs.filter((run) => run.level === level).slice(0, MERGE_WIDTH);
+      if (inputs.length < MERGE_WIDTH || this.mergingLevels.has(level)) continue;
+      this.mergingLevels.add(level);
+      const info = { level: level + 1, firstSeq: inputs[0]!.firstSeq, lastSeq: inputs.at(-1)!.lastSeq };
+      this.writeRun(mergeChunks(inputs), info, (run) => {
+        this.host.note("debug", "index runs merged", { level });
+        this.runs.splice(this.runs.indexOf(inputs[0]!), MERGE_WIDTH, run);
+        this.retired.push(...inputs.map(({ id }) => id));
+        this.mergingLevels.delete(level);
+        this.mergeIfDue();
+      });
+    }
+  }
+
+  private writeRun(chunks: Iterator<Chunk>, info: Omit<RunInfo, "id">, done: (run: Run) => void): void {
+    const id = this.nextRun++;
+    const blocks = new BlockWriter(id);
+    const slice = (): void => {
+      for (let bytes = 0; bytes < SLICE_BYTES;) {
+        const next = chunks.next();
+        if (next.done) {
+          blocks.finish();
+          return this.store.write(blocks.writes, () => done(new Run(this.store, { id, ...info })));
+        }
+        blocks.add(next.value);
+        bytes += next.value.stream.length + next.value.postings.length;
+      }
+      if (blocks.writes.length >= BLOCKS_A_WRITE) this.store.write(blocks.writes.splice(0), slice);
+      else this.host.later(slice);
+    };
+    this.host.later(slice);
+  }
+
+  private remove(id: number): void {
+    const writes: Write[] = [];
+    this.store.scan(runPrefix(id), runPrefix(id + 1), (key) => writes.push([key, undefined]) < BLOCKS_A_WRITE);
+    if (writes.length > 0) this.store.write(writes, () => this.remove(id));
+  }
+
+  private firstRunFrom(id: number): number | undefined {
+    let found: number | undefined;
+    this.store.scan(runPrefix(id), "s", (key) => {
+      found = idOfKey(key, 1);
+      return false;
+    });
+    return found;
+  }
+}

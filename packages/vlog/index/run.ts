@@ -1,0 +1,86 @@
+import { blockKey, type Chunk, decodeChunks, decodePostings, runPrefix } from "./block.ts";
+import type { Posting, PostingSource, Search } from "./posting.ts";
+import type { IndexStore } from "./store.ts";
+
+export interface RunInfo {
+  id: number;
+  /** How many merges its postings have been through. */
+  level: number;
+  firstSeq: number;
+  lastSeq: number;
+}
+
+/** The postings of one stretch of the log, as sorted blocks that never change. */
+export class Run implements PostingSource, RunInfo {
+  readonly id: number;
+  readonly level: number;
+  readonly firstSeq: number;
+  readonly lastSeq: number;
+  private readonly store: IndexStore;
+
+  constructor(store: IndexStore, info: RunInfo) {
+    this.store = store;
+    this.id = info.id;
+    this.level = info.level;
+    this.firstSeq = info.firstSeq;
+    this.lastSeq = info.lastSeq;
+  }
+
+  search(search: Search, found: Posting[]): void {
+    const { stream, after, before, backward } = search;
+    const lowest = blockKey(this.id, stream, after + 1);
+    const highest = blockKey(this.id, stream, Math.min(before - 1, this.lastSeq));
+    const wantsMore = (block: Uint8Array): boolean => collect(block, search, found);
+    // A block is keyed by its last posting, so the one that holds the end of the range has a key at or past it.
+    if (!backward) {
+      return this.store.scan(lowest, runPrefix(this.id + 1), (key, block) => wantsMore(block) && key < highest);
+    }
+    this.store.scan(highest, runPrefix(this.id + 1), (_key, block) => wantsMore(block) && false);
+    if (found.length >= search.limit) return;
+    this.store.scan(
+      highest,
+      runPrefix(this.id),
+      (key, block) => key === highest || (key >= lowest && wantsMore(block)),
+    );
+  }
+
+  /** Every chunk in order. It reads a block at a time, so it may be left waiting between two. */
+  *chunks(): Generator<Chunk> {
+    for (let from = runPrefix(this.id); ;) {
+      let next: Uint8Array | undefined;
+      this.store.scan(from, runPrefix(this.id + 1), (key, block) => {
+        [from, next] = [`${key}\0`, block];
+        return false;
+      });
+      if (next === undefined) return;
+      yield* decodeChunks(next);
+    }
+  }
+}
+
+/** Adds the block's matches to `found`, and says whether there is room for more. */
+function collect(block: Uint8Array, { stream, after, before, backward, limit }: Search, found: Posting[]): boolean {
+  const chunks = decodeChunks(block, stream).filter(({ first, last }) => last > after && first < before);
+  for (const chunk of backward ? chunks.reverse() : chunks) {
+    const postings = decodePostings(chunk);
+    for (const posting of backward ? postings.reverse() : postings) {
+      if (posting.seq > after && posting.seq < before && found.push(posting) >= limit) return false;
+    }
+  }
+  return true;
+}
+
+/** The chunks of consecutive runs as those of one. Runs do not overlap, so a stream's chunks just follow each other. */
+export function* mergeChunks(runs: readonly Run[]): Generator<Chunk> {
+  const sources = runs.map((run) => run.chunks());
+  const heads = sources.map((source) => source.next().value as Chunk | undefined);
+  for (;;) {
+    let least = -1;
+    for (let index = 0; index < heads.length; index++) {
+      if (heads[index] !== undefined && (least < 0 || heads[index]!.stream < heads[least]!.stream)) least = index;
+    }
+    if (least < 0) return;
+    yield heads[least]!;
+    heads[least] = sources[least]!.next().value as Chunk | undefined;
+  }
+}

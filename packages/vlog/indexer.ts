@@ -1,0 +1,154 @@
+import { LRUCache } from "lru-cache";
+import { type BatchHead, type BatchId, decodeHead, trustedBody } from "../log/batch.ts";
+import type { Fetcher } from "../log/fetcher.ts";
+import { Follower } from "../log/follower.ts";
+import type { Host, Metalog } from "../log/ports.ts";
+import type { LogState, Move } from "../log/state.ts";
+import type { Timing } from "../log/timing.ts";
+import type { Bodies } from "./bodies.ts";
+import type { LogIndex } from "./index/log-index.ts";
+import { batchKey, type Writer } from "./writer.ts";
+
+const HEADS_BYTES = 32 * 1024 * 1024;
+const HEAD_OVERHEAD_BYTES = 256;
+/** Folding gives way to I/O after this many slots in one go. */
+const SLICE_SLOTS = 32_768;
+
+export interface IndexerOptions {
+  host: Host;
+  metalog: Metalog;
+  timing: Timing;
+  index: LogIndex;
+  /** The newest state that the gateway knows. The index never runs ahead of it. */
+  head: LogState;
+  writer: Writer;
+  fetcher: Fetcher;
+  bodies: Bodies;
+  /** Called when the index has moved. */
+  advanced(): void;
+}
+
+/**
+ * Feeds the index: for each entry in turn, the heads of the batches that it orders. It follows the metalog on its own,
+ * since it may lag while it waits for a head, and fetching that head needs the holders of today.
+ */
+export class Indexer {
+  readonly follower: Follower;
+  /** The position of the last entry that is wholly folded, and the verdicts' hash there. */
+  folded: { position: number; verdictHash: number };
+  private readonly options: IndexerOptions;
+  private readonly heads: LRUCache<string, BatchHead> = new LRUCache({
+    maxSize: HEADS_BYTES,
+    sizeCalculation: (head) => head.headBytes + HEAD_OVERHEAD_BYTES,
+  });
+  /** What is left of the entry in hand. */
+  private moves: Move[] | undefined;
+  private isWaiting: boolean = false;
+  private isWorking: boolean = false;
+  private sliceSlots: number = 0;
+
+  constructor(options: IndexerOptions) {
+    const { host, metalog, timing, index } = options;
+    this.options = options;
+    this.folded = { position: index.state.position, verdictHash: index.verdictHash };
+    const applied = (_entry: unknown, moves: Move[]): void => {
+      index.beginEntry(index.state.time);
+      this.moves = moves;
+      this.follower.pause();
+      this.work();
+    };
+    this.follower = new Follower({ host, metalog, timing, state: index.state, applied });
+  }
+
+  /** Takes a head from another gateway's broadcast, or from storage. */
+  offerHead(bytes: Uint8Array): void {
+    // A copy, so that the cache does not keep alive the larger buffer that the bytes came in.
+    const head = decodeHead(Buffer.from(bytes));
+    if (head !== undefined) this.heads.set(batchKey(head), head);
+  }
+
+  tick(): void {
+    this.sliceSlots = 0;
+    this.follower.tick();
+    this.flushIfDue(false);
+    this.work();
+  }
+
+  /** Says whether a flush is under way. */
+  flushIfDue(force: boolean): boolean {
+    return this.moves === undefined && this.options.index.flushIfDue(force);
+  }
+
+  /** Folds as far as it can. Worth calling whenever the head state has moved. */
+  work(): void {
+    if (this.isWorking) return;
+    const { index } = this.options;
+    const before = this.folded.position + index.position;
+    this.isWorking = true;
+    while (this.moves !== undefined && this.foldEntry(this.moves)) {
+      this.moves = undefined;
+      this.folded = { position: index.state.position, verdictHash: index.verdictHash };
+      index.flushIfDue();
+      this.follower.resume();
+    }
+    this.isWorking = false;
+    if (this.folded.position + index.position > before) this.options.advanced();
+  }
+
+  private foldEntry(moves: Move[]): boolean {
+    const { index, head, host } = this.options;
+    if (this.isWaiting || index.isOverfull || index.state.position > head.position) return false;
+    for (const move of moves) {
+      for (; move.from < move.to; move.from++) {
+        if (this.sliceSlots > SLICE_SLOTS) return this.waitFor((resume) => host.later(resume));
+        const id = { segment: move.segment, number: move.from };
+        if (!this.foldBatch(id)) return this.waitFor((resume) => this.fetchHeads(id, resume));
+      }
+    }
+    if (index.position === index.state.seq) return true;
+    host.fail(`the batches of metalog entry ${index.state.position} do not hold the records that it counts`);
+    return false;
+  }
+
+  private foldBatch(id: BatchId): boolean {
+    const { index, writer, bodies } = this.options;
+    const own = writer.orderedBatch(id);
+    const head = own?.head ?? this.heads.get(batchKey(id));
+    if (head === undefined) return false;
+    const first = index.position + 1;
+    const decisions = index.fold(head);
+    this.sliceSlots += head.slots;
+    if (own === undefined) {
+      this.heads.delete(batchKey(id));
+    } else {
+      bodies.remember(first, head.slots, trustedBody(own.bytes, head), head.headBytes);
+      writer.finish(own, decisions);
+    }
+    return true;
+  }
+
+  private waitFor(start: (resume: () => void) => void): false {
+    this.isWaiting = true;
+    start(() => {
+      this.isWaiting = false;
+      this.sliceSlots = 0;
+      this.work();
+    });
+    return false;
+  }
+
+  private fetchHeads({ segment, number }: BatchId, done: () => void): void {
+    const { host, fetcher, head } = this.options;
+    let to = number + 1;
+    const ordered = Math.min(head.segments.get(segment)!.batches, number + 2048);
+    while (to < ordered && !this.heads.has(batchKey({ segment, number: to }))) to++;
+    host.note("debug", "heads fetched from storage", { segment, number });
+    fetcher.fetch(segment, { kind: "heads", from: number, to }, (result) => {
+      if (result === "corrupt") {
+        return host.fail(`batch ${number} of segment ${segment} has no sound header left, so the index cannot go on`);
+      }
+      if (result !== "unavailable") for (const bytes of result.toReversed()) this.offerHead(bytes);
+      done();
+    });
+  }
+}

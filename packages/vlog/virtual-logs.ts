@@ -1,0 +1,177 @@
+import type { Entry } from "../log/entry.ts";
+import { Fetcher } from "../log/fetcher.ts";
+import { Follower } from "../log/follower.ts";
+import type { Message } from "../log/messages.ts";
+import { type Address, EVERYONE, GATEWAYS, type Host, type Metalog, ORDERERS, type Role } from "../log/ports.ts";
+import { LogState } from "../log/state.ts";
+import type { Timing } from "../log/timing.ts";
+import type { Problem } from "../wire/errors.ts";
+import type { Page } from "../wire/page.ts";
+import { Bodies } from "./bodies.ts";
+import { CatchUp, type CaughtUp } from "./catch-up.ts";
+import { type Decision, type FlushLimits, LogIndex } from "./index/log-index.ts";
+import type { IndexStore } from "./index/store.ts";
+import { Indexer } from "./indexer.ts";
+import { SEGMENT_LIMITS, type SegmentLimits, type Submission } from "./lane.ts";
+import { type Query, readPage } from "./page-read.ts";
+import { Petitioner } from "./petitioner.ts";
+import { Watchers } from "./watchers.ts";
+import { Writer } from "./writer.ts";
+
+export interface VirtualLogsOptions {
+  host: Host;
+  metalog: Metalog;
+  store: IndexStore;
+  timing: Timing;
+  /** New for each run, so that no run writes another's segments. */
+  id: string;
+  name: string;
+  cacheBytes: number;
+  /** This is the log's only gateway, so its index has every append that was ever answered. */
+  isAlone: boolean;
+  flushLimits?: FlushLimits | undefined;
+  segmentLimits?: SegmentLimits | undefined;
+}
+
+/** The gateway role for one physical log: it writes frames, keeps the index, and reads books. */
+export class VirtualLogs implements Role {
+  readonly addresses: readonly Address[];
+  /** The newest state of the metalog that this gateway knows. */
+  readonly state: LogState;
+  readonly index: LogIndex;
+  readonly petitioner: Petitioner;
+  readonly watchers: Watchers = new Watchers();
+  private readonly options: VirtualLogsOptions;
+  private readonly follower: Follower;
+  private readonly fetcher: Fetcher;
+  private readonly bodies: Bodies;
+  private readonly writer: Writer;
+  private readonly indexer: Indexer;
+  private readonly catchUps: CatchUp;
+  private readonly restoredPosition: number;
+  private hasCaughtUp: boolean = false;
+  private heartbeatAtMs: number = 0;
+
+  constructor(options: VirtualLogsOptions) {
+    const { host, metalog, timing, id } = options;
+    const index = (this.index = new LogIndex(host, options.store, options.flushLimits));
+    const state = (this.state = LogState.decode(index.state.encode()));
+    const petitioner = (this.petitioner = new Petitioner(host, id, state, timing));
+    const fetcher = (this.fetcher = new Fetcher(host, id, state, timing));
+    const bodies = (this.bodies = new Bodies(fetcher, options.cacheBytes));
+    const limits = options.segmentLimits ?? SEGMENT_LIMITS;
+    const writer = (this.writer = new Writer({ host, id, state, timing, petitioner, limits }));
+    const advanced = (): void => this.advanced();
+    this.options = options;
+    this.addresses = [id, GATEWAYS, EVERYONE];
+    this.restoredPosition = index.position;
+    this.indexer = new Indexer({ host, metalog, timing, index, head: state, writer, fetcher, bodies, advanced });
+    this.follower = new Follower({
+      host,
+      metalog,
+      timing,
+      state,
+      applied: (entry, _, bytes) => this.applied(entry, bytes),
+    });
+    const folded = (): number => this.indexer.folded.position;
+    this.catchUps = new CatchUp({
+      host,
+      timing,
+      petitioner,
+      folded,
+      learn: (position) => this.follower.learn(position),
+    });
+    index.touch = (tenant, stream) => this.watchers.touch(tenant, stream);
+  }
+
+  get isAlone(): boolean {
+    return this.options.isAlone;
+  }
+
+  /** Whether no frame waits for its verdict. */
+  get isIdle(): boolean {
+    return this.writer.isIdle;
+  }
+
+  whyNotReady(): string | undefined {
+    if (!this.hasCaughtUp) return "the index is catching up with the log";
+    return this.state.activeShards().length === 0 ? "the log has no shard yet" : undefined;
+  }
+
+  submit(frame: Omit<Submission, "arrivedMs" | "answer">, answer: (decision: Decision) => void): void {
+    const { tenant, slots, header, body, producer, shard } = frame;
+    const arrivedMs = this.options.host.monotonicMs();
+    this.writer.submit({ tenant, slots, header, body, producer, shard, arrivedMs, answer });
+  }
+
+  /** Calls back, perhaps at once, when the index has every append that was answered before this call. */
+  catchUp(done: CaughtUp): void {
+    if (this.options.isAlone && this.hasCaughtUp) done();
+    else this.catchUps.wait(done);
+  }
+
+  /** Calls back, perhaps at once, when the index has reached `position`. With none it catches up. */
+  reach(position: number | undefined, done: CaughtUp): void {
+    if (position !== undefined && position <= this.index.position) return done();
+    this.catchUp((problem) => {
+      if (problem !== undefined || position === undefined || position <= this.index.position) return done(problem);
+      done({ code: "stale_cursor", message: `seq ${position} is past the log's end, which is ${this.index.position}` });
+    });
+  }
+
+  read(query: Query, done: (page: Page | Problem) => void): void {
+    readPage({ host: this.options.host, index: this.index, bodies: this.bodies, head: this.state }, query, done);
+  }
+
+  /** Writes the index out, so that the next start replays nothing. Says whether that is still under way. */
+  flush(): boolean {
+    return this.indexer.flushIfDue(true);
+  }
+
+  /** Answers every frame that still waits. */
+  abandon(): void {
+    this.writer.giveUpOn(Infinity);
+  }
+
+  receive(message: Message): void {
+    if (message.type === "entry") this.follower.offer(message.position, message.entry);
+    else if (message.type === "head" && message.from !== this.options.id) this.indexer.offerHead(message.head);
+    else if (message.type === "fetched") this.fetcher.receive(message);
+    else if (message.type === "ruling") this.petitioner.receive(message.id, message.ruling);
+    else if (message.type === "orderer-heartbeat") this.follower.learn(message.position);
+  }
+
+  tick(): void {
+    for (const part of [this.follower, this.petitioner, this.fetcher, this.writer, this.indexer]) part.tick();
+    this.catchUps.check();
+    if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
+    if (!this.hasCaughtUp) this.checkStart();
+  }
+
+  private applied(entry: Entry | undefined, bytes: Uint8Array): void {
+    if (entry !== undefined) this.writer.applied(entry);
+    if (entry?.changes.some((change) => change.type === "lead")) this.petitioner.repeatAll();
+    this.indexer.follower.offer(this.state.position, bytes);
+    this.indexer.work();
+  }
+
+  private advanced(): void {
+    this.catchUps.check();
+    this.watchers.wakeTouched();
+  }
+
+  private checkStart(): void {
+    if (!this.follower.started || this.indexer.folded.position < this.state.position) return;
+    this.hasCaughtUp = true;
+    this.options.host.note("info", "index ready", {
+      restoredPosition: this.restoredPosition,
+      position: this.index.position,
+    });
+  }
+
+  private heartbeat(): void {
+    const { host, timing, id, name } = this.options;
+    this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
+    host.send(ORDERERS, { type: "gateway-heartbeat", from: id, name, ...this.indexer.folded });
+  }
+}

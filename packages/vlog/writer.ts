@@ -1,0 +1,170 @@
+import type { BatchId } from "../log/batch.ts";
+import type { Entry } from "../log/entry.ts";
+import type { Problem } from "../wire/errors.ts";
+import type { Decision } from "./index/log-index.ts";
+import { Lane, type LaneOptions, type OwnBatch, sizeOf, type Submission } from "./lane.ts";
+
+const MAX_WAITING_BYTES = 128 * 1024 * 1024;
+/** What a waiting frame costs beside its bytes. */
+const SUBMISSION_OVERHEAD_BYTES = 512;
+/** The lane of frames that have no shard to go to yet. */
+const NOWHERE = "";
+
+const BUSY: Problem = {
+  code: "unavailable",
+  message: "the gateway's queue is full; nothing was written, so try again",
+};
+const UNKNOWN: Problem = {
+  code: "outcome_unknown",
+  message: "the append was sent to storage, and it is not known whether it will be ordered; retry with the same key",
+};
+
+export function batchKey({ segment, number }: BatchId): string {
+  return `${segment}.${number}`;
+}
+
+/** Takes frames, picks a shard for each, and holds them until the index has judged them. */
+export class Writer {
+  private readonly options: LaneOptions;
+  private readonly lanes: Map<string, Lane> = new Map();
+  /** A producer stays in one lane while it has unordered frames, or they could overtake each other. */
+  private readonly bound: Map<string, { lane: Lane; frames: number }> = new Map();
+  /** Ordered, and not yet folded. */
+  private readonly ordered: Map<string, OwnBatch> = new Map();
+  private waitingBytes: number = 0;
+  private isScheduled: boolean = false;
+  private requests: number = 0;
+  private turn: number = 0;
+
+  constructor(options: Omit<LaneOptions, "nextRequest">) {
+    this.options = { ...options, nextRequest: () => ++this.requests };
+  }
+
+  get isIdle(): boolean {
+    return this.waitingBytes === 0;
+  }
+
+  submit(submission: Submission): void {
+    const { host } = this.options;
+    if (this.waitingBytes > MAX_WAITING_BYTES) return host.soon(() => answer(submission, { problem: BUSY }));
+    this.waitingBytes += costOf(submission);
+    this.enqueue(submission);
+    if (this.isScheduled) return;
+    this.isScheduled = true;
+    // Frames that arrive in this same turn share the batch.
+    host.later(() => {
+      this.isScheduled = false;
+      this.pump();
+    });
+  }
+
+  /** To be told of each entry once the state includes it. */
+  applied(entry: Entry): void {
+    const { state, id } = this.options;
+    if (entry.changes.some((change) => change.type === "open" && change.writer === id)) {
+      for (const segment of state.open.values()) if (segment.writer === id) this.laneOf(segment.shard).opened(segment);
+    }
+    for (const lane of this.lanes.values()) {
+      for (const batch of lane.settle()) {
+        this.ordered.set(batchKey(batch.head), batch);
+        for (const submission of batch.submissions) this.unbind(submission);
+      }
+    }
+    this.pump();
+  }
+
+  /** The ordered batch with this id, if it is ours. The caller then owes `finish`. */
+  orderedBatch(id: BatchId): OwnBatch | undefined {
+    return this.ordered.get(batchKey(id));
+  }
+
+  finish(batch: OwnBatch, decisions: Decision[]): void {
+    this.ordered.delete(batchKey(batch.head));
+    batch.submissions.forEach((submission, index) => {
+      this.waitingBytes -= costOf(submission);
+      answer(submission, decisions[index]!);
+    });
+  }
+
+  tick(): void {
+    const { host, timing } = this.options;
+    this.giveUpOn(host.monotonicMs() - timing.giveUpMs);
+    for (const lane of this.lanes.values()) lane.resend();
+    this.pump();
+  }
+
+  /** Answers all that arrived by `arrivedMs`. Only what is in no batch can be promised never to be written. */
+  giveUpOn(arrivedMs: number): void {
+    const isOverdue = (submission: Submission): boolean => submission.arrivedMs <= arrivedMs;
+    const sent = [...this.ordered.values()];
+    for (const lane of this.lanes.values()) {
+      sent.push(...lane.unordered);
+      const overdue = lane.queue.filter(isOverdue);
+      if (overdue.length === 0) continue;
+      lane.queue = lane.queue.filter((submission) => !isOverdue(submission));
+      const message = `${lane.blockedBy ?? "no shard took the append in time"}; nothing was written`;
+      for (const submission of overdue) {
+        this.unbind(submission);
+        this.waitingBytes -= costOf(submission);
+        answer(submission, { problem: { code: "unavailable", message } });
+      }
+    }
+    for (const { submissions } of sent)
+      for (const late of submissions.filter(isOverdue)) answer(late, { problem: UNKNOWN });
+  }
+
+  private pump(): void {
+    for (const lane of this.lanes.values()) {
+      if (lane.queue.length > 0 && lane.unordered.length === 0 && (!lane.isActive || lane.isBlocked))
+        this.reroute(lane);
+    }
+    for (const lane of this.lanes.values()) lane.pump();
+  }
+
+  /** Nothing of the lane is in flight, so its frames can move without overtaking any. */
+  private reroute(lane: Lane): void {
+    const submissions = lane.queue.splice(0);
+    for (const submission of submissions) this.unbind(submission);
+    for (const submission of submissions) this.enqueue(submission);
+  }
+
+  private enqueue(submission: Submission): void {
+    const { producer } = submission;
+    const binding = producer === undefined ? undefined : this.bound.get(producer);
+    const lane = binding?.lane ?? this.choose(submission.shard);
+    if (producer !== undefined) this.bound.set(producer, { lane, frames: (binding?.frames ?? 0) + 1 });
+    lane.queue.push(submission);
+  }
+
+  private unbind({ producer }: Submission): void {
+    if (producer !== undefined && --this.bound.get(producer)!.frames === 0) this.bound.delete(producer);
+  }
+
+  private choose(shard: string | undefined): Lane {
+    const { state } = this.options;
+    const heir = shard === undefined ? undefined : state.heirOf(shard);
+    if (heir !== undefined) return this.laneOf(heir.name);
+    const lanes = state.activeShards().map(({ name }) => this.laneOf(name));
+    // Prefer shards that keep up, and among those take turns.
+    const backlog = (lane: Lane): number => (lane.isBlocked ? Infinity : lane.unordered.length);
+    const least = Math.min(...lanes.map(backlog));
+    const best = lanes.filter((lane) => backlog(lane) === least);
+    return best[this.turn++ % best.length] ?? this.laneOf(NOWHERE);
+  }
+
+  private laneOf(shard: string): Lane {
+    const lane = this.lanes.get(shard) ?? new Lane(shard, this.options);
+    this.lanes.set(shard, lane);
+    return lane;
+  }
+}
+
+function costOf(submission: Submission): number {
+  return sizeOf(submission) + SUBMISSION_OVERHEAD_BYTES;
+}
+
+function answer(submission: Submission, decision: Decision): void {
+  const callback = submission.answer;
+  submission.answer = undefined;
+  callback?.(decision);
+}
