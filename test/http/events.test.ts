@@ -1,0 +1,106 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, expect, test } from "vitest";
+import { Child } from "../support/child.ts";
+import { freePort } from "../support/ports.ts";
+import { programPath } from "../support/programs.ts";
+import { scratchDir } from "../support/scratch.ts";
+import { until } from "../support/until.ts";
+import { EVENTS, eventsOf, expectProblem, fill, type Gateway, MIB, startGateway } from "./gateway.ts";
+
+let gateway: Gateway;
+beforeAll(async () => void (gateway = await startGateway()));
+
+const follow = async (path: string, headers?: Record<string, string>) =>
+  eventsOf(await gateway.send("GET", path, { headers: { ...EVENTS, ...headers } }));
+
+test("sends the backlog and then what comes, a line a record, with every digit", async () => {
+  const tenant = await gateway.tenant();
+  const body = '{"records":[{"data":[9007199254740993,\r\n\n1e400,"a\\n\\nid: 1"]}]}';
+  const { first } = await gateway.must("POST", tenant.records, body);
+  const events = await follow(tenant.records);
+  const data = expect.stringContaining('"data":[9007199254740993,   1e400,"a\\n\\nid: 1"]}');
+  expect(await events.nextWithData()).toEqual({ id: String(first), data });
+
+  const { last, time } = await tenant.append({ data: "live" });
+  const live = JSON.parse((await events.nextWithData())!.data!);
+  expect(live).toEqual({ seq: last, time, book: "orders", tags: [], data: "live" });
+  await events.leave();
+  await until("the read to end", () => gateway.tap.waiting === 0);
+});
+
+test("Last-Event-ID wins over after", async () => {
+  const tenant = await gateway.tenant();
+  const { first, last } = await tenant.append({ data: 1 }, { data: 2 }, { data: 3 });
+  const events = await follow(`${tenant.records}?after=${first}`, { "last-event-id": String(first + 1) });
+  expect((await events.nextWithData())?.id).toBe(String(last));
+});
+
+test("an id alone moves the cursor past what does not match", async () => {
+  const tenant = await gateway.tenant();
+  const { first, last } = await tenant.append({ data: 1, tags: ["t"] }, { data: 2 });
+  const events = await follow(`${tenant.records}?tag=t`);
+  expect([await events.next(), await events.next()]).toEqual([
+    { id: String(first), data: expect.any(String) },
+    { id: String(last) },
+  ]);
+});
+
+test("a stream ends at its before, and tells a client that comes back to stop", async () => {
+  const tenant = await gateway.tenant();
+  const { first, last } = await tenant.append({ data: 1 }, { data: 2 });
+  const path = `${tenant.records}?before=${last}`;
+  const events = await follow(path);
+  expect([(await events.nextWithData())?.id, await events.nextWithData()]).toEqual([String(first), undefined]);
+  expect((await gateway.ask("GET", path, { headers: { ...EVENTS, "last-event-id": String(first) } })).status).toBe(204);
+});
+
+test("a failure is a plain problem before the first byte, and a last event after it", async () => {
+  const tenant = await gateway.tenant();
+  const ask = (path: string, headers?: object) => gateway.ask("GET", path, { headers: { ...EVENTS, ...headers } });
+  expectProblem(await ask(`${tenant.path}/books/missing/records`), "not_found");
+  expectProblem(await ask(`${tenant.records}?direction=backward`), "invalid", { field: "direction" });
+  expectProblem(await ask(tenant.records, { "last-event-id": "x" }), "invalid", { field: "Last-Event-ID" });
+
+  const events = await follow(tenant.records);
+  await gateway.must("DELETE", tenant.book);
+  expect(await events.nextWithData()).toEqual({ event: "problem", data: expect.stringContaining('"not_found"') });
+  expect(await events.next()).toBeUndefined();
+});
+
+test("the server stops reading for a stalled subscriber, which then misses nothing", async () => {
+  const tenant = await gateway.tenant();
+  await fill(tenant, 64);
+  const before = gateway.tap.readBytes;
+  const events = await follow(tenant.records);
+  await gateway.readsStop();
+  // What was read lies in the buffers of the kernel and of the client.
+  expect(gateway.tap.readBytes - before).toBeLessThan(48 * MIB);
+  const first = Number((await events.nextWithData())?.id);
+  for (let index = 1; index < 64 * 16; index++) expect(Number((await events.nextWithData())?.id)).toBe(first + index);
+});
+
+test("through nginx with its defaults, events come at once and heartbeats follow", async () => {
+  const folder = scratchDir();
+  const port = await freePort();
+  const paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path ${kind};`);
+  const server = `server { listen 127.0.0.1:${port}; location / { proxy_pass ${gateway.url}; } }`;
+  const process = "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}";
+  writeFileSync(join(folder, "nginx.conf"), `${process} http { access_log off; ${paths.join(" ")} ${server} }`);
+  const nginx = new Child(programPath("nginx"), ["-p", folder, "-c", "nginx.conf", "-e", "stderr"]);
+
+  const tenant = await gateway.tenant();
+  const { token } = await tenant.token({ scopes: ["read"] });
+  const response = await until("nginx", () => {
+    expect(nginx.running, nginx.output()).toBe(true);
+    return fetch(`http://127.0.0.1:${port}${tenant.records}?access_token=${token}`, { headers: EVENTS }).catch(
+      () => {},
+    );
+  });
+  const events = eventsOf(response as Response);
+  for (const data of [1, 2]) {
+    const { last } = await tenant.append({ data });
+    expect((await events.nextWithData())?.id).toBe(String(last));
+  }
+  expect(await events.next()).toEqual({ "": "" });
+});

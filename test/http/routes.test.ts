@@ -1,0 +1,206 @@
+import { Value } from "typebox/value";
+import { beforeAll, expect, test } from "vitest";
+import { hashText, partitionOfHash } from "../../packages/wire/partition.ts";
+import { succeed } from "../support/child.ts";
+import { programPath } from "../support/programs.ts";
+import { until } from "../support/until.ts";
+import { expectProblem, type Gateway, startGateway } from "./gateway.ts";
+
+let gateway: Gateway;
+beforeAll(async () => void (gateway = await startGateway()));
+
+test("every described operation works, and takes and gives what /openapi.json says", async () => {
+  const { paths } = (await gateway.ask("GET", "/openapi.json", { token: null })).body;
+  const names: Record<string, string> = { tenant: "described", book: "b" };
+  const T = "/v1/tenants/{tenant}";
+  const B = `${T}/books/{book}`;
+  const record = { data: { a: 1 }, tags: ["t"], key: "k", headers: { h: "v" } };
+  const steps: [method: string, path: string, status: number, body?: object][] = [
+    ["get", "/healthz", 200],
+    ["get", "/readyz", 200],
+    ["get", "/openapi.json", 200],
+    ["get", "/v1/cluster", 200],
+    ["put", T, 201, { weight: 0.5, quota: { books: 9 } }],
+    ["put", T, 200],
+    ["patch", T, 200, { weight: null }],
+    ["get", T, 200],
+    ["get", "/v1/tenants", 200],
+    ["put", B, 201, { retention: { seconds: 60 }, placement: { by: "key" }, metadata: { owner: "ops" } }],
+    ["patch", B, 200, { retention: null }],
+    ["get", B, 200],
+    ["get", `${T}/books`, 200],
+    ["post", `${B}/records`, 200, { records: [record, { dataBase64: "AP8=" }], unless: [{ tag: "t", after: 0 }] }],
+    ["post", `${T}/records`, 200, { records: [{ ...record, book: "b" }], unless: [{ book: "b", tag: "u", after: 0 }] }],
+    ["get", `${B}/records`, 200],
+    ["get", `${T}/records`, 200],
+    ["get", `${B}/tail`, 200],
+    ["post", `${B}/trim`, 200, { through: 1 }],
+    ["post", `${T}/tokens`, 201, { scopes: ["read"], bookPrefix: "b", expiresAt: "2999-01-01T00:00:00Z" }],
+    ["get", `${T}/tokens`, 200],
+    ["get", `${T}/tokens/{id}`, 200],
+    ["delete", `${T}/tokens/{id}`, 200],
+    ["delete", B, 200],
+    ["delete", T, 200],
+  ];
+  for (const [method, path, status, body] of steps) {
+    const { requestBody, responses } = paths[path][method];
+    const filled = path.replaceAll(/\{(\w+)\}/g, (_, name: string) => names[name]!);
+    const reply = await gateway.ask(method.toUpperCase(), filled, { body });
+    expect(reply.status, `${method} ${path}: ${reply.text}`).toBe(status);
+    if (body) expect(Value.Errors(requestBody.content["application/json"].schema, body)).toEqual([]);
+    expect(Value.Errors(responses[status].content["application/json"].schema, reply.body), path).toEqual([]);
+    if (path.startsWith(`${T}/`)) expect(reply.headers.get("weftlog-position"), path).toMatch(/^\d+$/);
+    names.id ??= reply.body.id;
+  }
+  const described = Object.keys(paths).flatMap((path) => Object.keys(paths[path]).map((key) => `${key} ${path}`));
+  expect(new Set(steps.map(([method, path]) => `${method} ${path}`))).toEqual(
+    new Set(described.filter((operation) => !operation.startsWith("parameters"))),
+  );
+});
+
+test("PUT never changes what exists, PATCH does, and DELETE removes it", async () => {
+  const { book } = await gateway.tenant();
+  expect(await gateway.must("PUT", book, { metadata: { a: 1 } })).not.toHaveProperty("metadata");
+  await gateway.must("PATCH", book, { metadata: { a: 1 }, retention: { bytes: 5 } });
+  await gateway.must("PATCH", book, { retention: null });
+  const shown = await gateway.must("GET", book);
+  expect([shown.metadata, shown.retention]).toEqual([{ a: 1 }, undefined]);
+  await gateway.must("DELETE", book);
+  expectProblem(await gateway.ask("GET", book), "not_found");
+});
+
+test("lists page by name, filter by prefix, and leave out hidden books", async () => {
+  const { path } = await gateway.tenant();
+  for (const name of ["a1", "a2", "a3", "orders%2F$group%2Fg"]) await gateway.must("PUT", `${path}/books/${name}`);
+  const list = async (query: string) => {
+    const { books, next } = await gateway.must("GET", `${path}/books?${query}`);
+    return [books.map((book: { name: string }) => book.name).join(), next];
+  };
+  expect(await list("prefix=a&limit=2")).toEqual(["a1,a2", "a2"]);
+  expect(await list("after=a2")).toEqual(["a3,orders", undefined]);
+  expect(await list("prefix=o&hidden=true")).toEqual(["orders,orders/$group/g", undefined]);
+});
+
+test.each(["a/b", "100%", "%2F", "a b+c?#;", "__proto__", "€".repeat(85), `orders/$${"€".repeat(338)}`])(
+  "the name %s survives a URL",
+  async (name) => {
+    const { path } = await gateway.tenant();
+    const book = `${path}/books/${encodeURIComponent(name)}`;
+    const tag = name.slice(0, 85);
+    await gateway.must("PUT", book);
+    await gateway.must("POST", `${book}/records`, { records: [{ data: 1, tags: [tag] }, { data: 2 }] });
+    const { records } = await gateway.must("GET", `${book}/records?${new URLSearchParams({ tag }).toString()}`);
+    expect(records).toMatchObject([{ book: name, tags: [tag] }]);
+  },
+);
+
+test("a record reads back whole, and data keeps every digit", async () => {
+  const { records } = await gateway.tenant();
+  const data = '{"id": 9007199254740993,\n"huge":1e400,"__proto__":-0.10}';
+  const body = `\ufeff{"records":[{"data":${data},"key":"k","headers":{"h":"é"}},\r\n{"dataBase64":"AP8=","tags":["t"]}]}`;
+  const { first, last, time } = await gateway.must("POST", records, body);
+  const page = await gateway.ask("GET", records);
+  expect(page.text).toContain(`"data":${data}}`);
+  expect(page.body.records).toEqual([
+    { seq: first, time, book: "orders", tags: [], key: "k", headers: { h: "é" }, data: JSON.parse(data) },
+    { seq: last, time, book: "orders", tags: ["t"], dataBase64: "AP8=" },
+  ]);
+  expect(page.headers.get("weftlog-position")).toBe(String(page.body.position));
+});
+
+test("takes JSON Lines", async () => {
+  const tenant = await gateway.tenant();
+  const headers = { "content-type": "application/x-ndjson; charset=utf-8" };
+  const { body } = await gateway.ask("POST", tenant.records, { headers, body: '\ufeff{"a":1}\r\n\r\nnull\r\n"c"' });
+  expect(body.last - body.first).toBe(2);
+  expect(await tenant.data()).toEqual([{ a: 1 }, null, "c"]);
+});
+
+test("takes what people type into curl", async () => {
+  const tenant = await gateway.tenant();
+  const curl = (path: string, ...args: string[]) =>
+    succeed(programPath("curl"), [
+      "-sSf",
+      "--noproxy",
+      "*",
+      "--oauth2-bearer",
+      gateway.admin,
+      ...args,
+      gateway.url + path,
+    ]);
+  await curl(tenant.records, "-d", '{"records":[{"data":"a=b&c"}]}');
+  await curl(tenant.records, "--http2", "-d", '{"records":[{"data":2}]}');
+  await curl(
+    tenant.records,
+    "-H",
+    "Transfer-Encoding: chunked",
+    "-H",
+    "Content-Type:",
+    "-d",
+    '{"records":[{"data":3}]}',
+  );
+  await curl(`${tenant.path}/books/empty`, "-X", "PUT", "-H", "Content-Type: application/json");
+  await curl("/healthz", "--head");
+  expect(await tenant.data()).toEqual(["a=b&c", 2, 3]);
+});
+
+test("reads by tag, range, direction, partition and shard, and pages by cursor", async () => {
+  const tenant = await gateway.tenant();
+  const numbers = [0, 1, 2, 3, 4, 5];
+  const { first, last } = await tenant.append(...numbers.map((n) => ({ data: n, key: `k${n}`, tags: [`t${n % 3}`] })));
+  expect(await tenant.data("tag=t0&tag=t2")).toEqual([0, 2, 3, 5]);
+  expect(await tenant.data(`after=${first}&before=${last}&position=${last}`)).toEqual([1, 2, 3, 4]);
+  expect(await tenant.data("direction=backward&limit=2")).toEqual([5, 4]);
+  expect(await tenant.data("partition=1/2")).toEqual(
+    numbers.filter((n) => partitionOfHash(hashText(`k${n}`), 2) === 1),
+  );
+  const { shards } = await gateway.must("GET", "/v1/cluster");
+  expect(await tenant.data(`shard=${shards[0].name}`)).toEqual(numbers);
+  const page = await gateway.must("GET", `${tenant.records}?limit=4`);
+  expect(page.more).toBe(true);
+  expect(await tenant.data(`after=${page.cursor}`)).toEqual([4, 5]);
+  expect(await gateway.must("GET", `${tenant.book}/tail?tag=t0&tag=none`)).toMatchObject({
+    last,
+    tags: [
+      { tag: "t0", last: first + 3 },
+      { tag: "none", last: 0 },
+    ],
+  });
+});
+
+test("since counts records of that very time, in any zone and to any precision", async () => {
+  const tenant = await gateway.tenant();
+  const { time } = await tenant.append({ data: 1 });
+  const inZone = new Date(Date.parse(time) + 2 * 3600_000).toISOString().replace("Z", "%2B02:00");
+  for (const since of [time, time.toLowerCase(), inZone, "1960-01-01T00:00:00Z", "2016-12-31T23:59:60Z"]) {
+    expect(await tenant.data(`since=${since}`), since).toEqual([1]);
+  }
+  expect(await tenant.data(`since=${time.replace("Z", "001Z")}`)).toEqual([]);
+});
+
+test("an idempotency key gives the first answer again, and refuses another append", async () => {
+  const tenant = await gateway.tenant();
+  const post = (body: string) => gateway.ask("POST", tenant.records, { body, headers: { "idempotency-key": "k-1" } });
+  const { body } = await post('{"records":[{"data":1},{"data":2}]}');
+  expect((await post('{ "records": [{ "data": 1 }, { "data": 2 }] }')).body).toEqual(body);
+  expectProblem(await post('{"records":[{"data":1},{"data":3}]}'), "idempotency_mismatch");
+  expect(await tenant.data()).toEqual([1, 2]);
+});
+
+test("a long poll ends with its first match, its wait, or its client", async () => {
+  const tenant = await gateway.tenant();
+  expect(await tenant.data("wait=0.05")).toEqual([]);
+
+  const poll = tenant.data("wait=300&tag=wanted");
+  await until("the poll to wait", () => gateway.tap.waiting === 1);
+  await tenant.append({ data: "other" });
+  await tenant.append({ data: "match", tags: ["wanted"] });
+  expect(await poll).toEqual(["match"]);
+
+  const leaving = new AbortController();
+  const left = gateway.ask("GET", `${tenant.records}?wait=300&tag=never`, { signal: leaving.signal });
+  await until("the poll to wait", () => gateway.tap.waiting === 1);
+  leaving.abort();
+  await expect(left).rejects.toThrow("aborted");
+  await until("the read to end", () => gateway.tap.waiting === 0);
+});
