@@ -5,7 +5,7 @@ import type { ChannelListener } from "../wire/socket.ts";
 import type { MeteredChannel } from "./link.ts";
 import { abortable } from "./waiting.ts";
 
-/** Node tells only when a whole write is done, so an upload's progress shows only if it is written in pieces. */
+/** A little more than a full frame of small appends, which so stays whole. */
 const PIECE_BYTES = 320 * 1024;
 
 export function dialNode(url: string, listener: ChannelListener, signal: AbortSignal): Promise<MeteredChannel> {
@@ -26,7 +26,7 @@ export function dialNode(url: string, listener: ChannelListener, signal: AbortSi
       listener.closed(cause);
     });
     socket.on("message", (message) => listener.message(message as Uint8Array));
-    socket.on("open", () => resolve(new PiecewiseChannel(socket, receivedBytes)));
+    socket.on("open", () => resolve(channelOf(socket, receivedBytes)));
     return () => socket.terminate();
   });
 }
@@ -36,47 +36,26 @@ function refusal(url: string, status: number): WeftlogError {
   return new WeftlogError("unavailable", `${url} answered HTTP ${status}; is that the address of a Weftlog gateway?`);
 }
 
-class PiecewiseChannel implements MeteredChannel {
-  readonly receivedBytes: () => number;
-  private readonly socket: WebSocket;
-  private readonly queue: { rest: Uint8Array; sent: (() => void) | undefined }[] = [];
-  private queuedBytes: number = 0;
-  private writingBytes: number = 0;
-
-  constructor(socket: WebSocket, receivedBytes: () => number) {
-    this.socket = socket;
-    this.receivedBytes = receivedBytes;
-  }
-
-  send(message: Uint8Array, sent?: () => void): void {
-    this.queue.push({ rest: message, sent });
-    this.queuedBytes += message.length;
-    this.write();
-  }
-
-  /** No closing handshake: nothing is unanswered that anyone waits for, and a silent peer would hold the process. */
-  close(): void {
-    this.socket.terminate();
-  }
-
-  unsentBytes(): number {
-    return this.queuedBytes + this.writingBytes;
-  }
-
-  private write(): void {
-    while (this.queue.length > 0 && this.writingBytes < PIECE_BYTES) {
-      const head = this.queue[0]!;
-      const piece = head.rest.subarray(0, PIECE_BYTES);
-      head.rest = head.rest.subarray(piece.length);
-      const fin = head.rest.length === 0;
-      if (fin) this.queue.shift();
-      this.queuedBytes -= piece.length;
-      this.writingBytes += piece.length;
-      this.socket.send(piece, { binary: true, fin }, () => {
-        this.writingBytes -= piece.length;
-        if (fin) head.sent?.();
-        this.write();
-      });
-    }
-  }
+/**
+ * Megabytes of an upload can wait in buffers where its progress cannot be seen. So it goes in pieces with WebSocket
+ * pings between them, whose pongs show that the server is still receiving.
+ */
+function channelOf(socket: WebSocket, receivedBytes: () => number): MeteredChannel {
+  let bytesSincePing = 0;
+  return {
+    receivedBytes,
+    send(message, sent) {
+      for (let at = 0; at < message.length; at += PIECE_BYTES) {
+        const piece = message.subarray(at, at + PIECE_BYTES);
+        const fin = at + piece.length === message.length;
+        socket.send(piece, { binary: true, fin }, fin ? sent : undefined);
+        bytesSincePing += piece.length;
+        if (bytesSincePing < PIECE_BYTES / 2) continue;
+        bytesSincePing = 0;
+        socket.ping();
+      }
+    },
+    // No closing handshake: nobody waits for an answer by now, and a silent peer would hold up the process's exit.
+    close: () => socket.terminate(),
+  };
 }

@@ -9,8 +9,9 @@ export function abortable<Value>(
     signal.throwIfAborted();
     const stop = start(resolve, reject);
     release = onAbort(signal, () => {
-      stop?.();
+      // First, because stopping may fail the work with another error.
       reject(signal.reason);
+      stop?.();
     });
   }).finally(() => release?.());
 }

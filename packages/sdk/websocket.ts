@@ -35,7 +35,7 @@ function dialStandard(url: string, listener: ChannelListener, signal: AbortSigna
     const socket = new WebSocket(url);
     socket.binaryType = "arraybuffer";
     socket.onmessage = ({ data }) => listener.message(new Uint8Array(data));
-    socket.onclose = () => reject(new Error(`${url} cannot be reached, or does not allow this origin`));
+    socket.onclose = () => reject(new Error(`${url} cannot be reached, or is not a Weftlog gateway`));
     socket.onopen = () => {
       socket.onclose = () => listener.closed();
       resolve({

@@ -153,7 +153,7 @@ export function clientConformance(name: string, makeClient: () => Promise<Client
           book.append({ data: 1 }, { unles: [] } as object),
           book.append({ data: 1 }, { unless: { after: 0 } } as object),
           book.append({ data: 1 }, { unless: [{ tags: ["t"], after: 0 }] } as object),
-          book.append({ data: 1, ...{ tag: "t" } }),
+          book.append({ data: 1, tag: "t" } as { data: number }),
           book.append({ data: 1 }, { idempotencyKey: "" }),
           book.append([]),
           book.create({ retension: {} } as object),

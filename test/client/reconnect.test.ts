@@ -77,16 +77,23 @@ describe("connect", () => {
 
 describe("appends", () => {
   test("one whose reply is lost as the server dies has one copy, and the next works", async () => {
-    const { proxy, book, truth, stored } = await proxied();
+    const dying = await startServer();
+    const proxy = await startProxy(dying.url);
+    const { token } = dying;
+    const truth = (await connected({ url: dying.url, token })).tenant("acme");
+    const book = (await connected({ url: proxy.url, token })).tenant("acme").book("book");
+    await truth.create();
+    await book.create();
+    await book.append({ data: 0 });
     proxy.silence("replies");
     const appended = book.append({ data: 1 });
-    await until("the write", async () => (await stored()).length === 2);
-    await server.kill();
+    const written = await until("the write", async () => (await truth.page({ linearizable: true })).records[1]);
+    await dying.kill();
     proxy.cut();
-    await server.restart();
-    expect((await appended).last).toBe((await truth.tail()).last);
+    await dying.restart();
+    expect(await appended).toEqual({ first: written.seq, last: written.seq, time: written.time });
     await book.append({ data: 2 });
-    expect(await stored()).toEqual([0, 1, 2]);
+    expect(await dataOf(book.read())).toEqual([0, 1, 2]);
   });
 
   test("cuts under load lose, repeat and reorder nothing, for writer or subscriber", async () => {
