@@ -5,7 +5,7 @@ import { startLoad } from "./load.ts";
 import { openBook, post, readAll, startWithBook, subscribe } from "./orders.ts";
 
 const KILLS = 6;
-const ONLY_IF_EMPTY = { unless: [{ after: 0 }] };
+const ONLY_IF_FIRST = { unless: [{ after: 0 }] };
 
 test("kill -9 under load, again and again, loses, repeats and reorders nothing", async () => {
   const server = await startWithBook();
@@ -24,7 +24,9 @@ test("kill -9 under load, again and again, loses, repeats and reorders nothing",
 });
 
 async function dieOnceWritten(server, proxy) {
-  const written = await until("the record to be written", async () => (await readAll(server))[0]);
+  const written = await until("the record to be written", async () =>
+    (await readAll(server)).find(({ data }) => data === "once"),
+  );
   await server.kill("SIGKILL");
   proxy.cut();
   proxy.resume();
@@ -37,17 +39,18 @@ test("a server that dies between writing and replying gives the SDK's retry the 
   const server = await startWithBook();
   const proxy = await startProxy(server.url);
   const book = await openBook({ url: proxy.url, token: server.token });
-  await book.tail();
+  // A client's first append asks where its book is placed, and that reply must get through.
+  const first = { seq: (await book.append({ data: "first" })).last, data: "first" };
   proxy.stall("replies");
 
   const [verdict, written] = await Promise.all([
-    book.append({ data: "once" }, ONLY_IF_EMPTY),
+    book.append({ data: "once" }, { unless: [{ after: first.seq }] }),
     dieOnceWritten(server, proxy),
   ]);
 
   expect(verdict).toMatchObject({ first: written.seq, last: written.seq });
   const next = await book.append({ data: "next" });
-  expect(await readAll(server)).toEqual([written, { seq: next.last, data: "next" }]);
+  expect(await readAll(server)).toEqual([first, written, { seq: next.last, data: "next" }]);
 });
 
 test("a server that dies between writing and replying gives a repeated Idempotency-Key the first verdict", async () => {
@@ -56,12 +59,12 @@ test("a server that dies between writing and replying gives a repeated Idempoten
   proxy.stall("replies");
 
   const [lost, written] = await Promise.all([
-    post({ url: proxy.url, token: server.token }, "once", ONLY_IF_EMPTY),
+    post({ url: proxy.url, token: server.token }, "once", ONLY_IF_FIRST),
     dieOnceWritten(server, proxy),
   ]);
 
   expect(lost.status).toBe(0);
-  const retry = await post(server, "once", ONLY_IF_EMPTY);
+  const retry = await post(server, "once", ONLY_IF_FIRST);
   expect(retry).toMatchObject({ status: 200, body: { first: written.seq, last: written.seq } });
   const next = await post(server, "next");
   expect(await readAll(server)).toEqual([written, { seq: next.body.last, data: "next" }]);

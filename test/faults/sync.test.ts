@@ -21,28 +21,31 @@ const APPENDS = {
   HTTP: async ({ server }) => (await post(server, "held")).body?.last,
 };
 
-test.each(Object.keys(APPENDS))("an %s append is neither acknowledged nor shown while its sync lasts", async (way) => {
-  const { server, book, safe, subscribers } = await watchedServer();
-  const fault = await inject(server.pid, SYNCS, "delay_enter=600s");
-  let answered = false;
-  const appending = APPENDS[way]({ server, book }).finally(() => (answered = true));
-  await fault.entered();
+test.each(Object.keys(APPENDS))(
+  "an append by %s is neither acknowledged nor shown while its sync lasts",
+  async (way) => {
+    const { server, book, safe, subscribers } = await watchedServer();
+    const fault = await inject(server.pid, SYNCS, "delay_enter=600s");
+    let answered = false;
+    const appending = APPENDS[way]({ server, book }).finally(() => (answered = true));
+    await fault.entered();
 
-  const longPoll = await call(server, "GET", `${BOOK}/records?after=${safe.seq}&wait=1`);
-  expect(longPoll.records).toEqual([]);
-  expect(await readAll(server)).toEqual([safe]);
-  expect(await call(server, "GET", `${BOOK}/tail`)).toMatchObject({ last: safe.seq });
-  expect(await book.readNext({ after: safe.seq })).toBeUndefined();
-  expect(await book.tail()).toMatchObject({ last: safe.seq });
-  for (const { records } of subscribers) expect(records).toEqual([safe]);
-  expect(answered).toBe(false);
+    const longPoll = await call(server, "GET", `${BOOK}/records?after=${safe.seq}&wait=1`);
+    expect(longPoll.records).toEqual([]);
+    expect(await readAll(server)).toEqual([safe]);
+    expect(await call(server, "GET", `${BOOK}/tail`)).toMatchObject({ last: safe.seq });
+    expect(await book.readNext({ after: safe.seq })).toBeUndefined();
+    expect(await book.tail()).toMatchObject({ last: safe.seq });
+    for (const { records } of subscribers) expect(records).toEqual([safe]);
+    expect(answered).toBe(false);
 
-  await fault.detach();
-  const both = [safe, { seq: await appending, data: "held" }];
-  expect(await readAll(server)).toEqual(both);
-  await until("the subscribers to get it", () => subscribers.every(({ records }) => records.length > 1));
-  for (const { records } of subscribers) expect(records).toEqual(both);
-});
+    await fault.detach();
+    const both = [safe, { seq: await appending, data: "held" }];
+    expect(await readAll(server)).toEqual(both);
+    await until("the subscribers to get it", () => subscribers.every(({ records }) => records.length > 1));
+    for (const { records } of subscribers) expect(records).toEqual(both);
+  },
+);
 
 test.each([
   ["sync", SYNCS],
