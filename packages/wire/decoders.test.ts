@@ -140,14 +140,18 @@ describe("what is written reads back the same", () => {
 
   test("records", () => {
     fc.assert(
-      fc.property(record, (written) => expect(decodeRecord(encodeRecord(written))).toEqual(written)),
+      fc.property(record, (written) => {
+        expect(decodeRecord(encodeRecord(written))).toEqual(written);
+      }),
       runs,
     );
   });
 
   test("pages, in both directions", () => {
     fc.assert(
-      fc.property(page, ({ rows, page }) => expect(decodePage(page)).toEqual(rows)),
+      fc.property(page, ({ rows, page }) => {
+        expect(decodePage(page)).toEqual(rows);
+      }),
       runs,
     );
   });

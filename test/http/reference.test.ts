@@ -1,8 +1,12 @@
 import { readFileSync } from "node:fs";
+import { delimiter, dirname } from "node:path";
 import { expect, test } from "vitest";
 import { CALL_ROUTES } from "../../apps/gateway/http/call-routes.ts";
 import { READ_QUERY } from "../../apps/gateway/http/read-query.ts";
 import { ERROR_STATUS } from "../../packages/wire/errors.ts";
+import { Child } from "../support/child.ts";
+import { programPath } from "../support/programs.ts";
+import { startGateway } from "./gateway.ts";
 
 const reference = readFileSync(new URL("../../docs/http.md", import.meta.url), "utf8");
 
@@ -17,4 +21,13 @@ test("the reference lists every route of a call, and every parameter of a read",
     expect(reference).toContain(`| \`${method} ${short}\``);
   }
   for (const name of Object.keys(READ_QUERY)) expect(reference).toContain(`| \`${name}\``);
+});
+
+test("the reference's first example runs as it stands", async () => {
+  const { url, admin } = await startGateway();
+  const PATH = [dirname(programPath("curl")), process.env.PATH].join(delimiter);
+  const env = { PATH, WEFTLOG_URL: url, WEFTLOG_TOKEN: admin, no_proxy: "*" };
+  const shell = new Child("sh", ["-ec", /```sh\n(.*?)```/s.exec(reference)![1]!], { env, group: true });
+  await shell.printed(/^data: .*"total":12/m);
+  expect(shell.stdout).toContain('"data":{"total":12}}],"cursor"');
 });

@@ -41,7 +41,9 @@ function frameOf({ records, unless }: Pick<Append, "records" | "unless">) {
 
 test("a body becomes the frame of its records, with each data's source text untouched", () => {
   fc.assert(
-    fc.property(append, (sample) => expect(sliceJson(bodyOf(sample), "b").frame).toEqual(frameOf(sample))),
+    fc.property(append, (sample) => {
+      expect(sliceJson(bodyOf(sample), "b").frame).toEqual(frameOf(sample));
+    }),
     runs,
   );
 });
@@ -57,7 +59,8 @@ test("a damaged body is refused unless JSON.parse takes it too, and leaves nothi
         records = sliceJson(damaged, "b").records;
       } catch (error) {
         expect(error).toBeInstanceOf(WeftlogError);
-        return expect(sliceJson(body, "b").frame).toEqual(frameOf(sample));
+        expect(sliceJson(body, "b").frame).toEqual(frameOf(sample));
+        return;
       }
       expect(JSON.parse(strict.decode(damaged)).records).toHaveLength(records);
     }),

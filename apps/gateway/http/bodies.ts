@@ -55,7 +55,8 @@ export class Bodies {
 /** What is left of a refused body is read and thrown away, so that a client still sending it gets to see the reply. */
 function collect(response: ServerResponse, limitBytes: number): Promise<Uint8Array> {
   const request = response.req;
-  if (request.headers.expect !== undefined && request.httpVersion !== "1.0") response.writeContinue();
+  if (request.headers.expect?.toLowerCase() === "100-continue" && request.httpVersion !== "1.0")
+    response.writeContinue();
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let size = 0;

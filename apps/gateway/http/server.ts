@@ -103,7 +103,7 @@ function nodeServer(tls: HttpOptions["tls"], timeouts: Timeouts, handler: Reques
     ? createTlsServer({ ...settings, ...tls, handshakeTimeout: timeouts.headMs }, handler)
     : createServer(settings, handler);
   // Left to itself, Node would invite the body before the token and the length are checked.
-  return server.on("checkContinue", handler);
+  return server.on("checkContinue", handler).on("checkExpectation", handler);
 }
 
 function addOpenRoutes(app: FastifyInstance, service: Service): void {
