@@ -46,7 +46,9 @@ async function connectTo(options: ClientOptions): Promise<Client> {
     return await connect({ url: urls, token, retryMs: options.retryFor && options.retryFor * 1000 });
   } catch (error) {
     if (exitCodeOf(error) !== EXIT.unreachable) throw error;
-    const advice = "Start a server with `weftlog serve`, or set WEFTLOG_URL.";
+    const advice = describe(error).includes("certificate")
+      ? "To trust an authority of your own, set NODE_EXTRA_CA_CERTS to its PEM file."
+      : "Start a server with `weftlog serve`, or set WEFTLOG_URL.";
     throw new Failure(`cannot reach ${urls.join(" or ")}: ${describe(error)}\n${advice}`, EXIT.unreachable);
   }
 }
