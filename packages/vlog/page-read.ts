@@ -61,6 +61,8 @@ class PageRead {
   private book: BookRow | undefined;
   /** For a read across the tenant: the books met so far, `undefined` for those that it leaves out. */
   private readonly books: Map<number, BookRow | undefined> = new Map();
+  /** The floors of the one book's tags as the read began. A trim that lands during a fetch must not leave a gap. */
+  private readonly floors: Map<string | undefined, number> = new Map();
   /** What is left to look at lies between these. */
   private after: number;
   private before: number;
@@ -76,7 +78,7 @@ class PageRead {
     this.backward = query.direction === "backward";
     this.position = scene.index.position;
     this.limit = query.limit ?? DEFAULT_PAGE_RECORDS;
-    this.maxBytes = Math.min(query.maxBytes ?? MAX_PAGE_BYTES, MAX_PAGE_BYTES);
+    this.maxBytes = Math.max(1, Math.min(query.maxBytes ?? MAX_PAGE_BYTES, MAX_PAGE_BYTES));
     this.tags = query.tags?.length ? [...new Set(query.tags)] : undefined;
     const sinceSeq = query.since === undefined ? 0 : scene.index.places.lastBefore(query.since, this.position);
     this.after = Math.max(query.after ?? 0, sinceSeq);
@@ -89,6 +91,7 @@ class PageRead {
     const book = (this.book = this.scene.index.catalog.book(tenant, name));
     if (book === undefined) return this.done(noSuchBook(name));
     const floors = (this.tags ?? [undefined]).map((tag) => this.floorOf(book, tag));
+    this.tags?.forEach((tag, index) => this.floors.set(tag, floors[index]!));
     // Of several tags, the lowest floor counts. Past it the pages of the others go on, and must be able to resume.
     const floor = Math.min(...floors);
     if (this.query.onTrimmed !== "skip" && this.startsWithin(floor)) {
@@ -105,7 +108,7 @@ class PageRead {
   }
 
   private floorOf(book: BookRow, tag: string | undefined): number {
-    return this.scene.index.catalog.floorOf(this.query.tenant, book, tag && keyOfName(tag));
+    return this.floors.get(tag) ?? this.scene.index.catalog.floorOf(this.query.tenant, book, tag && keyOfName(tag));
   }
 
   private isFull(count: number, bytes: number): boolean {
@@ -128,7 +131,7 @@ class PageRead {
       if (match === undefined) continue;
       if (this.isFull(this.out.count + matches.length, bytes)) {
         // Where tags were trimmed, only the record itself tells whether it is alive.
-        if (!match.book.hasTagFloors) return this.deliver(matches, "more");
+        if (![match, ...matches].some(({ book }) => book.hasTagFloors)) return this.deliver(matches, "more");
         matches.push(match);
         isAtEnd = false;
         break;
@@ -162,12 +165,12 @@ class PageRead {
     }
     const book = this.book ?? this.bookOf(bookId);
     if (book === undefined) return undefined;
-    if (seq <= book.floor) return this.failsOnTrimmed() ? trimmed(book.name, undefined, book.floor) : undefined;
+    if (seq <= book.floor && !this.failsOnTrimmed()) return undefined;
     const { place: last } = this;
     const place = last && seq >= last.first && seq < last.first + last.slots ? last : this.scene.index.places.of(seq);
     this.place = place;
     if (shards?.length && !shards.includes(this.scene.head.segments.get(place.segment)!.shard)) return undefined;
-    return { seq, size, book, place };
+    return seq <= book.floor ? trimmed(book.name, undefined, book.floor) : { seq, size, book, place };
   }
 
   /** Across a tenant, each book has its own floor, so a read fails only on meeting a record that it would have had. */
