@@ -98,7 +98,7 @@ export class DecodedAppends {
     const end = first + Math.floor(head / 2);
     if (end === first || end > slots) throw malformed("an append has a wrong count of records");
     if (head % 2 === 1) {
-      this.stubs.set(this.appends, JSON.parse(reader.text()) as Problem);
+      this.stubs.set(this.appends, readStub(reader));
       return end;
     }
     const conditions = reader.count();
@@ -129,6 +129,12 @@ export class DecodedAppends {
     if (book >= this.books.length) throw malformed("a frame refers to a book that it does not name");
     return book;
   }
+}
+
+function readStub(reader: ByteReader): Problem {
+  const problem = JSON.parse(reader.text()) as Problem | null;
+  if (typeof problem?.code !== "string") throw malformed("a stub has no code");
+  return problem;
 }
 
 function readText(reader: ByteReader, maxBytes: number): string {

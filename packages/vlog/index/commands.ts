@@ -1,6 +1,7 @@
 /** Commands: records without a body that change tenants, books and tokens. Applying one is part of the pure fold. */
 import type { Changes, TenantSettings } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
+import { MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../../wire/limits.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
 import {
   type BookRow,
@@ -90,13 +91,22 @@ export function applyCommand(scene: CommandScene, json: string): Effect {
 function parseCommand(json: string): Command | undefined {
   try {
     const command = JSON.parse(json) as Command & Record<string, unknown>;
-    const shape = Object.hasOwn(SHAPES, command.type) ? Object.entries(SHAPES[command.type]) : undefined;
-    return shape?.every(([field, kind]) => command[field] !== null && typeof command[field] === kind)
-      ? command
-      : undefined;
+    if (typeof command.type !== "string" || !Object.hasOwn(SHAPES, command.type)) return undefined;
+    const hasShape = Object.entries(SHAPES[command.type]).every(([field, kind]) => {
+      const value = command[field];
+      return kind === "string" ? fitsKey(value, MAX_HIDDEN_NAME_BYTES) : value !== null && typeof value === kind;
+    });
+    if (command.type === "trim" && command.tag !== undefined && !fitsKey(command.tag, MAX_NAME_BYTES)) return undefined;
+    if (command.type === "addToken" && !fitsKey(command.token.id, MAX_NAME_BYTES)) return undefined;
+    return hasShape ? command : undefined;
   } catch {
     return undefined;
   }
+}
+
+/** The store throws on a key that is too long, and would do so again on every replay. */
+function fitsKey(text: unknown, maxBytes: number): boolean {
+  return typeof text === "string" && text !== "" && Buffer.byteLength(text) <= maxBytes;
 }
 
 function changed<Settings extends object>(settings: Settings, changes: Changes<Settings>): Settings {
@@ -140,7 +150,7 @@ function closeTenant(scene: CommandScene): Effect {
 }
 
 function changeTokens({ catalog, tenant, time }: CommandScene, command: CommandOf<"addToken" | "revokeToken">): Effect {
-  const id = String(command.type === "addToken" ? command.token.id : command.id);
+  const id = command.type === "addToken" ? command.token.id : command.id;
   if (command.type === "revokeToken" && catalog.token(tenant, id) === undefined) return { problem: noSuchToken(id) };
   const token = command.type === "addToken" ? { ...command.token, createdAt: time } : undefined;
   catalog.tokens.set(keyOfId(tenant) + keyOfName(id), token);
@@ -184,7 +194,7 @@ function deleteBook(scene: CommandScene, book: BookRow): Effect {
 /** The floor moves to a record that exists now, so a trim can never reach past its own seq. */
 function trim(scene: CommandScene, book: BookRow, command: CommandOf<"trim">): Effect {
   const { catalog, postings, tenant } = scene;
-  const tag = typeof command.tag === "string" ? keyOfName(command.tag) : undefined;
+  const tag = command.tag === undefined ? undefined : keyOfName(command.tag);
   const stream = streamKey(tenant, book.id, tag);
   const old = catalog.floorOf(tenant, book, tag);
   const floor = postings.last(stream, old, command.through + 1);

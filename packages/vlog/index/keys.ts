@@ -39,6 +39,8 @@ export function nameOfKey(key: string): string {
   return bytesOfKey(key).toString();
 }
 
+export const MAX_ID: number = 2 ** 32 - 1;
+
 export function keyOfId(id: number): string {
   return String.fromCharCode(id >>> 24, (id >>> 16) & 0xff, (id >>> 8) & 0xff, id & 0xff);
 }

@@ -8,6 +8,7 @@ import { APPENDS, COMMAND, DecodedAppends } from "../frame-header.ts";
 import { Catalog } from "./catalog.ts";
 import { applyCommand, type Effect } from "./commands.ts";
 import { isForgotten, type Judgement, judgeFrame } from "./judge.ts";
+import { MAX_ID } from "./keys.ts";
 import { Places } from "./places.ts";
 import { Postings } from "./postings.ts";
 import type { RunInfo } from "./run.ts";
@@ -132,7 +133,8 @@ export class LogIndex {
 
   private decide(tenant: number, slots: number, content: ByteReader): Decision {
     const { catalog, postings, time, steadyTime } = this;
-    const kind = content.done ? -1 : content.u8();
+    if (content.done || tenant > MAX_ID) return MALFORMED;
+    const kind = content.u8();
     if (kind === COMMAND && slots === 1) {
       const effect = applyCommand({ catalog, postings, tenant, time }, textOf(content.rest()));
       // Nobody can be waiting on what was only just made.
