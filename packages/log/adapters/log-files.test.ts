@@ -1,0 +1,102 @@
+import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { defer } from "../../../test/support/cleanup.ts";
+import { scratchDir } from "../../../test/support/scratch.ts";
+import { textOf, utf8 } from "../../wire/bytes.ts";
+import type { Disk } from "../ports.ts";
+import { LogFiles } from "./log-files.ts";
+
+const CAP_BYTES = 256 * 1024;
+const VALUE_BYTES = 50_000;
+
+const durable = (disk: Disk) => new Promise<void>((resolve) => disk.whenDurable(resolve));
+const firstBytes = (disk: Disk, count: number) => Array.from({ length: count }, (_, at) => disk.get(1, at)?.[0]);
+
+function start() {
+  const folder = scratchDir();
+  const open = () => new LogFiles(folder, (error) => expect.unreachable(error.message), CAP_BYTES);
+  let files = open();
+  defer(() => files.close());
+  const reopen = async (meanwhile = () => {}) => {
+    await files.close();
+    meanwhile();
+    files = open();
+    return files.disk(0);
+  };
+  const paths = () => readdirSync(folder).flatMap((name) => (name.endsWith(".mdb") ? [join(folder, name)] : []));
+  return { files, disk: files.disk(0), reopen, paths };
+}
+
+async function fill(disk: Disk, count: number) {
+  for (let number = 0; number < count; number++) {
+    disk.put(1, number, Buffer.alloc(VALUE_BYTES, number));
+    await durable(disk);
+  }
+  return Array.from({ length: count }, (_, number) => number);
+}
+
+test("files roll over at the cap, and all is found again after reopening", async () => {
+  const { disk, reopen, paths } = start();
+  const numbers = await fill(disk, 20);
+  expect(paths().length).toBeGreaterThan(3);
+  for (const path of paths()) expect(statSync(path).size).toBeLessThan(CAP_BYTES + 2 * VALUE_BYTES);
+  expect(firstBytes(disk, 20)).toEqual(numbers);
+  const again = await reopen();
+  expect(firstBytes(again, 21)).toEqual([...numbers, undefined]);
+  expect(again.counts()).toEqual(new Map([[1, 20]]));
+});
+
+test("a drop reaches across files, and keeps its place among the writes", async () => {
+  const { disk, reopen } = start();
+  await fill(disk, 14);
+  disk.put(1, 14, Uint8Array.of(14));
+  disk.drop(1, 2);
+  disk.put(1, 2, Uint8Array.of(99));
+  await durable(disk);
+  const expected = [0, 1, 99, ...Array.from({ length: 12 })];
+  expect([firstBytes(disk, 15), disk.counts().get(1)]).toEqual([expected, 3]);
+  const again = await reopen();
+  expect([firstBytes(again, 15), again.counts().get(1)]).toEqual([expected, 3]);
+  again.drop(1, 0);
+  await durable(again);
+  expect(again.counts().size).toBe(0);
+});
+
+test("of a value or note written twice, the newer counts, though it is in another file", async () => {
+  const { disk, reopen } = start();
+  disk.putNote("old", utf8("kept"));
+  disk.putNote("state", utf8("first"));
+  await fill(disk, 10);
+  disk.putNote("state", utf8("second"));
+  disk.put(1, 1, Uint8Array.of(99));
+  const again = await reopen();
+  expect(["old", "state"].map((name) => textOf(again.getNote(name)!))).toEqual(["kept", "second"]);
+  expect(firstBytes(again, 4)).toEqual([0, 99, 2, 3]);
+  expect(again.getNote("other")).toBeUndefined();
+});
+
+test("writes are shown and confirmed in order, and logs are kept apart", async () => {
+  const { files, disk } = start();
+  const confirmed: number[] = [];
+  for (let number = 0; number < 5; number++) {
+    disk.put(1, number, Uint8Array.of(number));
+    expect(disk.get(1, number)).toBeUndefined();
+    disk.whenDurable(() => confirmed.push(disk.get(1, number)![0]!));
+    if (number % 2 === 1) await new Promise(setImmediate);
+  }
+  await durable(disk);
+  expect(confirmed).toEqual([0, 1, 2, 3, 4]);
+  expect([files.disk(1).get(1, 0), files.disk(1).counts().size]).toEqual([undefined, 0]);
+});
+
+test("a damaged note is reported with its file", async () => {
+  const { disk, reopen, paths } = start();
+  disk.putNote("state", utf8("some text to find"));
+  const again = await reopen(() => {
+    const bytes = readFileSync(paths()[0]!);
+    bytes.write("S", bytes.indexOf("some text to find"));
+    writeFileSync(paths()[0]!, bytes);
+  });
+  expect(() => again.getNote("state")).toThrow(/00000001\.mdb is damaged/);
+});
