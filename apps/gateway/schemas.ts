@@ -6,6 +6,7 @@ import { type CallName, type Params, type Quota, SCOPES } from "../../packages/w
 import { invalid, tooLarge, type WeftlogError } from "../../packages/wire/errors.ts";
 import {
   MAX_CONDITIONS,
+  MAX_COPIES,
   MAX_LIST_ITEMS,
   MAX_PAGE_BYTES,
   MAX_PAGE_RECORDS,
@@ -13,6 +14,7 @@ import {
   MAX_WAIT_MS,
 } from "../../packages/wire/limits.ts";
 import type { ReadRequest } from "../../packages/wire/requests.ts";
+import { POLICIES } from "../../packages/wire/status.ts";
 import type { CallRequest } from "./service.ts";
 
 /** A schema for each field of a type, so that the compiler notices when the two part. */
@@ -21,6 +23,7 @@ export type Fields<Shape> = { [Field in keyof Required<Shape>]: TSchema };
 /** A reader may ask about as many tags as an append may set conditions on. */
 const MAX_ASKED_TAGS = MAX_CONDITIONS;
 const MAX_LISTED_SHARDS = 1024;
+const MAX_GRACE_SECONDS = 3600;
 const MAX_ECHOED_CHARACTERS = 64;
 
 export function closed(fields: TProperties): TObject {
@@ -74,6 +77,17 @@ export const TOKEN_SETTINGS = {
   expiresAt: optional(TIME),
 };
 
+export const SHARD_SETTINGS = {
+  policy: optional(choice(POLICIES)),
+  copies: optional(whole(1, MAX_COPIES)),
+  servers: optional(Type.Array(TEXT, { maxItems: MAX_COPIES })),
+};
+
+export const FINALIZE_OPTIONS = {
+  successor: optional(TEXT),
+  graceSeconds: optional(Type.Number({ minimum: 0, maximum: MAX_GRACE_SECONDS })),
+};
+
 /** The same settings, each of which `null` removes. */
 function removable<Settings extends Record<string, { type: string }>>(settings: Settings): Fields<Settings> {
   const fields = Object.entries(settings).map(([name, schema]) => [
@@ -83,6 +97,7 @@ function removable<Settings extends Record<string, { type: string }>>(settings: 
   return Object.fromEntries(fields) as Fields<Settings>;
 }
 
+const OF_LOG = { log: optional(TEXT) };
 const OF_TENANT = { tenant: TEXT };
 const OF_BOOK = { tenant: TEXT, book: TEXT };
 const OF_TOKEN = { tenant: TEXT, id: TEXT };
@@ -109,6 +124,12 @@ export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
   "token.delete": OF_TOKEN,
   "token.list": { ...OF_TENANT, ...PAGING },
   "cluster.status": {},
+  "shard.list": OF_LOG,
+  "shard.add": { ...OF_LOG, ...SHARD_SETTINGS, shard: optional(TEXT) },
+  "shard.finalize": { ...OF_LOG, ...FINALIZE_OPTIONS, shard: TEXT },
+  "server.drain": { server: TEXT },
+  "log.list": {},
+  "log.add": { log: TEXT },
 };
 
 export const READ_FIELDS: Fields<ReadRequest> = {

@@ -56,6 +56,7 @@ export type Change =
   | { type: "seal"; segment: number }
   /** `to` is to copy a sealed segment, in order to take the place of `from`. */
   | { type: "recruit"; segment: number; from: string; to: string }
+  | { type: "dismiss"; segment: number }
   /** The recruit's copy is durable: it is a holder now, and the one that it replaces is not. */
   | { type: "handover"; segment: number };
 

@@ -23,6 +23,8 @@ export class Follower {
   readonly state: LogState;
   /** Whether it has once read to the metalog's end. Until then it takes nothing from the bus. */
   started: boolean = false;
+  /** Whether the last read of the metalog worked. */
+  isReachable: boolean = true;
   private readonly options: FollowerOptions;
   private readonly ahead: Map<number, Uint8Array> = new Map();
   /** The highest position that anyone is known to have seen. */
@@ -65,7 +67,8 @@ export class Follower {
   tick(): void {
     const { host, timing } = this.options;
     const isBehind = !this.started || this.known > this.state.position;
-    if (host.monotonicMs() - this.lastReadMs >= (isBehind ? timing.heartbeatMs / 2 : 2 * timing.detectMs)) this.read();
+    if (host.monotonicMs() - this.lastReadMs >= (isBehind ? timing.heartbeatMs / 2 : 20 * timing.heartbeatMs))
+      this.read();
   }
 
   /** Reads the metalog now, unless a read is under way. */
@@ -76,6 +79,7 @@ export class Follower {
     this.options.metalog.read(Math.max(position, 1), (entries) => {
       this.reading = false;
       this.lastReadMs = this.options.host.monotonicMs();
+      this.isReachable = entries !== undefined;
       if (entries === undefined) return;
       if (position === 0) this.take(0, entries);
       else if (this.confirms(entries[0], position, positionHash)) this.take(position, entries.slice(1));

@@ -7,6 +7,8 @@ const SAVE_EVERY_MS = 30_000;
 /** A role's `LogState`, noted on its disk now and then so that a restart reads only the metalog's end. */
 export class SavedState {
   readonly state: LogState;
+  /** A restart will begin at this position or later. */
+  durablePosition: number;
   private readonly host: Host;
   private readonly disk: Disk;
   private readonly note: string;
@@ -19,7 +21,7 @@ export class SavedState {
     this.host = host;
     this.disk = disk;
     this.note = note;
-    this.savedPosition = this.state.position;
+    this.savedPosition = this.durablePosition = this.state.position;
     this.savedMs = host.monotonicMs();
   }
 
@@ -32,8 +34,10 @@ export class SavedState {
   }
 
   save(): void {
+    const { position } = this.state;
     this.disk.putNote(this.note, this.state.encode());
-    this.savedPosition = this.state.position;
+    this.disk.whenDurable(() => (this.durablePosition = position));
+    this.savedPosition = position;
     this.savedMs = this.host.monotonicMs();
   }
 }

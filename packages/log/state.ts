@@ -190,13 +190,11 @@ export class LogState {
       return;
     }
     segment.changedAt = this.position;
-    if (change.type === "recruit") {
-      segment.recruit = { from: change.from, to: change.to };
-    } else {
+    if (change.type === "handover") {
       const { from, to } = segment.recruit!;
       segment.holders = segment.holders.map((holder) => (holder === from ? to : holder));
-      segment.recruit = undefined;
     }
+    segment.recruit = change.type === "recruit" ? { from: change.from, to: change.to } : undefined;
   }
 }
 

@@ -15,7 +15,14 @@ export interface Timing {
   absenceMs: number;
 }
 
-export function timingFor(detectMs: number = 1000, absenceMs: number = 30 * detectMs): Timing {
+export const DEFAULT_DETECT_MS: number = 1000;
+
+/** Within one process nobody fails alone, so silence only ever means a stall. */
+export function timingAlone(): Timing {
+  return { ...timingFor(), detectMs: Infinity, absenceMs: Infinity, outOfTouchMs: Infinity };
+}
+
+export function timingFor(detectMs: number = DEFAULT_DETECT_MS, absenceMs: number = 10 * detectMs): Timing {
   return {
     detectMs,
     heartbeatMs: detectMs / 10,

@@ -5,6 +5,8 @@ import type { BodyPart } from "../log/messages.ts";
 import type { Problem } from "../wire/errors.ts";
 import type { Place } from "./index/places.ts";
 
+export const DEFAULT_CACHE_BYTES: number = 64 * 1024 * 1024;
+
 /** A body this small is fetched whole whatever is wanted of it, since its neighbours may be next. */
 const SMALL_BODY_BYTES = 8 * 1024;
 /** One fetch makes storage verify about this much at most, and return about this much. */

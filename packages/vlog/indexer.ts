@@ -26,6 +26,8 @@ export interface IndexerOptions {
   bodies: Bodies;
   /** Called when the index has moved. */
   advanced(): void;
+  /** Called for each entry, as soon as it is wholly folded. */
+  passed(position: number): void;
 }
 
 /**
@@ -88,6 +90,7 @@ export class Indexer {
     while (this.moves !== undefined && this.foldEntry(this.moves)) {
       this.moves = undefined;
       this.folded = { position: index.state.position, verdictHash: index.verdictHash };
+      this.options.passed(index.state.position);
       index.flushIfDue();
       this.follower.resume();
     }

@@ -1,7 +1,7 @@
 import type { Entry } from "../log/entry.ts";
 import { Fetcher } from "../log/fetcher.ts";
 import { Follower } from "../log/follower.ts";
-import type { Message } from "../log/messages.ts";
+import type { Message, OrdererHeartbeat } from "../log/messages.ts";
 import { type Address, EVERYONE, GATEWAYS, type Host, type Metalog, ORDERERS, type Role } from "../log/ports.ts";
 import { LogState } from "../log/state.ts";
 import type { Timing } from "../log/timing.ts";
@@ -9,6 +9,7 @@ import type { Problem } from "../wire/errors.ts";
 import type { Page } from "../wire/page.ts";
 import { Bodies } from "./bodies.ts";
 import { CatchUp, type CaughtUp } from "./catch-up.ts";
+import { Contact } from "./contact.ts";
 import { type Decision, type FlushLimits, LogIndex } from "./index/log-index.ts";
 import type { IndexStore } from "./index/store.ts";
 import { Indexer } from "./indexer.ts";
@@ -48,9 +49,10 @@ export class VirtualLogs implements Role {
   private readonly writer: Writer;
   private readonly indexer: Indexer;
   private readonly catchUps: CatchUp;
+  private readonly contact: Contact;
   private readonly restoredPosition: number;
   private hasCaughtUp: boolean = false;
-  private heartbeatAtMs: number = 0;
+  private heartbeatAtMs: number = -Infinity;
 
   constructor(options: VirtualLogsOptions) {
     const { host, metalog, timing, id } = options;
@@ -65,7 +67,19 @@ export class VirtualLogs implements Role {
     this.options = options;
     this.addresses = [id, GATEWAYS, EVERYONE];
     this.restoredPosition = index.position;
-    this.indexer = new Indexer({ host, metalog, timing, index, head: state, writer, fetcher, bodies, advanced });
+    const passed = (position: number): void => this.contact.passed(position, index.verdictHash);
+    this.indexer = new Indexer({
+      host,
+      metalog,
+      timing,
+      index,
+      head: state,
+      writer,
+      fetcher,
+      bodies,
+      advanced,
+      passed,
+    });
     this.follower = new Follower({
       host,
       metalog,
@@ -81,6 +95,7 @@ export class VirtualLogs implements Role {
       folded,
       learn: (position) => this.follower.learn(position),
     });
+    this.contact = new Contact(host, timing);
     index.touch = (tenant, stream) => this.watchers.touch(tenant, stream);
   }
 
@@ -93,9 +108,17 @@ export class VirtualLogs implements Role {
     return this.writer.isIdle;
   }
 
-  whyNotReady(): string | undefined {
+  /** Why requests must be refused, if they must. */
+  whyNotServing(): string | undefined {
     if (!this.hasCaughtUp) return "the index is catching up with the log";
-    return this.state.activeShards().length === 0 ? "the log has no shard yet" : undefined;
+    if (this.state.shards.size === 0)
+      return "the log has no shard yet: it waits for an orderer and enough storage servers";
+    return this.contact.isLost ? "the gateway is out of touch with the log's leader" : undefined;
+  }
+
+  /** Why an append would not get through now. Requests are still taken, and wait. */
+  whyNotReady(): string | undefined {
+    return this.whyNotServing() ?? (this.follower.isReachable ? this.contact.trouble() : "the metalog cannot be read");
   }
 
   submit(frame: Omit<Submission, "arrivedMs" | "answer">, answer: (decision: Decision) => void): void {
@@ -138,7 +161,8 @@ export class VirtualLogs implements Role {
     else if (message.type === "head" && message.from !== this.options.id) this.indexer.offerHead(message.head);
     else if (message.type === "fetched") this.fetcher.receive(message);
     else if (message.type === "ruling") this.petitioner.receive(message.id, message.ruling);
-    else if (message.type === "orderer-heartbeat") this.follower.learn(message.position);
+    else if (message.type === "orderer-heartbeat") this.hearOrderer(message);
+    else if (message.type === "gateway-heartbeat") this.contact.hearGateway(message);
   }
 
   tick(): void {
@@ -146,6 +170,11 @@ export class VirtualLogs implements Role {
     this.catchUps.check();
     if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
     if (!this.hasCaughtUp) this.checkStart();
+  }
+
+  private hearOrderer(heartbeat: OrdererHeartbeat): void {
+    this.follower.learn(heartbeat.position);
+    if (heartbeat.from === this.state.leader?.id) this.contact.hearLeader(heartbeat, this.indexer.folded.position);
   }
 
   private applied(entry: Entry | undefined, bytes: Uint8Array): void {
@@ -161,7 +190,7 @@ export class VirtualLogs implements Role {
   }
 
   private checkStart(): void {
-    if (!this.follower.started || this.indexer.folded.position < this.state.position) return;
+    if (!this.follower.started || !this.contact.wasLevel) return;
     this.hasCaughtUp = true;
     this.options.host.note("info", "index ready", {
       restoredPosition: this.restoredPosition,
@@ -172,6 +201,7 @@ export class VirtualLogs implements Role {
   private heartbeat(): void {
     const { host, timing, id, name } = this.options;
     this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
-    host.send(ORDERERS, { type: "gateway-heartbeat", from: id, name, ...this.indexer.folded });
+    for (const to of [ORDERERS, GATEWAYS])
+      host.send(to, { type: "gateway-heartbeat", from: id, name, ...this.indexer.folded });
   }
 }

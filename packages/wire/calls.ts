@@ -1,6 +1,6 @@
 /** The JSON calls that a gateway answers, over HTTP and over the socket alike: their names, arguments and results. */
 import type { Placement, ResolvedPlacement } from "./placement.ts";
-import type { ClusterStatus } from "./status.ts";
+import type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "./status.ts";
 
 export const SCOPES = ["read", "append", "consume", "manage"] as const;
 export type Scope = (typeof SCOPES)[number];
@@ -86,6 +86,24 @@ export interface ListOptions {
   limit?: number;
 }
 
+export interface ShardSettings {
+  policy?: Policy;
+  copies?: number;
+  /** Storage servers by name or id. The leader picks any that are missing, spares first. */
+  servers?: string[];
+}
+
+export interface FinalizeOptions {
+  /** The shard that inherits its placements. The leader picks one by default. */
+  successor?: string;
+  /** How long writers have to move away. 10 by default; 0 seals at once. */
+  graceSeconds?: number;
+}
+
+/** The first log by default; for a list, all. */
+interface OfLog {
+  log?: string;
+}
 interface OfTenant {
   tenant: string;
 }
@@ -125,6 +143,14 @@ export interface Calls {
   "token.delete": Call<OfToken, Nothing>;
   "token.list": Call<OfTenant & Omit<ListOptions, "prefix">, { tokens: TokenInfo[]; next?: string }>;
   "cluster.status": Call<Nothing, ClusterStatus>;
+  "shard.list": Call<OfLog, { shards: ShardStatus[] }>;
+  /** Idempotent only with a name. */
+  "shard.add": Call<OfLog & ShardSettings & { shard?: string }, ShardStatus & { created: boolean }>;
+  "shard.finalize": Call<OfLog & FinalizeOptions & { shard: string }, ShardStatus>;
+  /** By name or id. It answers at once; the server may be stopped for good when its state is "drained". */
+  "server.drain": Call<{ server: string }, ServerStatus>;
+  "log.list": Call<Nothing, { logs: LogStatus[] }>;
+  "log.add": Call<{ log: string }, LogStatus & { created: boolean }>;
 }
 
 export type CallName = keyof Calls;

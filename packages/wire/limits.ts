@@ -23,6 +23,7 @@ export const DEFAULT_LIST_ITEMS: number = 1000;
 export const MAX_LIST_ITEMS: number = 10_000;
 export const MAX_WAIT_MS: number = 300_000;
 export const MAX_PARTITIONS: number = 65_536;
+export const MAX_COPIES: number = 9;
 
 /** The index keeps this many verdicts a producer, so none may run this far past its oldest unanswered frame. */
 export const PRODUCER_WINDOW: number = 32;

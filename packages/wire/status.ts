@@ -13,7 +13,7 @@ export interface ShardStatus {
   copies: number;
   /** The fewest whole copies on live servers that any of its segments has. */
   liveCopies: number;
-  /** The names of the servers that take its new batches. */
+  /** The names of the servers that take its new batches, or once it is finalized, that hold its old ones. */
   servers: string[];
   successor?: string;
   records: number;
@@ -28,6 +28,9 @@ export interface ServerStatus {
   /** For storage also "spare", "draining" and "drained"; for orderers "leader", "aggregator" and "standby". */
   state: string;
   zone?: string;
+  /** For an aggregator: the orderer that it reports to, and how many messages it has sent there. */
+  parent?: string;
+  relayed?: number;
   /** How many metalog entries it has yet to apply, over all logs. */
   lag: number;
 }

@@ -44,6 +44,8 @@ const SERVER: Fields<ServerStatus> = {
   role: choice(["gateway", "storage", "orderer"]),
   state: TEXT,
   zone: optional(TEXT),
+  parent: optional(TEXT),
+  relayed: optional(COUNT),
   lag: COUNT,
 };
 

@@ -1,11 +1,11 @@
 import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
 import { noSuchTenant } from "../../../packages/vlog/index/refusals.ts";
 import type { Answer, ListOptions, Params, Result, TenantInfo } from "../../../packages/wire/calls.ts";
-import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { hashText } from "../../../packages/wire/partition.ts";
 import type { Caller, LogService } from "./log-service.ts";
-import type { Logs } from "./logs.ts";
+import { type Logs, numberOfLog } from "./logs.ts";
 
 /**
  * The admin's way from a tenant's name to its log. A tenant is registered here and then opened in its log; it is closed
@@ -37,8 +37,8 @@ export class Directory {
     const { first } = this.logs;
     const { tenant: name } = params;
     checkName("name", "tenant", name);
-    const known = await first.lookUp(name, params.log !== undefined);
-    const home = this.homeOf(params);
+    const known = await first.lookUp(name, false);
+    const home = await this.homeOf(params);
     for (let row = known ?? (await first.register(name, home)); ; row = await first.register(name, home)) {
       try {
         return await (await this.logOf(row)).call({ adminOf: row.id }, { name: "tenant.create", params });
@@ -81,11 +81,8 @@ export class Directory {
   }
 
   /** Unless told, the name's hash decides, which spreads tenants evenly with no shared counter. */
-  private homeOf({ tenant, log }: Params<"tenant.create">): number {
-    const { names } = this.logs;
-    if (log === undefined) return hashText(tenant) % names.length;
-    if (names.includes(log)) return names.indexOf(log);
-    throw invalid("log", `names ${JSON.stringify(log)}, which is no log; there are: ${names.join(", ")}`);
+  private async homeOf({ tenant, log }: Params<"tenant.create">): Promise<number> {
+    return log === undefined ? hashText(tenant) % this.logs.names.length : numberOfLog(this.logs, log);
   }
 
   private async logOf(row: DirectoryRow): Promise<LogService> {

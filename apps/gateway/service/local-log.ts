@@ -75,9 +75,16 @@ export class LocalLog implements LogService {
   }
 
   async petition(petition: Petition): Promise<unknown> {
+    if (petition.type !== "status") this.log.requireServing();
     const result = await this.log.petition(petition);
     if (petition.type !== "status") await this.log.reach();
     return result;
+  }
+
+  async describe(current: boolean): Promise<{ cluster: string; names: string[] }> {
+    this.log.requireServing();
+    if (current) await this.log.reach();
+    return { cluster: this.log.state.cluster, names: [...this.log.state.logs] };
   }
 
   async lookUp(name: string, current: boolean): Promise<DirectoryRow | undefined> {

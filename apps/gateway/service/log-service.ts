@@ -21,6 +21,8 @@ export interface LogService {
   /** Resolves with the leader's result, once the index includes what the petition changed. */
   petition(petition: Petition): Promise<unknown>;
 
+  /** The cluster's id and its logs' names, which only the first log has. Unless `current`, some may be missing. */
+  describe(current: boolean): Promise<{ cluster: string; names: string[] }>;
   /** The directory, which only the first log has. Unless `current`, a row may be out of date. */
   lookUp(name: string, current: boolean): Promise<DirectoryRow | undefined>;
   listDirectory(options: ListOptions): Promise<{ rows: DirectoryRow[]; next?: string }>;

@@ -1,3 +1,4 @@
+import { invalid } from "../../../packages/wire/errors.ts";
 import type { LogService } from "./log-service.ts";
 
 /** The cluster's physical logs, as one gateway reaches them. A log's number is its place among the names. */
@@ -9,5 +10,13 @@ export interface Logs {
   readonly first: LogService;
   /** `undefined` if there is no such log. */
   get(log: number): Promise<LogService | undefined>;
+  /** Brings `names` up to date. */
+  refresh(): Promise<void>;
   whyNotReady(): string | undefined;
+}
+
+export async function numberOfLog(logs: Logs, name: string): Promise<number> {
+  if (!logs.names.includes(name)) await logs.refresh();
+  if (logs.names.includes(name)) return logs.names.indexOf(name);
+  throw invalid("log", `names ${JSON.stringify(name)}, which is no log; there are: ${logs.names.join(", ")}`);
 }

@@ -1,5 +1,6 @@
 import type { BatchPart } from "../../../packages/log/batch.ts";
 import type { Petition } from "../../../packages/log/messages.ts";
+import { until } from "../../../packages/log/running.ts";
 import type { LogState } from "../../../packages/log/state.ts";
 import { commandPart } from "../../../packages/vlog/frame-header.ts";
 import type { BookRow, Catalog } from "../../../packages/vlog/index/catalog.ts";
@@ -11,6 +12,7 @@ import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 
+const FINISH_MS = 15_000;
 const STOPPING: Problem = { code: "unavailable", message: "the server is stopping" };
 
 /** Promises over the callbacks of one log's `VirtualLogs`. */
@@ -41,7 +43,7 @@ export class OpenLog {
   /** Throws unless the log can serve now. */
   requireServing(): void {
     if (this.isClosed) throw WeftlogError.from(STOPPING);
-    const reason = this.role.whyNotReady();
+    const reason = this.role.whyNotServing();
     if (reason !== undefined) throw new WeftlogError("unavailable", `${reason}; try again`);
   }
 
@@ -87,14 +89,19 @@ export class OpenLog {
     return this.role.index.postings.last(streamKey(tenant, book.id, tag), book.floor);
   }
 
-  /** Fails all that comes from now on. */
-  refuse(): void {
+  /** Takes no more, lets frames in flight finish and writes the index out, for as long as `isOrderly`; then closes. */
+  async finish(isOrderly: () => boolean): Promise<void> {
+    const deadlineMs = performance.now() + FINISH_MS;
+    const isOver = (): boolean => !isOrderly() || performance.now() > deadlineMs;
     this.isClosed = true;
+    await until(() => isOver() || this.role.isIdle);
+    this.close();
+    await until(() => isOver() || !this.role.flush());
   }
 
-  /** Also fails all that waits. */
+  /** Fails all that waits, and all that comes later. */
   close(): void {
-    this.refuse();
+    this.isClosed = true;
     this.role.abandon();
     this.role.watchers.wakeAll();
     for (const fail of this.waiting) fail();

@@ -2,7 +2,7 @@ import type { Answer, CallName, ListOptions, TenantInfo } from "../../../package
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import type { CallRequest, Identity, Service } from "../service.ts";
-import { clusterStatus } from "./cluster-status.ts";
+import { answerClusterCall, isClusterCall } from "./cluster-calls.ts";
 import { Directory } from "./directory.ts";
 import type { Caller, LogService } from "./log-service.ts";
 import type { Logs } from "./logs.ts";
@@ -48,8 +48,8 @@ export class Router implements Service {
         ? { result: await this.directory.list(request.params) }
         : this.listOwnTenant(token, request.params);
     }
-    if (request.name === "cluster.status") {
-      if (isAdmin) return { result: await clusterStatus(this.logs) };
+    if (isClusterCall(request)) {
+      if (isAdmin) return { result: await answerClusterCall(this.logs, request) };
       await this.authenticate(token);
       throw forbidden("only the admin token may see or change the cluster");
     }

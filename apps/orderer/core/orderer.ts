@@ -1,9 +1,10 @@
 import { type Change, type Entry, FORMAT, type Progress, RULES } from "../../../packages/log/entry.ts";
 import { Follower } from "../../../packages/log/follower.ts";
-import type { Message, MessageOf, Ruling, StorageHeartbeat } from "../../../packages/log/messages.ts";
+import type { Message, MessageOf, OrdererHeartbeat, Ruling } from "../../../packages/log/messages.ts";
 import {
   type Address,
   type Disk,
+  ENTRY_SERIES,
   EVERYONE,
   type Host,
   type Metalog,
@@ -13,131 +14,188 @@ import {
 import { SavedState } from "../../../packages/log/saved-state.ts";
 import type { LogState, Move } from "../../../packages/log/state.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
+import { planTree } from "../../../packages/log/tree.ts";
+import type { Problem } from "../../../packages/wire/errors.ts";
+import { Aggregator } from "./aggregator.ts";
+import { Election } from "./election.ts";
+import { consider, type Grant } from "./petitions.ts";
 import { Roster } from "./roster.ts";
 import { Sequencer } from "./sequencer.ts";
+import type { OrdererSettings } from "./settings.ts";
 import { reportOn } from "./status.ts";
+import { Supervisor } from "./supervisor.ts";
 import { Tally } from "./tally.ts";
+import { hasQuorum, isDeaf, sealWhere, type View } from "./view.ts";
 
 export interface OrdererOptions {
   host: Host;
   metalog: Metalog;
   disk: Disk;
   timing: Timing;
+  settings: OrdererSettings;
   /** New for each run. */
   id: string;
   name: string;
   log: number;
   /** The cluster's id, should this orderer be the one to write entry 1. */
   cluster: string;
+  /** The whole log runs in this process, and its metalog is on `disk`. Otherwise `disk` gets a copy of the entries. */
+  isAlone: boolean;
 }
 
-/** The orderer role for one log: it turns reports into cuts, and opens and seals segments. It never sees a record. */
+/** The orderer role for one log: leader, aggregator or standby. It never sees a record. */
 export class Orderer implements Role {
   readonly addresses: readonly Address[];
   readonly state: LogState;
   private readonly options: OrdererOptions;
+  private readonly view: View;
   private readonly saved: SavedState;
   private readonly follower: Follower;
   private readonly tally: Tally;
   private readonly roster: Roster;
   private readonly sequencer: Sequencer;
-  private readonly movedMs: Map<number, number> = new Map();
-  private heartbeatAtMs: number = 0;
+  private readonly election: Election;
+  private readonly supervisor: Supervisor;
+  private readonly aggregator: Aggregator;
+  private heartbeatAtMs: number = -Infinity;
+  private isRetiring: boolean = false;
 
   constructor(options: OrdererOptions) {
-    const { host, metalog, timing, id } = options;
+    const { host, metalog, timing, settings, id } = options;
     this.options = options;
     this.addresses = [id, ORDERERS, EVERYONE];
     this.saved = new SavedState(host, options.disk, "orderer");
-    this.state = this.saved.state;
-    this.follower = new Follower({ host, metalog, timing, state: this.state, applied: this.applied.bind(this) });
-    this.tally = new Tally(this.state);
-    this.roster = new Roster(host, timing);
-    this.sequencer = new Sequencer({ host, metalog, timing, id, follower: this.follower, tally: this.tally });
+    const state = (this.state = this.saved.state);
+    const follower = (this.follower = new Follower({ host, metalog, timing, state, applied: this.applied.bind(this) }));
+    const tally = (this.tally = new Tally(state));
+    const roster = (this.roster = new Roster(host, timing));
+    this.sequencer = new Sequencer({ host, metalog, timing, id, follower, tally });
+    this.view = { host, state, roster, timing, settings, logTime: () => this.sequencer.logTime() };
+    this.election = new Election(this.view, tally, id);
+    this.supervisor = new Supervisor(this.view);
+    this.aggregator = new Aggregator(host, id);
+  }
+
+  /** Asks a standby to take over, ahead of a planned stop. Says whether there is still one to wait for. */
+  retire(): boolean {
+    if (!this.isRetiring) this.heartbeatAtMs = -Infinity;
+    this.isRetiring = true;
+    return this.sequencer.leads && this.standbys().length > 0;
   }
 
   receive(message: Message): void {
-    if (message.type === "report") this.report(message.from, message.progress);
-    else if (message.type === "petition") this.petition(message);
-    else if (message.type === "storage-heartbeat") this.hearStorage(message);
-    else if (message.type === "gateway-heartbeat" || message.type === "orderer-heartbeat") this.roster.hear(message);
+    if (message.type === "entry") return this.follower.offer(message.position, message.entry);
+    if (message.type === "storage-heartbeat" || message.type === "gateway-heartbeat") this.roster.hear(message);
+    if (message.type === "orderer-heartbeat") return this.hearOrderer(message);
+    if (message.type === "petition") return this.petition(message);
+    if (message.type === "durable") for (const each of message.progress) this.onQuorum(this.tally.raise(each));
+    if (message.type === "report" || message.type === "storage-heartbeat") {
+      for (const each of message.progress) this.onQuorum(this.tally.report(message.from, each));
+    }
   }
 
   tick(): void {
-    const { host, timing } = this.options;
     this.follower.tick();
     this.roster.tick();
     this.sequencer.tick();
     if (!this.follower.started) return;
     if (this.saved.isDue) this.saved.save();
-    if (!this.sequencer.leads) return this.takeOver();
-    if (host.monotonicMs() < this.heartbeatAtMs) return;
-    this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
-    const { id: from, name } = this.options;
-    host.send(EVERYONE, { type: "orderer-heartbeat", from, name, position: this.state.position, leading: true });
-    for (const id of this.state.open.keys()) {
-      if (host.monotonicMs() - (this.movedMs.get(id) ?? Infinity) > timing.idleSegmentMs) {
-        this.sequencer.propose(`idle ${id}`, { decide: (state) => seal(state, id) });
-      }
-    }
+    if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
+    if (this.sequencer.leads) this.sequencer.propose("supervise", { decide: () => this.supervisor.next() });
+    else if (!this.isRetiring && !this.sequencer.isBusy) this.considerBid();
   }
 
-  /** The directory's lock shows that the last run is over, and with it the writers of its segments. */
-  private takeOver(): void {
-    const { cluster, log, name } = this.options;
-    const genesis: Change[] = [{ type: "genesis", cluster, log, format: FORMAT, rules: RULES }];
-    const seals = [...this.state.open.keys()].flatMap((segment) => seal(this.state, segment));
-    this.sequencer.bid([...(this.state.entries === 0 ? genesis : []), { type: "lead", name }, ...seals]);
+  private considerBid(): void {
+    const { host, cluster, log, name, isAlone } = this.options;
+    // Alone, the directory's lock shows that the last run is over, and with it the writers of its segments.
+    const reason = isAlone ? "the process starts" : this.election.reasonToBid();
+    if (reason === undefined) return;
+    host.note(isAlone ? "debug" : "info", `orderer bids for the lead: ${reason}`);
+    const genesis: Change[] =
+      this.state.entries === 0 ? [{ type: "genesis", cluster, log, format: FORMAT, rules: RULES }] : [];
+    this.sequencer.bid([...genesis, { type: "lead", name }, ...sealWhere(this.view, () => isAlone)]);
   }
 
   private applied(entry: Entry | undefined, moves: Move[], bytes: Uint8Array): void {
-    const nowMs = this.options.host.monotonicMs();
-    for (const { segment } of moves) this.movedMs.set(segment, nowMs);
+    const { disk, isAlone } = this.options;
+    if (!isAlone) disk.put(ENTRY_SERIES, this.state.position - 1, bytes);
+    if (entry !== undefined) this.supervisor.applied(entry, moves);
     for (const change of entry?.changes ?? []) {
-      if (change.type === "open") this.movedMs.set(this.state.nextSegment - 1, nowMs);
-      if (change.type !== "seal") continue;
-      this.tally.forget(change.segment);
-      this.movedMs.delete(change.segment);
+      if (change.type === "seal") this.tally.forget(change.segment);
+      if (change.type === "lead") this.leaderChanged();
     }
     this.sequencer.applied(bytes);
   }
 
-  private report(server: string, progress: Progress[]): void {
-    for (const each of progress) if (this.tally.report(server, each)) this.sequencer.wake();
+  private leaderChanged(): void {
+    this.election.leaderChanged();
+    this.aggregator.follow(undefined);
+    this.heartbeatAtMs = -Infinity;
+    if (this.sequencer.leads) this.roster.listenAfresh();
   }
 
-  private hearStorage(heartbeat: StorageHeartbeat): void {
-    const { from: server, name } = heartbeat;
+  private hearOrderer(heartbeat: OrdererHeartbeat): void {
     this.roster.hear(heartbeat);
-    this.report(server, heartbeat.progress);
-    if (this.state.shards.size > 0) return;
-    const shard = { name: "s1", policy: "replace" as const, servers: [server], quorum: 1, origin: "start" };
-    const changes: Change[] = [
-      { type: "join", server, name },
-      { type: "shard", shard },
-    ];
-    this.sequencer.propose("start", { decide: (state) => (state.shards.size > 0 ? [] : changes) });
+    this.follower.learn(heartbeat.position);
+    if (heartbeat.from === this.state.leader?.id) this.aggregator.follow(heartbeat.tree);
+  }
+
+  private onQuorum(progress: Progress | undefined): void {
+    if (progress === undefined) return;
+    if (this.sequencer.leads) this.sequencer.wake();
+    else this.aggregator.pass(progress);
   }
 
   private petition({ from, id, petition }: MessageOf<"petition">): void {
     if (!this.sequencer.leads) return;
     const rule = (ruling: Ruling): void => this.options.host.send(from, { type: "ruling", id, ruling });
-    if (petition.type === "status") {
-      return rule({ position: this.state.position, result: reportOn(this.state, this.roster) });
-    }
-    this.sequencer.propose(`${from} ${id}`, {
-      decide: (state): Change[] => {
-        if (petition.type === "barrier") return [];
-        if (petition.type === "seal") return seal(state, petition.segment);
-        const { shard, request } = petition;
-        const isOpen = [...state.open.values()].some((each) => each.writer === from && each.request === request);
-        return isOpen ? [] : [{ type: "open", shard, writer: from, request }];
-      },
-      done: (position) => rule({ position }),
+    if (petition.type === "status") return rule({ position: this.state.position, result: reportOn(this.view) });
+    const origin = `${from} ${id}`;
+    let outcome: Grant | Problem;
+    const decide = (): Change[] => {
+      outcome = consider(this.view, petition, from, origin);
+      if ("changes" in outcome) return outcome.changes;
+      // A refusal promises nothing, so it needs no entry. A blocked gateway would otherwise fill the metalog.
+      rule({ position: this.state.position, problem: outcome });
+      return [];
+    };
+    const done = (position: number): void => {
+      if ("changes" in outcome) rule({ position, result: outcome.result?.() });
+    };
+    this.sequencer.propose(origin, { decide, done, needsEntry: () => "changes" in outcome });
+  }
+
+  private standbys(): string[] {
+    const others = this.roster
+      .live("orderer-heartbeat")
+      .filter(({ from, wantsRelief }) => from !== this.options.id && !wantsRelief);
+    return others.map(({ from }) => from);
+  }
+
+  private heartbeat(): void {
+    const { host, timing, settings, id, name } = this.options;
+    const { parent, relayed } = this.aggregator;
+    const common = {
+      type: "orderer-heartbeat" as const,
+      from: id,
+      name,
+      position: this.state.position,
+      parent,
+      relayed,
+    };
+    this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
+    if (!this.sequencer.leads) return host.send(ORDERERS, { ...common, wantsRelief: this.isRetiring });
+    const shards = this.state.activeShards();
+    host.send(EVERYONE, {
+      ...common,
+      wantsRelief: this.isRetiring || isDeaf(this.view),
+      tree: planTree(id, this.standbys(), shards.length, settings.fanIn),
+      trouble: this.trouble(shards.some(({ servers, quorum }) => hasQuorum(this.view, servers, quorum))),
     });
   }
-}
 
-function seal(state: LogState, segment: number): Change[] {
-  return state.open.has(segment) ? [{ type: "seal", segment }] : [];
+  private trouble(hasWorkingShard: boolean): string | undefined {
+    if (this.sequencer.isStuck) return "the metalog takes no entries";
+    return hasWorkingShard ? undefined : "no shard has enough live storage servers";
+  }
 }

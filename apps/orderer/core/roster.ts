@@ -31,7 +31,8 @@ export class Roster {
       this.listenAfresh();
     }
     this.lastTickMs = nowMs;
-    for (const [id, { atMs }] of this.heard) if (nowMs - atMs > 2 * this.timing.absenceMs) this.heard.delete(id);
+    for (const [id, { atMs }] of this.heard)
+      if (nowMs - atMs > 2 * Math.max(this.timing.absenceMs, this.timing.detectMs)) this.heard.delete(id);
   }
 
   /** Gives everyone the benefit of the doubt for a whole timeout. */

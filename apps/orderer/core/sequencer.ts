@@ -11,8 +11,10 @@ const MAX_PROPOSALS = 10_000;
 /** Something that the leader wants in the metalog. */
 export interface Proposal {
   /** Works out the changes from the state that they will follow. Asked again if that entry loses. */
-  decide(state: LogState): Change[];
-  /** Called once an entry has made the changes. Even none take an entry, which proves that the state was current. */
+  decide(): Change[];
+  /** Whether to append an entry even for no change, which proves that the state was current. */
+  needsEntry?(): boolean;
+  /** Called once an entry has made the changes. */
   done?(position: number): void;
 }
 
@@ -20,6 +22,7 @@ interface Attempt {
   after: number;
   bytes: Uint8Array;
   proposals: Map<string, Proposal>;
+  startedMs: number;
   /** When to send the same bytes again; never, while an answer is awaited. */
   retryAtMs: number;
 }
@@ -53,6 +56,15 @@ export class Sequencer {
     return this.state.leader?.id === this.options.id;
   }
 
+  get isBusy(): boolean {
+    return this.attempt !== undefined;
+  }
+
+  get isStuck(): boolean {
+    const { host, timing } = this.options;
+    return host.monotonicMs() - (this.attempt?.startedMs ?? Infinity) > timing.detectMs;
+  }
+
   /** The time that an entry written now would carry. */
   logTime(): number {
     return this.clock.next(this.state.time);
@@ -65,9 +77,9 @@ export class Sequencer {
     this.wake();
   }
 
-  /** Bids for the lead with an entry that has these changes. */
+  /** Bids for the lead with an entry that has these changes. Only while not busy. */
   bid(changes: Change[]): void {
-    if (this.attempt === undefined) this.append(changes, new Map());
+    this.append(changes, new Map());
   }
 
   /** Appends an entry shortly, if there is anything to say. */
@@ -116,10 +128,10 @@ export class Sequencer {
     for (const [key, proposal] of this.proposals) {
       this.proposals.delete(key);
       taken.set(key, proposal);
-      changes = proposal.decide(this.state);
+      changes = proposal.decide();
       if (changes.length > 0) break;
     }
-    const isAwaited = [...taken.values()].some((proposal) => proposal.done !== undefined);
+    const isAwaited = [...taken.values()].some((proposal) => proposal.needsEntry?.());
     if (changes.length > 0 || isAwaited || this.options.tally.cut().length > 0) this.append(changes, taken);
   }
 
@@ -127,7 +139,13 @@ export class Sequencer {
     const { state, options } = this;
     const link = { number: state.entries + 1, previous: state.hash, author: options.id };
     const bytes = encodeEntry({ ...link, time: this.logTime(), cut: options.tally.cut(), changes });
-    this.attempt = { after: state.position, bytes, proposals, retryAtMs: Infinity };
+    this.attempt = {
+      after: state.position,
+      bytes,
+      proposals,
+      startedMs: options.host.monotonicMs(),
+      retryAtMs: Infinity,
+    };
     this.send(this.attempt);
   }
 

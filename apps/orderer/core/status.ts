@@ -1,58 +1,76 @@
-import type { LogState, Segment, Server, Shard } from "../../../packages/log/state.ts";
+import type { LogReport, OrdererHeartbeat } from "../../../packages/log/messages.ts";
+import type { Segment, Shard } from "../../../packages/log/state.ts";
 import type { ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
-import type { LogReport } from "../../../packages/log/messages.ts";
-import type { Roster } from "./roster.ts";
+import { holdingServers, seatCounts, type View } from "./view.ts";
 
 /** One log as its leader sees it. */
-export function reportOn(state: LogState, roster: Roster): LogReport {
-  const lagOf = (position: number | undefined): number => Math.max(0, state.position - (position ?? state.position));
-  const storage = [...state.servers.values()].map((server): ServerStatus => {
-    const { id, name, zone } = server;
-    const lag = lagOf(roster.last("storage-heartbeat", id)?.position);
-    return { id, name, role: "storage", state: stateOf(server, state, roster), ...(zone && { zone }), lag };
-  });
-  const orderers = roster.live("orderer-heartbeat").map(({ from: id, name, position }): ServerStatus => {
-    return { id, name, role: "orderer", state: id === state.leader?.id ? "leader" : "standby", lag: lagOf(position) };
-  });
+export function reportOn(view: View): LogReport {
+  const { state, roster } = view;
   const gateways = roster.live("gateway-heartbeat").map(({ from: id, name, position }): ServerStatus => {
-    return { id, name, role: "gateway", state: "up", lag: lagOf(position) };
+    return { id, name, role: "gateway", state: "up", lag: lagOf(view, position) };
   });
+  const orderers = roster.live("orderer-heartbeat").map((heartbeat) => ordererStatus(view, heartbeat));
   return {
     log: { leader: state.leader!.name, position: state.seq, entries: state.position },
-    shards: [...state.shards.values()].map((shard) => shardStatus(shard, state, roster)),
-    servers: [...gateways, ...storage, ...orderers],
+    shards: [...state.shards.values()].map((shard) => shardStatus(view, shard)),
+    servers: [...gateways, ...storageStatuses(view), ...orderers],
   };
 }
 
-function stateOf({ id, draining }: Server, state: LogState, roster: Roster): string {
-  if (roster.isSuspected(id)) return "down";
-  const isSeated = [...state.shards.values()].some(
-    (shard) => shard.state !== "finalized" && shard.servers.includes(id),
-  );
-  if (!draining) return isSeated ? "up" : "spare";
-  return isSeated || [...state.segments.values()].some(({ holders }) => holders.includes(id)) ? "draining" : "drained";
-}
-
-function shardStatus(shard: Shard, state: LogState, roster: Roster): Omit<ShardStatus, "log"> {
+export function shardStatus(view: View, shard: Shard): Omit<ShardStatus, "log"> {
+  const { state, roster } = view;
   const { name, policy, successor, records } = shard;
   const copies = shard.servers.length;
   const segments = [...state.segments.values()].filter((segment) => segment.shard === name);
-  const whole = segments.map((segment) => segment.holders.filter((holder) => hasWhole(holder, segment, roster)).length);
-  const seats = shard.state === "finalized" ? copies : shard.servers.filter((id) => !roster.isSuspected(id)).length;
+  const whole = segments.map((segment) => segment.holders.filter((holder) => hasWhole(view, holder, segment)).length);
+  const seats = shard.state === "finalized" ? copies : shard.servers.filter((id) => roster.isLive(id)).length;
+  const holders = new Set(segments.flatMap((segment) => segment.holders));
+  const nameOf = (id: string): string => state.servers.get(id)?.name ?? id;
   return {
     name,
     state: shard.state,
     policy,
     copies,
     liveCopies: whole.reduce((fewest, count) => Math.min(fewest, count), seats),
-    servers: shard.servers.map((id) => state.servers.get(id)?.name ?? id),
+    servers: (shard.state === "finalized" ? [...holders] : shard.servers).map(nameOf),
     ...(successor !== undefined && { successor }),
     records,
     repairing: segments.filter((segment, index) => whole[index]! < copies || segment.recruit !== undefined).length,
   };
 }
 
-function hasWhole(holder: string, segment: Segment, roster: Roster): boolean {
-  const heartbeat = roster.last("storage-heartbeat", holder);
-  return heartbeat !== undefined && !roster.isSuspected(holder) && !heartbeat.lacking.includes(segment.id);
+function lagOf({ state }: View, position: number = state.position): number {
+  return Math.max(0, state.position - position);
+}
+
+function storageStatuses(view: View): ServerStatus[] {
+  const { state, roster } = view;
+  const [seats, holding] = [seatCounts(view), holdingServers(view)];
+  return [...state.servers.values()].map(({ id, name, zone, draining }) => {
+    const inUse = draining
+      ? seats.has(id) || holding.has(id)
+        ? "draining"
+        : "drained"
+      : seats.has(id)
+        ? "up"
+        : "spare";
+    const lag = lagOf(view, roster.last("storage-heartbeat", id)?.position);
+    return { id, name, role: "storage", state: roster.isLive(id) ? inUse : "down", ...(zone && { zone }), lag };
+  });
+}
+
+function ordererStatus(view: View, { from: id, name, position, parent, relayed }: OrdererHeartbeat): ServerStatus {
+  const status = { id, name, role: "orderer" as const, lag: lagOf(view, position) };
+  if (id === view.state.leader?.id) return { ...status, state: "leader", lag: 0 };
+  if (parent === undefined) return { ...status, state: "standby" };
+  return {
+    ...status,
+    state: "aggregator",
+    parent: view.roster.last("orderer-heartbeat", parent)?.name ?? parent,
+    relayed,
+  };
+}
+
+function hasWhole({ roster }: View, holder: string, segment: Segment): boolean {
+  return roster.isLive(holder) && roster.last("storage-heartbeat", holder)?.lacking.includes(segment.id) === false;
 }

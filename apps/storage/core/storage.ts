@@ -1,5 +1,6 @@
 import { verifyBatch } from "../../../packages/log/batch.ts";
-import type { Entry } from "../../../packages/log/entry.ts";
+import type { Entry, Progress } from "../../../packages/log/entry.ts";
+import { Fetcher } from "../../../packages/log/fetcher.ts";
 import { Follower } from "../../../packages/log/follower.ts";
 import type { Message, MessageOf } from "../../../packages/log/messages.ts";
 import {
@@ -14,8 +15,12 @@ import {
 import { SavedState } from "../../../packages/log/saved-state.ts";
 import type { LogState, Segment } from "../../../packages/log/state.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
+import { leafFor, type Tree } from "../../../packages/log/tree.ts";
 import { Copies } from "./copies.ts";
+import { Repair } from "./repair.ts";
 import { serve } from "./serve.ts";
+
+export const DEFAULT_REPAIR_BYTES_PER_SECOND: number = 16 * 1024 * 1024;
 
 export interface StorageOptions {
   host: Host;
@@ -28,6 +33,9 @@ export interface StorageOptions {
   zone?: string | undefined;
   /** The metalog is on the same disk: see `Copies`. */
   sharesCommit: boolean;
+  repairBytesPerSecond?: number | undefined;
+  /** How many shards this server sits in, over all logs. Leaders fill the least used servers first. */
+  seats?: () => number;
 }
 
 /** The storage role for one log: it keeps batches, reports how far they are durable, and serves them. */
@@ -38,10 +46,15 @@ export class Storage implements Role {
   private readonly saved: SavedState;
   private readonly follower: Follower;
   private readonly copies: Copies;
+  private readonly fetcher: Fetcher;
+  private readonly repair: Repair;
+  private tree: Tree | undefined;
+  /** The sealed segments that this server is recruited for. */
+  private recruited: Segment[] = [];
   private readonly unreported: Set<number> = new Set();
   /** Whether holders changed since the copies were last compared with the state. */
   private isUntidy: boolean = true;
-  private heartbeatAtMs: number = 0;
+  private heartbeatAtMs: number = -Infinity;
 
   constructor(options: StorageOptions) {
     const { host, metalog, disk, timing } = options;
@@ -51,15 +64,21 @@ export class Storage implements Role {
     this.state = this.saved.state;
     this.copies = new Copies(disk, options.sharesCommit, (segment) => this.reportSoon(segment));
     this.follower = new Follower({ host, metalog, timing, state: this.state, applied: (entry) => this.applied(entry) });
+    this.fetcher = new Fetcher(host, options.id, this.state, timing);
+    const { state, copies, fetcher } = this;
+    const bytesPerSecond = options.repairBytesPerSecond ?? DEFAULT_REPAIR_BYTES_PER_SECOND;
+    const keeps = (segment: Segment | undefined): segment is Segment => this.keeps(segment);
+    this.repair = new Repair({ host, disk, state, timing, copies, fetcher, bytesPerSecond, keeps });
   }
 
   receive(message: Message): void {
     if (message.type === "entry") this.follower.offer(message.position, message.entry);
-    else if (message.type === "orderer-heartbeat") this.follower.learn(message.position);
+    else if (message.type === "orderer-heartbeat") this.hearOrderer(message);
     // Until the metalog has confirmed the saved state, these files may be another cluster's.
     else if (!this.follower.started) return;
     else if (message.type === "store") this.store(message.batch);
     else if (message.type === "fetch") this.answer(message);
+    else if (message.type === "fetched") this.fetcher.receive(message);
   }
 
   tick(): void {
@@ -67,7 +86,14 @@ export class Storage implements Role {
     if (!this.follower.started) return;
     if (this.isUntidy) this.tidy();
     else if (this.saved.isDue) this.saved.save();
+    this.fetcher.tick();
+    this.repair.tick();
     if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
+  }
+
+  private hearOrderer({ from, position, tree }: MessageOf<"orderer-heartbeat">): void {
+    this.follower.learn(position);
+    if (from === this.state.leader?.id) this.tree = tree;
   }
 
   private keeps(segment: Segment | undefined): segment is Segment {
@@ -91,16 +117,15 @@ export class Storage implements Role {
   private answer({ from, id, segment, wanted }: MessageOf<"fetch">): void {
     const { host, disk } = this.options;
     const { items, lacking } = serve(disk, segment, wanted);
-    if (lacking !== undefined && lacking < this.copies.progress(segment)[1]) {
-      host.note("error", "damaged batch found", { segment, batch: lacking });
-    }
+    if (lacking !== undefined && lacking < this.copies.progress(segment)[1])
+      this.repair.mend({ segment, number: lacking });
     host.send(from, { type: "fetched", from: this.options.id, id, position: this.state.position, items });
   }
 
   private applied(entry: Entry | undefined): void {
     for (const change of entry?.changes ?? []) {
-      if (change.type === "seal" || change.type === "recruit" || change.type === "handover") this.isUntidy = true;
-      if (change.type === "lead") this.heartbeatAtMs = 0;
+      if ("segment" in change) this.isUntidy = true;
+      if (change.type === "lead") [this.heartbeatAtMs, this.tree] = [-Infinity, undefined];
       if (change.type === "open" && this.keeps(this.state.segments.get(this.state.nextSegment - 1))) {
         this.reportSoon(this.state.nextSegment - 1);
       }
@@ -120,6 +145,8 @@ export class Storage implements Role {
       if (!this.keeps(segment)) this.copies.drop(id);
       else if (segment.sealed) this.copies.endAt([id, segment.batches, segment.records]);
     }
+    this.repair.survey();
+    this.recruited = [...this.state.segments.values()].filter(({ recruit }) => recruit?.to === this.options.id);
   }
 
   private reportSoon(segment: number): void {
@@ -128,27 +155,36 @@ export class Storage implements Role {
   }
 
   private report(): void {
-    const progress = [...this.unreported].map((segment) => this.copies.progress(segment));
+    const { tree, options } = this;
+    const byLeaf = new Map<string | undefined, Progress[]>();
+    for (const segment of this.unreported) {
+      const leaf = tree === undefined ? this.state.leader?.id : leafFor(tree, segment);
+      byLeaf.set(leaf, [...(byLeaf.get(leaf) ?? []), this.copies.progress(segment)]);
+    }
     this.unreported.clear();
-    const { leader } = this.state;
-    if (leader !== undefined) this.options.host.send(leader.id, { type: "report", from: this.options.id, progress });
+    for (const [leaf, progress] of byLeaf)
+      if (leaf) options.host.send(leaf, { type: "report", from: options.id, progress });
+  }
+
+  /** A copy counts only once a restart can no longer begin from a state in which it would be dropped. */
+  private isCopied({ id, batches, changedAt }: Segment): boolean {
+    return this.copies.progress(id)[1] >= batches && this.saved.durablePosition >= changedAt;
   }
 
   private heartbeat(): void {
-    const { host, timing, id, name, zone } = this.options;
+    const { host, timing, id, name, zone, seats } = this.options;
     this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
     const open = [...this.state.open.values()].filter((segment) => this.keeps(segment));
-    const progress = open.map((segment) => this.copies.progress(segment.id));
-    const { position } = this.state;
     host.send(ORDERERS, {
       type: "storage-heartbeat",
       from: id,
       name,
       zone,
-      position,
-      progress,
-      lacking: [],
-      copied: [],
+      position: this.state.position,
+      progress: open.map((segment) => this.copies.progress(segment.id)),
+      seats: seats?.() ?? 0,
+      lacking: this.repair.lacking(),
+      copied: this.recruited.filter((segment) => this.isCopied(segment)).map((segment) => segment.id),
     });
   }
 }

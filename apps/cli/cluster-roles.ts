@@ -1,0 +1,107 @@
+/** One role of a cluster in this process. Each starts at once, and serves when the rest of the cluster lets it. */
+import { join } from "node:path";
+import { randomId } from "../../packages/log/adapters/data-directory.ts";
+import { LogFiles } from "../../packages/log/adapters/log-files.ts";
+import type { Logger, Surroundings } from "../../packages/log/driver.ts";
+import type { Bus, Metalog } from "../../packages/log/ports.ts";
+import { RolePerLog, until } from "../../packages/log/running.ts";
+import type { Timing } from "../../packages/log/timing.ts";
+import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/bodies.ts";
+import { keptAdminToken } from "../gateway/admin-token.ts";
+import { ClusterLogs } from "../gateway/cluster/cluster-logs.ts";
+import type { Service } from "../gateway/service.ts";
+import { Router } from "../gateway/service/router.ts";
+import { Orderer } from "../orderer/core/orderer.ts";
+import type { OrdererSettings } from "../orderer/core/settings.ts";
+import { Storage } from "../storage/core/storage.ts";
+import { Lifetime, type Running } from "./lifetime.ts";
+
+/** How a process reaches the others. */
+export interface Network {
+  bus: Bus;
+  metalog(log: number): Metalog;
+  close(): Promise<void>;
+}
+
+export interface RoleOptions {
+  data: string;
+  /** What status and logs call this process. */
+  name: string;
+  logger: Logger;
+  timing: Timing;
+  /** Called once the directory is locked. `fail` stops the process. */
+  connect(fail: (error: Error) => void): Promise<Network>;
+}
+
+export interface GatewayOptions extends RoleOptions {
+  adminToken?: string | undefined;
+  cacheBytes?: number | undefined;
+  /** The logs to index, by name. All if absent. */
+  indexes?: readonly string[] | undefined;
+}
+
+export interface StorageServerOptions extends RoleOptions {
+  zone?: string | undefined;
+  repairBytesPerSecond?: number | undefined;
+}
+
+export function startGateway(options: GatewayOptions): Promise<Running & { service: Service; adminToken: string }> {
+  const { name, timing, indexes, cacheBytes = DEFAULT_CACHE_BYTES } = options;
+  return Lifetime.begin(options.data, "gateway", async (life) => {
+    const directory = life.directory.path;
+    const adminToken = options.adminToken ?? keptAdminToken(directory);
+    const surroundings = await surround(life, options);
+    const logs = new ClusterLogs({ surroundings, timing, directory, name, cacheBytes, indexes });
+    let closing: Promise<void> | undefined;
+    const close = (): Promise<void> => (closing ??= logs.close(() => life.fault === undefined));
+    life.onHalt(() => void close());
+    life.onClose(close);
+    return { service: new Router(logs, adminToken), adminToken };
+  });
+}
+
+export function startStorage(options: StorageServerOptions): Promise<Running> {
+  const { name, zone, timing, repairBytesPerSecond } = options;
+  return Lifetime.begin(options.data, "storage", async (life) => {
+    const { path, id } = life.directory;
+    const files = life.keep(new LogFiles(join(path, "log"), life.fail));
+    const seats = (): number =>
+      running.roles.flatMap(({ state }) => state.activeShards()).filter(({ servers }) => servers.includes(id)).length;
+    const common = { id, name, zone, timing, repairBytesPerSecond, seats, sharesCommit: false };
+    const running: RolePerLog<Storage> = new RolePerLog(await surround(life, options), ({ host, metalog }, log) => {
+      return new Storage({ ...common, host, metalog, disk: files.disk(log) });
+    });
+    life.onHalt(() => running.stop());
+    return {};
+  });
+}
+
+export function startOrderer(options: RoleOptions & { settings: OrdererSettings }): Promise<Running> {
+  const { name, timing, settings } = options;
+  return Lifetime.begin(options.data, "orderer", async (life) => {
+    const files = life.keep(new LogFiles(join(life.directory.path, "log"), life.fail));
+    const common = { id: randomId(), name, timing, settings, isAlone: false };
+    const running = new RolePerLog<Orderer>(await surround(life, options), ({ host, metalog }, log, first) => {
+      return new Orderer({
+        ...common,
+        host,
+        metalog,
+        disk: files.disk(log),
+        log,
+        cluster: first?.state.cluster ?? randomId(),
+      });
+    });
+    life.onHalt(() => running.stop());
+    life.onClose(() => {
+      const deadlineMs = performance.now() + 2 * timing.detectMs;
+      const isRelieved = (): boolean => !running.roles.map((role) => role.retire()).includes(true);
+      return until(() => life.fault !== undefined || isRelieved() || performance.now() > deadlineMs);
+    });
+    return {};
+  });
+}
+
+async function surround(life: Lifetime, options: RoleOptions): Promise<Surroundings> {
+  const network = life.keep(await options.connect(life.fail));
+  return { bus: network.bus, metalog: (log) => network.metalog(log), logger: options.logger, fail: life.fail };
+}

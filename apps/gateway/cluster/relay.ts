@@ -1,0 +1,96 @@
+import type { Message, MessageOf } from "../../../packages/log/messages.ts";
+import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
+import type { Timing } from "../../../packages/log/timing.ts";
+import { problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
+import type { ReadRequest } from "../../../packages/wire/requests.ts";
+import type { CallRequest } from "../service.ts";
+import type { Caller, LogService, TenantCallName } from "../service/log-service.ts";
+import { isHarmless, type Method } from "./forwarding.ts";
+
+/** Far longer than any message can be under way, or any forwarder repeats one. */
+const FORGET_FORWARDER_MS = 3_600_000;
+
+interface Forwarder {
+  floor: number;
+  heardMs: number;
+  running: Map<number, AbortController>;
+  /** Kept until the floor passes them, so that a repeated request changes nothing twice. */
+  answers: Map<number, MessageOf<"forwarded">>;
+}
+
+export interface RelayOptions {
+  host: Host;
+  timing: Timing;
+  /** The gateway run's id. */
+  id: string;
+  log: LogService;
+  isServing(): boolean;
+}
+
+/** Answers other gateways' requests for a log that this one indexes: see `RemoteLog`. */
+export class Relay implements Role {
+  readonly addresses: readonly [Address];
+  private readonly options: RelayOptions;
+  private readonly forwarders: Map<string, Forwarder> = new Map();
+  private offerAtMs: number = -Infinity;
+
+  constructor(options: RelayOptions) {
+    this.options = options;
+    this.addresses = [`relay-${options.id}`];
+  }
+
+  receive(message: Message): void {
+    if (message.type === "forward") this.take(message);
+    else if (message.type === "abort") this.forwarders.get(message.from)?.running.get(message.id)?.abort();
+  }
+
+  tick(): void {
+    const { host, timing } = this.options;
+    const nowMs = host.monotonicMs();
+    if (nowMs < this.offerAtMs) return;
+    this.offerAtMs = nowMs + timing.heartbeatMs;
+    if (this.options.isServing()) host.send(FORWARDERS, { type: "offer", from: this.addresses[0] });
+    for (const [id, { heardMs }] of this.forwarders)
+      if (nowMs - heardMs > FORGET_FORWARDER_MS) this.forwarders.delete(id);
+  }
+
+  private take(request: MessageOf<"forward">): void {
+    const { host } = this.options;
+    const { from, id, floor, method } = request;
+    const forwarder = this.forwarders.get(from) ?? { floor, heardMs: 0, running: new Map(), answers: new Map() };
+    this.forwarders.set(from, forwarder);
+    forwarder.heardMs = host.monotonicMs();
+    if (floor > forwarder.floor)
+      for (const old of forwarder.answers.keys()) if (old < floor) forwarder.answers.delete(old);
+    forwarder.floor = Math.max(forwarder.floor, floor);
+    const kept = forwarder.answers.get(id);
+    if (kept !== undefined) host.send(from, kept);
+    else if (!forwarder.running.has(id) && (isHarmless(method) || id >= forwarder.floor))
+      void this.answer(forwarder, request);
+  }
+
+  private async answer(forwarder: Forwarder, { from, id, method, values }: MessageOf<"forward">): Promise<void> {
+    const { host } = this.options;
+    const controller = new AbortController();
+    const answer: MessageOf<"forwarded"> = { type: "forwarded", id };
+    forwarder.running.set(id, controller);
+    try {
+      answer.value = await this.run(method as Method, values, controller.signal);
+    } catch (error) {
+      if (!(error instanceof WeftlogError)) host.note("error", "a forwarded request failed", { err: error });
+      answer.problem = problemOf(error);
+    }
+    forwarder.running.delete(id);
+    if (!isHarmless(method)) forwarder.answers.set(id, answer);
+    host.send(from, answer);
+  }
+
+  private async run(method: Method, values: unknown[], signal: AbortSignal): Promise<unknown> {
+    const { log } = this.options;
+    if (method === "read") return log.read(values[0] as Caller, values[1] as ReadRequest, signal);
+    if (method !== "call") return Reflect.apply(log[method], log, values);
+    return JSON.stringify(
+      await log.call(values[0] as Caller, JSON.parse(values[1] as string) as CallRequest<TenantCallName>),
+    );
+  }
+}

@@ -1,0 +1,164 @@
+import { LRUCache } from "lru-cache";
+import type { Message, Petition } from "../../../packages/log/messages.ts";
+import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
+import type { Timing } from "../../../packages/log/timing.ts";
+import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
+import type { Answer, ListOptions } from "../../../packages/wire/calls.ts";
+import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
+import type { CallRequest, Identity } from "../service.ts";
+import type { Caller, LogService, TenantCallName } from "../service/log-service.ts";
+import { isHarmless, type Method } from "./forwarding.ts";
+
+interface Forwarded {
+  method: Method;
+  values: unknown[];
+  peer: string;
+  repeatAfterMs: number;
+  repeatAtMs: number;
+  deadlineMs: number;
+  isAborted: boolean;
+  settle(problem: Problem | undefined, value?: unknown): void;
+}
+
+/** A log that this gateway does not index. Its requests go over the bus to a gateway that does: see `Relay`. */
+export class RemoteLog implements LogService, Role {
+  readonly addresses: readonly Address[];
+  private readonly host: Host;
+  private readonly timing: Timing;
+  private readonly id: string;
+  private readonly name: string;
+  /** When each gateway last offered to answer. The first live one gets everything, so that frames keep their order. */
+  private readonly peers: Map<string, number> = new Map();
+  private readonly pending: Map<number, Forwarded> = new Map();
+  /** The ids of the pending requests that change something, in rising order. */
+  private readonly changing: Set<number> = new Set();
+  private readonly rows: LRUCache<string, DirectoryRow> = new LRUCache({ max: 10_000 });
+  private nextId: number = 1;
+  private isClosed: boolean = false;
+
+  constructor(host: Host, timing: Timing, id: string, name: string) {
+    this.host = host;
+    this.timing = timing;
+    this.id = id;
+    this.name = name;
+    this.addresses = [id, FORWARDERS];
+  }
+
+  whyNotReady(): string | undefined {
+    return this.peers.size > 0 && !this.isClosed ? undefined : "no gateway that indexes the log is up";
+  }
+
+  authenticate(token: string): Promise<Identity> {
+    return this.forward("authenticate", [token]);
+  }
+
+  /** As JSON text, because MessagePack decoders rename some keys that users' metadata may have. */
+  async call(caller: Caller, request: CallRequest<TenantCallName>): Promise<Answer> {
+    return JSON.parse(await this.forward("call", [caller, JSON.stringify(request)])) as Answer;
+  }
+
+  append(caller: Caller, request: AppendRequest): Promise<Verdict> {
+    return this.forward("append", [caller, request]);
+  }
+
+  read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
+    return this.forward("read", [caller, request], request.waitMs, signal);
+  }
+
+  petition(petition: Petition): Promise<unknown> {
+    return this.forward("petition", [petition]);
+  }
+
+  describe(current: boolean): Promise<{ cluster: string; names: string[] }> {
+    return this.forward("describe", [current]);
+  }
+
+  async lookUp(name: string, current: boolean): Promise<DirectoryRow | undefined> {
+    const row =
+      (current ? undefined : this.rows.get(name)) ??
+      (await this.forward<DirectoryRow | undefined>("lookUp", [name, current]));
+    this.rows.set(name, row);
+    return row;
+  }
+
+  listDirectory(options: ListOptions): Promise<{ rows: DirectoryRow[]; next?: string }> {
+    return this.forward("listDirectory", [options]);
+  }
+
+  register(name: string, log: number): Promise<DirectoryRow> {
+    return this.forward("register", [name, log]);
+  }
+
+  unregister(row: DirectoryRow): Promise<void> {
+    this.rows.delete(row.name);
+    return this.forward("unregister", [row]);
+  }
+
+  receive(message: Message): void {
+    if (message.type === "offer") this.peers.set(message.from, this.host.monotonicMs());
+    else if (message.type === "forwarded") this.pending.get(message.id)?.settle(message.problem, message.value);
+  }
+
+  tick(): void {
+    const nowMs = this.host.monotonicMs();
+    for (const [peer, atMs] of this.peers) if (nowMs - atMs > this.timing.detectMs) this.peers.delete(peer);
+    for (const [id, request] of this.pending) {
+      if (!this.peers.has(request.peer) || nowMs > request.deadlineMs) this.abandon(request);
+      else if (nowMs >= request.repeatAtMs) this.send(id, request);
+    }
+  }
+
+  close(): void {
+    this.isClosed = true;
+    for (const request of this.pending.values()) this.abandon(request);
+  }
+
+  private forward<Value>(method: Method, values: unknown[], waitMs: number = 0, signal?: AbortSignal): Promise<Value> {
+    const [peer] = this.peers.keys();
+    if (peer === undefined || this.isClosed) {
+      return Promise.reject(
+        new WeftlogError("unavailable", `no gateway that indexes log "${this.name}" is up; try again`),
+      );
+    }
+    return new Promise((resolve, reject) => {
+      const id = this.nextId++;
+      const abort = (): void => {
+        request.isAborted = true;
+        this.send(id, request);
+      };
+      const settle = (problem: Problem | undefined, value?: unknown): void => {
+        this.pending.delete(id);
+        this.changing.delete(id);
+        signal?.removeEventListener("abort", abort);
+        if (problem === undefined) resolve(value as Value);
+        else reject(WeftlogError.from(problem));
+      };
+      const times = {
+        repeatAfterMs: this.timing.retryMs,
+        repeatAtMs: 0,
+        deadlineMs: this.host.monotonicMs() + waitMs + 3 * this.timing.giveUpMs,
+      };
+      const request: Forwarded = { method, values, peer, isAborted: signal?.aborted ?? false, settle, ...times };
+      this.pending.set(id, request);
+      if (!isHarmless(method)) this.changing.add(id);
+      signal?.addEventListener("abort", abort);
+      this.send(id, request);
+    });
+  }
+
+  private send(id: number, request: Forwarded): void {
+    const { method, values, peer } = request;
+    const [floor = this.nextId] = this.changing;
+    request.repeatAfterMs = Math.min(2 * request.repeatAfterMs, 2 * this.timing.detectMs);
+    request.repeatAtMs = this.host.monotonicMs() + request.repeatAfterMs;
+    this.host.send(peer, { type: "forward", from: this.id, id, floor, method, values });
+    if (request.isAborted) this.host.send(peer, { type: "abort", from: this.id, id });
+  }
+
+  private abandon(request: Forwarded): void {
+    const message = `the gateway that answers for log "${this.name}" went silent`;
+    request.settle({ code: isHarmless(request.method) ? "unavailable" : "outcome_unknown", message });
+  }
+}

@@ -1,0 +1,83 @@
+/** The admin's calls on the cluster itself. Each is a petition to a log's leader. */
+import type { Petition } from "../../../packages/log/messages.ts";
+import type { CallName, Params, Result } from "../../../packages/wire/calls.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { checkName } from "../../../packages/wire/names.ts";
+import type { ShardStatus } from "../../../packages/wire/status.ts";
+import type { CallRequest } from "../service.ts";
+import { clusterStatus } from "./cluster-status.ts";
+import { type Logs, numberOfLog } from "./logs.ts";
+
+type ClusterCallName = Extract<CallName, `${"cluster" | "shard" | "server" | "log"}.${string}`>;
+type Handler<Name extends ClusterCallName> = (logs: Logs, params: Params<Name>) => Promise<Result<Name>>;
+
+const HANDLERS: { [Name in ClusterCallName]: Handler<Name> } = {
+  "cluster.status": clusterStatus,
+  "shard.list": listShards,
+  "shard.add": addShard,
+  "shard.finalize": finalizeShard,
+  "server.drain": drainServer,
+  "log.list": async (logs) => ({ logs: (await clusterStatus(logs)).logs }),
+  "log.add": addLog,
+};
+
+export function isClusterCall(request: CallRequest): request is CallRequest<ClusterCallName> {
+  return Object.hasOwn(HANDLERS, request.name);
+}
+
+export function answerClusterCall(logs: Logs, request: CallRequest<ClusterCallName>): Promise<Result<ClusterCallName>> {
+  return (HANDLERS[request.name] as Handler<ClusterCallName>)(logs, request.params);
+}
+
+async function listShards(logs: Logs, { log }: Params<"shard.list">): Promise<Result<"shard.list">> {
+  if (log !== undefined) await numberOfLog(logs, log);
+  return { shards: (await clusterStatus(logs)).shards.filter((shard) => log === undefined || shard.log === log) };
+}
+
+async function addShard(
+  logs: Logs,
+  { log, shard: name, ...settings }: Params<"shard.add">,
+): Promise<Result<"shard.add">> {
+  if (name !== undefined) checkName("name", "shard", name);
+  return petitionFor<Result<"shard.add">>(logs, log, { type: "addShard", name, ...settings });
+}
+
+function finalizeShard(
+  logs: Logs,
+  { log, shard, successor, graceSeconds }: Params<"shard.finalize">,
+): Promise<ShardStatus> {
+  const graceMs = graceSeconds === undefined ? undefined : Math.round(1000 * graceSeconds);
+  return petitionFor<ShardStatus>(logs, log, { type: "finalizeShard", shard, successor, graceMs });
+}
+
+async function drainServer(logs: Logs, { server }: Params<"server.drain">): Promise<Result<"server.drain">> {
+  await logs.refresh();
+  for (const log of logs.names) await petitionFor(logs, log, { type: "drain", server });
+  const { servers } = await clusterStatus(logs);
+  const found = servers.filter(({ role, id, name }) => role === "storage" && (id === server || name === server));
+  if (found.length === 0) throw new WeftlogError("outcome_unknown", "no leader said how the server stands; try again");
+  return found.find(({ state }) => state !== "down") ?? found[0]!;
+}
+
+async function addLog(logs: Logs, { log: name }: Params<"log.add">): Promise<Result<"log.add">> {
+  checkName("name", "log", name);
+  const { created } = await petitionFor<{ log: string; created: boolean }>(logs, undefined, { type: "addLog", name });
+  const number = await numberOfLog(logs, name);
+  return { ...(await clusterStatus(logs)).logs[number]!, created };
+}
+
+async function petitionFor<Ruled extends { log: string }>(
+  logs: Logs,
+  log: string | undefined,
+  petition: Petition,
+): Promise<Ruled> {
+  if (logs.mode === "embedded") {
+    throw new WeftlogError(
+      "invalid",
+      "a single process has one log, one shard and one server; changing them needs a cluster",
+    );
+  }
+  const number = log === undefined ? 0 : await numberOfLog(logs, log);
+  const result = await (await logs.get(number))!.petition(petition);
+  return { log: logs.names[number], ...(result as object) } as Ruled;
+}

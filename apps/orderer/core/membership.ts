@@ -1,0 +1,34 @@
+import type { Change } from "../../../packages/log/entry.ts";
+import { chooseServers, planShard, sharesZone } from "./seating.ts";
+import { copiesFor } from "./settings.ts";
+import { holdingServers, seatCounts, type View } from "./view.ts";
+
+const STARTING_ORIGIN = "start";
+
+/** Registers the servers that report, whether new, or back after they were forgotten. Each is a spare at first. */
+export function joins({ state, roster, host }: View): Change[] {
+  return roster.live("storage-heartbeat").flatMap(({ from: server, name, zone }): Change[] => {
+    const known = state.servers.get(server);
+    if (known !== undefined && known.name === name && known.zone === zone) return [];
+    host.note("info", "storage server joins", { server: name, zone });
+    return [{ type: "join", server, name, zone }];
+  });
+}
+
+/** Forgets absent servers on which nothing depends any more. */
+export function departures(view: View): Change[] {
+  const absent = [...view.state.servers.keys()].filter((id) => view.roster.silentMs(id) > view.timing.absenceMs);
+  if (absent.length === 0) return [];
+  const [seats, holding] = [seatCounts(view), holdingServers(view)];
+  return absent.filter((id) => !seats.has(id) && !holding.has(id)).map((server) => ({ type: "forget", server }));
+}
+
+/** The next of the shards that a log starts with. `calmMs` is how long ago the last server joined. */
+export function startingShard(view: View, calmMs: number): Change[] {
+  const { state, settings, timing } = view;
+  if (state.shards.size >= (state.log === 0 ? settings.shards : 1)) return [];
+  const servers = chooseServers(view, { count: copiesFor(settings.policy, settings), onlySpares: true });
+  // Servers start in any order, and one in a zone of its own may be about to turn up.
+  if (servers === undefined || (sharesZone(view, servers) && calmMs < timing.absenceMs)) return [];
+  return [{ type: "shard", shard: planShard(view, settings.policy, servers, STARTING_ORIGIN) }];
+}

@@ -1,0 +1,58 @@
+import type { Change } from "../../../packages/log/entry.ts";
+import type { Host } from "../../../packages/log/ports.ts";
+import type { LogState, Segment } from "../../../packages/log/state.ts";
+import type { Timing } from "../../../packages/log/timing.ts";
+import type { Roster } from "./roster.ts";
+import type { OrdererSettings } from "./settings.ts";
+
+/** What a leader decides from: the state, which is true, and the roster, which is only what it has heard. */
+export interface View {
+  host: Host;
+  state: LogState;
+  roster: Roster;
+  timing: Timing;
+  settings: OrdererSettings;
+  logTime(): number;
+}
+
+export function sealWhere({ state }: View, isDue: (segment: Segment) => boolean): Change[] {
+  return [...state.open.values()].filter(isDue).map(({ id }) => ({ type: "seal", segment: id }));
+}
+
+/** Whether enough of these servers seem up for batches on them to be ordered. */
+export function hasQuorum({ roster }: View, servers: readonly string[], quorum: number): boolean {
+  return servers.filter((id) => !roster.isSuspected(id)).length >= quorum;
+}
+
+/** With fewer than half the servers heard, the fault is more likely here than there. */
+export function isDeaf({ state, roster }: View): boolean {
+  return 2 * [...state.servers.keys()].filter((id) => !roster.isSuspected(id)).length < state.servers.size;
+}
+
+/** Whether a server is not expected back: long absent, or come back under its name with an empty disk. */
+export function isGone({ state, roster, timing }: View, id: string): boolean {
+  if (!roster.isSuspected(id)) return false;
+  const { name } = state.servers.get(id) ?? {};
+  const isReborn = [...state.servers.values()].some((other) => other.name === name && roster.isLive(other.id));
+  return isReborn || roster.silentMs(id) > timing.absenceMs;
+}
+
+export function isDraining({ state }: View, id: string): boolean {
+  return state.servers.get(id)?.draining === true;
+}
+
+/** How many shards that still take batches each server sits in. */
+export function seatCounts({ state }: View): Map<string, number> {
+  const seats = new Map<string, number>();
+  for (const { state: stage, servers } of state.shards.values()) {
+    if (stage !== "finalized") for (const id of servers) seats.set(id, (seats.get(id) ?? 0) + 1);
+  }
+  return seats;
+}
+
+/** The servers that hold a segment, or are to. */
+export function holdingServers({ state }: View): Set<string> {
+  return new Set(
+    [...state.segments.values()].flatMap(({ holders, recruit }) => [...holders, ...(recruit ? [recruit.to] : [])]),
+  );
+}

@@ -1,0 +1,60 @@
+import type { GatewayHeartbeat, OrdererHeartbeat } from "../log/messages.ts";
+import type { Host } from "../log/ports.ts";
+import type { Timing } from "../log/timing.ts";
+
+const KEPT_HASHES = 4096;
+
+/** How well a gateway is in touch: whether it keeps level with a leader, and whether other indexes agree with its own. */
+export class Contact {
+  private readonly host: Host;
+  private readonly timing: Timing;
+  /** When the leader last was where this index has since got to. */
+  private levelMs: number | undefined;
+  private awaited: { position: number; atMs: number } | undefined;
+  private leader: { trouble: string | undefined; atMs: number } | undefined;
+  private readonly hashes: Map<number, number> = new Map();
+  private disagreement: { gateway: string; atMs: number } | undefined;
+
+  constructor(host: Host, timing: Timing) {
+    this.host = host;
+    this.timing = timing;
+  }
+
+  get wasLevel(): boolean {
+    return this.levelMs !== undefined;
+  }
+
+  /** It may then have missed a revocation, so it must not serve. */
+  get isLost(): boolean {
+    return this.host.monotonicMs() - (this.levelMs ?? Infinity) > this.timing.outOfTouchMs;
+  }
+
+  trouble(): string | undefined {
+    const { disagreement, leader } = this;
+    const isRecent = (atMs: number): boolean => this.host.monotonicMs() - atMs <= 2 * this.timing.detectMs;
+    if (disagreement && isRecent(disagreement.atMs)) return "the index disagrees with another gateway's; see the log";
+    return leader && isRecent(leader.atMs) ? leader.trouble : "no orderer leads the log";
+  }
+
+  hearLeader({ position, trouble }: OrdererHeartbeat, folded: number): void {
+    const atMs = this.host.monotonicMs();
+    this.leader = { trouble, atMs };
+    if (folded >= position) [this.levelMs, this.awaited] = [atMs, undefined];
+    else this.awaited ??= { position, atMs };
+  }
+
+  hearGateway({ name, position, verdictHash }: GatewayHeartbeat): void {
+    if ((this.hashes.get(position) ?? verdictHash) === verdictHash) return;
+    if (this.disagreement?.gateway !== name) this.host.note("error", "indexes disagree", { gateway: name, position });
+    this.disagreement = { gateway: name, atMs: this.host.monotonicMs() };
+  }
+
+  /** To be told of each entry that the index has folded. */
+  passed(position: number, verdictHash: number): void {
+    this.hashes.set(position, verdictHash);
+    this.hashes.delete(position - KEPT_HASHES);
+    if (this.awaited !== undefined && position >= this.awaited.position) {
+      [this.levelMs, this.awaited] = [this.awaited.atMs, undefined];
+    }
+  }
+}
