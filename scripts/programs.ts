@@ -7,7 +7,7 @@
  */
 import { parseArgs } from "node:util";
 import { findProgram, type Program, PROGRAMS } from "../test/support/programs.ts";
-import { fetchFromDebian } from "./debian.ts";
+import { fetchFromDebian, fetchFromRelease } from "./debian.ts";
 
 const table = new Map<string, Program>(Object.entries(PROGRAMS));
 const { values, positionals } = parseArgs({ options: { fetch: { type: "boolean" } }, allowPositionals: true });
@@ -31,5 +31,16 @@ function provide(name: string): void {
     throw new Error(`install it and put it on PATH (Debian has it in ${program.debian.join(" and ")})`);
   }
   console.log(`Fetching ${name} from Debian into .tools/`);
-  fetchFromDebian(name, program.debian);
+  if (program.releases === undefined) return fetchFromDebian(name, program.debian);
+  const failures: string[] = [];
+  for (const release of program.releases) {
+    try {
+      fetchFromRelease(name, program.debian, release);
+      if (findProgram(name) !== undefined) return;
+      failures.push(`${release}: its build does not run here`);
+    } catch (error) {
+      failures.push(`${release}: ${(error as Error).message.trim()}`);
+    }
+  }
+  throw new Error(`put a recent one on PATH, since none could be fetched.\n${failures.join("\n")}`);
 }

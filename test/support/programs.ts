@@ -1,10 +1,14 @@
+import { spawnSync } from "node:child_process";
 import { accessSync, constants } from "node:fs";
 import { delimiter, join } from "node:path";
+import { isSupportedVersion, OLDEST_VERSION } from "../../packages/log/adapters/nats/version.ts";
 import { ROOT } from "./checkout.ts";
 
 export interface Program {
   /** The Debian packages that hold it. */
   debian: readonly string[];
+  /** The Debian releases to try in turn, where the machine's own may be too old. */
+  releases?: readonly string[];
   neededBy: "tests" | "benchmarks";
 }
 
@@ -13,6 +17,7 @@ export const PROGRAMS = {
   strace: { debian: ["strace"], neededBy: "tests" },
   nginx: { debian: ["nginx"], neededBy: "tests" },
   curl: { debian: ["curl"], neededBy: "tests" },
+  "nats-server": { debian: ["nats-server"], releases: ["forky", "trixie"], neededBy: "tests" },
   "redis-server": { debian: ["redis-server", "redis-tools"], neededBy: "benchmarks" },
 } as const satisfies Record<string, Program>;
 
@@ -23,13 +28,26 @@ export const TOOLS_BIN: string = join(TOOLS, "bin");
 
 export function findProgram(name: string): string | undefined {
   const folders = [TOOLS_BIN, ...(process.env.PATH ?? "").split(delimiter), "/usr/sbin"];
-  return folders.map((folder) => join(folder, name)).find(isExecutable);
+  const found = folders.map((folder) => join(folder, name)).filter(isExecutable);
+  return name === "nats-server" ? (chosenNats() ?? found.find(isRecentNats)) : found[0];
+}
+
+function chosenNats(): string | undefined {
+  const path = process.env.WEFTLOG_NATS_SERVER || undefined;
+  if (path === undefined || isRecentNats(path)) return path;
+  throw new Error(`WEFTLOG_NATS_SERVER is ${path}, which is not a nats-server of ${OLDEST_VERSION} or later`);
+}
+
+function isRecentNats(path: string): boolean {
+  const { status, stdout } = spawnSync(path, ["--version"], { encoding: "utf8" });
+  return status === 0 && isSupportedVersion(stdout);
 }
 
 export function programPath(name: ProgramName): string {
   const path = findProgram(name);
   if (path !== undefined) return path;
-  throw new Error(`${name} is not on PATH, in /usr/sbin or in .tools; install it, or run \`npm run programs\``);
+  const wanted = name === "nats-server" ? `${name} ${OLDEST_VERSION} or later` : name;
+  throw new Error(`${wanted} is not on PATH, in /usr/sbin or in .tools; install it, or run \`npm run programs\``);
 }
 
 function isExecutable(path: string): boolean {

@@ -1,0 +1,121 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Msg, type NatsConnection, PermissionViolationError, type Status } from "@nats-io/transport-node";
+import { fragmentsOf, Reassembler } from "./fragments.ts";
+import type { NatsOptions } from "./options.ts";
+import { Outflow } from "./outflow.ts";
+import { within } from "./patience.ts";
+import { checkVersion } from "./safety.ts";
+
+const MIB = 1024 * 1024;
+const LIMITS = { windowBytes: 4 * MIB, queueBytes: 64 * MIB };
+const MAX_PIECE_BYTES = MIB / 2;
+const REASSEMBLY_BYTES = 256 * MIB;
+const REASSEMBLY_MS = 10_000;
+const CLOSE_MS = 1000;
+
+/** One connection's share of the bus. Whole messages go to `ROOT.whole.SUBJECT`, fragments to `ROOT.part.SUBJECT`. */
+export class Channel {
+  private readonly connection: NatsConnection;
+  private readonly root: string;
+  private readonly options: NatsOptions;
+  private readonly outflow: Outflow;
+  private readonly reassembler: Reassembler = new Reassembler(REASSEMBLY_BYTES);
+  private readonly timer: NodeJS.Timeout;
+  private state: "connected" | "disconnected" | "closed" = "connected";
+  private dropped: number = 0;
+  private lastError: string | undefined;
+
+  constructor(connection: NatsConnection, root: string, options: NatsOptions) {
+    this.connection = connection;
+    this.root = root;
+    this.options = options;
+    this.outflow = new Outflow(connection, LIMITS);
+    this.timer = setInterval(() => this.tidy(), REASSEMBLY_MS / 2).unref();
+    this.watch().catch((error: Error) => options.fail(error));
+  }
+
+  publish(subject: string, bytes: Uint8Array): void {
+    const { info } = this.connection;
+    if (this.state !== "connected" || info === undefined) return;
+    const maxBytes = Math.min(info.max_payload, MAX_PIECE_BYTES);
+    const isTaken =
+      bytes.length <= maxBytes
+        ? this.outflow.send(`${this.root}.whole.${subject}`, [bytes], bytes.length)
+        : this.outflow.send(`${this.root}.part.${subject}`, fragmentsOf(bytes, maxBytes), bytes.length);
+    if (!isTaken) this.dropped++;
+  }
+
+  /** At most once at a time for a subject. */
+  subscribe(subject: string, listener: (bytes: Uint8Array) => void): () => void {
+    if (this.connection.isClosed()) return () => {};
+    const listen = (kind: string, take: (bytes: Uint8Array) => void): { unsubscribe(): void } => {
+      const callback = (error: Error | null, message: Msg): void => (error ? undefined : take(message.data));
+      return this.connection.subscribe(`${this.root}.${kind}.${subject}`, { callback });
+    };
+    const whole = listen("whole", listener);
+    const parts = listen("part", (fragment) => {
+      const message = this.reassembler.add(fragment, performance.now());
+      if (message !== undefined) listener(message);
+    });
+    return () => {
+      whole.unsubscribe();
+      parts.unsubscribe();
+    };
+  }
+
+  /** Gives what was published a moment to leave. */
+  async close(): Promise<void> {
+    const wasConnected = this.state === "connected";
+    this.state = "closed";
+    clearInterval(this.timer);
+    if (wasConnected) await within(CLOSE_MS, this.drain(), undefined);
+    this.outflow.reset();
+    await this.connection.close();
+  }
+
+  private async drain(): Promise<void> {
+    while (!this.outflow.isEmpty) await sleep(1);
+    await this.connection.flush();
+  }
+
+  private async watch(): Promise<void> {
+    for await (const status of this.connection.status()) if (this.state !== "closed") this.observe(status);
+    const error = await this.connection.closed();
+    this.outflow.reset();
+    if (this.state !== "closed") throw new Error(`the connection to NATS ended: ${error?.message ?? "it was closed"}`);
+  }
+
+  private observe(status: Status): void {
+    const { logger } = this.options;
+    if (status.type === "disconnect") {
+      if (this.state === "connected") logger.warn({ channel: this.root, server: status.server }, "NATS disconnected");
+      this.state = "disconnected";
+      this.outflow.reset();
+    } else if (status.type === "reconnect") {
+      logger.info({ channel: this.root, server: status.server }, "NATS reconnected");
+      this.state = "connected";
+      this.lastError = undefined;
+      checkVersion(this.connection.info, this.options);
+    } else if (status.type === "error") {
+      this.complain(status.error);
+    }
+  }
+
+  private complain(error: Error): void {
+    // Asking the system account about fsync is allowed to fail.
+    if (error instanceof PermissionViolationError && error.subject.startsWith("$SYS.")) return;
+    if (error instanceof PermissionViolationError) {
+      this.options.fail(new Error(`this NATS user lacks a permission that Weftlog needs: ${error.message}`));
+    } else if (error.message !== this.lastError) {
+      this.lastError = error.message;
+      this.options.logger.error({ channel: this.root, reason: error.message }, "NATS reported an error");
+    }
+  }
+
+  private tidy(): void {
+    this.reassembler.expire(performance.now() - REASSEMBLY_MS);
+    if (this.dropped === 0) return;
+    this.options.logger.warn({ channel: this.root, messages: this.dropped }, "NATS is too slow: messages dropped");
+    this.dropped = 0;
+  }
+}

@@ -1,0 +1,101 @@
+import type { JetStreamClient, JetStreamManager } from "@nats-io/jetstream";
+import type { NatsConnection } from "@nats-io/transport-node";
+import type { AppendOutcome, Metalog } from "../../ports.ts";
+import { until } from "../../running.ts";
+import type { NatsOptions } from "./options.ts";
+import { keepTrying, within } from "./patience.ts";
+import { MissingEntry, StreamReader } from "./stream-reader.ts";
+import { apiCode, ensureStream, STREAM_NOT_FOUND, type StreamNames, streamNames } from "./stream.ts";
+
+/** For one request to JetStream, and for a whole call. */
+export const REQUEST_MS: number = 1000;
+const CALL_MS = 2000;
+/** The last sequence is another, or another write for it is under way. */
+const CONFLICTS = [10071, 10164];
+/** Room for the headers, which count towards a server's `max_payload`. */
+const HEADER_BYTES = 256;
+
+/** A metalog on a JetStream stream. Compare-and-set is the stream's expected last sequence. */
+export class NatsMetalog implements Metalog {
+  private readonly connection: NatsConnection;
+  private readonly manager: JetStreamManager;
+  private readonly client: JetStreamClient;
+  private readonly names: StreamNames;
+  private readonly options: NatsOptions;
+  private readonly reader: StreamReader;
+  private opening: Promise<void> | undefined;
+  private isOpen: boolean = false;
+  private lastDamage: string | undefined;
+
+  /** `options.signal` must abort when the connection is closed. */
+  constructor(connection: NatsConnection, manager: JetStreamManager, log: number, options: NatsOptions) {
+    this.connection = connection;
+    this.manager = manager;
+    this.client = manager.jetstream();
+    this.names = streamNames(log, options.prefix);
+    this.options = options;
+    this.reader = new StreamReader(manager, this.names);
+  }
+
+  /** Waits until the stream exists and is fit for use. */
+  open(): Promise<void> {
+    return (this.opening ??= keepTrying("waiting for JetStream", this.options, async () => {
+      await ensureStream(this.connection, this.manager, this.names, this.options);
+      this.isOpen = true;
+    }));
+  }
+
+  append(after: number, entry: Uint8Array, done: (outcome: AppendOutcome) => void): void {
+    this.call(() => this.publish(after, entry), "unknown", done);
+  }
+
+  read(from: number, done: (entries: Uint8Array[] | undefined) => void): void {
+    this.call<Uint8Array[] | undefined>(() => this.reader.read(from), undefined, done);
+  }
+
+  private async publish(after: number, entry: Uint8Array): Promise<AppendOutcome> {
+    const { name, subject } = this.names;
+    if (entry.length + HEADER_BYTES > (this.connection.info?.max_payload ?? Infinity)) {
+      this.options.fail(new Error(`a metalog entry of ${entry.length} bytes is too large. Raise NATS's max_payload.`));
+      return "unknown";
+    }
+    try {
+      // No message id: a repeat must conflict, not be answered for the first try.
+      const ack = await this.client.publish(subject, entry, { expect: { lastSequence: after }, retries: 1 });
+      return ack.stream === name && ack.seq === after + 1 && !ack.duplicate ? "appended" : "unknown";
+    } catch (error) {
+      if (CONFLICTS.includes(apiCode(error) ?? 0)) return "conflict";
+      throw error;
+    }
+  }
+
+  private call<Result>(work: () => Promise<Result>, otherwise: Result, done: (result: Result) => void): void {
+    const attempt = async (): Promise<Result> => {
+      if (this.opening === undefined) this.open().catch((error: Error) => this.refuse(error));
+      // Polled, since calls that all awaited one promise would pile up for as long as JetStream is away.
+      const deadlineMs = performance.now() + REQUEST_MS;
+      if (!this.isOpen) await until(() => this.isOpen || performance.now() > deadlineMs);
+      return this.isOpen ? work() : otherwise;
+    };
+    const noticing = attempt().catch((error: unknown) => {
+      this.notice(error);
+      return otherwise;
+    });
+    void within(CALL_MS, noticing, otherwise).then(done);
+  }
+
+  private refuse(error: Error): void {
+    if (!this.options.signal?.aborted) this.options.fail(error);
+  }
+
+  private notice(error: unknown): void {
+    if (apiCode(error) === STREAM_NOT_FOUND && this.isOpen) {
+      // If it really is gone, it is made again empty, and each role sees for itself that its metalog has shrunk.
+      this.isOpen = false;
+      this.opening = undefined;
+    } else if (error instanceof MissingEntry && error.message !== this.lastDamage) {
+      this.lastDamage = error.message;
+      this.options.logger.error({ reason: error.message }, "the metalog has lost entries");
+    }
+  }
+}

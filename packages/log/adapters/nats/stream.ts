@@ -1,0 +1,68 @@
+/** The JetStream stream that holds one log's metalog. An entry's position is its message's sequence. */
+import { JetStreamApiError, type JetStreamManager, type StreamConfig } from "@nats-io/jetstream";
+import type { NatsConnection } from "@nats-io/transport-node";
+import { DEFAULT_PREFIX, type NatsOptions, Refusal, refuseUnsafe } from "./options.ts";
+
+export const STREAM_NOT_FOUND: number = 10059;
+/** JetStream is off for the account; the subject is another stream's; a lone server cannot replicate; a limit is due. */
+const INCURABLE = [10039, 10065, 10074, 10113];
+
+export interface StreamNames {
+  name: string;
+  subject: string;
+}
+
+export function streamNames(log: number, prefix: string = DEFAULT_PREFIX): StreamNames {
+  return { name: `${prefix}_metalog_${log}`, subject: `${prefix}.metalog.${log}` };
+}
+
+export function apiCode(error: unknown): number | undefined {
+  return error instanceof JetStreamApiError ? error.code : undefined;
+}
+
+/** Makes the stream unless it exists, and checks its settings. Rivals may do so at once, since they ask for the same. */
+export async function ensureStream(
+  connection: NatsConnection,
+  { streams }: JetStreamManager,
+  { name, subject }: StreamNames,
+  options: NatsOptions,
+): Promise<void> {
+  const { info } = connection;
+  if (info === undefined) throw new Error("not connected");
+  // A server names its cluster before it has met any peer, so a cluster that is still forming is waited for.
+  const isClustered = Boolean(info.cluster);
+  if (!isClustered && !info.jetstream) throw new Refusal(`NATS server ${info.server_name} runs without JetStream`);
+  const replicas = options.replicas ?? (isClustered ? 3 : 1);
+  const wanted = { name, subjects: [subject], storage: "file", num_replicas: replicas, deny_delete: true } as const;
+  const { config } = await streams
+    .info(name)
+    .catch((error: unknown) => {
+      if (apiCode(error) !== STREAM_NOT_FOUND) throw error;
+      return streams.add({ ...wanted, subjects: [subject], discard: "new" });
+    })
+    .catch((error: Error) => {
+      const problem = `the stream ${name}, replicated ${replicas} times, cannot be opened: ${error.message}`;
+      throw INCURABLE.includes(apiCode(error) ?? 0) ? new Refusal(problem) : new Error(problem);
+    });
+  const faults = unsafeSettings(config, subject);
+  if (faults.length > 0) {
+    throw new Refusal(`the stream ${name} cannot hold a metalog: ${faults.join("; ")}. Change it, or the prefix.`);
+  }
+  if (config.num_replicas < replicas) {
+    refuseUnsafe(options, `The stream ${name} has ${config.num_replicas} of ${replicas} replicas. Give it more.`);
+  }
+}
+
+function unsafeSettings(config: StreamConfig, subject: string): string[] {
+  const limits = ["max_msgs", "max_bytes", "max_age", "max_msgs_per_subject", "max_msg_size"] as const;
+  const switches = ["sealed", "no_ack", "mirror", "subject_transform", "allow_rollup_hdrs", "allow_msg_ttl"] as const;
+  return [
+    config.storage !== "file" && "it is not stored in files",
+    config.persist_mode === "async" && "it is written asynchronously",
+    config.retention !== "limits" && `its retention is ${config.retention}`,
+    config.subjects?.join() !== subject && `its subject is not ${subject} alone`,
+    (config.sources?.length ?? 0) > 0 && "it has sources",
+    ...limits.map((limit) => config[limit] > 0 && `it has a ${limit} limit`),
+    ...switches.map((setting) => Boolean(config[setting]) && `it has ${setting} set`),
+  ].filter((fault) => fault !== false);
+}

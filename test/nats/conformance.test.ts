@@ -1,0 +1,10 @@
+import { beforeAll } from "vitest";
+import { type Nats, startNats } from "../support/nats.ts";
+import { natsConformance } from "./peer.ts";
+
+let nats: Nats;
+beforeAll(async () => {
+  nats = await startNats();
+});
+
+natsConformance(() => nats);
