@@ -60,6 +60,23 @@ export function dataOption(description: string): Option {
   return new Option("--data <dir>", description).env("WEFTLOG_DATA").default("./data").argParser(nonEmpty);
 }
 
+export const MEBIBYTE: number = 1024 * 1024;
+
+export function cacheOption(): Option {
+  return setting("--cache-mb <size>", "memory for recent records, in MiB", integer(1, 1024 * 1024));
+}
+
+/** An option that also comes from the variable of its name: `--fan-in` from WEFTLOG_FAN_IN. */
+export function setting<Value>(
+  flags: string,
+  description: string,
+  parse?: (text: string, earlier: Value) => Value,
+): Option {
+  const option = new Option(flags, description);
+  option.env(`WEFTLOG_${option.name().toUpperCase().replaceAll("-", "_")}`);
+  return parse ? option.argParser(parse) : option;
+}
+
 export function jsonObject(text: string): Record<string, unknown> {
   let value: unknown;
   try {

@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { commaList, integer, nonEmpty } from "./arguments.ts";
+import { commaList, integer, nonEmpty, setting } from "./arguments.ts";
 
 export const DEFAULT_PORT: number = 4620;
 const LOG_LEVELS = ["trace", "debug", "info", "warn", "error", "fatal", "silent"];
@@ -11,6 +11,10 @@ export interface ListenOptions {
   tlsKey?: string;
   cors?: string[];
   logLevel: string;
+}
+
+export function logLevelOption(): Option {
+  return setting("--log-level <level>", "least level logged to stderr").choices(LOG_LEVELS).default("info");
 }
 
 /** The options of every command that serves HTTP. */
@@ -26,10 +30,7 @@ export function addListenOptions(command: Command): Command {
     new Option("--cors <origin>", "let pages of this origin call the API; repeat it, or use commas")
       .env("WEFTLOG_CORS")
       .argParser(commaList),
-    new Option("--log-level <level>", "least level logged to stderr")
-      .env("WEFTLOG_LOG_LEVEL")
-      .choices(LOG_LEVELS)
-      .default("info"),
+    logLevelOption(),
   ];
   for (const option of options) command.addOption(option);
   return command;

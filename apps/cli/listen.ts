@@ -1,12 +1,13 @@
 import { readFile } from "node:fs/promises";
 import { type AddressInfo, isIPv6 } from "node:net";
 import { createSecureContext } from "node:tls";
-import { destination, type Logger, pino } from "pino";
+import type { Logger } from "pino";
 import { buildHttpServer } from "../gateway/http/server.ts";
 import type { Service } from "../gateway/service.ts";
 import { describe, EXIT, Failure } from "./failure.ts";
 import { unlessAborted } from "./interrupt.ts";
 import type { ListenOptions } from "./listen-options.ts";
+import { stderrLogger } from "./logger.ts";
 import { isLoopback, publishAddress, withdrawAddress } from "./server-address.ts";
 
 /** What stands behind the HTTP server: all roles in one process, or a cluster's gateway. */
@@ -33,7 +34,7 @@ interface Tls {
 /** Serves until `stop` aborts. Throws if the backend fails, or cannot start or listen. */
 export async function serveUntilStopped(serving: Serving): Promise<void> {
   const tls = await loadTls(serving.options);
-  const logger = pino({ level: serving.options.logLevel }, destination({ dest: 2, sync: true }));
+  const logger = stderrLogger(serving.options.logLevel);
   const backend = await serving.start(logger);
   try {
     await serveBackend(serving, backend, logger, tls);

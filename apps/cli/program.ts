@@ -4,6 +4,7 @@ import { addBook } from "./commands/book.ts";
 import { addDemo } from "./commands/demo.ts";
 import { addImport } from "./commands/import.ts";
 import { addRead } from "./commands/read.ts";
+import { addRoles } from "./commands/roles.ts";
 import { addServe } from "./commands/serve.ts";
 import { addStatus } from "./commands/status.ts";
 import { addTenant } from "./commands/tenant.ts";
@@ -33,6 +34,7 @@ export function buildProgram(): Command {
     .showHelpAfterError("Add --help for usage.")
     .addHelpText("after", HELP);
   addServe(program);
+  addRoles(program);
   addTenant(program);
   addToken(program);
   addBook(program);

@@ -2,6 +2,7 @@
 import type { TenantInfo } from "../wire/calls.ts";
 import { invalid } from "../wire/errors.ts";
 import type { ClusterStatus } from "../wire/status.ts";
+import { Logs, Servers, Shards } from "./cluster.ts";
 import { Connection } from "./connection.ts";
 import type { Dialer } from "./link.ts";
 import { listAll } from "./lists.ts";
@@ -12,6 +13,9 @@ import { Tenant } from "./tenant.ts";
 export type { Dialer };
 
 export class Client implements AsyncDisposable {
+  readonly shards: Shards;
+  readonly logs: Logs;
+  readonly servers: Servers;
   private readonly session: Session;
   private readonly onClose: (() => Promise<void>) | undefined;
   private closing: Promise<void> | undefined;
@@ -19,6 +23,9 @@ export class Client implements AsyncDisposable {
   constructor(session: Session, onClose?: () => Promise<void>) {
     this.session = session;
     this.onClose = onClose;
+    this.shards = new Shards(session);
+    this.logs = new Logs(session);
+    this.servers = new Servers(session);
   }
 
   tenant(name: string): Tenant {

@@ -2,9 +2,11 @@ export type {
   BookInfo,
   BookSettings,
   Changes,
+  FinalizeOptions,
   Quota,
   Retention,
   Scope,
+  ShardSettings,
   Tail,
   TenantInfo,
   TenantSettings,
@@ -14,9 +16,10 @@ export type {
 export { type ErrorCode, type ErrorDetails, WeftlogError } from "../wire/errors.ts";
 export type { Partition } from "../wire/partition.ts";
 export type { Placement } from "../wire/placement.ts";
-export type { ClusterStatus } from "../wire/status.ts";
+export type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "../wire/status.ts";
 export type { Book } from "./book.ts";
 export type { Client } from "./client.ts";
+export type { Logs, OfLog, Servers, Shards } from "./cluster.ts";
 export { connect, type ConnectOptions } from "./connect.ts";
 export type { Appended } from "./core/outgoing.ts";
 export { type Codec, JsonText } from "./data.ts";

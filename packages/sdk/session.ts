@@ -14,9 +14,10 @@ import { linkedAbort, pause } from "./waiting.ts";
 /** What a second try does if the first one happened: nothing at all, nothing more, or something else. */
 type Effect = "none" | "idempotent" | "once";
 
-function effectOf(name: CallName): Effect {
+function effectOf(name: CallName, params: object): Effect {
   if (name.endsWith(".delete") || name === "token.create") return "once";
-  return /\.(create|update|trim)$/.test(name) ? "idempotent" : "none";
+  if (name === "shard.add" && (params as Params<"shard.add">).shard === undefined) return "once";
+  return /\.(create|update|trim|add|finalize|drain)$/.test(name) ? "idempotent" : "none";
 }
 
 /** What all the handles of one client share. It adds retries and positions to the connection's single tries. */
@@ -46,7 +47,7 @@ export class Session {
 
   async call<Name extends CallName>(name: Name, params: Params<Name>, signal?: AbortSignal): Promise<Result<Name>> {
     this.checkOpen();
-    return this.retrying(effectOf(name), signal, () => this.callOnce(name, params, signal, false));
+    return this.retrying(effectOf(name, params), signal, () => this.callOnce(name, params, signal, false));
   }
 
   /** A call that reads at a position. */

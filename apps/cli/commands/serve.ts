@@ -1,6 +1,6 @@
 import { join, relative, resolve } from "node:path";
-import { type Command, Option } from "commander";
-import { dataOption, integer } from "../arguments.ts";
+import type { Command } from "commander";
+import { cacheOption, dataOption, MEBIBYTE } from "../arguments.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { addListenOptions, type ListenOptions } from "../listen-options.ts";
 import { packageFile } from "../package-files.ts";
@@ -23,11 +23,7 @@ Examples:
 export function addServe(program: Command): void {
   const command = program.command("serve").description("run the whole platform in one process");
   addListenOptions(command.addOption(dataOption("where the log is kept")))
-    .addOption(
-      new Option("--cache-mb <size>", "memory for recent records, in MiB")
-        .env("WEFTLOG_CACHE_MB")
-        .argParser(integer(1, 1024 * 1024)),
-    )
+    .addOption(cacheOption())
     .addHelpText("after", HELP)
     .action(serve);
 }
@@ -38,7 +34,7 @@ async function serve(options: ServeOptions): Promise<void> {
   const { startSingleProcess } = await import("../single-process.ts");
   const { data, cacheMb } = options;
   const adminToken = process.env.WEFTLOG_ADMIN_TOKEN || undefined;
-  const cacheBytes = cacheMb === undefined ? undefined : cacheMb * 1024 * 1024;
+  const cacheBytes = cacheMb === undefined ? undefined : cacheMb * MEBIBYTE;
   await serveUntilStopped({
     options,
     stop,

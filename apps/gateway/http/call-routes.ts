@@ -29,6 +29,13 @@ export interface CallRoute {
 
 export const CALL_ROUTES: readonly CallRoute[] = [
   route("GET", "/v1/cluster", "cluster.status", REPLIES.cluster, "Show logs, shards and servers"),
+  route("GET", "/v1/shards", "shard.list", REPLIES.shards, "List shards"),
+  route("POST", "/v1/shards", "shard.add", REPLIES.madeShard, "Add a shard", "maybe"),
+  route("PUT", "/v1/shards/:shard", "shard.add", REPLIES.madeShard, "Add a shard by name, unless it exists", "maybe"),
+  route("POST", "/v1/shards/:shard/finalize", "shard.finalize", REPLIES.shard, "Make a shard read-only"),
+  route("GET", "/v1/logs", "log.list", REPLIES.logs, "List logs"),
+  route("PUT", "/v1/logs/:log", "log.add", REPLIES.madeLog, "Add a log, unless it exists", "maybe"),
+  route("POST", "/v1/servers/:server/drain", "server.drain", REPLIES.server, "Move all data off a storage server"),
   route("GET", "/v1/tenants", "tenant.list", REPLIES.tenants, "List tenants"),
   route("PUT", TENANT_PATH, "tenant.create", REPLIES.madeTenant, "Make a tenant, unless it exists", "maybe"),
   route("GET", TENANT_PATH, "tenant.get", REPLIES.tenant, "Show a tenant"),

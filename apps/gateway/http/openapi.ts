@@ -51,7 +51,7 @@ function probe(path: string, operationId: string, summary: string, reply: TSchem
 function callOperation({ method, path, call, summary, reply, creates, query, body }: CallRoute): Operation {
   const required = Object.values(body ?? {}).some((field) => !Type.IsOptional(field));
   const description = {
-    operationId: call,
+    operationId: call === "shard.add" && method === "PUT" ? "shard.create" : call,
     summary,
     security: method === "GET" ? READERS : undefined,
     parameters: parametersIn("query", query),

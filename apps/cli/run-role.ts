@@ -1,0 +1,59 @@
+import type { Logger } from "pino";
+import { timingFor } from "../../packages/log/timing.ts";
+import type { Network, RoleOptions } from "./cluster-roles.ts";
+import { describe, Failure } from "./failure.ts";
+import { unlessAborted } from "./interrupt.ts";
+import type { Running } from "./lifetime.ts";
+import { stderrLogger } from "./logger.ts";
+import { allowsUnsafeNats, defaultName, type RoleFlags } from "./role-options.ts";
+
+/** Runs a role that serves no HTTP, until `stop` aborts. Throws if the role fails, or cannot start. */
+export async function runRole(
+  flags: RoleFlags,
+  stop: AbortSignal,
+  start: (options: RoleOptions) => Promise<Running>,
+): Promise<void> {
+  const logger = stderrLogger(flags.logLevel);
+  const options = roleOptions(flags, logger, stop);
+  const running = await start(options).catch((error: unknown) => {
+    if (!stop.aborted) throw error;
+  });
+  if (running) {
+    logger.info({ server: options.name }, "started");
+    const fault = await unlessAborted(running.failed, stop);
+    if (fault) {
+      await running.close().catch((cause: unknown) => logger.error({ err: cause }, "could not close"));
+      throw new Failure(`the server stopped: ${describe(fault)}`);
+    }
+    await running.close();
+  }
+  logger.info("stopped");
+}
+
+/** `signal` ends the wait for NATS. */
+export function roleOptions(flags: RoleFlags, logger: Logger, signal: AbortSignal): RoleOptions {
+  const allowUnsafe = allowsUnsafeNats(flags);
+  const connect = async (fail: (error: Error) => void): Promise<Network> => {
+    const { connectNats } = await import("../../packages/log/adapters/nats/network.ts");
+    const tls = {
+      ca: flags.natsTlsCa || undefined,
+      cert: flags.natsTlsCert || undefined,
+      key: flags.natsTlsKey || undefined,
+    };
+    return connectNats({
+      servers: flags.nats,
+      prefix: flags.natsPrefix,
+      creds: flags.natsCreds || undefined,
+      user: flags.natsUser || undefined,
+      password: flags.natsPassword || undefined,
+      token: flags.natsToken || undefined,
+      tls: (tls.ca ?? tls.cert) || flags.nats.some((url) => url.startsWith("tls:")) ? tls : undefined,
+      allowUnsafe,
+      logger,
+      signal,
+      fail,
+    });
+  };
+  const { data, name = defaultName(data) } = flags;
+  return { data, name, logger, timing: timingFor(flags.detectMs, flags.absenceMs), connect };
+}

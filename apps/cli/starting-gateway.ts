@@ -1,0 +1,54 @@
+import type { Logger } from "pino";
+import { WeftlogError } from "../../packages/wire/errors.ts";
+import type { Service } from "../gateway/service.ts";
+import { type GatewayOptions, type RoleOptions, startGateway } from "./cluster-roles.ts";
+import type { Backend } from "./listen.ts";
+import type { RoleFlags } from "./role-options.ts";
+import { roleOptions } from "./run-role.ts";
+
+const WAITING = "the gateway is waiting for NATS";
+
+/** Resolves as soon as the directory is locked, so that the gateway can listen, and say what it is waiting for. */
+export async function startingGateway(
+  flags: RoleFlags,
+  own: Omit<GatewayOptions, keyof RoleOptions>,
+  logger: Logger,
+): Promise<Backend> {
+  const giveUp = new AbortController();
+  const options = roleOptions(flags, logger, giveUp.signal);
+  let service: Service | undefined;
+  let onLocked = (): void => {};
+  const locked = new Promise<void>((resolve) => (onLocked = resolve));
+  const connect: RoleOptions["connect"] = (fail) => {
+    onLocked();
+    return options.connect(fail);
+  };
+  const starting = startGateway({ ...options, ...own, connect }).then((gateway) => {
+    service = gateway.service;
+    logger.info({ server: options.name }, "started");
+    return gateway;
+  });
+  await Promise.race([locked, starting]);
+  return {
+    service: onceThere(() => service),
+    failed: starting.then(
+      ({ failed }) => failed,
+      (error: Error) => error,
+    ),
+    close: async () => {
+      if (service === undefined) giveUp.abort();
+      await (await starting.catch(() => undefined))?.close();
+    },
+  };
+}
+
+function onceThere(service: () => Service | undefined): Service {
+  const refuse = (): Promise<never> => Promise.reject(new WeftlogError("unavailable", WAITING));
+  return {
+    authenticate: (token) => service()?.authenticate(token) ?? refuse(),
+    call: (token, request) => service()?.call(token, request) ?? refuse(),
+    append: (token, request) => service()?.append(token, request) ?? refuse(),
+    read: (token, request, signal) => service()?.read(token, request, signal) ?? refuse(),
+    whyNotReady: () => (service() === undefined ? WAITING : service()?.whyNotReady()),
+  };
+}
