@@ -34,7 +34,8 @@ export class Follower {
   private reading: boolean = false;
   private failed: boolean = false;
   private lastReadMs: number = -Infinity;
-  private shrunkSinceMs: number | undefined;
+  /** An applied entry that the last read did not show. Reads ask for it until one does, wherever the state has got to. */
+  private missing: { position: number; positionHash: string; sinceMs: number } | undefined;
 
   constructor(options: FollowerOptions) {
     this.options = options;
@@ -73,8 +74,8 @@ export class Follower {
 
   /** Reads the metalog now, unless a read is under way. */
   read(): void {
-    const { position, positionHash } = this.state;
-    if (this.reading || this.paused || this.failed || this.ahead.has(position + 1)) return;
+    const { position, positionHash } = this.missing ?? this.state;
+    if (this.reading || this.paused || this.failed || this.ahead.has(this.state.position + 1)) return;
     this.reading = true;
     this.options.metalog.read(Math.max(position, 1), (entries) => {
       this.reading = false;
@@ -90,12 +91,12 @@ export class Follower {
     const { host, timing } = this.options;
     const advice = "Either this data directory belongs to another cluster, or the metalog was damaged or replaced.";
     if (bytes === undefined) {
-      // One short answer may only be a stale replica's.
-      this.shrunkSinceMs ??= host.monotonicMs();
-      if (host.monotonicMs() - this.shrunkSinceMs < timing.giveUpMs) return false;
+      // A stale replica of a busy log may always lack the newest entry, but not the same one for long.
+      this.missing ??= { position, positionHash: hash, sinceMs: host.monotonicMs() };
+      if (host.monotonicMs() - this.missing.sinceMs < timing.giveUpMs) return false;
       return this.fail(`the metalog has shrunk: it ends before entry ${position}, which was applied here. ${advice}`);
     }
-    this.shrunkSinceMs = undefined;
+    this.missing = undefined;
     if (hashEntry(bytes) === hash) return true;
     return this.fail(`the metalog has forked: its entry ${position} is not the one applied here. ${advice}`);
   }
