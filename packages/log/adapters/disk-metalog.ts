@@ -8,11 +8,13 @@ const READ_ENTRIES = 1024;
  */
 export class DiskMetalog implements Metalog {
   private readonly disk: Disk;
+  private readonly later: (task: () => void) => void;
   private written: number;
   private durable: number;
 
-  constructor(disk: Disk) {
+  constructor(disk: Disk, later: (task: () => void) => void = (task) => void setImmediate(task)) {
     this.disk = disk;
+    this.later = later;
     this.written = this.durable = disk.counts().get(ENTRY_SERIES) ?? 0;
   }
 
@@ -31,6 +33,6 @@ export class DiskMetalog implements Metalog {
       // A lost entry reads as an unreadable one, which followers know how to report.
       entries.push(this.disk.get(ENTRY_SERIES, position - 1) ?? new Uint8Array(0));
     }
-    setImmediate(done, entries);
+    this.later(() => done(entries));
   }
 }
