@@ -58,6 +58,8 @@ function* differences(
   const describe = (record: SeenRecord | undefined) => (record ? `${record.value} at seq ${record.seq}` : "nothing");
   for (let index = 0; index < Math.max(due.length, records.length); index++) {
     const [given, wanted] = [describe(records[index]), describe(due[index])];
-    if (given !== wanted) return yield `${name} gave ${given}, where the log has ${wanted}`;
+    if (given === wanted) continue;
+    yield `${name} gave ${given}, where the log has ${wanted}`;
+    return;
   }
 }

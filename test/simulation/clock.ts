@@ -1,0 +1,57 @@
+interface Timer {
+  atMs: number;
+  order: number;
+  task: () => void;
+}
+
+/** Virtual time: a heap of tasks, run by time and then in the order in which they were set. */
+export class Clock {
+  nowMs = 0;
+  private readonly heap: Timer[] = [];
+  private timers = 0;
+
+  after(delayMs: number, task: () => void) {
+    this.at(this.nowMs + delayMs, task);
+  }
+
+  at(atMs: number, task: () => void) {
+    const { heap } = this;
+    const timer = { atMs, order: this.timers++, task };
+    let index = heap.length;
+    while (index > 0 && isBefore(timer, heap[(index - 1) >> 1]!)) {
+      heap[index] = heap[(index - 1) >> 1]!;
+      index = (index - 1) >> 1;
+    }
+    heap[index] = timer;
+  }
+
+  runFor(ms: number) {
+    const endMs = this.nowMs + ms;
+    while (this.heap.length > 0 && this.heap[0]!.atMs <= endMs) {
+      const { atMs, task } = this.takeFirst();
+      this.nowMs = atMs;
+      task();
+    }
+    this.nowMs = endMs;
+  }
+
+  private takeFirst() {
+    const { heap } = this;
+    const first = heap[0]!;
+    const last = heap.pop()!;
+    if (heap.length === 0) return first;
+    let index = 0;
+    for (let child = 1; child < heap.length; child = 2 * index + 1) {
+      if (child + 1 < heap.length && isBefore(heap[child + 1]!, heap[child]!)) child++;
+      if (!isBefore(heap[child]!, last)) break;
+      heap[index] = heap[child]!;
+      index = child;
+    }
+    heap[index] = last;
+    return first;
+  }
+}
+
+function isBefore(a: Timer, b: Timer) {
+  return a.atMs < b.atMs || (a.atMs === b.atMs && a.order < b.order);
+}

@@ -1,0 +1,73 @@
+import type { OrdererSettings } from "../../apps/orderer/core/settings.ts";
+import type { Timing } from "../../packages/log/timing.ts";
+import type { VirtualLogsOptions } from "../../packages/vlog/virtual-logs.ts";
+import type { Random } from "./random.ts";
+
+/** Short, so that a second or two holds many timeouts. */
+export const TIMING: Timing = {
+  detectMs: 200,
+  heartbeatMs: 45,
+  retryMs: 50,
+  giveUpMs: 800,
+  outOfTouchMs: 1500,
+  idleSegmentMs: 60_000,
+  absenceMs: 500,
+};
+
+/** The shape of a cluster, and the speed of its parts. */
+export interface Plan {
+  /** All roles in one process, with the metalog on its disk. */
+  isAlone: boolean;
+  gateways: number;
+  storages: number;
+  orderers: number;
+  /** Storage servers are dealt out over this many. With 0 they name none. */
+  zones: number;
+  settings: OrdererSettings;
+  timing: Timing;
+  gateway: Pick<VirtualLogsOptions, "cacheBytes" | "flushLimits" | "segmentLimits">;
+  repairBytesPerSecond: number | undefined;
+  latencyMs: number;
+  syncMs: number;
+  metalogMs: number;
+  /** The most entries that one read gives. */
+  metalogPage: number;
+}
+
+export function drawPlan(random: Random): Plan {
+  const policy = random.pick(["mask", "replace", "finalize"] as const);
+  const copies = policy === "mask" ? random.pick([3, 3, 3, 3, 3, 5]) : random.pick([1, 2, 2, 2, 2, 3]);
+  const shards = copies > 2 ? random.pick([1, 1, 2]) : random.integer(1, 3);
+  const auto = random.chance(0.15) ? { high: 30, low: 15, sustainMs: 200 } : undefined;
+  const plan: Plan = {
+    isAlone: false,
+    gateways: random.pick([1, 2, 2, 3]),
+    storages: Math.min(copies * shards, 5) + random.integer(0, 2),
+    orderers: random.pick([1, 2, 2, 2, 3, 4]),
+    zones: random.pick([0, 0, 0, 2, 3]),
+    settings: { shards, policy, copies, fanIn: random.pick([2, 2, 64]), auto },
+    timing: { ...TIMING, idleSegmentMs: random.pick([300, 60_000, 60_000]) },
+    gateway: drawGateway(random),
+    repairBytesPerSecond: random.pick([5000, undefined]),
+    latencyMs: random.pick([0.5, 3, 12]),
+    syncMs: random.pick([1, 5, 20]),
+    metalogMs: random.pick([1, 4, 12]),
+    metalogPage: random.pick([8, 64, 1024]),
+  };
+  return random.chance(0.08) ? embedded(plan) : plan;
+}
+
+function embedded(plan: Plan): Plan {
+  const timing = { ...plan.timing, detectMs: Infinity, absenceMs: Infinity, outOfTouchMs: Infinity };
+  const settings: OrdererSettings = { shards: 1, policy: "replace", copies: 1, fanIn: 64 };
+  return { ...plan, isAlone: true, gateways: 1, storages: 1, orderers: 1, zones: 0, timing, settings };
+}
+
+function drawGateway(random: Random): Plan["gateway"] {
+  const size = random.pick([6, 30, 1000]);
+  return {
+    cacheBytes: random.pick([1, 2000, 100_000]),
+    flushLimits: { postings: size, streams: size, rows: size, steps: size, ageMs: random.pick([300, 10_000]) },
+    segmentLimits: { bytes: random.pick([600, 1e6, 1e6]), batches: random.pick([2, 8, 1000]) },
+  };
+}
