@@ -4,6 +4,7 @@ import type { LogState, Move } from "./state.ts";
 import type { Timing } from "./timing.ts";
 
 const MAX_ENTRIES_AHEAD = 4096;
+const NEAR_END_ENTRIES = 8;
 
 export interface FollowerOptions {
   host: Host;
@@ -21,7 +22,7 @@ export interface FollowerOptions {
  */
 export class Follower {
   readonly state: LogState;
-  /** Whether it has once read to the metalog's end. Until then it takes nothing from the bus. */
+  /** Whether it has once read to about the metalog's end. Until then it takes nothing from the bus. */
   started: boolean = false;
   /** Whether the last read of the metalog worked. */
   isReachable: boolean = true;
@@ -102,7 +103,8 @@ export class Follower {
   }
 
   private take(after: number, entries: Uint8Array[]): void {
-    if (entries.length === 0) this.started = true;
+    // On a busy log no read ever comes back empty, so a short one must do.
+    if (entries.length <= NEAR_END_ENTRIES) this.started = true;
     entries.forEach((bytes, index) => {
       if (after + index >= this.state.position) this.ahead.set(after + index + 1, bytes);
     });
