@@ -26,6 +26,10 @@ export class Connection {
   /** By tenant, so that one which has used up its share holds up no other. */
   private readonly queues: Map<string, Set<Sender>> = new Map();
   private readonly closed: AbortController = new AbortController();
+  /** Links to gateways that were left for failing, and still owe answers. */
+  private readonly retiring: Set<Link> = new Set();
+  /** Where the next round of dialling starts: at the top, or just past a gateway that was left. */
+  private firstDialer: number = 0;
   private isDialling: boolean = false;
   private lastRoundFailed: boolean = false;
   /** Multiplies `silenceMs`. It grows while large uploads seem silent, so that one gets through a slow network. */
@@ -68,7 +72,7 @@ export class Connection {
 
   close(): void {
     this.closed.abort();
-    this.link?.close(CLOSED.message);
+    for (const link of [this.link, ...this.retiring]) link?.close(CLOSED.message);
     this.refuseQueued(CLOSED);
   }
 
@@ -85,7 +89,9 @@ export class Connection {
   private async dialEach(): Promise<Problem | undefined> {
     if (this.lastRoundFailed) await pause(REDIAL_PAUSE_MS, this.closed.signal);
     const problems: Problem[] = [];
-    for (const dialer of this.dialers) {
+    const order = [...this.dialers.slice(this.firstDialer), ...this.dialers.slice(0, this.firstDialer)];
+    this.firstDialer = 0;
+    for (const dialer of order) {
       const problem = await this.dial(dialer);
       if (problem === undefined) return undefined;
       problems.push(problem);
@@ -103,13 +109,23 @@ export class Connection {
           resolve(undefined);
         },
         room: () => this.serveQueued(),
+        failing: () => this.leave(link, dialer),
         closed: (problem, unansweredBytes) => {
+          this.retiring.delete(link);
           if (this.link === link) this.lose(unansweredBytes ?? 0);
           resolve(problem);
         },
       });
       return () => link.close(CLOSED.message);
     });
+  }
+
+  private leave(link: Link, dialer: Dialer): void {
+    if (this.link !== link || this.dialers.length === 1) return;
+    this.firstDialer = (this.dialers.indexOf(dialer) + 1) % this.dialers.length;
+    this.retiring.add(link);
+    this.lose(0);
+    link.retire();
   }
 
   private lose(silentBytes: number): void {

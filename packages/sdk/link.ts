@@ -8,6 +8,9 @@ import {
   type ServerMessage,
   SOCKET_VERSION,
 } from "../wire/socket.ts";
+import { now } from "./clock.ts";
+import { isPassing } from "./core/retry.ts";
+import { Failures } from "./failures.ts";
 import { Heartbeat, SILENT_TICKS } from "./heartbeat.ts";
 import { Window } from "./window.ts";
 
@@ -59,11 +62,15 @@ export interface LinkEvents {
   welcomed(): void;
   /** Some of the window came back. */
   room(): void;
+  /** The gateway has answered nothing but `unavailable` or `outcome_unknown` for a while. */
+  failing(): void;
   /** `unansweredBytes` is given where the connection was judged silent. */
   closed(problem: Problem, unansweredBytes?: number): void;
 }
 
 interface Unanswered {
+  type: RequestType;
+  sentAtMs: number;
   /** Absent for a subscription. */
   account: string | undefined;
   bytes: number;
@@ -77,6 +84,8 @@ export class Link implements ChannelListener {
   private readonly events: LinkEvents;
   private readonly ended: AbortController = new AbortController();
   private readonly unanswered: Map<number, Unanswered> = new Map();
+  private readonly failures: Failures = new Failures();
+  private isRetiring: boolean = false;
   private channel: MeteredChannel | undefined;
   private timer: ReturnType<typeof setInterval>;
   private nextId: number = 1;
@@ -97,9 +106,15 @@ export class Link implements ChannelListener {
   tryRequest<Type extends RequestType>(request: Request<Type>): Ticket | undefined {
     const { message, bytes } = request;
     const account = message.type === "subscribe" ? undefined : request.tenant;
-    if (this.ended.signal.aborted || !this.window?.tryTake(account, bytes)) return undefined;
+    if (this.ended.signal.aborted || this.isRetiring || !this.window?.tryTake(account, bytes)) return undefined;
     const id = this.nextId++;
-    this.unanswered.set(id, { account, bytes, receive: (reply) => request.receive(reply as Reply<Type>) });
+    this.unanswered.set(id, {
+      type: message.type,
+      sentAtMs: now(),
+      account,
+      bytes,
+      receive: (reply) => request.receive(reply as Reply<Type>),
+    });
     this.send({ ...message, id });
     return {
       credit: (creditBytes) => {
@@ -137,6 +152,19 @@ export class Link implements ChannelListener {
     this.end({ code: "unavailable", message: reason });
   }
 
+  /** Gives up reads and subscriptions, and closes once the rest is answered: only the answer says what was written. */
+  retire(): void {
+    this.isRetiring = true;
+    const problem: Problem = { code: "unavailable", message: "the gateway keeps failing" };
+    for (const [id, request] of this.unanswered) {
+      if (request.type === "append" || request.type === "call") continue;
+      this.release(id);
+      this.send({ type: "cancel", id });
+      request.receive({ type: "error", id, problem });
+    }
+    if (this.unanswered.size === 0) this.end(problem);
+  }
+
   private async dial(dialer: Dialer): Promise<void> {
     const channel = await dialer(this, this.ended.signal);
     if (this.ended.signal.aborted) return channel.close();
@@ -171,7 +199,15 @@ export class Link implements ChannelListener {
     const isLast = request.account !== undefined || message.type === "error";
     if (isLast) this.release(message.id);
     request.receive(message);
+    this.judge(request, message);
     if (isLast) this.events.room();
+  }
+
+  private judge({ type, sentAtMs }: Unanswered, reply: ServerMessage): void {
+    if (this.isRetiring) {
+      if (this.unanswered.size === 0) this.close("the gateway keeps failing");
+    } else if (reply.type !== "error" || !isPassing(reply.problem)) this.failures.served(type, now());
+    else if (this.failures.failed(type, sentAtMs, now())) this.events.failing();
   }
 
   private release(id: number): boolean {
