@@ -39,7 +39,7 @@ export async function withClient(options: ClientOptions, work: (client: Client) 
 }
 
 async function connectTo(options: ClientOptions): Promise<Client> {
-  const urls = options.url ? options.url.split(",").map(checkUrl) : [checkUrl(await localUrl(options.data))];
+  const urls = (options.url || (await localUrl(options.data))).split(",").map(checkUrl);
   const token = options.token?.trim() || (await localToken(options.data, urls));
   const { connect } = await import("../../packages/sdk/index.ts");
   try {
@@ -62,7 +62,10 @@ async function localUrl(data: string): Promise<string> {
   const address = await readAddress(data);
   if (!address) return `http://127.0.0.1:${DEFAULT_PORT}`;
   if (isRunning(address)) return address.url;
-  throw new Failure(`the server of ${data} is not running. Start it with \`weftlog serve\`.`, EXIT.unreachable);
+  throw new Failure(
+    `the server of ${data} is not running. Start it with \`weftlog serve\` or \`weftlog cluster\`.`,
+    EXIT.unreachable,
+  );
 }
 
 /** The user did not ask for this token to be used, so it never leaves the machine. */

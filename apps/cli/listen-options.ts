@@ -13,6 +13,16 @@ export interface ListenOptions {
   logLevel: string;
 }
 
+export function addressOptions(): Option[] {
+  return [
+    new Option("--host <address>", "address to listen on").env("WEFTLOG_HOST").default("127.0.0.1").argParser(nonEmpty),
+    new Option("--port <number>", "port to listen on; 0 takes a free one")
+      .env("WEFTLOG_PORT")
+      .default(DEFAULT_PORT)
+      .argParser(integer(0, 65_535)),
+  ];
+}
+
 export function logLevelOption(): Option {
   return setting("--log-level <level>", "least level logged to stderr").choices(LOG_LEVELS).default("info");
 }
@@ -20,11 +30,7 @@ export function logLevelOption(): Option {
 /** The options of every command that serves HTTP. */
 export function addListenOptions(command: Command): Command {
   const options = [
-    new Option("--host <address>", "address to listen on").env("WEFTLOG_HOST").default("127.0.0.1").argParser(nonEmpty),
-    new Option("--port <number>", "port to listen on; 0 takes a free one")
-      .env("WEFTLOG_PORT")
-      .default(DEFAULT_PORT)
-      .argParser(integer(0, 65_535)),
+    ...addressOptions(),
     new Option("--tls-cert <file>", "serve HTTPS with this PEM certificate chain").env("WEFTLOG_TLS_CERT"),
     new Option("--tls-key <file>", "the certificate's PEM private key").env("WEFTLOG_TLS_KEY"),
     new Option("--cors <origin>", "let pages of this origin call the API; repeat it, or use commas")

@@ -1,11 +1,15 @@
 import { Command } from "commander";
 import { addAppend } from "./commands/append.ts";
 import { addBook } from "./commands/book.ts";
+import { addCluster } from "./commands/cluster.ts";
 import { addDemo } from "./commands/demo.ts";
 import { addImport } from "./commands/import.ts";
+import { addLog } from "./commands/log.ts";
 import { addRead } from "./commands/read.ts";
 import { addRoles } from "./commands/roles.ts";
 import { addServe } from "./commands/serve.ts";
+import { addServer } from "./commands/server.ts";
+import { addShard } from "./commands/shard.ts";
 import { addStatus } from "./commands/status.ts";
 import { addTenant } from "./commands/tenant.ts";
 import { addToken } from "./commands/token.ts";
@@ -34,6 +38,7 @@ export function buildProgram(): Command {
     .showHelpAfterError("Add --help for usage.")
     .addHelpText("after", HELP);
   addServe(program);
+  addCluster(program);
   addRoles(program);
   addTenant(program);
   addToken(program);
@@ -42,6 +47,9 @@ export function buildProgram(): Command {
   addImport(program);
   addRead(program);
   addStatus(program);
+  addShard(program);
+  addLog(program);
+  addServer(program);
   addDemo(program);
   return program;
 }

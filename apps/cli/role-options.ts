@@ -28,6 +28,8 @@ export interface RoleFlags extends TimingFlags {
   natsTlsCa?: string;
   natsTlsCert?: string;
   natsTlsKey?: string;
+  natsMonitor?: string[];
+  natsReplicas?: number;
   natsAllowUnsafe?: boolean;
 }
 
@@ -46,6 +48,10 @@ export function roleCommand(program: Command, role: string, description: string)
     .addOption(setting("--nats-tls-ca <file>", "require TLS, and trust this PEM authority"))
     .addOption(setting("--nats-tls-cert <file>", "a PEM client certificate"))
     .addOption(setting("--nats-tls-key <file>", "its PEM private key"))
+    .addOption(setting("--nats-monitor <urls>", "their monitoring ports, to check that they always fsync", commaList))
+    .addOption(
+      setting("--nats-replicas <count>", "of a new metalog (default: 3, or 1 on a lone server)", integer(1, 5)),
+    )
     .addOption(new Option("--nats-allow-unsafe", "accept a NATS server that is too old, or does not always fsync"))
     .optionsGroup("Options:")
     .addOption(dataOption("this process's own directory"))
@@ -76,6 +82,9 @@ export function checkRoleFlags(flags: RoleFlags): void {
   }
   if (flags.nats.length === 0 || !flags.nats.every(isNatsUrl)) {
     refuse("--nats must list servers such as nats://127.0.0.1:4222 or tls://nats.example.com:4222.");
+  }
+  if (flags.natsMonitor?.some((url) => !/^https?:\/\/[^@]+$/.test(url) || !URL.canParse(url))) {
+    refuse("--nats-monitor must list URLs such as http://127.0.0.1:8222, without credentials.");
   }
   if (!flags.natsUser !== !flags.natsPassword) refuse("--nats-user and --nats-password go together.");
   if (!flags.natsTlsCert !== !flags.natsTlsKey) refuse("--nats-tls-cert and --nats-tls-key go together.");

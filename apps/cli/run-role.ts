@@ -5,6 +5,7 @@ import { describe, Failure } from "./failure.ts";
 import { unlessAborted } from "./interrupt.ts";
 import type { Running } from "./lifetime.ts";
 import { stderrLogger } from "./logger.ts";
+import { printable } from "./printable.ts";
 import { allowsUnsafeNats, defaultName, type RoleFlags } from "./role-options.ts";
 
 /** Runs a role that serves no HTTP, until `stop` aborts. Throws if the role fails, or cannot start. */
@@ -20,6 +21,7 @@ export async function runRole(
   });
   if (running) {
     logger.info({ server: options.name }, "started");
+    process.stdout.write(`Weftlog is running as ${printable(options.name)}\n`);
     const fault = await unlessAborted(running.failed, stop);
     if (fault) {
       await running.close().catch((cause: unknown) => logger.error({ err: cause }, "could not close"));
@@ -48,6 +50,8 @@ export function roleOptions(flags: RoleFlags, logger: Logger, signal: AbortSigna
       password: flags.natsPassword || undefined,
       token: flags.natsToken || undefined,
       tls: (tls.ca ?? tls.cert) || flags.nats.some((url) => url.startsWith("tls:")) ? tls : undefined,
+      monitors: flags.natsMonitor,
+      replicas: flags.natsReplicas,
       allowUnsafe,
       logger,
       signal,

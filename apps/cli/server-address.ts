@@ -5,6 +5,7 @@ import { join } from "node:path";
 const FILE = "server.json";
 
 export interface ServerAddress {
+  /** A local cluster lists its gateways, with commas. */
   url: string;
   pid: number;
 }

@@ -12,7 +12,7 @@ const { tryLock } = createRequire(import.meta.url)("fs-native-extensions") as {
 const IDENTITY_FILE = "weftlog.json";
 
 /** What a directory serves. Their files differ in meaning, so one cannot stand in for another. */
-export type DirectoryKind = "embedded" | "gateway" | "storage" | "orderer";
+export type DirectoryKind = "embedded" | "cluster" | "gateway" | "storage" | "orderer";
 
 interface Identity {
   format: number;

@@ -1,0 +1,102 @@
+import { type ChildProcess, spawn } from "node:child_process";
+import { closeSync, mkdirSync, openSync, readFileSync } from "node:fs";
+import { extname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+/** Longer than a gateway gives its requests to finish. */
+const STOP_MS = 15_000;
+const LAST_WORDS_LINES = 5;
+
+export type Role = "nats" | "storage" | "orderer" | "gateway";
+
+export interface Launch {
+  role: Role;
+  name: string;
+  command: readonly string[];
+  env?: NodeJS.ProcessEnv;
+  cwd?: string;
+}
+
+/** The command that runs a module of this folder or the one above, built or not. */
+export function nodeCommand(module: string): string[] {
+  const url = new URL(module + extname(import.meta.url), import.meta.url);
+  return [process.execPath, fileURLToPath(url)];
+}
+
+/** One process of a local cluster. Its stderr goes to a file. */
+export class Child {
+  readonly role: Role;
+  readonly name: string;
+  readonly logFile: string;
+  /** Resolves with how it ended. */
+  readonly ended: Promise<string>;
+  /** The first line of its stdout, which a role prints once it runs. */
+  greeting: string | undefined;
+  ending: string | undefined;
+  private readonly process: ChildProcess;
+
+  constructor({ role, name, command: [program, ...args], env, cwd }: Launch, logFile: string) {
+    this.role = role;
+    this.name = name;
+    this.logFile = logFile;
+    const log = openSync(logFile, "a", 0o600);
+    // In a group of its own, so that Ctrl-C reaches only the parent, which stops the children in order.
+    this.process = spawn(program!, args, { env, cwd, detached: true, stdio: ["ignore", "pipe", log] });
+    closeSync(log);
+    this.process.stdout!.setEncoding("utf8").on("data", (text: string) => (this.greeting ??= text.split("\n")[0]));
+    this.ended = new Promise<string>((resolve) => {
+      this.process.on("error", (error) => resolve(error.message));
+      this.process.on("exit", (code, signal) => resolve(signal ?? `exit code ${code}`));
+    }).then((ending) => (this.ending = ending));
+  }
+
+  get pid(): number | undefined {
+    return this.process.pid;
+  }
+
+  lastWords(): string {
+    return readFileSync(this.logFile, "utf8").trimEnd().split("\n").slice(-LAST_WORDS_LINES).join("\n");
+  }
+
+  async stop(): Promise<void> {
+    this.process.kill("SIGTERM");
+    // It may have been frozen, to try out a failure.
+    this.process.kill("SIGCONT");
+    const timer = setTimeout(() => this.process.kill("SIGKILL"), STOP_MS);
+    await this.ended;
+    clearTimeout(timer);
+  }
+}
+
+/** The processes of a local cluster, none of which outlives this one. */
+export class Children {
+  readonly all: Child[] = [];
+  private readonly logs: string;
+  private readonly warden: ChildProcess;
+
+  constructor(logs: string) {
+    this.logs = logs;
+    mkdirSync(logs, { recursive: true });
+    const [node, ...args] = nodeCommand("warden");
+    this.warden = spawn(node!, args, { detached: true, stdio: ["pipe", "ignore", "ignore"] });
+    this.warden.stdin!.on("error", () => undefined);
+  }
+
+  start(launch: Launch): Child {
+    const child = new Child(launch, join(this.logs, `${launch.name}.log`));
+    this.all.push(child);
+    if (child.pid !== undefined) {
+      this.warden.stdin!.write(`+${child.pid}\n`);
+      void child.ended.then(() => this.warden.stdin!.write(`-${child.pid}\n`));
+    }
+    return child;
+  }
+
+  /** Gateways go first, while their appends can still finish. Orderers go before storage, lest they take it for failed. */
+  async stop(): Promise<void> {
+    for (const role of ["gateway", "orderer", "storage", "nats"]) {
+      await Promise.all(this.all.filter((child) => child.role === role).map((child) => child.stop()));
+    }
+    this.warden.kill();
+  }
+}

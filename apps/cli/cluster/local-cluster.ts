@@ -1,0 +1,177 @@
+/*
+ * A cluster of real processes on this machine, in one directory:
+ *
+ *   admin-token  server.json     for the local CLI
+ *   cluster.json                 the processes, while it runs
+ *   nats.env                     how to reach its NATS, for roles started by hand
+ *   nats/  storage-N/  orderer-N/  gateway-N/      each process's own
+ *   logs/NAME.log
+ */
+import { readdirSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { openDataDirectory, writeDurably } from "../../../packages/log/adapters/data-directory.ts";
+import { connect } from "../../../packages/sdk/index.ts";
+import type { ClusterStatus } from "../../../packages/wire/status.ts";
+import { keptAdminToken } from "../../gateway/admin-token.ts";
+import { Failure } from "../failure.ts";
+import { unlessAborted } from "../interrupt.ts";
+import { note } from "../output.ts";
+import { publishAddress, withdrawAddress } from "../server-address.ts";
+import { type Child, Children, nodeCommand, type Role } from "./children.ts";
+import { findNatsServer, type NatsVariables, startNats } from "./local-nats.ts";
+
+const ORDERERS = 2;
+const START_MS = 120_000;
+const POLL_MS = 25;
+/** Settings that would point a child elsewhere, or give several the same identity. */
+const NOT_INHERITED = /^WEFTLOG_(NATS|NATS_.*|TLS_.*|NAME|ZONE|LOGS)$/;
+
+export interface ClusterPlan {
+  data: string;
+  adminToken: string | undefined;
+  shards: number;
+  copies: number;
+  storageServers: number;
+  /** Each gateway's flags. */
+  gateways: string[][];
+  ordererFlags: string[];
+  commonFlags: string[];
+}
+
+export interface ClusterProcess {
+  role: Role;
+  name: string;
+  pid: number | undefined;
+  url: string | undefined;
+  shard: string | undefined;
+}
+
+/** Runs until `stop` aborts, whichever of its processes end meanwhile. */
+export async function runCluster(
+  plan: ClusterPlan,
+  stop: AbortSignal,
+  announce: (processes: ClusterProcess[]) => void,
+): Promise<void> {
+  const natsServer = findNatsServer();
+  const directory = openDataDirectory(plan.data, "cluster");
+  const cluster = new LocalCluster({ ...plan, data: directory.path }, stop);
+  try {
+    await cluster.withdraw();
+    announce(await cluster.start(natsServer));
+    await unlessAborted(new Promise(() => {}), stop);
+  } catch (error) {
+    if (!stop.aborted) throw error;
+  } finally {
+    await cluster.children.stop();
+    await cluster.withdraw();
+    directory.unlock();
+  }
+}
+
+class LocalCluster {
+  readonly children: Children;
+  private readonly plan: ClusterPlan;
+  private readonly stop: AbortSignal;
+  private readonly token: string;
+  private readonly deadlineMs: number = performance.now() + START_MS;
+
+  constructor(plan: ClusterPlan, stop: AbortSignal) {
+    this.plan = plan;
+    this.stop = stop;
+    this.token = plan.adminToken ?? keptAdminToken(plan.data);
+    this.children = new Children(join(plan.data, "logs"));
+  }
+
+  async start(natsServer: string): Promise<ClusterProcess[]> {
+    const { plan, children } = this;
+    const bus = await this.until("NATS", startNats(children, natsServer, join(plan.data, "nats")));
+    const exported = Object.entries(bus).map(([name, value]) => `export ${name}=${value}\n`);
+    writeDurably(join(plan.data, "nats.env"), exported.join(""));
+
+    const gateways = plan.gateways.map((flags, index) => this.startRole("gateway", index, flags, bus));
+    const storage = Array.from({ length: this.storageCount() }, (_, index) =>
+      this.startRole("storage", index, [], bus),
+    );
+    await this.until("the storage servers and gateways", () =>
+      [...gateways, ...storage].every((each) => each.greeting),
+    );
+    // Last, so that the first leader does not take a server that is still starting for one that failed.
+    for (let index = 0; index < ORDERERS; index++) this.startRole("orderer", index, plan.ordererFlags, bus);
+    const urls = gateways.map((gateway) => urlOf(gateway)!);
+    for (const url of urls) await this.until(url, () => this.isReady(url));
+    const status = await this.until("the shards", () => this.statusOnceWhole(urls));
+
+    const processes = children.all.map((child) => describeProcess(child, status));
+    await publishAddress(plan.data, urls.join(","));
+    writeDurably(join(plan.data, "cluster.json"), `${JSON.stringify({ processes }, null, 2)}\n`);
+    for (const child of children.all) void this.reportEnd(child);
+    return processes;
+  }
+
+  /** Others may soon have the process ids and the ports that these files name. */
+  async withdraw(): Promise<void> {
+    for (const file of ["cluster.json", "nats.env"]) rmSync(join(this.plan.data, file), { force: true });
+    await withdrawAddress(this.plan.data);
+  }
+
+  /** A server of an earlier run may hold data, whatever the flags say now. */
+  private storageCount(): number {
+    const numbers = readdirSync(this.plan.data).map((name) => Number(/^storage-(\d{1,3})$/.exec(name)?.[1] ?? 0));
+    return Math.max(this.plan.storageServers, ...numbers);
+  }
+
+  private startRole(role: Role, index: number, flags: string[], bus: NatsVariables): Child {
+    const name = `${role}-${index + 1}`;
+    const own = ["--name", name, "--data", join(this.plan.data, name)];
+    const inherited = Object.entries(process.env).filter(([variable]) => !NOT_INHERITED.test(variable));
+    const env = { ...Object.fromEntries(inherited), ...bus, WEFTLOG_ADMIN_TOKEN: role === "gateway" ? this.token : "" };
+    const command = [...nodeCommand("../main"), role, ...own, ...this.plan.commonFlags, ...flags];
+    return this.children.start({ role, name, command, env });
+  }
+
+  private async isReady(url: string): Promise<boolean> {
+    const reply = await fetch(`${url}/readyz`, { signal: this.stop }).catch(() => undefined);
+    await reply?.arrayBuffer();
+    return reply?.ok === true;
+  }
+
+  private async statusOnceWhole(urls: string[]): Promise<ClusterStatus | undefined> {
+    const client = await connect({ url: urls, token: this.token, signal: this.stop });
+    const status = await client.status({ signal: this.stop }).finally(() => client.close());
+    const live = new Set(status.servers.filter(({ state }) => state !== "down").map(({ name }) => name));
+    const allLive = this.children.all.every(({ role, name }) => role === "nats" || live.has(name));
+    const shards = status.shards.filter(({ log }) => log === status.logs[0]?.name);
+    // The shards of an earlier run, with other flags, may have left too few spares for the rest.
+    const spares = status.servers.filter(({ state }) => state === "spare");
+    return allLive && (shards.length >= this.plan.shards || spares.length < this.plan.copies) ? status : undefined;
+  }
+
+  private async until<Value>(what: string, probe: () => Value | Promise<Value>): Promise<NonNullable<Value>> {
+    for (;;) {
+      const ended = this.children.all.find((child) => child.ending !== undefined);
+      if (ended) throw new Failure(`${ended.name} did not start (${ended.ending}):\n${ended.lastWords()}`);
+      const value = await probe();
+      if (value) return value;
+      if (performance.now() > this.deadlineMs) {
+        throw new Failure(`gave up waiting for ${what}. The logs are in ${join(this.plan.data, "logs")}.`);
+      }
+      await sleep(POLL_MS, undefined, { signal: this.stop });
+    }
+  }
+
+  private async reportEnd(child: Child): Promise<void> {
+    const ending = await child.ended;
+    if (!this.stop.aborted) note(`${child.name} ended (${ending}), and is not restarted. Its log is ${child.logFile}.`);
+  }
+}
+
+function urlOf(child: Child): string | undefined {
+  return /listening on (\S+)/.exec(child.greeting ?? "")?.[1];
+}
+
+function describeProcess(child: Child, { shards }: ClusterStatus): ClusterProcess {
+  const { role, name, pid } = child;
+  const shard = shards.find(({ state, servers }) => state === "active" && servers.includes(name));
+  return { role, name, pid, url: urlOf(child), shard: shard?.name };
+}

@@ -1,0 +1,97 @@
+import { join } from "node:path";
+import type { Command } from "commander";
+import { copiesFor } from "../../orderer/core/settings.ts";
+import { dataOption, integer, setting } from "../arguments.ts";
+import type { ClusterPlan, ClusterProcess } from "../cluster/local-cluster.ts";
+import { EXIT, Failure } from "../failure.ts";
+import { interruptSignal } from "../interrupt.ts";
+import { addressOptions, logLevelOption } from "../listen-options.ts";
+import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../orderer-options.ts";
+import { table } from "../output.ts";
+import { shellWord } from "../printable.ts";
+import { addTimingOptions, checkTiming, type TimingFlags } from "../role-options.ts";
+
+const MAX_PROCESSES = 100;
+const MAX_PORT = 65_535;
+
+interface Options extends OrdererFlags, TimingFlags {
+  data: string;
+  host: string;
+  port: number;
+  gateways: number;
+  spares: number;
+  logLevel: string;
+}
+
+const HELP = `
+It runs the nats-server on PATH or in WEFTLOG_NATS_SERVER, storage servers for the shards
+and spares, two orderers, and gateways on the port and the ones after it. DIR/cluster.json
+lists the processes: kill some and see what happens. None is restarted.
+
+Examples:
+  weftlog cluster --data ./cluster
+  weftlog cluster --data ./cluster --shards 3 --policy replace --spares 2`;
+
+export function addCluster(program: Command): void {
+  const command = program.command("cluster").description("run a cluster of real processes on this machine");
+  for (const option of [dataOption("where all its processes keep their data"), ...addressOptions()]) {
+    command.addOption(option);
+  }
+  command
+    .addOption(setting("--gateways <count>", "how many gateways", integer(1, MAX_PROCESSES)).default(2))
+    .addOption(setting("--spares <count>", "storage servers beyond the shards'", integer(0, MAX_PROCESSES)).default(1));
+  addTimingOptions(addOrdererOptions(command, 2))
+    .addOption(logLevelOption())
+    .addHelpText("after", HELP)
+    .action(cluster);
+}
+
+async function cluster(options: Options): Promise<void> {
+  const plan = planOf(options);
+  const stop = interruptSignal();
+  const { runCluster } = await import("../cluster/local-cluster.ts");
+  await runCluster(plan, stop, (processes) => process.stdout.write(welcome(plan, processes)));
+}
+
+function planOf(options: Options): ClusterPlan {
+  const { data, host, port, shards, policy, copies, fanIn, autoHigh, autoLow, autoSustainMs } = options;
+  checkTiming(options);
+  const seats = copiesFor(policy, ordererSettings(options));
+  const storageServers = shards * seats + options.spares;
+  if (storageServers > MAX_PROCESSES) {
+    throw new Failure(`that takes ${storageServers} storage servers; the most is ${MAX_PROCESSES}.`, EXIT.usage);
+  }
+  if (port + options.gateways - 1 > MAX_PORT) {
+    throw new Failure(`--port leaves no room for ${options.gateways} gateways up to ${MAX_PORT}.`, EXIT.usage);
+  }
+  return {
+    data,
+    adminToken: process.env.WEFTLOG_ADMIN_TOKEN || undefined,
+    shards,
+    copies: seats,
+    storageServers,
+    gateways: Array.from({ length: options.gateways }, (_, index) => flagsOf({ host, port: port && port + index })),
+    ordererFlags: flagsOf({ shards, policy, copies, fanIn, autoHigh, autoLow, autoSustainMs }),
+    commonFlags: flagsOf({ detectMs: options.detectMs, absenceMs: options.absenceMs, logLevel: options.logLevel }),
+  };
+}
+
+function flagsOf(values: Record<string, string | number | undefined>): string[] {
+  const given = Object.entries(values).filter(([, value]) => value !== undefined);
+  return given.map(([name, value]) => `--${name.replaceAll(/[A-Z]/g, "-$&").toLowerCase()}=${value}`);
+}
+
+function welcome({ data, adminToken }: ClusterPlan, processes: ClusterProcess[]): string {
+  const urls = processes.flatMap(({ url }) => url ?? []);
+  const rows = processes.map(({ name, pid, shard, url }) => [name, pid, shard, url]);
+  const token = adminToken ? '"$WEFTLOG_ADMIN_TOKEN"' : `"$(cat ${shellWord(join(data, "admin-token"))})"`;
+  return `Weftlog is listening on ${urls[0]}
+
+${table([["PROCESS", "PID", "SHARD", "URL"], ...rows])}
+
+Their logs are in ${shellWord(join(data, "logs"))}. For another terminal, in this directory:
+
+  export WEFTLOG_URL=${shellWord(urls.join(","))} WEFTLOG_TOKEN=${token}
+
+`;
+}

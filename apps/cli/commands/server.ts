@@ -1,0 +1,49 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Command } from "commander";
+import type { Client, ServerStatus } from "../../../packages/sdk/index.ts";
+import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
+import { printResult } from "../output.ts";
+import { quoted } from "../printable.ts";
+import { serverTable } from "../status-tables.ts";
+
+const POLL_MS = 250;
+
+const HELP = `
+Examples:
+  weftlog server list
+  weftlog server drain storage-3 --wait`;
+
+export function addServer(program: Command): void {
+  const server = program.command("server").description("manage a cluster's servers").addHelpText("after", HELP);
+  clientCommand(server, "drain <name>", "move all data off a storage server, named or by id, for good")
+    .option("--wait", "return only when it holds nothing")
+    .action(drain);
+  clientCommand(server, "list", "list gateways, storage servers and orderers").action(list);
+}
+
+function drain(name: string, options: ClientOptions & { wait?: boolean }): Promise<void> {
+  return withClient(options, async (client) => {
+    const begun = await client.servers.drain(name);
+    const server = options.wait ? await untilDrained(client, begun) : begun;
+    const advice = server.state === "drained" ? "It may be stopped for good." : "Its data is moved in the background.";
+    await printResult(options, server, `Server ${quoted(server.name)} is ${server.state}. ${advice}`);
+  });
+}
+
+async function untilDrained(client: Client, begun: ServerStatus): Promise<ServerStatus> {
+  for (; ; await sleep(POLL_MS)) {
+    const { logs, servers } = await client.status();
+    // A log without a leader says nothing of what the server holds for it.
+    if (logs.some(({ leader }) => leader === undefined)) continue;
+    // A server that is down leaves the list once nothing depends on it.
+    const server = servers.find(({ id }) => id === begun.id) ?? { ...begun, state: "drained" };
+    if (server.state === "drained") return server;
+  }
+}
+
+function list(options: ClientOptions): Promise<void> {
+  return withClient(options, async (client) => {
+    const { servers } = await client.status();
+    await printResult(options, { servers }, serverTable(servers));
+  });
+}
