@@ -1,3 +1,4 @@
+import { jetstreamManager } from "@nats-io/jetstream";
 import { connect } from "@nats-io/transport-node";
 import { connectNats, type NatsNetwork } from "../../packages/log/adapters/nats/network.ts";
 import type { NatsOptions } from "../../packages/log/adapters/nats/options.ts";
@@ -48,6 +49,28 @@ export function append(metalog: Metalog, after: number, text: string) {
 export async function read(metalog: Metalog, from: number) {
   const entries = await new Promise<Uint8Array[] | undefined>((resolve) => metalog.read(from, resolve));
   return entries?.map((bytes) => textOf(bytes));
+}
+
+/** Reads on from the start until it has at least `count` entries. */
+export async function readAll(metalog: Metalog, count: number) {
+  const texts: string[] = [];
+  await until(`${count} entries`, async () => {
+    texts.push(...((await read(metalog, texts.length + 1)) ?? []));
+    return texts.length >= count;
+  });
+  return texts;
+}
+
+/** Puts the entries "1" to `count` into an empty first metalog, without waiting for each. */
+export async function fill(servers: string[], count: number, prefix = "weftlog") {
+  const connection = await operator(servers);
+  const manager = await jetstreamManager(connection);
+  const subject = `${prefix}.metalog.0`;
+  for (let position = 1; position <= count; position++) {
+    if (position % 2000 > 0 && position < count) connection.publish(subject, `${position}`);
+    else await manager.jetstream().publish(subject, `${position}`, { timeout: 60_000 });
+  }
+  return manager;
 }
 
 /** Resolves once each bus hears each, in both kinds of traffic. Earlier subscriptions are then in force too. */

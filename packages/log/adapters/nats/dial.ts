@@ -8,6 +8,7 @@ import {
   InvalidArgumentError,
   type NatsConnection,
   type NodeConnectionOptions,
+  TimeoutError,
   UserAuthenticationExpiredError,
 } from "@nats-io/transport-node";
 import { type NatsOptions, Refusal } from "./options.ts";
@@ -34,12 +35,12 @@ export function dial(options: NatsOptions, name: string): Promise<NatsConnection
     try {
       return await connect(settings);
     } catch (error) {
-      throw explain(error, `NATS at ${servers.join(", ")}`);
+      throw explain(error, `NATS at ${servers.join(", ")}`, settings.tls !== undefined);
     }
   });
 }
 
-function explain(error: unknown, where: string): Error {
+function explain(error: unknown, where: string, usesTls: boolean): Error {
   const reason = reasonOf(error);
   if (error instanceof AuthorizationError || error instanceof UserAuthenticationExpiredError) {
     // A server that is only slow says this too.
@@ -50,7 +51,9 @@ function explain(error: unknown, where: string): Error {
     return new Refusal(`TLS with ${where} failed: ${reason}`);
   }
   if (/does not support 'tls'/.test(reason)) return new Refusal(`TLS with ${where} failed: it offers none`);
-  return new Error(`${where}: ${reason}`);
+  // A server rejects a client's certificate after the handshake, and the client reports only the silence that follows.
+  const hint = usesTls && error instanceof TimeoutError ? "; it may want a client certificate, or another one" : "";
+  return new Error(`${where}: ${reason}${hint}`);
 }
 
 function parseServer(text: string, index: number): URL {

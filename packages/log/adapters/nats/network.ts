@@ -9,7 +9,7 @@ import { checkServers } from "./safety.ts";
 
 export interface NatsNetwork {
   bus: Bus;
-  metalog(log: number): Metalog;
+  metalog: (log: number) => Metalog;
   close(): Promise<void>;
 }
 

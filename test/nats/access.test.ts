@@ -1,0 +1,192 @@
+import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { type AddressInfo, connect, createServer } from "node:net";
+import { nkeys } from "@nats-io/transport-node";
+import { expect, test } from "vitest";
+import type { NatsOptions } from "../../packages/log/adapters/nats/options.ts";
+import { isSupportedVersion } from "../../packages/log/adapters/nats/version.ts";
+import { selfSigned } from "../http/certificate.ts";
+import { defer } from "../support/cleanup.ts";
+import { startNats } from "../support/nats.ts";
+import { scratchDir } from "../support/scratch.ts";
+import { until } from "../support/until.ts";
+import { append, fill, join, listener, newPrefix, read, settle } from "./peer.ts";
+
+const UNSEEN = "cannot see whether every NATS server always fsyncs";
+
+async function expectToWork(servers: string[], options: Partial<NatsOptions> = {}) {
+  const { bus, metalog, faults } = await join(servers, { prefix: newPrefix(), ...options });
+  await settle(bus);
+  expect(await append(metalog(0), 0, "first")).toBe("appended");
+  expect(faults).toEqual([]);
+}
+
+function file(text: string | Buffer) {
+  const path = `${scratchDir()}/file`;
+  writeFileSync(path, text);
+  return path;
+}
+
+function pemFiles() {
+  const { cert, key } = selfSigned();
+  return { cert: file(cert), key: file(key) };
+}
+
+test("a user and password, also in the URL, which no error repeats", async () => {
+  const { urls } = await startNats({ config: `authorization { user: app, password: "p@ss word" }` });
+  const inUrl = (password: string) => [urls[0]!.replace("//", `//app:${encodeURIComponent(password)}@`)];
+  await expectToWork(urls, { user: "app", password: "p@ss word" });
+  await expectToWork(inUrl("p@ss word"));
+  await expect(join(urls)).rejects.toThrow("refused the credentials");
+  await expect(join(inUrl("secret"))).rejects.toThrow(/^(?!.*secret).*refused the credentials/);
+});
+
+test("a token", async () => {
+  const { urls } = await startNats({ config: "authorization { token: right }" });
+  await expectToWork(urls, { token: "right" });
+  await expect(join(urls, { token: "wrong" })).rejects.toThrow("refused the credentials");
+});
+
+test("a credentials file, under an operator's chain of trust", async () => {
+  type Keys = ReturnType<typeof nkeys.createUser>;
+  const base64 = (value: object) => Buffer.from(JSON.stringify(value)).toString("base64url");
+  const jwt = (issuer: Keys, subject: Keys, nats: object) => {
+    const claims = { iat: 1, iss: issuer.getPublicKey(), sub: subject.getPublicKey(), nats: { ...nats, version: 2 } };
+    const signed = `${base64({ typ: "JWT", alg: "ed25519-nkey" })}.${base64(claims)}`;
+    return `${signed}.${Buffer.from(issuer.sign(Buffer.from(signed))).toString("base64url")}`;
+  };
+  const [root, system, account] = [nkeys.createOperator(), nkeys.createAccount(), nkeys.createAccount()];
+  const unlimited = { subs: -1, data: -1, payload: -1 };
+  const limits = { ...unlimited, conn: -1, disk_storage: -1, mem_storage: -1, streams: -1, consumer: -1 };
+  const config = `
+    operator: "${jwt(root, root, { type: "operator" })}"
+    system_account: ${system.getPublicKey()}
+    resolver: MEMORY
+    resolver_preload {
+      ${system.getPublicKey()}: "${jwt(root, system, { type: "account" })}"
+      ${account.getPublicKey()}: "${jwt(root, account, { type: "account", limits })}"
+    }`;
+  const credsFrom = (issuer: Keys) => {
+    const user = nkeys.createUser();
+    const block = (name: string, text: string) => `-----BEGIN ${name}-----\n${text}\n------END ${name}------\n\n`;
+    const token = jwt(issuer, user, { type: "user", ...unlimited });
+    return file(block("NATS USER JWT", token) + block("USER NKEY SEED", Buffer.from(user.getSeed()).toString()));
+  };
+  const { urls } = await startNats({ config });
+  await expectToWork(urls, { creds: credsFrom(account) });
+  await expect(join(urls, { creds: credsFrom(nkeys.createAccount()) })).rejects.toThrow("refused the credentials");
+  await expect(join(urls, { creds: file("nonsense") })).rejects.toThrow("is not a NATS credentials file");
+});
+
+test("a user needs only the prefix, the JetStream API and inboxes, and a missing permission is named", async () => {
+  const permissions = `{ publish: ["weftlog.>", "$JS.API.>"], subscribe: ["weftlog.>", "_INBOX.>"] }`;
+  const config = `
+    authorization { users: [{ user: app, password: a, permissions: ${permissions} }, { user: admin, password: b }] }
+    no_auth_user: admin`;
+  const { urls } = await startNats({ config });
+  const { bus, metalog, faults } = await join(urls, { user: "app", password: "a" });
+  await settle(bus);
+  await fill(urls, 100);
+  expect(await read(metalog(0), 1)).toHaveLength(100);
+  expect(faults).toEqual([]);
+  const other = await join(urls, { user: "app", password: "a", prefix: "other" });
+  other.bus.subscribe("0.a", () => {});
+  expect((await until("a fault", () => other.faults[0])).message).toMatch(/lacks a permission.*other\./);
+});
+
+test("TLS checks the server, and is never dropped once asked for", async () => {
+  const { cert, key } = pemFiles();
+  const { urls } = await startNats({ config: `tls { cert_file: "${cert}", key_file: "${key}" }` });
+  await expectToWork(urls, { tls: { ca: cert } });
+  await expect(join(urls, { tls: { ca: pemFiles().cert } })).rejects.toThrow(/TLS with NATS.*failed/);
+  await expect(join(urls)).rejects.toThrow(/TLS with NATS.*failed/);
+  const misnamed = urls[0]!.replace("127.0.0.1", "localhost");
+  await expect(join([misnamed], { tls: { ca: cert } })).rejects.toThrow(/TLS with NATS.*failed/);
+  const [plain] = (await startNats()).urls;
+  await expect(join([plain!.replace("nats:", "tls:")])).rejects.toThrow(/TLS with NATS.*failed/);
+});
+
+test("TLS with a client certificate", async () => {
+  const [server, client] = [pemFiles(), pemFiles()];
+  const config = `tls { cert_file: "${server.cert}", key_file: "${server.key}", ca_file: "${client.cert}", verify: true }`;
+  const { urls } = await startNats({ config });
+  await expectToWork(urls, { tls: { ca: server.cert, ...client } });
+  const stopping = new AbortController();
+  const logger = { ...listener().logger, warn: (fields: object) => stopping.abort(new Error(JSON.stringify(fields))) };
+  const waiting = join(urls, { tls: { ca: server.cert }, logger, signal: stopping.signal });
+  await expect(waiting).rejects.toThrow(/may want a client certificate|certificate required/);
+});
+
+test("a server that does not always fsync is refused where that shows, and warned of elsewhere", async () => {
+  const { urls, monitors } = await startNats({ syncAlways: false });
+  await expect(join(urls, { monitors })).rejects.toThrow(/n0 does not fsync.*sync_interval: always.*allow-unsafe/);
+  expect((await join(urls, { monitors, allowUnsafe: true })).said()).toContain("although it is unsafe");
+  expect((await join(urls)).said()).toContain(UNSEEN);
+  expect((await join(urls, { monitors: [`${monitors[0]}/elsewhere`] })).said()).toMatch(/gave no report[^]*cannot see/);
+  const safe = await startNats();
+  expect((await join(safe.urls, { monitors: safe.monitors })).said()).toBe("");
+});
+
+test("an account that imports the system account's survey needs no monitoring URL", async () => {
+  const config = `
+    accounts {
+      SYS { exports: [{ service: "$SYS.REQ.SERVER.PING.VARZ", response_type: stream }] }
+      APP {
+        jetstream: enabled
+        users: [{ user: app, password: a }]
+        imports: [{ service: { account: SYS, subject: "$SYS.REQ.SERVER.PING.VARZ" } }]
+      }
+    }
+    system_account: SYS`;
+  const { urls } = await startNats({ syncAlways: false, config });
+  await expect(join(urls, { user: "app", password: "a" })).rejects.toThrow("n0 does not fsync");
+});
+
+test("a server that is too old is refused", async () => {
+  const versions = ["2.9.25", "2.10.9", "2.10.27", "2.11.0-RC.1", "3.0.0", "none"];
+  expect(versions.filter(isSupportedVersion)).toEqual(["2.10.27", "2.11.0-RC.1", "3.0.0"]);
+  const port = Number(new URL((await startNats()).urls[0]!).port);
+  const disguise = createServer((client) => {
+    const server = connect(port, "127.0.0.1").on("error", () => client.destroy());
+    client.on("error", () => server.destroy()).pipe(server);
+    server.on("data", (bytes) => {
+      client.write(bytes.toString("latin1").replace(/"version":"[^"]*"/g, '"version":"2.9.10"'), "latin1");
+    });
+  });
+  await once(disguise.listen(0, "127.0.0.1"), "listening");
+  defer(() => disguise.close());
+  const servers = [`127.0.0.1:${(disguise.address() as AddressInfo).port}`];
+  await expect(join(servers)).rejects.toThrow(/version 2\.9\.10.*2\.10\.27 or later/);
+  await expectToWork(servers, { allowUnsafe: true });
+});
+
+test("bad settings, and a server without JetStream, are refused by name", async () => {
+  const { urls } = await startNats({ jetstream: false });
+  const cases: [Partial<NatsOptions>, string][] = [
+    [{}, "runs without JetStream"],
+    [{ servers: [] }, "no NATS server"],
+    [{ servers: [urls[0]!.replace("nats:", "http:")] }, "must look like nats://"],
+    [{ prefix: "a.>" }, "prefix"],
+    [{ replicas: 0 }, "1 to 5 replicas"],
+    [{ monitors: ["8222"] }, "monitoring URL"],
+    [{ user: "a", token: "b" }, "only one of"],
+    [{ password: "a" }, "needs a user"],
+    [{ creds: `${scratchDir()}/absent` }, "cannot be read"],
+    [{ tls: { cert: file("") } }, "given together"],
+    [{ tls: { cert: pemFiles().cert, key: pemFiles().key } }, "cannot be used"],
+  ];
+  for (const [options, reason] of cases) await expect(join(urls, options)).rejects.toThrow(reason);
+});
+
+test("it waits for NATS to come up, until told to stop", async () => {
+  const nats = await startNats({ down: [0] });
+  const { logger, said } = listener();
+  const stopping = new AbortController();
+  const stopped = join(nats.urls, { signal: stopping.signal });
+  const patient = expectToWork(nats.urls, { logger });
+  await until("a warning", () => said().includes("waiting for NATS"));
+  stopping.abort(new Error("told to stop"));
+  await expect(stopped).rejects.toThrow("told to stop");
+  await nats.restart(0);
+  await patient;
+});

@@ -1,0 +1,30 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { ROOT } from "../support/checkout.ts";
+import { run, succeed } from "../support/child.ts";
+import { scratchDir } from "../support/scratch.ts";
+import { startServer } from "../support/server.ts";
+
+const HOOKS = `export function resolve(specifier, context, next) {
+  if (specifier.startsWith("@nats-io/")) throw new Error("NATS was loaded");
+  return next(specifier, context);
+}`;
+
+test("the embedded way and `weftlog serve` never load NATS", async () => {
+  const folder = scratchDir();
+  writeFileSync(join(folder, "hooks.mjs"), HOOKS);
+  writeFileSync(join(folder, "ban.mjs"), `(await import("node:module")).register("./hooks.mjs", import.meta.url);`);
+  const options = { cwd: ROOT, env: { NODE_OPTIONS: `--import=${join(folder, "ban.mjs")}` } };
+  const evaluate = (code: string) => ["--input-type=module", "--eval", code];
+
+  const adapter = evaluate(`await import("./dist/packages/log/adapters/nats/network.js")`);
+  expect((await run(process.execPath, adapter, options)).stderr).toContain("NATS was loaded");
+
+  const program = `
+    const client = await (await import("weftlog/embedded")).open({ data: ${JSON.stringify(join(folder, "data"))} });
+    await client.tenant("acme").create();
+    await client.close();`;
+  await succeed(process.execPath, evaluate(program), options);
+  expect((await (await startServer({ env: options.env })).stop()).code).toBe(0);
+});
