@@ -1,7 +1,7 @@
 import type { Change } from "../../../packages/log/entry.ts";
 import { chooseServers, planShard, sharesZone } from "./seating.ts";
 import { copiesFor } from "./settings.ts";
-import { holdingServers, seatCounts, type View } from "./view.ts";
+import { departedServers, type View } from "./view.ts";
 
 const STARTING_ORIGIN = "start";
 
@@ -17,10 +17,7 @@ export function joins({ state, roster, host }: View): Change[] {
 
 /** Forgets absent servers on which nothing depends any more. */
 export function departures(view: View): Change[] {
-  const absent = [...view.state.servers.keys()].filter((id) => view.roster.silentMs(id) > view.timing.absenceMs);
-  if (absent.length === 0) return [];
-  const [seats, holding] = [seatCounts(view), holdingServers(view)];
-  return absent.filter((id) => !seats.has(id) && !holding.has(id)).map((server) => ({ type: "forget", server }));
+  return departedServers(view).map((server) => ({ type: "forget", server }));
 }
 
 /** The next of the shards that a log starts with. `calmMs` is how long ago the last server joined. */

@@ -39,7 +39,9 @@ export class Supervisor {
   next(): Change[] {
     const { view } = this;
     // A leader that hears few servers must not move data about on its own word. A seal is harmless.
-    const ifHearing = (task: () => Change[]) => (): Change[] => (isDeaf(view) ? [] : task());
+    // Servers that it stops hearing at once time out one by one, so this looks at who is half-way there too.
+    const isHearing = !isDeaf(view, view.timing.detectMs / 2);
+    const ifHearing = (task: () => Change[]) => (): Change[] => (isHearing ? task() : []);
     const tasks = [
       () => joins(view),
       ifHearing(() => this.failover.next()),

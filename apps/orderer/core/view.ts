@@ -24,17 +24,36 @@ export function hasQuorum({ roster }: View, servers: readonly string[], quorum: 
   return servers.filter((id) => !roster.isSuspected(id)).length >= quorum;
 }
 
-/** With fewer than half the servers heard, the fault is more likely here than there. */
-export function isDeaf({ state, roster }: View): boolean {
-  return 2 * [...state.servers.keys()].filter((id) => !roster.isSuspected(id)).length < state.servers.size;
+/**
+ * With fewer than half the servers heard within `withinMs`, the fault is more likely here than there. Replaced disks
+ * and departed servers do not count, or enough of them would keep every leader deaf for good.
+ */
+export function isDeaf(view: View, withinMs: number = view.timing.detectMs): boolean {
+  const { state, roster } = view;
+  const unheard = [...state.servers.keys()].filter((id) => roster.silentMs(id) > withinMs);
+  const heard = state.servers.size - unheard.length;
+  if (unheard.length <= heard) return false;
+  const departed = departedServers(view);
+  return unheard.filter((id) => !departed.includes(id) && !isReborn(view, id)).length > heard;
+}
+
+/** The long absent servers on which nothing depends any more. */
+export function departedServers(view: View): string[] {
+  const absent = [...view.state.servers.keys()].filter((id) => view.roster.silentMs(id) > view.timing.absenceMs);
+  if (absent.length === 0) return [];
+  const [seats, holding] = [seatCounts(view), holdingServers(view)];
+  return absent.filter((id) => !seats.has(id) && !holding.has(id));
 }
 
 /** Whether a server is not expected back: long absent, or come back under its name with an empty disk. */
-export function isGone({ state, roster, timing }: View, id: string): boolean {
-  if (!roster.isSuspected(id)) return false;
+export function isGone(view: View, id: string): boolean {
+  const { roster, timing } = view;
+  return roster.isSuspected(id) && (isReborn(view, id) || roster.silentMs(id) > timing.absenceMs);
+}
+
+function isReborn({ state, roster }: View, id: string): boolean {
   const { name } = state.servers.get(id) ?? {};
-  const isReborn = [...state.servers.values()].some((other) => other.name === name && roster.isLive(other.id));
-  return isReborn || roster.silentMs(id) > timing.absenceMs;
+  return [...state.servers.values()].some((other) => other.id !== id && other.name === name && roster.isLive(other.id));
 }
 
 export function isDraining({ state }: View, id: string): boolean {
