@@ -183,7 +183,9 @@ export class Client {
   private wakeAt(atMs: number) {
     if (atMs >= this.wakeAtMs) return;
     this.wakeAtMs = atMs;
-    this.world.clock.at(atMs, () => void (this.wakeAtMs === atMs && this.pump()));
+    this.world.clock.at(atMs, () => {
+      if (this.wakeAtMs === atMs) this.pump();
+    });
   }
 
   private pump() {

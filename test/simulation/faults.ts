@@ -108,14 +108,28 @@ export const CLUSTER_FAULTS: Record<string, Fault> = {
     return () => crash(machine ? [machine] : [])();
   },
   drain(scene) {
-    const { random, plan, trace } = scene.world;
-    // One at most, and only where the rest can seat the widest shard, or the run could never return to full copies.
-    if (trace.count("drain is asked") > 0 || plan.storages <= Math.max(plan.settings.copies!, 3)) return;
-    const { diskId } = random.pick(scene.world.all("storage"));
-    trace.event(diskId, "drain is asked");
+    const { world } = scene;
+    if (!canSpareAServer(world)) return;
+    const { diskId } = world.random.pick(world.all("storage"));
+    world.trace.event(diskId, "drain is asked");
     ask(scene, { type: "drain", server: diskId });
   },
+  lostMachine({ world }) {
+    const machine = victim(world);
+    const role = machine.roles[0]!;
+    const hasPeer = world.all(role).some((other) => other !== machine && !other.isScrapped);
+    if (role === "storage" ? !canSpareAServer(world) || !toleratesLossOf(world, machine) : !hasPeer) return;
+    world.trace.event(machine.name, `${role} is lost for good`);
+    machine.replaceDisk();
+    machine.isScrapped = true;
+  },
 };
+
+/** One at most, and only where the rest can seat the widest shard, or the run could never return to full copies. */
+function canSpareAServer({ trace, plan }: World) {
+  const spared = trace.count("drain is asked") + trace.count("storage is lost for good");
+  return spared === 0 && plan.storages > Math.max(plan.settings.copies!, 3);
+}
 
 function crash(machines: Machine[]) {
   for (const machine of machines) machine.crash();

@@ -32,7 +32,9 @@ export class Link {
     const { clock } = this.world;
     if (!this.connect()) return clock.after(LATENCY_MS, () => done(NO_GATEWAY));
     const [gateway, process] = [this.machine!.gateway!, this.machine!.process!];
-    const finish = (answer: Answer | Problem) => void (this.waiting.delete(finish) && done(answer));
+    const finish = (answer: Answer | Problem) => {
+      if (this.waiting.delete(finish)) done(answer);
+    };
     const reply = (answer: Answer | Problem) => clock.after(LATENCY_MS, () => finish(answer));
     this.waiting.add(finish);
     process.after(LATENCY_MS, () => {

@@ -15,6 +15,8 @@ export class Machine {
   readonly name: string;
   readonly roles: RoleName[];
   wallOffsetMs = 0;
+  /** It never starts again, so the others must do without it. */
+  isScrapped = false;
   /** The id of its data directory, and so of its storage server. */
   diskId!: string;
   disk!: MemoryDisk;
@@ -39,7 +41,7 @@ export class Machine {
   }
 
   start() {
-    if (this.process !== undefined) return;
+    if (this.process !== undefined || this.isScrapped) return;
     const process = (this.process = new Process(this.world, this));
     this.runId = `${this.name}.run${++this.runs}`;
     this.world.trace.event(this.name, "process starts");

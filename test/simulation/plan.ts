@@ -38,7 +38,7 @@ export function drawPlan(random: Random): Plan {
   const policy = random.pick(["mask", "replace", "finalize"] as const);
   const copies = policy === "mask" ? random.pick([3, 3, 3, 3, 3, 5]) : random.pick([1, 2, 2, 2, 2, 3]);
   const shards = copies > 2 ? random.pick([1, 1, 2]) : random.integer(1, 3);
-  const auto = random.chance(0.15) ? { high: 30, low: 15, sustainMs: 200 } : undefined;
+  const auto = random.chance(0.25) ? { high: 8, low: 4, sustainMs: 400 } : undefined;
   const plan: Plan = {
     isAlone: false,
     gateways: random.pick([1, 2, 2, 3]),

@@ -42,6 +42,7 @@ export const RARE_PATHS = [
   "entry: drain",
   "entry: forget",
   "read trimmed",
+  "storage is lost for good",
   "verdict: early",
   "verdict: forgotten",
   "verdict: given_up",

@@ -61,7 +61,9 @@ function storm(scene: Scene, durationMs: number) {
   const faults = plan.isAlone ? PROCESS_FAULTS : CLUSTER_FAULTS;
   const weights = weigh(faults, () => random.pick([0, 0, 1, 3]));
   const endings = new Set<() => void>();
-  const end = (ending: () => void) => void (endings.delete(ending) && ending());
+  const end = (ending: () => void) => {
+    if (endings.delete(ending)) ending();
+  };
   drawWeather(scene.world);
   for (let left = random.pick([2, 5, 10, 20]); left > 0; left--) {
     const name = random.weighted(weights) ?? "crash";

@@ -1,0 +1,61 @@
+import { decodeHead, slotOffsets, trustedBody } from "../../packages/log/batch.ts";
+import { NO_HASH } from "../../packages/log/entry.ts";
+import { streamKey, WHOLE_TENANT } from "../../packages/vlog/index/keys.ts";
+import { LogIndex } from "../../packages/vlog/index/log-index.ts";
+import type { IndexStore } from "../../packages/vlog/index/store.ts";
+import { ByteReader, textOf } from "../../packages/wire/bytes.ts";
+import { RecordView } from "../../packages/wire/record.ts";
+import { ManualHost } from "../simulation/manual-host.ts";
+import type { LogRecord } from "./history.ts";
+import type { Ledger } from "./ledger.ts";
+
+const EMPTY_STORE: IndexStore = { get: () => undefined, scan: () => {}, write: () => {} };
+
+/** What a gateway has said of its index at a metalog position. */
+export interface IndexClaim {
+  name: string;
+  position: number;
+  verdictHash: number;
+}
+
+/** A fold of the whole log in one go, by an index that never flushes, restarts or waits. */
+export class Replay {
+  private readonly ledger: Ledger;
+  private readonly index = new LogIndex(new ManualHost(), EMPTY_STORE);
+  private readonly hashes = [0];
+
+  constructor(ledger: Ledger) {
+    const { index } = this;
+    this.ledger = ledger;
+    for (const entry of ledger.entries) {
+      const moves = entry ? index.state.apply(entry, NO_HASH) : [];
+      index.beginEntry(index.state.time);
+      for (const { segment, from, to } of moves) {
+        for (let number = from; number < to; number++) index.fold(decodeHead(ledger.batch(segment, number))!);
+      }
+      this.hashes.push(index.verdictHash);
+    }
+  }
+
+  /** All indexes agree, at every position. */
+  checkIndexes(claims: IndexClaim[]): string[] {
+    const wrong = claims.filter(({ position, verdictHash }) => this.hashes[position] !== verdictHash);
+    return wrong.map(({ name, position }) => `indexes: that of ${name} differs from a replay at position ${position}`);
+  }
+
+  /** The tenant's accepted records. Their data is a JSON string. */
+  logOf(tenant: number): LogRecord[] {
+    const { postings, places, catalog, position } = this.index;
+    const range = { after: 0, before: position + 1, backward: false, limit: position };
+    const record = new RecordView();
+    return postings.search({ stream: streamKey(tenant, WHOLE_TENANT), ...range }).map(({ seq, book }) => {
+      const { segment, number, first, slots } = places.of(seq);
+      const batch = this.ledger.batch(segment, number);
+      const body = trustedBody(batch, decodeHead(batch)!);
+      const reader = new ByteReader(body, slotOffsets(body, slots)[seq - first]);
+      record.open(body, reader.skip(reader.varint()), reader.at);
+      const value = JSON.parse(textOf(record.data())) as string;
+      return { seq, book: catalog.bookById(tenant, book)!.name, tags: record.tags(), value };
+    });
+  }
+}
