@@ -24,6 +24,10 @@ export class Contact {
     return this.levelMs !== undefined;
   }
 
+  get hasHeardLeader(): boolean {
+    return this.leader !== undefined;
+  }
+
   /** It may then have missed a revocation, so it must not serve. */
   get isLost(): boolean {
     return this.host.monotonicMs() - (this.levelMs ?? Infinity) > this.timing.outOfTouchMs;

@@ -110,6 +110,7 @@ export class VirtualLogs implements Role {
 
   /** Why requests must be refused, if they must. */
   whyNotServing(): string | undefined {
+    if (!this.contact.hasHeardLeader) return "the gateway waits for an orderer to lead the log";
     if (!this.hasCaughtUp) return "the index is catching up with the log";
     if (this.state.shards.size === 0)
       return "the log has no shard yet: it waits for an orderer and enough storage servers";
