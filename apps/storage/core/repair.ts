@@ -78,9 +78,12 @@ export class Repair {
   }
 
   private sample(): void {
-    const { host, state, keeps } = this.options;
-    this.overdue = this.sampled;
-    this.sampled = new Map([...state.open.values()].filter(keeps).map(({ id, batches }) => [id, batches]));
+    const { host, state, keeps, timing } = this.options;
+    const ordered = new Map([...state.open.values()].filter(keeps).map(({ id, batches }) => [id, batches]));
+    // After a start or a stall nothing is on its way any more, and the last sample would hide all that was missed.
+    const isFresh = host.monotonicMs() - this.sampledMs < 2 * timing.retryMs;
+    this.overdue = isFresh ? this.sampled : ordered;
+    this.sampled = ordered;
     this.sampledMs = host.monotonicMs();
     this.isLogBusy = state.seq > this.sampledSeq;
     this.sampledSeq = state.seq;
