@@ -248,13 +248,16 @@ export class Cluster {
     return this.member(await this.until("a leader", ({ logs }) => logs[log]?.leader));
   }
 
-  /** Waits until the starting shards are made, the leader hears every process that is up, and the gateways are ready. */
+  /** Waits until the starting shards are made, the leader hears the other roles, and the gateways are ready. */
   async ready(): Promise<void> {
     const up = this.members.filter((member) => member.isUp);
     await Promise.all(up.filter(({ role }) => role === "gateway").map((gateway) => gateway.ready()));
     await this.until("every process and shard", ({ servers, shards }) => {
       const heard = new Set(servers.filter(({ state }) => state !== "down").map(({ name }) => name));
-      return shards.length >= (this.#options.shards ?? 1) && up.every(({ name }) => heard.has(name));
+      return (
+        shards.length >= (this.#options.shards ?? 1) &&
+        up.every(({ role, name }) => role === "gateway" || heard.has(name))
+      );
     });
   }
 

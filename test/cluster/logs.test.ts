@@ -1,0 +1,132 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, expect, test } from "vitest";
+import { collect, dataOf, range } from "../client/records.ts";
+import { startCluster } from "../support/cluster.ts";
+import { until } from "../support/until.ts";
+import { Load } from "./load.ts";
+
+let cluster;
+/** One for each gateway. They index all logs, only "main", and only "second". */
+let clients;
+
+beforeAll(async () => {
+  cluster = await startCluster({ policy: "replace" });
+  for (const logs of ["main", "second"]) await cluster.add("gateway", { args: ["--logs", logs] });
+  await cluster.ready();
+  const load = await Load.start(cluster);
+  await (await cluster.connect()).logs.add("second");
+  await load.finishAndVerify();
+  await cluster.ready();
+  clients = await Promise.all(cluster.urls.map((url) => cluster.connect({ url })));
+  for (const client of clients) await until("both logs' shards", async () => (await client.shards.list()).length === 2);
+});
+
+/** A new tenant's book, through each gateway. */
+async function booksOn(log, name) {
+  const tenant = clients[2].tenant(`${name}-${log}`);
+  await tenant.create({ log });
+  await tenant.book("book").create();
+  return { tenant, books: clients.map((client) => client.tenant(tenant.name).book("book")) };
+}
+
+test("a log that was added under load has a leader and a shard, as every gateway says", async () => {
+  for (const client of clients) {
+    const { logs, shards } = await client.status();
+    expect(logs).toMatchObject(["main", "second"].map((name) => ({ name, leader: "orderer-1" })));
+    expect(shards).toMatchObject(["main", "second"].map((log) => ({ log, state: "active" })));
+    expect(await client.logs.add("second")).toMatchObject({ created: false });
+  }
+});
+
+test("a gateway keeps an index only of the logs that it is told to", () => {
+  const indexesOf = ({ data }) => [0, 1].filter((log) => existsSync(join(data, "index", `${log}.mdb`)));
+  expect(cluster.all("gateway").map(indexesOf)).toEqual([[0, 1], [0], [1]]);
+});
+
+test("tenants are spread over the logs, or put on one by name", async () => {
+  const spread = await Promise.all(range(16).map((n) => clients[n % 3].tenant(`spread-${n}`).create()));
+  expect(new Set(spread.map(({ log }) => log))).toEqual(new Set(["main", "second"]));
+  const named = await Promise.all(range(6).map((n) => clients[n % 3].tenant(`named-${n}`).create({ log: "second" })));
+  expect(new Set(named.map(({ log }) => log))).toEqual(new Set(["second"]));
+  for (const client of clients) expect(await collect(client.tenants({ prefix: "spread-" }))).toHaveLength(16);
+  await expect(clients[2].tenant("lost").create({ log: "third" })).rejects.toMatchObject({ code: "invalid" });
+});
+
+test.each(["main", "second"])("a read of %s sees what any gateway has just answered", async (log) => {
+  const { books } = await booksOn(log, "reads");
+  for (const data of range(18)) {
+    const { last } = await books[data % 3].append({ data });
+    const consistency = data < 9 ? { position: last } : { linearizable: true };
+    const seen = await Promise.all(books.map((book) => book.readPrev(consistency)));
+    expect(seen).toMatchObject(books.map(() => ({ seq: last, data })));
+  }
+  for (const book of books)
+    await expect(book.tail({ position: 2 ** 40 })).rejects.toMatchObject({ code: "stale_cursor" });
+});
+
+test("a gateway that has fallen behind catches up before it answers", async () => {
+  const { books } = await booksOn("main", "behind");
+  for (const consistency of [(last) => ({ position: last }), () => ({ linearizable: true })]) {
+    const behind = cluster.member("gateway-2");
+    behind.freeze();
+    const { last } = await books[0].append({ data: 0 }).catch((error) => {
+      behind.thaw();
+      throw error;
+    });
+    const tail = books[1].tail(consistency(last));
+    behind.thaw();
+    expect(await tail).toMatchObject({ last });
+  }
+});
+
+test.each(["main", "second"])("on %s, one of the writers that race through all gateways wins", async (log) => {
+  const { books } = await booksOn(log, "race");
+  const tries = await Promise.allSettled(books.map((book, data) => book.append({ data }, { unless: [{ after: 0 }] })));
+  expect(tries.flatMap(({ reason }) => reason?.code ?? [])).toEqual(["condition_failed", "condition_failed"]);
+  const winner = tries.findIndex(({ status }) => status === "fulfilled");
+  for (const book of books) expect(await dataOf(book.read({ linearizable: true }))).toEqual([winner]);
+});
+
+test.each(["main", "second"])("a token of %s works at once on every gateway, until it is revoked", async (log) => {
+  const { tenant, books } = await booksOn(log, "tokens");
+  await books[0].append({ data: 0 });
+  const { id, token } = await tenant.tokens.create();
+  const [delivered, ends] = [[], []];
+  for (const url of cluster.urls) {
+    const book = (await cluster.connect({ url, token })).tenant(tenant.name).book("book");
+    book.observe({}).subscribe({ next: ({ data }) => delivered.push(data), error: ({ code }) => ends.push(code) });
+  }
+  await until("each subscriber's record", () => delivered.length === 3);
+  await tenant.tokens.delete(id);
+  await until("the subscriptions to end", () => ends.length === 3);
+  expect(new Set(ends)).toEqual(new Set(["unauthenticated"]));
+  for (const url of cluster.urls) {
+    await expect(cluster.connect({ url, token })).rejects.toMatchObject({ code: "unauthenticated" });
+  }
+});
+
+test("a name that passes to a tenant on another log is followed by every gateway", async () => {
+  const { tenant, books } = await booksOn("main", "moved");
+  for (const book of books) await book.append({ data: "old" });
+  await clients[0].tenant(tenant.name).delete();
+  await clients[0].tenant(tenant.name).create({ log: "second" });
+  await books[0].create();
+  await books[0].append({ data: "new" });
+  for (const url of cluster.urls) {
+    const client = await cluster.connect({ url });
+    expect(await dataOf(client.tenant(tenant.name).book("book").read())).toEqual(["new"]);
+  }
+});
+
+test("requests are forwarded to another gateway when the one that answered them is killed", async () => {
+  const { books } = await booksOn("second", "failover");
+  for (const [round, name] of ["gateway-1", "gateway-3"].entries()) {
+    const appends = range(50).map((n) => books[1].append({ data: 50 * round + n }));
+    await cluster.member(name).kill();
+    await Promise.all(appends);
+    await cluster.member(name).restart();
+    await cluster.member(name).ready();
+  }
+  expect(await dataOf(books[1].read())).toEqual(range(100));
+});
