@@ -13,7 +13,7 @@ for (const file of readdirSync(join(import.meta.dirname, "scenarios"))) {
   scenarios.set(basename(file, ".ts"), (await import(`./scenarios/${file}`)) as Scenario);
 }
 
-const list = [...scenarios].map(([name, { summary }]) => `  ${name.padEnd(12)}${summary}`);
+const list = [...scenarios].map(([name, { summary }]) => `  ${name.padEnd(18)}${summary}`);
 const command: Command = new Command("npm run bench --")
   .argument("[scenario...]", "by default, all")
   .option("--quick", "a small run that only checks that the scenarios work", false)

@@ -3,7 +3,7 @@ import { type Book, type Client, connect } from "weftlog";
 import { defer } from "../test/support/cleanup.ts";
 import type { Server } from "../test/support/server.ts";
 
-export async function connectTo({ url, token }: Server): Promise<Client> {
+export async function connectTo({ url, token }: Pick<Server, "url" | "token">): Promise<Client> {
   const client = await connect({ url, token });
   defer(() => client.close());
   return client;

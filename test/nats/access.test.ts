@@ -21,7 +21,7 @@ async function expectToWork(servers: string[], options: Partial<NatsOptions> = {
   expect(faults).toEqual([]);
 }
 
-function file(text: string | Buffer) {
+function file(text: string) {
   const path = `${scratchDir()}/file`;
   writeFileSync(path, text);
   return path;
@@ -29,7 +29,7 @@ function file(text: string | Buffer) {
 
 function pemFiles() {
   const { cert, key } = selfSigned();
-  return { cert: file(cert), key: file(key) };
+  return { cert: file(cert), key: file(String(key)) };
 }
 
 test("a user and password, also in the URL, which no error repeats", async () => {
