@@ -5,11 +5,18 @@ import type { Timing } from "../../../packages/log/timing.ts";
 type Heartbeat = StorageHeartbeat | OrdererHeartbeat | GatewayHeartbeat;
 type HeartbeatOf<Type> = Extract<Heartbeat, { type: Type }>;
 
+interface Heard {
+  heartbeat: Heartbeat;
+  atMs: number;
+  /** A new storage server has since reported under its name, most likely the same machine with an empty disk. */
+  isSuperseded?: boolean;
+}
+
 /** Whom this orderer has heard from, what they last said, and how long they have been silent. */
 export class Roster {
   private readonly host: Host;
   private readonly timing: Timing;
-  private readonly heard: Map<string, { heartbeat: Heartbeat; atMs: number }> = new Map();
+  private readonly heard: Map<string, Heard> = new Map();
   /** Since when this orderer has been listening without a break. Silence before then may have been its own. */
   private listeningSinceMs: number;
   private lastTickMs: number;
@@ -21,6 +28,11 @@ export class Roster {
   }
 
   hear(heartbeat: Heartbeat): void {
+    if (heartbeat.type === "storage-heartbeat" && !this.heard.has(heartbeat.from)) {
+      for (const old of this.heard.values()) {
+        if (old.heartbeat.type === heartbeat.type && old.heartbeat.name === heartbeat.name) old.isSuperseded = true;
+      }
+    }
     this.heard.set(heartbeat.from, { heartbeat, atMs: this.host.monotonicMs() });
   }
 
@@ -50,7 +62,8 @@ export class Roster {
 
   /** Really heard of late. Just after a stall a process may be neither this nor suspected. */
   isLive(id: string): boolean {
-    return this.host.monotonicMs() - (this.heard.get(id)?.atMs ?? -Infinity) <= this.timing.detectMs;
+    const heard = this.heard.get(id);
+    return heard !== undefined && !heard.isSuperseded && this.host.monotonicMs() - heard.atMs <= this.timing.detectMs;
   }
 
   last<Type extends Heartbeat["type"]>(type: Type, id: string): HeartbeatOf<Type> | undefined {
