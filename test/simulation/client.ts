@@ -63,7 +63,7 @@ export class Client {
     });
   }
 
-  append({ records: wished, unless = [], isIdempotent = false }: AppendWish) {
+  append({ records: wished, unless = [], isIdempotent = false }: AppendWish, done?: () => void) {
     const records = wished.map((record) => ({ tags: [], ...record, value: `${this.name}-${++this.values}` }));
     const orders = records.map(({ book, key }) => `${this.name}/${book}/${book === KEYED_BOOK ? key : ""}`);
     const call: AppendCall = { startedMs: this.begin("append", { records, unless }), orders, records, unless };
@@ -72,6 +72,8 @@ export class Client {
       const event = `append ${typeof outcome === "number" ? "acknowledged" : outcome}`;
       Object.assign(call, { outcome, endedMs: this.end(event, { value: records[0]!.value, outcome }) });
       if (typeof outcome === "number") this.position = Math.max(this.position, outcome + records.length - 1);
+      // The outbox must not be called back from here.
+      if (done) this.world.clock.after(0.01, done);
     };
     this.history.appends.push(call);
     const encoded = records.map(({ value, ...labels }) => ({ ...labels, data: JSON.stringify(value) }));

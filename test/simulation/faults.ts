@@ -1,7 +1,9 @@
+import { copiesFor } from "../../apps/orderer/core/settings.ts";
 import type { Message, Petition } from "../../packages/log/messages.ts";
 import type { Client } from "./client.ts";
 import * as front from "./front.ts";
 import type { Machine } from "./machine.ts";
+import { POLICIES } from "./plan.ts";
 import type { World } from "./world.ts";
 
 export interface Scene {
@@ -48,10 +50,9 @@ export const PROCESS_FAULTS: Record<string, Fault> = {
   },
   addShard(scene) {
     const { random, plan } = scene.world;
-    ask(scene, {
-      type: "addShard",
-      ...(!plan.isAlone && { policy: random.pick(["mask", "replace", "finalize"] as const) }),
-    });
+    // A late heartbeat can make a lost disk seem live, so only ask for what the machines can seat.
+    const seatable = POLICIES.filter((policy) => copiesFor(policy, plan.settings) <= plan.storages);
+    ask(scene, { type: "addShard", policy: random.pick(seatable) });
   },
   finalizeShard(scene) {
     const { random, state } = scene.world;

@@ -3,6 +3,8 @@ import type { Timing } from "../../packages/log/timing.ts";
 import type { VirtualLogsOptions } from "../../packages/vlog/virtual-logs.ts";
 import type { Random } from "./random.ts";
 
+export const POLICIES = ["mask", "replace", "finalize"] as const;
+
 /** Short, so that a second or two holds many timeouts. */
 export const TIMING: Timing = {
   detectMs: 200,
@@ -35,14 +37,14 @@ export interface Plan {
 }
 
 export function drawPlan(random: Random): Plan {
-  const policy = random.pick(["mask", "replace", "finalize"] as const);
+  const policy = random.pick(POLICIES);
   const copies = policy === "mask" ? random.pick([3, 3, 3, 3, 3, 5]) : random.pick([1, 2, 2, 2, 2, 3]);
   const shards = copies > 2 ? random.pick([1, 1, 2]) : random.integer(1, 3);
-  const auto = random.chance(0.25) ? { high: 8, low: 4, sustainMs: 400 } : undefined;
+  const auto = random.chance(0.2) ? { high: 8, low: 6, sustainMs: 250 } : undefined;
   const plan: Plan = {
     isAlone: false,
     gateways: random.pick([1, 2, 2, 3]),
-    storages: Math.min(copies * shards, 5) + random.integer(0, 2),
+    storages: Math.min(copies * shards, 5) + (auto ? Math.min(copies, 3) : random.integer(0, 2)),
     orderers: random.pick([1, 2, 2, 2, 3, 4]),
     zones: random.pick([0, 0, 0, 2, 3]),
     settings: { shards, policy, copies, fanIn: random.pick([2, 2, 64]), auto },

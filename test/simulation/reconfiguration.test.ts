@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { ORDERERS } from "../../packages/log/ports.ts";
+import * as front from "./front.ts";
 import { TIMING } from "./plan.ts";
 import { Stage } from "./stage.ts";
 
@@ -195,5 +196,18 @@ test("disks that were replaced do not count as servers that the leader fails to 
     seqs.push(stage.append());
   }
   expect(stage.read()).toEqual(seqs);
+  stage.verify();
+});
+
+test("a machine that is back with an empty disk does not fill two seats of a new shard", () => {
+  const stage = new Stage({ storages: 2 });
+  const machine = stage.all("storage")[0]!;
+  machine.replaceDisk();
+  machine.start();
+  stage.until("it joins", () => stage.state.servers.has(machine.diskId));
+  let answer: object | undefined;
+  stage.clients[0]!.link.call(front.petition({ type: "addShard", policy: "mask" }), (given) => (answer = given));
+  stage.until("the leader rules", () => answer);
+  expect(answer).toMatchObject({ code: "unavailable" });
   stage.verify();
 });

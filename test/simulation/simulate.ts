@@ -43,6 +43,8 @@ function live(world: World) {
   const durationMs = random.pick([400, 800, 1200, 2000]);
   startWork(scene, durationMs);
   storm(scene, durationMs);
+  // Time for the automatic policy to see that the load has gone.
+  world.clock.runFor(2 * (world.plan.settings.auto?.sustainMs ?? 0));
   settleAndVerify(world, history, clients);
 }
 
@@ -51,7 +53,7 @@ function startWork({ world, clients }: Scene, durationMs: number) {
   const weights = weigh(OPERATIONS, (operation) => random.pick(operation.weights));
   for (let left = random.pick([15, 30, 60]); left > 0; left--) {
     const operation = OPERATIONS[random.weighted(weights)!]!;
-    clock.after(random.between(0, durationMs), () => operation.start(random.pick(clients), random));
+    clock.after(random.between(0, durationMs), () => operation.start(random.pick(clients), random, clients));
   }
 }
 

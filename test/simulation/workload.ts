@@ -15,7 +15,7 @@ const TAGS = ["red", "blue"];
 interface Operation {
   /** Each seed picks one of these as the operation's weight. */
   weights: number[];
-  start(client: Client, random: Random): void;
+  start(client: Client, random: Random, clients: Client[]): void;
 }
 
 export const OPERATIONS: Record<string, Operation> = {
@@ -45,6 +45,16 @@ export const OPERATIONS: Record<string, Operation> = {
   linearizableRead: {
     weights: [1, 4],
     start: (client, random) => client.read({ ...drawStream(client, random), limit: random.pick([2, 20]) }),
+  },
+  appendAndReadElsewhere: {
+    weights: [0, 3],
+    start(client, random, clients) {
+      const reader = random.pick(clients);
+      const read = () => reader.read({ ...drawStream(reader, random), limit: 2 });
+      // The first read may leave a barrier round under way, which the second must not join.
+      read();
+      client.append({ records: drawRecords(random) }, read);
+    },
   },
   readAtPosition: {
     weights: [0, 2],
