@@ -4,7 +4,19 @@ import { expect, test } from "vitest";
 import { ROOT } from "./support/checkout.ts";
 
 /** The files whose declarations users see through the package's entries. */
-const SDK_FILES = ["index", "connect", "client", "tenant", "book", "readable", "tokens", "options", "records", "data"];
+const SDK_FILES = [
+  "index",
+  "connect",
+  "client",
+  "tenant",
+  "book",
+  "readable",
+  "tokens",
+  "cluster",
+  "options",
+  "records",
+  "data",
+];
 const FILES = [
   ...SDK_FILES.map((name) => `packages/sdk/${name}`),
   "packages/sdk/observables",

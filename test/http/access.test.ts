@@ -160,7 +160,16 @@ describe("a tenant's token gets the same refusal for another tenant as for one t
     const { own, other, id, token, state, before } = await neighbours();
     const socket = await dial(gateway.url, token);
     const messagesFor = (tenant: string) => {
-      const values = Object.entries({ tenant, id, book: "orders", books: ["orders"], through: 1 });
+      const values = Object.entries({
+        tenant,
+        id,
+        book: "orders",
+        books: ["orders"],
+        through: 1,
+        shard: "s1",
+        server: "storage",
+        log: "main",
+      });
       const calls = Object.entries(CALL_PARAMS).map(([name, fields]) => {
         const params = values.filter(([field]) => field in fields && (field !== "books" || name === "book.placements"));
         return { type: "call", name, params: Object.fromEntries(params) };

@@ -17,7 +17,10 @@ test("the reference lists every error code with its status, and no other", () =>
 
 test("the reference lists every route of a call, and every parameter of a read", () => {
   for (const { method, path } of CALL_ROUTES) {
-    const short = path.replace("/v1/tenants/:tenant", "T").replace("T/books/:book", "B").replace(":id", "{id}");
+    const short = path
+      .replace("/v1/tenants/:tenant", "T")
+      .replace("T/books/:book", "B")
+      .replaceAll(/:(\w+)/g, "{$1}");
     expect(reference).toContain(`| \`${method} ${short}\``);
   }
   for (const name of Object.keys(READ_QUERY)) expect(reference).toContain(`| \`${name}\``);

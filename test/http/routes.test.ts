@@ -11,7 +11,7 @@ beforeAll(async () => void (gateway = await startGateway()));
 
 test("every described operation works, and takes and gives what /openapi.json says", async () => {
   const { paths } = (await gateway.ask("GET", "/openapi.json", { token: null })).body;
-  const names: Record<string, string> = { tenant: "described", book: "b" };
+  const names: Record<string, string> = { tenant: "described", book: "b", shard: "s1", log: "eu", server: "storage" };
   const T = "/v1/tenants/{tenant}";
   const B = `${T}/books/{book}`;
   const record = { data: { a: 1 }, tags: ["t"], key: "k", headers: { h: "v" } };
@@ -20,6 +20,14 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ["get", "/readyz", 200],
     ["get", "/openapi.json", 200],
     ["get", "/v1/cluster", 200],
+    ["get", "/v1/shards", 200],
+    ["get", "/v1/logs", 200],
+    // A single process refuses these. test/cluster/command.test.ts has them succeed.
+    ["post", "/v1/shards", 400, { policy: "mask", copies: 3 }],
+    ["put", "/v1/shards/{shard}", 400, { log: "main", servers: ["a"] }],
+    ["post", "/v1/shards/{shard}/finalize", 400, { successor: "s2", graceSeconds: 0.5 }],
+    ["put", "/v1/logs/{log}", 400],
+    ["post", "/v1/servers/{server}/drain", 400],
     ["put", T, 201, { weight: 0.5, quota: { books: 9 } }],
     ["put", T, 200],
     ["patch", T, 200, { weight: null }],
@@ -48,7 +56,8 @@ test("every described operation works, and takes and gives what /openapi.json sa
     const reply = await gateway.ask(method.toUpperCase(), filled, { body });
     expect(reply.status, `${method} ${path}: ${reply.text}`).toBe(status);
     if (body) expect(Value.Errors(requestBody.content["application/json"].schema, body)).toEqual([]);
-    expect(Value.Errors(responses[status].content["application/json"].schema, reply.body), path).toEqual([]);
+    if (status === 400) expectProblem(reply, "invalid", { detail: expect.stringContaining("needs a cluster") });
+    else expect(Value.Errors(responses[status].content["application/json"].schema, reply.body), path).toEqual([]);
     if (path.startsWith(`${T}/`)) expect(reply.headers.get("weftlog-position"), path).toMatch(/^\d+$/);
     names.id ??= reply.body.id;
   }
