@@ -2,6 +2,7 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { closeSync, mkdirSync, openSync, readFileSync } from "node:fs";
 import { extname, join } from "node:path";
 import { fileURLToPath } from "node:url";
+import type { WardenLine } from "./warden.ts";
 
 /** Longer than a gateway gives its requests to finish. */
 const STOP_MS = 15_000;
@@ -85,9 +86,11 @@ export class Children {
   start(launch: Launch): Child {
     const child = new Child(launch, join(this.logs, `${launch.name}.log`));
     this.all.push(child);
-    if (child.pid !== undefined) {
-      this.warden.stdin!.write(`+${child.pid}\n`);
-      void child.ended.then(() => this.warden.stdin!.write(`-${child.pid}\n`));
+    const { pid } = child;
+    const tell = (line: WardenLine): void => void this.warden.stdin!.write(line);
+    if (pid !== undefined) {
+      tell(`+${pid}\n`);
+      void child.ended.then(() => tell(`-${pid}\n`));
     }
     return child;
   }

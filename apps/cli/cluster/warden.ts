@@ -4,6 +4,8 @@
  */
 import { createInterface } from "node:readline";
 
+export type WardenLine = `${"+" | "-"}${number}\n`;
+
 const pids = new Set<number>();
 for await (const line of createInterface({ input: process.stdin })) {
   if (line.startsWith("+")) pids.add(Number(line.slice(1)));
