@@ -278,7 +278,8 @@ export class Cluster {
 export async function startCluster(options: ClusterOptions = {}): Promise<Cluster> {
   const { gateways = 1, orderers = 1, shards = 1, policy = "mask", copies = policy === "mask" ? 3 : 2 } = options;
   const { storage = shards * copies, natsServers = 1 } = options;
-  const cluster = new Cluster(await startNats({ servers: natsServers, disk: options.disk }), options);
+  const nats = await startNats({ servers: natsServers, disk: options.disk, advertise: !options.proxied });
+  const cluster = new Cluster(nats, options);
   for (let count = 0; count < orderers; count++) await cluster.add("orderer");
   for (let count = 0; count < storage; count++) await cluster.add("storage");
   for (let count = 0; count < gateways; count++) await cluster.add("gateway");

@@ -13,6 +13,8 @@ export interface NatsSetup {
   syncAlways?: boolean | undefined;
   /** True by default. */
   jetstream?: boolean | undefined;
+  /** True by default: servers tell clients each other's addresses, by which a client can get around a proxy. */
+  advertise?: boolean | undefined;
   /** More lines for each server's configuration. */
   config?: string | undefined;
   /** The folder under which the servers keep their data. */
@@ -39,7 +41,7 @@ interface Jsz {
 
 /** Real nats-servers on loopback, which end with the test. They listen on return, but may have elected nobody yet. */
 export async function startNats(setup: NatsSetup = {}): Promise<Nats> {
-  const { servers = 1, syncAlways = true, jetstream = true, config = "", down = [] } = setup;
+  const { servers = 1, syncAlways = true, jetstream = true, advertise = true, config = "", down = [] } = setup;
   const program = programPath("nats-server");
   const folder = scratchDir(setup.disk);
   const ports = new Set<number>();
@@ -60,7 +62,9 @@ export async function startNats(setup: NatsSetup = {}): Promise<Nats> {
       // Otherwise one frozen process slows everyone who publishes to it.
       "no_fast_producer_stall: true",
       jetstream ? `jetstream { ${store}${syncAlways ? ", sync_interval: always" : ""} }` : "",
-      servers > 1 ? `cluster { name: test, listen: ${address(2, index)}, routes: [${routes}] }` : "",
+      servers > 1
+        ? `cluster { name: test, listen: ${address(2, index)}, routes: [${routes}], no_advertise: ${!advertise} }`
+        : "",
       config,
     ];
     writeFileSync(join(folder, `n${index}.conf`), `${lines.join("\n")}\n`);
