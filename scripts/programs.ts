@@ -26,8 +26,8 @@ for (const name of positionals.length > 0 ? positionals : forTests) {
 function provide(name: string): void {
   const program = table.get(name);
   if (program === undefined) throw new Error(`the programs that can be provided are ${[...table.keys()].join(", ")}`);
-  if (!values.fetch && findProgram(name) !== undefined) return;
-  if (findProgram("apt-get") === undefined || findProgram("dpkg") === undefined) {
+  if ((!values.fetch || program.needsInstalling) && findProgram(name) !== undefined) return;
+  if (program.needsInstalling || findProgram("apt-get") === undefined || findProgram("dpkg") === undefined) {
     throw new Error(`install it and put it on PATH (Debian has it in ${program.debian.join(" and ")})`);
   }
   console.log(`Fetching ${name} from Debian into .tools/`);

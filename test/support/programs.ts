@@ -9,6 +9,8 @@ export interface Program {
   debian: readonly string[];
   /** The Debian releases to try in turn, where the machine's own may be too old. */
   releases?: readonly string[];
+  /** It does not work when merely unpacked, so it is never fetched. */
+  needsInstalling?: boolean;
   neededBy: "tests" | "benchmarks";
 }
 
@@ -18,6 +20,8 @@ export const PROGRAMS = {
   nginx: { debian: ["nginx"], neededBy: "tests" },
   curl: { debian: ["curl"], neededBy: "tests" },
   "nats-server": { debian: ["nats-server"], releases: ["forky", "trixie"], neededBy: "tests" },
+  spin: { debian: ["spin"], neededBy: "tests" },
+  cc: { debian: ["gcc", "libc6-dev"], needsInstalling: true, neededBy: "tests" },
   "redis-server": { debian: ["redis-server", "redis-tools"], neededBy: "benchmarks" },
 } as const satisfies Record<string, Program>;
 
