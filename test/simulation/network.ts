@@ -13,6 +13,8 @@ export interface Weather {
   repeat: number;
   delay: number;
   maxDelayMs: number;
+  /** A machine that gets everything late, and so lives in the past without missing anything. */
+  laggard?: { name: string; lagMs: number } | undefined;
 }
 
 export const CALM: Weather = { loss: 0, repeat: 0, delay: 0, maxDelayMs: 0 };
@@ -57,10 +59,11 @@ export class Network {
 
   private carry(machine: Machine, to: Address, message: Message) {
     const { random, clock, plan } = this.world;
-    const { loss, repeat, delay, maxDelayMs } = this.weather;
+    const { loss, repeat, delay, maxDelayMs, laggard } = this.weather;
     if (random.chance(loss)) return;
     const deliver = () => machine.process?.receive(to, message);
-    clock.after(random.between(0.1, random.chance(delay) ? maxDelayMs : plan.latencyMs), deliver);
+    const lagMs = laggard?.name === machine.name ? laggard.lagMs : 0;
+    clock.after(lagMs + random.between(0.1, random.chance(delay) ? maxDelayMs : plan.latencyMs), deliver);
     if (random.chance(repeat)) clock.after(random.between(0.1, maxDelayMs), deliver);
   }
 }

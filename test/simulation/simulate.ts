@@ -82,9 +82,14 @@ function storm(scene: Scene, durationMs: number) {
   scene.world.heal();
 }
 
-function drawWeather({ random, network, metalog, trace }: World) {
+function drawWeather(world: World) {
+  const { random, network, metalog, trace } = world;
   const rate = () => random.pick([0, 0, 0.02, 0.2]);
   network.weather = { loss: rate(), repeat: rate(), delay: rate(), maxDelayMs: random.pick([30, 300, 1200]) };
+  if (random.chance(0.4)) {
+    const { name } = random.pick(random.chance(0.7) ? world.all("gateway") : world.machines);
+    network.weather.laggard = { name, lagMs: random.pick([40, 120]) };
+  }
   metalog.weather = { unknown: rate(), stale: random.pick([0, 0.2, 0.9]), lagMs: random.pick([30, 300]) };
   trace.event("world", "faults start", { bus: network.weather, metalog: metalog.weather });
 }

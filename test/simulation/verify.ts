@@ -18,8 +18,14 @@ export function settleAndVerify(world: World, history: History, clients: Client[
   );
   world.settle(() => world.missingCopy());
   const replay = new Replay(world.ledger);
-  const violations = [...replay.checkIndexes(world.indexClaims), ...checkHistory(history, replay.logOf(TENANT))];
-  assert(violations.length === 0, violations.slice(0, 5).join("\n"));
+  const claims = [...world.agreement.claims.values()];
+  const violations = [...replay.checkIndexes(claims), ...checkHistory(history, replay.logOf(TENANT))];
+  assert(violations.length === 0, firstOfEachChecker(violations).join("\n"));
+}
+
+function firstOfEachChecker(violations: string[]) {
+  const checkers = violations.map((violation) => violation.split(":")[0]);
+  return [...new Set(checkers)].map((checker) => violations[checkers.indexOf(checker)]);
 }
 
 /** Through each gateway, appends to the pinned book and reads every book whole. */

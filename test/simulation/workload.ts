@@ -58,7 +58,13 @@ export const OPERATIONS: Record<string, Operation> = {
   },
   readAtPosition: {
     weights: [0, 2],
-    start: (client, random) => client.read({ ...drawStream(client, random), position: client.position, limit: 10 }),
+    start(client, random, clients) {
+      const reader = random.pick(clients);
+      const read = () => reader.read({ ...drawStream(reader, random), position: client.position, limit: 10 });
+      // Just after an append, another gateway is likely to be short of the writer's position.
+      if (random.chance(0.5)) client.append({ records: drawRecords(random) }, read);
+      else read();
+    },
   },
   subscribe: { weights: [0, 0.5], start: (client, random) => client.subscribe(drawStream(client, random)) },
   trim: {

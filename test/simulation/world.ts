@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { ENTRY_SERIES } from "../../packages/log/ports.ts";
+import { Agreement } from "../checkers/agreement.ts";
 import { missingCopies } from "../checkers/copies.ts";
 import { Ledger } from "../checkers/ledger.ts";
-import type { IndexClaim } from "../checkers/replay.ts";
 import { Clock } from "./clock.ts";
 import { Machine, type RoleName } from "./machine.ts";
 import { MemoryDisk } from "./memory-disk.ts";
@@ -25,7 +25,7 @@ export class World {
   readonly metalog = new SharedMetalog(this);
   readonly ledger = new Ledger((server, segment, number) => !!this.disks.get(server)?.get(segment, number));
   readonly machines: Machine[];
-  readonly indexClaims: IndexClaim[] = [];
+  readonly agreement = new Agreement();
   /** Storage servers' disks by id, lost ones too. */
   private readonly disks = new Map<string, MemoryDisk>();
 
@@ -41,7 +41,7 @@ export class World {
           ...this.make("orderer", plan.orderers),
         ];
     this.network.taps.push((message) => {
-      if (message.type === "gateway-heartbeat") this.indexClaims.push(message);
+      if (message.type === "gateway-heartbeat") this.agreement.hear(message);
       if (message.type === "durable") this.trace.tally("count relayed by an aggregator");
     });
     for (const machine of this.machines) this.clock.after(random.between(0, 30), () => machine.start());
