@@ -1,0 +1,3 @@
+import { install } from "./steps.mjs";
+
+process.exitCode = install() ? 0 : 1;

@@ -1,0 +1,170 @@
+import type { Patch } from "./plant.ts";
+
+export interface Bug {
+  /** The name that starts the checker's violations, and what they must say after it. */
+  checker: string;
+  says: RegExp;
+  patches: Patch[];
+}
+
+const JUDGE = "packages/vlog/index/judge.ts";
+const RECRUITING = "apps/orderer/core/recruiting.ts";
+const SEQUENCER = "apps/orderer/core/sequencer.ts";
+
+export const BUGS = {
+  "a report before fsync": {
+    checker: "durability",
+    says: /is cut with \d of \d copies/,
+    patches: [
+      {
+        file: "apps/storage/core/copies.ts",
+        from: "if (this.sharesCommit) return this.count",
+        to: "return this.count",
+      },
+    ],
+  },
+  "a quorum of one": {
+    checker: "durability",
+    says: /is cut with 1 of \d copies/,
+    patches: [{ file: "apps/orderer/core/seating.ts", from: "quorumFor(policy, servers.length)", to: "1" }],
+  },
+  "a holder dropped before its replacement is durable": {
+    checker: "durability",
+    says: /takes over segment \d+ without a whole copy/,
+    patches: [{ file: RECRUITING, from: "heartbeat?.copied.includes(segment.id) &&", to: "heartbeat &&" }],
+  },
+  "a holder that deletes its copy as soon as a replacement is named": {
+    checker: "durability",
+    says: /dropped batch/,
+    patches: [
+      {
+        file: "apps/storage/core/storage.ts",
+        from: "(segment.holders.includes(id) ||",
+        to: "((segment.holders.includes(id) && segment.recruit?.from !== id) ||",
+      },
+    ],
+  },
+  // The entry is linked afresh, since the hash chain would otherwise make it void.
+  "a cut without compare-and-set, which lands after whatever came first": {
+    checker: "cuts",
+    says: /is not open, or does not move forward/,
+    patches: [
+      { file: SEQUENCER, from: "type Change, encodeEntry", to: "type Change, decodeEntry, encodeEntry" },
+      {
+        file: SEQUENCER,
+        from: "else this.lost(attempt);",
+        to: `else {
+          this.lost(attempt);
+          const { cut } = decodeEntry(attempt.bytes);
+          if (cut.length > 0) this.append([], new Map(), cut);
+        }`,
+      },
+      { file: SEQUENCER, from: "Map<string, Proposal>): void {", to: "Map<string, Proposal>, stale?): void {" },
+      { file: SEQUENCER, from: "cut: options.tally.cut()", to: "cut: stale ?? options.tally.cut()" },
+    ],
+  },
+  "a reused segment id, taken back from an empty segment": {
+    checker: "one value per slot",
+    says: /is used again/,
+    patches: [
+      {
+        file: "packages/log/state.ts",
+        from: "this.segments.delete(segment.id);",
+        to: "this.segments.delete(segment.id), segment.id === this.nextSegment - 1 && this.nextSegment--;",
+      },
+    ],
+  },
+  "log time that follows the wall clock back": {
+    checker: "log time",
+    says: /it falls/,
+    patches: [{ file: "apps/orderer/core/log-clock.ts", from: "Math.max(last, Math.floor(slow))", to: "wall" }],
+  },
+  "no deduplication": {
+    checker: "exactly once",
+    says: /is in the log twice/,
+    patches: [
+      { file: JUDGE, from: "producer !== undefined && frame.number < next", to: "false" },
+      { file: JUDGE, from: "next: next + 1", to: "next: Math.max(next, frame.number + 1)" },
+    ],
+  },
+  "a refused append whose records in other books are shown": {
+    checker: "outcomes",
+    says: /was refused as not_found, but is at/,
+    patches: [
+      { file: JUDGE, from: "else this.post(", to: 'if (!problem || problem.code === "not_found") this.post(' },
+      {
+        file: JUDGE,
+        from: "const { id } = this.books[book]!;",
+        to: "if (!this.books[book]) continue; const { id } = this.books[book];",
+      },
+    ],
+  },
+  "an SDK that says `unavailable` of what may have been written": {
+    checker: "outcomes",
+    says: /was refused as unavailable, but is at/,
+    patches: [{ file: "packages/sdk/core/producer.ts", from: 'problem.code === "outcome_unknown"', to: "false" }],
+  },
+  "an acknowledgement of a retry with the retry's own seq": {
+    checker: "outcomes",
+    says: /was acknowledged at seq \d+, but is at/,
+    patches: [{ file: JUDGE, from: "judgementOf(kept)", to: "judgementOf({ ...kept, first })" }],
+  },
+  "an append that does not wait for earlier ones under another producer": {
+    checker: "producer order",
+    says: /overtook/,
+    patches: [{ file: "packages/sdk/core/call-order.ts", from: "this.follow(frame, earlier);", to: ";" }],
+  },
+  "a condition that misses the very next seq": {
+    checker: "conditions",
+    says: /was accepted, though/,
+    patches: [{ file: JUDGE, from: "Math.max(after, book.floor)", to: "Math.max(after + 1, book.floor)" }],
+  },
+  "an index that restarts without its producers": {
+    checker: "indexes",
+    says: /differs from/,
+    patches: [
+      {
+        file: "packages/vlog/index/log-index.ts",
+        from: "[...catalog.tables, places]",
+        to: "[...catalog.tables.filter((table) => table !== catalog.producers), places]",
+      },
+    ],
+  },
+  "a read that does not wait for the position that it brings": {
+    checker: "pages",
+    says: /brought position/,
+    patches: [
+      {
+        file: "packages/vlog/virtual-logs.ts",
+        from: "position !== undefined && position <= this.index.position",
+        to: "position !== undefined",
+      },
+    ],
+  },
+  "a read that joins a barrier round already under way": {
+    checker: "linearizable reads",
+    says: /was answered at \d+, when \d+ was known/,
+    patches: [
+      {
+        file: "packages/vlog/catch-up.ts",
+        from: "if (this.next.push(done) === 1)",
+        to: "if (this.round) this.round.waiting.push(done); else if (this.next.push(done) === 1)",
+      },
+    ],
+  },
+  "a cursor at the end of the log, though the index has not got there": {
+    checker: "subscriptions",
+    says: /where the log has/,
+    patches: [{ file: "packages/vlog/page-read.ts", from: "?? 0, this.before - 1)", to: "?? 0, this.scene.head.seq)" }],
+  },
+  "batches that a seal left out and that are never sent again": {
+    checker: "liveness",
+    says: /every call is answered/,
+    patches: [{ file: "packages/vlog/lane.ts", from: "this.queue = [...excluded, ...this.queue];", to: "" }],
+  },
+  "no repair of a lost server's sealed segments": {
+    checker: "liveness",
+    says: /is still held by .*, which is lost/,
+    patches: [{ file: RECRUITING, from: " || isGone(view, id)", to: "" }],
+  },
+} satisfies Record<string, Bug>;
