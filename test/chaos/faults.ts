@@ -5,6 +5,7 @@ import { type ClusterStatus, POLICIES, type ShardStatus } from "../../packages/w
 import type { Random } from "../simulation/random.ts";
 import type { Child } from "../support/child.ts";
 import type { Cluster, Member, RoleName } from "../support/cluster.ts";
+import { statusWhen } from "./patience.ts";
 
 export const FAULT_KINDS = [
   "kill",
@@ -57,7 +58,7 @@ export class Faults {
     let status: ClusterStatus | undefined;
     if (kinds.includes("wipe-storage")) status = await this.fullCopies();
     else if (kinds.some((kind) => NEED_STATUS.has(kind))) {
-      status = await this.cluster.until("a status", (each) => (each.shards.length > 0 ? each : undefined));
+      status = await statusWhen(this.cluster, "a status", () => true);
     }
     this.taken.clear();
     const faults = kinds.map((kind) => {
@@ -68,14 +69,16 @@ export class Faults {
   }
 
   /** A wiped server is forgotten only once it holds nothing, so a status from before the wipe cannot pass. */
-  fullCopies() {
-    return this.cluster.until("full copies", (status) => {
-      const { shards, servers } = status;
+  async fullCopies() {
+    const startMs = performance.now();
+    const status = await statusWhen(this.cluster, "full copies", ({ shards, servers }) => {
       const isHeard = ({ name }: Member) => servers.some((server) => server.name === name && server.state !== "down");
       const isWhole = (shard: ShardStatus) => shard.liveCopies === shard.copies && shard.repairing === 0;
       const isRepaired = shards.every(isWhole) && !servers.some(({ id }) => this.lost.has(id));
-      return isRepaired && this.cluster.all("storage").every(isHeard) ? status : undefined;
+      return isRepaired && this.cluster.all("storage").every(isHeard);
     });
+    this.print(`${status.shards.length} shards have full copies after ${Math.round(performance.now() - startMs)} ms`);
+    return status;
   }
 
   private deal() {

@@ -3,7 +3,9 @@ import { isDeepStrictEqual } from "node:util";
 import type { LogRecord } from "../checkers/history.ts";
 import { Random } from "../simulation/random.ts";
 import { type Cluster, type ClusterOptions, type Member, startCluster } from "../support/cluster.ts";
+import { until } from "../support/until.ts";
 import { Faults } from "./faults.ts";
+import { PATIENCE_MS } from "./patience.ts";
 import type { Run } from "./verdict.ts";
 import { TENANT, Workload } from "./workload.ts";
 
@@ -16,7 +18,6 @@ const CLUSTER: ClusterOptions = {
   absenceMs: 3000,
   proxied: true,
 };
-const FINAL_READ_MS = 120_000;
 
 export interface ChaosOptions {
   seed: number;
@@ -52,7 +53,6 @@ export async function runChaos({ seed, seconds, print }: ChaosOptions): Promise<
     say("faults stop");
     await workload.finish();
     await faults.fullCopies();
-    say("work is finished and copies are full");
     run.log = await readEverywhere(cluster, incidents);
     say(`every gateway and a new one were read: ${run.log.length} records`);
   } catch (error) {
@@ -84,11 +84,11 @@ async function readEverywhere(cluster: Cluster, incidents: string[]) {
 }
 
 async function readLog(cluster: Cluster, gateway: Member) {
-  await gateway.ready();
+  await until(`${gateway.name} to be ready`, async () => (await gateway.readiness()).status === 200, PATIENCE_MS);
   const tenant = (await cluster.connect({ url: gateway.url })).tenant(TENANT);
   const log: LogRecord[] = [];
   let position: number | undefined;
-  for await (const page of tenant.pages({ linearizable: true, signal: AbortSignal.timeout(FINAL_READ_MS) })) {
+  for await (const page of tenant.pages({ linearizable: true, signal: AbortSignal.timeout(PATIENCE_MS) })) {
     position ??= page.position;
     for (const { seq, book, tags, data } of page.records) log.push({ seq, book, tags, value: data as string });
   }

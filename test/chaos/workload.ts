@@ -7,6 +7,7 @@ import type { Random } from "../simulation/random.ts";
 import { defer } from "../support/cleanup.ts";
 import type { Cluster } from "../support/cluster.ts";
 import { until } from "../support/until.ts";
+import { PATIENCE_MS } from "./patience.ts";
 
 export const TENANT = "chaos";
 const KEYED_BOOK = "keyed";
@@ -67,7 +68,11 @@ export class Workload {
   /** Waits until every client has had an append acknowledged that it began after this call. Gives the wait in ms. */
   async progress() {
     const nowMs = performance.now();
-    await until("every client to append again", () => this.users.every(({ servedMs }) => servedMs > nowMs));
+    await until(
+      "every client to append again",
+      () => this.users.every(({ servedMs }) => servedMs > nowMs),
+      PATIENCE_MS,
+    );
     return Math.round(performance.now() - nowMs);
   }
 
@@ -75,9 +80,13 @@ export class Workload {
   async finish() {
     await this.progress();
     clearInterval(this.timer);
-    await until("the last answers", () => this.users.every(({ unanswered }) => unanswered === 0));
+    await until("the last answers", () => this.users.every(({ unanswered }) => unanswered === 0), PATIENCE_MS);
     const end = this.position;
-    await until("the subscribers to reach the end", () => this.followers.every(({ cursor }) => cursor >= end));
+    await until(
+      "the subscribers to reach the end",
+      () => this.followers.every(({ cursor }) => cursor >= end),
+      PATIENCE_MS,
+    );
     this.stop();
   }
 
