@@ -1,4 +1,4 @@
-import type { AppendCall, History, LogRecord } from "./history.ts";
+import type { AppendCall, History, LogRecord, Stream } from "./history.ts";
 import { nameOf, recordsOf, trimmableThrough } from "./streams.ts";
 
 /** The log holds nothing twice, and nothing that was not appended just so. */
@@ -56,8 +56,11 @@ export function* checkConditions(history: History, log: LogRecord[]) {
     const name = call.records[0]!.value;
     const seq = seqs.get(name);
     if (seq !== undefined) yield* brokenConditions(history, log, call, seq);
-    const hadBegun = ({ value }: LogRecord) => startedMs.get(value)! <= endedMs;
-    if (outcome === "condition_failed" && !unless.some((stream) => recordsOf(log, stream).some(hadBegun))) {
+    const hadRival = (stream: Stream) => {
+      for (const { value } of recordsOf(log, stream)) if (startedMs.get(value)! <= endedMs) return true;
+      return false;
+    };
+    if (outcome === "condition_failed" && !unless.some(hadRival)) {
       yield `${name} was refused, though its conditions held`;
     }
     if (outcome === "trimmed" && !unless.some(({ book, after }) => after < trimmableThrough(history, book, call))) {

@@ -54,7 +54,7 @@ function* differences(
 ) {
   const trimmable = call.after === 0 ? trimmableThrough(history, call.book, call) : 0;
   const skipped = Math.min(trimmable, (records[0]?.seq ?? Infinity) - 1);
-  const due = recordsOf(log, { ...call, after: Math.max(call.after, skipped) }, cursor);
+  const due = [...recordsOf(log, { ...call, after: Math.max(call.after, skipped) }, cursor)];
   const describe = (record: SeenRecord | undefined) => (record ? `${record.value} at seq ${record.seq}` : "nothing");
   for (let index = 0; index < Math.max(due.length, records.length); index++) {
     const [given, wanted] = [describe(records[index]), describe(due[index])];

@@ -1,13 +1,11 @@
 import type { History, LogRecord, Span, Stream } from "./history.ts";
 
-/** The stream's records up to and with `through`. */
-export function recordsOf(log: LogRecord[], { book, tag, after }: Stream, through = Infinity): LogRecord[] {
-  const found: LogRecord[] = [];
+/** The stream's records up to and with `through`. Lazy, so that a search of a long log can stop at its first find. */
+export function* recordsOf(log: LogRecord[], { book, tag, after }: Stream, through = Infinity): Generator<LogRecord> {
   for (let index = countWhile(log, ({ seq }) => seq <= after); (log[index]?.seq ?? NaN) <= through; index++) {
     const record = log[index]!;
-    if (record.book === book && (tag === undefined || record.tags.includes(tag))) found.push(record);
+    if (record.book === book && (tag === undefined || record.tags.includes(tag))) yield record;
   }
-  return found;
 }
 
 /** The highest seq of the book that a trim can have removed before the call ended. */
