@@ -19,7 +19,8 @@ const GUARDED_TAG = "guarded";
 /** One client each. The impatient one gives up within an outage, and so meets every way for an append to end. */
 const RETRY_MS = [30_000, 30_000, 1500];
 const TURN_MS = 10;
-const MAX_UNANSWERED = 200;
+/** Appends that span shards wait for each other, so a long backlog would outlast the outage that made it. */
+const MAX_UNANSWERED = 50;
 const WEIGHTS = { append: 60, idempotent: 8, conditional: 8, linearizable: 10, positioned: 10, subscribe: 0.5 };
 
 interface User {
