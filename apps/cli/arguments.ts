@@ -111,3 +111,12 @@ export function positiveNumber(text: string): number {
   if (/^\d*\.?\d+$/.test(text) && Number(text) > 0) return Number(text);
   throw new InvalidArgumentError("It must be a number above 0, such as 2 or 0.5.");
 }
+
+export function minFreeOption(): Option {
+  const description = "refuse records while less disk is free (default: 256, or an eighth of a small disk)";
+  return setting("--min-free-mb <mebibytes>", description, integer(4));
+}
+
+export function bytesOfMb(mebibytes: number | undefined): number | undefined {
+  return mebibytes === undefined ? undefined : mebibytes * MEBIBYTE;
+}

@@ -2,6 +2,7 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { type Command, Option } from "commander";
 import type { Client } from "../../packages/sdk/index.ts";
+import type { Session } from "../../packages/sdk/session.ts";
 import { dataOption, durationSeconds } from "./arguments.ts";
 import { describe, EXIT, exitCodeOf, Failure } from "./failure.ts";
 import { DEFAULT_PORT } from "./listen-options.ts";
@@ -36,6 +37,11 @@ export async function withClient(options: ClientOptions, work: (client: Client) 
   const client = await connectTo(options);
   await work(client);
   await client.close();
+}
+
+export async function withSession(options: ClientOptions, work: (session: Session) => Promise<void>): Promise<void> {
+  const { sessionOf } = await import("../../packages/sdk/client.ts");
+  await withClient(options, (client) => work(sessionOf(client)));
 }
 
 async function connectTo(options: ClientOptions): Promise<Client> {

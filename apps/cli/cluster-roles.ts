@@ -1,9 +1,9 @@
 /** One role of a cluster in this process. Each starts at once, and serves when the rest of the cluster lets it. */
-import { join } from "node:path";
 import { randomId } from "../../packages/log/adapters/data-directory.ts";
-import { LogFiles } from "../../packages/log/adapters/log-files.ts";
+import { type DiskSizes, DiskSpace } from "../../packages/log/adapters/disk-space.ts";
+import type { LogFiles } from "../../packages/log/adapters/log-files.ts";
 import type { Logger, Surroundings } from "../../packages/log/driver.ts";
-import type { Bus, Metalog } from "../../packages/log/ports.ts";
+import type { Bus, Disk, Metalog } from "../../packages/log/ports.ts";
 import { RolePerLog, until } from "../../packages/log/running.ts";
 import type { Timing } from "../../packages/log/timing.ts";
 import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/bodies.ts";
@@ -15,6 +15,7 @@ import { Orderer } from "../orderer/core/orderer.ts";
 import type { OrdererSettings } from "../orderer/core/settings.ts";
 import { Storage } from "../storage/core/storage.ts";
 import { Lifetime, type Running } from "./lifetime.ts";
+import { openFiles } from "./open-files.ts";
 
 /** How a process reaches the others. */
 export interface Network {
@@ -23,14 +24,15 @@ export interface Network {
   close(): Promise<void>;
 }
 
-export interface RoleOptions {
+export interface RoleOptions extends DiskSizes {
   data: string;
   /** What status and logs call this process. */
   name: string;
   logger: Logger;
   timing: Timing;
+
   /** Called once the directory is locked. `fail` stops the process. */
-  connect(fail: (error: Error) => void): Promise<Network>;
+  connect: (fail: (error: Error) => void) => Promise<Network>;
 }
 
 export interface GatewayOptions extends RoleOptions {
@@ -51,7 +53,15 @@ export function startGateway(options: GatewayOptions): Promise<Running & { servi
     const directory = life.directory.path;
     const adminToken = options.adminToken ?? keptAdminToken(directory);
     const surroundings = await surround(life, options);
-    const logs = new ClusterLogs({ surroundings, timing, directory, name, cacheBytes, indexes });
+    const logs = new ClusterLogs({
+      surroundings,
+      timing,
+      directory,
+      space: new DiskSpace(directory, options),
+      name,
+      cacheBytes,
+      indexes,
+    });
     let closing: Promise<void> | undefined;
     const close = (): Promise<void> => (closing ??= logs.close(() => life.fault === undefined));
     life.onHalt(() => void close());
@@ -63,13 +73,13 @@ export function startGateway(options: GatewayOptions): Promise<Running & { servi
 export function startStorage(options: StorageServerOptions): Promise<Running> {
   const { name, zone, timing, repairBytesPerSecond } = options;
   return Lifetime.begin(options.data, "storage", async (life) => {
-    const { path, id } = life.directory;
-    const files = life.keep(new LogFiles(join(path, "log"), life.fail));
+    const { id } = life.directory;
+    const diskOf = disks(life, options);
     const seats = (): number =>
       running.roles.flatMap(({ state }) => state.activeShards()).filter(({ servers }) => servers.includes(id)).length;
     const common = { id, name, zone, timing, repairBytesPerSecond, seats, sharesCommit: false };
     const running: RolePerLog<Storage> = new RolePerLog(await surround(life, options), ({ host, metalog }, log) => {
-      return new Storage({ ...common, host, metalog, disk: files.disk(log) });
+      return new Storage({ ...common, host, metalog, disk: diskOf(log) });
     });
     life.onHalt(() => running.stop());
     return {};
@@ -79,14 +89,14 @@ export function startStorage(options: StorageServerOptions): Promise<Running> {
 export function startOrderer(options: RoleOptions & { settings: OrdererSettings }): Promise<Running> {
   const { name, timing, settings } = options;
   return Lifetime.begin(options.data, "orderer", async (life) => {
-    const files = life.keep(new LogFiles(join(life.directory.path, "log"), life.fail));
+    const diskOf = disks(life, options);
     const common = { id: randomId(), name, timing, settings, isAlone: false };
     const running = new RolePerLog<Orderer>(await surround(life, options), ({ host, metalog }, log, first) => {
       return new Orderer({
         ...common,
         host,
         metalog,
-        disk: files.disk(log),
+        disk: diskOf(log),
         log,
         cluster: first?.state.cluster ?? randomId(),
       });
@@ -99,6 +109,14 @@ export function startOrderer(options: RoleOptions & { settings: OrdererSettings 
     });
     return {};
   });
+}
+
+/** Opens each log's files when its role starts, and closes them after all that was started later has stopped. */
+function disks(life: Lifetime, options: RoleOptions): (log: number) => Disk {
+  const space = new DiskSpace(life.directory.path, options);
+  const opened: LogFiles[] = [];
+  life.onClose(() => Promise.all(opened.map((files) => files.close())));
+  return (log) => (opened[log] = openFiles(life, log, space, options.logger));
 }
 
 async function surround(life: Lifetime, options: RoleOptions): Promise<Surroundings> {

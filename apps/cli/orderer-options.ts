@@ -8,10 +8,13 @@ import { EXIT, Failure } from "./failure.ts";
 const MAX_FIRST_SHARDS = 1024;
 const DEFAULT_SUSTAIN_MS = 60_000;
 
-export interface OrdererFlags {
-  shards: number;
+export interface CopiesFlags {
   policy: Policy;
   copies?: number;
+}
+
+export interface OrdererFlags extends CopiesFlags {
+  shards: number;
   fanIn: number;
   autoHigh?: number;
   autoLow?: number;
@@ -19,20 +22,31 @@ export interface OrdererFlags {
 }
 
 export function addOrdererOptions(command: Command, shards: number = DEFAULT_SETTINGS.shards): Command {
-  const { policy, fanIn } = DEFAULT_SETTINGS;
+  const { fanIn } = DEFAULT_SETTINGS;
   const options = [
     setting("--shards <count>", "how many shards a new cluster starts with", integer(1, MAX_FIRST_SHARDS)).default(
       shards,
     ),
-    setting("--policy <policy>", "what a shard does when a server fails").choices(POLICIES).default(policy),
-    setting("--copies <count>", "servers a shard (default: 3 for mask, otherwise 2)", integer(1, MAX_COPIES)),
+
     setting("--fan-in <count>", "shards that one orderer hears without aggregators", integer(2)).default(fanIn),
     setting("--auto-high <rate>", "add a shard above this many records a second for each", positiveNumber),
     setting("--auto-low <rate>", "finalize it if the others would then stay below this", positiveNumber),
     setting("--auto-sustain-ms <ms>", `how long a rate must last (default: ${DEFAULT_SUSTAIN_MS})`, integer(100)),
   ];
   for (const option of options) command.addOption(option);
-  return command;
+  return addCopiesOptions(command);
+}
+
+export function addCopiesOptions(command: Command): Command {
+  return command
+    .addOption(
+      setting("--policy <policy>", "what a shard does when a server fails")
+        .choices(POLICIES)
+        .default(DEFAULT_SETTINGS.policy),
+    )
+    .addOption(
+      setting("--copies <count>", "servers a shard (default: 3 for mask, otherwise 2)", integer(1, MAX_COPIES)),
+    );
 }
 
 export function ordererSettings(flags: OrdererFlags): OrdererSettings {

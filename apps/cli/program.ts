@@ -1,11 +1,13 @@
 import { Command } from "commander";
 import { addAppend } from "./commands/append.ts";
+import { addBackup } from "./commands/backup.ts";
 import { addBook } from "./commands/book.ts";
 import { addCluster } from "./commands/cluster.ts";
 import { addDemo } from "./commands/demo.ts";
 import { addImport } from "./commands/import.ts";
 import { addLog } from "./commands/log.ts";
 import { addRead } from "./commands/read.ts";
+import { addReclaim } from "./commands/reclaim.ts";
 import { addRoles } from "./commands/roles.ts";
 import { addServe } from "./commands/serve.ts";
 import { addServer } from "./commands/server.ts";
@@ -13,6 +15,7 @@ import { addShard } from "./commands/shard.ts";
 import { addStatus } from "./commands/status.ts";
 import { addTenant } from "./commands/tenant.ts";
 import { addToken } from "./commands/token.ts";
+import { addVerify } from "./commands/verify.ts";
 import { EXIT_HELP } from "./failure.ts";
 import { printableLines } from "./printable.ts";
 import { packageVersion } from "./package-files.ts";
@@ -50,6 +53,9 @@ export function buildProgram(): Command {
   addShard(program);
   addLog(program);
   addServer(program);
+  addReclaim(program);
+  addBackup(program);
+  addVerify(program);
   addDemo(program);
   return program;
 }

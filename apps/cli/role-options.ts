@@ -3,12 +3,12 @@ import { createHash } from "node:crypto";
 import { hostname } from "node:os";
 import { basename, resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
+import { DEFAULT_DETECT_MS } from "../../packages/log/timing.ts";
 import { checkName } from "../../packages/wire/names.ts";
-import { commaList, dataOption, integer, nonEmpty, setting } from "./arguments.ts";
+import { commaList, dataOption, integer, minFreeOption, nonEmpty, setting } from "./arguments.ts";
 import { EXIT, Failure } from "./failure.ts";
 
 const HOUR_MS = 3_600_000;
-const DEFAULT_DETECT_MS = 1000;
 
 export interface TimingFlags {
   detectMs: number;
@@ -18,6 +18,7 @@ export interface TimingFlags {
 export interface RoleFlags extends TimingFlags {
   data: string;
   name?: string;
+  minFreeMb?: number;
   logLevel: string;
   nats: string[];
   natsPrefix?: string;
@@ -34,12 +35,21 @@ export interface RoleFlags extends TimingFlags {
 }
 
 export function roleCommand(program: Command, role: string, description: string): Command {
+  const command = addNatsOptions(program.command(role).description(description), true);
+  return addTimingOptions(
+    command.addOption(dataOption("this process's own directory")).addOption(nameOption()).addOption(minFreeOption()),
+  );
+}
+
+export function nameOption(): Option {
+  return setting("--name <name>", "what status calls it (default: from the host and the directory)", nameOf);
+}
+
+export function addNatsOptions(command: Command, isMandatory: boolean): Command {
   const secret = "prefer the variable: other users can see arguments";
-  const command = program
-    .command(role)
-    .description(description)
+  return command
     .optionsGroup("NATS:")
-    .addOption(setting("--nats <urls>", "the NATS servers, with commas", commaList).makeOptionMandatory())
+    .addOption(setting("--nats <urls>", "the NATS servers, with commas", commaList).makeOptionMandatory(isMandatory))
     .addOption(setting("--nats-prefix <word>", "keeps clusters that share a NATS account apart", nonEmpty))
     .addOption(setting("--nats-creds <file>", "a credentials file"))
     .addOption(setting("--nats-user <name>", "a user, with --nats-password"))
@@ -53,10 +63,7 @@ export function roleCommand(program: Command, role: string, description: string)
       setting("--nats-replicas <count>", "of a new metalog (default: 3, or 1 on a lone server)", integer(1, 5)),
     )
     .addOption(new Option("--nats-allow-unsafe", "accept a NATS server that is too old, or does not always fsync"))
-    .optionsGroup("Options:")
-    .addOption(dataOption("this process's own directory"))
-    .addOption(setting("--name <name>", "what status calls it (default: from the host and the directory)", nameOf));
-  return addTimingOptions(command);
+    .optionsGroup("Options:");
 }
 
 export function addTimingOptions(command: Command): Command {

@@ -1,5 +1,6 @@
 import type { Logger } from "pino";
 import { timingFor } from "../../packages/log/timing.ts";
+import { bytesOfMb } from "./arguments.ts";
 import type { Network, RoleOptions } from "./cluster-roles.ts";
 import { describe, Failure } from "./failure.ts";
 import { unlessAborted } from "./interrupt.ts";
@@ -59,5 +60,12 @@ export function roleOptions(flags: RoleFlags, logger: Logger, signal: AbortSigna
     });
   };
   const { data, name = defaultName(data) } = flags;
-  return { data, name, logger, timing: timingFor(flags.detectMs, flags.absenceMs), connect };
+  return {
+    data,
+    name,
+    logger,
+    minFreeBytes: bytesOfMb(flags.minFreeMb),
+    timing: timingFor(flags.detectMs, flags.absenceMs),
+    connect,
+  };
 }

@@ -5,6 +5,7 @@ import type { TLocalizedValidationError } from "typebox/error";
 import { type CallName, type Params, type Quota, SCOPES } from "../../packages/wire/calls.ts";
 import { invalid, tooLarge, type WeftlogError } from "../../packages/wire/errors.ts";
 import {
+  MAX_APPEND_RECORDS,
   MAX_CONDITIONS,
   MAX_COPIES,
   MAX_LIST_ITEMS,
@@ -24,6 +25,9 @@ export type Fields<Shape> = { [Field in keyof Required<Shape>]: TSchema };
 const MAX_ASKED_TAGS = MAX_CONDITIONS;
 const MAX_LISTED_SHARDS = 1024;
 const MAX_GRACE_SECONDS = 3600;
+/** A log that jumped further would soon run out of seqs. */
+const MAX_IMPORTED_SEQ = 2 ** 53 - 2 ** 48;
+const MAX_KEY_NUMBER = 2 ** 47;
 const MAX_ECHOED_CHARACTERS = 64;
 
 export function closed(fields: TProperties): TObject {
@@ -60,13 +64,16 @@ const QUOTA: Fields<Quota> = {
   waitingBytes: AMOUNT,
 };
 
+const RETENTION = optional(closed({ seconds: AMOUNT, bytes: AMOUNT }));
+
 export const TENANT_SETTINGS = {
+  retention: RETENTION,
   weight: optional(Type.Number({ exclusiveMinimum: 0, maximum: Number.MAX_SAFE_INTEGER })),
   quota: optional(closed(QUOTA)),
 };
 
 export const BOOK_SETTINGS = {
-  retention: optional(closed({ seconds: AMOUNT, bytes: AMOUNT })),
+  retention: RETENTION,
   placement: optional(closed({ shards: optional(SHARDS), by: optional(choice(["key", "tag"])) })),
   metadata: optional(Type.Object({}, { additionalProperties: true })),
 };
@@ -98,6 +105,7 @@ function removable<Settings extends Record<string, { type: string }>>(settings: 
 }
 
 const OF_LOG = { log: optional(TEXT) };
+const PER_RECORD = Type.Array(whole(), { minItems: 1, maxItems: MAX_APPEND_RECORDS });
 const OF_TENANT = { tenant: TEXT };
 const OF_BOOK = { tenant: TEXT, book: TEXT };
 const OF_TOKEN = { tenant: TEXT, id: TEXT };
@@ -119,11 +127,27 @@ export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
   "book.tail": { ...OF_BOOK, ...AT_POSITION, tags: optional(TAGS) },
   "book.trim": { ...OF_BOOK, through: whole(), tag: optional(TEXT) },
   "book.placements": { ...OF_TENANT, books: Type.Array(TEXT, { maxItems: MAX_LIST_ITEMS }) },
+  "export.books": { ...OF_TENANT, ...LISTING },
+  "export.tagFloors": { ...OF_BOOK, after: optional(TEXT) },
+  "import.begin": { ...OF_TENANT, through: whole(0, MAX_IMPORTED_SEQ) },
+  "import.records": { ...OF_TENANT, frame: TEXT, seqs: PER_RECORD, times: PER_RECORD },
+  "import.floor": { ...OF_BOOK, tag: optional(TEXT), floor: whole() },
+  "import.end": OF_TENANT,
   "token.create": { ...OF_TENANT, ...TOKEN_SETTINGS },
   "token.get": OF_TOKEN,
   "token.delete": OF_TOKEN,
   "token.list": { ...OF_TENANT, ...PAGING },
   "cluster.status": {},
+  "cluster.reclaim": {},
+  "cluster.confirmClock": { ignore: optional(Type.Boolean()) },
+  "backup.state": { log: TEXT },
+  "backup.entries": { log: TEXT, from: whole(1) },
+  "backup.batches": {
+    log: TEXT,
+    segment: whole(1, MAX_KEY_NUMBER),
+    from: whole(0, MAX_KEY_NUMBER),
+    to: whole(1, MAX_KEY_NUMBER),
+  },
   "shard.list": OF_LOG,
   "shard.add": { ...OF_LOG, ...SHARD_SETTINGS, shard: optional(TEXT) },
   "shard.finalize": { ...OF_LOG, ...FINALIZE_OPTIONS, shard: TEXT },
@@ -146,6 +170,7 @@ export const READ_FIELDS: Fields<ReadRequest> = {
   partition: optional(closed({ index: whole(0, MAX_PARTITIONS - 1), of: whole(1, MAX_PARTITIONS) })),
   shards: optional(SHARDS),
   waitMs: optional(whole(0, MAX_WAIT_MS)),
+  hidden: optional(Type.Boolean()),
   onTrimmed: optional(choice(["fail", "skip"])),
 };
 

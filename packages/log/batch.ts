@@ -3,16 +3,18 @@
  *
  *   u32     CRC-32 of all from here to the header's end
  *   u8      format version
- *   varint  segment, number, first slot, slots, the body's size as first written
- *   blob    the header, which only the index understands
+ *   varint  segment, number, first slot, slots, the body's size as first written,
+ *           and the seq at which the last thing that was reclaimed from it was dead, or 0
+ *   blob    the header, which only the index understands. Empty once it has gone behind a checkpoint.
  *   ------- a batch cut off here is its "head": all that an index needs
  *   u32     CRC-32 of the body, seeded with the segment and number
  *   body:   a blob for each slot. An empty blob is a hole: a command, a no-op, or a record refused or reclaimed.
+ *           Holes at the end may be left out.
  *
  * A slot is what takes a seq. `first slot` counts the slots of the segment's earlier batches.
  */
 import { crc32 } from "node:zlib";
-import { ByteReader, ByteWriter } from "../wire/bytes.ts";
+import { ByteReader, ByteWriter, NO_BYTES } from "../wire/bytes.ts";
 
 const BATCH_VERSION = 1;
 const CRC_BYTES = 4;
@@ -26,6 +28,8 @@ export interface BatchHead extends BatchId {
   firstSlot: number;
   slots: number;
   bodyBytes: number;
+  /** An index that has reached this seq knows why each hole is one. */
+  reclaimedAt: number;
   header: Uint8Array;
   /** Where the head ends in the batch. */
   headBytes: number;
@@ -39,23 +43,61 @@ export interface BatchPart {
 }
 
 export function encodeBatch(id: BatchId, firstSlot: number, parts: readonly BatchPart[]): Uint8Array {
-  let [slots, headerBytes, bodyBytes] = [0, 0, 0];
-  for (const part of parts) {
-    slots += part.slots;
-    headerBytes += part.header.length;
-    bodyBytes += part.body.length;
+  const [headers, bodies] = [parts.map(({ header }) => header), parts.map(({ body }) => body)];
+  const slots = parts.reduce((sum, part) => sum + part.slots, 0);
+  return assemble({ ...id, firstSlot, slots, bodyBytes: sizeOfAll(bodies), reclaimedAt: 0 }, headers, bodies);
+}
+
+/** The batch with only these slots, which must rise, and perhaps with no header. `undefined` if its body is damaged. */
+export function thinBatch(
+  batch: Uint8Array,
+  head: BatchHead,
+  kept: { slots: readonly number[] | "all"; header: boolean },
+  reclaimedAt: number,
+): Uint8Array | undefined {
+  const body = kept.slots.length === 0 ? NO_BYTES : openBody(head, batch.subarray(head.headBytes));
+  if (body === undefined) return undefined;
+  const thin = kept.slots === "all" ? body : withHoles(body, kept.slots);
+  const header = kept.header ? head.header : NO_BYTES;
+  const fields = { ...head, reclaimedAt: Math.max(reclaimedAt, head.reclaimedAt) };
+  const isThinner = thin.length < batch.length - head.headBytes - CRC_BYTES || header.length < head.header.length;
+  return isThinner ? assemble(fields, [header], [thin]) : batch;
+}
+
+function withHoles(body: Uint8Array, slots: readonly number[]): Uint8Array {
+  const offsets = slotOffsets(body, (slots.at(-1) ?? -1) + 1);
+  const out = new ByteWriter(offsets.at(-1));
+  let next = 0;
+  for (const slot of slots) {
+    if (offsets[slot] === offsets[slot + 1]) break;
+    for (; next < slot; next++) out.u8(0);
+    out.raw(body, offsets[slot], offsets[++next]);
   }
+  return out.view();
+}
+
+function sizeOfAll(pieces: readonly Uint8Array[]): number {
+  return pieces.reduce((sum, piece) => sum + piece.length, 0);
+}
+
+function assemble(
+  head: Omit<BatchHead, "header" | "headBytes">,
+  headers: Uint8Array[],
+  bodies: Uint8Array[],
+): Uint8Array {
+  const { segment, number, firstSlot, slots, bodyBytes, reclaimedAt } = head;
+  const headerBytes = sizeOfAll(headers);
   const out = new ByteWriter(0);
-  out.bytes = Buffer.allocUnsafe(64 + headerBytes + bodyBytes);
+  out.bytes = Buffer.allocUnsafe(80 + headerBytes + sizeOfAll(bodies));
   out.u32(0);
   out.u8(BATCH_VERSION);
-  for (const value of [id.segment, id.number, firstSlot, slots, bodyBytes, headerBytes]) out.varint(value);
-  for (const part of parts) out.raw(part.header);
+  for (const value of [segment, number, firstSlot, slots, bodyBytes, reclaimedAt, headerBytes]) out.varint(value);
+  for (const header of headers) out.raw(header);
   fillChecksum(out, 0, 0);
   const bodyAt = out.length;
   out.u32(0);
-  for (const part of parts) out.raw(part.body);
-  fillChecksum(out, bodyAt, seedOf(id));
+  for (const body of bodies) out.raw(body);
+  fillChecksum(out, bodyAt, seedOf(head));
   return out.view();
 }
 
@@ -71,6 +113,7 @@ export function decodeHead(bytes: Uint8Array): BatchHead | undefined {
       firstSlot: reader.varint(),
       slots: reader.varint(),
       bodyBytes: reader.varint(),
+      reclaimedAt: reader.varint(),
       header: reader.blob(),
       headBytes: reader.at,
     };
@@ -109,7 +152,7 @@ export function slotOffsets(body: Uint8Array, slots: number): Uint32Array {
   const offsets = new Uint32Array(slots + 1);
   const reader = new ByteReader(body);
   for (let slot = 1; slot <= slots; slot++) {
-    reader.skip(reader.varint());
+    if (!reader.done) reader.skip(reader.varint());
     offsets[slot] = reader.at;
   }
   return offsets;

@@ -41,6 +41,7 @@ export class Driver {
     this.metalog = {
       append: (after, entry, done) => metalog.append(after, entry, this.guard(done)),
       read: (from, done) => metalog.read(from, this.guard(done)),
+      trim: (before) => metalog.trim(before),
     };
   }
 
@@ -64,6 +65,7 @@ export class Driver {
   }
 
   private fail(error: Error): void {
+    if (this.stopped) return;
     this.stop();
     this.surroundings.fail(error);
   }

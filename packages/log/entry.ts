@@ -37,6 +37,16 @@ export interface ShardPlan {
   origin: string;
 }
 
+/** A copy of the index as it stood after one entry. */
+export interface Checkpoint {
+  position: number;
+  seq: number;
+  /** The last erasure that the index had been through. */
+  erasedAt: number;
+  bytes: number;
+  chunks: [seq: number, segment: number, number: number, slot: number][];
+}
+
 export type Change =
   | { type: "genesis"; cluster: string; log: number; format: number; rules: number }
   /** The entry's author leads from here on. */
@@ -58,7 +68,27 @@ export type Change =
   | { type: "recruit"; segment: number; from: string; to: string }
   | { type: "dismiss"; segment: number }
   /** The recruit's copy is durable: it is a holder now, and the one that it replaces is not. */
-  | { type: "handover"; segment: number };
+  | { type: "handover"; segment: number }
+  /** Nothing in the sealed segment lives, and no index will ever need its headers. */
+  | { type: "drop"; segment: number }
+  /** `before` is the state before this entry, deflated and in base64, for a follower that lacks the earlier entries. */
+  | { type: "checkpoint"; checkpoint: Checkpoint; before: string }
+  /** Storage is to erase at once all that is dead at this entry. */
+  | { type: "erase" }
+  /** The next seq given out is past this one. */
+  | { type: "jump"; seq: number }
+  /**
+   * Ends a metalog that came from a backup, and makes it a new cluster's. Seqs jump to `seq`, and cursors between are
+   * of a lost future. The first of `servers` has every segment. Any others never existed: repair replaces them.
+   */
+  | {
+      type: "restore";
+      cluster: string;
+      seq: number;
+      policy: Policy;
+      quorum: number;
+      servers: { id: string; name: string }[];
+    };
 
 export interface Entry {
   number: number;

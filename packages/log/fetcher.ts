@@ -5,7 +5,7 @@ import type { LogState } from "./state.ts";
 import type { Timing } from "./timing.ts";
 
 /** `corrupt`: every holder answered, and none has a good copy. `unavailable`: some did not answer in time. */
-export type Fetched = Uint8Array[] | "corrupt" | "unavailable";
+export type Fetched = { items: Uint8Array[]; reclaimedAt: number } | "corrupt" | "unavailable" | "dropped";
 
 interface Fetch {
   id: number;
@@ -49,29 +49,34 @@ export class Fetcher {
     this.ask(fetch);
   }
 
-  receive({ id, from, position, items }: MessageOf<"fetched">): void {
+  receive({ id, from, position, reclaimedAt, items }: MessageOf<"fetched">): void {
     const fetch = this.fetches.get(id);
     if (fetch === undefined) return;
     this.missedMs.delete(from);
     const sound = verify(fetch, items);
-    if (sound !== undefined) return this.finish(fetch, sound);
+    if (sound !== undefined) return this.finish(fetch, { items: sound, reclaimedAt });
     if (from === fetch.asked) fetch.asked = undefined;
     // A server that is ahead of us may have handed the segment to one that we do not know of yet.
     if (position > this.state.position) return;
     this.host.note("debug", "fetch passed to another holder", { segment: fetch.segment, server: from });
     fetch.lacking.add(from);
-    if (this.candidates(fetch).length === 0) this.finish(fetch, "corrupt");
+    if (this.candidates(fetch).length === 0 && !this.isDropped(fetch)) this.finish(fetch, "corrupt");
     else if (fetch.asked === undefined) this.ask(fetch);
   }
 
   tick(): void {
     const nowMs = this.host.monotonicMs();
     for (const fetch of this.fetches.values()) {
-      if (nowMs < fetch.retryAtMs) continue;
+      if (this.isDropped(fetch)) this.finish(fetch, "dropped");
+      if (nowMs < fetch.retryAtMs || this.isDropped(fetch)) continue;
       if (fetch.asked !== undefined) this.missedMs.set(fetch.asked, nowMs);
       if (nowMs - fetch.startedMs >= this.timing.giveUpMs) this.finish(fetch, "unavailable");
       else this.ask(fetch);
     }
+  }
+
+  private isDropped({ segment }: Fetch): boolean {
+    return segment < this.state.nextSegment && !this.state.segments.has(segment);
   }
 
   private candidates(fetch: Fetch): string[] {

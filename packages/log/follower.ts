@@ -1,6 +1,6 @@
 import { decodeEntry, type Entry, FORMAT, hashEntry, RULES } from "./entry.ts";
 import type { Host, Metalog } from "./ports.ts";
-import type { LogState, Move } from "./state.ts";
+import { LogState, type Move } from "./state.ts";
 import type { Timing } from "./timing.ts";
 
 const MAX_ENTRIES_AHEAD = 4096;
@@ -14,6 +14,15 @@ export interface FollowerOptions {
   state: LogState;
   /** Called for each position in turn, once the state includes it. A void one has no entry. */
   applied(entry: Entry | undefined, moves: Move[], bytes: Uint8Array): void;
+  /**
+   * The entries that the state needs next are gone, and those from `first` on are kept. Returning true lets the state
+   * leap to the first checkpoint's entry; false stops the follower.
+   */
+  overtaken?(first: number): boolean;
+  /** Told of the kept entries that a leap passes over. */
+  skipped?(position: number, bytes: Uint8Array): void;
+  /** Told once the state has leapt. */
+  leapt?(): void;
 }
 
 /**
@@ -34,6 +43,8 @@ export class Follower {
   private draining: boolean = false;
   private reading: boolean = false;
   private failed: boolean = false;
+  /** Where the search for a checkpoint's entry has got to, while there is one. */
+  private seeking: number | undefined;
   private lastReadMs: number = -Infinity;
   /** An applied entry that the last read did not show. Reads ask for it until one does, wherever the state has got to. */
   private missing: { position: number; positionHash: string; sinceMs: number } | undefined;
@@ -78,14 +89,47 @@ export class Follower {
     const { position, positionHash } = this.missing ?? this.state;
     if (this.reading || this.paused || this.failed || this.ahead.has(this.state.position + 1)) return;
     this.reading = true;
-    this.options.metalog.read(Math.max(position, 1), (entries) => {
+    this.options.metalog.read(this.seeking ?? Math.max(position, 1), (entries) => {
       this.reading = false;
       this.lastReadMs = this.options.host.monotonicMs();
       this.isReachable = entries !== undefined;
       if (entries === undefined) return;
-      if (position === 0) this.take(0, entries);
+      if (!Array.isArray(entries)) this.overtaken(entries.first);
+      else if (this.seeking !== undefined) this.seek(this.seeking, entries);
+      else if (position === 0) this.take(0, entries);
       else if (this.confirms(entries[0], position, positionHash)) this.take(position, entries.slice(1));
     });
+  }
+
+  private overtaken(first: number): void {
+    this.missing = undefined;
+    // The bus may have brought the state past the gap during the read.
+    this.seeking = this.state.position >= first ? undefined : first;
+    if (this.seeking !== undefined && this.options.overtaken?.(first) === false) this.failed = true;
+    this.read();
+  }
+
+  private seek(from: number, entries: Uint8Array[]): void {
+    const { state, options } = this;
+    for (const [index, bytes] of entries.entries()) {
+      if (from + index <= state.position) return void (this.seeking = undefined);
+      const before = stateBefore(bytes);
+      if (before === undefined) {
+        options.skipped?.(from + index, bytes);
+        continue;
+      }
+      if (state.cluster !== "" && state.cluster !== LogState.decode(before).cluster) {
+        return void this.fail("this data directory belongs to another cluster. Use an empty one.");
+      }
+      options.host.note("info", "leapt to a checkpoint's entry", { position: from + index });
+      state.become(before);
+      this.seeking = undefined;
+      for (const position of this.ahead.keys()) if (position <= state.position) this.ahead.delete(position);
+      options.leapt?.();
+      return this.take(state.position, entries.slice(index));
+    }
+    this.seeking = from + entries.length;
+    if (entries.length > 0) this.read();
   }
 
   private confirms(bytes: Uint8Array | undefined, position: number, hash: string): boolean {
@@ -148,6 +192,12 @@ export class Follower {
     this.options.host.fail(reason);
     return false;
   }
+}
+
+function stateBefore(bytes: Uint8Array): Uint8Array | undefined {
+  const entry = decodeEntry(bytes);
+  const change = typeof entry === "object" ? entry.changes.find(({ type }) => type === "checkpoint") : undefined;
+  return change?.type === "checkpoint" ? LogState.inflate(change.before) : undefined;
 }
 
 function isNewerGenesis(change: Entry["changes"][number]): boolean {

@@ -2,7 +2,8 @@
 import { Packr } from "msgpackr";
 import type { Problem } from "../wire/errors.ts";
 import type { LogStatus, Policy, ServerStatus, ShardStatus } from "../wire/status.ts";
-import type { Progress } from "./entry.ts";
+import type { Checkpoint, Progress } from "./entry.ts";
+import type { Point } from "./state.ts";
 import type { Tree } from "./tree.ts";
 
 const BUS_VERSION = 1;
@@ -26,6 +27,11 @@ export type Petition =
   /** Answered by an entry that was appended after it arrived. */
   | { type: "barrier" }
   | { type: "status" }
+  | { type: "checkpoint"; checkpoint: Checkpoint }
+  | { type: "drop"; segment: number }
+  | { type: "jump"; seq: number }
+  /** Storage is to erase all that was dead at this seq. */
+  | { type: "erase"; seq: number }
   | { type: "addShard"; name?: string; policy?: Policy; copies?: number; servers?: string[] }
   | { type: "finalizeShard"; shard: string; successor?: string; graceMs?: number }
   | { type: "drain"; server: string }
@@ -44,6 +50,25 @@ export interface LogReport {
   log: Omit<LogStatus, "name">;
   shards: Omit<ShardStatus, "log">[];
   servers: ServerStatus[];
+  /** By id: the last erasure that each live storage server and gateway has finished. */
+  erased: Record<string, number>;
+  /** The last erasure that both checkpoints have been through. */
+  checkpointsErased: number;
+}
+
+/** What is to be kept of one batch. */
+export interface Survival {
+  slots: number[] | "all";
+  header: boolean;
+  /** The batch's size afterwards, at most. */
+  bytes: number;
+}
+
+/** The gateway that does a log's forgetting. */
+export interface Janitor {
+  id: string;
+  /** Changes whenever more may have died. */
+  deathsVersion: number;
 }
 
 interface Heartbeat {
@@ -64,6 +89,12 @@ export interface StorageHeartbeat extends Heartbeat {
   lacking: number[];
   /** Sealed segments that it was recruited for and has whole. */
   copied: number[];
+  /** See `Space`. */
+  roomBytes: number;
+  /** Open segments of which a batch did not fit on its disk. */
+  refused: number[];
+  /** The last erasure that it has finished. */
+  erased: number;
 }
 
 export interface OrdererHeartbeat extends Heartbeat {
@@ -75,6 +106,9 @@ export interface OrdererHeartbeat extends Heartbeat {
   relayed: number;
   /** From the leader: the tree, and why the log cannot take appends, if it cannot. */
   tree?: Tree;
+  janitor?: Janitor | undefined;
+  /** The shards that are short of disk space, with the bytes that records may still take. */
+  rooms?: [shard: string, roomBytes: number][];
   trouble?: string | undefined;
 }
 
@@ -82,6 +116,13 @@ export interface GatewayHeartbeat extends Heartbeat {
   type: "gateway-heartbeat";
   /** The index's rolling hash of verdicts at `position`. */
   verdictHash: number;
+  /** It has caught up, and could be the janitor. */
+  isServing: boolean;
+  disagrees: boolean;
+  retentionPaused: boolean;
+  deathsVersion: number;
+  /** The last erasure that its index has been through. */
+  erased: number;
 }
 
 export type Message =
@@ -93,7 +134,11 @@ export type Message =
   | { type: "entry"; position: number; entry: Uint8Array }
   | { type: "fetch"; from: string; id: number; segment: number; wanted: Wanted }
   /** No items if the holder lacks any that it must give. */
-  | { type: "fetched"; from: string; id: number; position: number; items: Uint8Array[] }
+  | { type: "fetched"; from: string; id: number; position: number; reclaimedAt: number; items: Uint8Array[] }
+  /** Storage asks the janitor, whose index must have got as far as `after`. */
+  | { type: "survey"; from: string; id: number; segment: number; numbers: number[]; after: Point }
+  /** As of the seq `position`. Nothing for a batch that the index has not got to. */
+  | { type: "surveyed"; id: number; position: number; survivals: (Survival | undefined)[] }
   | { type: "petition"; from: string; id: number; petition: Petition }
   | { type: "ruling"; id: number; ruling: Ruling }
   /** A gateway that indexes the log offers to answer for it at the address `from`. */
@@ -108,7 +153,7 @@ export type Message =
 
 export type MessageOf<Type extends Message["type"]> = Extract<Message, { type: Type }>;
 
-const BULK: ReadonlySet<Message["type"]> = new Set(["store", "head", "fetched", "forward", "forwarded"]);
+const BULK: ReadonlySet<Message["type"]> = new Set(["store", "head", "fetched", "surveyed", "forward", "forwarded"]);
 
 const packr = new Packr({ useRecords: false });
 

@@ -54,6 +54,11 @@ export interface Bus {
 /** After `conflict` or `unknown`, only a read tells whose entry has the position. */
 export type AppendOutcome = "appended" | "conflict" | "unknown";
 
+/** The answer to a read that starts before the oldest entry kept. */
+export interface Trimmed {
+  first: number;
+}
+
 /** A durable list with compare-and-set. Positions count from 1. */
 export interface Metalog {
   /** Appends only if the list's length is `after`. `appended` means durable. */
@@ -62,7 +67,9 @@ export interface Metalog {
    * Some durable entries from position `from` on, with no gap; `undefined` if the list cannot be read now. It may be
    * stale, so an empty answer does not prove that the list ends there.
    */
-  read(from: number, done: (entries: Uint8Array[] | undefined) => void): void;
+  read(from: number, done: (entries: Uint8Array[] | Trimmed | undefined) => void): void;
+  /** Lets go of the entries before a position, if it can. Positions do not change. */
+  trim(before: number): void;
 }
 
 /** The series that holds metalog entries. Segments have the others, by id. */
@@ -77,10 +84,47 @@ export interface Disk {
   get(series: number, number: number): Uint8Array | undefined;
   /** Removes the values from `from` on. */
   drop(series: number, from: number): void;
-  /** Each series with the length of its unbroken start. */
+  /** Each series with one more than its highest number. */
   counts(): Map<number, number>;
   putNote(name: string, value: Uint8Array): void;
   getNote(name: string): Uint8Array | undefined;
   /** Calls back once every write made so far is durable. */
   whenDurable(done: () => void): void;
+
+  space(): Space;
+  /** How often a file was found damaged. */
+  readonly damages: number;
+
+  /** The files that hold all this, oldest first. A put goes to the newest, and supersedes an older file's value. */
+  files(): number[];
+  describe(file: number): DiskFile;
+  /** A file's next values after `after`, all of one series: at least one if there are any, and within the limits. */
+  list(file: number, after: Stored | undefined, maxValues: number, maxBytes: number): Stored[];
+  /** Starts a new file. */
+  roll(): void;
+  /** Deletes a file that is not the newest, and with it the values that were not put again. Notes stay. */
+  unlink(file: number): void;
+}
+
+export interface Space {
+  freeBytes: number;
+  /** What records may still take. Below 0 the disk counts as full, and only what frees space is written. */
+  roomBytes: number;
+}
+
+export interface DiskFile {
+  id: number;
+  bytes: number;
+  isNewest: boolean;
+  /** Values were dropped from it. Their bytes stay until it is unlinked. */
+  hasRemoved: boolean;
+  /** Some of its values may be lost. */
+  isDamaged: boolean;
+}
+
+export interface Stored {
+  series: number;
+  number: number;
+  bytes: number;
+  isSuperseded: boolean;
 }

@@ -1,6 +1,7 @@
+import { deflateSync, inflateSync } from "node:zlib";
 import { textOf, utf8 } from "../wire/bytes.ts";
 import type { ShardState } from "../wire/status.ts";
-import { type Change, type Entry, NO_HASH, type ShardPlan } from "./entry.ts";
+import { type Change, type Checkpoint, type Entry, NO_HASH, type ShardPlan } from "./entry.ts";
 
 export const FIRST_LOG_NAME: string = "main";
 
@@ -34,6 +35,18 @@ export interface Segment {
   changedAt: number;
 }
 
+/** An entry's position, and the last seq that it gave out. */
+export interface Point {
+  position: number;
+  seq: number;
+}
+
+/** With the position and the last seq at the entry that named it. */
+export interface NamedCheckpoint extends Checkpoint {
+  namedAt: number;
+  namedSeq: number;
+}
+
 /** The batches of one segment that a cut orders: from `from` up to, and without, `to`. */
 export interface Move {
   segment: number;
@@ -61,6 +74,14 @@ export class LogState {
   /** Rises with every change to which shards take appends. */
   shardsVersion: number = 0;
   logs: string[] = [FIRST_LOG_NAME];
+  /** The last two, oldest first. */
+  checkpoints: NamedCheckpoint[] = [];
+  /** The last seq at the last entry that dropped a segment. */
+  droppedAt: number = 0;
+  /** Between each pair lie the seqs that a restore left behind. */
+  lost: [after: number, before: number][] = [];
+  /** The last entry that asked storage to erase. */
+  erasure: Point = { position: 0, seq: 0 };
   readonly servers: Map<string, Server> = new Map();
   readonly shards: Map<string, Shard> = new Map();
   readonly segments: Map<number, Segment> = new Map();
@@ -68,12 +89,42 @@ export class LogState {
   readonly open: Map<number, Segment> = new Map();
 
   static decode(bytes: Uint8Array): LogState {
+    return new LogState().become(bytes);
+  }
+
+  /** Headers and entries before this one may go. */
+  get olderCheckpoint(): NamedCheckpoint | undefined {
+    return this.checkpoints.at(-2);
+  }
+
+  isLost(seq: number): boolean {
+    return this.lost.some(([after, before]) => seq > after && seq < before);
+  }
+
+  /** Whether a chunk is part of a checkpoint that is kept, or may be part of the next. */
+  needsChunk(seq: number): boolean {
+    const isKept = this.checkpoints.some(({ chunks }) => chunks.some(([kept]) => kept === seq));
+    return isKept || seq > (this.checkpoints.at(-1)?.namedSeq ?? 0);
+  }
+
+  /** As it stands in a checkpoint's entry. */
+  deflate(): string {
+    return deflateSync(this.encode()).toString("base64");
+  }
+
+  static inflate(text: string): Uint8Array {
+    return inflateSync(Buffer.from(text, "base64"));
+  }
+
+  /** Takes on an encoded state in place, since many hold on to this object. */
+  become(bytes: Uint8Array): this {
     const { servers, shards, segments, ...fields } = JSON.parse(textOf(bytes)) as Snapshot;
-    const state = Object.assign(new LogState(), fields);
-    for (const server of servers) state.servers.set(server.id, server);
-    for (const shard of shards) state.shards.set(shard.name, shard);
-    for (const segment of segments) state.addSegment(segment);
-    return state;
+    for (const map of [this.servers, this.shards, this.segments, this.open]) map.clear();
+    Object.assign(this, fields);
+    for (const server of servers) this.servers.set(server.id, server);
+    for (const shard of shards) this.shards.set(shard.name, shard);
+    for (const segment of segments) this.addSegment(segment);
+    return this;
   }
 
   encode(): Uint8Array {
@@ -134,6 +185,24 @@ export class LogState {
       case "log":
         this.logs.push(change.name);
         return;
+      case "checkpoint":
+        this.checkpoints = [
+          ...this.checkpoints.slice(-1),
+          { ...change.checkpoint, namedAt: this.position, namedSeq: this.seq },
+        ];
+        return;
+      case "jump":
+        this.seq = Math.max(this.seq, change.seq);
+        return;
+      case "restore":
+        return this.restore(change);
+      case "erase":
+        this.erasure = { position: this.position, seq: this.seq };
+        return;
+      case "drop":
+        this.segments.delete(change.segment);
+        this.droppedAt = this.seq;
+        return;
       case "join":
       case "drain":
       case "forget":
@@ -148,6 +217,18 @@ export class LogState {
       default:
         return this.changeSegment(change);
     }
+  }
+
+  private restore({ cluster, seq, policy, quorum, servers }: Extract<Change, { type: "restore" }>): void {
+    const ids = servers.map(({ id }) => id);
+    this.lost.push([this.seq, seq]);
+    Object.assign(this, { cluster, seq, leader: undefined });
+    this.servers.clear();
+    for (const server of servers) this.servers.set(server.id, { ...server, draining: false });
+    for (const segment of this.open.keys()) this.changeSegment({ type: "seal", segment });
+    for (const segment of this.segments.values())
+      Object.assign(segment, { holders: [...ids], recruit: undefined, changedAt: this.position });
+    for (const shard of this.shards.values()) Object.assign(shard, { policy, quorum, servers: [...ids] });
   }
 
   private changeServer(change: Extract<Change, { server: string }>): void {

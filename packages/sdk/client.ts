@@ -12,6 +12,13 @@ import { Tenant } from "./tenant.ts";
 
 export type { Dialer };
 
+const sessions = new WeakMap<Client, Session>();
+
+/** For the command line's backups and exports, whose calls are no part of the public API. */
+export function sessionOf(client: Client): Session {
+  return sessions.get(client)!;
+}
+
 export class Client implements AsyncDisposable {
   readonly shards: Shards;
   readonly logs: Logs;
@@ -22,6 +29,7 @@ export class Client implements AsyncDisposable {
 
   constructor(session: Session, onClose?: () => Promise<void>) {
     this.session = session;
+    sessions.set(this, session);
     this.onClose = onClose;
     this.shards = new Shards(session);
     this.logs = new Logs(session);
@@ -47,6 +55,18 @@ export class Client implements AsyncDisposable {
   async status(options: Abortable = {}): Promise<ClusterStatus> {
     checkFields("options", options, ["signal"]);
     return this.session.call("cluster.status", {}, options.signal);
+  }
+
+  /** Erases now all that was trimmed or deleted. `absent` names the storage servers that are down. For the admin. */
+  async reclaim(options: Abortable = {}): Promise<{ absent: string[] }> {
+    checkFields("options", options, ["signal"]);
+    return this.session.call("cluster.reclaim", {}, options.signal);
+  }
+
+  /** Resumes retention after a leap of the clock. With `ignore` the leap ages no record. For the admin. */
+  async confirmClock(options: Abortable & { ignore?: boolean | undefined } = {}): Promise<void> {
+    checkFields("options", options, ["ignore", "signal"]);
+    await this.session.call("cluster.confirmClock", { ignore: options.ignore }, options.signal);
   }
 
   /** Ends subscriptions, finishes the appends that are waiting, and disconnects. */

@@ -17,7 +17,9 @@ type Effect = "none" | "idempotent" | "once";
 function effectOf(name: CallName, params: object): Effect {
   if (name.endsWith(".delete") || name === "token.create") return "once";
   if (name === "shard.add" && (params as Params<"shard.add">).shard === undefined) return "once";
-  return /\.(create|update|trim|add|finalize|drain)$/.test(name) ? "idempotent" : "none";
+  return /\.(create|update|trim|add|finalize|drain|reclaim|confirmClock|begin|records|floor|end)$/.test(name)
+    ? "idempotent"
+    : "none";
 }
 
 /** What all the handles of one client share. It adds retries and positions to the connection's single tries. */

@@ -40,7 +40,7 @@ export class Tenant extends Readable<unknown> {
   async create(
     options: TenantSettings & { log?: string | undefined } & Abortable = {},
   ): Promise<TenantInfo & { created: boolean }> {
-    checkFields("options", options, ["log", "weight", "quota", "signal"]);
+    checkFields("options", options, ["log", "retention", "weight", "quota", "signal"]);
     const { signal, ...settings } = options;
     return this.session.call("tenant.create", { ...settings, tenant: this.name }, signal);
   }
@@ -52,7 +52,7 @@ export class Tenant extends Readable<unknown> {
 
   /** A field that is given replaces the old value whole; `null` removes it. */
   async update(options: Changes<TenantSettings> & Abortable): Promise<TenantInfo> {
-    checkFields("options", options, ["weight", "quota", "signal"]);
+    checkFields("options", options, ["retention", "weight", "quota", "signal"]);
     const { signal, ...changes } = options;
     return this.session.call("tenant.update", { ...changes, tenant: this.name }, signal);
   }

@@ -2,7 +2,10 @@ import { LRUCache } from "lru-cache";
 import { slotOffsets } from "../log/batch.ts";
 import type { Fetched, Fetcher } from "../log/fetcher.ts";
 import type { BodyPart } from "../log/messages.ts";
+import type { LogState } from "../log/state.ts";
+import { ByteReader, NO_BYTES } from "../wire/bytes.ts";
 import type { Problem } from "../wire/errors.ts";
+import { RecordView } from "../wire/record.ts";
 import type { Place } from "./index/places.ts";
 
 export const DEFAULT_CACHE_BYTES: number = 64 * 1024 * 1024;
@@ -13,6 +16,8 @@ const SMALL_BODY_BYTES = 8 * 1024;
 const FETCH_VERIFIED_BYTES = 16 * 1024 * 1024;
 const FETCH_BYTES = 900 * 1024;
 const PIECE_OVERHEAD_BYTES = 400;
+
+const record = new RecordView();
 
 /** Some records of one batch. The slots rise. */
 export interface Need {
@@ -26,9 +31,12 @@ export class Piece {
   readonly body: Uint8Array;
   readonly isWhole: boolean;
   readonly slots: number;
+  /** An index that has reached this seq knows why each hole is one. */
+  readonly reclaimedAt: number;
   private known: Uint32Array | undefined;
 
-  constructor(body: Uint8Array, slots: number, isWhole: boolean) {
+  constructor(body: Uint8Array, slots: number, isWhole: boolean, reclaimedAt: number = 0) {
+    this.reclaimedAt = reclaimedAt;
     this.body = body;
     this.slots = slots;
     this.isWhole = isWhole;
@@ -36,6 +44,19 @@ export class Piece {
 
   get offsets(): Uint32Array {
     return (this.known ??= slotOffsets(this.body, this.slots));
+  }
+
+  /** A record has its length and its flags at least. */
+  isHole(slot: number): boolean {
+    return this.offsets[slot + 1]! - this.offsets[slot]! <= 1;
+  }
+
+  /** `undefined` for a hole. */
+  tagsAt(slot: number): string[] | undefined {
+    if (this.isHole(slot)) return undefined;
+    const reader = new ByteReader(this.body, this.offsets[slot]);
+    record.open(this.body, reader.skip(reader.varint()), reader.at);
+    return record.tags();
   }
 }
 
@@ -53,7 +74,10 @@ export class Bodies {
   private readonly cache: LRUCache<string, Piece>;
   private readonly loading: Map<string, Loaded[]> = new Map();
 
-  constructor(fetcher: Fetcher, cacheBytes: number) {
+  private readonly head: LogState;
+
+  constructor(fetcher: Fetcher, head: LogState, cacheBytes: number) {
+    this.head = head;
     this.fetcher = fetcher;
     this.cache = new LRUCache({ maxSize: Math.max(cacheBytes, 1) });
   }
@@ -101,10 +125,13 @@ export class Bodies {
   }
 
   private finish({ key, need, isWhole }: Load, result: Fetched, index: number): void {
-    const piece = Array.isArray(result)
-      ? // A copy, so that one cached piece does not keep a whole reply alive.
-        new Piece(new Uint8Array(result[index]!), isWhole ? need.place.slots : need.slots.length, isWhole)
-      : problemOf(result, need.place);
+    const slots = isWhole ? need.place.slots : need.slots.length;
+    const found = result === "dropped" ? { items: [], reclaimedAt: this.head.droppedAt } : result;
+    // A copy, so that one cached piece does not keep a whole reply alive.
+    const piece =
+      typeof found === "string"
+        ? problemOf(found, need.place)
+        : new Piece(new Uint8Array(found.items[index] ?? NO_BYTES), slots, isWhole, found.reclaimedAt);
     if (piece instanceof Piece) this.keep(key, piece, 0);
     const waiting = this.loading.get(key)!;
     this.loading.delete(key);
@@ -140,7 +167,7 @@ function splitBySize(loads: Load[]): Load[][] {
   return groups;
 }
 
-function problemOf(code: "corrupt" | "unavailable", { first, slots }: Place): Problem {
+export function problemOf(code: "corrupt" | "unavailable", { first, slots }: Pick<Place, "first" | "slots">): Problem {
   const seqs: [number, number] = [first, first + slots - 1];
   if (code === "unavailable") return { code, message: "no storage server with these records answered; try again" };
   return { code, message: `seqs ${seqs[0]} to ${seqs[1]} have no sound copy; read around them`, seqs };

@@ -33,11 +33,18 @@ export class Contact {
     return this.host.monotonicMs() - (this.levelMs ?? Infinity) > this.timing.outOfTouchMs;
   }
 
+  get disagrees(): boolean {
+    return this.disagreement !== undefined && this.isRecent(this.disagreement.atMs);
+  }
+
+  private isRecent(atMs: number): boolean {
+    return this.host.monotonicMs() - atMs <= 2 * this.timing.detectMs;
+  }
+
   trouble(): string | undefined {
-    const { disagreement, leader } = this;
-    const isRecent = (atMs: number): boolean => this.host.monotonicMs() - atMs <= 2 * this.timing.detectMs;
-    if (disagreement && isRecent(disagreement.atMs)) return "the index disagrees with another gateway's; see the log";
-    return leader && isRecent(leader.atMs) ? leader.trouble : "no orderer leads the log";
+    const { leader } = this;
+    if (this.disagrees) return "the index disagrees with another gateway's; see the log";
+    return leader && this.isRecent(leader.atMs) ? leader.trouble : "no orderer leads the log";
   }
 
   hearLeader({ position, trouble }: OrdererHeartbeat, folded: number): void {

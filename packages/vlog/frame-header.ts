@@ -4,6 +4,8 @@
  *   varint  tenant id, varint slots
  *   blob    u8 kind, then
  *     kind 1, a command:  its JSON. One slot.
+ * kind 2, a chunk of a checkpoint: varint, its size. One slot, whose body is the chunk.
+ * kind 3, an import:  for each slot varints, its record's old seq and time; then as kind 0, from the kind on
  *     kind 0, appends:    blob producer id (empty for none), varint number, blob digest (empty for none)
  *                         varint books, and a name blob for each
  *                         for each append, to the end (a no-op has none, and one slot):
@@ -17,11 +19,14 @@ import type { BatchPart } from "../log/batch.ts";
 import { ByteReader, ByteWriter, malformed } from "../wire/bytes.ts";
 import type { Problem } from "../wire/errors.ts";
 import { MAX_APPEND_RECORDS, MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../wire/limits.ts";
+import { SYSTEM_TENANT } from "./index/catalog.ts";
 import type { Command } from "./index/commands.ts";
 import { byteText } from "./index/keys.ts";
 
 export const APPENDS: number = 0;
 export const COMMAND: number = 1;
+export const CHUNK: number = 2;
+export const IMPORT: number = 3;
 export const HAS_KEY: number = 1;
 export const HAS_TAGS: number = 2;
 
@@ -47,6 +52,24 @@ export function commandPart(tenant: number, command: Command): BatchPart {
   return { slots: 1, header: wrapHeader(tenant, 1, content.view()), body: ONE_HOLE };
 }
 
+export function chunkPart(chunk: Uint8Array): BatchPart {
+  const [content, body] = [new ByteWriter(), new ByteWriter(chunk.length + 8)];
+  content.u8(CHUNK);
+  content.varint(chunk.length);
+  body.blob(chunk);
+  return { slots: 1, header: wrapHeader(SYSTEM_TENANT, 1, content.view()), body: body.view() };
+}
+
+export function importPart({ header, slots, body }: BatchPart, old: { seqs: number[]; times: number[] }): BatchPart {
+  const [reader, content] = [new ByteReader(header), new ByteWriter()];
+  const [tenant] = [reader.varint(), reader.varint()];
+  content.u8(IMPORT);
+  for (let slot = 0; slot < slots; slot++)
+    for (const value of [old.seqs[slot]!, old.times[slot]!]) content.varint(value);
+  content.raw(reader.blob());
+  return { slots, header: wrapHeader(tenant, slots, content.view()), body };
+}
+
 /** Names and tags here are byte texts. */
 export interface Condition {
   book: number;
@@ -64,6 +87,8 @@ export class DecodedAppends {
   digest: string = "";
   books: string[] = [];
   appends: number = 0;
+  /** For an import: the seqs and times that its records had. */
+  old: { seqs: number[]; times: number[] } | undefined;
   /** By append: the index of its first record, and after the last one the count of all. */
   readonly firstRecord: Uint32Array = new Uint32Array(MAX_APPEND_RECORDS + 1);
   readonly stubs: Map<number, Problem> = new Map();
@@ -75,8 +100,9 @@ export class DecodedAppends {
   readonly tags: (string[] | undefined)[] = Array.from({ length: MAX_APPEND_RECORDS });
 
   /** `reader` stands after the kind. Throws if the header is malformed. */
-  decode(reader: ByteReader, slots: number): void {
+  decode(reader: ByteReader, slots: number, kind: number = APPENDS): void {
     if (slots > MAX_APPEND_RECORDS) throw malformed("a frame has too many records");
+    this.old = kind === IMPORT ? readOld(reader, slots) : undefined;
     this.producer = readText(reader, 16);
     this.number = reader.varint();
     this.digest = readText(reader, 16);
@@ -135,6 +161,18 @@ function readStub(reader: ByteReader): Problem {
   const problem = JSON.parse(reader.text()) as Problem | null;
   if (typeof problem?.code !== "string") throw malformed("a stub has no code");
   return problem;
+}
+
+function readOld(reader: ByteReader, slots: number): { seqs: number[]; times: number[] } {
+  const old = { seqs: [] as number[], times: [] as number[] };
+  for (let slot = 0; slot < slots; slot++) {
+    const seq = reader.varint();
+    if (seq <= (old.seqs.at(-1) ?? 0)) throw malformed("imported seqs must rise");
+    old.seqs.push(seq);
+    old.times.push(reader.varint());
+  }
+  if (reader.u8() !== APPENDS) throw malformed("an import must hold appends");
+  return old;
 }
 
 function readText(reader: ByteReader, maxBytes: number): string {

@@ -1,5 +1,6 @@
 import { LRUCache } from "lru-cache";
 import { type BatchHead, type BatchId, decodeHead, trustedBody } from "../log/batch.ts";
+import type { Entry } from "../log/entry.ts";
 import type { Fetcher } from "../log/fetcher.ts";
 import { Follower } from "../log/follower.ts";
 import type { Host, Metalog } from "../log/ports.ts";
@@ -28,6 +29,8 @@ export interface IndexerOptions {
   advanced(): void;
   /** Called for each entry, as soon as it is wholly folded. */
   passed(position: number): void;
+  /** The entries or headers that the index needs next are gone. */
+  overtaken(): void;
 }
 
 /**
@@ -45,6 +48,7 @@ export class Indexer {
   });
   /** What is left of the entry in hand. */
   private moves: Move[] | undefined;
+  private jumps: boolean = false;
   private isWaiting: boolean = false;
   private isWorking: boolean = false;
   private sliceSlots: number = 0;
@@ -53,13 +57,21 @@ export class Indexer {
     const { host, metalog, timing, index } = options;
     this.options = options;
     this.folded = { position: index.state.position, verdictHash: index.verdictHash };
-    const applied = (_entry: unknown, moves: Move[]): void => {
+    const applied = (entry: Entry | undefined, moves: Move[]): void => {
+      this.jumps = entry?.changes.some(({ type }) => type === "jump" || type === "restore") ?? false;
       index.beginEntry(index.state.time);
       this.moves = moves;
       this.follower.pause();
       this.work();
     };
-    this.follower = new Follower({ host, metalog, timing, state: index.state, applied });
+    this.follower = new Follower({
+      host,
+      metalog,
+      timing,
+      state: index.state,
+      applied,
+      overtaken: () => this.overtaken(),
+    });
   }
 
   /** Takes a head from another gateway's broadcast, or from storage. */
@@ -98,6 +110,11 @@ export class Indexer {
     if (this.folded.position + index.position > before) this.options.advanced();
   }
 
+  private overtaken(): false {
+    this.options.overtaken();
+    return false;
+  }
+
   private foldEntry(moves: Move[]): boolean {
     const { index, head, host } = this.options;
     if (this.isWaiting || index.isOverfull || index.state.position > head.position) return false;
@@ -108,6 +125,7 @@ export class Indexer {
         if (!this.foldBatch(id)) return this.waitFor((resume) => this.fetchHeads(id, resume));
       }
     }
+    if (this.jumps) index.position = Math.max(index.position, index.state.seq);
     if (index.position === index.state.seq) return true;
     host.fail(`the batches of metalog entry ${index.state.position} do not hold the records that it counts`);
     return false;
@@ -143,14 +161,17 @@ export class Indexer {
   private fetchHeads({ segment, number }: BatchId, done: () => void): void {
     const { host, fetcher, head } = this.options;
     let to = number + 1;
-    const ordered = Math.min(head.segments.get(segment)!.batches, number + 2048);
+    const ordered = Math.min(head.segments.get(segment)?.batches ?? 0, number + 2048);
     while (to < ordered && !this.heads.has(batchKey({ segment, number: to }))) to++;
     host.note("debug", "heads fetched from storage", { segment, number });
     fetcher.fetch(segment, { kind: "heads", from: number, to }, (result) => {
       if (result === "corrupt") {
         return host.fail(`batch ${number} of segment ${segment} has no sound header left, so the index cannot go on`);
       }
-      if (result !== "unavailable") for (const bytes of result.toReversed()) this.offerHead(bytes);
+      if (result === "unavailable") return done();
+      const isGone = (bytes: Uint8Array): boolean => decodeHead(bytes)!.header.length === 0;
+      if (result === "dropped" || result.items.some(isGone)) return void this.overtaken();
+      for (const bytes of result.items.toReversed()) this.offerHead(bytes);
       done();
     });
   }

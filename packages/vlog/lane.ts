@@ -11,21 +11,29 @@ const WINDOW_BYTES = 8 * 1024 * 1024;
 /** With this many batches unordered, only full ones leave. That is how load makes batches grow. */
 const WINDOW_SMALL_BATCHES = 4;
 
+/** A report of room is some heartbeats old, and other gateways heard it too. */
+const ROOM_SHARE = 1 / 8;
+
 /** Segments are sealed at this size, so that repair and reclaim work in pieces. */
 export interface SegmentLimits {
   bytes: number;
   batches: number;
 }
 
-export const SEGMENT_LIMITS: SegmentLimits = { bytes: 1024 * 1024 * 1024, batches: 500_000 };
+export const SEGMENT_LIMITS: SegmentLimits = { bytes: 256 * 1024 * 1024, batches: 100_000 };
 
 /** One frame on its way into the log. */
-export interface Submission extends BatchPart {
+export interface Frame extends BatchPart {
+  /** It has records, which a full disk refuses. Commands, no-ops and checkpoints may use the reserve. */
+  isData?: boolean | undefined;
   tenant: number;
   /** Frames with the same text here are kept in order. */
   producer?: string | undefined;
   /** Absent for anywhere. */
   shard?: string | undefined;
+}
+
+export interface Submission extends Frame {
   arrivedMs: number;
   /** Cleared once it has been called. */
   answer: ((decision: Decision) => void) | undefined;
@@ -70,6 +78,9 @@ export class Lane {
   blockedUntilMs: number = -Infinity;
   /** The leader's reason. */
   blockedBy: string | undefined;
+  /** What records may still take on the shard, and how much of that this gateway may send before it hears again. */
+  private roomBytes: number = Infinity;
+  private allowanceBytes: number = Infinity;
   private readonly options: LaneOptions;
   private writing: Writing | undefined;
   private opening: { request: number; cancel(): void } | undefined;
@@ -88,6 +99,15 @@ export class Lane {
     return this.options.host.monotonicMs() < this.blockedUntilMs;
   }
 
+  hearRoom(bytes: number): void {
+    this.roomBytes = bytes;
+    this.allowanceBytes = bytes > 0 ? bytes * ROOM_SHARE : Infinity;
+  }
+
+  hasRoomFor(frame: Frame): boolean {
+    return !frame.isData || sizeOf(frame) < this.roomBytes;
+  }
+
   /** Sends what the window has room for. It never waits for a batch to fill. */
   pump(): void {
     const { writing, options } = this;
@@ -96,12 +116,13 @@ export class Lane {
       return this.sealWhenDrained(writing);
     }
     let windowBytes = this.unordered.reduce((sum, batch) => sum + batch.bytes.length, 0);
-    while (this.queue.length > 0 && windowBytes < WINDOW_BYTES) {
+    while (this.queue.length > 0 && windowBytes < WINDOW_BYTES && this.allowanceBytes > 0) {
       let [count, bytes] = [0, 0];
       while (count < this.queue.length && bytes < BATCH_BYTES) bytes += sizeOf(this.queue[count++]!);
       if (bytes < BATCH_BYTES && this.unordered.length >= WINDOW_SMALL_BATCHES) return;
       this.send(writing, this.queue.splice(0, count));
       windowBytes += bytes;
+      this.allowanceBytes -= bytes;
     }
   }
 

@@ -1,58 +1,175 @@
+/* Each value is stored after a u32 CRC-32 of its key and itself, since LMDB gives back flipped bits without a word. */
+import { renameSync, statSync } from "node:fs";
 import { dirname } from "node:path";
-import { commit, type Lmdb, makeDirectory, openLmdb } from "../log/adapters/lmdb.ts";
-import { bytesOfKey, byteText } from "./index/keys.ts";
-import type { IndexStore, Write } from "./index/store.ts";
+import { crc32 } from "node:zlib";
+import type { Transaction } from "lmdb";
+import type { DiskSpace } from "../log/adapters/disk-space.ts";
+import {
+  commit,
+  type Lmdb,
+  makeDirectory,
+  openLmdb,
+  removeLmdb,
+  syncDirectory,
+  withChecksum,
+  withoutChecksum,
+} from "../log/adapters/lmdb.ts";
+import { withPages } from "../log/adapters/lmdb-pages.ts";
+import { WeftlogError } from "../wire/errors.ts";
+import { bytesOfKey, byteText, LAST_BYTE } from "./index/keys.ts";
+import type { IndexSnapshot, IndexStore, Visitor, Write } from "./index/store.ts";
 
 /** Address space only. The map grows when the file passes it. */
 const MAP_BYTES = 2 ** 30;
+const PAGE_BYTES = 4096;
+const COPIED_BYTES_A_COMMIT = 1024 * 1024;
+
+export interface IndexFaults {
+  /** A write failed. */
+  fail(error: Error): void;
+  /** A row failed its checksum. The read that met it throws afterwards. */
+  damaged(): void;
+}
+
+/** Reads all of it, since a flipped bit in a key would make a row seem absent without any read meeting it. */
+export function faultOfIndex(path: string): string | undefined {
+  return withPages(path, (pages) => {
+    let damagedRow: string | undefined;
+    const { fault } = pages.inspect(({ key, offset, bytes }) => {
+      if (withoutChecksum(pages.read(offset, bytes), crc32(key)) === undefined) damagedRow = "a row fails its checksum";
+    });
+    return fault ?? damagedRow;
+  });
+}
 
 export class LmdbIndexStore implements IndexStore {
   private readonly path: string;
-  private readonly database: Lmdb;
-  private readonly fail: (error: Error) => void;
+  private readonly faults: IndexFaults;
+  private readonly space: DiskSpace;
+  private database: Lmdb;
+  private readonly snapshots: Set<Transaction> = new Set();
   private writing: Promise<void> = Promise.resolve();
   private stopped: boolean = false;
 
-  constructor(path: string, fail: (error: Error) => void) {
+  constructor(path: string, faults: IndexFaults, space: DiskSpace) {
+    this.space = space;
     makeDirectory(dirname(path));
+    removeLmdb(`${path}.new`);
     this.path = path;
+    this.faults = faults;
     this.database = openLmdb(path, MAP_BYTES);
-    this.fail = fail;
   }
 
-  get(key: string): Uint8Array | undefined {
-    return this.database.getBinary(bytesOfKey(key));
+  get(key: string, transaction?: Transaction): Uint8Array | undefined {
+    const bytes = bytesOfKey(key);
+    const stored = transaction ? this.database.get(bytes, { transaction }) : this.database.getBinary(bytes);
+    return stored && this.verified(bytes, stored);
   }
 
-  scan(from: string, to: string, visit: (key: string, value: Uint8Array) => boolean): void {
-    const range = this.database.getRange({ start: bytesOfKey(from), end: bytesOfKey(to), reverse: to < from });
-    for (const { key, value } of range) if (!visit(byteText(key), value)) return;
+  scan(from: string, to: string, visit: Visitor, transaction?: Transaction): void {
+    const range = this.database.getRange({
+      start: bytesOfKey(from),
+      end: bytesOfKey(to),
+      reverse: to < from,
+      transaction,
+    });
+    for (const { key, value } of range) if (!visit(byteText(key), this.verified(key, value))) return;
+  }
+
+  snapshot(): IndexSnapshot {
+    const transaction = this.database.useReadTransaction();
+    this.snapshots.add(transaction);
+    return {
+      get: (key) => this.get(key, transaction),
+      scan: (from, to, visit) => this.scan(from, to, visit, transaction),
+      close: () => {
+        if (this.snapshots.delete(transaction)) transaction.done();
+      },
+    };
   }
 
   write(writes: Write[], done: () => void): void {
-    this.writing = this.writing.then(() => this.commit(writes, done));
+    this.enqueue(() => this.put(this.database, writes), done);
+  }
+
+  /** Row by row into a new file, because even LMDB's compacting copy keeps the unused bytes of its pages. */
+  rewrite(done: () => void): void {
+    this.enqueue(async () => {
+      const fresh = `${this.path}.new`;
+      await this.space.waitFor(16 * PAGE_BYTES, () => this.stopped);
+      const copy = openLmdb(fresh, MAP_BYTES);
+      try {
+        for (let from: string | undefined = "\0"; from !== undefined && !this.stopped;)
+          from = await this.copySome(copy, from);
+      } catch (error) {
+        await copy.close();
+        throw error;
+      }
+      // The copy stays open, so reads never pause.
+      const old = this.stopped ? copy : this.database;
+      if (!this.stopped) {
+        this.database = copy;
+        renameSync(fresh, this.path);
+        renameSync(`${fresh}-lock`, `${this.path}-lock`);
+        syncDirectory(dirname(this.path));
+      }
+      await old.close();
+    }, done);
   }
 
   /** Finishes the write under way and drops the rest, which a restart makes again. */
   async close(): Promise<void> {
     this.stopped = true;
     await this.writing;
+    for (const transaction of this.snapshots) transaction.done();
+    this.snapshots.clear();
     await this.database.close();
   }
 
-  private async commit(writes: Write[], done: () => void): Promise<void> {
-    if (this.stopped) return;
-    try {
-      await commit(this.database, () => {
-        for (const [key, value] of writes) {
-          if (value === undefined) void this.database.remove(bytesOfKey(key));
-          else void this.database.put(bytesOfKey(key), value);
-        }
-      });
-      if (!this.stopped) done();
-    } catch (cause) {
-      this.stopped = true;
-      this.fail(new Error(`a write to ${this.path} failed: ${(cause as Error).message}`, { cause }));
-    }
+  private async copySome(copy: Lmdb, from: string): Promise<string | undefined> {
+    const rows: Write[] = [];
+    let bytes = 0;
+    this.scan(from, LAST_BYTE, (key, value) => {
+      rows.push([key, value]);
+      return (bytes += key.length + value.length + 64) < COPIED_BYTES_A_COMMIT;
+    });
+    await this.put(copy, rows);
+    return rows.length === 0 ? undefined : `${rows.at(-1)![0]}\0`;
+  }
+
+  /** A changed row may cost a page of its own. */
+  private async put(database: Lmdb, writes: Write[]): Promise<void> {
+    const pageBytes = Math.min(writes.length * PAGE_BYTES, statSync(this.path).size);
+    await this.space.waitFor(
+      writes.reduce((sum, [, value]) => sum + 2 * (value?.length ?? 0), pageBytes + 16 * PAGE_BYTES),
+      () => this.stopped,
+    );
+    await commit(database, () => {
+      for (const [text, value] of writes) {
+        const key = bytesOfKey(text);
+        if (value === undefined) void database.remove(key);
+        else void database.put(key, withChecksum(value, crc32(key)));
+      }
+    });
+  }
+
+  private verified(key: Uint8Array, stored: Uint8Array): Uint8Array {
+    const value = withoutChecksum(stored, crc32(key));
+    if (value !== undefined) return value;
+    this.faults.damaged();
+    throw new WeftlogError("unavailable", "the gateway's index is damaged and is being rebuilt; try again");
+  }
+
+  private enqueue(work: () => Promise<void>, done: () => void): void {
+    this.writing = this.writing.then(async () => {
+      try {
+        if (!this.stopped) await work();
+        if (!this.stopped) done();
+      } catch (cause) {
+        if (this.stopped) return;
+        this.stopped = true;
+        this.faults.fail(new Error(`a write to ${this.path} failed: ${(cause as Error).message}`, { cause }));
+      }
+    });
   }
 }

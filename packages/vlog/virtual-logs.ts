@@ -4,6 +4,7 @@ import { Follower } from "../log/follower.ts";
 import type { Message, OrdererHeartbeat } from "../log/messages.ts";
 import { type Address, EVERYONE, GATEWAYS, type Host, type Metalog, ORDERERS, type Role } from "../log/ports.ts";
 import { LogState } from "../log/state.ts";
+import { type Task, Tasks } from "../log/task.ts";
 import type { Timing } from "../log/timing.ts";
 import type { Problem } from "../wire/errors.ts";
 import type { Page } from "../wire/page.ts";
@@ -11,13 +12,17 @@ import { Bodies } from "./bodies.ts";
 import { CatchUp, type CaughtUp } from "./catch-up.ts";
 import { Contact } from "./contact.ts";
 import { type Decision, type FlushLimits, LogIndex } from "./index/log-index.ts";
+import { LAST_BYTE } from "./index/keys.ts";
 import type { IndexStore } from "./index/store.ts";
 import { Indexer } from "./indexer.ts";
-import { SEGMENT_LIMITS, type SegmentLimits, type Submission } from "./lane.ts";
+import { loadNewestCheckpoint } from "./janitor/checkpoint.ts";
+import { Janitor } from "./janitor/janitor.ts";
+import { CHECKPOINT_LIMITS, type CheckpointLimits } from "./janitor/scene.ts";
+import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "./lane.ts";
 import { type Query, readPage } from "./page-read.ts";
 import { Petitioner } from "./petitioner.ts";
 import { Watchers } from "./watchers.ts";
-import { Writer } from "./writer.ts";
+import { DISK_FULL, Writer } from "./writer.ts";
 
 export interface VirtualLogsOptions {
   host: Host;
@@ -30,6 +35,11 @@ export interface VirtualLogsOptions {
   cacheBytes: number;
   /** This is the log's only gateway, so its index has every append that was ever answered. */
   isAlone: boolean;
+  /** Stops this role and starts a new run of it, on the same store or, with `wipe`, an empty one. */
+  reopen(wipe: boolean): void;
+  /** Whether the index's own disk has room for it to grow. */
+  hasRoom?(): boolean;
+  checkpointLimits?: CheckpointLimits | undefined;
   flushLimits?: FlushLimits | undefined;
   segmentLimits?: SegmentLimits | undefined;
 }
@@ -40,17 +50,22 @@ export class VirtualLogs implements Role {
   /** The newest state of the metalog that this gateway knows. */
   readonly state: LogState;
   readonly index: LogIndex;
+  readonly metalog: Metalog;
+  readonly fetcher: Fetcher;
   readonly petitioner: Petitioner;
   readonly watchers: Watchers = new Watchers();
   private readonly options: VirtualLogsOptions;
   private readonly follower: Follower;
-  private readonly fetcher: Fetcher;
+
   private readonly bodies: Bodies;
   private readonly writer: Writer;
   private readonly indexer: Indexer;
   private readonly catchUps: CatchUp;
   private readonly contact: Contact;
+  private readonly tasks: Tasks;
+  private readonly janitor: Janitor;
   private readonly restoredPosition: number;
+  private isDiskFull: boolean = false;
   private hasCaughtUp: boolean = false;
   private heartbeatAtMs: number = -Infinity;
 
@@ -60,11 +75,12 @@ export class VirtualLogs implements Role {
     const state = (this.state = LogState.decode(index.state.encode()));
     const petitioner = (this.petitioner = new Petitioner(host, id, state, timing));
     const fetcher = (this.fetcher = new Fetcher(host, id, state, timing));
-    const bodies = (this.bodies = new Bodies(fetcher, options.cacheBytes));
+    const bodies = (this.bodies = new Bodies(fetcher, state, options.cacheBytes));
     const limits = options.segmentLimits ?? SEGMENT_LIMITS;
     const writer = (this.writer = new Writer({ host, id, state, timing, petitioner, limits }));
     const advanced = (): void => this.advanced();
     this.options = options;
+    this.metalog = metalog;
     this.addresses = [id, GATEWAYS, EVERYONE];
     this.restoredPosition = index.position;
     const passed = (position: number): void => this.contact.passed(position, index.verdictHash);
@@ -79,6 +95,7 @@ export class VirtualLogs implements Role {
       bodies,
       advanced,
       passed,
+      overtaken: () => this.rebuild(),
     });
     this.follower = new Follower({
       host,
@@ -86,6 +103,7 @@ export class VirtualLogs implements Role {
       timing,
       state,
       applied: (entry, _, bytes) => this.applied(entry, bytes),
+      overtaken: () => index.state.position === 0 || this.rebuild(),
     });
     const folded = (): number => this.indexer.folded.position;
     this.catchUps = new CatchUp({
@@ -97,6 +115,22 @@ export class VirtualLogs implements Role {
     });
     this.contact = new Contact(host, timing);
     index.touch = (tenant, stream) => this.watchers.touch(tenant, stream);
+    const tasks = (this.tasks = new Tasks(host));
+    this.janitor = new Janitor({
+      host,
+      timing,
+      tasks,
+      index,
+      store: options.store,
+      head: state,
+      bodies,
+      petitioner,
+      limits: options.checkpointLimits ?? CHECKPOINT_LIMITS,
+      submit: (frame, answer) => this.submit(frame, answer),
+    });
+    if (index.state.position > 0) return;
+    this.indexer.follower.pause();
+    tasks.run(this.fillEmptyIndex());
   }
 
   get isAlone(): boolean {
@@ -122,10 +156,11 @@ export class VirtualLogs implements Role {
     return this.whyNotServing() ?? (this.follower.isReachable ? this.contact.trouble() : "the metalog cannot be read");
   }
 
-  submit(frame: Omit<Submission, "arrivedMs" | "answer">, answer: (decision: Decision) => void): void {
-    const { tenant, slots, header, body, producer, shard } = frame;
+  submit(frame: Frame, answer: (decision: Decision) => void): void {
+    const { tenant, slots, header, body, producer, shard, isData } = frame;
+    if (isData && this.isDiskFull) return this.options.host.soon(() => answer({ problem: DISK_FULL }));
     const arrivedMs = this.options.host.monotonicMs();
-    this.writer.submit({ tenant, slots, header, body, producer, shard, arrivedMs, answer });
+    this.writer.submit({ tenant, slots, header, body, producer, shard, isData, arrivedMs, answer });
   }
 
   /** Calls back, perhaps at once, when the index has every append that was answered before this call. */
@@ -136,6 +171,12 @@ export class VirtualLogs implements Role {
 
   /** Calls back, perhaps at once, when the index has reached `position`. With none it catches up. */
   reach(position: number | undefined, done: CaughtUp): void {
+    if (position !== undefined && this.state.isLost(position)) {
+      return done({
+        code: "stale_cursor",
+        message: `seq ${position} is from after the backup that this log was restored from`,
+      });
+    }
     if (position !== undefined && position <= this.index.position) return done();
     this.catchUp((problem) => {
       if (problem !== undefined || position === undefined || position <= this.index.position) return done(problem);
@@ -144,7 +185,15 @@ export class VirtualLogs implements Role {
   }
 
   read(query: Query, done: (page: Page | Problem) => void): void {
-    readPage({ host: this.options.host, index: this.index, bodies: this.bodies, head: this.state }, query, done);
+    readPage(
+      { host: this.options.host, index: this.index, bodies: this.bodies, head: this.state },
+      query,
+      (outcome) => {
+        if (!("reclaimedAt" in outcome)) return done(outcome);
+        this.options.host.note("debug", "read overtaken by reclaim");
+        this.reach(outcome.reclaimedAt, (problem) => (problem ? done(problem) : this.read(query, done)));
+      },
+    );
   }
 
   /** Writes the index out, so that the next start replays nothing. Says whether that is still under way. */
@@ -161,13 +210,15 @@ export class VirtualLogs implements Role {
     if (message.type === "entry") this.follower.offer(message.position, message.entry);
     else if (message.type === "head" && message.from !== this.options.id) this.indexer.offerHead(message.head);
     else if (message.type === "fetched") this.fetcher.receive(message);
+    else if (message.type === "survey") this.janitor.answer(message);
     else if (message.type === "ruling") this.petitioner.receive(message.id, message.ruling);
     else if (message.type === "orderer-heartbeat") this.hearOrderer(message);
     else if (message.type === "gateway-heartbeat") this.contact.hearGateway(message);
   }
 
   tick(): void {
-    for (const part of [this.follower, this.petitioner, this.fetcher, this.writer, this.indexer]) part.tick();
+    for (const part of [this.follower, this.petitioner, this.fetcher, this.writer, this.indexer, this.tasks])
+      part.tick();
     this.catchUps.check();
     if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
     if (!this.hasCaughtUp) this.checkStart();
@@ -175,7 +226,28 @@ export class VirtualLogs implements Role {
 
   private hearOrderer(heartbeat: OrdererHeartbeat): void {
     this.follower.learn(heartbeat.position);
-    if (heartbeat.from === this.state.leader?.id) this.contact.hearLeader(heartbeat, this.indexer.folded.position);
+    if (heartbeat.from !== this.state.leader?.id) return;
+    this.contact.hearLeader(heartbeat, this.indexer.folded.position);
+    this.writer.hearRooms(heartbeat.rooms ?? []);
+    this.janitor.isChosen = heartbeat.janitor?.id === this.options.id;
+  }
+
+  private rebuild(): false {
+    this.options.host.note("warn", "the index is too far behind to go on, so it is rebuilt from a checkpoint");
+    this.options.reopen(true);
+    return false;
+  }
+
+  /** From the newest checkpoint that can be read, or if there is none yet, from the log's start. */
+  private *fillEmptyIndex(): Task {
+    const { host, store } = this.options;
+    let hasLeftovers = false;
+    store.scan("\0", LAST_BYTE, () => !(hasLeftovers = true));
+    if (hasLeftovers) return this.options.reopen(true);
+    yield* this.tasks.until(() => this.follower.started);
+    const outcome = yield* loadNewestCheckpoint({ host, fetcher: this.fetcher, store, head: this.state });
+    if (outcome === "none") this.indexer.follower.resume();
+    else this.options.reopen(outcome !== "loaded");
   }
 
   private applied(entry: Entry | undefined, bytes: Uint8Array): void {
@@ -193,6 +265,7 @@ export class VirtualLogs implements Role {
   private checkStart(): void {
     if (!this.follower.started || !this.contact.wasLevel) return;
     this.hasCaughtUp = true;
+    this.janitor.start();
     this.options.host.note("info", "index ready", {
       restoredPosition: this.restoredPosition,
       position: this.index.position,
@@ -202,7 +275,16 @@ export class VirtualLogs implements Role {
   private heartbeat(): void {
     const { host, timing, id, name } = this.options;
     this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
+    this.isDiskFull = this.options.hasRoom?.() === false;
+    const { deathsVersion, erasedAt: erased } = this.index;
+    const health = {
+      isServing: this.whyNotServing() === undefined,
+      disagrees: this.contact.disagrees,
+      retentionPaused: this.index.catalog.facts.leaps.some(({ isIgnored }) => !isIgnored),
+      deathsVersion,
+      erased,
+    };
     for (const to of [ORDERERS, GATEWAYS])
-      host.send(to, { type: "gateway-heartbeat", from: id, name, ...this.indexer.folded });
+      host.send(to, { type: "gateway-heartbeat", from: id, name, ...this.indexer.folded, ...health });
   }
 }

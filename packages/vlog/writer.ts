@@ -19,6 +19,11 @@ const UNKNOWN: Problem = {
   message: "the append was sent to storage, and it is not known whether it will be ordered; retry with the same key",
 };
 
+export const DISK_FULL: Problem = {
+  code: "disk_full",
+  message: "the disk is full, so nothing was written; trim or delete some books, or add space",
+};
+
 export function batchKey({ segment, number }: BatchId): string {
   return `${segment}.${number}`;
 }
@@ -56,6 +61,13 @@ export class Writer {
       this.isScheduled = false;
       this.pump();
     });
+  }
+
+  hearRooms(rooms: readonly [shard: string, roomBytes: number][]): void {
+    const short = new Map(rooms);
+    for (const shard of short.keys()) this.laneOf(shard);
+    for (const lane of this.lanes.values()) lane.hearRoom(short.get(lane.shard) ?? Infinity);
+    this.pump();
   }
 
   /** To be told of each entry once the state includes it. */
@@ -99,18 +111,21 @@ export class Writer {
     const sent = [...this.ordered.values()];
     for (const lane of this.lanes.values()) {
       sent.push(...lane.unordered);
-      const overdue = lane.queue.filter(isOverdue);
-      if (overdue.length === 0) continue;
-      lane.queue = lane.queue.filter((submission) => !isOverdue(submission));
       const message = `${lane.blockedBy ?? "no shard took the append in time"}; nothing was written`;
-      for (const submission of overdue) {
-        this.unbind(submission);
-        this.waitingBytes -= costOf(submission);
-        answer(submission, { problem: { code: "unavailable", message } });
-      }
+      this.refuse(lane, isOverdue, { code: "unavailable", message });
     }
     for (const { submissions } of sent)
       for (const late of submissions.filter(isOverdue)) answer(late, { problem: UNKNOWN });
+  }
+
+  private refuse(lane: Lane, isRefused: (submission: Submission) => boolean, problem: Problem): void {
+    const refused = lane.queue.filter(isRefused);
+    if (refused.length > 0) lane.queue = lane.queue.filter((submission) => !isRefused(submission));
+    for (const submission of refused) {
+      this.unbind(submission);
+      this.waitingBytes -= costOf(submission);
+      answer(submission, { problem });
+    }
   }
 
   private pump(): void {
@@ -118,7 +133,11 @@ export class Writer {
       if (lane.queue.length > 0 && lane.unordered.length === 0 && (!lane.isActive || lane.isBlocked))
         this.reroute(lane);
     }
-    for (const lane of this.lanes.values()) lane.pump();
+    for (const lane of this.lanes.values()) {
+      if (!lane.queue.every((frame) => lane.hasRoomFor(frame)))
+        this.refuse(lane, (frame) => !lane.hasRoomFor(frame), DISK_FULL);
+      lane.pump();
+    }
   }
 
   /** Nothing of the lane is in flight, so its frames can move without overtaking any. */
@@ -131,7 +150,7 @@ export class Writer {
   private enqueue(submission: Submission): void {
     const { producer } = submission;
     const binding = producer === undefined ? undefined : this.bound.get(producer);
-    const lane = binding?.lane ?? this.choose(submission.shard);
+    const lane = binding?.lane ?? this.choose(submission);
     if (producer !== undefined) this.bound.set(producer, { lane, frames: (binding?.frames ?? 0) + 1 });
     lane.queue.push(submission);
   }
@@ -140,13 +159,15 @@ export class Writer {
     if (producer !== undefined && --this.bound.get(producer)!.frames === 0) this.bound.delete(producer);
   }
 
-  private choose(shard: string | undefined): Lane {
+  private choose(frame: Submission): Lane {
+    const { shard } = frame;
     const { state } = this.options;
     const heir = shard === undefined ? undefined : state.heirOf(shard);
     if (heir !== undefined) return this.laneOf(heir.name);
     const lanes = state.activeShards().map(({ name }) => this.laneOf(name));
     // Prefer shards that keep up, and among those take turns.
-    const backlog = (lane: Lane): number => (lane.isBlocked ? Infinity : lane.unordered.length);
+    const backlog = (lane: Lane): number =>
+      lane.isBlocked || !lane.hasRoomFor(frame) ? Infinity : lane.unordered.length;
     const least = Math.min(...lanes.map(backlog));
     const best = lanes.filter((lane) => backlog(lane) === least);
     return best[this.turn++ % best.length] ?? this.laneOf(NOWHERE);

@@ -23,6 +23,8 @@ export interface Retention {
 }
 
 export interface TenantSettings {
+  /** For its books that have none of their own. */
+  retention?: Retention;
   weight?: number;
   quota?: Quota;
 }
@@ -47,6 +49,8 @@ export interface TenantInfo extends TenantSettings {
   name: string;
   log: string;
   createdAt: string;
+  /** An import into it has begun and not ended. */
+  importing?: boolean;
 }
 
 export interface BookInfo extends BookSettings {
@@ -55,6 +59,18 @@ export interface BookInfo extends BookSettings {
   /** The highest seq that a trim removed, or 0. */
   floor: number;
   /** The seq of the last record, or 0. */
+  last: number;
+}
+
+export interface ExportedBook extends BookInfo {
+  deleted: boolean;
+  hasTagFloors: boolean;
+}
+
+export interface TagFloor {
+  tag: string;
+  floor: number;
+  /** What conditions and `tail` see. */
   last: number;
 }
 
@@ -138,11 +154,28 @@ export interface Calls {
   "book.trim": Call<OfBook & { through: number; tag?: string }, { floor: number }>;
   /** At most `MAX_LIST_ITEMS` books. Any token of the tenant may ask. */
   "book.placements": Call<OfTenant & { books: string[] }, Placements>;
+  "export.books": Call<OfTenant & ListOptions, { books: ExportedBook[]; next?: string }>;
+  "export.tagFloors": Call<OfBook & { after?: string }, { tags: TagFloor[]; next?: string }>;
+  /** For a tenant with no book yet, whose old seqs go up to `through`. It takes no appends until `import.end`. */
+  "import.begin": Call<OfTenant & { through: number }, Nothing>;
+  /** One append, in base64, with its records' old seqs and times. Seqs rise from call to call; a repeat does nothing. */
+  "import.records": Call<OfTenant & { frame: string; seqs: number[]; times: number[] }, Nothing>;
+  "import.floor": Call<OfBook & { tag?: string; floor: number }, Nothing>;
+  "import.end": Call<OfTenant, Nothing>;
   "token.create": Call<OfTenant & TokenSettings, TokenInfo & { token: string }>;
   "token.get": Call<OfToken, TokenInfo>;
   "token.delete": Call<OfToken, Nothing>;
   "token.list": Call<OfTenant & Omit<ListOptions, "prefix">, { tokens: TokenInfo[]; next?: string }>;
   "cluster.status": Call<Nothing, ClusterStatus>;
+  /** Erases all that is dead, on every server that is up, and answers when that is done. */
+  "cluster.reclaim": Call<Nothing, { absent: string[] }>;
+  /** Ends the pause that a leap of the clock put on retention. With `ignore` the leap ages no record. */
+  "cluster.confirmClock": Call<{ ignore?: boolean }, Nothing>;
+  /** The metalog's state now, deflated and in base64, as are the entries and batches below. */
+  "backup.state": Call<{ log: string }, { state: string }>;
+  /** None if they are gone. */
+  "backup.entries": Call<{ log: string; from: number }, { entries: string[] }>;
+  "backup.batches": Call<{ log: string; segment: number; from: number; to: number }, { batches: string[] }>;
   "shard.list": Call<OfLog, { shards: ShardStatus[] }>;
   /** Idempotent only with a name. */
   "shard.add": Call<OfLog & ShardSettings & { shard?: string }, ShardStatus & { created: boolean }>;

@@ -69,5 +69,7 @@ export interface ReadRequest {
   waitMs?: number | undefined;
   /** Wait for the index to reach this. With none the read is linearizable. */
   position?: number | undefined;
+  /** Across a tenant: include libraries' bookkeeping. */
+  hidden?: boolean | undefined;
   onTrimmed?: "fail" | "skip" | undefined;
 }

@@ -25,7 +25,7 @@ export interface ServerStatus {
   id: string;
   name: string;
   role: "gateway" | "storage" | "orderer";
-  /** For storage also "spare", "draining" and "drained"; for orderers "leader", "aggregator" and "standby". */
+  /** For storage also "spare", "full", "draining" and "drained"; for orderers "leader", "aggregator" and "standby". */
   state: string;
   zone?: string;
   /** For an aggregator: the orderer that it reports to, and how many messages it has sent there. */
@@ -42,6 +42,10 @@ export interface LogStatus {
   /** The last seq given out. */
   position: number;
   entries: number;
+  /** Those of them that are still kept. The rest went behind a checkpoint. */
+  keptEntries: number;
+  /** Log time leapt, and retention by age waits for an operator. */
+  retentionPaused?: boolean;
 }
 
 export interface ClusterStatus {

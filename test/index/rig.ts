@@ -1,6 +1,7 @@
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { serve } from "../../apps/storage/core/serve.ts";
+import { DiskSpace } from "../../packages/log/adapters/disk-space.ts";
 import { type BatchPart, decodeHead, encodeBatch } from "../../packages/log/batch.ts";
 import { type Change, type Entry, NO_HASH, type Progress } from "../../packages/log/entry.ts";
 import { Fetcher } from "../../packages/log/fetcher.ts";
@@ -126,19 +127,27 @@ export class Rig {
         if (message.type !== "fetch") return;
         this.fetches++;
         const { items } = serve(disk, message.segment, message.wanted);
-        later(() => fetcher.receive({ type: "fetched", from: "s", id: message.id, position: 0, items }));
+        later(() =>
+          fetcher.receive({ type: "fetched", from: "s", id: message.id, position: 0, reclaimedAt: 0, items }),
+        );
       },
     };
-    const store = (this.store = new LmdbIndexStore(this.path, fail));
+    const store = (this.store = new LmdbIndexStore(
+      this.path,
+      { fail, damaged: () => fail("damaged") },
+      new DiskSpace(dirname(this.path)),
+    ));
     const mortal: IndexStore = {
       get: (key) => store.get(key),
       scan: (from, to, visit) => store.scan(from, to, visit),
+      snapshot: () => store.snapshot(),
+      rewrite: (done) => store.rewrite(done),
       write: (writes, done) => {
         if (life.writesLeft-- > 0) store.write(writes, done);
       },
     };
     this.index = new LogIndex(this.host, mortal, this.limits);
     const fetcher = new Fetcher(this.host, "g", this.index.state, timingFor());
-    this.bodies = new Bodies(fetcher, this.cacheBytes);
+    this.bodies = new Bodies(fetcher, this.index.state, this.cacheBytes);
   }
 }

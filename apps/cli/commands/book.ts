@@ -1,11 +1,12 @@
 import { type Command, Option } from "commander";
 import type { Book, BookSettings } from "../../../packages/sdk/index.ts";
-import { commaList, durationSeconds, integer, jsonObject, repeated, someOf } from "../arguments.ts";
+import { commaList, integer, jsonObject, repeated, someOf } from "../arguments.ts";
 import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
 import { EXIT, Failure } from "../failure.ts";
 import { printList } from "../listing.ts";
 import { fields, printResult, table } from "../output.ts";
 import { quoted } from "../printable.ts";
+import { addRetentionOptions, retentionOf } from "../retention-options.ts";
 
 const SETTINGS = ["retention", "placement", "metadata"] as const;
 
@@ -55,17 +56,15 @@ export function addBook(program: Command): void {
 }
 
 function withSettings(command: Command): Command {
-  return command
-    .option("--retention <duration>", "how long to keep records, such as 30d", durationSeconds)
-    .option("--retention-bytes <bytes>", "how much to keep", integer(1))
+  return addRetentionOptions(command)
     .option("--shards <names>", "the shards that take its records, with commas", commaList)
     .addOption(new Option("--place-by <label>", "keep a key's or tag's records on one shard").choices(["key", "tag"]))
     .option("--metadata <json>", "a JSON object of your own", jsonObject);
 }
 
-function settingsOf({ retention, retentionBytes, shards, placeBy, metadata }: SettingsOptions): BookSettings {
+function settingsOf({ shards, placeBy, metadata, ...flags }: SettingsOptions): BookSettings {
   return {
-    ...((retention ?? retentionBytes) ? { retention: { seconds: retention, bytes: retentionBytes } } : {}),
+    ...retentionOf(flags),
     ...((shards ?? placeBy) ? { placement: { shards, by: placeBy } } : {}),
     ...(metadata ? { metadata } : {}),
   };

@@ -1,6 +1,6 @@
 import { join, relative, resolve } from "node:path";
 import type { Command } from "commander";
-import { cacheOption, dataOption, MEBIBYTE } from "../arguments.ts";
+import { bytesOfMb, cacheOption, dataOption, MEBIBYTE, minFreeOption } from "../arguments.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { addListenOptions, type ListenOptions } from "../listen-options.ts";
 import { packageFile } from "../package-files.ts";
@@ -10,6 +10,7 @@ import { isLoopback } from "../server-address.ts";
 interface ServeOptions extends ListenOptions {
   data: string;
   cacheMb?: number;
+  minFreeMb?: number;
 }
 
 const HELP = `
@@ -24,6 +25,7 @@ export function addServe(program: Command): void {
   const command = program.command("serve").description("run the whole platform in one process");
   addListenOptions(command.addOption(dataOption("where the log is kept")))
     .addOption(cacheOption())
+    .addOption(minFreeOption())
     .addHelpText("after", HELP)
     .action(serve);
 }
@@ -38,7 +40,8 @@ async function serve(options: ServeOptions): Promise<void> {
   await serveUntilStopped({
     options,
     stop,
-    start: (logger) => startSingleProcess({ data, adminToken, logger, cacheBytes }),
+    start: (logger) =>
+      startSingleProcess({ data, adminToken, logger, cacheBytes, minFreeBytes: bytesOfMb(options.minFreeMb) }),
     announce: (url) => process.stdout.write(welcome(url, data, adminToken !== undefined)),
   });
 }

@@ -4,6 +4,8 @@ import { clientCommand, type ClientOptions, withClient } from "../client-command
 import { fields, printResult } from "../output.ts";
 import { logTable, serverTable, shardTable } from "../status-tables.ts";
 
+const PAUSED = "The clock leapt, so retention by age is paused. See `weftlog clock --help`.";
+
 export function addStatus(program: Command): void {
   clientCommand(program, "status", "show the logs, shards and servers; needs the admin token")
     .addHelpText("after", "\nExample:\n  weftlog status --json")
@@ -18,5 +20,6 @@ function status(options: ClientOptions): Promise<void> {
 }
 
 function describeStatus({ cluster, mode, logs, shards, servers }: ClusterStatus): string {
-  return [fields({ cluster, mode }), logTable(logs), shardTable(shards), serverTable(servers)].join("\n\n");
+  const pause = logs.some(({ retentionPaused }) => retentionPaused) ? [PAUSED] : [];
+  return [fields({ cluster, mode }), logTable(logs), shardTable(shards), serverTable(servers), ...pause].join("\n\n");
 }

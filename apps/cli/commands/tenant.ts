@@ -1,17 +1,19 @@
 import type { Command } from "commander";
 import type { Quota } from "../../../packages/sdk/index.ts";
 import { integer, jsonObject, positiveNumber, someOf } from "../arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
+import { clientCommand, type ClientOptions, withClient, withSession } from "../client-command.ts";
 import { EXIT, Failure } from "../failure.ts";
 import { printList } from "../listing.ts";
 import { fields, printResult } from "../output.ts";
 import { quoted } from "../printable.ts";
+import { addRetentionOptions, type RetentionFlags, retentionOf } from "../retention-options.ts";
 
-interface Options extends ClientOptions {
+interface Options extends ClientOptions, RetentionFlags {
+  name?: string;
   log?: string;
   weight?: number;
   quota?: Quota;
-  unset?: ("weight" | "quota")[];
+  unset?: ("retention" | "weight" | "quota")[];
   prefix?: string;
   after?: string;
   limit?: number;
@@ -35,13 +37,22 @@ export function addTenant(program: Command): void {
     .action(list);
   clientCommand(tenant, "show <name>", "show a tenant's settings").action(show);
   withSettings(clientCommand(tenant, "update <name>", "replace settings of a tenant"))
-    .option("--unset <setting>", "remove weight or quota", someOf(["weight", "quota"]))
+    .option("--unset <setting>", "remove retention, weight or quota", someOf(["retention", "weight", "quota"]))
     .action(update);
   clientCommand(tenant, "delete <name>", "delete a tenant with all its books and tokens").action(remove);
+  clientCommand(
+    tenant,
+    "export <name> <file>",
+    "write a tenant to a file, with its seqs and without its tokens",
+  ).action(exportTo);
+  clientCommand(tenant, "import <file>", "make a tenant from such a file, keeping its seqs")
+    .option("--name <name>", "its name here (default: its old one)")
+    .option("--log <name>", "the log that it lives on")
+    .action(importFrom);
 }
 
 function withSettings(command: Command): Command {
-  return command
+  return addRetentionOptions(command)
     .option("--weight <number>", "its share when tenants compete", positiveNumber)
     .option("--quota <json>", "its limits, as a JSON object", jsonObject);
 }
@@ -49,7 +60,7 @@ function withSettings(command: Command): Command {
 function create(name: string, options: Options): Promise<void> {
   const { log, weight, quota } = options;
   return withClient(options, async (client) => {
-    const info = await client.tenant(name).create({ log, weight, quota });
+    const info = await client.tenant(name).create({ log, weight, quota, ...retentionOf(options) });
     const text = info.created ? `Created tenant ${quoted(name)}.` : `Tenant ${quoted(name)} exists, and is unchanged.`;
     await printResult(options, info, text);
   });
@@ -75,12 +86,14 @@ function show(name: string, options: Options): Promise<void> {
 
 function update(name: string, options: Options): Promise<void> {
   const { weight, quota, unset = [] } = options;
-  if (!weight && !quota && unset.length === 0) throw new Failure("give --weight, --quota or --unset.", EXIT.usage);
-  const both = unset.find((setting) => options[setting] !== undefined);
+  const settings = { weight, quota, ...retentionOf(options) };
+  if (!Object.values(settings).some(Boolean) && unset.length === 0)
+    throw new Failure("give --retention, --retention-bytes, --weight, --quota or --unset.", EXIT.usage);
+  const both = unset.find((setting) => settings[setting] !== undefined);
   if (both) throw new Failure(`${both} cannot be both set and unset.`, EXIT.usage);
   const removed = Object.fromEntries(unset.map((setting) => [setting, null]));
   return withClient(options, async (client) => {
-    const info = await client.tenant(name).update({ weight, quota, ...removed });
+    const info = await client.tenant(name).update({ ...settings, ...removed });
     await printResult(options, info, fields(info));
   });
 }
@@ -89,5 +102,29 @@ function remove(name: string, options: Options): Promise<void> {
   return withClient(options, async (client) => {
     await client.tenant(name).delete();
     await printResult(options, { name, deleted: true }, `Deleted tenant ${quoted(name)}.`);
+  });
+}
+
+async function exportTo(name: string, file: string, options: Options): Promise<void> {
+  const { exportTenant } = await import("../transfer/export-tenant.ts");
+  await withSession(options, async (session) => {
+    const report = await exportTenant(session, name, file);
+    await printResult(
+      options,
+      report,
+      `Exported ${report.records} records in ${report.books} books, through seq ${report.position}.`,
+    );
+  });
+}
+
+async function importFrom(file: string, options: Options): Promise<void> {
+  const { importTenant } = await import("../transfer/import-tenant.ts");
+  await withSession(options, async (session) => {
+    const report = await importTenant(session, file, options);
+    await printResult(
+      options,
+      report,
+      `Imported tenant ${quoted(report.name)} through seq ${report.position}. Make new tokens for it.`,
+    );
   });
 }

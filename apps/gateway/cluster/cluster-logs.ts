@@ -1,16 +1,14 @@
-import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { randomId } from "../../../packages/log/adapters/data-directory.ts";
+import type { DiskSpace } from "../../../packages/log/adapters/disk-space.ts";
 import { Driver, type Surroundings } from "../../../packages/log/driver.ts";
 import { TICK_MS } from "../../../packages/log/ports.ts";
 import { FIRST_LOG_NAME } from "../../../packages/log/state.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
-import { LmdbIndexStore } from "../../../packages/vlog/lmdb-index-store.ts";
-import { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
-import { LocalLog } from "../service/local-log.ts";
+import { IndexedLog } from "../service/indexed-log.ts";
 import type { LogService } from "../service/log-service.ts";
 import type { Logs } from "../service/logs.ts";
-import { OpenLog } from "../service/open-log.ts";
+
 import { Relay } from "./relay.ts";
 import { RemoteLog } from "./remote-log.ts";
 
@@ -18,6 +16,7 @@ export interface ClusterLogsOptions {
   surroundings: Surroundings;
   timing: Timing;
   directory: string;
+  space: DiskSpace;
   name: string;
   /** For each log that it indexes. */
   cacheBytes: number;
@@ -26,7 +25,7 @@ export interface ClusterLogsOptions {
 }
 
 interface Reached {
-  service: LogService;
+  service(): LogService;
   startedMs: number;
   whyNotServing(): string | undefined;
   whyNotReady(): string | undefined;
@@ -53,7 +52,7 @@ export class ClusterLogs implements Logs {
   }
 
   get first(): LogService {
-    return this.reached[0]!.service;
+    return this.reached[0]!.service();
   }
 
   async get(log: number): Promise<LogService | undefined> {
@@ -63,7 +62,7 @@ export class ClusterLogs implements Logs {
     const isStarting = (): boolean =>
       performance.now() - reached!.startedMs < this.options.timing.giveUpMs && !this.isClosed;
     while (log > 0 && reached?.whyNotServing() !== undefined && isStarting()) await sleep(TICK_MS);
-    return reached?.service;
+    return reached?.service();
   }
 
   refresh(): Promise<void> {
@@ -103,27 +102,17 @@ export class ClusterLogs implements Logs {
   }
 
   private index(driver: Driver, logName: string): Reached {
-    const { surroundings, timing, directory, name, cacheBytes } = this.options;
-    const { host, metalog } = driver;
-    const { id } = this;
-    const store = new LmdbIndexStore(join(directory, "index", `${this.names.length}.mdb`), (error) =>
-      surroundings.fail(error),
+    const indexed = new IndexedLog({ ...this.options, number: this.names.length, logName, isAlone: false });
+    const isServing = (): boolean => !this.isClosed && !indexed.whyNotServing();
+    driver.run(
+      new Relay({ host: driver.host, timing: this.options.timing, id: this.id, log: () => indexed.service, isServing }),
     );
-    const role = driver.run(new VirtualLogs({ host, metalog, store, timing, id, name, cacheBytes, isAlone: false }));
-    const log = new OpenLog(logName, role);
-    const service = new LocalLog(log);
-    driver.run(new Relay({ host, timing, id, log: service, isServing: () => !this.isClosed && !role.whyNotServing() }));
-    const stop = async (isOrderly: () => boolean): Promise<void> => {
-      await log.finish(isOrderly);
-      driver.stop();
-      await store.close();
-    };
     return {
-      service,
-      stop,
+      service: () => indexed.service,
       startedMs: performance.now(),
-      whyNotServing: () => role.whyNotServing(),
-      whyNotReady: () => role.whyNotReady(),
+      whyNotServing: () => indexed.whyNotServing(),
+      whyNotReady: () => indexed.whyNotReady(),
+      stop: (isOrderly) => indexed.close(isOrderly).finally(() => driver.stop()),
     };
   }
 
@@ -134,6 +123,6 @@ export class ClusterLogs implements Logs {
       service.close();
       driver.stop();
     };
-    return { service, stop, startedMs: performance.now(), whyNotServing: whyNotReady, whyNotReady };
+    return { service: () => service, stop, startedMs: performance.now(), whyNotServing: whyNotReady, whyNotReady };
   }
 }

@@ -17,7 +17,7 @@ function pair(methods: Partial<Record<keyof LogService, unknown>> = {}) {
   const appended: string[] = [];
   const append = async (_caller, { tenant }) => ({ first: appended.push(tenant) });
   const log = { append, ...methods } as LogService;
-  const relay = new Relay({ host, timing, id: "indexer", log, isServing: () => true });
+  const relay = new Relay({ host, timing, id: "indexer", log: () => log, isServing: () => true });
   const remote = new RemoteLog(host, timing, "forwarder", "main");
   async function deliver(...messages) {
     for (const message of messages) for (const role of [relay, remote]) role.receive(message);

@@ -4,7 +4,14 @@ import type { LogService } from "../service/log-service.ts";
 export type Method = keyof LogService;
 
 /** Running one of these again does no harm, so its answer need not be kept for a repeat. */
-const HARMLESS: ReadonlySet<string> = new Set<Method>(["authenticate", "read", "describe", "lookUp", "listDirectory"]);
+const HARMLESS: ReadonlySet<string> = new Set<Method>([
+  "authenticate",
+  "read",
+  "describe",
+  "copy",
+  "lookUp",
+  "listDirectory",
+]);
 
 export function isHarmless(method: string): boolean {
   return HARMLESS.has(method);

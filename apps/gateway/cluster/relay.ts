@@ -23,7 +23,8 @@ export interface RelayOptions {
   timing: Timing;
   /** The gateway run's id. */
   id: string;
-  log: LogService;
+  /** Asked for each request, since a rebuilt index brings a new one. */
+  log(): LogService;
   isServing(): boolean;
 }
 
@@ -86,7 +87,7 @@ export class Relay implements Role {
   }
 
   private async run(method: Method, values: unknown[], signal: AbortSignal): Promise<unknown> {
-    const { log } = this.options;
+    const log = this.options.log();
     if (method === "read") return log.read(values[0] as Caller, values[1] as ReadRequest, signal);
     if (method !== "call") return Reflect.apply(log[method], log, values);
     return JSON.stringify(

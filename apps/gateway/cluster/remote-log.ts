@@ -3,11 +3,12 @@ import type { Message, Petition } from "../../../packages/log/messages.ts";
 import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
-import type { Answer, ListOptions } from "../../../packages/wire/calls.ts";
+import type { Answer, ListOptions, Result } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import type { CallRequest, Identity } from "../service.ts";
+import type { CopyCallName } from "../service/copying.ts";
 import type { Caller, LogService, TenantCallName } from "../service/log-service.ts";
 import { isHarmless, type Method } from "./forwarding.ts";
 
@@ -69,6 +70,18 @@ export class RemoteLog implements LogService, Role {
 
   petition(petition: Petition): Promise<unknown> {
     return this.forward("petition", [petition]);
+  }
+
+  askErasure(): Promise<number> {
+    return this.forward("askErasure", []);
+  }
+
+  confirmClock(ignore: boolean): Promise<void> {
+    return this.forward("confirmClock", [ignore]);
+  }
+
+  copy(request: CallRequest<CopyCallName>): Promise<Result<CopyCallName>> {
+    return this.forward("copy", [request]);
   }
 
   describe(current: boolean): Promise<{ cluster: string; names: string[] }> {

@@ -20,10 +20,23 @@ const optional = Type.Optional;
 const COUNT = whole();
 const FLAG = Type.Boolean();
 
-const TENANT: Fields<TenantInfo> = { name: TEXT, log: TEXT, createdAt: TIME, ...TENANT_SETTINGS };
+const TENANT: Fields<TenantInfo> = {
+  importing: optional(Type.Boolean()),
+  name: TEXT,
+  log: TEXT,
+  createdAt: TIME,
+  ...TENANT_SETTINGS,
+};
 const BOOK: Fields<BookInfo> = { name: TEXT, createdAt: TIME, floor: COUNT, last: COUNT, ...BOOK_SETTINGS };
 const TOKEN: Fields<TokenInfo> = { id: TEXT, createdAt: TIME, ...TOKEN_SETTINGS, scopes: Type.Array(choice(SCOPES)) };
-const LOG: Fields<LogStatus> = { name: TEXT, leader: optional(TEXT), position: COUNT, entries: COUNT };
+const LOG: Fields<LogStatus> = {
+  name: TEXT,
+  leader: optional(TEXT),
+  position: COUNT,
+  entries: COUNT,
+  keptEntries: COUNT,
+  retentionPaused: optional(Type.Boolean()),
+};
 
 const SHARD: Fields<ShardStatus> = {
   log: TEXT,

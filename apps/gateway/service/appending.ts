@@ -20,7 +20,15 @@ export async function append(visit: Visit, request: AppendRequest): Promise<Verd
   const { slots, header, body } = admitted;
   const shard = request.shard ?? (isNumbered ? request.target : placeByLead(visit, request.frame));
   const producer = request.producer && keyOfId(tenant.id) + byteText(request.producer.id);
-  const decision = await log.submit({ tenant: tenant.id, slots, header, body, producer, shard });
+  const decision = await log.submit({
+    tenant: tenant.id,
+    slots,
+    header,
+    body,
+    producer,
+    shard,
+    isData: admitted.appends > 0,
+  });
   if ("problem" in decision) throw WeftlogError.from(decision.problem);
   const { outcome, first, time, refusals } = (decision as { judgement: Judgement }).judgement;
   return { outcome, first, time, refusals, position: log.position, placementVersion: placementVersion(visit) };

@@ -79,7 +79,7 @@ export async function placements(visit: Visit, { books }: Params<"book.placement
   if (!books.every(rowOf)) await log.reach();
   return {
     version: placementVersion(visit),
-    fixed: log.role.isAlone,
+    fixed: log.role.isAlone && log.state.shards.size === 1,
     placements: books.map(rowOf).map((book) => (book ? (resolvePlacement(log.state, book) ?? "anywhere") : "missing")),
   };
 }
@@ -105,7 +105,7 @@ async function storedSettings({ log }: Visit, settings: Changes<BookSettings>): 
   return { retention, placement, metadata };
 }
 
-function infoOf({ log, tenant }: Visit, book: BookRow): BookInfo {
+export function infoOf({ log, tenant }: Visit, book: BookRow): BookInfo {
   const { metadata, ...settings } = book.settings;
   return {
     name: book.name,

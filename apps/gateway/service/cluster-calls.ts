@@ -6,13 +6,20 @@ import { checkName } from "../../../packages/wire/names.ts";
 import type { ShardStatus } from "../../../packages/wire/status.ts";
 import type { CallRequest } from "../service.ts";
 import { clusterStatus } from "./cluster-status.ts";
+import type { CopyCallName } from "./copying.ts";
 import { type Logs, numberOfLog } from "./logs.ts";
+import { reclaim } from "./reclaim.ts";
 
-type ClusterCallName = Extract<CallName, `${"cluster" | "shard" | "server" | "log"}.${string}`>;
+type ClusterCallName = Extract<CallName, `${"cluster" | "backup" | "shard" | "server" | "log"}.${string}`>;
 type Handler<Name extends ClusterCallName> = (logs: Logs, params: Params<Name>) => Promise<Result<Name>>;
 
 const HANDLERS: { [Name in ClusterCallName]: Handler<Name> } = {
   "cluster.status": clusterStatus,
+  "cluster.reclaim": reclaim,
+  "cluster.confirmClock": confirmClock,
+  "backup.state": copying("backup.state"),
+  "backup.entries": copying("backup.entries"),
+  "backup.batches": copying("backup.batches"),
   "shard.list": listShards,
   "shard.add": addShard,
   "shard.finalize": finalizeShard,
@@ -27,6 +34,22 @@ export function isClusterCall(request: CallRequest): request is CallRequest<Clus
 
 export function answerClusterCall(logs: Logs, request: CallRequest<ClusterCallName>): Promise<Result<ClusterCallName>> {
   return (HANDLERS[request.name] as Handler<ClusterCallName>)(logs, request.params);
+}
+
+function copying<Name extends CopyCallName>(name: Name): Handler<Name> {
+  return async (logs, params) => {
+    const log = (await logs.get(await numberOfLog(logs, params.log)))!;
+    return (await log.copy({ name, params } as CallRequest<CopyCallName>)) as Result<Name>;
+  };
+}
+
+async function confirmClock(
+  logs: Logs,
+  { ignore = false }: Params<"cluster.confirmClock">,
+): Promise<Result<"cluster.confirmClock">> {
+  await logs.refresh();
+  for (const log of logs.names.keys()) await (await logs.get(log))!.confirmClock(ignore);
+  return {};
 }
 
 async function listShards(logs: Logs, { log }: Params<"shard.list">): Promise<Result<"shard.list">> {

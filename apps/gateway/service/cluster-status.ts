@@ -10,7 +10,7 @@ export async function clusterStatus(logs: Logs): Promise<ClusterStatus> {
   const servers = new Map<string, ServerStatus>();
   names.forEach((name, log) => {
     const report = reports[log];
-    status.logs.push({ name, position: 0, entries: 0, ...report?.log });
+    status.logs.push({ name, position: 0, entries: 0, keptEntries: 0, ...report?.log });
     status.shards.push(...(report?.shards ?? []).map((shard) => ({ log: name, ...shard })));
     for (const server of report?.servers ?? []) servers.set(server.id, combine(servers.get(server.id), server));
   });

@@ -7,6 +7,7 @@ import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire
 import type { CallRequest, Identity } from "../service.ts";
 import { append } from "./appending.ts";
 import { createBook, deleteBook, getBook, listBooks, placements, tail, trim, updateBook } from "./book-calls.ts";
+import { copy, type CopyCallName } from "./copying.ts";
 import { list } from "./listing.ts";
 import type { Caller, LogService, TenantCallName } from "./log-service.ts";
 import type { OpenLog } from "./open-log.ts";
@@ -14,6 +15,7 @@ import { read } from "./reading.ts";
 import { forbidden, unauthenticated } from "./rights.ts";
 import { closeTenant, getTenant, openTenant, updateTenant } from "./tenant-calls.ts";
 import { createToken, deleteToken, getToken, listTokens } from "./token-calls.ts";
+import { beginImport, endImport, exportBooks, exportTagFloors, importFloor, importRecords } from "./transfer-calls.ts";
 import { enter, enterAt, recognize, type Visit, withPosition } from "./visit.ts";
 
 type VisitCallName = Exclude<TenantCallName, "tenant.create" | "tenant.delete">;
@@ -31,6 +33,12 @@ const HANDLERS: { [Name in VisitCallName]: { handle: Handler<Name>; reads?: true
   "book.tail": { handle: tail, reads: true },
   "book.trim": { handle: trim },
   "book.placements": { handle: placements },
+  "export.books": { handle: exportBooks, reads: true },
+  "export.tagFloors": { handle: exportTagFloors, reads: true },
+  "import.begin": { handle: beginImport },
+  "import.records": { handle: importRecords },
+  "import.floor": { handle: importFloor },
+  "import.end": { handle: endImport },
   "token.create": { handle: createToken },
   "token.get": { handle: getToken, reads: true },
   "token.delete": { handle: deleteToken },
@@ -79,6 +87,20 @@ export class LocalLog implements LogService {
     const result = await this.log.petition(petition);
     if (petition.type !== "status") await this.log.reach();
     return result;
+  }
+
+  async askErasure(): Promise<number> {
+    this.log.requireServing();
+    return (await this.log.command(SYSTEM_TENANT, { type: "erase" })).seq!;
+  }
+
+  async confirmClock(ignore: boolean): Promise<void> {
+    this.log.requireServing();
+    await this.log.command(SYSTEM_TENANT, { type: "confirmClock", ignore });
+  }
+
+  copy(request: CallRequest<CopyCallName>): Promise<Result<CopyCallName>> {
+    return copy(this.log, request);
   }
 
   async describe(current: boolean): Promise<{ cluster: string; names: string[] }> {

@@ -1,15 +1,16 @@
 import type { Petition } from "../../../packages/log/messages.ts";
 import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
-import type { Answer, CallName, ListOptions } from "../../../packages/wire/calls.ts";
+import type { Answer, CallName, ListOptions, Result } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import type { CallRequest, Identity } from "../service.ts";
+import type { CopyCallName } from "./copying.ts";
 
 /** A tenant's token, which names its tenant; or the admin, with the tenant's id from the directory. */
 export type Caller = { token: string } | { adminOf: number };
 
 /** The calls that one tenant's log answers. */
-export type TenantCallName = Extract<CallName, `${"book" | "token" | "tenant"}.${string}`> &
+export type TenantCallName = Extract<CallName, `${"book" | "token" | "tenant" | "export" | "import"}.${string}`> &
   Exclude<CallName, "tenant.list">;
 
 /** What a gateway asks of one log. Arguments and results are plain data, so that another gateway can answer. */
@@ -20,6 +21,11 @@ export interface LogService {
   read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page>;
   /** Resolves with the leader's result, once the index includes what the petition changed. */
   petition(petition: Petition): Promise<unknown>;
+
+  /** Has every index erase what is dead, and resolves with the seq of that command. */
+  askErasure(): Promise<number>;
+  confirmClock(ignore: boolean): Promise<void>;
+  copy(request: CallRequest<CopyCallName>): Promise<Result<CopyCallName>>;
 
   /** The cluster's id and its logs' names, which only the first log has. Unless `current`, some may be missing. */
   describe(current: boolean): Promise<{ cluster: string; names: string[] }>;

@@ -1,5 +1,6 @@
-import type { BatchPart } from "../../../packages/log/batch.ts";
+import type { Fetched } from "../../../packages/log/fetcher.ts";
 import type { Petition } from "../../../packages/log/messages.ts";
+import type { Trimmed } from "../../../packages/log/ports.ts";
 import { until } from "../../../packages/log/running.ts";
 import type { LogState } from "../../../packages/log/state.ts";
 import { commandPart } from "../../../packages/vlog/frame-header.ts";
@@ -7,6 +8,7 @@ import type { BookRow, Catalog } from "../../../packages/vlog/index/catalog.ts";
 import type { Command, Effect } from "../../../packages/vlog/index/commands.ts";
 import { streamKey } from "../../../packages/vlog/index/keys.ts";
 import type { Decision } from "../../../packages/vlog/index/log-index.ts";
+import type { Frame } from "../../../packages/vlog/lane.ts";
 import type { Query } from "../../../packages/vlog/page-read.ts";
 import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
@@ -21,7 +23,8 @@ export class OpenLog {
   readonly role: VirtualLogs;
   /** The way to fail each call that waits on the role, which answers nothing once its driver has stopped. */
   private readonly waiting: Set<() => void> = new Set();
-  private isClosed: boolean = false;
+  /** Why it takes no more requests. */
+  private closed: Problem | undefined;
 
   constructor(name: string, role: VirtualLogs) {
     this.name = name;
@@ -42,7 +45,7 @@ export class OpenLog {
 
   /** Throws unless the log can serve now. */
   requireServing(): void {
-    if (this.isClosed) throw WeftlogError.from(STOPPING);
+    if (this.closed) throw WeftlogError.from(this.closed);
     const reason = this.role.whyNotServing();
     if (reason !== undefined) throw new WeftlogError("unavailable", `${reason}; try again`);
   }
@@ -63,6 +66,16 @@ export class OpenLog {
     );
   }
 
+  readEntries(from: number): Promise<Uint8Array[] | Trimmed | undefined> {
+    return this.ask((settle) => this.role.metalog.read(from, (found) => settle(undefined, found)));
+  }
+
+  fetchBatches(segment: number, from: number, to: number): Promise<Fetched> {
+    return this.ask((settle) =>
+      this.role.fetcher.fetch(segment, { kind: "batches", from, to }, (found) => settle(undefined, found)),
+    );
+  }
+
   petition(petition: Petition): Promise<unknown> {
     const silence: Problem = { code: "outcome_unknown", message: `no orderer of log "${this.name}" answered` };
     return this.ask((settle) => {
@@ -70,10 +83,8 @@ export class OpenLog {
     });
   }
 
-  submit(
-    frame: BatchPart & { tenant: number; producer?: string | undefined; shard?: string | undefined },
-  ): Promise<Decision> {
-    if (this.isClosed) return Promise.resolve({ problem: STOPPING });
+  submit(frame: Frame): Promise<Decision> {
+    if (this.closed) return Promise.resolve({ problem: this.closed });
     return new Promise((resolve) => this.role.submit(frame, resolve));
   }
 
@@ -93,15 +104,15 @@ export class OpenLog {
   async finish(isOrderly: () => boolean): Promise<void> {
     const deadlineMs = performance.now() + FINISH_MS;
     const isOver = (): boolean => !isOrderly() || performance.now() > deadlineMs;
-    this.isClosed = true;
+    this.closed ??= STOPPING;
     await until(() => isOver() || this.role.isIdle);
     this.close();
     await until(() => isOver() || !this.role.flush());
   }
 
   /** Fails all that waits, and all that comes later. */
-  close(): void {
-    this.isClosed = true;
+  close(reason?: string): void {
+    this.closed ??= reason === undefined ? STOPPING : { code: "unavailable", message: `${reason}; try again` };
     this.role.abandon();
     this.role.watchers.wakeAll();
     for (const fail of this.waiting) fail();
@@ -114,8 +125,8 @@ export class OpenLog {
         if (problem === undefined) resolve(value as Value);
         else reject(WeftlogError.from(problem));
       };
-      const fail = (): void => settle(STOPPING);
-      if (this.isClosed) return fail();
+      const fail = (): void => settle(this.closed);
+      if (this.closed) return fail();
       this.waiting.add(fail);
       start(settle);
     });

@@ -1,5 +1,6 @@
 import { streamKey, WHOLE_TENANT } from "../../../packages/vlog/index/keys.ts";
-import { invalid } from "../../../packages/wire/errors.ts";
+import { BEING_IMPORTED } from "../../../packages/vlog/index/refusals.ts";
+import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
@@ -37,8 +38,12 @@ async function prepare({ log, tenant, rights }: Visit, request: ReadRequest): Pr
   for (const tag of request.tags ?? []) checkName("label", "tag", tag);
   if (request.direction === "backward" && request.waitMs) throw invalid("wait", "does not go with a backward read");
   rights.require("read", book);
+  if (tenant.importingAt !== undefined) throw WeftlogError.from(BEING_IMPORTED);
   if (request.shards !== undefined) await requireShards(log, "shard", request.shards);
-  if (after !== undefined && after > log.position) await log.reach(after);
+  if (after !== undefined && (after > log.position || log.state.isLost(after))) await log.reach(after);
+  // A backward page's cursor is one more than a seq.
+  if (request.direction === "backward" && log.state.isLost((request.before ?? 0) - 1))
+    await log.reach(request.before! - 1);
   if (book !== undefined && request.position !== undefined) await log.find(() => log.catalog.book(tenant.id, book));
 }
 

@@ -9,11 +9,15 @@ export async function openTenant(
   id: number,
   params: Params<"tenant.create">,
 ): Promise<Result<"tenant.create">> {
-  const { tenant: name, weight, quota } = params;
+  const { tenant: name, weight, quota, retention } = params;
   if (log.catalog.tenant(id) !== undefined) await log.reach();
   const existing = log.catalog.tenant(id);
   if (existing !== undefined) return { ...infoOf(log, existing), created: false };
-  const { tenant, created } = await log.command(id, { type: "openTenant", name, settings: { weight, quota } });
+  const { tenant, created } = await log.command(id, {
+    type: "openTenant",
+    name,
+    settings: { weight, quota, retention },
+  });
   return { ...infoOf(log, tenant!), created: created! };
 }
 
@@ -21,10 +25,18 @@ export function getTenant({ log, tenant }: Visit): TenantInfo {
   return infoOf(log, tenant);
 }
 
-export async function updateTenant(visit: Visit, { weight, quota }: Params<"tenant.update">): Promise<TenantInfo> {
+export async function updateTenant(
+  visit: Visit,
+  { weight, quota, retention }: Params<"tenant.update">,
+): Promise<TenantInfo> {
   const { log, tenant, rights } = visit;
-  rights.requireAdmin("change a tenant");
-  return infoOf(log, (await log.command(tenant.id, { type: "updateTenant", changes: { weight, quota } })).tenant!);
+  if (weight !== undefined || quota !== undefined || !rights.reaches(""))
+    rights.requireAdmin("change this of a tenant");
+  rights.require("manage");
+  return infoOf(
+    log,
+    (await log.command(tenant.id, { type: "updateTenant", changes: { weight, quota, retention } })).tenant!,
+  );
 }
 
 export async function closeTenant(log: OpenLog, id: number): Promise<Result<"tenant.delete">> {
@@ -32,6 +44,12 @@ export async function closeTenant(log: OpenLog, id: number): Promise<Result<"ten
   return {};
 }
 
-function infoOf(log: OpenLog, { name, createdAt, settings }: TenantRow): TenantInfo {
-  return { name, log: log.name, createdAt: new Date(createdAt).toISOString(), ...settings };
+function infoOf(log: OpenLog, { name, createdAt, settings, importingAt }: TenantRow): TenantInfo {
+  return {
+    name,
+    log: log.name,
+    createdAt: new Date(createdAt).toISOString(),
+    ...settings,
+    ...(importingAt !== undefined && { importing: true }),
+  };
 }

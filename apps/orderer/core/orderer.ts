@@ -1,6 +1,8 @@
+import { Compactor } from "../../../packages/log/compactor.ts";
 import { type Change, type Entry, FORMAT, type Progress, RULES } from "../../../packages/log/entry.ts";
 import { Follower } from "../../../packages/log/follower.ts";
-import type { Message, MessageOf, OrdererHeartbeat, Ruling } from "../../../packages/log/messages.ts";
+import { firstEntry, keepEntriesFrom } from "../../../packages/log/kept-entries.ts";
+import type { Janitor, Message, MessageOf, OrdererHeartbeat, Ruling } from "../../../packages/log/messages.ts";
 import {
   type Address,
   type Disk,
@@ -13,6 +15,7 @@ import {
 } from "../../../packages/log/ports.ts";
 import { SavedState } from "../../../packages/log/saved-state.ts";
 import type { LogState, Move } from "../../../packages/log/state.ts";
+import { Tasks, wait } from "../../../packages/log/task.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { planTree } from "../../../packages/log/tree.ts";
 import type { Problem } from "../../../packages/wire/errors.ts";
@@ -25,7 +28,10 @@ import type { OrdererSettings } from "./settings.ts";
 import { reportOn } from "./status.ts";
 import { Supervisor } from "./supervisor.ts";
 import { Tally } from "./tally.ts";
-import { hasQuorum, isDeaf, sealWhere, type View } from "./view.ts";
+import { hasQuorum, isDeaf, roomOf, sealWhere, type View } from "./view.ts";
+
+/** More than gateways could write between two heartbeats. */
+const AMPLE_ROOM_BYTES = 1024 * 1024 * 1024;
 
 export interface OrdererOptions {
   host: Host;
@@ -57,6 +63,8 @@ export class Orderer implements Role {
   private readonly election: Election;
   private readonly supervisor: Supervisor;
   private readonly aggregator: Aggregator;
+  private readonly tasks: Tasks;
+  private janitor: string | undefined;
   private heartbeatAtMs: number = -Infinity;
   private isRetiring: boolean = false;
 
@@ -66,7 +74,16 @@ export class Orderer implements Role {
     this.addresses = [id, ORDERERS, EVERYONE];
     this.saved = new SavedState(host, options.disk, "orderer");
     const state = (this.state = this.saved.state);
-    const follower = (this.follower = new Follower({ host, metalog, timing, state, applied: this.applied.bind(this) }));
+    const follower = (this.follower = new Follower({
+      host,
+      metalog,
+      timing,
+      state,
+      applied: this.applied.bind(this),
+      overtaken: (first) => this.overtaken(first),
+      skipped: (position, bytes) => this.copy(position, bytes),
+      leapt: () => this.supervisor.startAfresh(),
+    }));
     const tally = (this.tally = new Tally(state));
     const roster = (this.roster = new Roster(host, timing));
     this.sequencer = new Sequencer({ host, metalog, timing, id, follower, tally });
@@ -74,6 +91,8 @@ export class Orderer implements Role {
     this.election = new Election(this.view, tally, id);
     this.supervisor = new Supervisor(this.view);
     this.aggregator = new Aggregator(host, id);
+    this.tasks = new Tasks(host);
+    if (!options.isAlone) this.reclaimCopy();
   }
 
   /** Asks a standby to take over, ahead of a planned stop. Says whether there is still one to wait for. */
@@ -98,6 +117,7 @@ export class Orderer implements Role {
     this.follower.tick();
     this.roster.tick();
     this.sequencer.tick();
+    this.tasks.tick();
     if (!this.follower.started) return;
     if (this.saved.isDue) this.saved.save();
     if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
@@ -117,14 +137,55 @@ export class Orderer implements Role {
   }
 
   private applied(entry: Entry | undefined, moves: Move[], bytes: Uint8Array): void {
-    const { disk, isAlone } = this.options;
-    if (!isAlone) disk.put(ENTRY_SERIES, this.state.position - 1, bytes);
+    this.copy(this.state.position, bytes);
     if (entry !== undefined) this.supervisor.applied(entry, moves);
     for (const change of entry?.changes ?? []) {
       if (change.type === "seal") this.tally.forget(change.segment);
       if (change.type === "lead") this.leaderChanged();
+      if (change.type === "checkpoint") this.trim();
     }
     this.sequencer.applied(bytes);
+  }
+
+  private copy(position: number, bytes: Uint8Array): void {
+    if (!this.options.isAlone) this.options.disk.put(ENTRY_SERIES, position - 1, bytes);
+  }
+
+  private overtaken(first: number): boolean {
+    keepEntriesFrom(this.options.disk, first);
+    return true;
+  }
+
+  /** The entry that the older checkpoint ends with stays, since a follower confirms its state against it. */
+  private trim(): void {
+    const first = this.state.olderCheckpoint?.position;
+    if (first === undefined) return;
+    keepEntriesFrom(this.options.disk, first);
+    if (this.sequencer.leads) this.options.metalog.trim(first);
+  }
+
+  private reclaimCopy(): void {
+    const { host, disk, timing } = this.options;
+    const never = { demand: () => 0, judge: () => wait<undefined>((done) => done(undefined)) };
+    const compactor = new Compactor({
+      host,
+      disk,
+      tasks: this.tasks,
+      restMs: 10 * timing.heartbeatMs,
+      version: () => firstEntry(disk),
+      ...never,
+    });
+    this.tasks.run(compactor.run());
+  }
+
+  /** It stays the same for as long as it can, since a new one must measure everything again. */
+  private nameJanitor(): Janitor | undefined {
+    const gateways = this.roster.live("gateway-heartbeat").filter(({ isServing }) => isServing);
+    const chosen = gateways.find(({ from }) => from === this.janitor) ?? gateways[0];
+    this.janitor = chosen?.from;
+    return chosen && !gateways.some(({ disagrees }) => disagrees)
+      ? { id: chosen.from, deathsVersion: chosen.deathsVersion }
+      : undefined;
   }
 
   private leaderChanged(): void {
@@ -190,6 +251,10 @@ export class Orderer implements Role {
       ...common,
       wantsRelief: this.isRetiring || isDeaf(this.view),
       tree: planTree(id, this.standbys(), shards.length, settings.fanIn),
+      janitor: this.nameJanitor(),
+      rooms: shards
+        .map(({ name: shard, servers }): [string, number] => [shard, roomOf(this.view, servers)])
+        .filter(([, bytes]) => bytes < AMPLE_ROOM_BYTES),
       trouble: this.trouble(shards.some(({ servers, quorum }) => hasQuorum(this.view, servers, quorum))),
     });
   }

@@ -9,6 +9,8 @@ import { shardStatus } from "./status.ts";
 import { hasQuorum, sealWhere, type View } from "./view.ts";
 
 const MAX_LOGS = 64;
+/** What fits in one NATS message, with room for a cut. */
+const MAX_CHECKPOINT_ENTRY_BYTES = 900_000;
 
 type PetitionOf<Type> = Extract<Petition, { type: Type }>;
 
@@ -32,6 +34,14 @@ export function consider(view: View, petition: Petition, from: string, origin: s
       return finalizeShard(view, petition);
     case "drain":
       return drain(view, petition);
+    case "checkpoint":
+      return nameCheckpoint(view, petition);
+    case "drop":
+      return { changes: view.state.segments.get(petition.segment)?.sealed ? [petition] : [] };
+    case "jump":
+      return { changes: view.state.seq >= petition.seq ? [] : [petition] };
+    case "erase":
+      return { changes: view.state.erasure.seq >= petition.seq ? [] : [{ type: "erase" }] };
     case "addLog":
       return addLog(view, petition);
     default:
@@ -131,6 +141,20 @@ function drain(view: View, { server: name }: PetitionOf<"drain">): Grant | Probl
     ).toProblem();
   }
   return { changes: [{ type: "drain", server: server.id }] };
+}
+
+/** It must start after the last was named. Its chunks are then later than that too, so none was reclaimed. */
+function nameCheckpoint({ state, host }: View, { checkpoint }: PetitionOf<"checkpoint">): Grant | Problem {
+  const last = state.checkpoints.at(-1);
+  if (last?.chunks[0]?.[0] === checkpoint.chunks[0]?.[0]) return { changes: [] };
+  if (checkpoint.position < (last?.namedAt ?? 0))
+    return { code: "unavailable", message: "another checkpoint came first" };
+  const change: Change = { type: "checkpoint", checkpoint, before: state.deflate() };
+  if (JSON.stringify(change).length <= MAX_CHECKPOINT_ENTRY_BYTES) return { changes: [change] };
+  host.note("error", "the log has too many segments for a checkpoint, so its metalog grows", {
+    segments: state.segments.size,
+  });
+  return { code: "too_large", message: "the checkpoint's entry is too large" };
 }
 
 function addLog({ state }: View, { name }: PetitionOf<"addLog">): Grant | Problem {

@@ -63,7 +63,9 @@ export class Roster {
   /** Really heard of late. Just after a stall a process may be neither this nor suspected. */
   isLive(id: string): boolean {
     const heard = this.heard.get(id);
-    return heard !== undefined && !heard.isSuperseded && this.host.monotonicMs() - heard.atMs <= this.timing.detectMs;
+    // Within one process nobody is ever suspected, yet a gateway's run can end.
+    const withinMs = Math.min(this.timing.detectMs, 10 * this.timing.heartbeatMs);
+    return heard !== undefined && !heard.isSuperseded && this.host.monotonicMs() - heard.atMs <= withinMs;
   }
 
   last<Type extends Heartbeat["type"]>(type: Type, id: string): HeartbeatOf<Type> | undefined {

@@ -2,7 +2,7 @@ import type { ShardPlan } from "../../../packages/log/entry.ts";
 import type { Server } from "../../../packages/log/state.ts";
 import type { Policy } from "../../../packages/wire/status.ts";
 import { quorumFor } from "./settings.ts";
-import { seatCounts, type View } from "./view.ts";
+import { roomOf, seatCounts, type View } from "./view.ts";
 
 export interface Seats {
   count: number;
@@ -31,6 +31,7 @@ export function chooseServers(view: View, wanted: Seats): string[] | undefined {
     !(wanted.onlySpares && seats.has(id));
   const rankOf = ({ id, zone }: Server): number[] => [
     zone === undefined ? 0 : chosen.filter((other) => state.servers.get(other)?.zone === zone).length,
+    roomOf(view, [id]) > 0 ? 0 : 1,
     prefer.includes(id) ? 0 : 1,
     seats.get(id) ?? 0,
     roster.last("storage-heartbeat", id)?.seats ?? 0,

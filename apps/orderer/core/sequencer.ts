@@ -95,7 +95,7 @@ export class Sequencer {
   /** To be told of every position applied. Reading its own bytes back is the only way that an attempt ends. */
   applied(bytes: Uint8Array): void {
     const { attempt, state } = this;
-    if (attempt !== undefined && state.position === attempt.after + 1) {
+    if (attempt !== undefined && state.position > attempt.after) {
       this.attempt = undefined;
       if (Buffer.compare(bytes, attempt.bytes) === 0) this.won(attempt);
       else this.lost(attempt);

@@ -1,7 +1,7 @@
 import type { LogReport, OrdererHeartbeat } from "../../../packages/log/messages.ts";
 import type { Segment, Shard } from "../../../packages/log/state.ts";
 import type { ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
-import { holdingServers, seatCounts, type View } from "./view.ts";
+import { holdingServers, roomOf, seatCounts, type View } from "./view.ts";
 
 /** One log as its leader sees it. */
 export function reportOn(view: View): LogReport {
@@ -10,10 +10,19 @@ export function reportOn(view: View): LogReport {
     return { id, name, role: "gateway", state: "up", lag: lagOf(view, position) };
   });
   const orderers = roster.live("orderer-heartbeat").map((heartbeat) => ordererStatus(view, heartbeat));
+  const erasers = [...roster.live("storage-heartbeat"), ...roster.live("gateway-heartbeat")];
   return {
-    log: { leader: state.leader!.name, position: state.seq, entries: state.position },
+    log: {
+      leader: state.leader!.name,
+      position: state.seq,
+      entries: state.position,
+      keptEntries: state.position - (state.olderCheckpoint?.position ?? 1) + 1,
+      ...(roster.live("gateway-heartbeat").some(({ retentionPaused }) => retentionPaused) && { retentionPaused: true }),
+    },
     shards: [...state.shards.values()].map((shard) => shardStatus(view, shard)),
     servers: [...gateways, ...storageStatuses(view), ...orderers],
+    checkpointsErased: state.olderCheckpoint?.erasedAt ?? 0,
+    erased: Object.fromEntries(erasers.map(({ from, erased }) => [from, erased])),
   };
 }
 
@@ -55,7 +64,14 @@ function storageStatuses(view: View): ServerStatus[] {
         ? "up"
         : "spare";
     const lag = lagOf(view, roster.last("storage-heartbeat", id)?.position);
-    return { id, name, role: "storage", state: roster.isLive(id) ? inUse : "down", ...(zone && { zone }), lag };
+    return {
+      id,
+      name,
+      role: "storage",
+      state: !roster.isLive(id) ? "down" : roomOf(view, [id]) <= 0 && !draining ? "full" : inUse,
+      ...(zone && { zone }),
+      lag,
+    };
   });
 }
 

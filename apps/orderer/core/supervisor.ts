@@ -22,7 +22,13 @@ export class Supervisor {
     this.failover = new Failover(view);
     this.autoScaler = auto && new AutoScaler(view, auto);
     this.joinedMs = view.host.monotonicMs();
-    for (const id of view.state.open.keys()) this.movedMs.set(id, this.joinedMs);
+    this.startAfresh();
+  }
+
+  /** For a state that did not come about entry by entry. */
+  startAfresh(): void {
+    this.movedMs.clear();
+    for (const id of this.view.state.open.keys()) this.movedMs.set(id, this.view.host.monotonicMs());
   }
 
   applied(entry: Entry, moves: Move[]): void {
@@ -31,6 +37,7 @@ export class Supervisor {
     for (const change of entry.changes) {
       if (change.type === "open") this.movedMs.set(this.view.state.nextSegment - 1, nowMs);
       if (change.type === "seal") this.movedMs.delete(change.segment);
+      if (change.type === "restore") this.startAfresh();
       if (change.type === "join") this.joinedMs = nowMs;
     }
   }
@@ -61,7 +68,8 @@ export class Supervisor {
     // A new gateway's first segment may open before its first heartbeat comes.
     const isOrphan = view.roster.isSuspected(writer) && quietMs > view.timing.detectMs;
     if (isOrphan) view.host.note("debug", "silent gateway's segment is sealed", { segment: id });
-    return isOrphan || quietMs > view.timing.idleSegmentMs || !hasQuorum(view, holders, quorum);
+    const refusing = holders.filter((holder) => view.roster.last("storage-heartbeat", holder)?.refused.includes(id));
+    return isOrphan || refusing.length > 0 || quietMs > view.timing.idleSegmentMs || !hasQuorum(view, holders, quorum);
   }
 
   /** These tasks look at every segment, so they run only as often as news of them can come. */

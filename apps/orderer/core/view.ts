@@ -24,6 +24,12 @@ export function hasQuorum({ roster }: View, servers: readonly string[], quorum: 
   return servers.filter((id) => !roster.isSuspected(id)).length >= quorum;
 }
 
+/** What records may still take on the fullest of these servers that is up. */
+export function roomOf({ roster }: View, servers: readonly string[]): number {
+  const live = servers.filter((id) => !roster.isSuspected(id));
+  return Math.min(...live.map((id) => roster.last("storage-heartbeat", id)?.roomBytes ?? Infinity));
+}
+
 /**
  * With fewer than half the servers heard within `withinMs`, the fault is more likely here than there. Replaced disks
  * and departed servers do not count, or enough of them would keep every leader deaf for good.

@@ -6,6 +6,8 @@ import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
 const MAX_UNSYNCED_BYTES = 64 * 1024 * 1024;
 const MAX_EARLY_BYTES = 32 * 1024 * 1024;
 
+const MAX_DAMAGED_AT_END = 100_000;
+
 interface Copy {
   /** Batches given to the disk. */
   written: number;
@@ -85,7 +87,7 @@ export class Copies {
   private recover(segment: number, count: number): void {
     const copy = this.copyOf(segment);
     // A last batch that is damaged does not count, and so is fetched again like any that is missing.
-    for (let number = count - 1; number >= 0; number--) {
+    for (let number = count - 1; number >= Math.max(0, count - MAX_DAMAGED_AT_END); number--) {
       const head = headOf({ segment, number }, this.disk.get(segment, number));
       if (head === undefined) continue;
       copy.written = copy.batches = number + 1;

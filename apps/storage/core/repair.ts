@@ -40,6 +40,10 @@ export class Repair {
     this.options = options;
   }
 
+  get isBusyMending(): boolean {
+    return this.mending.size >= MAX_PULLS;
+  }
+
   /** To be called when holders have changed. */
   survey(): void {
     const { state, keeps } = this.options;
@@ -68,11 +72,12 @@ export class Repair {
     const key = `${segment}.${number}`;
     if (this.mending.has(key) || this.mending.size >= MAX_DAMAGED) return;
     host.note("error", "damaged batch found", { segment, batch: number });
+    if (state.segments.get(segment)?.holders.length === 1 && state.segments.get(segment)?.recruit === undefined) return;
     this.mending.add(key);
     fetcher.fetch(segment, { kind: "batches", from: number, to: number + 1 }, (result) => {
       this.mending.delete(key);
-      if (!Array.isArray(result) || !keeps(state.segments.get(segment))) return;
-      disk.put(segment, number, result[0]!);
+      if (typeof result === "string" || !keeps(state.segments.get(segment))) return;
+      disk.put(segment, number, result.items[0]!);
       host.note("info", "damaged batch replaced", { segment, batch: number });
     });
   }
@@ -100,7 +105,8 @@ export class Repair {
   private pullMore(): void {
     // An open segment is not paced: its quorum may need this server at any moment.
     for (const id of this.laggingOpen()) this.pull(id);
-    if (this.options.host.monotonicMs() < this.pacedUntilMs) return;
+    if (this.sealed.size === 0 || this.options.host.monotonicMs() < this.pacedUntilMs) return;
+    if (this.options.disk.space().roomBytes <= 0) return;
     for (const id of this.sealed) if (this.pulling.size < MAX_PULLS) this.pull(id);
   }
 
@@ -111,8 +117,8 @@ export class Repair {
     if (!keeps(segment) || from >= segment.batches || this.pulling.has(id) || this.restingUntilMs.has(id)) return;
     this.pulling.add(id);
     fetcher.fetch(id, { kind: "batches", from, to: segment.batches }, (result) => {
-      if (Array.isArray(result)) {
-        this.take(id, result);
+      if (typeof result !== "string") {
+        this.take(id, result.items);
       } else {
         this.restingUntilMs.set(id, host.monotonicMs() + 5 * timing.retryMs);
         if (this.sealed.delete(id)) this.sealed.add(id);

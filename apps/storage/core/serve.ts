@@ -8,6 +8,8 @@ const RUN_ITEMS = 2048;
 
 export interface Served {
   items: Uint8Array[];
+  /** For bodies: the highest that any of their heads has. */
+  reclaimedAt?: number;
   /** The first batch that was wanted and is missing or damaged. */
   lacking?: number;
 }
@@ -36,6 +38,7 @@ export function serve(disk: Disk, segment: number, wanted: Wanted): Served {
 
 function serveBodies(disk: Disk, segment: number, parts: BodyPart[]): Served {
   const items: Uint8Array[] = [];
+  let reclaimedAt = 0;
   for (const { number, slots } of parts) {
     const batch = disk.get(segment, number);
     const head = headOf({ segment, number }, batch);
@@ -43,6 +46,7 @@ function serveBodies(disk: Disk, segment: number, parts: BodyPart[]): Served {
     const body = sealed && openBody(head, sealed);
     if (body === undefined) return { items: [], lacking: number };
     items.push(slots === undefined ? sealed! : chooseSlots(head!, body, slots));
+    reclaimedAt = Math.max(reclaimedAt, head!.reclaimedAt);
   }
-  return { items };
+  return { items, reclaimedAt };
 }

@@ -1,4 +1,5 @@
 import { verifyBatch } from "../../../packages/log/batch.ts";
+import { Compactor } from "../../../packages/log/compactor.ts";
 import type { Entry, Progress } from "../../../packages/log/entry.ts";
 import { Fetcher } from "../../../packages/log/fetcher.ts";
 import { Follower } from "../../../packages/log/follower.ts";
@@ -14,11 +15,17 @@ import {
 } from "../../../packages/log/ports.ts";
 import { SavedState } from "../../../packages/log/saved-state.ts";
 import type { LogState, Segment } from "../../../packages/log/state.ts";
+import { type Task, Tasks } from "../../../packages/log/task.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { leafFor, type Tree } from "../../../packages/log/tree.ts";
 import { Copies } from "./copies.ts";
+import { Reclaim } from "./reclaim.ts";
 import { Repair } from "./repair.ts";
+import { scrub } from "./scrub.ts";
 import { serve } from "./serve.ts";
+
+const SMALL_BATCH_BYTES = 4096;
+const LAST_RESERVE_BYTES = 1024 * 1024;
 
 export const DEFAULT_REPAIR_BYTES_PER_SECOND: number = 16 * 1024 * 1024;
 
@@ -48,12 +55,18 @@ export class Storage implements Role {
   private readonly copies: Copies;
   private readonly fetcher: Fetcher;
   private readonly repair: Repair;
+  private readonly tasks: Tasks;
+  private readonly reclaim: Reclaim;
+  private readonly compactor: Compactor;
   private tree: Tree | undefined;
   /** The sealed segments that this server is recruited for. */
   private recruited: Segment[] = [];
+  /** Open segments of which a batch did not fit. The leader seals them, so that their writers learn of it. */
+  private readonly refused: Set<number> = new Set();
   private readonly unreported: Set<number> = new Set();
   /** Whether holders changed since the copies were last compared with the state. */
   private isUntidy: boolean = true;
+  private tidiedAt: number = 0;
   private heartbeatAtMs: number = -Infinity;
 
   constructor(options: StorageOptions) {
@@ -63,12 +76,37 @@ export class Storage implements Role {
     this.saved = new SavedState(host, disk, "storage");
     this.state = this.saved.state;
     this.copies = new Copies(disk, options.sharesCommit, (segment) => this.reportSoon(segment));
-    this.follower = new Follower({ host, metalog, timing, state: this.state, applied: (entry) => this.applied(entry) });
+    // A crash may have cut a drop short. What is left of that copy has gaps, and must not be counted.
+    this.dropUnkept();
+    const leapt = (): void => void (this.isUntidy = true);
+    this.follower = new Follower({
+      host,
+      metalog,
+      timing,
+      state: this.state,
+      applied: (entry) => this.applied(entry),
+      leapt,
+    });
     this.fetcher = new Fetcher(host, options.id, this.state, timing);
     const { state, copies, fetcher } = this;
     const bytesPerSecond = options.repairBytesPerSecond ?? DEFAULT_REPAIR_BYTES_PER_SECOND;
     const keeps = (segment: Segment | undefined): segment is Segment => this.keeps(segment);
     this.repair = new Repair({ host, disk, state, timing, copies, fetcher, bytesPerSecond, keeps });
+    const tasks = (this.tasks = new Tasks(host));
+    const damaged = (segment: number, number: number): void => this.repair.mend({ segment, number });
+    const reclaim = (this.reclaim = new Reclaim({ host, disk, state, timing, copies, id: options.id, damaged }));
+    this.compactor = new Compactor({
+      host,
+      disk,
+      tasks,
+      restMs: 5 * timing.heartbeatMs,
+      version: () => (reclaim.janitor?.deathsVersion ?? 0) + this.tidiedAt,
+      demand: () => (this.isUntidy ? 0 : state.erasure.seq),
+
+      judge: (segment, batches) => reclaim.judge(segment, batches),
+    });
+    tasks.run(this.compactor.run());
+    tasks.run(this.scrubOnceStarted());
   }
 
   receive(message: Message): void {
@@ -79,6 +117,7 @@ export class Storage implements Role {
     else if (message.type === "store") this.store(message.batch);
     else if (message.type === "fetch") this.answer(message);
     else if (message.type === "fetched") this.fetcher.receive(message);
+    else if (message.type === "surveyed") this.reclaim.receive(message);
   }
 
   tick(): void {
@@ -86,14 +125,19 @@ export class Storage implements Role {
     if (!this.follower.started) return;
     if (this.isUntidy) this.tidy();
     else if (this.saved.isDue) this.saved.save();
-    this.fetcher.tick();
-    this.repair.tick();
+    for (const part of [this.fetcher, this.repair, this.reclaim, this.tasks]) part.tick();
     if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
   }
 
-  private hearOrderer({ from, position, tree }: MessageOf<"orderer-heartbeat">): void {
+  private *scrubOnceStarted(): Task {
+    const { tasks, copies, repair } = this;
+    yield* tasks.until(() => !this.isUntidy);
+    yield* scrub({ ...this.options, tasks, copies, repair });
+  }
+
+  private hearOrderer({ from, position, tree, janitor }: MessageOf<"orderer-heartbeat">): void {
     this.follower.learn(position);
-    if (from === this.state.leader?.id) this.tree = tree;
+    if (from === this.state.leader?.id) [this.tree, this.reclaim.janitor] = [tree, janitor];
   }
 
   private keeps(segment: Segment | undefined): segment is Segment {
@@ -111,20 +155,27 @@ export class Storage implements Role {
       : head.segment >= this.state.nextSegment;
     if (!isWanted) return;
     if (head.number < this.copies.written(head.segment)) this.reportSoon(head.segment);
-    else this.copies.add(head, bytes);
+    else if (this.hasSpaceFor(bytes)) this.copies.add(head, bytes);
+    else this.refused.add(head.segment);
+  }
+
+  /** Gateways stop at the watermark. This is for a disk that something else filled before they heard. */
+  private hasSpaceFor(batch: Uint8Array): boolean {
+    return batch.length <= SMALL_BATCH_BYTES || this.options.disk.space().freeBytes > batch.length + LAST_RESERVE_BYTES;
   }
 
   private answer({ from, id, segment, wanted }: MessageOf<"fetch">): void {
     const { host, disk } = this.options;
-    const { items, lacking } = serve(disk, segment, wanted);
+    const { items, lacking, reclaimedAt = 0 } = serve(disk, segment, wanted);
     if (lacking !== undefined && lacking < this.copies.progress(segment)[1])
       this.repair.mend({ segment, number: lacking });
-    host.send(from, { type: "fetched", from: this.options.id, id, position: this.state.position, items });
+    host.send(from, { type: "fetched", from: this.options.id, id, position: this.state.position, reclaimedAt, items });
   }
 
   private applied(entry: Entry | undefined): void {
     for (const change of entry?.changes ?? []) {
-      if ("segment" in change) this.isUntidy = true;
+      if ("segment" in change || change.type === "restore") this.isUntidy = true;
+      if (change.type === "seal") this.refused.delete(change.segment);
       if (change.type === "lead") [this.heartbeatAtMs, this.tree] = [-Infinity, undefined];
       if (change.type === "open" && this.keeps(this.state.segments.get(this.state.nextSegment - 1))) {
         this.reportSoon(this.state.nextSegment - 1);
@@ -138,15 +189,20 @@ export class Storage implements Role {
    */
   private tidy(): void {
     this.isUntidy = false;
+    this.tidiedAt = this.state.position;
     this.saved.save();
+    this.dropUnkept();
+    this.repair.survey();
+    this.recruited = [...this.state.segments.values()].filter(({ recruit }) => recruit?.to === this.options.id);
+  }
+
+  private dropUnkept(): void {
     for (const id of this.copies.segments()) {
       const segment = this.state.segments.get(id);
       if (id >= this.state.nextSegment) continue;
       if (!this.keeps(segment)) this.copies.drop(id);
       else if (segment.sealed) this.copies.endAt([id, segment.batches, segment.records]);
     }
-    this.repair.survey();
-    this.recruited = [...this.state.segments.values()].filter(({ recruit }) => recruit?.to === this.options.id);
   }
 
   private reportSoon(segment: number): void {
@@ -183,6 +239,9 @@ export class Storage implements Role {
       position: this.state.position,
       progress: open.map((segment) => this.copies.progress(segment.id)),
       seats: seats?.() ?? 0,
+      erased: this.compactor.met,
+      roomBytes: this.options.disk.space().roomBytes,
+      refused: [...this.refused],
       lacking: this.repair.lacking(),
       copied: this.recruited.filter((segment) => this.isCopied(segment)).map((segment) => segment.id),
     });

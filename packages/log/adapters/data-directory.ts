@@ -10,6 +10,8 @@ const { tryLock } = createRequire(import.meta.url)("fs-native-extensions") as {
 };
 
 const IDENTITY_FILE = "weftlog.json";
+/** Present while a restore is filling the directory. */
+export const RESTORING_FILE: string = "restoring";
 
 /** What a directory serves. Their files differ in meaning, so one cannot stand in for another. */
 export type DirectoryKind = "embedded" | "cluster" | "gateway" | "storage" | "orderer";
@@ -31,16 +33,25 @@ export function randomId(): string {
   return randomBytes(8).toString("hex");
 }
 
-/** Makes the directory if it is missing, and locks it. The system frees the lock if the process dies. */
+/** Returns the way to unlock it. The system frees the lock if the process dies. */
+export function lockDirectory(path: string): () => void {
+  const lock = openSync(join(path, "lock"), "a+", 0o600);
+  if (tryLock(lock)) return () => closeSync(lock);
+  closeSync(lock);
+  throw new Error(`${path} is locked by a running Weftlog. Stop that, or use another directory.`);
+}
+
+/** Makes the directory if it is missing, and locks it. */
 export function openDataDirectory(given: string, kind: DirectoryKind): DataDirectory {
   const path = resolve(given);
   makeDirectory(path);
-  const lock = openSync(join(path, "lock"), "a+", 0o600);
+  const unlock = lockDirectory(path);
   try {
-    if (!tryLock(lock)) throw new Error(`${path} is locked by a running Weftlog. Stop that, or use another directory.`);
-    return { path, id: identify(path, kind).id, unlock: () => closeSync(lock) };
+    if (existsSync(join(path, RESTORING_FILE)))
+      throw new Error(`${path} holds a restore that did not finish. Empty it, and restore again.`);
+    return { path, id: identify(path, kind).id, unlock };
   } catch (error) {
-    closeSync(lock);
+    unlock();
     throw error;
   }
 }
@@ -60,19 +71,23 @@ function identify(path: string, kind: DirectoryKind): Identity {
     }
     writeDurably(file, `${JSON.stringify({ format: FORMAT, kind, id: randomId() })}\n`);
   }
-  const identity = readIdentity(file);
-  if (identity.format > FORMAT) {
-    throw new Error(
-      `${path} is in format ${identity.format}, and this version reads up to ${FORMAT}. Upgrade Weftlog.`,
-    );
-  }
+  const identity = readIdentity(path);
   if (identity.kind !== kind) {
     throw new Error(`${path} holds ${identity.kind} data, not ${kind} data. Use another directory.`);
   }
   return identity;
 }
 
-function readIdentity(file: string): Identity {
+/** Throws unless it is a data directory in a format that this version reads. */
+export function readIdentity(path: string): Identity {
+  const file = join(path, IDENTITY_FILE);
+  if (!existsSync(file)) throw new Error(`${path} is no data directory: it has no ${IDENTITY_FILE}.`);
+  const identity = parseIdentity(file);
+  if (identity.format <= FORMAT) return identity;
+  throw new Error(`${path} is in format ${identity.format}, and this version reads up to ${FORMAT}. Upgrade Weftlog.`);
+}
+
+function parseIdentity(file: string): Identity {
   const text = readFileSync(file, "utf8");
   try {
     const identity = JSON.parse(text) as Identity;

@@ -3,18 +3,24 @@ import { metalogConformance } from "../../../test/conformance/metalog.ts";
 import { defer } from "../../../test/support/cleanup.ts";
 import { scratchDir } from "../../../test/support/scratch.ts";
 import { DiskMetalog } from "./disk-metalog.ts";
+import { DiskSpace } from "./disk-space.ts";
 import { LogFiles } from "./log-files.ts";
 
 metalogConformance(async () => {
   const folder = scratchDir();
-  const open = () => new LogFiles(folder, (error) => expect.unreachable(error.message));
+  const open = () =>
+    new LogFiles(
+      folder,
+      { fail: (error) => expect.unreachable(error.message), damaged: ({ fault }) => expect.unreachable(fault) },
+      new DiskSpace(folder),
+    );
   let files = open();
   defer(() => files.close());
-  const metalog = new DiskMetalog(files.disk(0));
+  const metalog = new DiskMetalog(files);
   const reopen = async () => {
     await files.close();
     files = open();
-    return new DiskMetalog(files.disk(0));
+    return new DiskMetalog(files);
   };
   return { metalog, rival: metalog, reopen };
 });

@@ -1,4 +1,5 @@
-import { type AppendOutcome, type Disk, ENTRY_SERIES, type Metalog } from "../ports.ts";
+import { firstEntry, keepEntriesFrom } from "../kept-entries.ts";
+import { type AppendOutcome, type Disk, ENTRY_SERIES, type Metalog, type Trimmed } from "../ports.ts";
 
 const READ_ENTRIES = 1024;
 
@@ -27,7 +28,13 @@ export class DiskMetalog implements Metalog {
     });
   }
 
-  read(from: number, done: (entries: Uint8Array[]) => void): void {
+  trim(before: number): void {
+    keepEntriesFrom(this.disk, before);
+  }
+
+  read(from: number, done: (entries: Uint8Array[] | Trimmed) => void): void {
+    const first = firstEntry(this.disk);
+    if (from < first) return this.later(() => done({ first }));
     const entries: Uint8Array[] = [];
     for (let position = from; position <= this.durable && entries.length < READ_ENTRIES; position++) {
       // A lost entry reads as an unreadable one, which followers know how to report.

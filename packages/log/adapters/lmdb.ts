@@ -1,12 +1,16 @@
-import { closeSync, existsSync, fsyncSync, mkdirSync, openSync } from "node:fs";
+import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, rmSync } from "node:fs";
 import { dirname } from "node:path";
+import { crc32 } from "node:zlib";
 import { open, type RootDatabase } from "lmdb";
+import { ByteReader } from "../../wire/bytes.ts";
 
 export type Lmdb = RootDatabase<Uint8Array, Uint8Array>;
 
 /** Opens or makes one LMDB file, set up so that an awaited write is durable and is not seen before. */
 export function openLmdb(path: string, mapSize: number): Lmdb {
   const isNew = !existsSync(path);
+  // The directory is locked, so nobody uses the table of readers that a lock file holds, and it may be damaged.
+  rmSync(`${path}-lock`, { force: true });
   const database: Lmdb = open({
     path,
     mapSize,
@@ -18,6 +22,10 @@ export function openLmdb(path: string, mapSize: number): Lmdb {
   });
   if (isNew) syncDirectory(dirname(path));
   return database;
+}
+
+export function removeLmdb(path: string): void {
+  for (const suffix of ["", "-lock"]) rmSync(path + suffix, { force: true });
 }
 
 /** Runs `write`'s puts and removes as one durable transaction. */
@@ -48,4 +56,17 @@ export function makeDirectory(path: string): void {
   makeDirectory(dirname(path));
   mkdirSync(path, { mode: 0o700, recursive: true });
   syncDirectory(dirname(path));
+}
+
+export function withChecksum(value: Uint8Array, seed: number = 0): Buffer {
+  const stored = Buffer.allocUnsafe(4 + value.length);
+  stored.writeUInt32LE(crc32(value, seed));
+  stored.set(value, 4);
+  return stored;
+}
+
+/** `undefined` if the checksum fails. */
+export function withoutChecksum(stored: Uint8Array, seed: number = 0): Uint8Array | undefined {
+  const value = stored.subarray(4);
+  return stored.length >= 4 && new ByteReader(stored).u32() === crc32(value, seed) ? value : undefined;
 }

@@ -1,116 +1,164 @@
-/*
- * One LMDB file of a data directory's `log` folder. Keys are big-endian, so that they sort as numbers:
- *
- *   u8 1, u32 log, u48 series, u48 number  ->  a batch, or in series 0 a metalog entry
- *   u8 2, u32 log, name                    ->  u32 CRC-32 (little-endian), then a note
- */
-import { statSync } from "node:fs";
-import { crc32 } from "node:zlib";
-import { commit, type Lmdb, openLmdb } from "./lmdb.ts";
+import { existsSync, statSync } from "node:fs";
+import { decodeHead } from "../batch.ts";
+import { ENTRY_SERIES } from "../ports.ts";
+import { decodeNoteKey, decodeValueKey, type Key, MAX_NUMBER, noteKey, REMOVED_KEY, valueKey } from "./file-keys.ts";
+import { type FileReader, MappedReader, PlainReader } from "./file-reader.ts";
+import { withPages } from "./lmdb-pages.ts";
+import { commit, type Lmdb, openLmdb, removeLmdb, withChecksum, withoutChecksum } from "./lmdb.ts";
 
-const VALUE = 1;
-const NOTE = 2;
-const MAX_NUMBER = 2 ** 48 - 1;
+export type Put = (Key | { name: string }) & { value: Uint8Array };
 
-export interface Put {
-  log: number;
-  series: number;
-  number: number;
-  value: Uint8Array;
-}
-
-export interface NotePut {
-  log: number;
-  name: string;
-  value: Uint8Array;
-}
-
-/** The lowest and highest number that a file has of one series. */
+/** The lowest and highest number that a file has of one series. It need not have all between. */
 export interface Extent {
-  log: number;
   series: number;
   first: number;
   last: number;
 }
 
-export class LogFile {
-  readonly path: string;
-  private readonly database: Lmdb;
+export interface Damage {
+  path: string;
+  fault: string;
+  /** It is the newest file, and what was last written to it cannot be told. */
+  mayHaveLostEnd: boolean;
+}
 
-  constructor(path: string, capBytes: number) {
+/**
+ * One LMDB file of a log. It is checked and opened on first use, so that a start does not cost more as files gather.
+ * A damaged one is never mapped: what is left of it is read plainly, until reclaim moves that to a sound file.
+ */
+export class LogFile {
+  readonly id: number;
+  readonly path: string;
+  /** As the manifest has them, or as they were written since. */
+  extents: Extent[];
+  private readonly capBytes: number;
+  private readonly damaged: (file: LogFile, fault: string) => void;
+  private database: Lmdb | undefined;
+  private opened: FileReader | undefined;
+  /** The largest that it has been seen. A mapped file that shrinks would end the process with SIGBUS. */
+  private seenBytes: number = 0;
+
+  constructor(id: number, path: string, extents: Extent[], capBytes: number, damaged: LogFile["damaged"]) {
+    this.id = id;
     this.path = path;
-    this.database = openLmdb(path, 2 * capBytes);
+    this.extents = extents;
+    this.capBytes = capBytes;
+    this.damaged = damaged;
+  }
+
+  get reader(): FileReader {
+    if (this.opened instanceof PlainReader) return this.opened;
+    const fault =
+      this.opened === undefined ? faultOf(this.path) : this.sizeBytes() < this.seenBytes ? "it has shrunk" : undefined;
+    if (fault === undefined) return this.opened ?? this.map();
+    this.opened = new PlainReader(this.path, true);
+    this.damaged(this, fault);
+    return this.opened;
+  }
+
+  get isSound(): boolean {
+    return !(this.reader instanceof PlainReader);
+  }
+
+  get hasAllKeys(): boolean {
+    const { reader } = this;
+    return !(reader instanceof PlainReader) || reader.inspection.hasAllKeys;
+  }
+
+  /** Whether it has bytes that belong to no value. */
+  get hasRemoved(): boolean {
+    return !this.isSound || this.database!.doesExist(REMOVED_KEY);
+  }
+
+  create(): void {
+    this.map();
   }
 
   sizeBytes(): number {
-    return statSync(this.path).size;
+    const size = statSync(this.path, { throwIfNoEntry: false })?.size ?? 0;
+    this.seenBytes = Math.max(this.seenBytes, size);
+    return size;
   }
 
-  get(log: number, series: number, number: number): Uint8Array | undefined {
-    return this.database.getBinary(valueKey(log, series, number));
+  /** A note that fails its checksum is left out. Each has a fallback: an older one, or the metalog. */
+  notes(): [name: string, value: Uint8Array][] {
+    return this.reader.notes().flatMap(([name, stored]): [string, Uint8Array][] => {
+      const value = withoutChecksum(stored);
+      if (value === undefined) this.damaged(this, `its note ${JSON.stringify(name)} fails its checksum`);
+      return value === undefined ? [] : [[name, value]];
+    });
   }
 
-  getNote(log: number, name: string): Uint8Array | undefined {
-    const stored = this.database.getBinary(noteKey(log, name));
-    if (stored === undefined) return undefined;
-    if (stored.length >= 4 && stored.readUInt32LE() === crc32(stored.subarray(4))) return stored.subarray(4);
-    throw new Error(`${this.path} is damaged: its note "${name}" fails its checksum`);
-  }
-
-  /** Costs two seeks a series, however many values there are. */
-  extents(): Extent[] {
-    const extents: Extent[] = [];
-    for (let first = this.seek(Buffer.of(VALUE), false); first?.[0] === VALUE;) {
-      const [log, series] = [first.readUInt32BE(1), first.readUIntBE(5, 6)];
-      const end = valueKey(log, series, MAX_NUMBER);
-      extents.push({ log, series, first: first.readUIntBE(11, 6), last: this.seek(end, true)!.readUIntBE(11, 6) });
-      first = this.seek(end, false);
+  /** For a file that the manifest does not describe. It costs two seeks a series, however many values there are. */
+  findExtents(): void {
+    const { reader } = this;
+    this.extents = [];
+    for (
+      let [key] = reader.keys(undefined, 1);
+      key !== undefined;
+      [key] = reader.keys({ series: key.series, number: MAX_NUMBER }, 1)
+    ) {
+      this.extents.push({ series: key.series, first: key.number, last: this.lastOf(key) });
     }
-    return extents;
   }
 
-  write(puts: readonly (Put | NotePut)[]): Promise<void> {
-    return commit(this.database, () => {
+  write(puts: readonly Put[]): Promise<void> {
+    const database = this.database!;
+    return commit(database, () => {
       for (const put of puts) {
-        if ("name" in put) void this.database.put(noteKey(put.log, put.name), withChecksum(put.value));
-        else void this.database.put(valueKey(put.log, put.series, put.number), put.value);
+        if ("name" in put) void database.put(noteKey(put.name), withChecksum(put.value));
+        else void database.put(valueKey(put), put.value);
       }
     });
   }
 
-  remove({ log, series, first, last }: Extent): Promise<void> {
-    return commit(this.database, () => {
-      for (let number = first; number <= last; number++) void this.database.remove(valueKey(log, series, number));
+  async remove(series: number, from: number): Promise<void> {
+    const { reader, database } = this;
+    if (reader instanceof PlainReader) return reader.forget((key) => key.series === series && key.number >= from);
+    const keys = [
+      ...database!.getKeys({
+        start: valueKey({ series, number: from }),
+        end: valueKey({ series, number: MAX_NUMBER }),
+      }),
+    ];
+    await commit(database!, () => {
+      void database!.put(REMOVED_KEY, REMOVED_KEY);
+      for (const key of keys) void database!.remove(key);
     });
   }
 
-  close(): Promise<void> {
-    return this.database.close();
+  async close(): Promise<void> {
+    if (this.opened instanceof PlainReader) this.opened.close();
+    await this.database?.close();
   }
 
-  private seek(start: Buffer, reverse: boolean): Buffer | undefined {
-    const [key] = this.database.getKeys({ start, reverse, limit: 1 });
-    return key && Buffer.from(key);
+  async unlink(): Promise<void> {
+    await this.close();
+    removeLmdb(this.path);
+  }
+
+  private map(): FileReader {
+    this.database = openLmdb(this.path, 2 * this.capBytes);
+    this.sizeBytes();
+    return (this.opened = new MappedReader(this.database));
+  }
+
+  /** A flipped bit in the last key leaves the keys in order, and would make the series seem endless. */
+  private lastOf({ series, number: first }: Key): number {
+    const number = this.reader.lastNumber(series);
+    const head = series === ENTRY_SERIES ? undefined : decodeHead(this.reader.get({ series, number })!);
+    return head === undefined || head.number === number ? number : Math.max(first, head.number);
   }
 }
 
-function valueKey(log: number, series: number, number: number): Buffer {
-  const key = Buffer.allocUnsafe(17);
-  key[0] = VALUE;
-  key.writeUInt32BE(log, 1);
-  key.writeUIntBE(series, 5, 6);
-  key.writeUIntBE(number, 11, 6);
-  return key;
-}
-
-function noteKey(log: number, name: string): Buffer {
-  const prefix = Buffer.alloc(5, NOTE);
-  prefix.writeUInt32BE(log, 1);
-  return Buffer.concat([prefix, Buffer.from(name)]);
-}
-
-function withChecksum(value: Uint8Array): Buffer {
-  const checksum = Buffer.alloc(4);
-  checksum.writeUInt32LE(crc32(value));
-  return Buffer.concat([checksum, value]);
+function faultOf(path: string): string | undefined {
+  if (!existsSync(path)) return "it is missing";
+  let strayKey: string | undefined;
+  const { fault } = withPages(path, (pages) =>
+    pages.inspect(({ key }) => {
+      if (!decodeValueKey(key) && decodeNoteKey(key) === undefined && !key.equals(REMOVED_KEY))
+        strayKey = "it has a damaged key";
+    }),
+  );
+  return fault ?? strayKey;
 }

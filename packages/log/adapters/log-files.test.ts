@@ -5,6 +5,7 @@ import { defer } from "../../../test/support/cleanup.ts";
 import { scratchDir } from "../../../test/support/scratch.ts";
 import { textOf, utf8 } from "../../wire/bytes.ts";
 import type { Disk } from "../ports.ts";
+import { DiskSpace } from "./disk-space.ts";
 import { LogFiles } from "./log-files.ts";
 
 const CAP_BYTES = 256 * 1024;
@@ -15,17 +16,23 @@ const firstBytes = (disk: Disk, count: number) => Array.from({ length: count }, 
 
 function start() {
   const folder = scratchDir();
-  const open = () => new LogFiles(folder, (error) => expect.unreachable(error.message), CAP_BYTES);
+  const damages: unknown[] = [];
+  const open = () =>
+    new LogFiles(
+      folder,
+      { fail: (error) => expect.unreachable(error.message), damaged: (damage) => void damages.push(damage) },
+      new DiskSpace(folder, { fileBytes: CAP_BYTES }),
+    );
   let files = open();
   defer(() => files.close());
   const reopen = async (meanwhile = () => {}) => {
     await files.close();
     meanwhile();
     files = open();
-    return files.disk(0);
+    return files;
   };
   const paths = () => readdirSync(folder).flatMap((name) => (name.endsWith(".mdb") ? [join(folder, name)] : []));
-  return { files, disk: files.disk(0), reopen, paths };
+  return { disk: files, reopen, paths, damages };
 }
 
 async function fill(disk: Disk, count: number) {
@@ -76,8 +83,8 @@ test("of a value or note written twice, the newer counts, though it is in anothe
   expect(again.getNote("other")).toBeUndefined();
 });
 
-test("writes are shown and confirmed in order, and logs are kept apart", async () => {
-  const { files, disk } = start();
+test("writes are shown and confirmed in order", async () => {
+  const { disk } = start();
   const confirmed: number[] = [];
   for (let number = 0; number < 5; number++) {
     disk.put(1, number, Uint8Array.of(number));
@@ -87,16 +94,33 @@ test("writes are shown and confirmed in order, and logs are kept apart", async (
   }
   await durable(disk);
   expect(confirmed).toEqual([0, 1, 2, 3, 4]);
-  expect([files.disk(1).get(1, 0), files.disk(1).counts().size]).toEqual([undefined, 0]);
 });
 
-test("a damaged note is reported with its file", async () => {
-  const { disk, reopen, paths } = start();
+test("a damaged note is reported with its file, and not given", async () => {
+  const { disk, reopen, paths, damages } = start();
   disk.putNote("state", utf8("some text to find"));
   const again = await reopen(() => {
     const bytes = readFileSync(paths()[0]!);
     bytes.write("S", bytes.indexOf("some text to find"));
     writeFileSync(paths()[0]!, bytes);
   });
-  expect(() => again.getNote("state")).toThrow(/00000001\.mdb is damaged/);
+  expect(again.getNote("state")).toBeUndefined();
+  expect(damages).toEqual([{ path: paths()[0], fault: 'its note "state" fails its checksum', mayHaveLostEnd: false }]);
+});
+
+test("a file's values are listed with those that a newer file supersedes, and unlinking it keeps the notes", async () => {
+  const { disk, reopen } = start();
+  disk.putNote("state", utf8("kept"));
+  await fill(disk, 3);
+  disk.roll();
+  disk.put(1, 1, Uint8Array.of(99));
+  await durable(disk);
+  const listed = disk
+    .list(1, undefined, 10, Infinity)
+    .map(({ number, bytes, isSuperseded }) => [number, bytes, isSuperseded]);
+  expect(listed).toEqual([0, 1, 2].map((number) => [number, VALUE_BYTES, number === 1]));
+  disk.unlink(1);
+  const again = await reopen();
+  expect([firstBytes(again, 3), textOf(again.getNote("state")!)]).toEqual([[undefined, 99, undefined], "kept"]);
+  expect(again.files()).toEqual([2]);
 });

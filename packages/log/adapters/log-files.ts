@@ -1,112 +1,210 @@
-import { readdirSync } from "node:fs";
-import { join } from "node:path";
-import type { Disk } from "../ports.ts";
-import { makeDirectory } from "./lmdb.ts";
-import { type Extent, LogFile, type NotePut, type Put } from "./log-file.ts";
+import type { Disk, DiskFile, Space, Stored } from "../ports.ts";
+import type { DiskSpace } from "./disk-space.ts";
+import type { Key } from "./file-keys.ts";
+import { type Listed, pathOf, readFileList, writeFileList } from "./file-list.ts";
+import { makeDirectory, removeLmdb, syncDirectory } from "./lmdb.ts";
+import { type Damage, type Extent, LogFile, type Put } from "./log-file.ts";
 
-const DEFAULT_FILE_BYTES = 128 * 1024 * 1024;
-const FILE_NAME = /^\d{8}\.mdb$/;
+const PAGE_BYTES = 4096;
+/** What a commit may need beside its values: copies of the tree's pages, or a new file. */
+const COMMIT_BYTES = 64 * 1024;
 
-interface Drop {
-  log: number;
-  series: number;
-  from: number;
+export interface FileFaults {
+  /** A write failed, and nothing more is written. */
+  fail: (error: Error) => void;
+  /** What is left of the file is still served. It may throw, to refuse a start. */
+  damaged: (damage: Damage) => void;
 }
 
-/** Puts that share a commit, then perhaps a drop, then those who wait for both. */
+/** Puts that share a commit, then perhaps a change to the files, then those who wait for both. */
 interface Step {
-  puts: (Put | NotePut)[];
-  drop?: Drop;
+  puts: Put[];
+  change?: () => Promise<void>;
   waiting: (() => void)[];
 }
 
-interface FileExtent extends Extent {
-  file: LogFile;
-}
-
 /**
- * The `Disk`s of one data directory, in a series of size-capped LMDB files. Writes go to the newest file, one commit at
- * a time; all that arrive during a commit share the next. Where two files have a key, the newer counts.
+ * One log's `Disk`, in a series of size-capped LMDB files. Writes go to the newest file, one commit at a time; all
+ * that arrive during a commit share the next. Where two files have a key, the newer counts.
  */
-export class LogFiles {
+export class LogFiles implements Disk {
+  damages: number = 0;
   private readonly folder: string;
-  private readonly fileBytes: number;
-  private readonly fail: (error: Error) => void;
-  private readonly files: LogFile[];
-  /** By log and series, oldest file first. */
-  private readonly extents: Map<string, FileExtent[]> = new Map();
+  private readonly diskSpace: DiskSpace;
+  private readonly faults: FileFaults;
+  /** Oldest first. */
+  private readonly all: LogFile[] = [];
+  /** By series, oldest file first. */
+  private readonly extents: Map<number, { file: LogFile; extent: Extent }[]> = new Map();
+  /** Each new file starts with all of them, so no older file is needed for its notes. */
+  private readonly notes: Map<string, Uint8Array>;
   private readonly steps: Step[] = [];
-  private lastFile: number;
-  /** At least how much more the newest file can take. It spares a `stat` for each commit. */
-  private roomBytes: number = 0;
+  private queuedBytes: number = 0;
   private writing: Promise<void> | undefined;
+  private isClosing: boolean = false;
   private stopped: boolean = false;
 
-  constructor(folder: string, fail: (error: Error) => void, fileBytes: number = DEFAULT_FILE_BYTES) {
+  constructor(folder: string, faults: FileFaults, diskSpace: DiskSpace) {
     makeDirectory(folder);
-    const names = readdirSync(folder)
-      .filter((name) => FILE_NAME.test(name))
-      .sort();
     this.folder = folder;
-    this.fileBytes = fileBytes;
-    this.fail = fail;
-    this.lastFile = Number.parseInt(names.at(-1) ?? "0", 10);
-    this.files = names.map((name) => new LogFile(join(folder, name), fileBytes));
-    for (const file of this.files) {
-      for (const extent of file.extents()) this.extentsOf(extent.log, extent.series).push({ ...extent, file });
-    }
+    this.diskSpace = diskSpace;
+    this.faults = faults;
+    this.openFiles();
+    // Where the newest file has lost a note, the one before may have an older one.
+    const newest = this.all.at(-1)?.notes() ?? [];
+    this.notes = new Map([...(this.damages > 0 ? (this.all.at(-2)?.notes() ?? []) : []), ...newest]);
   }
 
-  disk(log: number): Disk {
-    return {
-      put: (series, number, value) => void this.openStep().puts.push({ log, series, number, value }),
-      get: (series, number) => this.get(log, series, number),
-      drop: (series, from) => void (this.openStep().drop = { log, series, from }),
-      counts: () => this.counts(log),
-      putNote: (name, value) => void this.openStep().puts.push({ log, name, value }),
-      getNote: (name) => this.files.reduceRight<Uint8Array | undefined>((a, b) => a ?? b.getNote(log, name), undefined),
-      whenDurable: (done) => void (this.steps.at(-1) ?? this.openStep()).waiting.push(done),
-    };
+  put(series: number, number: number, value: Uint8Array): void {
+    this.openStep().puts.push({ series, number, value });
+    this.queuedBytes += value.length;
   }
 
-  /** Finishes the writes made so far. */
-  async close(): Promise<void> {
-    await this.writing;
-    this.stopped = true;
-    await Promise.all(this.files.map((file) => file.close()));
-  }
-
-  private get(log: number, series: number, number: number): Uint8Array | undefined {
-    const extents = this.extents.get(`${log}.${series}`) ?? [];
-    for (let index = extents.length - 1; index >= 0; index--) {
-      const { first, last, file } = extents[index]!;
-      const value = number >= first && number <= last ? file.get(log, series, number) : undefined;
+  get(series: number, number: number): Uint8Array | undefined {
+    for (const file of this.filesWith({ series, number })) {
+      const value = file.reader.get({ series, number });
       if (value !== undefined) return value;
     }
     return undefined;
   }
 
-  private counts(log: number): Map<number, number> {
-    const counts = new Map<number, number>();
-    for (const extents of this.extents.values()) {
-      for (const extent of extents.filter((each) => each.log === log).sort((a, b) => a.first - b.first)) {
-        const count = counts.get(extent.series) ?? 0;
-        counts.set(extent.series, extent.first <= count ? Math.max(count, extent.last + 1) : count);
+  drop(series: number, from: number): void {
+    this.openStep().change = async (): Promise<void> => {
+      for (const { file, extent } of this.extents.get(series)?.filter((each) => each.extent.last >= from) ?? []) {
+        await file.remove(series, from);
+        extent.last = from - 1;
+        file.extents = file.extents.filter(({ first, last }) => first <= last);
       }
-    }
-    return counts;
+      this.filesChanged();
+    };
   }
 
-  private extentsOf(log: number, series: number): FileExtent[] {
-    const key = `${log}.${series}`;
-    const extents = this.extents.get(key) ?? [];
-    if (extents.length === 0) this.extents.set(key, extents);
-    return extents;
+  counts(): Map<number, number> {
+    const countOf = (all: { extent: Extent }[]): number =>
+      all.reduce((most, { extent }) => Math.max(most, extent.last + 1), 0);
+    return new Map([...this.extents].map(([series, all]) => [series, countOf(all)]));
+  }
+
+  putNote(name: string, value: Uint8Array): void {
+    this.openStep().puts.push({ name, value });
+  }
+
+  getNote(name: string): Uint8Array | undefined {
+    return this.notes.get(name);
+  }
+
+  whenDurable(done: () => void): void {
+    (this.steps.at(-1) ?? this.openStep()).waiting.push(done);
+  }
+
+  /** As it will be once the writes made so far are done. */
+  space(): Space {
+    const { freeBytes, roomBytes } = this.diskSpace.measure();
+    return { freeBytes: freeBytes - this.queuedBytes, roomBytes: roomBytes - this.queuedBytes };
+  }
+
+  files(): number[] {
+    return this.all.map(({ id }) => id);
+  }
+
+  describe(id: number): DiskFile {
+    const file = this.fileOf(id);
+    const { hasRemoved, isSound } = file;
+    return { id, bytes: file.sizeBytes(), isNewest: file === this.all.at(-1), hasRemoved, isDamaged: !isSound };
+  }
+
+  list(id: number, after: Key | undefined, maxValues: number, maxBytes: number): Stored[] {
+    const { reader } = this.fileOf(id);
+    const values: Stored[] = [];
+    let total = 0;
+    for (const key of reader.keys(after && { series: after.series, number: after.number + 1 }, maxValues)) {
+      if (total >= maxBytes || key.series !== (values[0] ?? key).series) break;
+      const isSuperseded = this.filesWith(key).some((other) => other.id > id && other.reader.bytesOf(key) > 0);
+      values.push({ ...key, bytes: reader.bytesOf(key), isSuperseded });
+      total += values.at(-1)!.bytes;
+    }
+    return values;
+  }
+
+  roll(): void {
+    this.openStep().change = (): Promise<void> => this.startFile();
+  }
+
+  unlink(id: number): void {
+    this.openStep().change = async (): Promise<void> => {
+      const [file] = this.all.splice(this.all.indexOf(this.fileOf(id)), 1);
+      this.filesChanged();
+      await file!.unlink();
+      syncDirectory(this.folder);
+    };
+  }
+
+  /** Finishes the writes made so far. */
+  async close(): Promise<void> {
+    this.isClosing = true;
+    await this.writing;
+    this.stopped = true;
+    await Promise.all(this.all.map((file) => file.close()));
+  }
+
+  private openFiles(): void {
+    const { files, fault } = readFileList(this.folder);
+    if (fault !== undefined) this.report({ ...fault, mayHaveLostEnd: false });
+    for (const { id, extents, isStray } of files) {
+      const file = this.fileAt(id, extents ?? []);
+      // Nothing in a stray file is needed: its values were copied, or it never had any.
+      if (isStray) removeLmdb(file.path);
+      else this.all.push(file);
+    }
+    for (const file of this.all) if (!files.find(({ id }) => id === file.id)!.extents) file.findExtents();
+    if (fault !== undefined || files.length === 0) this.filesChanged();
+    else this.indexExtents();
+  }
+
+  private fileAt(id: number, extents: Extent[]): LogFile {
+    return new LogFile(id, pathOf(this.folder, id), extents, this.diskSpace.fileBytes, (file, fault) => {
+      this.report({ path: file.path, fault, mayHaveLostEnd: file === this.all.at(-1) && !file.hasAllKeys });
+    });
+  }
+
+  private report(damage: Damage): void {
+    this.damages++;
+    this.faults.damaged(damage);
+  }
+
+  private fileOf(id: number): LogFile {
+    return this.all.find((file) => file.id === id)!;
+  }
+
+  /** Those that may have the key, newest first. */
+  private filesWith({ series, number }: Key): LogFile[] {
+    const within = this.extents.get(series)?.filter(({ extent }) => number >= extent.first && number <= extent.last);
+    return within?.map(({ file }) => file).reverse() ?? [];
+  }
+
+  private filesChanged(): void {
+    const newest = this.all.at(-1);
+    writeFileList(
+      this.folder,
+      this.all.map((file): Listed => ({ id: file.id, extents: file === newest ? undefined : file.extents })),
+    );
+    this.indexExtents();
+  }
+
+  private indexExtents(): void {
+    this.extents.clear();
+    for (const file of this.all) for (const extent of file.extents) this.indexExtent(file, extent);
+  }
+
+  private indexExtent(file: LogFile, extent: Extent): void {
+    const known = this.extents.get(extent.series);
+    if (known === undefined) this.extents.set(extent.series, [{ file, extent }]);
+    else known.push({ file, extent });
   }
 
   private openStep(): Step {
     const last = this.steps.at(-1);
-    if (last !== undefined && last.drop === undefined) return last;
+    if (last !== undefined && last.change === undefined) return last;
     const step: Step = { puts: [], waiting: [] };
     this.steps.push(step);
     if (!this.stopped) this.writing ??= this.writeSteps();
@@ -118,51 +216,55 @@ export class LogFiles {
       while (this.steps.length > 0) {
         // One turn lets all that follows from the last commit, such as the next cut, join this one.
         await new Promise(setImmediate);
-        const step = this.steps.shift()!;
-        if (step.puts.length > 0) await this.put(step.puts);
-        if (step.drop !== undefined) await this.drop(step.drop);
-        for (const done of step.waiting) done();
+        await this.perform(this.steps.shift()!);
       }
     } catch (cause) {
       // After a failed sync nobody knows what the disk holds. Only a restart, which reads it, can tell.
       this.stopped = true;
-      this.fail(new Error(`a write to ${this.folder} failed: ${(cause as Error).message}`, { cause }));
+      this.faults.fail(new Error(`a write to ${this.folder} failed: ${(cause as Error).message}`, { cause }));
     }
     this.writing = undefined;
   }
 
-  private async put(puts: (Put | NotePut)[]): Promise<void> {
-    const file = this.fileWithRoom();
+  private async perform({ puts, change, waiting }: Step): Promise<void> {
+    // A commit that runs out of space cannot be told from one whose sync failed, so it waits rather than tries.
+    const bytes = puts.reduce((sum, { value }) => sum + value.length + PAGE_BYTES, COMMIT_BYTES);
+    if (puts.length > 0 || change !== undefined) await this.diskSpace.waitFor(bytes, () => this.isClosing);
+    if (puts.length > 0 && !this.hasWritableFile()) await this.startFile();
+    if (puts.length > 0) await this.write(this.all.at(-1)!, puts);
+    if (change !== undefined) await change();
+    for (const done of waiting) done();
+  }
+
+  private hasWritableFile(): boolean {
+    const newest = this.all.at(-1);
+    return newest !== undefined && newest.isSound && newest.sizeBytes() < this.diskSpace.fileBytes;
+  }
+
+  private async write(file: LogFile, puts: Put[]): Promise<void> {
     await file.write(puts);
     for (const put of puts) {
-      // A value may take a page more than its size, and a commit copies some pages of the tree.
-      this.roomBytes -= put.value.length + 32 * 1024;
-      if ("name" in put) continue;
-      const { log, series, number } = put;
-      const extents = this.extentsOf(log, series);
-      const extent = extents.at(-1);
-      if (extent?.file !== file) extents.push({ log, series, first: number, last: number, file });
-      else [extent.first, extent.last] = [Math.min(extent.first, number), Math.max(extent.last, number)];
+      if ("name" in put) this.notes.set(put.name, put.value);
+      else this.extend(file, put);
     }
   }
 
-  /** Newest first, so that a crash part-way leaves an unbroken start. */
-  private async drop({ log, series, from }: Drop): Promise<void> {
-    const extents = this.extentsOf(log, series);
-    for (const extent of extents.filter(({ last }) => last >= from).reverse()) {
-      await extent.file.remove({ ...extent, first: Math.max(from, extent.first) });
-      extent.last = from - 1;
-      if (extent.last < extent.first) extents.splice(extents.indexOf(extent), 1);
+  private extend(file: LogFile, { series, number, value }: Key & Put): void {
+    this.queuedBytes -= value.length;
+    const last = this.extents.get(series)?.at(-1);
+    if (last?.file === file) {
+      [last.extent.first, last.extent.last] = [Math.min(last.extent.first, number), Math.max(last.extent.last, number)];
+    } else {
+      file.extents.push({ series, first: number, last: number });
+      this.indexExtent(file, file.extents.at(-1)!);
     }
-    if (extents.length === 0) this.extents.delete(`${log}.${series}`);
   }
 
-  private fileWithRoom(): LogFile {
-    const newest = this.files.at(-1);
-    if (newest !== undefined && this.roomBytes <= 0) this.roomBytes = this.fileBytes - newest.sizeBytes();
-    if (newest !== undefined && this.roomBytes > 0) return newest;
-    const file = new LogFile(join(this.folder, `${String(++this.lastFile).padStart(8, "0")}.mdb`), this.fileBytes);
-    this.files.push(file);
-    return file;
+  private async startFile(): Promise<void> {
+    const file = this.fileAt((this.all.at(-1)?.id ?? 0) + 1, []);
+    file.create();
+    await file.write([...this.notes].map(([name, value]) => ({ name, value })));
+    this.all.push(file);
+    this.filesChanged();
   }
 }

@@ -5,8 +5,6 @@ import { keyOfId, keyOfName, streamKey } from "./keys.ts";
 import type { IndexStore } from "./store.ts";
 import { Table } from "./table.ts";
 
-const MIB = 1024 * 1024;
-
 /** Owns the directory, on the first log. It has no row and no book. */
 export const SYSTEM_TENANT: number = 0;
 
@@ -25,6 +23,10 @@ export interface TenantRow {
   books: number;
   /** Rises whenever a book's placement comes, changes or goes. */
   placementVersion: number;
+  /** Its seqs up to here are from another log: see `origins.ts`. */
+  importedThrough?: number | undefined;
+  /** While an import is under way, the last old seq that has come. */
+  importingAt?: number | undefined;
   /** A deleted tenant keeps its row, so that a late command cannot open it again. */
   deleted: boolean;
 }
@@ -58,6 +60,13 @@ export interface TokenRow {
   createdAt: number;
 }
 
+/** One imported frame: the seq of its first slot here, and its records' old seqs and times. */
+export interface OriginRow {
+  first: number;
+  seqs: number[];
+  times: number[];
+}
+
 export interface KeptVerdict {
   first: number;
   time: number;
@@ -75,6 +84,30 @@ export interface ProducerRow {
   verdicts: KeptVerdict[];
 }
 
+/** A step of log time so long that the clock may have been wrong. */
+export interface Leap {
+  from: number;
+  to: number;
+  /** An operator has said that this time did not really pass. Until someone says either, retention by age is paused. */
+  isIgnored: boolean;
+}
+
+/** What the fold knows of the log as a whole. */
+export interface Facts {
+  /** The last tenant id given out. */
+  lastTenant: number;
+  /** The last seq at which any record died, or was refused. */
+  diedAt: number;
+  /** The seq of the last command to erase. */
+  erasureAskedAt: number;
+  usesRetention: boolean;
+  leaps: Leap[];
+}
+
+export function noFacts(): Facts {
+  return { lastTenant: 0, diedAt: 0, erasureAskedAt: 0, usesRetention: false, leaps: [] };
+}
+
 /** All that the index knows beside where records are. */
 export class Catalog {
   readonly directory: Table<DirectoryRow>;
@@ -84,12 +117,16 @@ export class Catalog {
   readonly bookNames: Table<{ name: string }>;
   readonly tagFloors: Table<{ floor: number }>;
   readonly producers: Table<ProducerRow>;
+  readonly origins: Table<OriginRow>;
+  readonly imports: Table<{ first: number; last: number }>;
+  /** Kept by purges, not by the fold. */
+  readonly losses: Table<{ book: string; floor: number }>;
   readonly tables: Pick<Table<object>, "unflushed" | "freeze" | "thaw">[];
-  /** The last tenant id given out. */
-  lastTenant: number;
+  readonly facts: Facts;
 
-  constructor(store: IndexStore, lastTenant: number) {
-    this.lastTenant = lastTenant;
+  constructor(store: IndexStore, facts: Facts, cacheShare: number = 1) {
+    const MIB = cacheShare * 1024 * 1024;
+    this.facts = facts;
     this.tables = [
       (this.directory = new Table(store, "d", 4 * MIB)),
       (this.tenants = new Table(store, "t", 4 * MIB)),
@@ -98,6 +135,9 @@ export class Catalog {
       (this.bookNames = new Table(store, "i", 16 * MIB)),
       (this.tagFloors = new Table(store, "f", 4 * MIB)),
       (this.producers = new Table(store, "w", 4 * MIB)),
+      (this.origins = new Table(store, "o", 4 * MIB)),
+      (this.imports = new Table(store, "v", MIB)),
+      (this.losses = new Table(store, "l", MIB)),
     ];
   }
 
@@ -120,7 +160,8 @@ export class Catalog {
   /** Ids are never used again, so this finds no later book of the same name. */
   bookById(tenant: number, id: number): BookRow | undefined {
     const name = this.bookNames.get(keyOfId(tenant) + keyOfId(id))?.name;
-    return name === undefined ? undefined : this.book(tenant, name);
+    const book = name === undefined ? undefined : this.book(tenant, name);
+    return book?.id === id ? book : undefined;
   }
 
   /** The highest seq that a trim took from the tag or from its book. `tag` is a byte text. */

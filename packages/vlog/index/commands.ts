@@ -19,9 +19,14 @@ import { noSuchBook, noSuchTenant, noSuchToken } from "./refusals.ts";
 export type Command =
   | { type: "register"; name: string; log: number }
   | { type: "unregister"; name: string; id: number }
+  | { type: "erase" }
+  | { type: "confirmClock"; ignore: boolean }
   | { type: "openTenant"; name: string; settings: TenantSettings }
   | { type: "updateTenant"; changes: Changes<TenantSettings> }
   | { type: "closeTenant" }
+  | { type: "beginImport"; through: number }
+  | { type: "importFloor"; book: string; floor: number; tag?: string | undefined }
+  | { type: "endImport" }
   | { type: "createBook"; book: string; settings: StoredBookSettings }
   | { type: "updateBook"; book: string; changes: Changes<StoredBookSettings> }
   | { type: "deleteBook"; book: string }
@@ -38,12 +43,14 @@ export interface Effect {
   book?: BookRow;
   token?: TokenRow;
   floor?: number;
+  seq?: number;
 }
 
 export interface CommandScene {
   catalog: Catalog;
   postings: Postings;
   tenant: number;
+  seq: number;
   time: number;
 }
 
@@ -55,9 +62,14 @@ const UNKNOWN: Effect = { problem: { code: "invalid", message: "the command is m
 const SHAPES: Record<Command["type"], Record<string, string>> = {
   register: { name: "string", log: "number" },
   unregister: { name: "string", id: "number" },
+  erase: {},
+  confirmClock: { ignore: "boolean" },
   openTenant: { name: "string", settings: "object" },
   updateTenant: { changes: "object" },
   closeTenant: {},
+  beginImport: { through: "number" },
+  importFloor: { book: "string", floor: "number" },
+  endImport: {},
   createBook: { book: "string", settings: "object" },
   updateBook: { book: "string", changes: "object" },
   deleteBook: { book: "string" },
@@ -72,6 +84,9 @@ export function applyCommand(scene: CommandScene, json: string): Effect {
   if (command.type === "register" || command.type === "unregister") {
     return scene.tenant === SYSTEM_TENANT ? changeDirectory(scene.catalog, command) : UNKNOWN;
   }
+  if (command.type === "erase" || command.type === "confirmClock") {
+    return scene.tenant === SYSTEM_TENANT ? changeFacts(scene, command) : UNKNOWN;
+  }
   if (command.type === "openTenant") return openTenant(scene, command);
   if (command.type === "closeTenant") return closeTenant(scene);
   const tenant = scene.catalog.tenant(scene.tenant);
@@ -80,10 +95,13 @@ export function applyCommand(scene: CommandScene, json: string): Effect {
     return { tenant: putTenant(scene, { ...tenant, settings: changed(tenant.settings, command.changes) }) };
   }
   if (command.type === "addToken" || command.type === "revokeToken") return changeTokens(scene, command);
+  if (command.type === "beginImport") return beginImport(scene, tenant, command);
+  if (command.type === "endImport") return { tenant: putTenant(scene, { ...tenant, importingAt: undefined }) };
   if (command.type === "createBook") return createBook(scene, tenant, command);
   const book = scene.catalog.book(scene.tenant, command.book);
   if (book === undefined) return { problem: noSuchBook(command.book) };
   if (command.type === "trim") return trim(scene, book, command);
+  if (command.type === "importFloor") return importFloor(scene, tenant, book, command);
   if (command.type === "deleteBook") return deleteBook(scene, book);
   return { book: putBook(scene, { ...book, settings: changed(book.settings, command.changes) }, book) };
 }
@@ -96,7 +114,7 @@ function parseCommand(json: string): Command | undefined {
       const value = command[field];
       return kind === "string" ? fitsKey(value, MAX_HIDDEN_NAME_BYTES) : value !== null && typeof value === kind;
     });
-    if (command.type === "trim" && command.tag !== undefined && !fitsKey(command.tag, MAX_NAME_BYTES)) return undefined;
+    if ("tag" in command && command.tag !== undefined && !fitsKey(command.tag, MAX_NAME_BYTES)) return undefined;
     if (command.type === "addToken" && !fitsKey(command.token.id, MAX_NAME_BYTES)) return undefined;
     return hasShape ? command : undefined;
   } catch {
@@ -123,12 +141,23 @@ function changeDirectory(catalog: Catalog, command: CommandOf<"register" | "unre
     return {};
   }
   if (existing !== undefined) return { entry: existing };
-  const entry = { name: command.name, id: ++catalog.lastTenant, log: command.log };
+  const entry = { name: command.name, id: ++catalog.facts.lastTenant, log: command.log };
   catalog.directory.set(key, entry);
   return { entry };
 }
 
-function putTenant({ catalog }: CommandScene, tenant: TenantRow): TenantRow {
+function changeFacts({ catalog: { facts }, seq }: CommandScene, command: CommandOf<"erase" | "confirmClock">): Effect {
+  if (command.type === "erase") facts.erasureAskedAt = seq;
+  else
+    facts.leaps = facts.leaps.flatMap((leap) =>
+      leap.isIgnored || command.ignore ? [{ ...leap, isIgnored: true }] : [],
+    );
+  return { seq };
+}
+
+function putTenant({ catalog, seq }: CommandScene, tenant: TenantRow): TenantRow {
+  catalog.facts.usesRetention ||= tenant.settings.retention !== undefined;
+  if (tenant.deleted) catalog.facts.diedAt = seq;
   catalog.tenants.set(keyOfId(tenant.id), tenant);
   return tenant;
 }
@@ -158,6 +187,7 @@ function changeTokens({ catalog, tenant, time }: CommandScene, command: CommandO
 }
 
 function putBook(scene: CommandScene, book: BookRow, old: BookRow | undefined): BookRow {
+  scene.catalog.facts.usesRetention ||= book.settings.retention !== undefined;
   scene.catalog.books.set(keyOfId(scene.tenant) + keyOfName(book.name), book);
   if (book.settings.placement !== old?.settings.placement) {
     const tenant = scene.catalog.tenant(scene.tenant)!;
@@ -179,6 +209,7 @@ function createBook(scene: CommandScene, tenant: TenantRow, { book: name, settin
 function deleteBook(scene: CommandScene, book: BookRow): Effect {
   const { catalog, postings, tenant } = scene;
   const doomed = [book];
+  catalog.facts.diedAt = scene.seq;
   catalog.books.scan(keyOfId(tenant) + keyOfName(book.name + HIDDEN_MARK), "", (_key, row) => {
     if (!row.deleted) doomed.push(row);
     return true;
@@ -198,8 +229,27 @@ function trim(scene: CommandScene, book: BookRow, command: CommandOf<"trim">): E
   const stream = streamKey(tenant, book.id, tag);
   const old = catalog.floorOf(tenant, book, tag);
   const floor = postings.last(stream, old, command.through + 1);
-  if (floor === 0) return { floor: old };
-  if (tag !== undefined) catalog.tagFloors.set(stream, { floor });
+  return floor === 0 ? { floor: old } : raiseFloor(scene, book, tag, floor);
+}
+
+function beginImport(scene: CommandScene, tenant: TenantRow, { through }: CommandOf<"beginImport">): Effect {
+  if (tenant.books > 0 || through >= scene.seq) {
+    return { problem: { code: "invalid", message: "only a new tenant with no book can take an import" } };
+  }
+  return { tenant: putTenant(scene, { ...tenant, importedThrough: through, importingAt: 0 }) };
+}
+
+/** Unlike a trim's, this floor is the seq of a record that never came here. */
+function importFloor(scene: CommandScene, tenant: TenantRow, book: BookRow, command: CommandOf<"importFloor">): Effect {
+  if (tenant.importingAt === undefined || command.floor > tenant.importedThrough!) return UNKNOWN;
+  const tag = command.tag === undefined ? undefined : keyOfName(command.tag);
+  return raiseFloor(scene, book, tag, Math.max(command.floor, scene.catalog.floorOf(tenant.id, book, tag)));
+}
+
+function raiseFloor(scene: CommandScene, book: BookRow, tag: string | undefined, floor: number): Effect {
+  const { catalog, tenant } = scene;
+  catalog.facts.diedAt = scene.seq;
+  if (tag !== undefined) catalog.tagFloors.set(streamKey(tenant, book.id, tag), { floor });
   putBook(scene, tag === undefined ? { ...book, floor } : { ...book, hasTagFloors: true }, book);
   return { floor };
 }

@@ -3,10 +3,11 @@ import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../wire/limits.ts";
 import type { Outcome, Refusal } from "../../wire/requests.ts";
 import type { Condition, DecodedAppends } from "../frame-header.ts";
-import type { BookRow, Catalog, KeptVerdict, ProducerRow } from "./catalog.ts";
-import { keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "./keys.ts";
+import type { BookRow, Catalog, KeptVerdict, OriginRow, ProducerRow, TenantRow } from "./catalog.ts";
+import { keyOfId, keyOfSeq, nameOfKey, streamKey, WHOLE_TENANT } from "./keys.ts";
+import { addOrigins } from "./origins.ts";
 import type { Postings } from "./postings.ts";
-import { conditionFailed, noSuchBook, noSuchTenant, trimmed } from "./refusals.ts";
+import { BEING_IMPORTED, conditionFailed, noSuchBook, noSuchTenant, trimmed } from "./refusals.ts";
 
 export interface AppendScene {
   catalog: Catalog;
@@ -28,6 +29,7 @@ export interface Judgement {
 }
 
 const TOO_OLD: Problem = { code: "outcome_unknown", message: "the frame's number is older than the verdicts kept" };
+const NOT_IMPORTING: Problem = { code: "invalid", message: "these records are not the next of an import under way" };
 const MISMATCH: Problem = {
   code: "idempotency_mismatch",
   message: "this idempotency key was first used for a different append; use a new key",
@@ -40,7 +42,10 @@ export function isForgotten(producer: ProducerRow, steadyTime: number): boolean 
 /** A problem is about the whole frame, and uses up no number. */
 export function judgeFrame(scene: AppendScene, frame: DecodedAppends): Judgement | Problem {
   const { catalog, first, time, steadyTime } = scene;
-  if (catalog.tenant(scene.tenant) === undefined) return noSuchTenant();
+  const tenant = catalog.tenant(scene.tenant);
+  if (tenant === undefined) return noSuchTenant();
+  if (frame.old !== undefined) return judgeImport(scene, tenant, frame, frame.old);
+  if (tenant.importingAt !== undefined) return BEING_IMPORTED;
   if (frame.producer === "") return { outcome: "judged", first, time, refusals: new Appends(scene, frame).judge() };
   const key = keyOfId(scene.tenant) + frame.producer;
   const stored = catalog.producers.get(key);
@@ -55,6 +60,28 @@ export function judgeFrame(scene: AppendScene, frame: DecodedAppends): Judgement
   const verdicts = [...(producer?.verdicts.slice(1 - PRODUCER_WINDOW) ?? []), verdict];
   catalog.producers.set(key, { next: next + 1, usedAt: steadyTime, digest: frame.digest, verdicts });
   return judgementOf(verdict);
+}
+
+function judgeImport(
+  scene: AppendScene,
+  tenant: TenantRow,
+  frame: DecodedAppends,
+  old: Omit<OriginRow, "first">,
+): Judgement | Problem {
+  const { catalog, first, time } = scene;
+  const { importingAt, importedThrough = 0 } = tenant;
+  const last = old.seqs.at(-1) ?? Infinity;
+  if (importingAt === undefined || frame.appends !== 1 || last > importedThrough) return NOT_IMPORTING;
+  if (old.seqs[0]! <= importingAt) {
+    const isRepeat = catalog.origins.get(keyOfId(tenant.id) + keyOfSeq(last))?.seqs[0] === old.seqs[0];
+    return isRepeat ? { outcome: "judged", first, time, refusals: [] } : NOT_IMPORTING;
+  }
+  const refusals = new Appends(scene, frame).judge();
+  if (refusals.length === 0) {
+    catalog.tenants.set(keyOfId(tenant.id), { ...tenant, importingAt: last });
+    addOrigins(catalog, tenant.id, { first, ...old });
+  }
+  return { outcome: "judged", first, time, refusals };
 }
 
 function judgementOf({ first, time, givenUp, refusals }: KeptVerdict): Judgement {
@@ -127,7 +154,7 @@ class Appends {
     for (let record = start; record < end; record++) {
       const book = frame.book[record]!;
       const { id } = this.books[book]!;
-      memtable.add(scene.first + record, frame.size[record]!, frame.keyHash[record]!, id);
+      memtable.add(frame.old?.seqs[record] ?? scene.first + record, frame.size[record]!, frame.keyHash[record]!, id);
       memtable.post(this.streams[book]!);
       memtable.post(this.tenantStream);
       const tags = frame.tags[record];

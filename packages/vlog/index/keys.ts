@@ -10,6 +10,10 @@
  *   i tenant:4 book:4             a book's name by its id
  *   f stream                      a trimmed tag's floor
  *   w tenant:4 id:16              a producer
+ * o tenant:4 seq:7              an imported frame, by its last old seq
+ *   v tenant:4 seq:7              the same, by its first slot
+ *   l tenant:4                    the highest floor that took postings out of the tenant's streams
+ *   q segment:7 number:7          a block of batches, by its last one
  *   p seq:7                       a block of places, by its last seq
  *   r run:4 stream seq:7          a block of postings, by its last one
  *
@@ -51,6 +55,10 @@ export function idOfKey(key: string, at: number): number {
 
 export function keyOfSeq(seq: number): string {
   return keyOfId(Math.floor(seq / 2 ** 32)).slice(1) + keyOfId(seq % 2 ** 32);
+}
+
+export function seqOfKey(key: string, at: number): number {
+  return bytesOfKey(key).readUIntBE(at, 3) * 2 ** 32 + idOfKey(key, at + 3);
 }
 
 export const WHOLE_TENANT: number = 0;

@@ -1,17 +1,18 @@
 import type { BatchHead } from "../../log/batch.ts";
 import type { Host } from "../../log/ports.ts";
 import { LogState } from "../../log/state.ts";
-import { ByteReader, textOf, utf8 } from "../../wire/bytes.ts";
+import { ByteReader, textOf } from "../../wire/bytes.ts";
 import { ERROR_STATUS, type Problem } from "../../wire/errors.ts";
 import { OUTCOMES } from "../../wire/requests.ts";
-import { APPENDS, COMMAND, DecodedAppends } from "../frame-header.ts";
-import { Catalog } from "./catalog.ts";
+import { APPENDS, CHUNK, COMMAND, DecodedAppends, IMPORT, NO_KEY } from "../frame-header.ts";
+import { Catalog, noFacts, SYSTEM_TENANT } from "./catalog.ts";
 import { applyCommand, type Effect } from "./commands.ts";
 import { isForgotten, type Judgement, judgeFrame } from "./judge.ts";
-import { MAX_ID } from "./keys.ts";
+import { MAX_ID, streamKey, WHOLE_TENANT } from "./keys.ts";
+import { captureManifest, decodeManifest, MANIFEST_KEY } from "./manifest.ts";
 import { Places } from "./places.ts";
 import { Postings } from "./postings.ts";
-import type { RunInfo } from "./run.ts";
+
 import type { IndexStore } from "./store.ts";
 
 /** What the index decided about one frame. A problem is about all of it. */
@@ -37,17 +38,9 @@ export const FLUSH_LIMITS: FlushLimits = {
 
 /** No entry ages producers by more than this, so that a clock that leaps ahead cannot forget one that is retrying. */
 const MAX_STEADY_STEP_MS = 3_600_000;
+const LEAP_MS = 31 * 24 * 3_600_000;
 const PRODUCERS_SWEPT_A_FLUSH = 2000;
 const MALFORMED: Decision = { problem: { code: "invalid", message: "the frame's header is malformed" } };
-
-interface Manifest {
-  /** The metalog's state at the entry that the stored index ends with. */
-  state: string;
-  runs: RunInfo[];
-  lastTenant: number;
-  steadyTime: number;
-  verdictHash: number;
-}
 
 /** Fully rewritten for each frame, and folding never waits, so all indexes can share one. */
 const decoded = new DecodedAppends();
@@ -67,35 +60,49 @@ export class LogIndex {
   verdictHash: number;
   /** Told of streams that may have changed, and with no stream of a tenant whose rights or books may have. */
   touch: (tenant: number, stream?: string) => void = () => {};
+  /** The position from which the last purge worked, and the last erasure that the store has been rewritten for. */
+  purgedAt: number;
+  erasedAt: number;
+  isFlushing: boolean = false;
   private readonly host: Host;
   private readonly store: IndexStore;
   private readonly limits: FlushLimits;
   private time: number;
   private flushedPosition: number;
   private flushedMs: number;
-  private isFlushing: boolean = false;
+  /** Flushes begun, ended, and owed. */
+  private readonly flushes = { begun: 0, ended: 0, demanded: 0 };
   private sweptTo: string = "";
 
   constructor(host: Host, store: IndexStore, limits: FlushLimits = FLUSH_LIMITS) {
-    const stored = store.get("m");
-    const manifest = stored && (JSON.parse(textOf(stored)) as Manifest);
+    const stored = store.get(MANIFEST_KEY);
+    const manifest = stored && decodeManifest(stored);
     this.host = host;
     this.store = store;
     this.limits = limits;
-    this.state = manifest ? LogState.decode(utf8(manifest.state)) : new LogState();
-    this.catalog = new Catalog(store, manifest?.lastTenant ?? 0);
+    this.state = manifest?.state ?? new LogState();
+    this.catalog = new Catalog(store, manifest?.facts ?? noFacts());
     this.postings = new Postings(host, store, manifest?.runs ?? []);
     this.places = new Places(store);
     this.position = this.state.seq;
     this.time = this.state.time;
     this.steadyTime = manifest?.steadyTime ?? 0;
     this.verdictHash = manifest?.verdictHash ?? 0;
+    this.purgedAt = manifest?.purgedAt ?? 0;
+    this.erasedAt = manifest?.erasedAt ?? 0;
     this.flushedPosition = this.state.position;
     this.flushedMs = host.monotonicMs();
   }
 
+  /** Changes whenever more may have died. */
+  get deathsVersion(): number {
+    return this.catalog.facts.diedAt + (this.state.checkpoints.at(-1)?.namedAt ?? 0);
+  }
+
   /** To be called for each entry, before its batches are folded. */
   beginEntry(time: number): void {
+    if (this.position > 0 && time - this.time > LEAP_MS)
+      this.catalog.facts.leaps.push({ from: this.time, to: time, isIgnored: false });
     this.steadyTime += Math.min(time - this.time, MAX_STEADY_STEP_MS);
     this.time = time;
   }
@@ -103,16 +110,24 @@ export class LogIndex {
   /** Gives the batch the next seqs, and returns a decision for each of its frames. */
   fold({ segment, number, slots, bodyBytes, header }: BatchHead): Decision[] {
     const end = this.position + slots;
-    this.places.add({ first: this.position + 1, slots, time: this.time, segment, number, bodyBytes });
+    const sizes = { slots, headerBytes: header.length, bodyBytes };
+    const place = { first: this.position + 1, time: this.time, segment, number, ...sizes };
+    const tenants = new Set<number>();
+    const recordsBefore = this.postings.fresh.records;
+    let commands = 0;
     const decisions: Decision[] = [];
     const reader = new ByteReader(header);
     for (let frame = nextFrame(reader); frame && frame.slots <= end - this.position; frame = nextFrame(reader)) {
       const decision = this.decide(frame.tenant, frame.slots, frame.content);
       decisions.push(decision);
+      if ("judgement" in decision) tenants.add(frame.tenant);
+      else if ("effect" in decision) commands++;
       this.position += frame.slots;
       this.hash(decision);
     }
     this.position = end;
+    this.places.add({ ...place, tenants: [...tenants] });
+    if (this.postings.fresh.records - recordsBefore + commands < slots) this.catalog.facts.diedAt = end;
     return decisions;
   }
 
@@ -121,13 +136,20 @@ export class LogIndex {
     return this.isFlushing && this.fullness() >= 1.5;
   }
 
+  /** Asks for a flush at the next chance. Returns the way to tell when all that the index has now is stored. */
+  demandFlush(): () => boolean {
+    const wanted = (this.flushes.demanded = this.flushes.begun + 1);
+    return () => this.flushes.ended >= wanted;
+  }
+
   /** Only between entries. `force` flushes whatever there is. Says whether a flush is under way. */
   flushIfDue(force: boolean = false): boolean {
-    const isStale = this.state.position > this.flushedPosition || this.postings.hasRetiredRuns;
+    const isDemanded = this.flushes.demanded > this.flushes.begun;
+    const isStale = isDemanded || this.state.position > this.flushedPosition || this.postings.hasRetiredRuns;
     if (this.isFlushing || !isStale) return this.isFlushing;
     // The first flush comes at once, because it is what ties the directory to its cluster.
     const isOld = this.flushedPosition === 0 || this.host.monotonicMs() - this.flushedMs >= this.limits.ageMs;
-    if (force || isOld || this.fullness() >= 1) this.flush();
+    if (force || isDemanded || isOld || this.fullness() >= 1) this.flush();
     return this.isFlushing;
   }
 
@@ -136,14 +158,15 @@ export class LogIndex {
     if (content.done || tenant > MAX_ID) return MALFORMED;
     const kind = content.u8();
     if (kind === COMMAND && slots === 1) {
-      const effect = applyCommand({ catalog, postings, tenant, time }, textOf(content.rest()));
+      const effect = applyCommand({ catalog, postings, tenant, seq: this.position + 1, time }, textOf(content.rest()));
       // Nobody can be waiting on what was only just made.
       if (effect.created === undefined && effect.token === undefined) this.touch(tenant);
       return { effect };
     }
-    if (kind !== APPENDS) return MALFORMED;
     try {
-      decoded.decode(content, slots);
+      if (kind === CHUNK && slots === 1 && tenant === SYSTEM_TENANT) return this.takeChunk(content.varint());
+      if (kind !== APPENDS && kind !== IMPORT) return MALFORMED;
+      decoded.decode(content, slots, kind);
     } catch {
       return MALFORMED;
     }
@@ -153,6 +176,14 @@ export class LogIndex {
       decoded,
     );
     return "code" in result ? { problem: result } : { judgement: result };
+  }
+
+  /** Posted like a record, so that a survey of its batch finds it. */
+  private takeChunk(size: number): Decision {
+    const first = this.position + 1;
+    this.postings.fresh.add(first, Math.min(size, 2 ** 30), NO_KEY, WHOLE_TENANT);
+    this.postings.fresh.post(streamKey(SYSTEM_TENANT, WHOLE_TENANT));
+    return { judgement: { outcome: "judged", first, time: this.time, refusals: [] } };
   }
 
   private hash(decision: Decision): void {
@@ -184,18 +215,20 @@ export class LogIndex {
   }
 
   private flush(): void {
-    const { catalog, places, steadyTime, verdictHash } = this;
+    const { state, catalog, places, steadyTime, verdictHash, purgedAt, erasedAt } = this;
+    this.flushes.begun++;
     this.isFlushing = true;
     this.flushedPosition = this.state.position;
     this.sweepProducers();
-    const moment = { state: textOf(this.state.encode()), lastTenant: catalog.lastTenant, steadyTime, verdictHash };
+    const manifest = captureManifest({ state, facts: catalog.facts, steadyTime, verdictHash, purgedAt, erasedAt });
     const parts = [...catalog.tables, places];
     const writes = parts.flatMap((part) => part.freeze());
     this.postings.flush((runs, recorded) => {
-      writes.push(["m", utf8(JSON.stringify({ ...moment, runs } satisfies Manifest))]);
+      writes.push([MANIFEST_KEY, manifest(runs)]);
       this.store.write(writes, () => {
         for (const part of parts) part.thaw();
         this.isFlushing = false;
+        this.flushes.ended++;
         this.flushedMs = this.host.monotonicMs();
         recorded();
       });

@@ -11,6 +11,8 @@ const COLUMNS = 4;
 export class Memtable implements PostingSource {
   records: number = 0;
   postings: number = 0;
+  firstSeq: number = Infinity;
+  lastSeq: number = 0;
   private rows: Float64Array = new Float64Array(256 * COLUMNS);
   /** A lone row stands without a list, since most tags have one record. */
   private readonly streams: Map<string, number | number[]> = new Map();
@@ -19,15 +21,7 @@ export class Memtable implements PostingSource {
     return this.streams.size;
   }
 
-  get firstSeq(): number {
-    return this.records === 0 ? Infinity : this.seqOf(0);
-  }
-
-  get lastSeq(): number {
-    return this.records === 0 ? 0 : this.seqOf(this.records - 1);
-  }
-
-  /** Adds a record, for `post` to put into its streams. Seqs must rise. */
+  /** Adds a record, for `post` to put into its streams. Seqs must rise within a stream. */
   add(seq: number, size: number, keyHash: number, book: number): void {
     const at = COLUMNS * this.records++;
     if (at === this.rows.length) {
@@ -35,6 +29,8 @@ export class Memtable implements PostingSource {
       grown.set(this.rows);
       this.rows = grown;
     }
+    if (seq < this.firstSeq) this.firstSeq = seq;
+    if (seq > this.lastSeq) this.lastSeq = seq;
     this.rows[at] = seq;
     this.rows[at + 1] = size;
     this.rows[at + 2] = keyHash;

@@ -1,34 +1,44 @@
 /*
- * A block of places: for each batch in the log's order, varints:
- *   first seq and time (each as the distance from the place before, or from 0), slots, segment, number, body bytes
+ * A block of places, in varints. For each batch in the log's order:
+ *   first seq and time (each as the distance from the place before, or from 0), slots, segment, number, header bytes,
+ *   body bytes, the count of its tenants, and their ids
+ *
+ * A block of batches leads back from a segment to its places, in varints: the number of its first batch, then each
+ * batch's first seq as the distance from the one before, or from 0.
  */
 import { LRUCache } from "lru-cache";
 import type { BatchId } from "../../log/batch.ts";
 import { ByteReader, ByteWriter } from "../../wire/bytes.ts";
 import { countWhile } from "./bisect.ts";
-import { keyOfSeq } from "./keys.ts";
+import { keyOfSeq, seqOfKey } from "./keys.ts";
 import type { IndexStore, Write } from "./store.ts";
 
 const BLOCK_PLACES = 128;
 const CACHED_BLOCKS = 512;
+const SWEPT_BLOCKS = 256;
 
 /** Where a stretch of seqs is stored, and when it was ordered. */
 export interface Place extends BatchId {
   first: number;
   slots: number;
   time: number;
+  headerBytes: number;
   bodyBytes: number;
+  /** Whose frames it has. Their streams tell which of its records live. */
+  tenants: number[];
 }
 
-/** Maps seqs to batches and to times. It has an entry a batch, not a record. */
+/** Maps seqs to batches and to times, and batches to seqs. It has an entry a batch, not a record. */
 export class Places {
   private readonly store: IndexStore;
   /** Those that the store does not have yet. */
   private readonly recent: Place[] = [];
+  private readonly recentBySegment: Map<number, Place[]> = new Map();
   private frozen: number = 0;
   private readonly blocks: LRUCache<string, Place[]> = new LRUCache({ max: CACHED_BLOCKS });
   /** Reads mostly go on in the block where the last one ended. */
   private lastBlock: Place[] = [];
+  private lastBatches: { segment: number; from: number; firsts: number[] } | undefined;
 
   constructor(store: IndexStore) {
     this.store = store;
@@ -40,46 +50,103 @@ export class Places {
 
   add(place: Place): void {
     this.recent.push(place);
+    const ofSegment = this.recentBySegment.get(place.segment);
+    if (ofSegment === undefined) this.recentBySegment.set(place.segment, [place]);
+    else ofSegment.push(place);
   }
 
-  /** `seq` must have been given out. */
-  of(seq: number): Place {
-    if (!covers(this.recent, seq) && !covers(this.lastBlock, seq)) this.lastBlock = this.load(seq);
-    const places = covers(this.recent, seq) ? this.recent : this.lastBlock;
-    return places[countWhile(places.length, (index) => places[index]!.first <= seq) - 1]!;
+  /** `undefined` if the seq's segment was dropped and has left the index. */
+  of(seq: number): Place | undefined {
+    const place = this.from(seq);
+    return place !== undefined && place.first <= seq ? place : undefined;
+  }
+
+  ofBatch({ segment, number }: BatchId): Place | undefined {
+    const recent = this.recentBySegment.get(segment);
+    if (recent !== undefined && number >= recent[0]!.number) return recent[number - recent[0]!.number];
+    const find = (): number | undefined =>
+      this.lastBatches?.segment === segment ? this.lastBatches.firsts[number - this.lastBatches.from] : undefined;
+    if (find() === undefined) this.loadBatches(segment, number);
+    const first = find();
+    return first === undefined ? undefined : this.of(first);
+  }
+
+  /** The time of the first seq from this one on that has a place. */
+  timeFrom(seq: number): number {
+    return this.from(seq)?.time ?? Infinity;
   }
 
   /** The last seq up to `position` that was ordered before `time`. Log time never falls, so this can bisect. */
   lastBefore(time: number, position: number): number {
-    return countWhile(position, (index) => this.of(index + 1).time < time);
+    return countWhile(position, (index) => this.timeFrom(index + 1) < time);
   }
 
   /** Starts a flush: returns the writes for all places so far. */
   freeze(): Write[] {
-    const writes: Write[] = [];
     this.frozen = this.recent.length;
-    for (let start = 0; start < this.frozen; start += BLOCK_PLACES) {
-      const places = this.recent.slice(start, start + BLOCK_PLACES);
-      writes.push([`p${keyOfSeq(endOf(places) - 1)}`, encode(places)]);
-    }
-    return writes;
+    const byBatch = [...this.recentBySegment.values()].flatMap(inBlocks);
+    return [
+      ...inBlocks(this.recent).map((places): Write => [`p${keyOfSeq(endOf(places) - 1)}`, encodePlaces(places)]),
+      ...byBatch.map((places): Write => [batchesKey(places.at(-1)!), encodeBatches(places)]),
+    ];
   }
 
   thaw(): void {
-    this.recent.splice(0, this.frozen);
+    const kept = this.recent.splice(0).slice(this.frozen);
+    this.recentBySegment.clear();
     this.frozen = 0;
+    for (const place of kept) this.add(place);
+  }
+
+  /** The removals of some stored blocks that have only dropped segments, and where to go on from. Start with "". */
+  findDropped(from: string, isDropped: (segment: number) => boolean): { writes: Write[]; next: string | undefined } {
+    const writes: Write[] = [];
+    let [next, left]: [string | undefined, number] = [undefined, SWEPT_BLOCKS];
+    this.store.scan(from || "p", "r", (key, block) => {
+      const segments = key.startsWith("q") ? [seqOfKey(key, 1)] : decodePlaces(block).map(({ segment }) => segment);
+      if (segments.every(isDropped)) writes.push([key, undefined]);
+      if (--left === 0) next = `${key}\0`;
+      return left > 0;
+    });
+    return { writes, next };
+  }
+
+  /** The place that has the seq, or else the next one. */
+  private from(seq: number): Place | undefined {
+    const isRecent = this.recent.length > 0 && seq >= this.recent[0]!.first;
+    if (!isRecent && !covers(this.lastBlock, seq)) this.lastBlock = this.load(seq);
+    const places = isRecent || this.lastBlock.length === 0 ? this.recent : this.lastBlock;
+    return places[countWhile(places.length, (index) => places[index]!.first + places[index]!.slots <= seq)];
   }
 
   private load(seq: number): Place[] {
     let places: Place[] = [];
     this.store.scan(`p${keyOfSeq(seq)}`, "q", (key, block) => {
-      places = this.blocks.get(key) ?? decode(block);
+      places = this.blocks.get(key) ?? decodePlaces(block);
       this.blocks.set(key, places);
       return false;
     });
-    if (!covers(places, seq)) throw new Error(`the index has no place for seq ${seq}. Remove it, and it is rebuilt.`);
     return places;
   }
+
+  private loadBatches(segment: number, number: number): void {
+    this.store.scan(batchesKey({ segment, number }), batchesKey({ segment: segment + 1, number: 0 }), (_key, block) => {
+      const reader = new ByteReader(block);
+      const [from, firsts] = [reader.varint(), [] as number[]];
+      while (!reader.done) firsts.push((firsts.at(-1) ?? 0) + reader.varint());
+      this.lastBatches = { segment, from, firsts };
+      return false;
+    });
+  }
+}
+
+function batchesKey({ segment, number }: BatchId): string {
+  return `q${keyOfSeq(segment)}${keyOfSeq(number)}`;
+}
+
+function inBlocks(places: Place[]): Place[][] {
+  const count = Math.ceil(places.length / BLOCK_PLACES);
+  return Array.from({ length: count }, (_, block) => places.slice(block * BLOCK_PLACES, (block + 1) * BLOCK_PLACES));
 }
 
 function endOf(places: Place[]): number {
@@ -90,26 +157,35 @@ function covers(places: Place[], seq: number): boolean {
   return places.length > 0 && seq >= places[0]!.first && seq < endOf(places);
 }
 
-function encode(places: Place[]): Uint8Array {
-  const out = new ByteWriter(16 * places.length);
+function encodePlaces(places: Place[]): Uint8Array {
+  const out = new ByteWriter(24 * places.length);
   let before = { first: 0, time: 0 };
   for (const place of places) {
-    const { first, time, slots, segment, number, bodyBytes } = place;
-    for (const value of [first - before.first, time - before.time, slots, segment, number, bodyBytes])
+    const { slots, segment, number, headerBytes, bodyBytes, tenants } = place;
+    const distances = [place.first - before.first, place.time - before.time];
+    for (const value of [...distances, slots, segment, number, headerBytes, bodyBytes, tenants.length, ...tenants])
       out.varint(value);
     before = place;
   }
   return out.view();
 }
 
-function decode(block: Uint8Array): Place[] {
+function decodePlaces(block: Uint8Array): Place[] {
   const reader = new ByteReader(block);
   const next = (): number => reader.varint();
   const places: Place[] = [];
   for (let first = 0, time = 0; !reader.done;) {
     first += next();
     time += next();
-    places.push({ first, time, slots: next(), segment: next(), number: next(), bodyBytes: next() });
+    const sizes = { slots: next(), segment: next(), number: next(), headerBytes: next(), bodyBytes: next() };
+    places.push({ first, time, ...sizes, tenants: Array.from({ length: reader.count() }, next) });
   }
   return places;
+}
+
+function encodeBatches(places: Place[]): Uint8Array {
+  const out = new ByteWriter(4 * places.length);
+  out.varint(places[0]!.number);
+  places.forEach(({ first }, at) => out.varint(first - (places[at - 1]?.first ?? 0)));
+  return out.view();
 }

@@ -12,35 +12,64 @@ const MERGE_WIDTH = 8;
 const SLICE_BYTES = 64 * 1024;
 const BLOCKS_A_WRITE = 1024;
 
+type Sift = (chunk: Chunk) => Chunk | undefined;
+
 /**
  * Finds each stream's seqs. New postings gather in memory and are written as a sorted run; runs cover consecutive
  * stretches of the log and are merged in the background. So every write is sequential, however many streams there are.
  */
 export class Postings {
   fresh: Memtable = new Memtable();
+  /** How often dead postings were taken out. A search that spans one may have missed some. */
+  rewrites: number = 0;
   private frozen: Memtable | undefined;
   /** Oldest first. */
   private readonly runs: Run[];
   private readonly host: Host;
   private readonly store: IndexStore;
-  private nextRun: number = 1;
+  private nextRun: number;
   private readonly mergingLevels: Set<number> = new Set();
   /** Runs that a merge replaced. The stored manifest may still name them. */
   private retired: number[] = [];
+  private removing: number = 0;
+  private isRewriting: boolean = false;
 
   constructor(host: Host, store: IndexStore, runs: RunInfo[]) {
     this.host = host;
     this.store = store;
     this.runs = runs.map((info) => new Run(store, info));
+    this.nextRun = Math.max(0, ...runs.map(({ id }) => id)) + 1;
     // A crash may have left runs that were half written, or half removed.
     for (let id = this.firstRunFrom(0); id !== undefined; id = this.firstRunFrom(id + 1)) {
-      this.nextRun = id + 1;
+      this.nextRun = Math.max(this.nextRun, id + 1);
       if (!runs.some((run) => run.id === id)) this.retired.push(id);
     }
   }
 
   get hasRetiredRuns(): boolean {
     return this.retired.length > 0;
+  }
+
+  get isMerging(): boolean {
+    return this.mergingLevels.size > 0;
+  }
+
+  get isRemoving(): boolean {
+    return this.removing > 0;
+  }
+
+  /** Merges all runs into one, with what `sift` leaves of them. Not while merging. `done` gets the way to put it to use. */
+  rewrite(sift: Sift, done: (adopt: () => void) => void): void {
+    const inputs = [...this.runs];
+    if (inputs.length === 0) return done(() => {});
+    this.isRewriting = true;
+    this.merge(inputs, inputs[0]!.level, sift, (run) =>
+      done(() => {
+        this.replace(inputs, run);
+        this.isRewriting = false;
+        this.rewrites++;
+      }),
+    );
   }
 
   search(search: Search): Posting[] {
@@ -67,6 +96,7 @@ export class Postings {
       const retired = this.retired.splice(0);
       const runs = this.runs.map(({ id, level, firstSeq, lastSeq }) => ({ id, level, firstSeq, lastSeq }));
       record(runs, () => {
+        this.removing += retired.length;
         for (const id of retired) this.remove(id);
         this.mergeIfDue();
       });
@@ -84,20 +114,36 @@ export class Postings {
   private mergeIfDue(): void {
     for (const level of new Set(this.runs.map((run) => run.level))) {
       const inputs = this.runs.filter((run) => run.level === level).slice(0, MERGE_WIDTH);
-      if (inputs.length < MERGE_WIDTH || this.mergingLevels.has(level)) continue;
+      if (inputs.length < MERGE_WIDTH || this.mergingLevels.has(level) || this.isRewriting) continue;
       this.mergingLevels.add(level);
-      const info = { level: level + 1, firstSeq: inputs[0]!.firstSeq, lastSeq: inputs.at(-1)!.lastSeq };
-      this.writeRun(mergeChunks(inputs), info, (run) => {
+      this.merge(inputs, level + 1, undefined, (run) => {
         this.host.note("debug", "index runs merged", { level });
-        this.runs.splice(this.runs.indexOf(inputs[0]!), MERGE_WIDTH, run);
-        this.retired.push(...inputs.map(({ id }) => id));
+        this.replace(inputs, run);
         this.mergingLevels.delete(level);
         this.mergeIfDue();
       });
     }
   }
 
-  private writeRun(chunks: Iterator<Chunk>, info: Omit<RunInfo, "id">, done: (run: Run) => void): void {
+  private merge(inputs: Run[], level: number, sift: Sift | undefined, done: (run: Run) => void): void {
+    this.writeRun(
+      mergeChunks(inputs),
+      {
+        level,
+        firstSeq: Math.min(...inputs.map((run) => run.firstSeq)),
+        lastSeq: Math.max(...inputs.map((run) => run.lastSeq)),
+      },
+      done,
+      sift,
+    );
+  }
+
+  private replace(inputs: Run[], run: Run): void {
+    this.runs.splice(this.runs.indexOf(inputs[0]!), inputs.length, run);
+    this.retired.push(...inputs.map(({ id }) => id));
+  }
+
+  private writeRun(chunks: Iterator<Chunk>, info: Omit<RunInfo, "id">, done: (run: Run) => void, sift?: Sift): void {
     const id = this.nextRun++;
     const blocks = new BlockWriter(id);
     const slice = (): void => {
@@ -107,7 +153,8 @@ export class Postings {
           blocks.finish();
           return this.store.write(blocks.writes, () => done(new Run(this.store, { id, ...info })));
         }
-        blocks.add(next.value);
+        const chunk = sift === undefined ? next.value : sift(next.value);
+        if (chunk !== undefined) blocks.add(chunk);
         bytes += next.value.stream.length + next.value.postings.length;
       }
       if (blocks.writes.length >= BLOCKS_A_WRITE) this.store.write(blocks.writes.splice(0), slice);
@@ -120,6 +167,7 @@ export class Postings {
     const writes: Write[] = [];
     this.store.scan(runPrefix(id), runPrefix(id + 1), (key) => writes.push([key, undefined]) < BLOCKS_A_WRITE);
     if (writes.length > 0) this.store.write(writes, () => this.remove(id));
+    else this.removing--;
   }
 
   private firstRunFrom(id: number): number | undefined {

@@ -1,6 +1,8 @@
 /** The problems that the index and the gateway both report, worded once. */
 import type { Problem } from "../../wire/errors.ts";
 
+export const BEING_IMPORTED: Problem = { code: "unavailable", message: "the tenant is being imported; try again" };
+
 export function noSuchTenant(name?: string): Problem {
   const which = name === undefined ? "the tenant" : `tenant ${JSON.stringify(name)}`;
   return { code: "not_found", message: `${which} does not exist` };
@@ -17,6 +19,11 @@ export function noSuchToken(id: string): Problem {
 export function trimmed(book: string, tag: string | undefined, floor: number): Problem {
   const message = `${describe(book, tag)} was trimmed through seq ${floor}; go on after that`;
   return { code: "trimmed", message, book, ...(tag !== undefined && { tag }), floor };
+}
+
+/** For a reader who may not know the book's name. */
+export function trimmedElsewhere(floor: number): Problem {
+  return { code: "trimmed", message: `books of the tenant were trimmed through seq ${floor}; go on after that`, floor };
 }
 
 export function conditionFailed(book: string, tag: string | undefined, after: number, last: number): Problem {

@@ -1,6 +1,6 @@
 import type { JetStreamClient, JetStreamManager } from "@nats-io/jetstream";
 import type { NatsConnection } from "@nats-io/transport-node";
-import type { AppendOutcome, Metalog } from "../../ports.ts";
+import type { AppendOutcome, Metalog, Trimmed } from "../../ports.ts";
 import { until } from "../../running.ts";
 import type { NatsOptions } from "./options.ts";
 import { keepTrying, within } from "./patience.ts";
@@ -49,8 +49,17 @@ export class NatsMetalog implements Metalog {
     this.call(() => this.publish(after, entry), "unknown", done);
   }
 
-  read(from: number, done: (entries: Uint8Array[] | undefined) => void): void {
-    this.call<Uint8Array[] | undefined>(() => this.reader.read(from), undefined, done);
+  read(from: number, done: (entries: Uint8Array[] | Trimmed | undefined) => void): void {
+    this.call<Uint8Array[] | Trimmed | undefined>(() => this.reader.read(from), undefined, done);
+  }
+
+  /** If this fails, the next checkpoint trims further anyway. */
+  trim(before: number): void {
+    this.call<unknown>(
+      () => this.manager.streams.purge(this.names.name, { seq: before }),
+      undefined,
+      () => {},
+    );
   }
 
   private async publish(after: number, entry: Uint8Array): Promise<AppendOutcome> {

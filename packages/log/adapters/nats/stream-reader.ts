@@ -1,5 +1,6 @@
 import { type JetStreamManager, type StoredMsg } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/transport-node";
+import type { Trimmed } from "../../ports.ts";
 import type { StreamNames } from "./stream.ts";
 
 /** Up to this many entries are asked for one by one, all at once. More are worth a consumer. */
@@ -23,8 +24,19 @@ export class StreamReader {
     this.names = names;
   }
 
+  async read(from: number): Promise<Uint8Array[] | Trimmed> {
+    try {
+      return await this.readKept(from);
+    } catch (error) {
+      if (!(error instanceof MissingEntry)) throw error;
+      const { state } = await this.manager.streams.info(this.names.name);
+      if (state.messages > 0 && state.first_seq > from) return { first: state.first_seq };
+      throw error;
+    }
+  }
+
   /** At the tail this costs one request. */
-  async read(from: number): Promise<Uint8Array[]> {
+  private async readKept(from: number): Promise<Uint8Array[]> {
     const { name, subject } = this.names;
     const last = await this.manager.streams.getMessage(name, { last_by_subj: subject });
     if (last === null) return this.readEmpty(from);

@@ -1,0 +1,131 @@
+/*
+ * A backup is a folder:
+ *
+ *   backup.json      the manifest. It is replaced last, so a backup that is cut short leaves the one before it whole.
+ *   NNNNNNNN.pack    values of one log, each as: varint series, varint number, blob. Series 0 has metalog entries.
+ *
+ * Packs never change. Of two values with one key, the later counts.
+ */
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { crc32 } from "node:zlib";
+import { writeDurably } from "../../../packages/log/adapters/data-directory.ts";
+import { syncDirectory } from "../../../packages/log/adapters/lmdb.ts";
+import { FORMAT } from "../../../packages/log/entry.ts";
+import { LogState } from "../../../packages/log/state.ts";
+import { ByteReader, ByteWriter } from "../../../packages/wire/bytes.ts";
+import { Failure } from "../failure.ts";
+
+const MANIFEST = "backup.json";
+const PACK_NAME = /^\d{8}\.pack$/;
+const PACK_BYTES = 32 * 1024 * 1024;
+
+export interface Pack {
+  name: string;
+  crc32: number;
+}
+
+export interface LogCopy {
+  /** The metalog's state at the backup's moment, deflated. It names every entry and batch that a restore needs. */
+  state: string;
+  packs: Pack[];
+}
+
+export interface Manifest {
+  format: number;
+  time: string;
+  logs: LogCopy[];
+}
+
+export interface Value {
+  series: number;
+  number: number;
+  bytes: Uint8Array;
+}
+
+export function stateOf({ state }: Pick<LogCopy, "state">): LogState {
+  return LogState.decode(LogState.inflate(state));
+}
+
+/** The oldest entry from which an index and a follower can start. */
+export function firstNeeded(state: LogState): number {
+  return state.olderCheckpoint?.position ?? 1;
+}
+
+export function readManifest(folder: string): Manifest | undefined {
+  const path = join(folder, MANIFEST);
+  if (!existsSync(path)) return undefined;
+  const text = readFileSync(path, "utf8");
+  let manifest: Manifest;
+  try {
+    manifest = JSON.parse(text) as Manifest;
+    const isSound = (log: LogCopy): boolean =>
+      stateOf(log).position > 0 && log.packs.every(({ name }) => PACK_NAME.test(name));
+    if (!(manifest.format > FORMAT) && (manifest.logs.length === 0 || !manifest.logs.every(isSound)))
+      throw new Error("unsound");
+  } catch {
+    throw new Failure(`${path} is damaged.`);
+  }
+  if (manifest.format > FORMAT) {
+    throw new Failure(
+      `${folder} is a backup in format ${manifest.format}, and this version reads up to ${FORMAT}. Upgrade Weftlog.`,
+    );
+  }
+  return manifest;
+}
+
+/** Then removes the packs that it does not name: pruned ones, and those of a backup that was cut short. */
+export function writeManifest(folder: string, logs: LogCopy[]): void {
+  syncDirectory(folder);
+  writeDurably(join(folder, MANIFEST), `${JSON.stringify({ format: FORMAT, time: new Date().toISOString(), logs })}\n`);
+  const named = new Set(logs.flatMap(({ packs }) => packs.map(({ name }) => name)));
+  for (const name of packNames(folder)) if (!named.has(name)) rmSync(join(folder, name));
+}
+
+export function isOwnFile(name: string): boolean {
+  return PACK_NAME.test(name) || name.startsWith(MANIFEST) || name === "lock";
+}
+
+export function* valuesOf(folder: string, pack: Pack): Generator<Value> {
+  const path = join(folder, pack.name);
+  if (!existsSync(path)) throw new Failure(`${path} is missing from the backup.`);
+  const bytes = readFileSync(path);
+  if (crc32(bytes) !== pack.crc32) throw new Failure(`${path} is damaged: it fails its checksum.`);
+  for (const reader = new ByteReader(bytes); !reader.done;) {
+    yield { series: reader.varint(), number: reader.varint(), bytes: reader.blob() };
+  }
+}
+
+/** Adds values to a log's copy, a pack at a time. */
+export class PackWriter {
+  bytes: number = 0;
+  private readonly folder: string;
+  private readonly packs: Pack[];
+  private readonly out: ByteWriter = new ByteWriter();
+
+  constructor(folder: string, packs: Pack[]) {
+    this.folder = folder;
+    this.packs = packs;
+  }
+
+  add({ series, number, bytes }: Value): void {
+    this.out.varint(series);
+    this.out.varint(number);
+    this.out.blob(bytes);
+    this.bytes += bytes.length;
+    if (this.out.length >= PACK_BYTES) this.flush();
+  }
+
+  flush(): void {
+    if (this.out.length === 0) return;
+    const last = Number.parseInt(packNames(this.folder).sort().at(-1) ?? "0", 10);
+    const name = `${String(last + 1).padStart(8, "0")}.pack`;
+    writeFileSync(join(this.folder, name), this.out.view(), { mode: 0o600, flush: true });
+    this.packs.push({ name, crc32: crc32(this.out.view()) });
+    this.out.length = 0;
+  }
+}
+
+function packNames(folder: string): string[] {
+  return readdirSync(folder).filter((name) => PACK_NAME.test(name));
+}

@@ -1,0 +1,127 @@
+import { readdirSync } from "node:fs";
+import { lockDirectory } from "../../../packages/log/adapters/data-directory.ts";
+import { makeDirectory } from "../../../packages/log/adapters/lmdb.ts";
+import { verifyBatch } from "../../../packages/log/batch.ts";
+import { hashEntry } from "../../../packages/log/entry.ts";
+import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import type { LogState } from "../../../packages/log/state.ts";
+import type { Session } from "../../../packages/sdk/session.ts";
+import { Failure } from "../failure.ts";
+import { firstNeeded, isOwnFile, type LogCopy, PackWriter, readManifest, stateOf, writeManifest } from "./archive.ts";
+
+export interface BackupReport {
+  copiedBytes: number;
+  logs: { name: string; position: number }[];
+}
+
+/** Copies a running server or cluster into `folder`. With `prune` it copies all afresh, and then removes the old packs. */
+export async function backUp(session: Session, folder: string, prune: boolean): Promise<BackupReport> {
+  makeDirectory(folder);
+  if (readManifest(folder) === undefined && !readdirSync(folder).every(isOwnFile)) {
+    throw new Failure(`${folder} has other files, and is no backup. Use an empty folder.`);
+  }
+  const unlock = lockDirectory(folder);
+  try {
+    const earlier = readManifest(folder)?.logs ?? [];
+    const copiers: LogCopier[] = [];
+    // The first log names the others, and goes first, so that each tenant that it lists is in a later copy.
+    for (let names = ["main"]; copiers.length < names.length; names = copiers[0]!.state!.logs) {
+      copiers.push(new LogCopier(session, folder, names[copiers.length]!, earlier[copiers.length]));
+      await copiers.at(-1)!.copy(prune);
+    }
+    writeManifest(
+      folder,
+      copiers.map((copier) => copier.result),
+    );
+    return {
+      copiedBytes: copiers.reduce((sum, { writer }) => sum + writer.bytes, 0),
+      logs: copiers.map(({ name, state }) => ({ name, position: state!.seq })),
+    };
+  } finally {
+    unlock();
+  }
+}
+
+class LogCopier {
+  readonly name: string;
+  readonly result: LogCopy;
+  readonly writer: PackWriter;
+  state: LogState | undefined;
+  private readonly session: Session;
+  private readonly folder: string;
+  /** By series: how many of its first values are copied, or are not needed. */
+  private readonly copied: Map<number, number> = new Map();
+
+  constructor(session: Session, folder: string, name: string, earlier: LogCopy | undefined) {
+    this.session = session;
+    this.folder = folder;
+    this.name = name;
+    this.state = earlier && stateOf(earlier);
+    this.result = { state: "", packs: earlier?.packs ?? [] };
+    this.writer = new PackWriter(folder, this.result.packs);
+  }
+
+  /** Reclaim goes on meanwhile. If it took something that the chosen moment needs, the moment moves on. */
+  async copy(prune: boolean): Promise<void> {
+    if (prune) this.result.packs.length = 0;
+    else if (this.state !== undefined) this.countAsCopied(this.state);
+    for (let isWhole = false; !isWhole;) {
+      const { state: deflated } = await this.session.call("backup.state", { log: this.name });
+      const state = stateOf({ state: deflated });
+      if (this.state !== undefined && this.state.cluster !== state.cluster) {
+        throw new Failure(
+          `${this.folder} is a backup of another server, or of this one before a restore. Use a new folder.`,
+        );
+      }
+      isWhole = (await this.copyEntries(state)) && (await this.copyBatches(state));
+      [this.state, this.result.state] = [state, deflated];
+    }
+    this.writer.flush();
+  }
+
+  private countAsCopied({ position, segments }: LogState): void {
+    this.copied.set(ENTRY_SERIES, position);
+    for (const { id, batches } of segments.values()) this.copied.set(id, batches);
+  }
+
+  private async copyEntries(state: LogState): Promise<boolean> {
+    let count = Math.max(this.copied.get(ENTRY_SERIES) ?? 0, firstNeeded(state) - 1);
+    // Two copies of one data directory share a cluster's id, and only their entries tell them apart.
+    const earlier = this.state?.position === count && count >= firstNeeded(state) ? this.state : undefined;
+    if (count > state.position) throw this.diverged();
+    if (earlier !== undefined) count--;
+    while (count < state.position) {
+      const { entries } = await this.session.call("backup.entries", { log: this.name, from: count + 1 });
+      if (entries.length === 0) return false;
+      for (const text of entries.slice(0, state.position - count)) {
+        const bytes = Buffer.from(text, "base64");
+        if (++count !== earlier?.position) this.writer.add({ series: ENTRY_SERIES, number: count - 1, bytes });
+        else if (hashEntry(bytes) !== earlier.positionHash) throw this.diverged();
+      }
+      this.copied.set(ENTRY_SERIES, count);
+    }
+    return true;
+  }
+
+  private async copyBatches(state: LogState): Promise<boolean> {
+    let isWhole = true;
+    for (const { id: segment, batches: to } of state.segments.values()) {
+      for (let from = this.copied.get(segment) ?? 0; from < to; this.copied.set(segment, from)) {
+        const { batches } = await this.session.call("backup.batches", { log: this.name, segment, from, to });
+        if (batches.length === 0) return false;
+        for (const text of batches) {
+          const bytes = Buffer.from(text, "base64");
+          const head = verifyBatch(bytes);
+          if (head === undefined) throw new Failure(`batch ${from} of segment ${segment} arrived damaged. Try again.`);
+          isWhole &&= head.reclaimedAt < state.seq;
+          this.writer.add({ series: segment, number: from++, bytes });
+        }
+      }
+    }
+    return isWhole;
+  }
+
+  private diverged(): Failure {
+    return new Failure(`${this.folder} has a history that this server does not share. Use a new folder.`);
+  }
+}

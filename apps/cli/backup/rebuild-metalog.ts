@@ -1,0 +1,42 @@
+import { existsSync } from "node:fs";
+import { DiskSpace } from "../../../packages/log/adapters/disk-space.ts";
+import { logFolder } from "../../../packages/log/adapters/file-list.ts";
+import { decodeEntry } from "../../../packages/log/entry.ts";
+import { firstEntry } from "../../../packages/log/kept-entries.ts";
+import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import type { RoleOptions } from "../cluster-roles.ts";
+import { Failure } from "../failure.ts";
+import { Lifetime } from "../lifetime.ts";
+import { openFiles } from "../open-files.ts";
+import { checkLoadable, type Entries, loadMetalog } from "./load-metalog.ts";
+
+/** Fills empty JetStream streams from a stopped orderer's copy. Gives each log's last position. With no `connect` it only looks. */
+export async function rebuildMetalog(data: string, connect?: RoleOptions["connect"]): Promise<number[]> {
+  if (!existsSync(logFolder(data, 0))) throw new Failure(`${data} is not an orderer's data directory.`);
+  const running = await Lifetime.begin(data, "orderer", async (life) => {
+    const space = new DiskSpace(life.directory.path);
+    const copies: Entries[] = [];
+    for (let log = 0; existsSync(logFolder(data, log)); log++) {
+      copies.push(entriesOf(life.keep(openFiles(life, log, space, undefined)), logFolder(data, log)));
+    }
+    if (connect !== undefined) {
+      const network = life.keep(await connect(life.fail));
+      for (const [log, entries] of copies.entries()) await checkLoadable(network.metalog(log), entries);
+      for (const [log, entries] of copies.entries()) await loadMetalog(network.metalog(log), entries);
+    }
+    return { positions: copies.map(({ last }) => last) };
+  });
+  await running.close();
+  return running.positions;
+}
+
+function entriesOf(disk: Disk, folder: string): Entries {
+  const at = (position: number): Uint8Array => disk.get(ENTRY_SERIES, position - 1) ?? new Uint8Array(0);
+  const entries = { first: firstEntry(disk), last: disk.counts().get(ENTRY_SERIES) ?? 0, at };
+  for (let position = entries.first; position <= entries.last; position++) {
+    if (decodeEntry(at(position)) === undefined) {
+      throw new Failure(`entry ${position} in ${folder} is missing or damaged. Use another orderer's copy.`);
+    }
+  }
+  return entries;
+}

@@ -1,0 +1,159 @@
+import { existsSync, readdirSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { randomId, RESTORING_FILE, writeDurably } from "../../../packages/log/adapters/data-directory.ts";
+import { DiskSpace } from "../../../packages/log/adapters/disk-space.ts";
+import { syncDirectory } from "../../../packages/log/adapters/lmdb.ts";
+
+import { type Change, encodeEntry, type Entry, hashEntry } from "../../../packages/log/entry.ts";
+import { keepEntriesFrom } from "../../../packages/log/kept-entries.ts";
+import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import type { LogState } from "../../../packages/log/state.ts";
+import type { Policy } from "../../../packages/wire/status.ts";
+import { quorumFor } from "../../orderer/core/settings.ts";
+import type { Network } from "../cluster-roles.ts";
+import { Failure } from "../failure.ts";
+import { Lifetime } from "../lifetime.ts";
+import { openFiles } from "../open-files.ts";
+import { firstNeeded, type LogCopy, readManifest, stateOf, valuesOf } from "./archive.ts";
+import { checkLoadable, type Entries, loadMetalog } from "./load-metalog.ts";
+
+/** Seqs jump at least this far, and to a point that rises with the date faster than any log's seqs do. */
+const MIN_JUMP = 2 ** 32;
+const JUMP_EPOCH_MS = Date.UTC(2026, 0);
+const SEQS_A_MS = 4096;
+const MAX_DATED_SEQ = 2 ** 52;
+
+/** A cluster to restore into. The data directory becomes its first storage server, and repair makes the other copies. */
+export interface ClusterTarget {
+  name: string;
+  policy: Policy;
+  copies: number;
+  connect(fail: (error: Error) => void): Promise<Network>;
+}
+
+export interface RestoreReport {
+  time: string;
+  logs: { name: string; position: number }[];
+}
+
+export async function restore(source: string, data: string, target?: ClusterTarget): Promise<RestoreReport> {
+  const manifest = readManifest(source);
+  if (manifest === undefined) throw new Failure(`${source} is no backup: it has no backup.json.`);
+  if (target === undefined && manifest.logs.length > 1) {
+    throw new Failure(
+      `${source} has ${manifest.logs.length} logs, and a single process has one. Restore it into a cluster.`,
+    );
+  }
+  if (existsSync(data) && readdirSync(data).some((name) => name !== "lost+found")) {
+    throw new Failure(`${data} is not empty. Restore into a new directory.`);
+  }
+  const running = await Lifetime.begin(data, target ? "storage" : "embedded", async (life) => {
+    const marker = join(life.directory.path, RESTORING_FILE);
+    writeDurably(marker, "");
+    const work = new Restoration(source, life, target).run(manifest.logs);
+    await Promise.race([work, life.failed.then((error) => Promise.reject(error))]);
+    rmSync(marker);
+    syncDirectory(life.directory.path);
+    return {};
+  });
+  await running.close();
+  const states = manifest.logs.map(stateOf);
+  return { time: manifest.time, logs: states.map(({ seq }, log) => ({ name: states[0]!.logs[log]!, position: seq })) };
+}
+
+class Restoration {
+  private readonly source: string;
+  private readonly life: Lifetime;
+  private readonly target: ClusterTarget | undefined;
+  private readonly space: DiskSpace;
+  private readonly cluster: string = randomId();
+  private readonly servers: { id: string; name: string }[];
+
+  constructor(source: string, life: Lifetime, target: ClusterTarget | undefined) {
+    const missing = Array.from({ length: (target?.copies ?? 1) - 1 }, (_, at) => `missing-copy-${at + 1}`);
+    this.source = source;
+    this.life = life;
+    this.target = target;
+    this.space = new DiskSpace(life.directory.path);
+    this.servers = [
+      { id: life.directory.id, name: target?.name ?? "storage" },
+      ...missing.map((name) => ({ id: randomId(), name })),
+    ];
+  }
+
+  async run(logs: LogCopy[]): Promise<void> {
+    const { life, target } = this;
+    const restored: Entries[] = [];
+    for (const [log, copy] of logs.entries()) {
+      const disk = life.keep(openFiles(life, log, this.space, undefined));
+      restored.push(await this.restoreLog(copy, disk));
+    }
+    if (target === undefined) return;
+    const network = life.keep(await target.connect(life.fail));
+    for (const [log, entries] of restored.entries()) await checkLoadable(network.metalog(log), entries);
+    for (const [log, entries] of restored.entries()) await loadMetalog(network.metalog(log), entries);
+  }
+
+  private async restoreLog(copy: LogCopy, disk: Disk): Promise<Entries> {
+    const state = stateOf(copy);
+    const first = firstNeeded(state);
+    await this.copyValues(copy, state, disk);
+    const entry = this.lastEntry(state);
+    const bytes = encodeEntry(entry);
+    disk.put(ENTRY_SERIES, state.position, bytes);
+    state.apply(entry, hashEntry(bytes));
+    // From an earlier state, storage would take these segments for other servers', and drop them.
+    disk.putNote("storage", state.encode());
+    keepEntriesFrom(disk, first);
+    await durable(disk);
+    // In a cluster the entries are only passing through.
+    if (this.target !== undefined) keepEntriesFrom(disk, state.position + 1);
+    return { first, last: state.position, at: (position) => disk.get(ENTRY_SERIES, position - 1)! };
+  }
+
+  private async copyValues(copy: LogCopy, state: LogState, disk: Disk): Promise<void> {
+    const needed = new Map([...state.segments.values()].map(({ id, batches }) => [id, { next: 0, end: batches }]));
+    needed.set(ENTRY_SERIES, { next: firstNeeded(state) - 1, end: state.position });
+    for (const pack of copy.packs) {
+      for (const { series, number, bytes } of valuesOf(this.source, pack)) {
+        const range = needed.get(series);
+        if (range?.next !== number || number >= range.end) continue;
+        range.next++;
+        disk.put(series, number, bytes);
+      }
+      if (disk.space().freeBytes < 0)
+        throw new Failure(`${this.life.directory.path} has too little space for this backup.`);
+      await durable(disk);
+    }
+    for (const [series, { next, end }] of needed) {
+      if (next < end) throw new Failure(`${this.source} is incomplete: it lacks value ${next} of series ${series}.`);
+    }
+  }
+
+  /** The date keeps a second restore of one backup clear of the seqs that the first went on to use. */
+  private lastEntry(state: LogState): Entry {
+    const { cluster, servers } = this;
+    const policy = this.target?.policy ?? "replace";
+    const seq = Math.max(state.seq + MIN_JUMP, Math.min((Date.now() - JUMP_EPOCH_MS) * SEQS_A_MS, MAX_DATED_SEQ));
+    const change: Change = {
+      type: "restore",
+      cluster,
+      seq,
+      policy,
+      quorum: quorumFor(policy, servers.length),
+      servers,
+    };
+    return {
+      number: state.entries + 1,
+      previous: state.hash,
+      time: state.time,
+      author: "restore",
+      cut: [],
+      changes: [change],
+    };
+  }
+}
+
+function durable(disk: Disk): Promise<void> {
+  return new Promise((done) => disk.whenDurable(done));
+}

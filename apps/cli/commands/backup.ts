@@ -1,0 +1,96 @@
+import type { Command } from "commander";
+import { DEFAULT_DETECT_MS } from "../../../packages/log/timing.ts";
+import { copiesFor, DEFAULT_SETTINGS } from "../../orderer/core/settings.ts";
+import { dataOption } from "../arguments.ts";
+import { clientCommand, type ClientOptions, withSession } from "../client-command.ts";
+import type { RoleOptions } from "../cluster-roles.ts";
+import { interruptSignal } from "../interrupt.ts";
+import { addCopiesOptions, type CopiesFlags, ordererSettings } from "../orderer-options.ts";
+import { printResult } from "../output.ts";
+import { printable } from "../printable.ts";
+import { addNatsOptions, checkRoleFlags, nameOption, type RoleFlags } from "../role-options.ts";
+
+type NatsFlags = Omit<RoleFlags, "nats" | "detectMs" | "logLevel"> & { nats?: string[]; json?: boolean };
+
+const BACKUP_HELP = `
+A later backup into the same folder copies only what is new. A backup has tenants and tokens
+that were deleted since it was made, and restoring it brings them back.
+
+Example:
+  weftlog backup /mnt/backups/weftlog`;
+
+const RESTORE_HELP = `
+Examples:
+  weftlog restore /mnt/backups/weftlog --data ./data && weftlog serve --data ./data
+  weftlog restore /mnt/backups/weftlog --data /var/lib/storage --nats nats://127.0.0.1:4222
+
+With --nats the directory becomes the first storage server of a new cluster. Start the roles
+afterwards, and the cluster makes the other copies.`;
+
+const REBUILD_HELP = `
+Stop every role first. Without --nats it only says how far the copy goes: use the longest.`;
+
+export function addBackup(program: Command): void {
+  clientCommand(program, "backup <folder>", "copy a running server or cluster")
+    .option("--prune", "copy afresh, which leaves out what has been reclaimed")
+    .addHelpText("after", BACKUP_HELP)
+    .action(backUp);
+  const restoring = program.command("restore <folder>").description("make a server or a cluster from a backup");
+  addCopiesOptions(withTarget(restoring, "a new, empty directory"))
+    .addOption(nameOption())
+    .addHelpText("after", RESTORE_HELP)
+    .action(restore);
+  const rebuilding = program
+    .command("rebuild-metalog")
+    .description("refill lost JetStream streams from an orderer's copy");
+  withTarget(rebuilding, "a stopped orderer's directory").addHelpText("after", REBUILD_HELP).action(rebuild);
+}
+
+function withTarget(command: Command, data: string): Command {
+  return addNatsOptions(command, false).addOption(dataOption(data)).option("--json", "print JSON, for scripts");
+}
+
+async function backUp(folder: string, options: ClientOptions & { prune?: boolean }): Promise<void> {
+  const module = await import("../backup/back-up.ts");
+  await withSession(options, async (session) => {
+    const report = await module.backUp(session, folder, options.prune ?? false);
+    const text = `Backed up ${through(report.logs)}, copying ${report.copiedBytes.toLocaleString("en-US")} bytes.`;
+    await printResult(options, report, text);
+  });
+}
+
+async function restore(folder: string, flags: NatsFlags & CopiesFlags): Promise<void> {
+  const module = await import("../backup/restore.ts");
+
+  const settings = ordererSettings({ ...DEFAULT_SETTINGS, ...flags });
+  const role = await roleOf(flags);
+  const target = role && { ...role, policy: settings.policy, copies: copiesFor(settings.policy, settings) };
+  const report = await module.restore(folder, flags.data, target);
+  await printResult(flags, report, `Restored ${through(report.logs)}, as of ${printable(report.time)}.`);
+}
+
+async function rebuild(flags: NatsFlags): Promise<void> {
+  const { rebuildMetalog } = await import("../backup/rebuild-metalog.ts");
+  const role = await roleOf(flags);
+  const entries = await rebuildMetalog(flags.data, role?.connect);
+  const verb = role === undefined ? "The copy goes" : "Rebuilt";
+  await printResult(
+    flags,
+    { entries },
+    entries.map((last, log) => `${verb} through entry ${last} of log ${log}.`).join("\n"),
+  );
+}
+
+async function roleOf(flags: NatsFlags): Promise<RoleOptions | undefined> {
+  if (flags.nats === undefined) return undefined;
+  const { roleOptions } = await import("../run-role.ts");
+  const { stderrLogger } = await import("../logger.ts");
+
+  const all = { ...flags, nats: flags.nats, detectMs: DEFAULT_DETECT_MS, logLevel: "warn" };
+  checkRoleFlags(all);
+  return roleOptions(all, stderrLogger(all.logLevel), interruptSignal());
+}
+
+function through(logs: { name: string; position: number }[]): string {
+  return logs.map(({ name, position }) => `log ${printable(name)} through seq ${position}`).join(", ");
+}

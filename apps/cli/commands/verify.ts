@@ -1,0 +1,33 @@
+import type { Command } from "commander";
+import { dataOption } from "../arguments.ts";
+import { Failure } from "../failure.ts";
+import { printResult } from "../output.ts";
+import { printable } from "../printable.ts";
+
+const HELP = `
+It changes nothing, and exits with 1 if it finds damage. Stop the server first.
+
+Example:
+  weftlog verify --data /var/lib/weftlog`;
+
+export function addVerify(program: Command): void {
+  program
+    .command("verify")
+    .description("check a data directory, and name what is wrong")
+    .addOption(dataOption("the directory"))
+    .option("--json", "print JSON, for scripts")
+    .addHelpText("after", HELP)
+    .action(verify);
+}
+
+async function verify(options: { data: string; json?: boolean }): Promise<void> {
+  const { verifyDirectory } = await import("../verify.ts");
+  const result = verifyDirectory(options.data);
+  const lines = result.findings.map(({ path, fault }) => printable(`${path}: ${fault}`));
+  await printResult(
+    options,
+    result,
+    [...lines, `Checked ${result.values} batches and entries in ${result.files} files.`].join("\n"),
+  );
+  if (lines.length > 0) throw new Failure(`${printable(options.data)} is damaged.`);
+}

@@ -1,0 +1,34 @@
+import type { DiskSpace } from "../../packages/log/adapters/disk-space.ts";
+import { logFolder } from "../../packages/log/adapters/file-list.ts";
+import type { Damage } from "../../packages/log/adapters/log-file.ts";
+import { LogFiles } from "../../packages/log/adapters/log-files.ts";
+import type { Logger } from "../../packages/log/driver.ts";
+import { decodeEntry } from "../../packages/log/entry.ts";
+import { ENTRY_SERIES } from "../../packages/log/ports.ts";
+import type { Lifetime } from "./lifetime.ts";
+
+const ADVICE = "so it is not known which records were acknowledged. Check with `weftlog verify`, and restore a backup.";
+
+/** A cluster's server goes on with what is left of damaged files, since others have the rest. */
+export function openFiles(life: Lifetime, log: number, space: DiskSpace, logger: Logger | undefined): LogFiles {
+  const damaged = ({ path, fault }: Damage): void => logger?.error({ log, path, fault }, "a file is damaged");
+  return new LogFiles(logFolder(life.directory.path, log), { fail: life.fail, damaged }, space);
+}
+
+/** A single process has the only metalog. Going on without its end would lose records silently, and use seqs twice. */
+export function openOnlyFiles(life: Lifetime, space: DiskSpace, logger: Logger): LogFiles {
+  const folder = logFolder(life.directory.path, 0);
+  const damaged = ({ path, fault, mayHaveLostEnd }: Damage): void => {
+    if (mayHaveLostEnd) life.fail(new Error(`${path} is damaged (${fault}), ${ADVICE}`));
+    else logger.error({ path, fault }, "a file is damaged");
+  };
+  const files = life.keep(new LogFiles(folder, { fail: life.fail, damaged }, space));
+  if (life.fault !== undefined) throw life.fault;
+  const entries = files.counts().get(ENTRY_SERIES) ?? 0;
+  const isSound = (number: number): boolean =>
+    decodeEntry(files.get(ENTRY_SERIES, number) ?? new Uint8Array(0)) !== undefined;
+  if (entries > 0 && !(isSound(entries - 1) && (entries === 1 || files.get(ENTRY_SERIES, entries - 2) !== undefined))) {
+    throw new Error(`the last metalog entry in ${folder} is damaged, ${ADVICE}`);
+  }
+  return files;
+}

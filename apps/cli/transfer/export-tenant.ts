@@ -1,0 +1,162 @@
+import { createWriteStream } from "node:fs";
+import { rename, rm } from "node:fs/promises";
+import { pipeline } from "node:stream/promises";
+import { isDeepStrictEqual } from "node:util";
+import type { Session } from "../../../packages/sdk/session.ts";
+import type { ExportedBook, TagFloor } from "../../../packages/wire/calls.ts";
+import { FrameBuilder } from "../../../packages/wire/frame.ts";
+import { MAX_APPEND_RECORDS } from "../../../packages/wire/limits.ts";
+import { HIDDEN_MARK } from "../../../packages/wire/names.ts";
+import { PageReader } from "../../../packages/wire/page.ts";
+import type { RecordLabels } from "../../../packages/wire/record.ts";
+import { Failure } from "../failure.ts";
+import { type Line, TENANT_FILE_FORMAT, withEnd } from "./tenant-file.ts";
+
+const PAGE = { limit: 1000, maxBytes: 1024 * 1024 };
+
+interface Book extends ExportedBook {
+  tags: TagFloor[];
+}
+
+interface Item {
+  seq: number;
+  time: number;
+  book: string;
+  labels: RecordLabels;
+  data: Uint8Array | string;
+  binary: boolean;
+}
+
+export interface ExportReport {
+  books: number;
+  records: number;
+  /** The file has the tenant as it was at this seq. */
+  position: number;
+}
+
+export async function exportTenant(session: Session, tenant: string, path: string): Promise<ExportReport> {
+  const report = { books: 0, records: 0, position: 0 };
+  const partial = `${path}.partial`;
+  try {
+    await pipeline(withEnd(linesOf(session, tenant, report)), createWriteStream(partial, { mode: 0o600, flush: true }));
+    await rename(partial, path);
+    return report;
+  } finally {
+    await rm(partial, { force: true });
+  }
+}
+
+async function* linesOf(session: Session, tenant: string, report: ExportReport): AsyncGenerator<Line> {
+  const { retention, weight, quota } = await session.call("tenant.get", { tenant });
+  const books = await listBooks(session, tenant);
+  const through = (await session.read({ tenant, limit: 1, direction: "backward" }, { linearizable: true })).position;
+  Object.assign(report, { books: [...books.values()].filter(({ deleted }) => !deleted).length, position: through });
+  yield { type: "tenant", format: TENANT_FILE_FORMAT, name: tenant, settings: { retention, weight, quota }, through };
+  // Placements name the old log's shards, so only their way of spreading goes along.
+  for (const { name, retention: own, metadata, placement } of books.values()) {
+    yield {
+      type: "book",
+      book: name,
+      settings: { retention: own, metadata, placement: placement?.by && { by: placement.by } },
+    };
+  }
+  yield* recordLines(session, tenant, through, books, report);
+  yield* floorLines(books, await listBooks(session, tenant), through);
+}
+
+async function listBooks(session: Session, tenant: string): Promise<Map<string, Book>> {
+  const books = new Map<string, Book>();
+  let after: string | undefined;
+  do {
+    const page = await session.call("export.books", { tenant, after });
+    for (const book of page.books) {
+      books.set(book.name, { ...book, tags: book.hasTagFloors ? await listTagFloors(session, tenant, book) : [] });
+    }
+    after = page.next;
+  } while (after !== undefined);
+  return books;
+}
+
+async function listTagFloors(session: Session, tenant: string, book: ExportedBook): Promise<TagFloor[]> {
+  const tags: TagFloor[] = [];
+  let after: string | undefined;
+  do {
+    const page = await session.call("export.tagFloors", { tenant, book: book.name, after });
+    tags.push(...page.tags.filter(({ floor }) => floor > book.floor));
+    after = page.next;
+  } while (after !== undefined);
+  return tags;
+}
+
+async function* recordLines(
+  session: Session,
+  tenant: string,
+  through: number,
+  books: Map<string, Book>,
+  report: ExportReport,
+): AsyncGenerator<Line> {
+  const standIns = standInsOf(books);
+  for (let after = 0, time = 0; after < through;) {
+    const page = await session.read(
+      { tenant, after, before: through + 1, hidden: true, ...PAGE },
+      { position: through },
+    );
+    const items = new Map<number, Item>();
+    while (standIns.length > 0 && standIns.at(-1)!.seq <= page.cursor) items.set(standIns.at(-1)!.seq, standIns.pop()!);
+    for (const reader = new PageReader(page); reader.next(); report.records++) {
+      if (books.get(reader.book)?.deleted !== false) throw changed(reader.book);
+      items.set(reader.seq, itemOf(reader));
+    }
+    const sorted = [...items.values()].sort((a, b) => a.seq - b.seq);
+    for (const item of sorted) time = item.time = Math.max(item.time, time);
+    while (sorted.length > 0) yield lineOf(sorted.splice(0, MAX_APPEND_RECORDS / 10));
+    after = page.cursor;
+  }
+}
+
+/** Conditions still see a trimmed tag's last seq, so a record that is dead on arrival stands in for it. Last first. */
+function standInsOf(books: Map<string, Book>): Item[] {
+  const bySeq = new Map<number, Item>();
+  for (const { name: book, tags } of books.values()) {
+    for (const { tag, last: seq } of tags.filter(({ floor, last }) => last === floor)) {
+      const labels = { tags: [...(bySeq.get(seq)?.labels.tags ?? []), tag] };
+      bySeq.set(seq, { seq, time: 0, book, labels, data: "null", binary: false });
+    }
+  }
+  return [...bySeq.values()].sort((a, b) => b.seq - a.seq);
+}
+
+function itemOf({ seq, time, book, record }: PageReader): Item {
+  const labels = { tags: record.tags(), key: record.key(), headers: record.headers() };
+  return { seq, time, book, labels, data: record.data(), binary: record.binary };
+}
+
+function lineOf(items: Item[]): Line {
+  const builder = new FrameBuilder();
+  builder.begin(items.length);
+  for (const { book, labels, data, binary } of items) builder.record(book, labels, data, binary);
+  const frame = Buffer.from(builder.finish()).toString("base64");
+  return { type: "records", frame, seqs: items.map(({ seq }) => seq), times: items.map(({ time }) => time) };
+}
+
+/** A trim during the export may have taken records before they were read, so the later floors count. */
+function* floorLines(before: Map<string, Book>, now: Map<string, Book>, through: number): Generator<Line> {
+  const floorsOf = ({ tags }: Book): unknown => tags.map(({ tag, floor }) => [tag, floor]);
+  for (const [book, old] of before) {
+    const { floor, tags, deleted, createdAt } = now.get(book) ?? { ...old, deleted: true };
+    const isSameBook = deleted === old.deleted && createdAt === old.createdAt;
+    // A library trims only behind a snapshot, which may be later than the export.
+    const isTrimSafe = floor <= through && (floor === old.floor || !book.includes(HIDDEN_MARK));
+    if (!isSameBook || !isTrimSafe || !isDeepStrictEqual(floorsOf({ ...old, tags }), floorsOf(old)))
+      throw changed(book);
+    if (floor > 0) yield { type: "floor", book, floor };
+    for (const tag of tags) yield { type: "floor", book, tag: tag.tag, floor: tag.floor };
+  }
+  for (const [book, { deleted }] of before) if (deleted) yield { type: "deleted", book };
+}
+
+function changed(book: string): Failure {
+  return new Failure(
+    `book ${JSON.stringify(book)} was made, trimmed or deleted during the export. Stop the tenant's writers, and try again.`,
+  );
+}

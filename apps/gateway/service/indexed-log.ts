@@ -1,0 +1,135 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { randomId } from "../../../packages/log/adapters/data-directory.ts";
+import type { DiskSpace } from "../../../packages/log/adapters/disk-space.ts";
+import { removeLmdb } from "../../../packages/log/adapters/lmdb.ts";
+import { Driver, type Surroundings } from "../../../packages/log/driver.ts";
+import type { Timing } from "../../../packages/log/timing.ts";
+import { faultOfIndex, LmdbIndexStore } from "../../../packages/vlog/lmdb-index-store.ts";
+import { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import { LocalLog } from "./local-log.ts";
+import { OpenLog } from "./open-log.ts";
+
+const DAMAGED = "the index is damaged, so it is rebuilt";
+const REOPENING = "the gateway is rebuilding its index";
+
+export interface IndexedLogOptions {
+  surroundings: Surroundings;
+  timing: Timing;
+  directory: string;
+  space: DiskSpace;
+  number: number;
+  logName: string;
+  /** The gateway's name. */
+  name: string;
+  cacheBytes: number;
+  isAlone: boolean;
+}
+
+interface Run {
+  driver: Driver;
+  store: LmdbIndexStore;
+  log: OpenLog;
+  service: LocalLog;
+}
+
+/**
+ * A log that this gateway indexes. When the index turns out damaged, or too far behind to go on, it starts a new run
+ * of the role on an empty one, as a restart would.
+ */
+export class IndexedLog {
+  private readonly options: IndexedLogOptions;
+  private readonly path: string;
+  private run: Run;
+  private reopening: Promise<void> | undefined;
+  private isClosed: boolean = false;
+
+  constructor(options: IndexedLogOptions) {
+    this.options = options;
+    this.path = join(options.directory, "index", `${options.number}.mdb`);
+    const fault = existsSync(this.path) ? faultOfIndex(this.path) : undefined;
+    if (fault !== undefined) {
+      options.surroundings.logger.error({ log: options.number, path: this.path, fault }, DAMAGED);
+      removeLmdb(this.path);
+    }
+    this.run = this.start();
+  }
+
+  /** Of the present run. Ask again for each request. */
+  get log(): OpenLog {
+    return this.run.log;
+  }
+
+  get service(): LocalLog {
+    return this.run.service;
+  }
+
+  whyNotServing(): string | undefined {
+    return this.reopening === undefined ? this.log.role.whyNotServing() : REOPENING;
+  }
+
+  whyNotReady(): string | undefined {
+    return this.reopening === undefined ? this.log.role.whyNotReady() : REOPENING;
+  }
+
+  /** Stops at once, failing what waits. */
+  halt(): void {
+    this.isClosed = true;
+    this.run.driver.stop();
+    this.run.log.close();
+  }
+
+  /** Lets what is in flight finish first, for as long as `isOrderly`. */
+  async close(isOrderly: () => boolean): Promise<void> {
+    this.isClosed = true;
+    if (this.reopening !== undefined) return this.reopening;
+    await this.run.log.finish(isOrderly);
+    this.halt();
+    await this.run.store.close();
+  }
+
+  private start(): Run {
+    const { surroundings, number, logName, name, timing, cacheBytes, isAlone, space } = this.options;
+    const driver = new Driver(surroundings, number);
+    const { host, metalog } = driver;
+    const reopen = (wipe: boolean): void => this.reopen(wipe);
+    const damaged = (): void => {
+      if (this.reopening === undefined) host.note("error", DAMAGED, { path: this.path });
+      reopen(true);
+    };
+    const fail = (error: Error): void => void (this.reopening ?? surroundings.fail(error));
+    const store = new LmdbIndexStore(this.path, { fail, damaged }, space);
+    const hasRoom = (): boolean => space.measure().roomBytes > 0;
+    const role = new VirtualLogs({
+      host,
+      metalog,
+      store,
+      timing,
+      id: randomId(),
+      name,
+      cacheBytes,
+      isAlone,
+      reopen,
+      hasRoom,
+    });
+    const log = new OpenLog(logName, driver.run(role));
+    return { driver, store, log, service: new LocalLog(log) };
+  }
+
+  private reopen(wipe: boolean): void {
+    if (this.reopening !== undefined || this.isClosed) return;
+    const { driver, log, store } = this.run;
+    driver.stop();
+    // Not from within the role, which may be half-way through a change.
+    this.reopening = Promise.resolve()
+      .then(async () => {
+        log.close(REOPENING);
+        await store.close();
+        if (wipe) removeLmdb(this.path);
+        if (this.isClosed) return;
+        this.run = this.start();
+        this.reopening = undefined;
+      })
+      .catch((error: unknown) => this.options.surroundings.fail(error as Error));
+  }
+}

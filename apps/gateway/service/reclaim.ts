@@ -1,0 +1,33 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { LogReport } from "../../../packages/log/messages.ts";
+import type { Result } from "../../../packages/wire/calls.ts";
+import type { Logs } from "./logs.ts";
+
+const POLL_MS = 50;
+
+/**
+ * Erases what is dead now, and waits. First every index is purged and two checkpoints are taken, which frees the
+ * headers; then storage rewrites the files that have anything dead. A server that is down does its part when it is back.
+ */
+export async function reclaim(logs: Logs): Promise<Result<"cluster.reclaim">> {
+  await logs.refresh();
+  const absent = await Promise.all([...logs.names.keys()].map((log) => reclaimLog(logs, log)));
+  return { absent: [...new Set(absent.flat())] };
+}
+
+async function reclaimLog(logs: Logs, log: number): Promise<string[]> {
+  const asked = await (await logs.get(log))!.askErasure();
+  const { position } = (await reportWhen(logs, log, (report) => report.checkpointsErased >= asked)).log;
+  await (await logs.get(log))!.petition({ type: "erase", seq: position });
+  const { servers } = await reportWhen(logs, log, ({ servers: all, erased }) =>
+    all.every(({ id, role }) => (erased[id] ?? Infinity) >= (role === "storage" ? position : asked)),
+  );
+  return servers.filter(({ state }) => state === "down").map(({ name }) => name);
+}
+
+async function reportWhen(logs: Logs, log: number, holds: (report: LogReport) => boolean): Promise<LogReport> {
+  for (; ; await sleep(POLL_MS)) {
+    const report = (await (await logs.get(log))!.petition({ type: "status" })) as LogReport;
+    if (holds(report)) return report;
+  }
+}

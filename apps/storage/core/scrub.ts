@@ -1,0 +1,44 @@
+import { headOf, openBody } from "../../../packages/log/batch.ts";
+import type { Disk, Host } from "../../../packages/log/ports.ts";
+import type { Task, Tasks } from "../../../packages/log/task.ts";
+import type { Timing } from "../../../packages/log/timing.ts";
+import type { Copies } from "./copies.ts";
+import type { Repair } from "./repair.ts";
+
+/** About a terabyte in three days. */
+const BYTES_A_TICK = 100 * 1024;
+/** Once a file is known to be damaged, the copies that it held are short until they are found. */
+const URGENT_BYTES_A_TICK = 4 * 1024 * 1024;
+const MIN_BATCH_COST_BYTES = 1024;
+const REST_HEARTBEATS = 300;
+
+export interface ScrubOptions {
+  host: Host;
+  disk: Disk;
+  timing: Timing;
+  tasks: Tasks;
+  copies: Copies;
+  repair: Repair;
+}
+
+/** Reads every batch, slowly and for ever, so that damage is mended while other copies are still sound. */
+export function* scrub({ host, disk, timing, tasks, copies, repair }: ScrubOptions): Task {
+  for (let scrubbedFor = 0; ;) {
+    const damages = disk.damages;
+    let owedBytes = 0;
+    for (const segment of copies.segments()) {
+      for (let number = 0; number < copies.progress(segment)[1] && disk.damages === damages; number++) {
+        const batch = disk.get(segment, number);
+        const head = headOf({ segment, number }, batch);
+        if (head === undefined || !openBody(head, batch!.subarray(head.headBytes))) repair.mend({ segment, number });
+        owedBytes += Math.max(batch?.length ?? 0, MIN_BATCH_COST_BYTES);
+        const allowance = damages > scrubbedFor ? URGENT_BYTES_A_TICK : BYTES_A_TICK;
+        for (; owedBytes >= allowance; owedBytes -= allowance) yield* tasks.sleep(1);
+        yield* tasks.until(() => !repair.isBusyMending);
+      }
+    }
+    scrubbedFor = disk.damages === damages ? damages : scrubbedFor;
+    const nextMs = host.monotonicMs() + REST_HEARTBEATS * timing.heartbeatMs;
+    yield* tasks.until(() => host.monotonicMs() >= nextMs || disk.damages > scrubbedFor);
+  }
+}

@@ -1,0 +1,126 @@
+/*
+ * A checkpoint is the index's stored rows, in chunks that go into the log like records of the system's tenant:
+ *
+ *   u8 version, then for each row: blob key, blob value
+ *
+ * The manifest is the last row, so a store that is loaded part-way never passes for a whole one.
+ */
+import type { Checkpoint } from "../../log/entry.ts";
+import type { Fetched, Fetcher } from "../../log/fetcher.ts";
+import type { Ruling, Wanted } from "../../log/messages.ts";
+import type { Host } from "../../log/ports.ts";
+import type { LogState } from "../../log/state.ts";
+import { type Task, wait } from "../../log/task.ts";
+import { ByteReader, ByteWriter, NO_BYTES } from "../../wire/bytes.ts";
+import { chunkPart } from "../frame-header.ts";
+import { SYSTEM_TENANT } from "../index/catalog.ts";
+import { bytesOfKey, byteText, idOfKey, LAST_BYTE } from "../index/keys.ts";
+import type { Decision } from "../index/log-index.ts";
+import { decodeManifest, MANIFEST_KEY } from "../index/manifest.ts";
+import type { IndexSnapshot, IndexStore, Write } from "../index/store.ts";
+import type { JanitorScene } from "./scene.ts";
+
+const CHUNK_VERSION = 1;
+
+/** Copies the stored index into the log, and has the leader name it. Says whether that worked. */
+export function* takeCheckpoint(scene: JanitorScene): Task<boolean> {
+  const snapshot = scene.store.snapshot();
+  const checkpoint = yield* writeChunks(scene, snapshot);
+  snapshot.close();
+  if (checkpoint === undefined) return false;
+  const ruling = yield* wait<Ruling | undefined>((done) =>
+    scene.petitioner.ask({ type: "checkpoint", checkpoint }, done),
+  );
+  if (ruling === undefined || ruling.problem !== undefined) return false;
+  scene.host.note("info", "checkpoint taken", { position: checkpoint.seq, bytes: checkpoint.bytes });
+  yield* scene.tasks.until(() => scene.index.state.position >= ruling.position);
+  return true;
+}
+
+function* writeChunks(scene: JanitorScene, snapshot: IndexSnapshot): Task<Checkpoint | undefined> {
+  const { state, erasedAt } = decodeManifest(snapshot.get(MANIFEST_KEY)!);
+  const checkpoint: Checkpoint = { position: state.position, seq: state.seq, erasedAt, bytes: 0, chunks: [] };
+  for (const chunk of chunksOf(snapshot, scene.limits.chunkBytes)) {
+    const decision = yield* wait<Decision>((done) =>
+      scene.submit({ tenant: SYSTEM_TENANT, ...chunkPart(chunk) }, done),
+    );
+    if (!("judgement" in decision)) return undefined;
+    const seq = decision.judgement.first;
+    const { segment, number, first } = scene.index.places.of(seq)!;
+    checkpoint.chunks.push([seq, segment, number, seq - first]);
+    checkpoint.bytes += chunk.length;
+  }
+  return checkpoint;
+}
+
+function* chunksOf(snapshot: IndexSnapshot, chunkBytes: number): Generator<Uint8Array> {
+  const manifest = snapshot.get(MANIFEST_KEY)!;
+  const runs = new Set(decodeManifest(manifest).runs.map(({ id }) => id));
+  for (let from: string | undefined = "\0"; from !== undefined;) {
+    const out = new ByteWriter(chunkBytes + 8192);
+    const start = from;
+    out.u8(CHUNK_VERSION);
+    from = undefined;
+    snapshot.scan(start, LAST_BYTE, (key, value) => {
+      if (key === MANIFEST_KEY || (key.startsWith("r") && !runs.has(idOfKey(key, 1)))) return true;
+      out.blob(bytesOfKey(key));
+      out.blob(value);
+      if (out.length >= chunkBytes) from = `${key}\0`;
+      return from === undefined;
+    });
+    if (from === undefined) for (const part of [bytesOfKey(MANIFEST_KEY), manifest]) out.blob(part);
+    yield out.view();
+  }
+}
+
+export interface Loading {
+  host: Host;
+  fetcher: Fetcher;
+  store: IndexStore;
+  head: LogState;
+}
+
+/** Fills an empty store. After "superseded" it may hold part of a checkpoint that was reclaimed meanwhile. */
+export function* loadNewestCheckpoint(loading: Loading): Task<"loaded" | "superseded" | "none"> {
+  const { host, store, head } = loading;
+  const isNeeded = head.olderCheckpoint !== undefined;
+  for (const checkpoint of head.checkpoints.toReversed()) {
+    const outcome = yield* load(loading, checkpoint);
+    if (outcome === "loaded") host.note("info", "index loaded from a checkpoint", { position: checkpoint.seq });
+    if (outcome !== "lost") return outcome;
+    host.note("error", "a checkpoint has no sound copy", { position: checkpoint.seq });
+    yield* clear(store);
+  }
+  if (isNeeded) host.fail("neither checkpoint has a sound copy, so the index cannot be rebuilt. Restore a backup.");
+  return "none";
+}
+
+function* load({ fetcher, store, head }: Loading, { chunks }: Checkpoint): Task<"loaded" | "lost" | "superseded"> {
+  for (const [seq, segment, number, slot] of chunks) {
+    const wanted: Wanted = { kind: "bodies", parts: [{ number, slots: [slot] }] };
+    let fetched: Fetched = "unavailable";
+    while (fetched === "unavailable") fetched = yield* wait<Fetched>((done) => fetcher.fetch(segment, wanted, done));
+    if (fetched === "corrupt") return head.needsChunk(seq) ? "lost" : "superseded";
+    const body = fetched === "dropped" ? NO_BYTES : fetched.items[0]!;
+    if (body.length <= 1) return "superseded";
+    yield* wait((done) => store.write(rowsOf(new ByteReader(body).blob()), done));
+  }
+  return "loaded";
+}
+
+function* clear(store: IndexStore): Task {
+  for (;;) {
+    const writes: Write[] = [];
+    store.scan("\0", LAST_BYTE, (key) => writes.push([key, undefined]) < 1024);
+    if (writes.length === 0) return;
+    yield* wait((done) => store.write(writes, done));
+  }
+}
+
+function rowsOf(chunk: Uint8Array): Write[] {
+  const reader = new ByteReader(chunk);
+  if (reader.u8() !== CHUNK_VERSION) throw new Error("the checkpoint is in a newer format. Upgrade Weftlog.");
+  const rows: Write[] = [];
+  while (!reader.done) rows.push([byteText(reader.blob()), reader.blob()]);
+  return rows;
+}

@@ -1,0 +1,115 @@
+import type { MessageOf, Ruling, Survival } from "../../log/messages.ts";
+import type { Segment } from "../../log/state.ts";
+import { type Task, wait } from "../../log/task.ts";
+import { takeCheckpoint } from "./checkpoint.ts";
+import { flushed, purge } from "./purge.ts";
+import { RetentionSweep } from "./retention.ts";
+import type { JanitorScene } from "./scene.ts";
+import { survey } from "./survey.ts";
+
+/** About what a checkpoint frees for each record and each entry: a share of a header, and the entry itself. */
+const FREED_A_RECORD = 6;
+const FREED_AN_ENTRY = 200;
+const MAX_SURVEYS = 64;
+const SLICE_BATCHES = 64;
+
+/**
+ * A gateway's work of forgetting. Every gateway keeps its own index clean. The one that the leader names as janitor
+ * also enforces retention, takes checkpoints, tells storage what is dead, and has empty segments dropped.
+ */
+export class Janitor {
+  isChosen: boolean = false;
+  private readonly scene: JanitorScene;
+  private surveys: number = 0;
+  /** By segment: how many of its first batches are known to hold nothing that lives. */
+  private readonly deadBatches: Map<number, number> = new Map();
+
+  constructor(scene: JanitorScene) {
+    this.scene = scene;
+  }
+
+  /** Once the index has caught up. */
+  start(): void {
+    const { tasks } = this.scene;
+    tasks.run(new RetentionSweep(this.scene).run(() => this.isChosen));
+    tasks.run(this.keepIndex());
+    tasks.run(this.dropSegments());
+  }
+
+  answer(request: MessageOf<"survey">): void {
+    const { position, state } = this.scene.index;
+    if (
+      this.isChosen &&
+      this.surveys < MAX_SURVEYS &&
+      position >= request.after.seq &&
+      state.position >= request.after.position
+    ) {
+      this.surveys++;
+      this.scene.tasks.run(this.surveyFor(request));
+    }
+  }
+
+  private *surveyFor({ from, id, segment, numbers }: MessageOf<"survey">): Task {
+    const survivals: (Survival | undefined)[] = [];
+    for (const number of numbers) survivals.push(yield* survey(this.scene, segment, number));
+    this.scene.host.send(from, { type: "surveyed", id, position: this.scene.index.position, survivals });
+    this.surveys--;
+  }
+
+  /** One thing at a time, since each of these works on the whole store. */
+  private *keepIndex(): Task {
+    const { index, store, tasks, timing } = this.scene;
+    for (;;) {
+      yield* tasks.sleep(timing.heartbeatMs);
+      const { erasureAskedAt, diedAt } = index.catalog.facts;
+      if (erasureAskedAt > index.erasedAt) {
+        yield* purge(this.scene);
+        yield* wait((done) => store.rewrite(done));
+        index.erasedAt = erasureAskedAt;
+        yield* flushed(this.scene);
+      } else if (this.isChosen && this.isCheckpointDue()) {
+        yield* diedAt > index.purgedAt ? purge(this.scene) : flushed(this.scene);
+        if (!(yield* takeCheckpoint(this.scene))) yield* tasks.sleep(timing.giveUpMs / 4);
+      } else if (Math.min(diedAt, index.state.checkpoints.at(-1)?.seq ?? 0) > index.purgedAt && !this.isChosen) {
+        yield* purge(this.scene);
+      }
+    }
+  }
+
+  private isCheckpointDue(): boolean {
+    const { index, limits } = this.scene;
+    const { state } = index;
+    // Headers go only behind the older of two, so an erasure needs two that have none of what it erases.
+    if ((state.olderCheckpoint?.erasedAt ?? 0) < index.catalog.facts.erasureAskedAt) return true;
+    const last = state.checkpoints.at(-1);
+    const entries = state.position - (last?.namedAt ?? 0);
+    const freed = FREED_A_RECORD * (state.seq - (last?.namedSeq ?? 0)) + FREED_AN_ENTRY * entries;
+    return entries > limits.entries || freed > Math.max(limits.freedBytes, last?.bytes ?? 0);
+  }
+
+  private *dropSegments(): Task {
+    const { index, tasks, timing, petitioner, host } = this.scene;
+    for (let version = 0; ;) {
+      yield* tasks.sleep(10 * timing.heartbeatMs);
+      yield* tasks.until(() => this.isChosen && index.deathsVersion !== version);
+      version = index.deathsVersion;
+      const startMs = host.monotonicMs();
+      for (const id of this.deadBatches.keys()) if (!index.state.segments.has(id)) this.deadBatches.delete(id);
+      for (const segment of Array.from(index.state.segments.values())) {
+        if (!segment.sealed || !(yield* this.isDead(segment))) continue;
+        if (!(yield* wait<Ruling | undefined>((done) => petitioner.ask({ type: "drop", segment: segment.id }, done))))
+          version = 0;
+      }
+      yield* tasks.sleep(Math.min(10 * (host.monotonicMs() - startMs), 600_000));
+    }
+  }
+
+  private *isDead({ id, batches }: Segment): Task<boolean> {
+    for (let number = this.deadBatches.get(id) ?? 0; number < batches; this.deadBatches.set(id, ++number)) {
+      if (number % SLICE_BATCHES === 0) yield* this.scene.tasks.breathe();
+      const survival = yield* survey(this.scene, id, number);
+      if (survival === undefined || survival.header || survival.slots.length > 0) return false;
+    }
+    return true;
+  }
+}

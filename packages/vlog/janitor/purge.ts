@@ -1,0 +1,142 @@
+import { type Task, wait } from "../../log/task.ts";
+import { ByteWriter } from "../../wire/bytes.ts";
+import { HIDDEN_MARK } from "../../wire/names.ts";
+import { type Chunk, decodePostings, writePosting } from "../index/block.ts";
+import { type BookRow, Catalog, SYSTEM_TENANT } from "../index/catalog.ts";
+import { idOfKey, isTenantStream, keyOfId } from "../index/keys.ts";
+import type { Posting } from "../index/posting.ts";
+import type { Table } from "../index/table.ts";
+import type { JanitorScene } from "./scene.ts";
+
+const SLICE_ROWS = 2000;
+
+type Rows<Row extends object> = Pick<Table<Row>, "scan" | "set" | "unflushed">;
+
+/** Takes what is dead out of the index. No verdict depends on any of it, so each gateway does this in its own time. */
+export function* purge(scene: JanitorScene): Task {
+  const { index } = scene;
+  const position = index.position;
+  yield* flushed(scene);
+  yield* purgePostings(scene);
+  yield* purgeRows(scene);
+  yield* purgePlaces(scene);
+  index.purgedAt = position;
+  yield* flushed(scene);
+  yield* scene.tasks.until(() => !index.postings.isRemoving);
+}
+
+/** Waits until the store has all that the index has now. */
+export function* flushed({ index, tasks }: JanitorScene): Task {
+  yield* tasks.until(index.demandFlush());
+}
+
+function* purgePostings({ index, store, tasks }: JanitorScene): Task {
+  const { postings, catalog } = index;
+  yield* tasks.until(() => !postings.isMerging && !index.isFlushing);
+  // Judged by the stored rows alone: after a crash the log is replayed from them, and must find what it found before.
+  const sieve = new Sieve(new Catalog(store, catalog.facts, 1 / 8), (seq) => index.state.needsChunk(seq));
+  const adopt = yield* wait<() => void>((done) => postings.rewrite((chunk) => sieve.sift(chunk), done));
+  // No manifest may name the new run without these rows.
+  yield* tasks.until(() => !index.isFlushing);
+  for (const [tenant, loss] of sieve.losses) {
+    if (loss.floor > (catalog.losses.get(keyOfId(tenant))?.floor ?? 0)) catalog.losses.set(keyOfId(tenant), loss);
+  }
+  adopt();
+}
+
+class Sieve {
+  /** By tenant: the highest seq that left its stream through a trim, so that a reader can still be told of a gap. */
+  readonly losses: Map<number, { book: string; floor: number }> = new Map();
+  private readonly catalog: Catalog;
+  private readonly needsChunk: (seq: number) => boolean;
+  private readonly out: ByteWriter = new ByteWriter(1024);
+  private stream: { key: string; tenant: number; book: number } = { key: "", tenant: 0, book: 0 };
+  private last: { id: number; book: BookRow | undefined } | undefined;
+
+  constructor(catalog: Catalog, needsChunk: (seq: number) => boolean) {
+    this.catalog = catalog;
+    this.needsChunk = needsChunk;
+  }
+
+  sift(chunk: Chunk): Chunk | undefined {
+    if (chunk.stream !== this.stream.key) {
+      this.stream = { key: chunk.stream, tenant: idOfKey(chunk.stream, 0), book: idOfKey(chunk.stream, 4) };
+      this.last = undefined;
+    }
+    if (this.stream.tenant === SYSTEM_TENANT) return this.filter(chunk, ({ seq }) => this.needsChunk(seq));
+    if (this.catalog.tenant(this.stream.tenant) === undefined) return undefined;
+    if (isTenantStream(chunk.stream)) return this.filter(chunk, (posting) => this.lives(posting));
+    const floor = this.bookOf(this.stream.book)?.floor ?? Infinity;
+    if (chunk.first > floor) return chunk;
+    return chunk.last > floor ? this.filter(chunk, ({ seq }) => seq > floor) : undefined;
+  }
+
+  private bookOf(id: number): BookRow | undefined {
+    if (this.last?.id !== id) this.last = { id, book: this.catalog.bookById(this.stream.tenant, id) };
+    return this.last.book;
+  }
+
+  private lives({ seq, book: id }: Posting): boolean {
+    const book = this.bookOf(id);
+    if (book === undefined || seq > book.floor) return book !== undefined;
+    const { tenant } = this.stream;
+    const isNews = book.floor > (this.losses.get(tenant)?.floor ?? 0) && !book.name.includes(HIDDEN_MARK);
+    if (isNews) this.losses.set(tenant, { book: book.name, floor: book.floor });
+    return false;
+  }
+
+  private filter(chunk: Chunk, lives: (posting: Posting) => boolean): Chunk | undefined {
+    const all = decodePostings(chunk);
+    const kept = all.filter(lives);
+    if (kept.length === 0 || kept.length === all.length) return kept.length === 0 ? undefined : chunk;
+    const { out } = this;
+    out.length = 0;
+    kept.forEach(({ seq, size, keyHash, book }, at) => {
+      if (at > 0) out.varint(seq - kept[at - 1]!.seq);
+      writePosting(out, size, keyHash, isTenantStream(chunk.stream) ? book : undefined);
+    });
+    return { stream: chunk.stream, first: kept[0]!.seq, last: kept.at(-1)!.seq, postings: out.view() };
+  }
+}
+
+function* purgeRows(scene: JanitorScene): Task {
+  const { catalog } = scene.index;
+  const isOrphan = (key: string): boolean => catalog.tenant(idOfKey(key, 0)) === undefined;
+  const tables: Rows<object>[] = [
+    catalog.tokens,
+    catalog.books,
+    catalog.bookNames,
+    catalog.producers,
+    catalog.origins,
+    catalog.imports,
+    catalog.losses,
+  ];
+  for (const table of tables) yield* removeWhere(scene, table, isOrphan);
+  yield* removeWhere(scene, catalog.tagFloors, (key, { floor }) => {
+    return isOrphan(key) || floor <= (catalog.bookById(idOfKey(key, 0), idOfKey(key, 4))?.floor ?? Infinity);
+  });
+}
+
+function* removeWhere<Row extends object>(
+  scene: JanitorScene,
+  table: Rows<Row>,
+  isDead: (key: string, row: Row) => boolean,
+): Task {
+  for (let from: string | undefined = ""; from !== undefined; yield* scene.tasks.breathe()) {
+    const rows: [key: string, row: Row][] = [];
+    table.scan("", from, (key, row) => rows.push([key, row]) < SLICE_ROWS);
+    from = rows.length < SLICE_ROWS ? undefined : `${rows.at(-1)![0]}\0`;
+    for (const [key, row] of rows) if (isDead(key, row)) table.set(key, undefined);
+    if (table.unflushed > 5 * SLICE_ROWS) yield* flushed(scene);
+  }
+}
+
+function* purgePlaces({ index, store }: JanitorScene): Task {
+  const { places, state } = index;
+  const isDropped = (segment: number): boolean => segment < state.nextSegment && !state.segments.has(segment);
+  for (let from: string | undefined = ""; from !== undefined;) {
+    const { writes, next } = places.findDropped(from, isDropped);
+    yield* wait((done) => store.write(writes, done));
+    from = next;
+  }
+}
