@@ -2,15 +2,27 @@ import assert from "node:assert/strict";
 import { decodeHead } from "../../packages/log/batch.ts";
 import { decodeEntry, type Entry, hashEntry } from "../../packages/log/entry.ts";
 import { LogState } from "../../packages/log/state.ts";
+import { filledSlots, slotsOf } from "./slots.ts";
 
 /** Whether a server has a batch durably, or had when its disk was lost. */
 export type Holds = (server: string, segment: number, number: number) => boolean;
+
+/** Slots that left a disk, the seq at which they were said to be dead, and where the older checkpoint then stood. */
+export interface Reclaimed {
+  segment: number;
+  number: number;
+  slots: number[];
+  lostHeader: boolean;
+  seq: number;
+  checkpointSeq: number;
+}
 
 /** Watches all that becomes durable in one log, and throws at the moment that an invariant breaks. */
 export class Ledger {
   readonly state = new LogState();
   /** By position, from 1. A void one has no entry. */
   readonly entries: (Entry | undefined)[] = [];
+  readonly reclaimed: Reclaimed[] = [];
   private readonly batches = new Map<string, Uint8Array>();
   private readonly segmentIds = new Set<number>();
   private readonly holds: Holds;
@@ -23,10 +35,33 @@ export class Ledger {
     return this.batches.get(`${segment}.${number}`)!;
   }
 
+  /** The first value of a slot is kept. A later one may only lack what was reclaimed. */
   stored(segment: number, number: number, bytes: Uint8Array) {
     const known = this.batches.get(`${segment}.${number}`) ?? bytes;
-    assert(Buffer.compare(known, bytes) === 0, `one value per slot: batch ${segment}.${number} has two`);
     this.batches.set(`${segment}.${number}`, known);
+    if (Buffer.compare(known, bytes) === 0) return;
+    const [head, first, now] = [decodeHead(bytes)!, slotsOf(known), slotsOf(bytes)];
+    const isThinner = head.reclaimedAt > 0 && now.every((blob, slot) => blob === first[slot] || blob.length <= 2);
+    assert(isThinner, `one value per slot: batch ${segment}.${number} has two`);
+    const slots = filledSlots(known).filter((slot) => now[slot] !== first[slot]);
+    this.reclaimed.push({
+      segment,
+      number,
+      slots,
+      lostHeader: head.header.length === 0,
+      ...this.moment(head.reclaimedAt),
+    });
+  }
+
+  private moment(seq: number) {
+    return { seq, checkpointSeq: this.state.olderCheckpoint?.seq ?? 0 };
+  }
+
+  private noteDrop(segment: number) {
+    for (let number = 0; number < this.state.segments.get(segment)!.batches; number++) {
+      const slots = filledSlots(this.batch(segment, number));
+      this.reclaimed.push({ segment, number, slots, lostHeader: true, ...this.moment(this.state.seq) });
+    }
   }
 
   dropped(server: string, id: number, from: number) {
@@ -45,6 +80,7 @@ export class Ledger {
     }
     assert(entry.time >= state.time, `log time: it falls in entry ${entry.number}`);
     this.checkCut(entry);
+    for (const change of entry.changes) if (change.type === "drop") this.noteDrop(change.segment);
     const before = entry.changes.length > 0 ? this.holdersOfSegments() : undefined;
     state.apply(entry, hashEntry(bytes));
     this.entries.push(entry);

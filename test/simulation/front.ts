@@ -38,9 +38,9 @@ export function append({ frame, producer, idempotencyKey, shard, target }: Appen
   };
 }
 
-export function command(wanted: Command): Request<Effect> {
+export function command(wanted: Command, tenant: number = TENANT): Request<Effect> {
   return (gateway, reply) =>
-    gateway.submit({ tenant: TENANT, ...commandPart(TENANT, wanted) }, (decision) => {
+    gateway.submit({ tenant, ...commandPart(tenant, wanted) }, (decision) => {
       const effect = "effect" in decision ? decision.effect : (decision as Effect);
       reply(effect.problem ?? effect);
     });

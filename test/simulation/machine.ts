@@ -70,6 +70,13 @@ export class Machine {
     this.store = new MemoryStore();
   }
 
+  /** A real gateway starts only the role again. Here the whole process does. */
+  private reopen(wipe: boolean) {
+    if (wipe) this.loseIndex();
+    else this.crash();
+    this.world.clock.after(1, () => this.start());
+  }
+
   private startRoles(process: Process) {
     const { world, name, zone, roles, runId } = this;
     const { isAlone, timing, settings, syncMs, repairBytesPerSecond, gateway } = world.plan;
@@ -89,7 +96,9 @@ export class Machine {
     }
     if (roles.includes("gateway")) {
       const store = this.store.open(process, storeQueue);
-      this.gateway = process.add(new VirtualLogs({ ...shared, ...gateway, store, id: runId }));
+      this.gateway = process.add(
+        new VirtualLogs({ ...shared, ...gateway, store, id: runId, reopen: (wipe) => this.reopen(wipe) }),
+      );
     }
   }
 }

@@ -5,15 +5,23 @@ import type { WriteQueue } from "./write-queue.ts";
 
 /** What is durable of one gateway's index. */
 export class MemoryStore {
-  private readonly values = new Map<string, Uint8Array>();
-  private readonly keys: string[] = [];
+  private values = new Map<string, Uint8Array>();
+  private keys: string[] = [];
 
   open(process: Process, queue: WriteQueue): IndexStore {
     return {
       get: (key) => this.values.get(key),
       scan: (from, to, visit) => this.scan(from, to, visit),
       write: (writes, done) => queue.add({ write: () => this.write(writes), done: () => process.run(done) }),
+      rewrite: (done) => queue.add({ done: () => process.run(done) }),
+      snapshot: () => ({ ...this.copy().open(process, queue), close: () => {} }),
     };
+  }
+
+  private copy() {
+    const copy = new MemoryStore();
+    [copy.values, copy.keys] = [new Map(this.values), [...this.keys]];
+    return copy;
   }
 
   private scan(from: string, to: string, visit: (key: string, value: Uint8Array) => boolean) {

@@ -27,7 +27,9 @@ export interface Plan {
   zones: number;
   settings: OrdererSettings;
   timing: Timing;
-  gateway: Pick<VirtualLogsOptions, "cacheBytes" | "flushLimits" | "segmentLimits">;
+  gateway: Pick<VirtualLogsOptions, "cacheBytes" | "flushLimits" | "segmentLimits" | "checkpointLimits">;
+  /** The size at which a disk starts a new file. */
+  fileBytes: number;
   repairBytesPerSecond: number | undefined;
   latencyMs: number;
   syncMs: number;
@@ -50,6 +52,7 @@ export function drawPlan(random: Random): Plan {
     settings: { shards, policy, copies, fanIn: random.pick([2, 2, 64]), auto },
     timing: { ...TIMING, idleSegmentMs: random.pick([300, 60_000, 60_000]) },
     gateway: drawGateway(random),
+    fileBytes: random.pick([300, 2000, 1e6]),
     repairBytesPerSecond: random.pick([5000, undefined]),
     latencyMs: random.pick([0.5, 3, 12]),
     syncMs: random.pick([1, 5, 20]),
@@ -70,6 +73,7 @@ function drawGateway(random: Random): Plan["gateway"] {
   return {
     cacheBytes: random.pick([1, 2000, 100_000]),
     flushLimits: { postings: size, streams: size, rows: size, steps: size, ageMs: random.pick([300, 10_000]) },
+    checkpointLimits: { freedBytes: 1e9, entries: random.pick([12, 30, 1e9]), chunkBytes: random.pick([2000, 1e5]) },
     segmentLimits: { bytes: random.pick([600, 1e6, 1e6]), batches: random.pick([2, 8, 1000]) },
   };
 }

@@ -56,7 +56,7 @@ export class Process {
     if (!this.isAlive) return;
     if (this.held !== undefined) return void this.held.push(task);
     task();
-    while (this.soon.length > 0) this.soon.shift()!();
+    while (this.isAlive && this.soon.length > 0) this.soon.shift()!();
   }
 
   after(delayMs: number, task: () => void) {
@@ -79,7 +79,7 @@ export class Process {
   }
 
   private readonly tick = () => {
-    for (const role of this.roles) role.tick();
+    for (const role of this.roles) if (this.isAlive) role.tick();
     this.after(TICK_MS, this.tick);
   };
 }

@@ -1,4 +1,4 @@
-import type { AppendOutcome, Metalog } from "../../packages/log/ports.ts";
+import type { AppendOutcome, Metalog, Trimmed } from "../../packages/log/ports.ts";
 import type { Machine } from "./machine.ts";
 import type { Process } from "./process.ts";
 import type { World } from "./world.ts";
@@ -21,6 +21,7 @@ export class SharedMetalog {
   /** Each says which machines cannot reach it. */
   readonly outages = new Set<(machine: Machine) => boolean>();
   readonly entries: { bytes: Uint8Array; atMs: number }[] = [];
+  private first = 1;
   private readonly world: World;
 
   constructor(world: World) {
@@ -38,7 +39,13 @@ export class SharedMetalog {
     };
     return {
       append: (after, entry, done) => call<AppendOutcome>("unknown", done, () => this.append(after, entry)),
-      read: (from, done) => call<Uint8Array[] | undefined>(undefined, done, () => this.read(from)),
+      read: (from, done) => call<Uint8Array[] | Trimmed | undefined>(undefined, done, () => this.read(from)),
+      trim: (before) =>
+        call(
+          0,
+          () => {},
+          () => (this.first = Math.max(this.first, before)),
+        ),
     };
   }
 
@@ -72,6 +79,7 @@ export class SharedMetalog {
   }
 
   private read(from: number) {
+    if (from < this.first) return { first: this.first };
     const { random, clock, plan } = this.world;
     const seenMs = clock.nowMs - (random.chance(this.weather.stale) ? random.between(0, this.weather.lagMs) : 0);
     const page = this.entries.slice(from - 1, from - 1 + plan.metalogPage);

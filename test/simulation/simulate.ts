@@ -45,7 +45,7 @@ function live(world: World) {
   storm(scene, durationMs);
   // Time for the automatic policy to see that the load has gone.
   world.clock.runFor(2 * (world.plan.settings.auto?.sustainMs ?? 0));
-  settleAndVerify(world, history, clients);
+  settleAndVerify(world, history, clients, random.chance(0.2));
 }
 
 function startWork({ world, clients }: Scene, durationMs: number) {

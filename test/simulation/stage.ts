@@ -19,6 +19,7 @@ const PLAIN: Omit<Plan, "settings"> = {
   zones: 0,
   timing: TIMING,
   gateway: { cacheBytes: 1 },
+  fileBytes: 1e6,
   repairBytesPerSecond: undefined,
   latencyMs: 1,
   syncMs: 1,

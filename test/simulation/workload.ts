@@ -1,6 +1,7 @@
 import type { Placement } from "../../packages/wire/placement.ts";
 import type { Stream } from "../checkers/history.ts";
 import { type Client, KEYED_BOOK } from "./client.ts";
+import { startErasure } from "./erasure.ts";
 import * as front from "./front.ts";
 import type { Random } from "./random.ts";
 
@@ -67,8 +68,9 @@ export const OPERATIONS: Record<string, Operation> = {
     },
   },
   subscribe: { weights: [0, 0.5], start: (client, random) => client.subscribe(drawStream(client, random)) },
+  erase: { weights: [0, 0, 0.5], start: startErasure },
   trim: {
-    weights: [0, 0, 1],
+    weights: [0, 1, 2],
     start: (client, random) => client.trim(random.pick(BOOKS), random.integer(0, client.position + 5)),
   },
 };

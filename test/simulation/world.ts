@@ -26,6 +26,8 @@ export class World {
   readonly ledger = new Ledger((server, segment, number) => !!this.disks.get(server)?.get(segment, number));
   readonly machines: Machine[];
   readonly agreement = new Agreement();
+  /** By storage server: the last erasure that it says it has finished. */
+  readonly erased = new Map<string, number>();
   /** Storage servers' disks by id, lost ones too. */
   private readonly disks = new Map<string, MemoryDisk>();
 
@@ -42,6 +44,7 @@ export class World {
         ];
     this.network.taps.push((message) => {
       if (message.type === "gateway-heartbeat") this.agreement.hear(message);
+      if (message.type === "storage-heartbeat") this.erased.set(message.from, message.erased);
       if (message.type === "durable") this.trace.tally("count relayed by an aggregator");
     });
     for (const machine of this.machines) this.clock.after(random.between(0, 30), () => machine.start());
@@ -99,10 +102,13 @@ export class World {
   }
 
   newDisk(id: string, roles: RoleName[]) {
-    if (!roles.includes("storage")) return new MemoryDisk();
-    const disk = new MemoryDisk({
-      put: (series, number, value) =>
-        series === ENTRY_SERIES ? this.entered(value) : this.ledger.stored(series, number, value),
+    if (!roles.includes("storage")) return new MemoryDisk(this.plan.fileBytes);
+    const disk = new MemoryDisk(this.plan.fileBytes, {
+      put: (series, number, value) => {
+        if (series !== ENTRY_SERIES) this.ledger.stored(series, number, value);
+        // An older entry is only moving to another file.
+        else if (number === this.state.position) this.entered(value);
+      },
       drop: (series, from) => {
         this.trace.event(id, from === 0 ? "copy dropped" : "end of a copy dropped", { segment: series });
         this.ledger.dropped(id, series, from);
