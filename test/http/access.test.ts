@@ -169,6 +169,13 @@ describe("a tenant's token gets the same refusal for another tenant as for one t
         shard: "s1",
         server: "storage",
         log: "main",
+        frame: "AA==",
+        seqs: [1],
+        times: [1],
+        floor: 1,
+        segment: 1,
+        from: 1,
+        to: 2,
       });
       const calls = Object.entries(CALL_PARAMS).map(([name, fields]) => {
         const params = values.filter(([field]) => field in fields && (field !== "books" || name === "book.placements"));

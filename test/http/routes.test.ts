@@ -20,6 +20,8 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ["get", "/readyz", 200],
     ["get", "/openapi.json", 200],
     ["get", "/v1/cluster", 200],
+    ["post", "/v1/reclaim", 200],
+    ["post", "/v1/clock", 200, { ignore: true }],
     ["get", "/v1/shards", 200],
     ["get", "/v1/logs", 200],
     // A single process refuses these. test/cluster/command.test.ts has them succeed.

@@ -29,6 +29,8 @@ export interface CallRoute {
 
 export const CALL_ROUTES: readonly CallRoute[] = [
   route("GET", "/v1/cluster", "cluster.status", REPLIES.cluster, "Show logs, shards and servers"),
+  route("POST", "/v1/reclaim", "cluster.reclaim", REPLIES.reclaimed, "Erase what was trimmed or deleted, and wait"),
+  route("POST", "/v1/clock", "cluster.confirmClock", REPLIES.nothing, "Resume retention after a leap of the clock"),
   route("GET", "/v1/shards", "shard.list", REPLIES.shards, "List shards"),
   route("POST", "/v1/shards", "shard.add", REPLIES.madeShard, "Add a shard", "maybe"),
   route("PUT", "/v1/shards/:shard", "shard.add", REPLIES.madeShard, "Add a shard by name, unless it exists", "maybe"),

@@ -6,7 +6,7 @@ import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import { checkRead, READ_FIELDS, TIME } from "../schemas.ts";
 import { type Query, typedQuery } from "./query.ts";
 
-const { tags, shards, after, before, limit, direction, position, onTrimmed } = READ_FIELDS;
+const { tags, shards, after, before, limit, direction, position, onTrimmed, hidden } = READ_FIELDS;
 
 export const READ_QUERY: TProperties = {
   tag: tags,
@@ -20,6 +20,7 @@ export const READ_QUERY: TProperties = {
   wait: Type.Optional(Type.Number({ minimum: 0, maximum: MAX_WAIT_MS / 1000, description: "Seconds" })),
   position,
   onTrimmed,
+  hidden,
 };
 
 interface ReadQuery extends Pick<ReadRequest, "after" | "before" | "limit" | "direction" | "position" | "onTrimmed"> {
@@ -28,6 +29,7 @@ interface ReadQuery extends Pick<ReadRequest, "after" | "before" | "limit" | "di
   since?: string;
   partition?: string;
   wait?: number;
+  hidden?: boolean;
 }
 
 export function readRequestOf(path: { tenant: string; book?: string }, query: Query): ReadRequest {

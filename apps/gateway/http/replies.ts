@@ -99,6 +99,7 @@ export const REPLIES = {
     shards: listOf(SHARD),
     servers: listOf(SERVER),
   }),
+  reclaimed: closed({ absent: Type.Array(TEXT) }),
   shard: closed(SHARD),
   madeShard: closed({ ...SHARD, created: FLAG }),
   shards: closed({ shards: listOf(SHARD) }),
