@@ -1,4 +1,5 @@
-import { readdirSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
+import { join } from "node:path";
 import { lockDirectory } from "../../../packages/log/adapters/data-directory.ts";
 import { makeDirectory } from "../../../packages/log/adapters/lmdb.ts";
 import { verifyBatch } from "../../../packages/log/batch.ts";
@@ -23,6 +24,7 @@ export async function backUp(session: Session, folder: string, prune: boolean): 
   const unlock = lockDirectory(folder);
   try {
     const earlier = readManifest(folder)?.logs ?? [];
+    if (!prune) requirePacks(folder, earlier);
     const copiers: LogCopier[] = [];
     // The first log names the others, and goes first, so that each tenant that it lists is in a later copy.
     for (let names = ["main"]; copiers.length < names.length; names = copiers[0]!.state!.logs) {
@@ -40,6 +42,14 @@ export async function backUp(session: Session, folder: string, prune: boolean): 
   } finally {
     unlock();
   }
+}
+
+/** What is new would be of no use without them. */
+function requirePacks(folder: string, logs: LogCopy[]): void {
+  const paths = logs.flatMap(({ packs }) => packs.map(({ name }) => join(folder, name)));
+  const missing = paths.find((path) => !existsSync(path));
+  if (missing !== undefined)
+    throw new Failure(`${missing} is missing from the backup. Use --prune to copy all afresh.`);
 }
 
 class LogCopier {

@@ -52,16 +52,26 @@ async function* linesOf(session: Session, tenant: string, report: ExportReport):
   const through = (await session.read({ tenant, limit: 1, direction: "backward" }, { linearizable: true })).position;
   Object.assign(report, { books: [...books.values()].filter(({ deleted }) => !deleted).length, position: through });
   yield { type: "tenant", format: TENANT_FILE_FORMAT, name: tenant, settings: { retention, weight, quota }, through };
-  // Placements name the old log's shards, so only their way of spreading goes along.
-  for (const { name, retention: own, metadata, placement } of books.values()) {
-    yield {
-      type: "book",
-      book: name,
-      settings: { retention: own, metadata, placement: placement?.by && { by: placement.by } },
-    };
-  }
+  yield* deletedLines([...books.values()].filter(({ deleted }) => deleted));
+  for (const book of books.values()) if (!book.deleted) yield bookLine(book);
   yield* recordLines(session, tenant, through, books, report);
   yield* floorLines(books, await listBooks(session, tenant), through);
+}
+
+/** Placements name the old log's shards, so only their way of spreading goes along. */
+function bookLine({ name, retention, metadata, placement }: Book): Line {
+  return {
+    type: "book",
+    book: name,
+    settings: { retention, metadata, placement: placement?.by && { by: placement.by } },
+  };
+}
+
+/** Before the living books, since deleting a book takes its hidden ones along, and those may be younger. */
+function* deletedLines(books: Book[]): Generator<Line> {
+  yield* books.map(bookLine);
+  for (const { name: book, floor } of books) yield { type: "floor", book, floor };
+  for (const { name: book } of books) yield { type: "deleted", book };
 }
 
 async function listBooks(session: Session, tenant: string): Promise<Map<string, Book>> {
@@ -149,10 +159,10 @@ function* floorLines(before: Map<string, Book>, now: Map<string, Book>, through:
     const isTrimSafe = floor <= through && (floor === old.floor || !book.includes(HIDDEN_MARK));
     if (!isSameBook || !isTrimSafe || !isDeepStrictEqual(floorsOf({ ...old, tags }), floorsOf(old)))
       throw changed(book);
+    if (deleted) continue;
     if (floor > 0) yield { type: "floor", book, floor };
     for (const tag of tags) yield { type: "floor", book, tag: tag.tag, floor: tag.floor };
   }
-  for (const [book, { deleted }] of before) if (deleted) yield { type: "deleted", book };
 }
 
 function changed(book: string): Failure {

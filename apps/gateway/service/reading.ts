@@ -7,7 +7,7 @@ import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import type { Caller } from "./log-service.ts";
 import type { OpenLog } from "./open-log.ts";
 import { requireShards } from "./placements.ts";
-import { enter, enterAt, type Visit, withPosition } from "./visit.ts";
+import { enter, enterAt, isImported, type Visit, withPosition } from "./visit.ts";
 
 /** Reads a page, and if asked to, waits for its first match. */
 export async function read(log: OpenLog, caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
@@ -32,7 +32,9 @@ export async function read(log: OpenLog, caller: Caller, request: ReadRequest, s
   }
 }
 
-async function prepare({ log, tenant, rights }: Visit, request: ReadRequest): Promise<void> {
+async function prepare(visit: Visit, request: ReadRequest): Promise<void> {
+  const { log, tenant, rights } = visit;
+  const isLost = (seq: number): boolean => log.state.isLost(seq) && !isImported(visit, seq);
   const { book, after } = request;
   if (book !== undefined) checkName("book", "book", book);
   for (const tag of request.tags ?? []) checkName("label", "tag", tag);
@@ -40,10 +42,9 @@ async function prepare({ log, tenant, rights }: Visit, request: ReadRequest): Pr
   rights.require("read", book);
   if (tenant.importingAt !== undefined) throw WeftlogError.from(BEING_IMPORTED);
   if (request.shards !== undefined) await requireShards(log, "shard", request.shards);
-  if (after !== undefined && (after > log.position || log.state.isLost(after))) await log.reach(after);
+  if (after !== undefined && (after > log.position || isLost(after))) await log.reach(after);
   // A backward page's cursor is one more than a seq.
-  if (request.direction === "backward" && log.state.isLost((request.before ?? 0) - 1))
-    await log.reach(request.before! - 1);
+  if (request.direction === "backward" && isLost((request.before ?? 0) - 1)) await log.reach(request.before! - 1);
   if (book !== undefined && request.position !== undefined) await log.find(() => log.catalog.book(tenant.id, book));
 }
 

@@ -55,7 +55,7 @@ export async function beginImport(
 ): Promise<Result<"import.begin">> {
   rights.requireAdmin("import a tenant");
   await log.petition({ type: "jump", seq: through });
-  await log.reach(through);
+  if (through > log.position) await log.reach(through);
   await log.command(tenant.id, { type: "beginImport", through });
   return {};
 }

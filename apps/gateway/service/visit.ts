@@ -46,8 +46,13 @@ export async function enterAt(
 ): Promise<Visit> {
   const visit = await enter(log, caller, name);
   const before = log.position;
-  await withPosition(log, () => log.reach(position));
+  if (!isImported(visit, position)) await withPosition(log, () => log.reach(position));
   return log.position === before ? visit : enter(log, caller, name);
+}
+
+/** An import's seqs are the tenant's own, even where they lie among those that a restore of this log skipped. */
+export function isImported({ tenant: { importedThrough } }: Visit, seq: number | undefined): boolean {
+  return seq !== undefined && importedThrough !== undefined && seq <= importedThrough;
 }
 
 /** Runs a step for a caller who has been let in, and so may know how far the log is when the step fails. */
