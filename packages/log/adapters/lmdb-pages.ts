@@ -21,6 +21,8 @@ const META_AT = { magic: 24, version: 28, pageBytes: 48, freeTree: 48, dataTree:
 const TREE_AT = { flags: 4, depth: 6, entries: 32, root: 40 };
 const META_BYTES = 168;
 const USUAL_PAGE_BYTES = 4096;
+/** LMDB's cursors hold no more pages than this. */
+const MAX_DEPTH = 32;
 
 /** Where one value lies in the file. */
 export interface Row {
@@ -44,6 +46,7 @@ interface Bounds {
 export class LmdbPages {
   private readonly descriptor: number;
   private readonly size: number;
+  private readonly branches: Set<number> = new Set();
   private pageBytes: number = USUAL_PAGE_BYTES;
   private lastPage: number = Infinity;
   private fault: string | undefined;
@@ -67,6 +70,7 @@ export class LmdbPages {
   /** Checks the structure, and visits in order every row that it can reach. */
   inspect(visit: (row: Row) => void = () => {}): Inspection {
     const meta = this.newestMeta();
+    this.branches.clear();
     if (meta !== undefined) {
       this.lastPage = u64(meta, META_AT.lastPage);
       if (!this.walkTree(meta.subarray(META_AT.dataTree), visit, true)) this.hasAllKeys = false;
@@ -120,8 +124,11 @@ export class LmdbPages {
     return rows === u64(tree, TREE_AT.entries);
   }
 
-  /** Returns how many rows it met. Depth only falls, so no damage can make it loop. */
+  /** Returns how many rows it met. It enters no branch twice, so no damage can make it loop. */
   private walk(number: number, depth: number, bounds: Bounds, visit: (row: Row) => void, isSorted: boolean): number {
+    if (depth > MAX_DEPTH || (depth > 1 && this.branches.has(number)))
+      return this.note(`page ${number} is damaged`) ?? 0;
+    if (depth > 1) this.branches.add(number);
     const page = this.read(number * this.pageBytes, this.pageBytes);
     const nodes = this.nodesOf(page, number, depth === 1 ? LEAF : BRANCH) ?? [];
     const keys = nodes.map((at) => page.subarray(at + NODE_HEADER, at + NODE_HEADER + page.readUInt16LE(at + 6)));

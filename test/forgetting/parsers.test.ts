@@ -1,0 +1,94 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { PackWriter, valuesOf } from "../../apps/cli/backup/archive.ts";
+import { Failure } from "../../apps/cli/failure.ts";
+import { readLines, withEnd } from "../../apps/cli/transfer/tenant-file.ts";
+import { valueKey } from "../../packages/log/adapters/file-keys.ts";
+import { PlainReader } from "../../packages/log/adapters/file-reader.ts";
+import { withPages } from "../../packages/log/adapters/lmdb-pages.ts";
+import { commit, openLmdb } from "../../packages/log/adapters/lmdb.ts";
+import { collect, range } from "../client/records.ts";
+import { Random } from "../simulation/random.ts";
+import { scratchDir } from "../support/scratch.ts";
+
+const PAGE = 4096;
+
+/** A changed copy: cut short, or with some bytes overwritten where `place` says. */
+function mutated(sound: Buffer, random: Random, place = () => random.integer(0, sound.length - 1)) {
+  if (random.chance(0.2)) return sound.subarray(0, random.integer(0, sound.length - 2));
+  const bytes = Buffer.from(sound);
+  for (let left = random.pick([1, 3, 30]); left > 0; left--) bytes[place()]! ^= random.integer(1, 255);
+  return bytes;
+}
+
+async function lmdbFile() {
+  const path = join(scratchDir(), "file.mdb");
+  const database = openLmdb(path, 2 ** 24);
+  for (const series of range(3)) {
+    await commit(database, () => {
+      for (const number of range(60)) void database.put(valueKey({ series, number }), Buffer.alloc(number ? 90 : 6000));
+    });
+  }
+  await database.close();
+  return { path, sound: readFileSync(path) };
+}
+
+test("whatever is done to an LMDB file, reading it plainly ends and does not throw", async () => {
+  const { path, sound } = await lmdbFile();
+  const faults = new Set();
+  for (const seed of range(400)) {
+    const random = new Random(seed);
+    const nearHeader = () => PAGE * random.integer(0, sound.length / PAGE - 1) + random.integer(0, 167);
+    writeFileSync(path, mutated(sound, random, seed % 2 ? nearHeader : undefined));
+    const readAll = () => {
+      const reader = new PlainReader(path, true);
+      for (const key of reader.keys(undefined, Infinity)) reader.get(key);
+      reader.notes();
+      reader.close();
+      faults.add(reader.inspection.fault);
+    };
+    expect(readAll, `seed ${seed}`).not.toThrow();
+  }
+  expect(faults.size).toBeGreaterThan(5);
+});
+
+test("a tree that leads back to its own root is a fault, however deep it claims to be", async () => {
+  const { path, sound: bytes } = await lmdbFile();
+  const meta = bytes.readBigUInt64LE(152) > bytes.readBigUInt64LE(PAGE + 152) ? 0 : PAGE;
+  const root = bytes.readUInt32LE(meta + 136);
+  bytes.writeUInt16LE(60_000, meta + 102);
+  bytes.writeUIntLE(root, root * PAGE + 24 + bytes.readUInt16LE(root * PAGE + 24), 6);
+  writeFileSync(path, bytes);
+  expect(withPages(path, (pages) => pages.inspect())).toEqual({ fault: `page ${root} is damaged`, hasAllKeys: false });
+});
+
+test("a changed pack is refused by name", () => {
+  const [folder, packs] = [scratchDir(), []];
+  const writer = new PackWriter(folder, packs);
+  for (const number of range(20)) writer.add({ series: 1, number, bytes: Buffer.alloc(number, number) });
+  writer.flush();
+  const path = join(folder, "00000001.pack");
+  const sound = readFileSync(path);
+  expect([...valuesOf(folder, packs[0]!)]).toHaveLength(20);
+  for (const seed of range(200)) {
+    writeFileSync(path, mutated(sound, new Random(seed)));
+    expect(() => [...valuesOf(folder, packs[0]!)], `seed ${seed}`).toThrow(`${path} is damaged`);
+  }
+});
+
+test("a changed tenant file is refused by name, unless it still says the same", async () => {
+  const lines = [
+    { type: "tenant", format: 1, name: "acme", settings: {}, through: 9 },
+    { type: "book", book: "orders", settings: {} },
+    { type: "floor", book: "orders", floor: 7 },
+  ];
+  const sound = Buffer.from((await collect(withEnd(lines))).join(""));
+  const path = join(scratchDir(), "acme.jsonl");
+  for (const seed of range(300)) {
+    writeFileSync(path, mutated(sound, new Random(seed)));
+    const outcome = await collect(readLines(path)).catch((error) => error);
+    const said = outcome instanceof Failure ? outcome.message.slice(0, path.length) : outcome;
+    expect([path, lines], `seed ${seed}`).toContainEqual(said);
+  }
+});
