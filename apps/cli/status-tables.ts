@@ -2,10 +2,10 @@ import type { LogStatus, ServerStatus, ShardStatus } from "../../packages/wire/s
 import { table } from "./output.ts";
 
 export function logTable(logs: readonly LogStatus[]): string {
-  const rows = logs.map(({ name, leader, position, entries }) =>
-    leader === undefined ? [name, "none answered", undefined, undefined] : [name, leader, position, entries],
+  const rows = logs.map(({ name, leader, position, keptEntries }) =>
+    leader === undefined ? [name, "none answered", undefined, undefined] : [name, leader, position, keptEntries],
   );
-  return table([["LOG", "LEADER", "POSITION", "ENTRIES"], ...rows]);
+  return table([["LOG", "LEADER", "POSITION", "ENTRIES KEPT"], ...rows]);
 }
 
 export function shardTable(shards: readonly ShardStatus[]): string {

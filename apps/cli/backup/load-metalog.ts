@@ -19,10 +19,7 @@ export async function checkLoadable(metalog: Metalog, entries: Entries): Promise
     ? [1, found]
     : [found.first, await patiently(() => read(metalog, found.first))];
   const oldest = Array.isArray(kept) ? kept[0] : undefined;
-  if (
-    oldest !== undefined &&
-    (position < entries.first || position > entries.last || !isSame(oldest, entries.at(position)))
-  ) {
+  if (oldest !== undefined && (position !== entries.first || !isSame(oldest, entries.at(position)))) {
     throw inUse();
   }
 }

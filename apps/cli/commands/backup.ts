@@ -4,6 +4,7 @@ import { copiesFor, DEFAULT_SETTINGS } from "../../orderer/core/settings.ts";
 import { dataOption } from "../arguments.ts";
 import { clientCommand, type ClientOptions, withSession } from "../client-command.ts";
 import type { RoleOptions } from "../cluster-roles.ts";
+import { EXIT, Failure } from "../failure.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { addCopiesOptions, type CopiesFlags, ordererSettings } from "../orderer-options.ts";
 import { printResult } from "../output.ts";
@@ -28,7 +29,7 @@ With --nats the directory becomes the first storage server of a new cluster. Sta
 afterwards, and the cluster makes the other copies.`;
 
 const REBUILD_HELP = `
-Stop every role first. Without --nats it only says how far the copy goes: use the longest.`;
+Stop every role first. Try each orderer's copy with --dry-run, and use the longest.`;
 
 export function addBackup(program: Command): void {
   clientCommand(program, "backup <folder>", "copy a running server or cluster")
@@ -43,7 +44,10 @@ export function addBackup(program: Command): void {
   const rebuilding = program
     .command("rebuild-metalog")
     .description("refill lost JetStream streams from an orderer's copy");
-  withTarget(rebuilding, "a stopped orderer's directory").addHelpText("after", REBUILD_HELP).action(rebuild);
+  withTarget(rebuilding, "a stopped orderer's directory")
+    .option("--dry-run", "only say how far the copy goes")
+    .addHelpText("after", REBUILD_HELP)
+    .action(rebuild);
 }
 
 function withTarget(command: Command, data: string): Command {
@@ -69,9 +73,10 @@ async function restore(folder: string, flags: NatsFlags & CopiesFlags): Promise<
   await printResult(flags, report, `Restored ${through(report.logs)}, as of ${printable(report.time)}.`);
 }
 
-async function rebuild(flags: NatsFlags): Promise<void> {
+async function rebuild(flags: NatsFlags & { dryRun?: boolean }): Promise<void> {
+  if (!flags.dryRun && flags.nats === undefined) throw new Failure("give --nats, or --dry-run.", EXIT.usage);
   const { rebuildMetalog } = await import("../backup/rebuild-metalog.ts");
-  const role = await roleOf(flags);
+  const role = flags.dryRun ? undefined : await roleOf(flags);
   const entries = await rebuildMetalog(flags.data, role?.connect);
   const verb = role === undefined ? "The copy goes" : "Rebuilt";
   await printResult(

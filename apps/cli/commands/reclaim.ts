@@ -44,6 +44,6 @@ function reclaim(options: ClientOptions): Promise<void> {
 function settle(options: ClientOptions, ignore: boolean): Promise<void> {
   return withClient(options, async (client) => {
     await client.confirmClock({ ignore });
-    await printResult(options, { ignored: ignore }, "Retention goes on.");
+    await printResult(options, { ignored: ignore }, "Retention by age is not paused now.");
   });
 }

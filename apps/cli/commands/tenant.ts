@@ -112,7 +112,7 @@ async function exportTo(name: string, file: string, options: Options): Promise<v
     await printResult(
       options,
       report,
-      `Exported ${report.records} records in ${report.books} books, through seq ${report.position}.`,
+      `Exported tenant ${quoted(name)} through seq ${report.position}. Books: ${report.books}. Records: ${report.records}.`,
     );
   });
 }

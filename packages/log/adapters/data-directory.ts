@@ -38,7 +38,7 @@ export function lockDirectory(path: string): () => void {
   const lock = openSync(join(path, "lock"), "a+", 0o600);
   if (tryLock(lock)) return () => closeSync(lock);
   closeSync(lock);
-  throw new Error(`${path} is locked by a running Weftlog. Stop that, or use another directory.`);
+  throw new Error(`${path} is locked by a running Weftlog. Stop that first.`);
 }
 
 /** Makes the directory if it is missing, and locks it. */
