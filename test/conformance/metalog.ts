@@ -38,6 +38,16 @@ export function metalogConformance(make: MetalogFactory) {
     await expectFrom(reopened, 1, [...texts, "next"]);
   });
 
+  test("a read before a trim is told where the entries start, and positions go on as they were", async () => {
+    const { metalog, reopen } = await make();
+    for (const [after, text] of ["a", "b", "c", "d"].entries()) await append(metalog, after, text);
+    metalog.trim(3);
+    await expect.poll(() => new Promise((done) => metalog.read(2, done)), PATIENCE).toEqual({ first: 3 });
+    const reopened = await reopen();
+    expect(await append(reopened, 4, "e")).toBe("appended");
+    await expectFrom(reopened, 3, ["c", "d", "e"]);
+  });
+
   test("an append after any length but the true one conflicts, and writes nothing", async () => {
     const { metalog } = await make();
     expect(await append(metalog, 1, "early")).toBe("conflict");

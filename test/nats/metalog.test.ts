@@ -40,7 +40,8 @@ test.each([10, 200])("of %i entries, a purged or deleted one is never skipped", 
   const { metalog, said } = await join(urls);
   expect(await read(metalog(0), 3)).toEqual(["3", "4", "5"]);
   expect(await read(metalog(0), 7)).toEqual(numbers(7, count));
-  for (const from of [1, 2, 6]) expect(await read(metalog(0), from)).toBeUndefined();
+  for (const from of [1, 2]) expect(await new Promise((done) => metalog(0).read(from, done))).toEqual({ first: 3 });
+  expect(await read(metalog(0), 6)).toBeUndefined();
   expect(said()).toContain("entry 6 is missing");
   await streams.purge(STREAM);
   expect(await read(metalog(0), 1)).toBeUndefined();

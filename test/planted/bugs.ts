@@ -9,9 +9,25 @@ export interface Bug {
 
 const JUDGE = "packages/vlog/index/judge.ts";
 const RECRUITING = "apps/orderer/core/recruiting.ts";
+const SURVEY = "packages/vlog/janitor/survey.ts";
 const SEQUENCER = "apps/orderer/core/sequencer.ts";
 
 export const BUGS = {
+  "a reclaim that takes the first record past a trim": {
+    checker: "reclaim",
+    says: /went while they lived/,
+    patches: [{ file: SURVEY, from: "seq <= book.floor) continue", to: "seq <= book.floor + 3) continue" }],
+  },
+  "headers dropped behind the newer checkpoint": {
+    checker: "reclaim",
+    says: /went before two checkpoints had passed it/,
+    patches: [{ file: SURVEY, from: "index.state.olderCheckpoint?.seq", to: "index.state.checkpoints.at(-1)?.seq" }],
+  },
+  "an erasure that passes over files that are mostly alive": {
+    checker: "erasure",
+    says: /still has slots/,
+    patches: [{ file: "packages/log/compactor.ts", from: "found.erases || ", to: "" }],
+  },
   "a report before fsync": {
     checker: "durability",
     says: /is cut with \d of \d copies/,

@@ -18,6 +18,9 @@ export function eraseAndVerify(world: World, client: Client) {
   const { state } = world;
   const before = new Replay(world.ledger);
   const asked = state.seq + 1;
+  // It will have missed both checkpoints, and with them the entries and headers that it needs.
+  const absentee = world.all("gateway").filter(({ process }) => process !== undefined)[1];
+  absentee?.crash();
   client.insist("the erasure is asked", front.command({ type: "erase" }, 0));
   world.until("two checkpoints follow the erasure", () => (state.olderCheckpoint?.erasedAt ?? 0) >= asked);
   const { seq } = state;
@@ -25,6 +28,7 @@ export function eraseAndVerify(world: World, client: Client) {
   const servers = world.all("storage").filter(({ process }) => process !== undefined);
   world.until("every server has erased", () => servers.every(({ diskId }) => (world.erased.get(diskId) ?? 0) >= seq));
   world.trace.event("world", "erasure is verified");
+  absentee?.start();
   for (const { name, disk } of servers) {
     for (const { series, bytes } of disk.values().filter((value) => value.series !== ENTRY_SERIES)) {
       const head = decodeHead(bytes)!;
