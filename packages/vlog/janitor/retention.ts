@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import { type Task, wait } from "../../log/task.ts";
 import type { Retention } from "../../wire/calls.ts";
@@ -45,7 +46,7 @@ export class RetentionSweep {
       // The last entry may be old, and only a new one tells what time it is.
       if (this.seen === undefined ? usesRetention : startMs - this.seen.atMs > KEEP_TIME_MS) yield* this.askTime();
       if (this.seen?.time !== index.state.time && (usesRetention || this.seen))
-        this.seen = { time: index.state.time, atMs: startMs };
+        this.seen = { time: index.state.time, atMs: host.monotonicMs() };
       if (usesRetention) yield* this.sweep();
       restMs = Math.min(REST_FACTOR * (host.monotonicMs() - startMs), 600_000);
     }
@@ -75,12 +76,19 @@ export class RetentionSweep {
 
   /** The last seq that retention no longer keeps, or 0. */
   private *dueThrough(tenant: number, book: BookRow): Task<number> {
-    const { seconds, bytes } = this.retentionOf(tenant, book) ?? {};
+    const retention = this.retentionOf(tenant, book);
+    const { seconds, bytes } = retention ?? {};
     const stream = streamKey(tenant, book.id);
     const bySize = bytes === undefined ? 0 : yield* this.bySize(stream, book.floor, bytes);
     const byAge =
       seconds === undefined ? 0 : this.byAge(new Timeline(this.scene.index, tenant), stream, book.floor, seconds);
-    return Math.max(bySize, byAge);
+    if (bySize === 0 && byAge === 0) return 0;
+    // Measuring gives way to other work. Retention may have changed since, or a trim taken what was counted.
+    const now = this.scene.index.catalog.bookById(tenant, book.id);
+    if (now?.floor === book.floor && isDeepStrictEqual(this.retentionOf(tenant, now), retention))
+      return Math.max(bySize, byAge);
+    this.measures.delete(stream);
+    return 0;
   }
 
   /** A library needs all its bookkeeping, so its books never inherit. */

@@ -51,7 +51,9 @@ function livingOf({ index }: JanitorScene, place: Place, tenant: number): Living
     postings.search({ stream, after: first - 1, before: last + 1, backward: false, limit: place.slots });
   const end = place.first + place.slots;
   const imported = row?.importedThrough === undefined ? [] : originsIn(catalog, tenant, place.first, end);
-  const found = [...imported.flatMap(({ seqs }) => between(seqs[0]!, seqs.at(-1)!)), ...between(place.first, end - 1)];
+  // The seqs up to an import's end are another log's, and say nothing of the slots here.
+  const own = between(Math.max(place.first, (row?.importedThrough ?? 0) + 1), end - 1);
+  const found = [...imported.flatMap(({ seqs }) => between(seqs[0]!, seqs.at(-1)!)), ...own];
   const timeline = new Timeline(index, tenant);
   const books = new Map<number, BookRow | undefined>();
   const living: Living[] = [];
