@@ -92,3 +92,36 @@ test("a changed tenant file is refused by name, unless it still says the same", 
     expect([path, lines], `seed ${seed}`).toContainEqual(said);
   }
 });
+
+test("a list of free pages that names a page in use is a fault, since the next write would take it", async () => {
+  const { path, sound: bytes } = await lmdbFile();
+  const meta = bytes.readBigUInt64LE(152) > bytes.readBigUInt64LE(PAGE + 152) ? 0 : PAGE;
+  const leaf = PAGE * bytes.readUInt32LE(meta + 88);
+  const list = leaf + 24 + bytes.readUInt16LE(leaf + 24) + 16;
+  bytes.writeBigUInt64LE(bytes.readBigUInt64LE(meta + 136), list + 8);
+  writeFileSync(path, bytes);
+  expect(withPages(path, (pages) => pages.inspect())).toEqual({
+    fault: "its list of free pages is damaged",
+    hasAllKeys: true,
+  });
+});
+
+test("no fault is found in a sound file, whatever was put and removed", async () => {
+  const path = join(scratchDir(), "file.mdb");
+  const [database, random] = [openLmdb(path, 2 ** 26), new Random(1)];
+  let reader;
+  for (const round of range(150)) {
+    if (random.chance(0.1)) reader = reader ? reader.done() : database.useReadTransaction();
+    const removals = random.pick([0, 0.5, 1]);
+    await commit(database, () => {
+      for (let left = random.pick([1, 20, 600]); left > 0; left--) {
+        const key = valueKey({ series: 1, number: random.integer(0, 500) });
+        if (random.chance(removals)) void database.remove(key);
+        else void database.put(key, Buffer.alloc(random.pick([10, 1000, 5000, 30_000])));
+      }
+    });
+    expect(withPages(path, (pages) => pages.inspect()).fault, `round ${round}`).toBeUndefined();
+  }
+  reader?.done();
+  await database.close();
+});

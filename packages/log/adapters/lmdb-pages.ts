@@ -7,6 +7,7 @@
  *   page     u64 number, u64 transaction, u16, u16 flags, u16 lower, u16 upper; then a u16 offset for each node
  *   node     u32 size of the value (in a branch, u48 child), u16 flags, u16 size of the key; key; value
  *   a large value's node has instead: u64 first page, u64 transaction, u64 pages. The value follows that page's header.
+ *   a list of free pages has i64s: their count, then each a page, or 0, or minus a length before a stretch's first page.
  *   pages 0 and 1 each hold a root for the free pages and one for the data. That of the later transaction counts.
  */
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
@@ -47,6 +48,8 @@ export class LmdbPages {
   private readonly descriptor: number;
   private readonly size: number;
   private readonly branches: Set<number> = new Set();
+  /** By page: whether the data is in it. */
+  private readonly used: Uint8Array;
   private pageBytes: number = USUAL_PAGE_BYTES;
   private lastPage: number = Infinity;
   private fault: string | undefined;
@@ -55,6 +58,7 @@ export class LmdbPages {
   constructor(path: string) {
     this.descriptor = openSync(path, "r");
     this.size = fstatSync(this.descriptor).size;
+    this.used = new Uint8Array(Math.ceil(this.size / USUAL_PAGE_BYTES));
   }
 
   close(): void {
@@ -74,7 +78,9 @@ export class LmdbPages {
     if (meta !== undefined) {
       this.lastPage = u64(meta, META_AT.lastPage);
       if (!this.walkTree(meta.subarray(META_AT.dataTree), visit, true)) this.hasAllKeys = false;
-      this.walkTree(meta.subarray(META_AT.freeTree), () => {}, false);
+      const freeLists: Row[] = [];
+      this.walkTree(meta.subarray(META_AT.freeTree), (row) => freeLists.push(row), false);
+      if (!freeLists.every((row) => this.areFree(row))) this.note("its list of free pages is damaged");
     }
     return { fault: this.fault, hasAllKeys: this.hasAllKeys };
   }
@@ -90,6 +96,22 @@ export class LmdbPages {
     this.lastPage = Infinity;
     for (const { number } of leaves.sort((a, b) => b.transaction - a.transaction))
       this.walk(number, 1, {}, visit, false);
+  }
+
+  /** LMDB would write over whatever such a list names. */
+  private areFree({ offset, bytes }: Row): boolean {
+    const list = this.read(offset, bytes);
+    const count = list.length < 8 ? Infinity : u64(list, 0);
+    if (8 * (count + 1) > list.length) return false;
+    for (let at = 1, length = 1; at <= count; at++) {
+      const entry = Number(list.readBigInt64LE(8 * at));
+      if (entry > 0) {
+        const isWithin = entry >= 2 && entry + length - 1 <= this.lastPage;
+        if (!isWithin || this.used.subarray(entry, entry + length).includes(1)) return false;
+      }
+      if (entry !== 0) length = Math.max(1, -entry);
+    }
+    return true;
   }
 
   private note(fault: string): undefined {
@@ -129,6 +151,7 @@ export class LmdbPages {
     if (depth > MAX_DEPTH || (depth > 1 && this.branches.has(number)))
       return this.note(`page ${number} is damaged`) ?? 0;
     if (depth > 1) this.branches.add(number);
+    this.used[number] = 1;
     const page = this.read(number * this.pageBytes, this.pageBytes);
     const nodes = this.nodesOf(page, number, depth === 1 ? LEAF : BRANCH) ?? [];
     const keys = nodes.map((at) => page.subarray(at + NODE_HEADER, at + NODE_HEADER + page.readUInt16LE(at + 6)));
@@ -167,6 +190,7 @@ export class LmdbPages {
       visit({ key, offset: number * this.pageBytes + start, bytes });
     } else {
       const [first, pages] = [u64(page, start), u64(page, start + 16)];
+      this.used.fill(1, first, first + pages);
       const offset = first * this.pageBytes + HEADER;
       if (first + pages - 1 > this.lastPage || HEADER + bytes > pages * this.pageBytes)
         this.note(`page ${number} is damaged`);
