@@ -54,6 +54,8 @@ export interface LogReport {
   erased: Record<string, number>;
   /** The last erasure that both checkpoints have been through. */
   checkpointsErased: number;
+  /** Why nothing can be erased, if that is so. */
+  cannotErase?: string | undefined;
 }
 
 /** What is to be kept of one batch. */

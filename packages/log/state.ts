@@ -5,6 +5,10 @@ import { type Change, type Checkpoint, type Entry, NO_HASH, type ShardPlan } fro
 
 export const FIRST_LOG_NAME: string = "main";
 
+const FEW_SEGMENTS = 5000;
+/** Leaves room in a NATS message of 1 MiB for the checkpoint's list of chunks, and a cut. */
+const MAX_DEFLATED_BYTES = 600_000;
+
 export interface Server {
   id: string;
   name: string;
@@ -105,6 +109,11 @@ export class LogState {
   needsChunk(seq: number): boolean {
     const isKept = this.checkpoints.some(({ chunks }) => chunks.some(([kept]) => kept === seq));
     return isKept || seq > (this.checkpoints.at(-1)?.namedSeq ?? 0);
+  }
+
+  /** Whether the state has outgrown a checkpoint's entry. Only tens of thousands of segments make it so. */
+  isTooLargeToCheckpoint(): boolean {
+    return this.segments.size > FEW_SEGMENTS && this.deflate().length > MAX_DEFLATED_BYTES;
   }
 
   /** As it stands in a checkpoint's entry. */

@@ -49,6 +49,7 @@ export class LmdbIndexStore implements IndexStore {
   private database: Lmdb;
   private readonly snapshots: Set<Transaction> = new Set();
   private writing: Promise<void> = Promise.resolve();
+  private seenBytes: number = 0;
   private stopped: boolean = false;
 
   constructor(path: string, faults: IndexFaults, space: DiskSpace) {
@@ -61,12 +62,14 @@ export class LmdbIndexStore implements IndexStore {
   }
 
   get(key: string, transaction?: Transaction): Uint8Array | undefined {
+    this.checkSize();
     const bytes = bytesOfKey(key);
     const stored = transaction ? this.database.get(bytes, { transaction }) : this.database.getBinary(bytes);
     return stored && this.verified(bytes, stored);
   }
 
   scan(from: string, to: string, visit: Visitor, transaction?: Transaction): void {
+    this.checkSize();
     const range = this.database.getRange({
       start: bytesOfKey(from),
       end: bytesOfKey(to),
@@ -108,7 +111,7 @@ export class LmdbIndexStore implements IndexStore {
       // The copy stays open, so reads never pause.
       const old = this.stopped ? copy : this.database;
       if (!this.stopped) {
-        this.database = copy;
+        [this.database, this.seenBytes] = [copy, 0];
         renameSync(fresh, this.path);
         renameSync(`${fresh}-lock`, `${this.path}-lock`);
         syncDirectory(dirname(this.path));
@@ -139,7 +142,8 @@ export class LmdbIndexStore implements IndexStore {
 
   /** A changed row may cost a page of its own. */
   private async put(database: Lmdb, writes: Write[]): Promise<void> {
-    const pageBytes = Math.min(writes.length * PAGE_BYTES, statSync(this.path).size);
+    this.checkSize();
+    const pageBytes = Math.min(writes.length * PAGE_BYTES, this.seenBytes);
     await this.space.waitFor(
       writes.reduce((sum, [, value]) => sum + 2 * (value?.length ?? 0), pageBytes + 16 * PAGE_BYTES),
       () => this.stopped,
@@ -155,7 +159,17 @@ export class LmdbIndexStore implements IndexStore {
 
   private verified(key: Uint8Array, stored: Uint8Array): Uint8Array {
     const value = withoutChecksum(stored, crc32(key));
-    if (value !== undefined) return value;
+    return value ?? this.damaged();
+  }
+
+  /** Touching a mapped page past the file's end would end the process with SIGBUS. */
+  private checkSize(): void {
+    const size = statSync(this.path, { throwIfNoEntry: false })?.size ?? 0;
+    if (size < this.seenBytes) this.damaged();
+    this.seenBytes = size;
+  }
+
+  private damaged(): never {
     this.faults.damaged();
     throw new WeftlogError("unavailable", "the gateway's index is damaged and is being rebuilt; try again");
   }

@@ -132,6 +132,14 @@ test.each([...Object.keys(HARM), "flipped"])("an index that is %s is rebuilt", a
   expect(await readAround((await serve(data)).client)).toEqual([]);
 });
 
+test("an index that is emptied under a running server is rebuilt", async () => {
+  const data = copy();
+  const { client, server } = await serve(data);
+  HARM.emptied(join(data, "index", "0.mdb"));
+  expect(await readAround(client)).toEqual([]);
+  expect(server.output()).toContain("the index is damaged");
+});
+
 test("a lost list of files is made again", async () => {
   const data = copy();
   rmSync(join(data, "log", "0", "files.json"));

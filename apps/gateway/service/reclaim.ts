@@ -1,9 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { LogReport } from "../../../packages/log/messages.ts";
 import type { Result } from "../../../packages/wire/calls.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Logs } from "./logs.ts";
 
 const POLL_MS = 50;
+const FULL_PATIENCE_MS = 60_000;
 
 /**
  * Erases what is dead now, and waits. First every index is purged and two checkpoints are taken, which frees the
@@ -26,8 +28,15 @@ async function reclaimLog(logs: Logs, log: number): Promise<string[]> {
 }
 
 async function reportWhen(logs: Logs, log: number, holds: (report: LogReport) => boolean): Promise<LogReport> {
-  for (; ; await sleep(POLL_MS)) {
+  for (let roomyMs = performance.now(); ; await sleep(POLL_MS)) {
     const report = (await (await logs.get(log))!.petition({ type: "status" })) as LogReport;
     if (holds(report)) return report;
+    if (report.cannotErase) throw new WeftlogError("unavailable", `nothing can be erased: ${report.cannotErase}`);
+    const full = report.servers.find(({ state }) => state === "full");
+    if (full === undefined) roomyMs = performance.now();
+    else if (performance.now() - roomyMs > FULL_PATIENCE_MS) {
+      const message = `${JSON.stringify(full.name)} is too full to finish erasing; trim more or add space, and it goes on`;
+      throw new WeftlogError("disk_full", message);
+    }
   }
 }

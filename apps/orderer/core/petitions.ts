@@ -151,9 +151,7 @@ function nameCheckpoint({ state, host }: View, { checkpoint }: PetitionOf<"check
     return { code: "unavailable", message: "another checkpoint came first" };
   const change: Change = { type: "checkpoint", checkpoint, before: state.deflate() };
   if (JSON.stringify(change).length <= MAX_CHECKPOINT_ENTRY_BYTES) return { changes: [change] };
-  host.note("error", "the log has too many segments for a checkpoint, so its metalog grows", {
-    segments: state.segments.size,
-  });
+  host.note("error", "a checkpoint is too large for a metalog entry", { chunks: checkpoint.chunks.length });
   return { code: "too_large", message: "the checkpoint's entry is too large" };
 }
 

@@ -21,6 +21,7 @@ export function reportOn(view: View): LogReport {
     },
     shards: [...state.shards.values()].map((shard) => shardStatus(view, shard)),
     servers: [...gateways, ...storageStatuses(view), ...orderers],
+    cannotErase: whyNoErasure(view),
     checkpointsErased: state.olderCheckpoint?.erasedAt ?? 0,
     erased: Object.fromEntries(erasers.map(({ from, erased }) => [from, erased])),
   };
@@ -46,6 +47,11 @@ export function shardStatus(view: View, shard: Shard): Omit<ShardStatus, "log"> 
     records,
     repairing: segments.filter((segment, index) => whole[index]! < copies || segment.recruit !== undefined).length,
   };
+}
+
+function whyNoErasure({ state, roster }: View): string | undefined {
+  if (roster.live("gateway-heartbeat").some(({ disagrees }) => disagrees)) return "the gateways' indexes disagree";
+  return state.isTooLargeToCheckpoint() ? "the log has too many segments for a checkpoint" : undefined;
 }
 
 function lagOf({ state }: View, position: number = state.position): number {

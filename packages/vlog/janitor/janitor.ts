@@ -12,6 +12,7 @@ const FREED_A_RECORD = 6;
 const FREED_AN_ENTRY = 200;
 const MAX_SURVEYS = 64;
 const SLICE_BATCHES = 64;
+const MAX_RETRY_MS = 600_000;
 
 /**
  * A gateway's work of forgetting. Every gateway keeps its own index clean. The one that the leader names as janitor
@@ -21,6 +22,7 @@ export class Janitor {
   isChosen: boolean = false;
   private readonly scene: JanitorScene;
   private surveys: number = 0;
+  private failures: number = 0;
   /** By segment: how many of its first batches are known to hold nothing that lives. */
   private readonly deadBatches: Map<number, number> = new Map();
 
@@ -68,12 +70,23 @@ export class Janitor {
         index.erasedAt = erasureAskedAt;
         yield* flushed(this.scene);
       } else if (this.isChosen && this.isCheckpointDue()) {
-        yield* diedAt > index.purgedAt ? purge(this.scene) : flushed(this.scene);
-        if (!(yield* takeCheckpoint(this.scene))) yield* tasks.sleep(timing.giveUpMs / 4);
+        yield* this.checkpoint();
       } else if (Math.min(diedAt, index.state.checkpoints.at(-1)?.seq ?? 0) > index.purgedAt && !this.isChosen) {
         yield* purge(this.scene);
       }
     }
+  }
+
+  private *checkpoint(): Task {
+    const { host, index, tasks, timing } = this.scene;
+    // Chunks stay until some checkpoint is named, so tries that are bound to fail would fill the disk.
+    if (index.state.isTooLargeToCheckpoint()) {
+      host.note("error", "the log has too many segments for a checkpoint, so its metalog grows");
+      return yield* tasks.sleep(MAX_RETRY_MS);
+    }
+    yield* index.catalog.facts.diedAt > index.purgedAt ? purge(this.scene) : flushed(this.scene);
+    if (yield* takeCheckpoint(this.scene)) this.failures = 0;
+    else yield* tasks.sleep(Math.min((timing.giveUpMs / 8) * 2 ** ++this.failures, MAX_RETRY_MS));
   }
 
   private isCheckpointDue(): boolean {
