@@ -7,6 +7,8 @@ import { decodeEntry } from "../../packages/log/entry.ts";
 import { ENTRY_SERIES } from "../../packages/log/ports.ts";
 import type { Lifetime } from "./lifetime.ts";
 
+/** Keeps frequent restarts from leaving many tiny files. */
+const WORTH_A_FILE_BYTES = 128 * 1024;
 const ADVICE = "so it is not known which records were acknowledged. Check with `weftlog verify`, and restore a backup.";
 
 /** A cluster's server goes on with what is left of damaged files, since others have the rest. */
@@ -31,4 +33,19 @@ export function openOnlyFiles(life: Lifetime, space: DiskSpace, logger: Logger):
     throw new Error(`the last metalog entry in ${folder} is damaged, ${ADVICE}`);
   }
   return files;
+}
+
+/**
+ * Copies the metalog's end, from the entry before `position` on, into a new file. A start needs nothing else, so damage
+ * to a file of records, while the server is stopped, then costs only those records.
+ */
+export async function setEndApart(files: LogFiles, position: number): Promise<void> {
+  await new Promise<void>((done) => files.whenDurable(done));
+  const newest = files.files().at(-1);
+  if (newest === undefined || files.describe(newest).bytes < WORTH_A_FILE_BYTES) return;
+  files.roll();
+  for (let number = Math.max(position - 2, 0); number < (files.counts().get(ENTRY_SERIES) ?? 0); number++) {
+    const entry = files.get(ENTRY_SERIES, number);
+    if (entry !== undefined) files.put(ENTRY_SERIES, number, entry);
+  }
 }

@@ -20,7 +20,7 @@ import { Orderer } from "../orderer/core/orderer.ts";
 import { DEFAULT_SETTINGS, type OrdererSettings } from "../orderer/core/settings.ts";
 import { Storage } from "../storage/core/storage.ts";
 import { Lifetime, type Running } from "./lifetime.ts";
-import { openOnlyFiles } from "./open-files.ts";
+import { openOnlyFiles, setEndApart } from "./open-files.ts";
 
 const SILENT: Logger = { debug: () => {}, info: () => {}, warn: () => {}, error: () => {} };
 const ONE_COPY: OrdererSettings = { ...DEFAULT_SETTINGS, policy: "replace", copies: 1 };
@@ -57,21 +57,23 @@ function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
   const metalog = new DiskMetalog(disk);
   const surroundings = { bus: new MemoryBus(), logger, metalog: () => metalog, fail: life.fail };
   const driver = new Driver(surroundings, 0);
-  life.onHalt(() => driver.stop());
   const alone = { timing: timingAlone(), isAlone: true };
   const common = { ...alone, host: driver.host, metalog: driver.metalog, disk };
-  driver.run(new Orderer({ ...common, settings: ONE_COPY, id: randomId(), name: "orderer", log: 0, cluster: id }));
-  driver.run(new Storage({ ...common, id, name: "storage", sharesCommit: true }));
-  return new IndexedLog({
-    ...alone,
-    surroundings,
-    directory,
-    space,
-    number: 0,
-    logName: FIRST_LOG_NAME,
-    name: "gateway",
-    cacheBytes,
+  life.onHalt(() => driver.stop());
+  const roles = [
+    driver.run(new Orderer({ ...common, settings: ONE_COPY, id: randomId(), name: "orderer", log: 0, cluster: id })),
+    driver.run(new Storage({ ...common, id, name: "storage", sharesCommit: true })),
+  ];
+  const gateway = { surroundings, directory, space, number: 0, logName: FIRST_LOG_NAME, name: "gateway", cacheBytes };
+  const log = new IndexedLog({ ...alone, ...gateway });
+  life.onClose(() => {
+    driver.stop();
+    if (life.fault !== undefined || disk.space().roomBytes <= 0) return undefined;
+    for (const role of roles) role.saveState();
+    const position = Math.min(log.log.role.index.flushedPosition, ...roles.map(({ state }) => state.position));
+    return Promise.race([setEndApart(disk, position), life.failed]);
   });
+  return log;
 }
 
 function onlyLog(life: Lifetime, indexed: IndexedLog): Logs {

@@ -70,7 +70,7 @@ export async function run({ quick, disk }: Settings): Promise<Report> {
   };
 }
 
-async function peakWhile(work: Promise<void>, measure: () => number): Promise<number> {
+async function peakWhile(work: Promise<unknown>, measure: () => number): Promise<number> {
   let peak = 0;
   for (let isDone = false; !isDone; peak = Math.max(peak, measure())) {
     isDone = await Promise.race([work.then(() => true), sleep(SAMPLE_MS, false)]);

@@ -132,6 +132,21 @@ test.each([...Object.keys(HARM), "flipped"])("an index that is %s is rebuilt", a
   expect(await readAround((await serve(data)).client)).toEqual([]);
 });
 
+test.each(Object.keys(HARM))(
+  "after a clean stop, a server whose only file of records is %s still serves",
+  async (kind) => {
+    const first = await embed();
+    const written = await makeBook(first.client, "acme", "book");
+    for (const n of range(30)) await written.append({ data: `record ${n}. ${"x".repeat(9000)}` });
+    await first.client.close();
+    HARM[kind](fileWith(first.data, "record 29."));
+    const book = (await embed({ data: first.data })).client.tenant("acme").book("book");
+    await expect(collect(book.read())).rejects.toMatchObject({ code: "corrupt" });
+    const { last } = await book.append({ data: "new" });
+    expect(await book.readPrev()).toMatchObject({ seq: last, data: "new" });
+  },
+);
+
 test("an index that is emptied under a running server is rebuilt", async () => {
   const data = copy();
   const { client, server } = await serve(data);

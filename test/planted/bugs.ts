@@ -13,7 +13,7 @@ const SURVEY = "packages/vlog/janitor/survey.ts";
 const SEQUENCER = "apps/orderer/core/sequencer.ts";
 
 export const BUGS = {
-  "a reclaim that takes the first record past a trim": {
+  "a reclaim that takes the first records past a trim": {
     checker: "reclaim",
     says: /went while they lived/,
     patches: [{ file: SURVEY, from: "seq <= book.floor) continue", to: "seq <= book.floor + 3) continue" }],

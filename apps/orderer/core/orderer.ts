@@ -102,6 +102,11 @@ export class Orderer implements Role {
     return this.sequencer.leads && this.standbys().length > 0;
   }
 
+  /** For a planned stop. */
+  saveState(): void {
+    this.saved.save();
+  }
+
   receive(message: Message): void {
     if (message.type === "entry") return this.follower.offer(message.position, message.entry);
     if (message.type === "storage-heartbeat" || message.type === "gateway-heartbeat") this.roster.hear(message);

@@ -109,6 +109,11 @@ export class Storage implements Role {
     tasks.run(this.scrubOnceStarted());
   }
 
+  /** For a planned stop. */
+  saveState(): void {
+    this.saved.save();
+  }
+
   receive(message: Message): void {
     if (message.type === "entry") this.follower.offer(message.position, message.entry);
     else if (message.type === "orderer-heartbeat") this.hearOrderer(message);

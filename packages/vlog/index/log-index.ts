@@ -64,11 +64,13 @@ export class LogIndex {
   purgedAt: number;
   erasedAt: number;
   isFlushing: boolean = false;
+  /** The metalog position of the last flush begun. */
+  flushedPosition: number;
   private readonly host: Host;
   private readonly store: IndexStore;
   private readonly limits: FlushLimits;
   private time: number;
-  private flushedPosition: number;
+
   private flushedMs: number;
   /** Flushes begun, ended, and owed. */
   private readonly flushes = { begun: 0, ended: 0, demanded: 0 };
