@@ -8,7 +8,7 @@ const DEAD_SHARE = 0.4;
 const REST_SHARE = 1 / 8;
 const MAX_REST_MS = 600_000;
 const STEP_VALUES = 1024;
-const STEP_BYTES = 2 * 1024 * 1024;
+const STEP_BYTES = 4 * 1024 * 1024;
 const COPY_BYTES_PER_SECOND = 128 * 1024 * 1024;
 
 /** What is to become of one stored value. */
@@ -150,14 +150,15 @@ export class Compactor {
     const { host, disk, tasks } = this.options;
     if (disk.files().at(-1) === file.id) disk.roll();
     yield* wait((done) => disk.whenDurable(done));
-    let owedMs = 0;
+    let unsyncedBytes = 0;
     const isWhole = yield* this.visit(file, function* (_values, fates) {
       for (const fate of fates) fate.copy();
-      owedMs += (1000 * fates.reduce((sum, fate) => sum + fate.keptBytes, 0)) / COPY_BYTES_PER_SECOND;
+      unsyncedBytes += fates.reduce((sum, fate) => sum + fate.keptBytes, 0);
+      // Waiting for a commit at every step would leave reclaim slower than a busy log's appends.
+      if (unsyncedBytes < STEP_BYTES) return yield* tasks.breathe();
       yield* wait((done) => disk.whenDurable(done));
-      if (!isPaced || owedMs < 25) return;
-      yield* tasks.sleep(owedMs);
-      owedMs = 0;
+      if (isPaced) yield* tasks.sleep((1000 * unsyncedBytes) / COPY_BYTES_PER_SECOND);
+      unsyncedBytes = 0;
     });
     if (!isWhole) return false;
     disk.unlink(file.id);

@@ -13,7 +13,7 @@ import type { JanitorScene } from "./scene.ts";
 const SLICE_BOOKS = 500;
 const SLICE_POSTINGS = 16_384;
 /** A sweep rests this many times as long as it took, so that a million books cost little. */
-const REST_FACTOR = 10;
+const REST_FACTOR = 4;
 /** An idle log gets an entry this often, so that a month of quiet is not taken for a leap of the clock. */
 const KEEP_TIME_MS = 24 * 3600 * 1000;
 
