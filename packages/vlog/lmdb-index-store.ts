@@ -50,6 +50,7 @@ export class LmdbIndexStore implements IndexStore {
   private readonly snapshots: Set<Transaction> = new Set();
   private writing: Promise<void> = Promise.resolve();
   private seenBytes: number = 0;
+  private isChecked: boolean = false;
   private stopped: boolean = false;
 
   constructor(path: string, faults: IndexFaults, space: DiskSpace) {
@@ -162,11 +163,13 @@ export class LmdbIndexStore implements IndexStore {
     return value ?? this.damaged();
   }
 
-  /** Touching a mapped page past the file's end would end the process with SIGBUS. */
+  /** Touching a mapped page past the file's end would end the process with SIGBUS. Once a turn keeps it cheap. */
   private checkSize(): void {
+    if (this.isChecked) return;
     const size = statSync(this.path, { throwIfNoEntry: false })?.size ?? 0;
     if (size < this.seenBytes) this.damaged();
-    this.seenBytes = size;
+    [this.seenBytes, this.isChecked] = [size, true];
+    queueMicrotask(() => (this.isChecked = false));
   }
 
   private damaged(): never {

@@ -16,7 +16,7 @@ export const BUGS = {
   "a reclaim that takes the first records past a trim": {
     checker: "reclaim",
     says: /went while they lived/,
-    patches: [{ file: SURVEY, from: "seq <= book.floor) continue", to: "seq <= book.floor + 3) continue" }],
+    patches: [{ file: SURVEY, from: "seq <= book.floor))", to: "seq <= book.floor + 3))" }],
   },
   "headers dropped behind the newer checkpoint": {
     checker: "reclaim",

@@ -44,19 +44,26 @@ export class Reclaim {
     const { copies } = this.options;
     if (batches.every(({ number }) => number >= copies.written(segment))) return batches.map(() => gone(true));
     for (let tries = 0; tries < 3 && this.janitor !== undefined; tries++) {
-      const answer = yield* this.ask(this.janitor.id, segment, batches);
+      const answer = yield* this.ask(this.janitor.id, segment, batches, 3 ** tries);
       if (answer !== undefined)
         return batches.map((batch, at) => this.fateOf(batch, answer.survivals[at], answer.position));
     }
     return undefined;
   }
 
-  private *ask(janitor: string, segment: number, batches: Stored[]): Task<MessageOf<"surveyed"> | undefined> {
+  private *ask(
+    janitor: string,
+    segment: number,
+    batches: Stored[],
+    patience: number,
+  ): Task<MessageOf<"surveyed"> | undefined> {
     const { host, state, timing } = this.options;
     const id = Math.floor(host.random() * 2 ** 48);
     const numbers = batches.map(({ number }) => number);
     host.send(janitor, { type: "survey", from: this.options.id, id, segment, numbers, after: state.erasure });
-    return yield* wait((done) => (this.asked = { id, untilMs: host.monotonicMs() + 5 * timing.retryMs, done }));
+    return yield* wait(
+      (done) => (this.asked = { id, untilMs: host.monotonicMs() + patience * 5 * timing.retryMs, done }),
+    );
   }
 
   private end(answer: MessageOf<"surveyed"> | undefined): void {

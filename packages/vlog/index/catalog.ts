@@ -23,6 +23,8 @@ export interface TenantRow {
   books: number;
   /** Rises whenever a book's placement comes, changes or goes. */
   placementVersion: number;
+  /** The seq of its last trim, or deletion of a book. All its records that were stored later live. */
+  diedAt?: number | undefined;
   /** Its seqs up to here are from another log: see `origins.ts`. */
   importedThrough?: number | undefined;
   /** While an import is under way, the last old seq that has come. */

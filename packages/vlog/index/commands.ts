@@ -162,6 +162,11 @@ function putTenant({ catalog, seq }: CommandScene, tenant: TenantRow): TenantRow
   return tenant;
 }
 
+function noteDeath(scene: CommandScene): void {
+  scene.catalog.facts.diedAt = scene.seq;
+  putTenant(scene, { ...scene.catalog.tenant(scene.tenant)!, diedAt: scene.seq });
+}
+
 function newTenant({ tenant: id, time }: CommandScene, name: string, settings: TenantSettings): TenantRow {
   return { id, name, createdAt: time, settings, books: 0, placementVersion: 0, deleted: false };
 }
@@ -209,7 +214,7 @@ function createBook(scene: CommandScene, tenant: TenantRow, { book: name, settin
 function deleteBook(scene: CommandScene, book: BookRow): Effect {
   const { catalog, postings, tenant } = scene;
   const doomed = [book];
-  catalog.facts.diedAt = scene.seq;
+  noteDeath(scene);
   catalog.books.scan(keyOfId(tenant) + keyOfName(book.name + HIDDEN_MARK), "", (_key, row) => {
     if (!row.deleted) doomed.push(row);
     return true;
@@ -248,7 +253,7 @@ function importFloor(scene: CommandScene, tenant: TenantRow, book: BookRow, comm
 
 function raiseFloor(scene: CommandScene, book: BookRow, tag: string | undefined, floor: number): Effect {
   const { catalog, tenant } = scene;
-  catalog.facts.diedAt = scene.seq;
+  noteDeath(scene);
   if (tag !== undefined) catalog.tagFloors.set(streamKey(tenant, book.id, tag), { floor });
   putBook(scene, tag === undefined ? { ...book, floor } : { ...book, hasTagFloors: true }, book);
   return { floor };

@@ -10,7 +10,7 @@ import { survey } from "./survey.ts";
 /** About what a checkpoint frees for each record and each entry: a share of a header, and the entry itself. */
 const FREED_A_RECORD = 6;
 const FREED_AN_ENTRY = 200;
-const MAX_SURVEYS = 64;
+const SLICE_MS = 10;
 const SLICE_BATCHES = 64;
 const MAX_RETRY_MS = 600_000;
 
@@ -21,7 +21,8 @@ const MAX_RETRY_MS = 600_000;
 export class Janitor {
   isChosen: boolean = false;
   private readonly scene: JanitorScene;
-  private surveys: number = 0;
+  /** The storage servers that are being answered. Each gets one answer at a time, however often it asks. */
+  private readonly surveying: Set<string> = new Set();
   private failures: number = 0;
   /** By segment: how many of its first batches are known to hold nothing that lives. */
   private readonly deadBatches: Map<number, number> = new Map();
@@ -42,20 +43,27 @@ export class Janitor {
     const { position, state } = this.scene.index;
     if (
       this.isChosen &&
-      this.surveys < MAX_SURVEYS &&
+      !this.surveying.has(request.from) &&
       position >= request.after.seq &&
       state.position >= request.after.position
     ) {
-      this.surveys++;
+      this.surveying.add(request.from);
       this.scene.tasks.run(this.surveyFor(request));
     }
   }
 
   private *surveyFor({ from, id, segment, numbers }: MessageOf<"survey">): Task {
     const survivals: (Survival | undefined)[] = [];
-    for (const number of numbers) survivals.push(yield* survey(this.scene, segment, number));
-    this.scene.host.send(from, { type: "surveyed", id, position: this.scene.index.position, survivals });
-    this.surveys--;
+    const { host, tasks } = this.scene;
+    let sliceMs = host.monotonicMs();
+    for (const number of numbers) {
+      survivals.push(yield* survey(this.scene, segment, number));
+      if (host.monotonicMs() - sliceMs < SLICE_MS) continue;
+      yield* tasks.breathe();
+      sliceMs = host.monotonicMs();
+    }
+    host.send(from, { type: "surveyed", id, position: this.scene.index.position, survivals });
+    this.surveying.delete(from);
   }
 
   /** One thing at a time, since each of these works on the whole store. */

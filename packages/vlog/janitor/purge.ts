@@ -64,7 +64,9 @@ class Sieve {
       this.last = undefined;
     }
     if (this.stream.tenant === SYSTEM_TENANT) return this.filter(chunk, ({ seq }) => this.needsChunk(seq));
-    if (this.catalog.tenant(this.stream.tenant) === undefined) return undefined;
+    const tenant = this.catalog.tenant(this.stream.tenant);
+    if (tenant === undefined) return undefined;
+    if (chunk.first > (tenant.diedAt ?? 0)) return chunk;
     if (isTenantStream(chunk.stream)) return this.filter(chunk, (posting) => this.lives(posting));
     const floor = this.bookOf(this.stream.book)?.floor ?? Infinity;
     if (chunk.first > floor) return chunk;

@@ -56,11 +56,14 @@ function livingOf({ index }: JanitorScene, place: Place, tenant: number): Living
   const found = [...imported.flatMap(({ seqs }) => between(seqs[0]!, seqs.at(-1)!)), ...own];
   const timeline = new Timeline(index, tenant);
   const books = new Map<number, BookRow | undefined>();
+  // Where there are many books, looking each up is most of the cost.
+  const mayHaveDied = (row?.diedAt ?? 0) >= place.first;
   const living: Living[] = [];
   for (const { seq, size, book: id } of found) {
-    if (!books.has(id)) books.set(id, catalog.bookById(tenant, id));
+    if (mayHaveDied && !books.has(id)) books.set(id, catalog.bookById(tenant, id));
     const book = books.get(id);
-    if (tenant === SYSTEM_TENANT ? !state.needsChunk(seq) : book === undefined || seq <= book.floor) continue;
+    if (tenant === SYSTEM_TENANT && !state.needsChunk(seq)) continue;
+    if (mayHaveDied && (book === undefined || seq <= book.floor)) continue;
     const slot = (timeline.origin(seq)?.slot ?? seq) - place.first;
     living.push({ tenant, seq, slot, size, tagged: book?.hasTagFloors ? book : undefined });
   }
