@@ -7,6 +7,7 @@ const DEAD_SHARE = 0.4;
 /** A file is looked at again after this share of its age, since what has lived long tends to live on. */
 const REST_SHARE = 1 / 8;
 const MAX_REST_MS = 600_000;
+const SPARE_BYTES = 768 * 1024;
 const STEP_VALUES = 1024;
 const STEP_BYTES = 4 * 1024 * 1024;
 const COPY_BYTES_PER_SECOND = 128 * 1024 * 1024;
@@ -127,7 +128,8 @@ export class Compactor {
   }
 
   private hasSpaceFor({ keptBytes }: Measure): boolean {
-    return this.options.disk.space().freeBytes > 1.25 * keptBytes;
+    // A copy that used the last free bytes would block every write behind it, its own unlink too.
+    return keptBytes === 0 || this.options.disk.space().freeBytes > 1.25 * keptBytes + SPARE_BYTES;
   }
 
   private *measure(file: DiskFile, isErasing: boolean): Task<Measure | undefined> {
