@@ -1,11 +1,12 @@
+import { checkFields } from "../wire/checks.ts";
 import { invalid, WeftlogError } from "../wire/errors.ts";
 import { checkName } from "../wire/names.ts";
 import { AppendDriver } from "./append-driver.ts";
 import type { Appended } from "./core/outgoing.ts";
-import { type Abortable, type AppendOptions, checkFields } from "./options.ts";
+import type { Abortable, AppendOptions } from "./options.ts";
 import { encodeAppend, type NewRecord, type Source } from "./records.ts";
 import type { Session } from "./session.ts";
-import { abortable } from "./waiting.ts";
+import { abortable } from "../wire/waiting.ts";
 
 /** Past this many tenants, an idle one's producers are dropped to make way. */
 const MAX_TENANTS = 10_000;

@@ -1,10 +1,10 @@
 import type { BookInfo, BookSettings, Changes, Tail } from "../wire/calls.ts";
+import { checkFields } from "../wire/checks.ts";
 import type { Appended } from "./core/outgoing.ts";
 import type { Codec } from "./data.ts";
 import {
   type Abortable,
   type AppendOptions,
-  checkFields,
   type Consistency,
   CONSISTENCY_FIELDS,
   listOf,

@@ -1,12 +1,13 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 import type { TenantInfo } from "../wire/calls.ts";
+import { checkFields, checkInteger } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
 import type { ClusterStatus } from "../wire/status.ts";
 import { Logs, Servers, Shards } from "./cluster.ts";
 import { Connection } from "./connection.ts";
 import type { Dialer } from "./link.ts";
 import { listAll } from "./lists.ts";
-import { type Abortable, checkFields, checkInteger, type ClientOptions, type ListOptions } from "./options.ts";
+import type { Abortable, ClientOptions, ListOptions } from "./options.ts";
 import { Session } from "./session.ts";
 import { Tenant } from "./tenant.ts";
 

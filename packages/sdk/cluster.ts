@@ -1,7 +1,8 @@
 /** The admin's handles on the shape of a cluster. */
 import type { FinalizeOptions, ShardSettings } from "../wire/calls.ts";
+import { checkFields } from "../wire/checks.ts";
 import type { LogStatus, ServerStatus, ShardStatus } from "../wire/status.ts";
-import { type Abortable, checkFields } from "./options.ts";
+import type { Abortable } from "./options.ts";
 import type { Session } from "./session.ts";
 
 export interface OfLog extends Abortable {

@@ -1,7 +1,8 @@
+import { checkFields } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
 import { SOCKET_PATH } from "../wire/socket.ts";
 import { type Client, connectOver } from "./client.ts";
-import { type Abortable, checkFields, type ClientOptions, listOf } from "./options.ts";
+import { type Abortable, type ClientOptions, listOf } from "./options.ts";
 import { webSocketDialer } from "./websocket.ts";
 
 export interface ConnectOptions extends ClientOptions, Abortable {

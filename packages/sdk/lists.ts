@@ -1,5 +1,6 @@
+import { checkInteger } from "../wire/checks.ts";
 import { DEFAULT_LIST_ITEMS } from "../wire/limits.ts";
-import { checkInteger, type ListOptions } from "./options.ts";
+import type { ListOptions } from "./options.ts";
 
 type FetchItems<Item> = (range: {
   after: string | undefined;

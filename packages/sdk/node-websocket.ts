@@ -3,7 +3,7 @@ import WebSocket from "ws";
 import { WeftlogError } from "../wire/errors.ts";
 import type { ChannelListener } from "../wire/socket.ts";
 import type { MeteredChannel } from "./link.ts";
-import { abortable } from "./waiting.ts";
+import { abortable } from "../wire/waiting.ts";
 
 /** A little more than a full frame of small appends, which so stays whole. */
 const PIECE_BYTES = 320 * 1024;

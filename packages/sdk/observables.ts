@@ -1,10 +1,11 @@
 import { Observable, type Subscriber } from "rxjs";
+import { checkFields } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
-import { checkFields, type SubscribeOptions } from "./options.ts";
+import type { SubscribeOptions } from "./options.ts";
 import { SUBSCRIBE_FIELDS, takePages } from "./reads.ts";
 import type { LogRecord, Source } from "./records.ts";
 import type { Session } from "./session.ts";
-import { linkedAbort } from "./waiting.ts";
+import { linkedAbort } from "../wire/waiting.ts";
 
 /** The signal is aborted when the subscription ends. */
 export type Handler<Data, Result> = (record: LogRecord<Data>, signal: AbortSignal) => Result | PromiseLike<Result>;

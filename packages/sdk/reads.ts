@@ -1,17 +1,10 @@
+import { checkFields, checkInteger } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
 import { MAX_PAGE_RECORDS } from "../wire/limits.ts";
 import { checkName } from "../wire/names.ts";
 import type { Page } from "../wire/page.ts";
 import type { ReadRequest } from "../wire/requests.ts";
-import {
-  checkFields,
-  checkInteger,
-  listOf,
-  type PageOptions,
-  type ReadOptions,
-  type Selection,
-  SELECTION_FIELDS,
-} from "./options.ts";
+import { listOf, type PageOptions, type ReadOptions, type Selection, SELECTION_FIELDS } from "./options.ts";
 import { decodePage, decodeRecords, type LogRecord, type RecordPage, type Source } from "./records.ts";
 import type { Session } from "./session.ts";
 import { subscribe } from "./subscription.ts";

@@ -1,4 +1,5 @@
 import { textOf } from "../wire/bytes.ts";
+import { checkFields } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
 import type { FrameCondition } from "../wire/frame.ts";
 import { checkName } from "../wire/names.ts";
@@ -6,7 +7,7 @@ import { type Page, PageReader } from "../wire/page.ts";
 import type { RecordLabels } from "../wire/record.ts";
 import type { Append, EncodedRecord } from "./core/outgoing.ts";
 import { type Codec, encodeData, type JsonText } from "./data.ts";
-import { type AppendOptions, checkFields, type Condition } from "./options.ts";
+import type { AppendOptions, Condition } from "./options.ts";
 
 export interface NewRecord<Data = unknown> extends RecordLabels {
   /** JSON, or bytes when given a `Uint8Array`. */

@@ -1,4 +1,5 @@
 import type { CallName, Params, Placements, Result } from "../wire/calls.ts";
+import { checkInteger } from "../wire/checks.ts";
 import { WeftlogError } from "../wire/errors.ts";
 import type { Page } from "../wire/page.ts";
 import type { ReadRequest } from "../wire/requests.ts";
@@ -7,9 +8,9 @@ import { now } from "./clock.ts";
 import { CLOSED, type Connection } from "./connection.ts";
 import { backoffMs, isPassing } from "./core/retry.ts";
 import { exchange } from "./exchange.ts";
-import { checkInteger, type Consistency } from "./options.ts";
+import type { Consistency } from "./options.ts";
 import { Positions } from "./positions.ts";
-import { linkedAbort, pause } from "./waiting.ts";
+import { linkedAbort, pause } from "../wire/waiting.ts";
 
 /** What a second try does if the first one happened: nothing at all, nothing more, or something else. */
 type Effect = "none" | "idempotent" | "once";

@@ -8,7 +8,7 @@ import { measure } from "./exchange.ts";
 import type { Link, Reply, Request, Ticket } from "./link.ts";
 import type { Consistency } from "./options.ts";
 import type { Session } from "./session.ts";
-import { linkedAbort, onAbort, pause } from "./waiting.ts";
+import { linkedAbort, onAbort, pause } from "../wire/waiting.ts";
 
 /** How far the server may run ahead of the consumer, give or take a page. */
 export const CREDIT_BYTES: number = 1024 * 1024;

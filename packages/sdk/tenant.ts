@@ -1,4 +1,5 @@
 import type { BookInfo, Changes, TenantInfo, TenantSettings } from "../wire/calls.ts";
+import { checkFields } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
 import { Book } from "./book.ts";
 import type { Appended } from "./core/outgoing.ts";
@@ -7,7 +8,6 @@ import { listAll } from "./lists.ts";
 import {
   type Abortable,
   type AppendOptions,
-  checkFields,
   type Consistency,
   CONSISTENCY_FIELDS,
   type ListOptions,

@@ -1,6 +1,7 @@
 import type { TokenInfo, TokenSettings } from "../wire/calls.ts";
+import { checkFields } from "../wire/checks.ts";
 import { listAll } from "./lists.ts";
-import { type Abortable, checkFields, type ListOptions } from "./options.ts";
+import type { Abortable, ListOptions } from "./options.ts";
 import type { Session } from "./session.ts";
 
 /** The tokens of one tenant. */

@@ -1,7 +1,7 @@
 import { WeftlogError } from "../wire/errors.ts";
 import type { ChannelListener } from "../wire/socket.ts";
 import type { Dialer, MeteredChannel } from "./link.ts";
-import { abortable } from "./waiting.ts";
+import { abortable } from "../wire/waiting.ts";
 
 /** As much of the standard `WebSocket` as is used here. */
 interface StandardSocket {
