@@ -35,6 +35,7 @@ export function build() {
   rmSync(STAMP, { force: true });
   if (!run("tsc", [], process.stderr)) return false;
   removeOrphans();
+  if (!run(process.execPath, ["scripts/bundle.mjs"], process.stderr)) return false;
   for (const bin of Object.values(readJson("package.json").bin)) chmodSync(join(ROOT, bin), 0o755);
   writeFileSync(STAMP, fingerprint);
   return true;
@@ -52,7 +53,7 @@ function isInstalled() {
 
 function sourceFingerprint() {
   const sources = readJson("tsconfig.json").include.flatMap((folder) => filesUnder(join(ROOT, folder)));
-  const settings = ["tsconfig.json", "package-lock.json"].map((name) => join(ROOT, name));
+  const settings = ["tsconfig.json", "package-lock.json", "scripts/bundle.mjs"].map((name) => join(ROOT, name));
   const hash = createHash("sha256");
   for (const path of [...settings, ...sources.filter((source) => !source.endsWith(".test.ts"))]) {
     const { size, mtimeMs } = statSync(path);

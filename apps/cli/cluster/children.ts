@@ -18,9 +18,9 @@ export interface Launch {
   cwd?: string;
 }
 
-/** The command that runs a module of this folder or the one above, built or not. */
+/** The command that runs a module of apps/cli, built or not. Once bundled, this code is as deep as it is here. */
 export function nodeCommand(module: string): string[] {
-  const url = new URL(module + extname(import.meta.url), import.meta.url);
+  const url = new URL(`../${module}${extname(import.meta.url)}`, import.meta.url);
   return [process.execPath, fileURLToPath(url)];
 }
 
@@ -78,7 +78,7 @@ export class Children {
   constructor(logs: string) {
     this.logs = logs;
     mkdirSync(logs, { recursive: true });
-    const [node, ...args] = nodeCommand("warden");
+    const [node, ...args] = nodeCommand("cluster/warden");
     this.warden = spawn(node!, args, { detached: true, stdio: ["pipe", "ignore", "ignore"] });
     this.warden.stdin!.on("error", () => undefined);
   }

@@ -126,7 +126,7 @@ class LocalCluster {
     const own = ["--name", name, "--data", join(this.plan.data, name)];
     const inherited = Object.entries(process.env).filter(([variable]) => !NOT_INHERITED.test(variable));
     const env = { ...Object.fromEntries(inherited), ...bus, WEFTLOG_ADMIN_TOKEN: role === "gateway" ? this.token : "" };
-    const command = [...nodeCommand("../main"), role, ...own, ...this.plan.commonFlags, ...flags];
+    const command = [...nodeCommand("main"), role, ...own, ...this.plan.commonFlags, ...flags];
     return this.children.start({ role, name, command, env });
   }
 
