@@ -60,7 +60,7 @@ export function dataOption(description: string): Option {
   return new Option("--data <dir>", description).env("WEFTLOG_DATA").default("./data").argParser(nonEmpty);
 }
 
-export const MEBIBYTE: number = 1024 * 1024;
+const MEBIBYTE: number = 1024 * 1024;
 
 export function cacheOption(): Option {
   return setting("--cache-mb <size>", "memory for recent records, in MiB", integer(1, 1024 * 1024));

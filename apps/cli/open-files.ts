@@ -4,7 +4,7 @@ import type { Damage } from "../../packages/log/adapters/log-file.ts";
 import { LogFiles } from "../../packages/log/adapters/log-files.ts";
 import type { Logger } from "../../packages/log/driver.ts";
 import { decodeEntry } from "../../packages/log/entry.ts";
-import { ENTRY_SERIES } from "../../packages/log/ports.ts";
+import { type Disk, ENTRY_SERIES } from "../../packages/log/ports.ts";
 import type { Lifetime } from "./lifetime.ts";
 
 /** Keeps frequent restarts from leaving many tiny files. */
@@ -40,7 +40,7 @@ export function openOnlyFiles(life: Lifetime, space: DiskSpace, logger: Logger):
  * to a file of records, while the server is stopped, then costs only those records.
  */
 export async function setEndApart(files: LogFiles, position: number): Promise<void> {
-  await new Promise<void>((done) => files.whenDurable(done));
+  await durable(files);
   const newest = files.files().at(-1);
   if (newest === undefined || files.describe(newest).bytes < WORTH_A_FILE_BYTES) return;
   files.roll();
@@ -48,4 +48,8 @@ export async function setEndApart(files: LogFiles, position: number): Promise<vo
     const entry = files.get(ENTRY_SERIES, number);
     if (entry !== undefined) files.put(ENTRY_SERIES, number, entry);
   }
+}
+
+export function durable(disk: Disk): Promise<void> {
+  return new Promise((done) => disk.whenDurable(done));
 }

@@ -3,7 +3,6 @@ import { join } from "node:path";
 import { randomId, RESTORING_FILE, writeDurably } from "../../../packages/log/adapters/data-directory.ts";
 import { DiskSpace } from "../../../packages/log/adapters/disk-space.ts";
 import { syncDirectory } from "../../../packages/log/adapters/lmdb.ts";
-
 import { type Change, encodeEntry, type Entry, hashEntry } from "../../../packages/log/entry.ts";
 import { keepEntriesFrom } from "../../../packages/log/kept-entries.ts";
 import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
@@ -13,7 +12,7 @@ import { quorumFor } from "../../orderer/core/settings.ts";
 import type { Network } from "../cluster-roles.ts";
 import { Failure } from "../failure.ts";
 import { Lifetime } from "../lifetime.ts";
-import { openFiles } from "../open-files.ts";
+import { durable, openFiles } from "../open-files.ts";
 import { firstNeeded, type LogCopy, readManifest, stateOf, valuesOf } from "./archive.ts";
 import { checkLoadable, type Entries, loadMetalog } from "./load-metalog.ts";
 
@@ -152,8 +151,4 @@ class Restoration {
       changes: [change],
     };
   }
-}
-
-function durable(disk: Disk): Promise<void> {
-  return new Promise((done) => disk.whenDurable(done));
 }

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { cacheOption, commaList, MEBIBYTE, positiveNumber, setting } from "../arguments.ts";
+import { bytesOfMb, cacheOption, commaList, positiveNumber, setting } from "../arguments.ts";
 import { EXIT, Failure } from "../failure.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { addListenOptions, type ListenOptions, logLevelOption } from "../listen-options.ts";
@@ -42,7 +42,7 @@ async function gateway(flags: RoleFlags & ListenOptions & { cacheMb?: number; lo
   const { startingGateway } = await import("../starting-gateway.ts");
   const own = {
     adminToken: process.env.WEFTLOG_ADMIN_TOKEN || undefined,
-    cacheBytes: flags.cacheMb && flags.cacheMb * MEBIBYTE,
+    cacheBytes: bytesOfMb(flags.cacheMb),
     indexes: flags.logs,
   };
   await serveUntilStopped({
@@ -58,7 +58,7 @@ async function storage(flags: RoleFlags & { zone?: string; repairMbPerSecond?: n
   const stop = interruptSignal();
   const { runRole } = await import("../run-role.ts");
   const { startStorage } = await import("../cluster-roles.ts");
-  const repairBytesPerSecond = flags.repairMbPerSecond && flags.repairMbPerSecond * MEBIBYTE;
+  const repairBytesPerSecond = bytesOfMb(flags.repairMbPerSecond);
   await runRole(flags, stop, (options) => startStorage({ ...options, zone: flags.zone, repairBytesPerSecond }));
 }
 

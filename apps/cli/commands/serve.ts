@@ -1,6 +1,6 @@
 import { join, relative, resolve } from "node:path";
 import type { Command } from "commander";
-import { bytesOfMb, cacheOption, dataOption, MEBIBYTE, minFreeOption } from "../arguments.ts";
+import { bytesOfMb, cacheOption, dataOption, minFreeOption } from "../arguments.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { addListenOptions, type ListenOptions } from "../listen-options.ts";
 import { packageFile } from "../package-files.ts";
@@ -34,9 +34,9 @@ async function serve(options: ServeOptions): Promise<void> {
   const stop = interruptSignal();
   const { serveUntilStopped } = await import("../listen.ts");
   const { startSingleProcess } = await import("../single-process.ts");
-  const { data, cacheMb } = options;
+  const { data } = options;
   const adminToken = process.env.WEFTLOG_ADMIN_TOKEN || undefined;
-  const cacheBytes = cacheMb === undefined ? undefined : cacheMb * MEBIBYTE;
+  const cacheBytes = bytesOfMb(options.cacheMb);
   await serveUntilStopped({
     options,
     stop,
