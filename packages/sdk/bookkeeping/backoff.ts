@@ -1,0 +1,61 @@
+import { checkFields, checkInteger } from "../../wire/checks.ts";
+import { invalid } from "../../wire/errors.ts";
+import { pause } from "../../wire/waiting.ts";
+import { type ErrorCode, WeftlogError } from "../index.ts";
+
+export interface RetryOptions {
+  /** Tries in all, the first included. 3 by default; may be `Infinity`. */
+  attempts?: number | undefined;
+  /** The first pause, which doubles each time. 100 by default. */
+  backoffMs?: number | undefined;
+  /** The longest pause. 10,000 by default. */
+  maxBackoffMs?: number | undefined;
+}
+
+export type Retry = Record<keyof RetryOptions, number>;
+
+/** A timer that is set for longer fires at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+const OUTAGE: Retry = { attempts: Infinity, backoffMs: 20, maxBackoffMs: 1000 };
+
+export function checkDuration(field: string, ms: number | undefined, least: number): void {
+  checkInteger(field, ms, least);
+  if (ms !== undefined && ms > MAX_TIMER_MS) throw invalid(field, `must be at most ${MAX_TIMER_MS}`);
+}
+
+export function retryOf(options: RetryOptions = {}): Retry {
+  checkFields("retry", options, ["attempts", "backoffMs", "maxBackoffMs"]);
+  const { attempts = 3, backoffMs = 100, maxBackoffMs = Math.max(backoffMs, 10_000) } = options;
+  if (attempts !== Infinity) checkInteger("retry.attempts", attempts, 1);
+  checkDuration("retry.backoffMs", backoffMs, 0);
+  checkDuration("retry.maxBackoffMs", maxBackoffMs, 0);
+  return { attempts, backoffMs, maxBackoffMs };
+}
+
+/** The pause after this many failures in a row, from 1. */
+export function delayMs({ backoffMs, maxBackoffMs }: Retry, failures: number): number {
+  return Math.min(backoffMs * 2 ** Math.min(failures - 1, 31), maxBackoffMs);
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is WeftlogError {
+  return error instanceof WeftlogError && codes.includes(error.code);
+}
+
+/** Whether waiting is the cure: the server is away, or the client's own queue is full. */
+export function isOutage(error: unknown): boolean {
+  if (hasCode(error, "quota_exceeded")) return error.details.field === "maxWaitingBytes";
+  return hasCode(error, "unavailable", "outcome_unknown");
+}
+
+/** Repeats through an outage of any length, until the signal aborts. The attempt must be safe to repeat. */
+export async function persist<Value>(signal: AbortSignal, attempt: () => Promise<Value>): Promise<Value> {
+  for (let failures = 1; ; failures++) {
+    signal.throwIfAborted();
+    try {
+      return await attempt();
+    } catch (error) {
+      if (!isOutage(error)) throw error;
+    }
+    await pause(delayMs(OUTAGE, failures), signal);
+  }
+}

@@ -1,0 +1,1 @@
+export type { RetryOptions } from "../bookkeeping/backoff.ts";
