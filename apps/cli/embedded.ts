@@ -21,5 +21,5 @@ export async function open(options: OpenOptions): Promise<Client> {
   const server = await startSingleProcess({ data, cacheBytes });
   // Calls then fail as `unavailable`, which does not say why.
   void server.failed.then((error) => process.emitWarning(`Weftlog has stopped: ${error.message}`));
-  return localClient(server.service, server.adminToken, () => server.close());
+  return localClient(server.service, server.adminToken, { onClose: () => server.close() });
 }

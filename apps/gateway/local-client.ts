@@ -1,11 +1,15 @@
-import { type Client, connectOver } from "../../packages/sdk/client.ts";
+import { type Client, connectOver, type ConnectOverOptions } from "../../packages/sdk/client.ts";
 import type { Channel, ChannelListener } from "../../packages/wire/socket.ts";
 import { Connection } from "./connection.ts";
 import type { Service } from "./service.ts";
 
 /** A client in this process. It speaks the socket's protocol, so it behaves as a remote one does. */
-export function localClient(service: Service, token: string, onClose?: () => Promise<void>): Promise<Client> {
-  return connectOver({ dialers: [async (listener) => dialLocally(service, listener)], token, onClose });
+export function localClient(
+  service: Service,
+  token: string,
+  options: Omit<ConnectOverOptions, "dialers" | "token"> = {},
+): Promise<Client> {
+  return connectOver({ ...options, dialers: [async (listener) => dialLocally(service, listener)], token });
 }
 
 /** Joins a listener to a new connection. Neither end is ever called from within its own `send`. */

@@ -49,7 +49,7 @@ export async function embed(options: Partial<SingleProcessOptions> = {}) {
     data,
     logger: { debug: note, info: note, warn: note, error: note },
   });
-  const client = await localClient(server.service, server.adminToken, () => server.close());
+  const client = await localClient(server.service, server.adminToken, { onClose: () => server.close() });
   defer(() => client.close());
   return { client, data, events };
 }

@@ -265,7 +265,7 @@ describe("a client that claims endless credit and reads nothing", () => {
 test("the in-process client speaks the same protocol, under its token", async () => {
   const [own, other] = [await gateway.tenant(), await gateway.tenant()];
   const onClose = vi.fn<() => Promise<void>>(async () => {});
-  const client = await localClient(gateway.service, (await own.token()).token, onClose);
+  const client = await localClient(gateway.service, (await own.token()).token, { onClose });
   await client.tenant(own.name).book("orders").append({ data: "local" });
   await expect(client.tenant(other.name).book("orders").tail()).rejects.toMatchObject({ code: "forbidden" });
   await client.close();
