@@ -8,13 +8,14 @@ import {
   MAX_APPEND_RECORDS,
   MAX_CONDITIONS,
   MAX_COPIES,
+  MAX_COUNTED_RECORDS,
   MAX_LIST_ITEMS,
   MAX_PAGE_BYTES,
   MAX_PAGE_RECORDS,
   MAX_PARTITIONS,
   MAX_WAIT_MS,
 } from "../../packages/wire/limits.ts";
-import type { ReadRequest } from "../../packages/wire/requests.ts";
+import type { ReadRequest, RecordFilter } from "../../packages/wire/requests.ts";
 import { POLICIES } from "../../packages/wire/status.ts";
 import type { CallRequest } from "./service.ts";
 
@@ -113,12 +114,40 @@ const AT_POSITION = { position: optional(whole()) };
 const PAGING = { after: optional(TEXT), limit: optional(whole(1, MAX_LIST_ITEMS)) };
 const LISTING = { prefix: optional(TEXT), ...PAGING };
 
+const PARTITION_INDEX = { ...whole(0, MAX_PARTITIONS - 1) };
+const FILTER: Omit<Fields<RecordFilter>, "limit"> = {
+  ...OF_TENANT,
+  ...AT_POSITION,
+  book: optional(TEXT),
+  tags: optional(TAGS),
+  after: optional(whole()),
+  before: optional(whole()),
+  since: optional(whole()),
+  partition: optional(
+    closed({
+      index: {
+        ...PARTITION_INDEX,
+        type: ["integer", "array"],
+        items: PARTITION_INDEX,
+        minItems: 1,
+        maxItems: MAX_PARTITIONS,
+      },
+      of: whole(1, MAX_PARTITIONS),
+    }),
+  ),
+  shards: optional(SHARDS),
+  bookPrefix: optional(TEXT),
+  hidden: optional(Type.Boolean()),
+};
+
 export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
   "tenant.create": { ...OF_TENANT, ...TENANT_SETTINGS, log: optional(TEXT) },
   "tenant.get": OF_TENANT,
   "tenant.update": { ...OF_TENANT, ...removable(TENANT_SETTINGS) },
   "tenant.delete": OF_TENANT,
   "tenant.list": LISTING,
+  "tenant.access": OF_TENANT,
+  "tenant.count": { ...FILTER, limit: optional(whole(1, MAX_COUNTED_RECORDS)) },
   "book.create": { ...OF_BOOK, ...BOOK_SETTINGS },
   "book.get": { ...OF_BOOK, ...AT_POSITION },
   "book.update": { ...OF_BOOK, ...removable(BOOK_SETTINGS) },
@@ -157,21 +186,13 @@ export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
 };
 
 export const READ_FIELDS: Fields<ReadRequest> = {
-  ...OF_TENANT,
-  ...AT_POSITION,
-  book: optional(TEXT),
-  tags: optional(TAGS),
-  after: optional(whole()),
-  before: optional(whole()),
-  since: optional(whole()),
+  ...FILTER,
   limit: optional(whole(1, MAX_PAGE_RECORDS)),
   maxBytes: optional(whole(1, MAX_PAGE_BYTES)),
   direction: optional(choice(["forward", "backward"])),
-  partition: optional(closed({ index: whole(0, MAX_PARTITIONS - 1), of: whole(1, MAX_PARTITIONS) })),
-  shards: optional(SHARDS),
   waitMs: optional(whole(0, MAX_WAIT_MS)),
-  hidden: optional(Type.Boolean()),
   onTrimmed: optional(choice(["fail", "skip"])),
+  trimsAfter: optional(whole()),
 };
 
 export function checkCall(name: unknown, params: unknown): CallRequest {
@@ -183,8 +204,8 @@ export function checkCall(name: unknown, params: unknown): CallRequest {
 export function checkRead(value: unknown): ReadRequest {
   checkFields(READ_FIELDS, value, "request");
   const request = value as ReadRequest;
-  if (request.partition !== undefined && request.partition.index >= request.partition.of) {
-    throw invalid("partition", "must have an index below its number of partitions");
+  if (request.trimsAfter !== undefined && (request.direction === "backward" || request.onTrimmed === "skip")) {
+    throw invalid("trimsAfter", "goes only with a forward read that fails on a trim");
   }
   if (request.direction === "backward" && request.waitMs) throw invalid("direction", "must be forward to wait");
   return request;

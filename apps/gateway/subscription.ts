@@ -1,7 +1,7 @@
 import { invalid } from "../../packages/wire/errors.ts";
 import { MAX_PAGE_RECORDS } from "../../packages/wire/limits.ts";
 import type { Page } from "../../packages/wire/page.ts";
-import type { ReadRequest } from "../../packages/wire/requests.ts";
+import { continued, type ReadRequest } from "../../packages/wire/requests.ts";
 
 /** How often an idle subscriber learns that its cursor has moved. */
 const WAIT_MS = 5000;
@@ -22,7 +22,7 @@ export class Subscription {
   advance(page: Page): boolean {
     const { after, before } = this.next;
     this.finished = before !== undefined && page.cursor >= before - 1;
-    this.next = { ...this.next, after: page.cursor, position: page.position, waitMs: page.more ? 0 : WAIT_MS };
+    this.next = { ...continued(this.next, page), position: page.position, waitMs: page.more ? 0 : WAIT_MS };
     return page.count > 0 || page.cursor !== after;
   }
 }

@@ -14,18 +14,23 @@ import {
 import { Readable } from "./readable.ts";
 import type { LogRecord, NewRecord } from "./records.ts";
 import type { Session } from "./session.ts";
+import type { Tenant } from "./tenant.ts";
 
 const SETTINGS_FIELDS = ["retention", "placement", "metadata", "signal"];
 
 /** A handle on a book. Making one asks nothing of the server. */
 export class Book<Data = unknown> extends Readable<Data> {
   readonly name: string;
+  readonly tenant: Tenant;
+  readonly codec: Codec<Data> | undefined;
   private readonly address: { tenant: string; book: string };
 
-  constructor(session: Session, tenant: string, name: string, codec: Codec<Data> | undefined) {
-    super(session, { tenant, book: name, codec });
+  constructor(session: Session, tenant: Tenant, name: string, codec: Codec<Data> | undefined) {
+    super(session, { tenant: tenant.name, book: name, codec });
     this.name = name;
-    this.address = { tenant, book: name };
+    this.tenant = tenant;
+    this.codec = codec;
+    this.address = { tenant: tenant.name, book: name };
   }
 
   /** Makes the book unless it exists, and never changes one that does. */

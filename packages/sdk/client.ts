@@ -70,7 +70,7 @@ export class Client implements AsyncDisposable {
     await this.session.call("cluster.confirmClock", { ignore: options.ignore }, options.signal);
   }
 
-  /** Ends subscriptions, finishes the appends that are waiting, and disconnects. */
+  /** Lets libraries hand over, ends subscriptions, finishes the appends that are waiting, and disconnects. */
   close(): Promise<void> {
     this.closing ??= this.session.close().then(this.onClose);
     return this.closing;

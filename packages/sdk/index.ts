@@ -1,7 +1,9 @@
 export type {
+  Access,
   BookInfo,
   BookSettings,
   Changes,
+  Count,
   FinalizeOptions,
   Quota,
   Retention,
@@ -14,7 +16,7 @@ export type {
   TokenSettings,
 } from "../wire/calls.ts";
 export { type ErrorCode, type ErrorDetails, WeftlogError } from "../wire/errors.ts";
-export type { Partition } from "../wire/partition.ts";
+export { type Partition, partitionOf } from "../wire/partition.ts";
 export type { Placement } from "../wire/placement.ts";
 export type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "../wire/status.ts";
 export type { Book } from "./book.ts";
@@ -30,6 +32,8 @@ export type {
   ClientOptions,
   Condition,
   Consistency,
+  CountOptions,
+  Filter,
   ListOptions,
   PageOptions,
   ReadOptions,

@@ -40,7 +40,7 @@ export interface AppendOptions extends Abortable {
 }
 
 /** Which records a read is about. `after` and `before` exclude their seq; a list means any of its items. */
-export interface Selection extends Consistency {
+export interface Filter {
   tag?: string | readonly string[] | undefined;
   after?: number | undefined;
   before?: number | undefined;
@@ -48,7 +48,21 @@ export interface Selection extends Consistency {
   since?: Date | string | number | undefined;
   partition?: Partition | undefined;
   shard?: string | readonly string[] | undefined;
+  /** Across a tenant: only the books whose names start with this. */
+  bookPrefix?: string | undefined;
+  /** Across a tenant: the libraries' bookkeeping too. */
+  hidden?: boolean | undefined;
+}
+
+export interface Selection extends Filter, Consistency {
   onTrimmed?: "fail" | "skip" | undefined;
+  /** A position. Trims made up to it are skipped, and a later one that overtakes the read fails it. */
+  trimsAfter?: number | undefined;
+}
+
+export interface CountOptions extends Filter, Consistency {
+  /** Where to stop counting. 1,000,000 by default. */
+  limit?: number | undefined;
 }
 
 export interface PageOptions extends Selection {
@@ -79,16 +93,17 @@ export interface ListOptions extends Abortable {
 }
 
 export const CONSISTENCY_FIELDS: readonly string[] = ["position", "linearizable", "signal"];
-export const SELECTION_FIELDS: readonly string[] = [
+export const FILTER_FIELDS: readonly string[] = [
   "tag",
   "after",
   "before",
   "since",
   "partition",
   "shard",
-  "onTrimmed",
-  ...CONSISTENCY_FIELDS,
+  "bookPrefix",
+  "hidden",
 ];
+export const SELECTION_FIELDS: readonly string[] = [...FILTER_FIELDS, "onTrimmed", "trimsAfter", ...CONSISTENCY_FIELDS];
 
 export function listOf(field: string, value: string | readonly string[] | undefined): string[] | undefined {
   if (value === undefined) return undefined;

@@ -1,7 +1,8 @@
 import type { Observable } from "rxjs";
+import type { Count } from "../wire/calls.ts";
 import { consume, type Handler, observe } from "./observables.ts";
-import type { Abortable, PageOptions, ReadOptions, SubscribeOptions } from "./options.ts";
-import { readOnePage, readPages, readRecords } from "./reads.ts";
+import type { Abortable, CountOptions, PageOptions, ReadOptions, SubscribeOptions } from "./options.ts";
+import { countRecords, readOnePage, readPages, readRecords } from "./reads.ts";
 import type { LogRecord, RecordPage, Source } from "./records.ts";
 import type { Session } from "./session.ts";
 
@@ -27,6 +28,11 @@ export abstract class Readable<Data> {
 
   page(options: PageOptions = {}): Promise<RecordPage<Data>> {
     return readOnePage(this.session, this.source, options);
+  }
+
+  /** How many records a read would give, from the index alone. */
+  count(options: CountOptions = {}): Promise<Count> {
+    return countRecords(this.session, this.source, options);
   }
 
   /** Emits records as fast as they arrive. For work that takes time, use `consume`. */

@@ -1,10 +1,21 @@
+import type { Count } from "../wire/calls.ts";
 import { checkFields, checkInteger } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
 import { MAX_PAGE_RECORDS } from "../wire/limits.ts";
 import { checkName } from "../wire/names.ts";
 import type { Page } from "../wire/page.ts";
-import type { ReadRequest } from "../wire/requests.ts";
-import { listOf, type PageOptions, type ReadOptions, type Selection, SELECTION_FIELDS } from "./options.ts";
+import { continued, type ReadRequest, type RecordFilter } from "../wire/requests.ts";
+import {
+  CONSISTENCY_FIELDS,
+  type CountOptions,
+  type Filter,
+  FILTER_FIELDS,
+  listOf,
+  type PageOptions,
+  type ReadOptions,
+  type Selection,
+  SELECTION_FIELDS,
+} from "./options.ts";
 import { decodePage, decodeRecords, type LogRecord, type RecordPage, type Source } from "./records.ts";
 import type { Session } from "./session.ts";
 import { subscribe } from "./subscription.ts";
@@ -24,6 +35,16 @@ export async function readOnePage<Data>(
   checkInteger("waitMs", waitMs, 0);
   const page = await session.read({ ...requestFor(source, options), limit, direction, waitMs }, options);
   return decodePage(page, source.codec);
+}
+
+export async function countRecords<Data>(
+  session: Session,
+  source: Source<Data>,
+  options: CountOptions,
+): Promise<Count> {
+  checkFields("options", options, [...FILTER_FIELDS, "limit", ...CONSISTENCY_FIELDS]);
+  checkInteger("limit", options.limit, 1);
+  return session.query("tenant.count", { ...filterFor(source, options), limit: options.limit }, options);
 }
 
 export async function* readRecords<Data>(
@@ -101,19 +122,25 @@ async function* pagesToEnd(session: Session, first: ReadRequest, options: ReadOp
     if (!page.more) return;
     left -= page.count;
     if (page.backward) request = { ...request, before: page.cursor };
-    else request = { ...request, after: page.cursor, before: Math.min(request.before ?? Infinity, page.position + 1) };
+    else request = { ...continued(request, page), before: Math.min(request.before ?? Infinity, page.position + 1) };
     consistency = { signal: options.signal, position: page.position };
   }
 }
 
-function requestFor<Data>({ tenant, book }: Source<Data>, selection: Selection): ReadRequest {
-  const { after, before, partition, onTrimmed } = selection;
+function requestFor<Data>(source: Source<Data>, selection: Selection): ReadRequest {
+  const { onTrimmed, trimsAfter } = selection;
+  checkInteger("trimsAfter", trimsAfter, 0);
+  return { ...filterFor(source, selection), onTrimmed, trimsAfter };
+}
+
+function filterFor<Data>({ tenant, book }: Source<Data>, filter: Filter): RecordFilter {
+  const { after, before, partition, bookPrefix, hidden } = filter;
   checkName("name", "tenant", tenant);
   checkInteger("after", after, 0);
   checkInteger("before", before, 0);
-  const tags = listOf("tag", selection.tag);
-  const shards = listOf("shard", selection.shard);
-  return { tenant, book, tags, shards, after, before, since: timeOf(selection.since), partition, onTrimmed };
+  const tags = listOf("tag", filter.tag);
+  const shards = listOf("shard", filter.shard);
+  return { tenant, book, tags, shards, after, before, since: timeOf(filter.since), partition, bookPrefix, hidden };
 }
 
 function timeOf(since: Selection["since"]): number | undefined {

@@ -8,6 +8,7 @@ import { now } from "./clock.ts";
 import { CLOSED, type Connection } from "./connection.ts";
 import { backoffMs, isPassing } from "./core/retry.ts";
 import { exchange } from "./exchange.ts";
+import { Handover } from "./handover.ts";
 import type { Consistency } from "./options.ts";
 import { Positions } from "./positions.ts";
 import { linkedAbort, pause } from "../wire/waiting.ts";
@@ -29,6 +30,7 @@ export class Session {
   readonly retryMs: number;
   readonly positions: Positions = new Positions();
   readonly appender: Appender;
+  readonly handover: Handover = new Handover();
   private isOpen: boolean = true;
   private readonly closeBegun: AbortController = new AbortController();
   private readonly closeDone: AbortController = new AbortController();
@@ -39,7 +41,7 @@ export class Session {
     this.appender = new Appender(this, options.maxWaitingBytes);
   }
 
-  /** Aborted when `close` is called. */
+  /** Aborted once `close` has had the handover, and takes no more requests. */
   get closing(): AbortSignal {
     return this.closeBegun.signal;
   }
@@ -54,7 +56,7 @@ export class Session {
   }
 
   /** A call that reads at a position. */
-  query<Name extends "book.get" | "book.list" | "book.tail">(
+  query<Name extends "book.get" | "book.list" | "book.tail" | "tenant.count">(
     name: Name,
     params: Params<Name>,
     options: Consistency,
@@ -93,6 +95,8 @@ export class Session {
   }
 
   async close(): Promise<void> {
+    const handedOver = this.handover.begin(WeftlogError.from(CLOSED));
+    if (handedOver !== undefined) await handedOver;
     this.isOpen = false;
     this.closeBegun.abort(WeftlogError.from(CLOSED));
     await this.appender.finish();

@@ -1,6 +1,6 @@
 import { type Problem, WeftlogError } from "../wire/errors.ts";
 import type { Page } from "../wire/page.ts";
-import type { ReadRequest } from "../wire/requests.ts";
+import { continued, type ReadRequest } from "../wire/requests.ts";
 import { pageCost } from "../wire/socket.ts";
 import type { Connection, Sender } from "./connection.ts";
 import { backoffMs, isPassing } from "./core/retry.ts";
@@ -33,7 +33,7 @@ export async function* subscribe(
           session.positions.saw(tenant, page.position, true);
           yield page;
           if (page.cursor >= before - 1) return;
-          request = { ...request, after: page.cursor };
+          request = continued(request, page);
           consistency = {};
           mayDropPosition = true;
           failures = 1;

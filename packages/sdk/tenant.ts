@@ -1,4 +1,4 @@
-import type { BookInfo, Changes, TenantInfo, TenantSettings } from "../wire/calls.ts";
+import type { Access, BookInfo, Changes, TenantInfo, TenantSettings } from "../wire/calls.ts";
 import { checkFields } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
 import { Book } from "./book.ts";
@@ -30,10 +30,31 @@ export class Tenant extends Readable<unknown> {
     this.tokens = new Tokens(session, name);
   }
 
+  /** Aborted when the client's `close` is called. */
+  get closing(): AbortSignal {
+    return this.session.handover.signal;
+  }
+
+  /**
+   * Has the client's `close` wait for `hook`, for 10 seconds at most. The client works as ever until then, so the hook
+   * can write what it must. Returns the way to take the hook back.
+   */
+  beforeClose(hook: () => unknown): () => void {
+    if (typeof hook !== "function") throw invalid("hook", "must be a function");
+    this.session.checkOpen();
+    return this.session.handover.add(hook);
+  }
+
+  /** What the client's own token may do here. */
+  async access(options: Abortable = {}): Promise<Access> {
+    checkFields("options", options, ["signal"]);
+    return this.session.call("tenant.access", { tenant: this.name }, options.signal);
+  }
+
   book<Data = unknown>(name: string, options: { codec?: Codec<Data> | undefined } = {}): Book<Data> {
     if (typeof name !== "string") throw invalid("book", "must be a string");
     checkFields("options", options, ["codec"]);
-    return new Book(this.session, this.name, name, options.codec);
+    return new Book(this.session, this, name, options.codec);
   }
 
   /** Makes the tenant unless it exists, and never changes one that does. */

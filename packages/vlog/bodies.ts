@@ -10,7 +10,7 @@ import type { Place } from "./index/places.ts";
 
 export const DEFAULT_CACHE_BYTES: number = 64 * 1024 * 1024;
 
-/** A body this small is fetched whole whatever is wanted of it, since its neighbours may be next. */
+/** A body this small is fetched whole, since its neighbours may be next; but not for a partition, whose never are. */
 const SMALL_BODY_BYTES = 8 * 1024;
 /** One fetch makes storage verify about this much at most, and return about this much. */
 const FETCH_VERIFIED_BYTES = 16 * 1024 * 1024;
@@ -87,13 +87,13 @@ export class Bodies {
     this.keep(String(first), new Piece(body, slots, true), extraBytes);
   }
 
-  /** Gets a piece, or a problem, for each need. It calls back at once if all are cached. */
-  load(needs: readonly Need[], done: (pieces: (Piece | Problem)[]) => void): void {
+  /** Gets a piece, or a problem, for each need, at once if all are cached. With `isShare`, it fetches no other record. */
+  load(needs: readonly Need[], done: (pieces: (Piece | Problem)[]) => void, isShare: boolean = false): void {
     const pieces: (Piece | Problem)[] = [];
     const bySegment = new Map<number, Load[]>();
     let missing = 0;
     needs.forEach((need, index) => {
-      const load = this.plan(need);
+      const load = this.plan(need, isShare);
       const cached = this.cache.get(load.key);
       if (cached !== undefined) return void (pieces[index] = cached);
       missing++;
@@ -107,9 +107,10 @@ export class Bodies {
     for (const loads of bySegment.values()) for (const group of splitBySize(loads)) this.fetch(group);
   }
 
-  private plan(need: Need): Load {
-    const { first, bodyBytes } = need.place;
-    const isWhole = bodyBytes <= SMALL_BODY_BYTES || need.bytes > 0.75 * bodyBytes || this.cache.has(String(first));
+  private plan(need: Need, isShare: boolean): Load {
+    const { first, slots, bodyBytes } = need.place;
+    const isWorthIt = !isShare && (bodyBytes <= SMALL_BODY_BYTES || need.bytes > 0.75 * bodyBytes);
+    const isWhole = isWorthIt || need.slots.length === slots || this.cache.has(String(first));
     return { key: isWhole ? String(first) : `${first}:${need.slots.join()}`, need, isWhole };
   }
 

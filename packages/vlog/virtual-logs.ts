@@ -6,11 +6,13 @@ import { type Address, EVERYONE, GATEWAYS, type Host, type Metalog, ORDERERS, ty
 import { LogState } from "../log/state.ts";
 import { type Task, Tasks } from "../log/task.ts";
 import type { Timing } from "../log/timing.ts";
+import type { Count } from "../wire/calls.ts";
 import type { Problem } from "../wire/errors.ts";
 import type { Page } from "../wire/page.ts";
 import { Bodies } from "./bodies.ts";
 import { CatchUp, type CaughtUp } from "./catch-up.ts";
 import { Contact } from "./contact.ts";
+import { countRecords } from "./count.ts";
 import { type Decision, type FlushLimits, LogIndex } from "./index/log-index.ts";
 import { LAST_BYTE } from "./index/keys.ts";
 import type { IndexStore } from "./index/store.ts";
@@ -21,6 +23,7 @@ import { CHECKPOINT_LIMITS, type CheckpointLimits } from "./janitor/scene.ts";
 import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "./lane.ts";
 import { type Query, readPage } from "./page-read.ts";
 import { Petitioner } from "./petitioner.ts";
+import type { ReadScene } from "./walk.ts";
 import { Watchers } from "./watchers.ts";
 import { DISK_FULL, Writer } from "./writer.ts";
 
@@ -185,15 +188,15 @@ export class VirtualLogs implements Role {
   }
 
   read(query: Query, done: (page: Page | Problem) => void): void {
-    readPage(
-      { host: this.options.host, index: this.index, bodies: this.bodies, head: this.state },
-      query,
-      (outcome) => {
-        if (!("reclaimedAt" in outcome)) return done(outcome);
-        this.options.host.note("debug", "read overtaken by reclaim");
-        this.reach(outcome.reclaimedAt, (problem) => (problem ? done(problem) : this.read(query, done)));
-      },
-    );
+    readPage(this.readScene, query, (outcome) => {
+      if (!("reclaimedAt" in outcome)) return done(outcome);
+      this.options.host.note("debug", "read overtaken by reclaim");
+      this.reach(outcome.reclaimedAt, (problem) => (problem ? done(problem) : this.read(query, done)));
+    });
+  }
+
+  count(query: Query, done: (count: Count | Problem) => void): void {
+    countRecords(this.readScene, query, done);
   }
 
   /** Writes the index out, so that the next start replays nothing. Says whether that is still under way. */
@@ -222,6 +225,10 @@ export class VirtualLogs implements Role {
     this.catchUps.check();
     if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
     if (!this.hasCaughtUp) this.checkStart();
+  }
+
+  private get readScene(): ReadScene {
+    return { host: this.options.host, index: this.index, bodies: this.bodies, head: this.state };
   }
 
   private hearOrderer(heartbeat: OrdererHeartbeat): void {

@@ -1,5 +1,6 @@
 /** The JSON calls that a gateway answers, over HTTP and over the socket alike: their names, arguments and results. */
 import type { Placement, ResolvedPlacement } from "./placement.ts";
+import type { RecordFilter } from "./requests.ts";
 import type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "./status.ts";
 
 export const SCOPES = ["read", "append", "consume", "manage"] as const;
@@ -86,6 +87,19 @@ export interface Tail {
   tags: { tag: string; last: number }[];
 }
 
+export interface Count {
+  count: number;
+  /** Whether the limit left a match out. */
+  more: boolean;
+  position: number;
+}
+
+/** What a token may do. */
+export interface Access {
+  scopes: Scope[];
+  bookPrefix?: string;
+}
+
 export interface Placements {
   /** Changes whenever an earlier answer may be out of date. Verdicts carry it too. */
   version: number;
@@ -145,6 +159,9 @@ export interface Calls {
   "tenant.update": Call<OfTenant & Changes<TenantSettings>, TenantInfo>;
   "tenant.delete": Call<OfTenant, Nothing>;
   "tenant.list": Call<ListOptions, { tenants: TenantInfo[]; next?: string }>;
+  "tenant.access": Call<OfTenant, Access>;
+  /** Of one book, or across the tenant. */
+  "tenant.count": Call<RecordFilter, Count>;
   "book.create": Call<OfBook & BookSettings, BookInfo & { created: boolean }>;
   "book.get": Call<OfBook & AtPosition, BookInfo>;
   "book.update": Call<OfBook & Changes<BookSettings>, BookInfo>;

@@ -19,6 +19,8 @@ export const DEFAULT_PAGE_RECORDS: number = 1000;
 export const MAX_PAGE_RECORDS: number = 10_000;
 /** A page ends with the record that takes it past this size. */
 export const MAX_PAGE_BYTES: number = 4 * MIB;
+export const DEFAULT_COUNTED_RECORDS: number = 1_000_000;
+export const MAX_COUNTED_RECORDS: number = 10_000_000;
 export const DEFAULT_LIST_ITEMS: number = 1000;
 export const MAX_LIST_ITEMS: number = 10_000;
 export const MAX_WAIT_MS: number = 300_000;

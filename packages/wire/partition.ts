@@ -1,7 +1,10 @@
 import { ByteWriter } from "./bytes.ts";
+import { invalid } from "./errors.ts";
+import { MAX_PARTITIONS } from "./limits.ts";
 
 export interface Partition {
-  index: number;
+  /** From 0. A list means any of its items. */
+  index: number | readonly number[];
   of: number;
 }
 
@@ -36,6 +39,14 @@ export function hashSeq(seq: number): number {
 
 export function partitionOfHash(hash: number, count: number): number {
   return Math.floor((hash * count) / 2 ** 32);
+}
+
+/** Which of `count` partitions a record is in. */
+export function partitionOf(record: { key?: string | undefined; seq: number }, count: number): number {
+  if (!Number.isInteger(count) || count < 1 || count > MAX_PARTITIONS) {
+    throw invalid("count", `must be an integer from 1 to ${MAX_PARTITIONS}`);
+  }
+  return partitionOfHash(record.key === undefined ? hashSeq(record.seq) : hashText(record.key), count);
 }
 
 function scramble(word: number): number {

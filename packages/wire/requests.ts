@@ -48,7 +48,8 @@ export interface Verdict {
   placementVersion: number;
 }
 
-export interface ReadRequest {
+/** Which records a read or a count is about. */
+export interface RecordFilter {
   tenant: string;
   /** Absent for a read across the tenant. */
   book?: string | undefined;
@@ -58,18 +59,32 @@ export interface ReadRequest {
   before?: number | undefined;
   /** Milliseconds since 1970. Records of this time count. */
   since?: number | undefined;
-  limit?: number | undefined;
-  /** The page ends with the record that takes it past this size. */
-  maxBytes?: number | undefined;
-  direction?: "forward" | "backward" | undefined;
   partition?: Partition | undefined;
   /** Any of these. */
   shards?: string[] | undefined;
-  /** How long a forward read may wait for its first match. It never waits once `before` is reached. */
-  waitMs?: number | undefined;
-  /** Wait for the index to reach this. With none the read is linearizable. */
-  position?: number | undefined;
+  /** Across a tenant: only the books whose names start with this. */
+  bookPrefix?: string | undefined;
   /** Across a tenant: include libraries' bookkeeping. */
   hidden?: boolean | undefined;
+  limit?: number | undefined;
+  /** Wait for the index to reach this. With none the read is linearizable. */
+  position?: number | undefined;
+}
+
+export interface ReadRequest extends RecordFilter {
+  /** The page ends with the record that takes it past this size. */
+  maxBytes?: number | undefined;
+  direction?: "forward" | "backward" | undefined;
+  /** How long a forward read may wait for its first match. It never waits once `before` is reached. */
+  waitMs?: number | undefined;
   onTrimmed?: "fail" | "skip" | undefined;
+  /** A position. Trims made up to it are skipped, and a later one that overtakes the read fails it. */
+  trimsAfter?: number | undefined;
+}
+
+/** The read that follows a forward page. What its first page was allowed to skip, the later ones skip too. */
+export function continued(request: ReadRequest, page: { cursor: number; position: number }): ReadRequest {
+  const { book, after, onTrimmed, trimsAfter } = request;
+  const failsFromNow = book === undefined ? onTrimmed === "fail" && !after : onTrimmed !== "skip";
+  return { ...request, after: page.cursor, trimsAfter: trimsAfter ?? (failsFromNow ? page.position : undefined) };
 }

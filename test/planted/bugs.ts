@@ -4,6 +4,8 @@ export interface Bug {
   /** The name that starts the checker's violations, and what they must say after it. */
   checker: string;
   says: RegExp;
+  /** The seed that caught it last, which is tried first. If it no longer does, the search only takes longer. */
+  seed?: number;
   patches: Patch[];
 }
 
@@ -171,7 +173,7 @@ export const BUGS = {
   "a cursor at the end of the log, though the index has not got there": {
     checker: "subscriptions",
     says: /where the log has/,
-    patches: [{ file: "packages/vlog/page-read.ts", from: "?? 0, this.before - 1)", to: "?? 0, this.scene.head.seq)" }],
+    patches: [{ file: "packages/vlog/page-read.ts", from: "?? 0, before - 1)", to: "?? 0, this.scene.head.seq)" }],
   },
   "batches that a seal left out and that are never sent again": {
     checker: "liveness",

@@ -6,7 +6,8 @@ import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import { checkRead, READ_FIELDS, TIME } from "../schemas.ts";
 import { type Query, typedQuery } from "./query.ts";
 
-const { tags, shards, after, before, limit, direction, position, onTrimmed, hidden } = READ_FIELDS;
+const { tags, shards, after, before, limit, direction, position, onTrimmed, trimsAfter, bookPrefix, hidden } =
+  READ_FIELDS;
 
 export const READ_QUERY: TProperties = {
   tag: tags,
@@ -15,11 +16,15 @@ export const READ_QUERY: TProperties = {
   since: Type.Optional(TIME),
   limit,
   direction,
-  partition: Type.Optional(Type.String({ description: "I/N: partition I, from 0, of N" })),
+  partition: Type.Optional(
+    Type.String({ description: "I/N: partition I, from 0, of N. I may be a list, as in 0,3/16" }),
+  ),
   shard: shards,
   wait: Type.Optional(Type.Number({ minimum: 0, maximum: MAX_WAIT_MS / 1000, description: "Seconds" })),
   position,
   onTrimmed,
+  trimsAfter,
+  bookPrefix,
   hidden,
 };
 
@@ -57,7 +62,8 @@ function firstMillisecondFrom(time: string): number {
 }
 
 function partitionOf(text: string): Partition {
-  const match = /^(\d+)\/(\d+)$/.exec(text);
-  if (match === null) throw invalid("partition", "must be I/N, such as 0/4");
-  return { index: Number(match[1]), of: Number(match[2]) };
+  const match = /^(\d+(?:,\d+)*)\/(\d+)$/.exec(text);
+  if (match === null) throw invalid("partition", "must be I/N, such as 0/4 or 0,3/16");
+  const indexes = match[1]!.split(",").map(Number);
+  return { index: indexes.length === 1 ? indexes[0]! : indexes, of: Number(match[2]) };
 }

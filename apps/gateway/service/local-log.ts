@@ -11,10 +11,10 @@ import { copy, type CopyCallName } from "./copying.ts";
 import { list } from "./listing.ts";
 import type { Caller, LogService, TenantCallName } from "./log-service.ts";
 import type { OpenLog } from "./open-log.ts";
-import { read } from "./reading.ts";
+import { count, read } from "./reading.ts";
 import { forbidden, unauthenticated } from "./rights.ts";
 import { closeTenant, getTenant, openTenant, updateTenant } from "./tenant-calls.ts";
-import { createToken, deleteToken, getToken, listTokens } from "./token-calls.ts";
+import { createToken, deleteToken, getAccess, getToken, listTokens } from "./token-calls.ts";
 import { beginImport, endImport, exportBooks, exportTagFloors, importFloor, importRecords } from "./transfer-calls.ts";
 import { enter, enterAt, recognize, type Visit, withPosition } from "./visit.ts";
 
@@ -25,6 +25,8 @@ type Handler<Name extends VisitCallName> = (visit: Visit, params: Params<Name>) 
 const HANDLERS: { [Name in VisitCallName]: { handle: Handler<Name>; reads?: true } } = {
   "tenant.get": { handle: getTenant, reads: true },
   "tenant.update": { handle: updateTenant },
+  "tenant.access": { handle: getAccess },
+  "tenant.count": { handle: count, reads: true },
   "book.create": { handle: createBook },
   "book.get": { handle: getBook, reads: true },
   "book.update": { handle: updateBook },

@@ -11,6 +11,7 @@ import type { Decision } from "../../../packages/vlog/index/log-index.ts";
 import type { Frame } from "../../../packages/vlog/lane.ts";
 import type { Query } from "../../../packages/vlog/page-read.ts";
 import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import type { Count } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 
@@ -63,6 +64,12 @@ export class OpenLog {
   read(query: Query): Promise<Page> {
     return this.ask((settle) =>
       this.role.read(query, (page) => ("code" in page ? settle(page) : settle(undefined, page))),
+    );
+  }
+
+  count(query: Query): Promise<Count> {
+    return this.ask((settle) =>
+      this.role.count(query, (count) => ("code" in count ? settle(count) : settle(undefined, count))),
     );
   }
 

@@ -1,9 +1,11 @@
 import { streamKey, WHOLE_TENANT } from "../../../packages/vlog/index/keys.ts";
 import { BEING_IMPORTED } from "../../../packages/vlog/index/refusals.ts";
+import type { Query } from "../../../packages/vlog/page-read.ts";
+import type { Count } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
-import { checkName } from "../../../packages/wire/names.ts";
+import { checkName, checkText } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
-import type { ReadRequest } from "../../../packages/wire/requests.ts";
+import { continued, type ReadRequest, type RecordFilter } from "../../../packages/wire/requests.ts";
 import type { Caller } from "./log-service.ts";
 import type { OpenLog } from "./open-log.ts";
 import { requireShards } from "./placements.ts";
@@ -14,16 +16,16 @@ export async function read(log: OpenLog, caller: Caller, request: ReadRequest, s
   const deadlineMs = performance.now() + (request.waitMs ?? 0);
   let visit = await enterAt(log, caller, request.tenant, request.position);
   await withPosition(log, () => prepare(visit, request));
-  for (let { after } = request; ;) {
+  for (let next = request; ;) {
     // Watching starts before the read, so that nothing can slip in between.
     const change = request.waitMs ? watch(visit, request) : undefined;
     try {
-      const query = { ...request, after, tenant: visit.tenant.id, bookPrefix: visit.rights.grant.bookPrefix };
+      const query = queryOf(visit, next);
       const page = await withPosition(log, () => log.read(query));
       const leftMs = deadlineMs - performance.now();
       const isOver = leftMs <= 0 || signal?.aborted || page.cursor + 1 >= (request.before ?? Infinity);
       if (page.count > 0 || page.backward || change === undefined || isOver) return page;
-      after = page.cursor;
+      next = continued(next, page);
       await change.wait(Math.min(leftMs, (visit.rights.grant.expiresAt ?? Infinity) - Date.now()), signal);
     } finally {
       change?.stop();
@@ -32,12 +34,37 @@ export async function read(log: OpenLog, caller: Caller, request: ReadRequest, s
   }
 }
 
+export async function count(visit: Visit, filter: RecordFilter): Promise<Count> {
+  await prepare(visit, filter);
+  return visit.log.count(queryOf(visit, filter));
+}
+
+function queryOf({ tenant, rights }: Visit, request: ReadRequest): Query {
+  const { bookPrefix = "" } = request;
+  return {
+    ...request,
+    tenant: tenant.id,
+    bookPrefix: rights.reaches(bookPrefix) ? bookPrefix : rights.grant.bookPrefix,
+  };
+}
+
+function checkFilter({ rights }: Visit, { book, tags = [], partition, bookPrefix }: RecordFilter): void {
+  if (book !== undefined) checkName("book", "book", book);
+  for (const tag of tags) checkName("label", "tag", tag);
+  if (partition !== undefined && [partition.index].flat().some((index) => index >= partition.of)) {
+    throw invalid("partition", "must have an index below its number of partitions");
+  }
+  if (bookPrefix === undefined) return;
+  if (book !== undefined) throw invalid("bookPrefix", "goes only with a read across a tenant");
+  checkText("bookPrefix", bookPrefix);
+  if (!rights.grant.bookPrefix?.startsWith(bookPrefix)) rights.require("read", bookPrefix);
+}
+
 async function prepare(visit: Visit, request: ReadRequest): Promise<void> {
   const { log, tenant, rights } = visit;
   const isLost = (seq: number): boolean => log.state.isLost(seq) && !isImported(visit, seq);
   const { book, after } = request;
-  if (book !== undefined) checkName("book", "book", book);
-  for (const tag of request.tags ?? []) checkName("label", "tag", tag);
+  checkFilter(visit, request);
   if (request.direction === "backward" && request.waitMs) throw invalid("wait", "does not go with a backward read");
   rights.require("read", book);
   if (tenant.importingAt !== undefined) throw WeftlogError.from(BEING_IMPORTED);

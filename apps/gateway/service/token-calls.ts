@@ -1,7 +1,7 @@
 import type { TokenRow } from "../../../packages/vlog/index/catalog.ts";
 import { keyOfId } from "../../../packages/vlog/index/keys.ts";
 import { noSuchToken } from "../../../packages/vlog/index/refusals.ts";
-import { type Params, type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
+import { type Access, type Params, type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { list } from "./listing.ts";
@@ -17,6 +17,11 @@ export async function createToken(visit: Visit, params: Params<"token.create">):
   const { id, token } = mintToken(log.state.log, tenant.id);
   const effect = await log.command(tenant.id, { type: "addToken", token: { id, hash: hashToken(token), ...grant } });
   return { ...infoOf(effect.token!), token };
+}
+
+export function getAccess({ rights }: Visit): Access {
+  const { scopes, bookPrefix } = rights.grant;
+  return { scopes, ...(bookPrefix !== undefined && { bookPrefix }) };
 }
 
 export async function getToken(visit: Visit, { id }: Params<"token.get">): Promise<TokenInfo> {

@@ -10,7 +10,7 @@
 import { ByteReader, ByteWriter } from "../../wire/bytes.ts";
 import { NO_KEY } from "../frame-header.ts";
 import { byteText, isTenantStream, keyOfId, keyOfSeq } from "./keys.ts";
-import type { Posting } from "./posting.ts";
+import type { Posting, Visitor } from "./posting.ts";
 import type { Write } from "./store.ts";
 
 const BLOCK_BYTES = 4040;
@@ -38,16 +38,24 @@ export function writePosting(out: ByteWriter, size: number, keyHash: number, boo
   if (book !== undefined) out.varint(book);
 }
 
-export function decodePostings({ stream, first, postings }: Chunk): Posting[] {
+/** Visits those of a chunk's postings that lie between two seqs, and says whether the visitor still wants more. */
+export function scanChunk({ stream, first, postings }: Chunk, after: number, before: number, visit: Visitor): boolean {
   const reader = new ByteReader(postings);
   const hasBook = isTenantStream(stream);
-  const decoded: Posting[] = [];
-  for (let seq = first; ; seq += reader.varint()) {
+  for (let seq = first; seq < before; seq += reader.varint()) {
     const sizeAndKey = reader.varint();
     const keyHash = sizeAndKey & 1 ? reader.u32() : NO_KEY;
-    decoded.push({ seq, size: sizeAndKey >>> 1, keyHash, book: hasBook ? reader.varint() : 0 });
-    if (reader.done) return decoded;
+    const book = hasBook ? reader.varint() : 0;
+    if (seq > after && !visit(seq, sizeAndKey >>> 1, keyHash, book)) return false;
+    if (reader.done) break;
   }
+  return true;
+}
+
+export function decodePostings(chunk: Chunk): Posting[] {
+  const decoded: Posting[] = [];
+  scanChunk(chunk, -1, Infinity, (seq, size, keyHash, book) => decoded.push({ seq, size, keyHash, book }) > 0);
+  return decoded;
 }
 
 /** All of a block's chunks, or only those of one stream. */

@@ -46,11 +46,15 @@ export interface BookRow {
   createdAt: number;
   settings: StoredBookSettings;
   floor: number;
+  /** The seq of the trim that set the floor. */
+  trimmedAt?: number | undefined;
   /** Whether any of its tags was ever trimmed. Only then can a record past the floor be dead. */
   hasTagFloors: boolean;
   /** A deleted book keeps its row, so that a new one of its name inherits the floor. */
   deleted: boolean;
 }
+
+export type TagFloorRow = Pick<BookRow, "floor" | "trimmedAt">;
 
 export interface TokenRow {
   id: string;
@@ -117,12 +121,12 @@ export class Catalog {
   readonly tokens: Table<TokenRow>;
   readonly books: Table<BookRow>;
   readonly bookNames: Table<{ name: string }>;
-  readonly tagFloors: Table<{ floor: number }>;
+  readonly tagFloors: Table<TagFloorRow>;
   readonly producers: Table<ProducerRow>;
   readonly origins: Table<OriginRow>;
   readonly imports: Table<{ first: number; last: number }>;
-  /** Kept by purges, not by the fold. */
-  readonly losses: Table<{ book: string; floor: number }>;
+  /** The trims whose records have left their tenant's streams, by `trimmedAt`. Kept by purges, not by the fold. */
+  readonly losses: Table<{ book: number; floor: number }>;
   readonly tables: Pick<Table<object>, "unflushed" | "freeze" | "thaw">[];
   readonly facts: Facts;
 
@@ -171,6 +175,11 @@ export class Catalog {
     if (tag === undefined || !book.hasTagFloors) return book.floor;
     return Math.max(book.floor, this.tagFloors.get(streamKey(tenant, book.id, tag))?.floor ?? 0);
   }
+}
+
+/** The seq of the trim that set a floor. Where the row does not say, the earliest that it can have been. */
+export function trimSeqOf({ floor, trimmedAt }: TagFloorRow): number {
+  return trimmedAt ?? floor + 1;
 }
 
 function living<Row extends { deleted: boolean }>(row: Row | undefined): Row | undefined {

@@ -252,9 +252,9 @@ function importFloor(scene: CommandScene, tenant: TenantRow, book: BookRow, comm
 }
 
 function raiseFloor(scene: CommandScene, book: BookRow, tag: string | undefined, floor: number): Effect {
-  const { catalog, tenant } = scene;
+  const { catalog, tenant, seq: trimmedAt } = scene;
   noteDeath(scene);
-  if (tag !== undefined) catalog.tagFloors.set(streamKey(tenant, book.id, tag), { floor });
-  putBook(scene, tag === undefined ? { ...book, floor } : { ...book, hasTagFloors: true }, book);
+  if (tag !== undefined) catalog.tagFloors.set(streamKey(tenant, book.id, tag), { floor, trimmedAt });
+  putBook(scene, tag === undefined ? { ...book, floor, trimmedAt } : { ...book, hasTagFloors: true }, book);
   return { floor };
 }

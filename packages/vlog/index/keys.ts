@@ -10,9 +10,9 @@
  *   i tenant:4 book:4             a book's name by its id
  *   f stream                      a trimmed tag's floor
  *   w tenant:4 id:16              a producer
- * o tenant:4 seq:7              an imported frame, by its last old seq
+ *   o tenant:4 seq:7              an imported frame, by its last old seq
  *   v tenant:4 seq:7              the same, by its first slot
- *   l tenant:4                    the highest floor that took postings out of the tenant's streams
+ *   l tenant:4 seq:7              a trim, by its own seq, that took postings out of the tenant's streams
  *   q segment:7 number:7          a block of batches, by its last one
  *   p seq:7                       a block of places, by its last seq
  *   r run:4 stream seq:7          a block of postings, by its last one

@@ -2,7 +2,7 @@ import { ByteWriter } from "../../wire/bytes.ts";
 import { type Chunk, CHUNK_BYTES, writePosting } from "./block.ts";
 import { countWhile } from "./bisect.ts";
 import { isTenantStream } from "./keys.ts";
-import type { Posting, PostingSource, Search } from "./posting.ts";
+import type { PostingSource, Stretch, Visitor } from "./posting.ts";
 
 /** Seq, size, key hash and book. */
 const COLUMNS = 4;
@@ -46,19 +46,16 @@ export class Memtable implements PostingSource {
     this.postings++;
   }
 
-  search({ stream, after, before, backward, limit }: Search, found: Posting[]): void {
+  scan({ stream, after, before, backward }: Stretch, visit: Visitor): boolean {
+    const { rows: columns } = this;
     const rows = this.rowsOf(stream);
     const start = this.countThrough(rows, after);
     const end = this.countThrough(rows, before - 1);
-    for (let step = 0; step < end - start && found.length < limit; step++) {
+    for (let step = 0; step < end - start; step++) {
       const at = COLUMNS * rows[backward ? end - 1 - step : start + step]!;
-      found.push({
-        seq: this.rows[at]!,
-        size: this.rows[at + 1]!,
-        keyHash: this.rows[at + 2]!,
-        book: this.rows[at + 3]!,
-      });
+      if (!visit(columns[at]!, columns[at + 1]!, columns[at + 2]!, columns[at + 3]!)) return false;
     }
+    return true;
   }
 
   /** Everything, in order. A chunk's bytes are valid until the next is asked for. */

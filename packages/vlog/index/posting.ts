@@ -9,19 +9,26 @@ export interface Posting {
   book: number;
 }
 
-/** The first `limit` postings of a stream between two seqs, which are left out. Backward, the last ones, newest first. */
-export interface Search {
+/** The postings of a stream between two seqs, which are left out. Backward, newest first. */
+export interface Stretch {
   stream: string;
   after: number;
   before: number;
   backward: boolean;
+}
+
+/** The first `limit` postings of a stretch. */
+export interface Search extends Stretch {
   limit: number;
 }
+
+/** Takes a posting field by field, so that passing one over allocates nothing. Says whether it wants more. */
+export type Visitor = (seq: number, size: number, keyHash: number, book: number) => boolean;
 
 /** The postings of all streams for a stretch of the log. */
 export interface PostingSource {
   readonly firstSeq: number;
   readonly lastSeq: number;
-  /** Adds to `found` until it has `search.limit`. */
-  search(search: Search, found: Posting[]): void;
+  /** Says whether the visitor still wants more. */
+  scan(stretch: Stretch, visit: Visitor): boolean;
 }

@@ -2,7 +2,7 @@ import type { Host } from "../../log/ports.ts";
 import { BlockWriter, type Chunk, runPrefix } from "./block.ts";
 import { idOfKey } from "./keys.ts";
 import { Memtable } from "./memtable.ts";
-import type { Posting, PostingSource, Search } from "./posting.ts";
+import type { Posting, PostingSource, Search, Stretch, Visitor } from "./posting.ts";
 import { mergeChunks, Run, type RunInfo } from "./run.ts";
 import type { IndexStore, Write } from "./store.ts";
 
@@ -72,13 +72,20 @@ export class Postings {
     );
   }
 
-  search(search: Search): Posting[] {
+  /** Says whether it reached the end of the stretch. */
+  scan(stretch: Stretch, visit: Visitor): boolean {
     const sources: PostingSource[] = [...this.runs, ...(this.frozen ? [this.frozen] : []), this.fresh];
-    const found: Posting[] = [];
-    for (const source of search.backward ? sources.reverse() : sources) {
-      if (found.length >= search.limit) break;
-      if (source.lastSeq > search.after && source.firstSeq < search.before) source.search(search, found);
+    for (const source of stretch.backward ? sources.reverse() : sources) {
+      if (source.lastSeq > stretch.after && source.firstSeq < stretch.before && !source.scan(stretch, visit))
+        return false;
     }
+    return true;
+  }
+
+  search(search: Search): Posting[] {
+    const found: Posting[] = [];
+    if (search.limit > 0)
+      this.scan(search, (seq, size, keyHash, book) => found.push({ seq, size, keyHash, book }) < search.limit);
     return found;
   }
 

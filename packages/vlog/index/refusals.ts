@@ -21,11 +21,6 @@ export function trimmed(book: string, tag: string | undefined, floor: number): P
   return { code: "trimmed", message, book, ...(tag !== undefined && { tag }), floor };
 }
 
-/** For a reader who may not know the book's name. */
-export function trimmedElsewhere(floor: number): Problem {
-  return { code: "trimmed", message: `books of the tenant were trimmed through seq ${floor}; go on after that`, floor };
-}
-
 export function conditionFailed(book: string, tag: string | undefined, after: number, last: number): Problem {
   const message = `${describe(book, tag)} has a record past seq ${after}: its last is ${last}`;
   return { code: "condition_failed", message, book, ...(tag !== undefined && { tag }), last };

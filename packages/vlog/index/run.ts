@@ -1,5 +1,5 @@
-import { blockKey, type Chunk, decodeChunks, decodePostings, runPrefix } from "./block.ts";
-import type { Posting, PostingSource, Search } from "./posting.ts";
+import { blockKey, type Chunk, decodeChunks, decodePostings, runPrefix, scanChunk } from "./block.ts";
+import type { PostingSource, Stretch, Visitor } from "./posting.ts";
 import type { IndexStore } from "./store.ts";
 
 export interface RunInfo {
@@ -26,22 +26,21 @@ export class Run implements PostingSource, RunInfo {
     this.lastSeq = info.lastSeq;
   }
 
-  search(search: Search, found: Posting[]): void {
-    const { stream, after, before, backward } = search;
+  scan(stretch: Stretch, visit: Visitor): boolean {
+    const { stream, after, before, backward } = stretch;
     const lowest = blockKey(this.id, stream, after + 1);
     const highest = blockKey(this.id, stream, Math.min(before - 1, this.lastSeq));
-    const wantsMore = (block: Uint8Array): boolean => collect(block, search, found);
+    let wantsMore = true;
+    const take = (block: Uint8Array): boolean => (wantsMore = scanBlock(block, stretch, visit));
     // A block is keyed by its last posting, so the one that holds the end of the range has a key at or past it.
     if (!backward) {
-      return this.store.scan(lowest, runPrefix(this.id + 1), (key, block) => wantsMore(block) && key < highest);
+      this.store.scan(lowest, runPrefix(this.id + 1), (key, block) => take(block) && key < highest);
+      return wantsMore;
     }
-    this.store.scan(highest, runPrefix(this.id + 1), (_key, block) => wantsMore(block) && false);
-    if (found.length >= search.limit) return;
-    this.store.scan(
-      highest,
-      runPrefix(this.id),
-      (key, block) => key === highest || (key >= lowest && wantsMore(block)),
-    );
+    this.store.scan(highest, runPrefix(this.id + 1), (_key, block) => take(block) && false);
+    if (!wantsMore) return false;
+    this.store.scan(highest, runPrefix(this.id), (key, block) => key === highest || (key >= lowest && take(block)));
+    return wantsMore;
   }
 
   /** Every chunk in order. It reads a block at a time, so it may be left waiting between two. */
@@ -58,16 +57,14 @@ export class Run implements PostingSource, RunInfo {
   }
 }
 
-/** Adds the block's matches to `found`, and says whether there is room for more. */
-function collect(block: Uint8Array, { stream, after, before, backward, limit }: Search, found: Posting[]): boolean {
+function scanBlock(block: Uint8Array, { stream, after, before, backward }: Stretch, visit: Visitor): boolean {
   const chunks = decodeChunks(block, stream).filter(({ first, last }) => last > after && first < before);
-  for (const chunk of backward ? chunks.reverse() : chunks) {
-    const postings = decodePostings(chunk);
-    for (const posting of backward ? postings.reverse() : postings) {
-      if (posting.seq > after && posting.seq < before && found.push(posting) >= limit) return false;
-    }
-  }
-  return true;
+  if (!backward) return chunks.every((chunk) => scanChunk(chunk, after, before, visit));
+  return chunks.reverse().every((chunk) =>
+    decodePostings(chunk)
+      .reverse()
+      .every(({ seq, size, keyHash, book }) => seq <= after || seq >= before || visit(seq, size, keyHash, book)),
+  );
 }
 
 /** The chunks of consecutive runs as those of one. Runs do not overlap, so a stream's chunks just follow each other. */

@@ -1,9 +1,8 @@
 import { type Task, wait } from "../../log/task.ts";
 import { ByteWriter } from "../../wire/bytes.ts";
-import { HIDDEN_MARK } from "../../wire/names.ts";
 import { type Chunk, decodePostings, writePosting } from "../index/block.ts";
-import { type BookRow, Catalog, SYSTEM_TENANT } from "../index/catalog.ts";
-import { idOfKey, isTenantStream, keyOfId } from "../index/keys.ts";
+import { type BookRow, Catalog, SYSTEM_TENANT, trimSeqOf } from "../index/catalog.ts";
+import { idOfKey, isTenantStream, keyOfId, keyOfSeq } from "../index/keys.ts";
 import type { Posting } from "../index/posting.ts";
 import type { Table } from "../index/table.ts";
 import type { JanitorScene } from "./scene.ts";
@@ -34,26 +33,27 @@ function* purgePostings({ index, store, tasks }: JanitorScene): Task {
   const { postings, catalog } = index;
   yield* tasks.until(() => !postings.isMerging && !index.isFlushing);
   // Judged by the stored rows alone: after a crash the log is replayed from them, and must find what it found before.
-  const sieve = new Sieve(new Catalog(store, catalog.facts, 1 / 8), (seq) => index.state.needsChunk(seq));
+  const stored = new Catalog(store, catalog.facts, 1 / 8);
+  const sieve = new Sieve(stored, catalog.losses, (seq) => index.state.needsChunk(seq));
   const adopt = yield* wait<() => void>((done) => postings.rewrite((chunk) => sieve.sift(chunk), done));
-  // No manifest may name the new run without these rows.
+  // No manifest may name the new run without the rows of its losses.
   yield* tasks.until(() => !index.isFlushing);
-  for (const [tenant, loss] of sieve.losses) {
-    if (loss.floor > (catalog.losses.get(keyOfId(tenant))?.floor ?? 0)) catalog.losses.set(keyOfId(tenant), loss);
-  }
   adopt();
 }
 
 class Sieve {
-  /** By tenant: the highest seq that left its stream through a trim, so that a reader can still be told of a gap. */
-  readonly losses: Map<number, { book: string; floor: number }> = new Map();
   private readonly catalog: Catalog;
+  /** Told of each trim that takes postings out of a tenant's stream, so that a reader can still learn of the gap. */
+  private readonly losses: Catalog["losses"];
   private readonly needsChunk: (seq: number) => boolean;
   private readonly out: ByteWriter = new ByteWriter(1024);
   private stream: { key: string; tenant: number; book: number } = { key: "", tenant: 0, book: 0 };
+  /** The book whose loss was noted last. */
+  private noted: BookRow | undefined;
   private last: { id: number; book: BookRow | undefined } | undefined;
 
-  constructor(catalog: Catalog, needsChunk: (seq: number) => boolean) {
+  constructor(catalog: Catalog, losses: Catalog["losses"], needsChunk: (seq: number) => boolean) {
+    this.losses = losses;
     this.catalog = catalog;
     this.needsChunk = needsChunk;
   }
@@ -81,9 +81,10 @@ class Sieve {
   private lives({ seq, book: id }: Posting): boolean {
     const book = this.bookOf(id);
     if (book === undefined || seq > book.floor) return book !== undefined;
-    const { tenant } = this.stream;
-    const isNews = book.floor > (this.losses.get(tenant)?.floor ?? 0) && !book.name.includes(HIDDEN_MARK);
-    if (isNews) this.losses.set(tenant, { book: book.name, floor: book.floor });
+    if (book === this.noted) return false;
+    this.noted = book;
+    const key = keyOfId(this.stream.tenant) + keyOfSeq(trimSeqOf(book));
+    if (this.losses.get(key) === undefined) this.losses.set(key, { book: id, floor: book.floor });
     return false;
   }
 
@@ -111,11 +112,25 @@ function* purgeRows(scene: JanitorScene): Task {
     catalog.producers,
     catalog.origins,
     catalog.imports,
-    catalog.losses,
   ];
   for (const table of tables) yield* removeWhere(scene, table, isOrphan);
+  yield* purgeLosses(scene);
   yield* removeWhere(scene, catalog.tagFloors, (key, { floor }) => {
     return isOrphan(key) || floor <= (catalog.bookById(idOfKey(key, 0), idOfKey(key, 4))?.floor ?? Infinity);
+  });
+}
+
+/** A book's latest loss stands for its earlier ones. */
+function* purgeLosses(scene: JanitorScene): Task {
+  const { catalog } = scene.index;
+  const latest = new Map<string, string>();
+  yield* removeWhere(scene, catalog.losses, (key, { book }) => {
+    const tenant = idOfKey(key, 0);
+    if (catalog.tenant(tenant) === undefined || catalog.bookById(tenant, book) === undefined) return true;
+    const earlier = latest.get(keyOfId(tenant) + keyOfId(book));
+    if (earlier !== undefined) catalog.losses.set(earlier, undefined);
+    latest.set(keyOfId(tenant) + keyOfId(book), key);
+    return false;
   });
 }
 

@@ -1,0 +1,131 @@
+import type { Host } from "../log/ports.ts";
+import type { LogState } from "../log/state.ts";
+import { HIDDEN_MARK } from "../wire/names.ts";
+import { hashSeq, type Partition, partitionOfHash } from "../wire/partition.ts";
+import type { ReadRequest } from "../wire/requests.ts";
+import type { Bodies } from "./bodies.ts";
+import { NO_KEY } from "./frame-header.ts";
+import type { BookRow } from "./index/catalog.ts";
+import { keyOfName, streamKey, WHOLE_TENANT } from "./index/keys.ts";
+import type { LogIndex } from "./index/log-index.ts";
+import { Timeline } from "./index/origins.ts";
+import type { Place } from "./index/places.ts";
+import type { Posting } from "./index/posting.ts";
+
+/** How many postings one step gives, and how many it looks at, before other work has a turn. */
+export const STEP_POSTINGS: number = 16_384;
+const STEP_SEEN = 8 * STEP_POSTINGS;
+
+export interface Query extends Omit<ReadRequest, "tenant" | "waitMs" | "position"> {
+  tenant: number;
+}
+
+export interface ReadScene {
+  host: Host;
+  index: LogIndex;
+  bodies: Bodies;
+  head: LogState;
+}
+
+/** Goes through the postings that a query selects, a step at a time, as of the index's position when it is made. */
+export class Walk {
+  readonly position: number;
+  readonly backward: boolean;
+  readonly tags: string[] | undefined;
+  /** The one book, if the query names one and it exists. */
+  readonly book: BookRow | undefined;
+  readonly timeline: Timeline;
+  /** What is left to look at lies between these. */
+  after: number;
+  before: number;
+  isAtEnd: boolean = false;
+  private readonly index: LogIndex;
+  private readonly query: Query;
+  /** For each partition, 1 if it is wanted. */
+  private readonly partitions: Uint8Array | undefined;
+  /** Across a tenant: the books met in this step, `undefined` for those that the query leaves out. */
+  private readonly books: Map<number, BookRow | undefined> = new Map();
+  private place: Place | undefined;
+
+  constructor(index: LogIndex, query: Query) {
+    this.index = index;
+    this.query = query;
+    this.position = index.position;
+    this.backward = query.direction === "backward";
+    this.tags = query.tags?.length ? [...new Set(query.tags)] : undefined;
+    this.book = query.book === undefined ? undefined : index.catalog.book(query.tenant, query.book);
+    this.timeline = new Timeline(index, query.tenant);
+    this.partitions = query.partition && maskOf(query.partition);
+    const sinceSeq = query.since === undefined ? 0 : this.timeline.lastBefore(query.since, this.position);
+    this.after = Math.max(query.after ?? 0, sinceSeq);
+    this.before = Math.min(query.before ?? Infinity, this.position + 1);
+  }
+
+  /** The next postings of the wanted partitions, `limit` at most. `keeps` judges each as one of a tag. */
+  step(limit: number, keeps?: (posting: Posting, tag: string) => boolean): Posting[] {
+    const tags = this.tags ?? [""];
+    const sign = this.backward ? -1 : 1;
+    const scans = tags.map((tag) => this.scan(tag, limit, Math.ceil(STEP_SEEN / tags.length)));
+    this.books.clear();
+    // Only as far as the shortest scan went is everything known.
+    let reached = sign * Math.min(...scans.map((scan) => sign * scan.reached));
+    const lists = scans.map(({ found }, at) => (keeps ? found.filter((posting) => keeps(posting, tags[at]!)) : found));
+    let postings = lists[0]!;
+    if (lists.length > 1) {
+      const merged = lists.flat().sort((a, b) => sign * (a.seq - b.seq));
+      postings = merged.filter(({ seq }, at) => sign * seq <= sign * reached && seq !== merged[at - 1]?.seq);
+      if (postings.length > limit) reached = (postings = postings.slice(0, limit)).at(-1)!.seq;
+    }
+    this.isAtEnd = !Number.isFinite(reached);
+    if (!this.isAtEnd) this.pass(reached);
+    return postings;
+  }
+
+  /** Goes on from just past this seq. */
+  pass(seq: number): void {
+    if (this.backward) this.before = seq;
+    else this.after = seq;
+  }
+
+  /** The book of a posting, unless it is deleted or the query leaves it out. */
+  bookOf(id: number): BookRow | undefined {
+    const known = this.book ?? this.books.get(id);
+    if (known !== undefined || this.books.has(id)) return known;
+    const { tenant, bookPrefix = "", hidden } = this.query;
+    const book = this.index.catalog.bookById(tenant, id);
+    const isShown = book?.name.startsWith(bookPrefix) && (hidden || !book.name.includes(HIDDEN_MARK));
+    this.books.set(id, isShown ? book : undefined);
+    return isShown ? book : undefined;
+  }
+
+  placeOf(slot: number): Place | undefined {
+    const { place } = this;
+    if (place !== undefined && slot >= place.first && slot < place.first + place.slots) return place;
+    return (this.place = this.index.places.of(slot));
+  }
+
+  /** `reached` is the last seq looked at, or infinite at the stream's end. */
+  private scan(tag: string, limit: number, mostSeen: number): { found: Posting[]; reached: number } {
+    const { after, before, backward, partitions } = this;
+    const stream = streamKey(this.query.tenant, this.book?.id ?? WHOLE_TENANT, keyOfName(tag));
+    const found: Posting[] = [];
+    let reached = backward ? -Infinity : Infinity;
+    let seen = 0;
+    this.index.postings.scan({ stream, after, before, backward }, (seq, size, keyHash, book) => {
+      const isWanted =
+        partitions === undefined ||
+        partitions[partitionOfHash(keyHash === NO_KEY ? hashSeq(seq) : keyHash, partitions.length)] === 1;
+      if (isWanted) found.push({ seq, size, keyHash, book });
+      if (found.length < limit && ++seen < mostSeen) return true;
+      reached = seq;
+      return false;
+    });
+    return { found, reached };
+  }
+}
+
+function maskOf({ index, of }: Partition): Uint8Array {
+  const mask = new Uint8Array(of);
+  for (const each of [index].flat()) mask[each] = 1;
+  return mask;
+}
