@@ -1,6 +1,31 @@
+import { relative } from "node:path";
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
 
-const CLUSTER_TESTS = "test/cluster/**/*.test.ts";
+/**
+ * A cluster's processes take each other for dead when they are starved, so these files run one at a time. Those that
+ * are named mostly wait, and are slow to suspect a process, so they can share the machine.
+ */
+const CLUSTER = "test/cluster/**/!(command|conformance|jetstream|placement).test.ts";
+
+/** These only compute, and meet no real clock. `npm test` runs them at low priority, in the time that the others wait. */
+const BACKGROUND = [
+  "test/{checkers,model,planted,simulation}/*.test.ts",
+  "packages/wire/*.test.ts",
+  "packages/log/formats.test.ts",
+  "apps/cli/import/read-rows.test.ts",
+];
+
+/** A long file that starts last would run alone. */
+const LONG = ["test/package/", "test/cluster/", "test/cli/", "test/simulation/seeds", "test/model/"];
+
+class LongFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    const isLong = ({ moduleId }: TestSpecification): boolean =>
+      LONG.some((start) => relative(import.meta.dirname, moduleId).startsWith(start));
+    return (await super.sort(files)).sort((a, b) => Number(isLong(b)) - Number(isLong(a)));
+  }
+}
 
 export default defineConfig({
   test: {
@@ -8,21 +33,37 @@ export default defineConfig({
     // Generous, because these only end a hang: no test judges speed.
     testTimeout: 120_000,
     hookTimeout: 120_000,
+    sequence: { sequencer: LongFirst },
     projects: [
       {
         extends: true,
         test: {
-          name: "single",
-          include: ["{apps,packages,test}/**/*.test.ts"],
-          exclude: [CLUSTER_TESTS, "**/node_modules/**"],
-          maxWorkers: 2,
+          name: "cluster",
+          include: [CLUSTER],
+          maxWorkers: 1,
           sequence: { groupOrder: 1 },
         },
       },
       {
         extends: true,
-        // A cluster's processes take each other for dead when they are starved, so each file has the machine to itself.
-        test: { name: "cluster", include: [CLUSTER_TESTS], maxWorkers: 1, sequence: { groupOrder: 2 } },
+        test: {
+          name: "shared",
+          include: ["{apps,packages,test}/**/*.test.ts"],
+          exclude: [CLUSTER, ...BACKGROUND, "**/node_modules/**"],
+          // One more than the cores, since these often wait for a disk or a timer.
+          maxWorkers: 3,
+          sequence: { groupOrder: 2 },
+        },
+      },
+      {
+        extends: true,
+        test: {
+          name: "background",
+          include: BACKGROUND,
+          testTimeout: 600_000,
+          maxWorkers: 2,
+          sequence: { groupOrder: 3 },
+        },
       },
     ],
   },

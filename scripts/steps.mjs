@@ -1,5 +1,5 @@
 // Plain JavaScript with no dependency, because it runs before anything is installed.
-import { spawnSync } from "node:child_process";
+import { spawn, spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { chmodSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { delimiter, join, resolve } from "node:path";
@@ -7,24 +7,31 @@ import { delimiter, join, resolve } from "node:path";
 export const ROOT = resolve(import.meta.dirname, "..");
 const DIST = join(ROOT, "dist");
 const STAMP = join(DIST, ".built");
+const PATH = join(ROOT, "node_modules/.bin") + delimiter + process.env.PATH;
+const IN_CHECKOUT = { cwd: ROOT, env: { ...process.env, PATH } };
 
-/** Runs a command in the checkout, with the installed tools on PATH, and says whether it succeeded. */
-export function run(command, args, stdout = "inherit") {
-  const PATH = join(ROOT, "node_modules/.bin") + delimiter + process.env.PATH;
-  const { status, error } = spawnSync(command, args, {
-    cwd: ROOT,
-    env: { ...process.env, PATH },
-    stdio: ["ignore", stdout, "inherit"],
-  });
+/** Runs a command in the checkout, and says whether it succeeded. It leaves stdout to the program that is to start. */
+function run(command, args) {
+  const { status, error } = spawnSync(command, args, { ...IN_CHECKOUT, stdio: ["ignore", process.stderr, "inherit"] });
   if (error) console.error(`could not run ${command}: ${error.message}`);
   return status === 0;
+}
+
+/** Runs a command beside others. Unless it `isLive`, its output is held back and given with the result. */
+export function start([command, ...args], { isLive = false } = {}) {
+  const stream = isLive ? "inherit" : "pipe";
+  const child = spawn(command, args, { ...IN_CHECKOUT, stdio: ["ignore", stream, stream] });
+  let output = "";
+  for (const each of [child.stdout, child.stderr]) each?.setEncoding("utf8").on("data", (text) => (output += text));
+  child.on("error", (error) => console.error(`could not run ${command}: ${error.message}`));
+  return new Promise((done) => child.on("close", (code) => done({ succeeded: code === 0, output })));
 }
 
 /** Installs the locked dependencies, unless they are there. */
 export function install() {
   if (isInstalled()) return true;
   console.error("Installing dependencies");
-  return run("npm", ["ci", "--include=dev", "--no-audit", "--no-fund"], process.stderr);
+  return run("npm", ["ci", "--include=dev", "--no-audit", "--no-fund"]);
 }
 
 /** Compiles into dist/, unless no source has changed since the last time. */
@@ -33,9 +40,9 @@ export function build() {
   if (existsSync(STAMP) && readFileSync(STAMP, "utf8") === fingerprint) return true;
   console.error("Building");
   rmSync(STAMP, { force: true });
-  if (!run("tsc", [], process.stderr)) return false;
+  if (!run("tsc", [])) return false;
   removeOrphans();
-  if (!run(process.execPath, ["scripts/bundle.mjs"], process.stderr)) return false;
+  if (!run(process.execPath, ["scripts/bundle.mjs"])) return false;
   for (const bin of Object.values(readJson("package.json").bin)) chmodSync(join(ROOT, bin), 0o755);
   writeFileSync(STAMP, fingerprint);
   return true;

@@ -1,42 +1,72 @@
-// Every check runs even if an earlier one failed. A failed check counts as one failure in the last line.
+/*
+ * Every check runs even if an earlier one failed. A failed check counts as one failure in the last line.
+ *
+ * Tests of real processes spend much of their time waiting. What only computes runs beside them at low priority, and
+ * so fills those gaps without starving them.
+ */
 import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { build, install, run } from "./steps.mjs";
+import { install, start } from "./steps.mjs";
 
-const CHECKS = {
-  build,
-  lint: () => run("oxlint", ["--type-aware", "--deny-warnings"]),
-  format: () => run("oxfmt", ["--check"]),
-  types: () => run("npm", ["run", "--silent", "typecheck"]),
-  "unused code": () => run("knip", []),
-  programs: () => run("tsx", ["scripts/programs.ts"]),
+const PREPARATIONS = {
+  build: [process.execPath, "scripts/build.mjs"],
+  programs: ["tsx", "scripts/programs.ts"],
 };
 
-function check(name, step) {
-  console.log(`\n== ${name}`);
-  return step();
+const CHECKS = {
+  lint: ["oxlint", "--type-aware", "--deny-warnings"],
+  format: ["oxfmt", "--check"],
+  types: ["npm", "run", "--silent", "typecheck"],
+  "unused code": ["knip"],
+};
+
+const LOW_PRIORITY = ["nice", "-n", "10"];
+
+const tally = { passed: 0, failed: 0, broken: [] };
+
+function fail(name, failures = 1) {
+  tally.failed += failures;
+  tally.broken.push(name);
 }
 
-function runVitest(args) {
+async function step(name, command, { isLive = false } = {}) {
+  if (isLive) console.log(`\n== ${name}`);
+  const { succeeded, output } = await start(command, { isLive });
+  if (!isLive) process.stdout.write(`\n== ${name}\n${output}`);
+  return succeeded;
+}
+
+async function check(name, command) {
+  if (!(await step(name, command))) fail(name);
+}
+
+async function test(name, vitest, options) {
   const folder = mkdtempSync(join(tmpdir(), "weftlog-report-"));
   const path = join(folder, "report.json");
   const reporters = ["--reporter=default", "--reporter=json", `--outputFile.json=${path}`];
-  const succeeded = check("tests", () => run("vitest", ["run", ...reporters, ...args]));
+  // The user's filter may match in only one of the two runs.
+  const succeeded = await step(name, [...vitest, ...reporters, "--passWithNoTests", ...process.argv.slice(2)], options);
   const report = existsSync(path) ? JSON.parse(readFileSync(path, "utf8")) : undefined;
   rmSync(folder, { recursive: true });
+  tally.passed += report?.numPassedTests ?? 0;
   // A file that does not load, or an unhandled error, fails the run but no test.
-  return { passed: report?.numPassedTests ?? 0, failed: Math.max(report?.numFailedTests ?? 0, succeeded ? 0 : 1) };
+  if (!succeeded) fail(name, report?.numFailedTests || 1);
 }
 
-function runAll() {
-  if (!install()) return { passed: 0, failed: 1 };
-  const broken = Object.keys(CHECKS).filter((name) => !check(name, CHECKS[name]));
-  const { passed, failed } = runVitest(process.argv.slice(2));
-  if (broken.length > 0) console.log(`Failed checks: ${broken.join(", ")}`);
-  return { passed, failed: failed + broken.length };
+async function runBackground() {
+  for (const [name, command] of Object.entries(CHECKS)) await check(name, [...LOW_PRIORITY, ...command]);
+  await test("background tests", [...LOW_PRIORITY, "vitest", "run", "--project=background"]);
 }
 
-const { passed, failed } = runAll();
-console.log(`${passed} passed, ${failed} failed`);
-process.exitCode = failed === 0 ? 0 : 1;
+async function runAll() {
+  if (!install()) return fail("install");
+  await Promise.all(Object.entries(PREPARATIONS).map(([name, command]) => check(name, command)));
+  await Promise.all([test("tests", ["vitest", "run", "--project=!background"], { isLive: true }), runBackground()]);
+  if (tally.passed + tally.failed === 0) fail("no test was run");
+}
+
+await runAll();
+if (tally.broken.length > 0) console.log(`Failed: ${tally.broken.join(", ")}`);
+console.log(`${tally.passed} passed, ${tally.failed} failed`);
+process.exitCode = tally.failed === 0 ? 0 : 1;

@@ -6,7 +6,7 @@ import { type Patch, plant } from "./plant.ts";
 async function simulator(patches: Patch[]) {
   const program = await plant("test/simulation/main.ts", patches);
   return (args: string) => {
-    const options = { encoding: "utf8", maxBuffer: 2 ** 28, timeout: 100_000 } as const;
+    const options = { encoding: "utf8", maxBuffer: 2 ** 28, timeout: 600_000 } as const;
     const { status, stdout } = spawnSync(process.execPath, [program, ...args.split(" ")], options);
     return { status, stdout, last: stdout.trimEnd().split("\n").at(-1) };
   };

@@ -44,9 +44,8 @@ export async function startNats(setup: NatsSetup = {}): Promise<Nats> {
   const { servers = 1, syncAlways = true, jetstream = true, advertise = true, config = "", down = [] } = setup;
   const program = programPath("nats-server");
   const folder = scratchDir(setup.disk);
-  const ports = new Set<number>();
-  while (ports.size < 3 * servers) ports.add(await freePort());
-  const addresses = [...ports].map((port) => `127.0.0.1:${port}`);
+  const ports = await Promise.all(Array.from({ length: 3 * servers }, freePort));
+  const addresses = ports.map((port) => `127.0.0.1:${port}`);
   const indexes = Array.from({ length: servers }, (_, index) => index);
   const address = (kind: number, index: number): string => addresses[kind * servers + index]!;
   const monitors = indexes.map((index) => `http://${address(1, index)}`);
