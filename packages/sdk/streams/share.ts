@@ -8,10 +8,18 @@ export interface Progress {
   notes?: ReadonlyMap<number, unknown> | undefined;
 }
 
+export interface CommitExtras {
+  notes?: Progress["notes"];
+  /** The commit adds one record to these, of its notes and some 30 bytes a partition. */
+  records?: readonly (NewRecord & { book: string })[] | undefined;
+}
+
 /** The partitions that a member holds. It has one share at a time, and a new one whenever they change. */
 export interface Share {
   /** How many partitions there are in all. */
   readonly of: number;
+  /** The options of a read that pick the source's records, as they were fixed. */
+  readonly selection: { tag?: string[]; bookPrefix?: string };
   /** As committed when the share began. */
   readonly cursors: Cursors;
   /** The JSON that the last commit left with each cursor. */
@@ -20,7 +28,7 @@ export interface Share {
   readonly noteBytes: number;
   /** The seq of each partition's claim or rewind. While it stays the same, nobody else has committed. */
   readonly terms: ReadonlyMap<number, number>;
-  /** The log's position at the creation or the last rewind. Trims from before it took nothing that was due. */
+  /** The log's position at the creation or the last rewind. It is the `trimsAfter` of reads. */
   readonly began: number;
   /** Finish what is begun, commit and return: the member stops, or its partitions change. Aborted with `lost` too. */
   readonly leaving: AbortSignal;
@@ -35,10 +43,7 @@ export interface Share {
    * the server is away. Calls run in order. It gives the seq of the commit, which directly follows `records`, and
    * rejects if the share is lost.
    */
-  commit(
-    cursors: Cursors,
-    extras?: { notes?: Progress["notes"]; records?: readonly (NewRecord & { book: string })[] | undefined },
-  ): Promise<number>;
-  /** Names what to commit if the member has to go without waiting for the work, as when the client closes. */
+  commit(cursors: Cursors, extras?: CommitExtras): Promise<number>;
+  /** Names what to commit in the append by which the member leaves, whether or not the work has returned. */
   onParting(progress: () => Progress): void;
 }

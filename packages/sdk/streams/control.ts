@@ -1,0 +1,237 @@
+import { checkFields, checkInteger } from "../../wire/checks.ts";
+import { invalid } from "../../wire/errors.ts";
+import { checkName, checkText, HIDDEN_MARK } from "../../wire/names.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import { checkFormat } from "../bookkeeping/format.ts";
+import { type Abortable, type Book, type BookInfo, type Tenant, WeftlogError } from "../index.ts";
+import { CONTROL_FORMAT } from "./roster.ts";
+import type { Share } from "./share.ts";
+
+export type Kind = "group" | "processor";
+
+/** What is fixed when a group or processor is first made. One that is left out is taken as it was made. */
+export interface ControlOptions {
+  /** 16 by default. */
+  partitions?: number | undefined;
+  /** Only records with this tag, or with any of these. */
+  tag?: string | readonly string[] | undefined;
+  /** On a tenant, only the books that start with this. By default the token's prefix. */
+  bookPrefix?: string | undefined;
+}
+
+interface Extras {
+  /** The book under which the control book hangs, where that is not the source. */
+  home?: string | undefined;
+  /** More settings to fix, as JSON. */
+  fixed?: Record<string, unknown> | undefined;
+}
+
+/** A control book's metadata. */
+export interface Settings {
+  format: number;
+  /** Tells it from an earlier one of the same name. */
+  id: string;
+  book?: string | undefined;
+  bookPrefix?: string | undefined;
+  tags?: string[] | undefined;
+  partitions: number;
+  /** The log's position at the creation. */
+  began: number;
+  fixed?: Record<string, unknown> | undefined;
+}
+
+export const CONTROL_FIELDS: readonly string[] = ["partitions", "tag", "bookPrefix"];
+const DEFAULT_PARTITIONS = 16;
+const MAX_PARTITIONS = 1024;
+
+export function randomId(): string {
+  return Array.from(crypto.getRandomValues(new Uint8Array(8)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+/** With no `$` in it, a name cannot pass for a book that hangs under another's control book. */
+function escapeName(name: string): string {
+  return name.replace(/[%$]/g, (character) => (character === "%" ? "%25" : "%24"));
+}
+
+function unescapeName(escaped: string): string {
+  return escaped.replace(/%2[45]/g, (code) => (code === "%25" ? "%" : "$"));
+}
+
+/** A handle on the control book of a group or a processor. Making one asks nothing of the server. */
+export class Control<Data = unknown> {
+  readonly source: Book<Data> | Tenant;
+  readonly tenant: Tenant;
+  readonly name: string;
+  /** For messages: `group "billing"`. */
+  readonly title: string;
+  private readonly kind: Kind;
+  private readonly home: string | undefined;
+  private readonly options: ControlOptions & Extras;
+  private readonly tags: string[] | undefined;
+
+  constructor(source: Book<Data> | Tenant, kind: Kind, name: string, options: ControlOptions & Extras) {
+    checkSource(source);
+    checkName("label", "name", name);
+    checkInteger("partitions", options.partitions, 1);
+    if ((options.partitions ?? 0) > MAX_PARTITIONS) throw invalid("partitions", `must be at most ${MAX_PARTITIONS}`);
+    if (options.bookPrefix !== undefined) {
+      checkText("bookPrefix", options.bookPrefix);
+      if ("tenant" in source) throw invalid("bookPrefix", "is for a whole tenant, and the source is one book");
+    }
+    this.source = source;
+    this.tenant = "tenant" in source ? source.tenant : source;
+    this.name = name;
+    this.title = `${kind} ${JSON.stringify(name)}`;
+    this.kind = kind;
+    this.home = options.home ?? ("tenant" in source ? source.name : undefined);
+    this.options = { ...options };
+    this.tags = tagsOf(options.tag);
+  }
+
+  async book(signal?: AbortSignal): Promise<Book> {
+    const base = this.home ?? (await this.bookPrefix(signal));
+    return this.tenant.book(`${base}${HIDDEN_MARK}${this.kind}/${escapeName(this.name)}`);
+  }
+
+  /** The settings of one that exists. */
+  async get(signal?: AbortSignal): Promise<Settings> {
+    const book = await this.book(signal);
+    const info = await book.get({ linearizable: true, signal }).catch((error: unknown) => {
+      throw this.explained(error);
+    });
+    return this.checked(info);
+  }
+
+  /** The settings, which this fixes if it is the first to ask. */
+  async open(signal?: AbortSignal): Promise<Settings> {
+    try {
+      return await this.get(signal);
+    } catch (error) {
+      if (!hasCode(error, "not_found")) throw error;
+    }
+    const { partitions = DEFAULT_PARTITIONS, fixed } = this.options;
+    const bookPrefix = "tenant" in this.source ? undefined : await this.bookPrefix(signal);
+    const about = { book: this.home, bookPrefix, tags: this.tags };
+    const { position: began } = await this.source.count({
+      ...selectionOf(about),
+      limit: 1,
+      linearizable: true,
+      signal,
+    });
+    const metadata = { format: CONTROL_FORMAT, id: randomId(), ...about, partitions, began, fixed };
+    return this.checked(await (await this.book(signal)).create({ metadata, signal }));
+  }
+
+  async delete(signal?: AbortSignal): Promise<void> {
+    await this.get(signal);
+    await (await this.book(signal)).delete({ signal });
+  }
+
+  /** Users know the group, not its control book. */
+  explained(error: unknown): unknown {
+    return hasCode(error, "not_found") ? this.gone(error) : error;
+  }
+
+  gone(cause?: unknown): WeftlogError {
+    const place =
+      this.home === undefined ? `tenant ${JSON.stringify(this.tenant.name)}` : `book ${JSON.stringify(this.home)}`;
+    return new WeftlogError("not_found", `${this.title} of ${place} does not exist, or was deleted`, {}, { cause });
+  }
+
+  private async bookPrefix(signal: AbortSignal | undefined): Promise<string> {
+    return this.options.bookPrefix ?? (await this.tenant.access({ signal })).bookPrefix ?? "";
+  }
+
+  private checked(info: BookInfo): Settings {
+    const settings = settingsOf(info);
+    if (settings.book !== this.home) {
+      const other = settings.book === undefined ? "all the books with that prefix" : "the book of that name";
+      throw invalid("name", `is taken: ${this.title} is over ${other}; use another`);
+    }
+    const { partitions, fixed } = this.options;
+    const made: Record<string, unknown> = { ...settings.fixed, partitions: settings.partitions, tag: settings.tags };
+    for (const [field, asked] of Object.entries({ ...fixed, partitions, tag: this.tags })) {
+      const was = JSON.stringify(made[field]) ?? "none";
+      if (asked === undefined || JSON.stringify(asked) === was) continue;
+      throw invalid(
+        field,
+        `was fixed as ${was} when ${this.title} was made: ask for that, delete it, or use another name`,
+      );
+    }
+    return settings;
+  }
+}
+
+/** The options of a read that pick the records which a group or a processor is over. */
+export function selectionOf({ tags, bookPrefix }: Pick<Settings, "tags" | "bookPrefix">): Share["selection"] {
+  return { ...(tags && { tag: tags }), ...(bookPrefix && { bookPrefix }) };
+}
+
+function checkSource(source: unknown): void {
+  if (typeof (source as Partial<Tenant> | null)?.pages !== "function")
+    throw invalid("source", "must be a book or a tenant");
+}
+
+function tagsOf(tag: ControlOptions["tag"]): string[] | undefined {
+  if (tag === undefined) return undefined;
+  const tags = [...new Set([tag].flat())].sort();
+  if (tags.length === 0) throw invalid("tag", "must be a string or a list of at least one");
+  for (const each of tags) checkName("label", "tag", each);
+  return tags;
+}
+
+function settingsOf({ name, metadata }: BookInfo): Settings {
+  checkFormat(name, metadata?.format, CONTROL_FORMAT);
+  return metadata as unknown as Settings;
+}
+
+/** What a group or a processor is over. */
+export interface Identity {
+  name: string;
+  /** Absent where it is over a tenant. */
+  book?: string;
+  bookPrefix?: string;
+  tags?: string[];
+}
+
+export interface GroupInfo extends Identity {
+  partitions: number;
+  createdAt: string;
+  /** The name of its control book, by which lists are sorted. */
+  controlBook: string;
+}
+
+export interface ListGroupsOptions extends Abortable {
+  /** The `controlBook` of the last one seen. */
+  after?: string | undefined;
+  limit?: number | undefined;
+}
+
+export function identityOf(name: string, { book, bookPrefix, tags }: Settings): Identity {
+  return { name, ...(book === undefined ? { bookPrefix: bookPrefix ?? "" } : { book }), ...(tags && { tags }) };
+}
+
+/** Those of a book, or all those of a tenant, whatever they are over. */
+export async function* listControls<Data>(
+  source: Book<Data> | Tenant,
+  kind: Kind,
+  options: ListGroupsOptions = {},
+): AsyncGenerator<GroupInfo, void> {
+  checkSource(source);
+  checkFields("options", options, ["after", "limit", "signal"]);
+  checkInteger("limit", options.limit, 1);
+  const { after, signal } = options;
+  const mark = `${HIDDEN_MARK}${kind}/`;
+  const [tenant, book] = "tenant" in source ? [source.tenant, source.name] : [source, undefined];
+  if ("tenant" in source) await source.get({ signal });
+  let left = options.limit ?? Infinity;
+  for await (const info of tenant.books({ prefix: book && book + mark, hidden: true, after, signal })) {
+    const at = info.name.lastIndexOf(HIDDEN_MARK);
+    if (at < 0 || !info.name.startsWith(mark, at) || info.metadata?.format === undefined) continue;
+    const settings = settingsOf(info);
+    if (book !== undefined && settings.book !== book) continue;
+    const identity = identityOf(unescapeName(info.name.slice(at + mark.length)), settings);
+    yield { ...identity, partitions: settings.partitions, createdAt: info.createdAt, controlBook: info.name };
+    if (--left === 0) return;
+  }
+}

@@ -1,0 +1,49 @@
+import { invalid } from "../../wire/errors.ts";
+import { checkName } from "../../wire/names.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import { type Book, JsonText, type LogRecord, type NewRecord, type Tenant } from "../index.ts";
+
+const MAX_CAUSE_CHARACTERS = 1000;
+
+export function checkDeadLetter<Data>(source: Book<Data> | Tenant, book: string | undefined): void {
+  if (book === undefined) return;
+  checkName("book", "deadLetter", book);
+  if ("tenant" in source && source.name === book) throw invalid("deadLetter", "must not be the book that is consumed");
+}
+
+/** Makes a missing book, free of the tenant's default retention. */
+export async function ensureBook(book: Book, signal: AbortSignal): Promise<void> {
+  try {
+    await book.get({ signal });
+  } catch (error) {
+    if (!hasCode(error, "not_found")) throw error;
+    await book.create({ retention: {}, signal });
+  }
+}
+
+/** The record as it was stored. */
+export function copyOf({ raw, binary, key, tags, headers }: LogRecord): NewRecord {
+  return { data: binary ? raw : new JsonText(new TextDecoder().decode(raw)), key, tags, headers };
+}
+
+/** The record as it was stored, with headers that say where it came from and why `consumer` gave it up. */
+export function deadLetterOf(record: LogRecord, consumer: string, error: unknown, attempts: number): NewRecord {
+  const headers = {
+    ...record.headers,
+    "weftlog-book": record.book,
+    "weftlog-seq": String(record.seq),
+    "weftlog-consumer": consumer,
+    "weftlog-attempts": String(attempts),
+    "weftlog-error": textOf(error).slice(0, MAX_CAUSE_CHARACTERS).toWellFormed(),
+  };
+  return { ...copyOf(record), headers };
+}
+
+/** Anything can be thrown, even what cannot be made a string. */
+function textOf(error: unknown): string {
+  try {
+    return String(error);
+  } catch {
+    return "an error with no text";
+  }
+}

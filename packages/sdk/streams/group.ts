@@ -1,0 +1,160 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+import type { Observable } from "rxjs";
+import { checkFields, checkInteger } from "../../wire/checks.ts";
+import { invalid } from "../../wire/errors.ts";
+import { checkDuration, persist, type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
+import { DEFAULT_LEASE_MS } from "../bookkeeping/leases.ts";
+import type { Abortable, Book, Handler, Tenant } from "../index.ts";
+import { ControlBook } from "./control-book.ts";
+import {
+  Control,
+  CONTROL_FIELDS,
+  type ControlOptions,
+  listControls,
+  type ListGroupsOptions,
+  type GroupInfo,
+  selectionOf,
+  type Settings,
+} from "./control.ts";
+import { checkDeadLetter, ensureBook } from "./dead-letters.ts";
+import { describe, type GroupDescription } from "./describe.ts";
+import { GroupWork } from "./group-work.ts";
+import { MEMBER_FIELDS, type MemberOptions } from "./member.ts";
+import { Members } from "./members.ts";
+
+export interface GroupOptions extends ControlOptions, MemberOptions {
+  /** How many records, each of another key, one member handles at once. 16 by default. */
+  concurrency?: number | undefined;
+  /** The pause between commits, and so about how much work a crash repeats. 100 by default. */
+  commitMs?: number | undefined;
+  retry?: RetryOptions | undefined;
+  /** The book for a record whose attempts have run out. Without one, the member stops with the handler's error. */
+  deadLetter?: string | undefined;
+}
+
+/** One of the two. */
+export interface RewindOptions extends Abortable {
+  /** A seq, or 0 for the oldest record kept. */
+  after?: number | undefined;
+  /** A date, RFC 3339 text, or milliseconds since 1970. Records of this time count. */
+  since?: Date | string | number | undefined;
+}
+
+const GROUP_FIELDS = [...CONTROL_FIELDS, ...MEMBER_FIELDS, "concurrency", "commitMs", "retry", "deadLetter"];
+
+/** A handle on a consumer group. Making one asks nothing of the server. */
+export class ConsumerGroup<Data = unknown> implements AsyncDisposable {
+  readonly name: string;
+  private readonly control: Control<Data>;
+  private readonly members: Members;
+  private readonly options: GroupOptions;
+  private readonly retry: Retry;
+
+  constructor(source: Book<Data> | Tenant, name: string, options: GroupOptions) {
+    checkFields("options", options, GROUP_FIELDS);
+    this.name = name;
+    this.control = new Control(source, "group", name, options);
+    this.members = new Members(this.control, options);
+    this.options = { ...options };
+    this.retry = retryOf(options.retry);
+    checkInteger("concurrency", options.concurrency, 1);
+    checkDuration("commitMs", options.commitMs, 1);
+    checkDeadLetter(source, options.deadLetter);
+  }
+
+  /** Each subscription is a member, which calls the handler at least once for each of its records and emits the results. */
+  consume<Result>(handler: Handler<Data, Result>): Observable<Result> {
+    const { control, retry } = this;
+    const { concurrency = 16, commitMs = 100, leaseMs: idleCommitMs = DEFAULT_LEASE_MS, deadLetter } = this.options;
+    const deadLetters = deadLetter === undefined ? undefined : control.tenant.book(deadLetter);
+    return this.members.observe((subscriber, stop) => {
+      if (typeof handler !== "function") throw invalid("handler", "must be a function: consume(handler)");
+      const emit = (result: Result): void => subscriber.next(result);
+      const plan = { control, handler, emit, stop, concurrency, commitMs, idleCommitMs, retry, deadLetters };
+      return async (share) => {
+        try {
+          if (deadLetters) await persist(share.leaving, () => ensureBook(deadLetters, share.leaving));
+        } catch (error) {
+          if (!share.leaving.aborted) throw error;
+        }
+        if (!share.leaving.aborted) await new GroupWork(share, plan).run();
+      };
+    });
+  }
+
+  /** Makes the group unless it exists, as its first member would. Use it to `rewind` a group before it starts. */
+  async create(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    await this.control.open(options.signal);
+  }
+
+  describe(options: Abortable = {}): Promise<GroupDescription> {
+    return describe(this.control, options);
+  }
+
+  /** Sets every partition's cursor, back or forward. Members that are running drop their work and go on from there. */
+  async rewind(options: RewindOptions): Promise<{ cursor: number }> {
+    checkFields("options", options, ["after", "since", "signal"]);
+    const { after, since, signal } = options;
+    if ((after === undefined) === (since === undefined)) throw invalid("after", "or since is needed, but not both");
+    checkInteger("after", after, 0);
+    const { control } = this;
+    const settings = await control.get(signal);
+    const cursor = await this.cursorFor(settings, options);
+    const log = await ControlBook.read(control, settings, signal);
+    await control.tenant.append(log.record({ type: "rewind", cursor }), { signal });
+    return { cursor };
+  }
+
+  /** Stops this handle's members and forgets the cursors. Members elsewhere fail with `not_found`. */
+  async delete(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    await this.close();
+    await this.control.delete(options.signal);
+  }
+
+  /** Stops this handle's members, and resolves once they have committed and handed over. */
+  close(): Promise<void> {
+    return this.members.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  private async cursorFor(settings: Settings, { after, since, signal }: RewindOptions): Promise<number> {
+    const { source, tenant } = this.control;
+    // With no codec, since a record that the codec refuses may be the reason for the rewind.
+    const plain = "tenant" in source ? tenant.book(source.name) : source;
+    // The read also refuses a seq that was trimmed, or that lies past the log's end.
+    for await (const page of plain.pages({
+      ...selectionOf(settings),
+      after,
+      since,
+      limit: 1,
+      linearizable: true,
+      signal,
+    })) {
+      if (after !== undefined) break;
+      if (page.records[0] !== undefined) return page.records[0].seq - 1;
+      if (!page.more) return page.position;
+    }
+    return after ?? 0;
+  }
+}
+
+export function consumerGroup<Data = unknown>(
+  source: Book<Data> | Tenant,
+  name: string,
+  options: GroupOptions = {},
+): ConsumerGroup<Data> {
+  return new ConsumerGroup(source, name, options);
+}
+
+/** The groups of a book, or all those of a tenant, whatever they are over. */
+export function listGroups<Data>(
+  source: Book<Data> | Tenant,
+  options: ListGroupsOptions = {},
+): AsyncGenerator<GroupInfo, void> {
+  return listControls(source, "group", options);
+}

@@ -1,0 +1,119 @@
+/**
+ * The records of a control book, and their fold. docs/formats.md describes both; a release cannot change either.
+ * Whatever is appended, the fold gives a partition one owner, and takes its cursor from that owner alone.
+ */
+export const CONTROL_FORMAT: number = 1;
+
+export const SNAPSHOT_TAG: string = "snapshot";
+/** On a record that ends every member's share. */
+export const RESET_TAG: string = "reset";
+
+export type Mark = [partition: number, cursor: number, note?: unknown];
+
+export type Entry =
+  | { type: "beat"; member: string; name: string; leaseMs: number }
+  | { type: "claim" | "release"; member: string; partitions: number[] }
+  /** `basis` is the position at which the member's share began, and `n` counts its commits. */
+  | { type: "commit"; member: string; n: number; basis: number; marks: Mark[] }
+  | { type: "leave"; member: string }
+  | { type: "rewind"; cursor: number }
+  | { type: "snapshot"; roster: Roster };
+
+export interface Seat {
+  id: string;
+  name: string;
+  leaseMs: number;
+  /** The log time of its last beat. */
+  seenAt: string;
+}
+
+export interface Slot {
+  owner: string | null;
+  /** The seq of the last claim or rewind. */
+  term: number;
+  cursor: number;
+  note?: unknown;
+  /** Which commit set the cursor, so that one whose answer was lost can be recognised. */
+  commit?: { member: string; n: number; seq: number } | undefined;
+}
+
+export interface Roster {
+  /** Every record up to here is folded in. */
+  position: number;
+  /** The log's position at the creation or the last rewind. */
+  began: number;
+  /** Oldest first. */
+  members: Seat[];
+  slots: Slot[];
+}
+
+export function firstRoster(settings: { partitions: number; began: number }): Roster {
+  const { partitions, began } = settings;
+  const slots = Array.from({ length: partitions }, () => ({ owner: null, term: 0, cursor: 0 }));
+  return { position: began, began, members: [], slots };
+}
+
+export function beatTag(member: string): string {
+  return `beat:${member}`;
+}
+
+/** On every record that takes a partition from the member or moves its cursors. */
+export function fenceTag(member: string): string {
+  return `fence:${member}`;
+}
+
+export function tagOf(entry: Entry): string {
+  if (entry.type === "snapshot") return SNAPSHOT_TAG;
+  if (entry.type === "rewind") return RESET_TAG;
+  return entry.type === "beat" || entry.type === "claim" ? beatTag(entry.member) : fenceTag(entry.member);
+}
+
+export function ownedBy(roster: Roster, member: string | null): number[] {
+  return roster.slots.flatMap(({ owner }, partition) => (owner === member ? [partition] : []));
+}
+
+export function fold(roster: Roster, entry: Entry, seq: number, time: string): void {
+  const { members, slots } = roster;
+  roster.position = seq;
+  switch (entry.type) {
+    case "beat": {
+      const at = members.findIndex(({ id }) => id === entry.member);
+      members[at < 0 ? members.length : at] = {
+        id: entry.member,
+        name: entry.name,
+        leaseMs: entry.leaseMs,
+        seenAt: time,
+      };
+      return;
+    }
+    case "claim":
+      if (!members.some(({ id }) => id === entry.member)) return;
+      for (const slot of slotsOf(roster, entry.partitions, null))
+        Object.assign(slot, { owner: entry.member, term: seq });
+      return;
+    case "release":
+      for (const slot of slotsOf(roster, entry.partitions, entry.member)) slot.owner = null;
+      return;
+    case "commit":
+      for (const [partition, cursor, note] of entry.marks) {
+        const slot = slots[partition];
+        if (slot?.owner !== entry.member || slot.term > entry.basis) continue;
+        Object.assign(slot, { cursor, note, commit: { member: entry.member, n: entry.n, seq } });
+      }
+      return;
+    case "leave":
+      roster.members = members.filter(({ id }) => id !== entry.member);
+      for (const slot of slots) if (slot.owner === entry.member) slot.owner = null;
+      return;
+    case "rewind":
+      roster.began = seq;
+      for (const slot of slots) Object.assign(slot, { term: seq, cursor: entry.cursor, note: undefined });
+      return;
+    case "snapshot":
+      return;
+  }
+}
+
+function slotsOf(roster: Roster, partitions: number[], owner: string | null): Slot[] {
+  return partitions.flatMap((partition) => roster.slots[partition] ?? []).filter((slot) => slot.owner === owner);
+}
