@@ -4,3 +4,7 @@ export type { GroupDescription, MemberInfo, PartitionInfo } from "./describe.ts"
 export { type ConsumerGroup, consumerGroup, type GroupOptions, listGroups, type RewindOptions } from "./group.ts";
 export { type MergeInput, type MergeOptions, mergeOrdered, mergePages } from "./merge.ts";
 export { type Sink, sink, type SinkOptions } from "./sink.ts";
+export { listProcessors, type Processor, processor, type ProcessorOptions } from "./processor.ts";
+export type { Output } from "./processor-output.ts";
+export type { StepHandler } from "./processor-records.ts";
+export type { KeyState, Step } from "./processor-step.ts";

@@ -34,6 +34,8 @@ export interface Share {
   readonly leaving: AbortSignal;
   /** No commit can succeed any more: stop now. What the work throws from here on is ignored. */
   readonly lost: AbortSignal;
+  /** Aborts `leaving`, for work that has failed in one of its tasks and must wake the others. */
+  leave(): void;
   /** Ask before each handler. False while the lease is in doubt, when the event loop is due a turn, and on leaving. */
   mayStart(): boolean;
   /** Resolves once a handler may start, or the share is leaving. */

@@ -1,0 +1,219 @@
+import { abortable, linkedAbort, pause } from "../../wire/waiting.ts";
+import { delayMs, hasCode, type Retry } from "../bookkeeping/backoff.ts";
+import type { Book, LogRecord } from "../index.ts";
+import type { Control } from "./control.ts";
+import { copyOf, deadLetterOf, failureHeaders } from "./dead-letters.ts";
+import { Commits } from "./processor-commits.ts";
+import type { OutputBooks } from "./processor-books.ts";
+import { ORIGIN_HEADER } from "./processor-output.ts";
+import { isSnapshotDue, takeSnapshot } from "./processor-snapshots.ts";
+import type { PartitionState } from "./processor-state.ts";
+import { Transaction, type TransactionContext } from "./processor-transaction.ts";
+import type { Share } from "./share.ts";
+
+/** One step: the handling of a record, or of something that follows from the state, such as a timer. */
+export interface Task<Result> {
+  partition: PartitionState;
+  key: string | undefined;
+  /** The cursor moves to its seq with the step, so records must come in order. */
+  record?: LogRecord | undefined;
+  handle(transaction: Transaction): Result | PromiseLike<Result>;
+  /** Writes what must hold even if the step is given up for a dead letter. */
+  otherwise?(transaction: Transaction): void;
+  /** Called as the step is applied, with no commit between the two. */
+  applied?(succeeded: boolean): void;
+  /** The data of the dead letter, where there is no record. */
+  describe?: () => unknown;
+  /** Emits no result. */
+  quiet?: boolean | undefined;
+}
+
+/** A step that has run, and waits to be applied. */
+export interface Outcome<Result> {
+  transaction: Transaction;
+  succeeded: boolean;
+  result: Result | undefined;
+}
+
+/** Gives a run its steps, until its share is leaving. */
+export type Drive<Result> = (run: Run<Result>) => Promise<void>;
+
+/** What the runs of one member have in common. */
+export interface RunSettings<Result> {
+  control: Control;
+  controlBook: Book;
+  outputBooks: OutputBooks;
+  origin: string | undefined;
+  retry: Retry;
+  deadLetter: string | undefined;
+  snapshotBytes: number;
+  stop: AbortSignal;
+  onResult(result: Result): void;
+}
+
+/** Ends a drive from within a step that will not be taken, because the share is leaving. */
+const LEFT = new Error("the processor left its partitions");
+
+/** The steps of one share. */
+export class Run<Result> {
+  readonly share: Share;
+  readonly partitions: ReadonlyMap<number, PartitionState>;
+  readonly settings: RunSettings<Result>;
+  private readonly commits: Commits<Result>;
+  private readonly context: TransactionContext;
+  /** Aborted once nothing more can be committed. */
+  private readonly halt: AbortController;
+  private readonly release: () => void;
+  private snapshotting: Promise<void> | undefined;
+
+  constructor(settings: RunSettings<Result>, share: Share, partitions: ReadonlyMap<number, PartitionState>) {
+    const halt = linkedAbort(share.lost);
+    const handlers = linkedAbort(settings.stop, halt.controller.signal);
+    this.settings = settings;
+    this.halt = halt.controller;
+    this.release = () => [halt, handlers].forEach(({ release }) => release());
+    this.share = share;
+    this.partitions = partitions;
+    this.context = { signal: handlers.controller.signal, origin: settings.origin };
+    this.commits = new Commits(share, partitions, {
+      committed: (results) => {
+        for (const result of results) settings.onResult(result);
+        this.snapshotIfDue();
+      },
+      failed: (error) => this.halt.abort(error),
+    });
+  }
+
+  /** Resolves once every step that was applied is committed. Those before a failed step are committed too. */
+  async drive(drive: Drive<Result>): Promise<void> {
+    const work = async (): Promise<void> => {
+      this.snapshotIfDue();
+      try {
+        await drive(this);
+      } catch (error) {
+        if (error !== LEFT && !(this.settings.stop.aborted && error === this.settings.stop.reason)) throw error;
+      } finally {
+        this.share.leave();
+        await this.commits.finish();
+        await this.snapshotting;
+      }
+    };
+    try {
+      await abortable<void>(this.halt.signal, (resolve, reject) => void work().then(resolve, reject));
+    } finally {
+      this.commits.stop(LEFT);
+      this.halt.abort(LEFT);
+      this.share.leave();
+      this.release();
+    }
+  }
+
+  /** Runs a step and applies it. If this gives a promise, await it before the next step. */
+  step(task: Task<Result>): void | Promise<void> {
+    const outcome = this.prepare(task);
+    if (outcome instanceof Promise) return outcome.then((settled) => this.apply(task, settled));
+    return this.apply(task, outcome);
+  }
+
+  /** Runs a step, with its retries, and changes nothing. No other step may be using its keys. */
+  prepare(task: Task<Result>, failures: number = 0): Outcome<Result> | Promise<Outcome<Result>> {
+    if (this.share.leaving.aborted) throw LEFT;
+    if (this.commits.isBehind) return this.commits.caughtUp().then(() => this.prepare(task, failures));
+    if (!this.share.mayStart()) return this.share.ready().then(() => this.prepare(task, failures));
+    const transaction = new Transaction(this.context, task.partition, task.key);
+    const fail = (error: unknown): Promise<Outcome<Result>> => {
+      transaction.end();
+      return this.afterFailure(task, failures + 1, error);
+    };
+    const succeed = (result: Result): Outcome<Result> | Promise<Outcome<Result>> => {
+      transaction.end();
+      const outcome = { transaction, succeeded: true, result };
+      return this.settings.outputBooks.ensure(transaction.outputs)?.then(() => outcome, fail) ?? outcome;
+    };
+    try {
+      const result = task.handle(transaction);
+      return isPromiseLike(result) ? Promise.resolve(result).then(succeed, fail) : succeed(result);
+    } catch (error) {
+      return fail(error);
+    }
+  }
+
+  apply(task: Task<Result>, { transaction, succeeded, result }: Outcome<Result>): void {
+    if (this.halt.signal.aborted) throw LEFT;
+    this.commits.add(transaction);
+    if (task.record !== undefined) this.commits.advance(task.record.seq);
+    if (succeeded && task.quiet !== true) this.commits.addResult(result as Result);
+    task.applied?.(succeeded);
+  }
+
+  /** Every partition has handled all up to here. With `isDue` that is worth a commit of its own. */
+  advance(cursor: number, isDue: boolean = false): void {
+    this.commits.advance(cursor);
+    if (isDue) this.commits.want();
+  }
+
+  /** Commits the steps so far without waiting for more. */
+  flush(): void {
+    this.commits.flush();
+  }
+
+  isOwnOutput(record: LogRecord): boolean {
+    return record.headers !== undefined && this.context.origin !== undefined
+      ? record.headers[ORIGIN_HEADER] === this.context.origin
+      : false;
+  }
+
+  private async afterFailure(task: Task<Result>, failures: number, error: unknown): Promise<Outcome<Result>> {
+    const { control, retry, deadLetter, outputBooks } = this.settings;
+    // A handler may have failed only because it was told to stop. The next owner tries again.
+    if (this.share.leaving.aborted) throw LEFT;
+    if (failures < retry.attempts) {
+      await pause(delayMs(retry, failures), this.share.leaving).catch(() => {});
+      return this.prepare(task, failures);
+    }
+    if (deadLetter === undefined) throw error;
+    const transaction = new Transaction(this.context, task.partition, task.key);
+    task.otherwise?.(transaction);
+    emitDeadLetter(transaction, task, { book: deadLetter, name: control.name, error, failures });
+    await outputBooks.ensure(transaction.outputs);
+    return { transaction, succeeded: false, result: undefined };
+  }
+
+  /** One at a time, and for the partition that has waited with the most changes. */
+  private snapshotIfDue(): void {
+    if (this.snapshotting !== undefined || this.share.leaving.aborted) return;
+    let chosen: PartitionState | undefined;
+    for (const partition of this.partitions.values()) {
+      if (!isSnapshotDue(partition, this.settings.snapshotBytes)) continue;
+      if (partition.changedBytes > (chosen?.changedBytes ?? 0)) chosen = partition;
+    }
+    if (chosen === undefined) return;
+    this.snapshotting = takeSnapshot(chosen, () => this.commits.commitAll(), this.share.leaving).then(
+      () => {
+        this.snapshotting = undefined;
+        this.snapshotIfDue();
+      },
+      (error: unknown) => this.halt.abort(error),
+    );
+  }
+}
+
+function emitDeadLetter<Result>(
+  transaction: Transaction,
+  { record, key, describe }: Task<Result>,
+  { book, name, error, failures }: { book: string; name: string; error: unknown; failures: number },
+): void {
+  const headers = failureHeaders(name, error, failures);
+  try {
+    const letter = record ? deadLetterOf(record, name, error, failures) : { key, headers, data: describe?.() ?? null };
+    transaction.emit({ ...letter, book });
+  } catch (refusal) {
+    // The record's own headers leave no room for the cause.
+    if (record === undefined || !hasCode(refusal, "too_large")) throw refusal;
+    transaction.emit({ ...copyOf(record), book });
+  }
+}
+
+function isPromiseLike<Value>(value: Value | PromiseLike<Value>): value is PromiseLike<Value> {
+  return typeof (value as PromiseLike<Value> | undefined)?.then === "function";
+}

@@ -1,0 +1,138 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+import type { Observable } from "rxjs";
+import { checkFields, checkInteger } from "../../wire/checks.ts";
+import { invalid } from "../../wire/errors.ts";
+import { checkName } from "../../wire/names.ts";
+import { type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
+import type { Abortable, Book, Tenant } from "../index.ts";
+import {
+  Control,
+  CONTROL_FIELDS,
+  type ControlOptions,
+  listControls,
+  type ListControlsOptions,
+  type Listed,
+} from "./control.ts";
+import { checkDeadLetter } from "./dead-letters.ts";
+import { describe, type Description } from "./describe.ts";
+import { MEMBER_FIELDS, type MemberOptions } from "./member.ts";
+import { Members } from "./members.ts";
+import { lookUp } from "./processor-lookup.ts";
+import { checkOutputBook } from "./processor-output.ts";
+import { driveRecords, type StepHandler } from "./processor-records.ts";
+import type { Drive } from "./processor-run.ts";
+import { processorWork } from "./processor-work.ts";
+
+/** The options of all that is built on a processor. */
+export interface EngineOptions extends ControlOptions, MemberOptions {
+  retry?: RetryOptions | undefined;
+  /** The book for a record whose attempts have run out. Without one, the worker stops with the handler's error. */
+  deadLetter?: string | undefined;
+  /** A partition takes a snapshot once its changes pass both this and the size of its state. 256 KiB by default. */
+  snapshotBytes?: number | undefined;
+}
+
+export interface ProcessorOptions extends EngineOptions {
+  /** How many steps, each of another key, one worker has under way. 1 by default. */
+  concurrency?: number | undefined;
+}
+
+export const ENGINE_FIELDS: readonly string[] = [
+  ...CONTROL_FIELDS,
+  ...MEMBER_FIELDS,
+  "retry",
+  "deadLetter",
+  "snapshotBytes",
+];
+const DEFAULT_SNAPSHOT_BYTES = 256 * 1024;
+
+/** What every kind of processor has, whatever gives it its steps. Making one asks nothing of the server. */
+export abstract class Engine<Data> implements AsyncDisposable {
+  readonly name: string;
+  protected readonly control: Control<Data>;
+  private readonly members: Members;
+  private readonly rules: { retry: Retry; deadLetter: string | undefined; snapshotBytes: number };
+
+  protected constructor(control: Control<Data>, options: EngineOptions) {
+    const { deadLetter, snapshotBytes = DEFAULT_SNAPSHOT_BYTES } = options;
+    checkInteger("snapshotBytes", snapshotBytes, 1);
+    checkDeadLetter(control.source, deadLetter);
+    if (deadLetter !== undefined) checkOutputBook("deadLetter", deadLetter);
+    this.name = control.name;
+    this.control = control;
+    this.members = new Members(control, options);
+    this.rules = { retry: retryOf(options.retry), deadLetter, snapshotBytes };
+  }
+
+  describe(options: Abortable = {}): Promise<Description> {
+    return describe(this.control, options);
+  }
+
+  /** Stops this handle's workers and forgets the cursors and the state. Workers elsewhere fail with `not_found`. */
+  async delete(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    await this.close();
+    await this.control.delete(options.signal);
+  }
+
+  /** Stops this handle's workers, and resolves once they have committed and handed over. */
+  close(): Promise<void> {
+    return this.members.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** Each subscription is a worker. `driveOf` is called for each, and what it throws goes to the error channel. */
+  protected drive<Result>(driveOf: () => Drive<Result>): Observable<Result> {
+    return this.members.observe((subscriber, stop) => {
+      const onResult = (result: Result): void => subscriber.next(result);
+      return processorWork({ ...this.rules, control: this.control, stop, onResult }, driveOf());
+    });
+  }
+}
+
+/** A handle on a processor. */
+export class Processor<Data, State> extends Engine<Data> {
+  private readonly concurrency: number;
+
+  constructor(source: Book<Data> | Tenant, name: string, options: ProcessorOptions) {
+    checkFields("options", options, [...ENGINE_FIELDS, "concurrency"]);
+    checkInteger("concurrency", options.concurrency, 1);
+    super(new Control(source, "processor", name, options), options);
+    this.concurrency = options.concurrency ?? 1;
+  }
+
+  /** Each subscription is a worker. What the handler does through its step happens once; its result follows the commit. */
+  run<Result>(handler: StepHandler<Data, State, Result>): Observable<Result> {
+    return this.drive<Result>(() => {
+      if (typeof handler !== "function") throw invalid("handler", "must be a function: run(handler)");
+      return (run) => driveRecords(run, handler, this.concurrency);
+    });
+  }
+
+  /** The committed state of a key. It reads all of the key's partition. */
+  async get(key: string, options: Abortable = {}): Promise<State | undefined> {
+    checkName("label", "key", key);
+    checkFields("options", options, ["signal"]);
+    return (await lookUp(this.control, key, options.signal)) as State | undefined;
+  }
+}
+
+// oxlint-disable-next-line typescript/no-explicit-any -- like `JSON.parse`, state has no type until it is given one
+export function processor<Data = unknown, State = any>(
+  source: Book<Data> | Tenant,
+  name: string,
+  options: ProcessorOptions = {},
+): Processor<Data, State> {
+  return new Processor(source, name, options);
+}
+
+/** The processors of a book, or all those of a tenant, whatever they are over. */
+export function listProcessors<Data>(
+  source: Book<Data> | Tenant,
+  options: ListControlsOptions = {},
+): AsyncGenerator<Listed, void> {
+  return listControls(source, "processor", options);
+}
