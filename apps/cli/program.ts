@@ -4,6 +4,7 @@ import { addBackup } from "./commands/backup.ts";
 import { addBook } from "./commands/book.ts";
 import { addCluster } from "./commands/cluster.ts";
 import { addDemo } from "./commands/demo.ts";
+import { addGroup } from "./commands/group.ts";
 import { addImport } from "./commands/import.ts";
 import { addLog } from "./commands/log.ts";
 import { addRead } from "./commands/read.ts";
@@ -46,6 +47,7 @@ export function buildProgram(): Command {
   addTenant(program);
   addToken(program);
   addBook(program);
+  addGroup(program);
   addAppend(program);
   addImport(program);
   addRead(program);

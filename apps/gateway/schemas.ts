@@ -111,7 +111,7 @@ const OF_TENANT = { tenant: TEXT };
 const OF_BOOK = { tenant: TEXT, book: TEXT };
 const OF_TOKEN = { tenant: TEXT, id: TEXT };
 const AT_POSITION = { position: optional(whole()) };
-const PAGING = { after: optional(TEXT), limit: optional(whole(1, MAX_LIST_ITEMS)) };
+export const PAGING = { after: optional(TEXT), limit: optional(whole(1, MAX_LIST_ITEMS)) };
 const LISTING = { prefix: optional(TEXT), ...PAGING };
 
 const PARTITION_INDEX = { ...whole(0, MAX_PARTITIONS - 1) };

@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { delimiter, dirname } from "node:path";
 import { expect, test } from "vitest";
 import { CALL_ROUTES } from "../../apps/gateway/http/call-routes.ts";
+import { GROUP_ROUTES } from "../../apps/gateway/http/group-routes.ts";
 import { READ_QUERY } from "../../apps/gateway/http/read-query.ts";
 import { ERROR_STATUS } from "../../packages/wire/errors.ts";
 import { Child } from "../support/child.ts";
@@ -15,13 +16,13 @@ test("the reference lists every error code with its status, and no other", () =>
   expect(Object.fromEntries(rows)).toEqual(ERROR_STATUS);
 });
 
-test("the reference lists every route of a call, and every parameter of a read", () => {
-  for (const { method, path } of CALL_ROUTES) {
+test("the reference lists every JSON route, and every parameter of a read", () => {
+  for (const { method, path } of [...CALL_ROUTES, ...GROUP_ROUTES]) {
     const short = path
       .replace("/v1/tenants/:tenant", "T")
       .replace("T/books/:book", "B")
       .replaceAll(/:(\w+)/g, "{$1}");
-    expect(reference).toContain(`| \`${method} ${short}\``);
+    expect(reference).toContain(` \`${method} ${short}\``);
   }
   for (const name of Object.keys(READ_QUERY)) expect(reference).toContain(`| \`${name}\``);
 });

@@ -1,5 +1,8 @@
+import { firstValueFrom } from "rxjs";
 import { Value } from "typebox/value";
 import { beforeAll, expect, test } from "vitest";
+import { localClient } from "../../apps/gateway/local-client.ts";
+import { consumerGroup, processor } from "../../packages/sdk/streams/index.ts";
 import { hashText, partitionOfHash } from "../../packages/wire/partition.ts";
 import { succeed } from "../support/child.ts";
 import { programPath } from "../support/programs.ts";
@@ -8,6 +11,15 @@ import { expectProblem, type Gateway, startGateway } from "./gateway.ts";
 
 let gateway: Gateway;
 beforeAll(async () => void (gateway = await startGateway()));
+
+/** Makes a group and a processor of one name, which it gives. */
+async function makeConsumers(book: string | undefined) {
+  await using client = await localClient(gateway.service, gateway.admin);
+  const source = book === undefined ? client.tenant("described") : client.tenant("described").book(book);
+  await firstValueFrom(consumerGroup(source, "c", { tag: "t" }).consume(() => {}));
+  await firstValueFrom(processor(source, "c").run(() => {}));
+  return "c";
+}
 
 test("every described operation works, and takes and gives what /openapi.json says", async () => {
   const { paths } = (await gateway.ask("GET", "/openapi.json", { token: null })).body;
@@ -44,6 +56,14 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ["get", `${B}/records`, 200],
     ["get", `${T}/records`, 200],
     ["get", `${B}/tail`, 200],
+    ...[B, T].flatMap((within): typeof steps => [
+      ["post", `${within}/groups/{name}/rewind`, 200, { after: 0 }],
+      ...["groups", "processors"].flatMap((kind): typeof steps => [
+        ["get", `${within}/${kind}`, 200],
+        ["get", `${within}/${kind}/{name}`, 200],
+        ["delete", `${within}/${kind}/{name}`, 200],
+      ]),
+    ]),
     ["post", `${B}/trim`, 200, { through: 1 }],
     ["post", `${T}/tokens`, 201, { scopes: ["read"], bookPrefix: "b", expiresAt: "2999-01-01T00:00:00Z" }],
     ["get", `${T}/tokens`, 200],
@@ -54,6 +74,7 @@ test("every described operation works, and takes and gives what /openapi.json sa
   ];
   for (const [method, path, status, body] of steps) {
     const { requestBody, responses } = paths[path][method];
+    if (path.endsWith("/rewind")) names.name = await makeConsumers(path.startsWith(B) ? names.book : undefined);
     const filled = path.replaceAll(/\{(\w+)\}/g, (_, name: string) => names[name]!);
     const reply = await gateway.ask(method.toUpperCase(), filled, { body });
     expect(reply.status, `${method} ${path}: ${reply.text}`).toBe(status);

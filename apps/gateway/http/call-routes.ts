@@ -1,7 +1,8 @@
-import type { FastifyInstance } from "fastify";
+import type { FastifyInstance, FastifyReply } from "fastify";
 import type { TProperties, TSchema } from "typebox";
 import type { CallName } from "../../../packages/wire/calls.ts";
 import { CALL_PARAMS, checkCall, checkFields, NO_FIELDS } from "../schemas.ts";
+import type { Identity } from "../service.ts";
 import { JSON_TYPE, mediaTypeOf } from "./bodies.ts";
 import { callerOf, type Context } from "./caller.ts";
 import { parseFields } from "./json-body.ts";
@@ -14,17 +15,23 @@ export const TENANT_PATH: string = "/v1/tenants/:tenant";
 export const BOOK_PATH: string = `${TENANT_PATH}/books/:book`;
 const TOKENS_PATH = `${TENANT_PATH}/tokens`;
 
-export interface CallRoute {
+/** A route that takes and gives small JSON. */
+export interface JsonRoute {
   method: "GET" | "PUT" | "POST" | "PATCH" | "DELETE";
   path: string;
-  call: CallName;
+  /** Its `operationId`. */
+  id: string;
   summary: string;
   reply: TSchema;
   /** Whether it answers 201: always, or when the result says `created`. */
   creates?: "always" | "maybe" | undefined;
-  /** The call's params that are not in the path: in the query for GET and DELETE, otherwise in the body. */
+  /** The params that are not in the path: in the query for GET and DELETE, otherwise in the body. */
   query: TProperties;
-  body: TProperties | undefined;
+  body?: TProperties | undefined;
+}
+
+export interface CallRoute extends JsonRoute {
+  call: CallName;
 }
 
 export const CALL_ROUTES: readonly CallRoute[] = [
@@ -70,7 +77,8 @@ function route(
 ): CallRoute {
   const rest: TProperties = { ...CALL_PARAMS[call] };
   for (const name of namesInPath(path)) delete rest[name];
-  const row = { method, path, call, reply, summary, creates };
+  const id = call === "shard.add" && method === "PUT" ? "shard.create" : call;
+  const row = { method, path, id, call, reply, summary, creates };
   if (method !== "GET" && method !== "DELETE") return { ...row, query: {}, body: rest };
   return { ...row, query: renamed(rest, "tags", "tag"), body: undefined };
 }
@@ -80,7 +88,20 @@ function renamed<Value>(fields: Record<string, Value>, from: string, to: string)
   return Object.fromEntries(Object.entries(fields).map(([name, value]) => [name === from ? to : name, value]));
 }
 
-export function addCallRoutes(app: FastifyInstance, { service, bodies }: Context): void {
+export async function bodyFields(
+  { bodies }: Context,
+  { body = NO_FIELDS }: Pick<JsonRoute, "body">,
+  identity: Identity,
+  reply: FastifyReply,
+): Promise<unknown> {
+  mediaTypeOf(reply.request.raw, [JSON_TYPE]);
+  const fields = parseFields(await bodies.read(reply.raw, identity, MAX_CALL_BYTES));
+  checkFields(body, fields, "body");
+  return fields;
+}
+
+export function addCallRoutes(app: FastifyInstance, context: Context): void {
+  const { service } = context;
   for (const { method, path, call, creates, query, body } of CALL_ROUTES) {
     app.route<{ Params: Record<string, string> }>({
       method,
@@ -88,12 +109,7 @@ export function addCallRoutes(app: FastifyInstance, { service, bodies }: Context
       async handler(request, reply) {
         const caller = await callerOf(service, request.raw);
         const params = renamed(typedQuery(caller.query, query), "tag", "tags");
-        if (method !== "GET") {
-          mediaTypeOf(request.raw, [JSON_TYPE]);
-          const fields = parseFields(await bodies.read(reply.raw, caller.identity, MAX_CALL_BYTES));
-          checkFields(body ?? NO_FIELDS, fields, "body");
-          Object.assign(params, fields);
-        }
+        if (method !== "GET") Object.assign(params, await bodyFields(context, { body }, caller.identity, reply));
         const { result, position } = await service.call(
           caller.token,
           checkCall(call, { ...params, ...request.params }),

@@ -2,8 +2,9 @@
 import { Type, type TProperties, type TSchema } from "typebox";
 import { closed, TEXT, whole } from "../schemas.ts";
 import { JSON_TYPE, LINES_TYPE } from "./bodies.ts";
-import { BOOK_PATH, CALL_ROUTES, type CallRoute, namesInPath, TENANT_PATH } from "./call-routes.ts";
+import { BOOK_PATH, CALL_ROUTES, type JsonRoute, namesInPath, TENANT_PATH } from "./call-routes.ts";
 import { EVENTS_TYPE } from "./event-stream.ts";
+import { GROUP_ROUTES } from "./group-routes.ts";
 import { POSITION_HEADER, PROBLEM_TYPE } from "./problem.ts";
 import { READ_QUERY } from "./read-query.ts";
 import { appendSchema, REPLIES } from "./replies.ts";
@@ -19,7 +20,7 @@ export function describeApi(): object {
     probe("/healthz", "health", "Whether the process is up", REPLIES.health),
     probe("/readyz", "ready", "Whether it can serve", REPLIES.health),
     probe("/openapi.json", "openapi", "This description", Type.Object({})),
-    ...CALL_ROUTES.map(callOperation),
+    ...[...CALL_ROUTES, ...GROUP_ROUTES].map(jsonOperation),
     ...recordOperations("book", `${BOOK_PATH}/records`),
     ...recordOperations("tenant", `${TENANT_PATH}/records`),
   ];
@@ -48,10 +49,10 @@ function probe(path: string, operationId: string, summary: string, reply: TSchem
   return [path, "get", { operationId, summary, security: [], responses }];
 }
 
-function callOperation({ method, path, call, summary, reply, creates, query, body }: CallRoute): Operation {
+function jsonOperation({ method, path, id, summary, reply, creates, query, body }: JsonRoute): Operation {
   const required = Object.values(body ?? {}).some((field) => !Type.IsOptional(field));
   const description = {
-    operationId: call === "shard.add" && method === "PUT" ? "shard.create" : call,
+    operationId: id,
     summary,
     security: method === "GET" ? READERS : undefined,
     parameters: parametersIn("query", query),

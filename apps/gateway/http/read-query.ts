@@ -55,7 +55,7 @@ export function readRequestOf(path: { tenant: string; book?: string }, query: Qu
 }
 
 /** Log time is whole milliseconds since 1970, without leap seconds. `time` is valid RFC 3339. */
-function firstMillisecondFrom(time: string): number {
+export function firstMillisecondFrom(time: string): number {
   const [, minute, second, fraction = "", zone] = /^(.{16}):(\d\d)(?:\.(\d+))?(.+)$/.exec(time.toUpperCase())!;
   const milliseconds = Number(fraction.slice(0, 3).padEnd(3, "0")) + (/[1-9]/.test(fraction.slice(3)) ? 1 : 0);
   return Math.max(0, Date.parse(`${minute}:00${zone}`) + Number(second) * 1000 + milliseconds);

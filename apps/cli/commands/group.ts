@@ -1,0 +1,113 @@
+import { type Command, Option } from "commander";
+import type { Book, Tenant } from "../../../packages/sdk/index.ts";
+import type { GroupDescription } from "../../../packages/sdk/streams/index.ts";
+import type { GROUP_KINDS, Noun } from "../../gateway/group-kinds.ts";
+import { integer, time } from "../arguments.ts";
+import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
+import { EXIT, Failure } from "../failure.ts";
+import { printList } from "../listing.ts";
+import { fields, printResult, table } from "../output.ts";
+import { quoted } from "../printable.ts";
+
+interface Options extends ClientOptions {
+  tenant: string;
+  book?: string;
+  bookPrefix?: string;
+}
+
+const HELP = `
+Examples:
+  weftlog group list --tenant acme
+  weftlog group show billing --tenant acme --book orders
+  weftlog group rewind billing --tenant acme --book orders --since 2h`;
+
+export function addGroup(program: Command): void {
+  const group = program.command("group").description("watch and rewind consumer groups").addHelpText("after", HELP);
+  addShared(group, "group");
+  named(group, "rewind", "move a group's cursors, back or forward")
+    .addOption(new Option("--after <seq>", "go on past this seq; 0 for the oldest record").argParser(integer(0)))
+    .addOption(
+      new Option("--since <time>", "go on from this time or so long ago").argParser(time("ago")).conflicts("after"),
+    )
+    .action(rewind);
+  addShared(program.command("processor").description("watch and delete processors"), "processor");
+}
+
+function addShared(parent: Command, noun: Noun): void {
+  subcommand(parent, "list", `list a book's ${noun}s, or all of a tenant's`).action((options: Options) =>
+    list(noun, options),
+  );
+  named(parent, "show", `show a ${noun}'s lag, members and partitions`).action((name: string, options: Options) =>
+    show(noun, name, options),
+  );
+  named(parent, "delete", `delete a ${noun}, and stop its members`).action((name: string, options: Options) =>
+    remove(noun, name, options),
+  );
+}
+
+function subcommand(parent: Command, usage: string, description: string): Command {
+  return clientCommand(parent, usage, description)
+    .requiredOption("--tenant <name>", "the tenant")
+    .option("--book <name>", "the book that it reads; without it, the whole tenant");
+}
+
+function named(parent: Command, verb: string, description: string): Command {
+  const prefix = new Option("--book-prefix <text>", "how its books start, if it reads a part of the tenant");
+  return subcommand(parent, `${verb} <name>`, description).addOption(prefix.conflicts("book"));
+}
+
+async function withSource(
+  options: Options,
+  work: (source: Book | Tenant, kinds: typeof GROUP_KINDS) => Promise<void>,
+): Promise<void> {
+  const kinds = (await import("../../gateway/group-kinds.ts")).GROUP_KINDS;
+  await withClient(options, (client) => {
+    const tenant = client.tenant(options.tenant);
+    return work(options.book === undefined ? tenant : tenant.book(options.book), kinds);
+  });
+}
+
+function list(noun: Noun, options: Options): Promise<void> {
+  return withSource(options, (source, kinds) =>
+    printList(options, `${noun}s`, kinds[noun].list(source), {
+      NAME: (each) => each.name,
+      BOOK: (each) => each.book ?? `${each.bookPrefix ?? ""}*`,
+      TAGS: (each) => each.tags?.join(","),
+      PARTITIONS: (each) => each.partitions,
+      CREATED: (each) => each.createdAt,
+    }),
+  );
+}
+
+function show(noun: Noun, name: string, options: Options): Promise<void> {
+  return withSource(options, async (source, kinds) => {
+    const description = await kinds[noun].handle(source, name, { bookPrefix: options.bookPrefix }).describe();
+    await printResult(options, description, tablesOf(description));
+  });
+}
+
+function tablesOf({ members, partitions, lag, lagCapped, ...settings }: GroupDescription): string {
+  const memberRows = members.map((each) => [each.id, each.name, each.partitions.length, each.seenAt]);
+  const partitionRows = partitions.map((each) => [each.partition, each.cursor, each.lag, each.owner ?? undefined]);
+  return [
+    fields({ ...settings, lag: lagCapped ? `at least ${lag}` : lag }),
+    members.length === 0 ? "No members." : table([["MEMBER", "NAME", "PARTITIONS", "SEEN"], ...memberRows]),
+    table([["PARTITION", "CURSOR", "LAG", "OWNER"], ...partitionRows]),
+  ].join("\n\n");
+}
+
+async function rewind(name: string, options: Options & { after?: number; since?: Date }): Promise<void> {
+  const { after, since, bookPrefix } = options;
+  if ((after ?? since) === undefined) throw new Failure("say where to, with --after or --since.", EXIT.usage);
+  await withSource(options, async (source, kinds) => {
+    const result = await kinds.group.handle(source, name, { bookPrefix }).rewind({ after, since });
+    await printResult(options, result, `Group ${quoted(name)} goes on after seq ${result.cursor}.`);
+  });
+}
+
+function remove(noun: Noun, name: string, options: Options): Promise<void> {
+  return withSource(options, async (source, kinds) => {
+    await kinds[noun].handle(source, name, { bookPrefix: options.bookPrefix }).delete();
+    await printResult(options, { name, deleted: true }, `Deleted ${noun} ${quoted(name)}.`);
+  });
+}
