@@ -1,27 +1,45 @@
-import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+/** The `ts` snippets of a page are one program. The pages share a server, so each keeps to tenants of its own. */
+import { mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { ROOT } from "../support/checkout.ts";
-import { succeed } from "../support/child.ts";
+import { run, succeed } from "../support/child.ts";
 import { scratchDir } from "../support/scratch.ts";
 import { startServer } from "../support/server.ts";
 
-test("the snippets of docs/sdk.md, as one program, compile, run and print what their comments say", async () => {
-  const page = readFileSync(join(ROOT, "docs/sdk.md"), "utf8");
-  const program = [...page.matchAll(/^```ts\n(.*?)^```/gms)].map((match) => match[1]).join("\n");
-  const cwd = scratchDir();
+const PAGES = readdirSync(join(ROOT, "docs"))
+  .filter((page) => page.endsWith(".md"))
+  .map((page) => {
+    const snippets = readFileSync(join(ROOT, "docs", page), "utf8").matchAll(/^```ts\n(.*?)^```/gms);
+    return { page, program: [...snippets].map((match) => match[1]).join("\n") };
+  })
+  .filter(({ program }) => program !== "");
+
+let cwd;
+let env;
+let compiled;
+
+beforeAll(async () => {
+  cwd = scratchDir();
   mkdirSync(join(cwd, "node_modules"));
   symlinkSync(ROOT, join(cwd, "node_modules/weftlog"));
   for (const name of ["rxjs", "@types"]) symlinkSync(join(ROOT, "node_modules", name), join(cwd, "node_modules", name));
-  writeFileSync(join(cwd, "snippets.mts"), program);
+  for (const { page, program } of PAGES) writeFileSync(join(cwd, `${page}.mts`), program);
   const flags = ["--strict", "--module", "nodenext", "--target", "es2023", "--types", "node", "--skipLibCheck"];
-  await succeed(join(ROOT, "node_modules/.bin/tsc"), [...flags, "snippets.mts"], { cwd });
-
+  const files = PAGES.map(({ page }) => `${page}.mts`);
+  const compiling = run(join(ROOT, "node_modules/.bin/tsc"), [...flags, ...files], { cwd });
   const { url, token } = await startServer();
-  const printed = await succeed(process.execPath, ["snippets.mjs"], {
-    cwd,
-    env: { WEFTLOG_URL: url, WEFTLOG_TOKEN: token, FORCE_COLOR: "0" },
-  });
-  const promised = [...program.matchAll(/console\.log\(.*; \/\/ (.*)/g)].flatMap((match) => match[1]!.split(", then "));
-  expect(printed.trimEnd().split("\n")).toEqual(promised);
+  env = { WEFTLOG_URL: url, WEFTLOG_TOKEN: token, FORCE_COLOR: "0" };
+  compiled = await compiling;
+});
+
+test("the snippets compile", () => {
+  expect(PAGES.map(({ page }) => page)).toEqual(expect.arrayContaining(["sdk.md", "streams.md"]));
+  expect(compiled).toMatchObject({ code: 0, stdout: "" });
+});
+
+test.concurrent.each(PAGES)("the snippets of $page run, and print what their comments say", async (each) => {
+  const printed = await succeed(process.execPath, [`${each.page}.mjs`], { cwd, env });
+  const comments = [...each.program.matchAll(/console\.log\(.*; \/\/ (.*)/g)];
+  expect(printed.split("\n").slice(0, -1)).toEqual(comments.flatMap((match) => match[1].split(", then ")));
 });

@@ -1,0 +1,41 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { parse } from "csv-parse/sync";
+import { expect, test } from "vitest";
+import { ROOT } from "./support/checkout.ts";
+import { succeed } from "./support/child.ts";
+import { scratchDir } from "./support/scratch.ts";
+
+const EXAMPLES = join(ROOT, "examples");
+
+const outputOf = (example) => succeed(process.execPath, [join(EXAMPLES, example)], { cwd: scratchDir() });
+
+test("the index lists every example", () => {
+  const listed = [...readFileSync(join(EXAMPLES, "README.md"), "utf8").matchAll(/\]\((.*?\.mjs)\)/g)];
+  const present = readdirSync(EXAMPLES).filter((file) => file.endsWith(".mjs"));
+  expect(listed.map(([, file]) => file).toSorted()).toEqual(present.toSorted());
+});
+
+test("billing gives each operator the invoice of a plain calculation", async () => {
+  const expected = {};
+  for (const row of parse(readFileSync(join(EXAMPLES, "data/birdstrikes.csv")), { columns: true })) {
+    const invoice = (expected[row["Aircraft Airline Operator"]] ??= { reports: 0, cents: 0 });
+    invoice.reports++;
+    invoice.cents += 500 + 2 * Number(row["Cost Total $"]);
+  }
+  const output = await outputOf("billing.mjs");
+  const invoices = [...output.matchAll(/^(.*?) +(\d+) +\$([\d,.]+)$/gm)].map(([, operator, reports, dollars]) => [
+    operator,
+    { reports: Number(reports), cents: Number(dollars.replaceAll(/\D/g, "")) },
+  ]);
+  expect(Object.fromEntries(invoices)).toEqual(expected);
+  expect(output).toContain("46 operators owe $860,905.52\nfor 10,000 reports of $40,545,276.00 in damage.");
+});
+
+test("of 20 buyers who race for the last item, one gets it, and it is shipped", async () => {
+  const output = await outputOf("orders.mjs");
+  const [, winner] = /^Sold to (buyer \d+)\. 19 buyers were told/m.exec(output) ?? [];
+  expect(output).toMatch(/stock: 1\n.*\n.*condition: [1-9]\d*\n.*stock: 0\n/);
+  const shipped = [...output.matchAll(/a lamp for (.*)/g)].map(([, buyer]) => buyer);
+  expect(shipped.toSorted()).toEqual(["an early buyer", winner]);
+});
