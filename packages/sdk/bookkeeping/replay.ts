@@ -44,6 +44,5 @@ export async function replay(
  * fence: bases only move on, so a late trim takes nothing that a newer one needs.
  */
 export async function trimBehind(journal: Journal, base: Base, signal: AbortSignal | undefined): Promise<void> {
-  const tags = [journal.changesTag, journal.snapshotTag];
-  await Promise.all(tags.map((tag) => journal.book.trim({ tag, through: base.after, signal })));
+  await journal.book.trim({ through: base.after, signal });
 }

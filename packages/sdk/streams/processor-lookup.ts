@@ -2,7 +2,7 @@ import { hasCode } from "../bookkeeping/backoff.ts";
 import { partitionOf } from "../index.ts";
 import { ControlBook } from "./control-book.ts";
 import type { Control } from "./control.ts";
-import { journalOf, type Note, replayEntries, stateBookOf } from "./processor-state.ts";
+import { journalOf, type Note, replayEntries } from "./processor-state.ts";
 import { USER_SPACE } from "./processor-step.ts";
 
 /** Reads a key's committed state, as a worker would recover it. */
@@ -20,7 +20,7 @@ export async function lookUp(control: Control, key: string, signal: AbortSignal 
       if (each === key && space === USER_SPACE) found = text;
     };
     try {
-      await replayEntries(journalOf(stateBookOf(book), index), note, visit, signal);
+      await replayEntries(journalOf(book, index), note, visit, signal);
       return found === undefined ? undefined : JSON.parse(found);
     } catch (error) {
       // A worker may have named a newer snapshot meanwhile, and trimmed this one.

@@ -1,4 +1,4 @@
-/** One partition's keyed state: whole in memory, and in the state book as a snapshot and the changes since. */
+/** One partition's keyed state: whole in memory, and in a book as a snapshot and the changes since. */
 import { type Entry, packEntries, unpackEntries } from "../bookkeeping/entries.ts";
 import { type Base, type Journal, replay } from "../bookkeeping/replay.ts";
 import type { Book } from "../index.ts";
@@ -11,13 +11,10 @@ export interface Note extends Base {
   mark?: unknown;
 }
 
-/** It hangs under the control book, and so is hidden, and deleted with it. */
-export function stateBookOf(controlBook: Book): Book {
-  return controlBook.tenant.book(`${controlBook.name}/$state`);
-}
-
-export function journalOf(book: Book, partition: number): Journal {
-  return { book, changesTag: `changes:${partition}`, snapshotTag: `snapshot:${partition}` };
+/** A book for each partition, so that a trim leaves nothing in the index. They are deleted with the control book. */
+export function journalOf(controlBook: Book, partition: number): Journal {
+  const book = controlBook.tenant.book(`${controlBook.name}/$state/${partition}`);
+  return { book, changesTag: "changes", snapshotTag: "snapshot" };
 }
 
 /** Plays the entries that make up a partition's committed state. A later one replaces an earlier one of its key. */
@@ -57,22 +54,26 @@ export class PartitionState {
   changedBytes: number = 0;
   private readonly spaces: Map<string, Space> = new Map();
 
-  private constructor(book: Book, index: number, { mark, ...base }: Note) {
+  private constructor(journal: Journal, index: number, { mark, ...base }: Note) {
     this.index = index;
-    this.journal = journalOf(book, index);
+    this.journal = journal;
     this.base = base;
     this.mark = mark;
   }
 
   /** With no note nothing was ever committed, and whatever the book holds is from an earlier processor of the name. */
   static async recover(
-    book: Book,
+    controlBook: Book,
     index: number,
     note: Note | undefined,
     signal: AbortSignal,
   ): Promise<PartitionState> {
-    const state = new PartitionState(book, index, note ?? { after: (await book.tail({ signal })).position });
-    if (note === undefined) return state;
+    const journal = journalOf(controlBook, index);
+    if (note === undefined) {
+      await journal.book.create({ signal });
+      return new PartitionState(journal, index, { after: (await journal.book.tail({ signal })).position });
+    }
+    const state = new PartitionState(journal, index, note);
     const restore = (space: string, key: string, text: string | undefined): void =>
       void state.store(state.space(space), key, text);
     state.changedBytes = (await replayEntries(state.journal, note, restore, signal)).changedBytes;

@@ -3,11 +3,11 @@ import type { Book } from "../index.ts";
 import type { Work } from "./member.ts";
 import { OutputBooks } from "./processor-books.ts";
 import { type Drive, Run, type RunSettings } from "./processor-run.ts";
-import { type Note, PartitionState, stateBookOf } from "./processor-state.ts";
+import { type Note, PartitionState } from "./processor-state.ts";
 import type { Share } from "./share.ts";
 
 /** How many partitions recover at once, each with a page in memory. */
-const RECOVERIES = 8;
+const RECOVERIES = 16;
 
 type Plan<Result> = Omit<RunSettings<Result>, "controlBook" | "outputBooks" | "origin">;
 
@@ -18,18 +18,12 @@ export function processorWork<Result>(plan: Plan<Result>, drive: Drive<Result>):
   const held = new HeldState();
   let controlBook: Book | undefined;
 
-  const openBooks = async (signal: AbortSignal): Promise<Book> => {
-    const book = await control.book(signal);
-    await stateBookOf(book).create({ signal });
-    return book;
-  };
-
   return async (share) => {
     const { leaving } = share;
     let partitions: Map<number, PartitionState>;
     try {
-      controlBook ??= await persist(leaving, () => openBooks(leaving));
-      partitions = await held.recover(stateBookOf(controlBook), share);
+      controlBook ??= await persist(leaving, () => control.book(leaving));
+      partitions = await held.recover(controlBook, share);
     } catch (error) {
       if (leaving.aborted) return;
       throw error;
@@ -48,7 +42,7 @@ export function processorWork<Result>(plan: Plan<Result>, drive: Drive<Result>):
 class HeldState {
   private readonly held: Map<number, { term: number; state: PartitionState }> = new Map();
 
-  async recover(book: Book, { terms, notes, leaving }: Share): Promise<Map<number, PartitionState>> {
+  async recover(controlBook: Book, { terms, notes, leaving }: Share): Promise<Map<number, PartitionState>> {
     const { held } = this;
     for (const [index, { term }] of held) if (terms.get(index) !== term) held.delete(index);
     const missing = [...terms].filter(([index]) => !held.has(index)).values();
@@ -57,7 +51,7 @@ class HeldState {
         const note = notes.get(index) as Note | undefined;
         held.set(index, {
           term,
-          state: await persist(leaving, () => PartitionState.recover(book, index, note, leaving)),
+          state: await persist(leaving, () => PartitionState.recover(controlBook, index, note, leaving)),
         });
       }
     };

@@ -10,11 +10,11 @@ import {
   CONTROL_FIELDS,
   type ControlOptions,
   listControls,
-  type ListControlsOptions,
-  type Listed,
+  type ListGroupsOptions,
+  type GroupInfo,
 } from "./control.ts";
 import { checkDeadLetter } from "./dead-letters.ts";
-import { describe, type Description } from "./describe.ts";
+import { describe, type GroupDescription } from "./describe.ts";
 import { MEMBER_FIELDS, type MemberOptions } from "./member.ts";
 import { Members } from "./members.ts";
 import { lookUp } from "./processor-lookup.ts";
@@ -64,7 +64,7 @@ export abstract class Engine<Data> implements AsyncDisposable {
     this.rules = { retry: retryOf(options.retry), deadLetter, snapshotBytes };
   }
 
-  describe(options: Abortable = {}): Promise<Description> {
+  describe(options: Abortable = {}): Promise<GroupDescription> {
     return describe(this.control, options);
   }
 
@@ -132,7 +132,7 @@ export function processor<Data = unknown, State = any>(
 /** The processors of a book, or all those of a tenant, whatever they are over. */
 export function listProcessors<Data>(
   source: Book<Data> | Tenant,
-  options: ListControlsOptions = {},
-): AsyncGenerator<Listed, void> {
+  options: ListGroupsOptions = {},
+): AsyncGenerator<GroupInfo, void> {
   return listControls(source, "processor", options);
 }
