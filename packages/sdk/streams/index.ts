@@ -8,3 +8,12 @@ export { listProcessors, type Processor, processor, type ProcessorOptions } from
 export type { Output } from "./processor-output.ts";
 export type { StepHandler } from "./processor-records.ts";
 export type { KeyState, Step } from "./processor-step.ts";
+export type { EventTime, Time } from "./event-time-options.ts";
+export type { EventTimeOptions } from "./event-time.ts";
+export { joinTable, type TableJoin } from "./join-table.ts";
+export { type Join, join, type JoinOptions } from "./join.ts";
+export type { TimedHandlers, TimedStep, Timer } from "./timer-operator.ts";
+export { type TimedProcessor, timedProcessor } from "./timers.ts";
+export type { Aggregate, Window } from "./window-operator.ts";
+export { session, sliding, tumbling, type WindowShape } from "./window-shapes.ts";
+export { type Windows, windows, type WindowsOptions } from "./windows.ts";

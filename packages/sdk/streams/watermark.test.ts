@@ -1,0 +1,32 @@
+import { expect, test } from "vitest";
+import { Random } from "../../../test/simulation/random.ts";
+import { NO_PROGRESS, watermarkAt, watermarkOf, withRecord } from "./watermark.ts";
+
+test("the watermark waits for the slowest book until that is idle, and runs on with log time once all are", () => {
+  const rules = { inputs: 2, latenessMs: 10, idleMs: 100 };
+  const one = withRecord(rules, NO_PROGRESS, 0, 500, 1000);
+  expect(watermarkOf(one)).toBe(-Infinity);
+  const both = withRecord(rules, one, 1, 300, 1010);
+  expect(watermarkOf(both)).toBe(290);
+  const ahead = withRecord(rules, both, 0, 600, 1050);
+  expect([1109, 1110, 1149, 1150, 2050].map((time) => watermarkAt(rules, ahead, time))).toEqual([
+    290, 590, 590, 690, 1590,
+  ]);
+  expect(watermarkAt({ ...rules, idleMs: undefined }, ahead, 1e12)).toBe(290);
+});
+
+test.each([1, 2, 3])("waiting never takes the watermark past where the next record puts it, seed %i", (seed) => {
+  const random = new Random(seed);
+  const rules = { inputs: seed, latenessMs: 5, idleMs: 20 };
+  let progress = NO_PROGRESS;
+  let highest = -Infinity;
+  for (let logTime = 0; logTime < 4000; logTime++) {
+    if (random.chance(0.07)) {
+      const next = withRecord(rules, progress, random.integer(0, seed - 1), logTime + random.integer(-99, 99), logTime);
+      progress = JSON.parse(JSON.stringify(next));
+      expect(watermarkOf(progress)).toBeGreaterThanOrEqual(highest);
+    }
+    highest = Math.max(highest, watermarkAt(rules, progress, logTime));
+  }
+  expect(highest).toBeGreaterThan(3800);
+});
