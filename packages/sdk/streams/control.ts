@@ -3,6 +3,7 @@ import { invalid } from "../../wire/errors.ts";
 import { checkName, checkText, HIDDEN_MARK } from "../../wire/names.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
+import { randomId } from "../bookkeeping/ids.ts";
 import { type Abortable, type Book, type BookInfo, type Tenant, WeftlogError } from "../index.ts";
 import { CONTROL_FORMAT } from "./roster.ts";
 import type { Share } from "./share.ts";
@@ -44,10 +45,6 @@ export const CONTROL_FIELDS: readonly string[] = ["partitions", "tag", "bookPref
 const DEFAULT_PARTITIONS = 16;
 const MAX_PARTITIONS = 1024;
 
-export function randomId(): string {
-  return Array.from(crypto.getRandomValues(new Uint8Array(8)), (byte) => byte.toString(16).padStart(2, "0")).join("");
-}
-
 /** With no `$` in it, a name cannot pass for a book that hangs under another's control book. */
 function escapeName(name: string): string {
   return name.replace(/[%$]/g, (character) => (character === "%" ? "%25" : "%24"));
@@ -70,7 +67,7 @@ export class Control<Data = unknown> {
   private readonly tags: string[] | undefined;
 
   constructor(source: Book<Data> | Tenant, kind: Kind, name: string, options: ControlOptions & Extras) {
-    checkSource(source);
+    this.source = checkedSource(source);
     checkName("label", "name", name);
     checkInteger("partitions", options.partitions, 1);
     if ((options.partitions ?? 0) > MAX_PARTITIONS) throw invalid("partitions", `must be at most ${MAX_PARTITIONS}`);
@@ -78,7 +75,6 @@ export class Control<Data = unknown> {
       checkText("bookPrefix", options.bookPrefix);
       if ("tenant" in source) throw invalid("bookPrefix", "is for a whole tenant, and the source is one book");
     }
-    this.source = source;
     this.tenant = "tenant" in source ? source.tenant : source;
     this.name = name;
     this.title = `${kind} ${JSON.stringify(name)}`;
@@ -167,9 +163,9 @@ export function selectionOf({ tags, bookPrefix }: Pick<Settings, "tags" | "bookP
   return { ...(tags && { tag: tags }), ...(bookPrefix && { bookPrefix }) };
 }
 
-function checkSource(source: unknown): void {
-  if (typeof (source as Partial<Tenant> | null)?.pages !== "function")
-    throw invalid("source", "must be a book or a tenant");
+export function checkedSource<Source>(source: Source): Source {
+  if (typeof (source as Partial<Tenant> | null)?.pages === "function") return source;
+  throw invalid("source", "must be a book or a tenant");
 }
 
 function tagsOf(tag: ControlOptions["tag"]): string[] | undefined {
@@ -217,7 +213,7 @@ export async function* listControls<Data>(
   kind: Kind,
   options: ListGroupsOptions = {},
 ): AsyncGenerator<GroupInfo, void> {
-  checkSource(source);
+  checkedSource(source);
   checkFields("options", options, ["after", "limit", "signal"]);
   checkInteger("limit", options.limit, 1);
   const { after, signal } = options;

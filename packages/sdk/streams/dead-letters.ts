@@ -32,11 +32,17 @@ export function deadLetterOf(record: LogRecord, consumer: string, error: unknown
     ...record.headers,
     "weftlog-book": record.book,
     "weftlog-seq": String(record.seq),
+    ...failureHeaders(consumer, error, attempts),
+  };
+  return { ...copyOf(record), headers };
+}
+
+export function failureHeaders(consumer: string, error: unknown, attempts: number): Record<string, string> {
+  return {
     "weftlog-consumer": consumer,
     "weftlog-attempts": String(attempts),
     "weftlog-error": textOf(error).slice(0, MAX_CAUSE_CHARACTERS).toWellFormed(),
   };
-  return { ...copyOf(record), headers };
 }
 
 /** Anything can be thrown, even what cannot be made a string. */

@@ -8,6 +8,7 @@ import { feed } from "./feed.ts";
 import { GroupProgress } from "./group-progress.ts";
 import { Lanes } from "./lanes.ts";
 import type { Progress, Share } from "./share.ts";
+import { decoded } from "./undecodable.ts";
 
 export interface Consumption<Data, Result> {
   control: Control<Data>;
@@ -53,7 +54,7 @@ export class GroupWork<Data, Result> {
       mayStart: () => share.mayStart(),
       ready: () => share.ready(),
       isOver: () => this.isOver,
-      handle: (record) => handler(record, signal),
+      handle: (record) => handler(decoded(record), signal),
       handled: (result) => plan.emit(result as Result),
       recover: (record, error) => this.recover(record, error),
       changed: () => this.changes.notify(),
@@ -140,7 +141,7 @@ export class GroupWork<Data, Result> {
       while (!share.mayStart() && !this.isOver) await share.ready();
       if (this.isOver) break;
       try {
-        plan.emit(await plan.handler(record, signal));
+        plan.emit(await plan.handler(decoded(record), signal));
         return true;
       } catch (next) {
         error = next;

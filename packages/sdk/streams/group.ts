@@ -7,6 +7,7 @@ import { DEFAULT_LEASE_MS } from "../bookkeeping/leases.ts";
 import type { Abortable, Book, Handler, Tenant } from "../index.ts";
 import { ControlBook } from "./control-book.ts";
 import {
+  checkedSource,
   Control,
   CONTROL_FIELDS,
   type ControlOptions,
@@ -21,6 +22,7 @@ import { describe, type GroupDescription } from "./describe.ts";
 import { GroupWork } from "./group-work.ts";
 import { MEMBER_FIELDS, type MemberOptions } from "./member.ts";
 import { Members } from "./members.ts";
+import { deferringDecodeErrors } from "./undecodable.ts";
 
 export interface GroupOptions extends ControlOptions, MemberOptions {
   /** How many records, each of another key, one member handles at once. 16 by default. */
@@ -53,7 +55,7 @@ export class ConsumerGroup<Data = unknown> implements AsyncDisposable {
   constructor(source: Book<Data> | Tenant, name: string, options: GroupOptions) {
     checkFields("options", options, GROUP_FIELDS);
     this.name = name;
-    this.control = new Control(source, "group", name, options);
+    this.control = new Control(deferringDecodeErrors(checkedSource(source)), "group", name, options);
     this.members = new Members(this.control, options);
     this.options = { ...options };
     this.retry = retryOf(options.retry);
@@ -123,11 +125,9 @@ export class ConsumerGroup<Data = unknown> implements AsyncDisposable {
   }
 
   private async cursorFor(settings: Settings, { after, since, signal }: RewindOptions): Promise<number> {
-    const { source, tenant } = this.control;
-    // With no codec, since a record that the codec refuses may be the reason for the rewind.
-    const plain = "tenant" in source ? tenant.book(source.name) : source;
+    const { source } = this.control;
     // The read also refuses a seq that was trimmed, or that lies past the log's end.
-    for await (const page of plain.pages({
+    for await (const page of source.pages({
       ...selectionOf(settings),
       after,
       since,

@@ -89,7 +89,10 @@ export class HeldShare implements Share {
   }
 
   commit(cursors: Cursors, extras: CommitExtras = {}): Promise<number> {
-    const done = this.commits.then(() => this.write(this.entryOf({ cursors, notes: extras.notes }), extras.records));
+    const done = this.commits.then(async () => {
+      const progress = cursors.size > 0 ? { cursors, notes: extras.notes } : await this.unchanged();
+      return this.write(this.entryOf(progress), extras.records);
+    });
     this.commits = done.catch(() => {});
     return done;
   }
@@ -115,6 +118,14 @@ export class HeldShare implements Share {
     await nextTurn();
     if (!leaving.aborted) this.turnEndsAtMs = Math.min(performance.now() + TURN_MS, membership.leaseEndsAtMs);
     this.turn = undefined;
+  }
+
+  /** A commit is recognised by the mark that it leaves, so one that moves no cursor repeats one. */
+  private async unchanged(): Promise<Progress> {
+    await this.log.reach(this.lastCommit, this.lost);
+    const [partition = 0] = this.terms.keys();
+    const { cursor, note } = this.log.roster.slots[partition]!;
+    return { cursors: new Map([[partition, cursor]]), notes: new Map([[partition, note]]) };
   }
 
   private entryOf({ cursors, notes }: Progress): Commit {
