@@ -20,3 +20,26 @@ export async function verifyPayloads(
   }
   if (nth !== count) throw new Error(`${count} records were acknowledged, but ${nth} were read back`);
 }
+
+/** The work that a consumer does on each of `count` payloads: it notes which it was given. */
+export class Tally {
+  private readonly times: Uint32Array;
+
+  constructor(count: number) {
+    this.times = new Uint32Array(count);
+  }
+
+  /** Resolves with the payload's number. It is async, as most handlers are. */
+  async handle(bytes: Uint8Array): Promise<number> {
+    const index = (bytes[0]! << 24) | (bytes[1]! << 16) | (bytes[2]! << 8) | bytes[3]!;
+    if (bytes.length !== PAYLOAD_BYTES || bytes.at(-1) !== (index & 0xff)) throw new Error("a payload is damaged");
+    this.times[index]!++;
+    return index;
+  }
+
+  /** Throws unless each was handled once. */
+  verify(): void {
+    const index = this.times.findIndex((times) => times !== 1);
+    if (index >= 0) throw new Error(`record ${index} was handled ${this.times[index]} times`);
+  }
+}

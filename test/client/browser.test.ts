@@ -1,14 +1,15 @@
-import { join } from "node:path";
 import { runInNewContext } from "node:vm";
 import { build } from "esbuild";
 import { expect, test } from "vitest";
 import { WebSocket } from "ws";
 import { ROOT } from "../support/checkout.ts";
+import { ENTRIES } from "../support/entries.ts";
 import { startServer } from "../support/server.ts";
 
 test("a bundle for browsers works with a browser's globals alone", async () => {
+  const portable = ENTRIES.filter(({ name }) => name !== "weftlog/embedded");
   const { outputFiles } = await build({
-    entryPoints: [join(ROOT, "dist/packages/sdk/index.js")],
+    stdin: { contents: portable.map(({ name }) => `export * from "${name}";`).join("\n"), resolveDir: ROOT },
     bundle: true,
     platform: "browser",
     globalName: "weftlog",
@@ -21,9 +22,12 @@ test("a bundle for browsers works with a browser's globals alone", async () => {
     await client.tenant("acme").create();
     await book.create();
     await book.append({ data: "hello" });
-    for await (const { data } of book.read({ follow: true })) return client.close().then(() => data);
+    const first = (source) => new Promise((next, error) => source.subscribe({ next, error }));
+    await first(weftlog.processor(book, "loud").run(({ data }, step) => step.emit({ book: "loud", data: data + "!" })));
+    const loud = await first(weftlog.consumerGroup(client.tenant("acme").book("loud"), "g").consume(({ data }) => data));
+    for await (const { data } of book.read({ follow: true })) return client.close().then(() => data + " " + loud);
   })()`;
-  const timers = { setTimeout, clearTimeout, setInterval, clearInterval, performance };
-  const web = { WebSocket, URL, TextEncoder, TextDecoder, AbortController, AbortSignal, crypto };
-  expect(await runInNewContext(outputFiles[0]!.text + page, { ...timers, ...web, url, token })).toBe("hello");
+  const timers = { setTimeout, clearTimeout, setInterval, clearInterval, queueMicrotask, performance };
+  const web = { WebSocket, URL, TextEncoder, TextDecoder, AbortController, AbortSignal, MessageChannel, crypto };
+  expect(await runInNewContext(outputFiles[0]!.text + page, { ...timers, ...web, url, token })).toBe("hello hello!");
 });

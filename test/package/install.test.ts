@@ -20,6 +20,7 @@ const CONSUMER = `
 import { firstValueFrom } from "rxjs";
 import { type Client, connect, WeftlogError } from "weftlog";
 import { open } from "weftlog/embedded";
+import { consumerGroup, processor } from "weftlog/streams";
 
 async function use(client: Client): Promise<void> {
   const acme = client.tenant("acme");
@@ -31,7 +32,9 @@ async function use(client: Client): Promise<void> {
   // @ts-expect-error The data has the book's type.
   void record.data.price;
   const error: unknown = await acme.book("missing").tail().catch((cause: unknown) => cause);
-  console.log(record.data.cost, error instanceof WeftlogError && error.code);
+  const doubled: number = await firstValueFrom(consumerGroup(orders, "double").consume(({ data }) => 2 * data.cost));
+  const tripled: number = await firstValueFrom(processor(orders, "triple").run(({ data }) => 3 * data.cost));
+  console.log(record.data.cost, doubled, tripled, error instanceof WeftlogError && error.code);
   await client.close();
 }
 
@@ -56,15 +59,21 @@ describe.each(Object.keys(SOURCES))("installed from %s", (source) => {
     await succeed("npm", ["install", await SOURCES[source]()], options);
   }, INSTALL_TIMEOUT_MS);
 
-  test("the package holds the build and the sample data, and no source or test", () => {
+  test("the package holds the build and the examples, and no source or test", () => {
     const files = readdirSync(join(options.cwd, "node_modules/weftlog"), { recursive: true });
-    expect(files).toEqual(expect.arrayContaining(["LICENSE", "README.md", "examples/data/birdstrikes.csv"]));
+    const examples = readdirSync(join(ROOT, "examples"), { recursive: true }).map((file) => `examples/${file}`);
+    expect(files).toEqual(expect.arrayContaining(["LICENSE", "README.md", ...examples]));
     expect(files.filter((file) => /(?<!\.d)\.ts$|\.test\./.test(file) && !file.startsWith("node_modules"))).toEqual([]);
   });
 
   test("weftlog demo adds up", async () => {
     const output = await succeed(weftlog, ["demo"], options);
     for (const figure of [/\b46\b/, /\b10,000\b/, /\b40,545,276\b/]) expect(output).toMatch(figure);
+  });
+
+  test("an example runs where it was installed", async () => {
+    const output = await succeed(process.execPath, ["node_modules/weftlog/examples/billing.mjs"], options);
+    expect(output).toContain("$40,545,276.00");
   });
 
   test("a strict TypeScript program compiles, and runs against weftlog serve and embedded", async () => {
@@ -76,6 +85,6 @@ describe.each(Object.keys(SOURCES))("installed from %s", (source) => {
     const server = new Child(weftlog, ["serve", "--port", "0"], options);
     const [, url] = await server.printed(LISTENING);
     const script = `import("./consumer.js").then(({ main }) => main("${url}", process.env.WEFTLOG_ADMIN_TOKEN))`;
-    expect(await succeed(process.execPath, ["-e", script], options)).toBe("7 not_found\n7 not_found\n");
+    expect(await succeed(process.execPath, ["-e", script], options)).toBe("7 14 21 not_found\n".repeat(2));
   });
 });
