@@ -5,6 +5,7 @@ import { MAX_PAGE_RECORDS } from "../wire/limits.ts";
 import { checkName } from "../wire/names.ts";
 import type { Page } from "../wire/page.ts";
 import { continued, type ReadRequest, type RecordFilter } from "../wire/requests.ts";
+import { decodePage, PageDecoder } from "./decoding.ts";
 import {
   CONSISTENCY_FIELDS,
   type CountOptions,
@@ -16,7 +17,7 @@ import {
   type Selection,
   SELECTION_FIELDS,
 } from "./options.ts";
-import { decodePage, decodeRecords, type LogRecord, type RecordPage, type Source } from "./records.ts";
+import type { LogRecord, RecordPage, Source } from "./records.ts";
 import type { Session } from "./session.ts";
 import { subscribe } from "./subscription.ts";
 
@@ -60,8 +61,8 @@ export async function* readPages<Data>(
   source: Source<Data>,
   options: ReadOptions,
 ): AsyncGenerator<RecordPage<Data>, void> {
-  for await (const { records, page, isCutShort } of takePages(session, source, options)) {
-    const taken = [...records];
+  for await (const { all, page, isCutShort } of takePages(session, source, options)) {
+    const taken = all();
     const cursor = isCutShort ? (taken.at(-1)?.seq ?? page.cursor) : page.cursor;
     yield { records: taken, cursor, position: page.position, more: page.more || isCutShort };
   }
@@ -69,7 +70,9 @@ export async function* readPages<Data>(
 
 interface TakenPage<Data> {
   page: Page;
+  /** Take either these, which are decoded as they are asked for, or all at once. */
   records: Iterable<LogRecord<Data>>;
+  all: () => LogRecord<Data>[];
   /** The read's limit falls within the page. */
   isCutShort: boolean;
 }
@@ -92,18 +95,27 @@ export async function* takePages<Data>(
   let left = options.limit ?? Infinity;
   let reached = 0;
 
-  function* take(page: Page, count: number): Generator<LogRecord<Data>> {
-    const records = decodeRecords(page, source.codec);
-    for (let taken = 0; taken < count && !isStopped(); taken++) {
-      const record = records.next().value as LogRecord<Data>;
-      reached = record.seq;
-      yield record;
+  function* take(decoder: PageDecoder<Data>): Generator<LogRecord<Data>> {
+    for (const run: LogRecord<Data>[] = []; decoder.more(run); run.length = 0) {
+      for (const record of run) {
+        if (isStopped()) return;
+        reached = record.seq;
+        yield record;
+      }
     }
+  }
+
+  function takeAll(decoder: PageDecoder<Data>): LogRecord<Data>[] {
+    const records = decoder.rest();
+    reached = records.at(-1)?.seq ?? reached;
+    return records;
   }
 
   for await (const page of follow ? subscribe(session, request, options) : pagesToEnd(session, request, options)) {
     const isCutShort = page.count > left;
-    yield { page, records: take(page, Math.min(page.count, left)), isCutShort };
+    if (isStopped()) return;
+    const decoder = new PageDecoder(page, source.codec, Math.min(page.count, left));
+    yield { page, records: take(decoder), all: () => takeAll(decoder), isCutShort };
     if (isStopped()) return;
     onCursor?.(isCutShort ? reached : page.cursor);
     left -= page.count;

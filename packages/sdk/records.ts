@@ -1,9 +1,7 @@
-import { textOf } from "../wire/bytes.ts";
 import { checkFields } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
 import type { FrameCondition } from "../wire/frame.ts";
 import { checkName } from "../wire/names.ts";
-import { type Page, PageReader } from "../wire/page.ts";
 import type { RecordLabels } from "../wire/record.ts";
 import type { Append, EncodedRecord } from "./core/outgoing.ts";
 import { type Codec, encodeData, type JsonText } from "./data.ts";
@@ -85,35 +83,4 @@ function encodeConditions(own: string | undefined, unless?: readonly Condition[]
     if (book === undefined) throw invalid("unless.book", "is needed in each condition of an append to a tenant");
     return { book, tag, after };
   });
-}
-
-/** Decodes as it is asked, so that the records before one that a codec refuses are still delivered. */
-export function* decodeRecords<Data>(page: Page, codec: Codec<Data> | undefined): Generator<LogRecord<Data>> {
-  const reader = new PageReader(page);
-  let timeMs = -1;
-  let time = "";
-  while (reader.next()) {
-    if (reader.time !== timeMs) {
-      timeMs = reader.time;
-      time = new Date(timeMs).toISOString();
-    }
-    yield decodeRecord(reader, time, codec);
-  }
-}
-
-export function decodePage<Data>(page: Page, codec: Codec<Data> | undefined): RecordPage<Data> {
-  return { records: [...decodeRecords(page, codec)], cursor: page.cursor, position: page.position, more: page.more };
-}
-
-function decodeRecord<Data>(reader: PageReader, time: string, codec: Codec<Data> | undefined): LogRecord<Data> {
-  const view = reader.record;
-  const record: Partial<LogRecord> = { seq: reader.seq, time, book: reader.book, tags: view.tags() };
-  if (view.keyStart >= 0) record.key = view.key();
-  if (view.headersStart >= 0) record.headers = view.headers();
-  const raw = view.data();
-  if (codec !== undefined) record.data = codec.decode(raw);
-  else record.data = view.binary ? raw.slice() : JSON.parse(textOf(raw));
-  Object.defineProperty(record, "raw", { value: raw });
-  Object.defineProperty(record, "binary", { value: view.binary });
-  return record as LogRecord<Data>;
 }

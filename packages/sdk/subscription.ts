@@ -12,6 +12,8 @@ import { linkedAbort, onAbort, pause } from "../wire/waiting.ts";
 
 /** How far the server may run ahead of the consumer, give or take a page. */
 export const CREDIT_BYTES: number = 1024 * 1024;
+/** Well under the credit, so that the server reads the next pages while the consumer works on one. */
+const PAGE_BYTES = CREDIT_BYTES / 4;
 
 /** Pages without end, over as many connections as it takes. It stops quietly when the client is closed. */
 export async function* subscribe(
@@ -65,7 +67,12 @@ class Feed implements Sender {
   private wake: (() => void) | undefined;
 
   constructor(connection: Connection, request: ReadRequest) {
-    const message = { type: "subscribe", id: 0, request, creditBytes: CREDIT_BYTES } as const;
+    const message = {
+      type: "subscribe",
+      id: 0,
+      request: { ...request, maxBytes: PAGE_BYTES },
+      creditBytes: CREDIT_BYTES,
+    } as const;
     this.connection = connection;
     this.request = {
       tenant: request.tenant,

@@ -37,7 +37,8 @@ export class Piece {
 
   constructor(body: Uint8Array, slots: number, isWhole: boolean, reclaimedAt: number = 0) {
     this.reclaimedAt = reclaimedAt;
-    this.body = body;
+    // A part of a plain array is several times cheaper to make than one of a `Buffer`.
+    this.body = new Uint8Array(body.buffer, body.byteOffset, body.length);
     this.slots = slots;
     this.isWhole = isWhole;
   }

@@ -10,13 +10,10 @@ import { type Query, type ReadScene, STEP_POSTINGS, Walk } from "./walk.ts";
  * Counts what a read would give, with no body. Only a body tells that all of a record's tags were trimmed, so a count
  * without tags still has such a record.
  */
-export function countRecords(
-  { host, index, head }: ReadScene,
-  query: Query,
-  done: (count: Count | Problem) => void,
-): void {
+export function countRecords(scene: ReadScene, query: Query, done: (count: Count | Problem) => void): void {
   const { tenant, shards, limit = DEFAULT_COUNTED_RECORDS } = query;
-  const walk = new Walk(index, query);
+  const { host, index } = scene;
+  const walk = new Walk(scene, query);
   if (query.book !== undefined && walk.book === undefined) return done(noSuchBook(query.book));
   walk.after = Math.max(walk.after, walk.book?.floor ?? 0);
 
@@ -26,13 +23,13 @@ export function countRecords(
     if (tag !== "" && book.hasTagFloors && seq <= index.catalog.floorOf(tenant, book, keyOfName(tag))) return false;
     if (!shards?.length) return true;
     const place = walk.placeOf(walk.timeline.origin(seq)?.slot ?? seq);
-    return place !== undefined && shards.includes(head.segments.get(place.segment)?.shard ?? "");
+    return place !== undefined && shards.includes(walk.shard ?? "");
   };
 
   let count = 0;
   let steps = 0;
   const step = (): void => {
-    count += walk.step(Math.min((limit - count + 1) * 4 ** steps++, STEP_POSTINGS), counts).length;
+    count += walk.step(Math.min((limit - count + 1) * 4 ** steps++, STEP_POSTINGS), Infinity, counts).length;
     if (count <= limit && !walk.isAtEnd) return host.later(step);
     done({ count: Math.min(count, limit), more: count > limit, position: walk.position });
   };

@@ -51,7 +51,7 @@ class PageRead {
     this.scene = scene;
     this.query = query;
     this.done = done;
-    this.walk = new Walk(scene.index, query);
+    this.walk = new Walk(scene, query);
     this.trims = new Trims(scene.index.catalog, query, this.walk);
     this.rewrites = scene.index.postings.rewrites;
     this.limit = query.limit ?? DEFAULT_PAGE_RECORDS;
@@ -75,10 +75,11 @@ class PageRead {
     const { index } = this.scene;
     if (index.postings.rewrites !== this.rewrites) return this.done({ reclaimedAt: index.position });
     // A read that has had to go round again is filtering, so it looks further each time.
-    const wanted = Math.min(this.limit - this.out.count + 1, Math.ceil(this.maxBytes / 16)) * 4 ** this.steps++;
+    const stride = 4 ** this.steps++;
+    const wanted = Math.min((this.limit - this.out.count + 1) * stride, STEP_POSTINGS);
     const matches: Match[] = [];
     let bytes = this.bytes;
-    for (const posting of walk.step(Math.min(wanted, STEP_POSTINGS))) {
+    for (const posting of walk.step(wanted, this.maxBytes * stride)) {
       const match = this.match(posting);
       if (match === undefined) continue;
       if (!("seq" in match)) return this.done(match);
@@ -103,11 +104,10 @@ class PageRead {
     const origin = walk.timeline.origin(seq);
     const at = origin?.slot ?? seq;
     const place = walk.placeOf(at);
-    const { head } = this.scene;
-    const shard = place && head.segments.get(place.segment)?.shard;
+    const { shard } = walk;
     if (shard !== undefined && shards?.length && !shards.includes(shard)) return undefined;
     if (seq <= book.floor) return trimmed(book.name, undefined, book.floor);
-    if (place === undefined || shard === undefined) return this.explainHole(seq, book, head.droppedAt);
+    if (place === undefined || shard === undefined) return this.explainHole(seq, book, this.scene.head.droppedAt);
     return { seq, slot: at - place.first, time: origin?.time ?? place.time, size, book, place };
   }
 
@@ -147,7 +147,6 @@ class PageRead {
         const match = matches[next++]!;
         const { seq, size, book } = match;
         const slot = piece.isWhole ? match.slot : this.walk.backward ? count - 1 - step : step;
-        const [start, end] = [offsets[slot]!, offsets[slot + 1]!];
         if (piece.isHole(slot)) {
           const outcome = this.explainHole(seq, book, piece.reclaimedAt);
           if (outcome === undefined) continue;
@@ -160,7 +159,7 @@ class PageRead {
           return loss;
         }
         if (this.isFull(this.out.count, this.bytes)) return true;
-        this.out.add(seq, match.time, book.name, body, start, end);
+        this.out.add(seq, match.time, book.name, body, offsets[slot]!, offsets[slot + 1]!);
         this.bytes += size;
         this.lastDelivered = seq;
       }
@@ -185,9 +184,9 @@ class PageRead {
 /** Groups matches, in rising order, by their batch. */
 function needsOf(matches: Match[]): Need[] {
   const needs: Need[] = [];
+  let need: Need | undefined;
   for (const { slot, size, place } of matches) {
-    if (needs.at(-1)?.place.first !== place.first) needs.push({ place, slots: [], bytes: 0 });
-    const need = needs.at(-1)!;
+    if (need?.place.first !== place.first) needs.push((need = { place, slots: [], bytes: 0 }));
     need.slots.push(slot);
     need.bytes += size;
   }

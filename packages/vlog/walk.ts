@@ -39,7 +39,10 @@ export class Walk {
   after: number;
   before: number;
   isAtEnd: boolean = false;
+  /** That of the place found last, unless its segment was dropped. */
+  shard: string | undefined;
   private readonly index: LogIndex;
+  private readonly head: LogState;
   private readonly query: Query;
   /** For each partition, 1 if it is wanted. */
   private readonly partitions: Uint8Array | undefined;
@@ -47,7 +50,8 @@ export class Walk {
   private readonly books: Map<number, BookRow | undefined> = new Map();
   private place: Place | undefined;
 
-  constructor(index: LogIndex, query: Query) {
+  constructor({ index, head }: ReadScene, query: Query) {
+    this.head = head;
     this.index = index;
     this.query = query;
     this.position = index.position;
@@ -61,12 +65,16 @@ export class Walk {
     this.before = Math.min(query.before ?? Infinity, this.position + 1);
   }
 
-  /** The next postings of the wanted partitions, `limit` at most. `keeps` judges each as one of a tag. */
-  step(limit: number, keeps?: (posting: Posting, tag: string) => boolean): Posting[] {
+  /**
+   * The next postings of the wanted partitions, `limit` at most, and of each tag one past `maxBytes` at most.
+   * `keeps` judges each as one of a tag.
+   */
+  step(limit: number, maxBytes: number, keeps?: (posting: Posting, tag: string) => boolean): Posting[] {
     const tags = this.tags ?? [""];
     const sign = this.backward ? -1 : 1;
-    const scans = tags.map((tag) => this.scan(tag, limit, Math.ceil(STEP_SEEN / tags.length)));
+    const scans = tags.map((tag) => this.scan(tag, limit, maxBytes, Math.ceil(STEP_SEEN / tags.length)));
     this.books.clear();
+    this.place = undefined;
     // Only as far as the shortest scan went is everything known.
     let reached = sign * Math.min(...scans.map((scan) => sign * scan.reached));
     const lists = scans.map(({ found }, at) => (keeps ? found.filter((posting) => keeps(posting, tags[at]!)) : found));
@@ -101,22 +109,26 @@ export class Walk {
   placeOf(slot: number): Place | undefined {
     const { place } = this;
     if (place !== undefined && slot >= place.first && slot < place.first + place.slots) return place;
-    return (this.place = this.index.places.of(slot));
+    this.place = this.index.places.of(slot);
+    this.shard = this.place && this.head.segments.get(this.place.segment)?.shard;
+    return this.place;
   }
 
   /** `reached` is the last seq looked at, or infinite at the stream's end. */
-  private scan(tag: string, limit: number, mostSeen: number): { found: Posting[]; reached: number } {
+  private scan(tag: string, limit: number, maxBytes: number, mostSeen: number): { found: Posting[]; reached: number } {
     const { after, before, backward, partitions } = this;
     const stream = streamKey(this.query.tenant, this.book?.id ?? WHOLE_TENANT, keyOfName(tag));
     const found: Posting[] = [];
     let reached = backward ? -Infinity : Infinity;
     let seen = 0;
+    let bytes = 0;
     this.index.postings.scan({ stream, after, before, backward }, (seq, size, keyHash, book) => {
       const isWanted =
         partitions === undefined ||
         partitions[partitionOfHash(keyHash === NO_KEY ? hashSeq(seq) : keyHash, partitions.length)] === 1;
-      if (isWanted) found.push({ seq, size, keyHash, book });
-      if (found.length < limit && ++seen < mostSeen) return true;
+      const isLast = isWanted && (found.push({ seq, size, keyHash, book }) >= limit || bytes >= maxBytes);
+      if (isWanted) bytes += size;
+      if (!isLast && ++seen < mostSeen) return true;
       reached = seq;
       return false;
     });

@@ -1,0 +1,120 @@
+import { ByteWriter, textOf } from "../wire/bytes.ts";
+import { type Page, PageReader } from "../wire/page.ts";
+import type { Codec } from "./data.ts";
+import type { LogRecord, RecordPage } from "./records.ts";
+
+/** About how much of a page is decoded at a time. */
+const RUN_BYTES = 32 * 1024;
+const OPEN_BRACKET = 0x5b;
+const CLOSE_BRACKET = 0x5d;
+const COMMA = 0x2c;
+
+const scratch = new ByteWriter(2 * RUN_BYTES);
+
+/** `raw` and `binary` are on the prototype, since hiding two own properties costs more than all else about a record. */
+class DecodedRecord<Data> implements LogRecord<Data> {
+  declare seq: number;
+  declare time: string;
+  declare book: string;
+  declare tags: string[];
+  declare key?: string;
+  declare headers?: Record<string, string>;
+  declare data: Data;
+  readonly #bytes: Uint8Array;
+  readonly #start: number;
+  readonly #end: number;
+  readonly #binary: boolean;
+
+  constructor({ seq, book, record: view }: PageReader, time: string, data: unknown) {
+    this.#bytes = view.bytes;
+    this.#start = view.dataStart;
+    this.#end = view.end;
+    this.#binary = view.binary;
+    this.seq = seq;
+    this.time = time;
+    this.book = book;
+    this.tags = view.tags();
+    if (view.keyStart >= 0) this.key = view.key()!;
+    if (view.headersStart >= 0) this.headers = view.headers()!;
+    this.data = data as Data;
+  }
+
+  get raw(): Uint8Array {
+    return this.#bytes.subarray(this.#start, this.#end);
+  }
+
+  get binary(): boolean {
+    return this.#binary;
+  }
+}
+// So that it is printed and compared as a plain object.
+Object.defineProperty(DecodedRecord.prototype, "constructor", { value: Object });
+
+/** Decodes a page as it is asked, so that the records before one that a codec refuses are still delivered. */
+export class PageDecoder<Data> {
+  private readonly reader: PageReader;
+  private readonly codec: Codec<Data> | undefined;
+  private left: number;
+  private timeMs: number = -1;
+  private time: string = "";
+
+  /** It gives the first `count` records. */
+  constructor(page: Page, codec: Codec<Data> | undefined, count: number = page.count) {
+    this.reader = new PageReader(page);
+    this.codec = codec;
+    this.left = count;
+  }
+
+  /** Adds the next few records to `records`, and says whether there were any. */
+  more(records: LogRecord<Data>[]): boolean {
+    const { length } = records;
+    if (this.codec === undefined) this.addRun(records);
+    else if (this.advance()) records.push(this.record(this.codec.decode(this.reader.record.data())));
+    return records.length > length;
+  }
+
+  rest(): LogRecord<Data>[] {
+    const records: LogRecord<Data>[] = [];
+    while (this.more(records));
+    return records;
+  }
+
+  /** The server has checked that each is one JSON value, and parsing many as one array is far faster. */
+  private addRun(records: LogRecord<Data>[]): void {
+    const view = this.reader.record;
+    const unparsed: LogRecord<Data>[] = [];
+    scratch.length = 0;
+    for (let bytes = 0; bytes < RUN_BYTES && this.advance(); bytes += view.end - view.tagsStart + 1) {
+      const record = this.record(view.binary ? view.bytes.slice(view.dataStart, view.end) : null);
+      records.push(record);
+      if (view.binary) continue;
+      scratch.u8(unparsed.push(record) === 1 ? OPEN_BRACKET : COMMA);
+      scratch.raw(view.bytes, view.dataStart, view.end);
+    }
+    if (unparsed.length === 0) return;
+    scratch.u8(CLOSE_BRACKET);
+    const values = JSON.parse(textOf(scratch.view())) as Data[];
+    for (let at = 0; at < unparsed.length; at++) unparsed[at]!.data = values[at]!;
+  }
+
+  private advance(): boolean {
+    return this.left-- > 0 && this.reader.next();
+  }
+
+  private record(data: unknown): LogRecord<Data> {
+    if (this.reader.time !== this.timeMs) {
+      this.timeMs = this.reader.time;
+      this.time = new Date(this.timeMs).toISOString();
+    }
+    return new DecodedRecord(this.reader, this.time, data);
+  }
+}
+
+export function decodePage<Data>(page: Page, codec: Codec<Data> | undefined): RecordPage<Data> {
+  return {
+    records: new PageDecoder(page, codec).rest(),
+    cursor: page.cursor,
+    position: page.position,
+    more: page.more,
+  };
+}
