@@ -1,4 +1,4 @@
-import { invalid } from "../../wire/errors.ts";
+import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { type Book, JsonText, type LogRecord, type NewRecord, type Tenant } from "../index.ts";
@@ -17,7 +17,11 @@ export async function ensureBook(book: Book, signal: AbortSignal): Promise<void>
     await book.get({ signal });
   } catch (error) {
     if (!hasCode(error, "not_found")) throw error;
-    await book.create({ retention: {}, signal });
+    await book.create({ retention: {}, signal }).catch((cause: unknown) => {
+      if (!hasCode(cause, "forbidden")) throw cause;
+      const message = `book ${JSON.stringify(book.name)} does not exist, and ${cause.message}; make the book first`;
+      throw new WeftlogError("forbidden", message, { book: book.name }, { cause });
+    });
   }
 }
 
