@@ -8,13 +8,16 @@ import type { Search } from "./search.ts";
 /** Far more than any bug needs, since every change to the protocol or the simulator deals the seeds anew. */
 const SEEDS = 1000;
 
-test.for(Object.entries(BUGS))("random seeds catch %s", async ([, { checker, says, patches }], { signal }) => {
+test.for(Object.entries(BUGS))("random seeds catch %s", async ([name, bug], { signal }) => {
+  const { checker, says, patches, seed = 1 } = bug;
   const program = await plant("test/planted/search.ts", patches);
   const pattern = new RegExp(`^${checker}: .*${says.source}`);
-  const { stdout } = await promisify(execFile)(process.execPath, [program, `${SEEDS}`, pattern.source], { signal });
+  const args = [program, `${SEEDS}`, pattern.source, `${seed}`];
+  const { stdout } = await promisify(execFile)(process.execPath, args, { signal });
   const { found, others } = JSON.parse(stdout) as Search;
   expect(found, `"${checker}" never caught it alone. Other failures:\n${others.join("\n")}`).toBeDefined();
   expect(found!.failure).toMatch(pattern);
+  if (found!.seed !== seed) console.log(`To save the search, give "${name}" the seed ${found!.seed} in bugs.ts.`);
 });
 
 test.each([

@@ -18,6 +18,7 @@ export const BUGS = {
   "a reclaim that takes the first records past a trim": {
     checker: "reclaim",
     says: /went while they lived/,
+    seed: 45,
     patches: [{ file: SURVEY, from: "seq <= book.floor))", to: "seq <= book.floor + 3))" }],
   },
   "headers dropped behind the newer checkpoint": {
@@ -49,11 +50,13 @@ export const BUGS = {
   "a holder dropped before its replacement is durable": {
     checker: "durability",
     says: /takes over segment \d+ without a whole copy/,
+    seed: 14,
     patches: [{ file: RECRUITING, from: "heartbeat?.copied.includes(segment.id) &&", to: "heartbeat &&" }],
   },
   "a holder that deletes its copy as soon as a replacement is named": {
     checker: "durability",
     says: /dropped batch/,
+    seed: 36,
     patches: [
       {
         file: "apps/storage/core/storage.ts",
@@ -66,6 +69,7 @@ export const BUGS = {
   "a cut without compare-and-set, which lands after whatever came first": {
     checker: "cuts",
     says: /is not open, or does not move forward/,
+    seed: 6,
     patches: [
       { file: SEQUENCER, from: "type Change, encodeEntry", to: "type Change, decodeEntry, encodeEntry" },
       {
@@ -84,6 +88,7 @@ export const BUGS = {
   "a reused segment id, taken back from an empty segment": {
     checker: "one value per slot",
     says: /is used again/,
+    seed: 5,
     patches: [
       {
         file: "packages/log/state.ts",
@@ -95,11 +100,13 @@ export const BUGS = {
   "log time that follows the wall clock back": {
     checker: "log time",
     says: /it falls/,
+    seed: 2,
     patches: [{ file: "apps/orderer/core/log-clock.ts", from: "Math.max(last, Math.floor(slow))", to: "wall" }],
   },
   "no deduplication": {
     checker: "exactly once",
     says: /is in the log twice/,
+    seed: 5,
     patches: [
       { file: JUDGE, from: "producer !== undefined && frame.number < next", to: "false" },
       { file: JUDGE, from: "next: next + 1", to: "next: Math.max(next, frame.number + 1)" },
@@ -108,6 +115,7 @@ export const BUGS = {
   "a refused append whose records in other books are shown": {
     checker: "outcomes",
     says: /was refused as not_found, but is at/,
+    seed: 4,
     patches: [
       { file: JUDGE, from: "else this.post(", to: 'if (!problem || problem.code === "not_found") this.post(' },
       {
@@ -120,11 +128,13 @@ export const BUGS = {
   "an SDK that says `unavailable` of what may have been written": {
     checker: "outcomes",
     says: /was refused as unavailable, but is at/,
+    seed: 5,
     patches: [{ file: "packages/sdk/core/producer.ts", from: 'problem.code === "outcome_unknown"', to: "false" }],
   },
   "an acknowledgement of a retry with the retry's own seq": {
     checker: "outcomes",
     says: /was acknowledged at seq \d+, but is at/,
+    seed: 2,
     patches: [{ file: JUDGE, from: "judgementOf(kept)", to: "judgementOf({ ...kept, first })" }],
   },
   "an append that does not wait for earlier ones under another producer": {
@@ -135,11 +145,13 @@ export const BUGS = {
   "a condition that misses the very next seq": {
     checker: "conditions",
     says: /was accepted, though/,
+    seed: 2,
     patches: [{ file: JUDGE, from: "Math.max(after, book.floor)", to: "Math.max(after + 1, book.floor)" }],
   },
   "an index that restarts without its producers": {
     checker: "indexes",
     says: /differs from/,
+    seed: 4,
     patches: [
       {
         file: "packages/vlog/index/log-index.ts",
@@ -151,6 +163,7 @@ export const BUGS = {
   "a read that does not wait for the position that it brings": {
     checker: "pages",
     says: /brought position/,
+    seed: 12,
     patches: [
       {
         file: "packages/vlog/virtual-logs.ts",
@@ -162,6 +175,7 @@ export const BUGS = {
   "a read that joins a barrier round already under way": {
     checker: "linearizable reads",
     says: /was answered at \d+, when \d+ was known/,
+    seed: 35,
     patches: [
       {
         file: "packages/vlog/catch-up.ts",
@@ -173,16 +187,19 @@ export const BUGS = {
   "a cursor at the end of the log, though the index has not got there": {
     checker: "subscriptions",
     says: /where the log has/,
+    seed: 167,
     patches: [{ file: "packages/vlog/page-read.ts", from: "?? 0, before - 1)", to: "?? 0, this.scene.head.seq)" }],
   },
   "batches that a seal left out and that are never sent again": {
     checker: "liveness",
     says: /every call is answered/,
+    seed: 5,
     patches: [{ file: "packages/vlog/lane.ts", from: "this.queue = [...excluded, ...this.queue];", to: "" }],
   },
   "no repair of a lost server's sealed segments": {
     checker: "liveness",
     says: /is still held by .*, which is lost/,
+    seed: 5,
     patches: [{ file: RECRUITING, from: " || isGone(view, id)", to: "" }],
   },
 } satisfies Record<string, Bug>;

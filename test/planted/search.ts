@@ -1,4 +1,7 @@
-/** `search SEEDS PATTERN` runs seeds from 1 until one fails with only violations that match, and prints a `Search`. */
+/**
+ * `search SEEDS PATTERN FIRST` runs the seed FIRST and then those from 1, until one fails with only violations that
+ * match, and prints a `Search`.
+ */
 import { simulate } from "../simulation/simulate.ts";
 
 export interface Search {
@@ -9,9 +12,9 @@ export interface Search {
 
 const OTHERS_KEPT = 5;
 
-function search(seeds: number, pattern: RegExp): Search {
+function search(seeds: number, pattern: RegExp, first: number): Search {
   const others: string[] = [];
-  for (let seed = 1; seed <= seeds; seed++) {
+  for (const seed of new Set([first, ...Array.from({ length: seeds }, (_, index) => index + 1)])) {
     const { failure } = simulate(seed);
     if (failure === undefined) continue;
     if (failure.split("\n").every((line) => pattern.test(line))) return { found: { seed, failure }, others };
@@ -20,4 +23,5 @@ function search(seeds: number, pattern: RegExp): Search {
   return { others };
 }
 
-console.log(JSON.stringify(search(Number(process.argv[2]), new RegExp(process.argv[3]!))));
+const [seeds, pattern, first] = process.argv.slice(2);
+console.log(JSON.stringify(search(Number(seeds), new RegExp(pattern!), Number(first))));
