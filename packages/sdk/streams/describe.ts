@@ -41,10 +41,14 @@ export async function describe(control: Control, options: Abortable = {}): Promi
   const members = roster.members
     .filter(({ seenAt, leaseMs }) => Date.parse(seenAt) + leaseMs > askedAtMs)
     .map((seat) => ({ ...seat, partitions: ownedBy(roster, seat.id) }));
+  // A join reads more books than the one that it is listed under.
+  const books = settings.fixed?.books as string[] | null | undefined;
+  const sources = books?.map((name) => control.tenant.book(name)) ?? [control.source];
   const counts = await Promise.all(
-    roster.slots.map(({ cursor: after }, index) => {
-      const partition = { index, of: settings.partitions };
-      return control.source.count({ ...selectionOf(settings), after, partition, signal });
+    roster.slots.map(async ({ cursor: after }, index) => {
+      const range = { ...selectionOf(settings), after, partition: { index, of: settings.partitions }, signal };
+      const each = await Promise.all(sources.map((source) => source.count(range)));
+      return { count: each.reduce((sum, { count }) => sum + count, 0), more: each.some(({ more }) => more) };
     }),
   );
   const partitions = roster.slots.map(({ cursor, owner }, partition) => ({
