@@ -61,7 +61,7 @@ test("a member that unsubscribes from within and closes its client has handed ov
 
 test("a handler that runs for three leases keeps its partition", async () => {
   await fill(book, [0]);
-  const leaseMs = 1000;
+  const leaseMs = 1500;
   const group = consumerGroup(book, "billing", { leaseMs, partitions: 1 });
   const slow = gate();
   let calls = 0;

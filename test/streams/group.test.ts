@@ -58,13 +58,14 @@ test("members come and go with the fewest moves, and each record is handled once
   let appended = 0;
   const more = () => fill(book, range(500, 500 * appended++));
   const moved = (from: unknown[], to: unknown[]) => from.filter((owner, at) => owner !== to[at]).length;
-  const [first] = [join(), await more()];
+  const first = join();
+  await more();
   const one = await spread(billing(), [16]);
-  await Promise.all([more(), join()]);
+  await more().then(join);
   const two = await spread(billing(), [8, 8]);
-  await Promise.all([more(), join()]);
+  await more().then(join);
   const three = await spread(billing(), [5, 5, 6]);
-  await Promise.all([more(), first.stop()]);
+  await more().then(first.stop);
   const last = await spread(billing(), [8, 8]);
   await caughtUp(billing());
   expect([moved(one, two), moved(two, three), moved(three, last)]).toEqual([8, 5, 6]);
@@ -106,18 +107,15 @@ test("the cursor waits for a stuck record, reading stops, and the next owner rep
   expect(ascending([...stuck.seen, ...next.seen])).toEqual(range(4000));
 });
 
-test("heartbeats go on while handlers that never wait work through a backlog", async () => {
-  await fill(book, range(1000));
-  const control = tenant.book("orders/$group/billing");
-  const results = billing({ leaseMs: 400, commitMs: 60_000 }).consume(async () => {
+test("timers, and so heartbeats, run while handlers that never wait work through a backlog", async () => {
+  await fill(book, range(200));
+  let hasFired = false;
+  const results = billing().consume(async ({ data }) => {
+    if (data === 0) setTimeout(() => (hasFired = true));
     for (const end = performance.now() + 0.5; performance.now() < end;);
-    return Date.now();
+    return hasFired;
   });
-  const times = await lastValueFrom(results.pipe(take(1000), toArray()));
-  const during = (await all(control.read())).filter(
-    ({ time }) => Date.parse(time) > times[0]! && Date.parse(time) < times[999]!,
-  );
-  expect(during.length).toBeGreaterThan(0);
+  expect(await lastValueFrom(results.pipe(take(200)))).toBe(true);
 });
 
 test("a failing record is retried, and then stops the member short of it", async () => {

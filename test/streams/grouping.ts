@@ -43,7 +43,7 @@ export function caughtUp(group: Pick<ConsumerGroup, "describe">) {
 /** Waits until the members hold these numbers of partitions, least first, and gives each partition's owner. */
 export async function spread(group: Pick<ConsumerGroup, "describe">, counts: number[]) {
   return until(`a spread of ${counts.join()}`, async () => {
-    const { members = [], partitions = [] } = await group.describe().catch(() => ({}) as never);
+    const { members, partitions } = await group.describe().catch(() => ({ members: [], partitions: [] }));
     const isSpread = ascending(members.map((member) => member.partitions.length)).join() === counts.join();
     return isSpread ? partitions.map(({ owner }) => owner) : undefined;
   });
