@@ -223,6 +223,9 @@ test("settings are fixed at creation, and a handle that names none takes them", 
   }
   const sameName = consumerGroup(tenant, "billing", { bookPrefix: "orders" });
   await expect(sameName.create()).rejects.toMatchObject({ details: { field: "name" } });
+  await billing({ partitions: 4 }).delete();
+  await billing({ partitions: 4 }).create();
+  expect((await billing().describe()).partitions).toHaveLength(4);
 });
 
 test.each([

@@ -119,7 +119,9 @@ export class Control<Data = unknown> {
   }
 
   async delete(signal?: AbortSignal): Promise<void> {
-    await this.get(signal);
+    // Settings that differ are no obstacle, since deleting is how they are changed.
+    const { home, options } = this;
+    await new Control(this.source, this.kind, this.name, { home, bookPrefix: options.bookPrefix }).get(signal);
     await (await this.book(signal)).delete({ signal });
   }
 
