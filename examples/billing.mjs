@@ -31,8 +31,8 @@ async function bill(newRows) {
     step.emit({ book: "charges", key: row["Aircraft Airline Operator"], data: { damage, cents } });
   });
 
-  const invoicing = processor(faa.book("charges"), "invoicing").run(async ({ key, data: charge }, step) => {
-    const { reports, damage, cents } = (await step.state.get()) ?? { reports: 0, damage: 0, cents: 0 };
+  const invoicing = processor(faa.book("charges"), "invoicing").run(({ key, data: charge }, step) => {
+    const { reports, damage, cents } = step.state.get() ?? { reports: 0, damage: 0, cents: 0 };
     const invoice = { reports: reports + 1, damage: damage + charge.damage, cents: cents + charge.cents };
     step.state.set(invoice);
     step.emit({ book: "invoices", key, data: invoice });

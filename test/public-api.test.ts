@@ -34,7 +34,7 @@ function moduleAt(path) {
 /** The entry's exports, and the declarations of all that a user can reach from them. */
 function apiOf(entry) {
   const values = Object.keys(createRequire(import.meta.url)(entry.name));
-  const declarations = new Map();
+  const declarations = new Map<string, string>();
   function visit(path, name) {
     const { declared, taken } = moduleAt(path);
     if (taken.has(name)) return visit(...taken.get(name));
@@ -45,7 +45,7 @@ function apiOf(entry) {
     declarations.set(`${name} ${path}`, text);
     for (const word of new Set(text.match(NAMES))) if (declared.has(word) || taken.has(word)) visit(path, word);
   }
-  const exported = [...new Set(moduleAt(join(ROOT, entry.types)).exported)];
+  const exported = [...new Set<string>(moduleAt(join(ROOT, entry.types)).exported)];
   for (const name of exported) visit(join(ROOT, entry.types), name);
   return { values, types: exported.filter((name) => !values.includes(name)), declarations };
 }

@@ -130,6 +130,7 @@ function processorWay(tenant: Tenant, emits: boolean): Way {
       const counter = processor<Uint8Array, number>(tenant.book<Uint8Array>(name), processorName);
       const errors = counter.run(async ({ key, data }, step) => {
         const index = await tally.handle(data);
+        // oxlint-disable-next-line typescript/await-thenable -- handlers may await it, and that is the slower way
         const count = ((await step.state.get()) ?? 0) + 1;
         step.state.set(count);
         if (emits) step.emit({ book: output.name, key, data: count });

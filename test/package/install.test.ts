@@ -61,8 +61,10 @@ describe.each(Object.keys(SOURCES))("installed from %s", (source) => {
 
   test("the package holds the build and the examples, and no source or test", () => {
     const files = readdirSync(join(options.cwd, "node_modules/weftlog"), { recursive: true });
-    const examples = readdirSync(join(ROOT, "examples"), { recursive: true }).map((file) => `examples/${file}`);
-    expect(files).toEqual(expect.arrayContaining(["LICENSE", "README.md", ...examples]));
+    const examples = readdirSync(join(ROOT, "examples"), { recursive: true, encoding: "utf8" });
+    expect(files).toEqual(
+      expect.arrayContaining(["LICENSE", "README.md", ...examples.map((file) => `examples/${file}`)]),
+    );
     expect(files.filter((file) => /(?<!\.d)\.ts$|\.test\./.test(file) && !file.startsWith("node_modules"))).toEqual([]);
   });
 
@@ -72,8 +74,8 @@ describe.each(Object.keys(SOURCES))("installed from %s", (source) => {
   });
 
   test("an example runs where it was installed", async () => {
-    const output = await succeed(process.execPath, ["node_modules/weftlog/examples/billing.mjs"], options);
-    expect(output).toContain("$40,545,276.00");
+    const output = await succeed(process.execPath, ["node_modules/weftlog/examples/orders.mjs"], options);
+    expect(output).toContain("19 buyers were told it is sold out");
   });
 
   test("a strict TypeScript program compiles, and runs against weftlog serve and embedded", async () => {
