@@ -61,7 +61,10 @@ class Turmoil {
       const before = await options.progress();
       await options.beforeRound(round);
       await this.until("progress", async () => (await options.progress()) > before || options.isDone());
-      await this[fault](this.below(this.workers.length));
+      const victim = this.below(this.workers.length);
+      if (fault === "kill") await this.kill(victim);
+      else if (fault === "freeze") await this.freeze(victim);
+      else await this.restart();
     }
     await this.until("all the work to be done", () => options.isDone());
   }
