@@ -42,7 +42,7 @@ export function modelWindows(events: Event[], shape, marks: number[]) {
   return { windows, late };
 }
 
-/** The data of a book's records by key, each key's in their order. */
+/** Each key's items, in their order. */
 export function byKey(items: { key?: string }[]) {
   const grouped = new Map();
   for (const item of items) grouped.set(item.key, [...(grouped.get(item.key) ?? []), item]);

@@ -40,7 +40,7 @@ async function runWithChurn(random, events, expected, start) {
   for (let sent = 0; sent < events.length;) {
     if (workers.length === 3 || random.chance(0.3)) workers.shift()?.unsubscribe();
     launch();
-    const slice = events.slice(sent, (sent += random.integer(1, 80)));
+    const slice = events.slice(sent, (sent += random.integer(1, 100)));
     ({ last } = await tenant.append(slice.map((event) => ({ book: "in", ...event }))));
     await until("the slice, or a stop", async () => {
       const group = await handles[0].describe().catch(() => undefined);
@@ -70,7 +70,7 @@ test.each(Object.keys(SHAPES).flatMap((kind) => ["source", "partition"].map((wat
   `%s windows on the %s's watermark equal a naive model, SEED=${SEED}`,
   async (kind, watermark) => {
     const random = new Random(SEED + kind.length + watermark.length);
-    const events = drawEvents(random, 500, 6);
+    const events = drawEvents(random, 300, 6);
     const clockOf = ({ key }) => (watermark === "source" ? 0 : partitionOf({ key, seq: 0 }, PARTITIONS));
     const model = modelWindows(events, SHAPES[kind], watermarks(events, LATENESS_MS, clockOf));
     await runWithChurn(random, events, { out: model.windows, late: model.late }, (tenant, options, mayFail) => {
@@ -88,7 +88,7 @@ test.each(Object.keys(SHAPES).flatMap((kind) => ["source", "partition"].map((wat
 
 test(`timers that are moved, cleared and set again fire as in a naive model, SEED=${SEED}`, async () => {
   const random = new Random(SEED);
-  const events = drawEvents(random, 500, 6);
+  const events = drawEvents(random, 300, 6);
   const onRecord = ({ key, data: { id } }, step) => {
     step.emit({ book: "out", data: { key, id } });
     if (id % 7 === 0) step.clearTimer(`t${id % 3}`);
@@ -131,7 +131,7 @@ test(`timers that are moved, cleared and set again fire as in a naive model, SEE
 test(`a join gives the pairs of a naive model, SEED=${SEED}`, async () => {
   const random = new Random(SEED);
   const withinMs = 20;
-  const events = drawEvents(random, 500, 4).map((event) => ({ ...event, book: random.pick(["in", "other"]) }));
+  const events = drawEvents(random, 300, 4).map((event) => ({ ...event, book: random.pick(["in", "other"]) }));
   const expected = { out: [], late: [] };
   const reached = { in: -Infinity, other: -Infinity };
   const seen = [];

@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { open } from "../../apps/cli/embedded.ts";
 import { JsonText } from "../../packages/sdk/index.ts";
 import { join, joinTable, session, sliding, timedProcessor } from "../../packages/sdk/streams/index.ts";
-import { tumbling, windows } from "../../packages/sdk/streams/index.ts";
+import { processor, tumbling, windows } from "../../packages/sdk/streams/index.ts";
 import { scratchDir } from "../support/scratch.ts";
 import { until } from "../support/until.ts";
 import { dataOf } from "./event-time-model.ts";
@@ -115,11 +115,13 @@ test("a join waits for the slower book, keeps records as stored, and forgets tho
   await coded.append(at(190));
   const pairs = await first(
     4,
-    join(book, coded, "pairs", { withinMs: 5, eventTime: { ...eventTime, latenessMs: 10 } }).run((...pair) => pair),
+    join(book, coded, "pairs", { partitions: 1, withinMs: 5, eventTime: { ...eventTime, latenessMs: 10 } }).run(
+      (...pair) => pair,
+    ),
   );
   expect(pairs.map(([left, right]) => `${left.data.at} ${right.data.at}`).join()).toBe("5 10,15 10,195 200,195 190");
   expect(pairs[0][1]).toEqual(await coded.readNext());
-  const changes = await dataOf(tenant.book("in/$processor/pairs/$state"));
+  const changes = await dataOf(tenant.book("in/$processor/pairs/$state/0"));
   const stored = changes.map((bytes) => new TextDecoder().decode(bytes)).join();
   expect(stored).toContain('{\\"at\\":195}');
   expect(stored).not.toContain('{\\"at\\":15}');
@@ -130,10 +132,14 @@ test("a table's row is the newest in the log, and null removes it", async () => 
   const row = (data) => ({ book: "other", key: "a", data });
   const ask = (key = "a") => ({ book: "in", key, data: key });
   await tenant.append([ask(), row(1), ask(), ask("b"), row(2), ask(), row(null), ask(), row(3)]);
-  const rows = joinTable(book, other, "rows").run((record, found) => `${record.data} ${found?.data}`);
+  const joined = joinTable(book, other, "rows");
+  const rows = joined.run((record, found) => `${record.data} ${found?.data}`);
   expect(await first(5, rows)).toEqual(["a undefined", "a 1", "b undefined", "a 2", "a undefined"]);
   await tenant.append(ask());
   expect(await first(1, rows)).toEqual(["a 3"]);
+  await joined.close();
+  await tenant.append([row(4), row(5), ask()]);
+  expect((await processor(book, "rows").describe()).lag).toBe(3);
 });
 
 test("a timer cannot set itself for the same time", async () => {
