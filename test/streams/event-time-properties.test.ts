@@ -26,7 +26,7 @@ async function runWithChurn(random, events, expected, start) {
   for (const name of ["in", "other", "out", "late"]) await tenant.book(name).create();
   const planned = new Error("planned");
   const [workers, errors, handles] = [[], [], []];
-  let endsAt;
+  let endsAt = undefined;
   const mayFail = () => {
     if (endsAt === undefined && random.chance(0.02)) throw planned;
   };

@@ -132,7 +132,7 @@ test("a table's row is the newest in the log, and null removes it", async () => 
   const row = (data) => ({ book: "other", key: "a", data });
   const ask = (key = "a") => ({ book: "in", key, data: key });
   await tenant.append([ask(), row(1), ask(), ask("b"), row(2), ask(), row(null), ask(), row(3)]);
-  const joined = joinTable(book, other, "rows");
+  const joined = joinTable<string, number>(book, other, "rows");
   const rows = joined.run((record, found) => `${record.data} ${found?.data}`);
   expect(await first(5, rows)).toEqual(["a undefined", "a 1", "b undefined", "a 2", "a undefined"]);
   await tenant.append(ask());
@@ -168,4 +168,11 @@ test("bad options, and a change of what gives the state its meaning, are refused
   await expect(first(1, make({ window: tumbling(20) }).aggregate(COUNT, brief))).rejects.toThrow(/was fixed as/);
   const later = make({ eventTime: { ...eventTime, latenessMs: 1 } });
   await expect(first(1, later.aggregate(COUNT, brief))).rejects.toThrow(/latenessMs was fixed as 0/);
+  await book.append(at(20));
+  await expect(
+    first(
+      1,
+      processor(book, "counts").run(() => {}),
+    ),
+  ).rejects.toThrow(/is taken.*"windows"/);
 });

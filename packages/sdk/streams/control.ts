@@ -100,6 +100,14 @@ export class Control<Data = unknown> {
 
   /** The settings, which this fixes if it is the first to ask. */
   async open(signal?: AbortSignal): Promise<Settings> {
+    const settings = await this.getOrCreate(signal);
+    // A plain processor may look at windows or a join, but as a worker it would move their cursors past unseen records.
+    const kind = settings.fixed?.kind;
+    if (kind === this.options.fixed?.kind) return settings;
+    throw invalid("name", `is taken: ${this.title} is of the kind ${JSON.stringify(kind)}; use another`);
+  }
+
+  private async getOrCreate(signal: AbortSignal | undefined): Promise<Settings> {
     try {
       return await this.get(signal);
     } catch (error) {
