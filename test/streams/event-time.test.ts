@@ -68,6 +68,18 @@ test("a window whose handler keeps failing goes to the dead letters with its val
   expect(await dataOf(tenant.book("dead"))).toEqual([{ key: "a", name: "0", at: 10, value: 2 }]);
 });
 
+test("a record that the codec refuses goes to the dead letters, in windows and in a join", async () => {
+  const { tenant, book, other } = await setUp();
+  await book.append([at(1), { key: "a", data: Uint8Array.of(0) }, at(10)]);
+  const codec = { encode: () => new Uint8Array(), decode: (bytes) => JSON.parse(Buffer.from(bytes).toString()) };
+  const [coded, options] = [tenant.book("in", { codec }), { retry: { attempts: 1 }, deadLetter: "dead" }];
+  const counts = windows(coded, "counts", { window, eventTime, ...options }).aggregate(COUNT, brief);
+  expect(await first(1, counts)).toEqual(["a 0: 1"]);
+  const joined = joinTable(coded, other, "joined", options).run(({ data }) => data.at);
+  expect(await first(2, joined)).toEqual([1, 10]);
+  expect(await dataOf(tenant.book("dead"))).toEqual([Uint8Array.of(0), Uint8Array.of(0)]);
+});
+
 test("a jump that closes more windows than an append holds survives a failure on the way", async () => {
   const { tenant, book } = await setUp();
   await book.append([...Array.from({ length: 12 }, (_, key) => at(0, `k${key}`)), at(1e6)]);

@@ -136,6 +136,15 @@ describe("a step that fails", () => {
     );
   });
 
+  test("in the book's codec goes to the dead letters alone", async () => {
+    const { tenant } = await setUp([1, -2, 3]);
+    const decode = (bytes: Uint8Array) => BigInt(Buffer.from(bytes).toString().replace("-", "?"));
+    const input = tenant.book("input", { codec: { encode: (data: bigint) => Buffer.from(`${data}`), decode } });
+    const running = processor(input, "p", { ...ONCE, deadLetter: "dead" }).run(({ data }) => data);
+    expect(await results(running, 2)).toEqual([1n, 3n]);
+    expect(await dataOf(tenant.book("dead"))).toEqual([-2]);
+  });
+
   test("says that a record with no key has no state", async () => {
     const { input } = await setUp([1], () => undefined);
     await expect(lastValueFrom(processor(input, "p", ONCE).run(sum))).rejects.toThrow("this record has none");

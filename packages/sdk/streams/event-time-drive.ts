@@ -15,6 +15,7 @@ import type { PartitionState } from "./processor-state.ts";
 import type { Run, Task } from "./processor-run.ts";
 import { Timeline } from "./timeline.ts";
 import type { QueuedTimer } from "./timer-queue.ts";
+import { decoded } from "./undecodable.ts";
 import { type WatermarkRules, withEnd, withRecord } from "./watermark.ts";
 
 type Pending = void | Promise<void>;
@@ -88,7 +89,7 @@ export class EventTimeDrive<Data, Result> {
       if (record.key === undefined)
         throw invalid("key", "is needed in event time; append or emit each record with one");
       const logTime = this.logTimeOf(record);
-      const time = eventTimeOf(this.eventTime, record, logTime);
+      const time = eventTimeOf(this.eventTime, decoded(record), logTime);
       const input = Math.max(0, this.books.indexOf(record.book));
       timeline.moveTo(withRecord(this.rules, timeline.progress, input, time, logTime));
       return time;

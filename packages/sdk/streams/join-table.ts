@@ -12,6 +12,7 @@ import { Step } from "./processor-step.ts";
 import type { Transaction } from "./processor-transaction.ts";
 import { Engine, ENGINE_FIELDS, type EngineOptions } from "./processor.ts";
 import { controlOf } from "./several-books.ts";
+import { decoded } from "./undecodable.ts";
 
 export type RowHandler<Data, Row, Result, State> = (
   record: LogRecord<Data>,
@@ -45,8 +46,8 @@ export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
         const isRow = record.book === this.table.name;
         const handle = (transaction: Transaction): Eventually<Result> =>
           isRow
-            ? (setRow(transaction, record) as Result)
-            : handler(record as LogRecord<Data>, this.rowOf(transaction), new Step(transaction));
+            ? (setRow(transaction, decoded(record)) as Result)
+            : handler(decoded(record as LogRecord<Data>), this.rowOf(transaction), new Step(transaction));
         const partition = run.partitions.get(partitionOf(record, run.share.of))!;
         const pending = run.step({ partition, key: record.key, record, quiet: isRow, handle });
         if (pending !== undefined) await pending;

@@ -6,6 +6,7 @@ import { checkName } from "../../wire/names.ts";
 import { type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import type { Abortable, Book, Tenant } from "../index.ts";
 import {
+  checkedSource,
   Control,
   CONTROL_FIELDS,
   type ControlOptions,
@@ -22,6 +23,7 @@ import { checkOutputBook } from "./processor-output.ts";
 import { driveRecords, type StepHandler } from "./processor-records.ts";
 import type { Drive } from "./processor-run.ts";
 import { processorWork } from "./processor-work.ts";
+import { decoded, deferringDecodeErrors } from "./undecodable.ts";
 
 /** The options of all that is built on a processor. */
 export interface EngineOptions extends ControlOptions, MemberOptions {
@@ -100,7 +102,7 @@ export class Processor<Data, State> extends Engine<Data> {
   constructor(source: Book<Data> | Tenant, name: string, options: ProcessorOptions) {
     checkFields("options", options, [...ENGINE_FIELDS, "concurrency"]);
     checkInteger("concurrency", options.concurrency, 1);
-    super(new Control(source, "processor", name, options), options);
+    super(new Control(deferringDecodeErrors(checkedSource(source)), "processor", name, options), options);
     this.concurrency = options.concurrency ?? 1;
   }
 
@@ -108,7 +110,8 @@ export class Processor<Data, State> extends Engine<Data> {
   run<Result>(handler: StepHandler<Data, State, Result>): Observable<Result> {
     return this.drive<Result>(() => {
       if (typeof handler !== "function") throw invalid("handler", "must be a function: run(handler)");
-      return (run) => driveRecords(run, handler, this.concurrency);
+      const handle: typeof handler = (record, step) => handler(decoded(record), step);
+      return (run) => driveRecords(run, handle, this.concurrency);
     });
   }
 

@@ -1,7 +1,8 @@
 import { invalid } from "../../wire/errors.ts";
 import type { Book, Tenant } from "../index.ts";
-import { Control, type ControlOptions } from "./control.ts";
+import { checkedSource, Control, type ControlOptions } from "./control.ts";
 import { mergePages } from "./merge.ts";
+import { deferringDecodeErrors } from "./undecodable.ts";
 
 /** A book, all the books of a tenant, or some of them. */
 export type Input<Data> = Book<Data> | Tenant | readonly Book<Data>[];
@@ -22,7 +23,10 @@ export function controlOf<Data>(
   options: ControlOptions & { deadLetter?: string | undefined },
   fixed: Record<string, unknown>,
 ): Control<Data> {
-  if (!isList(input)) return new Control(input, "processor", name, { ...options, fixed: { ...fixed, books: null } });
+  if (!isList(input)) {
+    const source = deferringDecodeErrors(checkedSource(input));
+    return new Control(source, "processor", name, { ...options, fixed: { ...fixed, books: null } });
+  }
   checkBooks(input);
   const books = namesOf(input);
   if (books.includes(options.deadLetter!)) throw invalid("deadLetter", "must not be a book that is read");
@@ -49,7 +53,7 @@ function checkBooks<Data>(books: readonly Book<Data>[]): void {
 /** The first book, but for its `pages`, which are those of all the books in their total order. */
 function asOneBook<Data>(books: readonly Book<Data>[]): Book<Data> {
   const pages: Book<Data>["pages"] = ({ tag, partition, ...options } = {}) => {
-    const inputs = books.map((source) => ({ source, tag, partition }));
+    const inputs = books.map((book) => ({ source: deferringDecodeErrors(book) as Book<Data>, tag, partition }));
     return mergePages<Data>(inputs, options);
   };
   return Object.assign(Object.create(books[0]!) as Book<Data>, { pages });
