@@ -125,6 +125,40 @@ test("a member that is cut off starts no handler past its lease, and is not desc
   proxy.resume();
 });
 
+test("a member that wakes to its successor's trim joins again", async () => {
+  const proxy = await startProxy(server.url);
+  const control = new Control(await bookVia({ url: proxy.url }), "group", "billing", {});
+  const [stop, woken, shares] = [new AbortController(), gate(), [] as Share[]];
+  const ended = runMember(control, { leaseMs: 500, signal: stop.signal }, async (share) => {
+    if (shares.push(share) > 1) return stop.abort();
+    proxy.stall();
+    await woken.opened;
+    await book.readNext({ after: share.began }).finally(() => proxy.resume());
+    throw new Error("the read should have met the trim");
+  });
+  await until("a share", () => shares[0]);
+  const { last } = await fill(book, range(10));
+  const successor = consumerGroup(book, "billing", SHORT_LEASE);
+  watch(successor.consume(dataOf));
+  await caughtUp(successor);
+  await book.trim({ through: last });
+  woken.open();
+  await ended;
+  expect(shares).toHaveLength(2);
+});
+
+test("a token that reaches only some of a group's books cannot join it", async () => {
+  await consumerGroup(tenant, "billing", { bookPrefix: "eu" }).create();
+  const { token } = await tenant.tokens.create({ bookPrefix: "eu/" });
+  const narrow = consumerGroup((await dial({ token })).tenant(tenant.name), "billing", { bookPrefix: "eu" });
+  expect(await watch(narrow.consume(() => {})).ended).toMatchObject({ code: "forbidden" });
+});
+
+test("a token that can only read is told to get the consume scope", async () => {
+  const { token } = await tenant.tokens.create({ scopes: ["read"] });
+  await expect(consumerGroup(await bookVia({ token }), "billing").create()).rejects.toThrow('"consume" scope');
+});
+
 test("the consume scope is enough, within its prefix, until the token is revoked", async () => {
   await tenant.book("other").create();
   await tenant.append(["other", "orders"].map((name) => ({ book: name, data: name })));

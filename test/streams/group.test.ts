@@ -133,6 +133,22 @@ test("a failing record is retried, and then stops the member short of it", async
   expect(await group.describe()).toMatchObject({ lag: 2, members: [] });
 });
 
+test("a handler that never ends holds back neither another's failure nor a rewind", async () => {
+  const { first } = await fill(book, range(3));
+  const { opened } = gate();
+  const options = { leaseMs: 300, retry: { attempts: 1 } };
+  const failing = billing(options).consume(({ data }) => (data === 0 ? opened : Promise.reject(new Error("no"))));
+  expect(await watch(failing).ended).toMatchObject({ message: "no" });
+
+  const group = billing(options);
+  let isStuck = false;
+  const { seen } = watch(group.consume(({ data }) => (data === 0 ? ((isStuck = true), opened) : data)));
+  await until("the stuck handler", () => isStuck);
+  await group.rewind({ after: first });
+  await fill(book, [50]);
+  await until("the stuck key's next record", () => seen.includes(50));
+});
+
 test("a dead letter keeps the record's bytes and labels, and a tenant's group passes over its own", async () => {
   const labels = { key: "k", tags: ["a", "b"], headers: { trace: "7" } };
   const { first } = await tenant.append([

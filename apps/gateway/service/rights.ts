@@ -55,8 +55,11 @@ export class Rights {
       const message = `the token reaches only books that start with ${JSON.stringify(this.grant.bookPrefix)}`;
       return { code: "forbidden", message };
     }
-    if (this.has(action) || (book !== undefined && this.mayKeep(action, book))) return undefined;
-    return { code: "forbidden", message: `the token lacks the "${SCOPES_FOR[action][0]}" scope` };
+    if (this.has(action)) return undefined;
+    const isConsuming = book !== undefined && isConsumersWork(action, book);
+    if (isConsuming && this.grant.scopes.includes("consume")) return undefined;
+    const scope = isConsuming ? "consume" : SCOPES_FOR[action][0];
+    return { code: "forbidden", message: `the token lacks the "${scope}" scope` };
   }
 
   require(action: Action, book?: string): void {
@@ -78,11 +81,11 @@ export class Rights {
   private has(action: Action): boolean {
     return SCOPES_FOR[action].some((scope) => this.grant.scopes.includes(scope));
   }
+}
 
-  /** Only the first mark counts, or `jobs/$queue/$group/` would open other libraries' books. */
-  private mayKeep(action: Action, book: string): boolean {
-    if (!this.grant.scopes.includes("consume") || !CONSUMER_ACTIONS.includes(action)) return false;
-    const mark = book.indexOf(HIDDEN_MARK);
-    return mark >= 0 && CONSUMER_SUFFIXES.some((suffix) => book.startsWith(suffix, mark));
-  }
+/** Only the first mark counts, or `jobs/$queue/$group/` would open other libraries' books. */
+function isConsumersWork(action: Action, book: string): boolean {
+  if (!CONSUMER_ACTIONS.includes(action)) return false;
+  const mark = book.indexOf(HIDDEN_MARK);
+  return mark >= 0 && CONSUMER_SUFFIXES.some((suffix) => book.startsWith(suffix, mark));
 }

@@ -100,11 +100,22 @@ export class Control<Data = unknown> {
 
   /** The settings, which this fixes if it is the first to ask. */
   async open(signal?: AbortSignal): Promise<Settings> {
+    await this.checkReach(signal);
     const settings = await this.getOrCreate(signal);
     // A plain processor may look at windows or a join, but as a worker it would move their cursors past unseen records.
     const kind = settings.fixed?.kind;
     if (kind === this.options.fixed?.kind) return settings;
     throw invalid("name", `is taken: ${this.title} is of the kind ${JSON.stringify(kind)}; use another`);
+  }
+
+  /** A token's prefix filters reads, so a member with a longer one would pass over the other books' records. */
+  private async checkReach(signal: AbortSignal | undefined): Promise<void> {
+    const { bookPrefix } = this.options;
+    if (bookPrefix === undefined) return;
+    const { bookPrefix: reach = "" } = await this.tenant.access({ signal });
+    if (bookPrefix.startsWith(reach)) return;
+    const message = `the token reaches only books that start with ${JSON.stringify(reach)}, and bookPrefix asks for more`;
+    throw new WeftlogError("forbidden", message, { field: "bookPrefix" });
   }
 
   private async getOrCreate(signal: AbortSignal | undefined): Promise<Settings> {

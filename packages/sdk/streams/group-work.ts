@@ -20,6 +20,8 @@ export interface Consumption<Data, Result> {
   commitMs: number;
   /** How often a cursor is committed that moves only because nothing matches. */
   idleCommitMs: number;
+  /** How long handlers are waited for once the share has failed or is lost. */
+  patienceMs: number;
   retry: Retry;
   deadLetters: Book | undefined;
 }
@@ -64,16 +66,22 @@ export class GroupWork<Data, Result> {
   async run(): Promise<void> {
     const { share, lanes } = this;
     share.onParting(() => this.reached());
-    onAbort(share.leaving, () => this.end());
+    for (const signal of [share.leaving, share.lost]) onAbort(signal, () => this.end());
     const drained = new AbortController();
     this.keepCommitting(drained.signal).catch((error: unknown) => drained.signal.aborted || this.fail(error));
     this.read().catch((error: unknown) => this.isOver || this.fail(error));
-    await this.changes.until(() => this.isOver && lanes.isIdle);
+    await Promise.race([this.changes.until(() => this.isOver && lanes.isIdle), this.outstay(drained.signal)]);
     drained.abort();
     this.cancel.release();
     // A member that is going commits as it leaves, in the same append.
     if (this.failure !== undefined) throw this.failure.error;
     if (!this.plan.stop.aborted) await this.commit();
+  }
+
+  /** A handler that ignores its signal must not hold back a failure, or the partitions of the member's next share. */
+  private async outstay(drained: AbortSignal): Promise<void> {
+    await this.changes.until(() => this.failure !== undefined || this.share.lost.aborted, drained);
+    await pause(this.plan.patienceMs, drained);
   }
 
   private end(): void {

@@ -20,7 +20,7 @@ import {
 import { checkDeadLetter, ensureBook } from "./dead-letters.ts";
 import { describe, type GroupDescription } from "./describe.ts";
 import { GroupWork } from "./group-work.ts";
-import { MEMBER_FIELDS, type MemberOptions } from "./member.ts";
+import { MEMBER_FIELDS, type MemberOptions, STOP_PATIENCE_MS } from "./member.ts";
 import { Members } from "./members.ts";
 import { deferringDecodeErrors } from "./undecodable.ts";
 
@@ -67,12 +67,13 @@ export class ConsumerGroup<Data = unknown> implements AsyncDisposable {
   /** Each subscription is a member, which calls the handler at least once for each of its records and emits the results. */
   consume<Result>(handler: Handler<Data, Result>): Observable<Result> {
     const { control, retry } = this;
-    const { concurrency = 16, commitMs = 100, leaseMs: idleCommitMs = DEFAULT_LEASE_MS, deadLetter } = this.options;
+    const { concurrency = 16, commitMs = 100, leaseMs = DEFAULT_LEASE_MS, deadLetter } = this.options;
+    const times = { commitMs, idleCommitMs: leaseMs, patienceMs: Math.min(leaseMs, STOP_PATIENCE_MS) };
     const deadLetters = deadLetter === undefined ? undefined : control.tenant.book(deadLetter);
     return this.members.observe((subscriber, stop) => {
       if (typeof handler !== "function") throw invalid("handler", "must be a function: consume(handler)");
       const emit = (result: Result): void => subscriber.next(result);
-      const plan = { control, handler, emit, stop, concurrency, commitMs, idleCommitMs, retry, deadLetters };
+      const plan = { control, handler, emit, stop, concurrency, retry, deadLetters, ...times };
       return async (share) => {
         try {
           if (deadLetters) await persist(share.leaving, () => ensureBook(deadLetters, share.leaving));

@@ -26,7 +26,7 @@ export interface MemberOptions {
 export type Work = (share: Share) => Promise<void>;
 
 /** How long a stop waits for the work, which may hang in a handler, and then for the server, which may be away. */
-const STOP_PATIENCE_MS = 5000;
+export const STOP_PATIENCE_MS: number = 5000;
 
 export const MEMBER_FIELDS: readonly string[] = ["leaseMs", "member", "signal"];
 
@@ -127,6 +127,8 @@ class Member {
     try {
       await work(share);
     } catch (error) {
+      // A member that was away may meet its successor's trims before it hears that it has one.
+      if (hasCode(error, "trimmed")) await this.log.sync(this.gone.signal);
       if (!share.lost.aborted) throw error;
     }
     await share.settled(this.gone.signal);
