@@ -1,4 +1,6 @@
+import { lastValueFrom, take, toArray } from "rxjs";
 import { beforeAll, expect, test } from "vitest";
+import { mergeOrdered, processor } from "../../packages/sdk/streams/index.ts";
 import { hashText, partitionOfHash } from "../../packages/wire/partition.ts";
 import { collect, dataOf, range } from "../client/records.ts";
 import { defer } from "../support/cleanup.ts";
@@ -58,6 +60,30 @@ test("an append may name its shard, and a subscriber some of the shards", async 
   expect(await live).toEqual(range(30).filter((data) => data % 3 !== 1));
   expect(await onShard(book, "s2")).toEqual(range(30).filter((data) => data % 3 === 1));
   expect(await onShard(book, undefined)).toEqual(range(30));
+});
+
+test("shard subsets merge into the total order, and an idle one holds up nothing", async () => {
+  const book = await makeBook("merged");
+  const add = (values, shards) => Promise.all(values.map((data) => book.append({ data }, { shard: shards[data % 2] })));
+  await add(range(20), ["s1", "s3"]);
+  const source = reader.book("merged");
+  const inputs = [["s1"], ["s2", "s3"]].map((shard) => ({ source, shard }));
+  const merged = lastValueFrom(mergeOrdered(inputs).pipe(take(40), toArray()));
+  await add(range(40).slice(20), ["s2", "s3"]);
+  expect((await merged).map(({ data }) => data)).toEqual(range(40));
+});
+
+test("a processor commits to books of any placement", async () => {
+  const input = await makeBook("input", { by: "key" });
+  const outputs = [await makeBook("out-keyed", { by: "key" }), await makeBook("out-pinned", { shards: ["s3"] })];
+  await Promise.all(range(20).map((data) => input.append({ data, key: `${data}` })));
+  const copying = processor(input, "copy");
+  const copied = copying.run(({ key, data }, step) =>
+    outputs.forEach(({ name }) => step.emit({ book: name, key, data })),
+  );
+  await lastValueFrom(copied.pipe(take(20)));
+  await copying.close();
+  for (const book of outputs) expect(await onShard(book, undefined)).toEqual(await onShard(input, undefined));
 });
 
 test("a placement passes down the line of successors", async () => {
