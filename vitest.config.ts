@@ -17,7 +17,14 @@ const BACKGROUND = [
 ];
 
 /** A long file that starts last would run alone. */
-const LONG = ["test/package/", "test/cluster/", "test/cli/", "test/simulation/seeds", "test/model/"];
+const LONG = [
+  "test/package/",
+  "test/cluster/",
+  "test/cli/",
+  "test/streams/processor",
+  "test/simulation/seeds",
+  "test/model/",
+];
 
 class LongFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {

@@ -5,6 +5,8 @@ import type { LogRecord, RecordPage } from "./records.ts";
 
 /** About how much of a page is decoded at a time. */
 const RUN_BYTES = 32 * 1024;
+const SLAB_BYTES = 8 * 1024;
+const NO_SLAB = new ArrayBuffer(0);
 const OPEN_BRACKET = 0x5b;
 const CLOSE_BRACKET = 0x5d;
 const COMMA = 0x2c;
@@ -57,6 +59,9 @@ export class PageDecoder<Data> {
   private left: number;
   private timeMs: number = -1;
   private time: string = "";
+  /** A copy of the page from `slabStart` on. */
+  private slab: ArrayBuffer = NO_SLAB;
+  private slabStart: number = 0;
 
   /** It gives the first `count` records. */
   constructor(page: Page, codec: Codec<Data> | undefined, count: number = page.count) {
@@ -85,7 +90,7 @@ export class PageDecoder<Data> {
     const unparsed: LogRecord<Data>[] = [];
     scratch.length = 0;
     for (let bytes = 0; bytes < RUN_BYTES && this.advance(); bytes += view.end - view.tagsStart + 1) {
-      const record = this.record(view.binary ? view.bytes.slice(view.dataStart, view.end) : null);
+      const record = this.record(view.binary ? this.copyOfData() : null);
       records.push(record);
       if (view.binary) continue;
       scratch.u8(unparsed.push(record) === 1 ? OPEN_BRACKET : COMMA);
@@ -95,6 +100,17 @@ export class PageDecoder<Data> {
     scratch.u8(CLOSE_BRACKET);
     const values = JSON.parse(textOf(scratch.view())) as Data[];
     for (let at = 0; at < unparsed.length; at++) unparsed[at]!.data = values[at]!;
+  }
+
+  /** Small copies share a slab, as Node's small Buffers do: memory of its own costs more than the rest of a record. */
+  private copyOfData(): Uint8Array {
+    const { bytes, dataStart, end } = this.reader.record;
+    if (end - dataStart > SLAB_BYTES / 2) return bytes.slice(dataStart, end);
+    if (end > this.slabStart + this.slab.byteLength) {
+      this.slab = bytes.slice(dataStart, dataStart + SLAB_BYTES).buffer;
+      this.slabStart = dataStart;
+    }
+    return new Uint8Array(this.slab, dataStart - this.slabStart, end - dataStart);
   }
 
   private advance(): boolean {

@@ -15,12 +15,17 @@ export function utf8(text: string): Uint8Array {
 
 export function textOf(bytes: Uint8Array, start: number = 0, end: number = bytes.length): string {
   if (end - start > SHORT) return decoder.decode(bytes.subarray(start, end));
+  for (let at = start; at < end; at++) if (bytes[at]! > 0x7f) return decoder.decode(bytes.subarray(start, end));
+  return charactersOf(bytes, start, end);
+}
+
+/** A character for each of a few bytes. Four at a time, since each step makes a new string. */
+export function charactersOf(bytes: Uint8Array, start: number, end: number): string {
   let text = "";
-  for (let at = start; at < end; at++) {
-    const byte = bytes[at]!;
-    if (byte > 0x7f) return decoder.decode(bytes.subarray(start, end));
-    text += String.fromCharCode(byte);
-  }
+  let at = start;
+  for (; at + 4 <= end; at += 4)
+    text += String.fromCharCode(bytes[at]!, bytes[at + 1]!, bytes[at + 2]!, bytes[at + 3]!);
+  for (; at < end; at++) text += String.fromCharCode(bytes[at]!);
   return text;
 }
 

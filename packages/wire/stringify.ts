@@ -2,6 +2,7 @@ import { invalid, WeftlogError } from "./errors.ts";
 
 /** The JSON text of a value. One that would not come back as it was given is refused. */
 export function stringify(field: string, data: unknown): string {
+  if (Number.isFinite(data)) return String(data);
   try {
     const text: string | undefined = JSON.stringify(data);
     if (text === undefined) throw notJson(field, typeof data);

@@ -7,6 +7,8 @@ export interface FeedPage<Data> {
   records: LogRecord<Data>[];
   /** Every match up to here has been given. It may lie short of some partitions' own cursors. */
   cursor: number;
+  /** Whether further records are known to wait. */
+  more?: boolean | undefined;
 }
 
 /**
@@ -28,7 +30,7 @@ export async function* feed<Data>(
     for await (const page of pages) {
       const records = page.records as LogRecord<Data>[];
       const isUneven = records.length > 0 && records[0]!.seq <= unevenThrough;
-      yield { records: isUneven ? records.filter(isDue) : records, cursor: page.cursor };
+      yield { records: isUneven ? records.filter(isDue) : records, cursor: page.cursor, more: page.more };
     }
   } catch (error) {
     if (signal.aborted) return;

@@ -124,7 +124,7 @@ export class Lanes<Data> {
         if (!(await work.recover(record, error))) break;
       }
       this.finished++;
-      record = lane.waiting.shift();
+      record = lane.waiting.length === 0 ? undefined : lane.waiting.shift();
       if (record === undefined) {
         if (key !== undefined) this.byKey.delete(key);
         record = this.take(lane);

@@ -9,9 +9,11 @@ import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type Transaction } from "./proces
 import type { Share } from "./share.ts";
 
 /** Bounds the results that wait for a commit, and the work that a crash repeats. */
-const MAX_COMMIT_STEPS = 20_000;
+const MAX_COMMIT_STEPS = 50_000;
 /** A cursor that passed nothing is in no hurry. Each commit moves the log, so committing it at once would never end. */
 const IDLE_COMMIT_MS = 10_000;
+/** How long a step waits for others to share its commit, while more records are at hand. */
+const GATHER_MS = 100;
 
 interface Batch<Result> {
   records: Output[];
@@ -43,6 +45,8 @@ export class Commits<Result> {
   private cursor: number = 0;
   private last = { cursor: 0, atMs: performance.now() };
   private isDue: boolean = false;
+  /** A flush came while a commit was in flight. */
+  private isUrgent: boolean = false;
   private timer: ReturnType<typeof setTimeout> | undefined;
   private failure: { error: unknown } | undefined;
 
@@ -84,18 +88,19 @@ export class Commits<Result> {
     if (cursor > this.cursor) this.cursor = cursor;
   }
 
-  /** Asks for a commit. The timer sends it when a slow handler keeps the end of the page away. */
+  /** Asks for a commit. The timer sends it when a backlog or a slow handler keeps the flush away. */
   want(): void {
     this.isDue = true;
     this.timer ??= setTimeout(() => {
       this.timer = undefined;
       this.flush();
-    }, 0);
+    }, GATHER_MS);
   }
 
   /** Commits what is due now, or else as soon as the commit in flight ends. */
   flush(): void {
-    if (this.sealed.length > 0) return;
+    this.isUrgent = this.sealed.length > 0;
+    if (this.isUrgent) return;
     const isStale = this.cursor > this.last.cursor && performance.now() - this.last.atMs > IDLE_COMMIT_MS;
     if (this.isDue || isStale) this.seal();
   }
@@ -104,6 +109,7 @@ export class Commits<Result> {
   commitAll(): Promise<void> {
     const count = this.counts.sealed + 1;
     this.want();
+    this.flush();
     return this.until(() => this.counts.committed >= count);
   }
 
@@ -129,7 +135,9 @@ export class Commits<Result> {
       batch.notes.set(index, partition.note);
     }
     this.open = emptyBatch();
-    this.isDue = false;
+    this.isDue = this.isUrgent = false;
+    clearTimeout(this.timer);
+    this.timer = undefined;
     this.last = { cursor: this.cursor, atMs: performance.now() };
     this.counts.sealed++;
     if (this.sealed.push(batch) === 1) void this.send();
@@ -145,7 +153,7 @@ export class Commits<Result> {
         this.counts.committed++;
         this.changes.notify();
       }
-      this.flush();
+      if (this.isUrgent) this.flush();
     } catch (error) {
       this.stop(error);
       this.listener.failed(error);

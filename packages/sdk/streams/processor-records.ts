@@ -16,22 +16,20 @@ export async function driveRecords<Data, State, Result>(
 ): Promise<void> {
   const steps = concurrency === 1 ? undefined : new ConcurrentSteps(run, concurrency);
   try {
-    for await (const { records, cursor } of feed(run.settings.control, run.share)) {
-      for (const record of records) {
-        if (run.isOwnOutput(record)) continue;
-        const task: Task<Result> = {
-          partition: run.partitions.get(partitionOf(record, run.share.of))!,
-          key: record.key,
-          record,
-          handle: (transaction) => handler(record as LogRecord<Data>, new Step(transaction)),
-        };
-        const pending = steps === undefined ? run.step(task) : steps.start(task);
-        if (pending !== undefined) await pending;
-      }
+    for await (const { records, cursor, more } of feed(run.settings.control, run.share)) {
+      const taskOf = (record: LogRecord<Data>): Task<Result> => ({
+        partition: run.partitions.get(partitionOf(record, run.share.of))!,
+        key: record.key,
+        record,
+        handle: (transaction) => handler(record, new Step(transaction)),
+      });
+      const due = (records as LogRecord<Data>[]).filter((record) => !run.isOwnOutput(record));
+      if (steps === undefined) await run.stepEach(due, taskOf);
+      else for (const record of due) await steps.start(taskOf(record));
       // Skipped records count as lag until the cursor is committed.
       const endPage = (): void => {
         run.advance(cursor, records.length > 0);
-        run.flush();
+        if (!more) run.flush();
       };
       if (steps === undefined) endPage();
       else steps.afterAll(endPage);

@@ -1,4 +1,4 @@
-import { abortable, linkedAbort, pause } from "../../wire/waiting.ts";
+import { abortable, linkedAbort, onAbort, pause } from "../../wire/waiting.ts";
 import { delayMs, hasCode, type Retry } from "../bookkeeping/backoff.ts";
 import type { Book, LogRecord } from "../index.ts";
 import type { Control } from "./control.ts";
@@ -65,6 +65,9 @@ export class Run<Result> {
   private readonly halt: AbortController;
   private readonly release: () => void;
   private snapshotting: Promise<void> | undefined;
+  /** Copies of the signals' states, which are slow to ask for each step. */
+  private isHalted: boolean = false;
+  private isLeaving: boolean = false;
 
   constructor(settings: RunSettings<Result>, share: Share, partitions: ReadonlyMap<number, PartitionState>) {
     const halt = linkedAbort(share.lost);
@@ -73,6 +76,8 @@ export class Run<Result> {
     this.halt = halt.controller;
     this.release = () => [halt, handlers].forEach(({ release }) => release());
     this.share = share;
+    onAbort(this.halt.signal, () => (this.isHalted = true));
+    onAbort(share.leaving, () => (this.isLeaving = true));
     this.partitions = partitions;
     this.context = { signal: handlers.controller.signal, origin: settings.origin };
     this.commits = new Commits(share, partitions, {
@@ -115,31 +120,42 @@ export class Run<Result> {
     return this.apply(task, outcome);
   }
 
+  /** As `step` for each item in turn, with no promise for a step but its handler's. */
+  async stepEach<Item>(items: readonly Item[], taskOf: (item: Item) => Task<Result>): Promise<void> {
+    for (let at = 0; at < items.length; at++) {
+      for (let wait = this.hindrance(); wait !== undefined; wait = this.hindrance()) await wait;
+      const task = taskOf(items[at]!);
+      const transaction = new Transaction(this.context, task.partition, task.key);
+      let outcome: Outcome<Result> | Promise<Outcome<Result>>;
+      try {
+        const result = task.handle(transaction);
+        outcome = this.succeed(task, 0, transaction, isPromiseLike(result) ? await result : result);
+      } catch (error) {
+        outcome = this.fail(task, 0, transaction, error);
+      }
+      this.apply(task, outcome instanceof Promise ? await outcome : outcome);
+    }
+  }
+
   /** Runs a step, with its retries, and changes nothing. No other step may be using its keys. */
   prepare(task: Task<Result>, failures: number = 0): Outcome<Result> | Promise<Outcome<Result>> {
-    if (this.share.leaving.aborted) throw LEFT;
-    if (this.commits.isBehind) return this.commits.caughtUp().then(() => this.prepare(task, failures));
-    if (!this.share.mayStart()) return this.share.ready().then(() => this.prepare(task, failures));
+    const wait = this.hindrance();
+    if (wait !== undefined) return wait.then(() => this.prepare(task, failures));
     const transaction = new Transaction(this.context, task.partition, task.key);
-    const fail = (error: unknown): Promise<Outcome<Result>> => {
-      transaction.end();
-      return this.afterFailure(task, failures + 1, error);
-    };
-    const succeed = (result: Result): Outcome<Result> | Promise<Outcome<Result>> => {
-      transaction.end();
-      const outcome = { transaction, succeeded: true, result };
-      return this.settings.outputBooks.ensure(transaction.outputs)?.then(() => outcome, fail) ?? outcome;
-    };
     try {
       const result = task.handle(transaction);
-      return isPromiseLike(result) ? Promise.resolve(result).then(succeed, fail) : succeed(result);
+      if (!isPromiseLike(result)) return this.succeed(task, failures, transaction, result);
+      return Promise.resolve(result).then(
+        (value) => this.succeed(task, failures, transaction, value),
+        (error: unknown) => this.fail(task, failures, transaction, error),
+      );
     } catch (error) {
-      return fail(error);
+      return this.fail(task, failures, transaction, error);
     }
   }
 
   apply(task: Task<Result>, { transaction, succeeded, result }: Outcome<Result>): void {
-    if (this.halt.signal.aborted) throw LEFT;
+    if (this.isHalted) throw LEFT;
     this.commits.add(transaction);
     if (task.record !== undefined) this.commits.advance(task.record.seq);
     if (succeeded && task.quiet !== true) this.commits.addResult(result as Result);
@@ -161,6 +177,39 @@ export class Run<Result> {
     return record.headers !== undefined && this.context.origin !== undefined
       ? record.headers[ORIGIN_HEADER] === this.context.origin
       : false;
+  }
+
+  /** What to wait for, if no step may start now. */
+  private hindrance(): Promise<void> | undefined {
+    if (this.isLeaving) throw LEFT;
+    if (this.commits.isBehind) return this.commits.caughtUp();
+    return this.share.mayStart() ? undefined : this.share.ready();
+  }
+
+  private succeed(
+    task: Task<Result>,
+    failures: number,
+    transaction: Transaction,
+    result: Result,
+  ): Outcome<Result> | Promise<Outcome<Result>> {
+    transaction.end();
+    const outcome = { transaction, succeeded: true, result };
+    const making = this.settings.outputBooks.ensure(transaction.outputs);
+    if (making === undefined) return outcome;
+    return making.then(
+      () => outcome,
+      (error: unknown) => this.fail(task, failures, transaction, error),
+    );
+  }
+
+  private fail(
+    task: Task<Result>,
+    failures: number,
+    transaction: Transaction,
+    error: unknown,
+  ): Promise<Outcome<Result>> {
+    transaction.end();
+    return this.afterFailure(task, failures + 1, error);
   }
 
   private async afterFailure(task: Task<Result>, failures: number, error: unknown): Promise<Outcome<Result>> {

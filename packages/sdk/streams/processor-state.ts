@@ -34,11 +34,13 @@ export async function replayEntries(
   return { changedBytes };
 }
 
-interface Space {
-  /** JSON text, so that no handler can change a value but by setting it. */
-  values: Map<string, string>;
-  /** The keys changed since `takeChanges`. */
-  changed: Set<string>;
+/** A key's value. A step that reads and then sets it looks it up once, since the last one found is remembered. */
+interface Cell {
+  readonly space: string;
+  readonly key: string;
+  /** JSON text, so that no handler can change a value but by setting it. A deleted key's cell lasts until `takeChanges`. */
+  text: string | undefined;
+  isChanged: boolean;
 }
 
 export class PartitionState {
@@ -52,7 +54,10 @@ export class PartitionState {
   /** About what a snapshot would take, and what the changes since the last one take. */
   heldBytes: number = 0;
   changedBytes: number = 0;
-  private readonly spaces: Map<string, Space> = new Map();
+  private readonly spaces: Map<string, Map<string, Cell>> = new Map();
+  /** Since `takeChanges`. */
+  private readonly changed: Cell[] = [];
+  private lastFound: Cell | undefined;
 
   private constructor(journal: Journal, index: number, { mark, ...base }: Note) {
     this.index = index;
@@ -74,8 +79,11 @@ export class PartitionState {
       return new PartitionState(journal, index, { after: (await journal.book.tail({ signal })).position });
     }
     const state = new PartitionState(journal, index, note);
-    const restore = (space: string, key: string, text: string | undefined): void =>
-      void state.store(state.space(space), key, text);
+    const restore = (space: string, key: string, text: string | undefined): void => {
+      const cell = state.cell(space, key);
+      state.store(cell, text);
+      state.dropIfEmpty(cell);
+    };
     state.changedBytes = (await replayEntries(state.journal, note, restore, signal)).changedBytes;
     return state;
   }
@@ -85,19 +93,21 @@ export class PartitionState {
   }
 
   get(space: string, key: string): string | undefined {
-    return this.spaces.get(space)?.values.get(key);
+    return this.find(space, key)?.text;
   }
 
-  entries(space: string): Iterable<[key: string, text: string]> {
-    return this.space(space).values;
+  *entries(space: string): Generator<[key: string, text: string], void> {
+    for (const { key, text } of this.spaces.get(space)?.values() ?? []) if (text !== undefined) yield [key, text];
   }
 
   /** Gives the length of the change not yet taken that this one replaces, or 0. */
-  put(name: string, key: string, text: string | undefined): number {
-    const space = this.space(name);
-    const old = this.store(space, key, text);
-    const count = space.changed.size;
-    return space.changed.add(key).size === count ? key.length + (old?.length ?? 0) : 0;
+  put(space: string, key: string, text: string | undefined): number {
+    const cell = this.cell(space, key);
+    const replaced = cell.isChanged ? key.length + (cell.text?.length ?? 0) : 0;
+    if (!cell.isChanged) this.changed.push(cell);
+    cell.isChanged = true;
+    this.store(cell, text);
+    return replaced;
   }
 
   /** The last value of each key that changed, as the data of records. */
@@ -112,37 +122,46 @@ export class PartitionState {
    * replayed over the snapshot. A map yields its older keys first, so the count stops new ones from prolonging this.
    */
   *everything(): Generator<Entry, void> {
-    for (const [name, { values }] of this.spaces) {
-      let left = values.size;
-      for (const [key, text] of values) {
+    for (const cells of this.spaces.values()) {
+      let left = cells.size;
+      for (const { space, key, text } of cells.values()) {
         if (left-- === 0) break;
-        yield [name, key, text];
+        if (text !== undefined) yield [space, key, text];
       }
     }
   }
 
-  private *changes(): Generator<Entry, void> {
-    for (const [name, { values, changed }] of this.spaces) {
-      for (const key of changed) yield [name, key, values.get(key)];
-      changed.clear();
-    }
+  private changes(): Entry[] {
+    return this.changed.splice(0).map((cell) => {
+      cell.isChanged = false;
+      this.dropIfEmpty(cell);
+      return [cell.space, cell.key, cell.text];
+    });
   }
 
-  private store({ values }: Space, key: string, text: string | undefined): string | undefined {
-    const old = values.get(key);
-    if (old !== undefined) this.heldBytes -= key.length + old.length;
-    if (text === undefined) {
-      values.delete(key);
-    } else {
-      values.set(key, text);
-      this.heldBytes += key.length + text.length;
-    }
-    return old;
+  private store(cell: Cell, text: string | undefined): void {
+    if (cell.text !== undefined) this.heldBytes -= cell.key.length + cell.text.length;
+    if (text !== undefined) this.heldBytes += cell.key.length + text.length;
+    cell.text = text;
   }
 
-  private space(name: string): Space {
-    let space = this.spaces.get(name);
-    if (space === undefined) this.spaces.set(name, (space = { values: new Map(), changed: new Set() }));
-    return space;
+  private dropIfEmpty({ space, key, text }: Cell): void {
+    if (text !== undefined) return;
+    this.spaces.get(space)!.delete(key);
+    this.lastFound = undefined;
+  }
+
+  private find(space: string, key: string): Cell | undefined {
+    const last = this.lastFound;
+    if (last?.key === key && last.space === space) return last;
+    return (this.lastFound = this.spaces.get(space)?.get(key));
+  }
+
+  private cell(space: string, key: string): Cell {
+    const found = this.find(space, key);
+    if (found !== undefined) return found;
+    const cell = { space, key, text: undefined, isChanged: false };
+    this.spaces.set(space, (this.spaces.get(space) ?? new Map<string, Cell>()).set(key, cell));
+    return cell;
   }
 }

@@ -14,6 +14,8 @@ export const MAX_COMMIT_BYTES: number = 6 * 1024 * 1024;
 /** Past this many writes, a transaction finds its own by a map. */
 const FEW_WRITES = 8;
 const ENTRY_FRAMING_BYTES = 12;
+/** Shared, and never added to: see `extended`. */
+const NONE: never[] = [];
 
 export interface TransactionContext {
   signal: AbortSignal;
@@ -25,8 +27,8 @@ export interface TransactionContext {
 export class Transaction {
   readonly partition: PartitionState;
   readonly key: string | undefined;
-  readonly writes: Entry[] = [];
-  readonly outputs: CheckedOutput[] = [];
+  writes: Entry[] = NONE;
+  outputs: CheckedOutput[] = NONE;
   /** A bound on what the writes and outputs add to an append. */
   bytes: number = 0;
   private readonly context: TransactionContext;
@@ -48,7 +50,7 @@ export class Transaction {
     this.checkOpen();
     const written = this.written(space, key);
     const text = written === undefined ? this.partition.get(space, key) : written[2];
-    return text === undefined ? undefined : JSON.parse(text);
+    return text === undefined ? undefined : parse(text);
   }
 
   set(space: string, key: string, value: unknown): void {
@@ -65,7 +67,7 @@ export class Transaction {
     const bytes = weighOutput(output, !(given.data instanceof JsonText), this.key);
     if (this.outputs.length === MAX_COMMIT_OUTPUTS) throw tooMuch(MAX_COMMIT_OUTPUTS, "outputs");
     this.grow(bytes + (output.book === this.outputs.at(-1)?.book ? 0 : 3 * output.book.length));
-    this.outputs.push(output);
+    this.outputs = extended(this.outputs, output);
   }
 
   end(): void {
@@ -76,15 +78,15 @@ export class Transaction {
     this.checkOpen();
     if (key !== this.key) checkText("key", key);
     const entry: Entry = [space, key, text];
-    const bytes = weigh(entry);
+    const bytes = weigh(space, key, text);
     if (bytes > MAX_ENTRY_BYTES) throw tooLarge("state", MAX_ENTRY_BYTES, "bytes for a key and its value");
     const written = this.written(space, key);
-    this.grow(bytes - (written === undefined ? 0 : weigh(written)));
+    this.grow(bytes - (written === undefined ? 0 : weigh(...written)));
     if (written !== undefined) {
       written[2] = text;
       return;
     }
-    this.writes.push(entry);
+    this.writes = extended(this.writes, entry);
     this.byKey?.set(nameOf(space, key), entry);
   }
 
@@ -107,11 +109,24 @@ export class Transaction {
   }
 }
 
+/** Most steps have one item, and the first `push` would make room for seventeen. */
+function extended<Item>(list: Item[], item: Item): Item[] {
+  if (list.length === 0) return [item];
+  list.push(item);
+  return list;
+}
+
+/** Counters are the commonest state, and `JSON.parse` costs several times as much for one. */
+function parse(text: string): unknown {
+  const first = text.charCodeAt(0);
+  return first >= 0x30 && first <= 0x39 ? Number(text) : JSON.parse(text);
+}
+
 function nameOf(space: string, key: string): string {
   return `${space}\n${key}`;
 }
 
-function weigh([space, key, text = ""]: Entry): number {
+function weigh(space: string, key: string, text: string = ""): number {
   const length = space.length + key.length + text.length;
   return ENTRY_FRAMING_BYTES + (length < 1024 ? 3 * length : utf8(space + key + text).length);
 }

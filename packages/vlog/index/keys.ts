@@ -19,6 +19,8 @@
  *
  * A stream is tenant:4 book:4 length:1 tag. Book 0 stands for the whole tenant, and an empty tag for no tag.
  */
+import { charactersOf } from "../../wire/bytes.ts";
+
 const SHORT = 12;
 
 /** Sorts after every name, since no UTF-8 has this byte. */
@@ -26,9 +28,7 @@ export const LAST_BYTE: string = "\xff";
 
 export function byteText(bytes: Uint8Array, start: number = 0, end: number = bytes.length): string {
   if (end - start > SHORT) return Buffer.from(bytes.buffer, bytes.byteOffset + start, end - start).toString("latin1");
-  let text = "";
-  for (let at = start; at < end; at++) text += String.fromCharCode(bytes[at]!);
-  return text;
+  return charactersOf(bytes, start, end);
 }
 
 export function bytesOfKey(key: string): Buffer {
