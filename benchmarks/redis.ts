@@ -1,18 +1,17 @@
 import { Redis } from "ioredis";
-import { ROOT } from "../test/support/checkout.ts";
-import { Child, succeed } from "../test/support/child.ts";
+import { Child } from "../test/support/child.ts";
 import { defer } from "../test/support/cleanup.ts";
 import { freePort } from "../test/support/ports.ts";
-import { programPath } from "../test/support/programs.ts";
+import { provideProgram } from "./provide.ts";
 
 export interface RedisServer {
   version: string;
+  port: number;
   connect(options?: { enableAutoPipelining: boolean }): Redis;
 }
 
 /** A Redis that syncs before it answers, and does no snapshot or rewrite that would slow it. */
 export async function startRedis(dir: string): Promise<RedisServer> {
-  await succeed("npm", ["run", "programs", "--", "redis-server"], { cwd: ROOT });
   const port = await freePort();
   const settings = {
     bind: "127.0.0.1",
@@ -24,10 +23,11 @@ export async function startRedis(dir: string): Promise<RedisServer> {
     "auto-aof-rewrite-percentage": 0,
   };
   const args = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, `${value}`]);
-  const child = new Child(programPath("redis-server"), args);
+  const child = new Child(await provideProgram("redis-server"), args);
   await child.printed(/Ready to accept connections/);
   return {
     version: /version=([\d.]+)/.exec(child.stdout)?.[1] ?? "",
+    port,
     connect(options) {
       const redis = new Redis({ host: "127.0.0.1", port, ...options });
       defer(() => redis.disconnect());

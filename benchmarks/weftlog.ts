@@ -1,7 +1,7 @@
 // By its package name, so that what runs is the built dist/.
-import { type Book, type Client, connect } from "weftlog";
+import { type Book, type Client, connect, type Tenant } from "weftlog";
 import { defer } from "../test/support/cleanup.ts";
-import type { Server } from "../test/support/server.ts";
+import { type Server, startServer } from "../test/support/server.ts";
 
 export async function connectTo({ url, token }: Pick<Server, "url" | "token">): Promise<Client> {
   const client = await connect({ url, token });
@@ -11,4 +11,11 @@ export async function connectTo({ url, token }: Pick<Server, "url" | "token">): 
 
 export async function* readBook(book: Book<Uint8Array>): AsyncIterable<Uint8Array> {
   for await (const record of book.read()) yield record.data;
+}
+
+/** A tenant of a new server, over a connection. */
+export async function startTenant(data: string): Promise<Tenant> {
+  const tenant = (await connectTo(await startServer({ data }))).tenant("bench");
+  await tenant.create();
+  return tenant;
 }

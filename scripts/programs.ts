@@ -7,6 +7,7 @@
  */
 import { parseArgs } from "node:util";
 import { findProgram, type Program, PROGRAMS } from "../test/support/programs.ts";
+import { fetchFromCondaForge } from "./conda-forge.ts";
 import { fetchFromDebian, fetchFromRelease } from "./debian.ts";
 
 const table = new Map<string, Program>(Object.entries(PROGRAMS));
@@ -27,6 +28,7 @@ function provide(name: string): void {
   const program = table.get(name);
   if (program === undefined) throw new Error(`the programs that can be provided are ${[...table.keys()].join(", ")}`);
   if ((!values.fetch || program.needsInstalling) && findProgram(name) !== undefined) return;
+  if (program.conda !== undefined) return fetchFromCondaForge(name, program.conda);
   if (program.needsInstalling || findProgram("apt-get") === undefined || findProgram("dpkg") === undefined) {
     throw new Error(`install it and put it on PATH (Debian has it in ${program.debian.join(" and ")})`);
   }

@@ -3,13 +3,13 @@ import { lastValueFrom, take, tap } from "rxjs";
 import type { Book, Tenant } from "weftlog";
 import { consumerGroup, processor } from "weftlog/streams";
 import { scratchDir } from "../../test/support/scratch.ts";
-import { startServer } from "../../test/support/server.ts";
+import { expectEqual, ratioTarget } from "../contest.ts";
 import { elapsedSeconds, inLanes, median } from "../measure.ts";
 import { payload, Tally } from "../payload.ts";
 import { startRedis } from "../redis.ts";
-import { progress, type Report, type Row, type Settings, type Target } from "../scenario.ts";
+import { progress, type Report, type Row, type Settings } from "../scenario.ts";
 import { formatCell } from "../table.ts";
-import { connectTo } from "../weftlog.ts";
+import { startTenant } from "../weftlog.ts";
 
 export const summary: string = "a consumer group against Redis XREADGROUP with XACK, and a processor against the group";
 
@@ -35,10 +35,9 @@ interface Way {
 
 export async function run({ quick, disk }: Settings): Promise<Report> {
   const plan = quick ? QUICK : FULL;
-  const tenant = (await connectTo(await startServer({ data: scratchDir(disk) }))).tenant("bench");
+  const tenant = await startTenant(scratchDir(disk));
   const redis = await startRedis(scratchDir(disk));
   const connections = Array.from({ length: Math.max(...plan.consumers) }, () => redis.connect());
-  await tenant.create();
   const trial = await load(tenant, connections[0]!, { name: "trial", records: plan.trialRecords });
   const backlog = await load(tenant, connections[0]!, { name: "backlog", records: plan.records });
 
@@ -73,10 +72,6 @@ function rateRow({ name }: Way, rates: number[], groupRate: number): Row {
   return { consumer: name, median: median(rates), ...spread, "of the group's": median(rates) / groupRate };
 }
 
-function ratioTarget(goal: string, ratio: number, least: number): Target {
-  return { goal, measured: `${formatCell(ratio)}x`, met: ratio >= least };
-}
-
 async function load(tenant: Tenant, redis: Redis, backlog: Backlog): Promise<Backlog> {
   const book = tenant.book<Uint8Array>(backlog.name);
   await book.create();
@@ -102,10 +97,6 @@ async function measureRate(way: Way, backlog: Backlog): Promise<number> {
   await check?.();
   progress(`${way.name}: ${formatCell(backlog.records / seconds)}/s`);
   return backlog.records / seconds;
-}
-
-function expectEqual(what: string, found: unknown, expected: number): void {
-  if (found !== expected) throw new Error(`${what} is ${String(found)}, and should be ${expected}`);
 }
 
 function groupWay(tenant: Tenant): Way {

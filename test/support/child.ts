@@ -8,6 +8,8 @@ export interface ChildOptions {
   cwd?: string | undefined;
   /** Gives the child a process group, all of which is killed at the end. For shells and npm, which have children. */
   group?: boolean | undefined;
+  /** Whom it runs as. Only root can choose. */
+  user?: { uid: number; gid: number } | undefined;
 }
 
 export interface Exit {
@@ -35,11 +37,16 @@ export class Child {
   readonly #command: string;
   readonly #group: boolean;
 
-  constructor(command: string, args: readonly string[], { env, cwd, group = false }: ChildOptions = {}) {
+  constructor(command: string, args: readonly string[], { env, cwd, group = false, user }: ChildOptions = {}) {
     const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("WEFTLOG_"));
     this.#command = [command, ...args].join(" ");
     this.#group = group;
-    this.process = spawn(command, args, { cwd, env: { ...Object.fromEntries(inherited), ...env }, detached: group });
+    this.process = spawn(command, args, {
+      cwd,
+      env: { ...Object.fromEntries(inherited), ...env },
+      detached: group,
+      ...user,
+    });
     this.process.stdout.setEncoding("utf8").on("data", (text: string) => (this.stdout += text));
     this.process.stderr.setEncoding("utf8").on("data", (text: string) => (this.stderr += text));
     this.process.on("error", (error) => (this.stderr += `${error.message}\n`));

@@ -7,6 +7,8 @@ import { ROOT } from "./checkout.ts";
 export interface Program {
   /** The Debian packages that hold it. */
   debian: readonly string[];
+  /** The conda-forge package to fetch instead, where Debian has none that runs when merely unpacked. */
+  conda?: string;
   /** The Debian releases to try in turn, where the machine's own may be too old. */
   releases?: readonly string[];
   /** It does not work when merely unpacked, so it is never fetched. */
@@ -23,6 +25,8 @@ export const PROGRAMS = {
   spin: { debian: ["spin"], neededBy: "tests" },
   cc: { debian: ["gcc", "libc6-dev"], needsInstalling: true, neededBy: "tests" },
   "redis-server": { debian: ["redis-server", "redis-tools"], neededBy: "benchmarks" },
+  mongod: { debian: [], conda: "mongodb", neededBy: "benchmarks" },
+  postgres: { debian: [], conda: "postgresql", neededBy: "benchmarks" },
 } as const satisfies Record<string, Program>;
 
 export type ProgramName = keyof typeof PROGRAMS;
