@@ -1,6 +1,5 @@
-import { invalid, WeftlogError } from "../../wire/errors.ts";
+import { invalid } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
 import { type Book, JsonText, type LogRecord, type NewRecord, type Tenant } from "../index.ts";
 
 const MAX_CAUSE_CHARACTERS = 1000;
@@ -9,20 +8,6 @@ export function checkDeadLetter<Data>(source: Book<Data> | Tenant, book: string 
   if (book === undefined) return;
   checkName("book", "deadLetter", book);
   if ("tenant" in source && source.name === book) throw invalid("deadLetter", "must not be the book that is consumed");
-}
-
-/** Makes a missing book, free of the tenant's default retention. */
-export async function ensureBook(book: Book, signal: AbortSignal): Promise<void> {
-  try {
-    await book.get({ signal });
-  } catch (error) {
-    if (!hasCode(error, "not_found")) throw error;
-    await book.create({ retention: {}, signal }).catch((cause: unknown) => {
-      if (!hasCode(cause, "forbidden")) throw cause;
-      const message = `book ${JSON.stringify(book.name)} does not exist, and ${cause.message}; make the book first`;
-      throw new WeftlogError("forbidden", message, { book: book.name }, { cause });
-    });
-  }
 }
 
 /** The record as it was stored. */

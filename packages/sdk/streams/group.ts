@@ -3,6 +3,7 @@ import type { Observable } from "rxjs";
 import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkDuration, persist, type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
+import { ensureBook } from "../bookkeeping/books.ts";
 import { DEFAULT_LEASE_MS } from "../bookkeeping/leases.ts";
 import type { Abortable, Book, Handler, Tenant } from "../index.ts";
 import { ControlBook } from "./control-book.ts";
@@ -17,7 +18,7 @@ import {
   selectionOf,
   type Settings,
 } from "./control.ts";
-import { checkDeadLetter, ensureBook } from "./dead-letters.ts";
+import { checkDeadLetter } from "./dead-letters.ts";
 import { describe, type GroupDescription } from "./describe.ts";
 import { GroupWork } from "./group-work.ts";
 import { MEMBER_FIELDS, type MemberOptions, STOP_PATIENCE_MS } from "./member.ts";

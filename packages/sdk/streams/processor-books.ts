@@ -1,6 +1,6 @@
 import { persist } from "../bookkeeping/backoff.ts";
+import { ensureBook } from "../bookkeeping/books.ts";
 import type { Tenant } from "../index.ts";
-import { ensureBook } from "./dead-letters.ts";
 import { checkOutputBook, type Output } from "./processor-output.ts";
 
 const MAX_KNOWN_BOOKS = 10_000;
