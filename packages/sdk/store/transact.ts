@@ -1,0 +1,58 @@
+import { checkFields } from "../../wire/checks.ts";
+import { invalid } from "../../wire/errors.ts";
+import { pause } from "../../wire/waiting.ts";
+import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
+import type { Abortable, Appended } from "../index.ts";
+import { unlessAborted } from "./aborting.ts";
+import { Attempt } from "./attempt.ts";
+import type { Shelf } from "./shelf.ts";
+import { Transaction } from "./transaction.ts";
+import type { Slot } from "./view.ts";
+
+export interface TransactionOptions extends Abortable {
+  /** `"serializable"` by default: conflicts with writes to what it read. `"snapshot"`: to what it wrote. */
+  isolation?: "serializable" | "snapshot" | undefined;
+  /** Makes a write an error. A body that only reads appends nothing either way. */
+  readOnly?: boolean | undefined;
+  /** Told of the commit's append, if there is one. */
+  onCommit?: ((appended: Appended) => void) | undefined;
+}
+
+export type TransactionBody<Value, Result> = (tx: Transaction<Value>) => Result | PromiseLike<Result>;
+
+const CONFLICT: Retry = { attempts: Infinity, backoffMs: 2, maxBackoffMs: 500 };
+
+/** Runs the body until it commits, throws, or is stopped. */
+export async function transact<Value, Result>(
+  shelf: Shelf,
+  body: TransactionBody<Value, Result>,
+  options: TransactionOptions,
+): Promise<Result> {
+  checkArguments(body, options);
+  const { signal } = options;
+  let expected: Slot[] = [];
+  for (let conflicts = 1; ; conflicts++) {
+    const attempt = new Attempt(options, expected);
+    let result!: Result;
+    try {
+      result = await unlessAborted(signal, async () => body(new Transaction(attempt, shelf)));
+    } catch (error) {
+      if (!attempt.reads.isLost) throw error;
+    } finally {
+      attempt.end();
+    }
+    if (!attempt.reads.isLost && (await attempt.commit(shelf.book.tenant))) return result;
+    expected = [...attempt.reads.asked.values()];
+    await pause(Math.random() * delayMs(CONFLICT, conflicts), signal);
+  }
+}
+
+function checkArguments(body: unknown, options: TransactionOptions): void {
+  if (typeof body !== "function") throw invalid("body", "must be a function: transaction(body, options)");
+  checkFields("options", options, ["isolation", "readOnly", "onCommit", "signal"]);
+  const { isolation = "serializable", readOnly = false, onCommit } = options;
+  if (!["serializable", "snapshot"].includes(isolation))
+    throw invalid("isolation", 'must be "serializable" or "snapshot"');
+  if (typeof readOnly !== "boolean") throw invalid("readOnly", "must be true or false");
+  if (onCommit !== undefined && typeof onCommit !== "function") throw invalid("onCommit", "must be a function");
+}

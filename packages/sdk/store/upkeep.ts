@@ -1,0 +1,119 @@
+/*
+ * Decides when to compact. Writers add what they wrote to a ledger, and the one that takes it past the size of the live
+ * data sweeps. So the work is in proportion to the writes, and needs no timer or leader. The ledger only sets the pace:
+ * nothing that is read depends on it.
+ */
+import { hasCode } from "../bookkeeping/backoff.ts";
+import { checkFormat } from "../bookkeeping/format.ts";
+import type { Book } from "../index.ts";
+import { sweep } from "./sweep.ts";
+import { FORMAT } from "./versions.ts";
+
+/** What a record costs beyond its value, so that small ones count too. */
+const RECORD_BYTES = 256;
+const REPORT_BYTES = 256 * 1024;
+const MIN_CYCLE_BYTES = 1024 * 1024;
+/** A sweep that has not ended when the writes reach this much of a cycle is taken to have died, and others join in. */
+const OVERDUE = 1.5;
+
+/** The ledger's last record. */
+interface Cycle {
+  format: number;
+  /** The position at which it began, and where the next sweep ends. So a cycle of history is always left for readers. */
+  began: number;
+  writtenBytes: number;
+  /** What the last sweep kept. */
+  liveBytes: number;
+  liveObjects: number;
+}
+
+export class Upkeep {
+  readonly ledger: Book<Cycle>;
+  private readonly book: Book;
+  private unreported: { bytes: number; deletes: number } = { bytes: 0, deletes: 0 };
+  /** It starts at random, so that handles which write once and go away report their share too. */
+  private untilReportBytes: number = Math.random() * REPORT_BYTES;
+  private isBusy: boolean = false;
+
+  constructor(book: Book, ledger: Book) {
+    this.book = book;
+    this.ledger = ledger as Book<Cycle>;
+  }
+
+  /** Counts a write, which has no text if it is a delete. */
+  wrote(key: string, text: string | undefined): void {
+    this.untilReportBytes -= RECORD_BYTES + key.length + (text?.length ?? 0);
+    for (; this.untilReportBytes <= 0; this.untilReportBytes += REPORT_BYTES) {
+      this.unreported.bytes += REPORT_BYTES;
+      if (text === undefined) this.unreported.deletes += REPORT_BYTES / (RECORD_BYTES + key.length);
+    }
+    if (this.unreported.bytes > 0 && !this.isBusy) void this.work();
+  }
+
+  /** Sweeps all that is there now. */
+  async compact(signal: AbortSignal | undefined): Promise<void> {
+    await this.finish((await this.book.tail({ linearizable: true, signal })).position, signal);
+  }
+
+  private async work(): Promise<void> {
+    const { tenant } = this.book;
+    if (tenant.closing.aborted) return;
+    this.isBusy = true;
+    const working = this.reportAll();
+    const release = tenant.beforeClose(() => working);
+    await working;
+    release();
+  }
+
+  private async reportAll(): Promise<void> {
+    try {
+      // Lets the rest of the commit be counted.
+      await Promise.resolve();
+      while (this.unreported.bytes > 0) await this.report();
+    } catch {
+      // The writes that led here have succeeded, and the sweep stays due, so a later report takes it up.
+    } finally {
+      this.isBusy = false;
+    }
+  }
+
+  private async report(): Promise<void> {
+    const { bytes, deletes } = this.unreported;
+    this.unreported = { bytes: 0, deletes: 0 };
+    const [before, { began, writtenBytes, liveBytes }] = await this.change((cycle) => {
+      // A delete does not know what it frees, so it counts as an average object, once gone and once no longer live.
+      const freedBytes = Math.round((2 * deletes * cycle.liveBytes) / Math.max(cycle.liveObjects, 1));
+      return { ...cycle, writtenBytes: cycle.writtenBytes + bytes + freedBytes };
+    });
+    const dueBytes = Math.max(liveBytes, MIN_CYCLE_BYTES);
+    const isMine = before.writtenBytes < dueBytes && writtenBytes >= dueBytes;
+    // Without a signal: `close` gives the sweep its time to end, or short-lived programs would never finish one.
+    if (isMine || writtenBytes >= OVERDUE * dueBytes) await this.finish(began, undefined);
+  }
+
+  /** Sweeps, and begins the next cycle unless another sweep has. */
+  private async finish(through: number, signal: AbortSignal | undefined): Promise<void> {
+    const { objects, bytes } = await sweep(this.book, through, signal);
+    const live = { liveBytes: bytes + objects * RECORD_BYTES, liveObjects: objects };
+    await this.change((cycle, position) =>
+      cycle.began > through ? cycle : { ...cycle, ...live, began: position, writtenBytes: 0 },
+    );
+  }
+
+  private async change(next: (cycle: Cycle, position: number) => Cycle): Promise<[before: Cycle, after: Cycle]> {
+    for (;;) {
+      const { records, position } = await this.ledger.page({ direction: "backward", limit: 1 });
+      const first = { format: FORMAT, began: position, writtenBytes: 0, liveBytes: 0, liveObjects: 0 };
+      const before = records[0]?.data ?? first;
+      checkFormat(this.ledger.name, before.format, FORMAT);
+      const data = next(before, position);
+      try {
+        const { last } = await this.ledger.append({ data }, { unless: [{ after: position }] });
+        if (data.began !== before.began) await this.ledger.trim({ through: last - 1 });
+        return [before, data];
+      } catch (error) {
+        if (!hasCode(error, "condition_failed", "trimmed")) throw error;
+      }
+    }
+  }
+}
