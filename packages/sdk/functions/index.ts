@@ -1,0 +1,12 @@
+export type { RetryOptions } from "../bookkeeping/backoff.ts";
+export type { Call, Handler, Handlers, HeldLock, Step } from "./call.ts";
+export { type Failure, FunctionError } from "./failure.ts";
+export {
+  functions,
+  type Functions,
+  type FunctionsOptions,
+  type StartOptions,
+  type Status,
+  type StatusOptions,
+} from "./functions.ts";
+export type { ServeOptions, Worker } from "./worker.ts";

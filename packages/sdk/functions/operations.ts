@@ -1,0 +1,96 @@
+/**
+ * A function's operations, matched to its journal by the order of their calls. Results reach the function in the
+ * journal's order, each in a task of its own. So concurrent branches, and races, go the same way on every replay.
+ */
+import { type Failure, FunctionError } from "./failure.ts";
+import type { Entry, Operation, Result } from "./records.ts";
+
+export interface Logged {
+  n: number;
+  value: unknown;
+  seq: number;
+}
+
+interface Called extends Operation {
+  resolve(logged: Logged): void;
+  reject(error: unknown): void;
+}
+
+export class Operations {
+  /** Set once the code has gone another way than the journal. */
+  divergence: Failure | undefined;
+  private count: number = 0;
+  private readonly called: Map<number, Called> = new Map();
+  private readonly begun: Map<number, Operation & { untilMs?: number }> = new Map();
+  /** Those not yet delivered, in the journal's order. */
+  private readonly results: Map<number, [Result, seq: number]> = new Map();
+
+  get canDeliver(): boolean {
+    return this.next() !== undefined;
+  }
+
+  call(kind: Operation["kind"], name: string): { operation: Operation; logged: Promise<Logged> } {
+    const operation = { n: this.count++, kind, name };
+    const logged = new Promise<Logged>((resolve, reject) => {
+      this.called.set(operation.n, { ...operation, resolve, reject });
+    });
+    this.compare(this.begun.get(operation.n) ?? this.results.get(operation.n)?.[0]);
+    return { operation, logged };
+  }
+
+  saw(entry: Entry, seq: number): void {
+    // A child logs its result on no condition, so that may come second.
+    if (entry.type === "result" && (entry.n < this.count ? !this.isOpen(entry.n) : this.results.has(entry.n))) return;
+    if (entry.type === "begin") this.begun.set(entry.n, entry);
+    else if (entry.type === "result") this.results.set(entry.n, [entry, seq]);
+    else return;
+    this.compare(entry);
+  }
+
+  /** Whether an operation that was called still lacks its result. */
+  isOpen(n: number): boolean {
+    return this.called.has(n) && !this.results.has(n);
+  }
+
+  beginningOf(n: number): { untilMs?: number } | undefined {
+    return this.begun.get(n);
+  }
+
+  deliver(): void {
+    const n = this.next()!;
+    const [{ value, error }, seq] = this.results.get(n)!;
+    const called = this.called.get(n)!;
+    for (const known of [this.called, this.begun, this.results]) known.delete(n);
+    if (error === undefined) called.resolve({ n, value, seq });
+    else called.reject(new FunctionError(error));
+  }
+
+  /** Once the function has ended, the journal must hold nothing that it never asked for. */
+  checkEnd(): void {
+    const logged = [...this.begun.values(), ...[...this.results.values()].map(([result]) => result)];
+    const [missed] = logged.filter(({ n }) => n >= this.count).sort((a, b) => a.n - b.n);
+    if (missed !== undefined) this.diverge(missed, "ended");
+  }
+
+  private next(): number | undefined {
+    for (const n of this.results.keys()) if (n < this.count) return n;
+    return undefined;
+  }
+
+  private compare(logged: Operation | undefined): void {
+    const called = logged && this.called.get(logged.n);
+    if (called === undefined || (called.kind === logged!.kind && called.name === logged!.name)) return;
+    this.diverge(logged!, `asked for ${titleOf(called)}`);
+  }
+
+  private diverge(logged: Operation, instead: string): void {
+    const message =
+      `the function replayed differently: its call ${logged.n + 1} was ${titleOf(logged)}, and now it ${instead}. ` +
+      "Keep whatever can vary inside steps, and give changed code a new function name";
+    this.divergence ??= { name: "ReplayError", message, code: "replay_mismatch" };
+  }
+}
+
+function titleOf({ kind, name }: Operation): string {
+  return name === "" ? kind : `${kind} ${JSON.stringify(name)}`;
+}

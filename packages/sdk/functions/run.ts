@@ -1,0 +1,286 @@
+/** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
+import type { Retry } from "../bookkeeping/backoff.ts";
+import { randomId } from "../bookkeeping/ids.ts";
+import type { App } from "./app.ts";
+import { failureOf } from "./failure.ts";
+import { type Effects, Journal } from "./journal.ts";
+import type { Locks } from "./locks.ts";
+import { type Logged, Operations } from "./operations.ts";
+import { outlast } from "./outages.ts";
+import {
+  type Dispatch,
+  type Entry,
+  headingOf,
+  type Identity,
+  type Operation,
+  type Outcome,
+  type TenantRecord,
+} from "./records.ts";
+import type { Slot, Slots } from "./slots.ts";
+import { asLogged } from "./values.ts";
+
+/** What the runs of one worker share. */
+export interface Workplace {
+  app: App;
+  retry: Retry;
+  maxCrashes: number;
+  slots: Slots;
+  /** One slot, for the last try of what may be killing workers, so that it takes no other's last try with it. */
+  quarantine: Slots;
+  locks: Locks;
+  /** Whether so many runs are in memory that none should stay there just to wait. */
+  isCrowded(): boolean;
+  /** Aborted once the worker has stopped for good. */
+  gone: AbortSignal;
+}
+
+/** What an operation waits for, without a slot. With neither field it is a child, whose end sends a message. */
+export interface Wait {
+  untilMs?: number;
+  /** Nothing would wake it, so it has to keep looking. */
+  polls?: boolean;
+}
+
+/** A run that only waits stays in memory this long, and is then suspended. */
+const LINGER_MS = 1000;
+/** A longer sleep wakes this often, to be suspended again. */
+export const MAX_DELAY_MS: number = 2 ** 31 - 1;
+
+const inNextTask: (task: () => void) => unknown =
+  (globalThis as { setImmediate?: (task: () => void) => unknown }).setImmediate ?? ((task) => setTimeout(task, 0));
+
+export class Run {
+  readonly place: Workplace;
+  readonly identity: Identity;
+  readonly journal: Journal;
+  readonly operations: Operations = new Operations();
+  /** Gives whether the message has done its job. If not, it is another worker's now. */
+  readonly stopped: Promise<boolean>;
+  private readonly ticket: string;
+  private readonly leaving: AbortController = new AbortController();
+  private readonly waits: Map<number, Wait> = new Map();
+  private readonly working: Map<number, Operation["kind"]> = new Map();
+  private settle!: { resolve(isDone: boolean): void; reject(error: unknown): void };
+  private state: "claiming" | "running" | "parting" | "stopped" = "claiming";
+  private slot: Slot | undefined;
+  private quarantine: Slot | undefined;
+  private outcome: Outcome | undefined;
+  private isReviewDue: boolean = false;
+  private linger: ReturnType<typeof setTimeout> | undefined;
+
+  constructor(place: Workplace, { id, run, ticket }: Dispatch) {
+    this.place = place;
+    this.identity = { id, run };
+    this.ticket = ticket;
+    this.slot = place.slots.take();
+    this.journal = new Journal(place.app, run, (entry, seq) => this.saw(entry, seq), place.gone);
+    this.stopped = new Promise((resolve, reject) => (this.settle = { resolve, reject }));
+  }
+
+  /** Aborted when this worker's work on the invocation is no longer wanted. */
+  get signal(): AbortSignal {
+    return this.leaving.signal;
+  }
+
+  get isLeaving(): boolean {
+    return this.state === "stopped" || this.leaving.signal.aborted;
+  }
+
+  async takeSlot(): Promise<void> {
+    if (!this.isLeaving) await (this.slot ??= this.place.slots.take()).granted;
+  }
+
+  async takeQuarantine(): Promise<void> {
+    this.releaseSlots();
+    if (!this.isLeaving) await (this.quarantine = this.place.quarantine.take()).granted;
+    await this.takeSlot();
+  }
+
+  begin(body: () => unknown): void {
+    this.state = "running";
+    const attempt = async (): Promise<Outcome> => ({ value: asLogged("the function's result", await body()) });
+    const settle = (outcome: Outcome): void => {
+      if (!this.isLeaving) this.outcome = outcome;
+      this.review();
+    };
+    if (this.isLeaving) this.review();
+    else attempt().then(settle, (error: unknown) => settle({ error: failureOf(error) }));
+  }
+
+  /** Gives an operation's logged result. Where there is none, `perform` must see to one, or throw what to log. */
+  operate(kind: Operation["kind"], name: string, perform: (operation: Operation) => Promise<unknown>): Promise<Logged> {
+    if (this.isLeaving || this.outcome !== undefined) return new Promise(() => {});
+    const { operation, logged } = this.operations.call(kind, name);
+    if (this.operations.isOpen(operation.n)) this.work(operation, perform).catch((error: unknown) => this.fail(error));
+    this.review();
+    return logged;
+  }
+
+  /** From here on the operation needs no slot, and does not keep the run from being suspended. */
+  wait({ n }: Operation, wait: Wait): void {
+    this.working.delete(n);
+    if (this.operations.isOpen(n)) this.waits.set(n, wait);
+    this.review();
+  }
+
+  /** Logs a result with its effects, unless the operation has one by then. */
+  log(operation: Operation, outcome: Outcome, effects?: Effects): Promise<boolean> {
+    return this.write({ type: "result", ...this.identity, ...operation, ...outcome }, effects);
+  }
+
+  write(entry: Entry & Operation, effects?: Effects): Promise<boolean> {
+    return this.journal.write({ entry, ...effects, isWanted: () => this.isWanted(entry) });
+  }
+
+  isWanted({ type, n }: Entry & Operation): boolean {
+    const { operations, journal } = this;
+    if (this.state === "stopped" || journal.isOver || operations.divergence !== undefined) return false;
+    return !journal.isSuspended && operations.isOpen(n) && (type === "result" || !operations.beginningOf(n));
+  }
+
+  /** A run that has been taken over may log what it had begun, but begins nothing more. */
+  mayPerform(operation: Operation): boolean {
+    const isOurs = this.journal.ticket === this.ticket && !this.isLeaving;
+    return isOurs && this.isWanted({ type: "result", ...this.identity, ...operation });
+  }
+
+  /** A name for an operation that no other has. */
+  keyOf(n: number): string {
+    return `${this.identity.run}-${n}`;
+  }
+
+  /** Starts nothing more, and hands over once the operations at work have ended; with `atOnce`, without them. */
+  leave(atOnce: boolean): void {
+    this.leaving.abort(new Error("the worker is closing"));
+    this.releaseSlots();
+    if (atOnce) this.working.clear();
+    this.review();
+  }
+
+  stop(isDone: boolean): void {
+    this.state = "stopped";
+    clearTimeout(this.linger);
+    this.releaseSlots();
+    // An abort is costly, and mostly nothing is left to hear it.
+    if (this.outcome === undefined || this.waits.size + this.working.size > 0) this.leaving.abort();
+    this.settle.resolve(isDone);
+  }
+
+  fail(error: unknown): void {
+    if (this.state !== "stopped") this.settle.reject(error);
+    this.stop(false);
+  }
+
+  private async work(operation: Operation, perform: (operation: Operation) => Promise<unknown>): Promise<void> {
+    this.working.set(operation.n, operation.kind);
+    try {
+      if (!this.slot?.isGranted) await this.takeSlot();
+      if (this.mayPerform(operation)) await perform(operation);
+    } catch (error) {
+      if (!this.isLeaving) await this.log(operation, { error: failureOf(error) });
+    } finally {
+      this.working.delete(operation.n);
+      this.review();
+    }
+  }
+
+  private saw(entry: Entry, seq: number): void {
+    this.operations.saw(entry, seq);
+    if (entry.type === "result") this.waits.delete(entry.n);
+    if (entry.type === "result" && this.state === "running") this.quarantine?.release();
+    this.review();
+  }
+
+  /** Decides in a task of its own, when the function has done all that it can with what it has been given. */
+  private review(): void {
+    if (this.isReviewDue || this.state !== "running") return;
+    this.isReviewDue = true;
+    inNextTask(() => {
+      this.isReviewDue = false;
+      if (this.state === "running") this.decide();
+    });
+  }
+
+  private decide(): void {
+    const { operations, journal } = this;
+    clearTimeout(this.linger);
+    if (this.outcome !== undefined) operations.checkEnd();
+    const outcome = operations.divergence === undefined ? this.outcome : { error: operations.divergence };
+    if (outcome === undefined && !this.isLeaving && operations.canDeliver) return this.deliver();
+    // An end waits for effects that were asked for, but not for a step, which may have lost a race because it hangs.
+    for (const kind of this.working.values()) if (outcome === undefined || kind !== "step") return;
+    if (journal.isOver || journal.ticket !== this.ticket) return this.stop(journal.isOver);
+    if (outcome !== undefined) return this.part(() => this.end(outcome));
+    if (this.isLeaving) return this.part(() => this.suspend(0));
+    if (this.waits.size > 0) this.rest();
+  }
+
+  private deliver(): void {
+    if (!this.slot?.isGranted) return void this.takeSlot().then(() => this.review());
+    this.operations.deliver();
+    this.review();
+  }
+
+  private rest(): void {
+    this.releaseSlots();
+    const waits = [...this.waits.values()];
+    const isCrowded = this.place.isCrowded();
+    if (!isCrowded && waits.some(({ polls }) => polls)) return;
+    const nowMs = Date.now();
+    const wakeAtMs = waits.reduce((ms, { untilMs, polls }) => {
+      return Math.min(ms, polls ? nowMs + LINGER_MS : (untilMs ?? Infinity));
+    }, Infinity);
+    const isFar = waits.every(({ untilMs = 0 }) => untilMs > nowMs + LINGER_MS);
+    const suspend = (): void => this.part(() => this.suspend(wakeAtMs));
+    if (isCrowded || isFar) suspend();
+    else if (wakeAtMs > nowMs + LINGER_MS) this.linger = setTimeout(suspend, LINGER_MS);
+  }
+
+  /** Tries a last write. One that the journal has overtaken leaves the run to decide again. */
+  private part(write: () => Promise<boolean>): void {
+    this.state = "parting";
+    write().then(
+      (isWritten) => {
+        if (isWritten) return this.stop(true);
+        if (this.state === "parting") this.state = "running";
+        this.review();
+      },
+      (error: unknown) => this.fail(error),
+    );
+  }
+
+  /** A child's result reaches its parent's journal in the same append, so no trim can come between. */
+  async end(outcome: Outcome): Promise<boolean> {
+    const { app } = this.place;
+    const start = this.journal.start!;
+    const records = [];
+    if (start.parent !== undefined) {
+      const { id, run, n, function: name } = start.parent;
+      records.push(app.record({ type: "result", id, run, n, kind: "invoke", name: start.function, ...outcome }));
+      records.push(await this.dispatch(name, { id, run, ticket: randomId(), wake: true }));
+    }
+    const entry: Entry = { type: "end", ...headingOf(start), ...outcome };
+    return this.journal.write({ entry, records, isWanted: () => this.journal.ticket === this.ticket });
+  }
+
+  private async suspend(wakeAtMs: number): Promise<boolean> {
+    const { journal, identity } = this;
+    const ticket = randomId();
+    const delayMs = Math.min(Math.max(wakeAtMs - Date.now(), 0), MAX_DELAY_MS);
+    const name = journal.start!.function;
+    const records = wakeAtMs === Infinity ? [] : [await this.dispatch(name, { ...identity, ticket }, delayMs)];
+    const isIdle = (): boolean => this.working.size === 0 && !this.operations.canDeliver;
+    const isWanted = (): boolean => journal.ticket === this.ticket && (wakeAtMs === 0 || isIdle());
+    return journal.write({ entry: { type: "suspend", ...identity, ticket }, records, isWanted });
+  }
+
+  private dispatch(name: string, message: Omit<Dispatch, "format">, delayMs?: number): Promise<TenantRecord> {
+    return outlast(this.place.gone, () => this.place.app.dispatch(name, message, delayMs));
+  }
+
+  private releaseSlots(): void {
+    this.slot?.release();
+    this.quarantine?.release();
+    this.slot = undefined;
+  }
+}
