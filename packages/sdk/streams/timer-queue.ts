@@ -1,4 +1,5 @@
 /** The timers of some partitions in the order in which they fire. An index in memory, rebuilt from the state. */
+import { Heap, type Placed } from "../bookkeeping/heap.ts";
 
 export interface QueuedTimer {
   readonly partition: number;
@@ -7,10 +8,7 @@ export interface QueuedTimer {
   readonly at: number;
 }
 
-interface Entry extends QueuedTimer {
-  /** Where it stands in the heap. */
-  place: number;
-}
+type Entry = QueuedTimer & Placed;
 
 /** Sorts a key's timers into lanes, each of which can be searched by time. */
 export type LaneOf = (name: string) => string;
@@ -33,7 +31,7 @@ export function compareTimers(a: QueuedTimer, b: QueuedTimer): number {
 }
 
 export class TimerQueue {
-  private readonly heap: Entry[] = [];
+  private readonly heap: Heap<Entry> = new Heap<Entry>(compareTimers);
   private readonly byId = new Map<string, Entry>();
   private readonly lanes = new Map<string, Lane>();
   private readonly laneOf: LaneOf | undefined;
@@ -43,7 +41,7 @@ export class TimerQueue {
   }
 
   get first(): QueuedTimer | undefined {
-    return this.heap[0];
+    return this.heap.first;
   }
 
   /** Replaces the key's timer of that name. */
@@ -52,10 +50,9 @@ export class TimerQueue {
     const old = this.byId.get(id);
     if (old?.at === at) return;
     if (old !== undefined) this.unlink(old);
-    const entry = { partition, key, name, at, place: this.heap.length };
+    const entry = { partition, key, name, at, place: 0 };
     this.byId.set(id, entry);
-    this.heap.push(entry);
-    this.settle(entry);
+    this.heap.add(entry);
     if (this.laneOf === undefined) return;
     const laneId = timerId(key, this.laneOf(name));
     const lane = this.lanes.get(laneId);
@@ -77,39 +74,12 @@ export class TimerQueue {
   }
 
   private unlink(entry: Entry): void {
-    const last = this.heap.pop()!;
-    if (last !== entry) {
-      this.put(last, entry.place);
-      this.settle(last);
-    }
+    this.heap.remove(entry);
     if (this.laneOf === undefined) return;
     const laneId = timerId(entry.key, this.laneOf(entry.name));
     const lane = this.lanes.get(laneId)!;
     lane.remove(entry);
     if (lane.isEmpty) this.lanes.delete(laneId);
-  }
-
-  /** Moves an entry up or down the heap to where it belongs. */
-  private settle(entry: Entry): void {
-    const { heap } = this;
-    let { place } = entry;
-    while (place > 0 && compareTimers(entry, heap[(place - 1) >> 1]!) < 0) {
-      const parent = (place - 1) >> 1;
-      this.put(heap[parent]!, place);
-      place = parent;
-    }
-    for (let child = 2 * place + 1; child < heap.length; child = 2 * place + 1) {
-      if (child + 1 < heap.length && compareTimers(heap[child + 1]!, heap[child]!) < 0) child++;
-      if (compareTimers(entry, heap[child]!) <= 0) break;
-      this.put(heap[child]!, place);
-      place = child;
-    }
-    this.put(entry, place);
-  }
-
-  private put(entry: Entry, place: number): void {
-    this.heap[place] = entry;
-    entry.place = place;
   }
 }
 

@@ -1,0 +1,107 @@
+/** The rules of a queue: a pure function of its entries and their times, so every handle decides alike. */
+import type { Action, Admission, Claim, Entry } from "./records.ts";
+import { newSlot, type QueueState, type Slot, weightOf } from "./state.ts";
+
+export interface Outcome {
+  /** What a claim was given. */
+  claimed: Slot[];
+  /** Whether each action took effect. */
+  accepted: boolean[];
+}
+
+const TIMED_OUT = "its visibility ran out";
+
+export function fold(state: QueueState, entry: Entry, seq: number, timeMs: number): Outcome {
+  state.position = seq;
+  state.timeMs = timeMs;
+  state.entries++;
+  // Before the timers, so that a late ack of a last attempt still counts if nobody has noticed.
+  const accepted = entry.type === "act" ? entry.actions.map((action) => act(state, action)) : [];
+  fireTimers(state);
+  if (entry.type === "move") move(state, entry.ids, seq);
+  if (entry.type === "base") {
+    state.baseAt = entry.after;
+    state.entries = 0;
+    state.finishedWeight = 0;
+  }
+  return { claimed: entry.type === "claim" ? claim(state, entry, seq) : [], accepted };
+}
+
+function fireTimers(state: QueueState): void {
+  for (let slot = state.timers.first; slot !== undefined && slot.untilMs <= state.timeMs; slot = state.timers.first) {
+    if (slot.phase === "inFlight" && slot.isLast) state.bury(slot, TIMED_OUT);
+    else state.shift(slot, "ready", 0);
+  }
+}
+
+function claim(state: QueueState, entry: Claim, seq: number): Slot[] {
+  for (const admission of entry.admissions) admit(state, admission, seq);
+  const claimed: Slot[] = [];
+  for (const partition of [...entry.prefer, ...state.subQueues.keys()]) {
+    const { ready } = state.subQueues[partition]!;
+    for (let slot = ready.first; slot !== undefined && claimed.length < entry.count; slot = ready.first) {
+      state.shift(slot, "inFlight", state.timeMs + entry.visibilityMs);
+      slot.attempts++;
+      slot.claim = seq;
+      slot.isLast = entry.maxAttempts > 0 && slot.attempts >= entry.maxAttempts;
+      claimed.push(slot);
+    }
+  }
+  return claimed;
+}
+
+/** Handles may admit the same pushes, and only the first admission of each counts. */
+function admit(state: QueueState, { partition, through, arrivals }: Admission, seq: number): void {
+  const subQueue = state.subQueues[partition]!;
+  for (const [id, bytes, key, dueMs] of arrivals) {
+    if (id <= subQueue.cursor) continue;
+    const slot = newSlot(partition, id, bytes, key, seq);
+    slot.untilMs = dueMs;
+    state.enqueue(slot);
+  }
+  subQueue.cursor = Math.max(subQueue.cursor, through);
+}
+
+function act(state: QueueState, action: Action): boolean {
+  const slot = state.slots.get(action[1]);
+  if (slot === undefined) return false;
+  if (action.length === 2 ? slot.phase !== "dead" : slot.claim !== action[2]) return false;
+  switch (action[0]) {
+    case "ack":
+    case "discard":
+      state.remove(slot);
+      state.finishedWeight += weightOf(slot);
+      break;
+    case "extend":
+      state.shift(slot, "inFlight", state.timeMs + action[3]);
+      break;
+    case "release":
+      slot.attempts--;
+      slot.claim = 0;
+      state.offer(slot, 0);
+      break;
+    case "nack":
+      slot.claim = 0;
+      if (slot.isLast) state.bury(slot, action[4]);
+      else state.offer(slot, state.timeMs + action[3]);
+      break;
+    case "bury":
+      state.bury(slot, action[3]);
+      break;
+    case "redrive":
+      state.remove(slot);
+      slot.attempts = 0;
+      slot.reason = "";
+      state.enqueue(slot);
+  }
+  return true;
+}
+
+function move(state: QueueState, ids: readonly number[], seq: number): void {
+  for (const [index, id] of ids.entries()) {
+    const slot = state.slots.get(id);
+    if (slot === undefined) continue;
+    slot.at = seq - ids.length + index;
+    slot.since = seq;
+  }
+}

@@ -1,0 +1,6 @@
+export type { DeadLetter, Depth } from "./inspect.ts";
+export type { Message, NackOptions } from "./message.ts";
+export type { PopOptions, PushOptions, QueueOptions } from "./options.ts";
+export type { PreparedPush } from "./pusher.ts";
+export { type DeadLetterSelection, type Queue, queue } from "./queue.ts";
+export type { Attempt, Worker, WorkHandler, WorkOptions } from "./worker.ts";

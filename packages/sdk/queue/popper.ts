@@ -1,0 +1,181 @@
+import { abortable } from "../../wire/waiting.ts";
+import { persist } from "../bookkeeping/backoff.ts";
+import type { Actions } from "./actions.ts";
+import type { Backlog } from "./backlog.ts";
+import type { Bodies } from "./bodies.ts";
+import type { Ledger } from "./ledger.ts";
+
+/** A message that a claim was given. */
+export interface Delivery {
+  id: number;
+  key: string | null;
+  attempt: number;
+  claim: number;
+  visibilityMs: number;
+  data: unknown;
+}
+
+interface Waiter {
+  visibilityMs: number;
+  /** Its time has run out. */
+  isLate: boolean;
+  /** The queue has been seen empty since it came, and no claim is under way for it. */
+  isResting: boolean;
+  resolve(delivery: Delivery | undefined): void;
+  reject(error: unknown): void;
+}
+
+const MAX_CLAIM_MESSAGES = 1024;
+const MAX_REST_MS = 60_000;
+
+/** Serves a handle's pops in the order of their calls, with one claim at a time for all that wait. */
+export class Popper {
+  private readonly ledger: Ledger;
+  private readonly backlog: Backlog;
+  private readonly bodies: Bodies;
+  private readonly actions: Actions;
+  private readonly waiters: Set<Waiter> = new Set();
+  private serving: Promise<void> | undefined;
+  private isWatching: boolean = false;
+  private shouldLook: boolean = false;
+
+  constructor(ledger: Ledger, backlog: Backlog, bodies: Bodies, actions: Actions) {
+    this.ledger = ledger;
+    this.backlog = backlog;
+    this.bodies = bodies;
+    this.actions = actions;
+  }
+
+  pop(waitMs: number, visibilityMs: number, signal: AbortSignal | undefined): Promise<Delivery | undefined> {
+    return abortable(signal, (resolve, reject) => {
+      const leave = (): void => {
+        clearTimeout(timer);
+        this.waiters.delete(waiter);
+        if (this.waiters.size === 0) this.wake();
+      };
+      const waiter: Waiter = {
+        visibilityMs,
+        isLate: waitMs === 0,
+        isResting: false,
+        resolve: (delivery) => (leave(), resolve(delivery)),
+        reject: (error) => (leave(), reject(error)),
+      };
+      const timer = waitMs > 0 && waitMs < Infinity ? setTimeout(() => this.timeOut(waiter), waitMs) : undefined;
+      this.waiters.add(waiter);
+      this.wake();
+      this.serving ??= this.serve();
+      return leave;
+    });
+  }
+
+  /** Ends every pop with no message, and gives back what a claim under way brings. */
+  async dismiss(): Promise<void> {
+    for (const waiter of this.waiters) waiter.resolve(undefined);
+    await this.serving;
+  }
+
+  private timeOut(waiter: Waiter): void {
+    waiter.isLate = true;
+    if (waiter.isResting) waiter.resolve(undefined);
+  }
+
+  private wake(): void {
+    if (this.shouldLook) return;
+    this.shouldLook = true;
+    this.ledger.changes.notify();
+  }
+
+  private async serve(): Promise<void> {
+    // Pops that are called together share the first claim.
+    await Promise.resolve();
+    while (this.waiters.size > 0) {
+      try {
+        await (this.backlog.isPromising ? this.claim() : this.look());
+      } catch (error) {
+        for (const waiter of this.waiters) waiter.reject(error);
+      }
+    }
+    this.serving = undefined;
+  }
+
+  private async claim(): Promise<void> {
+    const { ledger, backlog } = this;
+    const { visibilityMs } = this.waiters.values().next().value!;
+    const plan = await backlog.plan(this.takers(visibilityMs).length);
+    const takers = this.takers(visibilityMs);
+    if (takers.length === 0) return;
+    for (const taker of takers) taker.isResting = false;
+    const { maxAttempts } = ledger.settings;
+    // Looking meanwhile keeps a busy sub-queue from starving one that was empty.
+    const refreshed = backlog.refresh().catch(() => {});
+    const written = await ledger.write({ type: "claim", ...plan, count: takers.length, visibilityMs, maxAttempts });
+    const { seq } = written;
+    const claimed = written.outcome?.claimed ?? [...ledger.state.slots.values()].filter(({ claim }) => claim === seq);
+    let data: Map<number, unknown> | undefined;
+    try {
+      data = await this.bodies.of(claimed);
+    } finally {
+      const present = this.takers(visibilityMs).values();
+      for (const { id, key, attempts: attempt, claim } of claimed) {
+        if (claim !== seq) continue;
+        const taker = data?.has(id) ? present.next().value : undefined;
+        if (taker !== undefined) taker.resolve({ id, key, attempt, claim, visibilityMs, data: data!.get(id) });
+        else if (data === undefined || data.has(id)) this.actions.release(id, claim);
+        else this.actions.send(["bury", id, claim, "its data was trimmed from outside"]).catch(() => {});
+      }
+    }
+    await refreshed;
+  }
+
+  private takers(visibilityMs: number): Waiter[] {
+    const takers: Waiter[] = [];
+    for (const waiter of this.waiters) {
+      if (waiter.visibilityMs === visibilityMs && takers.push(waiter) === MAX_CLAIM_MESSAGES) break;
+    }
+    return takers;
+  }
+
+  /** Only a look that began after a pop may tell it that there is nothing. */
+  private async look(): Promise<void> {
+    const present = [...this.waiters];
+    this.shouldLook = false;
+    await this.backlog.refresh();
+    if (this.backlog.isPromising) return;
+    for (const waiter of present) {
+      waiter.isResting = true;
+      if (waiter.isLate) waiter.resolve(undefined);
+    }
+    while (this.waiters.size > 0 && !this.shouldLook && !this.backlog.isPromising) await this.rest();
+  }
+
+  /** Waits for an entry, a push, another pop or the next timer. */
+  private async rest(): Promise<void> {
+    const { ledger } = this;
+    const { first } = ledger.state.timers;
+    let isDue = false;
+    const ring = (): void => {
+      isDue = true;
+      ledger.changes.notify();
+    };
+    const timer = setTimeout(ring, Math.min(Math.ceil(ledger.nextTimerInMs), MAX_REST_MS));
+    this.watch();
+    const isStirred = (): boolean => ledger.state.timers.first !== first || this.backlog.isPromising;
+    try {
+      await ledger.changes.until(() => isDue || this.shouldLook || isStirred(), ledger.signal);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  private watch(): void {
+    if (this.isWatching) return;
+    this.isWatching = true;
+    // The look that follows meets any lasting failure, and reports it.
+    void persist(this.ledger.signal, () => this.backlog.grown())
+      .catch(() => {})
+      .then(() => {
+        this.isWatching = false;
+        this.wake();
+      });
+  }
+}

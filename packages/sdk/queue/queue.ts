@@ -1,0 +1,200 @@
+import { checkFields, checkInteger } from "../../wire/checks.ts";
+import { invalid, WeftlogError } from "../../wire/errors.ts";
+import { checkName } from "../../wire/names.ts";
+import { abortable } from "../../wire/waiting.ts";
+import { checkDuration, hasCode } from "../bookkeeping/backoff.ts";
+import type { Abortable, Codec, JsonText, Tenant } from "../index.ts";
+import { reasonOf } from "./actions.ts";
+import { decoded } from "./bodies.ts";
+import { Engine } from "./engine.ts";
+import { Home } from "./home.ts";
+import { type DeadLetter, deadLettersOf, deadSlots, type Depth, depthOf } from "./inspect.ts";
+import { type Message, messageOf } from "./message.ts";
+import { checkQueueOptions, checkSignal, type PopOptions, type PushOptions, type QueueOptions } from "./options.ts";
+import { type PreparedPush, Pusher } from "./pusher.ts";
+import type { Action } from "./records.ts";
+import { QueueWorker, type Worker, type WorkHandler, type WorkOptions } from "./worker.ts";
+
+export interface DeadLetterSelection extends Abortable {
+  /** By default all the dead letters. */
+  ids?: readonly number[] | undefined;
+}
+
+const POP_FIELDS = ["waitMs", "visibilityMs", "signal"];
+
+/** A handle on a queue. Making one asks nothing of the server, and its first use makes the queue if need be. */
+export function queue<Data = unknown>(tenant: Tenant, name: string, options: QueueOptions<Data> = {}): Queue<Data> {
+  if (typeof (tenant as Partial<Tenant> | null)?.book !== "function") throw invalid("tenant", "must be a tenant");
+  checkName("book", "name", name);
+  checkQueueOptions(options);
+  return new Queue(tenant, name, options);
+}
+
+export class Queue<Data = unknown> {
+  readonly tenant: Tenant;
+  readonly name: string;
+  private readonly home: Home;
+  private readonly codec: Codec<Data> | undefined;
+  private readonly pusher: Pusher<Data>;
+  private readonly workers: Set<Worker> = new Set();
+  private engine: Engine | undefined;
+  private starting: Promise<Engine> | undefined;
+  private closing: Promise<void> | undefined;
+  /** Running handlers may still push and settle until this is set. */
+  private isClosed: boolean = false;
+  private unhook: (() => void) | undefined;
+
+  constructor(tenant: Tenant, name: string, options: QueueOptions<Data>) {
+    this.tenant = tenant;
+    this.name = name;
+    this.home = new Home(tenant, name, options);
+    this.codec = options.codec;
+    this.pusher = new Pusher(this.home, options.codec);
+  }
+
+  /** Resolves once the message is durable. Pushes of one handle keep the order of their calls. */
+  push(data: Data | JsonText, options: PushOptions = {}): Promise<{ id: number }> {
+    return this.isClosed ? Promise.reject(this.closedError()) : this.pusher.push(data, options);
+  }
+
+  /** A push as a record, to go in a tenant's `append` with others. Nothing is pushed until that is accepted. */
+  prepare(data: Data | JsonText, options: PushOptions = {}): Promise<PreparedPush> {
+    return this.isClosed ? Promise.reject(this.closedError()) : this.pusher.prepare(data, options);
+  }
+
+  /** The next message, or `undefined` if none came in time or the handle closed meanwhile. */
+  async pop(options: PopOptions = {}): Promise<Message<Data> | undefined> {
+    checkFields("options", options, POP_FIELDS);
+    const { waitMs = 0, signal } = options;
+    if (waitMs !== Infinity) checkDuration("waitMs", waitMs, 0);
+    checkDuration("visibilityMs", options.visibilityMs, 1);
+    checkSignal(signal);
+    const engine = this.runningEngine ?? (await this.started(signal));
+    const { visibilityMs = engine.ledger.settings.visibilityMs } = options;
+    while (this.closing === undefined) {
+      const delivery = await engine.popper.pop(waitMs, visibilityMs, signal).catch(this.rethrow);
+      if (delivery === undefined) break;
+      try {
+        return messageOf(delivery, decoded(delivery.data, this.codec), this.send);
+      } catch (error) {
+        await this.send(["bury", delivery.id, delivery.claim, reasonOf(error)]);
+      }
+    }
+    return undefined;
+  }
+
+  /** Runs the handler on messages until the worker, this handle or the client is closed. */
+  work(handler: WorkHandler<Data>, options: WorkOptions = {}): Worker {
+    if (this.closing !== undefined) throw this.closedError();
+    const visibilityMs = async (): Promise<number> => (await this.home.open()).visibilityMs;
+    const worker = new QueueWorker({ visibilityMs, pop: (asked) => this.pop(asked) }, handler, options);
+    const closed = worker.closed.finally(() => this.workers.delete(worker));
+    this.workers.add(worker);
+    this.hook();
+    return { closed, close: () => worker.close() };
+  }
+
+  async depth(options: Abortable = {}): Promise<Depth> {
+    checkFields("options", options, ["signal"]);
+    return this.using(options.signal, depthOf);
+  }
+
+  /** Oldest first. */
+  async *deadLetters(options: Abortable = {}): AsyncGenerator<DeadLetter<Data>, void> {
+    checkFields("options", options, ["signal"]);
+    const letters = deadLettersOf(await this.started(options.signal), this.codec);
+    for (;;) {
+      const { done, value } = await this.using(options.signal, () => letters.next());
+      if (done) return;
+      yield value;
+    }
+  }
+
+  /** Makes dead letters ready again, with all their attempts. Resolves with how many there were. */
+  redrive(options: DeadLetterSelection = {}): Promise<number> {
+    return this.actOnDead("redrive", options);
+  }
+
+  /** Removes dead letters for good. Resolves with how many there were. */
+  discard(options: DeadLetterSelection = {}): Promise<number> {
+    return this.actOnDead("discard", options);
+  }
+
+  /** Closes the handle's workers, ends its pops and finishes its writes. The client's `close` does this too. */
+  close(): Promise<void> {
+    return (this.closing ??= this.shutDown());
+  }
+
+  /** Removes the queue with all its messages. A later push or pop makes it anew. */
+  async delete(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    await this.pusher.handedOver();
+    try {
+      await this.home.book.delete(options);
+    } catch (error) {
+      if (!hasCode(error, "not_found")) throw error;
+    } finally {
+      this.home.forget();
+    }
+    this.engine?.halt(this.home.gone());
+  }
+
+  private async shutDown(): Promise<void> {
+    await Promise.all([...[...this.workers].map((worker) => worker.close()), this.engine?.popper.dismiss()]);
+    this.isClosed = true;
+    await Promise.allSettled([this.pusher.handedOver(), this.starting]);
+    await this.engine?.stop(this.closedError());
+    this.unhook?.();
+  }
+
+  private async actOnDead(verb: "redrive" | "discard", options: DeadLetterSelection): Promise<number> {
+    checkFields("options", options, ["ids", "signal"]);
+    const { ids, signal } = options;
+    if (ids !== undefined && !Array.isArray(ids)) throw invalid("ids", "must be an array of messages' ids");
+    for (const id of ids ?? []) checkInteger("ids", id ?? NaN, 1);
+    return this.using(signal, async (engine) => {
+      const dead = (await deadSlots(engine)).map(({ id }) => id);
+      const chosen = new Set(ids ?? dead);
+      const sent = dead.filter((id) => chosen.has(id)).map((id) => engine.actions.send([verb, id]));
+      return (await Promise.all(sent)).filter(Boolean).length;
+    });
+  }
+
+  private readonly send = (action: Action): Promise<boolean> => {
+    const sent = this.runningEngine?.actions.send(action);
+    return sent?.catch(this.rethrow) ?? this.using(undefined, ({ actions }) => actions.send(action));
+  };
+
+  private readonly rethrow = (error: unknown): never => {
+    throw this.home.explained(error);
+  };
+
+  private get runningEngine(): Engine | undefined {
+    return this.engine?.isRunning && !this.isClosed ? this.engine : undefined;
+  }
+
+  private async using<Value>(signal: AbortSignal | undefined, use: (engine: Engine) => Promise<Value>): Promise<Value> {
+    const engine = await this.started(signal);
+    return abortable<Value>(signal, (resolve, reject) => void use(engine).catch(this.rethrow).then(resolve, reject));
+  }
+
+  private async started(signal: AbortSignal | undefined): Promise<Engine> {
+    checkSignal(signal);
+    if (this.isClosed) throw this.closedError();
+    if (this.engine?.isRunning) return this.engine;
+    const starting = (this.starting ??= Engine.start(this.home)
+      .then((engine) => (this.engine = engine))
+      .finally(() => (this.starting = undefined)));
+    starting.catch(() => {});
+    this.hook();
+    return abortable<Engine>(signal, (resolve, reject) => void starting.then(resolve, reject));
+  }
+
+  private hook(): void {
+    this.unhook ??= this.tenant.beforeClose(() => this.close());
+  }
+
+  private closedError(): WeftlogError {
+    return new WeftlogError("invalid", `this handle on ${this.home.title} is closed; make another with queue()`);
+  }
+}
