@@ -39,3 +39,28 @@ test("of 20 buyers who race for the last item, one gets it, and it is shipped", 
   const shipped = [...output.matchAll(/a lamp for (.*)/g)].map(([, buyer]) => buyer);
   expect(shipped.toSorted()).toEqual(["an early buyer", winner]);
 });
+
+test("each trip takes a room and a seat or neither, and is charged once if it does", async () => {
+  const output = await outputOf("travel.mjs");
+  const trips = [...output.matchAll(/^(guest \d+): (\S+) and (\S+): (booked|sold out)$/gm)];
+  const booked = trips.filter((trip) => trip[4] === "booked");
+  const places = [...output.matchAll(/^(\S+): (\d+) of (\d+) free$/gm)];
+  expect([trips.length, places.length]).toEqual([12, 4]);
+  for (const [, place, free, all] of places) {
+    expect(booked.filter((trip) => trip.includes(place)).length, place).toBe(all - free);
+  }
+  const full = places.filter(([, , free]) => free === "0").map(([, place]) => place);
+  const refusedInVain = trips.filter((trip) => !booked.includes(trip) && !full.some((place) => trip.includes(place)));
+  expect(refusedInVain).toEqual([]);
+  const charged = /^Charged: (.*)$/m.exec(output)[1].split(", ");
+  expect(charged.toSorted()).toEqual(booked.map(([, guest]) => guest).toSorted());
+});
+
+test("posts made at once each reach the timelines of their author's followers, and no other", async () => {
+  const output = await outputOf("retwis.mjs");
+  expect(output).toContain("ada logs in: true; with a wrong password: false\nThe name ada is free: false\n");
+  expect(output).toContain(
+    "ada sees 10 posts, by ada\nbob sees 20 posts, by ada, bob\ncy sees 30 posts, by ada, bob, cy",
+  );
+  expect(output).toContain("cy watched her timeline change 30 times");
+});

@@ -9,7 +9,9 @@ export function observeKey(shelf: Shelf, key: string, stop: AbortSignal | undefi
   return new Observable((subscriber) => {
     const { controller, release } = linkedAbort(stop, shelf.book.tenant.closing);
     const { signal } = controller;
-    const emit = (value: unknown): void => void (signal.aborted || subscriber.next(value));
+    const emit = (value: unknown): void => {
+      if (!signal.aborted) subscriber.next(value);
+    };
     follow(shelf, key, emit, signal).then(
       () => subscriber.complete(),
       (error: unknown) => (signal.aborted ? subscriber.complete() : subscriber.error(error)),

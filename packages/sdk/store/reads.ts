@@ -11,6 +11,8 @@ export class Reads {
   readonly asked: Map<string, Slot> = new Map();
   /** The snapshot was trimmed, and the run counts for nothing. */
   isLost: boolean = false;
+  /** The slot that kept the run from committing. */
+  changed: Slot | undefined;
   private readonly expected: readonly Slot[];
   private view: View | undefined;
   private wanted: Map<string, Slot> | undefined;
@@ -40,7 +42,8 @@ export class Reads {
   async confirm(guarded: readonly Slot[]): Promise<boolean> {
     for (const slot of guarded) this.asked.set(slot.id, slot);
     const next = await View.now(guarded, false);
-    if (!guarded.every((slot) => this.isSameIn(next, slot))) return false;
+    this.changed = guarded.find((slot) => !this.isSameIn(next, slot));
+    if (this.changed !== undefined) return false;
     this.view = next;
     return true;
   }

@@ -2,6 +2,7 @@ import { MAX_CONDITIONS } from "../../wire/limits.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
 import type { Book, Consistency, Tenant, WeftlogError } from "../index.ts";
+import { Turns } from "./turns.ts";
 import { Upkeep } from "./upkeep.ts";
 import { Version } from "./versions.ts";
 
@@ -29,6 +30,7 @@ export const shelves: WeakMap<object, Shelf> = new WeakMap();
 export class Shelf {
   readonly book: Book;
   readonly upkeep: Upkeep;
+  readonly turns: Turns = new Turns();
   private made: Promise<void> | undefined;
   private gathering: SharedLookup | undefined;
 

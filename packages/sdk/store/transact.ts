@@ -7,7 +7,6 @@ import { unlessAborted } from "./aborting.ts";
 import { Attempt } from "./attempt.ts";
 import type { Shelf } from "./shelf.ts";
 import { Transaction } from "./transaction.ts";
-import type { Slot } from "./view.ts";
 
 export interface TransactionOptions extends Abortable {
   /** `"serializable"` by default: conflicts with writes to what it read. `"snapshot"`: to what it wrote. */
@@ -20,7 +19,10 @@ export interface TransactionOptions extends Abortable {
 
 export type TransactionBody<Value, Result> = (tx: Transaction<Value>) => Result | PromiseLike<Result>;
 
-const CONFLICT: Retry = { attempts: Infinity, backoffMs: 2, maxBackoffMs: 500 };
+/** `undefined` where the body must run again. */
+type Outcome<Result> = { result: Result } | undefined;
+
+const CONFLICT: Retry = { attempts: Infinity, backoffMs: 2, maxBackoffMs: 200 };
 
 /** Runs the body until it commits, throws, or is stopped. */
 export async function transact<Value, Result>(
@@ -30,21 +32,35 @@ export async function transact<Value, Result>(
 ): Promise<Result> {
   checkArguments(body, options);
   const { signal } = options;
-  let expected: Slot[] = [];
-  for (let conflicts = 1; ; conflicts++) {
-    const attempt = new Attempt(options, expected);
-    let result!: Result;
-    try {
-      result = await unlessAborted(signal, async () => body(new Transaction(attempt, shelf)));
-    } catch (error) {
-      if (!attempt.reads.isLost) throw error;
-    } finally {
-      attempt.end();
-    }
-    if (!attempt.reads.isLost && (await attempt.commit(shelf.book.tenant))) return result;
-    expected = [...attempt.reads.asked.values()];
-    await pause(Math.random() * delayMs(CONFLICT, conflicts), signal);
+  let attempt = new Attempt(options, []);
+  let outcome = await run(shelf, attempt, body, signal);
+  for (let conflicts = 1; outcome === undefined; conflicts++) {
+    const { asked, changed } = attempt.reads;
+    const next = (attempt = new Attempt(options, [...asked.values()]));
+    const retry = async (): Promise<Outcome<Result>> => {
+      if (conflicts > 1) await pause(Math.random() * delayMs(CONFLICT, conflicts - 1), signal);
+      return run(shelf, next, body, signal);
+    };
+    outcome = await (changed === undefined ? retry() : shelf.turns.take(changed.id, signal, retry));
   }
+  return outcome.result;
+}
+
+async function run<Value, Result>(
+  shelf: Shelf,
+  attempt: Attempt,
+  body: TransactionBody<Value, Result>,
+  signal: AbortSignal | undefined,
+): Promise<Outcome<Result>> {
+  let result!: Result;
+  try {
+    result = await unlessAborted(signal, async () => body(new Transaction(attempt, shelf)));
+  } catch (error) {
+    if (!attempt.reads.isLost) throw error;
+  } finally {
+    attempt.end();
+  }
+  return !attempt.reads.isLost && (await attempt.commit(shelf.book.tenant)) ? { result } : undefined;
 }
 
 function checkArguments(body: unknown, options: TransactionOptions): void {
