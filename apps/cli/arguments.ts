@@ -66,6 +66,10 @@ export function cacheOption(): Option {
   return setting("--cache-mb <size>", "memory for recent records, in MiB", integer(1, 1024 * 1024));
 }
 
+export function auxOption(): Option {
+  return setting("--aux-mb <size>", "disk for auxiliary data, in MiB; 0 keeps none", integer(0, 16 * 1024));
+}
+
 /** An option that also comes from the variable of its name: `--fan-in` from WEFTLOG_FAN_IN. */
 export function setting<Value>(
   flags: string,

@@ -38,6 +38,7 @@ export interface RoleOptions extends DiskSizes {
 export interface GatewayOptions extends RoleOptions {
   adminToken?: string | undefined;
   cacheBytes?: number | undefined;
+  auxBytes?: number | undefined;
   /** The logs to index, by name. All if absent. */
   indexes?: readonly string[] | undefined;
 }
@@ -60,6 +61,7 @@ export function startGateway(options: GatewayOptions): Promise<Running & { servi
       space: new DiskSpace(directory, options),
       name,
       cacheBytes,
+      auxBytes: options.auxBytes,
       indexes,
     });
     let closing: Promise<void> | undefined;

@@ -1,4 +1,5 @@
 import type { Client } from "../../packages/sdk/index.ts";
+import { checkInteger } from "../../packages/wire/checks.ts";
 import { invalid } from "../../packages/wire/errors.ts";
 import { localClient } from "../gateway/local-client.ts";
 import { startSingleProcess } from "./single-process.ts";
@@ -8,17 +9,18 @@ export interface OpenOptions {
   data: string;
   /** The most that the record cache may hold. 64 MiB by default. */
   cacheBytes?: number | undefined;
+  /** The most disk that auxiliary data may take. 256 MiB by default. */
+  auxBytes?: number | undefined;
 }
 
 /** Runs Weftlog inside this process, and returns a client with the admin's rights. Closing the client stops it. */
 export async function open(options: OpenOptions): Promise<Client> {
-  const { data, cacheBytes, ...unknown } = options ?? {};
+  const { data, cacheBytes, auxBytes, ...unknown } = options ?? {};
   if (typeof data !== "string" || data === "") throw invalid("data", "must be the path of a directory");
-  if (cacheBytes !== undefined && !(Number.isSafeInteger(cacheBytes) && cacheBytes >= 0)) {
-    throw invalid("cacheBytes", "must be a whole number of bytes");
-  }
+  checkInteger("cacheBytes", cacheBytes, 0);
+  checkInteger("auxBytes", auxBytes, 0);
   for (const name of Object.keys(unknown)) throw invalid(name, "is not an option of open()");
-  const server = await startSingleProcess({ data, cacheBytes });
+  const server = await startSingleProcess({ data, cacheBytes, auxBytes });
   // Calls then fail as `unavailable`, which does not say why.
   void server.failed.then((error) => process.emitWarning(`Weftlog has stopped: ${error.message}`));
   return localClient(server.service, server.adminToken, { onClose: () => server.close() });

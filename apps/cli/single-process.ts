@@ -30,6 +30,7 @@ export interface SingleProcessOptions extends DiskSizes {
   adminToken?: string | undefined;
   logger?: Logger | undefined;
   cacheBytes?: number | undefined;
+  auxBytes?: number | undefined;
 }
 
 export interface SingleProcess extends Running {
@@ -65,7 +66,7 @@ function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
     driver.run(new Storage({ ...common, id, name: "storage", sharesCommit: true })),
   ];
   const gateway = { surroundings, directory, space, number: 0, logName: FIRST_LOG_NAME, name: "gateway", cacheBytes };
-  const log = new IndexedLog({ ...alone, ...gateway });
+  const log = new IndexedLog({ ...alone, ...gateway, auxBytes: options.auxBytes });
   life.onClose(() => {
     driver.stop();
     if (life.fault !== undefined || disk.space().roomBytes <= 0) return undefined;
@@ -85,6 +86,7 @@ function onlyLog(life: Lifetime, indexed: IndexedLog): Logs {
       return indexed.service;
     },
     get: async (number) => (number === 0 ? indexed.service : undefined),
+    local: (number) => (number === 0 ? indexed.service : undefined),
     refresh: async () => {},
     whyNotReady: () => (life.isOver ? "the server is stopping" : indexed.whyNotServing()),
   };

@@ -49,6 +49,7 @@ function onceThere(service: () => Service | undefined): Service {
     call: (token, request) => service()?.call(token, request) ?? refuse(),
     append: (token, request) => service()?.append(token, request) ?? refuse(),
     read: (token, request, signal) => service()?.read(token, request, signal) ?? refuse(),
+    readAtOnce: (token, request) => service()?.readAtOnce?.(token, request),
     whyNotReady: () => (service() === undefined ? WAITING : service()?.whyNotReady()),
   };
 }

@@ -9,6 +9,7 @@ import {
   type ClientMessage,
   decodeClientMessage,
   encodeServerMessage,
+  pageCost,
   type ServerMessage,
   SOCKET_VERSION,
 } from "../../packages/wire/socket.ts";
@@ -27,6 +28,7 @@ export const PAGE_BUDGET_BYTES: number = 32 * MIB;
 const MAX_UNSENT_BYTES = 2 * PAGE_BUDGET_BYTES;
 /** What a queued message costs beyond its bytes. */
 const UNSENT_OVERHEAD_BYTES = 512;
+const SMALL_READ_RECORDS = 100;
 const HELLO_TIMEOUT_MS = 10_000;
 
 export interface ConnectionOptions {
@@ -150,12 +152,30 @@ export class Connection implements ChannelListener {
     if (id === 0 || this.unanswered.has(id)) throw malformed(`a request's id is ${id === 0 ? "0" : "in use"}`);
     if (this.unanswered.size >= MAX_REQUESTS) throw tooLarge("window", MAX_REQUESTS, "unanswered requests");
     if (this.unansweredBytes + bytes > WINDOW_BYTES) throw tooLarge("window", WINDOW_BYTES, "unanswered bytes");
+    if (message.type === "read" && this.answerAtOnce(message)) return;
     const request: Unanswered = { bytes };
     this.unanswered.set(id, request);
     this.unansweredBytes += bytes;
     this.serve(message, request).catch((error: unknown) => {
       if (this.unanswered.get(id) === request) this.answer(this.errorFor(id, error));
     });
+  }
+
+  /** Most small reads need no waiting, and so none of the means to queue or cancel them. */
+  private answerAtOnce({ id, request }: Message<"read">): boolean {
+    const { budget } = this;
+    const isSmall = request?.latest || (request?.limit ?? Infinity) <= SMALL_READ_RECORDS;
+    if (!isSmall || this.state !== "open" || !budget.hasRoom) return false;
+    try {
+      const page = this.options.service.readAtOnce?.(this.token, checkRead(request));
+      if (page === undefined) return false;
+      const costBytes = pageCost(page);
+      budget.take(costBytes);
+      this.send({ type: "page", id, page }, () => budget.give(costBytes));
+    } catch (error) {
+      this.send(this.errorFor(id, error));
+    }
+    return true;
   }
 
   /** Reaches `service.append` without an await, which keeps a producer's frames in order. */

@@ -69,7 +69,9 @@ export class PageSender {
   }
 
   private async readAndSend(request: ReadRequest, accept: (page: Page) => boolean): Promise<boolean> {
-    const page = (request.waitMs ? await this.waitForPage(request) : undefined) ?? (await this.readPage(request));
+    // In a cluster many small reads wait for one round of the metalog, so they must not take turns.
+    const mayWait = request.waitMs || (request.latest && request.aux === undefined);
+    const page = (mayWait ? await this.waitForPage(request) : undefined) ?? (await this.readPage(request));
     try {
       if (this.ending.signal.aborted || !accept(page)) return false;
       await this.route.send(page);
@@ -83,14 +85,15 @@ export class PageSender {
   private async waitForPage(request: ReadRequest): Promise<Page | undefined> {
     const maxBytes = Math.min(request.maxBytes ?? MAX_PAGE_BYTES, WAITING_PAGE_BYTES);
     const page = await this.route.read({ ...request, maxBytes }, this.ending.signal);
-    if (!this.route.budget.hasRoom) return undefined;
+    if (!this.route.budget.hasRoom || (request.latest && page.more)) return undefined;
     this.route.budget.take(pageCost(page));
     return page;
   }
 
   private async readPage(request: ReadRequest): Promise<Page> {
     const { budget } = this.route;
-    const mostBytes = RECORD_BYTES + (request.limit === 1 ? 0 : (request.maxBytes ?? MAX_PAGE_BYTES));
+    const recordBytes = RECORD_BYTES + (request.limit === 1 ? 0 : (request.maxBytes ?? MAX_PAGE_BYTES));
+    const mostBytes = request.aux === undefined ? recordBytes : 2 * recordBytes;
     await budget.reserve(mostBytes, this.ending.signal);
     try {
       const page = await this.route.read({ ...request, waitMs: 0 }, this.ending.signal);

@@ -148,6 +148,7 @@ export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
   "tenant.list": LISTING,
   "tenant.access": OF_TENANT,
   "tenant.count": { ...FILTER, limit: optional(whole(1, MAX_COUNTED_RECORDS)) },
+  "tenant.clearAux": OF_TENANT,
   "book.create": { ...OF_BOOK, ...BOOK_SETTINGS },
   "book.get": { ...OF_BOOK, ...AT_POSITION },
   "book.update": { ...OF_BOOK, ...removable(BOOK_SETTINGS) },
@@ -155,6 +156,7 @@ export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
   "book.list": { ...OF_TENANT, ...LISTING, ...AT_POSITION, hidden: optional(Type.Boolean()) },
   "book.tail": { ...OF_BOOK, ...AT_POSITION, tags: optional(TAGS) },
   "book.trim": { ...OF_BOOK, through: whole(), tag: optional(TEXT) },
+  "book.setAux": { ...OF_BOOK, ...AT_POSITION, seq: whole(1), name: TEXT, value: TEXT, binary: Type.Boolean() },
   "book.placements": { ...OF_TENANT, books: Type.Array(TEXT, { maxItems: MAX_LIST_ITEMS }) },
   "export.books": { ...OF_TENANT, ...LISTING },
   "export.tagFloors": { ...OF_BOOK, after: optional(TEXT) },
@@ -169,6 +171,7 @@ export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
   "cluster.status": {},
   "cluster.reclaim": {},
   "cluster.confirmClock": { ignore: optional(Type.Boolean()) },
+  "cluster.clearAux": {},
   "backup.state": { log: TEXT },
   "backup.entries": { log: TEXT, from: whole(1) },
   "backup.batches": {
@@ -193,6 +196,18 @@ export const READ_FIELDS: Fields<ReadRequest> = {
   waitMs: optional(whole(0, MAX_WAIT_MS)),
   onTrimmed: optional(choice(["fail", "skip"])),
   trimsAfter: optional(whole()),
+  aux: optional(TEXT),
+  onlyAux: optional(Type.Boolean()),
+  latest: optional(Type.Boolean()),
+};
+
+const LATEST_FIELDS: TProperties = {
+  ...OF_BOOK,
+  ...AT_POSITION,
+  tags: TAGS,
+  before: optional(whole()),
+  aux: optional(TEXT),
+  latest: Type.Boolean(),
 };
 
 export function checkCall(name: unknown, params: unknown): CallRequest {
@@ -202,8 +217,9 @@ export function checkCall(name: unknown, params: unknown): CallRequest {
 }
 
 export function checkRead(value: unknown): ReadRequest {
-  checkFields(READ_FIELDS, value, "request");
   const request = value as ReadRequest;
+  checkFields(request?.latest ? LATEST_FIELDS : READ_FIELDS, value, "request");
+  if (request.onlyAux && request.aux === undefined) throw invalid("onlyAux", "needs aux, the name of the value");
   if (request.trimsAfter !== undefined && (request.direction === "backward" || request.onTrimmed === "skip")) {
     throw invalid("trimsAfter", "goes only with a forward read that fails on a trim");
   }

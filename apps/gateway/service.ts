@@ -29,6 +29,9 @@ export interface Service {
    */
   read(token: string, request: ReadRequest, signal?: AbortSignal): Promise<Page>;
 
+  /** What `read` would give, if that takes no waiting and does not fail. */
+  readAtOnce?(token: string, request: ReadRequest): Page | undefined;
+
   /** Why the gateway cannot serve now, or `undefined` if it can. */
   whyNotReady(): string | undefined;
 }

@@ -1,22 +1,31 @@
 import type { BookInfo, BookSettings, Changes, Tail } from "../wire/calls.ts";
 import { checkFields } from "../wire/checks.ts";
+import { tooLarge } from "../wire/errors.ts";
+import { MAX_AUX_BYTES } from "../wire/limits.ts";
 import type { Appended } from "./core/outgoing.ts";
-import type { Codec } from "./data.ts";
+import { base64Of, type Codec, encodeData } from "./data.ts";
+import { readLatest } from "./latest.ts";
 import {
   type Abortable,
   type AppendOptions,
   type Consistency,
   CONSISTENCY_FIELDS,
+  type LatestOptions,
   listOf,
   type Selection,
   SELECTION_FIELDS,
 } from "./options.ts";
 import { Readable } from "./readable.ts";
-import type { LogRecord, NewRecord } from "./records.ts";
+import { readFirst } from "./reads.ts";
+import type { Latest, LogRecord, NewRecord } from "./records.ts";
 import type { Session } from "./session.ts";
 import type { Tenant } from "./tenant.ts";
 
 const SETTINGS_FIELDS = ["retention", "placement", "metadata", "signal"];
+const NEXT_FIELDS = [...SELECTION_FIELDS, "waitMs"];
+const PREV_FIELDS = [...SELECTION_FIELDS, "onlyAux"];
+/** With no other option, `readPrev` asks what `latest` answers with less work. */
+const LAST_FIELDS = ["tag", "aux", ...CONSISTENCY_FIELDS];
 
 /** A handle on a book. Making one asks nothing of the server. */
 export class Book<Data = unknown> extends Readable<Data> {
@@ -64,17 +73,40 @@ export class Book<Data = unknown> extends Readable<Data> {
 
   /** The first match past `after`. With `waitMs` it waits that long for one. */
   async readNext(options: Selection & { waitMs?: number | undefined } = {}): Promise<LogRecord<Data> | undefined> {
-    checkFields("options", options, [...SELECTION_FIELDS, "waitMs"]);
-    const { waitMs, ...selection } = options;
-    if (waitMs === undefined) return this.first(selection, "forward");
+    checkFields("options", options, NEXT_FIELDS);
+    if (options.waitMs === undefined) return readFirst(this.session, this.source, options, "forward");
     const page = await this.page({ ...options, limit: 1 });
     return page.records[0] ?? (page.more ? this.readNext({ ...options, after: page.cursor }) : undefined);
   }
 
-  /** The last match short of `before`. */
-  async readPrev(options: Selection = {}): Promise<LogRecord<Data> | undefined> {
-    checkFields("options", options, SELECTION_FIELDS);
-    return this.first(options, "backward");
+  /** The last match short of `before`; with `onlyAux`, the last that has the value which `aux` names. */
+  async readPrev(options: Selection & { onlyAux?: boolean | undefined } = {}): Promise<LogRecord<Data> | undefined> {
+    checkFields("options", options, PREV_FIELDS);
+    const { tag, aux, position, linearizable, signal } = options;
+    const isOfOneTag = typeof tag === "string" && Object.keys(options).every((field) => LAST_FIELDS.includes(field));
+    if (!isOfOneTag) return readFirst(this.session, this.source, options, "backward");
+    return (await this.latest({ tags: [tag], aux, position, linearizable, signal })).records[0];
+  }
+
+  /** The last record of each tag short of `before`, all as of one position. */
+  latest(options: LatestOptions): Promise<Latest<Data>> {
+    return readLatest(this.session, this.source, options);
+  }
+
+  /** Gives a record an auxiliary value, JSON or bytes, which the gateway may lose at any time. It is tried once. */
+  async setAux(seq: number, name: string, value: unknown, options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    const data = encodeData(value, undefined);
+    if (data.length > MAX_AUX_BYTES) throw tooLarge("value", MAX_AUX_BYTES, "bytes");
+    const encoded = typeof data === "string" ? { value: data, binary: false } : { value: base64Of(data), binary: true };
+    const position = this.session.positions.highest(this.address.tenant);
+    this.session.checkOpen();
+    await this.session.callOnce(
+      "book.setAux",
+      { ...this.address, position, seq, name, ...encoded },
+      options.signal,
+      false,
+    );
   }
 
   /** The last seq of the book and of each tag named, 0 for none. */
@@ -88,11 +120,6 @@ export class Book<Data = unknown> extends Readable<Data> {
     checkFields("options", options, ["through", "tag", "signal"]);
     const { signal, ...range } = options;
     return this.session.call("book.trim", { ...range, ...this.address }, signal);
-  }
-
-  private async first(selection: Selection, direction: "forward" | "backward"): Promise<LogRecord<Data> | undefined> {
-    for await (const record of this.read({ ...selection, direction, limit: 1 })) return record;
-    return undefined;
   }
 
   /** Awaits a call that may give the book another placement. */

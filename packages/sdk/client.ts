@@ -70,6 +70,12 @@ export class Client implements AsyncDisposable {
     await this.session.call("cluster.confirmClock", { ignore: options.ignore }, options.signal);
   }
 
+  /** Drops every tenant's auxiliary data, on every gateway. For the admin. */
+  async clearAux(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    await this.session.call("cluster.clearAux", {}, options.signal);
+  }
+
   /** Lets libraries hand over, ends subscriptions, finishes the appends that are waiting, and disconnects. */
   close(): Promise<void> {
     this.closing ??= this.session.close().then(this.onClose);

@@ -32,3 +32,11 @@ export function encodeData<Data>(data: unknown, codec: Codec<Data> | undefined):
   if (!(bytes instanceof Uint8Array)) throw invalid("codec", "must encode to a Uint8Array");
   return bytes;
 }
+
+/** In pieces, since a function takes only so many arguments. */
+export function base64Of(bytes: Uint8Array): string {
+  let text = "";
+  for (let at = 0; at < bytes.length; at += 8192)
+    text += Reflect.apply(String.fromCharCode, undefined, bytes.subarray(at, at + 8192)) as string;
+  return btoa(text);
+}

@@ -1,5 +1,5 @@
 import { ByteWriter, textOf } from "../wire/bytes.ts";
-import { type Page, PageReader } from "../wire/page.ts";
+import { AUX_BINARY, auxOf, type Page, PageReader } from "../wire/page.ts";
 import type { Codec } from "./data.ts";
 import type { LogRecord, RecordPage } from "./records.ts";
 
@@ -13,7 +13,7 @@ const COMMA = 0x2c;
 
 const scratch = new ByteWriter(2 * RUN_BYTES);
 
-/** `raw` and `binary` are on the prototype, since hiding two own properties costs more than all else about a record. */
+/** `raw`, `binary` and `aux` are on the prototype, since hiding own properties costs more than all else about a record. */
 class DecodedRecord<Data> implements LogRecord<Data> {
   declare seq: number;
   declare time: string;
@@ -26,8 +26,12 @@ class DecodedRecord<Data> implements LogRecord<Data> {
   readonly #start: number;
   readonly #end: number;
   readonly #binary: boolean;
+  /** Until it is first asked for. */
+  #encodedAux: Uint8Array | undefined;
+  #aux: unknown;
 
-  constructor({ seq, book, record: view }: PageReader, time: string, data: unknown) {
+  constructor({ seq, book, record: view }: PageReader, time: string, data: unknown, aux: Uint8Array | undefined) {
+    this.#encodedAux = aux;
     this.#bytes = view.bytes;
     this.#start = view.dataStart;
     this.#end = view.end;
@@ -48,6 +52,13 @@ class DecodedRecord<Data> implements LogRecord<Data> {
   get binary(): boolean {
     return this.#binary;
   }
+
+  get aux(): unknown {
+    const bytes = this.#encodedAux;
+    if (bytes !== undefined) this.#aux = bytes[0] === AUX_BINARY ? bytes.slice(1) : JSON.parse(textOf(bytes, 1));
+    this.#encodedAux = undefined;
+    return this.#aux;
+  }
 }
 // So that it is printed and compared as a plain object.
 Object.defineProperty(DecodedRecord.prototype, "constructor", { value: Object });
@@ -56,6 +67,7 @@ Object.defineProperty(DecodedRecord.prototype, "constructor", { value: Object })
 export class PageDecoder<Data> {
   private readonly reader: PageReader;
   private readonly codec: Codec<Data> | undefined;
+  private readonly aux: Map<number, Uint8Array> | undefined;
   private left: number;
   private timeMs: number = -1;
   private time: string = "";
@@ -67,6 +79,7 @@ export class PageDecoder<Data> {
   constructor(page: Page, codec: Codec<Data> | undefined, count: number = page.count) {
     this.reader = new PageReader(page);
     this.codec = codec;
+    this.aux = auxOf(page);
     this.left = count;
   }
 
@@ -120,10 +133,23 @@ export class PageDecoder<Data> {
   private record(data: unknown): LogRecord<Data> {
     if (this.reader.time !== this.timeMs) {
       this.timeMs = this.reader.time;
-      this.time = new Date(this.timeMs).toISOString();
+      this.time = timeText(this.timeMs);
     }
-    return new DecodedRecord(this.reader, this.time, data);
+    return new DecodedRecord(this.reader, this.time, data, this.aux?.get(this.reader.seq));
   }
+}
+
+const DAY_MS = 86_400_000;
+const TWO_DIGITS = Array.from({ length: 100 }, (_, number) => String(number).padStart(2, "0"));
+let day = { number: -1, text: "" };
+
+/** As `toISOString`, which would cost more than all the rest of a small record. */
+function timeText(timeMs: number): string {
+  const number = Math.floor(timeMs / DAY_MS);
+  if (number !== day.number) day = { number, text: new Date(timeMs).toISOString().slice(0, -"00:00:00.000Z".length) };
+  const ms = timeMs - number * DAY_MS;
+  const part = (unitMs: number, count: number): string => TWO_DIGITS[Math.floor(ms / unitMs) % count]!;
+  return `${day.text}${part(3_600_000, 24)}:${part(60_000, 60)}:${part(1000, 60)}.${part(10, 100)}${ms % 10}Z`;
 }
 
 export function decodePage<Data>(page: Page, codec: Codec<Data> | undefined): RecordPage<Data> {

@@ -4,19 +4,20 @@ import type { Connection, Sender } from "./connection.ts";
 import type { Reply, RequestMessage, Ticket } from "./link.ts";
 import { abortable } from "../wire/waiting.ts";
 
-/** The most that an id adds to a message that was measured with id 0. */
+/** The most that an id adds to a message that was encoded with id 0. */
 const ID_BYTES = 8;
 
 /** Also refuses what would end the connection for every other request. */
-export function measure(message: RequestMessage<"call" | "read" | "subscribe">): number {
-  let bytes: number;
+export function encode(message: RequestMessage<"call" | "read" | "subscribe">): { encoded: Uint8Array; bytes: number } {
+  let encoded: Uint8Array;
   try {
-    bytes = encodeClientMessage(message).length + ID_BYTES;
+    encoded = encodeClientMessage(message);
   } catch (error) {
     throw invalid("options", `cannot be written as JSON: ${error instanceof Error ? error.message : String(error)}`);
   }
+  const bytes = encoded.length + ID_BYTES;
   if (bytes > MAX_MESSAGE_BYTES) throw tooLarge("request", MAX_MESSAGE_BYTES, "bytes");
-  return bytes;
+  return { encoded, bytes };
 }
 
 /** Tries a call or a read once. It fails with `unavailable` if it never left, and `outcome_unknown` if it was lost. */
@@ -27,7 +28,7 @@ export function exchange<Type extends "call" | "read">(
   signal: AbortSignal | undefined,
 ): Promise<Exclude<Reply<Type>, { type: "error" }>> {
   return abortable(signal, (resolve, reject) => {
-    const bytes = measure(message);
+    const { encoded, bytes } = encode(message);
     const fail = (problem: Problem): void => reject(WeftlogError.from(problem));
     const receive = (reply: Reply<"call" | "read">): void => {
       if (reply.type === "error") fail(reply.problem);
@@ -35,7 +36,7 @@ export function exchange<Type extends "call" | "read">(
     };
     let ticket: Ticket | undefined;
     const sender: Sender = {
-      trySend: (link) => (ticket = link.tryRequest<Type>({ tenant, message, bytes, receive })) !== undefined,
+      trySend: (link) => (ticket = link.tryRequest<Type>({ tenant, message, encoded, bytes, receive })) !== undefined,
       unreachable: fail,
     };
     connection.send(tenant, sender);

@@ -34,12 +34,13 @@ export type {
   Consistency,
   CountOptions,
   Filter,
+  LatestOptions,
   ListOptions,
   PageOptions,
   ReadOptions,
   Selection,
   SubscribeOptions,
 } from "./options.ts";
-export type { LogRecord, NewRecord, RecordPage } from "./records.ts";
+export type { Latest, LogRecord, NewRecord, RecordPage } from "./records.ts";
 export type { Tenant } from "./tenant.ts";
 export type { Tokens } from "./tokens.ts";

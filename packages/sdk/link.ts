@@ -7,6 +7,7 @@ import {
   encodeClientMessage,
   type ServerMessage,
   SOCKET_VERSION,
+  withId,
 } from "../wire/socket.ts";
 import { now } from "./clock.ts";
 import { isPassing } from "./core/retry.ts";
@@ -39,6 +40,8 @@ export interface Request<Type extends RequestType> {
   tenant: string;
   /** The link fills in the id. */
   message: RequestMessage<Type>;
+  /** The message with id 0, where that is at hand. */
+  encoded?: Uint8Array;
   /** The encoded size, at most. */
   bytes: number;
   /** A lost connection arrives as the error `outcome_unknown`. */
@@ -115,7 +118,7 @@ export class Link implements ChannelListener {
       bytes,
       receive: (reply) => request.receive(reply as Reply<Type>),
     });
-    this.send({ ...message, id });
+    this.sendBytes(request.encoded ? withId(request.encoded, id) : encodeClientMessage({ ...message, id }));
     return {
       credit: (creditBytes) => {
         if (this.unanswered.has(id)) this.send({ type: "credit", id, creditBytes });
@@ -217,7 +220,10 @@ export class Link implements ChannelListener {
   }
 
   private send(message: ClientMessage): void {
-    const bytes = encodeClientMessage(message);
+    this.sendBytes(encodeClientMessage(message));
+  }
+
+  private sendBytes(bytes: Uint8Array): void {
     this.queuedBytes += bytes.length;
     this.channel?.send(bytes);
   }

@@ -1,4 +1,5 @@
 // For a browser, bundlers replace `ws` by the stub that it ships, and this file is never loaded.
+import type { Socket } from "node:net";
 import WebSocket from "ws";
 import { WeftlogError } from "../wire/errors.ts";
 import type { ChannelListener } from "../wire/socket.ts";
@@ -11,9 +12,9 @@ const PIECE_BYTES = 320 * 1024;
 export function dialNode(url: string, listener: ChannelListener, signal: AbortSignal): Promise<MeteredChannel> {
   return abortable(signal, (resolve, reject) => {
     const socket = new WebSocket(url, { perMessageDeflate: false });
-    let receivedBytes = (): number => 0;
+    let tcp: Socket;
     let cause: Error | undefined;
-    socket.on("upgrade", ({ socket: tcp }) => (receivedBytes = () => tcp.bytesRead));
+    socket.on("upgrade", (response) => (tcp = response.socket));
     socket.on("unexpected-response", (_request, { statusCode = 0 }) => {
       cause = refusal(url, statusCode);
       socket.terminate();
@@ -26,7 +27,7 @@ export function dialNode(url: string, listener: ChannelListener, signal: AbortSi
       listener.closed(cause);
     });
     socket.on("message", (message) => listener.message(message as Uint8Array));
-    socket.on("open", () => resolve(channelOf(socket, receivedBytes)));
+    socket.on("open", () => resolve(channelOf(socket, tcp)));
     return () => socket.terminate();
   });
 }
@@ -40,11 +41,16 @@ function refusal(url: string, status: number): WeftlogError {
  * Megabytes of an upload can wait in buffers where its progress cannot be seen. So it goes in pieces with WebSocket
  * pings between them, whose pongs show that the server is still receiving.
  */
-function channelOf(socket: WebSocket, receivedBytes: () => number): MeteredChannel {
+function channelOf(socket: WebSocket, tcp: Socket): MeteredChannel {
   let bytesSincePing = 0;
   return {
-    receivedBytes,
+    receivedBytes: () => tcp.bytesRead,
     send(message, sent) {
+      // The requests of one turn leave in one write.
+      if (tcp.writableCorked === 0) {
+        tcp.cork();
+        process.nextTick(() => tcp.uncork());
+      }
       for (let at = 0; at < message.length; at += PIECE_BYTES) {
         const piece = message.subarray(at, at + PIECE_BYTES);
         const fin = at + piece.length === message.length;

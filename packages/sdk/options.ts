@@ -58,6 +58,16 @@ export interface Selection extends Filter, Consistency {
   onTrimmed?: "fail" | "skip" | undefined;
   /** A position. Trims made up to it are skipped, and a later one that overtakes the read fails it. */
   trimsAfter?: number | undefined;
+  /** The name of the auxiliary value to give as each record's `aux`. */
+  aux?: string | undefined;
+}
+
+export interface LatestOptions extends Consistency {
+  /** Up to 1,024. */
+  tags: readonly string[];
+  before?: number | undefined;
+  /** The name of the auxiliary value to give as each record's `aux`. */
+  aux?: string | undefined;
 }
 
 export interface CountOptions extends Filter, Consistency {
@@ -103,7 +113,13 @@ export const FILTER_FIELDS: readonly string[] = [
   "bookPrefix",
   "hidden",
 ];
-export const SELECTION_FIELDS: readonly string[] = [...FILTER_FIELDS, "onTrimmed", "trimsAfter", ...CONSISTENCY_FIELDS];
+export const SELECTION_FIELDS: readonly string[] = [
+  ...FILTER_FIELDS,
+  "onTrimmed",
+  "trimsAfter",
+  "aux",
+  ...CONSISTENCY_FIELDS,
+];
 
 export function listOf(field: string, value: string | readonly string[] | undefined): string[] | undefined {
   if (value === undefined) return undefined;

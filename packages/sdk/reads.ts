@@ -34,8 +34,23 @@ export async function readOnePage<Data>(
   const { limit, direction, waitMs } = options;
   checkInteger("limit", limit, 1);
   checkInteger("waitMs", waitMs, 0);
-  const page = await session.read({ ...requestFor(source, options), limit, direction, waitMs }, options);
+  const page = await session.read(Object.assign(requestFor(source, options), { limit, direction, waitMs }), options);
   return decodePage(page, source.codec);
+}
+
+export async function readFirst<Data>(
+  session: Session,
+  source: Source<Data>,
+  selection: Selection & { onlyAux?: boolean | undefined },
+  direction: "forward" | "backward",
+): Promise<LogRecord<Data> | undefined> {
+  const { onlyAux } = selection;
+  const request = Object.assign(requestFor(source, selection), { direction, limit: 1, onlyAux });
+  const page = await session.read(request, selection);
+  const [record] = new PageDecoder(page, source.codec).rest();
+  // The gateway learns that a value is damaged only when it reads it.
+  const isLost = onlyAux && record !== undefined && page.aux === undefined;
+  return isLost ? readFirst(session, source, { ...selection, before: record.seq }, direction) : record;
 }
 
 export async function countRecords<Data>(
@@ -140,9 +155,9 @@ async function* pagesToEnd(session: Session, first: ReadRequest, options: ReadOp
 }
 
 function requestFor<Data>(source: Source<Data>, selection: Selection): ReadRequest {
-  const { onTrimmed, trimsAfter } = selection;
+  const { onTrimmed, trimsAfter, aux } = selection;
   checkInteger("trimsAfter", trimsAfter, 0);
-  return { ...filterFor(source, selection), onTrimmed, trimsAfter };
+  return Object.assign(filterFor(source, selection), { onTrimmed, trimsAfter, aux });
 }
 
 function filterFor<Data>({ tenant, book }: Source<Data>, filter: Filter): RecordFilter {

@@ -25,6 +25,16 @@ export interface LogRecord<Data = unknown> {
   readonly raw: Uint8Array;
   /** Whether `raw` is plain bytes rather than JSON text. Not enumerable. */
   readonly binary: boolean;
+  /** The auxiliary value that the read named, if the gateway has it. Not enumerable. */
+  readonly aux?: unknown;
+}
+
+export interface Latest<Data = unknown> {
+  /** For each tag, its last record that is kept. */
+  records: (LogRecord<Data> | undefined)[];
+  position: number;
+  /** The highest seq that a trim removed from the book, or from a tag that has no record here. */
+  floor: number;
 }
 
 export interface RecordPage<Data = unknown> {

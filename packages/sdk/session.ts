@@ -19,7 +19,7 @@ type Effect = "none" | "idempotent" | "once";
 function effectOf(name: CallName, params: object): Effect {
   if (name.endsWith(".delete") || name === "token.create") return "once";
   if (name === "shard.add" && (params as Params<"shard.add">).shard === undefined) return "once";
-  return /\.(create|update|trim|add|finalize|drain|reclaim|confirmClock|begin|records|floor|end)$/.test(name)
+  return /\.(create|update|trim|add|finalize|drain|reclaim|confirmClock|clearAux|begin|records|floor|end)$/.test(name)
     ? "idempotent"
     : "none";
 }
@@ -73,12 +73,14 @@ export class Session {
     );
   }
 
+  /** Each try writes its position and its wait into `request`, since a copy would be much of a small read's cost. */
   read(request: ReadRequest, options: Consistency): Promise<Page> {
-    const { tenant } = request;
-    const startedAt = now();
+    const { tenant, waitMs } = request;
+    const startedAt = waitMs ? now() : 0;
     return this.reading(tenant, options, async (position) => {
-      const waitMs = request.waitMs && Math.max(request.waitMs - Math.floor(now() - startedAt), 0);
-      const message = { type: "read", id: 0, request: { ...request, position, waitMs } } as const;
+      request.position = position;
+      if (waitMs) request.waitMs = Math.max(waitMs - Math.floor(now() - startedAt), 0);
+      const message = { type: "read", id: 0, request } as const;
       const { page } = await this.noting(tenant, exchange<"read">(this.connection, tenant, message, options.signal));
       this.positions.saw(tenant, page.position, true);
       return page;
@@ -121,7 +123,7 @@ export class Session {
     }
   }
 
-  private async callOnce<Name extends CallName>(
+  async callOnce<Name extends CallName>(
     name: Name,
     params: Params<Name>,
     signal: AbortSignal | undefined,

@@ -4,7 +4,7 @@ import { continued, type ReadRequest } from "../wire/requests.ts";
 import { pageCost } from "../wire/socket.ts";
 import type { Connection, Sender } from "./connection.ts";
 import { backoffMs, isPassing } from "./core/retry.ts";
-import { measure } from "./exchange.ts";
+import { encode } from "./exchange.ts";
 import type { Link, Reply, Request, Ticket } from "./link.ts";
 import type { Consistency } from "./options.ts";
 import type { Session } from "./session.ts";
@@ -77,7 +77,7 @@ class Feed implements Sender {
     this.request = {
       tenant: request.tenant,
       message,
-      bytes: measure(message),
+      bytes: encode(message).bytes,
       receive: (reply) => this.receive(reply),
     };
   }

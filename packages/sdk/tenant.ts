@@ -89,6 +89,12 @@ export class Tenant extends Readable<unknown> {
     }
   }
 
+  /** Drops all the tenant's auxiliary data, on every gateway. */
+  async clearAux(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    await this.session.call("tenant.clearAux", { tenant: this.name }, options.signal);
+  }
+
   /** The tenant's books by name. `hidden` adds the libraries' bookkeeping. */
   async *books(
     options: ListOptions & Consistency & { hidden?: boolean | undefined } = {},

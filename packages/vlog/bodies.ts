@@ -108,6 +108,17 @@ export class Bodies {
     for (const loads of bySegment.values()) for (const group of splitBySize(loads)) this.fetch(group);
   }
 
+  /** As `load` if all is cached. Otherwise it fetches nothing, and never calls back. */
+  loadIfCached(needs: readonly Need[], done: (pieces: Piece[]) => void): void {
+    const pieces: Piece[] = [];
+    for (const need of needs) {
+      const piece = this.cache.get(String(need.place.first)) ?? this.cache.get(this.plan(need, false).key);
+      if (piece === undefined) return;
+      pieces.push(piece);
+    }
+    done(pieces);
+  }
+
   private plan(need: Need, isShare: boolean): Load {
     const { first, slots, bodyBytes } = need.place;
     const isWorthIt = !isShare && (bodyBytes <= SMALL_BODY_BYTES || need.bytes > 0.75 * bodyBytes);

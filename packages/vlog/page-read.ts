@@ -11,7 +11,7 @@ import { type Query, type ReadScene, STEP_POSTINGS, Walk } from "./walk.ts";
 
 export type { Query };
 
-interface Match {
+export interface Match {
   seq: number;
   /** Its place in its batch. */
   slot: number;
@@ -182,7 +182,7 @@ class PageRead {
 }
 
 /** Groups matches, in rising order, by their batch. */
-function needsOf(matches: Match[]): Need[] {
+export function needsOf(matches: Match[]): Need[] {
   const needs: Need[] = [];
   let need: Need | undefined;
   for (const { slot, size, place } of matches) {

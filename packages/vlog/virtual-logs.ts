@@ -21,6 +21,7 @@ import { loadNewestCheckpoint } from "./janitor/checkpoint.ts";
 import { Janitor } from "./janitor/janitor.ts";
 import { CHECKPOINT_LIMITS, type CheckpointLimits } from "./janitor/scene.ts";
 import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "./lane.ts";
+import { readLatest } from "./latest.ts";
 import { type Query, readPage } from "./page-read.ts";
 import { Petitioner } from "./petitioner.ts";
 import type { ReadScene } from "./walk.ts";
@@ -42,6 +43,8 @@ export interface VirtualLogsOptions {
   reopen(wipe: boolean): void;
   /** Whether the index's own disk has room for it to grow. */
   hasRoom?(): boolean;
+  /** Erases what else this gateway keeps about dead records. */
+  erase?: ((done: () => void) => void) | undefined;
   checkpointLimits?: CheckpointLimits | undefined;
   flushLimits?: FlushLimits | undefined;
   segmentLimits?: SegmentLimits | undefined;
@@ -130,6 +133,7 @@ export class VirtualLogs implements Role {
       petitioner,
       limits: options.checkpointLimits ?? CHECKPOINT_LIMITS,
       submit: (frame, answer) => this.submit(frame, answer),
+      erase: options.erase,
     });
     if (index.state.position > 0) return;
     this.indexer.follower.pause();
@@ -188,11 +192,28 @@ export class VirtualLogs implements Role {
   }
 
   read(query: Query, done: (page: Page | Problem) => void): void {
-    readPage(this.readScene, query, (outcome) => {
+    (query.latest ? readLatest : readPage)(this.readScene, query, (outcome) => {
       if (!("reclaimedAt" in outcome)) return done(outcome);
       this.options.host.note("debug", "read overtaken by reclaim");
       this.reach(outcome.reclaimedAt, (problem) => (problem ? done(problem) : this.read(query, done)));
     });
+  }
+
+  /** The page, if reading it neither waits nor fails. */
+  readAtOnce(query: Query): Page | undefined {
+    const bodies: ReadScene["bodies"] = { load: (needs, done) => this.bodies.loadIfCached(needs, done) };
+    const scene = { host: { later: (): void => {} }, index: this.index, bodies, head: this.state };
+    let page: Page | undefined;
+    (query.latest ? readLatest : readPage)(scene, query, (outcome) => {
+      if ("records" in outcome) page = outcome;
+    });
+    return page;
+  }
+
+  /** Whether `reach` would succeed without waiting. */
+  hasReached(position: number | undefined): boolean {
+    if (position === undefined) return this.options.isAlone && this.hasCaughtUp;
+    return position <= this.index.position && !this.state.isLost(position);
   }
 
   count(query: Query, done: (count: Count | Problem) => void): void {

@@ -18,12 +18,14 @@ const STEP_SEEN = 8 * STEP_POSTINGS;
 
 export interface Query extends Omit<ReadRequest, "tenant" | "waitMs" | "position"> {
   tenant: number;
+  /** Which seqs may match at all. */
+  admits?: ((seq: number) => boolean) | undefined;
 }
 
 export interface ReadScene {
-  host: Host;
+  host: Pick<Host, "later">;
   index: LogIndex;
-  bodies: Bodies;
+  bodies: Pick<Bodies, "load">;
   head: LogState;
 }
 
@@ -118,14 +120,16 @@ export class Walk {
   private scan(tag: string, limit: number, maxBytes: number, mostSeen: number): { found: Posting[]; reached: number } {
     const { after, before, backward, partitions } = this;
     const stream = streamKey(this.query.tenant, this.book?.id ?? WHOLE_TENANT, keyOfName(tag));
+    const { admits } = this.query;
     const found: Posting[] = [];
     let reached = backward ? -Infinity : Infinity;
     let seen = 0;
     let bytes = 0;
     this.index.postings.scan({ stream, after, before, backward }, (seq, size, keyHash, book) => {
-      const isWanted =
+      const isInPartition =
         partitions === undefined ||
         partitions[partitionOfHash(keyHash === NO_KEY ? hashSeq(seq) : keyHash, partitions.length)] === 1;
+      const isWanted = isInPartition && (admits === undefined || admits(seq));
       const isLast = isWanted && (found.push({ seq, size, keyHash, book }) >= limit || bytes >= maxBytes);
       if (isWanted) bytes += size;
       if (!isLast && ++seen < mostSeen) return true;

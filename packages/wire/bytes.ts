@@ -44,8 +44,9 @@ export class ByteWriter {
   bytes: Uint8Array;
   length: number = 0;
 
-  constructor(capacity: number = 64) {
-    this.bytes = new Uint8Array(capacity);
+  /** Starts with new memory of that size, or with the memory given. */
+  constructor(memory: number | Uint8Array = 64) {
+    this.bytes = typeof memory === "number" ? new Uint8Array(memory) : memory;
   }
 
   reserve(count: number): void {

@@ -162,6 +162,7 @@ export interface Calls {
   "tenant.access": Call<OfTenant, Access>;
   /** Of one book, or across the tenant. */
   "tenant.count": Call<RecordFilter, Count>;
+  "tenant.clearAux": Call<OfTenant, Nothing>;
   "book.create": Call<OfBook & BookSettings, BookInfo & { created: boolean }>;
   "book.get": Call<OfBook & AtPosition, BookInfo>;
   "book.update": Call<OfBook & Changes<BookSettings>, BookInfo>;
@@ -169,6 +170,8 @@ export interface Calls {
   "book.list": Call<OfTenant & ListOptions & AtPosition & { hidden?: boolean }, { books: BookInfo[]; next?: string }>;
   "book.tail": Call<OfBook & AtPosition & { tags?: string[] }, Tail>;
   "book.trim": Call<OfBook & { through: number; tag?: string }, { floor: number }>;
+  /** `value` is JSON text, or with `binary`, base64. */
+  "book.setAux": Call<OfBook & AtPosition & { seq: number; name: string; value: string; binary: boolean }, Nothing>;
   /** At most `MAX_LIST_ITEMS` books. Any token of the tenant may ask. */
   "book.placements": Call<OfTenant & { books: string[] }, Placements>;
   "export.books": Call<OfTenant & ListOptions, { books: ExportedBook[]; next?: string }>;
@@ -188,6 +191,7 @@ export interface Calls {
   "cluster.reclaim": Call<Nothing, { absent: string[] }>;
   /** Ends the pause that a leap of the clock put on retention. With `ignore` the leap ages no record. */
   "cluster.confirmClock": Call<{ ignore?: boolean }, Nothing>;
+  "cluster.clearAux": Call<Nothing, Nothing>;
   /** The metalog's state now, deflated and in base64, as are the entries and batches below. */
   "backup.state": Call<{ log: string }, { state: string }>;
   /** None if they are gone. */

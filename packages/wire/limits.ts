@@ -14,6 +14,7 @@ export const MAX_HIDDEN_NAME_BYTES: number = KIB;
 /** All names and values of one record's headers, encoded. */
 export const MAX_HEADERS_BYTES: number = 64 * KIB;
 export const MAX_METADATA_BYTES: number = 16 * KIB;
+export const MAX_AUX_BYTES: number = MIB;
 
 export const DEFAULT_PAGE_RECORDS: number = 1000;
 export const MAX_PAGE_RECORDS: number = 10_000;

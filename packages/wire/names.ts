@@ -25,9 +25,12 @@ export function checkNameBytes(kind: NameKind, field: string, bytes: Uint8Array,
   }
 }
 
+/** Valid as any kind of name, and far quicker to recognize. */
+const PLAIN_NAME = /^\w[ -~]{0,254}$/;
 const scratch = new ByteWriter(4 * MAX_HIDDEN_NAME_BYTES);
 
 export function checkName(kind: NameKind, field: string, name: unknown): asserts name is string {
+  if (typeof name === "string" && PLAIN_NAME.test(name)) return;
   checkText(field, name);
   scratch.length = 0;
   scratch.rawText(name.slice(0, MAX_HIDDEN_NAME_BYTES + 1));

@@ -7,6 +7,11 @@
  *   blob    the record
  *
  * Seq and time move the same way, up in a forward page and down in a backward one, so distances need no sign.
+ *
+ * The auxiliary values of a page, for those of its records that have one:
+ *
+ *   varint  seq
+ *   blob    u8 (1 for bytes, 0 for JSON), then the value
  */
 import { ByteReader, ByteWriter, NO_BYTES } from "./bytes.ts";
 import { RecordView } from "./record.ts";
@@ -21,6 +26,20 @@ export interface Page {
   backward: boolean;
   count: number;
   records: Uint8Array;
+  aux?: Uint8Array | undefined;
+  /** The answer to `latest`: a seq for each tag, 0 for none. With `more`, only some of those records are in the page. */
+  latest?: { seqs: number[]; floor: number } | undefined;
+}
+
+export const AUX_JSON: number = 0;
+export const AUX_BINARY: number = 1;
+
+/** Each value, with the byte that says its kind, by its record's seq. */
+export function auxOf({ aux }: Page): Map<number, Uint8Array> | undefined {
+  if (aux === undefined) return undefined;
+  const values = new Map<number, Uint8Array>();
+  for (const reader = new ByteReader(aux); !reader.done;) values.set(reader.varint(), reader.blob());
+  return values;
 }
 
 export class PageWriter {

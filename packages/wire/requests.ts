@@ -80,6 +80,12 @@ export interface ReadRequest extends RecordFilter {
   onTrimmed?: "fail" | "skip" | undefined;
   /** A position. Trims made up to it are skipped, and a later one that overtakes the read fails it. */
   trimsAfter?: number | undefined;
+  /** The name of the auxiliary values to send with the records. */
+  aux?: string | undefined;
+  /** Match only records that have such a value. */
+  onlyAux?: boolean | undefined;
+  /** In place of a range of the book, the last record of each of `tags`, short of `before`. */
+  latest?: boolean | undefined;
 }
 
 /** The read that follows a forward page. What its first page was allowed to skip, the later ones skip too. */

@@ -5,7 +5,8 @@
  *
  *   append    blobs: tenant, shard, target, idempotency key, producer id (each empty if absent); varint number; frame
  *   verdict   u8 outcome; varints: first, time, position, placement version; the refusals as JSON if there are any
- *   page      u8 flags (1 more, 2 backward); varints: cursor, position, count; records
+ *   page      u8 flags (1 more, 2 backward, 4 aux, 8 latest); varints: cursor, position, count; [blob aux];
+ *             [varints: floor, the count of tags, a seq for each]; records
  *   others    their remaining fields as one JSON object
  *
  * The client says `hello` and waits for `welcome`. It numbers its requests from 1, and each gets one answer or an
@@ -65,14 +66,21 @@ const SERVER_TYPES = ["welcome", "verdict", "answer", "page", "error", "pong"] a
 
 /** Never 0, so that empty pages cannot pile up at a subscriber that has stopped taking them. */
 export function pageCost(page: Page): number {
-  return page.records.length + 256;
+  return page.records.length + (page.aux?.length ?? 0) + 8 * (page.latest?.seqs.length ?? 0) + 256;
 }
 
 export function encodeClientMessage(message: ClientMessage): Uint8Array {
   const out = begin(CLIENT_TYPES.indexOf(message.type), message.id);
   if (message.type === "append") writeAppend(out, message.request);
   else writeFields(out, message);
-  return out.view();
+  return finish(out);
+}
+
+/** A copy of a message that was encoded with id 0, under another id. */
+export function withId(message: Uint8Array, id: number): Uint8Array {
+  const out = begin(message[0]!, id);
+  out.raw(message, 2);
+  return finish(out);
 }
 
 export function encodeServerMessage(message: ServerMessage): Uint8Array {
@@ -80,7 +88,7 @@ export function encodeServerMessage(message: ServerMessage): Uint8Array {
   if (message.type === "verdict") writeVerdict(out, message.verdict);
   else if (message.type === "page") writePage(out, message.page);
   else writeFields(out, message);
-  return out.view();
+  return finish(out);
 }
 
 /** Checks the layout only. The fields that came as JSON are whatever the client put there. */
@@ -90,7 +98,7 @@ export function decodeClientMessage(bytes: Uint8Array): ClientMessage {
   const id = reader.varint();
   if (type === "append") return { type, id, request: readAppend(reader) };
   checkJson("message", bytes, reader.at);
-  return { ...(readJson(reader) as object), type, id } as ClientMessage;
+  return Object.assign(readJson(reader) as object, { type, id }) as ClientMessage;
 }
 
 export function decodeServerMessage(bytes: Uint8Array): ServerMessage {
@@ -102,15 +110,27 @@ export function decodeServerMessage(bytes: Uint8Array): ServerMessage {
   return { ...(readJson(reader) as object), type, id } as ServerMessage;
 }
 
+/** Small messages are written one after another into a slab, since memory of its own costs more than encoding one. */
+const SLAB_BYTES = 32 * 1024;
+let slab = new Uint8Array(0);
+
 function begin(type: number, id: number): ByteWriter {
-  const out = new ByteWriter();
+  if (slab.length < SLAB_BYTES / 8) slab = new Uint8Array(SLAB_BYTES);
+  const out = new ByteWriter(slab);
   out.u8(type);
   out.varint(id);
   return out;
 }
 
-function writeFields(out: ByteWriter, message: object): void {
-  out.rawText(JSON.stringify({ ...message, type: undefined, id: undefined }));
+function finish(out: ByteWriter): Uint8Array {
+  if (out.bytes === slab) slab = slab.subarray(out.length);
+  return out.view();
+}
+
+function writeFields(out: ByteWriter, message: ClientMessage | ServerMessage): void {
+  const fields =
+    message.type === "read" ? { request: message.request } : { ...message, type: undefined, id: undefined };
+  out.rawText(JSON.stringify(fields));
 }
 
 function readJson(reader: ByteReader): unknown {
@@ -167,8 +187,15 @@ function readVerdict(reader: ByteReader): Verdict {
 }
 
 function writePage(out: ByteWriter, page: Page): void {
-  out.u8((page.more ? 1 : 0) | (page.backward ? 2 : 0));
+  const { aux, latest } = page;
+  out.u8((page.more ? 1 : 0) | (page.backward ? 2 : 0) | (aux ? 4 : 0) | (latest ? 8 : 0));
   for (const value of [page.cursor, page.position, page.count]) out.varint(value);
+  if (aux) out.blob(aux);
+  if (latest) {
+    out.varint(latest.floor);
+    out.varint(latest.seqs.length);
+    for (const seq of latest.seqs) out.varint(seq);
+  }
   out.raw(page.records);
 }
 
@@ -180,6 +207,15 @@ function readPage(reader: ByteReader): Page {
     cursor: reader.varint(),
     position: reader.varint(),
     count: reader.varint(),
+    aux: flags & 4 ? reader.blob() : undefined,
+    latest: flags & 8 ? readLatest(reader) : undefined,
     records: reader.rest(),
   };
+}
+
+function readLatest(reader: ByteReader): Page["latest"] {
+  const floor = reader.varint();
+  const seqs: number[] = [];
+  for (let left = reader.count(); left > 0; left--) seqs.push(reader.varint());
+  return { floor, seqs };
 }

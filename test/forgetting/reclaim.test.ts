@@ -39,6 +39,8 @@ test("after a tenant is deleted and `weftlog reclaim` ends, no file has its data
   // So that the index on disk, and checkpoints, have the tenant too.
   await ask(server, "reclaim");
   expect(filesWith(join(server.data, "index"), "SECRET book")).not.toEqual([]);
+  await doomed.setAux((await doomed.tail()).last, "SECRET name", "SECRET view");
+  await until("the view to be written", () => filesWith(server.data, "SECRET view").length > 0);
   await client.tenant("SECRET tenant").delete();
   expect(await ask(server, "reclaim")).toEqual({ absent: [] });
   expect(filesWith(server.data, "SECRET")).toEqual([]);
@@ -65,11 +67,14 @@ test("refused records and those of a deleted book are erased, and a record goes 
   const [book, deleted] = [await makeBook(client, "acme", "book"), await makeBook(client, "acme", "deleted")];
   const records = [["a"], ["a", "b"], ["a", "c"], []].map((tags) => ({ data: `record ${tags.join("+")}.`, tags }));
   const { last } = await book.append(records);
-  await deleted.append({ data: "record deleted." });
+  await deleted.setAux((await deleted.append({ data: "record deleted." })).last, "view", "record deleted.");
+  await book.setAux(last - 2, "view", "record a+b.");
+  await until("the views to be written", () => filesWith(join(data, "auxiliary"), "record a+b.").length > 0);
   await deleted.delete();
   await book.append({ data: "record refused." }, { unless: [{ after: 0 }] }).catch(() => {});
   for (const tag of ["a", "b"]) await book.trim({ through: last, tag });
   await client.reclaim();
+  await book.setAux(last - 3, "view", "record a.");
   const isOnDisk = (name) => filesWith(data, `record ${name}.`).length > 0;
   expect(["a", "a+b", "a+c", "", "deleted", "refused"].filter(isOnDisk)).toEqual(["a+c", ""]);
   for (const source of [book, client.tenant("acme")]) {

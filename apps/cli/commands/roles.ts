@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { bytesOfMb, cacheOption, commaList, positiveNumber, setting } from "../arguments.ts";
+import { auxOption, bytesOfMb, cacheOption, commaList, positiveNumber, setting } from "../arguments.ts";
 import { EXIT, Failure } from "../failure.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { addListenOptions, type ListenOptions, logLevelOption } from "../listen-options.ts";
@@ -19,6 +19,7 @@ Example:
 export function addRoles(program: Command): void {
   addListenOptions(roleCommand(program, "gateway", "run a cluster's gateway, which serves clients"))
     .addOption(cacheOption())
+    .addOption(auxOption())
     .addOption(setting("--logs <names>", "index only these logs, and forward requests for the others", commaList))
     .addHelpText("after", help("Give every gateway the same WEFTLOG_ADMIN_TOKEN.", "gateway --host 0.0.0.0"))
     .action(gateway);
@@ -34,7 +35,9 @@ export function addRoles(program: Command): void {
     .action(orderer);
 }
 
-async function gateway(flags: RoleFlags & ListenOptions & { cacheMb?: number; logs?: string[] }): Promise<void> {
+async function gateway(
+  flags: RoleFlags & ListenOptions & { cacheMb?: number; auxMb?: number; logs?: string[] },
+): Promise<void> {
   checkRoleFlags(flags);
   if (flags.logs?.length === 0) throw new Failure("--logs must name a log. Leave it out for all.", EXIT.usage);
   const stop = interruptSignal();
@@ -43,6 +46,7 @@ async function gateway(flags: RoleFlags & ListenOptions & { cacheMb?: number; lo
   const own = {
     adminToken: process.env.WEFTLOG_ADMIN_TOKEN || undefined,
     cacheBytes: bytesOfMb(flags.cacheMb),
+    auxBytes: bytesOfMb(flags.auxMb),
     indexes: flags.logs,
   };
   await serveUntilStopped({

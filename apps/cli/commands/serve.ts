@@ -1,6 +1,6 @@
 import { join, relative, resolve } from "node:path";
 import type { Command } from "commander";
-import { bytesOfMb, cacheOption, dataOption, minFreeOption } from "../arguments.ts";
+import { auxOption, bytesOfMb, cacheOption, dataOption, minFreeOption } from "../arguments.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { addListenOptions, type ListenOptions } from "../listen-options.ts";
 import { packageFile } from "../package-files.ts";
@@ -10,6 +10,7 @@ import { isLoopback } from "../server-address.ts";
 interface ServeOptions extends ListenOptions {
   data: string;
   cacheMb?: number;
+  auxMb?: number;
   minFreeMb?: number;
 }
 
@@ -25,6 +26,7 @@ export function addServe(program: Command): void {
   const command = program.command("serve").description("run the whole platform in one process");
   addListenOptions(command.addOption(dataOption("where the log is kept")))
     .addOption(cacheOption())
+    .addOption(auxOption())
     .addOption(minFreeOption())
     .addHelpText("after", HELP)
     .action(serve);
@@ -36,12 +38,12 @@ async function serve(options: ServeOptions): Promise<void> {
   const { startSingleProcess } = await import("../single-process.ts");
   const { data } = options;
   const adminToken = process.env.WEFTLOG_ADMIN_TOKEN || undefined;
-  const cacheBytes = bytesOfMb(options.cacheMb);
+  const sizes = { cacheBytes: bytesOfMb(options.cacheMb), auxBytes: bytesOfMb(options.auxMb) };
   await serveUntilStopped({
     options,
     stop,
     start: (logger) =>
-      startSingleProcess({ data, adminToken, logger, cacheBytes, minFreeBytes: bytesOfMb(options.minFreeMb) }),
+      startSingleProcess({ data, adminToken, logger, ...sizes, minFreeBytes: bytesOfMb(options.minFreeMb) }),
     announce: (url) => process.stdout.write(welcome(url, data, adminToken !== undefined)),
   });
 }

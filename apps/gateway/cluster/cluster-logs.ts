@@ -6,6 +6,7 @@ import { TICK_MS } from "../../../packages/log/ports.ts";
 import { FIRST_LOG_NAME } from "../../../packages/log/state.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { IndexedLog } from "../service/indexed-log.ts";
+import { LocalLog } from "../service/local-log.ts";
 import type { LogService } from "../service/log-service.ts";
 import type { Logs } from "../service/logs.ts";
 
@@ -20,6 +21,7 @@ export interface ClusterLogsOptions {
   name: string;
   /** For each log that it indexes. */
   cacheBytes: number;
+  auxBytes?: number | undefined;
   /** The logs to index, by name. All if absent. */
   indexes?: readonly string[] | undefined;
 }
@@ -63,6 +65,11 @@ export class ClusterLogs implements Logs {
       performance.now() - reached!.startedMs < this.options.timing.giveUpMs && !this.isClosed;
     while (log > 0 && reached?.whyNotServing() !== undefined && isStarting()) await sleep(TICK_MS);
     return reached?.service();
+  }
+
+  local(log: number): LocalLog | undefined {
+    const service = this.reached[log]?.service();
+    return service instanceof LocalLog ? service : undefined;
   }
 
   refresh(): Promise<void> {

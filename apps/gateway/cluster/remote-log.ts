@@ -80,6 +80,10 @@ export class RemoteLog implements LogService, Role {
     return this.forward("confirmClock", [ignore]);
   }
 
+  clearAux(): Promise<void> {
+    return this.forward("clearAux", []);
+  }
+
   copy(request: CallRequest<CopyCallName>): Promise<Result<CopyCallName>> {
     return this.forward("copy", [request]);
   }

@@ -38,6 +38,7 @@ export const CALL_ROUTES: readonly CallRoute[] = [
   route("GET", "/v1/cluster", "cluster.status", REPLIES.cluster, "Show logs, shards and servers"),
   route("POST", "/v1/reclaim", "cluster.reclaim", REPLIES.reclaimed, "Erase what was trimmed or deleted, and wait"),
   route("POST", "/v1/clock", "cluster.confirmClock", REPLIES.nothing, "Resume retention after a leap of the clock"),
+  route("DELETE", "/v1/aux", "cluster.clearAux", REPLIES.nothing, "Drop every tenant's auxiliary data"),
   route("GET", "/v1/shards", "shard.list", REPLIES.shards, "List shards"),
   route("POST", "/v1/shards", "shard.add", REPLIES.madeShard, "Add a shard", "maybe"),
   route("PUT", "/v1/shards/:shard", "shard.add", REPLIES.madeShard, "Add a shard by name, unless it exists", "maybe"),
@@ -50,6 +51,7 @@ export const CALL_ROUTES: readonly CallRoute[] = [
   route("GET", TENANT_PATH, "tenant.get", REPLIES.tenant, "Show a tenant"),
   route("PATCH", TENANT_PATH, "tenant.update", REPLIES.tenant, "Change a tenant's settings"),
   route("DELETE", TENANT_PATH, "tenant.delete", REPLIES.nothing, "Delete a tenant with its books and tokens"),
+  route("DELETE", `${TENANT_PATH}/aux`, "tenant.clearAux", REPLIES.nothing, "Drop a tenant's auxiliary data"),
   route("GET", `${TENANT_PATH}/books`, "book.list", REPLIES.books, "List books"),
   route("PUT", BOOK_PATH, "book.create", REPLIES.madeBook, "Make a book, unless it exists", "maybe"),
   route("GET", BOOK_PATH, "book.get", REPLIES.book, "Show a book"),
@@ -100,6 +102,10 @@ export async function bodyFields(
   return fields;
 }
 
+export function isCreation({ creates }: Pick<JsonRoute, "creates">, result: object): boolean {
+  return creates === "always" || ("created" in result && result.created === true);
+}
+
 export function addCallRoutes(app: FastifyInstance, context: Context): void {
   const { service } = context;
   for (const { method, path, call, creates, query, body } of CALL_ROUTES) {
@@ -115,7 +121,7 @@ export function addCallRoutes(app: FastifyInstance, context: Context): void {
           checkCall(call, { ...params, ...request.params }),
         );
         if (position !== undefined) reply.header(POSITION_HEADER, position);
-        if (creates === "always" || ("created" in result && result.created)) reply.code(201);
+        if (isCreation({ creates }, result)) reply.code(201);
         reply.header("Cache-Control", "no-store");
         return result;
       },

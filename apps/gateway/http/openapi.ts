@@ -1,12 +1,13 @@
 /** Describes the API from the same tables and schemas that serve it. */
 import { Type, type TProperties, type TSchema } from "typebox";
 import { closed, TEXT, whole } from "../schemas.ts";
+import { AUX_ROUTE } from "./aux-routes.ts";
 import { JSON_TYPE, LINES_TYPE } from "./bodies.ts";
 import { BOOK_PATH, CALL_ROUTES, type JsonRoute, namesInPath, TENANT_PATH } from "./call-routes.ts";
 import { EVENTS_TYPE } from "./event-stream.ts";
-import { GROUP_ROUTES } from "./group-routes.ts";
+import { LIBRARY_ROUTES } from "./library-routes.ts";
 import { POSITION_HEADER, PROBLEM_TYPE } from "./problem.ts";
-import { READ_QUERY } from "./read-query.ts";
+import { LATEST_QUERY, READ_QUERY } from "./read-query.ts";
 import { appendSchema, REPLIES } from "./replies.ts";
 
 type Operation = [path: string, method: string, description: object];
@@ -14,13 +15,22 @@ type Operation = [path: string, method: string, description: object];
 const POSITION = { [POSITION_HEADER]: { description: "How far the index had applied the log.", schema: whole() } };
 const PROBLEM = { $ref: "#/components/responses/problem" };
 const READERS = [{ bearer: [] }, { accessToken: [] }];
+const LATEST_ROUTE: JsonRoute = {
+  method: "GET",
+  path: `${BOOK_PATH}/latest`,
+  id: "book.latest",
+  summary: "Read the last record of each of some tags",
+  reply: REPLIES.latest,
+  query: LATEST_QUERY,
+};
 
 export function describeApi(): object {
   const operations = [
     probe("/healthz", "health", "Whether the process is up", REPLIES.health),
     probe("/readyz", "ready", "Whether it can serve", REPLIES.health),
     probe("/openapi.json", "openapi", "This description", Type.Object({})),
-    ...[...CALL_ROUTES, ...GROUP_ROUTES].map(jsonOperation),
+    ...[...CALL_ROUTES, ...LIBRARY_ROUTES].map(jsonOperation),
+    ...[LATEST_ROUTE, AUX_ROUTE].map(jsonOperation),
     ...recordOperations("book", `${BOOK_PATH}/records`),
     ...recordOperations("tenant", `${TENANT_PATH}/records`),
   ];

@@ -1,6 +1,6 @@
 /** Writes pages as JSON and as server-sent events. `data` is copied from the page's bytes, so every digit survives. */
 import { ByteWriter } from "../../../packages/wire/bytes.ts";
-import { type Page, PageReader } from "../../../packages/wire/page.ts";
+import { AUX_BINARY, auxOf, type Page, PageReader } from "../../../packages/wire/page.ts";
 
 /** About what a record's field names, seq and time add to its bytes. */
 const RECORD_TEXT_BYTES = 128;
@@ -13,7 +13,9 @@ export function pageJson(page: Page): Buffer {
     if (index > 0) out.rawText(",");
     text.write();
   }
-  out.rawText(`],"cursor":${page.cursor},"position":${page.position},"more":${page.more}}`);
+  const { latest, cursor } = page;
+  out.rawText(latest ? `],"seqs":[${latest.seqs.join()}],"floor":${latest.floor}` : `],"cursor":${cursor}`);
+  out.rawText(`,"position":${page.position},"more":${page.more}}`);
   return bufferOf(out.view());
 }
 
@@ -44,11 +46,13 @@ function bufferOf(bytes: Uint8Array): Buffer {
 class RecordText {
   readonly reader: PageReader;
   readonly out: ByteWriter;
+  private readonly aux: Map<number, Uint8Array> | undefined;
   /** Neighbours mostly share their time and book, so the text of both is kept. */
   private shared: { time: number; book: string; text: string } = { time: -1, book: "", text: "" };
 
   constructor(page: Page) {
     this.reader = new PageReader(page);
+    this.aux = auxOf(page);
     this.out = new ByteWriter(page.records.length + (page.count + 2) * RECORD_TEXT_BYTES);
   }
 
@@ -60,10 +64,18 @@ class RecordText {
     let head = `{"seq":${seq},${this.timeAndBook()},"tags":${JSON.stringify(record.tags())}`;
     if (key !== undefined) head += `,"key":${JSON.stringify(key)}`;
     if (headers !== undefined) head += `,"headers":${JSON.stringify(headers)}`;
-    if (record.binary) return out.rawText(`${head},"dataBase64":"${bufferOf(record.data()).toString("base64")}"}`);
-    out.rawText(`${head},"data":`);
-    out.raw(record.bytes, record.dataStart, record.end);
+    this.writeValue(`${head},"data`, record.binary, record.bytes, record.dataStart, record.end);
+    const aux = this.aux?.get(seq);
+    if (aux !== undefined) this.writeValue(',"aux', aux[0] === AUX_BINARY, aux, 1, aux.length);
     out.rawText("}");
+  }
+
+  /** `head` ends within the field's name. */
+  private writeValue(head: string, binary: boolean, bytes: Uint8Array, start: number, end: number): void {
+    const { out } = this;
+    if (binary) return out.rawText(`${head}Base64":"${bufferOf(bytes).toString("base64", start, end)}"`);
+    out.rawText(`${head}":`);
+    out.raw(bytes, start, end);
   }
 
   private timeAndBook(): string {

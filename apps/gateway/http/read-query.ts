@@ -1,4 +1,4 @@
-import { type TProperties, Type } from "typebox";
+import { type TProperties, type TSchema, Type } from "typebox";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { MAX_WAIT_MS } from "../../../packages/wire/limits.ts";
 import type { Partition } from "../../../packages/wire/partition.ts";
@@ -8,6 +8,10 @@ import { type Query, typedQuery } from "./query.ts";
 
 const { tags, shards, after, before, limit, direction, position, onTrimmed, trimsAfter, bookPrefix, hidden } =
   READ_FIELDS;
+
+export const WAIT: TSchema = Type.Optional(
+  Type.Number({ minimum: 0, maximum: MAX_WAIT_MS / 1000, description: "Seconds" }),
+);
 
 export const READ_QUERY: TProperties = {
   tag: tags,
@@ -20,13 +24,21 @@ export const READ_QUERY: TProperties = {
     Type.String({ description: "I/N: partition I, from 0, of N. I may be a list, as in 0,3/16" }),
   ),
   shard: shards,
-  wait: Type.Optional(Type.Number({ minimum: 0, maximum: MAX_WAIT_MS / 1000, description: "Seconds" })),
+  wait: WAIT,
   position,
   onTrimmed,
   trimsAfter,
   bookPrefix,
   hidden,
+  aux: READ_FIELDS.aux,
 };
+
+export const LATEST_QUERY: TProperties = { tag: tags, before, position, aux: READ_FIELDS.aux };
+
+export function latestRequestOf(path: { tenant: string; book?: string }, query: Query): ReadRequest {
+  const { tag = [], ...rest } = typedQuery(query, LATEST_QUERY);
+  return checkRead({ ...rest, tenant: path.tenant, book: path.book, tags: tag, latest: true });
+}
 
 interface ReadQuery extends Pick<ReadRequest, "after" | "before" | "limit" | "direction" | "position" | "onTrimmed"> {
   tag?: string[];

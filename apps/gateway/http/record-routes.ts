@@ -2,8 +2,10 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, checkNameBytes } from "../../../packages/wire/names.ts";
+import type { Page } from "../../../packages/wire/page.ts";
 import { NO_FIELDS } from "../schemas.ts";
 import { sliceJson, sliceLines } from "./append-body.ts";
+import { addAuxRoute } from "./aux-routes.ts";
 import { JSON_TYPE, LINES_TYPE, mediaTypeOf } from "./bodies.ts";
 import { BOOK_PATH, TENANT_PATH } from "./call-routes.ts";
 import { callerOf, type Context } from "./caller.ts";
@@ -11,7 +13,7 @@ import { EVENTS_TYPE, streamEvents } from "./event-stream.ts";
 import { pageJson } from "./page-text.ts";
 import { POSITION_HEADER } from "./problem.ts";
 import { typedQuery } from "./query.ts";
-import { readRequestOf } from "./read-query.ts";
+import { latestRequestOf, readRequestOf } from "./read-query.ts";
 
 interface OfRecords {
   Params: { tenant: string; book?: string };
@@ -25,6 +27,11 @@ export function addRecordRoutes(app: FastifyInstance, context: Context): void {
     app.post<OfRecords>(path, (request, reply) => append(context, request, reply));
     app.get<OfRecords>(path, (request, reply) => read(context, request, reply));
   }
+  app.get<OfRecords>(`${BOOK_PATH}/latest`, async (request, reply) => {
+    const { token, query } = await callerOf(context.service, request.raw);
+    return sendPage(await context.service.read(token, latestRequestOf(request.params, query)), reply);
+  });
+  addAuxRoute(app, context);
 }
 
 async function append(context: Context, request: FastifyRequest<OfRecords>, reply: FastifyReply): Promise<string> {
@@ -57,7 +64,10 @@ async function read(context: Context, request: FastifyRequest<OfRecords>, reply:
   const wanted = readRequestOf(request.params, query);
   if (request.headers.accept?.toLowerCase().includes(EVENTS_TYPE)) return streamEvents(context, token, wanted, reply);
   const signal = wanted.waitMs ? context.exchanges.signalOf(reply.raw) : undefined;
-  const page = await context.service.read(token, wanted, signal);
+  return sendPage(await context.service.read(token, wanted, signal), reply);
+}
+
+function sendPage(page: Page, reply: FastifyReply): Buffer {
   reply.header(POSITION_HEADER, page.position).header("Cache-Control", "no-store").type(JSON_REPLY_TYPE);
   return pageJson(page);
 }

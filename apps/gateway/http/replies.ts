@@ -85,6 +85,10 @@ function record(fields: TProperties): TSchema {
   return { ...closed({ ...fields, ...content }), oneOf: [{ required: ["data"] }, { required: ["dataBase64"] }] };
 }
 
+const READ_RECORDS = Type.Array(
+  record({ seq: COUNT, time: TIME, book: TEXT, tags: TAGS, aux: optional(Type.Unknown()), auxBase64: optional(TEXT) }),
+);
+
 function listOf(fields: TProperties): TSchema {
   return Type.Array(closed(fields));
 }
@@ -118,12 +122,8 @@ export const REPLIES = {
   tail: closed({ position: COUNT, last: COUNT, tags: listOf({ tag: TEXT, last: COUNT }) }),
   trim: closed({ floor: COUNT }),
   appended: closed({ first: COUNT, last: COUNT, time: TIME }),
-  page: closed({
-    records: Type.Array(record({ seq: COUNT, time: TIME, book: TEXT, tags: TAGS })),
-    cursor: COUNT,
-    position: COUNT,
-    more: FLAG,
-  }),
+  page: closed({ records: READ_RECORDS, cursor: COUNT, position: COUNT, more: FLAG }),
+  latest: closed({ records: READ_RECORDS, seqs: Type.Array(COUNT), floor: COUNT, position: COUNT, more: FLAG }),
   problem: closed({ title: TEXT, status: COUNT, code: choice(Object.keys(ERROR_STATUS)), detail: TEXT, ...DETAILS }),
 } satisfies Record<string, TSchema>;
 

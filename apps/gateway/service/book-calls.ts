@@ -89,7 +89,7 @@ function permit({ rights }: Visit, action: Action, name: string): void {
   rights.require(action, name);
 }
 
-async function findBook(visit: Visit, action: Action, name: string): Promise<BookRow> {
+export async function findBook(visit: Visit, action: Action, name: string): Promise<BookRow> {
   const { log, tenant } = visit;
   permit(visit, action, name);
   const book = await log.find(() => log.catalog.book(tenant.id, name));

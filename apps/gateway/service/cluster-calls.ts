@@ -17,6 +17,7 @@ const HANDLERS: { [Name in ClusterCallName]: Handler<Name> } = {
   "cluster.status": clusterStatus,
   "cluster.reclaim": reclaim,
   "cluster.confirmClock": confirmClock,
+  "cluster.clearAux": clearAux,
   "backup.state": copying("backup.state"),
   "backup.entries": copying("backup.entries"),
   "backup.batches": copying("backup.batches"),
@@ -49,6 +50,12 @@ async function confirmClock(
 ): Promise<Result<"cluster.confirmClock">> {
   await logs.refresh();
   for (const log of logs.names.keys()) await (await logs.get(log))!.confirmClock(ignore);
+  return {};
+}
+
+async function clearAux(logs: Logs): Promise<Result<"cluster.clearAux">> {
+  await logs.refresh();
+  for (const log of logs.names.keys()) await (await logs.get(log))!.clearAux();
   return {};
 }
 

@@ -7,11 +7,14 @@ import { Driver, type Surroundings } from "../../../packages/log/driver.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { faultOfIndex, LmdbIndexStore } from "../../../packages/vlog/lmdb-index-store.ts";
 import { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import { AuxStore, DEFAULT_AUX_BYTES } from "../auxiliary/store.ts";
+import { isVoid } from "./auxiliary.ts";
 import { LocalLog } from "./local-log.ts";
 import { OpenLog } from "./open-log.ts";
 
 const DAMAGED = "the index is damaged, so it is rebuilt";
 const REOPENING = "the gateway is rebuilding its index";
+const SWEEP_MS = 2000;
 
 export interface IndexedLogOptions {
   surroundings: Surroundings;
@@ -23,6 +26,7 @@ export interface IndexedLogOptions {
   /** The gateway's name. */
   name: string;
   cacheBytes: number;
+  auxBytes?: number | undefined;
   isAlone: boolean;
 }
 
@@ -41,6 +45,8 @@ export class IndexedLog {
   private readonly options: IndexedLogOptions;
   private readonly path: string;
   private run: Run;
+  private auxStore: AuxStore | undefined;
+  private readonly sweeper: NodeJS.Timeout;
   private reopening: Promise<void> | undefined;
   private isClosed: boolean = false;
 
@@ -53,6 +59,7 @@ export class IndexedLog {
       removeLmdb(this.path);
     }
     this.run = this.start();
+    this.sweeper = setInterval(() => void (this.log.isServing && this.aux().sweep()), SWEEP_MS).unref();
   }
 
   /** Of the present run. Ask again for each request. */
@@ -75,6 +82,7 @@ export class IndexedLog {
   /** Stops at once, failing what waits. */
   halt(): void {
     this.isClosed = true;
+    clearInterval(this.sweeper);
     this.run.driver.stop();
     this.run.log.close();
   }
@@ -82,10 +90,24 @@ export class IndexedLog {
   /** Lets what is in flight finish first, for as long as `isOrderly`. */
   async close(isOrderly: () => boolean): Promise<void> {
     this.isClosed = true;
-    if (this.reopening !== undefined) return this.reopening;
+    clearInterval(this.sweeper);
+    if (this.reopening !== undefined) return this.reopening.then(() => this.auxStore?.close());
     await this.run.log.finish(isOrderly);
     this.halt();
-    await this.run.store.close();
+    await Promise.all([this.run.store.close(), this.auxStore?.close()]);
+  }
+
+  /** Opened on first use, since only then is the cluster known. */
+  private aux(): AuxStore {
+    const { directory, number, space, surroundings, auxBytes = DEFAULT_AUX_BYTES } = this.options;
+    return (this.auxStore ??= new AuxStore({
+      folder: join(directory, "auxiliary", String(number)),
+      cluster: this.log.state.cluster,
+      bytes: auxBytes,
+      hasRoom: () => space.measure().roomBytes > 0,
+      isVoid: (tenant, oldest) => this.reopening !== undefined || isVoid(this.log.catalog, tenant, oldest),
+      warn: (err) => surroundings.logger.warn({ log: number, err }, "some auxiliary data is lost, which costs speed"),
+    }));
   }
 
   private start(): Run {
@@ -111,8 +133,9 @@ export class IndexedLog {
       isAlone,
       reopen,
       hasRoom,
+      erase: (done) => void this.aux().sweep().then(done),
     });
-    const log = new OpenLog(logName, driver.run(role));
+    const log = new OpenLog(logName, driver.run(role), () => this.aux());
     return { driver, store, log, service: new LocalLog(log) };
   }
 

@@ -6,12 +6,13 @@ import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import type { CallRequest, Identity } from "../service.ts";
 import { append } from "./appending.ts";
+import { clearAux, setAux } from "./auxiliary.ts";
 import { createBook, deleteBook, getBook, listBooks, placements, tail, trim, updateBook } from "./book-calls.ts";
 import { copy, type CopyCallName } from "./copying.ts";
 import { list } from "./listing.ts";
 import type { Caller, LogService, TenantCallName } from "./log-service.ts";
 import type { OpenLog } from "./open-log.ts";
-import { count, read } from "./reading.ts";
+import { count, read, readAtOnce } from "./reading.ts";
 import { forbidden, unauthenticated } from "./rights.ts";
 import { closeTenant, getTenant, openTenant, updateTenant } from "./tenant-calls.ts";
 import { createToken, deleteToken, getAccess, getToken, listTokens } from "./token-calls.ts";
@@ -27,6 +28,7 @@ const HANDLERS: { [Name in VisitCallName]: { handle: Handler<Name>; reads?: true
   "tenant.update": { handle: updateTenant },
   "tenant.access": { handle: getAccess },
   "tenant.count": { handle: count, reads: true },
+  "tenant.clearAux": { handle: clearAux },
   "book.create": { handle: createBook },
   "book.get": { handle: getBook, reads: true },
   "book.update": { handle: updateBook },
@@ -34,6 +36,7 @@ const HANDLERS: { [Name in VisitCallName]: { handle: Handler<Name>; reads?: true
   "book.list": { handle: listBooks, reads: true },
   "book.tail": { handle: tail, reads: true },
   "book.trim": { handle: trim },
+  "book.setAux": { handle: setAux, reads: true },
   "book.placements": { handle: placements },
   "export.books": { handle: exportBooks, reads: true },
   "export.tagFloors": { handle: exportTagFloors, reads: true },
@@ -84,6 +87,15 @@ export class LocalLog implements LogService {
     return read(this.log, caller, request, signal);
   }
 
+  readAtOnce(caller: Caller, request: ReadRequest): Page | undefined {
+    return readAtOnce(this.log, caller, request);
+  }
+
+  /** The directory's row as this index has it, which may be out of date. */
+  rowOf(name: string): DirectoryRow | undefined {
+    return this.log.isServing ? this.log.catalog.directory.get(keyOfName(name)) : undefined;
+  }
+
   async petition(petition: Petition): Promise<unknown> {
     if (petition.type !== "status") this.log.requireServing();
     const result = await this.log.petition(petition);
@@ -99,6 +111,11 @@ export class LocalLog implements LogService {
   async confirmClock(ignore: boolean): Promise<void> {
     this.log.requireServing();
     await this.log.command(SYSTEM_TENANT, { type: "confirmClock", ignore });
+  }
+
+  async clearAux(): Promise<void> {
+    this.log.requireServing();
+    await this.log.clearAux(SYSTEM_TENANT);
   }
 
   copy(request: CallRequest<CopyCallName>): Promise<Result<CopyCallName>> {

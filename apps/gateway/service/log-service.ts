@@ -25,6 +25,7 @@ export interface LogService {
   /** Has every index erase what is dead, and resolves with the seq of that command. */
   askErasure(): Promise<number>;
   confirmClock(ignore: boolean): Promise<void>;
+  clearAux(): Promise<void>;
   copy(request: CallRequest<CopyCallName>): Promise<Result<CopyCallName>>;
 
   /** The cluster's id and its logs' names, which only the first log has. Unless `current`, some may be missing. */

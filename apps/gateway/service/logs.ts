@@ -1,4 +1,5 @@
 import { invalid } from "../../../packages/wire/errors.ts";
+import type { LocalLog } from "./local-log.ts";
 import type { LogService } from "./log-service.ts";
 
 /** The cluster's physical logs, as one gateway reaches them. A log's number is its place among the names. */
@@ -10,6 +11,8 @@ export interface Logs {
   readonly first: LogService;
   /** `undefined` if there is no such log. */
   get(log: number): Promise<LogService | undefined>;
+  /** The log, if this gateway indexes it. */
+  local(log: number): LocalLog | undefined;
   /** Brings `names` up to date. */
   refresh(): Promise<void>;
   whyNotReady(): string | undefined;

@@ -14,6 +14,7 @@ import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
 import type { Count } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
+import type { AuxStore } from "../auxiliary/store.ts";
 
 const FINISH_MS = 15_000;
 const STOPPING: Problem = { code: "unavailable", message: "the server is stopping" };
@@ -22,12 +23,15 @@ const STOPPING: Problem = { code: "unavailable", message: "the server is stoppin
 export class OpenLog {
   readonly name: string;
   readonly role: VirtualLogs;
+  /** Only while the log serves. */
+  readonly aux: () => AuxStore;
   /** The way to fail each call that waits on the role, which answers nothing once its driver has stopped. */
   private readonly waiting: Set<() => void> = new Set();
   /** Why it takes no more requests. */
   private closed: Problem | undefined;
 
-  constructor(name: string, role: VirtualLogs) {
+  constructor(name: string, role: VirtualLogs, aux: () => AuxStore) {
+    this.aux = aux;
     this.name = name;
     this.role = role;
   }
@@ -42,6 +46,10 @@ export class OpenLog {
 
   get position(): number {
     return this.role.index.position;
+  }
+
+  get isServing(): boolean {
+    return this.closed === undefined && this.role.whyNotServing() === undefined;
   }
 
   /** Throws unless the log can serve now. */
@@ -100,6 +108,12 @@ export class OpenLog {
     const effect = "effect" in decision ? decision.effect : (decision as Effect);
     if (effect.problem !== undefined) throw WeftlogError.from(effect.problem);
     return effect;
+  }
+
+  /** Voids a tenant's auxiliary values, or for the system tenant everyone's, on every gateway. */
+  async clearAux(tenant: number): Promise<void> {
+    await this.command(tenant, { type: "clearAux" });
+    await this.aux().sweep();
   }
 
   /** The last seq of a book, or of a tag (a byte text) in it, that no trim of the book has passed; or 0. */

@@ -6,16 +6,18 @@ import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import { continued, type ReadRequest, type RecordFilter } from "../../../packages/wire/requests.ts";
+import { hasAux, withAux } from "./auxiliary.ts";
 import type { Caller } from "./log-service.ts";
 import type { OpenLog } from "./open-log.ts";
 import { requireShards } from "./placements.ts";
-import { enter, enterAt, isImported, type Visit, withPosition } from "./visit.ts";
+import { enter, enterAt, isImported, recognize, type Visit, withPosition } from "./visit.ts";
 
 /** Reads a page, and if asked to, waits for its first match. */
 export async function read(log: OpenLog, caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
   const deadlineMs = performance.now() + (request.waitMs ?? 0);
   let visit = await enterAt(log, caller, request.tenant, request.position);
   await withPosition(log, () => prepare(visit, request));
+  if (request.aux !== undefined) await log.aux().loaded;
   for (let next = request; ;) {
     // Watching starts before the read, so that nothing can slip in between.
     const change = request.waitMs ? watch(visit, request) : undefined;
@@ -24,7 +26,9 @@ export async function read(log: OpenLog, caller: Caller, request: ReadRequest, s
       const page = await withPosition(log, () => log.read(query));
       const leftMs = deadlineMs - performance.now();
       const isOver = leftMs <= 0 || signal?.aborted || page.cursor + 1 >= (request.before ?? Infinity);
-      if (page.count > 0 || page.backward || change === undefined || isOver) return page;
+      if (page.count > 0 || page.backward || change === undefined || isOver) {
+        return request.aux === undefined ? page : await withAux(visit, page, request.aux);
+      }
       next = continued(next, page);
       await change.wait(Math.min(leftMs, (visit.rights.grant.expiresAt ?? Infinity) - Date.now()), signal);
     } finally {
@@ -34,16 +38,33 @@ export async function read(log: OpenLog, caller: Caller, request: ReadRequest, s
   }
 }
 
+/** The page, if `read` would neither wait nor look further into the request. It throws only as `read` would. */
+export function readAtOnce(log: OpenLog, caller: Caller, request: ReadRequest): Page | undefined {
+  const { role } = log;
+  const { book, after = 0, before, position } = request;
+  if (book === undefined || request.waitMs || request.shards !== undefined || request.aux !== undefined)
+    return undefined;
+  if (!log.isServing || !role.hasReached(position) || !role.hasReached(after)) return undefined;
+  if (before !== undefined && log.state.isLost(before - 1)) return undefined;
+  const visit = recognize(log, caller);
+  if (visit?.tenant.name !== request.tenant || visit.tenant.importingAt !== undefined) return undefined;
+  checkFilter(visit, request);
+  visit.rights.require("read", book);
+  return role.readAtOnce({ ...request, tenant: visit.tenant.id });
+}
+
 export async function count(visit: Visit, filter: RecordFilter): Promise<Count> {
   await prepare(visit, filter);
   return visit.log.count(queryOf(visit, filter));
 }
 
-function queryOf({ tenant, rights }: Visit, request: ReadRequest): Query {
+function queryOf(visit: Visit, request: ReadRequest): Query {
+  const { tenant, rights } = visit;
   const { bookPrefix = "" } = request;
   return {
     ...request,
     tenant: tenant.id,
+    admits: request.onlyAux ? hasAux(visit, request.aux!) : undefined,
     bookPrefix: rights.reaches(bookPrefix) ? bookPrefix : rights.grant.bookPrefix,
   };
 }
@@ -65,13 +86,15 @@ async function prepare(visit: Visit, request: ReadRequest): Promise<void> {
   const isLost = (seq: number): boolean => log.state.isLost(seq) && !isImported(visit, seq);
   const { book, after } = request;
   checkFilter(visit, request);
+  if (request.aux !== undefined) checkName("label", "aux", request.aux);
   if (request.direction === "backward" && request.waitMs) throw invalid("wait", "does not go with a backward read");
   rights.require("read", book);
   if (tenant.importingAt !== undefined) throw WeftlogError.from(BEING_IMPORTED);
   if (request.shards !== undefined) await requireShards(log, "shard", request.shards);
   if (after !== undefined && (after > log.position || isLost(after))) await log.reach(after);
   // A backward page's cursor is one more than a seq.
-  if (request.direction === "backward" && isLost((request.before ?? 0) - 1)) await log.reach(request.before! - 1);
+  const startsAtBefore = request.latest || request.direction === "backward";
+  if (startsAtBefore && isLost((request.before ?? 0) - 1)) await log.reach(request.before! - 1);
   if (book !== undefined && request.position !== undefined) await log.find(() => log.catalog.book(tenant.id, book));
 }
 

@@ -1,4 +1,6 @@
 import type { Answer, CallName, ListOptions, TenantInfo } from "../../../packages/wire/calls.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { checkName } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import type { CallRequest, Identity, Service } from "../service.ts";
@@ -35,6 +37,18 @@ export class Router implements Service {
 
   read(token: string, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
     return this.within(token, request.tenant, (log, caller) => log.read(caller, request, signal));
+  }
+
+  readAtOnce(token: string, request: ReadRequest): Page | undefined {
+    try {
+      if (!this.isAdmin(token)) return this.logs.local(addressOf(token)?.log ?? -1)?.readAtOnce({ token }, request);
+      checkName("name", "tenant", request.tenant);
+      const row = this.logs.local(0)?.rowOf(request.tenant);
+      return row && this.logs.local(row.log)?.readAtOnce({ adminOf: row.id }, request);
+    } catch (error) {
+      if (error instanceof WeftlogError) return undefined;
+      throw error;
+    }
   }
 
   whyNotReady(): string | undefined {

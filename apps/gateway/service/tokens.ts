@@ -2,7 +2,7 @@
  * A tenant's token is  wl_LOG_TENANT_ID_SECRET. It names its log and tenant so that any gateway can find its row
  * without a search. Only its SHA-256 is stored; with 192 random bits in it, a slow hash would add nothing.
  */
-import { hash, randomBytes, timingSafeEqual } from "node:crypto";
+import { hash, randomBytes } from "node:crypto";
 
 const TOKEN = /^wl_(\d{1,9})_(\d{1,9})_([0-9a-f]{16})_[0-9a-f]{48}$/;
 
@@ -12,20 +12,42 @@ export interface TokenAddress {
   id: string;
 }
 
+interface Digest {
+  address: TokenAddress | undefined;
+  hash: string;
+}
+
+const MAX_DIGESTS = 10_000;
+const MAX_KEPT_LENGTH = 256;
+/** Only what follows from a token's text. Whether it is valid is looked up for each request. */
+const digests = new Map<string, Digest>();
+
 export function mintToken(log: number, tenant: number): { id: string; token: string } {
   const id = randomBytes(8).toString("hex");
   return { id, token: `wl_${log}_${tenant}_${id}_${randomBytes(24).toString("hex")}` };
 }
 
 export function addressOf(token: string): TokenAddress | undefined {
-  const match = TOKEN.exec(token);
-  return match === null ? undefined : { log: Number(match[1]), tenant: Number(match[2]), id: match[3]! };
+  return digest(token).address;
 }
 
 export function hashToken(token: string): string {
   return hash("sha256", token, "hex");
 }
 
+/** The time that this takes can tell something of a hash, from which no token follows. */
 export function matchesHash(token: string, expected: string): boolean {
-  return timingSafeEqual(Buffer.from(hashToken(token), "latin1"), Buffer.from(expected, "latin1"));
+  return digest(token).hash === expected;
+}
+
+function digest(token: string): Digest {
+  const known = digests.get(token);
+  if (known !== undefined) return known;
+  const match = TOKEN.exec(token);
+  const address = match === null ? undefined : { log: Number(match[1]), tenant: Number(match[2]), id: match[3]! };
+  const made = { address, hash: hashToken(token) };
+  if (digests.size >= MAX_DIGESTS) digests.clear();
+  // A copy, since a part of a string keeps the whole of it alive.
+  if (token.length <= MAX_KEPT_LENGTH) digests.set(structuredClone(token), structuredClone(made));
+  return made;
 }

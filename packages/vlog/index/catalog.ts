@@ -25,6 +25,8 @@ export interface TenantRow {
   placementVersion: number;
   /** The seq of its last trim, or deletion of a book. All its records that were stored later live. */
   diedAt?: number | undefined;
+  /** Auxiliary values from before this seq are void. */
+  auxClearedAt?: number | undefined;
   /** Its seqs up to here are from another log: see `origins.ts`. */
   importedThrough?: number | undefined;
   /** While an import is under way, the last old seq that has come. */
@@ -106,6 +108,8 @@ export interface Facts {
   diedAt: number;
   /** The seq of the last command to erase. */
   erasureAskedAt: number;
+  /** Auxiliary values from before this seq are void. */
+  auxClearedAt?: number | undefined;
   usesRetention: boolean;
   leaps: Leap[];
 }

@@ -20,6 +20,7 @@ export type Command =
   | { type: "register"; name: string; log: number }
   | { type: "unregister"; name: string; id: number }
   | { type: "erase" }
+  | { type: "clearAux" }
   | { type: "confirmClock"; ignore: boolean }
   | { type: "openTenant"; name: string; settings: TenantSettings }
   | { type: "updateTenant"; changes: Changes<TenantSettings> }
@@ -63,6 +64,7 @@ const SHAPES: Record<Command["type"], Record<string, string>> = {
   register: { name: "string", log: "number" },
   unregister: { name: "string", id: "number" },
   erase: {},
+  clearAux: {},
   confirmClock: { ignore: "boolean" },
   openTenant: { name: "string", settings: "object" },
   updateTenant: { changes: "object" },
@@ -87,6 +89,7 @@ export function applyCommand(scene: CommandScene, json: string): Effect {
   if (command.type === "erase" || command.type === "confirmClock") {
     return scene.tenant === SYSTEM_TENANT ? changeFacts(scene, command) : UNKNOWN;
   }
+  if (command.type === "clearAux") return clearAux(scene);
   if (command.type === "openTenant") return openTenant(scene, command);
   if (command.type === "closeTenant") return closeTenant(scene);
   const tenant = scene.catalog.tenant(scene.tenant);
@@ -152,6 +155,16 @@ function changeFacts({ catalog: { facts }, seq }: CommandScene, command: Command
     facts.leaps = facts.leaps.flatMap((leap) =>
       leap.isIgnored || command.ignore ? [{ ...leap, isIgnored: true }] : [],
     );
+  return { seq };
+}
+
+/** A command, so that it reaches every gateway, also one that is down now. The system tenant's is for the whole log. */
+function clearAux(scene: CommandScene): Effect {
+  const { catalog, seq } = scene;
+  const tenant = catalog.tenant(scene.tenant);
+  if (scene.tenant === SYSTEM_TENANT) catalog.facts.auxClearedAt = seq;
+  else if (tenant === undefined) return { problem: noSuchTenant() };
+  else putTenant(scene, { ...tenant, auxClearedAt: seq });
   return { seq };
 }
 

@@ -36,7 +36,7 @@ export function bytesOfKey(key: string): Buffer {
 }
 
 export function keyOfName(name: string): string {
-  return Buffer.byteLength(name) === name.length ? name : Buffer.from(name).toString("latin1");
+  return /[^ -~]/.test(name) ? Buffer.from(name).toString("latin1") : name;
 }
 
 export function nameOfKey(key: string): string {

@@ -2,7 +2,7 @@ import { ByteWriter } from "../../wire/bytes.ts";
 import { type Chunk, CHUNK_BYTES, writePosting } from "./block.ts";
 import { countWhile } from "./bisect.ts";
 import { isTenantStream } from "./keys.ts";
-import type { PostingSource, Stretch, Visitor } from "./posting.ts";
+import type { Posting, PostingSource, Stretch, Visitor } from "./posting.ts";
 
 /** Seq, size, key hash and book. */
 const COLUMNS = 4;
@@ -56,6 +56,17 @@ export class Memtable implements PostingSource {
       if (!visit(columns[at]!, columns[at + 1]!, columns[at + 2]!, columns[at + 3]!)) return false;
     }
     return true;
+  }
+
+  /** The stream's last posting short of `before`. */
+  last(stream: string, before: number): Posting | undefined {
+    const rows = this.streams.get(stream);
+    if (rows === undefined) return undefined;
+    const row = typeof rows === "number" ? rows : rows[this.countThrough(rows, before - 1) - 1];
+    if (row === undefined || this.seqOf(row) >= before) return undefined;
+    const { rows: columns } = this;
+    const at = COLUMNS * row;
+    return { seq: columns[at]!, size: columns[at + 1]!, keyHash: columns[at + 2]!, book: columns[at + 3]! };
   }
 
   /** Everything, in order. A chunk's bytes are valid until the next is asked for. */

@@ -6,7 +6,6 @@
  * A block of batches leads back from a segment to its places, in varints: the number of its first batch, then each
  * batch's first seq as the distance from the one before, or from 0.
  */
-import { LRUCache } from "lru-cache";
 import type { BatchId } from "../../log/batch.ts";
 import { ByteReader, ByteWriter } from "../../wire/bytes.ts";
 import { countWhile } from "./bisect.ts";
@@ -35,7 +34,8 @@ export class Places {
   private readonly recent: Place[] = [];
   private readonly recentBySegment: Map<number, Place[]> = new Map();
   private frozen: number = 0;
-  private readonly blocks: LRUCache<string, Place[]> = new LRUCache({ max: CACHED_BLOCKS });
+  /** Decoded blocks in the log's order, so that scattered reads find theirs without asking the store. */
+  private readonly blocks: Place[][] = [];
   /** Reads mostly go on in the block where the last one ended. */
   private lastBlock: Place[] = [];
   private lastBatches: { segment: number; from: number; firsts: number[] } | undefined;
@@ -120,12 +120,15 @@ export class Places {
   }
 
   private load(seq: number): Place[] {
+    const { blocks } = this;
+    const at = countWhile(blocks.length, (index) => endOf(blocks[index]!) <= seq);
+    if (covers(blocks[at] ?? [], seq)) return blocks[at]!;
     let places: Place[] = [];
-    this.store.scan(`p${keyOfSeq(seq)}`, "q", (key, block) => {
-      places = this.blocks.get(key) ?? decodePlaces(block);
-      this.blocks.set(key, places);
-      return false;
-    });
+    this.store.scan(`p${keyOfSeq(seq)}`, "q", (_key, block) => !(places = decodePlaces(block)));
+    if (!covers(places, seq)) return places;
+    blocks.splice(at, 0, places);
+    // The seq picks the one to go, which is as good as chance.
+    if (blocks.length > CACHED_BLOCKS) blocks.splice(seq % blocks.length, 1);
     return places;
   }
 

@@ -1,3 +1,4 @@
+import { LRUCache } from "lru-cache";
 import type { Host } from "../../log/ports.ts";
 import { BlockWriter, type Chunk, runPrefix } from "./block.ts";
 import { idOfKey } from "./keys.ts";
@@ -11,6 +12,9 @@ const MERGE_WIDTH = 8;
 /** Background work gives way to requests after this many bytes of postings. */
 const SLICE_BYTES = 64 * 1024;
 const BLOCKS_A_WRITE = 1024;
+const ENDS_BYTES = 16 * 1024 * 1024;
+const END_OVERHEAD_BYTES = 160;
+const NO_POSTING: Posting = { seq: 0, size: 0, keyHash: 0, book: 0 };
 
 type Sift = (chunk: Chunk) => Chunk | undefined;
 
@@ -33,6 +37,11 @@ export class Postings {
   private retired: number[] = [];
   private removing: number = 0;
   private isRewriting: boolean = false;
+  /** For the streams that readers ask about, the last posting in any run. It spares them a search in each. */
+  private readonly ends: LRUCache<string, Posting> = new LRUCache({
+    maxSize: ENDS_BYTES,
+    sizeCalculation: (_posting, stream) => stream.length + END_OVERHEAD_BYTES,
+  });
 
   constructor(host: Host, store: IndexStore, runs: RunInfo[]) {
     this.host = host;
@@ -68,6 +77,7 @@ export class Postings {
         this.replace(inputs, run);
         this.isRewriting = false;
         this.rewrites++;
+        this.ends.clear();
       }),
     );
   }
@@ -91,7 +101,16 @@ export class Postings {
 
   /** The highest seq of a stream between two seqs, which are left out; 0 if there is none. */
   last(stream: string, after: number, before: number = Infinity): number {
+    const known = this.lastInMemory(stream, before) ?? this.ends.peek(stream);
+    if (known !== undefined && known.seq < before) return known.seq > after ? known.seq : 0;
     return this.search({ stream, after, before, backward: true, limit: 1 })[0]?.seq ?? 0;
+  }
+
+  /** The last posting of a stream short of `before`, for a reader who is likely to ask again. */
+  latest(stream: string, before: number): Posting | undefined {
+    const found = this.lastInMemory(stream, before) ?? this.endOf(stream);
+    if (found.seq >= before) return this.search({ stream, after: 0, before, backward: true, limit: 1 })[0];
+    return found === NO_POSTING ? undefined : found;
   }
 
   /**
@@ -113,9 +132,27 @@ export class Postings {
     [this.frozen, this.fresh] = [frozen, new Memtable()];
     this.writeRun(frozen.chunks(), { level: 0, firstSeq: frozen.firstSeq, lastSeq: frozen.lastSeq }, (run) => {
       this.runs.push(run);
+      for (const stream of [...this.ends.keys()]) {
+        const end = frozen.last(stream, Infinity);
+        if (end !== undefined) this.ends.set(stream, end);
+      }
       this.frozen = undefined;
       finish();
     });
+  }
+
+  private lastInMemory(stream: string, before: number): Posting | undefined {
+    return this.fresh.last(stream, before) ?? this.frozen?.last(stream, before);
+  }
+
+  private endOf(stream: string): Posting {
+    const known = this.ends.get(stream);
+    if (known !== undefined) return known;
+    let end = NO_POSTING;
+    const take: Visitor = (seq, size, keyHash, book) => !(end = { seq, size, keyHash, book });
+    this.runs.findLast((run) => !run.scan({ stream, after: 0, before: Infinity, backward: true }, take));
+    this.ends.set(stream, end);
+    return end;
   }
 
   private mergeIfDue(): void {

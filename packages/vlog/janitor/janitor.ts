@@ -75,6 +75,7 @@ export class Janitor {
       if (erasureAskedAt > index.erasedAt) {
         yield* purge(this.scene);
         yield* wait((done) => store.rewrite(done));
+        if (this.scene.erase) yield* wait<void>(this.scene.erase);
         index.erasedAt = erasureAskedAt;
         yield* flushed(this.scene);
       } else if (this.isChosen && this.isCheckpointDue()) {

@@ -36,5 +36,7 @@ export interface JanitorScene {
   bodies: Bodies;
   petitioner: Petitioner;
   limits: CheckpointLimits;
+  /** Erases what the gateway keeps about dead records outside the index. */
+  erase?: ((done: () => void) => void) | undefined;
   submit: (frame: Frame, answer: (decision: Decision) => void) => void;
 }

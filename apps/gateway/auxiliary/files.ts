@@ -1,0 +1,112 @@
+/*
+ * Auxiliary values on disk: files named TENANT-NUMBER.aux, each a series of entries.
+ *
+ *   u32     the length of the rest of the entry
+ *   u32     CRC-32 of the cluster's id, the tenant's id, and what follows
+ *   varint  the log's position when the value was set
+ *   blob    the key: the record's seq, a colon, the value's name
+ *   value, to the end
+ *
+ * They are never synced and never mapped, so whatever happens to them is an error that can be caught.
+ */
+import { constants } from "node:fs";
+import { mkdir, open, readdir, readFile, rm, truncate } from "node:fs/promises";
+import { join } from "node:path";
+import { crc32 } from "node:zlib";
+import { ByteReader, ByteWriter } from "../../../packages/wire/bytes.ts";
+
+const HEAD_BYTES = 8;
+const FILE_NAME = /^(\d+)-(\d+)\.aux$/;
+
+export interface FileId {
+  tenant: number;
+  number: number;
+}
+
+export interface Entry {
+  position: number;
+  key: string;
+  value: Uint8Array;
+}
+
+export interface Extent {
+  offset: number;
+  length: number;
+}
+
+export class AuxFiles {
+  private readonly folder: string;
+  private readonly cluster: string;
+
+  constructor(folder: string, cluster: string) {
+    this.folder = folder;
+    this.cluster = cluster;
+  }
+
+  /** Oldest first. */
+  async list(): Promise<FileId[]> {
+    await mkdir(this.folder, { recursive: true, mode: 0o700 });
+    const matches = (await readdir(this.folder)).map((name) => FILE_NAME.exec(name));
+    const ids = matches.flatMap((match) => (match ? [{ tenant: Number(match[1]), number: Number(match[2]) }] : []));
+    return ids.sort((a, b) => a.number - b.number);
+  }
+
+  encode(tenant: number, { position, key, value }: Entry): Uint8Array {
+    const out = new ByteWriter(HEAD_BYTES + 10 + 3 * key.length + value.length);
+    out.length = HEAD_BYTES;
+    out.varint(position);
+    out.text(key);
+    out.raw(value);
+    const bytes = out.view();
+    out.length = 0;
+    out.u32(bytes.length - 4);
+    out.u32(this.checksum(tenant, bytes.subarray(HEAD_BYTES)));
+    return bytes;
+  }
+
+  /** Visits a file's entries up to the first that is not sound, and cuts the file off there. */
+  async scan(file: FileId, visit: (entry: Entry, extent: Extent) => void): Promise<void> {
+    const bytes = await readFile(this.pathOf(file));
+    let offset = 0;
+    while (offset + HEAD_BYTES < bytes.length) {
+      const length = 4 + bytes.readUInt32LE(offset);
+      const entry = this.decode(file.tenant, bytes.subarray(offset, offset + length));
+      if (entry === undefined) break;
+      visit(entry, { offset, length });
+      offset += length;
+    }
+    if (offset < bytes.length) await truncate(this.pathOf(file), offset);
+  }
+
+  async read(file: FileId, { offset, length }: Extent): Promise<Entry | undefined> {
+    const handle = await open(this.pathOf(file));
+    const { buffer } = await handle.read(new Uint8Array(length), 0, length, offset).finally(() => handle.close());
+    return this.decode(file.tenant, buffer);
+  }
+
+  /** At a stated offset, so that a write that failed does not shift the later ones. */
+  async write(file: FileId, offset: number, entries: Uint8Array[]): Promise<void> {
+    if (offset === 0) await mkdir(this.folder, { recursive: true, mode: 0o700 });
+    const handle = await open(this.pathOf(file), constants.O_WRONLY | constants.O_CREAT, 0o600);
+    await handle.writev(entries, offset).finally(() => handle.close());
+  }
+
+  remove(file: FileId): Promise<void> {
+    return rm(this.pathOf(file), { force: true });
+  }
+
+  private decode(tenant: number, bytes: Uint8Array): Entry | undefined {
+    if (bytes.length <= HEAD_BYTES) return undefined;
+    const reader = new ByteReader(bytes, 4);
+    if (reader.u32() !== this.checksum(tenant, bytes.subarray(HEAD_BYTES))) return undefined;
+    return { position: reader.varint(), key: reader.text(), value: reader.rest() };
+  }
+
+  private checksum(tenant: number, content: Uint8Array): number {
+    return crc32(content, crc32(`${this.cluster}:${tenant}`));
+  }
+
+  private pathOf({ tenant, number }: FileId): string {
+    return join(this.folder, `${tenant}-${number}.aux`);
+  }
+}
