@@ -33,7 +33,7 @@ export interface Contest {
   quick: boolean;
 }
 
-const FULL = { warmUpMs: 2000, trialMs: 1000, runMs: 3000, repeats: 5 };
+const FULL = { warmUpMs: 3000, trialMs: 1000, runMs: 3000, repeats: 5 };
 const QUICK = { warmUpMs: 300, trialMs: 200, runMs: 1000, repeats: 1 };
 
 export async function compare({ unit, ours, theirs, least, quick }: Contest): Promise<Report> {
@@ -113,8 +113,11 @@ export interface Workload {
   verify(): Promise<void>;
 }
 
+/** The first is also the warm-up. */
+export const IN_FLIGHT: number[] = [64, 4, 16, 256, 1024];
+
 /** A side whose only setting is how many operations are in flight. */
-export function sideOf(system: string, workload: Workload, inFlight: number[]): Side {
+export function sideOf(system: string, workload: Workload, quick: boolean): Side {
   const way = (lanes: number): Way => ({
     name: `${lanes} in flight`,
     async run(ms) {
@@ -123,7 +126,7 @@ export function sideOf(system: string, workload: Workload, inFlight: number[]): 
       return run;
     },
   });
-  return { system, ways: inFlight.map(way), lone: way(1) };
+  return { system, ways: (quick ? [16, 256] : IN_FLIGHT).map(way), lone: way(1) };
 }
 
 export function expectEqual(what: string, found: unknown, expected: unknown): void {

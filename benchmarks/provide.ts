@@ -13,17 +13,7 @@ export async function provideProgram(name: ProgramName): Promise<string> {
   return programPath(name);
 }
 
-/** Starts a peer's server with its data in `dir`. It is the export `start` of a file in `peers/`. */
-export type StartPeer<System> = (dir: string) => Promise<System>;
-
-/** The path is computed, which keeps the type checker from following it to packages that may be absent. */
-export async function startPeer<System>(name: "bullmq" | "mongodb" | "dbos", dir: string): Promise<System> {
-  await installPackages();
-  const peer = (await import(`./peers/${name}.ts`)) as { start: StartPeer<System> };
-  return peer.start(dir);
-}
-
-async function installPackages(): Promise<void> {
+export async function installPackages(): Promise<void> {
   const lock = readFileSync(join(PEERS, "package-lock.json"), "utf8");
   const installed = join(PEERS, "node_modules", ".installed-lock");
   if (existsSync(installed) && readFileSync(installed, "utf8") === lock) return;

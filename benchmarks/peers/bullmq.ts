@@ -1,13 +1,18 @@
 import { Queue, Worker } from "bullmq";
 import { defer } from "../../test/support/cleanup.ts";
+import type { Side } from "../contest.ts";
 import { packageVersion } from "../provide.ts";
 import { startRedis } from "../redis.ts";
-import type { Job, QueueSystem } from "../workloads/messages.ts";
+import { type Job, queueSide, type QueueSystem } from "../workloads/messages.ts";
 
 /** Finished jobs are removed, as ours are, and the stream of events that nobody reads is kept short. */
 const QUEUE_OPTIONS = { defaultJobOptions: { removeOnComplete: true }, streams: { events: { maxLen: 100 } } };
 
-export async function start(dir: string): Promise<QueueSystem> {
+export async function start(dir: string, quick: boolean): Promise<Side> {
+  return queueSide(await startBullMq(dir), quick);
+}
+
+async function startBullMq(dir: string): Promise<QueueSystem> {
   const { port, version } = await startRedis(dir);
   const connection = { host: "127.0.0.1", port };
   return {

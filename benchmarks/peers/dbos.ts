@@ -1,8 +1,9 @@
 import { DBOS } from "@dbos-inc/dbos-sdk";
 import { Pool } from "pg";
 import { defer } from "../../test/support/cleanup.ts";
+import { type Side, sideOf } from "../contest.ts";
 import { packageVersion } from "../provide.ts";
-import { notify, type Outcome, quote, type TravelSystem, type Trip } from "../workloads/travel.ts";
+import { loadTravel, notify, type Outcome, quote, type TravelSystem, type Trip } from "../workloads/travel.ts";
 import { transactionsOn } from "./dbos-transactions.ts";
 import { startPostgres } from "./postgres.ts";
 
@@ -25,7 +26,12 @@ const BOOK = {
     INSERT INTO trips SELECT $1, $2, $3, $4 FROM found`,
 };
 
-export async function start(dir: string): Promise<TravelSystem> {
+export async function start(dir: string, quick: boolean): Promise<Side> {
+  const system = await startTravel(dir);
+  return sideOf(system.name, await loadTravel(system), quick);
+}
+
+async function startTravel(dir: string): Promise<TravelSystem> {
   const { url, version } = await startPostgres(dir);
   const pool = new Pool({ connectionString: url, max: CONNECTIONS, idleTimeoutMillis: 0 });
   // The pool ends before its sockets have closed, and the server's shutdown may reach them first.
@@ -40,6 +46,7 @@ export async function start(dir: string): Promise<TravelSystem> {
     async load(stock) {
       const rows = "SELECT nth - 1, free FROM unnest($1::int[]) WITH ORDINALITY AS given (free, nth)";
       for (const [table, places] of Object.entries(stock)) await pool.query(`INSERT INTO ${table} ${rows}`, [places]);
+      await pool.query("ANALYZE hotels, flights");
     },
     // A direct call runs in this process at once, which is faster than through one of DBOS's queues.
     reserve: (trip) => DBOS.withNextWorkflowID(trip.id, () => reserve(trip)),

@@ -3,20 +3,31 @@ import { Child } from "../../test/support/child.ts";
 import { defer } from "../../test/support/cleanup.ts";
 import { freePort } from "../../test/support/ports.ts";
 import { until } from "../../test/support/until.ts";
+import { type Side, sideOf } from "../contest.ts";
 import { provideProgram } from "../provide.ts";
-import { type Post, type RetwisSystem, type Timeline, TIMELINE_POSTS, type User } from "../workloads/retwis.ts";
+import {
+  loadRetwis,
+  type Post,
+  type RetwisSystem,
+  type Timeline,
+  TIMELINE_POSTS,
+  type User,
+} from "../workloads/retwis.ts";
 
 type Stored<Fields> = Fields & { _id: number };
 
-/** Every lookup is by `_id`, and the collections are clustered by it, which saves a lookup in a separate index. */
-const CLUSTERED = { clusteredIndex: { key: { _id: 1 }, unique: true } };
+export async function start(dir: string, quick: boolean): Promise<Side> {
+  const system = await startRetwis(dir);
+  return sideOf(system.name, await loadRetwis(system), quick);
+}
 
-export async function start(dir: string): Promise<RetwisSystem> {
+async function startRetwis(dir: string): Promise<RetwisSystem> {
   const client = await startReplicaSet(dir);
   const db = client.db("retwis");
-  const users = await db.createCollection<Stored<User>>("users", CLUSTERED);
-  const timelines = await db.createCollection<Stored<Timeline>>("timelines", CLUSTERED);
-  const posts = await db.createCollection<Stored<Post>>("posts", CLUSTERED);
+  // Every lookup uses the index on `_id`. Clustering by it is far slower, since `$in` then scans a range.
+  const users = await db.createCollection<Stored<User>>("users");
+  const timelines = await db.createCollection<Stored<Timeline>>("timelines");
+  const posts = await db.createCollection<Stored<Post>>("posts");
   return {
     name: `MongoDB ${(await db.admin().buildInfo()).version}`,
     async load(network) {

@@ -34,12 +34,19 @@ interface Load extends Crew {
   batch: number;
 }
 
+const CREWS: Crew[] = [
+  { workers: 1, concurrency: 128 },
+  { workers: 4, concurrency: 32 },
+  { workers: 16, concurrency: 16 },
+  { workers: 4, concurrency: 1024 },
+  { workers: 1, concurrency: 1024 },
+];
+
 export function queueSide(system: QueueSystem, quick: boolean): Side {
-  const crews = [1, 4].flatMap((workers) => [64, 1024].map((concurrency) => ({ workers, concurrency })));
-  const loads = crews.flatMap((crew) => [100, 1000].map((batch) => ({ ...crew, producers: 8, batch })));
+  const loads = CREWS.flatMap((crew) => [100, 1000].map((batch) => ({ ...crew, producers: 8, batch })));
   return {
     system: system.name,
-    ways: (quick ? loads.slice(2, 4) : loads).map((load) => wayOf(system, load)),
+    ways: (quick ? [loads[0]!, loads.at(-1)!] : loads).map((load) => wayOf(system, load)),
     lone: wayOf(system, { workers: 1, concurrency: 1, producers: 1, batch: 1 }),
   };
 }

@@ -1,0 +1,36 @@
+import type { Tenant } from "weftlog";
+import { queue } from "weftlog/queue";
+import { scratchDir } from "../../test/support/scratch.ts";
+import { compare } from "../contest.ts";
+import { startPeer } from "../peer.ts";
+import type { Report, Settings } from "../scenario.ts";
+import { startTenant } from "../weftlog.ts";
+import { type Job, queueSide, type QueueSystem } from "../workloads/messages.ts";
+
+export const summary: string = "messages pushed, handled and acknowledged, against BullMQ on Redis";
+
+export async function run({ quick, disk }: Settings): Promise<Report> {
+  const theirs = await startPeer("bullmq", scratchDir(disk), quick);
+  const ours = queueSide(queuesOf(await startTenant(scratchDir(disk))), quick);
+  return compare({ unit: "Messages", ours, theirs, least: 2, quick });
+}
+
+function queuesOf(tenant: Tenant): QueueSystem {
+  return {
+    name: "Weftlog",
+    async open(name, { workers, concurrency }, handle) {
+      const jobs = queue<Job>(tenant, name);
+      const consumers = Array.from({ length: workers }, () => queue<Job>(tenant, name));
+      for (const consumer of consumers) consumer.work(handle, { concurrency });
+      return {
+        push: (batch) => Promise.all(batch.map((job) => jobs.push(job))),
+        async unfinished() {
+          const { ready, delayed, inFlight, dead } = await jobs.depth();
+          if (dead > 0) throw new Error(`${dead} messages became dead letters`);
+          return ready + delayed + inFlight;
+        },
+        close: async () => void (await Promise.all([jobs, ...consumers].map((each) => each.close()))),
+      };
+    },
+  };
+}
