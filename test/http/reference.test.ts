@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { delimiter, dirname } from "node:path";
 import { expect, test } from "vitest";
 import { CALL_ROUTES } from "../../apps/gateway/http/call-routes.ts";
-import { GROUP_ROUTES } from "../../apps/gateway/http/group-routes.ts";
+import { LIBRARY_ROUTES } from "../../apps/gateway/http/library-routes.ts";
 import { READ_QUERY } from "../../apps/gateway/http/read-query.ts";
 import { ERROR_STATUS } from "../../packages/wire/errors.ts";
 import { Child } from "../support/child.ts";
@@ -17,7 +17,7 @@ test("the reference lists every error code with its status, and no other", () =>
 });
 
 test("the reference lists every JSON route, and every parameter of a read", () => {
-  for (const { method, path } of [...CALL_ROUTES, ...GROUP_ROUTES]) {
+  for (const { method, path } of [...CALL_ROUTES, ...LIBRARY_ROUTES]) {
     const short = path
       .replace("/v1/tenants/:tenant", "T")
       .replace("T/books/:book", "B")

@@ -1,8 +1,10 @@
 import type { FastifyInstance } from "fastify";
 import type { Tenant } from "../../../packages/sdk/index.ts";
 import { asCaller } from "./as-caller.ts";
-import { bodyFields, type JsonRoute } from "./call-routes.ts";
+import { bodyFields, isCreation, type JsonRoute } from "./call-routes.ts";
 import { callerOf, type Context } from "./caller.ts";
+import { FUNCTION_ROUTES } from "./function-routes.ts";
+import { GROUP_ROUTES } from "./group-routes.ts";
 import { typedQuery } from "./query.ts";
 
 /** A route within a tenant that a library of the SDK answers. */
@@ -11,8 +13,10 @@ export interface LibraryRoute<Params = unknown> extends JsonRoute {
   answer(tenant: Tenant, params: Params, signal: AbortSignal): Promise<object>;
 }
 
-export function addLibraryRoutes(app: FastifyInstance, context: Context, routes: readonly LibraryRoute[]): void {
-  for (const route of routes) {
+export const LIBRARY_ROUTES: readonly LibraryRoute[] = [...GROUP_ROUTES, ...FUNCTION_ROUTES];
+
+export function addLibraryRoutes(app: FastifyInstance, context: Context): void {
+  for (const route of LIBRARY_ROUTES) {
     app.route<{ Params: { tenant: string } }>({
       method: route.method,
       url: route.path,
@@ -21,9 +25,11 @@ export function addLibraryRoutes(app: FastifyInstance, context: Context, routes:
         const params = typedQuery(query, route.query);
         if (route.method !== "GET") Object.assign(params, await bodyFields(context, route, identity, reply));
         reply.header("Cache-Control", "no-store");
-        return asCaller(context, { token, tenant: request.params.tenant }, reply, (tenant, signal) =>
+        const result = await asCaller(context, { token, tenant: request.params.tenant }, reply, (tenant, signal) =>
           route.answer(tenant, { ...params, ...request.params }, signal),
         );
+        if (isCreation(route, result)) reply.code(201);
+        return result;
       },
     });
   }

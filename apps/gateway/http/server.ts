@@ -11,7 +11,6 @@ import { Bodies } from "./bodies.ts";
 import { addCallRoutes } from "./call-routes.ts";
 import type { Context } from "./caller.ts";
 import { Exchanges } from "./exchanges.ts";
-import { GROUP_ROUTES } from "./group-routes.ts";
 import { addLibraryRoutes } from "./library-routes.ts";
 import { describeApi } from "./openapi.ts";
 import { fromFastify, MAX_HEAD_BYTES, POSITION_HEADER, refuseConnection, sendProblem } from "./problem.ts";
@@ -86,7 +85,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   addOpenRoutes(app, service);
   addCallRoutes(app, context);
   addRecordRoutes(app, context);
-  addLibraryRoutes(app, context, GROUP_ROUTES);
+  addLibraryRoutes(app, context);
   return app;
 }
 
