@@ -1,29 +1,33 @@
 import type { Message } from "../queue/index.ts";
 import { outlast } from "./outages.ts";
+import { writeEnd } from "./parting.ts";
 import { type Dispatch, storedIn, ticketTag } from "./records.ts";
 import type { Run } from "./run.ts";
 
 /** Reads the journal and takes the invocation over. Gives false if the message has nothing left to do. */
 export async function claim(run: Run, message: Message<Dispatch>): Promise<boolean> {
   const { journal, identity, place } = run;
+  const { attempt } = message;
   const { ticket, start, wake } = message.data;
   await run.takeSlot();
-  if (start !== undefined && message.attempt === 1) {
+  if (start !== undefined && attempt === 1) {
     // A message's id is its seq, and it was appended with the start.
     journal.assume(start, message.id);
     return true;
   }
-  if (wake && message.attempt === 1 && (await isAwake(run))) return false;
+  if (wake && attempt === 1 && (await isAwake(run))) return false;
   await journal.refresh();
-  const isWanted = (): boolean => journal.ticket === ticket || (wake === true && journal.isSuspended);
+  const isWanted = (): boolean =>
+    journal.ticket === ticket ? journal.attempt <= attempt : wake === true && journal.isSuspended;
   if (journal.isOver || !isWanted()) return false;
-  const crashed = message.attempt > 1 && !journal.isSuspended;
+  const crashed = attempt > 1 && !journal.isSuspended;
   const crashes = journal.crashes + Number(crashed);
   if (crashed && crashes === place.maxCrashes - 1) await run.takeQuarantine();
-  if (!(await journal.write({ entry: { type: "resume", ...identity, ticket, crashed }, isWanted }))) return false;
+  if (!(await journal.write({ entry: { type: "resume", ...identity, ticket, attempt, crashed }, isWanted })))
+    return false;
   if (journal.crashes < place.maxCrashes) return true;
   const reason = `${crashes} workers in a row died or stalled in this invocation, with no step logged between`;
-  await run.end({ error: { name: "CrashError", message: reason, code: "too_many_crashes" } });
+  await writeEnd(run, { error: { name: "CrashError", message: reason, code: "too_many_crashes" } });
   return false;
 }
 

@@ -30,7 +30,10 @@ export class Endings {
     const ended = new Promise<LogRecord | undefined>((resolve) => (watcher = resolve));
     const all = this.watchers.get(id) ?? new Set();
     this.watchers.set(id, all.add(watcher!));
-    this.ready ??= new Promise((resolve, reject) => void this.follow(resolve, reject));
+    if (this.ready === undefined) {
+      this.ready = new Promise((resolve, reject) => void this.follow(resolve, reject));
+      this.ready.catch(() => {});
+    }
     const stop = (): void => {
       if (all.delete(watcher) && all.size === 0) this.watchers.delete(id);
     };

@@ -43,7 +43,9 @@ export class Journal {
   /** It has ended, or ended long ago and been trimmed. */
   isOver: boolean = false;
   isSuspended: boolean = false;
+  /** The message that may run the invocation, and the delivery of it that does. */
   ticket: string;
+  attempt: number = 1;
   /** Workers lost since the last progress. */
   crashes: number = 0;
   private readonly app: App;
@@ -187,6 +189,7 @@ export class Journal {
     if (entry.type === "suspend" || entry.type === "resume") {
       this.isSuspended = entry.type === "suspend";
       this.ticket = entry.ticket;
+      this.attempt = entry.type === "resume" ? entry.attempt : 1;
     }
     this.crashes = entry.type === "resume" ? this.crashes + Number(entry.crashed) : 0;
     this.onEntry(entry, seq);

@@ -22,12 +22,14 @@ export class Locks {
     try {
       if (!turn.isGranted) run.wait(operation, { polls: true });
       await turn.granted;
-      for (let tries = 1; ; tries++) {
+      for (let tries = 1; run.mayPerform(operation); tries++) {
         const { lock, position } = await readLock(run, name);
         const untilMs = Date.now() + ttlMs;
         const next: Lock = { type: "lock", name, holder: run.keyOf(operation.n), untilMs };
         const isFree = lock === undefined || lock.untilMs <= Date.now();
         if (isFree && (await replace(run, operation, next, position))) return;
+        // A worker that was taken over may have got the lock for this very operation.
+        if (lock?.holder === next.holder) await run.journal.refresh();
         if (tries === 1) run.wait(operation, { polls: true });
         await pause(delayMs(POLL, tries), run.signal);
       }

@@ -1,13 +1,15 @@
 /** How each kind of operation comes by its result, when the journal has none. */
-import { onAbort, pause } from "../../wire/waiting.ts";
+import { pause } from "../../wire/waiting.ts";
 import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
+import { unlessAborted } from "../store/aborting.ts";
 import type { Store, Transaction, TransactionBody, TransactionOptions } from "../store/index.ts";
 import type { Step } from "./call.ts";
 import type { Loan } from "./journal.ts";
-import { outlast } from "./outages.ts";
+import { OUTAGE_PAUSE_MS, outlast } from "./outages.ts";
 import type { Operation, Result } from "./records.ts";
-import { MAX_DELAY_MS, type Run } from "./run.ts";
+import type { Run } from "./run.ts";
 import { asLogged } from "./values.ts";
+import { MAX_DELAY_MS } from "./waits.ts";
 
 export async function runStep(
   run: Run,
@@ -51,23 +53,24 @@ export async function invokeChild(
   const { app } = run.place;
   const { identity, journal, signal } = run;
   const id = run.keyOf(operation.n);
-  const watch = app.endings.watch(id);
-  const forget = onAbort(signal, () => watch.stop());
-  try {
-    let mayHaveEnded = run.operations.beginningOf(operation.n) !== undefined;
-    if (!mayHaveEnded) {
-      const parent = { ...identity, function: journal.start!.function, n: operation.n };
-      const { records } = await outlast(signal, () => app.prepare({ id, function: operation.name, ...child, parent }));
-      await watch.ready.catch(() => {});
-      mayHaveEnded = !(await run.write({ type: "begin", ...identity, ...operation }, { records }));
+  const parent = { ...identity, function: journal.start!.function, n: operation.n };
+  const start = async (): Promise<boolean> => {
+    const { records } = await outlast(signal, () => app.prepare({ id, function: operation.name, ...child, parent }));
+    return run.write({ type: "begin", ...identity, ...operation }, { records });
+  };
+  while (run.mayPerform(operation)) {
+    const watch = app.endings.watch(id);
+    try {
+      await watch.ready.catch(() => pause(OUTAGE_PAUSE_MS, signal));
+      const isNew = run.operations.beginningOf(operation.n) === undefined && (await start());
+      if (!isNew) await journal.refresh();
+      if (!run.mayPerform(operation)) return;
+      run.wait(operation, {});
+      await unlessAborted(signal, () => watch.ended);
+      await journal.refresh();
+    } finally {
+      watch.stop();
     }
-    run.wait(operation, {});
-    // If a watch is lost, the run is suspended in a while, and the child's message wakes it.
-    if (mayHaveEnded) await watch.ready.catch(() => {}).then(() => journal.refresh());
-    if (run.operations.isOpen(operation.n)) await watch.ended.then(() => journal.refresh());
-  } finally {
-    forget();
-    watch.stop();
   }
 }
 

@@ -51,7 +51,7 @@ export type Entry =
   | (Identity & Operation & { type: "begin"; untilMs?: number })
   /** `ticket` names the one message that may run the invocation from here on. */
   | (Identity & { type: "suspend"; ticket: string })
-  | (Identity & { type: "resume"; ticket: string; crashed: boolean });
+  | (Identity & { type: "resume"; ticket: string; attempt: number; crashed: boolean });
 
 /** A release has `untilMs` 0. */
 export type Lock = { type: "lock"; name: string; holder: string; untilMs: number };

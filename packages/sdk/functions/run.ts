@@ -1,50 +1,14 @@
 /** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
-import type { Retry } from "../bookkeeping/backoff.ts";
-import { randomId } from "../bookkeeping/ids.ts";
-import type { App } from "./app.ts";
+import type { Message } from "../queue/index.ts";
 import { failureOf } from "./failure.ts";
 import { type Effects, Journal } from "./journal.ts";
-import type { Locks } from "./locks.ts";
 import { type Logged, Operations } from "./operations.ts";
-import { outlast } from "./outages.ts";
-import {
-  type Dispatch,
-  type Entry,
-  headingOf,
-  type Identity,
-  type Operation,
-  type Outcome,
-  type TenantRecord,
-} from "./records.ts";
-import type { Slot, Slots } from "./slots.ts";
+import { writeEnd, writeSuspension } from "./parting.ts";
+import type { Dispatch, Entry, Identity, Operation, Outcome } from "./records.ts";
+import type { Slot } from "./slots.ts";
 import { asLogged } from "./values.ts";
-
-/** What the runs of one worker share. */
-export interface Workplace {
-  app: App;
-  retry: Retry;
-  maxCrashes: number;
-  slots: Slots;
-  /** One slot, for the last try of what may be killing workers, so that it takes no other's last try with it. */
-  quarantine: Slots;
-  locks: Locks;
-  /** Whether so many runs are in memory that none should stay there just to wait. */
-  isCrowded(): boolean;
-  /** Aborted once the worker has stopped for good. */
-  gone: AbortSignal;
-}
-
-/** What an operation waits for, without a slot. With neither field it is a child, whose end sends a message. */
-export interface Wait {
-  untilMs?: number;
-  /** Nothing would wake it, so it has to keep looking. */
-  polls?: boolean;
-}
-
-/** A run that only waits stays in memory this long, and is then suspended. */
-const LINGER_MS = 1000;
-/** A longer sleep wakes this often, to be suspended again. */
-export const MAX_DELAY_MS: number = 2 ** 31 - 1;
+import { planFor, type Wait } from "./waits.ts";
+import type { Workplace } from "./worker.ts";
 
 const inNextTask: (task: () => void) => unknown =
   (globalThis as { setImmediate?: (task: () => void) => unknown }).setImmediate ?? ((task) => setTimeout(task, 0));
@@ -57,6 +21,7 @@ export class Run {
   /** Gives whether the message has done its job. If not, it is another worker's now. */
   readonly stopped: Promise<boolean>;
   private readonly ticket: string;
+  private readonly attempt: number;
   private readonly leaving: AbortController = new AbortController();
   private readonly waits: Map<number, Wait> = new Map();
   private readonly working: Map<number, Operation["kind"]> = new Map();
@@ -68,10 +33,11 @@ export class Run {
   private isReviewDue: boolean = false;
   private linger: ReturnType<typeof setTimeout> | undefined;
 
-  constructor(place: Workplace, { id, run, ticket }: Dispatch) {
+  constructor(place: Workplace, { data: { id, run, ticket }, attempt }: Message<Dispatch>) {
     this.place = place;
     this.identity = { id, run };
     this.ticket = ticket;
+    this.attempt = attempt;
     this.slot = place.slots.take();
     this.journal = new Journal(place.app, run, (entry, seq) => this.saw(entry, seq), place.gone);
     this.stopped = new Promise((resolve, reject) => (this.settle = { resolve, reject }));
@@ -84,6 +50,10 @@ export class Run {
 
   get isLeaving(): boolean {
     return this.state === "stopped" || this.leaving.signal.aborted;
+  }
+
+  get isOurs(): boolean {
+    return this.journal.ticket === this.ticket && this.journal.attempt === this.attempt;
   }
 
   async takeSlot(): Promise<void> {
@@ -140,8 +110,7 @@ export class Run {
 
   /** A run that has been taken over may log what it had begun, but begins nothing more. */
   mayPerform(operation: Operation): boolean {
-    const isOurs = this.journal.ticket === this.ticket && !this.isLeaving;
-    return isOurs && this.isWanted({ type: "result", ...this.identity, ...operation });
+    return this.isOurs && !this.isLeaving && this.isWanted({ type: "result", ...this.identity, ...operation });
   }
 
   /** A name for an operation that no other has. */
@@ -162,7 +131,8 @@ export class Run {
     clearTimeout(this.linger);
     this.releaseSlots();
     // An abort is costly, and mostly nothing is left to hear it.
-    if (this.outcome === undefined || this.waits.size + this.working.size > 0) this.leaving.abort();
+    const isFinished = this.isOurs && this.outcome !== undefined && this.waits.size + this.working.size === 0;
+    if (!isFinished) this.leaving.abort();
     this.settle.resolve(isDone);
   }
 
@@ -209,8 +179,8 @@ export class Run {
     if (outcome === undefined && !this.isLeaving && operations.canDeliver) return this.deliver();
     // An end waits for effects that were asked for, but not for a step, which may have lost a race because it hangs.
     for (const kind of this.working.values()) if (outcome === undefined || kind !== "step") return;
-    if (journal.isOver || journal.ticket !== this.ticket) return this.stop(journal.isOver);
-    if (outcome !== undefined) return this.part(() => this.end(outcome));
+    if (journal.isOver || !this.isOurs) return this.stop(journal.isOver);
+    if (outcome !== undefined) return this.part(() => writeEnd(this, outcome));
     if (this.isLeaving) return this.part(() => this.suspend(0));
     if (this.waits.size > 0) this.rest();
   }
@@ -223,17 +193,11 @@ export class Run {
 
   private rest(): void {
     this.releaseSlots();
-    const waits = [...this.waits.values()];
-    const isCrowded = this.place.isCrowded();
-    if (!isCrowded && waits.some(({ polls }) => polls)) return;
-    const nowMs = Date.now();
-    const wakeAtMs = waits.reduce((ms, { untilMs, polls }) => {
-      return Math.min(ms, polls ? nowMs + LINGER_MS : (untilMs ?? Infinity));
-    }, Infinity);
-    const isFar = waits.every(({ untilMs = 0 }) => untilMs > nowMs + LINGER_MS);
-    const suspend = (): void => this.part(() => this.suspend(wakeAtMs));
-    if (isCrowded || isFar) suspend();
-    else if (wakeAtMs > nowMs + LINGER_MS) this.linger = setTimeout(suspend, LINGER_MS);
+    const plan = planFor([...this.waits.values()], Date.now(), this.place.isCrowded());
+    if (plan === undefined) return;
+    const suspend = (): void => this.part(() => this.suspend(plan.wakeAtMs));
+    if (plan.lingerMs === 0) suspend();
+    else this.linger = setTimeout(suspend, plan.lingerMs);
   }
 
   /** Tries a last write. One that the journal has overtaken leaves the run to decide again. */
@@ -249,33 +213,9 @@ export class Run {
     );
   }
 
-  /** A child's result reaches its parent's journal in the same append, so no trim can come between. */
-  async end(outcome: Outcome): Promise<boolean> {
-    const { app } = this.place;
-    const start = this.journal.start!;
-    const records = [];
-    if (start.parent !== undefined) {
-      const { id, run, n, function: name } = start.parent;
-      records.push(app.record({ type: "result", id, run, n, kind: "invoke", name: start.function, ...outcome }));
-      records.push(await this.dispatch(name, { id, run, ticket: randomId(), wake: true }));
-    }
-    const entry: Entry = { type: "end", ...headingOf(start), ...outcome };
-    return this.journal.write({ entry, records, isWanted: () => this.journal.ticket === this.ticket });
-  }
-
-  private async suspend(wakeAtMs: number): Promise<boolean> {
-    const { journal, identity } = this;
-    const ticket = randomId();
-    const delayMs = Math.min(Math.max(wakeAtMs - Date.now(), 0), MAX_DELAY_MS);
-    const name = journal.start!.function;
-    const records = wakeAtMs === Infinity ? [] : [await this.dispatch(name, { ...identity, ticket }, delayMs)];
+  private suspend(wakeAtMs: number): Promise<boolean> {
     const isIdle = (): boolean => this.working.size === 0 && !this.operations.canDeliver;
-    const isWanted = (): boolean => journal.ticket === this.ticket && (wakeAtMs === 0 || isIdle());
-    return journal.write({ entry: { type: "suspend", ...identity, ticket }, records, isWanted });
-  }
-
-  private dispatch(name: string, message: Omit<Dispatch, "format">, delayMs?: number): Promise<TenantRecord> {
-    return outlast(this.place.gone, () => this.place.app.dispatch(name, message, delayMs));
+    return writeSuspension(this, wakeAtMs, () => this.isOurs && (wakeAtMs === 0 || isIdle()));
   }
 
   private releaseSlots(): void {

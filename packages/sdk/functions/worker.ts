@@ -1,7 +1,7 @@
 import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { linkedAbort, onAbort, pause } from "../../wire/waiting.ts";
-import { checkDuration, type RetryOptions, retryOf } from "../bookkeeping/backoff.ts";
+import { checkDuration, type Retry, type RetryOptions, retryOf } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS } from "../bookkeeping/leases.ts";
 import type { Abortable } from "../index.ts";
@@ -13,7 +13,7 @@ import { claim } from "./claim.ts";
 import { Locks } from "./locks.ts";
 import { isPassing, outlast } from "./outages.ts";
 import { type Dispatch, FORMAT } from "./records.ts";
-import { Run, type Workplace } from "./run.ts";
+import { Run } from "./run.ts";
 import { Slots } from "./slots.ts";
 import { keepSweeping } from "./sweep.ts";
 import { checkLabel } from "./values.ts";
@@ -34,6 +34,21 @@ export interface Worker {
   close(): Promise<void>;
   /** Rejects if the worker cannot go on, as when its token is revoked. */
   readonly closed: Promise<void>;
+}
+
+/** What the runs of one worker share. */
+export interface Workplace {
+  app: App;
+  retry: Retry;
+  maxCrashes: number;
+  slots: Slots;
+  /** One slot, for the last try of what may be killing workers, so that it takes no other's last try with it. */
+  quarantine: Slots;
+  locks: Locks;
+  /** Whether so many runs are in memory that none should stay there just to wait. */
+  isCrowded(): boolean;
+  /** Aborted once the worker has stopped for good. */
+  gone: AbortSignal;
 }
 
 interface Served {
@@ -138,7 +153,7 @@ class Shift {
     served.pops--;
     if (message === undefined) return this.fill();
     checkFormat(served.queue.name, message.data?.format, FORMAT);
-    const run = new Run(this.place, message.data);
+    const run = new Run(this.place, message);
     this.runs.set(run, { message, isNew: true });
     if (signal.aborted) run.leave(false);
     claim(run, message).then(

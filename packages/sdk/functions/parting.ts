@@ -1,0 +1,33 @@
+/** A run's last write. Each gives false if the journal has overtaken it. */
+import { randomId } from "../bookkeeping/ids.ts";
+import { outlast } from "./outages.ts";
+import { headingOf, type Outcome } from "./records.ts";
+import type { Run } from "./run.ts";
+import { MAX_DELAY_MS } from "./waits.ts";
+
+/** A child's result reaches its parent's journal in the same append, so no trim can come between. */
+export async function writeEnd(ending: Run, outcome: Outcome): Promise<boolean> {
+  const { journal } = ending;
+  const { app, gone } = ending.place;
+  const start = journal.start!;
+  const records = [];
+  if (start.parent !== undefined) {
+    const { id, run, n, function: name } = start.parent;
+    records.push(app.record({ type: "result", id, run, n, kind: "invoke", name: start.function, ...outcome }));
+    records.push(await outlast(gone, () => app.dispatch(name, { id, run, ticket: randomId(), wake: true })));
+  }
+  const entry = { type: "end" as const, ...headingOf(start), ...outcome };
+  return journal.write({ entry, records, isWanted: () => ending.isOurs });
+}
+
+/** With no time to wake at, only a child's end resumes it. */
+export async function writeSuspension(run: Run, wakeAtMs: number, isWanted: () => boolean): Promise<boolean> {
+  const { journal, identity, place } = run;
+  const message = { ...identity, ticket: randomId() };
+  const records = [];
+  if (wakeAtMs < Infinity) {
+    const delayMs = Math.min(Math.max(wakeAtMs - Date.now(), 0), MAX_DELAY_MS);
+    records.push(await outlast(place.gone, () => place.app.dispatch(journal.start!.function, message, delayMs)));
+  }
+  return journal.write({ entry: { type: "suspend", ...message }, records, isWanted });
+}
