@@ -4,8 +4,8 @@ import type { Action } from "./records.ts";
 
 interface Pending {
   action: Action;
-  resolve(isAccepted: boolean): void;
-  reject(error: unknown): void;
+  resolve: (isAccepted: boolean) => void;
+  reject: (error: unknown) => void;
 }
 
 /** So many, each with the longest reason, fit in a record. */

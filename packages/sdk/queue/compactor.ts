@@ -25,6 +25,8 @@ export class Compactor {
   private running: Promise<void> | undefined;
   private timer: ReturnType<typeof setTimeout> | undefined;
   private notBeforeMs: number = 0;
+  /** Finished before the last snapshot, and perhaps held back by messages that were then too young to move. */
+  private heldWeight: number = 0;
 
   constructor(ledger: Ledger, backlog: Backlog, bodies: Bodies) {
     this.ledger = ledger;
@@ -50,13 +52,15 @@ export class Compactor {
   private considerQuiet(isQuiet: boolean): void {
     const { finishedWeight, liveWeight, position } = this.ledger.state;
     this.timer = undefined;
-    if (this.notBeforeMs === Infinity || finishedWeight <= liveWeight) return;
+    if (this.notBeforeMs === Infinity || finishedWeight + this.heldWeight <= liveWeight) return;
     if (isQuiet && this.running === undefined) this.start(position);
     else this.consider();
   }
 
   private start(oldUpTo: number): void {
     if (this.running !== undefined || performance.now() < this.notBeforeMs) return;
+    const { position, finishedWeight } = this.ledger.state;
+    this.heldWeight = oldUpTo < position ? finishedWeight : 0;
     this.running = this.compact(oldUpTo)
       // A rival won, the server is away or the token may not trim. Nothing is lost, and a later try makes up for it.
       .catch(() => void (this.notBeforeMs = Math.max(this.notBeforeMs, performance.now() + QUIET_MS)))
