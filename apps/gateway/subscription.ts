@@ -15,6 +15,7 @@ export class Subscription {
 
   constructor(request: ReadRequest) {
     if (request.direction === "backward") throw invalid("direction", "must be forward to subscribe");
+    if (request.latest) throw invalid("latest", "does not go with a subscription");
     this.next = { ...request, limit: request.limit ?? MAX_PAGE_RECORDS, waitMs: 0 };
   }
 

@@ -119,6 +119,18 @@ test("a name that passes to a tenant on another log is followed by every gateway
   }
 });
 
+test("latest and auxiliary data work on a forwarded log, and clearing reaches every gateway", async () => {
+  const { books } = await booksOn("second", "views");
+  const { last } = await books[0].append({ data: 1, tags: ["t"] });
+  for (const book of books) {
+    const latest = async () => (await book.latest({ tags: ["t", "none"], aux: "view", linearizable: true })).records;
+    await book.setAux(last, "view", { total: 1 });
+    expect((await latest()).map((record) => record?.aux)).toEqual([{ total: 1 }, undefined]);
+    await books[0].tenant.clearAux();
+    expect((await latest())[0].aux).toBeUndefined();
+  }
+});
+
 test("requests are forwarded to another gateway when the one that answered them is killed", async () => {
   const { books } = await booksOn("second", "failover");
   for (const [round, name] of ["gateway-1", "gateway-3"].entries()) {

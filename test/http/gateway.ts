@@ -41,6 +41,12 @@ export async function startGateway(options: Partial<HttpOptions> = {}) {
     authenticate: (token) => real.authenticate(token),
     call: (token, request) => real.call(token, request),
     whyNotReady: () => real.whyNotReady(),
+    readAtOnce(token, request) {
+      const page = real.readAtOnce!(token, request);
+      if (page !== undefined) tap.reads++;
+      tap.readBytes += page?.records.length ?? 0;
+      return page;
+    },
     async append(token, request) {
       tap.appends++;
       const held = tap.beforeAppend();

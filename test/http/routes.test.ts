@@ -24,6 +24,7 @@ async function makeConsumers(book: string | undefined) {
 test("every described operation works, and takes and gives what /openapi.json says", async () => {
   const { paths } = (await gateway.ask("GET", "/openapi.json", { token: null })).body;
   const names: Record<string, string> = { tenant: "described", book: "b", shard: "s1", log: "eu", server: "storage" };
+  Object.assign(names, { seq: "1", name: "view" });
   const T = "/v1/tenants/{tenant}";
   const B = `${T}/books/{book}`;
   const record = { data: { a: 1 }, tags: ["t"], key: "k", headers: { h: "v" } };
@@ -56,6 +57,10 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ["get", `${B}/records`, 200],
     ["get", `${T}/records`, 200],
     ["get", `${B}/tail`, 200],
+    ["put", `${B}/records/{seq}/aux/{name}`, 200, { data: 1 }],
+    ["get", `${B}/latest`, 200],
+    ["delete", `${T}/aux`, 200],
+    ["delete", "/v1/aux", 200],
     ...[B, T].flatMap((within): typeof steps => [
       ["post", `${within}/groups/{name}/rewind`, 200, { after: 0 }],
       ...["groups", "processors"].flatMap((kind): typeof steps => [

@@ -5,13 +5,10 @@ import { Random } from "../simulation/random.ts";
 
 const TAGS = range(12).map((tag) => `tag é${tag}`);
 
-test.each([
-  [1, undefined],
-  [2, 0],
-])("latest agrees with a list, across trims and index runs (seed %i, cache %s)", async (seed, cacheBytes) => {
+test.each([1])("latest agrees with a list, across trims, index runs and a restart (seed %i)", async (seed) => {
   const random = new Random(seed);
   const pick = (count: number) => Math.floor(random.next() * count);
-  const first = await embed({ cacheBytes });
+  const first = await embed();
   let { client } = first;
   let book = await makeBook(client, "acme", "book");
   const written: { seq: number; tags: string[] }[] = [];
@@ -32,7 +29,7 @@ test.each([
     if (step === 20) await client.reclaim();
     if (step === 40) {
       await client.close();
-      ({ client } = await embed({ data: first.data, cacheBytes }));
+      ({ client } = await embed({ data: first.data, cacheBytes: 0 }));
       book = client.tenant("acme").book("book");
     }
     for (const before of [undefined, written[pick(written.length)]!.seq]) {

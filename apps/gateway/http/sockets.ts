@@ -66,7 +66,8 @@ export class Sockets {
   private serve(peer: WebSocket, socket: Duplex): void {
     const { service } = this.context;
     const onBug = (error: unknown): void => void this.context.report(error);
-    const connection = new Connection({ service, channel: channelOf(peer, socket), onBug });
+    const channel = channelOf(peer, socket, () => connection.closed());
+    const connection: Connection = new Connection({ service, channel, onBug });
     this.open.set(peer, connection);
     peer.on("message", (data: Buffer, isBinary) => {
       if (isBinary) return connection.message(new Uint8Array(data.buffer, data.byteOffset, data.length));
@@ -88,14 +89,18 @@ export class Sockets {
 }
 
 /** Messages of one turn, such as the verdicts of a batch, leave in one write. */
-function channelOf(peer: WebSocket, socket: Duplex): Channel {
+function channelOf(peer: WebSocket, socket: Duplex, broken: () => void): Channel {
   return {
     send(message, sent) {
       if (socket.writableCorked === 0) {
         socket.cork();
         process.nextTick(() => socket.uncork());
       }
-      peer.send(message, sent);
+      peer.send(message, (error) => {
+        // The close comes turns later, and until then each failed page would make room to read another.
+        if (error) broken();
+        sent?.();
+      });
     },
     close: () => close(peer, GOING_AWAY),
   };

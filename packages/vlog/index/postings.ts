@@ -132,7 +132,8 @@ export class Postings {
     [this.frozen, this.fresh] = [frozen, new Memtable()];
     this.writeRun(frozen.chunks(), { level: 0, firstSeq: frozen.firstSeq, lastSeq: frozen.lastSeq }, (run) => {
       this.runs.push(run);
-      for (const stream of [...this.ends.keys()]) {
+      // A copy, since setting reorders them.
+      for (const stream of Array.from(this.ends.keys())) {
         const end = frozen.last(stream, Infinity);
         if (end !== undefined) this.ends.set(stream, end);
       }
