@@ -57,8 +57,9 @@ try {
   for (const trip of trips) {
     console.log(`${trip.guest}: ${trip.hotel} and ${trip.flight}: ${(await reserve(trip)) ? "booked" : "sold out"}`);
   }
-  for (const [place, count] of Object.entries(STOCK))
-    console.log(`${place}: ${await free.get(place)} of ${count} free`);
+  for (const [place, count] of Object.entries(STOCK)) {
+    console.log("%s: %d of %d free", place, await free.get(place), count);
+  }
   console.log(`Charged: ${[...payments.values()].join(", ")}`);
 } finally {
   await client.close();

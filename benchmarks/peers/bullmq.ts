@@ -21,7 +21,7 @@ async function startBullMq(dir: string): Promise<QueueSystem> {
       const queue = new Queue<Job>(name, { connection, ...QUEUE_OPTIONS });
       const worker = (): Worker<Job> => new Worker<Job>(name, ({ data }) => handle(data), { connection, concurrency });
       const all = [...Array.from({ length: workers }, worker), queue];
-      const close = async (): Promise<void> => void (await Promise.all(all.splice(0).map((each) => each.close())));
+      const close = (): Promise<unknown> => Promise.all(all.splice(0).map((each) => each.close()));
       defer(close);
       await Promise.all(all.map((each) => each.waitUntilReady()));
       return {

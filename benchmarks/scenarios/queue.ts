@@ -29,7 +29,7 @@ function queuesOf(tenant: Tenant): QueueSystem {
           if (dead > 0) throw new Error(`${dead} messages became dead letters`);
           return ready + delayed + inFlight;
         },
-        close: async () => void (await Promise.all([jobs, ...consumers].map((each) => each.close()))),
+        close: () => Promise.all([jobs, ...consumers].map((each) => each.close())),
       };
     },
   };

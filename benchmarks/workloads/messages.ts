@@ -26,7 +26,7 @@ export interface OpenQueue {
   push(jobs: Job[]): Promise<unknown>;
   /** How many messages the server holds that are not acknowledged. */
   unfinished(): Promise<number>;
-  close(): Promise<void>;
+  close(): Promise<unknown>;
 }
 
 interface Load extends Crew {
