@@ -18,7 +18,7 @@ export interface Effects {
 export interface Write extends Effects {
   entry: Entry;
   /** Asked before each try, when the journal may have moved on. */
-  isWanted(): boolean;
+  isWanted: () => boolean;
 }
 
 /** The journal's turn, for an append that another makes. */
@@ -80,9 +80,9 @@ export class Journal {
   }
 
   /** Gives false if the write is no longer wanted. Fails if its own records or conditions are refused. */
-  write(write: Write): Promise<boolean> {
+  write({ entry, records, unless, isWanted }: Write): Promise<boolean> {
     return new Promise((resolve, reject) => {
-      this.waiting.push({ ...write, isAlone: write.unless !== undefined, resolve, reject });
+      this.waiting.push({ entry, records, unless, isWanted, isAlone: unless !== undefined, resolve, reject });
       if (this.waiting.length === 1) void this.inTurn(() => this.flush());
     });
   }

@@ -44,9 +44,10 @@ export class Locks {
 export async function release(run: Run, operation: Operation, taken: number): Promise<void> {
   for (;;) {
     const { lock, position } = await readLock(run, operation.name);
-    if (lock?.holder !== run.keyOf(taken)) return void (await run.log(operation, {}));
+    if (lock?.holder !== run.keyOf(taken)) break;
     if (await replace(run, operation, { ...lock, untilMs: 0 }, position)) return;
   }
+  await run.log(operation, {});
 }
 
 async function readLock({ place, signal }: Run, name: string): Promise<{ lock: Lock | undefined; position: number }> {

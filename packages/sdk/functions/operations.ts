@@ -32,7 +32,7 @@ export class Operations {
   call(kind: Operation["kind"], name: string): { operation: Operation; logged: Promise<Logged> } {
     const operation = { n: this.count++, kind, name };
     const logged = new Promise<Logged>((resolve, reject) => {
-      this.called.set(operation.n, { ...operation, resolve, reject });
+      this.called.set(operation.n, { n: operation.n, kind, name, resolve, reject });
     });
     this.compare(this.begun.get(operation.n) ?? this.results.get(operation.n)?.[0]);
     return { operation, logged };

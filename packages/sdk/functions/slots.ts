@@ -39,5 +39,5 @@ export interface Slot {
   isGranted: boolean;
   /** Also resolves when the place in line is given up. */
   granted: Promise<void>;
-  release(): void;
+  release: () => void;
 }
