@@ -173,6 +173,10 @@ describe("a tenant's token gets the same refusal for another tenant as for one t
         seqs: [1],
         times: [1],
         floor: 1,
+        seq: 1,
+        name: "view",
+        value: "1",
+        binary: false,
         segment: 1,
         from: 1,
         to: 2,
@@ -188,6 +192,7 @@ describe("a tenant's token gets the same refusal for another tenant as for one t
         { type: "append", request: { tenant, frame, idempotencyKey: "k" } },
         { type: "append", request: { tenant, frame, producer: { id: new Uint8Array(16), number: 0 } } },
         { type: "read", request: { tenant } },
+        { type: "read", request: { tenant, book: "orders", tags: ["t"], latest: true } },
         { type: "subscribe", request: { tenant, book: "orders" }, creditBytes: MIB },
       ];
     };

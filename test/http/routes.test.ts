@@ -24,9 +24,10 @@ async function makeConsumers(book: string | undefined) {
 test("every described operation works, and takes and gives what /openapi.json says", async () => {
   const { paths } = (await gateway.ask("GET", "/openapi.json", { token: null })).body;
   const names: Record<string, string> = { tenant: "described", book: "b", shard: "s1", log: "eu", server: "storage" };
-  Object.assign(names, { seq: "1", name: "view" });
+  Object.assign(names, { seq: "1", name: "view", app: "app" });
   const T = "/v1/tenants/{tenant}";
   const B = `${T}/books/{book}`;
+  const INVOCATION = `${T}/functions/{app}/{name}/invocations/{id}`;
   const record = { data: { a: 1 }, tags: ["t"], key: "k", headers: { h: "v" } };
   const steps: [method: string, path: string, status: number, body?: object][] = [
     ["get", "/healthz", 200],
@@ -69,6 +70,9 @@ test("every described operation works, and takes and gives what /openapi.json sa
         ["delete", `${within}/${kind}/{name}`, 200],
       ]),
     ]),
+    ["put", INVOCATION, 201, { input: 1 }],
+    ["post", INVOCATION, 200, { input: 1 }],
+    ["get", INVOCATION, 200],
     ["post", `${B}/trim`, 200, { through: 1 }],
     ["post", `${T}/tokens`, 201, { scopes: ["read"], bookPrefix: "b", expiresAt: "2999-01-01T00:00:00Z" }],
     ["get", `${T}/tokens`, 200],
@@ -80,14 +84,14 @@ test("every described operation works, and takes and gives what /openapi.json sa
   for (const [method, path, status, body] of steps) {
     const { requestBody, responses } = paths[path][method];
     if (path.endsWith("/rewind")) names.name = await makeConsumers(path.startsWith(B) ? names.book : undefined);
-    const filled = path.replaceAll(/\{(\w+)\}/g, (_, name: string) => names[name]!);
+    const filled = path.replaceAll(/\{(\w+)\}/g, (_, name: string) => names[name] ?? "first");
     const reply = await gateway.ask(method.toUpperCase(), filled, { body });
     expect(reply.status, `${method} ${path}: ${reply.text}`).toBe(status);
     if (body) expect(Value.Errors(requestBody.content["application/json"].schema, body)).toEqual([]);
     if (status === 400) expectProblem(reply, "invalid", { detail: expect.stringContaining("needs a cluster") });
     else expect(Value.Errors(responses[status].content["application/json"].schema, reply.body), path).toEqual([]);
     if (path.startsWith(`${T}/`)) expect(reply.headers.get("weftlog-position"), path).toMatch(/^\d+$/);
-    names.id ??= reply.body.id;
+    if (path.endsWith("/tokens")) names.id ??= reply.body.id;
   }
   const described = Object.keys(paths).flatMap((path) => Object.keys(paths[path]).map((key) => `${key} ${path}`));
   expect(new Set(steps.map(([method, path]) => `${method} ${path}`))).toEqual(
