@@ -11,7 +11,7 @@ import { readRows } from "./import/read-rows.ts";
 import { Source } from "./import/source.ts";
 import { interruptSignal } from "./interrupt.ts";
 import { note } from "./output.ts";
-import { packageFile } from "./package-files.ts";
+import { packageFile } from "../gateway/package-files.ts";
 
 const CREDIT = "FAA Wildlife Strike Database (US government work), as published in vega-datasets 3.3.1";
 const BOOK = "strikes";

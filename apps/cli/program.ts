@@ -19,7 +19,7 @@ import { addToken } from "./commands/token.ts";
 import { addVerify } from "./commands/verify.ts";
 import { EXIT_HELP } from "./failure.ts";
 import { printableLines } from "./printable.ts";
-import { packageVersion } from "./package-files.ts";
+import { packageVersion } from "../gateway/package-files.ts";
 
 const HELP = `
 Examples:

@@ -6,7 +6,7 @@ import { delimiter, join, resolve } from "node:path";
 import { writeDurably } from "../../../packages/log/adapters/data-directory.ts";
 import { isSupportedVersion, OLDEST_VERSION } from "../../../packages/log/adapters/nats/version.ts";
 import { Failure } from "../failure.ts";
-import { packageFile } from "../package-files.ts";
+import { packageFile } from "../../gateway/package-files.ts";
 import { printable } from "../printable.ts";
 import type { Children } from "./children.ts";
 

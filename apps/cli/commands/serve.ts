@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import { auxOption, bytesOfMb, cacheOption, dataOption, minFreeOption } from "../arguments.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { addListenOptions, type ListenOptions } from "../listen-options.ts";
-import { packageFile } from "../package-files.ts";
+import { packageFile } from "../../gateway/package-files.ts";
 import { shellWord } from "../printable.ts";
 import { isLoopback } from "../server-address.ts";
 
