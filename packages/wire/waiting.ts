@@ -16,6 +16,17 @@ export function abortable<Value>(
   }).finally(() => release?.());
 }
 
+/** Stops the waiting, and leaves the work to those who share it. */
+export function unlessAborted<Result>(signal: AbortSignal | undefined, start: () => Promise<Result>): Promise<Result> {
+  return abortable(signal, (resolve, reject) => void start().then(resolve, reject));
+}
+
+/** A user may start several things and await them in turn. If the first fails, the others must not end the process. */
+export function handled<Result>(promise: Promise<Result>): Promise<Result> {
+  promise.catch(() => {});
+  return promise;
+}
+
 export function pause(ms: number, signal: AbortSignal | undefined): Promise<void> {
   return abortable(signal, (resolve) => {
     const timer = setTimeout(resolve, ms);

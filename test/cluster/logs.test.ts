@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
+import { store } from "../../packages/sdk/store/index.ts";
 import { collect, dataOf, range } from "../client/records.ts";
 import { startCluster } from "../support/cluster.ts";
 import { until } from "../support/until.ts";
@@ -86,6 +87,29 @@ test.each(["main", "second"])("on %s, one of the writers that race through all g
   expect(tries.flatMap(({ reason }) => reason?.code ?? [])).toEqual(["condition_failed", "condition_failed"]);
   const winner = tries.findIndex(({ status }) => status === "fulfilled");
   for (const book of books) expect(await dataOf(book.read({ linearizable: true }))).toEqual([winner]);
+});
+
+test("a store's transactions through all gateways stay serializable while it is compacted", async () => {
+  const { tenant } = await booksOn("second", "store");
+  const stores = clients.map((client) => store<number>(client.tenant(tenant.name), "counts"));
+  // Each reads both keys and writes one, so write skew would give a number twice.
+  const next = async (tx, key) => {
+    const number = Math.max((await tx.get("k0")) ?? 0, (await tx.get("k1")) ?? 0) + 1;
+    tx.set(key, number);
+    return number;
+  };
+  const numbers = [];
+  const work = async (counts, at) => {
+    for (const round of range(4)) {
+      const number = await counts.transaction((tx) => next(tx, `k${(at + round) % 2}`));
+      numbers.push(number);
+      const seen = await stores[(at + 1) % 3].getMany(["k0", "k1"]);
+      expect(Math.max(seen[0] ?? 0, seen[1] ?? 0)).toBeGreaterThanOrEqual(number);
+      await counts.compact();
+    }
+  };
+  await Promise.all(stores.map(work));
+  expect(numbers.sort((a, b) => a - b)).toEqual(range(12).map((n) => n + 1));
 });
 
 test.each(["main", "second"])("a token of %s works at once on every gateway, until it is revoked", async (log) => {

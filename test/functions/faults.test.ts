@@ -96,6 +96,20 @@ test("under a token with a prefix, a closing client hands over at once and its p
   expect(await app.invoke("readBook")).toBe("written before");
 });
 
+test("a worker that may not manage serves what exists, and goes on when a trim is due", async () => {
+  const { token } = await tenant.tokens.create({ scopes: ["read", "append"] });
+  const client = await connect({ url: server.url, token });
+  defer(() => client.close());
+  const app = functions(client.tenant(tenant.name), "app", { keepSeconds: 1 });
+  await (await functions(tenant, "app").serve({ f: () => 0 })).close();
+  await expect(app.serve({ unknown: () => 0 })).rejects.toMatchObject({ code: "forbidden" });
+  await app.serve({ f: (input) => input });
+  expect(await app.invoke("f", 1)).toBe(1);
+  const book = tenant.book<{ through: number }>("app/$functions");
+  await until("a sweep", async () => Boolean((await book.readPrev({ tag: "sweep" }))?.data.through));
+  expect([await app.invoke("f", 2), await app.invoke("f", 3)]).toEqual([2, 3]);
+});
+
 test("under turmoil each effect happens once", async () => {
   const app = functions(tenant, "app");
   const script = `${PREAMBLE}

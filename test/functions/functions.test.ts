@@ -81,6 +81,7 @@ test("bad input is refused by name, and a result that cannot be logged fails its
   await expect(app.serve({ f: () => 1 }, { lease: 1 } as never)).rejects.toThrow(/lease is not known/);
   await serve({
     map: () => new Map(),
+    deep: () => range(128).reduce<unknown>((inner) => [inner], 0),
     huge: (_, call) => call.step("s", () => "x".repeat(2 ** 20)),
     nested: (_, call) => call.step("outer", () => call.step("inner", () => 1)),
     lost: (_, call) =>
@@ -92,6 +93,7 @@ test("bad input is refused by name, and a result that cannot be logged fails its
   });
   await expect(app.invoke("map")).rejects.toThrow(/result cannot be written as JSON/);
   await expect(app.invoke("huge")).rejects.toMatchObject({ code: "too_large" });
+  await expect(app.invoke("deep")).rejects.toThrow(/128/);
   await expect(app.invoke("nested")).rejects.toThrow(/inside a step/);
   expect(await app.invoke("lost")).toEqual(["not_found", "kept"]);
   expect(await app.invoke("echo", "é".repeat(400_000))).toHaveLength(400_000);

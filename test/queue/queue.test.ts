@@ -213,6 +213,23 @@ test("a worker keeps to its concurrency, retries failures, and extends until its
   expect(await collect(jobs.deadLetters())).toMatchObject([{ data: 4, attempts: 2, reason: "not 4" }]);
 });
 
+test("a worker outlasts a full disk", async () => {
+  const jobs = handle();
+  await jobs.push(1);
+  onNextClaim(() => Promise.reject(new WeftlogError("disk_full", "no room")));
+  await drain(jobs, 1);
+  expect(await jobs.depth()).toEqual(EMPTY);
+});
+
+test("a handle that has missed the making of a new queue of its name stops at that queue's first entry", async () => {
+  const old = handle();
+  await old.depth();
+  const failed = take(old).catch((error: unknown) => error);
+  await book.update({ metadata: { ...(await book.get()).metadata, id: "another" } });
+  await book.append({ tags: ["entry"], data: { format: 1, queue: "another", type: "act", actions: [] } });
+  expect(await failed).toMatchObject({ code: "not_found" });
+});
+
 test("a pusher reads nothing, and a pop reads little of a deep backlog", async () => {
   const [page, pages] = [vi.spyOn(Book.prototype, "page"), vi.spyOn(Book.prototype, "pages")];
   const jobs = handle();

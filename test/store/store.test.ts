@@ -31,7 +31,8 @@ describe("objects", () => {
   test("take writes in call order, and are copied both ways", async () => {
     const objects = store(await newTenant(), "s");
     const value = { n: 0 };
-    const writes = range(20).map((n) => objects.set("a", Object.assign(value, { n })));
+    const { signal } = new AbortController();
+    const writes = range(20).map((n) => objects.set("a", Object.assign(value, { n }), n % 2 ? {} : { signal }));
     value.n = -1;
     await Promise.all(writes);
     const [one, other] = await Promise.all([objects.get("a"), objects.get("a")]);

@@ -87,10 +87,12 @@ test("a tenant's token for the store's name is enough, and one that only reads s
   const admin = await connect({ url: server.url, token: server.token });
   defer(() => admin.close());
   await admin.tenant("acme").create({ retention: { seconds: 60 } });
+  const clients = [];
   async function storeUnder(settings) {
     const { token } = await admin.tenant("acme").tokens.create({ bookPrefix: "accounts", ...settings });
     const client = await connect({ url: server.url, token });
     defer(() => client.close());
+    clients.push(client);
     return store(client.tenant("acme"), "accounts");
   }
   const [writer, reader] = [await storeUnder({}), await storeUnder({ scopes: ["read"] })];
@@ -99,5 +101,9 @@ test("a tenant's token for the store's name is enough, and one that only reads s
   await writer.compact();
   expect(await reader.get("a")).toBe(-5);
   await expect(reader.set("a", 1)).rejects.toMatchObject({ code: "forbidden" });
+  const lastWrites = [writer.set("b", 1), store(writer.tenant, "accounts").set("c", 2)];
+  await clients[0].close();
+  await Promise.all(lastWrites);
+  expect(await reader.getMany(["b", "c"])).toEqual([1, 2]);
   expect((await admin.tenant("acme").book("accounts/$store").get()).retention).toEqual({});
 });

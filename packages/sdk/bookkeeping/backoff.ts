@@ -16,6 +16,8 @@ export type Retry = Record<keyof RetryOptions, number>;
 
 /** A timer that is set for longer fires at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
+/** For a loop that `persist` does not fit. */
+export const OUTAGE_PAUSE_MS: number = 250;
 const OUTAGE: Retry = { attempts: Infinity, backoffMs: 20, maxBackoffMs: 1000 };
 
 export function checkDuration(field: string, ms: number | undefined, least: number): void {
@@ -47,14 +49,28 @@ export function isOutage(error: unknown): boolean {
   return hasCode(error, "unavailable", "outcome_unknown");
 }
 
+/** An outage, a spent quota or a full disk. */
+export function isPassing(error: unknown): boolean {
+  return isOutage(error) || hasCode(error, "quota_exceeded", "disk_full");
+}
+
+/** As `persist`, but through whatever passes. It is for workers, which must neither end of it nor blame their work. */
+export function outlast<Value>(signal: AbortSignal, attempt: () => Promise<Value>): Promise<Value> {
+  return persist(signal, attempt, isPassing);
+}
+
 /** Repeats through an outage of any length, until the signal aborts. The attempt must be safe to repeat. */
-export async function persist<Value>(signal: AbortSignal, attempt: () => Promise<Value>): Promise<Value> {
+export async function persist<Value>(
+  signal: AbortSignal,
+  attempt: () => Promise<Value>,
+  passes: (error: unknown) => boolean = isOutage,
+): Promise<Value> {
   for (let failures = 1; ; failures++) {
     signal.throwIfAborted();
     try {
       return await attempt();
     } catch (error) {
-      if (!isOutage(error)) throw error;
+      if (!passes(error)) throw error;
     }
     await pause(delayMs(OUTAGE, failures), signal);
   }

@@ -45,6 +45,11 @@ export class App {
     );
   }
 
+  /** Preparing a message makes the queue, and pushes nothing. */
+  async ensureQueue(name: string): Promise<void> {
+    await this.dispatch(name, { id: "", run: "", ticket: "" });
+  }
+
   /** For when a book turns out to have been deleted. */
   forgetBooks(): void {
     this.books.clear();

@@ -1,11 +1,11 @@
 import { checkFields } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
-import { checkDuration, type RetryOptions, retryOf } from "../bookkeeping/backoff.ts";
+import { handled } from "../../wire/waiting.ts";
+import { checkDuration, outlast, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import type { Book, NewRecord, Tenant } from "../index.ts";
 import type { Queue } from "../queue/index.ts";
 import type { Store, TransactionBody, TransactionOptions } from "../store/index.ts";
 import { release } from "./locks.ts";
-import { outlast } from "./outages.ts";
 import { invokeChild, runStep, runTransaction, sleepFor } from "./perform.ts";
 import type { Operation } from "./records.ts";
 import type { Run } from "./run.ts";
@@ -181,10 +181,4 @@ export class Call {
 
 function checkBody(body: unknown): void {
   if (typeof body !== "function") throw invalid("body", "must be a function");
-}
-
-/** A function may start several operations and await them in turn. An early failure must not end the process. */
-function handled<Result>(promise: Promise<Result>): Promise<Result> {
-  promise.catch(() => {});
-  return promise;
 }

@@ -1,5 +1,5 @@
+import { outlast } from "../bookkeeping/backoff.ts";
 import type { Message } from "../queue/index.ts";
-import { outlast } from "./outages.ts";
 import { writeEnd } from "./parting.ts";
 import { type Dispatch, storedIn, ticketTag } from "./records.ts";
 import type { Run } from "./run.ts";

@@ -1,10 +1,10 @@
 import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
+import { unlessAborted } from "../../wire/waiting.ts";
 import { checkDuration, hasCode } from "../bookkeeping/backoff.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { type Abortable, type LogRecord, type Tenant, WeftlogError } from "../index.ts";
-import { unlessAborted } from "../store/aborting.ts";
 import { App } from "./app.ts";
 import type { Handlers } from "./call.ts";
 import { type Failure, FunctionError } from "./failure.ts";

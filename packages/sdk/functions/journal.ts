@@ -4,10 +4,9 @@
  * worker sees results in one order. After a trim the floor refuses the append, and the worker reads the journal again.
  */
 import { pause } from "../../wire/waiting.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
+import { hasCode, isPassing, OUTAGE_PAUSE_MS, outlast } from "../bookkeeping/backoff.ts";
 import type { Condition, LogRecord } from "../index.ts";
 import type { App } from "./app.ts";
-import { isPassing, OUTAGE_PAUSE_MS, outlast } from "./outages.ts";
 import { type Entry, firstSeqOf, runTag, type Start, storedIn, type TenantRecord } from "./records.ts";
 
 export interface Effects {

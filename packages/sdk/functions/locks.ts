@@ -1,7 +1,6 @@
 /** A lock is the last record of its tag. It is taken and released in the appends of its holder's journal. */
 import { onAbort, pause } from "../../wire/waiting.ts";
-import { delayMs, hasCode, type Retry } from "../bookkeeping/backoff.ts";
-import { outlast } from "./outages.ts";
+import { delayMs, hasCode, outlast, type Retry } from "../bookkeeping/backoff.ts";
 import { type Lock, lockTag, type Operation, storedIn } from "./records.ts";
 import type { Run } from "./run.ts";
 import { Slots } from "./slots.ts";

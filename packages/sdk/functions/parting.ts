@@ -1,6 +1,6 @@
 /** A run's last write. Each gives false if the journal has overtaken it. */
+import { outlast } from "../bookkeeping/backoff.ts";
 import { randomId } from "../bookkeeping/ids.ts";
-import { outlast } from "./outages.ts";
 import { headingOf, type Outcome } from "./records.ts";
 import type { Run } from "./run.ts";
 import { MAX_DELAY_MS } from "./waits.ts";

@@ -1,15 +1,16 @@
 /** How each kind of operation comes by its result, when the journal has none. */
-import { pause } from "../../wire/waiting.ts";
-import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
-import { unlessAborted } from "../store/aborting.ts";
+import { pause, unlessAborted } from "../../wire/waiting.ts";
+import { delayMs, OUTAGE_PAUSE_MS, outlast, type Retry } from "../bookkeeping/backoff.ts";
 import type { Store, Transaction, TransactionBody, TransactionOptions } from "../store/index.ts";
 import type { Step } from "./call.ts";
 import type { Loan } from "./journal.ts";
-import { OUTAGE_PAUSE_MS, outlast } from "./outages.ts";
 import type { Operation, Result } from "./records.ts";
 import type { Run } from "./run.ts";
 import { asLogged } from "./values.ts";
 import { MAX_DELAY_MS } from "./waits.ts";
+
+/** Abandons a transaction. It is no outcome, and must never be logged as one. */
+const UNWANTED = new Error("the transaction is no longer wanted");
 
 export async function runStep(
   run: Run,
@@ -92,7 +93,7 @@ export async function runTransaction<Value>(
     loan = await journal.lend(entry);
     if (isOver) return loan.giveBack();
     if (run.isWanted(entry)) tx.append(loan.record, { unless: [loan.condition] });
-    else throw new Error("the transaction is no longer wanted");
+    else throw UNWANTED;
   };
   while (run.mayPerform(operation)) {
     try {
@@ -100,7 +101,7 @@ export async function runTransaction<Value>(
     } catch (error) {
       isOver = signal.aborted;
       loan?.giveBack();
-      await journal.recover(error);
+      if (error !== UNWANTED) await journal.recover(error);
     } finally {
       loan?.giveBack();
     }

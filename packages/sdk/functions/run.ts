@@ -1,4 +1,5 @@
 /** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
+import { hasCode } from "../bookkeeping/backoff.ts";
 import type { Message } from "../queue/index.ts";
 import { failureOf } from "./failure.ts";
 import { type Effects, Journal } from "./journal.ts";
@@ -180,7 +181,7 @@ export class Run {
     // An end waits for effects that were asked for, but not for a step, which may have lost a race because it hangs.
     for (const kind of this.working.values()) if (outcome === undefined || kind !== "step") return;
     if (journal.isOver || !this.isOurs) return this.stop(journal.isOver);
-    if (outcome !== undefined) return this.part(() => writeEnd(this, outcome));
+    if (outcome !== undefined) return this.part(() => this.end(outcome));
     if (this.isLeaving) return this.part(() => this.suspend(0));
     if (this.waits.size > 0) this.rest();
   }
@@ -211,6 +212,14 @@ export class Run {
       },
       (error: unknown) => this.fail(error),
     );
+  }
+
+  /** A result that the log refuses, as one nested too deep, fails its invocation and not every worker in turn. */
+  private end(outcome: Outcome): Promise<boolean> {
+    return writeEnd(this, outcome).catch((error: unknown) => {
+      if (outcome.value === undefined || !hasCode(error, "invalid", "too_large")) throw error;
+      return writeEnd(this, { error: failureOf(error) });
+    });
   }
 
   private suspend(wakeAtMs: number): Promise<boolean> {

@@ -4,10 +4,9 @@
  * so that two workers never carry the same records.
  */
 import { pause } from "../../wire/waiting.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
+import { hasCode, isPassing } from "../bookkeeping/backoff.ts";
 import type { Condition, LogRecord } from "../index.ts";
 import type { App } from "./app.ts";
-import { isPassing } from "./outages.ts";
 import { firstSeqOf, idTag, lockTag, type Stored, storedIn, SWEEP_TAG, type TenantRecord } from "./records.ts";
 
 type Mark = Extract<Stored, { type: "sweep" }>;
@@ -16,12 +15,14 @@ type Mark = Extract<Stored, { type: "sweep" }>;
 const PAGE_RECORDS = 1000;
 const MAX_INTERVAL_MS = 60_000;
 
-export async function keepSweeping(app: App, keepMs: number, signal: AbortSignal): Promise<never> {
+export async function keepSweeping(app: App, keepMs: number, signal: AbortSignal): Promise<void> {
   const intervalMs = Math.min(keepMs / 4, MAX_INTERVAL_MS);
   for (;;) {
     try {
       await sweep(app, keepMs, intervalMs, signal);
     } catch (error) {
+      // A token that may not trim leaves that to other workers.
+      if (hasCode(error, "forbidden")) return;
       if (!hasCode(error, "condition_failed", "trimmed") && !isPassing(error)) throw error;
     }
     await pause(intervalMs * (0.5 + Math.random()), signal);

@@ -1,7 +1,7 @@
 import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { linkedAbort, onAbort, pause } from "../../wire/waiting.ts";
-import { checkDuration, type Retry, type RetryOptions, retryOf } from "../bookkeeping/backoff.ts";
+import { checkDuration, isPassing, outlast, type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS } from "../bookkeeping/leases.ts";
 import type { Abortable } from "../index.ts";
@@ -11,7 +11,6 @@ import type { App } from "./app.ts";
 import { Call, type Handler, type Handlers } from "./call.ts";
 import { claim } from "./claim.ts";
 import { Locks } from "./locks.ts";
-import { isPassing, outlast } from "./outages.ts";
 import { type Dispatch, FORMAT } from "./records.ts";
 import { Run } from "./run.ts";
 import { Slots } from "./slots.ts";
@@ -66,6 +65,7 @@ export async function serve(app: App, handlers: Handlers, options: ServeOptions,
   options.signal?.throwIfAborted();
   app.forgetBooks();
   await Promise.all([app.ensure(app.book.name), app.ensure(app.name)]);
+  await Promise.all(Object.keys(handlers).map((name) => app.ensureQueue(name)));
   app.tenant.closing.throwIfAborted();
   const { controller, release } = linkedAbort(options.signal, app.tenant.closing);
   const closed = new Shift(app, handlers, options, controller).work(keepMs).finally(() => {

@@ -69,6 +69,7 @@ export class Compactor {
 
   private async compact(oldUpTo: number): Promise<void> {
     const { ledger } = this;
+    await ledger.checkSame();
     const old = [...ledger.state.slots.values()].filter(({ since }) => since <= oldUpTo);
     for (const batch of batchesOf(old)) await this.move(batch);
     const { position: after, baseAt: previous } = ledger.state;

@@ -95,6 +95,8 @@ export class Ledger {
     for (;;) {
       try {
         for await (const page of book.pages({ tag: ENTRY_TAG, after: this.state.position, follow: true, signal })) {
+          // Either this handle or the entry's writer has missed a deletion of the queue.
+          if (page.records.some((record) => !this.entryOf(record))) await persist(signal, () => this.checkSame());
           for (const record of page.records) this.take(this.state, record);
           this.state.position = Math.max(this.state.position, page.cursor);
           this.changes.notify();
@@ -115,7 +117,7 @@ export class Ledger {
         if (hasCode(error, "trimmed")) return error;
         throw error;
       });
-      await this.home.checkSame(this.settings, this.signal);
+      await this.checkSame();
       const tried = base;
       base = await this.latestBase();
       // A replay from 0 is not told of a trim, but none is made before there is a base.
@@ -125,6 +127,11 @@ export class Ledger {
       }
       if (state instanceof WeftlogError && base.after === tried.after && !mayUseView) throw state;
     }
+  }
+
+  /** Fails if the book is by now that of another queue of this name. */
+  checkSame(): Promise<void> {
+    return this.home.checkSame(this.settings, this.signal);
   }
 
   private async latestBase(): Promise<Base> {

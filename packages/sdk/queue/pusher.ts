@@ -2,7 +2,7 @@ import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
 import { stringify } from "../../wire/stringify.ts";
-import { abortable } from "../../wire/waiting.ts";
+import { abortable, unlessAborted } from "../../wire/waiting.ts";
 import { type Codec, JsonText, type NewRecord, partitionOf } from "../index.ts";
 import type { Home } from "./home.ts";
 import { checkSignal, type PushOptions } from "./options.ts";
@@ -39,9 +39,7 @@ export class Pusher<Data> {
   async prepare(data: Data | JsonText, options: PushOptions): Promise<PreparedPush> {
     checkPush(options);
     const copy = copyOf(this.encoded(data));
-    const settings = await abortable<Settings>(options.signal, (resolve, reject) => {
-      this.home.open().then(resolve, reject);
-    });
+    const settings = await unlessAborted(options.signal, () => this.home.open());
     return { book: this.home.book.name, ...this.record(settings, copy, options) };
   }
 

@@ -1,7 +1,7 @@
 import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
-import { abortable } from "../../wire/waiting.ts";
+import { unlessAborted } from "../../wire/waiting.ts";
 import { checkDuration, hasCode } from "../bookkeeping/backoff.ts";
 import type { Abortable, Codec, JsonText, Tenant } from "../index.ts";
 import { reasonOf } from "./actions.ts";
@@ -86,11 +86,11 @@ export class Queue<Data = unknown> {
   /** Runs the handler on messages until the worker, this handle or the client is closed. */
   work(handler: WorkHandler<Data>, options: WorkOptions = {}): Worker {
     if (this.closing !== undefined) throw this.closedError();
+    this.hook();
     const visibilityMs = async (): Promise<number> => (await this.home.open()).visibilityMs;
     const worker = new QueueWorker({ visibilityMs, pop: (asked) => this.pop(asked) }, handler, options);
     const closed = worker.closed.finally(() => this.workers.delete(worker));
     this.workers.add(worker);
-    this.hook();
     return { closed, close: () => worker.close() };
   }
 
@@ -175,7 +175,7 @@ export class Queue<Data = unknown> {
 
   private async using<Value>(signal: AbortSignal | undefined, use: (engine: Engine) => Promise<Value>): Promise<Value> {
     const engine = await this.started(signal);
-    return abortable<Value>(signal, (resolve, reject) => void use(engine).catch(this.rethrow).then(resolve, reject));
+    return unlessAborted(signal, () => use(engine).catch(this.rethrow));
   }
 
   private async started(signal: AbortSignal | undefined): Promise<Engine> {
@@ -187,7 +187,7 @@ export class Queue<Data = unknown> {
       .finally(() => (this.starting = undefined)));
     starting.catch(() => {});
     this.hook();
-    return abortable<Engine>(signal, (resolve, reject) => void starting.then(resolve, reject));
+    return unlessAborted(signal, () => starting);
   }
 
   private hook(): void {

@@ -1,7 +1,7 @@
 import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { onAbort } from "../../wire/waiting.ts";
-import { checkDuration, delayMs, persist, type Retry } from "../bookkeeping/backoff.ts";
+import { checkDuration, delayMs, outlast, type Retry } from "../bookkeeping/backoff.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
 import type { Abortable } from "../index.ts";
 import { reasonOf } from "./actions.ts";
@@ -149,7 +149,7 @@ export class QueueWorker<Data> implements Worker {
 
   /** Outlasts outages. Gives `undefined` once the worker stops, which any other failure makes it do. */
   private persist<Value>(attempt: () => Promise<Value>): Promise<Value | undefined> {
-    return persist(this.stopping.signal, attempt).catch((error: unknown) => {
+    return outlast(this.stopping.signal, attempt).catch((error: unknown) => {
       if (!this.stopping.signal.aborted) this.failure = { error };
       this.stopping.abort();
       return undefined;

@@ -1,8 +1,8 @@
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { MAX_CONDITIONS } from "../../wire/limits.ts";
+import { unlessAborted } from "../../wire/waiting.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import type { Condition, Tenant } from "../index.ts";
-import { unlessAborted } from "./aborting.ts";
 import { Reads } from "./reads.ts";
 import type { TransactionOptions } from "./transact.ts";
 import type { CarriedRecord } from "./transaction.ts";

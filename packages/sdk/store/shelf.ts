@@ -1,7 +1,7 @@
 import { MAX_CONDITIONS } from "../../wire/limits.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
-import type { Book, Consistency, Tenant, WeftlogError } from "../index.ts";
+import type { Abortable, Book, Consistency, NewRecord, Tenant, WeftlogError } from "../index.ts";
 import { Turns } from "./turns.ts";
 import { Upkeep } from "./upkeep.ts";
 import { Version } from "./versions.ts";
@@ -42,6 +42,17 @@ export class Shelf {
   /** All writers wait for one promise, which keeps them in call order. */
   ensure(): Promise<void> {
     return (this.made ??= this.make());
+  }
+
+  /** Appends in call order, with a signal or without. The client's `close` waits until it has been given the record. */
+  async append(record: NewRecord, options: Abortable): Promise<void> {
+    const release = this.book.tenant.beforeClose(() => this.made);
+    try {
+      await this.ensure();
+    } finally {
+      release();
+    }
+    await this.book.append(record, options);
   }
 
   /** Whether the error says that the book is not there. The next `ensure` then looks again. */

@@ -2,9 +2,9 @@ import type { Observable } from "rxjs";
 import { checkFields } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkName, checkText } from "../../wire/names.ts";
+import { unlessAborted } from "../../wire/waiting.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import type { Abortable, Tenant } from "../index.ts";
-import { unlessAborted } from "./aborting.ts";
 import { observeKey } from "./observe.ts";
 import { MAX_LOOKUP_KEYS, Shelf, shelves } from "./shelf.ts";
 import { transact, type TransactionBody, type TransactionOptions } from "./transact.ts";
@@ -118,9 +118,8 @@ export class Store<Value = unknown> {
     checkFields("options", options, ["signal"]);
     const { shelf } = this;
     for (;;) {
-      await unlessAborted(options.signal, () => shelf.ensure());
       try {
-        await shelf.book.append(writeOf(key, text), options);
+        await unlessAborted(options.signal, () => shelf.append(writeOf(key, text), options));
         return shelf.upkeep.wrote(key, text);
       } catch (error) {
         if (!shelf.isMissing(error)) throw error;

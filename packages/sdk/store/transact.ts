@@ -1,9 +1,8 @@
 import { checkFields } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
-import { pause } from "../../wire/waiting.ts";
+import { pause, unlessAborted } from "../../wire/waiting.ts";
 import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
 import type { Abortable, Appended } from "../index.ts";
-import { unlessAborted } from "./aborting.ts";
 import { Attempt } from "./attempt.ts";
 import type { Shelf } from "./shelf.ts";
 import { Transaction } from "./transaction.ts";

@@ -1,5 +1,6 @@
 import { checkFields } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
+import { handled } from "../../wire/waiting.ts";
 import type { Condition, NewRecord } from "../index.ts";
 import type { Attempt } from "./attempt.ts";
 import { type Shelf, shelves } from "./shelf.ts";
@@ -68,10 +69,4 @@ export class Transaction<Value = unknown> {
     checkKey(key);
     return slotOf(this.shelf, key);
   }
-}
-
-/** A body may start several reads and await them in turn. If the first fails, the others must not end the process. */
-function handled<Result>(promise: Promise<Result>): Promise<Result> {
-  promise.catch(() => {});
-  return promise;
 }

@@ -1,4 +1,4 @@
-import { unlessAborted } from "./aborting.ts";
+import { unlessAborted } from "../../wire/waiting.ts";
 
 /** A body may be slow, or wait for another transaction, so a turn ends by itself. */
 const MAX_TURN_MS = 250;
