@@ -10,12 +10,12 @@ const KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const updated = new Set<string>();
 
 /** Makes `.tools/bin/NAME` from the packages, and from those of their dependencies that the machine lacks. */
-export function fetchFromDebian(name: string, packages: readonly string[]): void {
+export function fetchFromDebian(name: string, packages: readonly string[], path?: string): void {
   const state = join(TOOLS, "apt");
   updateLists(state, []);
   const archives = emptyArchives(state);
   aptGet(state, "install", "--download-only", "--reinstall", "--no-install-recommends", "--yes", ...packages);
-  unpack(name, archives);
+  unpack(name, archives, path);
 }
 
 /** The same from another release than the machine's, for a program that needs none of that release's libraries. */
@@ -68,18 +68,19 @@ function emptyArchives(state: string): string {
   return archives;
 }
 
-function unpack(name: string, archives: string): void {
+function unpack(name: string, archives: string, path?: string): void {
   const root = join(TOOLS, "debian", name);
   rmSync(root, { recursive: true, force: true });
   mkdirSync(root, { recursive: true });
   for (const archive of readdirSync(archives).filter((file) => file.endsWith(".deb"))) {
     execute("dpkg", ["-x", archive, root], archives);
   }
-  writeLauncher(name, root);
+  writeLauncher(name, root, path);
 }
 
-function writeLauncher(name: string, root: string): void {
-  const program = ["usr/bin", "usr/sbin", "bin", "sbin"].map((folder) => join(root, folder, name)).find(existsSync);
+function writeLauncher(name: string, root: string, path: string | undefined): void {
+  const paths = path ? [path] : ["usr/bin", "usr/sbin", "bin", "sbin"].map((folder) => join(folder, name));
+  const program = paths.map((each) => join(root, each)).find(existsSync);
   if (program === undefined) throw new Error(`the packages hold no program named ${name}`);
   const fromHere = (path: string): string => `$here/${relative(TOOLS_BIN, path)}`;
   const libraries = libraryFolders(root).map(fromHere);

@@ -33,7 +33,7 @@ function provide(name: string): void {
     throw new Error(`install it and put it on PATH (Debian has it in ${program.debian.join(" and ")})`);
   }
   console.log(`Fetching ${name} from Debian into .tools/`);
-  if (program.releases === undefined) return fetchFromDebian(name, program.debian);
+  if (program.releases === undefined) return fetchFromDebian(name, program.debian, program.debianPath);
   const failures: string[] = [];
   for (const release of program.releases) {
     try {

@@ -7,6 +7,8 @@ import { ROOT } from "./checkout.ts";
 export interface Program {
   /** The Debian packages that hold it. */
   debian: readonly string[];
+  /** Where the packages keep it, if what they put on PATH is a script that works only when installed. */
+  debianPath?: string;
   /** The conda-forge package to fetch instead, where Debian has none that runs when merely unpacked. */
   conda?: string;
   /** The Debian releases to try in turn, where the machine's own may be too old. */
@@ -22,7 +24,14 @@ export const PROGRAMS = {
   nginx: { debian: ["nginx"], neededBy: "tests" },
   curl: { debian: ["curl"], neededBy: "tests" },
   "nats-server": { debian: ["nats-server"], releases: ["forky", "trixie"], neededBy: "tests" },
+  prometheus: { debian: ["prometheus"], neededBy: "tests" },
+  promtool: { debian: ["prometheus"], neededBy: "tests" },
   spin: { debian: ["spin"], neededBy: "tests" },
+  chromium: {
+    debian: ["chromium-headless-shell", "fonts-dejavu-core"],
+    debianPath: "usr/lib/chromium/chromium-headless-shell",
+    neededBy: "tests",
+  },
   cc: { debian: ["gcc", "libc6-dev"], needsInstalling: true, neededBy: "tests" },
   "redis-server": { debian: ["redis-server", "redis-tools"], neededBy: "benchmarks" },
   mongod: { debian: [], conda: "mongodb", neededBy: "benchmarks" },
@@ -37,7 +46,14 @@ export const TOOLS_BIN: string = join(TOOLS, "bin");
 export function findProgram(name: string): string | undefined {
   const folders = [TOOLS_BIN, ...(process.env.PATH ?? "").split(delimiter), "/usr/sbin"];
   const found = folders.map((folder) => join(folder, name)).filter(isExecutable);
+  if (name === "chromium") return chosenChromium() ?? found[0];
   return name === "nats-server" ? (chosenNats() ?? found.find(isRecentNats)) : found[0];
+}
+
+function chosenChromium(): string | undefined {
+  const path = process.env.WEFTLOG_CHROMIUM || undefined;
+  if (path === undefined || isExecutable(path)) return path;
+  throw new Error(`WEFTLOG_CHROMIUM is ${path}, which is not a program`);
 }
 
 function chosenNats(): string | undefined {
