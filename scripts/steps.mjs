@@ -7,6 +7,7 @@ import { delimiter, join, resolve } from "node:path";
 export const ROOT = resolve(import.meta.dirname, "..");
 const DIST = join(ROOT, "dist");
 const STAMP = join(DIST, ".built");
+const BUNDLERS = ["scripts/bundle.mjs", "scripts/bundle-console.mjs"];
 const PATH = join(ROOT, "node_modules/.bin") + delimiter + process.env.PATH;
 const IN_CHECKOUT = { cwd: ROOT, env: { ...process.env, PATH } };
 
@@ -42,7 +43,7 @@ export function build() {
   rmSync(STAMP, { force: true });
   if (!run("tsc", [])) return false;
   removeOrphans();
-  if (!run(process.execPath, ["scripts/bundle.mjs"])) return false;
+  if (!BUNDLERS.every((script) => run(process.execPath, [script]))) return false;
   for (const bin of Object.values(readJson("package.json").bin)) chmodSync(join(ROOT, bin), 0o755);
   writeFileSync(STAMP, fingerprint);
   return true;
@@ -60,7 +61,7 @@ function isInstalled() {
 
 function sourceFingerprint() {
   const sources = readJson("tsconfig.json").include.flatMap((folder) => filesUnder(join(ROOT, folder)));
-  const settings = ["tsconfig.json", "package-lock.json", "scripts/bundle.mjs"].map((name) => join(ROOT, name));
+  const settings = ["tsconfig.json", "package-lock.json", ...BUNDLERS].map((name) => join(ROOT, name));
   const hash = createHash("sha256");
   for (const path of [...settings, ...sources.filter((source) => !source.endsWith(".test.ts"))]) {
     const { size, mtimeMs } = statSync(path);

@@ -40,6 +40,9 @@ function fontSettings(): Record<string, string> {
   if (existsSync("/etc/fonts/fonts.conf")) return {};
   const folder = scratchDir();
   const fonts = join(TOOLS, "debian/chromium/usr/share/fonts");
-  writeFileSync(join(folder, "fonts.conf"), `<fontconfig><dir>${fonts}</dir><cachedir>${folder}</cachedir></fontconfig>`);
+  writeFileSync(
+    join(folder, "fonts.conf"),
+    `<fontconfig><dir>${fonts}</dir><cachedir>${folder}</cachedir></fontconfig>`,
+  );
   return { FONTCONFIG_FILE: join(folder, "fonts.conf") };
 }

@@ -3,6 +3,7 @@ import { createServer as createTlsServer } from "node:https";
 import cors from "@fastify/cors";
 import { fastify, type FastifyInstance } from "fastify";
 import type { Logger } from "pino";
+import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { invalid, type Problem, problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES } from "../../../packages/wire/limits.ts";
 import { SOCKET_PATH } from "../../../packages/wire/socket.ts";
@@ -10,8 +11,10 @@ import type { Service } from "../service.ts";
 import { Bodies } from "./bodies.ts";
 import { addCallRoutes } from "./call-routes.ts";
 import type { Context } from "./caller.ts";
+import { addConsoleRoutes } from "./console-routes.ts";
 import { Exchanges } from "./exchanges.ts";
 import { addLibraryRoutes } from "./library-routes.ts";
+import { addMetricsRoute } from "./metrics-route.ts";
 import { describeApi } from "./openapi.ts";
 import { fromFastify, MAX_HEAD_BYTES, POSITION_HEADER, refuseConnection, sendProblem } from "./problem.ts";
 import { addRecordRoutes } from "./record-routes.ts";
@@ -30,6 +33,7 @@ export interface Timeouts {
 
 export interface HttpOptions {
   service: Service;
+  metrics?: Metrics | undefined;
   logger: Logger;
   tls?: { cert: string | Buffer; key: string | Buffer } | undefined;
   /** The origins whose pages may call the API, or "*" for all. */
@@ -83,6 +87,8 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   });
 
   addOpenRoutes(app, service);
+  addConsoleRoutes(app);
+  addMetricsRoute(app, service, options.metrics);
   addCallRoutes(app, context);
   addRecordRoutes(app, context);
   addLibraryRoutes(app, context);
@@ -126,7 +132,7 @@ async function allowOrigins(app: FastifyInstance, origins: string[]): Promise<vo
   await app.register(cors, {
     origin: origins.includes("*") ? "*" : origins,
     methods: ["GET", "PUT", "POST", "PATCH", "DELETE"],
-    allowedHeaders: ["Authorization", "Content-Type", "Idempotency-Key", "Last-Event-ID"],
+    allowedHeaders: ["Authorization", "Content-Type", "Idempotency-Key", "Last-Event-ID", "traceparent", "tracestate"],
     exposedHeaders: [POSITION_HEADER, "Retry-After"],
     maxAge: 600,
     strictPreflight: false,

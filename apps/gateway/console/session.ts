@@ -1,0 +1,55 @@
+import { createContext } from "preact";
+import { useContext } from "preact/hooks";
+import type { Result } from "../../../packages/wire/calls.ts";
+import { invalid } from "../../../packages/wire/errors.ts";
+import { Api, hasCode } from "./api.ts";
+
+export interface Holder {
+  token: string;
+  /** Absent for the admin. */
+  tenant: string | undefined;
+}
+
+export interface Session {
+  api: Api;
+  /** The only tenant that the token reaches. Absent for the admin. */
+  ownTenant: string | undefined;
+}
+
+const STORAGE_KEY = "weftlog";
+
+export const SessionContext = createContext<Session | undefined>(undefined);
+
+export function useSession(): Session {
+  return useContext(SessionContext)!;
+}
+
+/** The admin is told by a call that is answered even while no log has a leader, when the console is needed most. */
+export async function identify(token: string): Promise<Holder> {
+  if (!/^[!-~]+$/.test(token)) throw invalid("the token", "must be ASCII text without spaces");
+  const api = new Api(token);
+  try {
+    await api.get("logs");
+    return { token, tenant: undefined };
+  } catch (error) {
+    if (!hasCode(error, "forbidden")) throw error;
+    const { tenants } = await api.get<Result<"tenant.list">>("tenants");
+    return { token, tenant: tenants[0]!.name };
+  }
+}
+
+/** Kept for this tab alone. A browser that forbids storage only asks again after a reload. */
+export function remember(holder: Holder | undefined): void {
+  try {
+    if (holder === undefined) sessionStorage.removeItem(STORAGE_KEY);
+    else sessionStorage.setItem(STORAGE_KEY, JSON.stringify(holder));
+  } catch {}
+}
+
+export function recall(): Holder | undefined {
+  try {
+    return (JSON.parse(sessionStorage.getItem(STORAGE_KEY) ?? "null") as Holder | null) ?? undefined;
+  } catch {
+    return undefined;
+  }
+}
