@@ -3,6 +3,8 @@ export interface Settings {
   quick: boolean;
   /** The folder under which servers keep their data. */
   disk: string;
+  /** For a scenario with several cases, the one to run. */
+  case?: string;
 }
 
 export type Row = Record<string, string | number>;

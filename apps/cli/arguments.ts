@@ -66,6 +66,12 @@ export function cacheOption(): Option {
   return setting("--cache-mb <size>", "memory for recent records, in MiB", integer(1, 1024 * 1024));
 }
 
+export function fairnessOption(): Option {
+  return setting("--fairness <mode>", "off serves tenants in the order in which they come")
+    .choices(["on", "off"])
+    .default("on");
+}
+
 export function auxOption(): Option {
   return setting("--aux-mb <size>", "disk for auxiliary data, in MiB; 0 keeps none", integer(0, 16 * 1024));
 }

@@ -6,16 +6,19 @@ import type { Logger, Surroundings } from "../../packages/log/driver.ts";
 import type { Bus, Disk, Metalog } from "../../packages/log/ports.ts";
 import { RolePerLog, until } from "../../packages/log/running.ts";
 import type { Timing } from "../../packages/log/timing.ts";
+import type { Metrics } from "../../packages/telemetry/metrics.ts";
 import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/bodies.ts";
 import { keptAdminToken } from "../gateway/admin-token.ts";
 import { ClusterLogs } from "../gateway/cluster/cluster-logs.ts";
 import type { Service } from "../gateway/service.ts";
 import { Router } from "../gateway/service/router.ts";
+import { Turns } from "../gateway/turns.ts";
 import { Orderer } from "../orderer/core/orderer.ts";
 import type { OrdererSettings } from "../orderer/core/settings.ts";
 import { Storage } from "../storage/core/storage.ts";
 import { Lifetime, type Running } from "./lifetime.ts";
 import { openFiles } from "./open-files.ts";
+import { observeDisk, observeOrderer, observeStorage } from "./telemetry/role-metrics.ts";
 
 /** How a process reaches the others. */
 export interface Network {
@@ -29,6 +32,7 @@ export interface RoleOptions extends DiskSizes {
   /** What status and logs call this process. */
   name: string;
   logger: Logger;
+  metrics: Metrics;
   timing: Timing;
 
   /** Called once the directory is locked. `fail` stops the process. */
@@ -38,6 +42,7 @@ export interface RoleOptions extends DiskSizes {
 export interface GatewayOptions extends RoleOptions {
   adminToken?: string | undefined;
   cacheBytes?: number | undefined;
+  isFair?: boolean | undefined;
   auxBytes?: number | undefined;
   /** The logs to index, by name. All if absent. */
   indexes?: readonly string[] | undefined;
@@ -54,12 +59,15 @@ export function startGateway(options: GatewayOptions): Promise<Running & { servi
     const directory = life.directory.path;
     const adminToken = options.adminToken ?? keptAdminToken(directory);
     const surroundings = await surround(life, options);
+    const space = new DiskSpace(directory, options);
+    observeDisk(options.metrics, space);
     const logs = new ClusterLogs({
       surroundings,
       timing,
       directory,
-      space: new DiskSpace(directory, options),
+      space,
       name,
+      turns: new Turns(options.isFair),
       cacheBytes,
       auxBytes: options.auxBytes,
       indexes,
@@ -83,6 +91,7 @@ export function startStorage(options: StorageServerOptions): Promise<Running> {
     const running: RolePerLog<Storage> = new RolePerLog(await surround(life, options), ({ host, metalog }, log) => {
       return new Storage({ ...common, host, metalog, disk: diskOf(log) });
     });
+    observeStorage(options.metrics, running.roles);
     life.onHalt(() => running.stop());
     return {};
   });
@@ -103,6 +112,7 @@ export function startOrderer(options: RoleOptions & { settings: OrdererSettings 
         cluster: first?.state.cluster ?? randomId(),
       });
     });
+    observeOrderer(options.metrics, running.roles);
     life.onHalt(() => running.stop());
     life.onClose(() => {
       const deadlineMs = performance.now() + 2 * timing.detectMs;
@@ -116,6 +126,7 @@ export function startOrderer(options: RoleOptions & { settings: OrdererSettings 
 /** Opens each log's files when its role starts, and closes them after all that was started later has stopped. */
 function disks(life: Lifetime, options: RoleOptions): (log: number) => Disk {
   const space = new DiskSpace(life.directory.path, options);
+  observeDisk(options.metrics, space);
   const opened: LogFiles[] = [];
   life.onClose(() => Promise.all(opened.map((files) => files.close())));
   return (log) => (opened[log] = openFiles(life, log, space, options.logger));
@@ -123,5 +134,6 @@ function disks(life: Lifetime, options: RoleOptions): (log: number) => Disk {
 
 async function surround(life: Lifetime, options: RoleOptions): Promise<Surroundings> {
   const network = life.keep(await options.connect(life.fail));
-  return { bus: network.bus, metalog: (log) => network.metalog(log), logger: options.logger, fail: life.fail };
+  const { logger, metrics } = options;
+  return { bus: network.bus, metalog: (log) => network.metalog(log), logger, metrics, fail: life.fail };
 }

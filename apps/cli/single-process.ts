@@ -7,20 +7,24 @@ import { Driver, type Logger } from "../../packages/log/driver.ts";
 import { until } from "../../packages/log/running.ts";
 import { FIRST_LOG_NAME } from "../../packages/log/state.ts";
 import { timingAlone } from "../../packages/log/timing.ts";
+import { Metrics } from "../../packages/telemetry/metrics.ts";
 import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/bodies.ts";
 
 import { keptAdminToken } from "../gateway/admin-token.ts";
 import type { Service } from "../gateway/service.ts";
 import { IndexedLog } from "../gateway/service/indexed-log.ts";
+import { answerFrom } from "../gateway/service/ledgers.ts";
 import type { LogService } from "../gateway/service/log-service.ts";
 import type { Logs } from "../gateway/service/logs.ts";
 
 import { Router } from "../gateway/service/router.ts";
+import { Turns } from "../gateway/turns.ts";
 import { Orderer } from "../orderer/core/orderer.ts";
 import { DEFAULT_SETTINGS, type OrdererSettings } from "../orderer/core/settings.ts";
 import { Storage } from "../storage/core/storage.ts";
 import { Lifetime, type Running } from "./lifetime.ts";
 import { openOnlyFiles, setEndApart } from "./open-files.ts";
+import { observeDisk, observeOrderer, observeStorage } from "./telemetry/role-metrics.ts";
 
 const SILENT: Logger = { debug: () => {}, info: () => {}, warn: () => {}, error: () => {} };
 const ONE_COPY: OrdererSettings = { ...DEFAULT_SETTINGS, policy: "replace", copies: 1 };
@@ -29,7 +33,9 @@ export interface SingleProcessOptions extends DiskSizes {
   data: string;
   adminToken?: string | undefined;
   logger?: Logger | undefined;
+  metrics?: Metrics | undefined;
   cacheBytes?: number | undefined;
+  isFair?: boolean | undefined;
   auxBytes?: number | undefined;
 }
 
@@ -51,12 +57,12 @@ export function startSingleProcess(options: SingleProcessOptions): Promise<Singl
 }
 
 function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
-  const { logger = SILENT, cacheBytes = DEFAULT_CACHE_BYTES } = options;
+  const { logger = SILENT, metrics = new Metrics(), cacheBytes = DEFAULT_CACHE_BYTES } = options;
   const { path: directory, id } = life.directory;
   const space = new DiskSpace(directory, options);
   const disk = openOnlyFiles(life, space, logger);
   const metalog = new DiskMetalog(disk);
-  const surroundings = { bus: new MemoryBus(), logger, metalog: () => metalog, fail: life.fail };
+  const surroundings = { bus: new MemoryBus(), logger, metrics, metalog: () => metalog, fail: life.fail };
   const driver = new Driver(surroundings, 0);
   const alone = { timing: timingAlone(), isAlone: true };
   const common = { ...alone, host: driver.host, metalog: driver.metalog, disk };
@@ -64,9 +70,12 @@ function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
   const roles = [
     driver.run(new Orderer({ ...common, settings: ONE_COPY, id: randomId(), name: "orderer", log: 0, cluster: id })),
     driver.run(new Storage({ ...common, id, name: "storage", sharesCommit: true })),
-  ];
+  ] as const;
+  observeOrderer(metrics, [roles[0]]);
+  observeStorage(metrics, [roles[1]]);
+  observeDisk(metrics, space);
   const gateway = { surroundings, directory, space, number: 0, logName: FIRST_LOG_NAME, name: "gateway", cacheBytes };
-  const log = new IndexedLog({ ...alone, ...gateway, auxBytes: options.auxBytes });
+  const log = new IndexedLog({ ...alone, ...gateway, turns: new Turns(options.isFair), auxBytes: options.auxBytes });
   life.onClose(() => {
     driver.stop();
     if (life.fault !== undefined || disk.space().roomBytes <= 0) return undefined;
@@ -81,6 +90,7 @@ function onlyLog(life: Lifetime, indexed: IndexedLog): Logs {
   return {
     mode: "embedded",
     cluster: indexed.log.state.cluster,
+    turns: indexed.log.turns,
     names: [FIRST_LOG_NAME],
     get first(): LogService {
       return indexed.service;
@@ -88,6 +98,8 @@ function onlyLog(life: Lifetime, indexed: IndexedLog): Logs {
     get: async (number) => (number === 0 ? indexed.service : undefined),
     local: (number) => (number === 0 ? indexed.service : undefined),
     refresh: async () => {},
+    askLedgers: async (question) =>
+      indexed.log.isServing ? [answerFrom(indexed.log.role.meter.ledger, question)] : [],
     whyNotReady: () => (life.isOver ? "the server is stopping" : indexed.whyNotServing()),
   };
 }

@@ -1,4 +1,5 @@
 import type { Logger } from "pino";
+import type { Metrics } from "../../packages/telemetry/metrics.ts";
 import { WeftlogError } from "../../packages/wire/errors.ts";
 import type { Service } from "../gateway/service.ts";
 import { type GatewayOptions, type RoleOptions, startGateway } from "./cluster-roles.ts";
@@ -13,9 +14,10 @@ export async function startingGateway(
   flags: RoleFlags,
   own: Omit<GatewayOptions, keyof RoleOptions>,
   logger: Logger,
+  metrics: Metrics,
 ): Promise<Backend> {
   const giveUp = new AbortController();
-  const options = roleOptions(flags, logger, giveUp.signal);
+  const options = roleOptions(flags, logger, metrics, giveUp.signal);
   let service: Service | undefined;
   let onLocked = (): void => {};
   const locked = new Promise<void>((resolve) => (onLocked = resolve));
@@ -45,9 +47,13 @@ export async function startingGateway(
 function onceThere(service: () => Service | undefined): Service {
   const refuse = (): Promise<never> => Promise.reject(new WeftlogError("unavailable", WAITING));
   return {
+    get turns() {
+      return service()?.turns;
+    },
     authenticate: (token) => service()?.authenticate(token) ?? refuse(),
     call: (token, request) => service()?.call(token, request) ?? refuse(),
-    append: (token, request) => service()?.append(token, request) ?? refuse(),
+    append: (token, request, patience) => service()?.append(token, request, patience) ?? refuse(),
+    claim: (token, claim, signal) => service()?.claim(token, claim, signal) ?? refuse(),
     read: (token, request, signal) => service()?.read(token, request, signal) ?? refuse(),
     readAtOnce: (token, request) => service()?.readAtOnce?.(token, request),
     whyNotReady: () => (service() === undefined ? WAITING : service()?.whyNotReady()),

@@ -1,9 +1,10 @@
 import { WeftlogError } from "../../packages/wire/errors.ts";
+import { FairQueue } from "../../packages/wire/fair-queue.ts";
 
-/** Hands out bytes first come, first served. A taker may overdraw it, so no size waits for ever. */
+/** Hands out bytes to tenants in turn. A taker may overdraw it, so no size waits for ever. */
 export class ByteBudget {
   private freeBytes: number;
-  private readonly waiting: Set<() => void> = new Set();
+  private readonly waiting: FairQueue<string, () => void> = new FairQueue();
 
   constructor(bytes: number) {
     this.freeBytes = bytes;
@@ -19,12 +20,12 @@ export class ByteBudget {
   }
 
   /** Takes once there is room. Rejects, having taken nothing, if aborted while there is none. */
-  async reserve(bytes: number, signal: AbortSignal): Promise<void> {
+  async reserve(bytes: number, signal: AbortSignal, tenant: string = ""): Promise<void> {
     if (this.hasRoom) return this.take(bytes);
     if (signal.aborted) throw noRoom();
     await new Promise<void>((resolve, reject) => {
       const leave = (): void => {
-        this.waiting.delete(admit);
+        this.waiting.remove((each) => each === admit);
         reject(noRoom());
       };
       const admit = (): void => {
@@ -33,17 +34,13 @@ export class ByteBudget {
         resolve();
       };
       signal.addEventListener("abort", leave, { once: true });
-      this.waiting.add(admit);
+      this.waiting.push(tenant, admit, bytes);
     });
   }
 
   give(bytes: number): void {
     this.freeBytes += bytes;
-    for (const admit of this.waiting) {
-      if (!this.hasRoom) return;
-      this.waiting.delete(admit);
-      admit();
-    }
+    while (this.hasRoom && this.waiting.size > 0) this.waiting.take()!();
   }
 }
 

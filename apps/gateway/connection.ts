@@ -1,7 +1,8 @@
 import { setMaxListeners } from "node:events";
 import { ByteReader, malformed } from "../../packages/wire/bytes.ts";
 import { invalid, problemOf, tooLarge, WeftlogError } from "../../packages/wire/errors.ts";
-import { MAX_PAGE_BYTES } from "../../packages/wire/limits.ts";
+import { FairChannel } from "../../packages/wire/fair-channel.ts";
+import { MAX_NAME_BYTES, MAX_PAGE_BYTES } from "../../packages/wire/limits.ts";
 import type { Page } from "../../packages/wire/page.ts";
 import {
   type Channel,
@@ -15,6 +16,7 @@ import {
 } from "../../packages/wire/socket.ts";
 import { ByteBudget } from "./byte-budget.ts";
 import { PageSender } from "./page-sender.ts";
+import { Reader } from "./quota/claims.ts";
 import { checkCall, checkRead } from "./schemas.ts";
 import type { Service } from "./service.ts";
 
@@ -43,6 +45,8 @@ type Message<Type> = Extract<ClientMessage, { type: Type }>;
 /** A request's share of the window. */
 interface Unanswered {
   bytes: number;
+  /** Whose turn its replies take. Absent for a call. */
+  tenant: string | undefined;
   pages?: PageSender;
 }
 
@@ -51,18 +55,22 @@ export class Connection implements ChannelListener {
   private state: "new" | "authenticating" | "open" | "draining" | "closed" = "new";
   private token: string = "";
   private readonly options: ConnectionOptions;
+  private readonly channel: FairChannel;
   private readonly helloTimer: NodeJS.Timeout;
   private readonly unanswered: Map<number, Unanswered> = new Map();
   private unansweredBytes: number = 0;
   private unsentBytes: number = 0;
   private readonly budget: ByteBudget = new ByteBudget(PAGE_BUDGET_BYTES);
   private readonly ended: AbortController = new AbortController();
+  /** Aborted when frames that a quota holds back are no longer worth waiting for. */
+  private readonly patience: AbortController = new AbortController();
 
   constructor(options: ConnectionOptions) {
     this.options = options;
+    this.channel = new FairChannel(options.channel);
     const late = (): void => this.fail(new WeftlogError("unavailable", `no welcome within ${HELLO_TIMEOUT_MS} ms`));
     this.helloTimer = setTimeout(late, HELLO_TIMEOUT_MS).unref();
-    setMaxListeners(MAX_REQUESTS, this.ended.signal);
+    setMaxListeners(MAX_REQUESTS, this.ended.signal, this.patience.signal);
   }
 
   get isWelcome(): boolean {
@@ -83,6 +91,7 @@ export class Connection implements ChannelListener {
     this.state = "closed";
     clearTimeout(this.helloTimer);
     this.ended.abort();
+    this.patience.abort();
     for (const { pages } of this.unanswered.values()) pages?.cancel();
     this.unanswered.clear();
   }
@@ -91,6 +100,7 @@ export class Connection implements ChannelListener {
   drain(): void {
     if (!this.isWelcome) return this.close();
     this.state = "draining";
+    this.patience.abort();
     for (const id of this.unanswered.keys()) this.cancel(id);
     this.closeIfDrained();
   }
@@ -153,7 +163,7 @@ export class Connection implements ChannelListener {
     if (this.unanswered.size >= MAX_REQUESTS) throw tooLarge("window", MAX_REQUESTS, "unanswered requests");
     if (this.unansweredBytes + bytes > WINDOW_BYTES) throw tooLarge("window", WINDOW_BYTES, "unanswered bytes");
     if (message.type === "read" && this.answerAtOnce(message)) return;
-    const request: Unanswered = { bytes };
+    const request: Unanswered = { tenant: tenantOf(message), bytes };
     this.unanswered.set(id, request);
     this.unansweredBytes += bytes;
     this.serve(message, request).catch((error: unknown) => {
@@ -183,7 +193,7 @@ export class Connection implements ChannelListener {
     if (this.state === "draining") throw new WeftlogError("unavailable", "the server is stopping");
     if (message.type === "call") return this.call(message);
     if (message.type !== "append") return this.read(message, request);
-    const verdict = await this.options.service.append(this.token, message.request);
+    const verdict = await this.options.service.append(this.token, message.request, this.patience.signal);
     this.answer({ type: "verdict", id: message.id, verdict });
   }
 
@@ -207,14 +217,17 @@ export class Connection implements ChannelListener {
         if (type === "read") this.answer({ type: "page", id, page }, sent);
         else this.send({ type: "page", id, page }, sent);
       });
+    const wanted = checkRead(message.request);
     request.pages = new PageSender({
+      reader: new Reader(this.options.service, this.token, wanted.tenant),
       budget: this.budget,
+      isShared: () => this.options.service.turns?.isShared ?? false,
       read: (read, signal) => this.options.service.read(this.token, read, signal),
       send,
     });
-    if (message.type === "read") return request.pages.readOnce(checkRead(message.request));
+    if (message.type === "read") return request.pages.readOnce(wanted);
     request.pages.credit(checkCredit(message.creditBytes));
-    return request.pages.subscribe(checkRead(message.request));
+    return request.pages.subscribe(wanted);
   }
 
   private cancel(id: number): void {
@@ -241,7 +254,7 @@ export class Connection implements ChannelListener {
     const bytes = encodeServerMessage(message);
     const costBytes = bytes.length + UNSENT_OVERHEAD_BYTES;
     this.unsentBytes += costBytes;
-    this.options.channel.send(bytes, () => {
+    this.channel.send(this.unanswered.get(message.id)?.tenant, bytes, () => {
       this.unsentBytes -= costBytes;
       sent?.();
     });
@@ -264,8 +277,14 @@ export class Connection implements ChannelListener {
   private close(): void {
     if (this.state === "closed") return;
     this.closed();
-    this.options.channel.close();
+    this.channel.close();
   }
+}
+
+/** The request has not been checked yet. */
+function tenantOf(message: Message<"append" | "call" | "read" | "subscribe">): string | undefined {
+  const tenant: unknown = message.type === "call" ? undefined : message.request?.tenant;
+  return typeof tenant === "string" ? tenant.slice(0, MAX_NAME_BYTES) : undefined;
 }
 
 function checkCredit(bytes: number): number {

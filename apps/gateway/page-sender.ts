@@ -4,16 +4,21 @@ import type { Page } from "../../packages/wire/page.ts";
 import type { ReadRequest } from "../../packages/wire/requests.ts";
 import { pageCost } from "../../packages/wire/socket.ts";
 import type { ByteBudget } from "./byte-budget.ts";
+import type { Reader } from "./quota/claims.ts";
 import { Subscription } from "./subscription.ts";
 
 /** A page may pass its `maxBytes` by one record: its data, its headers, and as much again for its labels. */
 const RECORD_BYTES = MAX_DATA_BYTES + 2 * MAX_HEADERS_BYTES;
 /** A read that waits reserves nothing, or idle subscribers would starve the busy ones. So it asks for little. */
 const WAITING_PAGE_BYTES = 32 * 1024;
+/** A subscription's page while several tenants are active. It is encoded and sent in one go. */
+const SHARED_PAGE_BYTES = 256 * 1024;
 
 export interface PageRoute {
   /** Shared by a connection's pages, from when they are read until they are sent. */
   budget: ByteBudget;
+  reader: Reader;
+  isShared(): boolean;
   read(request: ReadRequest, signal: AbortSignal): Promise<Page>;
   /** Resolves once the page has left this process. */
   send(page: Page): Promise<void>;
@@ -47,7 +52,11 @@ export class PageSender {
     if (!sent) await this.readAndSend(request, () => true);
   }
 
-  async subscribe(request: ReadRequest): Promise<void> {
+  subscribe(request: ReadRequest): Promise<void> {
+    return this.route.reader.subscribed(() => this.follow(request));
+  }
+
+  private async follow(request: ReadRequest): Promise<void> {
     const subscription = new Subscription(request);
     let isFirst = true;
     const accept = (page: Page): boolean => {
@@ -61,7 +70,8 @@ export class PageSender {
         await new Promise<void>((resolve) => (this.wake = resolve));
         continue;
       }
-      const maxBytes = Math.min(request.maxBytes ?? MAX_PAGE_BYTES, this.creditBytes);
+      const mostBytes = this.route.isShared() ? SHARED_PAGE_BYTES : MAX_PAGE_BYTES;
+      const maxBytes = Math.min(request.maxBytes ?? mostBytes, mostBytes, this.creditBytes);
       const sent = await this.readAndSend({ ...subscription.next, maxBytes }, accept);
       // In one process the rest of this loop can run on microtasks alone, and would then shut out timers and the disk.
       if (!sent || !subscription.next.waitMs) await nextTurn();
@@ -71,7 +81,8 @@ export class PageSender {
   private async readAndSend(request: ReadRequest, accept: (page: Page) => boolean): Promise<boolean> {
     // In a cluster many small reads wait for one round of the metalog, so they must not take turns.
     const mayWait = request.waitMs || (request.latest && request.aux === undefined);
-    const page = (mayWait ? await this.waitForPage(request) : undefined) ?? (await this.readPage(request));
+    const read = async (): Promise<Page> => (mayWait ? await this.waitForPage(request) : undefined) ?? this.readPage(request);
+    const page = await this.route.reader.paced(read, this.ending.signal);
     try {
       if (this.ending.signal.aborted || !accept(page)) return false;
       await this.route.send(page);
@@ -94,7 +105,7 @@ export class PageSender {
     const { budget } = this.route;
     const recordBytes = RECORD_BYTES + (request.limit === 1 ? 0 : (request.maxBytes ?? MAX_PAGE_BYTES));
     const mostBytes = request.aux === undefined ? recordBytes : 2 * recordBytes;
-    await budget.reserve(mostBytes, this.ending.signal);
+    await budget.reserve(mostBytes, this.ending.signal, request.tenant);
     try {
       const page = await this.route.read({ ...request, waitMs: 0 }, this.ending.signal);
       budget.take(pageCost(page));

@@ -1,6 +1,7 @@
 import type { Answer, CallName, Params } from "../../packages/wire/calls.ts";
 import type { Page } from "../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../packages/wire/requests.ts";
+import type { Turns } from "./turns.ts";
 
 /**
  * All that a gateway does, apart from how requests reach it. HTTP, the socket and the embedded client are thin layers
@@ -11,6 +12,9 @@ import type { AppendRequest, ReadRequest, Verdict } from "../../packages/wire/re
  * limits, frames and rights are checked here.
  */
 export interface Service {
+  /** For the layers' own work for a tenant, such as decoding. */
+  readonly turns?: Turns | undefined;
+
   /** Resolves with what the token is, if it is valid. */
   authenticate(token: string): Promise<Identity>;
 
@@ -20,8 +24,10 @@ export interface Service {
    * Frames of one producer enter the log in the order of these calls, or are judged `early`. A rejection says that this try wrote nothing and
    * used up no number, unless its code is `outcome_unknown`. With no producer, a refusal that needs no log to see is a
    * rejection too. The frame's bytes must not change afterwards.
+   *
+   * A frame that is over its tenant's rate is held until `patience` aborts, and with none is refused.
    */
-  append(token: string, request: AppendRequest): Promise<Verdict>;
+  append(token: string, request: AppendRequest, patience?: AbortSignal): Promise<Verdict>;
 
   /**
    * A waiting read ends early with its first match, or with an error if its book is deleted or its token ends. Aborting
@@ -29,12 +35,19 @@ export interface Service {
    */
   read(token: string, request: ReadRequest, signal?: AbortSignal): Promise<Page>;
 
+  /** A read that is over its tenant's rate is refused. A reader who can wait claims a turn: see `quota/claims.ts`. */
+  claim(token: string, claim: Claim, signal?: AbortSignal): Promise<void>;
+
   /** What `read` would give, if that takes no waiting and does not fail. */
   readAtOnce?(token: string, request: ReadRequest): Page | undefined;
 
   /** Why the gateway cannot serve now, or `undefined` if it can. */
   whyNotReady(): string | undefined;
 }
+
+export type Claim =
+  | { type: "turn"; tenant: string }
+  | { type: "subscribe" | "renew" | "unsubscribe"; tenant: string; id: string };
 
 export interface Identity {
   /** Absent for the admin. */

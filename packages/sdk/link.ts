@@ -1,4 +1,5 @@
 import { type Problem, WeftlogError } from "../wire/errors.ts";
+import { FairChannel } from "../wire/fair-channel.ts";
 import {
   type Channel,
   type ChannelListener,
@@ -73,6 +74,7 @@ export interface LinkEvents {
 
 interface Unanswered {
   type: RequestType;
+  tenant: string;
   sentAtMs: number;
   /** Absent for a subscription. */
   account: string | undefined;
@@ -90,6 +92,7 @@ export class Link implements ChannelListener {
   private readonly failures: Failures = new Failures();
   private isRetiring: boolean = false;
   private channel: MeteredChannel | undefined;
+  private outlet: FairChannel | undefined;
   private timer: ReturnType<typeof setInterval>;
   private nextId: number = 1;
   private queuedBytes: number = 0;
@@ -107,25 +110,26 @@ export class Link implements ChannelListener {
 
   /** Sends the request if the window has room for it. */
   tryRequest<Type extends RequestType>(request: Request<Type>): Ticket | undefined {
-    const { message, bytes } = request;
-    const account = message.type === "subscribe" ? undefined : request.tenant;
+    const { tenant, message, bytes } = request;
+    const account = message.type === "subscribe" ? undefined : tenant;
     if (this.ended.signal.aborted || this.isRetiring || !this.window?.tryTake(account, bytes)) return undefined;
     const id = this.nextId++;
     this.unanswered.set(id, {
       type: message.type,
+      tenant,
       sentAtMs: now(),
       account,
       bytes,
       receive: (reply) => request.receive(reply as Reply<Type>),
     });
-    this.sendBytes(request.encoded ? withId(request.encoded, id) : encodeClientMessage({ ...message, id }));
+    this.sendBytes(tenant, request.encoded ? withId(request.encoded, id) : encodeClientMessage({ ...message, id }));
     return {
       credit: (creditBytes) => {
-        if (this.unanswered.has(id)) this.send({ type: "credit", id, creditBytes });
+        if (this.unanswered.has(id)) this.send({ type: "credit", id, creditBytes }, tenant);
       },
       cancel: () => {
         if (!this.release(id)) return;
-        this.send({ type: "cancel", id });
+        this.send({ type: "cancel", id }, tenant);
         this.events.room();
       },
     };
@@ -162,7 +166,7 @@ export class Link implements ChannelListener {
     for (const [id, request] of this.unanswered) {
       if (request.type === "append" || request.type === "call") continue;
       this.release(id);
-      this.send({ type: "cancel", id });
+      this.send({ type: "cancel", id }, request.tenant);
       request.receive({ type: "error", id, problem });
     }
     if (this.unanswered.size === 0) this.end(problem);
@@ -172,6 +176,7 @@ export class Link implements ChannelListener {
     const channel = await dialer(this, this.ended.signal);
     if (this.ended.signal.aborted) return channel.close();
     this.channel = channel;
+    this.outlet = new FairChannel(channel);
     this.send({ type: "hello", id: 0, version: SOCKET_VERSION, token: this.options.token });
   }
 
@@ -187,7 +192,7 @@ export class Link implements ChannelListener {
   private beat(heartbeat: Heartbeat): void {
     const state = heartbeat.tick({
       queued: this.queuedBytes,
-      sent: this.queuedBytes - (this.channel?.unsentBytes?.() ?? 0),
+      sent: this.queuedBytes - (this.outlet?.heldBytes ?? 0) - (this.channel?.unsentBytes?.() ?? 0),
       received: this.receivedMessages + (this.channel?.receivedBytes?.() ?? 0),
     });
     if (state === "ping") this.send({ type: "ping", id: 0 });
@@ -219,13 +224,14 @@ export class Link implements ChannelListener {
     return this.unanswered.delete(id);
   }
 
-  private send(message: ClientMessage): void {
-    this.sendBytes(encodeClientMessage(message));
+  /** What follows up a request names its tenant, so as not to overtake it. */
+  private send(message: ClientMessage, tenant?: string): void {
+    this.sendBytes(tenant, encodeClientMessage(message));
   }
 
-  private sendBytes(bytes: Uint8Array): void {
+  private sendBytes(tenant: string | undefined, bytes: Uint8Array): void {
     this.queuedBytes += bytes.length;
-    this.channel?.send(bytes);
+    this.outlet?.send(tenant || undefined, bytes);
   }
 
   private end(problem: Problem, unansweredBytes?: number): void {

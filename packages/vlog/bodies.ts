@@ -1,12 +1,16 @@
-import { LRUCache } from "lru-cache";
 import { slotOffsets } from "../log/batch.ts";
 import type { Fetched, Fetcher } from "../log/fetcher.ts";
 import type { BodyPart } from "../log/messages.ts";
+import type { Host } from "../log/ports.ts";
 import type { LogState } from "../log/state.ts";
 import { ByteReader, NO_BYTES } from "../wire/bytes.ts";
 import type { Problem } from "../wire/errors.ts";
 import { RecordView } from "../wire/record.ts";
+import { FairCache } from "./fair-cache.ts";
+import { FetchQueue, TURN_BYTES } from "./fetch-queue.ts";
+import { SYSTEM_TENANT } from "./index/catalog.ts";
 import type { Place } from "./index/places.ts";
+import type { Shares } from "./shares.ts";
 
 export const DEFAULT_CACHE_BYTES: number = 64 * 1024 * 1024;
 
@@ -15,6 +19,7 @@ const SMALL_BODY_BYTES = 8 * 1024;
 /** One fetch makes storage verify about this much at most, and return about this much. */
 const FETCH_VERIFIED_BYTES = 16 * 1024 * 1024;
 const FETCH_BYTES = 900 * 1024;
+const SCAN_SLOTS = 128;
 const PIECE_OVERHEAD_BYTES = 400;
 
 const record = new RecordView();
@@ -61,6 +66,20 @@ export class Piece {
   }
 }
 
+export interface Reader {
+  tenant: number;
+  /** It reads a partition, so no other record is to be fetched. */
+  isShare?: boolean;
+}
+
+export interface BodiesOptions {
+  host: Host;
+  fetcher: Fetcher;
+  head: LogState;
+  shares: Shares;
+  cacheBytes: number;
+}
+
 interface Load {
   key: string;
   need: Need;
@@ -69,27 +88,32 @@ interface Load {
 
 type Loaded = (piece: Piece | Problem) => void;
 
-/** The record cache, bounded in bytes, and the way to storage behind it. Readers who want the same share one fetch. */
+/** The record cache, bounded in bytes, and the way to storage behind it. A tenant's readers share their fetches. */
 export class Bodies {
+  readonly cache: FairCache<Piece>;
+  readonly fetches: FetchQueue;
   private readonly fetcher: Fetcher;
-  private readonly cache: LRUCache<string, Piece>;
+  private readonly shares: Shares;
   private readonly loading: Map<string, Loaded[]> = new Map();
 
   private readonly head: LogState;
 
-  constructor(fetcher: Fetcher, head: LogState, cacheBytes: number) {
+  constructor({ host, fetcher, head, shares, cacheBytes }: BodiesOptions) {
     this.head = head;
     this.fetcher = fetcher;
-    this.cache = new LRUCache({ maxSize: Math.max(cacheBytes, 1) });
+    this.shares = shares;
+    this.cache = new FairCache(host, shares, cacheBytes);
+    this.fetches = new FetchQueue(host, shares);
   }
 
   /** Keeps a body that this gateway wrote. `extraBytes` is what else it keeps alive. */
-  remember(first: number, slots: number, body: Uint8Array, extraBytes: number): void {
-    this.keep(String(first), new Piece(body, slots, true), extraBytes);
+  remember(tenant: number, first: number, slots: number, body: Uint8Array, extraBytes: number): void {
+    this.keep(tenant, String(first), new Piece(body, slots, true), extraBytes);
   }
 
-  /** Gets a piece, or a problem, for each need, at once if all are cached. With `isShare`, it fetches no other record. */
-  load(needs: readonly Need[], done: (pieces: (Piece | Problem)[]) => void, isShare: boolean = false): void {
+  /** Gets a piece, or a problem, for each need, at once if all are cached. */
+  load(needs: readonly Need[], done: (pieces: (Piece | Problem)[]) => void, reader?: Reader): void {
+    const { tenant = SYSTEM_TENANT, isShare = false } = reader ?? {};
     const pieces: (Piece | Problem)[] = [];
     const bySegment = new Map<number, Load[]>();
     let missing = 0;
@@ -102,10 +126,13 @@ export class Bodies {
         pieces[index] = piece;
         if (--missing === 0) done(pieces);
       };
-      if (listAt(this.loading, load.key).push(loaded) === 1) listAt(bySegment, need.place.segment).push(load);
+      if (listAt(this.loading, `${tenant}/${load.key}`).push(loaded) === 1)
+        listAt(bySegment, need.place.segment).push(load);
     });
     if (missing === 0) done(pieces);
-    for (const loads of bySegment.values()) for (const group of splitBySize(loads)) this.fetch(group);
+    const mostVerified = this.shares.isShared ? TURN_BYTES : FETCH_VERIFIED_BYTES;
+    for (const loads of bySegment.values())
+      for (const group of splitBySize(loads, mostVerified)) this.fetch(tenant, group);
   }
 
   /** As `load` if all is cached. Otherwise it fetches nothing, and never calls back. */
@@ -121,23 +148,28 @@ export class Bodies {
 
   private plan(need: Need, isShare: boolean): Load {
     const { first, slots, bodyBytes } = need.place;
-    const isWorthIt = !isShare && (bodyBytes <= SMALL_BODY_BYTES || need.bytes > 0.75 * bodyBytes);
+    const isWorthIt = !isShare && (bodyBytes <= SMALL_BODY_BYTES || need.bytes > 0.75 * bodyBytes || isScan(need));
     const isWhole = isWorthIt || need.slots.length === slots || this.cache.has(String(first));
     return { key: isWhole ? String(first) : `${first}:${need.slots.join()}`, need, isWhole };
   }
 
-  private fetch(loads: Load[]): void {
+  private fetch(tenant: number, loads: Load[]): void {
     const parts = loads.map(({ need, isWhole }): BodyPart => {
       return isWhole ? { number: need.place.number } : { number: need.place.number, slots: need.slots };
     });
-    this.fetcher.fetch(loads[0]!.need.place.segment, { kind: "bodies", parts }, (result) => {
-      // Each may still have a good copy somewhere, though no one holder has them all.
-      if (result === "corrupt" && loads.length > 1) for (const load of loads) this.fetch([load]);
-      else loads.forEach((load, index) => this.finish(load, result, index));
-    });
+    const { segment } = loads[0]!.need.place;
+    const bytes = loads.reduce((sum, { need }) => sum + need.place.bodyBytes + PIECE_OVERHEAD_BYTES, 0);
+    const start = (done: () => void): void =>
+      this.fetcher.fetch(segment, { kind: "bodies", parts }, (result) => {
+        done();
+        // Each may still have a good copy somewhere, though no one holder has them all.
+        if (result === "corrupt" && loads.length > 1) for (const load of loads) this.fetch(tenant, [load]);
+        else loads.forEach((load, index) => this.finish(tenant, load, result, index));
+      });
+    this.fetches.add({ tenant, segment, bytes, start });
   }
 
-  private finish({ key, need, isWhole }: Load, result: Fetched, index: number): void {
+  private finish(tenant: number, { key, need, isWhole }: Load, result: Fetched, index: number): void {
     const slots = isWhole ? need.place.slots : need.slots.length;
     const found = result === "dropped" ? { items: [], reclaimedAt: this.head.droppedAt } : result;
     // A copy, so that one cached piece does not keep a whole reply alive.
@@ -145,16 +177,21 @@ export class Bodies {
       typeof found === "string"
         ? problemOf(found, need.place)
         : new Piece(new Uint8Array(found.items[index] ?? NO_BYTES), slots, isWhole, found.reclaimedAt);
-    if (piece instanceof Piece) this.keep(key, piece, 0);
-    const waiting = this.loading.get(key)!;
-    this.loading.delete(key);
+    if (piece instanceof Piece) this.keep(tenant, key, piece, 0);
+    const waiting = this.loading.get(`${tenant}/${key}`)!;
+    this.loading.delete(`${tenant}/${key}`);
     for (const loaded of waiting) loaded(piece);
   }
 
-  private keep(key: string, piece: Piece, extraBytes: number): void {
+  private keep(tenant: number, key: string, piece: Piece, extraBytes: number): void {
     const size = piece.body.length + 4 * piece.slots + key.length + extraBytes + PIECE_OVERHEAD_BYTES;
-    this.cache.set(key, piece, { size });
+    this.cache.set(tenant, key, piece, size);
   }
+}
+
+/** A long run of neighbours. The reader's next step is likely to want the rest, which storage would verify again. */
+function isScan({ slots, bytes, place }: Need): boolean {
+  return slots.length >= SCAN_SLOTS && slots.at(-1)! - slots[0]! < slots.length && bytes > place.bodyBytes / 16;
 }
 
 function listAt<Key, Item>(lists: Map<Key, Item[]>, key: Key): Item[] {
@@ -163,13 +200,13 @@ function listAt<Key, Item>(lists: Map<Key, Item[]>, key: Key): Item[] {
   return list;
 }
 
-function splitBySize(loads: Load[]): Load[][] {
+function splitBySize(loads: Load[], mostVerified: number): Load[][] {
   const groups: Load[][] = [];
   let [verified, returned] = [Infinity, Infinity];
   for (const load of loads) {
     const { bodyBytes } = load.need.place;
     const bytes = load.isWhole ? bodyBytes : load.need.bytes;
-    if (verified + bodyBytes > FETCH_VERIFIED_BYTES || returned + bytes > FETCH_BYTES) {
+    if (verified + bodyBytes > mostVerified || returned + bytes > FETCH_BYTES) {
       groups.push([]);
       verified = returned = 0;
     }

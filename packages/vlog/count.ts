@@ -4,7 +4,7 @@ import { DEFAULT_COUNTED_RECORDS } from "../wire/limits.ts";
 import { keyOfName } from "./index/keys.ts";
 import type { Posting } from "./index/posting.ts";
 import { noSuchBook } from "./index/refusals.ts";
-import { type Query, type ReadScene, STEP_POSTINGS, Walk } from "./walk.ts";
+import { type Query, type ReadScene, Walk } from "./walk.ts";
 
 /**
  * Counts what a read would give, with no body. Only a body tells that all of a record's tags were trimmed, so a count
@@ -29,7 +29,7 @@ export function countRecords(scene: ReadScene, query: Query, done: (count: Count
   let count = 0;
   let steps = 0;
   const step = (): void => {
-    count += walk.step(Math.min((limit - count + 1) * 4 ** steps++, STEP_POSTINGS), Infinity, counts).length;
+    count += walk.step((limit - count + 1) * 4 ** steps++, Infinity, counts).length;
     if (count <= limit && !walk.isAtEnd) return host.later(step);
     done({ count: Math.min(count, limit), more: count > limit, position: walk.position });
   };

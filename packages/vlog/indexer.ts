@@ -8,12 +8,16 @@ import type { LogState, Move } from "../log/state.ts";
 import type { Timing } from "../log/timing.ts";
 import type { Bodies } from "./bodies.ts";
 import type { LogIndex } from "./index/log-index.ts";
+import type { Meter } from "./ledger/meter.ts";
+import type { OwnBatch } from "./lane.ts";
+import type { Shares } from "./shares.ts";
 import { batchKey, type Writer } from "./writer.ts";
 
 const HEADS_BYTES = 32 * 1024 * 1024;
 const HEAD_OVERHEAD_BYTES = 256;
 /** Folding gives way to I/O after this many slots in one go. */
 const SLICE_SLOTS = 32_768;
+const SHARED_SLICE_SLOTS = 4096;
 
 export interface IndexerOptions {
   host: Host;
@@ -25,6 +29,8 @@ export interface IndexerOptions {
   writer: Writer;
   fetcher: Fetcher;
   bodies: Bodies;
+  shares: Shares;
+  meter: Meter;
   /** Called when the index has moved. */
   advanced(): void;
   /** Called for each entry, as soon as it is wholly folded. */
@@ -78,7 +84,9 @@ export class Indexer {
   offerHead(bytes: Uint8Array): void {
     // A copy, so that the cache does not keep alive the larger buffer that the bytes came in.
     const head = decodeHead(Buffer.from(bytes));
-    if (head !== undefined) this.heads.set(batchKey(head), head);
+    if (head === undefined) return;
+    this.heads.set(batchKey(head), head);
+    this.options.meter.heard(head);
   }
 
   tick(): void {
@@ -107,6 +115,7 @@ export class Indexer {
       this.follower.resume();
     }
     this.isWorking = false;
+    this.options.meter.settle();
     if (this.folded.position + index.position > before) this.options.advanced();
   }
 
@@ -118,9 +127,10 @@ export class Indexer {
   private foldEntry(moves: Move[]): boolean {
     const { index, head, host } = this.options;
     if (this.isWaiting || index.isOverfull || index.state.position > head.position) return false;
+    const mostSlots = this.options.shares.isShared ? SHARED_SLICE_SLOTS : SLICE_SLOTS;
     for (const move of moves) {
       for (; move.from < move.to; move.from++) {
-        if (this.sliceSlots > SLICE_SLOTS) return this.waitFor((resume) => host.later(resume));
+        if (this.sliceSlots > mostSlots) return this.waitFor((resume) => host.later(resume));
         const id = { segment: move.segment, number: move.from };
         if (!this.foldBatch(id)) return this.waitFor((resume) => this.fetchHeads(id, resume));
       }
@@ -132,17 +142,19 @@ export class Indexer {
   }
 
   private foldBatch(id: BatchId): boolean {
-    const { index, writer, bodies } = this.options;
+    const { index, writer, bodies, meter } = this.options;
     const own = writer.orderedBatch(id);
     const head = own?.head ?? this.heads.get(batchKey(id));
     if (head === undefined) return false;
     const first = index.position + 1;
+    const foldingMs = meter.now();
     const decisions = index.fold(head);
+    meter.folded(head, own, foldingMs);
     this.sliceSlots += head.slots;
     if (own === undefined) {
       this.heads.delete(batchKey(id));
     } else {
-      bodies.remember(first, head.slots, trustedBody(own.bytes, head), head.headBytes);
+      bodies.remember(ownerOf(own), first, head.slots, trustedBody(own.bytes, head), head.headBytes);
       writer.finish(own, decisions);
     }
     return true;
@@ -175,4 +187,9 @@ export class Indexer {
       done();
     });
   }
+}
+
+/** The tenant of its largest frame. */
+function ownerOf({ submissions }: OwnBatch): number {
+  return submissions.reduce((largest, frame) => (frame.body.length > largest.body.length ? frame : largest)).tenant;
 }

@@ -2,14 +2,21 @@ import { type BatchHead, type BatchPart, decodeHead, encodeBatch } from "../log/
 import { GATEWAYS, type Host } from "../log/ports.ts";
 import type { LogState, Segment } from "../log/state.ts";
 import type { Timing } from "../log/timing.ts";
+import { FairQueue } from "../wire/fair-queue.ts";
+import { BatchTrace } from "./batch-trace.ts";
 import type { Decision } from "./index/log-index.ts";
 import type { Petitioner } from "./petitioner.ts";
+import { Holdings, type Shares } from "./shares.ts";
 
 /** A batch takes frames until it is this large. Larger ones would make a read of one record verify more. */
 const BATCH_BYTES = 256 * 1024;
 const WINDOW_BYTES = 8 * 1024 * 1024;
 /** With this many batches unordered, only full ones leave. That is how load makes batches grow. */
 const WINDOW_SMALL_BATCHES = 4;
+/** The window while several tenants are active. Every frame waits for the commits of what is in it. */
+export const SHARED_WINDOW_BYTES: number = 512 * 1024;
+/** A tenant may have this much unordered whatever the others have. */
+export const LIGHT_BYTES: number = 32 * 1024;
 
 /** A report of room is some heartbeats old, and other gateways heard it too. */
 const ROOM_SHARE = 1 / 8;
@@ -31,6 +38,8 @@ export interface Frame extends BatchPart {
   producer?: string | undefined;
   /** Absent for anywhere. */
   shard?: string | undefined;
+  /** The `traceparent`s under which its stages are recorded. */
+  traces?: string[] | undefined;
 }
 
 export interface Submission extends Frame {
@@ -44,6 +53,7 @@ export interface OwnBatch {
   bytes: Uint8Array;
   submissions: Submission[];
   sentMs: number;
+  trace: BatchTrace | undefined;
 }
 
 export interface LaneOptions {
@@ -54,6 +64,7 @@ export interface LaneOptions {
   timing: Timing;
   petitioner: Petitioner;
   limits: SegmentLimits;
+  shares: Shares;
   nextRequest(): number;
 }
 
@@ -72,7 +83,7 @@ export function sizeOf(part: BatchPart): number {
 /** A gateway's way to one shard: a queue of frames, the segment that it writes, and that segment's unordered batches. */
 export class Lane {
   readonly shard: string;
-  queue: Submission[] = [];
+  readonly queue: FairQueue<number, Submission> = new FairQueue();
   readonly unordered: OwnBatch[] = [];
   /** Until then the leader is taken at its word that the shard cannot take a segment. */
   blockedUntilMs: number = -Infinity;
@@ -82,6 +93,7 @@ export class Lane {
   private roomBytes: number = Infinity;
   private allowanceBytes: number = Infinity;
   private readonly options: LaneOptions;
+  private readonly window: Holdings = new Holdings();
   private writing: Writing | undefined;
   private opening: { request: number; cancel(): void } | undefined;
   private resends: number = 0;
@@ -97,6 +109,16 @@ export class Lane {
 
   get isBlocked(): boolean {
     return this.options.host.monotonicMs() < this.blockedUntilMs;
+  }
+
+  get isShortOfRoom(): boolean {
+    return this.roomBytes < Infinity;
+  }
+
+  add(submission: Submission): void {
+    const { shares } = this.options;
+    const { tenant } = submission;
+    this.queue.push(shares.accountOf(tenant), submission, sizeOf(submission), shares.weightOf(tenant));
   }
 
   hearRoom(bytes: number): void {
@@ -115,14 +137,10 @@ export class Lane {
     if (!this.isActive || writing.bytes >= options.limits.bytes || writing.batches >= options.limits.batches) {
       return this.sealWhenDrained(writing);
     }
-    let windowBytes = this.unordered.reduce((sum, batch) => sum + batch.bytes.length, 0);
-    while (this.queue.length > 0 && windowBytes < WINDOW_BYTES && this.allowanceBytes > 0) {
-      let [count, bytes] = [0, 0];
-      while (count < this.queue.length && bytes < BATCH_BYTES) bytes += sizeOf(this.queue[count++]!);
-      if (bytes < BATCH_BYTES && this.unordered.length >= WINDOW_SMALL_BATCHES) return;
-      this.send(writing, this.queue.splice(0, count));
-      windowBytes += bytes;
-      this.allowanceBytes -= bytes;
+    while (this.queue.size > 0 && this.allowanceBytes > 0 && !this.waitsToGrow()) {
+      const submissions = this.takeBatch();
+      if (submissions.length === 0) return;
+      this.send(writing, submissions);
     }
   }
 
@@ -140,10 +158,12 @@ export class Lane {
     const { segment } = this.writing;
     const ordered = this.unordered.splice(0, this.unordered.length - (this.writing.batches - segment.batches));
     if (ordered.length > 0) this.resends = 0;
+    for (const { submissions } of ordered) this.leaveWindow(submissions);
     if (segment.sealed) {
       const excluded = this.unordered.splice(0).flatMap((batch) => batch.submissions);
       if (excluded.length > 0) this.options.host.note("debug", "batches excluded by a seal", { segment: segment.id });
-      this.queue = [...excluded, ...this.queue];
+      this.leaveWindow(excluded);
+      for (const submission of [...excluded, ...this.queue.remove(() => true)]) this.add(submission);
       this.writing = undefined;
     }
     return ordered;
@@ -159,8 +179,43 @@ export class Lane {
     for (const batch of this.unordered) this.transmit(batch);
   }
 
+  /** Among tenants, one's large batches must not hold back another's small one. */
+  private waitsToGrow(): boolean {
+    if (this.queue.cost >= BATCH_BYTES || this.unordered.length < WINDOW_SMALL_BATCHES) return false;
+    if (!this.options.shares.isShared) return true;
+    return this.unordered.filter(({ bytes }) => bytes.length <= LIGHT_BYTES).length >= WINDOW_SMALL_BATCHES;
+  }
+
+  /** Among tenants a large frame travels alone, so that nobody else's records are read or evicted with it. */
+  private takeBatch(): Submission[] {
+    const { window } = this;
+    const { isShared } = this.options.shares;
+    const hasRoom = window.total < (isShared ? SHARED_WINDOW_BYTES : WINDOW_BYTES);
+    const submissions: Submission[] = [];
+    const mayGo = (frame: Submission): boolean => {
+      if (!isShared) return hasRoom;
+      if (sizeOf(frame) > LIGHT_BYTES) return hasRoom && submissions.length === 0;
+      return hasRoom || (window.of(frame.tenant) + sizeOf(frame) <= LIGHT_BYTES && window.total < 2 * WINDOW_BYTES);
+    };
+    for (let bytes = 0; bytes < BATCH_BYTES;) {
+      const frame = this.queue.take(mayGo);
+      if (frame === undefined) break;
+      const size = sizeOf(frame);
+      submissions.push(frame);
+      window.add(frame.tenant, size);
+      this.allowanceBytes -= size;
+      bytes += size;
+      if (isShared && size > LIGHT_BYTES) break;
+    }
+    return submissions;
+  }
+
+  private leaveWindow(submissions: Submission[]): void {
+    for (const frame of submissions) this.window.add(frame.tenant, -sizeOf(frame));
+  }
+
   private open(): void {
-    if (this.opening !== undefined || this.queue.length === 0 || !this.isActive || this.isBlocked) return;
+    if (this.opening !== undefined || this.queue.size === 0 || !this.isActive || this.isBlocked) return;
     const { host, petitioner, timing, state } = this.options;
     const request = this.options.nextRequest();
     const cancel = petitioner.ask({ type: "open", shard: this.shard, request }, (ruling) => {
@@ -183,18 +238,20 @@ export class Lane {
 
   private send(writing: Writing, submissions: Submission[]): void {
     const bytes = encodeBatch({ segment: writing.segment.id, number: writing.batches++ }, writing.slots, submissions);
-    const batch = { head: decodeHead(bytes)!, bytes, submissions, sentMs: 0 };
+    const head = decodeHead(bytes)!;
+    const trace = BatchTrace.begin(this.options.host, this.shard, head, submissions);
+    const batch = { head, bytes, submissions, sentMs: 0, trace };
     writing.slots += batch.head.slots;
     writing.bytes += bytes.length;
     this.unordered.push(batch);
     this.transmit(batch);
-    const head = bytes.subarray(0, batch.head.headBytes);
-    this.options.host.send(GATEWAYS, { type: "head", from: this.options.id, head });
+    this.options.host.send(GATEWAYS, { type: "head", from: this.options.id, head: bytes.subarray(0, head.headBytes) });
   }
 
   private transmit(batch: OwnBatch): void {
     const { host } = this.options;
     batch.sentMs = host.monotonicMs();
-    for (const holder of this.writing!.segment.holders) host.send(holder, { type: "store", batch: batch.bytes });
+    const message = { type: "store", batch: batch.bytes, traces: batch.trace?.parents } as const;
+    for (const holder of this.writing!.segment.holders) host.send(holder, message);
   }
 }

@@ -32,20 +32,24 @@ export function readLatest(scene: ReadScene, query: Query, done: (page: PageOutc
   }
 
   const needs = needsOf(matches);
-  bodies.load(needs, (pieces) => {
-    const out = new PageWriter();
-    out.reserve(needs.reduce((sum, need) => sum + need.bytes + 12 * need.slots.length, 12 + book.name.length));
-    for (const [at, piece] of pieces.entries()) {
-      if (!(piece instanceof Piece)) return done(piece);
-      for (let step = 0; step < needs[at]!.slots.length; step++) {
-        const match = matches[out.count]!;
-        const slot = piece.isWhole ? match.slot : step;
-        if (piece.isHole(slot)) return done(explainHole(match.seq, piece.reclaimedAt));
-        out.add(match.seq, match.time, book.name, piece.body, piece.offsets[slot]!, piece.offsets[slot + 1]!);
+  bodies.load(
+    needs,
+    (pieces) => {
+      const out = new PageWriter();
+      out.reserve(needs.reduce((sum, need) => sum + need.bytes + 12 * need.slots.length, 12 + book.name.length));
+      for (const [at, piece] of pieces.entries()) {
+        if (!(piece instanceof Piece)) return done(piece);
+        for (let step = 0; step < needs[at]!.slots.length; step++) {
+          const match = matches[out.count]!;
+          const slot = piece.isWhole ? match.slot : step;
+          if (piece.isHole(slot)) return done(explainHole(match.seq, piece.reclaimedAt));
+          out.add(match.seq, match.time, book.name, piece.body, piece.offsets[slot]!, piece.offsets[slot + 1]!);
+        }
       }
-    }
-    done({ cursor: position, position, more, backward: false, count: out.count, records: out.finish(), latest });
-  });
+      done({ cursor: position, position, more, backward: false, count: out.count, records: out.finish(), latest });
+    },
+    query,
+  );
 }
 
 /** `floor` is the book's, or if higher, that of a tag with no record. */

@@ -7,7 +7,7 @@ import type { Place } from "./index/places.ts";
 import type { Posting } from "./index/posting.ts";
 import { noSuchBook, trimmed } from "./index/refusals.ts";
 import { Trims } from "./trims.ts";
-import { type Query, type ReadScene, STEP_POSTINGS, Walk } from "./walk.ts";
+import { type Query, type ReadScene, Walk } from "./walk.ts";
 
 export type { Query };
 
@@ -76,7 +76,7 @@ class PageRead {
     if (index.postings.rewrites !== this.rewrites) return this.done({ reclaimedAt: index.position });
     // A read that has had to go round again is filtering, so it looks further each time.
     const stride = 4 ** this.steps++;
-    const wanted = Math.min((this.limit - this.out.count + 1) * stride, STEP_POSTINGS);
+    const wanted = (this.limit - this.out.count + 1) * stride;
     const matches: Match[] = [];
     let bytes = this.bytes;
     for (const posting of walk.step(wanted, this.maxBytes * stride)) {
@@ -132,7 +132,7 @@ class PageRead {
         if (cut || beyond !== "unknown") return this.finish(cut || beyond === "more");
         this.scene.host.later(() => this.step());
       },
-      isShare,
+      { tenant: this.query.tenant, isShare },
     );
   }
 

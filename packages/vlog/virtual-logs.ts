@@ -21,9 +21,12 @@ import { loadNewestCheckpoint } from "./janitor/checkpoint.ts";
 import { Janitor } from "./janitor/janitor.ts";
 import { CHECKPOINT_LIMITS, type CheckpointLimits } from "./janitor/scene.ts";
 import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "./lane.ts";
-import { readLatest } from "./latest.ts";
-import { type Query, readPage } from "./page-read.ts";
+import { Ledger } from "./ledger/ledger.ts";
+import { Meter } from "./ledger/meter.ts";
+import { meteredRead } from "./ledger/metered-read.ts";
+import type { Query } from "./page-read.ts";
 import { Petitioner } from "./petitioner.ts";
+import { Shares } from "./shares.ts";
 import type { ReadScene } from "./walk.ts";
 import { Watchers } from "./watchers.ts";
 import { DISK_FULL, Writer } from "./writer.ts";
@@ -37,6 +40,8 @@ export interface VirtualLogsOptions {
   id: string;
   name: string;
   cacheBytes: number;
+  /** False serves tenants in the order in which they come. */
+  isFair?: boolean | undefined;
   /** This is the log's only gateway, so its index has every append that was ever answered. */
   isAlone: boolean;
   /** Stops this role and starts a new run of it, on the same store or, with `wipe`, an empty one. */
@@ -45,6 +50,8 @@ export interface VirtualLogsOptions {
   hasRoom?(): boolean;
   /** Erases what else this gateway keeps about dead records. */
   erase?: ((done: () => void) => void) | undefined;
+  /** Shared by the gateway's logs. */
+  ledger?: Ledger | undefined;
   checkpointLimits?: CheckpointLimits | undefined;
   flushLimits?: FlushLimits | undefined;
   segmentLimits?: SegmentLimits | undefined;
@@ -59,10 +66,12 @@ export class VirtualLogs implements Role {
   readonly metalog: Metalog;
   readonly fetcher: Fetcher;
   readonly petitioner: Petitioner;
+  readonly meter: Meter;
   readonly watchers: Watchers = new Watchers();
   private readonly options: VirtualLogsOptions;
   private readonly follower: Follower;
 
+  private readonly shares: Shares;
   private readonly bodies: Bodies;
   private readonly writer: Writer;
   private readonly indexer: Indexer;
@@ -81,10 +90,13 @@ export class VirtualLogs implements Role {
     const state = (this.state = LogState.decode(index.state.encode()));
     const petitioner = (this.petitioner = new Petitioner(host, id, state, timing));
     const fetcher = (this.fetcher = new Fetcher(host, id, state, timing));
-    const bodies = (this.bodies = new Bodies(fetcher, state, options.cacheBytes));
+    const shares = (this.shares = new Shares(host, index.catalog, options.isFair));
+    const bodies = (this.bodies = new Bodies({ host, fetcher, head: state, shares, cacheBytes: options.cacheBytes }));
     const limits = options.segmentLimits ?? SEGMENT_LIMITS;
-    const writer = (this.writer = new Writer({ host, id, state, timing, petitioner, limits }));
+    const writer = (this.writer = new Writer({ host, id, state, timing, petitioner, shares, limits }));
     const advanced = (): void => this.advanced();
+    const ledger = options.ledger ?? new Ledger({ host, nameOf: (tenant) => index.catalog.tenant(tenant)?.name });
+    const meter = (this.meter = new Meter(ledger, host, state));
     this.options = options;
     this.metalog = metalog;
     this.addresses = [id, GATEWAYS, EVERYONE];
@@ -99,6 +111,8 @@ export class VirtualLogs implements Role {
       writer,
       fetcher,
       bodies,
+      shares,
+      meter,
       advanced,
       passed,
       overtaken: () => this.rebuild(),
@@ -120,7 +134,11 @@ export class VirtualLogs implements Role {
       learn: (position) => this.follower.learn(position),
     });
     this.contact = new Contact(host, timing);
-    index.touch = (tenant, stream) => this.watchers.touch(tenant, stream);
+    index.touch = (tenant, stream) => {
+      shares.saw(tenant);
+      this.watchers.touch(tenant, stream);
+    };
+    index.postings.isShared = () => shares.isShared;
     const tasks = (this.tasks = new Tasks(host));
     this.janitor = new Janitor({
       host,
@@ -164,10 +182,10 @@ export class VirtualLogs implements Role {
   }
 
   submit(frame: Frame, answer: (decision: Decision) => void): void {
-    const { tenant, slots, header, body, producer, shard, isData } = frame;
+    const { tenant, slots, header, body, producer, shard, isData, traces } = frame;
     if (isData && this.isDiskFull) return this.options.host.soon(() => answer({ problem: DISK_FULL }));
     const arrivedMs = this.options.host.monotonicMs();
-    this.writer.submit({ tenant, slots, header, body, producer, shard, isData, arrivedMs, answer });
+    this.writer.submit({ tenant, slots, header, body, producer, shard, isData, traces, arrivedMs, answer });
   }
 
   /** Calls back, perhaps at once, when the index has every append that was answered before this call. */
@@ -192,7 +210,7 @@ export class VirtualLogs implements Role {
   }
 
   read(query: Query, done: (page: Page | Problem) => void): void {
-    (query.latest ? readLatest : readPage)(this.readScene, query, (outcome) => {
+    meteredRead(this.meter, this.sceneFor(query), query, (outcome) => {
       if (!("reclaimedAt" in outcome)) return done(outcome);
       this.options.host.note("debug", "read overtaken by reclaim");
       this.reach(outcome.reclaimedAt, (problem) => (problem ? done(problem) : this.read(query, done)));
@@ -204,7 +222,7 @@ export class VirtualLogs implements Role {
     const bodies: ReadScene["bodies"] = { load: (needs, done) => this.bodies.loadIfCached(needs, done) };
     const scene = { host: { later: (): void => {} }, index: this.index, bodies, head: this.state };
     let page: Page | undefined;
-    (query.latest ? readLatest : readPage)(scene, query, (outcome) => {
+    meteredRead(this.meter, scene, query, (outcome) => {
       if ("records" in outcome) page = outcome;
     });
     return page;
@@ -217,7 +235,9 @@ export class VirtualLogs implements Role {
   }
 
   count(query: Query, done: (count: Count | Problem) => void): void {
-    countRecords(this.readScene, query, done);
+    const scene = this.sceneFor(query);
+    const host = this.meter.timing(query.tenant, scene.host);
+    this.meter.run(query.tenant, () => countRecords({ ...scene, host }, query, done));
   }
 
   /** Writes the index out, so that the next start replays nothing. Says whether that is still under way. */
@@ -248,8 +268,12 @@ export class VirtualLogs implements Role {
     if (!this.hasCaughtUp) this.checkStart();
   }
 
-  private get readScene(): ReadScene {
-    return { host: this.options.host, index: this.index, bodies: this.bodies, head: this.state };
+  private sceneFor({ tenant, inTurn }: Query): ReadScene {
+    const { index, bodies, shares } = this;
+    const { host } = this.options;
+    const later = (step: () => void): void => (inTurn ? inTurn(() => host.soon(step)) : host.later(step));
+    shares.saw(tenant);
+    return { host: { later }, index, bodies, head: this.state, isShared: shares.isShared };
   }
 
   private hearOrderer(heartbeat: OrdererHeartbeat): void {

@@ -13,13 +13,17 @@ import type { Place } from "./index/places.ts";
 import type { Posting } from "./index/posting.ts";
 
 /** How many postings one step gives, and how many it looks at, before other work has a turn. */
-export const STEP_POSTINGS: number = 16_384;
+const STEP_POSTINGS = 16_384;
 const STEP_SEEN = 8 * STEP_POSTINGS;
+/** The same, and how many bytes of records it gives, while other tenants wait for their turn. */
+const SHORT_STEP = { postings: 512, seen: 8192, bytes: 128 * 1024 };
 
 export interface Query extends Omit<ReadRequest, "tenant" | "waitMs" | "position"> {
   tenant: number;
   /** Which seqs may match at all. */
   admits?: ((seq: number) => boolean) | undefined;
+  /** Calls back when the tenant may take the next step. */
+  inTurn?: ((step: () => void) => void) | undefined;
 }
 
 export interface ReadScene {
@@ -27,6 +31,8 @@ export interface ReadScene {
   index: LogIndex;
   bodies: Pick<Bodies, "load">;
   head: LogState;
+  /** Whether other tenants are active. */
+  isShared?: boolean;
 }
 
 /** Goes through the postings that a query selects, a step at a time, as of the index's position when it is made. */
@@ -46,13 +52,15 @@ export class Walk {
   private readonly index: LogIndex;
   private readonly head: LogState;
   private readonly query: Query;
+  private readonly most: typeof SHORT_STEP;
   /** For each partition, 1 if it is wanted. */
   private readonly partitions: Uint8Array | undefined;
   /** Across a tenant: the books met in this step, `undefined` for those that the query leaves out. */
   private readonly books: Map<number, BookRow | undefined> = new Map();
   private place: Place | undefined;
 
-  constructor({ index, head }: ReadScene, query: Query) {
+  constructor({ index, head, isShared }: ReadScene, query: Query) {
+    this.most = isShared ? SHORT_STEP : { postings: STEP_POSTINGS, seen: STEP_SEEN, bytes: Infinity };
     this.head = head;
     this.index = index;
     this.query = query;
@@ -68,13 +76,15 @@ export class Walk {
   }
 
   /**
-   * The next postings of the wanted partitions, `limit` at most, and of each tag one past `maxBytes` at most.
+   * The next postings of the wanted partitions, `wanted` at most, and of each tag one past `wantedBytes` at most.
    * `keeps` judges each as one of a tag.
    */
-  step(limit: number, maxBytes: number, keeps?: (posting: Posting, tag: string) => boolean): Posting[] {
+  step(wanted: number, wantedBytes: number, keeps?: (posting: Posting, tag: string) => boolean): Posting[] {
+    const { most } = this;
+    const [limit, maxBytes] = [Math.min(wanted, most.postings), Math.min(wantedBytes, most.bytes)];
     const tags = this.tags ?? [""];
     const sign = this.backward ? -1 : 1;
-    const scans = tags.map((tag) => this.scan(tag, limit, maxBytes, Math.ceil(STEP_SEEN / tags.length)));
+    const scans = tags.map((tag) => this.scan(tag, limit, maxBytes, Math.ceil(most.seen / tags.length)));
     this.books.clear();
     this.place = undefined;
     // Only as far as the shortest scan went is everything known.

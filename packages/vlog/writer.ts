@@ -3,6 +3,7 @@ import type { Entry } from "../log/entry.ts";
 import type { Problem } from "../wire/errors.ts";
 import type { Decision } from "./index/log-index.ts";
 import { Lane, type LaneOptions, type OwnBatch, sizeOf, type Submission } from "./lane.ts";
+import { Holdings } from "./shares.ts";
 
 const MAX_WAITING_BYTES = 128 * 1024 * 1024;
 /** What a waiting frame costs beside its bytes. */
@@ -36,7 +37,7 @@ export class Writer {
   private readonly bound: Map<string, { lane: Lane; frames: number }> = new Map();
   /** Ordered, and not yet folded. */
   private readonly ordered: Map<string, OwnBatch> = new Map();
-  private waitingBytes: number = 0;
+  private readonly waiting: Holdings = new Holdings();
   private isScheduled: boolean = false;
   private requests: number = 0;
   private turn: number = 0;
@@ -46,13 +47,14 @@ export class Writer {
   }
 
   get isIdle(): boolean {
-    return this.waitingBytes === 0;
+    return this.waiting.total === 0;
   }
 
   submit(submission: Submission): void {
     const { host } = this.options;
-    if (this.waitingBytes > MAX_WAITING_BYTES) return host.soon(() => answer(submission, { problem: BUSY }));
-    this.waitingBytes += costOf(submission);
+    if (this.isFullFor(submission)) return host.soon(() => answer(submission, { problem: BUSY }));
+    this.options.shares.saw(submission.tenant);
+    this.hold(submission, 1);
     this.enqueue(submission);
     if (this.isScheduled) return;
     this.isScheduled = true;
@@ -79,6 +81,7 @@ export class Writer {
     for (const lane of this.lanes.values()) {
       for (const batch of lane.settle()) {
         this.ordered.set(batchKey(batch.head), batch);
+        batch.trace?.ordered();
         for (const submission of batch.submissions) this.unbind(submission);
       }
     }
@@ -92,8 +95,9 @@ export class Writer {
 
   finish(batch: OwnBatch, decisions: Decision[]): void {
     this.ordered.delete(batchKey(batch.head));
+    batch.trace?.folded();
     batch.submissions.forEach((submission, index) => {
-      this.waitingBytes -= costOf(submission);
+      this.hold(submission, -1);
       answer(submission, decisions[index]!);
     });
   }
@@ -118,31 +122,39 @@ export class Writer {
       for (const late of submissions.filter(isOverdue)) answer(late, { problem: UNKNOWN });
   }
 
+  /** A full queue refuses those who filled it. The others have as much again. */
+  private isFullFor({ tenant }: Submission): boolean {
+    const { waiting } = this;
+    if (waiting.total <= MAX_WAITING_BYTES) return false;
+    const ownBytes = waiting.of(this.options.shares.accountOf(tenant));
+    return ownBytes >= MAX_WAITING_BYTES / waiting.tenants || waiting.total > 2 * MAX_WAITING_BYTES;
+  }
+
+  private hold(submission: Submission, sign: 1 | -1): void {
+    this.waiting.add(this.options.shares.accountOf(submission.tenant), sign * costOf(submission));
+  }
+
   private refuse(lane: Lane, isRefused: (submission: Submission) => boolean, problem: Problem): void {
-    const refused = lane.queue.filter(isRefused);
-    if (refused.length > 0) lane.queue = lane.queue.filter((submission) => !isRefused(submission));
-    for (const submission of refused) {
+    for (const submission of lane.queue.remove(isRefused)) {
       this.unbind(submission);
-      this.waitingBytes -= costOf(submission);
+      this.hold(submission, -1);
       answer(submission, { problem });
     }
   }
 
   private pump(): void {
     for (const lane of this.lanes.values()) {
-      if (lane.queue.length > 0 && lane.unordered.length === 0 && (!lane.isActive || lane.isBlocked))
-        this.reroute(lane);
+      if (lane.queue.size > 0 && lane.unordered.length === 0 && (!lane.isActive || lane.isBlocked)) this.reroute(lane);
     }
     for (const lane of this.lanes.values()) {
-      if (!lane.queue.every((frame) => lane.hasRoomFor(frame)))
-        this.refuse(lane, (frame) => !lane.hasRoomFor(frame), DISK_FULL);
+      if (lane.isShortOfRoom) this.refuse(lane, (frame) => !lane.hasRoomFor(frame), DISK_FULL);
       lane.pump();
     }
   }
 
   /** Nothing of the lane is in flight, so its frames can move without overtaking any. */
   private reroute(lane: Lane): void {
-    const submissions = lane.queue.splice(0);
+    const submissions = lane.queue.remove(() => true);
     for (const submission of submissions) this.unbind(submission);
     for (const submission of submissions) this.enqueue(submission);
   }
@@ -152,7 +164,7 @@ export class Writer {
     const binding = producer === undefined ? undefined : this.bound.get(producer);
     const lane = binding?.lane ?? this.choose(submission);
     if (producer !== undefined) this.bound.set(producer, { lane, frames: (binding?.frames ?? 0) + 1 });
-    lane.queue.push(submission);
+    lane.add(submission);
   }
 
   private unbind({ producer }: Submission): void {

@@ -12,6 +12,7 @@ import { type Decision, type FlushLimits, LogIndex } from "../../packages/vlog/i
 import type { IndexStore } from "../../packages/vlog/index/store.ts";
 import { LmdbIndexStore } from "../../packages/vlog/lmdb-index-store.ts";
 import { type Query, readPage } from "../../packages/vlog/page-read.ts";
+import { Shares } from "../../packages/vlog/shares.ts";
 import type { Problem } from "../../packages/wire/errors.ts";
 import type { Page } from "../../packages/wire/page.ts";
 import { defer } from "../support/cleanup.ts";
@@ -148,6 +149,12 @@ export class Rig {
     };
     this.index = new LogIndex(this.host, mortal, this.limits);
     const fetcher = new Fetcher(this.host, "g", this.index.state, timingFor());
-    this.bodies = new Bodies(fetcher, this.index.state, this.cacheBytes);
+    this.bodies = new Bodies({
+      host: this.host,
+      fetcher,
+      head: this.index.state,
+      shares: new Shares(this.host, this.index.catalog),
+      cacheBytes: this.cacheBytes,
+    });
   }
 }

@@ -194,7 +194,7 @@ export const BUGS = {
     checker: "liveness",
     says: /every call is answered/,
     seed: 5,
-    patches: [{ file: "packages/vlog/lane.ts", from: "this.queue = [...excluded, ...this.queue];", to: "" }],
+    patches: [{ file: "packages/vlog/lane.ts", from: "[...excluded, ...this.queue", to: "[...this.queue" }],
   },
   "no repair of a lost server's sealed segments": {
     checker: "liveness",

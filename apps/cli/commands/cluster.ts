@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import type { Command } from "commander";
 import { copiesFor } from "../../orderer/core/settings.ts";
-import { dataOption, integer, setting } from "../arguments.ts";
+import { dataOption, fairnessOption, integer, setting } from "../arguments.ts";
 import type { ClusterPlan, ClusterProcess } from "../cluster/local-cluster.ts";
 import { EXIT, Failure } from "../failure.ts";
 import { interruptSignal } from "../interrupt.ts";
@@ -10,6 +10,8 @@ import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../ordere
 import { table } from "../output.ts";
 import { shellWord } from "../printable.ts";
 import { addTimingOptions, checkTiming, type TimingFlags } from "../role-options.ts";
+import { metricsTenantsOption } from "../telemetry/options.ts";
+import { exportsOf } from "../telemetry/settings.ts";
 
 const MAX_PROCESSES = 100;
 const MAX_PORT = 65_535;
@@ -20,6 +22,8 @@ interface Options extends OrdererFlags, TimingFlags {
   port: number;
   gateways: number;
   spares: number;
+  metricsTenants?: number;
+  fairness: string;
   logLevel: string;
 }
 
@@ -41,6 +45,8 @@ export function addCluster(program: Command): void {
     .addOption(setting("--gateways <count>", "how many gateways", integer(1, MAX_PROCESSES)).default(2))
     .addOption(setting("--spares <count>", "storage servers beyond the shards'", integer(0, MAX_PROCESSES)).default(1));
   addTimingOptions(addOrdererOptions(command, 2))
+    .addOption(fairnessOption())
+    .addOption(metricsTenantsOption())
     .addOption(logLevelOption())
     .addHelpText("after", HELP)
     .action(cluster);
@@ -56,6 +62,8 @@ async function cluster(options: Options): Promise<void> {
 function planOf(options: Options): ClusterPlan {
   const { data, host, port, shards, policy, copies, fanIn, autoHigh, autoLow, autoSustainMs } = options;
   checkTiming(options);
+  // Refused here once, and not by each process.
+  exportsOf(process.env);
   const seats = copiesFor(policy, ordererSettings(options));
   const storageServers = shards * seats + options.spares;
   if (storageServers > MAX_PROCESSES) {
@@ -70,7 +78,9 @@ function planOf(options: Options): ClusterPlan {
     shards,
     copies: seats,
     storageServers,
-    gateways: Array.from({ length: options.gateways }, (_, index) => flagsOf({ host, port: port && port + index })),
+    gateways: Array.from({ length: options.gateways }, (_, index) =>
+      flagsOf({ host, port: port && port + index, metricsTenants: options.metricsTenants, fairness: options.fairness }),
+    ),
     ordererFlags: flagsOf({ shards, policy, copies, fanIn, autoHigh, autoLow, autoSustainMs }),
     commonFlags: flagsOf({ detectMs: options.detectMs, absenceMs: options.absenceMs, logLevel: options.logLevel }),
   };

@@ -1,10 +1,11 @@
 import type { Command } from "commander";
-import { auxOption, bytesOfMb, cacheOption, commaList, positiveNumber, setting } from "../arguments.ts";
+import { auxOption, bytesOfMb, cacheOption, commaList, fairnessOption, positiveNumber, setting } from "../arguments.ts";
 import { EXIT, Failure } from "../failure.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { addListenOptions, type ListenOptions, logLevelOption } from "../listen-options.ts";
 import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../orderer-options.ts";
 import { checkRoleFlags, nameOf, roleCommand, type RoleFlags } from "../role-options.ts";
+import { addScrapeOptions, type ScrapeFlags } from "../telemetry/options.ts";
 
 function help(text: string, example: string): string {
   return `
@@ -20,23 +21,24 @@ export function addRoles(program: Command): void {
   addListenOptions(roleCommand(program, "gateway", "run a cluster's gateway, which serves clients"))
     .addOption(cacheOption())
     .addOption(auxOption())
+    .addOption(fairnessOption())
     .addOption(setting("--logs <names>", "index only these logs, and forward requests for the others", commaList))
     .addHelpText("after", help("Give every gateway the same WEFTLOG_ADMIN_TOKEN.", "gateway --host 0.0.0.0"))
     .action(gateway);
-  roleCommand(program, "storage", "run a cluster's storage server, which keeps records")
+  addScrapeOptions(roleCommand(program, "storage", "run a cluster's storage server, which keeps records"))
     .addOption(setting("--zone <name>", "a shard's copies go to different zones where they can", nameOf))
     .addOption(setting("--repair-mb-per-second <rate>", "the pace of background copying, in MiB", positiveNumber))
     .addOption(logLevelOption())
     .addHelpText("after", help("It registers itself, and is a spare until a shard needs it.", "storage --zone a"))
     .action(storage);
-  addOrdererOptions(roleCommand(program, "orderer", "run a cluster's orderer, which leads or stands by"))
+  addOrdererOptions(addScrapeOptions(roleCommand(program, "orderer", "run a cluster's orderer, which leads or stands by")))
     .addOption(logLevelOption())
     .addHelpText("after", help("Give every orderer the same settings.", "orderer --shards 2"))
     .action(orderer);
 }
 
 async function gateway(
-  flags: RoleFlags & ListenOptions & { cacheMb?: number; auxMb?: number; logs?: string[] },
+  flags: RoleFlags & ListenOptions & { cacheMb?: number; auxMb?: number; fairness: string; logs?: string[] },
 ): Promise<void> {
   checkRoleFlags(flags);
   if (flags.logs?.length === 0) throw new Failure("--logs must name a log. Leave it out for all.", EXIT.usage);
@@ -47,30 +49,32 @@ async function gateway(
     adminToken: process.env.WEFTLOG_ADMIN_TOKEN || undefined,
     cacheBytes: bytesOfMb(flags.cacheMb),
     auxBytes: bytesOfMb(flags.auxMb),
+    isFair: flags.fairness === "on",
     indexes: flags.logs,
   };
   await serveUntilStopped({
     options: flags,
     stop,
-    start: (logger) => startingGateway(flags, own, logger),
+    role: "gateway",
+    start: (logger, metrics) => startingGateway(flags, own, logger, metrics),
     announce: (url) => process.stdout.write(`Weftlog gateway is listening on ${url}\n`),
   });
 }
 
-async function storage(flags: RoleFlags & { zone?: string; repairMbPerSecond?: number }): Promise<void> {
+async function storage(flags: RoleFlags & ScrapeFlags & { zone?: string; repairMbPerSecond?: number }): Promise<void> {
   checkRoleFlags(flags);
   const stop = interruptSignal();
   const { runRole } = await import("../run-role.ts");
   const { startStorage } = await import("../cluster-roles.ts");
   const repairBytesPerSecond = bytesOfMb(flags.repairMbPerSecond);
-  await runRole(flags, stop, (options) => startStorage({ ...options, zone: flags.zone, repairBytesPerSecond }));
+  await runRole("storage", flags, stop, (options) => startStorage({ ...options, zone: flags.zone, repairBytesPerSecond }));
 }
 
-async function orderer(flags: RoleFlags & OrdererFlags): Promise<void> {
+async function orderer(flags: RoleFlags & ScrapeFlags & OrdererFlags): Promise<void> {
   checkRoleFlags(flags);
   const settings = ordererSettings(flags);
   const stop = interruptSignal();
   const { runRole } = await import("../run-role.ts");
   const { startOrderer } = await import("../cluster-roles.ts");
-  await runRole(flags, stop, (options) => startOrderer({ ...options, settings }));
+  await runRole("orderer", flags, stop, (options) => startOrderer({ ...options, settings }));
 }

@@ -1,6 +1,6 @@
 import { join, relative, resolve } from "node:path";
 import type { Command } from "commander";
-import { auxOption, bytesOfMb, cacheOption, dataOption, minFreeOption } from "../arguments.ts";
+import { auxOption, bytesOfMb, cacheOption, dataOption, fairnessOption, minFreeOption } from "../arguments.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { addListenOptions, type ListenOptions } from "../listen-options.ts";
 import { packageFile } from "../../gateway/package-files.ts";
@@ -11,6 +11,7 @@ interface ServeOptions extends ListenOptions {
   data: string;
   cacheMb?: number;
   auxMb?: number;
+  fairness: string;
   minFreeMb?: number;
 }
 
@@ -27,6 +28,7 @@ export function addServe(program: Command): void {
   addListenOptions(command.addOption(dataOption("where the log is kept")))
     .addOption(cacheOption())
     .addOption(auxOption())
+    .addOption(fairnessOption())
     .addOption(minFreeOption())
     .addHelpText("after", HELP)
     .action(serve);
@@ -42,8 +44,16 @@ async function serve(options: ServeOptions): Promise<void> {
   await serveUntilStopped({
     options,
     stop,
-    start: (logger) =>
-      startSingleProcess({ data, adminToken, logger, ...sizes, minFreeBytes: bytesOfMb(options.minFreeMb) }),
+    start: (logger, metrics) =>
+      startSingleProcess({
+        data,
+        adminToken,
+        logger,
+        metrics,
+        isFair: options.fairness === "on",
+        ...sizes,
+        minFreeBytes: bytesOfMb(options.minFreeMb),
+      }),
     announce: (url) => process.stdout.write(welcome(url, data, adminToken !== undefined)),
   });
 }

@@ -5,15 +5,20 @@ import { Driver, type Surroundings } from "../../../packages/log/driver.ts";
 import { TICK_MS } from "../../../packages/log/ports.ts";
 import { FIRST_LOG_NAME } from "../../../packages/log/state.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
+import { Ledger } from "../../../packages/vlog/ledger/ledger.ts";
 import { IndexedLog } from "../service/indexed-log.ts";
+import { answerFrom, type Question } from "../service/ledgers.ts";
 import { LocalLog } from "../service/local-log.ts";
 import type { LogService } from "../service/log-service.ts";
 import type { Logs } from "../service/logs.ts";
+import type { Turns } from "../turns.ts";
 
+import { Poll } from "./poll.ts";
 import { Relay } from "./relay.ts";
 import { RemoteLog } from "./remote-log.ts";
 
 export interface ClusterLogsOptions {
+  turns: Turns;
   surroundings: Surroundings;
   timing: Timing;
   directory: string;
@@ -43,14 +48,25 @@ export class ClusterLogs implements Logs {
   private readonly options: ClusterLogsOptions;
   private readonly id: string = randomId();
   private readonly reached: Reached[] = [];
+  private readonly ledger: Ledger;
+  private readonly pollDriver: Driver;
+  private readonly poll: Poll<Question>;
   private readonly timer: NodeJS.Timeout;
   private isClosed: boolean = false;
 
   constructor(options: ClusterLogsOptions) {
     this.options = options;
+    const { host } = (this.pollDriver = new Driver(options.surroundings, 0));
+    this.ledger = new Ledger({ host, nameOf: (tenant) => this.nameOf(tenant) });
+    const answer = (question: Question): unknown => answerFrom(this.ledger, question);
+    this.poll = this.pollDriver.run(new Poll({ host, timing: options.timing, id: this.id, answer }));
     this.add(FIRST_LOG_NAME);
     // While the first log cannot answer there is nothing to learn, and `whyNotReady` says why.
     this.timer = setInterval(() => void this.learn(false).catch(() => {}), options.timing.retryMs);
+  }
+
+  get turns(): Turns {
+    return this.options.turns;
   }
 
   get first(): LogService {
@@ -76,6 +92,10 @@ export class ClusterLogs implements Logs {
     return this.learn(true);
   }
 
+  askLedgers(question: Question): Promise<unknown[]> {
+    return this.poll.ask(question);
+  }
+
   whyNotReady(): string | undefined {
     if (this.isClosed) return "the server is stopping";
     for (const [log, reached] of this.reached.entries()) {
@@ -88,7 +108,13 @@ export class ClusterLogs implements Logs {
   async close(isOrderly: () => boolean): Promise<void> {
     this.isClosed = true;
     clearInterval(this.timer);
+    this.pollDriver.stop();
+    this.poll.close();
     await Promise.all(this.reached.map((reached) => reached.stop(isOrderly)));
+  }
+
+  private nameOf(tenant: number): string | undefined {
+    return this.names.map((_, log) => this.local(log)?.nameOf(tenant)).find((name) => name !== undefined);
   }
 
   private async learn(current: boolean): Promise<void> {
@@ -109,7 +135,13 @@ export class ClusterLogs implements Logs {
   }
 
   private index(driver: Driver, logName: string): Reached {
-    const indexed = new IndexedLog({ ...this.options, number: this.names.length, logName, isAlone: false });
+    const indexed = new IndexedLog({
+      ...this.options,
+      number: this.names.length,
+      logName,
+      isAlone: false,
+      ledger: this.ledger,
+    });
     const isServing = (): boolean => !this.isClosed && !indexed.whyNotServing();
     driver.run(
       new Relay({ host: driver.host, timing: this.options.timing, id: this.id, log: () => indexed.service, isServing }),

@@ -5,11 +5,18 @@ import { AUX_BINARY, auxOf, type Page, PageReader } from "../../../packages/wire
 /** About what a record's field names, seq and time add to its bytes. */
 const RECORD_TEXT_BYTES = 128;
 
-export function pageJson(page: Page): Buffer {
+const SLICE_BYTES = 64 * 1024;
+
+/** `pause` is awaited between slices of the work. */
+export async function pageJson(page: Page, pause: () => Promise<void> | undefined): Promise<Buffer> {
   const text = new RecordText(page);
   const { out } = text;
   out.rawText('{"records":[');
-  for (let index = 0; text.reader.next(); index++) {
+  for (let index = 0, pausedAt = 0; text.reader.next(); index++) {
+    if (out.length - pausedAt > SLICE_BYTES) {
+      pausedAt = out.length;
+      await pause();
+    }
     if (index > 0) out.rawText(",");
     text.write();
   }

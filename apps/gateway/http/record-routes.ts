@@ -29,7 +29,7 @@ export function addRecordRoutes(app: FastifyInstance, context: Context): void {
   }
   app.get<OfRecords>(`${BOOK_PATH}/latest`, async (request, reply) => {
     const { token, query } = await callerOf(context.service, request.raw);
-    return sendPage(await context.service.read(token, latestRequestOf(request.params, query)), reply);
+    return sendPage(context, request, await context.service.read(token, latestRequestOf(request.params, query)), reply);
   });
   addAuxRoute(app, context);
 }
@@ -41,9 +41,12 @@ async function append(context: Context, request: FastifyRequest<OfRecords>, repl
   if (book !== undefined) checkName("book", "book", book);
   const idempotencyKey = idempotencyKeyOf(request.headers["idempotency-key"]);
   const slice = mediaTypeOf(request.raw, APPEND_TYPES) === LINES_TYPE ? sliceLines : sliceJson;
-  const { frame, records, shard } = slice(await context.bodies.read(reply.raw, identity, MAX_APPEND_BYTES), book);
+  const body = await context.bodies.read(reply.raw, identity, MAX_APPEND_BYTES);
+  await context.service.turns?.take(identity.tenant ?? tenant, undefined, body.length);
+  const { frame, records, shard } = slice(body, book);
 
-  const verdict = await context.service.append(token, { tenant, frame, shard, idempotencyKey });
+  const traces = request.headers.traceparent === undefined ? undefined : [String(request.headers.traceparent)];
+  const verdict = await context.service.append(token, { tenant, frame, shard, idempotencyKey, traces });
   const { first, time, position, refusals } = verdict;
   if (verdict.outcome !== "judged") throw new Error(`an append without a producer came out as ${verdict.outcome}`);
   if (refusals[0] !== undefined) throw WeftlogError.from({ position, ...refusals[0].problem });
@@ -64,10 +67,15 @@ async function read(context: Context, request: FastifyRequest<OfRecords>, reply:
   const wanted = readRequestOf(request.params, query);
   if (request.headers.accept?.toLowerCase().includes(EVENTS_TYPE)) return streamEvents(context, token, wanted, reply);
   const signal = wanted.waitMs ? context.exchanges.signalOf(reply.raw) : undefined;
-  return sendPage(await context.service.read(token, wanted, signal), reply);
+  return sendPage(context, request, await context.service.read(token, wanted, signal), reply);
 }
 
-function sendPage(page: Page, reply: FastifyReply): Buffer {
+function sendPage(
+  { service }: Context,
+  request: FastifyRequest<OfRecords>,
+  page: Page,
+  reply: FastifyReply,
+): Promise<Buffer> {
   reply.header(POSITION_HEADER, page.position).header("Cache-Control", "no-store").type(JSON_REPLY_TYPE);
-  return pageJson(page);
+  return pageJson(page, () => service.turns?.take(request.params.tenant));
 }

@@ -11,6 +11,8 @@ const GOING_AWAY = 1001;
 const UNSUPPORTED_DATA = 1003;
 /** How long a peer has to answer a close before its socket is cut. */
 const CLOSE_TIMEOUT_MS = 2000;
+/** Node would take in 2 MiB from one socket before it looked at the next. */
+const SHARED_TURN_BYTES = 64 * 1024;
 
 /**
  * Once a server takes upgrades, Node hands it every request with an Upgrade header. Java's client and `curl --http2`
@@ -83,6 +85,7 @@ export class Sockets {
       connection.closed();
     });
     limitStranger(peer, socket, connection);
+    readInTurns(peer, socket, () => service.turns?.isShared ?? false);
     answerPings(peer);
     dropWhenSilent(peer, socket, this.silenceMs);
   }
@@ -118,6 +121,14 @@ function limitStranger(peer: WebSocket, socket: Duplex, connection: Connection):
     bytes += chunk.length;
     if (connection.isWelcome) socket.off("data", count);
     else if (bytes > 2 * MAX_HELLO_BYTES) peer.terminate();
+  });
+}
+
+function readInTurns(peer: WebSocket, socket: Duplex, isShared: () => boolean): void {
+  socket.on("data", (chunk: Buffer) => {
+    if (chunk.length < SHARED_TURN_BYTES || !isShared()) return;
+    peer.pause();
+    setImmediate(() => peer.resume());
   });
 }
 

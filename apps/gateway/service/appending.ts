@@ -7,17 +7,34 @@ import { invalid, type Problem, WeftlogError } from "../../../packages/wire/erro
 import { checkName } from "../../../packages/wire/names.ts";
 import { chooseShard } from "../../../packages/wire/placement.ts";
 import { type AppendRequest, PRODUCER_ID_BYTES, type Verdict } from "../../../packages/wire/requests.ts";
+import { findRoom, limitsRoom } from "../quota/room.ts";
+import { digestOfFrame } from "./frame-digest.ts";
 import { isInSet, placementVersion, requireShards, resolvePlacement } from "./placements.ts";
-import type { Visit } from "./visit.ts";
+import { takeTurn, type Visit } from "./visit.ts";
 
 /** Checks a frame, writes it, and waits for its verdict. */
 export async function append(visit: Visit, request: AppendRequest): Promise<Verdict> {
   const { log, tenant } = visit;
   const sender: Sender = { tenant: tenant.id, producer: producerOf(request), forbids: forbidsOf(visit, request) };
   if (request.shard !== undefined) await requireShards(log, "shard", [request.shard]);
+  await takeTurn(visit, request.frame.length);
   const isNumbered = request.producer !== undefined;
-  const admitted = isNumbered ? admit(request.frame, sender) : await admitAlone(visit, request.frame, sender);
+  const admitted = isNumbered ? log.role.meter.run(tenant.id, () => admit(request.frame, sender)) : await admitAlone(visit, request.frame, sender);
+  if (!limitsRoom(visit) || (!isNumbered && isRepeat(visit, sender))) return submit(visit, request, admitted);
+  const room = await findRoom(visit, admitted);
+  try {
+    const { refusals } = room;
+    if (!isNumbered && refusals.has(0)) throw WeftlogError.from(refusals.get(0)!);
+    return await submit(visit, request, refusals.size === 0 ? admitted : admit(request.frame, { ...sender, refusals }));
+  } finally {
+    room.release();
+  }
+}
+
+async function submit(visit: Visit, request: AppendRequest, admitted: Admitted): Promise<Verdict> {
+  const { log, tenant } = visit;
   const { slots, header, body } = admitted;
+  const isNumbered = request.producer !== undefined;
   const shard = request.shard ?? (isNumbered ? request.target : placeByLead(visit, request.frame));
   const producer = request.producer && keyOfId(tenant.id) + byteText(request.producer.id);
   const decision = await log.submit({
@@ -27,6 +44,7 @@ export async function append(visit: Visit, request: AppendRequest): Promise<Verd
     body,
     producer,
     shard,
+    traces: request.traces,
     isData: admitted.appends > 0,
   });
   if ("problem" in decision) throw WeftlogError.from(decision.problem);
@@ -39,9 +57,8 @@ function producerOf({ producer, idempotencyKey, frame }: AppendRequest): Sender[
   if (idempotencyKey === undefined) return producer;
   if (producer !== undefined) throw invalid("idempotencyKey", "cannot be combined with a producer");
   checkName("label", "idempotencyKey", idempotencyKey);
-  const digestOf = (data: string | Uint8Array): Uint8Array =>
-    hash("sha256", data, "buffer").subarray(0, PRODUCER_ID_BYTES);
-  return { id: digestOf(idempotencyKey), number: 0, digest: digestOf(frame) };
+  const id = hash("sha256", idempotencyKey, "buffer").subarray(0, PRODUCER_ID_BYTES);
+  return { id, number: 0, digest: digestOfFrame(frame).subarray(0, PRODUCER_ID_BYTES) };
 }
 
 function forbidsOf({ log, tenant, rights }: Visit, { shard }: AppendRequest): Sender["forbids"] {
@@ -54,14 +71,17 @@ function forbidsOf({ log, tenant, rights }: Visit, { shard }: AppendRequest): Se
   };
 }
 
+/** A repeated key is owed its first verdict, whatever has become of the books and the quota since. */
+function isRepeat({ log, tenant }: Visit, { producer }: Sender): boolean {
+  return producer !== undefined && !!log.catalog.producers.get(keyOfId(tenant.id) + byteText(producer.id));
+}
+
 /** With no number to use up, a frame that is bound to be refused need not be written at all. */
-async function admitAlone({ log, tenant }: Visit, frame: Uint8Array, sender: Sender): Promise<Admitted> {
-  // A repeated key is owed its first verdict, whatever has become of the books since.
-  const isRepeat = (): boolean =>
-    sender.producer !== undefined && !!log.catalog.producers.get(keyOfId(tenant.id) + byteText(sender.producer.id));
+async function admitAlone(visit: Visit, frame: Uint8Array, sender: Sender): Promise<Admitted> {
+  const { log, tenant } = visit;
   const forbids = (book: string, use: BookUse): Problem | undefined =>
-    sender.forbids?.(book, use) ?? (log.catalog.book(tenant.id, book) || isRepeat() ? undefined : noSuchBook(book));
-  let admitted = admit(frame, { ...sender, forbids });
+    sender.forbids?.(book, use) ?? (log.catalog.book(tenant.id, book) || isRepeat(visit, sender) ? undefined : noSuchBook(book));
+  let admitted = log.role.meter.run(tenant.id, () => admit(frame, { ...sender, forbids }));
   if (admitted.appends !== 1) throw invalid("frame", "must hold exactly one append unless it has a producer");
   if (admitted.stubs[0]?.problem.code === "not_found") {
     await log.reach();

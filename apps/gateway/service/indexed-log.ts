@@ -5,12 +5,18 @@ import type { DiskSpace } from "../../../packages/log/adapters/disk-space.ts";
 import { removeLmdb } from "../../../packages/log/adapters/lmdb.ts";
 import { Driver, type Surroundings } from "../../../packages/log/driver.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
+import type { Ledger } from "../../../packages/vlog/ledger/ledger.ts";
 import { faultOfIndex, LmdbIndexStore } from "../../../packages/vlog/lmdb-index-store.ts";
 import { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
 import { AuxStore, DEFAULT_AUX_BYTES } from "../auxiliary/store.ts";
+import type { Turns } from "../turns.ts";
+import { Accounts } from "../quota/accounts.ts";
 import { isVoid } from "./auxiliary.ts";
+import { reportCharges } from "./ledgers.ts";
 import { LocalLog } from "./local-log.ts";
+import { observeLog } from "./log-metrics.ts";
 import { OpenLog } from "./open-log.ts";
+import { Traffic } from "./traffic.ts";
 
 const DAMAGED = "the index is damaged, so it is rebuilt";
 const REOPENING = "the gateway is rebuilding its index";
@@ -25,9 +31,12 @@ export interface IndexedLogOptions {
   logName: string;
   /** The gateway's name. */
   name: string;
+  turns: Turns;
   cacheBytes: number;
   auxBytes?: number | undefined;
   isAlone: boolean;
+  /** For a gateway of several logs, which share one. */
+  ledger?: Ledger | undefined;
 }
 
 interface Run {
@@ -59,6 +68,7 @@ export class IndexedLog {
       removeLmdb(this.path);
     }
     this.run = this.start();
+    observeLog(options.surroundings.metrics, this);
     this.sweeper = setInterval(() => void (this.log.isServing && this.aux().sweep()), SWEEP_MS).unref();
   }
 
@@ -130,13 +140,17 @@ export class IndexedLog {
       id: randomId(),
       name,
       cacheBytes,
+      isFair: this.options.turns.isFair,
       isAlone,
       reopen,
       hasRoom,
+      ledger: this.options.ledger,
       erase: (done) => void this.aux().sweep().then(done),
     });
-    const log = new OpenLog(logName, driver.run(role), () => this.aux());
-    return { driver, store, log, service: new LocalLog(log) };
+    const accounts = driver.run(new Accounts(host, timing, randomId(), role));
+    reportCharges(role.meter.ledger, surroundings.metrics);
+    const log = new OpenLog(logName, driver.run(role), accounts, this.options.turns, () => this.aux());
+    return { driver, store, log, service: new LocalLog(log, new Traffic(surroundings.metrics, logName)) };
   }
 
   private reopen(wipe: boolean): void {

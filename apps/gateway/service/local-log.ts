@@ -1,10 +1,12 @@
 import type { Petition } from "../../../packages/log/messages.ts";
 import { type DirectoryRow, SYSTEM_TENANT } from "../../../packages/vlog/index/catalog.ts";
 import { keyOfName } from "../../../packages/vlog/index/keys.ts";
-import type { Answer, ListOptions, Params, Result } from "../../../packages/wire/calls.ts";
+import type { Answer, ListOptions, Params, Quota, Result } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { CallRequest, Identity } from "../service.ts";
+import { grant } from "../quota/claims.ts";
+import { costOf, getUsage } from "../quota/usage.ts";
+import type { CallRequest, Claim, Identity } from "../service.ts";
 import { append } from "./appending.ts";
 import { clearAux, setAux } from "./auxiliary.ts";
 import { createBook, deleteBook, getBook, listBooks, placements, tail, trim, updateBook } from "./book-calls.ts";
@@ -16,8 +18,9 @@ import { count, read, readAtOnce } from "./reading.ts";
 import { forbidden, unauthenticated } from "./rights.ts";
 import { closeTenant, getTenant, openTenant, updateTenant } from "./tenant-calls.ts";
 import { createToken, deleteToken, getAccess, getToken, listTokens } from "./token-calls.ts";
+import type { Traffic } from "./traffic.ts";
 import { beginImport, endImport, exportBooks, exportTagFloors, importFloor, importRecords } from "./transfer-calls.ts";
-import { enter, enterAt, recognize, type Visit, withPosition } from "./visit.ts";
+import { enter, enterAt, recognize, takeTurn, type Visit, withPosition } from "./visit.ts";
 
 type VisitCallName = Exclude<TenantCallName, "tenant.create" | "tenant.delete">;
 type Handler<Name extends VisitCallName> = (visit: Visit, params: Params<Name>) => Result<Name> | Promise<Result<Name>>;
@@ -26,6 +29,7 @@ type Handler<Name extends VisitCallName> = (visit: Visit, params: Params<Name>) 
 const HANDLERS: { [Name in VisitCallName]: { handle: Handler<Name>; reads?: true } } = {
   "tenant.get": { handle: getTenant, reads: true },
   "tenant.update": { handle: updateTenant },
+  "tenant.usage": { handle: getUsage, reads: true },
   "tenant.access": { handle: getAccess },
   "tenant.count": { handle: count, reads: true },
   "tenant.clearAux": { handle: clearAux },
@@ -53,8 +57,10 @@ const HANDLERS: { [Name in VisitCallName]: { handle: Handler<Name>; reads?: true
 /** A log that this gateway indexes itself. */
 export class LocalLog implements LogService {
   private readonly log: OpenLog;
+  private readonly traffic: Traffic;
 
-  constructor(log: OpenLog) {
+  constructor(log: OpenLog, traffic: Traffic) {
+    this.traffic = traffic;
     this.log = log;
   }
 
@@ -74,26 +80,48 @@ export class LocalLog implements LogService {
     const visit = await (reads
       ? enterAt(log, caller, params.tenant, params.position)
       : enter(log, caller, params.tenant));
+    await takeTurn(visit);
     const result = await withPosition(log, () => handle(visit, params));
     return { result, position: log.position };
   }
 
-  async append(caller: Caller, request: AppendRequest): Promise<Verdict> {
-    const visit = await enter(this.log, caller, request.tenant);
-    return withPosition(this.log, () => append(visit, request));
+  async append(caller: Caller, request: AppendRequest, patience?: AbortSignal): Promise<Verdict> {
+    const { log } = this;
+    const visit = await enter(log, caller, request.tenant);
+    const write = async (traced: AppendRequest): Promise<Verdict> => {
+      const [account, cost] = [log.accounts.of(visit.tenant.id), costOf(request)];
+      const held = account.beginFrame(cost, patience);
+      if (held !== undefined) await held;
+      try {
+        // The token may have ended while the frame was held.
+        return await append(held === undefined ? visit : await enter(log, caller, request.tenant), traced);
+      } finally {
+        account.endFrame(cost);
+      }
+    };
+    return withPosition(log, () => this.traffic.append(visit, request, write));
+  }
+
+  async claim(caller: Caller, claim: Claim, signal?: AbortSignal): Promise<void> {
+    const visit = await enter(this.log, caller, claim.tenant);
+    return withPosition(this.log, () => grant(visit, claim, signal));
   }
 
   read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
-    return read(this.log, caller, request, signal);
+    return read(this.log, caller, request, signal).then((page) => this.traffic.read(request.tenant, page));
   }
 
   readAtOnce(caller: Caller, request: ReadRequest): Page | undefined {
-    return readAtOnce(this.log, caller, request);
+    return this.traffic.read(request.tenant, readAtOnce(this.log, caller, request));
   }
 
   /** The directory's row as this index has it, which may be out of date. */
   rowOf(name: string): DirectoryRow | undefined {
     return this.log.isServing ? this.log.catalog.directory.get(keyOfName(name)) : undefined;
+  }
+
+  nameOf(tenant: number): string | undefined {
+    return this.log.isServing ? this.log.catalog.tenant(tenant)?.name : undefined;
   }
 
   async petition(petition: Petition): Promise<unknown> {
@@ -116,6 +144,17 @@ export class LocalLog implements LogService {
   async clearAux(): Promise<void> {
     this.log.requireServing();
     await this.log.clearAux(SYSTEM_TENANT);
+  }
+
+  async defaultQuota(): Promise<Quota> {
+    this.log.requireServing();
+    await this.log.reach();
+    return this.log.catalog.facts.defaultQuota ?? {};
+  }
+
+  async setDefaultQuota(quota: Quota): Promise<void> {
+    this.log.requireServing();
+    await this.log.command(SYSTEM_TENANT, { type: "setDefaultQuota", quota });
   }
 
   copy(request: CallRequest<CopyCallName>): Promise<Result<CopyCallName>> {

@@ -1,4 +1,6 @@
 import { invalid } from "../../../packages/wire/errors.ts";
+import type { Question } from "./ledgers.ts";
+import type { Turns } from "../turns.ts";
 import type { LocalLog } from "./local-log.ts";
 import type { LogService } from "./log-service.ts";
 
@@ -6,6 +8,7 @@ import type { LogService } from "./log-service.ts";
 export interface Logs {
   readonly mode: "embedded" | "cluster";
   readonly cluster: string;
+  readonly turns: Turns;
   readonly names: readonly string[];
   /** The first log, which has the directory. */
   readonly first: LogService;
@@ -15,6 +18,8 @@ export interface Logs {
   local(log: number): LocalLog | undefined;
   /** Brings `names` up to date. */
   refresh(): Promise<void>;
+  /** An answer from each gateway that is up. */
+  askLedgers(question: Question): Promise<unknown[]>;
   whyNotReady(): string | undefined;
 }
 

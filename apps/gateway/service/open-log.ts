@@ -15,6 +15,8 @@ import type { Count } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AuxStore } from "../auxiliary/store.ts";
+import type { Accounts } from "../quota/accounts.ts";
+import type { Turns } from "../turns.ts";
 
 const FINISH_MS = 15_000;
 const STOPPING: Problem = { code: "unavailable", message: "the server is stopping" };
@@ -23,15 +25,20 @@ const STOPPING: Problem = { code: "unavailable", message: "the server is stoppin
 export class OpenLog {
   readonly name: string;
   readonly role: VirtualLogs;
+  readonly accounts: Accounts;
   /** Only while the log serves. */
   readonly aux: () => AuxStore;
+  /** The gateway's, shared by all its logs. */
+  readonly turns: Turns;
   /** The way to fail each call that waits on the role, which answers nothing once its driver has stopped. */
   private readonly waiting: Set<() => void> = new Set();
   /** Why it takes no more requests. */
   private closed: Problem | undefined;
 
-  constructor(name: string, role: VirtualLogs, aux: () => AuxStore) {
+  constructor(name: string, role: VirtualLogs, accounts: Accounts, turns: Turns, aux: () => AuxStore) {
+    this.accounts = accounts;
     this.aux = aux;
+    this.turns = turns;
     this.name = name;
     this.role = role;
   }
@@ -78,6 +85,17 @@ export class OpenLog {
   count(query: Query): Promise<Count> {
     return this.ask((settle) =>
       this.role.count(query, (count) => ("code" in count ? settle(count) : settle(undefined, count))),
+    );
+  }
+
+  /** Waits until the tenant's stored bytes, and if asked its tags, know of every trim. Resolves with the tags, or 0. */
+  recount(tenant: number, withTags: boolean): Promise<number> {
+    const { refunds, tagCounts } = this.role.index;
+    return this.ask((settle) =>
+      refunds.settle(tenant, () => {
+        if (withTags) tagCounts.recount(tenant, (tags) => settle(undefined, tags));
+        else settle(undefined, 0);
+      }),
     );
   }
 
@@ -135,6 +153,7 @@ export class OpenLog {
   close(reason?: string): void {
     this.closed ??= reason === undefined ? STOPPING : { code: "unavailable", message: `${reason}; try again` };
     this.role.abandon();
+    this.accounts.fail(this.closed);
     this.role.watchers.wakeAll();
     for (const fail of this.waiting) fail();
   }

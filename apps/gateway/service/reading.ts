@@ -6,11 +6,12 @@ import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import { continued, type ReadRequest, type RecordFilter } from "../../../packages/wire/requests.ts";
+import { countRead, withinRate } from "../quota/usage.ts";
 import { hasAux, withAux } from "./auxiliary.ts";
 import type { Caller } from "./log-service.ts";
 import type { OpenLog } from "./open-log.ts";
 import { requireShards } from "./placements.ts";
-import { enter, enterAt, isImported, recognize, type Visit, withPosition } from "./visit.ts";
+import { enter, enterAt, isImported, recognize, takeTurn, type Visit, withPosition } from "./visit.ts";
 
 /** Reads a page, and if asked to, waits for its first match. */
 export async function read(log: OpenLog, caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
@@ -19,15 +20,16 @@ export async function read(log: OpenLog, caller: Caller, request: ReadRequest, s
   await withPosition(log, () => prepare(visit, request));
   if (request.aux !== undefined) await log.aux().loaded;
   for (let next = request; ;) {
+    await takeTurn(visit);
     // Watching starts before the read, so that nothing can slip in between.
     const change = request.waitMs ? watch(visit, request) : undefined;
     try {
       const query = queryOf(visit, next);
-      const page = await withPosition(log, () => log.read(query));
+      const page = await withPosition(log, () => log.read(withinRate(visit, query)));
       const leftMs = deadlineMs - performance.now();
       const isOver = leftMs <= 0 || signal?.aborted || page.cursor + 1 >= (request.before ?? Infinity);
       if (page.count > 0 || page.backward || change === undefined || isOver) {
-        return request.aux === undefined ? page : await withAux(visit, page, request.aux);
+        return countRead(visit, request.aux === undefined ? page : await withAux(visit, page, request.aux));
       }
       next = continued(next, page);
       await change.wait(Math.min(leftMs, (visit.rights.grant.expiresAt ?? Infinity) - Date.now()), signal);
@@ -48,9 +50,11 @@ export function readAtOnce(log: OpenLog, caller: Caller, request: ReadRequest): 
   if (before !== undefined && log.state.isLost(before - 1)) return undefined;
   const visit = recognize(log, caller);
   if (visit?.tenant.name !== request.tenant || visit.tenant.importingAt !== undefined) return undefined;
+  if (!log.turns.isAlone(visit.tenant.name)) return undefined;
   checkFilter(visit, request);
   visit.rights.require("read", book);
-  return role.readAtOnce({ ...request, tenant: visit.tenant.id });
+  const page = role.readAtOnce(withinRate(visit, { ...request, tenant: visit.tenant.id }));
+  return page && countRead(visit, page);
 }
 
 export async function count(visit: Visit, filter: RecordFilter): Promise<Count> {
@@ -64,6 +68,7 @@ function queryOf(visit: Visit, request: ReadRequest): Query {
   return {
     ...request,
     tenant: tenant.id,
+    inTurn: (step) => void (takeTurn(visit)?.then(step) ?? setImmediate(step)),
     admits: request.onlyAux ? hasAux(visit, request.aux!) : undefined,
     bookPrefix: rights.reaches(bookPrefix) ? bookPrefix : rights.grant.bookPrefix,
   };

@@ -3,9 +3,11 @@ import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { CallRequest, Identity, Service } from "../service.ts";
+import type { CallRequest, Claim, Identity, Service } from "../service.ts";
+import type { Turns } from "../turns.ts";
 import { answerClusterCall, isClusterCall } from "./cluster-calls.ts";
 import { Directory } from "./directory.ts";
+import { activity } from "./ledgers.ts";
 import type { Caller, LogService } from "./log-service.ts";
 import type { Logs } from "./logs.ts";
 import { forbidden, unauthenticated } from "./rights.ts";
@@ -23,6 +25,10 @@ export class Router implements Service {
     this.adminHash = hashToken(adminToken);
   }
 
+  get turns(): Turns {
+    return this.logs.turns;
+  }
+
   async authenticate(token: string): Promise<Identity> {
     return this.isAdmin(token) ? { readOnly: false } : (await this.logOf(token)).authenticate(token);
   }
@@ -31,8 +37,12 @@ export class Router implements Service {
     return this.route(token, request as CallRequest) as Promise<Answer<Name>>;
   }
 
-  append(token: string, request: AppendRequest): Promise<Verdict> {
-    return this.within(token, request.tenant, (log, caller) => log.append(caller, request));
+  append(token: string, request: AppendRequest, patience?: AbortSignal): Promise<Verdict> {
+    return this.within(token, request.tenant, (log, caller) => log.append(caller, request, patience));
+  }
+
+  claim(token: string, claim: Claim, signal?: AbortSignal): Promise<void> {
+    return this.within(token, claim.tenant, (log, caller) => log.claim(caller, claim, signal));
   }
 
   read(token: string, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
@@ -61,6 +71,10 @@ export class Router implements Service {
       return isAdmin
         ? { result: await this.directory.list(request.params) }
         : this.listOwnTenant(token, request.params);
+    }
+    if (request.name === "activity.get") {
+      await this.authenticate(token);
+      return { result: await activity(this.logs, isAdmin ? undefined : addressOf(token)!.tenant) };
     }
     if (isClusterCall(request)) {
       if (isAdmin) return { result: await answerClusterCall(this.logs, request) };

@@ -50,6 +50,15 @@ export async function enterAt(
   return log.position === before ? visit : enter(log, caller, name);
 }
 
+/** Waits until the gateway's time is the tenant's to use. `bytes` is what the request holds meanwhile. */
+export function takeTurn({ log, tenant }: Visit, bytes?: number): Promise<void> | undefined {
+  const turn = log.turns.take(tenant.name, tenant.settings.weight ?? 1, bytes);
+  if (turn === undefined) return undefined;
+  const { meter } = log.role;
+  const sinceMs = meter.now();
+  return turn.then(() => meter.queued(tenant.id, sinceMs));
+}
+
 /** An import's seqs are the tenant's own, even where they lie among those that a restore of this log skipped. */
 export function isImported({ tenant: { importedThrough } }: Visit, seq: number | undefined): boolean {
   return seq !== undefined && importedThrough !== undefined && seq <= importedThrough;

@@ -12,6 +12,8 @@ const MERGE_WIDTH = 8;
 /** Background work gives way to requests after this many bytes of postings. */
 const SLICE_BYTES = 64 * 1024;
 const BLOCKS_A_WRITE = 1024;
+/** Both are this many times smaller while several tenants are active. */
+const SHARED_DIVISOR = 16;
 const ENDS_BYTES = 16 * 1024 * 1024;
 const END_OVERHEAD_BYTES = 160;
 const NO_POSTING: Posting = { seq: 0, size: 0, keyHash: 0, book: 0 };
@@ -26,6 +28,7 @@ export class Postings {
   fresh: Memtable = new Memtable();
   /** How often dead postings were taken out. A search that spans one may have missed some. */
   rewrites: number = 0;
+  isShared: () => boolean = () => false;
   private frozen: Memtable | undefined;
   /** Oldest first. */
   private readonly runs: Run[];
@@ -113,6 +116,23 @@ export class Postings {
     return found === NO_POSTING ? undefined : found;
   }
 
+  /** The streams that start with `prefix` and have postings in no run yet, each with its last seq. */
+  endsInMemory(prefix: string): Map<string, number> {
+    return new Map([...(this.frozen?.ends(prefix) ?? []), ...this.fresh.ends(prefix)]);
+  }
+
+  /** The same for those that are in runs: in order from `from` on, as far as so many chunks reach. */
+  endsInRuns(prefix: string, from: string, chunks: number): Map<string, number> {
+    const ends = new Map<string, number>();
+    for (const { stream, last } of mergeChunks(this.runs, from)) {
+      if (stream < from) continue;
+      if (!stream.startsWith(prefix)) break;
+      if (--chunks === 0) return ends.set(stream, this.last(stream, 0));
+      ends.set(stream, last);
+    }
+    return ends;
+  }
+
   /**
    * Writes the postings so far as a run. `record` then gets the list of runs for a manifest, and calls back once that
    * is durable.
@@ -192,7 +212,8 @@ export class Postings {
     const id = this.nextRun++;
     const blocks = new BlockWriter(id);
     const slice = (): void => {
-      for (let bytes = 0; bytes < SLICE_BYTES;) {
+      const divisor = this.isShared() ? SHARED_DIVISOR : 1;
+      for (let bytes = 0; bytes < SLICE_BYTES / divisor;) {
         const next = chunks.next();
         if (next.done) {
           blocks.finish();
@@ -202,7 +223,7 @@ export class Postings {
         if (chunk !== undefined) blocks.add(chunk);
         bytes += next.value.stream.length + next.value.postings.length;
       }
-      if (blocks.writes.length >= BLOCKS_A_WRITE) this.store.write(blocks.writes.splice(0), slice);
+      if (blocks.writes.length >= BLOCKS_A_WRITE / divisor) this.store.write(blocks.writes.splice(0), slice);
       else this.host.later(slice);
     };
     this.host.later(slice);

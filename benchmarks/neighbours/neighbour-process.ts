@@ -1,0 +1,43 @@
+/** The other end of `neighbour.ts`. */
+import { setTimeout as sleep } from "node:timers/promises";
+import { inLanes } from "../measure.ts";
+import type { Load, Order, Report } from "./neighbour.ts";
+import { connectTenant, SCANNED_BOOKS, type TenantClient } from "./systems.ts";
+
+let bytes = 0;
+let isOver = false;
+
+function work(client: TenantClient, { kind, recordBytes, inFlight }: Load): Promise<unknown> {
+  const data = Buffer.alloc(recordBytes, 1);
+  const append = async (): Promise<void> => {
+    await client.append(data);
+    bytes += recordBytes;
+  };
+  const scan = async (book: string): Promise<void> => {
+    for await (const record of client.scan!(book)) {
+      if (isOver) return;
+      bytes += record.data.length;
+    }
+  };
+  const more = (): boolean => !isOver;
+  if (kind === "append") return inLanes(inFlight, more, append);
+  return Promise.all(SCANNED_BOOKS.map((book) => inLanes(1, more, () => scan(book))));
+}
+
+const report = (message: Report): void => void process.send!(message);
+
+process.on("disconnect", () => process.exit());
+process.on("message", async ({ address, load, warmUpMs, ms }: Order) => {
+  const client = await connectTenant(address);
+  isOver = false;
+  const working = work(client, load);
+  await sleep(warmUpMs);
+  const [startMs, startBytes] = [performance.now(), bytes];
+  report("warm");
+  await sleep(ms);
+  const bytesPerSecond = (1000 * (bytes - startBytes)) / (performance.now() - startMs);
+  isOver = true;
+  await working;
+  await client.close();
+  report(bytesPerSecond);
+});

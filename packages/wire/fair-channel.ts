@@ -1,0 +1,63 @@
+import { FairQueue } from "./fair-queue.ts";
+import type { Channel } from "./socket.ts";
+
+/** What the channel may hold, and so the most that a message waits behind in this process, beside one of any size. */
+const UNSENT_BYTES = 256 * 1024;
+
+interface Held {
+  message: Uint8Array;
+  sent: (() => void) | undefined;
+}
+
+/**
+ * Lets tenants that share a connection take turns at sending. A tenant's messages stay in order. Until a second tenant
+ * sends, it holds nothing back.
+ */
+export class FairChannel {
+  private readonly channel: Channel;
+  private readonly queue: FairQueue<string | undefined, Held> = new FairQueue();
+  private firstTenant: string | undefined;
+  private isShared: boolean = false;
+  private isSending: boolean = false;
+  private unsentBytes: number = 0;
+
+  constructor(channel: Channel) {
+    this.channel = channel;
+  }
+
+  /** What has not been given to the channel yet. */
+  get heldBytes(): number {
+    return this.queue.cost;
+  }
+
+  /** `tenant` is absent for the connection's own messages. */
+  send(tenant: string | undefined, message: Uint8Array, sent?: () => void): void {
+    this.firstTenant ??= tenant;
+    this.isShared ||= tenant !== undefined && tenant !== this.firstTenant;
+    if (!this.isShared) return this.channel.send(message, sent);
+    this.queue.push(tenant, { message, sent }, message.length);
+    this.pump();
+  }
+
+  /** Sends all that it holds first. */
+  close(): void {
+    for (const { message, sent } of this.queue.remove(() => true)) this.channel.send(message, sent);
+    this.channel.close();
+  }
+
+  private pump(): void {
+    // A channel may call back at once.
+    if (this.isSending) return;
+    this.isSending = true;
+    while (this.queue.size > 0 && this.unsentBytes < UNSENT_BYTES) {
+      const { message, sent } = this.queue.take()!;
+      this.unsentBytes += message.length;
+      this.channel.send(message, () => {
+        this.unsentBytes -= message.length;
+        sent?.();
+        this.pump();
+      });
+    }
+    this.isSending = false;
+  }
+}
