@@ -64,3 +64,9 @@ test("posts made at once each reach the timelines of their author's followers, a
   );
   expect(output).toContain("cy watched her timeline change 30 times");
 });
+
+test("the shop's neighbour with the largest records is named and held, and not the one with the most", async () => {
+  const output = await outputOf("noisy-neighbour.mjs");
+  expect(output).toMatch(/^With neighbours: .*\n {2}It waited [\d.]+ s behind videos \((window|cpu)\)\.$/m);
+  expect(output).toMatch(/^With videos held to 4 MiB a second: .* [\d.]+ ms\.$/m);
+});

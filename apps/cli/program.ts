@@ -16,6 +16,7 @@ import { addShard } from "./commands/shard.ts";
 import { addStatus } from "./commands/status.ts";
 import { addTenant } from "./commands/tenant.ts";
 import { addToken } from "./commands/token.ts";
+import { addTop } from "./commands/top.ts";
 import { addVerify } from "./commands/verify.ts";
 import { EXIT_HELP } from "./failure.ts";
 import { printableLines } from "./printable.ts";
@@ -52,6 +53,7 @@ export function buildProgram(): Command {
   addImport(program);
   addRead(program);
   addStatus(program);
+  addTop(program);
   addShard(program);
   addLog(program);
   addServer(program);

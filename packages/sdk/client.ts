@@ -1,7 +1,8 @@
 /// <reference lib="esnext.disposable" preserve="true" />
-import type { TenantInfo } from "../wire/calls.ts";
+import type { Changes, Defaults, TenantInfo } from "../wire/calls.ts";
 import { checkFields, checkInteger } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
+import type { Activity, Interference } from "../wire/interference.ts";
 import type { ClusterStatus } from "../wire/status.ts";
 import { Logs, Servers, Shards } from "./cluster.ts";
 import { Connection } from "./connection.ts";
@@ -52,10 +53,34 @@ export class Client implements AsyncDisposable {
     });
   }
 
+  /** What holds for tenants that have no setting of their own. For the admin. */
+  async defaults(options: Abortable = {}): Promise<Defaults> {
+    checkFields("options", options, ["signal"]);
+    return this.session.call("defaults.get", {}, options.signal);
+  }
+
+  /** A field that is given replaces the old value whole; `null` removes it. For the admin. */
+  async updateDefaults(options: Changes<Defaults> & Abortable): Promise<Defaults> {
+    checkFields("options", options, ["quota", "signal"]);
+    return this.session.call("defaults.update", { quota: options.quota }, options.signal);
+  }
+
   /** The logs, shards and servers. For the admin. */
   async status(options: Abortable = {}): Promise<ClusterStatus> {
     checkFields("options", options, ["signal"]);
     return this.session.call("cluster.status", {}, options.signal);
+  }
+
+  /** Who slowed whom in the last minute, worst first. For the admin. */
+  async interference(options: Abortable = {}): Promise<Interference> {
+    checkFields("options", options, ["signal"]);
+    return this.session.call("cluster.interference", {}, options.signal);
+  }
+
+  /** Tenants' rates, latency and waits in the last seconds. A tenant's token gets only its own row. */
+  async activity(options: Abortable = {}): Promise<Activity> {
+    checkFields("options", options, ["signal"]);
+    return this.session.call("activity.get", {}, options.signal);
   }
 
   /** Erases now all that was trimmed or deleted. `absent` names the storage servers that are down. For the admin. */

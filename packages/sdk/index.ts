@@ -5,7 +5,9 @@ export type {
   Changes,
   Count,
   FinalizeOptions,
+  Defaults,
   Quota,
+  Usage,
   Retention,
   Scope,
   ShardSettings,
@@ -18,6 +20,7 @@ export type {
 export { type ErrorCode, type ErrorDetails, WeftlogError } from "../wire/errors.ts";
 export { type Partition, partitionOf } from "../wire/partition.ts";
 export type { Placement } from "../wire/placement.ts";
+export type { Activity, Interference, InterferencePair, Resource, TenantActivity } from "../wire/interference.ts";
 export type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "../wire/status.ts";
 export type { Book } from "./book.ts";
 export type { Client } from "./client.ts";

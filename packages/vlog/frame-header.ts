@@ -45,6 +45,17 @@ export function wrapHeader(tenant: number, slots: number, content: Uint8Array): 
   return out.view();
 }
 
+/** `undefined` at the header's end, or where it cannot be read further. The slots that remain then hold nothing. */
+export function nextFrame(reader: ByteReader): { tenant: number; slots: number; content: ByteReader } | undefined {
+  if (reader.done) return undefined;
+  try {
+    const [tenant, slots] = [reader.varint(), reader.varint()];
+    return { tenant, slots, content: new ByteReader(reader.bytes, reader.skip(reader.varint()), reader.at) };
+  } catch {
+    return undefined;
+  }
+}
+
 export function commandPart(tenant: number, command: Command): BatchPart {
   const content = new ByteWriter();
   content.u8(COMMAND);

@@ -35,6 +35,7 @@ test("a token with every scope is refused backups, exports, imports and cluster 
     "import.floor": { tenant, book, floor: 1 },
     "import.end": { tenant },
     "cluster.status": {},
+    "cluster.interference": {},
     "cluster.reclaim": {},
     "cluster.confirmClock": { ignore: true },
   };

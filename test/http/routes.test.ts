@@ -34,6 +34,8 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ["get", "/readyz", 200],
     ["get", "/openapi.json", 200],
     ["get", "/v1/cluster", 200],
+    ["get", "/v1/interference", 200],
+    ["get", "/v1/activity", 200],
     ["post", "/v1/reclaim", 200],
     ["post", "/v1/clock", 200, { ignore: true }],
     ["get", "/v1/shards", 200],

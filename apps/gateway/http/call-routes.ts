@@ -36,6 +36,8 @@ export interface CallRoute extends JsonRoute {
 
 export const CALL_ROUTES: readonly CallRoute[] = [
   route("GET", "/v1/cluster", "cluster.status", REPLIES.cluster, "Show logs, shards and servers"),
+  route("GET", "/v1/interference", "cluster.interference", REPLIES.interference, "Show who slowed whom"),
+  route("GET", "/v1/activity", "activity.get", REPLIES.activity, "Show tenants' recent rates, latency and waits"),
   route("POST", "/v1/reclaim", "cluster.reclaim", REPLIES.reclaimed, "Erase what was trimmed or deleted, and wait"),
   route("POST", "/v1/clock", "cluster.confirmClock", REPLIES.nothing, "Resume retention after a leap of the clock"),
   route("DELETE", "/v1/aux", "cluster.clearAux", REPLIES.nothing, "Drop every tenant's auxiliary data"),
@@ -46,11 +48,14 @@ export const CALL_ROUTES: readonly CallRoute[] = [
   route("GET", "/v1/logs", "log.list", REPLIES.logs, "List logs"),
   route("PUT", "/v1/logs/:log", "log.add", REPLIES.madeLog, "Add a log, unless it exists", "maybe"),
   route("POST", "/v1/servers/:server/drain", "server.drain", REPLIES.server, "Move all data off a storage server"),
+  route("GET", "/v1/defaults", "defaults.get", REPLIES.defaults, "Show the default quota"),
+  route("PATCH", "/v1/defaults", "defaults.update", REPLIES.defaults, "Change the default quota"),
   route("GET", "/v1/tenants", "tenant.list", REPLIES.tenants, "List tenants"),
   route("PUT", TENANT_PATH, "tenant.create", REPLIES.madeTenant, "Make a tenant, unless it exists", "maybe"),
   route("GET", TENANT_PATH, "tenant.get", REPLIES.tenant, "Show a tenant"),
   route("PATCH", TENANT_PATH, "tenant.update", REPLIES.tenant, "Change a tenant's settings"),
   route("DELETE", TENANT_PATH, "tenant.delete", REPLIES.nothing, "Delete a tenant with its books and tokens"),
+  route("GET", `${TENANT_PATH}/usage`, "tenant.usage", REPLIES.usage, "Show what a tenant uses, and its quota"),
   route("DELETE", `${TENANT_PATH}/aux`, "tenant.clearAux", REPLIES.nothing, "Drop a tenant's auxiliary data"),
   route("GET", `${TENANT_PATH}/books`, "book.list", REPLIES.books, "List books"),
   route("PUT", BOOK_PATH, "book.create", REPLIES.madeBook, "Make a book, unless it exists", "maybe"),

@@ -1,7 +1,8 @@
 /** What replies and appends look like, for the OpenAPI description. A test holds real replies against these. */
 import { type TProperties, type TSchema, Type } from "typebox";
-import { type BookInfo, SCOPES, type TenantInfo, type TokenInfo } from "../../../packages/wire/calls.ts";
+import { type BookInfo, SCOPES, type TenantInfo, type TokenInfo, type Usage } from "../../../packages/wire/calls.ts";
 import { ERROR_STATUS, type ErrorDetails } from "../../../packages/wire/errors.ts";
+import { type InterferencePair, RESOURCES, type TenantActivity } from "../../../packages/wire/interference.ts";
 import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { type LogStatus, POLICIES, type ServerStatus, type ShardStatus } from "../../../packages/wire/status.ts";
 import {
@@ -9,6 +10,7 @@ import {
   choice,
   closed,
   type Fields,
+  QUOTA,
   TENANT_SETTINGS,
   TEXT,
   TIME,
@@ -26,6 +28,18 @@ const TENANT: Fields<TenantInfo> = {
   log: TEXT,
   createdAt: TIME,
   ...TENANT_SETTINGS,
+};
+const USAGE: Fields<Usage> = {
+  quota: closed(QUOTA),
+  storedBytes: COUNT,
+  books: COUNT,
+  tags: COUNT,
+  producers: COUNT,
+  subscriptions: COUNT,
+  waitingBytes: COUNT,
+  appendedRecords: COUNT,
+  appendedBytes: COUNT,
+  readBytes: COUNT,
 };
 const BOOK: Fields<BookInfo> = { name: TEXT, createdAt: TIME, floor: COUNT, last: COUNT, ...BOOK_SETTINGS };
 const TOKEN: Fields<TokenInfo> = { id: TEXT, createdAt: TIME, ...TOKEN_SETTINGS, scopes: Type.Array(choice(SCOPES)) };
@@ -65,6 +79,7 @@ const SERVER: Fields<ServerStatus> = {
 const DETAILS: Fields<ErrorDetails> = {
   field: optional(TEXT),
   limit: optional(COUNT),
+  retryAfterMs: optional(COUNT),
   book: optional(TEXT),
   tag: optional(TEXT),
   last: optional(COUNT),
@@ -89,6 +104,20 @@ const READ_RECORDS = Type.Array(
   record({ seq: COUNT, time: TIME, book: TEXT, tags: TAGS, aux: optional(Type.Unknown()), auxBase64: optional(TEXT) }),
 );
 
+const AMOUNT = Type.Number({ minimum: 0 });
+const PAIR: Fields<InterferencePair> = { victim: TEXT, culprit: TEXT, resource: choice(RESOURCES), seconds: AMOUNT };
+const ACTIVITY: Fields<TenantActivity> = {
+  tenant: TEXT,
+  appendRecordsPerSecond: AMOUNT,
+  appendBytesPerSecond: AMOUNT,
+  readRecordsPerSecond: AMOUNT,
+  readBytesPerSecond: AMOUNT,
+  appendP50Ms: optional(AMOUNT),
+  appendP99Ms: optional(AMOUNT),
+  throttledSeconds: AMOUNT,
+  waitedSeconds: AMOUNT,
+};
+
 function listOf(fields: TProperties): TSchema {
   return Type.Array(closed(fields));
 }
@@ -103,6 +132,8 @@ export const REPLIES = {
     shards: listOf(SHARD),
     servers: listOf(SERVER),
   }),
+  interference: closed({ pairs: listOf(PAIR) }),
+  activity: closed({ seconds: AMOUNT, tenants: listOf(ACTIVITY) }),
   reclaimed: closed({ absent: Type.Array(TEXT) }),
   shard: closed(SHARD),
   madeShard: closed({ ...SHARD, created: FLAG }),
@@ -113,6 +144,8 @@ export const REPLIES = {
   tenant: closed(TENANT),
   madeTenant: closed({ ...TENANT, created: FLAG }),
   tenants: closed({ tenants: listOf(TENANT), next: optional(TEXT) }),
+  usage: closed(USAGE),
+  defaults: closed({ quota: TENANT_SETTINGS.quota }),
   book: closed(BOOK),
   madeBook: closed({ ...BOOK, created: FLAG }),
   books: closed({ books: listOf(BOOK), next: optional(TEXT) }),

@@ -7,14 +7,19 @@ import type { ShardStatus } from "../../../packages/wire/status.ts";
 import type { CallRequest } from "../service.ts";
 import { clusterStatus } from "./cluster-status.ts";
 import type { CopyCallName } from "./copying.ts";
+import { interference } from "./ledgers.ts";
+import { copyDefaults, getDefaults, updateDefaults } from "./defaults.ts";
 import { type Logs, numberOfLog } from "./logs.ts";
 import { reclaim } from "./reclaim.ts";
 
-type ClusterCallName = Extract<CallName, `${"cluster" | "backup" | "shard" | "server" | "log"}.${string}`>;
+type ClusterCallName = Extract<CallName, `${"cluster" | "backup" | "shard" | "server" | "log" | "defaults"}.${string}`>;
 type Handler<Name extends ClusterCallName> = (logs: Logs, params: Params<Name>) => Promise<Result<Name>>;
 
 const HANDLERS: { [Name in ClusterCallName]: Handler<Name> } = {
+  "defaults.get": getDefaults,
+  "defaults.update": updateDefaults,
   "cluster.status": clusterStatus,
+  "cluster.interference": interference,
   "cluster.reclaim": reclaim,
   "cluster.confirmClock": confirmClock,
   "cluster.clearAux": clearAux,
@@ -93,6 +98,7 @@ async function addLog(logs: Logs, { log: name }: Params<"log.add">): Promise<Res
   checkName("name", "log", name);
   const { created } = await petitionFor<{ log: string; created: boolean }>(logs, undefined, { type: "addLog", name });
   const number = await numberOfLog(logs, name);
+  await copyDefaults(logs, number);
   return { ...(await clusterStatus(logs)).logs[number]!, created };
 }
 

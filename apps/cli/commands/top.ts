@@ -1,0 +1,55 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Command } from "commander";
+import type { Client } from "../../../packages/sdk/index.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
+import { interruptSignal, unlessAborted } from "../interrupt.ts";
+import { print, printResult } from "../output.ts";
+import { describeTop, type Top } from "../top-screen.ts";
+
+const REFRESH_MS = 1000;
+const HOME_AND_CLEAR = "\u001b[H\u001b[J";
+
+const HELP = `
+A tenant's token shows that tenant alone. Without a terminal, or with --json, each
+second's view is printed after the last.
+
+Examples:
+  weftlog top
+  weftlog top --once --json`;
+
+export function addTop(program: Command): void {
+  clientCommand(program, "top", "show each tenant's load and latency, and who is slowing whom")
+    .option("--once", "print one view and end")
+    .addHelpText("after", HELP)
+    .action(top);
+}
+
+function top(options: ClientOptions & { once?: boolean }): Promise<void> {
+  return withClient(options, async (client) => {
+    const signal = interruptSignal();
+    while (!signal.aborted) {
+      const view = await unlessAborted(look(client), signal);
+      if (view === undefined) return;
+      if (options.once) return printResult(options, view, describeTop(view));
+      if (process.stdout.isTTY && !options.json) await redraw(view);
+      else await printResult(options, view, `${describeTop(view)}\n`);
+      await unlessAborted(sleep(REFRESH_MS, undefined, { signal }), signal);
+    }
+  });
+}
+
+async function look(client: Client): Promise<Top> {
+  const [activity, interference] = await Promise.all([client.activity(), client.interference().catch(unlessForbidden)]);
+  return { ...activity, ...interference };
+}
+
+function unlessForbidden(error: unknown): undefined {
+  if (!(error instanceof WeftlogError) || error.code !== "forbidden") throw error;
+  return undefined;
+}
+
+function redraw(view: Top): Promise<void> {
+  process.stdout.write(HOME_AND_CLEAR);
+  return print(describeTop(view, process.stdout.rows || undefined));
+}

@@ -1,0 +1,54 @@
+# promtool test rules alerts.test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 30s
+
+tests:
+  - name: a lasting wait adds up over gateways and resources; a short or small one, or the sum of the rest, is let be
+    interval: 30s
+    input_series:
+      - series: weftlog_interference_seconds_total{instance="a",victim="shop",culprit="videos",resource="window"}
+        values: 0+2.25x20
+      - series: weftlog_interference_seconds_total{instance="b",victim="shop",culprit="videos",resource="cpu"}
+        values: 0+2.25x20
+      - series: weftlog_interference_seconds_total{instance="a",victim="shop",culprit="burst",resource="window"}
+        values: 0x15 20+20x4
+      - series: weftlog_interference_seconds_total{instance="a",victim="blog",culprit="videos",resource="window"}
+        values: 0+1x20
+      - series: weftlog_interference_seconds_total{instance="a",victim="$other",culprit="videos",resource="window"}
+        values: 0+9x20
+    alert_rule_test:
+      - { eval_time: 4m, alertname: WeftlogTenantSlowed }
+      - { eval_time: 10m, alertname: WeftlogNoisyNeighbour }
+      - eval_time: 10m
+        alertname: WeftlogTenantSlowed
+        exp_alerts:
+          - exp_labels: { severity: warning, victim: shop, culprit: videos }
+            exp_annotations: { summary: shop waits behind videos for 15% of the time }
+
+  - name: one tenant slows five others a little, and then stops
+    interval: 30s
+    input_series:
+      - { series: 'weftlog_interference_seconds_total{victim="a",culprit="scan"}', values: 0+1x20 20x6 }
+      - { series: 'weftlog_interference_seconds_total{victim="b",culprit="scan"}', values: 0+1x20 20x6 }
+      - { series: 'weftlog_interference_seconds_total{victim="c",culprit="scan"}', values: 0+1x20 20x6 }
+      - { series: 'weftlog_interference_seconds_total{victim="d",culprit="scan"}', values: 0+1x20 20x6 }
+      - { series: 'weftlog_interference_seconds_total{victim="e",culprit="scan"}', values: 0+1x20 20x6 }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: WeftlogNoisyNeighbour
+        exp_alerts:
+          - exp_labels: { severity: warning, culprit: scan }
+            exp_annotations: { summary: scan slows 5 other tenants }
+      - { eval_time: 13m, alertname: WeftlogNoisyNeighbour }
+
+  - name: a gateway stops answering
+    interval: 30s
+    input_series:
+      - { series: 'up{job="weftlog",instance="a"}', values: 1 1 0x8 }
+      - { series: 'up{job="weftlog",instance="b"}', values: 1x10 }
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: WeftlogNotScraped
+        exp_alerts:
+          - exp_labels: { severity: critical, job: weftlog, instance: a }
+            exp_annotations: { summary: "a is down, or refuses the token" }

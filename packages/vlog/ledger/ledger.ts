@@ -1,0 +1,152 @@
+import type { Host } from "../../log/ports.ts";
+import type { Resource } from "../../wire/interference.ts";
+import { SYSTEM_TENANT } from "../index/catalog.ts";
+import { type Charge, Contention } from "./contention.ts";
+import { addCounts, bytesOf, type Counts, noCounts } from "./counts.ts";
+import { Sliding } from "./sliding.ts";
+
+/** A slice that seems longer was most likely stopped by the system or the collector, which is not its tenant's doing. */
+const MAX_SLICE_MS = 10;
+const MAX_MARKS = 20_000;
+
+export interface NamedCharge {
+  victim: string;
+  culprit: string;
+  resource: Resource;
+  ms: number;
+}
+
+export interface NamedCounts {
+  /** The time that the counts cover. */
+  ms: number;
+  tenants: [name: string, counts: Counts][];
+}
+
+export interface LedgerOptions {
+  host: Pick<Host, "monotonicMs" | "later">;
+  /** `undefined` once the tenant is deleted. */
+  nameOf(tenant: number): string | undefined;
+}
+
+type Pair = Charge & { victim: number };
+
+/** One gateway's account of who waited behind whom. Each log feeds it through a `Meter`. */
+export class Ledger {
+  /** Told of each charge as it is made. */
+  onCharge: ((victim: number, charge: Charge) => void) | undefined;
+  private readonly options: LedgerOptions;
+  private readonly cpu: Contention = new Contention("cpu");
+  private readonly pairs: Sliding<string, Pair> = new Sliding({
+    spanMs: 60_000,
+    steps: 20,
+    maxKeys: 2000,
+    weigh: ({ ms }) => ms,
+  });
+  private readonly counts: Sliding<number, Counts> = new Sliding({
+    spanMs: 10_000,
+    steps: 5,
+    maxKeys: 10_000,
+    weigh: bytesOf,
+  });
+  /** By tenant: up to when its waits, and its quota's delays, are counted. Those that overlap count once. */
+  private readonly waitedUntil: Map<number, number> = new Map();
+  private readonly throttledUntil: Map<number, number> = new Map();
+  private turnStartMs: number | undefined;
+  private lastTurnMs: number = 0;
+
+  constructor(options: LedgerOptions) {
+    this.options = options;
+  }
+
+  nameOf(tenant: number): string | undefined {
+    return this.options.nameOf(tenant);
+  }
+
+  countsOf(tenant: number, nowMs: number): Counts {
+    return this.counts.at(nowMs, tenant, noCounts);
+  }
+
+  /** The event loop worked between two times, and `share` of that was for the tenant. */
+  ran(tenant: number, fromMs: number, toMs: number, share: number = 1): void {
+    if (tenant === SYSTEM_TENANT) return;
+    this.cpu.serve(tenant, fromMs, toMs, share * Math.min(toMs - fromMs, MAX_SLICE_MS));
+    if (!this.cpu.isContended || this.turnStartMs !== undefined) return;
+    const { host } = this.options;
+    this.turnStartMs = fromMs;
+    host.later(() => {
+      this.lastTurnMs = host.monotonicMs() - fromMs;
+      this.turnStartMs = undefined;
+    });
+  }
+
+  /** Whom a request has waited behind, on the event loop and at `others`. No moment is charged twice. */
+  explain(victim: number, sinceMs: number, nowMs: number, others: readonly Contention[]): Charge[] {
+    const charges: Charge[] = [];
+    if (nowMs <= sinceMs) return charges;
+    for (const contention of [this.cpu, ...others]) {
+      const explainedMs = charges.reduce((sum, { ms }) => sum + ms, 0);
+      contention.blame(victim, sinceMs, nowMs, 1 - explainedMs / (nowMs - sinceMs), charges);
+    }
+    return charges;
+  }
+
+  /** A request that was first seen at `seenMs` has been answered. */
+  waited(victim: number, seenMs: number, nowMs: number, others: readonly Contention[]): void {
+    if (victim === SYSTEM_TENANT || !(this.cpu.isContended || others.some((each) => each.isContended))) return;
+    // Before it was seen it lay in a socket, on average for half a turn of the event loop.
+    const unseenMs = this.cpu.isContended ? Math.min(this.lastTurnMs / 2, MAX_SLICE_MS) : 0;
+    const sinceMs = advance(this.waitedUntil, victim, seenMs - unseenMs, nowMs);
+    for (const charge of this.explain(victim, sinceMs, nowMs, others)) {
+      const key = `${victim} ${charge.culprit} ${charge.resource}`;
+      this.pairs.at(nowMs, key, () => ({ ...charge, victim, ms: 0 })).ms += charge.ms;
+      this.countsOf(victim, nowMs).waitedMs += charge.ms;
+      this.onCharge?.(victim, charge);
+    }
+  }
+
+  /** The tenant's own quota holds it back for the next `ms`. */
+  throttled(tenant: number, ms: number): void {
+    const nowMs = this.options.host.monotonicMs();
+    const fromMs = advance(this.throttledUntil, tenant, nowMs, nowMs + ms);
+    this.countsOf(tenant, nowMs).throttledMs += Math.max(nowMs + ms - fromMs, 0);
+  }
+
+  /** The last minute's worst, among tenants that still exist. */
+  recentCharges(limit: number): NamedCharge[] {
+    const sums = new Map<string, Pair>();
+    for (const step of this.pairs.recent(this.options.host.monotonicMs())) {
+      for (const [key, pair] of step) sums.set(key, { ...pair, ms: pair.ms + (sums.get(key)?.ms ?? 0) });
+    }
+    const named: NamedCharge[] = [];
+    for (const pair of [...sums.values()].sort((a, b) => b.ms - a.ms)) {
+      if (named.length === limit) break;
+      const [victim, culprit] = [this.nameOf(pair.victim), this.nameOf(pair.culprit)];
+      if (victim !== undefined && culprit !== undefined) named.push({ ...pair, victim, culprit });
+    }
+    return named;
+  }
+
+  /** The last seconds of the tenants that moved the most bytes, or of `only` one. */
+  recentCounts(limit: number, only?: number): NamedCounts {
+    const nowMs = this.options.host.monotonicMs();
+    const sums = new Map<number, Counts>();
+    for (const step of this.counts.recent(nowMs)) {
+      for (const tenant of only === undefined ? step.keys() : [only].filter((id) => step.has(id)))
+        sums.set(tenant, addCounts(sums.get(tenant) ?? noCounts(), step.get(tenant)!));
+    }
+    const tenants: NamedCounts["tenants"] = [];
+    for (const [tenant, counts] of [...sums].sort((a, b) => bytesOf(b[1]) - bytesOf(a[1])).slice(0, limit)) {
+      const name = this.nameOf(tenant);
+      if (name !== undefined) tenants.push([name, counts]);
+    }
+    return { ms: this.counts.coveredMs(nowMs), tenants };
+  }
+}
+
+/** Moves a tenant's mark to the end of a span, and gives the start of the part of it that lies past the old mark. */
+function advance(marks: Map<number, number>, tenant: number, fromMs: number, toMs: number): number {
+  const markMs = marks.get(tenant) ?? -Infinity;
+  if (marks.size >= MAX_MARKS) marks.clear();
+  marks.set(tenant, Math.max(markMs, toMs));
+  return Math.max(fromMs, markMs);
+}

@@ -1,0 +1,125 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, expect, test } from "vitest";
+import { connect } from "../../packages/sdk/index.ts";
+import { ROOT } from "../support/checkout.ts";
+import { Child, succeed } from "../support/child.ts";
+import { defer } from "../support/cleanup.ts";
+import { runCli, startCli } from "../support/cli.ts";
+import { freePort } from "../support/ports.ts";
+import { programPath } from "../support/programs.ts";
+import { scratchDir } from "../support/scratch.ts";
+import { startServer } from "../support/server.ts";
+import { until } from "../support/until.ts";
+import { fill, newBook, NOISES, trickle } from "./neighbours.ts";
+
+const RULES = join(ROOT, "examples/prometheus");
+/** Legal in a name, and special to terminals, labels or pages. */
+const ODD = 'lo"ud\\ \u202e<b>';
+
+let server, admin, quiet, archive;
+
+beforeAll(async () => {
+  server = await startServer({ args: ["--cache-mb", "1"] });
+  admin = await client(server.token);
+  archive = await newBook(admin, "scan");
+  await fill(archive, 6);
+  quiet = await Promise.all(Array.from({ length: 49 }, (_, index) => newBook(admin, `quiet-${index}`)));
+});
+
+async function client(token) {
+  const made = await connect({ url: server.url, token });
+  defer(() => made.close());
+  return made;
+}
+
+const get = (path, token = server.token) => fetch(server.url + path, { headers: { authorization: `Bearer ${token}` } });
+const pairs = async () => (await (await get("/v1/interference")).json()).pairs;
+
+/** Runs the noise beside the quiet tenants, until several of them have been slowed by anyone at all. */
+async function disturb(noise, book) {
+  const loads = [trickle(quiet), await noise(book)];
+  await until("tenants are slowed", async () => loads[0].turns() > 100 && (await pairs()).length >= 10);
+  return () => Promise.all(loads.map(({ stop }) => stop()));
+}
+
+test("a calm run blames nobody, and shows each tenant's activity", async () => {
+  const load = trickle(quiet);
+  await until("each has appended often", () => load.turns() > 300);
+  await load.stop();
+  expect(await admin.interference()).toEqual({ pairs: [] });
+  await quiet[0].append({ data: 1 });
+  await quiet[0].readNext({});
+  const row = (await admin.activity()).tenants.find(({ tenant }) => tenant === "quiet-0");
+  expect(row).toMatchObject({ waitedSeconds: 0, throttledSeconds: 0 });
+  expect(Math.min(row.appendRecordsPerSecond, row.readBytesPerSecond, row.appendP50Ms)).toBeGreaterThan(0);
+});
+
+test.each(["scan", "flood", "large"])("among 50 tenants the culprit is ranked first: %s", async (name) => {
+  const stop = await disturb(NOISES[name], name === "scan" ? archive : await newBook(admin, name));
+  await stop();
+  const found = await pairs();
+  expect(found[0]).toMatchObject({ victim: expect.stringMatching(/^quiet-/), culprit: name });
+  expect(found.filter(({ victim }) => victim === name)).toEqual([]);
+  expect(found).toEqual(found.toSorted((a, b) => b.seconds - a.seconds));
+  await admin.tenant(name).delete();
+  expect(JSON.stringify([await pairs(), await admin.activity()])).not.toContain(`"${name}"`);
+});
+
+test("Prometheus and `top` name the culprit to the admin, and nothing names it to its victim", async () => {
+  const [query, stop] = await Promise.all([startPrometheus(), disturb(NOISES.flood, await newBook(admin, ODD))]);
+  const worst = "topk(1, sum by (culprit) (rate(weftlog_interference_seconds_total[1m])) > 0)";
+  const [{ metric }] = await until("Prometheus has a rate", () => query(worst));
+  expect(metric).toEqual({ culprit: ODD });
+  await stop();
+
+  const { victim } = (await pairs())[0];
+  const { token } = await admin.tenant(victim).tokens.create();
+  const env = { WEFTLOG_URL: server.url, WEFTLOG_TOKEN: server.token };
+  const live = startCli(["top"], { env });
+  await live.printed(/Who slowed whom[^]*Who slowed whom/);
+  live.process.kill("SIGINT");
+  expect(await live.exited).toEqual({ code: 0, signal: null });
+  expect(live.stdout).toMatch(/^quiet-\d+ +lo"ud\\ \\u202e<b> +(window|cpu) +\d+\.\d{3}$/m);
+  expect(live.stdout).not.toContain("\u202e");
+  const json = JSON.parse((await runCli(["top", "--once", "--json"], { env })).stdout);
+  expect(json.pairs[0].culprit).toBe(ODD);
+
+  const append = () => admin.tenant(victim).book("events").append({ data: 1 });
+  const own = await until("the victim sees itself", async () => {
+    await append();
+    const { stdout } = await runCli(["top", "--once", "--json"], { env: { ...env, WEFTLOG_TOKEN: token } });
+    return stdout.includes(victim) && JSON.parse(stdout);
+  });
+  expect(own).toEqual({ seconds: expect.any(Number), tenants: [expect.objectContaining({ tenant: victim })] });
+  const statuses = [get("/v1/interference", token), get("/metrics", token), get("/v1/activity", `${token}0`)];
+  expect((await Promise.all(statuses)).map(({ status }) => status)).toEqual([403, 403, 401]);
+});
+
+test("promtool accepts the alert rules, and they pass their tests", async () => {
+  const promtool = (...args) => succeed(programPath("promtool"), args, { cwd: RULES });
+  expect(await promtool("check", "rules", "alerts.yml")).toContain("SUCCESS");
+  expect(await promtool("test", "rules", "alerts.test.yml")).toContain("SUCCESS");
+});
+
+/** Gives the way to ask it. A query gives `undefined` while it has no result. */
+async function startPrometheus() {
+  const [folder, address] = [scratchDir(), `127.0.0.1:${await freePort()}`];
+  const job = {
+    job_name: "weftlog",
+    authorization: { credentials: server.token },
+    static_configs: [{ targets: [`127.0.0.1:${server.port}`] }],
+  };
+  const config = { global: { scrape_interval: "1s" }, rule_files: [join(RULES, "alerts.yml")], scrape_configs: [job] };
+  writeFileSync(join(folder, "prometheus.yml"), JSON.stringify(config));
+  const prometheus = new Child(programPath("prometheus"), [
+    `--config.file=${join(folder, "prometheus.yml")}`,
+    `--storage.tsdb.path=${join(folder, "data")}`,
+    `--web.listen-address=${address}`,
+  ]);
+  await prometheus.printed(/Server is ready to receive web requests/);
+  return async (query) => {
+    const { data } = await (await fetch(`http://${address}/api/v1/query?${new URLSearchParams({ query })}`)).json();
+    return data.result.length > 0 ? data.result : undefined;
+  };
+}
