@@ -7,7 +7,7 @@ import { copyFileSync, readFileSync } from "node:fs";
 import { build } from "esbuild";
 
 /** These come as hundreds of small files. By name: where each keeps its licence. */
-const BUNDLED = { typebox: "license", rxjs: "LICENSE.txt" };
+const BUNDLED = { typebox: "license", rxjs: "LICENSE.txt", "@opentelemetry/api": "LICENSE" };
 
 const { dependencies } = JSON.parse(readFileSync("package.json", "utf8"));
 
@@ -26,5 +26,5 @@ await build({
 });
 
 for (const [name, licence] of Object.entries(BUNDLED)) {
-  copyFileSync(`node_modules/${name}/${licence}`, `dist/apps/cli/bundle/${name}.license`);
+  copyFileSync(`node_modules/${name}/${licence}`, `dist/apps/cli/bundle/${name.replace("/", "-")}.license`);
 }

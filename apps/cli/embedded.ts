@@ -1,4 +1,5 @@
 import type { Client } from "../../packages/sdk/index.ts";
+import { Metrics } from "../../packages/telemetry/metrics.ts";
 import { checkInteger } from "../../packages/wire/checks.ts";
 import { invalid } from "../../packages/wire/errors.ts";
 import { localClient } from "../gateway/local-client.ts";
@@ -20,8 +21,14 @@ export async function open(options: OpenOptions): Promise<Client> {
   checkInteger("cacheBytes", cacheBytes, 0);
   checkInteger("auxBytes", auxBytes, 0);
   for (const name of Object.keys(unknown)) throw invalid(name, "is not an option of open()");
-  const server = await startSingleProcess({ data, cacheBytes, auxBytes });
+  const metrics = new Metrics();
+  const server = await startSingleProcess({ metrics, data, cacheBytes, auxBytes }).catch((error: unknown) => {
+    metrics.close();
+    throw error;
+  });
   // Calls then fail as `unavailable`, which does not say why.
   void server.failed.then((error) => process.emitWarning(`Weftlog has stopped: ${error.message}`));
-  return localClient(server.service, server.adminToken, { onClose: () => server.close() });
+  return localClient(server.service, server.adminToken, {
+    onClose: () => server.close().finally(() => metrics.close()),
+  });
 }

@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
 import { commaList, integer, nonEmpty, setting } from "./arguments.ts";
+import { metricsTenantsOption } from "./telemetry/options.ts";
 
 export const DEFAULT_PORT: number = 4620;
 const LOG_LEVELS = ["trace", "debug", "info", "warn", "error", "fatal", "silent"];
@@ -10,6 +11,7 @@ export interface ListenOptions {
   tlsCert?: string;
   tlsKey?: string;
   cors?: string[];
+  metricsTenants?: number;
   logLevel: string;
 }
 
@@ -36,6 +38,7 @@ export function addListenOptions(command: Command): Command {
     new Option("--cors <origin>", "let pages of this origin call the API; repeat it, or use commas")
       .env("WEFTLOG_CORS")
       .argParser(commaList),
+    metricsTenantsOption(),
     logLevelOption(),
   ];
   for (const option of options) command.addOption(option);

@@ -2,13 +2,16 @@ import { readFile } from "node:fs/promises";
 import { type AddressInfo, isIPv6 } from "node:net";
 import { createSecureContext } from "node:tls";
 import type { Logger } from "pino";
+import type { Metrics } from "../../packages/telemetry/metrics.ts";
 import { buildHttpServer } from "../gateway/http/server.ts";
 import type { Service } from "../gateway/service.ts";
 import { describe, EXIT, Failure } from "./failure.ts";
 import { unlessAborted } from "./interrupt.ts";
 import type { ListenOptions } from "./listen-options.ts";
 import { stderrLogger } from "./logger.ts";
+import { defaultName } from "./role-options.ts";
 import { isLoopback, publishAddress, withdrawAddress } from "./server-address.ts";
+import { withTelemetry } from "./telemetry/process-telemetry.ts";
 
 /** What stands behind the HTTP server: all roles in one process, or a cluster's gateway. */
 export interface Backend {
@@ -19,8 +22,10 @@ export interface Backend {
 }
 
 export interface Serving {
-  options: ListenOptions & { data: string };
-  start(logger: Logger): Promise<Backend>;
+  options: ListenOptions & { data: string; name?: string };
+  /** Absent for all roles in one process. */
+  role?: "gateway";
+  start(logger: Logger, metrics: Metrics): Promise<Backend>;
   /** Called once requests are served. */
   announce(url: string): void;
   stop: AbortSignal;
@@ -31,24 +36,33 @@ interface Tls {
   key: Buffer;
 }
 
+interface Means {
+  logger: Logger;
+  metrics: Metrics;
+  tls: Tls | undefined;
+}
+
 /** Serves until `stop` aborts. Throws if the backend fails, or cannot start or listen. */
 export async function serveUntilStopped(serving: Serving): Promise<void> {
   const tls = await loadTls(serving.options);
   const logger = stderrLogger(serving.options.logLevel);
-  const backend = await serving.start(logger);
-  try {
-    await serveBackend(serving, backend, logger, tls);
-  } catch (error) {
-    await backend.close().catch((cause: unknown) => logger.error({ err: cause }, "could not close"));
-    throw error;
-  }
-  await backend.close();
+  const { data, name = defaultName(data), metricsTenants } = serving.options;
+  await withTelemetry({ role: serving.role, name, metricsTenants }, logger, async (metrics) => {
+    const backend = await serving.start(logger, metrics);
+    try {
+      await serveBackend(serving, backend, { logger, metrics, tls });
+    } catch (error) {
+      await backend.close().catch((cause: unknown) => logger.error({ err: cause }, "could not close"));
+      throw error;
+    }
+    await backend.close();
+  });
   logger.info("stopped");
 }
 
-async function serveBackend(serving: Serving, backend: Backend, logger: Logger, tls: Tls | undefined): Promise<void> {
+async function serveBackend(serving: Serving, backend: Backend, { logger, metrics, tls }: Means): Promise<void> {
   const { host, port, cors, data } = serving.options;
-  const http = await buildHttpServer({ service: backend.service, logger, tls, corsOrigins: cors });
+  const http = await buildHttpServer({ service: backend.service, logger, metrics, tls, corsOrigins: cors });
   try {
     await http.listen({ host, port }).catch((error: unknown) => {
       throw cannotListen(error, serving.options);

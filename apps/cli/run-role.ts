@@ -1,5 +1,6 @@
 import type { Logger } from "pino";
 import { timingFor } from "../../packages/log/timing.ts";
+import type { Metrics } from "../../packages/telemetry/metrics.ts";
 import { bytesOfMb } from "./arguments.ts";
 import type { Network, RoleOptions } from "./cluster-roles.ts";
 import { describe, Failure } from "./failure.ts";
@@ -8,21 +9,41 @@ import type { Running } from "./lifetime.ts";
 import { stderrLogger } from "./logger.ts";
 import { printable } from "./printable.ts";
 import { allowsUnsafeNats, defaultName, type RoleFlags } from "./role-options.ts";
+import { listenForScrapes } from "./telemetry/metrics-listener.ts";
+import type { ScrapeFlags } from "./telemetry/options.ts";
+import { withTelemetry } from "./telemetry/process-telemetry.ts";
 
 /** Runs a role that serves no HTTP, until `stop` aborts. Throws if the role fails, or cannot start. */
-export async function runRole(
-  flags: RoleFlags,
+export function runRole(
+  role: "storage" | "orderer",
+  flags: RoleFlags & ScrapeFlags,
   stop: AbortSignal,
   start: (options: RoleOptions) => Promise<Running>,
 ): Promise<void> {
   const logger = stderrLogger(flags.logLevel);
-  const options = roleOptions(flags, logger, stop);
+  const { name = defaultName(flags.data), metricsHost, metricsPort } = flags;
+  return withTelemetry({ role, name }, logger, async (metrics) => {
+    const listener = metricsPort === undefined ? undefined : await listenForScrapes(metrics, metricsHost, metricsPort);
+    await runUntil(stop, start, roleOptions(flags, logger, metrics, stop), listener?.url).finally(() =>
+      listener?.close(),
+    );
+  });
+}
+
+async function runUntil(
+  stop: AbortSignal,
+  start: (options: RoleOptions) => Promise<Running>,
+  options: RoleOptions,
+  metricsUrl: string | undefined,
+): Promise<void> {
+  const { logger } = options;
   const running = await start(options).catch((error: unknown) => {
     if (!stop.aborted) throw error;
   });
   if (running) {
     logger.info({ server: options.name }, "started");
-    process.stdout.write(`Weftlog is running as ${printable(options.name)}\n`);
+    const scraped = metricsUrl === undefined ? "" : `, with metrics at ${metricsUrl}`;
+    process.stdout.write(`Weftlog is running as ${printable(options.name)}${scraped}\n`);
     const fault = await unlessAborted(running.failed, stop);
     if (fault) {
       await running.close().catch((cause: unknown) => logger.error({ err: cause }, "could not close"));
@@ -30,11 +51,11 @@ export async function runRole(
     }
     await running.close();
   }
-  logger.info("stopped");
+  logger.info({}, "stopped");
 }
 
 /** `signal` ends the wait for NATS. */
-export function roleOptions(flags: RoleFlags, logger: Logger, signal: AbortSignal): RoleOptions {
+export function roleOptions(flags: RoleFlags, logger: Logger, metrics: Metrics, signal: AbortSignal): RoleOptions {
   const allowUnsafe = allowsUnsafeNats(flags);
   const connect = async (fail: (error: Error) => void): Promise<Network> => {
     const { connectNats } = await import("../../packages/log/adapters/nats/network.ts");
@@ -64,6 +85,7 @@ export function roleOptions(flags: RoleFlags, logger: Logger, signal: AbortSigna
     data,
     name,
     logger,
+    metrics,
     minFreeBytes: bytesOfMb(flags.minFreeMb),
     timing: timingFor(flags.detectMs, flags.absenceMs),
     connect,

@@ -1,3 +1,5 @@
+import type { Metrics } from "../telemetry/metrics.ts";
+import { endSpan, startSpan } from "../telemetry/spans.ts";
 import { decodeMessage, encodeMessage, isBulk } from "./messages.ts";
 import { type Bus, type Host, type Level, type Metalog, type Role, TICK_MS } from "./ports.ts";
 
@@ -7,6 +9,7 @@ export type Logger = Record<Level, (fields: object, message: string) => void>;
 export interface Surroundings {
   bus: Bus;
   logger: Logger;
+  metrics: Metrics;
   metalog(log: number): Metalog;
   /** Told of a fault that the process must not outlive. */
   fail(error: Error): void;
@@ -22,7 +25,8 @@ export class Driver {
   private stopped: boolean = false;
 
   constructor(surroundings: Surroundings, log: number) {
-    const { bus, logger } = surroundings;
+    const { bus, logger, metrics } = surroundings;
+    const countEvent = metrics.counter({ name: "weftlog.events", description: "What roles log, at any level." });
     const metalog = surroundings.metalog(log);
     this.surroundings = surroundings;
     this.log = log;
@@ -35,7 +39,13 @@ export class Driver {
       },
       soon: (task) => queueMicrotask(this.guard(task)),
       later: (task) => void setImmediate(this.guard(task)),
-      note: (level, event, fields) => logger[level]({ log, ...fields }, event),
+      note: (level, event, fields) => {
+        countEvent(1, { level, event });
+        logger[level]({ log, ...fields }, event);
+      },
+      span: (name, parents, startMs, attributes) => {
+        for (const parent of parents) endSpan(startSpan(name, { parent, startMs, attributes }));
+      },
       fail: (reason) => this.fail(new Error(reason)),
     };
     this.metalog = {

@@ -127,8 +127,20 @@ export interface GatewayHeartbeat extends Heartbeat {
   erased: number;
 }
 
+/** What one tenant uses on one gateway. */
+export interface TenantUse {
+  tenant: number;
+  /** A second, and 0 where there is no quota: appended bytes, appended records, and bytes read. */
+  rates: number[];
+  subscriptions: number;
+  waitingBytes: number;
+}
+
 export type Message =
-  | { type: "store"; batch: Uint8Array }
+  /** `traces` are the `traceparent`s of the batch's sampled frames. */
+  | { type: "store"; batch: Uint8Array; traces?: string[] | undefined }
+  /** From storage to the leader, ahead of the batch's report. */
+  | { type: "traced"; segment: number; number: number; traces: string[] }
   | { type: "head"; from: string; head: Uint8Array }
   | { type: "report"; from: string; progress: Progress[] }
   /** From an aggregator: counts that are durable on a quorum. */
@@ -148,7 +160,10 @@ export type Message =
   /** `floor`: the sender waits for no request that changes anything with a lower id. */
   | { type: "forward"; from: string; id: number; floor: number; method: string; values: unknown[] }
   | { type: "forwarded"; id: number; value?: unknown; problem?: Problem }
+  /** The answer to a repeat of a request that is still being served, such as one that a quota holds back. */
+  | { type: "serving"; id: number }
   | { type: "abort"; from: string; id: number }
+  | { type: "uses"; from: string; uses: TenantUse[] }
   | StorageHeartbeat
   | OrdererHeartbeat
   | GatewayHeartbeat;

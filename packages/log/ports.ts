@@ -11,6 +11,8 @@ export const GATEWAYS: Address = "gateways";
 export const ORDERERS: Address = "orderers";
 /** Gateways that do not index the log, and forward its requests. */
 export const FORWARDERS: Address = "forwarders";
+/** Gateways that index the log, as they keep its tenants to their quotas. */
+export const ACCOUNTANTS: Address = "accountants";
 
 export type Level = "debug" | "info" | "warn" | "error";
 
@@ -30,6 +32,8 @@ export interface Host {
   later(task: () => void): void;
   /** `event` is fixed text, so that events can be counted. */
   note(level: Level, event: string, fields?: Record<string, unknown>): void;
+  /** Records a stage that ends now, as a span under each of these `traceparent`s. It has no effect on the protocol. */
+  span?(name: string, parents: readonly string[], startMs: number, attributes: Record<string, string | number>): void;
   /** Stops the process: going on could give wrong answers. */
   fail(reason: string): void;
 }

@@ -3,9 +3,11 @@ import { invalid, WeftlogError } from "../wire/errors.ts";
 import { checkName } from "../wire/names.ts";
 import { AppendDriver } from "./append-driver.ts";
 import type { Appended } from "./core/outgoing.ts";
+import { appendObserved } from "./observed-append.ts";
 import type { Abortable, AppendOptions } from "./options.ts";
 import { encodeAppend, type NewRecord, type Source } from "./records.ts";
 import type { Session } from "./session.ts";
+import { isObserved } from "./telemetry/instruments.ts";
 import { abortable } from "../wire/waiting.ts";
 
 /** Past this many tenants, an idle one's producers are dropped to make way. */
@@ -39,7 +41,9 @@ export class Appender {
       const append = encodeAppend(source, records, options);
       const driver = this.driverOf(source.tenant);
       if (!this.isBelow(this.maxBytes, driver)) throw this.full(source.tenant);
-      driver.append(append, { records: append.records.length, resolve, reject });
+      const caller = { records: append.records.length, resolve, reject };
+      if (isObserved()) appendObserved(driver, source.tenant, append, caller);
+      else driver.append(append, caller);
     };
     const signal = options?.signal;
     if (signal === undefined) return new Promise(start);

@@ -5,6 +5,7 @@ import type { SubscribeOptions } from "./options.ts";
 import { SUBSCRIBE_FIELDS, takePages } from "./reads.ts";
 import type { LogRecord, Source } from "./records.ts";
 import type { Session } from "./session.ts";
+import { observed } from "./telemetry/handlers.ts";
 import { linkedAbort } from "../wire/waiting.ts";
 
 /** The signal is aborted when the subscription ends. */
@@ -31,8 +32,9 @@ export function consume<Data, Result>(
 ): Observable<Result> {
   return following(session, options, async (subscriber, signal) => {
     if (typeof handler !== "function") throw invalid("handler", "must be a function: consume(options, handler)");
+    const handle = observed(handler, source.tenant);
     for await (const { records } of takePages(session, source, { ...options, signal, follow: true })) {
-      for (const record of records) subscriber.next(await handler(record, signal));
+      for (const record of records) subscriber.next(await handle(record, signal));
     }
   });
 }

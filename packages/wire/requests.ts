@@ -18,6 +18,8 @@ export interface AppendRequest {
    * with no producer the gateway works it out.
    */
   target?: string | undefined;
+  /** The `traceparent` of each sampled append; or one that is not sampled, so that no gateway starts a trace. */
+  traces?: string[] | undefined;
 }
 
 export interface Refusal {

@@ -3,7 +3,8 @@
  *
  *   u8 type (its index in CLIENT_TYPES or SERVER_TYPES), varint id (0 where a message has none), then by type:
  *
- *   append    blobs: tenant, shard, target, idempotency key, producer id (each empty if absent); varint number; frame
+ *   append    blobs: tenant, shard, target, idempotency key, traces (with commas), producer id, each empty if
+ *             absent; varint number; frame
  *   verdict   u8 outcome; varints: first, time, position, placement version; the refusals as JSON if there are any
  *   page      u8 flags (1 more, 2 backward, 4 aux, 8 latest); varints: cursor, position, count; [blob aux];
  *             [varints: floor, the count of tags, a seq for each]; records
@@ -24,6 +25,7 @@ import { checkJson } from "./json.ts";
 import { MAX_APPEND_BYTES } from "./limits.ts";
 import type { Page } from "./page.ts";
 import { type AppendRequest, OUTCOMES, PRODUCER_ID_BYTES, type ReadRequest, type Verdict } from "./requests.ts";
+import { MAX_FRAME_TRACES } from "./telemetry.ts";
 
 export const SOCKET_PATH: string = "/v1/socket";
 export const SOCKET_VERSION: number = 1;
@@ -152,6 +154,7 @@ function readChoice<Choice>(reader: ByteReader, choices: readonly Choice[]): Cho
 
 function writeAppend(out: ByteWriter, request: AppendRequest): void {
   for (const text of [request.tenant, request.shard, request.target, request.idempotencyKey]) out.text(text ?? "");
+  out.text(request.traces?.join(",") ?? "");
   out.blob(request.producer?.id ?? NO_BYTES);
   out.varint(request.producer?.number ?? 0);
   out.raw(request.frame);
@@ -162,11 +165,13 @@ function readAppend(reader: ByteReader): AppendRequest {
   const shard = reader.text() || undefined;
   const target = reader.text() || undefined;
   const idempotencyKey = reader.text() || undefined;
+  const traces = reader.text();
   const id = reader.blob();
   const number = reader.varint();
   if (id.length !== 0 && id.length !== PRODUCER_ID_BYTES) throw malformed("a producer id has the wrong length");
   const producer = id.length === 0 ? undefined : { id, number };
-  return { tenant, shard, target, idempotencyKey, producer, frame: reader.rest() };
+  const request = { tenant, shard, target, idempotencyKey, producer, frame: reader.rest() };
+  return traces === "" ? request : { ...request, traces: traces.split(",", MAX_FRAME_TRACES) };
 }
 
 function writeVerdict(out: ByteWriter, verdict: Verdict): void {

@@ -44,6 +44,7 @@ export interface ClusterProcess {
   name: string;
   pid: number | undefined;
   url: string | undefined;
+  metrics: string | undefined;
   shard: string | undefined;
 }
 
@@ -101,6 +102,7 @@ class LocalCluster {
     const urls = gateways.map((gateway) => urlOf(gateway)!);
     for (const url of urls) await this.until(url, () => this.isReady(url));
     const status = await this.until("the shards", () => this.statusOnceWhole(urls));
+    await this.until("the orderers", () => children.all.every(({ role, greeting }) => role === "nats" || greeting));
 
     const processes = children.all.map((child) => describeProcess(child, status));
     await publishAddress(plan.data, urls.join(","));
@@ -124,8 +126,9 @@ class LocalCluster {
   private startRole(role: Role, index: number, flags: string[], bus: NatsVariables): Child {
     const name = `${role}-${index + 1}`;
     const own = ["--name", name, "--data", join(this.plan.data, name)];
+    if (role !== "gateway") own.push("--metrics-port=0");
     const inherited = Object.entries(process.env).filter(([variable]) => !NOT_INHERITED.test(variable));
-    const env = { ...Object.fromEntries(inherited), ...bus, WEFTLOG_ADMIN_TOKEN: role === "gateway" ? this.token : "" };
+    const env = { ...Object.fromEntries(inherited), ...bus, WEFTLOG_ADMIN_TOKEN: this.token };
     const command = [...nodeCommand("main"), role, ...own, ...this.plan.commonFlags, ...flags];
     return this.children.start({ role, name, command, env });
   }
@@ -173,5 +176,7 @@ function urlOf(child: Child): string | undefined {
 function describeProcess(child: Child, { shards }: ClusterStatus): ClusterProcess {
   const { role, name, pid } = child;
   const shard = shards.find(({ state, servers }) => state === "active" && servers.includes(name));
-  return { role, name, pid, url: urlOf(child), shard: shard?.name };
+  const url = urlOf(child);
+  const metrics = url === undefined ? /metrics at (\S+)/.exec(child.greeting ?? "")?.[1] : `${url}/metrics`;
+  return { role, name, pid, url, metrics, shard: shard?.name };
 }

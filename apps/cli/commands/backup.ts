@@ -90,10 +90,11 @@ async function roleOf(flags: NatsFlags): Promise<RoleOptions | undefined> {
   if (flags.nats === undefined) return undefined;
   const { roleOptions } = await import("../run-role.ts");
   const { stderrLogger } = await import("../logger.ts");
+  const { Metrics } = await import("../../../packages/telemetry/metrics.ts");
 
   const all = { ...flags, nats: flags.nats, detectMs: DEFAULT_DETECT_MS, logLevel: "warn" };
   checkRoleFlags(all);
-  return roleOptions(all, stderrLogger(all.logLevel), interruptSignal());
+  return roleOptions(all, stderrLogger(all.logLevel), new Metrics(), interruptSignal());
 }
 
 function through(logs: { name: string; position: number }[]): string {

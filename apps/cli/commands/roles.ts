@@ -31,7 +31,9 @@ export function addRoles(program: Command): void {
     .addOption(logLevelOption())
     .addHelpText("after", help("It registers itself, and is a spare until a shard needs it.", "storage --zone a"))
     .action(storage);
-  addOrdererOptions(addScrapeOptions(roleCommand(program, "orderer", "run a cluster's orderer, which leads or stands by")))
+  addOrdererOptions(
+    addScrapeOptions(roleCommand(program, "orderer", "run a cluster's orderer, which leads or stands by")),
+  )
     .addOption(logLevelOption())
     .addHelpText("after", help("Give every orderer the same settings.", "orderer --shards 2"))
     .action(orderer);
@@ -67,7 +69,9 @@ async function storage(flags: RoleFlags & ScrapeFlags & { zone?: string; repairM
   const { runRole } = await import("../run-role.ts");
   const { startStorage } = await import("../cluster-roles.ts");
   const repairBytesPerSecond = bytesOfMb(flags.repairMbPerSecond);
-  await runRole("storage", flags, stop, (options) => startStorage({ ...options, zone: flags.zone, repairBytesPerSecond }));
+  await runRole("storage", flags, stop, (options) =>
+    startStorage({ ...options, zone: flags.zone, repairBytesPerSecond }),
+  );
 }
 
 async function orderer(flags: RoleFlags & ScrapeFlags & OrdererFlags): Promise<void> {

@@ -29,6 +29,7 @@ export function describeApi(): object {
     probe("/healthz", "health", "Whether the process is up", REPLIES.health),
     probe("/readyz", "ready", "Whether it can serve", REPLIES.health),
     probe("/openapi.json", "openapi", "This description", Type.Object({})),
+    metricsOperation(),
     ...[...CALL_ROUTES, ...LIBRARY_ROUTES].map(jsonOperation),
     ...[LATEST_ROUTE, AUX_ROUTE].map(jsonOperation),
     ...recordOperations("book", `${BOOK_PATH}/records`),
@@ -57,6 +58,11 @@ export function describeApi(): object {
 function probe(path: string, operationId: string, summary: string, reply: TSchema): Operation {
   const responses = { 200: { description: "OK", content: json(reply) }, default: PROBLEM };
   return [path, "get", { operationId, summary, security: [], responses }];
+}
+
+function metricsOperation(): Operation {
+  const responses = { 200: { description: "OK", content: { "text/plain": { schema: TEXT } } }, default: PROBLEM };
+  return ["/metrics", "get", { operationId: "metrics", summary: "This process's metrics, for Prometheus", responses }];
 }
 
 function jsonOperation({ method, path, id, summary, reply, creates, query, body }: JsonRoute): Operation {

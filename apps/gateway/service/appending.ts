@@ -19,7 +19,9 @@ export async function append(visit: Visit, request: AppendRequest): Promise<Verd
   if (request.shard !== undefined) await requireShards(log, "shard", [request.shard]);
   await takeTurn(visit, request.frame.length);
   const isNumbered = request.producer !== undefined;
-  const admitted = isNumbered ? log.role.meter.run(tenant.id, () => admit(request.frame, sender)) : await admitAlone(visit, request.frame, sender);
+  const admitted = isNumbered
+    ? log.role.meter.run(tenant.id, () => admit(request.frame, sender))
+    : await admitAlone(visit, request.frame, sender);
   if (!limitsRoom(visit) || (!isNumbered && isRepeat(visit, sender))) return submit(visit, request, admitted);
   const room = await findRoom(visit, admitted);
   try {
@@ -80,7 +82,8 @@ function isRepeat({ log, tenant }: Visit, { producer }: Sender): boolean {
 async function admitAlone(visit: Visit, frame: Uint8Array, sender: Sender): Promise<Admitted> {
   const { log, tenant } = visit;
   const forbids = (book: string, use: BookUse): Problem | undefined =>
-    sender.forbids?.(book, use) ?? (log.catalog.book(tenant.id, book) || isRepeat(visit, sender) ? undefined : noSuchBook(book));
+    sender.forbids?.(book, use) ??
+    (log.catalog.book(tenant.id, book) || isRepeat(visit, sender) ? undefined : noSuchBook(book));
   let admitted = log.role.meter.run(tenant.id, () => admit(frame, { ...sender, forbids }));
   if (admitted.appends !== 1) throw invalid("frame", "must hold exactly one append unless it has a producer");
   if (admitted.stubs[0]?.problem.code === "not_found") {

@@ -2,7 +2,14 @@ import { Compactor } from "../../../packages/log/compactor.ts";
 import { type Change, type Entry, FORMAT, type Progress, RULES } from "../../../packages/log/entry.ts";
 import { Follower } from "../../../packages/log/follower.ts";
 import { firstEntry, keepEntriesFrom } from "../../../packages/log/kept-entries.ts";
-import type { Janitor, Message, MessageOf, OrdererHeartbeat, Ruling } from "../../../packages/log/messages.ts";
+import type {
+  Janitor,
+  LogReport,
+  Message,
+  MessageOf,
+  OrdererHeartbeat,
+  Ruling,
+} from "../../../packages/log/messages.ts";
 import {
   type Address,
   type Disk,
@@ -20,6 +27,7 @@ import type { Timing } from "../../../packages/log/timing.ts";
 import { planTree } from "../../../packages/log/tree.ts";
 import type { Problem } from "../../../packages/wire/errors.ts";
 import { Aggregator } from "./aggregator.ts";
+import { CutTraces } from "./cut-traces.ts";
 import { Election } from "./election.ts";
 import { consider, type Grant } from "./petitions.ts";
 import { Roster } from "./roster.ts";
@@ -63,6 +71,7 @@ export class Orderer implements Role {
   private readonly election: Election;
   private readonly supervisor: Supervisor;
   private readonly aggregator: Aggregator;
+  private readonly traces: CutTraces;
   private readonly tasks: Tasks;
   private janitor: string | undefined;
   private heartbeatAtMs: number = -Infinity;
@@ -91,8 +100,18 @@ export class Orderer implements Role {
     this.election = new Election(this.view, tally, id);
     this.supervisor = new Supervisor(this.view);
     this.aggregator = new Aggregator(host, id);
+    this.traces = new CutTraces(host, state);
     this.tasks = new Tasks(host);
     if (!options.isAlone) this.reclaimCopy();
+  }
+
+  get leads(): boolean {
+    return this.sequencer.leads;
+  }
+
+  /** Only from the leader. */
+  report(): LogReport | undefined {
+    return this.leads ? reportOn(this.view) : undefined;
   }
 
   /** Asks a standby to take over, ahead of a planned stop. Says whether there is still one to wait for. */
@@ -112,6 +131,7 @@ export class Orderer implements Role {
     if (message.type === "storage-heartbeat" || message.type === "gateway-heartbeat") this.roster.hear(message);
     if (message.type === "orderer-heartbeat") return this.hearOrderer(message);
     if (message.type === "petition") return this.petition(message);
+    if (message.type === "traced") return this.traces.hear(message);
     if (message.type === "durable") for (const each of message.progress) this.onQuorum(this.tally.raise(each));
     if (message.type === "report" || message.type === "storage-heartbeat") {
       for (const each of message.progress) this.onQuorum(this.tally.report(message.from, each));
@@ -149,6 +169,7 @@ export class Orderer implements Role {
       if (change.type === "lead") this.leaderChanged();
       if (change.type === "checkpoint") this.trim();
     }
+    this.traces.applied();
     this.sequencer.applied(bytes);
   }
 
@@ -208,6 +229,7 @@ export class Orderer implements Role {
 
   private onQuorum(progress: Progress | undefined): void {
     if (progress === undefined) return;
+    this.traces.durable(progress);
     if (this.sequencer.leads) this.sequencer.wake();
     else this.aggregator.pass(progress);
   }

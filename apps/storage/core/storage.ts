@@ -1,4 +1,4 @@
-import { verifyBatch } from "../../../packages/log/batch.ts";
+import { type BatchId, verifyBatch } from "../../../packages/log/batch.ts";
 import { Compactor } from "../../../packages/log/compactor.ts";
 import type { Entry, Progress } from "../../../packages/log/entry.ts";
 import { Fetcher } from "../../../packages/log/fetcher.ts";
@@ -49,6 +49,7 @@ export interface StorageOptions {
 export class Storage implements Role {
   readonly addresses: readonly Address[];
   readonly state: LogState;
+  writtenBytes: number = 0;
   private readonly options: StorageOptions;
   private readonly saved: SavedState;
   private readonly follower: Follower;
@@ -114,12 +115,17 @@ export class Storage implements Role {
     this.saved.save();
   }
 
+  /** The segments that it holds, or is to hold, and has not got whole. */
+  lacking(): number[] {
+    return this.repair.lacking();
+  }
+
   receive(message: Message): void {
     if (message.type === "entry") this.follower.offer(message.position, message.entry);
     else if (message.type === "orderer-heartbeat") this.hearOrderer(message);
     // Until the metalog has confirmed the saved state, these files may be another cluster's.
     else if (!this.follower.started) return;
-    else if (message.type === "store") this.store(message.batch);
+    else if (message.type === "store") this.store(message);
     else if (message.type === "fetch") this.answer(message);
     else if (message.type === "fetched") this.fetcher.receive(message);
     else if (message.type === "surveyed") this.reclaim.receive(message);
@@ -150,7 +156,7 @@ export class Storage implements Role {
     return segment !== undefined && (segment.holders.includes(id) || segment.recruit?.to === id);
   }
 
-  private store(bytes: Uint8Array): void {
+  private store({ batch: bytes, traces }: MessageOf<"store">): void {
     const head = verifyBatch(bytes);
     if (head === undefined) return this.options.host.note("warn", "damaged batch received");
     const segment = this.state.segments.get(head.segment);
@@ -159,9 +165,19 @@ export class Storage implements Role {
       ? !segment.sealed || head.number < segment.batches
       : head.segment >= this.state.nextSegment;
     if (!isWanted) return;
-    if (head.number < this.copies.written(head.segment)) this.reportSoon(head.segment);
-    else if (this.hasSpaceFor(bytes)) this.copies.add(head, bytes);
-    else this.refused.add(head.segment);
+    if (head.number < this.copies.written(head.segment)) return this.reportSoon(head.segment);
+    if (!this.hasSpaceFor(bytes)) return void this.refused.add(head.segment);
+    const arrivedMs = traces && this.options.host.monotonicMs();
+    this.copies.add(head, bytes);
+    this.writtenBytes += bytes.length;
+    if (traces) this.trace(head, traces, arrivedMs!);
+  }
+
+  private trace({ segment, number }: BatchId, traces: string[], arrivedMs: number): void {
+    const { host, disk, name } = this.options;
+    const leader = this.state.leader?.id;
+    if (leader !== undefined) host.send(leader, { type: "traced", segment, number, traces });
+    disk.whenDurable(() => host.span?.("store", traces, arrivedMs, { "weftlog.server": name }));
   }
 
   /** Gateways stop at the watermark. This is for a disk that something else filled before they heard. */

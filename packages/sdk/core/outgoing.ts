@@ -4,6 +4,7 @@ import type { Problem, WeftlogError } from "../../wire/errors.ts";
 import type { FrameBuilder, FrameCondition } from "../../wire/frame.ts";
 import type { RecordLabels } from "../../wire/record.ts";
 import type { AppendRequest, Verdict } from "../../wire/requests.ts";
+import type { TraceContext } from "../../wire/telemetry.ts";
 
 export interface EncodedRecord extends RecordLabels {
   book: string;
@@ -30,6 +31,7 @@ export interface Appended {
 /** Whoever waits for an append. Exactly one of its functions is called, once, and must not call back in. */
 export interface Caller {
   records: number;
+  trace?: TraceContext | undefined;
   resolve(result: Appended): void;
   reject(error: WeftlogError): void;
 }

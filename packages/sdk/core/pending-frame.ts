@@ -1,6 +1,7 @@
 import { NO_BYTES } from "../../wire/bytes.ts";
 import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import type { Verdict } from "../../wire/requests.ts";
+import { formatTraceparent, isSampled, MAX_FRAME_TRACES, type TraceContext } from "../../wire/telemetry.ts";
 import type { Caller, Ports } from "./outgoing.ts";
 
 /** A frame and the callers of its appends, in order. */
@@ -13,6 +14,7 @@ export class PendingFrame {
   readonly shard: string | undefined;
   readonly idempotencyKey: string | undefined;
   private callers: Caller[] = [];
+  private contexts: TraceContext[] | undefined;
   private costBytes: number = 0;
   private readonly ports: Pick<Ports, "weigh">;
 
@@ -22,7 +24,13 @@ export class PendingFrame {
     this.idempotencyKey = idempotencyKey;
   }
 
+  /** See `AppendRequest.traces`. */
+  get traces(): string[] | undefined {
+    return this.contexts?.map(formatTraceparent);
+  }
+
   add(caller: Caller, costBytes: number): void {
+    if (caller.trace !== undefined) this.addTrace(caller.trace);
     this.callers.push(caller);
     this.costBytes += costBytes;
     this.ports.weigh(costBytes);
@@ -49,6 +57,13 @@ export class PendingFrame {
     if (this.told) return;
     const error = WeftlogError.from(problem);
     for (const caller of this.takeCallers()) caller.reject(error);
+  }
+
+  private addTrace(trace: TraceContext): void {
+    if (this.contexts === undefined) this.contexts = [trace];
+    else if (!isSampled(trace)) return;
+    else if (!isSampled(this.contexts[0]!)) this.contexts[0] = trace;
+    else if (this.contexts.length < MAX_FRAME_TRACES) this.contexts.push(trace);
   }
 
   private takeCallers(): Caller[] {

@@ -106,7 +106,8 @@ export class Producer {
     const { tenant, target, numbered } = this.options;
     const producer = numbered ? { id: this.id, number } : undefined;
     if (givenUpFor !== undefined) return { tenant, target, producer, frame: NO_OP_FRAME };
-    return { tenant, target, producer, frame: frame.bytes, shard: frame.shard, idempotencyKey: frame.idempotencyKey };
+    const { bytes, shard, idempotencyKey, traces } = frame;
+    return { tenant, target, producer, frame: bytes, shard, idempotencyKey, traces };
   }
 
   private answered(slot: Slot, verdict: Verdict, wasOldest: boolean): void {

@@ -100,7 +100,7 @@ export class Backlog {
     const { records, cursor } = await book.page({ tag: pushTag(partition), after, limit, onTrimmed: "skip", signal });
     const arrivals = records.map((record) => {
       const arrival = arrivalOf(record);
-      this.bodies.keep(record.seq, record.data, arrival[1]);
+      this.bodies.keep(record);
       return arrival;
     });
     return { partition, through: cursor, arrivals };

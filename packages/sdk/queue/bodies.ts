@@ -1,3 +1,4 @@
+import { TRACEPARENT } from "../../wire/telemetry.ts";
 import type { Codec, LogRecord } from "../index.ts";
 import type { Ledger } from "./ledger.ts";
 import { KEPT_TAG, pushTag } from "./records.ts";
@@ -7,6 +8,7 @@ import type { Slot } from "./state.ts";
 export interface Body {
   data: unknown;
   bytes: number;
+  traceparent: string | undefined;
 }
 
 const CACHE_BYTES = 16 * 1024 * 1024;
@@ -31,26 +33,27 @@ export class Bodies {
     this.ledger = ledger;
   }
 
-  keep(seq: number, data: unknown, bytes: number): void {
+  keep(record: LogRecord): void {
     if (this.newerBytes > CACHE_BYTES / 2) {
       this.older = this.newer;
       this.newer = new Map();
       this.newerBytes = 0;
     }
-    this.newer.set(seq, { data, bytes });
-    this.newerBytes += bytes + OVERHEAD_BYTES;
+    const body = bodyOf(record);
+    this.newer.set(record.seq, body);
+    this.newerBytes += body.bytes + OVERHEAD_BYTES;
   }
 
-  /** The data of each, by id, but for those that have been finished and trimmed meanwhile. */
-  async of(slots: readonly Slot[]): Promise<Map<number, unknown>> {
-    const found = new Map<number, unknown>();
+  /** The body of each, by id, but for those that have been finished and trimmed meanwhile. */
+  async of(slots: readonly Slot[]): Promise<Map<number, Body>> {
+    const found = new Map<number, Body>();
     const missing = slots.filter((slot) => {
       const body = this.take(slot.at);
-      if (body !== undefined) found.set(slot.id, body.data);
+      if (body !== undefined) found.set(slot.id, body);
       return body === undefined;
     });
     if (missing.length === 0) return found;
-    for (const [id, record] of await this.records(missing, true)) found.set(id, record.data);
+    for (const [id, record] of await this.records(missing, true)) found.set(id, bodyOf(record));
     return found;
   }
 
@@ -89,11 +92,15 @@ export class Bodies {
       for (const record of records) {
         const id = wanted.get(record.seq);
         if (id !== undefined) found.set(id, record);
-        else if (ahead) this.keep(record.seq, record.data, record.raw.length);
+        else if (ahead) this.keep(record);
       }
       reached = cursor;
     }
   }
+}
+
+function bodyOf({ data, raw, headers }: LogRecord): Body {
+  return { data, bytes: raw.length, traceparent: headers?.[TRACEPARENT] };
 }
 
 interface Run {

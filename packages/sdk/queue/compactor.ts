@@ -1,6 +1,8 @@
 import { textOf } from "../../wire/bytes.ts";
+import { parseTraceparent, TRACEPARENT } from "../../wire/telemetry.ts";
 import { writeSnapshot } from "../bookkeeping/snapshot.ts";
 import { JsonText, type LogRecord, type NewRecord } from "../index.ts";
+import { withTrace } from "../telemetry/headers.ts";
 import type { Backlog } from "./backlog.ts";
 import type { Bodies } from "./bodies.ts";
 import type { Ledger } from "./ledger.ts";
@@ -108,8 +110,9 @@ export class Compactor {
   }
 }
 
-function copyOf({ raw, binary }: LogRecord): NewRecord {
-  return { tags: [KEPT_TAG], headers: PUSH_HEADERS, data: binary ? raw : new JsonText(textOf(raw)) };
+function copyOf({ raw, binary, headers }: LogRecord): NewRecord {
+  const copy = { tags: [KEPT_TAG], headers: PUSH_HEADERS, data: binary ? raw : new JsonText(textOf(raw)) };
+  return withTrace(copy, parseTraceparent(headers?.[TRACEPARENT]));
 }
 
 /** So many at a time as are safe to hold with their data. */

@@ -4,6 +4,7 @@ import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { type Book, type BookInfo, type Tenant, WeftlogError } from "../index.ts";
+import type { Subject } from "../telemetry/operation.ts";
 import type { QueueOptions } from "./options.ts";
 import { QUEUE_FORMAT, type Settings } from "./records.ts";
 
@@ -12,6 +13,7 @@ const DEFAULTS = { partitions: 16, maxAttempts: 5, visibilityMs: 30_000 };
 /** A queue's book and its settings, as one handle asked for them. */
 export class Home {
   readonly book: Book;
+  readonly subject: Subject;
   /** For messages: `queue "jobs"`. */
   readonly title: string;
   /** Known once `open` has resolved. */
@@ -21,6 +23,7 @@ export class Home {
 
   constructor(tenant: Tenant, name: string, { partitions, maxAttempts, visibilityMs }: QueueOptions<unknown>) {
     this.book = tenant.book(`${name}${HIDDEN_MARK}queue`);
+    this.subject = { tenant: tenant.name, destination: name };
     this.title = `queue ${JSON.stringify(name)}`;
     const given = { partitions, maxAttempts: maxAttempts === Infinity ? 0 : maxAttempts, visibilityMs };
     this.asked = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));

@@ -23,6 +23,8 @@ export interface Message<Data> {
   readonly data: Data;
   /** From 1. */
   readonly attempt: number;
+  /** The trace of its push, if that was sampled. */
+  readonly traceparent?: string;
   /** Finishes it. */
   ack(): Promise<boolean>;
   /** Fails this attempt. */
@@ -34,7 +36,7 @@ export interface Message<Data> {
 }
 
 export function messageOf<Data>(
-  { id, key, attempt, claim, visibilityMs }: Delivery,
+  { id, key, attempt, claim, visibilityMs, body: { traceparent } }: Delivery,
   data: Data,
   send: (action: Action) => Promise<boolean>,
 ): Message<Data> {
@@ -56,5 +58,6 @@ export function messageOf<Data>(
       return send(["extend", id, claim, ms]);
     },
   };
+  if (traceparent !== undefined) Object.assign(message, { traceparent });
   return key === null ? message : Object.assign(message, { key });
 }

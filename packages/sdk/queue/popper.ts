@@ -2,7 +2,7 @@ import { abortable } from "../../wire/waiting.ts";
 import { persist } from "../bookkeeping/backoff.ts";
 import type { Actions } from "./actions.ts";
 import type { Backlog } from "./backlog.ts";
-import type { Bodies } from "./bodies.ts";
+import type { Bodies, Body } from "./bodies.ts";
 import type { Ledger } from "./ledger.ts";
 
 /** A message that a claim was given. */
@@ -12,7 +12,7 @@ export interface Delivery {
   attempt: number;
   claim: number;
   visibilityMs: number;
-  data: unknown;
+  body: Body;
 }
 
 interface Waiter {
@@ -111,7 +111,7 @@ export class Popper {
     const written = await ledger.write({ type: "claim", ...plan, count: takers.length, visibilityMs, maxAttempts });
     const { seq } = written;
     const claimed = written.outcome?.claimed ?? [...ledger.state.slots.values()].filter(({ claim }) => claim === seq);
-    let data: Map<number, unknown> | undefined;
+    let data: Map<number, Body> | undefined;
     try {
       data = await this.bodies.of(claimed);
     } finally {
@@ -119,7 +119,7 @@ export class Popper {
       for (const { id, key, attempts: attempt, claim } of claimed) {
         if (claim !== seq) continue;
         const taker = data?.has(id) ? present.next().value : undefined;
-        if (taker !== undefined) taker.resolve({ id, key, attempt, claim, visibilityMs, data: data!.get(id) });
+        if (taker !== undefined) taker.resolve({ id, key, attempt, claim, visibilityMs, body: data!.get(id)! });
         else if (data === undefined || data.has(id)) this.actions.release(id, claim);
         else this.actions.send(["bury", id, claim, "its data was trimmed from outside"]).catch(() => {});
       }

@@ -4,6 +4,9 @@ import { checkName } from "../../wire/names.ts";
 import { stringify } from "../../wire/stringify.ts";
 import { abortable, unlessAborted } from "../../wire/waiting.ts";
 import { type Codec, JsonText, type NewRecord, partitionOf } from "../index.ts";
+import { activeTrace, withTrace } from "../telemetry/headers.ts";
+import { isObserved } from "../telemetry/instruments.ts";
+import { Operation } from "../telemetry/operation.ts";
 import type { Home } from "./home.ts";
 import { checkSignal, type PushOptions } from "./options.ts";
 import { delayedTag, PUSH_HEADERS, pushTag, type Settings } from "./records.ts";
@@ -40,7 +43,7 @@ export class Pusher<Data> {
     checkPush(options);
     const copy = copyOf(this.encoded(data));
     const settings = await unlessAborted(options.signal, () => this.home.open());
-    return { book: this.home.book.name, ...this.record(settings, copy, options) };
+    return { book: this.home.book.name, ...withTrace(this.record(settings, copy, options), activeTrace()) };
   }
 
   /** Resolves once the client has been given every push that was called. */
@@ -65,9 +68,16 @@ export class Pusher<Data> {
   }
 
   private append(book: Home["book"], record: NewRecord, { signal }: PushOptions): Promise<{ id: number }> {
-    return book.append(record, signal && { signal }).then(
-      ({ last }) => ({ id: last }),
-      (error: unknown) => Promise.reject(this.home.explained(error)),
+    const operation = isObserved() ? new Operation("push", this.home.subject, 1) : undefined;
+    return book.append(withTrace(record, operation?.context), signal && { signal }).then(
+      ({ last }) => {
+        operation?.succeeded(last);
+        return { id: last };
+      },
+      (error: unknown) => {
+        operation?.failed(error);
+        throw this.home.explained(error);
+      },
     );
   }
 

@@ -75,7 +75,7 @@ export class Queue<Data = unknown> {
       const delivery = await engine.popper.pop(waitMs, visibilityMs, signal).catch(this.rethrow);
       if (delivery === undefined) break;
       try {
-        return messageOf(delivery, decoded(delivery.data, this.codec), this.send);
+        return messageOf(delivery, decoded(delivery.body.data, this.codec), this.send);
       } catch (error) {
         await this.send(["bury", delivery.id, delivery.claim, reasonOf(error)]);
       }
@@ -88,7 +88,11 @@ export class Queue<Data = unknown> {
     if (this.closing !== undefined) throw this.closedError();
     this.hook();
     const visibilityMs = async (): Promise<number> => (await this.home.open()).visibilityMs;
-    const worker = new QueueWorker({ visibilityMs, pop: (asked) => this.pop(asked) }, handler, options);
+    const worker = new QueueWorker(
+      { subject: this.home.subject, visibilityMs, pop: (asked) => this.pop(asked) },
+      handler,
+      options,
+    );
     const closed = worker.closed.finally(() => this.workers.delete(worker));
     this.workers.add(worker);
     return { closed, close: () => worker.close() };

@@ -4,6 +4,8 @@ import { onAbort } from "../../wire/waiting.ts";
 import { checkDuration, delayMs, outlast, type Retry } from "../bookkeeping/backoff.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
 import type { Abortable } from "../index.ts";
+import { isObserved } from "../telemetry/instruments.ts";
+import { processing, type Subject } from "../telemetry/operation.ts";
 import { reasonOf } from "./actions.ts";
 import type { Message } from "./message.ts";
 import { checkSignal, type PopOptions } from "./options.ts";
@@ -39,6 +41,7 @@ export interface Worker {
 }
 
 export interface Supply<Data> {
+  subject: Subject;
   visibilityMs(): Promise<number>;
   pop(options: PopOptions): Promise<Message<Data> | undefined>;
 }
@@ -125,8 +128,10 @@ export class QueueWorker<Data> implements Worker {
   private async handle(message: Message<Data>): Promise<() => Promise<boolean>> {
     const attempt = new Running(message);
     this.running.set(message, attempt);
+    const { id: seq, traceparent } = message;
+    const handle = (): unknown => this.handler(message.data, attempt);
     try {
-      await this.handler(message.data, attempt);
+      await (isObserved() ? processing(this.supply.subject, { seq, traceparent }, handle) : handle());
       return () => message.ack();
     } catch (error) {
       return () => message.nack({ delayMs: delayMs(this.retry, message.attempt), reason: reasonOf(error) });

@@ -2,6 +2,7 @@ import { linkedAbort, onAbort, pause } from "../../wire/waiting.ts";
 import { delayMs, hasCode, persist, type Retry } from "../bookkeeping/backoff.ts";
 import { Changes } from "../bookkeeping/changes.ts";
 import type { Book, Handler, LogRecord } from "../index.ts";
+import { observed } from "../telemetry/handlers.ts";
 import type { Control } from "./control.ts";
 import { copyOf, deadLetterOf } from "./dead-letters.ts";
 import { feed } from "./feed.ts";
@@ -34,6 +35,7 @@ const RECORD_OVERHEAD_BYTES = 256;
 export class GroupWork<Data, Result> {
   private readonly share: Share;
   private readonly plan: Consumption<Data, Result>;
+  private readonly handler: Handler<Data, Result>;
   private readonly progress: GroupProgress;
   private readonly lanes: Lanes<Data>;
   private readonly changes: Changes = new Changes();
@@ -50,7 +52,7 @@ export class GroupWork<Data, Result> {
     this.plan = plan;
     this.progress = new GroupProgress(share);
     this.cancel = linkedAbort(share.lost, plan.stop);
-    const { handler } = plan;
+    const handler = (this.handler = observed(plan.handler, plan.control.tenant.name, plan.control.name));
     const { signal } = this.cancel.controller;
     this.lanes = new Lanes(plan.concurrency, {
       mayStart: () => share.mayStart(),
@@ -149,7 +151,7 @@ export class GroupWork<Data, Result> {
       while (!share.mayStart() && !this.isOver) await share.ready();
       if (this.isOver) break;
       try {
-        plan.emit(await plan.handler(decoded(record), signal));
+        plan.emit(await this.handler(decoded(record), signal));
         return true;
       } catch (next) {
         error = next;

@@ -1,6 +1,8 @@
 import { abortable, linkedAbort, onAbort, pause } from "../../wire/waiting.ts";
 import { delayMs, hasCode, type Retry } from "../bookkeeping/backoff.ts";
 import type { Book, LogRecord } from "../index.ts";
+import { processRecord } from "../telemetry/handlers.ts";
+import { isObserved } from "../telemetry/instruments.ts";
 import type { Control } from "./control.ts";
 import { copyOf, deadLetterOf, failureHeaders } from "./dead-letters.ts";
 import { Commits } from "./processor-commits.ts";
@@ -128,7 +130,7 @@ export class Run<Result> {
       const transaction = new Transaction(this.context, task.partition, task.key);
       let outcome: Outcome<Result> | Promise<Outcome<Result>>;
       try {
-        const result = task.handle(transaction);
+        const result = this.handle(task, transaction);
         outcome = this.succeed(task, 0, transaction, isPromiseLike(result) ? await result : result);
       } catch (error) {
         outcome = this.fail(task, 0, transaction, error);
@@ -143,7 +145,7 @@ export class Run<Result> {
     if (wait !== undefined) return wait.then(() => this.prepare(task, failures));
     const transaction = new Transaction(this.context, task.partition, task.key);
     try {
-      const result = task.handle(transaction);
+      const result = this.handle(task, transaction);
       if (!isPromiseLike(result)) return this.succeed(task, failures, transaction, result);
       return Promise.resolve(result).then(
         (value) => this.succeed(task, failures, transaction, value),
@@ -184,6 +186,12 @@ export class Run<Result> {
     if (this.isLeaving) throw LEFT;
     if (this.commits.isBehind) return this.commits.caughtUp();
     return this.share.mayStart() ? undefined : this.share.ready();
+  }
+
+  private handle(task: Task<Result>, transaction: Transaction): Result | PromiseLike<Result> {
+    if (task.record === undefined || !isObserved()) return task.handle(transaction);
+    const { tenant, name } = this.settings.control;
+    return processRecord(task.record, tenant.name, name, () => task.handle(transaction));
   }
 
   private succeed(

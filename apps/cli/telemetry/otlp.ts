@@ -1,0 +1,66 @@
+/** Loaded only when something is to be exported, and never by the embedded way. */
+import { metrics, trace } from "@opentelemetry/api";
+import { getNumberFromEnv, setGlobalErrorHandler } from "@opentelemetry/core";
+import { defaultResource, detectResources, envDetector, type Resource } from "@opentelemetry/resources";
+import { resourceFromAttributes } from "@opentelemetry/resources";
+import type { Logger } from "../../../packages/log/driver.ts";
+import { packageVersion } from "../../gateway/package-files.ts";
+import { describe } from "../failure.ts";
+import type { Exports, Protocol } from "./settings.ts";
+
+const COMPLAINT_MS = 60_000;
+
+export interface Provider {
+  shutdown(): Promise<void>;
+}
+
+/** Sets the process's global providers. */
+export async function startExporting(
+  exports: Exports,
+  attributes: Record<string, string>,
+  logger: Logger,
+): Promise<Provider[]> {
+  let quietUntilMs = -Infinity;
+  setGlobalErrorHandler((error) => {
+    if (performance.now() < quietUntilMs) return;
+    quietUntilMs = performance.now() + COMPLAINT_MS;
+    logger.warn({ cause: describe(error) }, "telemetry could not be exported, and is dropped");
+  });
+  const resource = defaultResource()
+    .merge(resourceFromAttributes({ "service.version": packageVersion(), ...attributes }))
+    .merge(detectResources({ detectors: [envDetector] }));
+  const providers: Provider[] = [];
+  if (exports.traces) providers.push(await exportTraces(exports.traces, resource));
+  if (exports.metrics) providers.push(await exportMetrics(exports.metrics, resource));
+  return providers;
+}
+
+async function exportTraces(protocol: Protocol, resource: Resource): Promise<Provider> {
+  const { BasicTracerProvider, BatchSpanProcessor } = await import("@opentelemetry/sdk-trace-base");
+  const { OTLPTraceExporter } = await (protocol === "http/json"
+    ? import("@opentelemetry/exporter-trace-otlp-http")
+    : import("@opentelemetry/exporter-trace-otlp-proto"));
+  const spanProcessors = [new BatchSpanProcessor(new OTLPTraceExporter())];
+  const provider = new BasicTracerProvider({ resource, spanProcessors });
+  trace.setGlobalTracerProvider(provider);
+  return provider;
+}
+
+async function exportMetrics(protocol: Protocol, resource: Resource): Promise<Provider> {
+  const { MeterProvider, PeriodicExportingMetricReader } = await import("@opentelemetry/sdk-metrics");
+  const { OTLPMetricExporter } = await (protocol === "http/json"
+    ? import("@opentelemetry/exporter-metrics-otlp-http")
+    : import("@opentelemetry/exporter-metrics-otlp-proto"));
+  const exportIntervalMillis = durationMs("OTEL_METRIC_EXPORT_INTERVAL", 60_000);
+  const exportTimeoutMillis = Math.min(durationMs("OTEL_METRIC_EXPORT_TIMEOUT", 30_000), exportIntervalMillis);
+  const exporter = new OTLPMetricExporter();
+  const readers = [new PeriodicExportingMetricReader({ exporter, exportIntervalMillis, exportTimeoutMillis })];
+  const provider = new MeterProvider({ resource, readers });
+  metrics.setGlobalMeterProvider(provider);
+  return provider;
+}
+
+function durationMs(variable: string, usualMs: number): number {
+  const ms = getNumberFromEnv(variable) ?? 0;
+  return ms > 0 ? ms : usualMs;
+}

@@ -1,0 +1,34 @@
+import type { Logger } from "../../../packages/log/driver.ts";
+import { Metrics } from "../../../packages/telemetry/metrics.ts";
+import { unlessAborted } from "../interrupt.ts";
+import { observeProcess } from "./role-metrics.ts";
+import { exportsOf } from "./settings.ts";
+
+/** How long a collector that does not answer may hold up a stop. */
+const FLUSH_MS = 2000;
+
+export interface Identity {
+  role: "gateway" | "storage" | "orderer" | undefined;
+  name: string;
+  metricsTenants?: number | undefined;
+}
+
+/** Runs a server with the telemetry that the environment asks for, and sends what is left of it afterwards. */
+export async function withTelemetry(
+  { role, name, metricsTenants }: Identity,
+  logger: Logger,
+  run: (metrics: Metrics) => Promise<void>,
+): Promise<void> {
+  const exports = exportsOf(process.env);
+  const attributes = { "service.name": role ? `weftlog-${role}` : "weftlog", "service.instance.id": name };
+  const isExporting = exports.traces !== undefined || exports.metrics !== undefined;
+  const providers = isExporting ? await (await import("./otlp.ts")).startExporting(exports, attributes, logger) : [];
+  const metrics = new Metrics(metricsTenants);
+  observeProcess(metrics);
+  try {
+    await run(metrics);
+  } finally {
+    const flushed = Promise.allSettled(providers.map((provider) => provider.shutdown()));
+    await unlessAborted(flushed, AbortSignal.timeout(FLUSH_MS));
+  }
+}

@@ -1,0 +1,35 @@
+import { createHash } from "node:crypto";
+import { ByteWriter } from "../../../packages/wire/bytes.ts";
+import { openFrame } from "../../../packages/wire/frame.ts";
+import { RecordView, writeRecord } from "../../../packages/wire/record.ts";
+import { TRACEPARENT } from "../../../packages/wire/telemetry.ts";
+
+const record = new RecordView();
+
+/** The SHA-256 of a frame as it would be without its records' `traceparent` headers, since a retry is another span. */
+export function digestOfFrame(frame: Uint8Array): Uint8Array {
+  const hash = createHash("sha256");
+  const { body } = openFrame(frame);
+  let hashedTo = 0;
+  while (!body.done) {
+    const start = body.at;
+    record.open(frame, body.skip(body.varint()), body.at);
+    const untraced = withoutTrace(record);
+    if (untraced === undefined) continue;
+    hash.update(frame.subarray(hashedTo, start)).update(untraced);
+    hashedTo = body.at;
+  }
+  return hash.update(frame.subarray(hashedTo)).digest();
+}
+
+/** Empty headers count as none, since a traced record does not show which it had. */
+function withoutTrace(view: RecordView): Uint8Array | undefined {
+  const all = view.headers();
+  if (all === undefined) return undefined;
+  const { [TRACEPARENT]: trace, ...others } = all;
+  const headers = Object.keys(others).length > 0 ? others : undefined;
+  if (trace === undefined && headers !== undefined) return undefined;
+  const out = new ByteWriter();
+  writeRecord(out, { tags: view.tags(), key: view.key(), headers }, view.data(), view.binary);
+  return out.view();
+}

@@ -1,0 +1,42 @@
+import type { Progress } from "../../../packages/log/entry.ts";
+import type { MessageOf } from "../../../packages/log/messages.ts";
+import type { Host } from "../../../packages/log/ports.ts";
+import type { LogState } from "../../../packages/log/state.ts";
+
+const MAX_BATCHES = 1024;
+
+/** Gives each traced batch a span, from when the leader knows it durable until a cut has ordered it. */
+export class CutTraces {
+  private readonly host: Host;
+  private readonly state: LogState;
+  private readonly batches: Map<string, MessageOf<"traced"> & { durableMs?: number }> = new Map();
+
+  constructor(host: Host, state: LogState) {
+    this.host = host;
+    this.state = state;
+  }
+
+  /** Every holder tells of the batch, so the word may come after its cut. */
+  hear(batch: MessageOf<"traced">): void {
+    const key = `${batch.segment}.${batch.number}`;
+    const isUnordered = batch.number >= (this.state.open.get(batch.segment)?.batches ?? Infinity);
+    if (isUnordered && !this.batches.has(key) && this.batches.size < MAX_BATCHES) this.batches.set(key, { ...batch });
+  }
+
+  durable([segment, count]: Progress): void {
+    for (const batch of this.batches.values()) {
+      if (batch.segment === segment && batch.number < count) batch.durableMs ??= this.host.monotonicMs();
+    }
+  }
+
+  /** To be called after each entry. */
+  applied(): void {
+    for (const [key, { segment: id, number, traces, durableMs }] of this.batches) {
+      const segment = this.state.segments.get(id);
+      const isOrdered = segment !== undefined && number < segment.batches;
+      if (isOrdered || segment?.sealed !== false) this.batches.delete(key);
+      if (!isOrdered || durableMs === undefined) continue;
+      this.host.span?.("cut", traces, durableMs, { "weftlog.metalog.position": this.state.position });
+    }
+  }
+}

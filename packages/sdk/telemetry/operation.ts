@@ -1,0 +1,97 @@
+/** Spans and metrics by OpenTelemetry's messaging conventions. */
+import { type Attributes, context, type Link, type Span, SpanKind, SpanStatusCode, trace } from "@opentelemetry/api";
+import { WeftlogError } from "../../wire/errors.ts";
+import { parseTraceparent, SCOPE, type TraceContext, wallMsOf } from "../../wire/telemetry.ts";
+import { activeInstruments, activeTracer } from "./instruments.ts";
+
+export interface Subject {
+  tenant: string;
+  /** A book or a queue. Absent for an append to several books. */
+  destination: string | undefined;
+  group?: string | undefined;
+}
+
+/** One send, or one handling of a record, from now until `end`. */
+export class Operation {
+  readonly span: Span | undefined;
+  private readonly type: "send" | "process";
+  private readonly attributes: Attributes;
+  private readonly messages: number;
+  private readonly startMs: number = performance.now();
+
+  constructor(name: "append" | "push" | "process", subject: Subject, messages: number, links?: Link[]) {
+    const { tenant, destination, group } = subject;
+    this.type = name === "process" ? name : "send";
+    this.messages = messages;
+    const attributes: Attributes = (this.attributes = {
+      "messaging.system": SCOPE,
+      "messaging.operation.name": name,
+      "messaging.operation.type": this.type,
+    });
+    if (destination !== undefined) attributes["messaging.destination.name"] = destination;
+    if (group !== undefined) attributes["messaging.consumer.group.name"] = group;
+    this.span = activeTracer()?.startSpan(destination === undefined ? name : `${name} ${destination}`, {
+      kind: name === "process" ? SpanKind.CONSUMER : SpanKind.PRODUCER,
+      startTime: wallMsOf(this.startMs),
+      attributes,
+      links,
+    });
+    // Not on the metrics, where nothing would cap the tenants.
+    this.span?.setAttribute("weftlog.tenant", tenant);
+    if (messages > 1) this.span?.setAttribute("messaging.batch.message_count", messages);
+  }
+
+  get context(): TraceContext | undefined {
+    const own = this.span?.spanContext();
+    return own && (this.span!.isRecording() || trace.isSpanContextValid(own)) ? own : undefined;
+  }
+
+  /** `seq` is that of its first record. */
+  succeeded(seq: number): void {
+    if (this.span?.isRecording()) this.span.setAttribute("messaging.message.id", String(seq));
+    this.end(this.attributes);
+  }
+
+  failed(error: unknown): void {
+    const type = error instanceof WeftlogError ? error.code : error instanceof Error ? error.name : "_OTHER";
+    this.span?.setAttribute("error.type", type).setStatus({ code: SpanStatusCode.ERROR });
+    if (error instanceof Error) this.span?.recordException(error);
+    this.end({ ...this.attributes, "error.type": type });
+  }
+
+  private end(attributes: Attributes): void {
+    const endMs = performance.now();
+    if (this.span?.isRecording()) this.span.end(wallMsOf(endMs));
+    const instruments = activeInstruments()?.[this.type];
+    instruments?.duration.record((endMs - this.startMs) / 1000, attributes);
+    instruments?.messages.add(this.messages, attributes);
+  }
+}
+
+/** Runs `handle` inside a `process` span that links to the record's trace. What was synchronous stays so. */
+export function processing<Result>(
+  subject: Subject,
+  { seq, traceparent }: { seq: number; traceparent: string | undefined },
+  handle: () => Result,
+): Result {
+  const origin = parseTraceparent(traceparent);
+  const operation = new Operation("process", subject, 1, origin && [{ context: origin }]);
+  const { span } = operation;
+  try {
+    const result = span ? context.with(trace.setSpan(context.active(), span), handle) : handle();
+    if (typeof (result as PromiseLike<unknown> | undefined)?.then !== "function") {
+      operation.succeeded(seq);
+      return result;
+    }
+    // One promise for both, since a thenable may do its work each time that it is asked.
+    const promise = Promise.resolve(result);
+    promise.then(
+      () => operation.succeeded(seq),
+      (error: unknown) => operation.failed(error),
+    );
+    return promise as Result;
+  } catch (error) {
+    operation.failed(error);
+    throw error;
+  }
+}

@@ -1,0 +1,134 @@
+import { type Meter, metrics, type ObservableCallback } from "@opentelemetry/api";
+import { SCOPE, SECONDS_BUCKETS } from "../wire/telemetry.ts";
+import { DEFAULT_MAX_TENANTS, TenantLabels } from "./tenant-labels.ts";
+
+/** These hold tenants' names, and are capped. Every other label must have few values. */
+const TENANT_LABELS = ["tenant", "victim", "culprit"];
+
+export type Labels = Readonly<Record<string, string>>;
+export type Report = (value: number, labels?: Labels) => void;
+
+export interface Metric {
+  /** With dots, and without its unit: `weftlog.append.duration`. */
+  name: string;
+  unit?: "s" | "By";
+  description: string;
+}
+
+export interface Series {
+  labels: Labels;
+  /** For a histogram, the sum. */
+  value: number;
+  /** A count for each of `SECONDS_BUCKETS`, and one for the rest. */
+  buckets?: number[];
+}
+
+export interface Family extends Metric {
+  kind: "counter" | "gauge" | "histogram";
+  series: Series[];
+}
+
+interface Source extends Omit<Family, "series"> {
+  kept: Map<string, Series>;
+  readers: ((report: Report) => void)[];
+}
+
+/**
+ * One server's metrics. They are plain numbers, so that `/metrics` needs no OpenTelemetry SDK, and they also go to the
+ * meter provider that was global when this was made. Parts that name the same metric share it.
+ */
+export class Metrics {
+  private readonly meter: Meter = metrics.getMeter(SCOPE);
+  private readonly tenants: TenantLabels;
+  private readonly sources: Map<string, Source> = new Map();
+  private readonly cleanups: (() => void)[] = [];
+
+  constructor(maxTenants: number = DEFAULT_MAX_TENANTS) {
+    this.tenants = new TenantLabels(maxTenants);
+  }
+
+  /** `read` is called at each collection, also just after the server has stopped. Equal labels are summed. */
+  observe(kind: "counter" | "gauge", metric: Metric, read: (report: Report) => void): void {
+    this.sourceOf(kind, metric).readers.push(read);
+  }
+
+  /** Returns the way to add to it. Unlike an observed counter, it never falls when a tenant's state is dropped. */
+  counter(metric: Metric): Report {
+    const { kept } = this.sourceOf("counter", metric);
+    return (value, labels = {}) => void (this.seriesIn(kept, labels).value += value);
+  }
+
+  /** Returns the way to record a time in seconds. Its labels must name no tenant: a meter never drops their series. */
+  histogram({ name, description }: Metric): Report {
+    const { kept } = this.sourceOf("histogram", { name, description, unit: "s" });
+    const advice = { explicitBucketBoundaries: [...SECONDS_BUCKETS] };
+    const instrument = this.meter.createHistogram(name, { description, unit: "s", advice });
+    return (seconds, labels = {}) => {
+      const series = this.seriesIn(kept, labels);
+      const bucket = SECONDS_BUCKETS.findIndex((bound) => seconds <= bound);
+      series.buckets ??= [...SECONDS_BUCKETS.map(() => 0), 0];
+      series.buckets[bucket < 0 ? SECONDS_BUCKETS.length : bucket]!++;
+      series.value += seconds;
+      instrument.record(seconds, labels);
+    };
+  }
+
+  collect(): Family[] {
+    return [...this.sources.values()].map((source) => ({ ...source, series: this.read(source) }));
+  }
+
+  /** Lets go of the meter provider, which may outlive the server. */
+  close(): void {
+    for (const cleanup of this.cleanups.splice(0)) cleanup();
+  }
+
+  private sourceOf(kind: Family["kind"], metric: Metric): Source {
+    const known = this.sources.get(metric.name);
+    if (known !== undefined) return known;
+    const source: Source = { ...metric, kind, kept: new Map(), readers: [] };
+    this.sources.set(metric.name, source);
+    if (kind !== "histogram") this.publish(source);
+    return source;
+  }
+
+  private publish(source: Source): void {
+    const { name, kind, description, unit = "" } = source;
+    const create = kind === "counter" ? "createObservableCounter" : "createObservableGauge";
+    const instrument = this.meter[create](name, { description, unit });
+    const callback: ObservableCallback = (result) => {
+      for (const { value, labels } of this.read(source)) result.observe(value, labels);
+    };
+    instrument.addCallback(callback);
+    this.cleanups.push(() => instrument.removeCallback(callback));
+  }
+
+  private read({ kept, readers }: Source): Series[] {
+    this.dropUnused(kept);
+    const seen = new Map<string, Series>();
+    for (const read of readers) read((value, labels = {}) => void (this.seriesIn(seen, labels).value += value));
+    return [...kept.values(), ...seen.values()];
+  }
+
+  private seriesIn(all: Map<string, Series>, given: Labels): Series {
+    let labels = given;
+    let key = "";
+    for (const name in given) {
+      const value = TENANT_LABELS.includes(name) ? this.tenants.labelOf(given[name]!, performance.now()) : given[name]!;
+      if (value !== given[name]) labels = { ...labels, [name]: value };
+      key += `${value}\0`;
+    }
+    const known = all.get(key);
+    if (known !== undefined) return known;
+    // Here too, since nobody may ever collect.
+    if (all.size % DEFAULT_MAX_TENANTS === 0) this.dropUnused(all);
+    const series = { labels, value: 0 };
+    all.set(key, series);
+    return series;
+  }
+
+  private dropUnused(all: Map<string, Series>): void {
+    for (const [key, { labels }] of all) {
+      if (TENANT_LABELS.some((name) => name in labels && !this.tenants.isInUse(labels[name]!))) all.delete(key);
+    }
+  }
+}

@@ -1,0 +1,22 @@
+import { type Attributes, ROOT_CONTEXT, type Span, type SpanKind, trace } from "@opentelemetry/api";
+import { parseTraceparent, SCOPE, wallMsOf } from "../wire/telemetry.ts";
+
+export interface SpanStart {
+  /** A `traceparent`. With none, or a bad one, the span starts a trace. */
+  parent: string | undefined;
+  /** By `performance.now()`. */
+  startMs: number;
+  kind?: SpanKind;
+  attributes: Attributes;
+}
+
+/** A server's parents are always named, since one turn of its event loop serves many traces. */
+export function startSpan(name: string, { parent, startMs, kind, attributes }: SpanStart): Span {
+  const remote = parseTraceparent(parent);
+  const context = remote ? trace.setSpanContext(ROOT_CONTEXT, remote) : ROOT_CONTEXT;
+  return trace.getTracer(SCOPE).startSpan(name, { startTime: wallMsOf(startMs), kind, attributes }, context);
+}
+
+export function endSpan(span: Span): void {
+  span.end(wallMsOf(performance.now()));
+}
