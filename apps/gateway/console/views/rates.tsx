@@ -1,8 +1,7 @@
 /** A tenant's rates and its use of its quota, as every view shows them. */
 import type { JSX } from "preact";
-import type { Quota } from "../../../../packages/wire/calls.ts";
+import type { Quota, Usage } from "../../../../packages/wire/calls.ts";
 import type { Activity, TenantActivity } from "../../../../packages/wire/interference.ts";
-import type { Usage } from "../../../../packages/wire/usage.ts";
 import { bytes, count, milliseconds, NONE, seconds } from "../figures.ts";
 import type { Column } from "../parts/table.tsx";
 import { type Polled, usePolled } from "../polling.ts";

@@ -1,7 +1,6 @@
 import type { JSX } from "preact";
-import type { TenantInfo } from "../../../../packages/wire/calls.ts";
+import type { TenantInfo, Usage } from "../../../../packages/wire/calls.ts";
 import type { TenantActivity } from "../../../../packages/wire/interference.ts";
-import type { Usage } from "../../../../packages/wire/usage.ts";
 import { path } from "../api.ts";
 import { moment } from "../figures.ts";
 import { Loaded } from "../parts/loaded.tsx";

@@ -1,8 +1,7 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import type { Result } from "../../../../packages/wire/calls.ts";
+import type { Result, Usage } from "../../../../packages/wire/calls.ts";
 import type { Activity, TenantActivity } from "../../../../packages/wire/interference.ts";
-import type { Usage } from "../../../../packages/wire/usage.ts";
 import { type Api, hasCode, path } from "../api.ts";
 import { bytes, NONE } from "../figures.ts";
 import { Created, type Fields, Form, NumberField, TextField } from "../parts/form.tsx";
