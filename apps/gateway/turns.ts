@@ -6,15 +6,9 @@ const SLICE_MS = 0.25;
 /** With more than this held by waiting tasks they run without a break, so that no more is read meanwhile. */
 const MAX_WAITING_BYTES = 64 * 1024 * 1024;
 
-export interface TurnObserver {
-  served(tenant: string, startMs: number, ms: number): void;
-  waited(tenant: string, fromMs: number, toMs: number): void;
-}
-
 interface Waiter {
   tenant: string;
   bytes: number;
-  sinceMs: number;
   resume(): void;
 }
 
@@ -24,7 +18,6 @@ interface Waiter {
  */
 export class Turns {
   readonly isFair: boolean;
-  observer: TurnObserver | undefined;
   private readonly nowMs: () => number;
   private readonly company: Company<string>;
   private readonly queue: FairQueue<string, Waiter> = new FairQueue();
@@ -57,7 +50,7 @@ export class Turns {
     if (this.isAlone(tenant)) return undefined;
     return new Promise((resume) => {
       this.waitingBytes += bytes;
-      this.queue.push(tenant, { tenant, bytes, sinceMs: this.nowMs(), resume }, 0, weight);
+      this.queue.push(tenant, { tenant, bytes, resume }, 0, weight);
       if (this.hasTime) void this.serve();
     });
   }
@@ -71,20 +64,18 @@ export class Turns {
     this.isServing = true;
     await microtasksDone();
     while (this.queue.size > 0 && this.hasTime) {
-      const { tenant, bytes, sinceMs, resume } = this.queue.take()!;
+      const { tenant, bytes, resume } = this.queue.take()!;
       const startMs = this.nowMs();
       this.waitingBytes -= bytes;
-      this.observer?.waited(tenant, sinceMs, startMs);
       resume();
       await microtasksDone();
-      this.spend(tenant, startMs, this.nowMs() - startMs);
+      this.spend(tenant, this.nowMs() - startMs);
     }
     this.isServing = false;
   }
 
-  private spend(tenant: string, startMs: number, ms: number): void {
+  private spend(tenant: string, ms: number): void {
     this.queue.charge(tenant, ms);
-    this.observer?.served(tenant, startMs, ms);
     if (this.spentMs === undefined) setImmediate(() => this.nextTurn());
     this.spentMs = (this.spentMs ?? 0) + ms;
   }

@@ -90,8 +90,8 @@ type Loaded = (piece: Piece | Problem) => void;
 
 /** The record cache, bounded in bytes, and the way to storage behind it. A tenant's readers share their fetches. */
 export class Bodies {
-  readonly cache: FairCache<Piece>;
-  readonly fetches: FetchQueue;
+  private readonly cache: FairCache<Piece>;
+  private readonly fetches: FetchQueue;
   private readonly fetcher: Fetcher;
   private readonly shares: Shares;
   private readonly loading: Map<string, Loaded[]> = new Map();
@@ -166,7 +166,7 @@ export class Bodies {
         if (result === "corrupt" && loads.length > 1) for (const load of loads) this.fetch(tenant, [load]);
         else loads.forEach((load, index) => this.finish(tenant, load, result, index));
       });
-    this.fetches.add({ tenant, segment, bytes, start });
+    this.fetches.add({ tenant, bytes, start });
   }
 
   private finish(tenant: number, { key, need, isWhole }: Load, result: Fetched, index: number): void {

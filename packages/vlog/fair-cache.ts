@@ -8,7 +8,7 @@ export const IDLE_MS: number = 60_000;
 const SAMPLED_OWNERS = 4;
 const OWNER_OVERHEAD_BYTES = 1024;
 
-interface Owner<Value> {
+interface Owner<Value extends object> {
   tenant: number;
   weight: number;
   usedMs: number;
@@ -20,7 +20,6 @@ interface Owner<Value> {
  * weight, so a scan or a flood evicts its own values once it has its share.
  */
 export class FairCache<Value extends object> {
-  evicted: ((key: string, owner: number, by: number) => void) | undefined;
   private readonly host: Pick<Host, "monotonicMs">;
   private readonly shares: Pick<Shares, "accountOf" | "weightOf">;
   private readonly maxBytes: number;
@@ -57,7 +56,7 @@ export class FairCache<Value extends object> {
     this.bytes += owner.values.calculatedSize;
     this.ownerOfKey.set(key, owner);
     while (this.bytes + (this.owners.size - 1) * OWNER_OVERHEAD_BYTES > this.maxBytes)
-      this.evict(this.chooseLoser(owner), tenant);
+      this.evict(this.chooseLoser(owner));
   }
 
   private ownerFor(tenant: number): Owner<Value> {
@@ -80,13 +79,12 @@ export class FairCache<Value extends object> {
     return (this.lastLoser = loser);
   }
 
-  private evict({ tenant, values }: Owner<Value>, by: number): void {
+  private evict({ tenant, values }: Owner<Value>): void {
     const key = values.rkeys().next().value as string;
     this.bytes -= values.calculatedSize;
     values.delete(key);
     this.bytes += values.calculatedSize;
     this.ownerOfKey.delete(key);
     if (values.size === 0) this.owners.delete(tenant);
-    this.evicted?.(key, tenant, by);
   }
 }

@@ -9,35 +9,28 @@ export const TURN_BYTES: number = 256 * 1024;
 
 export interface BodyFetch {
   tenant: number;
-  segment: number;
   /** What storage must read and verify for it. */
   bytes: number;
   start(done: () => void): void;
 }
 
-type Queued = BodyFetch & { queuedMs: number };
-
 /** The way to storage for reads. While several tenants are active they take turns at it, by weight. */
 export class FetchQueue {
-  observer:
-    | ((tenant: number, queuedMs: number, sentMs: number, doneMs: number, bytes: number, segment: number) => void)
-    | undefined;
-  private readonly host: Pick<Host, "monotonicMs" | "later">;
+  private readonly host: Pick<Host, "later">;
   private readonly shares: Shares;
-  private readonly queue: FairQueue<number, Queued> = new FairQueue();
+  private readonly queue: FairQueue<number, BodyFetch> = new FairQueue();
   private readonly underWay: Holdings = new Holdings();
   private turnBytes: number = 0;
 
-  constructor(host: Pick<Host, "monotonicMs" | "later">, shares: Shares) {
+  constructor(host: Pick<Host, "later">, shares: Shares) {
     this.host = host;
     this.shares = shares;
   }
 
   add(fetch: BodyFetch): void {
     const { tenant, bytes } = fetch;
-    const queued = { ...fetch, queuedMs: this.host.monotonicMs() };
-    if (!this.shares.isShared && this.queue.size === 0) return this.start(queued);
-    this.queue.push(tenant, queued, bytes, this.shares.weightOf(tenant));
+    if (!this.shares.isShared && this.queue.size === 0) return this.start(fetch);
+    this.queue.push(tenant, fetch, bytes, this.shares.weightOf(tenant));
     this.pump();
   }
 
@@ -57,13 +50,11 @@ export class FetchQueue {
     this.pump();
   }
 
-  private start(fetch: Queued): void {
-    const { tenant, bytes, queuedMs, segment } = fetch;
-    const sentMs = this.host.monotonicMs();
+  private start(fetch: BodyFetch): void {
+    const { tenant, bytes } = fetch;
     this.underWay.add(tenant, bytes);
     fetch.start(() => {
       this.underWay.add(tenant, -bytes);
-      this.observer?.(tenant, queuedMs, sentMs, this.host.monotonicMs(), bytes, segment);
       this.pump();
     });
   }

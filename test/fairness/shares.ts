@@ -1,0 +1,12 @@
+import type { TenantRow } from "../../packages/vlog/index/catalog.ts";
+import { Shares } from "../../packages/vlog/shares.ts";
+import { ManualHost } from "../simulation/manual-host.ts";
+
+export const [NOISY, QUIET, GOLD] = [1, 2, 3];
+
+/** `GOLD` has a weight of 3, and the others none. */
+export function sharing(isFair = true) {
+  const host = new ManualHost();
+  const tenant = (id: number) => ({ settings: id === GOLD ? { weight: 3 } : {} }) as TenantRow;
+  return { host, shares: new Shares(host, { tenant }, isFair) };
+}
