@@ -63,7 +63,12 @@ describe.each(Object.keys(SOURCES))("installed from %s", (source) => {
     const files = readdirSync(join(options.cwd, "node_modules/weftlog"), { recursive: true });
     const examples = readdirSync(join(ROOT, "examples"), { recursive: true, encoding: "utf8" });
     expect(files).toEqual(
-      expect.arrayContaining(["LICENSE", "README.md", ...examples.map((file) => `examples/${file}`)]),
+      expect.arrayContaining([
+        "LICENSE",
+        "README.md",
+        "dist/console/preact.license",
+        ...examples.map((file) => `examples/${file}`),
+      ]),
     );
     expect(files.filter((file) => /(?<!\.d)\.ts$|\.test\./.test(file) && !file.startsWith("node_modules"))).toEqual([]);
   });
@@ -78,7 +83,7 @@ describe.each(Object.keys(SOURCES))("installed from %s", (source) => {
     expect(output).toContain("19 buyers were told it is sold out");
   });
 
-  test("a strict TypeScript program compiles, and runs against weftlog serve and embedded", async () => {
+  test("a strict TypeScript program compiles, and runs embedded and against weftlog serve, which has its console", async () => {
     writeFileSync(join(options.cwd, "consumer.ts"), CONSUMER);
     const tsconfig = { compilerOptions: STRICT, files: ["consumer.ts"] };
     writeFileSync(join(options.cwd, "tsconfig.json"), JSON.stringify(tsconfig));
@@ -88,5 +93,9 @@ describe.each(Object.keys(SOURCES))("installed from %s", (source) => {
     const [, url] = await server.printed(LISTENING);
     const script = `import("./consumer.js").then(({ main }) => main("${url}", process.env.WEFTLOG_ADMIN_TOKEN))`;
     expect(await succeed(process.execPath, ["-e", script], options)).toBe("7 14 21 not_found\n".repeat(2));
+
+    const page = await (await fetch(url)).text();
+    const files = Array.from(page.matchAll(/(?:href|src)="(.*?)"/g), ([, path]) => fetch(`${url}/${path}`));
+    expect((await Promise.all(files)).map(({ status }) => status)).toEqual([200, 200, 200]);
   });
 });

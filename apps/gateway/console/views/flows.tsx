@@ -13,12 +13,12 @@ interface End {
 
 const MAX_BANDS = 10;
 /** The picture's units are a hundredth of its width, and a pixel of its height. */
-const ROW_PX = 58;
+const ROW_PX = 62;
 const WIDEST_END_PX = 44;
 const THINNEST_BAND_PX = 2;
 
 const MEANINGS: Record<Resource, string> = {
-  cpu: "a gateway's processor",
+  cpu: "a gateway's time",
   window: "a shard's writes",
   reads: "a shard's reads",
 };
@@ -29,14 +29,19 @@ export function ResourceName({ of }: { of: Resource }): JSX.Element {
 
 /** `pairs` is worst first, and not empty. */
 export function Flows({ pairs: all }: { pairs: InterferencePair[] }): JSX.Element {
-  const pairs = all.slice(0, MAX_BANDS);
-  const culprits = endsOf(pairs, "culprit");
-  const victims = endsOf(pairs, "victim");
-  const heightPx = Math.max(culprits.length, victims.length, 3) * ROW_PX;
+  const worst = all.slice(0, MAX_BANDS);
+  const culprits = endsOf(worst, "culprit");
+  const victims = endsOf(worst, "victim");
+  const rank = (pair: InterferencePair): number =>
+    culprits.findIndex(({ tenant }) => tenant === pair.culprit) * victims.length +
+    victims.findIndex(({ tenant }) => tenant === pair.victim);
+  // In this order the bands of one end do not cross each other.
+  const pairs = worst.toSorted((a, b) => rank(a) - rank(b));
+  const heightPx = Math.max(culprits.length, victims.length, worst.length / 2, 2) * ROW_PX;
   const pxPerSecond = WIDEST_END_PX / Math.max(culprits[0]!.seconds, victims[0]!.seconds);
   const from = stack(pairs, "culprit", culprits, heightPx, pxPerSecond);
   const to = stack(pairs, "victim", victims, heightPx, pxPerSecond);
-  const label = `${pairs[0]!.culprit} slows ${pairs[0]!.victim} the most. The table gives the figures.`;
+  const label = `${worst[0]!.culprit} slows ${worst[0]!.victim} the most. The table gives the figures.`;
   return (
     <figure>
       <div class="flows" role="img" aria-label={label}>

@@ -21,7 +21,7 @@ export function Tail({ tenant, book }: { tenant: string; book: string }): JSX.El
   return (
     <>
       <Heading title={book}>
-        A book of <TenantLink tenant={tenant} />. Its last {TAIL_RECORDS} records at most, newest first.
+        A book of <TenantLink tenant={tenant} />.
       </Heading>
       <Card title="Live tail">
         <form
@@ -35,9 +35,6 @@ export function Tail({ tenant, book }: { tenant: string; book: string }): JSX.El
         >
           <TextField label="Tag" name="tag" placeholder="all records" />
           <button>Filter</button>
-          <span class="state" role="status">
-            <Badge tone={isPaused ? "warn" : "good"}>{isPaused ? "paused" : "following"}</Badge>
-          </span>
           <button type="button" onClick={() => set({ tag, isPaused: !isPaused })}>
             {isPaused ? "Resume" : "Pause"}
           </button>
@@ -51,10 +48,18 @@ export function Tail({ tenant, book }: { tenant: string; book: string }): JSX.El
 function Records({ stream, isPaused }: { stream: Stream; isPaused: boolean }): JSX.Element {
   const tail = useTail(stream, isPaused);
   const empty = `${stream.tag ? "No record has this tag" : "No records yet"}. New ones appear here as they come.`;
+  const state = isPaused ? "paused" : tail.error === undefined ? "following" : "interrupted";
   return (
-    <Loaded from={tail}>
-      {(records) => <Table label="Records" columns={COLUMNS} rows={records} keyOf={({ seq }) => seq} empty={empty} />}
-    </Loaded>
+    <>
+      <p role="status" class="hint">
+        <Badge tone={state === "following" ? "good" : "warn"}>{state}</Badge> The newest {TAIL_RECORDS} records at most
+        {stream.tag && " with the tag "}
+        <Name of={stream.tag} />.
+      </p>
+      <Loaded from={tail}>
+        {(records) => <Table label="Records" columns={COLUMNS} rows={records} keyOf={({ seq }) => seq} empty={empty} />}
+      </Loaded>
+    </>
   );
 }
 
