@@ -19,7 +19,7 @@ const command: Command = new Command("npm run bench --")
   .option("--quick", "a small run that only checks that the scenarios work", false)
   // Not the system's temporary folder, which is often in memory, where a sync is free.
   .option("--disk <folder>", "where the servers keep their data", RESULTS)
-  .option("--case <name>", "only this case of the fairness scenario")
+  .option("--case <name>", "a short run of one case of the fairness scenario")
   .addHelpText("after", `\nScenarios:\n${list.join("\n")}`)
   .parse();
 const settings = command.opts<Settings>();

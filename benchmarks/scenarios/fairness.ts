@@ -24,6 +24,7 @@ const SCAN: Load = { kind: "scan", recordBytes: 1024, inFlight: SCANNED_BOOKS.le
 /** Records large enough that the server, and not a client, is what limits the rate. */
 const BULK: Load = { kind: "append", recordBytes: 16 * 1024, inFlight: 512 };
 const FULL = { warmUpMs: 300, ms: 2000, repeats: 5, scannedMib: 32 };
+const ONE_CASE = { ...FULL, ms: 1200, repeats: 2 };
 const QUICK = { warmUpMs: 100, ms: 300, repeats: 1, scannedMib: 1 };
 
 interface Setup extends Plan {
@@ -51,8 +52,9 @@ const CASES: Record<string, (setup: Setup) => Promise<Findings>> = {
 export async function run({ quick, disk, case: only }: Settings): Promise<Report> {
   const chosen = Object.entries(CASES).filter(([name]) => name === (only ?? name));
   if (chosen.length === 0) throw new Error(`--case must be one of: ${Object.keys(CASES).join(", ")}`);
+  const plan = quick ? QUICK : only === undefined ? FULL : ONE_CASE;
   const all: Findings[] = [];
-  for (const [, find] of chosen) all.push(await find({ ...(quick ? QUICK : FULL), disk }).finally(() => cleanUp()));
+  for (const [, find] of chosen) all.push(await find({ ...plan, disk }).finally(() => cleanUp()));
   const outcomes = all.flatMap((each) => each.outcomes);
   const tables = outcomes.length > 0 ? { "The quiet tenant's appends, in ms": outcomes.map(rowOf) } : undefined;
   return { tables: tables ?? {}, targets: all.flatMap((each) => each.targets), details: outcomes };
