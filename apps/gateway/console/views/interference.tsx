@@ -20,8 +20,8 @@ const BUSIEST_ROWS = 10;
 const PAIRS: Column<InterferencePair>[] = [
   { title: "Culprit", cell: ({ culprit }) => <TenantLink tenant={culprit} /> },
   { title: "Victim", cell: ({ victim }) => <TenantLink tenant={victim} /> },
-  { title: "Resource", kind: "unbroken", cell: ({ resource }) => <ResourceName of={resource} /> },
   { title: "Waited", kind: "figure", cell: (pair) => seconds(pair.seconds) },
+  { title: "Resource", kind: "unbroken", cell: ({ resource }) => <ResourceName of={resource} /> },
 ];
 
 const BUSIEST: Column<TenantActivity>[] = [

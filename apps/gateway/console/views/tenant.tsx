@@ -1,8 +1,8 @@
 import type { JSX } from "preact";
 import type { TenantInfo, Usage } from "../../../../packages/wire/calls.ts";
-import type { TenantActivity } from "../../../../packages/wire/interference.ts";
+import type { Activity, TenantActivity } from "../../../../packages/wire/interference.ts";
 import { path } from "../api.ts";
-import { moment } from "../figures.ts";
+import { count, moment } from "../figures.ts";
 import { Loaded } from "../parts/loaded.tsx";
 import { Card, Heading, Links, Name } from "../parts/text.tsx";
 import { linkTo } from "../places.ts";
@@ -18,6 +18,9 @@ const SECTIONS = {
   groups: { label: "Groups and processors", View: Groups },
   tokens: { label: "Tokens", View: Tokens },
 };
+
+/** Where the server ends its list of active tenants. */
+const MOST_ACTIVE = 1000;
 
 type Section = keyof typeof SECTIONS;
 
@@ -66,21 +69,19 @@ function Figures({ tenant }: { tenant: string }): JSX.Element {
   return (
     <div class="pair">
       <Card title="Activity">
-        <Loaded from={activity}>
-          {({ seconds }) =>
-            own ? (
-              <Rates of={own} />
-            ) : (
-              <p class="empty">Nothing was appended or read in the last {Math.round(seconds)} s.</p>
-            )
-          }
-        </Loaded>
+        <Loaded from={activity}>{(all) => (own ? <Rates of={own} /> : <p class="empty">{whyAbsent(all)}</p>)}</Loaded>
       </Card>
       <Card title="Quota">
         <Loaded from={usage}>{(value) => <Uses of={usesOf(value, own)} />}</Loaded>
       </Card>
     </div>
   );
+}
+
+function whyAbsent({ seconds, tenants }: Activity): string {
+  if (tenants.length >= MOST_ACTIVE)
+    return `It is not among the ${count(MOST_ACTIVE)} busiest tenants, which are all that is reported.`;
+  return `Nothing was appended or read in the last ${Math.round(seconds)} s.`;
 }
 
 function Rates({ of }: { of: TenantActivity }): JSX.Element {
