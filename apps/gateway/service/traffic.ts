@@ -6,11 +6,10 @@ import { problemOf } from "../../../packages/wire/errors.ts";
 import { openFrame } from "../../../packages/wire/frame.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, Verdict } from "../../../packages/wire/requests.ts";
-import { formatTraceparent, isSampled, MAX_FRAME_TRACES, wallMsOf } from "../../../packages/wire/telemetry.ts";
+import { formatTraceparent, isSampled, MAX_FRAME_TRACES } from "../../../packages/wire/telemetry.ts";
 import type { Visit } from "./visit.ts";
 
 const NO_PARENT = [undefined];
-const MAX_WAITS = 5;
 
 /** Counts and traces what tenants ask of one log, a frame or a page at a time. */
 export class Traffic {
@@ -44,7 +43,7 @@ export class Traffic {
     try {
       const verdict = await write(traces || request.traces ? { ...request, traces } : request);
       if (verdict.outcome === "judged") this.judged(tenant, request.frame, verdict);
-      if (spans.length > 0) explain(spans, visit, verdict, startMs);
+      for (const span of spans) span.setAttribute("weftlog.outcome", verdict.outcome);
       return verdict;
     } catch (error) {
       const { code } = problemOf(error);
