@@ -1,6 +1,8 @@
+import type { Tenant } from "weftlog";
 import { scratchDir } from "../../test/support/scratch.ts";
-import { drive, ratioTarget } from "../contest.ts";
+import { drive, ratioTarget, type Run, type Workload } from "../contest.ts";
 import { bytesOnDisk } from "../disk-use.ts";
+import { median } from "../measure.ts";
 import { progress, type Report, type Row, type Settings } from "../scenario.ts";
 import { formatCell } from "../table.ts";
 import { startTenant } from "../weftlog.ts";
@@ -11,31 +13,64 @@ export const summary: string = "ten minutes of Retwis, with auxiliary data wiped
 
 const MINUTES = 10;
 const IN_FLIGHT = 256;
-/** "As fast", less the noise between two minutes on a shared machine. */
+/** The old store and a new one take this many turns in a minute of each. */
+const TURNS = 20;
+/** "As fast", less what noise is left. */
 const LEAST = 0.95;
 
+interface Subject {
+  tenant: Tenant;
+  data: string;
+  retwis: Workload;
+  run(ms: number): Promise<Run>;
+}
+
 export async function run({ quick, disk }: Settings): Promise<Report> {
-  const minuteMs = quick ? 300 : 60_000;
+  const minuteMs = quick ? 600 : 60_000;
+  const old = await start(disk, minuteMs);
+  const rows: Row[] = [];
+  for (let minute = 1; minute < MINUTES; minute++) {
+    const wiping = minute === MINUTES / 2 + 1 ? old.tenant.clearAux() : undefined;
+    const [measured] = await Promise.all([old.run(minuteMs), wiping]);
+    rows.push(await rowOf(`${minute}${wiping ? ", wiped" : ""}`, old, [measured]));
+  }
+
+  // A shared machine's own speed drifts from minute to minute, so the first minute is run again beside the tenth.
+  const young = await start(disk, minuteMs);
+  const runs = new Map<Subject, Run[]>([old, young].map((subject) => [subject, []]));
+  for (let turn = 0; turn < TURNS; turn++) {
+    for (const subject of turn % 2 === 0 ? [old, young] : [young, old]) {
+      runs.get(subject)!.push(await subject.run(minuteMs / TURNS));
+    }
+  }
+  rows.push(await rowOf(`${MINUTES}`, old, runs.get(old)!), await rowOf("1, of a new server", young, runs.get(young)!));
+  const ratio = rateOf(runs.get(old)!) / rateOf(runs.get(young)!);
+  return {
+    tables: { "Retwis, minute by minute": rows },
+    targets: [ratioTarget(`the tenth minute at least ${LEAST}x a first minute beside it`, ratio, LEAST)],
+  };
+}
+
+async function start(disk: string, minuteMs: number): Promise<Subject> {
   const data = scratchDir(disk);
   const tenant = await startTenant(data);
   const retwis = await loadRetwis(retwisOn(tenant));
-  const operate = (): Promise<unknown> => retwis.operate();
+  const run = (ms: number): Promise<Run> => drive(IN_FLIGHT, ms, () => retwis.operate());
   // A cold first minute would be easy to match.
-  await drive(IN_FLIGHT, minuteMs / 6, operate);
+  await run(minuteMs / 6);
+  return { tenant, data, retwis, run };
+}
 
-  const rows: Row[] = [];
-  const rates: number[] = [];
-  for (let minute = 1; minute <= MINUTES; minute++) {
-    const wiping = minute === MINUTES / 2 + 1 ? tenant.clearAux() : undefined;
-    const [{ perSecond, p50Ms, p99Ms }] = await Promise.all([drive(IN_FLIGHT, minuteMs, operate), wiping]);
-    await retwis.verify();
-    progress(`minute ${minute}: ${formatCell(perSecond)}/s`);
-    rates.push(perSecond);
-    const figures = { "operations a second": perSecond, "p50 ms": p50Ms, "p99 ms": p99Ms };
-    rows.push({ minute, ...figures, "MB on disk": bytesOnDisk(data) / 1e6, event: wiping ? "wiped" : "" });
-  }
-  return {
-    tables: { "Retwis, minute by minute": rows },
-    targets: [ratioTarget(`the tenth minute at least ${LEAST}x the first`, rates.at(-1)! / rates[0]!, LEAST)],
+function rateOf(runs: Run[]): number {
+  return runs.reduce((sum, { perSecond }) => sum + perSecond, 0) / runs.length;
+}
+
+async function rowOf(minute: string, { retwis, data }: Subject, runs: Run[]): Promise<Row> {
+  await retwis.verify();
+  progress(`minute ${minute}: ${formatCell(rateOf(runs))}/s`);
+  const latency = {
+    "p50 ms": median(runs.map(({ p50Ms }) => p50Ms)),
+    "p99 ms": median(runs.map(({ p99Ms }) => p99Ms)),
   };
+  return { minute, "operations a second": rateOf(runs), ...latency, "MB on disk": bytesOnDisk(data) / 1e6 };
 }

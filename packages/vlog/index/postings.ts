@@ -6,6 +6,7 @@ import { Memtable } from "./memtable.ts";
 import type { Posting, PostingSource, Search, Stretch, Visitor } from "./posting.ts";
 import { mergeChunks, Run, type RunInfo } from "./run.ts";
 import type { IndexStore, Write } from "./store.ts";
+import { StreamFilter } from "./stream-filter.ts";
 
 /** This many runs of one level become one of the next. */
 const MERGE_WIDTH = 8;
@@ -211,16 +212,21 @@ export class Postings {
   private writeRun(chunks: Iterator<Chunk>, info: Omit<RunInfo, "id">, done: (run: Run) => void, sift?: Sift): void {
     const id = this.nextRun++;
     const blocks = new BlockWriter(id);
+    const filter = new StreamFilter();
     const slice = (): void => {
       const divisor = this.isShared() ? SHARED_DIVISOR : 1;
       for (let bytes = 0; bytes < SLICE_BYTES / divisor;) {
         const next = chunks.next();
         if (next.done) {
           blocks.finish();
-          return this.store.write(blocks.writes, () => done(new Run(this.store, { id, ...info })));
+          filter.endPart();
+          return this.store.write(blocks.writes, () => done(new Run(this.store, { id, ...info }, filter)));
         }
         const chunk = sift === undefined ? next.value : sift(next.value);
-        if (chunk !== undefined) blocks.add(chunk);
+        if (chunk !== undefined) {
+          blocks.add(chunk);
+          filter.add(chunk.stream);
+        }
         bytes += next.value.stream.length + next.value.postings.length;
       }
       if (blocks.writes.length >= BLOCKS_A_WRITE / divisor) this.store.write(blocks.writes.splice(0), slice);

@@ -1,6 +1,7 @@
 import { blockKey, type Chunk, decodeChunks, decodePostings, runPrefix, scanChunk } from "./block.ts";
 import type { PostingSource, Stretch, Visitor } from "./posting.ts";
 import type { IndexStore } from "./store.ts";
+import type { StreamFilter } from "./stream-filter.ts";
 
 export interface RunInfo {
   id: number;
@@ -17,8 +18,10 @@ export class Run implements PostingSource, RunInfo {
   readonly firstSeq: number;
   readonly lastSeq: number;
   private readonly store: IndexStore;
+  private readonly filter: StreamFilter | undefined;
 
-  constructor(store: IndexStore, info: RunInfo) {
+  constructor(store: IndexStore, info: RunInfo, filter?: StreamFilter) {
+    this.filter = filter;
     this.store = store;
     this.id = info.id;
     this.level = info.level;
@@ -28,6 +31,7 @@ export class Run implements PostingSource, RunInfo {
 
   scan(stretch: Stretch, visit: Visitor): boolean {
     const { stream, after, before, backward } = stretch;
+    if (this.filter?.mayHave(stream) === false) return true;
     const lowest = blockKey(this.id, stream, after + 1);
     const highest = blockKey(this.id, stream, Math.min(before - 1, this.lastSeq));
     let wantsMore = true;
@@ -43,9 +47,9 @@ export class Run implements PostingSource, RunInfo {
     return wantsMore;
   }
 
-  /** Every chunk in order. It reads a block at a time, so it may be left waiting between two. */
-  *chunks(): Generator<Chunk> {
-    for (let from = runPrefix(this.id); ;) {
+  /** Every chunk in order, from the block where `stream` would be. It reads a block at a time, so it may be left waiting. */
+  *chunks(stream: string = ""): Generator<Chunk> {
+    for (let from = runPrefix(this.id) + stream; ;) {
       let next: Uint8Array | undefined;
       this.store.scan(from, runPrefix(this.id + 1), (key, block) => {
         [from, next] = [`${key}\0`, block];
@@ -68,8 +72,8 @@ function scanBlock(block: Uint8Array, { stream, after, before, backward }: Stret
 }
 
 /** The chunks of consecutive runs as those of one. Runs do not overlap, so a stream's chunks just follow each other. */
-export function* mergeChunks(runs: readonly Run[]): Generator<Chunk> {
-  const sources = runs.map((run) => run.chunks());
+export function* mergeChunks(runs: readonly Run[], from: string = ""): Generator<Chunk> {
+  const sources = runs.map((run) => run.chunks(from));
   const heads = sources.map((source) => source.next().value as Chunk | undefined);
   for (;;) {
     let least = -1;
