@@ -3,6 +3,7 @@ import { addAppend } from "./commands/append.ts";
 import { addBackup } from "./commands/backup.ts";
 import { addBook } from "./commands/book.ts";
 import { addCluster } from "./commands/cluster.ts";
+import { addDefaults } from "./commands/defaults.ts";
 import { addDemo } from "./commands/demo.ts";
 import { addGroup } from "./commands/group.ts";
 import { addImport } from "./commands/import.ts";
@@ -46,6 +47,7 @@ export function buildProgram(): Command {
   addCluster(program);
   addRoles(program);
   addTenant(program);
+  addDefaults(program);
   addToken(program);
   addBook(program);
   addGroup(program);

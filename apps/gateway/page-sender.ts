@@ -81,7 +81,8 @@ export class PageSender {
   private async readAndSend(request: ReadRequest, accept: (page: Page) => boolean): Promise<boolean> {
     // In a cluster many small reads wait for one round of the metalog, so they must not take turns.
     const mayWait = request.waitMs || (request.latest && request.aux === undefined);
-    const read = async (): Promise<Page> => (mayWait ? await this.waitForPage(request) : undefined) ?? this.readPage(request);
+    const read = async (): Promise<Page> =>
+      (mayWait ? await this.waitForPage(request) : undefined) ?? this.readPage(request);
     const page = await this.route.reader.paced(read, this.ending.signal);
     try {
       if (this.ending.signal.aborted || !accept(page)) return false;

@@ -53,7 +53,7 @@ const AMOUNT = optional(whole());
 const SHARDS = Type.Array(TEXT, { minItems: 1, maxItems: MAX_LISTED_SHARDS });
 const TAGS = Type.Array(TEXT, { maxItems: MAX_ASKED_TAGS });
 
-const QUOTA: Fields<Quota> = {
+export const QUOTA: Fields<Quota> = {
   appendBytesPerSecond: AMOUNT,
   appendRecordsPerSecond: AMOUNT,
   readBytesPerSecond: AMOUNT,
@@ -146,6 +146,7 @@ export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
   "tenant.update": { ...OF_TENANT, ...removable(TENANT_SETTINGS) },
   "tenant.delete": OF_TENANT,
   "tenant.list": LISTING,
+  "tenant.usage": OF_TENANT,
   "tenant.access": OF_TENANT,
   "tenant.count": { ...FILTER, limit: optional(whole(1, MAX_COUNTED_RECORDS)) },
   "tenant.clearAux": OF_TENANT,
@@ -168,6 +169,10 @@ export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
   "token.get": OF_TOKEN,
   "token.delete": OF_TOKEN,
   "token.list": { ...OF_TENANT, ...PAGING },
+  "activity.get": {},
+  "cluster.interference": {},
+  "defaults.get": {},
+  "defaults.update": removable({ quota: TENANT_SETTINGS.quota }),
   "cluster.status": {},
   "cluster.reclaim": {},
   "cluster.confirmClock": { ignore: optional(Type.Boolean()) },

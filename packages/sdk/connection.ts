@@ -56,7 +56,7 @@ export class Connection {
 
   /** Sends at once if no earlier sender of the tenant waits and there is room. */
   send(tenant: string, sender: Sender): void {
-    if (this.link === undefined || this.queues.has(tenant) || !sender.trySend(this.link)) this.enqueue(tenant, sender);
+    if (this.link === undefined || !sender.trySend(this.link)) this.enqueue(tenant, sender);
   }
 
   /** Never calls the sender before it returns. */

@@ -1,4 +1,4 @@
-import type { Access, BookInfo, Changes, TenantInfo, TenantSettings } from "../wire/calls.ts";
+import type { Access, BookInfo, Changes, TenantInfo, TenantSettings, Usage } from "../wire/calls.ts";
 import { checkFields } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
 import { Book } from "./book.ts";
@@ -69,6 +69,12 @@ export class Tenant extends Readable<unknown> {
   async get(options: Abortable = {}): Promise<TenantInfo> {
     checkFields("options", options, ["signal"]);
     return this.session.call("tenant.get", { tenant: this.name }, options.signal);
+  }
+
+  /** What the tenant uses, and the quota in force. */
+  async usage(options: Abortable = {}): Promise<Usage> {
+    checkFields("options", options, ["signal"]);
+    return this.session.call("tenant.usage", { tenant: this.name }, options.signal);
   }
 
   /** A field that is given replaces the old value whole; `null` removes it. */

@@ -7,11 +7,11 @@ function fill(window: Window, tenant: string, bytes: number) {
   return taken;
 }
 
-test("each tenant gets half of the bytes that the others leave", () => {
+test("each tenant gets half of the bytes that the others leave, short of a reserve for those who hold little", () => {
   const window = new Window({ windowBytes: 800, maxRequests: 1000 });
-  expect(["a", "b", "c"].map((tenant) => fill(window, tenant, 10))).toEqual([40, 20, 10]);
-  window.give("c", 10);
-  expect(fill(window, "c", 10)).toBe(1);
+  expect(["a", "b", "c"].map((tenant) => fill(window, tenant, 10))).toEqual([40, 10, 1]);
+  window.give("a", 200);
+  expect(fill(window, "c", 10)).toBe(19);
 });
 
 test("and half of the requests", () => {

@@ -4,6 +4,11 @@ export interface WindowLimits {
   maxRequests: number;
 }
 
+/** The part of the window that is only for tenants who hold little. A quota may hold back the others' for long. */
+const RESERVE = 3 / 8;
+/** A call or a read, but no append, is within this part. It must not wait for appends that it may be meant to free. */
+const SMALL = 1 / 8192;
+
 interface Use {
   bytes: number;
   requests: number;
@@ -45,8 +50,10 @@ export class Window {
     if (own !== undefined) {
       if (own.requests + 1 > (own.requests + freeRequests) / 2) return false;
       // A few small reads must not keep out an append that is larger than the share.
-      const holdsLittle = own.bytes < freeBytes / 16;
-      if (!holdsLittle && own.bytes + bytes > (own.bytes + freeBytes) / 2) return false;
+      const holdsLittle = own.bytes < freeBytes / 64;
+      const { windowBytes } = this.limits;
+      const shareBytes = Math.min((freeBytes - own.bytes) / 2, freeBytes - RESERVE * windowBytes);
+      if (!holdsLittle && bytes > Math.max(shareBytes, SMALL * windowBytes)) return false;
     }
     this.count(tenant, bytes, 1);
     return true;

@@ -17,6 +17,8 @@ export interface Sender {
   producer?: { id: Uint8Array; number: number; digest?: Uint8Array } | undefined;
   /** Says why a book may not be used in this way. Absent if all may. */
   forbids?: ((book: string, use: BookUse) => Problem | undefined) | undefined;
+  /** Appends that are refused already, by their index. */
+  refusals?: ReadonlyMap<number, Problem> | undefined;
 }
 
 /** `lead` is the book of an append's first record, which decides where the append goes. */
@@ -115,7 +117,7 @@ class Admission {
     const bodyStart = body.at;
     const records = plan.count();
     if (records === 0) throw malformed("a frame has an empty append");
-    this.problem = undefined;
+    this.problem = this.sender.refusals?.get(append);
     content.varint(2 * records);
     this.admitConditions(plan.count());
     for (let index = 0; index < records; index++) this.admitRecord(index);

@@ -1,4 +1,5 @@
 /** The JSON calls that a gateway answers, over HTTP and over the socket alike: their names, arguments and results. */
+import type { Activity, Interference } from "./interference.ts";
 import type { Placement, ResolvedPlacement } from "./placement.ts";
 import type { RecordFilter } from "./requests.ts";
 import type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "./status.ts";
@@ -6,6 +7,7 @@ import type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from
 export const SCOPES = ["read", "append", "consume", "manage"] as const;
 export type Scope = (typeof SCOPES)[number];
 
+/** A field that is left out falls to the server's default, and with none there is no limit. */
 export interface Quota {
   appendBytesPerSecond?: number;
   appendRecordsPerSecond?: number;
@@ -16,6 +18,27 @@ export interface Quota {
   producers?: number;
   subscriptions?: number;
   waitingBytes?: number;
+}
+
+/** What holds for every tenant that has no setting of its own. */
+export interface Defaults {
+  quota?: Quota;
+}
+
+export interface Usage {
+  /** The quota in force: the tenant's own, over the defaults. */
+  quota: Quota;
+  storedBytes: number;
+  books: number;
+  tags: number;
+  producers: number;
+  subscriptions: number;
+  waitingBytes: number;
+  /** Since the tenant was made, and exact. */
+  appendedRecords: number;
+  appendedBytes: number;
+  /** Since the tenant was made. It may lack the last minute of other gateways, and of one that has stopped. */
+  readBytes: number;
 }
 
 export interface Retention {
@@ -159,6 +182,7 @@ export interface Calls {
   "tenant.update": Call<OfTenant & Changes<TenantSettings>, TenantInfo>;
   "tenant.delete": Call<OfTenant, Nothing>;
   "tenant.list": Call<ListOptions, { tenants: TenantInfo[]; next?: string }>;
+  "tenant.usage": Call<OfTenant, Usage>;
   "tenant.access": Call<OfTenant, Access>;
   /** Of one book, or across the tenant. */
   "tenant.count": Call<RecordFilter, Count>;
@@ -186,6 +210,11 @@ export interface Calls {
   "token.get": Call<OfToken, TokenInfo>;
   "token.delete": Call<OfToken, Nothing>;
   "token.list": Call<OfTenant & Omit<ListOptions, "prefix">, { tokens: TokenInfo[]; next?: string }>;
+  /** A tenant's token gets only its own row. */
+  "activity.get": Call<Nothing, Activity>;
+  "cluster.interference": Call<Nothing, Interference>;
+  "defaults.get": Call<Nothing, Defaults>;
+  "defaults.update": Call<Changes<Defaults>, Defaults>;
   "cluster.status": Call<Nothing, ClusterStatus>;
   /** Erases all that is dead, on every server that is up, and answers when that is done. */
   "cluster.reclaim": Call<Nothing, { absent: string[] }>;

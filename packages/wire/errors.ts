@@ -21,10 +21,12 @@ export type ErrorCode = keyof typeof ERROR_STATUS;
 
 /** Facts that a program may act on. Which are present depends on the code. */
 export interface ErrorDetails {
-  /** `invalid`, `too_large`: the field at fault. */
+  /** `invalid`, `too_large`: the field at fault. `quota_exceeded`: the quota's name. */
   field?: string;
-  /** `too_large`: the limit that was passed. */
+  /** `too_large`, `quota_exceeded`: the limit that was passed. */
   limit?: number;
+  /** `quota_exceeded`: when to try again, where waiting is the cure. */
+  retryAfterMs?: number;
   /** The book and tag of the stream that a refusal is about. */
   book?: string;
   tag?: string;

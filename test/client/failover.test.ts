@@ -19,6 +19,7 @@ async function behindFailing(code: ErrorCode, alone = false) {
     authenticate: (token) => (fault.hellos++, real.authenticate(token)),
     call: (token, request) => (fault.calls++, fault.isOn ? refuse() : real.call(token, request)),
     read: (token, request, signal) => (fault.isOn ? refuse() : real.read(token, request, signal)),
+    claim: (token, claim, signal) => real.claim(token, claim, signal),
     async append(token, request) {
       if (fault.isOn && code === "outcome_unknown") await real.append(token, request);
       return fault.isOn ? refuse() : real.append(token, request);

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { store } from "../../packages/sdk/store/index.ts";
 import { collect, dataOf, range } from "../client/records.ts";
+import { defer } from "../support/cleanup.ts";
 import { startCluster } from "../support/cluster.ts";
 import { until } from "../support/until.ts";
 import { Load } from "./load.ts";
@@ -153,6 +154,37 @@ test("latest and auxiliary data work on a forwarded log, and clearing reaches ev
     await books[0].tenant.clearAux();
     expect((await latest())[0].aux).toBeUndefined();
   }
+});
+
+test("defaults reach every log, and a tenant's rate and subscriptions are shared among the gateways", async () => {
+  const RATE = 2000;
+  const { tenant, books } = await booksOn("second", "quota");
+  await clients[1].updateDefaults({ quota: { appendRecordsPerSecond: RATE, subscriptions: 1 } });
+  defer(() => clients[0].updateDefaults({ quota: null }));
+  for (const client of clients) expect((await client.tenant(tenant.name).usage()).quota.subscriptions).toBe(1);
+
+  // The second gateway forwards to one of the others. A starved machine only makes this take longer.
+  const startMs = performance.now();
+  const records = range(20).map((data) => ({ data }));
+  const send = async (book) => {
+    for (let sent = 0; sent < 60; sent += 4) await Promise.all(range(4).map(() => book.append(records)));
+  };
+  await Promise.all(books.map(send));
+  const errorSeconds = 2 * 0.4;
+  expect((performance.now() - startMs) / 1000).toBeGreaterThan(3600 / RATE - errorSeconds);
+  for (const client of clients) expect((await client.tenant(tenant.name).usage()).appendedRecords).toBe(3600);
+
+  const subscription = books[1].observe().subscribe();
+  const counted = (count) => async () => {
+    const usages = await Promise.all(clients.map((client) => client.tenant(tenant.name).usage()));
+    return usages.every(({ subscriptions }) => subscriptions === count);
+  };
+  await until("every gateway to count the subscription", counted(1));
+  for (const book of books) {
+    await expect(collect(book.read({ follow: true }))).rejects.toMatchObject({ details: { field: "subscriptions" } });
+  }
+  subscription.unsubscribe();
+  await until("every gateway to hear of its end", counted(0));
 });
 
 test("requests are forwarded to another gateway when the one that answered them is killed", async () => {

@@ -47,11 +47,12 @@ export async function startGateway(options: Partial<HttpOptions> = {}) {
       tap.readBytes += page?.records.length ?? 0;
       return page;
     },
-    async append(token, request) {
+    claim: (token, claim, signal) => real.claim(token, claim, signal),
+    async append(token, request, patience) {
       tap.appends++;
       const held = tap.beforeAppend();
       if (held !== undefined) await held;
-      return real.append(token, request);
+      return real.append(token, request, patience);
     },
     async read(token, request, signal) {
       const kind = request.waitMs ? "waiting" : "reading";

@@ -99,6 +99,7 @@ const steps = fc.oneof(
   }),
   step(30, "flush", fc.constant(0), (pair) => pair.rig.flush()),
   step(4, "tail", fc.tuple(tenant, book, maybe(tag)), (pair, values) => pair.tail(...values)),
+  step(4, "usage", tenant, (pair, id) => pair.usage(id)),
   step(6, "create", fc.tuple(tenant, book), (pair, values) => pair.open(...values)),
   step(1, "delete", fc.tuple(tenant, book), (pair, [id, book]) => pair.command(id, { type: "deleteBook", book })),
   step(
@@ -127,9 +128,12 @@ async function check(length: { minLength?: number; maxLength: number }, paramete
   const property = fc.asyncProperty(fc.array(steps, { ...length, size: "max" }), async (script) => {
     const pair = new Pair().open(1, ...BOOKS).open(256, "a", "ab");
     pairs.push(pair);
+    // With a quota of tags the fold keeps the count, and without one each question counts afresh.
+    pair.command(1, { type: "updateTenant", changes: { quota: { tags: 1000 } } });
     for (const each of script) await each(pair);
     await pair.rig.restart();
     for (const id of [1, 256]) await pair.read({ tenant: id });
+    for (const id of [1, 256]) await pair.usage(id);
     pair.command(256, { type: "closeTenant" });
     pair.open(256, "a").append([{ tenant: 256, appends: [{ records: [{ book: "a", tags: [], data: "1" }] }] }]);
     await pair.rig.close();

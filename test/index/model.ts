@@ -169,6 +169,25 @@ export class Model {
     return { records, more: false };
   }
 
+  /** Imports aside, every accepted record was appended; and it is stored until its book's floor passes it. */
+  usage(tenant: number) {
+    const appended = this.records.filter(({ owner }) => owner.tenant === tenant);
+    const stored = appended.filter(({ seq, owner }) => seq > owner.floor);
+    const bytesOf = (records: Stored[]) => records.reduce((sum, record) => sum + sizeOf(record), 0);
+    const tagsOf = ({ seq, owner, tags }: Stored) => tags.filter((tag) => seq > floorOf(owner, tag));
+    const oldestHour = Math.floor((this.steadyTime - PRODUCER_IDLE_MS) / 3_600_000);
+    const producers = [...this.producers].filter(([key]) => key.startsWith(`${tenant}.`));
+    return {
+      appendedRecords: appended.length,
+      appendedBytes: bytesOf(appended),
+      storedBytes: bytesOf(stored),
+      progressBytes: bytesOf(stored.filter(({ book }) => book.includes("/$group/"))),
+      books: this.books.filter((book) => book.tenant === tenant && !book.deleted).length,
+      tags: new Set(stored.flatMap((record) => tagsOf(record).map((tag) => `${record.book} ${tag}`))).size,
+      producers: producers.filter(([, { usedAt }]) => usedAt >= oldestHour * 3_600_000).length,
+    };
+  }
+
   private trim(book: Book, tag: string | undefined, through: number) {
     const floor = Math.max(floorOf(book, tag), this.tail(book, tag, through));
     if (tag === undefined) book.floor = floor;

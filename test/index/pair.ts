@@ -4,6 +4,7 @@ import { commandPart } from "../../packages/vlog/frame-header.ts";
 import type { Command } from "../../packages/vlog/index/commands.ts";
 import { keyOfName, streamKey } from "../../packages/vlog/index/keys.ts";
 import type { Decision } from "../../packages/vlog/index/log-index.ts";
+import { countProducers, usageOf } from "../../packages/vlog/index/usage.ts";
 import type { Query } from "../../packages/vlog/page-read.ts";
 import { textOf } from "../../packages/wire/bytes.ts";
 import { FrameBuilder } from "../../packages/wire/frame.ts";
@@ -53,6 +54,14 @@ export class Pair {
     const [row, book] = [catalog.book(tenant, name), this.model.book(tenant, name)];
     const last = row && postings.last(streamKey(tenant, row.id, tag && keyOfName(tag)), row.floor);
     expect([last, row?.floor]).toEqual([book && this.model.tail(book, tag), book?.floor]);
+  }
+
+  async usage(tenant: number) {
+    const { catalog, refunds, tagCounts, steadyTime } = this.rig.index;
+    await new Promise<void>((settled) => refunds.settle(tenant, settled));
+    const tags = await new Promise((counted) => tagCounts.recount(tenant, counted));
+    const producers = countProducers(catalog, tenant, steadyTime);
+    expect({ ...usageOf(catalog, tenant), tags, producers }).toMatchObject(this.model.usage(tenant));
   }
 
   /** Reads up to so many pages, each from the cursor of the one before. */

@@ -36,6 +36,7 @@ export function addTenant(program: Command): void {
     .option("--limit <count>", "at most this many", integer(1))
     .action(list);
   clientCommand(tenant, "show <name>", "show a tenant's settings").action(show);
+  clientCommand(tenant, "usage <name>", "show what a tenant uses, beside its quota").action(usage);
   withSettings(clientCommand(tenant, "update <name>", "replace settings of a tenant"))
     .option("--unset <setting>", "remove retention, weight or quota", someOf(["retention", "weight", "quota"]))
     .action(update);
@@ -81,6 +82,13 @@ function show(name: string, options: Options): Promise<void> {
   return withClient(options, async (client) => {
     const info = await client.tenant(name).get();
     await printResult(options, info, fields(info));
+  });
+}
+
+function usage(name: string, options: Options): Promise<void> {
+  return withClient(options, async (client) => {
+    const used = await client.tenant(name).usage();
+    await printResult(options, used, fields(used));
   });
 }
 

@@ -7,6 +7,8 @@ export type Method = keyof LogService;
 const HARMLESS: ReadonlySet<string> = new Set<Method>([
   "authenticate",
   "read",
+  "claim",
+  "defaultQuota",
   "describe",
   "copy",
   "lookUp",

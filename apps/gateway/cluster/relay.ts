@@ -2,8 +2,8 @@ import type { Message, MessageOf } from "../../../packages/log/messages.ts";
 import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
-import type { ReadRequest } from "../../../packages/wire/requests.ts";
-import type { CallRequest } from "../service.ts";
+import type { AppendRequest, ReadRequest } from "../../../packages/wire/requests.ts";
+import type { CallRequest, Claim } from "../service.ts";
 import type { Caller, LogService, TenantCallName } from "../service/log-service.ts";
 import { isHarmless, type Method } from "./forwarding.ts";
 
@@ -66,8 +66,13 @@ export class Relay implements Role {
     forwarder.floor = Math.max(forwarder.floor, floor);
     const kept = forwarder.answers.get(id);
     if (kept !== undefined) host.send(from, kept);
-    else if (!forwarder.running.has(id) && (isHarmless(method) || id >= forwarder.floor))
-      void this.answer(forwarder, request);
+    else if (forwarder.running.has(id)) this.reassure(request);
+    else if (isHarmless(method) || id >= forwarder.floor) void this.answer(forwarder, request);
+  }
+
+  /** A quota may hold these back for any length of time. */
+  private reassure({ from, id, method }: MessageOf<"forward">): void {
+    if (method === "append" || method === "claim") this.options.host.send(from, { type: "serving", id });
   }
 
   private async answer(forwarder: Forwarder, { from, id, method, values }: MessageOf<"forward">): Promise<void> {
@@ -89,6 +94,9 @@ export class Relay implements Role {
   private async run(method: Method, values: unknown[], signal: AbortSignal): Promise<unknown> {
     const log = this.options.log();
     if (method === "read") return log.read(values[0] as Caller, values[1] as ReadRequest, signal);
+    if (method === "claim") return log.claim(values[0] as Caller, values[1] as Claim, signal);
+    if (method === "append")
+      return log.append(values[0] as Caller, values[1] as AppendRequest, values[2] ? signal : undefined);
     if (method !== "call") return Reflect.apply(log[method], log, values);
     return JSON.stringify(
       await log.call(values[0] as Caller, JSON.parse(values[1] as string) as CallRequest<TenantCallName>),

@@ -3,11 +3,11 @@ import type { Message, Petition } from "../../../packages/log/messages.ts";
 import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
-import type { Answer, ListOptions, Result } from "../../../packages/wire/calls.ts";
+import type { Answer, ListOptions, Quota, Result } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { CallRequest, Identity } from "../service.ts";
+import type { CallRequest, Claim, Identity } from "../service.ts";
 import type { CopyCallName } from "../service/copying.ts";
 import type { Caller, LogService, TenantCallName } from "../service/log-service.ts";
 import { isHarmless, type Method } from "./forwarding.ts";
@@ -60,8 +60,12 @@ export class RemoteLog implements LogService, Role {
     return JSON.parse(await this.forward("call", [caller, JSON.stringify(request)])) as Answer;
   }
 
-  append(caller: Caller, request: AppendRequest): Promise<Verdict> {
-    return this.forward("append", [caller, request]);
+  append(caller: Caller, request: AppendRequest, patience?: AbortSignal): Promise<Verdict> {
+    return this.forward("append", [caller, request, patience !== undefined], 0, patience);
+  }
+
+  claim(caller: Caller, claim: Claim, signal?: AbortSignal): Promise<void> {
+    return this.forward("claim", [caller, claim], 0, signal);
   }
 
   read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
@@ -82,6 +86,14 @@ export class RemoteLog implements LogService, Role {
 
   clearAux(): Promise<void> {
     return this.forward("clearAux", []);
+  }
+
+  defaultQuota(): Promise<Quota> {
+    return this.forward("defaultQuota", []);
+  }
+
+  setDefaultQuota(quota: Quota): Promise<void> {
+    return this.forward("setDefaultQuota", [quota]);
   }
 
   copy(request: CallRequest<CopyCallName>): Promise<Result<CopyCallName>> {
@@ -116,6 +128,7 @@ export class RemoteLog implements LogService, Role {
   receive(message: Message): void {
     if (message.type === "offer") this.peers.set(message.from, this.host.monotonicMs());
     else if (message.type === "forwarded") this.pending.get(message.id)?.settle(message.problem, message.value);
+    else if (message.type === "serving") this.extend(this.pending.get(message.id));
   }
 
   tick(): void {
@@ -172,6 +185,10 @@ export class RemoteLog implements LogService, Role {
     request.repeatAtMs = this.host.monotonicMs() + request.repeatAfterMs;
     this.host.send(peer, { type: "forward", from: this.id, id, floor, method, values });
     if (request.isAborted) this.host.send(peer, { type: "abort", from: this.id, id });
+  }
+
+  private extend(request: Forwarded | undefined): void {
+    if (request !== undefined) request.deadlineMs = this.host.monotonicMs() + 3 * this.timing.giveUpMs;
   }
 
   private abandon(request: Forwarded): void {

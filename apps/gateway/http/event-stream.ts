@@ -5,6 +5,7 @@ import type { FastifyReply } from "fastify";
 import { invalid } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
+import { Reader } from "../quota/claims.ts";
 import { Subscription } from "../subscription.ts";
 import type { Context } from "./caller.ts";
 import { pageEvents } from "./page-text.ts";
@@ -18,19 +19,30 @@ const PAGE_BYTES = 256 * 1024;
 const HEARTBEAT = ":\n\n";
 
 /** Serves a subscription as server-sent events. A failure of its first read is thrown, to be an ordinary reply. */
-export async function streamEvents(
+export function streamEvents(
   context: Context,
   token: string,
   request: ReadRequest,
   reply: FastifyReply,
 ): Promise<void> {
+  const reader = new Reader(context.service, token, request.tenant);
+  const signal = context.exchanges.signalOf(reply.raw);
+  const read = (next: ReadRequest): Promise<Page> =>
+    reader.paced(() => context.service.read(token, next, signal), signal);
+  return reader.subscribed(() => sendEvents(context, request, reply, { read, signal }));
+}
+
+async function sendEvents(
+  context: Context,
+  request: ReadRequest,
+  reply: FastifyReply,
+  { read, signal }: { read: (next: ReadRequest) => Promise<Page>; signal: AbortSignal },
+): Promise<void> {
   const response = reply.raw;
   const resumedAfter = lastEventId(reply.request.headers["last-event-id"]);
   const subscription = new Subscription({ ...request, after: resumedAfter ?? request.after, maxBytes: PAGE_BYTES });
-  const signal = context.exchanges.signalOf(response);
-  const read = (): Promise<Page> => context.service.read(token, subscription.next, signal);
 
-  const first = await read();
+  const first = await read(subscription.next);
   subscription.advance(first);
   // Only this status keeps an EventSource from connecting again for ever.
   const isOver = subscription.finished && resumedAfter !== undefined && first.count === 0;
@@ -41,7 +53,7 @@ export async function streamEvents(
   try {
     await write(response, pageEvents(first), signal);
     while (!signal.aborted && !subscription.finished) {
-      const page = await read();
+      const page = await read(subscription.next);
       await write(response, subscription.advance(page) ? pageEvents(page) : HEARTBEAT, signal);
     }
   } catch (error) {

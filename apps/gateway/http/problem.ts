@@ -15,10 +15,10 @@ export function problemJson({ code, message, ...details }: Problem): string {
 }
 
 export function sendProblem(reply: FastifyReply, problem: Problem): void {
-  const { code, position } = problem;
+  const { code, position, retryAfterMs = 1 } = problem;
   if (position !== undefined) reply.header(POSITION_HEADER, position);
   if (code === "unauthenticated") reply.header("WWW-Authenticate", "Bearer");
-  if (code === "quota_exceeded" || code === "unavailable") reply.header("Retry-After", 1);
+  if (code === "quota_exceeded" || code === "unavailable") reply.header("Retry-After", Math.ceil(retryAfterMs / 1000));
   reply
     .code(ERROR_STATUS[code])
     .type(PROBLEM_TYPE)

@@ -1,9 +1,9 @@
 import type { Petition } from "../../../packages/log/messages.ts";
 import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
-import type { Answer, CallName, ListOptions, Result } from "../../../packages/wire/calls.ts";
+import type { Answer, CallName, ListOptions, Quota, Result } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { CallRequest, Identity } from "../service.ts";
+import type { CallRequest, Claim, Identity } from "../service.ts";
 import type { CopyCallName } from "./copying.ts";
 
 /** A tenant's token, which names its tenant; or the admin, with the tenant's id from the directory. */
@@ -17,7 +17,8 @@ export type TenantCallName = Extract<CallName, `${"book" | "token" | "tenant" | 
 export interface LogService {
   authenticate(token: string): Promise<Identity>;
   call(caller: Caller, request: CallRequest<TenantCallName>): Promise<Answer>;
-  append(caller: Caller, request: AppendRequest): Promise<Verdict>;
+  append(caller: Caller, request: AppendRequest, patience?: AbortSignal): Promise<Verdict>;
+  claim(caller: Caller, claim: Claim, signal?: AbortSignal): Promise<void>;
   read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page>;
   /** Resolves with the leader's result, once the index includes what the petition changed. */
   petition(petition: Petition): Promise<unknown>;
@@ -26,6 +27,9 @@ export interface LogService {
   askErasure(): Promise<number>;
   confirmClock(ignore: boolean): Promise<void>;
   clearAux(): Promise<void>;
+  /** Each log has a copy, since verdicts depend on it. */
+  defaultQuota(): Promise<Quota>;
+  setDefaultQuota(quota: Quota): Promise<void>;
   copy(request: CallRequest<CopyCallName>): Promise<Result<CopyCallName>>;
 
   /** The cluster's id and its logs' names, which only the first log has. Unless `current`, some may be missing. */

@@ -1,4 +1,4 @@
-import type { Retention, Scope, TenantSettings } from "../../wire/calls.ts";
+import type { Quota, Retention, Scope, TenantSettings } from "../../wire/calls.ts";
 import type { Placement } from "../../wire/placement.ts";
 import type { Refusal } from "../../wire/requests.ts";
 import { keyOfId, keyOfName, streamKey } from "./keys.ts";
@@ -92,6 +92,28 @@ export interface ProducerRow {
   verdicts: KeptVerdict[];
 }
 
+/** Bytes are those of encoded records. */
+export interface UsageRow {
+  appendedRecords: number;
+  appendedBytes: number;
+  /** As gateways have reported them. */
+  readBytes: number;
+  storedBytes: number;
+  /** The part of the stored bytes that is in consumer groups' books. */
+  progressBytes: number;
+  /** Those that exist now. */
+  books: number;
+  /** How many were last used in each hour of steady time. */
+  producers: [hour: number, count: number][];
+}
+
+/** A book's records between two seqs: see `refunds.ts`. */
+export interface RefundRow {
+  after: number;
+  through: number;
+  isProgress: boolean;
+}
+
 /** A step of log time so long that the clock may have been wrong. */
 export interface Leap {
   from: number;
@@ -110,6 +132,7 @@ export interface Facts {
   erasureAskedAt: number;
   /** Auxiliary values from before this seq are void. */
   auxClearedAt?: number | undefined;
+  defaultQuota?: Quota | undefined;
   usesRetention: boolean;
   leaps: Leap[];
 }
@@ -127,6 +150,8 @@ export class Catalog {
   readonly bookNames: Table<{ name: string }>;
   readonly tagFloors: Table<TagFloorRow>;
   readonly producers: Table<ProducerRow>;
+  readonly usage: Table<UsageRow>;
+  readonly refunds: Table<RefundRow>;
   readonly origins: Table<OriginRow>;
   readonly imports: Table<{ first: number; last: number }>;
   /** The trims whose records have left their tenant's streams, by `trimmedAt`. Kept by purges, not by the fold. */
@@ -145,6 +170,8 @@ export class Catalog {
       (this.bookNames = new Table(store, "i", 16 * MIB)),
       (this.tagFloors = new Table(store, "f", 4 * MIB)),
       (this.producers = new Table(store, "w", 4 * MIB)),
+      (this.usage = new Table(store, "u", 4 * MIB)),
+      (this.refunds = new Table(store, "x", MIB)),
       (this.origins = new Table(store, "o", 4 * MIB)),
       (this.imports = new Table(store, "v", MIB)),
       (this.losses = new Table(store, "l", MIB)),

@@ -1,5 +1,5 @@
 /** Commands: records without a body that change tenants, books and tokens. Applying one is part of the pure fold. */
-import type { Changes, TenantSettings } from "../../wire/calls.ts";
+import type { Changes, Quota, TenantSettings } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../../wire/limits.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
@@ -14,7 +14,9 @@ import {
 } from "./catalog.ts";
 import { keyOfId, keyOfName, streamKey } from "./keys.ts";
 import type { Postings } from "./postings.ts";
-import { noSuchBook, noSuchTenant, noSuchToken } from "./refusals.ts";
+import type { Refunds } from "./refunds.ts";
+import { noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
+import { addUsage, quotaOf, usageOf } from "./usage.ts";
 
 export type Command =
   | { type: "register"; name: string; log: number }
@@ -22,6 +24,8 @@ export type Command =
   | { type: "erase" }
   | { type: "clearAux" }
   | { type: "confirmClock"; ignore: boolean }
+  | { type: "setDefaultQuota"; quota: Quota }
+  | { type: "countReads"; reads: [tenant: number, bytes: number][] }
   | { type: "openTenant"; name: string; settings: TenantSettings }
   | { type: "updateTenant"; changes: Changes<TenantSettings> }
   | { type: "closeTenant" }
@@ -50,6 +54,7 @@ export interface Effect {
 export interface CommandScene {
   catalog: Catalog;
   postings: Postings;
+  refunds: Refunds;
   tenant: number;
   seq: number;
   time: number;
@@ -66,6 +71,8 @@ const SHAPES: Record<Command["type"], Record<string, string>> = {
   erase: {},
   clearAux: {},
   confirmClock: { ignore: "boolean" },
+  setDefaultQuota: { quota: "object" },
+  countReads: { reads: "object" },
   openTenant: { name: "string", settings: "object" },
   updateTenant: { changes: "object" },
   closeTenant: {},
@@ -88,6 +95,9 @@ export function applyCommand(scene: CommandScene, json: string): Effect {
   }
   if (command.type === "erase" || command.type === "confirmClock") {
     return scene.tenant === SYSTEM_TENANT ? changeFacts(scene, command) : UNKNOWN;
+  }
+  if (command.type === "setDefaultQuota" || command.type === "countReads") {
+    return scene.tenant === SYSTEM_TENANT ? changeAccounts(scene, command) : UNKNOWN;
   }
   if (command.type === "clearAux") return clearAux(scene);
   if (command.type === "openTenant") return openTenant(scene, command);
@@ -119,10 +129,15 @@ function parseCommand(json: string): Command | undefined {
     });
     if ("tag" in command && command.tag !== undefined && !fitsKey(command.tag, MAX_NAME_BYTES)) return undefined;
     if (command.type === "addToken" && !fitsKey(command.token.id, MAX_NAME_BYTES)) return undefined;
+    if (command.type === "countReads" && !command.reads.every(isCountOfReads)) return undefined;
     return hasShape ? command : undefined;
   } catch {
     return undefined;
   }
+}
+
+function isCountOfReads([tenant, bytes]: [number, number]): boolean {
+  return Number.isSafeInteger(tenant) && Number.isSafeInteger(bytes) && bytes >= 0;
 }
 
 /** The store throws on a key that is too long, and would do so again on every replay. */
@@ -156,6 +171,16 @@ function changeFacts({ catalog: { facts }, seq }: CommandScene, command: Command
       leap.isIgnored || command.ignore ? [{ ...leap, isIgnored: true }] : [],
     );
   return { seq };
+}
+
+function changeAccounts({ catalog }: CommandScene, command: CommandOf<"setDefaultQuota" | "countReads">): Effect {
+  if (command.type === "countReads") {
+    for (const [tenant, readBytes] of command.reads)
+      if (catalog.tenant(tenant)) addUsage(catalog, tenant, { readBytes });
+  } else {
+    catalog.facts.defaultQuota = Object.keys(command.quota).length === 0 ? undefined : command.quota;
+  }
+  return {};
 }
 
 /** A command, so that it reaches every gateway, also one that is down now. The system tenant's is for the whole log. */
@@ -193,6 +218,7 @@ function openTenant(scene: CommandScene, { name, settings }: CommandOf<"openTena
 function closeTenant(scene: CommandScene): Effect {
   const existed = scene.catalog.tenant(scene.tenant) !== undefined;
   putTenant(scene, { ...newTenant(scene, "", {}), deleted: true });
+  scene.catalog.usage.set(keyOfId(scene.tenant), undefined);
   return existed ? {} : { problem: noSuchTenant() };
 }
 
@@ -218,6 +244,11 @@ function createBook(scene: CommandScene, tenant: TenantRow, { book: name, settin
   const { catalog, time } = scene;
   const old = catalog.books.get(keyOfId(tenant.id) + keyOfName(name));
   if (old?.deleted === false) return { created: false, book: old };
+  const { books: limit = Infinity } = quotaOf(catalog, tenant);
+  if (usageOf(catalog, tenant.id).books >= limit && tenant.importingAt === undefined) {
+    return { problem: overQuota("books", limit) };
+  }
+  addUsage(catalog, tenant.id, { books: 1 });
   const id = putTenant(scene, { ...tenant, books: tenant.books + 1 }).books;
   catalog.bookNames.set(keyOfId(tenant.id) + keyOfId(id), { name });
   const book = { id, name, createdAt: time, settings, floor: old?.floor ?? 0, hasTagFloors: false, deleted: false };
@@ -232,8 +263,10 @@ function deleteBook(scene: CommandScene, book: BookRow): Effect {
     if (!row.deleted) doomed.push(row);
     return true;
   });
+  addUsage(catalog, tenant, { books: -doomed.length });
   for (const each of doomed) {
     const floor = postings.last(streamKey(tenant, each.id), each.floor) || each.floor;
+    scene.refunds.add(tenant, each, floor);
     putBook(scene, { ...each, settings: {}, floor, deleted: true }, each);
     catalog.bookNames.set(keyOfId(tenant) + keyOfId(each.id), undefined);
   }
@@ -267,7 +300,8 @@ function importFloor(scene: CommandScene, tenant: TenantRow, book: BookRow, comm
 function raiseFloor(scene: CommandScene, book: BookRow, tag: string | undefined, floor: number): Effect {
   const { catalog, tenant, seq: trimmedAt } = scene;
   noteDeath(scene);
-  if (tag !== undefined) catalog.tagFloors.set(streamKey(tenant, book.id, tag), { floor, trimmedAt });
+  if (tag === undefined) scene.refunds.add(tenant, book, floor);
+  else catalog.tagFloors.set(streamKey(tenant, book.id, tag), { floor, trimmedAt });
   putBook(scene, tag === undefined ? { ...book, floor, trimmedAt } : { ...book, hasTagFloors: true }, book);
   return { floor };
 }

@@ -7,11 +7,14 @@ import type { BookRow, Catalog, KeptVerdict, OriginRow, ProducerRow, TenantRow }
 import { keyOfId, keyOfSeq, nameOfKey, streamKey, WHOLE_TENANT } from "./keys.ts";
 import { addOrigins } from "./origins.ts";
 import type { Postings } from "./postings.ts";
-import { BEING_IMPORTED, conditionFailed, noSuchBook, noSuchTenant, trimmed } from "./refusals.ts";
+import { BEING_IMPORTED, conditionFailed, noSuchBook, noSuchTenant, overQuota, trimmed } from "./refusals.ts";
+import type { TagCount, TagCounts } from "./tag-counts.ts";
+import { addUsage, countProducers, isProgressBook, quotaOf, useProducer } from "./usage.ts";
 
 export interface AppendScene {
   catalog: Catalog;
   postings: Postings;
+  tagCounts: TagCounts;
   tenant: number;
   /** The seq of the frame's first slot. */
   first: number;
@@ -46,18 +49,23 @@ export function judgeFrame(scene: AppendScene, frame: DecodedAppends): Judgement
   if (tenant === undefined) return noSuchTenant();
   if (frame.old !== undefined) return judgeImport(scene, tenant, frame, frame.old);
   if (tenant.importingAt !== undefined) return BEING_IMPORTED;
-  if (frame.producer === "") return { outcome: "judged", first, time, refusals: new Appends(scene, frame).judge() };
+  if (frame.producer === "")
+    return { outcome: "judged", first, time, refusals: new Appends(scene, tenant, frame).judge() };
   const key = keyOfId(scene.tenant) + frame.producer;
   const stored = catalog.producers.get(key);
   const producer = stored !== undefined && !isForgotten(stored, steadyTime) ? stored : undefined;
+  const limit = producer === undefined ? quotaOf(catalog, tenant).producers : undefined;
+  if (limit !== undefined && countProducers(catalog, tenant.id, steadyTime) >= limit)
+    return overQuota("producers", limit);
   const next = producer?.next ?? 0;
   if (frame.number > next) return { outcome: producer ? "early" : "forgotten", first: 0, time, refusals: [] };
   if (producer !== undefined && frame.number < next) {
     const kept = producer.verdicts.at(frame.number - next);
     return producer.digest !== frame.digest ? MISMATCH : kept === undefined ? TOO_OLD : judgementOf(kept);
   }
-  const verdict = { first, time, givenUp: frame.appends === 0, refusals: new Appends(scene, frame).judge() };
+  const verdict = { first, time, givenUp: frame.appends === 0, refusals: new Appends(scene, tenant, frame).judge() };
   const verdicts = [...(producer?.verdicts.slice(1 - PRODUCER_WINDOW) ?? []), verdict];
+  useProducer(catalog, tenant.id, stored?.usedAt, steadyTime);
   catalog.producers.set(key, { next: next + 1, usedAt: steadyTime, digest: frame.digest, verdicts });
   return judgementOf(verdict);
 }
@@ -76,7 +84,7 @@ function judgeImport(
     const isRepeat = catalog.origins.get(keyOfId(tenant.id) + keyOfSeq(last))?.seqs[0] === old.seqs[0];
     return isRepeat ? { outcome: "judged", first, time, refusals: [] } : NOT_IMPORTING;
   }
-  const refusals = new Appends(scene, frame).judge();
+  const refusals = new Appends(scene, tenant, frame).judge();
   if (refusals.length === 0) {
     catalog.tenants.set(keyOfId(tenant.id), { ...tenant, importingAt: last });
     addOrigins(catalog, tenant.id, { first, ...old });
@@ -95,9 +103,16 @@ class Appends {
   private readonly books: (BookRow | undefined)[];
   private readonly streams: string[];
   private readonly tenantStream: string;
+  private readonly tagCount: TagCount | undefined;
+  private readonly isProgress: boolean[];
+  private records: number = 0;
+  private bytes: number = 0;
+  private progressBytes: number = 0;
 
-  constructor(scene: AppendScene, frame: DecodedAppends) {
+  constructor(scene: AppendScene, row: TenantRow, frame: DecodedAppends) {
     const { catalog, tenant } = scene;
+    this.tagCount = scene.tagCounts.kept(tenant, quotaOf(catalog, row).tags !== undefined);
+    this.isProgress = frame.books.map(isProgressBook);
     this.scene = scene;
     this.frame = frame;
     this.books = frame.books.map((name) => catalog.bookByKey(tenant, name));
@@ -114,9 +129,23 @@ class Appends {
       if (problem !== undefined) refusals.push({ append, problem });
       else this.post(frame.firstRecord[append]!, frame.firstRecord[append + 1]!);
     }
+    if (this.records > 0) this.count();
     scene.touch(this.tenantStream);
     for (const stream of this.streams) scene.touch(stream);
     return refusals;
+  }
+
+  /** What an import brings was appended, and billed, elsewhere. */
+  private count(): void {
+    const { records, bytes, progressBytes, scene } = this;
+    const isNew = this.frame.old === undefined;
+    const amounts = {
+      storedBytes: bytes,
+      progressBytes,
+      appendedRecords: isNew ? records : 0,
+      appendedBytes: isNew ? bytes : 0,
+    };
+    addUsage(scene.catalog, scene.tenant, amounts);
   }
 
   private problemOf(append: number): Problem | undefined {
@@ -151,15 +180,19 @@ class Appends {
   private post(start: number, end: number): void {
     const { frame, scene } = this;
     const memtable = scene.postings.fresh;
+    this.records += end - start;
     for (let record = start; record < end; record++) {
       const book = frame.book[record]!;
       const { id } = this.books[book]!;
       memtable.add(frame.old?.seqs[record] ?? scene.first + record, frame.size[record]!, frame.keyHash[record]!, id);
+      this.bytes += frame.size[record]!;
+      if (this.isProgress[book]) this.progressBytes += frame.size[record]!;
       memtable.post(this.streams[book]!);
       memtable.post(this.tenantStream);
       const tags = frame.tags[record];
       if (tags === undefined) continue;
       for (const tag of tags) {
+        this.tagCount?.use(this.books[book]!, tag);
         memtable.post(streamKey(scene.tenant, id, tag));
         memtable.post(streamKey(scene.tenant, WHOLE_TENANT, tag));
       }

@@ -10,6 +10,8 @@
  *   i tenant:4 book:4             a book's name by its id
  *   f stream                      a trimmed tag's floor
  *   w tenant:4 id:16              a producer
+ *   u tenant:4                    what a tenant uses
+ *   x tenant:4 book:4 seq:7       trimmed records, by their last seq, that its stored bytes still include
  *   o tenant:4 seq:7              an imported frame, by its last old seq
  *   v tenant:4 seq:7              the same, by its first slot
  *   l tenant:4 seq:7              a trim, by its own seq, that took postings out of the tenant's streams
@@ -66,6 +68,10 @@ export const WHOLE_TENANT: number = 0;
 /** `tag` is a byte text. */
 export function streamKey(tenant: number, book: number, tag: string = ""): string {
   return keyOfId(tenant) + keyOfId(book) + String.fromCharCode(tag.length) + tag;
+}
+
+export function tagOfStream(stream: string): string {
+  return stream.slice(9);
 }
 
 /** Postings of such a stream also say which book each record is in. */

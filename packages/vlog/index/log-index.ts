@@ -4,7 +4,7 @@ import { LogState } from "../../log/state.ts";
 import { ByteReader, textOf } from "../../wire/bytes.ts";
 import { ERROR_STATUS, type Problem } from "../../wire/errors.ts";
 import { OUTCOMES } from "../../wire/requests.ts";
-import { APPENDS, CHUNK, COMMAND, DecodedAppends, IMPORT, NO_KEY } from "../frame-header.ts";
+import { APPENDS, CHUNK, COMMAND, DecodedAppends, IMPORT, nextFrame, NO_KEY } from "../frame-header.ts";
 import { Catalog, noFacts, SYSTEM_TENANT } from "./catalog.ts";
 import { applyCommand, type Effect } from "./commands.ts";
 import { isForgotten, type Judgement, judgeFrame } from "./judge.ts";
@@ -12,8 +12,9 @@ import { MAX_ID, streamKey, WHOLE_TENANT } from "./keys.ts";
 import { captureManifest, decodeManifest, MANIFEST_KEY } from "./manifest.ts";
 import { Places } from "./places.ts";
 import { Postings } from "./postings.ts";
-
+import { Refunds } from "./refunds.ts";
 import type { IndexStore } from "./store.ts";
+import { TagCounts } from "./tag-counts.ts";
 
 /** What the index decided about one frame. A problem is about all of it. */
 export type Decision = { judgement: Judgement } | { effect: Effect } | { problem: Problem };
@@ -52,6 +53,8 @@ export class LogIndex {
   readonly catalog: Catalog;
   readonly postings: Postings;
   readonly places: Places;
+  readonly refunds: Refunds;
+  readonly tagCounts: TagCounts;
   /** The last seq folded. */
   position: number;
   /** Log time without its leaps. */
@@ -86,6 +89,8 @@ export class LogIndex {
     this.catalog = new Catalog(store, manifest?.facts ?? noFacts());
     this.postings = new Postings(host, store, manifest?.runs ?? []);
     this.places = new Places(store);
+    this.refunds = new Refunds(host, this.catalog, this.postings);
+    this.tagCounts = new TagCounts({ host, catalog: this.catalog, postings: this.postings });
     this.position = this.state.seq;
     this.time = this.state.time;
     this.steadyTime = manifest?.steadyTime ?? 0;
@@ -156,11 +161,14 @@ export class LogIndex {
   }
 
   private decide(tenant: number, slots: number, content: ByteReader): Decision {
-    const { catalog, postings, time, steadyTime } = this;
+    const { catalog, postings, refunds, tagCounts, time, steadyTime } = this;
     if (content.done || tenant > MAX_ID) return MALFORMED;
     const kind = content.u8();
     if (kind === COMMAND && slots === 1) {
-      const effect = applyCommand({ catalog, postings, tenant, seq: this.position + 1, time }, textOf(content.rest()));
+      const effect = applyCommand(
+        { catalog, postings, refunds, tenant, seq: this.position + 1, time },
+        textOf(content.rest()),
+      );
       // Nobody can be waiting on what was only just made.
       if (effect.created === undefined && effect.token === undefined) this.touch(tenant);
       return { effect };
@@ -174,7 +182,7 @@ export class LogIndex {
     }
     const touch = (stream: string): void => this.touch(tenant, stream);
     const result = judgeFrame(
-      { catalog, postings, tenant, first: this.position + 1, time, steadyTime, touch },
+      { catalog, postings, tagCounts, tenant, first: this.position + 1, time, steadyTime, touch },
       decoded,
     );
     return "code" in result ? { problem: result } : { judgement: result };
@@ -255,15 +263,4 @@ export class LogIndex {
 
 function statusOf(problem: Problem | undefined): number {
   return ERROR_STATUS[problem?.code as Problem["code"]] ?? 0;
-}
-
-/** `undefined` at the header's end, or where it cannot be read further. The slots that remain then hold nothing. */
-function nextFrame(reader: ByteReader): { tenant: number; slots: number; content: ByteReader } | undefined {
-  if (reader.done) return undefined;
-  try {
-    const [tenant, slots] = [reader.varint(), reader.varint()];
-    return { tenant, slots, content: new ByteReader(reader.bytes, reader.skip(reader.varint()), reader.at) };
-  } catch {
-    return undefined;
-  }
 }

@@ -69,6 +69,13 @@ export class Memtable implements PostingSource {
     return { seq: columns[at]!, size: columns[at + 1]!, keyHash: columns[at + 2]!, book: columns[at + 3]! };
   }
 
+  /** The streams that start with `prefix`, each with its last seq. */
+  *ends(prefix: string): Generator<[stream: string, last: number]> {
+    for (const [stream, rows] of this.streams) {
+      if (stream.startsWith(prefix)) yield [stream, this.seqOf(typeof rows === "number" ? rows : rows.at(-1)!)];
+    }
+  }
+
   /** Everything, in order. A chunk's bytes are valid until the next is asked for. */
   *chunks(): Generator<Chunk> {
     const out = new ByteWriter(2 * CHUNK_BYTES);

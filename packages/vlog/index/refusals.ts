@@ -1,7 +1,26 @@
 /** The problems that the index and the gateway both report, worded once. */
+import type { Quota } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
 
 export const BEING_IMPORTED: Problem = { code: "unavailable", message: "the tenant is being imported; try again" };
+
+const CURES: Record<keyof Quota, string> = {
+  appendBytesPerSecond: "append more slowly",
+  appendRecordsPerSecond: "append more slowly",
+  readBytesPerSecond: "read more slowly",
+  storedBytes: "trim or delete a book",
+  books: "delete a book (hidden ones count too)",
+  tags: "use tags that are in use already, or trim some",
+  producers: "share a client and use fewer idempotency keys (each counts for a day)",
+  subscriptions: "end a subscription",
+  waitingBytes: "await earlier appends",
+};
+
+export function overQuota(field: keyof Quota, limit: number): Problem {
+  const cure = limit === 0 ? "" : `${CURES[field]}, or `;
+  const message = `the tenant's quota ${field} of ${limit} does not allow this; ${cure}ask the admin to raise it`;
+  return { code: "quota_exceeded", message, field, limit };
+}
 
 export function noSuchTenant(name?: string): Problem {
   const which = name === undefined ? "the tenant" : `tenant ${JSON.stringify(name)}`;

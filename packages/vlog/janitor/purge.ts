@@ -36,8 +36,8 @@ function* purgePostings({ index, store, tasks }: JanitorScene): Task {
   const stored = new Catalog(store, catalog.facts, 1 / 8);
   const sieve = new Sieve(stored, catalog.losses, (seq) => index.state.needsChunk(seq));
   const adopt = yield* wait<() => void>((done) => postings.rewrite((chunk) => sieve.sift(chunk), done));
-  // No manifest may name the new run without the rows of its losses.
-  yield* tasks.until(() => !index.isFlushing);
+  // No manifest may name the new run without the rows of its losses, and refunds need the postings that it lacks.
+  yield* tasks.until(() => !index.isFlushing && index.refunds.isSettled);
   adopt();
 }
 

@@ -1,0 +1,43 @@
+import type { Command } from "commander";
+import type { Defaults, Quota } from "../../../packages/sdk/index.ts";
+import { jsonObject, someOf } from "../arguments.ts";
+import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
+import { EXIT, Failure } from "../failure.ts";
+import { fields, printResult } from "../output.ts";
+
+interface Options extends ClientOptions {
+  quota?: Quota;
+  unset?: "quota"[];
+}
+
+const HELP = `
+Examples:
+  weftlog defaults update --quota '{"appendBytesPerSecond":1000000,"books":100}'
+  weftlog defaults show`;
+
+export function addDefaults(program: Command): void {
+  const defaults = program
+    .command("defaults")
+    .description("manage the quota of tenants that have none of their own")
+    .addHelpText("after", HELP);
+  clientCommand(defaults, "show", "show the default quota").action(show);
+  clientCommand(defaults, "update", "replace the default quota")
+    .option("--quota <json>", "the limits, as a JSON object", jsonObject)
+    .option("--unset <setting>", "remove the quota", someOf(["quota"]))
+    .action(update);
+}
+
+function show(options: Options): Promise<void> {
+  return withClient(options, async (client) => print(options, await client.defaults()));
+}
+
+function update(options: Options): Promise<void> {
+  const { quota, unset = [] } = options;
+  if (Boolean(quota) === unset.includes("quota"))
+    throw new Failure("give either --quota or --unset quota.", EXIT.usage);
+  return withClient(options, async (client) => print(options, await client.updateDefaults({ quota: quota ?? null })));
+}
+
+function print(options: Options, defaults: Defaults): Promise<void> {
+  return printResult(options, defaults, defaults.quota === undefined ? "There is no default quota." : fields(defaults));
+}

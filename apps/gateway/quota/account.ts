@@ -1,0 +1,210 @@
+import type { TenantUse } from "../../../packages/log/messages.ts";
+import { overQuota } from "../../../packages/vlog/index/refusals.ts";
+import type { Quota } from "../../../packages/wire/calls.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { Bucket, shareOf } from "./bucket.ts";
+import { Line, RECHECK_MS, type Waiter } from "./line.ts";
+
+const HARMLESS_BYTES = 64 * 1024;
+const HARMLESS_RECORDS = 100;
+/** In the order of `TenantUse.rates`. */
+const RATES = ["appendBytesPerSecond", "appendRecordsPerSecond", "readBytesPerSecond"] as const;
+/** For a quota that no clock frees. */
+const UNKNOWN_WAIT_MS = 1000;
+
+/** What a frame takes of its tenant's rates. A no-op has no records, and takes nothing. */
+export interface Cost {
+  bytes: number;
+  records: number;
+  producer: Uint8Array | undefined;
+}
+
+interface Promised {
+  bytes: number;
+  /** The streams of new tags, each with the number of frames that bring it. */
+  tags: Map<string, number>;
+  /** What frames wait for while the tenant is counted afresh. */
+  recount: Promise<unknown> | undefined;
+}
+
+export interface AccountScene {
+  nowMs(): number;
+  /** As it is now. */
+  quota(): Quota;
+  throttled(ms: number): void;
+}
+
+/** What one tenant has under way on this gateway, and what the other gateways say that it has on them. */
+export class Account {
+  /** By id, when each lapses unless it is renewed. */
+  readonly subscriptions: Map<string, number> = new Map();
+  readonly peers: Map<string, { use: TenantUse; atMs: number }> = new Map();
+  /** Of appends that have been admitted and have no verdict yet: see `room.ts`. */
+  readonly promised: Promised = { bytes: 0, tags: new Map(), recount: undefined };
+  /** Read here, and not yet counted in the log. */
+  readBytes: number = 0;
+  private heldBytes: number = 0;
+  private writingBytes: number = 0;
+  private readonly scene: AccountScene;
+  private readonly bytes: Bucket = new Bucket(HARMLESS_BYTES);
+  private readonly records: Bucket = new Bucket(HARMLESS_RECORDS);
+  private readonly reads: Bucket = new Bucket(HARMLESS_BYTES);
+  private readonly buckets: Bucket[] = [this.bytes, this.records, this.reads];
+  private readonly frames: Line<Waiter & Cost> = new Line();
+  private readonly readers: Line<Waiter> = new Line(1);
+
+  constructor(scene: AccountScene) {
+    this.scene = scene;
+  }
+
+  get waitingBytes(): number {
+    return this.heldBytes + this.writingBytes;
+  }
+
+  /** As of the last `measure`. */
+  get isIdle(): boolean {
+    const amounts = this.waitingBytes + this.readBytes + this.subscriptions.size + this.peers.size;
+    return amounts === 0 && this.frames.isEmpty && this.readers.isEmpty && this.buckets.every((each) => each.isFull);
+  }
+
+  /** Over all gateways. */
+  total(field: "subscriptions" | "waitingBytes"): number {
+    let sum = field === "subscriptions" ? this.subscriptions.size : this.waitingBytes;
+    for (const { use } of this.peers.values()) sum += use[field];
+    return sum;
+  }
+
+  /** The use of each limited rate, a second, over the time since the last call. */
+  measure(elapsedMs: number): number[] {
+    if (!this.buckets.every((bucket) => bucket.isFull)) this.refill();
+    return this.buckets.map((bucket) => Math.ceil((1000 * bucket.takeRefilled()) / elapsedMs));
+  }
+
+  /**
+   * Lets a frame through now, or returns the wait for its turn. With no `patience` it is refused instead. Once it is
+   * through, `endFrame` is owed.
+   */
+  beginFrame(cost: Cost, patience: AbortSignal | undefined): Promise<void> | undefined {
+    if (cost.records === 0) return patience && this.holdNoOp(cost, patience);
+    const quota = this.refill();
+    const refusal = this.refusalOf(quota, cost, patience !== undefined);
+    if (refusal === undefined && this.frames.isEmpty) {
+      this.take(cost, 1);
+      this.writingBytes += cost.bytes;
+      return undefined;
+    }
+    if (patience !== undefined) return this.hold(cost, patience);
+    const [field, waitMs] = refusal ?? [RATES.find((rate) => rate in quota) ?? "waitingBytes", 1];
+    throw this.refuse(field, quota, waitMs);
+  }
+
+  endFrame({ bytes }: Cost): void {
+    this.writingBytes -= bytes;
+    if (!this.frames.isEmpty) this.frames.advance();
+  }
+
+  /** The most that a page should have now. Throws if earlier pages have not been paid for. */
+  pageBytes(): number {
+    const quota = this.refill();
+    const waitMs = this.readWaitMs(quota);
+    if (waitMs > 0) throw this.refuse("readBytesPerSecond", quota, waitMs);
+    return Math.ceil(this.reads.capacity);
+  }
+
+  countRead(bytes: number): void {
+    this.reads.take(bytes);
+    this.readBytes += bytes;
+  }
+
+  awaitReadTurn(signal: AbortSignal): Promise<void> {
+    return this.readers.join({ waitMs: () => this.readWaitMs(this.refill()) }, signal);
+  }
+
+  fail(error: () => WeftlogError): void {
+    this.frames.fail(error);
+    this.readers.fail(error);
+  }
+
+  /** A frame that can wait pays in full before it goes. One that cannot may be too large for the bucket, and pays after. */
+  private refusalOf(quota: Quota, cost: Cost, paysFirst: boolean): [field: keyof Quota, waitMs: number] | undefined {
+    requireAboveZero(quota, "appendBytesPerSecond", "appendRecordsPerSecond");
+    const bytesMs = this.bytes.waitMs(cost.bytes);
+    const recordsMs = this.records.waitMs(cost.records);
+    if (bytesMs > recordsMs) return ["appendBytesPerSecond", bytesMs];
+    if (recordsMs > 0) return ["appendRecordsPerSecond", recordsMs];
+    if (paysFirst && cost.bytes > this.bytes.capacity) return ["appendBytesPerSecond", 1];
+    if (paysFirst && cost.records > this.records.capacity) return ["appendRecordsPerSecond", 1];
+    return fits(quota, this.waitingBytes, cost) ? undefined : ["waitingBytes", UNKNOWN_WAIT_MS];
+  }
+
+  private hold(cost: Cost, patience: AbortSignal): Promise<void> {
+    let isPaid = false;
+    const waitMs = (): number => {
+      const quota = this.refill();
+      requireAboveZero(quota, "appendBytesPerSecond", "appendRecordsPerSecond");
+      if (!isPaid) this.take(cost, 1);
+      isPaid = true;
+      const leftMs = Math.max(this.bytes.waitMs(0), this.records.waitMs(0));
+      if (leftMs > 0) this.scene.throttled(Math.min(leftMs, RECHECK_MS));
+      if (leftMs > 0 || !fits(quota, this.writingBytes, cost)) return leftMs || UNKNOWN_WAIT_MS;
+      this.heldBytes -= cost.bytes;
+      this.writingBytes += cost.bytes;
+      return 0;
+    };
+    const withdraw = (): void => {
+      this.heldBytes -= cost.bytes;
+      if (isPaid) this.take(cost, -1);
+    };
+    this.heldBytes += cost.bytes;
+    return this.frames.join({ ...cost, waitMs, withdraw }, patience);
+  }
+
+  /** It must not overtake its own producer's frames, or it would be judged early. */
+  private holdNoOp(cost: Cost, patience: AbortSignal): Promise<void> | undefined {
+    const { producer } = cost;
+    const isBehind =
+      producer && this.frames.some((held) => held.producer?.every((byte, at) => byte === producer[at]) === true);
+    return isBehind ? this.frames.join({ ...cost, waitMs: () => 0 }, patience) : undefined;
+  }
+
+  private take({ bytes, records }: Cost, sign: 1 | -1): void {
+    this.bytes.take(sign * bytes);
+    this.records.take(sign * records);
+  }
+
+  private readWaitMs(quota: Quota): number {
+    requireAboveZero(quota, "readBytesPerSecond");
+    return this.reads.waitMs(0);
+  }
+
+  private refill(): Quota {
+    const quota = this.scene.quota();
+    const nowMs = this.scene.nowMs();
+    // A rate of 0 refuses everything before any bucket is asked.
+    RATES.forEach((field, at) => this.buckets[at]!.refill(nowMs, this.shareOf(quota[field] || Infinity, at)));
+    return quota;
+  }
+
+  private shareOf(rate: number, at: number): number {
+    if (rate === Infinity || this.peers.size === 0) return rate;
+    return shareOf(
+      rate,
+      Array.from(this.peers.values(), ({ use }) => use.rates[at] ?? 0),
+    );
+  }
+
+  private refuse(field: keyof Quota, quota: Quota, waitMs: number): WeftlogError {
+    if (field !== "waitingBytes") this.scene.throttled(Math.min(waitMs, UNKNOWN_WAIT_MS));
+    return WeftlogError.from({ ...overQuota(field, quota[field] ?? 0), retryAfterMs: Math.ceil(waitMs) });
+  }
+}
+
+/** A frame that is larger than the whole quota goes alone. */
+function fits({ waitingBytes = Infinity }: Quota, aheadBytes: number, { bytes }: Cost): boolean {
+  return aheadBytes === 0 || aheadBytes + bytes <= waitingBytes;
+}
+
+/** No wait would end, so even those who could wait are refused. */
+function requireAboveZero(quota: Quota, ...fields: (keyof Quota)[]): void {
+  for (const field of fields) if (quota[field] === 0) throw WeftlogError.from(overQuota(field, 0));
+}

@@ -1,0 +1,132 @@
+import type { Message, TenantUse } from "../../../packages/log/messages.ts";
+import { ACCOUNTANTS, type Address, type Host, type Role } from "../../../packages/log/ports.ts";
+import type { Timing } from "../../../packages/log/timing.ts";
+import { commandPart } from "../../../packages/vlog/frame-header.ts";
+import { SYSTEM_TENANT } from "../../../packages/vlog/index/catalog.ts";
+import { quotaOf } from "../../../packages/vlog/index/usage.ts";
+import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import type { Quota } from "../../../packages/wire/calls.ts";
+import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
+import { Account } from "./account.ts";
+
+/** A use that has not changed is repeated this often, and one that is not heard again is dropped after three such times. */
+const REPEAT_MS = 1000;
+const COUNT_READS_MS = 60_000;
+const TENANTS_A_MESSAGE = 2000;
+const NO_QUOTA: Quota = {};
+
+interface Kept {
+  account: Account;
+  /** What the other gateways were last told, if that was not nothing. */
+  told?: { use: TenantUse; atMs: number } | undefined;
+}
+
+/** The accounts of the tenants that are active on one log. It tells the other gateways what each uses here. */
+export class Accounts implements Role {
+  readonly addresses: readonly Address[] = [ACCOUNTANTS];
+  private readonly host: Host;
+  private readonly logs: VirtualLogs;
+  private readonly id: string;
+  private readonly beatMs: number;
+  private readonly kept: Map<number, Kept> = new Map();
+  private measuredMs: number;
+  private countedReadsMs: number;
+
+  constructor(host: Host, timing: Timing, id: string, logs: VirtualLogs) {
+    this.host = host;
+    this.logs = logs;
+    this.id = id;
+    this.beatMs = logs.isAlone ? REPEAT_MS : Math.min(timing.heartbeatMs, REPEAT_MS);
+    this.measuredMs = this.countedReadsMs = host.monotonicMs();
+  }
+
+  /** An idle account is dropped, so ask again after each wait. */
+  of(tenant: number): Account {
+    const known = this.kept.get(tenant);
+    if (known !== undefined) return known.account;
+    const { catalog } = this.logs.index;
+    const account = new Account({
+      nowMs: () => this.host.monotonicMs(),
+      quota: () => {
+        const row = catalog.tenant(tenant);
+        return row === undefined ? NO_QUOTA : quotaOf(catalog, row);
+      },
+      throttled: (ms) => this.logs.meter.throttled(tenant, ms),
+    });
+    this.kept.set(tenant, { account });
+    return account;
+  }
+
+  /** Ends every wait. */
+  fail(problem: Problem): void {
+    for (const { account } of this.kept.values()) account.fail(() => WeftlogError.from(problem));
+  }
+
+  receive(message: Message): void {
+    if (message.type !== "uses" || message.from === this.id) return;
+    const atMs = this.host.monotonicMs();
+    for (const use of message.uses) {
+      if (isNothing(use)) this.kept.get(use.tenant)?.account.peers.delete(message.from);
+      else this.of(use.tenant).peers.set(message.from, { use, atMs });
+    }
+  }
+
+  tick(): void {
+    const nowMs = this.host.monotonicMs();
+    const elapsedMs = nowMs - this.measuredMs;
+    if (elapsedMs < this.beatMs) return;
+    this.measuredMs = nowMs;
+    if (nowMs - this.countedReadsMs >= COUNT_READS_MS && this.logs.whyNotReady() === undefined) this.countReads(nowMs);
+    const uses: TenantUse[] = [];
+    for (const [tenant, kept] of this.kept) {
+      const { account } = kept;
+      dropLapsed(account, nowMs);
+      const { waitingBytes, subscriptions } = account;
+      const use = { tenant, rates: account.measure(elapsedMs), subscriptions: subscriptions.size, waitingBytes };
+      if (!this.logs.isAlone && isNews(use, kept.told, nowMs)) {
+        uses.push(use);
+        kept.told = isNothing(use) ? undefined : { use, atMs: nowMs };
+      }
+      if (account.isIdle && kept.told === undefined) this.kept.delete(tenant);
+    }
+    while (uses.length > 0) {
+      this.host.send(ACCOUNTANTS, { type: "uses", from: this.id, uses: uses.splice(0, TENANTS_A_MESSAGE) });
+    }
+  }
+
+  /** Nothing is sent again unless it is known not to have been written, so that nobody is billed twice. */
+  private countReads(nowMs: number): void {
+    this.countedReadsMs = nowMs;
+    const all: [tenant: number, bytes: number][] = [];
+    for (const [tenant, { account }] of this.kept) if (account.readBytes > 0) all.push([tenant, account.readBytes]);
+    for (const [tenant] of all) this.of(tenant).readBytes = 0;
+    while (all.length > 0) {
+      const reads = all.splice(0, TENANTS_A_MESSAGE);
+      const frame = { tenant: SYSTEM_TENANT, ...commandPart(SYSTEM_TENANT, { type: "countReads", reads }) };
+      this.logs.submit(frame, (decision) => {
+        if (!("problem" in decision) || decision.problem.code === "outcome_unknown") return;
+        for (const [tenant, bytes] of reads) this.of(tenant).readBytes += bytes;
+      });
+    }
+  }
+}
+
+function dropLapsed({ peers, subscriptions }: Account, nowMs: number): void {
+  for (const [peer, { atMs }] of peers) if (nowMs - atMs > 3 * REPEAT_MS) peers.delete(peer);
+  // A renewal goes to the end, so they lapse in order.
+  for (const [id, untilMs] of subscriptions) {
+    if (untilMs > nowMs) return;
+    subscriptions.delete(id);
+  }
+}
+
+function isNothing({ rates, subscriptions, waitingBytes }: TenantUse): boolean {
+  return subscriptions + waitingBytes === 0 && rates.every((rate) => rate === 0);
+}
+
+function isNews(use: TenantUse, told: Kept["told"], nowMs: number): boolean {
+  if (told === undefined) return !isNothing(use);
+  const { rates, subscriptions, waitingBytes } = told.use;
+  const isSame = use.subscriptions === subscriptions && use.waitingBytes === waitingBytes;
+  return !isSame || use.rates.some((rate, at) => rate !== rates[at]) || nowMs - told.atMs >= REPEAT_MS;
+}

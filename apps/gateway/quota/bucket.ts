@@ -1,0 +1,72 @@
+/** A bucket holds this much time at its rate, so that a tenant cannot save up for a burst that others would feel. */
+const BURST_MS = 100;
+
+/** A token bucket that may be overdrawn, so that no size waits for ever. */
+export class Bucket {
+  /** A second. `Infinity` for no limit. */
+  private rate: number = Infinity;
+  private balance: number = 0;
+  private atMs: number = 0;
+  private refilled: number = 0;
+  /** A burst too small to hurt anyone. A slow bucket holds this much, or a second's worth if that is less. */
+  private readonly harmless: number;
+
+  constructor(harmless: number) {
+    this.harmless = harmless;
+  }
+
+  get capacity(): number {
+    return Math.max((this.rate * BURST_MS) / 1000, Math.min(this.rate, this.harmless));
+  }
+
+  /** Whether forgetting it would change nothing. */
+  get isFull(): boolean {
+    return this.rate === Infinity || this.balance >= this.capacity;
+  }
+
+  /** Brings the balance up to date, and sets the rate from now on. */
+  refill(nowMs: number, rate: number = this.rate): void {
+    const wasUnlimited = this.rate === Infinity;
+    if (!wasUnlimited) {
+      const added = Math.min(((nowMs - this.atMs) * this.rate) / 1000, this.capacity - this.balance);
+      this.balance += added;
+      this.refilled += Math.max(added, 0);
+    }
+    this.rate = rate;
+    this.atMs = nowMs;
+    if (rate !== Infinity) this.balance = wasUnlimited ? this.capacity : Math.min(this.balance, this.capacity);
+  }
+
+  /** A negative amount gives back. */
+  take(amount: number): void {
+    if (this.rate !== Infinity) this.balance = Math.min(this.balance - amount, this.capacity);
+  }
+
+  /** How long until it has `amount`, or is full if it cannot hold that much. */
+  waitMs(amount: number): number {
+    if (this.rate === Infinity) return 0;
+    return Math.max((1000 * (Math.min(amount, this.capacity) - this.balance)) / this.rate, 0);
+  }
+
+  /** What has flowed in since this was last asked. A full bucket takes nothing in, so this measures use. */
+  takeRefilled(): number {
+    const { refilled } = this;
+    this.refilled = 0;
+    return refilled;
+  }
+}
+
+/**
+ * One gateway's part of a rate, given what the others use: each that uses less than an equal part keeps what it uses, and
+ * the rest is split evenly. No gateway is ever left with nothing, so one whose demand rises is heard, and gains.
+ */
+export function shareOf(rate: number, others: readonly number[]): number {
+  let left = rate;
+  let sharers = others.length + 1;
+  for (const used of others.toSorted((a, b) => a - b)) {
+    if (used >= left / sharers) break;
+    left -= used;
+    sharers--;
+  }
+  return left / sharers;
+}

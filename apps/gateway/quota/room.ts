@@ -1,0 +1,123 @@
+/** The quotas of stored bytes and of tags. The gateway judges them, so that a refused append's body is never stored. */
+import type { Admitted } from "../../../packages/vlog/admit.ts";
+import { DecodedAppends } from "../../../packages/vlog/frame-header.ts";
+import { streamKey } from "../../../packages/vlog/index/keys.ts";
+import { overQuota } from "../../../packages/vlog/index/refusals.ts";
+import { hasTag } from "../../../packages/vlog/index/tag-counts.ts";
+import { isProgressBook, quotaOf, usageOf } from "../../../packages/vlog/index/usage.ts";
+import { ByteReader } from "../../../packages/wire/bytes.ts";
+import type { Quota } from "../../../packages/wire/calls.ts";
+import type { Problem } from "../../../packages/wire/errors.ts";
+import type { Visit } from "../service/visit.ts";
+
+/** Consumer groups' notes of their progress are never refused while a tenant has less of them than this. */
+const PROGRESS_BYTES = 64 * 1024 * 1024;
+
+const decoded = new DecodedAppends();
+
+/** What some appends would add. */
+interface Need {
+  bytes: number;
+  /** The streams of tags that are not in use yet. */
+  tags: Set<string>;
+}
+
+export interface Room {
+  /** By the index of the append. */
+  refusals: Map<number, Problem>;
+  /** To be called when the frame has its verdict. Until then the room of the other appends is kept for them. */
+  release(): void;
+}
+
+export function limitsRoom({ log, tenant }: Visit): boolean {
+  const { storedBytes, tags } = quotaOf(log.catalog, tenant);
+  return storedBytes !== undefined || tags !== undefined;
+}
+
+/** Nothing is refused on a count that misses a trim. A tenant's frames wait for the same count, and so keep their order. */
+export async function findRoom(visit: Visit, admitted: Admitted): Promise<Room> {
+  const { log, tenant } = visit;
+  const { refunds, tagCounts } = log.role.index;
+  const { promised } = log.accounts.of(tenant.id);
+  const quota = quotaOf(log.catalog, tenant);
+  const countsTags = quota.tags !== undefined;
+  if (promised.recount === undefined && (!countsTags || tagCounts.of(tenant.id).tags !== undefined)) {
+    const room = takeRoom(visit, quota, admitted);
+    const isStale = (): boolean => refunds.isOwed(tenant.id) || (countsTags && tagCounts.of(tenant.id).isStale);
+    if (room.refusals.size === 0 || !isStale()) return room;
+    room.release();
+  }
+  await (promised.recount ??= log.recount(tenant.id, countsTags).finally(() => (promised.recount = undefined)));
+  return takeRoom(visit, quota, admitted);
+}
+
+function takeRoom(visit: Visit, quota: Quota, { header, slots }: Admitted): Room {
+  const { promised } = visit.log.accounts.of(visit.tenant.id);
+  const refusals = new Map<number, Problem>();
+  const taken: Need = { bytes: 0, tags: new Set() };
+  decode(header, slots);
+  const isProgress = decoded.books.map(isProgressBook);
+  for (let append = 0; append < decoded.appends; append++) {
+    if (decoded.stubs.has(append)) continue;
+    const [start, end] = [decoded.firstRecord[append]!, decoded.firstRecord[append + 1]!];
+    const need = needOf(visit, start, end, quota.tags !== undefined);
+    const problem = refusalOf(visit, quota, need);
+    if (problem !== undefined && !isSpared(visit, isProgress, start, end)) {
+      refusals.set(append, problem);
+      continue;
+    }
+    taken.bytes += need.bytes;
+    promised.bytes += need.bytes;
+    for (const stream of need.tags) {
+      if (!taken.tags.has(stream)) promised.tags.set(stream, (promised.tags.get(stream) ?? 0) + 1);
+      taken.tags.add(stream);
+    }
+  }
+  const release = (): void => {
+    promised.bytes -= taken.bytes;
+    for (const stream of taken.tags) {
+      const frames = promised.tags.get(stream)! - 1;
+      if (frames === 0) promised.tags.delete(stream);
+      else promised.tags.set(stream, frames);
+    }
+  };
+  return { refusals, release };
+}
+
+function decode(header: Uint8Array, slots: number): void {
+  const reader = new ByteReader(header);
+  // The tenant, the slots, the length and the kind.
+  for (let field = 0; field < 4; field++) reader.varint();
+  decoded.decode(reader, slots);
+}
+
+function needOf({ log, tenant }: Visit, start: number, end: number, countsTags: boolean): Need {
+  const need: Need = { bytes: 0, tags: new Set() };
+  for (let record = start; record < end; record++) {
+    need.bytes += decoded.size[record]!;
+    const tags = countsTags ? decoded.tags[record] : undefined;
+    const book = tags && log.catalog.bookByKey(tenant.id, decoded.books[decoded.book[record]!]!);
+    if (book === undefined) continue;
+    for (const tag of tags!) {
+      if (!hasTag(log.role.index, tenant.id, book, tag)) need.tags.add(streamKey(tenant.id, book.id, tag));
+    }
+  }
+  return need;
+}
+
+function refusalOf({ log, tenant }: Visit, { storedBytes, tags }: Quota, need: Need): Problem | undefined {
+  const { promised } = log.accounts.of(tenant.id);
+  if (usageOf(log.catalog, tenant.id).storedBytes + promised.bytes + need.bytes > (storedBytes ?? Infinity)) {
+    return overQuota("storedBytes", storedBytes!);
+  }
+  let added = 0;
+  for (const stream of need.tags) if (!promised.tags.has(stream)) added++;
+  if (added === 0) return undefined;
+  const inUse = (log.role.index.tagCounts.of(tenant.id).tags ?? 0) + promised.tags.size;
+  return inUse + added > tags! ? overQuota("tags", tags!) : undefined;
+}
+
+function isSpared({ log, tenant }: Visit, isProgress: boolean[], start: number, end: number): boolean {
+  const isAllProgress = decoded.book.subarray(start, end).every((book) => isProgress[book]);
+  return isAllProgress && usageOf(log.catalog, tenant.id).progressBytes < PROGRESS_BYTES;
+}

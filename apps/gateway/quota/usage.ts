@@ -1,0 +1,47 @@
+import { countProducers, quotaOf, usageOf } from "../../../packages/vlog/index/usage.ts";
+import type { Query } from "../../../packages/vlog/page-read.ts";
+import type { Usage } from "../../../packages/wire/calls.ts";
+import { openFrame } from "../../../packages/wire/frame.ts";
+import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+import type { AppendRequest } from "../../../packages/wire/requests.ts";
+import { forbidden } from "../service/rights.ts";
+import type { Visit } from "../service/visit.ts";
+import type { Cost } from "./account.ts";
+
+export function costOf({ frame, producer }: AppendRequest): Cost {
+  const { records } = openFrame(frame);
+  return { records, bytes: records === 0 ? 0 : frame.length, producer: producer?.id };
+}
+
+/** Throws while the tenant is over its rate, and otherwise keeps the page small enough to be no burst. */
+export function withinRate({ log, tenant }: Visit, query: Query): Query {
+  const maxBytes = log.accounts.of(tenant.id).pageBytes();
+  return maxBytes < (query.maxBytes ?? MAX_PAGE_BYTES) ? { ...query, maxBytes } : query;
+}
+
+export function countRead({ log, tenant }: Visit, page: Page): Page {
+  log.accounts.of(tenant.id).countRead(page.records.length + (page.aux?.length ?? 0));
+  return page;
+}
+
+export async function getUsage({ log, tenant, rights }: Visit): Promise<Usage> {
+  if (!rights.reaches(""))
+    throw forbidden("usage is of the whole tenant, and the token reaches only some of its books");
+  rights.require("inspect");
+  const tags = await log.recount(tenant.id, true);
+  const { storedBytes, books, appendedRecords, appendedBytes, readBytes } = usageOf(log.catalog, tenant.id);
+  const account = log.accounts.of(tenant.id);
+  return {
+    quota: quotaOf(log.catalog, tenant),
+    storedBytes,
+    books,
+    tags,
+    producers: countProducers(log.catalog, tenant.id, log.role.index.steadyTime),
+    subscriptions: account.total("subscriptions"),
+    waitingBytes: account.total("waitingBytes"),
+    appendedRecords,
+    appendedBytes,
+    readBytes: readBytes + account.readBytes,
+  };
+}

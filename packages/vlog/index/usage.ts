@@ -1,0 +1,78 @@
+/** What each tenant uses, as the fold counts it, and which quota holds for it. */
+import type { Quota } from "../../wire/calls.ts";
+import { PRODUCER_IDLE_MS } from "../../wire/limits.ts";
+import { HIDDEN_MARK } from "../../wire/names.ts";
+import type { Catalog, TenantRow, UsageRow } from "./catalog.ts";
+import { keyOfId } from "./keys.ts";
+
+const HOUR_MS = 3_600_000;
+const NO_QUOTA: Quota = {};
+const UNUSED: UsageRow = {
+  appendedRecords: 0,
+  appendedBytes: 0,
+  readBytes: 0,
+  storedBytes: 0,
+  progressBytes: 0,
+  books: 0,
+  producers: [],
+};
+
+export type Amounts = Partial<Omit<UsageRow, "producers">>;
+
+/** The tenant's own, over the server's defaults. */
+export function quotaOf({ facts }: Catalog, { settings }: TenantRow): Quota {
+  const { quota: own } = settings;
+  return own && facts.defaultQuota ? { ...facts.defaultQuota, ...own } : (own ?? facts.defaultQuota ?? NO_QUOTA);
+}
+
+export function usageOf(catalog: Catalog, tenant: number): UsageRow {
+  return catalog.usage.get(keyOfId(tenant)) ?? UNUSED;
+}
+
+export function addUsage(catalog: Catalog, tenant: number, amounts: Amounts, producers?: UsageRow["producers"]): void {
+  const old = usageOf(catalog, tenant);
+  catalog.usage.set(keyOfId(tenant), {
+    appendedRecords: old.appendedRecords + (amounts.appendedRecords ?? 0),
+    appendedBytes: old.appendedBytes + (amounts.appendedBytes ?? 0),
+    readBytes: old.readBytes + (amounts.readBytes ?? 0),
+    storedBytes: old.storedBytes + (amounts.storedBytes ?? 0),
+    progressBytes: old.progressBytes + (amounts.progressBytes ?? 0),
+    books: old.books + (amounts.books ?? 0),
+    producers: producers ?? old.producers,
+  });
+}
+
+/** Whether a consumer group notes in this book how far it has got. A tenant that is full needs its groups to go on. */
+export function isProgressBook(name: string): boolean {
+  const mark = name.indexOf(HIDDEN_MARK);
+  return mark >= 0 && name.startsWith("/$group/", mark);
+}
+
+/** Counting by the hour needs no visit to a producer when it is forgotten, so it can decide verdicts. */
+export function countProducers(catalog: Catalog, tenant: number, steadyTime: number): number {
+  return recentHours(catalog, tenant, steadyTime).reduce((sum, [, count]) => sum + count, 0);
+}
+
+/** Moves a producer from the hour in which it was last used, if it ever was, to this one. */
+export function useProducer(catalog: Catalog, tenant: number, usedAt: number | undefined, steadyTime: number): void {
+  const from = usedAt === undefined ? undefined : hourOf(usedAt);
+  const to = hourOf(steadyTime);
+  if (from === to) return;
+  const hours = new Map(recentHours(catalog, tenant, steadyTime));
+  if (from !== undefined) hours.set(from, (hours.get(from) ?? 0) - 1);
+  hours.set(to, (hours.get(to) ?? 0) + 1);
+  addUsage(
+    catalog,
+    tenant,
+    {},
+    [...hours].filter(([, count]) => count > 0),
+  );
+}
+
+function recentHours(catalog: Catalog, tenant: number, steadyTime: number): UsageRow["producers"] {
+  return usageOf(catalog, tenant).producers.filter(([hour]) => hour >= hourOf(steadyTime - PRODUCER_IDLE_MS));
+}
+
+function hourOf(steadyTime: number): number {
+  return Math.floor(steadyTime / HOUR_MS);
+}

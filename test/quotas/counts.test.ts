@@ -1,0 +1,154 @@
+import { rmSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, expect, test } from "vitest";
+import { open } from "../../apps/cli/embedded.ts";
+import { connect } from "../../packages/sdk/index.ts";
+import { consumerGroup } from "../../packages/sdk/streams/index.ts";
+import { dataOf, range } from "../client/records.ts";
+import { expectProblem, startGateway } from "../http/gateway.ts";
+import { defer } from "../support/cleanup.ts";
+import { scratchDir } from "../support/scratch.ts";
+import { until } from "../support/until.ts";
+
+let gateway;
+let client;
+
+beforeAll(async () => {
+  gateway = await startGateway();
+  client = await clientOf();
+});
+
+async function clientOf() {
+  const made = await connect({ url: gateway.url, token: gateway.admin });
+  defer(() => made.close());
+  return made;
+}
+
+async function tenantWith(quota) {
+  const http = await gateway.tenant();
+  const tenant = client.tenant(http.name);
+  await tenant.update({ quota });
+  return { http, tenant, book: tenant.book("orders") };
+}
+
+function over(field, limit) {
+  const message = expect.stringMatching(new RegExp(`${field} of ${limit} .*; .+, or ask the admin`));
+  return { code: "quota_exceeded", message, details: { field, limit } };
+}
+
+const outcomesOf = async (promises) => (await Promise.allSettled(promises)).map(({ reason }) => reason?.code ?? "ok");
+const KILOBYTE = { data: "x".repeat(990) };
+
+test("defaults hold at once for every tenant, whose own quota overrides them field by field", async () => {
+  const { http, tenant } = await tenantWith({ books: 2 });
+  const other = await tenantWith({});
+  const quota = { books: 1, tags: 7 };
+  expect(await client.updateDefaults({ quota })).toEqual({ quota });
+  expect(await gateway.must("GET", "/v1/defaults")).toEqual({ quota });
+  expect((await tenant.usage()).quota).toEqual({ books: 2, tags: 7 });
+  await tenant.book("second").create();
+  await expect(other.tenant.book("second").create()).rejects.toMatchObject(over("books", 1));
+  const { token } = await http.token();
+  expectProblem(await gateway.ask("PATCH", "/v1/defaults", { token, body: { quota: null } }), "forbidden");
+  expect(await gateway.must("PATCH", "/v1/defaults", { quota: null })).toEqual({});
+  await other.tenant.book("second").create();
+});
+
+test("books are limited exactly, hidden ones too, and a deletion makes room", async () => {
+  const { tenant, book } = await tenantWith({ books: 3 });
+  await tenant.book("orders/$group/billing").create();
+  const made = await outcomesOf(range(5).map((n) => tenant.book(`book-${n}`).create()));
+  expect(made.filter((outcome) => outcome === "ok")).toHaveLength(1);
+  expect(await book.create()).toMatchObject({ created: false });
+  await book.delete();
+  expect(await tenant.usage()).toMatchObject({ books: 1 });
+  await tenant.book("another").create();
+});
+
+test("a full tenant reads, commits and trims, and then appends again", async () => {
+  const { http, tenant, book } = await tenantWith({ storedBytes: 5500 });
+  const keyed = await book.append(KILOBYTE, { idempotencyKey: "first" });
+  const outcomes = await outcomesOf(range(6).map(() => book.append(KILOBYTE)));
+  expect(outcomes).toEqual(["ok", "ok", "ok", "ok", "quota_exceeded", "quota_exceeded"]);
+  await expect(book.append(KILOBYTE)).rejects.toMatchObject(over("storedBytes", 5500));
+  expect(await book.append(KILOBYTE, { idempotencyKey: "first" })).toEqual(keyed);
+  const { position, last } = await book.tail();
+  const refused = await gateway.ask("POST", http.records, { body: { records: [KILOBYTE] } });
+  expectProblem(refused, "quota_exceeded", { field: "storedBytes", position });
+
+  await tenant.update({ quota: { storedBytes: 1 } });
+  const member = consumerGroup(book, "billing", { partitions: 1 })
+    .consume(async () => {})
+    .subscribe();
+  await until(
+    "the group to commit",
+    async () => (await gateway.ask("GET", `${http.book}/groups/billing`)).body.lag === 0,
+  );
+  member.unsubscribe();
+  await tenant.update({ quota: { storedBytes: 5500 } });
+  await book.trim({ through: last });
+  await book.append(KILOBYTE);
+  expect(await dataOf(book.read())).toEqual([KILOBYTE.data]);
+});
+
+test("tags are limited also among appends in flight, and those in use stay usable", async () => {
+  const { http, tenant, book } = await tenantWith({ tags: 3 });
+  await book.append({ data: 0, tags: ["a"] });
+  const post = (n) => gateway.ask("POST", http.records, { body: { records: [{ data: n, tags: ["a", `new-${n}`] }] } });
+  expect((await Promise.all(range(6).map(post))).filter(({ status }) => status === 200)).toHaveLength(2);
+  const mixed = [["b"], ["a"], []].map((tags) => book.append({ data: 1, tags }));
+  expect(await outcomesOf(mixed)).toEqual(["quota_exceeded", "ok", "ok"]);
+  await expect(mixed[0]).rejects.toMatchObject(over("tags", 3));
+  await book.trim({ tag: "a", through: (await book.tail()).last });
+  await book.append({ data: 2, tags: ["b"] });
+  expect(await tenant.usage()).toMatchObject({ tags: 3 });
+});
+
+test("producers are clients and idempotency keys, and those that are known go on", async () => {
+  const { http, tenant, book } = await tenantWith({ producers: 2 });
+  await book.append({ data: 0 });
+  await book.append({ data: 1 }, { idempotencyKey: "first" });
+  await expect(book.append({ data: "no" }, { idempotencyKey: "second" })).rejects.toMatchObject(over("producers", 2));
+  const late = (await clientOf()).tenant(http.name).book("orders");
+  for (const data of ["no", "no"]) await expect(late.append({ data })).rejects.toMatchObject(over("producers", 2));
+  await book.append({ data: 2 });
+  await http.append({ data: 3 });
+  await tenant.update({ quota: { producers: 3 } });
+  await late.append({ data: 4 });
+  expect(await dataOf(book.read())).toEqual(range(5));
+  expect(await tenant.usage()).toMatchObject({ producers: 3 });
+});
+
+test("usage is shown to the tenant's own token, unless that reaches only some books", async () => {
+  const { http } = await tenantWith({});
+  const statusWith = async (settings) =>
+    (await gateway.ask("GET", `${http.path}/usage`, await http.token(settings))).status;
+  expect(
+    await Promise.all([{ scopes: ["read"] }, { scopes: ["append"] }, { bookPrefix: "o" }].map(statusWith)),
+  ).toEqual([200, 403, 403]);
+});
+
+test("usage and defaults are the same after a large trim, a restart, and a rebuild from a checkpoint", async () => {
+  const data = scratchDir();
+  let embedded = await open({ data });
+  defer(() => embedded.close());
+  const tenant = embedded.tenant("acme");
+  await embedded.updateDefaults({ quota: { books: 9 } });
+  await tenant.create();
+  const book = tenant.book("orders");
+  await book.create();
+  const records = (round) => range(5000).map((n) => ({ data: 0, tags: [`${round}-${1000 + (n % 1250)}`] }));
+  const appended = await Promise.all(range(5).map((round) => book.append(records(round))));
+  const { storedBytes: allBytes } = await tenant.usage();
+  await book.trim({ through: appended[3].last });
+  const usage = await tenant.usage();
+  expect(usage).toMatchObject({ storedBytes: allBytes / 5, appendedBytes: allBytes, appendedRecords: 25_000 });
+  expect(usage).toMatchObject({ tags: 1250, books: 1, producers: 1, quota: { books: 9 } });
+  await embedded.reclaim();
+  for (const rebuilds of [false, true]) {
+    await embedded.close();
+    if (rebuilds) rmSync(join(data, "index"), { recursive: true });
+    embedded = await open({ data });
+    expect(await embedded.tenant("acme").usage()).toEqual(usage);
+  }
+});
