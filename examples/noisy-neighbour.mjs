@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { open } from "weftlog/embedded";
 
 const MIB = 1024 * 1024;
-const ORDERS = 60;
+const ORDERS = 40;
 
 const data = await mkdtemp(join(tmpdir(), "weftlog-neighbour-"));
 const client = await open({ data });

@@ -41,7 +41,9 @@ export const NOISES = {
   /** Of more than the server's cache holds. */
   async scan(book) {
     return keepOn(4, async () => {
-      for await (const record of book.read()) void record;
+      let bytes = 0;
+      for await (const { data } of book.read()) bytes += data.length;
+      return bytes;
     });
   },
 };

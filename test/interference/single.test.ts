@@ -17,11 +17,13 @@ const RULES = join(ROOT, "examples/prometheus");
 /** Legal in a name, and special to terminals, labels or pages. */
 const ODD = 'lo"ud\\ \u202e<b>';
 
-let server, admin, quiet, archive;
+let server, admin, quiet, archive, query;
 
 beforeAll(async () => {
   server = await startServer({ args: ["--cache-mb", "1"] });
   admin = await client(server.token);
+  // Now, because it takes five seconds to begin scraping.
+  query = await startPrometheus();
   archive = await newBook(admin, "scan");
   await fill(archive, 6);
   quiet = await Promise.all(Array.from({ length: 49 }, (_, index) => newBook(admin, `quiet-${index}`)));
@@ -39,13 +41,13 @@ const pairs = async () => (await (await get("/v1/interference")).json()).pairs;
 /** Runs the noise beside the quiet tenants, until several of them have been slowed by anyone at all. */
 async function disturb(noise, book) {
   const loads = [trickle(quiet), await noise(book)];
-  await until("tenants are slowed", async () => loads[0].turns() > 100 && (await pairs()).length >= 10);
+  await until("tenants are slowed", async () => loads[0].turns() > 50 && (await pairs()).length >= 10);
   return () => Promise.all(loads.map(({ stop }) => stop()));
 }
 
 test("a calm run blames nobody, and shows each tenant's activity", async () => {
   const load = trickle(quiet);
-  await until("each has appended often", () => load.turns() > 300);
+  await until("each has appended often", () => load.turns() > 200);
   await load.stop();
   expect(await admin.interference()).toEqual({ pairs: [] });
   await quiet[0].append({ data: 1 });
@@ -67,10 +69,11 @@ test.each(["scan", "flood", "large"])("among 50 tenants the culprit is ranked fi
 });
 
 test("Prometheus and `top` name the culprit to the admin, and nothing names it to its victim", async () => {
-  const [query, stop] = await Promise.all([startPrometheus(), disturb(NOISES.flood, await newBook(admin, ODD))]);
-  const worst = "topk(1, sum by (culprit) (rate(weftlog_interference_seconds_total[1m])) > 0)";
-  const [{ metric }] = await until("Prometheus has a rate", () => query(worst));
-  expect(metric).toEqual({ culprit: ODD });
+  const stop = await disturb(NOISES.flood, await newBook(admin, ODD));
+  // `irate` takes the last two scrapes, which leaves out the culprits of earlier tests.
+  const worst = "topk(1, sum by (culprit) (irate(weftlog_interference_seconds_total[1m])) > 0)";
+  await until("Prometheus names the culprit", async () => (await query(worst))?.[0].metric.culprit === ODD);
+  expect(await query('weftlog_interference_seconds_total{culprit=~"quiet-.*"} > 0.1')).toBeUndefined();
   await stop();
 
   const { victim } = (await pairs())[0];

@@ -6,7 +6,7 @@ import { Poll } from "./poll.ts";
 function pair() {
   const [asker, peer] = ["asker", "peer"].map((id) => {
     const host = new ManualHost();
-    return { host, poll: new Poll({ host, timing: TIMING, id, answer: (question) => `${id}: ${question}` }) };
+    return { host, poll: new Poll({ host, timing: TIMING, id, answer: (question) => `${id}: ${String(question)}` }) };
   });
   const deliver = (from, to) => {
     for (const message of from.host.sent.splice(0)) for (let twice = 0; twice < 2; twice++) to.poll.receive(message);
