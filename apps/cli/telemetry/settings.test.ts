@@ -1,0 +1,27 @@
+import { expect, test } from "vitest";
+import { exportsOf } from "./settings.ts";
+
+const ENDPOINT = { OTEL_EXPORTER_OTLP_ENDPOINT: "http://collector:4318" };
+const USUAL = "http/protobuf";
+
+test.each([
+  [{}, undefined, undefined],
+  [{ OTEL_EXPORTER_OTLP_ENDPOINT: " ", OTEL_EXPORTER_OTLP_PROTOCOL: "grpc" }, undefined, undefined],
+  [ENDPOINT, USUAL, USUAL],
+  [{ ...ENDPOINT, OTEL_SDK_DISABLED: "TRUE" }, undefined, undefined],
+  [{ ...ENDPOINT, OTEL_TRACES_EXPORTER: "none" }, undefined, USUAL],
+  [{ ...ENDPOINT, OTEL_METRICS_EXPORTER: "prometheus" }, USUAL, undefined],
+  [{ OTEL_METRICS_EXPORTER: "otlp", OTEL_EXPORTER_OTLP_PROTOCOL: "http/json" }, undefined, "http/json"],
+  [{ OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: "https://collector/spans" }, USUAL, undefined],
+])("%j exports traces by %s and metrics by %s", (env, traces, metrics) => {
+  expect(exportsOf(env)).toEqual({ traces, metrics });
+});
+
+test.each([
+  ["OTEL_EXPORTER_OTLP_ENDPOINT", "collector:4318"],
+  ["OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "http://"],
+  ["OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"],
+  ["OTEL_TRACES_EXPORTER", "zipkin"],
+])("%s=%s is refused", (variable, value) => {
+  expect(() => exportsOf({ ...ENDPOINT, [variable]: value })).toThrow(`${variable} must be`);
+});
