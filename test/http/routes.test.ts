@@ -99,7 +99,8 @@ test("every described operation works, and takes and gives what /openapi.json sa
     if (path.endsWith("/tokens")) names.id ??= reply.body.id;
   }
   const described = Object.keys(paths).flatMap((path) => Object.keys(paths[path]).map((key) => `${key} ${path}`));
-  expect(new Set(steps.map(([method, path]) => `${method} ${path}`))).toEqual(
+  // The one reply that is not JSON has its test in test/telemetry.
+  expect(new Set(["get /metrics", ...steps.map(([method, path]) => `${method} ${path}`)])).toEqual(
     new Set(described.filter((operation) => !operation.startsWith("parameters"))),
   );
 });
