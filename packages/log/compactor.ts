@@ -10,6 +10,9 @@ const MAX_REST_MS = 600_000;
 const SPARE_BYTES = 768 * 1024;
 const STEP_VALUES = 1024;
 const STEP_BYTES = 4 * 1024 * 1024;
+/** Judging costs as much for a small value as for a large one, so a full step of small ones is sampled, one in so many. */
+const SAMPLE_STRIDE = 16;
+const SMALL_BYTES = 16 * 1024;
 const COPY_BYTES_PER_SECOND = 128 * 1024 * 1024;
 
 /** What is to become of one stored value. */
@@ -134,17 +137,22 @@ export class Compactor {
 
   private *measure(file: DiskFile, isErasing: boolean): Task<Measure | undefined> {
     let [held, kept, erases] = [0, 0, file.hasRemoved];
-    const isWhole = yield* this.visit(file, (values, fates) => {
-      for (const { bytes } of values) held += bytes;
-      for (const fate of fates) kept += fate.keptBytes;
+    for (const values of this.stepsOf(file)) {
+      const isSampled = !isErasing && values.length === STEP_VALUES && !this.isUrgent;
+      const weightOf = ({ bytes }: Stored): number => (isSampled && bytes < SMALL_BYTES ? SAMPLE_STRIDE : 1);
+      const chosen = isSampled ? values.filter((value) => this.options.host.random() * weightOf(value) < 1) : values;
+      const fates = yield* this.judge(values[0]!.series, chosen);
+      if (fates === undefined) return undefined;
+      for (const [at, value] of chosen.entries()) {
+        held += weightOf(value) * value.bytes;
+        kept += weightOf(value) * fates[at]!.keptBytes;
+      }
       erases ||= isErasing && fates.some((fate) => fate.erases());
-      return this.options.tasks.breathe();
-    });
+      yield* this.options.tasks.breathe();
+    }
     // What was removed still takes up its pages, and only the file's size tells how much that is.
     const bytes = file.hasRemoved ? file.bytes : held;
-    return isWhole
-      ? { deadShare: bytes === 0 ? Number(!file.isNewest) : 1 - kept / bytes, keptBytes: kept, erases }
-      : undefined;
+    return { deadShare: bytes === 0 ? Number(!file.isNewest) : 1 - kept / bytes, keptBytes: kept, erases };
   }
 
   /** A crash part-way leaves some values twice, which is harmless: the newer counts, and the older is dead. */
@@ -153,16 +161,20 @@ export class Compactor {
     if (disk.files().at(-1) === file.id) disk.roll();
     yield* wait((done) => disk.whenDurable(done));
     let unsyncedBytes = 0;
-    const isWhole = yield* this.visit(file, function* (_values, fates) {
+    for (const values of this.stepsOf(file)) {
+      const fates = yield* this.judge(values[0]!.series, values);
+      if (fates === undefined) return false;
       for (const fate of fates) fate.copy();
       unsyncedBytes += fates.reduce((sum, fate) => sum + fate.keptBytes, 0);
       // Waiting for a commit at every step would leave reclaim slower than a busy log's appends.
-      if (unsyncedBytes < STEP_BYTES) return yield* tasks.breathe();
+      if (unsyncedBytes < STEP_BYTES) {
+        yield* tasks.breathe();
+        continue;
+      }
       yield* wait((done) => disk.whenDurable(done));
       if (isPaced) yield* tasks.sleep((1000 * unsyncedBytes) / COPY_BYTES_PER_SECOND);
       unsyncedBytes = 0;
-    });
-    if (!isWhole) return false;
+    }
     disk.unlink(file.id);
     yield* wait((done) => disk.whenDurable(done));
     this.looks.delete(file.id);
@@ -170,19 +182,22 @@ export class Compactor {
     return true;
   }
 
-  /** Goes through a file in steps, each within one series. Says whether it got to the end. */
-  private *visit(file: DiskFile, step: (values: Stored[], fates: Fate[]) => Task): Task<boolean> {
-    const { disk } = this.options;
+  /** A file's values in steps, each within one series. */
+  private *stepsOf(file: DiskFile): Generator<Stored[], void> {
     for (let last: Stored | undefined; ;) {
-      const values = disk.list(file.id, last, STEP_VALUES, STEP_BYTES);
+      const values = this.options.disk.list(file.id, last, STEP_VALUES, STEP_BYTES);
       last = values.at(-1);
-      if (last === undefined) return true;
-      const current = values.filter(({ isSuperseded }) => !isSuperseded);
-      const fates =
-        last.series === ENTRY_SERIES ? this.judgeEntries(current) : yield* this.options.judge(last.series, current);
-      if (fates === undefined) return false;
-      yield* step(values, current.length < values.length ? [...fates, gone(true)] : fates);
+      if (last === undefined) return;
+      yield values;
     }
+  }
+
+  /** A fate for each value; `undefined` if they cannot be learnt now. */
+  private *judge(series: number, values: Stored[]): Task<Fate[] | undefined> {
+    const current = values.filter(({ isSuperseded }) => !isSuperseded);
+    const fates = series === ENTRY_SERIES ? this.judgeEntries(current) : yield* this.options.judge(series, current);
+    let next = 0;
+    return fates && values.map(({ isSuperseded }) => (isSuperseded ? gone(true) : fates[next++]!));
   }
 
   private judgeEntries(entries: Stored[]): Fate[] {
