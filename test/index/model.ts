@@ -59,6 +59,8 @@ export class Model {
   private readonly tenants = new Map<number, "open" | "closed">();
   private readonly books: Book[] = [];
   private readonly producers = new Map<string, { usedAt: number; digest: number; verdicts: Verdict[] }>();
+  /** A forgotten producer counts to the end of its hour, also beside a new one of its id. */
+  private readonly replaced: [key: string, { usedAt: number }][] = [];
 
   constructor(time: number) {
     this.time = time;
@@ -133,7 +135,9 @@ export class Model {
     const verdict = { outcome: sender && appends.length === 0 ? "given_up" : "judged", first, time, refusals };
     if (sender) {
       const row = { usedAt: this.steadyTime, digest: sender.digest, verdicts: [...verdicts, verdict] };
-      this.producers.set(`${tenant}.${sender.id}`, row);
+      const key = `${tenant}.${sender.id}`;
+      if (!known && this.producers.has(key)) this.replaced.push([key, this.producers.get(key)!]);
+      this.producers.set(key, row);
     }
     return verdict;
   }
@@ -176,7 +180,7 @@ export class Model {
     const bytesOf = (records: Stored[]) => records.reduce((sum, record) => sum + sizeOf(record), 0);
     const tagsOf = ({ seq, owner, tags }: Stored) => tags.filter((tag) => seq > floorOf(owner, tag));
     const oldestHour = Math.floor((this.steadyTime - PRODUCER_IDLE_MS) / 3_600_000);
-    const producers = [...this.producers].filter(([key]) => key.startsWith(`${tenant}.`));
+    const producers = [...this.producers, ...this.replaced].filter(([key]) => key.startsWith(`${tenant}.`));
     return {
       appendedRecords: appended.length,
       appendedBytes: bytesOf(appended),

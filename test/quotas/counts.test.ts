@@ -2,6 +2,9 @@ import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { open } from "../../apps/cli/embedded.ts";
+import { exportTenant } from "../../apps/cli/transfer/export-tenant.ts";
+import { importTenant } from "../../apps/cli/transfer/import-tenant.ts";
+import { sessionOf } from "../../packages/sdk/client.ts";
 import { connect } from "../../packages/sdk/index.ts";
 import { consumerGroup } from "../../packages/sdk/streams/index.ts";
 import { dataOf, range } from "../client/records.ts";
@@ -126,6 +129,19 @@ test("usage is shown to the tenant's own token, unless that reaches only some bo
   expect(
     await Promise.all([{ scopes: ["read"] }, { scopes: ["append"] }, { bookPrefix: "o" }].map(statusWith)),
   ).toEqual([200, 403, 403]);
+});
+
+test("an import is not refused, and counts as stored but not as appended", async () => {
+  const { http, tenant, book } = await tenantWith({});
+  const { first } = await book.append(["a", "b", "c"].map((tag) => ({ ...KILOBYTE, tags: [tag] })));
+  await book.trim({ through: first });
+  await tenant.book("second").create();
+  await tenant.update({ quota: { storedBytes: 1, books: 1, tags: 1 } });
+  const file = join(scratchDir(), "tenant.jsonl");
+  await exportTenant(sessionOf(client), http.name, file);
+  await importTenant(sessionOf(client), file, { name: "imported" });
+  const { storedBytes } = await tenant.usage();
+  expect(await client.tenant("imported").usage()).toMatchObject({ storedBytes, books: 2, tags: 2, appendedBytes: 0 });
 });
 
 test("usage and defaults are the same after a large trim, a restart, and a rebuild from a checkpoint", async () => {

@@ -37,19 +37,27 @@ async function secondsOf(work) {
 }
 
 test("of tenants on one connection, only the one that sends ten times its quota is slowed", async () => {
-  const noisy = await tenantWith({ appendBytesPerSecond: MIB });
+  const RATE = 100_000;
+  const noisy = await tenantWith({ appendBytesPerSecond: RATE });
   const quiet = await tenantWith({});
-  const flood = range(80).map((n) => noisy.book.append({ data: [n, "x".repeat(MIB / 8)] }));
-  await noisy.holds(MIB);
+  const flood = [];
+  const startMs = performance.now();
+  const timer = setInterval(() => {
+    const due = (performance.now() - startMs) / 100;
+    while (flood.length < due) flood.push(noisy.book.append({ data: [flood.length, "x".repeat(RATE)] }));
+  }, 100);
+  defer(() => clearInterval(timer));
+  await noisy.holds(4 * RATE);
   await noisy.tenant.update({ quota: { appendBytesPerSecond: 1 } });
-  // Ten seconds' worth has become days', so the quiet tenant gets through beside it or not at all.
-  for (const data of range(20)) await quiet.book.append({ data });
-  await quiet.book.append({ data: "x".repeat(MIB - 2) });
-  expect(await dataOf(quiet.book.read({ limit: 20 }))).toEqual(range(20));
-  expect((await noisy.tenant.usage()).appendedRecords).toBeLessThan(80);
+  clearInterval(timer);
+  // What waits is now days' worth, so the quiet tenant gets through beside it or not at all.
+  for (const data of range(10)) await quiet.book.append({ data });
+  expect(await dataOf(quiet.book.read())).toEqual(range(10));
+  const { appendedBytes } = await noisy.tenant.usage();
+  expect(appendedBytes).toBeLessThan(RATE * (1 + (performance.now() - startMs) / 1000));
   await noisy.lift();
   await Promise.all(flood);
-  expect((await dataOf(noisy.book.read())).map(([n]) => n)).toEqual(range(80));
+  expect((await dataOf(noisy.book.read())).map(([n]) => n)).toEqual(range(flood.length));
 });
 
 test("many tenants that are held back leave room in their connection's window", async () => {

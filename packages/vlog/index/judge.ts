@@ -65,7 +65,7 @@ export function judgeFrame(scene: AppendScene, frame: DecodedAppends): Judgement
   }
   const verdict = { first, time, givenUp: frame.appends === 0, refusals: new Appends(scene, tenant, frame).judge() };
   const verdicts = [...(producer?.verdicts.slice(1 - PRODUCER_WINDOW) ?? []), verdict];
-  useProducer(catalog, tenant.id, stored?.usedAt, steadyTime);
+  useProducer(catalog, tenant.id, producer?.usedAt, steadyTime);
   catalog.producers.set(key, { next: next + 1, usedAt: steadyTime, digest: frame.digest, verdicts });
   return judgementOf(verdict);
 }
