@@ -7,11 +7,11 @@ import { connectTenant, SCANNED_BOOKS, type TenantClient } from "./systems.ts";
 let bytes = 0;
 let isOver = false;
 
-function work(client: TenantClient, { kind, recordBytes, inFlight }: Load): Promise<unknown> {
-  const data = Buffer.alloc(recordBytes, 1);
+function work(client: TenantClient, { kind, recordBytes, records, inFlight }: Load): Promise<unknown> {
+  const batch = Array.from({ length: records }, () => ({ data: Buffer.alloc(recordBytes, 1) }));
   const append = async (): Promise<void> => {
-    await client.append(data);
-    bytes += recordBytes;
+    await client.append(batch);
+    bytes += records * recordBytes;
   };
   const scan = async (book: string): Promise<void> => {
     for await (const record of client.scan!(book)) {

@@ -7,6 +7,8 @@ import type { Address } from "./systems.ts";
 export interface Load {
   kind: "append" | "scan";
   recordBytes: number;
+  /** In each append. */
+  records: number;
   inFlight: number;
 }
 

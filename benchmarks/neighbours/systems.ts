@@ -13,7 +13,8 @@ export type Address = { tenant: string } & (
 );
 
 export interface TenantClient {
-  append(data: Buffer): Promise<unknown>;
+  /** Weftlog takes the records as one append, and the others as pipelined commands. */
+  append(records: { data: Buffer }[]): Promise<unknown>;
   scan?(book: string): AsyncIterable<{ data: Uint8Array }>;
   close(): Promise<unknown>;
 }
@@ -23,18 +24,24 @@ export async function connectTenant(address: Address): Promise<TenantClient> {
   const { tenant } = address;
   if (address.system === "Redis") {
     const redis = new Redis({ host: "127.0.0.1", port: address.port, enableAutoPipelining: true });
-    return { append: (data) => redis.xadd(tenant, "*", "d", data), close: () => redis.quit() };
+    return {
+      append: (records) => Promise.all(records.map(({ data }) => redis.xadd(tenant, "*", "d", data))),
+      close: () => redis.quit(),
+    };
   }
   if (address.system === "JetStream") {
     const connection = await connectToNats({ servers: address.url });
     await (await jetstreamManager(connection)).streams.add({ name: tenant, subjects: [tenant], storage: "file" });
     const stream = jetstream(connection, { timeout: 120_000 });
-    return { append: (data) => stream.publish(tenant, data), close: () => connection.close() };
+    return {
+      append: (records) => Promise.all(records.map(({ data }) => stream.publish(tenant, data))),
+      close: () => connection.close(),
+    };
   }
   const client = await connect({ url: address.url, token: address.token });
   const book = client.tenant(tenant).book<Uint8Array>("new");
   return {
-    append: (data) => book.append({ data }),
+    append: (records) => book.append(records),
     scan: (name) => client.tenant(tenant).book<Uint8Array>(name).read(),
     close: () => client.close(),
   };

@@ -72,7 +72,7 @@ async function appendSteadily(client: TenantClient, ms: number): Promise<number[
   for (let index = 0; index < ms / QUIET_INTERVAL_MS; index++) {
     const dueMs = startMs + index * QUIET_INTERVAL_MS;
     while (performance.now() < dueMs) await sleep(dueMs - performance.now());
-    latenciesMs.push(client.append(payload(index)).then(() => performance.now() - dueMs));
+    latenciesMs.push(client.append([{ data: payload(index) }]).then(() => performance.now() - dueMs));
   }
   return Promise.all(latenciesMs);
 }

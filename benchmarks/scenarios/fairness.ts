@@ -18,11 +18,12 @@ export const summary: string =
   "a quiet tenant's append p99 beside a flood, 1 MiB records and a scan; weights of 3 to 1";
 
 const MIB = 1024 * 1024;
-const FLOOD: Load = { kind: "append", recordBytes: PAYLOAD_BYTES, inFlight: 16_384 };
-const LARGE: Load = { kind: "append", recordBytes: MIB, inFlight: 8 };
-const SCAN: Load = { kind: "scan", recordBytes: 1024, inFlight: SCANNED_BOOKS.length };
+/** With one record to an append the client would be the limit, and the server mostly idle. */
+const FLOOD: Load = { kind: "append", recordBytes: PAYLOAD_BYTES, records: 100, inFlight: 256 };
+const LARGE: Load = { kind: "append", recordBytes: MIB, records: 1, inFlight: 8 };
+const SCAN: Load = { kind: "scan", recordBytes: 1024, records: 0, inFlight: SCANNED_BOOKS.length };
 /** Records large enough that the server, and not a client, is what limits the rate. */
-const BULK: Load = { kind: "append", recordBytes: 16 * 1024, inFlight: 512 };
+const BULK: Load = { kind: "append", recordBytes: 16 * 1024, records: 1, inFlight: 512 };
 const FULL = { warmUpMs: 300, ms: 2000, repeats: 5, scannedMib: 32 };
 const ONE_CASE = { ...FULL, ms: 1200, repeats: 2 };
 const QUICK = { warmUpMs: 100, ms: 300, repeats: 1, scannedMib: 1 };
@@ -103,7 +104,7 @@ async function onPeer(setup: Setup, start: () => Promise<Peer>): Promise<Finding
   const [home, away] = [await start(), await start()];
   const quiet = await connectUntilEnd({ ...home, tenant: "quiet" });
   // JetStream syncs each message alone, so a longer queue would only take longer to drain.
-  const load = home.system === "JetStream" ? { ...FLOOD, inFlight: 1024 } : FLOOD;
+  const load = home.system === "JetStream" ? { ...FLOOD, inFlight: 10 } : FLOOD;
   const armsOf = armsBeside(quiet, { ...away, tenant: "noisy" }, { ...home, tenant: "noisy" }, load);
   return { outcomes: await alternate(armsOf(`flood on ${home.system}`), fewer(setup)), targets: [] };
 }
