@@ -6,6 +6,7 @@ import { ROOT } from "../support/checkout.ts";
 import { Child, succeed } from "../support/child.ts";
 import { defer } from "../support/cleanup.ts";
 import { runCli, startCli } from "../support/cli.ts";
+import { startCollector } from "../support/collector.ts";
 import { freePort } from "../support/ports.ts";
 import { programPath } from "../support/programs.ts";
 import { scratchDir } from "../support/scratch.ts";
@@ -17,10 +18,17 @@ const RULES = join(ROOT, "examples/prometheus");
 /** Legal in a name, and special to terminals, labels or pages. */
 const ODD = 'lo"ud\\ \u202e<b>';
 
-let server, admin, quiet, archive, query;
+let server, admin, quiet, archive, query, collector;
 
 beforeAll(async () => {
-  server = await startServer({ args: ["--cache-mb", "1"] });
+  collector = await startCollector();
+  const env = {
+    OTEL_EXPORTER_OTLP_ENDPOINT: collector.url,
+    OTEL_EXPORTER_OTLP_PROTOCOL: "http/json",
+    OTEL_TRACES_SAMPLER: "parentbased_always_off",
+    OTEL_BSP_SCHEDULE_DELAY: "50",
+  };
+  server = await startServer({ args: ["--cache-mb", "1"], env });
   admin = await client(server.token);
   // Now, because it takes five seconds to begin scraping.
   query = await startPrometheus();
@@ -68,12 +76,18 @@ test.each(["scan", "flood", "large"])("among 50 tenants the culprit is ranked fi
   expect(JSON.stringify([await pairs(), await admin.activity()])).not.toContain(`"${name}"`);
 });
 
-test("Prometheus and `top` name the culprit to the admin, and nothing names it to its victim", async () => {
+test("Prometheus, a span and `top` name the culprit to the admin, and nothing names it to its victim", async () => {
   const stop = await disturb(NOISES.flood, await newBook(admin, ODD));
   // `irate` takes the last two scrapes, which leaves out the culprits of earlier tests.
   const worst = "topk(1, sum by (culprit) (irate(weftlog_interference_seconds_total[1m])) > 0)";
   await until("Prometheus names the culprit", async () => (await query(worst))?.[0].metric.culprit === ODD);
   expect(await query('weftlog_interference_seconds_total{culprit=~"quiet-.*"} > 0.1')).toBeUndefined();
+  const { attributes } = await until("a span has a culprit", async () => {
+    expect(await tracedAppend("quiet-0")).not.toContain("<b>");
+    return collector.spans.find((span) => "weftlog.culprit" in span.attributes);
+  });
+  expect(attributes).toMatchObject({ "weftlog.tenant": "quiet-0", "weftlog.culprit": ODD });
+  expect(attributes["weftlog.wait.window.ms"] ?? attributes["weftlog.wait.cpu.ms"]).toBeGreaterThan(0);
   await stop();
 
   const { victim } = (await pairs())[0];
@@ -104,6 +118,18 @@ test("promtool accepts the alert rules, and they pass their tests", async () => 
   expect(await promtool("check", "rules", "alerts.yml")).toContain("SUCCESS");
   expect(await promtool("test", "rules", "alerts.test.yml")).toContain("SUCCESS");
 });
+
+/** Gives all that the tenant is told. */
+async function tracedAppend(tenant) {
+  const traceparent = `00-${"1".repeat(32)}-${"2".repeat(16)}-01`;
+  const reply = await fetch(`${server.url}/v1/tenants/${tenant}/books/events/records`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${server.token}`, "content-type": "application/json", traceparent },
+    body: JSON.stringify({ records: [{ data: 1 }] }),
+  });
+  expect(reply.status).toBe(200);
+  return JSON.stringify([...reply.headers, await reply.text()]);
+}
 
 /** Gives the way to ask it. A query gives `undefined` while it has no result. */
 async function startPrometheus() {
