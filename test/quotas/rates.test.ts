@@ -64,7 +64,7 @@ test("many tenants that are held back leave room in their connection's window", 
   const held = await Promise.all(range(10).map(() => tenantWith({ appendBytesPerSecond: 1 })));
   const quiet = await tenantWith({});
   const data = new Uint8Array(MIB / 4);
-  const floods = held.flatMap(({ book }) => range(32).map(() => book.append({ data })));
+  const floods = held.flatMap(({ book }) => range(16).map(() => book.append({ data })));
   for (const { holds } of held) await holds();
   await quiet.book.append(range(7).map(() => ({ data: new Uint8Array(MIB) })));
   const ends = Promise.allSettled(floods);

@@ -105,6 +105,19 @@ test("an abort that is lost is repeated, and ends the waiting read", async () =>
   expect(await page).toBe("page");
 });
 
+test("an append that a quota holds back outlasts the time to give up, until its sender's patience ends", async () => {
+  const append = (_caller, _request, patience) =>
+    new Promise((end) => patience.addEventListener("abort", () => end("ended")));
+  const { remote, deliver, pass } = pair({ append });
+  const patience = new AbortController();
+  const answer = remote.append(CALLER, { tenant: "a", frame: new Uint8Array() }, patience.signal);
+  for (let ms = 0; ms < 10 * timing.giveUpMs; ms += timing.detectMs) await deliver(...pass(timing.detectMs));
+  patience.abort();
+  await deliver(...pass());
+  await deliver(...pass());
+  expect(await answer).toBe("ended");
+});
+
 test("when the other gateway goes silent, only what was sent and changes something has an unknown outcome", async () => {
   const { host, remote, send } = pair();
   const sent = [send("a"), remote.read(CALLER, { tenant: "a" })];
