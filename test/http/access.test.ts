@@ -5,6 +5,9 @@ import { until } from "../support/until.ts";
 import { EVENTS, eventsOf, expectProblem, type Gateway, MIB, startGateway } from "./gateway.ts";
 import { dial, frameOf, problemIn } from "./raw-socket.ts";
 
+/** Any tenant may ask these, and is told only of itself. */
+const ABOUT_ITSELF = new Set(["tenant.list", "activity.get"]);
+
 let gateway: Gateway;
 beforeAll(async () => void (gateway = await startGateway()));
 
@@ -125,7 +128,7 @@ describe("a tenant's token gets the same refusal for another tenant as for one t
     const { own, other, id, token, state, before } = await neighbours();
     const T = "/v1/tenants/:tenant";
     const attempts = [
-      ...CALL_ROUTES.filter(({ call }) => call !== "tenant.list").map(({ method, path, call }) => ({
+      ...CALL_ROUTES.filter(({ call }) => !ABOUT_ITSELF.has(call)).map(({ method, path, call }) => ({
         method,
         path,
         body: call === "book.trim" ? { through: 1 } : undefined,
@@ -187,7 +190,7 @@ describe("a tenant's token gets the same refusal for another tenant as for one t
       });
       const frame = frameOf("1");
       return [
-        ...calls.filter(({ name }) => name !== "tenant.list"),
+        ...calls.filter(({ name }) => !ABOUT_ITSELF.has(name)),
         { type: "append", request: { tenant, frame } },
         { type: "append", request: { tenant, frame, idempotencyKey: "k" } },
         { type: "append", request: { tenant, frame, producer: { id: new Uint8Array(16), number: 0 } } },
