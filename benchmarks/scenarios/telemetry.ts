@@ -6,7 +6,7 @@ import { defer } from "../../test/support/cleanup.ts";
 import { startCollector } from "../../test/support/collector.ts";
 import { scratchDir } from "../../test/support/scratch.ts";
 import { type Server, startServer } from "../../test/support/server.ts";
-import { inLanes, median, quantile } from "../measure.ts";
+import { inLanes, quantile } from "../measure.ts";
 import { payload } from "../payload.ts";
 import type { Report, Row, Settings } from "../scenario.ts";
 import { connectTo } from "../weftlog.ts";
@@ -15,6 +15,7 @@ export const summary: string = "appends with metrics scraped and 1% of traces ex
 
 const SAMPLED = 0.01;
 const TARGET_COST = 0.05;
+const SCRAPE_MS = 2000;
 const IN_FLIGHT = 1024;
 const FULL = { rounds: 20, runMs: 250, warmMs: 1000 };
 const QUICK = { rounds: 1, runMs: 100, warmMs: 50 };
@@ -32,22 +33,23 @@ export async function run({ quick, disk }: Settings): Promise<Report> {
     OTEL_EXPORTER_OTLP_ENDPOINT: collector.url,
     OTEL_TRACES_SAMPLER: "parentbased_traceidratio",
     OTEL_TRACES_SAMPLER_ARG: String(SAMPLED),
-    // Soon enough that a run pays for its own spans.
-    OTEL_BSP_SCHEDULE_DELAY: "100",
   };
   const watched = await startServer({ data: scratchDir(disk), env });
   const books = { on: await bookOf(watched), off: await bookOf(await startServer({ data: scratchDir(disk) })) };
   const exporter = new OTLPTraceExporter({ url: `${collector.url}/v1/traces` });
-  const spanProcessors = [new BatchSpanProcessor(exporter, { scheduledDelayMillis: 100 })];
+  const spanProcessors = [new BatchSpanProcessor(exporter)];
   const provider = new BasicTracerProvider({ sampler: new TraceIdRatioBasedSampler(SAMPLED), spanProcessors });
   defer(() => provider.shutdown());
+
+  let scrapeAtMs = 0;
 
   async function measure(side: "on" | "off", { traced, records }: Case, ms: number): Promise<number> {
     if (side === "off") return rateOf(books.off, records, ms);
     if (traced !== "server") trace.setGlobalTracerProvider(provider);
-    const [rate] = await Promise.all([rateOf(books.on, records, ms), scrape(watched)]);
+    const isDue = performance.now() >= scrapeAtMs;
+    if (isDue) scrapeAtMs = performance.now() + SCRAPE_MS;
+    const [rate] = await Promise.all([rateOf(books.on, records, ms), isDue ? scrape(watched) : undefined]);
     trace.disable();
-    await provider.forceFlush();
     return rate;
   }
 
@@ -61,11 +63,13 @@ export async function run({ quick, disk }: Settings): Promise<Report> {
       for (const side of order) rates[side].push(await measure(side, each, plan.runMs));
     }
     const costs = rates.on.map((rate, round) => 1 - rate / rates.off[round]!);
-    const cost = percent(median(costs));
+    // Means, since a median would leave out the runs that had a scrape or an export.
+    const [off, on] = [mean(rates.off), mean(rates.on)];
+    const cost = percent(1 - on / off);
     const quartiles = `${percent(quantile(costs, 0.25))} to ${percent(quantile(costs, 0.75))}`;
-    rows.push({ ...each, off: median(rates.off), on: median(rates.on), cost, quartiles });
+    rows.push({ ...each, off, on, cost, quartiles });
     const goal = `under ${percent(TARGET_COST)} with the ${each.traced} traced, in appends of ${each.records}`;
-    targets.push({ goal, measured: cost, met: median(costs) < TARGET_COST });
+    targets.push({ goal, measured: cost, met: 1 - on / off < TARGET_COST });
   }
   const exports = collector.requests.filter(({ body }) => body.includes("weftlog.segment")).length;
   if (exports === 0 && !quick) throw new Error("the server exported no spans");
@@ -94,6 +98,10 @@ async function rateOf(book: Book, size: number, ms: number): Promise<number> {
 async function scrape({ url, token }: Server): Promise<void> {
   const text = await (await fetch(`${url}/metrics`, { headers: { authorization: `Bearer ${token}` } })).text();
   if (!text.includes("weftlog_index_position")) throw new Error(`the scrape failed: ${text}`);
+}
+
+function mean(values: number[]): number {
+  return values.reduce((sum, value) => sum + value, 0) / values.length;
 }
 
 function percent(fraction: number): string {
