@@ -30,6 +30,16 @@ export async function inLanes(
   return next;
 }
 
+/** The result gives the share of the cores' time since this call that a virtual machine's host took for others. */
+export function watchStolenTime(): () => number {
+  const ticks = (): number[] => readFileSync("/proc/stat", "utf8").split(/\s+/, 9).slice(1).map(Number);
+  const before = ticks();
+  return () => {
+    const spent = ticks().map((count, at) => count - before[at]!);
+    return spent.at(-1)! / spent.reduce((sum, count) => sum + count);
+  };
+}
+
 const SAMPLE_MS = 20;
 
 /** Samples a process's anonymous memory. The result stops the sampling and gives the peak, in MB of 10^6 bytes. */

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { median, quantile } from "../measure.ts";
+import { median, quantile, watchStolenTime } from "../measure.ts";
 import { payload } from "../payload.ts";
 import { progress, type Row } from "../scenario.ts";
 import { formatCell } from "../table.ts";
@@ -25,6 +25,7 @@ interface Run {
   p50Ms: number;
   p99Ms: number;
   bytesPerSecond: number;
+  stolen: number;
 }
 
 /** The medians of the runs. */
@@ -47,22 +48,42 @@ export async function alternate(arms: Arm[], plan: Plan): Promise<Outcome[]> {
   }
   return entrants.map(({ arm: { name }, runs }) => {
     const of = (field: keyof Run): number => median(runs.map((run) => run[field]));
-    return { name, runs, p50Ms: of("p50Ms"), p99Ms: of("p99Ms"), bytesPerSecond: of("bytesPerSecond") };
+    return {
+      name,
+      runs,
+      p50Ms: of("p50Ms"),
+      p99Ms: of("p99Ms"),
+      bytesPerSecond: of("bytesPerSecond"),
+      stolen: of("stolen"),
+    };
   });
 }
 
-export function rowOf({ name, runs, p50Ms, p99Ms, bytesPerSecond }: Outcome): Row {
+export function rowOf({ name, runs, p50Ms, p99Ms, bytesPerSecond, stolen }: Outcome): Row {
   const tails = runs.map((run) => run.p99Ms);
   const spread = { "lowest p99": Math.min(...tails), "highest p99": Math.max(...tails) };
-  return { neighbour: name, p50: p50Ms, p99: p99Ms, ...spread, "its MB/s": bytesPerSecond / 1e6 };
+  return {
+    neighbour: name,
+    p50: p50Ms,
+    p99: p99Ms,
+    ...spread,
+    "its MB/s": bytesPerSecond / 1e6,
+    "% stolen": 100 * stolen,
+  };
 }
 
 async function runOnce({ quiet, neighbour }: Arm, { warmUpMs, ms }: Plan): Promise<Run> {
+  const stolen = watchStolenTime();
   let latenciesMs: number[] = [];
   const measure = async (): Promise<void> => void (latenciesMs = await appendSteadily(quiet, ms));
   const { address, load } = neighbour ?? {};
   const bytesPerSecond = await (address && load ? neighbour!.run({ address, load, warmUpMs, ms }, measure) : measure());
-  return { p50Ms: median(latenciesMs), p99Ms: quantile(latenciesMs, 0.99), bytesPerSecond: bytesPerSecond ?? 0 };
+  return {
+    p50Ms: median(latenciesMs),
+    p99Ms: quantile(latenciesMs, 0.99),
+    bytesPerSecond: bytesPerSecond ?? 0,
+    stolen: stolen(),
+  };
 }
 
 /** Each append is timed from when it was due, and none waits for the last, so a stall counts for all that it delays. */

@@ -148,6 +148,7 @@ export class VirtualLogs implements Role {
       store: options.store,
       head: state,
       bodies,
+      shares,
       petitioner,
       limits: options.checkpointLimits ?? CHECKPOINT_LIMITS,
       submit: (frame, answer) => this.submit(frame, answer),

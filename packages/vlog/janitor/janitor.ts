@@ -11,6 +11,8 @@ import { survey } from "./survey.ts";
 const FREED_A_RECORD = 6;
 const FREED_AN_ENTRY = 200;
 const SLICE_MS = 10;
+/** A flood fills files, and other tenants should not wait while those are surveyed. */
+const SHARED_SLICE_MS = 0.25;
 const SLICE_BATCHES = 64;
 const MAX_RETRY_MS = 600_000;
 
@@ -58,7 +60,7 @@ export class Janitor {
     let sliceMs = host.monotonicMs();
     for (const number of numbers) {
       survivals.push(yield* survey(this.scene, segment, number));
-      if (host.monotonicMs() - sliceMs < SLICE_MS) continue;
+      if (host.monotonicMs() - sliceMs < (this.scene.shares.isShared ? SHARED_SLICE_MS : SLICE_MS)) continue;
       yield* tasks.breathe();
       sliceMs = host.monotonicMs();
     }

@@ -8,6 +8,7 @@ import type { Decision, LogIndex } from "../index/log-index.ts";
 import type { IndexStore } from "../index/store.ts";
 import type { Frame } from "../lane.ts";
 import type { Petitioner } from "../petitioner.ts";
+import type { Shares } from "../shares.ts";
 
 /** When a checkpoint is worth taking, and how it is cut up. */
 export interface CheckpointLimits {
@@ -34,6 +35,7 @@ export interface JanitorScene {
   /** The newest state of the metalog that the gateway knows. */
   head: LogState;
   bodies: Bodies;
+  shares: Shares;
   petitioner: Petitioner;
   limits: CheckpointLimits;
   /** Erases what the gateway keeps about dead records outside the index. */
