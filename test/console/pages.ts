@@ -4,6 +4,7 @@ import { openPage } from "../support/browser.ts";
 /** Adds to `faults` whatever must never happen: an exception, a breach of the policy, a request to another host. */
 export async function openConsole(browser, url, place, faults, options = {}) {
   const page = await openPage(browser, options);
+  await page.clock.install();
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("request", (request) => request.url().startsWith(`${url}/`) || faults.push(request.url()));
   page.on("console", (line) => line.text().startsWith("Failed to load resource") || faults.push(line.text()));
@@ -29,10 +30,15 @@ export function cellsOf(page, table, column) {
 }
 
 export function untilColumn(page, table, column, texts) {
-  return expect.poll(() => cellsOf(page, table, column), { timeout: 60_000 }).toEqual(texts);
+  return expect.poll(() => cellsOf(page, table, column), { timeout: 60_000, interval: 20 }).toEqual(texts);
 }
 
 /** The label of the field that has the focus, or the text of anything else that does. */
 export function focusedText(page) {
   return page.evaluate(() => (document.activeElement.labels?.[0] ?? document.activeElement).textContent);
+}
+
+/** Saves waiting for the next refresh. */
+export function hurry(page) {
+  return page.clock.fastForward(2000);
 }

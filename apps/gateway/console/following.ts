@@ -1,4 +1,4 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { type Api, hasCode, path } from "./api.ts";
 import { POLL_MS, type Polled, rest } from "./polling.ts";
 import { useSession } from "./session.ts";
@@ -42,7 +42,8 @@ export function useTail(stream: Stream, isPaused: boolean): Omit<Polled<TailReco
     }
   }
 
-  useEffect(() => {
+  // Not a later effect, or records could still come in after "paused" is shown.
+  useLayoutEffect(() => {
     const stop = new AbortController();
     if (!isPaused) void follow(stop.signal);
     return () => stop.abort();
