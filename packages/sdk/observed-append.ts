@@ -3,7 +3,7 @@ import { HIDDEN_MARK } from "../wire/names.ts";
 import { isSampled, parseTraceparent, type TraceContext, TRACEPARENT } from "../wire/telemetry.ts";
 import type { Append, Caller, EncodedRecord } from "./core/outgoing.ts";
 import { withTrace } from "./telemetry/headers.ts";
-import { Operation } from "./telemetry/operation.ts";
+import { Send } from "./telemetry/send.ts";
 
 /** Keeps a gateway from starting a trace of its own. */
 const UNSAMPLED: TraceContext = { traceId: "f".repeat(32), spanId: "f".repeat(16), traceFlags: 0 };
@@ -23,22 +23,22 @@ export function appendObserved(target: Target, tenant: string, append: Append, c
     });
   }
   const destination = records.every((record) => record.book === book || isHidden(record)) ? book : undefined;
-  const operation = new Operation("append", { tenant, destination }, records.length);
+  const send = Send.join(tenant, destination, records.length);
   try {
     appendTraced(target, append, {
       records: caller.records,
-      trace: operation.context,
+      trace: send.trace,
       resolve: (result) => {
-        operation.succeeded(result.first);
+        send.succeeded(result.first);
         caller.resolve(result);
       },
       reject: (error) => {
-        operation.failed(error);
+        send.failed(error);
         caller.reject(error);
       },
     });
   } catch (error) {
-    operation.failed(error);
+    send.failed(error);
     throw error;
   }
 }

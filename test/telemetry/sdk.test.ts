@@ -66,6 +66,18 @@ test("appends that share a frame each get a whole trace, under the caller's span
   });
 });
 
+test("a tick's appends to a book are one batch, which fails if one of them does", async () => {
+  const appends = [book.append({ data: 1 }), book.append([{ data: 2 }, { data: 3 }])];
+  await expect(book.append({ data: 4 }, { unless: [{ after: 0 }] })).rejects.toThrow();
+  await Promise.all([...appends, book.append({ data: 5 })]);
+  expect(spans(`append ${book.name}`).map(({ attributes }) => attributes)).toMatchObject([
+    { "messaging.batch.message_count": 4, "error.type": "condition_failed" },
+    { "messaging.message.id": expect.any(String) },
+  ]);
+  const headers = (await book.page()).records.map((record) => record.headers?.traceparent);
+  expect(headers.map((header) => header === headers[0])).toEqual([true, true, true, false]);
+});
+
 test("the header is added only for a sampled span, never over the user's, and never past a limit", async () => {
   const large = { h: "x".repeat(MAX_HEADERS_BYTES - 20) };
   const mine = { data: 1, headers: { a: "b" } };

@@ -61,7 +61,7 @@ export class PendingFrame {
 
   private addTrace(trace: TraceContext): void {
     if (this.contexts === undefined) this.contexts = [trace];
-    else if (!isSampled(trace)) return;
+    else if (!isSampled(trace) || this.contexts.includes(trace)) return;
     else if (!isSampled(this.contexts[0]!)) this.contexts[0] = trace;
     else if (this.contexts.length < MAX_FRAME_TRACES) this.contexts.push(trace);
   }

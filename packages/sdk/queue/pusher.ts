@@ -68,7 +68,7 @@ export class Pusher<Data> {
   }
 
   private append(book: Home["book"], record: NewRecord, { signal }: PushOptions): Promise<{ id: number }> {
-    const operation = isObserved() ? new Operation("push", this.home.subject, 1) : undefined;
+    const operation = isObserved() ? new Operation("push", this.home.subject) : undefined;
     return book.append(withTrace(record, operation?.context), signal && { signal }).then(
       ({ last }) => {
         operation?.succeeded(last);

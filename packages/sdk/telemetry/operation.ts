@@ -14,15 +14,14 @@ export interface Subject {
 /** One send, or one handling of a record, from now until `end`. */
 export class Operation {
   readonly span: Span | undefined;
+  messages: number = 1;
   private readonly type: "send" | "process";
   private readonly attributes: Attributes;
-  private readonly messages: number;
   private readonly startMs: number = performance.now();
 
-  constructor(name: "append" | "push" | "process", subject: Subject, messages: number, links?: Link[]) {
+  constructor(name: "append" | "push" | "process", subject: Subject, links?: Link[]) {
     const { tenant, destination, group } = subject;
     this.type = name === "process" ? name : "send";
-    this.messages = messages;
     const attributes: Attributes = (this.attributes = {
       "messaging.system": SCOPE,
       "messaging.operation.name": name,
@@ -38,7 +37,6 @@ export class Operation {
     });
     // Not on the metrics, where nothing would cap the tenants.
     this.span?.setAttribute("weftlog.tenant", tenant);
-    if (messages > 1) this.span?.setAttribute("messaging.batch.message_count", messages);
   }
 
   get context(): TraceContext | undefined {
@@ -61,6 +59,7 @@ export class Operation {
 
   private end(attributes: Attributes): void {
     const endMs = performance.now();
+    if (this.messages > 1) this.span?.setAttribute("messaging.batch.message_count", this.messages);
     if (this.span?.isRecording()) this.span.end(wallMsOf(endMs));
     const instruments = activeInstruments()?.[this.type];
     instruments?.duration.record((endMs - this.startMs) / 1000, attributes);
@@ -75,7 +74,7 @@ export function processing<Result>(
   handle: () => Result,
 ): Result {
   const origin = parseTraceparent(traceparent);
-  const operation = new Operation("process", subject, 1, origin && [{ context: origin }]);
+  const operation = new Operation("process", subject, origin && [{ context: origin }]);
   const { span } = operation;
   try {
     const result = span ? context.with(trace.setSpan(context.active(), span), handle) : handle();
