@@ -50,7 +50,7 @@ export const BUGS = {
   "a holder dropped before its replacement is durable": {
     checker: "durability",
     says: /takes over segment \d+ without a whole copy/,
-    seed: 14,
+    seed: 27,
     patches: [{ file: RECRUITING, from: "heartbeat?.copied.includes(segment.id) &&", to: "heartbeat &&" }],
   },
   "a holder that deletes its copy as soon as a replacement is named": {
@@ -128,7 +128,7 @@ export const BUGS = {
   "an SDK that says `unavailable` of what may have been written": {
     checker: "outcomes",
     says: /was refused as unavailable, but is at/,
-    seed: 5,
+    seed: 6,
     patches: [{ file: "packages/sdk/core/producer.ts", from: 'problem.code === "outcome_unknown"', to: "false" }],
   },
   "an acknowledgement of a retry with the retry's own seq": {
@@ -145,7 +145,7 @@ export const BUGS = {
   "a condition that misses the very next seq": {
     checker: "conditions",
     says: /was accepted, though/,
-    seed: 2,
+    seed: 4,
     patches: [{ file: JUDGE, from: "Math.max(after, book.floor)", to: "Math.max(after + 1, book.floor)" }],
   },
   "an index that restarts without its producers": {
@@ -199,7 +199,7 @@ export const BUGS = {
   "no repair of a lost server's sealed segments": {
     checker: "liveness",
     says: /is still held by .*, which is lost/,
-    seed: 5,
+    seed: 14,
     patches: [{ file: RECRUITING, from: " || isGone(view, id)", to: "" }],
   },
 } satisfies Record<string, Bug>;
