@@ -118,6 +118,30 @@ test("an append that a quota holds back outlasts the time to give up, until its 
   expect(await answer).toBe("ended");
 });
 
+test("a held append keeps no later answer from being forgotten, and still runs once", async () => {
+  const runs: string[] = [];
+  const append = (_caller, { tenant }, patience) =>
+    new Promise((end) => {
+      runs.push(tenant);
+      patience?.addEventListener("abort", () => end("ended"));
+    });
+  const { remote, deliver, pass, send } = pair({ append });
+  const patience = new AbortController();
+  const answer = remote.append(CALLER, { tenant: "held", frame: new Uint8Array() }, patience.signal);
+  const [request] = pass();
+  await deliver(request, request);
+  await deliver(...pass());
+  void send("later");
+  const [later] = pass();
+  expect(later).toMatchObject({ id: 2, floor: 2 });
+  await deliver(later, request);
+  patience.abort();
+  await deliver(...pass());
+  await deliver(...pass(), request);
+  expect(await answer).toBe("ended");
+  expect(runs).toEqual(["held", "later"]);
+});
+
 test("when the other gateway goes silent, only what was sent and changes something has an unknown outcome", async () => {
   const { host, remote, send } = pair();
   const sent = [send("a"), remote.read(CALLER, { tenant: "a" })];

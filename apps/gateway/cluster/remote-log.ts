@@ -20,6 +20,8 @@ interface Forwarded {
   repeatAtMs: number;
   deadlineMs: number;
   isAborted: boolean;
+  /** Its sender waits until it aborts, however long that is. */
+  isPatient: boolean;
   settle(problem: Problem | undefined, value?: unknown): void;
 }
 
@@ -33,7 +35,7 @@ export class RemoteLog implements LogService, Role {
   /** When each gateway last offered to answer. The first live one gets everything, so that frames keep their order. */
   private readonly peers: Map<string, number> = new Map();
   private readonly pending: Map<number, Forwarded> = new Map();
-  /** The ids of the pending requests that change something, in rising order. */
+  /** The ids of the pending requests that change something and are not held, in rising order. */
   private readonly changing: Set<number> = new Set();
   private readonly rows: LRUCache<string, DirectoryRow> = new LRUCache({ max: 10_000 });
   private nextId: number = 1;
@@ -128,7 +130,7 @@ export class RemoteLog implements LogService, Role {
   receive(message: Message): void {
     if (message.type === "offer") this.peers.set(message.from, this.host.monotonicMs());
     else if (message.type === "forwarded") this.pending.get(message.id)?.settle(message.problem, message.value);
-    else if (message.type === "serving") this.extend(this.pending.get(message.id));
+    else if (message.type === "serving") this.extend(message.id);
   }
 
   tick(): void {
@@ -170,7 +172,8 @@ export class RemoteLog implements LogService, Role {
         repeatAtMs: 0,
         deadlineMs: this.host.monotonicMs() + waitMs + 3 * this.timing.giveUpMs,
       };
-      const request: Forwarded = { method, values, peer, isAborted: signal?.aborted ?? false, settle, ...times };
+      const [isAborted, isPatient] = [signal?.aborted ?? false, signal !== undefined];
+      const request: Forwarded = { method, values, peer, isAborted, isPatient, settle, ...times };
       this.pending.set(id, request);
       if (!isHarmless(method)) this.changing.add(id);
       signal?.addEventListener("abort", abort);
@@ -187,8 +190,15 @@ export class RemoteLog implements LogService, Role {
     if (request.isAborted) this.host.send(peer, { type: "abort", from: this.id, id });
   }
 
-  private extend(request: Forwarded | undefined): void {
-    if (request !== undefined) request.deadlineMs = this.host.monotonicMs() + 3 * this.timing.giveUpMs;
+  /**
+   * A held frame must not keep the floor down, or the relay would keep every later answer. Below the floor it still
+   * cannot run twice; only, if its answer is lost, its outcome may be unknown.
+   */
+  private extend(id: number): void {
+    const request = this.pending.get(id);
+    if (request === undefined) return;
+    request.deadlineMs = this.host.monotonicMs() + 3 * this.timing.giveUpMs;
+    if (request.isPatient) this.changing.delete(id);
   }
 
   private abandon(request: Forwarded): void {
