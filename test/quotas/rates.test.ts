@@ -121,6 +121,22 @@ test("a server stops although it holds frames, and says that they were not writt
   expect(await outcome).toBe("unavailable");
 });
 
+test("a library route's held frame is dropped when its caller leaves", async () => {
+  const { http, tenant, holds } = await tenantWith({ appendBytesPerSecond: 1 });
+  const leave = new AbortController();
+  const reply = fetch(`${gateway.url}${http.path}/functions/app/work/invocations/1`, {
+    method: "PUT",
+    headers: { Authorization: `Bearer ${gateway.admin}`, "Content-Type": "application/json" },
+    body: JSON.stringify({ input: "x".repeat(10_000) }),
+    signal: leave.signal,
+  });
+  await holds();
+  leave.abort();
+  await expect(reply).rejects.toMatchObject({ name: "AbortError" });
+  await until("the frame to be dropped", async () => (await tenant.usage()).waitingBytes === 0);
+  expect(await tenant.usage()).toMatchObject({ appendedRecords: 0 });
+});
+
 test("bytes waiting refuse HTTP and slow the SDK", async () => {
   const { http, book } = await tenantWith({ waitingBytes: 1 });
   const post = (data) => gateway.ask("POST", http.records, { body: { records: [{ data }] } });

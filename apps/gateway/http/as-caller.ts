@@ -1,6 +1,7 @@
 import type { FastifyReply } from "fastify";
 import type { Tenant } from "../../../packages/sdk/index.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
+import type { Service } from "../service.ts";
 import type { Context } from "./caller.ts";
 import { POSITION_HEADER } from "./problem.ts";
 
@@ -24,7 +25,7 @@ export async function asCaller<Result>(
   const { localClient } = await import("../local-client.ts");
   const { sessionOf } = await import("../../../packages/sdk/client.ts");
   const signal = exchanges.signalOf(reply.raw);
-  const client = await localClient(service, caller.token, { retryMs: RETRY_MS });
+  const client = await localClient(patientUntil(service, signal), caller.token, { retryMs: RETRY_MS });
   try {
     return await work(client.tenant(caller.tenant), signal);
   } catch (error) {
@@ -36,4 +37,18 @@ export async function asCaller<Result>(
     if (position > 0 && !reply.raw.headersSent) reply.header(POSITION_HEADER, position);
     await client.close();
   }
+}
+
+/** Closing a client waits for its appends, so a quota must not hold them once nobody waits for the reply. */
+function patientUntil(service: Service, signal: AbortSignal): Service {
+  return {
+    turns: service.turns,
+    append: (token, request) => service.append(token, request, signal),
+    authenticate: service.authenticate.bind(service),
+    call: service.call.bind(service),
+    read: service.read.bind(service),
+    readAtOnce: (token, request) => service.readAtOnce?.(token, request),
+    claim: service.claim.bind(service),
+    whyNotReady: service.whyNotReady.bind(service),
+  };
 }
