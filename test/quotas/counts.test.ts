@@ -122,10 +122,10 @@ test("producers are clients and idempotency keys, and those that are known go on
   expect(await tenant.usage()).toMatchObject({ producers: 3 });
 });
 
-test("usage is shown to the tenant's own token, unless that reaches only some books", async () => {
+test.each(["usage", "activity"])("%s is shown to the tenant's token, if that may look at all books", async (what) => {
   const { http } = await tenantWith({});
-  const statusWith = async (settings) =>
-    (await gateway.ask("GET", `${http.path}/usage`, await http.token(settings))).status;
+  const path = what === "usage" ? `${http.path}/usage` : "/v1/activity";
+  const statusWith = async (settings) => (await gateway.ask("GET", path, await http.token(settings))).status;
   expect(
     await Promise.all([{ scopes: ["read"] }, { scopes: ["append"] }, { bookPrefix: "o" }].map(statusWith)),
   ).toEqual([200, 403, 403]);

@@ -5,7 +5,6 @@ import { openFrame } from "../../../packages/wire/frame.ts";
 import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest } from "../../../packages/wire/requests.ts";
-import { forbidden } from "../service/rights.ts";
 import type { Visit } from "../service/visit.ts";
 import type { Cost } from "./account.ts";
 
@@ -26,9 +25,7 @@ export function countRead({ log, tenant }: Visit, page: Page): Page {
 }
 
 export async function getUsage({ log, tenant, rights }: Visit): Promise<Usage> {
-  if (!rights.reaches(""))
-    throw forbidden("usage is of the whole tenant, and the token reaches only some of its books");
-  rights.require("inspect");
+  rights.requireOverview("usage");
   const tags = await log.recount(tenant.id, true);
   const { storedBytes, books, appendedRecords, appendedBytes, readBytes } = usageOf(log.catalog, tenant.id);
   const account = log.accounts.of(tenant.id);

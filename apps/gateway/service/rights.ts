@@ -67,6 +67,13 @@ export class Rights {
     if (problem !== undefined) throw WeftlogError.from(problem);
   }
 
+  /** For figures that cover all of the tenant's books. */
+  requireOverview(what: string): void {
+    if (!this.reaches(""))
+      throw forbidden(`${what} is of the whole tenant, and the token reaches only some of its books`);
+    this.require("inspect");
+  }
+
   requireAdmin(what: string): void {
     if (!this.isAdmin) throw forbidden(`only the admin token may ${what}`);
   }

@@ -1,5 +1,6 @@
 import type { Answer, CallName, ListOptions, TenantInfo } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
+import type { Activity } from "../../../packages/wire/interference.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
@@ -10,7 +11,7 @@ import { Directory } from "./directory.ts";
 import { activity } from "./ledgers.ts";
 import type { Caller, LogService } from "./log-service.ts";
 import type { Logs } from "./logs.ts";
-import { forbidden, unauthenticated } from "./rights.ts";
+import { forbidden, Rights, unauthenticated } from "./rights.ts";
 import { addressOf, hashToken, matchesHash } from "./tokens.ts";
 
 /** The `Service`: it tells the admin from tenants, and takes each request to the log that it belongs to. */
@@ -72,10 +73,8 @@ export class Router implements Service {
         ? { result: await this.directory.list(request.params) }
         : this.listOwnTenant(token, request.params);
     }
-    if (request.name === "activity.get") {
-      await this.authenticate(token);
-      return { result: await activity(this.logs, isAdmin ? undefined : addressOf(token)!.tenant) };
-    }
+    if (request.name === "activity.get")
+      return { result: await (isAdmin ? activity(this.logs) : this.ownActivity(token)) };
     if (isClusterCall(request)) {
       if (isAdmin) return { result: await answerClusterCall(this.logs, request) };
       await this.authenticate(token);
@@ -91,6 +90,13 @@ export class Router implements Service {
     const { result, position } = await this.route(token, { name: "tenant.get", params: { tenant } });
     const isListed = tenant.startsWith(prefix) && Buffer.compare(Buffer.from(tenant), Buffer.from(after)) > 0;
     return { result: { tenants: isListed ? [result as TenantInfo] : [] }, position };
+  }
+
+  private async ownActivity(token: string): Promise<Activity> {
+    const tenant = (await this.authenticate(token)).tenant!;
+    const { result } = await this.call(token, { name: "tenant.access", params: { tenant } });
+    new Rights(result).requireOverview("activity");
+    return activity(this.logs, addressOf(token)!.tenant);
   }
 
   private async within<Value>(
