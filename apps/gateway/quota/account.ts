@@ -112,6 +112,8 @@ export class Account {
   }
 
   countRead(bytes: number): void {
+    // The account may have been dropped as idle during the read, and a new one knows no rate yet.
+    this.refill();
     this.reads.take(bytes);
     this.readBytes += bytes;
   }

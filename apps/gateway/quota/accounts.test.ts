@@ -7,7 +7,7 @@ const FRAME = { records: 10, bytes: 100, producer: undefined };
 
 /** Gateways on one clock, which hear each other a tick late. */
 function gateways(count) {
-  const tenant = { settings: { quota: { appendRecordsPerSecond: RATE } } };
+  const tenant = { settings: { quota: { appendRecordsPerSecond: RATE, readBytesPerSecond: RATE } } };
   const submitted = [];
   const logs = {
     isAlone: false,
@@ -78,6 +78,16 @@ test("a silent gateway's part goes to the others, and an idle tenant is forgotte
   run(1, []);
   expect(all[0].of(1)).not.toBe(account);
   expect(sent).toEqual([]);
+});
+
+test("a read is paid for although its account was dropped as idle meanwhile", () => {
+  const { all, run } = gateways(1);
+  const account = all[0].of(1);
+  account.pageBytes();
+  run(1, []);
+  expect(all[0].of(1)).not.toBe(account);
+  all[0].of(1).countRead(10 * RATE);
+  expect(() => all[0].of(1).pageBytes()).toThrow("readBytesPerSecond");
 });
 
 test.each([
