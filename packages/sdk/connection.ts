@@ -54,7 +54,7 @@ export class Connection {
     });
   }
 
-  /** Sends at once if no earlier sender of the tenant waits and there is room. */
+  /** Sends at once if there is room, also ahead of appends that wait for more: a quota may keep those for long. */
   send(tenant: string, sender: Sender): void {
     if (this.link === undefined || !sender.trySend(this.link)) this.enqueue(tenant, sender);
   }
