@@ -40,7 +40,7 @@ export class Appender {
       this.session.checkOpen();
       const append = encodeAppend(source, records, options);
       const driver = this.driverOf(source.tenant);
-      if (!this.isBelow(this.maxBytes, driver)) throw this.full(source.tenant);
+      if (!this.holdsUnder(1 / 2, driver)) throw this.full(source.tenant);
       const caller = { records: append.records.length, resolve, reject };
       if (isObserved()) appendObserved(driver, source.tenant, append, caller);
       else driver.append(append, caller);
@@ -54,7 +54,7 @@ export class Appender {
 
   async room(tenant: string, options: Abortable): Promise<void> {
     checkFields("options", options, ["signal"]);
-    return this.until(() => this.isBelow(this.maxBytes / 2, this.drivers.get(tenant)), options.signal);
+    return this.until(() => this.holdsUnder(1 / 4, this.drivers.get(tenant)), options.signal);
   }
 
   /** Resolves once every append has its answer. */
@@ -68,15 +68,16 @@ export class Appender {
     this.drivers.get(tenant)?.outbox.forgetPlacement(book);
   }
 
-  /** One tenant gets half, so that a slow one cannot make the client refuse the others. */
-  private isBelow(bytes: number, driver: AppendDriver | undefined): boolean {
-    return this.waitingBytes < bytes && (driver?.waitingBytes ?? 0) < bytes / 2;
+  /** A tenant gets a part of what the others leave, so that slow ones cannot make the client refuse or pause the rest. */
+  private holdsUnder(part: number, driver: AppendDriver | undefined): boolean {
+    const own = driver?.waitingBytes ?? 0;
+    return own < part * (this.maxBytes - (this.waitingBytes - own));
   }
 
   private full(tenant: string): WeftlogError {
     const message =
       `too many appends are waiting to add one for tenant ${JSON.stringify(tenant)}: a client holds ${this.maxBytes} ` +
-      "bytes of them (maxWaitingBytes), and one tenant half of that; await earlier appends, or room()";
+      "bytes of them (maxWaitingBytes), and one tenant half of what the others leave; await earlier appends, or room()";
     return new WeftlogError("quota_exceeded", message, { field: "maxWaitingBytes", limit: this.maxBytes });
   }
 

@@ -8,7 +8,7 @@ export interface ClientOptions {
   silenceMs?: number | undefined;
   /** How long one gateway has to accept a connection. 5,000 by default. */
   connectTimeoutMs?: number | undefined;
-  /** The most that unanswered appends may hold; one tenant may take half. 256 MiB by default. */
+  /** The most that unanswered appends may hold; a tenant may take half of what the others leave. 256 MiB by default. */
   maxWaitingBytes?: number | undefined;
 }
 

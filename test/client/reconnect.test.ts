@@ -129,6 +129,7 @@ describe("appends", () => {
     const record = { data: "x".repeat(30_000) };
     const waiting = [book.append(record), book.append(record)];
     await expect(book.append(record)).rejects.toMatchObject({ code: "quota_exceeded", details: { limit: 100_000 } });
+    await client.tenant("missing").room();
     const other = client.tenant("missing").book("book").append(record);
     await expect(book.room({ signal: AbortSignal.timeout(20) })).rejects.toMatchObject({ name: "TimeoutError" });
     proxy.resume();
