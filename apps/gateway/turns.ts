@@ -9,7 +9,7 @@ const MAX_WAITING_BYTES = 64 * 1024 * 1024;
 interface Waiter {
   tenant: string;
   bytes: number;
-  resume(): void;
+  resume: () => void;
 }
 
 /**
