@@ -116,7 +116,7 @@ test("Prometheus, a span and `top` name the culprit to the admin, and nothing na
 test("promtool accepts the alert rules, and they pass their tests", async () => {
   const promtool = (...args) => succeed(programPath("promtool"), args, { cwd: RULES });
   expect(await promtool("check", "rules", "alerts.yml")).toContain("SUCCESS");
-  expect(await promtool("test", "rules", "alerts.test.yml")).toContain("SUCCESS");
+  expect(await promtool("test", "rules", join(import.meta.dirname, "alerts.test.yml"))).toContain("SUCCESS");
 });
 
 /** Gives all that the tenant is told. */

@@ -24,11 +24,13 @@ export const BUGS = {
   "headers dropped behind the newer checkpoint": {
     checker: "reclaim",
     says: /went before two checkpoints had passed it/,
+    seed: 5,
     patches: [{ file: SURVEY, from: "index.state.olderCheckpoint?.seq", to: "index.state.checkpoints.at(-1)?.seq" }],
   },
   "an erasure that passes over files that are mostly alive": {
     checker: "erasure",
     says: /still has slots/,
+    seed: 27,
     patches: [{ file: "packages/log/compactor.ts", from: "found.erases || ", to: "" }],
   },
   "a report before fsync": {
@@ -50,7 +52,7 @@ export const BUGS = {
   "a holder dropped before its replacement is durable": {
     checker: "durability",
     says: /takes over segment \d+ without a whole copy/,
-    seed: 27,
+    seed: 14,
     patches: [{ file: RECRUITING, from: "heartbeat?.copied.includes(segment.id) &&", to: "heartbeat &&" }],
   },
   "a holder that deletes its copy as soon as a replacement is named": {
@@ -128,7 +130,7 @@ export const BUGS = {
   "an SDK that says `unavailable` of what may have been written": {
     checker: "outcomes",
     says: /was refused as unavailable, but is at/,
-    seed: 6,
+    seed: 5,
     patches: [{ file: "packages/sdk/core/producer.ts", from: 'problem.code === "outcome_unknown"', to: "false" }],
   },
   "an acknowledgement of a retry with the retry's own seq": {
@@ -140,12 +142,13 @@ export const BUGS = {
   "an append that does not wait for earlier ones under another producer": {
     checker: "producer order",
     says: /overtook/,
+    seed: 4,
     patches: [{ file: "packages/sdk/core/call-order.ts", from: "this.follow(frame, earlier);", to: ";" }],
   },
   "a condition that misses the very next seq": {
     checker: "conditions",
     says: /was accepted, though/,
-    seed: 4,
+    seed: 2,
     patches: [{ file: JUDGE, from: "Math.max(after, book.floor)", to: "Math.max(after + 1, book.floor)" }],
   },
   "an index that restarts without its producers": {
@@ -199,7 +202,7 @@ export const BUGS = {
   "no repair of a lost server's sealed segments": {
     checker: "liveness",
     says: /is still held by .*, which is lost/,
-    seed: 14,
+    seed: 5,
     patches: [{ file: RECRUITING, from: " || isGone(view, id)", to: "" }],
   },
 } satisfies Record<string, Bug>;

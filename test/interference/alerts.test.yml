@@ -1,5 +1,5 @@
 # promtool test rules alerts.test.yml
-rule_files: [alerts.yml]
+rule_files: [../../examples/prometheus/alerts.yml]
 evaluation_interval: 30s
 
 tests:
