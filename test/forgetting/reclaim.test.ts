@@ -54,6 +54,8 @@ test("the bodies of trimmed records leave the disk unasked, and their neighbours
   const { client, data } = await embed(SMALL);
   const [doomed, kept] = [await makeBook(client, "a", "book"), await makeBook(client, "b", "book")];
   await interleave(doomed, kept, 100);
+  // Survivors gather in the newest file, which is rewritten unasked only if most of it is dead even so.
+  await doomed.append({ data: `SECRET data ${PAD.repeat(200)}` });
   const [before, bytes] = [await collect(kept.read()), bytesOfLog(data)];
   await doomed.trim({ through: Number.MAX_SAFE_INTEGER });
   await until("the bodies to go", () => filesWith(join(data, "log"), "SECRET data").length === 0);

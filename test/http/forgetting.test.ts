@@ -36,6 +36,7 @@ test("a token with every scope is refused backups, exports, imports and cluster 
     "import.end": { tenant },
     "cluster.status": {},
     "cluster.interference": {},
+    "cluster.clearAux": {},
     "cluster.reclaim": {},
     "cluster.confirmClock": { ignore: true },
   };
