@@ -7,6 +7,8 @@ import { Line, RECHECK_MS, type Waiter } from "./line.ts";
 
 const HARMLESS_BYTES = 64 * 1024;
 const HARMLESS_RECORDS = 100;
+/** Small pages spread a held scan evenly, where one of a whole bucket would be a burst at full speed. */
+const PAGES_A_BUCKET = 10;
 /** In the order of `TenantUse.rates`. */
 const RATES = ["appendBytesPerSecond", "appendRecordsPerSecond", "readBytesPerSecond"] as const;
 /** For a quota that no clock frees. */
@@ -108,7 +110,8 @@ export class Account {
     const quota = this.refill();
     const waitMs = this.readWaitMs(quota);
     if (waitMs > 0) throw this.refuse("readBytesPerSecond", quota, waitMs);
-    return Math.ceil(this.reads.capacity);
+    const { capacity } = this.reads;
+    return Math.ceil(Math.max(capacity / PAGES_A_BUCKET, Math.min(capacity, HARMLESS_BYTES)));
   }
 
   countRead(bytes: number): void {
