@@ -20,7 +20,7 @@ export function interruptSignal(onRepeat: "exit" | "wait" = "exit"): AbortSignal
 }
 
 /** Resolves as `work` does, or with `undefined` on an abort. Unlike a race it leaves nothing attached to the signal. */
-export function unlessAborted<Result>(work: Promise<Result>, signal: AbortSignal): Promise<Result | undefined> {
+export function orAborted<Result>(work: Promise<Result>, signal: AbortSignal): Promise<Result | undefined> {
   return new Promise((resolve, reject) => {
     const abort = (): void => resolve(undefined);
     if (signal.aborted) abort();

@@ -6,7 +6,7 @@ import type { Metrics } from "../../packages/telemetry/metrics.ts";
 import { buildHttpServer } from "../gateway/http/server.ts";
 import type { Service } from "../gateway/service.ts";
 import { describe, EXIT, Failure } from "./failure.ts";
-import { unlessAborted } from "./interrupt.ts";
+import { orAborted } from "./interrupt.ts";
 import type { ListenOptions } from "./listen-options.ts";
 import { stderrLogger } from "./logger.ts";
 import { defaultName } from "./role-options.ts";
@@ -75,7 +75,7 @@ async function serveBackend(serving: Serving, backend: Backend, { logger, metric
     // A full disk must not keep the server from serving reads and trims.
     await publishAddress(data, url).catch((error: unknown) => logger.warn({ err: error }, "could not note the URL"));
     serving.announce(url);
-    const fault = await unlessAborted(backend.failed, serving.stop);
+    const fault = await orAborted(backend.failed, serving.stop);
     if (fault) throw new Failure(`the server stopped: ${describe(fault)}`);
   } finally {
     await withdrawAddress(data).catch((error: unknown) => logger.warn({ err: error }, "could not remove the URL"));

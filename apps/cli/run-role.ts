@@ -4,7 +4,7 @@ import type { Metrics } from "../../packages/telemetry/metrics.ts";
 import { bytesOfMb } from "./arguments.ts";
 import type { Network, RoleOptions } from "./cluster-roles.ts";
 import { describe, Failure } from "./failure.ts";
-import { unlessAborted } from "./interrupt.ts";
+import { orAborted } from "./interrupt.ts";
 import type { Running } from "./lifetime.ts";
 import { stderrLogger } from "./logger.ts";
 import { printable } from "./printable.ts";
@@ -44,7 +44,7 @@ async function runUntil(
     logger.info({ server: options.name }, "started");
     const scraped = metricsUrl === undefined ? "" : `, with metrics at ${metricsUrl}`;
     process.stdout.write(`Weftlog is running as ${printable(options.name)}${scraped}\n`);
-    const fault = await unlessAborted(running.failed, stop);
+    const fault = await orAborted(running.failed, stop);
     if (fault) {
       await running.close().catch((cause: unknown) => logger.error({ err: cause }, "could not close"));
       throw new Failure(`the server stopped: ${describe(fault)}`);

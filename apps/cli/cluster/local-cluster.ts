@@ -15,7 +15,7 @@ import { connect } from "../../../packages/sdk/index.ts";
 import type { ClusterStatus } from "../../../packages/wire/status.ts";
 import { keptAdminToken } from "../../gateway/admin-token.ts";
 import { Failure } from "../failure.ts";
-import { unlessAborted } from "../interrupt.ts";
+import { orAborted } from "../interrupt.ts";
 import { note } from "../output.ts";
 import { publishAddress, withdrawAddress } from "../server-address.ts";
 import { type Child, Children, nodeCommand, type Role } from "./children.ts";
@@ -60,7 +60,7 @@ export async function runCluster(
   try {
     await cluster.withdraw();
     announce(await cluster.start(natsServer));
-    await unlessAborted(new Promise(() => {}), stop);
+    await orAborted(new Promise(() => {}), stop);
   } catch (error) {
     if (!stop.aborted) throw error;
   } finally {

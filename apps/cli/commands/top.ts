@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import type { Client } from "../../../packages/sdk/index.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { interruptSignal, unlessAborted } from "../interrupt.ts";
+import { interruptSignal, orAborted } from "../interrupt.ts";
 import { print, printResult } from "../output.ts";
 import { describeTop, type Top } from "../top-screen.ts";
 
@@ -29,12 +29,12 @@ function top(options: ClientOptions & { once?: boolean }): Promise<void> {
   return withClient(options, async (client) => {
     const signal = interruptSignal();
     while (!signal.aborted) {
-      const view = await unlessAborted(look(client), signal);
+      const view = await orAborted(look(client), signal);
       if (view === undefined) return;
       if (options.once) return printResult(options, view, describeTop(view));
       if (process.stdout.isTTY && !options.json) await redraw(view);
       else await printResult(options, view, `${describeTop(view)}\n`);
-      await unlessAborted(sleep(REFRESH_MS, undefined, { signal }), signal);
+      await orAborted(sleep(REFRESH_MS, undefined, { signal }), signal);
     }
   });
 }

@@ -1,6 +1,6 @@
 import { type Client, WeftlogError } from "../../../packages/sdk/index.ts";
 import { describe, EXIT, exitCodeOf, Failure } from "../failure.ts";
-import { unlessAborted } from "../interrupt.ts";
+import { orAborted } from "../interrupt.ts";
 import { quoted } from "../printable.ts";
 import type { Entry } from "./entries.ts";
 import { digestOf, newKey, type ResumeMark } from "./resume-mark.ts";
@@ -34,13 +34,13 @@ export class Loader {
     const reader = new RoundReader(entries);
     let upcoming = reader.next(this.unfinished?.rows);
     for (;;) {
-      const round = await unlessAborted(upcoming, stop);
+      const round = await orAborted(upcoming, stop);
       if (stop.aborted) throw interrupted();
       if (this.unfinished && (!round || digestOf(round) !== this.unfinished.digest)) {
         throw new Failure("--resume belongs to other rows. Give the same file, options and --skip as were printed.");
       }
       if (!round) return;
-      await unlessAborted(Promise.all([...round.byTenant.keys()].map((tenant) => this.prepare(tenant))), stop);
+      await orAborted(Promise.all([...round.byTenant.keys()].map((tenant) => this.prepare(tenant))), stop);
       if (stop.aborted) throw interrupted();
       const sending = this.send(round, giveUp.signal);
       // The next round is read while this one is written. Its fault, if any, is heard in its turn.
@@ -80,7 +80,7 @@ export class Loader {
         faults.push({ error, first: entries[0]! });
       }
     });
-    const answered = await unlessAborted(Promise.all(appends), giveUp);
+    const answered = await orAborted(Promise.all(appends), giveUp);
     if (answered && faults.length === 0) {
       this.passed += round.entries.length;
       this.unfinished = undefined;

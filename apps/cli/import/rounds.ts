@@ -1,5 +1,5 @@
 import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS } from "../../../packages/wire/limits.ts";
-import { unlessAborted } from "../interrupt.ts";
+import { orAborted } from "../interrupt.ts";
 import type { Entry } from "./entries.ts";
 
 const MAX_ROUND_BYTES = MAX_APPEND_BYTES / 2;
@@ -58,7 +58,7 @@ export class RoundReader {
   /** With a deadline there are rows in hand, so a fault is left pending for the next call. */
   private async refill(overdue: AbortSignal | undefined): Promise<boolean> {
     this.pending ??= this.source.next();
-    const next = await (overdue ? unlessAborted(this.pending, overdue).catch(() => undefined) : this.pending);
+    const next = await (overdue ? orAborted(this.pending, overdue).catch(() => undefined) : this.pending);
     if (!next || next.done) return false;
     this.pending = undefined;
     this.run = next.value;

@@ -1,6 +1,6 @@
 import type { Logger } from "../../../packages/log/driver.ts";
 import { Metrics } from "../../../packages/telemetry/metrics.ts";
-import { unlessAborted } from "../interrupt.ts";
+import { orAborted } from "../interrupt.ts";
 import { observeProcess } from "./role-metrics.ts";
 import { exportsOf } from "./settings.ts";
 
@@ -29,6 +29,6 @@ export async function withTelemetry(
     await run(metrics);
   } finally {
     const flushed = Promise.allSettled(providers.map((provider) => provider.shutdown()));
-    await unlessAborted(flushed, AbortSignal.timeout(FLUSH_MS));
+    await orAborted(flushed, AbortSignal.timeout(FLUSH_MS));
   }
 }
