@@ -130,7 +130,7 @@ export const BUGS = {
   "an SDK that says `unavailable` of what may have been written": {
     checker: "outcomes",
     says: /was refused as unavailable, but is at/,
-    seed: 5,
+    seed: 6,
     patches: [{ file: "packages/sdk/core/producer.ts", from: 'problem.code === "outcome_unknown"', to: "false" }],
   },
   "an acknowledgement of a retry with the retry's own seq": {
@@ -202,7 +202,7 @@ export const BUGS = {
   "no repair of a lost server's sealed segments": {
     checker: "liveness",
     says: /is still held by .*, which is lost/,
-    seed: 5,
+    seed: 14,
     patches: [{ file: RECRUITING, from: " || isGone(view, id)", to: "" }],
   },
 } satisfies Record<string, Bug>;
