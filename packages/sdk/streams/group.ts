@@ -4,7 +4,7 @@ import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkDuration, persist, type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
-import { DEFAULT_LEASE_MS } from "../bookkeeping/leases.ts";
+import { DEFAULT_LEASE_MS, STOP_PATIENCE_MS } from "../bookkeeping/leases.ts";
 import type { Abortable, Book, Handler, Tenant } from "../index.ts";
 import { ControlBook } from "./control-book.ts";
 import {
@@ -21,7 +21,7 @@ import {
 import { checkDeadLetter } from "./dead-letters.ts";
 import { describe, type GroupDescription } from "./describe.ts";
 import { GroupWork } from "./group-work.ts";
-import { MEMBER_FIELDS, type MemberOptions, STOP_PATIENCE_MS } from "./member.ts";
+import { MEMBER_FIELDS, type MemberOptions } from "./member.ts";
 import { Members } from "./members.ts";
 import { deferringDecodeErrors } from "./undecodable.ts";
 

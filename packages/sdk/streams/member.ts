@@ -4,7 +4,7 @@ import { checkName } from "../../wire/names.ts";
 import { linkedAbort, onAbort, pause } from "../../wire/waiting.ts";
 import { checkDuration, hasCode, isOutage, persist } from "../bookkeeping/backoff.ts";
 import { randomId } from "../bookkeeping/ids.ts";
-import { DEFAULT_LEASE_MS, MIN_LEASE_MS } from "../bookkeeping/leases.ts";
+import { DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_PATIENCE_MS } from "../bookkeeping/leases.ts";
 import type { Condition } from "../index.ts";
 import { ControlBook } from "./control-book.ts";
 import type { Control } from "./control.ts";
@@ -24,9 +24,6 @@ export interface MemberOptions {
 
 /** Returns once its share is leaving. What it throws, unless the share is lost, ends the member. */
 export type Work = (share: Share) => Promise<void>;
-
-/** How long a stop waits for the work, which may hang in a handler, and then for the server, which may be away. */
-export const STOP_PATIENCE_MS: number = 5000;
 
 export const MEMBER_FIELDS: readonly string[] = ["leaseMs", "member", "signal"];
 
