@@ -8,13 +8,32 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
  */
 const CLUSTER = "test/cluster/**/!(command|conformance|jetstream|placement).test.ts";
 
+/** The protocol's own suite allows half a second for some steps. It mostly waits, while the checks run at low priority. */
+const TIMED = "test/durable-streams/conformance-*.test.ts";
+
 /** These only compute, and meet no real clock. `npm test` runs them at low priority, in the time that the others wait. */
 const BACKGROUND = [
-  "test/{checkers,model,planted,simulation}/*.test.ts",
+  "test/{checkers,index,model,planted,simulation}/*.test.ts",
   "packages/wire/*.test.ts",
   "packages/log/formats.test.ts",
   "apps/cli/import/read-rows.test.ts",
 ];
+
+/**
+ * Files share their worker's modules, since loading and warming these anew costs seconds a file. These change the clock
+ * or the telemetry of the whole process, so each gets its own.
+ */
+const ISOLATED = [
+  "packages/telemetry/metrics.test.ts",
+  "test/durable-streams/expiry.test.ts",
+  "test/forgetting/retention.test.ts",
+  "test/functions/functions.test.ts",
+  "test/http/socket.test.ts",
+  "test/telemetry/sdk.test.ts",
+];
+
+/** One more than the cores, since these often wait for a disk or a timer. */
+const SIDE_BY_SIDE = { maxWorkers: 3, sequence: { groupOrder: 3 } };
 
 /** A long file that starts last would run alone. */
 const LONG = [
@@ -42,13 +61,14 @@ export default defineConfig({
     hookTimeout: 120_000,
     sequence: { sequencer: LongFirst },
     projects: [
+      { extends: true, test: { name: "timed", include: [TIMED], maxWorkers: 2, sequence: { groupOrder: 1 } } },
       {
         extends: true,
         test: {
           name: "cluster",
           include: [CLUSTER],
           maxWorkers: 1,
-          sequence: { groupOrder: 1 },
+          sequence: { groupOrder: 2 },
         },
       },
       {
@@ -56,20 +76,21 @@ export default defineConfig({
         test: {
           name: "shared",
           include: ["{apps,packages,test}/**/*.test.ts"],
-          exclude: [CLUSTER, ...BACKGROUND, "**/node_modules/**"],
-          // One more than the cores, since these often wait for a disk or a timer.
-          maxWorkers: 3,
-          sequence: { groupOrder: 2 },
+          exclude: [CLUSTER, TIMED, ...BACKGROUND, ...ISOLATED, "**/node_modules/**"],
+          isolate: false,
+          ...SIDE_BY_SIDE,
         },
       },
+      { extends: true, test: { name: "isolated", include: ISOLATED, ...SIDE_BY_SIDE } },
       {
         extends: true,
         test: {
           name: "background",
           include: BACKGROUND,
+          isolate: false,
           testTimeout: 600_000,
           maxWorkers: 2,
-          sequence: { groupOrder: 3 },
+          sequence: { groupOrder: 4 },
         },
       },
     ],

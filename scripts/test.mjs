@@ -9,11 +9,6 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { install, start } from "./steps.mjs";
 
-const PREPARATIONS = {
-  build: [process.execPath, "scripts/build.mjs"],
-  programs: ["tsx", "scripts/programs.ts"],
-};
-
 const CHECKS = {
   lint: ["oxlint", "--type-aware", "--deny-warnings"],
   format: ["oxfmt", "--check"],
@@ -54,15 +49,22 @@ async function test(name, vitest, options) {
   if (!succeeded) fail(name, report?.numFailedTests || 1);
 }
 
-async function runBackground() {
+async function runForeground(programs) {
+  await programs;
+  await test("tests", ["vitest", "run", "--project=!background"], { isLive: true });
+}
+
+async function runBackground(programs) {
   for (const [name, command] of Object.entries(CHECKS)) await check(name, [...LOW_PRIORITY, ...command]);
+  await programs;
   await test("background tests", [...LOW_PRIORITY, "vitest", "run", "--project=background"]);
 }
 
 async function runAll() {
   if (!install()) return fail("install");
-  await Promise.all(Object.entries(PREPARATIONS).map(([name, command]) => check(name, command)));
-  await Promise.all([test("tests", ["vitest", "run", "--project=!background"], { isLive: true }), runBackground()]);
+  const programs = check("programs", ["tsx", "scripts/programs.ts"]);
+  await check("build", [process.execPath, "scripts/build.mjs"]);
+  await Promise.all([runForeground(programs), runBackground(programs)]);
   if (tally.passed + tally.failed === 0) fail("no test was run");
 }
 

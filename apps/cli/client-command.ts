@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { type Command, Option } from "commander";
 import type { Client } from "../../packages/sdk/index.ts";
 import type { Session } from "../../packages/sdk/session.ts";
+import { WeftlogError } from "../../packages/wire/errors.ts";
 import { dataOption, durationSeconds } from "./arguments.ts";
 import { describe, EXIT, exitCodeOf, Failure } from "./failure.ts";
 import { DEFAULT_PORT } from "./listen-options.ts";
@@ -51,6 +52,13 @@ async function connectTo(options: ClientOptions): Promise<Client> {
   try {
     return await connect({ url: urls, token, retryMs: options.retryFor && options.retryFor * 1000 });
   } catch (error) {
+    if (
+      error instanceof WeftlogError &&
+      error.code === "unauthenticated" &&
+      token === process.env.WEFTLOG_TOKEN?.trim()
+    ) {
+      error.message += `. It is that of WEFTLOG_TOKEN; unset that to use the admin token in ${options.data}`;
+    }
     if (exitCodeOf(error) !== EXIT.unreachable) throw error;
     const advice = describe(error).includes("certificate")
       ? "To trust an authority of your own, set NODE_EXTRA_CA_CERTS to its PEM file."

@@ -7,12 +7,6 @@ import type { Bus, Disk, Metalog } from "../../packages/log/ports.ts";
 import { RolePerLog, until } from "../../packages/log/running.ts";
 import type { Timing } from "../../packages/log/timing.ts";
 import type { Metrics } from "../../packages/telemetry/metrics.ts";
-import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/bodies.ts";
-import { keptAdminToken } from "../gateway/admin-token.ts";
-import { ClusterLogs } from "../gateway/cluster/cluster-logs.ts";
-import type { Service } from "../gateway/service.ts";
-import { Router } from "../gateway/service/router.ts";
-import { Turns } from "../gateway/turns.ts";
 import { Orderer } from "../orderer/core/orderer.ts";
 import type { OrdererSettings } from "../orderer/core/settings.ts";
 import { Storage } from "../storage/core/storage.ts";
@@ -39,45 +33,9 @@ export interface RoleOptions extends DiskSizes {
   connect: (fail: (error: Error) => void) => Promise<Network>;
 }
 
-export interface GatewayOptions extends RoleOptions {
-  adminToken?: string | undefined;
-  cacheBytes?: number | undefined;
-  isFair?: boolean | undefined;
-  auxBytes?: number | undefined;
-  /** The logs to index, by name. All if absent. */
-  indexes?: readonly string[] | undefined;
-}
-
 export interface StorageServerOptions extends RoleOptions {
   zone?: string | undefined;
   repairBytesPerSecond?: number | undefined;
-}
-
-export function startGateway(options: GatewayOptions): Promise<Running & { service: Service; adminToken: string }> {
-  const { name, timing, indexes, cacheBytes = DEFAULT_CACHE_BYTES } = options;
-  return Lifetime.begin(options.data, "gateway", async (life) => {
-    const directory = life.directory.path;
-    const adminToken = options.adminToken ?? keptAdminToken(directory);
-    const surroundings = await surround(life, options);
-    const space = new DiskSpace(directory, options);
-    observeDisk(options.metrics, space);
-    const logs = new ClusterLogs({
-      surroundings,
-      timing,
-      directory,
-      space,
-      name,
-      turns: new Turns(options.isFair),
-      cacheBytes,
-      auxBytes: options.auxBytes,
-      indexes,
-    });
-    let closing: Promise<void> | undefined;
-    const close = (): Promise<void> => (closing ??= logs.close(() => life.fault === undefined));
-    life.onHalt(() => void close());
-    life.onClose(close);
-    return { service: new Router(logs, adminToken), adminToken };
-  });
 }
 
 export function startStorage(options: StorageServerOptions): Promise<Running> {
@@ -132,7 +90,7 @@ function disks(life: Lifetime, options: RoleOptions): (log: number) => Disk {
   return (log) => (opened[log] = openFiles(life, log, space, options.logger));
 }
 
-async function surround(life: Lifetime, options: RoleOptions): Promise<Surroundings> {
+export async function surround(life: Lifetime, options: RoleOptions): Promise<Surroundings> {
   const network = life.keep(await options.connect(life.fail));
   const { logger, metrics } = options;
   return { bus: network.bus, metalog: (log) => network.metalog(log), logger, metrics, fail: life.fail };

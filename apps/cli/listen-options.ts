@@ -11,6 +11,7 @@ export interface ListenOptions {
   tlsCert?: string;
   tlsKey?: string;
   cors?: string[];
+  longPollMs: number;
   metricsTenants?: number;
   logLevel: string;
 }
@@ -38,6 +39,9 @@ export function addListenOptions(command: Command): Command {
     new Option("--cors <origin>", "let pages of this origin call the API; repeat it, or use commas")
       .env("WEFTLOG_CORS")
       .argParser(commaList),
+    setting("--long-poll-ms <number>", "how long a Durable Streams long poll waits", integer(1, 30_000)).default(
+      20_000,
+    ),
     metricsTenantsOption(),
     logLevelOption(),
   ];

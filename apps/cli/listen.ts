@@ -6,6 +6,7 @@ import type { Metrics } from "../../packages/telemetry/metrics.ts";
 import { buildHttpServer } from "../gateway/http/server.ts";
 import type { Service } from "../gateway/service.ts";
 import { describe, EXIT, Failure } from "./failure.ts";
+import { tuneGarbageCollection } from "./garbage.ts";
 import { orAborted } from "./interrupt.ts";
 import type { ListenOptions } from "./listen-options.ts";
 import { stderrLogger } from "./logger.ts";
@@ -44,6 +45,7 @@ interface Means {
 
 /** Serves until `stop` aborts. Throws if the backend fails, or cannot start or listen. */
 export async function serveUntilStopped(serving: Serving): Promise<void> {
+  tuneGarbageCollection();
   const tls = await loadTls(serving.options);
   const logger = stderrLogger(serving.options.logLevel);
   const { data, name = defaultName(data), metricsTenants } = serving.options;
@@ -61,8 +63,15 @@ export async function serveUntilStopped(serving: Serving): Promise<void> {
 }
 
 async function serveBackend(serving: Serving, backend: Backend, { logger, metrics, tls }: Means): Promise<void> {
-  const { host, port, cors, data } = serving.options;
-  const http = await buildHttpServer({ service: backend.service, logger, metrics, tls, corsOrigins: cors });
+  const { host, port, cors, data, longPollMs } = serving.options;
+  const http = await buildHttpServer({
+    service: backend.service,
+    logger,
+    metrics,
+    tls,
+    corsOrigins: cors,
+    timeouts: { longPollMs },
+  });
   try {
     await http.listen({ host, port }).catch((error: unknown) => {
       throw cannotListen(error, serving.options);

@@ -4,6 +4,7 @@ import type { Metrics } from "../../packages/telemetry/metrics.ts";
 import { bytesOfMb } from "./arguments.ts";
 import type { Network, RoleOptions } from "./cluster-roles.ts";
 import { describe, Failure } from "./failure.ts";
+import { tuneGarbageCollection } from "./garbage.ts";
 import { orAborted } from "./interrupt.ts";
 import type { Running } from "./lifetime.ts";
 import { stderrLogger } from "./logger.ts";
@@ -20,6 +21,7 @@ export function runRole(
   stop: AbortSignal,
   start: (options: RoleOptions) => Promise<Running>,
 ): Promise<void> {
+  tuneGarbageCollection();
   const logger = stderrLogger(flags.logLevel);
   const { name = defaultName(flags.data), metricsHost, metricsPort } = flags;
   return withTelemetry({ role, name }, logger, async (metrics) => {

@@ -2,7 +2,8 @@ import type { Logger } from "pino";
 import type { Metrics } from "../../packages/telemetry/metrics.ts";
 import { WeftlogError } from "../../packages/wire/errors.ts";
 import type { Service } from "../gateway/service.ts";
-import { type GatewayOptions, type RoleOptions, startGateway } from "./cluster-roles.ts";
+import { type GatewayOptions, startGateway } from "./cluster-gateway.ts";
+import type { RoleOptions } from "./cluster-roles.ts";
 import type { Backend } from "./listen.ts";
 import type { RoleFlags } from "./role-options.ts";
 import { roleOptions } from "./run-role.ts";
@@ -49,6 +50,9 @@ function onceThere(service: () => Service | undefined): Service {
   return {
     get turns() {
       return service()?.turns;
+    },
+    get ownToken() {
+      return service()?.ownToken ?? "";
     },
     authenticate: (token) => service()?.authenticate(token) ?? refuse(),
     call: (token, request) => service()?.call(token, request) ?? refuse(),

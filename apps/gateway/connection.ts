@@ -30,7 +30,7 @@ export const PAGE_BUDGET_BYTES: number = 32 * MIB;
 const MAX_UNSENT_BYTES = 2 * PAGE_BUDGET_BYTES;
 /** What a queued message costs beyond its bytes. */
 const UNSENT_OVERHEAD_BYTES = 512;
-const SMALL_READ_RECORDS = 100;
+const SMALL_READ_RECORDS = 32;
 const HELLO_TIMEOUT_MS = 10_000;
 
 export interface ConnectionOptions {
@@ -174,7 +174,8 @@ export class Connection implements ChannelListener {
   /** Most small reads need no waiting, and so none of the means to queue or cancel them. */
   private answerAtOnce({ id, request }: Message<"read">): boolean {
     const { budget } = this;
-    const isSmall = request?.latest || (request?.limit ?? Infinity) <= SMALL_READ_RECORDS;
+    // One record that is not cached would waste all the work on the others.
+    const isSmall = ((request?.latest ? request.tags?.length : request?.limit) ?? Infinity) <= SMALL_READ_RECORDS;
     if (!isSmall || this.state !== "open" || !budget.hasRoom) return false;
     try {
       const page = this.options.service.readAtOnce?.(this.token, checkRead(request));

@@ -85,13 +85,13 @@ export const TOKEN_SETTINGS = {
   expiresAt: optional(TIME),
 };
 
-export const SHARD_SETTINGS = {
+const SHARD_SETTINGS = {
   policy: optional(choice(POLICIES)),
   copies: optional(whole(1, MAX_COPIES)),
   servers: optional(Type.Array(TEXT, { maxItems: MAX_COPIES })),
 };
 
-export const FINALIZE_OPTIONS = {
+const FINALIZE_OPTIONS = {
   successor: optional(TEXT),
   graceSeconds: optional(Type.Number({ minimum: 0, maximum: MAX_GRACE_SECONDS })),
 };
@@ -153,7 +153,7 @@ export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
   "book.create": { ...OF_BOOK, ...BOOK_SETTINGS },
   "book.get": { ...OF_BOOK, ...AT_POSITION },
   "book.update": { ...OF_BOOK, ...removable(BOOK_SETTINGS) },
-  "book.delete": OF_BOOK,
+  "book.delete": { ...OF_BOOK, unlessAfter: optional(whole()) },
   "book.list": { ...OF_TENANT, ...LISTING, ...AT_POSITION, hidden: optional(Type.Boolean()) },
   "book.tail": { ...OF_BOOK, ...AT_POSITION, tags: optional(TAGS) },
   "book.trim": { ...OF_BOOK, through: whole(), tag: optional(TEXT) },

@@ -15,6 +15,9 @@ export interface Service {
   /** For the layers' own work for a tenant, such as decoding. */
   readonly turns?: Turns | undefined;
 
+  /** Has the admin's rights, for the layers' own bookkeeping. It is made at each start, and never leaves the process. */
+  readonly ownToken: string;
+
   /** Resolves with what the token is, if it is valid. */
   authenticate(token: string): Promise<Identity>;
 

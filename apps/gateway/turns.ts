@@ -1,3 +1,4 @@
+import { microtasksDone } from "../../packages/log/running.ts";
 import { Company } from "../../packages/vlog/company.ts";
 import { FairQueue } from "../../packages/wire/fair-queue.ts";
 
@@ -84,9 +85,4 @@ export class Turns {
     this.spentMs = undefined;
     void this.serve();
   }
-}
-
-/** A tick that a microtask asks for runs once there is no microtask left. */
-function microtasksDone(): Promise<void> {
-  return new Promise((resolve) => process.nextTick(resolve));
 }

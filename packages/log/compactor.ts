@@ -1,5 +1,6 @@
 import { firstEntry } from "./kept-entries.ts";
 import { type Disk, type DiskFile, ENTRY_SERIES, type Host, type Stored } from "./ports.ts";
+import { Sample } from "./sample.ts";
 import { type Task, type Tasks, wait } from "./task.ts";
 
 /** A file is rewritten once this share of it is dead, which keeps a disk under 1.7 times its live data. */
@@ -9,10 +10,13 @@ const REST_SHARE = 1 / 8;
 const MAX_REST_MS = 600_000;
 const SPARE_BYTES = 768 * 1024;
 const STEP_VALUES = 1024;
+/** Where nothing else breaks up the work. */
+const LISTED_VALUES = 16;
 const STEP_BYTES = 4 * 1024 * 1024;
-/** Judging costs as much for a small value as for a large one, so a full step of small ones is sampled, one in so many. */
-const SAMPLE_STRIDE = 16;
-const SMALL_BYTES = 16 * 1024;
+/** A file of this size is judged by a sample, unless room is short. */
+const SAMPLED_BYTES = 8 * 1024 * 1024;
+/** Numbers are stored in 48 bits, and a list starts one after this. */
+const PAST_ANY_NUMBER = 2 ** 48 - 2;
 const COPY_BYTES_PER_SECOND = 128 * 1024 * 1024;
 
 /** What is to become of one stored value. */
@@ -51,6 +55,8 @@ interface Look {
   atMs: number;
   version: number;
   bytes: number;
+  /** Of the file as it was at that size. */
+  sample?: { bytes: number; of: Sample };
 }
 
 /** Frees disk space. LMDB files never shrink, so it copies a file's survivors to the newest file and unlinks it. */
@@ -122,7 +128,9 @@ export class Compactor {
 
   private *look(file: DiskFile): Task {
     const version = this.version();
-    const found = yield* this.measure(file, false);
+    const isRoomy = !this.isUrgent && this.hasSpaceFor({ keptBytes: file.bytes });
+    const isSampled = isRoomy && file.bytes >= SAMPLED_BYTES && !file.hasRemoved;
+    const found = yield* isSampled ? this.estimate(file) : this.measure(file, false);
     if (found === undefined) return;
     const { isUrgent } = this;
     if (!file.isDamaged && found.deadShare < (isUrgent ? DEAD_SHARE / 4 : DEAD_SHARE))
@@ -130,7 +138,7 @@ export class Compactor {
     else if (this.hasSpaceFor(found)) yield* this.compact(file, !isUrgent);
   }
 
-  private hasSpaceFor({ keptBytes }: Measure): boolean {
+  private hasSpaceFor({ keptBytes }: Pick<Measure, "keptBytes">): boolean {
     // A copy that used the last free bytes would block every write behind it, its own unlink too.
     return keptBytes === 0 || this.options.disk.space().freeBytes > 1.25 * keptBytes + SPARE_BYTES;
   }
@@ -138,21 +146,43 @@ export class Compactor {
   private *measure(file: DiskFile, isErasing: boolean): Task<Measure | undefined> {
     let [held, kept, erases] = [0, 0, file.hasRemoved];
     for (const values of this.stepsOf(file)) {
-      const isSampled = !isErasing && values.length === STEP_VALUES && !this.isUrgent;
-      const weightOf = ({ bytes }: Stored): number => (isSampled && bytes < SMALL_BYTES ? SAMPLE_STRIDE : 1);
-      const chosen = isSampled ? values.filter((value) => this.options.host.random() * weightOf(value) < 1) : values;
-      const fates = yield* this.judge(values[0]!.series, chosen);
+      const fates = yield* this.judge(values[0]!.series, values);
       if (fates === undefined) return undefined;
-      for (const [at, value] of chosen.entries()) {
-        held += weightOf(value) * value.bytes;
-        kept += weightOf(value) * fates[at]!.keptBytes;
-      }
+      held += bytesOf(values);
+      kept += fates.reduce((sum, fate) => sum + fate.keptBytes, 0);
       erases ||= isErasing && fates.some((fate) => fate.erases());
       yield* this.options.tasks.breathe();
     }
     // What was removed still takes up its pages, and only the file's size tells how much that is.
     const bytes = file.hasRemoved ? file.bytes : held;
     return { deadShare: bytes === 0 ? Number(!file.isNewest) : 1 - kept / bytes, keptBytes: kept, erases };
+  }
+
+  private *estimate(file: DiskFile): Task<Measure | undefined> {
+    let [held, kept] = [0, 0];
+    for (const picks of (yield* this.sampleOf(file)).steps()) {
+      const fates = yield* this.judge(picks[0]!.series, picks);
+      if (fates === undefined) return undefined;
+      for (const [at, { weight, bytes }] of picks.entries()) {
+        held += weight;
+        kept += (weight * fates[at]!.keptBytes) / bytes;
+      }
+    }
+    if (held === 0) return yield* this.measure(file, false);
+    return { deadShare: 1 - kept / held, keptBytes: kept, erases: false };
+  }
+
+  private *sampleOf(file: DiskFile): Task<Sample> {
+    const look = this.looks.get(file.id)!;
+    if (look.sample?.bytes === file.bytes && !file.isNewest) return look.sample.of;
+    const sample = new Sample(file.bytes, () => this.options.host.random());
+    const rest = this.options.tasks.pace();
+    for (const values of this.stepsOf(file, LISTED_VALUES)) {
+      for (const value of values) sample.offer(value);
+      yield* rest();
+    }
+    look.sample = { bytes: file.bytes, of: sample };
+    return sample;
   }
 
   /** A crash part-way leaves some values twice, which is harmless: the newer counts, and the older is dead. */
@@ -182,12 +212,16 @@ export class Compactor {
     return true;
   }
 
-  /** A file's values in steps, each within one series. */
-  private *stepsOf(file: DiskFile): Generator<Stored[], void> {
+  /** A file's values in steps, each within one series. It does not chase the end of a file that still grows. */
+  private *stepsOf(file: DiskFile, maxValues: number = STEP_VALUES): Generator<Stored[], void> {
+    const { disk } = this.options;
+    const counts = disk.files().at(-1) === file.id ? disk.counts() : undefined;
     for (let last: Stored | undefined; ;) {
-      const values = this.options.disk.list(file.id, last, STEP_VALUES, STEP_BYTES);
+      const values = disk.list(file.id, last, maxValues, STEP_BYTES);
       last = values.at(-1);
       if (last === undefined) return;
+      if (counts !== undefined && last.number + 1 >= (counts.get(last.series) ?? 0))
+        last = { ...last, number: PAST_ANY_NUMBER };
       yield values;
     }
   }
@@ -205,6 +239,10 @@ export class Compactor {
     const first = firstEntry(disk);
     return entries.map((entry) => (entry.number + 1 < first ? gone(false) : unchanged(disk, entry)));
   }
+}
+
+function bytesOf(values: Stored[]): number {
+  return values.reduce((sum, { bytes }) => sum + bytes, 0);
 }
 
 export function gone(erases: boolean): Fate {

@@ -1,6 +1,6 @@
 import type { Metrics } from "../telemetry/metrics.ts";
 import { endSpan, startSpan } from "../telemetry/spans.ts";
-import { decodeMessage, encodeMessage, isBulk } from "./messages.ts";
+import { decodeMessage, encodeMessage, isBulk, isConstant, type Message } from "./messages.ts";
 import { type Bus, type Host, type Level, type Metalog, type Role, TICK_MS } from "./ports.ts";
 
 export type Logger = Record<Level, (fields: object, message: string) => void>;
@@ -35,7 +35,15 @@ export class Driver {
       wallMs: () => Date.now(),
       random: () => Math.random(),
       send: (to, message) => {
-        if (!this.stopped) bus.publish(`${log}.${to}`, encodeMessage(message), isBulk(message));
+        if (this.stopped) return;
+        if (bus.hand && isConstant(message)) bus.hand(`${log}.${to}`, message);
+        else bus.publish(`${log}.${to}`, encodeMessage(message), isBulk(message));
+      },
+      sendToEach: (addresses, message) => {
+        if (this.stopped) return;
+        const subjects = addresses.map((to) => `${log}.${to}`);
+        if (bus.publishToEach && isBulk(message)) bus.publishToEach(subjects, encodeMessage(message));
+        else for (const to of addresses) this.host.send(to, message);
       },
       soon: (task) => queueMicrotask(this.guard(task)),
       later: (task) => void setImmediate(this.guard(task)),
@@ -56,8 +64,8 @@ export class Driver {
   }
 
   run<Running extends Role>(role: Running): Running {
-    const receive = this.guard((bytes: Uint8Array) => {
-      const message = decodeMessage(bytes);
+    const receive = this.guard((payload: Uint8Array | Message) => {
+      const message = payload instanceof Uint8Array ? decodeMessage(payload) : payload;
       if (message !== undefined) role.receive(message);
     });
     for (const address of role.addresses) {

@@ -173,15 +173,15 @@ export class Follower {
 
   private apply(bytes: Uint8Array): void {
     const { state, options } = this;
-    const entry = decodeEntry(bytes);
+    const { entry, hash } = open(bytes);
     if (entry === "newer" || entry?.changes.some(isNewerGenesis)) {
       this.fail(`the metalog is in a newer format than ${FORMAT}, the last that this version reads. Upgrade Weftlog.`);
     } else if (entry?.previous === state.hash && entry.number === state.entries + 1) {
-      options.applied(entry, state.apply(entry, hashEntry(bytes)), bytes);
+      options.applied(entry, state.apply(entry, hash), bytes);
     } else if (entry !== undefined && entry.number > state.entries + 1) {
       this.fail(`the metalog is damaged: entry ${state.entries + 1} is unreadable, and later ones build on it.`);
     } else {
-      state.pass(hashEntry(bytes));
+      state.pass(hash);
       options.host.note("warn", "void metalog entry skipped", { position: state.position });
       options.applied(undefined, [], bytes);
     }
@@ -192,6 +192,22 @@ export class Follower {
     this.options.host.fail(reason);
     return false;
   }
+}
+
+interface Opened {
+  bytes: Uint8Array;
+  entry: ReturnType<typeof decodeEntry>;
+  hash: string;
+}
+
+/** The followers of one process are handed the same bytes in turn. A state keeps no part of a cut, so they can share it. */
+let lastCut: Opened | undefined;
+
+function open(bytes: Uint8Array): Opened {
+  if (lastCut?.bytes === bytes) return lastCut;
+  const opened = { bytes, entry: decodeEntry(bytes), hash: hashEntry(bytes) };
+  if (typeof opened.entry === "object" && opened.entry.changes.length === 0) lastCut = opened;
+  return opened;
 }
 
 function stateBefore(bytes: Uint8Array): Uint8Array | undefined {

@@ -172,10 +172,17 @@ export type MessageOf<Type extends Message["type"]> = Extract<Message, { type: T
 
 const BULK: ReadonlySet<Message["type"]> = new Set(["store", "head", "fetched", "surveyed", "forward", "forwarded"]);
 
+/** Nobody changes any part of these once they are sent. */
+const CONSTANT: ReadonlySet<Message["type"]> = new Set(["store", "head", "report", "entry", "fetch", "fetched"]);
+
 const packr = new Packr({ useRecords: false });
 
 export function isBulk(message: Message): boolean {
   return BULK.has(message.type);
+}
+
+export function isConstant(message: Message): boolean {
+  return CONSTANT.has(message.type);
 }
 
 export function encodeMessage(message: Message): Uint8Array {

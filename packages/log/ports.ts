@@ -26,6 +26,8 @@ export interface Host {
   random(): number;
   /** May lose, repeat, delay and reorder. */
   send(to: Address, message: Message): void;
+  /** The same as a `send` to each, where that is cheaper. */
+  sendToEach?(addresses: readonly Address[], message: Message): void;
   /** Runs `task` before any more I/O. */
   soon(task: () => void): void;
   /** Runs `task` after I/O has had a turn. */
@@ -51,8 +53,12 @@ export const TICK_MS: number = 25;
 export interface Bus {
   /** Any size. `bulk` traffic does not hold up the rest. The bytes must not change afterwards. */
   publish(subject: string, bytes: Uint8Array, bulk: boolean): void;
+  /** The same as a `publish` of bulk to each of these subjects, which differ. */
+  publishToEach?(subjects: readonly string[], bytes: Uint8Array): void;
+  /** Only within one process: publishes a message as it is, which spares its bytes a copy. */
+  hand?(subject: string, message: Message): void;
   /** Returns the way to stop listening. */
-  subscribe(subject: string, listener: (bytes: Uint8Array) => void): () => void;
+  subscribe(subject: string, listener: (payload: Uint8Array | Message) => void): () => void;
 }
 
 /** After `conflict` or `unknown`, only a read tells whose entry has the position. */

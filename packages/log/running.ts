@@ -34,3 +34,9 @@ export class RolePerLog<Running extends Role & { state: LogState }> {
     for (const driver of this.drivers) driver.stop();
   }
 }
+
+/** A tick that a microtask asks for runs once there is no microtask left. */
+export async function microtasksDone(): Promise<void> {
+  await Promise.resolve();
+  await new Promise((resolve) => process.nextTick(resolve));
+}

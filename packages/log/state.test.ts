@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { randomId } from "./adapters/data-directory.ts";
 import { type Change, NO_HASH } from "./entry.ts";
+import { hashEntry } from "./entry.ts";
 import { LogState } from "./state.ts";
 
 function stateWith(segments: number) {
@@ -24,6 +25,15 @@ function stateWith(segments: number) {
   );
   return state;
 }
+
+test("a state with few segments and too many servers is known not to fit a checkpoint's entry", () => {
+  const state = stateWith(1);
+  for (let nth = 0; nth < 60_000; nth++) {
+    const id = hashEntry(Buffer.from(`server ${nth}`));
+    state.servers.set(id, { id, name: `storage-${nth}`, draining: false });
+  }
+  expect(state.isTooLargeToCheckpoint()).toBe(true);
+});
 
 test("a checkpoint's entry holds the state of 15,000 segments, and a far larger one is known not to fit", () => {
   expect([15_000, 60_000].map((count) => stateWith(count).isTooLargeToCheckpoint())).toEqual([false, true]);

@@ -5,9 +5,10 @@ import { type Change, type Checkpoint, type Entry, NO_HASH, type ShardPlan } fro
 
 export const FIRST_LOG_NAME: string = "main";
 
-const FEW_SEGMENTS = 5000;
+/** So many servers, shards and segments fit for certain. */
+const FEW_PARTS = 5000;
 /** Leaves room in a NATS message of 1 MiB for the checkpoint's list of chunks, and a cut. */
-const MAX_DEFLATED_BYTES = 600_000;
+export const MAX_DEFLATED_BYTES: number = 600_000;
 
 export interface Server {
   id: string;
@@ -111,9 +112,10 @@ export class LogState {
     return isKept || seq > (this.checkpoints.at(-1)?.namedSeq ?? 0);
   }
 
-  /** Whether the state has outgrown a checkpoint's entry. Only tens of thousands of segments make it so. */
+  /** Whether the state has outgrown a checkpoint's entry. It takes thousands of shards, or more segments. */
   isTooLargeToCheckpoint(): boolean {
-    return this.segments.size > FEW_SEGMENTS && this.deflate().length > MAX_DEFLATED_BYTES;
+    const parts = this.servers.size + this.shards.size + this.segments.size;
+    return parts > FEW_PARTS && this.deflate().length > MAX_DEFLATED_BYTES;
   }
 
   /** As it stands in a checkpoint's entry. */
@@ -251,7 +253,9 @@ export class LogState {
   private changeShard(change: Extract<Change, { type: "shard" | "seat" | "finalizing" | "finalized" }>): void {
     if (change.type === "shard" || change.type === "finalizing") this.shardsVersion++;
     if (change.type === "shard") {
-      this.shards.set(change.shard.name, { ...change.shard, state: "active", records: 0 });
+      // A spread would give each shard a hidden class of its own, and every cut would pay for that.
+      const { name, policy, servers, quorum, origin } = change.shard;
+      this.shards.set(name, { name, policy, servers, quorum, origin, state: "active", records: 0 });
       return;
     }
     const shard = this.shards.get(change.shard)!;

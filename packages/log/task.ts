@@ -11,6 +11,8 @@ export function* wait<Value = void>(start: (done: (value: Value) => void) => voi
   return (yield start) as Value;
 }
 
+const STINT_MS = 1;
+
 /** Runs a role's tasks, and gives them the passing of time. */
 export class Tasks {
   private readonly host: Host;
@@ -55,6 +57,17 @@ export class Tasks {
   *sleep(ms: number): Task {
     const endMs = this.host.monotonicMs() + ms;
     yield* this.until(() => this.host.monotonicMs() >= endMs);
+  }
+
+  /** For work that can wait: each call lets requests have a turn, and after a millisecond of it, the rest of the tick. */
+  pace(): () => Task {
+    const { host } = this;
+    let sinceMs = host.monotonicMs();
+    const rest = (resume: () => void): void => {
+      if (host.monotonicMs() - sinceMs < STINT_MS) return host.later(resume);
+      this.waiting.push({ holds: () => true, resume: () => ((sinceMs = host.monotonicMs()), resume()) });
+    };
+    return () => wait(rest);
   }
 
   /** Lets requests have a turn. */

@@ -6,9 +6,13 @@ import type { Sender } from "./connection.ts";
 import { Outbox } from "./core/outbox.ts";
 import type { Append, Caller, Ports } from "./core/outgoing.ts";
 import type { Session } from "./session.ts";
+import { isObserved } from "./telemetry/instruments.ts";
 
 /** The most that an append's message takes beyond its frame. */
 const ENVELOPE_BYTES = MAX_MESSAGE_BYTES - MAX_APPEND_BYTES;
+
+/** A long tick sends this much at a time, so that the server works on its first appends while it makes the rest. */
+const BURST_BYTES = 240 * 1024;
 
 interface Hooks {
   weighed(changeBytes: number): void;
@@ -23,6 +27,9 @@ export class AppendDriver {
   private readonly tenant: string;
   private readonly hooks: Hooks;
   private isScheduled: boolean = false;
+  private wasObserved: boolean = false;
+  /** What waited after the last pump, less what has been answered since. */
+  private pumpedBytes: number = 0;
   private timer: ReturnType<typeof setTimeout> | undefined;
   private readonly sender: Sender = {
     trySend: () => {
@@ -46,14 +53,22 @@ export class AppendDriver {
       askPlacements: (books, reply) => this.askPlacements(books, reply),
       weigh: (changeBytes) => {
         this.waitingBytes += changeBytes;
+        if (changeBytes < 0) this.pumpedBytes += changeBytes;
         hooks.weighed(changeBytes);
       },
     });
   }
 
+  /** Asked once a tick, since looking for the program's providers costs a tenth of an append. */
+  get isObserved(): boolean {
+    if (!this.isScheduled) this.wasObserved = isObserved();
+    return this.wasObserved;
+  }
+
   append(append: Append, caller: Caller): void {
     this.outbox.append(append, caller);
-    this.schedule();
+    if (this.waitingBytes - this.pumpedBytes >= BURST_BYTES) this.pump();
+    else this.schedule();
   }
 
   stop(): void {
@@ -65,14 +80,17 @@ export class AppendDriver {
   private schedule(): void {
     if (this.isScheduled) return;
     this.isScheduled = true;
-    void Promise.resolve().then(() => this.pump());
+    void Promise.resolve().then(() => {
+      this.isScheduled = false;
+      this.pump();
+    });
   }
 
   private pump(): void {
-    this.isScheduled = false;
     clearTimeout(this.timer);
     const wakeAt = this.outbox.pump();
     if (wakeAt < Infinity) this.timer = setTimeout(() => this.pump(), Math.max(Math.ceil(wakeAt - now()), 1));
+    this.pumpedBytes = this.waitingBytes;
     this.hooks.pumped();
   }
 

@@ -7,7 +7,6 @@ import { appendObserved } from "./observed-append.ts";
 import type { Abortable, AppendOptions } from "./options.ts";
 import { encodeAppend, type NewRecord, type Source } from "./records.ts";
 import type { Session } from "./session.ts";
-import { isObserved } from "./telemetry/instruments.ts";
 import { abortable } from "../wire/waiting.ts";
 
 /** Past this many tenants, an idle one's producers are dropped to make way. */
@@ -41,8 +40,8 @@ export class Appender {
       const append = encodeAppend(source, records, options);
       const driver = this.driverOf(source.tenant);
       if (!this.holdsUnder(1 / 2, driver)) throw this.full(source.tenant);
-      const caller = { records: append.records.length, resolve, reject };
-      if (isObserved()) appendObserved(driver, source.tenant, append, caller);
+      const caller = { records: append.records.length, observer: undefined, resolve, reject };
+      if (driver.isObserved) appendObserved(driver, source.tenant, append, caller);
       else driver.append(append, caller);
     };
     const signal = options?.signal;

@@ -61,9 +61,11 @@ export class Book<Data = unknown> extends Readable<Data> {
     return this.replacing(this.session.call("book.update", { ...changes, ...this.address }, signal));
   }
 
-  async delete(options: Abortable = {}): Promise<void> {
-    checkFields("options", options, ["signal"]);
-    await this.replacing(this.session.call("book.delete", this.address, options.signal));
+  /** With `unlessAfter` it is refused if the book, or any of its bookkeeping, has a record past that seq. */
+  async delete(options: { unlessAfter?: number | undefined } & Abortable = {}): Promise<void> {
+    checkFields("options", options, ["unlessAfter", "signal"]);
+    const { unlessAfter, signal } = options;
+    await this.replacing(this.session.call("book.delete", { ...this.address, unlessAfter }, signal));
   }
 
   /** Appends one record or several, accepted or refused as a whole, and resolves once they are durable. */

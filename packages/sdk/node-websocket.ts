@@ -9,6 +9,8 @@ import { abortable } from "../wire/waiting.ts";
 /** A little more than a full frame of small appends, which so stays whole. */
 const PIECE_BYTES = 320 * 1024;
 
+const WORTH_A_WRITE_BYTES = 32 * 1024;
+
 export function dialNode(url: string, listener: ChannelListener, signal: AbortSignal): Promise<MeteredChannel> {
   return abortable(signal, (resolve, reject) => {
     const socket = new WebSocket(url, { perMessageDeflate: false });
@@ -60,6 +62,7 @@ function channelOf(socket: WebSocket, tcp: Socket): MeteredChannel {
         bytesSincePing = 0;
         socket.ping();
       }
+      if (message.length >= WORTH_A_WRITE_BYTES) tcp.uncork();
     },
     // No closing handshake: nobody waits for an answer by now, and a silent peer would hold up the process's exit.
     close: () => socket.terminate(),

@@ -1,61 +1,81 @@
 import { WeftlogError } from "../wire/errors.ts";
 import { HIDDEN_MARK } from "../wire/names.ts";
 import { isSampled, parseTraceparent, type TraceContext, TRACEPARENT } from "../wire/telemetry.ts";
-import type { Append, Caller, EncodedRecord } from "./core/outgoing.ts";
-import { withTrace } from "./telemetry/headers.ts";
+import type { Append, Caller, EncodedRecord, Observer } from "./core/outgoing.ts";
+import { tracedHeaders } from "./telemetry/headers.ts";
 import { Send } from "./telemetry/send.ts";
 
 /** Keeps a gateway from starting a trace of its own. */
-const UNSAMPLED: TraceContext = { traceId: "f".repeat(32), spanId: "f".repeat(16), traceFlags: 0 };
+const UNSAMPLED: Observer = withoutSpan({ traceId: "f".repeat(32), spanId: "f".repeat(16), traceFlags: 0 });
 
 interface Target {
   append(append: Append, caller: Caller): void;
 }
 
-/** Hands an append on under a span. Libraries' bookkeeping has none, but continues a trace that it names. */
+/** Hands an append on under a span. */
 export function appendObserved(target: Target, tenant: string, append: Append, caller: Caller): void {
   const { records } = append;
-  const book = records.find((record) => !isHidden(record))?.book;
-  if (book === undefined) {
-    return target.append(append, {
-      ...caller,
-      trace: parseTraceparent(records[0]!.headers?.[TRACEPARENT]) ?? UNSAMPLED,
-    });
+  const destination = destinationOf(records);
+  if (destination === null) {
+    caller.observer = bookkeeping(records[0]!);
+    return target.append(append, caller);
   }
-  const destination = records.every((record) => record.book === book || isHidden(record)) ? book : undefined;
-  const send = Send.join(tenant, destination, records.length);
+  const send = (caller.observer = Send.join(tenant, destination, records.length));
   try {
-    appendTraced(target, append, {
-      records: caller.records,
-      trace: send.trace,
-      resolve: (result) => {
-        send.succeeded(result.first);
-        caller.resolve(result);
-      },
-      reject: (error) => {
-        send.failed(error);
-        caller.reject(error);
-      },
-    });
+    if (send.trace !== undefined && isSampled(send.trace)) appendTraced(target, append, caller, send.trace);
+    else target.append(append, caller);
   } catch (error) {
     send.failed(error);
     throw error;
   }
 }
 
+/** A library's own append has no span, but continues a trace that it names. */
+function bookkeeping({ headers }: EncodedRecord): Observer {
+  const trace = parseTraceparent(headers?.[TRACEPARENT]);
+  return trace === undefined ? UNSAMPLED : withoutSpan(trace);
+}
+
+function withoutSpan(trace: TraceContext): Observer {
+  return { trace, succeeded: ignore, failed: ignore };
+}
+
+function ignore(): void {}
+
+/** The one book that is not hidden; `undefined` if there are several, and `null` if there is none. */
+function destinationOf(records: EncodedRecord[]): string | undefined | null {
+  let book: string | null = null;
+  for (const record of records) {
+    if (record.book === book || isHidden(record.book)) continue;
+    if (book !== null) return undefined;
+    book = record.book;
+  }
+  return book;
+}
+
 /** An append that the headers would take past a limit goes without them. */
-function appendTraced(target: Target, append: Append, caller: Caller): void {
-  const { trace } = caller;
-  if (trace === undefined || !isSampled(trace)) return target.append(append, caller);
-  const records = append.records.map((record) => (isHidden(record) ? record : withTrace(record, trace)));
+function appendTraced(target: Target, append: Append, caller: Caller, trace: TraceContext): void {
+  // The copies are built as the originals were. A spread would give them other shapes, and so slow every later append.
+  const records: EncodedRecord[] = [];
+  for (const record of append.records) {
+    const { book, tags, key, data } = record;
+    records.push(isHidden(book) ? record : { book, tags, key, headers: tracedHeaders(record, trace), data });
+  }
+  const { unless, idempotencyKey, shard } = append;
   try {
-    target.append({ ...append, records }, caller);
+    target.append({ records, unless, idempotencyKey, shard }, caller);
   } catch (error) {
     if (!(error instanceof WeftlogError) || error.code !== "too_large") throw error;
     target.append(append, caller);
   }
 }
 
-function isHidden({ book }: EncodedRecord): boolean {
-  return typeof book === "string" && book.includes(HIDDEN_MARK);
+/** Appends mostly follow others to the same book. */
+let lastShown: string | undefined;
+
+function isHidden(book: string): boolean {
+  if (book === lastShown || typeof book !== "string") return false;
+  if (book.includes(HIDDEN_MARK)) return true;
+  lastShown = book;
+  return false;
 }

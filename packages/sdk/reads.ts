@@ -1,11 +1,11 @@
 import type { Count } from "../wire/calls.ts";
 import { checkFields, checkInteger } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
-import { MAX_PAGE_RECORDS } from "../wire/limits.ts";
 import { checkName } from "../wire/names.ts";
 import type { Page } from "../wire/page.ts";
-import { continued, type ReadRequest, type RecordFilter } from "../wire/requests.ts";
+import type { ReadRequest, RecordFilter } from "../wire/requests.ts";
 import { decodePage, PageDecoder } from "./decoding.ts";
+import { flatten } from "./flatten.ts";
 import {
   CONSISTENCY_FIELDS,
   type CountOptions,
@@ -17,6 +17,7 @@ import {
   type Selection,
   SELECTION_FIELDS,
 } from "./options.ts";
+import { pagesToEnd } from "./paging.ts";
 import type { LogRecord, RecordPage, Source } from "./records.ts";
 import type { Session } from "./session.ts";
 import { subscribe } from "./subscription.ts";
@@ -63,12 +64,15 @@ export async function countRecords<Data>(
   return session.query("tenant.count", { ...filterFor(source, options), limit: options.limit }, options);
 }
 
-export async function* readRecords<Data>(
+export function readRecords<Data>(
   session: Session,
   source: Source<Data>,
   options: ReadOptions,
 ): AsyncGenerator<LogRecord<Data>, void> {
-  for await (const { records } of takePages(session, source, options)) yield* records;
+  async function* lists(): AsyncGenerator<Iterator<LogRecord<Data>, void>, void> {
+    for await (const { records } of takePages(session, source, options)) yield records;
+  }
+  return flatten(lists());
 }
 
 export async function* readPages<Data>(
@@ -86,7 +90,7 @@ export async function* readPages<Data>(
 interface TakenPage<Data> {
   page: Page;
   /** Take either these, which are decoded as they are asked for, or all at once. */
-  records: Iterable<LogRecord<Data>>;
+  records: Generator<LogRecord<Data>, void>;
   all: () => LogRecord<Data>[];
   /** The read's limit falls within the page. */
   isCutShort: boolean;
@@ -110,7 +114,7 @@ export async function* takePages<Data>(
   let left = options.limit ?? Infinity;
   let reached = 0;
 
-  function* take(decoder: PageDecoder<Data>): Generator<LogRecord<Data>> {
+  function* take(decoder: PageDecoder<Data>): Generator<LogRecord<Data>, void> {
     for (const run: LogRecord<Data>[] = []; decoder.more(run); run.length = 0) {
       for (const record of run) {
         if (isStopped()) return;
@@ -135,22 +139,6 @@ export async function* takePages<Data>(
     onCursor?.(isCutShort ? reached : page.cursor);
     left -= page.count;
     if (left <= 0) return;
-  }
-}
-
-/** The first page's position is the end, so that writers cannot keep the read going. */
-async function* pagesToEnd(session: Session, first: ReadRequest, options: ReadOptions): AsyncGenerator<Page, void> {
-  let request = first;
-  let consistency = options;
-  let left = options.limit ?? Infinity;
-  for (;;) {
-    const page = await session.read({ ...request, limit: Math.min(left, MAX_PAGE_RECORDS) }, consistency);
-    yield page;
-    if (!page.more) return;
-    left -= page.count;
-    if (page.backward) request = { ...request, before: page.cursor };
-    else request = { ...continued(request, page), before: Math.min(request.before ?? Infinity, page.position + 1) };
-    consistency = { signal: options.signal, position: page.position };
   }
 }
 

@@ -64,7 +64,7 @@ export function encodeAppend<Data>(
   options: AppendOptions | undefined,
 ): Append {
   const encoded = Array.isArray(records)
-    ? Array.from(records, (record: NewRecord) => encodeRecord(source, record))
+    ? encodeRecords(source, records)
     : [encodeRecord(source, records as NewRecord)];
   if (encoded.length === 0) throw invalid("records", "must hold at least one record");
   if (options === undefined)
@@ -74,6 +74,13 @@ export function encodeAppend<Data>(
   if (idempotencyKey !== undefined) checkName("label", "idempotencyKey", idempotencyKey);
   if (shard !== undefined) checkName("label", "shard", shard);
   return { records: encoded, unless: encodeConditions(source.book, unless), idempotencyKey, shard };
+}
+
+/** `map` would pass over an array's holes, and `Array.from` is slow. */
+function encodeRecords<Data>(source: Source<Data>, records: readonly NewRecord[]): EncodedRecord[] {
+  const encoded: EncodedRecord[] = [];
+  for (const record of records) encoded.push(encodeRecord(source, record));
+  return encoded;
 }
 
 function encodeRecord<Data>(source: Source<Data>, record: NewRecord & { book?: string }): EncodedRecord {

@@ -11,9 +11,12 @@ import type { Session } from "./session.ts";
 import { linkedAbort, onAbort, pause } from "../wire/waiting.ts";
 
 /** How far the server may run ahead of the consumer, give or take a page. */
-export const CREDIT_BYTES: number = 1024 * 1024;
+const CREDIT_BYTES = 1024 * 1024;
 /** Well under the credit, so that the server reads the next pages while the consumer works on one. */
 const PAGE_BYTES = CREDIT_BYTES / 4;
+
+/** Credit goes back in lots of this much, so that a small live page costs the server no message. */
+export const CREDIT_LOT_BYTES: number = CREDIT_BYTES / 16;
 
 /** Pages without end, over as many connections as it takes. It stops quietly when the client is closed. */
 export async function* subscribe(
@@ -82,19 +85,22 @@ class Feed implements Sender {
     };
   }
 
-  /** A page's credit goes back when the next is asked for. It ends only by throwing. */
+  /** A page's credit is due back when the next is asked for. It ends only by throwing. */
   async *pages(signal: AbortSignal): AsyncGenerator<Page, void> {
     signal.throwIfAborted();
     this.connection.send(this.request.tenant, this);
     // An abort frees everything at once, even if the consumer never asks again.
     const release = onAbort(signal, () => this.stop());
     try {
-      for (;;) {
+      for (let dueBytes = 0; ;) {
         signal.throwIfAborted();
         const page = this.arrived.shift();
         if (page !== undefined) {
           yield page;
-          this.ticket?.credit(pageCost(page));
+          dueBytes += pageCost(page);
+          if (dueBytes < CREDIT_LOT_BYTES) continue;
+          this.ticket?.credit(dueBytes);
+          dueBytes = 0;
         } else if (this.problem !== undefined) throw WeftlogError.from(this.problem);
         else await new Promise<void>((resolve) => (this.wake = resolve));
       }

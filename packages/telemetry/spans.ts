@@ -1,4 +1,4 @@
-import { type Attributes, ROOT_CONTEXT, type Span, type SpanKind, trace } from "@opentelemetry/api";
+import { type Attributes, ROOT_CONTEXT, type Span, type SpanKind, trace, type Tracer } from "@opentelemetry/api";
 import { parseTraceparent, SCOPE, wallMsOf } from "../wire/telemetry.ts";
 
 export interface SpanStart {
@@ -11,10 +11,14 @@ export interface SpanStart {
 }
 
 /** A server's parents are always named, since one turn of its event loop serves many traces. */
-export function startSpan(name: string, { parent, startMs, kind, attributes }: SpanStart): Span {
+export function startSpan(
+  name: string,
+  { parent, startMs, kind, attributes }: SpanStart,
+  tracer: Tracer = trace.getTracer(SCOPE),
+): Span {
   const remote = parseTraceparent(parent);
   const context = remote ? trace.setSpanContext(ROOT_CONTEXT, remote) : ROOT_CONTEXT;
-  return trace.getTracer(SCOPE).startSpan(name, { startTime: wallMsOf(startMs), kind, attributes }, context);
+  return tracer.startSpan(name, { startTime: wallMsOf(startMs), kind, attributes }, context);
 }
 
 export function endSpan(span: Span): void {

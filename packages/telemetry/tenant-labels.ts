@@ -1,6 +1,6 @@
 export const DEFAULT_MAX_TENANTS: number = 100;
 /** No tenant's name starts with `$`. */
-export const OTHER_TENANTS: string = "$other";
+const OTHER_TENANTS = "$other";
 const IDLE_MS = 10 * 60_000;
 
 /** Decides which tenants have series of their own. A place is kept until its tenant has been idle for a while. */

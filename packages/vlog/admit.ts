@@ -62,6 +62,8 @@ class Admission {
   private readonly names: number[] = [];
   private readonly badNames: Map<number, Problem> = new Map();
   private readonly stubs: Refusal[] = [];
+  /** Most records are for the same book as the one before, which need not be asked about again. */
+  private readonly lastAllowed: Record<BookUse, number> = { append: -1, lead: -1, condition: -1 };
   /** The body so far, needed only once a stub has put holes in it. */
   private readonly pieces: Uint8Array[] = [];
   private pieceStart: number;
@@ -174,9 +176,9 @@ class Admission {
     if (book >= this.sections.books) throw malformed("a frame refers to a book that it does not name");
     if (this.badNames.size > 0) this.problem ??= this.badNames.get(book);
     const { forbids } = this.sender;
-    if (forbids !== undefined) {
-      this.problem ??= forbids(textOf(this.frame, this.names[2 * book], this.names[2 * book + 1]), use);
-    }
+    if (forbids === undefined || this.problem !== undefined || this.lastAllowed[use] === book) return;
+    this.problem = forbids(textOf(this.frame, this.names[2 * book], this.names[2 * book + 1]), use);
+    if (this.problem === undefined) this.lastAllowed[use] = book;
   }
 }
 

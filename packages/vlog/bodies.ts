@@ -10,6 +10,7 @@ import { FairCache } from "./fair-cache.ts";
 import { FetchQueue, TURN_BYTES } from "./fetch-queue.ts";
 import { SYSTEM_TENANT } from "./index/catalog.ts";
 import type { Place } from "./index/places.ts";
+import { Probation } from "./probation.ts";
 import type { Shares } from "./shares.ts";
 
 export const DEFAULT_CACHE_BYTES: number = 64 * 1024 * 1024;
@@ -19,7 +20,10 @@ const SMALL_BODY_BYTES = 8 * 1024;
 /** One fetch makes storage verify about this much at most, and return about this much. */
 const FETCH_VERIFIED_BYTES = 16 * 1024 * 1024;
 const FETCH_BYTES = 900 * 1024;
-const SCAN_SLOTS = 128;
+const UNASKED_BYTES = 32 * 1024;
+/** Longer than a subscriber waits between two reads. */
+const READER_MS = 10_000;
+const SCAN_SLOTS = 8;
 const PIECE_OVERHEAD_BYTES = 400;
 
 const record = new RecordView();
@@ -81,7 +85,8 @@ export interface BodiesOptions {
 }
 
 interface Load {
-  key: string;
+  /** A whole body goes by its first seq. */
+  key: number | string;
   need: Need;
   isWhole: boolean;
 }
@@ -91,24 +96,40 @@ type Loaded = (piece: Piece | Problem) => void;
 /** The record cache, bounded in bytes, and the way to storage behind it. A tenant's readers share their fetches. */
 export class Bodies {
   private readonly cache: FairCache<Piece>;
+  private readonly probation: Probation<Piece>;
   private readonly fetches: FetchQueue;
   private readonly fetcher: Fetcher;
   private readonly shares: Shares;
   private readonly loading: Map<string, Loaded[]> = new Map();
-
   private readonly head: LogState;
+  private readonly host: Host;
+  /** The tenants that have read since `readersAtMs`, and those of the period before. */
+  private readers: [Set<number>, Set<number>] = [new Set(), new Set()];
+  private readersAtMs: number = 0;
 
   constructor({ host, fetcher, head, shares, cacheBytes }: BodiesOptions) {
+    this.host = host;
     this.head = head;
     this.fetcher = fetcher;
     this.shares = shares;
     this.cache = new FairCache(host, shares, cacheBytes);
+    this.probation = new Probation(cacheBytes);
     this.fetches = new FetchQueue(host, shares);
   }
 
-  /** Keeps a body that this gateway wrote. `extraBytes` is what else it keeps alive. */
+  /** To be told of each read, also of one that finds nothing yet. */
+  sawReader(tenant: number): void {
+    this.readers[0].add(tenant);
+  }
+
+  /**
+   * Keeps a body that this gateway wrote. `extraBytes` is what else it keeps alive. A large one is kept only for a tenant
+   * that reads here: each 64 MiB that passes through the cache costs a full garbage collection.
+   */
   remember(tenant: number, first: number, slots: number, body: Uint8Array, extraBytes: number): void {
-    this.keep(tenant, String(first), new Piece(body, slots, true), extraBytes);
+    if (body.length > UNASKED_BYTES && !this.isRead(tenant)) return;
+    const piece = new Piece(body, slots, true);
+    this.cache.set(tenant, first, piece, sizeOf(first, piece) + extraBytes);
   }
 
   /** Gets a piece, or a problem, for each need, at once if all are cached. */
@@ -118,8 +139,10 @@ export class Bodies {
     const bySegment = new Map<number, Load[]>();
     let missing = 0;
     needs.forEach((need, index) => {
-      const load = this.plan(need, isShare);
-      const cached = this.cache.get(load.key);
+      const whole = this.get(need.place.first);
+      if (whole !== undefined) return void (pieces[index] = whole);
+      const load = this.plan(need, isShare, needs[index - 1]);
+      const cached = this.get(load.key);
       if (cached !== undefined) return void (pieces[index] = cached);
       missing++;
       const loaded: Loaded = (piece) => {
@@ -139,18 +162,29 @@ export class Bodies {
   loadIfCached(needs: readonly Need[], done: (pieces: Piece[]) => void): void {
     const pieces: Piece[] = [];
     for (const need of needs) {
-      const piece = this.cache.get(String(need.place.first)) ?? this.cache.get(this.plan(need, false).key);
+      const piece = this.get(need.place.first) ?? this.get(this.plan(need, false).key);
       if (piece === undefined) return;
       pieces.push(piece);
     }
     done(pieces);
   }
 
-  private plan(need: Need, isShare: boolean): Load {
+  private get(key: Load["key"]): Piece | undefined {
+    return this.cache.get(key) ?? this.probation.get(key);
+  }
+
+  private isRead(tenant: number): boolean {
+    const nowMs = this.host.monotonicMs();
+    if (nowMs - this.readersAtMs > READER_MS) [this.readers, this.readersAtMs] = [[new Set(), this.readers[0]], nowMs];
+    return this.readers[0].has(tenant) || this.readers[1].has(tenant);
+  }
+
+  private plan(need: Need, isShare: boolean, before?: Need): Load {
     const { first, slots, bodyBytes } = need.place;
-    const isWorthIt = !isShare && (bodyBytes <= SMALL_BODY_BYTES || need.bytes > 0.75 * bodyBytes || isScan(need));
-    const isWhole = isWorthIt || need.slots.length === slots || this.cache.has(String(first));
-    return { key: isWhole ? String(first) : `${first}:${need.slots.join()}`, need, isWhole };
+    const isWorthIt =
+      !isShare && (bodyBytes <= SMALL_BODY_BYTES || need.bytes > 0.75 * bodyBytes || isScan(need, before));
+    const isWhole = isWorthIt || need.slots.length === slots;
+    return { key: isWhole ? first : `${first}:${need.slots.join()}`, need, isWhole };
   }
 
   private fetch(tenant: number, loads: Load[]): void {
@@ -172,26 +206,46 @@ export class Bodies {
   private finish(tenant: number, { key, need, isWhole }: Load, result: Fetched, index: number): void {
     const slots = isWhole ? need.place.slots : need.slots.length;
     const found = result === "dropped" ? { items: [], reclaimedAt: this.head.droppedAt } : result;
-    // A copy, so that one cached piece does not keep a whole reply alive.
     const piece =
       typeof found === "string"
         ? problemOf(found, need.place)
-        : new Piece(new Uint8Array(found.items[index] ?? NO_BYTES), slots, isWhole, found.reclaimedAt);
-    if (piece instanceof Piece) this.keep(tenant, key, piece, 0);
+        : new Piece(apart(found.items[index] ?? NO_BYTES), slots, isWhole, found.reclaimedAt);
+    if (piece instanceof Piece) this.keep(tenant, key, piece);
     const waiting = this.loading.get(`${tenant}/${key}`)!;
     this.loading.delete(`${tenant}/${key}`);
     for (const loaded of waiting) loaded(piece);
   }
 
-  private keep(tenant: number, key: string, piece: Piece, extraBytes: number): void {
-    const size = piece.body.length + 4 * piece.slots + key.length + extraBytes + PIECE_OVERHEAD_BYTES;
+  private keep(tenant: number, key: Load["key"], piece: Piece): void {
+    const size = sizeOf(key, piece) + piece.body.buffer.byteLength - piece.body.length;
+    if (this.shares.isShared && size > UNASKED_BYTES && this.probation.offer(key, piece, size)) return;
     this.cache.set(tenant, key, piece, size);
   }
 }
 
-/** A long run of neighbours. The reader's next step is likely to want the rest, which storage would verify again. */
-function isScan({ slots, bytes, place }: Need): boolean {
-  return slots.length >= SCAN_SLOTS && slots.at(-1)! - slots[0]! < slots.length && bytes > place.bodyBytes / 16;
+function sizeOf(key: Load["key"], piece: Piece): number {
+  return piece.body.length + 4 * piece.slots + String(key).length + PIECE_OVERHEAD_BYTES;
+}
+
+/** A copy where one cached piece would keep much more alive, such as a whole reply. */
+function apart(bytes: Uint8Array): Uint8Array {
+  return bytes.buffer.byteLength > 1.125 * bytes.length ? new Uint8Array(bytes) : bytes;
+}
+
+/**
+ * A run of neighbours that is long, or goes on from the end of the batch before. The reader's next step is likely to want
+ * the rest, which storage would verify again.
+ */
+function isScan(need: Need, before: Need | undefined): boolean {
+  const { slots, bytes, place } = need;
+  if (slots.at(-1)! - slots[0]! >= slots.length) return false;
+  if (slots.length >= SCAN_SLOTS && bytes > place.bodyBytes / 16) return true;
+  return (
+    slots[0] === 0 &&
+    before !== undefined &&
+    before.slots.length >= SCAN_SLOTS &&
+    before.slots.at(-1) === before.place.slots - 1
+  );
 }
 
 function listAt<Key, Item>(lists: Map<Key, Item[]>, key: Key): Item[] {

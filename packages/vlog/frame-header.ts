@@ -16,9 +16,10 @@
  *                                                     [u32 hash of the key], [blob of tag blobs]
  */
 import type { BatchPart } from "../log/batch.ts";
-import { ByteReader, ByteWriter, malformed } from "../wire/bytes.ts";
+import { allocate, ByteReader, ByteWriter, malformed, NO_BYTES } from "../wire/bytes.ts";
 import type { Problem } from "../wire/errors.ts";
 import { MAX_APPEND_RECORDS, MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../wire/limits.ts";
+import type { NameBytes } from "./index/book-ids.ts";
 import { SYSTEM_TENANT } from "./index/catalog.ts";
 import type { Command } from "./index/commands.ts";
 import { byteText } from "./index/keys.ts";
@@ -37,8 +38,7 @@ export const NO_KEY: number = -1;
 export const ONE_HOLE: Uint8Array = new Uint8Array(1);
 
 export function wrapHeader(tenant: number, slots: number, content: Uint8Array): Uint8Array {
-  const out = new ByteWriter(0);
-  out.bytes = Buffer.allocUnsafe(content.length + 16);
+  const out = new ByteWriter(allocate(content.length + 16));
   out.varint(tenant);
   out.varint(slots);
   out.blob(content);
@@ -96,7 +96,8 @@ export class DecodedAppends {
   producer: string = "";
   number: number = 0;
   digest: string = "";
-  books: string[] = [];
+  /** How many it names. */
+  books: number = 0;
   appends: number = 0;
   /** For an import: the seqs and times that its records had. */
   old: { seqs: number[]; times: number[] } | undefined;
@@ -109,6 +110,9 @@ export class DecodedAppends {
   readonly size: Uint32Array = new Uint32Array(MAX_APPEND_RECORDS);
   readonly keyHash: Float64Array = new Float64Array(MAX_APPEND_RECORDS);
   readonly tags: (string[] | undefined)[] = Array.from({ length: MAX_APPEND_RECORDS });
+  /** Where each book's name starts and ends, in pairs. */
+  private readonly names: number[] = [];
+  private readonly name: NameBytes = { bytes: NO_BYTES, start: 0, end: 0 };
 
   /** `reader` stands after the kind. Throws if the header is malformed. */
   decode(reader: ByteReader, slots: number, kind: number = APPENDS): void {
@@ -117,8 +121,7 @@ export class DecodedAppends {
     this.producer = readText(reader, 16);
     this.number = reader.varint();
     this.digest = readText(reader, 16);
-    this.books = [];
-    for (let left = reader.count(); left > 0; left--) this.books.push(readText(reader, MAX_HIDDEN_NAME_BYTES));
+    this.decodeNames(reader);
     if (this.stubs.size > 0) this.stubs.clear();
     if (this.conditions.size > 0) this.conditions.clear();
     let records = 0;
@@ -128,6 +131,30 @@ export class DecodedAppends {
     }
     this.firstRecord[this.appends] = records;
     if (slots !== Math.max(records, 1)) throw malformed("a frame's records do not fill its slots");
+  }
+
+  /** Valid until the next call. */
+  nameBytes(book: number): NameBytes {
+    this.name.start = this.names[2 * book]!;
+    this.name.end = this.names[2 * book + 1]!;
+    return this.name;
+  }
+
+  /** A book's name as a byte text. */
+  nameKey(book: number): string {
+    const { bytes, start, end } = this.nameBytes(book);
+    return byteText(bytes, start, end);
+  }
+
+  private decodeNames(reader: ByteReader): void {
+    this.name.bytes = reader.bytes;
+    this.books = reader.count();
+    for (let book = 0; book < this.books; book++) {
+      const length = reader.varint();
+      if (length > MAX_HIDDEN_NAME_BYTES) throw malformed("a name is too long");
+      this.names[2 * book] = reader.skip(length);
+      this.names[2 * book + 1] = reader.at;
+    }
   }
 
   private decodeAppend(reader: ByteReader, first: number, slots: number): number {
@@ -163,7 +190,7 @@ export class DecodedAppends {
 
   private readBook(reader: ByteReader): number {
     const book = reader.varint();
-    if (book >= this.books.length) throw malformed("a frame refers to a book that it does not name");
+    if (book >= this.books) throw malformed("a frame refers to a book that it does not name");
     return book;
   }
 }

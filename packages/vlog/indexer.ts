@@ -7,6 +7,7 @@ import type { Host, Metalog } from "../log/ports.ts";
 import type { LogState, Move } from "../log/state.ts";
 import type { Timing } from "../log/timing.ts";
 import type { Bodies } from "./bodies.ts";
+import { SYSTEM_TENANT } from "./index/catalog.ts";
 import type { LogIndex } from "./index/log-index.ts";
 import type { Meter } from "./ledger/meter.ts";
 import type { OwnBatch } from "./lane.ts";
@@ -154,7 +155,10 @@ export class Indexer {
     if (own === undefined) {
       this.heads.delete(batchKey(id));
     } else {
-      bodies.remember(ownerOf(own), first, head.slots, trustedBody(own.bytes, head), head.headBytes);
+      const owner = ownerOf(own);
+      // A checkpoint's chunks are not read here, and would push out records that are.
+      if (owner !== SYSTEM_TENANT)
+        bodies.remember(owner, first, head.slots, trustedBody(own.bytes, head), head.headBytes);
       writer.finish(own, decisions);
     }
     return true;

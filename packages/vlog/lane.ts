@@ -16,7 +16,7 @@ const WINDOW_SMALL_BATCHES = 4;
 /** The window while several tenants are active. Every frame waits for the commits of what is in it. */
 export const SHARED_WINDOW_BYTES: number = 512 * 1024;
 /** A tenant may have this much unordered whatever the others have. */
-export const LIGHT_BYTES: number = 32 * 1024;
+const LIGHT_BYTES = 32 * 1024;
 
 /** A report of room is some heartbeats old, and other gateways heard it too. */
 const ROOM_SHARE = 1 / 8;
@@ -252,6 +252,8 @@ export class Lane {
     const { host } = this.options;
     batch.sentMs = host.monotonicMs();
     const message = { type: "store", batch: batch.bytes, traces: batch.trace?.parents } as const;
-    for (const holder of this.writing!.segment.holders) host.send(holder, message);
+    const { holders } = this.writing!.segment;
+    if (host.sendToEach) host.sendToEach(holders, message);
+    else for (const holder of holders) host.send(holder, message);
   }
 }

@@ -4,19 +4,24 @@ import { type Page, PageWriter } from "../wire/page.ts";
 import { type Need, Piece, problemOf } from "./bodies.ts";
 import type { BookRow } from "./index/catalog.ts";
 import type { Place } from "./index/places.ts";
-import type { Posting } from "./index/posting.ts";
 import { noSuchBook, trimmed } from "./index/refusals.ts";
 import { Trims } from "./trims.ts";
 import { type Query, type ReadScene, Walk } from "./walk.ts";
 
 export type { Query };
 
+const NONE: readonly number[] = [];
+/** A smaller first step is of a read that filters, or is cheap to copy. */
+const FORECAST_BYTES = 32 * 1024;
+
+/** A record, or a run of `count` neighbours in one batch and one book, whose sizes `size` sums. */
 export interface Match {
   seq: number;
   /** Its place in its batch. */
   slot: number;
   time: number;
   size: number;
+  count: number;
   book: BookRow;
   place: Place;
 }
@@ -78,25 +83,46 @@ class PageRead {
     const stride = 4 ** this.steps++;
     const wanted = (this.limit - this.out.count + 1) * stride;
     const matches: Match[] = [];
-    let bytes = this.bytes;
-    for (const posting of walk.step(wanted, this.maxBytes * stride)) {
-      const match = this.match(posting);
-      if (match === undefined) continue;
-      if (!("seq" in match)) return this.done(match);
-      if (this.isFull(this.out.count + matches.length, bytes)) {
-        // Where tags were trimmed, only the record itself tells whether it is alive.
-        if (!match.book.hasTagFloors && !matches.some(({ book }) => book.hasTagFloors))
-          return this.deliver(matches, "more");
-        walk.pass(match.seq);
-        return this.deliver([...matches, match], "unknown");
+    let { bytes } = this;
+    let { count } = this.out;
+    for (const { seq, size, book, following = NONE } of walk.step(wanted, this.maxBytes * stride, "runs")) {
+      for (let at = 0; at <= following.length; at++) {
+        const match = this.match(seq + at, at === 0 ? size : following[at - 1]!, book);
+        if (match === undefined) continue;
+        if (!("seq" in match)) return this.done(match);
+        if (this.isFull(count, bytes)) return this.deliverFull(matches, match);
+        if (at < following.length) at += this.extend(match, following, at, count, bytes);
+        matches.push(match);
+        count += match.count;
+        bytes += match.size;
       }
-      matches.push(match);
-      bytes += match.size;
     }
     this.deliver(matches, walk.isAtEnd ? "end" : "unknown");
   }
 
-  private match({ seq, size, book: bookId }: Posting): Match | Problem | Overtaken | undefined {
+  /**
+   * Lets a match take in the neighbours for which all that was found out about it holds too, as far as they fit in a
+   * page that has `count` and `bytes` before it. Their sizes start at `from`. Says how many it took.
+   */
+  private extend(match: Match, sizes: readonly number[], from: number, count: number, bytes: number): number {
+    if (match.book.hasTagFloors || this.walk.timeline.origin(match.seq) !== undefined) return 0;
+    const end = Math.min(sizes.length, from + match.place.slots - match.slot - 1);
+    for (let at = from; at < end && !this.isFull(count + match.count, bytes + match.size); at++) {
+      match.count++;
+      match.size += sizes[at]!;
+    }
+    return match.count - 1;
+  }
+
+  private deliverFull(matches: Match[], extra: Match): void {
+    // Where tags were trimmed, only the record itself tells whether it is alive.
+    if (!extra.book.hasTagFloors && !matches.some(({ book }) => book.hasTagFloors))
+      return this.deliver(matches, "more");
+    this.walk.pass(extra.seq);
+    this.deliver([...matches, extra], "unknown");
+  }
+
+  private match(seq: number, size: number, bookId: number): Match | Problem | Overtaken | undefined {
     const { walk } = this;
     const { shards } = this.query;
     const book = walk.bookOf(bookId);
@@ -108,7 +134,7 @@ class PageRead {
     if (shard !== undefined && shards?.length && !shards.includes(shard)) return undefined;
     if (seq <= book.floor) return trimmed(book.name, undefined, book.floor);
     if (place === undefined || shard === undefined) return this.explainHole(seq, book, this.scene.head.droppedAt);
-    return { seq, slot: at - place.first, time: origin?.time ?? place.time, size, book, place };
+    return { seq, slot: at - place.first, time: origin?.time ?? place.time, size, count: 1, book, place };
   }
 
   /** Of the records that the index still lists, only one whose tags were all trimmed may be gone. */
@@ -122,7 +148,8 @@ class PageRead {
   private deliver(matches: Match[], beyond: "more" | "end" | "unknown"): void {
     const { backward } = this.walk;
     const needs = needsOf(backward ? matches.toReversed() : matches);
-    this.out.reserve(needs.reduce((sum, need) => sum + need.bytes + 8 * need.slots.length, 32));
+    const bytes = needs.reduce((sum, need) => sum + need.bytes + 3 * need.slots.length, 32 + 8 * matches.length);
+    this.out.reserve(beyond === "unknown" && this.out.count === 0 ? this.forecast(bytes, matches) : bytes);
     const isShare = this.query.partition !== undefined;
     this.scene.bodies.load(
       needs,
@@ -136,35 +163,53 @@ class PageRead {
     );
   }
 
+  /** What a page that takes several steps will need if it goes on as its first did. Growing it would copy it over and over. */
+  private forecast(bytes: number, matches: Match[]): number {
+    if (bytes < FORECAST_BYTES) return bytes;
+    const count = matches.reduce((sum, match) => sum + match.count, 0);
+    const size = matches.reduce((sum, match) => sum + match.size, 0);
+    return Math.ceil(bytes * Math.max(1, Math.min(this.limit / count, this.maxBytes / size + 1 / count) * 1.02));
+  }
+
   /** Says whether a living match was left over. */
   private write(matches: Match[], pieces: (Piece | Problem)[], needs: Need[]): boolean | Problem | Overtaken {
     let next = 0;
     for (const [index, piece] of pieces.entries()) {
       if (!(piece instanceof Piece)) return piece;
-      const { body, offsets } = piece;
       const count = needs[index]!.slots.length;
-      for (let step = 0; step < count; step++) {
+      for (let step = 0; step < count;) {
         const match = matches[next++]!;
-        const { seq, size, book } = match;
         const slot = piece.isWhole ? match.slot : this.walk.backward ? count - 1 - step : step;
-        if (piece.isHole(slot)) {
-          const outcome = this.explainHole(seq, book, piece.reclaimedAt);
-          if (outcome === undefined) continue;
-          return outcome;
-        }
-        const tags = book.hasTagFloors ? piece.tagsAt(slot) : undefined;
-        if (tags !== undefined && this.trims.hasLeft(seq, book, tags)) {
-          const loss = this.trims.tagLoss(seq, book, tags);
-          if (loss === undefined) continue;
-          return loss;
-        }
+        step += match.count;
+        const loss = match.count === 1 ? this.checkRecord(match, piece, slot) : this.checkRun(match, piece, slot);
+        if (loss === undefined) continue;
+        if (loss !== "alive") return loss;
         if (this.isFull(this.out.count, this.bytes)) return true;
-        this.out.add(seq, match.time, book.name, body, offsets[slot]!, offsets[slot + 1]!);
-        this.bytes += size;
-        this.lastDelivered = seq;
+        const { body, offsets } = piece;
+        const { seq, time, book } = match;
+        this.out.add(seq, time, book.name, body, offsets[slot]!, offsets[slot + match.count]!, match.count);
+        this.bytes += match.size;
+        this.lastDelivered = seq + match.count - 1;
       }
     }
     return false;
+  }
+
+  /** `undefined` for a dead record that the read may pass over. */
+  private checkRecord({ seq, book }: Match, piece: Piece, slot: number): "alive" | Problem | Overtaken | undefined {
+    if (piece.isHole(slot)) return this.explainHole(seq, book, piece.reclaimedAt);
+    const tags = book.hasTagFloors ? piece.tagsAt(slot) : undefined;
+    return tags !== undefined && this.trims.hasLeft(seq, book, tags) ? this.trims.tagLoss(seq, book, tags) : "alive";
+  }
+
+  /** No tag of its book had been trimmed when a run was made, so only a later trim or damage can have left a hole. */
+  private checkRun({ seq, count }: Match, piece: Piece, slot: number): "alive" | Problem | Overtaken {
+    const { reclaimedAt } = piece;
+    for (let at = 0; at < count; at++) {
+      if (!piece.isHole(slot + at)) continue;
+      return reclaimedAt > this.walk.position ? { reclaimedAt } : problemOf("corrupt", { first: seq + at, slots: 1 });
+    }
+    return "alive";
   }
 
   private finish(more: boolean): void {
@@ -185,9 +230,9 @@ class PageRead {
 export function needsOf(matches: Match[]): Need[] {
   const needs: Need[] = [];
   let need: Need | undefined;
-  for (const { slot, size, place } of matches) {
+  for (const { slot, size, count, place } of matches) {
     if (need?.place.first !== place.first) needs.push((need = { place, slots: [], bytes: 0 }));
-    need.slots.push(slot);
+    for (let at = 0; at < count; at++) need.slots.push(slot + at);
     need.bytes += size;
   }
   return needs;

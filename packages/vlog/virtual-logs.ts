@@ -138,6 +138,7 @@ export class VirtualLogs implements Role {
       shares.saw(tenant);
       this.watchers.touch(tenant, stream);
     };
+    index.isWatched = (tenant) => this.watchers.has(tenant);
     index.postings.isShared = () => shares.isShared;
     const tasks = (this.tasks = new Tasks(host));
     this.janitor = new Janitor({
@@ -211,6 +212,7 @@ export class VirtualLogs implements Role {
   }
 
   read(query: Query, done: (page: Page | Problem) => void): void {
+    this.bodies.sawReader(query.tenant);
     meteredRead(this.meter, this.sceneFor(query), query, (outcome) => {
       if (!("reclaimedAt" in outcome)) return done(outcome);
       this.options.host.note("debug", "read overtaken by reclaim");
@@ -223,6 +225,7 @@ export class VirtualLogs implements Role {
     const bodies: ReadScene["bodies"] = { load: (needs, done) => this.bodies.loadIfCached(needs, done) };
     const scene = { host: { later: (): void => {} }, index: this.index, bodies, head: this.state };
     let page: Page | undefined;
+    this.bodies.sawReader(query.tenant);
     meteredRead(this.meter, scene, query, (outcome) => {
       if ("records" in outcome) page = outcome;
     });

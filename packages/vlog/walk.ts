@@ -35,6 +35,11 @@ export interface ReadScene {
   isShared?: boolean;
 }
 
+/** A posting, and the sizes of the postings of the same book whose seqs follow it without a gap. */
+export interface Run extends Posting {
+  following: number[] | undefined;
+}
+
 /** Goes through the postings that a query selects, a step at a time, as of the index's position when it is made. */
 export class Walk {
   readonly position: number;
@@ -77,19 +82,22 @@ export class Walk {
 
   /**
    * The next postings of the wanted partitions, `wanted` at most, and of each tag one past `wantedBytes` at most.
-   * `keeps` judges each as one of a tag.
+   * `keeps` judges each as one of a tag. With `"runs"` in its place, a forward walk of one stream joins neighbours.
    */
-  step(wanted: number, wantedBytes: number, keeps?: (posting: Posting, tag: string) => boolean): Posting[] {
+  step(wanted: number, wantedBytes: number, keeps?: ((posting: Posting, tag: string) => boolean) | "runs"): Run[] {
     const { most } = this;
     const [limit, maxBytes] = [Math.min(wanted, most.postings), Math.min(wantedBytes, most.bytes)];
     const tags = this.tags ?? [""];
     const sign = this.backward ? -1 : 1;
-    const scans = tags.map((tag) => this.scan(tag, limit, maxBytes, Math.ceil(most.seen / tags.length)));
+    const joins = keeps === "runs" && tags.length === 1 && !this.backward;
+    const scans = tags.map((tag) => this.scan(tag, limit, maxBytes, Math.ceil(most.seen / tags.length), joins));
     this.books.clear();
     this.place = undefined;
     // Only as far as the shortest scan went is everything known.
     let reached = sign * Math.min(...scans.map((scan) => sign * scan.reached));
-    const lists = scans.map(({ found }, at) => (keeps ? found.filter((posting) => keeps(posting, tags[at]!)) : found));
+    const lists = scans.map(({ found }, at) =>
+      typeof keeps === "function" ? found.filter((posting) => keeps(posting, tags[at]!)) : found,
+    );
     let postings = lists[0]!;
     if (lists.length > 1) {
       const merged = lists.flat().sort((a, b) => sign * (a.seq - b.seq));
@@ -127,11 +135,20 @@ export class Walk {
   }
 
   /** `reached` is the last seq looked at, or infinite at the stream's end. */
-  private scan(tag: string, limit: number, maxBytes: number, mostSeen: number): { found: Posting[]; reached: number } {
+  private scan(
+    tag: string,
+    limit: number,
+    maxBytes: number,
+    mostSeen: number,
+    joins: boolean,
+  ): { found: Run[]; reached: number } {
     const { after, before, backward, partitions } = this;
     const stream = streamKey(this.query.tenant, this.book?.id ?? WHOLE_TENANT, keyOfName(tag));
     const { admits } = this.query;
-    const found: Posting[] = [];
+    const found: Run[] = [];
+    let run: Run | undefined;
+    let nextSeq = 0;
+    let count = 0;
     let reached = backward ? -Infinity : Infinity;
     let seen = 0;
     let bytes = 0;
@@ -140,8 +157,13 @@ export class Walk {
         partitions === undefined ||
         partitions[partitionOfHash(keyHash === NO_KEY ? hashSeq(seq) : keyHash, partitions.length)] === 1;
       const isWanted = isInPartition && (admits === undefined || admits(seq));
-      const isLast = isWanted && (found.push({ seq, size, keyHash, book }) >= limit || bytes >= maxBytes);
-      if (isWanted) bytes += size;
+      const isLast = isWanted && (++count >= limit || bytes >= maxBytes);
+      if (isWanted) {
+        if (joins && seq === nextSeq && book === run?.book) (run.following ??= []).push(size);
+        else found.push((run = { seq, size, keyHash, book, following: undefined }));
+        nextSeq = seq + 1;
+        bytes += size;
+      }
       if (!isLast && ++seen < mostSeen) return true;
       reached = seq;
       return false;

@@ -14,6 +14,10 @@ export class Watchers {
     };
   }
 
+  has(tenant: number): boolean {
+    return this.byTenant.has(tenant);
+  }
+
   /** Notes a change to one stream, or to any of the tenant's. */
   touch(tenant: number, stream?: string): void {
     const streams = this.byTenant.get(tenant);

@@ -176,7 +176,9 @@ export class Writer {
     const { state } = this.options;
     const heir = shard === undefined ? undefined : state.heirOf(shard);
     if (heir !== undefined) return this.laneOf(heir.name);
-    const lanes = state.activeShards().map(({ name }) => this.laneOf(name));
+    const active = state.activeShards();
+    if (active.length === 1) return this.laneOf(active[0]!.name);
+    const lanes = active.map(({ name }) => this.laneOf(name));
     // Prefer shards that keep up, and among those take turns.
     const backlog = (lane: Lane): number =>
       lane.isBlocked || !lane.hasRoomFor(frame) ? Infinity : lane.unordered.length;
@@ -186,8 +188,8 @@ export class Writer {
   }
 
   private laneOf(shard: string): Lane {
-    const lane = this.lanes.get(shard) ?? new Lane(shard, this.options);
-    this.lanes.set(shard, lane);
+    let lane = this.lanes.get(shard);
+    if (lane === undefined) this.lanes.set(shard, (lane = new Lane(shard, this.options)));
     return lane;
   }
 }

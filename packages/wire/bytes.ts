@@ -39,6 +39,18 @@ export function varintBytes(value: number): number {
   return size;
 }
 
+const SLAB_BYTES = 8 * 1024;
+let slab = new ArrayBuffer(0);
+let slabUsed = 0;
+
+/** Small arrays share a slab, as Node's small Buffers do: memory of its own costs more than filling one. */
+export function allocate(size: number): Uint8Array {
+  if (size > SLAB_BYTES / 4) return new Uint8Array(size);
+  if (slabUsed + size > slab.byteLength) [slab, slabUsed] = [new ArrayBuffer(SLAB_BYTES), 0];
+  slabUsed += size;
+  return new Uint8Array(slab, slabUsed - size, size);
+}
+
 /** A growing buffer. Integers are little-endian; a varint is LEB128, below 2^53; a blob is a varint length and bytes. */
 export class ByteWriter {
   bytes: Uint8Array;
@@ -46,11 +58,14 @@ export class ByteWriter {
 
   /** Starts with new memory of that size, or with the memory given. */
   constructor(memory: number | Uint8Array = 64) {
-    this.bytes = typeof memory === "number" ? new Uint8Array(memory) : memory;
+    this.bytes = memory === 0 ? NO_BYTES : typeof memory === "number" ? new Uint8Array(memory) : memory;
   }
 
   reserve(count: number): void {
-    if (this.length + count <= this.bytes.length) return;
+    if (this.length + count > this.bytes.length) this.grow(count);
+  }
+
+  private grow(count: number): void {
     const grown = new Uint8Array(Math.max(this.bytes.length * 2, this.length + count));
     grown.set(this.view());
     this.bytes = grown;
@@ -67,7 +82,17 @@ export class ByteWriter {
   }
 
   varint(value: number): void {
-    this.reserve(value < 0x80 ? 1 : varintBytes(value));
+    if (value >= 0x4000 || this.length + 2 > this.bytes.length) return this.longVarint(value);
+    if (value > 0x7f) {
+      this.bytes[this.length++] = value | 0x80;
+      value >>>= 7;
+    }
+    this.bytes[this.length++] = value;
+  }
+
+  /** Apart from `varint`, which so stays small enough to be inlined. */
+  private longVarint(value: number): void {
+    this.reserve(varintBytes(value));
     while (value > 0x7fffffff) {
       this.bytes[this.length++] = (value % 0x80) | 0x80;
       value = Math.floor(value / 0x80);
@@ -182,8 +207,21 @@ export class ByteReader {
   }
 
   varint(): number {
+    const { bytes, at } = this;
+    if (at + 2 > this.end) return this.longVarint();
+    const low = bytes[at]!;
+    if (low < 0x80) {
+      this.at = at + 1;
+      return low;
+    }
+    const high = bytes[at + 1]!;
+    if (high >= 0x80) return this.longVarint();
+    this.at = at + 2;
+    return (low & 0x7f) | (high << 7);
+  }
+
+  private longVarint(): number {
     let byte = this.u8();
-    if (byte < 0x80) return byte;
     let value = byte & 0x7f;
     for (let scale = 0x80; byte >= 0x80; scale *= 0x80) {
       byte = this.u8();

@@ -190,7 +190,7 @@ export interface Calls {
   "book.create": Call<OfBook & BookSettings, BookInfo & { created: boolean }>;
   "book.get": Call<OfBook & AtPosition, BookInfo>;
   "book.update": Call<OfBook & Changes<BookSettings>, BookInfo>;
-  "book.delete": Call<OfBook, Nothing>;
+  "book.delete": Call<OfBook & { unlessAfter?: number | undefined }, Nothing>;
   "book.list": Call<OfTenant & ListOptions & AtPosition & { hidden?: boolean }, { books: BookInfo[]; next?: string }>;
   "book.tail": Call<OfBook & AtPosition & { tags?: string[] }, Tail>;
   "book.trim": Call<OfBook & { through: number; tag?: string }, { floor: number }>;

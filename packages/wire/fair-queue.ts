@@ -99,6 +99,8 @@ export class FairQueue<Key, Item> {
 
   private serve(flow: Flow<Key, Item>): Item {
     const { item, cost, next } = flow.first!;
+    // A dead link in the old generation would keep every later item alive until a full garbage collection.
+    flow.first!.next = undefined;
     this.clock = Math.max(this.clock, flow.served);
     flow.served = flow.rank;
     flow.first = next;

@@ -11,7 +11,7 @@
  *
  * A frame with no append is a no-op: it uses up a producer's number and one seq.
  */
-import { ByteReader, ByteWriter, malformed } from "./bytes.ts";
+import { allocate, ByteReader, ByteWriter, malformed } from "./bytes.ts";
 import { invalid, tooLarge } from "./errors.ts";
 import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS, MAX_CONDITIONS } from "./limits.ts";
 import { checkName } from "./names.ts";
@@ -38,11 +38,19 @@ export class FrameBuilder {
   private readonly names: ByteWriter = new ByteWriter();
   private readonly plan: ByteWriter = new ByteWriter();
   private readonly body: ByteWriter = new ByteWriter();
+  /** Most records are for the same book as the one before. */
+  private lastBook: string | undefined;
+  private lastIndex: number = 0;
   private readonly mark = { appends: 0, records: 0, books: 0, names: 0, plan: 0, body: 0 };
 
   /** The encoded size so far, at most. */
   get size(): number {
     return PREFIX_BYTES + this.names.length + this.plan.length + this.body.length;
+  }
+
+  /** The memory that it keeps. */
+  get capacity(): number {
+    return this.names.bytes.length + this.plan.bytes.length + this.body.bytes.length;
   }
 
   begin(records: number, conditions?: readonly FrameCondition[]): void {
@@ -64,7 +72,11 @@ export class FrameBuilder {
 
   /** `data` is JSON text, or its UTF-8, unless `binary`. */
   record(book: string, labels: RecordLabels, data: Uint8Array | string, binary: boolean): void {
-    this.plan.varint(this.indexOf(book));
+    if (book !== this.lastBook || book === undefined) {
+      this.lastIndex = this.indexOf(book);
+      this.lastBook = book;
+    }
+    this.plan.varint(this.lastIndex);
     writeRecord(this.body, labels, data, binary);
     if (this.size > MAX_APPEND_BYTES) throw tooLarge("append", MAX_APPEND_BYTES, "bytes");
   }
@@ -76,13 +88,14 @@ export class FrameBuilder {
     this.names.length = mark.names;
     this.plan.length = mark.plan;
     this.body.length = mark.body;
+    this.lastBook = undefined;
     if (this.books.size === mark.books) return;
     for (const [book, index] of this.books) if (index >= mark.books) this.books.delete(book);
   }
 
   /** Returns the frame, and leaves the builder empty for the next. */
   finish(): Uint8Array {
-    const out = new ByteWriter(this.size);
+    const out = new ByteWriter(allocate(this.size));
     out.varint(this.books.size);
     out.varint(this.appends);
     out.varint(this.records);
@@ -91,6 +104,7 @@ export class FrameBuilder {
     out.raw(this.body.bytes, 0, this.body.length);
     this.appends = this.records = this.names.length = this.plan.length = this.body.length = 0;
     this.books.clear();
+    this.lastBook = undefined;
     return out.view();
   }
 

@@ -5,6 +5,10 @@ import { endOfCharacter } from "./utf8.ts";
 
 /** What marks a book as a library's bookkeeping. */
 export const HIDDEN_MARK: string = "/$";
+/** Ends the name of the book that has a Durable Stream's state. */
+export const STREAM_STATE_SUFFIX: string = "/$stream";
+/** Tags the state of each stream that can expire. */
+export const EXPIRING_TAG: string = "stream:expires";
 
 const DOT = 0x2e;
 const DOLLAR = 0x24;

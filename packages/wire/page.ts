@@ -6,6 +6,9 @@
  *   blob    the book's name; empty where it is that of the record before
  *   blob    the record
  *
+ * No seq or distance is 0. So a 0 and a varint count, put before those fields, mark a run: that many record blobs stand
+ * in place of the one. Their seqs rise by one, and they share the time and the book.
+ *
  * Seq and time move the same way, up in a forward page and down in a backward one, so distances need no sign.
  *
  * The auxiliary values of a page, for those of its records that have one:
@@ -42,37 +45,57 @@ export function auxOf({ aux }: Page): Map<number, Uint8Array> | undefined {
   return values;
 }
 
+/** Enough for the fields of a message that has a page and nothing else. */
+const HEADROOM_BYTES = 48;
+const ROOMY_PAGE_BYTES = 4096;
+/** Large pages' records, before which that room is still unused. */
+const roomy = new WeakSet<Uint8Array>();
+
+/** `head` and then the records, with no copy of them. It can be done once, and only with a large page's. */
+export function prefixed(head: Uint8Array, records: Uint8Array): Uint8Array | undefined {
+  if (records.length < ROOMY_PAGE_BYTES || head.length > HEADROOM_BYTES || !roomy.delete(records)) return undefined;
+  const whole = new Uint8Array(records.buffer, records.byteOffset - head.length, head.length + records.length);
+  whole.set(head);
+  return whole;
+}
+
 export class PageWriter {
   count: number = 0;
   private readonly out: ByteWriter = new ByteWriter(0);
   private seq: number = 0;
   private time: number = 0;
   private book: string = "";
-
-  get size(): number {
-    return this.out.length;
-  }
+  private headroomBytes: number = 0;
 
   reserve(bytes: number): void {
-    this.out.reserve(bytes);
+    const { out } = this;
+    out.reserve(bytes < ROOMY_PAGE_BYTES ? bytes : bytes + HEADROOM_BYTES);
+    if (bytes >= ROOMY_PAGE_BYTES && out.length === 0) out.length = this.headroomBytes = HEADROOM_BYTES;
   }
 
-  /** `start` and `end` enclose the record's blob, its length included. */
-  add(seq: number, time: number, book: string, bytes: Uint8Array, start: number, end: number): void {
+  /** `start` and `end` enclose the record's blob, its length included, or the blobs of a run of `count`. */
+  add(seq: number, time: number, book: string, bytes: Uint8Array, start: number, end: number, count: number = 1): void {
     const { out } = this;
+    if (count > 1) {
+      out.u8(0);
+      out.varint(count);
+    }
     out.varint(Math.abs(seq - this.seq));
     out.varint(Math.abs(time - this.time));
     if (book === this.book) out.u8(0);
     else out.text(book);
     out.raw(bytes, start, end);
-    this.seq = seq;
+    this.seq = seq + count - 1;
     this.time = time;
     this.book = book;
-    this.count++;
+    this.count += count;
   }
 
   finish(): Uint8Array {
-    return this.count === 0 ? NO_BYTES : this.out.view();
+    if (this.count === 0) return NO_BYTES;
+    const records = this.out.bytes.subarray(this.headroomBytes, this.out.length);
+    if (this.headroomBytes > 0) roomy.add(records);
+    return records;
   }
 }
 
@@ -85,6 +108,7 @@ export class PageReader {
   readonly record: RecordView = new RecordView();
   private readonly reader: ByteReader;
   private readonly backward: boolean;
+  private leftInRun: number = 0;
 
   constructor(page: Page) {
     this.reader = new ByteReader(page.records);
@@ -94,11 +118,19 @@ export class PageReader {
   next(): boolean {
     const { reader } = this;
     if (reader.done) return false;
-    const sign = this.backward && this.seq > 0 ? -1 : 1;
-    this.seq += sign * reader.varint();
-    this.time += sign * reader.varint();
-    this.book = reader.text() || this.book;
+    if (this.leftInRun-- > 0) this.seq++;
+    else this.readFields();
     this.record.open(reader.bytes, reader.skip(reader.varint()), reader.at);
     return true;
+  }
+
+  private readFields(): void {
+    const { reader } = this;
+    const sign = this.backward && this.seq > 0 ? -1 : 1;
+    const distance = reader.varint();
+    this.leftInRun = distance === 0 ? reader.count() - 1 : 0;
+    this.seq += sign * (distance || reader.varint());
+    this.time += sign * reader.varint();
+    this.book = reader.text() || this.book;
   }
 }

@@ -20,9 +20,9 @@ const PINNED: Record<number, Record<string, string>> = {
     cancel: "06 01 7b7d",
     ping: "07 00 7b7d",
     welcome: `00 00 ${hexOf('{"version":1,"windowBytes":2,"maxRequests":3}')}`,
-    verdict: `01 01 02 03 04 05 06 ${hexOf('[{"append":0,"problem":{"code":"invalid","message":"m"}}]')}`,
+    verdict: `01 01 02 03 04 05 06 07 ${hexOf('[{"append":0,"problem":{"code":"invalid","message":"m"}}]')}`,
     answer: `02 01 ${hexOf('{"answer":{"result":{},"position":4}}')}`,
-    page: `03 01 01 09 0a 02  05 e807 0162 ${RECORD}  02 01 00 02 01 ff`,
+    page: `03 01 01 09 0a 04  05 e807 0162 ${RECORD}  02 01 00 02 01 ff  00 02 01 00 00 ${RECORD} 02 01 ff`,
     error: `04 01 ${hexOf('{"problem":{"code":"invalid","message":"m"}}')}`,
     pong: "05 00 7b7d",
   },
@@ -46,14 +46,23 @@ function samplePage() {
   writeRecord(out, {}, Uint8Array.of(0xff), true);
   page.add(5, 1000, "b", out.bytes, 0, split);
   page.add(7, 1001, "b", out.bytes, split, out.length);
-  return { cursor: 9, position: 10, more: true, backward: false, count: 2, records: page.finish() };
+  page.add(8, 1001, "b", out.bytes, 0, out.length, 2);
+  return { cursor: 9, position: 10, more: true, backward: false, count: 4, records: page.finish() };
 }
 
 test("the bytes on the socket are those pinned for its version", () => {
   const request = { tenant: "a" };
   const problem = { code: "invalid", message: "m" } as const;
   const refusals = [{ append: 0, problem }];
-  const verdict = { outcome: "early" as const, first: 3, time: 4, position: 5, placementVersion: 6, refusals };
+  const verdict = {
+    outcome: "early" as const,
+    first: 3,
+    time: 4,
+    position: 5,
+    placementVersion: 6,
+    frameBytes: 7,
+    refusals,
+  };
   const encoded = {
     hello: encodeClientMessage({ type: "hello", id: 0, version: 1, token: "k" }),
     append: encodeClientMessage({ type: "append", id: 300, request: sampleAppend() }),

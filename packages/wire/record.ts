@@ -30,8 +30,17 @@ export interface RecordLabels {
  * If this throws, the writer is left with a partial record.
  */
 export function writeRecord(out: ByteWriter, labels: RecordLabels, data: Uint8Array | string, binary: boolean): void {
-  const { tags, key, headers } = labels;
   if (data.length > MAX_DATA_BYTES) throw tooLarge("data", MAX_DATA_BYTES, "bytes");
+  const isBare = labels.tags === undefined && labels.key === undefined && labels.headers === undefined;
+  if (!isBare || typeof data === "string") return writeInFull(out, labels, data, binary);
+  out.varint(data.length + 1);
+  out.u8(binary ? BINARY : 0);
+  out.raw(data);
+}
+
+/** Apart from `writeRecord`, so that a rare record with labels does not keep that from being inlined. */
+function writeInFull(out: ByteWriter, labels: RecordLabels, data: Uint8Array | string, binary: boolean): void {
+  const { tags, key, headers } = labels;
   if (tags !== undefined && !Array.isArray(tags)) throw invalid("tags", "must be an array of strings");
   const hasTags = tags !== undefined && tags.length > 0;
   const start = out.beginBlob(data.length + 1);
@@ -62,7 +71,22 @@ function writeTags(out: ByteWriter, tags: readonly unknown[]): void {
   for (const tag of tags) writeLabel(out, "tags", tag);
 }
 
+/** Frozen headers cannot have changed since they were last encoded. */
+let lastFrozen: { headers: unknown; bytes: Uint8Array } | undefined;
+
 function writeHeaders(out: ByteWriter, headers: unknown): void {
+  if (headers === lastFrozen?.headers) return out.raw(lastFrozen!.bytes);
+  const start = out.length;
+  encodeHeaders(out, headers);
+  if (Object.isFrozen(headers) && !hasGetters(headers as object))
+    lastFrozen = { headers, bytes: out.view().slice(start) };
+}
+
+function hasGetters(object: object): boolean {
+  return Object.values(Object.getOwnPropertyDescriptors(object)).some((field) => "get" in field);
+}
+
+function encodeHeaders(out: ByteWriter, headers: unknown): void {
   if (Object.prototype.toString.call(headers) !== "[object Object]") {
     throw invalid("headers", "must be an object of strings");
   }
@@ -142,14 +166,18 @@ export class RecordView {
 
   /** Throws unless the record keeps every limit. A server trusts no client to have used `writeRecord`. */
   check(): void {
-    const { bytes } = this;
     if (this.end - this.dataStart > MAX_DATA_BYTES) throw tooLarge("data", MAX_DATA_BYTES, "bytes");
+    if (this.dataStart > this.tagsStart) this.checkLabels();
+    if (!this.binary) checkJson("data", this.bytes, this.dataStart, this.end);
+  }
+
+  private checkLabels(): void {
+    const { bytes } = this;
     if (this.tagCount > MAX_TAGS) throw tooLarge("tags", MAX_TAGS, "tags a record");
     const reader = this.seek(this.tagsStart, this.tagsEnd);
     while (!reader.done) checkNameBytes("label", "tags", bytes, reader.skip(reader.varint()), reader.at);
     if (this.keyStart >= 0) checkNameBytes("label", "key", bytes, this.keyStart, this.keyEnd);
     if (this.headersStart >= 0) this.checkHeaders();
-    if (!this.binary) checkJson("data", bytes, this.dataStart, this.end);
   }
 
   private checkHeaders(): void {

@@ -18,7 +18,7 @@ export interface AppendRequest {
    * with no producer the gateway works it out.
    */
   target?: string | undefined;
-  /** The `traceparent` of each sampled append; or one that is not sampled, so that no gateway starts a trace. */
+  /** The `traceparent` of each traced append. Empty if the client sampled none; if absent, the gateway may start a trace. */
   traces?: string[] | undefined;
 }
 
@@ -48,6 +48,8 @@ export interface Verdict {
   position: number;
   /** See `Placements.version`. */
   placementVersion: number;
+  /** From a gateway that held the frame to its tenant's rate: about how large the next ones should be. */
+  frameBytes?: number | undefined;
 }
 
 /** Which records a read or a count is about. */

@@ -3,9 +3,10 @@
  *
  *   u8 type (its index in CLIENT_TYPES or SERVER_TYPES), varint id (0 where a message has none), then by type:
  *
- *   append    blobs: tenant, shard, target, idempotency key, traces (with commas), producer id, each empty if
- *             absent; varint number; frame
- *   verdict   u8 outcome; varints: first, time, position, placement version; the refusals as JSON if there are any
+ *   append    blobs: tenant, shard, target, idempotency key, traces (with commas, or "-" for an empty list), producer
+ *             id, each empty if absent; varint number; frame
+ *   verdict   u8 outcome; varints: first, time, position, placement version, frame bytes or 0; the refusals as JSON
+ *             if there are any
  *   page      u8 flags (1 more, 2 backward, 4 aux, 8 latest); varints: cursor, position, count; [blob aux];
  *             [varints: floor, the count of tags, a seq for each]; records
  *   others    their remaining fields as one JSON object
@@ -23,13 +24,14 @@ import type { Answer, CallName } from "./calls.ts";
 import type { Problem } from "./errors.ts";
 import { checkJson } from "./json.ts";
 import { MAX_APPEND_BYTES } from "./limits.ts";
-import type { Page } from "./page.ts";
+import { type Page, prefixed } from "./page.ts";
 import { type AppendRequest, OUTCOMES, PRODUCER_ID_BYTES, type ReadRequest, type Verdict } from "./requests.ts";
 import { MAX_FRAME_TRACES } from "./telemetry.ts";
 
 export const SOCKET_PATH: string = "/v1/socket";
 export const SOCKET_VERSION: number = 1;
 export const MAX_MESSAGE_BYTES: number = MAX_APPEND_BYTES + 4096;
+const NONE_SAMPLED = "-";
 
 export type ClientMessage =
   | { type: "hello"; id: 0; version: number; token: string }
@@ -87,8 +89,8 @@ export function withId(message: Uint8Array, id: number): Uint8Array {
 
 export function encodeServerMessage(message: ServerMessage): Uint8Array {
   const out = begin(SERVER_TYPES.indexOf(message.type), message.id);
+  if (message.type === "page") return finishPage(out, message.page);
   if (message.type === "verdict") writeVerdict(out, message.verdict);
-  else if (message.type === "page") writePage(out, message.page);
   else writeFields(out, message);
   return finish(out);
 }
@@ -154,7 +156,7 @@ function readChoice<Choice>(reader: ByteReader, choices: readonly Choice[]): Cho
 
 function writeAppend(out: ByteWriter, request: AppendRequest): void {
   for (const text of [request.tenant, request.shard, request.target, request.idempotencyKey]) out.text(text ?? "");
-  out.text(request.traces?.join(",") ?? "");
+  out.text(request.traces?.length === 0 ? NONE_SAMPLED : (request.traces?.join(",") ?? ""));
   out.blob(request.producer?.id ?? NO_BYTES);
   out.varint(request.producer?.number ?? 0);
   out.raw(request.frame);
@@ -165,18 +167,24 @@ function readAppend(reader: ByteReader): AppendRequest {
   const shard = reader.text() || undefined;
   const target = reader.text() || undefined;
   const idempotencyKey = reader.text() || undefined;
-  const traces = reader.text();
+  const traces = tracesOf(reader.text());
   const id = reader.blob();
   const number = reader.varint();
   if (id.length !== 0 && id.length !== PRODUCER_ID_BYTES) throw malformed("a producer id has the wrong length");
-  const producer = id.length === 0 ? undefined : { id, number };
-  const request = { tenant, shard, target, idempotencyKey, producer, frame: reader.rest() };
-  return traces === "" ? request : { ...request, traces: traces.split(",", MAX_FRAME_TRACES) };
+  // A copy, since whoever keeps a view of the id keeps the whole message.
+  const producer = id.length === 0 ? undefined : { id: new Uint8Array(id), number };
+  return { tenant, shard, target, idempotencyKey, traces, producer, frame: reader.rest() };
+}
+
+function tracesOf(text: string): string[] | undefined {
+  if (text === "") return undefined;
+  return text === NONE_SAMPLED ? [] : text.split(",", MAX_FRAME_TRACES);
 }
 
 function writeVerdict(out: ByteWriter, verdict: Verdict): void {
   out.u8(OUTCOMES.indexOf(verdict.outcome));
   for (const value of [verdict.first, verdict.time, verdict.position, verdict.placementVersion]) out.varint(value);
+  out.varint(verdict.frameBytes ?? 0);
   if (verdict.refusals.length > 0) out.rawText(JSON.stringify(verdict.refusals));
 }
 
@@ -187,11 +195,12 @@ function readVerdict(reader: ByteReader): Verdict {
     time: reader.varint(),
     position: reader.varint(),
     placementVersion: reader.varint(),
+    frameBytes: reader.varint() || undefined,
     refusals: reader.done ? [] : (readJson(reader) as Verdict["refusals"]),
   };
 }
 
-function writePage(out: ByteWriter, page: Page): void {
+function finishPage(out: ByteWriter, page: Page): Uint8Array {
   const { aux, latest } = page;
   out.u8((page.more ? 1 : 0) | (page.backward ? 2 : 0) | (aux ? 4 : 0) | (latest ? 8 : 0));
   for (const value of [page.cursor, page.position, page.count]) out.varint(value);
@@ -201,7 +210,10 @@ function writePage(out: ByteWriter, page: Page): void {
     out.varint(latest.seqs.length);
     for (const seq of latest.seqs) out.varint(seq);
   }
+  const whole = prefixed(out.view(), page.records);
+  if (whole !== undefined) return whole;
   out.raw(page.records);
+  return finish(out);
 }
 
 function readPage(reader: ByteReader): Page {

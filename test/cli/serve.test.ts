@@ -47,6 +47,12 @@ test("refuses a taken port, a locked directory and an unusable certificate", asy
   expect((await runCli(["status", "--data", server.data])).code).toBe(0);
 });
 
+test("a token left over from another server is named as the cause", async () => {
+  const server = await startServer();
+  const refused = await runCli(["status", "--data", server.data], { env: { WEFTLOG_TOKEN: "that-of-another-server" } });
+  expect(refused).toMatchObject({ code: 1, stderr: expect.stringContaining("WEFTLOG_TOKEN; unset that") });
+});
+
 test("keeps the admin token from a URL that is not loopback, and from the port of a killed server", async () => {
   const server = await startServer();
   // This address reaches the same server, but is not loopback by name.

@@ -1,6 +1,7 @@
 /** What the client says on the socket, seen by a gateway that the test plays. */
 import { expect, test } from "vitest";
 import { connectOver } from "../../packages/sdk/client.ts";
+import { CREDIT_LOT_BYTES } from "../../packages/sdk/subscription.ts";
 import { ByteWriter } from "../../packages/wire/bytes.ts";
 import { type Page, PageWriter } from "../../packages/wire/page.ts";
 import { writeRecord } from "../../packages/wire/record.ts";
@@ -66,18 +67,46 @@ test("reads carry the tenant's highest position, apart from the first and linear
   expect(await sentBy(book.page(), 2)).toBe(2);
 });
 
-test("credit goes back only as the consumer takes records, and teardown cancels", async () => {
+test("a long burst's first frames leave within its tick, and a short one waits for the tick's end", async () => {
+  const { book, heard, say, next } = await played();
+  const judge = ({ id }: ClientMessage) => {
+    const verdict = { outcome: "judged" as const, first: 1, time: 0, position: 1, placementVersion: 0, refusals: [] };
+    say({ type: "verdict", id, verdict });
+  };
+  const first = book.append({ data: 0 });
+  say({ type: "answer", id: (await next()).id, answer: { result: { version: 0, fixed: true, placements: [] } } });
+  judge(await next());
+  await first;
+
+  const burst = (count: number) => range(count).map(() => book.append({ data: new Uint8Array(1024) }));
+  const short = burst(100);
+  expect(heard).toHaveLength(0);
+  await settle();
+  expect(heard).toHaveLength(1);
+  const long = burst(500);
+  expect(heard).toHaveLength(3);
+  await settle();
+  heard.forEach(judge);
+  await Promise.all([...short, ...long]);
+});
+
+test("credit goes back in lots, only as the consumer takes records, and teardown cancels", async () => {
   const { book, heard, say, next } = await played();
   const handlers: (() => void)[] = [];
   const subscription = book.consume({}, () => new Promise<void>((done) => handlers.push(done))).subscribe();
   const { id } = await next();
-  for (const page of [pageOf(2, 1, 2), pageOf(3, 3)]) say({ type: "page", id, page });
-  for (const _ of range(2)) {
+  const [small, large] = [pageOf(1, 1), pageOf(3, 2, 3)];
+  const aux = new ByteWriter();
+  aux.varint(2);
+  aux.blob(new Uint8Array(CREDIT_LOT_BYTES));
+  large.aux = aux.view();
+  for (const page of [small, large, pageOf(4, 4)]) say({ type: "page", id, page });
+  for (const _ of range(3)) {
     await settle();
     expect([heard, handlers.length]).toEqual([[], 1]);
     handlers.shift()!();
   }
-  expect(await next()).toEqual({ type: "credit", id, creditBytes: pageCost(pageOf(2, 1, 2)) });
+  expect(await next()).toEqual({ type: "credit", id, creditBytes: pageCost(small) + pageCost(large) });
   subscription.unsubscribe();
   expect(heard).toEqual([{ type: "cancel", id }]);
 });

@@ -38,6 +38,7 @@ export async function startGateway(options: Partial<HttpOptions> = {}) {
     beforeAppend: (): Promise<void> | undefined => undefined,
   };
   const service: Service = {
+    ownToken: real.ownToken,
     authenticate: (token) => real.authenticate(token),
     call: (token, request) => real.call(token, request),
     whyNotReady: () => real.whyNotReady(),

@@ -99,8 +99,9 @@ test("every described operation works, and takes and gives what /openapi.json sa
     if (path.endsWith("/tokens")) names.id ??= reply.body.id;
   }
   const described = Object.keys(paths).flatMap((path) => Object.keys(paths[path]).map((key) => `${key} ${path}`));
-  // The one reply that is not JSON has its test in test/telemetry.
-  expect(new Set(["get /metrics", ...steps.map(([method, path]) => `${method} ${path}`)])).toEqual(
+  // The replies that are not JSON have their tests in test/telemetry and test/durable-streams.
+  const streams = ["put", "post", "get", "head", "delete"].map((method) => `${method} ${T}/streams/{path}`);
+  expect(new Set(["get /metrics", ...streams, ...steps.map(([method, path]) => `${method} ${path}`)])).toEqual(
     new Set(described.filter((operation) => !operation.startsWith("parameters"))),
   );
 });

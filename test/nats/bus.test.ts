@@ -19,6 +19,23 @@ test("messages of every size around a small max_payload arrive whole", async () 
   expect(sent.every((message, nth) => message.equals(heard[nth]!))).toBe(true);
 });
 
+test("a message for several subjects reaches each of them once, and no other", async () => {
+  const { bus } = await join((await startNats({ config: "max_payload: 4096" })).urls);
+  const subjects = ["0.a", "0.b", "0.c", "0.d", "0.e", "1.a", "0.ab"];
+  const heard = subjects.map((subject) => {
+    const lengths: number[] = [];
+    return { lengths, stop: bus.subscribe(subject, ({ length }) => lengths.push(length)) };
+  });
+  await settle(bus);
+  heard[4]!.stop();
+  bus.publishToEach!(["0.b"], randomBytes(1));
+  bus.publishToEach!(subjects.slice(0, 5), randomBytes(4096));
+  bus.publishToEach!(["0.c", "0.*", "0.a"], randomBytes(4097));
+  bus.publishToEach!(["0.ab", "0.d"], randomBytes(2));
+  await until("the last message", () => heard[3]!.lengths.includes(2) && heard[6]!.lengths.includes(2));
+  expect(heard.map(({ lengths }) => lengths)).toEqual([[4096, 4097], [1, 4096], [4096, 4097], [4096, 2], [], [], [2]]);
+});
+
 test("a flood of bulk is cut to a bound, and a small message overtakes it", async () => {
   const { bus } = await join((await startNats({ config: "max_pending: 256MB" })).urls);
   const lengths: number[] = [];

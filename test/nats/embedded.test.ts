@@ -3,12 +3,20 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { ROOT } from "../support/checkout.ts";
 import { run, succeed } from "../support/child.ts";
+import { runCli } from "../support/cli.ts";
+import { freePort } from "../support/ports.ts";
 import { scratchDir } from "../support/scratch.ts";
 import { startServer } from "../support/server.ts";
 
+// The command's bundle holds a copy of the client, which has the paths of its files.
 const HOOKS = `export function resolve(specifier, context, next) {
   if (specifier.startsWith("@nats-io/")) throw new Error("NATS was loaded");
   return next(specifier, context);
+}
+export async function load(url, context, next) {
+  const loaded = await next(url, context);
+  if (String(loaded.source).includes("node_modules/@nats-io/")) throw new Error("NATS was loaded");
+  return loaded;
 }`;
 
 test("the embedded way and `weftlog serve` never load NATS", async () => {
@@ -20,6 +28,8 @@ test("the embedded way and `weftlog serve` never load NATS", async () => {
 
   const adapter = evaluate(`await import("./dist/packages/log/adapters/nats/network.js")`);
   expect((await run(process.execPath, adapter, options)).stderr).toContain("NATS was loaded");
+  const role = ["storage", "--nats", `nats://127.0.0.1:${await freePort()}`, "--data", join(folder, "storage")];
+  expect((await runCli(role, options)).stderr).toContain("NATS was loaded");
 
   const program = `
     const client = await (await import("weftlog/embedded")).open({ data: ${JSON.stringify(join(folder, "data"))} });

@@ -67,6 +67,7 @@ describe.each(Object.keys(SOURCES))("installed from %s", (source) => {
         "LICENSE",
         "README.md",
         "dist/console/preact.license",
+        "dist/apps/cli/bundle/third-party.license",
         ...examples.map((file) => `examples/${file}`),
       ]),
     );

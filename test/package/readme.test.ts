@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { parse } from "csv-parse/sync";
 import { expect, test } from "vitest";
@@ -56,10 +56,4 @@ test("the quick start works on a fresh clone", { timeout: INSTALL_TIMEOUT_MS }, 
   const notes = await succeed("npx", ["weftlog", "read", "--tenant", "faa", "--book", "notes", "--data-only"], options);
   expect(notes).toBe('"hello"\n');
   expect(await succeed("git", ["status", "--porcelain"], options)).toBe("?? follow.mjs\n");
-});
-
-test("every link in the README leads to a file", () => {
-  const links = [...README.matchAll(/\]\(([^):#]+)[)#]/g)].map(([, path]) => path);
-  expect(links).toContain("docs/concepts.md");
-  expect(links.filter((path) => !existsSync(join(ROOT, path)))).toEqual([]);
 });

@@ -122,8 +122,8 @@ export const BUGS = {
       { file: JUDGE, from: "else this.post(", to: 'if (!problem || problem.code === "not_found") this.post(' },
       {
         file: JUDGE,
-        from: "const { id } = this.books[book]!;",
-        to: "if (!this.books[book]) continue; const { id } = this.books[book];",
+        from: "const id = this.ids[book]!;",
+        to: "if (!this.ids[book]) { runStart++; this.records--; continue; } const id = this.ids[book];",
       },
     ],
   },

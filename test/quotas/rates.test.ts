@@ -79,6 +79,22 @@ test("the SDK is slowed to the rate, in order, past its own deadlines, also for 
   expect(await dataOf(book.read())).toEqual(range(1101));
 });
 
+test("a held tenant's frames shrink to a few milliseconds of its rate, and grow again once it is free", async () => {
+  const { book, lift } = await tenantWith({ appendBytesPerSecond: MIB });
+  const framesOfBurst = async () => {
+    const before = gateway.tap.appends;
+    await Promise.all(range(150).map(() => book.append({ data: new Uint8Array(1024) })));
+    return gateway.tap.appends - before;
+  };
+  expect(await framesOfBurst()).toBe(1);
+  // Too large for the bucket, so it is held on any machine.
+  await book.append({ data: new Uint8Array(MIB / 8) });
+  expect(await framesOfBurst()).toBe(10);
+  await lift();
+  await book.append({ data: 0 });
+  expect(await framesOfBurst()).toBe(1);
+});
+
 test("HTTP is refused with the time to wait, and nothing is written", async () => {
   const { http, lift } = await tenantWith({ appendRecordsPerSecond: 1 });
   const { last } = await http.append(...range(100).map((data) => ({ data })));

@@ -1,5 +1,6 @@
 import { expect, test, vi } from "vitest";
 import { MemoryBus } from "../../packages/log/adapters/memory-bus.ts";
+import { encodeMessage } from "../../packages/log/messages.ts";
 import { partitionOf } from "../../packages/sdk/index.ts";
 import { collect, dataOf, range, recordsOf } from "../client/records.ts";
 import { defer } from "../support/cleanup.ts";
@@ -15,13 +16,16 @@ test.each([
   for (const batch of range(batches)) {
     await books[0].append(range(each).map((at) => ({ key: `key ${batch * each + at}`, data: new Uint8Array(900) })));
   }
-  const publish = vi.spyOn(MemoryBus.prototype, "publish");
-  defer(() => publish.mockRestore());
+  const hand = vi.spyOn(MemoryBus.prototype, "hand");
+  defer(() => hand.mockRestore());
   const cost = async (partition) => {
-    publish.mockClear();
+    hand.mockClear();
     traffic.receivedBytes = 0;
     const { length } = await collect(books[0].read({ partition }));
-    const bus = publish.mock.calls.reduce((sum, [, bytes]) => sum + bytes.length, 0);
+    const bus = hand.mock.calls.reduce(
+      (sum, [, sent]) => sum + ("type" in sent ? encodeMessage(sent) : sent).length,
+      0,
+    );
     return { records: length, bus, socket: traffic.receivedBytes };
   };
   const whole = await cost(undefined);

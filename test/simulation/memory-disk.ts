@@ -23,7 +23,7 @@ interface File {
   hasRemoved: boolean;
 }
 
-const keyOf = (series: number, number: number) => series * 1e6 + number;
+const keyOf = (series: number, number: number) => series * 2 ** 32 + number;
 
 /** What is durable on one disk. It outlives the processes that open it. */
 export class MemoryDisk {
@@ -76,7 +76,7 @@ export class MemoryDisk {
   }
 
   private list(id: number, after: Stored | undefined): Stored[] {
-    const start = after === undefined ? -1 : keyOf(after.series, after.number);
+    const start = after === undefined ? -1 : keyOf(after.series, Math.min(after.number, 2 ** 32 - 1));
     const later = [...this.files.find((file) => file.id === id)!.values].filter(([key]) => key > start);
     later.sort(([a], [b]) => a - b);
     return later

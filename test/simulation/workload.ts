@@ -5,7 +5,7 @@ import { startErasure } from "./erasure.ts";
 import * as front from "./front.ts";
 import type { Random } from "./random.ts";
 
-export const PLACEMENTS: Record<string, Placement | undefined> = {
+const PLACEMENTS: Record<string, Placement | undefined> = {
   anywhere: undefined,
   pinned: { shards: ["s1"] },
   [KEYED_BOOK]: { by: "key" },

@@ -98,6 +98,8 @@ test("a commit whose answer is lost for longer than retryMs is written once", as
   const proxy = await startProxy(server.url);
   const share = await holdShare(await bookVia({ url: proxy.url, retryMs: 0 }), ENDLESS_LEASE.leaseMs);
   await share.commit(share.cursors, { records: [{ book: "orders", data: 1 }] });
+  // A commit that moves no cursor first waits to read the last one, which a stall would keep from it.
+  await share.settled(share.lost);
   proxy.stall("replies");
   const commit = share.commit(new Map(), { records: [{ book: "orders", data: 2 }] });
   await until("the append", async () => (await book.count()).count === 2);

@@ -38,7 +38,10 @@ export class Child {
   readonly #group: boolean;
 
   constructor(command: string, args: readonly string[], { env, cwd, group = false, user }: ChildOptions = {}) {
-    const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("WEFTLOG_"));
+    const isInherited = (name: string): boolean =>
+      // Given more authorities, Node reads all of them at every start. Only a program such as npm needs the machine's.
+      !name.startsWith("WEFTLOG_") && (name !== "NODE_EXTRA_CA_CERTS" || command !== process.execPath);
+    const inherited = Object.entries(process.env).filter(([name]) => isInherited(name));
     this.#command = [command, ...args].join(" ");
     this.#group = group;
     this.process = spawn(command, args, {

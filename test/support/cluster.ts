@@ -45,6 +45,9 @@ export interface ClusterOptions {
 
 const ADMIN_TOKEN = "admin-token-of-a-test-cluster";
 
+/** Asking a gateway without a pause would take a good part of a core from the processes that are waited for. */
+const ASK_EVERY_MS = 50;
+
 interface Launch {
   role: RoleName;
   name: string;
@@ -154,7 +157,12 @@ export class Member {
   }
 
   async ready(): Promise<void> {
-    await until(`${this.name} to be ready`, async () => (await this.readiness()).status === 200);
+    await until(
+      `${this.name} to be ready`,
+      async () => (await this.readiness()).status === 200,
+      undefined,
+      ASK_EVERY_MS,
+    );
   }
 
   #launch(): Child {
@@ -237,7 +245,7 @@ export class Cluster {
   async until<T>(what: string, probe: (status: ClusterStatus) => T): Promise<NonNullable<T>> {
     let status: ClusterStatus | undefined;
     try {
-      return await until(what, async () => (status = await this.status()) && probe(status));
+      return await until(what, async () => (status = await this.status()) && probe(status), undefined, ASK_EVERY_MS);
     } catch (cause) {
       throw new Error(`${(cause as Error).message}; the last status was ${JSON.stringify(status)}`, { cause });
     }

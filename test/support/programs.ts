@@ -33,7 +33,8 @@ export const PROGRAMS = {
     neededBy: "tests",
   },
   cc: { debian: ["gcc", "libc6-dev"], needsInstalling: true, neededBy: "tests" },
-  "redis-server": { debian: ["redis-server", "redis-tools"], neededBy: "benchmarks" },
+  "redis-server": { debian: ["redis-server", "redis-tools"], neededBy: "tests" },
+  "redis-benchmark": { debian: ["redis-tools"], neededBy: "tests" },
   mongod: { debian: [], conda: "mongodb", neededBy: "benchmarks" },
   postgres: { debian: [], conda: "postgresql", neededBy: "benchmarks" },
 } as const satisfies Record<string, Program>;

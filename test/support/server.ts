@@ -2,7 +2,6 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { CLI_MAIN } from "./checkout.ts";
 import { Child, type ChildOptions, type Exit } from "./child.ts";
-import { cliEnv } from "./cli.ts";
 import { scratchDir } from "./scratch.ts";
 
 export interface ServerOptions {
@@ -74,5 +73,5 @@ export async function startServer(options: ServerOptions = {}): Promise<Server> 
 
 function launch({ data, port = 0, args = [], env, wrap = [] }: ServerOptions & { data: string }): Child {
   const [command, ...rest] = [...wrap, process.execPath, CLI_MAIN, "serve", "--data", data, "--port", `${port}`];
-  return new Child(command, [...rest, ...args], { env: cliEnv(env) });
+  return new Child(command, [...rest, ...args], { env });
 }

@@ -1,5 +1,5 @@
 /** What a test starts ends with that test, passed or failed. What `beforeAll` starts ends with the file. */
-import { afterAll, beforeEach } from "vitest";
+import { afterAll, beforeEach, vi } from "vitest";
 import { cleanUp, cleanupMark } from "./cleanup.ts";
 
 beforeEach(({ task, onTestFinished }) => {
@@ -9,4 +9,11 @@ beforeEach(({ task, onTestFinished }) => {
   onTestFinished(() => cleanUp(mark));
 });
 
-afterAll(() => cleanUp());
+afterAll(async () => {
+  try {
+    await cleanUp();
+  } finally {
+    // The next file may run in this process, with the same modules.
+    vi.restoreAllMocks();
+  }
+});

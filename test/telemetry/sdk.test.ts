@@ -7,12 +7,14 @@ import { SamplingDecision, SimpleSpanProcessor } from "@opentelemetry/sdk-trace-
 import { firstValueFrom } from "rxjs";
 import { beforeAll, beforeEach, expect, test } from "vitest";
 import { open } from "../../apps/cli/embedded.ts";
-import type { Book, Tenant } from "../../packages/sdk/index.ts";
+import { type Book, connect, type Tenant } from "../../packages/sdk/index.ts";
 import { queue } from "../../packages/sdk/queue/index.ts";
 import { consumerGroup, processor } from "../../packages/sdk/streams/index.ts";
 import { MAX_HEADERS_BYTES } from "../../packages/wire/limits.ts";
 import { defer } from "../support/cleanup.ts";
+import { startCollector } from "../support/collector.ts";
 import { scratchDir } from "../support/scratch.ts";
+import { startServer } from "../support/server.ts";
 import { until } from "../support/until.ts";
 
 const OWN = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
@@ -76,6 +78,35 @@ test("a tick's appends to a book are one batch, which fails if one of them does"
   ]);
   const headers = (await book.page()).records.map((record) => record.headers?.traceparent);
   expect(headers.map((header) => header === headers[0])).toEqual([true, true, true, false]);
+});
+
+test("a tick that goes back and forth between books has one span for each", async () => {
+  const other = tenant.book(`${book.name}-other`);
+  await other.create();
+  await Promise.all([book, other, book, other, book].map((each, data) => each.append({ data })));
+  const countsOf = ({ name }: Book) =>
+    spans(`append ${name}`).map(({ attributes }) => attributes["messaging.batch.message_count"]);
+  expect([book, other].map(countsOf)).toEqual([[3], [2]]);
+});
+
+test("a server that samples everything leaves alone what the SDK did not sample", async () => {
+  const collector = await startCollector();
+  const server = await startServer({
+    env: {
+      OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: `${collector.url}/v1/traces`,
+      OTEL_EXPORTER_OTLP_PROTOCOL: "http/json",
+      OTEL_TRACES_SAMPLER: "always_on",
+    },
+  });
+  const client = await connect({ url: server.url, token: server.token });
+  const remote = client.tenant("acme").book("remote");
+  await remote.tenant.create();
+  await remote.create();
+  for (isSampling of [false, true, false]) await remote.append({ data: 1 });
+  await client.close();
+  await server.stop();
+  const { traceId } = spans("append remote")[0]!.spanContext();
+  expect(collector.spans.map((span) => span.traceId)).toEqual(Array(5).fill(traceId));
 });
 
 test("the header is added only for a sampled span, never over the user's, and never past a limit", async () => {

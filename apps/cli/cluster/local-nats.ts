@@ -30,7 +30,7 @@ export function findNatsServer(): string {
   }
   throw new Failure(
     `${reason}.\nA cluster needs ${PROGRAM} ${OLDEST_VERSION} or later (https://nats.io/download), on PATH or in ` +
-      "WEFTLOG_NATS_SERVER. In a checkout, `npm run programs` fetches it.",
+      "WEFTLOG_NATS_SERVER. In a checkout, `npm run programs -- nats-server` fetches it.",
   );
 }
 

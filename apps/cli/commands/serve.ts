@@ -70,7 +70,7 @@ function welcome(url: string, data: string, tokenGiven: boolean): string {
 
 Paste this into another terminal, in this directory:
 
-${found ? "" : exported}  ${weftlog} import ${sample} --tenant faa --book strikes --key 'Airport Name'
+${found ? "" : exported}  ${weftlog} import ${sample} --tenant faa --book strikes --key 'Airport Name' --tag 'Origin State'
   ${weftlog} read --tenant faa --book strikes --limit 3
 
 The same over HTTP:

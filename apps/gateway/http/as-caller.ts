@@ -6,7 +6,7 @@ import type { Context } from "./caller.ts";
 import { POSITION_HEADER } from "./problem.ts";
 
 /** Enough to outlast a seal. The caller is the one to retry for longer, and can try another gateway. */
-const RETRY_MS = 2000;
+export const RETRY_MS: number = 2000;
 
 /**
  * Lets a route use the SDK and its libraries with the caller's token, and so with exactly its rights. The signal aborts
@@ -25,12 +25,12 @@ export async function asCaller<Result>(
   const { localClient } = await import("../local-client.ts");
   const { sessionOf } = await import("../../../packages/sdk/client.ts");
   const signal = exchanges.signalOf(reply.raw);
-  const client = await localClient(patientUntil(service, signal), caller.token, { retryMs: RETRY_MS });
+  const client = await localClient(withPatience(service, signal), caller.token, { retryMs: RETRY_MS });
   try {
     return await work(client.tenant(caller.tenant), signal);
   } catch (error) {
     if (!signal.aborted || error !== signal.reason) throw error;
-    const code = reply.request.method === "GET" ? "unavailable" : "outcome_unknown";
+    const code = ["GET", "HEAD"].includes(reply.request.method) ? "unavailable" : "outcome_unknown";
     throw new WeftlogError(code, "the server is stopping; try again");
   } finally {
     const position = sessionOf(client).positions.highest(caller.tenant);
@@ -40,9 +40,10 @@ export async function asCaller<Result>(
 }
 
 /** Closing a client waits for its appends, so a quota must not hold them once nobody waits for the reply. */
-function patientUntil(service: Service, signal: AbortSignal): Service {
+export function withPatience(service: Service, signal: AbortSignal | undefined): Service {
   return {
     turns: service.turns,
+    ownToken: service.ownToken,
     append: (token, request) => service.append(token, request, signal),
     authenticate: service.authenticate.bind(service),
     call: service.call.bind(service),

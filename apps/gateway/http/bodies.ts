@@ -17,6 +17,7 @@ const TENANT_BUDGET_BYTES = 64 * 1024 * 1024;
 export function mediaTypeOf({ headers }: IncomingMessage, accepted: readonly string[]): string {
   const encoding = headers["content-encoding"];
   if (encoding !== undefined && encoding !== "identity") throw invalid("Content-Encoding", "is not supported");
+  if (headers["content-type"] === JSON_TYPE && accepted.includes(JSON_TYPE)) return JSON_TYPE;
   const declared = (headers["content-type"] ?? "").split(";", 1)[0]!.trim().toLowerCase();
   const type = TAKEN_AS_JSON.has(declared) || declared.endsWith("+json") ? JSON_TYPE : declared;
   if (!accepted.includes(type)) throw invalid("Content-Type", `must be ${accepted.join(" or ")}`);

@@ -10,7 +10,7 @@ import { POSITION_HEADER } from "./problem.ts";
 import { typedQuery } from "./query.ts";
 import { REPLIES } from "./replies.ts";
 
-export const MAX_CALL_BYTES: number = 256 * 1024;
+const MAX_CALL_BYTES = 256 * 1024;
 export const TENANT_PATH: string = "/v1/tenants/:tenant";
 export const BOOK_PATH: string = `${TENANT_PATH}/books/:book`;
 const TOKENS_PATH = `${TENANT_PATH}/tokens`;

@@ -16,7 +16,9 @@ export const EVENTS_TYPE: string = "text/event-stream";
 /** A stalled subscriber holds one page. */
 const PAGE_BYTES = 256 * 1024;
 /** A comment, sent whenever a wait ends with no news. It keeps proxies from closing the stream. */
-const HEARTBEAT = ":\n\n";
+export const HEARTBEAT: string = ":\n\n";
+/** nginx holds events back in its buffer unless told not to. */
+export const EVENTS_HEADERS: Record<string, string> = { "Content-Type": EVENTS_TYPE, "X-Accel-Buffering": "no" };
 
 /** Serves a subscription as server-sent events. A failure of its first read is thrown, to be an ordinary reply. */
 export function streamEvents(
@@ -50,12 +52,24 @@ async function sendEvents(
   response.writeHead(isOver ? 204 : 200, headersOf(reply, first));
   if (isOver) return void response.end();
 
-  try {
+  await sendUntilEnd(context, response, async () => {
     await write(response, pageEvents(first), signal);
     while (!signal.aborted && !subscription.finished) {
       const page = await read(subscription.next);
       await write(response, subscription.advance(page) ? pageEvents(page) : HEARTBEAT, signal);
     }
+  });
+}
+
+/** Ends the response when `send` does. A failure is told as a last event, unless the subscriber has left. */
+export async function sendUntilEnd(
+  context: Context,
+  response: ServerResponse,
+  send: () => Promise<void>,
+): Promise<void> {
+  const signal = context.exchanges.signalOf(response);
+  try {
+    await send();
   } catch (error) {
     if (!signal.aborted) response.write(`event: problem\ndata: ${problemJson(context.report(error))}\n\n`);
   }
@@ -73,15 +87,13 @@ function lastEventId(header: string | string[] | undefined): number | undefined 
 function headersOf(reply: FastifyReply, first: Page): OutgoingHttpHeaders {
   return {
     ...(reply.getHeaders() as OutgoingHttpHeaders),
-    "Content-Type": EVENTS_TYPE,
+    ...EVENTS_HEADERS,
     "Cache-Control": "no-store, no-transform",
-    // nginx holds events back in its buffer unless told not to.
-    "X-Accel-Buffering": "no",
     [POSITION_HEADER]: first.position,
   };
 }
 
-async function write(response: ServerResponse, events: Buffer | string, signal: AbortSignal): Promise<void> {
+export async function write(response: ServerResponse, events: Buffer | string, signal: AbortSignal): Promise<void> {
   if (!response.write(events)) await once(response, "drain", { signal });
   // A backlog in the cache can be read and written without ever giving other requests a turn.
   await nextTurn();

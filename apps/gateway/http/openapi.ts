@@ -34,6 +34,7 @@ export function describeApi(): object {
     ...[LATEST_ROUTE, AUX_ROUTE].map(jsonOperation),
     ...recordOperations("book", `${BOOK_PATH}/records`),
     ...recordOperations("tenant", `${TENANT_PATH}/records`),
+    ...streamOperations(),
   ];
   const paths: Record<string, Record<string, object>> = {};
   for (const [path, method, description] of operations) {
@@ -113,6 +114,21 @@ function recordOperations(within: "book" | "tenant", path: string): Operation[] 
     [path, "post", append],
     [path, "get", read],
   ];
+}
+
+/** Only an outline, since the protocol has a specification of its own. */
+function streamOperations(): Operation[] {
+  const summaries = { put: "Make", post: "Append to or close", get: "Read", head: "Describe", delete: "Delete" };
+  return Object.entries(summaries).map(([method, verb]) => [
+    `${TENANT_PATH}/streams/:path`,
+    method,
+    {
+      operationId: `stream.${method}`,
+      summary: `${verb} a stream, by the Durable Streams protocol`,
+      security: method === "get" || method === "head" ? READERS : undefined,
+      responses: { "2XX": response("As the protocol says", { "*/*": {} }), default: PROBLEM },
+    },
+  ]);
 }
 
 function parametersIn(place: "query" | "header", fields: TProperties): object[] {

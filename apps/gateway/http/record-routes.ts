@@ -37,12 +37,13 @@ export function addRecordRoutes(app: FastifyInstance, context: Context): void {
 async function append(context: Context, request: FastifyRequest<OfRecords>, reply: FastifyReply): Promise<string> {
   const { token, identity, query } = await callerOf(context.service, request.raw);
   const { tenant, book } = request.params;
-  typedQuery(query, NO_FIELDS);
+  if (query.size > 0) typedQuery(query, NO_FIELDS);
   if (book !== undefined) checkName("book", "book", book);
   const idempotencyKey = idempotencyKeyOf(request.headers["idempotency-key"]);
   const slice = mediaTypeOf(request.raw, APPEND_TYPES) === LINES_TYPE ? sliceLines : sliceJson;
   const body = await context.bodies.read(reply.raw, identity, MAX_APPEND_BYTES);
-  await context.service.turns?.take(identity.tenant ?? tenant, undefined, body.length);
+  const turn = context.service.turns?.take(identity.tenant ?? tenant, undefined, body.length);
+  if (turn !== undefined) await turn;
   const { frame, records, shard } = slice(body, book);
 
   const traces = request.headers.traceparent === undefined ? undefined : [String(request.headers.traceparent)];
@@ -51,7 +52,15 @@ async function append(context: Context, request: FastifyRequest<OfRecords>, repl
   if (verdict.outcome !== "judged") throw new Error(`an append without a producer came out as ${verdict.outcome}`);
   if (refusals[0] !== undefined) throw WeftlogError.from({ position, ...refusals[0].problem });
   reply.header(POSITION_HEADER, position).type(JSON_REPLY_TYPE);
-  return `{"first":${first},"last":${first + records - 1},"time":"${new Date(time).toISOString()}"}`;
+  return `{"first":${first},"last":${first + records - 1},"time":"${timeText(time)}"}`;
+}
+
+/** The appends of one cut share their time. */
+let lastTime = { ms: -1, text: "" };
+
+function timeText(ms: number): string {
+  if (ms !== lastTime.ms) lastTime = { ms, text: new Date(ms).toISOString() };
+  return lastTime.text;
 }
 
 /** Node gives a header's bytes as Latin-1. As UTF-8 they are the same key that the SDK would send. */

@@ -7,8 +7,11 @@ import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { invalid, type Problem, problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES } from "../../../packages/wire/limits.ts";
 import { SOCKET_PATH } from "../../../packages/wire/socket.ts";
+import { within } from "../../../packages/wire/within.ts";
+import type { StreamTimes } from "../durable-streams/handlers.ts";
+import { addStreamRoutes } from "../durable-streams/routes.ts";
 import type { Service } from "../service.ts";
-import { Bodies } from "./bodies.ts";
+import { Bodies, JSON_TYPE } from "./bodies.ts";
 import { addCallRoutes } from "./call-routes.ts";
 import type { Context } from "./caller.ts";
 import { addConsoleRoutes } from "./console-routes.ts";
@@ -20,7 +23,7 @@ import { fromFastify, MAX_HEAD_BYTES, POSITION_HEADER, refuseConnection, sendPro
 import { addRecordRoutes } from "./record-routes.ts";
 import { Sockets, UpgradeOnlyToSocket } from "./sockets.ts";
 
-export interface Timeouts {
+export interface Timeouts extends StreamTimes {
   /** For a TLS handshake, and for a request's head. */
   headMs: number;
   /** For a whole request to arrive. Its reply may take any time. */
@@ -41,7 +44,14 @@ export interface HttpOptions {
   timeouts?: Partial<Timeouts> | undefined;
 }
 
-const TIMEOUTS: Timeouts = { headMs: 20_000, requestMs: 120_000, silenceMs: 60_000, graceMs: 10_000 };
+const TIMEOUTS: Timeouts = {
+  headMs: 20_000,
+  requestMs: 120_000,
+  silenceMs: 60_000,
+  graceMs: 10_000,
+  longPollMs: 20_000,
+  sweepMs: 60_000,
+};
 /** Longer than the minute for which common load balancers keep an idle connection. */
 const KEEP_ALIVE_MS = 72_000;
 
@@ -58,6 +68,8 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
     serverFactory: (handler) => nodeServer(options.tls, timeouts, handler),
     routerOptions: { maxParamLength: 3 * MAX_HIDDEN_NAME_BYTES, querystringParser: () => ({}) },
     frameworkErrors: (error, _request, reply) => sendProblem(reply, context.report(fromFastify(error))),
+    // Fastify would load its own compilers at each start.
+    schemaController: { compilersFactory: { buildValidator: () => noSchemas, buildSerializer: () => noSchemas } },
     clientErrorHandler: refuseConnection,
     exposeHeadRoutes: false,
     return503OnClosing: false,
@@ -67,7 +79,8 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   app.server.on("upgrade", (request, socket, head) => sockets.upgrade(request, socket, head));
   // Routes read their own bodies, once they have checked the token.
   app.removeAllContentTypeParsers();
-  app.addContentTypeParser("*", (_request, _body, done) => done(null));
+  // JSON is named because Fastify finds a named type much faster.
+  for (const type of [JSON_TYPE, "*"]) app.addContentTypeParser(type, (_request, _body, done) => done(null));
   app.setErrorHandler((error, _request, reply) => sendProblem(reply, context.report(fromFastify(error))));
   app.setNotFoundHandler(({ method }) => {
     throw new WeftlogError("not_found", `no ${method} route has this path; /openapi.json lists them all`);
@@ -92,6 +105,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   addCallRoutes(app, context);
   addRecordRoutes(app, context);
   addLibraryRoutes(app, context);
+  addStreamRoutes(app, context, timeouts);
   return app;
 }
 
@@ -153,9 +167,6 @@ function report(logger: Logger, error: unknown): Problem {
   return problem;
 }
 
-/** Whether `work` ended in time. */
-async function within(timeoutMs: number, work: Promise<unknown>): Promise<boolean> {
-  let timer: NodeJS.Timeout | undefined;
-  const late = new Promise<boolean>((resolve) => (timer = setTimeout(resolve, timeoutMs, false)));
-  return Promise.race([work.then(() => true), late]).finally(() => clearTimeout(timer));
+function noSchemas(): never {
+  throw new Error("routes check their own input, and give Fastify no schema");
 }

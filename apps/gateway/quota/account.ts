@@ -7,8 +7,9 @@ import { Line, RECHECK_MS, type Waiter } from "./line.ts";
 
 const HARMLESS_BYTES = 64 * 1024;
 const HARMLESS_RECORDS = 100;
-/** Small pages spread a held scan evenly, where one of a whole bucket would be a burst at full speed. */
-const PAGES_A_BUCKET = 10;
+/** A held tenant's pages and frames are this part of a bucket. Each is a burst at full speed, so small ones spread it evenly. */
+const PIECES_A_BUCKET = 16;
+const LEAST_FRAME_BYTES = 16 * 1024;
 /** In the order of `TenantUse.rates`. */
 const RATES = ["appendBytesPerSecond", "appendRecordsPerSecond", "readBytesPerSecond"] as const;
 /** For a quota that no clock frees. */
@@ -46,6 +47,8 @@ export class Account {
   /** Read here, and not yet counted in the log. */
   readBytes: number = 0;
   private heldBytes: number = 0;
+  /** The quota that the buckets were last set from, if it limits no rate. */
+  private unlimited: Quota | undefined;
   private writingBytes: number = 0;
   private readonly scene: AccountScene;
   private readonly bytes: Bucket = new Bucket(HARMLESS_BYTES);
@@ -105,13 +108,19 @@ export class Account {
     if (!this.frames.isEmpty) this.frames.advance();
   }
 
+  /** The size to advise for frames like this one. */
+  frameBytes({ bytes, records }: Cost): number | undefined {
+    const capacity = Math.min(this.bytes.capacity, (this.records.capacity * bytes) / records);
+    return capacity < Infinity ? Math.ceil(Math.max(capacity / PIECES_A_BUCKET, LEAST_FRAME_BYTES)) : undefined;
+  }
+
   /** The most that a page should have now. Throws if earlier pages have not been paid for. */
   pageBytes(): number {
     const quota = this.refill();
     const waitMs = this.readWaitMs(quota);
     if (waitMs > 0) throw this.refuse("readBytesPerSecond", quota, waitMs);
     const { capacity } = this.reads;
-    return Math.ceil(Math.max(capacity / PAGES_A_BUCKET, Math.min(capacity, HARMLESS_BYTES)));
+    return Math.ceil(Math.max(capacity / PIECES_A_BUCKET, Math.min(capacity, HARMLESS_BYTES)));
   }
 
   countRead(bytes: number): void {
@@ -184,6 +193,8 @@ export class Account {
 
   private refill(): Quota {
     const quota = this.scene.quota();
+    if (quota === this.unlimited) return quota;
+    this.unlimited = RATES.some((field) => quota[field] !== undefined) ? undefined : quota;
     const nowMs = this.scene.nowMs();
     // A rate of 0 refuses everything before any bucket is asked.
     RATES.forEach((field, at) => this.buckets[at]!.refill(nowMs, this.shareOf(quota[field] || Infinity, at)));

@@ -10,7 +10,7 @@ import type { Quota } from "../../../packages/wire/calls.ts";
 import type { Problem } from "../../../packages/wire/errors.ts";
 import type { Visit } from "../service/visit.ts";
 
-/** Consumer groups' notes of their progress are never refused while a tenant has less of them than this. */
+/** Groups' cursors and streams' renewals are never refused while a tenant has less of them than this. */
 const PROGRESS_BYTES = 64 * 1024 * 1024;
 
 const decoded = new DecodedAppends();
@@ -56,7 +56,7 @@ function takeRoom(visit: Visit, quota: Quota, { header, slots }: Admitted): Room
   const refusals = new Map<number, Problem>();
   const taken: Need = { bytes: 0, tags: new Set() };
   decode(header, slots);
-  const isProgress = decoded.books.map(isProgressBook);
+  const isProgress = Array.from({ length: decoded.books }, (_, book) => isProgressBook(decoded.nameKey(book)));
   for (let append = 0; append < decoded.appends; append++) {
     if (decoded.stubs.has(append)) continue;
     const [start, end] = [decoded.firstRecord[append]!, decoded.firstRecord[append + 1]!];
@@ -96,7 +96,7 @@ function needOf({ log, tenant }: Visit, start: number, end: number, countsTags: 
   for (let record = start; record < end; record++) {
     need.bytes += decoded.size[record]!;
     const tags = countsTags ? decoded.tags[record] : undefined;
-    const book = tags && log.catalog.bookByKey(tenant.id, decoded.books[decoded.book[record]!]!);
+    const book = tags && log.catalog.bookByKey(tenant.id, decoded.nameKey(decoded.book[record]!));
     if (book === undefined) continue;
     for (const tag of tags!) {
       if (!hasTag(log.role.index, tenant.id, book, tag)) need.tags.add(streamKey(tenant.id, book.id, tag));

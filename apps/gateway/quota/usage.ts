@@ -3,8 +3,9 @@ import type { Query } from "../../../packages/vlog/page-read.ts";
 import type { Usage } from "../../../packages/wire/calls.ts";
 import { openFrame } from "../../../packages/wire/frame.ts";
 import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
+import { EXPIRING_TAG, STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
-import type { AppendRequest } from "../../../packages/wire/requests.ts";
+import type { AppendRequest, RecordFilter } from "../../../packages/wire/requests.ts";
 import type { Visit } from "../service/visit.ts";
 import type { Cost } from "./account.ts";
 
@@ -14,14 +15,21 @@ export function costOf({ frame, producer }: AppendRequest): Cost {
 }
 
 /** Throws while the tenant is over its rate, and otherwise keeps the page small enough to be no burst. */
-export function withinRate({ log, tenant }: Visit, query: Query): Query {
+export function withinRate({ log, tenant, rights }: Visit, query: Query): Query {
+  if (rights.isAdmin && isOfStreamState(query)) return query;
   const maxBytes = log.accounts.of(tenant.id).pageBytes();
   return maxBytes < (query.maxBytes ?? MAX_PAGE_BYTES) ? { ...query, maxBytes } : query;
 }
 
-export function countRead({ log, tenant }: Visit, page: Page): Page {
+export function countRead({ log, tenant, rights }: Visit, filter: RecordFilter, page: Page): Page {
+  if (rights.isAdmin && isOfStreamState(filter)) return page;
   log.accounts.of(tenant.id).countRead(page.records.length + (page.aux?.length ?? 0));
   return page;
+}
+
+/** The gateway reads that to append to a stream or to expire it, neither of which a rate of reading may hold up. */
+function isOfStreamState({ book, tags }: Pick<RecordFilter, "book" | "tags">): boolean {
+  return book === undefined ? tags?.length === 1 && tags[0] === EXPIRING_TAG : book.endsWith(STREAM_STATE_SUFFIX);
 }
 
 export async function getUsage({ log, tenant, rights }: Visit): Promise<Usage> {

@@ -17,7 +17,8 @@ export async function append(visit: Visit, request: AppendRequest): Promise<Verd
   const { log, tenant } = visit;
   const sender: Sender = { tenant: tenant.id, producer: producerOf(request), forbids: forbidsOf(visit, request) };
   if (request.shard !== undefined) await requireShards(log, "shard", [request.shard]);
-  await takeTurn(visit, request.frame.length);
+  const turn = takeTurn(visit, request.frame.length);
+  if (turn !== undefined) await turn;
   const isNumbered = request.producer !== undefined;
   const admitted = isNumbered
     ? log.role.meter.run(tenant.id, () => admit(request.frame, sender))

@@ -36,7 +36,7 @@ export async function updateBook(visit: Visit, params: Params<"book.update">): P
 
 export async function deleteBook(visit: Visit, params: Params<"book.delete">): Promise<Result<"book.delete">> {
   const { name } = await findBook(visit, "manage", params.book);
-  await visit.log.command(visit.tenant.id, { type: "deleteBook", book: name });
+  await visit.log.command(visit.tenant.id, { type: "deleteBook", book: name, unlessAfter: params.unlessAfter });
   return {};
 }
 

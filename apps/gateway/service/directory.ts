@@ -22,7 +22,8 @@ export class Directory {
   async within<Value>(name: string, step: (log: LogService, caller: Caller) => Promise<Value>): Promise<Value> {
     checkName("name", "tenant", name);
     const { first } = this.logs;
-    const row = (await first.lookUp(name, false)) ?? (await first.lookUp(name, true));
+    const row =
+      this.logs.local(0)?.rowOf(name) ?? (await first.lookUp(name, false)) ?? (await first.lookUp(name, true));
     if (row === undefined) throw WeftlogError.from(noSuchTenant(name));
     try {
       return await step(await this.logOf(row), { adminOf: row.id });

@@ -93,8 +93,10 @@ export class LocalLog implements LogService {
       const held = account.beginFrame(cost, patience);
       if (held !== undefined) await held;
       try {
+        if (held === undefined) return await append(visit, traced);
         // The token may have ended while the frame was held.
-        return await append(held === undefined ? visit : await enter(log, caller, request.tenant), traced);
+        const verdict = await append(await enter(log, caller, request.tenant), traced);
+        return { ...verdict, frameBytes: account.frameBytes(cost) };
       } finally {
         account.endFrame(cost);
       }

@@ -136,7 +136,10 @@ export class OpenLog {
 
   /** The last seq of a book, or of a tag (a byte text) in it, that no trim of the book has passed; or 0. */
   lastSeq(tenant: number, book: BookRow, tag?: string): number {
-    return this.role.index.postings.last(streamKey(tenant, book.id, tag), book.floor);
+    const { ends, postings } = this.role.index;
+    const end = tag === undefined ? undefined : ends.get(streamKey(tenant, book.id), tag);
+    if (end !== undefined) return end.seq > book.floor ? end.seq : 0;
+    return postings.last(streamKey(tenant, book.id, tag), book.floor);
   }
 
   /** Takes no more, lets frames in flight finish and writes the index out, for as long as `isOrderly`; then closes. */

@@ -29,7 +29,7 @@ export async function read(log: OpenLog, caller: Caller, request: ReadRequest, s
       const leftMs = deadlineMs - performance.now();
       const isOver = leftMs <= 0 || signal?.aborted || page.cursor + 1 >= (request.before ?? Infinity);
       if (page.count > 0 || page.backward || change === undefined || isOver) {
-        return countRead(visit, request.aux === undefined ? page : await withAux(visit, page, request.aux));
+        return countRead(visit, request, request.aux === undefined ? page : await withAux(visit, page, request.aux));
       }
       next = continued(next, page);
       await change.wait(Math.min(leftMs, (visit.rights.grant.expiresAt ?? Infinity) - Date.now()), signal);
@@ -54,7 +54,7 @@ export function readAtOnce(log: OpenLog, caller: Caller, request: ReadRequest): 
   checkFilter(visit, request);
   visit.rights.require("read", book);
   const page = role.readAtOnce(withinRate(visit, { ...request, tenant: visit.tenant.id }));
-  return page && countRead(visit, page);
+  return page && countRead(visit, request, page);
 }
 
 export async function count(visit: Visit, filter: RecordFilter): Promise<Count> {

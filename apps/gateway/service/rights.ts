@@ -1,7 +1,7 @@
 import type { TokenRow } from "../../../packages/vlog/index/catalog.ts";
 import { type Scope, SCOPES } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
-import { HIDDEN_MARK } from "../../../packages/wire/names.ts";
+import { HIDDEN_MARK, STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
 
 /** What can be done to a book. `create` and `trim` stand apart from `manage`, because `consume` has a share in them. */
 export type Action = "read" | "append" | "inspect" | "create" | "trim" | "manage";
@@ -42,7 +42,7 @@ export class Rights {
 
   /** Whether any frame will do, so that its books need not be looked at one by one. */
   get mayAppendAnything(): boolean {
-    return this.grant.bookPrefix === undefined && this.has("append") && this.has("read");
+    return this.grant.bookPrefix === undefined && this.has("append") && this.has("read") && this.has("manage");
   }
 
   reaches(book: string): boolean {
@@ -54,6 +54,11 @@ export class Rights {
     if (book !== undefined && !this.reaches(book)) {
       const message = `the token reaches only books that start with ${JSON.stringify(this.grant.bookPrefix)}`;
       return { code: "forbidden", message };
+    }
+    // A stream's state can have its book deleted, so changing that needs the right to delete the book.
+    if (book?.endsWith(STREAM_STATE_SUFFIX) && action !== "read" && action !== "inspect") {
+      const problem = this.refusal("manage", book.slice(0, -STREAM_STATE_SUFFIX.length));
+      if (problem !== undefined) return problem;
     }
     if (this.has(action)) return undefined;
     const isConsuming = book !== undefined && isConsumersWork(action, book);

@@ -21,6 +21,8 @@ const MAX_DIGESTS = 10_000;
 const MAX_KEPT_LENGTH = 256;
 /** Only what follows from a token's text. Whether it is valid is looked up for each request. */
 const digests = new Map<string, Digest>();
+/** A request's token is asked about several times in a row, and the very same string compares without being read. */
+let last: { token: string; digest: Digest } | undefined;
 
 export function mintToken(log: number, tenant: number): { id: string; token: string } {
   const id = randomBytes(8).toString("hex");
@@ -41,6 +43,12 @@ export function matchesHash(token: string, expected: string): boolean {
 }
 
 function digest(token: string): Digest {
+  const found = last?.token === token ? last.digest : findDigest(token);
+  last = { token, digest: found };
+  return found;
+}
+
+function findDigest(token: string): Digest {
   const known = digests.get(token);
   if (known !== undefined) return known;
   const match = TOKEN.exec(token);

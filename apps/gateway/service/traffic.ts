@@ -1,4 +1,5 @@
 import { type Span, SpanKind, SpanStatusCode } from "@opentelemetry/api";
+import { activeTracer } from "../../../packages/sdk/telemetry/instruments.ts";
 import type { Metrics, Report } from "../../../packages/telemetry/metrics.ts";
 import { endSpan, startSpan } from "../../../packages/telemetry/spans.ts";
 import type { Blame } from "../../../packages/vlog/ledger/meter.ts";
@@ -72,9 +73,11 @@ export class Traffic {
 
 /** A span for each trace that the sampler keeps. */
 function startSpans({ log, tenant }: Visit, { traces, frame }: AppendRequest, startMs: number): Span[] {
+  const tracer = traces?.length === 0 ? undefined : activeTracer();
+  if (tracer === undefined) return [];
   const attributes = { "weftlog.tenant": tenant.name, "weftlog.log": log.name, "weftlog.frame.bytes": frame.length };
   return (traces?.slice(0, MAX_FRAME_TRACES) ?? NO_PARENT)
-    .map((parent) => startSpan("append", { parent, startMs, kind: SpanKind.SERVER, attributes }))
+    .map((parent) => startSpan("append", { parent, startMs, kind: SpanKind.SERVER, attributes }, tracer))
     .filter((span) => span.isRecording() && isSampled(span.spanContext()));
 }
 

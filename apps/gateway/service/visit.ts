@@ -30,7 +30,7 @@ export function recognize(log: OpenLog, caller: Caller): Visit | undefined {
 /** Lets the caller into the tenant called `name`. It says "bad token" or "no such tenant" only after catching up. */
 export async function enter(log: OpenLog, caller: Caller, name: string): Promise<Visit> {
   log.requireServing();
-  const visit = await log.find(() => recognize(log, caller));
+  const visit = recognize(log, caller) ?? (await log.find(() => recognize(log, caller)));
   if (visit === undefined) throw "token" in caller ? unauthenticated() : WeftlogError.from(noSuchTenant(name));
   // The same words whether or not the other tenant exists.
   if (visit.tenant.name !== name) throw forbidden("the token is not for this tenant");

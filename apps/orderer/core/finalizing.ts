@@ -7,9 +7,13 @@ export const DEFAULT_GRACE_MS: number = 10_000;
 /** The other active shard that should inherit: one that works, and has inherited least. */
 export function pickSuccessor(view: View, shard: Shard): Shard | undefined {
   const { state } = view;
+  const inherited = new Map<Shard | undefined, number>();
+  for (const name of state.shards.keys()) {
+    const heir = state.heirOf(name);
+    inherited.set(heir, (inherited.get(heir) ?? 0) + 1);
+  }
   const rankOf = (heir: Shard): number =>
-    (hasQuorum(view, heir.servers, heir.quorum) ? 0 : state.shards.size) +
-    [...state.shards.keys()].filter((name) => state.heirOf(name) === heir).length;
+    (hasQuorum(view, heir.servers, heir.quorum) ? 0 : state.shards.size) + inherited.get(heir)!;
   return state
     .activeShards()
     .filter((other) => other !== shard)
@@ -25,13 +29,13 @@ export function announceFinalizing(view: View, shard: Shard, successor: string, 
   ];
 }
 
-/** Ends the finalizing of shards that their writers have left, or whose grace is over. */
+/** Ends the finalizing of one shard that its writers have left, or whose grace is over. */
 export function finishFinalizing(view: View): Change[] {
   const finalizing = [...view.state.shards.values()].filter((shard) => shard.state === "finalizing");
-  const isDrained = ({ name }: Shard): boolean => ![...view.state.open.values()].some(({ shard }) => shard === name);
-  return finalizing.flatMap((shard) =>
-    isDrained(shard) || view.logTime() >= shard.deadline! ? finish(view, shard) : [],
-  );
+  if (finalizing.length === 0) return [];
+  const written = new Set([...view.state.open.values()].map(({ shard }) => shard));
+  const due = finalizing.find(({ name, deadline }) => !written.has(name) || view.logTime() >= deadline!);
+  return due === undefined ? [] : finish(view, due);
 }
 
 function finish(view: View, { name }: Shard): Change[] {

@@ -1,23 +1,27 @@
 import type { Change } from "../../../packages/log/entry.ts";
 import { chooseServers, planShard, sharesZone } from "./seating.ts";
 import { copiesFor } from "./settings.ts";
-import { departedServers, type View } from "./view.ts";
+import { departedServers, MAX_CHANGES, type View } from "./view.ts";
 
 const STARTING_ORIGIN = "start";
 
 /** Registers the servers that report, whether new, or back after they were forgotten. Each is a spare at first. */
 export function joins({ state, roster, host }: View): Change[] {
-  return roster.live("storage-heartbeat").flatMap(({ from: server, name, zone }): Change[] => {
-    const known = state.servers.get(server);
-    if (known !== undefined && known.name === name && known.zone === zone) return [];
+  const unknown = roster.live("storage-heartbeat").filter(({ from, name, zone }) => {
+    const known = state.servers.get(from);
+    return known === undefined || known.name !== name || known.zone !== zone;
+  });
+  return unknown.slice(0, MAX_CHANGES).map(({ from: server, name, zone }) => {
     host.note("info", "storage server joins", { server: name, zone });
-    return [{ type: "join", server, name, zone }];
+    return { type: "join", server, name, zone };
   });
 }
 
 /** Forgets absent servers on which nothing depends any more. */
 export function departures(view: View): Change[] {
-  return departedServers(view).map((server) => ({ type: "forget", server }));
+  return departedServers(view)
+    .slice(0, MAX_CHANGES)
+    .map((server) => ({ type: "forget", server }));
 }
 
 /** The next of the shards that a log starts with. `calmMs` is how long ago the last server joined. */

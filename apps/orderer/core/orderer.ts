@@ -40,6 +40,7 @@ import { hasQuorum, isDeaf, roomOf, sealWhere, type View } from "./view.ts";
 
 /** More than gateways could write between two heartbeats. */
 const AMPLE_ROOM_BYTES = 1024 * 1024 * 1024;
+const REST_MS_A_SERVER = 0.1;
 
 export interface OrdererOptions {
   host: Host;
@@ -75,6 +76,7 @@ export class Orderer implements Role {
   private readonly tasks: Tasks;
   private janitor: string | undefined;
   private heartbeatAtMs: number = -Infinity;
+  private watchAtMs: number = -Infinity;
   private isRetiring: boolean = false;
 
   constructor(options: OrdererOptions) {
@@ -146,6 +148,13 @@ export class Orderer implements Role {
     if (!this.follower.started) return;
     if (this.saved.isDue) this.saved.save();
     if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
+    if (this.options.host.monotonicMs() >= this.watchAtMs) this.watch();
+  }
+
+  /** This looks at every server, so with hundreds of them it rests between looks, unless something has changed. */
+  private watch(): void {
+    const { host, timing } = this.options;
+    this.watchAtMs = host.monotonicMs() + Math.min(timing.heartbeatMs, REST_MS_A_SERVER * this.state.servers.size);
     if (this.sequencer.leads) this.sequencer.propose("supervise", { decide: () => this.supervisor.next() });
     else if (!this.isRetiring && !this.sequencer.isBusy) this.considerBid();
   }
@@ -165,6 +174,7 @@ export class Orderer implements Role {
     this.copy(this.state.position, bytes);
     if (entry !== undefined) this.supervisor.applied(entry, moves);
     for (const change of entry?.changes ?? []) {
+      this.watchAtMs = -Infinity;
       if (change.type === "seal") this.tally.forget(change.segment);
       if (change.type === "lead") this.leaderChanged();
       if (change.type === "checkpoint") this.trim();

@@ -8,7 +8,7 @@ import { copiesFor } from "./settings.ts";
 import { shardStatus } from "./status.ts";
 import { hasQuorum, sealWhere, type View } from "./view.ts";
 
-const MAX_LOGS = 64;
+export const MAX_LOGS: number = 64;
 /** What fits in one NATS message, with room for a cut. */
 const MAX_CHECKPOINT_ENTRY_BYTES = 900_000;
 

@@ -17,6 +17,8 @@ export class Roster {
   private readonly host: Host;
   private readonly timing: Timing;
   private readonly heard: Map<string, Heard> = new Map();
+  /** By name, the storage servers that have reported under it. */
+  private readonly named: Map<string, Set<string>> = new Map();
   /** Since when this orderer has been listening without a break. Silence before then may have been its own. */
   private listeningSinceMs: number;
   private lastTickMs: number;
@@ -28,12 +30,15 @@ export class Roster {
   }
 
   hear(heartbeat: Heartbeat): void {
-    if (heartbeat.type === "storage-heartbeat" && !this.heard.has(heartbeat.from)) {
-      for (const old of this.heard.values()) {
-        if (old.heartbeat.type === heartbeat.type && old.heartbeat.name === heartbeat.name) old.isSuperseded = true;
-      }
+    const { from, name } = heartbeat;
+    const before = this.heard.get(from);
+    if (heartbeat.type === "storage-heartbeat" && before?.heartbeat.name !== name) {
+      this.unname(from);
+      const namesakes = this.named.get(name) ?? new Set();
+      if (before === undefined) for (const id of namesakes) this.heard.get(id)!.isSuperseded = true;
+      this.named.set(name, namesakes.add(from));
     }
-    this.heard.set(heartbeat.from, { heartbeat, atMs: this.host.monotonicMs() });
+    this.heard.set(from, { heartbeat, atMs: this.host.monotonicMs() });
   }
 
   tick(): void {
@@ -43,8 +48,8 @@ export class Roster {
       this.listenAfresh();
     }
     this.lastTickMs = nowMs;
-    for (const [id, { atMs }] of this.heard)
-      if (nowMs - atMs > 2 * Math.max(this.timing.absenceMs, this.timing.detectMs)) this.heard.delete(id);
+    const oldestMs = nowMs - 2 * Math.max(this.timing.absenceMs, this.timing.detectMs);
+    for (const { heartbeat, atMs } of this.heard.values()) if (atMs < oldestMs) this.forget(heartbeat.from);
   }
 
   /** Gives everyone the benefit of the doubt for a whole timeout. */
@@ -63,9 +68,12 @@ export class Roster {
   /** Really heard of late. Just after a stall a process may be neither this nor suspected. */
   isLive(id: string): boolean {
     const heard = this.heard.get(id);
-    // Within one process nobody is ever suspected, yet a gateway's run can end.
-    const withinMs = Math.min(this.timing.detectMs, 10 * this.timing.heartbeatMs);
-    return heard !== undefined && !heard.isSuperseded && this.host.monotonicMs() - heard.atMs <= withinMs;
+    return heard !== undefined && this.isFresh(heard, this.host.monotonicMs());
+  }
+
+  /** The storage servers heard under a name. */
+  namesakes(name: string): string[] {
+    return [...(this.named.get(name) ?? [])];
   }
 
   last<Type extends Heartbeat["type"]>(type: Type, id: string): HeartbeatOf<Type> | undefined {
@@ -74,6 +82,28 @@ export class Roster {
   }
 
   live<Type extends Heartbeat["type"]>(type: Type): HeartbeatOf<Type>[] {
-    return [...this.heard.keys()].flatMap((id) => (this.isLive(id) ? (this.last(type, id) ?? []) : []));
+    const nowMs = this.host.monotonicMs();
+    const live: Heartbeat[] = [];
+    for (const heard of this.heard.values()) {
+      if (heard.heartbeat.type === type && this.isFresh(heard, nowMs)) live.push(heard.heartbeat);
+    }
+    return live as HeartbeatOf<Type>[];
+  }
+
+  private isFresh({ atMs, isSuperseded }: Heard, nowMs: number): boolean {
+    // Within one process nobody is ever suspected, yet a gateway's run can end.
+    return !isSuperseded && nowMs - atMs <= Math.min(this.timing.detectMs, 10 * this.timing.heartbeatMs);
+  }
+
+  private forget(id: string): void {
+    this.unname(id);
+    this.heard.delete(id);
+  }
+
+  private unname(id: string): void {
+    const name = this.heard.get(id)?.heartbeat.name;
+    if (name === undefined) return;
+    const namesakes = this.named.get(name);
+    if (namesakes?.delete(id) && namesakes.size === 0) this.named.delete(name);
   }
 }

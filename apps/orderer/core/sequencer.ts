@@ -132,7 +132,7 @@ export class Sequencer {
       if (changes.length > 0) break;
     }
     const isAwaited = [...taken.values()].some((proposal) => proposal.needsEntry?.());
-    if (changes.length > 0 || isAwaited || this.options.tally.cut().length > 0) this.append(changes, taken);
+    if (changes.length > 0 || isAwaited || this.options.tally.hasNews()) this.append(changes, taken);
   }
 
   private append(changes: Change[], proposals: Map<string, Proposal>): void {

@@ -10,6 +10,7 @@ export function reportOn(view: View): LogReport {
     return { id, name, role: "gateway", state: "up", lag: lagOf(view, position) };
   });
   const orderers = roster.live("orderer-heartbeat").map((heartbeat) => ordererStatus(view, heartbeat));
+  const segments = segmentsByShard(view);
   const erasers = [...roster.live("storage-heartbeat"), ...roster.live("gateway-heartbeat")];
   return {
     log: {
@@ -19,7 +20,7 @@ export function reportOn(view: View): LogReport {
       keptEntries: state.position - (state.olderCheckpoint?.position ?? 1) + 1,
       ...(roster.live("gateway-heartbeat").some(({ retentionPaused }) => retentionPaused) && { retentionPaused: true }),
     },
-    shards: [...state.shards.values()].map((shard) => shardStatus(view, shard)),
+    shards: [...state.shards.values()].map((shard) => shardStatus(view, shard, segments.get(shard.name))),
     servers: [...gateways, ...storageStatuses(view), ...orderers],
     cannotErase: whyNoErasure(view),
     checkpointsErased: state.olderCheckpoint?.erasedAt ?? 0,
@@ -27,11 +28,14 @@ export function reportOn(view: View): LogReport {
   };
 }
 
-export function shardStatus(view: View, shard: Shard): Omit<ShardStatus, "log"> {
+export function shardStatus(
+  view: View,
+  shard: Shard,
+  segments: Segment[] = segmentsByShard(view).get(shard.name)!,
+): Omit<ShardStatus, "log"> {
   const { state, roster } = view;
   const { name, policy, successor, records } = shard;
   const copies = shard.servers.length;
-  const segments = [...state.segments.values()].filter((segment) => segment.shard === name);
   const whole = segments.map((segment) => segment.holders.filter((holder) => hasWhole(view, holder, segment)).length);
   const seats = shard.state === "finalized" ? copies : shard.servers.filter((id) => roster.isLive(id)).length;
   const holders = new Set(segments.flatMap((segment) => segment.holders));
@@ -47,6 +51,12 @@ export function shardStatus(view: View, shard: Shard): Omit<ShardStatus, "log"> 
     records,
     repairing: segments.filter((segment, index) => whole[index]! < copies || segment.recruit !== undefined).length,
   };
+}
+
+function segmentsByShard({ state }: View): Map<string, Segment[]> {
+  const byShard = new Map([...state.shards.keys()].map((name): [string, Segment[]] => [name, []]));
+  for (const segment of state.segments.values()) byShard.get(segment.shard)!.push(segment);
+  return byShard;
 }
 
 function whyNoErasure({ state, roster }: View): string | undefined {

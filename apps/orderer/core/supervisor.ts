@@ -5,7 +5,7 @@ import { Failover } from "./failover.ts";
 import { finishFinalizing } from "./finalizing.ts";
 import { departures, joins, startingShard } from "./membership.ts";
 import { recruiting } from "./recruiting.ts";
-import { hasQuorum, isDeaf, sealWhere, type View } from "./view.ts";
+import { hasQuorum, isDeaf, MAX_CHANGES, sealWhere, type View } from "./view.ts";
 
 /** Works out what the leader should change of its own accord. */
 export class Supervisor {
@@ -52,7 +52,7 @@ export class Supervisor {
     const tasks = [
       () => joins(view),
       ifHearing(() => this.failover.next()),
-      () => sealWhere(view, (segment) => this.isOver(segment)),
+      () => sealWhere(view, (segment) => this.isOver(segment)).slice(0, MAX_CHANGES),
       () => finishFinalizing(view),
       () => startingShard(view, view.host.monotonicMs() - this.joinedMs),
       ifHearing(() => this.survey()),
@@ -68,8 +68,8 @@ export class Supervisor {
     // A new gateway's first segment may open before its first heartbeat comes.
     const isOrphan = view.roster.isSuspected(writer) && quietMs > view.timing.detectMs;
     if (isOrphan) view.host.note("debug", "silent gateway's segment is sealed", { segment: id });
-    const refusing = holders.filter((holder) => view.roster.last("storage-heartbeat", holder)?.refused.includes(id));
-    return isOrphan || refusing.length > 0 || quietMs > view.timing.idleSegmentMs || !hasQuorum(view, holders, quorum);
+    const isRefused = holders.some((holder) => view.roster.last("storage-heartbeat", holder)?.refused.includes(id));
+    return isOrphan || isRefused || quietMs > view.timing.idleSegmentMs || !hasQuorum(view, holders, quorum);
   }
 
   /** These tasks look at every segment, so they run only as often as news of them can come. */

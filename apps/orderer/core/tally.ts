@@ -41,6 +41,15 @@ export class Tally {
     return [...this.durable.values()].sort((a, b) => a[0] - b[0]);
   }
 
+  /** Whether a cut would order anything. */
+  hasNews(): boolean {
+    for (const [id, batches] of this.durable.values()) {
+      if (batches > (this.state.open.get(id)?.batches ?? Infinity)) return true;
+      this.durable.delete(id);
+    }
+    return false;
+  }
+
   forget(segment: number): void {
     this.reports.delete(segment);
     this.durable.delete(segment);

@@ -15,6 +15,9 @@ export interface View {
   logTime(): number;
 }
 
+/** Work that can be split takes at most this many changes to an entry, which must fit in one NATS message. */
+export const MAX_CHANGES: number = 1000;
+
 export function sealWhere({ state }: View, isDue: (segment: Segment) => boolean): Change[] {
   return [...state.open.values()].filter(isDue).map(({ id }) => ({ type: "seal", segment: id }));
 }
@@ -39,8 +42,8 @@ export function isDeaf(view: View, withinMs: number = view.timing.detectMs): boo
   const unheard = [...state.servers.keys()].filter((id) => roster.silentMs(id) > withinMs);
   const heard = state.servers.size - unheard.length;
   if (unheard.length <= heard) return false;
-  const departed = departedServers(view);
-  return unheard.filter((id) => !departed.includes(id) && !isReborn(view, id)).length > heard;
+  const departed = new Set(departedServers(view));
+  return unheard.filter((id) => !departed.has(id) && !isReborn(view, id)).length > heard;
 }
 
 /** The long absent servers on which nothing depends any more. */
@@ -58,8 +61,10 @@ export function isGone(view: View, id: string): boolean {
 }
 
 function isReborn({ state, roster }: View, id: string): boolean {
-  const { name } = state.servers.get(id) ?? {};
-  return [...state.servers.values()].some((other) => other.id !== id && other.name === name && roster.isLive(other.id));
+  const name = state.servers.get(id)?.name;
+  if (name === undefined) return false;
+  const isHeir = (other: string): boolean => other !== id && state.servers.get(other)?.name === name;
+  return roster.namesakes(name).some((other) => isHeir(other) && roster.isLive(other));
 }
 
 export function isDraining({ state }: View, id: string): boolean {

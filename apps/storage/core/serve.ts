@@ -10,6 +10,8 @@ export interface Served {
   items: Uint8Array[];
   /** For bodies: the highest that any of their heads has. */
   reclaimedAt?: number;
+  /** For bodies: the size of their batches, each of which was read whole to be verified. */
+  readBytes?: number;
   /** The first batch that was wanted and is missing or damaged. */
   lacking?: number;
 }
@@ -39,6 +41,7 @@ export function serve(disk: Disk, segment: number, wanted: Wanted): Served {
 function serveBodies(disk: Disk, segment: number, parts: BodyPart[]): Served {
   const items: Uint8Array[] = [];
   let reclaimedAt = 0;
+  let readBytes = 0;
   for (const { number, slots } of parts) {
     const batch = disk.get(segment, number);
     const head = headOf({ segment, number }, batch);
@@ -47,6 +50,7 @@ function serveBodies(disk: Disk, segment: number, parts: BodyPart[]): Served {
     if (body === undefined) return { items: [], lacking: number };
     items.push(slots === undefined ? sealed! : chooseSlots(head!, body, slots));
     reclaimedAt = Math.max(reclaimedAt, head!.reclaimedAt);
+    readBytes += batch!.length;
   }
-  return { items, reclaimedAt };
+  return { items, reclaimedAt, readBytes };
 }

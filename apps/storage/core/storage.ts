@@ -1,4 +1,4 @@
-import { type BatchId, verifyBatch } from "../../../packages/log/batch.ts";
+import { type BatchId, decodeHead, verifyBatch } from "../../../packages/log/batch.ts";
 import { Compactor } from "../../../packages/log/compactor.ts";
 import type { Entry, Progress } from "../../../packages/log/entry.ts";
 import { Fetcher } from "../../../packages/log/fetcher.ts";
@@ -27,7 +27,7 @@ import { serve } from "./serve.ts";
 const SMALL_BATCH_BYTES = 4096;
 const LAST_RESERVE_BYTES = 1024 * 1024;
 
-export const DEFAULT_REPAIR_BYTES_PER_SECOND: number = 16 * 1024 * 1024;
+const DEFAULT_REPAIR_BYTES_PER_SECOND = 16 * 1024 * 1024;
 
 export interface StorageOptions {
   host: Host;
@@ -50,6 +50,7 @@ export class Storage implements Role {
   readonly addresses: readonly Address[];
   readonly state: LogState;
   writtenBytes: number = 0;
+  readBytes: number = 0;
   private readonly options: StorageOptions;
   private readonly saved: SavedState;
   private readonly follower: Follower;
@@ -157,7 +158,8 @@ export class Storage implements Role {
   }
 
   private store({ batch: bytes, traces }: MessageOf<"store">): void {
-    const head = verifyBatch(bytes);
+    // Within one process the batch has crossed no network.
+    const head = this.options.sharesCommit ? decodeHead(bytes) : verifyBatch(bytes);
     if (head === undefined) return this.options.host.note("warn", "damaged batch received");
     const segment = this.state.segments.get(head.segment);
     // A batch may outrun the entry that opens its segment. A slot has one value for ever, so keeping it is safe.
@@ -187,7 +189,8 @@ export class Storage implements Role {
 
   private answer({ from, id, segment, wanted }: MessageOf<"fetch">): void {
     const { host, disk } = this.options;
-    const { items, lacking, reclaimedAt = 0 } = serve(disk, segment, wanted);
+    const { items, lacking, reclaimedAt = 0, readBytes = 0 } = serve(disk, segment, wanted);
+    this.readBytes += readBytes;
     if (lacking !== undefined && lacking < this.copies.progress(segment)[1])
       this.repair.mend({ segment, number: lacking });
     host.send(from, { type: "fetched", from: this.options.id, id, position: this.state.position, reclaimedAt, items });
@@ -236,7 +239,8 @@ export class Storage implements Role {
     const byLeaf = new Map<string | undefined, Progress[]>();
     for (const segment of this.unreported) {
       const leaf = tree === undefined ? this.state.leader?.id : leafFor(tree, segment);
-      byLeaf.set(leaf, [...(byLeaf.get(leaf) ?? []), this.copies.progress(segment)]);
+      if (!byLeaf.has(leaf)) byLeaf.set(leaf, []);
+      byLeaf.get(leaf)!.push(this.copies.progress(segment));
     }
     this.unreported.clear();
     for (const [leaf, progress] of byLeaf)

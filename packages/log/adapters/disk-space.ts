@@ -5,6 +5,9 @@ import type { Space } from "../ports.ts";
 
 const POLL_MS = 50;
 const MIB = 1024 * 1024;
+/** No disk is written this fast, so with this much room a reading holds for this long. */
+const AMPLE_BYTES = 4096 * MIB;
+const AMPLE_MS = 50;
 const MAX_FILE_BYTES = 64 * MIB;
 const MAX_BALLAST_BYTES = 8 * MIB;
 /** Room to copy a file's survivors, for the index, and for what is in flight when the watermark is reached. */
@@ -30,6 +33,7 @@ export class DiskSpace {
   private readonly ballastBytes: number;
   private readonly watermarkBytes: number;
   private hasBallast: boolean;
+  private last: { space: Space; untilMs: number } = { space: { freeBytes: 0, roomBytes: 0 }, untilMs: 0 };
 
   constructor(directory: string, sizes: DiskSizes = {}) {
     const { blocks, bsize } = statfsSync(directory);
@@ -43,6 +47,15 @@ export class DiskSpace {
   }
 
   measure(): Space {
+    const nowMs = performance.now();
+    if (nowMs >= this.last.untilMs) {
+      const space = this.measureNow();
+      this.last = { space, untilMs: space.roomBytes > AMPLE_BYTES ? nowMs + AMPLE_MS : 0 };
+    }
+    return this.last.space;
+  }
+
+  private measureNow(): Space {
     let freeBytes = this.freeBytes();
     const wantsBallast = freeBytes > (this.hasBallast ? this.ballastBytes / 2 : 3 * this.ballastBytes);
     if (wantsBallast !== this.hasBallast) {

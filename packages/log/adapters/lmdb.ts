@@ -1,25 +1,28 @@
 import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, rmSync } from "node:fs";
 import { dirname } from "node:path";
 import { crc32 } from "node:zlib";
-import { open, type RootDatabase } from "lmdb";
+import * as lmdb from "lmdb";
 import { ByteReader } from "../../wire/bytes.ts";
 
-export type Lmdb = RootDatabase<Uint8Array, Uint8Array>;
+export type Lmdb = lmdb.RootDatabase<Uint8Array, Uint8Array>;
 
 /** Opens or makes one LMDB file, set up so that an awaited write is durable and is not seen before. */
-export function openLmdb(path: string, mapSize: number): Lmdb {
+export function openLmdb(path: string, mapSize: number, readOnly: boolean = false): Lmdb {
   const isNew = !existsSync(path);
   // The directory is locked, so nobody uses the table of readers that a lock file holds, and it may be damaged.
   rmSync(`${path}-lock`, { force: true });
-  const database: Lmdb = open({
+  const database: Lmdb = lmdb.open({
     path,
     mapSize,
+    readOnly,
     noSubdir: true,
     overlappingSync: false,
     eventTurnBatching: false,
     encoding: "binary",
     keyEncoding: "binary",
   });
+  // The library lists every file that it ever opened, with its buffers, and uses the list for nothing.
+  (lmdb as unknown as { allDbs: Map<string, unknown> }).allDbs.clear();
   if (isNew) syncDirectory(dirname(path));
   return database;
 }

@@ -22,6 +22,11 @@ export interface Damage {
   mayHaveLostEnd: boolean;
 }
 
+export interface FileEvents {
+  damaged(file: LogFile, fault: string): void;
+  mapped(file: LogFile): void;
+}
+
 /**
  * One LMDB file of a log. It is checked and opened on first use, so that a start does not cost more as files gather.
  * A damaged one is never mapped: what is left of it is read plainly, until reclaim moves that to a sound file.
@@ -32,32 +37,41 @@ export class LogFile {
   /** As the manifest has them, or as they were written since. */
   extents: Extent[];
   private readonly capBytes: number;
-  private readonly damaged: (file: LogFile, fault: string) => void;
+  private readonly events: FileEvents;
   private database: Lmdb | undefined;
+  private isWritable: boolean = false;
+  private closing: Promise<unknown> | undefined;
   private opened: FileReader | undefined;
   /** The largest that it has been seen. A mapped file that shrinks would end the process with SIGBUS. */
   private seenBytes: number = 0;
+  private isChecked: boolean = false;
+  private isInspected: boolean = false;
 
-  constructor(id: number, path: string, extents: Extent[], capBytes: number, damaged: LogFile["damaged"]) {
+  constructor(id: number, path: string, extents: Extent[], capBytes: number, events: FileEvents) {
     this.id = id;
     this.path = path;
     this.extents = extents;
     this.capBytes = capBytes;
-    this.damaged = damaged;
+    this.events = events;
   }
 
   get reader(): FileReader {
     if (this.opened instanceof PlainReader) return this.opened;
-    const fault =
-      this.opened === undefined ? faultOf(this.path) : this.sizeBytes() < this.seenBytes ? "it has shrunk" : undefined;
-    if (fault === undefined) return this.opened ?? this.map();
+    const fault = this.isInspected ? (this.hasShrunk() ? "it has shrunk" : undefined) : faultOf(this.path);
+    if (fault === undefined) return this.opened ?? this.map(false);
     this.opened = new PlainReader(this.path, true);
-    this.damaged(this, fault);
+    this.events.damaged(this, fault);
     return this.opened;
   }
 
   get isSound(): boolean {
     return !(this.reader instanceof PlainReader);
+  }
+
+  /** Asking whether it is sound has just looked at its size. */
+  get hasRoom(): boolean {
+    this.isChecked = false;
+    return this.isSound && this.seenBytes < this.capBytes;
   }
 
   get hasAllKeys(): boolean {
@@ -71,7 +85,19 @@ export class LogFile {
   }
 
   create(): void {
-    this.map();
+    this.map(true);
+  }
+
+  /** Frees its descriptors, and the megabytes that LMDB keeps for writing, until it is next used. Not during a write. */
+  release(): void {
+    if (this.opened instanceof PlainReader) return;
+    this.closing = Promise.all([this.closing, this.database?.close()]);
+    [this.database, this.opened, this.isWritable] = [undefined, undefined, false];
+  }
+
+  /** Whether a write may be under way. */
+  get isOpenForWriting(): boolean {
+    return this.isWritable;
   }
 
   sizeBytes(): number {
@@ -84,7 +110,7 @@ export class LogFile {
   notes(): [name: string, value: Uint8Array][] {
     return this.reader.notes().flatMap(([name, stored]): [string, Uint8Array][] => {
       const value = withoutChecksum(stored);
-      if (value === undefined) this.damaged(this, `its note ${JSON.stringify(name)} fails its checksum`);
+      if (value === undefined) this.events.damaged(this, `its note ${JSON.stringify(name)} fails its checksum`);
       return value === undefined ? [] : [[name, value]];
     });
   }
@@ -103,7 +129,7 @@ export class LogFile {
   }
 
   write(puts: readonly Put[]): Promise<void> {
-    const database = this.database!;
+    const database = this.forWriting();
     return commit(database, () => {
       for (const put of puts) {
         if ("name" in put) void database.put(noteKey(put.name), withChecksum(put.value));
@@ -113,23 +139,24 @@ export class LogFile {
   }
 
   async remove(series: number, from: number): Promise<void> {
-    const { reader, database } = this;
+    const { reader } = this;
     if (reader instanceof PlainReader) return reader.forget((key) => key.series === series && key.number >= from);
+    const database = this.forWriting();
     const keys = [
-      ...database!.getKeys({
+      ...database.getKeys({
         start: valueKey({ series, number: from }),
         end: valueKey({ series, number: MAX_NUMBER }),
       }),
     ];
-    await commit(database!, () => {
-      void database!.put(REMOVED_KEY, REMOVED_KEY);
-      for (const key of keys) void database!.remove(key);
+    await commit(database, () => {
+      void database.put(REMOVED_KEY, REMOVED_KEY);
+      for (const key of keys) void database.remove(key);
     });
   }
 
   async close(): Promise<void> {
     if (this.opened instanceof PlainReader) this.opened.close();
-    await this.database?.close();
+    await Promise.all([this.closing, this.database?.close()]);
   }
 
   async unlink(): Promise<void> {
@@ -137,9 +164,25 @@ export class LogFile {
     removeLmdb(this.path);
   }
 
-  private map(): FileReader {
-    this.database = openLmdb(this.path, 2 * this.capBytes);
+  /** It looks once for a run of reads, such as one fetch. */
+  private hasShrunk(): boolean {
+    if (this.isChecked) return false;
+    this.isChecked = true;
+    queueMicrotask(() => (this.isChecked = false));
+    return this.sizeBytes() < this.seenBytes;
+  }
+
+  private forWriting(): Lmdb {
+    if (!this.isWritable) this.map(true);
+    return this.database!;
+  }
+
+  private map(isWritable: boolean): FileReader {
+    this.release();
+    this.database = openLmdb(this.path, 2 * this.capBytes, !isWritable);
+    [this.isWritable, this.isInspected] = [isWritable, true];
     this.sizeBytes();
+    this.events.mapped(this);
     return (this.opened = new MappedReader(this.database));
   }
 

@@ -14,7 +14,7 @@ const VALUE_BYTES = 50_000;
 const durable = (disk: Disk) => new Promise<void>((resolve) => disk.whenDurable(resolve));
 const firstBytes = (disk: Disk, count: number) => Array.from({ length: count }, (_, at) => disk.get(1, at)?.[0]);
 
-function start() {
+function start(mostMapped?: number) {
   const folder = scratchDir();
   const damages: unknown[] = [];
   const open = () =>
@@ -22,6 +22,7 @@ function start() {
       folder,
       { fail: (error) => expect.unreachable(error.message), damaged: (damage) => void damages.push(damage) },
       new DiskSpace(folder, { fileBytes: CAP_BYTES }),
+      mostMapped,
     );
   let files = open();
   defer(() => files.close());
@@ -52,6 +53,20 @@ test("files roll over at the cap, and all is found again after reopening", async
   const again = await reopen();
   expect(firstBytes(again, 21)).toEqual([...numbers, undefined]);
   expect(again.counts()).toEqual(new Map([[1, 20]]));
+});
+
+test("only so many files are open, however many are written, read and cut short", async () => {
+  const { disk, paths } = start(3);
+  const numbers = await fill(disk, 60);
+  const mapped = () => paths().filter((path) => readFileSync("/proc/self/maps", "utf8").includes(`${path}\n`));
+  await expect.poll(() => mapped().length).toBe(1);
+  expect(firstBytes(disk, 60)).toEqual(numbers);
+  expect(disk.files().flatMap((id) => disk.list(id, undefined, 100, Infinity))).toHaveLength(60);
+  await expect.poll(() => mapped().length).toBe(3);
+  disk.drop(1, 7);
+  await durable(disk);
+  expect(firstBytes(disk, 8)).toEqual([...numbers.slice(0, 7), undefined]);
+  await expect.poll(() => mapped().length).toBeLessThanOrEqual(3);
 });
 
 test("a drop reaches across files, and keeps its place among the writes", async () => {

@@ -1,4 +1,5 @@
 import type { Disk, DiskFile, Space, Stored } from "../ports.ts";
+import { microtasksDone } from "../running.ts";
 import type { DiskSpace } from "./disk-space.ts";
 import type { Key } from "./file-keys.ts";
 import { type Listed, pathOf, readFileList, writeFileList } from "./file-list.ts";
@@ -8,6 +9,8 @@ import { type Damage, type Extent, LogFile, type Put } from "./log-file.ts";
 const PAGE_BYTES = 4096;
 /** What a commit may need beside its values: copies of the tree's pages, or a new file. */
 const COMMIT_BYTES = 64 * 1024;
+/** Each costs three descriptors and some memory, and a log may have any number. */
+const MAPPED_FILES = 256;
 
 export interface FileFaults {
   /** A write failed, and nothing more is written. */
@@ -34,6 +37,8 @@ export class LogFiles implements Disk {
   private readonly faults: FileFaults;
   /** Oldest first. */
   private readonly all: LogFile[] = [];
+  private readonly mapped: Set<LogFile> = new Set();
+  private readonly mostMapped: number;
   /** By series, oldest file first. */
   private readonly extents: Map<number, { file: LogFile; extent: Extent }[]> = new Map();
   /** Each new file starts with all of them, so no older file is needed for its notes. */
@@ -44,8 +49,9 @@ export class LogFiles implements Disk {
   private isClosing: boolean = false;
   private stopped: boolean = false;
 
-  constructor(folder: string, faults: FileFaults, diskSpace: DiskSpace) {
+  constructor(folder: string, faults: FileFaults, diskSpace: DiskSpace, mostMapped: number = MAPPED_FILES) {
     makeDirectory(folder);
+    this.mostMapped = mostMapped;
     this.folder = folder;
     this.diskSpace = diskSpace;
     this.faults = faults;
@@ -72,6 +78,7 @@ export class LogFiles implements Disk {
     this.openStep().change = async (): Promise<void> => {
       for (const { file, extent } of this.extents.get(series)?.filter((each) => each.extent.last >= from) ?? []) {
         await file.remove(series, from);
+        if (file !== this.all.at(-1)) file.release();
         extent.last = from - 1;
         file.extents = file.extents.filter(({ first, last }) => first <= last);
       }
@@ -114,13 +121,13 @@ export class LogFiles implements Disk {
   }
 
   list(id: number, after: Key | undefined, maxValues: number, maxBytes: number): Stored[] {
-    const { reader } = this.fileOf(id);
+    const file = this.fileOf(id);
     const values: Stored[] = [];
     let total = 0;
-    for (const key of reader.keys(after && { series: after.series, number: after.number + 1 }, maxValues)) {
+    for (const key of file.reader.keys(after && { series: after.series, number: after.number + 1 }, maxValues)) {
       if (total >= maxBytes || key.series !== (values[0] ?? key).series) break;
       const isSuperseded = this.filesWith(key).some((other) => other.id > id && other.reader.bytesOf(key) > 0);
-      values.push({ ...key, bytes: reader.bytesOf(key), isSuperseded });
+      values.push({ ...key, bytes: file.reader.bytesOf(key), isSuperseded });
       total += values.at(-1)!.bytes;
     }
     return values;
@@ -134,6 +141,7 @@ export class LogFiles implements Disk {
     this.openStep().change = async (): Promise<void> => {
       const [file] = this.all.splice(this.all.indexOf(this.fileOf(id)), 1);
       this.filesChanged();
+      this.mapped.delete(file!);
       await file!.unlink();
       syncDirectory(this.folder);
     };
@@ -162,9 +170,22 @@ export class LogFiles implements Disk {
   }
 
   private fileAt(id: number, extents: Extent[]): LogFile {
-    return new LogFile(id, pathOf(this.folder, id), extents, this.diskSpace.fileBytes, (file, fault) => {
-      this.report({ path: file.path, fault, mayHaveLostEnd: file === this.all.at(-1) && !file.hasAllKeys });
+    return new LogFile(id, pathOf(this.folder, id), extents, this.diskSpace.fileBytes, {
+      damaged: (file, fault) =>
+        this.report({ path: file.path, fault, mayHaveLostEnd: file === this.all.at(-1) && !file.hasAllKeys }),
+      mapped: (file) => this.keepMapped(file),
     });
+  }
+
+  /** The file that has been mapped for longest makes way. */
+  private keepMapped(file: LogFile): void {
+    this.mapped.delete(file);
+    if (this.mapped.add(file).size <= this.mostMapped) return;
+    for (const other of this.mapped) {
+      if (other.isOpenForWriting || other === file) continue;
+      this.mapped.delete(other);
+      return other.release();
+    }
   }
 
   private report(damage: Damage): void {
@@ -214,8 +235,9 @@ export class LogFiles implements Disk {
   private async writeSteps(): Promise<void> {
     try {
       while (this.steps.length > 0) {
-        // One turn lets all that follows from the last commit, such as the next cut, join this one.
-        await new Promise(setImmediate);
+        // All that follows from the last commit, such as the next cut, joins this one. With no commit, nothing else yields.
+        await microtasksDone();
+        if (this.steps[0]!.puts.length === 0) await new Promise(setImmediate);
         await this.perform(this.steps.shift()!);
       }
     } catch (cause) {
@@ -238,7 +260,7 @@ export class LogFiles implements Disk {
 
   private hasWritableFile(): boolean {
     const newest = this.all.at(-1);
-    return newest !== undefined && newest.isSound && newest.sizeBytes() < this.diskSpace.fileBytes;
+    return newest !== undefined && newest.hasRoom;
   }
 
   private async write(file: LogFile, puts: Put[]): Promise<void> {
@@ -264,6 +286,7 @@ export class LogFiles implements Disk {
     const file = this.fileAt((this.all.at(-1)?.id ?? 0) + 1, []);
     file.create();
     await file.write([...this.notes].map(([name, value]) => ({ name, value })));
+    this.all.at(-1)?.release();
     this.all.push(file);
     this.filesChanged();
   }

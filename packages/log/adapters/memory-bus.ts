@@ -1,16 +1,21 @@
+import type { Message } from "../messages.ts";
 import type { Bus } from "../ports.ts";
 
-type Listener = (bytes: Uint8Array) => void;
+type Listener = (payload: Uint8Array | Message) => void;
 
 /** The bus within one process. It delivers before any more I/O, so that a batch and its cut can share a commit. */
 export class MemoryBus implements Bus {
   private readonly listeners: Map<string, Set<Listener>> = new Map();
 
   publish(subject: string, bytes: Uint8Array): void {
+    this.hand(subject, bytes);
+  }
+
+  hand(subject: string, payload: Uint8Array | Message): void {
     const listeners = this.listeners.get(subject);
     if (listeners === undefined) return;
     queueMicrotask(() => {
-      for (const listener of listeners) listener(bytes);
+      for (const listener of listeners) listener(payload);
     });
   }
 

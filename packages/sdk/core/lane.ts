@@ -8,6 +8,9 @@ import { Producer, type ProducerOptions } from "./producer.ts";
 /** A frame of several appends stays near this size, so that several are in flight and none holds up a batch. */
 export const FRAME_BYTES: number = 256 * 1024;
 
+/** A builder that has grown to a frame's size, for whichever lane opens the next. One for each lane would add up. */
+let spareBuilder: FrameBuilder | undefined;
+
 /** A frame's place in line. */
 export interface Turn {
   readonly lane: Lane;
@@ -55,9 +58,14 @@ export class Lane {
     return turn;
   }
 
-  /** Makes `turn`, of this lane, wait for `earlier`, unless their producer's numbers keep them in order. */
+  /** Whether the producer's numbers keep this frame in order with the lane's others. */
+  keepsInOrder(turn: Turn): boolean {
+    return turn.lane === this && this.options.numbered;
+  }
+
+  /** Makes `turn`, of this lane, wait for `earlier`, unless they are kept in order anyway. */
   follow(turn: Turn, earlier: Turn): void {
-    if (earlier.finished || (earlier.lane === this && this.options.numbered)) return;
+    if (earlier.finished || this.keepsInOrder(earlier)) return;
     if (earlier.lane.open?.turn === earlier) earlier.lane.seal();
     turn.follows.add(earlier);
   }
@@ -88,6 +96,7 @@ export class Lane {
     if (this.open === undefined) return;
     const { turn, builder } = this.open;
     turn.frame.bytes = builder.finish();
+    if (builder.capacity <= 4 * FRAME_BYTES) spareBuilder = builder;
     turn.frame.sealedAt = this.ports.now();
     this.sealed.push(turn);
     this.open = undefined;
@@ -98,11 +107,14 @@ export class Lane {
     const { builder } = this.open;
     let size = builder.size;
     for (const { data } of records) size += data.length;
-    return size <= FRAME_BYTES && builder.records + records.length <= MAX_APPEND_RECORDS;
+    const mostBytes = Math.min(this.producer.frameBytes ?? Infinity, FRAME_BYTES);
+    return size <= mostBytes && builder.records + records.length <= MAX_APPEND_RECORDS;
   }
 
   private newFrame({ shard, idempotencyKey }: Append): { turn: Turn; builder: FrameBuilder } {
     const frame = new PendingFrame(this.ports, shard, idempotencyKey);
-    return { turn: { lane: this, frame, follows: new Set(), finished: false }, builder: new FrameBuilder() };
+    const builder = spareBuilder ?? new FrameBuilder();
+    spareBuilder = undefined;
+    return { turn: { lane: this, frame, follows: new Set(), finished: false }, builder };
   }
 }

@@ -24,10 +24,15 @@ export class Outbox {
   private readonly ports: Ports;
   private readonly router: Router;
   private readonly lanes: Map<string | symbol, Lane> = new Map();
-  private readonly order: CallOrder<Turn> = new CallOrder((turn, earlier) => turn.lane.follow(turn, earlier));
+  private readonly order: CallOrder<Turn> = new CallOrder(
+    (turn, earlier) => turn.lane.follow(turn, earlier),
+    (turn, other) => turn.lane.keepsInOrder(other),
+  );
   /** Spreads clients over a book's set of shards, while each stays on one. */
   private readonly spread: number;
   private unreachableSince: number = Infinity;
+  /** The record noted last, if its book has one order. The next of that book in that frame adds nothing. */
+  private noted: { turn: Turn; book: string } | undefined;
 
   constructor(tenant: string, retryMs: number, ports: Ports) {
     this.tenant = tenant;
@@ -84,7 +89,12 @@ export class Outbox {
 
   private route(append: Append, caller: Caller, placementOf: PlacementOf): void {
     const turn = this.laneFor(append, placementOf).add(append, caller);
-    for (const record of append.records) this.order.note(turn, record, placementOf(record.book));
+    for (const record of append.records) {
+      if (turn === this.noted?.turn && record.book === this.noted.book) continue;
+      const placement = placementOf(record.book);
+      this.order.note(turn, record, placement);
+      this.noted = placement?.by === undefined ? { turn, book: record.book } : undefined;
+    }
   }
 
   private laneFor({ records, shard, idempotencyKey }: Append, placementOf: PlacementOf): Lane {

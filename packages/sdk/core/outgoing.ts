@@ -28,12 +28,25 @@ export interface Appended {
   time: string;
 }
 
+/** Follows appends for the program's telemetry. It hears each answer just before the caller does. */
+export interface Observer {
+  /** Sampled or not. With none, the gateway may start a trace. */
+  readonly trace: TraceContext | undefined;
+  succeeded(seq: number): void;
+  failed(error: unknown): void;
+}
+
 /** Whoever waits for an append. Exactly one of its functions is called, once, and must not call back in. */
 export interface Caller {
   records: number;
-  trace?: TraceContext | undefined;
+  observer?: Observer | undefined;
   resolve(result: Appended): void;
   reject(error: WeftlogError): void;
+}
+
+export function refuse(caller: Caller, error: WeftlogError): void {
+  caller.observer?.failed(error);
+  caller.reject(error);
 }
 
 /** Adds an append to a frame, or throws and leaves the frame as it was. */

@@ -1,8 +1,8 @@
 import { NO_BYTES } from "../../wire/bytes.ts";
 import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import type { Verdict } from "../../wire/requests.ts";
-import { formatTraceparent, isSampled, MAX_FRAME_TRACES, type TraceContext } from "../../wire/telemetry.ts";
-import type { Caller, Ports } from "./outgoing.ts";
+import { formatTraceparent, isSampled, MAX_FRAME_TRACES } from "../../wire/telemetry.ts";
+import { type Caller, type Observer, type Ports, refuse } from "./outgoing.ts";
 
 /** A frame and the callers of its appends, in order. */
 export class PendingFrame {
@@ -13,8 +13,10 @@ export class PendingFrame {
   /** The shard that the user named. */
   readonly shard: string | undefined;
   readonly idempotencyKey: string | undefined;
+  /** See `AppendRequest.traces`. */
+  traces: string[] | undefined;
   private callers: Caller[] = [];
-  private contexts: TraceContext[] | undefined;
+  private lastObserver: Observer | undefined;
   private costBytes: number = 0;
   private readonly ports: Pick<Ports, "weigh">;
 
@@ -24,13 +26,8 @@ export class PendingFrame {
     this.idempotencyKey = idempotencyKey;
   }
 
-  /** See `AppendRequest.traces`. */
-  get traces(): string[] | undefined {
-    return this.contexts?.map(formatTraceparent);
-  }
-
   add(caller: Caller, costBytes: number): void {
-    if (caller.trace !== undefined) this.addTrace(caller.trace);
+    if (caller.observer !== this.lastObserver) this.addTraceOf(caller.observer);
     this.callers.push(caller);
     this.costBytes += costBytes;
     this.ports.weigh(costBytes);
@@ -44,8 +41,9 @@ export class PendingFrame {
     for (let index = 0; index < callers.length; index++) {
       const caller = callers[index]!;
       if (refused < refusals.length && refusals[refused]!.append === index) {
-        caller.reject(WeftlogError.from({ position, ...refusals[refused++]!.problem }));
+        refuse(caller, WeftlogError.from({ position, ...refusals[refused++]!.problem }));
       } else {
+        caller.observer?.succeeded(first);
         caller.resolve({ first, last: first + caller.records - 1, time });
       }
       first += caller.records;
@@ -56,14 +54,16 @@ export class PendingFrame {
   fail(problem: Problem): void {
     if (this.told) return;
     const error = WeftlogError.from(problem);
-    for (const caller of this.takeCallers()) caller.reject(error);
+    for (const caller of this.takeCallers()) refuse(caller, error);
   }
 
-  private addTrace(trace: TraceContext): void {
-    if (this.contexts === undefined) this.contexts = [trace];
-    else if (!isSampled(trace) || this.contexts.includes(trace)) return;
-    else if (!isSampled(this.contexts[0]!)) this.contexts[0] = trace;
-    else if (this.contexts.length < MAX_FRAME_TRACES) this.contexts.push(trace);
+  private addTraceOf(observer: Observer | undefined): void {
+    this.lastObserver = observer;
+    if (observer?.trace === undefined) return;
+    const traces = (this.traces ??= []);
+    if (!isSampled(observer.trace) || traces.length >= MAX_FRAME_TRACES) return;
+    const traceparent = formatTraceparent(observer.trace);
+    if (!traces.includes(traceparent)) traces.push(traceparent);
   }
 
   private takeCallers(): Caller[] {

@@ -31,6 +31,8 @@ interface Slot {
 
 /** Numbers frames, and retries them so that each is written at most once, and in order. */
 export class Producer {
+  /** As the last verdict advised. */
+  frameBytes: number | undefined;
   private readonly options: ProducerOptions;
   private readonly ports: Ports;
   private id: Uint8Array;
@@ -122,6 +124,7 @@ export class Producer {
     }
     this.remove(slot);
     this.lastVerdictAt = this.ports.now();
+    this.frameBytes = verdict.frameBytes;
     this.recover();
     if (verdict.outcome === "judged") slot.frame.settle(verdict);
     else slot.frame.fail(notWritten(slot.givenUpFor ?? { code: "unavailable", message: "its number was given up" }));

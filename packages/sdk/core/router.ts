@@ -3,10 +3,10 @@ import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import { FrameBuilder } from "../../wire/frame.ts";
 import { DEFAULT_LIST_ITEMS, MAX_LIST_ITEMS } from "../../wire/limits.ts";
 import type { ResolvedPlacement } from "../../wire/placement.ts";
-import { type Append, APPEND_OVERHEAD_BYTES, type Caller, type Ports, writeAppend } from "./outgoing.ts";
+import { type Append, APPEND_OVERHEAD_BYTES, type Caller, type Ports, refuse, writeAppend } from "./outgoing.ts";
 import { isPassing } from "./retry.ts";
 
-export const MAX_CACHED_PLACEMENTS: number = 10_000;
+const MAX_CACHED_PLACEMENTS = 10_000;
 
 /** `undefined` means anywhere. */
 export type PlacementOf = (book: string) => ResolvedPlacement | undefined;
@@ -115,7 +115,7 @@ export class Router {
   private refused(count: number, problem: Problem): void {
     const error = new WeftlogError("unavailable", `the append was not written: ${problem.message}`);
     for (const { append, caller } of this.release(count)) {
-      if (isPassing(problem)) caller.reject(error);
+      if (isPassing(problem)) refuse(caller, error);
       else this.route(append, caller, anywhere);
     }
   }

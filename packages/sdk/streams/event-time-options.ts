@@ -23,7 +23,7 @@ export interface EventTime<Data = unknown> {
   endsAt?: number;
 }
 
-export const DEFAULT_MAX_AHEAD_MS: number = 3_600_000;
+const DEFAULT_MAX_AHEAD_MS = 3_600_000;
 
 const FIELDS = ["of", "late", "latenessMs", "watermark", "idleMs", "maxAheadMs", "endsAt"];
 const EARLIEST = Date.parse("0000-01-01T00:00:00Z");

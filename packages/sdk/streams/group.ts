@@ -1,4 +1,3 @@
-/// <reference lib="esnext.disposable" preserve="true" />
 import type { Observable } from "rxjs";
 import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
@@ -6,6 +5,7 @@ import { checkDuration, persist, type Retry, retryOf, type RetryOptions } from "
 import { ensureBook } from "../bookkeeping/books.ts";
 import { DEFAULT_LEASE_MS, STOP_PATIENCE_MS } from "../bookkeeping/leases.ts";
 import type { Abortable, Book, Handler, Tenant } from "../index.ts";
+import { Consumer } from "./consumer.ts";
 import { ControlBook } from "./control-book.ts";
 import {
   checkedSource,
@@ -19,10 +19,8 @@ import {
   type Settings,
 } from "./control.ts";
 import { checkDeadLetter } from "./dead-letters.ts";
-import { describe, type GroupDescription } from "./describe.ts";
 import { GroupWork } from "./group-work.ts";
 import { MEMBER_FIELDS, type MemberOptions } from "./member.ts";
-import { Members } from "./members.ts";
 import { deferringDecodeErrors } from "./undecodable.ts";
 
 export interface GroupOptions extends ControlOptions, MemberOptions {
@@ -45,19 +43,14 @@ export interface RewindOptions extends Abortable {
 
 const GROUP_FIELDS = [...CONTROL_FIELDS, ...MEMBER_FIELDS, "concurrency", "commitMs", "retry", "deadLetter"];
 
-/** A handle on a consumer group. Making one asks nothing of the server. */
-export class ConsumerGroup<Data = unknown> implements AsyncDisposable {
-  readonly name: string;
-  private readonly control: Control<Data>;
-  private readonly members: Members;
+/** A handle on a consumer group. */
+export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
   private readonly options: GroupOptions;
   private readonly retry: Retry;
 
   constructor(source: Book<Data> | Tenant, name: string, options: GroupOptions) {
     checkFields("options", options, GROUP_FIELDS);
-    this.name = name;
-    this.control = new Control(deferringDecodeErrors(checkedSource(source)), "group", name, options);
-    this.members = new Members(this.control, options);
+    super(new Control(deferringDecodeErrors(checkedSource(source)), "group", name, options), options);
     this.options = { ...options };
     this.retry = retryOf(options.retry);
     checkInteger("concurrency", options.concurrency, 1);
@@ -92,10 +85,6 @@ export class ConsumerGroup<Data = unknown> implements AsyncDisposable {
     await this.control.open(options.signal);
   }
 
-  describe(options: Abortable = {}): Promise<GroupDescription> {
-    return describe(this.control, options);
-  }
-
   /** Sets every partition's cursor, back or forward. Members that are running drop their work and go on from there. */
   async rewind(options: RewindOptions): Promise<{ cursor: number }> {
     checkFields("options", options, ["after", "since", "signal"]);
@@ -108,22 +97,6 @@ export class ConsumerGroup<Data = unknown> implements AsyncDisposable {
     const log = await ControlBook.read(control, settings, signal);
     await control.tenant.append(log.record({ type: "rewind", cursor }), { signal });
     return { cursor };
-  }
-
-  /** Stops this handle's members and forgets the cursors. Members elsewhere fail with `not_found`. */
-  async delete(options: Abortable = {}): Promise<void> {
-    checkFields("options", options, ["signal"]);
-    await this.close();
-    await this.control.delete(options.signal);
-  }
-
-  /** Stops this handle's members, and resolves once they have committed and handed over. */
-  close(): Promise<void> {
-    return this.members.close();
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
   }
 
   private async cursorFor(settings: Settings, { after, since, signal }: RewindOptions): Promise<number> {

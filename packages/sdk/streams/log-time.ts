@@ -1,4 +1,5 @@
 /** Tells a worker how far log time has come, also while its source is silent and the log has no record to say so. */
+import { within } from "../../wire/within.ts";
 import { hasCode, isOutage } from "../bookkeeping/backoff.ts";
 import type { FeedPage } from "./feed.ts";
 import type { Run } from "./processor-run.ts";
@@ -41,13 +42,6 @@ export async function* withLogTime<Data, Result>(
     // Not awaited, since it queues behind a page that ends only when the share leaves.
     pages.return().catch(() => {});
   }
-}
-
-function within<Value>(ms: number, promise: Promise<Value>): Promise<Value | undefined> {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => resolve(undefined), ms);
-    void promise.then(resolve, reject).finally(() => clearTimeout(timer));
-  });
 }
 
 /** The time of the newest heartbeat or commit, if the feed has nothing between its cursor and that. */

@@ -1,10 +1,10 @@
-/// <reference lib="esnext.disposable" preserve="true" />
 import type { Observable } from "rxjs";
 import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
 import { type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import type { Abortable, Book, Tenant } from "../index.ts";
+import { Consumer } from "./consumer.ts";
 import {
   checkedSource,
   Control,
@@ -15,9 +15,7 @@ import {
   type GroupInfo,
 } from "./control.ts";
 import { checkDeadLetter } from "./dead-letters.ts";
-import { describe, type GroupDescription } from "./describe.ts";
 import { MEMBER_FIELDS, type MemberOptions } from "./member.ts";
-import { Members } from "./members.ts";
 import { lookUp } from "./processor-lookup.ts";
 import { checkOutputBook } from "./processor-output.ts";
 import { driveRecords, type StepHandler } from "./processor-records.ts";
@@ -48,11 +46,8 @@ export const ENGINE_FIELDS: readonly string[] = [
 ];
 const DEFAULT_SNAPSHOT_BYTES = 256 * 1024;
 
-/** What every kind of processor has, whatever gives it its steps. Making one asks nothing of the server. */
-export abstract class Engine<Data> implements AsyncDisposable {
-  readonly name: string;
-  protected readonly control: Control<Data>;
-  private readonly members: Members;
+/** What every kind of processor has, whatever gives it its steps. */
+export abstract class Engine<Data> extends Consumer<Data> {
   private readonly rules: { retry: Retry; deadLetter: string | undefined; snapshotBytes: number };
 
   protected constructor(control: Control<Data>, options: EngineOptions) {
@@ -60,30 +55,8 @@ export abstract class Engine<Data> implements AsyncDisposable {
     checkInteger("snapshotBytes", snapshotBytes, 1);
     checkDeadLetter(control.source, deadLetter);
     if (deadLetter !== undefined) checkOutputBook("deadLetter", deadLetter);
-    this.name = control.name;
-    this.control = control;
-    this.members = new Members(control, options);
+    super(control, options);
     this.rules = { retry: retryOf(options.retry), deadLetter, snapshotBytes };
-  }
-
-  describe(options: Abortable = {}): Promise<GroupDescription> {
-    return describe(this.control, options);
-  }
-
-  /** Stops this handle's workers and forgets the cursors and the state. Workers elsewhere fail with `not_found`. */
-  async delete(options: Abortable = {}): Promise<void> {
-    checkFields("options", options, ["signal"]);
-    await this.close();
-    await this.control.delete(options.signal);
-  }
-
-  /** Stops this handle's workers, and resolves once they have committed and handed over. */
-  close(): Promise<void> {
-    return this.members.close();
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
   }
 
   /** Each subscription is a worker. `driveOf` is called for each, and what it throws goes to the error channel. */

@@ -6,10 +6,23 @@ export function activeTrace(): TraceContext | undefined {
   return trace.getActiveSpan()?.spanContext();
 }
 
-/** The record with a sampled span's `traceparent`, unless it has its own, or headers that are to be refused. */
+let last: { span: TraceContext; headers: Readonly<Record<string, string>> } | undefined;
+
+/** One frozen object for all of a span's records, which is then encoded only once. */
+function onlyTrace(span: TraceContext): Readonly<Record<string, string>> {
+  if (last?.span !== span) last = { span, headers: Object.freeze({ [TRACEPARENT]: formatTraceparent(span) }) };
+  return last.headers;
+}
+
+/** A record's headers with a sampled span's `traceparent`, unless they have their own, or are to be refused. */
+export function tracedHeaders({ headers }: RecordLabels, span: TraceContext | undefined): RecordLabels["headers"] {
+  if (span === undefined || !isSampled(span)) return headers;
+  if (headers === undefined) return onlyTrace(span);
+  if (Object.prototype.toString.call(headers) !== "[object Object]" || TRACEPARENT in headers) return headers;
+  return { ...headers, [TRACEPARENT]: formatTraceparent(span) };
+}
+
 export function withTrace<Labels extends RecordLabels>(record: Labels, span: TraceContext | undefined): Labels {
-  if (span === undefined || !isSampled(span)) return record;
-  const { headers = {} } = record;
-  if (Object.prototype.toString.call(headers) !== "[object Object]" || TRACEPARENT in headers) return record;
-  return { ...record, headers: { ...headers, [TRACEPARENT]: formatTraceparent(span) } };
+  const headers = tracedHeaders(record, span);
+  return headers === record.headers ? record : { ...record, headers };
 }

@@ -1,9 +1,37 @@
-import { type Context, context } from "@opentelemetry/api";
+import { type Context, context, type ContextManager } from "@opentelemetry/api";
 import type { TraceContext } from "../../wire/telemetry.ts";
 import { Operation } from "./operation.ts";
 
-/** The sends of this tick that the next append may join, by destination. All are of one tenant and context. */
-let open: { tenant: string; parent: Context; sends: Map<string | undefined, Send> } | undefined;
+type Contexts = Pick<ContextManager, "active">;
+
+/** The sends of this tick that the next append may join. All are of one tenant and context. */
+interface Tick {
+  readonly contexts: Contexts;
+  tenant: string | undefined;
+  parent: Context | undefined;
+  last: Send | undefined;
+  /** By destination. Most ticks have only one, and so no map. */
+  earlier: Map<string | undefined, Send> | undefined;
+}
+
+let tick: Tick | undefined;
+
+function beginTick(): Tick {
+  void Promise.resolve().then(endTick);
+  return { contexts: contextManager(), tenant: undefined, parent: undefined, last: undefined, earlier: undefined };
+}
+
+function endTick(): void {
+  tick = undefined;
+}
+
+/**
+ * `context.active()` finds its manager and checks its version at each call, which is half of what tracing adds to an
+ * append. The way to the manager is not public, so the API itself stands in if that goes.
+ */
+function contextManager(): Contexts {
+  return (context as unknown as { _getContextManager?(): Contexts })["_getContextManager"]?.() ?? context;
+}
 
 /**
  * Appends to one book that are called in one tick and under one span. They share a frame, and so are one batch by the
@@ -11,32 +39,45 @@ let open: { tenant: string; parent: Context; sends: Map<string | undefined, Send
  */
 export class Send {
   readonly trace: TraceContext | undefined;
+  private readonly isSilent: boolean;
   private readonly operation: Operation;
+  private readonly destination: string | undefined;
   private unanswered: number = 0;
   private messages: number = 0;
   private first: number = Infinity;
   private failure: { error: unknown } | undefined;
 
   private constructor(tenant: string, destination: string | undefined) {
+    this.destination = destination;
     this.operation = new Operation("append", { tenant, destination });
     this.trace = this.operation.context;
+    this.isSilent = this.operation.isSilent;
   }
 
   /** The caller owes one `succeeded` or `failed`. */
   static join(tenant: string, destination: string | undefined, messages: number): Send {
-    const parent = context.active();
-    if (open === undefined) void Promise.resolve().then(() => (open = undefined));
-    if (open?.parent !== parent || open.tenant !== tenant) open = { tenant, parent, sends: new Map() };
-    let send = open.sends.get(destination);
-    // One with nothing unanswered has ended, since its appends were refused at once.
-    if (send === undefined || send.unanswered === 0)
-      open.sends.set(destination, (send = new Send(tenant, destination)));
+    const open = (tick ??= beginTick());
+    const parent = open.contexts.active();
+    if (open.parent !== parent || open.tenant !== tenant) {
+      open.tenant = tenant;
+      open.parent = parent;
+      open.last = open.earlier = undefined;
+    }
+    let send = open.last;
+    if (send === undefined || !send.takes(destination)) send = Send.turnTo(open, tenant, destination);
     send.unanswered++;
     send.messages += messages;
     return send;
   }
 
+  private static turnTo(open: Tick, tenant: string, destination: string | undefined): Send {
+    if (open.last !== undefined) (open.earlier ??= new Map()).set(open.last.destination, open.last);
+    const known = open.earlier?.get(destination);
+    return (open.last = known?.takes(destination) ? known : new Send(tenant, destination));
+  }
+
   succeeded(seq: number): void {
+    if (this.isSilent) return;
     this.first = Math.min(this.first, seq);
     this.answered();
   }
@@ -44,6 +85,11 @@ export class Send {
   failed(error: unknown): void {
     this.failure ??= { error };
     this.answered();
+  }
+
+  /** One with nothing unanswered has ended, since its appends were refused at once. */
+  takes(destination: string | undefined): boolean {
+    return this.destination === destination && this.unanswered > 0;
   }
 
   private answered(): void {

@@ -1,6 +1,7 @@
 import type { Quota, Retention, Scope, TenantSettings } from "../../wire/calls.ts";
 import type { Placement } from "../../wire/placement.ts";
 import type { Refusal } from "../../wire/requests.ts";
+import { BookIds } from "./book-ids.ts";
 import { keyOfId, keyOfName, streamKey } from "./keys.ts";
 import type { IndexStore } from "./store.ts";
 import { Table } from "./table.ts";
@@ -158,6 +159,8 @@ export class Catalog {
   readonly losses: Table<{ book: number; floor: number }>;
   readonly tables: Pick<Table<object>, "unflushed" | "freeze" | "thaw">[];
   readonly facts: Facts;
+  /** Whoever deletes a book must have this forget it. */
+  readonly bookIds: BookIds = new BookIds();
 
   constructor(store: IndexStore, facts: Facts, cacheShare: number = 1) {
     const MIB = cacheShare * 1024 * 1024;

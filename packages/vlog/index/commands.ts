@@ -15,7 +15,7 @@ import {
 import { keyOfId, keyOfName, streamKey } from "./keys.ts";
 import type { Postings } from "./postings.ts";
 import type { Refunds } from "./refunds.ts";
-import { noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
+import { conditionFailed, noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
 import { addUsage, quotaOf, usageOf } from "./usage.ts";
 
 export type Command =
@@ -34,7 +34,7 @@ export type Command =
   | { type: "endImport" }
   | { type: "createBook"; book: string; settings: StoredBookSettings }
   | { type: "updateBook"; book: string; changes: Changes<StoredBookSettings> }
-  | { type: "deleteBook"; book: string }
+  | { type: "deleteBook"; book: string; unlessAfter?: number | undefined }
   | { type: "trim"; book: string; through: number; tag?: string | undefined }
   | { type: "addToken"; token: Omit<TokenRow, "createdAt"> }
   | { type: "revokeToken"; id: string };
@@ -115,7 +115,7 @@ export function applyCommand(scene: CommandScene, json: string): Effect {
   if (book === undefined) return { problem: noSuchBook(command.book) };
   if (command.type === "trim") return trim(scene, book, command);
   if (command.type === "importFloor") return importFloor(scene, tenant, book, command);
-  if (command.type === "deleteBook") return deleteBook(scene, book);
+  if (command.type === "deleteBook") return deleteBook(scene, book, command);
   return { book: putBook(scene, { ...book, settings: changed(book.settings, command.changes) }, book) };
 }
 
@@ -233,6 +233,7 @@ function changeTokens({ catalog, tenant, time }: CommandScene, command: CommandO
 function putBook(scene: CommandScene, book: BookRow, old: BookRow | undefined): BookRow {
   scene.catalog.facts.usesRetention ||= book.settings.retention !== undefined;
   scene.catalog.books.set(keyOfId(scene.tenant) + keyOfName(book.name), book);
+  if (book.deleted) scene.catalog.bookIds.forget(scene.tenant, book.name);
   if (book.settings.placement !== old?.settings.placement) {
     const tenant = scene.catalog.tenant(scene.tenant)!;
     putTenant(scene, { ...tenant, placementVersion: tenant.placementVersion + 1 });
@@ -255,14 +256,20 @@ function createBook(scene: CommandScene, tenant: TenantRow, { book: name, settin
   return { created: true, book: putBook(scene, book, undefined) };
 }
 
-function deleteBook(scene: CommandScene, book: BookRow): Effect {
+function deleteBook(scene: CommandScene, book: BookRow, { unlessAfter }: CommandOf<"deleteBook">): Effect {
   const { catalog, postings, tenant } = scene;
   const doomed = [book];
-  noteDeath(scene);
   catalog.books.scan(keyOfId(tenant) + keyOfName(book.name + HIDDEN_MARK), "", (_key, row) => {
     if (!row.deleted) doomed.push(row);
     return true;
   });
+  if (typeof unlessAfter === "number") {
+    for (const { id, name, floor } of doomed) {
+      const last = postings.last(streamKey(tenant, id), Math.max(unlessAfter, floor));
+      if (last > 0) return { problem: conditionFailed(name, undefined, unlessAfter, last) };
+    }
+  }
+  noteDeath(scene);
   addUsage(catalog, tenant, { books: -doomed.length });
   for (const each of doomed) {
     const floor = postings.last(streamKey(tenant, each.id), each.floor) || each.floor;

@@ -4,6 +4,7 @@ import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../wire/limits.ts";
 import type { Outcome, Refusal } from "../../wire/requests.ts";
 import type { Condition, DecodedAppends } from "../frame-header.ts";
 import type { BookRow, Catalog, KeptVerdict, OriginRow, ProducerRow, TenantRow } from "./catalog.ts";
+import type { Ends } from "./ends.ts";
 import { keyOfId, keyOfSeq, nameOfKey, streamKey, WHOLE_TENANT } from "./keys.ts";
 import { addOrigins } from "./origins.ts";
 import type { Postings } from "./postings.ts";
@@ -14,13 +15,16 @@ import { addUsage, countProducers, isProgressBook, quotaOf, useProducer } from "
 export interface AppendScene {
   catalog: Catalog;
   postings: Postings;
+  ends: Ends;
   tagCounts: TagCounts;
   tenant: number;
   /** The seq of the frame's first slot. */
   first: number;
   time: number;
   steadyTime: number;
-  /** Told of each book's stream, and the tenant's, that the frame may have added to. */
+  /** Whether anyone waits for one of the tenant's streams. */
+  isWatched: boolean;
+  /** Told of the tenant's stream, and if it is watched, of each book's that the frame may have added to. */
   touch(stream: string): void;
 }
 
@@ -100,11 +104,12 @@ function judgementOf({ first, time, givenUp, refusals }: KeptVerdict): Judgement
 class Appends {
   private readonly scene: AppendScene;
   private readonly frame: DecodedAppends;
-  private readonly books: (BookRow | undefined)[];
-  private readonly streams: string[];
+  /** These three are by a book's index in the frame. Most appends need only the id, which is 0 for a missing book. */
+  private readonly ids: number[] = [];
+  private readonly rows: Map<number, BookRow | undefined> = new Map();
+  private readonly progressBooks: Set<number> = new Set();
   private readonly tenantStream: string;
   private readonly tagCount: TagCount | undefined;
-  private readonly isProgress: boolean[];
   private records: number = 0;
   private bytes: number = 0;
   private progressBytes: number = 0;
@@ -112,27 +117,46 @@ class Appends {
   constructor(scene: AppendScene, row: TenantRow, frame: DecodedAppends) {
     const { catalog, tenant } = scene;
     this.tagCount = scene.tagCounts.kept(tenant, quotaOf(catalog, row).tags !== undefined);
-    this.isProgress = frame.books.map(isProgressBook);
     this.scene = scene;
     this.frame = frame;
-    this.books = frame.books.map((name) => catalog.bookByKey(tenant, name));
-    this.streams = this.books.map((book) => (book === undefined ? "" : streamKey(tenant, book.id)));
+    for (let book = 0; book < frame.books; book++) {
+      this.ids.push(catalog.bookIds.get(tenant, frame.nameBytes(book)) || this.findId(book));
+    }
     this.tenantStream = streamKey(tenant, WHOLE_TENANT);
   }
 
   judge(): Refusal[] {
     const { frame, scene } = this;
     const refusals: Refusal[] = [];
-    const mayRefuse = frame.stubs.size > 0 || frame.conditions.size > 0 || this.books.includes(undefined);
-    for (let append = 0; append < frame.appends; append++) {
-      const problem = mayRefuse ? this.problemOf(append) : undefined;
+    const mayRefuse = frame.stubs.size > 0 || frame.conditions.size > 0 || this.ids.includes(0);
+    if (!mayRefuse) this.post(0, frame.firstRecord[frame.appends]!);
+    for (let append = 0; mayRefuse && append < frame.appends; append++) {
+      const problem = this.problemOf(append);
       if (problem !== undefined) refusals.push({ append, problem });
       else this.post(frame.firstRecord[append]!, frame.firstRecord[append + 1]!);
     }
-    if (this.records > 0) this.count();
+    if (this.records > 0) {
+      scene.postings.fresh.post(this.tenantStream, this.records);
+      this.count();
+    }
     scene.touch(this.tenantStream);
-    for (const stream of this.streams) scene.touch(stream);
+    if (scene.isWatched) for (const id of this.ids) scene.touch(streamKey(scene.tenant, id));
     return refusals;
+  }
+
+  /** Groups' books are left out of the cache, so that no name found there needs a second look. */
+  private findId(book: number): number {
+    const { frame, scene } = this;
+    const id = this.rowOf(book)?.id ?? 0;
+    if (isProgressBook(frame.nameKey(book))) this.progressBooks.add(book);
+    else if (id !== 0) scene.catalog.bookIds.set(scene.tenant, frame.nameBytes(book), id);
+    return id;
+  }
+
+  private rowOf(book: number): BookRow | undefined {
+    const { frame, scene, rows } = this;
+    if (!rows.has(book)) rows.set(book, scene.catalog.bookByKey(scene.tenant, frame.nameKey(book)));
+    return rows.get(book);
   }
 
   /** What an import brings was appended, and billed, elsewhere. */
@@ -153,10 +177,10 @@ class Appends {
     const stub = frame.stubs.get(append);
     if (stub !== undefined) return stub;
     for (let record = frame.firstRecord[append]!; record < frame.firstRecord[append + 1]!; record++) {
-      if (this.books[frame.book[record]!] === undefined) return this.missing(frame.book[record]!);
+      if (this.ids[frame.book[record]!] === 0) return this.missing(frame.book[record]!);
     }
     const conditions = frame.conditions.get(append) ?? [];
-    const onMissing = conditions.find(({ book }) => this.books[book] === undefined);
+    const onMissing = conditions.find(({ book }) => this.ids[book] === 0);
     if (onMissing !== undefined) return this.missing(onMissing.book);
     for (const condition of conditions) {
       const problem = this.check(condition);
@@ -166,12 +190,12 @@ class Appends {
   }
 
   private missing(book: number): Problem {
-    return noSuchBook(nameOfKey(this.frame.books[book]!));
+    return noSuchBook(nameOfKey(this.frame.nameKey(book)));
   }
 
   /** A tag's own floor plays no part: its last seq counts until a trim of the book passes it. */
   private check({ book: index, tag, after }: Condition): Problem | undefined {
-    const book = this.books[index]!;
+    const book = this.rowOf(index)!;
     if (after > 0 && after < book.floor) return trimmed(book.name, undefined, book.floor);
     const last = this.scene.postings.last(streamKey(this.scene.tenant, book.id, tag), Math.max(after, book.floor));
     return last === 0 ? undefined : conditionFailed(book.name, tag && nameOfKey(tag), after, last);
@@ -180,19 +204,26 @@ class Appends {
   private post(start: number, end: number): void {
     const { frame, scene } = this;
     const memtable = scene.postings.fresh;
+    const hasProgress = this.progressBooks.size > 0;
     this.records += end - start;
-    for (let record = start; record < end; record++) {
+    for (let record = start, runStart = start; record < end; record++) {
       const book = frame.book[record]!;
-      const { id } = this.books[book]!;
-      memtable.add(frame.old?.seqs[record] ?? scene.first + record, frame.size[record]!, frame.keyHash[record]!, id);
+      const id = this.ids[book]!;
+      const seq = frame.old?.seqs[record] ?? scene.first + record;
+      memtable.add(seq, frame.size[record]!, frame.keyHash[record]!, id);
       this.bytes += frame.size[record]!;
-      if (this.isProgress[book]) this.progressBytes += frame.size[record]!;
-      memtable.post(this.streams[book]!);
-      memtable.post(this.tenantStream);
+      if (hasProgress && this.progressBooks.has(book)) this.progressBytes += frame.size[record]!;
+      // Neighbours in one book are posted together.
+      if (record + 1 === end || frame.book[record + 1] !== book) {
+        memtable.postToBook(scene.tenant, id, record + 1 - runStart);
+        runStart = record + 1;
+      }
       const tags = frame.tags[record];
       if (tags === undefined) continue;
+      const stream = streamKey(scene.tenant, id);
       for (const tag of tags) {
-        this.tagCount?.use(this.books[book]!, tag);
+        this.tagCount?.use(this.rowOf(book)!, tag);
+        scene.ends.posted(stream, tag, seq, frame.size[record]!);
         memtable.post(streamKey(scene.tenant, id, tag));
         memtable.post(streamKey(scene.tenant, WHOLE_TENANT, tag));
       }

@@ -24,6 +24,7 @@
 import { charactersOf } from "../../wire/bytes.ts";
 
 const SHORT = 12;
+const TAG_AT = 9;
 
 /** Sorts after every name, since no UTF-8 has this byte. */
 export const LAST_BYTE: string = "\xff";
@@ -52,7 +53,8 @@ export function keyOfId(id: number): string {
 }
 
 export function idOfKey(key: string, at: number): number {
-  return bytesOfKey(key).readUInt32BE(at);
+  const high = (key.charCodeAt(at) << 8) | key.charCodeAt(at + 1);
+  return high * 0x10000 + ((key.charCodeAt(at + 2) << 8) | key.charCodeAt(at + 3));
 }
 
 export function keyOfSeq(seq: number): string {
@@ -70,11 +72,16 @@ export function streamKey(tenant: number, book: number, tag: string = ""): strin
   return keyOfId(tenant) + keyOfId(book) + String.fromCharCode(tag.length) + tag;
 }
 
+/** Whether it is all of one book. */
+export function isBookStream(stream: string): boolean {
+  return stream.length === TAG_AT && idOfKey(stream, 4) !== WHOLE_TENANT;
+}
+
 export function tagOfStream(stream: string): string {
-  return stream.slice(9);
+  return stream.slice(TAG_AT);
 }
 
 /** Postings of such a stream also say which book each record is in. */
 export function isTenantStream(stream: string): boolean {
-  return stream.startsWith("\0\0\0\0", 4);
+  return idOfKey(stream, 4) === WHOLE_TENANT;
 }

@@ -7,6 +7,7 @@ import { OUTCOMES } from "../../wire/requests.ts";
 import { APPENDS, CHUNK, COMMAND, DecodedAppends, IMPORT, nextFrame, NO_KEY } from "../frame-header.ts";
 import { Catalog, noFacts, SYSTEM_TENANT } from "./catalog.ts";
 import { applyCommand, type Effect } from "./commands.ts";
+import { Ends } from "./ends.ts";
 import { isForgotten, type Judgement, judgeFrame } from "./judge.ts";
 import { MAX_ID, streamKey, WHOLE_TENANT } from "./keys.ts";
 import { captureManifest, decodeManifest, MANIFEST_KEY } from "./manifest.ts";
@@ -39,7 +40,8 @@ export const FLUSH_LIMITS: FlushLimits = {
 
 /** No entry ages producers by more than this, so that a clock that leaps ahead cannot forget one that is retrying. */
 const MAX_STEADY_STEP_MS = 3_600_000;
-const LEAP_MS = 31 * 24 * 3_600_000;
+/** A forward step of the clock by more than this is not believed until the admin confirms it. */
+export const LEAP_MS: number = 31 * 24 * 3_600_000;
 const PRODUCERS_SWEPT_A_FLUSH = 2000;
 const MALFORMED: Decision = { problem: { code: "invalid", message: "the frame's header is malformed" } };
 
@@ -52,6 +54,7 @@ export class LogIndex {
   readonly state: LogState;
   readonly catalog: Catalog;
   readonly postings: Postings;
+  readonly ends: Ends = new Ends();
   readonly places: Places;
   readonly refunds: Refunds;
   readonly tagCounts: TagCounts;
@@ -63,6 +66,7 @@ export class LogIndex {
   verdictHash: number;
   /** Told of streams that may have changed, and with no stream of a tenant whose rights or books may have. */
   touch: (tenant: number, stream?: string) => void = () => {};
+  isWatched: (tenant: number) => boolean = () => true;
   /** The position from which the last purge worked, and the last erasure that the store has been rewritten for. */
   purgedAt: number;
   erasedAt: number;
@@ -161,7 +165,7 @@ export class LogIndex {
   }
 
   private decide(tenant: number, slots: number, content: ByteReader): Decision {
-    const { catalog, postings, refunds, tagCounts, time, steadyTime } = this;
+    const { catalog, postings, ends, refunds, tagCounts, time, steadyTime } = this;
     if (content.done || tenant > MAX_ID) return MALFORMED;
     const kind = content.u8();
     if (kind === COMMAND && slots === 1) {
@@ -181,8 +185,9 @@ export class LogIndex {
       return MALFORMED;
     }
     const touch = (stream: string): void => this.touch(tenant, stream);
+    const isWatched = this.isWatched(tenant);
     const result = judgeFrame(
-      { catalog, postings, tagCounts, tenant, first: this.position + 1, time, steadyTime, touch },
+      { catalog, postings, ends, tagCounts, tenant, first: this.position + 1, time, steadyTime, isWatched, touch },
       decoded,
     );
     return "code" in result ? { problem: result } : { judgement: result };

@@ -1,115 +1,230 @@
 import { ByteWriter } from "../../wire/bytes.ts";
 import { type Chunk, CHUNK_BYTES, writePosting } from "./block.ts";
 import { countWhile } from "./bisect.ts";
-import { isTenantStream } from "./keys.ts";
+import { idOfKey, isBookStream, isTenantStream, streamKey } from "./keys.ts";
 import type { Posting, PostingSource, Stretch, Visitor } from "./posting.ts";
 
-/** Seq, size, key hash and book. */
-const COLUMNS = 4;
+/** Seq, size, key hash, book, and the book's row before this one. */
+const COLUMNS = 5;
+const EARLIER = 4;
+const NO_ROW = -1;
+/** Rows come in pages, since copying them all into a larger array would hold up requests. */
+const PAGE_BITS = 10;
+const PAGE_MASK = (1 << PAGE_BITS) - 1;
 
-/** The newest postings, not yet in a run. A record is a row of numbers, and a stream is a list of rows. */
+/** Runs of neighbouring rows, as pairs: a run's first row, and the one past its last. */
+type Ranges = number[];
+
+/**
+ * The newest postings, not yet in a run. A record is a row of numbers, and a stream is a list of rows. A book's rows are
+ * only chained, and listed when they are read, so that an append to one of very many books touches little memory.
+ */
 export class Memtable implements PostingSource {
   records: number = 0;
   postings: number = 0;
   firstSeq: number = Infinity;
   lastSeq: number = 0;
-  private rows: Float64Array = new Float64Array(256 * COLUMNS);
-  /** A lone row stands without a list, since most tags have one record. */
-  private readonly streams: Map<string, number | number[]> = new Map();
+  private readonly pages: Float64Array[] = [];
+  private readonly spare: Float64Array[];
+  /** Each book's last row, by tenant and book. */
+  private readonly books: Map<number, Map<number, number>> = new Map();
+  private bookCount: number = 0;
+  /** By a book's stream: its rows as of when it was last read. */
+  private readonly listed: Map<string, Ranges> = new Map();
+  /** All other streams. A lone row stands without a list, since most tags have one record. */
+  private readonly streams: Map<string, number | Ranges> = new Map();
+
+  /** Takes its pages from `spare` while that has any. */
+  constructor(spare: Float64Array[]) {
+    this.spare = spare;
+  }
 
   get streamCount(): number {
-    return this.streams.size;
+    return this.streams.size + this.bookCount;
   }
 
   /** Adds a record, for `post` to put into its streams. Seqs must rise within a stream. */
   add(seq: number, size: number, keyHash: number, book: number): void {
-    const at = COLUMNS * this.records++;
-    if (at === this.rows.length) {
-      const grown = new Float64Array(2 * at);
-      grown.set(this.rows);
-      this.rows = grown;
-    }
+    const row = this.records++;
+    const at = COLUMNS * (row & PAGE_MASK);
+    if (at === 0) this.pages.push(this.spare.pop() ?? new Float64Array(COLUMNS << PAGE_BITS));
+    const page = this.pages[row >>> PAGE_BITS]!;
     if (seq < this.firstSeq) this.firstSeq = seq;
     if (seq > this.lastSeq) this.lastSeq = seq;
-    this.rows[at] = seq;
-    this.rows[at + 1] = size;
-    this.rows[at + 2] = keyHash;
-    this.rows[at + 3] = book;
+    page[at] = seq;
+    page[at + 1] = size;
+    page[at + 2] = keyHash;
+    page[at + 3] = book;
+    page[at + EARLIER] = row - 1;
   }
 
-  /** Puts the record added last into a stream. */
-  post(stream: string): void {
-    const row = this.records - 1;
-    const rows = this.streams.get(stream);
-    if (typeof rows === "object") rows.push(row);
-    else this.streams.set(stream, rows === undefined ? row : [rows, row]);
-    this.postings++;
+  /** Ends its use. Its pages replace the spare ones: left as garbage, they would soon force a full collection. */
+  retire(): void {
+    this.spare.length = 0;
+    for (const page of this.pages.splice(0)) this.spare.push(page);
+  }
+
+  /** Puts the records added last into their book's stream. */
+  postToBook(tenant: number, book: number, count: number): void {
+    let lastRows = this.books.get(tenant);
+    if (lastRows === undefined) this.books.set(tenant, (lastRows = new Map()));
+    const start = this.records - count;
+    const earlier = lastRows.get(book) ?? NO_ROW;
+    if (earlier === NO_ROW) this.bookCount++;
+    this.pages[start >>> PAGE_BITS]![COLUMNS * (start & PAGE_MASK) + EARLIER] = earlier;
+    lastRows.set(book, this.records - 1);
+    this.postings += count;
+  }
+
+  /** Puts them into any other stream. */
+  post(stream: string, count: number = 1): void {
+    const end = this.records;
+    const start = end - count;
+    const known = this.streams.get(stream);
+    this.postings += count;
+    if (known === undefined) this.streams.set(stream, count === 1 ? start : [start, end]);
+    else if (typeof known === "number") this.streams.set(stream, [known, known + 1, start, end]);
+    else if (known[known.length - 1] === start) known[known.length - 1] = end;
+    else known.push(start, end);
   }
 
   scan({ stream, after, before, backward }: Stretch, visit: Visitor): boolean {
-    const { rows: columns } = this;
-    const rows = this.rowsOf(stream);
-    const start = this.countThrough(rows, after);
-    const end = this.countThrough(rows, before - 1);
-    for (let step = 0; step < end - start; step++) {
-      const at = COLUMNS * rows[backward ? end - 1 - step : start + step]!;
-      if (!visit(columns[at]!, columns[at + 1]!, columns[at + 2]!, columns[at + 3]!)) return false;
+    const ranges = this.rangesOf(stream);
+    const [low, high] = [this.rowPast(ranges, after), this.rowPast(ranges, before - 1)];
+    const first = 2 * countWhile(ranges.length / 2, (range) => ranges[2 * range + 1]! <= low);
+    const last = 2 * countWhile(ranges.length / 2, (range) => ranges[2 * range]! < high) - 2;
+    for (let step = 0; step <= last - first; step += 2) {
+      const at = backward ? last - step : first + step;
+      if (!this.visitRows(Math.max(ranges[at]!, low), Math.min(ranges[at + 1]!, high), backward, visit)) return false;
     }
     return true;
   }
 
   /** The stream's last posting short of `before`. */
   last(stream: string, before: number): Posting | undefined {
-    const rows = this.streams.get(stream);
-    if (rows === undefined) return undefined;
-    const row = typeof rows === "number" ? rows : rows[this.countThrough(rows, before - 1) - 1];
-    if (row === undefined || this.seqOf(row) >= before) return undefined;
-    const { rows: columns } = this;
-    const at = COLUMNS * row;
-    return { seq: columns[at]!, size: columns[at + 1]!, keyHash: columns[at + 2]!, book: columns[at + 3]! };
+    const row = this.lastRowOf(stream);
+    if (row === undefined) return undefined;
+    let found: Posting | undefined;
+    const take: Visitor = (seq, size, keyHash, book) => !(found = { seq, size, keyHash, book });
+    if (this.seqOf(row) < before) this.visitRows(row, row + 1, true, take);
+    else this.scan({ stream, after: 0, before, backward: true }, take);
+    return found;
   }
 
   /** The streams that start with `prefix`, each with its last seq. */
   *ends(prefix: string): Generator<[stream: string, last: number]> {
-    for (const [stream, rows] of this.streams) {
-      if (stream.startsWith(prefix)) yield [stream, this.seqOf(typeof rows === "number" ? rows : rows.at(-1)!)];
+    for (const [stream, rows] of this.streams) if (stream.startsWith(prefix)) yield [stream, this.seqOf(lastOf(rows))];
+    for (const [tenant, lastRows] of this.books) {
+      if (!streamKey(tenant, 0).startsWith(prefix.slice(0, 4))) continue;
+      for (const [book, row] of lastRows) {
+        const stream = streamKey(tenant, book);
+        if (stream.startsWith(prefix)) yield [stream, this.seqOf(row)];
+      }
     }
   }
 
   /** Everything, in order. A chunk's bytes are valid until the next is asked for. */
   *chunks(): Generator<Chunk> {
     const out = new ByteWriter(2 * CHUNK_BYTES);
-    for (const stream of [...this.streams.keys()].sort()) {
-      const rows = this.rowsOf(stream);
-      for (let start = 0; start < rows.length;) {
-        const end = this.encode(out, rows, start, isTenantStream(stream));
-        yield { stream, first: this.seqOf(rows[start]!), last: this.seqOf(rows[end - 1]!), postings: out.view() };
-        start = end;
-      }
+    for (const [stream, ranges] of this.inOrder()) {
+      const place = { at: 0, row: ranges[0]! };
+      while (place.at < ranges.length) yield this.encode(out, stream, ranges, place);
     }
   }
 
-  private encode(out: ByteWriter, rows: number[], start: number, withBook: boolean): number {
-    out.length = 0;
-    let index = start;
-    for (; index < rows.length && out.length < CHUNK_BYTES; index++) {
-      const at = COLUMNS * rows[index]!;
-      if (index > start) out.varint(this.rows[at]! - this.seqOf(rows[index - 1]!));
-      writePosting(out, this.rows[at + 1]!, this.rows[at + 2]!, withBook ? this.rows[at + 3]! : undefined);
+  private *inOrder(): Generator<[stream: string, ranges: Ranges]> {
+    const others = [...this.streams.keys()].sort();
+    let next = 0;
+    for (const tenant of Uint32Array.from(this.books.keys()).sort()) {
+      const lastRows = this.books.get(tenant)!;
+      for (const book of Uint32Array.from(lastRows.keys()).sort()) {
+        const stream = streamKey(tenant, book);
+        for (; next < others.length && others[next]! < stream; next++)
+          yield [others[next]!, this.rangesOf(others[next]!)];
+        yield [stream, this.chain(lastRows.get(book)!, 0)];
+      }
     }
-    return index;
+    for (const stream of others.slice(next)) yield [stream, this.rangesOf(stream)];
+  }
+
+  /** Moves `place` past the rows that it takes. */
+  private encode(out: ByteWriter, stream: string, ranges: Ranges, place: { at: number; row: number }): Chunk {
+    const withBook = isTenantStream(stream);
+    let { at, row } = place;
+    const first = this.seqOf(row);
+    let last = first;
+    for (out.length = 0; at < ranges.length && out.length < CHUNK_BYTES;) {
+      const page = this.pages[row >>> PAGE_BITS]!;
+      const column = COLUMNS * (row & PAGE_MASK);
+      if (out.length > 0) out.varint(page[column]! - last);
+      last = page[column]!;
+      writePosting(out, page[column + 1]!, page[column + 2]!, withBook ? page[column + 3]! : undefined);
+      if (++row === ranges[at + 1] && (at += 2) < ranges.length) row = ranges[at]!;
+    }
+    place.at = at;
+    place.row = row;
+    return { stream, first, last, postings: out.view() };
+  }
+
+  private visitRows(start: number, end: number, backward: boolean, visit: Visitor): boolean {
+    for (let step = 0; step < end - start; step++) {
+      const row = backward ? end - 1 - step : start + step;
+      const page = this.pages[row >>> PAGE_BITS]!;
+      const at = COLUMNS * (row & PAGE_MASK);
+      if (!visit(page[at]!, page[at + 1]!, page[at + 2]!, page[at + 3]!)) return false;
+    }
+    return true;
   }
 
   private seqOf(row: number): number {
-    return this.rows[COLUMNS * row]!;
+    return this.pages[row >>> PAGE_BITS]![COLUMNS * (row & PAGE_MASK)]!;
   }
 
-  private rowsOf(stream: string): number[] {
-    const rows = this.streams.get(stream) ?? [];
-    return typeof rows === "number" ? [rows] : rows;
+  private lastRowOf(stream: string): number | undefined {
+    if (isBookStream(stream)) return this.books.get(idOfKey(stream, 0))?.get(idOfKey(stream, 4));
+    const rows = this.streams.get(stream);
+    return rows === undefined ? undefined : lastOf(rows);
   }
 
-  private countThrough(rows: number[], seq: number): number {
-    return countWhile(rows.length, (index) => this.seqOf(rows[index]!) <= seq);
+  /** A book's rows from `from` through `last`. */
+  private chain(last: number, from: number): Ranges {
+    const backward: number[] = [];
+    for (
+      let row = last;
+      row >= from;
+      row = this.pages[row >>> PAGE_BITS]![COLUMNS * (row & PAGE_MASK) + EARLIER]! | 0
+    ) {
+      if (backward.length > 0 && backward[backward.length - 1] === row + 1) backward[backward.length - 1] = row;
+      else backward.push(row + 1, row);
+    }
+    return backward.reverse();
   }
+
+  private rangesOfBook(stream: string): Ranges {
+    const last = this.lastRowOf(stream);
+    if (last === undefined) return [];
+    let ranges = this.listed.get(stream);
+    if (ranges === undefined) this.listed.set(stream, (ranges = []));
+    const listedTo = ranges.at(-1) ?? 0;
+    if (last >= listedTo) for (const row of this.chain(last, listedTo)) ranges.push(row);
+    return ranges;
+  }
+
+  private rangesOf(stream: string): Ranges {
+    if (isBookStream(stream)) return this.rangesOfBook(stream);
+    const known = this.streams.get(stream) ?? [];
+    return typeof known === "number" ? [known, known + 1] : known;
+  }
+
+  /** The first of these rows whose seq is past this one, or else a row past them all. */
+  private rowPast(ranges: Ranges, seq: number): number {
+    const at = 2 * countWhile(ranges.length / 2, (range) => this.seqOf(ranges[2 * range + 1]! - 1) <= seq);
+    if (at === ranges.length) return this.records;
+    const start = ranges[at]!;
+    return start + countWhile(ranges[at + 1]! - start, (step) => this.seqOf(start + step) <= seq);
+  }
+}
+
+function lastOf(rows: number | Ranges): number {
+  return typeof rows === "number" ? rows : rows[rows.length - 1]! - 1;
 }

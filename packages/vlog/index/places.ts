@@ -164,10 +164,15 @@ function encodePlaces(places: Place[]): Uint8Array {
   const out = new ByteWriter(24 * places.length);
   let before = { first: 0, time: 0 };
   for (const place of places) {
-    const { slots, segment, number, headerBytes, bodyBytes, tenants } = place;
-    const distances = [place.first - before.first, place.time - before.time];
-    for (const value of [...distances, slots, segment, number, headerBytes, bodyBytes, tenants.length, ...tenants])
-      out.varint(value);
+    out.varint(place.first - before.first);
+    out.varint(place.time - before.time);
+    out.varint(place.slots);
+    out.varint(place.segment);
+    out.varint(place.number);
+    out.varint(place.headerBytes);
+    out.varint(place.bodyBytes);
+    out.varint(place.tenants.length);
+    for (const tenant of place.tenants) out.varint(tenant);
     before = place;
   }
   return out.view();

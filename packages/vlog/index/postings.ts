@@ -1,4 +1,3 @@
-import { LRUCache } from "lru-cache";
 import type { Host } from "../../log/ports.ts";
 import { BlockWriter, type Chunk, runPrefix } from "./block.ts";
 import { idOfKey } from "./keys.ts";
@@ -15,9 +14,10 @@ const SLICE_BYTES = 64 * 1024;
 const BLOCKS_A_WRITE = 1024;
 /** Both are this many times smaller while several tenants are active. */
 const SHARED_DIVISOR = 16;
-const ENDS_BYTES = 16 * 1024 * 1024;
-const END_OVERHEAD_BYTES = 160;
-const NO_POSTING: Posting = { seq: 0, size: 0, keyHash: 0, book: 0 };
+/** But a slice grows with what was appended since the last, or a flood would outrun its own purge. */
+const BYTES_A_NEW_POSTING = 12;
+/** Smaller than the other, so that removing old runs keeps ahead of writing new ones. */
+const SHARED_REMOVAL_DIVISOR = 8;
 
 type Sift = (chunk: Chunk) => Chunk | undefined;
 
@@ -26,7 +26,8 @@ type Sift = (chunk: Chunk) => Chunk | undefined;
  * stretches of the log and are merged in the background. So every write is sequential, however many streams there are.
  */
 export class Postings {
-  fresh: Memtable = new Memtable();
+  private readonly sparePages: Float64Array[] = [];
+  fresh: Memtable = new Memtable(this.sparePages);
   /** How often dead postings were taken out. A search that spans one may have missed some. */
   rewrites: number = 0;
   isShared: () => boolean = () => false;
@@ -41,11 +42,6 @@ export class Postings {
   private retired: number[] = [];
   private removing: number = 0;
   private isRewriting: boolean = false;
-  /** For the streams that readers ask about, the last posting in any run. It spares them a search in each. */
-  private readonly ends: LRUCache<string, Posting> = new LRUCache({
-    maxSize: ENDS_BYTES,
-    sizeCalculation: (_posting, stream) => stream.length + END_OVERHEAD_BYTES,
-  });
 
   constructor(host: Host, store: IndexStore, runs: RunInfo[]) {
     this.host = host;
@@ -81,7 +77,6 @@ export class Postings {
         this.replace(inputs, run);
         this.isRewriting = false;
         this.rewrites++;
-        this.ends.clear();
       }),
     );
   }
@@ -105,16 +100,14 @@ export class Postings {
 
   /** The highest seq of a stream between two seqs, which are left out; 0 if there is none. */
   last(stream: string, after: number, before: number = Infinity): number {
-    const known = this.lastInMemory(stream, before) ?? this.ends.peek(stream);
-    if (known !== undefined && known.seq < before) return known.seq > after ? known.seq : 0;
-    return this.search({ stream, after, before, backward: true, limit: 1 })[0]?.seq ?? 0;
+    return this.latest(stream, after, before)?.seq ?? 0;
   }
 
-  /** The last posting of a stream short of `before`, for a reader who is likely to ask again. */
-  latest(stream: string, before: number): Posting | undefined {
-    const found = this.lastInMemory(stream, before) ?? this.endOf(stream);
-    if (found.seq >= before) return this.search({ stream, after: 0, before, backward: true, limit: 1 })[0];
-    return found === NO_POSTING ? undefined : found;
+  /** The same, as a posting. */
+  latest(stream: string, after: number, before: number): Posting | undefined {
+    const known = this.fresh.last(stream, before) ?? this.frozen?.last(stream, before);
+    if (known !== undefined) return known.seq > after ? known : undefined;
+    return this.search({ stream, after, before, backward: true, limit: 1 })[0];
   }
 
   /** The streams that start with `prefix` and have postings in no run yet, each with its last seq. */
@@ -150,31 +143,13 @@ export class Postings {
     };
     const frozen = this.fresh;
     if (frozen.records === 0) return finish();
-    [this.frozen, this.fresh] = [frozen, new Memtable()];
+    [this.frozen, this.fresh] = [frozen, new Memtable(this.sparePages)];
     this.writeRun(frozen.chunks(), { level: 0, firstSeq: frozen.firstSeq, lastSeq: frozen.lastSeq }, (run) => {
       this.runs.push(run);
-      // A copy, since setting reorders them.
-      for (const stream of Array.from(this.ends.keys())) {
-        const end = frozen.last(stream, Infinity);
-        if (end !== undefined) this.ends.set(stream, end);
-      }
       this.frozen = undefined;
+      frozen.retire();
       finish();
     });
-  }
-
-  private lastInMemory(stream: string, before: number): Posting | undefined {
-    return this.fresh.last(stream, before) ?? this.frozen?.last(stream, before);
-  }
-
-  private endOf(stream: string): Posting {
-    const known = this.ends.get(stream);
-    if (known !== undefined) return known;
-    let end = NO_POSTING;
-    const take: Visitor = (seq, size, keyHash, book) => !(end = { seq, size, keyHash, book });
-    this.runs.findLast((run) => !run.scan({ stream, after: 0, before: Infinity, backward: true }, take));
-    this.ends.set(stream, end);
-    return end;
   }
 
   private mergeIfDue(): void {
@@ -213,9 +188,13 @@ export class Postings {
     const id = this.nextRun++;
     const blocks = new BlockWriter(id);
     const filter = new StreamFilter();
+    let seen = this.fresh.postings;
     const slice = (): void => {
       const divisor = this.isShared() ? SHARED_DIVISOR : 1;
-      for (let bytes = 0; bytes < SLICE_BYTES / divisor;) {
+      const owedBytes = BYTES_A_NEW_POSTING * Math.max(this.fresh.postings - seen, 0);
+      const mostBytes = Math.min(SLICE_BYTES / divisor + owedBytes, SLICE_BYTES);
+      seen = this.fresh.postings;
+      for (let bytes = 0; bytes < mostBytes;) {
         const next = chunks.next();
         if (next.done) {
           blocks.finish();
@@ -237,7 +216,8 @@ export class Postings {
 
   private remove(id: number): void {
     const writes: Write[] = [];
-    this.store.scan(runPrefix(id), runPrefix(id + 1), (key) => writes.push([key, undefined]) < BLOCKS_A_WRITE);
+    const most = BLOCKS_A_WRITE / (this.isShared() ? SHARED_REMOVAL_DIVISOR : 1);
+    this.store.scan(runPrefix(id), runPrefix(id + 1), (key) => writes.push([key, undefined]) < most);
     if (writes.length > 0) this.store.write(writes, () => this.remove(id));
     else this.removing--;
   }

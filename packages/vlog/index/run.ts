@@ -11,6 +11,8 @@ export interface RunInfo {
   lastSeq: number;
 }
 
+const RECENT_BLOCKS = 8;
+
 /** The postings of one stretch of the log, as sorted blocks that never change. */
 export class Run implements PostingSource, RunInfo {
   readonly id: number;
@@ -19,6 +21,8 @@ export class Run implements PostingSource, RunInfo {
   readonly lastSeq: number;
   private readonly store: IndexStore;
   private readonly filter: StreamFilter | undefined;
+  /** The blocks at which the latest forward scans began. No other block has a key from `from` up to `key`. */
+  private readonly recent: { from: string; key: string; block: Uint8Array }[] = [];
 
   constructor(store: IndexStore, info: RunInfo, filter?: StreamFilter) {
     this.filter = filter;
@@ -38,7 +42,7 @@ export class Run implements PostingSource, RunInfo {
     const take = (block: Uint8Array): boolean => (wantsMore = scanBlock(block, stretch, visit));
     // A block is keyed by its last posting, so the one that holds the end of the range has a key at or past it.
     if (!backward) {
-      this.store.scan(lowest, runPrefix(this.id + 1), (key, block) => take(block) && key < highest);
+      this.scanBlocks(lowest, (key, block) => take(block) && key < highest);
       return wantsMore;
     }
     this.store.scan(highest, runPrefix(this.id + 1), (_key, block) => take(block) && false);
@@ -58,6 +62,19 @@ export class Run implements PostingSource, RunInfo {
       if (next === undefined) return;
       yield* decodeChunks(next);
     }
+  }
+
+  /** A reader's next scan mostly begins in the same block, and a search of the store would be half of a small read. */
+  private scanBlocks(from: string, visit: (key: string, block: Uint8Array) => boolean): void {
+    const { recent } = this;
+    const known = recent.find((each) => each.from <= from && from <= each.key);
+    if (known !== undefined && !visit(known.key, known.block)) return;
+    let isNew = known === undefined;
+    this.store.scan(known === undefined ? from : `${known.key}\0`, runPrefix(this.id + 1), (key, block) => {
+      if (isNew && recent.unshift({ from, key, block }) > RECENT_BLOCKS) recent.pop();
+      isNew = false;
+      return visit(key, block);
+    });
   }
 }
 

@@ -10,11 +10,13 @@ const packr = new Packr({ useRecords: false });
 const ABSENT = false;
 /** What a cached row costs beside its encoded size: its objects, its key and the cache's own links. */
 const ROW_OVERHEAD_BYTES = 200;
+/** More new keys than this are quicker to sort in than to insert one by one. */
+const MOST_INSERTS = 256;
 
 /** Changes that the store does not have yet, in key order when asked. */
 class Changes<Row> {
   readonly rows: Map<string, Row | typeof ABSENT> = new Map();
-  private readonly sorted: string[] = [];
+  private sorted: string[] = [];
   private readonly unsorted: string[] = [];
 
   set(key: string, row: Row | typeof ABSENT): void {
@@ -24,7 +26,9 @@ class Changes<Row> {
 
   /** The changed keys from `from` up to `to`. */
   between(from: string, to: string): string[] {
-    for (const key of this.unsorted.splice(0)) this.sorted.splice(this.indexOf(key), 0, key);
+    const added = this.unsorted.splice(0);
+    if (added.length > MOST_INSERTS) this.sorted = [...this.sorted, ...added].sort();
+    else for (const key of added) this.sorted.splice(this.indexOf(key), 0, key);
     return this.sorted.slice(this.indexOf(from), this.indexOf(to));
   }
 
@@ -82,6 +86,16 @@ export class Table<Row extends object> {
       return goesOn;
     });
     if (goesOn) visitChangedThrough(end);
+  }
+
+  /** All the rows, so many at a time. The table may change between two slices. */
+  *slices(size: number): Generator<[key: string, row: Row][]> {
+    for (let from: string | undefined = ""; from !== undefined;) {
+      const rows: [key: string, row: Row][] = [];
+      this.scan("", from, (key, row) => rows.push([key, row]) < size);
+      from = rows.length < size ? undefined : `${rows.at(-1)![0]}\0`;
+      yield rows;
+    }
   }
 
   /** Starts a flush: returns the writes that bring the store level with this moment. */

@@ -1,7 +1,7 @@
 /** What each tenant uses, as the fold counts it, and which quota holds for it. */
 import type { Quota } from "../../wire/calls.ts";
 import { PRODUCER_IDLE_MS } from "../../wire/limits.ts";
-import { HIDDEN_MARK } from "../../wire/names.ts";
+import { HIDDEN_MARK, STREAM_STATE_SUFFIX } from "../../wire/names.ts";
 import type { Catalog, TenantRow, UsageRow } from "./catalog.ts";
 import { keyOfId } from "./keys.ts";
 
@@ -42,10 +42,10 @@ export function addUsage(catalog: Catalog, tenant: number, amounts: Amounts, pro
   });
 }
 
-/** Whether a consumer group notes in this book how far it has got. A tenant that is full needs its groups to go on. */
+/** Whether this book has a group's cursors or a stream's renewals. A tenant that is full needs both to go on. */
 export function isProgressBook(name: string): boolean {
   const mark = name.indexOf(HIDDEN_MARK);
-  return mark >= 0 && name.startsWith("/$group/", mark);
+  return mark >= 0 && (name.startsWith("/$group/", mark) || name.slice(mark) === STREAM_STATE_SUFFIX);
 }
 
 /** Counting by the hour needs no visit to a producer when it is forgotten, so it can decide verdicts. */

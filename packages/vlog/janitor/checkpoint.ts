@@ -21,6 +21,8 @@ import type { IndexSnapshot, IndexStore, Write } from "../index/store.ts";
 import type { JanitorScene } from "./scene.ts";
 
 const CHUNK_VERSION = 1;
+const SHARED_CHUNK_BYTES = 64 * 1024;
+const SHARED_GROWTH = 1 / 8;
 
 /** Copies the stored index into the log, and has the leader name it. Says whether that worked. */
 export function* takeCheckpoint(scene: JanitorScene): Task<boolean> {
@@ -40,7 +42,7 @@ export function* takeCheckpoint(scene: JanitorScene): Task<boolean> {
 function* writeChunks(scene: JanitorScene, snapshot: IndexSnapshot): Task<Checkpoint | undefined> {
   const { state, erasedAt } = decodeManifest(snapshot.get(MANIFEST_KEY)!);
   const checkpoint: Checkpoint = { position: state.position, seq: state.seq, erasedAt, bytes: 0, chunks: [] };
-  for (const chunk of chunksOf(snapshot, scene.limits.chunkBytes)) {
+  for (const chunk of chunksOf(snapshot, () => nextChunkBytes(scene, checkpoint))) {
     const decision = yield* wait<Decision>((done) =>
       scene.submit({ tenant: SYSTEM_TENANT, ...chunkPart(chunk) }, done),
     );
@@ -53,10 +55,17 @@ function* writeChunks(scene: JanitorScene, snapshot: IndexSnapshot): Task<Checkp
   return checkpoint;
 }
 
-function* chunksOf(snapshot: IndexSnapshot, chunkBytes: number): Generator<Uint8Array> {
+/** Others wait while a chunk is made and committed. But the metalog lists the chunks, so they grow with the checkpoint. */
+function nextChunkBytes({ limits: { chunkBytes }, shares }: JanitorScene, { bytes }: Checkpoint): number {
+  if (!shares.isShared) return chunkBytes;
+  return Math.min(chunkBytes, Math.max(SHARED_CHUNK_BYTES, Math.ceil(bytes * SHARED_GROWTH)));
+}
+
+function* chunksOf(snapshot: IndexSnapshot, nextBytes: () => number): Generator<Uint8Array> {
   const manifest = snapshot.get(MANIFEST_KEY)!;
   const runs = new Set(decodeManifest(manifest).runs.map(({ id }) => id));
   for (let from: string | undefined = "\0"; from !== undefined;) {
+    const chunkBytes = nextBytes();
     const out = new ByteWriter(chunkBytes + 8192);
     const start = from;
     out.u8(CHUNK_VERSION);

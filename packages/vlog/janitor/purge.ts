@@ -9,7 +9,7 @@ import type { JanitorScene } from "./scene.ts";
 
 const SLICE_ROWS = 2000;
 
-type Rows<Row extends object> = Pick<Table<Row>, "scan" | "set" | "unflushed">;
+type Rows<Row extends object> = Pick<Table<Row>, "slices" | "set" | "unflushed">;
 
 /** Takes what is dead out of the index. No verdict depends on any of it, so each gateway does this in its own time. */
 export function* purge(scene: JanitorScene): Task {
@@ -139,12 +139,10 @@ function* removeWhere<Row extends object>(
   table: Rows<Row>,
   isDead: (key: string, row: Row) => boolean,
 ): Task {
-  for (let from: string | undefined = ""; from !== undefined; yield* scene.tasks.breathe()) {
-    const rows: [key: string, row: Row][] = [];
-    table.scan("", from, (key, row) => rows.push([key, row]) < SLICE_ROWS);
-    from = rows.length < SLICE_ROWS ? undefined : `${rows.at(-1)![0]}\0`;
+  for (const rows of table.slices(SLICE_ROWS)) {
     for (const [key, row] of rows) if (isDead(key, row)) table.set(key, undefined);
     if (table.unflushed > 5 * SLICE_ROWS) yield* flushed(scene);
+    yield* scene.tasks.breathe();
   }
 }
 

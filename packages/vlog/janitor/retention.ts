@@ -58,10 +58,7 @@ export class RetentionSweep {
 
   private *sweep(): Task {
     const { index, tasks, submit } = this.scene;
-    for (let from: string | undefined = ""; from !== undefined; yield* tasks.breathe()) {
-      const books: [key: string, row: BookRow][] = [];
-      index.catalog.books.scan("", from, (key, row) => books.push([key, row]) < SLICE_BOOKS);
-      from = books.length < SLICE_BOOKS ? undefined : `${books.at(-1)![0]}\0`;
+    for (const books of index.catalog.books.slices(SLICE_BOOKS)) {
       let unanswered = 0;
       for (const [key, book] of books) {
         const tenant = idOfKey(key, 0);
@@ -71,6 +68,7 @@ export class RetentionSweep {
         submit({ tenant, ...commandPart(tenant, { type: "trim", book: book.name, through }) }, () => unanswered--);
       }
       yield* tasks.until(() => unanswered === 0);
+      yield* tasks.breathe();
     }
   }
 

@@ -38,7 +38,7 @@ export class Meter {
   private readonly shards: Map<string, readonly [window: Contention, reads: Contention]> = new Map();
   private readonly heardMs: WeakMap<BatchHead, number> = new WeakMap();
   private readonly blames: WeakMap<readonly string[], Blame[]> = new WeakMap();
-  private readonly commits: Map<string, Commit> = new Map();
+  private commits: Map<string, Commit> = new Map();
 
   constructor(ledger: Ledger, host: Pick<Host, "monotonicMs">, state: Pick<LogState, "segments">) {
     this.ledger = ledger;
@@ -104,7 +104,8 @@ export class Meter {
       divide(this.resourcesOf(shard)[0], costs, sentMs, nowMs);
       for (const batch of batches) for (const frame of batch) this.appended(frame, shard, nowMs);
     }
-    this.commits.clear();
+    // V8 links a cleared map's old table to its new one, and that chain would keep every frame until a full collection.
+    this.commits = new Map();
   }
 
   /** Storage has answered a tenant's read. Gives the shard that did the most. */

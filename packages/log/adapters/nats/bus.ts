@@ -22,6 +22,13 @@ export class NatsBus implements Bus {
     if (SUBJECT.test(subject)) (bulk ? this.bulk : this.control).publish(subject, bytes);
   }
 
+  publishToEach(subjects: readonly string[], bytes: Uint8Array): void {
+    this.bulk.publishToEach(
+      subjects.filter((subject) => SUBJECT.test(subject)),
+      bytes,
+    );
+  }
+
   subscribe(subject: string, listener: Listener): () => void {
     if (!SUBJECT.test(subject)) throw new Error(`${JSON.stringify(subject)} cannot be a subject on the bus`);
     const { listeners, stops } = this.subjects.get(subject) ?? this.listen(subject);
@@ -37,7 +44,8 @@ export class NatsBus implements Bus {
   private listen(subject: string): { listeners: Set<Listener>; stops: (() => void)[] } {
     const listeners = new Set<Listener>();
     const deliver: Listener = (bytes) => listeners.forEach((listener) => listener(bytes));
-    const entry = { listeners, stops: [this.control, this.bulk].map((channel) => channel.subscribe(subject, deliver)) };
+    const stops = [this.control, this.bulk].map((channel) => channel.subscribe(subject, deliver));
+    const entry = { listeners, stops: [...stops, this.bulk.subscribeShared(subject, deliver)] };
     this.subjects.set(subject, entry);
     return entry;
   }

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Msg, type NatsConnection, PermissionViolationError, type Status } from "@nats-io/transport-node";
+import { within } from "../../../wire/within.ts";
 import { fragmentsOf, Reassembler } from "./fragments.ts";
 import type { NatsOptions } from "./options.ts";
 import { Outflow } from "./outflow.ts";
-import { within } from "./patience.ts";
 import { checkVersion } from "./safety.ts";
 
 const MIB = 1024 * 1024;
@@ -13,7 +13,15 @@ const REASSEMBLY_BYTES = 256 * MIB;
 const REASSEMBLY_MS = 10_000;
 const CLOSE_MS = 1000;
 
-/** One connection's share of the bus. Whole messages go to `ROOT.whole.SUBJECT`, fragments to `ROOT.part.SUBJECT`. */
+/** How many subjects one shared message can name. */
+const PLACES = [0, 1, 2];
+/** Fills a place. It is no valid subject. */
+const NOBODY = "~";
+
+/**
+ * One connection's share of the bus. Whole messages go to `ROOT.whole.SUBJECT`, fragments to `ROOT.part.SUBJECT`.
+ * A message for several subjects goes once, to `ROOT.shared.A.B.C`, and each listens for itself in every place.
+ */
 export class Channel {
   private readonly connection: NatsConnection;
   private readonly root: string;
@@ -45,15 +53,33 @@ export class Channel {
     if (!isTaken) this.dropped++;
   }
 
+  publishToEach(subjects: readonly string[], bytes: Uint8Array): void {
+    const { info } = this.connection;
+    if (this.state !== "connected" || info === undefined) return;
+    if (bytes.length > Math.min(info.max_payload, MAX_PIECE_BYTES)) {
+      return subjects.forEach((subject) => this.publish(subject, bytes));
+    }
+    for (let first = 0; first < subjects.length; first += PLACES.length) {
+      const tokens = PLACES.map((place) => tokenOf(subjects[first + place] ?? NOBODY));
+      if (!this.outflow.send(`${this.root}.shared.${tokens.join(".")}`, [bytes], bytes.length)) this.dropped++;
+    }
+  }
+
+  /** For what `publishToEach` sends in one piece. */
+  subscribeShared(subject: string, listener: (bytes: Uint8Array) => void): () => void {
+    if (this.connection.isClosed()) return () => {};
+    const subscriptions = PLACES.map((own) => {
+      const tokens = PLACES.map((place) => (place === own ? tokenOf(subject) : "*"));
+      return this.listen(`shared.${tokens.join(".")}`, listener);
+    });
+    return () => subscriptions.forEach((subscription) => subscription.unsubscribe());
+  }
+
   /** At most once at a time for a subject. */
   subscribe(subject: string, listener: (bytes: Uint8Array) => void): () => void {
     if (this.connection.isClosed()) return () => {};
-    const listen = (kind: string, take: (bytes: Uint8Array) => void): { unsubscribe(): void } => {
-      const callback = (error: Error | null, message: Msg): void => (error ? undefined : take(message.data));
-      return this.connection.subscribe(`${this.root}.${kind}.${subject}`, { callback });
-    };
-    const whole = listen("whole", listener);
-    const parts = listen("part", (fragment) => {
+    const whole = this.listen(`whole.${subject}`, listener);
+    const parts = this.listen(`part.${subject}`, (fragment) => {
       const message = this.reassembler.add(fragment, performance.now());
       if (message !== undefined) listener(message);
     });
@@ -68,9 +94,14 @@ export class Channel {
     const wasConnected = this.state === "connected";
     this.state = "closed";
     clearInterval(this.timer);
-    if (wasConnected) await within(CLOSE_MS, this.drain(), undefined);
+    if (wasConnected) await within(CLOSE_MS, this.drain()).catch(() => {});
     this.outflow.reset();
     await this.connection.close();
+  }
+
+  private listen(pattern: string, take: (bytes: Uint8Array) => void): { unsubscribe(): void } {
+    const callback = (error: Error | null, message: Msg): void => (error ? undefined : take(message.data));
+    return this.connection.subscribe(`${this.root}.${pattern}`, { callback });
   }
 
   private async drain(): Promise<void> {
@@ -118,4 +149,8 @@ export class Channel {
     this.options.logger.warn({ channel: this.root, messages: this.dropped }, "NATS is too slow: messages dropped");
     this.dropped = 0;
   }
+}
+
+function tokenOf(subject: string): string {
+  return subject.replaceAll(".", ":");
 }

@@ -1,9 +1,10 @@
 import type { JetStreamClient, JetStreamManager } from "@nats-io/jetstream";
 import type { NatsConnection } from "@nats-io/transport-node";
+import { within } from "../../../wire/within.ts";
 import type { AppendOutcome, Metalog, Trimmed } from "../../ports.ts";
 import { until } from "../../running.ts";
 import type { NatsOptions } from "./options.ts";
-import { keepTrying, within } from "./patience.ts";
+import { keepTrying } from "./patience.ts";
 import { MissingEntry, StreamReader } from "./stream-reader.ts";
 import { apiCode, ensureStream, STREAM_NOT_FOUND, type StreamNames, streamNames } from "./stream.ts";
 
@@ -90,7 +91,7 @@ export class NatsMetalog implements Metalog {
       this.notice(error);
       return otherwise;
     });
-    void within(CALL_MS, noticing, otherwise).then(done);
+    void within(CALL_MS, noticing, otherwise).then(done, () => done(otherwise));
   }
 
   private refuse(error: Error): void {

@@ -28,14 +28,6 @@ export async function keepTrying<Result>(
   }
 }
 
-/** Gives `otherwise` if `work` fails or is late. */
-export function within<Result>(timeoutMs: number, work: Promise<Result>, otherwise: Result): Promise<Result> {
-  return new Promise((resolve) => {
-    const timer = setTimeout(resolve, timeoutMs, otherwise);
-    void work.then(resolve, () => resolve(otherwise)).finally(() => clearTimeout(timer));
-  });
-}
-
 export function reasonOf(error: unknown): string {
   return error instanceof Error ? error.message.trim() || error.name : "the connection was closed";
 }

@@ -1,0 +1,84 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import type { JsonText } from "../../../packages/sdk/index.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { recordsOf, wholeTextCount } from "./messages.ts";
+import { offsetOf, parseOffset } from "./offsets.ts";
+import { readingOf, settingsOf, writeOf } from "./requests.ts";
+
+const JSON_TYPE = "application/json";
+const HEADERS = ["content-type", "stream-ttl", "stream-expires-at", "stream-seq", "stream-closed", "last-event-id"];
+const PRODUCER = ["producer-id", "producer-epoch", "producer-seq"];
+const NEARLY = ["0", "-1", "01", "1e3", "9007199254740992", "now", "sse", "long-poll", "text/plain", "0".repeat(16)];
+const time = fc.stringMatching(/^\d{4}-[01]\d-[0-3]\dT[0-2]\d:[0-6]\d:[0-6]\d(\.\d)?(Z|\+[0-2]\d:[0-6]\d)$/);
+const text = fc.oneof(fc.string({ unit: "binary-ascii" }), fc.constantFrom(...NEARLY), time);
+
+/** What `parse` gives, or `undefined` for a clear refusal. */
+function attempt(parse) {
+  try {
+    return parse();
+  } catch (error) {
+    if (!(error instanceof WeftlogError) || error.code !== "invalid" || !error.details.field) throw error;
+  }
+}
+
+test("any headers and query give whole numbers, or a refusal that names the field", () => {
+  const headers = fc.dictionary(fc.constantFrom(...HEADERS, ...PRODUCER), text, { maxKeys: 4 });
+  const query = fc.dictionary(
+    fc.constantFrom("offset", "live", "cursor"),
+    fc.array(text, { minLength: 1, maxLength: 2 }),
+  );
+  const property = fc.property(headers, query, (given, asked) => {
+    const { ttlSeconds, expiresAt } = attempt(() => settingsOf(given)) ?? {};
+    const { epoch, seq } = attempt(() => writeOf(given))?.producer ?? {};
+    const start = attempt(() => readingOf(new Map(Object.entries(asked)), given))?.start;
+    const numbers = [ttlSeconds, expiresAt, epoch, seq, start].filter((value) => typeof value === "number");
+    return numbers.every(Number.isSafeInteger);
+  });
+  fc.assert(property, { numRuns: 2000 });
+});
+
+test.each(["2031-02-30T00:00:00Z", "2031-01-01T24:00:00Z", "2031-01-01T00:00:00", "2031-01-01"])(
+  "%s is no time of expiry",
+  (given) => expect(() => settingsOf({ "stream-expires-at": given })).toThrow("RFC 3339"),
+);
+
+test("offsets sort as their seqs do, and lead back to them", () => {
+  const property = fc.property(fc.maxSafeNat(), fc.maxSafeNat(), (a, b) => {
+    return offsetOf(a) < offsetOf(b) === a < b && parseOffset("offset", offsetOf(a)) === a;
+  });
+  fc.assert(property);
+});
+
+test("a body, sound or damaged, gives the messages that JSON.parse finds, or is refused as it refuses", () => {
+  const damage = fc.option(fc.tuple(fc.nat(), fc.constantFrom("", ",", "]", "[", '"', "\\", " ", "0")));
+  const property = fc.property(fc.jsonValue({ maxDepth: 3 }), fc.nat(2), damage, (value, indent, edit) => {
+    const letters = Array.from(JSON.stringify(value, undefined, indent));
+    if (edit) letters[edit[0] % letters.length] = edit[1];
+    const body = letters.join("");
+    fc.pre(body !== "");
+    const found = attempt(() => recordsOf(JSON_TYPE, Buffer.from(body)));
+    if (found === undefined) expect(() => JSON.parse(body)).toThrow();
+    else expect(found.map(({ data }) => JSON.parse((data as JsonText).text))).toEqual([JSON.parse(body)].flat());
+  });
+  fc.assert(property, { numRuns: 1000 });
+});
+
+test("of text that is split anywhere, the most records are taken that end with a whole character", () => {
+  const property = fc.property(
+    fc.string({ unit: "binary" }),
+    fc.array(fc.integer({ min: 1, max: 5 })),
+    (whole, sizes) => {
+      const bytes = Buffer.from(whole);
+      const [records, ends] = [[], [0]];
+      for (const size of sizes) {
+        const start = ends.at(-1);
+        if (start >= bytes.length) break;
+        records.push({ raw: bytes.subarray(start, start + size) });
+        ends.push(start + size);
+      }
+      expect(wholeTextCount(records)).toBe(ends.findLastIndex((end) => ((bytes[end] ?? 0) & 0xc0) !== 0x80));
+    },
+  );
+  fc.assert(property, { numRuns: 500 });
+});

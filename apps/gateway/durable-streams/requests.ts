@@ -1,0 +1,140 @@
+/** What a request's path, headers and query ask for. */
+import type { IncomingHttpHeaders } from "node:http";
+import { invalid } from "../../../packages/wire/errors.ts";
+import { checkName, HIDDEN_MARK } from "../../../packages/wire/names.ts";
+import type { Query } from "../http/query.ts";
+import { parseOffset, type Start } from "./offsets.ts";
+
+const DEFAULT_TYPE = "application/octet-stream";
+const MEDIA_TYPE = /^[\w!#$%&'*+.^`|~-]+\/[\w!#$%&'*+.^`|~-]+[ \t]*(;[ -~]*)?$/;
+const MAX_TEXT_LENGTH = 1024;
+const RFC_3339 = /^(\d{4}-\d\d-\d\d)[Tt]([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)$/;
+const FORK_HEADERS = ["stream-forked-from", "stream-fork-offset", "stream-fork-sub-offset"];
+/** Where the protocol keeps its subscriptions. */
+const RESERVED_SEGMENT = "__ds";
+/** The id of the event that ends a closed stream. */
+export const LAST_EVENT_ID: string = "closed";
+
+export interface Settings {
+  contentType: string;
+  ttlSeconds?: number | undefined;
+  /** Milliseconds since 1970. */
+  expiresAt?: number | undefined;
+}
+
+export interface Producer {
+  id: string;
+  epoch: number;
+  seq: number;
+}
+
+export interface Write {
+  contentType: string | undefined;
+  producer: Producer | undefined;
+  /** `Stream-Seq`. */
+  writerSeq: string | undefined;
+  closes: boolean;
+}
+
+export interface Reading {
+  start: Start;
+  live: "long-poll" | "sse" | undefined;
+  cursor: string | undefined;
+  /** An `EventSource` has come back after the stream's last event. */
+  hasSeenEnd: boolean;
+}
+
+export function checkSupported(path: string, headers: IncomingHttpHeaders): void {
+  if (path.split("/").includes(RESERVED_SEGMENT)) {
+    throw invalid("path", "asks for webhook subscriptions, which are not supported; use a consumer group");
+  }
+  const fork = FORK_HEADERS.find((name) => name in headers);
+  if (fork !== undefined) throw invalid(fork, "asks for a fork, and forks are not supported");
+  checkName("name", "path", path);
+  if (path.includes(HIDDEN_MARK)) throw invalid("path", `must not hold "${HIDDEN_MARK}", which marks bookkeeping`);
+}
+
+export function settingsOf(headers: IncomingHttpHeaders): Settings {
+  const [ttl, expiresAt] = [textOf(headers, "Stream-TTL"), textOf(headers, "Stream-Expires-At")];
+  if (ttl !== undefined && expiresAt !== undefined) throw invalid("Stream-TTL", "does not go with Stream-Expires-At");
+  return {
+    contentType: contentTypeOf(headers) ?? DEFAULT_TYPE,
+    ttlSeconds: ttl === undefined ? undefined : wholeOf("Stream-TTL", ttl),
+    expiresAt: expiresAt === undefined ? undefined : timeOf("Stream-Expires-At", expiresAt),
+  };
+}
+
+export function writeOf(headers: IncomingHttpHeaders): Write {
+  return {
+    contentType: contentTypeOf(headers),
+    producer: producerOf(headers),
+    writerSeq: textOf(headers, "Stream-Seq"),
+    closes: closes(headers),
+  };
+}
+
+/** The protocol ignores any other value. */
+export function closes(headers: IncomingHttpHeaders): boolean {
+  return textOf(headers, "Stream-Closed")?.toLowerCase() === "true";
+}
+
+/** Unlike on the other routes, an unknown parameter is passed over, as the protocol asks. */
+export function readingOf(query: Query, headers: IncomingHttpHeaders): Reading {
+  const [offset, live, cursor] = ["offset", "live", "cursor"].map((name) => {
+    const values = query.get(name);
+    if (values !== undefined && values.length > 1) throw invalid(name, "must not be given twice");
+    return values?.[0];
+  });
+  if (live !== undefined && live !== "long-poll" && live !== "sse") throw invalid("live", "must be long-poll or sse");
+  if (live !== undefined && offset === undefined) throw invalid("offset", "is needed for a live read");
+  const start = parseOffset("offset", offset ?? "-1");
+  const resumed = live === "sse" ? textOf(headers, "Last-Event-ID") : undefined;
+  if (!resumed || resumed === LAST_EVENT_ID) return { start, live, cursor, hasSeenEnd: Boolean(resumed) };
+  return { start: parseOffset("Last-Event-ID", resumed), live, cursor, hasSeenEnd: false };
+}
+
+/** A media type without its parameters, for comparing. */
+export function essenceOf(contentType: string): string {
+  return contentType.split(";", 1)[0]!.trim().toLowerCase();
+}
+
+function contentTypeOf(headers: IncomingHttpHeaders): string | undefined {
+  const type = textOf(headers, "Content-Type") || undefined;
+  if (type !== undefined && !MEDIA_TYPE.test(type)) throw invalid("Content-Type", "is not a media type");
+  if ((headers["content-encoding"] ?? "identity") !== "identity") throw invalid("Content-Encoding", "is not supported");
+  return type;
+}
+
+function producerOf(headers: IncomingHttpHeaders): Producer | undefined {
+  const [id, epoch, seq] = ["Producer-Id", "Producer-Epoch", "Producer-Seq"].map((name) => textOf(headers, name));
+  if (id === undefined && epoch === undefined && seq === undefined) return undefined;
+  if (id === undefined || epoch === undefined || seq === undefined) {
+    throw invalid("Producer-Id", "must come together with Producer-Epoch and Producer-Seq");
+  }
+  if (id === "") throw invalid("Producer-Id", "must not be empty");
+  return { id, epoch: wholeOf("Producer-Epoch", epoch), seq: wholeOf("Producer-Seq", seq) };
+}
+
+function textOf(headers: IncomingHttpHeaders, name: string): string | undefined {
+  const text = headers[name.toLowerCase()]?.toString();
+  if (text !== undefined && text.length > MAX_TEXT_LENGTH) {
+    throw invalid(name, `must not be longer than ${MAX_TEXT_LENGTH} bytes`);
+  }
+  return text;
+}
+
+function wholeOf(name: string, text: string): number {
+  const value = /^(0|[1-9]\d*)$/.test(text) ? Number(text) : Number.NaN;
+  if (!Number.isSafeInteger(value)) throw invalid(name, "must be a whole number in plain digits, below 2^53");
+  return value;
+}
+
+function timeOf(name: string, text: string): number {
+  const day = RFC_3339.exec(text)?.[1];
+  const ms = Date.parse(text.toUpperCase());
+  // The parser would take 30 February for a day in March.
+  if (day === undefined || Number.isNaN(ms) || !new Date(day).toISOString().startsWith(day)) {
+    throw invalid(name, "must be an RFC 3339 time");
+  }
+  return ms;
+}
