@@ -1,24 +1,48 @@
-/** A library against its peer: each side finds its fastest way, and then they take turns. */
+/** Systems against each other: each side finds its fastest way, and then they take turns. */
 import { inLanes, median, quantile } from "./measure.ts";
 import { progress, type Report, type Row, type Target } from "./scenario.ts";
 import { formatCell } from "./table.ts";
 
-export interface Run {
+export interface Rate {
   perSecond: number;
+}
+
+export interface Run extends Rate {
   p50Ms: number;
   p99Ms: number;
 }
 
-export interface Way {
+export interface Way<Result extends Rate = Run> {
   name: string;
   /** Works for about `ms`, and then checks the results, outside the timing. */
-  run(ms: number): Promise<Run>;
+  run(ms: number): Promise<Result>;
 }
 
-export interface Side {
+export interface Entrant<Result extends Rate = Rate> {
   system: string;
-  /** The settings to choose from. */
-  ways: Way[];
+  /** The settings to choose from. The first is also the warm-up. */
+  ways: Way<Result>[];
+}
+
+export interface Standing<Result extends Rate = Rate> {
+  system: string;
+  best: string;
+  /** The rate of each way that was tried. */
+  tuning: Record<string, number>;
+  runs: Result[];
+  median: number;
+  lowest: number;
+  highest: number;
+}
+
+export interface Plan {
+  warmUpMs: number;
+  trialMs: number;
+  runMs: number;
+  repeats: number;
+}
+
+export interface Side extends Entrant<Run> {
   /** One operation at a time, for the latency without a backlog. */
   lone: Way;
 }
@@ -36,53 +60,81 @@ export interface Contest {
 const FULL = { warmUpMs: 3000, trialMs: 1000, runMs: 3000, repeats: 5 };
 const QUICK = { warmUpMs: 300, trialMs: 200, runMs: 1000, repeats: 1 };
 
-export async function compare({ unit, ours, theirs, least, quick }: Contest): Promise<Report> {
-  const plan = quick ? QUICK : FULL;
-  const entrants = [];
-  for (const side of [ours, theirs]) entrants.push({ side, ...(await tune(side, plan)), runs: [] as Run[] });
-  for (let repeat = 0; repeat < plan.repeats; repeat++) {
-    for (const { side, best, runs } of repeat % 2 === 0 ? entrants : entrants.toReversed()) {
-      runs.push(await measure(side, best, plan.runMs));
-    }
-  }
-  const rows: Row[] = [];
-  for (const { side, best, runs } of entrants) {
-    rows.push(rowOf(side, best, runs, await measure(side, side.lone, plan.trialMs)));
-  }
-  const [ourRate = 0, theirRate = 0] = entrants.map(({ runs }) => median(runs.map(({ perSecond }) => perSecond)));
-  return {
-    tables: { [`${unit} a second, and their latency in ms`]: rows },
-    targets: [ratioTarget(`at least ${least}x ${theirs.system}`, ourRate / theirRate, least)],
-    details: Object.fromEntries(entrants.map(({ side, tuning, runs }) => [side.system, { tuning, runs }])),
-  };
+/** Each side once in every round. Every other round is reversed, so that a drift of the machine favours nobody. */
+export function turns<T>(sides: readonly T[], rounds: number): T[] {
+  return Array.from({ length: rounds }, (_, round) => (round % 2 === 0 ? sides : sides.toReversed())).flat();
 }
 
-async function tune(side: Side, plan: typeof FULL): Promise<{ best: Way; tuning: Record<string, number> }> {
-  await side.ways[0]!.run(plan.warmUpMs);
+/** Tunes the entrants and has them take turns. The standings are in the entrants' order. */
+export async function race<Result extends Rate>(entrants: Entrant<Result>[], plan: Plan): Promise<Standing<Result>[]> {
+  const tuned = [];
+  for (const entrant of entrants) {
+    tuned.push({ system: entrant.system, ...(await tune(entrant, plan)), runs: [] as Result[] });
+  }
+  for (const { system, best, runs } of turns(tuned, plan.repeats)) runs.push(await measure(system, best, plan.runMs));
+  return tuned.map(({ best, ...rest }) => {
+    const rates = rest.runs.map(({ perSecond }) => perSecond);
+    return { ...rest, best: best.name, median: median(rates), lowest: Math.min(...rates), highest: Math.max(...rates) };
+  });
+}
+
+async function tune<Result extends Rate>(
+  { system, ways }: Entrant<Result>,
+  plan: Plan,
+): Promise<{ best: Way<Result>; tuning: Record<string, number> }> {
+  if (plan.warmUpMs > 0) await ways[0]!.run(plan.warmUpMs);
   const tuning: Record<string, number> = {};
-  for (const way of side.ways) tuning[way.name] = (await measure(side, way, plan.trialMs)).perSecond;
-  return { best: side.ways.reduce((best, way) => (tuning[way.name]! > tuning[best.name]! ? way : best)), tuning };
+  if (ways.length === 1) return { best: ways[0]!, tuning };
+  for (const way of ways) tuning[way.name] = (await measure(system, way, plan.trialMs)).perSecond;
+  return { best: ways.reduce((best, way) => (tuning[way.name]! > tuning[best.name]! ? way : best)), tuning };
 }
 
-async function measure({ system }: Side, way: Way, ms: number): Promise<Run> {
+async function measure<Result extends Rate>(system: string, way: Way<Result>, ms: number): Promise<Result> {
   const run = await way.run(ms);
   progress(`${system}, ${way.name}: ${formatCell(run.perSecond)}/s`);
   return run;
 }
 
-function rowOf({ system }: Side, best: Way, runs: Run[], lone: Run): Row {
-  const rates = runs.map(({ perSecond }) => perSecond);
+function rowOf({ system, best, median, lowest, highest }: Standing): Row {
+  return { system, "best way": best, median, lowest, highest };
+}
+
+/** A race as one table and one panel. */
+export function reportOf(title: string, unit: string, standings: Standing[], targets: Target[]): Report {
+  const bars = standings.map(({ system, median, lowest, highest }) => ({ name: system, median, lowest, highest }));
   return {
-    system,
-    "best way": best.name,
-    median: median(rates),
-    lowest: Math.min(...rates),
-    highest: Math.max(...rates),
-    p50: median(runs.map(({ p50Ms }) => p50Ms)),
-    p99: median(runs.map(({ p99Ms }) => p99Ms)),
-    "lone p50": lone.p50Ms,
-    "lone p99": lone.p99Ms,
+    tables: { [`${title}: ${unit}`]: standings.map(rowOf) },
+    targets,
+    plot: [{ title, unit, bars }],
+    details: standings,
   };
+}
+
+/** A library against its peer. */
+export async function compare({ unit, ours, theirs, least, quick }: Contest): Promise<Report> {
+  const plan = quick ? QUICK : FULL;
+  const standings = await race([ours, theirs], plan);
+  const rows: Row[] = [];
+  for (const [at, side] of [ours, theirs].entries()) {
+    const standing = standings[at]!;
+    const lone = await measure(side.system, side.lone, plan.trialMs);
+    rows.push({
+      ...rowOf(standing),
+      p50: median(standing.runs.map(({ p50Ms }) => p50Ms)),
+      p99: median(standing.runs.map(({ p99Ms }) => p99Ms)),
+      "lone p50": lone.p50Ms,
+      "lone p99": lone.p99Ms,
+    });
+  }
+  return {
+    tables: { [`${unit} a second, and their latency in ms`]: rows },
+    targets: [ratioTarget(`at least ${least}x ${theirs.system}`, standings[0]!.median / standings[1]!.median, least)],
+    details: standings,
+  };
+}
+
+export function withinTarget(goal: string, ratio: number, most: number): Target {
+  return { goal, measured: `${formatCell(ratio)}x`, met: ratio <= most };
 }
 
 export function ratioTarget(goal: string, ratio: number, least: number): Target {

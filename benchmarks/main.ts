@@ -1,32 +1,36 @@
 import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus, release, totalmem, type } from "node:os";
 import { basename, join, relative } from "node:path";
-import { Command } from "commander";
+import { Command, Option } from "commander";
 import { cleanUp } from "../test/support/cleanup.ts";
+import { pageOf, publish } from "./publish.ts";
 import type { Report, Scenario, Settings } from "./scenario.ts";
 import { formatTable } from "./table.ts";
 
 const RESULTS = join(import.meta.dirname, "results");
 
-const scenarios = new Map<string, Scenario>();
-for (const file of readdirSync(join(import.meta.dirname, "scenarios"))) {
-  scenarios.set(basename(file, ".ts"), (await import(`./scenarios/${file}`)) as Scenario);
-}
+const names = readdirSync(join(import.meta.dirname, "scenarios")).map((file) => basename(file, ".ts"));
+const load = (name: string): Promise<Scenario> => import(`./scenarios/${name}.ts`);
 
-const list = [...scenarios].map(([name, { summary }]) => `  ${name.padEnd(18)}${summary}`);
 const command: Command = new Command("npm run bench --")
   .argument("[scenario...]", "by default, all")
   .option("--quick", "a small run that only checks that the scenarios work", false)
   // Not the system's temporary folder, which is often in memory, where a sync is free.
   .option("--disk <folder>", "where the servers keep their data", RESULTS)
-  .option("--case <name>", "a short run of one case of the fairness scenario")
-  .addHelpText("after", `\nScenarios:\n${list.join("\n")}`)
+  .option("--case <name>", "only this case, of a scenario that has several")
+  .addOption(new Option("--publish", "put the tables and plots into docs/").conflicts(["quick", "case"]))
+  .addHelpText("after", `\nScenarios: ${names.join(", ")}.\ndocs/performance.md and docs/capacity.md describe them.`)
   .parse();
 const settings = command.opts<Settings>();
-const chosen = (command.args.length > 0 ? command.args : [...scenarios.keys()]).map((name) => ({
-  name,
-  scenario: scenarios.get(name) ?? command.error(`There is no scenario "${name}". There are:\n${list.join("\n")}`),
-}));
+const chosen = command.args.length > 0 ? command.args : names;
+
+// Before the runs, so that none is made in vain.
+for (const name of chosen) {
+  if (!names.includes(name)) command.error(`There is no scenario "${name}". There are: ${names.join(", ")}.`);
+  if (settings.publish && pageOf(name) === undefined) {
+    command.error(`No page in docs/ has <!-- bench:${name} --> lines to publish between.`);
+  }
+}
 
 const machine = [
   `${availableParallelism()} cores of ${cpus()[0]?.model}`,
@@ -39,11 +43,13 @@ for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => void clea
 for (const folder of [RESULTS, settings.disk]) mkdirSync(folder, { recursive: true });
 console.log(machine);
 
-for (const { name, scenario } of chosen) {
+for (const name of chosen) {
+  const scenario = await load(name);
   console.log(`\n## ${name}: ${scenario.summary}`);
   const report = await scenario.run(settings).finally(() => cleanUp());
   print(report);
   save(name, report);
+  if (settings.publish) console.log(`Published in ${relative(".", await publish(name, report, machine))}`);
   if (!settings.quick && report.targets.some(({ met }) => !met)) process.exitCode = 1;
 }
 

@@ -1,15 +1,15 @@
-/** What the peers need is fetched on first use, and so is no part of the product's install or of its tests. */
+/** What the peers and the plots need is fetched on first use, and so is no part of the product's install. */
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { ROOT } from "../test/support/checkout.ts";
 import { succeed } from "../test/support/child.ts";
-import { type ProgramName, programPath } from "../test/support/programs.ts";
+import { findProgram, type ProgramName, programPath } from "../test/support/programs.ts";
 import { progress } from "./scenario.ts";
 
 const PEERS = join(import.meta.dirname, "peers");
 
 export async function provideProgram(name: ProgramName): Promise<string> {
-  await succeed("npm", ["run", "programs", "--", name], { cwd: ROOT });
+  if (findProgram(name) === undefined) await succeed("npm", ["run", "programs", "--", name], { cwd: ROOT });
   return programPath(name);
 }
 
@@ -20,9 +20,4 @@ export async function installPackages(): Promise<void> {
   progress("installing the peers' packages in benchmarks/peers");
   await succeed("npm", ["ci", "--prefix", PEERS, "--no-audit", "--no-fund"], { cwd: PEERS });
   writeFileSync(installed, lock);
-}
-
-export function packageVersion(name: string): string {
-  const text = readFileSync(join(PEERS, "node_modules", name, "package.json"), "utf8");
-  return (JSON.parse(text) as { version: string }).version;
 }

@@ -1,7 +1,5 @@
-import { fork } from "node:child_process";
-import { on } from "node:events";
 import { join } from "node:path";
-import { defer } from "../../test/support/cleanup.ts";
+import { startWorker } from "../worker-process.ts";
 import type { Address } from "./systems.ts";
 
 export interface Load {
@@ -27,20 +25,11 @@ export type Neighbour = (order: Order, meanwhile?: () => Promise<unknown>) => Pr
 
 /** A busy tenant's client has a process of its own, so that only the server can pass its load on to the quiet one. */
 export function startNeighbour(): Neighbour {
-  const child = fork(join(import.meta.dirname, "neighbour-process.ts"));
-  const exited = new Promise((resolve) => child.on("exit", resolve));
-  const reports = on(child, "message", { close: ["exit"] });
-  defer(() => child.kill() && exited);
-
-  async function next(): Promise<Report> {
-    const report = await reports.next();
-    if (report.done) throw new Error("the neighbour's process ended; its reason is above");
-    return report.value[0] as Report;
-  }
+  const worker = startWorker<Order, Report>(join(import.meta.dirname, "neighbour-process.ts"));
   return async (order, meanwhile) => {
-    child.send(order);
-    await next();
+    worker.send(order);
+    await worker.next();
     await meanwhile?.();
-    return (await next()) as number;
+    return (await worker.next()) as number;
   };
 }

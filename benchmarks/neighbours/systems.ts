@@ -15,7 +15,7 @@ export type Address = { tenant: string } & (
 export interface TenantClient {
   /** Weftlog takes the records as one append, and the others as pipelined commands. */
   append(records: { data: Buffer }[]): Promise<unknown>;
-  scan?(book: string): AsyncIterable<{ data: Uint8Array }>;
+  scan?(book: string, after: number): AsyncIterable<{ seq: number; data: Uint8Array }>;
   close(): Promise<unknown>;
 }
 
@@ -42,7 +42,7 @@ export async function connectTenant(address: Address): Promise<TenantClient> {
   const book = client.tenant(tenant).book<Uint8Array>("new");
   return {
     append: (records) => book.append(records),
-    scan: (name) => client.tenant(tenant).book<Uint8Array>(name).read(),
+    scan: (name, after) => client.tenant(tenant).book<Uint8Array>(name).read({ after }),
     close: () => client.close(),
   };
 }

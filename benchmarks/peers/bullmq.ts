@@ -1,9 +1,9 @@
 import { Queue, Worker } from "bullmq";
 import { defer } from "../../test/support/cleanup.ts";
 import type { Side } from "../contest.ts";
-import { packageVersion } from "../provide.ts";
 import { startRedis } from "../redis.ts";
 import { type Job, queueSide, type QueueSystem } from "../workloads/messages.ts";
+import { packageVersion } from "./version.ts";
 
 /** Finished jobs are removed, as ours are, and the stream of events that nobody reads is kept short. */
 const QUEUE_OPTIONS = { defaultJobOptions: { removeOnComplete: true }, streams: { events: { maxLen: 100 } } };

@@ -2,10 +2,10 @@ import { DBOS } from "@dbos-inc/dbos-sdk";
 import { Pool } from "pg";
 import { defer } from "../../test/support/cleanup.ts";
 import { type Side, sideOf } from "../contest.ts";
-import { packageVersion } from "../provide.ts";
 import { loadTravel, notify, type Outcome, quote, type TravelSystem, type Trip } from "../workloads/travel.ts";
 import { transactionsOn } from "./dbos-transactions.ts";
 import { startPostgres } from "./postgres.ts";
+import { packageVersion } from "./version.ts";
 
 const CONNECTIONS = 32;
 

@@ -1,140 +1,135 @@
+import type { Tenant } from "weftlog";
+import { cleanUp } from "../../test/support/cleanup.ts";
 import { scratchDir } from "../../test/support/scratch.ts";
-import { startServer } from "../../test/support/server.ts";
-import { elapsedSeconds, inLanes, median, quantile } from "../measure.ts";
-import { payload, verifyPayloads } from "../payload.ts";
-import { readStream, startRedis } from "../redis.ts";
-import { progress, type Report, type Row, type Settings } from "../scenario.ts";
-import { formatCell } from "../table.ts";
-import { connectTo, readBook } from "../weftlog.ts";
+import { REDIS_EVENTS, weftlogEvents } from "../appends/events.ts";
+import { type Batching, batching, publishing } from "../appends/jetstream.ts";
+import { lmdbEntrant, RawLog } from "../appends/lmdb.ts";
+import { planOf, tried } from "../appends/load.ts";
+import { Pool } from "../appends/pool.ts";
+import { entriesOf, ioredisEntrant, type Pipelining, redisBenchmarkEntrant } from "../appends/redis.ts";
+import { weftlogEntrant } from "../appends/weftlog.ts";
+import { type Entrant, race, ratioTarget, reportOf } from "../contest.ts";
+import { startJetStream } from "../jetstream.ts";
+import { type RedisServer, startRedis } from "../redis.ts";
+import { chosenCases, joinReports, type Report, type Settings } from "../scenario.ts";
+import { startTenant } from "../weftlog.ts";
 
-export const summary: string = "128 B single-record appends, against Redis Streams with appendfsync always";
+export const summary: string = "appends a second, against Redis Streams, JetStream and raw LMDB";
 
-const TARGET_RATIO = 2;
-const FULL = { inFlight: [256, 1024, 4096, 16_384], tuneSeconds: 1.5, runSeconds: 3, repeats: 5, lone: 2000 };
-const QUICK = { inFlight: [1024], tuneSeconds: 0.2, runSeconds: 0.3, repeats: 1, lone: 50 };
-type Plan = typeof FULL;
-
-/** One way to keep appends in flight: `lanes` loops, each sending `size` appends at a step. */
-interface Way {
-  name: string;
-  lanes: number;
-  size: number;
-  send(step: number): Promise<unknown>;
+interface Stage extends Settings {
+  tenant: Tenant;
+  redis: RedisServer;
 }
 
-interface Side {
-  name: string;
-  ways(inFlight: number): Way[];
-  appendAlone(index: number): Promise<unknown>;
-  /** Checks that the stream holds payloads 0 to `count` - 1 in order, then starts an empty one. */
-  verifyAndReset(count: number): Promise<void>;
+interface Heat {
+  title: string;
+  ours: Entrant;
+  /** `least` is the target for our rate over theirs. */
+  theirs: (Entrant & { least?: number })[];
 }
 
-interface Contestant {
-  side: Side;
-  way: Way;
-  rates: number[];
-}
+const BATCHES: Batching[] = [
+  ["atomic", 4, 250],
+  ["atomic", 4, 1000],
+  ["fast", 4, 250],
+  ["fast", 2, 4000],
+];
 
-export async function run({ quick, disk }: Settings): Promise<Report> {
-  const plan = quick ? QUICK : FULL;
-  const tuning: Row[] = [];
-  const ours = await tune(await weftlogSide(disk), plan, tuning);
-  const theirs = await tune(await redisSide(disk), plan, tuning);
-  for (let repeat = 0; repeat < plan.repeats; repeat++) {
-    for (const { side, way, rates } of repeat % 2 === 0 ? [ours, theirs] : [theirs, ours]) {
-      rates.push(await measureRate(side, way, plan.runSeconds));
-    }
+const PIPELINING: Pipelining[] = [
+  [8, 128],
+  [50, 16],
+  [50, 128],
+  [4, 1024],
+  [16, 1024],
+];
+
+export async function run(settings: Settings): Promise<Report> {
+  const { disk, quick } = settings;
+  const reports: Report[] = [];
+  for (const prepare of chosenCases({ single, hundred, large, json }, settings)) {
+    const [tenant, redis] = await Promise.all([startTenant(scratchDir(disk)), startRedis(scratchDir(disk))]);
+    const { title, ours, theirs } = await prepare({ ...settings, tenant, redis });
+    const standings = await race([ours, ...theirs], planOf(quick));
+    const targets = theirs.flatMap(({ system, least }, at) => {
+      const ratio = standings[0]!.median / standings[at + 1]!.median;
+      return least === undefined ? [] : [ratioTarget(`${title}: ${least}x ${system}`, ratio, least)];
+    });
+    reports.push(reportOf(title, "records a second", standings, targets));
+    await cleanUp();
   }
-  const ratio = median(ours.rates) / median(theirs.rates);
+  return joinReports(reports);
+}
+
+async function single({ tenant, redis, disk, quick }: Stage): Promise<Heat> {
+  const pool = new Pool(128);
+  const lazy = await startJetStream({ disk, sync: "lazy", replicas: 1 });
+  const always = await startJetStream({ disk, sync: "always", replicas: 1 });
   return {
-    tables: {
-      "Concurrent appends a second": [ours, theirs].map(rateRow),
-      "One append at a time": [await measureLone(ours.side, plan.lone), await measureLone(theirs.side, plan.lone)],
-    },
-    targets: [
-      { goal: `at least ${TARGET_RATIO}x Redis`, measured: `${formatCell(ratio)}x`, met: ratio >= TARGET_RATIO },
+    title: "128 B, one a call",
+    ours: await weftlogEntrant(tenant, pool, 1, tried([4096, 1024, 2048, 8192, 16_384], quick)),
+    theirs: [
+      { ...ioredisEntrant(redis, entriesOf(pool), tried([1024, 256, 4096], quick)), least: 5 },
+      {
+        system: `${lazy.system}, publish`,
+        ways: tried([256, 64, 1024, 4096], quick).map((lanes) => publishing(lazy, pool, lanes)),
+        least: 10,
+      },
+      {
+        system: `${lazy.system}, batches`,
+        ways: tried(BATCHES, quick).map((each) => batching(lazy, pool, each)),
+        least: 10,
+      },
+      {
+        system: `${always.system}, publish`,
+        ways: tried([64, 512], quick).map((lanes) => publishing(always, pool, lanes)),
+      },
     ],
-    details: { tuning, rates: { [ours.side.name]: ours.rates, [theirs.side.name]: theirs.rates } },
   };
 }
 
-async function tune(side: Side, plan: Plan, tuning: Row[]): Promise<Contestant> {
-  const ways = plan.inFlight.flatMap((inFlight) => side.ways(inFlight));
-  for (const warmUp of side.ways(1024)) await measureRate(side, warmUp, plan.tuneSeconds / 2);
-  const trials: { way: Way; rate: number }[] = [];
-  for (const way of ways) trials.push({ way, rate: await measureRate(side, way, plan.tuneSeconds) });
-  tuning.push(...trials.map(({ way, rate }) => ({ system: side.name, way: way.name, rate })));
-  return { side, way: trials.reduce((best, trial) => (trial.rate > best.rate ? trial : best)).way, rates: [] };
-}
-
-async function measureRate(side: Side, way: Way, seconds: number): Promise<number> {
-  const start = performance.now();
-  const more = (): boolean => performance.now() - start < seconds * 1000;
-  const count = way.size * (await inLanes(way.lanes, more, (step) => way.send(step)));
-  const rate = count / ((performance.now() - start) / 1000);
-  await side.verifyAndReset(count);
-  progress(`${side.name}, ${way.name}: ${formatCell(rate)}/s`);
-  return rate;
-}
-
-async function measureLone(side: Side, count: number): Promise<Row> {
-  const ms: number[] = [];
-  for (let index = 0; index < count; index++) ms.push(1000 * (await elapsedSeconds(() => side.appendAlone(index))));
-  await side.verifyAndReset(count);
-  return { system: side.name, "p50 ms": median(ms), "p99 ms": quantile(ms, 0.99) };
-}
-
-function rateRow({ side, way, rates }: Contestant): Row {
-  const spread = { lowest: Math.min(...rates), highest: Math.max(...rates) };
-  return { system: side.name, "best way": way.name, median: median(rates), ...spread };
-}
-
-async function weftlogSide(disk: string): Promise<Side> {
-  const tenant = (await connectTo(await startServer({ data: scratchDir(disk) }))).tenant("bench");
-  let runs = 0;
-  let book = tenant.book<Uint8Array>("run-0");
-  await tenant.create();
-  await book.create();
-  const append = (index: number): Promise<unknown> => book.append({ data: payload(index) });
+async function hundred({ tenant, redis, disk, quick }: Stage): Promise<Heat> {
+  const pool = new Pool(128);
+  const always = await startJetStream({ disk, sync: "always", replicas: 1 });
   return {
-    name: "Weftlog",
-    ways: (inFlight) => [{ name: `${inFlight} in flight`, lanes: inFlight, size: 1, send: append }],
-    appendAlone: append,
-    async verifyAndReset(count) {
-      await verifyPayloads(readBook(book), count);
-      book = tenant.book<Uint8Array>(`run-${++runs}`);
-      await book.create();
-    },
+    title: "128 B, 100 a call",
+    ours: await weftlogEntrant(tenant, pool, 100, tried([64, 256, 1024], quick)),
+    theirs: [
+      { ...(await redisBenchmarkEntrant(redis, pool, tried(PIPELINING, quick))), least: 2.5 },
+      {
+        system: `${always.system}, batches`,
+        ways: tried(BATCHES.slice(0, 3), quick).map((each) => batching(always, pool, each)),
+      },
+      lmdbEntrant(new RawLog(scratchDir(disk)), pool, tried([1, 4, 16], quick)),
+    ],
   };
 }
 
-async function redisSide(disk: string): Promise<Side> {
-  const server = await startRedis(scratchDir(disk));
-  const plain = server.connect();
-  const automatic = server.connect({ enableAutoPipelining: true });
-  const pipelines = (lanes: number, size: number): Way => ({
-    name: `${lanes} pipelines of ${size}`,
-    lanes,
-    size,
-    send(step) {
-      const pipeline = plain.pipeline();
-      for (let nth = 0; nth < size; nth++) pipeline.xadd("run", "*", "d", payload(step * size + nth));
-      return pipeline.exec();
-    },
-  });
-  const send = (index: number): Promise<unknown> => automatic.xadd("run", "*", "d", payload(index));
+async function large({ tenant, redis, disk, quick }: Stage): Promise<Heat> {
+  const pool = new Pool(4096);
+  const streams: Entrant[] = [];
+  for (const sync of ["lazy", "always"] as const) {
+    const stream = await startJetStream({ disk, sync, replicas: 1 });
+    const ways = [batching(stream, pool, ["fast", 4, 250]), publishing(stream, pool, 256)];
+    ways.push(...BATCHES.slice(0, 2).map((each) => batching(stream, pool, each)));
+    streams.push({ system: stream.system, ways: tried(ways, quick) });
+  }
+  const pipelining: Pipelining[] = [[16, 16], [50, 4], ...PIPELINING.slice(0, 3)];
   return {
-    name: `Redis ${server.version}`,
-    ways: (inFlight) => [
-      { name: `${inFlight} in flight, auto-pipelined`, lanes: inFlight, size: 1, send },
-      pipelines(2, inFlight / 2),
-      pipelines(8, inFlight / 8),
+    title: "4 KB, one a call",
+    ours: await weftlogEntrant(tenant, pool, 1, tried([1024, 256, 2048, 4096], quick)),
+    theirs: [
+      { ...ioredisEntrant(redis, entriesOf(pool), tried([256, 64, 1024], quick)), least: 4 },
+      { ...(await redisBenchmarkEntrant(redis, pool, tried(pipelining, quick))), least: 1 },
+      ...streams,
+      lmdbEntrant(new RawLog(scratchDir(disk)), pool, tried([1, 4, 16], quick)),
     ],
-    appendAlone: (index) => plain.xadd("run", "*", "d", payload(index)),
-    async verifyAndReset(count) {
-      await verifyPayloads(readStream(plain, "run"), count);
-      await plain.del("run");
-    },
+  };
+}
+
+async function json({ tenant, redis, quick }: Stage): Promise<Heat> {
+  return {
+    title: "JSON with a key and two tags",
+    ours: await weftlogEvents(tenant, tried([4096, 1024, 16_384], quick)),
+    theirs: [ioredisEntrant(redis, REDIS_EVENTS, tried([1024, 256, 4096], quick))],
   };
 }

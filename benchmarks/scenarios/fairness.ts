@@ -80,7 +80,8 @@ async function beside(name: string, load: Load, setup: Setup): Promise<Findings>
   const quota =
     load === SCAN ? { readBytesPerSecond: fifth } : { appendRecordsPerSecond: Math.ceil(fifth / load.recordBytes) };
   for (const { tenant } of noisy) await tenant.update({ quota });
-  const held = await alternate(armsOf(`${name} held to a fifth`), setup);
+  // The bound is tight, and a single stall decides a run's p99, so these get more runs.
+  const held = await alternate(armsOf(`${name} held to a fifth`), { ...setup, repeats: 2 * setup.repeats - 1 });
 
   const kept = free[1]!.bytesPerSecond / free[0]!.bytesPerSecond;
   const targets = [

@@ -1,98 +1,153 @@
-import type { Tenant } from "weftlog";
+import type { NewRecord, Tenant } from "weftlog";
 import { scratchDir } from "../../test/support/scratch.ts";
 import { startServer } from "../../test/support/server.ts";
-import { elapsedSeconds, inLanes, watchAnonymousMemory } from "../measure.ts";
+import { expectEqual } from "../contest.ts";
+import { elapsedSeconds, inLanes, median, quantile, watchAnonymousMemory } from "../measure.ts";
 import { payload, verifyPayloads } from "../payload.ts";
 import { progress, type Report, type Settings } from "../scenario.ts";
+import { bookName, createBooks, scatter } from "../shelf.ts";
 import { formatCell } from "../table.ts";
 import { connectTo, readBook } from "../weftlog.ts";
 
-export const summary: string = "memory with 10 million records in 100,000 books, and the restart after kill -9";
+export const summary: string = "memory and tag reads with 100 million records in a million books, against a tenth";
 
-const TARGET_MB = 512;
-const RECORDS_PER_APPEND = 100;
-const APPENDS_IN_FLIGHT = 64;
-const CREATES_IN_FLIGHT = 128;
-const FULL = { books: 100_000, records: 10_000_000, sampleBooks: 200 };
-const QUICK = { books: 1000, records: 100_000, sampleBooks: 10 };
+const TARGET_MB = 1000;
+/** What "the same cost" allows for. */
+const MOST_READ_RATIO = 1.25;
+/** Each book is visited once in a round, and gets a few records then, of which the first has the book's tag. */
+const ROUNDS = 10;
+const RECORDS_A_VISIT = 10;
+const RECORDS_A_BOOK = ROUNDS * RECORDS_A_VISIT;
+const VISITS_AN_APPEND = 10;
+const APPENDS_IN_FLIGHT = 384;
+const FULL = { books: 1_000_000, sampleBooks: 200, warmUpReads: 500, reads: 1000 };
+const TENTH = { ...FULL, books: 100_000 };
+const QUICK = { books: 1000, sampleBooks: 5, warmUpReads: 5, reads: 20 };
 type Plan = typeof FULL;
 
-export async function run({ quick, disk }: Settings): Promise<Report> {
-  const plan = quick ? QUICK : FULL;
+/** A server that has been loaded, killed and started again. */
+interface Loaded {
+  books: number;
+  tenant: Tenant;
+  figures: Record<string, number>;
+  /** Ends the watch, and gives the peak since the first start. */
+  peakMb(): number;
+  readsMs: number[];
+}
+
+export async function run({ quick, disk, case: only }: Settings): Promise<Report> {
+  if (only !== undefined && only !== "tenth") throw new Error("the one case of scale is tenth");
+  const plan = quick ? QUICK : only === undefined ? FULL : TENTH;
+  const small = await loadAndRestart(plan.books / 10, plan, disk);
+  const large = await loadAndRestart(plan.books, plan, disk);
+  // The two take turns read by read, so that the machine's drift falls on both alike.
+  for (let step = 0; step < plan.warmUpReads + plan.reads; step++) {
+    for (const side of step % 2 === 0 ? [small, large] : [large, small]) {
+      const ms = await readTag(side, Math.floor(scatter(step) * side.books));
+      if (step >= plan.warmUpReads) side.readsMs.push(ms);
+    }
+  }
+  const [smallFigures, largeFigures] = [figuresOf(small), figuresOf(large)];
+  const rows = Object.keys(largeFigures).map((figure) => ({
+    figure,
+    [`${formatCell(small.books)} books`]: smallFigures[figure]!,
+    [`${formatCell(large.books)} books`]: largeFigures[figure]!,
+  }));
+  const peakMb = large.peakMb();
+  const ratio = median(large.readsMs) / median(small.readsMs);
+  return {
+    tables: { [`Books of ${RECORDS_A_BOOK} records each`]: rows },
+    targets: [
+      { goal: "under 1 GB of anonymous memory", measured: `${formatCell(peakMb)} MB`, met: peakMb < TARGET_MB },
+      {
+        goal: `a tag read within ${MOST_READ_RATIO}x its time at a tenth of the size`,
+        measured: `${formatCell(ratio)}x`,
+        met: ratio <= MOST_READ_RATIO,
+      },
+    ],
+  };
+}
+
+function figuresOf(side: Loaded): Record<string, number> {
+  return {
+    ...side.figures,
+    "tag read, p50 ms": median(side.readsMs),
+    "tag read, p99 ms": quantile(side.readsMs, 0.99),
+    "peak anonymous memory, MB": side.peakMb(),
+  };
+}
+
+async function loadAndRestart(books: number, { sampleBooks }: Plan, disk: string): Promise<Loaded> {
   const server = await startServer({ data: scratchDir(disk) });
   const peakOfLoad = watchAnonymousMemory(server.pid);
   const writer = await connectTo(server);
-  const tenant = writer.tenant("bench");
-  const createSeconds = await elapsedSeconds(() => createBooks(tenant, plan));
-  const loadSeconds = await elapsedSeconds(() => load(tenant, plan));
+  const createSeconds = await elapsedSeconds(() => createBooks(writer.tenant("bench"), books));
+  progress(`${formatCell(books)} books made`);
+  const loadSeconds = await elapsedSeconds(() => load(writer.tenant("bench"), books));
   const loadMb = peakOfLoad();
 
   await server.kill("SIGKILL");
   await writer.close();
   const readySeconds = await elapsedSeconds(() => server.restart());
   const peakOfReads = watchAnonymousMemory(server.pid);
-  await verifySample((await connectTo(server)).tenant("bench"), plan);
-  const restartMb = peakOfReads();
-
-  const { restoredPosition, position } = lastIndexReady(server.output());
-  const replayed = position - restoredPosition;
-  const peakMb = Math.max(loadMb, restartMb);
+  const tenant = (await connectTo(server)).tenant("bench");
+  await verifySample(tenant, books, sampleBooks);
   const figures = {
-    "books created a second": plan.books / createSeconds,
-    "records appended a second": plan.records / loadSeconds,
-    "peak RssAnon while loading, MB": loadMb,
+    records: books * RECORDS_A_BOOK,
+    "books created a second": books / createSeconds,
+    "records appended a second": (books * RECORDS_A_BOOK) / loadSeconds,
     "seconds to ready after kill -9": readySeconds,
-    "seqs replayed": replayed,
-    "peak RssAnon from ready through the reads, MB": restartMb,
+    "seqs replayed": seqsReplayed(server.output()),
   };
-  const title = `${formatCell(plan.records)} records in ${formatCell(plan.books)} books`;
-  const share = `${formatCell((100 * replayed) / position)}%`;
-  return {
-    tables: { [title]: Object.entries(figures).map(([figure, value]) => ({ figure, value })) },
-    targets: [
-      { goal: `under ${TARGET_MB} MB`, measured: `${formatCell(peakMb)} MB`, met: peakMb < TARGET_MB },
-      { goal: "a restart replays less than the whole log", measured: share, met: replayed < position },
-    ],
-  };
+  return { books, tenant, figures, peakMb: () => Math.max(loadMb, peakOfReads()), readsMs: [] };
 }
 
-function bookName(index: number): string {
-  return `book-${index}`;
+function tagOf(book: number): string {
+  return `order:${book}`;
 }
 
-async function createBooks(tenant: Tenant, { books }: Plan): Promise<void> {
-  await tenant.create();
-  const create = (index: number): Promise<unknown> => tenant.book(bookName(index)).create();
-  await inLanes(CREATES_IN_FLIGHT, (index) => index < books, create);
-  progress(`${formatCell(books)} books made`);
-}
-
-/** Record i goes to book i mod `books`, so every book stays active and no two neighbours in the log share one. */
-async function load(tenant: Tenant, { books, records }: Plan): Promise<void> {
+/** Visit v goes to book v mod `books`, so every book stays active to the end. */
+async function load(tenant: Tenant, books: number): Promise<void> {
   function append(step: number): Promise<unknown> {
-    const first = step * RECORDS_PER_APPEND;
-    if (first > 0 && first % (records / 10) === 0) progress(`${formatCell(first)} records sent`);
-    const indexes = Array.from({ length: RECORDS_PER_APPEND }, (_, nth) => first + nth);
-    return tenant.append(indexes.map((index) => ({ book: bookName(index % books), data: payload(index) })));
+    const records: (NewRecord<Uint8Array> & { book: string })[] = [];
+    for (let visit = step * VISITS_AN_APPEND; visit < (step + 1) * VISITS_AN_APPEND; visit++) {
+      const [book, first] = [bookName(visit % books), visit * RECORDS_A_VISIT];
+      if (visit > 0 && visit % books === 0) progress(`${formatCell(first)} records sent`);
+      records.push({ book, data: payload(first), tags: [tagOf(visit % books)] });
+      for (let nth = 1; nth < RECORDS_A_VISIT; nth++) records.push({ book, data: payload(first + nth) });
+    }
+    return tenant.append(records);
   }
-  await inLanes(APPENDS_IN_FLIGHT, (step) => step * RECORDS_PER_APPEND < records, append);
+  await inLanes(APPENDS_IN_FLIGHT, (step) => step * VISITS_AN_APPEND < books * ROUNDS, append);
 }
 
-async function verifySample(tenant: Tenant, { books, records, sampleBooks }: Plan): Promise<void> {
+/** The number of the payload that is a book's nth record. */
+function payloadAt(books: number, book: number, nth: number): number {
+  return (Math.floor(nth / RECORDS_A_VISIT) * books + book) * RECORDS_A_VISIT + (nth % RECORDS_A_VISIT);
+}
+
+async function verifySample(tenant: Tenant, books: number, sampleBooks: number): Promise<void> {
   for (let sample = 0; sample < sampleBooks; sample++) {
-    const index = Math.round((sample * (books - 1)) / (sampleBooks - 1));
-    const book = tenant.book<Uint8Array>(bookName(index));
-    await verifyPayloads(readBook(book), records / books, (nth) => index + nth * books);
+    const book = Math.round((sample * (books - 1)) / (sampleBooks - 1));
+    await verifyPayloads(readBook(tenant.book(bookName(book))), RECORDS_A_BOOK, (nth) => payloadAt(books, book, nth));
   }
 }
 
-interface IndexReady {
-  restoredPosition: number;
-  position: number;
+/** Reads all the records of a book's tag, which lie evenly over the whole log. Gives the milliseconds. */
+async function readTag({ tenant, books }: Loaded, book: number): Promise<number> {
+  const startMs = performance.now();
+  const { records } = await tenant.book<Uint8Array>(bookName(book)).page({ tag: tagOf(book) });
+  const ms = performance.now() - startMs;
+  const isRight = records.every(({ data }, round) =>
+    payload(payloadAt(books, book, round * RECORDS_A_VISIT)).equals(data),
+  );
+  expectEqual(`whether ${tagOf(book)} was read as written`, isRight && records.length === ROUNDS, true);
+  return ms;
 }
 
-function lastIndexReady(output: string): IndexReady {
+function seqsReplayed(output: string): number {
   const line = output.split("\n").findLast((each) => each.includes('"msg":"index ready"'));
   if (line === undefined) throw new Error('the server did not log "index ready"');
-  return JSON.parse(line) as IndexReady;
+  const { position, restoredPosition } = JSON.parse(line) as { position: number; restoredPosition: number };
+  return position - restoredPosition;
 }

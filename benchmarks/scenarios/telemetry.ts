@@ -1,98 +1,110 @@
-import { trace } from "@opentelemetry/api";
-import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-proto";
-import { BasicTracerProvider, BatchSpanProcessor, TraceIdRatioBasedSampler } from "@opentelemetry/sdk-trace-base";
-import type { Book } from "weftlog";
-import { defer } from "../../test/support/cleanup.ts";
+import { join } from "node:path";
 import { startCollector } from "../../test/support/collector.ts";
 import { scratchDir } from "../../test/support/scratch.ts";
 import { type Server, startServer } from "../../test/support/server.ts";
-import { inLanes, quantile } from "../measure.ts";
-import { payload } from "../payload.ts";
-import type { Report, Row, Settings } from "../scenario.ts";
-import { connectTo } from "../weftlog.ts";
+import type { ClientSettings, Turn } from "../appends/traced-client.ts";
+import { progress, type Report, type Row, type Settings } from "../scenario.ts";
+import { startWorker, type WorkerProcess } from "../worker-process.ts";
 
 export const summary: string = "appends with metrics scraped and 1% of traces exported, against telemetry off";
 
 const SAMPLED = 0.01;
+const WARM_SAMPLED = 0.2;
 const TARGET_COST = 0.05;
-const SCRAPE_MS = 2000;
-const IN_FLIGHT = 1024;
-const FULL = { rounds: 20, runMs: 250, warmMs: 1000 };
-const QUICK = { rounds: 1, runMs: 100, warmMs: 50 };
+/** Three times as often as is usual, and under load each time. */
+const SCRAPE_MS = 5000;
+/** Two processes of the same settings differ by more than the target, so the cost is a mean over fresh pairs. */
+const FULL = { pairs: 12, rounds: 20, runMs: 200, warmMs: 1500 };
+const QUICK = { pairs: 1, rounds: 2, runMs: 100, warmMs: 50 };
 const CASES = [
   { traced: "server", records: 1 },
-  { traced: "server and client", records: 100 },
   { traced: "server and client", records: 1 },
-];
+  { traced: "server and client", records: 100 },
+] as const;
 type Case = (typeof CASES)[number];
+
+type Rates = Record<"on" | "off", number>;
+type Client = WorkerProcess<Turn, number>;
+
+interface Setup {
+  plan: typeof FULL;
+  disk: string;
+  collectorUrl: string;
+}
 
 export async function run({ quick, disk }: Settings): Promise<Report> {
   const plan = quick ? QUICK : FULL;
   const collector = await startCollector();
-  const env = {
-    OTEL_EXPORTER_OTLP_ENDPOINT: collector.url,
-    OTEL_TRACES_SAMPLER: "parentbased_traceidratio",
-    OTEL_TRACES_SAMPLER_ARG: String(SAMPLED),
-  };
-  const watched = await startServer({ data: scratchDir(disk), env });
-  const books = { on: await bookOf(watched), off: await bookOf(await startServer({ data: scratchDir(disk) })) };
-  const exporter = new OTLPTraceExporter({ url: `${collector.url}/v1/traces` });
-  const spanProcessors = [new BatchSpanProcessor(exporter)];
-  const provider = new BasicTracerProvider({ sampler: new TraceIdRatioBasedSampler(SAMPLED), spanProcessors });
-  defer(() => provider.shutdown());
-
-  let scrapeAtMs = 0;
-
-  async function measure(side: "on" | "off", { traced, records }: Case, ms: number): Promise<number> {
-    if (side === "off") return rateOf(books.off, records, ms);
-    if (traced !== "server") trace.setGlobalTracerProvider(provider);
-    const isDue = performance.now() >= scrapeAtMs;
-    if (isDue) scrapeAtMs = performance.now() + SCRAPE_MS;
-    const [rate] = await Promise.all([rateOf(books.on, records, ms), isDue ? scrape(watched) : undefined]);
-    trace.disable();
-    return rate;
+  const pairs: Rates[][] = [];
+  while (pairs.length < plan.pairs) {
+    pairs.push(await measurePair({ plan, disk, collectorUrl: collector.url }));
+    progress(`pair ${pairs.length}: ${pairs.at(-1)!.map(costOf).map(percent).join(", ")}`);
   }
-
   const rows: Row[] = [];
   const targets: Report["targets"] = [];
-  for (const each of CASES) {
-    for (const side of ["on", "off"] as const) await measure(side, each, plan.warmMs);
-    const rates = { on: [] as number[], off: [] as number[] };
-    for (let round = 0; round < plan.rounds; round++) {
-      const order = round % 2 === 0 ? (["on", "off"] as const) : (["off", "on"] as const);
-      for (const side of order) rates[side].push(await measure(side, each, plan.runMs));
-    }
-    const costs = rates.on.map((rate, round) => 1 - rate / rates.off[round]!);
-    // Means, since a median would leave out the runs that had a scrape or an export.
-    const [off, on] = [mean(rates.off), mean(rates.on)];
-    const cost = percent(1 - on / off);
-    const quartiles = `${percent(quantile(costs, 0.25))} to ${percent(quantile(costs, 0.75))}`;
-    rows.push({ ...each, off, on, cost, quartiles });
+  for (const [at, each] of CASES.entries()) {
+    const rates = pairs.map((pair) => pair[at]!);
+    const [off, on] = [mean(rates.map((pair) => pair.off)), mean(rates.map((pair) => pair.on))];
+    const cost = costOf({ on, off });
+    rows.push({ ...each, off, on, cost: percent(cost), "standard error": percent(standardError(rates.map(costOf))) });
     const goal = `under ${percent(TARGET_COST)} with the ${each.traced} traced, in appends of ${each.records}`;
-    targets.push({ goal, measured: cost, met: 1 - on / off < TARGET_COST });
+    targets.push({ goal, measured: percent(cost), met: cost < TARGET_COST });
   }
   const exports = collector.requests.filter(({ body }) => body.includes("weftlog.segment")).length;
   if (exports === 0 && !quick) throw new Error("the server exported no spans");
-  return { tables: { "Records a second": rows }, targets, details: { exports } };
+  return { tables: { "Records a second": rows }, targets, details: { exports, pairs } };
 }
 
-async function bookOf(server: Server): Promise<Book> {
-  const book = (await connectTo(server)).tenant("bench").book("events");
-  await book.tenant.create();
-  await book.create();
-  return book;
+/** The rates of two new servers, for each case. */
+async function measurePair({ plan, disk, collectorUrl }: Setup): Promise<Rates[]> {
+  const env = {
+    OTEL_EXPORTER_OTLP_ENDPOINT: collectorUrl,
+    OTEL_TRACES_SAMPLER: "parentbased_traceidratio",
+    OTEL_TRACES_SAMPLER_ARG: String(SAMPLED),
+    OTEL_METRIC_EXPORT_INTERVAL: String(SCRAPE_MS),
+  };
+  const servers = await Promise.all([env, {}].map((each) => startServer({ data: scratchDir(disk), env: each })));
+  const [watched, plain] = servers as [Server, Server];
+  // Each client has a counterpart that has run for as long, since a process keeps getting faster for seconds.
+  const clients: Record<Case["traced"], Record<keyof Rates, Client>> = {
+    server: { off: startClient(plain), on: startClient(watched) },
+    "server and client": { off: startClient(plain), on: startClient(watched, collectorUrl) },
+  };
+  let scrapeAtMs = 0;
+
+  async function measure(side: keyof Rates, { traced, records }: Case, ms: number, sampled: number): Promise<number> {
+    const client = clients[traced][side];
+    const isDue = side === "on" && performance.now() >= scrapeAtMs;
+    if (isDue) scrapeAtMs = performance.now() + SCRAPE_MS;
+    client.send({ records, ms, sampled });
+    return (await Promise.all([client.next(), isDue ? scrape(watched) : undefined]))[0];
+  }
+
+  const found: Rates[] = [];
+  for (const each of CASES) {
+    // Sampled appends are too rare to warm their own code, whose compiling would then count as their cost.
+    for (const sampled of [WARM_SAMPLED, SAMPLED])
+      for (const side of ["on", "off"] as const) await measure(side, each, plan.warmMs, sampled);
+    // Means, since a median would leave out the runs that had a scrape or an export.
+    const rates = { on: 0, off: 0 };
+    for (let round = 0; round < plan.rounds; round++) {
+      const order = round % 2 === 0 ? (["on", "off"] as const) : (["off", "on"] as const);
+      for (const side of order) rates[side] += (await measure(side, each, plan.runMs, SAMPLED)) / plan.rounds;
+    }
+    found.push(rates);
+  }
+  await Promise.all(Object.values(clients).flatMap(({ on, off }) => [on.stop(), off.stop()]));
+  await Promise.all(servers.map((server) => server.stop()));
+  return found;
 }
 
-async function rateOf(book: Book, size: number, ms: number): Promise<number> {
-  const records = Array.from({ length: size }, (_, index) => ({ data: payload(index) }));
-  const startMs = performance.now();
-  const lanes = Math.ceil(IN_FLIGHT / size);
-  const appends = await inLanes(
-    lanes,
-    () => performance.now() < startMs + ms,
-    () => book.append(records),
-  );
-  return (appends * size * 1000) / (performance.now() - startMs);
+function costOf({ on, off }: Rates): number {
+  return 1 - on / off;
+}
+
+function startClient({ url, token }: Server, collectorUrl?: string): Client {
+  const settings: ClientSettings = { url, token, collectorUrl };
+  return startWorker(join(import.meta.dirname, "../appends/traced-client.ts"), [JSON.stringify(settings)]);
 }
 
 async function scrape({ url, token }: Server): Promise<void> {
@@ -102,6 +114,11 @@ async function scrape({ url, token }: Server): Promise<void> {
 
 function mean(values: number[]): number {
   return values.reduce((sum, value) => sum + value, 0) / values.length;
+}
+
+function standardError(values: number[]): number {
+  const middle = mean(values);
+  return Math.sqrt(mean(values.map((value) => (value - middle) ** 2)) / (values.length - 1));
 }
 
 function percent(fraction: number): string {

@@ -2,7 +2,7 @@
 import { Random } from "../../test/simulation/random.ts";
 import { expectEqual, type Workload } from "../contest.ts";
 
-export const USERS: number = 10_000;
+const USERS = 10_000;
 export const TIMELINE_POSTS: number = 10;
 
 export interface User {
