@@ -22,7 +22,7 @@ import type { JanitorScene } from "./scene.ts";
 
 const CHUNK_VERSION = 1;
 const SHARED_CHUNK_BYTES = 64 * 1024;
-const SHARED_GROWTH = 1 / 8;
+const SHARED_GROWTH = 1 / 64;
 
 /** Copies the stored index into the log, and has the leader name it. Says whether that worked. */
 export function* takeCheckpoint(scene: JanitorScene): Task<boolean> {
