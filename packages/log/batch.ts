@@ -136,6 +136,11 @@ export function openBody(id: BatchId, sealed: Uint8Array): Uint8Array | undefine
   return crc32(body, seedOf(id)) === new ByteReader(sealed).u32() ? body : undefined;
 }
 
+/** As `openBody`, for one that this process has just verified. */
+export function openTrustedBody(_id: BatchId, sealed: Uint8Array): Uint8Array {
+  return sealed.subarray(CRC_BYTES);
+}
+
 /** The body of a batch that never left this process. */
 export function trustedBody(batch: Uint8Array, head: BatchHead): Uint8Array {
   return batch.subarray(head.headBytes + CRC_BYTES);

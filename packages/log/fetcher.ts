@@ -1,4 +1,4 @@
-import { headOf, openBody } from "./batch.ts";
+import { headOf, openBody, openTrustedBody } from "./batch.ts";
 import type { MessageOf, Wanted } from "./messages.ts";
 import type { Host } from "./ports.ts";
 import type { LogState } from "./state.ts";
@@ -27,12 +27,15 @@ export class Fetcher {
   private readonly id: string;
   private readonly state: LogState;
   private readonly timing: Timing;
+  private readonly open: typeof openBody;
   private readonly fetches: Map<number, Fetch> = new Map();
   /** When each holder last let a fetch time out. The longest ago is asked first. */
   private readonly missedMs: Map<string, number> = new Map();
   private nextId: number;
 
-  constructor(host: Host, id: string, state: LogState, timing: Timing) {
+  /** `isAlone` if storage is in this process. It verifies what it serves, and nothing can damage that on the way. */
+  constructor(host: Host, id: string, state: LogState, timing: Timing, isAlone: boolean = false) {
+    this.open = isAlone ? openTrustedBody : openBody;
     this.host = host;
     this.id = id;
     this.state = state;
@@ -53,7 +56,7 @@ export class Fetcher {
     const fetch = this.fetches.get(id);
     if (fetch === undefined) return;
     this.missedMs.delete(from);
-    const sound = verify(fetch, items);
+    const sound = verify(fetch, items, this.open);
     if (sound !== undefined) return this.finish(fetch, { items: sound, reclaimedAt });
     if (from === fetch.asked) fetch.asked = undefined;
     // A server that is ahead of us may have handed the segment to one that we do not know of yet.
@@ -102,9 +105,9 @@ export class Fetcher {
   }
 }
 
-function verify({ segment, wanted }: Fetch, items: Uint8Array[]): Uint8Array[] | undefined {
+function verify({ segment, wanted }: Fetch, items: Uint8Array[], open: typeof openBody): Uint8Array[] | undefined {
   if (wanted.kind === "bodies") {
-    const bodies = wanted.parts.map(({ number }, index) => items[index] && openBody({ segment, number }, items[index]));
+    const bodies = wanted.parts.map(({ number }, index) => items[index] && open({ segment, number }, items[index]));
     return bodies.every((body) => body !== undefined) ? bodies : undefined;
   }
   const isSound = (item: Uint8Array, index: number): boolean => {

@@ -170,7 +170,10 @@ export class Bodies {
   }
 
   private get(key: Load["key"]): Piece | undefined {
-    return this.cache.get(key) ?? this.probation.get(key);
+    const piece = this.cache.get(key);
+    if (piece === undefined) return this.probation.get(key);
+    if (piece.body.length > UNASKED_BYTES && this.shares.isShared) this.probation.sawHit(key, piece.body.length);
+    return piece;
   }
 
   private isRead(tenant: number): boolean {
@@ -211,7 +214,8 @@ export class Bodies {
         ? problemOf(found, need.place)
         : new Piece(apart(found.items[index] ?? NO_BYTES), slots, isWhole, found.reclaimedAt);
     if (piece instanceof Piece) this.keep(tenant, key, piece);
-    const waiting = this.loading.get(`${tenant}/${key}`)!;
+    // Emptied, since the map's outgrown tables still point to it, and would keep each piece until a full collection.
+    const waiting = this.loading.get(`${tenant}/${key}`)!.splice(0);
     this.loading.delete(`${tenant}/${key}`);
     for (const loaded of waiting) loaded(piece);
   }

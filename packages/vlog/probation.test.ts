@@ -17,3 +17,10 @@ test("a value too large to hold is still remembered", () => {
     false,
   ]);
 });
+
+test("hits in the cache count towards how long ago a value was seen", () => {
+  const probation = new Probation<object>(1600);
+  for (const key of [1, 2]) probation.offer(key, {}, 500);
+  for (const key of [3, 4, 3, 4]) probation.sawHit(key, 500);
+  expect([probation.offer(2, {}, 500), probation.offer(1, {}, 500)]).toEqual([false, true]);
+});

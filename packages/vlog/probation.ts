@@ -21,6 +21,11 @@ export class Probation<Value extends object> {
     return this.held.get(key);
   }
 
+  /** To be told of a hit in the cache, which brings every other value nearer to being evicted, as a miss does. */
+  sawHit(key: number | string, size: number): void {
+    this.seen.set(key, true, { size });
+  }
+
   /** Says whether it took the value. It refuses one that it has seen before. */
   offer(key: number | string, value: Value, size: number): boolean {
     if (this.seen.delete(key)) return false;

@@ -42,7 +42,7 @@ export interface VirtualLogsOptions {
   cacheBytes: number;
   /** False serves tenants in the order in which they come. */
   isFair?: boolean | undefined;
-  /** This is the log's only gateway, so its index has every append that was ever answered. */
+  /** The whole log is in this process, so this gateway's index has every append that was ever answered. */
   isAlone: boolean;
   /** Stops this role and starts a new run of it, on the same store or, with `wipe`, an empty one. */
   reopen(wipe: boolean): void;
@@ -89,7 +89,7 @@ export class VirtualLogs implements Role {
     const index = (this.index = new LogIndex(host, options.store, options.flushLimits));
     const state = (this.state = LogState.decode(index.state.encode()));
     const petitioner = (this.petitioner = new Petitioner(host, id, state, timing));
-    const fetcher = (this.fetcher = new Fetcher(host, id, state, timing));
+    const fetcher = (this.fetcher = new Fetcher(host, id, state, timing, options.isAlone));
     const shares = (this.shares = new Shares(host, index.catalog, options.isFair));
     const bodies = (this.bodies = new Bodies({ host, fetcher, head: state, shares, cacheBytes: options.cacheBytes }));
     const limits = options.segmentLimits ?? SEGMENT_LIMITS;

@@ -17,6 +17,7 @@
  *   blob    u8 (1 for bytes, 0 for JSON), then the value
  */
 import { ByteReader, ByteWriter, NO_BYTES } from "./bytes.ts";
+import { takePageMemory } from "./page-memory.ts";
 import { RecordView } from "./record.ts";
 
 export interface Page {
@@ -69,8 +70,9 @@ export class PageWriter {
 
   reserve(bytes: number): void {
     const { out } = this;
-    out.reserve(bytes < ROOMY_PAGE_BYTES ? bytes : bytes + HEADROOM_BYTES);
-    if (bytes >= ROOMY_PAGE_BYTES && out.length === 0) out.length = this.headroomBytes = HEADROOM_BYTES;
+    if (bytes < ROOMY_PAGE_BYTES || out.length > 0) return out.reserve(bytes);
+    out.bytes = takePageMemory(bytes + HEADROOM_BYTES);
+    out.length = this.headroomBytes = HEADROOM_BYTES;
   }
 
   /** `start` and `end` enclose the record's blob, its length included, or the blobs of a run of `count`. */

@@ -52,3 +52,19 @@ test("a page that is read from storage in short steps is as whole as any other",
     );
   }
 });
+
+test("tenants that read large pages at once, on one connection and on their own, each get their own bytes", async () => {
+  const { url, token, noisy, quiet } = await twoTenants();
+  const other = await connect({ url, token });
+  defer(() => other.close());
+  const fills = new Map([noisy, quiet].map((book, nth) => [book.tenant.name, Buffer.alloc(100_000, nth + 1)]));
+  for (const book of [noisy, quiet])
+    await Promise.all(Array.from({ length: 100 }, () => book.append({ data: fills.get(book.tenant.name) })));
+  const countOwn = async (book) => {
+    let own = 0;
+    for await (const { data } of book.read()) own += Number(fills.get(book.tenant.name).equals(data));
+    return own;
+  };
+  const books = [noisy, quiet].flatMap((book) => [book, book, other.tenant(book.tenant.name).book("b")]);
+  expect(await Promise.all([...books, ...books].map(countOwn))).toEqual([...books, ...books].map(() => 100));
+});

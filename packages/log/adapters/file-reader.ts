@@ -33,7 +33,12 @@ export class MappedReader implements FileReader {
   }
 
   get(key: Key): Uint8Array | undefined {
-    return this.database.getBinary(valueKey(key));
+    // `getBinary` would zero the copy before it filled it. These bytes last until the next read, and run on past `length`.
+    const found = this.database.getBinaryFast(valueKey(key));
+    if (found === undefined) return undefined;
+    const value = Buffer.allocUnsafeSlow(found.length);
+    value.set(new Uint8Array(found.buffer, found.byteOffset, found.length));
+    return value;
   }
 
   bytesOf(key: Key): number {

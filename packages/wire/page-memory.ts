@@ -1,0 +1,32 @@
+/* New memory for a large page costs as much as filling it does, and brings the next garbage collection nearer. */
+
+const LEAST_BYTES = 64 * 1024;
+const MOST_SPARE_BYTES = 16 * 1024 * 1024;
+/** Sizes are rounded up to this many steps between two powers of two, so that like pages fit each other's memory. */
+const STEPS = 8;
+
+/** Oldest first. */
+const spare: ArrayBuffer[] = [];
+/** What was given out and has not come back. */
+const lent = new WeakSet<ArrayBufferLike>();
+
+/** At least so many bytes, which may still hold an earlier page. */
+export function takePageMemory(bytes: number): Uint8Array {
+  if (bytes < LEAST_BYTES) return new Uint8Array(bytes);
+  const step = 2 ** Math.floor(Math.log2(bytes)) / STEPS;
+  const size = Math.ceil(bytes / step) * step;
+  const at = spare.findLastIndex(({ byteLength }) => byteLength === size);
+  const memory = at < 0 ? new ArrayBuffer(size) : spare.splice(at, 1)[0]!;
+  lent.add(memory);
+  return new Uint8Array(memory);
+}
+
+/**
+ * Takes back the memory under a message, if that is a page's. Only for a transport that has copied the message out of
+ * the process: nobody may look at the page afterwards.
+ */
+export function returnPageMemory({ buffer }: Uint8Array): void {
+  if (buffer.byteLength < LEAST_BYTES || !lent.delete(buffer)) return;
+  spare.push(buffer as ArrayBuffer);
+  while (spare.reduce((sum, { byteLength }) => sum + byteLength, 0) > MOST_SPARE_BYTES) spare.shift();
+}
