@@ -41,7 +41,7 @@ export class Appender {
       const driver = this.driverOf(source.tenant);
       if (!this.holdsUnder(1 / 2, driver)) throw this.full(source.tenant);
       const caller = { records: append.records.length, observer: undefined, resolve, reject };
-      if (driver.isObserved) appendObserved(driver, source.tenant, append, caller);
+      if (driver.isObserved) appendObserved(driver, source, append, caller);
       else driver.append(append, caller);
     };
     const signal = options?.signal;

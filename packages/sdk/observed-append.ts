@@ -1,7 +1,8 @@
 import { WeftlogError } from "../wire/errors.ts";
 import { HIDDEN_MARK } from "../wire/names.ts";
-import { isSampled, parseTraceparent, type TraceContext, TRACEPARENT } from "../wire/telemetry.ts";
+import { parseTraceparent, type TraceContext, TRACEPARENT } from "../wire/telemetry.ts";
 import type { Append, Caller, EncodedRecord, Observer } from "./core/outgoing.ts";
+import type { Source } from "./records.ts";
 import { tracedHeaders } from "./telemetry/headers.ts";
 import { Send } from "./telemetry/send.ts";
 
@@ -12,17 +13,19 @@ interface Target {
   append(append: Append, caller: Caller): void;
 }
 
+type Handle = Pick<Source<unknown>, "tenant" | "book">;
+
 /** Hands an append on under a span. */
-export function appendObserved(target: Target, tenant: string, append: Append, caller: Caller): void {
+export function appendObserved(target: Target, { tenant, book }: Handle, append: Append, caller: Caller): void {
   const { records } = append;
-  const destination = destinationOf(records);
+  const destination = book === undefined ? destinationOf(records) : isHidden(book) ? null : book;
   if (destination === null) {
     caller.observer = bookkeeping(records[0]!);
     return target.append(append, caller);
   }
   const send = (caller.observer = Send.join(tenant, destination, records.length));
   try {
-    if (send.trace !== undefined && isSampled(send.trace)) appendTraced(target, append, caller, send.trace);
+    if (send.isSampled) appendTraced(target, append, caller, send.trace!);
     else target.append(append, caller);
   } catch (error) {
     send.failed(error);

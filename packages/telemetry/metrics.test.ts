@@ -1,3 +1,5 @@
+import { metrics as globalMetrics } from "@opentelemetry/api";
+import { MeterProvider, MetricReader } from "@opentelemetry/sdk-metrics";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Metrics } from "./metrics.ts";
 import { prometheusText } from "./prometheus-text.ts";
@@ -37,4 +39,27 @@ test("a histogram's buckets are cumulative, and include their bound", () => {
       "took_seconds_count 3",
     ]),
   );
+});
+
+test("a meter has every time that was recorded, whenever it collects and after the server has stopped", async () => {
+  const reader = new (class extends MetricReader {
+    onForceFlush = async () => {};
+    onShutdown = async () => {};
+  })();
+  globalMetrics.setGlobalMeterProvider(new MeterProvider({ readers: [reader] }));
+  onTestFinished(() => globalMetrics.disable());
+  const metrics = new Metrics();
+  metrics.counter({ name: "calls", description: "" });
+  const record = metrics.histogram({ name: "waits", description: "" });
+  const collected = async () => {
+    const [{ metrics: all }] = (await reader.collect()).resourceMetrics.scopeMetrics;
+    return all.find(({ descriptor }) => descriptor.name === "waits").dataPoints[0].value;
+  };
+  record(2);
+  expect(await collected()).toMatchObject({ count: 1, sum: 2 });
+  for (let left = 300; left > 0; left--) record(1);
+  expect(await collected()).toMatchObject({ count: 301, sum: 302 });
+  record(8);
+  metrics.close();
+  expect(await collected()).toMatchObject({ count: 302, sum: 310 });
 });

@@ -1,9 +1,12 @@
-import { type Meter, metrics, type ObservableCallback } from "@opentelemetry/api";
+import { type Histogram, type Meter, metrics, type ObservableCallback } from "@opentelemetry/api";
 import { SCOPE, SECONDS_BUCKETS } from "../wire/telemetry.ts";
 import { DEFAULT_MAX_TENANTS, TenantLabels } from "./tenant-labels.ts";
 
 /** These hold tenants' names, and are capped. Every other label must have few values. */
 const TENANT_LABELS = ["tenant", "victim", "culprit"];
+
+/** A meter takes a run of times far more cheaply than lone ones, between which its code leaves the processor's caches. */
+const HELD_TIMES = 128;
 
 export type Labels = Readonly<Record<string, string>>;
 export type Report = (value: number, labels?: Labels) => void;
@@ -41,6 +44,7 @@ export class Metrics {
   private readonly meter: Meter = metrics.getMeter(SCOPE);
   private readonly tenants: TenantLabels;
   private readonly sources: Map<string, Source> = new Map();
+  private heldTimes: { instrument: Histogram; seconds: number; labels: Labels }[] = [];
   private readonly cleanups: (() => void)[] = [];
 
   constructor(maxTenants: number = DEFAULT_MAX_TENANTS) {
@@ -69,7 +73,7 @@ export class Metrics {
       series.buckets ??= [...SECONDS_BUCKETS.map(() => 0), 0];
       series.buckets[bucket < 0 ? SECONDS_BUCKETS.length : bucket]!++;
       series.value += seconds;
-      instrument.record(seconds, labels);
+      if (this.heldTimes.push({ instrument, seconds, labels }) >= HELD_TIMES) this.recordTimes();
     };
   }
 
@@ -79,7 +83,14 @@ export class Metrics {
 
   /** Lets go of the meter provider, which may outlive the server. */
   close(): void {
+    this.recordTimes();
     for (const cleanup of this.cleanups.splice(0)) cleanup();
+  }
+
+  private recordTimes(): void {
+    const held = this.heldTimes;
+    this.heldTimes = [];
+    for (const { instrument, seconds, labels } of held) instrument.record(seconds, labels);
   }
 
   private sourceOf(kind: Family["kind"], metric: Metric): Source {
@@ -96,6 +107,8 @@ export class Metrics {
     const create = kind === "counter" ? "createObservableCounter" : "createObservableGauge";
     const instrument = this.meter[create](name, { description, unit });
     const callback: ObservableCallback = (result) => {
+      // A meter calls this as it begins to collect, so the histograms lack nothing.
+      this.recordTimes();
       for (const { value, labels } of this.read(source)) result.observe(value, labels);
     };
     instrument.addCallback(callback);

@@ -1,5 +1,5 @@
 import { type Context, context, type ContextManager } from "@opentelemetry/api";
-import type { TraceContext } from "../../wire/telemetry.ts";
+import { isSampled, type TraceContext } from "../../wire/telemetry.ts";
 import { Operation } from "./operation.ts";
 
 type Contexts = Pick<ContextManager, "active">;
@@ -39,6 +39,7 @@ function contextManager(): Contexts {
  */
 export class Send {
   readonly trace: TraceContext | undefined;
+  readonly isSampled: boolean;
   private readonly isSilent: boolean;
   private readonly operation: Operation;
   private readonly destination: string | undefined;
@@ -51,6 +52,7 @@ export class Send {
     this.destination = destination;
     this.operation = new Operation("append", { tenant, destination });
     this.trace = this.operation.context;
+    this.isSampled = this.trace !== undefined && isSampled(this.trace);
     this.isSilent = this.operation.isSilent;
   }
 
