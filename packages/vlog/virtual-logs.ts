@@ -71,7 +71,7 @@ export class VirtualLogs implements Role {
   private readonly options: VirtualLogsOptions;
   private readonly follower: Follower;
 
-  private readonly shares: Shares;
+  readonly shares: Shares;
   private readonly bodies: Bodies;
   private readonly writer: Writer;
   private readonly indexer: Indexer;

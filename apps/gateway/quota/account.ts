@@ -3,6 +3,7 @@ import { overQuota } from "../../../packages/vlog/index/refusals.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { Bucket, shareOf } from "./bucket.ts";
+import type { Crossing } from "./crossing.ts";
 import { Line, RECHECK_MS, type Waiter } from "./line.ts";
 
 const HARMLESS_BYTES = 64 * 1024;
@@ -35,6 +36,7 @@ export interface AccountScene {
   /** As it is now. */
   quota(): Quota;
   throttled(ms: number): void;
+  crossing: Crossing;
 }
 
 /** What one tenant has under way on this gateway, and what the other gateways say that it has on them. */
@@ -95,7 +97,7 @@ export class Account {
     const refusal = this.refusalOf(quota, cost, patience !== undefined);
     if (refusal === undefined && this.frames.isEmpty) {
       this.take(cost, 1);
-      this.writingBytes += cost.bytes;
+      this.startWriting(cost);
       return undefined;
     }
     if (patience !== undefined) return this.hold(cost, patience);
@@ -105,6 +107,7 @@ export class Account {
 
   endFrame({ bytes }: Cost): void {
     this.writingBytes -= bytes;
+    if (bytes > 0) this.scene.crossing.leave();
     if (!this.frames.isEmpty) this.frames.advance();
   }
 
@@ -161,16 +164,34 @@ export class Account {
       const leftMs = Math.max(this.bytes.waitMs(0), this.records.waitMs(0));
       if (leftMs > 0) this.scene.throttled(Math.min(leftMs, RECHECK_MS));
       if (leftMs > 0 || !fits(quota, this.writingBytes, cost)) return leftMs || UNKNOWN_WAIT_MS;
+      const yieldMs = this.yieldMs();
+      if (yieldMs > 0) return yieldMs;
       this.heldBytes -= cost.bytes;
-      this.writingBytes += cost.bytes;
+      this.startWriting(cost);
       return 0;
     };
     const withdraw = (): void => {
       this.heldBytes -= cost.bytes;
-      if (isPaid) this.take(cost, -1);
+      if (!isPaid) return;
+      this.take(cost, -1);
+      this.scene.crossing.forget(this.frames);
     };
     this.heldBytes += cost.bytes;
     return this.frames.join({ ...cost, waitMs, withdraw }, patience);
+  }
+
+  /** How long a frame that is paid for waits for a gap, at most. */
+  private yieldMs(): number {
+    const { crossing } = this.scene;
+    const slackMs = crossing.isBusy ? Math.max(this.bytes.slackMs(), this.records.slackMs()) : 0;
+    if (slackMs > 0) crossing.awaitGap(this.frames);
+    else crossing.forget(this.frames);
+    return slackMs;
+  }
+
+  private startWriting({ bytes }: Cost): void {
+    this.writingBytes += bytes;
+    this.scene.crossing.enter();
   }
 
   /** It must not overtake its own producer's frames, or it would be judged early. */

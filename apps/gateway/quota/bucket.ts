@@ -48,6 +48,11 @@ export class Bucket {
     return Math.max((1000 * (Math.min(amount, this.capacity) - this.balance)) / this.rate, 0);
   }
 
+  /** How long a paid amount can wait at no loss of rate, with half of the bucket left for what else may delay it. */
+  slackMs(): number {
+    return this.waitMs((this.rate * BURST_MS) / 2000);
+  }
+
   /** What has flowed in since this was last asked. A full bucket takes nothing in, so this measures use. */
   takeRefilled(): number {
     const { refilled } = this;

@@ -1,0 +1,52 @@
+import type { Host } from "../../../packages/log/ports.ts";
+
+interface Yielder {
+  advance(): void;
+}
+
+/**
+ * The frames that all tenants have under way on one log. A tenant that is held to its rate is late already, so among
+ * tenants its frames look for a gap in these: on a busy machine they would add to the very stalls that others feel most.
+ */
+export class Crossing {
+  private readonly host: Pick<Host, "later">;
+  private readonly isShared: () => boolean;
+  /** Longest waiting first. */
+  private readonly yielders: Set<Yielder> = new Set();
+  private frames: number = 0;
+
+  constructor(host: Pick<Host, "later">, isShared: () => boolean) {
+    this.host = host;
+    this.isShared = isShared;
+  }
+
+  get isBusy(): boolean {
+    return this.frames > 0 && this.isShared();
+  }
+
+  enter(): void {
+    this.frames++;
+  }
+
+  leave(): void {
+    // Later, so that the last frame's answer is sent first.
+    if (--this.frames === 0 && this.yielders.size > 0) this.host.later(() => this.wake());
+  }
+
+  /** `advance` is called once, in the next gap. */
+  awaitGap(yielder: Yielder): void {
+    this.yielders.add(yielder);
+  }
+
+  forget(yielder: Yielder): void {
+    this.yielders.delete(yielder);
+  }
+
+  private wake(): void {
+    for (const yielder of this.yielders) {
+      if (this.frames > 0) return;
+      this.yielders.delete(yielder);
+      yielder.advance();
+    }
+  }
+}
