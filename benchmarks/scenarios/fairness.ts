@@ -24,7 +24,7 @@ const LARGE: Load = { kind: "append", recordBytes: MIB, records: 1, inFlight: 8 
 const SCAN: Load = { kind: "scan", recordBytes: 1024, records: 0, inFlight: SCANNED_BOOKS.length };
 /** Records large enough that the server, and not a client, is what limits the rate. */
 const BULK: Load = { kind: "append", recordBytes: 16 * 1024, records: 1, inFlight: 512 };
-const FULL = { warmUpMs: 300, ms: 1500, repeats: 5, scannedMib: 32 };
+const FULL = { warmUpMs: 300, ms: 1500, repeats: 11, scannedMib: 32 };
 const ONE_CASE = { ...FULL, ms: 1200, repeats: 2 };
 const QUICK = { warmUpMs: 100, ms: 300, repeats: 1, scannedMib: 1 };
 

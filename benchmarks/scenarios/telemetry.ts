@@ -14,7 +14,7 @@ const TARGET_COST = 0.05;
 /** Three times as often as is usual, and under load each time. */
 const SCRAPE_MS = 5000;
 /** Two processes of the same settings differ by more than the target, so the cost is a mean over fresh pairs. */
-const FULL = { pairs: 12, rounds: 20, runMs: 200, warmMs: 1500 };
+const FULL = { pairs: 24, rounds: 20, runMs: 200, warmMs: 1500 };
 const QUICK = { pairs: 1, rounds: 2, runMs: 100, warmMs: 50 };
 const CASES = [
   { traced: "server", records: 1 },
