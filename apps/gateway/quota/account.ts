@@ -161,11 +161,9 @@ export class Account {
       requireAboveZero(quota, "appendBytesPerSecond", "appendRecordsPerSecond");
       if (!isPaid) this.take(cost, 1);
       isPaid = true;
-      const leftMs = Math.max(this.bytes.waitMs(0), this.records.waitMs(0));
+      const leftMs = Math.max(this.bytes.waitMs(0), this.records.waitMs(0)) || this.yieldMs(cost);
       if (leftMs > 0) this.scene.throttled(Math.min(leftMs, RECHECK_MS));
       if (leftMs > 0 || !fits(quota, this.writingBytes, cost)) return leftMs || UNKNOWN_WAIT_MS;
-      const yieldMs = this.yieldMs();
-      if (yieldMs > 0) return yieldMs;
       this.heldBytes -= cost.bytes;
       this.startWriting(cost);
       return 0;
@@ -181,9 +179,11 @@ export class Account {
   }
 
   /** How long a frame that is paid for waits for a gap, at most. */
-  private yieldMs(): number {
+  private yieldMs({ bytes, records }: Cost): number {
     const { crossing } = this.scene;
-    const slackMs = crossing.isBusy ? Math.max(this.bytes.slackMs(), this.records.slackMs()) : 0;
+    // The frames behind it are taken to be like it.
+    const behind = crossing.isBusy ? this.heldBytes / bytes - 1 : 0;
+    const slackMs = Math.max(this.bytes.slackMs(behind * bytes), this.records.slackMs(behind * records));
     if (slackMs > 0) crossing.awaitGap(this.frames);
     else crossing.forget(this.frames);
     return slackMs;

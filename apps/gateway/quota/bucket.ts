@@ -48,9 +48,12 @@ export class Bucket {
     return Math.max((1000 * (Math.min(amount, this.capacity) - this.balance)) / this.rate, 0);
   }
 
-  /** How long a paid amount can wait at no loss of rate, with half of the bucket left for what else may delay it. */
-  slackMs(): number {
-    return this.waitMs((this.rate * BURST_MS) / 2000);
+  /**
+   * How long a paid amount can wait at no loss of rate: until what is `behind` it could be paid for too, and no longer
+   * than leaves half of the bucket for other delays.
+   */
+  slackMs(behind: number): number {
+    return this.waitMs(Math.min(behind, (this.rate * BURST_MS) / 2000));
   }
 
   /** What has flowed in since this was last asked. A full bucket takes nothing in, so this measures use. */

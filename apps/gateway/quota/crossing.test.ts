@@ -9,18 +9,19 @@ const QUOTAS = [{ appendBytesPerSecond: 10_000_000 }, { appendRecordsPerSecond: 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 
-/** One tenant has used up its bucket and has 200 frames in line. The other has a frame under way. */
-function setUp(quota, isShared = true) {
+/** One tenant has used up its bucket and has frames in line. The other has a frame under way. */
+function setUp(quota, { isShared = true, frames = 200 } = {}) {
   const crossing = new Crossing({ later: (task) => void setImmediate(task) }, () => isShared);
-  const accountWith = (own) => new Account({ nowMs: Date.now, quota: () => own, throttled: () => {}, crossing });
+  const gone = { frames: 0, throttledToMs: 0 };
+  const throttled = (ms) => (gone.throttledToMs = Date.now() + ms);
+  const accountWith = (own) => new Account({ nowMs: Date.now, quota: () => own, throttled, crossing });
   const [held, other] = [accountWith(quota), accountWith({})];
-  const gone = { frames: 0 };
   for (let left = 10; left > 0; left--) {
     expect(held.beginFrame(FRAME, undefined)).toBeUndefined();
     held.endFrame(FRAME);
   }
   void other.beginFrame(FRAME, undefined);
-  for (let left = 200; left > 0; left--)
+  for (let left = frames; left > 0; left--)
     void held.beginFrame(FRAME, new AbortController().signal).then(() => gone.frames++);
   return { held, other, gone };
 }
@@ -46,7 +47,28 @@ test.each(QUOTAS)("frames held to %j get all of that rate though no gap ever com
 });
 
 test("a tenant that has the log to itself waits for no gap", async () => {
-  const { gone } = setUp(QUOTAS[0], false);
+  const { gone } = setUp(QUOTAS[0], { isShared: false });
   await vi.advanceTimersByTimeAsync(35);
   expect(gone.frames).toBe(3);
+});
+
+test.each([1, 3, 12])(
+  "the last of %i frames goes when it is paid for, so whoever awaits them loses no rate",
+  async (frames) => {
+    for (const quota of QUOTAS) {
+      const { gone } = setUp(quota, { frames });
+      await vi.advanceTimersByTimeAsync(10 * frames - 1);
+      expect(gone.frames).toBeLessThan(frames);
+      await vi.advanceTimersByTimeAsync(1);
+      expect(gone.frames).toBe(frames);
+    }
+  },
+);
+
+test("a wait for a gap counts as time held by the quota", async () => {
+  const { gone } = setUp(QUOTAS[0]);
+  for (let left = 50; left > 0; left--) {
+    await vi.advanceTimersByTimeAsync(7);
+    expect(gone.throttledToMs).toBeGreaterThan(Date.now());
+  }
 });
