@@ -3,7 +3,7 @@ import { invalid, WeftlogError } from "../wire/errors.ts";
 import { checkName } from "../wire/names.ts";
 import { AppendDriver } from "./append-driver.ts";
 import type { Appended } from "./core/outgoing.ts";
-import { appendObserved } from "./observed-append.ts";
+import { appendTraced, observerOf } from "./observed-append.ts";
 import type { Abortable, AppendOptions } from "./options.ts";
 import { encodeAppend, type NewRecord, type Source } from "./records.ts";
 import type { Session } from "./session.ts";
@@ -40,9 +40,15 @@ export class Appender {
       const append = encodeAppend(source, records, options);
       const driver = this.driverOf(source.tenant);
       if (!this.holdsUnder(1 / 2, driver)) throw this.full(source.tenant);
-      const caller = { records: append.records.length, observer: undefined, resolve, reject };
-      if (driver.isObserved) appendObserved(driver, source, append, caller);
-      else driver.append(append, caller);
+      const observer = driver.isObserved ? observerOf(source, append.records) : undefined;
+      const caller = { records: append.records.length, observer, resolve, reject };
+      try {
+        if (observer?.marksRecords) appendTraced(driver, append, caller, observer.trace!);
+        else driver.append(append, caller);
+      } catch (error) {
+        observer?.failed(error);
+        throw error;
+      }
     };
     const signal = options?.signal;
     if (signal === undefined) return new Promise(start);

@@ -15,22 +15,10 @@ interface Target {
 
 type Handle = Pick<Source<unknown>, "tenant" | "book">;
 
-/** Hands an append on under a span. */
-export function appendObserved(target: Target, { tenant, book }: Handle, append: Append, caller: Caller): void {
-  const { records } = append;
+/** The caller owes it one `succeeded` or `failed`. */
+export function observerOf({ tenant, book }: Handle, records: EncodedRecord[]): Observer {
   const destination = book === undefined ? destinationOf(records) : isHidden(book) ? null : book;
-  if (destination === null) {
-    caller.observer = bookkeeping(records[0]!);
-    return target.append(append, caller);
-  }
-  const send = (caller.observer = Send.join(tenant, destination, records.length));
-  try {
-    if (send.isSampled) appendTraced(target, append, caller, send.trace!);
-    else target.append(append, caller);
-  } catch (error) {
-    send.failed(error);
-    throw error;
-  }
+  return destination === null ? bookkeeping(records[0]!) : Send.join(tenant, destination, records.length);
 }
 
 /** A library's own append has no span, but continues a trace that it names. */
@@ -40,7 +28,7 @@ function bookkeeping({ headers }: EncodedRecord): Observer {
 }
 
 function withoutSpan(trace: TraceContext): Observer {
-  return { trace, succeeded: ignore, failed: ignore };
+  return { trace, marksRecords: false, succeeded: ignore, failed: ignore };
 }
 
 function ignore(): void {}
@@ -57,7 +45,7 @@ function destinationOf(records: EncodedRecord[]): string | undefined | null {
 }
 
 /** An append that the headers would take past a limit goes without them. */
-function appendTraced(target: Target, append: Append, caller: Caller, trace: TraceContext): void {
+export function appendTraced(target: Target, append: Append, caller: Caller, trace: TraceContext): void {
   // The copies are built as the originals were. A spread would give them other shapes, and so slow every later append.
   const records: EncodedRecord[] = [];
   for (const record of append.records) {

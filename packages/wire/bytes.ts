@@ -66,9 +66,13 @@ export class ByteWriter {
   }
 
   private grow(count: number): void {
-    const grown = new Uint8Array(Math.max(this.bytes.length * 2, this.length + count));
-    grown.set(this.view());
-    this.bytes = grown;
+    this.moveTo(new Uint8Array(Math.max(this.bytes.length * 2, this.length + count)));
+  }
+
+  /** Goes on in other memory, which must hold what is written so far. */
+  moveTo(memory: Uint8Array): void {
+    memory.set(this.view());
+    this.bytes = memory;
   }
 
   u8(value: number): void {

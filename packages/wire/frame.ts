@@ -93,9 +93,9 @@ export class FrameBuilder {
     for (const [book, index] of this.books) if (index >= mark.books) this.books.delete(book);
   }
 
-  /** Returns the frame, and leaves the builder empty for the next. */
-  finish(): Uint8Array {
-    const out = new ByteWriter(allocate(this.size));
+  /** Returns the frame, and leaves the builder empty for the next. `memory` must hold `size` bytes. */
+  finish(memory: Uint8Array = allocate(this.size)): Uint8Array {
+    const out = new ByteWriter(memory);
     out.varint(this.books.size);
     out.varint(this.appends);
     out.varint(this.records);

@@ -17,7 +17,7 @@
  *   blob    u8 (1 for bytes, 0 for JSON), then the value
  */
 import { ByteReader, ByteWriter, NO_BYTES } from "./bytes.ts";
-import { takePageMemory } from "./page-memory.ts";
+import { takeMemory } from "./message-memory.ts";
 import { RecordView } from "./record.ts";
 
 export interface Page {
@@ -71,7 +71,7 @@ export class PageWriter {
   reserve(bytes: number): void {
     const { out } = this;
     if (bytes < ROOMY_PAGE_BYTES || out.length > 0) return out.reserve(bytes);
-    out.bytes = takePageMemory(bytes + HEADROOM_BYTES);
+    out.bytes = takeMemory(bytes + HEADROOM_BYTES);
     out.length = this.headroomBytes = HEADROOM_BYTES;
   }
 

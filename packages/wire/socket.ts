@@ -24,6 +24,7 @@ import type { Answer, CallName } from "./calls.ts";
 import type { Problem } from "./errors.ts";
 import { checkJson } from "./json.ts";
 import { MAX_APPEND_BYTES } from "./limits.ts";
+import { takeMemory } from "./message-memory.ts";
 import { type Page, prefixed } from "./page.ts";
 import { type AppendRequest, OUTCOMES, PRODUCER_ID_BYTES, type ReadRequest, type Verdict } from "./requests.ts";
 import { MAX_FRAME_TRACES } from "./telemetry.ts";
@@ -159,6 +160,7 @@ function writeAppend(out: ByteWriter, request: AppendRequest): void {
   out.text(request.traces?.length === 0 ? NONE_SAMPLED : (request.traces?.join(",") ?? ""));
   out.blob(request.producer?.id ?? NO_BYTES);
   out.varint(request.producer?.number ?? 0);
+  if (out.length + request.frame.length > out.bytes.length) out.moveTo(takeMemory(out.length + request.frame.length));
   out.raw(request.frame);
 }
 

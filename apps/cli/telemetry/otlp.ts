@@ -41,8 +41,10 @@ async function exportTraces(protocol: Protocol, resource: Resource): Promise<Pro
     ? import("@opentelemetry/exporter-trace-otlp-http")
     : import("@opentelemetry/exporter-trace-otlp-proto"));
   const spanProcessors = [new BatchSpanProcessor(new OTLPTraceExporter())];
-  const provider = new BasicTracerProvider({ resource, spanProcessors });
-  trace.setGlobalTracerProvider(provider);
+  const { RootDraws } = await import("./root-draws.ts");
+  const draws = RootDraws.fromEnv();
+  const provider = new BasicTracerProvider({ resource, spanProcessors, ...(draws && { idGenerator: draws }) });
+  trace.setGlobalTracerProvider(draws?.before(provider) ?? provider);
   return provider;
 }
 

@@ -2,7 +2,7 @@ import { IncomingMessage } from "node:http";
 import type { Duplex } from "node:stream";
 import { type WebSocket, WebSocketServer } from "ws";
 import { NO_BYTES } from "../../../packages/wire/bytes.ts";
-import { returnPageMemory } from "../../../packages/wire/page-memory.ts";
+import { returnMemory } from "../../../packages/wire/message-memory.ts";
 import { type Channel, MAX_MESSAGE_BYTES, SOCKET_PATH } from "../../../packages/wire/socket.ts";
 import { Connection, MAX_HELLO_BYTES } from "../connection.ts";
 import type { Context } from "./caller.ts";
@@ -103,7 +103,7 @@ function channelOf(peer: WebSocket, socket: Duplex, broken: () => void): Channel
       peer.send(message, (error) => {
         // The close comes turns later, and until then each failed page would make room to read another.
         if (error) broken();
-        else returnPageMemory(message);
+        else returnMemory(message);
         sent?.();
       });
     },

@@ -1,6 +1,7 @@
 import { WeftlogError } from "../../wire/errors.ts";
 import { FrameBuilder } from "../../wire/frame.ts";
 import { MAX_APPEND_RECORDS } from "../../wire/limits.ts";
+import { takeMemory } from "../../wire/message-memory.ts";
 import { type Append, APPEND_OVERHEAD_BYTES, type Caller, type Ports, writeAppend } from "./outgoing.ts";
 import { PendingFrame } from "./pending-frame.ts";
 import { Producer, type ProducerOptions } from "./producer.ts";
@@ -95,7 +96,7 @@ export class Lane {
   seal(): void {
     if (this.open === undefined) return;
     const { turn, builder } = this.open;
-    turn.frame.bytes = builder.finish();
+    turn.frame.bytes = builder.finish(takeMemory(builder.size));
     if (builder.capacity <= 4 * FRAME_BYTES) spareBuilder = builder;
     turn.frame.sealedAt = this.ports.now();
     this.sealed.push(turn);

@@ -32,6 +32,8 @@ export interface Appended {
 export interface Observer {
   /** Sampled or not. With none, the gateway may start a trace. */
   readonly trace: TraceContext | undefined;
+  /** Whether the records are to name that trace in a header. */
+  readonly marksRecords: boolean;
   succeeded(seq: number): void;
   failed(error: unknown): void;
 }
@@ -39,7 +41,7 @@ export interface Observer {
 /** Whoever waits for an append. Exactly one of its functions is called, once, and must not call back in. */
 export interface Caller {
   records: number;
-  observer?: Observer | undefined;
+  readonly observer?: Observer | undefined;
   resolve(result: Appended): void;
   reject(error: WeftlogError): void;
 }
@@ -68,7 +70,8 @@ export interface Ports {
   randomBytes(count: number): Uint8Array;
   /**
    * Tries a request once, and later calls `reply` once: with `outcome_unknown` if the connection is lost. Returns false
-   * if nothing could be sent; the driver then calls `pump` when there is room, or `unreachable`.
+   * if nothing could be sent; the driver then calls `pump` when there is room, or `unreachable`. It must copy the frame,
+   * whose memory serves another once the callers are told.
    */
   send(request: AppendRequest, reply: (answer: Verdict | Problem) => void): boolean;
   /** Calls `book.placements`, with retries. */

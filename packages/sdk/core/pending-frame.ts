@@ -1,5 +1,6 @@
 import { NO_BYTES } from "../../wire/bytes.ts";
 import { type Problem, WeftlogError } from "../../wire/errors.ts";
+import { returnMemory } from "../../wire/message-memory.ts";
 import type { Verdict } from "../../wire/requests.ts";
 import { formatTraceparent, isSampled, MAX_FRAME_TRACES } from "../../wire/telemetry.ts";
 import { type Caller, type Observer, type Ports, refuse } from "./outgoing.ts";
@@ -70,6 +71,7 @@ export class PendingFrame {
     const { callers } = this;
     this.callers = [];
     this.told = true;
+    returnMemory(this.bytes);
     this.bytes = NO_BYTES;
     this.ports.weigh(-this.costBytes);
     this.costBytes = 0;

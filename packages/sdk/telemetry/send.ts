@@ -39,7 +39,7 @@ function contextManager(): Contexts {
  */
 export class Send {
   readonly trace: TraceContext | undefined;
-  readonly isSampled: boolean;
+  readonly marksRecords: boolean;
   private readonly isSilent: boolean;
   private readonly operation: Operation;
   private readonly destination: string | undefined;
@@ -52,7 +52,7 @@ export class Send {
     this.destination = destination;
     this.operation = new Operation("append", { tenant, destination });
     this.trace = this.operation.context;
-    this.isSampled = this.trace !== undefined && isSampled(this.trace);
+    this.marksRecords = this.trace !== undefined && isSampled(this.trace);
     this.isSilent = this.operation.isSilent;
   }
 

@@ -1,8 +1,9 @@
-/* New memory for a large page costs as much as filling it does, and brings the next garbage collection nearer. */
+/* New memory for a large page or frame costs as much as filling it does, and brings the next full collection nearer. */
+import { allocate } from "./bytes.ts";
 
 const LEAST_BYTES = 64 * 1024;
 const MOST_SPARE_BYTES = 16 * 1024 * 1024;
-/** Sizes are rounded up to this many steps between two powers of two, so that like pages fit each other's memory. */
+/** Sizes are rounded up to this many steps between two powers of two, so that like messages fit each other's memory. */
 const STEPS = 8;
 
 /** Oldest first. */
@@ -10,9 +11,9 @@ const spare: ArrayBuffer[] = [];
 /** What was given out and has not come back. */
 const lent = new WeakSet<ArrayBufferLike>();
 
-/** At least so many bytes, which may still hold an earlier page. */
-export function takePageMemory(bytes: number): Uint8Array {
-  if (bytes < LEAST_BYTES) return new Uint8Array(bytes);
+/** At least so many bytes, which may still hold an earlier message. */
+export function takeMemory(bytes: number): Uint8Array {
+  if (bytes < LEAST_BYTES) return allocate(bytes);
   const step = 2 ** Math.floor(Math.log2(bytes)) / STEPS;
   const size = Math.ceil(bytes / step) * step;
   const at = spare.findLastIndex(({ byteLength }) => byteLength === size);
@@ -22,10 +23,10 @@ export function takePageMemory(bytes: number): Uint8Array {
 }
 
 /**
- * Takes back the memory under a message, if that is a page's. Only for a transport that has copied the message out of
- * the process: nobody may look at the page afterwards.
+ * Takes back the memory under a message, if it came from `takeMemory`. Nobody may look at the message afterwards, so
+ * a transport does this only if it has copied it out of the process.
  */
-export function returnPageMemory({ buffer }: Uint8Array): void {
+export function returnMemory({ buffer }: Uint8Array): void {
   if (buffer.byteLength < LEAST_BYTES || !lent.delete(buffer)) return;
   spare.push(buffer as ArrayBuffer);
   while (spare.reduce((sum, { byteLength }) => sum + byteLength, 0) > MOST_SPARE_BYTES) spare.shift();
