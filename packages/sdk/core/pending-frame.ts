@@ -16,7 +16,7 @@ export class PendingFrame {
   readonly idempotencyKey: string | undefined;
   /** See `AppendRequest.traces`. */
   traces: string[] | undefined;
-  private callers: Caller[] = [];
+  private readonly callers: Caller[] = [];
   private lastObserver: Observer | undefined;
   private costBytes: number = 0;
   private readonly ports: Pick<Ports, "weigh">;
@@ -68,8 +68,8 @@ export class PendingFrame {
   }
 
   private takeCallers(): Caller[] {
-    const { callers } = this;
-    this.callers = [];
+    // Emptied and not replaced: once it is in the old generation, a dead list would keep its callers alive.
+    const callers = this.callers.splice(0);
     this.told = true;
     returnMemory(this.bytes);
     this.bytes = NO_BYTES;
