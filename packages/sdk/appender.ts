@@ -56,7 +56,7 @@ export class Appender {
     const start = (resolve: (result: Appended) => void, reject: (error: unknown) => void): void => {
       this.session.checkOpen();
       const append = encodeAppend(source, records, options);
-      const driver = this.driverOf(source.tenant);
+      const driver = this.drivers.get(source.tenant) ?? this.addDriver(source.tenant);
       if (!this.holdsUnder(1 / 2, driver)) throw this.full(source.tenant);
       const observer = driver.isObserved ? observerOf(source, append.records) : undefined;
       const caller = new PromiseCaller(append.records.length, observer, resolve, reject);
@@ -121,9 +121,7 @@ export class Appender {
     }
   }
 
-  private driverOf(tenant: string): AppendDriver {
-    const known = this.drivers.get(tenant);
-    if (known !== undefined) return known;
+  private addDriver(tenant: string): AppendDriver {
     checkName("name", "tenant", tenant);
     if (this.drivers.size >= MAX_TENANTS) this.dropOneIdle();
     const driver = new AppendDriver(this.session, tenant, {

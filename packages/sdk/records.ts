@@ -67,13 +67,16 @@ export function encodeAppend<Data>(
     ? encodeRecords(source, records)
     : [encodeRecord(source, records as NewRecord)];
   if (encoded.length === 0) throw invalid("records", "must hold at least one record");
-  if (options === undefined)
-    return { records: encoded, unless: undefined, idempotencyKey: undefined, shard: undefined };
+  if (options !== undefined) return withOptions(source.book, encoded, options);
+  return { records: encoded, unless: undefined, idempotencyKey: undefined, shard: undefined };
+}
+
+function withOptions(book: string | undefined, records: EncodedRecord[], options: AppendOptions): Append {
   checkFields("options", options, APPEND_FIELDS);
   const { unless, idempotencyKey, shard } = options;
   if (idempotencyKey !== undefined) checkName("label", "idempotencyKey", idempotencyKey);
   if (shard !== undefined) checkName("label", "shard", shard);
-  return { records: encoded, unless: encodeConditions(source.book, unless), idempotencyKey, shard };
+  return { records, unless: encodeConditions(book, unless), idempotencyKey, shard };
 }
 
 /** `map` would pass over an array's holes, and `Array.from` is slow. */

@@ -39,8 +39,11 @@ export class Router {
   }
 
   add(append: Append, caller: Caller): void {
-    if (this.held.length === 0 && this.knows(append))
-      return this.route(append, caller, this.fixed ? anywhere : this.cached);
+    if (this.held.length > 0 || !this.knows(append)) this.hold(append, caller);
+    else this.route(append, caller, this.fixed ? anywhere : this.cached);
+  }
+
+  private hold(append: Append, caller: Caller): void {
     // Checked now, so that a bad name cannot spoil the question for the others.
     const builder = new FrameBuilder();
     writeAppend(builder, append);
