@@ -9,19 +9,17 @@ import { startWorker, type WorkerProcess } from "../worker-process.ts";
 export const summary: string = "appends with metrics scraped and 1% of traces exported, against telemetry off";
 
 const SAMPLED = 0.01;
-const WARM_SAMPLED = 0.2;
 const TARGET_COST = 0.05;
 /** Three times as often as is usual, and under load each time. */
 const SCRAPE_MS = 5000;
-/** Two processes of the same settings differ by more than the target, so the cost is a mean over fresh pairs. */
-const FULL = { pairs: 24, rounds: 20, runMs: 200, warmMs: 1500 };
-const QUICK = { pairs: 1, rounds: 2, runMs: 100, warmMs: 50 };
+/** Two processes of the same settings differ by about as much as the target, so the cost is a mean over fresh pairs. */
+const FULL = { pairs: 24, rounds: 24, runMs: 200, warmRounds: 20 };
+const QUICK = { pairs: 1, rounds: 2, runMs: 100, warmRounds: 1 };
 const CASES = [
   { traced: "server", records: 1 },
   { traced: "server and client", records: 1 },
   { traced: "server and client", records: 100 },
 ] as const;
-type Case = (typeof CASES)[number];
 
 type Rates = Record<"on" | "off", number>;
 type Client = WorkerProcess<Turn, number>;
@@ -66,34 +64,34 @@ async function measurePair({ plan, disk, collectorUrl }: Setup): Promise<Rates[]
   const servers = await Promise.all([env, {}].map((each) => startServer({ data: scratchDir(disk), env: each })));
   const [watched, plain] = servers as [Server, Server];
   // Each client has a counterpart that has run for as long, since a process keeps getting faster for seconds.
-  const clients: Record<Case["traced"], Record<keyof Rates, Client>> = {
-    server: { off: startClient(plain), on: startClient(watched) },
-    "server and client": { off: startClient(plain), on: startClient(watched, collectorUrl) },
-  };
+  const clients = CASES.map(({ traced, records }) => ({
+    on: startClient(watched, records, traced === "server" ? undefined : { collectorUrl, sampled: SAMPLED }),
+    off: startClient(plain, records),
+  }));
   let scrapeAtMs = 0;
 
-  async function measure(side: keyof Rates, { traced, records }: Case, ms: number, sampled: number): Promise<number> {
-    const client = clients[traced][side];
+  async function measure(client: Client, side: keyof Rates, ms: number): Promise<number> {
     const isDue = side === "on" && performance.now() >= scrapeAtMs;
     if (isDue) scrapeAtMs = performance.now() + SCRAPE_MS;
-    client.send({ records, ms, sampled });
+    client.send({ ms });
     return (await Promise.all([client.next(), isDue ? scrape(watched) : undefined]))[0];
   }
 
-  const found: Rates[] = [];
-  for (const each of CASES) {
-    // Sampled appends are too rare to warm their own code, whose compiling would then count as their cost.
-    for (const sampled of [WARM_SAMPLED, SAMPLED])
-      for (const side of ["on", "off"] as const) await measure(side, each, plan.warmMs, sampled);
-    // Means, since a median would leave out the runs that had a scrape or an export.
+  /** Means, since a median would leave out the runs that had a scrape or an export. */
+  async function takeTurns(pair: Record<keyof Rates, Client>, rounds: number): Promise<Rates> {
     const rates = { on: 0, off: 0 };
-    for (let round = 0; round < plan.rounds; round++) {
+    for (let round = 0; round < rounds; round++) {
       const order = round % 2 === 0 ? (["on", "off"] as const) : (["off", "on"] as const);
-      for (const side of order) rates[side] += (await measure(side, each, plan.runMs, SAMPLED)) / plan.rounds;
+      for (const side of order) rates[side] += (await measure(pair[side], side, plan.runMs)) / rounds;
     }
-    found.push(rates);
+    return rates;
   }
-  await Promise.all(Object.values(clients).flatMap(({ on, off }) => [on.stop(), off.stop()]));
+
+  // All cases warm up first: a server that is seconds old spends a fifth of its time compiling, which it does only once.
+  for (const pair of clients) await takeTurns(pair, plan.warmRounds);
+  const found: Rates[] = [];
+  for (const pair of clients) found.push(await takeTurns(pair, plan.rounds));
+  await Promise.all(clients.flatMap(({ on, off }) => [on.stop(), off.stop()]));
   await Promise.all(servers.map((server) => server.stop()));
   return found;
 }
@@ -102,8 +100,8 @@ function costOf({ on, off }: Rates): number {
   return 1 - on / off;
 }
 
-function startClient({ url, token }: Server, collectorUrl?: string): Client {
-  const settings: ClientSettings = { url, token, collectorUrl };
+function startClient({ url, token }: Server, records: number, tracing?: ClientSettings["tracing"]): Client {
+  const settings: ClientSettings = { url, token, records, tracing };
   return startWorker(join(import.meta.dirname, "../appends/traced-client.ts"), [JSON.stringify(settings)]);
 }
 

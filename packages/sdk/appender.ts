@@ -7,6 +7,7 @@ import { appendTraced, observerOf } from "./observed-append.ts";
 import type { Abortable, AppendOptions } from "./options.ts";
 import { encodeAppend, type NewRecord, type Source } from "./records.ts";
 import type { Session } from "./session.ts";
+import { Send } from "./telemetry/send.ts";
 import { abortable } from "../wire/waiting.ts";
 
 /** Past this many tenants, an idle one's producers are dropped to make way. */
@@ -58,8 +59,11 @@ export class Appender {
       const append = encodeAppend(source, records, options);
       const driver = this.drivers.get(source.tenant) ?? this.addDriver(source.tenant);
       if (!this.holdsUnder(1 / 2, driver)) throw this.full(source.tenant);
-      const observer = driver.isObserved ? observerOf(source, append.records) : undefined;
-      const caller = new PromiseCaller(append.records.length, observer, resolve, reject);
+      const count = append.records.length;
+      const observer = driver.isObserved
+        ? (Send.rejoin(source, count) ?? observerOf(source, append.records))
+        : undefined;
+      const caller = new PromiseCaller(count, observer, resolve, reject);
       try {
         if (observer?.marksRecords) appendTraced(driver, append, caller, observer.trace!);
         else driver.append(append, caller);

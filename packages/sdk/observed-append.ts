@@ -16,9 +16,11 @@ interface Target {
 type Handle = Pick<Source<unknown>, "tenant" | "book">;
 
 /** The caller owes it one `succeeded` or `failed`. */
-export function observerOf({ tenant, book }: Handle, records: EncodedRecord[]): Observer {
+export function observerOf(handle: Handle, records: EncodedRecord[]): Observer {
+  const { tenant, book } = handle;
   const destination = book === undefined ? destinationOf(records) : isHidden(book) ? null : book;
-  return destination === null ? bookkeeping(records[0]!) : Send.join(tenant, destination, records.length);
+  if (destination === null) return bookkeeping(records[0]!);
+  return Send.join(tenant, destination, records.length, book === undefined ? undefined : handle);
 }
 
 /** A library's own append has no span, but continues a trace that it names. */

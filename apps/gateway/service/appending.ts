@@ -47,7 +47,7 @@ async function submit(visit: Visit, request: AppendRequest, admitted: Admitted):
     body,
     producer,
     shard,
-    traces: request.traces,
+    traces: request.traces?.length ? request.traces : undefined,
     isData: admitted.appends > 0,
   });
   if ("problem" in decision) throw WeftlogError.from(decision.problem);

@@ -42,7 +42,7 @@ export class Traffic {
     const spans = startSpans(visit, request, startMs);
     const traces = spans.length > 0 ? spans.map((span) => formatTraceparent(span.spanContext())) : undefined;
     try {
-      const verdict = await write(traces || request.traces ? { ...request, traces } : request);
+      const verdict = await write(traces || request.traces?.length ? { ...request, traces } : request);
       if (verdict.outcome === "judged") this.judged(tenant, request.frame, verdict);
       for (const span of spans) span.setAttribute("weftlog.outcome", verdict.outcome);
       return verdict;

@@ -28,13 +28,14 @@ export interface Appended {
   time: string;
 }
 
-/** Follows appends for the program's telemetry. It hears each answer just before the caller does. */
+/** Follows appends for the program's telemetry. It hears each answer before the caller does. */
 export interface Observer {
   /** Sampled or not. With none, the gateway may start a trace. */
   readonly trace: TraceContext | undefined;
   /** Whether the records are to name that trace in a header. */
   readonly marksRecords: boolean;
-  succeeded(seq: number): void;
+  /** Of a run of appends, with the seq of the first. */
+  succeeded(seq: number, appends: number): void;
   failed(error: unknown): void;
 }
 

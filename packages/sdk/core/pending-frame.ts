@@ -39,16 +39,23 @@ export class PendingFrame {
     const time = new Date(timeMs).toISOString();
     const callers = this.takeCallers();
     let refused = 0;
+    /** Accepted appends in a row with one observer, which hears of them together. */
+    let run = { observer: undefined as Observer | undefined, first, appends: 0 };
     for (let index = 0; index < callers.length; index++) {
       const caller = callers[index]!;
       if (refused < refusals.length && refusals[refused]!.append === index) {
         refuse(caller, WeftlogError.from({ position, ...refusals[refused++]!.problem }));
       } else {
-        caller.observer?.succeeded(first);
+        if (caller.observer !== run.observer) {
+          run.observer?.succeeded(run.first, run.appends);
+          run = { observer: caller.observer, first, appends: 0 };
+        }
+        run.appends++;
         caller.resolve({ first, last: first + caller.records - 1, time });
       }
       first += caller.records;
     }
+    run.observer?.succeeded(run.first, run.appends);
   }
 
   /** Does nothing if the callers have been told already. */

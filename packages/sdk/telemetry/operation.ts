@@ -44,11 +44,6 @@ export class Operation {
     return own && (this.span!.isRecording() || trace.isSpanContextValid(own)) ? own : undefined;
   }
 
-  /** Whether its end would be recorded nowhere. */
-  get isSilent(): boolean {
-    return this.span?.isRecording() !== true && activeInstruments() === undefined;
-  }
-
   /** `seq` is that of its first record. */
   succeeded(seq: number): void {
     if (this.span?.isRecording()) this.span.setAttribute("messaging.message.id", String(seq));

@@ -10,6 +10,8 @@ interface Tick {
   tenant: string | undefined;
   parent: Context | undefined;
   last: Send | undefined;
+  /** The book's handle that joined `last`, for as long as that takes more. */
+  handle: object | undefined;
   /** By destination. Most ticks have only one, and so no map. */
   earlier: Map<string | undefined, Send> | undefined;
 }
@@ -18,7 +20,8 @@ let tick: Tick | undefined;
 
 function beginTick(): Tick {
   void Promise.resolve().then(endTick);
-  return { contexts: contextManager(), tenant: undefined, parent: undefined, last: undefined, earlier: undefined };
+  const contexts = contextManager();
+  return { contexts, tenant: undefined, parent: undefined, last: undefined, handle: undefined, earlier: undefined };
 }
 
 function endTick(): void {
@@ -40,7 +43,6 @@ function contextManager(): Contexts {
 export class Send {
   readonly trace: TraceContext | undefined;
   readonly marksRecords: boolean;
-  private readonly isSilent: boolean;
   private readonly operation: Operation;
   private readonly destination: string | undefined;
   private unanswered: number = 0;
@@ -53,11 +55,10 @@ export class Send {
     this.operation = new Operation("append", { tenant, destination });
     this.trace = this.operation.context;
     this.marksRecords = this.trace !== undefined && isSampled(this.trace);
-    this.isSilent = this.operation.isSilent;
   }
 
   /** The caller owes one `succeeded` or `failed`. */
-  static join(tenant: string, destination: string | undefined, messages: number): Send {
+  static join(tenant: string, destination: string | undefined, messages: number, handle: object | undefined): Send {
     const open = (tick ??= beginTick());
     const parent = open.contexts.active();
     if (open.parent !== parent || open.tenant !== tenant) {
@@ -67,6 +68,17 @@ export class Send {
     }
     let send = open.last;
     if (send === undefined || !send.takes(destination)) send = Send.turnTo(open, tenant, destination);
+    open.handle = handle;
+    send.unanswered++;
+    send.messages += messages;
+    return send;
+  }
+
+  /** The same for the handle that joined last, which is most appends. Each further call here costs 1% of one. */
+  static rejoin(handle: object, messages: number): Send | undefined {
+    const open = tick;
+    if (open?.handle !== handle || open.contexts.active() !== open.parent) return undefined;
+    const send = open.last!;
     send.unanswered++;
     send.messages += messages;
     return send;
@@ -78,15 +90,14 @@ export class Send {
     return (open.last = known?.takes(destination) ? known : new Send(tenant, destination));
   }
 
-  succeeded(seq: number): void {
-    if (this.isSilent) return;
+  succeeded(seq: number, appends: number): void {
     this.first = Math.min(this.first, seq);
-    this.answered();
+    this.answered(appends);
   }
 
   failed(error: unknown): void {
     this.failure ??= { error };
-    this.answered();
+    this.answered(1);
   }
 
   /** One with nothing unanswered has ended, since its appends were refused at once. */
@@ -94,8 +105,10 @@ export class Send {
     return this.destination === destination && this.unanswered > 0;
   }
 
-  private answered(): void {
-    if (--this.unanswered > 0) return;
+  private answered(appends: number): void {
+    this.unanswered -= appends;
+    if (this.unanswered > 0) return;
+    if (tick?.last === this) tick.handle = undefined;
     this.operation.messages = this.messages;
     if (this.failure === undefined) this.operation.succeeded(this.first);
     else this.operation.failed(this.failure.error);
