@@ -96,6 +96,22 @@ describe("appends", () => {
     expect(await dataOf(book.read())).toEqual([0, 1, 2]);
   });
 
+  test("large frames arrive whole across cuts, though their memory is masked and reused", async () => {
+    const { proxy, book, truth } = await proxied();
+    const kibibytes = [31, 33, 70, 200, 200, 320, 700];
+    const sent = range(84).map((index) => Buffer.alloc(1024 * kibibytes[index % kibibytes.length]!, `${index},`));
+    const appended = [];
+    for (const [index, data] of sent.entries()) {
+      appended.push(book.append({ data }));
+      await appended.at(-6);
+      if (index % 20 === 19) proxy.cut();
+    }
+    await Promise.all(appended);
+    const stored = (await collect(truth.read({ linearizable: true }))).slice(1);
+    expect(stored.map(({ raw }, index) => sent[index]!.equals(raw))).toEqual(sent.map(() => true));
+    expect(proxy.connections).toBeGreaterThan(1);
+  });
+
   test("cuts under load lose, repeat and reorder nothing, for writer or subscriber", async () => {
     const { proxy, book, stored } = await proxied();
     const followed = dataOf(book.read({ follow: true, limit: 2000 }));

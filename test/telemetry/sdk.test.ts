@@ -80,6 +80,24 @@ test("a tick's appends to a book are one batch, which fails if one of them does"
   expect(headers.map((header) => header === headers[0])).toEqual([true, true, true, false]);
 });
 
+test("a batch that spans frames ends with its last answer, and names its first record", async () => {
+  const data = new Uint8Array(10_000);
+  const appended = await Promise.all(Array.from({ length: 100 }, () => book.append({ data })));
+  expect(spans("append").length, "frames").toBeGreaterThan(1);
+  expect(spans(`append ${book.name}`).map(({ attributes }) => attributes)).toMatchObject([
+    { "messaging.batch.message_count": 100, "messaging.message.id": String(appended[0]!.first) },
+  ]);
+});
+
+test("an append after one that was refused at once gets a span of its own", async () => {
+  const refused = book.append({ data: 1, tags: [""] });
+  const [{ first }] = await Promise.all([book.append({ data: 2 }), expect(refused).rejects.toThrow("tags")]);
+  expect(spans(`append ${book.name}`).map(({ attributes }) => attributes)).toMatchObject([
+    { "error.type": "invalid" },
+    { "messaging.message.id": String(first) },
+  ]);
+});
+
 test("a tick that goes back and forth between books has one span for each", async () => {
   const other = tenant.book(`${book.name}-other`);
   await other.create();

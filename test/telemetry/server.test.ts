@@ -75,6 +75,25 @@ test("an HTTP append continues its traceparent, exported as the OTEL variables s
   expect(metrics.body.includes("weftlog.append.records")).toBe(true);
 });
 
+test("a ratio traces some of the frames that bring no trace, and each of those whole", async () => {
+  const collector = await startCollector();
+  const env = {
+    OTEL_EXPORTER_OTLP_ENDPOINT: collector.url,
+    OTEL_EXPORTER_OTLP_PROTOCOL: "http/json",
+    OTEL_TRACES_SAMPLER: "traceidratio",
+    OTEL_TRACES_SAMPLER_ARG: "0.5",
+  };
+  const server = await startServer({ env });
+  const book = await bookOf(server);
+  for (let data = 0; data < 60; data++) await book.append({ data });
+  await server.stop();
+  const traces = [...new Set(collector.spans.map(({ traceId }) => traceId))];
+  // A fair coin leaves these bounds less than once in 10^10 runs.
+  expect(traces.length).toBeGreaterThan(4);
+  expect(traces.length).toBeLessThan(56);
+  for (const id of traces) expect(collector.spans.filter(({ traceId }) => traceId === id)).toHaveLength(5);
+});
+
 test("a collector that never answers holds up neither appends nor the stop", async () => {
   const collector = await startCollector({ mute: true });
   const env = { OTEL_EXPORTER_OTLP_ENDPOINT: collector.url, OTEL_BSP_SCHEDULE_DELAY: "1" };

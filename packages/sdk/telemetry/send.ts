@@ -57,14 +57,14 @@ export class Send {
     this.marksRecords = this.trace !== undefined && isSampled(this.trace);
   }
 
-  /** The caller owes one `succeeded` or `failed`. */
+  /** The caller owes an answer for the append. `handle` is given if all its appends have this destination. */
   static join(tenant: string, destination: string | undefined, messages: number, handle: object | undefined): Send {
     const open = (tick ??= beginTick());
     const parent = open.contexts.active();
     if (open.parent !== parent || open.tenant !== tenant) {
       open.tenant = tenant;
       open.parent = parent;
-      open.last = open.earlier = undefined;
+      open.last = open.handle = open.earlier = undefined;
     }
     let send = open.last;
     if (send === undefined || !send.takes(destination)) send = Send.turnTo(open, tenant, destination);
@@ -74,7 +74,7 @@ export class Send {
     return send;
   }
 
-  /** The same for the handle that joined last, which is most appends. Each further call here costs 1% of one. */
+  /** The same for the handle that joined last, which is most appends. It is flat, since a call costs 1% of an append. */
   static rejoin(handle: object, messages: number): Send | undefined {
     const open = tick;
     if (open?.handle !== handle || open.contexts.active() !== open.parent) return undefined;
