@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { cleanUp, cleanupMark } from "../../test/support/cleanup.ts";
 import { startCollector } from "../../test/support/collector.ts";
 import { scratchDir } from "../../test/support/scratch.ts";
 import { type Server, startServer } from "../../test/support/server.ts";
@@ -35,7 +36,10 @@ export async function run({ quick, disk }: Settings): Promise<Report> {
   const collector = await startCollector();
   const pairs: Rates[][] = [];
   while (pairs.length < plan.pairs) {
+    const mark = cleanupMark();
     pairs.push(await measurePair({ plan, disk, collectorUrl: collector.url }));
+    // Each pair writes gigabytes.
+    await cleanUp(mark);
     progress(`pair ${pairs.length}: ${pairs.at(-1)!.map(costOf).map(percent).join(", ")}`);
   }
   const rows: Row[] = [];
