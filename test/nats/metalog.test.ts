@@ -47,6 +47,20 @@ test.each([10, 200])("of %i entries, a purged or deleted one is never skipped", 
   expect(await read(metalog(0), 1)).toBeUndefined();
 });
 
+test("a first append waits for a route to the stream, though not for ever", async () => {
+  const { urls } = await startNats({ syncAlways: false });
+  const metalog = (await join(urls)).metalog(0);
+  const { streams } = await jetstreamManager(await operator(urls));
+  await streams.update(STREAM, { subjects: ["elsewhere"] });
+  expect(await append(metalog, 0, "lost")).toBe("unknown");
+  const outcome = append(metalog, 0, "first");
+  // On the same connection, so the append has been tried by its end.
+  await read(metalog, 1);
+  await streams.update(STREAM, { subjects: ["weftlog.metalog.0"] });
+  expect(await outcome).toBe("appended");
+  expect(await read(metalog, 1)).toEqual(["first"]);
+});
+
 test("a deleted stream comes back empty, so that readers see it has shrunk", async () => {
   const { urls } = await startNats();
   const metalog = (await join(urls)).metalog(0);

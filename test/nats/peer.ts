@@ -66,7 +66,9 @@ export async function fill(servers: string[], count: number, prefix = "weftlog")
   const connection = await operator(servers);
   const manager = await jetstreamManager(connection);
   const subject = `${prefix}.metalog.0`;
-  for (let position = 1; position <= count; position++) {
+  // The first is tried until the route to a new stream is known, since the others would be lost without a word.
+  await manager.jetstream().publish(subject, "1", { timeout: 60_000, retries: 10 });
+  for (let position = 2; position <= count; position++) {
     if (position % 2000 > 0 && position < count) connection.publish(subject, `${position}`);
     else await manager.jetstream().publish(subject, `${position}`, { timeout: 60_000 });
   }

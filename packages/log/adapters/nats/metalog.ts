@@ -1,5 +1,6 @@
-import type { JetStreamClient, JetStreamManager } from "@nats-io/jetstream";
-import type { NatsConnection } from "@nats-io/transport-node";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { JetStreamClient, JetStreamManager, PubAck } from "@nats-io/jetstream";
+import { type NatsConnection, RequestError } from "@nats-io/transport-node";
 import { within } from "../../../wire/within.ts";
 import type { AppendOutcome, Metalog, Trimmed } from "../../ports.ts";
 import { until } from "../../running.ts";
@@ -11,6 +12,7 @@ import { apiCode, ensureStream, STREAM_NOT_FOUND, type StreamNames, streamNames 
 /** For one request to JetStream, and for a whole call. */
 export const REQUEST_MS: number = 1000;
 const CALL_MS = 2000;
+const ROUTE_POLL_MS = 10;
 /** The last sequence is another, or another write for it is under way. */
 const CONFLICTS = [10071, 10164];
 /** Room for the headers, which count towards a server's `max_payload`. */
@@ -26,6 +28,7 @@ export class NatsMetalog implements Metalog {
   private readonly reader: StreamReader;
   private opening: Promise<void> | undefined;
   private isOpen: boolean = false;
+  private hasWritten: boolean = false;
   private lastDamage: string | undefined;
 
   /** `options.signal` must abort when the connection is closed. */
@@ -64,18 +67,34 @@ export class NatsMetalog implements Metalog {
   }
 
   private async publish(after: number, entry: Uint8Array): Promise<AppendOutcome> {
-    const { name, subject } = this.names;
     if (entry.length + HEADER_BYTES > (this.connection.info?.max_payload ?? Infinity)) {
       this.options.fail(new Error(`a metalog entry of ${entry.length} bytes is too large. Raise NATS's max_payload.`));
       return "unknown";
     }
     try {
-      // No message id: a repeat must conflict, not be answered for the first try.
-      const ack = await this.client.publish(subject, entry, { expect: { lastSequence: after }, retries: 1 });
-      return ack.stream === name && ack.seq === after + 1 && !ack.duplicate ? "appended" : "unknown";
+      const ack = await this.reachStream(after, entry);
+      this.hasWritten = true;
+      return ack.stream === this.names.name && ack.seq === after + 1 && !ack.duplicate ? "appended" : "unknown";
     } catch (error) {
       if (CONFLICTS.includes(apiCode(error) ?? 0)) return "conflict";
       throw error;
+    }
+  }
+
+  /**
+   * A server of a cluster learns the route to a new stream a moment after the stream is said to exist, and until then
+   * a message reaches nobody. Later the same answer means an outage, which the caller should hear of at once.
+   */
+  private async reachStream(after: number, entry: Uint8Array): Promise<PubAck> {
+    const deadlineMs = performance.now() + REQUEST_MS;
+    for (;;) {
+      try {
+        // No message id: a repeat must conflict, not be answered for the first try.
+        return await this.client.publish(this.names.subject, entry, { expect: { lastSequence: after }, retries: 1 });
+      } catch (error) {
+        if (this.hasWritten || !reachedNobody(error) || performance.now() > deadlineMs) throw error;
+      }
+      await sleep(ROUTE_POLL_MS);
     }
   }
 
@@ -101,11 +120,15 @@ export class NatsMetalog implements Metalog {
   private notice(error: unknown): void {
     if (apiCode(error) === STREAM_NOT_FOUND && this.isOpen) {
       // If it really is gone, it is made again empty, and each role sees for itself that its metalog has shrunk.
-      this.isOpen = false;
+      this.isOpen = this.hasWritten = false;
       this.opening = undefined;
     } else if (error instanceof MissingEntry && error.message !== this.lastDamage) {
       this.lastDamage = error.message;
       this.options.logger.error({ reason: error.message }, "the metalog has lost entries");
     }
   }
+}
+
+function reachedNobody(error: unknown): boolean {
+  return error instanceof Error && error.cause instanceof RequestError && error.cause.isNoResponders();
 }
