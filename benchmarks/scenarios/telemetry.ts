@@ -17,10 +17,18 @@ const SCRAPE_MS = 5000;
 const FULL = { pairs: 24, rounds: 24, runMs: 200, warmRounds: 20 };
 const QUICK = { pairs: 1, rounds: 2, runMs: 100, warmRounds: 1 };
 const CASES = [
-  { traced: "server", records: 1 },
-  { traced: "server and client", records: 1 },
-  { traced: "server and client", records: 100 },
+  { client: "no telemetry", records: 1 },
+  { client: "traces", records: 1 },
+  { client: "traces", records: 100 },
+  { client: "traces and metrics", records: 1 },
 ] as const;
+/** Each with a text that shows it in an export. A cost measured without one of them would be too low. */
+const EXPORTED = {
+  "the server's spans": "weftlog.segment",
+  "the server's metrics": "weftlog.index.position",
+  "the client's spans": "messaging.batch.message_count",
+  "the client's metrics": "messaging.client.sent.messages",
+};
 
 type Rates = Record<"on" | "off", number>;
 type Client = WorkerProcess<Turn, number>;
@@ -49,11 +57,14 @@ export async function run({ quick, disk }: Settings): Promise<Report> {
     const [off, on] = [mean(rates.map((pair) => pair.off)), mean(rates.map((pair) => pair.on))];
     const cost = costOf({ on, off });
     rows.push({ ...each, off, on, cost: percent(cost), "standard error": percent(standardError(rates.map(costOf))) });
-    const goal = `under ${percent(TARGET_COST)} with the ${each.traced} traced, in appends of ${each.records}`;
+    const goal = `under ${percent(TARGET_COST)} with ${each.client} in the client, in appends of ${each.records}`;
     targets.push({ goal, measured: percent(cost), met: cost < TARGET_COST });
   }
-  const exports = collector.requests.filter(({ body }) => body.includes("weftlog.segment")).length;
-  if (exports === 0 && !quick) throw new Error("the server exported no spans");
+  const exports: Record<string, number> = {};
+  for (const [what, sign] of Object.entries(EXPORTED)) {
+    exports[what] = collector.requests.filter(({ body }) => body.includes(sign)).length;
+    if (exports[what] === 0 && !quick) throw new Error(`the collector got none of ${what}`);
+  }
   return { tables: { "Records a second": rows }, targets, details: { exports, pairs } };
 }
 
@@ -68,9 +79,13 @@ async function measurePair({ plan, disk, collectorUrl }: Setup): Promise<Rates[]
   const servers = await Promise.all([env, {}].map((each) => startServer({ data: scratchDir(disk), env: each })));
   const [watched, plain] = servers as [Server, Server];
   // Each client has a counterpart that has run for as long, since a process keeps getting faster for seconds.
-  const clients = CASES.map(({ traced, records }) => ({
-    on: startClient(watched, records, traced === "server" ? undefined : { collectorUrl, sampled: SAMPLED }),
-    off: startClient(plain, records),
+  const clients = CASES.map(({ client, records }) => ({
+    on: startClient(watched, {
+      records,
+      tracing: client === "no telemetry" ? undefined : { collectorUrl, sampled: SAMPLED },
+      metering: client === "traces and metrics" ? { collectorUrl, everyMs: SCRAPE_MS } : undefined,
+    }),
+    off: startClient(plain, { records }),
   }));
   let scrapeAtMs = 0;
 
@@ -104,8 +119,8 @@ function costOf({ on, off }: Rates): number {
   return 1 - on / off;
 }
 
-function startClient({ url, token }: Server, records: number, tracing?: ClientSettings["tracing"]): Client {
-  const settings: ClientSettings = { url, token, records, tracing };
+function startClient({ url, token }: Server, load: Omit<ClientSettings, "url" | "token">): Client {
+  const settings: ClientSettings = { url, token, ...load };
   return startWorker(join(import.meta.dirname, "../appends/traced-client.ts"), [JSON.stringify(settings)]);
 }
 
