@@ -4,9 +4,13 @@ import { countWhile } from "./bisect.ts";
 import { idOfKey, isBookStream, isTenantStream, streamKey } from "./keys.ts";
 import type { Posting, PostingSource, Stretch, Visitor } from "./posting.ts";
 
-/** Seq, size, key hash, book, and the book's row before this one. */
+/** Seq, size, key hash, book, and a link. */
 const COLUMNS = 5;
-const EARLIER = 4;
+/**
+ * The first row of a book's range links to the book's row before it. The last of several has minus their count, so
+ * that listing a busy book takes a step for each range, and does not hold up requests for a million rows.
+ */
+const LINK = 4;
 const NO_ROW = -1;
 /** Rows come in pages, since copying them all into a larger array would hold up requests. */
 const PAGE_BITS = 10;
@@ -55,7 +59,6 @@ export class Memtable implements PostingSource {
     page[at + 1] = size;
     page[at + 2] = keyHash;
     page[at + 3] = book;
-    page[at + EARLIER] = row - 1;
   }
 
   /** Ends its use. Its pages replace the spare ones: left as garbage, they would soon force a full collection. */
@@ -68,11 +71,14 @@ export class Memtable implements PostingSource {
   postToBook(tenant: number, book: number, count: number): void {
     let lastRows = this.books.get(tenant);
     if (lastRows === undefined) this.books.set(tenant, (lastRows = new Map()));
-    const start = this.records - count;
+    const end = this.records;
+    let start = end - count;
     const earlier = lastRows.get(book) ?? NO_ROW;
     if (earlier === NO_ROW) this.bookCount++;
-    this.pages[start >>> PAGE_BITS]![COLUMNS * (start & PAGE_MASK) + EARLIER] = earlier;
-    lastRows.set(book, this.records - 1);
+    if (earlier !== NO_ROW && earlier === start - 1) start = this.startOf(earlier);
+    else this.link(start, earlier);
+    if (end - start > 1) this.link(end - 1, start - end);
+    lastRows.set(book, end - 1);
     this.postings += count;
   }
 
@@ -189,15 +195,26 @@ export class Memtable implements PostingSource {
   /** A book's rows from `from` through `last`. */
   private chain(last: number, from: number): Ranges {
     const backward: number[] = [];
-    for (
-      let row = last;
-      row >= from;
-      row = this.pages[row >>> PAGE_BITS]![COLUMNS * (row & PAGE_MASK) + EARLIER]! | 0
-    ) {
-      if (backward.length > 0 && backward[backward.length - 1] === row + 1) backward[backward.length - 1] = row;
-      else backward.push(row + 1, row);
+    for (let row = last; row >= from;) {
+      const start = this.startOf(row);
+      backward.push(row + 1, Math.max(start, from));
+      row = this.linkOf(start);
     }
     return backward.reverse();
+  }
+
+  /** The first row of the range that ends with this one. */
+  private startOf(last: number): number {
+    const link = this.linkOf(last);
+    return link < NO_ROW ? last + 1 + link : last;
+  }
+
+  private linkOf(row: number): number {
+    return this.pages[row >>> PAGE_BITS]![COLUMNS * (row & PAGE_MASK) + LINK]! | 0;
+  }
+
+  private link(row: number, link: number): void {
+    this.pages[row >>> PAGE_BITS]![COLUMNS * (row & PAGE_MASK) + LINK] = link;
   }
 
   private rangesOfBook(stream: string): Ranges {

@@ -34,6 +34,11 @@ export class Places {
   private readonly recent: Place[] = [];
   private readonly recentBySegment: Map<number, Place[]> = new Map();
   private frozen: number = 0;
+  /** For the next flush. Blocks are encoded as they fill, since thousands of places at once would hold up requests. */
+  private readonly writes: Write[] = [];
+  /** The places of the blocks that are not full yet. */
+  private readonly filling: Place[] = [];
+  private readonly fillingBySegment: Map<number, Place[]> = new Map();
   /** Decoded blocks in the log's order, so that scattered reads find theirs without asking the store. */
   private readonly blocks: Place[][] = [];
   /** Reads mostly go on in the block where the last one ended. */
@@ -50,9 +55,10 @@ export class Places {
 
   add(place: Place): void {
     this.recent.push(place);
-    const ofSegment = this.recentBySegment.get(place.segment);
-    if (ofSegment === undefined) this.recentBySegment.set(place.segment, [place]);
-    else ofSegment.push(place);
+    addBySegment(this.recentBySegment, place);
+    if (this.filling.push(place) === BLOCK_PLACES) this.writes.push(placesBlock(this.filling.splice(0)));
+    const ofSegment = addBySegment(this.fillingBySegment, place);
+    if (ofSegment.length === BLOCK_PLACES) this.writes.push(batchesBlock(ofSegment.splice(0)));
   }
 
   /** `undefined` if the seq's segment was dropped and has left the index. */
@@ -84,18 +90,17 @@ export class Places {
   /** Starts a flush: returns the writes for all places so far. */
   freeze(): Write[] {
     this.frozen = this.recent.length;
-    const byBatch = [...this.recentBySegment.values()].flatMap(inBlocks);
-    return [
-      ...inBlocks(this.recent).map((places): Write => [`p${keyOfSeq(endOf(places) - 1)}`, encodePlaces(places)]),
-      ...byBatch.map((places): Write => [batchesKey(places.at(-1)!), encodeBatches(places)]),
-    ];
+    if (this.filling.length > 0) this.writes.push(placesBlock(this.filling.splice(0)));
+    for (const places of this.fillingBySegment.values()) if (places.length > 0) this.writes.push(batchesBlock(places));
+    this.fillingBySegment.clear();
+    return this.writes.splice(0);
   }
 
   thaw(): void {
-    const kept = this.recent.splice(0).slice(this.frozen);
+    this.recent.splice(0, this.frozen);
     this.recentBySegment.clear();
     this.frozen = 0;
-    for (const place of kept) this.add(place);
+    for (const place of this.recent) addBySegment(this.recentBySegment, place);
   }
 
   /** The removals of some stored blocks that have only dropped segments, and where to go on from. Start with "". */
@@ -147,9 +152,20 @@ function batchesKey({ segment, number }: BatchId): string {
   return `q${keyOfSeq(segment)}${keyOfSeq(number)}`;
 }
 
-function inBlocks(places: Place[]): Place[][] {
-  const count = Math.ceil(places.length / BLOCK_PLACES);
-  return Array.from({ length: count }, (_, block) => places.slice(block * BLOCK_PLACES, (block + 1) * BLOCK_PLACES));
+/** Returns the list that it has joined. */
+function addBySegment(lists: Map<number, Place[]>, place: Place): Place[] {
+  let list = lists.get(place.segment);
+  if (list === undefined) lists.set(place.segment, (list = []));
+  list.push(place);
+  return list;
+}
+
+function placesBlock(places: Place[]): Write {
+  return [`p${keyOfSeq(endOf(places) - 1)}`, encodePlaces(places)];
+}
+
+function batchesBlock(places: Place[]): Write {
+  return [batchesKey(places.at(-1)!), encodeBatches(places)];
 }
 
 function endOf(places: Place[]): number {

@@ -22,7 +22,7 @@ import type { JanitorScene } from "./scene.ts";
 
 const CHUNK_VERSION = 1;
 const SHARED_CHUNK_BYTES = 64 * 1024;
-const SHARED_GROWTH = 1 / 64;
+const SHARED_GROWTH = 1 / 512;
 
 /** Copies the stored index into the log, and has the leader name it. Says whether that worked. */
 export function* takeCheckpoint(scene: JanitorScene): Task<boolean> {
@@ -56,7 +56,7 @@ function* writeChunks(scene: JanitorScene, snapshot: IndexSnapshot): Task<Checkp
 }
 
 /** Others wait while a chunk is made and committed. But the metalog lists the chunks, so they grow with the checkpoint. */
-function nextChunkBytes({ limits: { chunkBytes }, shares }: JanitorScene, { bytes }: Checkpoint): number {
+export function nextChunkBytes({ limits: { chunkBytes }, shares }: JanitorScene, { bytes }: Checkpoint): number {
   if (!shares.isShared) return chunkBytes;
   return Math.min(chunkBytes, Math.max(SHARED_CHUNK_BYTES, Math.ceil(bytes * SHARED_GROWTH)));
 }
