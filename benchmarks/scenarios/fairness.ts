@@ -81,7 +81,7 @@ async function beside(name: string, load: Load, setup: Setup): Promise<Findings>
     load === SCAN ? { readBytesPerSecond: fifth } : { appendRecordsPerSecond: Math.ceil(fifth / load.recordBytes) };
   for (const { tenant } of noisy) await tenant.update({ quota });
   // The bound is tight, and a single stall decides a run's p99, so these get more runs.
-  const held = await alternate(armsOf(`${name} held to a fifth`), { ...setup, repeats: 2 * setup.repeats - 1 });
+  const held = await alternate(armsOf(`${name} held to a fifth`), { ...setup, repeats: 5 * setup.repeats - 4 });
 
   const kept = free[1]!.bytesPerSecond / free[0]!.bytesPerSecond;
   const targets = [
