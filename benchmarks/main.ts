@@ -3,6 +3,7 @@ import { availableParallelism, cpus, release, totalmem, type } from "node:os";
 import { basename, join, relative } from "node:path";
 import { Command, Option } from "commander";
 import { cleanUp } from "../test/support/cleanup.ts";
+import { awaitCalmDisk } from "./calm-disk.ts";
 import { pageOf, publish } from "./publish.ts";
 import type { Report, Scenario, Settings } from "./scenario.ts";
 import { formatTable } from "./table.ts";
@@ -46,6 +47,7 @@ console.log(machine);
 for (const name of chosen) {
   const scenario = await load(name);
   console.log(`\n## ${name}: ${scenario.summary}`);
+  if (!settings.quick) await awaitCalmDisk(settings.disk);
   const report = await scenario.run(settings).finally(() => cleanUp());
   print(report);
   save(name, report);

@@ -3,6 +3,7 @@ import { cleanUp, defer } from "../../test/support/cleanup.ts";
 import { startNats } from "../../test/support/nats.ts";
 import { scratchDir } from "../../test/support/scratch.ts";
 import { startServer } from "../../test/support/server.ts";
+import { awaitCalmDisk } from "../calm-disk.ts";
 import { elapsedSeconds, inLanes, median } from "../measure.ts";
 import { type Load, startNeighbour } from "../neighbours/neighbour.ts";
 import { type Address, connectTenant, SCANNED_BOOKS, type TenantClient } from "../neighbours/systems.ts";
@@ -55,7 +56,10 @@ export async function run({ quick, disk, case: only }: Settings): Promise<Report
   if (chosen.length === 0) throw new Error(`--case must be one of: ${Object.keys(CASES).join(", ")}`);
   const plan = quick ? QUICK : only === undefined ? FULL : ONE_CASE;
   const all: Findings[] = [];
-  for (const [, find] of chosen) all.push(await find({ ...plan, disk }).finally(() => cleanUp()));
+  for (const [, find] of chosen) {
+    if (!quick && all.length > 0) await awaitCalmDisk(disk);
+    all.push(await find({ ...plan, disk }).finally(() => cleanUp()));
+  }
   const outcomes = all.flatMap((each) => each.outcomes);
   const tables = outcomes.length > 0 ? { "The quiet tenant's appends, in ms": outcomes.map(rowOf) } : undefined;
   return { tables: tables ?? {}, targets: all.flatMap((each) => each.targets), details: outcomes };
