@@ -25,12 +25,14 @@ const LARGE: Load = { kind: "append", recordBytes: MIB, records: 1, inFlight: 8 
 const SCAN: Load = { kind: "scan", recordBytes: 1024, records: 0, inFlight: SCANNED_BOOKS.length };
 /** Records large enough that the server, and not a client, is what limits the rate. */
 const BULK: Load = { kind: "append", recordBytes: 16 * 1024, records: 1, inFlight: 512 };
-const FULL = { warmUpMs: 300, ms: 1500, repeats: 11, scannedMib: 32 };
-const ONE_CASE = { ...FULL, ms: 1200, repeats: 2 };
-const QUICK = { warmUpMs: 100, ms: 300, repeats: 1, scannedMib: 1 };
+const FULL = { warmUpMs: 300, ms: 1500, repeats: 11, heldRepeats: 51, scannedMib: 32 };
+const ONE_CASE = { ...FULL, ms: 1200, repeats: 2, heldRepeats: 6 };
+const QUICK = { warmUpMs: 100, ms: 300, repeats: 1, heldRepeats: 1, scannedMib: 1 };
 
 interface Setup extends Plan {
   disk: string;
+  /** A held neighbour's bound is tight, and a single stall decides a run's p99, so it gets more runs. */
+  heldRepeats: number;
   scannedMib: number;
 }
 
@@ -84,8 +86,7 @@ async function beside(name: string, load: Load, setup: Setup): Promise<Findings>
   const quota =
     load === SCAN ? { readBytesPerSecond: fifth } : { appendRecordsPerSecond: Math.ceil(fifth / load.recordBytes) };
   for (const { tenant } of noisy) await tenant.update({ quota });
-  // The bound is tight, and a single stall decides a run's p99, so these get more runs.
-  const held = await alternate(armsOf(`${name} held to a fifth`), { ...setup, repeats: 5 * setup.repeats - 4 });
+  const held = await alternate(armsOf(`${name} held to a fifth`), { ...setup, repeats: setup.heldRepeats });
 
   const kept = free[1]!.bytesPerSecond / free[0]!.bytesPerSecond;
   const targets = [

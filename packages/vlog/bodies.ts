@@ -10,6 +10,7 @@ import { FairCache } from "./fair-cache.ts";
 import { FetchQueue, TURN_BYTES } from "./fetch-queue.ts";
 import { SYSTEM_TENANT } from "./index/catalog.ts";
 import type { Place } from "./index/places.ts";
+import { listAt } from "./list-at.ts";
 import { Probation } from "./probation.ts";
 import type { Shares } from "./shares.ts";
 
@@ -250,12 +251,6 @@ function isScan(need: Need, before: Need | undefined): boolean {
     before.slots.length >= SCAN_SLOTS &&
     before.slots.at(-1) === before.place.slots - 1
   );
-}
-
-function listAt<Key, Item>(lists: Map<Key, Item[]>, key: Key): Item[] {
-  const list = lists.get(key) ?? [];
-  lists.set(key, list);
-  return list;
 }
 
 function splitBySize(loads: Load[], mostVerified: number): Load[][] {

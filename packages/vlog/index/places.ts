@@ -8,6 +8,7 @@
  */
 import type { BatchId } from "../../log/batch.ts";
 import { ByteReader, ByteWriter } from "../../wire/bytes.ts";
+import { listAt } from "../list-at.ts";
 import { countWhile } from "./bisect.ts";
 import { keyOfSeq, seqOfKey } from "./keys.ts";
 import type { IndexStore, Write } from "./store.ts";
@@ -55,10 +56,10 @@ export class Places {
 
   add(place: Place): void {
     this.recent.push(place);
-    addBySegment(this.recentBySegment, place);
+    listAt(this.recentBySegment, place.segment).push(place);
     if (this.filling.push(place) === BLOCK_PLACES) this.writes.push(placesBlock(this.filling.splice(0)));
-    const ofSegment = addBySegment(this.fillingBySegment, place);
-    if (ofSegment.length === BLOCK_PLACES) this.writes.push(batchesBlock(ofSegment.splice(0)));
+    const ofSegment = listAt(this.fillingBySegment, place.segment);
+    if (ofSegment.push(place) === BLOCK_PLACES) this.writes.push(batchesBlock(ofSegment.splice(0)));
   }
 
   /** `undefined` if the seq's segment was dropped and has left the index. */
@@ -100,7 +101,7 @@ export class Places {
     this.recent.splice(0, this.frozen);
     this.recentBySegment.clear();
     this.frozen = 0;
-    for (const place of this.recent) addBySegment(this.recentBySegment, place);
+    for (const place of this.recent) listAt(this.recentBySegment, place.segment).push(place);
   }
 
   /** The removals of some stored blocks that have only dropped segments, and where to go on from. Start with "". */
@@ -150,14 +151,6 @@ export class Places {
 
 function batchesKey({ segment, number }: BatchId): string {
   return `q${keyOfSeq(segment)}${keyOfSeq(number)}`;
-}
-
-/** Returns the list that it has joined. */
-function addBySegment(lists: Map<number, Place[]>, place: Place): Place[] {
-  let list = lists.get(place.segment);
-  if (list === undefined) lists.set(place.segment, (list = []));
-  list.push(place);
-  return list;
 }
 
 function placesBlock(places: Place[]): Write {
