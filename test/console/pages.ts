@@ -7,9 +7,14 @@ export async function openConsole(browser, url, place, faults, options = {}) {
   await page.clock.install();
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("request", (request) => request.url().startsWith(`${url}/`) || faults.push(request.url()));
-  page.on("console", (line) => line.text().startsWith("Failed to load resource") || faults.push(line.text()));
+  page.on("console", (line) => isFault(line) && faults.push(line.text()));
   await page.goto(`${url}/#/${place.map(encodeURIComponent).join("/")}`);
   return page;
+}
+
+/** Chromium also prints hints, which change with its version, and an error for each refusal that a test provokes. */
+function isFault(line) {
+  return ["warning", "error"].includes(line.type()) && !line.text().startsWith("Failed to load resource");
 }
 
 export async function signIn(page, token) {

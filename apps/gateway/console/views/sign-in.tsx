@@ -28,7 +28,7 @@ export function SignIn({ hasEnded, onSignIn }: { hasEnded: boolean; onSignIn: (h
       <Form action="Sign in" submit={submit}>
         <label class="field">
           Token
-          <input ref={input} name="token" type="password" required />
+          <input ref={input} name="token" type="password" autocomplete="off" required />
         </label>
       </Form>
       <p class="hint">
