@@ -102,8 +102,11 @@ export interface UsageRow {
   storedBytes: number;
   /** The part of the stored bytes that is in consumer groups' books. */
   progressBytes: number;
+  /** Of the metadata of its books, as JSON text. The quota `storedBytes` limits the sum of this and the stored bytes. */
+  metadataBytes: number;
   /** Those that exist now. */
   books: number;
+  tokens: number;
   /** How many were last used in each hour of steady time. */
   producers: [hour: number, count: number][];
 }

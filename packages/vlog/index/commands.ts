@@ -16,7 +16,7 @@ import { keyOfId, keyOfName, streamKey } from "./keys.ts";
 import type { Postings } from "./postings.ts";
 import type { Refunds } from "./refunds.ts";
 import { conditionFailed, noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
-import { addUsage, quotaOf, usageOf } from "./usage.ts";
+import { addUsage, metadataBytesOf, quotaOf, usageOf } from "./usage.ts";
 
 export type Command =
   | { type: "register"; name: string; log: number }
@@ -233,6 +233,10 @@ function changeTokens({ catalog, tenant, time }: CommandScene, command: CommandO
 function putBook(scene: CommandScene, book: BookRow, old: BookRow | undefined): BookRow {
   scene.catalog.facts.usesRetention ||= book.settings.retention !== undefined;
   scene.catalog.books.set(keyOfId(scene.tenant) + keyOfName(book.name), book);
+  if (book.settings.metadata !== old?.settings.metadata) {
+    const metadataBytes = metadataBytesOf(book.settings) - metadataBytesOf(old?.settings);
+    addUsage(scene.catalog, scene.tenant, { metadataBytes });
+  }
   if (book.deleted) scene.catalog.bookIds.forget(scene.tenant, book.name);
   if (book.settings.placement !== old?.settings.placement) {
     const tenant = scene.catalog.tenant(scene.tenant)!;

@@ -2,7 +2,7 @@
 import type { Quota } from "../../wire/calls.ts";
 import { PRODUCER_IDLE_MS } from "../../wire/limits.ts";
 import { HIDDEN_MARK, STREAM_STATE_SUFFIX } from "../../wire/names.ts";
-import type { Catalog, TenantRow, UsageRow } from "./catalog.ts";
+import type { Catalog, StoredBookSettings, TenantRow, UsageRow } from "./catalog.ts";
 import { keyOfId } from "./keys.ts";
 
 const HOUR_MS = 3_600_000;
@@ -13,7 +13,9 @@ const UNUSED: UsageRow = {
   readBytes: 0,
   storedBytes: 0,
   progressBytes: 0,
+  metadataBytes: 0,
   books: 0,
+  tokens: 0,
   producers: [],
 };
 
@@ -37,9 +39,15 @@ export function addUsage(catalog: Catalog, tenant: number, amounts: Amounts, pro
     readBytes: old.readBytes + (amounts.readBytes ?? 0),
     storedBytes: old.storedBytes + (amounts.storedBytes ?? 0),
     progressBytes: old.progressBytes + (amounts.progressBytes ?? 0),
+    metadataBytes: old.metadataBytes + (amounts.metadataBytes ?? 0),
     books: old.books + (amounts.books ?? 0),
+    tokens: old.tokens + (amounts.tokens ?? 0),
     producers: producers ?? old.producers,
   });
+}
+
+export function metadataBytesOf(settings: StoredBookSettings | undefined): number {
+  return typeof settings?.metadata === "string" ? Buffer.byteLength(settings.metadata) : 0;
 }
 
 /** Whether this book has a group's cursors or a stream's renewals. A tenant that is full needs both to go on. */
