@@ -1,30 +1,39 @@
-/** A sample is a folder for one format, with each file gzipped: a data directory, a backup, an export, and what they hold. */
+/** A sample is a folder of gzipped files that one format wrote. Its name is its kind and the format, such as `cluster-1`. */
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { gunzipSync, gzipSync } from "node:zlib";
-import { collect } from "../client/records.ts";
+import { FORMAT } from "../../packages/log/entry.ts";
+import { collect, range } from "../client/records.ts";
 import { filesUnder } from "../forgetting/disk.ts";
 import { scratchDir } from "../support/scratch.ts";
 
-const folderOf = (format: number) => join(import.meta.dirname, `format-${format}`);
+export const FORMATS = range(FORMAT).map((n) => n + 1);
+
+const folderOf = (format: number, kind: string) => join(import.meta.dirname, `${kind}-${format}`);
 
 function write(path: string, bytes: Uint8Array) {
   mkdirSync(dirname(path), { recursive: true });
   writeFileSync(path, bytes);
 }
 
-export function packSample(format: number, from: string, names: string[]) {
-  rmSync(folderOf(format), { recursive: true, force: true });
-  for (const name of names) write(join(folderOf(format), `${name}.gz`), gzipSync(readFileSync(join(from, name))));
+export function packSample(from: string, kind: string) {
+  const folder = folderOf(FORMAT, kind);
+  rmSync(folder, { recursive: true, force: true });
+  for (const path of filesUnder(from).filter((path) => !/(lock|reserve|server\.json)$/.test(path))) {
+    write(join(folder, `${relative(from, path)}.gz`), gzipSync(readFileSync(path)));
+  }
 }
 
-export function unpackSample(format: number) {
-  const folder = scratchDir();
-  for (const path of filesUnder(folderOf(format))) {
-    write(join(folder, relative(folderOf(format), path).replace(/\.gz$/, "")), gunzipSync(readFileSync(path)));
+export function unpackSample(format: number, kind = "format") {
+  const [from, folder] = [folderOf(format, kind), scratchDir()];
+  for (const path of filesUnder(from)) {
+    write(join(folder, relative(from, path).replace(/\.gz$/, "")), gunzipSync(readFileSync(path)));
   }
   return folder;
 }
+
+/** What the maker saw, for the tests to compare with. */
+export const expectedIn = (sample) => JSON.parse(readFileSync(join(sample, "expected.json"), "utf8"));
 
 /** Every tenant, book and record, as JSON would have them. */
 export async function contentsOf(client) {

@@ -1,15 +1,13 @@
-import { readFileSync, rmSync, writeFileSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { FORMAT } from "../../packages/log/entry.ts";
-import { collect, range } from "../client/records.ts";
+import { collect } from "../client/records.ts";
 import { ask, clientOf, NO_SERVER } from "../forgetting/disk.ts";
 import { runCli } from "../support/cli.ts";
 import { scratchDir } from "../support/scratch.ts";
 import { startServer } from "../support/server.ts";
-import { contentsOf, unpackSample } from "./sample.ts";
-
-const expectedIn = (sample) => JSON.parse(readFileSync(join(sample, "expected.json"), "utf8"));
+import { contentsOf, expectedIn, FORMATS, unpackSample } from "./sample.ts";
 
 async function opensWhole(data, sample) {
   const { token, contents } = expectedIn(sample);
@@ -24,7 +22,7 @@ async function opensWhole(data, sample) {
   expect((await orders.append(repeat)).last).toBeGreaterThan(last.seq);
 }
 
-describe.each(range(FORMAT).map((n) => n + 1))("format %i", (format) => {
+describe.each(FORMATS)("format %i", (format) => {
   test.each([true, false])("a data directory opens whole (with its index: %s)", async (hasIndex) => {
     const sample = unpackSample(format);
     await ask(NO_SERVER, "verify", "--data", join(sample, "data"));
