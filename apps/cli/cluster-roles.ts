@@ -2,8 +2,9 @@
 import { randomId } from "../../packages/log/adapters/data-directory.ts";
 import { type DiskSizes, DiskSpace } from "../../packages/log/adapters/disk-space.ts";
 import type { LogFiles } from "../../packages/log/adapters/log-files.ts";
-import type { Logger, Surroundings } from "../../packages/log/driver.ts";
-import type { Bus, Disk, Metalog } from "../../packages/log/ports.ts";
+import { Driver, type Logger, type Surroundings } from "../../packages/log/driver.ts";
+import { FORMAT } from "../../packages/log/entry.ts";
+import { type Bus, type Disk, EVERYONE, type Metalog } from "../../packages/log/ports.ts";
 import { RolePerLog, until } from "../../packages/log/running.ts";
 import type { Timing } from "../../packages/log/timing.ts";
 import type { Metrics } from "../../packages/telemetry/metrics.ts";
@@ -90,8 +91,23 @@ function disks(life: Lifetime, options: RoleOptions): (log: number) => Disk {
   return (log) => (opened[log] = openFiles(life, log, space, options.logger));
 }
 
+/** A role that is refused here leaves its directory as it was, so the release that wrote it can still be started. */
 export async function surround(life: Lifetime, options: RoleOptions): Promise<Surroundings> {
   const network = life.keep(await options.connect(life.fail));
   const { logger, metrics } = options;
-  return { bus: network.bus, metalog: (log) => network.metalog(log), logger, metrics, fail: life.fail };
+  const metalog = (log: number): Metalog => network.metalog(log);
+  const surroundings = { bus: network.bus, metalog, logger, metrics, fail: life.fail };
+  if (life.directory.format < FORMAT) await listenForLeader(surroundings, options.timing);
+  if (life.fault !== undefined) throw life.fault;
+  life.directory.raiseFormat();
+  return surroundings;
+}
+
+/** The driver fails the process if the leader is of another release. */
+async function listenForLeader(surroundings: Surroundings, { heartbeatMs }: Timing): Promise<void> {
+  const driver = new Driver(surroundings, 0);
+  const deadlineMs = performance.now() + 5 * heartbeatMs;
+  driver.run({ addresses: [EVERYONE], receive: () => {}, tick: () => {} });
+  await until(() => driver.hasHeardLeader || performance.now() > deadlineMs);
+  driver.stop();
 }

@@ -47,6 +47,7 @@ export interface SingleProcess extends Running {
 /** Gateway, storage and orderer in this process, on one data directory. Resolves once it can serve. */
 export function startSingleProcess(options: SingleProcessOptions): Promise<SingleProcess> {
   return Lifetime.begin(options.data, "embedded", async (life) => {
+    life.directory.raiseFormat();
     const adminToken = options.adminToken ?? keptAdminToken(life.directory.path);
     const log = startRoles(life, options);
     life.onHalt(() => log.halt());

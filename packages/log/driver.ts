@@ -1,7 +1,17 @@
 import type { Metrics } from "../telemetry/metrics.ts";
 import { endSpan, startSpan } from "../telemetry/spans.ts";
-import { decodeMessage, encodeMessage, isBulk, isConstant, type Message } from "./messages.ts";
-import { type Bus, type Host, type Level, type Metalog, type Role, TICK_MS } from "./ports.ts";
+import {
+  BUS_VERSION,
+  decodeMessage,
+  encodeMessage,
+  foreignVersionOf,
+  isBulk,
+  isConstant,
+  type Message,
+} from "./messages.ts";
+import { type Address, type Bus, EVERYONE, type Host, type Level, type Metalog, type Role, TICK_MS } from "./ports.ts";
+
+const REMIND_MS = 10_000;
 
 export type Logger = Record<Level, (fields: object, message: string) => void>;
 
@@ -19,10 +29,13 @@ export interface Surroundings {
 export class Driver {
   readonly host: Host;
   readonly metalog: Metalog;
+  /** Whether a leader of this release has been heard. Only a leader sends to everyone. */
+  hasHeardLeader: boolean = false;
   private readonly surroundings: Surroundings;
   private readonly log: number;
   private readonly cleanups: (() => void)[] = [];
   private stopped: boolean = false;
+  private remindAtMs: number = 0;
 
   constructor(surroundings: Surroundings, log: number) {
     const { bus, logger, metrics } = surroundings;
@@ -64,12 +77,16 @@ export class Driver {
   }
 
   run<Running extends Role>(role: Running): Running {
-    const receive = this.guard((payload: Uint8Array | Message) => {
+    const receive = this.guard((address: Address, payload: Uint8Array | Message) => {
       const message = payload instanceof Uint8Array ? decodeMessage(payload) : payload;
-      if (message !== undefined) role.receive(message);
+      if (message === undefined) return this.hearForeign(address, foreignVersionOf(payload as Uint8Array));
+      if (address === EVERYONE) this.hasHeardLeader = true;
+      role.receive(message);
     });
     for (const address of role.addresses) {
-      this.cleanups.push(this.surroundings.bus.subscribe(`${this.log}.${address}`, receive));
+      this.cleanups.push(
+        this.surroundings.bus.subscribe(`${this.log}.${address}`, (payload) => receive(address, payload)),
+      );
     }
     // Timers fire before sockets are read. After a stall, a tick must see the heartbeats that came meanwhile.
     const timer = setInterval(() => this.host.later(() => role.tick()), TICK_MS);
@@ -80,6 +97,20 @@ export class Driver {
   stop(): void {
     this.stopped = true;
     for (const cleanup of this.cleanups.splice(0)) cleanup();
+  }
+
+  /** The process that joins a running cluster of another release is the one that stops. The cluster only reports it. */
+  private hearForeign(address: Address, version: number | undefined): void {
+    if (version === undefined) return;
+    if (address === EVERYONE && !this.hasHeardLeader) {
+      this.host.fail(
+        `the cluster runs a release with bus version ${version}, and this one has ${BUS_VERSION}. ` +
+          "They cannot run side by side: stop every Weftlog process, then start them all from the newer release.",
+      );
+    } else if (performance.now() >= this.remindAtMs) {
+      this.remindAtMs = performance.now() + REMIND_MS;
+      this.host.note("error", "a process of another release is ignored", { busVersion: version, wanted: BUS_VERSION });
+    }
   }
 
   private fail(error: Error): void {

@@ -17,8 +17,8 @@ import { crc32 } from "node:zlib";
 import { ByteReader, ByteWriter, textOf } from "../wire/bytes.ts";
 import type { Policy } from "../wire/status.ts";
 
-/** The version of everything that a cluster stores. Entry 1 names it. */
-export const FORMAT: number = 1;
+/** The version of everything that a cluster stores. Every entry names it, so an older release stops at the first new one. */
+export const FORMAT: number = 2;
 /** The version of the rules by which an index gives verdicts. */
 export const RULES: number = 1;
 

@@ -38,10 +38,18 @@ test("a batch has its pinned bytes", () => {
 
 test("an entry has its pinned bytes and hash", () => {
   expect(hex(encodeEntry(ENTRY))).toMatchInlineSnapshot(
-    `"ffe2ac0c0181010f0f0f0f0f0f0f0f0f0f0f0f0f0f0f0f80d095ffbc31026f3101ac020383808080105b7b2274797065223a227365616c222c227365676d656e74223a3330307d5d"`,
+    `"994aeaa30281010f0f0f0f0f0f0f0f0f0f0f0f0f0f0f0f80d095ffbc31026f3101ac020383808080105b7b2274797065223a227365616c222c227365676d656e74223a3330307d5d"`,
   );
-  expect(hashEntry(encodeEntry(ENTRY))).toMatchInlineSnapshot(`"d4173c531feff9d235db6f452d99b0a7"`);
+  expect(hashEntry(encodeEntry(ENTRY))).toMatchInlineSnapshot(`"00641cfff6188cf44d5e28f0fb5aba2b"`);
   expect(decodeEntry(encodeEntry(ENTRY))).toEqual(ENTRY);
+});
+
+test("an entry of format 1 reads as it did", () => {
+  const bytes = Buffer.from(
+    "ffe2ac0c0181010f0f0f0f0f0f0f0f0f0f0f0f0f0f0f0f80d095ffbc31026f3101ac020383808080105b7b2274797065223a227365616c222c227365676d656e74223a3330307d5d",
+    "hex",
+  );
+  expect([decodeEntry(bytes), hashEntry(bytes)]).toEqual([ENTRY, "d4173c531feff9d235db6f452d99b0a7"]);
 });
 
 test("a sound head or body in the wrong place is caught", () => {

@@ -6,7 +6,7 @@ import type { Checkpoint, Progress } from "./entry.ts";
 import type { Point } from "./state.ts";
 import type { Tree } from "./tree.ts";
 
-const BUS_VERSION = 1;
+export const BUS_VERSION: number = 2;
 
 /** What a holder is asked for. Each item of the reply is checked by its own checksum. */
 export type Wanted =
@@ -187,6 +187,13 @@ export function isConstant(message: Message): boolean {
 
 export function encodeMessage(message: Message): Uint8Array {
   return packr.pack([BUS_VERSION, message]);
+}
+
+/** The version of a message that `decodeMessage` refused, if that was the reason. */
+export function foreignVersionOf(bytes: Uint8Array): number | undefined {
+  // MessagePack's array of two, and then a small integer, which stands for itself.
+  const [start, version = BUS_VERSION] = bytes;
+  return start === 0x92 && version < 0x80 && version !== BUS_VERSION ? version : undefined;
 }
 
 /** `undefined` for anything that this version cannot read, which then counts as lost. */

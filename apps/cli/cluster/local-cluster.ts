@@ -58,6 +58,7 @@ export async function runCluster(
   const directory = openDataDirectory(plan.data, "cluster");
   const cluster = new LocalCluster({ ...plan, data: directory.path }, stop);
   try {
+    directory.raiseFormat();
     await cluster.withdraw();
     announce(await cluster.start(natsServer));
     await orAborted(new Promise(() => {}), stop);

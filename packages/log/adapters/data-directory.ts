@@ -26,6 +26,10 @@ export interface DataDirectory {
   path: string;
   /** Made with the directory: a server is its disk. */
   id: string;
+  /** As it was found. */
+  format: number;
+  /** Makes older releases refuse the directory. It must come before the first write to it. */
+  raiseFormat(): void;
   unlock(): void;
 }
 
@@ -49,7 +53,9 @@ export function openDataDirectory(given: string, kind: DirectoryKind): DataDirec
   try {
     if (existsSync(join(path, RESTORING_FILE)))
       throw new Error(`${path} holds a restore that did not finish. Empty it, and restore again.`);
-    return { path, id: identify(path, kind).id, unlock };
+    const { format, id } = identify(path, kind);
+    const raiseFormat = (): void => (format < FORMAT ? writeIdentity(path, kind, id) : undefined);
+    return { path, id, format, raiseFormat, unlock };
   } catch (error) {
     unlock();
     throw error;
@@ -69,13 +75,17 @@ function identify(path: string, kind: DirectoryKind): Identity {
     if (existsSync(join(path, "log")) && readdirSync(join(path, "log")).length > 0) {
       throw new Error(`${path} has a "log" folder but no ${IDENTITY_FILE}. Put that back, or use an empty directory.`);
     }
-    writeDurably(file, `${JSON.stringify({ format: FORMAT, kind, id: randomId() })}\n`);
+    writeIdentity(path, kind, randomId());
   }
   const identity = readIdentity(path);
   if (identity.kind !== kind) {
     throw new Error(`${path} holds ${identity.kind} data, not ${kind} data. Use another directory.`);
   }
   return identity;
+}
+
+function writeIdentity(path: string, kind: DirectoryKind, id: string): void {
+  writeDurably(join(path, IDENTITY_FILE), `${JSON.stringify({ format: FORMAT, kind, id })}\n`);
 }
 
 /** Throws unless it is a data directory in a format that this version reads. */
