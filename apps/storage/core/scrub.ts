@@ -1,6 +1,6 @@
-import { headOf, openBody } from "../../../packages/log/batch.ts";
+import { type BatchId, headOf, openBody } from "../../../packages/log/batch.ts";
 import type { Disk, Host } from "../../../packages/log/ports.ts";
-import type { Task, Tasks } from "../../../packages/log/task.ts";
+import { type Task, type Tasks, wait } from "../../../packages/log/task.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import type { Copies } from "./copies.ts";
 import type { Repair } from "./repair.ts";
@@ -29,8 +29,12 @@ export function* scrub({ host, disk, timing, tasks, copies, repair }: ScrubOptio
     for (const segment of copies.segments()) {
       for (let number = 0; number < copies.progress(segment)[1] && disk.damages === damages; number++) {
         const batch = disk.get(segment, number);
-        const head = headOf({ segment, number }, batch);
-        if (head === undefined || !openBody(head, batch!.subarray(head.headBytes))) repair.mend({ segment, number });
+        const id = { segment, number };
+        if (!isSound(id, batch)) {
+          // In a single process a batch counts before its commit, and a read sees it only after.
+          yield* wait<void>((done) => disk.whenDurable(done));
+          if (number < copies.progress(segment)[1] && !isSound(id, disk.get(segment, number))) repair.mend(id);
+        }
         owedBytes += Math.max(batch?.length ?? 0, MIN_BATCH_COST_BYTES);
         const allowance = damages > scrubbedFor ? URGENT_BYTES_A_TICK : BYTES_A_TICK;
         for (; owedBytes >= allowance; owedBytes -= allowance) yield* tasks.sleep(1);
@@ -41,4 +45,9 @@ export function* scrub({ host, disk, timing, tasks, copies, repair }: ScrubOptio
     const nextMs = host.monotonicMs() + REST_HEARTBEATS * timing.heartbeatMs;
     yield* tasks.until(() => host.monotonicMs() >= nextMs || disk.damages > scrubbedFor);
   }
+}
+
+function isSound(id: BatchId, batch: Uint8Array | undefined): boolean {
+  const head = headOf(id, batch);
+  return head !== undefined && openBody(head, batch!.subarray(head.headBytes)) !== undefined;
 }
