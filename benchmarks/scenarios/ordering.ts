@@ -1,3 +1,4 @@
+import { MAX_CUT_SEGMENTS } from "../../apps/orderer/core/tally.ts";
 import { MAX_DEFLATED_BYTES } from "../../packages/log/state.ts";
 import { median } from "../measure.ts";
 import { COPIES, type CutCost, Emulation } from "../ordering/emulation.ts";
@@ -12,7 +13,6 @@ type Plan = typeof FULL;
 
 const USUAL_RECORDS = 100;
 const RECORDS_PER_REPORT = [1, 100, 10_000, 1_000_000];
-const NATS_PAYLOAD_BYTES = 1024 * 1024;
 /** The rate at which the limits take a busy log to be cut. */
 const CUTS_PER_SECOND = 100;
 const NETWORK_BYTES_PER_SECOND = 10e9 / 8;
@@ -104,8 +104,8 @@ function limits(results: Result[]): Row[] {
       shards: reach(({ stateBytes }) => stateBytes / MAX_DEFLATED_BYTES),
     },
     {
-      limit: "a cut outgrows NATS's default payload of 1 MiB",
-      shards: reach(({ entryBytes }) => entryBytes / NATS_PAYLOAD_BYTES),
+      limit: "a cut no longer has room for every shard, so they take turns",
+      shards: MAX_CUT_SEGMENTS,
     },
   ].sort((a, b) => a.shards - b.shards);
 }

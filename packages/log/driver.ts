@@ -73,6 +73,8 @@ export class Driver {
       append: (after, entry, done) => metalog.append(after, entry, this.guard(done)),
       read: (from, done) => metalog.read(from, this.guard(done)),
       trim: (before) => metalog.trim(before),
+      maxEntryBytes: () => metalog.maxEntryBytes?.(),
+      trouble: () => metalog.trouble?.(),
     };
   }
 

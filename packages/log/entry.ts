@@ -15,7 +15,7 @@
 import { hash } from "node:crypto";
 import { crc32 } from "node:zlib";
 import { ByteReader, ByteWriter, textOf } from "../wire/bytes.ts";
-import type { Policy } from "../wire/status.ts";
+import type { Policy, ServerStatus } from "../wire/status.ts";
 
 /** The version of everything that a cluster stores. Every entry names it, so an older release stops at the first new one. */
 export const FORMAT: number = 2;
@@ -37,6 +37,11 @@ export interface ShardPlan {
   origin: string;
 }
 
+/** The most that an entry may take: a NATS message of the default size, less its headers. */
+export const MAX_ENTRY_BYTES: number = 1024 * 1024 - 256;
+
+export type ChunkPlace = [seq: number, segment: number, number: number, slot: number];
+
 /** A copy of the index as it stood after one entry. */
 export interface Checkpoint {
   position: number;
@@ -44,7 +49,16 @@ export interface Checkpoint {
   /** The last erasure that the index had been through. */
   erasedAt: number;
   bytes: number;
-  chunks: [seq: number, segment: number, number: number, slot: number][];
+  /** Where loading starts. Each chunk names the one written before it, so this has only the last. Format 1 listed all. */
+  chunks: ChunkPlace[];
+  /** The chunks that are not listed are those that this gateway wrote from this seq on. */
+  chain?: { writer: string; from: number };
+}
+
+/** A process that is expected to run. It is known by its name, since gateways and orderers get a new id for each run. */
+export interface Member {
+  role: ServerStatus["role"];
+  name: string;
 }
 
 export type Change =
@@ -56,6 +70,9 @@ export type Change =
   | { type: "join"; server: string; name: string; zone?: string | undefined }
   | { type: "drain"; server: string }
   | { type: "forget"; server: string }
+  /** Status lists the member as down whenever it is silent. */
+  | { type: "expect"; member: Member }
+  | { type: "release"; member: Member }
   | { type: "shard"; shard: ShardPlan }
   /** The servers for the shard's future segments. */
   | { type: "seat"; shard: string; servers: string[] }

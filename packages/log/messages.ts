@@ -35,6 +35,8 @@ export type Petition =
   | { type: "addShard"; name?: string; policy?: Policy; copies?: number; servers?: string[] }
   | { type: "finalizeShard"; shard: string; successor?: string; graceMs?: number }
   | { type: "drain"; server: string }
+  /** Takes the servers of this name or id that are down off the list. */
+  | { type: "remove"; server: string }
   /** For the first log's leader. */
   | { type: "addLog"; name: string };
 
@@ -101,16 +103,19 @@ export interface StorageHeartbeat extends Heartbeat {
 
 export interface OrdererHeartbeat extends Heartbeat {
   type: "orderer-heartbeat";
-  /** It is stopping, or leads and hears too few servers. */
-  wantsRelief: boolean;
+  /** It is being stopped on purpose. */
+  isLeaving: boolean;
+  /** From a leader that hears too few storage servers: how many it does hear. */
+  hearsOnly?: number | undefined;
   /** As an aggregator: whom it reports to, and how many messages it has sent up. */
   parent?: string | undefined;
   relayed: number;
-  /** From the leader: the tree, and why the log cannot take appends, if it cannot. */
+  /** From the leader. */
   tree?: Tree;
   janitor?: Janitor | undefined;
   /** The shards that are short of disk space, with the bytes that records may still take. */
   rooms?: [shard: string, roomBytes: number][];
+  /** Why the log cannot take appends, from the leader. From another: why its bid for the lead is stuck. */
   trouble?: string | undefined;
 }
 
@@ -118,6 +123,8 @@ export interface GatewayHeartbeat extends Heartbeat {
   type: "gateway-heartbeat";
   /** The index's rolling hash of verdicts at `position`. */
   verdictHash: number;
+  /** It is being stopped on purpose. */
+  isLeaving?: boolean;
   /** It has caught up, and could be the janitor. */
   isServing: boolean;
   disagrees: boolean;

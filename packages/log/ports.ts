@@ -59,6 +59,8 @@ export interface Bus {
   hand?(subject: string, message: Message): void;
   /** Returns the way to stop listening. */
   subscribe(subject: string, listener: (payload: Uint8Array | Message) => void): () => void;
+  /** Why this process is cut off, if that is known. */
+  trouble?(): string | undefined;
 }
 
 /** After `conflict` or `unknown`, only a read tells whose entry has the position. */
@@ -80,6 +82,10 @@ export interface Metalog {
   read(from: number, done: (entries: Uint8Array[] | Trimmed | undefined) => void): void;
   /** Lets go of the entries before a position, if it can. Positions do not change. */
   trim(before: number): void;
+  /** The largest entry that it takes now, if it has a limit of its own. */
+  maxEntryBytes?(): number | undefined;
+  /** Why the last append, or else the last read, failed, if it did. */
+  trouble?(): string | undefined;
 }
 
 /** The series that holds metalog entries. Segments have the others, by id. */

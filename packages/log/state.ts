@@ -1,13 +1,16 @@
 import { deflateSync, inflateSync } from "node:zlib";
 import { textOf, utf8 } from "../wire/bytes.ts";
 import type { ShardState } from "../wire/status.ts";
-import { type Change, type Checkpoint, type Entry, NO_HASH, type ShardPlan } from "./entry.ts";
+import { type Change, type Checkpoint, type Entry, type Member, NO_HASH, type ShardPlan } from "./entry.ts";
 
 export const FIRST_LOG_NAME: string = "main";
 
+/** Starts the names of a restore's servers that never existed. */
+export const MISSING_COPY: string = "missing-copy-";
+
 /** So many servers, shards and segments fit for certain. */
 const FEW_PARTS = 5000;
-/** Leaves room in a NATS message of 1 MiB for the checkpoint's list of chunks, and a cut. */
+/** Leaves room in a NATS message of 1 MiB for a cut. */
 export const MAX_DEFLATED_BYTES: number = 600_000;
 
 export interface Server {
@@ -88,6 +91,8 @@ export class LogState {
   /** The last entry that asked storage to erase. */
   erasure: Point = { position: 0, seq: 0 };
   readonly servers: Map<string, Server> = new Map();
+  /** By `memberId`: gateways, orderers, and storage servers that failed and have left `servers`. */
+  readonly members: Map<string, Member> = new Map();
   readonly shards: Map<string, Shard> = new Map();
   readonly segments: Map<number, Segment> = new Map();
   /** The segments that are not sealed. */
@@ -106,15 +111,22 @@ export class LogState {
     return this.lost.some(([after, before]) => seq > after && seq < before);
   }
 
-  /** Whether a chunk is part of a checkpoint that is kept, or may be part of the next. */
-  needsChunk(seq: number): boolean {
-    const isKept = this.checkpoints.some(({ chunks }) => chunks.some(([kept]) => kept === seq));
+  /**
+   * Whether a chunk is part of a checkpoint that is kept, or may be part of the next. A deposed janitor's chunks can lie
+   * among a checkpoint's, and have rows that were erased since. Only the chunk's segment tells them apart.
+   */
+  needsChunk(seq: number, segment?: number): boolean {
+    const isKept = this.checkpoints.some(({ chunks, chain }) => {
+      if (chain === undefined) return chunks.some(([kept]) => kept === seq);
+      const isOwn = segment === undefined || this.segments.get(segment)?.writer === chain.writer;
+      return isOwn && seq >= chain.from && seq <= chunks[0]![0];
+    });
     return isKept || seq > (this.checkpoints.at(-1)?.namedSeq ?? 0);
   }
 
   /** Whether the state has outgrown a checkpoint's entry. It takes thousands of shards, or more segments. */
   isTooLargeToCheckpoint(): boolean {
-    const parts = this.servers.size + this.shards.size + this.segments.size;
+    const parts = this.servers.size + this.members.size + this.shards.size + this.segments.size;
     return parts > FEW_PARTS && this.deflate().length > MAX_DEFLATED_BYTES;
   }
 
@@ -129,10 +141,11 @@ export class LogState {
 
   /** Takes on an encoded state in place, since many hold on to this object. */
   become(bytes: Uint8Array): this {
-    const { servers, shards, segments, ...fields } = JSON.parse(textOf(bytes)) as Snapshot;
-    for (const map of [this.servers, this.shards, this.segments, this.open]) map.clear();
+    const { servers, members = [], shards, segments, ...fields } = JSON.parse(textOf(bytes)) as Snapshot;
+    for (const map of [this.servers, this.members, this.shards, this.segments, this.open]) map.clear();
     Object.assign(this, fields);
     for (const server of servers) this.servers.set(server.id, server);
+    for (const member of members) this.members.set(memberId(member), member);
     for (const shard of shards) this.shards.set(shard.name, shard);
     for (const segment of segments) this.addSegment(segment);
     return this;
@@ -218,6 +231,10 @@ export class LogState {
       case "drain":
       case "forget":
         return this.changeServer(change);
+      case "expect":
+        return void this.members.set(memberId(change.member), change.member);
+      case "release":
+        return void this.members.delete(memberId(change.member));
       case "shard":
       case "seat":
       case "finalizing":
@@ -235,6 +252,7 @@ export class LogState {
     this.lost.push([this.seq, seq]);
     Object.assign(this, { cluster, seq, leader: undefined });
     this.servers.clear();
+    this.members.clear();
     for (const server of servers) this.servers.set(server.id, { ...server, draining: false });
     for (const segment of this.open.keys()) this.changeSegment({ type: "seal", segment });
     for (const segment of this.segments.values())
@@ -248,6 +266,7 @@ export class LogState {
     if (change.type === "forget") this.servers.delete(id);
     else if (change.type === "drain") this.servers.get(id)!.draining = true;
     else this.servers.set(id, { id, name: change.name, zone: change.zone, draining });
+    if (change.type === "join") this.members.delete(memberId({ role: "storage", name: change.name }));
   }
 
   private changeShard(change: Extract<Change, { type: "shard" | "seat" | "finalizing" | "finalized" }>): void {
@@ -292,8 +311,14 @@ export class LogState {
   }
 }
 
+export function memberId({ role, name }: Member): string {
+  return `${role}:${name}`;
+}
+
 interface Snapshot {
   servers: Server[];
+  /** Absent in format 1. */
+  members?: Member[];
   shards: Shard[];
   segments: Segment[];
 }

@@ -12,6 +12,7 @@ export class Contact {
   private levelMs: number | undefined;
   private awaited: { position: number; atMs: number } | undefined;
   private leader: { trouble: string | undefined; atMs: number } | undefined;
+  private bidder: { trouble: string; atMs: number } | undefined;
   private readonly hashes: Map<number, number> = new Map();
   private disagreement: { gateway: string; atMs: number } | undefined;
 
@@ -44,7 +45,16 @@ export class Contact {
   trouble(): string | undefined {
     const { leader } = this;
     if (this.disagrees) return "the index disagrees with another gateway's; see the log";
-    return leader && this.isRecent(leader.atMs) ? leader.trouble : "no orderer leads the log";
+    return leader && this.isRecent(leader.atMs) ? leader.trouble : this.leaderless("no orderer leads the log");
+  }
+
+  /** Adds why no orderer can take the lead, if one has said. */
+  leaderless(text: string): string {
+    return this.bidder && this.isRecent(this.bidder.atMs) ? `${text}, since ${this.bidder.trouble}` : text;
+  }
+
+  hearBidder({ trouble }: OrdererHeartbeat): void {
+    if (trouble !== undefined) this.bidder = { trouble, atMs: this.host.monotonicMs() };
   }
 
   hearLeader({ position, trouble }: OrdererHeartbeat, folded: number): void {

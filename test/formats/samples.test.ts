@@ -1,6 +1,7 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { readIdentity } from "../../packages/log/adapters/data-directory.ts";
 import { FORMAT } from "../../packages/log/entry.ts";
 import { collect } from "../client/records.ts";
 import { ask, clientOf, NO_SERVER } from "../forgetting/disk.ts";
@@ -12,6 +13,7 @@ import { contentsOf, expectedIn, FORMATS, unpackSample } from "./sample.ts";
 async function opensWhole(data, sample) {
   const { token, contents } = expectedIn(sample);
   const server = await startServer({ data });
+  expect(readIdentity(data).format).toBe(FORMAT);
   const [admin, reader] = [await clientOf(server), await clientOf({ url: server.url, token })];
   expect(Object.keys(contents)).toEqual(["acme", "imported"]);
   expect(await contentsOf(admin)).toEqual(contents);

@@ -6,7 +6,7 @@ import { syncDirectory } from "../../../packages/log/adapters/lmdb.ts";
 import { type Change, encodeEntry, type Entry, hashEntry } from "../../../packages/log/entry.ts";
 import { keepEntriesFrom } from "../../../packages/log/kept-entries.ts";
 import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
-import type { LogState } from "../../../packages/log/state.ts";
+import { type LogState, MISSING_COPY } from "../../../packages/log/state.ts";
 import type { Policy } from "../../../packages/wire/status.ts";
 import { quorumFor } from "../../orderer/core/settings.ts";
 import type { Network } from "../cluster-roles.ts";
@@ -46,6 +46,8 @@ export async function restore(source: string, data: string, target?: ClusterTarg
   if (existsSync(data) && readdirSync(data).some((name) => name !== "lost+found")) {
     throw new Failure(`${data} is not empty. Restore into a new directory.`);
   }
+  // A NATS that is refused must not cost the whole copy, and leave a directory to be emptied.
+  await (await target?.connect(() => {}))?.close();
   const running = await Lifetime.begin(data, target ? "storage" : "embedded", async (life) => {
     const marker = join(life.directory.path, RESTORING_FILE);
     writeDurably(marker, "");
@@ -69,7 +71,7 @@ class Restoration {
   private readonly servers: { id: string; name: string }[];
 
   constructor(source: string, life: Lifetime, target: ClusterTarget | undefined) {
-    const missing = Array.from({ length: (target?.copies ?? 1) - 1 }, (_, at) => `missing-copy-${at + 1}`);
+    const missing = Array.from({ length: (target?.copies ?? 1) - 1 }, (_, at) => `${MISSING_COPY}${at + 1}`);
     this.source = source;
     this.life = life;
     this.target = target;

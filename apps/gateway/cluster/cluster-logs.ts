@@ -98,6 +98,8 @@ export class ClusterLogs implements Logs {
 
   whyNotReady(): string | undefined {
     if (this.isClosed) return "the server is stopping";
+    const cutOff = this.options.surroundings.bus.trouble?.();
+    if (cutOff !== undefined) return cutOff;
     for (const [log, reached] of this.reached.entries()) {
       const reason = reached.whyNotReady();
       if (reason !== undefined) return `log ${log}: ${reason}`;

@@ -1,4 +1,5 @@
 import type { LogReport } from "../../../packages/log/messages.ts";
+import { memberId } from "../../../packages/log/state.ts";
 import type { ClusterStatus, ServerStatus } from "../../../packages/wire/status.ts";
 import type { Logs } from "./logs.ts";
 
@@ -7,14 +8,30 @@ export async function clusterStatus(logs: Logs): Promise<ClusterStatus> {
   const status: ClusterStatus = { cluster: logs.cluster, mode: logs.mode, logs: [], shards: [], servers: [] };
   const names = [...logs.names];
   const reports = await Promise.all(names.map((_, log) => reportOf(logs, log)));
-  const servers = new Map<string, ServerStatus>();
   names.forEach((name, log) => {
     const report = reports[log];
-    status.logs.push({ name, position: 0, entries: 0, keptEntries: 0, ...report?.log });
+    const trouble = logs.whyNotReady();
+    status.logs.push({
+      name,
+      ...(report?.log ?? { position: 0, entries: 0, keptEntries: 0, ...(trouble && { trouble }) }),
+    });
     status.shards.push(...(report?.shards ?? []).map((shard) => ({ log: name, ...shard })));
-    for (const server of report?.servers ?? []) servers.set(server.id, combine(servers.get(server.id), server));
   });
-  return { ...status, servers: [...servers.values()] };
+  return { ...status, servers: merge(reports.flatMap((report) => report?.servers ?? [])) };
+}
+
+function merge(listed: ServerStatus[]): ServerStatus[] {
+  const isByName = (server: ServerStatus): boolean => server.id === memberId(server);
+  const known = new Set(listed.filter((server) => !isByName(server)).map(memberId));
+  const servers = new Map<string, ServerStatus>();
+  for (const server of listed) {
+    // One log may miss a process that another knows, such as a gateway that no longer indexes it.
+    if (isByName(server) && known.has(server.id)) continue;
+    // A gateway has another id in each log.
+    const key = server.role === "gateway" ? memberId(server) : server.id;
+    servers.set(key, combine(servers.get(key), server));
+  }
+  return [...servers.values()];
 }
 
 /** A log with no leader is part of the answer, not a reason to give none. */

@@ -32,8 +32,10 @@ export class Election {
     const delayMs = this.delayMs(leader);
     if (Math.min(roster.silentMs(leader), ledMs) > timing.detectMs + delayMs) return "the leader is silent";
     if (isDeaf(this.view)) return undefined;
-    const heartbeat = roster.last("orderer-heartbeat", leader);
-    if (heartbeat?.wantsRelief && ledMs > timing.detectMs + delayMs) return "the leader steps down";
+    const { isLeaving, hearsOnly } = roster.last("orderer-heartbeat", leader) ?? {};
+    // Each new leader times absences afresh. If equals took turns, none would ever get to forget the absent servers.
+    const hearsMore = hearsOnly !== undefined && roster.live("storage-heartbeat").length > hearsOnly;
+    if ((isLeaving || hearsMore) && ledMs > timing.detectMs + delayMs) return "the leader steps down";
     return this.unorderedMs() > 2 * timing.detectMs + delayMs ? "batches are left unordered" : undefined;
   }
 

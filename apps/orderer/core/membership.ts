@@ -1,9 +1,12 @@
-import type { Change } from "../../../packages/log/entry.ts";
+import type { Change, Member } from "../../../packages/log/entry.ts";
+import { memberId, MISSING_COPY } from "../../../packages/log/state.ts";
 import { chooseServers, planShard, sharesZone } from "./seating.ts";
 import { copiesFor } from "./settings.ts";
 import { departedServers, MAX_CHANGES, type View } from "./view.ts";
 
 const STARTING_ORIGIN = "start";
+/** Processes that crash and come back under new names must not make the state grow for ever. */
+export const MAX_DOWN_MEMBERS: number = 256;
 
 /** Registers the servers that report, whether new, or back after they were forgotten. Each is a spare at first. */
 export function joins({ state, roster, host }: View): Change[] {
@@ -17,11 +20,47 @@ export function joins({ state, roster, host }: View): Change[] {
   });
 }
 
-/** Forgets absent servers on which nothing depends any more. */
+/** Forgets absent servers on which nothing depends any more. One that was not drained or replaced stays expected. */
 export function departures(view: View): Change[] {
+  const { state, roster } = view;
   return departedServers(view)
     .slice(0, MAX_CHANGES)
-    .map((server) => ({ type: "forget", server }));
+    .flatMap((server): Change[] => {
+      const { name, draining } = state.servers.get(server)!;
+      const isOver =
+        draining || name.startsWith(MISSING_COPY) || roster.namesakes(name).some((id) => roster.isLive(id));
+      const forget: Change = { type: "forget", server };
+      return isOver ? [forget] : [forget, { type: "expect", member: { role: "storage", name } }];
+    });
+}
+
+/** Expects the gateways and orderers that report, until they say that they are being stopped. */
+export function expectations(view: View): Change[] {
+  const { members } = view.state;
+  const changes: Change[] = [];
+  for (const [id, { member, isLeaving }] of heardMembers(view)) {
+    if (isLeaving === members.has(id)) changes.push({ type: isLeaving ? "release" : "expect", member });
+  }
+  for (const member of downMembers(view).slice(0, -MAX_DOWN_MEMBERS)) changes.push({ type: "release", member });
+  return changes.slice(0, MAX_CHANGES);
+}
+
+/** In the order in which they came to be expected. */
+export function downMembers(view: View): Member[] {
+  const heard = heardMembers(view);
+  return [...view.state.members].filter(([id]) => !heard.has(id)).map(([, member]) => member);
+}
+
+function heardMembers({ roster }: View): Map<string, { member: Member; isLeaving: boolean }> {
+  const heard = new Map<string, { member: Member; isLeaving: boolean }>();
+  for (const role of ["gateway", "orderer"] as const) {
+    for (const { name, isLeaving = false } of roster.live(`${role}-heartbeat`)) {
+      const member = { role, name };
+      // After a quick restart, the last run's farewell is still fresh.
+      if (!isLeaving || !heard.has(memberId(member))) heard.set(memberId(member), { member, isLeaving });
+    }
+  }
+  return heard;
 }
 
 /** The next of the shards that a log starts with. `calmMs` is how long ago the last server joined. */

@@ -15,6 +15,7 @@ import {
   type Disk,
   ENTRY_SERIES,
   EVERYONE,
+  GATEWAYS,
   type Host,
   type Metalog,
   ORDERERS,
@@ -78,9 +79,10 @@ export class Orderer implements Role {
   private heartbeatAtMs: number = -Infinity;
   private watchAtMs: number = -Infinity;
   private isRetiring: boolean = false;
+  private loggedTrouble: string | undefined;
 
   constructor(options: OrdererOptions) {
-    const { host, metalog, timing, settings, id } = options;
+    const { host, metalog, timing, settings, id, isAlone } = options;
     this.options = options;
     this.addresses = [id, ORDERERS, EVERYONE];
     this.saved = new SavedState(host, options.disk, "orderer");
@@ -98,13 +100,22 @@ export class Orderer implements Role {
     const tally = (this.tally = new Tally(state));
     const roster = (this.roster = new Roster(host, timing));
     this.sequencer = new Sequencer({ host, metalog, timing, id, follower, tally });
-    this.view = { host, state, roster, timing, settings, logTime: () => this.sequencer.logTime() };
+    this.view = {
+      host,
+      state,
+      roster,
+      timing,
+      settings,
+      isAlone,
+      logTime: () => this.sequencer.logTime(),
+      maxEntryBytes: () => this.sequencer.maxEntryBytes,
+    };
     this.election = new Election(this.view, tally, id);
     this.supervisor = new Supervisor(this.view);
     this.aggregator = new Aggregator(host, id);
     this.traces = new CutTraces(host, state);
     this.tasks = new Tasks(host);
-    if (!options.isAlone) this.reclaimCopy();
+    if (!isAlone) this.reclaimCopy();
   }
 
   get leads(): boolean {
@@ -113,13 +124,15 @@ export class Orderer implements Role {
 
   /** Only from the leader. */
   report(): LogReport | undefined {
-    return this.leads ? reportOn(this.view) : undefined;
+    return this.leads ? reportOn(this.view, this.trouble()) : undefined;
   }
 
   /** Asks a standby to take over, ahead of a planned stop. Says whether there is still one to wait for. */
   retire(): boolean {
-    if (!this.isRetiring) this.heartbeatAtMs = -Infinity;
-    this.isRetiring = true;
+    if (!this.isRetiring) {
+      this.isRetiring = true;
+      this.heartbeat();
+    }
     return this.sequencer.leads && this.standbys().length > 0;
   }
 
@@ -247,7 +260,7 @@ export class Orderer implements Role {
   private petition({ from, id, petition }: MessageOf<"petition">): void {
     if (!this.sequencer.leads) return;
     const rule = (ruling: Ruling): void => this.options.host.send(from, { type: "ruling", id, ruling });
-    if (petition.type === "status") return rule({ position: this.state.position, result: reportOn(this.view) });
+    if (petition.type === "status") return rule({ position: this.state.position, result: this.report() });
     const origin = `${from} ${id}`;
     let outcome: Grant | Problem;
     const decide = (): Change[] => {
@@ -266,7 +279,7 @@ export class Orderer implements Role {
   private standbys(): string[] {
     const others = this.roster
       .live("orderer-heartbeat")
-      .filter(({ from, wantsRelief }) => from !== this.options.id && !wantsRelief);
+      .filter(({ from, isLeaving }) => from !== this.options.id && !isLeaving);
     return others.map(({ from }) => from);
   }
 
@@ -280,24 +293,41 @@ export class Orderer implements Role {
       position: this.state.position,
       parent,
       relayed,
+      isLeaving: this.isRetiring,
     };
     this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
-    if (!this.sequencer.leads) return host.send(ORDERERS, { ...common, wantsRelief: this.isRetiring });
+    const stuck = this.sequencer.trouble();
+    this.logTrouble(stuck);
+    if (!this.sequencer.leads) {
+      // With no leader, only a bidder can tell the gateways why.
+      for (const to of stuck === undefined ? [ORDERERS] : [ORDERERS, GATEWAYS])
+        host.send(to, { ...common, trouble: stuck });
+      return;
+    }
     const shards = this.state.activeShards();
     host.send(EVERYONE, {
       ...common,
-      wantsRelief: this.isRetiring || isDeaf(this.view),
+      hearsOnly: isDeaf(this.view) ? this.roster.live("storage-heartbeat").length : undefined,
       tree: planTree(id, this.standbys(), shards.length, settings.fanIn),
       janitor: this.nameJanitor(),
       rooms: shards
         .map(({ name: shard, servers }): [string, number] => [shard, roomOf(this.view, servers)])
         .filter(([, bytes]) => bytes < AMPLE_ROOM_BYTES),
-      trouble: this.trouble(shards.some(({ servers, quorum }) => hasQuorum(this.view, servers, quorum))),
+      trouble: this.trouble(),
     });
   }
 
-  private trouble(hasWorkingShard: boolean): string | undefined {
-    if (this.sequencer.isStuck) return "the metalog takes no entries";
-    return hasWorkingShard ? undefined : "no shard has enough live storage servers";
+  private logTrouble(reason: string | undefined): void {
+    if (reason === this.loggedTrouble) return;
+    this.loggedTrouble = reason;
+    if (reason === undefined) this.options.host.note("info", "the metalog takes entries again");
+    else this.options.host.note("warn", "appends are stopped", { reason });
+  }
+
+  private trouble(): string | undefined {
+    const hasWorkingShard = this.state
+      .activeShards()
+      .some(({ servers, quorum }) => hasQuorum(this.view, servers, quorum));
+    return this.sequencer.trouble() ?? (hasWorkingShard ? undefined : "no shard has enough live storage servers");
   }
 }

@@ -1,16 +1,17 @@
 import type { Change } from "../../../packages/log/entry.ts";
 import type { Petition } from "../../../packages/log/messages.ts";
-import type { Server, Shard } from "../../../packages/log/state.ts";
+import { memberId, type Server, type Shard } from "../../../packages/log/state.ts";
 import { invalid, type Problem } from "../../../packages/wire/errors.ts";
 import { announceFinalizing, DEFAULT_GRACE_MS, pickSuccessor } from "./finalizing.ts";
+import { downMembers } from "./membership.ts";
 import { chooseServers, planShard } from "./seating.ts";
 import { copiesFor } from "./settings.ts";
 import { shardStatus } from "./status.ts";
-import { hasQuorum, sealWhere, type View } from "./view.ts";
+import { hasQuorum, holdingServers, sealWhere, seatCounts, type View } from "./view.ts";
 
 export const MAX_LOGS: number = 64;
-/** What fits in one NATS message, with room for a cut. */
-const MAX_CHECKPOINT_ENTRY_BYTES = 900_000;
+/** The rest of its entry is for a cut. */
+const CHECKPOINT_SHARE = 2 / 3;
 
 type PetitionOf<Type> = Extract<Petition, { type: Type }>;
 
@@ -34,6 +35,8 @@ export function consider(view: View, petition: Petition, from: string, origin: s
       return finalizeShard(view, petition);
     case "drain":
       return drain(view, petition);
+    case "remove":
+      return remove(view, petition);
     case "checkpoint":
       return nameCheckpoint(view, petition);
     case "drop":
@@ -44,8 +47,14 @@ export function consider(view: View, petition: Petition, from: string, origin: s
       return { changes: view.state.erasure.seq >= petition.seq ? [] : [{ type: "erase" }] };
     case "addLog":
       return addLog(view, petition);
-    default:
+    case "barrier":
+    case "status":
       return { changes: [] };
+    default:
+      return {
+        code: "invalid",
+        message: `the leader knows no petition ${JSON.stringify((petition satisfies never as Petition).type)}`,
+      };
   }
 }
 
@@ -143,15 +152,36 @@ function drain(view: View, { server: name }: PetitionOf<"drain">): Grant | Probl
   return { changes: [{ type: "drain", server: server.id }] };
 }
 
+function remove(view: View, { server: name }: PetitionOf<"remove">): Grant | Problem {
+  const { state, roster } = view;
+  const servers = [...state.servers.values()].filter(
+    (each) => [each.id, each.name].includes(name) && !roster.isLive(each.id),
+  );
+  const [seats, holding] = [seatCounts(view), holdingServers(view)];
+  if (servers.some(({ id }) => seats.has(id) || holding.has(id))) {
+    const reason = "still has a seat in a shard, or copies that are not yet made again elsewhere";
+    return invalid("server", `${reason}; start a server to take its place, and wait for the repair`).toProblem();
+  }
+  const members = downMembers(view).filter((member) => [memberId(member), member.name].includes(name));
+  return {
+    changes: [
+      ...servers.map(({ id }): Change => ({ type: "forget", server: id })),
+      ...members.map((member): Change => ({ type: "release", member })),
+    ],
+  };
+}
+
 /** It must start after the last was named. Its chunks are then later than that too, so none was reclaimed. */
-function nameCheckpoint({ state, host }: View, { checkpoint }: PetitionOf<"checkpoint">): Grant | Problem {
+function nameCheckpoint(view: View, { checkpoint }: PetitionOf<"checkpoint">): Grant | Problem {
+  const { state, host } = view;
   const last = state.checkpoints.at(-1);
   if (last?.chunks[0]?.[0] === checkpoint.chunks[0]?.[0]) return { changes: [] };
   if (checkpoint.position < (last?.namedAt ?? 0))
     return { code: "unavailable", message: "another checkpoint came first" };
   const change: Change = { type: "checkpoint", checkpoint, before: state.deflate() };
-  if (JSON.stringify(change).length <= MAX_CHECKPOINT_ENTRY_BYTES) return { changes: [change] };
-  host.note("error", "a checkpoint is too large for a metalog entry", { chunks: checkpoint.chunks.length });
+  const [bytes, limitBytes] = [JSON.stringify(change).length, Math.floor(CHECKPOINT_SHARE * view.maxEntryBytes())];
+  if (bytes <= limitBytes) return { changes: [change] };
+  host.note("error", "a checkpoint is too large for a metalog entry", { bytes, limitBytes });
   return { code: "too_large", message: "the checkpoint's entry is too large" };
 }
 

@@ -1,4 +1,4 @@
-import { type Change, encodeEntry } from "../../../packages/log/entry.ts";
+import { type Change, encodeEntry, MAX_ENTRY_BYTES } from "../../../packages/log/entry.ts";
 import type { Follower } from "../../../packages/log/follower.ts";
 import { EVERYONE, type Host, type Metalog } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";
@@ -7,6 +7,7 @@ import { LogClock } from "./log-clock.ts";
 import type { Tally } from "./tally.ts";
 
 const MAX_PROPOSALS = 10_000;
+const STUCK = "the metalog takes no entries";
 
 /** Something that the leader wants in the metalog. */
 export interface Proposal {
@@ -22,6 +23,7 @@ interface Attempt {
   after: number;
   bytes: Uint8Array;
   proposals: Map<string, Proposal>;
+  hasCheckpoint: boolean;
   startedMs: number;
   /** When to send the same bytes again; never, while an answer is awaited. */
   retryAtMs: number;
@@ -60,9 +62,16 @@ export class Sequencer {
     return this.attempt !== undefined;
   }
 
-  get isStuck(): boolean {
-    const { host, timing } = this.options;
-    return host.monotonicMs() - (this.attempt?.startedMs ?? Infinity) > timing.detectMs;
+  get maxEntryBytes(): number {
+    return Math.min(MAX_ENTRY_BYTES, this.options.metalog.maxEntryBytes?.() ?? Infinity);
+  }
+
+  /** Says so, and why, if an entry has been waiting for long. */
+  trouble(): string | undefined {
+    const { host, timing, metalog } = this.options;
+    if (host.monotonicMs() - (this.attempt?.startedMs ?? Infinity) <= timing.detectMs) return undefined;
+    const cause = metalog.trouble?.();
+    return cause === undefined ? STUCK : `${STUCK}: ${cause}`;
   }
 
   /** The time that an entry written now would carry. */
@@ -92,7 +101,7 @@ export class Sequencer {
     });
   }
 
-  /** To be told of every position applied. Reading its own bytes back is the only way that an attempt ends. */
+  /** To be told of every position applied. Reading its own bytes back is the only way that an attempt wins. */
   applied(bytes: Uint8Array): void {
     const { attempt, state } = this;
     if (attempt !== undefined && state.position > attempt.after) {
@@ -104,8 +113,13 @@ export class Sequencer {
   }
 
   tick(): void {
-    if (this.attempt !== undefined && this.options.host.monotonicMs() >= this.attempt.retryAtMs)
-      this.send(this.attempt);
+    const { attempt } = this;
+    if (attempt === undefined || this.options.host.monotonicMs() < attempt.retryAtMs) return;
+    if (!attempt.hasCheckpoint || attempt.bytes.length <= this.maxEntryBytes) return this.send(attempt);
+    // The limit was lowered after the checkpoint was granted. Asked again, it is refused, and appends go on.
+    this.attempt = undefined;
+    this.proposals = new Map([...attempt.proposals, ...this.proposals]);
+    this.wake();
   }
 
   private won({ bytes, proposals }: Attempt): void {
@@ -143,6 +157,7 @@ export class Sequencer {
       after: state.position,
       bytes,
       proposals,
+      hasCheckpoint: changes.some(({ type }) => type === "checkpoint"),
       startedMs: options.host.monotonicMs(),
       retryAtMs: Infinity,
     };

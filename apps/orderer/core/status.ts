@@ -1,15 +1,22 @@
 import type { LogReport, OrdererHeartbeat } from "../../../packages/log/messages.ts";
-import type { Segment, Shard } from "../../../packages/log/state.ts";
+import { memberId, type Segment, type Shard } from "../../../packages/log/state.ts";
 import type { ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
+import { downMembers } from "./membership.ts";
 import { holdingServers, roomOf, seatCounts, type View } from "./view.ts";
 
-/** One log as its leader sees it. */
-export function reportOn(view: View): LogReport {
+/** One log as its leader sees it. `trouble` is why it takes no appends. */
+export function reportOn(view: View, trouble: string | undefined): LogReport {
   const { state, roster } = view;
   const gateways = roster.live("gateway-heartbeat").map(({ from: id, name, position }): ServerStatus => {
     return { id, name, role: "gateway", state: "up", lag: lagOf(view, position) };
   });
   const orderers = roster.live("orderer-heartbeat").map((heartbeat) => ordererStatus(view, heartbeat));
+  const down = downMembers(view).map((member): ServerStatus => ({
+    id: memberId(member),
+    ...member,
+    state: "down",
+    lag: 0,
+  }));
   const segments = segmentsByShard(view);
   const erasers = [...roster.live("storage-heartbeat"), ...roster.live("gateway-heartbeat")];
   return {
@@ -19,9 +26,10 @@ export function reportOn(view: View): LogReport {
       entries: state.position,
       keptEntries: state.position - (state.olderCheckpoint?.position ?? 1) + 1,
       ...(roster.live("gateway-heartbeat").some(({ retentionPaused }) => retentionPaused) && { retentionPaused: true }),
+      ...(trouble !== undefined && { trouble }),
     },
     shards: [...state.shards.values()].map((shard) => shardStatus(view, shard, segments.get(shard.name))),
-    servers: [...gateways, ...storageStatuses(view), ...orderers],
+    servers: [...gateways, ...storageStatuses(view), ...orderers, ...down],
     cannotErase: whyNoErasure(view),
     checkpointsErased: state.olderCheckpoint?.erasedAt ?? 0,
     erased: Object.fromEntries(erasers.map(({ from, erased }) => [from, erased])),

@@ -3,7 +3,7 @@ import type { Move, Segment } from "../../../packages/log/state.ts";
 import { AutoScaler } from "./auto-scaler.ts";
 import { Failover } from "./failover.ts";
 import { finishFinalizing } from "./finalizing.ts";
-import { departures, joins, startingShard } from "./membership.ts";
+import { departures, expectations, joins, startingShard } from "./membership.ts";
 import { recruiting } from "./recruiting.ts";
 import { hasQuorum, isDeaf, MAX_CHANGES, sealWhere, type View } from "./view.ts";
 
@@ -55,7 +55,7 @@ export class Supervisor {
       () => sealWhere(view, (segment) => this.isOver(segment)).slice(0, MAX_CHANGES),
       () => finishFinalizing(view),
       () => startingShard(view, view.host.monotonicMs() - this.joinedMs),
-      ifHearing(() => this.survey()),
+      () => this.survey(isHearing),
       ifHearing(() => this.autoScaler?.next() ?? []),
     ];
     return tasks.reduce<Change[]>((changes, task) => (changes.length > 0 ? changes : task()), []);
@@ -73,10 +73,12 @@ export class Supervisor {
   }
 
   /** These tasks look at every segment, so they run only as often as news of them can come. */
-  private survey(): Change[] {
+  private survey(isHearing: boolean): Change[] {
     const { view } = this;
     if (view.host.monotonicMs() - this.surveyedMs < view.timing.heartbeatMs) return [];
     this.surveyedMs = view.host.monotonicMs();
+    const expected = view.isAlone ? [] : expectations(view);
+    if (expected.length > 0 || !isHearing) return expected;
     const changes = recruiting(view);
     return changes.length > 0 ? changes : departures(view);
   }

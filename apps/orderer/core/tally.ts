@@ -1,6 +1,9 @@
 import type { Progress } from "../../../packages/log/entry.ts";
 import type { LogState } from "../../../packages/log/state.ts";
 
+/** At 18 bytes each at most, these take under a third of an entry. */
+export const MAX_CUT_SEGMENTS: number = 16_384;
+
 /** Turns servers' reports into how much of each open segment is durable on a quorum. All of it is soft state. */
 export class Tally {
   private readonly state: LogState;
@@ -38,7 +41,15 @@ export class Tally {
     for (const [id, batches] of this.durable.values()) {
       if (batches <= (this.state.open.get(id)?.batches ?? Infinity)) this.durable.delete(id);
     }
-    return [...this.durable.values()].sort((a, b) => a[0] - b[0]);
+    const cut = [...this.durable.values()];
+    // Those that do not fit come first next time.
+    if (cut.splice(MAX_CUT_SEGMENTS).length > 0) {
+      for (const progress of cut) {
+        this.durable.delete(progress[0]);
+        this.durable.set(progress[0], progress);
+      }
+    }
+    return cut.sort((a, b) => a[0] - b[0]);
   }
 
   /** Whether a cut would order anything. */

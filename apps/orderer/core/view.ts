@@ -12,11 +12,14 @@ export interface View {
   roster: Roster;
   timing: Timing;
   settings: OrdererSettings;
+  /** The whole log runs in this process. */
+  isAlone: boolean;
   logTime(): number;
+  maxEntryBytes(): number;
 }
 
-/** Work that can be split takes at most this many changes to an entry, which must fit in one NATS message. */
-export const MAX_CHANGES: number = 1000;
+/** Work that can be split takes at most this many changes to an entry. With the longest names they take half of one. */
+export const MAX_CHANGES: number = 400;
 
 export function sealWhere({ state }: View, isDue: (segment: Segment) => boolean): Change[] {
   return [...state.open.values()].filter(isDue).map(({ id }) => ({ type: "seal", segment: id }));

@@ -10,7 +10,7 @@ function chunksOf(totalBytes, isShared) {
   return sizes;
 }
 
-test("among tenants a checkpoint's chunks stay small, and the metalog lists at most 1,500 more of them", () => {
+test("among tenants a checkpoint's chunks stay small, and there are at most 1,500 more of them", () => {
   expect(Math.max(...chunksOf(64 * MIB, true))).toBeLessThanOrEqual(MIB / 8);
   expect(chunksOf(4096 * MIB, false)).toHaveLength(4096);
   expect(chunksOf(4096 * MIB, true).length).toBeLessThanOrEqual(4096 + 1500);

@@ -1,11 +1,14 @@
 /*
  * A checkpoint is the index's stored rows, in chunks that go into the log like records of the system's tenant:
  *
- *   u8 version, then for each row: blob key, blob value
+ *   u8      version
+ *   varint  the seq, segment, batch and slot of the chunk before it; zeros in the first. Version 1 lacks these.
+ *   for each row: blob key, blob value
  *
- * The manifest is the last row, so a store that is loaded part-way never passes for a whole one.
+ * The metalog names only the last chunk, so loading goes backwards. The manifest is in the chunk that is loaded last,
+ * so a store that is loaded part-way never passes for a whole one.
  */
-import type { Checkpoint } from "../../log/entry.ts";
+import type { Checkpoint, ChunkPlace } from "../../log/entry.ts";
 import type { Fetched, Fetcher } from "../../log/fetcher.ts";
 import type { Ruling, Wanted } from "../../log/messages.ts";
 import type { Host } from "../../log/ports.ts";
@@ -20,7 +23,8 @@ import { decodeManifest, MANIFEST_KEY } from "../index/manifest.ts";
 import type { IndexSnapshot, IndexStore, Write } from "../index/store.ts";
 import type { JanitorScene } from "./scene.ts";
 
-const CHUNK_VERSION = 1;
+const CHUNK_VERSION = 2;
+const NO_CHUNK: ChunkPlace = [0, 0, 0, 0];
 const SHARED_CHUNK_BYTES = 64 * 1024;
 const SHARED_GROWTH = 1 / 512;
 
@@ -42,33 +46,37 @@ export function* takeCheckpoint(scene: JanitorScene): Task<boolean> {
 function* writeChunks(scene: JanitorScene, snapshot: IndexSnapshot): Task<Checkpoint | undefined> {
   const { state, erasedAt } = decodeManifest(snapshot.get(MANIFEST_KEY)!);
   const checkpoint: Checkpoint = { position: state.position, seq: state.seq, erasedAt, bytes: 0, chunks: [] };
-  for (const chunk of chunksOf(snapshot, () => nextChunkBytes(scene, checkpoint))) {
+  for (const chunk of chunksOf(scene, snapshot, checkpoint)) {
     const decision = yield* wait<Decision>((done) =>
       scene.submit({ tenant: SYSTEM_TENANT, ...chunkPart(chunk) }, done),
     );
     if (!("judgement" in decision)) return undefined;
     const seq = decision.judgement.first;
     const { segment, number, first } = scene.index.places.of(seq)!;
-    checkpoint.chunks.push([seq, segment, number, seq - first]);
+    checkpoint.chunks = [[seq, segment, number, seq - first]];
+    checkpoint.chain ??= { writer: scene.index.state.segments.get(segment)!.writer, from: seq };
     checkpoint.bytes += chunk.length;
   }
   return checkpoint;
 }
 
-/** Others wait while a chunk is made and committed. But the metalog lists the chunks, so they grow with the checkpoint. */
+/** Others wait while a chunk is made and committed. But each costs a round trip, so they grow with the checkpoint. */
 export function nextChunkBytes({ limits: { chunkBytes }, shares }: JanitorScene, { bytes }: Checkpoint): number {
   if (!shares.isShared) return chunkBytes;
   return Math.min(chunkBytes, Math.max(SHARED_CHUNK_BYTES, Math.ceil(bytes * SHARED_GROWTH)));
 }
 
-function* chunksOf(snapshot: IndexSnapshot, nextBytes: () => number): Generator<Uint8Array> {
+/** `checkpoint` must have each chunk added before the next is asked for. */
+function* chunksOf(scene: JanitorScene, snapshot: IndexSnapshot, checkpoint: Checkpoint): Generator<Uint8Array> {
   const manifest = snapshot.get(MANIFEST_KEY)!;
   const runs = new Set(decodeManifest(manifest).runs.map(({ id }) => id));
   for (let from: string | undefined = "\0"; from !== undefined;) {
-    const chunkBytes = nextBytes();
+    const chunkBytes = nextChunkBytes(scene, checkpoint);
     const out = new ByteWriter(chunkBytes + 8192);
     const start = from;
     out.u8(CHUNK_VERSION);
+    for (const value of checkpoint.chunks[0] ?? NO_CHUNK) out.varint(value);
+    if (checkpoint.chunks.length === 0) for (const part of [bytesOfKey(MANIFEST_KEY), manifest]) out.blob(part);
     from = undefined;
     snapshot.scan(start, LAST_BYTE, (key, value) => {
       if (key === MANIFEST_KEY || (key.startsWith("r") && !runs.has(idOfKey(key, 1)))) return true;
@@ -77,7 +85,6 @@ function* chunksOf(snapshot: IndexSnapshot, nextBytes: () => number): Generator<
       if (out.length >= chunkBytes) from = `${key}\0`;
       return from === undefined;
     });
-    if (from === undefined) for (const part of [bytesOfKey(MANIFEST_KEY), manifest]) out.blob(part);
     yield out.view();
   }
 }
@@ -105,14 +112,17 @@ export function* loadNewestCheckpoint(loading: Loading): Task<"loaded" | "supers
 }
 
 function* load({ fetcher, store, head }: Loading, { chunks }: Checkpoint): Task<"loaded" | "lost" | "superseded"> {
-  for (const [seq, segment, number, slot] of chunks) {
+  for (const pending = chunks.toReversed(); pending.length > 0;) {
+    const [seq, segment, number, slot] = pending.pop()!;
     const wanted: Wanted = { kind: "bodies", parts: [{ number, slots: [slot] }] };
     let fetched: Fetched = "unavailable";
     while (fetched === "unavailable") fetched = yield* wait<Fetched>((done) => fetcher.fetch(segment, wanted, done));
     if (fetched === "corrupt") return head.needsChunk(seq) ? "lost" : "superseded";
     const body = fetched === "dropped" ? NO_BYTES : fetched.items[0]!;
     if (body.length <= 1) return "superseded";
-    yield* wait((done) => store.write(rowsOf(new ByteReader(body).blob()), done));
+    const { before, rows } = decodeChunk(new ByteReader(body).blob());
+    if (before[0] > 0) pending.push(before);
+    yield* wait((done) => store.write(rows, done));
   }
   return "loaded";
 }
@@ -126,10 +136,12 @@ function* clear(store: IndexStore): Task {
   }
 }
 
-function rowsOf(chunk: Uint8Array): Write[] {
+function decodeChunk(chunk: Uint8Array): { before: ChunkPlace; rows: Write[] } {
   const reader = new ByteReader(chunk);
-  if (reader.u8() !== CHUNK_VERSION) throw new Error("the checkpoint is in a newer format. Upgrade Weftlog.");
+  const version = reader.u8();
+  if (version > CHUNK_VERSION) throw new Error("the checkpoint is in a newer format. Upgrade Weftlog.");
+  const before = version === 1 ? NO_CHUNK : (NO_CHUNK.map(() => reader.varint()) as ChunkPlace);
   const rows: Write[] = [];
   while (!reader.done) rows.push([byteText(reader.blob()), reader.blob()]);
-  return rows;
+  return { before, rows };
 }

@@ -71,7 +71,7 @@ function markLiving({ index }: JanitorScene, place: Place, tenant: number, sizes
   const mark: Visitor = (seq, size, _keyHash, id) => {
     if (mayHaveDied && !books.has(id)) books.set(id, catalog.bookById(tenant, id));
     const book = mayHaveDied ? books.get(id) : undefined;
-    if (tenant === SYSTEM_TENANT && !state.needsChunk(seq)) return true;
+    if (tenant === SYSTEM_TENANT && !state.needsChunk(seq, place.segment)) return true;
     if (mayHaveDied && (book === undefined || seq <= book.floor)) return true;
     const slot = (timeline.origin(seq)?.slot ?? seq) - place.first;
     sizes[slot] = size;
