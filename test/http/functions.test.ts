@@ -4,6 +4,7 @@ import { localClient } from "../../apps/gateway/local-client.ts";
 import { functions } from "../../packages/sdk/functions/index.ts";
 import { defer } from "../support/cleanup.ts";
 import { until } from "../support/until.ts";
+import { describedPaths } from "./description.ts";
 import { expectProblem, type Gateway, startGateway } from "./gateway.ts";
 
 let gateway: Gateway;
@@ -21,7 +22,7 @@ async function agency() {
 }
 
 async function expectDescribed(method: string, { status, body }) {
-  const { paths } = await gateway.must("GET", "/openapi.json");
+  const paths = await describedPaths(gateway);
   const { responses } = paths["/v1/tenants/{tenant}/functions/{app}/{name}/invocations/{id}"][method];
   expect(Value.Errors(responses[status].content["application/json"].schema, body)).toEqual([]);
 }

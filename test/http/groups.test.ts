@@ -5,6 +5,7 @@ import { localClient } from "../../apps/gateway/local-client.ts";
 import { consumerGroup, processor } from "../../packages/sdk/streams/index.ts";
 import { defer } from "../support/cleanup.ts";
 import { until } from "../support/until.ts";
+import { describedPaths } from "./description.ts";
 import { expectProblem, type Gateway, startGateway } from "./gateway.ts";
 
 let gateway: Gateway;
@@ -37,7 +38,7 @@ test("a group shows its lag and members, and a running one is rewound by seq and
   const shown = await gateway.must("GET", path);
   expect(shown.members).toMatchObject([{ name: "till", partitions: [0, 1] }]);
   expect(shown.partitions).toMatchObject([0, 1].map((partition) => ({ partition, owner: shown.members[0].id })));
-  const described = (await gateway.must("GET", "/openapi.json")).paths["/v1/tenants/{tenant}/groups/{name}"];
+  const described = (await describedPaths(gateway))["/v1/tenants/{tenant}/groups/{name}"];
   expect(Value.Errors(described.get.responses[200].content["application/json"].schema, shown)).toEqual([]);
 
   expect(await gateway.must("POST", `${path}/rewind`, { after: first })).toEqual({ cursor: first });

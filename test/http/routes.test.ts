@@ -7,6 +7,7 @@ import { hashText, partitionOfHash } from "../../packages/wire/partition.ts";
 import { succeed } from "../support/child.ts";
 import { programPath } from "../support/programs.ts";
 import { until } from "../support/until.ts";
+import { describedPaths } from "./description.ts";
 import { expectProblem, type Gateway, startGateway } from "./gateway.ts";
 
 let gateway: Gateway;
@@ -22,7 +23,7 @@ async function makeConsumers(book: string | undefined) {
 }
 
 test("every described operation works, and takes and gives what /openapi.json says", async () => {
-  const { paths } = (await gateway.ask("GET", "/openapi.json", { token: null })).body;
+  const paths = await describedPaths(gateway);
   const names: Record<string, string> = { tenant: "described", book: "b", shard: "s1", log: "eu", server: "storage" };
   Object.assign(names, { seq: "1", name: "view", app: "app" });
   const T = "/v1/tenants/{tenant}";

@@ -1,20 +1,23 @@
 /** Describes the API from the same tables and schemas that serve it. */
 import { Type, type TProperties, type TSchema } from "typebox";
+import { STREAM_OPERATIONS } from "../durable-streams/operations.ts";
 import { closed, TEXT, whole } from "../schemas.ts";
 import { AUX_ROUTE } from "./aux-routes.ts";
 import { JSON_TYPE, LINES_TYPE } from "./bodies.ts";
 import { BOOK_PATH, CALL_ROUTES, type JsonRoute, namesInPath, TENANT_PATH } from "./call-routes.ts";
 import { EVENTS_TYPE } from "./event-stream.ts";
 import { LIBRARY_ROUTES } from "./library-routes.ts";
+import { NamedSchemas } from "./named-schemas.ts";
 import { POSITION_HEADER, PROBLEM_TYPE } from "./problem.ts";
 import { LATEST_QUERY, READ_QUERY } from "./read-query.ts";
-import { appendSchema, REPLIES } from "./replies.ts";
+import { appendSchema, PARTS, REPLIES } from "./replies.ts";
 
 type Operation = [path: string, method: string, description: object];
 
 const POSITION = { [POSITION_HEADER]: { description: "How far the index had applied the log.", schema: whole() } };
 const PROBLEM = { $ref: "#/components/responses/problem" };
 const READERS = [{ bearer: [] }, { accessToken: [] }];
+const PLACES: Record<string, string> = { requestBody: ".request", responses: ".reply" };
 const LATEST_ROUTE: JsonRoute = {
   method: "GET",
   path: `${BOOK_PATH}/latest`,
@@ -41,13 +44,16 @@ export function describeApi(): object {
     const parameters = namesInPath(path).map((name) => ({ name, in: "path", required: true, schema: TEXT }));
     (paths[path.replaceAll(/:(\w+)/g, "{$1}")] ??= { parameters })[method] = description;
   }
+  const schemas = new NamedSchemas({ ...PARTS, ...REPLIES });
+  const problem = response("A refusal or a failure", { [PROBLEM_TYPE]: { schema: REPLIES.problem } });
   return {
     openapi: "3.1.0",
     info: { title: "Weftlog", version: "1" },
     security: [{ bearer: [] }],
-    paths,
+    paths: withNames(paths, schemas),
     components: {
-      responses: { problem: response("A refusal or a failure", { [PROBLEM_TYPE]: { schema: REPLIES.problem } }) },
+      responses: { problem: withNames(problem, schemas) },
+      schemas: schemas.all,
       securitySchemes: {
         bearer: { type: "http", scheme: "bearer" },
         accessToken: { type: "apiKey", in: "query", name: "access_token", description: "For read-only tokens." },
@@ -116,19 +122,34 @@ function recordOperations(within: "book" | "tenant", path: string): Operation[] 
   ];
 }
 
-/** Only an outline, since the protocol has a specification of its own. */
 function streamOperations(): Operation[] {
-  const summaries = { put: "Make", post: "Append to or close", get: "Read", head: "Describe", delete: "Delete" };
-  return Object.entries(summaries).map(([method, verb]) => [
-    `${TENANT_PATH}/streams/:path`,
-    method,
-    {
+  return Object.entries(STREAM_OPERATIONS).map(([method, { summary, query = {}, headers = {}, body, responses }]) => {
+    const replies = Object.entries(responses).map(([status, reply]) => {
+      const own = Object.entries(reply.headers ?? {}).map(([name, schema]) => [name, { schema }]);
+      return [status, { ...reply, headers: { ...POSITION, ...Object.fromEntries(own) } }];
+    });
+    const description = {
       operationId: `stream.${method}`,
-      summary: `${verb} a stream, by the Durable Streams protocol`,
+      summary,
       security: method === "get" || method === "head" ? READERS : undefined,
-      responses: { "2XX": response("As the protocol says", { "*/*": {} }), default: PROBLEM },
-    },
-  ]);
+      parameters: [...parametersIn("query", query), ...parametersIn("header", headers)],
+      requestBody: body && { content: body },
+      responses: { ...Object.fromEntries(replies), default: PROBLEM },
+    };
+    return [`${TENANT_PATH}/streams/:path`, method, description];
+  });
+}
+
+/** A copy of part of the description, in which each schema refers to named ones. */
+function withNames(part: unknown, schemas: NamedSchemas, place: string = ""): unknown {
+  if (Array.isArray(part)) return part.map((item) => withNames(item, schemas, place));
+  if (typeof part !== "object" || part === null) return part;
+  const { operationId = place } = part as { operationId?: string };
+  const fields = Object.entries(part).map(([key, value]) => {
+    if (key === "schema") return [key, schemas.refer(value as TSchema, place)];
+    return [key, withNames(value, schemas, operationId + (PLACES[key] ?? ""))];
+  });
+  return Object.fromEntries(fields);
 }
 
 function parametersIn(place: "query" | "header", fields: TProperties): object[] {

@@ -100,9 +100,15 @@ function record(fields: TProperties): TSchema {
   return { ...closed({ ...fields, ...content }), oneOf: [{ required: ["data"] }, { required: ["dataBase64"] }] };
 }
 
-const READ_RECORDS = Type.Array(
-  record({ seq: COUNT, time: TIME, book: TEXT, tags: TAGS, aux: optional(Type.Unknown()), auxBase64: optional(TEXT) }),
-);
+const RECORD = record({
+  seq: COUNT,
+  time: TIME,
+  book: TEXT,
+  tags: TAGS,
+  aux: optional(Type.Unknown()),
+  auxBase64: optional(TEXT),
+});
+const READ_RECORDS = Type.Array(RECORD);
 
 const AMOUNT = Type.Number({ minimum: 0 });
 const PAIR: Fields<InterferencePair> = { victim: TEXT, culprit: TEXT, resource: choice(RESOURCES), seconds: AMOUNT };
@@ -121,6 +127,17 @@ const ACTIVITY: Fields<TenantActivity> = {
 function listOf(fields: TProperties): TSchema {
   return Type.Array(closed(fields));
 }
+
+/** Objects that stand within others. The description names each, and each reply, after its key. */
+export const PARTS: Record<string, TSchema> = {
+  record: RECORD,
+  quota: closed(QUOTA),
+  retention: BOOK_SETTINGS.retention,
+  placement: BOOK_SETTINGS.placement,
+  log: closed(LOG),
+  interferencePair: closed(PAIR),
+  tenantActivity: closed(ACTIVITY),
+};
 
 export const REPLIES = {
   nothing: closed({}),
