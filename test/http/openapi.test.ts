@@ -5,7 +5,7 @@ import { describeApi } from "../../apps/gateway/http/openapi.ts";
 const { paths, components } = JSON.parse(JSON.stringify(describeApi()));
 const ref = (name) => ({ $ref: `#/components/schemas/${name}` });
 
-function objectsIn(value): any[] {
+function objectsIn(value) {
   return typeof value === "object" && value !== null ? [value, ...Object.values(value).flatMap(objectsIn)] : [];
 }
 
@@ -18,7 +18,7 @@ test("every integer that can pass 32 bits says so", () => {
 
 test("every object has a name, and each name is used", () => {
   const { schemas, ...others } = components;
-  const fields = Object.values<any>(schemas).flatMap(({ properties }) => Object.values(properties));
+  const fields = Object.values(schemas).flatMap(({ properties }) => Object.values(properties));
   const unnamed = objectsIn([paths, others, fields]).filter(
     ({ properties = {} }) => Object.keys(properties).length > 0,
   );
