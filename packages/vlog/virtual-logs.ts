@@ -13,12 +13,15 @@ import { Bodies } from "./bodies.ts";
 import { CatchUp, type CaughtUp } from "./catch-up.ts";
 import { Contact } from "./contact.ts";
 import { countRecords } from "./count.ts";
+import { INDEX_VERSION } from "./index/catalog.ts";
 import { type Decision, type FlushLimits, LogIndex } from "./index/log-index.ts";
 import { LAST_BYTE } from "./index/keys.ts";
+import { migrate } from "./index/migration.ts";
 import type { IndexStore } from "./index/store.ts";
 import { Indexer } from "./indexer.ts";
 import { loadNewestCheckpoint } from "./janitor/checkpoint.ts";
 import { Janitor } from "./janitor/janitor.ts";
+import { pause } from "./janitor/purge.ts";
 import { CHECKPOINT_LIMITS, type CheckpointLimits } from "./janitor/scene.ts";
 import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "./lane.ts";
 import { Ledger } from "./ledger/ledger.ts";
@@ -50,6 +53,8 @@ export interface VirtualLogsOptions {
   hasRoom?(): boolean;
   /** Erases what else this gateway keeps about dead records. */
   erase?: ((done: () => void) => void) | undefined;
+  /** Told when a command may have changed or removed something of a tenant. */
+  changed?: ((tenant: number) => void) | undefined;
   /** Shared by the gateway's logs. */
   ledger?: Ledger | undefined;
   checkpointLimits?: CheckpointLimits | undefined;
@@ -137,6 +142,7 @@ export class VirtualLogs implements Role {
     index.touch = (tenant, stream) => {
       shares.saw(tenant);
       this.watchers.touch(tenant, stream);
+      if (stream === undefined) options.changed?.(tenant);
     };
     index.isWatched = (tenant) => this.watchers.has(tenant);
     index.postings.isShared = () => shares.isShared;
@@ -155,9 +161,9 @@ export class VirtualLogs implements Role {
       submit: (frame, answer) => this.submit(frame, answer),
       erase: options.erase,
     });
-    if (index.state.position > 0) return;
+    if (index.state.position > 0 && this.isMigrated) return;
     this.indexer.follower.pause();
-    tasks.run(this.fillEmptyIndex());
+    tasks.run(this.isMigrated ? this.fillEmptyIndex() : this.migrateIndex());
   }
 
   get isAlone(): boolean {
@@ -272,6 +278,10 @@ export class VirtualLogs implements Role {
     if (!this.hasCaughtUp) this.checkStart();
   }
 
+  private get isMigrated(): boolean {
+    return this.index.catalog.facts.version === INDEX_VERSION;
+  }
+
   private sceneFor({ tenant, inTurn }: Query): ReadScene {
     const { index, bodies, shares } = this;
     const { host } = this.options;
@@ -306,6 +316,13 @@ export class VirtualLogs implements Role {
     else this.options.reopen(outcome !== "loaded");
   }
 
+  private *migrateIndex(): Task {
+    this.options.host.note("info", "the index is from an earlier version, so it is migrated");
+    yield* migrate(this.index.catalog, () => pause({ index: this.index, tasks: this.tasks }));
+    this.index.demandFlush();
+    this.indexer.follower.resume();
+  }
+
   private applied(entry: Entry | undefined, bytes: Uint8Array): void {
     if (entry !== undefined) this.writer.applied(entry);
     if (entry?.changes.some((change) => change.type === "lead")) this.petitioner.repeatAll();
@@ -319,7 +336,7 @@ export class VirtualLogs implements Role {
   }
 
   private checkStart(): void {
-    if (!this.follower.started || !this.contact.wasLevel) return;
+    if (!this.follower.started || !this.contact.wasLevel || !this.isMigrated) return;
     this.hasCaughtUp = true;
     this.janitor.start();
     this.options.host.note("info", "index ready", {

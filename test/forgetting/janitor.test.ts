@@ -3,7 +3,7 @@ import { Tasks } from "../../packages/log/task.ts";
 import { timingFor } from "../../packages/log/timing.ts";
 import { commandPart, importPart } from "../../packages/vlog/frame-header.ts";
 import { FLUSH_LIMITS } from "../../packages/vlog/index/log-index.ts";
-import { RetentionSweep } from "../../packages/vlog/janitor/retention.ts";
+import { Retention } from "../../packages/vlog/janitor/retention.ts";
 import { survey } from "../../packages/vlog/janitor/survey.ts";
 import { range } from "../client/records.ts";
 import { partOf } from "../index/pair.ts";
@@ -16,7 +16,12 @@ function stage() {
   const rig = new Rig(FLUSH_LIMITS);
   const [turns, barriers] = [[], []];
   let nowMs = 0;
-  const host = { monotonicMs: () => nowMs, soon: (task) => task(), later: (task) => turns.push(task) };
+  const host = {
+    monotonicMs: () => nowMs,
+    wallMs: () => rig.time,
+    soon: (task) => task(),
+    later: (task) => turns.push(task),
+  };
   const tasks = new Tasks(host);
   const petitioner = { ask: (_petition, done) => barriers.push(done) };
   const submit = (frame, answer) => answer(rig.write([frame])[0]);
@@ -29,7 +34,7 @@ function stage() {
   };
   const startSweeps = (retention) => {
     command({ type: "createBook", book: "book", settings: { retention } });
-    tasks.run(new RetentionSweep(scene).run(() => true));
+    tasks.run(new Retention(scene, () => true).run());
     pass(1000);
   };
   command({ type: "openTenant", name: "acme", settings: {} });
@@ -42,13 +47,12 @@ function records(count) {
 }
 
 test("a long wait for the leader does not age records twice", () => {
-  const { rig, turns, barriers, pass, startSweeps, floor } = stage();
+  const { rig, barriers, pass, startSweeps, floor } = stage();
   startSweeps({ seconds: 3600 });
   pass(2 * HOUR_MS);
   rig.write([records(1)]);
   barriers.pop()();
   expect(floor()).toBe(0);
-  turns.pop()();
   pass(2 * HOUR_MS);
   expect(floor()).toBeGreaterThan(0);
 });

@@ -6,11 +6,12 @@ import "./makers/past-clock.mjs";
 import { cleanUp } from "../support/cleanup.ts";
 import { scratchDir } from "../support/scratch.ts";
 import { makeCluster } from "./makers/cluster.ts";
+import { makeDeadlines } from "./makers/deadlines.ts";
 import { makeLibraries } from "./makers/libraries.ts";
 import { makeSingleProcess } from "./makers/single-process.ts";
 import { packSample } from "./sample.ts";
 
-const MAKERS = { format: makeSingleProcess, cluster: makeCluster, libraries: makeLibraries };
+const MAKERS = { format: makeSingleProcess, cluster: makeCluster, libraries: makeLibraries, deadlines: makeDeadlines };
 
 for (const kind of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(MAKERS)) {
   const folder = scratchDir();

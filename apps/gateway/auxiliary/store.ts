@@ -86,13 +86,17 @@ export class AuxStore {
     return value;
   }
 
-  /** Removes the values that are void, and all of them if records need the space. Resolves once their files are gone. */
-  async sweep(): Promise<void> {
+  /**
+   * Removes the void values of these tenants, or of all. If records need the space it removes every value. Resolves once
+   * their files are gone.
+   */
+  async sweep(tenants?: number[]): Promise<void> {
     await this.loaded;
     if (this.isClosed) return;
     try {
-      const isFull = this.shelves.size > 0 && !this.options.hasRoom();
-      for (const shelf of this.shelves.values()) if (this.shelfOf(shelf.tenant)) this.dropWhile(shelf, () => isFull);
+      if (this.shelves.size > 0 && !this.options.hasRoom())
+        for (const shelf of this.shelves.values()) this.dropWhile(shelf, () => true);
+      for (const tenant of tenants ?? this.shelves.keys()) this.shelfOf(tenant);
     } catch (error) {
       this.options.warn(error);
     }

@@ -56,6 +56,10 @@ export class IndexedLog {
   private run: Run;
   private auxStore: AuxStore | undefined;
   private readonly sweeper: NodeJS.Timeout;
+  /** The tenants whose auxiliary values may have become void since the last sweep. */
+  private readonly changed: Set<number> = new Set();
+  /** The last command that could void everyone's, as of this run's last sweep. */
+  private sweptAt: number | undefined;
   private reopening: Promise<void> | undefined;
   private isClosed: boolean = false;
 
@@ -69,7 +73,7 @@ export class IndexedLog {
     }
     this.run = this.start();
     observeLog(options.surroundings.metrics, this);
-    this.sweeper = setInterval(() => void (this.log.isServing && this.aux().sweep()), SWEEP_MS).unref();
+    this.sweeper = setInterval(() => this.sweepAux(), SWEEP_MS).unref();
   }
 
   /** Of the present run. Ask again for each request. */
@@ -120,7 +124,17 @@ export class IndexedLog {
     }));
   }
 
+  private sweepAux(): void {
+    if (!this.log.isServing) return;
+    const { auxClearedAt = 0, erasureAskedAt } = this.log.catalog.facts;
+    const voidedAt = Math.max(auxClearedAt, erasureAskedAt);
+    void this.aux().sweep(voidedAt === this.sweptAt ? [...this.changed] : undefined);
+    this.sweptAt = voidedAt;
+    this.changed.clear();
+  }
+
   private start(): Run {
+    this.sweptAt = undefined;
     const { surroundings, number, logName, name, timing, cacheBytes, isAlone, space } = this.options;
     const driver = new Driver(surroundings, number);
     const { host, metalog } = driver;
@@ -145,6 +159,9 @@ export class IndexedLog {
       reopen,
       hasRoom,
       ledger: this.options.ledger,
+      changed: (tenant) => {
+        if (this.sweptAt !== undefined) this.changed.add(tenant);
+      },
       erase: (done) => void this.aux().sweep().then(done),
     });
     const accounts = driver.run(new Accounts(host, timing, randomId(), role));

@@ -118,6 +118,17 @@ export interface RefundRow {
   isProgress: boolean;
 }
 
+/** A change that bears on retention: see `deadlines.ts`. */
+export interface ReviewRow {
+  /** Of the change. */
+  seq: number;
+  /** For all of a tenant's books: the id from which to go on. */
+  from?: number;
+}
+
+/** The key says all. */
+type Mark = Record<string, never>;
+
 /** A step of log time so long that the clock may have been wrong. */
 export interface Leap {
   from: number;
@@ -128,10 +139,17 @@ export interface Leap {
 
 /** What the fold knows of the log as a whole. */
 export interface Facts {
+  /** Of the rows' layout. The first had no number: see `migration.ts`. */
+  version?: number;
   /** The last tenant id given out. */
   lastTenant: number;
   /** The last seq at which any record died, or was refused. */
   diedAt: number;
+  /** `diedAt` as of when enough had last died for storage to look for it, and about how many bytes have died since. */
+  reclaimableAt: number;
+  deadBytes: number;
+  /** Of all tenants. */
+  storedBytes: number;
   /** The seq of the last command to erase. */
   erasureAskedAt: number;
   /** Auxiliary values from before this seq are void. */
@@ -141,8 +159,11 @@ export interface Facts {
   leaps: Leap[];
 }
 
+export const INDEX_VERSION: number = 2;
+
 export function noFacts(): Facts {
-  return { lastTenant: 0, diedAt: 0, erasureAskedAt: 0, usesRetention: false, leaps: [] };
+  const deaths = { diedAt: 0, reclaimableAt: 0, deadBytes: 0, erasureAskedAt: 0 };
+  return { version: INDEX_VERSION, lastTenant: 0, storedBytes: 0, ...deaths, usesRetention: false, leaps: [] };
 }
 
 /** All that the index knows beside where records are. */
@@ -160,9 +181,15 @@ export class Catalog {
   readonly imports: Table<{ first: number; last: number }>;
   /** The trims whose records have left their tenant's streams, by `trimmedAt`. Kept by purges, not by the fold. */
   readonly losses: Table<{ book: number; floor: number }>;
-  readonly tables: Pick<Table<object>, "unflushed" | "freeze" | "thaw">[];
+  readonly reviews: Table<ReviewRow>;
+  readonly deadlines: Table<{ at: number }>;
+  readonly deadlinesByTime: Table<Mark>;
+  readonly tokensByExpiry: Table<Mark>;
+  /** The seq of each tenant's last trim or deletion, until a purge has passed it. */
+  readonly deaths: Table<{ seq: number }>;
+  readonly tables: Pick<Table<object>, "unflushed" | "unflushedBytes" | "freeze" | "thaw">[];
   readonly facts: Facts;
-  /** Whoever deletes a book must have this forget it. */
+  /** Whoever deletes a book must have this forget it. So must whoever wants retention to hear of its next append. */
   readonly bookIds: BookIds = new BookIds();
 
   constructor(store: IndexStore, facts: Facts, cacheShare: number = 1) {
@@ -172,15 +199,20 @@ export class Catalog {
       (this.directory = new Table(store, "d", 4 * MIB)),
       (this.tenants = new Table(store, "t", 4 * MIB)),
       (this.tokens = new Table(store, "k", 4 * MIB)),
-      (this.books = new Table(store, "b", 48 * MIB)),
-      (this.bookNames = new Table(store, "i", 16 * MIB)),
+      (this.books = new Table(store, "b", 48 * MIB, weighBook)),
+      (this.bookNames = new Table(store, "i", 16 * MIB, ({ name }) => 2 * name.length)),
       (this.tagFloors = new Table(store, "f", 4 * MIB)),
       (this.producers = new Table(store, "w", 4 * MIB)),
       (this.usage = new Table(store, "u", 4 * MIB)),
       (this.refunds = new Table(store, "x", MIB)),
-      (this.origins = new Table(store, "o", 4 * MIB)),
+      (this.origins = new Table(store, "o", 4 * MIB, ({ seqs }) => 16 * seqs.length)),
       (this.imports = new Table(store, "v", MIB)),
       (this.losses = new Table(store, "l", MIB)),
+      (this.reviews = new Table(store, "c", MIB)),
+      (this.deadlines = new Table(store, "a", 4 * MIB)),
+      (this.deadlinesByTime = new Table(store, "e", MIB)),
+      (this.tokensByExpiry = new Table(store, "y", MIB)),
+      (this.deaths = new Table(store, "g", MIB)),
     ];
   }
 
@@ -217,6 +249,11 @@ export class Catalog {
 /** The seq of the trim that set a floor. Where the row does not say, the earliest that it can have been. */
 export function trimSeqOf({ floor, trimmedAt }: TagFloorRow): number {
   return trimmedAt ?? floor + 1;
+}
+
+/** A character takes up to two bytes in memory, and the name is also in the key. */
+function weighBook({ name, settings }: BookRow): number {
+  return 4 * name.length + 2 * (settings.metadata?.length ?? 0);
 }
 
 function living<Row extends { deleted: boolean }>(row: Row | undefined): Row | undefined {

@@ -12,11 +12,13 @@ import {
   type TenantRow,
   type TokenRow,
 } from "./catalog.ts";
+import { expiryKey, hasDeadline, reviewBook, reviewTenant } from "./deadlines.ts";
 import { keyOfId, keyOfName, streamKey } from "./keys.ts";
 import type { Postings } from "./postings.ts";
 import type { Refunds } from "./refunds.ts";
 import { conditionFailed, noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
-import { addUsage, metadataBytesOf, quotaOf, usageOf } from "./usage.ts";
+import type { TagCounts } from "./tag-counts.ts";
+import { addDeadBytes, addUsage, metadataBytesOf, quotaOf, usageOf } from "./usage.ts";
 
 export type Command =
   | { type: "register"; name: string; log: number }
@@ -34,9 +36,9 @@ export type Command =
   | { type: "endImport" }
   | { type: "createBook"; book: string; settings: StoredBookSettings }
   | { type: "updateBook"; book: string; changes: Changes<StoredBookSettings> }
-  | { type: "deleteBook"; book: string; unlessAfter?: number | undefined }
+  | { type: "deleteBook"; book: string; unlessAfter?: number | undefined; from?: string | undefined }
   | { type: "trim"; book: string; through: number; tag?: string | undefined }
-  | { type: "addToken"; token: Omit<TokenRow, "createdAt"> }
+  | { type: "addToken"; token: Omit<TokenRow, "createdAt">; limit?: number }
   | { type: "revokeToken"; id: string };
 
 /** What a command did, with the rows as it left them. */
@@ -49,12 +51,15 @@ export interface Effect {
   token?: TokenRow;
   floor?: number;
   seq?: number;
+  /** A deletion is not done: this is the `from` of its next command. */
+  from?: string;
 }
 
 export interface CommandScene {
   catalog: Catalog;
   postings: Postings;
   refunds: Refunds;
+  tagCounts: TagCounts;
   tenant: number;
   seq: number;
   time: number;
@@ -63,6 +68,16 @@ export interface CommandScene {
 type CommandOf<Type> = Extract<Command, { type: Type }>;
 
 const UNKNOWN: Effect = { problem: { code: "invalid", message: "the command is malformed" } };
+
+/** What one command may delete of a book's hidden books. Verdicts depend on both numbers. */
+const MOST_HIDDEN_BOOKS = 2048;
+/** The row of one that was deleted before is only passed over. */
+const DELETED_ROW_COST = 1 / 8;
+const TOO_MANY_TO_CHECK: Problem = {
+  code: "too_large",
+  message: `the book has too many hidden books (about ${MOST_HIDDEN_BOOKS} or more) to check at once; delete it without unlessAfter`,
+};
+const MOST_MEASURED_POSTINGS = 4096;
 
 /** The fields that each command's code relies on, with their `typeof`. */
 const SHAPES: Record<Command["type"], Record<string, string>> = {
@@ -104,18 +119,18 @@ export function applyCommand(scene: CommandScene, json: string): Effect {
   if (command.type === "closeTenant") return closeTenant(scene);
   const tenant = scene.catalog.tenant(scene.tenant);
   if (tenant === undefined) return { problem: noSuchTenant() };
-  if (command.type === "updateTenant") {
-    return { tenant: putTenant(scene, { ...tenant, settings: changed(tenant.settings, command.changes) }) };
-  }
-  if (command.type === "addToken" || command.type === "revokeToken") return changeTokens(scene, command);
+  if (command.type === "updateTenant") return updateTenant(scene, tenant, command);
+  if (command.type === "addToken") return addToken(scene, command);
+  if (command.type === "revokeToken") return revokeToken(scene, command);
   if (command.type === "beginImport") return beginImport(scene, tenant, command);
-  if (command.type === "endImport") return { tenant: putTenant(scene, { ...tenant, importingAt: undefined }) };
+  if (command.type === "endImport") return endImport(scene, tenant);
   if (command.type === "createBook") return createBook(scene, tenant, command);
   const book = scene.catalog.book(scene.tenant, command.book);
   if (book === undefined) return { problem: noSuchBook(command.book) };
   if (command.type === "trim") return trim(scene, book, command);
   if (command.type === "importFloor") return importFloor(scene, tenant, book, command);
   if (command.type === "deleteBook") return deleteBook(scene, book, command);
+  if (command.changes.retention !== undefined) reviewBook(scene.catalog, scene.tenant, book.id, scene.seq);
   return { book: putBook(scene, { ...book, settings: changed(book.settings, command.changes) }, book) };
 }
 
@@ -193,16 +208,17 @@ function clearAux(scene: CommandScene): Effect {
   return { seq };
 }
 
-function putTenant({ catalog, seq }: CommandScene, tenant: TenantRow): TenantRow {
+function putTenant({ catalog }: CommandScene, tenant: TenantRow): TenantRow {
   catalog.facts.usesRetention ||= tenant.settings.retention !== undefined;
-  if (tenant.deleted) catalog.facts.diedAt = seq;
   catalog.tenants.set(keyOfId(tenant.id), tenant);
   return tenant;
 }
 
 function noteDeath(scene: CommandScene): void {
-  scene.catalog.facts.diedAt = scene.seq;
-  putTenant(scene, { ...scene.catalog.tenant(scene.tenant)!, diedAt: scene.seq });
+  const { catalog, tenant, seq } = scene;
+  catalog.facts.diedAt = seq;
+  catalog.deaths.set(keyOfId(tenant), { seq });
+  putTenant(scene, { ...catalog.tenants.get(keyOfId(tenant))!, diedAt: seq });
 }
 
 function newTenant({ tenant: id, time }: CommandScene, name: string, settings: TenantSettings): TenantRow {
@@ -215,24 +231,51 @@ function openTenant(scene: CommandScene, { name, settings }: CommandOf<"openTena
   return existing.deleted ? { problem: noSuchTenant(name) } : { created: false, tenant: existing };
 }
 
+function updateTenant(scene: CommandScene, tenant: TenantRow, { changes }: CommandOf<"updateTenant">): Effect {
+  const settings = changed(tenant.settings, changes);
+  const [old, next] = [tenant.settings.retention, settings.retention];
+  if (old?.seconds !== next?.seconds || old?.bytes !== next?.bytes) reviewTenant(scene.catalog, tenant.id, scene.seq);
+  return { tenant: putTenant(scene, { ...tenant, settings }) };
+}
+
 function closeTenant(scene: CommandScene): Effect {
-  const existed = scene.catalog.tenant(scene.tenant) !== undefined;
+  const { catalog, tenant } = scene;
+  const existed = catalog.tenant(tenant) !== undefined;
+  const { storedBytes } = usageOf(catalog, tenant);
   putTenant(scene, { ...newTenant(scene, "", {}), deleted: true });
-  scene.catalog.usage.set(keyOfId(scene.tenant), undefined);
+  noteDeath(scene);
+  addUsage(catalog, tenant, { storedBytes: -storedBytes });
+  addDeadBytes(catalog, storedBytes);
+  catalog.usage.set(keyOfId(tenant), undefined);
   return existed ? {} : { problem: noSuchTenant() };
 }
 
-function changeTokens({ catalog, tenant, time }: CommandScene, command: CommandOf<"addToken" | "revokeToken">): Effect {
-  const id = command.type === "addToken" ? command.token.id : command.id;
-  if (command.type === "revokeToken" && catalog.token(tenant, id) === undefined) return { problem: noSuchToken(id) };
-  const token = command.type === "addToken" ? { ...command.token, createdAt: time } : undefined;
-  catalog.tokens.set(keyOfId(tenant) + keyOfName(id), token);
-  return token === undefined ? {} : { token };
+/** The command brings its limit, so that those from before there was one fold as they did. */
+function addToken(scene: CommandScene, { token: given, limit = Infinity }: CommandOf<"addToken">): Effect {
+  const { catalog, tenant, time } = scene;
+  if (usageOf(catalog, tenant).tokens >= limit) return { problem: overQuota("tokens", limit) };
+  // A repeat replaces the first.
+  revokeToken(scene, given);
+  const token = { ...given, createdAt: time };
+  catalog.tokens.set(keyOfId(tenant) + keyOfName(token.id), token);
+  if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(tenant, token), {});
+  addUsage(catalog, tenant, { tokens: 1 });
+  return { token };
+}
+
+function revokeToken({ catalog, tenant }: CommandScene, { id }: { id: string }): Effect {
+  const token = catalog.token(tenant, id);
+  if (token === undefined) return { problem: noSuchToken(id) };
+  catalog.tokens.set(keyOfId(tenant) + keyOfName(id), undefined);
+  if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(tenant, token), undefined);
+  addUsage(catalog, tenant, { tokens: -1 });
+  return {};
 }
 
 function putBook(scene: CommandScene, book: BookRow, old: BookRow | undefined): BookRow {
   scene.catalog.facts.usesRetention ||= book.settings.retention !== undefined;
-  scene.catalog.books.set(keyOfId(scene.tenant) + keyOfName(book.name), book);
+  const leavesNothing = book.deleted && book.floor === 0;
+  scene.catalog.books.set(keyOfId(scene.tenant) + keyOfName(book.name), leavesNothing ? undefined : book);
   if (book.settings.metadata !== old?.settings.metadata) {
     const metadataBytes = metadataBytesOf(book.settings) - metadataBytesOf(old?.settings);
     addUsage(scene.catalog, scene.tenant, { metadataBytes });
@@ -260,13 +303,12 @@ function createBook(scene: CommandScene, tenant: TenantRow, { book: name, settin
   return { created: true, book: putBook(scene, book, undefined) };
 }
 
-function deleteBook(scene: CommandScene, book: BookRow, { unlessAfter }: CommandOf<"deleteBook">): Effect {
+/** With `from`, a book that has too many hidden books for one command loses some of them, and stays. */
+function deleteBook(scene: CommandScene, book: BookRow, { unlessAfter, from }: CommandOf<"deleteBook">): Effect {
   const { catalog, postings, tenant } = scene;
-  const doomed = [book];
-  catalog.books.scan(keyOfId(tenant) + keyOfName(book.name + HIDDEN_MARK), "", (_key, row) => {
-    if (!row.deleted) doomed.push(row);
-    return true;
-  });
+  const { hidden, next } = hiddenBooksOf(scene, book, from);
+  if (next !== undefined && typeof unlessAfter === "number") return { problem: TOO_MANY_TO_CHECK };
+  const doomed = next === undefined ? [book, ...hidden] : hidden;
   if (typeof unlessAfter === "number") {
     for (const { id, name, floor } of doomed) {
       const last = postings.last(streamKey(tenant, id), Math.max(unlessAfter, floor));
@@ -277,11 +319,38 @@ function deleteBook(scene: CommandScene, book: BookRow, { unlessAfter }: Command
   addUsage(catalog, tenant, { books: -doomed.length });
   for (const each of doomed) {
     const floor = postings.last(streamKey(tenant, each.id), each.floor) || each.floor;
-    scene.refunds.add(tenant, each, floor);
+    beforeRemoval(scene, each, undefined);
+    scene.refunds.add(tenant, each, floor, doomed.length);
     putBook(scene, { ...each, settings: {}, floor, deleted: true }, each);
     catalog.bookNames.set(keyOfId(tenant) + keyOfId(each.id), undefined);
   }
-  return {};
+  return next === undefined ? {} : { from: next };
+}
+
+/** Commands of the first format have no `from`, and take all. */
+function hiddenBooksOf(scene: CommandScene, book: BookRow, from: unknown): { hidden: BookRow[]; next?: string } {
+  const scope = keyOfId(scene.tenant);
+  const found: { hidden: BookRow[]; next?: string } = { hidden: [] };
+  const isSliced = typeof from === "string";
+  const start = isSliced && fitsKey(from, MAX_HIDDEN_NAME_BYTES) ? scope + keyOfName(from) : "";
+  let left = isSliced ? MOST_HIDDEN_BOOKS : Infinity;
+  scene.catalog.books.scan(scope + keyOfName(book.name + HIDDEN_MARK), start, (_key, row) => {
+    left -= row.deleted ? DELETED_ROW_COST : 1;
+    if (left < 0) found.next = row.name;
+    else if (!row.deleted) found.hidden.push(row);
+    return left >= 0;
+  });
+  return found;
+}
+
+/** Tells those who must know that records of the book, or of one tag of it, are about to go. */
+function beforeRemoval(
+  { catalog, tagCounts, tenant, seq }: CommandScene,
+  book: BookRow,
+  tag: string | undefined,
+): void {
+  tagCounts.beforeRemoval(tenant, book, tag);
+  if (tag === undefined && hasDeadline(catalog, tenant, book.id)) reviewBook(catalog, tenant, book.id, seq);
 }
 
 /** The floor moves to a record that exists now, so a trim can never reach past its own seq. */
@@ -301,6 +370,12 @@ function beginImport(scene: CommandScene, tenant: TenantRow, { through }: Comman
   return { tenant: putTenant(scene, { ...tenant, importedThrough: through, importingAt: 0 }) };
 }
 
+/** Retention leaves a tenant alone during its import. */
+function endImport(scene: CommandScene, tenant: TenantRow): Effect {
+  if (tenant.importingAt !== undefined) reviewTenant(scene.catalog, tenant.id, scene.seq);
+  return { tenant: putTenant(scene, { ...tenant, importingAt: undefined }) };
+}
+
 /** Unlike a trim's, this floor is the seq of a record that never came here. */
 function importFloor(scene: CommandScene, tenant: TenantRow, book: BookRow, command: CommandOf<"importFloor">): Effect {
   if (tenant.importingAt === undefined || command.floor > tenant.importedThrough!) return UNKNOWN;
@@ -311,8 +386,21 @@ function importFloor(scene: CommandScene, tenant: TenantRow, book: BookRow, comm
 function raiseFloor(scene: CommandScene, book: BookRow, tag: string | undefined, floor: number): Effect {
   const { catalog, tenant, seq: trimmedAt } = scene;
   noteDeath(scene);
-  if (tag === undefined) scene.refunds.add(tenant, book, floor);
-  else catalog.tagFloors.set(streamKey(tenant, book.id, tag), { floor, trimmedAt });
+  beforeRemoval(scene, book, tag);
+  if (tag === undefined) {
+    scene.refunds.add(tenant, book, floor);
+  } else {
+    addDeadBytes(catalog, bytesOfTag(scene, book, tag, floor));
+    catalog.tagFloors.set(streamKey(tenant, book.id, tag), { floor, trimmedAt });
+  }
   putBook(scene, tag === undefined ? { ...book, floor, trimmedAt } : { ...book, hasTagFloors: true }, book);
   return { floor };
+}
+
+/** The most that a trim of the tag can kill. Too many records to add up now count as more than any limit. */
+function bytesOfTag({ catalog, postings, tenant }: CommandScene, book: BookRow, tag: string, through: number): number {
+  const stream = streamKey(tenant, book.id, tag);
+  const after = catalog.floorOf(tenant, book, tag);
+  const found = postings.search({ stream, after, before: through + 1, backward: false, limit: MOST_MEASURED_POSTINGS });
+  return found.length < MOST_MEASURED_POSTINGS ? found.reduce((sum, { size }) => sum + size, 0) : Infinity;
 }

@@ -4,6 +4,7 @@ import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../wire/limits.ts";
 import type { Outcome, Refusal } from "../../wire/requests.ts";
 import type { Condition, DecodedAppends } from "../frame-header.ts";
 import type { BookRow, Catalog, KeptVerdict, OriginRow, ProducerRow, TenantRow } from "./catalog.ts";
+import { noteAppend } from "./deadlines.ts";
 import type { Ends } from "./ends.ts";
 import { keyOfId, keyOfSeq, nameOfKey, streamKey, WHOLE_TENANT } from "./keys.ts";
 import { addOrigins } from "./origins.ts";
@@ -147,7 +148,9 @@ class Appends {
   /** Groups' books are left out of the cache, so that no name found there needs a second look. */
   private findId(book: number): number {
     const { frame, scene } = this;
-    const id = this.rowOf(book)?.id ?? 0;
+    const row = this.rowOf(book);
+    const id = row?.id ?? 0;
+    if (row !== undefined) noteAppend(scene.catalog, scene.tenant, row, scene.first);
     if (isProgressBook(frame.nameKey(book))) this.progressBooks.add(book);
     else if (id !== 0) scene.catalog.bookIds.set(scene.tenant, frame.nameBytes(book), id);
     return id;

@@ -15,6 +15,11 @@
  *   o tenant:4 seq:7              an imported frame, by its last old seq
  *   v tenant:4 seq:7              the same, by its first slot
  *   l tenant:4 seq:7              a trim, by its own seq, that took postings out of the tenant's streams
+ *   c tenant:4 book:4             a book whose deadline may be out of date; for book 0, all the tenant's books
+ *   a tenant:4 book:4             a book's deadline: when retention next has something to trim
+ *   e time:7 tenant:4 book:4      the same, by time
+ *   y time:7 tenant:4 id          a token, by its expiry
+ *   g tenant:4                    a tenant that may have dead rows, for the next purge
  *   q segment:7 number:7          a block of batches, by its last one
  *   p seq:7                       a block of places, by its last seq
  *   r run:4 stream seq:7          a block of postings, by its last one

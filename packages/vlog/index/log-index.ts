@@ -16,6 +16,7 @@ import { Postings } from "./postings.ts";
 import { Refunds } from "./refunds.ts";
 import type { IndexStore } from "./store.ts";
 import { TagCounts } from "./tag-counts.ts";
+import { addDeadBytes } from "./usage.ts";
 
 /** What the index decided about one frame. A problem is about all of it. */
 export type Decision = { judgement: Judgement } | { effect: Effect } | { problem: Problem };
@@ -42,7 +43,8 @@ export const FLUSH_LIMITS: FlushLimits = {
 const MAX_STEADY_STEP_MS = 3_600_000;
 /** A forward step of the clock by more than this is not believed until the admin confirms it. */
 export const LEAP_MS: number = 31 * 24 * 3_600_000;
-const PRODUCERS_SWEPT_A_FLUSH = 2000;
+const FLUSH_ROW_BYTES = 8 * 1024 * 1024;
+const PRODUCERS_SWEPT_A_FLUSH = 16;
 const MALFORMED: Decision = { problem: { code: "invalid", message: "the frame's header is malformed" } };
 
 /** Fully rewritten for each frame, and folding never waits, so all indexes can share one. */
@@ -105,9 +107,9 @@ export class LogIndex {
     this.flushedMs = host.monotonicMs();
   }
 
-  /** Changes whenever more may have died. */
+  /** Changes whenever enough more may have died to be worth looking for. */
   get deathsVersion(): number {
-    return this.catalog.facts.diedAt + (this.state.checkpoints.at(-1)?.namedAt ?? 0);
+    return this.catalog.facts.reclaimableAt + (this.state.checkpoints.at(-1)?.namedAt ?? 0);
   }
 
   /** To be called for each entry, before its batches are folded. */
@@ -138,13 +140,21 @@ export class LogIndex {
     }
     this.position = end;
     this.places.add({ ...place, tenants: [...tenants] });
-    if (this.postings.fresh.records - recordsBefore + commands < slots) this.catalog.facts.diedAt = end;
+    if (this.postings.fresh.records - recordsBefore + commands < slots) {
+      this.catalog.facts.diedAt = end;
+      addDeadBytes(this.catalog, bodyBytes);
+    }
     return decisions;
   }
 
   /** Whether folding should wait for the flush under way, to keep memory bounded. */
   get isOverfull(): boolean {
     return this.isFlushing && this.fullness() >= 1.5;
+  }
+
+  /** Whether background work should wait for a flush before it changes more rows. */
+  get isFull(): boolean {
+    return this.rowFullness() >= 1;
   }
 
   /** Asks for a flush at the next chance. Returns the way to tell when all that the index has now is stored. */
@@ -156,7 +166,10 @@ export class LogIndex {
   /** Only between entries. `force` flushes whatever there is. Says whether a flush is under way. */
   flushIfDue(force: boolean = false): boolean {
     const isDemanded = this.flushes.demanded > this.flushes.begun;
-    const isStale = isDemanded || this.state.position > this.flushedPosition || this.postings.hasRetiredRuns;
+    // A start can redo what background work did, so a stop does not wait for its rows.
+    const hasRows = !force && this.rowFullness() > 0;
+    const hasMoved = this.state.position > this.flushedPosition;
+    const isStale = isDemanded || hasMoved || hasRows || this.postings.hasRetiredRuns;
     if (this.isFlushing || !isStale) return this.isFlushing;
     // The first flush comes at once, because it is what ties the directory to its cluster.
     const isOld = this.flushedPosition === 0 || this.host.monotonicMs() - this.flushedMs >= this.limits.ageMs;
@@ -170,7 +183,7 @@ export class LogIndex {
     const kind = content.u8();
     if (kind === COMMAND && slots === 1) {
       const effect = applyCommand(
-        { catalog, postings, refunds, tenant, seq: this.position + 1, time },
+        { catalog, postings, refunds, tagCounts, tenant, seq: this.position + 1, time },
         textOf(content.rest()),
       );
       // Nobody can be waiting on what was only just made.
@@ -219,14 +232,22 @@ export class LogIndex {
   private fullness(): number {
     const { limits } = this;
     const { fresh } = this.postings;
-    const rows = this.catalog.tables.reduce((sum, table) => sum + table.unflushed, 0);
     const steps = Math.max(this.places.unflushed, this.state.position - this.flushedPosition);
     return Math.max(
       fresh.postings / limits.postings,
       fresh.streamCount / limits.streams,
-      rows / limits.rows,
+      this.rowFullness(),
       steps / limits.steps,
     );
+  }
+
+  private rowFullness(): number {
+    let [rows, bytes] = [0, 0];
+    for (const table of this.catalog.tables) {
+      rows += table.unflushed;
+      bytes += table.unflushedBytes;
+    }
+    return Math.max(rows / this.limits.rows, bytes / FLUSH_ROW_BYTES);
   }
 
   private flush(): void {
@@ -254,7 +275,7 @@ export class LogIndex {
   private sweepProducers(): void {
     const { producers } = this.catalog;
     const forgotten: string[] = [];
-    // In step with what is added, so that sweeping keeps up at any rate.
+    // In step with what is added, so that sweeping keeps up at any rate and idle producers cost nothing.
     let left = PRODUCERS_SWEPT_A_FLUSH + 2 * producers.unflushed;
     producers.scan("", this.sweptTo, (key, producer) => {
       if (isForgotten(producer, this.steadyTime)) forgotten.push(key);

@@ -2,7 +2,7 @@ import type { Host } from "../../log/ports.ts";
 import type { BookRow, Catalog, RefundRow } from "./catalog.ts";
 import { idOfKey, keyOfId, keyOfSeq, streamKey } from "./keys.ts";
 import type { Postings } from "./postings.ts";
-import { addUsage, isProgressBook } from "./usage.ts";
+import { addDeadBytes, addUsage, isProgressBook } from "./usage.ts";
 
 const SLICE_POSTINGS = 16_384;
 
@@ -21,7 +21,7 @@ export class Refunds {
     this.host = host;
     this.catalog = catalog;
     this.postings = postings;
-    if (this.first("") !== undefined) this.start();
+    if (this.catalog.refunds.first() !== undefined) this.start();
   }
 
   get isSettled(): boolean {
@@ -29,7 +29,7 @@ export class Refunds {
   }
 
   isOwed(tenant: number): boolean {
-    return this.isWorking && this.first(keyOfId(tenant)) !== undefined;
+    return this.isWorking && this.catalog.refunds.first(keyOfId(tenant)) !== undefined;
   }
 
   /** Calls back, perhaps at once, when the tenant's stored bytes are exact. */
@@ -38,9 +38,11 @@ export class Refunds {
     else done();
   }
 
-  /** For the records past the book's present floor, up to `through`. */
-  add(tenant: number, book: BookRow, through: number): void {
-    const rest = this.refund(tenant, book.id, { after: book.floor, through, isProgress: isProgressBook(book.name) });
+  /** For the records past the book's present floor, up to `through`. The `books` of one command share one slice. */
+  add(tenant: number, book: BookRow, through: number, books: number = 1): void {
+    if (through === book.floor) return;
+    const row = { after: book.floor, through, isProgress: isProgressBook(book.name) };
+    const rest = this.refund(tenant, book.id, row, Math.ceil(SLICE_POSTINGS / books));
     if (rest === undefined) return;
     this.catalog.refunds.set(keyOfId(tenant) + keyOfId(book.id) + keyOfSeq(through), rest);
     this.start();
@@ -52,7 +54,7 @@ export class Refunds {
   }
 
   private work(): void {
-    const found = this.first("");
+    const found = this.catalog.refunds.first();
     this.isWorking = false;
     if (found !== undefined) {
       const [key, row] = found;
@@ -63,22 +65,22 @@ export class Refunds {
   }
 
   /** Refunds one slice, and returns what is left. */
-  private refund(tenant: number, book: number, row: RefundRow): RefundRow | undefined {
+  private refund(
+    tenant: number,
+    book: number,
+    row: RefundRow,
+    postings: number = SLICE_POSTINGS,
+  ): RefundRow | undefined {
     if (this.catalog.tenant(tenant) === undefined) return undefined;
     const stretch = { stream: streamKey(tenant, book), after: row.after, before: row.through + 1, backward: false };
-    let [after, bytes, left] = [row.after, 0, SLICE_POSTINGS];
+    let [after, bytes, left] = [row.after, 0, postings];
     const isWhole = this.postings.scan(stretch, (seq, size) => {
       after = seq;
       bytes += size;
       return --left > 0;
     });
     addUsage(this.catalog, tenant, { storedBytes: -bytes, progressBytes: row.isProgress ? -bytes : 0 });
+    addDeadBytes(this.catalog, bytes);
     return isWhole ? undefined : { ...row, after };
-  }
-
-  private first(prefix: string): [key: string, row: RefundRow] | undefined {
-    let found: [string, RefundRow] | undefined;
-    this.catalog.refunds.scan(prefix, "", (key, row) => !(found = [key, row]));
-    return found;
   }
 }

@@ -4,19 +4,20 @@ import type { Problem } from "../../wire/errors.ts";
 
 export const BEING_IMPORTED: Problem = { code: "unavailable", message: "the tenant is being imported; try again" };
 
-const CURES: Record<keyof Quota, string> = {
+const CURES: Record<keyof Quota | "tokens", string> = {
   appendBytesPerSecond: "append more slowly",
   appendRecordsPerSecond: "append more slowly",
   readBytesPerSecond: "read more slowly",
   storedBytes: "trim or delete a book",
   books: "delete a book (hidden ones count too)",
   tags: "use tags that are in use already, or trim some",
+  tokens: "revoke a token, or give tokens an expiry",
   producers: "share a client and use fewer idempotency keys (each counts for a day)",
   subscriptions: "end a subscription",
   waitingBytes: "await earlier appends",
 };
 
-export function overQuota(field: keyof Quota, limit: number): Problem {
+export function overQuota(field: keyof typeof CURES, limit: number): Problem {
   const cure = limit === 0 ? "" : `${CURES[field]}, or `;
   const message = `the tenant's quota ${field} of ${limit} does not allow this; ${cure}ask the admin to raise it`;
   return { code: "quota_exceeded", message, field, limit };

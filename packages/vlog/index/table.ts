@@ -13,23 +13,35 @@ const ROW_OVERHEAD_BYTES = 200;
 /** More new keys than this are quicker to sort in than to insert one by one. */
 const MOST_INSERTS = 256;
 
+/** About how many bytes a row has beyond those that every row of its table has. */
+type Weigh<Row> = (row: Row) => number;
+
 /** Changes that the store does not have yet, in key order when asked. */
 class Changes<Row> {
   readonly rows: Map<string, Row | typeof ABSENT> = new Map();
+  bytes: number = 0;
   private sorted: string[] = [];
-  private readonly unsorted: string[] = [];
+  private unsorted: string[] = [];
 
-  set(key: string, row: Row | typeof ABSENT): void {
-    if (!this.rows.has(key)) this.unsorted.push(key);
+  set(key: string, row: Row | typeof ABSENT, weigh: Weigh<Row> | undefined): void {
+    const old = this.rows.get(key);
+    if (old === undefined) this.unsorted.push(key);
+    if (weigh !== undefined) this.bytes += (row ? weigh(row) : 0) - (old ? weigh(old) : 0);
     this.rows.set(key, row);
   }
 
-  /** The changed keys from `from` up to `to`. */
-  between(from: string, to: string): string[] {
-    const added = this.unsorted.splice(0);
-    if (added.length > MOST_INSERTS) this.sorted = [...this.sorted, ...added].sort();
+  /** The first changed key from `from` on, or `end` if that is lower. */
+  first(from: string, end: string): string {
+    if (this.unsorted.length > 0) this.sortIn();
+    const key = this.sorted[this.indexOf(from)];
+    return key !== undefined && key < end ? key : end;
+  }
+
+  private sortIn(): void {
+    const added = this.unsorted;
+    this.unsorted = [];
+    if (added.length > MOST_INSERTS) this.sorted = this.sorted.concat(added).sort();
     else for (const key of added) this.sorted.splice(this.indexOf(key), 0, key);
-    return this.sorted.slice(this.indexOf(from), this.indexOf(to));
   }
 
   private indexOf(key: string): number {
@@ -42,11 +54,14 @@ export class Table<Row extends object> {
   private readonly store: IndexStore;
   private readonly prefix: string;
   private readonly cache: LRUCache<string, Row | typeof ABSENT>;
+  private readonly weigh: Weigh<Row> | undefined;
   private fresh: Changes<Row> = new Changes();
   /** Those of the flush under way. */
   private frozen: Changes<Row> = new Changes();
 
-  constructor(store: IndexStore, prefix: string, cacheBytes: number) {
+  /** `weigh` is for a table whose rows can be large. */
+  constructor(store: IndexStore, prefix: string, cacheBytes: number, weigh?: Weigh<Row>) {
+    this.weigh = weigh;
     this.store = store;
     this.prefix = prefix;
     this.cache = new LRUCache({ maxSize: cacheBytes });
@@ -56,12 +71,16 @@ export class Table<Row extends object> {
     return this.fresh.rows.size;
   }
 
+  get unflushedBytes(): number {
+    return this.fresh.bytes;
+  }
+
   get(key: string): Row | undefined {
     return (this.changed(key) ?? this.cache.get(key) ?? this.load(key)) || undefined;
   }
 
   set(key: string, row: Row | undefined): void {
-    this.fresh.set(key, row ?? ABSENT);
+    this.fresh.set(key, row ?? ABSENT, this.weigh);
     this.cache.delete(key);
   }
 
@@ -70,12 +89,12 @@ export class Table<Row extends object> {
     const start = from > prefix ? from : prefix;
     const end = prefix + LAST_BYTE.repeat(32);
     if (start >= end) return;
-    const changed = [...new Set([...this.frozen.between(start, end), ...this.fresh.between(start, end)])].sort();
-    let next = 0;
+    const changedFrom = (key: string): string => this.fresh.first(key, this.frozen.first(key, end));
+    let next = changedFrom(start);
     const visitChangedThrough = (last: string): boolean => {
-      for (; next < changed.length && changed[next]! <= last; next++) {
-        const row = this.changed(changed[next]!);
-        if (row && !visit(changed[next]!, row)) return false;
+      for (; next <= last && next < end; next = changedFrom(`${next}\0`)) {
+        const row = this.changed(next);
+        if (row && !visit(next, row)) return false;
       }
       return true;
     };
@@ -88,11 +107,17 @@ export class Table<Row extends object> {
     if (goesOn) visitChangedThrough(end);
   }
 
-  /** All the rows, so many at a time. The table may change between two slices. */
-  *slices(size: number): Generator<[key: string, row: Row][]> {
-    for (let from: string | undefined = ""; from !== undefined;) {
+  first(prefix: string = "", from: string = ""): [key: string, row: Row] | undefined {
+    let found: [string, Row] | undefined;
+    this.scan(prefix, from, (key, row) => !(found = [key, row]));
+    return found;
+  }
+
+  /** The rows that `scan` would visit, so many at a time. The table may change between two slices. */
+  *slices(size: number, prefix: string = "", start: string = ""): Generator<[key: string, row: Row][]> {
+    for (let from: string | undefined = start; from !== undefined;) {
       const rows: [key: string, row: Row][] = [];
-      this.scan("", from, (key, row) => rows.push([key, row]) < size);
+      this.scan(prefix, from, (key, row) => rows.push([key, row]) < size);
       from = rows.length < size ? undefined : `${rows.at(-1)![0]}\0`;
       yield rows;
     }

@@ -18,28 +18,38 @@ export function hasTag(scene: Omit<TagScene, "host">, tenant: number, book: Book
   return scene.postings.last(streamKey(tenant, book.id, tag), scene.catalog.floorOf(tenant, book, tag)) > 0;
 }
 
+/** What a count under way needs, to see the tenant as it was when the count began. */
+interface Snapshot {
+  /** The tenant's last seq. */
+  through: number;
+  rewrites: number;
+  /** The tags that were found in memory. Runs may have them too. */
+  recent: Set<string>;
+  /** What trims and deletions have replaced since: books by id, and tags' floors by stream. */
+  books: Map<number, BookRow>;
+  floors: Map<string, number>;
+}
+
 /** The tags in use in one tenant's books. It is counted once from the postings, and the fold then tells it of each tag. */
 export class TagCount {
+  /** Those that were in use when the count began, and those that have come into use since. */
   private counted: number = 0;
-  /** While counting: the tags that were found in memory, or have come since. Runs may have them too. */
-  private recent: Set<string> | undefined = new Set();
+  private added: number = 0;
+  private snapshot: Snapshot | undefined;
   private readonly waiting: (() => void)[] = [];
   private readonly scene: TagScene;
   private readonly tenant: number;
-  private readonly diedAt: number | undefined;
+  private diedAt: number | undefined;
 
   constructor(scene: TagScene, tenant: number) {
     this.scene = scene;
     this.tenant = tenant;
-    this.diedAt = scene.catalog.tenant(tenant)?.diedAt;
-    for (const [stream, last] of scene.postings.endsInMemory(keyOfId(tenant))) {
-      if (this.isInUse(stream, last)) this.recent!.add(stream);
-    }
-    this.countFrom(streamKey(tenant, WHOLE_TENANT + 1));
+    this.begin();
   }
 
+  /** Exact, or too high if the count is stale. */
   get tags(): number | undefined {
-    return this.recent === undefined ? this.counted : undefined;
+    return this.snapshot === undefined ? this.counted + this.added : undefined;
   }
 
   /** Whether a trim may have ended some of them. */
@@ -47,35 +57,61 @@ export class TagCount {
     return this.scene.catalog.tenant(this.tenant)?.diedAt !== this.diedAt;
   }
 
-  /** Calls back, perhaps at once. */
+  /** Calls back, perhaps at once, with the exact count of now or, if that is not known, of when the count began. */
   whenCounted(done: (tags: number) => void): void {
-    if (this.recent === undefined) done(this.counted);
-    else this.waiting.push(() => done(this.counted));
+    if (this.snapshot === undefined) done(this.isStale ? this.counted : this.counted + this.added);
+    else this.waiting.push(() => this.whenCounted(done));
   }
 
   /** Before a record is posted under the tag. */
   use(book: BookRow, tag: string): void {
-    if (hasTag(this.scene, this.tenant, book, tag)) return;
-    if (this.recent === undefined) this.counted++;
-    else this.recent.add(streamKey(this.tenant, book.id, tag));
+    if (!hasTag(this.scene, this.tenant, book, tag)) this.added++;
+  }
+
+  beforeRemoval(book: BookRow, tag: string | undefined): void {
+    if (this.snapshot === undefined) return;
+    const { books, floors } = this.snapshot;
+    if (!books.has(book.id)) books.set(book.id, book);
+    if (tag === undefined) return;
+    const stream = streamKey(this.tenant, book.id, tag);
+    if (!floors.has(stream)) floors.set(stream, this.scene.catalog.floorOf(this.tenant, books.get(book.id)!, tag));
+  }
+
+  private begin(): void {
+    const { catalog, postings } = this.scene;
+    const through = postings.last(streamKey(this.tenant, WHOLE_TENANT), 0);
+    const recent = new Set<string>();
+    this.snapshot = { through, rewrites: postings.rewrites, recent, books: new Map(), floors: new Map() };
+    this.diedAt = catalog.tenant(this.tenant)?.diedAt;
+    for (const [stream, last] of postings.endsInMemory(keyOfId(this.tenant))) {
+      if (this.wasInUse(stream, last)) recent.add(stream);
+    }
+    this.counted = recent.size;
+    this.added = 0;
+    this.countFrom(streamKey(this.tenant, WHOLE_TENANT + 1));
   }
 
   private countFrom(from: string): void {
-    const recent = this.recent!;
-    const ends = this.scene.postings.endsInRuns(keyOfId(this.tenant), from, SLICE_CHUNKS);
-    for (const [stream, last] of ends) if (!recent.has(stream) && this.isInUse(stream, last)) this.counted++;
+    const { postings, host } = this.scene;
+    const { recent, rewrites } = this.snapshot!;
+    // A purge has taken postings that the snapshot needs.
+    if (postings.rewrites !== rewrites && this.isStale) return this.begin();
+    const ends = postings.endsInRuns(keyOfId(this.tenant), from, SLICE_CHUNKS);
+    for (const [stream, last] of ends) if (!recent.has(stream) && this.wasInUse(stream, last)) this.counted++;
     const reached = [...ends.keys()].at(-1);
-    if (reached !== undefined) return this.scene.host.later(() => this.countFrom(reached + LAST_BYTE));
-    this.counted += recent.size;
-    this.recent = undefined;
+    if (reached !== undefined) return host.later(() => this.countFrom(reached + LAST_BYTE));
+    this.snapshot = undefined;
     for (const wake of this.waiting.splice(0)) wake();
   }
 
-  private isInUse(stream: string, last: number): boolean {
-    const { catalog } = this.scene;
-    const tag = tagOfStream(stream);
-    const book = tag === "" ? undefined : catalog.bookById(this.tenant, idOfKey(stream, 4));
-    return book !== undefined && last > catalog.floorOf(this.tenant, book, tag);
+  private wasInUse(stream: string, last: number): boolean {
+    const { catalog, postings } = this.scene;
+    const { through, books, floors } = this.snapshot!;
+    const [id, tag] = [idOfKey(stream, 4), tagOfStream(stream)];
+    const book = tag === "" ? undefined : (books.get(id) ?? catalog.bookById(this.tenant, id));
+    if (book === undefined) return false;
+    const floor = floors.get(stream) ?? catalog.floorOf(this.tenant, book, tag);
+    return last > through ? postings.last(stream, floor, through + 1) > 0 : last > floor;
   }
 }
 
@@ -97,6 +133,11 @@ export class TagCounts {
     if (count === undefined || isLimited || count.tags === undefined) return count;
     this.counts.delete(tenant);
     return undefined;
+  }
+
+  /** For the fold: before a trim of the book or of one tag of it, and before the book's deletion. */
+  beforeRemoval(tenant: number, book: BookRow, tag: string | undefined): void {
+    this.counts.peek(tenant)?.beforeRemoval(book, tag);
   }
 
   /** The count as it stands, which may be stale or under way. */

@@ -6,6 +6,8 @@ import type { Catalog, StoredBookSettings, TenantRow, UsageRow } from "./catalog
 import { keyOfId } from "./keys.ts";
 
 const HOUR_MS = 3_600_000;
+const RECLAIMABLE_SHARE = 1 / 256;
+const RECLAIMABLE_BYTES = 16 * 1024 * 1024;
 const NO_QUOTA: Quota = {};
 const UNUSED: UsageRow = {
   appendedRecords: 0,
@@ -33,6 +35,7 @@ export function usageOf(catalog: Catalog, tenant: number): UsageRow {
 
 export function addUsage(catalog: Catalog, tenant: number, amounts: Amounts, producers?: UsageRow["producers"]): void {
   const old = usageOf(catalog, tenant);
+  catalog.facts.storedBytes += amounts.storedBytes ?? 0;
   catalog.usage.set(keyOfId(tenant), {
     appendedRecords: old.appendedRecords + (amounts.appendedRecords ?? 0),
     appendedBytes: old.appendedBytes + (amounts.appendedBytes ?? 0),
@@ -44,6 +47,17 @@ export function addUsage(catalog: Catalog, tenant: number, amounts: Amounts, pro
     tokens: old.tokens + (amounts.tokens ?? 0),
     producers: producers ?? old.producers,
   });
+}
+
+/**
+ * After `facts.diedAt` has moved. Storage looks for dead records in all its files, so it is only told once enough
+ * have died to be worth that.
+ */
+export function addDeadBytes({ facts }: Catalog, bytes: number): void {
+  facts.deadBytes += bytes;
+  if (facts.deadBytes < Math.min(facts.storedBytes * RECLAIMABLE_SHARE, RECLAIMABLE_BYTES)) return;
+  facts.deadBytes = 0;
+  facts.reclaimableAt = facts.diedAt;
 }
 
 export function metadataBytesOf(settings: StoredBookSettings | undefined): number {

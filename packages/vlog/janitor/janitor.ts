@@ -3,13 +3,15 @@ import type { Segment } from "../../log/state.ts";
 import { type Task, wait } from "../../log/task.ts";
 import { takeCheckpoint } from "./checkpoint.ts";
 import { flushed, purge } from "./purge.ts";
-import { RetentionSweep } from "./retention.ts";
+import { Retention } from "./retention.ts";
 import type { JanitorScene } from "./scene.ts";
 import { survey } from "./survey.ts";
 
 /** About what a checkpoint frees for each record and each entry: a share of a header, and the entry itself. */
 const FREED_A_RECORD = 6;
 const FREED_AN_ENTRY = 200;
+/** A checkpoint copies every tenant's rows, so the larger the index is, the more entries must pay for it. */
+const MOST_BYTES_AN_ENTRY = 1000;
 const SLICE_MS = 10;
 /** A flood fills files, and other tenants should not wait while those are surveyed. */
 const SHARED_SLICE_MS = 0.25;
@@ -36,7 +38,7 @@ export class Janitor {
   /** Once the index has caught up. */
   start(): void {
     const { tasks } = this.scene;
-    tasks.run(new RetentionSweep(this.scene).run(() => this.isChosen));
+    tasks.run(new Retention(this.scene, () => this.isChosen).run());
     tasks.run(this.keepIndex());
     tasks.run(this.dropSegments());
   }
@@ -108,7 +110,10 @@ export class Janitor {
     const last = state.checkpoints.at(-1);
     const entries = state.position - (last?.namedAt ?? 0);
     const freed = FREED_A_RECORD * (state.seq - (last?.namedSeq ?? 0)) + FREED_AN_ENTRY * entries;
-    return entries > limits.entries || freed > Math.max(limits.freedBytes, last?.bytes ?? 0);
+    const bytes = last?.bytes ?? 0;
+    return (
+      entries > Math.max(limits.entries, bytes / MOST_BYTES_AN_ENTRY) || freed > Math.max(limits.freedBytes, bytes)
+    );
   }
 
   private *dropSegments(): Task {

@@ -2,14 +2,15 @@ import { type Task, wait } from "../../log/task.ts";
 import { ByteWriter } from "../../wire/bytes.ts";
 import { type Chunk, decodePostings, writePosting } from "../index/block.ts";
 import { type BookRow, Catalog, SYSTEM_TENANT, trimSeqOf } from "../index/catalog.ts";
+import { expiryKey, setDeadline } from "../index/deadlines.ts";
 import { idOfKey, isTenantStream, keyOfId, keyOfSeq } from "../index/keys.ts";
 import type { Posting } from "../index/posting.ts";
 import type { Table } from "../index/table.ts";
 import type { JanitorScene } from "./scene.ts";
 
-const SLICE_ROWS = 2000;
+const SLICE_ROWS = 500;
 
-type Rows<Row extends object> = Pick<Table<Row>, "slices" | "set" | "unflushed">;
+type Rows<Row extends object> = Pick<Table<Row>, "slices" | "set">;
 
 /** Takes what is dead out of the index. No verdict depends on any of it, so each gateway does this in its own time. */
 export function* purge(scene: JanitorScene): Task {
@@ -17,8 +18,8 @@ export function* purge(scene: JanitorScene): Task {
   const position = index.position;
   yield* flushed(scene);
   yield* purgePostings(scene);
-  yield* purgeRows(scene);
-  yield* purgePlaces(scene);
+  yield* purgeRows(scene, position);
+  if (index.state.droppedAt >= index.purgedAt) yield* purgePlaces(scene);
   index.purgedAt = position;
   yield* flushed(scene);
   yield* scene.tasks.until(() => !index.postings.isRemoving);
@@ -27,6 +28,12 @@ export function* purge(scene: JanitorScene): Task {
 /** Waits until the store has all that the index has now. */
 export function* flushed({ index, tasks }: JanitorScene): Task {
   yield* tasks.until(index.demandFlush());
+}
+
+/** Between two slices of work on rows: lets requests have a turn, and keeps the rows that wait for a flush bounded. */
+export function* pause({ index, tasks }: Pick<JanitorScene, "index" | "tasks">): Task {
+  yield* tasks.breathe();
+  yield* tasks.until(() => !index.isFull);
 }
 
 function* purgePostings({ index, store, tasks }: JanitorScene): Task {
@@ -102,47 +109,57 @@ class Sieve {
   }
 }
 
-function* purgeRows(scene: JanitorScene): Task {
+/** Visits only the tenants that have trimmed or deleted something. Those that did so after `position` stay listed. */
+function* purgeRows(scene: JanitorScene, position: number): Task {
   const { catalog } = scene.index;
-  const isOrphan = (key: string): boolean => catalog.tenant(idOfKey(key, 0)) === undefined;
-  const tables: Rows<object>[] = [
-    catalog.tokens,
-    catalog.books,
-    catalog.bookNames,
-    catalog.producers,
-    catalog.origins,
-    catalog.imports,
-  ];
-  for (const table of tables) yield* removeWhere(scene, table, isOrphan);
-  yield* purgeLosses(scene);
-  yield* removeWhere(scene, catalog.tagFloors, (key, { floor }) => {
-    return isOrphan(key) || floor <= (catalog.bookById(idOfKey(key, 0), idOfKey(key, 4))?.floor ?? Infinity);
+  for (const deaths of catalog.deaths.slices(SLICE_ROWS)) {
+    for (const [key] of deaths) {
+      const tenant = idOfKey(key, 0);
+      const row = catalog.deaths.get(key)!;
+      yield* catalog.tenant(tenant) === undefined ? purgeDeleted(scene, tenant) : purgeTrimmed(scene, tenant);
+      if (row.seq <= position && catalog.deaths.get(key)!.seq === row.seq) catalog.deaths.set(key, undefined);
+      yield* pause(scene);
+    }
+  }
+}
+
+function* purgeDeleted(scene: JanitorScene, tenant: number): Task {
+  const { catalog } = scene.index;
+  yield* forEachRow(scene, catalog.tokens, tenant, (key, token) => {
+    catalog.tokens.set(key, undefined);
+    if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(tenant, token), undefined);
+  });
+  yield* forEachRow(scene, catalog.deadlines, tenant, (key) =>
+    setDeadline(catalog, tenant, idOfKey(key, 4), undefined),
+  );
+  const { books, bookNames, producers, origins, imports, losses, tagFloors } = catalog;
+  const tables: Rows<object>[] = [books, bookNames, producers, origins, imports, losses, tagFloors];
+  for (const table of tables) yield* forEachRow(scene, table, tenant, (key) => table.set(key, undefined));
+}
+
+function* purgeTrimmed(scene: JanitorScene, tenant: number): Task {
+  const { catalog } = scene.index;
+  // A book's latest loss stands for its earlier ones.
+  const latest = new Map<number, string>();
+  yield* forEachRow(scene, catalog.losses, tenant, (key, { book }) => {
+    const dead = catalog.bookById(tenant, book) === undefined ? key : latest.get(book);
+    if (dead !== undefined) catalog.losses.set(dead, undefined);
+    latest.set(book, key);
+  });
+  yield* forEachRow(scene, catalog.tagFloors, tenant, (key, { floor }) => {
+    if (floor <= (catalog.bookById(tenant, idOfKey(key, 4))?.floor ?? Infinity)) catalog.tagFloors.set(key, undefined);
   });
 }
 
-/** A book's latest loss stands for its earlier ones. */
-function* purgeLosses(scene: JanitorScene): Task {
-  const { catalog } = scene.index;
-  const latest = new Map<string, string>();
-  yield* removeWhere(scene, catalog.losses, (key, { book }) => {
-    const tenant = idOfKey(key, 0);
-    if (catalog.tenant(tenant) === undefined || catalog.bookById(tenant, book) === undefined) return true;
-    const earlier = latest.get(keyOfId(tenant) + keyOfId(book));
-    if (earlier !== undefined) catalog.losses.set(earlier, undefined);
-    latest.set(keyOfId(tenant) + keyOfId(book), key);
-    return false;
-  });
-}
-
-function* removeWhere<Row extends object>(
+function* forEachRow<Row extends object>(
   scene: JanitorScene,
   table: Rows<Row>,
-  isDead: (key: string, row: Row) => boolean,
+  tenant: number,
+  visit: (key: string, row: Row) => void,
 ): Task {
-  for (const rows of table.slices(SLICE_ROWS)) {
-    for (const [key, row] of rows) if (isDead(key, row)) table.set(key, undefined);
-    if (table.unflushed > 5 * SLICE_ROWS) yield* flushed(scene);
-    yield* scene.tasks.breathe();
+  for (const rows of table.slices(SLICE_ROWS, keyOfId(tenant))) {
+    for (const [key, row] of rows) visit(key, row);
+    if (rows.length === SLICE_ROWS) yield* pause(scene);
   }
 }
 

@@ -1,146 +1,257 @@
 import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import { type Task, wait } from "../../log/task.ts";
-import type { Retention } from "../../wire/calls.ts";
-import { HIDDEN_MARK } from "../../wire/names.ts";
 import { commandPart } from "../frame-header.ts";
-import type { BookRow, Leap } from "../index/catalog.ts";
-import { idOfKey, streamKey } from "../index/keys.ts";
+import type { BookRow, Leap, ReviewRow } from "../index/catalog.ts";
+import type { Command } from "../index/commands.ts";
+import { AT_ONCE, keyOfTime, retentionOf, setDeadline, TIME_BYTES, withoutLeaps } from "../index/deadlines.ts";
+import { idOfKey, keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "../index/keys.ts";
 import { Timeline } from "../index/origins.ts";
 import type { Posting } from "../index/posting.ts";
+import type { Table } from "../index/table.ts";
+import { pause } from "./purge.ts";
 import type { JanitorScene } from "./scene.ts";
 
-const SLICE_BOOKS = 500;
+const SLICE_ROWS = 64;
 const SLICE_POSTINGS = 16_384;
-/** A sweep rests this many times as long as it took, so that a million books cost little. */
+/** How many books of a tenant whose default has changed are reviewed in a round, before other tenants have their turn. */
+const BOOKS_A_ROUND = 2048;
+const MOST_UNANSWERED = 512;
+/** A round rests this many times as long as its reviews took, which bounds what tenants can make them cost. */
 const REST_FACTOR = 4;
+const MAX_REST_MS = 10_000;
 /** An idle log gets an entry this often, so that a month of quiet is not taken for a leap of the clock. */
 const KEEP_TIME_MS = 24 * 3600 * 1000;
 
-/** The bytes of a book's records between two seqs. */
+/** The newest records of a book that fit a limit: those between two seqs. */
 interface Measure {
+  limit: number;
   after: number;
   through: number;
   bytes: number;
+  /** The count of purges when it was taken. */
+  rewrites: number;
 }
 
-/** Enforces retention by appending ordinary trims. Two gateways that both do so do no harm. */
-export class RetentionSweep {
+/**
+ * Keeps books' deadlines level with the fold (see `index/deadlines.ts`). On the janitor it also appends ordinary trims
+ * and revocations for the books and tokens that are due. Two gateways that both do so do no harm.
+ */
+export class Retention {
   private readonly scene: JanitorScene;
+  private readonly isJanitor: () => boolean;
   private readonly measures: LRUCache<string, Measure> = new LRUCache({ max: 100_000 });
   /** A log time, and when it was first seen here. */
   private seen: { time: number; atMs: number } | undefined;
   private warnedOf: number = 0;
+  private unanswered: number = 0;
 
-  constructor(scene: JanitorScene) {
+  constructor(scene: JanitorScene, isJanitor: () => boolean) {
     this.scene = scene;
+    this.isJanitor = isJanitor;
   }
 
-  *run(isJanitor: () => boolean): Task {
-    const { host, tasks, timing, index } = this.scene;
-    for (let restMs = 0; ;) {
-      yield* tasks.sleep(Math.max(restMs, 5 * timing.heartbeatMs));
-      yield* tasks.until(isJanitor);
+  *run(): Task {
+    const { host, tasks, timing } = this.scene;
+    for (let restMs = 5 * timing.heartbeatMs; ;) {
+      yield* tasks.sleep(restMs);
+      if (this.isJanitor()) yield* this.keepTime();
       const startMs = host.monotonicMs();
-      const usesRetention = index.catalog.facts.usesRetention;
-      // The last entry may be old, and only a new one tells what time it is.
-      if (this.seen === undefined ? usesRetention : startMs - this.seen.atMs > KEEP_TIME_MS) yield* this.askTime();
-      if (this.seen?.time !== index.state.time && (usesRetention || this.seen))
-        this.seen = { time: index.state.time, atMs: host.monotonicMs() };
-      if (usesRetention) yield* this.sweep();
-      restMs = Math.min(REST_FACTOR * (host.monotonicMs() - startMs), 600_000);
+      const isLevel = yield* this.workOffReviews();
+      const owedMs = Math.min(REST_FACTOR * (host.monotonicMs() - startMs), MAX_REST_MS);
+      restMs = Math.max(owedMs, isLevel ? 5 * timing.heartbeatMs : 0);
+      if (!this.isJanitor() || this.seen === undefined) continue;
+      yield* this.trimDueBooks();
+      yield* this.revokeExpiredTokens();
+      yield* tasks.until(() => this.unanswered === 0);
     }
   }
 
-  private *askTime(): Task {
-    yield* wait((done) => this.scene.petitioner.ask({ type: "barrier" }, () => done()));
+  /** The monotonic clock carries log time on, since the wall clock here may be wrong and an idle log has no entries. */
+  private get logTime(): number {
+    return this.seen!.time + Math.floor(this.scene.host.monotonicMs() - this.seen!.atMs);
   }
 
-  private *sweep(): Task {
-    const { index, tasks, submit } = this.scene;
-    for (const books of index.catalog.books.slices(SLICE_BOOKS)) {
-      let unanswered = 0;
-      for (const [key, book] of books) {
-        const tenant = idOfKey(key, 0);
-        const through = yield* this.dueThrough(tenant, book);
-        if (through === 0) continue;
-        unanswered++;
-        submit({ tenant, ...commandPart(tenant, { type: "trim", book: book.name, through }) }, () => unanswered--);
+  private *keepTime(): Task {
+    const { host, index, petitioner } = this.scene;
+    const { facts, tokensByExpiry } = index.catalog;
+    if (this.seen === undefined && !facts.usesRetention && tokensByExpiry.first() === undefined) return;
+    // The last entry may be old, and only a new one tells what time it is.
+    if (this.seen === undefined || host.monotonicMs() - this.seen.atMs > KEEP_TIME_MS)
+      yield* wait((done) => petitioner.ask({ type: "barrier" }, () => done()));
+    if (this.seen?.time !== index.state.time) this.seen = { time: index.state.time, atMs: host.monotonicMs() };
+  }
+
+  /** Says whether it left no tenant's books for the next round. */
+  private *workOffReviews(): Task<boolean> {
+    const { reviews } = this.scene.index.catalog;
+    let isLevel = true;
+    for (const rows of reviews.slices(SLICE_ROWS)) {
+      for (const [key, row] of rows) {
+        const [tenant, book] = [idOfKey(key, 0), idOfKey(key, 4)];
+        let rest: ReviewRow | undefined;
+        if (book === WHOLE_TENANT) rest = yield* this.reviewSomeBooks(tenant, row);
+        else yield* this.review(tenant, book);
+        isLevel &&= rest === undefined;
+        // The row goes last, so that a crash loses no review, and stays if there has been another change meanwhile.
+        if (reviews.get(key)!.seq === row.seq) reviews.set(key, rest);
       }
-      yield* tasks.until(() => unanswered === 0);
-      yield* tasks.breathe();
+      if (rows.length === SLICE_ROWS) yield* pause(this.scene);
+    }
+    return isLevel;
+  }
+
+  /** Returns what is left to do. */
+  private *reviewSomeBooks(tenant: number, { seq, from = 0 }: ReviewRow): Task<ReviewRow | undefined> {
+    const scope = keyOfId(tenant);
+    let left = BOOKS_A_ROUND;
+    for (const rows of this.scene.index.catalog.bookNames.slices(SLICE_ROWS, scope, scope + keyOfId(from))) {
+      for (const [key] of rows) {
+        if (left-- === 0) return { seq, from: idOfKey(key, 4) };
+        yield* this.review(tenant, idOfKey(key, 4));
+      }
+      yield* pause(this.scene);
+    }
+    return undefined;
+  }
+
+  /** Sets a book's deadline. Returns the book, if it has one. */
+  private *review(tenant: number, id: number): Task<{ book: BookRow; bySize: number } | undefined> {
+    const { index } = this.scene;
+    const { catalog, postings } = index;
+    const stream = streamKey(tenant, id);
+    for (;;) {
+      const before = catalog.bookById(tenant, id);
+      const retention = before && retentionOf(catalog, tenant, before);
+      if (before === undefined || retention === undefined) {
+        setDeadline(catalog, tenant, id, undefined);
+        return undefined;
+      }
+      const { seconds, bytes } = retention;
+      const { rewrites } = postings;
+      if (bytes !== undefined) catalog.bookIds.forget(tenant, before.name);
+      const fitsAfter = bytes === undefined ? 0 : yield* this.measure(stream, before.floor, bytes);
+      // Measuring gives way to other work. Retention may have changed since, or a purge taken what was counted.
+      const book = catalog.bookById(tenant, id);
+      if (book === undefined || !isDeepStrictEqual(retentionOf(catalog, tenant, book), retention)) continue;
+      if (postings.rewrites !== rewrites && book.floor !== before.floor) {
+        this.measures.delete(stream);
+        continue;
+      }
+      const bySize = fitsAfter > book.floor ? fitsAfter : 0;
+      const at = bySize > 0 ? AT_ONCE : this.deadlineByAge(tenant, book, seconds);
+      setDeadline(catalog, tenant, id, at);
+      if (at !== undefined) return { book, bySize };
+      catalog.bookIds.forget(tenant, book.name);
+      return undefined;
     }
   }
 
-  /** The last seq that retention no longer keeps, or 0. */
-  private *dueThrough(tenant: number, book: BookRow): Task<number> {
-    const retention = this.retentionOf(tenant, book);
-    const { seconds, bytes } = retention ?? {};
-    const stream = streamKey(tenant, book.id);
-    const bySize = bytes === undefined ? 0 : yield* this.bySize(stream, book.floor, bytes);
-    const byAge =
-      seconds === undefined ? 0 : this.byAge(new Timeline(this.scene.index, tenant), stream, book.floor, seconds);
-    if (bySize === 0 && byAge === 0) return 0;
-    // Measuring gives way to other work. Retention may have changed since, or a trim taken what was counted.
-    const now = this.scene.index.catalog.bookById(tenant, book.id);
-    if (now?.floor === book.floor && isDeepStrictEqual(this.retentionOf(tenant, now), retention))
-      return Math.max(bySize, byAge);
-    this.measures.delete(stream);
-    return 0;
+  private deadlineByAge(tenant: number, book: BookRow, seconds: number | undefined): number | undefined {
+    const { index } = this.scene;
+    if (seconds === undefined) return undefined;
+    const [oldest] = this.page(streamKey(tenant, book.id), book.floor, Infinity, 1);
+    if (oldest === undefined) return undefined;
+    return withoutLeaps(new Timeline(index, tenant).timeOf(oldest.seq), index.catalog.facts.leaps) + 1000 * seconds + 1;
   }
 
-  /** A library needs all its bookkeeping, so its books never inherit. */
-  private retentionOf(id: number, book: BookRow): Retention | undefined {
-    const tenant = book.deleted ? undefined : this.scene.index.catalog.tenant(id);
-    if (tenant === undefined || tenant.importingAt !== undefined) return undefined;
-    return book.settings.retention ?? (book.name.includes(HIDDEN_MARK) ? undefined : tenant.settings.retention);
+  private *trimDueBooks(): Task {
+    const { deadlinesByTime, facts } = this.scene.index.catalog;
+    const doubted = facts.leaps.find(({ isIgnored }) => !isIgnored);
+    if (doubted !== undefined && deadlinesByTime.first("", keyOfTime(AT_ONCE + 1)) !== undefined) this.warn(doubted);
+    const now = doubted === undefined ? withoutLeaps(this.logTime, facts.leaps) : AT_ONCE;
+    for (const keys of dueSlices(deadlinesByTime, now)) {
+      for (const key of keys) {
+        const tenant = idOfKey(key, TIME_BYTES);
+        const due = yield* this.review(tenant, idOfKey(key, TIME_BYTES + 4));
+        const through = due === undefined ? 0 : Math.max(due.bySize, this.byAge(tenant, due.book));
+        if (through > 0) yield* this.submit(tenant, { type: "trim", book: due!.book.name, through });
+      }
+      yield* pause(this.scene);
+    }
   }
 
-  private byAge(timeline: Timeline, stream: string, floor: number, seconds: number): number {
-    const { host, index } = this.scene;
+  /** The last seq that is too old, or 0. */
+  private byAge(tenant: number, book: BookRow): number {
+    const { index } = this.scene;
     const { leaps } = index.catalog.facts;
-    const doubted = leaps.find(({ isIgnored }) => !isIgnored);
-    if (doubted !== undefined) return this.warn(doubted);
-    // The monotonic clock carries log time on, since the wall clock here may be wrong and an idle log has no entries.
-    const now = this.seen!.time + Math.floor(host.monotonicMs() - this.seen!.atMs);
+    const seconds = retentionOf(index.catalog, tenant, book)?.seconds;
+    if (seconds === undefined || leaps.some(({ isIgnored }) => !isIgnored)) return 0;
+    const now = this.logTime;
     const cutoff = leaps.reduceRight(
       (time, leap) => (leap.to > time && leap.to <= now ? time - (leap.to - leap.from) : time),
       now - 1000 * seconds,
     );
-    const [oldest] = this.page(stream, floor, Infinity, 1);
-    if (oldest === undefined || timeline.timeOf(oldest.seq) >= cutoff) return 0;
-    return index.postings.last(stream, floor, timeline.lastBefore(cutoff, index.position) + 1);
+    const before = new Timeline(index, tenant).lastBefore(cutoff, index.position) + 1;
+    return index.postings.last(streamKey(tenant, book.id), book.floor, before);
   }
 
-  private warn({ from, to }: Leap): 0 {
+  /** Gateways judge tokens by their wall clocks. A revocation is for good, so the log's time must agree. */
+  private *revokeExpiredTokens(): Task {
+    const { host, index } = this.scene;
+    const { catalog } = index;
+    const doubted = catalog.facts.leaps.filter(({ isIgnored }) => !isIgnored);
+    const now = Math.min(host.wallMs(), withoutLeaps(this.logTime, doubted));
+    for (const keys of dueSlices(catalog.tokensByExpiry, now)) {
+      for (const key of keys) {
+        const tenant = idOfKey(key, TIME_BYTES);
+        if (catalog.tenant(tenant) === undefined) catalog.tokensByExpiry.set(key, undefined);
+        else yield* this.submit(tenant, { type: "revokeToken", id: nameOfKey(key.slice(TIME_BYTES + 4)) });
+      }
+      yield* pause(this.scene);
+    }
+  }
+
+  /** If the command fails, what it was for stays due, and the next round tries again. */
+  private *submit(tenant: number, command: Command): Task {
+    this.unanswered++;
+    this.scene.submit({ tenant, ...commandPart(tenant, command) }, () => this.unanswered--);
+    yield* this.scene.tasks.until(() => this.unanswered < MOST_UNANSWERED);
+  }
+
+  private warn({ from, to }: Leap): void {
     const fields = { from: new Date(from), to: new Date(to) };
     if (this.warnedOf !== to)
       this.scene.host.note("warn", "the clock leapt, so retention by age is paused: see `weftlog clock`", fields);
     this.warnedOf = to;
-    return 0;
   }
 
-  /** Each posting is looked at twice in its life: when it comes, and when it goes. */
-  private *bySize(stream: string, floor: number, limit: number): Task<number> {
+  /** The seq after which the records fit. Each posting is looked at twice in its life: when it comes, and when it goes. */
+  private *measure(stream: string, floor: number, limit: number): Task<number> {
+    const { index, tasks } = this.scene;
+    const { rewrites } = index.postings;
     const known = this.measures.get(stream);
-    const measure = known?.after === floor ? { ...known } : { after: floor, through: floor, bytes: 0 };
-    const end = this.scene.index.position + 1;
+    // Trimmed postings can be taken off the sum for as long as no purge has removed them.
+    const holds = known?.limit === limit && (known.after >= floor || known.rewrites === rewrites);
+    const measure = holds ? { ...known, rewrites } : { limit, after: floor, through: floor, bytes: 0, rewrites };
+    const end = index.position + 1;
     for (let page: Posting[]; (page = this.page(stream, measure.through, end)).length > 0;) {
       for (const { size } of page) measure.bytes += size;
       measure.through = page.at(-1)!.seq;
-      if (page.length === SLICE_POSTINGS) yield* this.scene.tasks.breathe();
+      if (page.length === SLICE_POSTINGS) yield* tasks.breathe();
     }
     for (let page: Posting[]; measure.bytes > limit && (page = this.page(stream, measure.after, end)).length > 0;) {
       for (const { seq, size } of page)
         if (measure.bytes > limit) [measure.after, measure.bytes] = [seq, measure.bytes - size];
-      if (page.length === SLICE_POSTINGS) yield* this.scene.tasks.breathe();
+      if (page.length === SLICE_POSTINGS) yield* tasks.breathe();
     }
-    // If the trim does not come about, the floor will not match, and the book is measured afresh.
-    this.measures.set(stream, measure);
-    return measure.after > floor ? measure.after : 0;
+    if (index.postings.rewrites === rewrites || measure.after >= floor) this.measures.set(stream, measure);
+    return measure.after;
   }
 
   private page(stream: string, after: number, before: number, limit: number = SLICE_POSTINGS): Posting[] {
     return this.scene.index.postings.search({ stream, after, before, backward: false, limit });
+  }
+}
+
+/** The keys of a table by time, up to and with `now`. The table may change between two slices. */
+function* dueSlices<Row extends object>(table: Table<Row>, now: number): Generator<string[]> {
+  const end = keyOfTime(now + 1);
+  for (let from = ""; ;) {
+    const keys: string[] = [];
+    table.scan("", from, (key) => key < end && keys.push(key) < SLICE_ROWS);
+    if (keys.length === 0) return;
+    yield keys;
+    from = `${keys.at(-1)!}\0`;
   }
 }

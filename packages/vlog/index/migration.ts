@@ -1,0 +1,48 @@
+/*
+ * An index of version 1, from a data directory or a checkpoint, lacks what the fold now keeps beside its rows: the
+ * counts of tokens and of metadata, the lists of expiries and of deaths, and the deadlines of retention.
+ */
+import type { Task } from "../../log/task.ts";
+import { type Catalog, INDEX_VERSION, type TenantRow } from "./catalog.ts";
+import { expiryKey, retentionOf, reviewBook } from "./deadlines.ts";
+import { keyOfId } from "./keys.ts";
+import { metadataBytesOf, usageOf } from "./usage.ts";
+
+const SLICE_ROWS = 500;
+
+/** Nothing may be folded meanwhile. It only sets what follows from the old rows, so after a crash it starts again. */
+export function* migrate(catalog: Catalog, pause: () => Task): Task {
+  let storedBytes = 0;
+  for (const tenants of catalog.tenants.slices(SLICE_ROWS)) {
+    for (const [key, tenant] of tenants) {
+      if (tenant.deleted || tenant.diedAt !== undefined) catalog.deaths.set(key, { seq: tenant.diedAt ?? 0 });
+      if (!tenant.deleted) storedBytes += yield* migrateTenant(catalog, tenant, pause);
+      yield* pause();
+    }
+  }
+  const { facts } = catalog;
+  Object.assign(facts, { version: INDEX_VERSION, storedBytes, deadBytes: 0, reclaimableAt: facts.diedAt });
+}
+
+/** Returns its stored bytes. */
+function* migrateTenant(catalog: Catalog, { id }: TenantRow, pause: () => Task): Task<number> {
+  let [tokens, metadataBytes] = [0, 0];
+  for (const rows of catalog.tokens.slices(SLICE_ROWS, keyOfId(id))) {
+    tokens += rows.length;
+    for (const [, token] of rows)
+      if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(id, token), {});
+    if (rows.length === SLICE_ROWS) yield* pause();
+  }
+  for (const rows of catalog.books.slices(SLICE_ROWS, keyOfId(id))) {
+    for (const [key, book] of rows) {
+      metadataBytes += metadataBytesOf(book.settings);
+      if (!book.deleted && retentionOf(catalog, id, book) !== undefined) reviewBook(catalog, id, book.id, 0);
+      // The fold keeps no such row now, and how many a deletion passes over is part of its verdict.
+      if (book.deleted && book.floor === 0) catalog.books.set(key, undefined);
+    }
+    if (rows.length === SLICE_ROWS) yield* pause();
+  }
+  const usage = { ...usageOf(catalog, id), tokens, metadataBytes };
+  catalog.usage.set(keyOfId(id), usage);
+  return usage.storedBytes;
+}
