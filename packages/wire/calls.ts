@@ -29,7 +29,10 @@ export interface Usage {
   /** The quota in force: the tenant's own, over the defaults. */
   quota: Quota;
   storedBytes: number;
+  /** Of its books' metadata. The quota `storedBytes` limits the sum of the two. */
+  metadataBytes: number;
   books: number;
+  tokens: number;
   tags: number;
   producers: number;
   subscriptions: number;

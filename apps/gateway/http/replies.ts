@@ -32,7 +32,9 @@ const TENANT: Fields<TenantInfo> = {
 const USAGE: Fields<Usage> = {
   quota: closed(QUOTA),
   storedBytes: COUNT,
+  metadataBytes: COUNT,
   books: COUNT,
+  tokens: COUNT,
   tags: COUNT,
   producers: COUNT,
   subscriptions: COUNT,

@@ -35,12 +35,17 @@ function isOfStreamState({ book, tags }: Pick<RecordFilter, "book" | "tags">): b
 export async function getUsage({ log, tenant, rights }: Visit): Promise<Usage> {
   rights.requireOverview("usage");
   const tags = await log.recount(tenant.id, true);
-  const { storedBytes, books, appendedRecords, appendedBytes, readBytes } = usageOf(log.catalog, tenant.id);
+  const { storedBytes, metadataBytes, books, tokens, appendedRecords, appendedBytes, readBytes } = usageOf(
+    log.catalog,
+    tenant.id,
+  );
   const account = log.accounts.of(tenant.id);
   return {
     quota: quotaOf(log.catalog, tenant),
     storedBytes,
+    metadataBytes,
     books,
+    tokens,
     tags,
     producers: countProducers(log.catalog, tenant.id, log.role.index.steadyTime),
     subscriptions: account.total("subscriptions"),

@@ -53,7 +53,7 @@ export function usesOf(usage: Usage, activity: TenantActivity | undefined): Use[
     appendRecordsPerSecond: ["Records in", activity?.appendRecordsPerSecond ?? 0, perSecond],
     appendBytesPerSecond: ["Bytes in", activity?.appendBytesPerSecond ?? 0, bytesPerSecond],
     readBytesPerSecond: ["Bytes out", activity?.readBytesPerSecond ?? 0, bytesPerSecond],
-    storedBytes: ["Stored", usage.storedBytes, bytes],
+    storedBytes: ["Stored", usage.storedBytes + usage.metadataBytes, bytes],
     books: ["Books", usage.books, count],
     tags: ["Tags", usage.tags, count],
     producers: ["Producers", usage.producers, count],
