@@ -40,6 +40,15 @@ export function watchStolenTime(): () => number {
   };
 }
 
+/** Linux counts a process's time in hundredths of a second. */
+const MICROSECONDS_A_TICK = 10_000;
+
+/** Microseconds so far, of all its threads, in user and in kernel mode. */
+export function cpuOf(pid: number): number {
+  const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ").at(-1)!.split(" ");
+  return (Number(fields[11]) + Number(fields[12])) * MICROSECONDS_A_TICK;
+}
+
 const SAMPLE_MS = 20;
 
 /** Samples a process's anonymous memory. The result stops the sampling and gives the peak, in MB of 10^6 bytes. */

@@ -1,8 +1,7 @@
-import { readFileSync } from "node:fs";
 import type { Book } from "weftlog";
 import { MAX_LOGS } from "../../apps/orderer/core/petitions.ts";
 import { type Cluster, startCluster } from "../../test/support/cluster.ts";
-import { inLanes, median } from "../measure.ts";
+import { cpuOf, inLanes, median } from "../measure.ts";
 import { chosenCases, progress, type Report, type Row, type Settings } from "../scenario.ts";
 import { formatCell } from "../table.ts";
 import { connectTo } from "../weftlog.ts";
@@ -30,8 +29,6 @@ type Costs = Record<(typeof ROLES)[number], number>;
 
 const COPIES = 3;
 const NETWORK_BYTES_PER_SECOND = 10e9 / 8;
-/** Linux counts a process's time in hundredths of a second. */
-const MICROSECONDS_A_TICK = 10_000;
 
 interface Run {
   /** Microseconds of one process for each record. */
@@ -121,12 +118,6 @@ function cpuByRole(cluster: Cluster): Costs {
     "nats-server": [cluster.nats.children[0]!],
   };
   return byRole((role) => processes[role].reduce((sum, { pid }) => sum + cpuOf(pid), 0) / processes[role].length);
-}
-
-/** Microseconds so far, of all its threads, in user and in kernel mode. */
-function cpuOf(pid: number): number {
-  const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ").at(-1)!.split(" ");
-  return (Number(fields[11]) + Number(fields[12])) * MICROSECONDS_A_TICK;
 }
 
 function costsOf(runs: Run[]): Costs {
