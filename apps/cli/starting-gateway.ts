@@ -55,7 +55,7 @@ function onceThere(service: () => Service | undefined): Service {
       return service()?.ownToken ?? "";
     },
     authenticate: (token) => service()?.authenticate(token) ?? refuse(),
-    call: (token, request) => service()?.call(token, request) ?? refuse(),
+    call: (token, request, options) => service()?.call(token, request, options) ?? refuse(),
     append: (token, request, patience) => service()?.append(token, request, patience) ?? refuse(),
     claim: (token, claim, signal) => service()?.claim(token, claim, signal) ?? refuse(),
     read: (token, request, signal) => service()?.read(token, request, signal) ?? refuse(),

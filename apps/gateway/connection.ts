@@ -1,8 +1,7 @@
-import { setMaxListeners } from "node:events";
 import { ByteReader, malformed } from "../../packages/wire/bytes.ts";
 import { invalid, problemOf, tooLarge, WeftlogError } from "../../packages/wire/errors.ts";
 import { FairChannel } from "../../packages/wire/fair-channel.ts";
-import { MAX_NAME_BYTES, MAX_PAGE_BYTES } from "../../packages/wire/limits.ts";
+import { MAX_NAME_BYTES } from "../../packages/wire/limits.ts";
 import type { Page } from "../../packages/wire/page.ts";
 import {
   type Channel,
@@ -16,37 +15,45 @@ import {
 } from "../../packages/wire/socket.ts";
 import { ByteBudget } from "./byte-budget.ts";
 import { PageSender } from "./page-sender.ts";
-import { Reader } from "./quota/claims.ts";
+import { type Allowance, type Budgets, openRequest, REPLY_BYTES, replyBytesOf, tooManyOpen } from "./request-cost.ts";
 import { checkCall, checkRead } from "./schemas.ts";
-import type { Service } from "./service.ts";
+import type { Identity, Service } from "./service.ts";
 
 const MIB = 1024 * 1024;
 export const WINDOW_BYTES: number = 32 * MIB;
 export const MAX_REQUESTS: number = 4096;
 export const MAX_HELLO_BYTES: number = 4096;
-/** For pages and lists that are being read or are not yet sent. */
-export const PAGE_BUDGET_BYTES: number = 32 * MIB;
 /** Only a client that goes on asking while it takes no answers gets this far. */
-const MAX_UNSENT_BYTES = 2 * PAGE_BUDGET_BYTES;
+const MAX_UNSENT_BYTES = 3 * REPLY_BYTES;
 /** What a queued message costs beyond its bytes. */
 const UNSENT_OVERHEAD_BYTES = 512;
+/** And what a frame does until its verdict. */
+const FRAME_OVERHEAD_BYTES = 2048;
 const SMALL_READ_RECORDS = 32;
 const HELLO_TIMEOUT_MS = 10_000;
 
 export interface ConnectionOptions {
   service: Service;
+  budgets: Budgets;
   channel: Channel;
+  onWelcome?(token: string, identity: Identity): void;
   /** Told of failures that are bugs of the server's, whose text the client does not get. */
   onBug(error: unknown): void;
 }
 
 type Message<Type> = Extract<ClientMessage, { type: Type }>;
 
+type Request = Message<"append" | "call" | "read" | "subscribe">;
+
 /** A request's share of the window. */
 interface Unanswered {
   bytes: number;
   /** Whose turn its replies take. Absent for a call. */
   tenant: string | undefined;
+  allowance: Allowance;
+  /** Absent for an append, which cannot be cancelled. */
+  cancelled?: AbortController;
+  isCall: boolean;
   pages?: PageSender;
 }
 
@@ -60,8 +67,11 @@ export class Connection implements ChannelListener {
   private readonly unanswered: Map<number, Unanswered> = new Map();
   private unansweredBytes: number = 0;
   private unsentBytes: number = 0;
-  private readonly budget: ByteBudget = new ByteBudget(PAGE_BUDGET_BYTES);
-  private readonly ended: AbortController = new AbortController();
+  private isPongUnsent: boolean = false;
+  private identity: Identity | undefined;
+  private readonly replies: ByteBudget = new ByteBudget(REPLY_BYTES);
+  /** The last that was needed. Only the admin has more than one. */
+  private allowance: { name: string; of: Allowance } | undefined;
   /** Aborted when frames that a quota holds back are no longer worth waiting for. */
   private readonly patience: AbortController = new AbortController();
 
@@ -70,7 +80,6 @@ export class Connection implements ChannelListener {
     this.channel = new FairChannel(options.channel);
     const late = (): void => this.fail(new WeftlogError("unavailable", `no welcome within ${HELLO_TIMEOUT_MS} ms`));
     this.helloTimer = setTimeout(late, HELLO_TIMEOUT_MS).unref();
-    setMaxListeners(MAX_REQUESTS, this.ended.signal, this.patience.signal);
   }
 
   get isWelcome(): boolean {
@@ -87,12 +96,18 @@ export class Connection implements ChannelListener {
     }
   }
 
+  /** Shows the client that the server lives. One that is still unsent does so as well as many. */
+  pong(): void {
+    if (this.isPongUnsent) return;
+    this.isPongUnsent = true;
+    this.send({ type: "pong", id: 0 }, () => (this.isPongUnsent = false));
+  }
+
   closed(): void {
     this.state = "closed";
     clearTimeout(this.helloTimer);
-    this.ended.abort();
     this.patience.abort();
-    for (const { pages } of this.unanswered.values()) pages?.cancel();
+    for (const { cancelled } of this.unanswered.values()) cancelled?.abort(null);
     this.unanswered.clear();
   }
 
@@ -101,7 +116,10 @@ export class Connection implements ChannelListener {
     if (!this.isWelcome) return this.close();
     this.state = "draining";
     this.patience.abort();
-    for (const id of this.unanswered.keys()) this.cancel(id);
+    for (const [id, request] of this.unanswered) {
+      if (request.isCall) request.cancelled?.abort(null);
+      else this.cancel(id);
+    }
     this.closeIfDrained();
   }
 
@@ -119,10 +137,11 @@ export class Connection implements ChannelListener {
   }
 
   private async welcome(): Promise<void> {
-    await this.options.service.authenticate(this.token);
+    this.identity = await this.options.service.authenticate(this.token);
     if (this.state === "closed") return;
     clearTimeout(this.helloTimer);
     this.state = "open";
+    this.options.onWelcome?.(this.token, this.identity);
     const limits = { windowBytes: WINDOW_BYTES, maxRequests: MAX_REQUESTS };
     this.send({ type: "welcome", id: 0, version: SOCKET_VERSION, ...limits });
   }
@@ -134,7 +153,7 @@ export class Connection implements ChannelListener {
       case "hello":
         throw malformed("hello came twice");
       case "ping":
-        return this.send({ type: "pong", id: 0 });
+        return this.pong();
       case "credit":
         return this.unanswered.get(message.id)?.pages?.credit(checkCredit(message.creditBytes));
       case "cancel":
@@ -144,12 +163,12 @@ export class Connection implements ChannelListener {
     }
   }
 
-  /** JSON that nests too deep is a fault of one request's arguments, so it spares the connection. */
+  /** JSON that nests too deep or has too many items is a fault of one request's arguments, so it spares the connection. */
   private decode(bytes: Uint8Array): ClientMessage | undefined {
     try {
       return decodeClientMessage(bytes);
     } catch (error) {
-      if (!(error instanceof WeftlogError) || error.code !== "too_large") throw error;
+      if (!(error instanceof WeftlogError) || error.details.limit === undefined) throw error;
       const id = new ByteReader(bytes, 1).varint();
       if (id === 0 || this.unanswered.has(id)) throw error;
       this.send({ type: "error", id, problem: error.toProblem() });
@@ -157,32 +176,46 @@ export class Connection implements ChannelListener {
     }
   }
 
-  private start(message: Message<"append" | "call" | "read" | "subscribe">, bytes: number): void {
-    const { id } = message;
+  private start(message: Request, bytes: number): void {
+    const { id, type } = message;
     if (id === 0 || this.unanswered.has(id)) throw malformed(`a request's id is ${id === 0 ? "0" : "in use"}`);
     if (this.unanswered.size >= MAX_REQUESTS) throw tooLarge("window", MAX_REQUESTS, "unanswered requests");
     if (this.unansweredBytes + bytes > WINDOW_BYTES) throw tooLarge("window", WINDOW_BYTES, "unanswered bytes");
-    if (message.type === "read" && this.answerAtOnce(message)) return;
-    const request: Unanswered = { tenant: tenantOf(message), bytes };
+    const tenant = tenantOf(message);
+    const allowance = this.allowanceFor(tenant);
+    if (type === "read" && this.answerAtOnce(message, allowance)) return;
+    const request: Unanswered = {
+      tenant: type === "call" ? undefined : tenant,
+      bytes,
+      allowance,
+      isCall: type === "call",
+    };
     this.unanswered.set(id, request);
     this.unansweredBytes += bytes;
-    this.serve(message, request).catch((error: unknown) => {
+    const served = type === "append" ? this.append(message, request) : this.serve(message, request);
+    served.catch((error: unknown) => {
       if (this.unanswered.get(id) === request) this.answer(this.errorFor(id, error));
     });
   }
 
+  private allowanceFor(tenant: string = ""): Allowance {
+    const name = this.identity!.tenant ?? tenant;
+    if (this.allowance?.name === name) return this.allowance.of;
+    this.allowance = { name, of: this.options.budgets.allowanceOf(this.token, this.identity!, name, this.replies) };
+    return this.allowance.of;
+  }
+
   /** Most small reads need no waiting, and so none of the means to queue or cancel them. */
-  private answerAtOnce({ id, request }: Message<"read">): boolean {
-    const { budget } = this;
+  private answerAtOnce({ id, request }: Message<"read">, { replies }: Allowance): boolean {
     // One record that is not cached would waste all the work on the others.
     const isSmall = ((request?.latest ? request.tags?.length : request?.limit) ?? Infinity) <= SMALL_READ_RECORDS;
-    if (!isSmall || this.state !== "open" || !budget.hasRoom) return false;
+    if (!isSmall || this.state !== "open" || !replies.hasRoom) return false;
     try {
       const page = this.options.service.readAtOnce?.(this.token, checkRead(request));
       if (page === undefined) return false;
       const costBytes = pageCost(page);
-      budget.take(costBytes);
-      this.send({ type: "page", id, page }, () => budget.give(costBytes));
+      replies.take(costBytes);
+      this.send({ type: "page", id, page }, () => replies.give(costBytes));
     } catch (error) {
       this.send(this.errorFor(id, error));
     }
@@ -190,52 +223,70 @@ export class Connection implements ChannelListener {
   }
 
   /** Reaches `service.append` without an await, which keeps a producer's frames in order. */
-  private async serve(message: Message<"append" | "call" | "read" | "subscribe">, request: Unanswered): Promise<void> {
-    if (this.state === "draining") throw new WeftlogError("unavailable", "the server is stopping");
-    if (message.type === "call") return this.call(message);
-    if (message.type !== "append") return this.read(message, request);
-    const verdict = await this.options.service.append(this.token, message.request, this.patience.signal);
-    this.answer({ type: "verdict", id: message.id, verdict });
-  }
-
-  private async call({ id, name, params }: Message<"call">): Promise<void> {
-    const call = checkCall(name, params);
-    // A list is as large as a page, for a request of a few bytes.
-    const reservedBytes = call.name.endsWith(".list") ? MAX_PAGE_BYTES : 0;
-    if (reservedBytes > 0) await this.budget.reserve(reservedBytes, this.ended.signal);
+  private async append(
+    { id, request }: Message<"append">,
+    { bytes, allowance: { bodies } }: Unanswered,
+  ): Promise<void> {
+    if (this.state === "draining") throw stopping();
+    // A tenant's own socket is not read while it has no room. The admin's must go on for the other tenants.
+    if (this.identity!.tenant === undefined && !bodies.hasRoom) throw tooManyOpen();
+    bodies.take(bytes + FRAME_OVERHEAD_BYTES);
     try {
-      const answer = await this.options.service.call(this.token, call);
-      await new Promise<void>((sent) => this.answer({ type: "answer", id, answer }, sent));
+      const verdict = await this.options.service.append(this.token, request, this.patience.signal);
+      this.answer({ type: "verdict", id, verdict });
     } finally {
-      this.budget.give(reservedBytes);
+      bodies.give(bytes + FRAME_OVERHEAD_BYTES);
     }
   }
 
-  private read(message: Message<"read" | "subscribe">, request: Unanswered): Promise<void> {
+  /** A request's cost is held until its work has ended, which may be after its caller has left. */
+  private async serve(message: Exclude<Request, { type: "append" }>, request: Unanswered): Promise<void> {
+    if (this.state === "draining") throw stopping();
+    const costBytes = openRequest(request.allowance, request.bytes);
+    const { signal } = (request.cancelled = new AbortController());
+    try {
+      await (message.type === "call" ? this.call(message, request, signal) : this.read(message, request, signal));
+    } finally {
+      request.allowance.requests.give(costBytes);
+    }
+  }
+
+  private async call({ id, name, params }: Message<"call">, request: Unanswered, signal: AbortSignal): Promise<void> {
+    const call = checkCall(name, params);
+    const { replies } = request.allowance;
+    const replyBytes = replyBytesOf(call.name);
+    const room = replies.reserve(replyBytes, signal);
+    if (room !== undefined) await room;
+    try {
+      const answer = await this.options.service.call(this.token, call, { signal, canWait: true });
+      if (this.unanswered.get(id) !== request) return;
+      await new Promise<void>((sent) => this.answer({ type: "answer", id, answer }, sent));
+    } finally {
+      replies.give(replyBytes);
+    }
+  }
+
+  private read(message: Message<"read" | "subscribe">, request: Unanswered, signal: AbortSignal): Promise<void> {
     const { id, type } = message;
     const send = (page: Page): Promise<void> =>
       new Promise((sent) => {
         if (type === "read") this.answer({ type: "page", id, page }, sent);
         else this.send({ type: "page", id, page }, sent);
       });
-    const wanted = checkRead(message.request);
-    request.pages = new PageSender({
-      reader: new Reader(this.options.service, this.token, wanted.tenant),
-      budget: this.budget,
-      isShared: () => this.options.service.turns?.isShared ?? false,
-      read: (read, signal) => this.options.service.read(this.token, read, signal),
-      send,
-    });
-    if (message.type === "read") return request.pages.readOnce(wanted);
+    const source = { service: this.options.service, token: this.token, replies: request.allowance.replies, signal };
+    request.pages = new PageSender(source, checkRead(message.request), send);
+    if (message.type === "read") return request.pages.readOnce();
     request.pages.credit(checkCredit(message.creditBytes));
-    return request.pages.subscribe(wanted);
+    return request.pages.subscribe();
   }
 
   private cancel(id: number): void {
-    const pages = this.unanswered.get(id)?.pages;
-    if (pages === undefined) return;
+    const cancelled = this.unanswered.get(id)?.cancelled;
+    if (cancelled === undefined) return;
     this.release(id);
-    pages.cancel();
+    // A reason saves making an exception, which counts when thousands leave at once.
+    cancelled.abort(null);
+    this.closeIfDrained();
   }
 
   private answer(message: ServerMessage, sent?: () => void): void {
@@ -254,9 +305,15 @@ export class Connection implements ChannelListener {
     if (this.state === "closed") return sent?.();
     const bytes = encodeServerMessage(message);
     const costBytes = bytes.length + UNSENT_OVERHEAD_BYTES;
+    const request = this.unanswered.get(message.id);
+    // Nothing is reserved for these. Counting them with the bodies stops the reading of a client that takes none.
+    const isUnreserved = this.isWelcome && (message.type === "verdict" || message.type === "error");
+    const bodies = isUnreserved ? (request?.allowance ?? this.allowanceFor()).bodies : undefined;
+    bodies?.take(costBytes);
     this.unsentBytes += costBytes;
-    this.channel.send(this.unanswered.get(message.id)?.tenant, bytes, () => {
+    this.channel.send(request?.tenant, bytes, () => {
       this.unsentBytes -= costBytes;
+      bodies?.give(costBytes);
       sent?.();
     });
   }
@@ -283,9 +340,13 @@ export class Connection implements ChannelListener {
 }
 
 /** The request has not been checked yet. */
-function tenantOf(message: Message<"append" | "call" | "read" | "subscribe">): string | undefined {
-  const tenant: unknown = message.type === "call" ? undefined : message.request?.tenant;
+function tenantOf(message: Request): string | undefined {
+  const { tenant } = ((message.type === "call" ? message.params : message.request) ?? {}) as { tenant?: unknown };
   return typeof tenant === "string" ? tenant.slice(0, MAX_NAME_BYTES) : undefined;
+}
+
+function stopping(): WeftlogError {
+  return new WeftlogError("unavailable", "the server is stopping");
 }
 
 function checkCredit(bytes: number): number {

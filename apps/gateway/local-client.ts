@@ -1,7 +1,11 @@
 import { type Client, connectOver, type ConnectOverOptions } from "../../packages/sdk/client.ts";
 import type { Channel, ChannelListener } from "../../packages/wire/socket.ts";
 import { Connection } from "./connection.ts";
+import { Budgets } from "./request-cost.ts";
 import type { Service } from "./service.ts";
+
+/** Apart from a server's, since a route that uses such a client already holds its caller's share of those. */
+const budgets = new Budgets();
 
 /** A client in this process. It speaks the socket's protocol, so it behaves as a remote one does. */
 export function localClient(
@@ -36,7 +40,7 @@ export function dialLocally(service: Service, client: ChannelListener): Channel 
     };
   }
 
-  const server: Connection = new Connection({ service, channel: channelTo(() => client), onBug: warn });
+  const server: Connection = new Connection({ service, budgets, channel: channelTo(() => client), onBug: warn });
   return channelTo(() => server);
 }
 

@@ -2,6 +2,7 @@
 import { type TObject, type TProperties, type TSchema, Type } from "typebox";
 import { Compile, type Validator } from "typebox/compile";
 import type { TLocalizedValidationError } from "typebox/error";
+import { Check, Errors } from "typebox/value";
 import { type CallName, type Params, type Quota, SCOPES } from "../../packages/wire/calls.ts";
 import { invalid, tooLarge, type WeftlogError } from "../../packages/wire/errors.ts";
 import {
@@ -193,7 +194,8 @@ export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
   "log.add": { log: TEXT },
 };
 
-export const READ_FIELDS: Fields<ReadRequest> = {
+/** The others are the gateway's own. */
+export const READ_FIELDS: Fields<Omit<ReadRequest, "idleWaitMs" | "onlyUpToBytes">> = {
   ...FILTER,
   limit: optional(whole(1, MAX_PAGE_RECORDS)),
   maxBytes: optional(whole(1, MAX_PAGE_BYTES)),
@@ -239,8 +241,34 @@ export function checkFields(fields: TProperties, value: unknown, name: string): 
   let validator = validators.get(fields);
   if (validator === undefined) validators.set(fields, (validator = Compile(closed(fields))));
   if (validator.Check(value)) return;
-  const [fault] = validator.Errors(value);
-  throw fault === undefined ? invalid(name, "has the wrong shape") : explain(fault, name);
+  throw firstFault(closed(fields), value, "", name);
+}
+
+/** The parts of a schema that say what a container holds. */
+interface Container {
+  properties?: TProperties;
+  additionalProperties?: boolean;
+  items?: TSchema;
+  maxItems?: number;
+}
+
+/** Goes down to one value that is at fault. Asked about the whole, the library would describe every one that is. */
+function firstFault(schema: TSchema, value: unknown, path: string, name: string): WeftlogError {
+  const { properties, additionalProperties, items, maxItems = Infinity } = schema as Container;
+  if (Array.isArray(value) && items !== undefined) {
+    if (value.length > maxItems) return tooLarge(path, maxItems, "items");
+    const at = value.findIndex((item) => !Check(items, item));
+    if (at >= 0) return firstFault(items, value[at], `${path}[${at}]`, name);
+  } else if (typeof value === "object" && value !== null && !Array.isArray(value) && properties !== undefined) {
+    for (const [field, item] of Object.entries(value)) {
+      const known = Object.hasOwn(properties, field) ? properties[field] : undefined;
+      if (known === undefined && additionalProperties === false) return unknownField(path, field);
+      if (known && item !== undefined && !Check(known, item))
+        return firstFault(known, item, fieldIn(path, field), name);
+    }
+  }
+  const [fault] = Errors(schema, value);
+  return fault === undefined ? invalid(path || name, "has the wrong shape") : explain(fault, path, name);
 }
 
 export function unknownField(parent: string, name: string): WeftlogError {
@@ -254,18 +282,13 @@ export function fieldIn(parent: string, name: string): string {
   return parent === "" ? printable : `${parent}.${printable}`;
 }
 
-function explain(fault: TLocalizedValidationError, name: string): WeftlogError {
-  const path = fault.instancePath.split("/").slice(1).reduce(stepInto, "");
+function explain(fault: TLocalizedValidationError, path: string, name: string): WeftlogError {
   const field = path || name;
   switch (fault.keyword) {
-    case "boolean":
-      return invalid(field, "is not a known field");
     case "required":
       return invalid(fieldIn(path, fault.params.requiredProperties[0]!), "is required");
     case "enum":
       return invalid(field, `must be one of ${fault.params.allowedValues.join(", ")}`);
-    case "maxItems":
-      return tooLarge(field, fault.params.limit, "items");
     case "format":
     case "pattern":
       return invalid(field, "must be an RFC 3339 time, such as 2030-01-31T12:00:00Z");
@@ -274,10 +297,4 @@ function explain(fault: TLocalizedValidationError, name: string): WeftlogError {
     default:
       return invalid(field, fault.message);
   }
-}
-
-/** Turns a JSON pointer, a step at a time, into the likes of `placement.shards[2]`. */
-function stepInto(parent: string, step: string): string {
-  if (parent !== "" && /^\d{1,9}$/.test(step)) return `${parent}[${step}]`;
-  return fieldIn(parent, step.replaceAll("~1", "/").replaceAll("~0", "~"));
 }

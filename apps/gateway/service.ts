@@ -1,4 +1,4 @@
-import type { Answer, CallName, Params } from "../../packages/wire/calls.ts";
+import type { Access, Answer, CallName, Params } from "../../packages/wire/calls.ts";
 import type { Page } from "../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../packages/wire/requests.ts";
 import type { Turns } from "./turns.ts";
@@ -21,7 +21,7 @@ export interface Service {
   /** Resolves with what the token is, if it is valid. */
   authenticate(token: string): Promise<Identity>;
 
-  call<Name extends CallName>(token: string, request: CallRequest<Name>): Promise<Answer<Name>>;
+  call<Name extends CallName>(token: string, request: CallRequest<Name>, options?: CallOptions): Promise<Answer<Name>>;
 
   /**
    * Frames of one producer enter the log in the order of these calls, or are judged `early`. A rejection says that this try wrote nothing and
@@ -34,7 +34,7 @@ export interface Service {
 
   /**
    * A waiting read ends early with its first match, or with an error if its book is deleted or its token ends. Aborting
-   * it yields the page as it stands. A subscription is this call repeated, with the last page's cursor and position.
+   * it yields the page as it stands, or fails it if it is in the middle of a long search. A subscription is this call repeated, with the last page's cursor and position.
    */
   read(token: string, request: ReadRequest, signal?: AbortSignal): Promise<Page>;
 
@@ -48,8 +48,18 @@ export interface Service {
   whyNotReady(): string | undefined;
 }
 
+export interface CallOptions {
+  /** Aborts when nobody waits for the answer any more. Long work then stops. */
+  signal?: AbortSignal | undefined;
+  /** A change that is over its tenant's rate is held until the signal aborts, rather than refused. */
+  canWait?: boolean | undefined;
+}
+
 export type Claim =
   | { type: "turn"; tenant: string }
+  /** Counts as a subscription until the claim's signal aborts. */
+  | { type: "follow"; tenant: string }
+  /** The same from another gateway, as a lease, since that gateway may die. */
   | { type: "subscribe" | "renew" | "unsubscribe"; tenant: string; id: string };
 
 export interface Identity {
@@ -57,6 +67,10 @@ export interface Identity {
   tenant?: string | undefined;
   /** Whether the token can do nothing but read. Only such a token may stand in a URL. */
   readOnly: boolean;
+  /** Absent for the admin. */
+  access?: Access | undefined;
+  /** How far the token's log had been applied. Absent for the admin. */
+  position?: number | undefined;
 }
 
 export type CallRequest<Name extends CallName = CallName> = {

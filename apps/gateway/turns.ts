@@ -4,12 +4,11 @@ import { FairQueue } from "../../packages/wire/fair-queue.ts";
 
 /** Tasks give way to sockets and the disk once they have had this much of a turn of the event loop. */
 const SLICE_MS = 0.25;
-/** With more than this held by waiting tasks they run without a break, so that no more is read meanwhile. */
-const MAX_WAITING_BYTES = 64 * 1024 * 1024;
+/** The same for a tenant that is alone. Without it, a second tenant's first request would never be read. */
+const LONE_SLICE_MS = 20;
 
 interface Waiter {
   tenant: string;
-  bytes: number;
   resume: () => void;
 }
 
@@ -22,9 +21,10 @@ export class Turns {
   private readonly nowMs: () => number;
   private readonly company: Company<string>;
   private readonly queue: FairQueue<string, Waiter> = new FairQueue();
-  private waitingBytes: number = 0;
-  /** Absent until a task has run in this turn of the loop. */
-  private spentMs: number | undefined;
+  /** When this turn of the loop first had work. Absent until it has. */
+  private startMs: number | undefined;
+  /** What queued tasks have taken of this turn of the loop. */
+  private spentMs: number = 0;
   private isServing: boolean = false;
 
   constructor(isFair: boolean = true, nowMs: () => number = () => performance.now()) {
@@ -37,27 +37,45 @@ export class Turns {
     return this.company.isShared;
   }
 
-  /** Notes that the tenant is active, and says whether it has the gateway to itself. */
+  /** Whether this turn of the event loop has run for so long that further work must queue. */
+  get isLate(): boolean {
+    return this.nowMs() - this.beginTurn() > LONE_SLICE_MS;
+  }
+
+  /** Notes that the tenant is active, and says whether it may go on without queueing. */
   isAlone(tenant: string): boolean {
     if (this.isFair) this.company.saw(tenant);
-    return !this.isShared && !this.isServing && this.queue.size === 0;
+    return !this.isShared && !this.isServing && this.queue.size === 0 && !this.isLate;
   }
 
   /**
-   * Resolves when it is the tenant's turn, in the order of its calls. A tenant that is alone gets no promise. `bytes`
-   * is what the task holds while it waits. With no `weight`, the tenant's last one counts.
+   * Resolves when it is the tenant's turn, in the order of its calls. A tenant that is alone gets no promise, and should
+   * then do its work at once. With no `weight`, the tenant's last one counts.
    */
-  take(tenant: string, weight?: number, bytes: number = 0): Promise<void> | undefined {
-    if (this.isAlone(tenant)) return undefined;
+  take(tenant: string, weight?: number): Promise<void> | undefined {
+    return this.isAlone(tenant) ? undefined : this.queueUp(tenant, weight);
+  }
+
+  /** Queues even a tenant that is alone, for work that may be long. It does not count the tenant as active. */
+  queueUp(name: string, weight?: number): Promise<void> {
+    const tenant = this.isFair ? name : "";
     return new Promise((resume) => {
-      this.waitingBytes += bytes;
-      this.queue.push(tenant, { tenant, bytes, resume }, 0, weight);
+      this.queue.push(tenant, { tenant, resume }, 0, weight);
       if (this.hasTime) void this.serve();
     });
   }
 
+  /** Runs `steps` to its end, with a turn after each `yield`. `stopIfUnwanted` throws if nobody waits any more. */
+  async run<Result>(tenant: string, steps: Iterator<void, Result>, stopIfUnwanted?: () => void): Promise<Result> {
+    for (let step = steps.next(); ; step = steps.next()) {
+      if (step.done) return step.value;
+      await this.queueUp(tenant);
+      stopIfUnwanted?.();
+    }
+  }
+
   private get hasTime(): boolean {
-    return (this.spentMs ?? 0) < SLICE_MS || this.waitingBytes > MAX_WAITING_BYTES;
+    return this.spentMs < (this.isShared ? SLICE_MS : LONE_SLICE_MS);
   }
 
   private async serve(): Promise<void> {
@@ -65,24 +83,26 @@ export class Turns {
     this.isServing = true;
     await microtasksDone();
     while (this.queue.size > 0 && this.hasTime) {
-      const { tenant, bytes, resume } = this.queue.take()!;
+      const { tenant, resume } = this.queue.take()!;
+      this.beginTurn();
       const startMs = this.nowMs();
-      this.waitingBytes -= bytes;
       resume();
       await microtasksDone();
-      this.spend(tenant, this.nowMs() - startMs);
+      const ms = this.nowMs() - startMs;
+      this.queue.charge(tenant, ms);
+      this.spentMs += ms;
     }
     this.isServing = false;
   }
 
-  private spend(tenant: string, ms: number): void {
-    this.queue.charge(tenant, ms);
-    if (this.spentMs === undefined) setImmediate(() => this.nextTurn());
-    this.spentMs = (this.spentMs ?? 0) + ms;
+  private beginTurn(): number {
+    if (this.startMs === undefined) setImmediate(() => this.nextTurn());
+    return (this.startMs ??= this.nowMs());
   }
 
   private nextTurn(): void {
-    this.spentMs = undefined;
+    this.startMs = undefined;
+    this.spentMs = 0;
     void this.serve();
   }
 }

@@ -42,8 +42,7 @@ export function exchange<Type extends "call" | "read">(
     connection.send(tenant, sender);
     return () => {
       connection.withdraw(tenant, sender);
-      // The server does not cancel a call, so its share of the window stays taken until the answer.
-      if (message.type === "read") ticket?.cancel();
+      ticket?.cancel();
     };
   });
 }

@@ -31,8 +31,10 @@ export const SEGMENT_LIMITS: SegmentLimits = { bytes: 256 * 1024 * 1024, batches
 
 /** One frame on its way into the log. */
 export interface Frame extends BatchPart {
-  /** It has records, which a full disk refuses. Commands, no-ops and checkpoints may use the reserve. */
+  /** It has records. */
   isData?: boolean | undefined;
+  /** A full disk refuses it. Only what frees room, and the system's own bookkeeping, may use the reserve. */
+  needsRoom?: boolean | undefined;
   tenant: number;
   /** Frames with the same text here are kept in order. */
   producer?: string | undefined;
@@ -127,7 +129,7 @@ export class Lane {
   }
 
   hasRoomFor(frame: Frame): boolean {
-    return !frame.isData || sizeOf(frame) < this.roomBytes;
+    return !(frame.needsRoom || frame.isData) || sizeOf(frame) < this.roomBytes;
   }
 
   /** Sends what the window has room for. It never waits for a batch to fill. */

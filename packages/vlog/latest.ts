@@ -28,7 +28,7 @@ export function readLatest(scene: ReadScene, query: Query, done: (page: PageOutc
   if (book === undefined) return done(noSuchBook(query.book!));
   const { found, seqs, floor } = findLatest(scene, query, book);
   const latest = { seqs, floor };
-  const { fitting, more } = fit(found, query.maxBytes ?? MAX_PAGE_BYTES);
+  const { fitting, more } = fit(found, query);
   const explainHole = (seq: number, reclaimedAt: number): PageOutcome =>
     reclaimedAt > position ? { reclaimedAt } : problemOf("corrupt", { first: seq, slots: 1 });
 
@@ -104,7 +104,8 @@ function findLatest(
 }
 
 /** Each record once, in rising order, up to the one that takes the page past its size. */
-function fit(found: Found[], maxBytes: number): { fitting: Found[]; more: boolean } {
+function fit(found: Found[], query: Query): { fitting: Found[]; more: boolean } {
+  const { maxBytes = MAX_PAGE_BYTES, onlyUpToBytes = Infinity } = query;
   const fitting: Found[] = [];
   let bytes = 0;
   for (const posting of found.sort((a, b) => a.seq - b.seq)) {
@@ -112,6 +113,7 @@ function fit(found: Found[], maxBytes: number): { fitting: Found[]; more: boolea
     if (bytes >= maxBytes) return { fitting, more: true };
     fitting.push(posting);
     bytes += posting.size;
+    if (bytes > onlyUpToBytes) return { fitting: [], more: true };
   }
   return { fitting, more: false };
 }

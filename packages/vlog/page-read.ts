@@ -48,7 +48,9 @@ class PageRead {
   private readonly limit: number;
   private readonly maxBytes: number;
   private readonly out: PageWriter = new PageWriter();
-  private lastDelivered: number = 0;
+  /** Before any is, where the read starts. */
+  private lastDelivered: number;
+  private lastBook: BookRow | undefined;
   private bytes: number = 0;
   private steps: number = 0;
 
@@ -57,6 +59,7 @@ class PageRead {
     this.query = query;
     this.done = done;
     this.walk = new Walk(scene, query);
+    this.lastDelivered = this.walk.backward ? this.walk.before : (query.after ?? 0);
     this.trims = new Trims(scene.index.catalog, query, this.walk);
     this.rewrites = scene.index.postings.rewrites;
     this.limit = query.limit ?? DEFAULT_PAGE_RECORDS;
@@ -72,6 +75,11 @@ class PageRead {
 
   private isFull(count: number, bytes: number): boolean {
     return count >= this.limit || (count > 0 && bytes >= this.maxBytes);
+  }
+
+  /** A page names a record's book wherever that changes, and a name can be far longer than a record. */
+  private nameBytes({ book }: Match, previous: BookRow | undefined): number {
+    return previous === undefined || previous.id === book.id ? 0 : book.name.length;
   }
 
   /** Picks the next matches from the index, up to one more than fits, which shows that there are more. */
@@ -94,7 +102,7 @@ class PageRead {
         if (at < following.length) at += this.extend(match, following, at, count, bytes);
         matches.push(match);
         count += match.count;
-        bytes += match.size;
+        bytes += match.size + this.nameBytes(match, matches.at(-2)?.book ?? this.lastBook);
       }
     }
     this.deliver(matches, walk.isAtEnd ? "end" : "unknown");
@@ -149,6 +157,9 @@ class PageRead {
     const { backward } = this.walk;
     const needs = needsOf(backward ? matches.toReversed() : matches);
     const bytes = needs.reduce((sum, need) => sum + need.bytes + 3 * need.slots.length, 32 + 8 * matches.length);
+    if (matches.length > 0 && this.bytes + bytes + this.namesBytes(matches) > (this.query.onlyUpToBytes ?? Infinity)) {
+      return this.finish(true);
+    }
     this.out.reserve(beyond === "unknown" && this.out.count === 0 ? this.forecast(bytes, matches) : bytes);
     const isShare = this.query.partition !== undefined;
     this.scene.bodies.load(
@@ -163,9 +174,13 @@ class PageRead {
     );
   }
 
+  private namesBytes(matches: Match[]): number {
+    return matches.reduce((sum, match, at) => sum + this.nameBytes(match, matches[at - 1]?.book), 0);
+  }
+
   /** What a page that takes several steps will need if it goes on as its first did. Growing it would copy it over and over. */
   private forecast(bytes: number, matches: Match[]): number {
-    if (bytes < FORECAST_BYTES) return bytes;
+    if (bytes <= FORECAST_BYTES) return bytes;
     const count = matches.reduce((sum, match) => sum + match.count, 0);
     const size = matches.reduce((sum, match) => sum + match.size, 0);
     return Math.ceil(bytes * Math.max(1, Math.min(this.limit / count, this.maxBytes / size + 1 / count) * 1.02));
@@ -188,7 +203,8 @@ class PageRead {
         const { body, offsets } = piece;
         const { seq, time, book } = match;
         this.out.add(seq, time, book.name, body, offsets[slot]!, offsets[slot + match.count]!, match.count);
-        this.bytes += match.size;
+        this.bytes += match.size + this.nameBytes(match, this.lastBook);
+        this.lastBook = book;
         this.lastDelivered = seq + match.count - 1;
       }
     }

@@ -18,11 +18,11 @@ const STEP_SEEN = 8 * STEP_POSTINGS;
 /** The same, and how many bytes of records it gives, while other tenants wait for their turn. */
 const SHORT_STEP = { postings: 512, seen: 8192, bytes: 128 * 1024 };
 
-export interface Query extends Omit<ReadRequest, "tenant" | "waitMs" | "position"> {
+export interface Query extends Omit<ReadRequest, "tenant" | "waitMs" | "idleWaitMs" | "position"> {
   tenant: number;
   /** Which seqs may match at all. */
   admits?: ((seq: number) => boolean) | undefined;
-  /** Calls back when the tenant may take the next step. */
+  /** Calls back when the tenant may take the next step, or never if the work is to stop. */
   inTurn?: ((step: () => void) => void) | undefined;
 }
 

@@ -78,8 +78,15 @@ export function tooLarge(field: string, limit: number, unit: string): WeftlogErr
   return new WeftlogError("too_large", `${field} is over the limit of ${limit} ${unit}`, { field, limit });
 }
 
+/** A message may quote what a client sent, which can be of any length. */
+const MAX_MESSAGE_CHARACTERS = 4096;
+
 /** Anything but a `WeftlogError` is a bug of ours, and its text is not for clients. */
 export function problemOf(error: unknown): Problem {
-  if (error instanceof WeftlogError) return error.toProblem();
-  return { code: "internal", message: "the server failed unexpectedly; its log has the cause" };
+  if (!(error instanceof WeftlogError)) {
+    return { code: "internal", message: "the server failed unexpectedly; its log has the cause" };
+  }
+  const problem = error.toProblem();
+  if (problem.message.length <= MAX_MESSAGE_CHARACTERS) return problem;
+  return { ...problem, message: `${problem.message.slice(0, MAX_MESSAGE_CHARACTERS).toWellFormed()}…` };
 }

@@ -12,8 +12,14 @@
  * A frame with no append is a no-op: it uses up a producer's number and one seq.
  */
 import { allocate, ByteReader, ByteWriter, malformed } from "./bytes.ts";
-import { invalid, tooLarge } from "./errors.ts";
-import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS, MAX_CONDITIONS } from "./limits.ts";
+import { invalid, tooLarge, type WeftlogError } from "./errors.ts";
+import {
+  MAX_APPEND_BYTES,
+  MAX_APPEND_RECORDS,
+  MAX_APPEND_TAGS,
+  MAX_CONDITIONS,
+  MAX_FRAME_CONDITIONS,
+} from "./limits.ts";
 import { checkName } from "./names.ts";
 import { type RecordLabels, writeRecord } from "./record.ts";
 
@@ -34,6 +40,9 @@ export interface FrameCondition {
 export class FrameBuilder {
   appends: number = 0;
   records: number = 0;
+  private tags: number = 0;
+  private conditions: number = 0;
+  private readonly maxTags: number;
   private readonly books: Map<string, number> = new Map();
   private readonly names: ByteWriter = new ByteWriter();
   private readonly plan: ByteWriter = new ByteWriter();
@@ -41,7 +50,12 @@ export class FrameBuilder {
   /** Most records are for the same book as the one before. */
   private lastBook: string | undefined;
   private lastIndex: number = 0;
-  private readonly mark = { appends: 0, records: 0, books: 0, names: 0, plan: 0, body: 0 };
+  private readonly mark = { appends: 0, records: 0, tags: 0, conditions: 0, books: 0, names: 0, plan: 0, body: 0 };
+
+  /** An export may hold appends with more tags than a new one can have. */
+  constructor(maxTags: number = MAX_APPEND_TAGS) {
+    this.maxTags = maxTags;
+  }
 
   /** The encoded size so far, at most. */
   get size(): number {
@@ -57,6 +71,8 @@ export class FrameBuilder {
     const { mark } = this;
     mark.appends = this.appends;
     mark.records = this.records;
+    mark.tags = this.tags;
+    mark.conditions = this.conditions;
     mark.books = this.books.size;
     mark.names = this.names.length;
     mark.plan = this.plan.length;
@@ -72,19 +88,24 @@ export class FrameBuilder {
 
   /** `data` is JSON text, or its UTF-8, unless `binary`. */
   record(book: string, labels: RecordLabels, data: Uint8Array | string, binary: boolean): void {
-    if (book !== this.lastBook || book === undefined) {
-      this.lastIndex = this.indexOf(book);
-      this.lastBook = book;
-    }
-    this.plan.varint(this.lastIndex);
+    this.planRecord(book);
     writeRecord(this.body, labels, data, binary);
-    if (this.size > MAX_APPEND_BYTES) throw tooLarge("append", MAX_APPEND_BYTES, "bytes");
+    this.checkLimits(labels.tags?.length ?? 0);
+  }
+
+  /** As `record`, for a blob that `writeRecord` wrote. */
+  encodedRecord(book: string, blob: Uint8Array, tags: number): void {
+    this.planRecord(book);
+    this.body.raw(blob);
+    this.checkLimits(tags);
   }
 
   undo(): void {
     const { mark } = this;
     this.appends = mark.appends;
     this.records = mark.records;
+    this.tags = mark.tags;
+    this.conditions = mark.conditions;
     this.names.length = mark.names;
     this.plan.length = mark.plan;
     this.body.length = mark.body;
@@ -103,13 +124,28 @@ export class FrameBuilder {
     out.blob(this.plan.bytes, 0, this.plan.length);
     out.raw(this.body.bytes, 0, this.body.length);
     this.appends = this.records = this.names.length = this.plan.length = this.body.length = 0;
+    this.tags = this.conditions = 0;
     this.books.clear();
     this.lastBook = undefined;
     return out.view();
   }
 
+  private planRecord(book: string): void {
+    if (book !== this.lastBook || book === undefined) {
+      this.lastIndex = this.indexOf(book);
+      this.lastBook = book;
+    }
+    this.plan.varint(this.lastIndex);
+  }
+
+  private checkLimits(addedTags: number): void {
+    if (this.size > MAX_APPEND_BYTES) throw tooLarge("append", MAX_APPEND_BYTES, "bytes");
+    if ((this.tags += addedTags) > this.maxTags) throw tooManyTags();
+  }
+
   private writeConditions(conditions: readonly FrameCondition[]): void {
     if (conditions.length > MAX_CONDITIONS) throw tooLarge("unless", MAX_CONDITIONS, "conditions");
+    if ((this.conditions += conditions.length) > MAX_FRAME_CONDITIONS) throw tooManyConditions();
     for (const { book, tag, after } of conditions) {
       if (tag !== undefined) checkName("label", "unless.tag", tag);
       if (!Number.isSafeInteger(after) || after < 0) throw invalid("unless.after", "must be a seq, or 0");
@@ -127,6 +163,14 @@ export class FrameBuilder {
     this.books.set(book, this.books.size);
     return this.books.size - 1;
   }
+}
+
+function tooManyTags(): WeftlogError {
+  return tooLarge("append", MAX_APPEND_TAGS, "tags on all its records");
+}
+
+function tooManyConditions(): WeftlogError {
+  return tooLarge("append", MAX_FRAME_CONDITIONS, "conditions a frame");
 }
 
 export const NO_OP_FRAME: Uint8Array = new FrameBuilder().finish();

@@ -1,5 +1,5 @@
-import { invalid, tooLarge, type WeftlogError } from "./errors.ts";
-import { MAX_JSON_DEPTH } from "./limits.ts";
+import { invalid, tooLarge, WeftlogError } from "./errors.ts";
+import { MAX_JSON_DEPTH, MAX_PARSED_ITEMS } from "./limits.ts";
 import { endOfCharacter } from "./utf8.ts";
 
 const QUOTE = 0x22;
@@ -15,6 +15,8 @@ export class JsonScanner {
   at: number;
   /** What errors call the text being read. */
   field: string;
+  /** How many more items and fields its containers may hold, all together. */
+  itemsLeft: number = 2 ** 30 - 1;
   private readonly start: number;
   private readonly end: number;
 
@@ -81,6 +83,7 @@ export class JsonScanner {
     this.at++;
     if (this.accept(close)) return;
     do {
+      if (--this.itemsLeft < 0) throw tooManyItems(this.field);
       if (close === "}") {
         this.skipString();
         this.expect(":");
@@ -148,6 +151,11 @@ export class JsonScanner {
   }
 }
 
+function tooManyItems(field: string): WeftlogError {
+  const message = `${field} has over ${MAX_PARSED_ITEMS} items and fields, which is more than any request can use`;
+  return new WeftlogError("invalid", message, { field, limit: MAX_PARSED_ITEMS });
+}
+
 function isDigit(byte: number): boolean {
   return byte >= 0x30 && byte <= 0x39;
 }
@@ -155,6 +163,14 @@ function isDigit(byte: number): boolean {
 /** Throws unless the bytes are exactly one JSON value within the depth limit. */
 export function checkJson(field: string, bytes: Uint8Array, start: number = 0, end: number = bytes.length): void {
   const scanner = new JsonScanner(field, bytes, start, end);
+  scanner.skipValue();
+  scanner.expectEnd();
+}
+
+/** The same for text that is about to be parsed, since each of its items will then take some tens of bytes. */
+export function checkParsable(field: string, bytes: Uint8Array, start: number): void {
+  const scanner = new JsonScanner(field, bytes, start);
+  scanner.itemsLeft = MAX_PARSED_ITEMS;
   scanner.skipValue();
   scanner.expectEnd();
 }

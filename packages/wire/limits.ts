@@ -6,8 +6,14 @@ export const MAX_DATA_BYTES: number = MIB;
 export const MAX_APPEND_BYTES: number = 8 * MIB;
 export const MAX_APPEND_RECORDS: number = 10_000;
 export const MAX_TAGS: number = 64;
+/** On all of an append's records together. The index takes a frame in one go, and this keeps that short. */
+export const MAX_APPEND_TAGS: number = 50_000;
 export const MAX_CONDITIONS: number = 1024;
+/** Over all the appends of a frame, for the same reason. */
+export const MAX_FRAME_CONDITIONS: number = 4 * MAX_CONDITIONS;
 export const MAX_JSON_DEPTH: number = 128;
+/** In the JSON of one call or read on the socket. The largest that is valid names 65,536 partitions. */
+export const MAX_PARSED_ITEMS: number = 100_000;
 export const MAX_NAME_BYTES: number = 255;
 /** A library's bookkeeping book: the name of its book, then a suffix from `/$` on. */
 export const MAX_HIDDEN_NAME_BYTES: number = KIB;
@@ -24,6 +30,8 @@ export const DEFAULT_COUNTED_RECORDS: number = 1_000_000;
 export const MAX_COUNTED_RECORDS: number = 10_000_000;
 export const DEFAULT_LIST_ITEMS: number = 1000;
 export const MAX_LIST_ITEMS: number = 10_000;
+/** A list ends with the item that takes it past this size, in which a book's settings count eight times. */
+export const MAX_LIST_BYTES: number = 4 * MIB;
 export const MAX_WAIT_MS: number = 300_000;
 export const MAX_PARTITIONS: number = 65_536;
 export const MAX_COPIES: number = 9;

@@ -81,6 +81,10 @@ export interface ReadRequest extends RecordFilter {
   direction?: "forward" | "backward" | undefined;
   /** How long a forward read may wait for its first match. It never waits once `before` is reached. */
   waitMs?: number | undefined;
+  /** How long it waits instead if its book, or across a tenant every book, gets no record at all. */
+  idleWaitMs?: number | undefined;
+  /** A page whose records would take more than this comes without them, and with `more`. */
+  onlyUpToBytes?: number | undefined;
   onTrimmed?: "fail" | "skip" | undefined;
   /** A position. Trims made up to it are skipped, and a later one that overtakes the read fails it. */
   trimsAfter?: number | undefined;

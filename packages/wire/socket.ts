@@ -22,7 +22,7 @@
 import { ByteReader, ByteWriter, malformed, NO_BYTES, textOf } from "./bytes.ts";
 import type { Answer, CallName } from "./calls.ts";
 import type { Problem } from "./errors.ts";
-import { checkJson } from "./json.ts";
+import { checkParsable } from "./json.ts";
 import { MAX_APPEND_BYTES } from "./limits.ts";
 import { takeMemory } from "./message-memory.ts";
 import { type Page, prefixed } from "./page.ts";
@@ -41,7 +41,7 @@ export type ClientMessage =
   | { type: "read"; id: number; request: ReadRequest }
   | { type: "subscribe"; id: number; request: ReadRequest; creditBytes: number }
   | { type: "credit"; id: number; creditBytes: number }
-  /** Ends a read or a subscription. It has no answer, though one may already be on its way. */
+  /** Ends a read, a subscription or a call. It has no answer, though one may already be on its way. */
   | { type: "cancel"; id: number }
   | { type: "ping"; id: 0 };
 
@@ -102,7 +102,7 @@ export function decodeClientMessage(bytes: Uint8Array): ClientMessage {
   const type = readChoice(reader, CLIENT_TYPES);
   const id = reader.varint();
   if (type === "append") return { type, id, request: readAppend(reader) };
-  checkJson("message", bytes, reader.at);
+  checkParsable("message", bytes, reader.at);
   return Object.assign(readJson(reader) as object, { type, id }) as ClientMessage;
 }
 

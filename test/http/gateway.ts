@@ -40,7 +40,8 @@ export async function startGateway(options: Partial<HttpOptions> = {}) {
   const service: Service = {
     ownToken: real.ownToken,
     authenticate: (token) => real.authenticate(token),
-    call: (token, request) => real.call(token, request),
+    turns: real.turns,
+    call: (token, request, options) => real.call(token, request, options),
     whyNotReady: () => real.whyNotReady(),
     readAtOnce(token, request) {
       const page = real.readAtOnce!(token, request);

@@ -63,14 +63,15 @@ test("a request that dawdles and a peer that is dead are dropped, while a stream
   expect((await events.nextWithData())?.data).toContain('"data":1');
 });
 
-test("a connection's pipelined requests are bounded, and all end with it", async () => {
+test("a connection's pipelined requests are bounded, its reads run one at a time, and all end with it", async () => {
   const gateway = await startGateway();
   const tenant = await gateway.tenant();
   const { socket } = await gateway.raw(gateway.head(`GET ${tenant.records}?wait=300`).repeat(40));
   await gateway.readsStop();
-  expect(gateway.tap.waiting).toBe(32);
+  expect(gateway.tap.waiting).toBe(1);
   socket.destroy();
   await until("the reads to end", () => gateway.tap.waiting === 0);
+  await once((await gateway.raw(gateway.head(`GET ${tenant.records}?wait=300`).repeat(100))).socket, "close");
 });
 
 test("serves HTTP and the socket over TLS", async () => {

@@ -1,7 +1,8 @@
 import { once } from "node:events";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { Connection, MAX_REQUESTS, PAGE_BUDGET_BYTES, WINDOW_BYTES } from "../../apps/gateway/connection.ts";
+import { Connection, MAX_REQUESTS, WINDOW_BYTES } from "../../apps/gateway/connection.ts";
 import { localClient } from "../../apps/gateway/local-client.ts";
+import { Budgets, REPLY_BYTES } from "../../apps/gateway/request-cost.ts";
 import { ByteWriter, utf8 } from "../../packages/wire/bytes.ts";
 import {
   type ClientMessage,
@@ -27,7 +28,12 @@ function deafConnection() {
   const unsent: { bytes: Uint8Array; sent?: () => void }[] = [];
   const close = vi.fn<() => void>();
   const channel = { send: (bytes: Uint8Array, sent?: () => void) => void unsent.push({ bytes, sent }), close };
-  const connection = new Connection({ service: gateway.service, channel, onBug: (bug) => expect.fail(String(bug)) });
+  const connection = new Connection({
+    service: gateway.service,
+    budgets: new Budgets(),
+    channel,
+    onBug: (bug) => expect.fail(String(bug)),
+  });
   onTestFinished(() => connection.closed());
   const send = (message: object) => connection.message(encodeClientMessage(message as ClientMessage));
   const greet = async () => {
@@ -232,7 +238,7 @@ describe("a client that claims endless credit and reads nothing", () => {
     await until("reading to begin", () => gateway.tap.readBytes > before);
     await gateway.readsStop();
     // The kernel's buffers take some more.
-    expect(gateway.tap.readBytes - before).toBeLessThan(3 * PAGE_BUDGET_BYTES);
+    expect(gateway.tap.readBytes - before).toBeLessThan(3 * REPLY_BYTES);
   });
 
   test("has at most a budget unsent when a record wakes all its subscriptions, and misses nothing", async () => {
@@ -245,7 +251,7 @@ describe("a client that claims endless credit and reads nothing", () => {
     await tenant.append({ data: "x".repeat(MIB - 2) });
     await until("a page", () => unsent.length > 0);
     await gateway.readsStop();
-    expect(unsent.reduce((sum, { bytes }) => sum + bytes.length, 0)).toBeLessThan(PAGE_BUDGET_BYTES + 2 * MIB);
+    expect(unsent.reduce((sum, { bytes }) => sum + bytes.length, 0)).toBeLessThan(REPLY_BYTES + 2 * MIB);
 
     const served = new Set<number>();
     await until("each to get the record", () => {
@@ -257,7 +263,8 @@ describe("a client that claims endless credit and reads nothing", () => {
   test("is dropped if it goes on asking", async () => {
     const { close, send, greet } = deafConnection();
     await greet();
-    for (let ping = 0; ping < 200_000 && close.mock.calls.length === 0; ping++) send({ type: "ping", id: 0 });
+    const request = { ...orders, limit: 1, unknown: 1 };
+    for (let id = 1; id < 200_000 && close.mock.calls.length === 0; id++) send({ type: "read", id, request });
     expect(close).toHaveBeenCalledOnce();
   });
 });

@@ -72,7 +72,8 @@ export class Relay implements Role {
 
   /** A quota may hold these back for any length of time. */
   private reassure({ from, id, method }: MessageOf<"forward">): void {
-    if (method === "append" || method === "claim") this.options.host.send(from, { type: "serving", id });
+    if (method === "append" || method === "call" || method === "claim")
+      this.options.host.send(from, { type: "serving", id });
   }
 
   private async answer(forwarder: Forwarder, { from, id, method, values }: MessageOf<"forward">): Promise<void> {
@@ -98,8 +99,7 @@ export class Relay implements Role {
     if (method === "append")
       return log.append(values[0] as Caller, values[1] as AppendRequest, values[2] ? signal : undefined);
     if (method !== "call") return Reflect.apply(log[method], log, values);
-    return JSON.stringify(
-      await log.call(values[0] as Caller, JSON.parse(values[1] as string) as CallRequest<TenantCallName>),
-    );
+    const request = JSON.parse(values[1] as string) as CallRequest<TenantCallName>;
+    return JSON.stringify(await log.call(values[0] as Caller, request, { signal, canWait: values[2] === true }));
   }
 }

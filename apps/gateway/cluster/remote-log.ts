@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import type { Message, Petition } from "../../../packages/log/messages.ts";
 import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
@@ -7,7 +8,9 @@ import type { Answer, ListOptions, Quota, Result } from "../../../packages/wire/
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { CallRequest, Claim, Identity } from "../service.ts";
+import { onAbort } from "../../../packages/wire/waiting.ts";
+import { LEASE_MS } from "../quota/claims.ts";
+import type { CallOptions, CallRequest, Claim, Identity } from "../service.ts";
 import type { CopyCallName } from "../service/copying.ts";
 import type { Caller, LogService, TenantCallName } from "../service/log-service.ts";
 import { isHarmless, type Method } from "./forwarding.ts";
@@ -58,20 +61,30 @@ export class RemoteLog implements LogService, Role {
   }
 
   /** As JSON text, because MessagePack decoders rename some keys that users' metadata may have. */
-  async call(caller: Caller, request: CallRequest<TenantCallName>): Promise<Answer> {
-    return JSON.parse(await this.forward("call", [caller, JSON.stringify(request)])) as Answer;
+  async call(caller: Caller, request: CallRequest<TenantCallName>, options: CallOptions = {}): Promise<Answer> {
+    const values = [caller, JSON.stringify(request), options.canWait ?? false];
+    return JSON.parse(await this.forward("call", values, 0, options.signal)) as Answer;
   }
 
   append(caller: Caller, request: AppendRequest, patience?: AbortSignal): Promise<Verdict> {
     return this.forward("append", [caller, request, patience !== undefined], 0, patience);
   }
 
-  claim(caller: Caller, claim: Claim, signal?: AbortSignal): Promise<void> {
-    return this.forward("claim", [caller, claim], 0, signal);
+  async claim(caller: Caller, claim: Claim, signal?: AbortSignal): Promise<void> {
+    if (claim.type !== "follow") return this.forward("claim", [caller, claim], 0, signal);
+    const lease = { tenant: claim.tenant, id: randomUUID() };
+    // What fails these also fails the subscription's next read, or lets the lease lapse.
+    const tell = (type: "renew" | "unsubscribe"): void => void this.claim(caller, { type, ...lease }).catch(() => {});
+    await this.claim(caller, { type: "subscribe", ...lease });
+    const timer = setInterval(() => tell("renew"), LEASE_MS / 3).unref();
+    onAbort(signal, () => {
+      clearInterval(timer);
+      tell("unsubscribe");
+    });
   }
 
   read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
-    return this.forward("read", [caller, request], request.waitMs, signal);
+    return this.forward("read", [caller, request], request.waitMs && (request.idleWaitMs ?? request.waitMs), signal);
   }
 
   petition(petition: Petition): Promise<unknown> {
@@ -163,7 +176,7 @@ export class RemoteLog implements LogService, Role {
       const settle = (problem: Problem | undefined, value?: unknown): void => {
         this.pending.delete(id);
         this.changing.delete(id);
-        signal?.removeEventListener("abort", abort);
+        stopListening();
         if (problem === undefined) resolve(value as Value);
         else reject(WeftlogError.from(problem));
       };
@@ -176,7 +189,7 @@ export class RemoteLog implements LogService, Role {
       const request: Forwarded = { method, values, peer, isAborted, isPatient, settle, ...times };
       this.pending.set(id, request);
       if (!isHarmless(method)) this.changing.add(id);
-      signal?.addEventListener("abort", abort);
+      const stopListening = onAbort(isAborted ? undefined : signal, abort);
       this.send(id, request);
     });
   }

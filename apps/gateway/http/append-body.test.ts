@@ -3,7 +3,12 @@ import { expect, test } from "vitest";
 import { utf8 } from "../../../packages/wire/bytes.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { FrameBuilder } from "../../../packages/wire/frame.ts";
-import { sliceJson, sliceLines } from "./append-body.ts";
+import * as slicing from "./append-body.ts";
+
+const whole = (slice) => (body, book) => {
+  for (let steps = slice(body, book), step = steps.next(); ; step = steps.next()) if (step.done) return step.value;
+};
+const [sliceJson, sliceLines] = [whole(slicing.sliceJson), whole(slicing.sliceLines)];
 
 const runs = { seed: 3, numRuns: 1000 };
 const label = fc.string({ unit: fc.constantFrom("a", "\\", '"', "é", "😀", "}"), minLength: 1, maxLength: 30 });

@@ -1,11 +1,11 @@
 /** Turns the body of an append into a frame. `data` goes from one to the other as source text, and is never parsed. */
-import { textOf } from "../../../packages/wire/bytes.ts";
+import { allocate, ByteWriter, textOf } from "../../../packages/wire/bytes.ts";
 import { invalid, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { FrameBuilder, type FrameCondition } from "../../../packages/wire/frame.ts";
 import { JsonScanner } from "../../../packages/wire/json.ts";
 import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_HEADERS_BYTES, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { checkName, type NameKind } from "../../../packages/wire/names.ts";
-import type { RecordLabels } from "../../../packages/wire/record.ts";
+import { type RecordLabels, writeRecord } from "../../../packages/wire/record.ts";
 import { fieldIn, unknownField } from "../schemas.ts";
 import { JsonBody, startOfText } from "./json-body.ts";
 
@@ -15,47 +15,64 @@ export interface SlicedAppend {
   shard?: string | undefined;
 }
 
+/** The work yields after each slice. */
+export type Slicing = Generator<void, SlicedAppend>;
+
 interface Draft extends RecordLabels {
-  /** What errors call it. */
-  path: string;
   book: string | undefined;
   data: Uint8Array | undefined;
   binary: boolean;
 }
 
 const LINE_FEED = 0x0a;
+const SLICE_BYTES = 64 * 1024;
 
 /** `book` is the one in the URL. Without one, each record and condition names its own. */
-export function sliceJson(body: Uint8Array, book: string | undefined): SlicedAppend {
+export function* sliceJson(body: Uint8Array, book: string | undefined): Slicing {
   const json = new JsonBody(body);
-  let drafts: Draft[] | undefined;
+  let records: Records | undefined;
   let conditions: FrameCondition[] | undefined;
   let shard: string | undefined;
   if (json.isEmpty) throw invalid("records", "is required");
-  json.eachField("", (name) => {
-    if (name === "records") drafts = listOf(json, name, MAX_APPEND_RECORDS, (path) => readRecord(json, path, book));
+  for (const name of json.fields("")) {
+    if (name === "records") records = yield* readRecords(json, book);
     else if (name === "unless") conditions = listOf(json, name, MAX_CONDITIONS, (at) => readCondition(json, at, book));
     else if (name === "shard") shard = readName(json, "name", name);
     else throw unknownField("", name);
-  });
+  }
   json.expectEnd();
-  if (drafts === undefined) throw invalid("records", "is required");
-  return { frame: frameOf(drafts, conditions, body.length), records: drafts.length, shard };
+  if (records === undefined) throw invalid("records", "is required");
+  return { frame: records.frame(conditions), records: records.count, shard };
+}
+
+function* readRecords(json: JsonBody, book: string | undefined): Generator<void, Records> {
+  const records = new Records(json.bytes.length);
+  let sliceEnd = SLICE_BYTES;
+  for (const index of json.items("records")) {
+    const path = `records[${index}]`;
+    records.add(path, readRecord(json, path, book));
+    if (json.at < sliceEnd) continue;
+    sliceEnd = json.at + SLICE_BYTES;
+    yield;
+  }
+  return records;
 }
 
 /** One record's data a line. Blank lines do not count. */
-export function sliceLines(body: Uint8Array, book: string | undefined): SlicedAppend {
+export function* sliceLines(body: Uint8Array, book: string | undefined): Slicing {
   if (book === undefined) throw invalid("Content-Type", "must be application/json here, since a line names no book");
-  const drafts: Draft[] = [];
-  for (let line = 1, start = startOfText(body); start < body.length; line++) {
+  const records = new Records(body.length);
+  for (let line = 1, start = startOfText(body), sliceEnd = SLICE_BYTES; start < body.length; line++) {
     const feed = body.indexOf(LINE_FEED, start);
     const end = feed < 0 ? body.length : feed;
     const data = end > start ? valueOfLine(new JsonScanner(`line ${line}`, body, start, end)) : undefined;
-    if (data !== undefined) drafts.push({ path: `line ${line}`, book, data, binary: false });
-    if (drafts.length > MAX_APPEND_RECORDS) throw tooLarge("records", MAX_APPEND_RECORDS, "items");
+    if (data !== undefined) records.add(`line ${line}`, { book, data, binary: false });
     start = end + 1;
+    if (start < sliceEnd) continue;
+    sliceEnd = start + SLICE_BYTES;
+    yield;
   }
-  return { frame: frameOf(drafts, undefined, body.length), records: drafts.length };
+  return { frame: records.frame(undefined), records: records.count };
 }
 
 function valueOfLine(line: JsonScanner): Uint8Array | undefined {
@@ -77,7 +94,7 @@ function listOf<Item>(json: JsonBody, path: string, limit: number, read: (path: 
 }
 
 function readRecord(json: JsonBody, path: string, book: string | undefined): Draft {
-  const draft: Draft = { path, book, data: undefined, binary: false };
+  const draft: Draft = { book, data: undefined, binary: false };
   json.eachField(path, (name) => {
     const field = `${path}.${name}`;
     if (name === "data" || name === "dataBase64") {
@@ -143,16 +160,45 @@ function readName(json: JsonBody, kind: NameKind, path: string): string {
 const SMALL_BODY_BYTES = 64 * 1024;
 const sharedBuilder = new FrameBuilder();
 
-function frameOf(drafts: Draft[], conditions: FrameCondition[] | undefined, bodyBytes: number): Uint8Array {
-  const builder = bodyBytes <= SMALL_BODY_BYTES ? sharedBuilder : new FrameBuilder();
-  let draft: Draft | undefined;
-  try {
-    builder.begin(drafts.length, conditions);
-    for (draft of drafts) builder.record(draft.book!, draft, draft.data!, draft.binary);
-    return builder.finish();
-  } catch (error) {
-    builder.undo();
-    throw draft === undefined ? error : within(draft.path, error);
+/** Records are encoded as they are read, since their labels would take ten times the memory as objects. */
+class Records {
+  private readonly blobs: ByteWriter;
+  private readonly list: { path: string; book: string; end: number; tags: number }[] = [];
+
+  constructor(bodyBytes: number) {
+    this.blobs = new ByteWriter(allocate(bodyBytes));
+  }
+
+  get count(): number {
+    return this.list.length;
+  }
+
+  /** `path` is what errors call the record. */
+  add(path: string, draft: Draft): void {
+    if (this.count === MAX_APPEND_RECORDS) throw tooLarge("records", MAX_APPEND_RECORDS, "items");
+    try {
+      writeRecord(this.blobs, draft, draft.data!, draft.binary);
+    } catch (error) {
+      throw within(path, error);
+    }
+    this.list.push({ path, book: draft.book!, end: this.blobs.length, tags: draft.tags?.length ?? 0 });
+  }
+
+  frame(conditions: FrameCondition[] | undefined): Uint8Array {
+    const builder = this.blobs.length <= SMALL_BODY_BYTES ? sharedBuilder : new FrameBuilder();
+    let path: string | undefined;
+    try {
+      builder.begin(this.count, conditions);
+      let start = 0;
+      for (const record of this.list) {
+        path = record.path;
+        builder.encodedRecord(record.book, this.blobs.bytes.subarray(start, (start = record.end)), record.tags);
+      }
+      return builder.finish();
+    } catch (error) {
+      builder.undo();
+      throw path === undefined ? error : within(path, error);
+    }
   }
 }
 

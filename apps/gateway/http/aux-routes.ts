@@ -4,9 +4,9 @@ import { textOf } from "../../../packages/wire/bytes.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { MAX_AUX_BYTES } from "../../../packages/wire/limits.ts";
 import { checkCall, NO_FIELDS, TEXT, unknownField } from "../schemas.ts";
-import { JSON_TYPE, mediaTypeOf } from "./bodies.ts";
+import { JSON_TYPE, mediaTypeOf, readBody } from "./bodies.ts";
 import { BOOK_PATH, type JsonRoute } from "./call-routes.ts";
-import { callerOf, type Context } from "./caller.ts";
+import type { Context } from "./caller.ts";
 import { JsonBody } from "./json-body.ts";
 import { POSITION_HEADER } from "./problem.ts";
 import { typedQuery } from "./query.ts";
@@ -22,21 +22,26 @@ export const AUX_ROUTE: JsonRoute = {
   summary: "Give a record an auxiliary value, which may be lost at any time",
   reply: REPLIES.nothing,
   query: NO_FIELDS,
+  needs: (rights, { book }) => rights.require("append", book),
   body: { data: Type.Optional(Type.Unknown()), dataBase64: Type.Optional(TEXT) },
 };
 
-export function addAuxRoute(app: FastifyInstance, { service, bodies }: Context): void {
-  app.put<{ Params: { seq: string } }>(AUX_ROUTE.path, async (request, reply) => {
-    const { token, identity, query } = await callerOf(service, request.raw);
-    typedQuery(query, NO_FIELDS);
-    mediaTypeOf(request.raw, [JSON_TYPE]);
-    const value = valueIn(await bodies.read(reply.raw, identity, MAX_BODY_BYTES));
-    const { seq } = request.params;
-    const params = { ...request.params, ...value, seq: /^\d+$/.test(seq) ? Number(seq) : seq };
-    const { result, position } = await service.call(token, checkCall("book.setAux", params));
-    reply.header(POSITION_HEADER, position);
-    return result;
-  });
+export function addAuxRoute(app: FastifyInstance, { service }: Context): void {
+  app.put<{ Params: { seq: string } }>(
+    AUX_ROUTE.path,
+    { config: { needs: AUX_ROUTE.needs } },
+    async (request, reply) => {
+      const { token, query } = request.admitted;
+      typedQuery(query, NO_FIELDS);
+      mediaTypeOf(request.raw, [JSON_TYPE]);
+      const value = valueIn(await readBody(reply, MAX_BODY_BYTES));
+      const { seq } = request.params;
+      const params = { ...request.params, ...value, seq: /^\d+$/.test(seq) ? Number(seq) : seq };
+      const { result, position } = await service.call(token, checkCall("book.setAux", params));
+      reply.header(POSITION_HEADER, position);
+      return result;
+    },
+  );
 }
 
 /** As a record's data, it keeps its source text. */

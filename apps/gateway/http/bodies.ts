@@ -1,22 +1,19 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { promisify } from "node:util";
+import { gunzip } from "node:zlib";
+import type { FastifyReply } from "fastify";
 import { invalid, tooLarge } from "../../../packages/wire/errors.ts";
-import { ByteBudget } from "../byte-budget.ts";
-import type { Identity } from "../service.ts";
-import type { Exchanges } from "./exchanges.ts";
 
 export const JSON_TYPE: string = "application/json";
 export const LINES_TYPE: string = "application/x-ndjson";
 
 /** Besides JSON's own: what curl and fetch declare when they are not told. No cookie is a credential, so this is safe. */
 const TAKEN_AS_JSON = new Set(["", JSON_TYPE, "application/x-www-form-urlencoded", "text/plain"]);
-/** A body up to this size costs no more than its socket's own buffers. */
+/** A body up to this size counts as part of its request, so that it never waits behind a large one. */
 const SMALL_BYTES = 64 * 1024;
-const TENANT_BUDGET_BYTES = 64 * 1024 * 1024;
 
 /** Which of `accepted` the body is. */
 export function mediaTypeOf({ headers }: IncomingMessage, accepted: readonly string[]): string {
-  const encoding = headers["content-encoding"];
-  if (encoding !== undefined && encoding !== "identity") throw invalid("Content-Encoding", "is not supported");
   if (headers["content-type"] === JSON_TYPE && accepted.includes(JSON_TYPE)) return JSON_TYPE;
   const declared = (headers["content-type"] ?? "").split(";", 1)[0]!.trim().toLowerCase();
   const type = TAKEN_AS_JSON.has(declared) || declared.endsWith("+json") ? JSON_TYPE : declared;
@@ -24,32 +21,28 @@ export function mediaTypeOf({ headers }: IncomingMessage, accepted: readonly str
   return type;
 }
 
-/** Takes in the bodies of requests whose token is good. A tenant's large ones take turns, within a budget of its own. */
-export class Bodies {
-  private readonly exchanges: Exchanges;
-  private readonly uploads: Map<string | undefined, { budget: ByteBudget; count: number }> = new Map();
+/** Reads a body once its caller's budget has room for it. The limit holds for what is sent, and for what that unpacks to. */
+export async function readBody({ request, raw: response }: FastifyReply, limitBytes: number): Promise<Uint8Array> {
+  const { headers, admitted } = request;
+  const encoding = headers["content-encoding"]?.trim().toLowerCase() ?? "identity";
+  const isPacked = encoding === "gzip" || encoding === "x-gzip";
+  if (!isPacked && encoding !== "identity") throw invalid("Content-Encoding", "must be gzip, or absent");
+  const sentBytes = headers["transfer-encoding"] === undefined ? Number(headers["content-length"] ?? 0) : limitBytes;
+  if (sentBytes > limitBytes) throw tooLarge("body", limitBytes, "bytes");
+  const { exchange, allowance } = admitted;
+  if (isPacked || sentBytes > SMALL_BYTES) await exchange.reserve(allowance.bodies, isPacked ? limitBytes : sentBytes);
+  else exchange.take(allowance.requests, sentBytes);
+  const body = await collect(response, limitBytes);
+  return isPacked && body.length > 0 ? unpack(body, limitBytes) : body;
+}
 
-  constructor(exchanges: Exchanges) {
-    this.exchanges = exchanges;
-  }
-
-  read(response: ServerResponse, { tenant }: Identity, limitBytes: number): Promise<Uint8Array> {
-    const { headers } = response.req;
-    const mostBytes = headers["transfer-encoding"] === undefined ? Number(headers["content-length"] ?? 0) : limitBytes;
-    if (mostBytes > limitBytes) throw tooLarge("body", limitBytes, "bytes");
-    return mostBytes <= SMALL_BYTES ? collect(response, limitBytes) : this.readInTurn(response, tenant, mostBytes);
-  }
-
-  private async readInTurn(response: ServerResponse, tenant: string | undefined, bytes: number): Promise<Uint8Array> {
-    const uploads = this.uploads.get(tenant) ?? { budget: new ByteBudget(TENANT_BUDGET_BYTES), count: 0 };
-    this.uploads.set(tenant, uploads);
-    uploads.count++;
-    try {
-      await uploads.budget.reserve(bytes, this.exchanges.signalOf(response));
-      return await collect(response, bytes).finally(() => uploads.budget.give(bytes));
-    } finally {
-      if (--uploads.count === 0) this.uploads.delete(tenant);
-    }
+async function unpack(packed: Uint8Array, limitBytes: number): Promise<Uint8Array> {
+  try {
+    const body = await promisify(gunzip)(packed, { maxOutputLength: limitBytes });
+    return new Uint8Array(body.buffer, body.byteOffset, body.length);
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "ERR_BUFFER_TOO_LARGE") throw tooLarge("body", limitBytes, "bytes");
+    throw invalid("Content-Encoding", `says gzip, but the body cannot be unpacked: ${(error as Error).message}`);
   }
 }
 
@@ -79,4 +72,12 @@ function collect(response: ServerResponse, limitBytes: number): Promise<Uint8Arr
       resolve(new Uint8Array(body.buffer, body.byteOffset, body.length));
     });
   });
+}
+
+export class Bodies {
+  readonly replies: WeakMap<ServerResponse, FastifyReply> = new WeakMap();
+
+  read(response: ServerResponse, _identity: unknown, limitBytes: number): Promise<Uint8Array> {
+    return readBody(this.replies.get(response)!, limitBytes);
+  }
 }

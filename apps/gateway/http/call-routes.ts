@@ -1,16 +1,19 @@
 import type { FastifyInstance, FastifyReply } from "fastify";
 import type { TProperties, TSchema } from "typebox";
 import type { CallName } from "../../../packages/wire/calls.ts";
+import { openRequest, replyBytesOf } from "../request-cost.ts";
 import { CALL_PARAMS, checkCall, checkFields, NO_FIELDS } from "../schemas.ts";
-import type { Identity } from "../service.ts";
-import { JSON_TYPE, mediaTypeOf } from "./bodies.ts";
-import { callerOf, type Context } from "./caller.ts";
+import { ANY_TOKEN, type Needs } from "./admission.ts";
+import { JSON_TYPE, mediaTypeOf, readBody } from "./bodies.ts";
+import type { Context } from "./caller.ts";
 import { parseFields } from "./json-body.ts";
 import { POSITION_HEADER } from "./problem.ts";
 import { typedQuery } from "./query.ts";
 import { REPLIES } from "./replies.ts";
 
 const MAX_CALL_BYTES = 256 * 1024;
+/** A larger body takes long enough to parse that it waits for a turn. */
+const SMALL_CALL_BYTES = 4096;
 export const TENANT_PATH: string = "/v1/tenants/:tenant";
 export const BOOK_PATH: string = `${TENANT_PATH}/books/:book`;
 const TOKENS_PATH = `${TENANT_PATH}/tokens`;
@@ -28,6 +31,7 @@ export interface JsonRoute {
   /** The params that are not in the path: in the query for GET and DELETE, otherwise in the body. */
   query: TProperties;
   body?: TProperties | undefined;
+  needs?: Needs | undefined;
 }
 
 export interface CallRoute extends JsonRoute {
@@ -85,9 +89,26 @@ function route(
   const rest: TProperties = { ...CALL_PARAMS[call] };
   for (const name of namesInPath(path)) delete rest[name];
   const id = call === "shard.add" && method === "PUT" ? "shard.create" : call;
-  const row = { method, path, id, call, reply, summary, creates };
+  const row = {
+    method,
+    path,
+    id,
+    call,
+    reply,
+    summary,
+    creates,
+    needs: method === "GET" ? undefined : needsOf(call, path),
+  };
   if (method !== "GET" && method !== "DELETE") return { ...row, query: {}, body: rest };
   return { ...row, query: renamed(rest, "tags", "tag"), body: undefined };
+}
+
+function needsOf(call: CallName, path: string): Needs {
+  if (!path.startsWith(TENANT_PATH)) return (rights) => rights.requireAdmin("see or change the cluster");
+  // A tenant's own token may ask for the tenant to be made, and learns that it has been.
+  if (call === "tenant.create" || call === "tenant.delete") return ANY_TOKEN;
+  const action = call === "book.create" ? "create" : call === "book.trim" ? "trim" : "manage";
+  return (rights, { book }) => rights.require(action, book);
 }
 
 /** A list is a repeated parameter in a query, where its name is singular. */
@@ -96,13 +117,16 @@ function renamed<Value>(fields: Record<string, Value>, from: string, to: string)
 }
 
 export async function bodyFields(
-  { bodies }: Context,
+  { turns }: Context,
   { body = NO_FIELDS }: Pick<JsonRoute, "body">,
-  identity: Identity,
   reply: FastifyReply,
 ): Promise<unknown> {
   mediaTypeOf(reply.request.raw, [JSON_TYPE]);
-  const fields = parseFields(await bodies.read(reply.raw, identity, MAX_CALL_BYTES));
+  const text = await readBody(reply, MAX_CALL_BYTES);
+  const { allowance, exchange, identity } = reply.request.admitted;
+  exchange.keep(allowance.requests, openRequest(allowance, text.length));
+  if (text.length > SMALL_CALL_BYTES) await turns().queueUp(identity.tenant ?? "");
+  const fields = parseFields(text);
   checkFields(body, fields, "body");
   return fields;
 }
@@ -113,18 +137,19 @@ export function isCreation({ creates }: Pick<JsonRoute, "creates">, result: obje
 
 export function addCallRoutes(app: FastifyInstance, context: Context): void {
   const { service } = context;
-  for (const { method, path, call, creates, query, body } of CALL_ROUTES) {
+  for (const { method, path, call, creates, query, body, needs } of CALL_ROUTES) {
     app.route<{ Params: Record<string, string> }>({
       method,
       url: path,
+      exposeHeadRoute: true,
+      config: { needs },
       async handler(request, reply) {
-        const caller = await callerOf(service, request.raw);
-        const params = renamed(typedQuery(caller.query, query), "tag", "tags");
-        if (method !== "GET") Object.assign(params, await bodyFields(context, { body }, caller.identity, reply));
-        const { result, position } = await service.call(
-          caller.token,
-          checkCall(call, { ...params, ...request.params }),
-        );
+        const { token, allowance, exchange } = request.admitted;
+        const params = renamed(typedQuery(request.admitted.query, query), "tag", "tags");
+        if (method !== "GET") Object.assign(params, await bodyFields(context, { body }, reply));
+        const checked = checkCall(call, { ...params, ...request.params });
+        await exchange.reserve(allowance.replies, replyBytesOf(call));
+        const { result, position } = await service.call(token, checked, { signal: exchange.signal });
         if (position !== undefined) reply.header(POSITION_HEADER, position);
         if (isCreation({ creates }, result)) reply.code(201);
         reply.header("Cache-Control", "no-store");

@@ -1,7 +1,10 @@
 import type { IncomingMessage } from "node:http";
 import { invalid, type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
+import type { Budgets } from "../request-cost.ts";
 import type { Identity, Service } from "../service.ts";
+import type { Turns } from "../turns.ts";
 import type { Bodies } from "./bodies.ts";
+import type { ConnectionLimit } from "./connection-limit.ts";
 import type { Exchanges } from "./exchanges.ts";
 import { parseQuery, type Query } from "./query.ts";
 
@@ -10,6 +13,10 @@ export interface Context {
   service: Service;
   exchanges: Exchanges;
   bodies: Bodies;
+  budgets: Budgets;
+  connections: ConnectionLimit;
+  /** The service's, which a gateway has only once it has started. */
+  turns: () => Turns;
   /** Logs what is a bug or a fault of the server's, and gives what the client may be told. */
   report(error: unknown): Problem;
 }

@@ -35,7 +35,7 @@ const HEADERS = {
 export function addConsoleRoutes(app: FastifyInstance): void {
   for (const { path, name, type } of FILES) {
     let content: Buffer | undefined;
-    app.get(path, { exposeHeadRoute: true }, async (_request, reply) => {
+    app.get(path, { exposeHeadRoute: true, config: { isOpen: true } }, async (_request, reply) => {
       content ??= await readBuilt(name);
       return reply.headers(HEADERS).type(`${type}; charset=utf-8`).send(content);
     });

@@ -5,6 +5,8 @@ import type { FastifyReply } from "fastify";
 import { invalid } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
+import { pageCost } from "../../../packages/wire/socket.ts";
+import { readWithinBudget } from "../budgeted-read.ts";
 import { Reader } from "../quota/claims.ts";
 import { Subscription } from "../subscription.ts";
 import type { Context } from "./caller.ts";
@@ -15,53 +17,70 @@ export const EVENTS_TYPE: string = "text/event-stream";
 
 /** A stalled subscriber holds one page. */
 const PAGE_BYTES = 256 * 1024;
-/** A comment, sent whenever a wait ends with no news. It keeps proxies from closing the stream. */
+const HEARTBEAT_MS = 5000;
+/** A comment, sent while there is no news. It keeps proxies from closing the stream. */
 export const HEARTBEAT: string = ":\n\n";
 /** nginx holds events back in its buffer unless told not to. */
 export const EVENTS_HEADERS: Record<string, string> = { "Content-Type": EVENTS_TYPE, "X-Accel-Buffering": "no" };
 
 /** Serves a subscription as server-sent events. A failure of its first read is thrown, to be an ordinary reply. */
-export function streamEvents(
-  context: Context,
-  token: string,
-  request: ReadRequest,
-  reply: FastifyReply,
-): Promise<void> {
+export function streamEvents(context: Context, request: ReadRequest, reply: FastifyReply): Promise<void> {
+  const {
+    token,
+    allowance: { replies },
+    exchange: { signal },
+  } = reply.request.admitted;
   const reader = new Reader(context.service, token, request.tenant);
-  const signal = context.exchanges.signalOf(reply.raw);
-  const read = (next: ReadRequest): Promise<Page> =>
-    reader.paced(() => context.service.read(token, next, signal), signal);
-  return reader.subscribed(() => sendEvents(context, request, reply, { read, signal }));
+  const source = { service: context.service, token, replies, signal };
+  const withPage: WithPage = async (next, use) => {
+    const page = await reader.paced(() => readWithinBudget(source, next), signal);
+    await use(page).finally(() => replies.give(pageCost(page)));
+  };
+  return reader.subscribed(() => sendEvents(context, request, reply, withPage));
 }
+
+/** Reads a page, and holds its cost while `use` runs. */
+type WithPage = (request: ReadRequest, use: (page: Page) => Promise<void>) => Promise<void>;
 
 async function sendEvents(
   context: Context,
   request: ReadRequest,
   reply: FastifyReply,
-  { read, signal }: { read: (next: ReadRequest) => Promise<Page>; signal: AbortSignal },
+  withPage: WithPage,
 ): Promise<void> {
   const response = reply.raw;
+  const { signal } = reply.request.admitted.exchange;
   const resumedAfter = lastEventId(reply.request.headers["last-event-id"]);
   const subscription = new Subscription({ ...request, after: resumedAfter ?? request.after, maxBytes: PAGE_BYTES });
-
-  const first = await read(subscription.next);
-  subscription.advance(first);
-  // Only this status keeps an EventSource from connecting again for ever.
-  const isOver = subscription.finished && resumedAfter !== undefined && first.count === 0;
-  reply.hijack();
-  response.writeHead(isOver ? 204 : 200, headersOf(reply, first));
-  if (isOver) return void response.end();
-
+  const heartbeat = setInterval(() => {
+    if (response.headersSent && response.writableLength === 0) response.write(HEARTBEAT);
+  }, HEARTBEAT_MS);
+  const send = async (page: Page): Promise<void> => {
+    const isNews = subscription.advance(page);
+    if (!response.headersSent) {
+      // Only this status keeps an EventSource from connecting again for ever.
+      const isOver = subscription.finished && resumedAfter !== undefined && page.count === 0;
+      reply.hijack();
+      response.writeHead(isOver ? 204 : 200, headersOf(reply, page));
+      if (isOver) return;
+    } else if (!isNews) return;
+    heartbeat.refresh();
+    for (let slice, text = pageEvents(page); !slice?.done;) {
+      if (slice !== undefined) await context.turns().queueUp(request.tenant);
+      await write(response, (slice = text.next()).value, signal);
+    }
+  };
   await sendUntilEnd(context, response, async () => {
-    await write(response, pageEvents(first), signal);
-    while (!signal.aborted && !subscription.finished) {
-      const page = await read(subscription.next);
-      await write(response, subscription.advance(page) ? pageEvents(page) : HEARTBEAT, signal);
+    try {
+      do await withPage(subscription.next, send);
+      while (!signal.aborted && !subscription.finished);
+    } finally {
+      clearInterval(heartbeat);
     }
   });
 }
 
-/** Ends the response when `send` does. A failure is told as a last event, unless the subscriber has left. */
+/** Ends the response when `send` does. A failure after its head is told as a last event, unless the subscriber has left. */
 export async function sendUntilEnd(
   context: Context,
   response: ServerResponse,
@@ -71,6 +90,7 @@ export async function sendUntilEnd(
   try {
     await send();
   } catch (error) {
+    if (!response.headersSent) throw error;
     if (!signal.aborted) response.write(`event: problem\ndata: ${problemJson(context.report(error))}\n\n`);
   }
   if (signal.aborted && response.writableNeedDrain) response.destroy();

@@ -22,8 +22,8 @@ export class JsonBody extends JsonScanner {
     return this.peek() < 0;
   }
 
-  /** Calls `each` at the start of every field's value, which it must step over. `path` is "" for the whole body. */
-  eachField(path: string, each: (name: string) => void): void {
+  /** Gives each field's name at the start of its value, which the caller must step over. `path` is "" for the whole body. */
+  *fields(path: string): Generator<string, void> {
     this.open(OPEN_OBJECT, path, "must be a JSON object");
     if (this.accept("}")) return;
     const seen = new Set<string>();
@@ -32,18 +32,27 @@ export class JsonBody extends JsonScanner {
       if (seen.has(name)) throw invalid(fieldIn(path, name), "must not be given twice");
       seen.add(name);
       this.expect(":");
-      each(name);
+      yield name;
     } while (this.accept(","));
     this.expect("}");
   }
 
-  eachItem(path: string, each: (index: number) => void): void {
+  /** The same for an array's items, by their index. */
+  *items(path: string): Generator<number, void> {
     this.open(OPEN_ARRAY, path, "must be an array");
     if (this.accept("]")) return;
     let index = 0;
-    do each(index++);
+    do yield index++;
     while (this.accept(","));
     this.expect("]");
+  }
+
+  eachField(path: string, each: (name: string) => void): void {
+    for (const name of this.fields(path)) each(name);
+  }
+
+  eachItem(path: string, each: (index: number) => void): void {
+    for (const index of this.items(path)) each(index);
   }
 
   string(path: string): string {

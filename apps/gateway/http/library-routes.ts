@@ -2,7 +2,7 @@ import type { FastifyInstance } from "fastify";
 import type { Tenant } from "../../../packages/sdk/index.ts";
 import { asCaller } from "./as-caller.ts";
 import { bodyFields, isCreation, type JsonRoute } from "./call-routes.ts";
-import { callerOf, type Context } from "./caller.ts";
+import type { Context } from "./caller.ts";
 import { FUNCTION_ROUTES } from "./function-routes.ts";
 import { GROUP_ROUTES } from "./group-routes.ts";
 import { typedQuery } from "./query.ts";
@@ -20,10 +20,12 @@ export function addLibraryRoutes(app: FastifyInstance, context: Context): void {
     app.route<{ Params: { tenant: string } }>({
       method: route.method,
       url: route.path,
+      exposeHeadRoute: true,
+      config: { needs: route.needs },
       async handler(request, reply) {
-        const { token, identity, query } = await callerOf(context.service, request.raw);
+        const { token, query } = request.admitted;
         const params = typedQuery(query, route.query);
-        if (route.method !== "GET") Object.assign(params, await bodyFields(context, route, identity, reply));
+        if (route.method !== "GET") Object.assign(params, await bodyFields(context, route, reply));
         reply.header("Cache-Control", "no-store");
         const result = await asCaller(context, { token, tenant: request.params.tenant }, reply, (tenant, signal) =>
           route.answer(tenant, { ...params, ...request.params }, signal),

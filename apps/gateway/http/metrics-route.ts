@@ -2,14 +2,12 @@ import type { FastifyInstance } from "fastify";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { PROMETHEUS_TYPE, prometheusText } from "../../../packages/telemetry/prometheus-text.ts";
 import { NO_FIELDS } from "../schemas.ts";
-import type { Service } from "../service.ts";
 import { forbidden } from "../service/rights.ts";
-import { callerOf } from "./caller.ts";
 import { typedQuery } from "./query.ts";
 
-export function addMetricsRoute(app: FastifyInstance, service: Service, metrics: Metrics | undefined): void {
-  app.get("/metrics", async (request, reply) => {
-    const { identity, query } = await callerOf(service, request.raw);
+export function addMetricsRoute(app: FastifyInstance, metrics: Metrics | undefined): void {
+  app.get("/metrics", { exposeHeadRoute: true }, (request, reply) => {
+    const { identity, query } = request.admitted;
     if (identity.tenant !== undefined) throw forbidden("only the admin token may see the metrics");
     typedQuery(query, NO_FIELDS);
     reply.type(PROMETHEUS_TYPE);

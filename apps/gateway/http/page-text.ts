@@ -7,30 +7,29 @@ const RECORD_TEXT_BYTES = 128;
 
 const SLICE_BYTES = 64 * 1024;
 
-/** `pause` is awaited between slices of the work. */
-export async function pageJson(page: Page, pause: () => Promise<void> | undefined): Promise<Buffer> {
+/** Text a slice at a time. The last slice is the generator's result, so that text of one slice is known to be whole. */
+export type Slices = Generator<Buffer, Buffer>;
+
+export function* pageJson(page: Page): Slices {
   const text = new RecordText(page);
-  const { out } = text;
-  out.rawText('{"records":[');
-  for (let index = 0, pausedAt = 0; text.reader.next(); index++) {
-    if (out.length - pausedAt > SLICE_BYTES) {
-      pausedAt = out.length;
-      await pause();
-    }
-    if (index > 0) out.rawText(",");
+  text.out.rawText('{"records":[');
+  for (let index = 0; text.reader.next(); index++) {
+    if (text.isFull) yield text.take();
+    if (index > 0) text.out.rawText(",");
     text.write();
   }
   const { latest, cursor } = page;
-  out.rawText(latest ? `],"seqs":[${latest.seqs.join()}],"floor":${latest.floor}` : `],"cursor":${cursor}`);
-  out.rawText(`,"position":${page.position},"more":${page.more}}`);
-  return bufferOf(out.view());
+  text.out.rawText(latest ? `],"seqs":[${latest.seqs.join()}],"floor":${latest.floor}` : `],"cursor":${cursor}`);
+  text.out.rawText(`,"position":${page.position},"more":${page.more}}`);
+  return bufferOf(text.out.view());
 }
 
-/** An event for each record, and an id alone where the cursor lies past the last of them. */
-export function pageEvents(page: Page): Buffer {
+/** An event for each record, and an id alone where the cursor lies past the last of them. No slice splits an event. */
+export function* pageEvents(page: Page): Slices {
   const text = new RecordText(page);
   const { out, reader } = text;
   while (reader.next()) {
+    if (text.isFull) yield text.take();
     out.rawText(`id: ${reader.seq}\ndata: `);
     const start = out.length;
     text.write();
@@ -60,7 +59,15 @@ class RecordText {
   constructor(page: Page) {
     this.reader = new PageReader(page);
     this.aux = auxOf(page);
-    this.out = new ByteWriter(page.records.length + (page.count + 2) * RECORD_TEXT_BYTES);
+    this.out = new ByteWriter(Math.min(page.records.length + (page.count + 2) * RECORD_TEXT_BYTES, 2 * SLICE_BYTES));
+  }
+
+  get isFull(): boolean {
+    return this.out.length >= SLICE_BYTES;
+  }
+
+  take(): Buffer {
+    return bufferOf(this.out.take());
   }
 
   write(): void {

@@ -1,5 +1,6 @@
 import { createServer, type RequestListener, type Server, type ServerOptions } from "node:http";
 import { createServer as createTlsServer } from "node:https";
+import type { Socket } from "node:net";
 import cors from "@fastify/cors";
 import { fastify, type FastifyInstance } from "fastify";
 import type { Logger } from "pino";
@@ -10,10 +11,14 @@ import { SOCKET_PATH } from "../../../packages/wire/socket.ts";
 import { within } from "../../../packages/wire/within.ts";
 import type { StreamTimes } from "../durable-streams/handlers.ts";
 import { addStreamRoutes } from "../durable-streams/routes.ts";
+import { Budgets } from "../request-cost.ts";
 import type { Service } from "../service.ts";
+import { Turns } from "../turns.ts";
+import { admitRequests } from "./admission.ts";
 import { Bodies, JSON_TYPE } from "./bodies.ts";
 import { addCallRoutes } from "./call-routes.ts";
 import type { Context } from "./caller.ts";
+import { ConnectionLimit, mostConnections } from "./connection-limit.ts";
 import { addConsoleRoutes } from "./console-routes.ts";
 import { Exchanges } from "./exchanges.ts";
 import { addLibraryRoutes } from "./library-routes.ts";
@@ -30,6 +35,8 @@ export interface Timeouts extends StreamTimes {
   requestMs: number;
   /** For a WebSocket's peer to show any sign of life. */
   silenceMs: number;
+  /** For a client to take any of its reply. */
+  writeMs: number;
   /** For what is in flight when the server closes. */
   graceMs: number;
 }
@@ -41,6 +48,8 @@ export interface HttpOptions {
   tls?: { cert: string | Buffer; key: string | Buffer } | undefined;
   /** The origins whose pages may call the API, or "*" for all. */
   corsOrigins?: string[] | undefined;
+  /** By default as many as the limit on open files and the heap allow. */
+  maxConnections?: number | undefined;
   timeouts?: Partial<Timeouts> | undefined;
 }
 
@@ -48,6 +57,7 @@ const TIMEOUTS: Timeouts = {
   headMs: 20_000,
   requestMs: 120_000,
   silenceMs: 60_000,
+  writeMs: 30_000,
   graceMs: 10_000,
   longPollMs: 20_000,
   sweepMs: 60_000,
@@ -57,15 +67,32 @@ const KEEP_ALIVE_MS = 72_000;
 
 /** Builds the server, which is not yet listening. Its `close()` ends streams and polls, and lets appends answer. */
 export async function buildHttpServer(options: HttpOptions): Promise<FastifyInstance> {
-  const { service, logger, corsOrigins = [] } = options;
+  const { service, logger, corsOrigins = [], maxConnections = mostConnections() } = options;
   const timeouts = { ...TIMEOUTS, ...options.timeouts };
   const exchanges = new Exchanges();
-  const context: Context = { service, exchanges, bodies: new Bodies(exchanges), report: (e) => report(logger, e) };
+  const ownTurns = new Turns();
+  const context: Context = {
+    service,
+    exchanges,
+    bodies: new Bodies(),
+    budgets: new Budgets(),
+    connections: new ConnectionLimit(maxConnections, () =>
+      logger.warn(
+        { maxConnections },
+        "closing connections, since there are too many; raise `ulimit -n` or add a gateway",
+      ),
+    ),
+    turns: () => service.turns ?? ownTurns,
+    report: (error) => report(logger, error),
+  };
   const sockets = new Sockets(context, timeouts.silenceMs);
 
   // Fastify gets no logger: its lines quote URLs, which may hold a token.
   const app = fastify({
-    serverFactory: (handler) => nodeServer(options.tls, timeouts, handler),
+    serverFactory: (handler) =>
+      nodeServer(options.tls, timeouts, (request, response) => {
+        if (exchanges.begin(response)) handler(request, response);
+      }),
     routerOptions: { maxParamLength: 3 * MAX_HIDDEN_NAME_BYTES, querystringParser: () => ({}) },
     frameworkErrors: (error, _request, reply) => sendProblem(reply, context.report(fromFastify(error))),
     // Fastify would load its own compilers at each start.
@@ -77,6 +104,9 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
     pluginTimeout: 0,
   });
   app.server.on("upgrade", (request, socket, head) => sockets.upgrade(request, socket, head));
+  app.server.on("connection", (socket: Socket) => context.connections.accept(socket));
+  // Node times out any socket that is quiet, also one whose request waits for records.
+  app.server.setTimeout(timeouts.writeMs, (socket: Socket) => exchanges.isServing(socket) || socket.destroy());
   // Routes read their own bodies, once they have checked the token.
   app.removeAllContentTypeParsers();
   // JSON is named because Fastify finds a named type much faster.
@@ -88,10 +118,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
 
   if (corsOrigins.length > 0) await allowOrigins(app, corsOrigins);
   if (logger.isLevelEnabled("debug")) logRequests(app, logger);
-  app.addHook("onRequest", (_request, reply, done) => {
-    exchanges.begin(reply.raw);
-    done();
-  });
+  admitRequests(app, context);
   app.addHook("preClose", async () => {
     if (!(await within(timeouts.graceMs, Promise.all([exchanges.stop(), sockets.drain()])))) {
       logger.warn({ graceMs: timeouts.graceMs }, "cutting off requests that are still unanswered");
@@ -101,7 +128,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
 
   addOpenRoutes(app, service);
   addConsoleRoutes(app);
-  addMetricsRoute(app, service, options.metrics);
+  addMetricsRoute(app, options.metrics);
   addCallRoutes(app, context);
   addRecordRoutes(app, context);
   addLibraryRoutes(app, context);
@@ -129,15 +156,16 @@ function nodeServer(tls: HttpOptions["tls"], timeouts: Timeouts, handler: Reques
 }
 
 function addOpenRoutes(app: FastifyInstance, service: Service): void {
-  const description = describeApi();
-  app.get("/openapi.json", () => description);
-  app.get("/healthz", { exposeHeadRoute: true }, () => ({ status: "ok" }));
-  app.get("/readyz", { exposeHeadRoute: true }, () => {
+  const open = { exposeHeadRoute: true, config: { isOpen: true } };
+  const description = Buffer.from(JSON.stringify(describeApi()));
+  app.get("/openapi.json", open, (_request, reply) => reply.type(`${JSON_TYPE}; charset=utf-8`).send(description));
+  app.get("/healthz", open, () => ({ status: "ok" }));
+  app.get("/readyz", open, () => {
     const reason = service.whyNotReady();
     if (reason !== undefined) throw new WeftlogError("unavailable", reason);
     return { status: "ready" };
   });
-  app.get(SOCKET_PATH, () => {
+  app.get(SOCKET_PATH, open, () => {
     throw invalid("Upgrade", "must be websocket on this path; a proxy on the way may have dropped the header");
   });
 }
@@ -145,8 +173,17 @@ function addOpenRoutes(app: FastifyInstance, service: Service): void {
 async function allowOrigins(app: FastifyInstance, origins: string[]): Promise<void> {
   await app.register(cors, {
     origin: origins.includes("*") ? "*" : origins,
-    methods: ["GET", "PUT", "POST", "PATCH", "DELETE"],
-    allowedHeaders: ["Authorization", "Content-Type", "Idempotency-Key", "Last-Event-ID", "traceparent", "tracestate"],
+    methods: ["GET", "HEAD", "PUT", "POST", "PATCH", "DELETE"],
+    allowedHeaders: [
+      "Authorization",
+      "Content-Type",
+      "Content-Encoding",
+      "Idempotency-Key",
+      "Last-Event-ID",
+      "traceparent",
+      "tracestate",
+      "baggage",
+    ],
     exposedHeaders: [POSITION_HEADER, "Retry-After"],
     maxAge: 600,
     strictPreflight: false,

@@ -1,19 +1,20 @@
 import { IncomingMessage } from "node:http";
+import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { type WebSocket, WebSocketServer } from "ws";
 import { NO_BYTES } from "../../../packages/wire/bytes.ts";
 import { returnMemory } from "../../../packages/wire/message-memory.ts";
 import { type Channel, MAX_MESSAGE_BYTES, SOCKET_PATH } from "../../../packages/wire/socket.ts";
 import { Connection, MAX_HELLO_BYTES } from "../connection.ts";
+import type { Identity } from "../service.ts";
 import type { Context } from "./caller.ts";
 import { refuseConnection } from "./problem.ts";
+import { SocketIntake } from "./socket-intake.ts";
 
 const GOING_AWAY = 1001;
 const UNSUPPORTED_DATA = 1003;
 /** How long a peer has to answer a close before its socket is cut. */
 const CLOSE_TIMEOUT_MS = 2000;
-/** Node would take in 2 MiB from one socket before it looked at the next. */
-const SHARED_TURN_BYTES = 64 * 1024;
 
 /**
  * Once a server takes upgrades, Node hands it every request with an Upgrade header. Java's client and `curl --http2`
@@ -36,6 +37,7 @@ export class Sockets {
   private readonly context: Context;
   private readonly silenceMs: number;
   private readonly open: Map<WebSocket, Connection> = new Map();
+  private count: number = 0;
   private readonly server: WebSocketServer = new WebSocketServer({
     noServer: true,
     clientTracking: false,
@@ -43,7 +45,7 @@ export class Sockets {
     autoPong: false,
   });
 
-  /** A peer is dropped when nothing has come from it for `silenceMs`, though it was pinged. */
+  /** A peer is dropped when for `silenceMs` it has sent nothing though it was pinged, or has taken no message. */
   constructor(context: Context, silenceMs: number) {
     this.context = context;
     this.silenceMs = silenceMs;
@@ -67,33 +69,57 @@ export class Sockets {
   }
 
   private serve(peer: WebSocket, socket: Duplex): void {
-    const { service } = this.context;
+    const { service, budgets, connections } = this.context;
     const onBug = (error: unknown): void => void this.context.report(error);
-    const channel = channelOf(peer, socket, () => connection.closed());
-    const connection: Connection = new Connection({ service, channel, onBug });
+    let intake: SocketIntake | undefined;
+    const onWelcome = (token: string, identity: Identity): void => {
+      // Which tenant a message of the admin's is for shows only once it is whole.
+      const { bodies } = budgets.allowanceOf(token, identity, `$socket-${++this.count}`);
+      intake = new SocketIntake({
+        peer,
+        connection,
+        bodies,
+        turns: this.context.turns(),
+        tenant: identity.tenant ?? "",
+      });
+      connections.claim(socket as Socket, identity);
+    };
+    const end = (): void => {
+      intake?.close();
+      connection.closed();
+    };
+    const traffic = { sentMessages: 0, isPaused: (): boolean => intake?.isPaused ?? false };
+    const channel = channelOf(peer, socket, traffic, end);
+    const connection: Connection = new Connection({ service, budgets, channel, onWelcome, onBug });
     this.open.set(peer, connection);
     peer.on("message", (data: Buffer, isBinary) => {
-      if (isBinary) return connection.message(new Uint8Array(data.buffer, data.byteOffset, data.length));
-      connection.closed();
+      if (isBinary) return (intake ?? connection).message(new Uint8Array(data.buffer, data.byteOffset, data.length));
+      end();
       close(peer, UNSUPPORTED_DATA);
     });
     peer.on("error", () => {
-      connection.closed();
+      end();
       close(peer, GOING_AWAY);
     });
     peer.on("close", () => {
       this.open.delete(peer);
-      connection.closed();
+      end();
     });
+    socket.on("data", (chunk: Buffer) => intake?.chunk(chunk.length));
     limitStranger(peer, socket, connection);
-    readInTurns(peer, socket, () => service.turns?.isShared ?? false);
     answerPings(peer);
-    dropWhenSilent(peer, socket, this.silenceMs);
+    dropWhenStuck(peer, socket, traffic, this.silenceMs);
   }
 }
 
+interface Traffic {
+  sentMessages: number;
+  /** Whether the server has stopped reading, so that silence is not the peer's. */
+  isPaused(): boolean;
+}
+
 /** Messages of one turn, such as the verdicts of a batch, leave in one write. */
-function channelOf(peer: WebSocket, socket: Duplex, broken: () => void): Channel {
+function channelOf(peer: WebSocket, socket: Duplex, traffic: Traffic, broken: () => void): Channel {
   return {
     send(message, sent) {
       if (socket.writableCorked === 0) {
@@ -104,6 +130,7 @@ function channelOf(peer: WebSocket, socket: Duplex, broken: () => void): Channel
         // The close comes turns later, and until then each failed page would make room to read another.
         if (error) broken();
         else returnMemory(message);
+        traffic.sentMessages++;
         sent?.();
       });
     },
@@ -126,14 +153,6 @@ function limitStranger(peer: WebSocket, socket: Duplex, connection: Connection):
   });
 }
 
-function readInTurns(peer: WebSocket, socket: Duplex, isShared: () => boolean): void {
-  socket.on("data", (chunk: Buffer) => {
-    if (chunk.length < SHARED_TURN_BYTES || !isShared()) return;
-    peer.pause();
-    setImmediate(() => peer.resume());
-  });
-}
-
 /** One pong at a time, for the latest ping, so that a peer that pings and never reads queues nothing. */
 function answerPings(peer: WebSocket): void {
   let latest: Buffer | undefined;
@@ -149,12 +168,16 @@ function answerPings(peer: WebSocket): void {
   });
 }
 
-function dropWhenSilent(peer: WebSocket, socket: Duplex, silenceMs: number): void {
+function dropWhenStuck(peer: WebSocket, socket: Duplex, traffic: Traffic, silenceMs: number): void {
   const checks = 4;
   let silentChecks = 0;
+  let blockedChecks = 0;
   socket.on("data", () => (silentChecks = 0));
   const timer = setInterval(() => {
-    if (++silentChecks > checks) peer.terminate();
+    silentChecks = traffic.isPaused() ? 0 : silentChecks + 1;
+    blockedChecks = traffic.sentMessages === 0 && peer.bufferedAmount > 0 ? blockedChecks + 1 : 0;
+    traffic.sentMessages = 0;
+    if (silentChecks > checks || blockedChecks > checks) peer.terminate();
     else if (silentChecks > 1) peer.ping(NO_BYTES);
   }, silenceMs / checks);
   peer.on("close", () => clearInterval(timer));

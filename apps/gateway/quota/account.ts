@@ -16,11 +16,11 @@ const RATES = ["appendBytesPerSecond", "appendRecordsPerSecond", "readBytesPerSe
 /** For a quota that no clock frees. */
 const UNKNOWN_WAIT_MS = 1000;
 
-/** What a frame takes of its tenant's rates. A no-op has no records, and takes nothing. */
+/** What a frame takes of its tenant's rates. A command or a no-op counts as one record. */
 export interface Cost {
   bytes: number;
   records: number;
-  producer: Uint8Array | undefined;
+  producer?: Uint8Array | undefined;
 }
 
 interface Promised {
@@ -41,8 +41,10 @@ export interface AccountScene {
 
 /** What one tenant has under way on this gateway, and what the other gateways say that it has on them. */
 export class Account {
-  /** By id, when each lapses unless it is renewed. */
-  readonly subscriptions: Map<string, number> = new Map();
+  /** Those of this gateway's own readers. */
+  followers: number = 0;
+  /** Those that other gateways forward: by id, when each lapses unless it is renewed. */
+  readonly leases: Map<string, number> = new Map();
   readonly peers: Map<string, { use: TenantUse; atMs: number }> = new Map();
   /** Of appends that have been admitted and have no verdict yet: see `room.ts`. */
   readonly promised: Promised = { bytes: 0, tags: new Map(), recount: undefined };
@@ -68,15 +70,19 @@ export class Account {
     return this.heldBytes + this.writingBytes;
   }
 
+  get subscriptions(): number {
+    return this.followers + this.leases.size;
+  }
+
   /** As of the last `measure`. */
   get isIdle(): boolean {
-    const amounts = this.waitingBytes + this.readBytes + this.subscriptions.size + this.peers.size;
+    const amounts = this.waitingBytes + this.readBytes + this.subscriptions + this.peers.size;
     return amounts === 0 && this.frames.isEmpty && this.readers.isEmpty && this.buckets.every((each) => each.isFull);
   }
 
   /** Over all gateways. */
   total(field: "subscriptions" | "waitingBytes"): number {
-    let sum = field === "subscriptions" ? this.subscriptions.size : this.waitingBytes;
+    let sum = this[field];
     for (const { use } of this.peers.values()) sum += use[field];
     return sum;
   }
@@ -92,7 +98,6 @@ export class Account {
    * through, `endFrame` is owed.
    */
   beginFrame(cost: Cost, patience: AbortSignal | undefined): Promise<void> | undefined {
-    if (cost.records === 0) return patience && this.holdNoOp(cost, patience);
     const quota = this.refill();
     const refusal = this.refusalOf(quota, cost, patience !== undefined);
     if (refusal === undefined && this.frames.isEmpty) {
@@ -107,7 +112,7 @@ export class Account {
 
   endFrame({ bytes }: Cost): void {
     this.writingBytes -= bytes;
-    if (bytes > 0) this.scene.crossing.leave();
+    this.scene.crossing.leave();
     if (!this.frames.isEmpty) this.frames.advance();
   }
 
@@ -192,14 +197,6 @@ export class Account {
   private startWriting({ bytes }: Cost): void {
     this.writingBytes += bytes;
     this.scene.crossing.enter();
-  }
-
-  /** It must not overtake its own producer's frames, or it would be judged early. */
-  private holdNoOp(cost: Cost, patience: AbortSignal): Promise<void> | undefined {
-    const { producer } = cost;
-    const isBehind =
-      producer && this.frames.some((held) => held.producer?.every((byte, at) => byte === producer[at]) === true);
-    return isBehind ? this.frames.join({ ...cost, waitMs: () => 0 }, patience) : undefined;
   }
 
   private take({ bytes, records }: Cost, sign: 1 | -1): void {

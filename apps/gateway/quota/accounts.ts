@@ -80,13 +80,14 @@ export class Accounts implements Role {
     const elapsedMs = nowMs - this.measuredMs;
     if (elapsedMs < this.beatMs) return;
     this.measuredMs = nowMs;
+    if (this.logs.whyNotServing() !== undefined) this.logs.watchers.wakeAll();
     if (nowMs - this.countedReadsMs >= COUNT_READS_MS && this.logs.whyNotReady() === undefined) this.countReads(nowMs);
     const uses: TenantUse[] = [];
     for (const [tenant, kept] of this.kept) {
       const { account } = kept;
       dropLapsed(account, nowMs);
       const { waitingBytes, subscriptions } = account;
-      const use = { tenant, rates: account.measure(elapsedMs), subscriptions: subscriptions.size, waitingBytes };
+      const use = { tenant, rates: account.measure(elapsedMs), subscriptions, waitingBytes };
       if (!this.logs.isAlone && isNews(use, kept.told, nowMs)) {
         uses.push(use);
         kept.told = isNothing(use) ? undefined : { use, atMs: nowMs };
@@ -115,12 +116,12 @@ export class Accounts implements Role {
   }
 }
 
-function dropLapsed({ peers, subscriptions }: Account, nowMs: number): void {
+function dropLapsed({ peers, leases }: Account, nowMs: number): void {
   for (const [peer, { atMs }] of peers) if (nowMs - atMs > 3 * REPEAT_MS) peers.delete(peer);
   // A renewal goes to the end, so they lapse in order.
-  for (const [id, untilMs] of subscriptions) {
+  for (const [id, untilMs] of leases) {
     if (untilMs > nowMs) return;
-    subscriptions.delete(id);
+    leases.delete(id);
   }
 }
 

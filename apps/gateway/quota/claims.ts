@@ -1,26 +1,27 @@
 /** What readers ask of their tenant's account. The two ends may be on different gateways. */
-import { randomUUID } from "node:crypto";
 import { overQuota } from "../../../packages/vlog/index/refusals.ts";
 import { quotaOf } from "../../../packages/vlog/index/usage.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { onAbort } from "../../../packages/wire/waiting.ts";
 import type { Claim, Service } from "../service.ts";
 import type { Visit } from "../service/visit.ts";
 
-const RENEW_MS = 10_000;
-/** Only a subscription whose end was never told, as when its gateway died, counts for this long. */
-const LAPSE_MS = 3 * RENEW_MS;
+/** Only a lease whose end was never told, as when its gateway died, counts for this long. */
+export const LEASE_MS: number = 30_000;
 
 export async function grant({ log, tenant, rights }: Visit, claim: Claim, signal?: AbortSignal): Promise<void> {
   const account = log.accounts.of(tenant.id);
   if (claim.type === "turn") return account.awaitReadTurn(signal ?? new AbortController().signal);
   rights.require("read");
-  account.subscriptions.delete(claim.id);
+  if (claim.type !== "follow") account.leases.delete(claim.id);
   if (claim.type === "unsubscribe") return;
   const { subscriptions: limit = Infinity } = quotaOf(log.catalog, tenant);
-  if (claim.type === "subscribe" && account.total("subscriptions") >= limit) {
+  if (claim.type !== "renew" && account.total("subscriptions") >= limit) {
     throw WeftlogError.from(overQuota("subscriptions", limit));
   }
-  account.subscriptions.set(claim.id, performance.now() + LAPSE_MS);
+  if (claim.type !== "follow") return void account.leases.set(claim.id, performance.now() + LEASE_MS);
+  account.followers++;
+  onAbort(signal, () => account.followers--);
 }
 
 /** One reader's way to its tenant's quotas. */
@@ -49,18 +50,12 @@ export class Reader {
 
   /** Counts as one of the tenant's subscriptions while `serve` runs. */
   async subscribed(serve: () => Promise<void>): Promise<void> {
-    const { service, token, tenant } = this;
-    const id = randomUUID();
-    // What fails these also fails the subscription's next read, or lets it lapse.
-    const tell = (type: "renew" | "unsubscribe"): void =>
-      void service.claim(token, { type, tenant, id }).catch(() => {});
-    await service.claim(token, { type: "subscribe", tenant, id });
-    const timer = setInterval(() => tell("renew"), RENEW_MS).unref();
+    const ended = new AbortController();
     try {
+      await this.service.claim(this.token, { type: "follow", tenant: this.tenant }, ended.signal);
       await serve();
     } finally {
-      clearInterval(timer);
-      tell("unsubscribe");
+      ended.abort(null);
     }
   }
 }

@@ -1,4 +1,5 @@
 import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { onAbort } from "../../../packages/wire/waiting.ts";
 
 /** The first in line is asked again at least this often, since a quota may have been raised. */
 export const RECHECK_MS: number = 50;
@@ -28,11 +29,6 @@ export class Line<Item extends Waiter> {
     return this.waiting.size === 0;
   }
 
-  some(matches: (item: Item) => boolean): boolean {
-    for (const item of this.waiting.keys()) if (matches(item)) return true;
-    return false;
-  }
-
   join(item: Item, signal: AbortSignal): Promise<void> {
     return new Promise((resolve, reject) => {
       const leave = (): void => {
@@ -40,14 +36,15 @@ export class Line<Item extends Waiter> {
       };
       const settle: Settle = (error) => {
         this.waiting.delete(item);
-        signal.removeEventListener("abort", leave);
+        stopListening();
         if (error === undefined) return resolve();
         item.withdraw?.();
         reject(error as Error);
       };
+      // Many requests of one connection share a signal, and an event target is slow with many listeners.
+      const stopListening = onAbort(signal.aborted ? undefined : signal, leave);
       if (signal.aborted) return leave();
       this.waiting.set(item, settle);
-      signal.addEventListener("abort", leave);
       if (this.waiting.size === 1) this.advance();
     });
   }

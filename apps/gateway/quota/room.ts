@@ -1,13 +1,14 @@
 /** The quotas of stored bytes and of tags. The gateway judges them, so that a refused append's body is never stored. */
 import type { Admitted } from "../../../packages/vlog/admit.ts";
 import { DecodedAppends } from "../../../packages/vlog/frame-header.ts";
+import type { Command } from "../../../packages/vlog/index/commands.ts";
 import { streamKey } from "../../../packages/vlog/index/keys.ts";
 import { overQuota } from "../../../packages/vlog/index/refusals.ts";
 import { hasTag } from "../../../packages/vlog/index/tag-counts.ts";
-import { isProgressBook, quotaOf, usageOf } from "../../../packages/vlog/index/usage.ts";
+import { isProgressBook, metadataBytesOf, quotaOf, usageOf } from "../../../packages/vlog/index/usage.ts";
 import { ByteReader } from "../../../packages/wire/bytes.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
-import type { Problem } from "../../../packages/wire/errors.ts";
+import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Visit } from "../service/visit.ts";
 
 /** Groups' cursors and streams' renewals are never refused while a tenant has less of them than this. */
@@ -49,6 +50,26 @@ export async function findRoom(visit: Visit, admitted: Admitted): Promise<Room> 
   }
   await (promised.recount ??= log.recount(tenant.id, countsTags).finally(() => (promised.recount = undefined)));
   return takeRoom(visit, quota, admitted);
+}
+
+/** Keeps room for what a command adds to a book's metadata, until the function that it gives is called. */
+export async function roomForMetadata(visit: Visit, command: Command): Promise<() => void> {
+  const { log, tenant } = visit;
+  const { storedBytes } = quotaOf(log.catalog, tenant);
+  const isOfBook = command.type === "createBook" || command.type === "updateBook";
+  if (!isOfBook || storedBytes === undefined || tenant.importingAt !== undefined) return () => {};
+  const metadata = (command.type === "createBook" ? command.settings : command.changes).metadata ?? undefined;
+  const old = log.catalog.book(tenant.id, command.book)?.settings ?? {};
+  const need: Need = { bytes: metadataBytesOf({ metadata }) - metadataBytesOf(old), tags: new Set() };
+  if (need.bytes <= 0) return () => {};
+  await log.recount(tenant.id, false);
+  const { promised } = log.accounts.of(tenant.id);
+  const { progressBytes, metadataBytes } = usageOf(log.catalog, tenant.id);
+  const isProgress = isProgressBook(command.book) && progressBytes + metadataBytes + promised.bytes < PROGRESS_BYTES;
+  const problem = isProgress ? undefined : refusalOf(visit, { storedBytes }, need);
+  if (problem !== undefined) throw WeftlogError.from(problem);
+  promised.bytes += need.bytes;
+  return () => void (promised.bytes -= need.bytes);
 }
 
 function takeRoom(visit: Visit, quota: Quota, { header, slots }: Admitted): Room {
@@ -107,7 +128,8 @@ function needOf({ log, tenant }: Visit, start: number, end: number, countsTags: 
 
 function refusalOf({ log, tenant }: Visit, { storedBytes, tags }: Quota, need: Need): Problem | undefined {
   const { promised } = log.accounts.of(tenant.id);
-  if (usageOf(log.catalog, tenant.id).storedBytes + promised.bytes + need.bytes > (storedBytes ?? Infinity)) {
+  const usage = usageOf(log.catalog, tenant.id);
+  if (usage.storedBytes + usage.metadataBytes + promised.bytes + need.bytes > (storedBytes ?? Infinity)) {
     return overQuota("storedBytes", storedBytes!);
   }
   let added = 0;

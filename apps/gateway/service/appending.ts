@@ -15,9 +15,10 @@ import { takeTurn, type Visit } from "./visit.ts";
 /** Checks a frame, writes it, and waits for its verdict. */
 export async function append(visit: Visit, request: AppendRequest): Promise<Verdict> {
   const { log, tenant } = visit;
-  const sender: Sender = { tenant: tenant.id, producer: producerOf(request), forbids: forbidsOf(visit, request) };
+  const sender: Sender = { tenant: tenant.id, producer: request.producer, forbids: forbidsOf(visit, request) };
+  if (request.idempotencyKey !== undefined) sender.producer = await producerOfKey(visit, request);
   if (request.shard !== undefined) await requireShards(log, "shard", [request.shard]);
-  const turn = takeTurn(visit, request.frame.length);
+  const turn = takeTurn(visit);
   if (turn !== undefined) await turn;
   const isNumbered = request.producer !== undefined;
   const admitted = isNumbered
@@ -49,6 +50,7 @@ async function submit(visit: Visit, request: AppendRequest, admitted: Admitted):
     shard,
     traces: request.traces?.length ? request.traces : undefined,
     isData: admitted.appends > 0,
+    needsRoom: true,
   });
   if ("problem" in decision) throw WeftlogError.from(decision.problem);
   const { outcome, first, time, refusals } = (decision as { judgement: Judgement }).judgement;
@@ -56,12 +58,13 @@ async function submit(visit: Visit, request: AppendRequest, admitted: Admitted):
 }
 
 /** An idempotency key is a producer with one frame, and a digest by which a different frame is told from a retry. */
-function producerOf({ producer, idempotencyKey, frame }: AppendRequest): Sender["producer"] {
-  if (idempotencyKey === undefined) return producer;
+async function producerOfKey({ log, tenant }: Visit, request: AppendRequest): Promise<Sender["producer"]> {
+  const { producer, idempotencyKey, frame } = request;
   if (producer !== undefined) throw invalid("idempotencyKey", "cannot be combined with a producer");
   checkName("label", "idempotencyKey", idempotencyKey);
   const id = hash("sha256", idempotencyKey, "buffer").subarray(0, PRODUCER_ID_BYTES);
-  return { id, number: 0, digest: digestOfFrame(frame).subarray(0, PRODUCER_ID_BYTES) };
+  const digest = await log.turns.run(tenant.name, digestOfFrame(frame));
+  return { id, number: 0, digest: digest.subarray(0, PRODUCER_ID_BYTES) };
 }
 
 function forbidsOf({ log, tenant, rights }: Visit, { shard }: AppendRequest): Sender["forbids"] {

@@ -7,6 +7,7 @@ import { checkJson } from "../../../packages/wire/json.ts";
 import { MAX_AUX_BYTES, MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
 import { AUX_BINARY, AUX_JSON, type Page, PageReader } from "../../../packages/wire/page.ts";
+import { change, withinAppendRates } from "../quota/commands.ts";
 import { findBook } from "./book-calls.ts";
 import { forbidden } from "./rights.ts";
 import type { Visit } from "./visit.ts";
@@ -28,15 +29,20 @@ export async function setAux(visit: Visit, params: Params<"book.setAux">): Promi
   if (seq > log.position) await log.reach();
   await log.aux().loaded;
   const only = { after: seq - 1, before: seq + 1, limit: 1, onTrimmed: "skip" } as const;
-  const { count, position } = await log.read({ tenant: tenant.id, book, ...only });
+  const { count, position } = await withinAppendRates(visit, value.length, () =>
+    log.read({ tenant: tenant.id, book, ...only }),
+  );
   if (count > 0) log.aux().set(tenant.id, keyOf(seq, name), value, position);
   return {};
 }
 
-export async function clearAux({ log, tenant, rights }: Visit): Promise<Result<"tenant.clearAux">> {
+/** Voids the tenant's values on every gateway. */
+export async function clearAux(visit: Visit): Promise<Result<"tenant.clearAux">> {
+  const { log, rights } = visit;
   rights.require("manage");
   if (!rights.reaches("")) throw forbidden("only a token for all the tenant's books may clear its auxiliary data");
-  await log.clearAux(tenant.id);
+  await change(visit, { type: "clearAux" });
+  await log.aux().sweep();
   return {};
 }
 

@@ -1,14 +1,27 @@
 import type { BookRow, StoredBookSettings } from "../../../packages/vlog/index/catalog.ts";
-import { keyOfId, keyOfName } from "../../../packages/vlog/index/keys.ts";
+import { keyOfId, keyOfName, streamKey } from "../../../packages/vlog/index/keys.ts";
 import { noSuchBook } from "../../../packages/vlog/index/refusals.ts";
-import type { BookInfo, BookSettings, Changes, Params, Placements, Result } from "../../../packages/wire/calls.ts";
+import type {
+  BookInfo,
+  BookSettings,
+  Changes,
+  ListOptions,
+  Params,
+  Placements,
+  Result,
+} from "../../../packages/wire/calls.ts";
 import { tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
-import { MAX_HIDDEN_NAME_BYTES, MAX_METADATA_BYTES } from "../../../packages/wire/limits.ts";
+import { MAX_HIDDEN_NAME_BYTES, MAX_LIST_BYTES, MAX_METADATA_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, HIDDEN_MARK } from "../../../packages/wire/names.ts";
+import { change } from "../quota/commands.ts";
 import { list } from "./listing.ts";
 import { placementVersion, requireShards, resolvePlacement } from "./placements.ts";
 import type { Action } from "./rights.ts";
-import type { Visit } from "./visit.ts";
+import { nextSlice, type Visit } from "./visit.ts";
+
+/** Once parsed, deeply nested metadata takes many times the memory of its text. */
+const PARSED_SETTINGS_FACTOR = 8;
+const PLACEMENTS_A_SLICE = 500;
 
 export async function createBook(visit: Visit, params: Params<"book.create">): Promise<Result<"book.create">> {
   const { log, tenant } = visit;
@@ -20,7 +33,7 @@ export async function createBook(visit: Visit, params: Params<"book.create">): P
     const existing = log.catalog.book(tenant.id, name);
     if (existing !== undefined) return { ...infoOf(visit, existing), created: false };
   }
-  const { book, created } = await log.command(tenant.id, { type: "createBook", book: name, settings });
+  const { book, created } = await change(visit, { type: "createBook", book: name, settings });
   return { ...infoOf(visit, book!), created: created! };
 }
 
@@ -31,27 +44,40 @@ export async function getBook(visit: Visit, params: Params<"book.get">): Promise
 export async function updateBook(visit: Visit, params: Params<"book.update">): Promise<BookInfo> {
   const { name } = await findBook(visit, "manage", params.book);
   const changes = await storedSettings(visit, params);
-  return infoOf(visit, (await visit.log.command(visit.tenant.id, { type: "updateBook", book: name, changes })).book!);
+  return infoOf(visit, (await change(visit, { type: "updateBook", book: name, changes })).book!);
 }
 
 export async function deleteBook(visit: Visit, params: Params<"book.delete">): Promise<Result<"book.delete">> {
   const { name } = await findBook(visit, "manage", params.book);
-  await visit.log.command(visit.tenant.id, { type: "deleteBook", book: name, unlessAfter: params.unlessAfter });
+  await change(visit, { type: "deleteBook", book: name, unlessAfter: params.unlessAfter });
   return {};
 }
 
 export async function listBooks(visit: Visit, params: Params<"book.list">): Promise<Result<"book.list">> {
-  const { log, tenant, rights } = visit;
+  const { rights } = visit;
   rights.require("inspect");
   const { prefix = "", hidden = false } = params;
   const { bookPrefix = "" } = rights.grant;
   if (!rights.reaches(prefix) && !bookPrefix.startsWith(prefix)) return { books: [] };
   const shows = (book: BookRow): boolean => !book.deleted && (hidden || !book.name.includes(HIDDEN_MARK));
-  const { rows, ...next } = await list(
-    { table: log.catalog.books, scope: keyOfId(tenant.id), nameOf: (book) => book.name, shows },
-    { ...params, prefix: rights.reaches(prefix) ? prefix : bookPrefix },
-  );
-  return { books: rows.map((book) => infoOf(visit, book)), ...next };
+  const itemOf = (book: BookRow): BookInfo | undefined => (shows(book) ? infoOf(visit, book) : undefined);
+  return pageOfBooks(visit, itemOf, { ...params, prefix: rights.reaches(prefix) ? prefix : bookPrefix });
+}
+
+export async function pageOfBooks<Info>(
+  visit: Visit,
+  itemOf: (book: BookRow) => Info | undefined,
+  options: ListOptions,
+): Promise<{ books: Info[]; next?: string }> {
+  const books = {
+    table: visit.log.catalog.books,
+    scope: keyOfId(visit.tenant.id),
+    nameOf: ({ name }: BookRow) => name,
+    itemOf,
+    bytesOf: ({ settings }: BookRow) => PARSED_SETTINGS_FACTOR * JSON.stringify(settings).length,
+  };
+  const { items, ...next } = await list(books, options, () => nextSlice(visit));
+  return { books: items, ...next };
 }
 
 export async function tail(visit: Visit, { book: name, tags = [] }: Params<"book.tail">): Promise<Result<"book.tail">> {
@@ -66,8 +92,25 @@ export async function tail(visit: Visit, { book: name, tags = [] }: Params<"book
 
 export async function trim(visit: Visit, { book, through, tag }: Params<"book.trim">): Promise<Result<"book.trim">> {
   if (tag !== undefined) checkName("label", "tag", tag);
-  await findBook(visit, "trim", book);
-  return { floor: (await visit.log.command(visit.tenant.id, { type: "trim", book, through, tag })).floor! };
+  const { log } = visit;
+  const key = tag === undefined ? undefined : keyOfName(tag);
+  // A trim may use a full disk's reserve, so one that would remove nothing is not written.
+  if (floorIfUnmoved(visit, await findBook(visit, "trim", book), key, through) !== undefined) {
+    await log.reach();
+    const floor = floorIfUnmoved(visit, await findBook(visit, "trim", book), key, through);
+    if (floor !== undefined) return { floor };
+  }
+  return { floor: (await change(visit, { type: "trim", book, through, tag })).floor! };
+}
+
+function floorIfUnmoved(
+  { log, tenant }: Visit,
+  book: BookRow,
+  tag: string | undefined,
+  through: number,
+): number | undefined {
+  const floor = log.catalog.floorOf(tenant.id, book, tag);
+  return log.role.index.postings.last(streamKey(tenant.id, book.id, tag), floor, through + 1) === 0 ? floor : undefined;
 }
 
 export async function placements(visit: Visit, { books }: Params<"book.placements">): Promise<Placements> {
@@ -76,12 +119,24 @@ export async function placements(visit: Visit, { books }: Params<"book.placement
     rights.reaches(name) && Buffer.byteLength(name) <= MAX_HIDDEN_NAME_BYTES
       ? log.catalog.book(tenant.id, name)
       : undefined;
-  if (!books.every(rowOf)) await log.reach();
-  return {
-    version: placementVersion(visit),
-    fixed: log.role.isAlone && log.state.shards.size === 1,
-    placements: books.map(rowOf).map((book) => (book ? (resolvePlacement(log.state, book) ?? "anywhere") : "missing")),
-  };
+  const found: Placements["placements"] = [];
+  let bytes = 0;
+  let hasCaughtUp = false;
+  // Taken first, so that a change between two slices makes the answer look old.
+  const version = placementVersion(visit);
+  for (const name of books) {
+    if (found.length % PLACEMENTS_A_SLICE === PLACEMENTS_A_SLICE - 1) await nextSlice(visit);
+    if (!hasCaughtUp && rowOf(name) === undefined) {
+      await log.reach();
+      hasCaughtUp = true;
+    }
+    const book = rowOf(name);
+    const placement = book ? (resolvePlacement(log.state, book) ?? "anywhere") : "missing";
+    bytes += JSON.stringify(placement).length;
+    if (bytes > MAX_LIST_BYTES) throw tooLarge("books", MAX_LIST_BYTES, "bytes of placements");
+    found.push(placement);
+  }
+  return { version, fixed: log.role.isAlone && log.state.shards.size === 1, placements: found };
 }
 
 function permit({ rights }: Visit, action: Action, name: string): void {

@@ -13,14 +13,18 @@ import { type Logs, numberOfLog } from "./logs.ts";
 import { reclaim } from "./reclaim.ts";
 
 type ClusterCallName = Extract<CallName, `${"cluster" | "backup" | "shard" | "server" | "log" | "defaults"}.${string}`>;
-type Handler<Name extends ClusterCallName> = (logs: Logs, params: Params<Name>) => Promise<Result<Name>>;
+type Handler<Name extends ClusterCallName> = (
+  logs: Logs,
+  params: Params<Name>,
+  signal?: AbortSignal,
+) => Promise<Result<Name>>;
 
 const HANDLERS: { [Name in ClusterCallName]: Handler<Name> } = {
   "defaults.get": getDefaults,
   "defaults.update": updateDefaults,
   "cluster.status": clusterStatus,
   "cluster.interference": interference,
-  "cluster.reclaim": reclaim,
+  "cluster.reclaim": (logs, _params, signal) => reclaim(logs, signal),
   "cluster.confirmClock": confirmClock,
   "cluster.clearAux": clearAux,
   "backup.state": copying("backup.state"),
@@ -38,8 +42,12 @@ export function isClusterCall(request: CallRequest): request is CallRequest<Clus
   return Object.hasOwn(HANDLERS, request.name);
 }
 
-export function answerClusterCall(logs: Logs, request: CallRequest<ClusterCallName>): Promise<Result<ClusterCallName>> {
-  return (HANDLERS[request.name] as Handler<ClusterCallName>)(logs, request.params);
+export function answerClusterCall(
+  logs: Logs,
+  request: CallRequest<ClusterCallName>,
+  signal?: AbortSignal,
+): Promise<Result<ClusterCallName>> {
+  return (HANDLERS[request.name] as Handler<ClusterCallName>)(logs, request.params, signal);
 }
 
 function copying<Name extends CopyCallName>(name: Name): Handler<Name> {

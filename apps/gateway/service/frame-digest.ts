@@ -6,14 +6,22 @@ import { TRACEPARENT } from "../../../packages/wire/telemetry.ts";
 
 const record = new RecordView();
 
+/** Headers are slow to decode, so the work yields after so many bytes of them. */
+const SLICE_BYTES = 64 * 1024;
+
 /** The SHA-256 of a frame as it would be without its records' `traceparent` headers, since a retry is another span. */
-export function digestOfFrame(frame: Uint8Array): Uint8Array {
+export function* digestOfFrame(frame: Uint8Array): Generator<void, Uint8Array> {
   const hash = createHash("sha256");
   const { body } = openFrame(frame);
   let hashedTo = 0;
-  while (!body.done) {
+  for (let headersBytes = 0; !body.done;) {
+    if (headersBytes > SLICE_BYTES) {
+      headersBytes = 0;
+      yield;
+    }
     const start = body.at;
     record.open(frame, body.skip(body.varint()), body.at);
+    if (record.headersStart >= 0) headersBytes += record.dataStart - record.tagsStart;
     const untraced = withoutTrace(record);
     if (untraced === undefined) continue;
     hash.update(frame.subarray(hashedTo, start)).update(untraced);

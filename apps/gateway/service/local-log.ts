@@ -6,7 +6,7 @@ import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { grant } from "../quota/claims.ts";
 import { costOf, getUsage } from "../quota/usage.ts";
-import type { CallRequest, Claim, Identity } from "../service.ts";
+import type { CallOptions, CallRequest, Claim, Identity } from "../service.ts";
 import { append } from "./appending.ts";
 import { clearAux, setAux } from "./auxiliary.ts";
 import { createBook, deleteBook, getBook, listBooks, placements, tail, trim, updateBook } from "./book-calls.ts";
@@ -20,7 +20,7 @@ import { closeTenant, getTenant, openTenant, updateTenant } from "./tenant-calls
 import { createToken, deleteToken, getAccess, getToken, listTokens } from "./token-calls.ts";
 import type { Traffic } from "./traffic.ts";
 import { beginImport, endImport, exportBooks, exportTagFloors, importFloor, importRecords } from "./transfer-calls.ts";
-import { enter, enterAt, recognize, takeTurn, type Visit, withPosition } from "./visit.ts";
+import { enter, enterAt, nextSlice, recognize, type Visit, withPosition } from "./visit.ts";
 
 type VisitCallName = Exclude<TenantCallName, "tenant.create" | "tenant.delete">;
 type Handler<Name extends VisitCallName> = (visit: Visit, params: Params<Name>) => Result<Name> | Promise<Result<Name>>;
@@ -69,18 +69,21 @@ export class LocalLog implements LogService {
     log.requireServing();
     const visit = await log.find(() => recognize(log, { token }));
     if (visit === undefined) throw unauthenticated();
-    return { tenant: visit.tenant.name, readOnly: visit.rights.grant.scopes.every((scope) => scope === "read") };
+    const access = getAccess(visit);
+    const readOnly = access.scopes.every((scope) => scope === "read");
+    return { tenant: visit.tenant.name, readOnly, access, position: log.position };
   }
 
-  async call(caller: Caller, request: CallRequest<TenantCallName>): Promise<Answer> {
+  async call(caller: Caller, request: CallRequest<TenantCallName>, options?: CallOptions): Promise<Answer> {
     const { log } = this;
     if (request.name === "tenant.create" || request.name === "tenant.delete") return this.openOrClose(caller, request);
     const params = request.params as Params<VisitCallName> & { position?: number };
     const { handle, reads } = HANDLERS[request.name] as { handle: Handler<VisitCallName>; reads?: true };
-    const visit = await (reads
+    const entered = await (reads
       ? enterAt(log, caller, params.tenant, params.position)
       : enter(log, caller, params.tenant));
-    await takeTurn(visit);
+    const visit = { ...entered, ...options };
+    await nextSlice(visit);
     const result = await withPosition(log, () => handle(visit, params));
     return { result, position: log.position };
   }
@@ -89,7 +92,11 @@ export class LocalLog implements LogService {
     const { log } = this;
     const visit = await enter(log, caller, request.tenant);
     const write = async (traced: AppendRequest): Promise<Verdict> => {
-      const [account, cost] = [log.accounts.of(visit.tenant.id), costOf(request)];
+      visit.rights.requireWriter();
+      const [account, cost] = [
+        log.accounts.of(visit.tenant.id),
+        { records: Math.max(costOf(request).records, 1), bytes: request.frame.length },
+      ];
       const held = account.beginFrame(cost, patience);
       if (held !== undefined) await held;
       try {
@@ -145,7 +152,8 @@ export class LocalLog implements LogService {
 
   async clearAux(): Promise<void> {
     this.log.requireServing();
-    await this.log.clearAux(SYSTEM_TENANT);
+    await this.log.command(SYSTEM_TENANT, { type: "clearAux" });
+    await this.log.aux().sweep();
   }
 
   async defaultQuota(): Promise<Quota> {
@@ -178,15 +186,17 @@ export class LocalLog implements LogService {
   async listDirectory(options: ListOptions): Promise<{ rows: DirectoryRow[]; next?: string }> {
     this.log.requireServing();
     await this.log.reach();
-    return list(
-      { table: this.log.catalog.directory, scope: "", nameOf: ({ name }) => name, shows: () => true },
+    const { items: rows, ...next } = await list(
+      { table: this.log.catalog.directory, scope: "", nameOf: ({ name }) => name, itemOf: (row) => row },
       options,
+      () => this.log.turns.queueUp(""),
     );
+    return { rows, ...next };
   }
 
   async register(name: string, log: number): Promise<DirectoryRow> {
     this.log.requireServing();
-    return (await this.log.command(SYSTEM_TENANT, { type: "register", name, log })).entry!;
+    return (await this.log.command(SYSTEM_TENANT, { type: "register", name, log }, true)).entry!;
   }
 
   async unregister({ name, id }: DirectoryRow): Promise<void> {

@@ -3,7 +3,7 @@ import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
 import type { Answer, CallName, ListOptions, Quota, Result } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { CallRequest, Claim, Identity } from "../service.ts";
+import type { CallOptions, CallRequest, Claim, Identity } from "../service.ts";
 import type { CopyCallName } from "./copying.ts";
 
 /** A tenant's token, which names its tenant; or the admin, with the tenant's id from the directory. */
@@ -16,7 +16,7 @@ export type TenantCallName = Extract<CallName, `${"book" | "token" | "tenant" | 
 /** What a gateway asks of one log. Arguments and results are plain data, so that another gateway can answer. */
 export interface LogService {
   authenticate(token: string): Promise<Identity>;
-  call(caller: Caller, request: CallRequest<TenantCallName>): Promise<Answer>;
+  call(caller: Caller, request: CallRequest<TenantCallName>, options?: CallOptions): Promise<Answer>;
   append(caller: Caller, request: AppendRequest, patience?: AbortSignal): Promise<Verdict>;
   claim(caller: Caller, claim: Claim, signal?: AbortSignal): Promise<void>;
   read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page>;

@@ -12,13 +12,14 @@ import type { Frame } from "../../../packages/vlog/lane.ts";
 import type { Query } from "../../../packages/vlog/page-read.ts";
 import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
 import type { Count } from "../../../packages/wire/calls.ts";
-import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
+import { type Problem, problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AuxStore } from "../auxiliary/store.ts";
 import type { Accounts } from "../quota/accounts.ts";
 import type { Turns } from "../turns.ts";
 
 const FINISH_MS = 15_000;
+export const ABANDONED: Problem = { code: "unavailable", message: "the request was ended before its work was done" };
 const STOPPING: Problem = { code: "unavailable", message: "the server is stopping" };
 
 /** Promises over the callbacks of one log's `VirtualLogs`. */
@@ -76,15 +77,20 @@ export class OpenLog {
     return find() ?? this.reach().then(find);
   }
 
-  read(query: Query): Promise<Page> {
+  /** `nextTurn` paces the steps after the first, and fails the read if it rejects. */
+  read(query: Query, nextTurn?: () => Promise<void>): Promise<Page> {
     return this.ask((settle) =>
-      this.role.read(query, (page) => ("code" in page ? settle(page) : settle(undefined, page))),
+      this.role.read(paced(query, nextTurn, settle), (page) =>
+        "code" in page ? settle(page) : settle(undefined, page),
+      ),
     );
   }
 
-  count(query: Query): Promise<Count> {
+  count(query: Query, nextTurn: () => Promise<void>): Promise<Count> {
     return this.ask((settle) =>
-      this.role.count(query, (count) => ("code" in count ? settle(count) : settle(undefined, count))),
+      this.role.count(paced(query, nextTurn, settle), (count) =>
+        "code" in count ? settle(count) : settle(undefined, count),
+      ),
     );
   }
 
@@ -121,17 +127,12 @@ export class OpenLog {
     return new Promise((resolve) => this.role.submit(frame, resolve));
   }
 
-  async command(tenant: number, command: Command): Promise<Effect> {
-    const decision = await this.submit({ tenant, ...commandPart(tenant, command) });
+  /** Unless it `needsRoom`, it may use the reserve of a full disk. */
+  async command(tenant: number, command: Command, needsRoom: boolean = false): Promise<Effect> {
+    const decision = await this.submit({ tenant, ...commandPart(tenant, command), needsRoom });
     const effect = "effect" in decision ? decision.effect : (decision as Effect);
     if (effect.problem !== undefined) throw WeftlogError.from(effect.problem);
     return effect;
-  }
-
-  /** Voids a tenant's auxiliary values, or for the system tenant everyone's, on every gateway. */
-  async clearAux(tenant: number): Promise<void> {
-    await this.command(tenant, { type: "clearAux" });
-    await this.aux().sweep();
   }
 
   /** The last seq of a book, or of a tag (a byte text) in it, that no trim of the book has passed; or 0. */
@@ -174,4 +175,9 @@ export class OpenLog {
       start(settle);
     });
   }
+}
+
+function paced(query: Query, nextTurn: (() => Promise<void>) | undefined, fail: (problem: Problem) => void): Query {
+  if (nextTurn === undefined) return query;
+  return { ...query, inTurn: (step) => void nextTurn().then(step, (error: unknown) => fail(problemOf(error))) };
 }

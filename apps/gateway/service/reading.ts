@@ -11,24 +11,30 @@ import { hasAux, withAux } from "./auxiliary.ts";
 import type { Caller } from "./log-service.ts";
 import type { OpenLog } from "./open-log.ts";
 import { requireShards } from "./placements.ts";
-import { enter, enterAt, isImported, recognize, takeTurn, type Visit, withPosition } from "./visit.ts";
+import { enter, enterAt, isImported, nextSlice, recognize, takeTurn, type Visit, withPosition } from "./visit.ts";
 
 /** Reads a page, and if asked to, waits for its first match. */
 export async function read(log: OpenLog, caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
-  const deadlineMs = performance.now() + (request.waitMs ?? 0);
+  const { waitMs = 0 } = request;
+  const idleWaitMs = waitMs && (request.idleWaitMs ?? waitMs);
+  const startMs = performance.now();
   let visit = await enterAt(log, caller, request.tenant, request.position);
   await withPosition(log, () => prepare(visit, request));
   if (request.aux !== undefined) await log.aux().loaded;
   for (let next = request; ;) {
-    await takeTurn(visit);
+    const turn = takeTurn(visit);
+    if (turn !== undefined) await turn;
     // Watching starts before the read, so that nothing can slip in between.
-    const change = request.waitMs ? watch(visit, request) : undefined;
+    const change = waitMs > 0 ? watch(visit, request) : undefined;
     try {
       const query = queryOf(visit, next);
-      const page = await withPosition(log, () => log.read(withinRate(visit, query)));
-      const leftMs = deadlineMs - performance.now();
+      const page = await withPosition(log, () =>
+        log.read(withinRate(visit, query), () => nextSlice({ ...visit, signal })),
+      );
+      const mostMs = page.count === 0 && idleWaitMs > waitMs && isIdle(visit, request) ? idleWaitMs : waitMs;
+      const leftMs = startMs + mostMs - performance.now();
       const isOver = leftMs <= 0 || signal?.aborted || page.cursor + 1 >= (request.before ?? Infinity);
-      if (page.count > 0 || page.backward || change === undefined || isOver) {
+      if (page.count > 0 || page.more || page.backward || change === undefined || isOver) {
         return countRead(visit, request, request.aux === undefined ? page : await withAux(visit, page, request.aux));
       }
       next = continued(next, page);
@@ -59,7 +65,7 @@ export function readAtOnce(log: OpenLog, caller: Caller, request: ReadRequest): 
 
 export async function count(visit: Visit, filter: RecordFilter): Promise<Count> {
   await prepare(visit, filter);
-  return visit.log.count(queryOf(visit, filter));
+  return visit.log.count(queryOf(visit, filter), () => nextSlice(visit));
 }
 
 function queryOf(visit: Visit, request: ReadRequest): Query {
@@ -68,7 +74,6 @@ function queryOf(visit: Visit, request: ReadRequest): Query {
   return {
     ...request,
     tenant: tenant.id,
-    inTurn: (step) => void (takeTurn(visit)?.then(step) ?? setImmediate(step)),
     admits: request.onlyAux ? hasAux(visit, request.aux!) : undefined,
     bookPrefix: rights.reaches(bookPrefix) ? bookPrefix : rights.grant.bookPrefix,
   };
@@ -108,11 +113,20 @@ interface Change {
   stop(): void;
 }
 
-function watch({ log, tenant }: Visit, { book }: ReadRequest): Change {
-  const id = book === undefined ? WHOLE_TENANT : (log.catalog.book(tenant.id, book)?.id ?? WHOLE_TENANT);
+function streamOf({ log, tenant }: Visit, { book }: ReadRequest): string {
+  const id = book === undefined ? undefined : log.catalog.book(tenant.id, book)?.id;
+  return streamKey(tenant.id, id ?? WHOLE_TENANT);
+}
+
+/** Whether the read's book, or its tenant, has no record at all past its cursor. */
+function isIdle(visit: Visit, request: ReadRequest): boolean {
+  return visit.log.role.index.postings.last(streamOf(visit, request), request.after ?? 0) === 0;
+}
+
+function watch(visit: Visit, request: ReadRequest): Change {
   let hasChanged = false;
   let wake = (): void => void (hasChanged = true);
-  const stop = log.role.watchers.watch(tenant.id, streamKey(tenant.id, id), () => wake());
+  const stop = visit.log.role.watchers.watch(visit.tenant.id, streamOf(visit, request), () => wake());
   const wait = (ms: number, signal: AbortSignal | undefined): Promise<void> =>
     new Promise((resolve) => {
       if (hasChanged) return resolve();

@@ -72,6 +72,11 @@ export class Rights {
     if (problem !== undefined) throw WeftlogError.from(problem);
   }
 
+  /** Whether the token can append to any book at all. If not, its frames need no look. */
+  requireWriter(): void {
+    if (!this.grant.scopes.includes("consume")) this.require("append");
+  }
+
   /** For figures that cover all of the tenant's books. */
   requireOverview(what: string): void {
     if (!this.reaches(""))

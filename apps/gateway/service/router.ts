@@ -5,7 +5,7 @@ import type { Activity } from "../../../packages/wire/interference.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { CallRequest, Claim, Identity, Service } from "../service.ts";
+import type { CallOptions, CallRequest, Claim, Identity, Service } from "../service.ts";
 import type { Turns } from "../turns.ts";
 import { answerClusterCall, isClusterCall } from "./cluster-calls.ts";
 import { Directory } from "./directory.ts";
@@ -37,8 +37,8 @@ export class Router implements Service {
     return this.isAdmin(token) ? { readOnly: false } : (await this.logOf(token)).authenticate(token);
   }
 
-  call<Name extends CallName>(token: string, request: CallRequest<Name>): Promise<Answer<Name>> {
-    return this.route(token, request as CallRequest) as Promise<Answer<Name>>;
+  call<Name extends CallName>(token: string, request: CallRequest<Name>, options?: CallOptions): Promise<Answer<Name>> {
+    return this.route(token, request as CallRequest, options) as Promise<Answer<Name>>;
   }
 
   append(token: string, request: AppendRequest, patience?: AbortSignal): Promise<Verdict> {
@@ -69,7 +69,7 @@ export class Router implements Service {
     return this.logs.whyNotReady();
   }
 
-  private async route(token: string, request: CallRequest): Promise<Answer> {
+  private async route(token: string, request: CallRequest, options?: CallOptions): Promise<Answer> {
     const isAdmin = this.isAdmin(token);
     if (request.name === "tenant.list") {
       return isAdmin
@@ -79,13 +79,13 @@ export class Router implements Service {
     if (request.name === "activity.get")
       return { result: await (isAdmin ? activity(this.logs) : this.ownActivity(token)) };
     if (isClusterCall(request)) {
-      if (isAdmin) return { result: await answerClusterCall(this.logs, request) };
+      if (isAdmin) return { result: await answerClusterCall(this.logs, request, options?.signal) };
       await this.authenticate(token);
       throw forbidden("only the admin token may see or change the cluster");
     }
     if (isAdmin && request.name === "tenant.create") return this.directory.create(request.params);
     if (isAdmin && request.name === "tenant.delete") return this.directory.delete(request.params);
-    return this.within(token, request.params.tenant, (log, caller) => log.call(caller, request));
+    return this.within(token, request.params.tenant, (log, caller) => log.call(caller, request, options));
   }
 
   private async listOwnTenant(token: string, { prefix = "", after = "" }: ListOptions): Promise<Answer> {
@@ -99,6 +99,7 @@ export class Router implements Service {
     const tenant = (await this.authenticate(token)).tenant!;
     const { result } = await this.call(token, { name: "tenant.access", params: { tenant } });
     new Rights(result).requireOverview("activity");
+    await this.turns.queueUp(tenant);
     return activity(this.logs, addressOf(token)!.tenant);
   }
 

@@ -1,6 +1,7 @@
 /** A tenant's life in its own log. Its name's life in the directory is in `directory.ts`. */
 import type { TenantRow } from "../../../packages/vlog/index/catalog.ts";
 import type { Params, Result, TenantInfo } from "../../../packages/wire/calls.ts";
+import { change } from "../quota/commands.ts";
 import type { OpenLog } from "./open-log.ts";
 import type { Visit } from "./visit.ts";
 
@@ -29,14 +30,11 @@ export async function updateTenant(
   visit: Visit,
   { weight, quota, retention }: Params<"tenant.update">,
 ): Promise<TenantInfo> {
-  const { log, tenant, rights } = visit;
+  const { log, rights } = visit;
   if (weight !== undefined || quota !== undefined || !rights.reaches(""))
     rights.requireAdmin("change this of a tenant");
   rights.require("manage");
-  return infoOf(
-    log,
-    (await log.command(tenant.id, { type: "updateTenant", changes: { weight, quota, retention } })).tenant!,
-  );
+  return infoOf(log, (await change(visit, { type: "updateTenant", changes: { weight, quota, retention } })).tenant!);
 }
 
 export async function closeTenant(log: OpenLog, id: number): Promise<Result<"tenant.delete">> {

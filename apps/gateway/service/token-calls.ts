@@ -4,10 +4,11 @@ import { noSuchToken } from "../../../packages/vlog/index/refusals.ts";
 import { type Access, type Params, type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
+import { change } from "../quota/commands.ts";
 import { list } from "./listing.ts";
 import { forbidden, type Grant } from "./rights.ts";
 import { hashToken, mintToken } from "./tokens.ts";
-import type { Visit } from "./visit.ts";
+import { nextSlice, type Visit } from "./visit.ts";
 
 export async function createToken(visit: Visit, params: Params<"token.create">): Promise<Result<"token.create">> {
   const { log, tenant, rights } = visit;
@@ -15,7 +16,7 @@ export async function createToken(visit: Visit, params: Params<"token.create">):
   const grant = grantOf(params, rights.grant);
   if (!rights.covers(grant)) throw forbidden("a token cannot make one with more scopes, books or time than it has");
   const { id, token } = mintToken(log.state.log, tenant.id);
-  const effect = await log.command(tenant.id, { type: "addToken", token: { id, hash: hashToken(token), ...grant } });
+  const effect = await change(visit, { type: "addToken", token: { id, hash: hashToken(token), ...grant } });
   return { ...infoOf(effect.token!), token };
 }
 
@@ -30,23 +31,24 @@ export async function getToken(visit: Visit, { id }: Params<"token.get">): Promi
 
 export async function deleteToken(visit: Visit, { id }: Params<"token.delete">): Promise<Result<"token.delete">> {
   await findToken(visit, id);
-  await visit.log.command(visit.tenant.id, { type: "revokeToken", id });
+  await change(visit, { type: "revokeToken", id });
   return {};
 }
 
 export async function listTokens(visit: Visit, params: Params<"token.list">): Promise<Result<"token.list">> {
   const { log, tenant, rights } = visit;
   rights.require("manage");
-  const { rows, ...next } = await list(
+  const { items, ...next } = await list(
     {
       table: log.catalog.tokens,
       scope: keyOfId(tenant.id),
       nameOf: ({ id }) => id,
-      shows: (row) => rights.covers(row),
+      itemOf: (row) => (rights.covers(row) ? infoOf(row) : undefined),
     },
     params,
+    () => nextSlice(visit),
   );
-  return { tokens: rows.map(infoOf), ...next };
+  return { tokens: items, ...next };
 }
 
 /** What is left out is as wide as the token that asks. */

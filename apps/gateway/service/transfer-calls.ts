@@ -1,32 +1,23 @@
 /** Moving one tenant between logs or clusters with its seqs. The file in between is the command line's affair. */
 import { admit } from "../../../packages/vlog/admit.ts";
 import { importPart } from "../../../packages/vlog/frame-header.ts";
+import type { BookRow } from "../../../packages/vlog/index/catalog.ts";
 import { keyOfId, keyOfName, nameOfKey, streamKey } from "../../../packages/vlog/index/keys.ts";
-import type { Params, Result, TagFloor } from "../../../packages/wire/calls.ts";
+import type { ExportedBook, Params, Result, TagFloor } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_LIST_ITEMS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
-import { infoOf } from "./book-calls.ts";
-import { list } from "./listing.ts";
+import { infoOf, pageOfBooks } from "./book-calls.ts";
 import type { Visit } from "./visit.ts";
 
 /** Hidden books too, and deleted ones, whose floor a new book of their name inherits. */
 export async function exportBooks(visit: Visit, params: Params<"export.books">): Promise<Result<"export.books">> {
-  const { log, tenant, rights } = visit;
-  rights.requireAdmin("export a tenant");
-  const { rows, ...next } = await list(
-    {
-      table: log.catalog.books,
-      scope: keyOfId(tenant.id),
-      nameOf: ({ name }) => name,
-      shows: (book) => !book.deleted || book.floor > 0,
-    },
-    params,
-  );
-  return {
-    books: rows.map((book) => ({ ...infoOf(visit, book), deleted: book.deleted, hasTagFloors: book.hasTagFloors })),
-    ...next,
-  };
+  visit.rights.requireAdmin("export a tenant");
+  const itemOf = (book: BookRow): ExportedBook | undefined =>
+    !book.deleted || book.floor > 0
+      ? { ...infoOf(visit, book), deleted: book.deleted, hasTagFloors: book.hasTagFloors }
+      : undefined;
+  return pageOfBooks(visit, itemOf, params);
 }
 
 export function exportTagFloors(
@@ -70,7 +61,12 @@ export async function importRecords(
   if (admitted.appends !== 1 || params.seqs.length !== admitted.slots || params.times.length !== admitted.slots) {
     throw invalid("frame", "must be one append, with a seq and a time for each record");
   }
-  const decision = await log.submit({ tenant: tenant.id, ...importPart(admitted, params), isData: true });
+  const decision = await log.submit({
+    tenant: tenant.id,
+    ...importPart(admitted, params),
+    isData: true,
+    needsRoom: true,
+  });
   const problem =
     "judgement" in decision
       ? decision.judgement.refusals[0]?.problem

@@ -1,13 +1,14 @@
 import type { TenantRow } from "../../../packages/vlog/index/catalog.ts";
 import { noSuchTenant } from "../../../packages/vlog/index/refusals.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
+import type { CallOptions } from "../service.ts";
 import type { Caller } from "./log-service.ts";
-import type { OpenLog } from "./open-log.ts";
+import { ABANDONED, type OpenLog } from "./open-log.ts";
 import { forbidden, Rights, unauthenticated } from "./rights.ts";
 import { addressOf, matchesHash } from "./tokens.ts";
 
 /** A caller who has been let into one tenant. */
-export interface Visit {
+export interface Visit extends CallOptions {
   log: OpenLog;
   tenant: TenantRow;
   rights: Rights;
@@ -50,13 +51,21 @@ export async function enterAt(
   return log.position === before ? visit : enter(log, caller, name);
 }
 
-/** Waits until the gateway's time is the tenant's to use. `bytes` is what the request holds meanwhile. */
-export function takeTurn({ log, tenant }: Visit, bytes?: number): Promise<void> | undefined {
-  const turn = log.turns.take(tenant.name, tenant.settings.weight ?? 1, bytes);
-  if (turn === undefined) return undefined;
+/** Waits until the gateway's time is the tenant's to use. */
+export function takeTurn(visit: Visit): Promise<void> | undefined {
+  return visit.log.turns.isAlone(visit.tenant.name) ? undefined : queueUp(visit);
+}
+
+/** Comes before each slice of work that may be long. It rejects if the caller has left meanwhile. */
+export async function nextSlice(visit: Visit): Promise<void> {
+  await (takeTurn(visit) ?? queueUp(visit));
+  if (visit.signal?.aborted) throw WeftlogError.from(ABANDONED);
+}
+
+function queueUp({ log, tenant }: Visit): Promise<void> {
   const { meter } = log.role;
   const sinceMs = meter.now();
-  return turn.then(() => meter.queued(tenant.id, sinceMs));
+  return log.turns.queueUp(tenant.name, tenant.settings.weight ?? 1).then(() => meter.queued(tenant.id, sinceMs));
 }
 
 /** An import's seqs are the tenant's own, even where they lie among those that a restore of this log skipped. */
