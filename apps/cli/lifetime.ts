@@ -40,7 +40,8 @@ export class Lifetime implements Running {
       if (life.fault !== undefined) throw life.fault;
       return { ...extra, failed: life.failed, close: () => life.close() };
     } catch (error) {
-      await life.close();
+      // Why the start failed matters more than why the undoing did.
+      await life.close().catch(() => {});
       throw error;
     }
   }
@@ -71,8 +72,19 @@ export class Lifetime implements Running {
   }
 
   close(): Promise<void> {
-    return (this.closing ??= this.closers
-      .reduceRight<Promise<unknown>>((done, close) => done.then(close), Promise.resolve())
-      .then(() => {}));
+    return (this.closing ??= Promise.resolve().then(() => closeAll(this.closers.toReversed())));
   }
+}
+
+/** Runs each in turn, also after one has thrown, and then throws the first error. */
+export async function closeAll(closers: readonly (() => unknown)[]): Promise<void> {
+  const errors: unknown[] = [];
+  for (const close of closers) {
+    try {
+      await close();
+    } catch (error) {
+      errors.push(error);
+    }
+  }
+  if (errors.length > 0) throw errors[0];
 }

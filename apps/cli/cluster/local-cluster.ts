@@ -16,6 +16,7 @@ import type { ClusterStatus } from "../../../packages/wire/status.ts";
 import { keptAdminToken } from "../../gateway/admin-token.ts";
 import { Failure } from "../failure.ts";
 import { orAborted } from "../interrupt.ts";
+import { closeAll } from "../lifetime.ts";
 import { note } from "../output.ts";
 import { publishAddress, withdrawAddress } from "../server-address.ts";
 import { type Child, Children, nodeCommand, type Role } from "./children.ts";
@@ -65,9 +66,7 @@ export async function runCluster(
   } catch (error) {
     if (!stop.aborted) throw error;
   } finally {
-    await cluster.children.stop();
-    await cluster.withdraw();
-    directory.unlock();
+    await closeAll([() => cluster.children.stop(), () => cluster.withdraw(), () => directory.unlock()]);
   }
 }
 
