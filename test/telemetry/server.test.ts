@@ -1,6 +1,9 @@
 import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
+import { range } from "../client/records.ts";
+import { succeed } from "../support/child.ts";
 import { defer } from "../support/cleanup.ts";
 import { runCli } from "../support/cli.ts";
 import { startCollector } from "../support/collector.ts";
@@ -111,4 +114,40 @@ test("a listener for metrics needs a token", async () => {
   const args = ["storage", "--data", scratchDir(), "--nats", (await startCollector()).url.replace("http", "nats")];
   const { stderr } = await runCli([...args, "--metrics-port", "0"], { env: { WEFTLOG_ADMIN_TOKEN: "" } });
   expect(stderr).toContain("--metrics-port needs WEFTLOG_ADMIN_TOKEN");
+});
+
+test("OTLP has the series that /metrics has: past 2,000, and none that has gone", async () => {
+  const collector = await startCollector();
+  const script = join(import.meta.dirname, "changing-series.ts");
+  const env = {
+    OTEL_EXPORTER_OTLP_METRICS_ENDPOINT: collector.url,
+    OTEL_EXPORTER_OTLP_PROTOCOL: "http/json",
+    OTEL_METRIC_EXPORT_INTERVAL: "500",
+  };
+  await succeed(process.execPath, ["--import", "tsx", script], { env });
+  const [first, last] = [0, -1].map((at) => {
+    const [{ scopeMetrics }] = JSON.parse(collector.requests.at(at).body.toString()).resourceMetrics;
+    return Object.fromEntries(scopeMetrics[0].metrics.map((metric) => [metric.name, metric]));
+  });
+  const labels = ({ dataPoints }) => dataPoints.map(({ attributes }) => attributes[0].value.stringValue);
+  expect([labels(first.servers.gauge), labels(last.servers.gauge)]).toEqual([["down"], ["up"]]);
+  expect(labels(last.appends.sum)).toEqual(range(2500).map((n) => `t${n}`));
+  expect(last.appends.sum).toMatchObject({ isMonotonic: true, aggregationTemporality: 2 });
+  const [{ count, sum, bucketCounts, explicitBounds }] = last.took.histogram.dataPoints;
+  expect([count, sum, bucketCounts[explicitBounds.indexOf(0.25)], bucketCounts.at(-1)]).toEqual([2, 64.25, 1, 1]);
+});
+
+test("OTEL values that are not understood are each warned of once, and the defaults hold", async () => {
+  const collector = await startCollector();
+  const unknown = {
+    OTEL_TRACES_EXPORTER: "console",
+    OTEL_BSP_SCHEDULE_DELAY: "soon",
+    OTEL_TRACES_SAMPLER: "trace_id_ratio",
+  };
+  const server = await startServer({ env: { ...unknown, OTEL_EXPORTER_OTLP_ENDPOINT: collector.url } });
+  await (await bookOf(server)).append({ data: 1 });
+  await server.stop();
+  const warnings = server.output().match(/.*a telemetry setting is ignored.*/g);
+  expect(warnings).toEqual(Object.keys(unknown).map((variable) => expect.stringContaining(variable)));
+  expect(collector.requests.map(({ path }) => path)).toContain("/v1/traces");
 });

@@ -7,7 +7,7 @@ import { EXIT, Failure } from "../failure.ts";
 import { interruptSignal } from "../interrupt.ts";
 import { addressOptions, logLevelOption } from "../listen-options.ts";
 import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../orderer-options.ts";
-import { table } from "../output.ts";
+import { note, table } from "../output.ts";
 import { shellWord } from "../printable.ts";
 import { addTimingOptions, checkTiming, type TimingFlags } from "../role-options.ts";
 import { metricsTenantsOption } from "../telemetry/options.ts";
@@ -62,8 +62,8 @@ async function cluster(options: Options): Promise<void> {
 function planOf(options: Options): ClusterPlan {
   const { data, host, port, shards, policy, copies, fanIn, autoHigh, autoLow, autoSustainMs } = options;
   checkTiming(options);
-  // Refused here once, and not by each process.
-  exportsOf(process.env);
+  // Said here too, since what the processes log goes to files.
+  for (const problem of exportsOf(process.env).problems) note(`A telemetry setting is ignored: ${problem}.`);
   const seats = copiesFor(policy, ordererSettings(options));
   const storageServers = shards * seats + options.spares;
   if (storageServers > MAX_PROCESSES) {

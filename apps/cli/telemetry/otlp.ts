@@ -1,9 +1,10 @@
 /** Loaded only when something is to be exported, and never by the embedded way. */
-import { metrics, trace } from "@opentelemetry/api";
+import { diag, DiagLogLevel, trace } from "@opentelemetry/api";
 import { getNumberFromEnv, setGlobalErrorHandler } from "@opentelemetry/core";
 import { defaultResource, detectResources, envDetector, type Resource } from "@opentelemetry/resources";
 import { resourceFromAttributes } from "@opentelemetry/resources";
 import type { Logger } from "../../../packages/log/driver.ts";
+import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { packageVersion } from "../../gateway/package-files.ts";
 import { describe } from "../failure.ts";
 import type { Exports, Protocol } from "./settings.ts";
@@ -14,12 +15,16 @@ export interface Provider {
   shutdown(): Promise<void>;
 }
 
-/** Sets the process's global providers. */
+/** Sets the process's global tracer provider. It adds to `exports.problems` those that OpenTelemetry's packages find. */
 export async function startExporting(
   exports: Exports,
   attributes: Record<string, string>,
+  metrics: Metrics,
   logger: Logger,
 ): Promise<Provider[]> {
+  const warn = (problem: string): void => void exports.problems.add(problem);
+  // The packages tell only this logger of the values that they ignore. Later they would repeat each failed export to it.
+  diag.setLogger({ error: warn, warn, info: warn, debug: warn, verbose: warn }, DiagLogLevel.WARN);
   let quietUntilMs = -Infinity;
   setGlobalErrorHandler((error) => {
     if (performance.now() < quietUntilMs) return;
@@ -31,7 +36,8 @@ export async function startExporting(
     .merge(detectResources({ detectors: [envDetector] }));
   const providers: Provider[] = [];
   if (exports.traces) providers.push(await exportTraces(exports.traces, resource));
-  if (exports.metrics) providers.push(await exportMetrics(exports.metrics, resource));
+  if (exports.metrics) providers.push(await exportMetrics(exports.metrics, resource, metrics));
+  diag.disable();
   return providers;
 }
 
@@ -48,7 +54,7 @@ async function exportTraces(protocol: Protocol, resource: Resource): Promise<Pro
   return provider;
 }
 
-async function exportMetrics(protocol: Protocol, resource: Resource): Promise<Provider> {
+async function exportMetrics(protocol: Protocol, resource: Resource, metrics: Metrics): Promise<Provider> {
   const { MeterProvider, PeriodicExportingMetricReader } = await import("@opentelemetry/sdk-metrics");
   const { OTLPMetricExporter } = await (protocol === "http/json"
     ? import("@opentelemetry/exporter-metrics-otlp-http")
@@ -56,10 +62,11 @@ async function exportMetrics(protocol: Protocol, resource: Resource): Promise<Pr
   const exportIntervalMillis = durationMs("OTEL_METRIC_EXPORT_INTERVAL", 60_000);
   const exportTimeoutMillis = Math.min(durationMs("OTEL_METRIC_EXPORT_TIMEOUT", 30_000), exportIntervalMillis);
   const exporter = new OTLPMetricExporter();
-  const readers = [new PeriodicExportingMetricReader({ exporter, exportIntervalMillis, exportTimeoutMillis })];
-  const provider = new MeterProvider({ resource, readers });
-  metrics.setGlobalMeterProvider(provider);
-  return provider;
+  const metricProducers = [(await import("./metric-producer.ts")).producerOf(metrics, resource)];
+  const readers = [
+    new PeriodicExportingMetricReader({ exporter, exportIntervalMillis, exportTimeoutMillis, metricProducers }),
+  ];
+  return new MeterProvider({ resource, readers });
 }
 
 function durationMs(variable: string, usualMs: number): number {

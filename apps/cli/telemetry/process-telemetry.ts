@@ -22,9 +22,12 @@ export async function withTelemetry(
   const exports = exportsOf(process.env);
   const attributes = { "service.name": role ? `weftlog-${role}` : "weftlog", "service.instance.id": name };
   const isExporting = exports.traces !== undefined || exports.metrics !== undefined;
-  const providers = isExporting ? await (await import("./otlp.ts")).startExporting(exports, attributes, logger) : [];
   const metrics = new Metrics(metricsTenants);
   observeProcess(metrics);
+  const providers = isExporting
+    ? await (await import("./otlp.ts")).startExporting(exports, attributes, metrics, logger)
+    : [];
+  for (const problem of exports.problems) logger.warn({ problem }, "a telemetry setting is ignored");
   try {
     await run(metrics);
   } finally {

@@ -1,6 +1,7 @@
-/** Decides from the standard OTEL_* variables what is exported. OpenTelemetry's own packages read the rest of them. */
-import { EXIT, Failure } from "../failure.ts";
-
+/**
+ * Decides from the standard OTEL_* variables what is exported. OpenTelemetry's own packages read the rest of them.
+ * As its specification asks, a value that is not understood is warned of and then ignored.
+ */
 const PROTOCOLS = ["http/protobuf", "http/json"] as const;
 export type Protocol = (typeof PROTOCOLS)[number];
 
@@ -8,37 +9,44 @@ export type Protocol = (typeof PROTOCOLS)[number];
 export interface Exports {
   traces: Protocol | undefined;
   metrics: Protocol | undefined;
+  /** What is wrong with each setting that is ignored. */
+  problems: Set<string>;
 }
 
 export function exportsOf(env: NodeJS.ProcessEnv): Exports {
-  if (env.OTEL_SDK_DISABLED?.trim().toLowerCase() === "true") return { traces: undefined, metrics: undefined };
-  return { traces: protocolOf(env, "TRACES"), metrics: protocolOf(env, "METRICS") };
-}
+  const problems = new Set<string>();
+  const valueOf = (variable: string): string => env[variable]?.trim() ?? "";
 
-function protocolOf(env: NodeJS.ProcessEnv, signal: "TRACES" | "METRICS"): Protocol | undefined {
-  const valueOf = (name: string): string => env[name]?.trim() ?? "";
-  const variableFor = (setting: string): string | undefined =>
-    [`OTEL_EXPORTER_OTLP_${signal}_${setting}`, `OTEL_EXPORTER_OTLP_${setting}`].find(valueOf);
-  const choice = `OTEL_${signal}_EXPORTER`;
-  const exporters = valueOf(choice)
-    .toLowerCase()
-    .split(/\s*,\s*/)
-    .filter(Boolean);
-  // `/metrics` is always there.
-  const known = signal === "METRICS" ? ["otlp", "none", "prometheus"] : ["otlp", "none"];
-  if (exporters.some((name) => !known.includes(name))) refuse(`${choice} must be one of ${known.join(", ")}.`);
-  const endpoint = variableFor("ENDPOINT");
-  if (exporters.length > 0 ? !exporters.includes("otlp") : endpoint === undefined) return undefined;
-  // Given a bad URL, an exporter would send to its default one. The URL is not echoed, since it may hold a password.
-  if (endpoint && !(/^https?:\/\//.test(valueOf(endpoint)) && URL.canParse(valueOf(endpoint)))) {
-    refuse(`${endpoint} must be a URL such as http://collector:4318.`);
+  function choicesIn<Choice extends string>(variable: string, known: readonly Choice[]): Choice[] {
+    const names = valueOf(variable)
+      .toLowerCase()
+      .split(/\s*,\s*/)
+      .filter(Boolean);
+    const choices = known.filter((choice) => names.includes(choice));
+    if (choices.length < new Set(names).size) problems.add(`${variable} takes only ${known.join(" or ")}`);
+    return choices;
   }
-  const variable = variableFor("PROTOCOL");
-  if (variable === undefined) return "http/protobuf";
-  const protocol = PROTOCOLS.find((name) => name === valueOf(variable));
-  return protocol ?? refuse(`${variable} must be http/protobuf or http/json. Collectors take both on port 4318.`);
-}
 
-function refuse(message: string): never {
-  throw new Failure(message, EXIT.usage);
+  function protocolOf(signal: "TRACES" | "METRICS", exporters: readonly string[]): Protocol | undefined {
+    const variablesFor = (setting: string): string[] => [
+      `OTEL_EXPORTER_OTLP_${signal}_${setting}`,
+      `OTEL_EXPORTER_OTLP_${setting}`,
+    ];
+    const chosen = choicesIn(`OTEL_${signal}_EXPORTER`, exporters);
+    const endpoint = variablesFor("ENDPOINT").find(valueOf);
+    if (chosen.length > 0 ? !chosen.includes("otlp") : endpoint === undefined) return undefined;
+    // Given a bad URL, an exporter would send to its default one. The URL is not echoed, since it may hold a password.
+    if (endpoint && !(/^https?:\/\//.test(valueOf(endpoint)) && URL.canParse(valueOf(endpoint)))) {
+      problems.add(`${endpoint} takes only a URL such as http://collector:4318, so nothing is sent`);
+      return undefined;
+    }
+    return variablesFor("PROTOCOL").flatMap((variable) => choicesIn(variable, PROTOCOLS))[0] ?? "http/protobuf";
+  }
+
+  if (choicesIn("OTEL_SDK_DISABLED", ["true", "false"]).includes("true"))
+    return { traces: undefined, metrics: undefined, problems };
+  // `/metrics` is always there.
+  const metrics = protocolOf("METRICS", ["otlp", "none", "prometheus"]);
+  if (metrics) choicesIn("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", ["cumulative"]);
+  return { traces: protocolOf("TRACES", ["otlp", "none"]), metrics, problems };
 }

@@ -1,0 +1,47 @@
+import { type HrTime, ValueType } from "@opentelemetry/api";
+import { millisToHrTime } from "@opentelemetry/core";
+import type { Resource } from "@opentelemetry/resources";
+import {
+  AggregationTemporality,
+  type DataPoint,
+  DataPointType,
+  type MetricData,
+  type MetricProducer,
+} from "@opentelemetry/sdk-metrics";
+import type { Family, Metrics, Series } from "../../../packages/telemetry/metrics.ts";
+import { SCOPE, SECONDS_BUCKETS } from "../../../packages/wire/telemetry.ts";
+
+/** Exports just what `/metrics` shows. The SDK's instruments would repeat a series for ever, and stop at 2,000. */
+export function producerOf(metrics: Metrics, resource: Resource): MetricProducer {
+  const startTime = millisToHrTime(Date.now());
+  return {
+    collect() {
+      const endTime = millisToHrTime(Date.now());
+      const families = metrics.collect().filter(({ series }) => series.length > 0);
+      const scopeMetrics = [
+        { scope: { name: SCOPE }, metrics: families.map((each) => dataOf(each, startTime, endTime)) },
+      ];
+      return Promise.resolve({ resourceMetrics: { resource, scopeMetrics }, errors: [] });
+    },
+  };
+}
+
+function dataOf({ name, description, unit, kind, series }: Family, startTime: HrTime, endTime: HrTime): MetricData {
+  const shared = {
+    descriptor: { name, description, unit: unit ?? "", valueType: ValueType.DOUBLE },
+    aggregationTemporality: AggregationTemporality.CUMULATIVE,
+  };
+  const points = <Value>(valueOf: (each: Series) => Value): DataPoint<Value>[] =>
+    series.map((each) => ({ startTime, endTime, attributes: each.labels, value: valueOf(each) }));
+  if (kind === "histogram") {
+    const dataPoints = points(({ value, buckets = [] }) => ({
+      buckets: { boundaries: [...SECONDS_BUCKETS], counts: [...buckets] },
+      count: buckets.reduce((sum, count) => sum + count, 0),
+      sum: value,
+    }));
+    return { ...shared, dataPointType: DataPointType.HISTOGRAM, dataPoints };
+  }
+  const dataPoints = points(({ value }) => value);
+  if (kind === "gauge") return { ...shared, dataPointType: DataPointType.GAUGE, dataPoints };
+  return { ...shared, dataPointType: DataPointType.SUM, isMonotonic: true, dataPoints };
+}
