@@ -1,6 +1,7 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { lockDirectory, readIdentity } from "../../packages/log/adapters/data-directory.ts";
+import { readIdentity } from "../../packages/log/adapters/data-directory.ts";
+import { lockDirectory } from "../../packages/log/adapters/directory-lock.ts";
 import type { Key } from "../../packages/log/adapters/file-keys.ts";
 import { logFolder, pathOf, readFileList } from "../../packages/log/adapters/file-list.ts";
 import { PlainReader } from "../../packages/log/adapters/file-reader.ts";

@@ -1,6 +1,6 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { lockDirectory } from "../../../packages/log/adapters/data-directory.ts";
+import { lockDirectory } from "../../../packages/log/adapters/directory-lock.ts";
 import { makeDirectory } from "../../../packages/log/adapters/lmdb.ts";
 import { verifyBatch } from "../../../packages/log/batch.ts";
 import { hashEntry } from "../../../packages/log/entry.ts";

@@ -1,13 +1,9 @@
 import { randomBytes } from "node:crypto";
-import { closeSync, existsSync, openSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
+import { existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { FORMAT } from "../entry.ts";
+import { lockDirectory } from "./directory-lock.ts";
 import { makeDirectory, syncDirectory } from "./lmdb.ts";
-
-const { tryLock } = createRequire(import.meta.url)("fs-native-extensions") as {
-  tryLock: (descriptor: number) => boolean;
-};
 
 const IDENTITY_FILE = "weftlog.json";
 /** Present while a restore is filling the directory. */
@@ -35,14 +31,6 @@ export interface DataDirectory {
 
 export function randomId(): string {
   return randomBytes(8).toString("hex");
-}
-
-/** Returns the way to unlock it. The system frees the lock if the process dies. */
-export function lockDirectory(path: string): () => void {
-  const lock = openSync(join(path, "lock"), "a+", 0o600);
-  if (tryLock(lock)) return () => closeSync(lock);
-  closeSync(lock);
-  throw new Error(`${path} is locked by a running Weftlog. Stop that first.`);
 }
 
 /** Makes the directory if it is missing, and locks it. */
