@@ -21,6 +21,8 @@ const VERSION = 2;
 const META_AT = { magic: 24, version: 28, pageBytes: 48, freeTree: 48, dataTree: 96, lastPage: 144, transaction: 152 };
 const TREE_AT = { flags: 4, depth: 6, entries: 32, root: 40 };
 const META_BYTES = 168;
+/** LMDB takes the page size of the machine that makes the file. */
+const PAGE_SIZES = [4096, 8192, 16_384, 32_768, 65_536];
 const USUAL_PAGE_BYTES = 4096;
 /** LMDB's cursors hold no more pages than this. */
 const MAX_DEPTH = 32;
@@ -121,8 +123,11 @@ export class LmdbPages {
 
   private newestMeta(): Buffer | undefined {
     const first = this.read(0, META_BYTES);
-    const stated = isMeta(first) ? first.readUInt32LE(META_AT.pageBytes) : 0;
-    if (stated >= USUAL_PAGE_BYTES && stated <= 65_536 && (stated & (stated - 1)) === 0) this.pageBytes = stated;
+    const stated = pageBytesIn(first);
+    // Where the first does not tell, the second is the one that lies at the page size which it states.
+    const found = (): number | undefined =>
+      PAGE_SIZES.find((size) => pageBytesIn(this.read(size, META_BYTES)) === size);
+    this.pageBytes = PAGE_SIZES.includes(stated) ? stated : (found() ?? USUAL_PAGE_BYTES);
     const metas = [first, this.read(this.pageBytes, META_BYTES)].filter(isMeta);
     metas.sort((a, b) => u64(b, META_AT.transaction) - u64(a, META_AT.transaction));
     if (metas.length === 2 && areTwins(metas[0]!, metas[1]!) && stated === this.pageBytes) return metas[0];
@@ -217,6 +222,11 @@ function u64(bytes: Buffer, at: number): number {
 function isMeta(page: Buffer): boolean {
   if (page.length < META_BYTES || page.readUInt16LE(18) !== META) return false;
   return page.readUInt32LE(META_AT.magic) === MAGIC && page.readUInt32LE(META_AT.version) === VERSION;
+}
+
+/** 0 if it is no meta page. */
+function pageBytesIn(page: Buffer): number {
+  return isMeta(page) ? page.readUInt32LE(META_AT.pageBytes) : 0;
 }
 
 /** Commits write the two in turn, and change no setting. A wrong transaction id would bring back an older commit. */
