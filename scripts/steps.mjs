@@ -11,9 +11,16 @@ const BUNDLERS = ["scripts/bundle.mjs", "scripts/bundle-console.mjs"];
 const PATH = join(ROOT, "node_modules/.bin") + delimiter + process.env.PATH;
 const IN_CHECKOUT = { cwd: ROOT, env: { ...process.env, PATH } };
 
-/** Runs a command in the checkout, and says whether it succeeded. It leaves stdout to the program that is to start. */
-function run(command, args) {
-  const { status, error } = spawnSync(command, args, { ...IN_CHECKOUT, stdio: ["ignore", process.stderr, "inherit"] });
+/**
+ * Runs a command in the checkout, and says whether it succeeded. It leaves stdout to the program that is to start.
+ * On Windows `npm` and `tsc` are batch files, which only a shell can run.
+ */
+function run(command) {
+  const { status, error } = spawnSync(command, {
+    ...IN_CHECKOUT,
+    shell: true,
+    stdio: ["ignore", process.stderr, "inherit"],
+  });
   if (error) console.error(`could not run ${command}: ${error.message}`);
   return status === 0;
 }
@@ -32,7 +39,7 @@ export function start([command, ...args], { isLive = false } = {}) {
 export function install() {
   if (isInstalled()) return true;
   console.error("Installing dependencies");
-  return run("npm", ["ci", "--include=dev", "--no-audit", "--no-fund"]);
+  return run("npm ci --include=dev --no-audit --no-fund");
 }
 
 /** Compiles into dist/, unless no source has changed since the last time. */
@@ -41,9 +48,9 @@ export function build() {
   if (existsSync(STAMP) && readFileSync(STAMP, "utf8") === fingerprint) return true;
   console.error("Building");
   rmSync(STAMP, { force: true });
-  if (!run("tsc", [])) return false;
+  if (!run("tsc")) return false;
   removeOrphans();
-  if (!BUNDLERS.every((script) => run(process.execPath, [script]))) return false;
+  if (!BUNDLERS.every((script) => run(`node ${script}`))) return false;
   for (const bin of Object.values(readJson("package.json").bin)) chmodSync(join(ROOT, bin), 0o755);
   writeFileSync(STAMP, fingerprint);
   return true;

@@ -100,24 +100,14 @@ export class LmdbIndexStore implements IndexStore {
   rewrite(done: () => void): void {
     this.enqueue(async () => {
       const fresh = `${this.path}.new`;
-      await this.space.waitFor(16 * PAGE_BYTES, () => this.stopped);
-      const copy = openLmdb(fresh, MAP_BYTES);
+      const copy = await this.withRoom(0, () => openLmdb(fresh, MAP_BYTES));
       try {
         for (let from: string | undefined = "\0"; from !== undefined && !this.stopped;)
           from = await this.copySome(copy, from);
-      } catch (error) {
+      } finally {
         await copy.close();
-        throw error;
       }
-      // The copy stays open, so reads never pause.
-      const old = this.stopped ? copy : this.database;
-      if (!this.stopped) {
-        [this.database, this.seenBytes] = [copy, 0];
-        renameSync(fresh, this.path);
-        renameSync(`${fresh}-lock`, `${this.path}-lock`);
-        syncDirectory(dirname(this.path));
-      }
-      await old.close();
+      if (!this.stopped) await this.replaceWith(fresh);
     }, done);
   }
 
@@ -128,6 +118,21 @@ export class LmdbIndexStore implements IndexStore {
     for (const transaction of this.snapshots) transaction.done();
     this.snapshots.clear();
     await this.database.close();
+  }
+
+  /**
+   * Windows renames no file that LMDB has open, and reads must not pause. A handle that has written closes only
+   * after a wait, so one that merely reads serves meanwhile: that kind closes at once.
+   */
+  private async replaceWith(fresh: string): Promise<void> {
+    const old = this.database;
+    this.database = await this.withRoom(0, () => openLmdb(fresh, MAP_BYTES, true));
+    await old.close();
+    void this.database.close();
+    renameSync(fresh, this.path);
+    removeLmdb(fresh);
+    syncDirectory(dirname(this.path));
+    [this.database, this.seenBytes] = [openLmdb(this.path, MAP_BYTES), 0];
   }
 
   private async copySome(copy: Lmdb, from: string): Promise<string | undefined> {
@@ -145,17 +150,20 @@ export class LmdbIndexStore implements IndexStore {
   private async put(database: Lmdb, writes: Write[]): Promise<void> {
     this.checkSize();
     const pageBytes = Math.min(writes.length * PAGE_BYTES, this.seenBytes);
-    await this.space.waitFor(
-      writes.reduce((sum, [, value]) => sum + 2 * (value?.length ?? 0), pageBytes + 16 * PAGE_BYTES),
-      () => this.stopped,
+    const bytes = writes.reduce((sum, [, value]) => sum + 2 * (value?.length ?? 0), pageBytes);
+    await this.withRoom(bytes, () =>
+      commit(database, () => {
+        for (const [text, value] of writes) {
+          const key = bytesOfKey(text);
+          if (value === undefined) void database.remove(key);
+          else void database.put(key, withChecksum(value, crc32(key)));
+        }
+      }),
     );
-    await commit(database, () => {
-      for (const [text, value] of writes) {
-        const key = bytesOfKey(text);
-        if (value === undefined) void database.remove(key);
-        else void database.put(key, withChecksum(value, crc32(key)));
-      }
-    });
+  }
+
+  private withRoom<Result>(bytes: number, work: () => Result | Promise<Result>): Promise<Result> {
+    return this.space.write(bytes + 16 * PAGE_BYTES, () => this.stopped, work);
   }
 
   private verified(key: Uint8Array, stored: Uint8Array): Uint8Array {

@@ -1,6 +1,9 @@
 import { rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { collect, range } from "../client/records.ts";
+import { imitating } from "../platforms/imitating.ts";
+import { succeed } from "../support/child.ts";
 import { scratchDir } from "../support/scratch.ts";
 import { startServer } from "../support/server.ts";
 import { until } from "../support/until.ts";
@@ -10,11 +13,15 @@ const DISK_BYTES = 48 * 1024 * 1024;
 const DATA = new Uint8Array(20_000);
 
 /** A real file system of a few megabytes, in a mount namespace that only the server has. */
-async function startOnSmallDisk() {
+async function startOnSmallDisk(env = {}) {
   const data = scratchDir();
   const mount = `mount -t tmpfs -o size=${DISK_BYTES} none "$0" && exec "$@"`;
   const wrap = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, data];
-  const server = await startServer({ data, wrap, env: { WEFTLOG_ADMIN_TOKEN: "the-admin-token-of-this-test" } });
+  const server = await startServer({
+    data,
+    wrap,
+    env: { ...env, WEFTLOG_ADMIN_TOKEN: "the-admin-token-of-this-test" },
+  });
   const client = await clientOf(server);
   return { server, book: await makeBook(client, "acme", "book"), inside: `/proc/${server.pid}/root${data}` };
 }
@@ -34,8 +41,13 @@ const seqsOf = async (book) => (await collect(book.read())).map(({ seq }) => seq
 const appendsAgain = (book) =>
   until("room", () => book.append(range(100).map(() => ({ data: DATA }))).catch(() => false));
 
-test("a disk that records fill refuses more, serves reads and trims, and recovers without a restart", async () => {
-  const { server, book } = await startOnSmallDisk();
+test.each([
+  ["a disk", {}],
+  ["a shared folder of Docker Desktop", imitating("docker-desktop")],
+])("%s that records fill refuses more, serves reads and trims, and recovers without a restart", async (_disk, env) => {
+  const { server, book } = await startOnSmallDisk(env);
+  const metrics = await fetch(`${server.url}/metrics`, { headers: { authorization: `Bearer ${server.token}` } });
+  expect(Number(/^weftlog_disk_room_bytes (\d+)/m.exec(await metrics.text())[1])).toBeLessThan(DISK_BYTES);
   const seqs = await fill(book);
   expect(seqs.length * DATA.length).toBeGreaterThan(DISK_BYTES / 2);
   const response = await fetch(`${server.url}/v1/tenants/acme/books/book/records`, {
@@ -59,4 +71,26 @@ test("a disk that something else fills to the last byte loses nothing, and recov
   expect(await seqsOf(book)).toEqual([...range(49).map((n) => first + 1 + n), ...seqs]);
   rmSync(`${inside}/filler`);
   await appendsAgain(book);
+});
+
+test("a disk that is full while it claims room ends no server, loses nothing, and recovers", async () => {
+  const { server, book, inside } = await startOnSmallDisk(imitating("user-quota"));
+  const { first } = await book.append({ data: DATA });
+  expect(() => writeFileSync(`${inside}/filler`, Buffer.alloc(DISK_BYTES))).toThrow(/ENOSPC/);
+  const seqs = await fill(book);
+  await book.trim({ through: first });
+  expect(await seqsOf(book)).toEqual(seqs);
+  rmSync(`${inside}/filler`);
+  await appendsAgain(book);
+  expect(await server.stop()).toEqual({ code: 0, signal: null });
+});
+
+test("a new storage file waits for room, wherever in its making the disk is found full", async () => {
+  const data = scratchDir();
+  const mount = `mount -t tmpfs -o size=1m none "$0" && exec "$@"`;
+  const program = [process.execPath, "--import", "tsx", join(import.meta.dirname, "tight-disk.ts"), data];
+  const stdout = await succeed("unshare", ["--map-root-user", "--mount", "sh", "-c", mount, data, ...program], {
+    env: imitating("user-quota"),
+  });
+  expect(JSON.parse(stdout)).toEqual(range(8));
 });

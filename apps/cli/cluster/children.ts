@@ -42,7 +42,13 @@ export class Child {
     this.logFile = logFile;
     const log = openSync(logFile, "a", 0o600);
     // In a group of its own, so that Ctrl-C reaches only the parent, which stops the children in order.
-    this.process = spawn(program!, args, { env, cwd, detached: true, stdio: ["ignore", "pipe", log] });
+    this.process = spawn(program!, args, {
+      env,
+      cwd,
+      detached: true,
+      windowsHide: true,
+      stdio: ["ignore", "pipe", log],
+    });
     closeSync(log);
     this.process.stdout!.setEncoding("utf8").on("data", (text: string) => (this.greeting ??= text.split("\n")[0]));
     this.ended = new Promise<string>((resolve) => {
@@ -61,8 +67,8 @@ export class Child {
 
   async stop(): Promise<void> {
     this.process.kill("SIGTERM");
-    // It may have been frozen, to try out a failure.
-    this.process.kill("SIGCONT");
+    // It may have been frozen, to try out a failure. Windows has no such signal, and would throw.
+    if (process.platform !== "win32") this.process.kill("SIGCONT");
     const timer = setTimeout(() => this.process.kill("SIGKILL"), STOP_MS);
     await this.ended;
     clearTimeout(timer);
@@ -79,7 +85,7 @@ export class Children {
     this.logs = logs;
     mkdirSync(logs, { recursive: true });
     const [node, ...args] = nodeCommand("cluster/warden");
-    this.warden = spawn(node!, args, { detached: true, stdio: ["pipe", "ignore", "ignore"] });
+    this.warden = spawn(node!, args, { detached: true, windowsHide: true, stdio: ["pipe", "ignore", "ignore"] });
     this.warden.stdin!.on("error", () => undefined);
   }
 

@@ -1,4 +1,6 @@
+import { spawnSync } from "node:child_process";
 import { existsSync, rmSync, statfsSync, writeFileSync } from "node:fs";
+import { constants } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Space } from "../ports.ts";
@@ -12,6 +14,11 @@ const MAX_FILE_BYTES = 64 * MIB;
 const MAX_BALLAST_BYTES = 8 * MIB;
 /** Room to copy a file's survivors, for the index, and for what is in flight when the watermark is reached. */
 const RESERVED_FILES = 4;
+/** How long a refused write is believed over `statfs`. Then making the ballast again tries the disk. */
+const DOUBT_MS = 1000;
+/** Shorter, or the ballast would take back the room that a retry needs. */
+const RETRY_MS = DOUBT_MS / 4;
+const USUAL_BLOCK_BYTES = 4096;
 
 /** Both follow from the disk's size unless given. */
 export interface DiskSizes {
@@ -32,13 +39,18 @@ export class DiskSpace {
   private readonly ballast: string;
   private readonly ballastBytes: number;
   private readonly watermarkBytes: number;
+  private readonly blockBytes: number;
   private hasBallast: boolean;
+  /** What `statfs` called free when a write last found no room, as it does under a user's quota. */
+  private unusable: { bytes: number; atMs: number } = { bytes: 0, atMs: -Infinity };
   private last: { space: Space; untilMs: number } = { space: { freeBytes: 0, roomBytes: 0 }, untilMs: 0 };
 
   constructor(directory: string, sizes: DiskSizes = {}) {
     const { blocks, bsize } = statfsSync(directory);
     this.directory = directory;
-    this.fileBytes = sizes.fileBytes ?? Math.max(MIB, Math.min(Math.floor((blocks * bsize) / 32), MAX_FILE_BYTES));
+    this.blockBytes = blockBytesOf(directory, blocks, bsize);
+    this.fileBytes =
+      sizes.fileBytes ?? Math.max(MIB, Math.min(Math.floor((blocks * this.blockBytes) / 32), MAX_FILE_BYTES));
     this.watermarkBytes = sizes.minFreeBytes ?? RESERVED_FILES * this.fileBytes;
     this.ballast = join(directory, "reserve");
     this.ballastBytes = Math.min(2 * this.fileBytes, MAX_BALLAST_BYTES);
@@ -59,33 +71,78 @@ export class DiskSpace {
     let freeBytes = this.freeBytes();
     const wantsBallast = freeBytes > (this.hasBallast ? this.ballastBytes / 2 : 3 * this.ballastBytes);
     if (wantsBallast !== this.hasBallast) {
-      this.setBallast(wantsBallast);
+      this.setBallast(wantsBallast ? this.ballastBytes : 0);
       freeBytes = this.freeBytes();
     }
     return { freeBytes, roomBytes: freeBytes - this.watermarkBytes };
   }
 
-  /** Throws if `isGivenUp` comes first. */
-  async waitFor(bytes: number, isGivenUp: () => boolean): Promise<void> {
-    while (this.measure().freeBytes < bytes) {
+  /**
+   * Runs a write of about so many bytes once there is room. If it fails because the disk is full after all, it runs
+   * again when there is room, so it must be safe to repeat. Throws if `isGivenUp` comes first.
+   */
+  async write<Result>(bytes: number, isGivenUp: () => boolean, work: () => Result | Promise<Result>): Promise<Result> {
+    for (;;) {
+      // What frees space must be tried even while the disk is doubted.
+      const hasRoom = this.measure().freeBytes + this.doubtedBytes() >= bytes;
+      const startMs = performance.now();
+      try {
+        if (hasRoom) return await work();
+      } catch (error) {
+        if (!this.wasFull(startMs, bytes)) throw error;
+      }
       if (isGivenUp()) throw new Error("the disk is full");
-      await sleep(POLL_MS);
+      await sleep(hasRoom ? RETRY_MS : POLL_MS);
     }
+  }
+
+  /** LMDB gives the same error for a full disk as for a failed sync, so a write of our own tells them apart. */
+  private wasFull(sinceMs: number, bytes: number): boolean {
+    if (this.unusable.atMs < sinceMs) this.setBallast(this.ballastBytes + bytes);
+    this.setBallast(0);
+    return this.unusable.atMs >= sinceMs;
   }
 
   private freeBytes(): number {
-    const { bavail, bsize } = statfsSync(this.directory);
-    return bavail * bsize;
+    return this.statedFreeBytes() - this.doubtedBytes();
   }
 
-  private setBallast(isWanted: boolean): void {
-    this.hasBallast = isWanted;
+  private doubtedBytes(): number {
+    return performance.now() - this.unusable.atMs < DOUBT_MS ? this.unusable.bytes : 0;
+  }
+
+  private statedFreeBytes(): number {
+    return statfsSync(this.directory).bavail * this.blockBytes;
+  }
+
+  private setBallast(bytes: number): void {
+    this.hasBallast = bytes > 0;
     try {
-      if (isWanted) return writeFileSync(this.ballast, Buffer.alloc(this.ballastBytes));
-    } catch {
-      // Someone else took the space first.
+      if (this.hasBallast) return writeFileSync(this.ballast, Buffer.alloc(bytes));
+    } catch (error) {
       this.hasBallast = false;
+      if (isLackOfRoom(error)) {
+        this.unusable = { bytes: this.statedFreeBytes(), atMs: performance.now() };
+        this.last.untilMs = 0;
+      }
     }
     rmSync(this.ballast, { force: true });
   }
+}
+
+function isLackOfRoom(error: unknown): boolean {
+  const { code, errno } = error as NodeJS.ErrnoException;
+  // Node gives no code for a spent quota.
+  return code === "ENOSPC" || errno === -constants.errno.EDQUOT;
+}
+
+/**
+ * `statfs` counts in units of `frsize`, which Node does not give. `bsize` is the same on most file systems, but on
+ * Docker Desktop's shared folders it is 256 times as much. `df` knows the difference.
+ */
+function blockBytesOf(directory: string, blocks: number, bsize: number): number {
+  if (bsize <= USUAL_BLOCK_BYTES) return bsize;
+  const { stdout } = spawnSync("df", ["-Pk", directory], { encoding: "utf8" });
+  const totalKib = Number(/ (\d+) +\d+ +-?\d+ +\d+% /.exec(stdout ?? "")?.[1]);
+  return totalKib > 0 && blocks > 0 ? 2 ** Math.round(Math.log2((1024 * totalKib) / blocks)) : bsize;
 }

@@ -1,8 +1,11 @@
-import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, rmSync } from "node:fs";
+import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, rmSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { crc32 } from "node:zlib";
 import * as lmdb from "lmdb";
 import { ByteReader } from "../../wire/bytes.ts";
+
+/** LMDB touches no more of a lock file than this, with the few readers that we have. */
+const LOCK_BYTES = 4096;
 
 export type Lmdb = lmdb.RootDatabase<Uint8Array, Uint8Array>;
 
@@ -11,16 +14,25 @@ export function openLmdb(path: string, mapSize: number, readOnly: boolean = fals
   const isNew = !existsSync(path);
   // The directory is locked, so nobody uses the table of readers that a lock file holds, and it may be damaged.
   rmSync(`${path}-lock`, { force: true });
-  const database: Lmdb = lmdb.open({
-    path,
-    mapSize,
-    readOnly,
-    noSubdir: true,
-    overlappingSync: false,
-    eventTurnBatching: false,
-    encoding: "binary",
-    keyEncoding: "binary",
-  });
+  let database: Lmdb;
+  try {
+    // LMDB would map an empty one, and on a full disk die of SIGBUS. This throws instead.
+    writeFileSync(`${path}-lock`, Buffer.alloc(LOCK_BYTES));
+    database = lmdb.open({
+      path,
+      mapSize,
+      readOnly,
+      noSubdir: true,
+      overlappingSync: false,
+      eventTurnBatching: false,
+      encoding: "binary",
+      keyEncoding: "binary",
+    });
+  } catch (error) {
+    // Half a file would fail the next try too.
+    if (isNew) removeLmdb(path);
+    throw error;
+  }
   // The library lists every file that it ever opened, with its buffers, and uses the list for nothing.
   (lmdb as unknown as { allDbs: Map<string, unknown> }).allDbs.clear();
   if (isNew) syncDirectory(dirname(path));

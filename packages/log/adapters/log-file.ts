@@ -95,6 +95,12 @@ export class LogFile {
     [this.database, this.opened, this.isWritable] = [undefined, undefined, false];
   }
 
+  /** Releases it, and waits until it is closed. Windows could not open it again before that. */
+  async retire(): Promise<void> {
+    this.release();
+    await this.closing;
+  }
+
   /** Whether a write may be under way. */
   get isOpenForWriting(): boolean {
     return this.isWritable;

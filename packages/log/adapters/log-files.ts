@@ -77,12 +77,12 @@ export class LogFiles implements Disk {
   drop(series: number, from: number): void {
     this.openStep().change = async (): Promise<void> => {
       for (const { file, extent } of this.extents.get(series)?.filter((each) => each.extent.last >= from) ?? []) {
-        await file.remove(series, from);
-        if (file !== this.all.at(-1)) file.release();
+        await this.withRoom(() => file.remove(series, from));
+        if (file !== this.all.at(-1)) await file.retire();
         extent.last = from - 1;
         file.extents = file.extents.filter(({ first, last }) => first <= last);
       }
-      this.filesChanged();
+      await this.withRoom(() => this.filesChanged());
     };
   }
 
@@ -140,7 +140,7 @@ export class LogFiles implements Disk {
   unlink(id: number): void {
     this.openStep().change = async (): Promise<void> => {
       const [file] = this.all.splice(this.all.indexOf(this.fileOf(id)), 1);
-      this.filesChanged();
+      await this.withRoom(() => this.filesChanged());
       this.mapped.delete(file!);
       await file!.unlink();
       syncDirectory(this.folder);
@@ -249,13 +249,14 @@ export class LogFiles implements Disk {
   }
 
   private async perform({ puts, change, waiting }: Step): Promise<void> {
-    // A commit that runs out of space cannot be told from one whose sync failed, so it waits rather than tries.
-    const bytes = puts.reduce((sum, { value }) => sum + value.length + PAGE_BYTES, COMMIT_BYTES);
-    if (puts.length > 0 || change !== undefined) await this.diskSpace.waitFor(bytes, () => this.isClosing);
     if (puts.length > 0 && !this.hasWritableFile()) await this.startFile();
     if (puts.length > 0) await this.write(this.all.at(-1)!, puts);
     if (change !== undefined) await change();
     for (const done of waiting) done();
+  }
+
+  private withRoom(work: () => void | Promise<void>, bytes: number = COMMIT_BYTES): Promise<void> {
+    return this.diskSpace.write(bytes, () => this.isClosing, work);
   }
 
   private hasWritableFile(): boolean {
@@ -264,7 +265,8 @@ export class LogFiles implements Disk {
   }
 
   private async write(file: LogFile, puts: Put[]): Promise<void> {
-    await file.write(puts);
+    const bytes = puts.reduce((sum, { value }) => sum + value.length + PAGE_BYTES, COMMIT_BYTES);
+    await this.withRoom(() => file.write(puts), bytes);
     for (const put of puts) {
       if ("name" in put) this.notes.set(put.name, put.value);
       else this.extend(file, put);
@@ -284,10 +286,10 @@ export class LogFiles implements Disk {
 
   private async startFile(): Promise<void> {
     const file = this.fileAt((this.all.at(-1)?.id ?? 0) + 1, []);
-    file.create();
-    await file.write([...this.notes].map(([name, value]) => ({ name, value })));
-    this.all.at(-1)?.release();
+    await this.withRoom(() => file.create());
+    await this.withRoom(() => file.write([...this.notes].map(([name, value]) => ({ name, value }))));
+    await this.all.at(-1)?.retire();
     this.all.push(file);
-    this.filesChanged();
+    await this.withRoom(() => this.filesChanged());
   }
 }

@@ -1,0 +1,32 @@
+/** Starts a log's first file with 0 to 7 pages free, makes room once a write has failed, and prints what it reads back. */
+import { rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { DiskSpace } from "../../packages/log/adapters/disk-space.ts";
+import { LogFiles } from "../../packages/log/adapters/log-files.ts";
+import { range } from "../client/records.ts";
+import { until } from "../support/until.ts";
+
+const disk = process.argv[2];
+const [folder, filler] = [join(disk, "log"), join(disk, "filler")];
+const fail = (fault) => {
+  throw new Error("the log failed", { cause: fault });
+};
+const read = [];
+for (const pages of range(8)) {
+  const space = new DiskSpace(disk, { fileBytes: 65_536 });
+  const files = new LogFiles(folder, { fail, damaged: fail }, space);
+  try {
+    writeFileSync(filler, Buffer.alloc(2 ** 20));
+  } catch {
+    truncateSync(filler, statSync(filler).size - 4096 * pages);
+  }
+  files.put(1, 0, Buffer.alloc(200_000, pages));
+  const durable = new Promise((resolve) => files.whenDurable(resolve));
+  await until("the disk to be found full", () => space.measure().roomBytes < 0);
+  rmSync(filler);
+  await durable;
+  read.push(files.get(1, 0)[0]);
+  await files.close();
+  rmSync(folder, { recursive: true });
+}
+console.log(JSON.stringify(read));
