@@ -58,11 +58,13 @@ export function addNatsOptions(command: Command, isMandatory: boolean): Command 
     .addOption(setting("--nats-tls-ca <file>", "require TLS, and trust this PEM authority"))
     .addOption(setting("--nats-tls-cert <file>", "a PEM client certificate"))
     .addOption(setting("--nats-tls-key <file>", "its PEM private key"))
-    .addOption(setting("--nats-monitor <urls>", "their monitoring ports, to check that they always fsync", commaList))
+    .addOption(
+      setting("--nats-monitor <urls>", "every server's monitoring port, to verify that it always fsyncs", commaList),
+    )
     .addOption(
       setting("--nats-replicas <count>", "of a new metalog (default: 3, or 1 on a lone server)", integer(1, 5)),
     )
-    .addOption(new Option("--nats-allow-unsafe", "accept a NATS server that is too old, or does not always fsync"))
+    .addOption(new Option("--nats-allow-unsafe", "accept a NATS server that is too old, or not known to always fsync"))
     .optionsGroup("Options:");
 }
 

@@ -24,6 +24,14 @@ export function serverTable(servers: readonly ServerStatus[]): string {
   const sorted = servers.toSorted(
     (a, b) => a.role.localeCompare(b.role) || a.name.localeCompare(b.name, "en", { numeric: true }),
   );
-  const rows = sorted.map(({ name, role, state, zone, lag, parent, id }) => [name, role, state, zone, lag, parent, id]);
+  const rows = sorted.map(({ name, role, state, zone, lag, parent, id }) => [
+    name,
+    role,
+    state,
+    zone,
+    state === "down" ? undefined : lag,
+    parent,
+    id,
+  ]);
   return table([["SERVER", "ROLE", "STATE", "ZONE", "LAG", "PARENT", "ID"], ...rows]);
 }

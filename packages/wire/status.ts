@@ -25,7 +25,7 @@ export interface ServerStatus {
   id: string;
   name: string;
   role: "gateway" | "storage" | "orderer";
-  /** For storage also "spare", "full", "draining" and "drained"; for orderers "leader", "aggregator" and "standby". */
+  /** "up" or "down". For storage also "spare", "full", "draining" and "drained"; for orderers "leader", "aggregator" and "standby". */
   state: string;
   zone?: string;
   /** For an aggregator: the orderer that it reports to, and how many messages it has sent there. */
@@ -46,6 +46,8 @@ export interface LogStatus {
   keptEntries: number;
   /** Log time leapt, and retention by age waits for an operator. */
   retentionPaused?: boolean;
+  /** Why it takes no appends now. */
+  trouble?: string;
 }
 
 export interface ClusterStatus {

@@ -1,9 +1,10 @@
 /** The role commands and `cluster`, as far as they go without a whole cluster. */
-import { chmodSync } from "node:fs";
+import { chmodSync, readdirSync } from "node:fs";
 import { expect, test } from "vitest";
+import { unpackSample } from "../formats/sample.ts";
 import { selfSigned } from "../http/certificate.ts";
 import { runCli, startCli } from "../support/cli.ts";
-import { startNats } from "../support/nats.ts";
+import { natsFlags, startNats } from "../support/nats.ts";
 import { freePort } from "../support/ports.ts";
 import { startProxy } from "../support/proxy.ts";
 import { scratchDir } from "../support/scratch.ts";
@@ -16,7 +17,10 @@ const SECRET = "a-secret-for-nats";
 /** A NATS server that is down, with the port that it will have. */
 async function absentNats() {
   const nats = await startNats({ down: [0] });
-  return { nats, env: { WEFTLOG_NATS: nats.urls[0], WEFTLOG_DATA: scratchDir() } };
+  return {
+    nats,
+    env: { WEFTLOG_NATS: nats.urls[0], WEFTLOG_NATS_MONITOR: nats.monitors[0], WEFTLOG_DATA: scratchDir() },
+  };
 }
 
 test.for([
@@ -78,9 +82,11 @@ test("a gateway listens at once, and says what it waits for", async () => {
 
 test("a role signs in to NATS, and logs no secret", async () => {
   const nats = await startNats({ config: `authorization { user: me, password: "${SECRET}" }` });
-  const env = { WEFTLOG_NATS: nats.urls[0], WEFTLOG_NATS_USER: "me", WEFTLOG_LOG_LEVEL: "trace" };
+  const env = { WEFTLOG_NATS_USER: "me", WEFTLOG_LOG_LEVEL: "trace" };
   const start = (password: string) =>
-    startCli(["storage", "--data", scratchDir()], { env: { ...env, WEFTLOG_NATS_PASSWORD: password } });
+    startCli(["storage", "--data", scratchDir(), ...natsFlags(nats)], {
+      env: { ...env, WEFTLOG_NATS_PASSWORD: password },
+    });
   const [good, bad] = [start(SECRET), start(`${SECRET}-mistyped`)];
   await good.printed(/running as \S+-[\da-f]{4}\n/);
   await bad.printed(/authoriz|credential/i);
@@ -94,15 +100,21 @@ test("a role reaches NATS over TLS, with a certificate of its own", async () => 
     config: `tls { cert_file: "${cert}", key_file: "${key}", ca_file: "${cert}", verify: true }`,
   });
   const tls = ["--nats-tls-ca", cert, "--nats-tls-cert", cert, "--nats-tls-key", key];
-  await startCli(["orderer", "--data", scratchDir(), "--nats", nats.urls[0]!, ...tls]).printed(/running as/);
+  await startCli(["orderer", "--data", scratchDir(), ...natsFlags(nats), ...tls]).printed(/running as/);
 });
 
-test("a NATS server that does not always fsync is refused, unless that is allowed", async () => {
+test("a NATS server whose sync cannot be verified is refused, unless that is allowed", async () => {
   const nats = await startNats({ syncAlways: false });
-  const args = ["storage", "--data", scratchDir(), "--nats", nats.urls[0]!, "--nats-monitor", nats.monitors[0]!];
+  const args = ["storage", "--data", scratchDir(), "--nats", nats.urls[0]!];
   const { code, stderr } = await runCli(args, { env: { WEFTLOG_NATS_ALLOW_UNSAFE: "false" } });
-  expect([code, stderr]).toEqual([1, expect.stringContaining("--nats-allow-unsafe")]);
+  expect([code, stderr]).toEqual([1, expect.stringMatching(/cannot verify.*--nats-monitor.*--nats-allow-unsafe/)]);
   await startCli(args, { env: { WEFTLOG_NATS_ALLOW_UNSAFE: "true" } }).printed(/running as/);
+});
+
+test("a restore into a NATS whose sync cannot be verified is refused before it writes anything", async () => {
+  const [{ urls }, data] = [await startNats(), scratchDir()];
+  const { code, stderr } = await runCli(["restore", `${unpackSample(1)}/backup`, "--data", data, "--nats", urls[0]!]);
+  expect([code, stderr, readdirSync(data)]).toEqual([1, expect.stringContaining("cannot verify"), []]);
 });
 
 test("cluster says so if its nats-server is missing or too old", async () => {

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { collect, range } from "../client/records.ts";
 import { ask, clientOf, filesWith, flipWhere, logFiles, makeBook, NO_SERVER } from "../forgetting/disk.ts";
 import { Cluster } from "../support/cluster.ts";
-import { startNats } from "../support/nats.ts";
+import { natsFlags, startNats } from "../support/nats.ts";
 import { scratchDir } from "../support/scratch.ts";
 import { startServer } from "../support/server.ts";
 import { until } from "../support/until.ts";
@@ -74,7 +74,7 @@ test("a single process's backup becomes a cluster with full copies, and a cluste
   const [outbound, inbound, seed] = [scratchDir(), scratchDir(), scratchDir()];
   await ask(single, "backup", outbound);
   const cluster = new Cluster(await startNats(), TWO_COPIES);
-  await ask(NO_SERVER, "restore", outbound, "--data", seed, "--nats", cluster.nats.urls[0]!, "--policy", "replace");
+  await ask(NO_SERVER, "restore", outbound, "--data", seed, ...natsFlags(cluster.nats), "--policy", "replace");
   const first = await cluster.add("storage", { data: seed });
   for (const role of ["orderer", "storage", "gateway"] as const) await cluster.add(role);
   await cluster.ready();
@@ -90,7 +90,7 @@ test("a single process's backup becomes a cluster with full copies, and a cluste
   const back = await clientOf(await startServer({ data }));
   await back.tenant("acme").book("book").append({ data: "alone again" });
   expect((await collect(back.tenant("acme").read())).slice(0, -1)).toEqual(records);
-  const again = ask(NO_SERVER, "restore", outbound, "--data", scratchDir(), "--nats", cluster.nats.urls[0]!);
+  const again = ask(NO_SERVER, "restore", outbound, "--data", scratchDir(), ...natsFlags(cluster.nats));
   await expect(again).rejects.toThrow(/already has another metalog/);
 });
 
@@ -110,7 +110,7 @@ test("lost JetStream streams are rebuilt from an orderer's copy, and a tenant mo
   for (const role of ["gateway", "storage", "orderer"] as const)
     for (const member of old.all(role)) await member.stop();
   const cluster = new Cluster(await startNats(), TWO_COPIES);
-  await ask(NO_SERVER, "rebuild-metalog", "--data", old.member("orderer-1").data, "--nats", cluster.nats.urls[0]!);
+  await ask(NO_SERVER, "rebuild-metalog", "--data", old.member("orderer-1").data, ...natsFlags(cluster.nats));
   for (const { role, name, data } of old.members) await cluster.add(role, { name, data });
   await cluster.ready();
   const again = await cluster.connect();

@@ -1,5 +1,6 @@
 import { jetstreamManager } from "@nats-io/jetstream";
 import { beforeAll, describe, expect, test } from "vitest";
+import { MAX_ENTRY_BYTES } from "../../packages/log/entry.ts";
 import { append, fill, join, listener, natsConformance, operator, read, readAll } from "../nats/peer.ts";
 import { type Nats, startNats } from "../support/nats.ts";
 import { until } from "../support/until.ts";
@@ -23,6 +24,20 @@ describe("on three servers", () => {
     nats = await startNats({ servers: 3 });
   });
   natsConformance(() => nats);
+
+  test("every server's sync must be verified", async () => {
+    const monitors = [nats.monitors[1], nats.monitors[2], nats.monitors[2]];
+    await expect(join([nats.urls[0]], { monitors })).rejects.toThrow("Of 3 servers, only these reported: n1, n2.");
+  });
+
+  test("the largest entry is written and read through any server", async () => {
+    const metalogs = await Promise.all(
+      nats.urls.map(async (url) => (await join([url], { prefix: "large" })).metalog(0)),
+    );
+    const entry = "x".repeat(MAX_ENTRY_BYTES);
+    await until("the append", async () => (await append(metalogs[0], 0, entry)) !== "unknown");
+    for (const metalog of metalogs) expect((await readAll(metalog, 1))[0] === entry).toBe(true);
+  });
 });
 
 test("rival writers never share a position, through a kill of the JetStream leader", async () => {
@@ -52,6 +67,7 @@ test("rival writers never share a position, through a kill of the JetStream lead
     isOver = true;
   }
   const length = Math.max(...(await Promise.all(writers)));
+  // The dead server cannot be verified, and must not keep a process from starting.
   const entries = await readAll((await join(nats.urls, { prefix })).metalog(0), length);
   for (const { position, text, outcome } of tries) {
     if (outcome === "appended") expect(entries[position - 1]).toBe(text);

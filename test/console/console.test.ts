@@ -196,6 +196,13 @@ describe("the admin", () => {
     await page.reload();
     await untilColumn(page, "Shards", "Health", ["healthy", "short of copies", "no live copy"]);
     await shown(page, "Needs attention: 2");
+
+    const servers = [{ id: "gateway:west", name: "west", role: "gateway", state: "down", lag: 0 }];
+    const logs = [{ ...status.logs[0], trouble: "JetStream's storage is full" }];
+    await page.route("**/v1/cluster", (route) => route.fulfill({ json: { ...status, servers, logs } }));
+    await page.reload();
+    await untilColumn(page, "Logs", "Health", ["takes no appends"]);
+    await shown(page, "Needs attention: 2 marked below. Down: west. Log main: JetStream's storage is full.");
   });
 });
 

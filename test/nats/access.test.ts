@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { copyFileSync, writeFileSync } from "node:fs";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { nkeys } from "@nats-io/transport-node";
 import { expect, test } from "vitest";
@@ -8,17 +8,26 @@ import { isSupportedVersion } from "../../packages/log/adapters/nats/version.ts"
 import { selfSigned } from "../http/certificate.ts";
 import { defer } from "../support/cleanup.ts";
 import { startNats } from "../support/nats.ts";
+import { startProxy } from "../support/proxy.ts";
 import { scratchDir } from "../support/scratch.ts";
 import { until } from "../support/until.ts";
 import { append, fill, join, listener, newPrefix, read, settle } from "./peer.ts";
-
-const UNSEEN = "cannot see whether every NATS server always fsyncs";
 
 async function expectToWork(servers: string[], options: Partial<NatsOptions> = {}) {
   const { bus, metalog, faults } = await join(servers, { prefix: newPrefix(), ...options });
   await settle(bus);
   expect(await append(metalog(0), 0, "first")).toBe("appended");
   expect(faults).toEqual([]);
+}
+
+async function expectLockedOut({ bus, said }, cause: RegExp) {
+  await until(`the cause ${cause}`, () => cause.test(bus.trouble() ?? ""));
+  expect(said()).toMatch(new RegExp(`cannot reconnect to NATS.*${cause.source}`));
+}
+
+async function expectBack({ bus, faults }) {
+  await settle(bus);
+  expect([bus.trouble(), faults]).toEqual([undefined, []]);
 }
 
 function file(text: string) {
@@ -33,10 +42,10 @@ function pemFiles() {
 }
 
 test("a user and password, also in the URL, which no error repeats", async () => {
-  const { urls } = await startNats({ config: `authorization { user: app, password: "p@ss word" }` });
+  const { urls, monitors } = await startNats({ config: `authorization { user: app, password: "p@ss word" }` });
   const inUrl = (password: string) => [urls[0]!.replace("//", `//app:${encodeURIComponent(password)}@`)];
   await expectToWork(urls, { user: "app", password: "p@ss word" });
-  await expectToWork(inUrl("p@ss word"));
+  await expectToWork(inUrl("p@ss word"), { monitors });
   await expect(join(urls)).rejects.toThrow("refused the credentials");
   await expect(join(inUrl("secret"))).rejects.toThrow(/^(?!.*secret).*refused the credentials/);
 });
@@ -47,7 +56,7 @@ test("a token", async () => {
   await expect(join(urls, { token: "wrong" })).rejects.toThrow("refused the credentials");
 });
 
-test("a credentials file, under an operator's chain of trust", async () => {
+test("a credentials file, under an operator's chain of trust, is read again for each connection", async () => {
   type Keys = ReturnType<typeof nkeys.createUser>;
   const base64 = (value: object) => Buffer.from(JSON.stringify(value)).toString("base64url");
   const jwt = (issuer: Keys, subject: Keys, nats: object) => {
@@ -58,24 +67,36 @@ test("a credentials file, under an operator's chain of trust", async () => {
   const [root, system, account] = [nkeys.createOperator(), nkeys.createAccount(), nkeys.createAccount()];
   const unlimited = { subs: -1, data: -1, payload: -1 };
   const limits = { ...unlimited, conn: -1, disk_storage: -1, mem_storage: -1, streams: -1, consumer: -1 };
-  const config = `
+  const configRevoking = (revocations: object) => `
     operator: "${jwt(root, root, { type: "operator" })}"
     system_account: ${system.getPublicKey()}
     resolver: MEMORY
     resolver_preload {
       ${system.getPublicKey()}: "${jwt(root, system, { type: "account" })}"
-      ${account.getPublicKey()}: "${jwt(root, account, { type: "account", limits })}"
+      ${account.getPublicKey()}: "${jwt(root, account, { type: "account", limits, revocations })}"
     }`;
-  const credsFrom = (issuer: Keys) => {
-    const user = nkeys.createUser();
+  const credsText = (issuer: Keys, user = nkeys.createUser()) => {
     const block = (name: string, text: string) => `-----BEGIN ${name}-----\n${text}\n------END ${name}------\n\n`;
     const token = jwt(issuer, user, { type: "user", ...unlimited });
-    return file(block("NATS USER JWT", token) + block("USER NKEY SEED", Buffer.from(user.getSeed()).toString()));
+    return block("NATS USER JWT", token) + block("USER NKEY SEED", Buffer.from(user.getSeed()).toString());
   };
-  const { urls } = await startNats({ config });
+  const credsFrom = (issuer: Keys) => file(credsText(issuer));
+  const nats = await startNats({ config: configRevoking({}) });
+  const { urls } = nats;
   await expectToWork(urls, { creds: credsFrom(account) });
   await expect(join(urls, { creds: credsFrom(nkeys.createAccount()) })).rejects.toThrow("refused the credentials");
   await expect(join(urls, { creds: file("nonsense") })).rejects.toThrow("is not a NATS credentials file");
+
+  const user = nkeys.createUser();
+  const creds = file(credsText(account, user));
+  const peer = await join(urls, { creds });
+  nats.configure({ config: configRevoking({ [user.getPublicKey()]: 2 }) });
+  await nats.restart(0);
+  await expectLockedOut(peer, /NATS refused the credentials/);
+  writeFileSync(creds, "half writ");
+  await expectLockedOut(peer, /is not a NATS credentials file/);
+  writeFileSync(creds, credsText(account));
+  await expectBack(peer);
 });
 
 test("a user needs only the prefix, the JetStream API and inboxes, and a missing permission is named", async () => {
@@ -106,25 +127,64 @@ test("TLS checks the server, and is never dropped once asked for", async () => {
   await expect(join([plain!.replace("nats:", "tls:")])).rejects.toThrow(/TLS with NATS.*failed/);
 });
 
-test("TLS with a client certificate", async () => {
+test("TLS with a client certificate, which is read again for each connection", async () => {
   const [server, client] = [pemFiles(), pemFiles()];
-  const config = `tls { cert_file: "${server.cert}", key_file: "${server.key}", ca_file: "${client.cert}", verify: true }`;
-  const { urls } = await startNats({ config });
+  const trusting = ({ cert }) =>
+    `tls { cert_file: "${server.cert}", key_file: "${server.key}", ca_file: "${cert}", verify: true }`;
+  const nats = await startNats({ config: trusting(client) });
+  const { urls } = nats;
   await expectToWork(urls, { tls: { ca: server.cert, ...client } });
   const stopping = new AbortController();
   const logger = { ...listener().logger, warn: (fields: object) => stopping.abort(new Error(JSON.stringify(fields))) };
   const waiting = join(urls, { tls: { ca: server.cert }, logger, signal: stopping.signal });
-  await expect(waiting).rejects.toThrow(/may want a client certificate|certificate required/);
+  await expect(waiting).rejects.toThrow(/client certificate|certificate required/);
+
+  const peer = await join(urls, { tls: { ca: server.cert, ...client } });
+  const renewed = pemFiles();
+  nats.configure({ config: trusting(renewed) });
+  await nats.restart(0);
+  await expectLockedOut(peer, /certificate/);
+  for (const part of ["cert", "key"]) copyFileSync(renewed[part], client[part]);
+  await expectBack(peer);
 });
 
-test("a server that does not always fsync is refused where that shows, and warned of elsewhere", async () => {
-  const { urls, monitors } = await startNats({ syncAlways: false });
-  await expect(join(urls, { monitors })).rejects.toThrow(/n0 does not fsync.*sync_interval: always.*allow-unsafe/);
-  expect((await join(urls, { monitors, allowUnsafe: true })).said()).toContain("although it is unsafe");
-  expect((await join(urls)).said()).toContain(UNSEEN);
-  expect((await join(urls, { monitors: [`${monitors[0]}/elsewhere`] })).said()).toMatch(/gave no report[^]*cannot see/);
-  const safe = await startNats();
-  expect((await join(safe.urls, { monitors: safe.monitors })).said()).toBe("");
+test("a server is refused unless its own monitoring port shows that it always fsyncs", async () => {
+  const [{ urls, monitors }, safe] = await Promise.all([startNats({ syncAlways: false }), startNats()]);
+  const cases: [string[], RegExp][] = [
+    [monitors, /n0 does not fsync.*sync_interval: always/],
+    [[], /cannot verify.*--nats-monitor/],
+    [[`${monitors[0]}/elsewhere`], /cannot verify.*are not a NATS server's/],
+    [safe.monitors, /cannot verify.*is not connected to the NATS in use/],
+  ];
+  for (const [given, problem] of cases) {
+    await expect(join(urls, { monitors: given })).rejects.toThrow(new RegExp(`${problem.source}.*--nats-allow-unsafe`));
+    expect((await join(urls, { monitors: given, allowUnsafe: true })).said()).toMatch(problem);
+  }
+  expect((await join(safe.urls)).said()).toBe("");
+});
+
+test("a start waits for a monitoring port that does not answer yet", async () => {
+  const nats = await startNats();
+  const proxy = await startProxy(nats.monitors[0]!);
+  proxy.stall();
+  const { logger, said } = listener();
+  const joining = expectToWork(nats.urls, { monitors: [`http://127.0.0.1:${proxy.port}`], logger });
+  await until("a warning", () => /waiting to verify.*gave no report/.test(said()));
+  proxy.resume();
+  await joining;
+});
+
+test("while a server that came back does not always fsync, nothing is appended", async () => {
+  const nats = await startNats();
+  const metalog = (await join(nats.urls)).metalog(0);
+  // It conflicts if it is sent at all.
+  const outcome = () => append(metalog, 7, "entry");
+  nats.configure({ syncAlways: false });
+  await nats.restart(0);
+  await until("a refusal", async () => (await outcome()) === "unknown" && /n0 does not fsync/.test(metalog.trouble()));
+  nats.configure({});
+  await nats.restart(0);
+  await until("an append to be sent", async () => (await outcome()) === "conflict");
 });
 
 test("an account that imports the system account's survey needs no monitoring URL", async () => {
@@ -138,8 +198,10 @@ test("an account that imports the system account's survey needs no monitoring UR
       }
     }
     system_account: SYS`;
-  const { urls } = await startNats({ syncAlways: false, config });
-  await expect(join(urls, { user: "app", password: "a" })).rejects.toThrow("n0 does not fsync");
+  const [lazy, safe] = await Promise.all([false, true].map((syncAlways) => startNats({ syncAlways, config })));
+  const options = { user: "app", password: "a", monitors: [] };
+  await expect(join(lazy.urls, options)).rejects.toThrow("n0 does not fsync");
+  await expectToWork(safe.urls, options);
 });
 
 test("a server that is too old is refused", async () => {

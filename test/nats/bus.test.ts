@@ -4,12 +4,12 @@ import { textOf, utf8 } from "../../packages/wire/bytes.ts";
 import { startNats } from "../support/nats.ts";
 import { startProxy } from "../support/proxy.ts";
 import { until } from "../support/until.ts";
-import { join, settle } from "./peer.ts";
+import { join, joinThenLowerPayload, settle } from "./peer.ts";
 
 const MIB = 1024 * 1024;
 
 test("messages of every size around a small max_payload arrive whole", async () => {
-  const { bus } = await join((await startNats({ config: "max_payload: 4096" })).urls);
+  const { bus } = await joinThenLowerPayload(4096);
   const sent = [4095, 4096, 4097, 2 * 4076, MIB].map((size) => randomBytes(size));
   const heard: Uint8Array[] = [];
   bus.subscribe("0.a", (bytes) => heard.push(bytes));
@@ -20,7 +20,7 @@ test("messages of every size around a small max_payload arrive whole", async () 
 });
 
 test("a message for several subjects reaches each of them once, and no other", async () => {
-  const { bus } = await join((await startNats({ config: "max_payload: 4096" })).urls);
+  const { bus } = await joinThenLowerPayload(4096);
   const subjects = ["0.a", "0.b", "0.c", "0.d", "0.e", "1.a", "0.ab"];
   const heard = subjects.map((subject) => {
     const lengths: number[] = [];
@@ -68,8 +68,9 @@ test("it comes back after a restart of NATS, without what was published meanwhil
 });
 
 test("a connection that falls silent with a full window is replaced", async () => {
-  const proxy = await startProxy((await startNats()).urls[0]!);
-  const { bus } = await join([`127.0.0.1:${proxy.port}`]);
+  const { urls, monitors } = await startNats();
+  const proxy = await startProxy(urls[0]!);
+  const { bus } = await join([`127.0.0.1:${proxy.port}`], { monitors });
   proxy.silence();
   bus.publish("0.a", new Uint8Array(9 * MIB), true);
   await settle(bus);

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { startNats } from "../support/nats.ts";
 import { startProxy } from "../support/proxy.ts";
 import { until } from "../support/until.ts";
-import { append, fill, join, operator, read, readAll } from "./peer.ts";
+import { append, fill, join, joinThenLowerPayload, operator, read, readAll } from "./peer.ts";
 
 const STREAM = "weftlog_metalog_0";
 const numbers = (from: number, to: number) => Array.from({ length: to - from + 1 }, (_, nth) => `${from + nth}`);
@@ -11,7 +11,7 @@ const numbers = (from: number, to: number) => Array.from({ length: to - from + 1
 test("100,000 entries are replayed in a few large reads, and no consumer is left", async () => {
   // The entries are loaded in bulk, which a sync for each would slow.
   const { urls } = await startNats({ syncAlways: false });
-  const metalog = (await join(urls)).metalog(0);
+  const metalog = (await join(urls, { allowUnsafe: true })).metalog(0);
   const { streams } = await fill(urls, 100_000);
   expect((await read(metalog, 7))!.length).toBeGreaterThan(1000);
   expect((await readAll(metalog, 100_000)).join()).toBe(numbers(1, 100_000).join());
@@ -48,7 +48,7 @@ test.each([10, 200])("of %i entries, a purged or deleted one is never skipped", 
 });
 
 test("a first append waits for a route to the stream, though not for ever", async () => {
-  const { urls } = await startNats({ syncAlways: false });
+  const { urls } = await startNats();
   const metalog = (await join(urls)).metalog(0);
   const { streams } = await jetstreamManager(await operator(urls));
   await streams.update(STREAM, { subjects: ["elsewhere"] });
@@ -72,7 +72,7 @@ test("a deleted stream comes back empty, so that readers see it has shrunk", asy
 test("every call is answered while NATS is silent or dead, and entries outlive it", async () => {
   const nats = await startNats();
   const proxy = await startProxy(nats.urls[0]!);
-  const { metalog, faults } = await join([`127.0.0.1:${proxy.port}`]);
+  const { metalog, faults } = await join([`127.0.0.1:${proxy.port}`], { monitors: nats.monitors });
   expect(await append(metalog(0), 0, "kept")).toBe("appended");
   const calls = () => Promise.all([0, 1].flatMap((log) => [append(metalog(log), 5, "x"), read(metalog(log), 1)]));
   proxy.stall();
@@ -111,8 +111,13 @@ test("an existing stream that could lose entries is refused", async () => {
   await expect(join(urls, { replicas: 3 })).rejects.toThrow("has 1 of 3 replicas");
 });
 
-test("an entry that NATS can never take stops the process", async () => {
-  const { metalog, faults } = await join((await startNats({ config: "max_payload: 4096" })).urls);
+test("a small max_payload is refused at the start. Lowered later, it is reported and ends nothing", async () => {
+  const { nats, metalog, faults, said } = await joinThenLowerPayload(4096);
+  const problem = /max_payload of 4096 bytes, and the metalog needs 1048576/;
+  await expect(join(nats.urls, { allowUnsafe: true })).rejects.toThrow(problem);
+  expect(said()).toMatch(problem);
   expect(await append(metalog(0), 0, "x".repeat(5000))).toBe("unknown");
-  expect(faults[0]?.message).toContain("max_payload");
+  expect(metalog(0).trouble()).toMatch(problem);
+  expect(await append(metalog(0), 0, "x".repeat(metalog(0).maxEntryBytes()))).toBe("appended");
+  expect([metalog(0).trouble(), faults]).toEqual([undefined, []]);
 });

@@ -7,7 +7,7 @@ import { textOf, utf8 } from "../../packages/wire/bytes.ts";
 import { busConformance } from "../conformance/bus.ts";
 import { metalogConformance } from "../conformance/metalog.ts";
 import { defer } from "../support/cleanup.ts";
-import type { Nats } from "../support/nats.ts";
+import { monitorsByUrl, type Nats, startNats } from "../support/nats.ts";
 import { until } from "../support/until.ts";
 
 let prefixes = 0;
@@ -30,9 +30,20 @@ export async function join(servers: string[], options: Partial<NatsOptions> = {}
   const ending = new AbortController();
   defer(() => ending.abort());
   const fail = (error: Error) => void faults.push(error);
-  const network = await connectNats({ servers, logger, signal: ending.signal, fail, ...options });
+  const monitors = monitorsByUrl.get(servers[0]!);
+  const network = await connectNats({ servers, monitors, logger, signal: ending.signal, fail, ...options });
   defer(() => network.close());
   return { ...network, said, faults };
+}
+
+/** A small `max_payload` is refused at the start, so a process only meets one later. */
+export async function joinThenLowerPayload(bytes: number) {
+  const nats = await startNats();
+  const peer = await join(nats.urls);
+  nats.configure({ config: `max_payload: ${bytes}` });
+  await nats.restart(0);
+  await settle(peer.bus);
+  return { ...peer, nats };
 }
 
 /** A plain NATS client, as an operator would use. */

@@ -208,6 +208,7 @@ export class Cluster {
     const args = [
       ...flags({
         nats: servers.join(","),
+        "nats-monitor": this.nats.monitors.join(","),
         port,
         "detect-ms": detectMs,
         "absence-ms": absenceMs,

@@ -17,6 +17,8 @@ export interface NatsSetup {
   advertise?: boolean | undefined;
   /** More lines for each server's configuration. */
   config?: string | undefined;
+  /** JetStream's `max_file_store`, such as "1MB". */
+  storeLimit?: string | undefined;
   /** The folder under which the servers keep their data. */
   disk?: string | undefined;
   /** Servers that wait for `restart`. */
@@ -31,8 +33,18 @@ export interface Nats {
   kill(index: number): Promise<void>;
   /** Starts it on the same ports and data, first killing it if it runs. */
   restart(index: number): Promise<void>;
+  /** Rewrites the servers' configuration, for their next restart or SIGHUP. */
+  configure(changes: Pick<NatsSetup, "syncAlways" | "config" | "storeLimit">): void;
   /** Waits until a running server leads that log's metalog, and gives its index. */
   leaderOf(log: number, prefix?: string): Promise<number>;
+}
+
+/** The monitoring URLs of a server and its peers. */
+export const monitorsByUrl: Map<string, string[]> = new Map();
+
+/** How a command reaches it, and verifies its sync. */
+export function natsFlags({ urls, monitors }: Nats): string[] {
+  return ["--nats", urls.join(","), "--nats-monitor", monitors.join(",")];
 }
 
 interface Jsz {
@@ -41,7 +53,7 @@ interface Jsz {
 
 /** Real nats-servers on loopback, which end with the test. They listen on return, but may have elected nobody yet. */
 export async function startNats(setup: NatsSetup = {}): Promise<Nats> {
-  const { servers = 1, syncAlways = true, jetstream = true, advertise = true, config = "", down = [] } = setup;
+  const { servers = 1, jetstream = true, advertise = true, down = [] } = setup;
   const program = programPath("nats-server");
   const folder = scratchDir(setup.disk);
   const ports = await Promise.all(Array.from({ length: 3 * servers }, freePort));
@@ -52,8 +64,9 @@ export async function startNats(setup: NatsSetup = {}): Promise<Nats> {
   const routes = indexes.map((index) => `"nats://${address(2, index)}"`).join(", ");
   const children: (Child | undefined)[] = [];
 
-  for (const index of indexes) {
-    const store = `store_dir: ${JSON.stringify(join(folder, `n${index}`))}`;
+  function writeConfiguration(index: number, { syncAlways = true, config = "", storeLimit }: NatsSetup): void {
+    const limit = storeLimit === undefined ? "" : `, max_file_store: ${storeLimit}`;
+    const store = `store_dir: ${JSON.stringify(join(folder, `n${index}`))}${limit}`;
     const lines = [
       `server_name: n${index}`,
       `listen: ${address(0, index)}`,
@@ -67,6 +80,10 @@ export async function startNats(setup: NatsSetup = {}): Promise<Nats> {
       config,
     ];
     writeFileSync(join(folder, `n${index}.conf`), `${lines.join("\n")}\n`);
+  }
+
+  function configure(changes: NatsSetup): void {
+    for (const index of indexes) writeConfiguration(index, { ...setup, ...changes });
   }
 
   async function kill(index: number): Promise<void> {
@@ -97,6 +114,9 @@ export async function startNats(setup: NatsSetup = {}): Promise<Nats> {
     return found.index;
   }
 
+  const urls = indexes.map((index) => `nats://${address(0, index)}`);
+  for (const url of urls) monitorsByUrl.set(url, monitors);
+  configure({});
   await Promise.all(indexes.filter((index) => !down.includes(index)).map(restart));
-  return { urls: indexes.map((index) => `nats://${address(0, index)}`), monitors, children, kill, restart, leaderOf };
+  return { urls, monitors, children, kill, restart, configure, leaderOf };
 }

@@ -23,7 +23,8 @@ Example:
 const RESTORE_HELP = `
 Examples:
   weftlog restore /mnt/backups/weftlog --data ./data && weftlog serve --data ./data
-  weftlog restore /mnt/backups/weftlog --data /var/lib/storage --nats nats://127.0.0.1:4222
+  weftlog restore /mnt/backups/weftlog --data /var/lib/storage \\
+    --nats nats://127.0.0.1:4222 --nats-monitor http://127.0.0.1:8222
 
 With --nats the directory becomes the first storage server of a new cluster. Start the roles
 afterwards, and the cluster makes the other copies.`;

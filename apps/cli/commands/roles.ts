@@ -14,7 +14,8 @@ Roles may start in any order: each waits for NATS and for the others.
 --nats-allow-unsafe is also WEFTLOG_NATS_ALLOW_UNSAFE=true.
 
 Example:
-  weftlog ${example} --nats nats://n1,nats://n2,nats://n3 --data /var/lib/weftlog`;
+  weftlog ${example} --data /var/lib/weftlog --nats nats://n1,nats://n2,nats://n3 \\
+    --nats-monitor http://n1:8222,http://n2:8222,http://n3:8222`;
 }
 
 export function addRoles(program: Command): void {

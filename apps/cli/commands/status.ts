@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import type { ClusterStatus } from "../../../packages/wire/status.ts";
 import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
 import { fields, printResult } from "../output.ts";
+import { printable } from "../printable.ts";
 import { logTable, serverTable, shardTable } from "../status-tables.ts";
 
 const PAUSED = "The clock leapt, so retention by age is paused. See `weftlog clock --help`.";
@@ -21,5 +22,15 @@ function status(options: ClientOptions): Promise<void> {
 
 function describeStatus({ cluster, mode, logs, shards, servers }: ClusterStatus): string {
   const pause = logs.some(({ retentionPaused }) => retentionPaused) ? [PAUSED] : [];
-  return [fields({ cluster, mode }), logTable(logs), shardTable(shards), serverTable(servers), ...pause].join("\n\n");
+  const troubles = logs.flatMap(({ name, trouble }) =>
+    trouble ? [printable(`Log ${name} takes no appends: ${trouble}`)] : [],
+  );
+  return [
+    fields({ cluster, mode }),
+    logTable(logs),
+    shardTable(shards),
+    serverTable(servers),
+    ...troubles,
+    ...pause,
+  ].join("\n\n");
 }

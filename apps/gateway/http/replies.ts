@@ -52,6 +52,7 @@ const LOG: Fields<LogStatus> = {
   entries: COUNT,
   keptEntries: COUNT,
   retentionPaused: optional(Type.Boolean()),
+  trouble: optional(TEXT),
 };
 
 const SHARD: Fields<ShardStatus> = {

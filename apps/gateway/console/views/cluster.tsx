@@ -25,7 +25,7 @@ const SERVERS: Column<ServerStatus>[] = [
   { title: "State", cell: (server) => badge(serverHealth(server)) },
   { title: "Role", cell: ({ role }) => role },
   { title: "Zone", cell: ({ zone }) => <Name of={zone ?? NONE} /> },
-  { title: "Lag, entries", kind: "figure", cell: ({ lag }) => count(lag) },
+  { title: "Lag, entries", kind: "figure", cell: ({ state, lag }) => (state === "down" ? NONE : count(lag)) },
 ];
 
 const LOGS: Column<LogStatus>[] = [
@@ -68,9 +68,12 @@ function Summary({ of: { mode, logs, shards, servers } }: { of: ClusterStatus })
   const all = [...logs.map(logHealth), ...shards.map(shardHealth), ...servers.map(serverHealth)];
   const faults = all.filter(([tone]) => tone === "bad" || tone === "warn");
   const worst = faults.some(([tone]) => tone === "bad") ? "bad" : faults.length > 0 ? "warn" : "good";
+  const down = servers.filter(({ state }) => state === "down").map(({ name }) => name);
   return (
     <p role="status" class={`notice ${worst}`}>
       {faults.length === 0 ? "All is healthy." : `Needs attention: ${faults.length} marked below.`}
+      {down.length > 0 && ` Down: ${down.join(", ")}.`}
+      {logs.map(({ name, trouble }) => trouble && ` Log ${name}: ${trouble.replace(/\.$/, "")}.`)}
       {mode === "embedded" && " This is a single process, which keeps one copy of the data."}
     </p>
   );
@@ -95,7 +98,8 @@ function serverHealth({ state }: ServerStatus): Health {
   return [["spare", "standby", "draining", "drained"].includes(state) ? "plain" : "good", state];
 }
 
-function logHealth({ leader, retentionPaused }: LogStatus): Health {
+function logHealth({ leader, trouble, retentionPaused }: LogStatus): Health {
   if (leader === undefined) return ["bad", "no leader"];
+  if (trouble !== undefined) return ["bad", "takes no appends"];
   return retentionPaused ? ["warn", "retention paused"] : ["good", "healthy"];
 }

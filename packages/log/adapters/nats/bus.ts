@@ -41,6 +41,10 @@ export class NatsBus implements Bus {
     };
   }
 
+  trouble(): string | undefined {
+    return this.control.trouble ?? this.bulk.trouble;
+  }
+
   private listen(subject: string): { listeners: Set<Listener>; stops: (() => void)[] } {
     const listeners = new Set<Listener>();
     const deliver: Listener = (bytes) => listeners.forEach((listener) => listener(bytes));

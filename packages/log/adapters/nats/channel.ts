@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Msg, type NatsConnection, PermissionViolationError, type Status } from "@nats-io/transport-node";
 import { within } from "../../../wire/within.ts";
+import { tryToConnect } from "./dial.ts";
 import { fragmentsOf, Reassembler } from "./fragments.ts";
-import type { NatsOptions } from "./options.ts";
+import { type NatsOptions, Refusal } from "./options.ts";
 import { Outflow } from "./outflow.ts";
-import { checkVersion } from "./safety.ts";
+import { checkVersion, payloadProblem } from "./safety.ts";
 
 const MIB = 1024 * 1024;
 const LIMITS = { windowBytes: 4 * MIB, queueBytes: 64 * MIB };
@@ -12,6 +13,7 @@ const MAX_PIECE_BYTES = MIB / 2;
 const REASSEMBLY_BYTES = 256 * MIB;
 const REASSEMBLY_MS = 10_000;
 const CLOSE_MS = 1000;
+const DIAGNOSE_MS = 1000;
 
 /** How many subjects one shared message can name. */
 const PLACES = [0, 1, 2];
@@ -23,6 +25,8 @@ const NOBODY = "~";
  * A message for several subjects goes once, to `ROOT.shared.A.B.C`, and each listens for itself in every place.
  */
 export class Channel {
+  /** Why it cannot reconnect, once that is known. */
+  trouble: string | undefined;
   private readonly connection: NatsConnection;
   private readonly root: string;
   private readonly options: NatsOptions;
@@ -30,6 +34,7 @@ export class Channel {
   private readonly reassembler: Reassembler = new Reassembler(REASSEMBLY_BYTES);
   private readonly timer: NodeJS.Timeout;
   private state: "connected" | "disconnected" | "closed" = "connected";
+  private isDiagnosing: boolean = false;
   private dropped: number = 0;
   private lastError: string | undefined;
 
@@ -122,14 +127,34 @@ export class Channel {
       if (this.state === "connected") logger.warn({ channel: this.root, server: status.server }, "NATS disconnected");
       this.state = "disconnected";
       this.outflow.reset();
-    } else if (status.type === "reconnect") {
+      if (!this.isDiagnosing) void this.diagnose();
+    } else if (status.type === "reconnect" && this.state !== "connected") {
       logger.info({ channel: this.root, server: status.server }, "NATS reconnected");
       this.state = "connected";
-      this.lastError = undefined;
+      this.lastError = this.trouble = undefined;
       checkVersion(this.connection.info, this.options);
+      const problem = payloadProblem(this.connection.info);
+      if (problem !== undefined) logger.error({ channel: this.root, problem }, "NATS's max_payload was lowered");
     } else if (status.type === "error") {
       this.complain(status.error);
     }
+  }
+
+  /** The client retries for ever, and tells nobody why a try failed. A connection of our own finds out. */
+  private async diagnose(): Promise<void> {
+    const isAway = (): boolean => this.state === "disconnected";
+    const logged = new Set<string>();
+    this.isDiagnosing = true;
+    while (await sleep(DIAGNOSE_MS, undefined, { ref: false }).then(isAway)) {
+      const error = await tryToConnect(this.options);
+      if (error === undefined || !isAway()) continue;
+      this.trouble = error.message;
+      if (logged.has(error.message)) continue;
+      logged.add(error.message);
+      const level = error instanceof Refusal ? "error" : "warn";
+      this.options.logger[level]({ channel: this.root, reason: error.message }, "cannot reconnect to NATS");
+    }
+    this.isDiagnosing = false;
   }
 
   private complain(error: Error): void {

@@ -26,18 +26,36 @@ const STAY_CONNECTED: NodeConnectionOptions = {
   noAsyncTraces: true,
 };
 
-/** Waits for a server to answer. Credentials or certificates that do not work are refused at once. */
+/**
+ * Waits for a server to answer. Credentials or certificates that do not work are refused at once. Their files are read
+ * again for each reconnection, so they can be renewed under a running process.
+ */
 export function dial(options: NatsOptions, name: string): Promise<NatsConnection> {
-  const urls = options.servers.map(parseServer);
-  const servers = urls.map(({ host }) => host);
-  const settings = { ...STAY_CONNECTED, name, servers, ...credentials(options, urls), ...encryption(options, urls) };
+  const settings = { ...settingsFor(options), name };
   return keepTrying("waiting for NATS", options, async () => {
     try {
       return await connect(settings);
     } catch (error) {
-      throw explain(error, `NATS at ${servers.join(", ")}`, settings.tls !== undefined);
+      throw explain(error, `NATS at ${String(settings.servers)}`, settings.tls !== undefined);
     }
   });
+}
+
+/** Gives the reason why a new connection fails now, if it does. */
+export async function tryToConnect(options: NatsOptions): Promise<Error | undefined> {
+  try {
+    const connection = await connect({ ...settingsFor(options), reconnect: false });
+    await connection.close();
+    return undefined;
+  } catch (error) {
+    return error instanceof Refusal ? error : explain(error, "NATS", options.tls !== undefined);
+  }
+}
+
+function settingsFor(options: NatsOptions): NodeConnectionOptions {
+  const urls = options.servers.map(parseServer);
+  const servers = urls.map(({ host }) => host);
+  return { ...STAY_CONNECTED, servers, ...credentials(options, urls), ...encryption(options, urls) };
 }
 
 function explain(error: unknown, where: string, usesTls: boolean): Error {
@@ -47,12 +65,17 @@ function explain(error: unknown, where: string, usesTls: boolean): Error {
     if (!/timeout/i.test(reason)) return new Refusal(`${where} refused the credentials (${reason})`);
   }
   const code = (error as NodeJS.ErrnoException | undefined)?.code ?? "";
+  // OpenSSL's own message differs each time. An alert is what the server has against this client.
+  const alert = /_ALERT_(\w+)$/.exec(code)?.[1]?.toLowerCase().replaceAll("_", " ");
+  if (alert !== undefined)
+    return new Refusal(`TLS with ${where} failed: it refused this client's certificate or settings (${alert})`);
   if (/CERT|SSL|TLS|SIGNATURE/.test(code) || (error instanceof InvalidArgumentError && reason.includes("tls"))) {
     return new Refusal(`TLS with ${where} failed: ${reason}`);
   }
   if (/does not support 'tls'/.test(reason)) return new Refusal(`TLS with ${where} failed: it offers none`);
-  // A server rejects a client's certificate after the handshake, and the client reports only the silence that follows.
-  const hint = usesTls && error instanceof TimeoutError ? "; it may want a client certificate, or another one" : "";
+  // A server rejects a client's certificate after the handshake, and the client may see only what follows.
+  const isCutShort = error instanceof TimeoutError || code === "ECONNRESET" || code === "EPIPE";
+  const hint = usesTls && isCutShort ? "; it may want a client certificate, or another one" : "";
   return new Error(`${where}: ${reason}${hint}`);
 }
 
@@ -69,13 +92,28 @@ function credentials({ creds, user, password, token }: NatsOptions, urls: URL[])
     throw new Refusal("give NATS only one of a credentials file, a user and a token");
   }
   if (password !== undefined && user === undefined) throw new Refusal("a NATS password needs a user");
-  if (creds !== undefined) return { authenticator: fromCredsFile(creds) };
+  if (creds !== undefined) return { authenticator: renewing(creds) };
   if (user !== undefined) return { user, pass: password ?? "" };
   if (token !== undefined) return { token };
   const url = urls.find(({ username }) => username !== "");
   if (url === undefined) return {};
   const name = decodeURIComponent(url.username);
   return url.password === "" ? { token: name } : { user: name, pass: decodeURIComponent(url.password) };
+}
+
+function renewing(path: string): Authenticator {
+  let authenticator = fromCredsFile(path);
+  return (nonce) => {
+    try {
+      const renewed = credsAuthenticator(readFileSync(path));
+      const signed = renewed(nonce);
+      authenticator = renewed;
+      return signed;
+    } catch {
+      // The file may be half written, and a throw would end the connection for good. `tryToConnect` reports it.
+      return authenticator(nonce);
+    }
+  };
 }
 
 function fromCredsFile(path: string): Authenticator {
@@ -108,7 +146,8 @@ function encryption({ tls }: NatsOptions, urls: URL[]): NodeConnectionOptions {
     const errors = (name === "localhost" ? hosts : [name]).map((host) => checkServerIdentity(host, certificate));
     return errors.includes(undefined) ? undefined : errors[0];
   };
-  const settings = { ...pem, rejectUnauthorized: true, checkServerIdentity: identify };
+  const files = { caFile: tls?.ca, certFile: tls?.cert, keyFile: tls?.key };
+  const settings = { ...files, rejectUnauthorized: true, checkServerIdentity: identify };
   return { tls: settings };
 }
 

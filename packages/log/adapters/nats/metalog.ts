@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { JetStreamClient, JetStreamManager, PubAck } from "@nats-io/jetstream";
-import { type NatsConnection, RequestError } from "@nats-io/transport-node";
+import { type NatsConnection, RequestError, TimeoutError } from "@nats-io/transport-node";
 import { within } from "../../../wire/within.ts";
 import type { AppendOutcome, Metalog, Trimmed } from "../../ports.ts";
 import { until } from "../../running.ts";
 import type { NatsOptions } from "./options.ts";
-import { keepTrying } from "./patience.ts";
+import { keepTrying, reasonOf } from "./patience.ts";
+import { HEADER_BYTES, payloadProblem, type SyncCheck } from "./safety.ts";
 import { MissingEntry, StreamReader } from "./stream-reader.ts";
 import { apiCode, ensureStream, STREAM_NOT_FOUND, type StreamNames, streamNames } from "./stream.ts";
 
@@ -15,14 +16,17 @@ const CALL_MS = 2000;
 const ROUTE_POLL_MS = 10;
 /** The last sequence is another, or another write for it is under way. */
 const CONFLICTS = [10071, 10164];
-/** Room for the headers, which count towards a server's `max_payload`. */
-const HEADER_BYTES = 256;
+/** The account's limit is reached; the server's is, in two wordings. */
+const FULL = [10002, 10023, 10047];
+
+type Kind = "append" | "read" | "trim";
 
 /** A metalog on a JetStream stream. Compare-and-set is the stream's expected last sequence. */
 export class NatsMetalog implements Metalog {
   private readonly connection: NatsConnection;
   private readonly manager: JetStreamManager;
   private readonly client: JetStreamClient;
+  private readonly sync: SyncCheck;
   private readonly names: StreamNames;
   private readonly options: NatsOptions;
   private readonly reader: StreamReader;
@@ -30,12 +34,21 @@ export class NatsMetalog implements Metalog {
   private isOpen: boolean = false;
   private hasWritten: boolean = false;
   private lastDamage: string | undefined;
+  /** Why the last call of each kind failed. */
+  private readonly faults: Partial<Record<Kind, string | undefined>> = {};
 
   /** `options.signal` must abort when the connection is closed. */
-  constructor(connection: NatsConnection, manager: JetStreamManager, log: number, options: NatsOptions) {
+  constructor(
+    connection: NatsConnection,
+    manager: JetStreamManager,
+    sync: SyncCheck,
+    log: number,
+    options: NatsOptions,
+  ) {
     this.connection = connection;
     this.manager = manager;
     this.client = manager.jetstream();
+    this.sync = sync;
     this.names = streamNames(log, options.prefix);
     this.options = options;
     this.reader = new StreamReader(manager, this.names);
@@ -50,27 +63,38 @@ export class NatsMetalog implements Metalog {
   }
 
   append(after: number, entry: Uint8Array, done: (outcome: AppendOutcome) => void): void {
-    this.call(() => this.publish(after, entry), "unknown", done);
+    this.call("append", () => this.publish(after, entry), "unknown", done);
   }
 
   read(from: number, done: (entries: Uint8Array[] | Trimmed | undefined) => void): void {
-    this.call<Uint8Array[] | Trimmed | undefined>(() => this.reader.read(from), undefined, done);
+    this.call<Uint8Array[] | Trimmed | undefined>("read", () => this.reader.read(from), undefined, done);
   }
 
   /** If this fails, the next checkpoint trims further anyway. */
   trim(before: number): void {
     this.call<unknown>(
+      "trim",
       () => this.manager.streams.purge(this.names.name, { seq: before }),
       undefined,
       () => {},
     );
   }
 
+  maxEntryBytes(): number | undefined {
+    const { info } = this.connection;
+    return info && info.max_payload - HEADER_BYTES;
+  }
+
+  trouble(): string | undefined {
+    return this.faults.append ?? this.faults.read;
+  }
+
   private async publish(after: number, entry: Uint8Array): Promise<AppendOutcome> {
-    if (entry.length + HEADER_BYTES > (this.connection.info?.max_payload ?? Infinity)) {
-      this.options.fail(new Error(`a metalog entry of ${entry.length} bytes is too large. Raise NATS's max_payload.`));
-      return "unknown";
-    }
+    const isTooLarge = entry.length > (this.maxEntryBytes() ?? Infinity);
+    const obstacle = isTooLarge
+      ? (payloadProblem(this.connection.info) ?? "the entry is too large")
+      : this.sync.hazard();
+    if (obstacle !== undefined) throw new Error(obstacle);
     try {
       const ack = await this.reachStream(after, entry);
       this.hasWritten = true;
@@ -98,15 +122,24 @@ export class NatsMetalog implements Metalog {
     }
   }
 
-  private call<Result>(work: () => Promise<Result>, otherwise: Result, done: (result: Result) => void): void {
+  private call<Result>(
+    kind: Kind,
+    work: () => Promise<Result>,
+    otherwise: Result,
+    done: (result: Result) => void,
+  ): void {
     const attempt = async (): Promise<Result> => {
       if (this.opening === undefined) this.open().catch((error: Error) => this.refuse(error));
       // Polled, since calls that all awaited one promise would pile up for as long as JetStream is away.
       const deadlineMs = performance.now() + REQUEST_MS;
       if (!this.isOpen) await until(() => this.isOpen || performance.now() > deadlineMs);
-      return this.isOpen ? work() : otherwise;
+      if (!this.isOpen) throw new Error(`the stream ${this.names.name} cannot be opened`);
+      const result = await work();
+      this.faults[kind] = undefined;
+      return result;
     };
     const noticing = attempt().catch((error: unknown) => {
+      this.faults[kind] = explain(error);
       this.notice(error);
       return otherwise;
     });
@@ -127,6 +160,16 @@ export class NatsMetalog implements Metalog {
       this.options.logger.error({ reason: error.message }, "the metalog has lost entries");
     }
   }
+}
+
+function explain(error: unknown): string {
+  if (FULL.includes(apiCode(error) ?? 0)) {
+    return `JetStream's storage is full (${reasonOf(error)}). Raise its max_file_store, or the account's limit.`;
+  }
+  if (error instanceof TimeoutError || reachedNobody(error)) {
+    return "JetStream does not answer: it may be electing a leader, lack a quorum, or have stopped on a full disk";
+  }
+  return reasonOf(error);
 }
 
 function reachedNobody(error: unknown): boolean {

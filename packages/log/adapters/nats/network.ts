@@ -5,7 +5,7 @@ import { Channel } from "./channel.ts";
 import { dial } from "./dial.ts";
 import { NatsMetalog, REQUEST_MS } from "./metalog.ts";
 import { checkOptions, DEFAULT_PREFIX, type NatsOptions } from "./options.ts";
-import { checkServers } from "./safety.ts";
+import { checkServer, SyncCheck } from "./safety.ts";
 
 export interface NatsNetwork {
   bus: Bus;
@@ -13,7 +13,7 @@ export interface NatsNetwork {
   close(): Promise<void>;
 }
 
-/** Waits until NATS answers and the first log's metalog exists. Afterwards it reconnects for ever. */
+/** Waits until NATS answers, the first log's metalog exists, and its sync is verified. Afterwards it reconnects for ever. */
 export async function connectNats(given: NatsOptions): Promise<NatsNetwork> {
   checkOptions(given);
   const { prefix = DEFAULT_PREFIX, signal } = given;
@@ -33,16 +33,19 @@ export async function connectNats(given: NatsOptions): Promise<NatsNetwork> {
   try {
     const connection = await dial(options, `${prefix} control`);
     channels.push(new Channel(connection, `${prefix}.control`, options));
-    await checkServers(connection, options);
+    checkServer(connection, options);
     channels.push(new Channel(await dial(options, `${prefix} bulk`), `${prefix}.bulk`, options));
 
     const manager = await jetstreamManager(connection, { checkAPI: false, timeout: REQUEST_MS });
+    const sync = new SyncCheck(connection, options);
     const metalogs = new Map<number, NatsMetalog>();
     const metalog = (log: number): NatsMetalog => {
-      if (!metalogs.has(log)) metalogs.set(log, new NatsMetalog(connection, manager, log, options));
+      if (!metalogs.has(log)) metalogs.set(log, new NatsMetalog(connection, manager, sync, log, options));
       return metalogs.get(log)!;
     };
     await metalog(0).open();
+    // Only now has a cluster that was forming found its members.
+    await sync.verify();
     ending.signal.throwIfAborted();
     fail = (error) => given.fail(error);
     return { bus: new NatsBus(channels[0]!, channels[1]!), metalog, close };

@@ -18,7 +18,7 @@ export interface NatsOptions {
   monitors?: readonly string[] | undefined;
   /** How many replicas a metalog must have. By default three in a NATS cluster, and one on a lone server. */
   replicas?: number | undefined;
-  /** Only warns of a server that is too old or does not always fsync, and of a metalog with too few replicas. */
+  /** Only warns of a server that is too old or not known to always fsync, and of a metalog with too few replicas. */
   allowUnsafe?: boolean | undefined;
   logger: Logger;
   /** Ends the wait for NATS to come up. */

@@ -1,73 +1,110 @@
-/** Whether the NATS servers can keep a metalog durable, as far as a client can see. */
-import type { NatsConnection } from "@nats-io/transport-node";
-import { type NatsOptions, refuseUnsafe } from "./options.ts";
-import { reasonOf } from "./patience.ts";
+/** Whether the NATS servers can keep a metalog: recent enough, syncing every write, and taking large enough messages. */
+import type { NatsConnection, ServerInfo } from "@nats-io/transport-node";
+import { MAX_ENTRY_BYTES } from "../../entry.ts";
+import { type NatsOptions, Refusal, refuseUnsafe } from "./options.ts";
+import { keepTrying } from "./patience.ts";
+import { gatherReports, type Varz } from "./reports.ts";
 import { isSupportedVersion, OLDEST_VERSION } from "./version.ts";
 
-const MONITOR_MS = 2000;
-const SURVEY_MS = 500;
-const SURVEY_SUBJECT = "$SYS.REQ.SERVER.PING.VARZ";
+/** Room for an entry's headers, which count towards a server's `max_payload`. */
+export const HEADER_BYTES: number = 256;
+const RECHECK_MS = 10_000;
+const RECHECK_UNSAFE_MS = 1000;
+const SYNC_SETTING = '"jetstream { sync_interval: always }"';
 
-/** The part of a server's `varz` report that matters here. */
-interface Varz {
-  server_name: string;
-  version: string;
-  jetstream?: { config?: { sync_always?: boolean } };
+interface Finding {
+  /** What is known to be wrong. */
+  unsafe: string | undefined;
+  /** What could not be verified. */
+  unseen: string | undefined;
+  /** Whether the rest may yet be seen, with no change of flags. */
+  isPending: boolean;
 }
 
-export function checkVersion(server: Pick<Varz, "server_name" | "version"> | undefined, options: NatsOptions): void {
-  if (server === undefined || isSupportedVersion(server.version)) return;
-  const problem = `NATS server ${server.server_name} is version ${server.version}, too old to keep a durable metalog.`;
-  refuseUnsafe(options, `${problem} Upgrade it to ${OLDEST_VERSION} or later.`);
+export function checkVersion(server: ServerInfo | undefined, options: NatsOptions): void {
+  const problem = server && versionProblem(server);
+  if (problem !== undefined) refuseUnsafe(options, problem);
 }
 
-/** A server's settings show on its monitoring port, and to an account that imports the system account's survey. */
-export async function checkServers(connection: NatsConnection, options: NatsOptions): Promise<void> {
-  checkVersion(connection.info, options);
-  const asked = await Promise.all([survey(connection), ...(options.monitors ?? []).map((url) => ask(url, options))]);
-  const servers = new Map(asked.flat().map((varz) => [varz.server_name, varz]));
-  const storing = [...servers.values()].filter(({ jetstream }) => jetstream?.config !== undefined);
-  for (const server of storing) {
-    checkVersion(server, options);
-    if (server.jetstream?.config?.sync_always === true) continue;
-    const problem = `NATS server ${server.server_name} does not fsync every write, so a power cut can undo the metalog.`;
-    refuseUnsafe(options, `${problem} Give it "jetstream { sync_interval: always }".`);
+export function payloadProblem(server: ServerInfo | undefined): string | undefined {
+  const neededBytes = MAX_ENTRY_BYTES + HEADER_BYTES;
+  if (server === undefined || server.max_payload >= neededBytes) return undefined;
+  const problem = `NATS server ${server.server_name} has a max_payload of ${server.max_payload} bytes`;
+  return `${problem}, and the metalog needs ${neededBytes}, the default. Raise it, for the server and the account.`;
+}
+
+/** Verifies that every running server syncs every write, at the start and again while entries are appended. */
+export class SyncCheck {
+  private readonly connection: NatsConnection;
+  private readonly options: NatsOptions;
+  private unsafe: string | undefined;
+  private checked: { server: string | undefined; atMs: number } = { server: undefined, atMs: 0 };
+  private isChecking: boolean = false;
+
+  constructor(connection: NatsConnection, options: NatsOptions) {
+    this.connection = connection;
+    this.options = options;
   }
-  if (storing.length === 0 || servers.size < (connection.info?.connect_urls?.length ?? 1)) {
-    const advice = 'each needs "jetstream { sync_interval: always }"; name their monitoring URLs to have it checked';
-    options.logger.warn({ seen: storing.length, advice }, "cannot see whether every NATS server always fsyncs");
+
+  /** Waits for monitoring ports that may yet answer, and refuses a NATS that is unsafe or cannot be verified. */
+  verify(): Promise<void> {
+    const { options } = this;
+    return keepTrying("waiting to verify that NATS syncs every write", options, async () => {
+      const { unsafe, unseen, isPending } = await this.inspect();
+      if (unsafe === undefined && isPending && !options.allowUnsafe) throw new Error(unseen);
+      const problem = unsafe ?? unseen;
+      if (problem !== undefined) refuseUnsafe(options, problem);
+    });
+  }
+
+  /** Why nothing may be appended: a server has come back unsafe. It answers from the last check, and may start the next. */
+  hazard(): string | undefined {
+    const { server, atMs } = this.checked;
+    const isOld = performance.now() - atMs > (this.unsafe === undefined ? RECHECK_MS : RECHECK_UNSAFE_MS);
+    const isDue = isOld || server !== this.connection.info?.server_id;
+    if (isDue && !this.isChecking && !this.options.allowUnsafe) void this.recheck();
+    return this.unsafe;
+  }
+
+  /** A monitoring port that falls silent changes nothing, either way. */
+  private async recheck(): Promise<void> {
+    this.isChecking = true;
+    const finding = await this.inspect().catch(() => undefined);
+    if (finding !== undefined) this.unsafe = finding.unsafe ?? (finding.unseen && this.unsafe);
+    this.isChecking = false;
+  }
+
+  private async inspect(): Promise<Finding> {
+    this.checked = { server: this.connection.info?.server_id, atMs: performance.now() };
+    const { servers, pending, faults } = await gatherReports(this.connection, this.options.monitors ?? []);
+    const unsafe = servers.map((server) => versionProblem(server) ?? syncProblem(server)).find(Boolean);
+    const running = 1 + Math.max(0, ...servers.map(({ remotes }) => remotes));
+    if (servers.length >= running) return { unsafe, unseen: undefined, isPending: false };
+    const names = servers.map(({ server_name }) => server_name).join(", ");
+    const unseen = [
+      "cannot verify that every NATS server fsyncs every write, so a power cut might undo the metalog.",
+      ...(servers.length > 0 ? [`Of ${running} servers, only these reported: ${names}.`] : []),
+      ...faults,
+      `Give each server ${SYNC_SETTING} and an http_port, and list them all in --nats-monitor.`,
+    ];
+    return { unsafe, unseen: unseen.join(" "), isPending: servers.length + pending >= running };
   }
 }
 
-async function ask(monitor: string, { logger }: NatsOptions): Promise<Varz[]> {
-  const url = new URL(monitor);
-  url.pathname = url.pathname.replace(/\/?(varz)?$/, "/varz");
-  try {
-    const response = await fetch(url, { signal: AbortSignal.timeout(MONITOR_MS), redirect: "error" });
-    const report: unknown = response.ok ? await response.json() : await response.body?.cancel();
-    if (isVarz(report)) return [report];
-    throw new Error(`its answer (${response.status}) is not a NATS server's report`);
-  } catch (error) {
-    // One server being down must not keep a process from starting.
-    const reason = reasonOf((error as Error).cause ?? error);
-    logger.warn({ monitor: url.host, reason }, "a NATS monitoring URL gave no report");
-    return [];
-  }
+/** What the connected server says of itself. */
+export function checkServer({ info }: NatsConnection, options: NatsOptions): void {
+  checkVersion(info, options);
+  const problem = payloadProblem(info);
+  if (problem !== undefined) throw new Refusal(problem);
 }
 
-async function survey(connection: NatsConnection): Promise<Varz[]> {
-  const reports: unknown[] = [];
-  try {
-    for await (const reply of await connection.requestMany(SURVEY_SUBJECT, "", { maxWait: SURVEY_MS })) {
-      reports.push(reply.json<{ data?: unknown }>().data);
-    }
-  } catch {
-    // An ordinary account gets no answer, and the caller warns of what stays unseen.
-  }
-  return reports.filter(isVarz);
+function versionProblem({ server_name, version }: Pick<Varz, "server_name" | "version">): string | undefined {
+  if (isSupportedVersion(version)) return undefined;
+  const problem = `NATS server ${server_name} is version ${version}, too old to keep a durable metalog.`;
+  return `${problem} Upgrade it to ${OLDEST_VERSION} or later.`;
 }
 
-function isVarz(report: unknown): report is Varz {
-  const { server_name, version } = (report ?? {}) as Partial<Varz>;
-  return typeof server_name === "string" && typeof version === "string";
+function syncProblem({ server_name, jetstream }: Varz): string | undefined {
+  if (jetstream?.config === undefined || jetstream.config.sync_always === true) return undefined;
+  return `NATS server ${server_name} does not fsync every write, so a power cut can undo the metalog. Give it ${SYNC_SETTING}.`;
 }
