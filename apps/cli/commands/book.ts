@@ -2,6 +2,7 @@ import { type Command, Option } from "commander";
 import type { Book, BookSettings } from "../../../packages/sdk/index.ts";
 import { commaList, integer, jsonObject, repeated, someOf } from "../arguments.ts";
 import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
+import { confirming } from "../confirmation.ts";
 import { EXIT, Failure } from "../failure.ts";
 import { printList } from "../listing.ts";
 import { fields, printResult, table } from "../output.ts";
@@ -22,6 +23,11 @@ interface SettingsOptions extends Options {
   placeBy?: "key" | "tag";
   metadata?: Record<string, unknown>;
   unset?: (typeof SETTINGS)[number][];
+}
+
+interface TrimOptions extends Options {
+  through: number;
+  tag?: string;
 }
 
 const HELP = `
@@ -45,11 +51,14 @@ export function addBook(program: Command): void {
   withSettings(add("update <name>", "replace settings of a book, each as a whole"))
     .option("--unset <setting>", `remove ${SETTINGS.join(", ")}`, someOf(SETTINGS))
     .action(update);
-  add("delete <name>", "delete a book with its records").action(remove);
+  confirming<Options>(
+    add("delete <name>", "delete a book with its records"),
+    (name, { tenant }) => `Delete book ${quoted(name)} of tenant ${quoted(tenant)} with its records?`,
+  ).action(remove);
   add("tail <name>", "show the last seq of a book and of tags")
     .option("--tag <tag>", "also this tag's; may be repeated", repeated)
     .action(tail);
-  add("trim <name>", "remove a book's oldest records")
+  confirming(add("trim <name>", "remove a book's oldest records"), askToTrim)
     .requiredOption("--through <seq>", "the last seq to remove", integer(0))
     .option("--tag <tag>", "trim only this tag")
     .action(trim);
@@ -128,7 +137,12 @@ function tail(name: string, options: Options & { tag?: string[] }): Promise<void
   });
 }
 
-function trim(name: string, options: Options & { through: number; tag?: string }): Promise<void> {
+function askToTrim(name: string, { tenant, through, tag }: TrimOptions): string {
+  const ofTag = tag === undefined ? "" : `tag ${quoted(tag)} in `;
+  return `Trim ${ofTag}book ${quoted(name)} of tenant ${quoted(tenant)} through seq ${through}?`;
+}
+
+function trim(name: string, options: TrimOptions): Promise<void> {
   return withBook(name, options, async (book) => {
     const result = await book.trim({ through: options.through, tag: options.tag });
     await printResult(options, result, `Trimmed. The floor is ${result.floor}.`);

@@ -4,6 +4,7 @@ import type { GroupDescription } from "../../../packages/sdk/streams/index.ts";
 import type { GROUP_KINDS, Noun } from "../../gateway/group-kinds.ts";
 import { integer, time } from "../arguments.ts";
 import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
+import { confirming } from "../confirmation.ts";
 import { EXIT, Failure } from "../failure.ts";
 import { printList } from "../listing.ts";
 import { fields, printResult, table } from "../output.ts";
@@ -40,9 +41,11 @@ function addShared(parent: Command, noun: Noun): void {
   named(parent, "show", `show a ${noun}'s lag, members and partitions`).action((name: string, options: Options) =>
     show(noun, name, options),
   );
-  named(parent, "delete", `delete a ${noun}, and stop its members`).action((name: string, options: Options) =>
-    remove(noun, name, options),
-  );
+  confirming<Options>(
+    named(parent, "delete", `delete a ${noun}, and stop its members`),
+    (name, { tenant }) =>
+      `Delete ${noun} ${quoted(name)} of tenant ${quoted(tenant)} with its ${noun === "group" ? "cursors" : "state"}?`,
+  ).action((name: string, options: Options) => remove(noun, name, options));
 }
 
 function subcommand(parent: Command, usage: string, description: string): Command {

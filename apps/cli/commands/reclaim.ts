@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
+import { confirming } from "../confirmation.ts";
 import { Failure } from "../failure.ts";
 import { printResult } from "../output.ts";
 import { quoted } from "../printable.ts";
@@ -22,9 +23,10 @@ export function addReclaim(program: Command): void {
     .command("clock")
     .description("resume retention after a leap of the clock")
     .addHelpText("after", CLOCK_HELP);
-  clientCommand(clock, "confirm", "that time really passed: old records go").action((options: ClientOptions) =>
-    settle(options, false),
-  );
+  confirming(
+    clientCommand(clock, "confirm", "that time really passed: old records go"),
+    () => "Let retention remove every record that is too old by the new time?",
+  ).action((options: ClientOptions) => settle(options, false));
   clientCommand(clock, "ignore", "the clock was wrong: the leap ages no record").action((options: ClientOptions) =>
     settle(options, true),
   );

@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import type { Quota } from "../../../packages/sdk/index.ts";
 import { integer, jsonObject, positiveNumber, someOf } from "../arguments.ts";
 import { clientCommand, type ClientOptions, withClient, withSession } from "../client-command.ts";
+import { confirming } from "../confirmation.ts";
 import { EXIT, Failure } from "../failure.ts";
 import { printList } from "../listing.ts";
 import { fields, printResult } from "../output.ts";
@@ -40,7 +41,10 @@ export function addTenant(program: Command): void {
   withSettings(clientCommand(tenant, "update <name>", "replace settings of a tenant"))
     .option("--unset <setting>", "remove retention, weight or quota", someOf(["retention", "weight", "quota"]))
     .action(update);
-  clientCommand(tenant, "delete <name>", "delete a tenant with all its books and tokens").action(remove);
+  confirming(
+    clientCommand(tenant, "delete <name>", "delete a tenant with all its books and tokens"),
+    (name) => `Delete tenant ${quoted(name)} with all its books and tokens?`,
+  ).action(remove);
   clientCommand(
     tenant,
     "export <name> <file>",
