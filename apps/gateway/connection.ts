@@ -157,7 +157,7 @@ export class Connection implements ChannelListener {
       case "credit":
         return this.unanswered.get(message.id)?.pages?.credit(checkCredit(message.creditBytes));
       case "cancel":
-        return this.cancel(message.id);
+        return message.id === 0 ? this.patience.abort() : this.cancel(message.id);
       default:
         return this.start(message, bytes.length);
     }

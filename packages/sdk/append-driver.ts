@@ -1,10 +1,11 @@
-import { problemOf } from "../wire/errors.ts";
+import { type Problem, problemOf } from "../wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../wire/limits.ts";
 import { MAX_MESSAGE_BYTES } from "../wire/socket.ts";
 import { now } from "./clock.ts";
 import type { Sender } from "./connection.ts";
 import { Outbox } from "./core/outbox.ts";
 import type { Append, Caller, Ports } from "./core/outgoing.ts";
+import { isPassing } from "./core/retry.ts";
 import type { Session } from "./session.ts";
 import { isObserved } from "./telemetry/instruments.ts";
 
@@ -37,7 +38,8 @@ export class AppendDriver {
       return true;
     },
     unreachable: (problem) => {
-      this.outbox.unreachable(problem);
+      if (this.session.connection.isOverdue) this.giveUp(problem);
+      else this.outbox.unreachable(problem);
       this.schedule();
     },
   };
@@ -104,11 +106,16 @@ export class AppendDriver {
         const answer = message.type === "error" ? message.problem : message.verdict;
         positions.saw(this.tenant, answer.position);
         reply(answer);
+        if (connection.isOverdue && "code" in answer && isPassing(answer)) this.giveUp(answer);
         this.schedule();
       },
     });
     if (ticket === undefined) connection.enqueue(this.tenant, this.sender);
     return ticket !== undefined;
+  }
+
+  private giveUp({ code, message }: Problem): void {
+    this.outbox.unreachable({ code, message: `the client was closed, and its retryMs ran out: ${message}` }, true);
   }
 
   private askPlacements(...[books, reply]: Parameters<Ports["askPlacements"]>): void {

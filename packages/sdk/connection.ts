@@ -21,6 +21,8 @@ export interface Sender {
 export class Connection {
   /** The link that has been welcomed and has not ended. */
   link: Link | undefined;
+  /** Closing has taken `retryMs`. Appends that get through are still finished, but none is held or tried again. */
+  isOverdue: boolean = false;
   private readonly dialers: readonly Dialer[];
   private readonly options: LinkOptions;
   /** By tenant, so that one which has used up its share holds up no other. */
@@ -70,6 +72,11 @@ export class Connection {
     if (queue?.delete(sender) && queue.size === 0) this.queues.delete(tenant);
   }
 
+  endPatience(): void {
+    this.isOverdue = true;
+    for (const link of [this.link, ...this.retiring]) link?.endPatience();
+  }
+
   close(): void {
     this.closed.abort();
     for (const link of [this.link, ...this.retiring]) link?.close(CLOSED.message);
@@ -106,6 +113,7 @@ export class Connection {
       const link: Link = new Link(dialer, options, {
         welcomed: () => {
           this.link = link;
+          if (this.isOverdue) link.endPatience();
           resolve(undefined);
         },
         room: () => this.serveQueued(),

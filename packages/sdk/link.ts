@@ -159,6 +159,11 @@ export class Link implements ChannelListener {
     this.end({ code: "unavailable", message: reason });
   }
 
+  /** From now on the gateway refuses the appends that a quota would hold, and those that it holds. */
+  endPatience(): void {
+    this.send({ type: "cancel", id: 0 });
+  }
+
   /** Gives up reads and subscriptions, and closes once the rest is answered: only the answer says what was written. */
   retire(): void {
     this.isRetiring = true;

@@ -4,6 +4,7 @@ import { WeftlogError } from "../wire/errors.ts";
 import type { Page } from "../wire/page.ts";
 import type { ReadRequest } from "../wire/requests.ts";
 import { Appender } from "./appender.ts";
+import { type Effect, effectOf } from "./call-effects.ts";
 import { now } from "./clock.ts";
 import { CLOSED, type Connection } from "./connection.ts";
 import { backoffMs, isPassing } from "./core/retry.ts";
@@ -13,16 +14,8 @@ import type { Consistency } from "./options.ts";
 import { Positions } from "./positions.ts";
 import { linkedAbort, pause } from "../wire/waiting.ts";
 
-/** What a second try does if the first one happened: nothing at all, nothing more, or something else. */
-type Effect = "none" | "idempotent" | "once";
-
-function effectOf(name: CallName, params: object): Effect {
-  if (name.endsWith(".delete") || name === "token.create") return "once";
-  if (name === "shard.add" && (params as Params<"shard.add">).shard === undefined) return "once";
-  return /\.(create|update|trim|add|finalize|drain|reclaim|confirmClock|clearAux|begin|records|floor|end)$/.test(name)
-    ? "idempotent"
-    : "none";
-}
+/** `setTimeout` takes no more. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** What all the handles of one client share. It adds retries and positions to the connection's single tries. */
 export class Session {
@@ -97,11 +90,13 @@ export class Session {
   }
 
   async close(): Promise<void> {
+    const deadline = setTimeout(() => this.connection.endPatience(), Math.min(this.retryMs, MAX_TIMER_MS));
     const handedOver = this.handover.begin(WeftlogError.from(CLOSED));
     if (handedOver !== undefined) await handedOver;
     this.isOpen = false;
     this.closeBegun.abort(WeftlogError.from(CLOSED));
     await this.appender.finish();
+    clearTimeout(deadline);
     this.closeDone.abort();
     this.connection.close();
   }

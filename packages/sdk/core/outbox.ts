@@ -4,6 +4,7 @@ import type { Verdict } from "../../wire/requests.ts";
 import { CallOrder } from "./call-order.ts";
 import { Lane, type Turn } from "./lane.ts";
 import type { Append, Caller, Ports } from "./outgoing.ts";
+import { isPassing } from "./retry.ts";
 import { type PlacementOf, Router } from "./router.ts";
 
 /** Past this many lanes idle ones are dropped. Only names of shards that do not exist can make so many. */
@@ -65,14 +66,14 @@ export class Outbox {
     return wakeAt;
   }
 
-  /** No gateway could be reached, or the one that was refused the token. */
-  unreachable(problem: Problem): void {
+  /** No gateway could be reached, or the one that was refused the token. If it `isFinal`, nothing is tried again. */
+  unreachable(problem: Problem, isFinal: boolean = false): void {
     this.unreachableSince = Math.min(this.unreachableSince, this.ports.now());
     this.untilStill(() => {
       for (const lane of this.lanes.values()) {
         lane.seal();
         lane.handOver();
-        lane.producer.unreachable(problem, this.unreachableSince);
+        lane.producer.unreachable(problem, this.unreachableSince, isFinal || !isPassing(problem));
       }
     });
   }

@@ -79,11 +79,11 @@ export class Producer {
     return Infinity;
   }
 
-  /** No gateway has been within reach since then. A problem that will not pass fails every frame at once. */
-  unreachable(problem: Problem, since: number): void {
+  /** No gateway has been within reach since then. A problem that `isFinal` fails every frame at once. */
+  unreachable(problem: Problem, since: number, isFinal: boolean): void {
     this.failingSince = Math.min(this.failingSince, since);
     this.backOff();
-    this.giveUp(problem, isPassing(problem) ? this.ports.now() - this.options.retryMs : Infinity);
+    this.giveUp(problem, isFinal ? Infinity : this.ports.now() - this.options.retryMs);
     for (const slot of this.slots) if (slot.givenUpFor !== undefined && !slot.trying) this.abandon(slot, problem);
   }
 
