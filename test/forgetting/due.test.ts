@@ -9,6 +9,7 @@ import { FLUSH_LIMITS } from "../../packages/vlog/index/log-index.ts";
 import { usageOf } from "../../packages/vlog/index/usage.ts";
 import { purge } from "../../packages/vlog/janitor/purge.ts";
 import { Retention } from "../../packages/vlog/janitor/retention.ts";
+import { StreamExpiry } from "../../packages/vlog/janitor/stream-expiry.ts";
 import { LmdbIndexStore } from "../../packages/vlog/lmdb-index-store.ts";
 import { range } from "../client/records.ts";
 import { partOf } from "../index/pair.ts";
@@ -25,15 +26,17 @@ const recordsTo = (tenant, book, count = 1) =>
   partOf({ tenant, appends: [{ records: range(count).map(() => ({ book, data: "1" })) }] });
 const tokenOf = (id, expiresAt) => ({ type: "addToken", token: { id, hash: "", scopes: ["read"], expiresAt } });
 
-/** One gateway's retention on a real index, a round at a time. */
+/** One gateway's retention, or its expiry of streams, on a real index, a round at a time. */
 class Gateway {
   isJanitor = true;
   wallOffsetMs = 0;
   rig;
   scene;
   private startRound;
+  private readonly Work;
 
-  constructor(limits = FLUSH_LIMITS) {
+  constructor(limits = FLUSH_LIMITS, Work: typeof Retention | typeof StreamExpiry = Retention) {
+    this.Work = Work;
     this.rig = new Rig(limits);
     this.start();
   }
@@ -83,14 +86,15 @@ class Gateway {
 
   private start() {
     const { rig } = this;
+    const { index, bodies, store } = rig;
     const clocks = { monotonicMs: () => rig.time, wallMs: () => rig.time + this.wallOffsetMs };
     const host = { ...clocks, soon: (task) => task(), later: rig.host.later.bind(rig.host), note: () => {} };
     const tasks = new Tasks(host);
     const petitioner = { ask: (_petition, done) => done() };
     const submit = (frame, answer) => answer(rig.write([frame])[0]);
     tasks.sleep = () => wait((resume) => (this.startRound = resume));
-    this.scene = { host, tasks, timing: timingFor(), index: rig.index, store: rig.store, petitioner, submit };
-    tasks.run(new Retention(this.scene, () => this.isJanitor).run());
+    this.scene = { host, tasks, timing: timingFor(), index, head: index.state, bodies, store, petitioner, submit };
+    tasks.run(new this.Work(this.scene, () => this.isJanitor).run());
   }
 }
 
@@ -281,4 +285,48 @@ test("after each round of the janitor, books hold what a sweep of them all would
   });
   await fc.assert(property, { seed: 20_200_225, numRuns: 12 });
   expect(trimmed).toBeGreaterThan(100);
+});
+
+test("a janitor looks at a stream once, and again when it may have expired, through a restart", async () => {
+  const gateway = new Gateway(FLUSH_LIMITS, StreamExpiry);
+  const { rig } = gateway;
+  const marks = (tenant, ...each) => {
+    const records = each.map(([tags, value]) => {
+      return { book: "s/$stream", tags, data: JSON.stringify({ format: 1, count: 1, atMs: rig.time, value }) };
+    });
+    return partOf({ tenant, appends: [{ records }] });
+  };
+  const ttlOf = (tenant) => (tenant <= 3 ? 3600 : tenant % 2 === 0 ? 86_400 : undefined);
+  const partsOf = (tenant, ttlSeconds = ttlOf(tenant)) => [
+    commandPart(tenant, { type: "openTenant", name: `${tenant}`, settings: {} }),
+    ...["s", "s/$stream"].map((book) => commandPart(tenant, { type: "createBook", book, settings: {} })),
+    marks(tenant, [["stream", ...(ttlSeconds ? ["stream:expires"] : [])], { contentType: "a/b", ttlSeconds }]),
+  ];
+  const left = () => range(1000).filter((n) => rig.index.catalog.book(n + 1, "s")).length;
+  const rows = () =>
+    ["streamChecks", "streamChecksByTime"].map((table) => [...rig.index.catalog[table].slices(Infinity)].flat().length);
+  rig.write(range(1000).flatMap((n) => partsOf(n + 1)));
+  await gateway.round();
+  await gateway.round();
+  expect(rows()).toEqual([502, 502]);
+  await gateway.restart();
+
+  const loads = vi.spyOn(rig.bodies, "load").mock.calls;
+  await gateway.round(HOUR_MS / 2);
+  rig.write([marks(2, [["used"], {}])]);
+  await gateway.round();
+  expect(loads).toHaveLength(0);
+  await gateway.round(0.6 * HOUR_MS);
+  expect([loads.length, left(), rig.index.catalog.book(2, "s")?.name]).toEqual([3, 998, "s"]);
+  gateway.isJanitor = false;
+  await gateway.round(HOUR_MS);
+  expect(left()).toBe(998);
+  gateway.isJanitor = true;
+  await gateway.round();
+  expect([loads.length, left()]).toEqual([4, 997]);
+
+  gateway.command(4, { type: "deleteBook", book: "s" });
+  gateway.command(6, { type: "closeTenant" });
+  await gateway.purge();
+  expect(rows()).toEqual([497, 497]);
 });

@@ -4,6 +4,7 @@ import { beforeAll, describe, expect, test } from "vitest";
 import { collect, dataOf, range } from "../client/records.ts";
 import { clientOf } from "../forgetting/disk.ts";
 import { startServer } from "../support/server.ts";
+import { until } from "../support/until.ts";
 import * as programs from "./programs.ts";
 import { expectedIn, FORMATS, unpackSample } from "./sample.ts";
 
@@ -143,5 +144,12 @@ describe.each(FORMATS)("the libraries' work in format %i", (format) => {
     expect(await status("POST", "closed", {}, "more")).toBe(409);
     expect(await (await send("GET", "lasting?offset=-1")).json()).toEqual(["kept"]);
     expect([await status("HEAD", "unused"), await status("HEAD", "dated")]).toEqual([404, 404]);
+
+    // The years since the sample was made count as a leap of the clock, which holds deletions back until now.
+    const client = await clientOf(server);
+    await client.confirmClock();
+    const names = async () => (await collect(client.tenant("streams").books())).map(({ name }) => name);
+    await until("the expired streams to be deleted", async () => (await names()).length === 3);
+    expect(await names()).toEqual(["closed", "lasting", "produced"]);
   });
 });

@@ -184,6 +184,8 @@ export class Catalog {
   readonly reviews: Table<ReviewRow>;
   readonly deadlines: Table<{ at: number }>;
   readonly deadlinesByTime: Table<Mark>;
+  readonly streamChecks: Table<{ at: number }>;
+  readonly streamChecksByTime: Table<Mark>;
   readonly tokensByExpiry: Table<Mark>;
   /** The seq of each tenant's last trim or deletion, until a purge has passed it. */
   readonly deaths: Table<{ seq: number }>;
@@ -211,6 +213,8 @@ export class Catalog {
       (this.reviews = new Table(store, "c", MIB)),
       (this.deadlines = new Table(store, "a", 4 * MIB)),
       (this.deadlinesByTime = new Table(store, "e", MIB)),
+      (this.streamChecks = new Table(store, "h", MIB)),
+      (this.streamChecksByTime = new Table(store, "j", MIB)),
       (this.tokensByExpiry = new Table(store, "y", MIB)),
       (this.deaths = new Table(store, "g", MIB)),
     ];

@@ -12,7 +12,7 @@ import {
   type TenantRow,
   type TokenRow,
 } from "./catalog.ts";
-import { expiryKey, hasDeadline, reviewBook, reviewTenant } from "./deadlines.ts";
+import { expiryKey, hasDeadline, reviewBook, reviewTenant, setStreamCheck } from "./deadlines.ts";
 import { keyOfId, keyOfName, streamKey } from "./keys.ts";
 import type { Postings } from "./postings.ts";
 import type { Refunds } from "./refunds.ts";
@@ -281,6 +281,7 @@ function putBook(scene: CommandScene, book: BookRow, old: BookRow | undefined): 
     addUsage(scene.catalog, scene.tenant, { metadataBytes });
   }
   if (book.deleted) scene.catalog.bookIds.forget(scene.tenant, book.name);
+  if (book.deleted) setStreamCheck(scene.catalog, scene.tenant, book.id, undefined);
   if (book.settings.placement !== old?.settings.placement) {
     const tenant = scene.catalog.tenant(scene.tenant)!;
     putTenant(scene, { ...tenant, placementVersion: tenant.placementVersion + 1 });

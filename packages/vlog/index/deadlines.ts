@@ -6,14 +6,16 @@
  * (`janitor/retention.ts`). So any gateway can become the janitor, and no verdict depends on these rows.
  */
 import type { Retention } from "../../wire/calls.ts";
-import { HIDDEN_MARK } from "../../wire/names.ts";
+import { HIDDEN_MARK, STREAM_STATE_SUFFIX } from "../../wire/names.ts";
 import type { BookRow, Catalog, Leap, TokenRow } from "./catalog.ts";
 import { keyOfId, keyOfName, keyOfSeq, WHOLE_TENANT } from "./keys.ts";
+import type { Table } from "./table.ts";
 
 /** The deadline of a book that is over its limit of bytes. */
 export const AT_ONCE: number = 0;
 /** The length of the time that starts a key. */
 export const TIME_BYTES: number = 7;
+const SLICE_KEYS = 64;
 
 /** The retention in force, if it limits anything. A library needs all its bookkeeping, so its books never inherit. */
 export function retentionOf(catalog: Catalog, id: number, book: BookRow): Retention | undefined {
@@ -37,11 +39,18 @@ export function reviewTenant(catalog: Catalog, tenant: number, seq: number): voi
  * book out of that cache if the next append can move the deadline.
  */
 export function noteAppend(catalog: Catalog, tenant: number, book: BookRow, seq: number): void {
+  noteStream(catalog, tenant, book);
   const retention = retentionOf(catalog, tenant, book);
   if (retention === undefined) return;
   // By age, only the oldest record counts.
   if (retention.bytes === undefined && hasDeadline(catalog, tenant, book.id)) return;
   reviewBook(catalog, tenant, book.id, seq);
+}
+
+/** Has the janitor look at a Durable Stream's state, unless it means to anyway: see `janitor/stream-expiry.ts`. */
+export function noteStream(catalog: Catalog, tenant: number, { id, name }: BookRow): void {
+  if (!name.endsWith(STREAM_STATE_SUFFIX) || catalog.streamChecks.get(keyOfId(tenant) + keyOfId(id))) return;
+  setStreamCheck(catalog, tenant, id, AT_ONCE);
 }
 
 export function hasDeadline(catalog: Catalog, tenant: number, book: number): boolean {
@@ -50,12 +59,25 @@ export function hasDeadline(catalog: Catalog, tenant: number, book: number): boo
 
 /** `at` is a time without leaps. It may be too early, which costs a review. */
 export function setDeadline(catalog: Catalog, tenant: number, book: number, at: number | undefined): void {
-  const key = keyOfId(tenant) + keyOfId(book);
-  const old = catalog.deadlines.get(key)?.at;
+  setTime(catalog.deadlines, catalog.deadlinesByTime, keyOfId(tenant) + keyOfId(book), at);
+}
+
+/** `at` is by the wall clock, as a stream's expiry is. */
+export function setStreamCheck(catalog: Catalog, tenant: number, book: number, at: number | undefined): void {
+  setTime(catalog.streamChecks, catalog.streamChecksByTime, keyOfId(tenant) + keyOfId(book), at);
+}
+
+function setTime(
+  times: Catalog["deadlines"],
+  byTime: Catalog["deadlinesByTime"],
+  key: string,
+  at: number | undefined,
+): void {
+  const old = times.get(key)?.at;
   if (old === at) return;
-  catalog.deadlines.set(key, at === undefined ? undefined : { at });
-  if (old !== undefined) catalog.deadlinesByTime.set(keyOfTime(old) + key, undefined);
-  if (at !== undefined) catalog.deadlinesByTime.set(keyOfTime(at) + key, {});
+  times.set(key, at === undefined ? undefined : { at });
+  if (old !== undefined) byTime.set(keyOfTime(old) + key, undefined);
+  if (at !== undefined) byTime.set(keyOfTime(at) + key, {});
 }
 
 export function expiryKey(tenant: number, { id, expiresAt }: TokenRow): string {
@@ -69,4 +91,16 @@ export function keyOfTime(time: number): string {
 /** Confirming a leap takes it off the list, which only makes the deadlines that were set meanwhile too early. */
 export function withoutLeaps(time: number, leaps: Leap[]): number {
   return leaps.reduce((rest, { from, to }) => rest - Math.max(Math.min(time, to) - from, 0), time);
+}
+
+/** The keys of a table by time, up to and with `now`. The table may change between two slices. */
+export function* dueSlices<Row extends object>(table: Table<Row>, now: number): Generator<string[]> {
+  const end = keyOfTime(now + 1);
+  for (let from = ""; ;) {
+    const keys: string[] = [];
+    table.scan("", from, (key) => key < end && keys.push(key) < SLICE_KEYS);
+    if (keys.length === 0) return;
+    yield keys;
+    from = `${keys.at(-1)!}\0`;
+  }
 }

@@ -18,6 +18,8 @@
  *   c tenant:4 book:4             a book whose deadline may be out of date; for book 0, all the tenant's books
  *   a tenant:4 book:4             a book's deadline: when retention next has something to trim
  *   e time:7 tenant:4 book:4      the same, by time
+ *   h tenant:4 book:4             when the janitor next checks whether a Durable Stream has expired
+ *   j time:7 tenant:4 book:4      the same, by time
  *   y time:7 tenant:4 id          a token, by its expiry
  *   g tenant:4                    a tenant that may have dead rows, for the next purge
  *   q segment:7 number:7          a block of batches, by its last one

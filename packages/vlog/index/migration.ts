@@ -4,7 +4,7 @@
  */
 import type { Task } from "../../log/task.ts";
 import { type Catalog, INDEX_VERSION, type TenantRow } from "./catalog.ts";
-import { expiryKey, retentionOf, reviewBook } from "./deadlines.ts";
+import { expiryKey, noteStream, retentionOf, reviewBook } from "./deadlines.ts";
 import { keyOfId } from "./keys.ts";
 import { metadataBytesOf, usageOf } from "./usage.ts";
 
@@ -37,6 +37,7 @@ function* migrateTenant(catalog: Catalog, { id }: TenantRow, pause: () => Task):
     for (const [key, book] of rows) {
       metadataBytes += metadataBytesOf(book.settings);
       if (!book.deleted && retentionOf(catalog, id, book) !== undefined) reviewBook(catalog, id, book.id, 0);
+      if (!book.deleted) noteStream(catalog, id, book);
       // The fold keeps no such row now, and how many a deletion passes over is part of its verdict.
       if (book.deleted && book.floor === 0) catalog.books.set(key, undefined);
     }

@@ -5,6 +5,7 @@ import { takeCheckpoint } from "./checkpoint.ts";
 import { flushed, purge } from "./purge.ts";
 import { Retention } from "./retention.ts";
 import type { JanitorScene } from "./scene.ts";
+import { StreamExpiry } from "./stream-expiry.ts";
 import { survey } from "./survey.ts";
 
 /** About what a checkpoint frees for each record and each entry: a share of a header, and the entry itself. */
@@ -39,6 +40,7 @@ export class Janitor {
   start(): void {
     const { tasks } = this.scene;
     tasks.run(new Retention(this.scene, () => this.isChosen).run());
+    tasks.run(new StreamExpiry(this.scene, () => this.isChosen).run());
     tasks.run(this.keepIndex());
     tasks.run(this.dropSegments());
   }

@@ -2,7 +2,7 @@ import { type Task, wait } from "../../log/task.ts";
 import { ByteWriter } from "../../wire/bytes.ts";
 import { type Chunk, decodePostings, writePosting } from "../index/block.ts";
 import { type BookRow, Catalog, SYSTEM_TENANT, trimSeqOf } from "../index/catalog.ts";
-import { expiryKey, setDeadline } from "../index/deadlines.ts";
+import { expiryKey, setDeadline, setStreamCheck } from "../index/deadlines.ts";
 import { idOfKey, isTenantStream, keyOfId, keyOfSeq } from "../index/keys.ts";
 import type { Posting } from "../index/posting.ts";
 import type { Table } from "../index/table.ts";
@@ -131,6 +131,9 @@ function* purgeDeleted(scene: JanitorScene, tenant: number): Task {
   });
   yield* forEachRow(scene, catalog.deadlines, tenant, (key) =>
     setDeadline(catalog, tenant, idOfKey(key, 4), undefined),
+  );
+  yield* forEachRow(scene, catalog.streamChecks, tenant, (key) =>
+    setStreamCheck(catalog, tenant, idOfKey(key, 4), undefined),
   );
   const { books, bookNames, producers, origins, imports, losses, tagFloors } = catalog;
   const tables: Rows<object>[] = [books, bookNames, producers, origins, imports, losses, tagFloors];

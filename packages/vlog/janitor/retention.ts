@@ -4,11 +4,18 @@ import { type Task, wait } from "../../log/task.ts";
 import { commandPart } from "../frame-header.ts";
 import type { BookRow, Leap, ReviewRow } from "../index/catalog.ts";
 import type { Command } from "../index/commands.ts";
-import { AT_ONCE, keyOfTime, retentionOf, setDeadline, TIME_BYTES, withoutLeaps } from "../index/deadlines.ts";
+import {
+  AT_ONCE,
+  dueSlices,
+  keyOfTime,
+  retentionOf,
+  setDeadline,
+  TIME_BYTES,
+  withoutLeaps,
+} from "../index/deadlines.ts";
 import { idOfKey, keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "../index/keys.ts";
 import { Timeline } from "../index/origins.ts";
 import type { Posting } from "../index/posting.ts";
-import type { Table } from "../index/table.ts";
 import { pause } from "./purge.ts";
 import type { JanitorScene } from "./scene.ts";
 
@@ -241,17 +248,5 @@ export class Retention {
 
   private page(stream: string, after: number, before: number, limit: number = SLICE_POSTINGS): Posting[] {
     return this.scene.index.postings.search({ stream, after, before, backward: false, limit });
-  }
-}
-
-/** The keys of a table by time, up to and with `now`. The table may change between two slices. */
-function* dueSlices<Row extends object>(table: Table<Row>, now: number): Generator<string[]> {
-  const end = keyOfTime(now + 1);
-  for (let from = ""; ;) {
-    const keys: string[] = [];
-    table.scan("", from, (key) => key < end && keys.push(key) < SLICE_ROWS);
-    if (keys.length === 0) return;
-    yield keys;
-    from = `${keys.at(-1)!}\0`;
   }
 }

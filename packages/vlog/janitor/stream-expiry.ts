@@ -1,0 +1,116 @@
+import { type Task, wait } from "../../log/task.ts";
+import { WeftlogError } from "../../wire/errors.ts";
+import { EXPIRING_TAG, STREAM_STATE_SUFFIX } from "../../wire/names.ts";
+import type { Page } from "../../wire/page.ts";
+import { expiryOf, marksIn, type Settings } from "../../wire/stream-marks.ts";
+import { commandPart } from "../frame-header.ts";
+import type { BookRow } from "../index/catalog.ts";
+import { dueSlices, setStreamCheck, TIME_BYTES } from "../index/deadlines.ts";
+import { idOfKey, keyOfName, streamKey } from "../index/keys.ts";
+import { LEAP_MS } from "../index/log-index.ts";
+import { readLatest } from "../latest.ts";
+import type { PageOutcome } from "../page-read.ts";
+import { pause } from "./purge.ts";
+import type { JanitorScene } from "./scene.ts";
+
+/** For a renewal that is on its way, and for gateways' clocks that differ a little. */
+const GRACE_MS = 10_000;
+const RETRY_MS = 60_000;
+
+interface Expired {
+  tenant: number;
+  path: string;
+  dueMs: number;
+  /** Of the look that found it expired. */
+  position: number;
+}
+
+/**
+ * Deletes the Durable Streams that have expired. The fold lists each new stream, and the janitor reads its state and
+ * lists it again for when it would expire. A renewal changes no list, and is found then.
+ */
+export class StreamExpiry {
+  private readonly scene: JanitorScene;
+  private readonly isJanitor: () => boolean;
+  private readonly clockOriginMs: number;
+
+  constructor(scene: JanitorScene, isJanitor: () => boolean) {
+    this.scene = scene;
+    this.isJanitor = isJanitor;
+    this.clockOriginMs = scene.host.wallMs() - scene.host.monotonicMs();
+  }
+
+  *run(): Task {
+    const { host, index, tasks, timing } = this.scene;
+    for (;;) {
+      yield* tasks.sleep(5 * timing.heartbeatMs);
+      if (!this.mayDelete) continue;
+      for (const keys of dueSlices(index.catalog.streamChecksByTime, host.wallMs())) {
+        const expired: Expired[] = [];
+        for (const key of keys) {
+          const found = yield* this.check(idOfKey(key, TIME_BYTES), idOfKey(key, TIME_BYTES + 4));
+          if (found !== undefined) expired.push(found);
+          yield* pause(this.scene);
+        }
+        if (expired.length > 0) yield* this.delete(expired);
+      }
+    }
+  }
+
+  /** As with retention, a leap of the clock deletes nothing. */
+  private get mayDelete(): boolean {
+    const { host, index } = this.scene;
+    const hasLeapt = host.wallMs() - host.monotonicMs() - this.clockOriginMs > LEAP_MS;
+    return this.isJanitor() && !hasLeapt && index.catalog.facts.leaps.every(({ isIgnored }) => isIgnored);
+  }
+
+  /** Sets the time of the stream's next check, which for an expired one is in case its deletion fails. */
+  private *check(tenant: number, id: number): Task<Expired | undefined> {
+    const { host, index } = this.scene;
+    const { catalog, postings } = index;
+    const bookNow = (): BookRow | undefined => catalog.tenant(tenant) && catalog.bookById(tenant, id);
+    const checkAt = (at: number | undefined): undefined => {
+      setStreamCheck(catalog, tenant, id, bookNow() === undefined ? undefined : at);
+    };
+    const book = bookNow();
+    const expiring = streamKey(tenant, id, keyOfName(EXPIRING_TAG));
+    if (book === undefined || postings.last(expiring, book.floor) === 0) return checkAt(undefined);
+    const query = { tenant, book: book.name, tags: ["stream", "used"], latest: true };
+    const page = yield* wait<PageOutcome>((done) => readLatest(this.scene, query, done));
+    const nowMs = host.wallMs();
+    if (!("records" in page) || catalog.tenant(tenant)?.importingAt !== undefined) return checkAt(nowMs + RETRY_MS);
+    const dueMs = expiryIn(page) + GRACE_MS;
+    const path = book.name.slice(0, -STREAM_STATE_SUFFIX.length);
+    if (dueMs > nowMs) return checkAt(dueMs);
+    if (catalog.book(tenant, path) === undefined) return checkAt(Infinity);
+    checkAt(nowMs + RETRY_MS);
+    return { tenant, path, dueMs, position: page.position };
+  }
+
+  /** The log's time must agree, and a new entry shows a leap that came before this process started. */
+  private *delete(expired: Expired[]): Task {
+    const { index, petitioner, submit, tasks } = this.scene;
+    yield* wait((done) => petitioner.ask({ type: "barrier" }, () => done()));
+    let unanswered = 0;
+    for (const { tenant, path, dueMs, position } of expired) {
+      if (!this.mayDelete || dueMs - GRACE_MS > index.state.time) continue;
+      const command = commandPart(tenant, { type: "deleteBook", book: path, unlessAfter: position });
+      unanswered++;
+      submit({ tenant, ...command }, () => unanswered--);
+    }
+    yield* tasks.until(() => unanswered === 0);
+  }
+}
+
+/** A stream whose state cannot be read never expires. */
+function expiryIn(page: Page): number {
+  try {
+    const marks = new Map(marksIn(page));
+    const [first, used] = page.latest!.seqs.map((seq) => marks.get(seq));
+    if (first === undefined) return Infinity;
+    return expiryOf({ settings: first.value as Settings, usedAtMs: (used ?? first).atMs });
+  } catch (error) {
+    if (error instanceof WeftlogError) return Infinity;
+    throw error;
+  }
+}

@@ -1,0 +1,73 @@
+/** The records that hold a Durable Stream's state, and the expiry that follows from them. */
+import { textOf } from "./bytes.ts";
+import { WeftlogError } from "./errors.ts";
+import { type Page, PageReader } from "./page.ts";
+
+export const MARK_FORMAT: number = 1;
+/** Far more than the gateway writes. A larger record is refused without being parsed. */
+export const MAX_MARK_BYTES: number = 16 * 1024;
+/** A use is written down only this often, so a stream may outlive its time to live by as much. */
+const SLACK_SHARE = 0.1;
+const MOST_SLACK_MS = 60_000;
+
+export interface Mark {
+  /** How many its tag has had. */
+  count: number;
+  format: number;
+  /** By the gateway's clock, which also judges expiry. The log's own time stays ahead for good after a wrong leap. */
+  atMs: number;
+  value: object;
+}
+
+/** The value of the mark that is tagged `stream`. */
+export interface Settings {
+  contentType: string;
+  ttlSeconds?: number | undefined;
+  /** Milliseconds since 1970. */
+  expiresAt?: number | undefined;
+}
+
+interface Use {
+  settings: Settings;
+  usedAtMs: number;
+}
+
+/** The time by which it has expired, unless it is used before. */
+export function expiryOf({ settings, usedAtMs }: Use): number {
+  const { ttlSeconds, expiresAt = Infinity } = settings;
+  return ttlSeconds === undefined ? expiresAt : usedAtMs + 1000 * ttlSeconds + slackMsOf(ttlSeconds);
+}
+
+export function isRenewalDue({ settings: { ttlSeconds }, usedAtMs }: Use): boolean {
+  return ttlSeconds !== undefined && Date.now() - usedAtMs >= slackMsOf(ttlSeconds);
+}
+
+function slackMsOf(ttlSeconds: number): number {
+  return Math.min(1000 * ttlSeconds * SLACK_SHARE, MOST_SLACK_MS);
+}
+
+/** Each is checked, since a token that may manage a stream can also write to its state by the other routes. */
+export function marksIn(page: Page): [seq: number, mark: Mark][] {
+  const marks: [number, Mark][] = [];
+  for (const reader = new PageReader(page); reader.next();) {
+    const { seq, book, record } = reader;
+    const data = record.data();
+    const mark: unknown = record.binary || data.length > MAX_MARK_BYTES ? null : JSON.parse(textOf(data));
+    if (!isMark(mark, record.tags().includes("stream"))) {
+      const message = `record ${seq} of ${JSON.stringify(book)} is not a stream's state in format ${MARK_FORMAT}`;
+      throw new WeftlogError("invalid", `${message}; delete the book, or upgrade if a later release wrote it`, {
+        book,
+      });
+    }
+    marks.push([seq, mark]);
+  }
+  return marks;
+}
+
+function isMark(data: unknown, hasSettings: boolean): data is Mark {
+  const { format, atMs, value } = (data ?? {}) as Partial<Mark>;
+  if (format !== MARK_FORMAT || typeof atMs !== "number" || typeof value !== "object" || value === null) return false;
+  if (!hasSettings) return true;
+  const { contentType, ttlSeconds = 0, expiresAt = 0 } = value as Settings;
+  return typeof contentType === "string" && Number.isFinite(ttlSeconds) && Number.isFinite(expiresAt);
+}
