@@ -276,6 +276,8 @@ export class VirtualLogs implements Role {
     this.catchUps.check();
     if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
     if (!this.hasCaughtUp) this.checkStart();
+    // Waiting readers would hear of nothing. They are refused when they look, and can go to another gateway.
+    if (this.contact.isLost) this.watchers.wakeAll();
   }
 
   private get isMigrated(): boolean {
