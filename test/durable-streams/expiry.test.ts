@@ -11,7 +11,7 @@ const setClock = (hours) => vi.spyOn(Date, "now").mockImplementation(() => realN
 let gateway;
 let streams;
 beforeEach(async () => {
-  gateway = await startGateway({ timeouts: { sweepMs: 20 } });
+  gateway = await startGateway();
   streams = await streamsOf(gateway);
 });
 afterEach(() => vi.restoreAllMocks());
@@ -67,7 +67,7 @@ test("expired streams are deleted with no request for them, and no other book is
   setClock(4);
   for (const path of ["dated", "used"]) await streams.must("GET", path);
   setClock(11);
-  await until("the sweep", async () => (await streams.books()).length <= 7);
+  await until("the deletions", async () => (await streams.books()).length <= 7);
   const kept = ["lasting", "unreadable", "used"].flatMap((path) => [path, `${path}/$stream`]);
   expect(await streams.books()).toEqual([...kept, "orders"].toSorted());
 });
@@ -80,11 +80,15 @@ test("a clock that leaps years ahead deletes no stream, and once it is set right
     text: expect.stringContaining("clock"),
   });
   await streams.tenant.append({ data: "takes the log's time along" });
-  const { reads } = gateway.tap;
-  await until("several sweeps", () => gateway.tap.reads > reads + 10);
+  // Retention by bytes goes on after a leap, and its rounds are as long as those of expiry.
+  await gateway.must("PATCH", streams.tenant.book, { retention: { bytes: 0 } });
+  for (let rounds = 0; rounds < 2; rounds++) {
+    await streams.tenant.append({ data: 1 });
+    await until("a round", async () => (await streams.tenant.data()).length === 0);
+  }
   setClock(5);
   await gateway.must("POST", "/v1/clock", { ignore: true });
   expect((await streams.must("GET", "s")).text).toBe("[1]");
   setClock(16);
-  await until("the sweep", async () => (await streams.books()).length === 1);
+  await until("the deletion", async () => (await streams.books()).length === 1);
 });

@@ -1,8 +1,10 @@
 /** What the protocol leaves to the server: tokens, quotas, and streams as books. */
-import { beforeAll, expect, test } from "vitest";
+import { gzipSync } from "node:zlib";
+import { beforeAll, expect, test, vi } from "vitest";
 import { localClient } from "../../apps/gateway/local-client.ts";
 import { Stream } from "../../apps/gateway/durable-streams/stream.ts";
 import { eventsOf, type Gateway, MIB, startGateway } from "../http/gateway.ts";
+import { until } from "../support/until.ts";
 import { producer, streamsOf, TEXT } from "./streams.ts";
 
 let gateway: Gateway;
@@ -93,9 +95,10 @@ test.each([
   const body = method === "GET" ? undefined : "2";
   const refused = await call(method, path, { body });
   expect([refused.status, JSON.parse(refused.text).field]).toEqual([
-    429,
+    402,
     expect.stringContaining(Object.keys(quota)[0]),
   ]);
+  expect(refused.headers.has("retry-after")).toBe(false);
   expect((await must("GET", "s")).text).toBe("[1]");
   await gateway.must("PATCH", tenant.path, { quota: null });
   const response = await send(method, path, { body });
@@ -103,16 +106,17 @@ test.each([
   expect(response.ok).toBe(true);
 });
 
-test("an append past the rate gets Retry-After, and its producer's number is still free", async () => {
+test("an append with no producer that is past the rate gets Retry-After, and its Stream-Seq is still free", async () => {
   const { tenant, call, must } = await streamsOf(gateway);
   await must("PUT", "s", { headers: TEXT });
   await gateway.must("PATCH", tenant.path, { quota: { appendBytesPerSecond: 1000 } });
-  const append = (seq) => call("POST", "s", { headers: { ...TEXT, ...producer("p", seq) }, body: "x".repeat(100_000) });
-  expect((await append(0)).status).toBe(200);
+  const append = (seq) =>
+    call("POST", "s", { headers: { ...TEXT, "stream-seq": `${seq}` }, body: "x".repeat(100_000) });
+  expect((await append(0)).status).toBe(204);
   const refused = await append(1);
   expect([refused.status, Number(refused.headers.get("retry-after")) > 0]).toEqual([429, true]);
   await gateway.must("PATCH", tenant.path, { quota: null });
-  expect((await append(1)).status).toBe(200);
+  expect((await append(1)).status).toBe(204);
 });
 
 test("a debt of reading holds up no append, and no long poll past its time", async () => {
@@ -168,11 +172,11 @@ test("a body that was on its way does not reach a later tenant of the same name"
 test("a change to a stream that was deleted fails, even while the next of its name has only its books", async () => {
   const { tenant, must } = await streamsOf(gateway);
   await must("PUT", "s");
-  await using client = await localClient(gateway.service, gateway.admin);
-  const stream = new Stream(client.tenant(tenant.name), "s");
+  const { service, admin: token } = gateway;
+  const stream = new Stream({ service, token, tenant: tenant.name, path: "s", signal: new AbortController().signal });
   const state = await stream.get();
   await must("DELETE", "s");
-  for (const book of [stream.data, stream.marks]) await book.create();
+  for (const book of [stream.path, stream.marksBook]) await stream.call("book.create", { book });
   await expect(stream.change(state, { marks: { closed: {} } })).rejects.toMatchObject({ code: "trimmed" });
 });
 
@@ -229,9 +233,43 @@ test("any origin gets a preflight without a token, and can read a refusal", asyn
     preflight,
     await call("GET", "s", { token: null, headers: origin }),
     await call("POST", "s", { body: "x", headers: { ...origin, "content-type": "bad" } }),
+    await call("GET", "%E0%A4", { headers: origin }),
+    await call("PATCH", "s", { headers: origin }),
+    await call("GET", "s", { headers: { ...origin, padding: "x".repeat(70_000) } }),
   ]) {
     expect(headers.get("access-control-allow-origin")).toBe("*");
   }
+  expect((await call("OPTIONS", "%E0%A4", { token: null, headers: origin })).status).toBe(204);
+});
+
+test.each(["text/html", "bad", "", "a/b;\u00e9", `a/${"b".repeat(2000)}`])(
+  "a POST that only closes may have any content type (%#), and one with a body may not",
+  async (type) => {
+    const { call, must } = await streamsOf(gateway);
+    await must("PUT", "s", { body: "1" });
+    const headers = { "content-type": type, "stream-closed": "true" };
+    expect((await call("POST", "s", { headers, body: "2" })).status).toBe(type === "text/html" ? 409 : 400);
+    expect((await call("POST", "s", { headers })).status).toBe(204);
+    const read = await must("GET", "s");
+    expect([read.text, read.headers.get("stream-closed")]).toEqual(["[1]", "true"]);
+  },
+);
+
+test("a record that only claims to be a pack of messages leaves the stream valid JSON", async () => {
+  const { tenant, must } = await streamsOf(gateway);
+  await must("PUT", "s", { body: "1" });
+  const records = [[], "]", [[2], 3], { a: [4] }].map((data) => ({ data, headers: { "stream-pack": "1" } }));
+  await gateway.must("POST", `${tenant.path}/books/s/records`, { records });
+  expect((await must("GET", "s")).text).toBe('[1,[],"]",[2],3,{"a":[4]}]');
+});
+
+test("a reader whose rate keeps pages smaller than a stream's state still gets all of it", async () => {
+  const { tenant, must } = await streamsOf(gateway);
+  const headers = { "content-type": `text/plain; pad=${"x".repeat(1000)}`, "stream-closed": "true" };
+  await must("PUT", "s", { headers, body: "text" });
+  await gateway.must("PATCH", tenant.path, { quota: { readBytesPerSecond: 1000 } });
+  const read = await must("GET", "s", await tenant.token());
+  expect([read.text, read.headers.get("stream-closed")]).toEqual(["text", "true"]);
 });
 
 test("no reply is for a shared cache, and a page that was written runs no script", async () => {
@@ -255,7 +293,7 @@ test("a body of several records' size comes back whole, and one past the limit i
   expect((await call("POST", "s", { headers: TEXT, body: "x".repeat(8 * MIB) })).status).toBe(413);
   let [text, reply] = ["", undefined];
   while (!reply?.headers.has("stream-up-to-date")) {
-    reply = await must("GET", `s?offset=${reply?.offset ?? -1}`);
+    reply = await must("GET", `s?offset=${reply?.offset ?? -1}&live=long-poll`);
     text += reply.text;
   }
   expect(text === body).toBe(true);
@@ -327,4 +365,26 @@ test("a deletion with unlessAfter spares a book that has had a record since, in 
   }
   await orders.delete({ unlessAfter: last });
   await expect(hidden.get()).rejects.toMatchObject({ code: "not_found" });
+});
+
+test("a gzipped body is stored as what it unpacks to", async () => {
+  const { must } = await streamsOf(gateway);
+  await must("PUT", "s", { headers: { "content-encoding": "gzip" }, body: gzipSync("[1,2]") });
+  expect((await must("GET", "s")).text).toBe("[1,2]");
+});
+
+test("an idle live reader has no wait that ends by itself, and an idle poll asks for no read barrier", async () => {
+  const { send, must } = await streamsOf(gateway);
+  const { offset } = await must("PUT", "s", { body: "1" });
+  using read = vi.spyOn(gateway.service, "read");
+  const requests = () => read.mock.calls.map(([, request]) => request);
+  expect((await must("GET", `s?offset=${offset}&live=long-poll`)).status).toBe(204);
+  expect(requests().map(({ position }) => typeof position)).toEqual(["number", "number", "number"]);
+
+  read.mockClear();
+  const events = eventsOf(await send("GET", `s?offset=${offset}&live=sse`));
+  await until("its waits", () => requests().filter(({ waitMs }) => waitMs).length === 2);
+  expect(Math.min(...requests().flatMap(({ waitMs }) => waitMs ?? []))).toBeGreaterThan(3_600_000);
+  await events.leave();
+  await until("its waits to end", () => gateway.tap.waiting === 0);
 });

@@ -227,7 +227,7 @@ test("each code that the service raises has its status, and a bug's text stays i
   for (const code of Object.keys(ERROR_STATUS) as ErrorCode[]) {
     const reply = await failWith(new WeftlogError(code, "why"));
     expectProblem(reply, code, { detail: "why" });
-    expect(reply.headers.has("retry-after")).toBe(code === "quota_exceeded" || code === "unavailable");
+    expect(reply.headers.has("retry-after")).toBe(code === "unavailable");
   }
   const bug = await failWith(new TypeError("an inner detail"));
   expectProblem(bug, "internal");

@@ -1,56 +1,91 @@
-/** Turns bodies into records and back. A JSON stream has a record for each message, and any other has its bytes. */
-import { JsonText, type LogRecord, type NewRecord } from "../../../packages/sdk/index.ts";
-import { textOf } from "../../../packages/wire/bytes.ts";
+/**
+ * Turns bodies into records and back. A JSON stream has a record for each message, and any other has its bytes. Where
+ * that many records would not fit in one append, neighbours share a record: a pack, whose data is the array of them.
+ */
+import { utf8 } from "../../../packages/wire/bytes.ts";
 import { tooLarge } from "../../../packages/wire/errors.ts";
-import { checkJson } from "../../../packages/wire/json.ts";
-import { MAX_APPEND_RECORDS, MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
-import { JsonBody, startOfText } from "../http/json-body.ts";
+import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS, MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
+import { type Page, PageReader } from "../../../packages/wire/page.ts";
+import type { RecordLabels, RecordView } from "../../../packages/wire/record.ts";
+import { JsonBody } from "../http/json-body.ts";
 import { essenceOf } from "./requests.ts";
 
 /** An append also has a few records of the stream's state. */
 const MAX_MESSAGES = MAX_APPEND_RECORDS - 10;
-const OPEN_ARRAY = 0x5b;
-const [OPEN, COMMA, CLOSE] = [Buffer.from("["), Buffer.from(","), Buffer.from("]")];
+const MAX_MESSAGE_BYTES = MAX_APPEND_BYTES - 8 * 1024;
+/** The most that a frame adds to a record with no labels. */
+const RECORD_BYTES = 5;
+/** Also how much of a body is scanned in one turn. */
+const PACK_BYTES = 64 * 1024;
+const PACK_HEADER = "stream-pack";
+const PACK: RecordLabels = { headers: Object.freeze({ [PACK_HEADER]: "1" }) };
+const [OPEN, COMMA, CLOSE] = [utf8("["), utf8(","), utf8("]")];
 
-export function kindOf(contentType: string): "json" | "text" | "bytes" {
+export type Kind = "json" | "text" | "bytes";
+
+/** A stretch of a request's body that becomes one record. A pack's lacks its brackets. */
+export interface Part {
+  bytes: Uint8Array;
+  as: "message" | "pack" | "bytes";
+}
+
+/** What one record adds to a reply's body. */
+export interface Piece {
+  seq: number;
+  raw: Uint8Array;
+}
+
+export function kindOf(contentType: string): Kind {
   const essence = essenceOf(contentType);
   if (essence === "application/json") return "json";
   return essence.startsWith("text/") ? "text" : "bytes";
 }
 
-export function recordsOf(contentType: string, body: Uint8Array): NewRecord[] {
+/** The parts are views of the body. It yields between slices of the work. */
+export function* partsOf(kind: Kind, body: Uint8Array): Generator<void, Part[]> {
   if (body.length === 0) return [];
-  if (kindOf(contentType) === "json") return messagesOf(body).map((text) => ({ data: new JsonText(textOf(text)) }));
-  const records: NewRecord[] = [];
+  if (kind === "json") return yield* messagesOf(body);
+  const parts: Part[] = [];
   for (let at = 0, end = 0; at < body.length; at = end) {
     end = Math.min(at + MAX_DATA_BYTES, body.length);
     // A cut goes back to the start of a UTF-8 character, which is harmless for other bytes.
     for (let back = 0; back < 3 && isContinuation(body[end] ?? 0); back++) end--;
-    records.push({ data: body.subarray(at, end) });
+    parts.push({ bytes: body.subarray(at, end), as: "bytes" });
   }
-  return records;
+  return parts;
 }
 
-/** Bytes that someone put into a JSON stream's book by another way are given as a string, in base64. */
-export function bodyOf(contentType: string, records: readonly LogRecord[]): Buffer {
-  if (kindOf(contentType) !== "json") return Buffer.concat(records.map(({ raw }) => raw));
-  const messages = records.flatMap(({ raw, binary }) => [
-    COMMA,
-    binary ? Buffer.from(`"${Buffer.from(raw).toString("base64")}"`) : raw,
-  ]);
-  return Buffer.concat([OPEN, ...messages.slice(1), CLOSE]);
+export function recordOf({ bytes, as }: Part): [labels: RecordLabels, data: Uint8Array, binary: boolean] {
+  return as === "pack" ? [PACK, Buffer.concat([OPEN, bytes, CLOSE]), false] : [{}, bytes, as === "bytes"];
 }
 
-/** How many of the first records hold whole characters, where a writer may have split one between appends. */
-export function wholeTextCount(records: readonly LogRecord[]): number {
-  let count = records.length;
+export function piecesOf(kind: Kind, page: Page): Piece[] {
+  const pieces: Piece[] = [];
+  for (const reader = new PageReader(page); reader.next();) {
+    pieces.push({ seq: reader.seq, raw: kind === "json" ? jsonOf(reader.record) : reader.record.data() });
+  }
+  return pieces;
+}
+
+/** A body may be sent in several stretches, of which only the first and the last can be empty. */
+export function bodyOf(kind: Kind, pieces: readonly Piece[], isFirst: boolean = true, isLast: boolean = true): Buffer {
+  if (kind !== "json") return Buffer.concat(pieces.map(({ raw }) => raw));
+  const all = pieces.flatMap(({ raw }) => [COMMA, raw]);
+  if (isFirst) all[0] = OPEN;
+  if (isLast) all.push(CLOSE);
+  return Buffer.concat(all);
+}
+
+/** How many of the first pieces hold whole characters, where a writer may have split one between appends. */
+export function wholeTextCount(pieces: readonly Piece[]): number {
+  let count = pieces.length;
   // A character has four bytes at most, and a record at least one.
-  while (count > 0 && endsInCharacter(records.slice(Math.max(count - 3, 0), count))) count--;
+  while (count > 0 && endsInCharacter(pieces.slice(Math.max(count - 3, 0), count))) count--;
   return count;
 }
 
-function endsInCharacter(records: readonly LogRecord[]): boolean {
-  const end = records.flatMap(({ raw }) => [...raw.subarray(-3)]).slice(-3);
+function endsInCharacter(pieces: readonly Piece[]): boolean {
+  const end = pieces.flatMap(({ raw }) => [...raw.subarray(-3)]).slice(-3);
   const lead = end.findLastIndex((byte) => !isContinuation(byte));
   const leadingOnes = Math.clz32(~((end[lead] ?? 0) << 24));
   return leadingOnes > end.length - lead && leadingOnes <= 4;
@@ -60,14 +95,43 @@ function isContinuation(byte: number): boolean {
   return (byte & 0xc0) === 0x80;
 }
 
-/** An array stands for its items, each with its source text. */
-function messagesOf(body: Uint8Array): Uint8Array[] {
-  checkJson("body", body, startOfText(body));
+/** Anyone may append to the book by another route. Bytes are then given in base64, and a false pack as it is. */
+function jsonOf(record: RecordView): Uint8Array {
+  const data = record.data();
+  if (record.binary) return utf8(`"${Buffer.from(data).toString("base64")}"`);
+  if (record.headers()?.[PACK_HEADER] === undefined) return data;
+  const json = new JsonBody(data);
+  const isPack = json.accept("[") && !json.accept("]");
+  return isPack ? data.subarray(json.at, data.lastIndexOf(CLOSE[0]!)) : data;
+}
+
+/** An array stands for its items, each with its source text. Nothing is kept for each of very many. */
+function* messagesOf(body: Uint8Array): Generator<void, Part[]> {
   const json = new JsonBody(body);
-  if (json.peek() !== OPEN_ARRAY) return [json.source("body")];
-  const messages: Uint8Array[] = [];
-  json.eachItem("", () => {
-    if (messages.push(json.source("body")) > MAX_MESSAGES) throw tooLarge("body", MAX_MESSAGES, "messages");
-  });
-  return messages;
+  const isArray = json.accept("[");
+  const [messages, packs]: [Part[], Part[]] = [[], []];
+  let [count, bytes] = [0, 0];
+  let pack = { start: 0, end: 0, count: 0 };
+  const endPack = (): void => {
+    if (pack.count > 0)
+      packs.push({ bytes: body.subarray(pack.start, pack.end), as: pack.count > 1 ? "pack" : "message" });
+  };
+  for (let hasMore = !isArray || json.peek() !== CLOSE[0]; hasMore; hasMore = isArray && json.accept(",")) {
+    json.peek();
+    const start = json.at;
+    json.skipValue(isArray ? 1 : 0);
+    if (json.at - start > MAX_DATA_BYTES) throw tooLarge("message", MAX_DATA_BYTES, "bytes");
+    if (++count <= MAX_MESSAGES) messages.push({ bytes: body.subarray(start, json.at), as: "message" });
+    bytes += json.at - start + RECORD_BYTES;
+    const isFull = json.at - pack.start > PACK_BYTES;
+    if (isFull) endPack();
+    if (isFull || count === 1) pack = { start, end: 0, count: 0 };
+    pack.end = json.at;
+    pack.count++;
+    if (isFull) yield;
+  }
+  endPack();
+  if (isArray) json.expect("]");
+  json.expectEnd();
+  return count <= MAX_MESSAGES && bytes <= MAX_MESSAGE_BYTES ? messages : packs;
 }

@@ -1,12 +1,12 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import type { JsonText } from "../../../packages/sdk/index.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { recordsOf, wholeTextCount } from "./messages.ts";
+import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
+import { Turns } from "../turns.ts";
+import { partsOf, recordOf, wholeTextCount } from "./messages.ts";
 import { offsetOf, parseOffset } from "./offsets.ts";
 import { readingOf, settingsOf, writeOf } from "./requests.ts";
 
-const JSON_TYPE = "application/json";
 const HEADERS = ["content-type", "stream-ttl", "stream-expires-at", "stream-seq", "stream-closed", "last-event-id"];
 const PRODUCER = ["producer-id", "producer-epoch", "producer-seq"];
 const NEARLY = ["0", "-1", "01", "1e3", "9007199254740992", "now", "sse", "long-poll", "text/plain", "0".repeat(16)];
@@ -18,8 +18,12 @@ function attempt(parse) {
   try {
     return parse();
   } catch (error) {
-    if (!(error instanceof WeftlogError) || error.code !== "invalid" || !error.details.field) throw error;
+    return checkRefusal(error);
   }
+}
+
+function checkRefusal(error): undefined {
+  if (!(error instanceof WeftlogError) || error.code !== "invalid" || !error.details.field) throw error;
 }
 
 test("any headers and query give whole numbers, or a refusal that names the field", () => {
@@ -50,18 +54,50 @@ test("offsets sort as their seqs do, and lead back to them", () => {
   fc.assert(property);
 });
 
-test("a body, sound or damaged, gives the messages that JSON.parse finds, or is refused as it refuses", () => {
+async function messagesIn(body: string) {
+  const parts = await new Turns().run("acme", partsOf("json", Buffer.from(body)));
+  const values = parts.map((part) => JSON.parse(Buffer.from(recordOf(part)[1]).toString()));
+  return { parts, messages: values.flatMap((value, at) => (parts[at].as === "pack" ? value : [value])) };
+}
+
+test("a body, sound or damaged, gives the messages that JSON.parse finds, or is refused as it refuses", async () => {
   const damage = fc.option(fc.tuple(fc.nat(), fc.constantFrom("", ",", "]", "[", '"', "\\", " ", "0")));
-  const property = fc.property(fc.jsonValue({ maxDepth: 3 }), fc.nat(2), damage, (value, indent, edit) => {
+  const property = fc.asyncProperty(fc.jsonValue({ maxDepth: 3 }), fc.nat(2), damage, async (value, indent, edit) => {
     const letters = Array.from(JSON.stringify(value, undefined, indent));
     if (edit) letters[edit[0] % letters.length] = edit[1];
     const body = letters.join("");
     fc.pre(body !== "");
-    const found = attempt(() => recordsOf(JSON_TYPE, Buffer.from(body)));
+    const found = await messagesIn(body).catch((error) => checkRefusal(error));
     if (found === undefined) expect(() => JSON.parse(body)).toThrow();
-    else expect(found.map(({ data }) => JSON.parse((data as JsonText).text))).toEqual([JSON.parse(body)].flat());
+    else expect(found.messages).toEqual([JSON.parse(body)].flat());
   });
-  fc.assert(property, { numRuns: 1000 });
+  await fc.assert(property, { numRuns: 1000 });
+});
+
+test("too many messages for one append share a few records, each within the limit, whatever lies among them", async () => {
+  const odd = fc.oneof(
+    fc.json({ maxDepth: 2 }),
+    fc.constantFrom(
+      `"${"x".repeat(MAX_DATA_BYTES - 2)}"`,
+      `${" ".repeat(MAX_DATA_BYTES)}[]`,
+      `"${"y".repeat(65_500)}"`,
+    ),
+  );
+  const property = fc.asyncProperty(
+    fc.integer({ min: 9985, max: 40_000 }),
+    fc.array(fc.tuple(fc.nat(), odd), { maxLength: 5 }),
+    async (count, odds) => {
+      const texts = Array.from({ length: count }, (_, n) => `${n}`);
+      for (const [at, text] of odds) texts[at % count] = text;
+      const body = `[${texts.join()}]`;
+      const { parts, messages } = await messagesIn(body);
+      expect(JSON.stringify(messages) === JSON.stringify(JSON.parse(body))).toBe(true);
+      if (count <= 9990) expect(parts).toHaveLength(count);
+      else expect(parts.length).toBeLessThan(20);
+      expect(parts.every((part) => recordOf(part)[1].length <= MAX_DATA_BYTES)).toBe(true);
+    },
+  );
+  await fc.assert(property, { numRuns: 20, examples: [9990, 9991].map((count) => [count, []]) });
 });
 
 test("of text that is split anywhere, the most records are taken that end with a whole character", () => {

@@ -1,11 +1,21 @@
-import type { LogRecord } from "../../../packages/sdk/index.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { MAX_PAGE_RECORDS } from "../../../packages/wire/limits.ts";
+import { pageCost } from "../../../packages/wire/socket.ts";
+import { expiryOf, isRenewalDue } from "../../../packages/wire/stream-marks.ts";
+import { linkedAbort } from "../../../packages/wire/waiting.ts";
+import type { Share } from "../byte-budget.ts";
+import { type Kind, kindOf, type Piece, piecesOf } from "./messages.ts";
 import type { Start } from "./offsets.ts";
-import { expiryOf, isRenewalDue, type State, type Stream } from "./stream.ts";
+import type { State, Stream } from "./stream.ts";
+
+/** A stalled reader holds one page. */
+const PAGE_BYTES = 256 * 1024;
+/** Timers cannot be set for just any time. */
+const MOST_WAIT_MS = 24 * 3600 * 1000;
 
 /** A stretch of a stream, between two offsets. */
 export interface Chunk {
-  records: LogRecord[];
+  pieces: Piece[];
   from: number;
   to: number;
   isUpToDate: boolean;
@@ -13,81 +23,138 @@ export interface Chunk {
   isLast: boolean;
 }
 
+interface ReaderMeans {
+  stream: Stream;
+  /** The caller's budget. */
+  replies: Share;
+  renew(state: State): Promise<void>;
+}
+
 /** Takes one reader through a stream, with that reader's own rights. Each look at the stream renews it. */
 export class StreamReader {
+  readonly kind: Kind;
   state: State;
+  /** The next read goes on after this seq. */
+  after: number;
   private readonly stream: Stream;
-  private readonly renew: (state: State) => Promise<void>;
-  private after: number;
+  private readonly means: ReaderMeans;
   private skipsTrimmed: boolean;
+  private heldBytes: number = 0;
 
-  private constructor(stream: Stream, renew: StreamReader["renew"], state: State, after: number, start: Start) {
-    this.stream = stream;
-    this.renew = renew;
+  private constructor(means: ReaderMeans, state: State, after: number, start: Start) {
+    this.kind = kindOf(state.settings.contentType);
+    this.stream = means.stream;
+    this.means = means;
     this.state = state;
     this.after = after;
     this.skipsTrimmed = start === "oldest";
   }
 
-  static async open(stream: Stream, start: Start, renew: StreamReader["renew"]): Promise<StreamReader> {
-    const state = await stream.get();
+  static async open(means: ReaderMeans, start: Start, known?: State): Promise<StreamReader> {
+    const { stream } = means;
+    const state = known ?? (await stream.get());
     const after = start === "oldest" ? state.start : start === "now" ? await stream.tail(state) : start;
     if (after < state.start) {
       const message = "the offset is from before this stream was made; read it from -1";
       throw new WeftlogError("trimmed", message, { floor: state.start });
     }
-    if (isRenewalDue(state)) await renew(state);
-    return new StreamReader(stream, renew, state, after, start);
+    if (isRenewalDue(state)) await means.renew(state);
+    return new StreamReader(means, state, after, start);
   }
 
-  /** The next records, up to the last look at the stream: what follows that may be of another stream with its name. */
+  /** Sets what it holds of the budget for replies, without waiting for room. */
+  hold(bytes: number): void {
+    const { replies } = this.means;
+    replies.take(bytes);
+    replies.give(this.heldBytes);
+    this.heldBytes = bytes;
+  }
+
+  /** Waits, holding nothing, until it can hold this much. Reads then take no more, until the next `hold`. */
+  async reserve(bytes: number): Promise<void> {
+    this.hold(0);
+    await this.means.replies.reserve(bytes, this.stream.options.signal);
+    this.heldBytes = bytes;
+  }
+
+  /**
+   * The next page, up to the last look at the stream: what follows that may be of another stream with its name. Its cost
+   * is held until the next `hold`.
+   */
   async read(): Promise<Chunk> {
     const { stream, after } = this;
     const { position, isClosed } = this.state;
+    const range = { book: stream.path, after, before: Math.max(position, after) + 1, position };
     const onTrimmed = this.skipsTrimmed ? "skip" : "fail";
-    const range = { after, before: Math.max(position, after) + 1 };
-    const { records, more } = await stream.data.page({ ...range, onTrimmed, position, signal: stream.signal });
-    const to = records.at(-1)?.seq ?? (this.skipsTrimmed ? await this.floor() : after);
-    return { records, from: after, to, isUpToDate: !more, isLast: isClosed && !more };
+    const replies = this.heldBytes === 0 ? this.means.replies : undefined;
+    const page = await stream.read({ ...range, onTrimmed, limit: MAX_PAGE_RECORDS, maxBytes: PAGE_BYTES }, { replies });
+    if (replies !== undefined) this.heldBytes = pageCost(page);
+    const pieces = piecesOf(this.kind, page);
+    const to = pieces.at(-1)?.seq ?? (this.skipsTrimmed ? await this.end() : after);
+    return { pieces, from: after, to, isUpToDate: !page.more, isLast: isClosed && !page.more };
   }
 
-  /** The next read goes on after this seq. */
+  /** An offset after all that the last look saw, and before all else. */
+  async end(): Promise<number> {
+    return Math.min(await this.stream.tail(this.state), this.state.position);
+  }
+
+  /** Whether a read would give anything, or fail for a trim. It reads no record. */
+  async hasNews(): Promise<boolean> {
+    const { stream, state } = this;
+    const { last, floor } = await stream.call("book.get", { book: stream.path, position: state.position });
+    if (last > state.position) await this.look(stream.position);
+    if (this.skipsTrimmed && last === 0) this.pass(Math.max(this.after, floor));
+    return Math.max(last, floor) > this.after;
+  }
+
   pass(seq: number): void {
     this.skipsTrimmed &&= seq === this.after;
     this.after = seq;
   }
 
-  /** Waits until the stream may have changed, or for that long, and looks at it again. */
-  async wait(mostMs: number): Promise<void> {
-    const { data, marks, signal } = this.stream;
+  /** Waits until the stream may have changed, and looks at it again. Gives false if the time ran out, or the reader left. */
+  async wait(mostMs: number = Infinity): Promise<boolean> {
     const { position, settings } = this.state;
     // It wakes in time to renew a time to live, or to see an expiry.
     const leftMs = (expiryOf(this.state) - Date.now()) / (settings.ttlSeconds === undefined ? 1 : 2);
-    const waitMs = Math.max(Math.ceil(Math.min(mostMs, leftMs)), 1);
-    const ended = new AbortController();
-    const end = (): void => ended.abort(signal?.reason);
-    signal?.throwIfAborted();
-    signal?.addEventListener("abort", end);
-    try {
-      const options = { after: position, position, limit: 1, waitMs, signal: ended.signal };
-      const woken = await Promise.race([data.page(options), marks.page({ ...options, tag: "closed" })]);
-      await this.look(woken.position);
-    } finally {
-      signal?.removeEventListener("abort", end);
-      ended.abort();
-    }
+    const ownMs = Math.min(leftMs, MOST_WAIT_MS);
+    const woken = await this.change(position, Math.max(Math.ceil(Math.min(mostMs, ownMs)), 1));
+    if (this.stream.options.signal.aborted || (!woken.hasChanged && mostMs < ownMs)) return false;
+    await this.look(woken.position);
+    return true;
   }
 
   async look(position: number = this.state.position): Promise<void> {
     const state = await this.stream.get({ position });
     if (state.start !== this.state.start) throw this.stream.missing();
-    if (isRenewalDue(state)) await this.renew(state);
+    if (isRenewalDue(state)) await this.means.renew(state);
     this.state = state;
   }
 
-  /** Where to resume in a stream whose data may all have been trimmed. */
-  private async floor(): Promise<number> {
-    const { floor } = await this.stream.data.get({ signal: this.stream.signal });
-    return Math.max(this.after, floor);
+  /** Renews the stream during a long read, which still ends where it would have. */
+  async keepAlive(): Promise<void> {
+    const { state } = this;
+    if (!isRenewalDue(state)) return;
+    await this.look();
+    this.state = { ...state, usedAtMs: this.state.usedAtMs };
+  }
+
+  private async change(position: number, waitMs: number): Promise<{ position: number; hasChanged: boolean }> {
+    const { stream } = this;
+    const { controller, release } = linkedAbort(stream.options.signal);
+    const { signal } = controller;
+    const request = { after: position, position, limit: 1, onlyUpToBytes: 0, waitMs };
+    try {
+      const page = await Promise.race([
+        stream.read({ ...request, book: stream.path }, { signal }),
+        stream.read({ ...request, book: stream.marksBook, tags: ["closed"] }, { signal }),
+      ]);
+      return { position: page.position, hasChanged: page.more || page.count > 0 };
+    } finally {
+      release();
+      // With no reason, each abort would build an exception and its stack.
+      controller.abort(null);
+    }
   }
 }

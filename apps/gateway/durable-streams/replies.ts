@@ -1,100 +1,174 @@
-/** The three ways to answer a read: a chunk at once, a long poll, and server-sent events. */
-import type { OutgoingHttpHeaders } from "node:http";
+/** The three ways to answer a read: all that there is, a long poll, and server-sent events. */
+import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
+import { TLSSocket } from "node:tls";
 import type { FastifyReply } from "fastify";
+import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import type { Context } from "../http/caller.ts";
 import { EVENTS_HEADERS, HEARTBEAT, sendUntilEnd, write } from "../http/event-stream.ts";
-import { bodyOf, kindOf, wholeTextCount } from "./messages.ts";
+import { bodyOf, type Kind, type Piece, wholeTextCount } from "./messages.ts";
 import { cursorAfter, offsetOf } from "./offsets.ts";
 import type { Chunk, StreamReader } from "./reader.ts";
 import { LAST_EVENT_ID, type Reading } from "./requests.ts";
 import { endHeaders } from "./writing.ts";
 
 /** Proxies close a stream that is silent for a minute. */
-const HEARTBEAT_MS = 15_000;
+const HEARTBEAT_MS = 25_000;
 /** How far an event is drawn out in search of an append that ends with a whole character. */
 const MOST_JOINED_BYTES = 8 * 1024 * 1024;
+/** About what the objects of one piece take. */
+const PIECE_BYTES = 128;
 
-export async function answerAtOnce(reader: StreamReader, reading: Reading, reply: FastifyReply): Promise<void> {
-  sendChunk(reader, await reader.read(), reading, reply);
+const UP_TO_DATE = { "Stream-Up-To-Date": "true" };
+const BASE64 = { "Stream-SSE-Data-Encoding": "base64" };
+const EVENTS_CACHING = { "Cache-Control": "private, no-cache, no-store, no-transform" };
+
+/** How far a chunk goes: part of the way, to the present end, or to the end of a closed stream. */
+type Reach = "part" | "end" | "closed";
+
+export interface Answering {
+  context: Context;
+  reader: StreamReader;
+  reading: Reading;
+  reply: FastifyReply;
 }
 
-export async function answerLongPoll(
-  reader: StreamReader,
-  reading: Reading,
-  reply: FastifyReply,
-  endMs: number,
-): Promise<void> {
-  let chunk = await reader.read();
-  while (chunk.records.length === 0 && !chunk.isLast && performance.now() < endMs) {
-    await reader.wait(endMs - performance.now());
-    chunk = await reader.read();
+/** The protocol's own client makes one request for a read that is not live, and takes what comes for all of it. */
+export async function answerToEnd(answering: Answering): Promise<void> {
+  const { context, reader, reply } = answering;
+  try {
+    for (let isFirst = true; await sendPage(answering, isFirst); isFirst = false) await reader.keepAlive();
+  } catch (error) {
+    if (!reply.sent) throw error;
+    if (!reply.request.admitted.exchange.signal.aborted) context.report(error);
+    cutShort(reply.raw);
   }
-  if (!chunk.isLast) reply.header("Stream-Cursor", cursorAfter(reading.cursor));
-  if (chunk.records.length > 0) sendChunk(reader, chunk, reading, reply);
-  else reply.code(204).headers({ ...endHeaders(chunk.to, chunk.isLast), "Stream-Up-To-Date": "true" });
 }
 
-/** A tenant's data is never for a shared cache. Only a chunk that cannot grow may be reused without asking. */
-function sendChunk({ state }: StreamReader, chunk: Chunk, { start }: Reading, reply: FastifyReply): void {
-  const { contentType } = state.settings;
-  reply.headers(endHeaders(chunk.to, chunk.isLast));
-  if (chunk.isUpToDate) reply.header("Stream-Up-To-Date", "true");
-  if (start !== "now") {
-    const reach = chunk.isLast ? "closed" : chunk.isUpToDate ? "end" : "part";
-    const tag = `"${state.start}:${chunk.records[0]?.seq ?? chunk.from}:${chunk.to}:${reach}"`;
-    const isSettled = !chunk.isUpToDate && start !== "oldest";
-    reply.headers({ ETag: tag, "Cache-Control": isSettled ? "private, max-age=60" : "private, no-cache" });
-    const known = reply.request.headers["if-none-match"]?.split(",") ?? [];
-    if (known.some((each) => each.trim().replace(/^W\//, "") === tag)) return void reply.code(304);
+/** It gives one page, so that it ends in its time. `isQuiet` says that the reader is known to be at the end of an open stream. */
+export async function answerLongPoll(answering: Answering, isQuiet: boolean, endMs: number): Promise<void> {
+  const { reader, reading, reply } = answering;
+  let hasNews = !isQuiet && (await reader.hasNews());
+  while (!hasNews && !reader.state.isClosed && (await reader.wait(endMs - performance.now()))) {
+    hasNews = await reader.hasNews();
   }
-  reply.header("Content-Type", contentType).send(bodyOf(contentType, chunk.records));
+  const { after, state } = reader;
+  const chunk = hasNews ? await reader.read() : undefined;
+  if (!(chunk?.isLast ?? state.isClosed)) reply.header("Stream-Cursor", cursorAfter(reading.cursor));
+  if (chunk === undefined) reply.code(204).headers({ ...endHeaders(after, state.isClosed), ...UP_TO_DATE });
+  else if (describe(answering, chunk)) reply.send(bodyOf(reader.kind, chunk.pieces));
 }
 
-export async function answerEvents(
-  context: Context,
-  reader: StreamReader,
-  reading: Reading,
-  reply: FastifyReply,
-): Promise<void> {
-  const { contentType } = reader.state.settings;
-  const signal = context.exchanges.signalOf(reply.raw);
-  let chunk = await readWhole(reader);
-  if (kindOf(contentType) === "bytes") reply.header("Stream-SSE-Data-Encoding", "base64");
-  reply.headers({ ...EVENTS_HEADERS, "Cache-Control": "private, no-cache, no-store, no-transform" }).hijack();
-  reply.raw.writeHead(200, reply.getHeaders() as OutgoingHttpHeaders);
+export async function answerEvents(answering: Answering): Promise<void> {
+  const { context, reader, reply } = answering;
+  const { signal } = reply.request.admitted.exchange;
+  const heartbeat = setInterval(() => {
+    if (reply.sent && reply.raw.writableLength === 0) reply.raw.write(HEARTBEAT);
+  }, HEARTBEAT_MS);
   await sendUntilEnd(context, reply.raw, async () => {
-    let events = eventsOf(contentType, chunk, reading.cursor);
-    for (;;) {
-      await write(reply.raw, events, signal);
-      if (chunk.isLast) return;
-      reader.pass(chunk.to);
-      const { isUpToDate } = chunk;
-      await (isUpToDate ? reader.wait(HEARTBEAT_MS) : reader.look());
-      chunk = await readWhole(reader);
-      const isNews = chunk.records.length > 0 || chunk.isLast || !isUpToDate;
-      events = isNews ? eventsOf(contentType, chunk, reading.cursor) : HEARTBEAT;
+    try {
+      for (let isUpToDate = false; !signal.aborted;) {
+        const reach = await sendEvents(answering, !isUpToDate);
+        if (reach === "closed") return;
+        isUpToDate = reach === "end";
+        await (isUpToDate ? reader.wait() : reader.look());
+      }
+    } finally {
+      clearInterval(heartbeat);
     }
   });
 }
 
-/** An event is text of its own, so a character that is split between appends waits for its rest. */
-async function readWhole(reader: StreamReader): Promise<Chunk> {
-  let chunk = await reader.read();
-  if (kindOf(reader.state.settings.contentType) !== "text") return chunk;
-  while (!chunk.isUpToDate && wholeTextCount(chunk.records) === 0) {
-    if (chunk.records.reduce((bytes, { raw }) => bytes + raw.length, 0) > MOST_JOINED_BYTES) return chunk;
-    reader.pass(chunk.to);
-    const next = await reader.read();
-    chunk = { ...next, from: chunk.from, records: [...chunk.records, ...next.records] };
+/** Says whether more follows. */
+async function sendPage(answering: Answering, isFirst: boolean): Promise<boolean> {
+  const { reader, reply } = answering;
+  const { pieces, from, to, isUpToDate } = await reader.read();
+  if (isFirst) {
+    const end = isUpToDate ? to : await reader.end();
+    if (!describe(answering, { pieces, from, to: end, isUpToDate: true, isLast: reader.state.isClosed })) return false;
   }
-  const count = wholeTextCount(chunk.records);
-  if (chunk.isLast || count === chunk.records.length) return chunk;
-  const records = chunk.records.slice(0, count);
-  return { ...chunk, records, to: records.at(-1)?.seq ?? chunk.from };
+  const body = bodyOf(reader.kind, pieces.splice(0), isFirst, isUpToDate);
+  reader.pass(to);
+  if (isFirst && isUpToDate) reply.send(body);
+  else await send(answering, body);
+  if (!isFirst && isUpToDate) reply.raw.end();
+  return !isUpToDate;
+}
+
+/** With no news it sends nothing, unless a control event is owed. */
+async function sendEvents(answering: Answering, owesControl: boolean): Promise<Reach> {
+  const { reader, reading, reply } = answering;
+  const chunk = (await readWhole(reader)) ?? (await readJoined(reader));
+  reader.pass(chunk.to);
+  if (!reply.sent) reply.headers({ ...EVENTS_HEADERS, ...EVENTS_CACHING, ...(reader.kind === "bytes" && BASE64) });
+  if (chunk.pieces.length === 0 && !chunk.isLast && !owesControl) reader.hold(0);
+  else await send(answering, Buffer.from(eventsOf(reader.kind, chunk, chunk.pieces.splice(0), reading.cursor)));
+  return reachOf(chunk);
+}
+
+/** Writes the next stretch of a long reply, and holds its cost until the socket has room for more. */
+async function send({ reader, reply }: Answering, bytes: Buffer): Promise<void> {
+  if (!reply.sent) reply.hijack().raw.writeHead(200, reply.getHeaders() as OutgoingHttpHeaders);
+  reader.hold(bytes.length);
+  await write(reply.raw, bytes, reply.request.admitted.exchange.signal);
+  reader.hold(0);
+}
+
+function reachOf({ isLast, isUpToDate }: Chunk): Reach {
+  return isLast ? "closed" : isUpToDate ? "end" : "part";
+}
+
+/** Sets a reply's headers, and says whether it needs a body. A tenant's data is never for a shared cache. */
+function describe({ reader, reading, reply }: Answering, chunk: Chunk): boolean {
+  const { start, settings } = reader.state;
+  reply.headers({ ...endHeaders(chunk.to, chunk.isLast), ...(chunk.isUpToDate && UP_TO_DATE) });
+  if (reading.start !== "now") {
+    const tag = `"${start}:${chunk.pieces[0]?.seq ?? chunk.from}:${chunk.to}:${reachOf(chunk)}"`;
+    reply.headers({ ETag: tag, "Cache-Control": "private, no-cache" });
+    const known = reply.request.headers["if-none-match"]?.split(",") ?? [];
+    if (known.some((each) => each.trim().replace(/^W\//, "") === tag)) reply.code(304);
+  }
+  if (reply.statusCode !== 304) reply.header("Content-Type", settings.contentType);
+  return reply.statusCode !== 304;
+}
+
+/** The head has promised more. HTTP/1.0, which nginx speaks by default, would take a plain close for the body's end. */
+function cutShort(response: ServerResponse): void {
+  const { socket, httpVersion } = response.req;
+  if (httpVersion === "1.0" && !(socket instanceof TLSSocket) && !socket.destroyed) socket.resetAndDestroy();
+  else response.destroy();
+}
+
+/** An event is text of its own, so a character that is split between appends waits for its rest. */
+async function readWhole(reader: StreamReader): Promise<Chunk | undefined> {
+  const chunk = await reader.read();
+  return reader.kind === "text" ? wholeTextOf(chunk) : chunk;
+}
+
+/** For text of which a whole page has no append that ends with a whole character. */
+async function readJoined(reader: StreamReader): Promise<Chunk> {
+  await reader.reserve(MOST_JOINED_BYTES + 2 * MAX_DATA_BYTES);
+  for (let chunk = await reader.read(); ;) {
+    const whole = wholeTextOf(chunk);
+    if (whole !== undefined) return whole;
+    const { pieces, from, to } = chunk;
+    if (pieces.reduce((bytes, { raw }) => bytes + raw.length + PIECE_BYTES, 0) > MOST_JOINED_BYTES) return chunk;
+    reader.pass(to);
+    const next = await reader.read();
+    chunk = { ...next, from, pieces: [...pieces, ...next.pieces] };
+  }
+}
+
+/** `undefined` if there is none in it, and more to read. */
+function wholeTextOf(chunk: Chunk): Chunk | undefined {
+  const count = wholeTextCount(chunk.pieces);
+  if (chunk.isLast || count === chunk.pieces.length) return chunk;
+  if (count === 0 && !chunk.isUpToDate) return undefined;
+  const pieces = chunk.pieces.slice(0, count);
+  return { ...chunk, pieces, to: pieces.at(-1)?.seq ?? chunk.from };
 }
 
 /** The ids are ours, and let a plain `EventSource` resume. */
-function eventsOf(contentType: string, chunk: Chunk, cursor: string | undefined): string {
+function eventsOf(kind: Kind, chunk: Chunk, pieces: Piece[], cursor: string | undefined): string {
   const offset = offsetOf(chunk.to);
   const control = {
     streamNextOffset: offset,
@@ -102,9 +176,9 @@ function eventsOf(contentType: string, chunk: Chunk, cursor: string | undefined)
     ...(chunk.isUpToDate && { upToDate: true }),
   };
   const last = `event: control\ndata:${JSON.stringify(control)}\nid:${chunk.isLast ? LAST_EVENT_ID : offset}\n\n`;
-  if (chunk.records.length === 0) return last;
-  const text = bodyOf(contentType, chunk.records).toString(kindOf(contentType) === "bytes" ? "base64" : "utf8");
+  if (pieces.length === 0) return last;
+  const text = bodyOf(kind, pieces).toString(kind === "bytes" ? "base64" : "utf8");
   // A reader drops one space after the colon.
-  const lines = text.split(/\r\n|\r|\n/).map((line) => `data:${line.startsWith(" ") ? " " : ""}${line}\n`);
-  return `event: data\n${lines.join("")}id:${offset}\n\n${last}`;
+  const lines = `\n${text}`.replaceAll(/\r\n?/g, "\n").replaceAll("\n ", "\n  ").replaceAll("\n", "\ndata:");
+  return `event: data${lines}\nid:${offset}\n\n${last}`;
 }

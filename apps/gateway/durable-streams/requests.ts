@@ -1,7 +1,8 @@
 /** What a request's path, headers and query ask for. */
-import type { IncomingHttpHeaders } from "node:http";
+import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { checkName, HIDDEN_MARK } from "../../../packages/wire/names.ts";
+import type { Settings } from "../../../packages/wire/stream-marks.ts";
 import type { Query } from "../http/query.ts";
 import { parseOffset, type Start } from "./offsets.ts";
 
@@ -14,13 +15,6 @@ const FORK_HEADERS = ["stream-forked-from", "stream-fork-offset", "stream-fork-s
 const RESERVED_SEGMENT = "__ds";
 /** The id of the event that ends a closed stream. */
 export const LAST_EVENT_ID: string = "closed";
-
-export interface Settings {
-  contentType: string;
-  ttlSeconds?: number | undefined;
-  /** Milliseconds since 1970. */
-  expiresAt?: number | undefined;
-}
 
 export interface Producer {
   id: string;
@@ -75,7 +69,17 @@ export function writeOf(headers: IncomingHttpHeaders): Write {
 
 /** The protocol ignores any other value. */
 export function closes(headers: IncomingHttpHeaders): boolean {
-  return textOf(headers, "Stream-Closed")?.toLowerCase() === "true";
+  return String(headers["stream-closed"]).toLowerCase() === "true";
+}
+
+/** A POST that only closes may have any content type. One that also has a body is then refused for having none. */
+export function dropUnreadableType(headers: IncomingHttpHeaders): void {
+  const type = headers["content-type"] ?? "";
+  if (closes(headers) && (type.length > MAX_TEXT_LENGTH || !MEDIA_TYPE.test(type))) delete headers["content-type"];
+}
+
+export function isFromProducer({ method, headers }: IncomingMessage): boolean {
+  return method === "POST" && "producer-id" in headers;
 }
 
 /** Unlike on the other routes, an unknown parameter is passed over, as the protocol asks. */
@@ -101,7 +105,6 @@ export function essenceOf(contentType: string): string {
 function contentTypeOf(headers: IncomingHttpHeaders): string | undefined {
   const type = textOf(headers, "Content-Type") || undefined;
   if (type !== undefined && !MEDIA_TYPE.test(type)) throw invalid("Content-Type", "is not a media type");
-  if ((headers["content-encoding"] ?? "identity") !== "identity") throw invalid("Content-Encoding", "is not supported");
   return type;
 }
 

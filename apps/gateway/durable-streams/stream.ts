@@ -11,28 +11,29 @@
  * Every change is one append, on the condition that the marks it relied on have not changed. So gateways need no lock.
  */
 import { hash } from "node:crypto";
-import type { Appended, Book, Condition, LogRecord, NewRecord, Tenant } from "../../../packages/sdk/index.ts";
-import { hasCode } from "../../../packages/sdk/bookkeeping/backoff.ts";
-import { checkFormat } from "../../../packages/sdk/bookkeeping/format.ts";
+import type { CallName, Params, Result } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { FrameBuilder, type FrameCondition } from "../../../packages/wire/frame.ts";
 import { EXPIRING_TAG, STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
-import type { Producer, Settings } from "./requests.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+import type { ReadRequest } from "../../../packages/wire/requests.ts";
+import {
+  expiryOf,
+  type Mark,
+  MARK_FORMAT,
+  marksIn,
+  MAX_MARK_BYTES,
+  type Settings,
+} from "../../../packages/wire/stream-marks.ts";
+import { readWithinBudget } from "../budgeted-read.ts";
+import type { Share } from "../byte-budget.ts";
+import { Reader } from "../quota/claims.ts";
+import type { CallRequest, Service } from "../service.ts";
+import { type Part, recordOf } from "./messages.ts";
+import type { Producer } from "./requests.ts";
 
-const FORMAT = 1;
-/** A use is written down only this often, so a stream may outlive its time to live by as much. */
-const SLACK_SHARE = 0.1;
-const MOST_SLACK_MS = 60_000;
 /** A tag's older marks are trimmed each time that it has had this many more. */
 const TRIM_EVERY = 128;
-
-export interface Mark<Fields = object> {
-  /** How many its tag has had. */
-  count: number;
-  format: number;
-  /** By the gateway's clock, which also judges expiry. The log's own time stays ahead for good after a wrong leap. */
-  atMs: number;
-  value: Fields;
-}
 
 type Place = Pick<Producer, "epoch" | "seq">;
 
@@ -53,83 +54,85 @@ export interface State {
 
 interface Look {
   producerId?: string | undefined;
-  position?: number;
+  position?: number | undefined;
+}
+
+interface Means {
+  signal?: AbortSignal;
+  replies?: Share | undefined;
 }
 
 /** What one append does. */
 export interface Change {
-  records?: readonly NewRecord[];
+  parts?: readonly Part[];
   /** By tag. Each is written on the condition that its tag has no newer mark, except `used`. */
   marks: Record<string, object>;
 }
 
-export type Writer = (
-  records: (NewRecord & { book: string })[],
-  unless: (Condition & { book: string })[],
-) => Promise<Pick<Appended, "first" | "last">>;
-
 export interface StreamOptions {
-  signal?: AbortSignal | undefined;
-  /** Makes the append of a change, in place of the tenant's client. */
-  write?: Writer;
-  /** Throws if the caller may no longer write. It is asked after each look, so a change is to what the caller saw. */
-  checkCaller?: () => Promise<unknown>;
-  /** Throws if the clock is not to be trusted with deleting the stream. */
-  checkClock?: () => Promise<void>;
+  service: Service;
+  token: string;
+  tenant: string;
+  path: string;
+  /** Ends the waits of reads. */
+  signal: AbortSignal;
+  /**
+   * Reads and writes marks on the gateway's own authority, since a reader's token cannot renew a stream, nor a writer's
+   * read its marks. The caller's rights must have been checked.
+   */
+  isPrivileged?: boolean;
+  /** An append that is over its tenant's rate is held until this aborts, and with none is refused. */
+  patience?: AbortSignal | undefined;
+  /** Is told each higher position that it sees. */
+  onPosition?: (position: number) => void;
 }
 
 export function producerTag(id: string): string {
   return `producer:${hash("sha256", id, "base64url").slice(0, 22)}`;
 }
 
-/** The time by which it has expired, unless it is used before. */
-export function expiryOf({ settings, usedAtMs }: Pick<State, "settings" | "usedAtMs">): number {
-  const { ttlSeconds, expiresAt = Infinity } = settings;
-  return ttlSeconds === undefined ? expiresAt : usedAtMs + 1000 * ttlSeconds + slackMsOf(ttlSeconds);
-}
-
-export function isRenewalDue({ settings: { ttlSeconds }, usedAtMs }: State): boolean {
-  return ttlSeconds !== undefined && Date.now() - usedAtMs >= slackMsOf(ttlSeconds);
-}
-
-/** Whether a change was refused because the stream has changed, or gone, since it was looked at. */
+/** Whether the log refused a change because the stream has changed, or gone. Our own refusals name no book. */
 export function isOutdated(error: unknown): boolean {
-  return hasCode(error, "condition_failed") || hasCode(error, "trimmed") || hasCode(error, "not_found");
+  if (!(error instanceof WeftlogError) || error.details.book === undefined) return false;
+  return error.code === "condition_failed" || error.code === "trimmed" || error.code === "not_found";
 }
 
-function slackMsOf(ttlSeconds: number): number {
-  return Math.min(1000 * ttlSeconds * SLACK_SHARE, MOST_SLACK_MS);
-}
-
-/** A handle on a stream's two books, with the rights of the tenant's client. */
+/** One request's handle on a stream's two books. */
 export class Stream {
+  readonly options: StreamOptions;
   readonly path: string;
-  readonly data: Book;
-  readonly marks: Book<Mark>;
-  readonly signal: AbortSignal | undefined;
-  private readonly options: StreamOptions;
-  private readonly write: Writer;
+  readonly marksBook: string;
+  /** The highest position that it has seen. */
+  position: number = 0;
 
-  constructor(tenant: Tenant, path: string, options: StreamOptions = {}) {
-    this.path = path;
+  constructor(options: StreamOptions) {
     this.options = options;
-    this.write = options.write ?? ((records, unless) => tenant.append(records, { unless }));
-    this.data = tenant.book(path);
-    this.marks = tenant.book(path + STREAM_STATE_SUFFIX);
-    this.signal = options.signal;
+    this.path = options.path;
+    this.marksBook = options.path + STREAM_STATE_SUFFIX;
   }
 
-  /** Linearizable, unless it is given the position of an earlier look. It also gives a stream that has expired. */
-  async find(options: Look = {}): Promise<State | undefined> {
-    const state = await this.load(options);
-    await this.options.checkCaller?.();
+  /** Linearizable, unless it is given a position. It also gives a stream that has expired. */
+  async find(look: Look = {}): Promise<State | undefined> {
+    const state = await this.load(look);
+    // A body can take long to arrive, and meanwhile its token may end, or its tenant's name pass to another.
+    if (this.options.isPrivileged) await this.call("tenant.access", {});
     return state;
   }
 
-  async get(options?: Look): Promise<State> {
-    const state = await this.find(options);
+  async get(look?: Look): Promise<State> {
+    const state = await this.find(look);
     if (state !== undefined && Date.now() < expiryOf(state)) return state;
     throw this.missing();
+  }
+
+  /**
+   * Its state, if it is open and has nothing after this seq as far as this gateway knows. That is enough to start waiting,
+   * and spares each idle poll a read barrier, which in a cluster is a write to the metalog.
+   */
+  async quietAt(seq: number): Promise<State | undefined> {
+    const state = await this.find({ position: seq });
+    const isOpen = state !== undefined && !state.isClosed && Date.now() < expiryOf(state);
+    return isOpen && (await this.tail(state)) <= seq ? state : undefined;
   }
 
   missing(): WeftlogError {
@@ -138,95 +141,144 @@ export class Stream {
 
   /** The seq at which its data ends, as of that state or later. */
   async tail({ start, position }: Pick<State, "start" | "position">): Promise<number> {
-    const { last, floor } = await this.data.get({ position, signal: this.signal });
+    const { last, floor } = await this.call("book.get", { book: this.path, position }, this.token);
     return Math.max(start, last, floor);
   }
 
   /** Writes the first marks and records. Gives the seq at which its data then ends. */
-  async begin(settings: Settings, { records = [], marks }: Change): Promise<number> {
+  async begin(settings: Settings, { parts = [], marks }: Change): Promise<number> {
     const expires = settings.ttlSeconds !== undefined || settings.expiresAt !== undefined;
-    const first = { ...this.markOf("stream", settings, 0), tags: ["stream", ...(expires ? [EXPIRING_TAG] : [])] };
+    const opening = { ...markOf("stream", settings, 0), tags: ["stream", ...(expires ? [EXPIRING_TAG] : [])] };
     // There is always a second mark, so that a deletion leaves a floor past the start: see `change`.
-    const rest = Object.entries({ used: {}, ...marks }).map(([tag, value]) => this.markOf(tag, value, 0));
+    const rest = Object.entries({ used: {}, ...marks }).map(([tag, value]) => markOf(tag, value, 0));
     const unless = [
-      { book: this.marks.name, tag: "stream", after: 0 },
+      { book: this.marksBook, tag: "stream", after: 0 },
       { book: this.path, after: 0 },
     ];
-    const appended = await this.write([first, ...rest, ...this.inBook(records)], unless);
-    return records.length > 0 ? appended.last : appended.first;
+    const first = await this.append([opening, ...rest], parts, unless);
+    return parts.length > 0 ? first + rest.length + parts.length : first;
   }
 
   /** Fails as outdated unless the stream is still as `state` has it. Gives the last seq written. */
-  async change(state: State, { records = [], marks }: Change): Promise<number> {
-    const relied = new Set(["stream", ...(records.length > 0 ? ["closed"] : []), ...Object.keys(marks)]);
+  async change(state: State, { parts = [], marks }: Change): Promise<number> {
+    const book = this.marksBook;
+    const relied = new Set(["stream", ...(parts.length > 0 ? ["closed"] : []), ...Object.keys(marks)]);
     relied.delete("used");
     // The start lies below the floor of a book that was deleted and made again, even before that has a mark.
-    const unless = [...relied].map((tag) => {
-      return { book: this.marks.name, tag, after: tag === "stream" ? state.start : state.position };
-    });
-    const written = Object.entries(marks).map(([tag, value]) => this.markOf(tag, value, state.counts.get(tag) ?? 0));
-    const { first, last } = await this.write([...written, ...this.inBook(records)], unless);
-    for (const { tags, data } of written) {
+    const unless = [...relied].map((tag) => ({ book, tag, after: tag === "stream" ? state.start : state.position }));
+    const written = Object.entries(marks).map(([tag, value]) => markOf(tag, value, state.counts.get(tag) ?? 0));
+    const first = await this.append(written, parts, unless);
+    for (const { tags, mark } of written) {
+      if (mark.count % TRIM_EVERY !== 0) continue;
       // The next trim makes up for one that fails.
-      if (data.count % TRIM_EVERY === 0) await this.marks.trim({ tag: tags[0], through: first - 1 }).catch(() => {});
+      await this.call("book.trim", { book, tag: tags[0]!, through: first - 1 }, this.token).catch(() => {});
     }
-    return last;
+    return first + written.length + parts.length - 1;
   }
 
-  /** Deletes it, unless it was renewed or made anew since it was looked at. */
-  async expire({ position }: State): Promise<void> {
-    await this.options.checkClock?.();
-    await this.data.delete({ unlessAfter: position, signal: this.signal }).catch((error: unknown) => {
+  /** Does nothing if either book has had a record since. */
+  async deleteUnlessAfter(unlessAfter: number): Promise<void> {
+    await this.call("book.delete", { book: this.path, unlessAfter }, this.token).catch((error: unknown) => {
       if (!isOutdated(error)) throw error;
     });
   }
 
-  private async load(options: Look): Promise<State | undefined> {
-    const own = options.producerId === undefined ? [] : [producerTag(options.producerId)];
-    const tags = ["stream", "closed", "used", "seq", ...own];
-    const consistency = options.position === undefined ? { linearizable: true } : { position: options.position };
+  /** With the caller's token, unless told otherwise. */
+  async call<Name extends CallName>(
+    name: Name,
+    params: Omit<Params<Name>, "tenant">,
+    token: string = this.options.token,
+  ): Promise<Result<Name>> {
+    const { service, tenant } = this.options;
+    const answer = await service.call(token, { name, params: { ...params, tenant } } as CallRequest<Name>);
+    this.saw(answer.position ?? 0);
+    return answer.result;
+  }
+
+  /** It waits out the tenant's rate. With `replies`, the page's cost is taken from that budget, for the caller to give back. */
+  async read(asked: Omit<ReadRequest, "tenant">, { signal = this.options.signal, replies }: Means = {}): Promise<Page> {
+    const { token } = this;
+    const { service, tenant } = this.options;
+    const request = { ...asked, tenant };
+    const read = (): Promise<Page> =>
+      replies ? readWithinBudget({ service, token, replies, signal }, request) : service.read(token, request, signal);
+    const page = await new Reader(service, token, tenant).paced(read, signal);
+    this.saw(page.position);
+    return page;
+  }
+
+  private get token(): string {
+    return this.options.isPrivileged ? this.options.service.ownToken : this.options.token;
+  }
+
+  private saw(position: number): void {
+    if (position <= this.position) return;
+    this.position = position;
+    this.options.onPosition?.(position);
+  }
+
+  /** Gives the first seq written. It uses no producer, which has a quota. */
+  private async append(marks: NewMark[], parts: readonly Part[], unless: FrameCondition[]): Promise<number> {
+    const { service, tenant, patience } = this.options;
+    const frame = this.frameOf(marks, parts, unless);
+    const { first, refusals, position } = await service.append(this.token, { tenant, frame }, patience);
+    this.saw(position);
+    if (refusals[0] !== undefined) throw WeftlogError.from(refusals[0].problem);
+    return first;
+  }
+
+  private frameOf(marks: NewMark[], parts: readonly Part[], unless: FrameCondition[]): Uint8Array {
+    const builder = new FrameBuilder();
+    builder.begin(marks.length + parts.length, unless);
+    for (const { tags, mark } of marks) builder.record(this.marksBook, { tags }, JSON.stringify(mark), false);
+    for (const part of parts) builder.record(this.path, ...recordOf(part));
+    return builder.finish();
+  }
+
+  private async load({ producerId, position }: Look): Promise<State | undefined> {
+    const tags = ["stream", "closed", "used", "seq", ...(producerId === undefined ? [] : [producerTag(producerId)])];
+    const request = { book: this.marksBook, latest: true, maxBytes: MAX_MARK_BYTES };
     try {
-      const { records, position } = await this.marks.latest({ tags, ...consistency, signal: this.signal });
-      for (const record of records) if (record) checkMark(record);
-      return records[0] && stateOf(tags, records, position);
+      const first = await this.read({ ...request, tags, position });
+      const { seqs } = first.latest!;
+      const marks = new Map(marksIn(first));
+      // A low rate of reading keeps pages small.
+      for (let page = first; page.more;) {
+        const rest = tags.filter((_tag, at) => seqs[at] !== 0 && !marks.has(seqs[at]!));
+        page = await this.read({ ...request, tags: rest, before: first.position + 1, position: first.position });
+        if (page.latest!.seqs.includes(0)) return await this.load({ producerId, position });
+        for (const [seq, mark] of marksIn(page)) marks.set(seq, mark);
+      }
+      const found = seqs.map((seq) => marks.get(seq));
+      return found[0] && stateOf(tags, found, seqs[0]!, first.position);
     } catch (error) {
-      if (hasCode(error, "not_found") && error.details.book !== undefined) return undefined;
+      if (isOutdated(error) && (error as WeftlogError).code === "not_found") return undefined;
       throw error;
     }
   }
-
-  private markOf(tag: string, value: object, before: number): { book: string; tags: string[]; data: Mark } {
-    return { book: this.marks.name, tags: [tag], data: { format: FORMAT, count: before + 1, atMs: Date.now(), value } };
-  }
-
-  private inBook(records: readonly NewRecord[]): (NewRecord & { book: string })[] {
-    return records.map(({ data }) => ({ book: this.path, data }));
-  }
 }
 
-/** A token that may manage the stream can also write to its state by the other routes. */
-function checkMark({ book, seq, tags, data }: LogRecord<Partial<Mark<Partial<Settings>>> | null>): void {
-  checkFormat(book, data?.format, FORMAT);
-  const hasFields = typeof data?.atMs === "number" && typeof data.value === "object" && data.value !== null;
-  if (hasFields && (!tags.includes("stream") || typeof data.value!.contentType === "string")) return;
-  throw new WeftlogError(
-    "invalid",
-    `record ${seq} of ${JSON.stringify(book)} is not a stream's state; delete the book`,
-  );
+interface NewMark {
+  tags: string[];
+  mark: Mark;
 }
 
-function stateOf(tags: string[], records: (LogRecord<Mark> | undefined)[], position: number): State {
-  const [first, closed, used, seq, producer] = records;
-  const place = producer?.data.value as Place | undefined;
+function markOf(tag: string, value: object, before: number): NewMark {
+  return { tags: [tag], mark: { format: MARK_FORMAT, count: before + 1, atMs: Date.now(), value } };
+}
+
+function stateOf(tags: string[], marks: (Mark | undefined)[], start: number, position: number): State {
+  const [first, closed, used, seq, producer] = marks;
+  const place = producer?.value as Place | undefined;
   return {
     position,
-    start: first!.seq,
-    settings: first!.data.value as Settings,
+    start,
+    settings: first!.value as Settings,
     isClosed: closed !== undefined,
-    closedAt: place && (closed?.data.value as { by?: string } | undefined)?.by === tags[4] ? place : undefined,
-    usedAtMs: (used ?? first!).data.atMs,
-    writerSeq: (seq?.data.value as { seq: string } | undefined)?.seq,
+    closedAt: place && (closed?.value as { by?: string } | undefined)?.by === tags[4] ? place : undefined,
+    usedAtMs: (used ?? first!).atMs,
+    writerSeq: (seq?.value as { seq: string } | undefined)?.seq,
     producer: place,
-    counts: new Map(records.map((record, at) => [tags[at]!, record?.data.count ?? 0])),
+    counts: new Map(marks.map((mark, at) => [tags[at]!, mark?.count ?? 0])),
   };
 }

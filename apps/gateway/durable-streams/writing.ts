@@ -1,9 +1,11 @@
 /** Creating, appending and closing. Each looks at the stream, decides, and starts again if the stream changed meanwhile. */
+import { LEAP_MS } from "../../../packages/vlog/index/log-index.ts";
 import { type ErrorCode, invalid, WeftlogError } from "../../../packages/wire/errors.ts";
-import { recordsOf } from "./messages.ts";
+import { expiryOf, isRenewalDue, type Settings } from "../../../packages/wire/stream-marks.ts";
+import type { Part } from "./messages.ts";
 import { offsetOf } from "./offsets.ts";
-import { essenceOf, type Producer, type Settings, type Write } from "./requests.ts";
-import { type Change, expiryOf, isOutdated, isRenewalDue, producerTag, type State, type Stream } from "./stream.ts";
+import { essenceOf, type Producer, type Write } from "./requests.ts";
+import { type Change, isOutdated, producerTag, type State, type Stream } from "./stream.ts";
 
 /** Each lost race is another writer's success, so only a storm of them uses these up. */
 const MOST_TRIES = 64;
@@ -13,6 +15,12 @@ export type Headers = Record<string, string | number>;
 export interface Outcome {
   status: number;
   headers: Headers;
+}
+
+export interface Body {
+  isEmpty: boolean;
+  /** Asked for late, since a conflict with the stream is told before a fault in the body. */
+  parts(): Promise<Part[]>;
 }
 
 /** A refusal for which the protocol has headers. */
@@ -29,32 +37,49 @@ export function endHeaders(tail: number, isClosed: boolean): Headers {
   return { "Stream-Next-Offset": offsetOf(tail), ...(isClosed && { "Stream-Closed": "true" }) };
 }
 
-export function create(stream: Stream, settings: Settings, body: Uint8Array, closes: boolean): Promise<Outcome> {
-  const change: Change = { records: recordsOf(settings.contentType, body), marks: closes ? { closed: {} } : {} };
+export function create(stream: Stream, settings: Settings, parts: Part[], closes: boolean): Promise<Outcome> {
+  const change: Change = { parts, marks: closes ? { closed: {} } : {} };
   return untilDecided(async () => {
     const state = await stream.find();
     if (state !== undefined && Date.now() < expiryOf(state)) return confirm(stream, state, settings, closes);
-    if (state !== undefined) await stream.expire(state);
+    if (state !== undefined) await expire(stream, state);
     const tail = await beginInBooks(stream, settings, change);
     return { status: 201, headers: { "Content-Type": settings.contentType, ...endHeaders(tail, closes) } };
   }, stream);
 }
 
-export function append(stream: Stream, write: Write, body: Uint8Array): Promise<Outcome> {
+export function append(stream: Stream, write: Write, body: Body): Promise<Outcome> {
   const { producer, closes } = write;
-  if (body.length === 0 && !closes) throw invalid("body", "must not be empty, unless Stream-Closed is true");
-  if (body.length > 0 && write.contentType === undefined) throw invalid("Content-Type", "is needed with a body");
+  if (body.isEmpty && !closes) throw invalid("body", "must not be empty, unless Stream-Closed is true");
+  if (!body.isEmpty && write.contentType === undefined) {
+    throw invalid("Content-Type", "must be given with a body, as a media type");
+  }
   return untilDecided(async () => {
     const state = await stream.get({ producerId: producer?.id });
     if (state.isClosed) return answerClosed(stream, state, producer, body);
-    if (body.length > 0) checkType(state.settings.contentType, write.contentType!);
+    if (!body.isEmpty) checkType(state.settings.contentType, write.contentType!, producer);
     if (producer !== undefined && isRepeat(state, producer)) return unchanged(stream, state);
-    const change = changeOf(state, write, body);
-    const last = await stream.change(state, change);
-    const tail = body.length > 0 ? last : await stream.tail({ ...state, position: last });
-    const status = producer !== undefined && body.length > 0 ? 200 : 204;
+    const marks = marksOf(state, write);
+    const parts = await body.parts();
+    if (!body.isEmpty && parts.length === 0) throw invalid("body", "must not be an empty array");
+    const last = await stream.change(state, { parts, marks });
+    const tail = body.isEmpty ? await stream.tail({ ...state, position: last }) : last;
+    const status = producer !== undefined && !body.isEmpty ? 200 : 204;
     return { status, headers: { ...endHeaders(tail, closes), ...producerHeaders(producer) } };
   }, stream);
+}
+
+/** Deletes it, unless it was renewed or made anew since it was looked at. */
+export async function expire(stream: Stream, { position }: State): Promise<void> {
+  const { service } = stream.options;
+  // As with retention, a leap of the clock deletes nothing. The log notices one that came before this process.
+  const hasLeapt = Date.now() - (performance.timeOrigin + performance.now()) > LEAP_MS;
+  const { log } = await stream.call("tenant.get", {});
+  const { logs } = (await service.call(service.ownToken, { name: "log.list", params: {} })).result;
+  if (hasLeapt || logs.some(({ name, retentionPaused }) => name === log && retentionPaused)) {
+    throw new WeftlogError("unavailable", "the server's clock has leapt, so no stream is deleted as expired");
+  }
+  await stream.deleteUnlessAfter(position);
 }
 
 async function untilDecided(attempt: () => Promise<Outcome>, stream: Stream): Promise<Outcome> {
@@ -62,8 +87,7 @@ async function untilDecided(attempt: () => Promise<Outcome>, stream: Stream): Pr
     try {
       return await attempt();
     } catch (error) {
-      // The log's own refusals name a book. Ours are final.
-      if (!isOutdated(error) || (error as WeftlogError).details.book === undefined) throw error;
+      if (!isOutdated(error)) throw error;
     }
   }
   throw new WeftlogError("unavailable", `stream ${JSON.stringify(stream.path)} keeps changing; try again`);
@@ -71,18 +95,22 @@ async function untilDecided(attempt: () => Promise<Outcome>, stream: Stream): Pr
 
 /** The books do not inherit the tenant's retention, since a stream has its own expiry. */
 async function beginInBooks(stream: Stream, settings: Settings, change: Change): Promise<number> {
-  const { data, marks, path } = stream;
-  const { created, last, floor } = await data.create({ retention: {} });
+  const { path: book, marksBook } = stream;
+  const { created, last, floor } = await stream.call("book.create", { book, retention: {} });
   // The second look at the book tells a plain one from a stream that came and went.
-  if (last > 0 && (await stream.find()) === undefined && (await data.get()).last === last) {
-    throw new Refusal("condition_failed", `${JSON.stringify(path)} is a book with records, and not a stream`);
+  if (
+    last > 0 &&
+    (await stream.find()) === undefined &&
+    (await stream.tail({ start: 0, position: stream.position })) === last
+  ) {
+    throw new Refusal("condition_failed", `${JSON.stringify(book)} is a book with records, and not a stream`);
   }
   try {
-    await marks.create({ retention: {} });
+    await stream.call("book.create", { book: marksBook, retention: {} });
     return await stream.begin(settings, change);
   } catch (error) {
     // A refusal leaves no books behind, unless someone else has written to them.
-    if (created && !isOutdated(error)) await data.delete({ unlessAfter: floor }).catch(() => {});
+    if (created && !isOutdated(error)) await stream.deleteUnlessAfter(floor).catch(() => {});
     throw error;
   }
 }
@@ -99,10 +127,16 @@ async function confirm(stream: Stream, state: State, asked: Settings, closes: bo
   return { status: 200, headers: { "Content-Type": contentType, ...endHeaders(await stream.tail(state), closes) } };
 }
 
-function checkType(own: string, given: string): void {
+function checkType(own: string, given: string, producer?: Producer): void {
   if (essenceOf(own) !== essenceOf(given)) {
-    throw new Refusal("condition_failed", `the stream's content type is ${own}, and not ${given}`);
+    throw conflict(`the stream's content type is ${own}, and not ${given}`, producer);
   }
+}
+
+/** The protocol's own producer takes any 409 for a gap, and sends again without end, unless its own number is expected. */
+function conflict(message: string, producer: Producer | undefined, headers: Headers = {}): Refusal {
+  const numbers = producer && { "Producer-Expected-Seq": producer.seq, "Producer-Received-Seq": producer.seq };
+  return new Refusal("condition_failed", message, { ...headers, ...numbers });
 }
 
 /** Closing again is harmless, and so is a repeat of the very append that closed it. */
@@ -110,13 +144,13 @@ async function answerClosed(
   stream: Stream,
   state: State,
   producer: Producer | undefined,
-  body: Uint8Array,
+  body: Body,
 ): Promise<Outcome> {
   const { closedAt } = state;
-  const isSame = producer ? closedAt?.epoch === producer.epoch && closedAt.seq === producer.seq : body.length === 0;
+  const isSame = producer ? closedAt?.epoch === producer.epoch && closedAt.seq === producer.seq : body.isEmpty;
   if (isSame) return unchanged(stream, state);
   if (producer !== undefined) checkEpoch(state, producer);
-  throw new Refusal("condition_failed", "the stream is closed", endHeaders(await stream.tail(state), true));
+  throw conflict("the stream is closed", producer, endHeaders(await stream.tail(state), true));
 }
 
 async function unchanged(stream: Stream, state: State): Promise<Outcome> {
@@ -142,20 +176,18 @@ function isRepeat(state: State, producer: Producer): boolean {
   throw new Refusal("condition_failed", `the producer's next number is ${next}, and not ${seq}`, headers);
 }
 
-function changeOf(state: State, { producer, writerSeq, closes }: Write, body: Uint8Array): Change {
+function marksOf(state: State, { producer, writerSeq, closes }: Write): Change["marks"] {
   // Node gives a header's bytes as Latin-1, so this compares bytes.
   if (writerSeq !== undefined && state.writerSeq !== undefined && writerSeq <= state.writerSeq) {
-    throw new Refusal("condition_failed", `Stream-Seq must sort after ${JSON.stringify(state.writerSeq)}`);
+    throw conflict(`Stream-Seq must sort after ${JSON.stringify(state.writerSeq)}`, producer);
   }
-  const records = recordsOf(state.settings.contentType, body);
-  if (body.length > 0 && records.length === 0) throw invalid("body", "must not be an empty array");
   const by = producer && producerTag(producer.id);
   const marks: Change["marks"] = {};
   if (producer !== undefined) marks[by!] = { epoch: producer.epoch, seq: producer.seq };
   if (writerSeq !== undefined) marks.seq = { seq: writerSeq };
   if (closes) marks.closed = { by };
   if (isRenewalDue(state)) marks.used = {};
-  return { records, marks };
+  return marks;
 }
 
 function producerHeaders(place: Pick<Producer, "epoch" | "seq"> | undefined): Headers {

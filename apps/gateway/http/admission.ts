@@ -2,6 +2,7 @@
  * Every route passes through here unless it declares itself open, so that a new one cannot forget a check. In order:
  * the token, its tenant, its rights, and the cost of an open request (`request-cost.ts`). No body has been read yet.
  */
+import type { IncomingMessage } from "node:http";
 import type { FastifyInstance, FastifyRequest } from "fastify";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
@@ -9,9 +10,10 @@ import { type Allowance, openRequest } from "../request-cost.ts";
 import { forbidden, Rights } from "../service/rights.ts";
 import { type Caller, callerOf, type Context } from "./caller.ts";
 import type { Exchange } from "./exchanges.ts";
+import { throughOutage } from "./patience.ts";
 
 /** Throws unless a token with these rights has any business on the route. The service checks again, and in full. */
-export type Needs = (rights: Rights, path: { book?: string }) => void;
+export type Needs = (rights: Rights, path: { book?: string; "*"?: string }) => void;
 
 export interface Admitted extends Caller {
   rights: Rights;
@@ -25,6 +27,8 @@ declare module "fastify" {
     isOpen?: boolean;
     /** By default a token that can only read may use GET and HEAD, and no other method. */
     needs?: Needs | undefined;
+    /** Whether this client would never send its request again, so that a passing failure must not refuse it. */
+    mustPersist?: (request: IncomingMessage) => boolean;
     /** The server's `--cors` does not apply to it. */
     cors?: false;
   }
@@ -51,9 +55,9 @@ export function admitRequests(app: FastifyInstance, context: Context): void {
     if (config.isOpen || route.method === "OPTIONS") return;
     route.handler = function (request, reply) {
       const exchange = exchanges.of(reply.raw);
-      context.bodies.replies.set(reply.raw, reply);
       return exchange.handle(async () => {
-        request.admitted = await admit(context, request, exchange, config.needs);
+        const once = (): Promise<Admitted> => admit(context, request, exchange, config.needs);
+        request.admitted = await (config.mustPersist?.(request.raw) ? throughOutage(exchange.signal, once) : once());
         return handler.call(this, request, reply);
       });
     };

@@ -6,7 +6,7 @@ import type { Context } from "./caller.ts";
 import { POSITION_HEADER } from "./problem.ts";
 
 /** Enough to outlast a seal. The caller is the one to retry for longer, and can try another gateway. */
-export const RETRY_MS: number = 2000;
+const RETRY_MS = 2000;
 
 /**
  * Lets a route use the SDK and its libraries with the caller's token, and so with exactly its rights. The signal aborts
@@ -40,7 +40,7 @@ export async function asCaller<Result>(
 }
 
 /** Closing a client waits for its appends, so a quota must not hold them once nobody waits for the reply. */
-export function withPatience(service: Service, signal: AbortSignal | undefined): Service {
+function withPatience(service: Service, signal: AbortSignal): Service {
   return {
     turns: service.turns,
     ownToken: service.ownToken,

@@ -73,11 +73,3 @@ function collect(response: ServerResponse, limitBytes: number): Promise<Uint8Arr
     });
   });
 }
-
-export class Bodies {
-  readonly replies: WeakMap<ServerResponse, FastifyReply> = new WeakMap();
-
-  read(response: ServerResponse, _identity: unknown, limitBytes: number): Promise<Uint8Array> {
-    return readBody(this.replies.get(response)!, limitBytes);
-  }
-}

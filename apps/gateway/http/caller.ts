@@ -3,7 +3,6 @@ import { invalid, type Problem, WeftlogError } from "../../../packages/wire/erro
 import type { Budgets } from "../request-cost.ts";
 import type { Identity, Service } from "../service.ts";
 import type { Turns } from "../turns.ts";
-import type { Bodies } from "./bodies.ts";
 import type { ConnectionLimit } from "./connection-limit.ts";
 import type { Exchanges } from "./exchanges.ts";
 import { parseQuery, type Query } from "./query.ts";
@@ -12,7 +11,6 @@ import { parseQuery, type Query } from "./query.ts";
 export interface Context {
   service: Service;
   exchanges: Exchanges;
-  bodies: Bodies;
   budgets: Budgets;
   connections: ConnectionLimit;
   /** The service's, which a gateway has only once it has started. */

@@ -1,28 +1,55 @@
 import { STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
-import type { FastifyReply } from "fastify";
+import type { FastifyReply, FastifyRequest } from "fastify";
 import { ERROR_STATUS, invalid, type Problem, tooLarge, type WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES } from "../../../packages/wire/limits.ts";
+import { isStreamUrl, REPLY_HEADERS, sendPreflight, streamStatusOf } from "../durable-streams/conventions.ts";
 
 export const PROBLEM_TYPE: string = "application/problem+json";
+const EVENTS_TYPE = "text/event-stream";
 export const POSITION_HEADER: string = "Weftlog-Position";
 export const MAX_HEAD_BYTES: number = 64 * 1024;
 
+/** An `EventSource` waits this long before it connects again, and up to as long again, so that many do not come at once. */
+const RECONNECT_MS = 1000;
+
 /** RFC 9457, with the code and the details as members. */
-export function problemJson({ code, message, ...details }: Problem): string {
-  const status = ERROR_STATUS[code];
+export function problemJson({ code, message, ...details }: Problem, status: number = ERROR_STATUS[code]): string {
   return JSON.stringify({ title: STATUS_CODES[status], status, code, detail: message, ...details });
 }
 
 export function sendProblem(reply: FastifyReply, problem: Problem): void {
-  const { code, position, retryAfterMs = 1 } = problem;
+  const { code, position, retryAfterMs = code === "unavailable" ? 1 : undefined } = problem;
+  const isStream = isStreamUrl(reply.request.url);
+  // A page can read a refusal only if its preflight passed.
+  if (isStream && reply.request.method === "OPTIONS") return void sendPreflight(reply);
+  if (isStream) reply.headers(REPLY_HEADERS);
+  const status = isStream ? streamStatusOf(reply, problem) : ERROR_STATUS[code];
   if (position !== undefined) reply.header(POSITION_HEADER, position);
-  if (code === "unauthenticated") reply.header("WWW-Authenticate", "Bearer");
-  if (code === "quota_exceeded" || code === "unavailable") reply.header("Retry-After", Math.ceil(retryAfterMs / 1000));
+  if (shouldReconnect(reply.request, problem)) return askToReconnect(reply, problem);
+  if (status === 401) reply.header("WWW-Authenticate", "Bearer");
+  if (retryAfterMs !== undefined) reply.header("Retry-After", Math.ceil(retryAfterMs / 1000));
   reply
-    .code(ERROR_STATUS[code])
+    .code(status)
     .type(PROBLEM_TYPE)
-    .send(Buffer.from(problemJson(problem)));
+    .send(Buffer.from(problemJson(problem, status)));
+}
+
+/** Whether an `EventSource` has met something that will pass. Any status but 200 would stop it for good. */
+function shouldReconnect({ method, headers }: FastifyRequest, { code, field, limit, retryAfterMs }: Problem): boolean {
+  if (method !== "GET" || headers.accept !== EVENTS_TYPE) return false;
+  // Its last connection may still be counted.
+  if (code === "quota_exceeded" && field === "subscriptions") return limit !== 0 && "last-event-id" in headers;
+  return code === "unavailable" || code === "outcome_unknown" || retryAfterMs !== undefined;
+}
+
+/** The id is repeated, since by the standard an event with none, on a new connection, clears the client's last one. */
+function askToReconnect(reply: FastifyReply, problem: Problem): void {
+  const retryMs = Math.max(problem.retryAfterMs ?? 0, Math.round(RECONNECT_MS * (1 + Math.random())));
+  const id = String(reply.request.headers["last-event-id"] ?? "");
+  // A new connection may reach another gateway.
+  reply.code(200).headers({ "Content-Type": EVENTS_TYPE, "Cache-Control": "no-store", Connection: "close" });
+  reply.send(Buffer.from(`retry: ${retryMs}\nid: ${id}\nevent: problem\ndata: ${problemJson(problem)}\n\n`));
 }
 
 /** Restates Fastify's refusals as ours. Their own text may quote the URL, and so a token. */
@@ -49,6 +76,8 @@ export function refuseConnection(error: { code?: string }, socket: Duplex): void
     `Content-Type: ${PROBLEM_TYPE}`,
     `Content-Length: ${Buffer.byteLength(body)}`,
     "Connection: close",
+    // The URL is not known, and may be a stream's, which any page may call. The reply tells nothing of the server.
+    "Access-Control-Allow-Origin: *",
   ];
   socket.write(`${head.join("\r\n")}\r\n\r\n${body}`);
   socket.destroy();

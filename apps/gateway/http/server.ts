@@ -15,7 +15,7 @@ import { Budgets } from "../request-cost.ts";
 import type { Service } from "../service.ts";
 import { Turns } from "../turns.ts";
 import { admitRequests } from "./admission.ts";
-import { Bodies, JSON_TYPE } from "./bodies.ts";
+import { JSON_TYPE } from "./bodies.ts";
 import { addCallRoutes } from "./call-routes.ts";
 import type { Context } from "./caller.ts";
 import { ConnectionLimit, mostConnections } from "./connection-limit.ts";
@@ -60,7 +60,6 @@ const TIMEOUTS: Timeouts = {
   writeMs: 30_000,
   graceMs: 10_000,
   longPollMs: 20_000,
-  sweepMs: 60_000,
 };
 /** Longer than the minute for which common load balancers keep an idle connection. */
 const KEEP_ALIVE_MS = 72_000;
@@ -74,7 +73,6 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   const context: Context = {
     service,
     exchanges,
-    bodies: new Bodies(),
     budgets: new Budgets(),
     connections: new ConnectionLimit(maxConnections, () =>
       logger.warn(

@@ -3,7 +3,7 @@ import type { Query } from "../../../packages/vlog/page-read.ts";
 import type { Usage } from "../../../packages/wire/calls.ts";
 import { openFrame } from "../../../packages/wire/frame.ts";
 import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
-import { EXPIRING_TAG, STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
+import { STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, RecordFilter } from "../../../packages/wire/requests.ts";
 import type { Visit } from "../service/visit.ts";
@@ -27,9 +27,9 @@ export function countRead({ log, tenant, rights }: Visit, filter: RecordFilter, 
   return page;
 }
 
-/** The gateway reads that to append to a stream or to expire it, neither of which a rate of reading may hold up. */
-function isOfStreamState({ book, tags }: Pick<RecordFilter, "book" | "tags">): boolean {
-  return book === undefined ? tags?.length === 1 && tags[0] === EXPIRING_TAG : book.endsWith(STREAM_STATE_SUFFIX);
+/** The gateway reads that to append to a stream, which a rate of reading may not hold up. */
+function isOfStreamState({ book }: Pick<RecordFilter, "book">): boolean {
+  return book?.endsWith(STREAM_STATE_SUFFIX) === true;
 }
 
 export async function getUsage({ log, tenant, rights }: Visit): Promise<Usage> {
