@@ -33,7 +33,7 @@ interface User {
 
 /** SDK clients that prefer different gateways, and the history of all that they ask and are told. */
 export class Workload {
-  readonly history: History = emptyHistory();
+  readonly history: History = emptyHistory(TENANT);
   /** What no history can hold, such as an error that no fault excuses. */
   readonly violations: string[] = [];
   private readonly random: Random;

@@ -1,11 +1,15 @@
 /** What the clients of one tenant asked and were told, as plain data. All times are on one clock that never falls. */
+import type { Quota, Usage } from "../../packages/wire/calls.ts";
 import type { ErrorCode } from "../../packages/wire/errors.ts";
 
 export interface WrittenRecord {
   book: string;
   tags: string[];
-  /** Differs from that of every other record in the history. */
+  /** Differs from that of every other record, in any tenant's history. */
   value: string;
+  key?: string | undefined;
+  /** Its data is the value as a JSON string, with this many spaces more. */
+  padding?: number | undefined;
 }
 
 /** The final log is a list of these by rising seq: every accepted record, trimmed ones too. */
@@ -35,6 +39,10 @@ export interface AppendCall extends Span {
   unless: Stream[];
   /** The seq of its first record, or why it failed. Absent if no answer came. */
   outcome?: number | ErrorCode;
+  /** The quota that refused it. */
+  refusedBy?: string | undefined;
+  /** Its idempotency key, or else its client. Each takes at least one of the tenant's producers. */
+  sender?: string;
 }
 
 /** A forward read of one page. */
@@ -66,9 +74,32 @@ export interface History {
   trims: TrimCall[];
 }
 
+export interface BookCreation extends Span {
+  book: string;
+  outcome?: "exists" | ErrorCode;
+}
+
+export interface UsageCall extends Span {
+  /** Absent if it failed. */
+  usage?: Pick<Usage, "appendedRecords" | "appendedBytes" | "storedBytes" | "books" | "tags" | "producers">;
+}
+
+/** One life of a tenant. If it is deleted and made again, that is another. */
+export interface TenantHistory extends History {
+  name: string;
+  /** It never changes. */
+  quota: Quota;
+  creations: BookCreation[];
+  usages: UsageCall[];
+  deletion?: Span;
+  /** Until then one run of one gateway judged all its appends, and no answer was lost. */
+  oneGatewayUntilMs: number;
+}
+
 /** Yields a sentence for each violation. */
 export type Checker = (history: History, log: LogRecord[]) => Iterable<string>;
 
-export function emptyHistory(): History {
-  return { appends: [], reads: [], subscriptions: [], trims: [] };
+export function emptyHistory(name: string, quota: Quota = {}): TenantHistory {
+  const calls = { appends: [], reads: [], subscriptions: [], trims: [], creations: [], usages: [] };
+  return { name, quota, oneGatewayUntilMs: -Infinity, ...calls };
 }

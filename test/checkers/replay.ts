@@ -45,7 +45,7 @@ export class Replay {
     }
   }
 
-  /** Whether the slot holds a tenant's record that was refused or trimmed. Chunks of checkpoints are neither way. */
+  /** Whether the slot holds a tenant's record that was refused, trimmed or deleted. Chunks of checkpoints are neither way. */
   isDead(id: BatchId, slot: number) {
     const place = this.index.places.ofBatch(id);
     return place !== undefined && this.ownerOf(place, slot) === undefined;
@@ -56,10 +56,8 @@ export class Replay {
     const range = { after: first + slot - 1, before: first + slot + 1, backward: false, limit: 1 };
     return tenants.find((tenant) => {
       const [posting] = postings.search({ stream: streamKey(tenant, WHOLE_TENANT), ...range });
-      return (
-        posting &&
-        (tenant === SYSTEM_TENANT || posting.seq > (catalog.bookById(tenant, posting.book)?.floor ?? Infinity))
-      );
+      if (posting === undefined || tenant === SYSTEM_TENANT) return posting;
+      return catalog.tenant(tenant) && posting.seq > (catalog.bookById(tenant, posting.book)?.floor ?? Infinity);
     });
   }
 
@@ -79,7 +77,7 @@ export class Replay {
     return wrong.map(({ name, position }) => `indexes: that of ${name} differs from a replay at position ${position}`);
   }
 
-  /** The tenant's accepted records. Their data is a JSON string. */
+  /** The tenant's accepted records, also once it is deleted. Their data is a JSON string. */
   logOf(tenant: number): LogRecord[] {
     const { postings, places, catalog, position } = this.index;
     const range = { after: 0, before: position + 1, backward: false, limit: position };
@@ -91,7 +89,7 @@ export class Replay {
       const reader = new ByteReader(body, slotOffsets(body, slots)[seq - first]);
       record.open(body, reader.skip(reader.varint()), reader.at);
       const value = JSON.parse(textOf(record.data())) as string;
-      return { seq, book: catalog.bookById(tenant, book)!.name, tags: record.tags(), value };
+      return { seq, book: catalog.bookById(tenant, book)?.name ?? "", tags: record.tags(), value };
     });
   }
 }

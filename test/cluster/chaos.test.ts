@@ -32,7 +32,7 @@ test.each([
   ["a stale read", /^linearizable reads/, (copy) => (linearizable(copy).page.position = 1)],
   ["a gap in a subscription", /^subscriptions/, ({ history }) => history.subscriptions[0].records.splice(1, 1)],
   ["an error in a role's log", /indexes disagree/, ({ outputs }) => outputs.set("gateway-1", DISAGREEMENT)],
-  ["idle clients", /^too little progress/, (copy) => Object.assign(copy, { history: emptyHistory(), log: [] })],
+  ["idle clients", /^too little progress/, (copy) => Object.assign(copy, { history: emptyHistory("idle"), log: [] })],
   ["kills alone", /^too few faults/, (copy) => (copy.faults = new Map([["kill", 50]]))],
 ])("the same run fails with %s", (_, violation, tamper) => {
   const copy = structuredClone(run);

@@ -1,23 +1,27 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
-import { BUGS } from "./bugs.ts";
+import { type Bug, BUGS } from "./bugs.ts";
 import { plant } from "./plant.ts";
 import type { Search } from "./search.ts";
 
 /** Far more than any bug needs, since every change to the protocol or the simulator deals the seeds anew. */
 const SEEDS = 1000;
+const SEEDS_WITH_ONE_TENANT = 12;
 
 test.for(Object.entries(BUGS))("random seeds catch %s", async ([name, bug], { signal }) => {
-  const { checker, says, patches, seed = 1 } = bug;
+  const { checker, says, patches, seed = 1, needsTenants }: Bug = bug;
   const program = await plant("test/planted/search.ts", patches);
   const pattern = new RegExp(`^${checker}: .*${says.source}`);
-  const args = [program, `${SEEDS}`, pattern.source, `${seed}`];
-  const { stdout } = await promisify(execFile)(process.execPath, args, { signal });
-  const { found, others } = JSON.parse(stdout) as Search;
+  const search = async (...args: (string | number)[]) => {
+    const { stdout } = await promisify(execFile)(process.execPath, [program, ...args.map(String)], { signal });
+    return JSON.parse(stdout) as Search;
+  };
+  const { found, others } = await search(SEEDS, pattern.source, seed);
   expect(found, `"${checker}" never caught it alone. Other failures:\n${others.join("\n")}`).toBeDefined();
   expect(found!.failure).toMatch(pattern);
   if (found!.seed !== seed) console.log(`To save the search, give "${name}" the seed ${found!.seed} in bugs.ts.`);
+  if (needsTenants) expect(await search(SEEDS_WITH_ONE_TENANT, "", found!.seed, "one-tenant")).toEqual({ others: [] });
 });
 
 test.each([

@@ -6,6 +6,8 @@ export interface Bug {
   says: RegExp;
   /** The seed that caught it last, which is tried first. If it no longer does, the search only takes longer. */
   seed?: number;
+  /** No run with one tenant can show it. */
+  needsTenants?: true;
   patches: Patch[];
 }
 
@@ -18,24 +20,25 @@ export const BUGS = {
   "a reclaim that takes the first records past a trim": {
     checker: "reclaim",
     says: /went while they lived/,
-    seed: 45,
+    seed: 106,
     patches: [{ file: SURVEY, from: "seq <= book.floor))", to: "seq <= book.floor + 3))" }],
   },
   "headers dropped behind the newer checkpoint": {
     checker: "reclaim",
     says: /went before two checkpoints had passed it/,
-    seed: 5,
+    seed: 4,
     patches: [{ file: SURVEY, from: "index.state.olderCheckpoint?.seq", to: "index.state.checkpoints.at(-1)?.seq" }],
   },
   "an erasure that passes over files that are mostly alive": {
     checker: "erasure",
     says: /still has slots/,
-    seed: 27,
+    seed: 6,
     patches: [{ file: "packages/log/compactor.ts", from: "found.erases || ", to: "" }],
   },
   "a report before fsync": {
     checker: "durability",
     says: /is cut with \d of \d copies/,
+    seed: 3,
     patches: [
       {
         file: "apps/storage/core/copies.ts",
@@ -47,6 +50,7 @@ export const BUGS = {
   "a quorum of one": {
     checker: "durability",
     says: /is cut with 1 of \d copies/,
+    seed: 2,
     patches: [{ file: "apps/orderer/core/seating.ts", from: "quorumFor(policy, servers.length)", to: "1" }],
   },
   "a holder dropped before its replacement is durable": {
@@ -71,7 +75,7 @@ export const BUGS = {
   "a cut without compare-and-set, which lands after whatever came first": {
     checker: "cuts",
     says: /is not open, or does not move forward/,
-    seed: 6,
+    seed: 19,
     patches: [
       { file: SEQUENCER, from: "type Change, encodeEntry", to: "type Change, decodeEntry, encodeEntry" },
       {
@@ -90,7 +94,7 @@ export const BUGS = {
   "a reused segment id, taken back from an empty segment": {
     checker: "one value per slot",
     says: /is used again/,
-    seed: 5,
+    seed: 6,
     patches: [
       {
         file: "packages/log/state.ts",
@@ -102,13 +106,13 @@ export const BUGS = {
   "log time that follows the wall clock back": {
     checker: "log time",
     says: /it falls/,
-    seed: 2,
+    seed: 8,
     patches: [{ file: "apps/orderer/core/log-clock.ts", from: "Math.max(last, Math.floor(slow))", to: "wall" }],
   },
   "no deduplication": {
     checker: "exactly once",
     says: /is in the log twice/,
-    seed: 5,
+    seed: 6,
     patches: [
       { file: JUDGE, from: "producer !== undefined && frame.number < next", to: "false" },
       { file: JUDGE, from: "next: next + 1", to: "next: Math.max(next, frame.number + 1)" },
@@ -117,7 +121,6 @@ export const BUGS = {
   "a refused append whose records in other books are shown": {
     checker: "outcomes",
     says: /was refused as not_found, but is at/,
-    seed: 4,
     patches: [
       { file: JUDGE, from: "else this.post(", to: 'if (!problem || problem.code === "not_found") this.post(' },
       {
@@ -130,31 +133,30 @@ export const BUGS = {
   "an SDK that says `unavailable` of what may have been written": {
     checker: "outcomes",
     says: /was refused as unavailable, but is at/,
-    seed: 6,
+    seed: 34,
     patches: [{ file: "packages/sdk/core/producer.ts", from: 'problem.code === "outcome_unknown"', to: "false" }],
   },
   "an acknowledgement of a retry with the retry's own seq": {
     checker: "outcomes",
     says: /was acknowledged at seq \d+, but is at/,
-    seed: 2,
+    seed: 6,
     patches: [{ file: JUDGE, from: "judgementOf(kept)", to: "judgementOf({ ...kept, first })" }],
   },
   "an append that does not wait for earlier ones under another producer": {
     checker: "producer order",
     says: /overtook/,
-    seed: 4,
     patches: [{ file: "packages/sdk/core/call-order.ts", from: "this.follow(frame, earlier);", to: ";" }],
   },
   "a condition that misses the very next seq": {
     checker: "conditions",
     says: /was accepted, though/,
-    seed: 2,
+    seed: 10,
     patches: [{ file: JUDGE, from: "Math.max(after, book.floor)", to: "Math.max(after + 1, book.floor)" }],
   },
   "an index that restarts without its producers": {
     checker: "indexes",
     says: /differs from/,
-    seed: 4,
+    seed: 20,
     patches: [
       {
         file: "packages/vlog/index/log-index.ts",
@@ -166,7 +168,6 @@ export const BUGS = {
   "a read that does not wait for the position that it brings": {
     checker: "pages",
     says: /brought position/,
-    seed: 12,
     patches: [
       {
         file: "packages/vlog/virtual-logs.ts",
@@ -178,7 +179,7 @@ export const BUGS = {
   "a read that joins a barrier round already under way": {
     checker: "linearizable reads",
     says: /was answered at \d+, when \d+ was known/,
-    seed: 35,
+    seed: 30,
     patches: [
       {
         file: "packages/vlog/catch-up.ts",
@@ -190,13 +191,13 @@ export const BUGS = {
   "a cursor at the end of the log, though the index has not got there": {
     checker: "subscriptions",
     says: /where the log has/,
-    seed: 167,
+    seed: 35,
     patches: [{ file: "packages/vlog/page-read.ts", from: "?? 0, before - 1)", to: "?? 0, this.scene.head.seq)" }],
   },
   "batches that a seal left out and that are never sent again": {
     checker: "liveness",
     says: /every call is answered/,
-    seed: 5,
+    seed: 6,
     patches: [{ file: "packages/vlog/lane.ts", from: "[...excluded, ...this.queue", to: "[...this.queue" }],
   },
   "no repair of a lost server's sealed segments": {
@@ -204,5 +205,42 @@ export const BUGS = {
     says: /is still held by .*, which is lost/,
     seed: 14,
     patches: [{ file: RECRUITING, from: " || isGone(view, id)", to: "" }],
+  },
+  "one row for the producers of two tenants that chose the same id": {
+    checker: "(isolation|outcomes)",
+    says: /(only another tenant had used|was acknowledged at seq)/,
+    needsTenants: true,
+    patches: [{ file: JUDGE, from: "keyOfId(scene.tenant) + frame.producer", to: "keyOfId(1) + frame.producer" }],
+  },
+  "streams that are keyed by the lowest byte of their tenant's id": {
+    checker: "isolation",
+    says: /which is of/,
+    needsTenants: true,
+    patches: [
+      {
+        file: "packages/vlog/index/keys.ts",
+        from: "return keyOfId(tenant) + keyOfId(book)",
+        to: "return keyOfId(tenant % 256) + keyOfId(book)",
+      },
+    ],
+  },
+  "a fetch queue that never begins its next turn": {
+    checker: "liveness",
+    says: /every (call is answered|gateway gives every book)/,
+    seed: 15,
+    needsTenants: true,
+    patches: [{ file: "packages/vlog/fetch-queue.ts", from: "this.turnBytes = 0;", to: "" }],
+  },
+  "a quota of stored bytes that forgets the appends in flight": {
+    checker: "quotas",
+    says: /took storedBytes to/,
+    seed: 5,
+    patches: [{ file: "apps/gateway/quota/room.ts", from: " + promised.bytes + need.bytes", to: " + need.bytes" }],
+  },
+  "a trim that gives no stored bytes back": {
+    checker: "usage",
+    says: /storedBytes is/,
+    seed: 3,
+    patches: [{ file: "packages/vlog/index/refunds.ts", from: "storedBytes: -bytes", to: "storedBytes: 0" }],
   },
 } satisfies Record<string, Bug>;

@@ -1,5 +1,5 @@
 /**
- * `search SEEDS PATTERN FIRST` runs the seed FIRST and then those from 1, until one fails with only violations that
+ * `search SEEDS PATTERN FIRST [one-tenant]` runs the seed FIRST and then those from 1, until one fails with only violations that
  * match, and prints a `Search`.
  */
 import { simulate } from "../simulation/simulate.ts";
@@ -12,10 +12,10 @@ export interface Search {
 
 const OTHERS_KEPT = 5;
 
-function search(seeds: number, pattern: RegExp, first: number): Search {
+function search(seeds: number, pattern: RegExp, first: number, oneTenant: boolean): Search {
   const others: string[] = [];
   for (const seed of new Set([first, ...Array.from({ length: seeds }, (_, index) => index + 1)])) {
-    const { failure } = simulate(seed);
+    const { failure } = simulate(seed, { oneTenant });
     if (failure === undefined) continue;
     if (failure.split("\n").every((line) => pattern.test(line))) return { found: { seed, failure }, others };
     if (others.length < OTHERS_KEPT) others.push(`seed ${seed}: ${failure}`);
@@ -23,5 +23,5 @@ function search(seeds: number, pattern: RegExp, first: number): Search {
   return { others };
 }
 
-const [seeds, pattern, first] = process.argv.slice(2);
-console.log(JSON.stringify(search(Number(seeds), new RegExp(pattern!), Number(first))));
+const [seeds, pattern, first, mode] = process.argv.slice(2);
+console.log(JSON.stringify(search(Number(seeds), new RegExp(pattern!), Number(first), mode === "one-tenant")));

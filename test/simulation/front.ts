@@ -1,46 +1,86 @@
 /** What apps/gateway/service does with a request on its way to the role, without tokens and without promises. */
 import { hash } from "node:crypto";
+import { limitsRoom, takeRoom } from "../../apps/gateway/quota/room.ts";
+import { costOf } from "../../apps/gateway/quota/usage.ts";
+import type { OpenLog } from "../../apps/gateway/service/open-log.ts";
 import { resolvePlacement } from "../../apps/gateway/service/placements.ts";
+import { Rights } from "../../apps/gateway/service/rights.ts";
+import type { Visit } from "../../apps/gateway/service/visit.ts";
 import { admit } from "../../packages/vlog/admit.ts";
 import { commandPart } from "../../packages/vlog/frame-header.ts";
 import type { Command, Effect } from "../../packages/vlog/index/commands.ts";
 import type { Judgement } from "../../packages/vlog/index/judge.ts";
-import { byteText, streamKey } from "../../packages/vlog/index/keys.ts";
+import { byteText, keyOfId, streamKey } from "../../packages/vlog/index/keys.ts";
+import { noSuchTenant } from "../../packages/vlog/index/refusals.ts";
+import { countProducers, quotaOf, usageOf } from "../../packages/vlog/index/usage.ts";
 import type { Petition, Ruling } from "../../packages/log/messages.ts";
-import type { VirtualLogs } from "../../packages/vlog/virtual-logs.ts";
 import type { Placements } from "../../packages/wire/calls.ts";
-import type { Problem } from "../../packages/wire/errors.ts";
+import { type Problem, WeftlogError } from "../../packages/wire/errors.ts";
 import type { Page } from "../../packages/wire/page.ts";
 import { type AppendRequest, PRODUCER_ID_BYTES, type ReadRequest, type Verdict } from "../../packages/wire/requests.ts";
+import type { UsageCall } from "../checkers/history.ts";
 import type { Process } from "./process.ts";
 
+/** The one that every run has. */
 export const TENANT = 1;
 
 /** Runs in a gateway's process, and replies once. */
-export type Request<Answer> = (
-  gateway: VirtualLogs,
-  reply: (answer: Answer | Problem) => void,
-  process: Process,
-) => void;
+export type Request<Answer> = (log: OpenLog, reply: (answer: Answer | Problem) => void, process: Process) => void;
+type Counts = NonNullable<UsageCall["usage"]>;
 export type Reading = Omit<ReadRequest, "tenant"> & { book: string };
 
-export function append({ frame, producer, idempotencyKey, shard, target }: AppendRequest): Request<Verdict> {
+/** A rate refuses a frame, as it does over HTTP. Holding one, as for the SDK, takes real timers. */
+export function append(tenant: number, request: AppendRequest): Request<Verdict> {
+  return afterReaching(tenant, 0, [], (log, reply) => {
+    const [account, cost] = [log.accounts.of(tenant), costOf(request)];
+    try {
+      void account.beginFrame(cost, undefined);
+    } catch (error) {
+      if (!(error instanceof WeftlogError)) throw error;
+      return reply(error.toProblem());
+    }
+    const end = (answer: Verdict | Problem) => {
+      account.endFrame(cost);
+      reply(answer);
+    };
+    const visit = { log, tenant: log.catalog.tenant(tenant)!, rights: Rights.ADMIN };
+    if (!limitsRoom(visit)) return write(visit, request, end);
+    count(log, tenant, () => write(visit, request, end));
+  });
+}
+
+function write(visit: Visit, request: AppendRequest, reply: (answer: Verdict | Problem) => void) {
+  const { frame, producer, idempotencyKey, shard, target } = request;
+  const { role } = visit.log;
+  const tenant = visit.tenant.id;
   const digestOf = (data: string | Uint8Array) => hash("sha256", data, "buffer").subarray(0, PRODUCER_ID_BYTES);
-  const sender = idempotencyKey ? { id: digestOf(idempotencyKey), number: 0, digest: digestOf(frame) } : producer;
-  return (gateway, reply) => {
-    const part = admit(frame, { tenant: TENANT, producer: sender });
-    const route = { producer: producer && byteText(producer.id), shard: shard ?? target };
-    gateway.submit({ tenant: TENANT, ...part, ...route }, (decision) => {
-      if ("problem" in decision) return reply(decision.problem);
-      const { judgement } = decision as { judgement: Judgement };
-      reply({ ...judgement, position: gateway.index.position, placementVersion: gateway.state.shardsVersion });
-    });
+  const keyed = idempotencyKey ? { id: digestOf(idempotencyKey), number: 0, digest: digestOf(frame) } : undefined;
+  const sender = { tenant, producer: keyed ?? producer };
+  const admitted = admit(frame, sender);
+  const room = limitsRoom(visit) ? takeRoom(visit, quotaOf(visit.log.catalog, visit.tenant), admitted) : undefined;
+  const part = room?.refusals.size ? admit(frame, { ...sender, refusals: room.refusals }) : admitted;
+  const route = { producer: producer && keyOfId(tenant) + byteText(producer.id), shard: shard ?? target };
+  role.submit({ tenant, ...part, ...route, isData: part.appends > 0 }, (decision) => {
+    room?.release();
+    if ("problem" in decision) return reply(decision.problem);
+    const { judgement } = decision as { judgement: Judgement };
+    reply({ ...judgement, position: role.index.position, placementVersion: role.state.shardsVersion });
+  });
+}
+
+export function usage(tenant: number): Request<Counts> {
+  const answer = (tags: number, { catalog, role }: OpenLog): Counts | Problem => {
+    if (catalog.tenant(tenant) === undefined) return noSuchTenant();
+    const { appendedRecords, appendedBytes, storedBytes, books } = usageOf(catalog, tenant);
+    const producers = countProducers(catalog, tenant, role.index.steadyTime);
+    return { appendedRecords, appendedBytes, storedBytes, books, tags, producers };
   };
+  return afterReaching(tenant, undefined, [], (log, reply) => count(log, tenant, (tags) => reply(answer(tags, log))));
 }
 
 export function command(wanted: Command, tenant: number = TENANT): Request<Effect> {
-  return (gateway, reply) =>
-    gateway.submit({ tenant, ...commandPart(tenant, wanted) }, (decision) => {
+  return ({ role }, reply) =>
+    role.submit({ tenant, ...commandPart(tenant, wanted) }, (decision) => {
       const effect = "effect" in decision ? decision.effect : (decision as Effect);
       reply(effect.problem ?? effect);
     });
@@ -48,22 +88,22 @@ export function command(wanted: Command, tenant: number = TENANT): Request<Effec
 
 export function petition(wanted: Petition): Request<Ruling> {
   const silence: Problem = { code: "outcome_unknown", message: "no orderer answered" };
-  return (gateway, reply) => gateway.petitioner.ask(wanted, (ruling) => reply(ruling?.problem ?? ruling ?? silence));
+  return ({ role }, reply) => role.petitioner.ask(wanted, (ruling) => reply(ruling?.problem ?? ruling ?? silence));
 }
 
-export function placements(books: string[]): Request<Placements> {
-  return afterReaching(0, books, ({ index, state }, reply) => {
-    const rows = books.map((book) => index.catalog.book(TENANT, book));
+export function placements(tenant: number, books: string[]): Request<Placements> {
+  return afterReaching(tenant, 0, books, ({ catalog, state }, reply) => {
+    const rows = books.map((book) => catalog.book(tenant, book));
     const found = rows.map((row) => (row ? (resolvePlacement(state, row) ?? "anywhere") : "missing"));
     reply({ version: state.shardsVersion, fixed: false, placements: found });
   });
 }
 
 /** With `waitMs`, a page that would be empty waits for the book to change, and is read again. */
-export function read(request: Reading): Request<Page> {
+export function read(tenant: number, request: Reading): Request<Page> {
   const position = request.position === undefined ? undefined : Math.max(request.position, request.after ?? 0);
-  return afterReaching(position, [request.book], (gateway, reply, process) => {
-    const query = { ...request, tenant: TENANT };
+  return afterReaching(tenant, position, [request.book], ({ role: gateway }, reply, process) => {
+    const query = { ...request, tenant };
     if (!request.waitMs) return gateway.read(query, reply);
     let onChange: (() => void) | undefined;
     let hasChanged = false;
@@ -72,8 +112,8 @@ export function read(request: Reading): Request<Page> {
       hasChanged = true;
       stop();
     };
-    const stream = streamKey(TENANT, gateway.index.catalog.book(TENANT, request.book)!.id);
-    const stop = gateway.watchers.watch(TENANT, stream, wake);
+    const stream = streamKey(tenant, gateway.index.catalog.book(tenant, request.book)!.id);
+    const stop = gateway.watchers.watch(tenant, stream, wake);
     process.after(request.waitMs, wake);
     gateway.read(query, (page) => {
       if ("code" in page || page.count > 0 || hasChanged) reply(page);
@@ -82,12 +122,25 @@ export function read(request: Reading): Request<Page> {
   });
 }
 
-/** A gateway that does not know one of the books catches up, whatever the position. */
-function afterReaching<Answer>(position: number | undefined, books: string[], next: Request<Answer>): Request<Answer> {
-  return (gateway, reply, process) => {
-    const knowsBooks = books.every((book) => gateway.index.catalog.book(TENANT, book));
-    gateway.reach(knowsBooks ? position : undefined, (problem) =>
-      process.host.soon(() => (problem ? reply(problem) : next(gateway, reply, process))),
+/** A gateway that does not know the tenant or one of the books catches up, whatever the position. */
+function afterReaching<Answer>(
+  tenant: number,
+  position: number | undefined,
+  books: string[],
+  next: Request<Answer>,
+): Request<Answer> {
+  return (log, reply, process) => {
+    const { catalog } = log;
+    const knowsAll = catalog.tenant(tenant) && books.every((book) => catalog.book(tenant, book));
+    log.role.reach(knowsAll ? position : undefined, (problem) =>
+      process.host.soon(() =>
+        problem || !catalog.tenant(tenant) ? reply(problem ?? noSuchTenant()) : next(log, reply, process),
+      ),
     );
   };
+}
+
+/** Calls back with the tenant's tags, once they and its stored bytes know of every trim. */
+function count({ role: { index } }: OpenLog, tenant: number, done: (tags: number) => void) {
+  index.refunds.settle(tenant, () => index.tagCounts.recount(tenant, done));
 }

@@ -31,15 +31,15 @@ export class Link {
   call<Answer>(request: Request<Answer>, done: (answer: Answer | Problem) => void) {
     const { clock } = this.world;
     if (!this.connect()) return clock.after(LATENCY_MS, () => done(NO_GATEWAY));
-    const [gateway, process] = [this.machine!.gateway!, this.machine!.process!];
+    const [log, process] = [this.machine!.log!, this.machine!.process!];
     const finish = (answer: Answer | Problem) => {
       if (this.waiting.delete(finish)) done(answer);
     };
     const reply = (answer: Answer | Problem) => clock.after(LATENCY_MS, () => finish(answer));
     this.waiting.add(finish);
     process.after(LATENCY_MS, () => {
-      const message = this.world.random.chance(this.refusalChance) ? "the gateway is busy" : gateway.whyNotServing();
-      if (message === undefined) request(gateway, reply, process);
+      const message = this.world.random.chance(this.refusalChance) ? "the gateway is busy" : log.role.whyNotServing();
+      if (message === undefined) request(log, reply, process);
       else reply({ code: "unavailable", message });
     });
   }

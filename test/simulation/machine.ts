@@ -1,3 +1,7 @@
+import assert from "node:assert/strict";
+import { Accounts } from "../../apps/gateway/quota/accounts.ts";
+import { OpenLog } from "../../apps/gateway/service/open-log.ts";
+import { Turns } from "../../apps/gateway/turns.ts";
 import { Orderer } from "../../apps/orderer/core/orderer.ts";
 import { Storage } from "../../apps/storage/core/storage.ts";
 import { DiskMetalog } from "../../packages/log/adapters/disk-metalog.ts";
@@ -5,6 +9,7 @@ import { VirtualLogs } from "../../packages/vlog/virtual-logs.ts";
 import type { MemoryDisk } from "./memory-disk.ts";
 import { MemoryStore } from "./memory-store.ts";
 import { Process } from "./process.ts";
+import { watchSharing } from "./sharing.ts";
 import type { World } from "./world.ts";
 import { WriteQueue } from "./write-queue.ts";
 
@@ -23,7 +28,7 @@ export class Machine {
   /** The id of its latest run, as a gateway or an orderer. */
   runId = "";
   process: Process | undefined;
-  gateway: VirtualLogs | undefined;
+  log: OpenLog | undefined;
   orderer: Orderer | undefined;
   private store!: MemoryStore;
   private queues: WriteQueue[] = [];
@@ -40,6 +45,10 @@ export class Machine {
     this.replaceDisk();
   }
 
+  get gateway() {
+    return this.log?.role;
+  }
+
   start() {
     if (this.process !== undefined || this.isScrapped) return;
     const process = (this.process = new Process(this.world, this));
@@ -51,7 +60,7 @@ export class Machine {
   crash() {
     const { process, world } = this;
     if (process === undefined) return;
-    this.process = this.gateway = this.orderer = undefined;
+    this.process = this.log = this.orderer = undefined;
     process.kill();
     const lost = this.queues.reduce((sum, queue) => sum + queue.crash(), 0);
     world.trace.event(this.name, lost > 0 ? "crash drops unsynced writes" : "crash");
@@ -96,9 +105,12 @@ export class Machine {
     }
     if (roles.includes("gateway")) {
       const store = this.store.open(process, storeQueue);
-      this.gateway = process.add(
+      const role = process.add(
         new VirtualLogs({ ...shared, ...gateway, store, id: runId, reopen: (wipe) => this.reopen(wipe) }),
       );
+      const accounts = process.add(new Accounts(host, timing, `${runId}.accounts`, role));
+      this.log = new OpenLog("main", role, accounts, new Turns(), () => assert.fail("no auxiliary data is simulated"));
+      watchSharing(world, process, role);
     }
   }
 }

@@ -12,6 +12,7 @@ interface Options {
   runs: number;
   jobs: number;
   trace?: boolean;
+  oneTenant?: boolean;
 }
 
 interface Share {
@@ -29,6 +30,7 @@ async function main() {
     .option("--seed <number>", "the first seed", wholeFrom(0), 1)
     .option("--runs <count>", "how many seeds to run", wholeFrom(1), 1)
     .option("--jobs <count>", "threads to use; the hash does not depend on it", wholeFrom(1), 1)
+    .option("--one-tenant", "run each seed with a single tenant")
     .option("--trace", "print what happens, on one thread")
     .parse()
     .opts<Options>();
@@ -52,10 +54,10 @@ async function runInWorker(options: Options & { job: number }) {
   return share as Share;
 }
 
-function runShare({ seed, runs, jobs, job, trace }: Options & { job: number }): Share {
+function runShare({ seed, runs, jobs, job, trace, oneTenant }: Options & { job: number }): Share {
   const share: Share = { results: [], reached: new Map() };
   for (let run = job; run < runs; run += jobs) {
-    const { counts, ...result } = simulate(seed + run, trace ? console.log : undefined);
+    const { counts, ...result } = simulate(seed + run, { print: trace ? console.log : undefined, oneTenant });
     share.results.push(result);
     for (const event of counts.keys()) share.reached.set(event, (share.reached.get(event) ?? 0) + 1);
   }

@@ -1,9 +1,12 @@
 import type { OrdererSettings } from "../../apps/orderer/core/settings.ts";
 import type { Timing } from "../../packages/log/timing.ts";
 import type { VirtualLogsOptions } from "../../packages/vlog/virtual-logs.ts";
+import type { Crowd } from "./population.ts";
 import type { Random } from "./random.ts";
 
 export const POLICIES = ["mask", "replace", "finalize"] as const;
+
+const FEW_TENANTS = 100;
 
 /** Short, so that a second or two holds many timeouts. */
 export const TIMING: Timing = {
@@ -38,7 +41,7 @@ export interface Plan {
   metalogPage: number;
 }
 
-export function drawPlan(random: Random): Plan {
+export function drawPlan(random: Random, { flood, idle }: Crowd): Plan {
   const policy = random.pick(POLICIES);
   const copies = policy === "mask" ? random.pick([3, 3, 3, 3, 3, 5]) : random.pick([1, 2, 2, 2, 2, 3]);
   const shards = copies > 2 ? random.pick([1, 1, 2]) : random.integer(1, 3);
@@ -59,7 +62,21 @@ export function drawPlan(random: Random): Plan {
     metalogMs: random.pick([1, 4, 12]),
     metalogPage: random.pick([8, 64, 1024]),
   };
+  if (flood !== undefined || idle > FEW_TENANTS) enlarge(plan, random);
   return random.chance(0.08) ? embedded(plan) : plan;
+}
+
+/** Limits that are tiny, so that a few records reach them, would make megabytes or thousands of rows take minutes. */
+function enlarge(plan: Plan, random: Random) {
+  const { flushLimits, checkpointLimits, segmentLimits } = plan.gateway;
+  plan.repairBytesPerSecond = undefined;
+  plan.fileBytes = Math.max(plan.fileBytes, 100_000);
+  plan.gateway = {
+    cacheBytes: random.pick([1, 100_000, 600_000]),
+    flushLimits: { ...flushLimits!, postings: 1000, streams: 1000, rows: 1000 },
+    checkpointLimits: { ...checkpointLimits!, chunkBytes: 1e5 },
+    segmentLimits: { ...segmentLimits!, bytes: random.pick([1e6, 1e8]) },
+  };
 }
 
 function embedded(plan: Plan): Plan {

@@ -12,6 +12,8 @@ export class Process {
   readonly addresses = new Set<Address>();
   /** Called when it dies. */
   readonly mourners = new Set<() => void>();
+  /** Called after each of its tasks. */
+  inspect: (() => void) | undefined;
   isAlive = true;
   private readonly world: World;
   private readonly roles: Role[] = [];
@@ -57,6 +59,7 @@ export class Process {
     if (this.held !== undefined) return void this.held.push(task);
     task();
     while (this.isAlive && this.soon.length > 0) this.soon.shift()!();
+    this.inspect?.();
   }
 
   after(delayMs: number, task: () => void) {

@@ -11,7 +11,7 @@ test("a seed replays exactly, traced or not and whatever ran before, and other s
   const seeds = [1, 2, 3, 4, 5, 6, 7, 8];
   const traced = (seed: number) => {
     const lines: string[] = [];
-    return { hash: simulate(seed, (line) => lines.push(line)).hash, text: lines.join("\n") };
+    return { hash: simulate(seed, { print: (line) => lines.push(line) }).hash, text: lines.join("\n") };
   };
   const runs = seeds.map(traced);
   expect(seeds.toReversed().map(traced).toReversed()).toEqual(runs);

@@ -1,14 +1,15 @@
 import type { OrdererSettings } from "../../apps/orderer/core/settings.ts";
 import type { Change } from "../../packages/log/entry.ts";
 import type { Message, MessageOf, Petition } from "../../packages/log/messages.ts";
-import { emptyHistory, type Stream } from "../checkers/history.ts";
-import { type AppendWish, Client } from "./client.ts";
+import type { TenantSettings } from "../../packages/wire/calls.ts";
+import type { Stream } from "../checkers/history.ts";
+import type { AppendWish, Client } from "./client.ts";
 import * as front from "./front.ts";
 import type { Machine } from "./machine.ts";
 import { type Plan, TIMING } from "./plan.ts";
 import { Random } from "./random.ts";
+import { Tenant } from "./tenant.ts";
 import { settleAndVerify } from "./verify.ts";
-import { createBooks } from "./workload.ts";
 import { World } from "./world.ts";
 
 const PLAIN: Omit<Plan, "settings"> = {
@@ -29,16 +30,25 @@ const PLAIN: Omit<Plan, "settings"> = {
 
 /** A world with no fault but those that a test scripts. It starts with its shards and books made. */
 export class Stage extends World {
-  /** One for each gateway, and bound to it. */
+  /** Of the first tenant: one for each gateway, and bound to it. */
   readonly clients: Client[];
-  private readonly history = emptyHistory();
+  private readonly tenants: Tenant[] = [];
 
   constructor(plan: Partial<typeof PLAIN> = {}, settings: Partial<OrdererSettings> = {}) {
     super({ ...PLAIN, ...plan, settings: { shards: 1, policy: "replace", fanIn: 64, ...settings } }, new Random(1));
-    this.clients = this.all("gateway").map((each) => new Client(this, this.history, `at-${each.name}`, 30_000, [each]));
     this.until("the shards are made", () => this.state.shards.size === this.plan.settings.shards);
-    createBooks(this.clients[0]!);
+    this.clients = [...this.addTenant({}).clients];
     this.clock.runFor(TIMING.detectMs);
+  }
+
+  /** Waits until it is made. It has a client for each gateway. */
+  addTenant(settings: TenantSettings) {
+    const tenant = new Tenant(this, { id: front.TENANT + this.tenants.length, name: "tenant", settings });
+    this.tenants.push(tenant);
+    for (const each of this.all("gateway")) tenant.addClient(`at-${each.name}`, 30_000, [each]);
+    tenant.open();
+    this.until("the tenant is made", () => tenant.isOpen);
+    return tenant;
   }
 
   /** Appends to the pinned book, unless told otherwise, and waits for the outcome. */
@@ -95,6 +105,6 @@ export class Stage extends World {
   /** Ends all faults and runs every checker. */
   verify() {
     this.heal();
-    settleAndVerify(this, this.history, this.clients);
+    settleAndVerify(this, this.tenants);
   }
 }

@@ -1,22 +1,27 @@
 import assert from "node:assert/strict";
-import { checkHistory } from "../checkers/check-history.ts";
-import type { History } from "../checkers/history.ts";
+import { checkTenants } from "../checkers/check-tenants.ts";
 import { Replay } from "../checkers/replay.ts";
-import { Client } from "./client.ts";
+import type { Client } from "./client.ts";
 import { eraseAndVerify } from "./erasure.ts";
-import { TENANT } from "./front.ts";
-import { BOOKS } from "./workload.ts";
+import type { Machine } from "./machine.ts";
+import type { Tenant } from "./tenant.ts";
 import type { World } from "./world.ts";
 
-/** With no fault left: all work must finish, copies return to full and every gateway serve. Then every checker runs. */
-export function settleAndVerify(world: World, history: History, clients: Client[], erases = false) {
-  world.until("every call is answered", () => clients.every(({ unanswered }) => unanswered === 0));
+const PAUSE_MS = 50;
+
+/**
+ * With no fault left: all work must finish, copies return to full and every gateway serve. Then every checker runs.
+ * The first tenant must have no quota, and never be deleted.
+ */
+export function settleAndVerify(world: World, tenants: Tenant[], erases = false) {
+  world.until("every call is answered", () => tenants.every(({ isSettled }) => isSettled));
   world.settle(() => world.missingCopy());
-  if (erases) eraseAndVerify(world, clients[0]!);
-  probeGateways(world, history);
+  if (erases) eraseAndVerify(world, tenants[0]!.clients[0]!);
+  probeGateways(world, tenants);
   const { seq } = world.state;
+  const subscriptions = tenants.flatMap(({ history }) => history.subscriptions);
   world.until("every subscriber has caught up", () =>
-    history.subscriptions.every(({ cursor, endedMs }) => endedMs !== undefined || cursor >= seq),
+    subscriptions.every(({ cursor, endedMs }) => endedMs !== undefined || cursor >= seq),
   );
   world.settle(() => world.missingCopy());
   const replay = new Replay(world.ledger);
@@ -24,7 +29,7 @@ export function settleAndVerify(world: World, history: History, clients: Client[
   const violations = [
     ...replay.reclaimedAlive,
     ...replay.checkIndexes(claims),
-    ...checkHistory(history, replay.logOf(TENANT)),
+    ...checkTenants(tenants.map(({ id, history }) => ({ history, log: replay.logOf(id) }))),
   ];
   assert(violations.length === 0, firstOfEachChecker(violations).join("\n"));
 }
@@ -34,21 +39,36 @@ function firstOfEachChecker(violations: string[]) {
   return [...new Set(checkers)].map((checker) => violations[checkers.indexOf(checker)]);
 }
 
-/** Through each gateway, appends to the pinned book and reads every book whole. */
-function probeGateways(world: World, history: History) {
+/**
+ * Through each gateway, appends to the first tenant, and gets its books whole and then its usage. The other active
+ * tenants, and one idle one, are read through one gateway each.
+ */
+function probeGateways(world: World, tenants: Tenant[]) {
   const running = world.all("gateway").filter(({ isScrapped }) => !isScrapped);
   world.settle(() =>
     running.map(({ gateway }) => (gateway ? gateway.whyNotReady() : "a gateway is starting")).find(Boolean),
   );
-  const probes = running.map((machine) => new Client(world, history, `probe-${machine.name}`, 10_000, [machine]));
-  const appends = probes.map((probe) => probe.append({ records: [{ book: "pinned" }] }));
-  let unread = probes.length * BOOKS.length;
-  const readWhole = (probe: Client, book: string) =>
-    probe.read({ book, after: 0, limit: 10_000 }, ({ page }) => {
-      if (page === undefined) world.clock.after(50, () => readWhole(probe, book));
-      else unread--;
-    });
-  for (const probe of probes) for (const book of BOOKS) readWhole(probe, book);
+  const [first, ...others] = tenants.filter(({ plan }, index) => !plan.isIdle || !tenants[index - 1]!.plan.isIdle);
+  const probeOf = (tenant: Tenant, machine: Machine) => tenant.addClient(`probe-${machine.name}`, 10_000, [machine]);
+  const probes = [
+    ...running.map((machine) => probeOf(first!, machine)),
+    ...others.map((tenant) => probeOf(tenant, world.random.pick(running))),
+  ];
+  const appends = probes.slice(0, running.length).map((probe) => probe.append({ records: [{ book: "pinned" }] }));
+  let unfinished = 0;
+  /** A deleted tenant is asked once, and the checkers expect no answer. */
+  const untilAnswered = (probe: Client, ask: (done: (answer: unknown) => void) => void) => {
+    const attempt = () =>
+      ask((answer) => (answer || probe.tenant.history.deletion ? unfinished-- : world.clock.after(PAUSE_MS, attempt)));
+    unfinished++;
+    attempt();
+  };
+  for (const probe of probes) {
+    for (const book of probe.tenant.books)
+      untilAnswered(probe, (done) => probe.read({ book, after: 0, limit: 10_000 }, ({ page }) => done(page)));
+  }
   world.until("every gateway takes an append", () => appends.every(({ outcome }) => typeof outcome === "number"));
-  world.until("every gateway gives every book", () => unread === 0);
+  world.until("every gateway gives every book", () => unfinished === 0);
+  for (const probe of probes) untilAnswered(probe, (done) => probe.askUsage(({ usage }) => done(usage)));
+  world.until("every gateway gives every usage", () => unfinished === 0);
 }

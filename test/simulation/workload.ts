@@ -1,22 +1,20 @@
-import type { Placement } from "../../packages/wire/placement.ts";
-import type { Stream } from "../checkers/history.ts";
-import { type Client, KEYED_BOOK } from "./client.ts";
+import type { AppendCall, Stream } from "../checkers/history.ts";
+import type { Client } from "./client.ts";
 import { startErasure } from "./erasure.ts";
 import * as front from "./front.ts";
+import { type Flood, type Population, WEIGHTS } from "./population.ts";
 import type { Random } from "./random.ts";
+import { BOOKS } from "./tenant.ts";
+import type { World } from "./world.ts";
 
-const PLACEMENTS: Record<string, Placement | undefined> = {
-  anywhere: undefined,
-  pinned: { shards: ["s1"] },
-  [KEYED_BOOK]: { by: "key" },
-};
-export const BOOKS = Object.keys(PLACEMENTS);
 const TAGS = ["red", "blue"];
+/** The small appends that meet a flood. */
+const NEIGHBOURS_APPENDS = 4;
 
 interface Operation {
   /** Each seed picks one of these as the operation's weight. */
   weights: number[];
-  start(client: Client, random: Random, clients: Client[]): void;
+  start(client: Client, random: Random, population: Population): void;
 }
 
 export const OPERATIONS: Record<string, Operation> = {
@@ -49,8 +47,8 @@ export const OPERATIONS: Record<string, Operation> = {
   },
   appendAndReadElsewhere: {
     weights: [0, 3],
-    start(client, random, clients) {
-      const reader = random.pick(clients);
+    start(client, random) {
+      const reader = random.pick(client.tenant.clients);
       const read = () => reader.read({ ...drawStream(reader, random), limit: 2 });
       // The first read may leave a barrier round under way, which the second must not join.
       read();
@@ -59,8 +57,8 @@ export const OPERATIONS: Record<string, Operation> = {
   },
   readAtPosition: {
     weights: [0, 2],
-    start(client, random, clients) {
-      const reader = random.pick(clients);
+    start(client, random) {
+      const reader = random.pick(client.tenant.clients);
       const read = () => reader.read({ ...drawStream(reader, random), position: client.position, limit: 10 });
       // Just after an append, another gateway is likely to be short of the writer's position.
       if (random.chance(0.5)) client.append({ records: drawRecords(random) }, read);
@@ -73,16 +71,40 @@ export const OPERATIONS: Record<string, Operation> = {
     weights: [0, 1, 2],
     start: (client, random) => client.trim(random.pick(BOOKS), random.integer(0, client.position + 5)),
   },
+  createBook: { weights: [0, 1], start: (client, random) => client.createBook(`extra${random.integer(1, 4)}`) },
+  usage: { weights: [0, 1], start: (client) => client.askUsage() },
+  reweigh: {
+    weights: [0, 0.5],
+    start({ link, tenant }, random) {
+      link.call(
+        front.command({ type: "updateTenant", changes: { weight: random.pick(WEIGHTS) } }, tenant.id),
+        () => {},
+      );
+    },
+  },
+  replaceTenant: { weights: [0, 0, 1], start: ({ tenant }, _, population) => population.replace(tenant) },
 };
 
-/** Runs the clock until the tenant and its books exist. */
-export function createBooks(client: Client) {
-  client.insist("the tenant is made", front.command({ type: "openTenant", name: "tenant", settings: {} }));
-  for (const [book, placement] of Object.entries(PLACEMENTS)) {
-    client.insist(
-      `${book} is made`,
-      front.command({ type: "createBook", book, settings: placement ? { placement } : {} }),
-    );
+/** The heavy tenant appends more at once than a shared gateway lets through, and reads it all back at once. */
+export function startFlood({ clock, random }: World, population: Population, { appends, records, padding }: Flood) {
+  const heavy = population.heavy!.clients[0]!;
+  const wish = {
+    records: Array.from({ length: records }, () => ({ book: "pinned", padding })),
+    isIdempotent: random.chance(0.5),
+  };
+  const calls: AppendCall[] = [];
+  const readBack = () => {
+    if (calls.length < appends || calls.some(({ outcome }) => outcome === undefined)) return;
+    for (const { outcome } of calls) {
+      if (typeof outcome === "number") heavy.read({ book: "pinned", after: outcome - 1, position: outcome, limit: 1 });
+    }
+  };
+  for (let index = 0; index < appends; index++) {
+    // Apart, so that each is a frame.
+    clock.after(index / 10, () => calls.push(heavy.append(wish, readBack)));
+  }
+  for (let left = NEIGHBOURS_APPENDS; left > 0; left--) {
+    clock.after(random.between(1, 10), () => population.pickClient().append({ records: [{ book: "pinned" }] }));
   }
 }
 

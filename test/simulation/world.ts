@@ -46,6 +46,8 @@ export class World {
       if (message.type === "gateway-heartbeat") this.agreement.hear(message);
       if (message.type === "storage-heartbeat") this.erased.set(message.from, message.erased);
       if (message.type === "durable") this.trace.tally("count relayed by an aggregator");
+      if (message.type === "uses" && message.uses.some(({ rates }) => rates.some(Boolean)))
+        this.trace.tally("gateways share a rate");
     });
     for (const machine of this.machines) this.clock.after(random.between(0, 30), () => machine.start());
   }

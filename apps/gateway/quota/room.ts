@@ -2,7 +2,7 @@
 import type { Admitted } from "../../../packages/vlog/admit.ts";
 import { DecodedAppends } from "../../../packages/vlog/frame-header.ts";
 import type { Command } from "../../../packages/vlog/index/commands.ts";
-import { streamKey } from "../../../packages/vlog/index/keys.ts";
+import { idOfKey, streamKey, tagOfStream } from "../../../packages/vlog/index/keys.ts";
 import { overQuota } from "../../../packages/vlog/index/refusals.ts";
 import { hasTag } from "../../../packages/vlog/index/tag-counts.ts";
 import { isProgressBook, metadataBytesOf, quotaOf, usageOf } from "../../../packages/vlog/index/usage.ts";
@@ -72,7 +72,8 @@ export async function roomForMetadata(visit: Visit, command: Command): Promise<(
   return () => void (promised.bytes -= need.bytes);
 }
 
-function takeRoom(visit: Visit, quota: Quota, { header, slots }: Admitted): Room {
+/** Judges on the counts as they stand. */
+export function takeRoom(visit: Visit, quota: Quota, { header, slots }: Admitted): Room {
   const { promised } = visit.log.accounts.of(visit.tenant.id);
   const refusals = new Map<number, Problem>();
   const taken: Need = { bytes: 0, tags: new Set() };
@@ -97,12 +98,18 @@ function takeRoom(visit: Visit, quota: Quota, { header, slots }: Admitted): Room
   const release = (): void => {
     promised.bytes -= taken.bytes;
     for (const stream of taken.tags) {
-      const frames = promised.tags.get(stream)! - 1;
-      if (frames === 0) promised.tags.delete(stream);
+      const frames = (promised.tags.get(stream) ?? 0) - 1;
+      // Once the index counts a tag, the other frames that bring it must not count it again.
+      if (frames <= 0 || isInUse(visit, stream)) promised.tags.delete(stream);
       else promised.tags.set(stream, frames);
     }
   };
   return { refusals, release };
+}
+
+function isInUse({ log, tenant }: Visit, stream: string): boolean {
+  const book = log.catalog.bookById(tenant.id, idOfKey(stream, 4));
+  return book !== undefined && hasTag(log.role.index, tenant.id, book, tagOfStream(stream));
 }
 
 function decode(header: Uint8Array, slots: number): void {
