@@ -5,7 +5,7 @@ import type { BookRow } from "./index/catalog.ts";
 import { MAX_RECORD_BYTES } from "./index/ends.ts";
 import { keyOfName, streamKey } from "./index/keys.ts";
 import { Timeline } from "./index/origins.ts";
-import { noSuchBook } from "./index/refusals.ts";
+import { noSuchBook, noSuchTenant } from "./index/refusals.ts";
 import { type Match, needsOf, type PageOutcome } from "./page-read.ts";
 import type { Query, ReadScene } from "./walk.ts";
 
@@ -24,6 +24,7 @@ const scratch = Buffer.allocUnsafeSlow(MAX_RECORD_BYTES);
 export function readLatest(scene: ReadScene, query: Query, done: (page: PageOutcome) => void): void {
   const { index, head, bodies } = scene;
   const { position } = index;
+  if (index.catalog.tenant(query.tenant) === undefined) return done(noSuchTenant());
   const book = index.catalog.book(query.tenant, query.book!);
   if (book === undefined) return done(noSuchBook(query.book!));
   const { found, seqs, floor } = findLatest(scene, query, book);

@@ -4,7 +4,7 @@ import { type Page, PageWriter } from "../wire/page.ts";
 import { type Need, Piece, problemOf } from "./bodies.ts";
 import type { BookRow } from "./index/catalog.ts";
 import type { Place } from "./index/places.ts";
-import { noSuchBook, trimmed } from "./index/refusals.ts";
+import { noSuchBook, noSuchTenant, trimmed } from "./index/refusals.ts";
 import { Trims } from "./trims.ts";
 import { type Query, type ReadScene, Walk } from "./walk.ts";
 
@@ -67,7 +67,9 @@ class PageRead {
   }
 
   start(): void {
-    const { book } = this.query;
+    const { tenant, book } = this.query;
+    // A read that reclaim overtook starts again here, and would take a deleted tenant's holes for damage.
+    if (this.scene.index.catalog.tenant(tenant) === undefined) return this.done(noSuchTenant());
     const problem = book !== undefined && this.walk.book === undefined ? noSuchBook(book) : this.trims.start();
     if (problem === undefined) this.step();
     else this.done(problem);
