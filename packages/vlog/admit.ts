@@ -1,15 +1,19 @@
 import type { BatchPart } from "../log/batch.ts";
 import { type ByteReader, ByteWriter, malformed, NO_BYTES, textOf } from "../wire/bytes.ts";
 import { type Problem, tooLarge, WeftlogError } from "../wire/errors.ts";
-import { type FrameSections, openFrame } from "../wire/frame.ts";
-import { MAX_CONDITIONS } from "../wire/limits.ts";
+import { type FrameSections, openFrame, tooManyConditions, tooManyTags } from "../wire/frame.ts";
+import { MAX_APPEND_RECORDS, MAX_APPEND_TAGS, MAX_CONDITIONS, MAX_FRAME_CONDITIONS } from "../wire/limits.ts";
 import { checkNameBytes } from "../wire/names.ts";
 import { hashBytes } from "../wire/partition.ts";
 import { type RecordLabels, RecordView } from "../wire/record.ts";
-import type { Refusal } from "../wire/requests.ts";
+import { type Refusal, withoutDetails } from "../wire/refusals.ts";
 import { APPENDS, HAS_KEY, HAS_TAGS, ONE_HOLE, wrapHeader } from "./frame-header.ts";
 
-const MAX_FRAME_BOOKS = 100_000;
+const MAX_FRAME_BOOKS = MAX_APPEND_RECORDS + MAX_FRAME_CONDITIONS;
+/** The SDK sends none, and each costs an exception. */
+const MAX_BAD_NAMES = 64;
+/** Stubs with this many different problems are written whole. Further ones have only their code. */
+const MAX_STUB_PROBLEMS = 256;
 
 /** Who sends a frame, and what they may do. */
 export interface Sender {
@@ -19,6 +23,8 @@ export interface Sender {
   forbids?: ((book: string, use: BookUse) => Problem | undefined) | undefined;
   /** Appends that are refused already, by their index. */
   refusals?: ReadonlyMap<number, Problem> | undefined;
+  /** The records come from an export, which may be older than the limit on an append's tags. */
+  isImport?: boolean | undefined;
 }
 
 /** `lead` is the book of an append's first record, which decides where the append goes. */
@@ -33,7 +39,7 @@ export interface Admitted extends BatchPart {
 const content = new ByteWriter(4096);
 const record = new RecordView();
 
-/** Checks every byte of a client's frame, and derives its header. Throws only if the frame's layout is broken. */
+/** Checks every byte of a client's frame, and derives its header. Throws if the frame as a whole is at fault. */
 export function admit(frame: Uint8Array, sender: Sender): Admitted {
   return new Admission(frame, sender).run();
 }
@@ -66,6 +72,10 @@ class Admission {
   private readonly lastAllowed: Record<BookUse, number> = { append: -1, lead: -1, condition: -1 };
   /** The body so far, needed only once a stub has put holes in it. */
   private readonly pieces: Uint8Array[] = [];
+  /** By its JSON, the first append that has each problem. */
+  private firstStubs: Map<string, number> | undefined;
+  private tags: number = 0;
+  private conditions: number = 0;
   private pieceStart: number;
   /** The first fault of the append in hand. The walk goes on past it, to find where the next append starts. */
   private problem: Problem | undefined;
@@ -107,6 +117,7 @@ class Admission {
         checkNameBytes("book", "book", this.frame, start, names.at);
         content.blob(this.frame, start, names.at);
       } catch (error) {
+        if (this.badNames.size === MAX_BAD_NAMES) throw error;
         this.badNames.set(book, refusalOf(error));
         content.u8(0);
       }
@@ -126,15 +137,25 @@ class Admission {
     if (this.problem === undefined) return records;
     content.length = headerStart;
     content.varint(2 * records + 1);
-    content.text(JSON.stringify(this.problem));
-    this.stubs.push({ append, problem: this.problem });
+    this.writeStub(append, this.problem);
     this.pieces.push(this.frame.subarray(this.pieceStart, bodyStart), new Uint8Array(records));
     this.pieceStart = body.at;
     return records;
   }
 
+  private writeStub(append: number, given: Problem): void {
+    const firstStubs = (this.firstStubs ??= new Map());
+    const isWhole = firstStubs.size < MAX_STUB_PROBLEMS || firstStubs.has(JSON.stringify(given));
+    const problem = isWhole ? given : withoutDetails(given.code);
+    const json = JSON.stringify(problem);
+    content.text(firstStubs.has(json) ? String(firstStubs.get(json)) : json);
+    if (!firstStubs.has(json)) firstStubs.set(json, append);
+    this.stubs.push({ append, problem });
+  }
+
   private admitConditions(count: number): void {
     const { plan } = this.sections;
+    if ((this.conditions += count) > MAX_FRAME_CONDITIONS) throw tooManyConditions();
     if (count > MAX_CONDITIONS) this.problem ??= tooLarge("unless", MAX_CONDITIONS, "conditions").toProblem();
     content.varint(count);
     for (let left = count; left > 0; left--) {
@@ -166,6 +187,7 @@ class Admission {
       this.problem = refusalOf(error);
       return;
     }
+    if ((this.tags += record.tagCount) > MAX_APPEND_TAGS && !this.sender.isImport) throw tooManyTags();
     content.varint(book);
     content.varint(4 * (body.at - start) + (record.keyStart < 0 ? 0 : HAS_KEY) + (record.tagCount > 0 ? HAS_TAGS : 0));
     if (record.keyStart >= 0) content.u32(hashBytes(frame, record.keyStart, record.keyEnd));

@@ -10,7 +10,7 @@
  *                         varint books, and a name blob for each
  *                         for each append, to the end (a no-op has none, and one slot):
  *                           varint 2 * records + (1 for a stub)
- *                           a stub:  blob, the gateway's refusal as JSON
+ *                           a stub:  blob of JSON: the gateway's refusal, or the index of an earlier stub with the same
  *                           others:  varint conditions; for each: varint book, blob tag, varint after
  *                                    for each record: varint book, varint 4 * size + (1 key) + (2 tags),
  *                                                     [u32 hash of the key], [blob of tag blobs]
@@ -162,7 +162,7 @@ export class DecodedAppends {
     const end = first + Math.floor(head / 2);
     if (end === first || end > slots) throw malformed("an append has a wrong count of records");
     if (head % 2 === 1) {
-      this.stubs.set(this.appends, readStub(reader));
+      this.stubs.set(this.appends, readStub(reader, this.stubs));
       return end;
     }
     const conditions = reader.count();
@@ -195,8 +195,9 @@ export class DecodedAppends {
   }
 }
 
-function readStub(reader: ByteReader): Problem {
-  const problem = JSON.parse(reader.text()) as Problem | null;
+function readStub(reader: ByteReader, earlier: Map<number, Problem>): Problem {
+  const stub = JSON.parse(reader.text()) as Problem | number | null;
+  const problem = typeof stub === "number" ? earlier.get(stub) : stub;
   if (typeof problem?.code !== "string") throw malformed("a stub has no code");
   return problem;
 }

@@ -19,6 +19,8 @@ const HEAD_OVERHEAD_BYTES = 256;
 /** Folding gives way to I/O after this many slots in one go. */
 const SLICE_SLOTS = 32_768;
 const SHARED_SLICE_SLOTS = 4096;
+/** Tags and conditions take no slot, so they count by their bytes. */
+const HEADER_BYTES_A_SLOT = 8;
 
 export interface IndexerOptions {
   host: Host;
@@ -151,7 +153,7 @@ export class Indexer {
     const foldingMs = meter.now();
     const decisions = index.fold(head);
     meter.folded(head, own, foldingMs);
-    this.sliceSlots += head.slots;
+    this.sliceSlots += Math.max(head.slots, head.header.length / HEADER_BYTES_A_SLOT);
     if (own === undefined) {
       this.heads.delete(batchKey(id));
     } else {

@@ -10,6 +10,8 @@ import { Holdings, type Shares } from "./shares.ts";
 
 /** A batch takes frames until it is this large. Larger ones would make a read of one record verify more. */
 const BATCH_BYTES = 256 * 1024;
+/** Or until its headers are this large, since the index folds a batch in one go. */
+const BATCH_HEADER_BYTES = 64 * 1024;
 const WINDOW_BYTES = 8 * 1024 * 1024;
 /** With this many batches unordered, only full ones leave. That is how load makes batches grow. */
 const WINDOW_SMALL_BATCHES = 4;
@@ -129,7 +131,7 @@ export class Lane {
   }
 
   hasRoomFor(frame: Frame): boolean {
-    return !(frame.needsRoom || frame.isData) || sizeOf(frame) < this.roomBytes;
+    return !frame.needsRoom || sizeOf(frame) < this.roomBytes;
   }
 
   /** Sends what the window has room for. It never waits for a batch to fill. */
@@ -199,7 +201,7 @@ export class Lane {
       if (sizeOf(frame) > LIGHT_BYTES) return hasRoom && submissions.length === 0;
       return hasRoom || (window.of(frame.tenant) + sizeOf(frame) <= LIGHT_BYTES && window.total < 2 * WINDOW_BYTES);
     };
-    for (let bytes = 0; bytes < BATCH_BYTES;) {
+    for (let bytes = 0, headerBytes = 0; bytes < BATCH_BYTES && headerBytes < BATCH_HEADER_BYTES;) {
       const frame = this.queue.take(mayGo);
       if (frame === undefined) break;
       const size = sizeOf(frame);
@@ -207,6 +209,7 @@ export class Lane {
       window.add(frame.tenant, size);
       this.allowanceBytes -= size;
       bytes += size;
+      headerBytes += frame.header.length;
       if (isShared && size > LIGHT_BYTES) break;
     }
     return submissions;

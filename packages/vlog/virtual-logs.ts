@@ -190,10 +190,10 @@ export class VirtualLogs implements Role {
   }
 
   submit(frame: Frame, answer: (decision: Decision) => void): void {
-    const { tenant, slots, header, body, producer, shard, isData, traces } = frame;
-    if (isData && this.isDiskFull) return this.options.host.soon(() => answer({ problem: DISK_FULL }));
+    const { tenant, slots, header, body, producer, shard, isData, needsRoom, traces } = frame;
+    if (needsRoom && this.isDiskFull) return this.options.host.soon(() => answer({ problem: DISK_FULL }));
     const arrivedMs = this.options.host.monotonicMs();
-    this.writer.submit({ tenant, slots, header, body, producer, shard, isData, traces, arrivedMs, answer });
+    this.writer.submit({ tenant, slots, header, body, producer, shard, isData, needsRoom, traces, arrivedMs, answer });
   }
 
   /** Calls back, perhaps at once, when the index has every append that was answered before this call. */

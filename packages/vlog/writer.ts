@@ -1,6 +1,7 @@
 import type { BatchId } from "../log/batch.ts";
 import type { Entry } from "../log/entry.ts";
 import type { Problem } from "../wire/errors.ts";
+import { PRODUCER_WINDOW } from "../wire/limits.ts";
 import type { Decision } from "./index/log-index.ts";
 import { Lane, type LaneOptions, type OwnBatch, sizeOf, type Submission } from "./lane.ts";
 import { Holdings } from "./shares.ts";
@@ -8,6 +9,7 @@ import { Holdings } from "./shares.ts";
 const MAX_WAITING_BYTES = 128 * 1024 * 1024;
 /** What a waiting frame costs beside its bytes. */
 const SUBMISSION_OVERHEAD_BYTES = 512;
+const MAX_PRODUCER_FRAMES = 4 * PRODUCER_WINDOW;
 /** The lane of frames that have no shard to go to yet. */
 const NOWHERE = "";
 
@@ -123,8 +125,10 @@ export class Writer {
   }
 
   /** A full queue refuses those who filled it. The others have as much again. */
-  private isFullFor({ tenant }: Submission): boolean {
+  private isFullFor({ tenant, producer }: Submission): boolean {
     const { waiting } = this;
+    // Only repeats get this far, and each costs the index as much as the verdict that it repeats.
+    if (producer !== undefined && (this.bound.get(producer)?.frames ?? 0) >= MAX_PRODUCER_FRAMES) return true;
     if (waiting.total <= MAX_WAITING_BYTES) return false;
     const ownBytes = waiting.of(this.options.shares.accountOf(tenant));
     return ownBytes >= MAX_WAITING_BYTES / waiting.tenants || waiting.total > 2 * MAX_WAITING_BYTES;

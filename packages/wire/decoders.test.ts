@@ -112,7 +112,7 @@ const serverMessage: fc.Arbitrary<ServerMessage> = fc.oneof(
       position: whole,
       placementVersion: whole,
       frameBytes: fc.option(fc.integer({ min: 1 }), { nil: undefined }),
-      refusals: fc.array(fc.record({ append: whole, problem }), { maxLength: 2 }),
+      refusals: fc.uint8Array({ maxLength: 8 }),
     }),
   }),
   fc.record({ type: fc.constant("page" as const), id: whole, page: page.map(({ page }) => page) }),

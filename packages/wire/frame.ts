@@ -42,7 +42,6 @@ export class FrameBuilder {
   records: number = 0;
   private tags: number = 0;
   private conditions: number = 0;
-  private readonly maxTags: number;
   private readonly books: Map<string, number> = new Map();
   private readonly names: ByteWriter = new ByteWriter();
   private readonly plan: ByteWriter = new ByteWriter();
@@ -51,11 +50,6 @@ export class FrameBuilder {
   private lastBook: string | undefined;
   private lastIndex: number = 0;
   private readonly mark = { appends: 0, records: 0, tags: 0, conditions: 0, books: 0, names: 0, plan: 0, body: 0 };
-
-  /** An export may hold appends with more tags than a new one can have. */
-  constructor(maxTags: number = MAX_APPEND_TAGS) {
-    this.maxTags = maxTags;
-  }
 
   /** The encoded size so far, at most. */
   get size(): number {
@@ -140,7 +134,7 @@ export class FrameBuilder {
 
   private checkLimits(addedTags: number): void {
     if (this.size > MAX_APPEND_BYTES) throw tooLarge("append", MAX_APPEND_BYTES, "bytes");
-    if ((this.tags += addedTags) > this.maxTags) throw tooManyTags();
+    if ((this.tags += addedTags) > MAX_APPEND_TAGS) throw tooManyTags();
   }
 
   private writeConditions(conditions: readonly FrameCondition[]): void {
@@ -165,11 +159,11 @@ export class FrameBuilder {
   }
 }
 
-function tooManyTags(): WeftlogError {
+export function tooManyTags(): WeftlogError {
   return tooLarge("append", MAX_APPEND_TAGS, "tags on all its records");
 }
 
-function tooManyConditions(): WeftlogError {
+export function tooManyConditions(): WeftlogError {
   return tooLarge("append", MAX_FRAME_CONDITIONS, "conditions a frame");
 }
 

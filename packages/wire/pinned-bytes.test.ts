@@ -3,6 +3,7 @@ import { ByteWriter } from "./bytes.ts";
 import { FrameBuilder } from "./frame.ts";
 import { PageWriter } from "./page.ts";
 import { writeRecord } from "./record.ts";
+import { packRefusals } from "./refusals.ts";
 import { encodeClientMessage, encodeServerMessage, SOCKET_VERSION } from "./socket.ts";
 
 const hexOf = (text: string) => Buffer.from(text).toString("hex");
@@ -10,7 +11,7 @@ const RECORD = "0e 0e 01 0174 016b 04 0168 0176 5b315d";
 
 /** Released clients speak these bytes. To change any, raise `SOCKET_VERSION` and pin the new ones under it. */
 const PINNED: Record<number, Record<string, string>> = {
-  1: {
+  2: {
     hello: `00 00 ${hexOf('{"version":1,"token":"k"}')}`,
     append: `01 ac02 0161 0173 00 00 03702c71 10 ${"07".repeat(16)} 05  01 01 01 02 0162 08 01 01 00 0174 8001 00 ${RECORD}`,
     call: `02 01 ${hexOf('{"name":"tenant.get","params":{"tenant":"a"}}')}`,
@@ -20,7 +21,7 @@ const PINNED: Record<number, Record<string, string>> = {
     cancel: "06 01 7b7d",
     ping: "07 00 7b7d",
     welcome: `00 00 ${hexOf('{"version":1,"windowBytes":2,"maxRequests":3}')}`,
-    verdict: `01 01 02 03 04 05 06 07 ${hexOf('[{"append":0,"problem":{"code":"invalid","message":"m"}}]')}`,
+    verdict: `01 01 02 03 04 05 06 07  00 00 23 00 00 20 ${hexOf('{"code":"invalid","message":"m"}')}`,
     answer: `02 01 ${hexOf('{"answer":{"result":{},"position":4}}')}`,
     page: `03 01 01 09 0a 04  05 e807 0162 ${RECORD}  02 01 00 02 01 ff  00 02 01 00 00 ${RECORD} 02 01 ff`,
     error: `04 01 ${hexOf('{"problem":{"code":"invalid","message":"m"}}')}`,
@@ -53,7 +54,7 @@ function samplePage() {
 test("the bytes on the socket are those pinned for its version", () => {
   const request = { tenant: "a" };
   const problem = { code: "invalid", message: "m" } as const;
-  const refusals = [{ append: 0, problem }];
+  const refusals = packRefusals([{ append: 0, problem }]);
   const verdict = {
     outcome: "early" as const,
     first: 3,

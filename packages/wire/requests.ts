@@ -1,5 +1,4 @@
 /** Appends and reads as a gateway takes them, whichever way they arrived. */
-import type { Problem } from "./errors.ts";
 import type { Partition } from "./partition.ts";
 
 export const PRODUCER_ID_BYTES: number = 16;
@@ -22,12 +21,6 @@ export interface AppendRequest {
   traces?: string[] | undefined;
 }
 
-export interface Refusal {
-  /** The append's index in its frame. */
-  append: number;
-  problem: Problem;
-}
-
 /**
  * What became of a frame.
  * - `judged`: its records have the seqs from `first` on, in order. A refused append keeps its seqs.
@@ -43,8 +36,8 @@ export interface Verdict {
   first: number;
   /** Milliseconds since 1970. */
   time: number;
-  /** By rising index. */
-  refusals: Refusal[];
+  /** Packed: see `refusals.ts`. Empty if no append was refused. */
+  refusals: Uint8Array;
   position: number;
   /** See `Placements.version`. */
   placementVersion: number;

@@ -5,8 +5,8 @@
  *
  *   append    blobs: tenant, shard, target, idempotency key, traces (with commas, or "-" for an empty list), producer
  *             id, each empty if absent; varint number; frame
- *   verdict   u8 outcome; varints: first, time, position, placement version, frame bytes or 0; the refusals as JSON
- *             if there are any
+ *   verdict   u8 outcome; varints: first, time, position, placement version, frame bytes or 0; the refusals, as
+ *             `refusals.ts` packs them
  *   page      u8 flags (1 more, 2 backward, 4 aux, 8 latest); varints: cursor, position, count; [blob aux];
  *             [varints: floor, the count of tags, a seq for each]; records
  *   others    their remaining fields as one JSON object
@@ -30,7 +30,7 @@ import { type AppendRequest, OUTCOMES, PRODUCER_ID_BYTES, type ReadRequest, type
 import { MAX_FRAME_TRACES } from "./telemetry.ts";
 
 export const SOCKET_PATH: string = "/v1/socket";
-export const SOCKET_VERSION: number = 1;
+export const SOCKET_VERSION: number = 2;
 export const MAX_MESSAGE_BYTES: number = MAX_APPEND_BYTES + 4096;
 const NONE_SAMPLED = "-";
 
@@ -187,7 +187,7 @@ function writeVerdict(out: ByteWriter, verdict: Verdict): void {
   out.u8(OUTCOMES.indexOf(verdict.outcome));
   for (const value of [verdict.first, verdict.time, verdict.position, verdict.placementVersion]) out.varint(value);
   out.varint(verdict.frameBytes ?? 0);
-  if (verdict.refusals.length > 0) out.rawText(JSON.stringify(verdict.refusals));
+  out.raw(verdict.refusals);
 }
 
 function readVerdict(reader: ByteReader): Verdict {
@@ -198,7 +198,7 @@ function readVerdict(reader: ByteReader): Verdict {
     position: reader.varint(),
     placementVersion: reader.varint(),
     frameBytes: reader.varint() || undefined,
-    refusals: reader.done ? [] : (readJson(reader) as Verdict["refusals"]),
+    refusals: reader.done ? NO_BYTES : reader.rest(),
   };
 }
 

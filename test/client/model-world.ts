@@ -136,7 +136,7 @@ export class ModelWorld {
 
   private verdict(outcome: Outcome): Verdict {
     const { position, time, version } = this;
-    return { outcome, first: position + 1, time, refusals: [], position, placementVersion: version };
+    return { outcome, first: position + 1, time, refusals: new Uint8Array(0), position, placementVersion: version };
   }
 
   private send(request: AppendRequest, reply: Try["reply"]): boolean {

@@ -70,7 +70,14 @@ test("reads carry the tenant's highest position, apart from the first and linear
 test("a long burst's first frames leave within its tick, and a short one waits for the tick's end", async () => {
   const { book, heard, say, next } = await played();
   const judge = ({ id }: ClientMessage) => {
-    const verdict = { outcome: "judged" as const, first: 1, time: 0, position: 1, placementVersion: 0, refusals: [] };
+    const verdict = {
+      outcome: "judged" as const,
+      first: 1,
+      time: 0,
+      position: 1,
+      placementVersion: 0,
+      refusals: new Uint8Array(0),
+    };
     say({ type: "verdict", id, verdict });
   };
   const first = book.append({ data: 0 });

@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { WebSocket } from "ws";
 import { FrameBuilder } from "../../packages/wire/frame.ts";
+import { unpackRefusals } from "../../packages/wire/refusals.ts";
 import {
   type ClientMessage,
   decodeServerMessage,
@@ -50,6 +51,6 @@ export function frameOf(data: string | Uint8Array, book = "orders") {
 
 /** The problem of a request that failed, or of a frame's first refused append. */
 export function problemIn(message: ServerMessage) {
-  if (message.type === "verdict") return message.verdict.refusals[0]?.problem;
+  if (message.type === "verdict") return unpackRefusals(message.verdict.refusals)[0]?.problem;
   return message.type === "error" ? message.problem : undefined;
 }

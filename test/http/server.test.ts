@@ -36,7 +36,7 @@ test("closing ends streams and polls, refuses what is new, and lets appends in f
   release();
   expect(await answers).toMatchObject([
     { first: expect.any(Number) },
-    { verdict: { outcome: "judged", refusals: [] } },
+    { verdict: { outcome: "judged", refusals: { length: 0 } } },
   ]);
   expect(await socket.closed).toBe(1001);
   await closing;

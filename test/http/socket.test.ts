@@ -82,7 +82,8 @@ test("appends enter the log in the order in which they came", async () => {
   const id = new Uint8Array(16).fill(3);
   const requests = numbers.map((n) => ({ tenant: tenant.name, frame: frameOf(`${n}`), producer: { id, number: n } }));
   const verdicts = await Promise.all(requests.map((request) => socket.ask({ type: "append", request })));
-  for (const verdict of verdicts) expect(verdict).toMatchObject({ verdict: { outcome: "judged", refusals: [] } });
+  for (const verdict of verdicts)
+    expect(verdict).toMatchObject({ verdict: { outcome: "judged", refusals: { length: 0 } } });
   expect(await tenant.data()).toEqual(numbers);
 });
 

@@ -6,6 +6,7 @@ import { COMMAND, commandPart, ONE_HOLE, wrapHeader } from "../../packages/vlog/
 import { FLUSH_LIMITS, type LogIndex } from "../../packages/vlog/index/log-index.ts";
 import { ByteWriter, utf8 } from "../../packages/wire/bytes.ts";
 import { WeftlogError } from "../../packages/wire/errors.ts";
+import { unpackRefusals } from "../../packages/wire/refusals.ts";
 import { damaged } from "../simulation/damage.ts";
 import { BAD_DATA } from "./model.ts";
 import { frameOf, Pair, partOf } from "./pair.ts";
@@ -38,7 +39,8 @@ test("a damaged frame is refused with a code, or admitted as a header that the i
       return;
     }
     expect(slotOffsets(part.body, part.slots).at(-1)).toBe(part.body.length);
-    expect(rig.write([part])).toMatchObject([{ judgement: { refusals: expect.arrayContaining(part.stubs) } }]);
+    const [{ judgement }] = rig.write([part]);
+    expect(unpackRefusals(judgement.refusals)).toEqual(expect.arrayContaining(part.stubs));
   });
   fc.assert(property, RUNS);
 });

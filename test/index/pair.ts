@@ -1,4 +1,5 @@
 import { expect } from "vitest";
+import { unpackRefusals } from "../../packages/wire/refusals.ts";
 import { admit } from "../../packages/vlog/admit.ts";
 import { commandPart } from "../../packages/vlog/frame-header.ts";
 import type { Command } from "../../packages/vlog/index/commands.ts";
@@ -114,7 +115,7 @@ export function recordsOf(page: Page) {
 function summaryOf(decision: Decision) {
   if ("problem" in decision) return { code: decision.problem.code };
   if ("effect" in decision) return { code: decision.effect.problem?.code, floor: decision.effect.floor };
-  const refusals = decision.judgement.refusals.map(({ append, problem: { code, last, floor } }) => {
+  const refusals = unpackRefusals(decision.judgement.refusals).map(({ append, problem: { code, last, floor } }) => {
     return { append, code, last, floor };
   });
   return { ...decision.judgement, refusals };

@@ -1,4 +1,4 @@
-import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS } from "../../../packages/wire/limits.ts";
+import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS, MAX_APPEND_TAGS } from "../../../packages/wire/limits.ts";
 import { orAborted } from "../interrupt.ts";
 import type { Entry } from "./entries.ts";
 
@@ -17,16 +17,20 @@ export class Round {
   /** In the order in which the tenants first occur. */
   readonly byTenant: Map<string, Entry[]> = new Map();
   private bytes: number = 0;
+  private tags: number = 0;
 
   /** Returns false if there is no room. */
   add(entry: Entry): boolean {
     const own = this.byTenant.get(entry.tenant);
     if (this.entries.length === MAX_APPEND_RECORDS || this.bytes + entry.bytes > MAX_ROUND_BYTES) return false;
+    const tags = entry.record.tags?.length ?? 0;
+    if (this.tags + tags > MAX_APPEND_TAGS) return false;
     if (!own && this.byTenant.size === MAX_ROUND_TENANTS) return false;
     if (own) own.push(entry);
     else this.byTenant.set(entry.tenant, [entry]);
     this.entries.push(entry);
     this.bytes += entry.bytes;
+    this.tags += tags;
     return true;
   }
 }

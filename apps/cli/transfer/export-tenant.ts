@@ -5,7 +5,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Session } from "../../../packages/sdk/session.ts";
 import type { ExportedBook, TagFloor } from "../../../packages/wire/calls.ts";
 import { FrameBuilder } from "../../../packages/wire/frame.ts";
-import { MAX_APPEND_RECORDS } from "../../../packages/wire/limits.ts";
+import { MAX_APPEND_TAGS, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { HIDDEN_MARK } from "../../../packages/wire/names.ts";
 import { PageReader } from "../../../packages/wire/page.ts";
 import type { RecordLabels } from "../../../packages/wire/record.ts";
@@ -119,7 +119,7 @@ async function* recordLines(
     }
     const sorted = [...items.values()].sort((a, b) => a.seq - b.seq);
     for (const item of sorted) time = item.time = Math.max(item.time, time);
-    while (sorted.length > 0) yield lineOf(sorted.splice(0, MAX_APPEND_RECORDS / 10));
+    while (sorted.length > 0) yield lineOf(sorted.splice(0, Math.floor(MAX_APPEND_TAGS / MAX_TAGS)));
     after = page.cursor;
   }
 }

@@ -11,6 +11,7 @@
  * Every change is one append, on the condition that the marks it relied on have not changed. So gateways need no lock.
  */
 import { hash } from "node:crypto";
+import { unpackRefusals } from "../../../packages/wire/refusals.ts";
 import type { CallName, Params, Result } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { FrameBuilder, type FrameCondition } from "../../../packages/wire/frame.ts";
@@ -223,7 +224,7 @@ export class Stream {
     const frame = this.frameOf(marks, parts, unless);
     const { first, refusals, position } = await service.append(this.token, { tenant, frame }, patience);
     this.saw(position);
-    if (refusals[0] !== undefined) throw WeftlogError.from(refusals[0].problem);
+    if (refusals.length > 0) throw WeftlogError.from(unpackRefusals(refusals)[0]!.problem);
     return first;
   }
 

@@ -3,6 +3,7 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, checkNameBytes } from "../../../packages/wire/names.ts";
+import { unpackRefusals } from "../../../packages/wire/refusals.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
 import { readWithinBudget } from "../budgeted-read.ts";
@@ -58,7 +59,7 @@ async function append(context: Context, request: FastifyRequest<OfRecords>, repl
   const verdict = await context.service.append(token, { tenant, frame, shard, idempotencyKey, traces });
   const { first, time, position, refusals } = verdict;
   if (verdict.outcome !== "judged") throw new Error(`an append without a producer came out as ${verdict.outcome}`);
-  if (refusals[0] !== undefined) throw WeftlogError.from({ position, ...refusals[0].problem });
+  if (refusals.length > 0) throw WeftlogError.from({ position, ...unpackRefusals(refusals)[0]!.problem });
   reply.header(POSITION_HEADER, position).type(JSON_REPLY_TYPE);
   return `{"first":${first},"last":${first + records - 1},"time":"${timeText(time)}"}`;
 }

@@ -80,7 +80,6 @@ export class Accounts implements Role {
     const elapsedMs = nowMs - this.measuredMs;
     if (elapsedMs < this.beatMs) return;
     this.measuredMs = nowMs;
-    if (this.logs.whyNotServing() !== undefined) this.logs.watchers.wakeAll();
     if (nowMs - this.countedReadsMs >= COUNT_READS_MS && this.logs.whyNotReady() === undefined) this.countReads(nowMs);
     const uses: TenantUse[] = [];
     for (const [tenant, kept] of this.kept) {

@@ -1,9 +1,14 @@
 import { hash } from "node:crypto";
 import { admit, type Admitted, type BookUse, leadOf, type Sender } from "../../../packages/vlog/admit.ts";
 import { byteText, keyOfId } from "../../../packages/vlog/index/keys.ts";
-import type { Judgement } from "../../../packages/vlog/index/judge.ts";
-import { noSuchBook } from "../../../packages/vlog/index/refusals.ts";
+import type { ProducerRow } from "../../../packages/vlog/index/catalog.ts";
+import { type Judgement, judgeRepeat, livingProducer } from "../../../packages/vlog/index/judge.ts";
+import type { Decision } from "../../../packages/vlog/index/log-index.ts";
+import { noSuchBook, overQuota } from "../../../packages/vlog/index/refusals.ts";
+import { countProducers, quotaOf } from "../../../packages/vlog/index/usage.ts";
+import { NO_BYTES } from "../../../packages/wire/bytes.ts";
 import { invalid, type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
+import { NO_OP_FRAME } from "../../../packages/wire/frame.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { chooseShard } from "../../../packages/wire/placement.ts";
 import { type AppendRequest, PRODUCER_ID_BYTES, type Verdict } from "../../../packages/wire/requests.ts";
@@ -11,6 +16,9 @@ import { findRoom, limitsRoom } from "../quota/room.ts";
 import { digestOfFrame } from "./frame-digest.ts";
 import { isInSet, placementVersion, requireShards, resolvePlacement } from "./placements.ts";
 import { takeTurn, type Visit } from "./visit.ts";
+
+/** Log time stands still while nothing is written, and so producers would never be forgotten. */
+const STALE_LOG_TIME_MS = 60_000;
 
 /** Checks a frame, writes it, and waits for its verdict. */
 export async function append(visit: Visit, request: AppendRequest): Promise<Verdict> {
@@ -20,11 +28,14 @@ export async function append(visit: Visit, request: AppendRequest): Promise<Verd
   if (request.shard !== undefined) await requireShards(log, "shard", [request.shard]);
   const turn = takeTurn(visit);
   if (turn !== undefined) await turn;
+  if (mayBeOneTooMany(visit, sender)) await refuseNewProducer(visit, sender);
+  const repeat = repeatOf(visit, sender);
+  if (repeat !== undefined) return verdictOf(visit, "code" in repeat ? { problem: repeat } : { judgement: repeat });
   const isNumbered = request.producer !== undefined;
   const admitted = isNumbered
     ? log.role.meter.run(tenant.id, () => admit(request.frame, sender))
     : await admitAlone(visit, request.frame, sender);
-  if (!limitsRoom(visit) || (!isNumbered && isRepeat(visit, sender))) return submit(visit, request, admitted);
+  if (!limitsRoom(visit)) return submit(visit, request, admitted);
   const room = await findRoom(visit, admitted);
   try {
     const { refusals } = room;
@@ -52,9 +63,13 @@ async function submit(visit: Visit, request: AppendRequest, admitted: Admitted):
     isData: admitted.appends > 0,
     needsRoom: true,
   });
+  return verdictOf(visit, decision);
+}
+
+function verdictOf(visit: Visit, decision: Decision): Verdict {
   if ("problem" in decision) throw WeftlogError.from(decision.problem);
   const { outcome, first, time, refusals } = (decision as { judgement: Judgement }).judgement;
-  return { outcome, first, time, refusals, position: log.position, placementVersion: placementVersion(visit) };
+  return { outcome, first, time, refusals, position: visit.log.position, placementVersion: placementVersion(visit) };
 }
 
 /** An idempotency key is a producer with one frame, and a digest by which a different frame is told from a retry. */
@@ -77,9 +92,31 @@ function forbidsOf({ log, tenant, rights }: Visit, { shard }: AppendRequest): Se
   };
 }
 
-/** A repeated key is owed its first verdict, whatever has become of the books and the quota since. */
-function isRepeat({ log, tenant }: Visit, { producer }: Sender): boolean {
-  return producer !== undefined && !!log.catalog.producers.get(keyOfId(tenant.id) + byteText(producer.id));
+function rowOf({ log, tenant }: Visit, { producer }: Sender): ProducerRow | undefined {
+  return producer && livingProducer(log.catalog, keyOfId(tenant.id) + byteText(producer.id), log.role.index.steadyTime);
+}
+
+/** A repeat is owed its first verdict, whatever has become of the books and the quota since, and is not written. */
+function repeatOf(visit: Visit, sender: Sender): Judgement | Problem | undefined {
+  const row = rowOf(visit, sender);
+  const { number = 0, digest = NO_BYTES } = sender.producer ?? {};
+  return row !== undefined && number < row.next ? judgeRepeat(row, number, byteText(digest)) : undefined;
+}
+
+function mayBeOneTooMany(visit: Visit, sender: Sender): boolean {
+  const { log, tenant } = visit;
+  const { producers: limit } = quotaOf(log.catalog, tenant);
+  if (limit === undefined || sender.producer === undefined || rowOf(visit, sender) !== undefined) return false;
+  return countProducers(log.catalog, tenant.id, log.role.index.steadyTime) >= limit;
+}
+
+/** The index would refuse the frame too, but only after its body had been stored. */
+async function refuseNewProducer(visit: Visit, sender: Sender): Promise<void> {
+  const { log, tenant } = visit;
+  if (Date.now() - log.state.time < STALE_LOG_TIME_MS) await log.reach();
+  else await log.submit({ tenant: tenant.id, ...admit(NO_OP_FRAME, { tenant: tenant.id }), needsRoom: true });
+  if (!mayBeOneTooMany(visit, sender)) return;
+  throw WeftlogError.from(overQuota("producers", quotaOf(log.catalog, tenant).producers!));
 }
 
 /** With no number to use up, a frame that is bound to be refused need not be written at all. */
@@ -87,7 +124,7 @@ async function admitAlone(visit: Visit, frame: Uint8Array, sender: Sender): Prom
   const { log, tenant } = visit;
   const forbids = (book: string, use: BookUse): Problem | undefined =>
     sender.forbids?.(book, use) ??
-    (log.catalog.book(tenant.id, book) || isRepeat(visit, sender) ? undefined : noSuchBook(book));
+    (log.catalog.book(tenant.id, book) || repeatOf(visit, sender) ? undefined : noSuchBook(book));
   let admitted = log.role.meter.run(tenant.id, () => admit(frame, { ...sender, forbids }));
   if (admitted.appends !== 1) throw invalid("frame", "must hold exactly one append unless it has a producer");
   if (admitted.stubs[0]?.problem.code === "not_found") {

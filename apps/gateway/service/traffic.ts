@@ -6,6 +6,7 @@ import type { Blame } from "../../../packages/vlog/ledger/meter.ts";
 import { problemOf } from "../../../packages/wire/errors.ts";
 import { openFrame } from "../../../packages/wire/frame.ts";
 import type { Page } from "../../../packages/wire/page.ts";
+import { eachRefusal } from "../../../packages/wire/refusals.ts";
 import type { AppendRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { formatTraceparent, isSampled, MAX_FRAME_TRACES } from "../../../packages/wire/telemetry.ts";
 import type { Visit } from "./visit.ts";
@@ -67,7 +68,10 @@ export class Traffic {
   private judged(tenant: string, frame: Uint8Array, { refusals }: Verdict): void {
     this.reports.records(openFrame(frame).records, { tenant });
     this.reports.bytes(frame.length, { tenant });
-    for (const { problem } of refusals) this.reports.refusals(1, { tenant, code: problem.code });
+    if (refusals.length === 0) return;
+    const counts = new Map<string, number>();
+    eachRefusal(refusals, (_append, code = "internal") => void counts.set(code, (counts.get(code) ?? 0) + 1));
+    for (const [code, count] of counts) this.reports.refusals(count, { tenant, code });
   }
 }
 

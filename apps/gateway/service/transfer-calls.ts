@@ -7,6 +7,7 @@ import type { ExportedBook, Params, Result, TagFloor } from "../../../packages/w
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_LIST_ITEMS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
+import { unpackRefusals } from "../../../packages/wire/refusals.ts";
 import { infoOf, pageOfBooks } from "./book-calls.ts";
 import type { Visit } from "./visit.ts";
 
@@ -56,7 +57,7 @@ export async function importRecords(
   params: Params<"import.records">,
 ): Promise<Result<"import.records">> {
   rights.requireAdmin("import a tenant");
-  const admitted = admit(Buffer.from(params.frame, "base64"), { tenant: tenant.id });
+  const admitted = admit(Buffer.from(params.frame, "base64"), { tenant: tenant.id, isImport: true });
   if (admitted.stubs[0] !== undefined) throw WeftlogError.from(admitted.stubs[0].problem);
   if (admitted.appends !== 1 || params.seqs.length !== admitted.slots || params.times.length !== admitted.slots) {
     throw invalid("frame", "must be one append, with a seq and a time for each record");
@@ -69,7 +70,7 @@ export async function importRecords(
   });
   const problem =
     "judgement" in decision
-      ? decision.judgement.refusals[0]?.problem
+      ? unpackRefusals(decision.judgement.refusals)[0]?.problem
       : "problem" in decision
         ? decision.problem
         : undefined;

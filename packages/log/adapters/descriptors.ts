@@ -7,8 +7,11 @@ let limit: number | undefined;
 export function descriptorLimit(): number {
   if (limit !== undefined) return limit;
   // The report would otherwise look up the name of every socket's peer.
-  const report = Object.assign(process.report, { excludeNetwork: true });
+  const report = process.report as NodeJS.ProcessReport & { excludeNetwork: boolean };
+  const { excludeNetwork } = report;
+  report.excludeNetwork = true;
   const { userLimits } = report.getReport() as { userLimits?: { open_files?: { soft: number | "unlimited" } } };
+  report.excludeNetwork = excludeNetwork;
   const soft = userLimits?.open_files?.soft;
   return (limit = typeof soft === "number" ? soft : NO_LIMIT);
 }

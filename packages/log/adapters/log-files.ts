@@ -1,5 +1,6 @@
 import type { Disk, DiskFile, Space, Stored } from "../ports.ts";
 import { microtasksDone } from "../running.ts";
+import { descriptorLimit } from "./descriptors.ts";
 import type { DiskSpace } from "./disk-space.ts";
 import type { Key } from "./file-keys.ts";
 import { type Listed, pathOf, readFileList, writeFileList } from "./file-list.ts";
@@ -9,8 +10,8 @@ import { type Damage, type Extent, LogFile, type Put } from "./log-file.ts";
 const PAGE_BYTES = 4096;
 /** What a commit may need beside its values: copies of the tree's pages, or a new file. */
 const COMMIT_BYTES = 64 * 1024;
-/** Each costs three descriptors and some memory, and a log may have any number. */
-const MAPPED_FILES = 256;
+/** Each costs three descriptors and some memory, and a log may have any number. Fewer under a low limit on open files. */
+const MAPPED_FILES = Math.min(256, Math.floor(descriptorLimit() / 16));
 
 export interface FileFaults {
   /** A write failed, and nothing more is written. */

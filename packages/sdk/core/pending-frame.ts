@@ -1,6 +1,7 @@
 import { NO_BYTES } from "../../wire/bytes.ts";
 import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import { returnMemory } from "../../wire/message-memory.ts";
+import { unpackRefusals } from "../../wire/refusals.ts";
 import type { Verdict } from "../../wire/requests.ts";
 import { formatTraceparent, isSampled, MAX_FRAME_TRACES } from "../../wire/telemetry.ts";
 import { type Caller, type Observer, type Ports, refuse } from "./outgoing.ts";
@@ -35,7 +36,8 @@ export class PendingFrame {
   }
 
   /** Tells each caller its part of a `judged` verdict. */
-  settle({ first, time: timeMs, refusals, position }: Verdict): void {
+  settle({ first, time: timeMs, refusals: packed, position }: Verdict): void {
+    const refusals = unpackRefusals(packed);
     const time = new Date(timeMs).toISOString();
     const callers = this.takeCallers();
     let refused = 0;

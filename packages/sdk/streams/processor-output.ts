@@ -14,6 +14,8 @@ export const ORIGIN_HEADER: string = "weftlog-processor";
 const OUTPUT_FIELDS = ["book", "data", "tags", "key", "headers"];
 /** An append's own bytes for each record, at most. */
 const FRAMING_BYTES = 12;
+/** An output counts as this much for each tag at least, so that a commit's limit on bytes also keeps its tags within an append's. */
+const TAG_BYTES = 136;
 
 export interface Output<Data = unknown> extends NewRecord<Data> {
   book: string;
@@ -44,7 +46,7 @@ export function weighOutput(output: CheckedOutput, isParsed: boolean, validKey: 
   if (isBare && isParsed && data instanceof JsonText && data.text.length <= 2 * MAX_JSON_DEPTH) {
     return FRAMING_BYTES + 3 * (data.text.length + (key?.length ?? 0));
   }
-  return FRAMING_BYTES + checkRecord(output, data);
+  return Math.max(FRAMING_BYTES + checkRecord(output, data), TAG_BYTES * (tags?.length ?? 0));
 }
 
 const scratch = new ByteWriter(1024);

@@ -1,6 +1,6 @@
 import type { Quota, Retention, Scope, TenantSettings } from "../../wire/calls.ts";
 import type { Placement } from "../../wire/placement.ts";
-import type { Refusal } from "../../wire/requests.ts";
+import type { Refusal } from "../../wire/refusals.ts";
 import { BookIds } from "./book-ids.ts";
 import { keyOfId, keyOfName, streamKey } from "./keys.ts";
 import type { IndexStore } from "./store.ts";
@@ -81,7 +81,8 @@ export interface KeptVerdict {
   time: number;
   /** The number went to a no-op. */
   givenUp: boolean;
-  refusals: Refusal[];
+  /** Packed, as a byte text. Format 1 kept a list. */
+  refusals: string | Refusal[];
 }
 
 export interface ProducerRow {
@@ -204,7 +205,7 @@ export class Catalog {
       (this.books = new Table(store, "b", 48 * MIB, weighBook)),
       (this.bookNames = new Table(store, "i", 16 * MIB, ({ name }) => 2 * name.length)),
       (this.tagFloors = new Table(store, "f", 4 * MIB)),
-      (this.producers = new Table(store, "w", 4 * MIB)),
+      (this.producers = new Table(store, "w", 4 * MIB, weighProducer)),
       (this.usage = new Table(store, "u", 4 * MIB)),
       (this.refunds = new Table(store, "x", MIB)),
       (this.origins = new Table(store, "o", 4 * MIB, ({ seqs }) => 16 * seqs.length)),
@@ -262,4 +263,10 @@ function weighBook({ name, settings }: BookRow): number {
 
 function living<Row extends { deleted: boolean }>(row: Row | undefined): Row | undefined {
   return row?.deleted === false ? row : undefined;
+}
+
+function weighProducer({ verdicts }: ProducerRow): number {
+  let bytes = 0;
+  for (const { refusals } of verdicts) bytes += refusals.length;
+  return bytes;
 }

@@ -1,15 +1,17 @@
 /** The verdicts on a frame of appends: producers first, then tenants and books, then conditions. */
+import { NO_BYTES } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../wire/limits.ts";
-import type { Outcome, Refusal } from "../../wire/requests.ts";
+import { abridgeRefusals, packRefusals, RefusalWriter } from "../../wire/refusals.ts";
+import type { Outcome } from "../../wire/requests.ts";
 import type { Condition, DecodedAppends } from "../frame-header.ts";
-import type { BookRow, Catalog, KeptVerdict, OriginRow, ProducerRow, TenantRow } from "./catalog.ts";
+import type { BookRow, Catalog, OriginRow, ProducerRow, TenantRow } from "./catalog.ts";
 import { noteAppend } from "./deadlines.ts";
 import type { Ends } from "./ends.ts";
-import { keyOfId, keyOfSeq, nameOfKey, streamKey, WHOLE_TENANT } from "./keys.ts";
+import { bytesOfKey, byteText, keyOfId, keyOfSeq, nameOfKey, streamKey, WHOLE_TENANT } from "./keys.ts";
 import { addOrigins } from "./origins.ts";
 import type { Postings } from "./postings.ts";
-import { BEING_IMPORTED, conditionFailed, noSuchBook, noSuchTenant, overQuota, trimmed } from "./refusals.ts";
+import { BEING_IMPORTED, noSuchTenant, overQuota } from "./refusals.ts";
 import type { TagCount, TagCounts } from "./tag-counts.ts";
 import { addUsage, countProducers, isProgressBook, quotaOf, useProducer } from "./usage.ts";
 
@@ -33,8 +35,12 @@ export interface Judgement {
   outcome: Outcome;
   first: number;
   time: number;
-  refusals: Refusal[];
+  /** Packed. */
+  refusals: Uint8Array;
 }
+
+/** A kept verdict has the details of its first refusals, up to this size, and the codes of the others. */
+const KEPT_DETAILS_BYTES = 32 * 1024;
 
 const TOO_OLD: Problem = { code: "outcome_unknown", message: "the frame's number is older than the verdicts kept" };
 const NOT_IMPORTING: Problem = { code: "invalid", message: "these records are not the next of an import under way" };
@@ -47,6 +53,20 @@ export function isForgotten(producer: ProducerRow, steadyTime: number): boolean 
   return steadyTime - producer.usedAt > PRODUCER_IDLE_MS;
 }
 
+export function livingProducer(catalog: Catalog, key: string, steadyTime: number): ProducerRow | undefined {
+  const stored = catalog.producers.get(key);
+  return stored !== undefined && !isForgotten(stored, steadyTime) ? stored : undefined;
+}
+
+/** The answer to a frame whose number the producer has used already. */
+export function judgeRepeat(producer: ProducerRow, number: number, digest: string): Judgement | Problem {
+  const kept = producer.verdicts.at(number - producer.next);
+  if (producer.digest !== digest) return MISMATCH;
+  if (kept === undefined) return TOO_OLD;
+  const refusals = typeof kept.refusals === "string" ? bytesOfKey(kept.refusals) : packRefusals(kept.refusals);
+  return { outcome: kept.givenUp ? "given_up" : "judged", first: kept.first, time: kept.time, refusals };
+}
+
 /** A problem is about the whole frame, and uses up no number. */
 export function judgeFrame(scene: AppendScene, frame: DecodedAppends): Judgement | Problem {
   const { catalog, first, time, steadyTime } = scene;
@@ -57,22 +77,20 @@ export function judgeFrame(scene: AppendScene, frame: DecodedAppends): Judgement
   if (frame.producer === "")
     return { outcome: "judged", first, time, refusals: new Appends(scene, tenant, frame).judge() };
   const key = keyOfId(scene.tenant) + frame.producer;
-  const stored = catalog.producers.get(key);
-  const producer = stored !== undefined && !isForgotten(stored, steadyTime) ? stored : undefined;
+  const producer = livingProducer(catalog, key, steadyTime);
   const limit = producer === undefined ? quotaOf(catalog, tenant).producers : undefined;
   if (limit !== undefined && countProducers(catalog, tenant.id, steadyTime) >= limit)
     return overQuota("producers", limit);
   const next = producer?.next ?? 0;
-  if (frame.number > next) return { outcome: producer ? "early" : "forgotten", first: 0, time, refusals: [] };
-  if (producer !== undefined && frame.number < next) {
-    const kept = producer.verdicts.at(frame.number - next);
-    return producer.digest !== frame.digest ? MISMATCH : kept === undefined ? TOO_OLD : judgementOf(kept);
-  }
-  const verdict = { first, time, givenUp: frame.appends === 0, refusals: new Appends(scene, tenant, frame).judge() };
+  if (frame.number > next) return { outcome: producer ? "early" : "forgotten", first: 0, time, refusals: NO_BYTES };
+  if (producer !== undefined && frame.number < next) return judgeRepeat(producer, frame.number, frame.digest);
+  const refusals = new Appends(scene, tenant, frame).judge();
+  const givenUp = frame.appends === 0;
+  const verdict = { first, time, givenUp, refusals: byteText(abridgeRefusals(refusals, KEPT_DETAILS_BYTES)) };
   const verdicts = [...(producer?.verdicts.slice(1 - PRODUCER_WINDOW) ?? []), verdict];
   useProducer(catalog, tenant.id, producer?.usedAt, steadyTime);
   catalog.producers.set(key, { next: next + 1, usedAt: steadyTime, digest: frame.digest, verdicts });
-  return judgementOf(verdict);
+  return { outcome: givenUp ? "given_up" : "judged", first, time, refusals };
 }
 
 function judgeImport(
@@ -87,7 +105,7 @@ function judgeImport(
   if (importingAt === undefined || frame.appends !== 1 || last > importedThrough) return NOT_IMPORTING;
   if (old.seqs[0]! <= importingAt) {
     const isRepeat = catalog.origins.get(keyOfId(tenant.id) + keyOfSeq(last))?.seqs[0] === old.seqs[0];
-    return isRepeat ? { outcome: "judged", first, time, refusals: [] } : NOT_IMPORTING;
+    return isRepeat ? { outcome: "judged", first, time, refusals: NO_BYTES } : NOT_IMPORTING;
   }
   const refusals = new Appends(scene, tenant, frame).judge();
   if (refusals.length === 0) {
@@ -95,10 +113,6 @@ function judgeImport(
     addOrigins(catalog, tenant.id, { first, ...old });
   }
   return { outcome: "judged", first, time, refusals };
-}
-
-function judgementOf({ first, time, givenUp, refusals }: KeptVerdict): Judgement {
-  return { outcome: givenUp ? "given_up" : "judged", first, time, refusals };
 }
 
 /** Judges a frame's appends in turn, and indexes each accepted one before it looks at the next. */
@@ -111,6 +125,8 @@ class Appends {
   private readonly progressBooks: Set<number> = new Set();
   private readonly tenantStream: string;
   private readonly tagCount: TagCount | undefined;
+  private writer: RefusalWriter | undefined;
+  private missingNames: Map<number, string> | undefined;
   private records: number = 0;
   private bytes: number = 0;
   private progressBytes: number = 0;
@@ -126,15 +142,13 @@ class Appends {
     this.tenantStream = streamKey(tenant, WHOLE_TENANT);
   }
 
-  judge(): Refusal[] {
+  /** Gives the refusals, packed. */
+  judge(): Uint8Array {
     const { frame, scene } = this;
-    const refusals: Refusal[] = [];
     const mayRefuse = frame.stubs.size > 0 || frame.conditions.size > 0 || this.ids.includes(0);
     if (!mayRefuse) this.post(0, frame.firstRecord[frame.appends]!);
     for (let append = 0; mayRefuse && append < frame.appends; append++) {
-      const problem = this.problemOf(append);
-      if (problem !== undefined) refusals.push({ append, problem });
-      else this.post(frame.firstRecord[append]!, frame.firstRecord[append + 1]!);
+      if (!this.refuse(append)) this.post(frame.firstRecord[append]!, frame.firstRecord[append + 1]!);
     }
     if (this.records > 0) {
       scene.postings.fresh.post(this.tenantStream, this.records);
@@ -142,7 +156,7 @@ class Appends {
     }
     scene.touch(this.tenantStream);
     if (scene.isWatched) for (const id of this.ids) scene.touch(streamKey(scene.tenant, id));
-    return refusals;
+    return this.writer?.finish() ?? NO_BYTES;
   }
 
   /** Groups' books are left out of the cache, so that no name found there needs a second look. */
@@ -175,33 +189,46 @@ class Appends {
     addUsage(scene.catalog, scene.tenant, amounts);
   }
 
-  private problemOf(append: number): Problem | undefined {
-    const { frame } = this;
-    const stub = frame.stubs.get(append);
-    if (stub !== undefined) return stub;
-    for (let record = frame.firstRecord[append]!; record < frame.firstRecord[append + 1]!; record++) {
-      if (this.ids[frame.book[record]!] === 0) return this.missing(frame.book[record]!);
-    }
-    const conditions = frame.conditions.get(append) ?? [];
-    const onMissing = conditions.find(({ book }) => this.ids[book] === 0);
-    if (onMissing !== undefined) return this.missing(onMissing.book);
-    for (const condition of conditions) {
-      const problem = this.check(condition);
-      if (problem !== undefined) return problem;
-    }
-    return undefined;
+  private get refusals(): RefusalWriter {
+    return (this.writer ??= new RefusalWriter());
   }
 
-  private missing(book: number): Problem {
-    return noSuchBook(nameOfKey(this.frame.nameKey(book)));
+  /** Says whether it refused the append. */
+  private refuse(append: number): boolean {
+    const { frame } = this;
+    const stub = frame.stubs.get(append);
+    if (stub !== undefined) {
+      this.refusals.add(append, stub);
+      return true;
+    }
+    for (let record = frame.firstRecord[append]!; record < frame.firstRecord[append + 1]!; record++) {
+      if (this.refuseIfMissing(append, frame.book[record]!)) return true;
+    }
+    const conditions = frame.conditions.get(append) ?? [];
+    return (
+      conditions.some(({ book }) => this.refuseIfMissing(append, book)) ||
+      conditions.some((condition) => this.refuseIfFailed(append, condition))
+    );
+  }
+
+  private refuseIfMissing(append: number, book: number): boolean {
+    if (this.ids[book] !== 0) return false;
+    const names = (this.missingNames ??= new Map());
+    if (!names.has(book)) names.set(book, nameOfKey(this.frame.nameKey(book)));
+    this.refusals.noSuchBook(append, names.get(book)!);
+    return true;
   }
 
   /** A tag's own floor plays no part: its last seq counts until a trim of the book passes it. */
-  private check({ book: index, tag, after }: Condition): Problem | undefined {
+  private refuseIfFailed(append: number, { book: index, tag, after }: Condition): boolean {
     const book = this.rowOf(index)!;
-    if (after > 0 && after < book.floor) return trimmed(book.name, undefined, book.floor);
+    if (after > 0 && after < book.floor) {
+      this.refusals.trimmed(append, book.name, book.floor);
+      return true;
+    }
     const last = this.scene.postings.last(streamKey(this.scene.tenant, book.id, tag), Math.max(after, book.floor));
-    return last === 0 ? undefined : conditionFailed(book.name, tag && nameOfKey(tag), after, last);
+    if (last > 0) this.refusals.conditionFailed(append, book.name, tag && nameOfKey(tag), after, last);
+    return last > 0;
   }
 
   private post(start: number, end: number): void {

@@ -1,9 +1,8 @@
 import type { BatchHead } from "../../log/batch.ts";
 import type { Host } from "../../log/ports.ts";
 import { LogState } from "../../log/state.ts";
-import { ByteReader, textOf } from "../../wire/bytes.ts";
-import { ERROR_STATUS, type Problem } from "../../wire/errors.ts";
-import { OUTCOMES } from "../../wire/requests.ts";
+import { ByteReader, NO_BYTES, textOf } from "../../wire/bytes.ts";
+import type { Problem } from "../../wire/errors.ts";
 import { APPENDS, CHUNK, COMMAND, DecodedAppends, IMPORT, nextFrame, NO_KEY } from "../frame-header.ts";
 import { Catalog, noFacts, SYSTEM_TENANT } from "./catalog.ts";
 import { applyCommand, type Effect } from "./commands.ts";
@@ -17,6 +16,7 @@ import { Refunds } from "./refunds.ts";
 import type { IndexStore } from "./store.ts";
 import { TagCounts } from "./tag-counts.ts";
 import { addDeadBytes } from "./usage.ts";
+import { hashWith } from "./verdict-hash.ts";
 
 /** What the index decided about one frame. A problem is about all of it. */
 export type Decision = { judgement: Judgement } | { effect: Effect } | { problem: Problem };
@@ -136,7 +136,7 @@ export class LogIndex {
       if ("judgement" in decision) tenants.add(frame.tenant);
       else if ("effect" in decision) commands++;
       this.position += frame.slots;
-      this.hash(decision);
+      this.verdictHash = hashWith(this.verdictHash, this.position, decision);
     }
     this.position = end;
     this.places.add({ ...place, tenants: [...tenants] });
@@ -211,22 +211,7 @@ export class LogIndex {
     const first = this.position + 1;
     this.postings.fresh.add(first, Math.min(size, 2 ** 30), NO_KEY, WHOLE_TENANT);
     this.postings.fresh.post(streamKey(SYSTEM_TENANT, WHOLE_TENANT));
-    return { judgement: { outcome: "judged", first, time: this.time, refusals: [] } };
-  }
-
-  private hash(decision: Decision): void {
-    const mix = (value: number): void => {
-      this.verdictHash =
-        Math.imul((this.verdictHash ^ (this.verdictHash >>> 15)) + (value % 2 ** 32), 0x2c1b3c6d) >>> 0;
-    };
-    mix(this.position);
-    if ("judgement" in decision) {
-      mix(OUTCOMES.indexOf(decision.judgement.outcome));
-      mix(decision.judgement.first);
-      for (const { append, problem } of decision.judgement.refusals) mix(1000 * append + statusOf(problem));
-    } else {
-      mix(statusOf("effect" in decision ? decision.effect.problem : decision.problem));
-    }
+    return { judgement: { outcome: "judged", first, time: this.time, refusals: NO_BYTES } };
   }
 
   private fullness(): number {
@@ -285,8 +270,4 @@ export class LogIndex {
     if (left > 0) this.sweptTo = "";
     for (const key of forgotten) producers.set(key, undefined);
   }
-}
-
-function statusOf(problem: Problem | undefined): number {
-  return ERROR_STATUS[problem?.code as Problem["code"]] ?? 0;
 }

@@ -2,6 +2,8 @@
 import type { Quota } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
 
+export { conditionFailed, noSuchBook, trimmed } from "../../wire/refusals.ts";
+
 export const BEING_IMPORTED: Problem = { code: "unavailable", message: "the tenant is being imported; try again" };
 
 const CURES: Record<keyof Quota | "tokens", string> = {
@@ -28,24 +30,6 @@ export function noSuchTenant(name?: string): Problem {
   return { code: "not_found", message: `${which} does not exist` };
 }
 
-export function noSuchBook(book: string): Problem {
-  return { code: "not_found", message: `book ${JSON.stringify(book)} does not exist; create it first`, book };
-}
-
 export function noSuchToken(id: string): Problem {
   return { code: "not_found", message: `token ${JSON.stringify(id)} does not exist` };
-}
-
-export function trimmed(book: string, tag: string | undefined, floor: number): Problem {
-  const message = `${describe(book, tag)} was trimmed through seq ${floor}; go on after that`;
-  return { code: "trimmed", message, book, ...(tag !== undefined && { tag }), floor };
-}
-
-export function conditionFailed(book: string, tag: string | undefined, after: number, last: number): Problem {
-  const message = `${describe(book, tag)} has a record past seq ${after}: its last is ${last}`;
-  return { code: "condition_failed", message, book, ...(tag !== undefined && { tag }), last };
-}
-
-function describe(book: string, tag: string | undefined): string {
-  return `${tag === undefined ? "" : `tag ${JSON.stringify(tag)} of `}book ${JSON.stringify(book)}`;
 }
