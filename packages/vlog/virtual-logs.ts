@@ -177,7 +177,8 @@ export class VirtualLogs implements Role {
 
   /** Why requests must be refused, if they must. */
   whyNotServing(): string | undefined {
-    if (!this.contact.hasHeardLeader) return "the gateway waits for an orderer to lead the log";
+    if (!this.contact.hasHeardLeader)
+      return this.contact.leaderless("the gateway waits for an orderer to lead the log");
     if (!this.hasCaughtUp) return "the index is catching up with the log";
     if (this.state.shards.size === 0)
       return "the log has no shard yet: it waits for an orderer and enough storage servers";
@@ -186,7 +187,8 @@ export class VirtualLogs implements Role {
 
   /** Why an append would not get through now. Requests are still taken, and wait. */
   whyNotReady(): string | undefined {
-    return this.whyNotServing() ?? (this.follower.isReachable ? this.contact.trouble() : "the metalog cannot be read");
+    if (this.follower.isReachable) return this.whyNotServing() ?? this.contact.trouble();
+    return ["the metalog cannot be read", this.metalog.trouble?.()].filter(Boolean).join(": ");
   }
 
   submit(frame: Frame, answer: (decision: Decision) => void): void {
@@ -255,6 +257,11 @@ export class VirtualLogs implements Role {
     return this.indexer.flushIfDue(true);
   }
 
+  /** For a planned stop, so that status does not list this gateway as down. */
+  leave(): void {
+    this.heartbeat(true);
+  }
+
   /** Answers every frame that still waits. */
   abandon(): void {
     this.writer.giveUpOn(Infinity);
@@ -294,7 +301,7 @@ export class VirtualLogs implements Role {
 
   private hearOrderer(heartbeat: OrdererHeartbeat): void {
     this.follower.learn(heartbeat.position);
-    if (heartbeat.from !== this.state.leader?.id) return;
+    if (heartbeat.from !== this.state.leader?.id) return this.contact.hearBidder(heartbeat);
     this.contact.hearLeader(heartbeat, this.indexer.folded.position);
     this.writer.hearRooms(heartbeat.rooms ?? []);
     this.janitor.isChosen = heartbeat.janitor?.id === this.options.id;
@@ -347,12 +354,13 @@ export class VirtualLogs implements Role {
     });
   }
 
-  private heartbeat(): void {
+  private heartbeat(isLeaving: boolean = false): void {
     const { host, timing, id, name } = this.options;
     this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
     this.isDiskFull = this.options.hasRoom?.() === false;
     const { deathsVersion, erasedAt: erased } = this.index;
     const health = {
+      isLeaving,
       isServing: this.whyNotServing() === undefined,
       disagrees: this.contact.disagrees,
       retentionPaused: this.index.catalog.facts.leaps.some(({ isIgnored }) => !isIgnored),

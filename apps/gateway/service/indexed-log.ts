@@ -107,6 +107,7 @@ export class IndexedLog {
     clearInterval(this.sweeper);
     if (this.reopening !== undefined) return this.reopening.then(() => this.auxStore?.close());
     await this.run.log.finish(isOrderly);
+    if (isOrderly()) this.run.log.role.leave();
     this.halt();
     await Promise.all([this.run.store.close(), this.auxStore?.close()]);
   }

@@ -54,10 +54,10 @@ export function downMembers(view: View): Member[] {
 function heardMembers({ roster }: View): Map<string, { member: Member; isLeaving: boolean }> {
   const heard = new Map<string, { member: Member; isLeaving: boolean }>();
   for (const role of ["gateway", "orderer"] as const) {
-    for (const { name, isLeaving = false } of roster.live(`${role}-heartbeat`)) {
+    for (const { from, name, isLeaving = false } of roster.newest(`${role}-heartbeat`)) {
       const member = { role, name };
-      // After a quick restart, the last run's farewell is still fresh.
-      if (!isLeaving || !heard.has(memberId(member))) heard.set(memberId(member), { member, isLeaving });
+      // A process says only once that it leaves, so that counts even if the leader was held up.
+      if (isLeaving || roster.isLive(from)) heard.set(memberId(member), { member, isLeaving });
     }
   }
   return heard;

@@ -90,6 +90,13 @@ export class Roster {
     return live as HeartbeatOf<Type>[];
   }
 
+  /** For each name, the newest heartbeat that is still remembered. */
+  newest<Type extends Heartbeat["type"]>(type: Type): HeartbeatOf<Type>[] {
+    const heard = [...this.heard.values()].filter(({ heartbeat }) => heartbeat.type === type);
+    const byName = new Map(heard.sort((a, b) => a.atMs - b.atMs).map(({ heartbeat }) => [heartbeat.name, heartbeat]));
+    return [...byName.values()] as HeartbeatOf<Type>[];
+  }
+
   private isFresh({ atMs, isSuperseded }: Heard, nowMs: number): boolean {
     // Within one process nobody is ever suspected, yet a gateway's run can end.
     return !isSuperseded && nowMs - atMs <= Math.min(this.timing.detectMs, 10 * this.timing.heartbeatMs);
