@@ -2,7 +2,7 @@
  * Turns bodies into records and back. A JSON stream has a record for each message, and any other has its bytes. Where
  * that many records would not fit in one append, neighbours share a record: a pack, whose data is the array of them.
  */
-import { utf8 } from "../../../packages/wire/bytes.ts";
+import { ByteWriter, utf8 } from "../../../packages/wire/bytes.ts";
 import { tooLarge } from "../../../packages/wire/errors.ts";
 import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS, MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import { type Page, PageReader } from "../../../packages/wire/page.ts";
@@ -20,6 +20,8 @@ const PACK_BYTES = 64 * 1024;
 const PACK_HEADER = "stream-pack";
 const PACK: RecordLabels = { headers: Object.freeze({ [PACK_HEADER]: "1" }) };
 const [OPEN, COMMA, CLOSE] = [utf8("["), utf8(","), utf8("]")];
+const DATA_FIELD = utf8("\ndata:");
+const [LINE_FEED, RETURN, SPACE] = [0x0a, 0x0d, 0x20];
 
 export type Kind = "json" | "text" | "bytes";
 
@@ -74,6 +76,22 @@ export function bodyOf(kind: Kind, pieces: readonly Piece[], isFirst: boolean = 
   if (isFirst) all[0] = OPEN;
   if (isLast) all.push(CLOSE);
   return Buffer.concat(all);
+}
+
+/** Each line of the text as a field of an event, after a line feed. A regular expression is too slow for a million lines. */
+export function dataLines(text: Uint8Array): Uint8Array {
+  const out = new ByteWriter(text.length + 2 * DATA_FIELD.length);
+  for (let start = 0, end = 0; end <= text.length; end++) {
+    const byte = text[end] ?? LINE_FEED;
+    if (byte !== LINE_FEED && byte !== RETURN) continue;
+    out.raw(DATA_FIELD);
+    // A reader drops one space after the colon.
+    if (text[start] === SPACE) out.u8(SPACE);
+    out.raw(text, start, end);
+    if (byte === RETURN && text[end + 1] === LINE_FEED) end++;
+    start = end + 1;
+  }
+  return out.view();
 }
 
 /** How many of the first pieces hold whole characters, where a writer may have split one between appends. */

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import { Turns } from "../turns.ts";
-import { partsOf, recordOf, wholeTextCount } from "./messages.ts";
+import { dataLines, partsOf, recordOf, wholeTextCount } from "./messages.ts";
 import { offsetOf, parseOffset } from "./offsets.ts";
 import { readingOf, settingsOf, writeOf } from "./requests.ts";
 
@@ -116,5 +116,16 @@ test("of text that is split anywhere, the most records are taken that end with a
       expect(wholeTextCount(records)).toBe(ends.findLastIndex((end) => ((bytes[end] ?? 0) & 0xc0) !== 0x80));
     },
   );
+  fc.assert(property, { numRuns: 500 });
+});
+
+test("a reader of events gets any text back, with a line feed for each line end", () => {
+  const property = fc.property(fc.string({ unit: fc.constantFrom("\r", "\n", " ", ":", "é") }), (given) => {
+    const [before, ...fields] = Buffer.from(dataLines(Buffer.from(given)))
+      .toString()
+      .split(/\r\n?|\n/);
+    const lines = fields.map((field) => /^data: ?(.*)$/.exec(field)[1]);
+    expect([before, lines.join("\n")]).toEqual(["", given.replaceAll(/\r\n?/g, "\n")]);
+  });
   fc.assert(property, { numRuns: 500 });
 });

@@ -5,7 +5,7 @@ import type { FastifyReply } from "fastify";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import type { Context } from "../http/caller.ts";
 import { EVENTS_HEADERS, HEARTBEAT, sendUntilEnd, write } from "../http/event-stream.ts";
-import { bodyOf, type Kind, type Piece, wholeTextCount } from "./messages.ts";
+import { bodyOf, dataLines, type Kind, type Piece, wholeTextCount } from "./messages.ts";
 import { cursorAfter, offsetOf } from "./offsets.ts";
 import type { Chunk, StreamReader } from "./reader.ts";
 import { LAST_EVENT_ID, type Reading } from "./requests.ts";
@@ -101,7 +101,7 @@ async function sendEvents(answering: Answering, owesControl: boolean): Promise<R
   reader.pass(chunk.to);
   if (!reply.sent) reply.headers({ ...EVENTS_HEADERS, ...EVENTS_CACHING, ...(reader.kind === "bytes" && BASE64) });
   if (chunk.pieces.length === 0 && !chunk.isLast && !owesControl) reader.hold(0);
-  else await send(answering, Buffer.from(eventsOf(reader.kind, chunk, chunk.pieces.splice(0), reading.cursor)));
+  else await send(answering, eventsOf(reader.kind, chunk, chunk.pieces.splice(0), reading.cursor));
   return reachOf(chunk);
 }
 
@@ -168,7 +168,7 @@ function wholeTextOf(chunk: Chunk): Chunk | undefined {
 }
 
 /** The ids are ours, and let a plain `EventSource` resume. */
-function eventsOf(kind: Kind, chunk: Chunk, pieces: Piece[], cursor: string | undefined): string {
+function eventsOf(kind: Kind, chunk: Chunk, pieces: Piece[], cursor: string | undefined): Buffer {
   const offset = offsetOf(chunk.to);
   const control = {
     streamNextOffset: offset,
@@ -176,9 +176,8 @@ function eventsOf(kind: Kind, chunk: Chunk, pieces: Piece[], cursor: string | un
     ...(chunk.isUpToDate && { upToDate: true }),
   };
   const last = `event: control\ndata:${JSON.stringify(control)}\nid:${chunk.isLast ? LAST_EVENT_ID : offset}\n\n`;
-  if (pieces.length === 0) return last;
-  const text = bodyOf(kind, pieces).toString(kind === "bytes" ? "base64" : "utf8");
-  // A reader drops one space after the colon.
-  const lines = `\n${text}`.replaceAll(/\r\n?/g, "\n").replaceAll("\n ", "\n  ").replaceAll("\n", "\ndata:");
-  return `event: data${lines}\nid:${offset}\n\n${last}`;
+  if (pieces.length === 0) return Buffer.from(last);
+  const body = bodyOf(kind, pieces);
+  const lines = dataLines(kind === "bytes" ? Buffer.from(body.toString("base64")) : body);
+  return Buffer.concat([Buffer.from("event: data"), lines, Buffer.from(`\nid:${offset}\n\n${last}`)]);
 }
