@@ -60,6 +60,7 @@ export const QUOTA: Fields<Quota> = {
   readBytesPerSecond: AMOUNT,
   storedBytes: AMOUNT,
   books: AMOUNT,
+  tokens: AMOUNT,
   tags: AMOUNT,
   producers: AMOUNT,
   subscriptions: AMOUNT,

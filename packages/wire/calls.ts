@@ -14,6 +14,8 @@ export interface Quota {
   readBytesPerSecond?: number;
   storedBytes?: number;
   books?: number;
+  /** 100,000 where none is set. */
+  tokens?: number;
   tags?: number;
   producers?: number;
   subscriptions?: number;

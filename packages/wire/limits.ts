@@ -35,6 +35,8 @@ export const MAX_LIST_BYTES: number = 4 * MIB;
 export const MAX_WAIT_MS: number = 300_000;
 export const MAX_PARTITIONS: number = 65_536;
 export const MAX_COPIES: number = 9;
+/** The quota `tokens` where none is set. */
+export const DEFAULT_TOKENS: number = 100_000;
 
 /** The index keeps this many verdicts a producer, so none may run this far past its oldest unanswered frame. */
 export const PRODUCER_WINDOW: number = 32;

@@ -3,7 +3,9 @@ import { Tasks } from "../../packages/log/task.ts";
 import { timingFor } from "../../packages/log/timing.ts";
 import { commandPart, importPart } from "../../packages/vlog/frame-header.ts";
 import { FLUSH_LIMITS } from "../../packages/vlog/index/log-index.ts";
+import { Janitor } from "../../packages/vlog/janitor/janitor.ts";
 import { Retention } from "../../packages/vlog/janitor/retention.ts";
+import { CHECKPOINT_LIMITS } from "../../packages/vlog/janitor/scene.ts";
 import { survey } from "../../packages/vlog/janitor/survey.ts";
 import { range } from "../client/records.ts";
 import { partOf } from "../index/pair.ts";
@@ -76,4 +78,20 @@ test("a batch of refused records has no survivor, though an import later brings 
   rig.write([importPart(records(2), { seqs: [through - 1, through], times: [1, 1] })]);
   const slotsOf = (number) => survey(scene, 1, number).next().value.slots;
   expect([slotsOf(1), slotsOf(4)]).toEqual([[], "all"]);
+});
+
+test("one busy tenant's entries set off a copy of a large index less often than of a small one", () => {
+  const { rig, scene } = stage();
+  const janitor = new Janitor({ ...scene, limits: CHECKPOINT_LIMITS });
+  const isDue = (bytes, entries) => {
+    const { state } = rig.index;
+    state.checkpoints = [{ bytes, namedAt: state.position - entries, namedSeq: state.seq }];
+    return janitor.isCheckpointDue();
+  };
+  expect([isDue(2e7, 0), isDue(2e7, 60_000), isDue(1e9, 60_000), isDue(1e9, 1_100_000)]).toEqual([
+    false,
+    true,
+    false,
+    true,
+  ]);
 });

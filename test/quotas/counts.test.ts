@@ -7,7 +7,7 @@ import { importTenant } from "../../apps/cli/transfer/import-tenant.ts";
 import { sessionOf } from "../../packages/sdk/client.ts";
 import { connect } from "../../packages/sdk/index.ts";
 import { consumerGroup } from "../../packages/sdk/streams/index.ts";
-import { dataOf, range } from "../client/records.ts";
+import { collect, dataOf, range } from "../client/records.ts";
 import { expectProblem, startGateway } from "../http/gateway.ts";
 import { defer } from "../support/cleanup.ts";
 import { scratchDir } from "../support/scratch.ts";
@@ -48,7 +48,7 @@ test("defaults hold at once for every tenant, whose own quota overrides them fie
   const quota = { books: 1, tags: 7 };
   expect(await client.updateDefaults({ quota })).toEqual({ quota });
   expect(await gateway.must("GET", "/v1/defaults")).toEqual({ quota });
-  expect((await tenant.usage()).quota).toEqual({ books: 2, tags: 7 });
+  expect((await tenant.usage()).quota).toEqual({ books: 2, tags: 7, tokens: 100_000 });
   await tenant.book("second").create();
   await expect(other.tenant.book("second").create()).rejects.toMatchObject(over("books", 1));
   const { token } = await http.token();
@@ -66,6 +66,31 @@ test("books are limited exactly, hidden ones too, and a deletion makes room", as
   await book.delete();
   expect(await tenant.usage()).toMatchObject({ books: 1 });
   await tenant.book("another").create();
+});
+
+test("tokens are limited exactly, and one that is revoked or has expired makes room", async () => {
+  const { tenant } = await tenantWith({ tokens: 3 });
+  const { id } = await tenant.tokens.create();
+  const made = await outcomesOf(range(5).map(() => tenant.tokens.create({ expiresAt: "2999-01-01T00:00:00Z" })));
+  expect(made.filter((outcome) => outcome === "ok")).toHaveLength(2);
+  await expect(tenant.tokens.create()).rejects.toMatchObject(over("tokens", 3));
+  await tenant.tokens.delete(id);
+  await tenant.update({ quota: null });
+  const expiresAt = new Date(Date.now() + 1000).toISOString();
+  await Promise.all(range(1000).map(() => tenant.tokens.create({ expiresAt })));
+  await until("their removal", async () => (await tenant.usage()).tokens === 2);
+  expect(Date.now()).toBeGreaterThanOrEqual(Date.parse(expiresAt));
+  expect(await collect(tenant.tokens.list())).toHaveLength(2);
+});
+
+test("a book takes thousands of hidden books with it, and their metadata leaves the usage", async () => {
+  const { tenant, book } = await tenantWith({});
+  await Promise.all(range(2100).map((n) => tenant.book(`orders/$group/${n}`).create({ metadata: {} })));
+  await tenant.book("kept").create({ metadata: { a: 1 } });
+  await tenant.book("kept").update({ metadata: { é: 10 } });
+  expect(await tenant.usage()).toMatchObject({ books: 2102, metadataBytes: 2100 * 2 + 9, storedBytes: 0 });
+  expect(new Set(await outcomesOf([book.delete(), book.delete()]))).toEqual(new Set(["ok", "not_found"]));
+  expect(await tenant.usage()).toMatchObject({ books: 1, metadataBytes: 9 });
 });
 
 test("a full tenant reads, commits and trims, and then appends again", async () => {

@@ -1,11 +1,12 @@
 import { rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { AuxStore } from "../../apps/gateway/auxiliary/store.ts";
 import { collect, range } from "../client/records.ts";
 import { clientOf, embed, filesUnder, filesWith, flipWhere, makeBook } from "../forgetting/disk.ts";
 import { expectProblem, MIB, startGateway } from "../http/gateway.ts";
 import { scratchDir } from "../support/scratch.ts";
+import { until } from "../support/until.ts";
 
 const viewsOf = async (source) => (await collect(source.read({ aux: "view" }))).map((record) => record.aux);
 
@@ -35,6 +36,26 @@ test("values come with the reads that name them, outlive a restart, and go when 
   expect((await viewsOf(a))[0]).toBe("anew");
   await again.clearAux();
   expect(filesUnder(join(data, "auxiliary"))).toEqual([]);
+});
+
+test("a deleted tenant's values go, and no idle tenant's are looked at", async () => {
+  const { client, data } = await embed();
+  for (const name of range(50).map(String)) {
+    const book = await makeBook(client, name, "book");
+    await book.setAux((await book.append({ data: 0 })).last, "view", `the view of ${name}.`);
+  }
+  const deleteTenant = async (name) => {
+    const files = () => filesWith(join(data, "auxiliary"), `the view of ${name}.`);
+    await until("the value's file", () => files().length === 1);
+    await client.tenant(name).delete();
+    await until("its removal", () => files().length === 0);
+  };
+  // A start looks at all of them once.
+  await deleteTenant("0");
+  const looks = vi.spyOn(AuxStore.prototype, "shelfOf");
+  onTestFinished(() => looks.mockRestore());
+  await deleteTenant("1");
+  expect(looks.mock.calls.length).toBeLessThan(10);
 });
 
 test("over HTTP values keep their digits, rights are checked, and a revoked token reads no more", async () => {

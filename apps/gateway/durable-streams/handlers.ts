@@ -11,7 +11,7 @@ import type { Context } from "../http/caller.ts";
 import { throughOutage, whileAllowed } from "../http/patience.ts";
 import { POSITION_HEADER } from "../http/problem.ts";
 import { Reader } from "../quota/claims.ts";
-import { Lines } from "./lines.ts";
+import { Lines } from "../lines.ts";
 import { kindOf, type Part, partsOf } from "./messages.ts";
 import { StreamReader } from "./reader.ts";
 import { type Answering, answerEvents, answerLongPoll, answerToEnd } from "./replies.ts";

@@ -42,7 +42,7 @@ export async function clearAux(visit: Visit): Promise<Result<"tenant.clearAux">>
   rights.require("manage");
   if (!rights.reaches("")) throw forbidden("only a token for all the tenant's books may clear its auxiliary data");
   await change(visit, { type: "clearAux" });
-  await log.aux().sweep();
+  await log.aux().sweep([visit.tenant.id]);
   return {};
 }
 

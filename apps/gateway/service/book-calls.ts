@@ -19,6 +19,9 @@ import { placementVersion, requireShards, resolvePlacement } from "./placements.
 import type { Action } from "./rights.ts";
 import { nextSlice, type Visit } from "./visit.ts";
 
+/** A tenant deletes books that have more one at a time, or a batch of such commands would hold up the fold. */
+const FEW_HIDDEN_BOOKS = 16;
+
 /** Once parsed, deeply nested metadata takes many times the memory of its text. */
 const PARSED_SETTINGS_FACTOR = 8;
 const PLACEMENTS_A_SLICE = 500;
@@ -49,7 +52,13 @@ export async function updateBook(visit: Visit, params: Params<"book.update">): P
 
 export async function deleteBook(visit: Visit, params: Params<"book.delete">): Promise<Result<"book.delete">> {
   const { name } = await findBook(visit, "manage", params.book);
-  await change(visit, { type: "deleteBook", book: name, unlessAfter: params.unlessAfter });
+  const { log, tenant } = visit;
+  const remove = async (): Promise<void> => {
+    for (let from: string | undefined = ""; from !== undefined;)
+      ({ from } = await change(visit, { type: "deleteBook", book: name, unlessAfter: params.unlessAfter, from }));
+  };
+  const [hidden] = log.catalog.books.slices(FEW_HIDDEN_BOOKS, keyOfId(tenant.id) + keyOfName(name + HIDDEN_MARK));
+  await (hidden!.length < FEW_HIDDEN_BOOKS ? remove() : log.largeDeletions.join(String(tenant.id), remove));
   return {};
 }
 

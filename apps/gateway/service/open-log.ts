@@ -15,6 +15,7 @@ import type { Count } from "../../../packages/wire/calls.ts";
 import { type Problem, problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AuxStore } from "../auxiliary/store.ts";
+import { Lines } from "../lines.ts";
 import type { Accounts } from "../quota/accounts.ts";
 import type { Turns } from "../turns.ts";
 
@@ -31,6 +32,8 @@ export class OpenLog {
   readonly aux: () => AuxStore;
   /** The gateway's, shared by all its logs. */
   readonly turns: Turns;
+  /** By tenant. */
+  readonly largeDeletions: Lines = new Lines();
   /** The way to fail each call that waits on the role, which answers nothing once its driver has stopped. */
   private readonly waiting: Set<() => void> = new Set();
   /** Why it takes no more requests. */

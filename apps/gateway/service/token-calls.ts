@@ -1,8 +1,10 @@
 import type { TokenRow } from "../../../packages/vlog/index/catalog.ts";
 import { keyOfId } from "../../../packages/vlog/index/keys.ts";
 import { noSuchToken } from "../../../packages/vlog/index/refusals.ts";
+import { quotaOf } from "../../../packages/vlog/index/usage.ts";
 import { type Access, type Params, type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
+import { DEFAULT_TOKENS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { change } from "../quota/commands.ts";
 import { list } from "./listing.ts";
@@ -16,7 +18,8 @@ export async function createToken(visit: Visit, params: Params<"token.create">):
   const grant = grantOf(params, rights.grant);
   if (!rights.covers(grant)) throw forbidden("a token cannot make one with more scopes, books or time than it has");
   const { id, token } = mintToken(log.state.log, tenant.id);
-  const effect = await change(visit, { type: "addToken", token: { id, hash: hashToken(token), ...grant } });
+  const { tokens: limit = DEFAULT_TOKENS } = quotaOf(log.catalog, tenant);
+  const effect = await change(visit, { type: "addToken", token: { id, hash: hashToken(token), ...grant }, limit });
   return { ...infoOf(effect.token!), token };
 }
 

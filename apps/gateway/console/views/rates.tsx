@@ -55,6 +55,7 @@ export function usesOf(usage: Usage, activity: TenantActivity | undefined): Use[
     readBytesPerSecond: ["Bytes out", activity?.readBytesPerSecond ?? 0, bytesPerSecond],
     storedBytes: ["Stored", usage.storedBytes + usage.metadataBytes, bytes],
     books: ["Books", usage.books, count],
+    tokens: ["Tokens", usage.tokens, count],
     tags: ["Tags", usage.tags, count],
     producers: ["Producers", usage.producers, count],
     subscriptions: ["Subscriptions", usage.subscriptions, count],
