@@ -40,6 +40,18 @@ describe("on three servers", () => {
   });
 });
 
+test("full storage stays the reason for failed appends, though the servers then stop answering", async () => {
+  const metalog = (await join((await startNats({ servers: 3, storeLimit: "1MB" })).urls)).metalog(0);
+  const entry = "x".repeat(200_000);
+  let length = 0;
+  await until("the storage to fill", async () => {
+    if ((await append(metalog, length, entry)) !== "unknown") length++;
+    return metalog.trouble()?.includes("storage is full");
+  });
+  for (let tries = 0; tries < 2; tries++) expect(await append(metalog, length, entry)).toBe("unknown");
+  expect(metalog.trouble()).toContain("storage is full");
+});
+
 test("rival writers never share a position, through a kill of the JetStream leader", async () => {
   const nats = await startNats({ servers: 3 });
   const prefix = "rivals";

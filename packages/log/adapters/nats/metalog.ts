@@ -18,6 +18,7 @@ const ROUTE_POLL_MS = 10;
 const CONFLICTS = [10071, 10164];
 /** The account's limit is reached; the server's is, in two wordings. */
 const FULL = [10002, 10023, 10047];
+const IS_FULL = "JetStream's storage is full";
 
 type Kind = "append" | "read" | "trim";
 
@@ -139,7 +140,7 @@ export class NatsMetalog implements Metalog {
       return result;
     };
     const noticing = attempt().catch((error: unknown) => {
-      this.faults[kind] = explain(error);
+      this.faults[kind] = explain(error, this.faults[kind]);
       this.notice(error);
       return otherwise;
     });
@@ -162,12 +163,14 @@ export class NatsMetalog implements Metalog {
   }
 }
 
-function explain(error: unknown): string {
+function explain(error: unknown, before: string | undefined): string {
   if (FULL.includes(apiCode(error) ?? 0)) {
-    return `JetStream's storage is full (${reasonOf(error)}). Raise its max_file_store, or the account's limit.`;
+    return `${IS_FULL} (${reasonOf(error)}). Raise its max_file_store, or the account's limit.`;
   }
   if (error instanceof TimeoutError || reachedNobody(error)) {
-    return "JetStream does not answer: it may be electing a leader, lack a quorum, or have stopped on a full disk";
+    // In a cluster a full server says so once, and then gives up the stream's lead.
+    if (before?.startsWith(IS_FULL)) return before;
+    return "JetStream does not answer: it may be electing a leader, lack a quorum, or be out of storage";
   }
   return reasonOf(error);
 }
