@@ -189,6 +189,21 @@ test("a default reaches thousands of books over two rounds and a restart, and ho
   expect(books.filter((book) => gateway.held(1, book) > 0)).toEqual([]);
 });
 
+test("a purge while a book is being measured costs it no record that fits", async () => {
+  const gateway = new Gateway();
+  const { rig, scene } = gateway;
+  const append = (frames) => rig.write(range(frames).map(() => recordsTo(1, "book", 5000)));
+  gateway.command(1, { type: "openTenant", name: "acme", settings: {} });
+  gateway.command(1, { type: "createBook", book: "book", settings: { retention: { bytes: 15_000 * RECORD_BYTES } } });
+  append(1);
+  await gateway.round();
+  gateway.command(1, { type: "trim", book: "book", through: rig.index.position });
+  append(4);
+  vi.spyOn(scene.tasks, "breathe").mockImplementationOnce(() => purge(scene));
+  await gateway.round();
+  expect([rig.index.postings.rewrites, gateway.held(1, "book")]).toEqual([1, 15_000]);
+});
+
 test("a token is removed only once the log's clock and the gateway's both say that it has expired", async () => {
   const gateway = new Gateway();
   gateway.command(1, { type: "openTenant", name: "acme", settings: {} });

@@ -124,34 +124,25 @@ export class Retention {
 
   /** Sets a book's deadline. Returns the book, if it has one. */
   private *review(tenant: number, id: number): Task<{ book: BookRow; bySize: number } | undefined> {
-    const { index } = this.scene;
-    const { catalog, postings } = index;
-    const stream = streamKey(tenant, id);
-    for (;;) {
-      const before = catalog.bookById(tenant, id);
-      const retention = before && retentionOf(catalog, tenant, before);
-      if (before === undefined || retention === undefined) {
-        setDeadline(catalog, tenant, id, undefined);
-        return undefined;
-      }
-      const { seconds, bytes } = retention;
-      const { rewrites } = postings;
-      if (bytes !== undefined) catalog.bookIds.forget(tenant, before.name);
-      const fitsAfter = bytes === undefined ? 0 : yield* this.measure(stream, before.floor, bytes);
-      // Measuring gives way to other work. Retention may have changed since, or a purge taken what was counted.
-      const book = catalog.bookById(tenant, id);
-      if (book === undefined || !isDeepStrictEqual(retentionOf(catalog, tenant, book), retention)) continue;
-      if (postings.rewrites !== rewrites && book.floor !== before.floor) {
-        this.measures.delete(stream);
-        continue;
-      }
-      const bySize = fitsAfter > book.floor ? fitsAfter : 0;
-      const at = bySize > 0 ? AT_ONCE : this.deadlineByAge(tenant, book, seconds);
-      setDeadline(catalog, tenant, id, at);
-      if (at !== undefined) return { book, bySize };
-      catalog.bookIds.forget(tenant, book.name);
+    const { catalog } = this.scene.index;
+    const before = catalog.bookById(tenant, id);
+    const retention = before && retentionOf(catalog, tenant, before);
+    if (before === undefined || retention === undefined) {
+      setDeadline(catalog, tenant, id, undefined);
       return undefined;
     }
+    const { seconds, bytes } = retention;
+    if (bytes !== undefined) catalog.bookIds.forget(tenant, before.name);
+    const fitsAfter = bytes === undefined ? 0 : yield* this.measure(streamKey(tenant, id), before.floor, bytes);
+    // Measuring gives way to other work. A change meanwhile has asked for a review of its own.
+    const book = catalog.bookById(tenant, id);
+    if (book === undefined || !isDeepStrictEqual(retentionOf(catalog, tenant, book), retention)) return undefined;
+    const bySize = fitsAfter > book.floor ? fitsAfter : 0;
+    const at = bySize > 0 ? AT_ONCE : this.deadlineByAge(tenant, book, seconds);
+    setDeadline(catalog, tenant, id, at);
+    if (at !== undefined) return { book, bySize };
+    catalog.bookIds.forget(tenant, book.name);
+    return undefined;
   }
 
   private deadlineByAge(tenant: number, book: BookRow, seconds: number | undefined): number | undefined {
@@ -228,9 +219,12 @@ export class Retention {
     const { index, tasks } = this.scene;
     const { rewrites } = index.postings;
     const known = this.measures.get(stream);
-    // Trimmed postings can be taken off the sum for as long as no purge has removed them.
-    const holds = known?.limit === limit && (known.after >= floor || known.rewrites === rewrites);
-    const measure = holds ? { ...known, rewrites } : { limit, after: floor, through: floor, bytes: 0, rewrites };
+    // A higher limit may have room for records that it left out. Trimmed ones can be taken off the sum until a purge.
+    const holds =
+      known !== undefined &&
+      (limit <= known.limit || known.after <= floor) &&
+      (known.after >= floor || known.rewrites === rewrites);
+    const measure = { ...(holds ? known : { after: floor, through: floor, bytes: 0 }), limit, rewrites };
     const end = index.position + 1;
     for (let page: Posting[]; (page = this.page(stream, measure.through, end)).length > 0;) {
       for (const { size } of page) measure.bytes += size;
@@ -242,7 +236,12 @@ export class Retention {
         if (measure.bytes > limit) [measure.after, measure.bytes] = [seq, measure.bytes - size];
       if (page.length === SLICE_POSTINGS) yield* tasks.breathe();
     }
-    if (index.postings.rewrites === rewrites || measure.after >= floor) this.measures.set(stream, measure);
+    if (index.postings.rewrites !== rewrites) {
+      // A purge may have taken postings that are in the sum.
+      this.measures.delete(stream);
+      return yield* this.measure(stream, floor, limit);
+    }
+    this.measures.set(stream, measure);
     return measure.after;
   }
 
