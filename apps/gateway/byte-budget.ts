@@ -6,9 +6,9 @@ const LIGHT_BYTES = 256 * 1024;
 
 /** Lends bytes to keys, within a limit for each and one for all. A taker may overdraw it, so no size waits for ever. */
 export class ByteBudget {
+  heldBytes: number = 0;
   private readonly totalBytes: number;
   private readonly eachBytes: number;
-  private heldBytes: number = 0;
   private readonly held: Map<string, number> = new Map();
   /** Keys take turns: one that was served goes to the end. */
   private readonly waiting: Map<string, Set<() => void>> = new Map();

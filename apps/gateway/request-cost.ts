@@ -28,7 +28,7 @@ export const REPLY_BYTES: number = 32 * MIB;
 const OPEN_REQUEST_BYTES = 8 * 1024;
 /** `[{},{},…]` takes this many times its length once it is parsed. */
 const PARSED_FACTOR = 24;
-const PARSED_ITEM_BYTES = 72;
+export const PARSED_ITEM_BYTES: number = 72;
 
 /** What one caller may hold. */
 export interface Allowance {
@@ -55,6 +55,11 @@ export class Budgets {
       bodies: new ByteBudget(GATEWAY_BYTES, TENANT_BYTES),
       replies: new ByteBudget(GATEWAY_BYTES, TENANT_BYTES),
     };
+  }
+
+  /** What all callers together hold of each budget. */
+  held(): [kind: string, bytes: number][] {
+    return Object.entries(this.byTenant).map(([kind, { heldBytes }]) => [kind, heldBytes]);
   }
 
   /**

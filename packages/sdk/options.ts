@@ -73,6 +73,8 @@ export interface LatestOptions extends Consistency {
 export interface CountOptions extends Filter, Consistency {
   /** Where to stop counting. 1,000,000 by default. */
   limit?: number | undefined;
+  /** A seq for each of up to 1,024 partitions. Each is counted past its own, up to `limit`, and all in one pass. */
+  cursors?: number[] | undefined;
 }
 
 export interface PageOptions extends Selection {

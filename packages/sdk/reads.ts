@@ -59,9 +59,10 @@ export async function countRecords<Data>(
   source: Source<Data>,
   options: CountOptions,
 ): Promise<Count> {
-  checkFields("options", options, [...FILTER_FIELDS, "limit", ...CONSISTENCY_FIELDS]);
-  checkInteger("limit", options.limit, 1);
-  return session.query("tenant.count", { ...filterFor(source, options), limit: options.limit }, options);
+  checkFields("options", options, [...FILTER_FIELDS, "limit", "cursors", ...CONSISTENCY_FIELDS]);
+  const { limit, cursors } = options;
+  checkInteger("limit", limit, 1);
+  return session.query("tenant.count", { ...filterFor(source, options), limit, cursors }, options);
 }
 
 export function readRecords<Data>(

@@ -20,6 +20,8 @@ const SHORT_STEP = { postings: 512, seen: 8192, bytes: 128 * 1024 };
 
 export interface Query extends Omit<ReadRequest, "tenant" | "waitMs" | "idleWaitMs" | "position"> {
   tenant: number;
+  /** For a count: see `count.ts`. */
+  cursors?: number[] | undefined;
   /** Which seqs may match at all. */
   admits?: ((seq: number) => boolean) | undefined;
   /** Calls back when the tenant may take the next step, or never if the work is to stop. */
@@ -154,8 +156,7 @@ export class Walk {
     let bytes = 0;
     this.index.postings.scan({ stream, after, before, backward }, (seq, size, keyHash, book) => {
       const isInPartition =
-        partitions === undefined ||
-        partitions[partitionOfHash(keyHash === NO_KEY ? hashSeq(seq) : keyHash, partitions.length)] === 1;
+        partitions === undefined || partitions[partitionOfPosting(seq, keyHash, partitions.length)] === 1;
       const isWanted = isInPartition && (admits === undefined || admits(seq));
       const isLast = isWanted && (++count >= limit || bytes >= maxBytes);
       if (isWanted) {
@@ -170,6 +171,10 @@ export class Walk {
     });
     return { found, reached };
   }
+}
+
+export function partitionOfPosting(seq: number, keyHash: number, partitions: number): number {
+  return partitionOfHash(keyHash === NO_KEY ? hashSeq(seq) : keyHash, partitions);
 }
 
 function maskOf({ index, of }: Partition): Uint8Array {

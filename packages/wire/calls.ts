@@ -120,6 +120,8 @@ export interface Count {
   /** Whether the limit left a match out. */
   more: boolean;
   position: number;
+  /** With `cursors`, a count for each partition. */
+  counts?: number[];
 }
 
 /** What a token may do. */
@@ -190,7 +192,7 @@ export interface Calls {
   "tenant.usage": Call<OfTenant, Usage>;
   "tenant.access": Call<OfTenant, Access>;
   /** Of one book, or across the tenant. */
-  "tenant.count": Call<RecordFilter, Count>;
+  "tenant.count": Call<RecordFilter & { cursors?: number[] | undefined }, Count>;
   "tenant.clearAux": Call<OfTenant, Nothing>;
   "book.create": Call<OfBook & BookSettings, BookInfo & { created: boolean }>;
   "book.get": Call<OfBook & AtPosition, BookInfo>;

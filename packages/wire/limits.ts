@@ -34,6 +34,8 @@ export const MAX_LIST_ITEMS: number = 10_000;
 export const MAX_LIST_BYTES: number = 4 * MIB;
 export const MAX_WAIT_MS: number = 300_000;
 export const MAX_PARTITIONS: number = 65_536;
+/** Of a group or a processor, and so of a count by partition. */
+export const MAX_GROUP_PARTITIONS: number = 1024;
 export const MAX_COPIES: number = 9;
 /** The quota `tokens` where none is set. */
 export const DEFAULT_TOKENS: number = 100_000;

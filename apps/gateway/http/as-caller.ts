@@ -1,12 +1,21 @@
 import type { FastifyReply } from "fastify";
 import type { Tenant } from "../../../packages/sdk/index.ts";
-import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
+import { PARSED_ITEM_BYTES, tooManyOpen } from "../request-cost.ts";
 import type { Service } from "../service.ts";
+import type { Admitted } from "./admission.ts";
 import type { Context } from "./caller.ts";
 import { POSITION_HEADER } from "./problem.ts";
 
 /** Enough to outlast a seal. The caller is the one to retry for longer, and can try another gateway. */
 const RETRY_MS = 2000;
+/** A client, its connection and a library's handle. */
+const CLIENT_BYTES = 48 * 1024;
+/** A library decodes a page in one go. */
+const PAGE_BYTES = 64 * 1024;
+/** No library needs this much to answer a request, unless a tenant has filled its books with something else. */
+const MOST_READ_BYTES = 16 * 1024 * 1024;
+const [COMMA, OPEN_ARRAY, OPEN_OBJECT] = [0x2c, 0x5b, 0x7b];
 
 /**
  * Lets a route use the SDK and its libraries with the caller's token, and so with exactly its rights. The signal aborts
@@ -16,7 +25,7 @@ const RETRY_MS = 2000;
  * nothing of it outlives the request. An append without an idempotency key leaves a producer in the index for a day.
  */
 export async function asCaller<Result>(
-  { service, exchanges }: Context,
+  { service }: Context,
   caller: { token: string; tenant: string },
   reply: FastifyReply,
   work: (tenant: Tenant, signal: AbortSignal) => Promise<Result>,
@@ -24,8 +33,10 @@ export async function asCaller<Result>(
   // Loaded on first use, so that a server starts without the SDK and RxJS.
   const { localClient } = await import("../local-client.ts");
   const { sessionOf } = await import("../../../packages/sdk/client.ts");
-  const signal = exchanges.signalOf(reply.raw);
-  const client = await localClient(withPatience(service, signal), caller.token, { retryMs: RETRY_MS });
+  const { admitted } = reply.request;
+  const { signal } = admitted.exchange;
+  admitted.exchange.take(admitted.allowance.requests, CLIENT_BYTES);
+  const client = await localClient(onBehalf(service, admitted), caller.token, { retryMs: RETRY_MS });
   try {
     return await work(client.tenant(caller.tenant), signal);
   } catch (error) {
@@ -39,17 +50,41 @@ export async function asCaller<Result>(
   }
 }
 
-/** Closing a client waits for its appends, so a quota must not hold them once nobody waits for the reply. */
-function withPatience(service: Service, signal: AbortSignal): Service {
+/**
+ * What a library reads, it parses and may keep until the request ends, so that counts as part of the request's cost.
+ * Closing a client waits for its appends, so a quota must not hold them once nobody waits for the reply.
+ */
+function onBehalf(service: Service, { exchange, allowance: { requests } }: Admitted): Service {
+  let readBytes = 0;
+  const keep = (json: Uint8Array): void => {
+    if (!requests.hasRoom) throw tooManyOpen();
+    if ((readBytes += json.length) > MOST_READ_BYTES) throw tooLarge("bookkeeping", MOST_READ_BYTES, "bytes a request");
+    exchange.take(requests, parsedBytesOf(json));
+  };
   return {
     turns: service.turns,
     ownToken: service.ownToken,
-    append: (token, request) => service.append(token, request, signal),
+    append: (token, request) => service.append(token, request, exchange.signal),
     authenticate: service.authenticate.bind(service),
-    call: service.call.bind(service),
-    read: service.read.bind(service),
-    readAtOnce: (token, request) => service.readAtOnce?.(token, request),
+    async call(token, request, options) {
+      const answer = await service.call(token, request, options);
+      keep(Buffer.from(JSON.stringify(answer)));
+      return answer;
+    },
+    async read(token, request, signal) {
+      const page = await service.read(token, { ...request, maxBytes: PAGE_BYTES }, signal);
+      // A subscription may go on for minutes, and a library keeps nothing of it but the record that ends its wait.
+      if (request.idleWaitMs === undefined) keep(page.records);
+      return page;
+    },
     claim: service.claim.bind(service),
     whyNotReady: service.whyNotReady.bind(service),
   };
+}
+
+/** At most, since those within strings count too. */
+function parsedBytesOf(json: Uint8Array): number {
+  let items = 0;
+  for (const byte of json) if (byte === COMMA || byte === OPEN_ARRAY || byte === OPEN_OBJECT) items++;
+  return json.length + PARSED_ITEM_BYTES * items;
 }

@@ -2,7 +2,7 @@ import { type TProperties, Type } from "typebox";
 import type { Book, Tenant } from "../../../packages/sdk/index.ts";
 import type { GroupDescription, GroupInfo } from "../../../packages/sdk/streams/index.ts";
 import type { ListOptions } from "../../../packages/wire/calls.ts";
-import { DEFAULT_LIST_ITEMS } from "../../../packages/wire/limits.ts";
+import { DEFAULT_LIST_ITEMS, MAX_LIST_BYTES } from "../../../packages/wire/limits.ts";
 import type { GROUP_KINDS, Noun } from "../group-kinds.ts";
 import { closed, type Fields, PAGING, TEXT, TIME, whole } from "../schemas.ts";
 import { BOOK_PATH, TENANT_PATH } from "./call-routes.ts";
@@ -68,9 +68,12 @@ function listRoute({ within, path }: Place, noun: Noun): LibraryRoute<Params & L
     async answer(tenant, { book, after, limit = DEFAULT_LIST_ITEMS }, signal) {
       const kind = (await kinds())[noun];
       const found: GroupInfo[] = [];
+      let bytes = 0;
       for await (const info of kind.list(sourceOf(tenant, book), { after, signal })) {
-        if (found.length === limit) return { [plural]: found, next: found.at(-1)!.controlBook };
+        if (found.length === limit || bytes > MAX_LIST_BYTES)
+          return { [plural]: found, next: found.at(-1)!.controlBook };
         found.push(info);
+        bytes += JSON.stringify(info).length;
       }
       return { [plural]: found };
     },

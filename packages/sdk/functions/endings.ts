@@ -20,6 +20,9 @@ export class Endings {
   private readonly book: Book;
   private readonly watchers: Map<string, Set<Watcher>> = new Map();
   private ready: Promise<void> | undefined;
+  /** Ends the subscription if nobody watches when it fires. */
+  private linger: ReturnType<typeof setTimeout> | undefined;
+  private following: AbortController | undefined;
 
   constructor(book: Book) {
     this.book = book;
@@ -36,6 +39,9 @@ export class Endings {
     }
     const stop = (): void => {
       if (all.delete(watcher) && all.size === 0) this.watchers.delete(id);
+      if (this.watchers.size > 0 || this.ready === undefined) return;
+      clearTimeout(this.linger);
+      this.linger = setTimeout(() => this.watchers.size === 0 && this.following?.abort(), LINGER_MS);
     };
     return { ready: this.ready, ended, stop };
   }
@@ -43,7 +49,7 @@ export class Endings {
   private async follow(onReady: () => void, onFailure: (error: unknown) => void): Promise<void> {
     const { controller, release } = linkedAbort(this.book.tenant.closing);
     const { signal } = controller;
-    const timer = setInterval(() => this.watchers.size === 0 && controller.abort(), LINGER_MS);
+    this.following = controller;
     try {
       const { position } = await this.book.tail({ signal });
       onReady();
@@ -54,7 +60,7 @@ export class Endings {
       // Once ready this does nothing. A cause that lasts is met again by the look-up.
       onFailure(error);
     } finally {
-      clearInterval(timer);
+      clearTimeout(this.linger);
       release();
       this.ready = undefined;
       for (const all of this.watchers.values()) all.forEach((tell) => tell(undefined));

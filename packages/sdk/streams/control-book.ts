@@ -2,7 +2,7 @@ import { hasCode, persist } from "../bookkeeping/backoff.ts";
 import { Changes } from "../bookkeeping/changes.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import type { Book, LogRecord, NewRecord } from "../index.ts";
-import type { Control, Settings } from "./control.ts";
+import { type Control, notOurs, type Settings } from "./control.ts";
 import { CONTROL_FORMAT, type Entry, firstRoster, fold, type Roster, SNAPSHOT_TAG, tagOf } from "./roster.ts";
 
 type Stored = Entry & { format: number; id: string };
@@ -13,6 +13,8 @@ export interface Witness {
 }
 
 const SNAPSHOT_EVERY_RECORDS = 256;
+/** Four for each partition of the largest group. Each record is folded by a search among them. */
+const MAX_MEMBERS = 4096;
 
 /** A control book as one reader has folded it. */
 export class ControlBook {
@@ -100,6 +102,8 @@ export class ControlBook {
   }
 
   private restore(roster: Roster): void {
+    const isWhole = roster?.slots?.length === this.settings.partitions && roster.members?.length <= MAX_MEMBERS;
+    if (!isWhole) throw notOurs(this.book.name);
     this.snapshotAt = roster.position;
     if (roster.position > this.roster.position) this.roster = roster;
   }
@@ -109,7 +113,7 @@ export class ControlBook {
       for (const record of records) {
         const entry = this.isOwn(record) ? record.data : await this.entryOf(record, options.signal);
         if (entry === undefined) continue;
-        fold(this.roster, entry, record.seq, record.time);
+        this.fold(entry, record);
         witness?.saw(entry);
         this.sinceSnapshot = entry.type === "snapshot" ? 0 : this.sinceSnapshot + 1;
         if (entry.type === "snapshot") this.snapshotAt = entry.roster.position;
@@ -117,6 +121,15 @@ export class ControlBook {
       this.roster.position = Math.max(this.roster.position, cursor);
       if (records.length > 0) this.changes.notify();
     }
+  }
+
+  private fold(entry: Entry, { seq, time }: LogRecord): void {
+    try {
+      fold(this.roster, entry, seq, time);
+    } catch (error) {
+      throw notOurs(this.book.name, error);
+    }
+    if (this.roster.members.length > MAX_MEMBERS) throw notOurs(this.book.name);
   }
 
   private isOwn(record: LogRecord): record is LogRecord<Stored> {

@@ -1,5 +1,6 @@
 import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
+import { MAX_GROUP_PARTITIONS } from "../../wire/limits.ts";
 import { checkName, checkText, HIDDEN_MARK } from "../../wire/names.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
@@ -43,7 +44,6 @@ export interface Settings {
 
 export const CONTROL_FIELDS: readonly string[] = ["partitions", "tag", "bookPrefix"];
 const DEFAULT_PARTITIONS = 16;
-const MAX_PARTITIONS = 1024;
 
 /** With no `$` in it, a name cannot pass for a book that hangs under another's control book. */
 function escapeName(name: string): string {
@@ -70,7 +70,8 @@ export class Control<Data = unknown> {
     this.source = checkedSource(source);
     checkName("label", "name", name);
     checkInteger("partitions", options.partitions, 1);
-    if ((options.partitions ?? 0) > MAX_PARTITIONS) throw invalid("partitions", `must be at most ${MAX_PARTITIONS}`);
+    if ((options.partitions ?? 0) > MAX_GROUP_PARTITIONS)
+      throw invalid("partitions", `must be at most ${MAX_GROUP_PARTITIONS}`);
     if (options.bookPrefix !== undefined) {
       checkText("bookPrefix", options.bookPrefix);
       if ("tenant" in source) throw invalid("bookPrefix", "is for a whole tenant, and the source is one book");
@@ -199,7 +200,16 @@ function tagsOf(tag: ControlOptions["tag"]): string[] | undefined {
 
 function settingsOf({ name, metadata }: BookInfo): Settings {
   checkFormat(name, metadata?.format, CONTROL_FORMAT);
-  return metadata as unknown as Settings;
+  const settings = metadata as unknown as Settings;
+  const { partitions } = settings;
+  if (Number.isInteger(partitions) && partitions >= 1 && partitions <= MAX_GROUP_PARTITIONS) return settings;
+  throw notOurs(name);
+}
+
+/** A gateway reads control books for its routes, and any token that may consume can write them. */
+export function notOurs(book: string, cause?: unknown): WeftlogError {
+  const message = `book ${JSON.stringify(book)} holds what no group or processor wrote; delete the book`;
+  return new WeftlogError("invalid", message, { book }, { cause });
 }
 
 /** What a group or a processor is over. */

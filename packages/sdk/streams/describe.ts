@@ -3,6 +3,7 @@ import type { Abortable } from "../index.ts";
 import { ControlBook } from "./control-book.ts";
 import { type Control, type Identity, identityOf, selectionOf } from "./control.ts";
 import { ownedBy } from "./roster.ts";
+import { MAX_BOOKS } from "./several-books.ts";
 
 export interface MemberInfo {
   id: string;
@@ -43,19 +44,16 @@ export async function describe(control: Control, options: Abortable = {}): Promi
     .map((seat) => ({ ...seat, partitions: ownedBy(roster, seat.id) }));
   // A join reads more books than the one that it is listed under.
   const books = settings.fixed?.books as string[] | null | undefined;
-  const sources = books?.map((name) => control.tenant.book(name)) ?? [control.source];
+  const sources = books?.slice(0, MAX_BOOKS).map((name) => control.tenant.book(name)) ?? [control.source];
+  const cursors = roster.slots.map(({ cursor }) => cursor);
   const counts = await Promise.all(
-    roster.slots.map(async ({ cursor: after }, index) => {
-      const range = { ...selectionOf(settings), after, partition: { index, of: settings.partitions }, signal };
-      const each = await Promise.all(sources.map((source) => source.count(range)));
-      return { count: each.reduce((sum, { count }) => sum + count, 0), more: each.some(({ more }) => more) };
-    }),
+    sources.map((source) => source.count({ ...selectionOf(settings), cursors, signal })),
   );
   const partitions = roster.slots.map(({ cursor, owner }, partition) => ({
     partition,
     cursor,
     owner: members.some(({ id }) => id === owner) ? owner : null,
-    lag: counts[partition]!.count,
+    lag: counts.reduce((sum, each) => sum + each.counts![partition]!, 0),
   }));
   const lag = counts.reduce((sum, { count }) => sum + count, 0);
   return {

@@ -8,7 +8,7 @@ import { deferringDecodeErrors } from "./undecodable.ts";
 export type Input<Data> = Book<Data> | Tenant | readonly Book<Data>[];
 
 /** Each book's time is stored with every cursor, in a note of bounded size. */
-const MAX_BOOKS = 8;
+export const MAX_BOOKS: number = 8;
 
 /** The names of the books that are read. None for a tenant. */
 export function namesOf<Data>(input: Input<Data>): string[] {
