@@ -5,6 +5,7 @@ import { expect } from "vitest";
 import { startSingleProcess } from "../../apps/cli/single-process.ts";
 import { buildHttpServer, type HttpOptions } from "../../apps/gateway/http/server.ts";
 import type { Service } from "../../apps/gateway/service.ts";
+import { Metrics } from "../../packages/telemetry/metrics.ts";
 import { ERROR_STATUS, type ErrorCode } from "../../packages/wire/errors.ts";
 import { defer } from "../support/cleanup.ts";
 import { scratchDir } from "../support/scratch.ts";
@@ -65,7 +66,14 @@ export async function startGateway(options: Partial<HttpOptions> = {}) {
       return page;
     },
   };
-  const app = await buildHttpServer({ service, logger, ...options });
+  const metrics = new Metrics();
+  defer(() => metrics.close());
+  /** What requests hold of each budget. */
+  const held = () => {
+    const { series } = metrics.collect().find(({ name }) => name === "weftlog.held")!;
+    return Object.fromEntries(series.map(({ labels, value }) => [labels.budget, value]));
+  };
+  const app = await buildHttpServer({ service, logger, metrics, ...options });
   defer(() => app.close());
   const url = await app.listen({ host: "127.0.0.1", port: 0 });
   const { port } = app.server.address() as AddressInfo;
@@ -144,7 +152,7 @@ export async function startGateway(options: Partial<HttpOptions> = {}) {
     }
   }
 
-  return { app, service, url, port, admin, tap, logLines, send, ask, must, tenant, raw, head, readsStop };
+  return { app, service, url, port, admin, tap, held, logLines, send, ask, must, tenant, raw, head, readsStop };
 }
 
 export function expectProblem(reply: Reply, code: ErrorCode, members: object = {}) {

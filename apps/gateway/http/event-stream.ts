@@ -86,7 +86,7 @@ export async function sendUntilEnd(
   response: ServerResponse,
   send: () => Promise<void>,
 ): Promise<void> {
-  const signal = context.exchanges.signalOf(response);
+  const { signal } = context.exchanges.of(response);
   try {
     await send();
   } catch (error) {

@@ -114,11 +114,6 @@ export class Exchanges {
     return over;
   }
 
-  /** Aborts when the client has left or the server stops. */
-  signalOf(response: ServerResponse): AbortSignal {
-    return this.of(response).signal;
-  }
-
   /** Whether the connection waits for the server, and not for its client. */
   isServing(socket: Socket): boolean {
     return socket.writableLength === 0 && (this.bySocket.get(socket)?.size ?? 0) > 0;

@@ -83,6 +83,14 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
     turns: () => service.turns ?? ownTurns,
     report: (error) => report(logger, error),
   };
+  const held = {
+    name: "weftlog.held",
+    unit: "By",
+    description: "What requests hold of each budget for memory.",
+  } as const;
+  options.metrics?.observe("gauge", held, (report) => {
+    for (const [budget, bytes] of context.budgets.held()) report(bytes, { budget });
+  });
   const sockets = new Sockets(context, timeouts.silenceMs);
 
   // Fastify gets no logger: its lines quote URLs, which may hold a token.

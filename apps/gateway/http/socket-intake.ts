@@ -72,7 +72,8 @@ export class SocketIntake {
     this.isPaused = true;
     peer.pause();
     while (this.inbox.length > 0 && (await this.reserve())) {
-      await turns.queueUp(tenant);
+      // Not behind the tenant's own work, since a message or the close that follows may be what ends that work.
+      await turns.queueUp(`$sockets ${tenant}`);
       for (const bytes of this.inbox.splice(0, MESSAGES_A_SLICE)) connection.message(bytes);
       this.release();
     }

@@ -20,7 +20,6 @@ const UNKNOWN_WAIT_MS = 1000;
 export interface Cost {
   bytes: number;
   records: number;
-  producer?: Uint8Array | undefined;
 }
 
 interface Promised {

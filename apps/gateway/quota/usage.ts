@@ -9,9 +9,8 @@ import type { AppendRequest, RecordFilter } from "../../../packages/wire/request
 import type { Visit } from "../service/visit.ts";
 import type { Cost } from "./account.ts";
 
-export function costOf({ frame, producer }: AppendRequest): Cost {
-  const { records } = openFrame(frame);
-  return { records, bytes: records === 0 ? 0 : frame.length, producer: producer?.id };
+export function costOf({ frame }: AppendRequest): Cost {
+  return { records: Math.max(openFrame(frame).records, 1), bytes: frame.length };
 }
 
 /** Throws while the tenant is over its rate, and otherwise keeps the page small enough to be no burst. */

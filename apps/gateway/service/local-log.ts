@@ -93,10 +93,7 @@ export class LocalLog implements LogService {
     const visit = await enter(log, caller, request.tenant);
     const write = async (traced: AppendRequest): Promise<Verdict> => {
       visit.rights.requireWriter();
-      const [account, cost] = [
-        log.accounts.of(visit.tenant.id),
-        { records: Math.max(costOf(request).records, 1), bytes: request.frame.length },
-      ];
+      const [account, cost] = [log.accounts.of(visit.tenant.id), costOf(request)];
       const held = account.beginFrame(cost, patience);
       if (held !== undefined) await held;
       try {
