@@ -373,18 +373,47 @@ test("a gzipped body is stored as what it unpacks to", async () => {
   expect((await must("GET", "s")).text).toBe("[1,2]");
 });
 
-test("an idle live reader has no wait that ends by itself, and an idle poll asks for no read barrier", async () => {
-  const { send, must } = await streamsOf(gateway);
+test("idle live readers share waits that do not end by themselves, and a further poll reads nothing", async () => {
+  const { tenant, send, must } = await streamsOf(gateway);
   const { offset } = await must("PUT", "s", { body: "1" });
   using read = vi.spyOn(gateway.service, "read");
-  const requests = () => read.mock.calls.map(([, request]) => request);
-  expect((await must("GET", `s?offset=${offset}&live=long-poll`)).status).toBe(204);
+  const requests = () => read.mock.calls.map(([, request]) => request).filter((each) => each.tenant === tenant.name);
+  const poll = () => must("GET", `s?offset=${offset}&live=long-poll`);
+  // A watch lingers for a random time. This one outlasts any gap between these polls.
+  using random = vi.spyOn(Math, "random").mockReturnValue(600);
+  for (let count = 0; count < 3; count++) expect((await poll()).status).toBe(204);
+  // A read with no position would be a write to a cluster's metalog.
   expect(requests().map(({ position }) => typeof position)).toEqual(["number", "number", "number"]);
 
-  read.mockClear();
-  const events = eventsOf(await send("GET", `s?offset=${offset}&live=sse`));
-  await until("its waits", () => requests().filter(({ waitMs }) => waitMs).length === 2);
-  expect(Math.min(...requests().flatMap(({ waitMs }) => waitMs ?? []))).toBeGreaterThan(3_600_000);
-  await events.leave();
-  await until("its waits to end", () => gateway.tap.waiting === 0);
+  const follow = async () => eventsOf(await send("GET", `s?offset=${offset}&live=sse`));
+  const readers = await Promise.all([follow(), follow(), follow()]);
+  for (const events of readers) await events.next();
+  const waits = () => requests().flatMap(({ waitMs }) => waitMs ?? []);
+  await until("their waits", () => waits().length >= 4);
+  await gateway.readsStop();
+  expect(waits().map((waitMs) => waitMs > 3_600_000)).toEqual([true, true, true, true]);
+
+  await must("POST", "s", { body: "2" });
+  for (const events of readers) expect(await events.next()).toMatchObject({ data: "[2]" });
+  expect((await poll()).text).toBe("[2]");
+  random.mockRestore();
+  for (const events of readers) await events.leave();
+  await until("the waits to end", () => gateway.tap.waiting === 0);
+});
+
+test("a poll that follows an empty one sees a close, a deletion and the end of its token", async () => {
+  const { tenant, call, must } = await streamsOf(gateway);
+  const { id, token } = await tenant.token();
+  const statusAfter = async (path, change) => {
+    const { offset } = await must("PUT", path);
+    const poll = () => call("GET", `${path}?offset=${offset}&live=long-poll`, { token });
+    expect((await poll()).status).toBe(204);
+    await change();
+    const { status, headers } = await poll();
+    return [status, headers.get("stream-closed")];
+  };
+  const close = () => must("POST", "a", { headers: { "stream-closed": "true" } });
+  expect(await statusAfter("a", close)).toEqual([204, "true"]);
+  expect(await statusAfter("b", () => must("DELETE", "b"))).toEqual([404, null]);
+  expect(await statusAfter("c", () => gateway.must("DELETE", `${tenant.path}/tokens/${id}`))).toEqual([401, null]);
 });

@@ -2,7 +2,7 @@
 import type { FastifyReply } from "fastify";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../../packages/wire/limits.ts";
-import { expiryOf } from "../../../packages/wire/stream-marks.ts";
+import { expiryOf, isRenewalDue } from "../../../packages/wire/stream-marks.ts";
 import { linkedAbort } from "../../../packages/wire/waiting.ts";
 import { within } from "../../../packages/wire/within.ts";
 import type { Admitted } from "../http/admission.ts";
@@ -17,6 +17,7 @@ import { StreamReader } from "./reader.ts";
 import { type Answering, answerEvents, answerLongPoll, answerToEnd } from "./replies.ts";
 import { closes, type Reading, readingOf, settingsOf, writeOf } from "./requests.ts";
 import { isOutdated, type State, Stream, type StreamOptions } from "./stream.ts";
+import { Watches } from "./watches.ts";
 import { append, create, endHeaders, expire, type Outcome, Refusal } from "./writing.ts";
 
 /** A long poll is answered by then, even if a quota holds its read back. */
@@ -41,6 +42,7 @@ export class Handlers {
   /** A producer's pipelined appends must not overtake each other. */
   private readonly producers: Lines = new Lines();
   private readonly renewals: Lines = new Lines();
+  private readonly watches: Watches = new Watches();
   private readonly closing: AbortController = new AbortController();
 
   constructor(context: Context, { longPollMs }: StreamTimes) {
@@ -119,7 +121,8 @@ export class Handlers {
     answer: (answering: Answering) => Promise<void>,
     known?: State,
   ): Promise<void> {
-    const means = { stream, replies: call.allowance.replies, renew: (state: State) => this.renew(call, state) };
+    const renew = (state: State): Promise<void> => this.renew(call, state);
+    const means = { stream, live: reading.live, allowance: call.allowance, watches: this.watches, renew };
     const reader = await StreamReader.open(means, reading.start, known);
     await answer({ context: this.context, reader, reading, reply: call.reply }).finally(() => reader.hold(0));
   }
@@ -132,20 +135,23 @@ export class Handlers {
     const timer = setTimeout(giveUp, Math.min(this.longPollMs + POLL_GRACE_MS, MOST_POLL_MS));
     try {
       const stream = this.streamOf(call, { signal: controller.signal });
-      const quiet = typeof reading.start === "number" ? await stream.quietAt(reading.start) : undefined;
-      await this.read(
-        call,
-        stream,
-        reading,
-        (answering) => answerLongPoll(answering, quiet !== undefined, endMs),
-        quiet,
-      );
+      const quiet = await this.quietState(stream, reading);
+      const answer = (answering: Answering): Promise<void> => answerLongPoll(answering, quiet !== undefined, endMs);
+      await this.read(call, stream, reading, answer, quiet);
     } catch (error) {
       throw controller.signal.reason instanceof WeftlogError ? controller.signal.reason : error;
     } finally {
       clearTimeout(timer);
       release();
     }
+  }
+
+  /** A poll that follows an empty one finds the state in that one's watch, and reads nothing. */
+  private async quietState(stream: Stream, { start, live }: Reading): Promise<State | undefined> {
+    if (typeof start !== "number") return undefined;
+    const watched = this.watches.stateAt({ stream, live, after: start });
+    const holds = watched !== undefined && !isRenewalDue(watched) && Date.now() < expiryOf(watched);
+    return holds ? watched : stream.quietAt(start);
   }
 
   /**
@@ -165,6 +171,7 @@ export class Handlers {
 
   private streamOf(call: StreamCall, options?: Partial<StreamOptions>): Stream {
     const { token, tenant, path, reply } = call;
+    if (call.identity.position !== undefined) reply.header(POSITION_HEADER, call.identity.position);
     const onPosition = (position: number): void => void reply.header(POSITION_HEADER, position);
     const { service } = this.context;
     return new Stream({ service, token, tenant, path, signal: call.exchange.signal, onPosition, ...options });

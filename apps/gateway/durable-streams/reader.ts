@@ -2,16 +2,14 @@ import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_PAGE_RECORDS } from "../../../packages/wire/limits.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
 import { expiryOf, isRenewalDue } from "../../../packages/wire/stream-marks.ts";
-import { linkedAbort } from "../../../packages/wire/waiting.ts";
-import type { Share } from "../byte-budget.ts";
+import type { Allowance } from "../request-cost.ts";
 import { type Kind, kindOf, type Piece, piecesOf } from "./messages.ts";
 import type { Start } from "./offsets.ts";
 import type { State, Stream } from "./stream.ts";
+import type { Watches } from "./watches.ts";
 
 /** A stalled reader holds one page. */
 const PAGE_BYTES = 256 * 1024;
-/** Timers cannot be set for just any time. */
-const MOST_WAIT_MS = 24 * 3600 * 1000;
 
 /** A stretch of a stream, between two offsets. */
 export interface Chunk {
@@ -25,8 +23,9 @@ export interface Chunk {
 
 interface ReaderMeans {
   stream: Stream;
-  /** The caller's budget. */
-  replies: Share;
+  live: string | undefined;
+  allowance: Allowance;
+  watches: Watches;
   renew(state: State): Promise<void>;
 }
 
@@ -64,7 +63,7 @@ export class StreamReader {
 
   /** Sets what it holds of the budget for replies, without waiting for room. */
   hold(bytes: number): void {
-    const { replies } = this.means;
+    const { replies } = this.means.allowance;
     replies.take(bytes);
     replies.give(this.heldBytes);
     this.heldBytes = bytes;
@@ -73,7 +72,7 @@ export class StreamReader {
   /** Waits, holding nothing, until it can hold this much. Reads then take no more, until the next `hold`. */
   async reserve(bytes: number): Promise<void> {
     this.hold(0);
-    await this.means.replies.reserve(bytes, this.stream.options.signal);
+    await this.means.allowance.replies.reserve(bytes, this.stream.options.signal);
     this.heldBytes = bytes;
   }
 
@@ -86,8 +85,8 @@ export class StreamReader {
     const { position, isClosed } = this.state;
     const range = { book: stream.path, after, before: Math.max(position, after) + 1, position };
     const onTrimmed = this.skipsTrimmed ? "skip" : "fail";
-    const replies = this.heldBytes === 0 ? this.means.replies : undefined;
-    const page = await stream.read({ ...range, onTrimmed, limit: MAX_PAGE_RECORDS, maxBytes: PAGE_BYTES }, { replies });
+    const replies = this.heldBytes === 0 ? this.means.allowance.replies : undefined;
+    const page = await stream.read({ ...range, onTrimmed, limit: MAX_PAGE_RECORDS, maxBytes: PAGE_BYTES }, replies);
     if (replies !== undefined) this.heldBytes = pageCost(page);
     const pieces = piecesOf(this.kind, page);
     const to = pieces.at(-1)?.seq ?? (this.skipsTrimmed ? await this.end() : after);
@@ -115,13 +114,14 @@ export class StreamReader {
 
   /** Waits until the stream may have changed, and looks at it again. Gives false if the time ran out, or the reader left. */
   async wait(mostMs: number = Infinity): Promise<boolean> {
-    const { position, settings } = this.state;
+    const { stream, state, after } = this;
+    const { watches, live, allowance } = this.means;
     // It wakes in time to renew a time to live, or to see an expiry.
-    const leftMs = (expiryOf(this.state) - Date.now()) / (settings.ttlSeconds === undefined ? 1 : 2);
-    const ownMs = Math.min(leftMs, MOST_WAIT_MS);
-    const woken = await this.change(position, Math.max(Math.ceil(Math.min(mostMs, ownMs)), 1));
-    if (this.stream.options.signal.aborted || (!woken.hasChanged && mostMs < ownMs)) return false;
-    await this.look(woken.position);
+    const ownMs = (expiryOf(state) - Date.now()) / (state.settings.ttlSeconds === undefined ? 1 : 2);
+    const waitMs = Math.max(Math.ceil(Math.min(mostMs, ownMs)), 1);
+    const position = await stream.paced(() => watches.wait({ stream, live, after }, state, waitMs, allowance.requests));
+    if (stream.options.signal.aborted || (position === undefined && mostMs < ownMs)) return false;
+    await this.look(Math.max(position ?? 0, state.position));
     return true;
   }
 
@@ -138,23 +138,5 @@ export class StreamReader {
     if (!isRenewalDue(state)) return;
     await this.look();
     this.state = { ...state, usedAtMs: this.state.usedAtMs };
-  }
-
-  private async change(position: number, waitMs: number): Promise<{ position: number; hasChanged: boolean }> {
-    const { stream } = this;
-    const { controller, release } = linkedAbort(stream.options.signal);
-    const { signal } = controller;
-    const request = { after: position, position, limit: 1, onlyUpToBytes: 0, waitMs };
-    try {
-      const page = await Promise.race([
-        stream.read({ ...request, book: stream.path }, { signal }),
-        stream.read({ ...request, book: stream.marksBook, tags: ["closed"] }, { signal }),
-      ]);
-      return { position: page.position, hasChanged: page.more || page.count > 0 };
-    } finally {
-      release();
-      // With no reason, each abort would build an exception and its stack.
-      controller.abort(null);
-    }
   }
 }

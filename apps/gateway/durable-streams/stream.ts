@@ -11,12 +11,14 @@
  * Every change is one append, on the condition that the marks it relied on have not changed. So gateways need no lock.
  */
 import { hash } from "node:crypto";
-import { unpackRefusals } from "../../../packages/wire/refusals.ts";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { CallName, Params, Result } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { FrameBuilder, type FrameCondition } from "../../../packages/wire/frame.ts";
+import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import { EXPIRING_TAG, STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
+import { unpackRefusals } from "../../../packages/wire/refusals.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import {
   expiryOf,
@@ -56,11 +58,6 @@ export interface State {
 interface Look {
   producerId?: string | undefined;
   position?: number | undefined;
-}
-
-interface Means {
-  signal?: AbortSignal;
-  replies?: Share | undefined;
 }
 
 /** What one append does. */
@@ -197,15 +194,21 @@ export class Stream {
   }
 
   /** It waits out the tenant's rate. With `replies`, the page's cost is taken from that budget, for the caller to give back. */
-  async read(asked: Omit<ReadRequest, "tenant">, { signal = this.options.signal, replies }: Means = {}): Promise<Page> {
+  async read(asked: Omit<ReadRequest, "tenant">, replies?: Share): Promise<Page> {
     const { token } = this;
-    const { service, tenant } = this.options;
+    const { service, tenant, signal } = this.options;
     const request = { ...asked, tenant };
     const read = (): Promise<Page> =>
       replies ? readWithinBudget({ service, token, replies, signal }, request) : service.read(token, request, signal);
-    const page = await new Reader(service, token, tenant).paced(read, signal);
+    const page = await this.paced(read);
     this.saw(page.position);
     return page;
+  }
+
+  /** Repeats a read that the tenant's rate refuses, each time its turn comes. */
+  paced<Value>(read: () => Promise<Value>): Promise<Value> {
+    const { service, tenant, signal } = this.options;
+    return new Reader(service, this.token, tenant).paced(read, signal);
   }
 
   private get token(): string {
@@ -222,6 +225,8 @@ export class Stream {
   private async append(marks: NewMark[], parts: readonly Part[], unless: FrameCondition[]): Promise<number> {
     const { service, tenant, patience } = this.options;
     const frame = this.frameOf(marks, parts, unless);
+    // Building a large frame and checking it each take long enough for a turn of their own.
+    if (frame.length > MAX_DATA_BYTES) await nextTurn();
     const { first, refusals, position } = await service.append(this.token, { tenant, frame }, patience);
     this.saw(position);
     if (refusals.length > 0) throw WeftlogError.from(unpackRefusals(refusals)[0]!.problem);
