@@ -196,6 +196,7 @@ export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
   "shard.add": { ...OF_LOG, ...SHARD_SETTINGS, shard: optional(TEXT) },
   "shard.finalize": { ...OF_LOG, ...FINALIZE_OPTIONS, shard: TEXT },
   "server.drain": { server: TEXT },
+  "server.remove": { server: TEXT },
   "log.list": {},
   "log.add": { log: TEXT },
 };

@@ -51,6 +51,7 @@ const EFFECTS: { [Name in CallName]: Effect | ((params: Params<Name>) => Effect)
   "shard.add": ({ shard }) => (shard === undefined ? "once" : "idempotent"),
   "shard.finalize": "idempotent",
   "server.drain": "idempotent",
+  "server.remove": "once",
   "log.list": "none",
   "log.add": "idempotent",
 };

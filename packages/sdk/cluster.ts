@@ -68,4 +68,10 @@ export class Servers {
     checkFields("options", options, ["signal"]);
     return this.session.call("server.drain", { server }, options.signal);
   }
+
+  /** Takes a gateway, orderer or storage server that is down off the list, by name or id. */
+  async remove(server: string, options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    await this.session.call("server.remove", { server }, options.signal);
+  }
 }

@@ -239,6 +239,8 @@ export interface Calls {
   "shard.finalize": Call<OfLog & FinalizeOptions & { shard: string }, ShardStatus>;
   /** By name or id. It answers at once; the server may be stopped for good when its state is "drained". */
   "server.drain": Call<{ server: string }, ServerStatus>;
+  /** By name or id. Only for a server that is down. */
+  "server.remove": Call<{ server: string }, Nothing>;
   "log.list": Call<Nothing, { logs: LogStatus[] }>;
   "log.add": Call<{ log: string }, LogStatus & { created: boolean }>;
 }

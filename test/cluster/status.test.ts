@@ -1,7 +1,7 @@
 /** What an operator is told when something is wrong. */
 import { jetstreamManager } from "@nats-io/jetstream";
 import { expect, test } from "vitest";
-import { cliOf } from "../cli/user.ts";
+import { cliOf, words } from "../cli/user.ts";
 import { makeBook } from "../forgetting/disk.ts";
 import { operator } from "../nats/peer.ts";
 import { Cluster, startCluster } from "../support/cluster.ts";
@@ -44,7 +44,7 @@ test("a killed gateway is listed as down until it is removed, and one that is st
   const cluster = await startCluster({ policy: "replace", copies: 1, gateways: 3 });
   const client = await cluster.connect();
   await client.logs.add("eu");
-  const [, killed, stopped] = cluster.all("gateway");
+  const [first, killed, stopped] = cluster.all("gateway");
   const untilListed = (wanted) =>
     cluster.until(wanted, ({ servers }) => {
       const gateways = servers.filter(({ role }) => role === "gateway");
@@ -58,6 +58,12 @@ test("a killed gateway is listed as down until it is removed, and one that is st
   await untilListed("gateway-1 up, gateway-2 up, gateway-3 up");
   await Promise.all([killed.kill(), stopped.stop()]);
   await untilListed("gateway-1 up, gateway-2 down");
+
+  await expect(client.servers.remove(first.name)).rejects.toMatchObject({ code: "invalid" });
+  const cli = cliOf({ url: first.url, token: cluster.token });
+  expect(await cli.ok(words("server remove gateway-2"))).toContain("Removed");
+  await untilListed("gateway-1 up");
+  await expect(client.servers.remove(killed.name)).rejects.toMatchObject({ code: "not_found" });
 });
 
 test("a gateway that NATS no longer lets in says so in `/readyz`", async () => {

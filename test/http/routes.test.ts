@@ -47,6 +47,7 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ["post", "/v1/shards/{shard}/finalize", 400, { successor: "s2", graceSeconds: 0.5 }],
     ["put", "/v1/logs/{log}", 400],
     ["post", "/v1/servers/{server}/drain", 400],
+    ["delete", "/v1/servers/{server}", 400],
     ["put", T, 201, { weight: 0.5, quota: { books: 99 } }],
     ["put", T, 200],
     ["patch", T, 200, { weight: null }],

@@ -11,13 +11,15 @@ const POLL_MS = 250;
 const HELP = `
 Examples:
   weftlog server list
-  weftlog server drain storage-3 --wait`;
+  weftlog server drain storage-3 --wait
+  weftlog server remove gateway-2`;
 
 export function addServer(program: Command): void {
   const server = program.command("server").description("manage a cluster's servers").addHelpText("after", HELP);
   clientCommand(server, "drain <name>", "move all data off a storage server, named or by id, for good")
     .option("--wait", "return only when it holds nothing")
     .action(drain);
+  clientCommand(server, "remove <name>", "take a server that is down, named or by id, off the list").action(remove);
   clientCommand(server, "list", "list gateways, storage servers and orderers").action(list);
 }
 
@@ -35,10 +37,17 @@ async function untilDrained(client: Client, begun: ServerStatus): Promise<Server
     const { logs, servers } = await client.status();
     // A log without a leader says nothing of what the server holds for it.
     if (logs.some(({ leader }) => leader === undefined)) continue;
-    // A server that is down leaves the list once nothing depends on it.
+    // A draining server that is down leaves the list once nothing depends on it.
     const server = servers.find(({ id }) => id === begun.id) ?? { ...begun, state: "drained" };
     if (server.state === "drained") return server;
   }
+}
+
+function remove(name: string, options: ClientOptions): Promise<void> {
+  return withClient(options, async (client) => {
+    await client.servers.remove(name);
+    await printResult(options, {}, `Removed server ${quoted(name)}.`);
+  });
 }
 
 function list(options: ClientOptions): Promise<void> {

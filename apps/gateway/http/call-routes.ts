@@ -52,6 +52,7 @@ export const CALL_ROUTES: readonly CallRoute[] = [
   route("GET", "/v1/logs", "log.list", REPLIES.logs, "List logs"),
   route("PUT", "/v1/logs/:log", "log.add", REPLIES.madeLog, "Add a log, unless it exists", "maybe"),
   route("POST", "/v1/servers/:server/drain", "server.drain", REPLIES.server, "Move all data off a storage server"),
+  route("DELETE", "/v1/servers/:server", "server.remove", REPLIES.nothing, "Take a server that is down off the list"),
   route("GET", "/v1/defaults", "defaults.get", REPLIES.defaults, "Show the default quota"),
   route("PATCH", "/v1/defaults", "defaults.update", REPLIES.defaults, "Change the default quota"),
   route("GET", "/v1/tenants", "tenant.list", REPLIES.tenants, "List tenants"),

@@ -1,7 +1,7 @@
 /** The admin's calls on the cluster itself. Each is a petition to a log's leader. */
 import type { Petition } from "../../../packages/log/messages.ts";
 import type { CallName, Params, Result } from "../../../packages/wire/calls.ts";
-import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import type { ShardStatus } from "../../../packages/wire/status.ts";
 import type { CallRequest } from "../service.ts";
@@ -34,6 +34,7 @@ const HANDLERS: { [Name in ClusterCallName]: Handler<Name> } = {
   "shard.add": addShard,
   "shard.finalize": finalizeShard,
   "server.drain": drainServer,
+  "server.remove": removeServer,
   "log.list": async (logs) => ({ logs: (await clusterStatus(logs)).logs }),
   "log.add": addLog,
 };
@@ -102,6 +103,20 @@ async function drainServer(logs: Logs, { server }: Params<"server.drain">): Prom
   return found.find(({ state }) => state !== "down") ?? found[0]!;
 }
 
+async function removeServer(logs: Logs, { server }: Params<"server.remove">): Promise<Result<"server.remove">> {
+  needCluster(logs);
+  await logs.refresh();
+  const status = await clusterStatus(logs);
+  const silent = status.logs.find(({ leader }) => leader === undefined);
+  if (silent !== undefined) throw new WeftlogError("unavailable", `no orderer of log "${silent.name}" answered`);
+  const found = status.servers.filter(({ id, name }) => id === server || name === server);
+  if (found.length === 0) throw new WeftlogError("not_found", `server ${JSON.stringify(server)} does not exist`);
+  if (found.every(({ state }) => state !== "down"))
+    throw invalid("server", "is running; stop it first, and drain a storage server before that");
+  for (const log of logs.names) await petitionFor(logs, log, { type: "remove", server });
+  return {};
+}
+
 async function addLog(logs: Logs, { log: name }: Params<"log.add">): Promise<Result<"log.add">> {
   checkName("name", "log", name);
   const { created } = await petitionFor<{ log: string; created: boolean }>(logs, undefined, { type: "addLog", name });
@@ -115,13 +130,17 @@ async function petitionFor<Ruled extends { log: string }>(
   log: string | undefined,
   petition: Petition,
 ): Promise<Ruled> {
+  needCluster(logs);
+  const number = log === undefined ? 0 : await numberOfLog(logs, log);
+  const result = await (await logs.get(number))!.petition(petition);
+  return { log: logs.names[number], ...(result as object) } as Ruled;
+}
+
+function needCluster(logs: Logs): void {
   if (logs.mode === "embedded") {
     throw new WeftlogError(
       "invalid",
       "a single process has one log, one shard and one server; changing them needs a cluster",
     );
   }
-  const number = log === undefined ? 0 : await numberOfLog(logs, log);
-  const result = await (await logs.get(number))!.petition(petition);
-  return { log: logs.names[number], ...(result as object) } as Ruled;
 }
