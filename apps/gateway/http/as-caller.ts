@@ -56,10 +56,10 @@ export async function asCaller<Result>(
  */
 function onBehalf(service: Service, { exchange, allowance: { requests } }: Admitted): Service {
   let readBytes = 0;
-  const keep = (json: Uint8Array): void => {
+  let largestAnswerBytes = 0;
+  const hold = (bytes: number): void => {
     if (!requests.hasRoom) throw tooManyOpen();
-    if ((readBytes += json.length) > MOST_READ_BYTES) throw tooLarge("bookkeeping", MOST_READ_BYTES, "bytes a request");
-    exchange.take(requests, parsedBytesOf(json));
+    exchange.take(requests, bytes);
   };
   return {
     turns: service.turns,
@@ -68,13 +68,19 @@ function onBehalf(service: Service, { exchange, allowance: { requests } }: Admit
     authenticate: service.authenticate.bind(service),
     async call(token, request, options) {
       const answer = await service.call(token, request, options);
-      keep(Buffer.from(JSON.stringify(answer)));
+      // A library goes through a list a page at a time.
+      const moreBytes = parsedBytesOf(Buffer.from(JSON.stringify(answer))) - largestAnswerBytes;
+      if (moreBytes > 0) hold(moreBytes);
+      largestAnswerBytes += Math.max(moreBytes, 0);
       return answer;
     },
     async read(token, request, signal) {
       const page = await service.read(token, { ...request, maxBytes: PAGE_BYTES }, signal);
       // A subscription may go on for minutes, and a library keeps nothing of it but the record that ends its wait.
-      if (request.idleWaitMs === undefined) keep(page.records);
+      if (request.idleWaitMs !== undefined) return page;
+      readBytes += page.records.length;
+      if (readBytes > MOST_READ_BYTES) throw tooLarge("bookkeeping", MOST_READ_BYTES, "bytes a request");
+      hold(parsedBytesOf(page.records));
       return page;
     },
     claim: service.claim.bind(service),

@@ -5,6 +5,7 @@ import type { ListOptions } from "../../../packages/wire/calls.ts";
 import { DEFAULT_LIST_ITEMS, MAX_LIST_BYTES } from "../../../packages/wire/limits.ts";
 import type { GROUP_KINDS, Noun } from "../group-kinds.ts";
 import { closed, type Fields, PAGING, TEXT, TIME, whole } from "../schemas.ts";
+import { PARSED_SETTINGS_FACTOR } from "../service/listing.ts";
 import { BOOK_PATH, TENANT_PATH } from "./call-routes.ts";
 import type { LibraryRoute } from "./library-routes.ts";
 import { firstMillisecondFrom } from "./read-query.ts";
@@ -73,7 +74,7 @@ function listRoute({ within, path }: Place, noun: Noun): LibraryRoute<Params & L
         if (found.length === limit || bytes > MAX_LIST_BYTES)
           return { [plural]: found, next: found.at(-1)!.controlBook };
         found.push(info);
-        bytes += JSON.stringify(info).length;
+        bytes += PARSED_SETTINGS_FACTOR * JSON.stringify(info).length;
       }
       return { [plural]: found };
     },

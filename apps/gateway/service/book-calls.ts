@@ -14,7 +14,7 @@ import { tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES, MAX_LIST_BYTES, MAX_METADATA_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, HIDDEN_MARK } from "../../../packages/wire/names.ts";
 import { change } from "../quota/commands.ts";
-import { list } from "./listing.ts";
+import { list, PARSED_SETTINGS_FACTOR } from "./listing.ts";
 import { placementVersion, requireShards, resolvePlacement } from "./placements.ts";
 import type { Action } from "./rights.ts";
 import { nextSlice, type Visit } from "./visit.ts";
@@ -22,8 +22,6 @@ import { nextSlice, type Visit } from "./visit.ts";
 /** A tenant deletes books that have more one at a time, or a batch of such commands would hold up the fold. */
 const FEW_HIDDEN_BOOKS = 16;
 
-/** Once parsed, deeply nested metadata takes many times the memory of its text. */
-const PARSED_SETTINGS_FACTOR = 8;
 const PLACEMENTS_A_SLICE = 500;
 
 export async function createBook(visit: Visit, params: Params<"book.create">): Promise<Result<"book.create">> {
