@@ -37,6 +37,7 @@ const SIDE_BY_SIDE = { maxWorkers: 3, sequence: { groupOrder: 3 } };
 
 /** A long file that starts last would run alone. */
 const LONG = [
+  "test/misbehaving/tenant",
   "test/package/",
   "test/cluster/",
   "test/cli/",

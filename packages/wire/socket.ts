@@ -16,6 +16,7 @@
  *
  * Credit to the server: a client keeps its unanswered requests within the `welcome`'s limits, and an answer gives a
  * request's share back. A subscription counts as a request until `cancel` or its `error`.
+ * After a `cancel` with id 0, which a closing client sends, appends that a quota holds or would hold are refused.
  * Credit to the client: a subscription gets pages while its credit is above 0; each costs `pageCost`. With credit it
  * gets a first page at once, and an empty one when its cursor has moved with nothing matching.
  */
@@ -66,7 +67,7 @@ export interface ChannelListener {
   closed(cause?: Error): void;
 }
 
-const CLIENT_TYPES = ["hello", "append", "call", "read", "subscribe", "credit", "cancel", "ping"] as const;
+export const CLIENT_TYPES = ["hello", "append", "call", "read", "subscribe", "credit", "cancel", "ping"] as const;
 const SERVER_TYPES = ["welcome", "verdict", "answer", "page", "error", "pong"] as const;
 
 /** Never 0, so that empty pages cannot pile up at a subscriber that has stopped taking them. */

@@ -1,12 +1,16 @@
-import type { Gateway } from "./gateway.ts";
+import type { Paths } from "../misbehaving/requests.ts";
 
-/** The paths of /openapi.json, with each reference replaced by what it names. */
-export async function describedPaths(gateway: Gateway) {
-  const { text, body } = await gateway.ask("GET", "/openapi.json", { token: null });
-  const resolve = (_key, value) => {
+/** The paths of `/openapi.json`, with each reference replaced by what it refers to. */
+function resolvedPaths(text: string): Paths {
+  const { components } = JSON.parse(text);
+  const resolve = (_key: string, value?: { $ref?: string }): unknown => {
     if (value?.$ref === undefined) return value;
     const [kind, name] = value.$ref.split("/").slice(2);
-    return JSON.parse(JSON.stringify(body.components[kind][name]), resolve);
+    return JSON.parse(JSON.stringify(components[kind!][name!]), resolve);
   };
   return JSON.parse(text, resolve).paths;
+}
+
+export async function describedPaths({ url }: { url: string }): Promise<Paths> {
+  return resolvedPaths(await (await fetch(`${url}/openapi.json`)).text());
 }

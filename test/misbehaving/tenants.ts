@@ -1,0 +1,92 @@
+/** A thousand tenants, of which one is quiet, one has the data that is dearest to serve, and the rest are idle. */
+import { functions } from "../../packages/sdk/functions/index.ts";
+import { type Book, type Client, JsonText, type Tenant } from "../../packages/sdk/index.ts";
+import { Control } from "../../packages/sdk/streams/control.ts";
+import type { Names } from "./extremes.ts";
+
+export const TENANT: string = "noisy";
+/** What requests that read are pointed at. */
+export const TO_READ: Names = {
+  tenant: TENANT,
+  book: "large",
+  name: "g",
+  app: "app",
+  id: "i",
+  path: "stream",
+  aux: "view",
+  seq: "1",
+  shard: "s1",
+  shards: "s1",
+  bookPrefix: "l",
+  partition: "0/2",
+  offset: "-1",
+};
+/** And those that add or change things, so that what the others read stays as it is. */
+export const TO_CHANGE: Names = { ...TO_READ, book: "scratch", path: "json" };
+/** And those that remove things. */
+export const TO_REMOVE: Names = { ...TO_READ, book: "doomed", name: "other", path: "doomed-stream" };
+
+export interface Tenants {
+  /** The misbehaving tenant's, with every scope. */
+  token: string;
+  quietToken: string;
+  /** Makes again what a request may have deleted. */
+  mend: () => Promise<unknown>;
+}
+
+const times = <Item>(length: number, item: (index: number) => Item): Item[] =>
+  Array.from({ length }, (_, index) => item(index));
+
+export async function makeTenants(admin: Client, url: string): Promise<Tenants> {
+  await Promise.all(
+    [TENANT, "quiet", ...times(998, (index) => `idle-${index}`)].map((name) => admin.tenant(name).create()),
+  );
+  const [noisy, quiet] = [admin.tenant(TENANT), admin.tenant("quiet")];
+  await quiet.book("book").create();
+  const { token } = await noisy.tokens.create();
+  const putStream = async (path: string, type: string, body?: string): Promise<void> => {
+    const headers = { authorization: `Bearer ${token}`, "content-type": type };
+    const response = await fetch(`${url}/v1/tenants/${TENANT}/streams/${path}`, { method: "PUT", headers, body });
+    if (!response.ok) throw new Error(`the stream was not made: ${await response.text()}`);
+  };
+  const mend = (): Promise<unknown> => noisy.book(TO_REMOVE.book!).create();
+  await Promise.all([
+    mend(),
+    noisy.book(TO_CHANGE.book!).create(),
+    fillBook(noisy.book(TO_READ.book!)),
+    makeBooks(noisy),
+    functions(noisy, TO_READ.app!).start(
+      TO_READ.name!,
+      times(300_000, () => ({})),
+      { id: TO_READ.id },
+    ),
+    putStream(TO_READ.path!, "text/plain", "\n".repeat(6_000_000)),
+    putStream(TO_CHANGE.path!, "application/json"),
+    putStream("text", "text/plain"),
+  ]);
+  for (const source of [noisy, noisy.book(TO_READ.book!), noisy.book(TO_CHANGE.book!)]) {
+    await new Control(source, "group", TO_READ.name!, { partitions: 128 }).open();
+  }
+  return { token, quietToken: (await quiet.tokens.create()).token, mend };
+}
+
+async function fillBook(book: Book): Promise<void> {
+  await book.create();
+  // Control characters take six times their size as JSON.
+  const large = { data: "x".repeat(1_000_000), headers: { h: "\u0001".repeat(60_000) }, tags: ["x"] };
+  for (let count = 0; count < 6; count++) {
+    const { last } = await book.append(large);
+    await book.setAux(last, TO_READ.aux!, large.data);
+  }
+  await Promise.all(
+    times(20, () => book.append(times(10_000, (index) => ({ data: 0, key: `k${index}`, tags: [`${index % 1024}`] })))),
+  );
+}
+
+async function makeBooks(tenant: Tenant): Promise<void> {
+  const metadata = { a: JSON.parse(`[${"[[[[]]]],".repeat(1750)}0]`) as unknown };
+  await Promise.all(times(1000, (index) => tenant.book(`metadata-${index}`).create({ metadata })));
+  const longNames = ["a", "b"].map((letter) => `long/$${letter.repeat(1000)}`);
+  await Promise.all(longNames.map((name) => tenant.book(name).create()));
+  await tenant.append(times(10_000, (index) => ({ book: longNames[index % 2]!, data: new JsonText("0") })));
+}
