@@ -120,7 +120,10 @@ export class StreamReader {
     const ownMs = (expiryOf(state) - Date.now()) / (state.settings.ttlSeconds === undefined ? 1 : 2);
     const waitMs = Math.max(Math.ceil(Math.min(mostMs, ownMs)), 1);
     const position = await stream.paced(() => watches.wait({ stream, live, after }, state, waitMs, allowance.requests));
-    if (stream.options.signal.aborted || (position === undefined && mostMs < ownMs)) return false;
+    const { service, signal, tenant } = stream.options;
+    // Thousands may leave in one turn of the event loop, and the rest of their replies can wait.
+    if (signal.aborted) await service.turns?.queueUp(tenant);
+    if (signal.aborted || (position === undefined && mostMs < ownMs)) return false;
     await this.look(Math.max(position ?? 0, state.position));
     return true;
   }

@@ -41,16 +41,17 @@ export class Watches {
    * the reader has left. A new watch counts against `requests` while it lasts.
    */
   wait(place: Place, state: State, waitMs: number, requests: Share): Promise<number | undefined> {
+    const { signal } = place.stream.options;
+    if (signal.aborted) return Promise.resolve(undefined);
     const key = keyOf(place);
     const watch = this.byPlace.get(key) ?? this.start(key, place.stream, state, requests);
     if (state.position > watch.state.position) watch.state = state;
     clearTimeout(watch.linger);
     return new Promise((resolve, reject) => {
-      let release: (() => void) | undefined;
       const timer = setTimeout(() => settle(), Math.min(waitMs, MOST_WAIT_MS));
       const settle = (outcome?: Outcome): void => {
         clearTimeout(timer);
-        release?.();
+        release();
         watch.waiters.delete(settle);
         if (outcome === undefined && watch.waiters.size === 0) {
           watch.linger = setTimeout(() => this.end(key, watch), LINGER_MS * (1 + Math.random())).unref();
@@ -59,7 +60,7 @@ export class Watches {
         else resolve(outcome?.position);
       };
       watch.waiters.add(settle);
-      release = onAbort(place.stream.options.signal, settle);
+      const release = onAbort(signal, settle);
     });
   }
 
