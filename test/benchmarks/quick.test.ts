@@ -8,7 +8,7 @@ import { scratchDir } from "../support/scratch.ts";
 const BENCH = ["--import", "tsx", "benchmarks/main.ts"];
 
 // A scenario fails by itself if what it reads back is not what it wrote. Its speed is not judged here.
-test.each(["append", "latency", "http", "replicated", "roles", "ordering", "reads", "books", "idle"])(
+test.each(["append", "latency", "http", "replicated", "roles", "ordering", "reads", "books", "idle", "stalls"])(
   "a quick run of %s gives figures",
   async (name) => {
     const args = [...BENCH, name, "--quick", "--disk", scratchDir()];

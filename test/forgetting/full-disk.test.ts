@@ -62,6 +62,23 @@ test.each([
   expect(await seqsOf(book)).toEqual([...seqs.slice(-9), ...range(100).map((n) => last - 99 + n)]);
 });
 
+test("commands that fill a disk are refused short of its reserve, so that a delete and a reclaim still get through", async () => {
+  const { server, book } = await startOnSmallDisk();
+  const admin = await clientOf(server);
+  const tenant = (await clientOf({ url: server.url, ...(await book.tenant.tokens.create()) })).tenant("acme");
+  const metadata = { a: "x".repeat(16_000) };
+  await book.append(range(400).map(() => ({ data: DATA })));
+  const lane = async () => {
+    for (;;) await tenant.book("book").update({ metadata });
+  };
+  const codes = await Promise.all(range(50).map(() => lane().catch((error) => error.code)));
+  expect(new Set(codes)).toEqual(new Set(["disk_full"]));
+  await admin.tenant("acme").update({ quota: { appendBytesPerSecond: 1000 } });
+  await tenant.book("book").delete();
+  await admin.reclaim();
+  await until("room", () => book.create().catch(() => false));
+});
+
 test("a disk that something else fills to the last byte loses nothing, and recovers when that goes", async () => {
   const { book, inside } = await startOnSmallDisk();
   const { first } = await book.append(range(50).map(() => ({ data: DATA })));
