@@ -4,12 +4,17 @@ import type { Run } from "./verdict.ts";
 
 const FAILURES = join(import.meta.dirname, ".failures");
 
-/** Writes a failed run's history, final log and outputs to a new folder, and returns its path. */
+/** Writes a failed run's histories, final logs and outputs to a new folder, and returns its path. */
 export function keepEvidence(run: Run, lines: string[]): string {
   mkdirSync(FAILURES, { recursive: true });
   const folder = mkdtempSync(join(FAILURES, `seed-${run.seed}-`));
   writeFileSync(join(folder, "report.txt"), `${lines.join("\n")}\n`);
-  writeFileSync(join(folder, "history.json"), JSON.stringify({ history: run.history, log: run.log }));
+  const { histories, libraries, logs } = run;
+  writeFileSync(join(folder, "history.json"), JSON.stringify({ histories, libraries, logs }, spread));
   for (const [name, text] of run.outputs) writeFileSync(join(folder, `${name}.log`), text);
   return folder;
+}
+
+function spread(_key: string, value: unknown) {
+  return value instanceof Map ? Object.fromEntries(value) : value;
 }

@@ -5,7 +5,7 @@ import { type ClusterStatus, POLICIES, type ShardStatus } from "../../packages/w
 import type { Random } from "../simulation/random.ts";
 import type { Child } from "../support/child.ts";
 import type { Cluster, Member, RoleName } from "../support/cluster.ts";
-import { statusWhen } from "./patience.ts";
+import { LOGS, statusWhen } from "./patience.ts";
 
 export const FAULT_KINDS = [
   "kill",
@@ -166,32 +166,32 @@ export class Faults {
           () => this.restartAll(),
         );
       case "shard-add": {
-        const policy = random.pick(POLICIES);
-        return () => this.administer((signal) => this.addShard(status, policy, signal));
+        const [log, policy] = [random.pick(LOGS), random.pick(POLICIES)];
+        return () => this.administer((signal) => this.addShard(activeShards(status, log), policy, signal));
       }
       case "shard-finalize": {
-        const [choice, graceSeconds] = [random.next(), random.pick([0, 0.1, 5])];
-        return () => this.administer((signal) => this.finalizeShard(status, choice, graceSeconds, signal));
+        const [log, choice, graceSeconds] = [random.pick(LOGS), random.next(), random.pick([0, 0.1, 5])];
+        return () =>
+          this.administer((signal) => this.finalizeShard(activeShards(status, log), choice, graceSeconds, signal));
       }
     }
   }
 
-  private async addShard(status: ClusterStatus, policy: ShardStatus["policy"], signal: AbortSignal) {
-    if (activeShards(status).length >= MAX_ACTIVE_SHARDS) return;
-    const shard = `added-${++this.shards}`;
-    await this.admin.shards.add({ shard, policy, signal });
-    this.note("shard-add", `${shard} (${policy})`);
+  private async addShard(active: ShardStatus[], policy: ShardStatus["policy"], signal: AbortSignal) {
+    if (active.length >= MAX_ACTIVE_SHARDS) return;
+    const [shard, { log }] = [`added-${++this.shards}`, active[0]!];
+    await this.admin.shards.add({ shard, log, policy, signal });
+    this.note("shard-add", `${shard} (${policy}) to ${log}`);
   }
 
   /** Every policy stays in use: the last shard of one is first given a twin. */
-  private async finalizeShard(status: ClusterStatus, choice: number, graceSeconds: number, signal: AbortSignal) {
-    const active = activeShards(status);
+  private async finalizeShard(active: ShardStatus[], choice: number, graceSeconds: number, signal: AbortSignal) {
     const twinned = active.filter((shard) => active.some((other) => other !== shard && other.policy === shard.policy));
     const candidates = twinned.length > 0 ? twinned : active;
-    const { name, policy } = candidates[Math.floor(choice * candidates.length)]!;
-    if (twinned.length === 0) await this.addShard(status, policy, signal);
-    await this.admin.shards.finalize(name, { graceSeconds, signal });
-    this.note("shard-finalize", `${name} (${policy}) within ${graceSeconds} s`);
+    const { name, log, policy } = candidates[Math.floor(choice * candidates.length)]!;
+    if (twinned.length === 0) await this.addShard(active, policy, signal);
+    await this.admin.shards.finalize(name, { log, graceSeconds, signal });
+    this.note("shard-finalize", `${name} (${policy}) of ${log} within ${graceSeconds} s`);
   }
 
   /** Amid faults a change may find no leader, too few servers, or its shard gone. It is then not counted. */
@@ -242,8 +242,8 @@ export class Faults {
   }
 }
 
-function activeShards({ shards }: ClusterStatus) {
-  return shards.filter(({ state }) => state === "active");
+function activeShards({ shards }: ClusterStatus, log: string) {
+  return shards.filter((shard) => shard.log === log && shard.state === "active");
 }
 
 async function kill(name: string, child: Child) {

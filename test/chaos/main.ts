@@ -13,6 +13,7 @@ const {
   minutes,
   seconds = minutes * 60,
   seed,
+  idleTenants,
 } = new Command("chaos")
   .description("Runs a cluster of real processes under random faults, and checks what its clients saw")
   .option("--minutes <count>", "how long faults go on; at least until each kind has come up", whole(1, MAX_MINUTES), 2)
@@ -24,14 +25,15 @@ const {
       .argParser(whole(0, 1e9))
       .default(randomInt(1e6), "random"),
   )
+  .option("--idle-tenants <count>", "how many tenants only have a book", whole(0, 10_000), 1000)
   .parse()
-  .opts<{ minutes: number; seconds?: number; seed: number }>();
+  .opts<{ minutes: number; seconds?: number; seed: number; idleTenants: number }>();
 
 for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => void cleanUp().finally(() => process.exit(1)));
 
 const lines: string[] = [];
 try {
-  const run = await runChaos({ seed, seconds, print });
+  const run = await runChaos({ seed, seconds, idleTenants, print });
   const violations = violationsOf(run);
   for (const violation of violations.slice(0, VIOLATIONS_SHOWN)) console.log(violation);
   if (violations.length > 0) console.log(`History and logs are in ${keepEvidence(run, [...lines, ...violations])}`);

@@ -3,16 +3,19 @@ import type { ClusterStatus } from "../../packages/wire/status.ts";
 import type { Cluster } from "../support/cluster.ts";
 import { until } from "../support/until.ts";
 
+export const LOGS = ["main", "second"];
 /** It only ends a hang. Late in a long run, a wiped process has the whole log to copy or fold. */
 export const PATIENCE_MS = 180_000;
 /** A status costs the leader a walk over every segment, so asking often would slow what is awaited. */
 const STATUS_PAUSE_MS = 200;
 
+/** A status leaves out a log whose leader did not answer, and such a one does not count. */
 export async function statusWhen(cluster: Cluster, what: string, holds: (status: ClusterStatus) => boolean) {
   let status: ClusterStatus | undefined;
   const probe = async () => {
     status = await cluster.status();
-    return status?.shards.length && holds(status) ? status : sleep(STATUS_PAUSE_MS, undefined);
+    const isWhole = LOGS.every((name) => status?.shards.some(({ log, state }) => log === name && state === "active"));
+    return isWhole && holds(status!) ? status : sleep(STATUS_PAUSE_MS, undefined);
   };
   try {
     return await until(what, probe, PATIENCE_MS);

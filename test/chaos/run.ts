@@ -1,17 +1,20 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import type { LogRecord } from "../checkers/history.ts";
+import type { Client } from "../../packages/sdk/index.ts";
+import type { LogRecord, TenantHistory } from "../checkers/history.ts";
 import { Random } from "../simulation/random.ts";
 import { type Cluster, type ClusterOptions, type Member, startCluster } from "../support/cluster.ts";
 import { until } from "../support/until.ts";
+import { toSeen } from "./access.ts";
 import { Faults } from "./faults.ts";
-import { PATIENCE_MS } from "./patience.ts";
+import { LOGS, PATIENCE_MS, statusWhen } from "./patience.ts";
+import { Tenants } from "./tenants.ts";
 import type { Run } from "./verdict.ts";
-import { TENANT, Workload } from "./workload.ts";
+import { askUsage, type Workload } from "./workload.ts";
 
 const CLUSTER: ClusterOptions = {
   natsServers: 3,
-  gateways: 2,
+  gateways: 1,
   orderers: 2,
   storage: 5,
   policy: "mask",
@@ -23,38 +26,56 @@ export interface ChaosOptions {
   seed: number;
   /** Faults go on for this long, and at least until every kind has been dealt. */
   seconds: number;
+  idleTenants: number;
   print: (line: string) => void;
 }
 
 /** The seed fixes the faults and their targets, but not how real processes interleave. `cleanUp` ends the cluster. */
-export async function runChaos({ seed, seconds, print }: ChaosOptions): Promise<Run> {
+export async function runChaos({ seed, seconds, idleTenants, print }: ChaosOptions): Promise<Run> {
   const cluster = await startCluster(CLUSTER);
   const admin = await cluster.connect();
+  // It forwards the second log's requests to the other.
+  await cluster.add("gateway", { args: ["--logs", LOGS[0]!] });
   for (const policy of ["replace", "finalize"] as const) await admin.shards.add({ shard: policy, policy });
-  const workload = new Workload(new Random(seed + 1));
-  await workload.start(cluster);
+  await admin.logs.add(LOGS[1]!);
+  await statusWhen(cluster, "both logs' shards", () => true);
+  await cluster.ready();
+  const tenants = new Tenants(new Random(seed + 1));
+  await tenants.start(cluster, idleTenants);
 
   const startMs = performance.now();
   const elapsed = () => (performance.now() - startMs) / 1000;
   const say = (line: string) => print(`${elapsed().toFixed(1).padStart(7)} s  ${line}`);
   const random = new Random(seed);
   const faults = new Faults(cluster, admin, random, say);
-  const { history, violations: incidents } = workload;
-  const run: Run = { seed, seconds: 0, faults: faults.counts, history, log: undefined, outputs: new Map(), incidents };
+  const { incidents } = tenants;
+  const run: Run = {
+    seed,
+    seconds: 0,
+    faults: faults.counts,
+    histories: [...tenants.active.map(({ history }) => history), ...tenants.idle],
+    libraries: tenants.libraries.map(({ history }) => history),
+    lives: 0,
+    logs: undefined,
+    outputs: new Map(),
+    incidents,
+  };
   say(`seed ${seed}, from ${new Date().toISOString()}`);
   try {
     while ((elapsed() < seconds || !faults.hasDealtEveryKind) && incidents.length + ended(cluster).length === 0) {
       await faults.round();
       // The other rounds strike a cluster that is still recovering.
-      if (random.chance(0.7)) say(`every client appends again after ${await workload.progress()} ms`);
+      if (random.chance(0.7)) say(`every client appends again after ${await tenants.progress()} ms`);
       await sleep(random.between(0, 1000));
       run.seconds = elapsed();
     }
     say("faults stop");
-    await workload.finish();
+    await tenants.finish();
+    run.lives = tenants.lives;
+    say("all work is done");
     await faults.fullCopies();
-    run.log = await readEverywhere(cluster, incidents);
-    say(`every gateway and a new one were read: ${run.log.length} records`);
+    run.logs = await readEverywhere(cluster, tenants);
+    say(`every gateway and a new one were read: ${[...run.logs.values()].flat().length} records`);
   } catch (error) {
     incidents.push(`the run broke off at ${elapsed().toFixed(1)} s: ${(error as Error).message}`);
   }
@@ -71,26 +92,45 @@ function ended({ members, nats }: Cluster) {
   return gone.map(({ name, child }) => `${name} ended by itself: ${child.output().trim().split("\n").at(-1)}`);
 }
 
-/** The log as a new gateway has it, with no index and no cache. Every other gateway must show the same. */
-async function readEverywhere(cluster: Cluster, incidents: string[]) {
+/** Each tenant's log as a new gateway has it, with no index and no cache. The others must show the same of active ones. */
+async function readEverywhere(cluster: Cluster, { active, idle, incidents }: Tenants) {
   const others = cluster.all("gateway");
-  const { log, position } = await readLog(cluster, await cluster.add("gateway"));
-  for (const gateway of others) {
-    // An append whose outcome is unknown may still land.
-    const theirs = (await readLog(cluster, gateway)).log.filter(({ seq }) => seq <= position);
-    if (!isDeepStrictEqual(theirs, log)) incidents.push(`${gateway.name} and a new gateway show different logs`);
-  }
-  return log;
+  const [fresh, ...old] = await Promise.all(
+    [await cluster.add("gateway"), ...others].map((each) => reach(cluster, each)),
+  );
+  const logs = new Map<string, LogRecord[]>();
+  const readActive = async ({ history }: Workload) => {
+    const { log, position } = await readTenant(fresh!, history);
+    logs.set(history.name, log);
+    for (const [index, client] of old.entries()) {
+      // An append whose outcome is unknown may still land.
+      const theirs = (await readTenant(client, history)).log.filter(({ seq }) => seq <= position);
+      if (isDeepStrictEqual(theirs, log)) continue;
+      incidents.push(`${others[index]!.name} and a new gateway show different logs of ${history.name}`);
+    }
+  };
+  await Promise.all([
+    ...active.map(readActive),
+    ...idle.map(async (history) => logs.set(history.name, (await readTenant(fresh!, history)).log)),
+  ]);
+  return logs;
 }
 
-async function readLog(cluster: Cluster, gateway: Member) {
+async function reach(cluster: Cluster, gateway: Member) {
   await until(`${gateway.name} to be ready`, async () => (await gateway.readiness()).status === 200, PATIENCE_MS);
-  const tenant = (await cluster.connect({ url: gateway.url })).tenant(TENANT);
+  return cluster.connect({ url: gateway.url });
+}
+
+/** Its usage goes into the history. */
+async function readTenant(client: Client, history: TenantHistory) {
+  const tenant = client.tenant(history.name);
   const log: LogRecord[] = [];
   let position: number | undefined;
   for await (const page of tenant.pages({ linearizable: true, signal: AbortSignal.timeout(PATIENCE_MS) })) {
     position ??= page.position;
-    for (const { seq, book, tags, data } of page.records) log.push({ seq, book, tags, value: data as string });
+    for (const { seq, book, tags, data } of page.records)
+      log.push({ ...toSeen({ seq, data: data as string }), book, tags });
   }
+  await askUsage(history, tenant);
   return { log, position: position ?? 0 };
 }

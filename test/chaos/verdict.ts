@@ -1,11 +1,28 @@
-import { checkHistory } from "../checkers/check-history.ts";
-import type { History, LogRecord } from "../checkers/history.ts";
+import { bytesOf } from "../checkers/amounts.ts";
+import { checkTenants } from "../checkers/check-tenants.ts";
+import type { LogRecord, TenantHistory } from "../checkers/history.ts";
+import { checkLibraries, type Fates, type LibraryHistory } from "../checkers/libraries.ts";
 import { FAULT_KINDS, type FaultKind } from "./faults.ts";
 
+type Tally = ReturnType<typeof tally>;
+
 /** A tenth or less of what the clients offer, since outages take up much of a run. */
-const LEAST_PER_SECOND = { "appends acknowledged": 5, "reads answered": 1, "records given to subscribers": 5 };
+const LEAST_PER_SECOND: Partial<Tally> = {
+  "appends acknowledged": 4,
+  "appends acknowledged over HTTP": 0.5,
+  "reads answered": 1,
+  "records given to subscribers": 4,
+  "appends held by a rate": 0.05,
+  "records processed": 0.1,
+  "jobs done": 0.1,
+  "transfers committed": 0.1,
+  "invocations ended": 0.02,
+  "tenants made and deleted": 0.005,
+};
 /** The two changes of shards may be refused amid the other faults. */
 const LEAST_KINDS = FAULT_KINDS.length - 2;
+/** Gateways that cannot hear each other each allow a whole rate. */
+const GATEWAYS = 2;
 const PINO_ERROR = /^\{"level":[56]0,.*$/gm;
 
 /** All that a run leaves behind. */
@@ -14,9 +31,12 @@ export interface Run {
   /** For how long there were faults. */
   seconds: number;
   faults: Map<FaultKind, number>;
-  history: History;
-  /** Absent if the run broke off before it could be read. */
-  log: LogRecord[] | undefined;
+  histories: TenantHistory[];
+  libraries: LibraryHistory[];
+  /** How often a tenant was made, used and deleted. */
+  lives: number;
+  /** By tenant. Absent if the run broke off before they could be read. */
+  logs: Map<string, LogRecord[]> | undefined;
   /** By process. */
   outputs: Map<string, string>;
   /** What went wrong on the way. */
@@ -27,48 +47,73 @@ export function violationsOf(run: Run): string[] {
   const errors = [...run.outputs].flatMap(([name, text]) =>
     (text.match(PINO_ERROR) ?? []).map((line) => `${name} logged an error: ${line}`),
   );
-  const checked = run.log === undefined ? ["no final log was read"] : checkHistory(run.history, run.log);
-  return [...run.incidents, ...errors, ...checked, ...shortfalls(run)];
+  return [...run.incidents, ...errors, ...check(run), ...shortfalls(run)];
 }
 
 export function summaryOf(run: Run, violations: number): string {
-  const { acknowledged, refused, unknown, reads, delivered } = tally(run.history);
   const total = [...run.faults.values()].reduce((sum, count) => sum + count, 0);
   const kinds = FAULT_KINDS.map((kind) => `${kind} ${run.faults.get(kind) ?? 0}`).join(", ");
   return [
     `seed ${run.seed}`,
     `minutes ${(run.seconds / 60).toFixed(1)}`,
     `faults ${total} (${kinds})`,
-    `appends acknowledged ${acknowledged}, refused ${refused}, unknown ${unknown}`,
-    `reads ${reads}`,
-    `records to subscribers ${delivered}`,
+    ...Object.entries(tally(run)).map(([what, count]) => `${what} ${count}`),
     `violations ${violations}`,
   ].join("; ");
 }
 
-/** A run in which little happened proves nothing. */
-function* shortfalls({ history, faults, seconds }: Run) {
-  const { acknowledged, reads, delivered } = tally(history);
-  const counts = {
-    "appends acknowledged": acknowledged,
-    "reads answered": reads,
-    "records given to subscribers": delivered,
-  };
-  for (const what of Object.keys(counts) as (keyof typeof counts)[]) {
-    const least = Math.ceil(LEAST_PER_SECOND[what] * seconds);
-    if (counts[what] < least) yield `too little progress: ${counts[what]} ${what}, of at least ${least}`;
-  }
-  if (faults.size < LEAST_KINDS) yield `too few faults: ${faults.size} kinds, of at least ${LEAST_KINDS}`;
+function check({ histories, libraries, logs }: Run) {
+  if (logs === undefined) return ["no final log was read"];
+  return [
+    ...checkTenants(histories.map((history) => ({ history, log: logs.get(history.name)! }))),
+    ...histories.flatMap(checkByteRate),
+    ...libraries.flatMap(checkLibraries),
+  ];
 }
 
-function tally({ appends, reads, subscriptions }: History) {
-  const acknowledged = appends.filter(({ outcome }) => typeof outcome === "number").length;
+function checkByteRate({ name, appends, quota: { appendBytesPerSecond: rate } }: TenantHistory) {
+  const acknowledged = appends.filter(({ outcome }) => typeof outcome === "number");
+  if (rate === undefined || acknowledged.length === 0) return [];
+  const lastMs = acknowledged.reduce((latest, { endedMs }) => Math.max(latest, endedMs!), 0);
+  const seconds = (lastMs - acknowledged[0]!.startedMs) / 1000;
+  const bytes = bytesOf(acknowledged.flatMap(({ records }) => records));
+  const isOver = bytes > GATEWAYS * rate * (seconds + 1);
+  return isOver ? [`quotas: ${bytes} bytes in ${seconds.toFixed(1)} s got past a rate of ${rate} (${name})`] : [];
+}
+
+/** A run in which little happened proves nothing. */
+function* shortfalls(run: Run) {
+  const counts = tally(run);
+  for (const [what, rate] of Object.entries(LEAST_PER_SECOND)) {
+    const [count, least] = [counts[what as keyof Tally], Math.ceil(rate * run.seconds)];
+    if (count < least) yield `too little progress: ${count} ${what}, of at least ${least}`;
+  }
+  if (run.faults.size < LEAST_KINDS) yield `too few faults: ${run.faults.size} kinds, of at least ${LEAST_KINDS}`;
+}
+
+function tally({ histories, libraries, lives }: Run) {
+  const appends = histories.flatMap((history) => history.appends);
+  const acknowledged = appends.filter(({ outcome }) => typeof outcome === "number");
   const unknown = appends.filter(({ outcome = "outcome_unknown" }) => outcome === "outcome_unknown").length;
+  const sum = (countOf: (library: LibraryHistory) => number) => libraries.reduce((all, each) => all + countOf(each), 0);
+  const done = (fates: Fates) => [...fates.values()].filter((fate) => fate === "done").length;
+  const held = histories.filter(({ quota }) => quota.appendBytesPerSecond).flatMap((history) => history.appends);
+  const subscriptions = histories.flatMap((history) => history.subscriptions);
   return {
-    acknowledged,
-    unknown,
-    refused: appends.length - acknowledged - unknown,
-    reads: reads.filter(({ page }) => page !== undefined).length,
-    delivered: subscriptions.reduce((sum, { records }) => sum + records.length, 0),
+    tenants: histories.length + libraries.length,
+    "appends acknowledged": acknowledged.length,
+    // Only those have no order.
+    "appends acknowledged over HTTP": acknowledged.filter(({ orders }) => orders.length === 0).length,
+    "appends held by a rate": held.filter(({ outcome }) => typeof outcome === "number").length,
+    "appends refused by a quota": appends.filter(({ refusedBy }) => refusedBy !== undefined).length,
+    "appends refused": appends.length - acknowledged.length - unknown,
+    "appends of unknown outcome": unknown,
+    "reads answered": histories.flatMap(({ reads }) => reads).filter(({ page }) => page !== undefined).length,
+    "records given to subscribers": subscriptions.reduce((all, { records }) => all + records.length, 0),
+    "records processed": sum(({ processor }) => processor.outputs.length),
+    "jobs done": sum(({ queue }) => done(queue.fates)),
+    "transfers committed": sum(({ store }) => done(store.fates)),
+    "invocations ended": sum(({ functions }) => done(functions.fates)),
+    "tenants made and deleted": lives,
   };
 }

@@ -1,91 +1,125 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isPassing } from "../../packages/sdk/core/retry.ts";
-import { type LogRecord, type Tenant, WeftlogError } from "../../packages/sdk/index.ts";
-import type { AppendCall, History, ReadCall, SeenRecord, Stream, SubscriptionCall } from "../checkers/history.ts";
+import { type Tenant, WeftlogError } from "../../packages/sdk/index.ts";
+import type { TenantSettings } from "../../packages/wire/calls.ts";
+import type {
+  AppendCall,
+  BookCreation,
+  ReadCall,
+  Stream,
+  SubscriptionCall,
+  TenantHistory,
+  UsageCall,
+  WrittenRecord,
+} from "../checkers/history.ts";
 import { emptyHistory } from "../checkers/history.ts";
 import type { Random } from "../simulation/random.ts";
 import { defer } from "../support/cleanup.ts";
-import type { Cluster } from "../support/cluster.ts";
 import { until } from "../support/until.ts";
+import type { Access, AppendOptions } from "./access.ts";
 import { PATIENCE_MS } from "./patience.ts";
 
-export const TENANT = "chaos";
 const KEYED_BOOK = "keyed";
 const PLACEMENTS = { anywhere: undefined, pinned: { shards: ["s1"] }, [KEYED_BOOK]: { by: "key" as const } };
 const BOOKS = Object.keys(PLACEMENTS);
 const TAGS = ["red", "blue"];
 /** Only conditional appends carry it, so that their conditions hold about as often as not. */
 const GUARDED_TAG = "guarded";
-/** One client each. The impatient one gives up within an outage, and so meets every way for an append to end. */
-const RETRY_MS = [30_000, 30_000, 1500];
-const TURN_MS = 10;
 /** Appends that span shards wait for each other, so a long backlog would outlast the outage that made it. */
-const MAX_UNANSWERED = 50;
-const WEIGHTS = { append: 60, idempotent: 8, conditional: 8, linearizable: 10, positioned: 10, subscribe: 0.5 };
+const MAX_UNANSWERED = 20;
+const WEIGHTS = {
+  append: 60,
+  idempotent: 8,
+  conditional: 8,
+  linearizable: 10,
+  positioned: 10,
+  subscribe: 0.5,
+  createBook: 0.5,
+  usage: 0.1,
+};
+
+export interface TenantPlan {
+  name: string;
+  log: string;
+  settings: TenantSettings;
+  /** Between two operations. */
+  turnMs: number;
+  maxUnanswered?: number;
+  /** For each record. */
+  padding?: number;
+}
 
 interface User {
-  name: string;
-  tenant: Tenant;
+  access: Access;
   unanswered: number;
   /** When the latest of its acknowledged appends began. */
   servedMs: number;
 }
 
-/** SDK clients that prefer different gateways, and the history of all that they ask and are told. */
+/** One tenant's clients, and the history of all that they ask and are told. */
 export class Workload {
-  readonly history: History = emptyHistory(TENANT);
-  /** What no history can hold, such as an error that no fault excuses. */
-  readonly violations: string[] = [];
+  readonly history: TenantHistory;
+  private readonly plan: TenantPlan;
+  private readonly tenant: Tenant;
   private readonly random: Random;
-  private readonly users: User[] = [];
+  /** Gets what no history can hold, such as an error that no fault excuses. */
+  private readonly incidents: string[];
+  private users: User[] = [];
   private readonly followers: SubscriptionCall[] = [];
   private readonly following = new Set<AbortController>();
   private position = 0;
   private values = 0;
+  /** Every tenant counts from 1, and so uses the same idempotency keys. */
+  private keys = 0;
   private timer: NodeJS.Timeout | undefined;
 
-  constructor(random: Random) {
+  constructor(plan: TenantPlan, tenant: Tenant, random: Random, incidents: string[]) {
+    this.plan = plan;
+    this.tenant = tenant;
     this.random = random;
+    this.incidents = incidents;
+    this.history = emptyHistory(plan.name, plan.settings.quota);
   }
 
-  async start(cluster: Cluster) {
-    for (const [index, retryMs] of RETRY_MS.entries()) {
-      const url = index % 2 === 0 ? cluster.urls : cluster.urls.toReversed();
-      const client = await cluster.connect({ url, retryMs, silenceMs: 2500 });
-      this.users.push({ name: `c${index}`, tenant: client.tenant(TENANT), unanswered: 0, servedMs: 0 });
-    }
-    const { tenant } = this.users[0]!;
-    await tenant.create();
-    for (const [book, placement] of Object.entries(PLACEMENTS)) {
-      await tenant.book(book).create(placement && { placement });
-    }
+  async create() {
+    await this.tenant.create({ log: this.plan.log, ...this.plan.settings });
+    await Promise.all(BOOKS.map((book) => this.createBook(book)));
+  }
+
+  start(accesses: Access[]) {
+    this.users = accesses.map((access) => ({ access, unanswered: 0, servedMs: 0 }));
+    // From the last, so that one follower uses server-sent events.
     for (const [index, book] of BOOKS.entries()) {
-      this.followers.push(this.subscribe(this.users[index % this.users.length]!, { book, after: 0 }));
+      this.followers.push(this.subscribe(this.users.at(-1 - (index % this.users.length))!, { book, after: 0 }));
     }
-    this.timer = setInterval(() => this.turn(), TURN_MS);
+    this.timer = setInterval(() => this.turn(), this.plan.turnMs);
     defer(() => this.stop());
   }
 
-  /** Waits until every client has had an append acknowledged that it began after this call. Gives the wait in ms. */
-  async progress() {
-    const nowMs = performance.now();
-    await until(
-      "every client to append again",
-      () => this.users.every(({ servedMs }) => servedMs > nowMs),
-      PATIENCE_MS,
-    );
-    return Math.round(performance.now() - nowMs);
+  /** Whether every client has had an append acknowledged that it began after that time. */
+  isServedSince(sinceMs: number) {
+    return this.users.every(({ servedMs }) => servedMs > sinceMs);
   }
 
   /** Every call must be answered, and the subscribers that have followed from the start must reach the end. */
   async finish() {
-    await this.progress();
+    const { name } = this.plan;
     clearInterval(this.timer);
-    await until("the last answers", () => this.users.every(({ unanswered }) => unanswered === 0), PATIENCE_MS);
-    const end = this.position;
     await until(
-      "the subscribers to reach the end",
-      () => this.followers.every(({ cursor }) => cursor >= end),
+      `the last answers of ${name}`,
+      () => this.users.every(({ unanswered }) => unanswered === 0),
+      PATIENCE_MS,
+    );
+    // An idle subscriber is not told of other books' records.
+    const endOf = (book: string) =>
+      this.history.appends.reduce((end, { outcome, records }) => {
+        const index = records.findLastIndex((record) => record.book === book);
+        return typeof outcome === "number" && index >= 0 ? Math.max(end, outcome + index) : end;
+      }, 0);
+    const ends = this.followers.map(({ book }) => endOf(book));
+    await until(
+      `the subscribers of ${name} to reach the end`,
+      () => this.followers.every(({ cursor }, index) => cursor >= ends[index]!),
       PATIENCE_MS,
     );
     this.stop();
@@ -98,7 +132,7 @@ export class Workload {
 
   private turn() {
     const user = this.random.pick(this.users);
-    if (user.unanswered >= MAX_UNANSWERED) return;
+    if (user.unanswered >= (this.plan.maxUnanswered ?? MAX_UNANSWERED)) return;
     user.unanswered++;
     void this.operate(user)
       .catch((error: unknown) => this.failed("a call", error))
@@ -115,26 +149,33 @@ export class Workload {
       const unless = [{ book, tag: GUARDED_TAG, after: Math.max(0, this.position - random.integer(0, 80)) }];
       await this.append(user, [this.record(book, [GUARDED_TAG])], { unless });
     } else if (operation === "subscribe") this.subscribe(user, this.drawStream(300), random.between(500, 10_000));
+    else if (operation === "createBook") await this.createBook(`extra${random.integer(1, 8)}`);
+    else if (operation === "usage") await askUsage(this.history, this.tenant);
     else await this.read(user, operation === "positioned" ? this.position : undefined);
   }
 
-  private async append(user: User, records: Drawn[], options: { unless?: Stream[]; idempotencyKey?: string } = {}) {
+  private async append(user: User, records: WrittenRecord[], wished: AppendOptions = {}) {
+    const { access } = user;
+    const options = access.isOrdered ? wished : { idempotencyKey: `key${++this.keys}`, ...wished };
+    const orderOf = ({ book, key }: WrittenRecord) => `${access.name}/${book}/${book === KEYED_BOOK ? key : ""}`;
     const call: AppendCall = {
       startedMs: performance.now(),
-      orders: records.map(({ book, key }) => `${user.name}/${book}/${book === KEYED_BOOK ? key : ""}`),
+      orders: access.isOrdered ? records.map(orderOf) : [],
       records,
       unless: options.unless ?? [],
+      sender: options.idempotencyKey ?? access.name,
     };
     this.history.appends.push(call);
     try {
-      const { first, last } = await user.tenant.append(records.map(toNewRecord), options);
+      const { first, last } = await access.append(records, options);
       call.outcome = first;
       this.position = Math.max(this.position, last);
       user.servedMs = Math.max(user.servedMs, call.startedMs);
     } catch (error) {
       if (!(error instanceof WeftlogError)) throw error;
       call.outcome = error.code;
-      if (error.code !== "condition_failed") this.failed("an append", error);
+      if (error.code === "quota_exceeded") call.refusedBy = error.details.field;
+      else if (error.code !== "condition_failed") this.failed("an append", error);
     }
     call.endedMs = performance.now();
     return call.outcome;
@@ -143,14 +184,30 @@ export class Workload {
   /** The repeat, by any client, is not in the history: it must write nothing that the first might not have. */
   private async appendTwice(user: User) {
     const records = this.drawRecords();
-    const idempotencyKey = records[0]!.value;
+    const idempotencyKey = `key${++this.keys}`;
     const outcome = await this.append(user, records, { idempotencyKey });
-    if (typeof outcome !== "number" && outcome !== "outcome_unknown") return;
+    if (typeof outcome !== "number" && (outcome !== "outcome_unknown" || this.plan.settings.quota?.producers)) return;
     await sleep(this.random.between(0, 1000));
-    const { first } = await this.random.pick(this.users).tenant.append(records.map(toNewRecord), { idempotencyKey });
+    const { first } = await this.random.pick(this.users).access.append(records, { idempotencyKey });
     if (typeof outcome === "number" && first !== outcome) {
-      this.violations.push(`exactly once: ${idempotencyKey} was acknowledged at seq ${outcome}, and again at ${first}`);
+      this.incidents.push(
+        `exactly once: ${records[0]!.value} was acknowledged at seq ${outcome}, and again at ${first}`,
+      );
     }
+  }
+
+  private async createBook(book: string) {
+    const call: BookCreation = { book, startedMs: performance.now() };
+    const placement = PLACEMENTS[book as keyof typeof PLACEMENTS];
+    this.history.creations.push(call);
+    try {
+      await this.tenant.book(book).create(placement && { placement });
+      call.outcome = "exists";
+    } catch (error) {
+      if (!(error instanceof WeftlogError) || error.code !== "quota_exceeded") throw error;
+      call.outcome = error.code;
+    }
+    call.endedMs = performance.now();
   }
 
   private async read(user: User, position: number | undefined) {
@@ -158,12 +215,9 @@ export class Workload {
     const stream = this.drawStream(this.random.chance(0.25) ? this.position : 30);
     const call: ReadCall = { ...stream, position, startedMs: performance.now() };
     this.history.reads.push(call);
-    const { book, ...selection } = stream;
-    const consistency = position === undefined ? { linearizable: true } : { position };
-    const page = await user.tenant.book<string>(book).page({ ...selection, ...consistency, limit: 12 });
+    call.page = await user.access.page(stream, position, 12);
     call.endedMs = performance.now();
-    call.page = { ...page, records: page.records.map(toSeen) };
-    this.position = Math.max(this.position, page.position);
+    this.position = Math.max(this.position, call.page.position);
   }
 
   private subscribe(user: User, stream: Stream, forMs?: number) {
@@ -173,24 +227,23 @@ export class Workload {
     const { signal } = controller;
     this.following.add(controller);
     if (forMs !== undefined) setTimeout(() => controller.abort(), forMs).unref();
-    const { book, ...selection } = stream;
-    const options = { ...selection, position: this.position, follow: true, signal };
     const follow = async () => {
-      for await (const { records, cursor } of user.tenant.book<string>(book).pages(options)) {
-        for (const record of records) call.records.push(toSeen(record));
+      for await (const { records, cursor } of user.access.follow(stream, this.position, signal)) {
+        call.records.push(...records);
         call.cursor = cursor;
       }
     };
     void follow()
-      .catch((error: unknown) => signal.aborted || this.violations.push(`a subscription ended: ${String(error)}`))
+      .catch((error: unknown) => signal.aborted || this.incidents.push(`a subscription ended: ${String(error)}`))
       .finally(() => this.following.delete(controller));
     return call;
   }
 
   /** No fault that the copies tolerate may show as damage, a missing book or a cursor from the future. */
   private failed(what: string, error: unknown) {
-    if (!(error instanceof WeftlogError)) this.violations.push(`${what} threw ${String(error)}`);
-    else if (!isPassing(error)) this.violations.push(`${what} failed as ${error.code}: ${error.message}`);
+    const whose = `${what} of ${this.plan.name}`;
+    if (!(error instanceof WeftlogError)) this.incidents.push(`${whose} threw ${String(error)}`);
+    else if (!isPassing(error)) this.incidents.push(`${whose} failed as ${error.code}: ${error.message}`);
   }
 
   private drawRecords() {
@@ -199,8 +252,9 @@ export class Workload {
     return Array.from({ length: random.pick([1, 1, 1, 2, 3]) }, () => this.record(random.pick(BOOKS), drawTags()));
   }
 
-  private record(book: string, tags: string[]): Drawn {
-    return { book, tags, key: `k${this.random.integer(0, 7)}`, value: `v${++this.values}` };
+  private record(book: string, tags: string[]): WrittenRecord {
+    const { name, padding } = this.plan;
+    return { book, tags, key: `k${this.random.integer(0, 7)}`, value: `${name}-${++this.values}`, padding };
   }
 
   private drawStream(reach: number): Stream {
@@ -210,12 +264,9 @@ export class Workload {
   }
 }
 
-type Drawn = AppendCall["records"][number] & { key: string };
-
-function toNewRecord({ value, ...labels }: Drawn) {
-  return { ...labels, data: value };
-}
-
-function toSeen({ seq, data }: LogRecord<string>): SeenRecord {
-  return { seq, value: data };
+export async function askUsage(history: TenantHistory, tenant: Tenant) {
+  const call: UsageCall = { startedMs: performance.now() };
+  history.usages.push(call);
+  call.usage = await tenant.usage();
+  call.endedMs = performance.now();
 }
