@@ -16,7 +16,7 @@ import { connectTo } from "../weftlog.ts";
 export const summary: string = "how long one request of any kind and size stalls another tenant";
 
 const MOST_MS = 250;
-const RUNS = 3;
+const RUNS = Number(process.env.RUNS ?? 3);
 const SHOWN = 8;
 /** A long poll is given up after this. */
 const ANSWER_MS = 2000;
@@ -63,6 +63,7 @@ export async function run({ quick, disk, case: only = "" }: Settings): Promise<R
   }
   const rows = [...worst.values()].sort((a, b) => longer(b) - longer(a));
   const alone = await slowestBeside(book, () => sleep(quick ? 100 : 10_000));
+  await server.stop();
   const title = `The quiet tenant's slowest append and read beside each of ${requests.length} requests, worst first`;
   const goal = `no request stalls another tenant for over ${MOST_MS} ms`;
   return {

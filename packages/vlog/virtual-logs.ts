@@ -187,7 +187,8 @@ export class VirtualLogs implements Role {
 
   /** Why an append would not get through now. Requests are still taken, and wait. */
   whyNotReady(): string | undefined {
-    if (this.follower.isReachable) return this.whyNotServing() ?? this.contact.trouble();
+    const stuck = this.writer.isStuck ? "storage has not taken the appends that it was sent" : undefined;
+    if (this.follower.isReachable) return this.whyNotServing() ?? this.contact.trouble() ?? stuck;
     return ["the metalog cannot be read", this.metalog.trouble?.()].filter(Boolean).join(": ");
   }
 

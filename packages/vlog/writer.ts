@@ -52,6 +52,11 @@ export class Writer {
     return this.waiting.total === 0;
   }
 
+  /** Whether a batch has waited so long for its place in the log that its senders were told that the outcome is unknown. */
+  get isStuck(): boolean {
+    return [...this.lanes.values()].some(({ unordered }) => unordered[0]?.submissions.some(({ answer }) => !answer));
+  }
+
   submit(submission: Submission): void {
     const { host } = this.options;
     if (this.isFullFor(submission)) return host.soon(() => answer(submission, { problem: BUSY }));

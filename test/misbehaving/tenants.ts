@@ -43,6 +43,8 @@ export async function makeTenants(admin: Client, url: string): Promise<Tenants> 
   );
   const [noisy, quiet] = [admin.tenant(TENANT), admin.tenant("quiet")];
   await quiet.book("book").create();
+  // Never reached, but judging them is work too.
+  await noisy.update({ quota: { tags: 1e9, storedBytes: 1e12, producers: 1e9 } });
   const { token } = await noisy.tokens.create();
   const putStream = async (path: string, type: string, body?: string): Promise<void> => {
     const headers = { authorization: `Bearer ${token}`, "content-type": type };

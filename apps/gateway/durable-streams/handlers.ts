@@ -56,7 +56,8 @@ export class Handlers {
     const body = await readBody(call.reply, MAX_APPEND_BYTES);
     if (body.length > 0) call.rights.require("append", call.path);
     const parts = await this.split(call, settings.contentType, body);
-    const stream = this.streamOf(call, { isPrivileged: true });
+    // It takes three writes, so under a low rate every try would be refused at the last.
+    const stream = this.streamOf(call, { isPrivileged: true, patience: call.exchange.signal });
     await answerWith(call.reply, create(stream, settings, parts, closes(headers)));
     if (call.reply.statusCode === 201) call.reply.header("Location", locationOf(call.reply));
   }

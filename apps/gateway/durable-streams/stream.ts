@@ -79,7 +79,7 @@ export interface StreamOptions {
    * read its marks. The caller's rights must have been checked.
    */
   isPrivileged?: boolean;
-  /** An append that is over its tenant's rate is held until this aborts, and with none is refused. */
+  /** A write that is over its tenant's rate is held until this aborts, and with none is refused. */
   patience?: AbortSignal | undefined;
   /** Is told each higher position that it sees. */
   onPosition?: (position: number) => void;
@@ -187,8 +187,9 @@ export class Stream {
     params: Omit<Params<Name>, "tenant">,
     token: string = this.options.token,
   ): Promise<Result<Name>> {
-    const { service, tenant } = this.options;
-    const answer = await service.call(token, { name, params: { ...params, tenant } } as CallRequest<Name>);
+    const { service, tenant, patience } = this.options;
+    const request = { name, params: { ...params, tenant } } as CallRequest<Name>;
+    const answer = await service.call(token, request, patience && { signal: patience, canWait: true });
     this.saw(answer.position ?? 0);
     return answer.result;
   }
