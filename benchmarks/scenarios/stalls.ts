@@ -16,7 +16,7 @@ import { connectTo } from "../weftlog.ts";
 export const summary: string = "how long one request of any kind and size stalls another tenant";
 
 const MOST_MS = 250;
-const RUNS = Number(process.env.RUNS ?? 3);
+const RUNS = 3;
 const SHOWN = 8;
 /** A long poll is given up after this. */
 const ANSWER_MS = 2000;

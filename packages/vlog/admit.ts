@@ -41,7 +41,12 @@ const record = new RecordView();
 
 /** Checks every byte of a client's frame, and derives its header. Throws if the frame as a whole is at fault. */
 export function admit(frame: Uint8Array, sender: Sender): Admitted {
-  return new Admission(frame, sender).run();
+  const { stackTraceLimit } = Error;
+  try {
+    return new Admission(frame, sender).run();
+  } finally {
+    if (Error.stackTraceLimit !== stackTraceLimit) Error.stackTraceLimit = stackTraceLimit;
+  }
 }
 
 /** The book and labels of a frame's first record, which decide where a frame with no producer goes. */
@@ -138,6 +143,8 @@ class Admission {
     content.length = headerStart;
     content.varint(2 * records + 1);
     this.writeStub(append, this.problem);
+    // Thousands more may follow, and most of an exception's cost is its stack.
+    Error.stackTraceLimit = 0;
     this.pieces.push(this.frame.subarray(this.pieceStart, bodyStart), new Uint8Array(records));
     this.pieceStart = body.at;
     return records;

@@ -10,7 +10,7 @@ export const MAX_TAGS: number = 64;
 export const MAX_APPEND_TAGS: number = 50_000;
 export const MAX_CONDITIONS: number = 1024;
 /** Over all the appends of a frame, for the same reason. */
-export const MAX_FRAME_CONDITIONS: number = 4 * MAX_CONDITIONS;
+export const MAX_FRAME_CONDITIONS: number = 2 * MAX_CONDITIONS;
 export const MAX_JSON_DEPTH: number = 128;
 /** In the JSON of one call or read on the socket. The largest that is valid names 65,536 partitions. */
 export const MAX_PARSED_ITEMS: number = 100_000;
@@ -30,7 +30,7 @@ export const DEFAULT_COUNTED_RECORDS: number = 1_000_000;
 export const MAX_COUNTED_RECORDS: number = 10_000_000;
 export const DEFAULT_LIST_ITEMS: number = 1000;
 export const MAX_LIST_ITEMS: number = 10_000;
-/** A list ends with the item that takes it past this size, in which a book's settings count eight times. */
+/** A list ends with the item that takes it past this size, in which a book's settings count 16 times. */
 export const MAX_LIST_BYTES: number = 4 * MIB;
 export const MAX_WAIT_MS: number = 300_000;
 export const MAX_PARTITIONS: number = 65_536;

@@ -214,6 +214,11 @@ const FRAMES: Record<string, (builder: FrameBuilder, count: number) => void> = {
       );
       builder.record(BOOK, { tags }, "0", false);
     }),
+  "the most tags that are in use": (builder) =>
+    addAppends(builder, MAX_APPEND_RECORDS, (index) => {
+      const tags = Array.from({ length: MAX_APPEND_TAGS / MAX_APPEND_RECORDS }, (_, nth) => `${5 * index + nth}`);
+      builder.record(TO_READ.book!, { tags }, "0", false);
+    }),
   "the most conditions": (builder) => {
     for (let index = 0; index < MAX_FRAME_CONDITIONS; index++) {
       builder.begin(1, [{ book: TO_READ.book!, tag: `${index}`, after: 0 }]);

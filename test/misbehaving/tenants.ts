@@ -81,7 +81,9 @@ async function fillBook(book: Book): Promise<void> {
     await book.setAux(last, TO_READ.aux!, large.data);
   }
   await Promise.all(
-    times(20, () => book.append(times(10_000, (index) => ({ data: 0, key: `k${index}`, tags: [`${index % 1024}`] })))),
+    times(20, (round) =>
+      book.append(times(10_000, (index) => ({ data: 0, key: `k${index}`, tags: [`${(round % 5) * 10_000 + index}`] }))),
+    ),
   );
 }
 

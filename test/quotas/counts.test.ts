@@ -193,3 +193,25 @@ test("usage and defaults are the same after a large trim, a restart, and a rebui
     expect(await embedded.tenant("acme").usage()).toEqual(usage);
   }
 });
+
+test("frames with thousands of tags are held to a quota of tags exactly, and in order, after a restart too", async () => {
+  const data = scratchDir();
+  const tagged = (from) => range(3000).map((n) => ({ data: n, tags: [`${from + n}`] }));
+  const first = await open({ data });
+  await first.tenant("acme").create({ quota: { tags: 4000 } });
+  await first.tenant("acme").book("book").create();
+  await first.tenant("acme").book("book").append(tagged(0));
+  await first.close();
+
+  const second = await open({ data });
+  defer(() => second.close());
+  const [tenant, book] = [second.tenant("acme"), second.tenant("acme").book("book")];
+  await book.append(tagged(0));
+  await expect(book.append(tagged(1001))).rejects.toMatchObject(over("tags", 4000));
+  const large = book.append(tagged(1000));
+  await new Promise(setImmediate);
+  const small = book.append({ data: "after", tags: ["0"] });
+  expect((await small).first).toBeGreaterThan((await large).last);
+  await expect(book.append({ data: 0, tags: ["one more"] })).rejects.toMatchObject(over("tags", 4000));
+  expect((await tenant.usage()).tags).toBe(4000);
+});

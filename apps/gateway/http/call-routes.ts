@@ -12,7 +12,7 @@ import { typedQuery } from "./query.ts";
 import { REPLIES } from "./replies.ts";
 
 const MAX_CALL_BYTES = 256 * 1024;
-/** A larger body takes long enough to parse that it waits for a turn. */
+/** A larger body takes long enough to parse, and to use, that each takes a turn. */
 const SMALL_CALL_BYTES = 4096;
 export const TENANT_PATH: string = "/v1/tenants/:tenant";
 export const BOOK_PATH: string = `${TENANT_PATH}/books/:book`;
@@ -127,8 +127,9 @@ export async function bodyFields(
   const { allowance, exchange, identity } = reply.request.admitted;
   exchange.keep(allowance.requests, openRequest(allowance, text.length));
   if (text.length > SMALL_CALL_BYTES) await turns().queueUp(identity.tenant ?? "");
-  const fields = parseFields(text);
+  const fields = parseFields(text, body);
   checkFields(body, fields, "body");
+  if (text.length > SMALL_CALL_BYTES) await turns().queueUp(identity.tenant ?? "");
   return fields;
 }
 

@@ -1,7 +1,7 @@
 import { textOf } from "../../../packages/wire/bytes.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { checkJson, JsonScanner } from "../../../packages/wire/json.ts";
-import { fieldIn } from "../schemas.ts";
+import { fieldIn, unknownField } from "../schemas.ts";
 
 const QUOTE = 0x22;
 const OPEN_ARRAY = 0x5b;
@@ -91,11 +91,14 @@ export class JsonBody extends JsonScanner {
   }
 }
 
-/** The fields of a call's body. An empty body has none. */
-export function parseFields(body: Uint8Array): Record<string, unknown> {
+/** The fields of a call's body, whose names must be among those of `known`. An empty body has none. */
+export function parseFields(body: Uint8Array, known: object): Record<string, unknown> {
   const json = new JsonBody(body);
   if (json.isEmpty) return {};
   checkJson("body", body, startOfText(body));
-  json.eachField("", (name) => json.skipUnique(fieldIn("", name)));
+  for (const name of json.fields("")) {
+    if (!Object.hasOwn(known, name)) throw unknownField("", name);
+    json.skipUnique(name);
+  }
   return JSON.parse(textOf(body, startOfText(body))) as Record<string, unknown>;
 }

@@ -2,6 +2,7 @@ import type { TenantUse } from "../../../packages/log/messages.ts";
 import { overQuota } from "../../../packages/vlog/index/refusals.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { Lines } from "../lines.ts";
 import { Bucket, shareOf } from "./bucket.ts";
 import type { Crossing } from "./crossing.ts";
 import { Line, RECHECK_MS, type Waiter } from "./line.ts";
@@ -26,8 +27,9 @@ interface Promised {
   bytes: number;
   /** The streams of new tags, each with the number of frames that bring it. */
   tags: Map<string, number>;
-  /** What frames wait for while the tenant is counted afresh. */
-  recount: Promise<unknown> | undefined;
+  /** Where frames wait while the tenant, or a large frame's tags, are counted; and how many do. */
+  line: Lines;
+  waiting: number;
 }
 
 export interface AccountScene {
@@ -46,7 +48,7 @@ export class Account {
   readonly leases: Map<string, number> = new Map();
   readonly peers: Map<string, { use: TenantUse; atMs: number }> = new Map();
   /** Of appends that have been admitted and have no verdict yet: see `room.ts`. */
-  readonly promised: Promised = { bytes: 0, tags: new Map(), recount: undefined };
+  readonly promised: Promised = { bytes: 0, tags: new Map(), line: new Lines(), waiting: 0 };
   /** Read here, and not yet counted in the log. */
   readBytes: number = 0;
   private heldBytes: number = 0;

@@ -6,7 +6,7 @@ import { DEFAULT_LIST_ITEMS, MAX_HIDDEN_NAME_BYTES, MAX_LIST_BYTES } from "../..
 import { checkText } from "../../../packages/wire/names.ts";
 
 /** Once parsed, deeply nested metadata takes many times the memory of its text, so a list counts it so many times. */
-export const PARSED_SETTINGS_FACTOR: number = 8;
+export const PARSED_SETTINGS_FACTOR: number = 16;
 
 /** How many rows one slice looks at, and how many bytes of items it makes, before other work has a turn. */
 const SLICE_ROWS = 500;

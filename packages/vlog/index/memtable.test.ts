@@ -40,3 +40,13 @@ test("each book has its own rows, however appends and reads take turns, also on 
   });
   fc.assert(property, { seed: 1 });
 });
+
+test.each([1, 7919])("very many streams come out in order (%i)", (step) => {
+  const memtable = new Memtable([]);
+  const streams = Array.from({ length: 50_000 }, (_, n) => streamKey(TENANT, 1, `${(n * step) % 50_000}`));
+  for (const [row, stream] of streams.entries()) {
+    memtable.add(row + 1, 1, NO_KEY, 1);
+    memtable.post(stream);
+  }
+  expect(Array.from(memtable.chunks(), ({ stream }) => stream).join()).toBe(streams.toSorted().join());
+});

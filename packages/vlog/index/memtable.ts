@@ -16,6 +16,9 @@ const NO_ROW = -1;
 const PAGE_BITS = 10;
 const PAGE_MASK = (1 << PAGE_BITS) - 1;
 
+/** So many keys are sorted in one go. */
+const SORTED_AT_ONCE = 8192;
+
 /** Runs of neighbouring rows, as pairs: a run's first row, and the one past its last. */
 type Ranges = number[];
 
@@ -139,18 +142,17 @@ export class Memtable implements PostingSource {
   }
 
   private *inOrder(): Generator<[stream: string, ranges: Ranges]> {
-    const others = [...this.streams.keys()].sort();
-    let next = 0;
+    const others = sortedLazily([...this.streams.keys()]);
+    let next = others.next();
     for (const tenant of Uint32Array.from(this.books.keys()).sort()) {
       const lastRows = this.books.get(tenant)!;
       for (const book of Uint32Array.from(lastRows.keys()).sort()) {
         const stream = streamKey(tenant, book);
-        for (; next < others.length && others[next]! < stream; next++)
-          yield [others[next]!, this.rangesOf(others[next]!)];
+        for (; !next.done && next.value < stream; next = others.next()) yield [next.value, this.rangesOf(next.value)];
         yield [stream, this.chain(lastRows.get(book)!, 0)];
       }
     }
-    for (const stream of others.slice(next)) yield [stream, this.rangesOf(stream)];
+    for (; !next.done; next = others.next()) yield [next.value, this.rangesOf(next.value)];
   }
 
   /** Moves `place` past the rows that it takes. */
@@ -244,4 +246,22 @@ export class Memtable implements PostingSource {
 
 function lastOf(rows: number | Ranges): number {
   return typeof rows === "number" ? rows : rows[rows.length - 1]! - 1;
+}
+
+/** A quicksort that does only the work that the next key needs, since sorting all at once would hold up requests. */
+function* sortedLazily(keys: string[]): Generator<string, void> {
+  const parts = [keys];
+  for (let part = parts.pop(); part !== undefined; part = parts.pop()) {
+    const stride = Math.ceil(part.length / 64);
+    const sample = part.length > SORTED_AT_ONCE ? part.filter((_, at) => at % stride === 0).sort() : [];
+    const pivot = sample[sample.length >> 1];
+    const low = pivot === undefined ? [] : part.filter((key) => key < pivot);
+    // Keys can be chosen so that every split is uneven, which would take quadratic time.
+    if (Math.min(low.length, part.length - low.length) <= part.length / 8) yield* part.sort();
+    else
+      parts.push(
+        part.filter((key) => key >= pivot!),
+        low,
+      );
+  }
 }

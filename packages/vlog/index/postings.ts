@@ -112,7 +112,9 @@ export class Postings {
 
   /** The streams that start with `prefix` and have postings in no run yet, each with its last seq. */
   endsInMemory(prefix: string): Map<string, number> {
-    return new Map([...(this.frozen?.ends(prefix) ?? []), ...this.fresh.ends(prefix)]);
+    const ends = new Map(this.frozen?.ends(prefix));
+    for (const [stream, last] of this.fresh.ends(prefix)) ends.set(stream, last);
+    return ends;
   }
 
   /** The same for those that are in runs: in order from `from` on, as far as so many chunks reach. */

@@ -5,6 +5,8 @@ import { idOfKey, keyOfId, LAST_BYTE, streamKey, tagOfStream, WHOLE_TENANT } fro
 import type { Postings } from "./postings.ts";
 
 const SLICE_CHUNKS = 1024;
+/** Searches of the runs that one frame may cost the fold. */
+const FRAME_SEARCHES = 1024;
 const MAX_TENANTS = 100_000;
 
 export interface TagScene {
@@ -16,6 +18,12 @@ export interface TagScene {
 /** Whether a tag, as a byte text, has a record in this book that no trim has removed. */
 export function hasTag(scene: Omit<TagScene, "host">, tenant: number, book: BookRow, tag: string): boolean {
   return scene.postings.last(streamKey(tenant, book.id, tag), scene.catalog.floorOf(tenant, book, tag)) > 0;
+}
+
+/** The same as far as the newest postings show, which takes no search. */
+export function hasFreshTag(scene: Omit<TagScene, "host">, tenant: number, book: BookRow, tag: string): boolean {
+  const last = scene.postings.fresh.last(streamKey(tenant, book.id, tag), Infinity);
+  return last !== undefined && last.seq > scene.catalog.floorOf(tenant, book, tag);
 }
 
 /** What a count under way needs, to see the tenant as it was when the count began. */
@@ -32,6 +40,8 @@ interface Snapshot {
 
 /** The tags in use in one tenant's books. It is counted once from the postings, and the fold then tells it of each tag. */
 export class TagCount {
+  /** Some tags were counted as new without a look. */
+  hasGuessed: boolean = false;
   /** Those that were in use when the count began, and those that have come into use since. */
   private counted: number = 0;
   private added: number = 0;
@@ -40,6 +50,7 @@ export class TagCount {
   private readonly scene: TagScene;
   private readonly tenant: number;
   private diedAt: number | undefined;
+  private searchesLeft: number = 0;
 
   constructor(scene: TagScene, tenant: number) {
     this.scene = scene;
@@ -52,9 +63,9 @@ export class TagCount {
     return this.snapshot === undefined ? this.counted + this.added : undefined;
   }
 
-  /** Whether a trim may have ended some of them. */
+  /** Whether a trim may have ended some of them, or some may have been counted twice. */
   get isStale(): boolean {
-    return this.scene.catalog.tenant(this.tenant)?.diedAt !== this.diedAt;
+    return this.hasGuessed || this.scene.catalog.tenant(this.tenant)?.diedAt !== this.diedAt;
   }
 
   /** Calls back, perhaps at once, with the exact count of now or, if that is not known, of when the count began. */
@@ -63,9 +74,16 @@ export class TagCount {
     else this.waiting.push(() => this.whenCounted(done));
   }
 
+  beginFrame(): void {
+    this.searchesLeft = FRAME_SEARCHES;
+  }
+
   /** Before a record is posted under the tag. */
   use(book: BookRow, tag: string): void {
-    if (!hasTag(this.scene, this.tenant, book, tag)) this.added++;
+    if (hasFreshTag(this.scene, this.tenant, book, tag)) return;
+    const isGuess = --this.searchesLeft < 0;
+    this.hasGuessed ||= isGuess;
+    if (isGuess || !hasTag(this.scene, this.tenant, book, tag)) this.added++;
   }
 
   beforeRemoval(book: BookRow, tag: string | undefined): void {
@@ -83,11 +101,18 @@ export class TagCount {
     const recent = new Set<string>();
     this.snapshot = { through, rewrites: postings.rewrites, recent, books: new Map(), floors: new Map() };
     this.diedAt = catalog.tenant(this.tenant)?.diedAt;
-    for (const [stream, last] of postings.endsInMemory(keyOfId(this.tenant))) {
-      if (this.wasInUse(stream, last)) recent.add(stream);
+    this.hasGuessed = false;
+    this.added = 0;
+    this.countRecent(postings.endsInMemory(keyOfId(this.tenant)).entries());
+  }
+
+  private countRecent(ends: Iterator<[stream: string, last: number], undefined>): void {
+    const { recent } = this.snapshot!;
+    for (let left = SLICE_CHUNKS, end = ends.next(); !end.done; end = ends.next()) {
+      if (this.wasInUse(...end.value)) recent.add(end.value[0]);
+      if (--left === 0) return this.scene.host.later(() => this.countRecent(ends));
     }
     this.counted = recent.size;
-    this.added = 0;
     this.countFrom(streamKey(this.tenant, WHOLE_TENANT + 1));
   }
 
@@ -127,9 +152,10 @@ export class TagCounts {
     this.scene = scene;
   }
 
-  /** For the fold, which must tell a count that goes on of every tag. */
+  /** For the fold, at each frame. It must tell a count that goes on of every tag. */
   kept(tenant: number, isLimited: boolean): TagCount | undefined {
     const count = this.counts.peek(tenant);
+    count?.beginFrame();
     if (count === undefined || isLimited || count.tags === undefined) return count;
     this.counts.delete(tenant);
     return undefined;
