@@ -122,7 +122,7 @@ export const BUGS = {
     checker: "outcomes",
     says: /was refused as not_found, but is at/,
     patches: [
-      { file: JUDGE, from: "else this.post(", to: 'if (!problem || problem.code === "not_found") this.post(' },
+      { file: JUDGE, from: "if (!this.refuse(append))", to: "if (!this.refuse(append) || this.ids.includes(0))" },
       {
         file: JUDGE,
         from: "const id = this.ids[book]!;",
@@ -140,7 +140,13 @@ export const BUGS = {
     checker: "outcomes",
     says: /was acknowledged at seq \d+, but is at/,
     seed: 6,
-    patches: [{ file: JUDGE, from: "judgementOf(kept)", to: "judgementOf({ ...kept, first })" }],
+    patches: [
+      {
+        file: JUDGE,
+        from: "judgeRepeat(producer, frame.number, frame.digest)",
+        to: "{ ...judgeRepeat(producer, frame.number, frame.digest), first }",
+      },
+    ],
   },
   "an append that does not wait for earlier ones under another producer": {
     checker: "producer order",
@@ -156,7 +162,7 @@ export const BUGS = {
   "an index that restarts without its producers": {
     checker: "indexes",
     says: /differs from/,
-    seed: 20,
+    seed: 34,
     patches: [
       {
         file: "packages/vlog/index/log-index.ts",
