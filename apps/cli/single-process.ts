@@ -6,6 +6,7 @@ import { MemoryBus } from "../../packages/log/adapters/memory-bus.ts";
 import { Driver, type Logger } from "../../packages/log/driver.ts";
 import { until } from "../../packages/log/running.ts";
 import { FIRST_LOG_NAME } from "../../packages/log/state.ts";
+import { Ticker } from "../../packages/log/ticker.ts";
 import { timingAlone } from "../../packages/log/timing.ts";
 import { Metrics } from "../../packages/telemetry/metrics.ts";
 import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/bodies.ts";
@@ -63,7 +64,14 @@ function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
   const space = new DiskSpace(directory, options);
   const disk = openOnlyFiles(life, space, logger);
   const metalog = new DiskMetalog(disk);
-  const surroundings = { bus: new MemoryBus(), logger, metrics, metalog: () => metalog, fail: life.fail };
+  const surroundings = {
+    bus: new MemoryBus(),
+    logger,
+    metrics,
+    metalog: () => metalog,
+    ticker: new Ticker(true),
+    fail: life.fail,
+  };
   const driver = new Driver(surroundings, 0);
   const alone = { timing: timingAlone(), isAlone: true };
   const common = { ...alone, host: driver.host, metalog: driver.metalog, disk };

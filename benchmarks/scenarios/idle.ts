@@ -13,7 +13,7 @@ import { connectTo } from "../weftlog.ts";
 
 export const summary: string = "the CPU of an idle server with 100,000 tenants and a million books";
 
-const FULL = { tenants: 100_000, due: 30, restSeconds: 30, seconds: 60 };
+const FULL = { tenants: 100_000, due: 120, restSeconds: 30, seconds: 60 };
 const QUICK = { tenants: 20, due: 2, restSeconds: 0, seconds: 1 };
 type Plan = typeof FULL;
 

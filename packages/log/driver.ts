@@ -9,7 +9,8 @@ import {
   isConstant,
   type Message,
 } from "./messages.ts";
-import { type Address, type Bus, EVERYONE, type Host, type Level, type Metalog, type Role, TICK_MS } from "./ports.ts";
+import { type Address, type Bus, EVERYONE, type Host, type Level, type Metalog, type Role } from "./ports.ts";
+import { Ticker } from "./ticker.ts";
 
 const REMIND_MS = 10_000;
 
@@ -21,6 +22,8 @@ export interface Surroundings {
   logger: Logger;
   metrics: Metrics;
   metalog(log: number): Metalog;
+  /** By default each driver has one that never rests. */
+  ticker?: Ticker | undefined;
   /** Told of a fault that the process must not outlive. */
   fail(error: Error): void;
 }
@@ -33,6 +36,7 @@ export class Driver {
   hasHeardLeader: boolean = false;
   private readonly surroundings: Surroundings;
   private readonly log: number;
+  private readonly ticker: Ticker;
   private readonly cleanups: (() => void)[] = [];
   private stopped: boolean = false;
   private remindAtMs: number = 0;
@@ -43,12 +47,14 @@ export class Driver {
     const metalog = surroundings.metalog(log);
     this.surroundings = surroundings;
     this.log = log;
+    const ticker = (this.ticker = surroundings.ticker ?? new Ticker(false));
     this.host = {
       monotonicMs: () => performance.now(),
       wallMs: () => Date.now(),
       random: () => Math.random(),
       send: (to, message) => {
         if (this.stopped) return;
+        if (!isHeartbeat(message)) ticker.sawWork();
         if (bus.hand && isConstant(message)) bus.hand(`${log}.${to}`, message);
         else bus.publish(`${log}.${to}`, encodeMessage(message), isBulk(message));
       },
@@ -59,7 +65,10 @@ export class Driver {
         else for (const to of addresses) this.host.send(to, message);
       },
       soon: (task) => queueMicrotask(this.guard(task)),
-      later: (task) => void setImmediate(this.guard(task)),
+      later: (task) => {
+        ticker.sawWork();
+        setImmediate(this.guard(task));
+      },
       note: (level, event, fields) => {
         countEvent(1, { level, event });
         logger[level]({ log, ...fields }, event);
@@ -90,9 +99,7 @@ export class Driver {
         this.surroundings.bus.subscribe(`${this.log}.${address}`, (payload) => receive(address, payload)),
       );
     }
-    // Timers fire before sockets are read. After a stall, a tick must see the heartbeats that came meanwhile.
-    const timer = setInterval(() => this.host.later(() => role.tick()), TICK_MS);
-    this.cleanups.push(() => clearInterval(timer));
+    this.cleanups.push(this.ticker.add(this.guard(() => role.tick())));
     return role;
   }
 
@@ -132,4 +139,8 @@ export class Driver {
       }
     };
   }
+}
+
+function isHeartbeat({ type }: Message): boolean {
+  return type === "storage-heartbeat" || type === "orderer-heartbeat" || type === "gateway-heartbeat";
 }

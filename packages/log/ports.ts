@@ -43,7 +43,7 @@ export interface Host {
 export interface Role {
   readonly addresses: readonly Address[];
   receive(message: Message): void;
-  /** Called every `TICK_MS`. */
+  /** Called every `TICK_MS`, or in a single process that has no work, less often. */
   tick(): void;
 }
 

@@ -42,9 +42,7 @@ test("tenants", async () => {
   const shown = await cli.json(words("tenant show brief"));
   expect([shown.weight, shown.quota]).toEqual([undefined, { books: 5 }]);
   await cli.ok(words('defaults update --quota {"books":1000,"tags":1000000}'));
-  expect(await cli.ok(words("tenant usage brief"))).toMatch(
-    /quota +{"tokens":100000,"books":5,"tags":1000000}\nstoredBytes +0/,
-  );
+  expect(await cli.ok(words("tenant usage brief"))).toMatch(/quota +{"books":5,"tags":1000000}\nstoredBytes +0/);
   expect(await cli.ok(words("defaults update --unset quota"))).toContain("There is no default quota.");
   expect(await cli.json(words("tenant list --prefix br"))).toEqual({ tenants: [shown] });
   await cli.ok(words("tenant delete brief"));

@@ -48,7 +48,7 @@ test("defaults hold at once for every tenant, whose own quota overrides them fie
   const quota = { books: 1, tags: 7 };
   expect(await client.updateDefaults({ quota })).toEqual({ quota });
   expect(await gateway.must("GET", "/v1/defaults")).toEqual({ quota });
-  expect((await tenant.usage()).quota).toEqual({ books: 2, tags: 7, tokens: 100_000 });
+  expect((await tenant.usage()).quota).toEqual({ books: 2, tags: 7 });
   await tenant.book("second").create();
   await expect(other.tenant.book("second").create()).rejects.toMatchObject(over("books", 1));
   const { token } = await http.token();

@@ -2,7 +2,7 @@ import { countProducers, quotaOf, usageOf } from "../../../packages/vlog/index/u
 import type { Query } from "../../../packages/vlog/page-read.ts";
 import type { Usage } from "../../../packages/wire/calls.ts";
 import { openFrame } from "../../../packages/wire/frame.ts";
-import { DEFAULT_TOKENS, MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
+import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import { STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, RecordFilter } from "../../../packages/wire/requests.ts";
@@ -40,7 +40,7 @@ export async function getUsage({ log, tenant, rights }: Visit): Promise<Usage> {
   );
   const account = log.accounts.of(tenant.id);
   return {
-    quota: { tokens: DEFAULT_TOKENS, ...quotaOf(log.catalog, tenant) },
+    quota: quotaOf(log.catalog, tenant),
     storedBytes,
     metadataBytes,
     books,

@@ -1,5 +1,5 @@
 import { type BatchId, headOf, openBody } from "../../../packages/log/batch.ts";
-import type { Disk, Host } from "../../../packages/log/ports.ts";
+import { type Disk, type Host, TICK_MS } from "../../../packages/log/ports.ts";
 import { type Task, type Tasks, wait } from "../../../packages/log/task.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import type { Copies } from "./copies.ts";
@@ -9,6 +9,7 @@ import type { Repair } from "./repair.ts";
 const BYTES_A_TICK = 100 * 1024;
 /** Once a file is known to be damaged, the copies that it held are short until they are found. */
 const URGENT_BYTES_A_TICK = 4 * 1024 * 1024;
+const MOST_SAVED_TICKS = 8;
 const MIN_BATCH_COST_BYTES = 1024;
 const REST_HEARTBEATS = 300;
 
@@ -37,7 +38,13 @@ export function* scrub({ host, disk, timing, tasks, copies, repair }: ScrubOptio
         }
         owedBytes += Math.max(batch?.length ?? 0, MIN_BATCH_COST_BYTES);
         const allowance = damages > scrubbedFor ? URGENT_BYTES_A_TICK : BYTES_A_TICK;
-        for (; owedBytes >= allowance; owedBytes -= allowance) yield* tasks.sleep(1);
+        while (owedBytes >= allowance) {
+          const sinceMs = host.monotonicMs();
+          yield* tasks.sleep(1);
+          // An idle process ticks less often.
+          const ticks = Math.min(Math.round((host.monotonicMs() - sinceMs) / TICK_MS), MOST_SAVED_TICKS);
+          owedBytes -= allowance + Math.max(ticks - 1, 0) * BYTES_A_TICK;
+        }
         yield* tasks.until(() => !repair.isBusyMending);
       }
     }
