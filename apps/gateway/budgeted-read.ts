@@ -1,6 +1,6 @@
 import { MAX_DATA_BYTES, MAX_HEADERS_BYTES, MAX_PAGE_BYTES } from "../../packages/wire/limits.ts";
 import type { Page } from "../../packages/wire/page.ts";
-import type { ReadRequest } from "../../packages/wire/requests.ts";
+import { continued, type ReadRequest } from "../../packages/wire/requests.ts";
 import { pageCost } from "../../packages/wire/socket.ts";
 import type { Share } from "./byte-budget.ts";
 import type { Service } from "./service.ts";
@@ -30,7 +30,9 @@ export async function readWithinBudget(source: PageSource, request: ReadRequest)
   const onlyUpToBytes = request.aux === undefined && replies.hasRoom ? SMALL_PAGE_BYTES : 0;
   const page = await service.read(token, { ...request, onlyUpToBytes }, signal);
   if (page.count === 0 ? page.more : !replies.hasRoom) {
-    return readReserved(source, { ...request, waitMs: 0, position: page.position });
+    // A wait may have passed records that do not match, and a trim of those is no loss.
+    const rest = request.waitMs && page.count === 0 ? continued(request, page) : request;
+    return readReserved(source, { ...rest, waitMs: 0, position: page.position });
   }
   replies.take(pageCost(page));
   return page;

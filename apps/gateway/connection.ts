@@ -6,6 +6,7 @@ import type { Page } from "../../packages/wire/page.ts";
 import {
   type Channel,
   type ChannelListener,
+  CLIENT_TYPES,
   type ClientMessage,
   decodeClientMessage,
   encodeServerMessage,
@@ -15,7 +16,7 @@ import {
 } from "../../packages/wire/socket.ts";
 import { ByteBudget } from "./byte-budget.ts";
 import { PageSender } from "./page-sender.ts";
-import { type Allowance, type Budgets, openRequest, REPLY_BYTES, replyBytesOf, tooManyOpen } from "./request-cost.ts";
+import { type Allowance, type Budgets, openRequest, REPLY_BYTES, holdAnswer, tooManyOpen } from "./request-cost.ts";
 import { checkCall, checkRead } from "./schemas.ts";
 import type { Identity, Service } from "./service.ts";
 
@@ -29,6 +30,7 @@ const MAX_UNSENT_BYTES = 3 * REPLY_BYTES;
 const UNSENT_OVERHEAD_BYTES = 512;
 /** And what a frame does until its verdict. */
 const FRAME_OVERHEAD_BYTES = 2048;
+const LIGHT_BYTES = 32 * 1024;
 const SMALL_READ_RECORDS = 32;
 const HELLO_TIMEOUT_MS = 10_000;
 
@@ -67,6 +69,8 @@ export class Connection implements ChannelListener {
   private readonly unanswered: Map<number, Unanswered> = new Map();
   private unansweredBytes: number = 0;
   private unsentBytes: number = 0;
+  /** Those of them that are verdicts and errors. */
+  private unreservedBytes: number = 0;
   private isPongUnsent: boolean = false;
   private identity: Identity | undefined;
   private readonly replies: ByteBudget = new ByteBudget(REPLY_BYTES);
@@ -84,6 +88,11 @@ export class Connection implements ChannelListener {
 
   get isWelcome(): boolean {
     return this.state === "open" || this.state === "draining";
+  }
+
+  /** Whether a message needs no room among the bodies: it is small and no append, and the client takes its answers. */
+  isLight(bytes: Uint8Array): boolean {
+    return bytes.length <= LIGHT_BYTES && CLIENT_TYPES[bytes[0]!] !== "append" && this.unreservedBytes <= LIGHT_BYTES;
   }
 
   message(bytes: Uint8Array): void {
@@ -233,6 +242,10 @@ export class Connection implements ChannelListener {
     bodies.take(bytes + FRAME_OVERHEAD_BYTES);
     try {
       const verdict = await this.options.service.append(this.token, request, this.patience.signal);
+      // A repeat of a few bytes can get a large kept verdict. It is safe to send again.
+      if (verdict.refusals.length > bytes + FRAME_OVERHEAD_BYTES && !bodies.hasRoom) {
+        throw new WeftlogError("outcome_unknown", "the gateway has no room for the verdict; send the frame again");
+      }
       this.answer({ type: "verdict", id, verdict });
     } finally {
       bodies.give(bytes + FRAME_OVERHEAD_BYTES);
@@ -253,16 +266,13 @@ export class Connection implements ChannelListener {
 
   private async call({ id, name, params }: Message<"call">, request: Unanswered, signal: AbortSignal): Promise<void> {
     const call = checkCall(name, params);
-    const { replies } = request.allowance;
-    const replyBytes = replyBytesOf(call.name);
-    const room = replies.reserve(replyBytes, signal);
-    if (room !== undefined) await room;
+    const [share, answerBytes] = await holdAnswer(request.allowance, call.name, signal);
     try {
       const answer = await this.options.service.call(this.token, call, { signal, canWait: true });
       if (this.unanswered.get(id) !== request) return;
       await new Promise<void>((sent) => this.answer({ type: "answer", id, answer }, sent));
     } finally {
-      replies.give(replyBytes);
+      share.give(answerBytes);
     }
   }
 
@@ -310,9 +320,11 @@ export class Connection implements ChannelListener {
     const isUnreserved = this.isWelcome && (message.type === "verdict" || message.type === "error");
     const bodies = isUnreserved ? (request?.allowance ?? this.allowanceFor()).bodies : undefined;
     bodies?.take(costBytes);
+    if (isUnreserved) this.unreservedBytes += costBytes;
     this.unsentBytes += costBytes;
     this.channel.send(request?.tenant, bytes, () => {
       this.unsentBytes -= costBytes;
+      if (isUnreserved) this.unreservedBytes -= costBytes;
       bodies?.give(costBytes);
       sent?.();
     });

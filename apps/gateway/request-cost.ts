@@ -94,8 +94,29 @@ export function tooManyOpen(): WeftlogError {
   return new WeftlogError("unavailable", message);
 }
 
-/** The most that a call's answer can take. One that repeats its arguments is covered by their cost. */
-export function replyBytesOf(name: CallName): number {
-  const isList = name.endsWith(".list") || name === "book.placements" || /^(export|backup)\./.test(name);
-  return isList ? MAX_LIST_BYTES : 2 * MAX_METADATA_BYTES;
+const LISTS: ReadonlySet<CallName> = new Set([
+  "tenant.list",
+  "book.list",
+  "book.placements",
+  "token.list",
+  "export.books",
+  "export.tagFloors",
+  "backup.state",
+  "backup.entries",
+  "backup.batches",
+]);
+const WITH_METADATA: ReadonlySet<CallName> = new Set(["book.create", "book.get", "book.update"]);
+
+/**
+ * Takes room for a call's answer, and says from where and how much. Only a list waits for room. Any other answer is small, and is part of
+ * its open request: a change that a quota holds must not keep the budget for replies from its token's reads.
+ */
+export async function holdAnswer(allowance: Allowance, name: CallName, signal: AbortSignal): Promise<[Share, number]> {
+  if (LISTS.has(name)) {
+    await allowance.replies.reserve(MAX_LIST_BYTES, signal);
+    return [allowance.replies, MAX_LIST_BYTES];
+  }
+  const bytes = WITH_METADATA.has(name) ? MAX_METADATA_BYTES : 0;
+  allowance.requests.take(bytes);
+  return [allowance.requests, bytes];
 }

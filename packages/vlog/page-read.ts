@@ -1,3 +1,4 @@
+import { NO_BYTES } from "../wire/bytes.ts";
 import type { Problem } from "../wire/errors.ts";
 import { DEFAULT_PAGE_RECORDS, MAX_PAGE_BYTES } from "../wire/limits.ts";
 import { type Page, PageWriter } from "../wire/page.ts";
@@ -48,8 +49,7 @@ class PageRead {
   private readonly limit: number;
   private readonly maxBytes: number;
   private readonly out: PageWriter = new PageWriter();
-  /** Before any is, where the read starts. */
-  private lastDelivered: number;
+  private lastDelivered: number = 0;
   private lastBook: BookRow | undefined;
   private bytes: number = 0;
   private steps: number = 0;
@@ -59,7 +59,6 @@ class PageRead {
     this.query = query;
     this.done = done;
     this.walk = new Walk(scene, query);
-    this.lastDelivered = this.walk.backward ? this.walk.before : (query.after ?? 0);
     this.trims = new Trims(scene.index.catalog, query, this.walk);
     this.rewrites = scene.index.postings.rewrites;
     this.limit = query.limit ?? DEFAULT_PAGE_RECORDS;
@@ -160,7 +159,7 @@ class PageRead {
     const needs = needsOf(backward ? matches.toReversed() : matches);
     const bytes = needs.reduce((sum, need) => sum + need.bytes + 3 * need.slots.length, 32 + 8 * matches.length);
     if (matches.length > 0 && this.bytes + bytes + this.namesBytes(matches) > (this.query.onlyUpToBytes ?? Infinity)) {
-      return this.finish(true);
+      return this.giveUp();
     }
     this.out.reserve(beyond === "unknown" && this.out.count === 0 ? this.forecast(bytes, matches) : bytes);
     const isShare = this.query.partition !== undefined;
@@ -228,6 +227,13 @@ class PageRead {
       return reclaimedAt > this.walk.position ? { reclaimedAt } : problemOf("corrupt", { first: seq + at, slots: 1 });
     }
     return "alive";
+  }
+
+  /** Drops what earlier steps found too, since a page that no limit cut short must be whole. */
+  private giveUp(): void {
+    const { position, backward } = this.walk;
+    const cursor = backward ? (this.query.before ?? position + 1) : (this.query.after ?? 0);
+    this.done({ cursor, position, more: true, backward, count: 0, records: NO_BYTES });
   }
 
   private finish(more: boolean): void {

@@ -6,7 +6,7 @@ import { localClient } from "../../apps/gateway/local-client.ts";
 import { REPLY_BYTES } from "../../apps/gateway/request-cost.ts";
 import { consumerGroup } from "../../packages/sdk/streams/index.ts";
 import { Walk } from "../../packages/vlog/walk.ts";
-import { FrameBuilder } from "../../packages/wire/frame.ts";
+import { FrameBuilder, NO_OP_FRAME } from "../../packages/wire/frame.ts";
 import { MAX_APPEND_TAGS, MAX_LIST_BYTES } from "../../packages/wire/limits.ts";
 import { unpackRefusals } from "../../packages/wire/refusals.ts";
 import { collect, range } from "../client/records.ts";
@@ -110,6 +110,50 @@ describe("a frame of 10,000 refused appends", () => {
   });
 });
 
+test("tiny repeats of a frame with a large verdict, never read, stay within the budget", async () => {
+  const { name, token, socket } = await noisy();
+  const builder = new FrameBuilder();
+  for (const n of range(10_000)) {
+    builder.begin(1);
+    builder.record(`missing-${n}`, {}, "0", false);
+  }
+  const producer = { id: new Uint8Array(16), number: 0 };
+  await socket.ask({ type: "append", request: { tenant: name, frame: builder.finish(), producer } });
+  const appendsBefore = gateway.tap.appends;
+  const { promise, resolve } = resolvers();
+  gateway.tap.beforeAppend = () => promise;
+  defer(() => void (gateway.tap.beforeAppend = () => undefined));
+  for (const deaf of await Promise.all(range(4).map(() => dial(gateway.url, token)))) {
+    deaf.peer.pause();
+    for (const id of range(1400))
+      deaf.send({ type: "append", id: id + 1, request: { tenant: name, frame: NO_OP_FRAME, producer } });
+  }
+  await until("all to be taken in", () => gateway.tap.appends === appendsBefore + 4 * 1400);
+  resolve();
+  await socket.ask({ type: "call", name: "tenant.get", params: { tenant: name } });
+  expect(gateway.held().bodies).toSatisfy((bytes) => bytes > 32 * MIB && bytes < 80 * MIB);
+});
+
+test("a page that takes several steps among other tenants is as long as its limit", async () => {
+  const [{ sdk, records }, other] = [await noisy(), await gateway.tenant()];
+  await sdk.book("orders").append(range(1500).map(() => ({ data: "x".repeat(30) })));
+  await other.append({ data: 1 });
+  for (const query of ["limit=1000", "limit=1000&direction=backward", "limit=1000&wait=1"]) {
+    expect((await gateway.must("GET", `${records}?${query}`)).records, query).toHaveLength(1000);
+  }
+});
+
+test("a wait that has passed trimmed records still gets a large match", async () => {
+  const tenant = await gateway.tenant();
+  const { last: after } = await tenant.append({ data: 1 });
+  const poll = tenant.data(`tag=t&after=${after}&wait=300`);
+  await until("it to wait", () => gateway.tap.waiting === 1);
+  const { last } = await tenant.append({ data: 2 });
+  await gateway.must("POST", `${tenant.book}/trim`, { through: last });
+  await tenant.append({ data: "x".repeat(100_000), tags: ["t"] });
+  expect(await poll).toHaveLength(1);
+});
+
 test("an append may have 50,000 tags and no more, and the SDK spreads appends over frames to keep within that", async () => {
   const { records, sdk } = await noisy();
   const tagged = (count: number, each: number) =>
@@ -190,6 +234,8 @@ test("a token's sockets are not read while its frames fill its budget, and lose 
   );
   await gateway.readsStop();
   expect(gateway.held().bodies).toBeLessThan(80 * MIB);
+  const reader = await dial(gateway.url, token);
+  expect(await reader.ask({ type: "read", request: { tenant: name } })).toMatchObject({ type: "page" });
   resolve();
   expect((await verdicts).map(problemIn)).toEqual(Array(96).fill(undefined));
 });

@@ -83,6 +83,31 @@ test("a trim that removes nothing is not written", async () => {
   expect(await position()).toBe(before);
 });
 
+test("of the same removals that come together, only one is written", async () => {
+  const { path, sdk, append, position } = await limited({});
+  const { last } = await append({ data: 1 });
+  await sdk.book("other").create();
+  const { id } = await gateway.must("POST", `${path}/tokens`);
+  const before = await position();
+  const removals = [
+    () => sdk.book("orders").trim({ through: last }),
+    () => sdk.book("other").delete(),
+    () => sdk.tokens.delete(id),
+  ];
+  await Promise.allSettled(removals.flatMap((remove) => range(100).map(remove)));
+  expect(await position()).toBe(before + 3);
+});
+
+test("commands that a rate holds keep no read from its turn", async () => {
+  const { path, sdk } = await limited({ appendRecordsPerSecond: 1 });
+  const controller = new AbortController();
+  const held = Promise.allSettled(range(2000).map((n) => sdk.book(`${n}`).create({ signal: controller.signal })));
+  await until("them to be held", async () => (await gateway.must("GET", `${path}/usage`)).waitingBytes > 60_000);
+  expect(await sdk.book("orders").page()).toMatchObject({ records: [] });
+  controller.abort();
+  await held;
+});
+
 test("a read-only token's appends are refused with nothing written, and use up no producer", async () => {
   const { path, sdk, position } = await limited({ producers: 1 }, { scopes: ["read"] });
   const before = await position();

@@ -101,3 +101,27 @@ test("the scrub of a single process does not take a batch that awaits its commit
   while (stage.clock.nowMs < 700 * TIMING.heartbeatMs) stage.append();
   expect(stage.trace.count("damaged batch found")).toBe(0);
 });
+
+test("a gateway that loses touch wakes its waiting readers, and one in touch leaves them be", () => {
+  const stage = new Stage();
+  const [machine] = stage.all("gateway");
+  let wakes = 0;
+  machine.gateway.watchers.watch(1, "a stream that never changes", () => wakes++);
+  stage.clock.runFor(2 * TIMING.outOfTouchMs);
+  expect(wakes).toBe(0);
+  stage.network.block((_message, _from, to) => to === machine);
+  stage.until("the reader is woken", () => wakes);
+  expect(machine.gateway.whyNotServing()).toContain("out of touch");
+});
+
+test("a gateway whose batches storage does not take is not ready until it does", () => {
+  const stage = new Stage();
+  const { gateway } = stage.all("gateway")[0];
+  stage.append();
+  const lift = stage.network.block(({ type }) => type === "store");
+  stage.clients[0].append({ records: [{ book: "pinned" }] });
+  stage.until("it is not ready", () => gateway.whyNotReady());
+  expect(gateway.whyNotReady()).toContain("storage has not taken");
+  lift();
+  stage.until("it is ready", () => gateway.whyNotReady() === undefined);
+});

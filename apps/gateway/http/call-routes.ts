@@ -1,7 +1,7 @@
 import type { FastifyInstance, FastifyReply } from "fastify";
 import type { TProperties, TSchema } from "typebox";
 import type { CallName } from "../../../packages/wire/calls.ts";
-import { openRequest, replyBytesOf } from "../request-cost.ts";
+import { holdAnswer, openRequest } from "../request-cost.ts";
 import { CALL_PARAMS, checkCall, checkFields, NO_FIELDS } from "../schemas.ts";
 import { ANY_TOKEN, type Needs } from "./admission.ts";
 import { JSON_TYPE, mediaTypeOf, readBody } from "./bodies.ts";
@@ -150,7 +150,7 @@ export function addCallRoutes(app: FastifyInstance, context: Context): void {
         const params = renamed(typedQuery(request.admitted.query, query), "tag", "tags");
         if (method !== "GET") Object.assign(params, await bodyFields(context, { body }, reply));
         const checked = checkCall(call, { ...params, ...request.params });
-        await exchange.reserve(allowance.replies, replyBytesOf(call));
+        exchange.keep(...(await holdAnswer(allowance, call, exchange.signal)));
         const { result, position } = await service.call(token, checked, { signal: exchange.signal });
         if (position !== undefined) reply.header(POSITION_HEADER, position);
         if (isCreation({ creates }, result)) reply.code(201);

@@ -41,9 +41,9 @@ export class SocketIntake {
   }
 
   message(bytes: Uint8Array): void {
-    const { connection, bodies, turns } = this.options;
+    const { connection, turns } = this.options;
     this.hasMessageEnded = true;
-    if (this.inbox.length > 0 || turns.isLate || !(this.hasReserved || bodies.hasRoom)) this.inbox.push(bytes);
+    if (this.inbox.length > 0 || turns.isLate || !this.mayPass(bytes)) this.inbox.push(bytes);
     else connection.message(bytes);
   }
 
@@ -71,10 +71,12 @@ export class SocketIntake {
     const { peer, connection, turns, tenant } = this.options;
     this.isPaused = true;
     peer.pause();
-    while (this.inbox.length > 0 && (await this.reserve())) {
+    while (this.inbox.length > 0 && (connection.isLight(this.inbox[0]!) || (await this.reserve()))) {
       // Not behind the tenant's own work, since a message or the close that follows may be what ends that work.
       await turns.queueUp(`$sockets ${tenant}`);
-      for (const bytes of this.inbox.splice(0, MESSAGES_A_SLICE)) connection.message(bytes);
+      for (let left = MESSAGES_A_SLICE; left > 0 && this.inbox.length > 0 && this.mayPass(this.inbox[0]!); left--) {
+        connection.message(this.inbox.shift()!);
+      }
       this.release();
     }
     if (this.partialBytes >= CHUNK_BYTES) await this.reserve();
@@ -84,6 +86,10 @@ export class SocketIntake {
       // `ws` may have had more in hand when it was paused.
       if (this.inbox.length > 0) void this.catchUp();
     });
+  }
+
+  private mayPass(bytes: Uint8Array): boolean {
+    return this.hasReserved || this.options.bodies.hasRoom || this.options.connection.isLight(bytes);
   }
 
   private tryReserve(): boolean {

@@ -41,3 +41,15 @@ function adds(command: Command): boolean {
   if (command.type === "updateBook") return typeof command.changes.metadata === "string";
   return command.type === "createBook" || command.type === "addToken";
 }
+
+/**
+ * Lets one removal of a thing be under way at a time. `remove` checks that there is still something to remove, so that
+ * repeats which come together are not all written for free.
+ */
+export function removing<Result>(
+  visit: Visit,
+  thing: (string | undefined)[],
+  remove: () => Promise<Result>,
+): Promise<Result> {
+  return visit.log.removals.join(JSON.stringify([visit.tenant.id, ...thing]), remove);
+}

@@ -13,7 +13,7 @@ import type {
 import { tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES, MAX_LIST_BYTES, MAX_METADATA_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, HIDDEN_MARK } from "../../../packages/wire/names.ts";
-import { change } from "../quota/commands.ts";
+import { change, removing } from "../quota/commands.ts";
 import { list, PARSED_SETTINGS_FACTOR } from "./listing.ts";
 import { placementVersion, requireShards, resolvePlacement } from "./placements.ts";
 import type { Action } from "./rights.ts";
@@ -48,7 +48,13 @@ export async function updateBook(visit: Visit, params: Params<"book.update">): P
   return infoOf(visit, (await change(visit, { type: "updateBook", book: name, changes })).book!);
 }
 
-export async function deleteBook(visit: Visit, params: Params<"book.delete">): Promise<Result<"book.delete">> {
+export function deleteBook(visit: Visit, params: Params<"book.delete">): Promise<Result<"book.delete">> {
+  permit(visit, "manage", params.book);
+  const remove = (): Promise<Result<"book.delete">> => deleteWithHidden(visit, params);
+  return params.unlessAfter === undefined ? removing(visit, ["book", params.book], remove) : remove();
+}
+
+async function deleteWithHidden(visit: Visit, params: Params<"book.delete">): Promise<Result<"book.delete">> {
   const { name } = await findBook(visit, "manage", params.book);
   const { log, tenant } = visit;
   const remove = async (): Promise<void> => {
@@ -97,8 +103,13 @@ export async function tail(visit: Visit, { book: name, tags = [] }: Params<"book
   return { position: log.position, last: log.lastSeq(tenant.id, book), tags: lasts };
 }
 
-export async function trim(visit: Visit, { book, through, tag }: Params<"book.trim">): Promise<Result<"book.trim">> {
-  if (tag !== undefined) checkName("label", "tag", tag);
+export function trim(visit: Visit, params: Params<"book.trim">): Promise<Result<"book.trim">> {
+  if (params.tag !== undefined) checkName("label", "tag", params.tag);
+  permit(visit, "trim", params.book);
+  return removing(visit, ["records", params.book, params.tag], () => trimIfAny(visit, params));
+}
+
+async function trimIfAny(visit: Visit, { book, through, tag }: Params<"book.trim">): Promise<Result<"book.trim">> {
   const { log } = visit;
   const key = tag === undefined ? undefined : keyOfName(tag);
   // A trim may use a full disk's reserve, so one that would remove nothing is not written.

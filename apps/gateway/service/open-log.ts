@@ -34,6 +34,8 @@ export class OpenLog {
   readonly turns: Turns;
   /** By tenant. */
   readonly largeDeletions: Lines = new Lines();
+  /** By what is removed: see `removing`. */
+  readonly removals: Lines = new Lines();
   /** The way to fail each call that waits on the role, which answers nothing once its driver has stopped. */
   private readonly waiting: Set<() => void> = new Set();
   /** Why it takes no more requests. */

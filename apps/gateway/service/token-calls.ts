@@ -6,7 +6,7 @@ import { type Access, type Params, type Result, SCOPES, type TokenInfo } from ".
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { DEFAULT_TOKENS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
-import { change } from "../quota/commands.ts";
+import { change, removing } from "../quota/commands.ts";
 import { list } from "./listing.ts";
 import { forbidden, type Grant } from "./rights.ts";
 import { hashToken, mintToken } from "./tokens.ts";
@@ -33,8 +33,10 @@ export async function getToken(visit: Visit, { id }: Params<"token.get">): Promi
 }
 
 export async function deleteToken(visit: Visit, { id }: Params<"token.delete">): Promise<Result<"token.delete">> {
-  await findToken(visit, id);
-  await change(visit, { type: "revokeToken", id });
+  await removing(visit, ["token", id], async () => {
+    await findToken(visit, id);
+    await change(visit, { type: "revokeToken", id });
+  });
   return {};
 }
 

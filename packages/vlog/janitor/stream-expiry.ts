@@ -74,6 +74,8 @@ export class StreamExpiry {
     };
     const book = bookNow();
     const expiring = streamKey(tenant, id, keyOfName(EXPIRING_TAG));
+    // If its first append was refused, the next must ask for a check again, and a cached id would keep it from that.
+    if (book !== undefined && postings.last(streamKey(tenant, id), 0) === 0) catalog.bookIds.forget(tenant, book.name);
     if (book === undefined || postings.last(expiring, book.floor) === 0) return checkAt(undefined);
     const query = { tenant, book: book.name, tags: ["stream", "used"], latest: true };
     const page = yield* wait<PageOutcome>((done) => readLatest(this.scene, query, done));
