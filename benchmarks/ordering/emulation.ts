@@ -81,11 +81,12 @@ export class Emulation {
   /** The share of a core that the leader spends over one round of heartbeats, with its ticks. */
   timeUpkeep(): number {
     const heartbeats = this.heartbeats();
-    for (const orderer of [this.leader, this.aggregator]) orderer.deliver(heartbeats);
+    this.broadcast(this.leader.deliver(heartbeats));
+    this.aggregator.deliver(heartbeats);
     for (let passedMs = 0; passedMs < TIMING.heartbeatMs; passedMs += TICK_MS) {
       this.shared.nowMs += TICK_MS;
-      this.aggregator.deliver(this.leader.tick());
-      this.leader.deliver(this.aggregator.tick());
+      this.broadcast(this.leader.tick());
+      this.broadcast(this.leader.deliver(this.aggregator.tick()));
     }
     if (!this.leader.role.leads || this.state.open.size !== this.seats.length) {
       throw new Error("the leader saw a failure where there was none");
@@ -106,7 +107,11 @@ export class Emulation {
       const progress = this.seats.slice(first, first + fanIn).map((_, nth) => this.progressOf(first + nth));
       arriving.push(encodeMessage({ type: "durable", progress }));
     }
-    const sent = this.leader.deliver(arriving);
+    this.broadcast(this.leader.deliver(arriving));
+  }
+
+  /** The leader also writes entries between cuts, such as the one that makes the standby a member. */
+  private broadcast(sent: Uint8Array[]): void {
     for (const station of [this.aggregator, this.follower]) station.deliver(sent);
   }
 

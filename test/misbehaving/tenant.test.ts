@@ -1,5 +1,4 @@
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
@@ -116,7 +115,6 @@ test("the largest and deepest form of every request leaves the server serving", 
     await beside(group, () => Promise.all(group.map(ask)));
   }
   const having = (...wanted) => [...outcomes].filter(([, outcome]) => wanted.includes(outcome)).map(([name]) => name);
-  if (process.env.SHOW) console.log([...outcomes].map((row) => row.join("  -> ")).join("\n"));
   expect(having("500", "internal")).toEqual([]);
   // Otherwise the forms would only be testing the first refusal.
   expect(having("200", "201", "204", "answer", "page", "verdict", "large").length).toBeGreaterThan(150);
@@ -154,7 +152,6 @@ test("so does every request that is repeated on many connections and never read"
     });
   }
   // Each budget was reached, and was passed by no more than a few requests.
-  if (process.env.SHOW) console.log(most);
   for (const bytes of Object.values(most)) expect(bytes).toSatisfy((each) => each > 30 * MIB && each < 128 * MIB);
 });
 
@@ -169,9 +166,4 @@ test("afterwards its memory has come back, and the tenant is served again", asyn
   // The caches of records, rows and spare messages have filled meanwhile.
   await until("memory to come back", async () => (await world.memoryMib()) < world.memoryBefore + 96);
   expect(world.server.output()).not.toContain('"level":50');
-  if (process.env.SHOW)
-    console.log(
-      world.server.output().slice(-1000),
-      /VmHWM.*/.exec(readFileSync(`/proc/${world.server.pid}/status`, "utf8"))[0],
-    );
 });
