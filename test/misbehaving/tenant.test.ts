@@ -36,16 +36,17 @@ test("every route and type of message has its forms", async () => {
 let world;
 beforeAll(async () => {
   const server = await startServer({ env: { NODE_OPTIONS }, args: ["--cache-mb", "16", "--aux-mb", "64"] });
-  const clientOf = async (token) => {
-    // With no retries, so that a refusal or a lost connection shows.
-    const client = await connect({ url: server.url, token, retryMs: 0, silenceMs: 60_000 });
+  const clientOf = async (token, options = {}) => {
+    const client = await connect({ url: server.url, token, silenceMs: 60_000, ...options });
     defer(() => client.close());
     return client;
   };
+  // The set-up asks for more at once than one tenant may hold, so it relies on the client's retries.
   const tenants = await makeTenants(await clientOf(server.token), server.url);
   const paths = await describedPaths(server);
   const requests = [...httpRequests(paths, tenants.token), ...socketRequests()];
-  const book = (await clientOf(tenants.quietToken)).tenant("quiet").book("book");
+  // With no retries, so that a refusal or a lost connection shows.
+  const book = (await clientOf(tenants.quietToken, { retryMs: 0 })).tenant("quiet").book("book");
   let reports = 0;
 
   const get = (path, token) => fetch(server.url + path, { headers: { authorization: `Bearer ${token}` } });
