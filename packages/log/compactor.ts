@@ -11,7 +11,7 @@ const MAX_REST_MS = 600_000;
 const SPARE_BYTES = 768 * 1024;
 const STEP_VALUES = 1024;
 /** Where nothing else breaks up the work. */
-const LISTED_VALUES = 16;
+const LISTED_VALUES = 64;
 const STEP_BYTES = 4 * 1024 * 1024;
 /** A file of this size is judged by a sample, unless room is short. */
 const SAMPLED_BYTES = 8 * 1024 * 1024;

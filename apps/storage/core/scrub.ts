@@ -10,7 +10,8 @@ const BYTES_A_TICK = 100 * 1024;
 /** Once a file is known to be damaged, the copies that it held are short until they are found. */
 const URGENT_BYTES_A_TICK = 4 * 1024 * 1024;
 const MOST_SAVED_TICKS = 8;
-const MIN_BATCH_COST_BYTES = 1024;
+/** Finding and opening a batch takes about as long as checking this many bytes of it. */
+const MIN_BATCH_COST_BYTES = 8 * 1024;
 const REST_HEARTBEATS = 300;
 
 export interface ScrubOptions {
