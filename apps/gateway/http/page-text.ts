@@ -1,11 +1,12 @@
 /** Writes pages as JSON and as server-sent events. `data` is copied from the page's bytes, so every digit survives. */
-import { ByteWriter } from "../../../packages/wire/bytes.ts";
+import { ByteWriter, NO_BYTES, utf8 } from "../../../packages/wire/bytes.ts";
 import { AUX_BINARY, auxOf, type Page, PageReader } from "../../../packages/wire/page.ts";
 
 /** About what a record's field names, seq and time add to its bytes. */
 const RECORD_TEXT_BYTES = 128;
 
 const SLICE_BYTES = 64 * 1024;
+const [SEQ_FIELD, DATA_FIELD, AUX_FIELD] = [utf8('{"seq":'), utf8(',"data'), utf8(',"aux')];
 
 /** Text a slice at a time. The last slice is the generator's result, so that text of one slice is known to be whole. */
 export type Slices = Generator<Buffer, Buffer>;
@@ -54,7 +55,7 @@ class RecordText {
   readonly out: ByteWriter;
   private readonly aux: Map<number, Uint8Array> | undefined;
   /** Neighbours mostly share their time and book, so the text of both is kept. */
-  private shared: { time: number; book: string; text: string } = { time: -1, book: "", text: "" };
+  private shared: { time: number; book: string; text: Uint8Array } = { time: -1, book: "", text: NO_BYTES };
 
   constructor(page: Page) {
     this.reader = new PageReader(page);
@@ -75,27 +76,33 @@ class RecordText {
     const { seq, record } = this.reader;
     const key = record.key();
     const headers = record.headers();
-    let head = `{"seq":${seq},${this.timeAndBook()},"tags":${JSON.stringify(record.tags())}`;
-    if (key !== undefined) head += `,"key":${JSON.stringify(key)}`;
-    if (headers !== undefined) head += `,"headers":${JSON.stringify(headers)}`;
-    this.writeValue(`${head},"data`, record.binary, record.bytes, record.dataStart, record.end);
+    out.raw(SEQ_FIELD);
+    out.rawText(String(seq));
+    out.raw(this.sharedFields());
+    out.rawText(record.tagCount === 0 ? "[]" : JSON.stringify(record.tags()));
+    if (key !== undefined) out.rawText(`,"key":${JSON.stringify(key)}`);
+    if (headers !== undefined) out.rawText(`,"headers":${JSON.stringify(headers)}`);
+    this.writeValue(DATA_FIELD, record.binary, record.bytes, record.dataStart, record.end);
     const aux = this.aux?.get(seq);
-    if (aux !== undefined) this.writeValue(',"aux', aux[0] === AUX_BINARY, aux, 1, aux.length);
+    if (aux !== undefined) this.writeValue(AUX_FIELD, aux[0] === AUX_BINARY, aux, 1, aux.length);
     out.rawText("}");
   }
 
-  /** `head` ends within the field's name. */
-  private writeValue(head: string, binary: boolean, bytes: Uint8Array, start: number, end: number): void {
+  /** `field` ends within the field's name. */
+  private writeValue(field: Uint8Array, binary: boolean, bytes: Uint8Array, start: number, end: number): void {
     const { out } = this;
-    if (binary) return out.rawText(`${head}Base64":"${bufferOf(bytes).toString("base64", start, end)}"`);
-    out.rawText(`${head}":`);
+    out.raw(field);
+    if (binary) return out.rawText(`Base64":"${bufferOf(bytes).toString("base64", start, end)}"`);
+    out.rawText('":');
     out.raw(bytes, start, end);
   }
 
-  private timeAndBook(): string {
+  /** All between a record's seq and its list of tags. */
+  private sharedFields(): Uint8Array {
     const { time, book } = this.reader;
     if (time !== this.shared.time || book !== this.shared.book) {
-      this.shared = { time, book, text: `"time":"${new Date(time).toISOString()}","book":${JSON.stringify(book)}` };
+      const text = `,"time":"${new Date(time).toISOString()}","book":${JSON.stringify(book)},"tags":`;
+      this.shared = { time, book, text: utf8(text) };
     }
     return this.shared.text;
   }
