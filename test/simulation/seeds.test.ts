@@ -1,10 +1,16 @@
 import { expect, test } from "vitest";
+import { ROOT } from "../support/checkout.ts";
+import { run } from "../support/child.ts";
 import { simulate } from "./simulate.ts";
 
-test.each([1, 51, 101, 151, 201, 251])("50 seeds from %d pass every checker", (first) => {
-  for (let seed = first; seed < first + 50; seed++) {
-    expect(simulate(seed).failure, `npm run simulate -- --seed ${seed} --trace`).toBeUndefined();
-  }
+// Through the command, whose bundle runs about twice as fast as the test runner's modules.
+test("300 seeds pass every checker", async () => {
+  const { code, stdout } = await run("npm", ["run", "--silent", "simulate", "--", "--runs", "300"], {
+    cwd: ROOT,
+    group: true,
+  });
+  expect(stdout).toContain("runs 300, failures 0");
+  expect(code).toBe(0);
 });
 
 test("a seed replays exactly, traced or not and whatever ran before, and other seeds differ", () => {
