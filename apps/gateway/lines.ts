@@ -3,6 +3,10 @@ export class Lines {
   /** When the last in each line has ended. */
   private readonly ends: Map<string, Promise<unknown>> = new Map();
 
+  isBusy(key: string): boolean {
+    return this.ends.has(key);
+  }
+
   /** Runs `work` after all that joined before it. */
   join<Result>(key: string, work: () => Promise<Result>): Promise<Result> {
     const result = (this.ends.get(key) ?? Promise.resolve()).then(work);

@@ -2,7 +2,7 @@
 import { type TObject, type TProperties, type TSchema, Type } from "typebox";
 import { Compile, type Validator } from "typebox/compile";
 import type { TLocalizedValidationError } from "typebox/error";
-import { Check, Errors } from "typebox/value";
+import { Errors } from "typebox/value";
 import { type CallName, type Params, type Quota, SCOPES } from "../../packages/wire/calls.ts";
 import { invalid, tooLarge, type WeftlogError } from "../../packages/wire/errors.ts";
 import {
@@ -241,7 +241,7 @@ export function checkRead(value: unknown): ReadRequest {
   return request;
 }
 
-const validators: WeakMap<TProperties, Validator> = new WeakMap();
+const validators: WeakMap<TProperties | TSchema, Validator> = new WeakMap();
 
 /** Throws unless `value`, which errors call `name`, is an object of these fields and no others. */
 export function checkFields(fields: TProperties, value: unknown, name: string): void {
@@ -249,6 +249,12 @@ export function checkFields(fields: TProperties, value: unknown, name: string): 
   if (validator === undefined) validators.set(fields, (validator = Compile(closed(fields))));
   if (validator.Check(value)) return;
   throw firstFault(closed(fields), value, "", name);
+}
+
+/** Compiled, since a list may have tens of thousands of items. */
+function fits(schema: TSchema, value: unknown): boolean {
+  if (!validators.has(schema)) validators.set(schema, Compile(schema));
+  return validators.get(schema)!.Check(value);
 }
 
 /** The parts of a schema that say what a container holds. */
@@ -264,14 +270,13 @@ function firstFault(schema: TSchema, value: unknown, path: string, name: string)
   const { properties, additionalProperties, items, maxItems = Infinity } = schema as Container;
   if (Array.isArray(value) && items !== undefined) {
     if (value.length > maxItems) return tooLarge(path, maxItems, "items");
-    const at = value.findIndex((item) => !Check(items, item));
+    const at = value.findIndex((item) => !fits(items, item));
     if (at >= 0) return firstFault(items, value[at], `${path}[${at}]`, name);
   } else if (typeof value === "object" && value !== null && !Array.isArray(value) && properties !== undefined) {
     for (const [field, item] of Object.entries(value)) {
       const known = Object.hasOwn(properties, field) ? properties[field] : undefined;
       if (known === undefined && additionalProperties === false) return unknownField(path, field);
-      if (known && item !== undefined && !Check(known, item))
-        return firstFault(known, item, fieldIn(path, field), name);
+      if (known && item !== undefined && !fits(known, item)) return firstFault(known, item, fieldIn(path, field), name);
     }
   }
   const [fault] = Errors(schema, value);

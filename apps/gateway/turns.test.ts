@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { COMPANY_MS } from "../../packages/vlog/company.ts";
 import { Turns } from "./turns.ts";
 
@@ -43,4 +43,17 @@ test("the loop turns between a backlog's tasks, and a newcomer goes next", async
   await Promise.all([work("quiet", 1, 0), ...backlog]);
   expect(before).toBeLessThan(5);
   expect(order[before]).toBe("quiet");
+});
+
+test("after a long task its tenant rests, and others go on meanwhile", async () => {
+  vi.useFakeTimers({ toFake: ["setTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const { order, work } = gateway();
+  await work("quiet", 1, 0);
+  const [first, second] = [work("noisy", 1, 50), work("noisy", 1, 50)];
+  await first;
+  for (let step = 0; step < 3; step++) await work("quiet", 1, 1);
+  vi.runAllTimers();
+  await second;
+  expect(order).toEqual(["quiet", "noisy", "quiet", "quiet", "quiet", "noisy"]);
 });

@@ -6,6 +6,12 @@ import { FairQueue } from "../../packages/wire/fair-queue.ts";
 const SLICE_MS = 0.25;
 /** The same for a tenant that is alone. Without it, a second tenant's first request would never be read. */
 const LONE_SLICE_MS = 20;
+/**
+ * An append takes several turns of the loop, and could meet a long task in each. So after a task this long its tenant
+ * rests, for about as long as a commit takes.
+ */
+const LONG_TASK_MS = 25;
+const REST_MS = 15;
 
 interface Waiter {
   tenant: string;
@@ -21,6 +27,7 @@ export class Turns {
   private readonly nowMs: () => number;
   private readonly company: Company<string>;
   private readonly queue: FairQueue<string, Waiter> = new FairQueue();
+  private readonly resting: Set<string> = new Set();
   /** When this turn of the loop first had work. Absent until it has. */
   private startMs: number | undefined;
   /** What queued tasks have taken of this turn of the loop. */
@@ -82,8 +89,10 @@ export class Turns {
     if (this.isServing || this.queue.size === 0) return;
     this.isServing = true;
     await microtasksDone();
-    while (this.queue.size > 0 && this.hasTime) {
-      const { tenant, resume } = this.queue.take()!;
+    while (this.hasTime) {
+      const waiter = this.queue.take(({ tenant }) => !this.resting.has(tenant));
+      if (waiter === undefined) break;
+      const { tenant, resume } = waiter;
       this.beginTurn();
       const startMs = this.nowMs();
       resume();
@@ -91,8 +100,17 @@ export class Turns {
       const ms = this.nowMs() - startMs;
       this.queue.charge(tenant, ms);
       this.spentMs += ms;
+      if (ms > LONG_TASK_MS && this.isShared) this.rest(tenant);
     }
     this.isServing = false;
+  }
+
+  private rest(tenant: string): void {
+    this.resting.add(tenant);
+    setTimeout(() => {
+      this.resting.delete(tenant);
+      void this.serve();
+    }, REST_MS);
   }
 
   private beginTurn(): number {

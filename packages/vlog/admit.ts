@@ -14,6 +14,7 @@ const MAX_FRAME_BOOKS = MAX_APPEND_RECORDS + MAX_FRAME_CONDITIONS;
 const MAX_BAD_NAMES = 64;
 /** Stubs with this many different problems are written whole. Further ones have only their code. */
 const MAX_STUB_PROBLEMS = 256;
+const SLICE_BYTES = 64 * 1024;
 
 /** Who sends a frame, and what they may do. */
 export interface Sender {
@@ -23,12 +24,17 @@ export interface Sender {
   forbids?: ((book: string, use: BookUse) => Problem | undefined) | undefined;
   /** Appends that are refused already, by their index. */
   refusals?: ReadonlyMap<number, Problem> | undefined;
+  /** What `checkRecords` found, if the frame has been through it. */
+  faults?: RecordFaults | undefined;
   /** The records come from an export, which may be older than the limit on an append's tags. */
   isImport?: boolean | undefined;
 }
 
 /** `lead` is the book of an append's first record, which decides where the append goes. */
 export type BookUse = "append" | "lead" | "condition";
+
+/** The records of a frame that are at fault, by where each starts in it. */
+export type RecordFaults = ReadonlyMap<number, Problem>;
 
 export interface Admitted extends BatchPart {
   appends: number;
@@ -46,6 +52,32 @@ export function admit(frame: Uint8Array, sender: Sender): Admitted {
     return new Admission(frame, sender).run();
   } finally {
     if (Error.stackTraceLimit !== stackTraceLimit) Error.stackTraceLimit = stackTraceLimit;
+  }
+}
+
+/** Does in slices the part of `admit` that takes time for each byte of a frame's records. */
+export function* checkRecords(frame: Uint8Array): Generator<void, RecordFaults> {
+  const { records, body } = openFrame(frame);
+  const faults = new Map<number, Problem>();
+  for (let left = records, sliceStart = body.at; left > 0; left--) {
+    const start = body.skip(body.varint());
+    const fault = faultOf(frame, start, body.at);
+    if (fault !== undefined) faults.set(start, fault);
+    if (body.at - sliceStart < SLICE_BYTES && fault === undefined) continue;
+    sliceStart = body.at;
+    yield;
+  }
+  return faults;
+}
+
+/** Leaves `record` open on the record, if it is sound. */
+function faultOf(frame: Uint8Array, start: number, end: number): Problem | undefined {
+  try {
+    record.open(frame, start, end);
+    record.check();
+    return undefined;
+  } catch (error) {
+    return refusalOf(error);
   }
 }
 
@@ -187,13 +219,10 @@ class Admission {
     if (index === 0) this.useBook(book, "lead");
     const start = body.skip(body.varint());
     if (this.problem !== undefined) return;
-    try {
-      record.open(frame, start, body.at);
-      record.check();
-    } catch (error) {
-      this.problem = refusalOf(error);
-      return;
-    }
+    const { faults } = this.sender;
+    this.problem = faults === undefined ? faultOf(frame, start, body.at) : faults.get(start);
+    if (this.problem !== undefined) return;
+    if (faults !== undefined) record.open(frame, start, body.at);
     if ((this.tags += record.tagCount) > MAX_APPEND_TAGS && !this.sender.isImport) throw tooManyTags();
     content.varint(book);
     content.varint(4 * (body.at - start) + (record.keyStart < 0 ? 0 : HAS_KEY) + (record.tagCount > 0 ? HAS_TAGS : 0));

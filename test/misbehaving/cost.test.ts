@@ -154,6 +154,29 @@ test("a wait that has passed trimmed records still gets a large match", async ()
   expect(await poll).toHaveLength(1);
 });
 
+test("a frame that is checked in slices loses only its bad appends, and no later frame passes it", async () => {
+  const { name, socket } = await noisy();
+  const builder = new FrameBuilder();
+  const dense = `[${"0,".repeat(400_000)}0]`;
+  for (const data of [dense, dense.slice(0, -1), dense, "x", dense]) {
+    builder.begin(1);
+    builder.record("orders", {}, data, false);
+  }
+  const id = new Uint8Array(16).fill(7);
+  const replies = await Promise.all(
+    [builder.finish(), frameOf("1"), frameOf("2")].map((frame, number) =>
+      socket.ask({ type: "append", request: { tenant: name, frame, producer: { id, number } } }),
+    ),
+  );
+  const verdicts = replies.map(({ verdict }) => verdict);
+  expect(verdicts.map(({ outcome }) => outcome)).toEqual(["judged", "judged", "judged"]);
+  expect(verdicts.map(({ first }) => first - verdicts[0].first)).toEqual([0, 5, 6]);
+  expect(unpackRefusals(verdicts[0].refusals)).toMatchObject([
+    { append: 1, problem: { code: "invalid", message: expect.stringContaining("expected ]") } },
+    { append: 3, problem: { code: "invalid", message: expect.stringContaining("expected a value") } },
+  ]);
+});
+
 test("an append may have 50,000 tags and no more, and the SDK spreads appends over frames to keep within that", async () => {
   const { records, sdk } = await noisy();
   const tagged = (count: number, each: number) =>

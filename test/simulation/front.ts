@@ -1,6 +1,6 @@
 /** What apps/gateway/service does with a request on its way to the role, without tokens and without promises. */
 import { hash } from "node:crypto";
-import { limitsRoom, takeRoom } from "../../apps/gateway/quota/room.ts";
+import { limitsRoom, needsOf, takeRoom } from "../../apps/gateway/quota/room.ts";
 import { costOf } from "../../apps/gateway/quota/usage.ts";
 import type { OpenLog } from "../../apps/gateway/service/open-log.ts";
 import { resolvePlacement } from "../../apps/gateway/service/placements.ts";
@@ -57,7 +57,8 @@ function write(visit: Visit, request: AppendRequest, reply: (answer: Verdict | P
   const keyed = idempotencyKey ? { id: digestOf(idempotencyKey), number: 0, digest: digestOf(frame) } : undefined;
   const sender = { tenant, producer: keyed ?? producer };
   const admitted = admit(frame, sender);
-  const room = limitsRoom(visit) ? takeRoom(visit, quotaOf(visit.log.catalog, visit.tenant), admitted) : undefined;
+  const quota = quotaOf(visit.log.catalog, visit.tenant);
+  const room = limitsRoom(visit) ? takeRoom(visit, quota, needsOf(visit, quota, admitted)) : undefined;
   const part = room?.refusals.size ? admit(frame, { ...sender, refusals: room.refusals }) : admitted;
   const route = { producer: producer && keyOfId(tenant) + byteText(producer.id), shard: shard ?? target };
   role.submit({ tenant, ...part, ...route, isData: part.appends > 0 }, (decision) => {

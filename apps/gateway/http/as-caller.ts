@@ -76,6 +76,8 @@ function onBehalf(service: Service, { exchange, allowance: { requests } }: Admit
     },
     async read(token, request, signal) {
       const page = await service.read(token, { ...request, maxBytes: PAGE_BYTES }, signal);
+      // The library parses the page as soon as it has it, which for a large record must count as the tenant's task.
+      if (page.records.length > 2 * PAGE_BYTES) await service.turns?.queueUp(request.tenant);
       // A subscription may go on for minutes, and a library keeps nothing of it but the record that ends its wait.
       if (request.idleWaitMs !== undefined) return page;
       readBytes += page.records.length;
@@ -91,6 +93,9 @@ function onBehalf(service: Service, { exchange, allowance: { requests } }: Admit
 /** At most, since those within strings count too. */
 function parsedBytesOf(json: Uint8Array): number {
   let items = 0;
-  for (const byte of json) if (byte === COMMA || byte === OPEN_ARRAY || byte === OPEN_OBJECT) items++;
+  for (let at = 0; at < json.length; at++) {
+    const byte = json[at];
+    if (byte === COMMA || byte === OPEN_ARRAY || byte === OPEN_OBJECT) items++;
+  }
   return json.length + PARSED_ITEM_BYTES * items;
 }

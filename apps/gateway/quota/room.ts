@@ -3,34 +3,45 @@ import type { Admitted } from "../../../packages/vlog/admit.ts";
 import { DecodedAppends } from "../../../packages/vlog/frame-header.ts";
 import type { BookRow } from "../../../packages/vlog/index/catalog.ts";
 import type { Command } from "../../../packages/vlog/index/commands.ts";
-import { idOfKey, streamKey, tagOfStream } from "../../../packages/vlog/index/keys.ts";
+import { streamKey, streamOfTag } from "../../../packages/vlog/index/keys.ts";
 import { overQuota } from "../../../packages/vlog/index/refusals.ts";
 import { hasFreshTag, hasTag } from "../../../packages/vlog/index/tag-counts.ts";
 import { isProgressBook, metadataBytesOf, quotaOf, usageOf } from "../../../packages/vlog/index/usage.ts";
 import { ByteReader } from "../../../packages/wire/bytes.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
-import { nextSlice, type Visit } from "../service/visit.ts";
+import { inSlices, type Visit } from "../service/visit.ts";
 
 /** Groups' cursors and streams' renewals are never refused while a tenant has less of them than this. */
 const PROGRESS_BYTES = 64 * 1024 * 1024;
 
 /** A frame with a larger header may have too many tags to look them all up in one go. */
 const QUICK_HEADER_BYTES = 4096;
-const SLICE_SEARCHES = 256;
+const SLICE_TAGS = 256;
 /** Other gateways' frames may never stop coming. */
 const MOST_RECOUNTS = 4;
 
 const decoded = new DecodedAppends();
 
-/** What some appends would add. */
-interface Need {
-  bytes: number;
-  /** The streams of tags that are not in use yet. */
-  tags: Set<string>;
+/** A tag of one book. `parent` is the book's stream. */
+interface BookTag {
+  book: BookRow;
+  parent: string;
+  tag: string;
 }
 
-type IsNew = (book: BookRow, tag: string, stream: string) => boolean;
+/** What an append, or a command, would add. */
+interface Need {
+  bytes: number;
+  /** The tags that are not in use yet, by their streams. */
+  tags: Map<string, BookTag>;
+}
+
+interface AppendNeed extends Need {
+  append: number;
+  /** Whether it writes only groups' cursors and streams' renewals. */
+  isProgress: boolean;
+}
 
 export interface Room {
   /** By the index of the append. */
@@ -52,17 +63,18 @@ export async function findRoom(visit: Visit, admitted: Admitted): Promise<Room> 
   const quota = quotaOf(log.catalog, tenant);
   const countsTags = quota.tags !== undefined;
   const isLarge = countsTags && admitted.header.length > QUICK_HEADER_BYTES;
-  const tryNow = (unused?: Set<string>): Room | undefined => {
+  const tryNow = (needs: AppendNeed[]): Room | undefined => {
     if (countsTags && tagCounts.of(tenant.id).tags === undefined) return undefined;
-    const room = takeRoom(visit, quota, admitted, unused);
+    const room = takeRoom(visit, quota, needs);
     if (room.refusals.size === 0) return room;
     if (!refunds.isOwed(tenant.id) && !(countsTags && tagCounts.of(tenant.id).isStale)) return room;
     room.release();
     return undefined;
   };
   const inTurn = async (): Promise<Room> => {
-    const unused = isLarge ? await unusedTags(visit, admitted) : undefined;
-    const room = tryNow(unused);
+    const room = tryNow(
+      isLarge ? await inSlices(visit, findNeeds(visit, quota, admitted)) : needsOf(visit, quota, admitted),
+    );
     if (room !== undefined) return room;
     // The large frames that were ahead of this one may have been folded while the tags were counted.
     for (
@@ -72,30 +84,53 @@ export async function findRoom(visit: Visit, admitted: Admitted): Promise<Room> 
     ) {
       await log.recount(tenant.id, countsTags);
     }
-    return takeRoom(visit, quota, admitted, isLarge ? await unusedTags(visit, admitted) : undefined);
+    return takeRoom(
+      visit,
+      quota,
+      isLarge ? await inSlices(visit, findNeeds(visit, quota, admitted)) : needsOf(visit, quota, admitted),
+    );
   };
-  const quick = promised.waiting === 0 && !isLarge ? tryNow() : undefined;
+  const quick = promised.waiting === 0 && !isLarge ? tryNow(needsOf(visit, quota, admitted)) : undefined;
   if (quick !== undefined) return quick;
   promised.waiting++;
   return promised.line.join("", inTurn).finally(() => promised.waiting--);
 }
 
-/** The streams of the frame's tags that are not in use. Each may take a search of the index, so this goes in slices. */
-async function unusedTags(visit: Visit, { header, slots }: Admitted): Promise<Set<string>> {
-  await nextSlice(visit);
+export function needsOf(visit: Visit, quota: Quota, admitted: Admitted): AppendNeed[] {
+  const steps = findNeeds(visit, quota, admitted);
+  for (let step = steps.next(); ; step = steps.next()) if (step.done) return step.value;
+}
+
+/** Each tag may take a search of the index, so it yields between slices of them. */
+function* findNeeds({ log, tenant }: Visit, quota: Quota, { header, slots }: Admitted): Generator<void, AppendNeed[]> {
   decode(header, slots);
-  const streams = new Set<string>();
+  const names = Array.from({ length: decoded.books }, (_, book) => decoded.nameKey(book));
+  const isProgress = names.map(isProgressBook);
+  const needs: AppendNeed[] = [];
+  // Taken out before the first yield, since other frames will use the decoder meanwhile.
+  const tagged: { need: Need; name: string; tags: string[] }[] = [];
   for (let append = 0; append < decoded.appends; append++) {
     if (decoded.stubs.has(append)) continue;
-    const { tags } = needOf(visit, decoded.firstRecord[append]!, decoded.firstRecord[append + 1]!, () => true);
-    for (const stream of tags) streams.add(stream);
+    const need: AppendNeed = { append, bytes: 0, tags: new Map(), isProgress: true };
+    for (let record = decoded.firstRecord[append]!; record < decoded.firstRecord[append + 1]!; record++) {
+      const [book, tags] = [decoded.book[record]!, decoded.tags[record]];
+      need.bytes += decoded.size[record]!;
+      need.isProgress &&= isProgress[book]!;
+      if (tags !== undefined && quota.tags !== undefined) tagged.push({ need, name: names[book]!, tags });
+    }
+    needs.push(need);
   }
-  let searches = 0;
-  for (const stream of streams) {
-    if (++searches % SLICE_SEARCHES === 0) await nextSlice(visit);
-    if (isInUse(visit, stream)) streams.delete(stream);
+  let looks = 0;
+  for (const { need, name, tags } of tagged) {
+    const book = log.catalog.bookByKey(tenant.id, name);
+    if (book === undefined) continue;
+    const parent = streamKey(tenant.id, book.id);
+    for (const tag of tags) {
+      if (++looks % SLICE_TAGS === 0) yield;
+      if (!hasTag(log.role.index, tenant.id, book, tag)) need.tags.set(streamOfTag(parent, tag), { book, parent, tag });
+    }
   }
-  return streams;
+  return needs;
 }
 
 /** Keeps room for what a command adds to a book's metadata, until the function that it gives is called. */
@@ -106,7 +141,7 @@ export async function roomForMetadata(visit: Visit, command: Command): Promise<(
   if (!isOfBook || storedBytes === undefined || tenant.importingAt !== undefined) return () => {};
   const metadata = (command.type === "createBook" ? command.settings : command.changes).metadata ?? undefined;
   const old = log.catalog.book(tenant.id, command.book)?.settings ?? {};
-  const need: Need = { bytes: metadataBytesOf({ metadata }) - metadataBytesOf(old), tags: new Set() };
+  const need: Need = { bytes: metadataBytesOf({ metadata }) - metadataBytesOf(old), tags: new Map() };
   if (need.bytes <= 0) return () => {};
   await log.recount(tenant.id, false);
   const { promised } = log.accounts.of(tenant.id);
@@ -118,48 +153,44 @@ export async function roomForMetadata(visit: Visit, command: Command): Promise<(
   return () => void (promised.bytes -= need.bytes);
 }
 
-/** Judges on the counts as they stand. `unused` is what `unusedTags` gave a moment ago. */
-export function takeRoom(visit: Visit, quota: Quota, { header, slots }: Admitted, unused?: Set<string>): Room {
-  const { promised } = visit.log.accounts.of(visit.tenant.id);
+/** Judges on the counts as they stand. */
+export function takeRoom(visit: Visit, quota: Quota, needs: AppendNeed[]): Room {
+  const { log, tenant } = visit;
+  const { index } = log.role;
+  const { promised } = log.accounts.of(tenant.id);
   const refusals = new Map<number, Problem>();
-  const taken: Need = { bytes: 0, tags: new Set() };
-  const { index } = visit.log.role;
-  const { id } = visit.tenant;
-  const isNew: IsNew = (book, tag, stream) =>
-    unused === undefined ? !hasTag(index, id, book, tag) : unused.has(stream) && !hasFreshTag(index, id, book, tag);
-  decode(header, slots);
-  const isProgress = Array.from({ length: decoded.books }, (_, book) => isProgressBook(decoded.nameKey(book)));
-  for (let append = 0; append < decoded.appends; append++) {
-    if (decoded.stubs.has(append)) continue;
-    const [start, end] = [decoded.firstRecord[append]!, decoded.firstRecord[append + 1]!];
-    const need = needOf(visit, start, end, quota.tags === undefined ? undefined : isNew);
+  const taken: Need = { bytes: 0, tags: new Map() };
+  for (const need of needs) {
+    // Another frame may have brought a tag into use since the needs were found.
+    for (const [stream, { book, parent, tag }] of need.tags)
+      if (hasFreshTag(index, book, parent, tag)) need.tags.delete(stream);
     const problem = refusalOf(visit, quota, need);
-    if (problem !== undefined && !isSpared(visit, isProgress, start, end)) {
-      refusals.set(append, problem);
+    if (problem !== undefined && !(need.isProgress && usageOf(log.catalog, tenant.id).progressBytes < PROGRESS_BYTES)) {
+      refusals.set(need.append, problem);
       continue;
     }
     taken.bytes += need.bytes;
     promised.bytes += need.bytes;
-    for (const stream of need.tags) {
+    for (const [stream, tag] of need.tags) {
       if (!taken.tags.has(stream)) promised.tags.set(stream, (promised.tags.get(stream) ?? 0) + 1);
-      taken.tags.add(stream);
+      taken.tags.set(stream, tag);
     }
   }
   const release = (): void => {
     promised.bytes -= taken.bytes;
-    for (const stream of taken.tags) {
+    for (const [stream, tag] of taken.tags) {
       const frames = (promised.tags.get(stream) ?? 0) - 1;
       // Once the index counts a tag, the other frames that bring it must not count it again.
-      if (frames <= 0 || isInUse(visit, stream)) promised.tags.delete(stream);
+      if (frames <= 0 || isInUse(visit, tag)) promised.tags.delete(stream);
       else promised.tags.set(stream, frames);
     }
   };
   return { refusals, release };
 }
 
-function isInUse({ log, tenant }: Visit, stream: string): boolean {
-  const book = log.catalog.bookById(tenant.id, idOfKey(stream, 4));
-  return book !== undefined && hasTag(log.role.index, tenant.id, book, tagOfStream(stream));
+function isInUse({ log, tenant }: Visit, { book: { id }, tag }: BookTag): boolean {
+  const book = log.catalog.bookById(tenant.id, id);
+  return book !== undefined && hasTag(log.role.index, tenant.id, book, tag);
 }
 
 function decode(header: Uint8Array, slots: number): void {
@@ -169,21 +200,6 @@ function decode(header: Uint8Array, slots: number): void {
   decoded.decode(reader, slots);
 }
 
-function needOf({ log, tenant }: Visit, start: number, end: number, isNew: IsNew | undefined): Need {
-  const need: Need = { bytes: 0, tags: new Set() };
-  for (let record = start; record < end; record++) {
-    need.bytes += decoded.size[record]!;
-    const tags = isNew ? decoded.tags[record] : undefined;
-    const book = tags && log.catalog.bookByKey(tenant.id, decoded.nameKey(decoded.book[record]!));
-    if (book === undefined) continue;
-    for (const tag of tags!) {
-      const stream = streamKey(tenant.id, book.id, tag);
-      if (isNew!(book, tag, stream)) need.tags.add(stream);
-    }
-  }
-  return need;
-}
-
 function refusalOf({ log, tenant }: Visit, { storedBytes, tags }: Quota, need: Need): Problem | undefined {
   const { promised } = log.accounts.of(tenant.id);
   const usage = usageOf(log.catalog, tenant.id);
@@ -191,13 +207,8 @@ function refusalOf({ log, tenant }: Visit, { storedBytes, tags }: Quota, need: N
     return overQuota("storedBytes", storedBytes!);
   }
   let added = 0;
-  for (const stream of need.tags) if (!promised.tags.has(stream)) added++;
+  for (const stream of need.tags.keys()) if (!promised.tags.has(stream)) added++;
   if (added === 0) return undefined;
   const inUse = (log.role.index.tagCounts.of(tenant.id).tags ?? 0) + promised.tags.size;
   return inUse + added > tags! ? overQuota("tags", tags!) : undefined;
-}
-
-function isSpared({ log, tenant }: Visit, isProgress: boolean[], start: number, end: number): boolean {
-  const isAllProgress = decoded.book.subarray(start, end).every((book) => isProgress[book]);
-  return isAllProgress && usageOf(log.catalog, tenant.id).progressBytes < PROGRESS_BYTES;
 }

@@ -1,5 +1,5 @@
 import { hash } from "node:crypto";
-import { admit, type Admitted, type BookUse, leadOf, type Sender } from "../../../packages/vlog/admit.ts";
+import { admit, type Admitted, type BookUse, checkRecords, leadOf, type Sender } from "../../../packages/vlog/admit.ts";
 import { byteText, keyOfId } from "../../../packages/vlog/index/keys.ts";
 import type { ProducerRow } from "../../../packages/vlog/index/catalog.ts";
 import { type Judgement, judgeRepeat, livingProducer } from "../../../packages/vlog/index/judge.ts";
@@ -15,10 +15,12 @@ import { type AppendRequest, PRODUCER_ID_BYTES, type Verdict } from "../../../pa
 import { findRoom, limitsRoom } from "../quota/room.ts";
 import { digestOfFrame } from "./frame-digest.ts";
 import { isInSet, placementVersion, requireShards, resolvePlacement } from "./placements.ts";
-import { takeTurn, type Visit } from "./visit.ts";
+import { inSlices, takeTurn, type Visit } from "./visit.ts";
 
 /** Log time stands still while nothing is written, and so producers would never be forgotten. */
 const STALE_LOG_TIME_MS = 60_000;
+/** A larger frame has its records checked in slices. The SDK sends one only for a single large append. */
+const QUICK_FRAME_BYTES = 2 * 1024 * 1024;
 
 /** Checks a frame, writes it, and waits for its verdict. */
 export async function append(visit: Visit, request: AppendRequest): Promise<Verdict> {
@@ -28,6 +30,9 @@ export async function append(visit: Visit, request: AppendRequest): Promise<Verd
   if (request.shard !== undefined) await requireShards(log, "shard", [request.shard]);
   const turn = takeTurn(visit);
   if (turn !== undefined) await turn;
+  // The tenant's later frames wait behind a large one, which keeps a producer's in order.
+  if (request.frame.length > QUICK_FRAME_BYTES || log.largeFrames.isBusy(tenant.name))
+    sender.faults = await log.largeFrames.join(tenant.name, () => inSlices(visit, checkRecords(request.frame)));
   if (mayBeOneTooMany(visit, sender)) await refuseNewProducer(visit, sender);
   const repeat = repeatOf(visit, sender);
   if (repeat !== undefined) return verdictOf(visit, "code" in repeat ? { problem: repeat } : { judgement: repeat });

@@ -1,6 +1,7 @@
 import type { BookRow, StoredBookSettings } from "../../../packages/vlog/index/catalog.ts";
 import { keyOfId, keyOfName, streamKey } from "../../../packages/vlog/index/keys.ts";
 import { noSuchBook } from "../../../packages/vlog/index/refusals.ts";
+import { metadataBytesOf } from "../../../packages/vlog/index/usage.ts";
 import type {
   BookInfo,
   BookSettings,
@@ -23,6 +24,7 @@ import { nextSlice, type Visit } from "./visit.ts";
 const FEW_HIDDEN_BOOKS = 16;
 
 const PLACEMENTS_A_SLICE = 500;
+const QUICK_METADATA_BYTES = 1024;
 
 export async function createBook(visit: Visit, params: Params<"book.create">): Promise<Result<"book.create">> {
   const { log, tenant } = visit;
@@ -35,7 +37,7 @@ export async function createBook(visit: Visit, params: Params<"book.create">): P
     if (existing !== undefined) return { ...infoOf(visit, existing), created: false };
   }
   const { book, created } = await change(visit, { type: "createBook", book: name, settings });
-  return { ...infoOf(visit, book!), created: created! };
+  return { ...(await infoInTurn(visit, book!)), created: created! };
 }
 
 export async function getBook(visit: Visit, params: Params<"book.get">): Promise<BookInfo> {
@@ -45,7 +47,13 @@ export async function getBook(visit: Visit, params: Params<"book.get">): Promise
 export async function updateBook(visit: Visit, params: Params<"book.update">): Promise<BookInfo> {
   const { name } = await findBook(visit, "manage", params.book);
   const changes = await storedSettings(visit, params);
-  return infoOf(visit, (await change(visit, { type: "updateBook", book: name, changes })).book!);
+  return infoInTurn(visit, (await change(visit, { type: "updateBook", book: name, changes })).book!);
+}
+
+/** A batch's commands are all answered at once, and parsing the metadata of a thousand would hold up other tenants. */
+async function infoInTurn(visit: Visit, book: BookRow): Promise<BookInfo> {
+  if (metadataBytesOf(book.settings) > QUICK_METADATA_BYTES) await visit.log.turns.queueUp(visit.tenant.name);
+  return infoOf(visit, book);
 }
 
 export function deleteBook(visit: Visit, params: Params<"book.delete">): Promise<Result<"book.delete">> {

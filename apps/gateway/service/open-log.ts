@@ -36,6 +36,8 @@ export class OpenLog {
   readonly largeDeletions: Lines = new Lines();
   /** By what is removed: see `removing`. */
   readonly removals: Lines = new Lines();
+  /** By tenant, the frames whose records are being checked in slices. */
+  readonly largeFrames: Lines = new Lines();
   /** The way to fail each call that waits on the role, which answers nothing once its driver has stopped. */
   private readonly waiting: Set<() => void> = new Set();
   /** Why it takes no more requests. */

@@ -62,6 +62,15 @@ export async function nextSlice(visit: Visit): Promise<void> {
   if (visit.signal?.aborted) throw WeftlogError.from(ABANDONED);
 }
 
+/** Runs `steps` to its end as the tenant's work, a slice for each `yield`. */
+export async function inSlices<Result>(visit: Visit, steps: Iterator<void, Result>): Promise<Result> {
+  for (;;) {
+    await nextSlice(visit);
+    const step = visit.log.role.meter.run(visit.tenant.id, () => steps.next());
+    if (step.done) return step.value;
+  }
+}
+
 function queueUp({ log, tenant }: Visit): Promise<void> {
   const { meter } = log.role;
   const sinceMs = meter.now();

@@ -73,12 +73,12 @@ export class App {
     checkName("book", "book", book);
     if (book.includes(HIDDEN_MARK)) throw invalid("book", `must not hold "${HIDDEN_MARK}", which marks a library's`);
     const input = asLogged("input", request.input);
+    await this.ensure(this.book.name);
+    if (book !== this.name) await this.ensure(book);
     const text = canonicalText(input);
     const run = randomId();
     const startedAt = new Date().toISOString();
     const start: Start = { type: "start", ...request, input, run, digest: digestOf(text), startedAt };
-    await this.ensure(this.book.name);
-    if (book !== this.name) await this.ensure(book);
     const isSmall = text.length <= MAX_DISPATCHED_INPUT_LENGTH;
     const message = await this.dispatch(name, { id, run, ticket: run, start: isSmall ? start : undefined });
     return { start, records: [this.record(start), message] };

@@ -151,7 +151,7 @@ class Appends {
       if (!this.refuse(append)) this.post(frame.firstRecord[append]!, frame.firstRecord[append + 1]!);
     }
     if (this.records > 0) {
-      scene.postings.fresh.post(this.tenantStream, this.records);
+      scene.postings.fresh.post(this.tenantStream, "", this.records);
       this.count();
     }
     scene.touch(this.tenantStream);
@@ -252,10 +252,10 @@ class Appends {
       if (tags === undefined) continue;
       const stream = streamKey(scene.tenant, id);
       for (const tag of tags) {
-        this.tagCount?.use(this.rowOf(book)!, tag);
+        this.tagCount?.use(this.rowOf(book)!, stream, tag);
         scene.ends.posted(stream, tag, seq, frame.size[record]!);
-        memtable.post(streamKey(scene.tenant, id, tag));
-        memtable.post(streamKey(scene.tenant, WHOLE_TENANT, tag));
+        memtable.post(stream, tag);
+        memtable.post(this.tenantStream, tag);
       }
     }
   }

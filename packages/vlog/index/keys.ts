@@ -79,6 +79,15 @@ export function streamKey(tenant: number, book: number, tag: string = ""): strin
   return keyOfId(tenant) + keyOfId(book) + String.fromCharCode(tag.length) + tag;
 }
 
+/** The stream of the same book, or tenant, with no tag. */
+export function parentOfStream(stream: string): string {
+  return stream.length === TAG_AT ? stream : `${stream.slice(0, TAG_AT - 1)}\0`;
+}
+
+export function streamOfTag(parent: string, tag: string): string {
+  return parent.slice(0, TAG_AT - 1) + String.fromCharCode(tag.length) + tag;
+}
+
 /** Whether it is all of one book. */
 export function isBookStream(stream: string): boolean {
   return stream.length === TAG_AT && idOfKey(stream, 4) !== WHOLE_TENANT;

@@ -210,7 +210,7 @@ export class LogIndex {
   private takeChunk(size: number): Decision {
     const first = this.position + 1;
     this.postings.fresh.add(first, Math.min(size, 2 ** 30), NO_KEY, WHOLE_TENANT);
-    this.postings.fresh.post(streamKey(SYSTEM_TENANT, WHOLE_TENANT));
+    this.postings.fresh.post(streamKey(SYSTEM_TENANT, WHOLE_TENANT), "");
     return { judgement: { outcome: "judged", first, time: this.time, refusals: NO_BYTES } };
   }
 

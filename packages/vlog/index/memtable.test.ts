@@ -43,10 +43,12 @@ test("each book has its own rows, however appends and reads take turns, also on 
 
 test.each([1, 7919])("very many streams come out in order (%i)", (step) => {
   const memtable = new Memtable([]);
-  const streams = Array.from({ length: 50_000 }, (_, n) => streamKey(TENANT, 1, `${(n * step) % 50_000}`));
-  for (const [row, stream] of streams.entries()) {
-    memtable.add(row + 1, 1, NO_KEY, 1);
-    memtable.post(stream);
-  }
+  const streams = Array.from({ length: 50_000 }, (_, n) => {
+    // Half of them are tags of one book, and the others of a book each.
+    const [book, tag] = [n % 2 === 0 ? 7 : n, `${(n * step) % 50_000}`];
+    memtable.add(n + 1, 1, NO_KEY, book);
+    memtable.post(streamKey(TENANT, book), tag);
+    return streamKey(TENANT, book, tag);
+  });
   expect(Array.from(memtable.chunks(), ({ stream }) => stream).join()).toBe(streams.toSorted().join());
 });

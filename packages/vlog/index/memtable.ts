@@ -1,7 +1,7 @@
 import { ByteWriter } from "../../wire/bytes.ts";
 import { type Chunk, CHUNK_BYTES, writePosting } from "./block.ts";
 import { countWhile } from "./bisect.ts";
-import { idOfKey, isBookStream, isTenantStream, streamKey } from "./keys.ts";
+import { idOfKey, isBookStream, isTenantStream, parentOfStream, streamKey, streamOfTag, tagOfStream } from "./keys.ts";
 import type { Posting, PostingSource, Stretch, Visitor } from "./posting.ts";
 
 /** Seq, size, key hash, book, and a link. */
@@ -38,8 +38,12 @@ export class Memtable implements PostingSource {
   private bookCount: number = 0;
   /** By a book's stream: its rows as of when it was last read. */
   private readonly listed: Map<string, Ranges> = new Map();
-  /** All other streams. A lone row stands without a list, since most tags have one record. */
-  private readonly streams: Map<string, number | Ranges> = new Map();
+  /**
+   * All other streams, by their parent and then their tag, so that posting builds no key. A lone row stands without a
+   * list, since most tags have one record.
+   */
+  private readonly streams: Map<string, Map<string, number | Ranges>> = new Map();
+  private otherCount: number = 0;
 
   /** Takes its pages from `spare` while that has any. */
   constructor(spare: Float64Array[]) {
@@ -47,7 +51,7 @@ export class Memtable implements PostingSource {
   }
 
   get streamCount(): number {
-    return this.streams.size + this.bookCount;
+    return this.otherCount + this.bookCount;
   }
 
   /** Adds a record, for `post` to put into its streams. Seqs must rise within a stream. */
@@ -85,14 +89,18 @@ export class Memtable implements PostingSource {
     this.postings += count;
   }
 
-  /** Puts them into any other stream. */
-  post(stream: string, count: number = 1): void {
+  /** Puts them into any other stream: a tag of a book or a tenant, or with the tag "" a whole tenant. */
+  post(parent: string, tag: string, count: number = 1): void {
+    let tags = this.streams.get(parent);
+    if (tags === undefined) this.streams.set(parent, (tags = new Map()));
     const end = this.records;
     const start = end - count;
-    const known = this.streams.get(stream);
+    const known = tags.get(tag);
     this.postings += count;
-    if (known === undefined) this.streams.set(stream, count === 1 ? start : [start, end]);
-    else if (typeof known === "number") this.streams.set(stream, [known, known + 1, start, end]);
+    if (known === undefined) {
+      this.otherCount++;
+      tags.set(tag, count === 1 ? start : [start, end]);
+    } else if (typeof known === "number") tags.set(tag, [known, known + 1, start, end]);
     else if (known[known.length - 1] === start) known[known.length - 1] = end;
     else known.push(start, end);
   }
@@ -120,9 +128,21 @@ export class Memtable implements PostingSource {
     return found;
   }
 
+  /** The seq of a tag's last posting, or 0. */
+  lastOfTag(parent: string, tag: string): number {
+    const rows = this.streams.get(parent)?.get(tag);
+    return rows === undefined ? 0 : this.seqOf(lastOf(rows));
+  }
+
   /** The streams that start with `prefix`, each with its last seq. */
   *ends(prefix: string): Generator<[stream: string, last: number]> {
-    for (const [stream, rows] of this.streams) if (stream.startsWith(prefix)) yield [stream, this.seqOf(lastOf(rows))];
+    for (const [parent, tags] of this.streams) {
+      if (!parent.startsWith(prefix.slice(0, 8))) continue;
+      for (const [tag, rows] of tags) {
+        const stream = streamOfTag(parent, tag);
+        if (stream.startsWith(prefix)) yield [stream, this.seqOf(lastOf(rows))];
+      }
+    }
     for (const [tenant, lastRows] of this.books) {
       if (!streamKey(tenant, 0).startsWith(prefix.slice(0, 4))) continue;
       for (const [book, row] of lastRows) {
@@ -142,7 +162,7 @@ export class Memtable implements PostingSource {
   }
 
   private *inOrder(): Generator<[stream: string, ranges: Ranges]> {
-    const others = sortedLazily([...this.streams.keys()]);
+    const others = this.othersInOrder();
     let next = others.next();
     for (const tenant of Uint32Array.from(this.books.keys()).sort()) {
       const lastRows = this.books.get(tenant)!;
@@ -153,6 +173,11 @@ export class Memtable implements PostingSource {
       }
     }
     for (; !next.done; next = others.next()) yield [next.value, this.rangesOf(next.value)];
+  }
+
+  private *othersInOrder(): Generator<string, void> {
+    for (const parent of sortedLazily([...this.streams.keys()]))
+      yield* sortedLazily(Array.from(this.streams.get(parent)!.keys(), (tag) => streamOfTag(parent, tag)));
   }
 
   /** Moves `place` past the rows that it takes. */
@@ -190,8 +215,12 @@ export class Memtable implements PostingSource {
 
   private lastRowOf(stream: string): number | undefined {
     if (isBookStream(stream)) return this.books.get(idOfKey(stream, 0))?.get(idOfKey(stream, 4));
-    const rows = this.streams.get(stream);
+    const rows = this.rowsOf(stream);
     return rows === undefined ? undefined : lastOf(rows);
+  }
+
+  private rowsOf(stream: string): number | Ranges | undefined {
+    return this.streams.get(parentOfStream(stream))?.get(tagOfStream(stream));
   }
 
   /** A book's rows from `from` through `last`. */
@@ -231,7 +260,7 @@ export class Memtable implements PostingSource {
 
   private rangesOf(stream: string): Ranges {
     if (isBookStream(stream)) return this.rangesOfBook(stream);
-    const known = this.streams.get(stream) ?? [];
+    const known = this.rowsOf(stream) ?? [];
     return typeof known === "number" ? [known, known + 1] : known;
   }
 

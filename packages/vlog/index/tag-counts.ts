@@ -20,10 +20,10 @@ export function hasTag(scene: Omit<TagScene, "host">, tenant: number, book: Book
   return scene.postings.last(streamKey(tenant, book.id, tag), scene.catalog.floorOf(tenant, book, tag)) > 0;
 }
 
-/** The same as far as the newest postings show, which takes no search. */
-export function hasFreshTag(scene: Omit<TagScene, "host">, tenant: number, book: BookRow, tag: string): boolean {
-  const last = scene.postings.fresh.last(streamKey(tenant, book.id, tag), Infinity);
-  return last !== undefined && last.seq > scene.catalog.floorOf(tenant, book, tag);
+/** The same as far as the newest postings show, which takes no search. `parent` is the book's stream. */
+export function hasFreshTag(scene: Omit<TagScene, "host">, book: BookRow, parent: string, tag: string): boolean {
+  const last = scene.postings.fresh.lastOfTag(parent, tag);
+  return last > 0 && last > scene.catalog.floorOf(idOfKey(parent, 0), book, tag);
 }
 
 /** What a count under way needs, to see the tenant as it was when the count began. */
@@ -79,8 +79,8 @@ export class TagCount {
   }
 
   /** Before a record is posted under the tag. */
-  use(book: BookRow, tag: string): void {
-    if (hasFreshTag(this.scene, this.tenant, book, tag)) return;
+  use(book: BookRow, parent: string, tag: string): void {
+    if (hasFreshTag(this.scene, book, parent, tag)) return;
     const isGuess = --this.searchesLeft < 0;
     this.hasGuessed ||= isGuess;
     if (isGuess || !hasTag(this.scene, this.tenant, book, tag)) this.added++;
