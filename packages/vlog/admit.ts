@@ -15,6 +15,8 @@ const MAX_BAD_NAMES = 64;
 /** Stubs with this many different problems are written whole. Further ones have only their code. */
 const MAX_STUB_PROBLEMS = 256;
 const SLICE_BYTES = 64 * 1024;
+/** An exception takes as long as checking about this many bytes. */
+const FAULT_BYTES = 1024;
 
 /** Who sends a frame, and what they may do. */
 export interface Sender {
@@ -59,12 +61,13 @@ export function admit(frame: Uint8Array, sender: Sender): Admitted {
 export function* checkRecords(frame: Uint8Array): Generator<void, RecordFaults> {
   const { records, body } = openFrame(frame);
   const faults = new Map<number, Problem>();
-  for (let left = records, sliceStart = body.at; left > 0; left--) {
+  for (let left = records, sliceBytes = 0; left > 0; left--) {
     const start = body.skip(body.varint());
     const fault = faultOf(frame, start, body.at);
     if (fault !== undefined) faults.set(start, fault);
-    if (body.at - sliceStart < SLICE_BYTES && fault === undefined) continue;
-    sliceStart = body.at;
+    sliceBytes += body.at - start + (fault === undefined ? 0 : FAULT_BYTES);
+    if (sliceBytes < SLICE_BYTES) continue;
+    sliceBytes = 0;
     yield;
   }
   return faults;

@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { startGateway } from "../http/gateway.ts";
+import { expectProblem, startGateway } from "../http/gateway.ts";
 import { until } from "../support/until.ts";
 import { streamsOf } from "./streams.ts";
 
@@ -15,6 +15,15 @@ beforeEach(async () => {
   streams = await streamsOf(gateway);
 });
 afterEach(() => vi.restoreAllMocks());
+
+/** Retention by bytes goes on after a leap, and its rounds are as long as those of expiry. */
+async function passRounds() {
+  await gateway.must("PATCH", streams.tenant.book, { retention: { bytes: 0 } });
+  for (let rounds = 0; rounds < 2; rounds++) {
+    await streams.tenant.append({ data: 1 });
+    await until("a round", async () => (await streams.tenant.data()).length === 0);
+  }
+}
 
 const statusOf = async (path) => (await streams.call("HEAD", path)).status;
 
@@ -72,6 +81,18 @@ test("expired streams are deleted with no request for them, and no other book is
   expect(await streams.books()).toEqual([...kept, "orders"].toSorted());
 });
 
+test("a stream expires even if the first append to its state was refused", async () => {
+  const { path } = streams.tenant;
+  await streams.tenant.append({ data: 1 });
+  for (const book of ["s", "s%2F$stream"]) await gateway.must("PUT", `${path}/books/${book}`);
+  const body = { records: [{ book: "s/$stream", data: 1 }], unless: [{ book: "orders", after: 0 }] };
+  expectProblem(await gateway.ask("POST", `${path}/records`, { body }), "condition_failed");
+  await passRounds();
+  await streams.must("PUT", "s", { headers: TEN_HOURS, body: "1" });
+  setClock(11);
+  await until("the deletion", async () => (await streams.books()).length === 1);
+});
+
 test("a clock that leaps years ahead deletes no stream, and once it is set right they expire as before", async () => {
   await streams.must("PUT", "s", { headers: TEN_HOURS, body: "1" });
   setClock(100_000);
@@ -80,12 +101,7 @@ test("a clock that leaps years ahead deletes no stream, and once it is set right
     text: expect.stringContaining("clock"),
   });
   await streams.tenant.append({ data: "takes the log's time along" });
-  // Retention by bytes goes on after a leap, and its rounds are as long as those of expiry.
-  await gateway.must("PATCH", streams.tenant.book, { retention: { bytes: 0 } });
-  for (let rounds = 0; rounds < 2; rounds++) {
-    await streams.tenant.append({ data: 1 });
-    await until("a round", async () => (await streams.tenant.data()).length === 0);
-  }
+  await passRounds();
   setClock(5);
   await gateway.must("POST", "/v1/clock", { ignore: true });
   expect((await streams.must("GET", "s")).text).toBe("[1]");

@@ -401,6 +401,21 @@ test("idle live readers share waits that do not end by themselves, and a further
   await until("the waits to end", () => gateway.tap.waiting === 0);
 });
 
+test("a crowd of live readers costs one watch, and its leaving makes no read", async () => {
+  const { tenant, must } = await streamsOf(gateway);
+  const { offset } = await must("PUT", "s", { body: "1" });
+  const head = gateway.head(`GET ${tenant.path}/streams/s?offset=${offset}&live=sse`);
+  const readers = await Promise.all(Array.from({ length: 300 }, () => gateway.raw(head)));
+  for (const reader of readers) await reader.got(/upToDate/);
+  await gateway.readsStop();
+  const { reads, waiting } = gateway.tap;
+  // One for the stream's records, and one for its close.
+  expect(waiting).toBe(2);
+  for (const reader of readers) reader.socket.destroy();
+  await until("the waits to end", () => gateway.tap.waiting === 0);
+  expect(gateway.tap.reads).toBe(reads);
+});
+
 test("a poll that follows an empty one sees a close, a deletion and the end of its token", async () => {
   const { tenant, call, must } = await streamsOf(gateway);
   const { id, token } = await tenant.token();

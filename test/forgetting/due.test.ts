@@ -119,10 +119,11 @@ const watchRowsRead = () => vi.spyOn(LmdbIndexStore.prototype, "verified").mock.
 test("a new janitor reads no idle tenant's rows after a restart, and wakes for each when it is due", async () => {
   const gateway = new Gateway();
   addIdleTenants(gateway, 1000);
+  gateway.rig.write(range(5000).map((n) => commandPart(500, { type: "createBook", book: `empty-${n}`, settings: {} })));
   gateway.command(500, { type: "updateBook", book: "age", changes: { retention: { seconds: 3600 } } });
   gateway.command(501, tokenOf("soon", gateway.rig.time + HOUR_MS));
   gateway.isJanitor = false;
-  await gateway.round();
+  while (gateway.rig.index.catalog.reviews.first() !== undefined) await gateway.round();
   await gateway.round();
   await gateway.restart();
   gateway.isJanitor = true;

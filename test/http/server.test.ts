@@ -32,6 +32,8 @@ test("closing ends streams and polls, refuses what is new, and lets appends in f
   expect(await poll).toEqual([]);
   expect(await events.nextWithData()).toBeUndefined();
   expectProblem(await gateway.ask("GET", "/readyz"), "unavailable");
+  const again = await gateway.send("GET", tenant.records, { headers: { ...EVENTS, "last-event-id": "1" } });
+  expect([again.status, await again.text()]).toEqual([200, expect.stringMatching(/^retry: ?\d+$/m)]);
   expect(problemIn(await socket.ask(append))?.code).toBe("unavailable");
   release();
   expect(await answers).toMatchObject([

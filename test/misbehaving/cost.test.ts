@@ -4,6 +4,7 @@ import { connect as connectTcp } from "node:net";
 import { beforeAll, describe, expect, test, vi } from "vitest";
 import { localClient } from "../../apps/gateway/local-client.ts";
 import { REPLY_BYTES } from "../../apps/gateway/request-cost.ts";
+import { LocalLog } from "../../apps/gateway/service/local-log.ts";
 import { consumerGroup } from "../../packages/sdk/streams/index.ts";
 import { Walk } from "../../packages/vlog/walk.ts";
 import { FrameBuilder, NO_OP_FRAME } from "../../packages/wire/frame.ts";
@@ -305,6 +306,15 @@ describe("long work", () => {
     await until("all to end", () => gateway.held().requests === 0);
     expect(steps()).toBeLessThan(1000 * 6);
     expect((await orders.count()).count).toBe(200_000);
+  });
+
+  test("stops before reclaim's next step when its caller leaves", async () => {
+    using petition = vi.spyOn(LocalLog.prototype, "petition");
+    const controller = new AbortController();
+    const reclaiming = gateway.service.call(gateway.admin, { name: "cluster.reclaim", params: {} }, controller);
+    controller.abort();
+    await expect(reclaiming).rejects.toMatchObject({ code: "unavailable" });
+    expect(petition.mock.calls.map(([{ type }]) => type)).toEqual(["status"]);
   });
 
   test("for a group's lag is one pass, however many partitions it has", async () => {

@@ -249,4 +249,10 @@ export const BUGS = {
     seed: 3,
     patches: [{ file: "packages/vlog/index/refunds.ts", from: "storedBytes: -bytes", to: "storedBytes: 0" }],
   },
+  "a heavy tenant that is blamed for its own wait": {
+    checker: "ledger",
+    says: /tenant (\d+) is charged .* for \1$/,
+    seed: 15,
+    patches: [{ file: "packages/vlog/ledger/contention.ts", from: "< EQUALS * own", to: "< own" }],
+  },
 } satisfies Record<string, Bug>;

@@ -1,5 +1,5 @@
 /** Ways round a quota or a scope, other than by appending records. */
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
 import { range } from "../client/records.ts";
 import { clientOf } from "../forgetting/disk.ts";
 import { expectProblem, type Gateway, MIB, startGateway } from "../http/gateway.ts";
@@ -149,5 +149,23 @@ test("at the quota, no body is written under a used idempotency key, or under on
   expect((await post("used", "x".repeat(90))).body).toEqual(first.body);
   expectProblem(await post("used", "y".repeat(100_000)), "idempotency_mismatch");
   expectProblem(await post("new", ""), "quota_exceeded", { field: "producers" });
+  expect(await position()).toBe(before);
+});
+
+// It comes last, since it moves the log's time on.
+test("nor is a body written at the quota under a key that has expired", async () => {
+  const { records, ask, position } = await limited({ storedBytes: 100 });
+  const post = (data: string) => ask("POST", records, { records: [{ data }] }, { "idempotency-key": "old" });
+  await post("x".repeat(90));
+  const other = await gateway.tenant();
+  const realNow = Date.now.bind(Date);
+  using now = vi.spyOn(Date, "now");
+  // One entry ages a key by an hour at most.
+  for (const hours of range(26)) {
+    now.mockImplementation(() => realNow() + hours * 3_600_000);
+    await other.append({ data: hours });
+  }
+  const before = await position();
+  expectProblem(await post("y".repeat(100_000)), "quota_exceeded", { field: "storedBytes" });
   expect(await position()).toBe(before);
 });

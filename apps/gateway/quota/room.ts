@@ -120,14 +120,18 @@ function* findNeeds({ log, tenant }: Visit, quota: Quota, { header, slots }: Adm
     }
     needs.push(need);
   }
-  let looks = 0;
+  const isNew = new Map<string, boolean>();
   for (const { need, name, tags } of tagged) {
     const book = log.catalog.bookByKey(tenant.id, name);
     if (book === undefined) continue;
     const parent = streamKey(tenant.id, book.id);
     for (const tag of tags) {
-      if (++looks % SLICE_TAGS === 0) yield;
-      if (!hasTag(log.role.index, tenant.id, book, tag)) need.tags.set(streamOfTag(parent, tag), { book, parent, tag });
+      const stream = streamOfTag(parent, tag);
+      if (!isNew.has(stream)) {
+        isNew.set(stream, !hasTag(log.role.index, tenant.id, book, tag));
+        if (isNew.size % SLICE_TAGS === 0) yield;
+      }
+      if (isNew.get(stream)) need.tags.set(stream, { book, parent, tag });
     }
   }
   return needs;

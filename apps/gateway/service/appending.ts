@@ -30,9 +30,12 @@ export async function append(visit: Visit, request: AppendRequest): Promise<Verd
   if (request.shard !== undefined) await requireShards(log, "shard", [request.shard]);
   const turn = takeTurn(visit);
   if (turn !== undefined) await turn;
-  // The tenant's later frames wait behind a large one, which keeps a producer's in order.
-  if (request.frame.length > QUICK_FRAME_BYTES || log.largeFrames.isBusy(tenant.name))
+  if (request.frame.length > QUICK_FRAME_BYTES) {
     sender.faults = await log.largeFrames.join(tenant.name, () => inSlices(visit, checkRecords(request.frame)));
+  } else if (log.largeFrames.isBusy(tenant.name)) {
+    // Waiting behind the large frame keeps a producer's frames in order.
+    await log.largeFrames.join(tenant.name, () => Promise.resolve());
+  }
   if (mayBeOneTooMany(visit, sender)) await refuseNewProducer(visit, sender);
   const repeat = repeatOf(visit, sender);
   if (repeat !== undefined) return verdictOf(visit, "code" in repeat ? { problem: repeat } : { judgement: repeat });

@@ -29,7 +29,9 @@ export function* scrub({ host, disk, timing, tasks, copies, repair }: ScrubOptio
     const damages = disk.damages;
     let owedBytes = 0;
     for (const segment of copies.segments()) {
-      for (let number = 0; number < copies.progress(segment)[1] && disk.damages === damages; number++) {
+      // What is written meanwhile is left for the next pass, or a busy segment would keep this one from all others.
+      const end = copies.progress(segment)[1];
+      for (let number = 0; number < Math.min(end, copies.progress(segment)[1]) && disk.damages === damages; number++) {
         const batch = disk.get(segment, number);
         const id = { segment, number };
         if (!isSound(id, batch)) {
