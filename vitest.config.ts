@@ -11,11 +11,14 @@ const CLUSTER = "test/cluster/**/!(command|conformance|jetstream|placement).test
 /** The protocol's own suite allows half a second for some steps. It mostly waits, while the checks run at low priority. */
 const TIMED = "test/durable-streams/conformance-*.test.ts";
 
-/** These only compute, and meet no real clock. `npm test` runs them at low priority, in the time that the others wait. */
+/** These mostly compute, and meet no short timeout. `npm test` runs them at low priority, in the time that the others wait. */
 const BACKGROUND = [
-  "test/{checkers,index,model,planted,simulation}/*.test.ts",
+  "test/{checkers,index,model,package,planted,simulation}/*.test.ts",
+  "test/forgetting/due.test.ts",
   "packages/wire/*.test.ts",
+  "packages/vlog/index/*.test.ts",
   "packages/log/formats.test.ts",
+  "apps/gateway/http/append-body.test.ts",
   "apps/cli/import/read-rows.test.ts",
 ];
 
@@ -35,22 +38,24 @@ const ISOLATED = [
 /** One more than the cores, since these often wait for a disk or a timer. */
 const SIDE_BY_SIDE = { maxWorkers: 3, sequence: { groupOrder: 3 } };
 
-/** A long file that starts last would run alone. */
+/** These start first, in this order, since a long file that started last would run alone. */
 const LONG = [
   "test/misbehaving/tenant",
+  "test/benchmarks/quick",
   "test/package/",
   "test/cluster/",
   "test/cli/",
   "test/streams/processor",
+  "test/forgetting/damage",
   "test/simulation/seeds",
   "test/model/",
 ];
 
 class LongFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
-    const isLong = ({ moduleId }: TestSpecification): boolean =>
-      LONG.some((start) => relative(import.meta.dirname, moduleId).startsWith(start));
-    return (await super.sort(files)).sort((a, b) => Number(isLong(b)) - Number(isLong(a)));
+    const rankOf = ({ moduleId }: TestSpecification): number =>
+      [...LONG, ""].findIndex((start) => relative(import.meta.dirname, moduleId).startsWith(start));
+    return (await super.sort(files)).sort((a, b) => rankOf(a) - rankOf(b));
   }
 }
 
@@ -68,6 +73,7 @@ export default defineConfig({
         test: {
           name: "cluster",
           include: [CLUSTER],
+          isolate: false,
           maxWorkers: 1,
           sequence: { groupOrder: 2 },
         },

@@ -1,5 +1,6 @@
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
 import { CLIENT_TYPES } from "../../packages/wire/socket.ts";
@@ -15,6 +16,7 @@ import { openSender } from "./sender.ts";
 import { makeTenants, TENANT, TO_READ } from "./tenants.ts";
 
 const SEED = Number(process.env.WEFTLOG_SEED ?? 1);
+const QUIET_PAUSE_MS = 40;
 const MIB = 1024 * 1024;
 const NODE_OPTIONS = `--max-old-space-size=384 --expose-gc --require ${join(import.meta.dirname, "report-memory.cjs")}`;
 
@@ -82,7 +84,8 @@ beforeAll(async () => {
 async function beside(requests, work) {
   let isOver = false;
   const quiet = async () => {
-    do await world.serveQuiet();
+    // With no pause it would take half of the server's time, and the test twice as long.
+    do await Promise.all([world.serveQuiet(), sleep(QUIET_PAUSE_MS)]);
     while (!isOver);
   };
   try {
@@ -165,6 +168,6 @@ test("afterwards its memory has come back, and the tenant is served again", asyn
   const page = await world.get(`/v1/tenants/${TENANT}/books/${TO_READ.book}/records?limit=1`, world.token);
   expect((await page.json()).records).toHaveLength(1);
   // The caches of records, rows and spare messages have filled meanwhile.
-  await until("memory to come back", async () => (await world.memoryMib()) < world.memoryBefore + 96);
+  await until("memory to come back", async () => (await world.memoryMib()) < world.memoryBefore + 96, 100_000, 1000);
   expect(world.server.output()).not.toContain('"level":50');
 });
