@@ -8,10 +8,10 @@ const SLICE_MS = 0.25;
 const LONE_SLICE_MS = 20;
 /**
  * An append takes several turns of the loop, and could meet a long task in each. So after a task this long its tenant
- * rests, for about as long as a commit takes.
+ * rests for a share of that time, in which others' commits, and the collection of the task's garbage, can end.
  */
 const LONG_TASK_MS = 25;
-const REST_MS = 15;
+const REST_SHARE = 0.5;
 
 interface Waiter {
   tenant: string;
@@ -100,17 +100,17 @@ export class Turns {
       const ms = this.nowMs() - startMs;
       this.queue.charge(tenant, ms);
       this.spentMs += ms;
-      if (ms > LONG_TASK_MS && this.isShared) this.rest(tenant);
+      if (ms > LONG_TASK_MS && this.isShared) this.rest(tenant, REST_SHARE * ms);
     }
     this.isServing = false;
   }
 
-  private rest(tenant: string): void {
+  private rest(tenant: string, ms: number): void {
     this.resting.add(tenant);
     setTimeout(() => {
       this.resting.delete(tenant);
       void this.serve();
-    }, REST_MS);
+    }, ms);
   }
 
   private beginTurn(): number {
