@@ -37,6 +37,13 @@ async function fill(book) {
   return seqs.sort((a, b) => a - b);
 }
 
+/** The server is stopped meanwhile. It might give up its ballast before the filler is done, which would take that room too. */
+function fillFromOutside({ pid }, inside: string) {
+  process.kill(pid, "SIGSTOP");
+  expect(() => writeFileSync(`${inside}/filler`, Buffer.alloc(DISK_BYTES))).toThrow(/ENOSPC/);
+  process.kill(pid, "SIGCONT");
+}
+
 const seqsOf = async (book) => (await collect(book.read())).map(({ seq }) => seq);
 const appendsAgain = (book) =>
   until("room", () => book.append(range(100).map(() => ({ data: DATA }))).catch(() => false));
@@ -80,9 +87,9 @@ test("commands that fill a disk are refused short of its reserve, so that a dele
 });
 
 test("a disk that something else fills to the last byte loses nothing, and recovers when that goes", async () => {
-  const { book, inside } = await startOnSmallDisk();
+  const { server, book, inside } = await startOnSmallDisk();
   const { first } = await book.append(range(50).map(() => ({ data: DATA })));
-  expect(() => writeFileSync(`${inside}/filler`, Buffer.alloc(DISK_BYTES))).toThrow(/ENOSPC/);
+  fillFromOutside(server, inside);
   const seqs = await fill(book);
   await book.trim({ through: first });
   expect(await seqsOf(book)).toEqual([...range(49).map((n) => first + 1 + n), ...seqs]);
@@ -93,7 +100,7 @@ test("a disk that something else fills to the last byte loses nothing, and recov
 test("a disk that is full while it claims room ends no server, loses nothing, and recovers", async () => {
   const { server, book, inside } = await startOnSmallDisk(imitating("user-quota"));
   const { first } = await book.append({ data: DATA });
-  expect(() => writeFileSync(`${inside}/filler`, Buffer.alloc(DISK_BYTES))).toThrow(/ENOSPC/);
+  fillFromOutside(server, inside);
   const seqs = await fill(book);
   await book.trim({ through: first });
   expect(await seqsOf(book)).toEqual(seqs);
