@@ -71,10 +71,10 @@ export async function findRoom(visit: Visit, admitted: Admitted): Promise<Room> 
     room.release();
     return undefined;
   };
+  const lookUp = async (): Promise<AppendNeed[]> =>
+    isLarge ? inSlices(visit, findNeeds(visit, quota, admitted)) : needsOf(visit, quota, admitted);
   const inTurn = async (): Promise<Room> => {
-    const room = tryNow(
-      isLarge ? await inSlices(visit, findNeeds(visit, quota, admitted)) : needsOf(visit, quota, admitted),
-    );
+    const room = tryNow(await lookUp());
     if (room !== undefined) return room;
     // The large frames that were ahead of this one may have been folded while the tags were counted.
     for (
@@ -84,11 +84,7 @@ export async function findRoom(visit: Visit, admitted: Admitted): Promise<Room> 
     ) {
       await log.recount(tenant.id, countsTags);
     }
-    return takeRoom(
-      visit,
-      quota,
-      isLarge ? await inSlices(visit, findNeeds(visit, quota, admitted)) : needsOf(visit, quota, admitted),
-    );
+    return takeRoom(visit, quota, await lookUp());
   };
   const quick = promised.waiting === 0 && !isLarge ? tryNow(needsOf(visit, quota, admitted)) : undefined;
   if (quick !== undefined) return quick;
