@@ -36,8 +36,9 @@ export async function asCaller<Result>(
   const { admitted } = reply.request;
   const { signal } = admitted.exchange;
   admitted.exchange.take(admitted.allowance.requests, CLIENT_BYTES);
-  const client = await localClient(onBehalf(service, admitted), caller.token, { retryMs: RETRY_MS });
+  const client = await localClient(onBehalf(service, admitted, caller.tenant), caller.token, { retryMs: RETRY_MS });
   try {
+    await service.turns?.take(caller.tenant);
     return await work(client.tenant(caller.tenant), signal);
   } catch (error) {
     if (!signal.aborted || error !== signal.reason) throw error;
@@ -54,12 +55,18 @@ export async function asCaller<Result>(
  * What a library reads, it parses and may keep until the request ends, so that counts as part of the request's cost.
  * Closing a client waits for its appends, so a quota must not hold them once nobody waits for the reply.
  */
-function onBehalf(service: Service, { exchange, allowance: { requests } }: Admitted): Service {
+function onBehalf(service: Service, { exchange, allowance: { requests } }: Admitted, tenant: string): Service {
   let readBytes = 0;
   let largestAnswerBytes = 0;
   const hold = (bytes: number): void => {
     if (!requests.hasRoom) throw tooManyOpen();
     exchange.take(requests, bytes);
+  };
+  // What a library does with an answer may be to parse or write a megabyte, so it must run as the tenant's task.
+  const inTurn = async <Value>(answer: Promise<Value>): Promise<Value> => {
+    const value = await answer;
+    await service.turns?.take(tenant);
+    return value;
   };
   return {
     turns: service.turns,
@@ -67,7 +74,7 @@ function onBehalf(service: Service, { exchange, allowance: { requests } }: Admit
     append: (token, request) => service.append(token, request, exchange.signal),
     authenticate: service.authenticate.bind(service),
     async call(token, request, options) {
-      const answer = await service.call(token, request, options);
+      const answer = await inTurn(service.call(token, request, options));
       // A library goes through a list a page at a time.
       const moreBytes = parsedBytesOf(Buffer.from(JSON.stringify(answer))) - largestAnswerBytes;
       if (moreBytes > 0) hold(moreBytes);
@@ -75,9 +82,7 @@ function onBehalf(service: Service, { exchange, allowance: { requests } }: Admit
       return answer;
     },
     async read(token, request, signal) {
-      const page = await service.read(token, { ...request, maxBytes: PAGE_BYTES }, signal);
-      // The library parses the page as soon as it has it, which for a large record must count as the tenant's task.
-      if (page.records.length > 2 * PAGE_BYTES) await service.turns?.queueUp(request.tenant);
+      const page = await inTurn(service.read(token, { ...request, maxBytes: PAGE_BYTES }, signal));
       // A subscription may go on for minutes, and a library keeps nothing of it but the record that ends its wait.
       if (request.idleWaitMs !== undefined) return page;
       readBytes += page.records.length;
