@@ -6,7 +6,7 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
  * A cluster's processes take each other for dead when they are starved, so these files run one at a time. Those that
  * are named mostly wait, and are slow to suspect a process, so they can share the machine.
  */
-const CLUSTER = "test/cluster/**/!(command|conformance|jetstream|placement).test.ts";
+const CLUSTER = "test/cluster/**/!(command|conformance|jetstream|placement|telemetry).test.ts";
 
 /** The protocol's own suite allows half a second for some steps. It mostly waits, while the checks run at low priority. */
 const TIMED = "test/durable-streams/conformance-*.test.ts";
@@ -14,7 +14,10 @@ const TIMED = "test/durable-streams/conformance-*.test.ts";
 /** These mostly compute, and meet no short timeout. `npm test` runs them at low priority, in the time that the others wait. */
 const BACKGROUND = [
   "test/{checkers,index,model,package,planted,simulation}/*.test.ts",
-  "test/forgetting/due.test.ts",
+  "test/forgetting/{backup,damage,due}.test.ts",
+  "test/cli/{commands,import}.test.ts",
+  "test/client/docs.test.ts",
+  "test/formats/samples.test.ts",
   "packages/wire/*.test.ts",
   "packages/vlog/index/*.test.ts",
   "packages/log/formats.test.ts",
@@ -28,6 +31,7 @@ const BACKGROUND = [
  */
 const ISOLATED = [
   "packages/telemetry/metrics.test.ts",
+  "test/cluster/telemetry.test.ts",
   "test/durable-streams/expiry.test.ts",
   "test/forgetting/retention.test.ts",
   "test/functions/functions.test.ts",
@@ -46,7 +50,7 @@ const LONG = [
   "test/cluster/",
   "test/cli/",
   "test/streams/processor",
-  "test/forgetting/damage",
+  "test/forgetting/",
   "test/simulation/seeds",
   "test/model/",
 ];
