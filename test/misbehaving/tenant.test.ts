@@ -84,7 +84,7 @@ beforeAll(async () => {
 async function beside(requests, work) {
   let isOver = false;
   const quiet = async () => {
-    // With no pause it would take half of the server's time, and the test twice as long.
+    // With no pause, serving the quiet tenant would use much of the CPU time that this test takes.
     do await Promise.all([world.serveQuiet(), sleep(QUIET_PAUSE_MS)]);
     while (!isOver);
   };
@@ -168,6 +168,6 @@ test("afterwards its memory has come back, and the tenant is served again", asyn
   const page = await world.get(`/v1/tenants/${TENANT}/books/${TO_READ.book}/records?limit=1`, world.token);
   expect((await page.json()).records).toHaveLength(1);
   // The caches of records, rows and spare messages have filled meanwhile.
-  await until("memory to come back", async () => (await world.memoryMib()) < world.memoryBefore + 96, 100_000, 1000);
+  await until("memory to come back", async () => (await world.memoryMib()) < world.memoryBefore + 96, 60_000, 1000);
   expect(world.server.output()).not.toContain('"level":50');
 });

@@ -43,9 +43,9 @@ test("each book has its own rows, however appends and reads take turns, also on 
 
 test.each([1, 7919])("very many streams come out in order (%i)", (step) => {
   const memtable = new Memtable([]);
-  const streams = Array.from({ length: 50_000 }, (_, n) => {
-    // Half of them are tags of one book, and the others of a book each.
-    const [book, tag] = [n % 2 === 0 ? 7 : n, `${(n * step) % 50_000}`];
+  const streams = Array.from({ length: 75_000 }, (_, n) => {
+    // The first 50,000 are tags of one book, and each of the others has a book of its own.
+    const [book, tag] = [n < 50_000 ? 1 : 2 + ((n * step) % 25_000), `${(n * step) % 50_000}`];
     memtable.add(n + 1, 1, NO_KEY, book);
     memtable.post(streamKey(TENANT, book), tag);
     return streamKey(TENANT, book, tag);
