@@ -7,8 +7,8 @@ const SLICE_MS = 0.25;
 /** The same for a tenant that is alone. Without it, a second tenant's first request would never be read. */
 const LONE_SLICE_MS = 20;
 /**
- * An append takes several turns of the loop, and could meet a long task in each. So after a task this long its tenant
- * rests for a share of that time, in which others' commits, and the collection of the task's garbage, can end.
+ * After a task that took longer than this, its tenant gets no turn for `REST_SHARE` of that time. Another tenant's
+ * append needs several turns of the event loop, and without the rest it could wait behind a long task in each.
  */
 const LONG_TASK_MS = 25;
 const REST_SHARE = 0.5;

@@ -15,7 +15,7 @@ const MAX_BAD_NAMES = 64;
 /** Stubs with this many different problems are written whole. Further ones have only their code. */
 const MAX_STUB_PROBLEMS = 256;
 const SLICE_BYTES = 64 * 1024;
-/** An exception takes as long as checking about this many bytes. */
+/** A bad record counts as this many more bytes of a slice, since its exception takes time too. */
 const FAULT_BYTES = 1024;
 
 /** Who sends a frame, and what they may do. */
@@ -57,7 +57,7 @@ export function admit(frame: Uint8Array, sender: Sender): Admitted {
   }
 }
 
-/** Does in slices the part of `admit` that takes time for each byte of a frame's records. */
+/** Checks a frame's records, and yields between slices. Given the result as `faults`, `admit` does not check them again. */
 export function* checkRecords(frame: Uint8Array): Generator<void, RecordFaults> {
   const { records, body } = openFrame(frame);
   const faults = new Map<number, Problem>();
@@ -73,7 +73,7 @@ export function* checkRecords(frame: Uint8Array): Generator<void, RecordFaults> 
   return faults;
 }
 
-/** Leaves `record` open on the record, if it is sound. */
+/** Checks one record. If it is sound, the shared view `record` is left open on it. */
 function faultOf(frame: Uint8Array, start: number, end: number): Problem | undefined {
   try {
     record.open(frame, start, end);

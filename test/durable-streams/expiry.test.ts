@@ -16,7 +16,7 @@ beforeEach(async () => {
 });
 afterEach(() => vi.restoreAllMocks());
 
-/** Retention by bytes goes on after a leap, and its rounds are as long as those of expiry. */
+/** Lets the janitor look for expired streams, by waiting for two rounds of retention by bytes. Those come as often, even after a leap of the clock. */
 async function passRounds() {
   await gateway.must("PATCH", streams.tenant.book, { retention: { bytes: 0 } });
   for (let rounds = 0; rounds < 2; rounds++) {

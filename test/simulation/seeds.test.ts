@@ -3,7 +3,7 @@ import { ROOT } from "../support/checkout.ts";
 import { run } from "../support/child.ts";
 import { simulate } from "./simulate.ts";
 
-// Through the command, whose bundle runs about twice as fast as the test runner's modules.
+// Through the command, whose bundle runs faster than the test runner's modules.
 test("300 seeds pass every checker", async () => {
   const { code, stdout } = await run("npm", ["run", "--silent", "simulate", "--", "--runs", "300"], {
     cwd: ROOT,

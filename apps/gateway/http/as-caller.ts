@@ -62,7 +62,7 @@ function onBehalf(service: Service, { exchange, allowance: { requests } }: Admit
     if (!requests.hasRoom) throw tooManyOpen();
     exchange.take(requests, bytes);
   };
-  // What a library does with an answer may be to parse or write a megabyte, so it must run as the tenant's task.
+  // A library may parse a megabyte as soon as it has an answer. Taking a turn first charges that time to the tenant.
   const inTurn = async <Value>(answer: Promise<Value>): Promise<Value> => {
     const value = await answer;
     await service.turns?.take(tenant);
@@ -98,6 +98,7 @@ function onBehalf(service: Service, { exchange, allowance: { requests } }: Admit
 /** At most, since those within strings count too. */
 function parsedBytesOf(json: Uint8Array): number {
   let items = 0;
+  // Until it has been compiled, `for...of` takes five times as long.
   for (let at = 0; at < json.length; at++) {
     const byte = json[at];
     if (byte === COMMA || byte === OPEN_ARRAY || byte === OPEN_OBJECT) items++;

@@ -88,7 +88,7 @@ class RecordText {
     out.rawText("}");
   }
 
-  /** `field` ends within the field's name. */
+  /** `field` is the name with no closing quote, since binary data adds `Base64` to it. */
   private writeValue(field: Uint8Array, binary: boolean, bytes: Uint8Array, start: number, end: number): void {
     const { out } = this;
     out.raw(field);
@@ -97,7 +97,7 @@ class RecordText {
     out.raw(bytes, start, end);
   }
 
-  /** All between a record's seq and its list of tags. */
+  /** The text that stands between a record's seq and its list of tags: its time and its book. */
   private sharedFields(): Uint8Array {
     const { time, book } = this.reader;
     if (time !== this.shared.time || book !== this.shared.book) {

@@ -50,7 +50,10 @@ export async function updateBook(visit: Visit, params: Params<"book.update">): P
   return infoInTurn(visit, (await change(visit, { type: "updateBook", book: name, changes })).book!);
 }
 
-/** A batch's commands are all answered at once, and parsing the metadata of a thousand would hold up other tenants. */
+/**
+ * All commands of a batch are answered at once, and parsing a thousand books' metadata then would hold up other tenants.
+ * So large metadata waits for a turn. Unlike `nextSlice` this cannot fail, since the change has been made.
+ */
 async function infoInTurn(visit: Visit, book: BookRow): Promise<BookInfo> {
   if (metadataBytesOf(book.settings) > QUICK_METADATA_BYTES) await visit.log.turns.queueUp(visit.tenant.name);
   return infoOf(visit, book);

@@ -10,7 +10,7 @@ const BYTES_A_TICK = 100 * 1024;
 /** Once a file is known to be damaged, the copies that it held are short until they are found. */
 const URGENT_BYTES_A_TICK = 4 * 1024 * 1024;
 const MOST_SAVED_TICKS = 8;
-/** Finding and opening a batch takes about as long as checking this many bytes of it. */
+/** A smaller batch counts as this many bytes, since finding and opening it takes time whatever its size. */
 const MIN_BATCH_COST_BYTES = 8 * 1024;
 const REST_HEARTBEATS = 300;
 
@@ -29,7 +29,7 @@ export function* scrub({ host, disk, timing, tasks, copies, repair }: ScrubOptio
     const damages = disk.damages;
     let owedBytes = 0;
     for (const segment of copies.segments()) {
-      // What is written meanwhile is left for the next pass, or a busy segment would keep this one from all others.
+      // Batches written from now on wait for the next pass. Otherwise a pass might never leave a segment that grows.
       const end = copies.progress(segment)[1];
       for (let number = 0; number < Math.min(end, copies.progress(segment)[1]) && disk.damages === damages; number++) {
         const batch = disk.get(segment, number);

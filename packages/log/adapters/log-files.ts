@@ -128,6 +128,7 @@ export class LogFiles implements Disk {
     for (const key of file.reader.keys(after && { series: after.series, number: after.number + 1 }, maxValues)) {
       if (total >= maxBytes || key.series !== (values[0] ?? key).series) break;
       const isSuperseded = this.filesWith(key).some((other) => other.id > id && other.reader.bytesOf(key) > 0);
+      // Spreading `key` would take over ten times as long.
       values.push({ series: key.series, number: key.number, bytes: file.reader.bytesOf(key), isSuperseded });
       total += values.at(-1)!.bytes;
     }

@@ -73,6 +73,7 @@ export class App {
     checkName("book", "book", book);
     if (book.includes(HIDDEN_MARK)) throw invalid("book", `must not hold "${HIDDEN_MARK}", which marks a library's`);
     const input = asLogged("input", request.input);
+    // Waiting here splits the work on a large input in two, which matters when a gateway runs this for an HTTP caller.
     await this.ensure(this.book.name);
     if (book !== this.name) await this.ensure(book);
     const text = canonicalText(input);
