@@ -1,4 +1,3 @@
-import iconv from "iconv-lite";
 import { beforeAll, expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
 import { runCli } from "../support/cli.ts";
@@ -48,14 +47,14 @@ function advisedFlags(stderr: string) {
 
 test("imports a table as a spreadsheet saves it, with keys, tags and repeated rows", async () => {
   const text = "Orders;;\r\n\r\nCustomer;Land;Cost\r\nZoë;DE;1,50\r\nZoë;DE;1,50\r\n;;007\r\n";
-  const file = fileOf("orders.csv", iconv.encode(text, "windows-1252"));
+  const file = fileOf("orders.csv", Buffer.from(text, "latin1"));
   const { code, stdout, stderr } = await cli.run([
     "import",
     file,
-    ...words("--tenant shop --book orders --key customer --tag Land"),
+    ...words("--tenant shop --book orders --key customer --tag Land --encoding windows-1252"),
   ]);
   expect([code, stdout]).toEqual([0, 'Imported 3 rows into book "orders" of tenant "shop".\n']);
-  expect(stderr).toMatch(/^The text is not UTF-8.*\nThe header is on line 3.*\n$/);
+  expect(stderr).toMatch(/^The header is on line 3.*\n$/);
   const repeated = { key: "Zoë", tags: ["Land:DE"], data: { Customer: "Zoë", Land: "DE", Cost: "1,50" } };
   const records = await cli.records(words("--tenant shop --book orders"));
   expect(records).toMatchObject([repeated, repeated, { tags: [], data: { Cost: "007" } }]);

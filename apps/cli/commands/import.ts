@@ -27,7 +27,7 @@ export function addImport(program: Command): void {
     .option("--resume <mark>", "with --skip, go on from an import that stopped and printed this mark")
     .optionsGroup("Reading the file:")
     .addOption(new Option("--format <format>", "instead of a guess").choices(["csv", "tsv", "json", "jsonl"]))
-    .option("--encoding <name>", "such as utf-8, utf-16le, windows-1252 or shift_jis")
+    .option("--encoding <name>", "for text that is not UTF-8, such as windows-1252, utf-16le or shift_jis")
     .option("--delimiter <character>", "such as ';' or tab", delimiterOf)
     .addOption(
       new Option("--header-line <line>", "the header's line, from 1").argParser(integer(1)).conflicts("columns"),

@@ -56,7 +56,6 @@ async function skipToTable(
   const { fields, quotes = true } = options;
   const sample: Sample = { text: await peekLines(text, SAMPLE_LINES), firstLine, quotes, fields };
   if (options.headerLine !== undefined && sample.text.length === 0) {
-    text.throwIfBroken();
     throw new InputFault(firstLine, "the file ends before this line. Check --header-line.");
   }
   const dialect = findDialect(sample, options.delimiter ?? declared, usualDelimiter);

@@ -1,10 +1,11 @@
-/** A stream whose start can be looked at before it is read. */
+/**
+ * A stream whose start can be looked at before it is read. A fault in that start is thrown at once: a layout guessed from
+ * a part of it could differ from the one that the next run finds, and `--skip` would then count other rows.
+ */
 export class Lookahead implements AsyncIterable<Buffer> {
   private readonly source: AsyncIterator<Buffer>;
   private readonly held: Buffer[] = [];
   private ended: boolean = false;
-  /** A fault met while looking ahead is thrown where a reader would have met it. */
-  private fault: { error: unknown } | undefined;
 
   constructor(source: AsyncIterable<Buffer>) {
     this.source = source[Symbol.asyncIterator]();
@@ -20,10 +21,6 @@ export class Lookahead implements AsyncIterable<Buffer> {
     return Buffer.concat(this.held, totalBytes);
   }
 
-  throwIfBroken(): void {
-    if (this.fault) throw this.fault.error;
-  }
-
   /** Drops bytes that `peek` has returned. */
   drop(bytes: number): void {
     let left = bytes;
@@ -33,19 +30,13 @@ export class Lookahead implements AsyncIterable<Buffer> {
 
   async *[Symbol.asyncIterator](): AsyncGenerator<Buffer> {
     while (this.held.length > 0 || (await this.pull())) yield* this.held.splice(0);
-    this.throwIfBroken();
   }
 
   private async pull(): Promise<boolean> {
     if (this.ended) return false;
-    try {
-      const next = await this.source.next();
-      if (next.done) this.ended = true;
-      else this.held.push(next.value);
-    } catch (error) {
-      this.fault = { error };
-      this.ended = true;
-    }
+    const next = await this.source.next();
+    if (next.done) this.ended = true;
+    else this.held.push(next.value);
     return !this.ended;
   }
 }

@@ -1,6 +1,5 @@
 import { Readable } from "node:stream";
 import fc from "fast-check";
-import iconv from "iconv-lite";
 import { describe, expect, test } from "vitest";
 import { Failure } from "../failure.ts";
 import { readRows } from "./read-rows.ts";
@@ -33,6 +32,16 @@ async function read(input, options = {}, sizes = [65_536]) {
   return { ...result, rows: result.texts.map((text) => JSON.parse(text)) };
 }
 
+function encode(text, encoding) {
+  if (encoding === "utf-16be") return Buffer.from(text, "utf-16le").swap16();
+  return Buffer.from(text, encoding);
+}
+
+/** Each character stands for the byte of its number. */
+const bytesOf = (text) => Buffer.from(text, "latin1");
+
+/** More rows than a table's layout is judged from. */
+const PLAIN = "x\n".repeat(150);
 const TABLE = "id,name,cost\n1,Zoë,2.50\n2,Bob €,007\n";
 const ROWS = [
   { id: "1", name: "Zoë", cost: "2.50" },
@@ -43,12 +52,7 @@ const sizes = fc.array(fc.integer({ min: 1, max: 40 }), { minLength: 1, maxLengt
 describe("tables", () => {
   test.each([
     ["UTF-8 with a mark", `\ufeff${TABLE}`],
-    ...["utf-16le", "utf-16be"].flatMap((encoding) => [
-      [`${encoding} with a mark`, iconv.encode(`\ufeff${TABLE}`, encoding)],
-      [`${encoding} without one`, iconv.encode(TABLE, encoding)],
-    ]),
-    ["UTF-32", iconv.encode(`\ufeff${TABLE}`, "utf-32le")],
-    ["Windows-1252", iconv.encode(TABLE, "windows-1252")],
+    ...["utf-16le", "utf-16be"].map((encoding) => [`${encoding} with a mark`, encode(`\ufeff${TABLE}`, encoding)]),
     ["CRLF", TABLE.replaceAll("\n", "\r\n")],
     ["CR", TABLE.replaceAll("\n", "\r")],
     ["no last line end", TABLE.trimEnd()],
@@ -83,7 +87,7 @@ describe("tables", () => {
     ["--delimiter", "a;b,c\nx;y,z\n", { delimiter: ";" }, '{"a":"x","b,c":"y,z"}'],
     ["a long row with --allow-ragged", "a,b\nx,y,z\n", { allowRagged: true }, '{"a":"x","b":"y","column_3":"z"}'],
     ["a short row with --allow-ragged", "a,b\nx\n", { allowRagged: true }, '{"a":"x","b":""}'],
-    ["--encoding", iconv.encode("a\n東京\n", "shift_jis"), { encoding: "shift_jis" }, '{"a":"東京"}'],
+    ["a mark over --encoding", encode("\ufeffa\né\n", "utf-16be"), { encoding: "utf-16" }, '{"a":"é"}'],
   ])("takes %s", async (_name, input, options, first) => {
     const { texts, fault } = await read(input, options);
     expect([texts[0], fault]).toEqual([first, undefined]);
@@ -99,22 +103,15 @@ describe("tables", () => {
     ["a row of endless empty cells", `a,b\nx,y\n${",".repeat(2 * MIB)}`, 1, /^line 3: the row is over/],
     ["two likely delimiters", "a;b,c\nx;y,z\n", 0, /^line 1: .*--delimiter/],
     ["a missing header", "1,Ann,2.5\n2,Bob,3\n", 0, /^line 1: .*--header-line.*--columns/],
-    ["damaged UTF-8", Buffer.concat([Buffer.from("a\né\nb\n"), Buffer.of(0xe9, 0x0a)]), 2, /^line 4: .*--encoding/],
-    ["UTF-16 cut short", iconv.encode("\ufeffa\nb\ncd", "utf-16le").subarray(0, -1), 1, /^line 3: .*middle of a/],
+    ["damaged UTF-8", bytesOf(`\xef\xbb\xbfa\n${PLAIN}\xc3\xa9\nb\n\xe9\n`), 152, /^line 154: .*--encoding/],
+    ["UTF-16 cut short", encode(`\ufeffa\n${PLAIN}cd`, "utf-16le").subarray(0, -1), 150, /^line 152: .*middle of a/],
+    ["half a surrogate pair", encode(`\ufeffa\n${PLAIN}\ud800\n`, "utf-16le"), 150, /^line 152: .*not utf-16le/],
+    ["UTF-32", bytesOf("\xff\xfe\0\0a\0\0\0\n\0\0\0"), 0, /UTF-32 must be converted/],
     ["a workbook", Buffer.from("PK\x03\x04 and so on"), 0, /save the sheet as CSV/],
   ])("stops at %s, after the rows before it", async (_name, input, count, message) => {
     const { rows, fault } = await read(input);
     expect(fault).toMatch(message);
     expect(rows).toHaveLength(count);
-  });
-
-  test("finds Windows-1252 however late, and stops where UTF-8 follows it", async () => {
-    const plain = "x,y\n".repeat(50_000);
-    const late = iconv.encode(`a,b\n${plain}é,“q”\n${plain}`, "windows-1252");
-    const { rows, notes, fault } = await read(Buffer.concat([late, Buffer.from("é,z\n")]));
-    expect(rows[50_000]).toEqual({ a: "é", b: "“q”" });
-    expect(notes).toEqual([expect.stringContaining("Windows-1252")]);
-    expect(fault).toMatch(/^line 100003: this line is UTF-8/);
   });
 
   test("says what it left out, and what it kept though it looks odd", async () => {
@@ -143,7 +140,7 @@ describe("tables", () => {
       const lines = [["first", "second", "third"], ...cells.map((row) => ["x", ...row])].map(
         (row) => row.map(write).join(delimiter) + end,
       );
-      const result = await read(iconv.encode(lines.join(""), encoding), { delimiter }, chunking);
+      const result = await read(encode(lines.join(""), encoding), { delimiter, encoding }, chunking);
       expect(result.fault).toBeUndefined();
       expect(result.rows).toEqual(cells.map(([second, third]) => ({ first: "x", second, third })));
       expect(result.lines).toEqual(
@@ -157,6 +154,48 @@ describe("tables", () => {
       );
     });
     await fc.assert(property, SEEDED);
+  });
+});
+
+describe("encodings", () => {
+  test.each([
+    ["Москва", "windows-1251", bytesOf("a\n\xcc\xee\xf1\xea\xe2\xe0\n")],
+    ["AMANHÃ… não", "windows-1252", bytesOf("a\nAMANH\xc3\x85 n\xe3o\n")],
+    ["“5 €”", "windows-1252", bytesOf("a\n\x935 \x80\x94\n")],
+    ["café", "windows-1252", bytesOf("a\ncaf\xe9")],
+    ["東京", "shift_jis", bytesOf("a\n\x93\x8c\x8b\x9e\n")],
+    ["Zoe", "utf-16le", encode("a\nZoe\n", "utf-16le")],
+    ["Zoe", "utf-16be", encode("a\nZoe\n", "utf-16be")],
+    ["x\0y", "utf-8", bytesOf("a\nx\0y\n")],
+  ])("%j in %s stops and names --encoding, and is read with it", async (a, encoding, input) => {
+    expect(await read(input)).toMatchObject({ rows: [], fault: expect.stringContaining("--encoding") });
+    expect(await read(input, { encoding }, [1])).toMatchObject({ rows: [{ a }], fault: undefined });
+  });
+
+  test.each(["utf-32le", "iso-2022-kr", ""])("refuses --encoding %j", async (encoding) => {
+    expect((await read(TABLE, { encoding })).fault).toMatch(/^--encoding cannot be/);
+  });
+
+  test.each([7, 65_536])("names a late bad byte's line, after the rows before it, in chunks of %i", async (size) => {
+    const input = bytesOf(`a\n${PLAIN}caf\xe9\ny\n`);
+    const { rows, fault } = await read(input, {}, [size]);
+    expect(fault).toMatch(/^line 152: the text is not utf-8\. Name .*--encoding/);
+    expect(rows).toHaveLength(150);
+    expect((await read(input, { encoding: "windows-1252" })).rows).toEqual([...rows, { a: "café" }, { a: "y" }]);
+  });
+
+  test("holds back AMANHÃ…, which is valid UTF-8 too, near a bad byte, and names its line if it has gone", async () => {
+    const input = bytesOf(`a\n${PLAIN}AMANH\xc3\x85\n${PLAIN}n\xe3o\n`);
+    const near = await read(input);
+    expect(near.rows).toHaveLength(150);
+    expect(near.fault).toMatch(/^line 303: the text is not utf-8\. Name .*--encoding/);
+    expect((await read(input, {}, [100])).fault).toMatch(/^line 303: .*garbled from line 152 on.*--encoding/);
+    expect((await read(input, { encoding: "windows-1252" })).rows[150]).toEqual({ a: "AMANHÃ…" });
+  });
+
+  test("takes no title for a row when a bad byte hides the header", async () => {
+    const { rows, fault } = await read(bytesOf("Costs\nBy hand\n\xc4,b\nx,1\n"));
+    expect([rows, fault]).toEqual([[], expect.stringMatching(/^line 3: .*--encoding/)]);
   });
 });
 

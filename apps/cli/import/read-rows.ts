@@ -30,7 +30,7 @@ export async function* readRows(
   options: ReadOptions,
   notify: Notify,
 ): AsyncGenerator<Row[]> {
-  const text = new Lookahead(textOf(source, options.encoding, notify));
+  const text = new Lookahead(textOf(source, options.encoding));
   const hinted = EXTENSIONS[extname(options.name).toLowerCase()];
   const format = options.format ?? hinted ?? (await sniffFormat(text, options));
   if (format === "json" || format === "jsonl") return yield* jsonRows(text, options.format, hinted);

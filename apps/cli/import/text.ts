@@ -1,73 +1,89 @@
-import iconv from "iconv-lite";
+import { isAscii } from "node:buffer";
+import { getBOMEncoding, normalizeEncoding, TextDecoder } from "@exodus/bytes/encoding.js";
 import { EXIT, Failure } from "../failure.ts";
 import { quoted } from "../printable.ts";
-import { type Decoder, GuessingDecoder, NamedDecoder, Utf8Decoder } from "./decoders.ts";
 import { LF, LineCounter } from "./lines.ts";
 import { Lookahead } from "./lookahead.ts";
-import { InputFault, type Notify } from "./row.ts";
+import { InputFault } from "./row.ts";
 
 const HEAD_BYTES = 256;
-/** In hex. UTF-32LE stands before UTF-16LE, whose mark starts its own. */
-const BYTE_ORDER_MARKS: [mark: string, encoding: string][] = [
-  ["efbbbf", "utf-8"],
-  ["fffe0000", "utf-32le"],
-  ["0000feff", "utf-32be"],
-  ["fffe", "utf-16le"],
-  ["feff", "utf-16be"],
-];
 const NOT_TEXT: [magic: string, advice: string][] = [
   ["504b0304", "a ZIP archive or a workbook. Unpack it, or save the sheet as CSV"],
   ["d0cf11e0", "an Excel workbook. Save the sheet as CSV"],
-  ["1f8b", "compressed with gzip. Pipe it in: gunzip -c FILE | weftlog import -"],
   ["255044462d", "a PDF document. Export the data as CSV or JSON"],
 ];
 
 /** Turns a file's bytes into UTF-8 without a byte order mark. Nothing is ever replaced: what cannot be read is a fault. */
-export async function* textOf(
-  source: AsyncIterable<Buffer>,
-  encoding: string | undefined,
-  notify: Notify,
-): AsyncGenerator<Buffer> {
+export async function* textOf(source: AsyncIterable<Buffer>, named: string | undefined): AsyncGenerator<Buffer> {
   const bytes = new Lookahead(source);
   const head = await bytes.peek((chunk, total) => total >= HEAD_BYTES || (total >= 8 && chunk.includes(LF)));
-  const hex = head.toString("hex", 0, 8);
-  const advice = NOT_TEXT.find(([magic]) => hex.startsWith(magic))?.[1];
-  if (advice) throw new Failure(`this is not a text file: it is ${advice}.`);
-  const [mark = "", marked] = BYTE_ORDER_MARKS.find(([each]) => hex.startsWith(each)) ?? [];
-  bytes.drop(mark.length / 2);
-  const decoder = decoderFor(chooseEncoding(encoding, marked, head.subarray(0, HEAD_BYTES)), notify);
+  const marked = getBOMEncoding(head);
+  const stated = marked ?? named;
+  const encoding = stated ?? "utf-8";
+  checkStart(head.subarray(0, HEAD_BYTES), encoding, named);
   const lines = new LineCounter();
-  function* decode(chunk: Buffer | undefined): Generator<Buffer> {
-    const { text, fault } = decoder.decode(chunk);
-    lines.pass(text);
-    if (text.length > 0) yield text;
-    if (fault) throw new InputFault(lines.line, fault);
+  /** The first line whose meaning depends on the assumption that the file is UTF-8. */
+  let assumedFrom: number | undefined;
+  for await (const { text, fault } of decode(bytes, encoding)) {
+    const doubtAt = stated || isAscii(text) ? text.length : text.findIndex((byte) => byte >= 0x80);
+    lines.pass(text.subarray(0, doubtAt));
+    if (!fault && doubtAt < text.length) assumedFrom ??= lines.line;
+    lines.pass(text.subarray(doubtAt));
+    // Other encodings can pass for UTF-8 by chance, so next to a fault only ASCII is trusted.
+    yield fault ? text.subarray(0, doubtAt) : text;
+    if (fault) throw new InputFault(lines.line, `${fault} ${adviceOn(marked !== null, assumedFrom)}`);
   }
-  for await (const chunk of bytes) yield* decode(chunk);
-  yield* decode(undefined);
 }
 
-function chooseEncoding(named: string | undefined, marked: string | undefined, head: Buffer): string | undefined {
-  if (named !== undefined) {
-    if (!iconv.encodingExists(named)) {
-      throw new Failure(`${quoted(named)} is no known encoding. Try utf-8, utf-16le or windows-1252.`, EXIT.usage);
+function checkStart(head: Buffer, encoding: string, named: string | undefined): void {
+  if (named !== undefined && (normalizeEncoding(named) ?? "replacement") === "replacement") {
+    throw new Failure(`--encoding cannot be ${quoted(named)}. Try utf-16le, windows-1252 or shift_jis.`, EXIT.usage);
+  }
+  const advice = NOT_TEXT.find(([magic]) => head.toString("hex").startsWith(magic))?.[1];
+  if (advice) throw new Failure(`this is not a text file: it is ${advice}.`);
+  // NUL is a valid character, so the decoder would let these files through.
+  if (named === undefined && new TextDecoder(encoding).decode(head).includes("\0")) {
+    throw new Failure(
+      "the start of the file has NUL characters. If it is UTF-16, or they are meant, name its encoding with --encoding. " +
+        "UTF-32 must be converted to UTF-8, and an archive unpacked.",
+    );
+  }
+}
+
+/** A decoder does not say where it failed, so a second one follows a chunk behind, and takes a bad chunk byte by byte. */
+async function* decode(
+  bytes: AsyncIterable<Buffer>,
+  encoding: string,
+): AsyncGenerator<{ text: Buffer; fault?: string }> {
+  const [ahead, behind] = [new TextDecoder(encoding, { fatal: true }), new TextDecoder(encoding, { fatal: true })];
+  for await (const chunk of bytes) {
+    const isValid = succeeds(() => ahead.decode(chunk, { stream: true }));
+    let text = "";
+    for (const part of isValid ? [chunk] : Array.from(chunk, (byte) => Uint8Array.of(byte))) {
+      if (!succeeds(() => (text += behind.decode(part, { stream: true })))) break;
     }
-    // "utf-16" leaves the byte order to the mark.
-    return /^utf.?(16|32)$/i.test(named) ? (marked ?? named) : named;
+    if (!isValid) return yield { text: Buffer.from(text), fault: `the text is not ${encoding}.` };
+    yield { text: Buffer.from(text) };
   }
-  if (marked !== undefined || !head.includes(0)) return marked;
-  // Delimiters, digits and line ends are ASCII in any language, and in UTF-16 each has a zero byte on the same side.
-  const zeros = [0, 1].map((side) => head.filter((byte, at) => byte === 0 && at % 2 === side).length);
-  const [even, odd] = zeros as [number, number];
-  if (even + odd < head.length / 16 || even + odd < 2) return undefined;
-  if (odd > 3 * even) return "utf-16le";
-  if (even > 3 * odd) return "utf-16be";
-  throw new Failure("this does not look like a text file. If it is one, name its encoding with --encoding.");
+  if (succeeds(() => ahead.decode())) return;
+  yield { text: Buffer.alloc(0), fault: `the file ends in the middle of a character, or is not ${encoding}.` };
 }
 
-function decoderFor(encoding: string | undefined, notify: Notify): Decoder {
-  if (encoding !== undefined) return /^utf.?8$/i.test(encoding) ? new Utf8Decoder() : new NamedDecoder(encoding);
-  return new GuessingDecoder(() =>
-    notify("The text is not UTF-8, so it is read as Windows-1252. --encoding overrules that."),
+function succeeds(step: () => void): boolean {
+  try {
+    step();
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+function adviceOn(isMarked: boolean, assumedFrom: number | undefined): string {
+  if (isMarked) return "Its byte order mark says that it is, and overrules --encoding. Correct the line.";
+  if (assumedFrom === undefined)
+    return "Name the file's encoding with --encoding, such as windows-1252, or correct the line.";
+  return (
+    "If the rest is UTF-8, correct the line. If not, any rows that went in may be garbled from " +
+    `line ${assumedFrom} on: import the whole file into a new book, with --encoding and no --skip.`
   );
 }
