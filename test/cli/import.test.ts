@@ -1,3 +1,4 @@
+import { gzipSync } from "node:zlib";
 import { beforeAll, expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
 import { runCli } from "../support/cli.ts";
@@ -45,9 +46,9 @@ function advisedFlags(stderr: string) {
   return words(/ with (--skip \d+(?: --resume \S+)?)/.exec(stderr)![1]!);
 }
 
-test("imports a table as a spreadsheet saves it, with keys, tags and repeated rows", async () => {
+test("imports a gzipped table as a spreadsheet saves it, with keys, tags and repeated rows", async () => {
   const text = "Orders;;\r\n\r\nCustomer;Land;Cost\r\nZoë;DE;1,50\r\nZoë;DE;1,50\r\n;;007\r\n";
-  const file = fileOf("orders.csv", Buffer.from(text, "latin1"));
+  const file = fileOf("orders.csv.gz", gzipSync(Buffer.from(text, "latin1")));
   const { code, stdout, stderr } = await cli.run([
     "import",
     file,

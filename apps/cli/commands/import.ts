@@ -5,13 +5,15 @@ import type { ImportOptions } from "../import/import-file.ts";
 
 const HELP = `
 Each row becomes a record. A missing tenant or book is created if the token may.
+The file may be gzipped. It is read as UTF-8, unless a byte order mark or --encoding says otherwise.
 A field is a column's name, in any case, or a dotted path into JSON.
 An import that stops says how many rows went in, and how to go on.
 
 Examples:
   weftlog import orders.csv --tenant acme --book orders --key customer --tag country
   weftlog import events.jsonl --tenant-from account.id --book events
-  gunzip -c big.json.gz | weftlog import - --tenant acme --book events`;
+  weftlog import events.json.gz --tenant acme --book events
+  weftlog import prices.csv --encoding windows-1252 --tenant acme --book prices`;
 
 const DELIMITER_NAMES: Record<string, string> = { tab: "\t", "\\t": "\t", comma: ",", semicolon: ";", space: " " };
 

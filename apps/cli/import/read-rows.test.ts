@@ -1,4 +1,5 @@
 import { Readable } from "node:stream";
+import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { Failure } from "../failure.ts";
@@ -196,6 +197,41 @@ describe("encodings", () => {
   test("takes no title for a row when a bad byte hides the header", async () => {
     const { rows, fault } = await read(bytesOf("Costs\nBy hand\n\xc4,b\nx,1\n"));
     expect([rows, fault]).toEqual([[], expect.stringMatching(/^line 3: .*--encoding/)]);
+  });
+});
+
+describe("gzip", () => {
+  const lines = ROWS.map((row) => `${JSON.stringify(row)}\n`);
+
+  test.each([
+    ["events.json.gz", gzipSync(JSON.stringify(ROWS)), ROWS],
+    ["events.csv.gz", gzipSync(encode(`\ufeff${TABLE}`, "utf-16le")), ROWS],
+    ["events.JSONL.GZ", gzipSync("[1,2]\n"), [[1, 2]]],
+    ["stdin", Buffer.concat(lines.map((line) => gzipSync(line))), ROWS],
+  ])("reads %s", async (name, input, rows) => {
+    expect(await read(input, { name })).toMatchObject({ rows, fault: undefined });
+    expect(await read(input, { name }, [1])).toMatchObject({ rows, fault: undefined });
+  });
+
+  test("stops at a file that is cut short or damaged, and hands on no part of a row", async () => {
+    const numbers = Array.from({ length: 3000 }, (_, n) => 1e9 + n);
+    const whole = gzipSync(numbers.join("\n"));
+    const cut = await read(whole.subarray(0, whole.length / 2), { format: "jsonl" }, [500]);
+    expect(cut.fault).toMatch(/gzip data ends too early/);
+    expect(cut.rows.length).toBeGreaterThan(0);
+    expect(cut.rows).toEqual(numbers.slice(0, cut.rows.length));
+    whole[whole.length - 8] ^= 1;
+    expect((await read(whole, { format: "jsonl" })).fault).toMatch(/gzip data is damaged \(incorrect data check\)/);
+  });
+
+  test.each(["bomb.csv.gz", "bomb.json.gz"])("refuses the endless row of %s after a few MiB", async (name) => {
+    const mebibyte = gzipSync("1".repeat(MIB));
+    let taken = 0;
+    async function* bomb() {
+      for (; taken < 1000; taken++) yield mebibyte;
+    }
+    await expect(readRows(bomb(), { name, fields: [] }, () => {}).next()).rejects.toThrow(/^line 1: the row is over/);
+    expect(taken).toBeLessThan(100);
   });
 });
 

@@ -1,5 +1,6 @@
 import { extname } from "node:path";
 import { type CsvOptions, csvRows } from "./csv-rows.ts";
+import { gunzipped } from "./gzip.ts";
 import { firstByte, jsonRows } from "./json-rows.ts";
 import { OPEN_ARRAY, OPEN_OBJECT } from "./json-splitters.ts";
 import { Lookahead } from "./lookahead.ts";
@@ -30,8 +31,8 @@ export async function* readRows(
   options: ReadOptions,
   notify: Notify,
 ): AsyncGenerator<Row[]> {
-  const text = new Lookahead(textOf(source, options.encoding));
-  const hinted = EXTENSIONS[extname(options.name).toLowerCase()];
+  const text = new Lookahead(textOf(gunzipped(source), options.encoding));
+  const hinted = EXTENSIONS[extname(options.name.toLowerCase().replace(/\.gz$/, ""))];
   const format = options.format ?? hinted ?? (await sniffFormat(text, options));
   if (format === "json" || format === "jsonl") return yield* jsonRows(text, options.format, hinted);
   const delimiter = options.delimiter ?? (options.format === "tsv" ? "\t" : undefined);

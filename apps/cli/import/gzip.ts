@@ -1,0 +1,26 @@
+import { pipeline } from "node:stream";
+import { createGunzip } from "node:zlib";
+import { describe, Failure } from "../failure.ts";
+import { Lookahead } from "./lookahead.ts";
+
+const MAGIC = "1f8b";
+/** As a file is read, so that runs of rows are as long with gzip as without. */
+const CHUNK_BYTES = 64 * 1024;
+
+/** Unpacks gzip no faster than it is read, and passes other bytes on. It goes by the content, since stdin has no name. */
+export async function* gunzipped(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  const bytes = new Lookahead(source);
+  const head = await bytes.peek((_chunk, total) => total >= 2);
+  if (head.toString("hex", 0, 2) !== MAGIC) return yield* bytes;
+  try {
+    // The last stream throws the pipeline's error to its reader, so the callback has nothing to do.
+    yield* pipeline(bytes, createGunzip({ chunkSize: CHUNK_BYTES }), () => undefined);
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    if (code === "Z_BUF_ERROR") throw new Failure("the gzip data ends too early. Was the file cut short?");
+    if (code !== "Z_DATA_ERROR") throw error;
+    throw new Failure(
+      `the gzip data is damaged (${describe(error)}). Damage can show late, so check any rows that went in against a sound copy.`,
+    );
+  }
+}
