@@ -1,5 +1,5 @@
 import { counted, quoted } from "../printable.ts";
-import { type CsvRow, isBlank } from "./csv-splitter.ts";
+import { type CsvRow, isBlank } from "./csv-reader.ts";
 import { indexOfName, listNames } from "./field-name.ts";
 import { InputFault, type Notify, type Row } from "./row.ts";
 

@@ -1,10 +1,9 @@
 /** Works out a table's delimiter and header line from its first lines. */
 import { Failure } from "../failure.ts";
 import { quoted } from "../printable.ts";
-import { type CsvRow, CsvSplitter, type Dialect, isBlank } from "./csv-splitter.ts";
+import { type CsvRow, CsvReader, type Dialect, isBlank } from "./csv-reader.ts";
 import { foldName } from "./field-name.ts";
 import { InputFault } from "./row.ts";
-import type { Piece } from "./splitter.ts";
 
 const DELIMITERS = [",", ";", "\t", "|"];
 const MAX_TITLE_ROWS = 30;
@@ -47,16 +46,14 @@ function bestReading(sample: Sample, usual: string): Reading {
 
 function read(sample: Sample, delimiter: string, spaced: boolean = false): Reading {
   const dialect = { delimiter, spaced, quotes: sample.quotes };
-  const splitter = new CsvSplitter(dialect, sample.firstLine);
-  const pieces: Piece[] = [];
+  const reader = new CsvReader(dialect, sample.firstLine);
+  const rows: CsvRow[] = [];
   try {
-    splitter.split(sample.text, pieces);
-    splitter.split(undefined, pieces);
+    for (const chunk of [sample.text, undefined]) reader.read(chunk, (row) => rows.push(row));
   } catch (error) {
     // The wrong delimiter or the sample's end may be to blame. A true fault is met again when the rows are read.
     if (!(error instanceof Failure)) throw error;
   }
-  const rows = splitter.cellsOf(pieces).filter(({ cells }) => !cells.every(isBlank));
   return { dialect, rows, ...usualWidth(rows) };
 }
 

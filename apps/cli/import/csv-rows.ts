@@ -1,7 +1,7 @@
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import { type ColumnOptions, Columns } from "./csv-columns.ts";
 import { findDialect, findHeader, type Sample } from "./csv-layout.ts";
-import { CsvSplitter, type Dialect, isBlank } from "./csv-splitter.ts";
+import { CsvReader, type Dialect } from "./csv-reader.ts";
 import { LineCounter, offsetOfLine } from "./lines.ts";
 import type { Lookahead } from "./lookahead.ts";
 import { InputFault, type Notify, type Row, runOf } from "./row.ts";
@@ -30,17 +30,17 @@ export async function* csvRows(
   notify: Notify,
 ): AsyncGenerator<Row[]> {
   const { dialect, line } = await skipToTable(text, options, usualDelimiter, notify);
-  const splitter = new CsvSplitter(dialect, line);
+  const reader = new CsvReader(dialect, line);
   let columns = options.columns && new Columns({ line, cells: options.columns }, options, notify);
-  for await (const pieces of splitter.splitAll(text)) {
-    yield* runOf<Row>((rows) => {
-      for (const row of splitter.cellsOf(pieces)) {
-        if (row.cells.every(isBlank)) continue;
+  const rowsOf = (chunk: Buffer | undefined): Iterable<Row[]> =>
+    runOf<Row>((rows) =>
+      reader.read(chunk, (row) => {
         if (columns) rows.push(columns.rowOf(row));
         else columns = new Columns(row, options, notify);
-      }
-    });
-  }
+      }),
+    );
+  for await (const chunk of text) yield* rowsOf(chunk);
+  yield* rowsOf(undefined);
 }
 
 async function skipToTable(

@@ -15,7 +15,7 @@ export async function* jsonRows(
   stated: string | undefined,
   hinted: string | undefined,
 ): AsyncGenerator<Row[]> {
-  const splitter = stated === "jsonl" ? new LineSplitter(1) : await chooseSplitter(text, stated, hinted);
+  const splitter = stated === "jsonl" ? new LineSplitter() : await chooseSplitter(text, stated, hinted);
   for await (const pieces of splitter.splitAll(text)) {
     yield* runOf<Row>((rows) => {
       for (const piece of pieces) rows.push(rowOf(piece));
@@ -29,11 +29,11 @@ async function chooseSplitter(
   hinted: string | undefined,
 ): Promise<Splitter> {
   const first = await firstByte(text);
-  if (first === OPEN_ARRAY && stated === "json") return new ArraySplitter(1);
+  if (first === OPEN_ARRAY && stated === "json") return new ArraySplitter();
   const [line = "", next] = await firstLines(text, first === OPEN_ARRAY ? 2 : 1);
   const isWhole = isJson(Buffer.from(line));
-  if (first !== OPEN_ARRAY) return isWhole && hinted !== "json" ? new LineSplitter(1) : new ValueSplitter(1);
-  return isWhole && (next !== undefined || hinted === "jsonl") ? new LineSplitter(1) : new ArraySplitter(1);
+  if (first !== OPEN_ARRAY) return isWhole && hinted !== "json" ? new LineSplitter() : new ValueSplitter();
+  return isWhole && (next !== undefined || hinted === "jsonl") ? new LineSplitter() : new ArraySplitter();
 }
 
 /** The first byte that is not white space. */

@@ -100,6 +100,7 @@ describe("tables", () => {
     ["a header that is too short", "a,b\nw,x,y,z\ns,t,u,v\n", 0, /^line 2: the row has 4 cells/],
     ["an unclosed quote", 'a,b\nx,y\np,"q\nr,s\n', 1, /^line 3: a quote is never closed/],
     ["a quote closed by a later row's", 'a,b\nx,y\np,"q\nr,"s"\n', 1, /^line 3: a quote is not closed.*line 4/],
+    ["text after quotes that hold a delimiter", 'a,b\nx,y\n"p,q" r,s\n', 1, /^line 3: .*text follows its end\./],
     ["an endless quote", `a,b\nx,y\np,"q${"\nr,s".repeat(MIB)}`, 1, /^line 3: the row is over/],
     ["a row of endless empty cells", `a,b\nx,y\n${",".repeat(2 * MIB)}`, 1, /^line 3: the row is over/],
     ["two likely delimiters", "a;b,c\nx;y,z\n", 0, /^line 1: .*--delimiter/],
@@ -113,6 +114,15 @@ describe("tables", () => {
     const { rows, fault } = await read(input);
     expect(fault).toMatch(message);
     expect(rows).toHaveLength(count);
+  });
+
+  test("hands on a row as soon as its line ends, while the pipe stays open", async () => {
+    async function* pipe() {
+      yield Buffer.from(`a\n${PLAIN}last\n`);
+      await new Promise(() => {});
+    }
+    const { value: run } = await readRows(pipe(), { name: "stdin", fields: [] }, () => {}).next();
+    expect(run.at(-1).text()).toBe('{"a":"last"}');
   });
 
   test("says what it left out, and what it kept though it looks odd", async () => {
@@ -296,7 +306,6 @@ test("any text at all gives the same rows and the same fault in any chunking", a
   const property = fc.asyncProperty(text, format, fc.boolean(), sizes, async (input, format, allowRagged, chunking) => {
     const whole = await read(input, { format, allowRagged });
     expect(await read(input, { format, allowRagged }, chunking)).toEqual(whole);
-    expect(whole.fault ?? "").not.toContain("do not pair up");
   });
   await fc.assert(property, { ...SEEDED, numRuns: 2000 });
 });

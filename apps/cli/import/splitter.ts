@@ -10,7 +10,7 @@ export interface Piece {
 
 /** Cuts a text into rows as its chunks arrive. Each byte is looked at once, and at most one row is held. */
 export abstract class Splitter {
-  protected readonly lines: LineCounter;
+  protected readonly lines: LineCounter = new LineCounter();
   /** The line on which the open row began, or 0 between rows. */
   protected openLine: number = 0;
   /** What to tell the user when a row passes the limit. */
@@ -21,12 +21,8 @@ export abstract class Splitter {
   private earlierBytes: number = 0;
   private pieces: Piece[] = [];
 
-  constructor(firstLine: number) {
-    this.lines = new LineCounter(firstLine);
-  }
-
   /** Adds the rows that end in `chunk` to `pieces`. No chunk marks the end of the text. */
-  split(chunk: Buffer | undefined, pieces: Piece[]): void {
+  private split(chunk: Buffer | undefined, pieces: Piece[]): void {
     this.pieces = pieces;
     this.chunk = chunk ?? Buffer.alloc(0);
     this.start = 0;
