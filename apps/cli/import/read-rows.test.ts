@@ -3,7 +3,10 @@ import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { Failure } from "../failure.ts";
+import { entriesOf } from "./entries.ts";
 import { readRows } from "./read-rows.ts";
+import { digestOf, parseMark } from "./resume-mark.ts";
+import { RoundReader } from "./rounds.ts";
 
 const SEEDED = { seed: 20_240_611, numRuns: 300 };
 const MIB = 1024 * 1024;
@@ -308,4 +311,25 @@ test("any text at all gives the same rows and the same fault in any chunking", a
     expect(await read(input, { format, allowRagged }, chunking)).toEqual(whole);
   });
   await fc.assert(property, { ...SEEDED, numRuns: 2000 });
+});
+
+const TAGGED = ["a", "b"].map((t) => `${JSON.stringify({ t, tags: Array.from({ length: 30 }, (_, n) => n) })}\n`);
+
+test.each([
+  [
+    "a Windows-1252 table",
+    "2-03c3f46b-1",
+    'Costs\r\nt;note\r\na;x\r\n;\r\n\r\na;"\x80\r\n5"""\r\nb;"Jaws" \xe9\r\n',
+    { skip: 1 },
+  ],
+  ["54,000 tags of two tenants", "1800-3eae8b64-1", TAGGED.join("").repeat(900), { tag: ["tags"] }],
+])("the resume mark that 0.1.0 made for %s fits the same rows", async (_name, printed, input, mapping) => {
+  const mark = parseMark(printed);
+  const rows = readRows(
+    Readable.from([bytesOf(input)]),
+    { name: "stdin", fields: ["t"], encoding: "windows-1252" },
+    () => {},
+  );
+  const round = await new RoundReader(entriesOf(rows, { tenantFrom: "t", ...mapping })).next(mark.rows);
+  expect(digestOf(round)).toBe(mark.digest);
 });

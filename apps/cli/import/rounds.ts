@@ -17,20 +17,21 @@ export class Round {
   /** In the order in which the tenants first occur. */
   readonly byTenant: Map<string, Entry[]> = new Map();
   private bytes: number = 0;
-  private tags: number = 0;
+  /** The limit is on one append. Counting the whole round would refuse the resume marks of 0.1.0 for no cause. */
+  private readonly tagsByTenant: Map<string, number> = new Map();
 
   /** Returns false if there is no room. */
   add(entry: Entry): boolean {
     const own = this.byTenant.get(entry.tenant);
     if (this.entries.length === MAX_APPEND_RECORDS || this.bytes + entry.bytes > MAX_ROUND_BYTES) return false;
-    const tags = entry.record.tags?.length ?? 0;
-    if (this.tags + tags > MAX_APPEND_TAGS) return false;
+    const tags = (this.tagsByTenant.get(entry.tenant) ?? 0) + (entry.record.tags?.length ?? 0);
+    if (tags > MAX_APPEND_TAGS) return false;
     if (!own && this.byTenant.size === MAX_ROUND_TENANTS) return false;
     if (own) own.push(entry);
     else this.byTenant.set(entry.tenant, [entry]);
     this.entries.push(entry);
     this.bytes += entry.bytes;
-    this.tags += tags;
+    this.tagsByTenant.set(entry.tenant, tags);
     return true;
   }
 }
