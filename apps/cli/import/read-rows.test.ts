@@ -85,6 +85,8 @@ describe("tables", () => {
     ["unnamed last columns", "a,b,,\nw,x,y,z\ns,t,u,v\n", {}, '{"a":"w","b":"x","column_3":"y","column_4":"z"}'],
     ["__proto__", "__proto__,constructor\nx,y\n", {}, '{"__proto__":"x","constructor":"y"}'],
     ["quotes in plain text", 'a,b\n5" pipe,"Jaws" (1975)\n', {}, '{"a":"5\\" pipe","b":"\\"Jaws\\" (1975)"}'],
+    ["a NUL in a cell", "a\nx\0\n", {}, '{"a":"x\\u0000"}'],
+    ["a NUL in a name, with --encoding", "a\0\nx\n", { encoding: "utf-8" }, '{"a\\u0000":"x"}'],
     ["--no-quotes", 'a\tb\n"x\ty\n', { quotes: false }, '{"a":"\\"x","b":"y"}'],
     ["--columns", "1,2\n3,4\n", { columns: ["a", "b"] }, '{"a":"1","b":"2"}'],
     ["--header-line", '"open\r\nx,y\r\na,b\r\n1,2\r\n', { headerLine: 3 }, '{"a":"1","b":"2"}'],
@@ -180,7 +182,6 @@ describe("encodings", () => {
     ["東京", "shift_jis", bytesOf("a\n\x93\x8c\x8b\x9e\n")],
     ["Zoe", "utf-16le", encode("a\nZoe\n", "utf-16le")],
     ["Zoe", "utf-16be", encode("a\nZoe\n", "utf-16be")],
-    ["x\0y", "utf-8", bytesOf("a\nx\0y\n")],
   ])("%j in %s stops and names --encoding, and is read with it", async (a, encoding, input) => {
     expect(await read(input)).toMatchObject({ rows: [], fault: expect.stringContaining("--encoding") });
     expect(await read(input, { encoding }, [1])).toMatchObject({ rows: [{ a }], fault: undefined });

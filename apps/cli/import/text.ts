@@ -7,6 +7,8 @@ import { Lookahead } from "./lookahead.ts";
 import { InputFault } from "./row.ts";
 
 const HEAD_BYTES = 256;
+/** With its line end, which in UTF-16 has a zero byte whatever the language. */
+const NUL_IN_FIRST_LINE = /^[^\r\n]*[\r\n]?\0/;
 const NOT_TEXT: [magic: string, advice: string][] = [
   ["504b0304", "a ZIP archive or a workbook. Unpack it, or save the sheet as CSV"],
   ["d0cf11e0", "an Excel workbook. Save the sheet as CSV"],
@@ -42,9 +44,9 @@ function checkStart(head: Buffer, encoding: string, named: string | undefined): 
   const advice = NOT_TEXT.find(([magic]) => head.toString("hex").startsWith(magic))?.[1];
   if (advice) throw new Failure(`this is not a text file: it is ${advice}.`);
   // NUL is a valid character, so the decoder would let these files through.
-  if (named === undefined && new TextDecoder(encoding).decode(head).includes("\0")) {
+  if (named === undefined && NUL_IN_FIRST_LINE.test(new TextDecoder(encoding).decode(head))) {
     throw new Failure(
-      "the start of the file has NUL characters. If it is UTF-16, or they are meant, name its encoding with --encoding. " +
+      "the first line has NUL characters. If it is UTF-16, or they are meant, name its encoding with --encoding. " +
         "UTF-32 must be converted to UTF-8, and an archive unpacked.",
     );
   }
