@@ -1,6 +1,6 @@
 import type { Problem } from "../wire/errors.ts";
 import { type BookRow, type Catalog, type TagFloorRow, trimSeqOf } from "./index/catalog.ts";
-import { keyOfId, keyOfName, keyOfSeq, streamKey } from "./index/keys.ts";
+import { bookOfTagLoss, keyOfId, keyOfName, keyOfSeq, streamKey, tagLossKey, WHOLE_TENANT } from "./index/keys.ts";
 import { trimmed } from "./index/refusals.ts";
 import type { Query, Walk } from "./walk.ts";
 
@@ -10,7 +10,8 @@ const UNTRIMMED: TagFloorRow = { floor: 0 };
  * What trims mean to one read: which records it leaves out, and when it fails instead.
  *
  * A floor is the seq of a record that its trim removed. So a floor past the cursor, set by a trim that counts, proves a
- * loss, and no earlier floor need be remembered.
+ * loss, and no earlier floor need be remembered. But a book's floor does not prove that a tag lost anything. A read by
+ * tags walks on below it, and fails on meeting a trimmed record, or if a purge may have taken one.
  */
 export class Trims {
   private readonly catalog: Catalog;
@@ -36,10 +37,15 @@ export class Trims {
     const { book, tags } = walk;
     if (book === undefined) return this.countAfter === Infinity ? undefined : this.purgedLoss();
     for (const tag of tags ?? []) this.floors.set(tag, this.tagFloor(book, tag));
-    if (this.liesAhead(book.floor) && this.counts(book)) return trimmed(book.name, undefined, book.floor);
+    const isOvertaken = this.overtakes(book);
+    if (isOvertaken) {
+      const isBlind = tags === undefined || this.overtakes(book.unlisted);
+      const loss = isBlind ? trimmed(book.name, undefined, book.floor) : this.purgedLoss();
+      if (loss !== undefined) return loss;
+    }
     // Of several tags, the lowest floor counts. Past it the pages of the others go on, and must be able to resume.
     const floors = [...this.floors.values()].map((row) => (this.counts(row) ? 0 : row.floor));
-    const floor = Math.max(book.floor, tags === undefined ? 0 : Math.min(...floors));
+    const floor = Math.max(isOvertaken ? 0 : book.floor, tags === undefined ? 0 : Math.min(...floors));
     const isStrict = query.onTrimmed !== "skip" && query.trimsAfter === undefined;
     if (isStrict && (walk.backward || query.after) && this.liesAhead(floor)) {
       return trimmed(book.name, floor > book.floor ? tags![floors.indexOf(floor)] : undefined, floor);
@@ -85,17 +91,43 @@ export class Trims {
     return this.walk.after < floor;
   }
 
-  /** Across a tenant a read fails on meeting a trimmed record. Those that have left the index cannot be met. */
+  private overtakes(row: TagFloorRow | undefined): boolean {
+    return row !== undefined && this.liesAhead(row.floor) && this.counts(row);
+  }
+
+  /** The read fails on meeting a trimmed record. Those that have left the index cannot be met. */
   private purgedLoss(): Problem | undefined {
     const { walk } = this;
     const tenant = keyOfId(this.query.tenant);
     const from = Math.max(this.countAfter, walk.backward ? walk.before - 1 : walk.after) + 1;
+    let suspects: Set<number> | undefined;
     let loss: Problem | undefined;
     this.catalog.losses.scan(tenant, tenant + keyOfSeq(from), (_key, { book: id, floor }) => {
       const book = this.liesAhead(floor) ? walk.bookOf(id) : undefined;
-      loss = book && trimmed(book.name, undefined, book.floor);
-      return loss === undefined;
+      if (book?.id !== id) return true;
+      suspects ??= this.suspects();
+      if (!suspects.has(WHOLE_TENANT) && !suspects.has(id) && !this.overtakes(book.unlisted)) return true;
+      loss = trimmed(book.name, undefined, book.floor);
+      return false;
     });
     return loss;
+  }
+
+  /** The ids of the books from which a purge may have taken a record of the read's tags. `WHOLE_TENANT` means any. */
+  private suspects(): Set<number> {
+    const { tagLosses } = this.catalog;
+    const { tenant, trimsAfter } = this.query;
+    const { tags, book } = this.walk;
+    const suspects = new Set<number>();
+    if (tags === undefined || trimsAfter === undefined) return suspects.add(WHOLE_TENANT);
+    for (const tag of tags.map(keyOfName)) {
+      const watch = tagLosses.get(tagLossKey(tenant, tag, WHOLE_TENANT));
+      if (watch === undefined || this.overtakes(watch)) return suspects.add(WHOLE_TENANT);
+      tagLosses.scan(tagLossKey(tenant, tag, book?.id), "", (key, row) => {
+        if (this.overtakes(row)) suspects.add(bookOfTagLoss(key));
+        return true;
+      });
+    }
+    return suspects;
   }
 }

@@ -21,7 +21,7 @@ import type { IndexStore } from "./index/store.ts";
 import { Indexer } from "./indexer.ts";
 import { loadNewestCheckpoint } from "./janitor/checkpoint.ts";
 import { Janitor } from "./janitor/janitor.ts";
-import { pause } from "./janitor/purge.ts";
+import { pause } from "./janitor/slices.ts";
 import { CHECKPOINT_LIMITS, type CheckpointLimits } from "./janitor/scene.ts";
 import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "./lane.ts";
 import { Ledger } from "./ledger/ledger.ts";

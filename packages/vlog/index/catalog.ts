@@ -51,6 +51,8 @@ export interface BookRow {
   floor: number;
   /** The seq of the trim that set the floor. */
   trimmedAt?: number | undefined;
+  /** The part of the floor whose tags the index cannot know: inherited, imported, or set under format 1. */
+  unlisted?: TagFloorRow | undefined;
   /** Whether any of its tags was ever trimmed. Only then can a record past the floor be dead. */
   hasTagFloors: boolean;
   /** A deleted book keeps its row, so that a new one of its name inherits the floor. */
@@ -180,8 +182,13 @@ export class Catalog {
   readonly refunds: Table<RefundRow>;
   readonly origins: Table<OriginRow>;
   readonly imports: Table<{ first: number; last: number }>;
-  /** The trims whose records have left their tenant's streams, by `trimmedAt`. Kept by purges, not by the fold. */
+  /** The trims whose postings were purged, by `trimmedAt`. Kept by purges, not by the fold. */
   readonly losses: Table<{ book: number; floor: number }>;
+  /**
+   * Kept by purges too. A tag is watched if it has a row for `WHOLE_TENANT`, and then each of its purged postings lies
+   * at or under the floor of that row or of its book's row, and was trimmed by that row's `trimmedAt`.
+   */
+  readonly tagLosses: Table<TagFloorRow>;
   readonly reviews: Table<ReviewRow>;
   readonly deadlines: Table<{ at: number }>;
   readonly deadlinesByTime: Table<Mark>;
@@ -211,6 +218,7 @@ export class Catalog {
       (this.origins = new Table(store, "o", 4 * MIB, ({ seqs }) => 16 * seqs.length)),
       (this.imports = new Table(store, "v", MIB)),
       (this.losses = new Table(store, "l", MIB)),
+      (this.tagLosses = new Table(store, "n", MIB)),
       (this.reviews = new Table(store, "c", MIB)),
       (this.deadlines = new Table(store, "a", 4 * MIB)),
       (this.deadlinesByTime = new Table(store, "e", MIB)),
@@ -254,6 +262,11 @@ export class Catalog {
 /** The seq of the trim that set a floor. Where the row does not say, the earliest that it can have been. */
 export function trimSeqOf({ floor, trimmedAt }: TagFloorRow): number {
   return trimmedAt ?? floor + 1;
+}
+
+/** A floor that stands for both: it lies past every cursor that either does, and is as recent. */
+export function highestOf(a: TagFloorRow | undefined, b: TagFloorRow): TagFloorRow {
+  return a === undefined ? b : { floor: Math.max(a.floor, b.floor), trimmedAt: Math.max(trimSeqOf(a), trimSeqOf(b)) };
 }
 
 /** A character takes up to two bytes in memory, and the name is also in the key. */

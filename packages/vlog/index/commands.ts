@@ -7,6 +7,7 @@ import {
   type BookRow,
   type Catalog,
   type DirectoryRow,
+  highestOf,
   type StoredBookSettings,
   SYSTEM_TENANT,
   type TenantRow,
@@ -301,7 +302,8 @@ function createBook(scene: CommandScene, tenant: TenantRow, { book: name, settin
   const id = putTenant(scene, { ...tenant, books: tenant.books + 1 }).books;
   catalog.bookNames.set(keyOfId(tenant.id) + keyOfId(id), { name });
   const book = { id, name, createdAt: time, settings, floor: old?.floor ?? 0, hasTagFloors: false, deleted: false };
-  return { created: true, book: putBook(scene, book, undefined) };
+  const inherited = book.floor > 0 && { unlisted: { floor: book.floor, trimmedAt: scene.seq } };
+  return { created: true, book: putBook(scene, { ...book, ...inherited }, undefined) };
 }
 
 /** With `from`, a book that has too many hidden books for one command loses some of them, and stays. */
@@ -381,7 +383,9 @@ function endImport(scene: CommandScene, tenant: TenantRow): Effect {
 function importFloor(scene: CommandScene, tenant: TenantRow, book: BookRow, command: CommandOf<"importFloor">): Effect {
   if (tenant.importingAt === undefined || command.floor > tenant.importedThrough!) return UNKNOWN;
   const tag = command.tag === undefined ? undefined : keyOfName(command.tag);
-  return raiseFloor(scene, book, tag, Math.max(command.floor, scene.catalog.floorOf(tenant.id, book, tag)));
+  const floor = Math.max(command.floor, scene.catalog.floorOf(tenant.id, book, tag));
+  const unlisted = highestOf(book.unlisted, { floor, trimmedAt: scene.seq });
+  return raiseFloor(scene, { ...book, unlisted }, tag, floor);
 }
 
 function raiseFloor(scene: CommandScene, book: BookRow, tag: string | undefined, floor: number): Effect {

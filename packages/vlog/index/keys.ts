@@ -14,7 +14,8 @@
  *   x tenant:4 book:4 seq:7       trimmed records, by their last seq, that its stored bytes still include
  *   o tenant:4 seq:7              an imported frame, by its last old seq
  *   v tenant:4 seq:7              the same, by its first slot
- *   l tenant:4 seq:7              a trim, by its own seq, that took postings out of the tenant's streams
+ *   l tenant:4 seq:7              a trim, by its own seq, whose postings were purged
+ *   n tenant:4 length:1 tag book:4  what purges took from a watched tag in a book; for book 0, in any book
  *   c tenant:4 book:4             a book whose deadline may be out of date; for book 0, all the tenant's books
  *   a tenant:4 book:4             a book's deadline: when retention next has something to trim
  *   e time:7 tenant:4 book:4      the same, by time
@@ -95,6 +96,19 @@ export function isBookStream(stream: string): boolean {
 
 export function tagOfStream(stream: string): string {
   return stream.slice(TAG_AT);
+}
+
+/** `tag` is a byte text. With no book, it is what the keys of all the tag's rows start with. */
+export function tagLossKey(tenant: number, tag: string, book?: number): string {
+  return keyOfId(tenant) + String.fromCharCode(tag.length) + tag + (book === undefined ? "" : keyOfId(book));
+}
+
+export function tagOfTagLoss(key: string): string {
+  return key.slice(5, -4);
+}
+
+export function bookOfTagLoss(key: string): number {
+  return idOfKey(key, key.length - 4);
 }
 
 /** Postings of such a stream also say which book each record is in. */

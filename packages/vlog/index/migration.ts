@@ -1,6 +1,7 @@
 /*
  * An index of version 1, from a data directory or a checkpoint, lacks what the fold now keeps beside its rows: the
- * counts of tokens and of metadata, the lists of expiries and of deaths, and the deadlines of retention.
+ * counts of tokens and of metadata, the lists of expiries and of deaths, and the deadlines of retention. Its purges
+ * did not note which tags they took.
  */
 import type { Task } from "../../log/task.ts";
 import { type Catalog, INDEX_VERSION, type TenantRow } from "./catalog.ts";
@@ -25,7 +26,7 @@ export function* migrate(catalog: Catalog, pause: () => Task): Task {
 }
 
 /** Returns its stored bytes. */
-function* migrateTenant(catalog: Catalog, { id }: TenantRow, pause: () => Task): Task<number> {
+function* migrateTenant(catalog: Catalog, { id, diedAt }: TenantRow, pause: () => Task): Task<number> {
   let [tokens, metadataBytes] = [0, 0];
   for (const rows of catalog.tokens.slices(SLICE_ROWS, keyOfId(id))) {
     tokens += rows.length;
@@ -38,6 +39,9 @@ function* migrateTenant(catalog: Catalog, { id }: TenantRow, pause: () => Task):
       metadataBytes += metadataBytesOf(book.settings);
       if (!book.deleted && retentionOf(catalog, id, book) !== undefined) reviewBook(catalog, id, book.id, 0);
       if (!book.deleted) noteStream(catalog, id, book);
+      if (!book.deleted && book.floor > 0) {
+        catalog.books.set(key, { ...book, unlisted: { floor: book.floor, trimmedAt: book.trimmedAt ?? diedAt } });
+      }
       // The fold keeps no such row now, and how many a deletion passes over is part of its verdict.
       if (book.deleted && book.floor === 0) catalog.books.set(key, undefined);
     }

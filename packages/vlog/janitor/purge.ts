@@ -3,20 +3,18 @@ import { ByteWriter } from "../../wire/bytes.ts";
 import { type Chunk, decodePostings, writePosting } from "../index/block.ts";
 import { type BookRow, Catalog, SYSTEM_TENANT, trimSeqOf } from "../index/catalog.ts";
 import { expiryKey, setDeadline, setStreamCheck } from "../index/deadlines.ts";
-import { idOfKey, isTenantStream, keyOfId, keyOfSeq } from "../index/keys.ts";
+import { idOfKey, isTenantStream, keyOfId, keyOfSeq, tagOfStream } from "../index/keys.ts";
 import type { Posting } from "../index/posting.ts";
-import type { Table } from "../index/table.ts";
 import type { JanitorScene } from "./scene.ts";
-
-const SLICE_ROWS = 500;
-
-type Rows<Row extends object> = Pick<Table<Row>, "slices" | "set">;
+import { forEachRow, pause, type Rows, SLICE_ROWS } from "./slices.ts";
+import { WatchedTags, watchTags } from "./watched-tags.ts";
 
 /** Takes what is dead out of the index. No verdict depends on any of it, so each gateway does this in its own time. */
 export function* purge(scene: JanitorScene): Task {
   const { index } = scene;
   const position = index.position;
   yield* flushed(scene);
+  yield* reviewWatchedTags(scene);
   yield* purgePostings(scene);
   yield* purgeRows(scene, position);
   if (index.state.droppedAt >= index.purgedAt) yield* purgePlaces(scene);
@@ -30,10 +28,16 @@ export function* flushed({ index, tasks }: JanitorScene): Task {
   yield* tasks.until(index.demandFlush());
 }
 
-/** Between two slices of work on rows: lets requests have a turn, and keeps the rows that wait for a flush bounded. */
-export function* pause({ index, tasks }: Pick<JanitorScene, "index" | "tasks">): Task {
-  yield* tasks.breathe();
-  yield* tasks.until(() => !index.isFull);
+/** Only a tenant that has trimmed has postings to lose, and deleting a control book lists its tenant too. */
+function* reviewWatchedTags(scene: JanitorScene): Task {
+  const { catalog } = scene.index;
+  for (const deaths of catalog.deaths.slices(SLICE_ROWS)) {
+    for (const [key] of deaths) {
+      const tenant = idOfKey(key, 0);
+      if (catalog.tenant(tenant) !== undefined) yield* watchTags(scene, tenant);
+      yield* pause(scene);
+    }
+  }
 }
 
 function* purgePostings({ index, store, tasks }: JanitorScene): Task {
@@ -41,7 +45,7 @@ function* purgePostings({ index, store, tasks }: JanitorScene): Task {
   yield* tasks.until(() => !postings.isMerging && !index.isFlushing);
   // Judged by the stored rows alone: after a crash the log is replayed from them, and must find what it found before.
   const stored = new Catalog(store, catalog.facts, 1 / 8);
-  const sieve = new Sieve(stored, catalog.losses, (seq) => index.state.needsChunk(seq));
+  const sieve = new Sieve(stored, catalog, (seq) => index.state.needsChunk(seq));
   const adopt = yield* wait<() => void>((done) => postings.rewrite((chunk) => sieve.sift(chunk), done));
   // No manifest may name the new run without the rows of its losses, and refunds need the postings that it lacks.
   yield* tasks.until(() => !index.isFlushing && index.refunds.isSettled);
@@ -50,34 +54,41 @@ function* purgePostings({ index, store, tasks }: JanitorScene): Task {
 
 class Sieve {
   private readonly catalog: Catalog;
-  /** Told of each trim that takes postings out of a tenant's stream, so that a reader can still learn of the gap. */
-  private readonly losses: Catalog["losses"];
+  /** Told of each trim whose postings go, so that a reader can still learn of the gap. */
+  private readonly live: Catalog;
   private readonly needsChunk: (seq: number) => boolean;
   private readonly out: ByteWriter = new ByteWriter(1024);
-  private stream: { key: string; tenant: number; book: number } = { key: "", tenant: 0, book: 0 };
+  private stream: { key: string; tenant: number; book: number; tag: string } = { key: "", tenant: 0, book: 0, tag: "" };
+  /** Those of the stream's tenant, once it has lost something. */
+  private watched: WatchedTags | undefined;
   /** The book whose loss was noted last. */
   private noted: BookRow | undefined;
   private last: { id: number; book: BookRow | undefined } | undefined;
 
-  constructor(catalog: Catalog, losses: Catalog["losses"], needsChunk: (seq: number) => boolean) {
-    this.losses = losses;
+  constructor(catalog: Catalog, live: Catalog, needsChunk: (seq: number) => boolean) {
+    this.live = live;
     this.catalog = catalog;
     this.needsChunk = needsChunk;
   }
 
   sift(chunk: Chunk): Chunk | undefined {
     if (chunk.stream !== this.stream.key) {
-      this.stream = { key: chunk.stream, tenant: idOfKey(chunk.stream, 0), book: idOfKey(chunk.stream, 4) };
+      const key = chunk.stream;
+      if (idOfKey(key, 0) !== this.stream.tenant) this.watched = undefined;
+      this.stream = { key, tenant: idOfKey(key, 0), book: idOfKey(key, 4), tag: tagOfStream(key) };
       this.last = undefined;
     }
     if (this.stream.tenant === SYSTEM_TENANT) return this.filter(chunk, ({ seq }) => this.needsChunk(seq));
     const tenant = this.catalog.tenant(this.stream.tenant);
     if (tenant === undefined) return undefined;
     if (chunk.first > (tenant.diedAt ?? 0)) return chunk;
-    if (isTenantStream(chunk.stream)) return this.filter(chunk, (posting) => this.lives(posting));
-    const floor = this.bookOf(this.stream.book)?.floor ?? Infinity;
-    if (chunk.first > floor) return chunk;
-    return chunk.last > floor ? this.filter(chunk, ({ seq }) => seq > floor) : undefined;
+    if (isTenantStream(chunk.stream)) return this.filter(chunk, ({ seq, book }) => this.lives(seq, book));
+    const book = this.bookOf(this.stream.book);
+    if (book === undefined) return undefined;
+    if (chunk.first > book.floor) return chunk;
+    if (chunk.last > book.floor) return this.filter(chunk, ({ seq }) => this.lives(seq, book.id));
+    this.noteLoss(book, chunk.last);
+    return undefined;
   }
 
   private bookOf(id: number): BookRow | undefined {
@@ -85,14 +96,22 @@ class Sieve {
     return this.last.book;
   }
 
-  private lives({ seq, book: id }: Posting): boolean {
+  private lives(seq: number, id: number): boolean {
     const book = this.bookOf(id);
     if (book === undefined || seq > book.floor) return book !== undefined;
-    if (book === this.noted) return false;
-    this.noted = book;
-    const key = keyOfId(this.stream.tenant) + keyOfSeq(trimSeqOf(book));
-    if (this.losses.get(key) === undefined) this.losses.set(key, { book: id, floor: book.floor });
+    this.noteLoss(book, seq);
     return false;
+  }
+
+  /** For every stream, since the stored floor may rise between a tenant's streams and those of its books. */
+  private noteLoss(book: BookRow, seq: number): void {
+    const { live } = this;
+    const { tenant, tag } = this.stream;
+    if (tag !== "") (this.watched ??= new WatchedTags(live, tenant)).noteLoss(tag, book, seq);
+    if (book === this.noted) return;
+    this.noted = book;
+    const key = keyOfId(tenant) + keyOfSeq(trimSeqOf(book));
+    if (live.losses.get(key) === undefined) live.losses.set(key, { book: book.id, floor: book.floor });
   }
 
   private filter(chunk: Chunk, lives: (posting: Posting) => boolean): Chunk | undefined {
@@ -135,8 +154,8 @@ function* purgeDeleted(scene: JanitorScene, tenant: number): Task {
   yield* forEachRow(scene, catalog.streamChecks, tenant, (key) =>
     setStreamCheck(catalog, tenant, idOfKey(key, 4), undefined),
   );
-  const { books, bookNames, producers, origins, imports, losses, tagFloors } = catalog;
-  const tables: Rows<object>[] = [books, bookNames, producers, origins, imports, losses, tagFloors];
+  const { books, bookNames, producers, origins, imports, losses, tagLosses, tagFloors } = catalog;
+  const tables: Rows<object>[] = [books, bookNames, producers, origins, imports, losses, tagLosses, tagFloors];
   for (const table of tables) yield* forEachRow(scene, table, tenant, (key) => table.set(key, undefined));
 }
 
@@ -152,18 +171,6 @@ function* purgeTrimmed(scene: JanitorScene, tenant: number): Task {
   yield* forEachRow(scene, catalog.tagFloors, tenant, (key, { floor }) => {
     if (floor <= (catalog.bookById(tenant, idOfKey(key, 4))?.floor ?? Infinity)) catalog.tagFloors.set(key, undefined);
   });
-}
-
-function* forEachRow<Row extends object>(
-  scene: JanitorScene,
-  table: Rows<Row>,
-  tenant: number,
-  visit: (key: string, row: Row) => void,
-): Task {
-  for (const rows of table.slices(SLICE_ROWS, keyOfId(tenant))) {
-    for (const [key, row] of rows) visit(key, row);
-    if (rows.length === SLICE_ROWS) yield* pause(scene);
-  }
 }
 
 function* purgePlaces({ index, store }: JanitorScene): Task {

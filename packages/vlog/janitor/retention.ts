@@ -16,7 +16,7 @@ import {
 import { idOfKey, keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "../index/keys.ts";
 import { Timeline } from "../index/origins.ts";
 import type { Posting } from "../index/posting.ts";
-import { pause } from "./purge.ts";
+import { pause } from "./slices.ts";
 import type { JanitorScene } from "./scene.ts";
 
 const SLICE_ROWS = 64;

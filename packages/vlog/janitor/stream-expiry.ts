@@ -10,7 +10,7 @@ import { idOfKey, keyOfName, streamKey } from "../index/keys.ts";
 import { LEAP_MS } from "../index/log-index.ts";
 import { readLatest } from "../latest.ts";
 import type { PageOutcome } from "../page-read.ts";
-import { pause } from "./purge.ts";
+import { pause } from "./slices.ts";
 import type { JanitorScene } from "./scene.ts";
 
 /** For a renewal that is on its way, and for gateways' clocks that differ a little. */

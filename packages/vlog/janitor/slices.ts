@@ -1,0 +1,27 @@
+import type { Task } from "../../log/task.ts";
+import { keyOfId } from "../index/keys.ts";
+import type { Table } from "../index/table.ts";
+import type { JanitorScene } from "./scene.ts";
+
+export const SLICE_ROWS: number = 500;
+
+export type Rows<Row extends object> = Pick<Table<Row>, "slices" | "set">;
+
+/** Between two slices of work on rows: lets requests have a turn, and keeps the rows that wait for a flush bounded. */
+export function* pause({ index, tasks }: Pick<JanitorScene, "index" | "tasks">): Task {
+  yield* tasks.breathe();
+  yield* tasks.until(() => !index.isFull);
+}
+
+export function* forEachRow<Row extends object>(
+  scene: JanitorScene,
+  table: Rows<Row>,
+  tenant: number,
+  visit: (key: string, row: Row) => void,
+  sliceRows: number = SLICE_ROWS,
+): Task {
+  for (const rows of table.slices(sliceRows, keyOfId(tenant))) {
+    for (const [key, row] of rows) visit(key, row);
+    if (rows.length === sliceRows) yield* pause(scene);
+  }
+}
