@@ -20,6 +20,8 @@ import { readFirst } from "./reads.ts";
 import type { Latest, LogRecord, NewRecord } from "./records.ts";
 import type { Session } from "./session.ts";
 import type { Tenant } from "./tenant.ts";
+import { ValidatedAppends } from "./validated-appends.ts";
+import type { Schema } from "./validation/schema.ts";
 
 const SETTINGS_FIELDS = ["retention", "placement", "metadata", "signal"];
 const NEXT_FIELDS = [...SELECTION_FIELDS, "waitMs"];
@@ -27,18 +29,29 @@ const PREV_FIELDS = [...SELECTION_FIELDS, "onlyAux"];
 /** With no other option, `readPrev` asks what `latest` answers with less work. */
 const LAST_FIELDS = ["tag", "aux", ...CONSISTENCY_FIELDS];
 
-/** A handle on a book. Making one asks nothing of the server. */
-export class Book<Data = unknown> extends Readable<Data> {
+export interface BookOptions<Data = unknown, Input = Data> {
+  /** Stores the data as bytes of its own making. */
+  codec?: Codec<Data> | undefined;
+  /** Checks the JSON that is appended or read, and gives its types. */
+  schema?: Schema<Input, Data> | undefined;
+}
+
+/** A handle on a book. Making one asks nothing of the server. It reads `Data`, and appends `Input`. */
+export class Book<Data = unknown, Input = Data> extends Readable<Data> {
   readonly name: string;
   readonly tenant: Tenant;
   readonly codec: Codec<Data> | undefined;
+  readonly schema: Schema<unknown, Data> | undefined;
+  private readonly validated: ValidatedAppends<Data> | undefined;
   private readonly address: { tenant: string; book: string };
 
-  constructor(session: Session, tenant: Tenant, name: string, codec: Codec<Data> | undefined) {
-    super(session, { tenant: tenant.name, book: name, codec });
+  constructor(session: Session, tenant: Tenant, name: string, { codec, schema }: BookOptions<Data, Input>) {
+    super(session, { tenant: tenant.name, book: name, codec, schema });
     this.name = name;
     this.tenant = tenant;
     this.codec = codec;
+    this.schema = schema;
+    this.validated = schema && new ValidatedAppends(session, this.source, schema);
     this.address = { tenant: tenant.name, book: name };
   }
 
@@ -69,8 +82,8 @@ export class Book<Data = unknown> extends Readable<Data> {
   }
 
   /** Appends one record or several, accepted or refused as a whole, and resolves once they are durable. */
-  append(records: NewRecord<Data> | readonly NewRecord<Data>[], options?: AppendOptions): Promise<Appended> {
-    return this.session.appender.append(this.source, records, options);
+  append(records: NewRecord<Input> | readonly NewRecord<Input>[], options?: AppendOptions): Promise<Appended> {
+    return this.validated?.append(records, options) ?? this.session.appender.append(this.source, records, options);
   }
 
   /** The first match past `after`. With `waitMs` it waits that long for one. */

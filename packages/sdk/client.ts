@@ -11,6 +11,7 @@ import { listAll } from "./lists.ts";
 import type { Abortable, ClientOptions, ListOptions } from "./options.ts";
 import { Session } from "./session.ts";
 import { Tenant } from "./tenant.ts";
+import { consoleWarner } from "./warnings.ts";
 
 export type { Dialer };
 
@@ -121,13 +122,14 @@ export interface ConnectOverOptions extends ClientOptions, Abortable {
 
 export async function connectOver(options: ConnectOverOptions): Promise<Client> {
   const { dialers, token, retryMs = 30_000, silenceMs = 10_000, connectTimeoutMs = 5000 } = options;
-  const { maxWaitingBytes = 256 * 1024 * 1024 } = options;
+  const { maxWaitingBytes = 256 * 1024 * 1024, onWarning = consoleWarner() } = options;
   if (typeof token !== "string" || token === "") throw invalid("token", "must be a string that is not empty");
   if (retryMs !== Infinity) checkInteger("retryMs", retryMs, 0);
   checkInteger("silenceMs", silenceMs, 1);
   checkInteger("connectTimeoutMs", connectTimeoutMs, 1);
   checkInteger("maxWaitingBytes", maxWaitingBytes, 1);
+  if (typeof onWarning !== "function") throw invalid("onWarning", "must be a function");
   const connection = new Connection(dialers, { token, silenceMs, connectTimeoutMs });
   await connection.open(options.signal);
-  return new Client(new Session(connection, { retryMs, maxWaitingBytes }), options.onClose);
+  return new Client(new Session(connection, { retryMs, maxWaitingBytes, onWarning }), options.onClose);
 }

@@ -11,7 +11,7 @@ export interface ConnectOptions extends ClientOptions, Abortable {
   token: string;
 }
 
-const FIELDS = ["url", "token", "retryMs", "silenceMs", "connectTimeoutMs", "maxWaitingBytes", "signal"];
+const FIELDS = ["url", "token", "retryMs", "silenceMs", "connectTimeoutMs", "maxWaitingBytes", "onWarning", "signal"];
 
 /** Connects to the first gateway that answers. It fails if none does; once connected, the client reconnects itself. */
 export async function connect(options: ConnectOptions): Promise<Client> {

@@ -1,7 +1,8 @@
 import { ByteWriter, textOf } from "../wire/bytes.ts";
 import { AUX_BINARY, auxOf, type Page, PageReader } from "../wire/page.ts";
 import type { Codec } from "./data.ts";
-import type { LogRecord, RecordPage } from "./records.ts";
+import type { LogRecord, Source } from "./records.ts";
+import { refusedRecord, type Schema, validateAll } from "./validation/schema.ts";
 
 /** About how much of a page is decoded at a time. */
 const RUN_BYTES = 32 * 1024;
@@ -63,8 +64,52 @@ class DecodedRecord<Data> implements LogRecord<Data> {
 // So that it is printed and compared as a plain object.
 Object.defineProperty(DecodedRecord.prototype, "constructor", { value: Object });
 
-/** Decodes a page as it is asked, so that the records before one that a codec refuses are still delivered. */
-export class PageDecoder<Data> {
+/** Gives a page's records as they are asked for, so that those before one that is refused are still delivered. */
+export interface Decoder<Data> {
+  /** Adds the next few records to `records`, and says whether there were any. */
+  more(records: LogRecord<Data>[]): boolean;
+}
+
+/** For the first `count` records of a page. It is a promise only where there is a schema, which may need one. */
+export function decoderOf<Data>(
+  page: Page,
+  { codec, schema }: Source<Data>,
+  count: number = page.count,
+): Decoder<Data> | Promise<Decoder<Data>> {
+  const decoder = new PageDecoder(page, codec, count);
+  return schema === undefined ? decoder : validating(allOf(decoder), schema);
+}
+
+export function decodePage<Data>(page: Page, source: Source<Data>): LogRecord<Data>[] | Promise<LogRecord<Data>[]> {
+  const decoder = decoderOf(page, source);
+  return decoder instanceof Promise ? decoder.then(allOf) : allOf(decoder);
+}
+
+export function allOf<Data>(decoder: Decoder<Data>): LogRecord<Data>[] {
+  const records: LogRecord<Data>[] = [];
+  while (decoder.more(records));
+  return records;
+}
+
+async function validating<Data>(all: LogRecord<Data>[], schema: Schema<unknown, Data>): Promise<Decoder<Data>> {
+  const validations = await validateAll(
+    schema,
+    all.map(({ data }) => data),
+  );
+  let next = 0;
+  return {
+    more(records) {
+      const [record, validation] = [all[next], validations[next++]!];
+      if (record === undefined) return false;
+      if (validation.issues) throw refusedRecord(record, validation.issues);
+      record.data = validation.value;
+      records.push(record);
+      return true;
+    },
+  };
+}
+
+class PageDecoder<Data> implements Decoder<Data> {
   private readonly reader: PageReader;
   private readonly codec: Codec<Data> | undefined;
   private readonly aux: Map<number, Uint8Array> | undefined;
@@ -75,26 +120,18 @@ export class PageDecoder<Data> {
   private slab: ArrayBuffer = NO_SLAB;
   private slabStart: number = 0;
 
-  /** It gives the first `count` records. */
-  constructor(page: Page, codec: Codec<Data> | undefined, count: number = page.count) {
+  constructor(page: Page, codec: Codec<Data> | undefined, count: number) {
     this.reader = new PageReader(page);
     this.codec = codec;
     this.aux = auxOf(page);
     this.left = count;
   }
 
-  /** Adds the next few records to `records`, and says whether there were any. */
   more(records: LogRecord<Data>[]): boolean {
     const { length } = records;
     if (this.codec === undefined) this.addRun(records);
     else if (this.advance()) records.push(this.record(this.codec.decode(this.reader.record.data())));
     return records.length > length;
-  }
-
-  rest(): LogRecord<Data>[] {
-    const records: LogRecord<Data>[] = [];
-    while (this.more(records));
-    return records;
   }
 
   /** The server has checked that each is one JSON value, and parsing many as one array is far faster. */
@@ -150,13 +187,4 @@ function timeText(timeMs: number): string {
   const ms = timeMs - number * DAY_MS;
   const part = (unitMs: number, count: number): string => TWO_DIGITS[Math.floor(ms / unitMs) % count]!;
   return `${day.text}${part(3_600_000, 24)}:${part(60_000, 60)}:${part(1000, 60)}.${part(10, 100)}${ms % 10}Z`;
-}
-
-export function decodePage<Data>(page: Page, codec: Codec<Data> | undefined): RecordPage<Data> {
-  return {
-    records: new PageDecoder(page, codec).rest(),
-    cursor: page.cursor,
-    position: page.position,
-    more: page.more,
-  };
 }

@@ -1,4 +1,5 @@
 import { onAbort } from "../wire/waiting.ts";
+import { resultOf } from "./handlers/eventually.ts";
 
 /** A hook may itself be waiting for `close`, or for a server that is gone. */
 const HANDOVER_MS = 10_000;
@@ -14,7 +15,7 @@ export class Handover {
 
   /** One that is added during the handover runs at once. */
   add(hook: () => unknown): () => void {
-    const run = async (): Promise<unknown> => hook();
+    const run = async (): Promise<unknown> => resultOf(hook(), {});
     return onAbort(this.signal, () => this.running.push(run().catch(() => {})));
   }
 

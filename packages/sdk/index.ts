@@ -22,12 +22,13 @@ export { type Partition, partitionOf } from "../wire/partition.ts";
 export type { Placement } from "../wire/placement.ts";
 export type { Activity, Interference, InterferencePair, Resource, TenantActivity } from "../wire/interference.ts";
 export type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "../wire/status.ts";
-export type { Book } from "./book.ts";
+export type { Book, BookOptions } from "./book.ts";
 export type { Client } from "./client.ts";
 export type { Logs, OfLog, Servers, Shards } from "./cluster.ts";
 export { connect, type ConnectOptions } from "./connect.ts";
 export type { Appended } from "./core/outgoing.ts";
 export { type Codec, JsonText } from "./data.ts";
+export type { Eventually } from "./handlers/eventually.ts";
 export type { Handler } from "./observables.ts";
 export type {
   Abortable,
@@ -47,3 +48,4 @@ export type {
 export type { Latest, LogRecord, NewRecord, RecordPage } from "./records.ts";
 export type { Tenant } from "./tenant.ts";
 export type { Tokens } from "./tokens.ts";
+export type { Schema } from "./validation/schema.ts";

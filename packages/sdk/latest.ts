@@ -1,7 +1,6 @@
 import { checkFields, checkInteger } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
-import type { Page } from "../wire/page.ts";
-import { PageDecoder } from "./decoding.ts";
+import { decodePage } from "./decoding.ts";
 import { CONSISTENCY_FIELDS, type LatestOptions } from "./options.ts";
 import type { Latest, LogRecord, Source } from "./records.ts";
 import type { Session } from "./session.ts";
@@ -17,19 +16,17 @@ export async function readLatest<Data>(
   checkFields("options", options, LATEST_FIELDS);
   if (!Array.isArray(options.tags)) throw invalid("tags", "must be an array of strings");
   checkInteger("before", options.before, 0);
-  const { tenant, book, codec } = source;
+  const { tenant, book } = source;
   const { before, aux, signal } = options;
   const request = { tenant, book, tags: [...options.tags], before, aux, latest: true };
   const found = new Map<number, LogRecord<Data>>();
-  const take = (page: Page): boolean => {
-    for (const record of new PageDecoder(page, codec).rest()) found.set(record.seq, record);
-    return page.more;
-  };
 
   let page = await session.read(request, options);
   const { position } = page;
   const { seqs, floor } = page.latest!;
-  while (take(page)) {
+  for (;;) {
+    for (const record of await decodePage(page, source)) found.set(record.seq, record);
+    if (!page.more) break;
     const tags = request.tags.filter((_tag, at) => seqs[at] !== 0 && !found.has(seqs[at]!));
     const rest = { ...request, tags, before: Math.min(before ?? Infinity, position + 1) };
     page = await session.read(rest, { position, signal });

@@ -1,6 +1,7 @@
-import { Observable, type Subscriber } from "rxjs";
+import { isObservable, Observable, type Subscriber } from "rxjs";
 import { checkFields } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
+import { type Eventually, lastOf } from "./handlers/eventually.ts";
 import type { SubscribeOptions } from "./options.ts";
 import { SUBSCRIBE_FIELDS, takePages } from "./reads.ts";
 import type { LogRecord, Source } from "./records.ts";
@@ -9,7 +10,7 @@ import { observed } from "./telemetry/handlers.ts";
 import { linkedAbort } from "../wire/waiting.ts";
 
 /** The signal is aborted when the subscription ends. */
-export type Handler<Data, Result> = (record: LogRecord<Data>, signal: AbortSignal) => Result | PromiseLike<Result>;
+export type Handler<Data, Result> = (record: LogRecord<Data>, signal: AbortSignal) => Eventually<Result>;
 
 export function observe<Data>(
   session: Session,
@@ -34,7 +35,10 @@ export function consume<Data, Result>(
     if (typeof handler !== "function") throw invalid("handler", "must be a function: consume(options, handler)");
     const handle = observed(handler, source.tenant);
     for await (const { records } of takePages(session, source, { ...options, signal, follow: true })) {
-      for (const record of records) subscriber.next(await handle(record, signal));
+      for (const record of records) {
+        const result = await handle(record, signal);
+        subscriber.next((isObservable(result) ? await lastOf(result, signal) : result) as Result);
+      }
     }
   });
 }

@@ -54,9 +54,9 @@ export function appendTraced(target: Target, append: Append, caller: Caller, tra
     const { book, tags, key, data } = record;
     records.push(isHidden(book) ? record : { book, tags, key, headers: tracedHeaders(record, trace), data });
   }
-  const { unless, idempotencyKey, shard } = append;
+  const { unless, idempotencyKey, shard, overdraft } = append;
   try {
-    target.append({ records, unless, idempotencyKey, shard }, caller);
+    target.append({ records, unless, idempotencyKey, shard, overdraft }, caller);
   } catch (error) {
     if (!(error instanceof WeftlogError) || error.code !== "too_large") throw error;
     target.append(append, caller);

@@ -1,4 +1,4 @@
-import { invalid } from "../wire/errors.ts";
+import { invalid, type WeftlogError } from "../wire/errors.ts";
 import type { Partition } from "../wire/partition.ts";
 
 export interface ClientOptions {
@@ -10,6 +10,8 @@ export interface ClientOptions {
   connectTimeoutMs?: number | undefined;
   /** The most that unanswered appends may hold; a tenant may take half of what the others leave. 256 MiB by default. */
   maxWaitingBytes?: number | undefined;
+  /** Told of trouble that no call waits for, such as a compaction that failed. By default it goes to `console.warn`. */
+  onWarning?: ((warning: WeftlogError) => void) | undefined;
 }
 
 export interface Abortable {
@@ -37,6 +39,8 @@ export interface AppendOptions extends Abortable {
   /** A repeat of the append under this key, by any client of the tenant, gets the first one's result. */
   idempotencyKey?: string | undefined;
   shard?: string | undefined;
+  /** Lets an append to hidden books alone go somewhat past the quotas of stored bytes and tags, in order to free room. */
+  overdraft?: boolean | undefined;
 }
 
 /** Which records a read is about. `after` and `before` exclude their seq; a list means any of its items. */

@@ -4,7 +4,7 @@ import { invalid } from "../wire/errors.ts";
 import { checkName } from "../wire/names.ts";
 import type { Page } from "../wire/page.ts";
 import type { ReadRequest, RecordFilter } from "../wire/requests.ts";
-import { decodePage, PageDecoder } from "./decoding.ts";
+import { allOf, decodePage, type Decoder, decoderOf } from "./decoding.ts";
 import { flatten } from "./flatten.ts";
 import {
   CONSISTENCY_FIELDS,
@@ -36,7 +36,7 @@ export async function readOnePage<Data>(
   checkInteger("limit", limit, 1);
   checkInteger("waitMs", waitMs, 0);
   const page = await session.read(Object.assign(requestFor(source, options), { limit, direction, waitMs }), options);
-  return decodePage(page, source.codec);
+  return { records: await decodePage(page, source), cursor: page.cursor, position: page.position, more: page.more };
 }
 
 export async function readFirst<Data>(
@@ -48,7 +48,7 @@ export async function readFirst<Data>(
   const { onlyAux } = selection;
   const request = Object.assign(requestFor(source, selection), { direction, limit: 1, onlyAux });
   const page = await session.read(request, selection);
-  const [record] = new PageDecoder(page, source.codec).rest();
+  const [record] = await decodePage(page, source);
   // The gateway learns that a value is damaged only when it reads it.
   const isLost = onlyAux && record !== undefined && page.aux === undefined;
   return isLost ? readFirst(session, source, { ...selection, before: record.seq }, direction) : record;
@@ -115,7 +115,7 @@ export async function* takePages<Data>(
   let left = options.limit ?? Infinity;
   let reached = 0;
 
-  function* take(decoder: PageDecoder<Data>): Generator<LogRecord<Data>, void> {
+  function* take(decoder: Decoder<Data>): Generator<LogRecord<Data>, void> {
     for (const run: LogRecord<Data>[] = []; decoder.more(run); run.length = 0) {
       for (const record of run) {
         if (isStopped()) return;
@@ -125,8 +125,8 @@ export async function* takePages<Data>(
     }
   }
 
-  function takeAll(decoder: PageDecoder<Data>): LogRecord<Data>[] {
-    const records = decoder.rest();
+  function takeAll(decoder: Decoder<Data>): LogRecord<Data>[] {
+    const records = allOf(decoder);
     reached = records.at(-1)?.seq ?? reached;
     return records;
   }
@@ -134,7 +134,7 @@ export async function* takePages<Data>(
   for await (const page of follow ? subscribe(session, request, options) : pagesToEnd(session, request, options)) {
     const isCutShort = page.count > left;
     if (isStopped()) return;
-    const decoder = new PageDecoder(page, source.codec, Math.min(page.count, left));
+    const decoder = await decoderOf(page, source, Math.min(page.count, left));
     yield { page, records: take(decoder), all: () => takeAll(decoder), isCutShort };
     if (isStopped()) return;
     onCursor?.(isCutShort ? reached : page.cursor);

@@ -6,6 +6,7 @@ import type { RecordLabels } from "../wire/record.ts";
 import type { Append, EncodedRecord } from "./core/outgoing.ts";
 import { type Codec, encodeData, type JsonText } from "./data.ts";
 import type { AppendOptions, Condition } from "./options.ts";
+import type { Schema } from "./validation/schema.ts";
 
 export interface NewRecord<Data = unknown> extends RecordLabels {
   /** JSON, or bytes when given a `Uint8Array`. */
@@ -51,11 +52,12 @@ export interface Source<Data> {
   tenant: string;
   book: string | undefined;
   codec: Codec<Data> | undefined;
+  schema?: Schema<unknown, Data> | undefined;
 }
 
-const BOOK_RECORD_FIELDS = ["data", "tags", "key", "headers"];
+export const BOOK_RECORD_FIELDS: readonly string[] = ["data", "tags", "key", "headers"];
 const TENANT_RECORD_FIELDS = [...BOOK_RECORD_FIELDS, "book"];
-const APPEND_FIELDS = ["unless", "idempotencyKey", "shard", "signal"];
+const APPEND_FIELDS = ["unless", "idempotencyKey", "shard", "overdraft", "signal"];
 const CONDITION_FIELDS = ["book", "tag", "after"];
 
 export function encodeAppend<Data>(
@@ -68,15 +70,15 @@ export function encodeAppend<Data>(
     : [encodeRecord(source, records as NewRecord)];
   if (encoded.length === 0) throw invalid("records", "must hold at least one record");
   if (options !== undefined) return withOptions(source.book, encoded, options);
-  return { records: encoded, unless: undefined, idempotencyKey: undefined, shard: undefined };
+  return { records: encoded, unless: undefined, idempotencyKey: undefined, shard: undefined, overdraft: undefined };
 }
 
 function withOptions(book: string | undefined, records: EncodedRecord[], options: AppendOptions): Append {
   checkFields("options", options, APPEND_FIELDS);
-  const { unless, idempotencyKey, shard } = options;
+  const { unless, idempotencyKey, shard, overdraft } = options;
   if (idempotencyKey !== undefined) checkName("label", "idempotencyKey", idempotencyKey);
   if (shard !== undefined) checkName("label", "shard", shard);
-  return { records, unless: encodeConditions(book, unless), idempotencyKey, shard };
+  return { records, unless: encodeConditions(book, unless), idempotencyKey, shard, overdraft };
 }
 
 /** `map` would pass over an array's holes, and `Array.from` is slow. */

@@ -21,6 +21,7 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 export class Session {
   readonly connection: Connection;
   readonly retryMs: number;
+  readonly onWarning: (warning: WeftlogError) => void;
   readonly positions: Positions = new Positions();
   readonly appender: Appender;
   readonly handover: Handover = new Handover();
@@ -28,9 +29,10 @@ export class Session {
   private readonly closeBegun: AbortController = new AbortController();
   private readonly closeDone: AbortController = new AbortController();
 
-  constructor(connection: Connection, options: { retryMs: number; maxWaitingBytes: number }) {
+  constructor(connection: Connection, options: Pick<Session, "retryMs" | "onWarning"> & { maxWaitingBytes: number }) {
     this.connection = connection;
     this.retryMs = options.retryMs;
+    this.onWarning = options.onWarning;
     this.appender = new Appender(this, options.maxWaitingBytes);
   }
 

@@ -1,9 +1,8 @@
 import type { Access, BookInfo, Changes, TenantInfo, TenantSettings, Usage } from "../wire/calls.ts";
 import { checkFields } from "../wire/checks.ts";
-import { invalid } from "../wire/errors.ts";
-import { Book } from "./book.ts";
+import { invalid, WeftlogError } from "../wire/errors.ts";
+import { Book, type BookOptions } from "./book.ts";
 import type { Appended } from "./core/outgoing.ts";
-import type { Codec } from "./data.ts";
 import { listAll } from "./lists.ts";
 import {
   type Abortable,
@@ -16,6 +15,7 @@ import { Readable } from "./readable.ts";
 import type { NewRecord } from "./records.ts";
 import type { Session } from "./session.ts";
 import { Tokens } from "./tokens.ts";
+import { checkSchema } from "./validation/schema.ts";
 
 type TenantRecord = NewRecord & { book: string };
 
@@ -45,16 +45,27 @@ export class Tenant extends Readable<unknown> {
     return this.session.handover.add(hook);
   }
 
+  /** Tells the client's `onWarning` of trouble that no call waits for. */
+  warn({ code, message, details, cause }: WeftlogError): void {
+    const warning = new WeftlogError(code, `tenant ${JSON.stringify(this.name)}: ${message}`, details, { cause });
+    // In a task of its own, so that a listener that throws cannot break the work that warned.
+    queueMicrotask(() => this.session.onWarning(warning));
+  }
+
   /** What the client's own token may do here. */
   async access(options: Abortable = {}): Promise<Access> {
     checkFields("options", options, ["signal"]);
     return this.session.call("tenant.access", { tenant: this.name }, options.signal);
   }
 
-  book<Data = unknown>(name: string, options: { codec?: Codec<Data> | undefined } = {}): Book<Data> {
+  book<Data = unknown, Input = Data>(name: string, options: BookOptions<Data, Input> = {}): Book<Data, Input> {
     if (typeof name !== "string") throw invalid("book", "must be a string");
-    checkFields("options", options, ["codec"]);
-    return new Book(this.session, this, name, options.codec);
+    checkFields("options", options, ["codec", "schema"]);
+    if (options.schema !== undefined) {
+      checkSchema(options.schema);
+      if (options.codec !== undefined) throw invalid("schema", "is for JSON, and cannot be combined with a codec");
+    }
+    return new Book(this.session, this, name, options);
   }
 
   /** Makes the tenant unless it exists, and never changes one that does. */

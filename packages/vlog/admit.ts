@@ -42,6 +42,8 @@ export interface Admitted extends BatchPart {
   appends: number;
   /** The appends that the gateway itself refuses. They are in the header as stubs, and in the body as holes. */
   stubs: Refusal[];
+  /** The appends that ask for an overdraft. Only the gateway's quotas care, so the header does not say. */
+  overdrafts?: Set<number> | undefined;
 }
 
 const content = new ByteWriter(4096);
@@ -87,7 +89,7 @@ function faultOf(frame: Uint8Array, start: number, end: number): Problem | undef
 /** The book and labels of a frame's first record, which decide where a frame with no producer goes. */
 export function leadOf(frame: Uint8Array): { book: string; labels: RecordLabels } {
   const { names, plan, body } = openFrame(frame);
-  plan.varint();
+  if (plan.varint() === 0) plan.varint();
   for (let conditions = plan.varint(); conditions > 0; conditions--) skipCondition(plan);
   for (let before = plan.varint(); before > 0; before--) names.blob();
   record.open(frame, body.skip(body.varint()), body.at);
@@ -114,6 +116,7 @@ class Admission {
   private readonly pieces: Uint8Array[] = [];
   /** By its JSON, the first append that has each problem. */
   private firstStubs: Map<string, number> | undefined;
+  private overdrafts: Set<number> | undefined;
   private tags: number = 0;
   private conditions: number = 0;
   private pieceStart: number;
@@ -143,7 +146,8 @@ class Admission {
     const slots = Math.max(records, 1);
     const rest = records === 0 ? ONE_HOLE : this.frame.subarray(this.pieceStart);
     const body = pieces.length === 0 ? rest : Buffer.concat([...pieces, rest]);
-    return { slots, header: wrapHeader(sender.tenant, slots, content.view()), body, appends: sections.appends, stubs };
+    const header = wrapHeader(sender.tenant, slots, content.view());
+    return { slots, header, body, appends: sections.appends, stubs, overdrafts: this.overdrafts };
   }
 
   private admitNames(): void {
@@ -168,7 +172,11 @@ class Admission {
     const { plan, body } = this.sections;
     const headerStart = content.length;
     const bodyStart = body.at;
-    const records = plan.count();
+    let records = plan.count();
+    if (records === 0) {
+      (this.overdrafts ??= new Set()).add(append);
+      records = plan.count();
+    }
     if (records === 0) throw malformed("a frame has an empty append");
     this.problem = this.sender.refusals?.get(append);
     content.varint(2 * records);

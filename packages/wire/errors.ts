@@ -34,7 +34,7 @@ export interface ErrorDetails {
   last?: number;
   /** `trimmed`: the highest seq that a trim removed. */
   floor?: number;
-  /** `corrupt`: the first and last seq of what cannot be read. */
+  /** `corrupt`, and `invalid` for a record that its schema refuses: the first and last seq of what cannot be read. */
   seqs?: [number, number];
   /** How far the index had applied the log, where the error came from one. */
   position?: number;

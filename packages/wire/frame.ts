@@ -4,6 +4,7 @@
  *   varint  books, varint appends, varint records
  *   blob    a name blob for each book; the plan refers to them by index
  *   blob    the plan. For each append:
+ *             a zero byte, only if the append asks for an overdraft
  *             varint records, varint conditions
  *             for each condition: varint book, blob tag (empty for the whole book), varint after
  *             for each record:    varint book
@@ -61,7 +62,7 @@ export class FrameBuilder {
     return this.names.bytes.length + this.plan.bytes.length + this.body.bytes.length;
   }
 
-  begin(records: number, conditions?: readonly FrameCondition[]): void {
+  begin(records: number, conditions?: readonly FrameCondition[], overdraft?: boolean): void {
     const { mark } = this;
     mark.appends = this.appends;
     mark.records = this.records;
@@ -75,6 +76,7 @@ export class FrameBuilder {
     if (this.records + records > MAX_APPEND_RECORDS) throw tooLarge("records", MAX_APPEND_RECORDS, "records an append");
     this.appends++;
     this.records += records;
+    if (overdraft) this.plan.u8(0);
     this.plan.varint(records);
     this.plan.varint(conditions?.length ?? 0);
     if (conditions !== undefined) this.writeConditions(conditions);

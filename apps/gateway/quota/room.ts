@@ -10,10 +10,14 @@ import { isProgressBook, metadataBytesOf, quotaOf, usageOf } from "../../../pack
 import { ByteReader } from "../../../packages/wire/bytes.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
+import { HIDDEN_MARK } from "../../../packages/wire/names.ts";
 import { inSlices, type Visit } from "../service/visit.ts";
 
 /** Groups' cursors and streams' renewals are never refused while a tenant has less of them than this. */
 const PROGRESS_BYTES = 64 * 1024 * 1024;
+
+/** How far past the quotas an overdraft reaches. A library has to write, such as an acknowledgement, before it can trim. */
+const OVERDRAFT = { storedBytes: 64 * 1024 * 1024, tags: 65_536 };
 
 /** A frame with a larger header may have too many tags to look them all up in one go. */
 const QUICK_HEADER_BYTES = 4096;
@@ -41,6 +45,8 @@ interface AppendNeed extends Need {
   append: number;
   /** Whether it writes only groups' cursors and streams' renewals. */
   isProgress: boolean;
+  /** Whether it asks for an overdraft, and writes only to hidden books. */
+  mayOverdraw: boolean;
 }
 
 export interface Room {
@@ -98,7 +104,8 @@ export function needsOf(visit: Visit, quota: Quota, admitted: Admitted): AppendN
 }
 
 /** Each tag may take a search of the index, so it yields between slices of them. */
-function* findNeeds({ log, tenant }: Visit, quota: Quota, { header, slots }: Admitted): Generator<void, AppendNeed[]> {
+function* findNeeds({ log, tenant }: Visit, quota: Quota, admitted: Admitted): Generator<void, AppendNeed[]> {
+  const { header, slots, overdrafts } = admitted;
   decode(header, slots);
   const names = Array.from({ length: decoded.books }, (_, book) => decoded.nameKey(book));
   const isProgress = names.map(isProgressBook);
@@ -107,11 +114,13 @@ function* findNeeds({ log, tenant }: Visit, quota: Quota, { header, slots }: Adm
   const tagged: { need: Need; name: string; tags: string[] }[] = [];
   for (let append = 0; append < decoded.appends; append++) {
     if (decoded.stubs.has(append)) continue;
-    const need: AppendNeed = { append, bytes: 0, tags: new Map(), isProgress: true };
+    const mayOverdraw = overdrafts?.has(append) ?? false;
+    const need: AppendNeed = { append, bytes: 0, tags: new Map(), isProgress: true, mayOverdraw };
     for (let record = decoded.firstRecord[append]!; record < decoded.firstRecord[append + 1]!; record++) {
       const [book, tags] = [decoded.book[record]!, decoded.tags[record]];
       need.bytes += decoded.size[record]!;
       need.isProgress &&= isProgress[book]!;
+      need.mayOverdraw &&= names[book]!.includes(HIDDEN_MARK);
       if (tags !== undefined && quota.tags !== undefined) tagged.push({ need, name: names[book]!, tags });
     }
     needs.push(need);
@@ -165,7 +174,7 @@ export function takeRoom(visit: Visit, quota: Quota, needs: AppendNeed[]): Room 
     for (const [stream, { book, parent, tag }] of need.tags)
       if (hasFreshTag(index, book, parent, tag)) need.tags.delete(stream);
     const problem = refusalOf(visit, quota, need);
-    if (problem !== undefined && !(need.isProgress && usageOf(log.catalog, tenant.id).progressBytes < PROGRESS_BYTES)) {
+    if (problem !== undefined && !isExempt(visit, quota, need)) {
       refusals.set(need.append, problem);
       continue;
     }
@@ -186,6 +195,13 @@ export function takeRoom(visit: Visit, quota: Quota, needs: AppendNeed[]): Room 
     }
   };
   return { refusals, release };
+}
+
+/** Whether an append that the quota has no room for is taken all the same. */
+function isExempt(visit: Visit, { storedBytes = Infinity, tags = Infinity }: Quota, need: AppendNeed): boolean {
+  if (need.isProgress && usageOf(visit.log.catalog, visit.tenant.id).progressBytes < PROGRESS_BYTES) return true;
+  const overdrawn = { storedBytes: storedBytes + OVERDRAFT.storedBytes, tags: tags + OVERDRAFT.tags };
+  return need.mayOverdraw && refusalOf(visit, overdrawn, need) === undefined;
 }
 
 function isInUse({ log, tenant }: Visit, { book: { id }, tag }: BookTag): boolean {

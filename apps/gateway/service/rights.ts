@@ -3,7 +3,7 @@ import { type Scope, SCOPES } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import { HIDDEN_MARK, STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
 
-/** What can be done to a book. `create` and `trim` stand apart from `manage`, because `consume` has a share in them. */
+/** What can be done to a book. `create` and `trim` stand apart from `manage`, because other scopes have a share in them. */
 export type Action = "read" | "append" | "inspect" | "create" | "trim" | "manage";
 
 const SCOPES_FOR: Record<Action, Scope[]> = {
@@ -16,6 +16,8 @@ const SCOPES_FOR: Record<Action, Scope[]> = {
 };
 const CONSUMER_ACTIONS: Action[] = ["create", "append", "trim"];
 const CONSUMER_SUFFIXES = ["/$group/", "/$processor/"];
+/** Whoever can read and append to these can already finish or delete all that they hold, so a trim is no new power. */
+const UPKEEP_SUFFIXES = /^\/\$(queue|store|functions)(\/|$)/;
 
 export type Grant = Pick<TokenRow, "scopes" | "bookPrefix" | "expiresAt">;
 
@@ -61,6 +63,7 @@ export class Rights {
       if (problem !== undefined) return problem;
     }
     if (this.has(action)) return undefined;
+    if (action === "trim" && needsUpkeep(book) && this.has("read") && this.has("append")) return undefined;
     const isConsuming = book !== undefined && isConsumersWork(action, book);
     if (isConsuming && this.grant.scopes.includes("consume")) return undefined;
     const scope = isConsuming ? "consume" : SCOPES_FOR[action][0];
@@ -98,6 +101,11 @@ export class Rights {
   private has(action: Action): boolean {
     return SCOPES_FOR[action].some((scope) => this.grant.scopes.includes(scope));
   }
+}
+
+function needsUpkeep(book: string = ""): boolean {
+  const mark = book.indexOf(HIDDEN_MARK);
+  return mark >= 0 && UPKEEP_SUFFIXES.test(book.slice(mark));
 }
 
 /** Only the first mark counts, or `jobs/$queue/$group/` would open other libraries' books. */

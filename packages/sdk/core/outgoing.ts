@@ -18,6 +18,7 @@ export interface Append {
   unless: FrameCondition[] | undefined;
   idempotencyKey: string | undefined;
   shard: string | undefined;
+  overdraft?: boolean | undefined;
 }
 
 export interface Appended {
@@ -55,7 +56,7 @@ export function refuse(caller: Caller, error: WeftlogError): void {
 /** Adds an append to a frame, or throws and leaves the frame as it was. */
 export function writeAppend(builder: FrameBuilder, append: Append): void {
   try {
-    builder.begin(append.records.length, append.unless);
+    builder.begin(append.records.length, append.unless, append.overdraft);
     for (const record of append.records)
       builder.record(record.book, record, record.data, typeof record.data !== "string");
   } catch (error) {

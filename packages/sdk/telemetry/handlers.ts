@@ -1,18 +1,19 @@
 import { TRACEPARENT } from "../../wire/telemetry.ts";
-import type { LogRecord } from "../index.ts";
+import { resultOf } from "../handlers/eventually.ts";
+import type { Handler, LogRecord } from "../index.ts";
 import { isObserved } from "./instruments.ts";
 import { processing } from "./operation.ts";
 
-type RecordHandler<Data, Extra, Result> = (record: LogRecord<Data>, extra: Extra) => Result;
-
 /** The same handler, with a `process` span around each call once the program has a provider. */
-export function observed<Data, Extra, Result>(
-  handler: RecordHandler<Data, Extra, Result>,
+export function observed<Data, Result>(
+  handler: Handler<Data, Result>,
   tenant: string,
   group?: string,
-): RecordHandler<Data, Extra, Result> {
-  return (record, extra) =>
-    isObserved() ? processRecord(record, tenant, group, () => handler(record, extra)) : handler(record, extra);
+): Handler<Data, Result> {
+  return (record, signal) =>
+    isObserved()
+      ? processRecord(record, tenant, group, () => resultOf(handler(record, signal), { signal }))
+      : handler(record, signal);
 }
 
 export function processRecord<Result>(
