@@ -320,8 +320,75 @@ test("bad options, other partitions, a newer format and a closed handle are refu
   await expect(jobs.push(1, { delayMs: -1 })).rejects.toThrow(/delayMs/);
   await expect(jobs.pop({ waitMs: NaN })).rejects.toThrow(/waitMs/);
   await expect(handle({ partitions: 3 }).push(1)).rejects.toThrow(/was fixed as 2/);
-  await book.append({ tags: ["entry"], data: { format: 2 } });
+  await book.append({ tags: ["entry"], data: { format: 3 } });
   await expect(jobs.pop()).rejects.toThrow(/upgrade/);
   await jobs.close();
   await expect(jobs.push(1)).rejects.toThrow(/is closed/);
+});
+
+test.each([
+  ["depth", (jobs) => jobs.depth()],
+  ["pop and ack", (jobs) => take(jobs).then((message) => message.ack())],
+])("a new handle for each %s keeps no subscription, and the client keeps nothing of it", async (_, use) => {
+  const pusher = handle();
+  await Promise.all(range(20).map((n) => pusher.push(n)));
+  const beforeClose = vi.spyOn(tenant, "beforeClose");
+  let hooks = 0;
+  beforeClose.mockImplementation(() => (hooks++, () => hooks--));
+  for (let request = 0; request < 20; request++) await use(queue(tenant, "jobs"));
+  await until("nothing to be kept", async () => hooks === 0 && (await tenant.usage()).subscriptions === 0);
+  expect(beforeClose).toHaveBeenCalled();
+});
+
+test("depth needs no subscription even for a moment, and follows a queue that was made again", async () => {
+  await tenant.update({ quota: { subscriptions: 0 } });
+  const jobs = handle();
+  await Promise.all([jobs.push(1), jobs.push(2, { delayMs: HOUR })]);
+  expect(await jobs.depth()).toEqual({ ...EMPTY, ready: 1, delayed: 1 });
+  await handle().delete();
+  await handle().push(3);
+  expect(await jobs.depth()).toEqual({ ...EMPTY, ready: 1 });
+});
+
+test.each([
+  ["no key", () => undefined, 1],
+  ["keys", (n) => `k${n}`, 18],
+])("a ready message behind 20,000 delayed ones with %s takes few claims", async (_, keyOf, mostClaims) => {
+  const jobs = handle({ partitions: 2 });
+  await Promise.all(range(20_000).map((n) => jobs.push(n, { delayMs: HOUR, key: keyOf(n) })));
+  await jobs.push(-1);
+  const message = await take(jobs);
+  expect(message.data).toBe(-1);
+  expect((await book.count({ tag: "entry" })).count).toBeLessThanOrEqual(mostClaims);
+  await message.ack();
+  await jobs.push(-2, { delayMs: 1 });
+  expect((await take(jobs)).data).toBe(-2);
+});
+
+test("an old handle's pushes are delivered after the queue is made again with fewer partitions", async () => {
+  const old = handle({ partitions: 64 });
+  await old.push(-1);
+  await handle().delete();
+  const jobs = handle({ partitions: 2 });
+  expect(await jobs.pop()).toBeUndefined();
+  await Promise.all(range(40).map((n) => old.push(n, { key: `k${n % 20}` })));
+  expect(await jobs.depth()).toEqual({ ...EMPTY, ready: 40 });
+  const seen = [];
+  jobs.work((n) => void seen.push(n));
+  await until("the first pushes", () => seen.length === 40);
+  await Promise.all(range(20, 40).map((n) => old.push(n, { key: `other${n}` })));
+  await until("the later ones", () => seen.length === 60);
+  expect(ascending(seen)).toEqual(range(60));
+});
+
+test("a job that succeeds after its last visibility ran out is no dead letter", async () => {
+  const [jobs, other, finish] = [handle({ maxAttempts: 1 }), handle(), gate()];
+  await jobs.push(1);
+  // The worker's extensions stop, as if it were cut off.
+  vi.spyOn(globalThis, "setInterval").mockReturnValueOnce(undefined);
+  const worker = jobs.work(() => finish.opened, { visibilityMs: 20 });
+  await until("the timeout", async () => (await other.depth()).dead === 1);
+  finish.open();
+  await worker.close();
+  expect(await other.depth()).toEqual(EMPTY);
 });

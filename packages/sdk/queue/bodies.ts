@@ -113,8 +113,8 @@ interface Run {
 
 function runsOf(slots: readonly Slot[]): Run[] {
   const runs = new Map<string, Run>();
-  for (const { id, at, partition, bytes } of slots.toSorted((a, b) => a.at - b.at)) {
-    const tag = at === id ? pushTag(partition) : KEPT_TAG;
+  for (const { id, at, lane, bytes } of slots.toSorted((a, b) => a.at - b.at)) {
+    const tag = at === id ? pushTag(lane) : KEPT_TAG;
     const run = runs.get(tag) ?? { tag, wanted: new Map<number, number>(), bytes };
     run.wanted.set(at, id);
     run.bytes = Math.max(run.bytes, bytes);

@@ -1,6 +1,8 @@
 import { textOf } from "../../wire/bytes.ts";
 import { parseTraceparent, TRACEPARENT } from "../../wire/telemetry.ts";
+import { onAbort } from "../../wire/waiting.ts";
 import { writeSnapshot } from "../bookkeeping/snapshot.ts";
+import { reportUpkeep } from "../bookkeeping/upkeep.ts";
 import { JsonText, type LogRecord, type NewRecord } from "../index.ts";
 import { withTrace } from "../telemetry/headers.ts";
 import type { Backlog } from "./backlog.ts";
@@ -14,8 +16,12 @@ import type { Slot } from "./state.ts";
 const EVERY_ENTRIES = 1024;
 const EVERY_WEIGHT = 16_384;
 const QUIET_MS = 1000;
+/** A full quota is worth copying up to this many times as much as is freed. */
+const MOST_COPIES_WHEN_FULL = 8;
 const MAX_MOVE_MESSAGES = 1000;
 const MAX_MOVE_BYTES = 2 * 1024 * 1024;
+/** The originals are trimmed after this many batches, so that the copies fit a quota's overdraft. */
+const MOVES_A_TRIM = 8;
 
 /** Bounds a queue's book. Any handle that writes entries may do it, and several at once do no harm. */
 export class Compactor {
@@ -25,10 +31,8 @@ export class Compactor {
   /** Handles differ, so that the first to be due usually acts alone. */
   private readonly patience: number = 1 + Math.random() / 2;
   private running: Promise<void> | undefined;
-  private timer: ReturnType<typeof setTimeout> | undefined;
+  private cancelWait: (() => void) | undefined;
   private notBeforeMs: number = 0;
-  /** Finished before the last snapshot, and perhaps held back by messages that were then too young to move. */
-  private heldWeight: number = 0;
 
   constructor(ledger: Ledger, backlog: Backlog, bodies: Bodies) {
     this.ledger = ledger;
@@ -38,46 +42,93 @@ export class Compactor {
 
   /** Called after each of the handle's own entries. */
   consider(): void {
-    const { entries, finishedWeight, liveWeight, baseAt } = this.ledger.state;
+    const { entries, finishedWeight, liveWeight } = this.ledger.state;
     const isEnough = Math.max(entries / EVERY_ENTRIES, finishedWeight / EVERY_WEIGHT) >= this.patience;
-    if (isEnough && entries + finishedWeight >= 2 * liveWeight * this.patience) this.start(baseAt);
-    this.timer ??= setTimeout(() => this.considerQuiet(this.ledger.state.entries === entries), QUIET_MS);
+    if (isEnough && entries + finishedWeight >= 2 * liveWeight * this.patience) this.start(false);
+    if (this.cancelWait !== undefined) return;
+    const timer = setTimeout(() => this.considerQuiet(this.ledger.state.entries === entries), QUIET_MS);
+    const forget = onAbort(this.ledger.book.tenant.closing, () => clearTimeout(timer));
+    this.cancelWait = () => (clearTimeout(timer), forget());
+  }
+
+  /** For when a quota has refused a push. Gives whether there was finished work to trim. */
+  async free(): Promise<boolean> {
+    const wasRunning = this.running !== undefined;
+    await this.running;
+    await this.backlog.refresh();
+    const isWorthIt = this.garbageWeight * MOST_COPIES_WHEN_FULL > this.ledger.state.liveWeight;
+    if (isWorthIt) this.start(true);
+    await this.running;
+    return wasRunning || isWorthIt;
   }
 
   async stop(): Promise<void> {
     this.notBeforeMs = Infinity;
     await this.running;
-    clearTimeout(this.timer);
+    this.cancelWait?.();
+  }
+
+  private get garbageWeight(): number {
+    const { finishedWeight, heldWeight } = this.ledger.state;
+    return finishedWeight + heldWeight;
   }
 
   /** A queue that has fallen quiet is tidied once, if that frees more than it copies. */
   private considerQuiet(isQuiet: boolean): void {
-    const { finishedWeight, liveWeight, position } = this.ledger.state;
-    this.timer = undefined;
-    if (this.notBeforeMs === Infinity || finishedWeight + this.heldWeight <= liveWeight) return;
-    if (isQuiet && this.running === undefined) this.start(position);
+    this.cancelWait!();
+    this.cancelWait = undefined;
+    if (this.notBeforeMs === Infinity || this.garbageWeight <= this.ledger.state.liveWeight) return;
+    if (isQuiet && this.running === undefined) this.start(true);
     else this.consider();
   }
 
-  private start(oldUpTo: number): void {
-    if (this.running !== undefined || performance.now() < this.notBeforeMs) return;
-    const { position, finishedWeight } = this.ledger.state;
-    this.heldWeight = oldUpTo < position ? finishedWeight : 0;
-    this.running = this.compact(oldUpTo)
-      // A rival won, the server is away or the token may not trim. Nothing is lost, and a later try makes up for it.
-      .catch(() => void (this.notBeforeMs = Math.max(this.notBeforeMs, performance.now() + QUIET_MS)))
-      .finally(() => (this.running = undefined));
+  private start(isFull: boolean): void {
+    const { book, title, signal } = this.ledger;
+    if (this.running !== undefined || performance.now() < this.notBeforeMs || book.tenant.closing.aborted) return;
+    const running = (this.running = this.compact(isFull)
+      .catch((error: unknown) => {
+        // Nothing is lost, and a later try makes up for it.
+        this.notBeforeMs = Math.max(this.notBeforeMs, performance.now() + QUIET_MS);
+        if (!signal.aborted) reportUpkeep(book.tenant, title, error);
+      })
+      .finally(() => {
+        this.running = undefined;
+        release();
+      }));
+    const release = book.tenant.beforeClose(() => running);
   }
 
-  private async compact(oldUpTo: number): Promise<void> {
+  /** A busy queue's trim stays a snapshot behind, so that it seldom overtakes a handle that follows the entries. */
+  private async compact(isFull: boolean): Promise<void> {
     const { ledger } = this;
     await ledger.checkSame();
-    const old = [...ledger.state.slots.values()].filter(({ since }) => since <= oldUpTo);
-    for (const batch of batchesOf(old)) await this.move(batch);
     const { position: after, baseAt: previous } = ledger.state;
     const snapshot = await writeSnapshot(ledger.book, SNAPSHOT_TAG, packState(ledger.state), ledger.signal);
-    await ledger.write({ type: "base", after, snapshot }, [], [{ tag: BASE_TAG, after }]);
-    await this.trim(previous);
+    await ledger.write({ type: "base", after, snapshot, isFull }, [], [{ tag: BASE_TAG, after }]);
+    const entriesThrough = isFull ? after : previous;
+    const admitted = await this.admittedThrough();
+    // Moving a message frees nothing if the backlog or the entries would stop the trim short of it anyway.
+    const reach = Math.min(entriesThrough, ...admitted.values());
+    const old = [...ledger.state.slots.values()].filter(({ at, since }) => at <= reach && since <= entriesThrough);
+    let moves = 0;
+    for (const batch of batchesOf(old.sort((a, b) => a.at - b.at))) {
+      await this.move(batch);
+      if (++moves % MOVES_A_TRIM === 0) await this.trim(admitted, entriesThrough);
+    }
+    await this.trim(admitted, entriesThrough);
+  }
+
+  /** By lane: every push up to here has been admitted. A push that races with this lies past the survey's position. */
+  private async admittedThrough(): Promise<Map<number, number>> {
+    const { backlog, ledger } = this;
+    const position = await backlog.survey();
+    const throughOf = async (lane: number): Promise<[number, number]> => {
+      if (!backlog.hasUnread(lane)) return [lane, position];
+      const { book, state, signal } = ledger;
+      const first = await book.readNext({ tag: pushTag(lane), after: state.cursors[lane], onTrimmed: "skip", signal });
+      return [lane, Math.min(position, (first?.seq ?? 1) - 1)];
+    };
+    return new Map(await Promise.all(backlog.lanes.map(throughOf)));
   }
 
   private async move(slots: Slot[]): Promise<void> {
@@ -86,21 +137,15 @@ export class Compactor {
     await this.ledger.write({ type: "move", ids: [...records.keys()] }, [...records.values()].map(copyOf));
   }
 
-  /** Entries stay a snapshot behind, so that a trim seldom overtakes a handle that follows them. */
-  private async trim(entriesThrough: number): Promise<void> {
-    await this.backlog.refresh();
+  private async trim(admitted: Map<number, number>, entriesThrough: number): Promise<void> {
     const { book, state, signal } = this.ledger;
-    const { lasts, position } = this.backlog;
     const spent = new Map([[KEPT_TAG, state.position]]);
-    // A push that races with this lies past `position`.
-    for (const [each, { cursor }] of state.subQueues.entries()) {
-      spent.set(pushTag(each), lasts[each]! > cursor ? cursor : position);
+    for (const [lane, through] of admitted) spent.set(pushTag(lane), through);
+    for (const { id, at, lane } of state.slots.values()) {
+      const tag = at === id ? pushTag(lane) : KEPT_TAG;
+      spent.set(tag, Math.min(spent.get(tag) ?? Infinity, at - 1));
     }
-    for (const { id, at, partition } of state.slots.values()) {
-      const tag = at === id ? pushTag(partition) : KEPT_TAG;
-      spent.set(tag, Math.min(spent.get(tag)!, at - 1));
-    }
-    for (const each of state.subQueues.keys()) spent.set(delayedTag(each), spent.get(pushTag(each))!);
+    for (const lane of admitted.keys()) spent.set(delayedTag(lane), spent.get(pushTag(lane))!);
     for (const tag of [ENTRY_TAG, BASE_TAG, SNAPSHOT_TAG]) spent.set(tag, entriesThrough);
     const all = Math.min(...spent.values());
     const { tags } = await book.tail({ tag: [...spent.keys()], signal });

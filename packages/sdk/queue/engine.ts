@@ -1,3 +1,4 @@
+import { hasCode } from "../bookkeeping/backoff.ts";
 import { Actions } from "./actions.ts";
 import { Backlog } from "./backlog.ts";
 import { Bodies } from "./bodies.ts";
@@ -7,14 +8,14 @@ import { Ledger } from "./ledger.ts";
 import { Popper } from "./popper.ts";
 import type { Settings } from "./records.ts";
 
-/** All that a handle needs beyond pushing. It follows the queue's entries from its start until it stops or fails. */
+/** All that a handle needs beyond pushing. While it has no call and no upkeep, it costs nothing but its memory. */
 export class Engine {
   readonly ledger: Ledger;
   readonly bodies: Bodies;
   readonly backlog: Backlog;
   readonly actions: Actions;
   readonly popper: Popper;
-  private readonly compactor: Compactor;
+  readonly compactor: Compactor;
   private readonly life: AbortController = new AbortController();
 
   private constructor(home: Home, settings: Settings) {
@@ -25,18 +26,26 @@ export class Engine {
     this.popper = new Popper(this.ledger, this.backlog, this.bodies, this.actions);
     this.compactor = new Compactor(this.ledger, this.backlog, this.bodies);
     this.ledger.onWritten = () => this.compactor.consider();
+    this.ledger.onFailure = (error) => this.halt(home.explained(error));
     this.ledger.onOrphans = (claimed) => claimed.forEach(({ id, claim }) => this.actions.release(id, claim));
   }
 
   static async start(home: Home): Promise<Engine> {
     const engine = new Engine(home, await home.open());
     await engine.ledger.load().catch((error: unknown) => Promise.reject(home.explained(error)));
-    engine.ledger.follow().catch((error: unknown) => engine.halt(home.explained(error)));
     return engine;
   }
 
   get isRunning(): boolean {
     return !this.life.signal.aborted;
+  }
+
+  /** Halts if the queue was deleted while the engine was not following it. */
+  async checkAlive(): Promise<void> {
+    await this.ledger.checkSame().catch((error: unknown) => {
+      if (!hasCode(error, "not_found")) throw error;
+      this.ledger.onFailure(error);
+    });
   }
 
   /** Finishes what is being written. */

@@ -1,6 +1,6 @@
 /** The rules of a queue: a pure function of its entries and their times, so every handle decides alike. */
 import type { Action, Admission, Claim, Entry } from "./records.ts";
-import { newSlot, type QueueState, type Slot, weightOf } from "./state.ts";
+import { type Holder, newSlot, type QueueState, type Slot, weightOf } from "./state.ts";
 
 export interface Outcome {
   /** What a claim was given. */
@@ -22,6 +22,7 @@ export function fold(state: QueueState, entry: Entry, seq: number, timeMs: numbe
   if (entry.type === "base") {
     state.baseAt = entry.after;
     state.entries = 0;
+    state.heldWeight = entry.isFull ? 0 : state.finishedWeight;
     state.finishedWeight = 0;
   }
   return { claimed: entry.type === "claim" ? claim(state, entry, seq) : [], accepted };
@@ -29,9 +30,26 @@ export function fold(state: QueueState, entry: Entry, seq: number, timeMs: numbe
 
 function fireTimers(state: QueueState): void {
   for (let slot = state.timers.first; slot !== undefined && slot.untilMs <= state.timeMs; slot = state.timers.first) {
-    if (slot.phase === "inFlight" && slot.isLast) state.bury(slot, TIMED_OUT);
+    if (slot.phase === "inFlight") timeOut(state, slot);
     else state.shift(slot, "ready", 0);
   }
+}
+
+function timeOut(state: QueueState, slot: Slot): void {
+  // It had not been started, so whatever killed its worker was something else.
+  if (slot.holder === "quarantine") return release(state, slot);
+  slot.crashes++;
+  if (!slot.isLast) return state.shift(slot, "ready", 0);
+  const { claim } = slot;
+  state.bury(slot, TIMED_OUT);
+  // The worker may only have been cut off. If its handler succeeds, the message is no dead letter after all.
+  if (slot.holder === "worker") slot.claim = claim;
+}
+
+function release(state: QueueState, slot: Slot): void {
+  slot.attempts--;
+  slot.claim = 0;
+  state.offer(slot, 0);
 }
 
 function claim(state: QueueState, entry: Claim, seq: number): Slot[] {
@@ -44,29 +62,40 @@ function claim(state: QueueState, entry: Claim, seq: number): Slot[] {
       slot.attempts++;
       slot.claim = seq;
       slot.isLast = entry.maxAttempts > 0 && slot.attempts >= entry.maxAttempts;
+      slot.holder = holderOf(slot, entry);
       claimed.push(slot);
     }
   }
   return claimed;
 }
 
+/** A program that pops may expect several messages at once, so it gets one alone only as a last resort. Format 1 never did. */
+function holderOf({ crashes, isLast }: Slot, { isWorker }: Claim): Holder {
+  if (isWorker) return crashes > 0 ? "quarantine" : "worker";
+  return isWorker === false && isLast && crashes > 1 ? "quarantine" : "pop";
+}
+
 /** Handles may admit the same pushes, and only the first admission of each counts. */
-function admit(state: QueueState, { partition, through, arrivals }: Admission, seq: number): void {
-  const subQueue = state.subQueues[partition]!;
+function admit(state: QueueState, { partition: lane, through, arrivals }: Admission, seq: number): void {
+  const cursor = state.cursors[lane]!;
   for (const [id, bytes, key, dueMs] of arrivals) {
-    if (id <= subQueue.cursor) continue;
-    const slot = newSlot(partition, id, bytes, key, seq);
+    if (id <= cursor) continue;
+    const slot = newSlot(lane, id, bytes, key, seq);
     slot.untilMs = dueMs;
     state.enqueue(slot);
   }
-  subQueue.cursor = Math.max(subQueue.cursor, through);
+  state.cursors[lane] = Math.max(cursor, through);
 }
 
 function act(state: QueueState, action: Action): boolean {
   const slot = state.slots.get(action[1]);
   if (slot === undefined) return false;
   if (action.length === 2 ? slot.phase !== "dead" : slot.claim !== action[2]) return false;
+  if (slot.phase === "dead" && action.length > 2 && action[0] !== "ack") return false;
   switch (action[0]) {
+    case "start":
+      slot.holder = "worker";
+      break;
     case "ack":
     case "discard":
       state.remove(slot);
@@ -76,12 +105,11 @@ function act(state: QueueState, action: Action): boolean {
       state.shift(slot, "inFlight", state.timeMs + action[3]);
       break;
     case "release":
-      slot.attempts--;
-      slot.claim = 0;
-      state.offer(slot, 0);
+      release(state, slot);
       break;
     case "nack":
       slot.claim = 0;
+      slot.crashes = 0;
       if (slot.isLast) state.bury(slot, action[4]);
       else state.offer(slot, state.timeMs + action[3]);
       break;
@@ -91,6 +119,8 @@ function act(state: QueueState, action: Action): boolean {
     case "redrive":
       state.remove(slot);
       slot.attempts = 0;
+      slot.claim = 0;
+      slot.crashes = Math.min(slot.crashes, 1);
       slot.reason = "";
       state.enqueue(slot);
   }

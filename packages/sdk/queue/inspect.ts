@@ -24,28 +24,29 @@ export interface DeadLetter<Data> {
 
 export async function depthOf(engine: Engine): Promise<Depth> {
   const { ledger, backlog } = engine;
-  await backlog.refresh();
-  const hasBacklog = ledger.state.subQueues.some(({ cursor }, each) => backlog.lasts[each]! > cursor);
-  if (hasBacklog || ledger.state.timers.size > 0) await ledger.tick();
-  const { slots, subQueues, timeMs } = ledger.state;
+  await backlog.survey();
+  const { lanes } = backlog;
+  if (lanes.some((lane) => backlog.hasUnread(lane)) || ledger.state.timers.size > 0) await ledger.tick();
+  const { slots, cursors, timeMs } = ledger.state;
   const depth = { ready: 0, delayed: 0, inFlight: 0, dead: 0 };
   for (const { phase, untilMs } of slots.values()) {
     depth[phase !== "waiting" ? phase : untilMs > timeMs ? "delayed" : "ready"]++;
   }
-  const addBacklog = async (after: number, partition: number): Promise<void> => {
-    const count = await backlog.count(partition, after);
-    const delayed = count === 0 ? 0 : Math.min(await countDelayed(engine, partition, after, timeMs), count);
+  const addBacklog = async (lane: number): Promise<void> => {
+    const after = cursors[lane]!;
+    const count = await backlog.count(lane, after);
+    const delayed = count === 0 ? 0 : Math.min(await countDelayed(engine, lane, after, timeMs), count);
     depth.ready += count - delayed;
     depth.delayed += delayed;
   };
-  await Promise.all(subQueues.map(({ cursor }, partition) => addBacklog(cursor, partition)));
+  await Promise.all(lanes.map(addBacklog));
   return depth;
 }
 
-async function countDelayed({ ledger }: Engine, partition: number, after: number, timeMs: number): Promise<number> {
+async function countDelayed({ ledger }: Engine, lane: number, after: number, timeMs: number): Promise<number> {
   const { book, signal } = ledger;
   let count = 0;
-  for await (const { records } of book.pages({ tag: delayedTag(partition), after, onTrimmed: "skip", signal })) {
+  for await (const { records } of book.pages({ tag: delayedTag(lane), after, onTrimmed: "skip", signal })) {
     count += records.filter((record) => arrivalOf(record)[3] > timeMs).length;
   }
   return count;

@@ -1,5 +1,6 @@
 import { WeftlogError } from "../../wire/errors.ts";
-import { hasCode, persist } from "../bookkeeping/backoff.ts";
+import { linkedAbort } from "../../wire/waiting.ts";
+import { hasCode, isOutage, persist } from "../bookkeeping/backoff.ts";
 import { Changes } from "../bookkeeping/changes.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { randomId } from "../bookkeeping/ids.ts";
@@ -22,10 +23,13 @@ const VIEW = "queue";
 const VIEW_EVERY_ENTRIES = 128;
 /** A larger state costs more to pack than its view saves. */
 const MAX_VIEW_SLOTS = 1024;
+/** Pops that follow one another share a subscription. */
+const LINGER_MS = 100;
 
-/** A queue's entries as one handle has folded them, and its way to add more. */
+/** A queue's entries as one handle has folded them, and its way to add more. It subscribes only while pops wait. */
 export class Ledger {
   readonly book: Book;
+  readonly title: string;
   readonly settings: Settings;
   readonly signal: AbortSignal;
   /** Notified whenever the state has moved on. */
@@ -36,19 +40,29 @@ export class Ledger {
   /** Told of a claim that was written after its append had failed. */
   onOrphans: (claimed: Slot[]) => void = () => {};
   onWritten: () => void = () => {};
+  /** Told that the entries can no longer be read, as when the queue is deleted. */
+  onFailure: (error: unknown) => void = () => {};
   private readonly home: Home;
   private readonly id: string = randomId();
   private readonly awaited: Map<number, Outcome | undefined> = new Map();
   private written: number = 0;
   /** Log time less monotonic time, as of this handle's last entry. It errs towards late. */
   private offsetMs: number | undefined;
+  private following: AbortController | undefined;
+  private linger: ReturnType<typeof setTimeout> | undefined;
+  private catchingUp: Promise<void> | undefined;
 
   constructor(home: Home, settings: Settings, signal: AbortSignal) {
     this.home = home;
     this.book = home.book;
+    this.title = home.title;
     this.settings = settings;
     this.signal = signal;
     this.state = new QueueState(settings.partitions);
+  }
+
+  get isFollowing(): boolean {
+    return this.following !== undefined;
   }
 
   /** How long until an entry is likely to end a delay or a visibility. Only the entry's own time decides. */
@@ -67,7 +81,11 @@ export class Ledger {
     const sentAtMs = performance.now();
     this.awaited.set(n, undefined);
     try {
-      const { last: seq, time } = await this.book.append([...before, { tags, data }], { unless, signal });
+      const { last: seq, time } = await this.book.append([...before, { tags, data }], {
+        unless,
+        overdraft: true,
+        signal,
+      });
       this.offsetMs = Date.parse(time) - sentAtMs;
       await this.reach(seq);
       this.onWritten();
@@ -80,8 +98,15 @@ export class Ledger {
     }
   }
 
-  reach(seq: number): Promise<void> {
-    return this.changes.until(() => this.state.position >= seq, this.signal);
+  async reach(seq: number): Promise<void> {
+    const { signal } = this;
+    await this.changes.until(() => this.state.position >= seq || !this.isFollowing, signal);
+    while (this.state.position < seq) {
+      await (this.catchingUp ??= this.persist(signal, () => this.read(false, signal))
+        .catch(this.onFailure)
+        .finally(() => (this.catchingUp = undefined)));
+      signal.throwIfAborted();
+    }
   }
 
   /** Brings the state up to all that has been written, and up to the log's present time. */
@@ -89,24 +114,24 @@ export class Ledger {
     await this.write({ type: "act", actions: [] });
   }
 
-  /** Keeps the state current until the signal aborts. */
-  async follow(): Promise<void> {
-    const { book, signal } = this;
-    for (;;) {
-      try {
-        for await (const page of book.pages({ tag: ENTRY_TAG, after: this.state.position, follow: true, signal })) {
-          // Either this handle or the entry's writer has missed a deletion of the queue.
-          if (page.records.some((record) => !this.entryOf(record))) await persist(signal, () => this.checkSame());
-          for (const record of page.records) this.take(this.state, record);
-          this.state.position = Math.max(this.state.position, page.cursor);
-          this.changes.notify();
-        }
-        throw new WeftlogError("invalid", `${this.home.title} is closed, since its client is`);
-      } catch (error) {
-        if (!hasCode(error, "trimmed")) throw error;
-      }
-      await persist(signal, () => this.load());
-    }
+  /** Keeps the state current, until a moment after `stopFollowing`. */
+  follow(): void {
+    clearTimeout(this.linger);
+    if (this.following !== undefined) return;
+    const { controller, release } = linkedAbort(this.signal);
+    this.following = controller;
+    this.read(true, controller.signal)
+      .then(() => Promise.reject(new WeftlogError("invalid", `${this.title} is closed, since its client is`)))
+      .catch((error: unknown) => controller.signal.aborted || this.onFailure(error))
+      .finally(release);
+  }
+
+  stopFollowing(): void {
+    this.linger = setTimeout(() => {
+      this.following!.abort();
+      this.following = undefined;
+      this.changes.notify();
+    }, LINGER_MS);
   }
 
   /** Reads to the present end, from a view if one is cached, or else from the latest snapshot. */
@@ -122,7 +147,7 @@ export class Ledger {
       base = await this.latestBase();
       // A replay from 0 is not told of a trim, but none is made before there is a base.
       if (state instanceof QueueState && (tried.after > 0 || base.after === 0)) {
-        this.state = state;
+        if (state.position > this.state.position) this.state = state;
         return this.changes.notify();
       }
       if (state instanceof WeftlogError && base.after === tried.after && !mayUseView) throw state;
@@ -132,6 +157,30 @@ export class Ledger {
   /** Fails if the book is by now that of another queue of this name. */
   checkSame(): Promise<void> {
     return this.home.checkSame(this.settings, this.signal);
+  }
+
+  /** A subscription may begin while a plain read is under way, so each passes over what the other has folded. */
+  private async read(follow: boolean, signal: AbortSignal): Promise<void> {
+    for (;;) {
+      try {
+        for await (const page of this.book.pages({ tag: ENTRY_TAG, after: this.state.position, follow, signal })) {
+          // Either this handle or the entry's writer has missed a deletion of the queue.
+          if (page.records.some((record) => !this.entryOf(record))) await this.persist(signal, () => this.checkSame());
+          for (const record of page.records) if (record.seq > this.state.position) this.take(this.state, record);
+          this.state.position = Math.max(this.state.position, page.cursor);
+          this.changes.notify();
+        }
+        return;
+      } catch (error) {
+        if (!hasCode(error, "trimmed")) throw error;
+      }
+      await this.persist(signal, () => this.load());
+    }
+  }
+
+  /** Outlasts an outage, but not the client, whose closing looks like one. */
+  private persist(signal: AbortSignal, attempt: () => Promise<void>): Promise<void> {
+    return persist(signal, attempt, (error) => isOutage(error) && !this.book.tenant.closing.aborted);
   }
 
   private async latestBase(): Promise<Base> {

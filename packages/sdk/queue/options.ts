@@ -2,6 +2,7 @@ import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkDuration } from "../bookkeeping/backoff.ts";
 import type { Abortable, Codec } from "../index.ts";
+import { MAX_PARTITIONS } from "./records.ts";
 
 export interface QueueOptions<Data> {
   /** The number of sub-queues, fixed when the queue is made. 16 by default. */
@@ -24,8 +25,6 @@ export interface PopOptions extends Abortable {
   waitMs?: number | undefined;
   visibilityMs?: number | undefined;
 }
-
-const MAX_PARTITIONS = 256;
 
 export function checkQueueOptions(options: QueueOptions<unknown>): void {
   checkFields("options", options, ["partitions", "maxAttempts", "visibilityMs", "codec"]);

@@ -1,10 +1,13 @@
 /** A queue's state as parts, for a durable snapshot or for a view in auxiliary data. */
 import { type Entry, packEntries, unpackEntries } from "../bookkeeping/entries.ts";
-import { newSlot, type Phase, type QueueState } from "./state.ts";
+import { type Holder, newSlot, type Phase, type QueueState } from "./state.ts";
 
-type Head = Pick<QueueState, "position" | "timeMs" | "baseAt" | "entries" | "finishedWeight"> & { cursors: number[] };
+type Head = Pick<
+  QueueState,
+  "position" | "timeMs" | "baseAt" | "entries" | "finishedWeight" | "heldWeight" | "cursors"
+>;
 type Row = [
-  partition: number,
+  lane: number,
   bytes: number,
   key: string | null,
   at: number,
@@ -15,6 +18,9 @@ type Row = [
   claim: number,
   isLast: boolean,
   reason: string,
+  /** Format 1 lacks these two. */
+  holder?: Holder,
+  crashes?: number,
 ];
 
 /** All at once, since the state moves on while the parts are written. */
@@ -23,12 +29,12 @@ export function packState(state: QueueState): Uint8Array[] {
 }
 
 function* entriesOf(state: QueueState): Generator<Entry, void> {
-  const { position, timeMs, baseAt, entries, finishedWeight } = state;
-  const cursors = state.subQueues.map(({ cursor }) => cursor);
-  yield ["head", "", JSON.stringify({ position, timeMs, baseAt, entries, finishedWeight, cursors } satisfies Head)];
+  const { position, timeMs, baseAt, entries, finishedWeight, heldWeight, cursors } = state;
+  const head: Head = { position, timeMs, baseAt, entries, finishedWeight, heldWeight, cursors };
+  yield ["head", "", JSON.stringify(head)];
   for (const slot of state.slots.values()) {
-    const { partition, bytes, key, at, since, phase, untilMs, attempts, claim, isLast, reason } = slot;
-    const row: Row = [partition, bytes, key, at, since, phase, untilMs, attempts, claim, isLast, reason];
+    const { lane, bytes, key, at, since, phase, untilMs, attempts, claim, isLast, reason, holder, crashes } = slot;
+    const row: Row = [lane, bytes, key, at, since, phase, untilMs, attempts, claim, isLast, reason, holder, crashes];
     yield ["slot", String(slot.id), JSON.stringify(row)];
   }
 }
@@ -37,13 +43,16 @@ function* entriesOf(state: QueueState): Generator<Entry, void> {
 export function unpackPart(book: string, state: QueueState, part: Uint8Array): void {
   unpackEntries(book, part, (space, id, text = "") => {
     if (space === "head") return restoreHead(state, JSON.parse(text) as Head);
-    const [partition, bytes, key, at, since, phase, untilMs, attempts, claim, isLast, reason] = JSON.parse(text) as Row;
-    const slot = newSlot(partition, Number(id), bytes, key, since);
-    state.add(Object.assign(slot, { at, phase, untilMs, attempts, claim, isLast, reason }));
+    const row = JSON.parse(text) as Row;
+    const [lane, bytes, key, at, since, phase, untilMs, attempts, claim, isLast, reason, holder = "pop", crashes = 0] =
+      row;
+    const slot = newSlot(lane, Number(id), bytes, key, since);
+    state.add(Object.assign(slot, { at, phase, untilMs, attempts, claim, isLast, reason, holder, crashes }));
   });
 }
 
 function restoreHead(state: QueueState, { cursors, ...counters }: Head): void {
-  Object.assign(state, counters);
-  for (const [partition, subQueue] of state.subQueues.entries()) subQueue.cursor = cursors[partition]!;
+  // Format 1 did not count what a snapshot left untrimmed, so it is taken to be worth a compaction.
+  Object.assign(state, { heldWeight: Number.MAX_SAFE_INTEGER }, counters);
+  Object.assign(state.cursors, cursors);
 }

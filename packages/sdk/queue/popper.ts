@@ -1,4 +1,4 @@
-import { abortable } from "../../wire/waiting.ts";
+import { abortable, linkedAbort } from "../../wire/waiting.ts";
 import { persist } from "../bookkeeping/backoff.ts";
 import type { Actions } from "./actions.ts";
 import type { Backlog } from "./backlog.ts";
@@ -11,12 +11,20 @@ export interface Delivery {
   key: string | null;
   attempt: number;
   claim: number;
+  /** Above 0 for a suspect, which must run alone, and whose attempt counts only from its `start`. */
+  crashes: number;
   visibilityMs: number;
   body: Body;
 }
 
-interface Waiter {
+/** Pops on the same terms share a claim. */
+export interface Terms {
   visibilityMs: number;
+  isWorker: boolean;
+}
+
+interface Waiter {
+  terms: Terms;
   /** Its time has run out. */
   isLate: boolean;
   /** The queue has been seen empty since it came, and no claim is under way for it. */
@@ -36,7 +44,7 @@ export class Popper {
   private readonly actions: Actions;
   private readonly waiters: Set<Waiter> = new Set();
   private serving: Promise<void> | undefined;
-  private isWatching: boolean = false;
+  private watching: AbortController | undefined;
   private shouldLook: boolean = false;
 
   constructor(ledger: Ledger, backlog: Backlog, bodies: Bodies, actions: Actions) {
@@ -46,7 +54,7 @@ export class Popper {
     this.actions = actions;
   }
 
-  pop(waitMs: number, visibilityMs: number, signal: AbortSignal | undefined): Promise<Delivery | undefined> {
+  pop(waitMs: number, terms: Terms, signal: AbortSignal | undefined): Promise<Delivery | undefined> {
     return abortable(signal, (resolve, reject) => {
       const leave = (): void => {
         clearTimeout(timer);
@@ -54,7 +62,7 @@ export class Popper {
         if (this.waiters.size === 0) this.wake();
       };
       const waiter: Waiter = {
-        visibilityMs,
+        terms,
         isLate: waitMs === 0,
         isResting: false,
         resolve: (delivery) => (leave(), resolve(delivery)),
@@ -88,6 +96,7 @@ export class Popper {
   private async serve(): Promise<void> {
     // Pops that are called together share the first claim.
     await Promise.resolve();
+    this.ledger.follow();
     while (this.waiters.size > 0) {
       try {
         await (this.backlog.isPromising ? this.claim() : this.look());
@@ -95,31 +104,37 @@ export class Popper {
         for (const waiter of this.waiters) waiter.reject(error);
       }
     }
+    this.watching?.abort();
+    this.watching = undefined;
+    this.ledger.stopFollowing();
     this.serving = undefined;
   }
 
   private async claim(): Promise<void> {
     const { ledger, backlog } = this;
-    const { visibilityMs } = this.waiters.values().next().value!;
-    const plan = await backlog.plan(this.takers(visibilityMs).length);
-    const takers = this.takers(visibilityMs);
+    const { terms } = this.waiters.values().next().value!;
+    const { visibilityMs } = terms;
+    const plan = await backlog.plan(this.takers(terms).length);
+    const takers = this.takers(terms);
     if (takers.length === 0) return;
     for (const taker of takers) taker.isResting = false;
     const { maxAttempts } = ledger.settings;
     // Looking meanwhile keeps a busy sub-queue from starving one that was empty.
     const refreshed = backlog.refresh().catch(() => {});
-    const written = await ledger.write({ type: "claim", ...plan, count: takers.length, visibilityMs, maxAttempts });
+    const written = await ledger.write({ type: "claim", ...plan, ...terms, count: takers.length, maxAttempts });
     const { seq } = written;
     const claimed = written.outcome?.claimed ?? [...ledger.state.slots.values()].filter(({ claim }) => claim === seq);
     let data: Map<number, Body> | undefined;
     try {
       data = await this.bodies.of(claimed);
     } finally {
-      const present = this.takers(visibilityMs).values();
-      for (const { id, key, attempts: attempt, claim } of claimed) {
-        if (claim !== seq) continue;
+      const present = this.takers(terms).values();
+      for (const { id, key, attempts: attempt, claim, crashes: timeouts, holder, phase } of claimed) {
+        const crashes = holder === "quarantine" ? timeouts : 0;
+        if (claim !== seq || phase === "dead") continue;
         const taker = data?.has(id) ? present.next().value : undefined;
-        if (taker !== undefined) taker.resolve({ id, key, attempt, claim, visibilityMs, body: data!.get(id)! });
+        if (taker !== undefined)
+          taker.resolve({ id, key, attempt, claim, crashes, visibilityMs, body: data!.get(id)! });
         else if (data === undefined || data.has(id)) this.actions.release(id, claim);
         else this.actions.send(["bury", id, claim, "its data was trimmed from outside"]).catch(() => {});
       }
@@ -127,10 +142,11 @@ export class Popper {
     await refreshed;
   }
 
-  private takers(visibilityMs: number): Waiter[] {
+  private takers({ visibilityMs, isWorker }: Terms): Waiter[] {
     const takers: Waiter[] = [];
     for (const waiter of this.waiters) {
-      if (waiter.visibilityMs === visibilityMs && takers.push(waiter) === MAX_CLAIM_MESSAGES) break;
+      const isAlike = waiter.terms.visibilityMs === visibilityMs && waiter.terms.isWorker === isWorker;
+      if (isAlike && takers.push(waiter) === MAX_CLAIM_MESSAGES) break;
     }
     return takers;
   }
@@ -168,13 +184,16 @@ export class Popper {
   }
 
   private watch(): void {
-    if (this.isWatching) return;
-    this.isWatching = true;
+    if (this.watching !== undefined) return;
+    const { controller, release } = linkedAbort(this.ledger.signal);
+    this.watching = controller;
     // The look that follows meets any lasting failure, and reports it.
-    void persist(this.ledger.signal, () => this.backlog.grown())
+    void persist(controller.signal, () => this.backlog.grown(controller.signal))
       .catch(() => {})
       .then(() => {
-        this.isWatching = false;
+        release();
+        if (this.watching !== controller) return;
+        this.watching = undefined;
         this.wake();
       });
   }

@@ -3,13 +3,14 @@ import { invalid } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
 import { stringify } from "../../wire/stringify.ts";
 import { abortable, unlessAborted } from "../../wire/waiting.ts";
-import { type Codec, JsonText, type NewRecord, partitionOf } from "../index.ts";
+import type { Room } from "../bookkeeping/upkeep.ts";
+import { type Appended, type Codec, JsonText, type NewRecord, partitionOf } from "../index.ts";
 import { activeTrace, withTrace } from "../telemetry/headers.ts";
 import { isObserved } from "../telemetry/instruments.ts";
 import { Operation } from "../telemetry/operation.ts";
 import type { Home } from "./home.ts";
 import { checkSignal, type PushOptions } from "./options.ts";
-import { delayedTag, PUSH_HEADERS, pushTag, type Settings } from "./records.ts";
+import { DELAYED_LANE, delayedTag, PUSH_HEADERS, pushTag, type Settings } from "./records.ts";
 
 /** A push as a record for a tenant's `append`. */
 export interface PreparedPush extends NewRecord {
@@ -23,20 +24,23 @@ const RUN_MESSAGES = 256;
 export class Pusher<Data> {
   private readonly home: Home;
   private readonly codec: Codec<Data> | undefined;
+  private readonly room: Room;
   private keyless: number = RUN_MESSAGES * Math.floor(Math.random() * 2 ** 16);
   /** Pushes that wait for the book. Later ones must not overtake them. */
   private readonly early: Set<Promise<unknown>> = new Set();
 
-  constructor(home: Home, codec: Codec<Data> | undefined) {
+  constructor(home: Home, codec: Codec<Data> | undefined, room: Room) {
     this.home = home;
+    this.room = room;
     this.codec = codec;
   }
 
   async push(data: Data | JsonText, options: PushOptions): Promise<{ id: number }> {
     checkPush(options);
     const { book, settings } = this.home;
-    if (settings === undefined || this.early.size > 0) return this.pushEarly(copyOf(this.encoded(data)), options);
-    return this.append(book, this.record(settings, this.encoded(data), options), options);
+    const copy = copyOf(this.encoded(data));
+    if (settings === undefined || this.early.size > 0) return this.pushEarly(copy, options);
+    return this.append(book, this.record(settings, copy, options), options);
   }
 
   async prepare(data: Data | JsonText, options: PushOptions): Promise<PreparedPush> {
@@ -69,7 +73,8 @@ export class Pusher<Data> {
 
   private append(book: Home["book"], record: NewRecord, { signal }: PushOptions): Promise<{ id: number }> {
     const operation = isObserved() ? new Operation("push", this.home.subject) : undefined;
-    return book.append(withTrace(record, operation?.context), signal && { signal }).then(
+    const send = (): Promise<Appended> => book.append(withTrace(record, operation?.context), signal && { signal });
+    return this.room.write(send).then(
       ({ last }) => {
         operation?.succeeded(last);
         return { id: last };
@@ -82,13 +87,11 @@ export class Pusher<Data> {
   }
 
   private record({ partitions }: Settings, data: unknown, { key, delayMs = 0 }: PushOptions): NewRecord {
-    const partition =
-      key === undefined
-        ? Math.floor(this.keyless++ / RUN_MESSAGES) % partitions
-        : partitionOf({ key, seq: 0 }, partitions);
-    if (delayMs === 0) return { tags: [pushTag(partition)], key, headers: PUSH_HEADERS, data };
+    const keyless = delayMs > 0 ? DELAYED_LANE : Math.floor(this.keyless++ / RUN_MESSAGES) % partitions;
+    const lane = key === undefined ? keyless : partitionOf({ key, seq: 0 }, partitions);
+    if (delayMs === 0) return { tags: [pushTag(lane)], key, headers: PUSH_HEADERS, data };
     const headers = { ...PUSH_HEADERS, delayMs: String(delayMs) };
-    return { tags: [pushTag(partition), delayedTag(partition)], key, headers, data };
+    return { tags: [pushTag(lane), delayedTag(lane)], key, headers, data };
   }
 
   private encoded(data: Data | JsonText): unknown {
@@ -106,7 +109,7 @@ function checkPush(options: PushOptions): void {
   checkSignal(options.signal);
 }
 
-/** The caller may change its value while the push waits. */
+/** The caller may change its value while the push waits for the book, or for room. */
 function copyOf(data: unknown): JsonText | Uint8Array {
   if (data instanceof JsonText) return data;
   return data instanceof Uint8Array ? new Uint8Array(data) : new JsonText(stringify("data", data));

@@ -3,6 +3,7 @@ import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
 import { unlessAborted } from "../../wire/waiting.ts";
 import { checkDuration, hasCode } from "../bookkeeping/backoff.ts";
+import { reportUpkeep, Room } from "../bookkeeping/upkeep.ts";
 import type { Abortable, Codec, JsonText, Tenant } from "../index.ts";
 import { reasonOf } from "./actions.ts";
 import { decoded } from "./bodies.ts";
@@ -13,6 +14,7 @@ import { type Message, messageOf } from "./message.ts";
 import { checkQueueOptions, checkSignal, type PopOptions, type PushOptions, type QueueOptions } from "./options.ts";
 import { type PreparedPush, Pusher } from "./pusher.ts";
 import type { Action } from "./records.ts";
+import { type Job, popAlone } from "./suspects.ts";
 import { QueueWorker, type Worker, type WorkHandler, type WorkOptions } from "./worker.ts";
 
 export interface DeadLetterSelection extends Abortable {
@@ -39,9 +41,12 @@ export class Queue<Data = unknown> {
   private readonly workers: Set<Worker> = new Set();
   private engine: Engine | undefined;
   private starting: Promise<Engine> | undefined;
+  private readonly closeBegun: AbortController = new AbortController();
   private closing: Promise<void> | undefined;
   /** Running handlers may still push and settle until this is set. */
   private isClosed: boolean = false;
+  /** Calls and workers under way. With none, the client holds nothing of the handle. */
+  private uses: number = 0;
   private unhook: (() => void) | undefined;
 
   constructor(tenant: Tenant, name: string, options: QueueOptions<Data>) {
@@ -49,7 +54,7 @@ export class Queue<Data = unknown> {
     this.name = name;
     this.home = new Home(tenant, name, options);
     this.codec = options.codec;
-    this.pusher = new Pusher(this.home, options.codec);
+    this.pusher = new Pusher(this.home, options.codec, new Room(() => this.freeRoom()));
   }
 
   /** Resolves once the message is durable. Pushes of one handle keep the order of their calls. */
@@ -65,36 +70,40 @@ export class Queue<Data = unknown> {
   /** The next message, or `undefined` if none came in time or the handle closed meanwhile. */
   async pop(options: PopOptions = {}): Promise<Message<Data> | undefined> {
     checkFields("options", options, POP_FIELDS);
-    const { waitMs = 0, signal } = options;
-    if (waitMs !== Infinity) checkDuration("waitMs", waitMs, 0);
+    if (options.waitMs !== Infinity) checkDuration("waitMs", options.waitMs, 0);
     checkDuration("visibilityMs", options.visibilityMs, 1);
-    checkSignal(signal);
-    const engine = this.runningEngine ?? (await this.started(signal));
-    const { visibilityMs = engine.ledger.settings.visibilityMs } = options;
-    while (this.closing === undefined) {
-      const delivery = await engine.popper.pop(waitMs, visibilityMs, signal).catch(this.rethrow);
-      if (delivery === undefined) break;
-      try {
-        return messageOf(delivery, decoded(delivery.body.data, this.codec), this.send);
-      } catch (error) {
-        await this.send(["bury", delivery.id, delivery.claim, reasonOf(error)]);
+    checkSignal(options.signal);
+    const { waitMs = 0, signal } = options;
+    const endsAtMs = performance.now() + waitMs;
+    const leftMs = (): number => Math.max(endsAtMs - performance.now(), 0);
+    return this.inUse(async () => {
+      for (
+        let job = await this.take(options, false);
+        job;
+        job = await this.take({ ...options, waitMs: leftMs() }, false)
+      ) {
+        if (job.crashes === 0) return job.message;
+        const message = await popAlone(job, leftMs(), [signal, this.closeBegun.signal, this.tenant.closing]);
+        if (message !== undefined || leftMs() === 0) return message;
       }
-    }
-    return undefined;
+      return undefined;
+    });
   }
 
   /** Runs the handler on messages until the worker, this handle or the client is closed. */
   work(handler: WorkHandler<Data>, options: WorkOptions = {}): Worker {
     if (this.closing !== undefined) throw this.closedError();
-    this.hook();
-    const visibilityMs = async (): Promise<number> => (await this.home.open()).visibilityMs;
+    const { home, tenant } = this;
+    tenant.closing.throwIfAborted();
+    const visibilityMs = async (): Promise<number> => (await home.open()).visibilityMs;
+    const take = (asked: PopOptions): Promise<Job<Data> | undefined> => this.take(asked, true);
     const worker = new QueueWorker(
-      { subject: this.home.subject, visibilityMs, pop: (asked) => this.pop(asked) },
+      { subject: home.subject, closing: tenant.closing, visibilityMs, take },
       handler,
       options,
     );
-    const closed = worker.closed.finally(() => this.workers.delete(worker));
     this.workers.add(worker);
+    const closed = this.inUse(() => worker.closed).finally(() => this.workers.delete(worker));
     return { closed, close: () => worker.close() };
   }
 
@@ -106,9 +115,11 @@ export class Queue<Data = unknown> {
   /** Oldest first. */
   async *deadLetters(options: Abortable = {}): AsyncGenerator<DeadLetter<Data>, void> {
     checkFields("options", options, ["signal"]);
-    const letters = deadLettersOf(await this.started(options.signal), this.codec);
+    const letters = await this.using(options.signal, async (engine) => deadLettersOf(engine, this.codec));
     for (;;) {
-      const { done, value } = await this.using(options.signal, () => letters.next());
+      const { done, value } = await this.inUse(() =>
+        unlessAborted(options.signal, () => letters.next().catch(this.rethrow)),
+      );
       if (done) return;
       yield value;
     }
@@ -144,11 +155,36 @@ export class Queue<Data = unknown> {
   }
 
   private async shutDown(): Promise<void> {
+    this.closeBegun.abort();
     await Promise.all([...[...this.workers].map((worker) => worker.close()), this.engine?.popper.dismiss()]);
     this.isClosed = true;
     await Promise.allSettled([this.pusher.handedOver(), this.starting]);
     await this.engine?.stop(this.closedError());
-    this.unhook?.();
+  }
+
+  private async take(options: PopOptions, isWorker: boolean): Promise<Job<Data> | undefined> {
+    const { waitMs = 0, signal } = options;
+    const engine = this.followingEngine ?? (await this.started(signal));
+    const { visibilityMs = engine.ledger.settings.visibilityMs } = options;
+    while (this.closing === undefined) {
+      const delivery = await engine.popper.pop(waitMs, { visibilityMs, isWorker }, signal).catch(this.rethrow);
+      if (delivery === undefined) break;
+      const { id, claim, crashes } = delivery;
+      try {
+        const message = messageOf(delivery, decoded(delivery.body.data, this.codec), this.send);
+        return { message, visibilityMs, crashes, start: () => this.send(["start", id, claim]) };
+      } catch (error) {
+        await this.send(["bury", id, claim, reasonOf(error)]);
+      }
+    }
+    return undefined;
+  }
+
+  private freeRoom(): Promise<boolean> {
+    return this.using(undefined, ({ compactor }) => compactor.free()).catch((error: unknown) => {
+      if (!this.isClosed) reportUpkeep(this.tenant, this.home.title, error);
+      return false;
+    });
   }
 
   private async actOnDead(verb: "redrive" | "discard", options: DeadLetterSelection): Promise<number> {
@@ -165,37 +201,48 @@ export class Queue<Data = unknown> {
   }
 
   private readonly send = (action: Action): Promise<boolean> => {
-    const sent = this.runningEngine?.actions.send(action);
-    return sent?.catch(this.rethrow) ?? this.using(undefined, ({ actions }) => actions.send(action));
+    const { engine } = this;
+    if (!engine?.isRunning || this.isClosed) return this.using(undefined, ({ actions }) => actions.send(action));
+    return this.inUse(() => engine.actions.send(action).catch(this.rethrow));
   };
 
   private readonly rethrow = (error: unknown): never => {
     throw this.home.explained(error);
   };
 
-  private get runningEngine(): Engine | undefined {
-    return this.engine?.isRunning && !this.isClosed ? this.engine : undefined;
+  /** One that follows the entries has seen any deletion of the queue. */
+  private get followingEngine(): Engine | undefined {
+    const { engine } = this;
+    return engine?.isRunning && engine.ledger.isFollowing && !this.isClosed ? engine : undefined;
   }
 
-  private async using<Value>(signal: AbortSignal | undefined, use: (engine: Engine) => Promise<Value>): Promise<Value> {
-    const engine = await this.started(signal);
-    return unlessAborted(signal, () => use(engine).catch(this.rethrow));
+  private using<Value>(signal: AbortSignal | undefined, use: (engine: Engine) => Promise<Value>): Promise<Value> {
+    return this.inUse(async () => {
+      const engine = await this.started(signal);
+      return unlessAborted(signal, () => use(engine).catch(this.rethrow));
+    });
   }
 
   private async started(signal: AbortSignal | undefined): Promise<Engine> {
     checkSignal(signal);
     if (this.isClosed) throw this.closedError();
-    if (this.engine?.isRunning) return this.engine;
-    const starting = (this.starting ??= Engine.start(this.home)
-      .then((engine) => (this.engine = engine))
-      .finally(() => (this.starting = undefined)));
-    starting.catch(() => {});
-    this.hook();
-    return unlessAborted(signal, () => starting);
+    const start = async (): Promise<Engine> => {
+      if (this.engine?.isRunning) await this.engine.checkAlive();
+      return this.engine?.isRunning ? this.engine : (this.engine = await Engine.start(this.home));
+    };
+    const starting = (): Promise<Engine> => (this.starting ??= start().finally(() => (this.starting = undefined)));
+    return this.followingEngine ?? unlessAborted(signal, starting);
   }
 
-  private hook(): void {
-    this.unhook ??= this.tenant.beforeClose(() => this.close());
+  /** Has the client's `close` close this handle, and so wait for the work. */
+  private async inUse<Value>(work: () => Promise<Value>): Promise<Value> {
+    if (this.uses === 0 && !this.isClosed) this.unhook = this.tenant.beforeClose(() => this.close());
+    this.uses++;
+    try {
+      return await work();
+    } finally {
+      if (--this.uses === 0) this.unhook?.();
+    }
   }
 
   private closedError(): WeftlogError {

@@ -3,7 +3,7 @@ import { checkFormat } from "../bookkeeping/format.ts";
 import type { Snapshot } from "../bookkeeping/snapshot.ts";
 import type { LogRecord } from "../index.ts";
 
-export const QUEUE_FORMAT: number = 1;
+export const QUEUE_FORMAT: number = 2;
 
 export const ENTRY_TAG: string = "entry";
 export const BASE_TAG: string = "base";
@@ -11,13 +11,22 @@ export const SNAPSHOT_TAG: string = "snapshot";
 /** Copies of old messages, made so that what lies around the originals can be trimmed. */
 export const KEPT_TAG: string = "kept";
 
-export function pushTag(partition: number): string {
-  return `push:${partition}`;
+export const MAX_PARTITIONS: number = 256;
+
+/**
+ * A lane is the pushes under one tag, which are admitted in order. Each sub-queue has the lane of its number. Delayed
+ * pushes with no key have this one, so that no ready message stands behind them.
+ */
+export const DELAYED_LANE: number = MAX_PARTITIONS;
+export const ALL_LANES: readonly number[] = Array.from({ length: DELAYED_LANE + 1 }, (_, lane) => lane);
+
+export function pushTag(lane: number): string {
+  return `push:${lane}`;
 }
 
 /** A second tag, which lets the delayed part of a backlog be counted without reading the rest. */
-export function delayedTag(partition: number): string {
-  return `delayed:${partition}`;
+export function delayedTag(lane: number): string {
+  return `delayed:${lane}`;
 }
 
 /** The book's metadata. */
@@ -34,8 +43,9 @@ export interface Settings {
 /** All that the fold knows of a push. `dueMs` is log time, or 0 with no delay. */
 export type Arrival = [id: number, bytes: number, key: string | null, dueMs: number];
 
-/** Every push to a sub-queue from a cursor that it once had, up to `through`. */
+/** Every push to a lane from a cursor that it once had, up to `through`. */
 export interface Admission {
+  /** The lane. */
   partition: number;
   through: number;
   arrivals: Arrival[];
@@ -49,11 +59,13 @@ export interface Claim {
   prefer: number[];
   visibilityMs: number;
   maxAttempts: number;
+  /** Whether it is for `work` or for `pop`. Format 1 does not say. */
+  isWorker?: boolean | undefined;
 }
 
 /** `claim` is the seq of the entry that gave the message out. */
 export type Action =
-  | [verb: "ack" | "release", id: number, claim: number]
+  | [verb: "ack" | "release" | "start", id: number, claim: number]
   | [verb: "extend", id: number, claim: number, ms: number]
   | [verb: "nack", id: number, claim: number, delayMs: number, reason: string]
   | [verb: "bury", id: number, claim: number, reason: string]
@@ -64,7 +76,8 @@ export type Entry =
   | { type: "act"; actions: Action[] }
   /** The copies stand right before it, in this order. */
   | { type: "move"; ids: number[] }
-  | { type: "base"; after: number; snapshot: Snapshot };
+  /** With `isFull`, all that is finished is then trimmed. Otherwise the trim stays a snapshot behind. */
+  | { type: "base"; after: number; snapshot: Snapshot; isFull?: boolean };
 
 /** `by` and `n` let a handle know its own entries. */
 export type StoredEntry = Entry & { format: number; queue: string; by: string; n: number };

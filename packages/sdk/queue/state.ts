@@ -1,12 +1,16 @@
 /** The messages that have been admitted and not finished. It holds no data, and knows no time but the log's. */
 import { Heap, type Placed } from "../bookkeeping/heap.ts";
+import { ALL_LANES } from "./records.ts";
 
 /** A `waiting` message stands behind an earlier one of its key. */
 export type Phase = "waiting" | "delayed" | "ready" | "inFlight" | "dead";
 
+/** Who a message was last given to. In `quarantine` its consumer holds it, and has yet to `start` it. */
+export type Holder = "pop" | "worker" | "quarantine";
+
 export interface Slot extends Placed {
   readonly id: number;
-  readonly partition: number;
+  readonly lane: number;
   readonly key: string | null;
   readonly bytes: number;
   /** The seq of the record with its data: the push, or a copy. */
@@ -21,6 +25,9 @@ export interface Slot extends Placed {
   claim: number;
   /** Whether that claim was its last attempt. */
   isLast: boolean;
+  holder: Holder;
+  /** How many attempts in a row ran out of visibility, as when the worker dies. With any, it is a suspect. */
+  crashes: number;
   /** Why it is dead. */
   reason: string;
   /** The next of its key. */
@@ -28,13 +35,11 @@ export interface Slot extends Placed {
 }
 
 export interface SubQueue {
-  /** Pushes up to here have been admitted. The rest are backlog, of which nothing is in memory. */
-  cursor: number;
   readonly ready: Heap<Slot>;
   readonly counts: Record<Phase, number>;
 }
 
-const BYTES_PER_WEIGHT = 4096;
+const BYTES_PER_WEIGHT = 256;
 
 /** What a message costs to keep or to copy, where an entry costs 1. */
 export function weightOf(slot: Slot): number {
@@ -43,6 +48,8 @@ export function weightOf(slot: Slot): number {
 
 export class QueueState {
   readonly subQueues: SubQueue[];
+  /** By lane: pushes up to here have been admitted. The rest are backlog, of which nothing is in memory. */
+  readonly cursors: number[] = ALL_LANES.map(() => 0);
   /** Those of a key stand in the order of their turns. */
   readonly slots: Map<number, Slot> = new Map();
   /** Those delayed or in flight. */
@@ -56,15 +63,20 @@ export class QueueState {
   /** The entries since that snapshot was named, and the weight of the messages that they finished. */
   entries: number = 0;
   finishedWeight: number = 0;
+  /** Finished before that snapshot, and not yet trimmed. */
+  heldWeight: number = 0;
   liveWeight: number = 0;
   private readonly lastOfKey: Map<string, Slot> = new Map();
 
   constructor(partitions: number) {
     this.subQueues = Array.from({ length: partitions }, () => ({
-      cursor: 0,
       ready: new Heap((a: Slot, b: Slot) => a.id - b.id),
       counts: { waiting: 0, delayed: 0, ready: 0, inFlight: 0, dead: 0 },
     }));
+  }
+
+  subQueueOf(lane: number): SubQueue {
+    return this.subQueues[lane % this.subQueues.length]!;
   }
 
   /** Takes in a slot in the phase that it names, and unless it is dead, at the end of its key's line. */
@@ -122,25 +134,25 @@ export class QueueState {
   }
 
   private enter(slot: Slot): void {
-    this.subQueues[slot.partition]!.counts[slot.phase]++;
+    this.subQueueOf(slot.lane).counts[slot.phase]++;
     this.heapOf(slot)?.add(slot);
   }
 
   private leave(slot: Slot): void {
-    this.subQueues[slot.partition]!.counts[slot.phase]--;
+    this.subQueueOf(slot.lane).counts[slot.phase]--;
     this.heapOf(slot)?.remove(slot);
   }
 
-  private heapOf({ phase, partition }: Slot): Heap<Slot> | undefined {
-    if (phase === "ready") return this.subQueues[partition]!.ready;
+  private heapOf({ phase, lane }: Slot): Heap<Slot> | undefined {
+    if (phase === "ready") return this.subQueueOf(lane).ready;
     return phase === "delayed" || phase === "inFlight" ? this.timers : undefined;
   }
 }
 
-export function newSlot(partition: number, id: number, bytes: number, key: string | null, since: number): Slot {
+export function newSlot(lane: number, id: number, bytes: number, key: string | null, since: number): Slot {
   return {
     id,
-    partition,
+    lane,
     key,
     bytes,
     at: id,
@@ -150,6 +162,8 @@ export function newSlot(partition: number, id: number, bytes: number, key: strin
     attempts: 0,
     claim: 0,
     isLast: false,
+    holder: "pop",
+    crashes: 0,
     reason: "",
     next: undefined,
     place: 0,

@@ -1,13 +1,20 @@
+import { isObservable } from "rxjs";
 import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { onAbort } from "../../wire/waiting.ts";
+import { within } from "../../wire/within.ts";
 import { checkDuration, delayMs, outlast, type Retry } from "../bookkeeping/backoff.ts";
+import { Changes } from "../bookkeeping/changes.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
+import { lastOf, resultOf } from "../handlers/eventually.ts";
+import { QUARANTINE, takeTurn } from "../handlers/quarantine.ts";
+import { timeLimited } from "../handlers/time-limit.ts";
 import type { Abortable } from "../index.ts";
 import { isObserved } from "../telemetry/instruments.ts";
 import { processing, type Subject } from "../telemetry/operation.ts";
 import { reasonOf } from "./actions.ts";
 import type { Message } from "./message.ts";
+import type { Job } from "./suspects.ts";
 import { checkSignal, type PopOptions } from "./options.ts";
 
 export interface WorkOptions extends Abortable {
@@ -15,6 +22,8 @@ export interface WorkOptions extends Abortable {
   concurrency?: number | undefined;
   /** How soon others get the messages of a worker that died. A running handler's is extended. */
   visibilityMs?: number | undefined;
+  /** How long a handler may take before its signal is aborted and the attempt fails. No limit by default. */
+  timeoutMs?: number | undefined;
   /** The delay after a first failure, which doubles each time. 100 by default. */
   backoffMs?: number | undefined;
   /** The longest such delay. 10,000 by default. */
@@ -26,11 +35,11 @@ export interface Attempt {
   readonly key: string | undefined;
   /** From 1. */
   readonly attempt: number;
-  /** Aborted when the worker learns that the message is no longer its own. */
+  /** Aborted at `timeoutMs`, when the message is no longer the worker's, and when a closing client cannot wait longer. */
   readonly signal: AbortSignal;
 }
 
-/** Returning acknowledges the message, and throwing fails the attempt. */
+/** Returning acknowledges the message, and throwing fails the attempt. An Observable is awaited to its end. */
 export type WorkHandler<Data> = (data: Data, attempt: Attempt) => unknown;
 
 export interface Worker {
@@ -42,9 +51,19 @@ export interface Worker {
 
 export interface Supply<Data> {
   subject: Subject;
+  /** The client's. */
+  closing: AbortSignal;
   visibilityMs(): Promise<number>;
-  pop(options: PopOptions): Promise<Message<Data> | undefined>;
+  take(options: PopOptions): Promise<Job<Data> | undefined>;
 }
+
+type Settle = () => Promise<boolean>;
+
+/** A closing client waits 10 s for its libraries. The rest is for handlers to stop, and their messages to go back. */
+const CLOSING_PATIENCE_MS = 8000;
+/** How much of its turn a suspect spends waiting for the handlers that were running before. */
+const DRAIN_MS = 2500;
+const WORK_FIELDS = ["concurrency", "visibilityMs", "timeoutMs", "backoffMs", "maxBackoffMs", "signal"];
 
 class Running implements Attempt {
   readonly id: number;
@@ -63,8 +82,7 @@ class Running implements Attempt {
     return (this.#controller ??= new AbortController()).signal;
   }
 
-  lose(): void {
-    const reason = new WeftlogError("condition_failed", `message ${this.id} outlived its visibility, and was taken`);
+  abort(reason: unknown): void {
     (this.#controller ??= new AbortController()).abort(reason);
   }
 }
@@ -75,22 +93,31 @@ export class QueueWorker<Data> implements Worker {
   private readonly handler: WorkHandler<Data>;
   private readonly retry: Retry;
   private readonly stopping: AbortController = new AbortController();
-  private readonly running: Map<Message<Data>, Running> = new Map();
+  private readonly timeoutMs: number | undefined;
+  /** Those whose handlers run, and suspects that wait for their turn. */
+  private readonly held: Map<Message<Data>, Running> = new Map();
+  private handlers: number = 0;
+  private readonly changes: Changes = new Changes();
+  /** Set while a suspect has the worker to itself. */
+  private trial: Promise<void> | undefined;
+  private isInterrupted: boolean = false;
   /** So that extensions do not pile up in an outage. */
   private readonly extending: Set<Message<Data>> = new Set();
   private failure: { error: unknown } | undefined;
 
   constructor(supply: Supply<Data>, handler: WorkHandler<Data>, options: WorkOptions) {
     if (typeof handler !== "function") throw invalid("handler", "must be a function");
-    checkFields("options", options, ["concurrency", "visibilityMs", "backoffMs", "maxBackoffMs", "signal"]);
+    checkFields("options", options, WORK_FIELDS);
     const { backoffMs = 100, maxBackoffMs = Math.max(backoffMs, 10_000) } = options;
     checkInteger("concurrency", options.concurrency, 1);
     checkDuration("visibilityMs", options.visibilityMs, 1);
+    checkDuration("timeoutMs", options.timeoutMs, 1);
     checkDuration("backoffMs", backoffMs, 0);
     checkDuration("maxBackoffMs", maxBackoffMs, 0);
     checkSignal(options.signal);
     this.supply = supply;
     this.handler = handler;
+    this.timeoutMs = options.timeoutMs;
     this.retry = { attempts: Infinity, backoffMs, maxBackoffMs };
     this.closed = this.run(options).finally(onAbort(options.signal, () => this.stopping.abort()));
   }
@@ -105,7 +132,14 @@ export class QueueWorker<Data> implements Worker {
     if (usualMs !== undefined) {
       const ms = visibilityMs ?? usualMs;
       const beat = setInterval(() => this.extendAll(), ms / BEATS_PER_LEASE);
+      let patience: ReturnType<typeof setTimeout> | undefined;
+      const forget = onAbort(
+        this.supply.closing,
+        () => (patience = setTimeout(() => this.interrupt(), CLOSING_PATIENCE_MS)),
+      );
       await Promise.all(Array.from({ length: concurrency }, () => this.runLane(ms)));
+      forget();
+      clearTimeout(patience);
       clearInterval(beat);
     }
     if (this.failure !== undefined) throw this.failure.error;
@@ -116,37 +150,89 @@ export class QueueWorker<Data> implements Worker {
     const options = { waitMs: Infinity, visibilityMs, signal: this.stopping.signal };
     let settled: Promise<unknown> | undefined;
     for (;;) {
-      const message = await this.persist(() => this.supply.pop(options));
-      if (message === undefined) break;
-      const settle = await this.handle(message);
-      await settled;
-      settled = settle().catch(() => this.persist(settle));
+      while (this.trial !== undefined) await this.trial;
+      const job = await this.persist(() => this.supply.take(options));
+      if (job === undefined) break;
+      const { message, crashes } = job;
+      if (crashes > 0) await this.tryAlone(job);
+      else if (this.trial !== undefined) await this.settle(() => message.release());
+      else {
+        const outcome = await this.handle(message, new Running(message));
+        await settled;
+        settled = this.settle(outcome);
+      }
     }
     await settled;
   }
 
-  private async handle(message: Message<Data>): Promise<() => Promise<boolean>> {
+  /** Runs a suspect while this worker starts nothing else, and while no other suspect runs in the process. */
+  private async tryAlone(job: Job<Data>): Promise<void> {
+    const { message } = job;
+    const { signal } = this.stopping;
     const attempt = new Running(message);
-    this.running.set(message, attempt);
+    this.held.set(message, attempt);
+    const turn = await takeTurn(QUARANTINE, job.crashes, signal);
+    const trial: Promise<void> = turn.ended.then(() => {
+      if (this.trial === trial) this.trial = undefined;
+    });
+    this.trial = trial;
+    await within(
+      DRAIN_MS,
+      this.changes.until(() => this.handlers === 0),
+    );
+    const isStarted = await this.persist(() => job.start());
+    await this.settle(isStarted ? await this.handle(message, attempt) : () => message.release());
+    this.held.delete(message);
+    turn.end();
+  }
+
+  private async handle(message: Message<Data>, attempt: Running): Promise<Settle> {
+    this.held.set(message, attempt);
+    this.handlers++;
     const { id: seq, traceparent } = message;
-    const handle = (): unknown => this.handler(message.data, attempt);
     try {
-      await (isObserved() ? processing(this.supply.subject, { seq, traceparent }, handle) : handle());
+      const returned = await (isObserved()
+        ? processing(this.supply.subject, { seq, traceparent }, () => resultOf(this.call(message, attempt), attempt))
+        : this.call(message, attempt));
+      if (isObservable(returned)) await lastOf(returned, attempt.signal);
       return () => message.ack();
     } catch (error) {
+      // The handler was told to stop, so its error is no fault of the message.
+      if (this.isInterrupted) return () => message.release();
       return () => message.nack({ delayMs: delayMs(this.retry, message.attempt), reason: reasonOf(error) });
     } finally {
-      this.running.delete(message);
+      this.held.delete(message);
+      if (--this.handlers === 0) this.changes.notify();
     }
   }
 
+  private call({ data }: Message<Data>, running: Running): unknown {
+    if (this.timeoutMs === undefined) return this.handler(data, running);
+    const { id, key, attempt } = running;
+    return timeLimited(this.timeoutMs, running.signal, (signal) => this.handler(data, { id, key, attempt, signal }));
+  }
+
+  private settle(outcome: Settle): Promise<unknown> {
+    return outcome().catch(() => this.persist(outcome));
+  }
+
+  private interrupt(): void {
+    this.isInterrupted = true;
+    for (const attempt of this.held.values()) attempt.abort(this.supply.closing.reason);
+  }
+
   private extendAll(): void {
-    for (const [message, attempt] of this.running) {
+    for (const [message, attempt] of this.held) {
       if (this.extending.has(message)) continue;
       this.extending.add(message);
       void message
         .extend()
-        .then((isHeld) => (isHeld || !this.running.has(message) ? undefined : attempt.lose()))
+        .then((isHeld) => {
+          if (isHeld || !this.held.has(message)) return;
+          attempt.abort(
+            new WeftlogError("condition_failed", `message ${message.id} outlived its visibility, and was taken`),
+          );
+        })
         .catch(() => {})
         .finally(() => this.extending.delete(message));
     }
