@@ -1,3 +1,4 @@
+import { EventEmitter, on } from "node:events";
 import { expect, test, vi } from "vitest";
 import { WeftlogError } from "../../packages/sdk/index.ts";
 import { store } from "../../packages/sdk/store/index.ts";
@@ -229,4 +230,37 @@ test("random transactions under constant compaction equal their serial run", asy
   const final = await Promise.all(keys.map((key) => store(tenant, key[0]).get(key)));
   expect(final, `SEED=${seed}`).toEqual(keys.map((key) => states.at(-1).get(key)));
   expect(views.length).toBeGreaterThan(6 * 25);
+});
+
+test.each([
+  ["sets", (objects) => objects.set("count", Math.random())],
+  ["commits to", (objects) => objects.transaction(async (tx) => tx.set("count", (await tx.get("count")) + 1))],
+])("a body whose helper %s the same key fails after a few runs, and names the key", async (_, helper) => {
+  const tenant = await newTenant();
+  await store(tenant, "s").set("count", 0);
+  let runs = 0;
+  const body = async (tx) => {
+    runs++;
+    tx.set("total", await tx.get("count"));
+    await helper(store(tenant, "s"));
+  };
+  await expect(store(tenant, "s").transaction(body)).rejects.toThrow(/its own body writes the key "count"/);
+  expect(runs).toBe(6);
+});
+
+test("a body that loses to others many times, while its helper writes another key, gets through", async () => {
+  const objects = store(await newTenant(), "s");
+  const requests = new EventEmitter();
+  const rival = (async () => {
+    for await (const [done] of on(requests, "write", { close: ["end"] })) await objects.set("count", 1).then(done);
+  })();
+  let runs = 0;
+  await objects.transaction(async (tx) => {
+    tx.set("total", (await tx.get("count")) ?? 0);
+    await objects.set("audit", runs);
+    if (++runs < 9) await new Promise((done) => requests.emit("write", done));
+  });
+  requests.emit("end");
+  await rival;
+  expect(runs).toBe(9);
 });

@@ -2,8 +2,11 @@ import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { MAX_CONDITIONS } from "../../wire/limits.ts";
 import { unlessAborted } from "../../wire/waiting.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
+import { isOutOfRoom } from "../bookkeeping/upkeep.ts";
 import type { Condition, Tenant } from "../index.ts";
+import { noteWrite } from "./own-writes.ts";
 import { Reads } from "./reads.ts";
+import type { Shelf } from "./shelf.ts";
 import type { TransactionOptions } from "./transact.ts";
 import type { CarriedRecord } from "./transaction.ts";
 import { writeOf } from "./versions.ts";
@@ -66,19 +69,30 @@ export class Attempt {
     const shelves = [...new Set([...writes.map(({ slot }) => slot), ...guarded].map(({ shelf }) => shelf))];
     const records = writes.map(({ slot, text }) => ({ book: slot.shelf.book.name, ...writeOf(slot.key, text) }));
     await unlessAborted(signal, () => Promise.all(shelves.map((shelf) => shelf.ensure())));
-    for (;;) {
+    for (const { slot } of writes) noteWrite(slot);
+    // Deletes are how a full store gets room.
+    const overdraft = this.carried.length === 0 && writes.every(({ text }) => text === undefined);
+    for (let mayFreeRoom = true; ;) {
       const after = this.reads.position;
       const unless = [
         ...this.conditions,
         ...guarded.map(({ shelf, key }) => ({ book: shelf.book.name, tag: key, after })),
       ];
-      const outcome = await tenant.append([...records, ...this.carried], { unless, signal }).catch((error: unknown) => {
-        if (shelves.filter((shelf) => shelf.isMissing(error)).length > 0) return "destroyed" as const;
-        const isRefusal = hasCode(error, "condition_failed", "trimmed");
-        if (isRefusal && guarded.some(({ shelf }) => shelf.book.name === error.details.book)) return "refused" as const;
-        throw error;
-      });
+      const outcome = await tenant
+        .append([...records, ...this.carried], { unless, overdraft, signal })
+        .catch(async (error: unknown) => {
+          if (mayFreeRoom && isOutOfRoom(error) && (await freeRoom(shelves))) return "freed" as const;
+          if (shelves.filter((shelf) => shelf.isMissing(error)).length > 0) return "destroyed" as const;
+          const isRefusal = hasCode(error, "condition_failed", "trimmed");
+          if (isRefusal && guarded.some(({ shelf }) => shelf.book.name === error.details.book))
+            return "refused" as const;
+          throw error;
+        });
       if (outcome === "destroyed") return false;
+      if (outcome === "freed") {
+        mayFreeRoom = false;
+        continue;
+      }
       if (outcome !== "refused") {
         for (const { slot, text } of writes) slot.shelf.upkeep.wrote(slot.key, text);
         onCommit?.(outcome);
@@ -112,4 +126,8 @@ export class Attempt {
     this.checkRunning();
     if (this.options.readOnly) throw invalid("readOnly", "is set, so the transaction cannot write");
   }
+}
+
+async function freeRoom(shelves: Shelf[]): Promise<boolean> {
+  return (await Promise.all(shelves.map(({ room }) => room.free()))).includes(true);
 }

@@ -1,7 +1,8 @@
 import { MAX_CONDITIONS } from "../../wire/limits.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
-import type { Abortable, Book, Consistency, NewRecord, Tenant, WeftlogError } from "../index.ts";
+import { Room } from "../bookkeeping/upkeep.ts";
+import type { AppendOptions, Book, Consistency, NewRecord, Tenant, WeftlogError } from "../index.ts";
 import { Turns } from "./turns.ts";
 import { Upkeep } from "./upkeep.ts";
 import { Version } from "./versions.ts";
@@ -29,14 +30,18 @@ export const shelves: WeakMap<object, Shelf> = new WeakMap();
 /** A store's book. It is made by the first write, and reads as empty until then. */
 export class Shelf {
   readonly book: Book;
+  /** For messages: `store "accounts"`. */
+  readonly title: string;
   readonly upkeep: Upkeep;
+  readonly room: Room = new Room(() => this.upkeep.free());
   readonly turns: Turns = new Turns();
   private made: Promise<void> | undefined;
   private gathering: SharedLookup | undefined;
 
   constructor(tenant: Tenant, name: string) {
     this.book = tenant.book(`${name}/$store`);
-    this.upkeep = new Upkeep(this.book, tenant.book(`${name}/$store/upkeep`));
+    this.title = `store ${JSON.stringify(name)}`;
+    this.upkeep = new Upkeep(this.book, tenant.book(`${name}/$store/upkeep`), this.title);
   }
 
   /** All writers wait for one promise, which keeps them in call order. */
@@ -45,14 +50,14 @@ export class Shelf {
   }
 
   /** Appends in call order, with a signal or without. The client's `close` waits until it has been given the record. */
-  async append(record: NewRecord, options: Abortable): Promise<void> {
+  async append(record: NewRecord, options: AppendOptions): Promise<void> {
     const release = this.book.tenant.beforeClose(() => this.made);
     try {
       await this.ensure();
     } finally {
       release();
     }
-    await this.book.append(record, options);
+    await this.room.write(() => this.book.append(record, options));
   }
 
   /** Whether the error says that the book is not there. The next `ensure` then looks again. */

@@ -6,6 +6,7 @@ import { unlessAborted } from "../../wire/waiting.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import type { Abortable, Tenant } from "../index.ts";
 import { observeKey } from "./observe.ts";
+import { noteWrite } from "./own-writes.ts";
 import { MAX_LOOKUP_KEYS, Shelf, shelves } from "./shelf.ts";
 import { transact, type TransactionBody, type TransactionOptions } from "./transact.ts";
 import { checkKey, textOf, Version, writeOf } from "./versions.ts";
@@ -117,9 +118,13 @@ export class Store<Value = unknown> {
     checkKey(key);
     checkFields("options", options, ["signal"]);
     const { shelf } = this;
+    const { signal } = options;
+    noteWrite({ shelf, key });
+    // Deletes are how a full store gets room.
+    const overdraft = text === undefined;
     for (;;) {
       try {
-        await unlessAborted(options.signal, () => shelf.append(writeOf(key, text), options));
+        await unlessAborted(signal, () => shelf.append(writeOf(key, text), { overdraft, signal }));
         return shelf.upkeep.wrote(key, text);
       } catch (error) {
         if (!shelf.isMissing(error)) throw error;

@@ -36,8 +36,8 @@ async function copyLive(book: Book, values: Version[]): Promise<Version[]> {
     live = live.filter(({ record }) => lasts.has(record.seq));
     const copies = live.map((version) => version.copy());
     try {
-      if (live.length > 0)
-        await book.append(copies, { unless: live.map(({ key }) => ({ tag: key, after: position })) });
+      const unless = live.map(({ key }) => ({ tag: key, after: position }));
+      if (live.length > 0) await book.append(copies, { unless, overdraft: true });
       break;
     } catch (error) {
       if (!hasCode(error, "condition_failed", "trimmed")) throw error;

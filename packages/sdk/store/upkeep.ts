@@ -5,6 +5,7 @@
  */
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
+import { reportUpkeep } from "../bookkeeping/upkeep.ts";
 import type { Book } from "../index.ts";
 import { sweep } from "./sweep.ts";
 import { FORMAT } from "./versions.ts";
@@ -25,18 +26,22 @@ interface Cycle {
   /** What the last sweep kept. */
   liveBytes: number;
   liveObjects: number;
+  /** The last sweep went to the end of the book, and so left no replaced value before `began`. */
+  isFull?: boolean;
 }
 
 export class Upkeep {
   readonly ledger: Book<Cycle>;
   private readonly book: Book;
+  private readonly title: string;
   private unreported: { bytes: number; deletes: number } = { bytes: 0, deletes: 0 };
   /** It starts at random, so that handles which write once and go away report their share too. */
   private untilReportBytes: number = Math.random() * REPORT_BYTES;
   private isBusy: boolean = false;
 
-  constructor(book: Book, ledger: Book) {
+  constructor(book: Book, ledger: Book, title: string) {
     this.book = book;
+    this.title = title;
     this.ledger = ledger as Book<Cycle>;
   }
 
@@ -52,29 +57,39 @@ export class Upkeep {
 
   /** Sweeps all that is there now. */
   async compact(signal: AbortSignal | undefined): Promise<void> {
-    await this.finish((await this.book.tail({ linearizable: true, signal })).position, signal);
+    await this.finish((await this.book.tail({ linearizable: true, signal })).position, true, signal);
+  }
+
+  /** For when a quota has refused a write. Gives whether anything had been written since all was last swept. */
+  async free(): Promise<boolean> {
+    const wasWritten = await this.inBackground(async () => {
+      const [{ last }, cycle] = await Promise.all([this.book.tail({ linearizable: true }), this.ledger.readPrev()]);
+      if (last === 0 || (cycle?.data.isFull && last <= cycle.data.began)) return false;
+      await this.compact(undefined);
+      return true;
+    });
+    return wasWritten ?? false;
   }
 
   private async work(): Promise<void> {
-    const { tenant } = this.book;
-    if (tenant.closing.aborted) return;
     this.isBusy = true;
-    const working = this.reportAll();
-    const release = tenant.beforeClose(() => working);
-    await working;
-    release();
-  }
-
-  private async reportAll(): Promise<void> {
-    try {
+    await this.inBackground(async () => {
       // Lets the rest of the commit be counted.
       await Promise.resolve();
       while (this.unreported.bytes > 0) await this.report();
-    } catch {
-      // The writes that led here have succeeded, and the sweep stays due, so a later report takes it up.
-    } finally {
-      this.isBusy = false;
-    }
+    });
+    this.isBusy = false;
+  }
+
+  /** Work that fails stays due, so a later write takes it up. A closing client waits for it, and begins none. */
+  private async inBackground<Value>(work: () => Promise<Value>): Promise<Value | undefined> {
+    const { tenant } = this.book;
+    if (tenant.closing.aborted) return undefined;
+    const working = work().catch((error: unknown) => {
+      reportUpkeep(tenant, this.title, error);
+      return undefined;
+    });
+    return working.finally(tenant.beforeClose(() => working));
   }
 
   private async report(): Promise<void> {
@@ -88,15 +103,15 @@ export class Upkeep {
     const dueBytes = Math.max(liveBytes, MIN_CYCLE_BYTES);
     const isMine = before.writtenBytes < dueBytes && writtenBytes >= dueBytes;
     // Without a signal: `close` gives the sweep its time to end, or short-lived programs would never finish one.
-    if (isMine || writtenBytes >= OVERDUE * dueBytes) await this.finish(began, undefined);
+    if (isMine || writtenBytes >= OVERDUE * dueBytes) await this.finish(began, false, undefined);
   }
 
   /** Sweeps, and begins the next cycle unless another sweep has. */
-  private async finish(through: number, signal: AbortSignal | undefined): Promise<void> {
+  private async finish(through: number, isFull: boolean, signal: AbortSignal | undefined): Promise<void> {
     const { objects, bytes } = await sweep(this.book, through, signal);
     const live = { liveBytes: bytes + objects * RECORD_BYTES, liveObjects: objects };
     await this.change((cycle, position) =>
-      cycle.began > through ? cycle : { ...cycle, ...live, began: position, writtenBytes: 0 },
+      cycle.began > through && !isFull ? cycle : { ...cycle, ...live, began: position, writtenBytes: 0, isFull },
     );
   }
 
@@ -108,7 +123,7 @@ export class Upkeep {
       checkFormat(this.ledger.name, before.format, FORMAT);
       const data = next(before, position);
       try {
-        const { last } = await this.ledger.append({ data }, { unless: [{ after: position }] });
+        const { last } = await this.ledger.append({ data }, { unless: [{ after: position }], overdraft: true });
         if (data.began !== before.began) await this.ledger.trim({ through: last - 1 });
         return [before, data];
       } catch (error) {
