@@ -16,9 +16,10 @@ let client: Client;
 let tenant: Tenant;
 let app: Functions;
 let tenants = 0;
+const warnings: string[] = [];
 
 beforeAll(async () => {
-  client = await open({ data: scratchDir() });
+  client = await open({ data: scratchDir(), onWarning: ({ message }) => warnings.push(message) });
   defer(() => client.close());
 });
 
@@ -144,10 +145,108 @@ test.each([
   ["another name", (call: Call) => call.step("b", () => 1).catch(() => "caught"), /was step "a".*asked for step "b"/],
   ["another kind", (call: Call) => call.sleep(1), /was step "a".*asked for sleep/],
   ["an early end", async () => "early", /was step "a", and now it ended/],
-])("a replay with %s fails clearly", async (_, second, message) => {
-  const result = replayed((call, stall) => call.step("a", () => 1).then(stall), second);
-  await expect(result).rejects.toThrow(message);
-  await expect(result).rejects.toMatchObject({ name: "ReplayError" });
+])("a replay with %s stays pending, shows why, and goes on after a rollback", async (_, changed, message) => {
+  const charge = vi.fn<() => string>(() => "charged");
+  const old = (wait) => ({ f: (_input, call) => call.step("a", charge).then(wait) });
+  const before = await serve(old(() => new Promise(() => {})));
+  const ids = await Promise.all(range(5).map(async () => (await app.start("f")).id));
+  await until("the charges", async () => (await journal()).filter(({ type }) => type === "result").length === 5);
+  await before.close();
+  const bad = await serve({ f: (_input, call) => changed(call) });
+  for (const id of ids) {
+    await until("the reason", async () => (await app.status(id)).error);
+    expect(await app.status(id)).toMatchObject({
+      state: "pending",
+      error: { name: "ReplayError", message: expect.stringMatching(message) },
+    });
+    expect(warnings).toContainEqual(expect.stringContaining(id));
+  }
+  await bad.close();
+  await serve(old((result) => result));
+  expect(await Promise.all(ids.map((id) => app.result(id)))).toEqual(ids.map(() => "charged"));
+  expect(charge).toHaveBeenCalledTimes(5);
+});
+
+test("sleeping invocations outlast a deploy that adds a step, and is rolled back", async () => {
+  const ship = (call) => call.sleep(1100).then(() => "shipped");
+  const fitting = { order: (_input, call) => call.step("charge", () => 1).then(() => ship(call)) };
+  const before = await serve(fitting);
+  const ids = await Promise.all(range(5).map(async () => (await app.start("order")).id));
+  await until("the sleeps", async () => (await journal()).filter(({ type }) => type === "begin").length === 5);
+  await before.close();
+  const check = vi.fn<() => void>();
+  const bad = await serve({
+    order: (_input, call) => call.step("charge", () => 1).then(() => call.step("check", check)),
+  });
+  for (const id of ids) await until("the reason", async () => (await app.status(id)).error);
+  await bad.close();
+  await serve(fitting);
+  expect(await Promise.all(ids.map((id) => app.result(id)))).toEqual(ids.map(() => "shipped"));
+  expect(check).not.toHaveBeenCalled();
+});
+
+test("a function may return what Promise.all and Promise.allSettled of its steps gave", async () => {
+  const steps = (call, ...bodies) => bodies.map((body) => call.step("send", body, { retry: { attempts: 1 } }));
+  const send = async () => {};
+  await serve({
+    all: (_, call) => Promise.all(steps(call, send, send)),
+    settled: (_, call) => Promise.allSettled(steps(call, send, () => Promise.reject(new Error("no mailbox")))),
+  });
+  expect(await app.invoke("all")).toEqual([null, null]);
+  expect(await app.invoke("settled")).toMatchObject([{ status: "fulfilled" }, { reason: { message: "no mailbox" } }]);
+});
+
+test("a call from a body is refused on the first run, also after an await, and one from another branch is not", async () => {
+  const [inner, outerBegun] = [vi.fn<() => void>(), gate()];
+  const nest = (call) => vi.fn(() => sleep(1).then(() => call.step("inner", inner)));
+  let outer;
+  await serve({
+    step: (_, call) => call.step("outer", (outer = nest(call))),
+    transaction: (_, call) => call.transaction(store(tenant, "s"), nest(call)),
+    branches: (_, call) =>
+      Promise.all([
+        call.step("a", () =>
+          sleep(1)
+            .then(outerBegun.open)
+            .then(() => sleep(5, "a")),
+        ),
+        outerBegun.opened.then(() => call.step("b", () => "b")),
+      ]),
+  });
+  await expect(app.invoke("step")).rejects.toThrow(/inside a step.*move it out/);
+  await expect(app.invoke("transaction")).rejects.toThrow(/inside a step/);
+  expect([outer.mock.calls.length, inner.mock.calls.length]).toEqual([1, 0]);
+  expect(await app.invoke("branches")).toEqual(["a", "b"]);
+});
+
+test("an error keeps its class's name, plain fields, cause and stack, within bounds", async () => {
+  class CardDeclined extends Error {
+    status = 402;
+    card = { last4: "4242" };
+    socket = new Map();
+    body = "x".repeat(1_000_000);
+    deep = range(200).reduce((inner) => [inner], 0);
+  }
+  function decline() {
+    const error = new CardDeclined("declined", { cause: new RangeError("no funds") });
+    error.cause.cause = error;
+    throw error;
+  }
+  const caught = [];
+  const result = replayed(async (call, stall) => {
+    caught.push(await call.step("pay", decline).catch((error) => error));
+    await stall();
+    throw caught.at(-1);
+  });
+  caught.push(await result.catch((error) => error));
+  expect(caught).toHaveLength(3);
+  for (const error of caught) {
+    expect([error.name, error.status, error.card]).toEqual(["CardDeclined", 402, { last4: "4242" }]);
+    expect([error.cause.name, error.cause.message]).toEqual(["RangeError", "no funds"]);
+    expect(error.stack).toMatch(/at .*decline/);
+    expect([error.socket, error.body, error.deep]).toEqual([undefined, undefined, undefined]);
+    expect(JSON.stringify(error).length).toBeLessThan(30_000);
+  }
 });
 
 test("a replay repeats no child, transaction, push or append", async () => {
@@ -294,6 +393,6 @@ test("finished invocations are trimmed while an old one waits, and it replays wh
 
 test("a record of a newer format is refused", async () => {
   await app.start("f", null, { id: "a" });
-  await tenant.book("app/$functions").append({ tags: ["i:a"], data: { format: 2 } });
-  await expect(app.status("a")).rejects.toThrow(/format 2.*upgrade/);
+  await tenant.book("app/$functions").append({ tags: ["i:a"], data: { format: 3 } });
+  await expect(app.status("a")).rejects.toThrow(/format 3.*upgrade/);
 });

@@ -18,6 +18,14 @@ interface Params {
 const optional = Type.Optional;
 const PATH = `${TENANT_PATH}/functions/:app/:name/invocations/:id`;
 const ANY_JSON = optional(Type.Unknown());
+/** An error's own plain fields come beside these, and its `cause` has the same form. */
+const FAILURE = {
+  name: TEXT,
+  message: TEXT,
+  code: optional({ type: ["string", "number"] }),
+  stack: optional(TEXT),
+  cause: ANY_JSON,
+};
 const STATUS: Fields<Status> = {
   id: TEXT,
   function: TEXT,
@@ -26,7 +34,7 @@ const STATUS: Fields<Status> = {
   startedAt: TIME,
   finishedAt: optional(TIME),
   result: ANY_JSON,
-  error: optional(closed({ name: TEXT, message: TEXT, code: optional({ type: ["string", "number"] }) })),
+  error: optional(Type.Object(FAILURE, { additionalProperties: true })),
 };
 
 export const FUNCTION_ROUTES: readonly LibraryRoute[] = [startRoute("PUT"), startRoute("POST"), statusRoute()];

@@ -2,6 +2,9 @@ import { checkFields } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { handled } from "../../wire/waiting.ts";
 import { checkDuration, outlast, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
+import { asyncScope } from "../handlers/async-scope.ts";
+import { type Eventually, resultOf } from "../handlers/eventually.ts";
+import { timeLimited } from "../handlers/time-limit.ts";
 import type { Book, NewRecord, Tenant } from "../index.ts";
 import type { Queue } from "../queue/index.ts";
 import type { Store, TransactionBody, TransactionOptions } from "../store/index.ts";
@@ -12,7 +15,7 @@ import type { Run } from "./run.ts";
 import { asLogged, checkLabel } from "./values.ts";
 
 // oxlint-disable-next-line typescript/no-explicit-any -- a handler says for itself what input it takes
-export type Handler<Input = any, Result = unknown> = (input: Input, call: Call) => Result | PromiseLike<Result>;
+export type Handler<Input = any, Result = unknown> = (input: Input, call: Call) => Eventually<Result>;
 export type Handlers = Readonly<Record<string, Handler>>;
 
 type BookRecord = NewRecord & { book?: string | undefined };
@@ -32,13 +35,16 @@ export interface HeldLock {
   signal: AbortSignal;
 }
 
+/** Inside a step's or a transaction's body, the mark of its call. */
+const bodies = asyncScope<symbol>();
+
 /** An invocation, as its function sees it. What is done through it is logged, and not done again on a replay. */
 export class Call {
   readonly id: string;
   /** Reads through it see all that the caller had seen or written. */
   readonly book: Book;
   private readonly run: Run;
-  private isInBody: boolean = false;
+  private readonly mark: symbol = Symbol();
 
   constructor(run: Run) {
     this.id = run.identity.id;
@@ -54,14 +60,18 @@ export class Call {
   /** Runs the body, with retries, and logs what it returned or threw. An outside effect in it may repeat. */
   step<Result>(
     name: string,
-    body: (step: Step) => Result | PromiseLike<Result>,
-    options: { retry?: RetryOptions | undefined } = {},
+    body: (step: Step) => Eventually<Result>,
+    options: { retry?: RetryOptions | undefined; timeoutMs?: number | undefined } = {},
   ): Promise<Result> {
     checkLabel("name", name);
     checkBody(body);
-    checkFields("options", options, ["retry"]);
+    checkFields("options", options, ["retry", "timeoutMs"]);
+    const { timeoutMs } = options;
+    checkDuration("timeoutMs", timeoutMs, 1);
     const retry = options.retry === undefined ? this.run.place.retry : retryOf(options.retry);
-    return this.operate("step", name, (operation) => runStep(this.run, operation, this.guarded(body), retry));
+    const limited = (step: Step): Eventually<Result> =>
+      timeoutMs === undefined ? body(step) : timeLimited(timeoutMs, step.signal, (signal) => body({ ...step, signal }));
+    return this.operate("step", name, (operation) => runStep(this.run, operation, this.guarded(limited), retry));
   }
 
   /** Starts a function of the same app, once, and gives its result. */
@@ -120,7 +130,7 @@ export class Call {
   lock<Result>(
     name: string,
     options: { ttlMs: number },
-    body: (lock: HeldLock) => Result | PromiseLike<Result>,
+    body: (lock: HeldLock) => Eventually<Result>,
   ): Promise<Result> {
     checkLabel("name", name);
     checkFields("options", options, ["ttlMs"]);
@@ -133,14 +143,14 @@ export class Call {
   private async locked<Result>(
     name: string,
     ttlMs: number,
-    body: (lock: HeldLock) => Result | PromiseLike<Result>,
+    body: (lock: HeldLock) => Eventually<Result>,
   ): Promise<Result> {
     const { run } = this;
     const held = await run.operate("lock", name, (operation) => run.place.locks.acquire(run, operation, ttlMs));
     const leftMs = Math.min((held.value as number) - Date.now(), ttlMs);
     const expiry = leftMs > 0 ? AbortSignal.timeout(leftMs) : AbortSignal.abort();
     try {
-      return await body({ token: held.seq, signal: expiry });
+      return await resultOf(body({ token: held.seq, signal: expiry }), this);
     } finally {
       await run.operate("unlock", name, (operation) => release(run, operation, held.n));
     }
@@ -155,21 +165,15 @@ export class Call {
     return handled(this.run.operate(kind, name, perform).then(({ value }) => value as Result));
   }
 
-  /** Only up to a body's first `await` can its calls be told from those of another branch. */
-  private guarded<Argument, Result>(body: (argument: Argument) => Result): (argument: Argument) => Result {
-    return (argument) => {
-      this.isInBody = true;
-      try {
-        return body(argument);
-      } finally {
-        this.isInBody = false;
-      }
-    };
+  private guarded<Argument, Result>(
+    body: (argument: Argument) => Eventually<Result>,
+  ): (argument: Argument) => Result | Promise<Result> {
+    return (argument) => bodies.run(this.mark, () => resultOf(body(argument), this));
   }
 
   private checkOutsideBody(): void {
-    if (this.isInBody)
-      throw invalid("call", "was used inside a step or transaction, which a replay skips; move it out");
+    if (bodies.getStore() !== this.mark) return;
+    throw invalid("call", "was used inside a step or transaction, which a replay skips; move it out");
   }
 
   private checkTenant(field: string, tenant: Tenant | undefined): void {

@@ -22,9 +22,11 @@ export async function claim(run: Run, message: Message<Dispatch>): Promise<boole
   if (journal.isOver || !isWanted()) return false;
   const crashed = attempt > 1 && !journal.isSuspended;
   const crashes = journal.crashes + Number(crashed);
-  if (crashed && crashes === place.maxCrashes - 1) await run.takeQuarantine();
-  if (!(await journal.write({ entry: { type: "resume", ...identity, ticket, attempt, crashed }, isWanted })))
-    return false;
+  // One crash is usually no invocation's fault, and there may be thousands to resume.
+  const isSuspect = crashed && crashes >= Math.min(2, place.maxCrashes - 1) && crashes < place.maxCrashes;
+  if (isSuspect) await run.takeQuarantine(crashes);
+  const entry = { type: "resume" as const, ...identity, ticket, attempt, crashed, error: journal.mismatch };
+  if (!(await journal.write({ entry, isWanted }))) return false;
   if (journal.crashes < place.maxCrashes) return true;
   const reason = `${crashes} workers in a row died or stalled in this invocation, with no step logged between`;
   await writeEnd(run, { error: { name: "CrashError", message: reason, code: "too_many_crashes" } });

@@ -8,7 +8,17 @@ import { type Abortable, type LogRecord, type Tenant, WeftlogError } from "../in
 import { App } from "./app.ts";
 import type { Handlers } from "./call.ts";
 import { type Failure, FunctionError } from "./failure.ts";
-import { type End, type Heading, idTag, type Start, storedIn, type TenantRecord } from "./records.ts";
+import {
+  type End,
+  type Handoff,
+  type Heading,
+  idTag,
+  runTag,
+  type Start,
+  storedIn,
+  type TenantRecord,
+  ticketTag,
+} from "./records.ts";
 import { asLogged, checkLabel } from "./values.ts";
 import { serve, type ServeOptions, type Worker } from "./worker.ts";
 
@@ -39,6 +49,7 @@ export interface Status {
   /** RFC 3339, in log time. */
   finishedAt?: string;
   result?: unknown;
+  /** Why it failed, or while it is pending, why the workers' code cannot go on with it. */
   error?: Failure;
 }
 
@@ -109,7 +120,7 @@ export class Functions {
     checkFields("options", options, ["waitMs", "signal"]);
     checkDuration("waitMs", options.waitMs, 0);
     const { waitMs = 0, signal } = options;
-    const status = await this.lookUp(id, signal);
+    const status = await this.lookUp(id, signal, true);
     if (status?.state !== "pending" || waitMs === 0) return status;
     const patience = new AbortController();
     const timer = setTimeout(() => patience.abort(), waitMs);
@@ -151,15 +162,32 @@ export class Functions {
     }
   }
 
-  private async lookUp(id: string, signal: AbortSignal | undefined): Promise<Status | undefined> {
+  private async lookUp(
+    id: string,
+    signal: AbortSignal | undefined,
+    explains: boolean = false,
+  ): Promise<Status | undefined> {
     checkLabel("id", id);
     try {
       const record = await this.app.book.readPrev({ tag: idTag(id), linearizable: true, signal });
-      return record && statusOf(record);
+      const status = record && statusOf(record);
+      const error = explains && status?.state === "pending" && (await this.mismatchOf(storedIn(record!), signal));
+      return error ? { ...status, error } : status;
     } catch (error) {
       if (hasCode(error, "not_found") && error.details.book !== undefined) return undefined;
       throw error;
     }
+  }
+
+  /** A mismatch holds until the journal has a later record, which shows that some code has gone on. */
+  private async mismatchOf({ run }: Start, signal: AbortSignal | undefined): Promise<Failure | undefined> {
+    const { book } = this.app;
+    const record = await book.readPrev({ tag: ticketTag(run), signal });
+    const error = record && storedIn<Handoff>(record).error;
+    if (record === undefined || error === undefined) return undefined;
+    const next = await book.readNext({ tag: runTag(run), after: record.seq, onTrimmed: "skip", signal });
+    const hasGoneOn = next !== undefined && !next.tags.includes(ticketTag(run));
+    return hasGoneOn ? undefined : error;
   }
 
   private async finished(id: string, signal: AbortSignal | undefined): Promise<Status | undefined> {

@@ -7,6 +7,7 @@ import { pause } from "../../wire/waiting.ts";
 import { hasCode, isPassing, OUTAGE_PAUSE_MS, outlast } from "../bookkeeping/backoff.ts";
 import type { Condition, LogRecord } from "../index.ts";
 import type { App } from "./app.ts";
+import type { Failure } from "./failure.ts";
 import { type Entry, firstSeqOf, runTag, type Start, storedIn, type TenantRecord } from "./records.ts";
 
 export interface Effects {
@@ -47,6 +48,8 @@ export class Journal {
   attempt: number = 1;
   /** Workers lost since the last progress. */
   crashes: number = 0;
+  /** Why the last worker's code could not go on, if nothing has been logged since. */
+  mismatch: Failure | undefined;
   private readonly app: App;
   private readonly tag: string;
   private readonly onEntry: (entry: Entry, seq: number) => void;
@@ -133,7 +136,11 @@ export class Journal {
     const records = batch.map(({ entry }) => app.record(entry)).concat(batch.flatMap((write) => write.records ?? []));
     const theirs = batch[0]!.unless ?? [];
     try {
-      const { first, last } = await app.tenant.append(records, { unless: [this.condition(), ...theirs], signal });
+      const { first, last } = await app.tenant.append(records, {
+        unless: [this.condition(), ...theirs],
+        overdraft: true,
+        signal,
+      });
       this.position = last;
       batch.forEach(({ entry }, at) => this.apply(entry, first + at));
       return true;
@@ -185,7 +192,9 @@ export class Journal {
   private apply(entry: Entry, seq: number): void {
     if (entry.type === "start") this.start = entry;
     if (entry.type === "end") this.isOver = true;
+    this.mismatch = undefined;
     if (entry.type === "suspend" || entry.type === "resume") {
+      this.mismatch = entry.error;
       this.isSuspended = entry.type === "suspend";
       this.ticket = entry.ticket;
       this.attempt = entry.type === "resume" ? entry.attempt : 1;

@@ -3,7 +3,7 @@ import { onAbort, pause } from "../../wire/waiting.ts";
 import { delayMs, hasCode, outlast, type Retry } from "../bookkeeping/backoff.ts";
 import { type Lock, lockTag, type Operation, storedIn } from "./records.ts";
 import type { Run } from "./run.ts";
-import { Slots } from "./slots.ts";
+import { Slots } from "../handlers/slots.ts";
 
 const POLL: Retry = { attempts: Infinity, backoffMs: 2, maxBackoffMs: 100 };
 

@@ -86,7 +86,8 @@ export class Operations {
   private diverge(logged: Operation, instead: string): void {
     const message =
       `the function replayed differently: its call ${logged.n + 1} was ${titleOf(logged)}, and now it ${instead}. ` +
-      "Keep whatever can vary inside steps, and give changed code a new function name";
+      "It stays pending, and goes on under code that fits: roll the change back, and serve it under a new function name. " +
+      "Keep whatever can vary inside steps";
     this.divergence ??= { name: "ReplayError", message, code: "replay_mismatch" };
   }
 }

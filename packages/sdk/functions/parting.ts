@@ -29,5 +29,5 @@ export async function writeSuspension(run: Run, wakeAtMs: number, isWanted: () =
     const delayMs = Math.min(Math.max(wakeAtMs - Date.now(), 0), MAX_DELAY_MS);
     records.push(await outlast(place.gone, () => place.app.dispatch(journal.start!.function, message, delayMs)));
   }
-  return journal.write({ entry: { type: "suspend", ...message }, records, isWanted });
+  return journal.write({ entry: { type: "suspend", ...message, error: run.operations.divergence }, records, isWanted });
 }

@@ -1,6 +1,6 @@
 /** How each kind of operation comes by its result, when the journal has none. */
 import { pause, unlessAborted } from "../../wire/waiting.ts";
-import { delayMs, OUTAGE_PAUSE_MS, outlast, type Retry } from "../bookkeeping/backoff.ts";
+import { delayMs, hasCode, OUTAGE_PAUSE_MS, outlast, type Retry } from "../bookkeeping/backoff.ts";
 import type { Store, Transaction, TransactionBody, TransactionOptions } from "../store/index.ts";
 import type { Step } from "./call.ts";
 import type { Loan } from "./journal.ts";
@@ -26,14 +26,15 @@ export async function runStep(
       value = await body({ key, attempt, signal });
       break;
     } catch (error) {
-      if (attempt >= retry.attempts) throw error;
+      const isMisuse = hasCode(error, "invalid") && error.details.field === "call";
+      if (attempt >= retry.attempts || isMisuse) throw error;
     }
     await pause(delayMs(retry, attempt), signal);
     // Endless retries must not outlast a take-over.
     await run.journal.refresh();
     if (!run.mayPerform(operation)) return;
   }
-  await run.log(operation, { value: asLogged("the step's result", value) });
+  await run.log(operation, { value: asLogged("the step ran, but its result", value) });
 }
 
 export async function sleepFor(run: Run, operation: Operation, ms: number): Promise<void> {

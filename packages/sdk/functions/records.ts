@@ -3,7 +3,7 @@ import { checkFormat } from "../bookkeeping/format.ts";
 import type { LogRecord, NewRecord } from "../index.ts";
 import type { Failure } from "./failure.ts";
 
-export const FORMAT: number = 1;
+export const FORMAT: number = 2;
 export const END_TAG: string = "end";
 export const SWEEP_TAG: string = "sweep";
 
@@ -44,14 +44,13 @@ export interface Start extends Heading {
 export type End = Heading & Outcome & { type: "end" };
 export type Result = Identity & Operation & Outcome & { type: "result" };
 
-export type Entry =
-  | Start
-  | End
-  | Result
-  | (Identity & Operation & { type: "begin"; untilMs?: number })
-  /** `ticket` names the one message that may run the invocation from here on. */
-  | (Identity & { type: "suspend"; ticket: string })
-  | (Identity & { type: "resume"; ticket: string; attempt: number; crashed: boolean });
+export type Entry = Start | End | Result | (Identity & Operation & { type: "begin"; untilMs?: number }) | Handoff;
+
+/** `ticket` names the one message that may run the invocation from here on. `error` says why no code could go on with it. */
+export type Handoff = Identity & { ticket: string; error?: Failure | undefined } & (
+    | { type: "suspend" }
+    | { type: "resume"; attempt: number; crashed: boolean }
+  );
 
 /** A release has `untilMs` 0. */
 export type Lock = { type: "lock"; name: string; holder: string; untilMs: number };

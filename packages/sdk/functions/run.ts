@@ -6,7 +6,9 @@ import { type Effects, Journal } from "./journal.ts";
 import { type Logged, Operations } from "./operations.ts";
 import { writeEnd, writeSuspension } from "./parting.ts";
 import type { Dispatch, Entry, Identity, Operation, Outcome } from "./records.ts";
-import type { Slot } from "./slots.ts";
+import { resultOf } from "../handlers/eventually.ts";
+import { QUARANTINE, takeTurn, type Turn } from "../handlers/quarantine.ts";
+import type { Slot } from "../handlers/slots.ts";
 import { asLogged } from "./values.ts";
 import { planFor, type Wait } from "./waits.ts";
 import type { Workplace } from "./worker.ts";
@@ -29,7 +31,7 @@ export class Run {
   private settle!: { resolve(isDone: boolean): void; reject(error: unknown): void };
   private state: "claiming" | "running" | "parting" | "stopped" = "claiming";
   private slot: Slot | undefined;
-  private quarantine: Slot | undefined;
+  private quarantine: Turn | undefined;
   private outcome: Outcome | undefined;
   private isReviewDue: boolean = false;
   private linger: ReturnType<typeof setTimeout> | undefined;
@@ -61,15 +63,17 @@ export class Run {
     if (!this.isLeaving) await (this.slot ??= this.place.slots.take()).granted;
   }
 
-  async takeQuarantine(): Promise<void> {
+  async takeQuarantine(crashes: number): Promise<void> {
     this.releaseSlots();
-    if (!this.isLeaving) await (this.quarantine = this.place.quarantine.take()).granted;
+    this.quarantine = await takeTurn(QUARANTINE, crashes, this.signal);
     await this.takeSlot();
   }
 
   begin(body: () => unknown): void {
     this.state = "running";
-    const attempt = async (): Promise<Outcome> => ({ value: asLogged("the function's result", await body()) });
+    const attempt = async (): Promise<Outcome> => ({
+      value: asLogged("the function's result", await resultOf(body(), this)),
+    });
     const settle = (outcome: Outcome): void => {
       if (!this.isLeaving) this.outcome = outcome;
       this.review();
@@ -158,7 +162,7 @@ export class Run {
   private saw(entry: Entry, seq: number): void {
     this.operations.saw(entry, seq);
     if (entry.type === "result") this.waits.delete(entry.n);
-    if (entry.type === "result" && this.state === "running") this.quarantine?.release();
+    if (entry.type === "result" && this.state === "running") this.quarantine?.end();
     this.review();
   }
 
@@ -176,11 +180,13 @@ export class Run {
     const { operations, journal } = this;
     clearTimeout(this.linger);
     if (this.outcome !== undefined) operations.checkEnd();
-    const outcome = operations.divergence === undefined ? this.outcome : { error: operations.divergence };
-    if (outcome === undefined && !this.isLeaving && operations.canDeliver) return this.deliver();
+    const { outcome } = this;
+    const isDecided = outcome !== undefined || operations.divergence !== undefined;
+    if (!isDecided && !this.isLeaving && operations.canDeliver) return this.deliver();
     // An end waits for effects that were asked for, but not for a step, which may have lost a race because it hangs.
-    for (const kind of this.working.values()) if (outcome === undefined || kind !== "step") return;
+    for (const kind of this.working.values()) if (!isDecided || kind !== "step") return;
     if (journal.isOver || !this.isOurs) return this.stop(journal.isOver);
+    if (operations.divergence !== undefined) return this.part(() => this.setAside());
     if (outcome !== undefined) return this.part(() => this.end(outcome));
     if (this.isLeaving) return this.part(() => this.suspend(0));
     if (this.waits.size > 0) this.rest();
@@ -222,6 +228,13 @@ export class Run {
     });
   }
 
+  /** The journal is sound and the code is not, so the invocation waits for a worker with other code. */
+  private setAside(): Promise<boolean> {
+    const { misfits } = this.place;
+    misfits.add(this.identity, this.operations.divergence!);
+    return writeSuspension(this, Date.now() + misfits.passMs, () => this.isOurs);
+  }
+
   private suspend(wakeAtMs: number): Promise<boolean> {
     const isIdle = (): boolean => this.working.size === 0 && !this.operations.canDeliver;
     return writeSuspension(this, wakeAtMs, () => this.isOurs && (wakeAtMs === 0 || isIdle()));
@@ -229,7 +242,7 @@ export class Run {
 
   private releaseSlots(): void {
     this.slot?.release();
-    this.quarantine?.release();
+    this.quarantine?.end();
     this.slot = undefined;
   }
 }

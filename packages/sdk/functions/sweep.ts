@@ -4,7 +4,8 @@
  * so that two workers never carry the same records.
  */
 import { pause } from "../../wire/waiting.ts";
-import { hasCode, isPassing } from "../bookkeeping/backoff.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import { reportUpkeep } from "../bookkeeping/upkeep.ts";
 import type { Condition, LogRecord } from "../index.ts";
 import type { App } from "./app.ts";
 import { firstSeqOf, idTag, lockTag, type Stored, storedIn, SWEEP_TAG, type TenantRecord } from "./records.ts";
@@ -21,9 +22,7 @@ export async function keepSweeping(app: App, keepMs: number, signal: AbortSignal
     try {
       await sweep(app, keepMs, intervalMs, signal);
     } catch (error) {
-      // A token that may not trim leaves that to other workers.
-      if (hasCode(error, "forbidden")) return;
-      if (!hasCode(error, "condition_failed", "trimmed") && !isPassing(error)) throw error;
+      if (!signal.aborted) reportUpkeep(app.tenant, `app ${JSON.stringify(app.name)}`, error);
     }
     await pause(intervalMs * (0.5 + Math.random()), signal);
   }
@@ -40,7 +39,11 @@ async function sweep(app: App, keepMs: number, intervalMs: number, signal: Abort
   if (oldest === undefined || Date.parse(oldest.time) > Date.now() - keepMs) return;
 
   const fence = (after: number): Condition => ({ book: book.name, tag: SWEEP_TAG, after });
-  const opened = await tenant.append(app.record({ type: "sweep", through }), { unless: [fence(position)], signal });
+  const opened = await tenant.append(app.record({ type: "sweep", through }), {
+    unless: [fence(position)],
+    overdraft: true,
+    signal,
+  });
   const cutoffMs = Date.parse(opened.time) - keepMs;
   for (let last = opened.last; ;) {
     const page = await book.page({ after: through, limit: PAGE_RECORDS, onTrimmed: "skip", signal });
@@ -49,7 +52,7 @@ async function sweep(app: App, keepMs: number, intervalMs: number, signal: Abort
     const { records, unless } = await stillNeeded(app, old, signal);
     records.push(app.record({ type: "sweep", through: old.at(-1)!.seq }));
     try {
-      ({ last } = await tenant.append(records, { unless: [fence(last), ...unless], signal }));
+      ({ last } = await tenant.append(records, { unless: [fence(last), ...unless], overdraft: true, signal }));
     } catch (error) {
       if (hasCode(error, "condition_failed") && error.details.tag !== SWEEP_TAG) continue;
       throw error;

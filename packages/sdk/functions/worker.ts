@@ -10,9 +10,10 @@ import type { App } from "./app.ts";
 import { Call, type Handler, type Handlers } from "./call.ts";
 import { claim } from "./claim.ts";
 import { Locks } from "./locks.ts";
+import { Misfits } from "./misfits.ts";
 import { type Dispatch, FORMAT } from "./records.ts";
 import { Run } from "./run.ts";
-import { Slots } from "./slots.ts";
+import { Slots } from "../handlers/slots.ts";
 import { keepSweeping } from "./sweep.ts";
 import { checkLabel } from "./values.ts";
 
@@ -40,8 +41,7 @@ export interface Workplace {
   retry: Retry;
   maxCrashes: number;
   slots: Slots;
-  /** One slot, for the last try of what may be killing workers, so that it takes no other's last try with it. */
-  quarantine: Slots;
+  misfits: Misfits;
   locks: Locks;
   /** Whether so many runs are in memory that none should stay there just to wait. */
   isCrowded(): boolean;
@@ -115,7 +115,7 @@ class Shift {
       retry: retryOf(options.retry),
       maxCrashes,
       slots: new Slots(concurrency, () => this.fill()),
-      quarantine: new Slots(1),
+      misfits: new Misfits(app),
       locks: new Locks(),
       isCrowded: () => this.runs.size > concurrency + MAX_WAITING_RUNS,
       gone: this.gone.signal,
@@ -152,6 +152,12 @@ class Shift {
     served.pops--;
     if (message === undefined) return this.fill();
     checkFormat(served.queue.name, message.data?.format, FORMAT);
+    const { misfits } = this.place;
+    if (misfits.has(message.data)) {
+      this.fill();
+      await message.nack({ delayMs: misfits.passMs });
+      return;
+    }
     const run = new Run(this.place, message);
     this.runs.set(run, { message, isNew: true });
     if (signal.aborted) run.leave(false);
