@@ -2,7 +2,7 @@ import { firstValueFrom, take, toArray } from "rxjs";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { open } from "../../apps/cli/embedded.ts";
 import { JsonText } from "../../packages/sdk/index.ts";
-import { join, joinTable, session, sliding, timedProcessor } from "../../packages/sdk/streams/index.ts";
+import { calendar, join, joinTable, session, sliding, timedProcessor } from "../../packages/sdk/streams/index.ts";
 import { processor, tumbling, windows } from "../../packages/sdk/streams/index.ts";
 import { scratchDir } from "../support/scratch.ts";
 import { until } from "../support/until.ts";
@@ -53,7 +53,9 @@ test("a bad event time or a missing key fails its record, and leaves the waterma
   const kept = windows(book, "kept", { ...options, deadLetter: "dead" }).aggregate(COUNT, brief);
   expect(await first(1, kept)).toEqual(["a 0: 3"]);
   expect(await dataOf(tenant.book("dead"))).toEqual(bad.map(({ data }) => JSON.parse(JSON.stringify(data))));
-  await expect(first(1, windows(book, "stops", options).aggregate(COUNT, brief))).rejects.toThrow(/event time must be/);
+  await expect(first(1, windows(book, "stops", options).aggregate(COUNT, brief))).rejects.toThrow(
+    /event time must be.* at seq \d+ .*set deadLetter/,
+  );
 });
 
 test("a window whose handler keeps failing goes to the dead letters with its value, and the rest go on", async () => {
@@ -94,16 +96,59 @@ test("a jump that closes more windows than an append holds survives a failure on
   expect([out.length, new Set(out).size]).toEqual([12_000, 12_000]);
 });
 
-test.each(["source", "partition"])("in a silence the %s's time runs on, and a replay agrees", async (watermark) => {
+test.concurrent.each(["source", "partition"])(
+  "with an idleMs that is set later, the %s's time runs on in a silence, and what that closed stays closed",
+  async (watermark) => {
+    const { tenant, book } = await setUp();
+    const counts = (idleMs) =>
+      windows(book, "counts", { window, leaseMs: 600, eventTime: { ...eventTime, idleMs, watermark } });
+    await book.append([at(-5), at(1), at(2)]);
+    expect(await first(1, counts(undefined).aggregate(COUNT, brief))).toEqual(["a -10: 1"]);
+    expect(await first(1, counts(50).aggregate(COUNT, brief))).toEqual(["a 0: 2"]);
+    await book.append([at(3), at(1e9), at(2e9)]);
+    expect(await first(1, counts(1e9).aggregate(COUNT, brief))).toEqual(["a 1000000000: 1"]);
+    expect(await dataOf(tenant.book("late"))).toEqual([{ at: 3 }]);
+  },
+);
+
+test.concurrent("a silent book is not waited for while another is busy", async () => {
+  const { book, other } = await setUp();
+  const options = { window, eventTime: { ...eventTime, idleMs: 400 } };
+  const closed = first(1, windows([book, other], "counts", options).aggregate(COUNT, brief));
+  let [time, isClosed] = [0, false];
+  void closed.then(() => (isClosed = true));
+  await until("a window to close", () => book.append(at((time += 10))).then(() => isClosed), undefined, 40);
+  expect(await closed).toEqual(["a 10: 1"]);
+});
+
+test("a record that is stamped 50 minutes ahead makes none of the next 100 late", async () => {
+  const { tenant, book } = await setUp();
+  const { time } = await book.append(at(Date.now() + 50 * 60_000, "fast"));
+  const { last } = await book.append(Array.from({ length: 100 }, (_, n) => at(Date.parse(time) + n)));
+  const options = { window: session(1000), eventTime: { ...eventTime, endsAt: last } };
+  const counts = windows(book, "counts", options).aggregate({ ...COUNT, merge: (a, b) => a + b }, ({ value }) => value);
+  expect(await first(2, counts)).toEqual([100, 1]);
+  await expect(tenant.book("late").get()).rejects.toMatchObject({ code: "not_found" });
+});
+
+test("New York's days of 9 to 11 March 2013 have 24, 23 and 24 hours, and peek shows the open one", async () => {
   const { book } = await setUp();
-  const options = { window, leaseMs: 600, eventTime: { ...eventTime, late: "drop", idleMs: 50, watermark } };
-  await book.append([at(1), at(2)]);
-  const live = windows(book, "live", options).aggregate(COUNT, brief);
-  expect(await first(1, live)).toEqual(["a 0: 2"]);
-  await book.append([at(3), at(1e9), at(2e9)]);
-  expect(await first(1, live)).toEqual(["a 1000000000: 1"]);
-  const replayed = windows(book, "replay", options).aggregate(COUNT, brief);
-  expect(await first(2, replayed)).toEqual(["a 0: 2", "a 1000000000: 1"]);
+  const start = Date.parse("2013-03-09T00:00:00-05:00");
+  const hours = Array.from({ length: 73 }, (_, hour) => at(start + hour * 3_600_000));
+  await book.append([...hours, at(start + 72 * 3_600_000, "ab")]);
+  const days = windows(book, "days", { window: calendar("day", { timeZone: "America/New_York" }), eventTime });
+  expect(
+    await first(
+      3,
+      days.aggregate(COUNT, ({ value }) => value),
+    ),
+  ).toEqual([24, 23, 24]);
+  await days.close();
+  const [opens, ends] = ["2013-03-12T00:00:00-04:00", "2013-03-13T00:00:00-04:00"].map(Date.parse);
+  expect(await days.peek("a")).toEqual([{ key: "a", start: opens, end: ends, value: 2 }]);
+  expect(await days.peek("none")).toEqual([]);
+  expect(() => calendar("day", { timeZone: "Mars/Olympus" })).toThrow(/timeZone must name a time zone/);
+  expect(() => calendar("year")).toThrow(/unit must be/);
 });
 
 test("the end of the input is remembered: later records are late, also for a run without endsAt", async () => {

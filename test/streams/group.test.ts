@@ -295,6 +295,6 @@ test("the control book is trimmed behind snapshots, and a newer format is refuse
   await fill(book, [count++]);
   await caughtUp(group);
   expect(ascending([...member.seen, ...next.seen])).toEqual(range(count));
-  await control.append({ data: { format: 2 } });
-  expect(String(await next.ended)).toMatch(/has format 2.*upgrade/);
+  await control.append({ data: { format: 3 } });
+  expect(String(await next.ended)).toMatch(/has format 3.*upgrade/);
 });

@@ -81,7 +81,11 @@ export class ControlBook {
     const { roster, snapshotAt: through } = this;
     // The condition keeps an older roster from following a newer one.
     const unless = [{ book: this.book.name, tag: SNAPSHOT_TAG, after: roster.position }];
-    const { last } = await this.control.tenant.append(this.record({ type: "snapshot", roster }), { unless, signal });
+    const { last } = await this.control.tenant.append(this.record({ type: "snapshot", roster }), {
+      unless,
+      overdraft: true,
+      signal,
+    });
     if (through > 0) await this.book.trim({ through, signal });
     await this.reach(last, signal);
   }

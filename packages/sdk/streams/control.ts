@@ -11,7 +11,7 @@ import type { Share } from "./share.ts";
 
 export type Kind = "group" | "processor";
 
-/** What is fixed when a group or processor is first made. One that is left out is taken as it was made. */
+/** All but the last are fixed when a group or processor is first made. One that is left out is taken as it was made. */
 export interface ControlOptions {
   /** 16 by default. */
   partitions?: number | undefined;
@@ -19,6 +19,8 @@ export interface ControlOptions {
   tag?: string | readonly string[] | undefined;
   /** On a tenant, only the books that start with this. By default the token's prefix. */
   bookPrefix?: string | undefined;
+  /** What a member does when a trim has taken records that it had not handled. `"fail"` by default. */
+  onTrimmed?: "fail" | "skip" | undefined;
 }
 
 interface Extras {
@@ -42,7 +44,7 @@ export interface Settings {
   fixed?: Record<string, unknown> | undefined;
 }
 
-export const CONTROL_FIELDS: readonly string[] = ["partitions", "tag", "bookPrefix"];
+export const CONTROL_FIELDS: readonly string[] = ["partitions", "tag", "bookPrefix", "onTrimmed"];
 const DEFAULT_PARTITIONS = 16;
 
 /** With no `$` in it, a name cannot pass for a book that hangs under another's control book. */
@@ -56,17 +58,18 @@ function unescapeName(escaped: string): string {
 
 /** A handle on the control book of a group or a processor. Making one asks nothing of the server. */
 export class Control<Data = unknown> {
-  readonly source: Book<Data> | Tenant;
+  readonly source: Book<Data, never> | Tenant;
   readonly tenant: Tenant;
   readonly name: string;
   /** For messages: `group "billing"`. */
   readonly title: string;
-  private readonly kind: Kind;
+  readonly kind: Kind;
+  readonly onTrimmed: "fail" | "skip";
   private readonly home: string | undefined;
   private readonly options: ControlOptions & Extras;
   private readonly tags: string[] | undefined;
 
-  constructor(source: Book<Data> | Tenant, kind: Kind, name: string, options: ControlOptions & Extras) {
+  constructor(source: Book<Data, never> | Tenant, kind: Kind, name: string, options: ControlOptions & Extras) {
     this.source = checkedSource(source);
     checkName("label", "name", name);
     checkInteger("partitions", options.partitions, 1);
@@ -76,6 +79,9 @@ export class Control<Data = unknown> {
       checkText("bookPrefix", options.bookPrefix);
       if ("tenant" in source) throw invalid("bookPrefix", "is for a whole tenant, and the source is one book");
     }
+    const { onTrimmed = "fail" } = options;
+    if (onTrimmed !== "fail" && onTrimmed !== "skip") throw invalid("onTrimmed", 'must be "fail" or "skip"');
+    this.onTrimmed = onTrimmed;
     this.tenant = "tenant" in source ? source.tenant : source;
     this.name = name;
     this.title = `${kind} ${JSON.stringify(name)}`;
@@ -240,7 +246,7 @@ export function identityOf(name: string, { book, bookPrefix, tags }: Settings): 
 
 /** Those of a book, or all those of a tenant, whatever they are over. */
 export async function* listControls<Data>(
-  source: Book<Data> | Tenant,
+  source: Book<Data, never> | Tenant,
   kind: Kind,
   options: ListGroupsOptions = {},
 ): AsyncGenerator<GroupInfo, void> {

@@ -1,10 +1,11 @@
 import { invalid } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
+import { nameOfError } from "../handlers/error-name.ts";
 import { type Book, JsonText, type LogRecord, type NewRecord, type Tenant } from "../index.ts";
 
 const MAX_CAUSE_CHARACTERS = 1000;
 
-export function checkDeadLetter<Data>(source: Book<Data> | Tenant, book: string | undefined): void {
+export function checkDeadLetter<Data>(source: Book<Data, never> | Tenant, book: string | undefined): void {
   if (book === undefined) return;
   checkName("book", "deadLetter", book);
   if ("tenant" in source && source.name === book) throw invalid("deadLetter", "must not be the book that is consumed");
@@ -37,8 +38,15 @@ export function failureHeaders(consumer: string, error: unknown, attempts: numbe
 /** Anything can be thrown, even what cannot be made a string. */
 function textOf(error: unknown): string {
   try {
-    return String(error);
+    return error instanceof Error ? `${nameOfError(error)}: ${error.message}` : String(error);
   } catch {
     return "an error with no text";
   }
+}
+
+/** For the errors about a record that no handler can mend. */
+export const WAY_ON: string = "to go on past such records, set deadLetter";
+
+export function whereIs({ book, seq }: LogRecord): string {
+  return `the record at seq ${seq} of book ${JSON.stringify(book)}`;
 }

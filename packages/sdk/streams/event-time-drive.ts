@@ -5,7 +5,7 @@
  */
 import { invalid } from "../../wire/errors.ts";
 import { type LogRecord, partitionOf } from "../index.ts";
-import { copyOf } from "./dead-letters.ts";
+import { copyOf, WAY_ON, whereIs } from "./dead-letters.ts";
 import { type EventTime, eventTimeOf } from "./event-time-options.ts";
 import { feed } from "./feed.ts";
 import { KeyTimers } from "./key-timers.ts";
@@ -20,8 +20,8 @@ import { type WatermarkRules, withEnd, withRecord } from "./watermark.ts";
 
 type Pending = void | Promise<void>;
 
-/** How often a worker looks at log time in a silence. */
-const LOOK_MS = { least: 100, most: 1000 };
+/** A timer's name may be long, and what names its step goes into the roster. */
+const STEP_NAME_LENGTH = 80;
 
 export class EventTimeDrive<Data, Result> {
   private readonly run: Run<Result>;
@@ -45,7 +45,9 @@ export class EventTimeDrive<Data, Result> {
     this.operator = operator;
     this.eventTime = eventTime;
     this.books = books;
-    this.rules = { inputs: Math.max(1, books.length), latenessMs: eventTime.latenessMs ?? 0, idleMs: eventTime.idleMs };
+    const { latenessMs = 0, idleMs } = eventTime;
+    const formerIdleMs = (run.share.fixed?.idleMs ?? undefined) as number | undefined;
+    this.rules = { inputs: Math.max(1, books.length), latenessMs, idleMs, formerIdleMs };
     const states = [...run.partitions.values()];
     const timelineOf = (members: PartitionState[]): Timeline =>
       new Timeline(members, run.share.cursors, operator.laneOf);
@@ -56,6 +58,7 @@ export class EventTimeDrive<Data, Result> {
 
   async drive(): Promise<void> {
     const { run } = this;
+    const unevenThrough = Math.max(...run.share.cursors.values());
     await this.endPage(Math.min(...run.share.cursors.values()), false);
     for await (const { records, cursor, logTime } of this.pages()) {
       for (const record of records) {
@@ -63,7 +66,8 @@ export class EventTimeDrive<Data, Result> {
         if (pending !== undefined) await pending;
       }
       await this.endPage(cursor, records.length > 0);
-      if (logTime !== undefined) await this.waitUntil(Date.parse(logTime));
+      // A partition that another worker took further has records that this silence knows nothing of.
+      if (logTime !== undefined && cursor >= unevenThrough) await this.waitUntil(logTime);
     }
   }
 
@@ -87,7 +91,7 @@ export class EventTimeDrive<Data, Result> {
   private read(record: LogRecord<Data>, timeline: Timeline): number | { error: unknown } {
     try {
       if (record.key === undefined)
-        throw invalid("key", "is needed in event time; append or emit each record with one");
+        throw invalid("key", `is needed in event time, and ${whereIs(record)} has none; ${WAY_ON}`);
       const logTime = this.logTimeOf(record);
       const time = eventTimeOf(this.eventTime, decoded(record), logTime);
       const input = Math.max(0, this.books.indexOf(record.book));
@@ -105,7 +109,8 @@ export class EventTimeDrive<Data, Result> {
     timeline: Timeline,
   ): Task<Result> {
     const { operator, eventTime } = this;
-    const { watermark } = timeline;
+    // An earlier owner may have seen a silence that this worker has not, and what it closed must stay closed.
+    const watermark = Math.max(timeline.watermark, partition.fired ?? -Infinity);
     const isLate = typeof time === "number" && (operator.isLate?.(time, watermark) ?? time < watermark);
     let timers: KeyTimers | undefined;
     return {
@@ -150,6 +155,7 @@ export class EventTimeDrive<Data, Result> {
     return {
       partition,
       key,
+      name: () => `${at} ${key} ${name}`.slice(0, STEP_NAME_LENGTH).toWellFormed(),
       quiet: !this.operator.emits.onTimer,
       handle: (transaction) => {
         remove(transaction);
@@ -157,7 +163,10 @@ export class EventTimeDrive<Data, Result> {
       },
       otherwise: remove,
       describe: () => ({ key, name, at, value: held }),
-      applied: () => timers.applyToQueue(),
+      applied: () => {
+        timers.applyToQueue();
+        partition.fired = Math.max(partition.fired ?? at, at);
+      },
     };
   }
 
@@ -177,7 +186,7 @@ export class EventTimeDrive<Data, Result> {
 
   private async waitUntil(logTime: number): Promise<void> {
     for (const timeline of this.timelines) {
-      timeline.waitUntil(this.rules, logTime);
+      timeline.waitUntil(this.rules.idleMs, logTime);
       await this.fireDue(timeline);
     }
     this.run.flush();
@@ -188,9 +197,8 @@ export class EventTimeDrive<Data, Result> {
     const whole = this.byPartition === undefined;
     const pages = feed(run.settings.control, run.share, { whole });
     if (rules.idleMs === undefined) return pages;
-    const everyMs = Math.min(Math.max(rules.idleMs, LOOK_MS.least), LOOK_MS.most);
     const isWanted = (): boolean => timelines.some(({ timers }) => timers.first !== undefined);
-    return withLogTime(pages, run, { books, whole, everyMs, isWanted });
+    return withLogTime(pages, run, { books, whole, idleMs: rules.idleMs, isWanted });
   }
 
   private logTimeOf({ time }: LogRecord): number {

@@ -2,6 +2,7 @@ import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
 import type { LogRecord } from "../index.ts";
+import { WAY_ON, whereIs } from "./dead-letters.ts";
 
 /** Milliseconds since 1970, a `Date`, or RFC 3339 text. A date alone means its midnight in UTC. */
 export type Time = number | Date | string;
@@ -15,7 +16,7 @@ export interface EventTime<Data = unknown> {
   latenessMs?: number;
   /** Whose records move the watermark: those of the whole source, by default, or a partition's own. */
   watermark?: "source" | "partition";
-  /** After this long without a record, event time runs on with log time. */
+  /** After this long without a record, event time runs on with log time. It may be set or changed on any run. */
   idleMs?: number;
   /** An event time further than this ahead of its record's log time is a failure. An hour by default. */
   maxAheadMs?: number;
@@ -59,20 +60,21 @@ export function checkFunction(field: string, value: unknown, purpose: string): v
   if (typeof value !== "function") throw invalid(field, `must be a function that ${purpose}`);
 }
 
-/** Whole milliseconds since 1970. */
-export function millisecondsOf(field: string, time: unknown): number {
+/** Whole milliseconds since 1970. Give the `record` that the time is from, if there is one. */
+export function millisecondsOf(field: string, time: unknown, record?: LogRecord): number {
   const ms = typeof time === "string" ? parseTime(time) : time instanceof Date ? time.getTime() : time;
   if (typeof ms === "number" && ms >= EARLIEST && ms <= LATEST) return Math.floor(ms);
   const shown = typeof time === "string" ? JSON.stringify(time.slice(0, 64)) : typeof ms === "number" ? ms : typeof ms;
   const forms = "milliseconds since 1970, a Date, or RFC 3339 text with a zone";
-  throw invalid(field, `must be ${forms}, in the years 0 to 9999, but is ${shown}`);
+  const source = record === undefined ? "" : ` in ${whereIs(record)}; ${WAY_ON}`;
+  throw invalid(field, `must be ${forms}, in the years 0 to 9999, but is ${shown}${source}`);
 }
 
 export function eventTimeOf<Data>(eventTime: EventTime<Data>, record: LogRecord<Data>, logTime: number): number {
   const { maxAheadMs = DEFAULT_MAX_AHEAD_MS } = eventTime;
-  const time = millisecondsOf("the event time", eventTime.of(record));
+  const time = millisecondsOf("the event time", eventTime.of(record), record);
   if (time - logTime <= maxAheadMs) return time;
-  const reason = `is more than ${maxAheadMs} ms after the record was appended; correct it, or raise maxAheadMs`;
+  const reason = `is more than ${maxAheadMs} ms after ${whereIs(record)} was appended; raise maxAheadMs, or ${WAY_ON}`;
   throw invalid("the event time", `${new Date(time).toISOString()} ${reason}`);
 }
 

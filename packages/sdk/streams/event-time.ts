@@ -24,8 +24,8 @@ export abstract class EventTimeEngine<Data> extends Engine<Data> {
 
   /** `fixed` is what gives the stored timers their meaning. The options have passed `checkOptions`. */
   protected constructor(input: Input<Data>, name: string, options: EventTimeOptions<Data>, fixed: object) {
-    const { late, latenessMs = 0, watermark = "source", idleMs = null } = options.eventTime;
-    super(controlOf(input, name, options, { ...fixed, latenessMs, watermark, idleMs }), options);
+    const { late, latenessMs = 0, watermark = "source" } = options.eventTime;
+    super(controlOf(input, name, options, { ...fixed, latenessMs, watermark }), options);
     this.eventTime = { ...options.eventTime };
     this.books = namesOf(input);
     if (late === "drop") return;

@@ -26,7 +26,8 @@ export async function* feed<Data>(
   const partition = whole || cursors.size === of ? undefined : { index: [...cursors.keys()], of };
   const isDue = (record: LogRecord<Data>): boolean => record.seq > cursors.get(partitionOf(record, of))!;
   try {
-    const pages = control.source.pages({ ...selection, after, partition, trimsAfter, follow: true, signal });
+    const trims = control.onTrimmed === "skip" ? { onTrimmed: control.onTrimmed } : { trimsAfter };
+    const pages = control.source.pages({ ...selection, ...trims, after, partition, follow: true, signal });
     for await (const page of pages) {
       const records = page.records as LogRecord<Data>[];
       const isUneven = records.length > 0 && records[0]!.seq <= unevenThrough;
@@ -35,9 +36,10 @@ export async function* feed<Data>(
   } catch (error) {
     if (signal.aborted) return;
     if (!hasCode(error, "trimmed")) throw error;
+    const way = control.kind === "group" ? "rewind it, or run it" : "to go on with its state, run it";
     const message =
       `${control.title} was overtaken by a trim through seq ${error.details.floor}, and has missed records: ` +
-      `rewind it to go on, or delete it (${error.message})`;
+      `${way} with onTrimmed: "skip" (${error.message})`;
     throw new WeftlogError("trimmed", message, error.details, { cause: error });
   }
 }

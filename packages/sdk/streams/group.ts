@@ -4,7 +4,9 @@ import { invalid } from "../../wire/errors.ts";
 import { checkDuration, persist, type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
 import { DEFAULT_LEASE_MS, STOP_PATIENCE_MS } from "../bookkeeping/leases.ts";
-import type { Abortable, Book, Handler, Tenant } from "../index.ts";
+import type { Abortable, Book, Handler, LogRecord, Tenant } from "../index.ts";
+import { observed } from "../telemetry/handlers.ts";
+import { type BatchHandler, Batches, type BatchOptions } from "./batches.ts";
 import { Consumer } from "./consumer.ts";
 import { ControlBook } from "./control-book.ts";
 import {
@@ -19,16 +21,20 @@ import {
   type Settings,
 } from "./control.ts";
 import { checkDeadLetter } from "./dead-letters.ts";
-import { GroupWork } from "./group-work.ts";
+import { Deliveries, delivering, type Delivery, type DeliveryOptions } from "./deliveries.ts";
+import { GroupWork, type Manner } from "./group-work.ts";
+import { Lanes } from "./lanes.ts";
 import { MEMBER_FIELDS, type MemberOptions } from "./member.ts";
 import { deferringDecodeErrors } from "./undecodable.ts";
 
 export interface GroupOptions extends ControlOptions, MemberOptions {
-  /** How many records, each of another key, one member handles at once. 16 by default. */
+  /** How many records, each of another key, a member of `consume` handles at once. 16 by default. */
   concurrency?: number | undefined;
   /** The pause between commits, and so about how much work a crash repeats. 100 by default. */
   commitMs?: number | undefined;
   retry?: RetryOptions | undefined;
+  /** How long a handler, or an acknowledgement, may take before the attempt fails. No limit by default. */
+  timeoutMs?: number | undefined;
   /** The book for a record whose attempts have run out. Without one, the member stops with the handler's error. */
   deadLetter?: string | undefined;
 }
@@ -41,41 +47,68 @@ export interface RewindOptions extends Abortable {
   since?: Date | string | number | undefined;
 }
 
-const GROUP_FIELDS = [...CONTROL_FIELDS, ...MEMBER_FIELDS, "concurrency", "commitMs", "retry", "deadLetter"];
+const GROUP_FIELDS = [
+  ...CONTROL_FIELDS,
+  ...MEMBER_FIELDS,
+  "concurrency",
+  "commitMs",
+  "retry",
+  "timeoutMs",
+  "deadLetter",
+];
 
 /** A handle on a consumer group. */
 export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
   private readonly options: GroupOptions;
   private readonly retry: Retry;
 
-  constructor(source: Book<Data> | Tenant, name: string, options: GroupOptions) {
+  constructor(source: Book<Data, never> | Tenant, name: string, options: GroupOptions) {
     checkFields("options", options, GROUP_FIELDS);
     super(new Control(deferringDecodeErrors(checkedSource(source)), "group", name, options), options);
     this.options = { ...options };
     this.retry = retryOf(options.retry);
     checkInteger("concurrency", options.concurrency, 1);
     checkDuration("commitMs", options.commitMs, 1);
+    checkDuration("timeoutMs", options.timeoutMs, 1);
     checkDeadLetter(source, options.deadLetter);
   }
 
-  /** Each subscription is a member, which calls the handler at least once for each of its records and emits the results. */
+  /** Each subscription is a member. A record is committed once its handler has ended, and the result is emitted. */
   consume<Result>(handler: Handler<Data, Result>): Observable<Result> {
-    const { control, retry } = this;
-    const { concurrency = 16, commitMs = 100, leaseMs = DEFAULT_LEASE_MS, deadLetter } = this.options;
-    const times = { commitMs, idleCommitMs: leaseMs, patienceMs: Math.min(leaseMs, STOP_PATIENCE_MS) };
-    const deadLetters = deadLetter === undefined ? undefined : control.tenant.book(deadLetter);
-    return this.members.observe((subscriber, stop) => {
+    return this.observe<Result>((emit) => {
       if (typeof handler !== "function") throw invalid("handler", "must be a function: consume(handler)");
-      const emit = (result: Result): void => subscriber.next(result);
-      const plan = { control, handler, emit, stop, concurrency, retry, deadLetters, ...times };
-      return async (share) => {
-        try {
-          if (deadLetters) await persist(share.leaving, () => ensureBook(deadLetters, share.leaving));
-        } catch (error) {
-          if (!share.leaving.aborted) throw error;
-        }
-        if (!share.leaving.aborted) await new GroupWork(share, plan).run();
-      };
+      const { concurrency = 16 } = this.options;
+      const plan = { concurrency, handler: this.observed(handler), emit };
+      return { inFlight: concurrency, runnerOf: (pace, attempts) => new Lanes(plan, pace, attempts) };
+    });
+  }
+
+  /** As `consume`, for one batch at a time, in the order of the log. Each is committed before its result is emitted. */
+  consumeBatch<Result>(handler: BatchHandler<Data, Result>, options: BatchOptions = {}): Observable<Result> {
+    return this.observe<Result>((emit) => {
+      if (typeof handler !== "function") throw invalid("handler", "must be a function: consumeBatch(handler, options)");
+      checkFields("options", options, ["maxRecords", "maxWaitMs"]);
+      const { maxRecords = 100, maxWaitMs = 100 } = options;
+      checkInteger("maxRecords", maxRecords, 1);
+      checkDuration("maxWaitMs", maxWaitMs, 0);
+      // Each attempt gets a list of its own, since a handler may change it.
+      const handlerOf = (batch: LogRecord<Data>[]): Handler<Data, Result> =>
+        this.observed((_first, signal) => handler([...batch], signal));
+      const plan = { maxRecords, maxWaitMs, handlerOf, emit };
+      return { inFlight: maxRecords, runnerOf: (pace, attempts) => new Batches(plan, pace, attempts) };
+    });
+  }
+
+  /** Each subscription is a member. It emits records in the order of the log, and commits those that are acknowledged. */
+  deliveries(options: DeliveryOptions = {}): Observable<Delivery<Data>> {
+    return this.observe<Delivery<Data>>((emit) => {
+      checkFields("options", options, ["maxUnacked"]);
+      const { maxUnacked = 1000 } = options;
+      checkInteger("maxUnacked", maxUnacked, 1);
+      const handler = this.observed(delivering(emit));
+      const runnerOf: Manner<Data>["runnerOf"] = (pace, attempts) =>
+        new Deliveries(maxUnacked, handler, pace, attempts);
+      return { inFlight: 1, mayInterlock: true, runnerOf };
     });
   }
 
@@ -95,8 +128,32 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
     const settings = await control.get(signal);
     const cursor = await this.cursorFor(settings, options);
     const log = await ControlBook.read(control, settings, signal);
-    await control.tenant.append(log.record({ type: "rewind", cursor }), { signal });
+    await control.tenant.append(log.record({ type: "rewind", cursor }), { overdraft: true, signal });
     return { cursor };
+  }
+
+  /** `mannerOf` is called for each subscription, and what it throws goes to the error channel. */
+  private observe<Value>(mannerOf: (emit: (value: Value) => void) => Manner<Data>): Observable<Value> {
+    const { control, retry, name } = this;
+    const { commitMs = 100, leaseMs = DEFAULT_LEASE_MS, timeoutMs, deadLetter } = this.options;
+    const times = { commitMs, timeoutMs, idleCommitMs: leaseMs, patienceMs: Math.min(leaseMs, STOP_PATIENCE_MS) };
+    const deadLetters = deadLetter === undefined ? undefined : control.tenant.book(deadLetter);
+    return this.members.observe((subscriber, stop) => {
+      const manner = mannerOf((value) => subscriber.next(value));
+      const plan = { ...manner, ...times, control, name, stop, retry, deadLetters };
+      return async (share) => {
+        try {
+          if (deadLetters) await persist(share.leaving, () => ensureBook(deadLetters, share.leaving));
+        } catch (error) {
+          if (!share.leaving.aborted) throw error;
+        }
+        if (!share.leaving.aborted) await new GroupWork(share, plan).run();
+      };
+    });
+  }
+
+  private observed<Result>(handler: Handler<Data, Result>): Handler<Data, Result> {
+    return observed(handler, this.control.tenant.name, this.name);
   }
 
   private async cursorFor(settings: Settings, { after, since, signal }: RewindOptions): Promise<number> {
@@ -119,7 +176,7 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
 }
 
 export function consumerGroup<Data = unknown>(
-  source: Book<Data> | Tenant,
+  source: Book<Data, never> | Tenant,
   name: string,
   options: GroupOptions = {},
 ): ConsumerGroup<Data> {
@@ -128,7 +185,7 @@ export function consumerGroup<Data = unknown>(
 
 /** The groups of a book, or all those of a tenant, whatever they are over. */
 export function listGroups<Data>(
-  source: Book<Data> | Tenant,
+  source: Book<Data, never> | Tenant,
   options: ListGroupsOptions = {},
 ): AsyncGenerator<GroupInfo, void> {
   return listControls(source, "group", options);

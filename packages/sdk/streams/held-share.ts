@@ -3,7 +3,7 @@ import { hasCode, persist } from "../bookkeeping/backoff.ts";
 import type { ControlBook } from "./control-book.ts";
 import { selectionOf } from "./control.ts";
 import type { Membership } from "./membership.ts";
-import type { Entry, Mark } from "./roster.ts";
+import type { Entry, Mark, Slot, Trial } from "./roster.ts";
 import type { CommitExtras, Cursors, Progress, Share } from "./share.ts";
 
 /** What all the notes may take together, so that a commit and a snapshot each fit a record. */
@@ -21,11 +21,14 @@ function nextTurn(): Promise<void> {
 export class HeldShare implements Share {
   readonly of: number;
   readonly selection: Share["selection"];
+  readonly fixed: Share["fixed"];
   readonly cursors: Map<number, number> = new Map();
   readonly notes: Map<number, unknown> = new Map();
   readonly noteBytes: number;
   readonly terms: ReadonlyMap<number, number>;
   readonly began: number;
+  readonly crashed: Map<number, Pick<Slot, "crashes" | "blamed">> = new Map();
+  trial: Trial | undefined;
   private readonly log: ControlBook;
   private readonly membership: Membership;
   private readonly basis: number;
@@ -43,12 +46,14 @@ export class HeldShare implements Share {
     this.membership = membership;
     this.of = roster.slots.length;
     this.selection = selectionOf(log.settings);
+    this.fixed = log.settings.fixed;
     this.noteBytes = Math.floor(ALL_NOTES_BYTES / this.of);
     this.terms = membership.terms(roster);
     this.began = roster.began;
     this.basis = roster.position;
     for (const partition of this.terms.keys()) {
-      const { cursor, note } = roster.slots[partition]!;
+      const { cursor, note, crashes, blamed } = roster.slots[partition]!;
+      if (crashes !== undefined) this.crashed.set(partition, { crashes, blamed });
       this.cursors.set(partition, cursor);
       if (note !== undefined) this.notes.set(partition, structuredClone(note));
     }
@@ -136,7 +141,8 @@ export class HeldShare implements Share {
       if (bytes > this.noteBytes) throw tooLarge("a partition's note", this.noteBytes, "bytes");
       return [partition, cursor, note];
     });
-    return { type: "commit", member: this.membership.id, n: this.membership.nextCommit(), basis: this.basis, marks };
+    const { membership, basis, trial } = this;
+    return { type: "commit", member: membership.id, n: membership.nextCommit(), basis, marks, trial };
   }
 
   /** Every try carries the tag that it is conditional on, so of all the tries of one commit at most one is accepted. */
@@ -151,7 +157,11 @@ export class HeldShare implements Share {
         const fence = membership.fence(Math.max(log.roster.position, this.lastCommit));
         const unless = fence.map((condition) => ({ ...condition, book: log.book.name }));
         try {
-          const { last } = await log.book.tenant.append([...records, log.record(entry)], { unless, signal });
+          const { last } = await log.book.tenant.append([...records, log.record(entry)], {
+            unless,
+            overdraft: true,
+            signal,
+          });
           return (this.lastCommit = last);
         } catch (error) {
           if (!hasCode(error, "condition_failed", "trimmed")) throw error;

@@ -1,4 +1,6 @@
 export type { RetryOptions } from "../bookkeeping/backoff.ts";
+export type { BatchHandler, BatchOptions } from "./batches.ts";
+export type { Delivery, DeliveryOptions } from "./deliveries.ts";
 export type { ListGroupsOptions, GroupInfo } from "./control.ts";
 export type { GroupDescription, MemberInfo, PartitionInfo } from "./describe.ts";
 export { type ConsumerGroup, consumerGroup, type GroupOptions, listGroups, type RewindOptions } from "./group.ts";
@@ -15,5 +17,5 @@ export { type Join, join, type JoinOptions } from "./join.ts";
 export type { TimedHandlers, TimedStep, Timer } from "./timer-operator.ts";
 export { type TimedProcessor, timedProcessor } from "./timers.ts";
 export type { Aggregate, Window } from "./window-operator.ts";
-export { session, sliding, tumbling, type WindowShape } from "./window-shapes.ts";
+export { calendar, session, sliding, tumbling, type WindowShape } from "./window-shapes.ts";
 export { type Windows, windows, type WindowsOptions } from "./windows.ts";

@@ -2,11 +2,12 @@
  * A record that waits for partners is a timer that holds it, set for the first time at which none can come. Its name is
  * its side, "l" or "r", and its seq in 11 digits of base 36, so that records of one event time sort by seq.
  */
+import { type Eventually, resultOf } from "../handlers/eventually.ts";
 import type { Book, LogRecord } from "../index.ts";
 import { checkFunction } from "./event-time-options.ts";
 import { keep, type KeptRecord, restore } from "./join-record.ts";
 import type { KeyTimers } from "./key-timers.ts";
-import type { Eventually, Operator } from "./operator.ts";
+import type { Operator } from "./operator.ts";
 import { Step } from "./processor-step.ts";
 
 export type PairHandler<Left, Right, Result, State> = (
@@ -17,7 +18,7 @@ export type PairHandler<Left, Right, Result, State> = (
 
 /** A step's result is the list of its pairs' results. */
 export function joinOperator<Left, Right, Result, State>(
-  books: { left: Book<Left>; right: Book<Right> },
+  books: { left: Book<Left, never>; right: Book<Right, never> },
   withinMs: number,
   handler: PairHandler<Left, Right, Result, State>,
 ): Operator<Left | Right, Result[]> {
@@ -29,9 +30,9 @@ export function joinOperator<Left, Right, Result, State>(
     for (const name of partners) {
       const kept = timers.value(name) as KeptRecord;
       const result = name.startsWith("r")
-        ? handler(record as LogRecord<Left>, restore(kept, books.right, timers.key), step)
-        : handler(restore(kept, books.left, timers.key), record as LogRecord<Right>, step);
-      results.push(await result);
+        ? handler(record as LogRecord<Left>, await restore(kept, books.right, timers.key), step)
+        : handler(await restore(kept, books.left, timers.key), record as LogRecord<Right>, step);
+      results.push(await resultOf(result, step));
     }
     return results;
   }

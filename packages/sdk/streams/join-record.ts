@@ -5,6 +5,7 @@
  */
 import { textOf, utf8 } from "../../wire/bytes.ts";
 import type { Book, LogRecord } from "../index.ts";
+import { refusedRecord, type Schema, validate } from "../validation/schema.ts";
 
 export type KeptRecord = Pick<LogRecord, "seq" | "time" | "headers"> & {
   tags?: string[];
@@ -19,7 +20,12 @@ export function keep({ seq, time, tags, headers, raw, binary }: LogRecord): Kept
   return kept;
 }
 
-export function restore<Data>(kept: KeptRecord, book: Book<Data>, key: string): LogRecord<Data> {
+/** It is a promise only where the book has a schema. */
+export function restore<Data>(
+  kept: KeptRecord,
+  book: Book<Data, never>,
+  key: string,
+): LogRecord<Data> | Promise<LogRecord<Data>> {
   const { seq, time, tags = [], headers, text, base64 = "" } = kept;
   const binary = text === undefined;
   const raw = binary ? Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)) : utf8(text);
@@ -29,5 +35,12 @@ export function restore<Data>(kept: KeptRecord, book: Book<Data>, key: string): 
   else record.data = binary ? raw.slice() : JSON.parse(text);
   Object.defineProperty(record, "raw", { value: raw });
   Object.defineProperty(record, "binary", { value: binary });
-  return record as LogRecord<Data>;
+  const restored = record as LogRecord<Data>;
+  return book.schema === undefined ? restored : validated(restored, book.schema);
+}
+
+async function validated<Data>(record: LogRecord<Data>, schema: Schema<unknown, Data>): Promise<LogRecord<Data>> {
+  const validation = await validate(schema, record.data);
+  if (validation.issues) throw refusedRecord(record, validation.issues);
+  return Object.assign(record, { data: validation.value });
 }

@@ -1,18 +1,20 @@
 /** A key's row is the entry of that key in the space "row" of the state, as `join-record.ts` keeps a record. */
 import type { Observable } from "rxjs";
+import { textOf } from "../../wire/bytes.ts";
 import { checkFields } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
+import type { Eventually } from "../handlers/eventually.ts";
 import { type Book, type LogRecord, partitionOf } from "../index.ts";
+import { WAY_ON } from "./dead-letters.ts";
 import { checkFunction } from "./event-time-options.ts";
 import { feed } from "./feed.ts";
 import { keep, type KeptRecord, restore } from "./join-record.ts";
-import type { Eventually } from "./operator.ts";
 import type { Run } from "./processor-run.ts";
 import { Step } from "./processor-step.ts";
 import type { Transaction } from "./processor-transaction.ts";
 import { Engine, ENGINE_FIELDS, type EngineOptions } from "./processor.ts";
 import { controlOf } from "./several-books.ts";
-import { decoded } from "./undecodable.ts";
+import { decoded, isUndecodable } from "./undecodable.ts";
 
 export type RowHandler<Data, Row, Result, State> = (
   record: LogRecord<Data>,
@@ -24,11 +26,11 @@ const ROW_SPACE = "row";
 
 /** A handle on a processor that gives each record of a book the newest record of its key in another. */
 export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
-  private readonly table: Book<Row>;
+  private readonly table: Book<Row, never>;
 
-  constructor(book: Book<Data>, table: Book<Row>, name: string, options: EngineOptions) {
+  constructor(book: Book<Data, never>, table: Book<Row, never>, name: string, options: EngineOptions) {
     checkFields("options", options, ENGINE_FIELDS);
-    super(controlOf([book, table] as Book<Data | Row>[], name, options, { kind: "table join" }), options);
+    super(controlOf([book, table] as Book<Data | Row, never>[], name, options, { kind: "table join" }), options);
     this.table = table;
   }
 
@@ -46,8 +48,8 @@ export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
         const isRow = record.book === this.table.name;
         const handle = (transaction: Transaction): Eventually<Result> =>
           isRow
-            ? (setRow(transaction, decoded(record)) as Result)
-            : handler(decoded(record as LogRecord<Data>), this.rowOf(transaction), new Step(transaction));
+            ? (setRow(transaction, record) as Result)
+            : this.withRow(transaction, decoded(record as LogRecord<Data>), handler);
         const partition = run.partitions.get(partitionOf(record, run.share.of))!;
         const pending = run.step({ partition, key: record.key, record, quiet: isRow, handle });
         if (pending !== undefined) await pending;
@@ -57,27 +59,35 @@ export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
     }
   }
 
-  private rowOf(transaction: Transaction): LogRecord<NonNullable<Row>> | undefined {
+  private withRow<Result>(
+    transaction: Transaction,
+    record: LogRecord<Data>,
+    handler: RowHandler<Data, Row, Result, State>,
+  ): Eventually<Result> {
     const key = keyOf(transaction);
     const kept = transaction.get(ROW_SPACE, key) as KeptRecord | undefined;
-    return kept && (restore(kept, this.table, key) as LogRecord<NonNullable<Row>>);
+    const row = kept && restore(kept, this.table as Book<NonNullable<Row>, never>, key);
+    const step = new Step<State>(transaction);
+    return row instanceof Promise ? row.then((found) => handler(record, found, step)) : handler(record, row, step);
   }
 }
 
 function setRow(transaction: Transaction, record: LogRecord): void {
-  if (record.data === null) transaction.delete(ROW_SPACE, keyOf(transaction));
-  else transaction.set(ROW_SPACE, keyOf(transaction), keep(record));
+  // A removal need not fit the table's schema.
+  const isRemoval = isUndecodable(record) && !record.binary ? textOf(record.raw) === "null" : record.data === null;
+  if (isRemoval) transaction.delete(ROW_SPACE, keyOf(transaction));
+  else transaction.set(ROW_SPACE, keyOf(transaction), keep(decoded(record)));
 }
 
 function keyOf({ key }: Transaction): string {
-  if (key === undefined) throw invalid("key", "is needed in a join; append or emit each record with one");
+  if (key === undefined) throw invalid("key", `is needed in a join, so append or emit each record with one; ${WAY_ON}`);
   return key;
 }
 
 // oxlint-disable-next-line typescript/no-explicit-any -- state has no type until it is given one
 export function joinTable<Data = unknown, Row = unknown, State = any>(
-  book: Book<Data>,
-  table: Book<Row>,
+  book: Book<Data, never>,
+  table: Book<Row, never>,
   name: string,
   options: EngineOptions = {},
 ): TableJoin<Data, Row, State> {

@@ -11,14 +11,14 @@ export interface JoinOptions<Data = unknown> extends EventTimeOptions<Data> {
 
 /** A handle on a processor that pairs the records of two books by key and event time. */
 export class Join<Left, Right, State> extends EventTimeEngine<Left | Right> {
-  private readonly sides: { left: Book<Left>; right: Book<Right> };
+  private readonly sides: { left: Book<Left, never>; right: Book<Right, never> };
   private readonly withinMs: number;
 
-  constructor(left: Book<Left>, right: Book<Right>, name: string, options: JoinOptions<Left | Right>) {
+  constructor(left: Book<Left, never>, right: Book<Right, never>, name: string, options: JoinOptions<Left | Right>) {
     checkOptions(options, "withinMs");
     const { withinMs } = options;
     checkDuration("withinMs", withinMs, 0);
-    super([left, right] as Book<Left | Right>[], name, options, { kind: "join", withinMs });
+    super([left, right] as Book<Left | Right, never>[], name, options, { kind: "join", withinMs });
     this.sides = { left, right };
     this.withinMs = withinMs;
   }
@@ -31,8 +31,8 @@ export class Join<Left, Right, State> extends EventTimeEngine<Left | Right> {
 
 // oxlint-disable-next-line typescript/no-explicit-any -- state has no type until it is given one
 export function join<Left = unknown, Right = unknown, State = any>(
-  left: Book<Left>,
-  right: Book<Right>,
+  left: Book<Left, never>,
+  right: Book<Right, never>,
   name: string,
   options: JoinOptions<Left | Right>,
 ): Join<Left, Right, State> {

@@ -8,13 +8,13 @@ import type { PartitionState } from "./processor-state.ts";
 import type { Transaction } from "./processor-transaction.ts";
 import { type QueuedTimer, splitTimerId, timerId, type TimerQueue } from "./timer-queue.ts";
 
-const TIMER_SPACE = "timer";
+export const TIMER_SPACE: string = "timer";
 
-type Stored = [at: number, value?: unknown];
+export type StoredTimer = [at: number, value?: unknown];
 
 export function* storedTimers(state: PartitionState): Generator<QueuedTimer> {
   for (const [id, text] of state.entries(TIMER_SPACE)) {
-    yield { partition: state.index, ...splitTimerId(id), at: (JSON.parse(text) as Stored)[0] };
+    yield { partition: state.index, ...splitTimerId(id), at: (JSON.parse(text) as StoredTimer)[0] };
   }
 }
 
@@ -33,7 +33,7 @@ export class KeyTimers {
 
   /** A copy of the value that a timer holds. */
   value(name: string): unknown {
-    return (this.transaction.get(TIMER_SPACE, timerId(this.key, name)) as Stored | undefined)?.[1];
+    return (this.transaction.get(TIMER_SPACE, timerId(this.key, name)) as StoredTimer | undefined)?.[1];
   }
 
   set(name: string, at: number, value?: unknown): void {

@@ -1,19 +1,16 @@
-import type { LogRecord } from "../index.ts";
+import { isObservable } from "rxjs";
+import { lastOf } from "../handlers/eventually.ts";
+import type { Handler, LogRecord } from "../index.ts";
+import type { Attempts } from "./group-attempts.ts";
+import type { Pace, Runner } from "./runner.ts";
 
 /** The most records that may wait behind an earlier one of their key. */
 const MAX_WAITING = 1000;
 
-export interface LaneWork<Data> {
-  mayStart(): boolean;
-  ready(): Promise<void>;
-  /** Whether no more may ever start. */
-  isOver(): boolean;
-  handle(record: LogRecord<Data>): unknown;
-  handled(result: unknown): void;
-  /** Gives whether the record is done with after all. It never rejects. */
-  recover(record: LogRecord<Data>, error: unknown): Promise<boolean>;
-  /** A lane has ended, or the page is used up. */
-  changed(): void;
+export interface LanePlan<Data, Result> {
+  concurrency: number;
+  handler: Handler<Data, Result>;
+  emit: (result: Result) => void;
 }
 
 /** Runs one record at a time, and then those of the same key that came up meanwhile. */
@@ -26,11 +23,11 @@ interface Lane<Data> {
  * Runs records in order within a key, and different keys side by side. A lane is one loop, so a record costs no promise
  * but its handler's. What is unfinished is worked out when it is asked for, rather than tracked.
  */
-export class Lanes<Data> {
-  /** How many records are done with. */
+export class Lanes<Data, Result> implements Runner<Data> {
   finished: number = 0;
-  private readonly work: LaneWork<Data>;
-  private readonly concurrency: number;
+  private readonly plan: LanePlan<Data, Result>;
+  private readonly pace: Pace;
+  private readonly attempts: Attempts<Data>;
   /** Those that run, and those that stopped short of their record. */
   private readonly lanes: Set<Lane<Data>> = new Set();
   private readonly byKey: Map<string, Lane<Data>> = new Map();
@@ -41,9 +38,10 @@ export class Lanes<Data> {
   private cursor: number = 0;
   private isHalted: boolean = false;
 
-  constructor(concurrency: number, work: LaneWork<Data>) {
-    this.concurrency = concurrency;
-    this.work = work;
+  constructor(plan: LanePlan<Data, Result>, pace: Pace, attempts: Attempts<Data>) {
+    this.plan = plan;
+    this.pace = pace;
+    this.attempts = attempts;
   }
 
   get wantsPage(): boolean {
@@ -54,19 +52,16 @@ export class Lanes<Data> {
     return this.running === 0;
   }
 
-  /** Every record up to here is finished, or among the `unfinished`. */
   get through(): number {
     return this.wantsPage ? this.cursor : this.records[this.next]!.seq - 1;
   }
 
-  /** The seq of the oldest record that a lane has yet to finish. */
   get oldest(): number {
     let oldest = Infinity;
     for (const { seq } of this.lanes) oldest = Math.min(oldest, seq);
     return oldest;
   }
 
-  /** The seqs of each lane, rising. They share a key, and so a partition. */
   unfinished(): { key: string | undefined; seqs: number[] }[] {
     const keys = new Map([...this.byKey].map(([key, lane]) => [lane, key]));
     return [...this.lanes].map((lane) => ({
@@ -83,7 +78,7 @@ export class Lanes<Data> {
   }
 
   private fill(): void {
-    while (this.running < this.concurrency && !this.isHalted) {
+    while (this.running < this.plan.concurrency && !this.isHalted) {
       const lane = { seq: 0, waiting: [] };
       const record = this.take(lane);
       if (record === undefined) return;
@@ -95,7 +90,7 @@ export class Lanes<Data> {
   private take(lane: Lane<Data>): LogRecord<Data> | undefined {
     while (this.next < this.records.length && this.waiting < MAX_WAITING) {
       const record = this.records[this.next++]!;
-      if (this.wantsPage) queueMicrotask(() => this.work.changed());
+      if (this.wantsPage) queueMicrotask(() => this.pace.changed());
       if (record.key === undefined) return record;
       const busy = this.byKey.get(record.key);
       if (busy === undefined) {
@@ -109,19 +104,21 @@ export class Lanes<Data> {
   }
 
   private async run(lane: Lane<Data>, first: LogRecord<Data>): Promise<void> {
-    const { work } = this;
+    const { pace, attempts } = this;
+    const { handler, emit } = this.plan;
     this.running++;
     this.lanes.add(lane);
     let record: LogRecord<Data> | undefined = first;
     while (record !== undefined) {
       const { key } = record;
       lane.seq = record.seq;
-      while (!work.mayStart() && !work.isOver()) await work.ready();
-      if (work.isOver()) break;
+      while (!pace.mayStart() && !pace.isOver()) await pace.ready();
+      if (pace.isOver()) break;
       try {
-        work.handled(await work.handle(record));
+        const result = await attempts.call(record, handler);
+        emit((isObservable(result) ? await lastOf(result, attempts.signal) : result) as Result);
       } catch (error) {
-        if (!(await work.recover(record, error))) break;
+        if (!(await attempts.recover(record, handler, error, emit))) break;
       }
       this.finished++;
       record = lane.waiting.length === 0 ? undefined : lane.waiting.shift();
@@ -136,6 +133,6 @@ export class Lanes<Data> {
     if (record === undefined) this.lanes.delete(lane);
     else this.isHalted = true;
     this.running--;
-    work.changed();
+    pace.changed();
   }
 }

@@ -1,12 +1,16 @@
-/** Tells a worker how far log time has come, also while its source is silent and the log has no record to say so. */
+/**
+ * Tells a worker up to what log time its source has been silent. A gap in the log is no proof of that, since the server
+ * may have been away while producers held their records. So a silence counts only once the server is known to have been
+ * there for a while: from records that follow one another closely, or from its answers to this worker.
+ */
 import { within } from "../../wire/within.ts";
 import { hasCode, isOutage } from "../bookkeeping/backoff.ts";
 import type { FeedPage } from "./feed.ts";
 import type { Run } from "./processor-run.ts";
 
 export interface TimedPage<Data> extends FeedPage<Data> {
-  /** No record that the feed has yet to give has an earlier `time`. */
-  logTime?: string | undefined;
+  /** No record that the feed has yet to give was sent before this. */
+  logTime?: number | undefined;
 }
 
 export interface Watch {
@@ -14,9 +18,34 @@ export interface Watch {
   books: readonly string[];
   /** Whether the feed has every partition. */
   whole: boolean;
-  everyMs: number;
+  idleMs: number;
   /** Whether anything waits for time to pass. */
   isWanted(): boolean;
+}
+
+/** How often a worker looks at log time in a silence. */
+const LOOK_MS = { least: 100, most: 1000 };
+/** A shorter gap between signs of the server is not taken for an absence, since a busy machine has those. */
+const LEAST_ABSENCE_MS = 500;
+/** Twice the SDK's longest pause between tries, so that every producer has reconnected and sent what it held. */
+const RECONNECT_MS = 2000;
+
+/** A run of signs that the server is there, on one clock. */
+class Presence {
+  private readonly absenceMs: number;
+  private sinceMs: number = 0;
+  private lastMs: number = -Infinity;
+
+  constructor(absenceMs: number) {
+    this.absenceMs = absenceMs;
+  }
+
+  /** Gives whether the run is long enough by now. */
+  saw(atMs: number): boolean {
+    if (atMs - this.lastMs > this.absenceMs) this.sinceMs = atMs;
+    this.lastMs = atMs;
+    return atMs - this.sinceMs >= RECONNECT_MS;
+  }
 }
 
 /** The feed's pages, and an empty one every so often in a silence. */
@@ -25,18 +54,29 @@ export async function* withLogTime<Data, Result>(
   run: Run<Result>,
   watch: Watch,
 ): AsyncGenerator<TimedPage<Data>, void> {
+  const everyMs = Math.min(Math.max(watch.idleMs / 4, LOOK_MS.least), LOOK_MS.most);
+  const absenceMs = Math.max(2 * everyMs, LEAST_ABSENCE_MS);
+  const [written, answered] = [new Presence(absenceMs), new Presence(absenceMs)];
   let cursor = Math.min(...run.share.cursors.values());
   let next: Promise<IteratorResult<FeedPage<Data>, void>> | undefined;
   try {
     for (;;) {
       next ??= pages.next();
-      const arrived = watch.isWanted() ? await within(watch.everyMs, next) : await next;
+      const arrived = watch.isWanted() ? await within(everyMs, next) : await next;
       if (arrived?.done) return;
       if (arrived !== undefined) next = undefined;
       const records = arrived?.value.records ?? [];
       cursor = arrived?.value.cursor ?? cursor;
-      const isSilent = records.length === 0 && watch.isWanted();
-      yield { records, cursor, logTime: isSilent ? await silentUntil(run, watch, cursor) : records.at(-1)?.time };
+      let logTime: number | undefined;
+      for (const time of new Set(records.map((record) => record.time))) {
+        logTime = written.saw(Date.parse(time)) ? Date.parse(time) : undefined;
+      }
+      if (records.length > 0) answered.saw(performance.now());
+      else if (watch.isWanted()) {
+        const answer = await look(run, watch, cursor);
+        if (answer !== undefined && answered.saw(performance.now())) logTime = answer.silentUntil;
+      }
+      yield { records, cursor, logTime };
     }
   } finally {
     // Not awaited, since it queues behind a page that ends only when the share leaves.
@@ -44,18 +84,22 @@ export async function* withLogTime<Data, Result>(
   }
 }
 
-/** The time of the newest heartbeat or commit, if the feed has nothing between its cursor and that. */
-async function silentUntil<Result>(run: Run<Result>, watch: Watch, after: number): Promise<string | undefined> {
+/** Gives the time of the newest heartbeat or commit, if the feed has nothing unread, and `undefined` in an outage. */
+async function look<Result>(
+  run: Run<Result>,
+  watch: Watch,
+  after: number,
+): Promise<{ silentUntil?: number } | undefined> {
   const { control, controlBook } = run.settings;
   const { selection, cursors, of, leaving: signal } = run.share;
   const sources = watch.books.length === 0 ? [control.source] : watch.books.map((name) => control.tenant.book(name));
   const partition = watch.whole ? undefined : { index: [...cursors.keys()], of };
   try {
-    const witness = await controlBook.readPrev({ signal });
-    if (witness === undefined || witness.seq <= after) return witness?.time;
-    const range = { ...selection, partition, after, before: witness.seq, limit: 1, signal };
+    // A gateway that is cut off from its cluster would answer any other read.
+    const witness = await controlBook.readPrev({ linearizable: true, signal });
+    const range = { ...selection, partition, after, limit: 1, signal };
     const counts = await Promise.all(sources.map((source) => source.count(range)));
-    return counts.every(({ count }) => count === 0) ? witness.time : undefined;
+    return witness && counts.every(({ count }) => count === 0) ? { silentUntil: Date.parse(witness.time) } : {};
   } catch (error) {
     // The feed outlasts an outage, and reports a trim itself.
     if (signal.aborted || isOutage(error) || hasCode(error, "trimmed")) return undefined;

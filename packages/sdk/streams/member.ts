@@ -93,7 +93,9 @@ class Member {
     this.gone.abort();
     this.share?.lose();
     const records = entries.map((entry) => this.log.record(entry));
-    await this.control.tenant.append(records, { signal: AbortSignal.timeout(STOP_PATIENCE_MS) }).catch(() => {});
+    await this.control.tenant
+      .append(records, { overdraft: true, signal: AbortSignal.timeout(STOP_PATIENCE_MS) })
+      .catch(() => {});
   }
 
   private async outstay(stop: AbortSignal): Promise<void> {
@@ -200,7 +202,7 @@ class Member {
     const { log } = this;
     const { signal } = this.gone;
     const unless = conditions.map((condition) => ({ ...condition, book: log.book.name }));
-    const { last } = await this.control.tenant.append(log.record(entry, ...tags), { unless, signal });
+    const { last } = await this.control.tenant.append(log.record(entry, ...tags), { unless, overdraft: true, signal });
     await log.reach(last, signal);
   }
 }

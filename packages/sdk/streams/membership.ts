@@ -53,7 +53,7 @@ export class Membership {
     return this.leases.expired(nowMs).flatMap((member): Intent[] => {
       if (member !== this.id && roster.members.some(({ id }) => id === member)) {
         const unless = [beatTag(member), fenceTag(member)].map((tag) => ({ tag, after: roster.position }));
-        return [{ entry: { type: "leave", member }, unless }];
+        return [{ entry: { type: "leave", member, isEviction: true }, unless }];
       }
       this.leases.forget(member);
       return [];

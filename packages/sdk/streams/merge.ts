@@ -6,7 +6,7 @@ import type { Book, Filter, LogRecord, ReadOptions, RecordPage, Selection, Tenan
 import { Inlet, type Pages } from "./merge-input.ts";
 
 type Share = Pick<Filter, "tag" | "partition" | "shard" | "bookPrefix">;
-type MergeSource<Data> = Book<Data> | (unknown extends Data ? Tenant : never);
+type MergeSource<Data> = Book<Data, never> | (unknown extends Data ? Tenant : never);
 
 /** A book or a tenant, or a share of one. */
 export type MergeInput<Data = unknown> = MergeSource<Data> | ({ source: MergeSource<Data> } & Share);

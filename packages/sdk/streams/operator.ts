@@ -1,8 +1,7 @@
+import type { Eventually } from "../handlers/eventually.ts";
 import type { LogRecord } from "../index.ts";
 import type { KeyTimers } from "./key-timers.ts";
 import type { LaneOf, QueuedTimer } from "./timer-queue.ts";
-
-export type Eventually<Value> = Value | PromiseLike<Value>;
 
 /** What timers, windows and joins each do in event time. Each call is one step, on one key. */
 export interface Operator<Data, Result> {

@@ -33,6 +33,8 @@ export interface CommitListener<Result> {
 }
 
 export class Commits<Result> {
+  /** Every partition has handled all up to here; some may have begun further on. */
+  cursor: number = 0;
   private readonly share: Share;
   private readonly partitions: ReadonlyMap<number, PartitionState>;
   private readonly listener: CommitListener<Result>;
@@ -41,8 +43,6 @@ export class Commits<Result> {
   private readonly sealed: Sealed<Result>[] = [];
   private open: Batch<Result> = emptyBatch();
   private counts = { sealed: 0, committed: 0 };
-  /** Every partition has handled all up to here; some may have begun further on. */
-  private cursor: number = 0;
   private last = { cursor: 0, atMs: performance.now() };
   private isDue: boolean = false;
   /** A flush came while a commit was in flight. */

@@ -1,13 +1,11 @@
 /** The plain processor's drive: a step for each record. */
+import type { Eventually } from "../handlers/eventually.ts";
 import { type LogRecord, partitionOf } from "../index.ts";
 import { feed } from "./feed.ts";
 import type { Outcome, Run, Task } from "./processor-run.ts";
 import { Step } from "./processor-step.ts";
 
-export type StepHandler<Data, State, Result> = (
-  record: LogRecord<Data>,
-  step: Step<State>,
-) => Result | PromiseLike<Result>;
+export type StepHandler<Data, State, Result> = (record: LogRecord<Data>, step: Step<State>) => Eventually<Result>;
 
 export async function driveRecords<Data, State, Result>(
   run: Run<Result>,

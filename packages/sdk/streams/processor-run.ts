@@ -1,5 +1,8 @@
+import { isObservable } from "rxjs";
 import { abortable, linkedAbort, onAbort, pause } from "../../wire/waiting.ts";
 import { delayMs, hasCode, type Retry } from "../bookkeeping/backoff.ts";
+import { type Eventually, isPromiseLike, lastOf, resultOf } from "../handlers/eventually.ts";
+import { timeLimited } from "../handlers/time-limit.ts";
 import type { Book, LogRecord } from "../index.ts";
 import { processRecord } from "../telemetry/handlers.ts";
 import { isObserved } from "../telemetry/instruments.ts";
@@ -12,6 +15,7 @@ import { isSnapshotDue, takeSnapshot } from "./processor-snapshots.ts";
 import type { PartitionState } from "./processor-state.ts";
 import { Transaction, type TransactionContext } from "./processor-transaction.ts";
 import type { Share } from "./share.ts";
+import { CrashError, Trials } from "./trials.ts";
 
 /** One step: the handling of a record, or of something that follows from the state, such as a timer. */
 export interface Task<Result> {
@@ -19,7 +23,9 @@ export interface Task<Result> {
   key: string | undefined;
   /** The cursor moves to its seq with the step, so records must come in order. */
   record?: LogRecord | undefined;
-  handle(transaction: Transaction): Result | PromiseLike<Result>;
+  /** Where there is no record: what tells this step from the others of its partition. */
+  name?: () => string;
+  handle(transaction: Transaction): Eventually<Result>;
   /** Writes what must hold even if the step is given up for a dead letter. */
   otherwise?(transaction: Transaction): void;
   /** Called as the step is applied, with no commit between the two. */
@@ -40,15 +46,19 @@ export interface Outcome<Result> {
 /** Gives a run its steps, until its share is leaving. */
 export type Drive<Result> = (run: Run<Result>) => Promise<void>;
 
+export interface StepRules {
+  retry: Retry;
+  timeoutMs: number | undefined;
+  deadLetter: string | undefined;
+  snapshotBytes: number;
+}
+
 /** What the runs of one member have in common. */
-export interface RunSettings<Result> {
+export interface RunSettings<Result> extends StepRules {
   control: Control;
   controlBook: Book;
   outputBooks: OutputBooks;
   origin: string | undefined;
-  retry: Retry;
-  deadLetter: string | undefined;
-  snapshotBytes: number;
   stop: AbortSignal;
   onResult(result: Result): void;
 }
@@ -62,6 +72,7 @@ export class Run<Result> {
   readonly partitions: ReadonlyMap<number, PartitionState>;
   readonly settings: RunSettings<Result>;
   private readonly commits: Commits<Result>;
+  private readonly trials: Trials | undefined;
   private readonly context: TransactionContext;
   /** Aborted once nothing more can be committed. */
   private readonly halt: AbortController;
@@ -88,6 +99,14 @@ export class Run<Result> {
         this.snapshotIfDue();
       },
       failed: (error) => this.halt.abort(error),
+    });
+    this.trials = Trials.afterCrash(share, {
+      control: settings.control,
+      hasDeadLetter: settings.deadLetter !== undefined,
+      attempts: settings.retry.attempts,
+      inFlight: 1,
+      oldest: () => this.commits.cursor,
+      commit: () => this.commits.commitAll(),
     });
   }
 
@@ -130,8 +149,10 @@ export class Run<Result> {
       const transaction = new Transaction(this.context, task.partition, task.key);
       let outcome: Outcome<Result> | Promise<Outcome<Result>>;
       try {
-        const result = this.handle(task, transaction);
-        outcome = this.succeed(task, 0, transaction, isPromiseLike(result) ? await result : result);
+        let result: unknown = this.handle(task, transaction);
+        if (isPromiseLike(result)) result = await result;
+        if (isObservable(result)) result = await lastOf(result, transaction.signal);
+        outcome = this.succeed(task, 0, transaction, result as Result);
       } catch (error) {
         outcome = this.fail(task, 0, transaction, error);
       }
@@ -145,9 +166,9 @@ export class Run<Result> {
     if (wait !== undefined) return wait.then(() => this.prepare(task, failures));
     const transaction = new Transaction(this.context, task.partition, task.key);
     try {
-      const result = this.handle(task, transaction);
-      if (!isPromiseLike(result)) return this.succeed(task, failures, transaction, result);
-      return Promise.resolve(result).then(
+      const result = resultOf(this.handle(task, transaction), transaction);
+      if (!(result instanceof Promise)) return this.succeed(task, failures, transaction, result);
+      return result.then(
         (value) => this.succeed(task, failures, transaction, value),
         (error: unknown) => this.fail(task, failures, transaction, error),
       );
@@ -188,10 +209,22 @@ export class Run<Result> {
     return this.share.mayStart() ? undefined : this.share.ready();
   }
 
-  private handle(task: Task<Result>, transaction: Transaction): Result | PromiseLike<Result> {
-    if (task.record === undefined || !isObserved()) return task.handle(transaction);
+  private handle(task: Task<Result>, transaction: Transaction): Eventually<Result> {
+    if (this.trials?.isNeeded !== true) return this.observed(task, transaction);
+    const work = (): Result | Promise<Result> => resultOf(this.observed(task, transaction), transaction);
+    return this.trials.run(task.partition.index, task.name?.() ?? String(task.record!.seq), work);
+  }
+
+  private observed(task: Task<Result>, transaction: Transaction): Eventually<Result> {
+    if (task.record === undefined || !isObserved()) return this.limited(task, transaction);
     const { tenant, name } = this.settings.control;
-    return processRecord(task.record, tenant.name, name, () => task.handle(transaction));
+    return processRecord(task.record, tenant.name, name, () => resultOf(this.limited(task, transaction), transaction));
+  }
+
+  private limited(task: Task<Result>, transaction: Transaction): Eventually<Result> {
+    const { timeoutMs } = this.settings;
+    if (timeoutMs === undefined) return task.handle(transaction);
+    return timeLimited(timeoutMs, transaction.signal, (signal) => task.handle(Object.assign(transaction, { signal })));
   }
 
   private succeed(
@@ -224,6 +257,7 @@ export class Run<Result> {
     const { control, retry, deadLetter, outputBooks } = this.settings;
     // A handler may have failed only because it was told to stop. The next owner tries again.
     if (this.share.leaving.aborted) throw LEFT;
+    if (error instanceof CrashError) failures = error.attempts;
     if (failures < retry.attempts) {
       await pause(delayMs(retry, failures), this.share.leaving).catch(() => {});
       return this.prepare(task, failures);
@@ -269,8 +303,4 @@ function emitDeadLetter<Result>(
     if (record === undefined || !hasCode(refusal, "too_large")) throw refusal;
     transaction.emit({ ...copyOf(record), book });
   }
-}
-
-function isPromiseLike<Value>(value: Value | PromiseLike<Value>): value is PromiseLike<Value> {
-  return typeof (value as PromiseLike<Value> | undefined)?.then === "function";
 }

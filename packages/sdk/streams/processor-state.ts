@@ -9,6 +9,7 @@ const RECORD_WEIGHT_BYTES = 128;
 /** What each commit leaves with a partition's cursor. */
 export interface Note extends Base {
   mark?: unknown;
+  fired?: number | undefined;
 }
 
 /** A book for each partition, so that a trim leaves nothing in the index. They are deleted with the control book. */
@@ -49,8 +50,8 @@ export class PartitionState {
   base: Base;
   /** Small JSON that every commit saves with the cursor. Assign it a new value; do not change the old one. */
   mark: unknown;
-  /** Whatever is derived from the state. It lives in memory for as long as the state does. */
-  kept: unknown;
+  /** In event time, that of the latest timer that has fired. Every commit saves it too. */
+  fired: number | undefined;
   /** About what a snapshot would take, and what the changes since the last one take. */
   heldBytes: number = 0;
   changedBytes: number = 0;
@@ -59,11 +60,12 @@ export class PartitionState {
   private readonly changed: Cell[] = [];
   private lastFound: Cell | undefined;
 
-  private constructor(journal: Journal, index: number, { mark, ...base }: Note) {
+  private constructor(journal: Journal, index: number, { mark, fired, ...base }: Note) {
     this.index = index;
     this.journal = journal;
     this.base = base;
     this.mark = mark;
+    this.fired = fired;
   }
 
   /** With no note nothing was ever committed, and whatever the book holds is from an earlier processor of the name. */
@@ -89,7 +91,7 @@ export class PartitionState {
   }
 
   get note(): Note {
-    return { ...this.base, mark: this.mark };
+    return { ...this.base, mark: this.mark, fired: this.fired };
   }
 
   get(space: string, key: string): string | undefined {

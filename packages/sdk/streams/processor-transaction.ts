@@ -31,18 +31,17 @@ export class Transaction {
   outputs: CheckedOutput[] = NONE;
   /** A bound on what the writes and outputs add to an append. */
   bytes: number = 0;
+  /** The handler's. A time limit replaces it. */
+  signal: AbortSignal;
   private readonly context: TransactionContext;
   private byKey: Map<string, Entry> | undefined;
   private hasEnded: boolean = false;
 
   constructor(context: TransactionContext, partition: PartitionState, key: string | undefined) {
+    this.signal = context.signal;
     this.context = context;
     this.partition = partition;
     this.key = key;
-  }
-
-  get signal(): AbortSignal {
-    return this.context.signal;
   }
 
   /** Gives a copy. */

@@ -2,7 +2,7 @@ import type { Observable } from "rxjs";
 import { checkFields, checkInteger } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
-import { type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
+import { checkDuration, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import type { Abortable, Book, Tenant } from "../index.ts";
 import { Consumer } from "./consumer.ts";
 import {
@@ -19,13 +19,16 @@ import { MEMBER_FIELDS, type MemberOptions } from "./member.ts";
 import { lookUp } from "./processor-lookup.ts";
 import { checkOutputBook } from "./processor-output.ts";
 import { driveRecords, type StepHandler } from "./processor-records.ts";
-import type { Drive } from "./processor-run.ts";
+import type { Drive, StepRules } from "./processor-run.ts";
+import { USER_SPACE } from "./processor-step.ts";
 import { processorWork } from "./processor-work.ts";
 import { decoded, deferringDecodeErrors } from "./undecodable.ts";
 
 /** The options of all that is built on a processor. */
 export interface EngineOptions extends ControlOptions, MemberOptions {
   retry?: RetryOptions | undefined;
+  /** How long a handler may take before its signal is aborted and the attempt fails. No limit by default. */
+  timeoutMs?: number | undefined;
   /** The book for a record whose attempts have run out. Without one, the worker stops with the handler's error. */
   deadLetter?: string | undefined;
   /** A partition takes a snapshot once its changes pass both this and the size of its state. 256 KiB by default. */
@@ -41,6 +44,7 @@ export const ENGINE_FIELDS: readonly string[] = [
   ...CONTROL_FIELDS,
   ...MEMBER_FIELDS,
   "retry",
+  "timeoutMs",
   "deadLetter",
   "snapshotBytes",
 ];
@@ -48,15 +52,16 @@ const DEFAULT_SNAPSHOT_BYTES = 256 * 1024;
 
 /** What every kind of processor has, whatever gives it its steps. */
 export abstract class Engine<Data> extends Consumer<Data> {
-  private readonly rules: { retry: Retry; deadLetter: string | undefined; snapshotBytes: number };
+  private readonly rules: StepRules;
 
   protected constructor(control: Control<Data>, options: EngineOptions) {
-    const { deadLetter, snapshotBytes = DEFAULT_SNAPSHOT_BYTES } = options;
+    const { timeoutMs, deadLetter, snapshotBytes = DEFAULT_SNAPSHOT_BYTES } = options;
     checkInteger("snapshotBytes", snapshotBytes, 1);
+    checkDuration("timeoutMs", timeoutMs, 1);
     checkDeadLetter(control.source, deadLetter);
     if (deadLetter !== undefined) checkOutputBook("deadLetter", deadLetter);
     super(control, options);
-    this.rules = { retry: retryOf(options.retry), deadLetter, snapshotBytes };
+    this.rules = { retry: retryOf(options.retry), timeoutMs, deadLetter, snapshotBytes };
   }
 
   /** Each subscription is a worker. `driveOf` is called for each, and what it throws goes to the error channel. */
@@ -72,7 +77,7 @@ export abstract class Engine<Data> extends Consumer<Data> {
 export class Processor<Data, State> extends Engine<Data> {
   private readonly concurrency: number;
 
-  constructor(source: Book<Data> | Tenant, name: string, options: ProcessorOptions) {
+  constructor(source: Book<Data, never> | Tenant, name: string, options: ProcessorOptions) {
     checkFields("options", options, [...ENGINE_FIELDS, "concurrency"]);
     checkInteger("concurrency", options.concurrency, 1);
     super(new Control(deferringDecodeErrors(checkedSource(source)), "processor", name, options), options);
@@ -92,13 +97,19 @@ export class Processor<Data, State> extends Engine<Data> {
   async get(key: string, options: Abortable = {}): Promise<State | undefined> {
     checkName("label", "key", key);
     checkFields("options", options, ["signal"]);
-    return (await lookUp(this.control, key, options.signal)) as State | undefined;
+    const found = await lookUp(
+      this.control,
+      key,
+      (space, each) => space === USER_SPACE && each === key,
+      options.signal,
+    );
+    return found.get(key) as State | undefined;
   }
 }
 
 // oxlint-disable-next-line typescript/no-explicit-any -- like `JSON.parse`, state has no type until it is given one
 export function processor<Data = unknown, State = any>(
-  source: Book<Data> | Tenant,
+  source: Book<Data, never> | Tenant,
   name: string,
   options: ProcessorOptions = {},
 ): Processor<Data, State> {
@@ -107,7 +118,7 @@ export function processor<Data = unknown, State = any>(
 
 /** The processors of a book, or all those of a tenant, whatever they are over. */
 export function listProcessors<Data>(
-  source: Book<Data> | Tenant,
+  source: Book<Data, never> | Tenant,
   options: ListGroupsOptions = {},
 ): AsyncGenerator<GroupInfo, void> {
   return listControls(source, "processor", options);

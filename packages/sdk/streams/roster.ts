@@ -1,8 +1,8 @@
 /**
- * The records of a control book, and their fold. docs/formats.md describes both; a release cannot change either.
+ * The records of a control book, and their fold. docs/formats.md describes both; stored records must always fold as they did.
  * Whatever is appended, the fold gives a partition one owner, and takes its cursor from that owner alone.
  */
-export const CONTROL_FORMAT: number = 1;
+export const CONTROL_FORMAT: number = 2;
 
 export const SNAPSHOT_TAG: string = "snapshot";
 /** On a record that ends every member's share. */
@@ -10,12 +10,18 @@ export const RESET_TAG: string = "reset";
 
 export type Mark = [partition: number, cursor: number, note?: unknown];
 
+/** A member that looks for the cause of a crash says so in its commits, with the one step that it runs, if any. */
+export interface Trial {
+  partition?: number;
+  step?: string;
+}
+
 export type Entry =
   | { type: "beat"; member: string; name: string; leaseMs: number }
   | { type: "claim" | "release"; member: string; partitions: number[] }
   /** `basis` is the position at which the member's share began, and `n` counts its commits. */
-  | { type: "commit"; member: string; n: number; basis: number; marks: Mark[] }
-  | { type: "leave"; member: string }
+  | { type: "commit"; member: string; n: number; basis: number; marks: Mark[]; trial?: Trial | undefined }
+  | { type: "leave"; member: string; isEviction?: boolean }
   | { type: "rewind"; cursor: number }
   | { type: "snapshot"; roster: Roster };
 
@@ -35,6 +41,12 @@ export interface Slot {
   note?: unknown;
   /** Which commit set the cursor, so that one whose answer was lost can be recognised. */
   commit?: { member: string; n: number; seq: number } | undefined;
+  /** How many owners in a row were evicted with no ordinary commit between, and the seq of the last eviction. */
+  crashes?: { count: number; at: number } | undefined;
+  /** The step that the owner runs alone. */
+  trying?: string | undefined;
+  /** The last step that an owner was evicted in, and how often. */
+  blamed?: { step: string; count: number } | undefined;
 }
 
 export interface Roster {
@@ -89,7 +101,7 @@ export function fold(roster: Roster, entry: Entry, seq: number, time: string): v
     case "claim":
       if (!members.some(({ id }) => id === entry.member)) return;
       for (const slot of slotsOf(roster, entry.partitions, null))
-        Object.assign(slot, { owner: entry.member, term: seq });
+        Object.assign(slot, { owner: entry.member, term: seq, trying: undefined });
       return;
     case "release":
       for (const slot of slotsOf(roster, entry.partitions, entry.member)) slot.owner = null;
@@ -99,19 +111,32 @@ export function fold(roster: Roster, entry: Entry, seq: number, time: string): v
         const slot = slots[partition];
         if (slot?.owner !== entry.member || slot.term > entry.basis) continue;
         Object.assign(slot, { cursor, note, commit: { member: entry.member, n: entry.n, seq } });
+        slot.trying = entry.trial?.partition === partition ? entry.trial.step : undefined;
+        if (entry.trial === undefined) slot.crashes = undefined;
       }
       return;
     case "leave":
       roster.members = members.filter(({ id }) => id !== entry.member);
-      for (const slot of slots) if (slot.owner === entry.member) slot.owner = null;
+      for (const slot of slots) {
+        if (slot.owner !== entry.member) continue;
+        slot.owner = null;
+        if (entry.isEviction) countCrash(slot, seq);
+      }
       return;
     case "rewind":
       roster.began = seq;
-      for (const slot of slots) Object.assign(slot, { term: seq, cursor: entry.cursor, note: undefined });
+      for (const slot of slots)
+        Object.assign(slot, { term: seq, cursor: entry.cursor, note: undefined, blamed: undefined });
       return;
     case "snapshot":
       return;
   }
+}
+
+function countCrash(slot: Slot, at: number): void {
+  const { crashes, trying: step, blamed } = slot;
+  slot.crashes = { count: (crashes?.count ?? 0) + 1, at };
+  if (step !== undefined) slot.blamed = { step, count: blamed?.step === step ? blamed.count + 1 : 1 };
 }
 
 function slotsOf(roster: Roster, partitions: number[], owner: string | null): Slot[] {

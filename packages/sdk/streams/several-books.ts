@@ -5,7 +5,7 @@ import { mergePages } from "./merge.ts";
 import { deferringDecodeErrors } from "./undecodable.ts";
 
 /** A book, all the books of a tenant, or some of them. */
-export type Input<Data> = Book<Data> | Tenant | readonly Book<Data>[];
+export type Input<Data> = Book<Data, never> | Tenant | readonly Book<Data, never>[];
 
 /** Each book's time is stored with every cursor, in a note of bounded size. */
 export const MAX_BOOKS: number = 8;
@@ -33,11 +33,11 @@ export function controlOf<Data>(
   return new Control(asOneBook(input), "processor", name, { ...options, fixed: { ...fixed, books } });
 }
 
-function isList<Data>(input: Input<Data>): input is readonly Book<Data>[] {
+function isList<Data>(input: Input<Data>): input is readonly Book<Data, never>[] {
   return Array.isArray(input);
 }
 
-function checkBooks<Data>(books: readonly Book<Data>[]): void {
+function checkBooks<Data>(books: readonly Book<Data, never>[]): void {
   if (books.length === 0 || books.length > MAX_BOOKS) throw invalid("source", `must list 1 to ${MAX_BOOKS} books`);
   for (const [at, book] of books.entries()) {
     if (book?.tenant === undefined) throw invalid("source", "must list books");
@@ -51,10 +51,10 @@ function checkBooks<Data>(books: readonly Book<Data>[]): void {
 }
 
 /** The first book, but for its `pages`, which are those of all the books in their total order. */
-function asOneBook<Data>(books: readonly Book<Data>[]): Book<Data> {
-  const pages: Book<Data>["pages"] = ({ tag, partition, ...options } = {}) => {
-    const inputs = books.map((book) => ({ source: deferringDecodeErrors(book) as Book<Data>, tag, partition }));
+function asOneBook<Data>(books: readonly Book<Data, never>[]): Book<Data, never> {
+  const pages: Book<Data, never>["pages"] = ({ tag, partition, ...options } = {}) => {
+    const inputs = books.map((book) => ({ source: deferringDecodeErrors(book) as Book<Data, never>, tag, partition }));
     return mergePages<Data>(inputs, options);
   };
-  return Object.assign(Object.create(books[0]!) as Book<Data>, { pages });
+  return Object.assign(Object.create(books[0]!) as Book<Data, never>, { pages });
 }

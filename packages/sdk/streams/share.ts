@@ -1,4 +1,6 @@
 import type { NewRecord } from "../index.ts";
+import type { Settings } from "./control.ts";
+import type { Slot, Trial } from "./roster.ts";
 
 export type Cursors = ReadonlyMap<number, number>;
 
@@ -20,6 +22,7 @@ export interface Share {
   readonly of: number;
   /** The options of a read that pick the source's records, as they were fixed. */
   readonly selection: { tag?: string[]; bookPrefix?: string };
+  readonly fixed: Settings["fixed"];
   /** As committed when the share began. */
   readonly cursors: Cursors;
   /** The JSON that the last commit left with each cursor. */
@@ -30,6 +33,10 @@ export interface Share {
   readonly terms: ReadonlyMap<number, number>;
   /** The log's position at the creation or the last rewind. It is the `trimsAfter` of reads. */
   readonly began: number;
+  /** The partitions whose last owner crashed, as the roster had them when the share began. */
+  readonly crashed: ReadonlyMap<number, Pick<Slot, "crashes" | "blamed">>;
+  /** Goes with each commit, for as long as it is set. */
+  trial: Trial | undefined;
   /** Finish what is begun, commit and return: the member stops, or its partitions change. Aborted with `lost` too. */
   readonly leaving: AbortSignal;
   /** No commit can succeed any more: stop now. What the work throws from here on is ignored. */

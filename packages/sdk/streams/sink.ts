@@ -25,7 +25,10 @@ interface Target<Item> extends Pick<Book, "room"> {
 }
 
 /** An operator that appends what its source gives, and emits each result, in order, once it is durable. */
-export function sink<Data>(book: Book<Data>, options?: SinkOptions<BookItem<Data>>): Sink<BookItem<Data>>;
+export function sink<Data, Input = Data>(
+  book: Book<Data, Input>,
+  options?: SinkOptions<BookItem<Input>>,
+): Sink<BookItem<Input>>;
 export function sink(tenant: Tenant, options?: SinkOptions<TenantItem>): Sink<TenantItem>;
 export function sink<Item>(target: Target<Item>, options: SinkOptions<Item> = {}): Sink<Item> {
   return (source) =>

@@ -1,12 +1,12 @@
 import { storedTimers } from "./key-timers.ts";
 import type { PartitionState } from "./processor-state.ts";
 import { compareTimers, type LaneOf, type QueuedTimer, TimerQueue } from "./timer-queue.ts";
-import { NO_PROGRESS, type Progress, watermarkAt, watermarkOf, type WatermarkRules } from "./watermark.ts";
+import { NO_PROGRESS, type Progress, watermarkAt, watermarkOf } from "./watermark.ts";
 
 /** The watermark and the timers of the partitions that keep one time: all of a worker's, or a single one. */
 export class Timeline {
   readonly timers: TimerQueue;
-  /** Ahead of `progress` during a silence. That part is not stored, since the next record implies it. */
+  /** Ahead of `progress` during a silence. That part is not stored, but each partition's `fired` is. */
   watermark: number;
   private current: Progress;
   /** Lowest cursor first. */
@@ -38,8 +38,8 @@ export class Timeline {
   }
 
   /** No record but those already read has an earlier log time. */
-  waitUntil(rules: WatermarkRules, logTime: number): void {
-    this.watermark = Math.max(this.watermark, watermarkAt(rules, this.current, logTime));
+  waitUntil(idleMs: number | undefined, logTime: number): void {
+    this.watermark = Math.max(this.watermark, watermarkAt(idleMs, this.current, logTime));
   }
 
   /** Call as the cursors move to `seq`. A partition that was taken further on keeps the progress of its own cursor. */

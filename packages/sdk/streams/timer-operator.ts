@@ -1,9 +1,10 @@
 import { invalid } from "../../wire/errors.ts";
 import { checkText } from "../../wire/names.ts";
+import type { Eventually } from "../handlers/eventually.ts";
 import type { LogRecord } from "../index.ts";
 import { checkFunction, millisecondsOf, type Time } from "./event-time-options.ts";
 import type { KeyTimers } from "./key-timers.ts";
-import type { Eventually, Operator } from "./operator.ts";
+import type { Operator } from "./operator.ts";
 import { Step } from "./processor-step.ts";
 
 export interface Timer {

@@ -1,6 +1,6 @@
 /**
- * How far event time has come. It is a function of the records read so far, their order and their log times, and of
- * nothing else, so every worker and every replay finds the same. Times are milliseconds since 1970.
+ * How far event time has come. The stored part is a function of the records read so far, their order and their log times,
+ * so every worker and every replay finds the same. Only a silence takes it further. Times are milliseconds since 1970.
  */
 
 /** Plain JSON, stored with a partition's cursor and never changed in place. */
@@ -10,6 +10,8 @@ export interface Progress {
   /** For each input: its highest event time less the lateness, and the log time of its newest record. */
   readonly inputs: readonly (readonly [reached: number | null, heardAt: number])[];
   readonly isEnded?: true;
+  /** Absent in format 1. */
+  readonly format?: 2;
 }
 
 export interface WatermarkRules {
@@ -17,6 +19,8 @@ export interface WatermarkRules {
   inputs: number;
   latenessMs: number;
   idleMs: number | undefined;
+  /** The `idleMs` that format 1 fixed, if it made the processor. */
+  formerIdleMs?: number | undefined;
 }
 
 export const NO_PROGRESS: Progress = { watermark: null, inputs: [] };
@@ -32,9 +36,13 @@ export function withRecord(
   if (before.isEnded) return before;
   const inputs: Progress["inputs"][number][] =
     before.inputs.length > 0 ? before.inputs.slice() : Array.from({ length: rules.inputs }, () => [null, logTime]);
-  inputs[input] = [Math.max(inputs[input]![0] ?? -Infinity, eventTime - rules.latenessMs), logTime];
-  const watermark = Math.max(watermarkAt(rules, before, logTime), slowest(rules, inputs, logTime));
-  return { watermark: watermark === -Infinity ? null : watermark, inputs };
+  // An event cannot have happened after it was logged, so a fast clock must not make the others' records late.
+  const reached = Math.min(eventTime, logTime) - rules.latenessMs;
+  inputs[input] = [Math.max(inputs[input]![0] ?? -Infinity, reached), logTime];
+  // Format 1 did not store what a silence had fired, since the next record implied it.
+  const fired = watermarkAt(before.format ? undefined : rules.formerIdleMs, before, logTime);
+  const watermark = Math.max(fired, slowest(Infinity, inputs, logTime));
+  return { watermark: watermark === -Infinity ? null : watermark, inputs, format: 2 };
 }
 
 export function withEnd(before: Progress): Progress {
@@ -45,21 +53,18 @@ export function watermarkOf(progress: Progress): number {
   return progress.isEnded ? Infinity : (progress.watermark ?? -Infinity);
 }
 
-/**
- * The watermark at a log time by which no further record had come. It rises with that time, and the next record starts
- * from its own. So a worker that waits through a silence fires only what a replay fires on meeting that record.
- */
-export function watermarkAt(rules: WatermarkRules, progress: Progress, logTime: number): number {
+/** The watermark at a log time by which no further record had come, although one could have. It rises with that time. */
+export function watermarkAt(idleMs: number | undefined, progress: Progress, logTime: number): number {
   const watermark = watermarkOf(progress);
-  if (rules.idleMs === undefined || progress.inputs.length === 0) return watermark;
-  const ofActive = slowest(rules, progress.inputs, logTime);
+  if (idleMs === undefined || progress.inputs.length === 0) return watermark;
+  const ofActive = slowest(idleMs, progress.inputs, logTime);
   if (ofActive < Infinity) return Math.max(watermark, ofActive);
   const reached = Math.max(watermark, ...progress.inputs.map((input) => input[0] ?? -Infinity));
   return reached + logTime - Math.max(...progress.inputs.map((input) => input[1]));
 }
 
 /** Leaves out the idle inputs. `Infinity` if all are. */
-function slowest({ idleMs = Infinity }: WatermarkRules, inputs: Progress["inputs"], logTime: number): number {
+function slowest(idleMs: number, inputs: Progress["inputs"], logTime: number): number {
   let least = Infinity;
   for (const input of inputs) {
     if (logTime - input[1] < idleMs) least = Math.min(least, input[0] ?? -Infinity);

@@ -1,9 +1,12 @@
 /** An open window is a timer at its end, named by its start, that holds its aggregate. */
+import { isObservable } from "rxjs";
 import { invalid } from "../../wire/errors.ts";
+import type { Eventually } from "../handlers/eventually.ts";
 import type { LogRecord } from "../index.ts";
+import { Calendar } from "./calendar.ts";
 import { checkFunction } from "./event-time-options.ts";
 import type { KeyTimers } from "./key-timers.ts";
-import type { Eventually, Operator } from "./operator.ts";
+import type { Operator } from "./operator.ts";
 import { Step } from "./processor-step.ts";
 import { firstStart, type WindowShape } from "./window-shapes.ts";
 
@@ -37,10 +40,25 @@ export function windowOperator<Data, Value, Result, State>(
   checkFunction("aggregate.add", aggregate.add, "gives a window's value with one more record");
   checkFunction("handler", handler, "is given each window when it closes");
   return {
-    ...("gapMs" in shape ? sessions(shape.gapMs, aggregate) : fixed(shape.sizeMs, shape.everyMs, aggregate)),
+    ...fillingOf(shape, aggregate),
     emits: { onRecord: false, onTimer: true },
     onTimer: ({ transaction }, { key, name, at }, value) =>
       handler({ key, start: Number(name), end: at, value: value as Value }, new Step(transaction)),
+  };
+}
+
+function fillingOf<Data, Value>(shape: WindowShape, aggregate: Aggregate<Data, Value>): Filling<Data> {
+  if ("unit" in shape) return periods(new Calendar(shape.unit, shape.timeZone), aggregate);
+  return "gapMs" in shape ? sessions(shape.gapMs, aggregate) : fixed(shape.sizeMs, shape.everyMs, aggregate);
+}
+
+function periods<Data, Value>(calendar: Calendar, aggregate: Aggregate<Data, Value>): Filling<Data> {
+  return {
+    isLate: (time, watermark) => calendar.periodAt(time).end <= watermark,
+    onRecord(timers, record, time) {
+      const { start, end } = calendar.periodAt(time);
+      timers.set(String(start), end, added(aggregate, timers.value(String(start)) as Value | undefined, record));
+    },
   };
 }
 
@@ -80,6 +98,6 @@ function added<Data, Value>(aggregate: Aggregate<Data, Value>, old: Value | unde
 }
 
 function checked<Value>(method: string, value: Value): Value {
-  if (value !== undefined && !(value instanceof Promise)) return value;
-  throw invalid(`aggregate.${method}`, "must return the window's new value, and not by a promise");
+  if (value !== undefined && !(value instanceof Promise) && !isObservable(value)) return value;
+  throw invalid(`aggregate.${method}`, "must return the window's new value, and not by a promise or an Observable");
 }

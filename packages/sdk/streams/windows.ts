@@ -1,7 +1,13 @@
 import type { Observable } from "rxjs";
+import { checkFields } from "../../wire/checks.ts";
+import { checkName } from "../../wire/names.ts";
+import type { Abortable } from "../index.ts";
 import { checkOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
+import { type StoredTimer, TIMER_SPACE } from "./key-timers.ts";
+import { lookUp } from "./processor-lookup.ts";
 import type { Input } from "./several-books.ts";
-import { type Aggregate, type WindowHandler, windowOperator } from "./window-operator.ts";
+import { splitTimerId, timerId } from "./timer-queue.ts";
+import { type Aggregate, type Window, type WindowHandler, windowOperator } from "./window-operator.ts";
 import { checkShape, type WindowShape } from "./window-shapes.ts";
 
 export interface WindowsOptions<Data = unknown> extends EventTimeOptions<Data> {
@@ -25,6 +31,19 @@ export class Windows<Data, State> extends EventTimeEngine<Data> {
     handler: WindowHandler<Value, Result, State>,
   ): Observable<Result> {
     return this.operate(() => windowOperator(this.shape, aggregate, handler));
+  }
+
+  /** A key's open windows as committed, earliest first. It reads all of the key's partition. */
+  async peek<Value = unknown>(key: string, options: Abortable = {}): Promise<Window<Value>[]> {
+    checkName("label", "key", key);
+    checkFields("options", options, ["signal"]);
+    const prefix = timerId(key, "");
+    const isOfKey = (space: string, id: string): boolean => space === TIMER_SPACE && id.startsWith(prefix);
+    const open = Array.from(await lookUp(this.control, key, isOfKey, options.signal), ([id, stored]) => {
+      const [end, value] = stored as StoredTimer;
+      return { key, start: Number(splitTimerId(id).name), end, value: value as Value };
+    });
+    return open.sort((a, b) => a.start - b.start);
   }
 }
 
