@@ -23,7 +23,7 @@ beforeAll(async () => {
   cwd = scratchDir();
   mkdirSync(join(cwd, "node_modules"));
   symlinkSync(ROOT, join(cwd, "node_modules/weftlog"));
-  for (const name of ["rxjs", "@types", "@durable-streams"])
+  for (const name of ["rxjs", "zod", "@types", "@durable-streams"])
     symlinkSync(join(ROOT, "node_modules", name), join(cwd, "node_modules", name));
   for (const { page, program } of PAGES) writeFileSync(join(cwd, `${page}.mts`), program);
   const flags = ["--strict", "--module", "nodenext", "--target", "es2023", "--types", "node", "--skipLibCheck"];
