@@ -2,7 +2,7 @@ import { checkFields } from "../../wire/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { handled } from "../../wire/waiting.ts";
 import { checkDuration, outlast, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
-import { asyncScope } from "../handlers/async-scope.ts";
+import { AsyncScope } from "../handlers/async-scope.ts";
 import { type Eventually, resultOf } from "../handlers/eventually.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
 import type { Book, NewRecord, Tenant } from "../index.ts";
@@ -36,7 +36,7 @@ export interface HeldLock {
 }
 
 /** Inside a step's or a transaction's body, the mark of its call. */
-const bodies = asyncScope<symbol>();
+const bodies = new AsyncScope<symbol>();
 
 /** An invocation, as its function sees it. What is done through it is logged, and not done again on a replay. */
 export class Call {
@@ -167,12 +167,12 @@ export class Call {
 
   private guarded<Argument, Result>(
     body: (argument: Argument) => Eventually<Result>,
-  ): (argument: Argument) => Result | Promise<Result> {
+  ): (argument: Argument) => Promise<Result> {
     return (argument) => bodies.run(this.mark, () => resultOf(body(argument), this));
   }
 
   private checkOutsideBody(): void {
-    if (bodies.getStore() !== this.mark) return;
+    if (bodies.value !== this.mark) return;
     throw invalid("call", "was used inside a step or transaction, which a replay skips; move it out");
   }
 

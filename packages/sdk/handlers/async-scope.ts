@@ -1,28 +1,42 @@
-/** A value that code can find from anywhere inside a user's function, also after an `await`. */
-export interface AsyncScope<Value> {
-  run<Result>(value: Value, body: () => Result): Result;
-  getStore(): Value | undefined;
-  /** Stops following promises until the next `run`. On Node 20 and 22, following them slows every one in the process. */
-  disable(): void;
-}
+import type { AsyncLocalStorage } from "node:async_hooks";
 
-/** Node's `AsyncLocalStorage`. A browser has none, so there a scope ends at the body's first `await`. */
-export function asyncScope<Value>(): AsyncScope<Value> {
-  const node = (globalThis as { process?: Partial<NodeJS.Process> }).process;
-  const hooks = node?.getBuiltinModule?.("node:async_hooks");
-  if (hooks !== undefined) return new hooks.AsyncLocalStorage<Value>();
-  let current: Value | undefined;
-  return {
-    run(value, body) {
-      const outer = current;
-      current = value;
-      try {
-        return body();
-      } finally {
-        current = outer;
-      }
-    },
-    getStore: () => current,
-    disable: () => {},
-  };
+const node = (globalThis as { process?: Partial<NodeJS.Process> }).process;
+
+/**
+ * A value that code can find from anywhere inside a user's function, also after an `await`. A browser has no
+ * `AsyncLocalStorage`, so there the scope ends at the first `await`.
+ */
+export class AsyncScope<Value> {
+  private readonly storage: AsyncLocalStorage<Value> | undefined;
+  private entered: Value | undefined;
+  private running: number = 0;
+
+  constructor() {
+    const hooks = node?.getBuiltinModule?.("node:async_hooks");
+    this.storage = hooks && new hooks.AsyncLocalStorage();
+  }
+
+  get value(): Value | undefined {
+    return this.storage?.getStore() ?? this.entered;
+  }
+
+  async run<Result>(value: Value, body: () => Result | Promise<Result>): Promise<Result> {
+    this.running++;
+    try {
+      return await (this.storage === undefined ? this.enter(value, body) : this.storage.run(value, body));
+    } finally {
+      // On Node 20 and 22 a storage that is enabled slows every promise in the process.
+      if (--this.running === 0) this.storage?.disable();
+    }
+  }
+
+  private enter<Result>(value: Value, body: () => Result): Result {
+    const outer = this.entered;
+    this.entered = value;
+    try {
+      return body();
+    } finally {
+      this.entered = outer;
+    }
+  }
 }
