@@ -85,10 +85,27 @@ export function decodePage<Data>(page: Page, source: Source<Data>): LogRecord<Da
   return decoder instanceof Promise ? decoder.then(allOf) : allOf(decoder);
 }
 
-export function allOf<Data>(decoder: Decoder<Data>): LogRecord<Data>[] {
+function allOf<Data>(decoder: Decoder<Data>): LogRecord<Data>[] {
   const records: LogRecord<Data>[] = [];
   while (decoder.more(records));
   return records;
+}
+
+export interface Prefix<Data> {
+  records: LogRecord<Data>[];
+  refusal?: { error: unknown };
+}
+
+/** The records before the first that is refused. It throws only if that is the first, so that one who reads on past it misses none. */
+export function untilRefused<Data>(decoder: Decoder<Data>): Prefix<Data> {
+  const records: LogRecord<Data>[] = [];
+  try {
+    while (decoder.more(records));
+    return { records };
+  } catch (error) {
+    if (records.length === 0) throw error;
+    return { records, refusal: { error } };
+  }
 }
 
 async function validating<Data>(all: LogRecord<Data>[], schema: Schema<unknown, Data>): Promise<Decoder<Data>> {

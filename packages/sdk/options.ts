@@ -1,4 +1,5 @@
 import { invalid, type WeftlogError } from "../wire/errors.ts";
+import type { Overdraft } from "../wire/frame.ts";
 import type { Partition } from "../wire/partition.ts";
 
 export interface ClientOptions {
@@ -39,8 +40,8 @@ export interface AppendOptions extends Abortable {
   /** A repeat of the append under this key, by any client of the tenant, gets the first one's result. */
   idempotencyKey?: string | undefined;
   shard?: string | undefined;
-  /** Lets an append to hidden books alone go somewhat past the quotas of stored bytes and tags, in order to free room. */
-  overdraft?: boolean | undefined;
+  /** Lets an append to hidden books alone go somewhat past the quotas of stored bytes and tags. */
+  overdraft?: Overdraft | undefined;
 }
 
 /** Which records a read is about. `after` and `before` exclude their seq; a list means any of its items. */

@@ -4,7 +4,7 @@ import { invalid } from "../wire/errors.ts";
 import { checkName } from "../wire/names.ts";
 import type { Page } from "../wire/page.ts";
 import type { ReadRequest, RecordFilter } from "../wire/requests.ts";
-import { allOf, decodePage, type Decoder, decoderOf } from "./decoding.ts";
+import { decodePage, type Decoder, decoderOf, type Prefix, untilRefused } from "./decoding.ts";
 import { flatten } from "./flatten.ts";
 import {
   CONSISTENCY_FIELDS,
@@ -36,7 +36,8 @@ export async function readOnePage<Data>(
   checkInteger("limit", limit, 1);
   checkInteger("waitMs", waitMs, 0);
   const page = await session.read(Object.assign(requestFor(source, options), { limit, direction, waitMs }), options);
-  return { records: await decodePage(page, source), cursor: page.cursor, position: page.position, more: page.more };
+  const { records, refusal } = untilRefused(await decoderOf(page, source));
+  return pageOf(page, records, refusal !== undefined);
 }
 
 export async function readFirst<Data>(
@@ -82,17 +83,22 @@ export async function* readPages<Data>(
   options: ReadOptions,
 ): AsyncGenerator<RecordPage<Data>, void> {
   for await (const { all, page, isCutShort } of takePages(session, source, options)) {
-    const taken = all();
-    const cursor = isCutShort ? (taken.at(-1)?.seq ?? page.cursor) : page.cursor;
-    yield { records: taken, cursor, position: page.position, more: page.more || isCutShort };
+    const { records, refusal } = all();
+    yield pageOf(page, records, isCutShort || refusal !== undefined);
+    if (refusal !== undefined) throw refusal.error;
   }
+}
+
+function pageOf<Data>(page: Page, records: LogRecord<Data>[], isCutShort: boolean): RecordPage<Data> {
+  const cursor = isCutShort ? (records.at(-1)?.seq ?? page.cursor) : page.cursor;
+  return { records, cursor, position: page.position, more: page.more || isCutShort };
 }
 
 interface TakenPage<Data> {
   page: Page;
   /** Take either these, which are decoded as they are asked for, or all at once. */
   records: Generator<LogRecord<Data>, void>;
-  all: () => LogRecord<Data>[];
+  all: () => Prefix<Data>;
   /** The read's limit falls within the page. */
   isCutShort: boolean;
 }
@@ -125,10 +131,10 @@ export async function* takePages<Data>(
     }
   }
 
-  function takeAll(decoder: Decoder<Data>): LogRecord<Data>[] {
-    const records = allOf(decoder);
-    reached = records.at(-1)?.seq ?? reached;
-    return records;
+  function takeAll(decoder: Decoder<Data>): Prefix<Data> {
+    const taken = untilRefused(decoder);
+    reached = taken.records.at(-1)?.seq ?? reached;
+    return taken;
   }
 
   for await (const page of follow ? subscribe(session, request, options) : pagesToEnd(session, request, options)) {

@@ -1,6 +1,6 @@
 import { checkFields } from "../wire/checks.ts";
 import { invalid } from "../wire/errors.ts";
-import type { FrameCondition } from "../wire/frame.ts";
+import { type FrameCondition, OVERDRAFTS } from "../wire/frame.ts";
 import { checkName } from "../wire/names.ts";
 import type { RecordLabels } from "../wire/record.ts";
 import type { Append, EncodedRecord } from "./core/outgoing.ts";
@@ -78,6 +78,8 @@ function withOptions(book: string | undefined, records: EncodedRecord[], options
   const { unless, idempotencyKey, shard, overdraft } = options;
   if (idempotencyKey !== undefined) checkName("label", "idempotencyKey", idempotencyKey);
   if (shard !== undefined) checkName("label", "shard", shard);
+  if (overdraft !== undefined && !OVERDRAFTS.includes(overdraft))
+    throw invalid("overdraft", 'must be "drain" or "upkeep"');
   return { records, unless: encodeConditions(book, unless), idempotencyKey, shard, overdraft };
 }
 

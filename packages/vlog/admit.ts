@@ -1,7 +1,14 @@
 import type { BatchPart } from "../log/batch.ts";
 import { type ByteReader, ByteWriter, malformed, NO_BYTES, textOf } from "../wire/bytes.ts";
 import { type Problem, tooLarge, WeftlogError } from "../wire/errors.ts";
-import { type FrameSections, openFrame, tooManyConditions, tooManyTags } from "../wire/frame.ts";
+import {
+  type FrameSections,
+  openFrame,
+  type Overdraft,
+  OVERDRAFTS,
+  tooManyConditions,
+  tooManyTags,
+} from "../wire/frame.ts";
 import { MAX_APPEND_RECORDS, MAX_APPEND_TAGS, MAX_CONDITIONS, MAX_FRAME_CONDITIONS } from "../wire/limits.ts";
 import { checkNameBytes } from "../wire/names.ts";
 import { hashBytes } from "../wire/partition.ts";
@@ -43,7 +50,7 @@ export interface Admitted extends BatchPart {
   /** The appends that the gateway itself refuses. They are in the header as stubs, and in the body as holes. */
   stubs: Refusal[];
   /** The appends that ask for an overdraft. Only the gateway's quotas care, so the header does not say. */
-  overdrafts?: Set<number> | undefined;
+  overdrafts?: Map<number, Overdraft> | undefined;
 }
 
 const content = new ByteWriter(4096);
@@ -89,7 +96,10 @@ function faultOf(frame: Uint8Array, start: number, end: number): Problem | undef
 /** The book and labels of a frame's first record, which decide where a frame with no producer goes. */
 export function leadOf(frame: Uint8Array): { book: string; labels: RecordLabels } {
   const { names, plan, body } = openFrame(frame);
-  if (plan.varint() === 0) plan.varint();
+  if (plan.varint() === 0) {
+    plan.u8();
+    plan.varint();
+  }
   for (let conditions = plan.varint(); conditions > 0; conditions--) skipCondition(plan);
   for (let before = plan.varint(); before > 0; before--) names.blob();
   record.open(frame, body.skip(body.varint()), body.at);
@@ -116,7 +126,7 @@ class Admission {
   private readonly pieces: Uint8Array[] = [];
   /** By its JSON, the first append that has each problem. */
   private firstStubs: Map<string, number> | undefined;
-  private overdrafts: Set<number> | undefined;
+  private overdrafts: Map<number, Overdraft> | undefined;
   private tags: number = 0;
   private conditions: number = 0;
   private pieceStart: number;
@@ -174,7 +184,9 @@ class Admission {
     const bodyStart = body.at;
     let records = plan.count();
     if (records === 0) {
-      (this.overdrafts ??= new Set()).add(append);
+      const overdraft = OVERDRAFTS[plan.u8()];
+      if (overdraft === undefined) throw malformed("a frame asks for an unknown overdraft");
+      (this.overdrafts ??= new Map()).set(append, overdraft);
       records = plan.count();
     }
     if (records === 0) throw malformed("a frame has an empty append");

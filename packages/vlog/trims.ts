@@ -95,7 +95,7 @@ export class Trims {
     return row !== undefined && this.liesAhead(row.floor) && this.counts(row);
   }
 
-  /** The read fails on meeting a trimmed record. Those that have left the index cannot be met. */
+  /** A read fails on meeting a trimmed record, but a purged one cannot be met. Gives the failure if it may have missed one. */
   private purgedLoss(): Problem | undefined {
     const { walk } = this;
     const tenant = keyOfId(this.query.tenant);

@@ -4,7 +4,7 @@
  *   varint  books, varint appends, varint records
  *   blob    a name blob for each book; the plan refers to them by index
  *   blob    the plan. For each append:
- *             a zero byte, only if the append asks for an overdraft
+ *             only if it asks for an overdraft: a zero byte, and a byte with its place in OVERDRAFTS
  *             varint records, varint conditions
  *             for each condition: varint book, blob tag (empty for the whole book), varint after
  *             for each record:    varint book
@@ -26,6 +26,10 @@ import { type RecordLabels, writeRecord } from "./record.ts";
 
 /** The most that the counts and blob lengths at a frame's start can take. */
 const PREFIX_BYTES = 18;
+
+/** What an append may pass a quota for: to finish work that was begun, or to free room. The second reaches further. */
+export type Overdraft = "drain" | "upkeep";
+export const OVERDRAFTS: readonly Overdraft[] = ["drain", "upkeep"];
 
 /** Refuses an append if the stream has a record past `after`. */
 export interface FrameCondition {
@@ -62,7 +66,7 @@ export class FrameBuilder {
     return this.names.bytes.length + this.plan.bytes.length + this.body.bytes.length;
   }
 
-  begin(records: number, conditions?: readonly FrameCondition[], overdraft?: boolean): void {
+  begin(records: number, conditions?: readonly FrameCondition[], overdraft?: Overdraft): void {
     const { mark } = this;
     mark.appends = this.appends;
     mark.records = this.records;
@@ -76,7 +80,10 @@ export class FrameBuilder {
     if (this.records + records > MAX_APPEND_RECORDS) throw tooLarge("records", MAX_APPEND_RECORDS, "records an append");
     this.appends++;
     this.records += records;
-    if (overdraft) this.plan.u8(0);
+    if (overdraft !== undefined) {
+      this.plan.u8(0);
+      this.plan.u8(OVERDRAFTS.indexOf(overdraft));
+    }
     this.plan.varint(records);
     this.plan.varint(conditions?.length ?? 0);
     if (conditions !== undefined) this.writeConditions(conditions);

@@ -62,6 +62,12 @@ describe.each([
     const seen = [];
     await expect(lastValueFrom(orders.consume({}, ({ data }) => seen.push(data)))).rejects.toMatchObject(refusal);
     expect([seen, await dataOf(orders.read({ after: seq }))]).toEqual([[typed(1)], [typed(2)]]);
+    const page = await orders.page();
+    expect(page).toMatchObject({ records: [{ data: typed(1) }], cursor: seq - 1, more: true });
+    await expect(orders.page({ after: page.cursor })).rejects.toMatchObject(refusal);
+    const pages = orders.pages({ direction: "backward" });
+    expect((await pages.next()).value.records).toMatchObject([{ data: typed(2) }]);
+    await expect(pages.next()).rejects.toMatchObject(refusal);
     const once = { retry: { attempts: 1 } };
     await expect(lastValueFrom(consumerGroup(orders, "stops", once).consume(() => {}))).rejects.toMatchObject(refusal);
 

@@ -99,13 +99,14 @@ test("of ten jobs in two tenants' queues, only the one that kills its worker bec
   expect(await collect(queues[1].deadLetters())).toEqual([]);
 });
 
-test("a program that pops ten at once gets their last attempts one at a time", async () => {
+test("a program that pops ten at once gets their last attempts one at a time, also if the codec kills", async () => {
   const tenant = await newTenant();
   const jobs = queue(tenant, "jobs", { visibilityMs: 500, maxAttempts: 3 });
   await Promise.all(range(10).map((n) => jobs.push(n)));
   const script = `
     import { queue } from "weftlog/queue";
-    const jobs = queue(tenant, "jobs");
+    const decode = (bytes) => (bytes[0] === 48 + ${POISON} ? die() : bytes[0] - 48);
+    const jobs = queue(tenant, "jobs", { codec: { encode() {}, decode } });
     for (let lane = 0; lane < 10; lane++) (async () => {
       for (let message; (message = await jobs.pop({ waitMs: Infinity })); await message.ack()) await work(message.data);
     })();`;
@@ -114,7 +115,6 @@ test("a program that pops ten at once gets their last attempts one at a time", a
 });
 
 test.each([
-  ["consume", "consume(({ data }) => work(data))"],
   ["consumeBatch", "consumeBatch((records) => Promise.all(records.map(({ data }) => work(data))))"],
   ["deliveries", "deliveries().pipe(mergeMap(({ record, ack }) => work(record.data).then(ack)))"],
 ])("a record that kills a group's member in %s is a dead letter after three crashes", async (_, call) => {
@@ -128,6 +128,18 @@ test.each([
   expect(await collect(tenant.book("dead").read())).toMatchObject([
     { data: POISON, headers: { "weftlog-attempts": "3", "weftlog-error": expect.stringMatching(/^CrashError/) } },
   ]);
+});
+
+test("two records of one partition that kill a member in consume are both dead letters", async () => {
+  const tenant = await newTenant();
+  const group = consumerGroup(await filledBook(tenant), "g");
+  const script = `
+    import { consumerGroup } from "weftlog/streams";
+    const group = consumerGroup(tenant.book("in"), "g", { ...options, partitions: 1 });
+    group.consume(({ data }) => (data === ${POISON + 1} ? die() : work(data))).subscribe();`;
+  const finished = HEALTHY.filter((n) => n !== POISON + 1);
+  expect(await supervise(tenant, script, hasNoLag(group))).toEqual({ crashes: 5, finished });
+  expect(await dataOf(tenant.book("dead").read())).toEqual([POISON, POISON + 1]);
 });
 
 test("a record that blocks a processor's workers is a dead letter, and the others count once", async () => {

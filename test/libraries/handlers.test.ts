@@ -1,4 +1,5 @@
 /** What every library does with a handler that returns an Observable, or never settles. */
+import { fromEvent, takeUntil } from "rxjs";
 import { concat, defer, firstValueFrom, ignoreElements, map, NEVER, of, take, throwError, timer, toArray } from "rxjs";
 import { describe, expect, test } from "vitest";
 import { functions } from "../../packages/sdk/functions/index.ts";
@@ -77,11 +78,12 @@ describe("an Observable from a handler is subscribed to, and awaited to its end"
     await jobs.close();
   });
 
-  test("and one that a stop cuts short commits nothing", async () => {
+  test("and one that a stop cuts short commits nothing, even if it then completes", async () => {
     const { book } = await setUp();
     for (const handle of [consumerGroup(book, "g"), processor(book, "p")]) {
       const begun = gate();
-      const handler = () => defer(() => (begun.open(), NEVER));
+      const handler = (_record, scope) =>
+        defer(() => (begun.open(), NEVER)).pipe(takeUntil(fromEvent(scope.signal ?? scope, "abort")));
       watch(handle.consume?.(handler) ?? handle.run(handler));
       await begun.opened;
       await handle.close();

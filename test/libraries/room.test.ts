@@ -76,6 +76,28 @@ test("a queue that is full drains, keeps its dead letter, and takes pushes again
   expect(warnings).toEqual([]);
 });
 
+test("a compaction that stopped before its trim is finished by the next push that is refused", async () => {
+  const { tenant } = await setUp({ storedBytes: MB / 10 });
+  const [jobs, data] = [queue(tenant, "jobs"), "x".repeat(10_000)];
+  const count = await untilFull(() => jobs.push(data));
+  await expect(jobs.push(data)).rejects.toThrow(/makes room as its messages are acknowledged/);
+  for (let n = 0; n < count; n++) await (await jobs.pop()).ack();
+  const trim = vi.spyOn(Book.prototype, "trim").mockRejectedValue(new Error("died"));
+  await expect(jobs.compact()).rejects.toThrow("died");
+  await jobs.close();
+  trim.mockRestore();
+  expect(await untilFull(() => queue(tenant, "jobs").push(data))).toBe(count);
+});
+
+test("a consumer that closes at once trims what it has finished", async () => {
+  const { tenant, storedBytes } = await setUp({});
+  const jobs = queue(tenant, "jobs");
+  await tenant.append(await jobs.prepare("x".repeat(MB / 10)));
+  await (await jobs.pop()).ack();
+  await jobs.close();
+  expect(await storedBytes()).toBeLessThan(5000);
+});
+
 test("a store compacts when its quota refuses a write, and one that is full of live values can delete", async () => {
   const { tenant, warnings } = await setUp({ storedBytes: MB / 10 });
   const [objects, value] = [store(tenant, "s"), "x".repeat(5000)];
@@ -153,9 +175,11 @@ test("upkeep gives a token no other right, and an overdraft is bounded and only 
 
   await owner.update({ quota: { storedBytes: 1 } });
   const both = ["jobs/$queue", "jobs"].map((name) => ({ book: name, data: 1 }));
-  await expect(tenant.append(both, { overdraft: true })).rejects.toMatchObject(FULL);
+  await expect(tenant.append(both, { overdraft: "upkeep" })).rejects.toMatchObject(FULL);
   await expect(book.append({ data: 1 })).rejects.toMatchObject(FULL);
-  expect(await untilFull(() => book.append({ data: new Uint8Array(2 ** 20) }, { overdraft: true }))).toBe(63);
+  await expect(book.append({ data: 1 }, { overdraft: true })).rejects.toThrow(/overdraft must be/);
+  const mebibytes = (overdraft) => untilFull(() => book.append({ data: new Uint8Array(2 ** 20) }, { overdraft }));
+  expect([await mebibytes("drain"), await mebibytes("upkeep")]).toEqual([31, 32]);
 });
 
 test("upkeep that fails is reported, by every library", async () => {

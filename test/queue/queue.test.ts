@@ -288,7 +288,7 @@ test("a new handle replays from a cached view, and gives the same with none", as
   const jobs = handle({ maxAttempts: Infinity });
   await Promise.all([jobs.push(1, { key: "k" }), jobs.push(2, { key: "k" })]);
   for (let n = 0; n < 70; n++) await (await take(jobs)).nack();
-  const viewed = await until("a view", () => book.readPrev({ aux: "queue", onlyAux: true }));
+  const viewed = await until("a view", () => book.readPrev({ aux: "queue-2", onlyAux: true }));
   const pages = vi.spyOn(Book.prototype, "pages");
   for (const after of [viewed.seq, 0]) {
     pages.mockClear();

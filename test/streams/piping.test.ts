@@ -82,6 +82,7 @@ describe("deliveries", () => {
     await until("three more", () => seen.length >= 13);
     await group.close();
     expect(seen.map(({ record }) => record.data)).toEqual(range(13));
+    expect(seen[0].signal.aborted).toBe(true);
     seen[0].ack();
     const next = group.deliveries().pipe(
       tap(({ ack }) => ack()),

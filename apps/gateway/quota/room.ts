@@ -10,14 +10,21 @@ import { isProgressBook, metadataBytesOf, quotaOf, usageOf } from "../../../pack
 import { ByteReader } from "../../../packages/wire/bytes.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
+import type { Overdraft } from "../../../packages/wire/frame.ts";
 import { HIDDEN_MARK } from "../../../packages/wire/names.ts";
 import { inSlices, type Visit } from "../service/visit.ts";
 
 /** Groups' cursors and streams' renewals are never refused while a tenant has less of them than this. */
 const PROGRESS_BYTES = 64 * 1024 * 1024;
 
-/** How far past the quotas an overdraft reaches. A library has to write, such as an acknowledgement, before it can trim. */
-const OVERDRAFT = { storedBytes: 64 * 1024 * 1024, tags: 65_536 };
+/**
+ * How far past the quotas each overdraft reaches. A library has to write, such as an acknowledgement, before it can trim.
+ * Draining may keep what it writes, so it must leave room for that.
+ */
+const OVERDRAFT_SIZES: Record<Overdraft, { storedBytes: number; tags: number }> = {
+  drain: { storedBytes: 32 * 1024 * 1024, tags: 32_768 },
+  upkeep: { storedBytes: 64 * 1024 * 1024, tags: 65_536 },
+};
 
 /** A frame with a larger header may have too many tags to look them all up in one go. */
 const QUICK_HEADER_BYTES = 4096;
@@ -45,8 +52,8 @@ interface AppendNeed extends Need {
   append: number;
   /** Whether it writes only groups' cursors and streams' renewals. */
   isProgress: boolean;
-  /** Whether it asks for an overdraft, and writes only to hidden books. */
-  mayOverdraw: boolean;
+  /** The one that it asks for, if it writes only to hidden books. */
+  overdraft: Overdraft | undefined;
 }
 
 export interface Room {
@@ -114,13 +121,18 @@ function* findNeeds({ log, tenant }: Visit, quota: Quota, admitted: Admitted): G
   const tagged: { need: Need; name: string; tags: string[] }[] = [];
   for (let append = 0; append < decoded.appends; append++) {
     if (decoded.stubs.has(append)) continue;
-    const mayOverdraw = overdrafts?.has(append) ?? false;
-    const need: AppendNeed = { append, bytes: 0, tags: new Map(), isProgress: true, mayOverdraw };
+    const need: AppendNeed = {
+      append,
+      bytes: 0,
+      tags: new Map(),
+      isProgress: true,
+      overdraft: overdrafts?.get(append),
+    };
     for (let record = decoded.firstRecord[append]!; record < decoded.firstRecord[append + 1]!; record++) {
       const [book, tags] = [decoded.book[record]!, decoded.tags[record]];
       need.bytes += decoded.size[record]!;
       need.isProgress &&= isProgress[book]!;
-      need.mayOverdraw &&= names[book]!.includes(HIDDEN_MARK);
+      if (need.overdraft !== undefined && !names[book]!.includes(HIDDEN_MARK)) need.overdraft = undefined;
       if (tags !== undefined && quota.tags !== undefined) tagged.push({ need, name: names[book]!, tags });
     }
     needs.push(need);
@@ -200,8 +212,9 @@ export function takeRoom(visit: Visit, quota: Quota, needs: AppendNeed[]): Room 
 /** Whether an append that the quota has no room for is taken all the same. */
 function isExempt(visit: Visit, { storedBytes = Infinity, tags = Infinity }: Quota, need: AppendNeed): boolean {
   if (need.isProgress && usageOf(visit.log.catalog, visit.tenant.id).progressBytes < PROGRESS_BYTES) return true;
-  const overdrawn = { storedBytes: storedBytes + OVERDRAFT.storedBytes, tags: tags + OVERDRAFT.tags };
-  return need.mayOverdraw && refusalOf(visit, overdrawn, need) === undefined;
+  if (need.overdraft === undefined) return false;
+  const more = OVERDRAFT_SIZES[need.overdraft];
+  return refusalOf(visit, { storedBytes: storedBytes + more.storedBytes, tags: tags + more.tags }, need) === undefined;
 }
 
 function isInUse({ log, tenant }: Visit, { book: { id }, tag }: BookTag): boolean {

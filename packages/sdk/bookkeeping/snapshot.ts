@@ -23,7 +23,7 @@ export async function writeSnapshot(
 ): Promise<Snapshot> {
   const snapshot = { id: randomId(), parts: 0, first: 0, last: 0 };
   for (const data of parts) {
-    const { last } = await book.append({ tags: [tag], key: snapshot.id, data }, { overdraft: true, signal });
+    const { last } = await book.append({ tags: [tag], key: snapshot.id, data }, { overdraft: "upkeep", signal });
     snapshot.parts++;
     snapshot.first ||= last;
     snapshot.last = last;

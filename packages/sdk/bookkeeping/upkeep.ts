@@ -1,4 +1,5 @@
 /** How a library frees its own room: what it does about a full quota, and about a compaction that fails. */
+import { within } from "../../wire/within.ts";
 import { type Tenant, WeftlogError } from "../index.ts";
 import { hasCode, isOutage } from "./backoff.ts";
 
@@ -10,22 +11,30 @@ export function reportUpkeep(tenant: Tenant, title: string, cause: unknown): voi
   tenant.warn(new WeftlogError(code, message, details, { cause }));
 }
 
-export function isOutOfRoom(error: unknown): boolean {
+export function isOutOfRoom(error: unknown): error is WeftlogError {
   return hasCode(error, "quota_exceeded") && ["storedBytes", "tags"].includes(error.details.field!);
 }
 
-/** One handle's writes. When a quota refuses one, the library compacts, and the write is sent once more. */
+/** Writes wait this long for a compaction at most. It goes on without them. */
+const FREEING_PATIENCE_MS = 10_000;
+
+/**
+ * One handle's writes. When a quota refuses one, the library compacts, and the write is sent once more. Writes are
+ * numbered by their calls, and one is not sent again behind a later one, since that would change their order.
+ */
 export class Room {
   private readonly compact: () => Promise<boolean>;
+  private readonly advice: string;
   private freeing: Promise<boolean> | undefined;
-  /** Writes are numbered by their calls. One is not sent again after a later one that has, or may have, taken effect. */
   private calls: number = 0;
   private lastAccepted: number = 0;
+  /** Such a write may be in flight. Those sent before the compaction began have had their answers by its end. */
   private lastSentSinceFreeing: number = 0;
 
-  /** `compact` gives whether there was anything to free, and never rejects. */
-  constructor(compact: () => Promise<boolean>) {
+  /** `compact` gives whether it freed anything, and never rejects. `advice` says what else would. */
+  constructor(compact: () => Promise<boolean>, advice: string) {
     this.compact = compact;
+    this.advice = advice;
   }
 
   async write<Result>(send: () => Promise<Result>): Promise<Result> {
@@ -38,8 +47,10 @@ export class Room {
         this.lastAccepted = Math.max(this.lastAccepted, call);
         return result;
       } catch (error) {
-        if (isRepeat || !isOutOfRoom(error) || !(await this.free())) throw error;
-        if (Math.max(this.lastAccepted, this.lastSentSinceFreeing) > call) throw error;
+        if (!isOutOfRoom(error)) throw error;
+        const mayRepeat =
+          !isRepeat && (await this.free()) && Math.max(this.lastAccepted, this.lastSentSinceFreeing) <= call;
+        if (!mayRepeat) throw new WeftlogError(error.code, `${error.message}. ${this.advice}`, error.details);
       }
     }
   }
@@ -48,7 +59,7 @@ export class Room {
   free(): Promise<boolean> {
     if (this.freeing !== undefined) return this.freeing;
     this.lastSentSinceFreeing = 0;
-    const freeing = (this.freeing = this.compact());
+    const freeing = (this.freeing = within(FREEING_PATIENCE_MS, this.compact(), false));
     void freeing.then(() => (this.freeing = undefined));
     return freeing;
   }

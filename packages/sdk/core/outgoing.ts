@@ -1,7 +1,7 @@
 /** Appends on their way out, and what the logic in this folder needs from the world. */
 import type { Placements } from "../../wire/calls.ts";
 import type { Problem, WeftlogError } from "../../wire/errors.ts";
-import type { FrameBuilder, FrameCondition } from "../../wire/frame.ts";
+import type { FrameBuilder, FrameCondition, Overdraft } from "../../wire/frame.ts";
 import type { RecordLabels } from "../../wire/record.ts";
 import type { AppendRequest, Verdict } from "../../wire/requests.ts";
 import type { TraceContext } from "../../wire/telemetry.ts";
@@ -18,7 +18,7 @@ export interface Append {
   unless: FrameCondition[] | undefined;
   idempotencyKey: string | undefined;
   shard: string | undefined;
-  overdraft?: boolean | undefined;
+  overdraft?: Overdraft | undefined;
 }
 
 export interface Appended {

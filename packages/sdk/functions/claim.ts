@@ -22,7 +22,6 @@ export async function claim(run: Run, message: Message<Dispatch>): Promise<boole
   if (journal.isOver || !isWanted()) return false;
   const crashed = attempt > 1 && !journal.isSuspended;
   const crashes = journal.crashes + Number(crashed);
-  // One crash is usually no invocation's fault, and there may be thousands to resume.
   const isSuspect = crashed && crashes >= Math.min(2, place.maxCrashes - 1) && crashes < place.maxCrashes;
   if (isSuspect) await run.takeQuarantine(crashes);
   const entry = { type: "resume" as const, ...identity, ticket, attempt, crashed, error: journal.mismatch };

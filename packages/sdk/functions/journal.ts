@@ -138,7 +138,7 @@ export class Journal {
     try {
       const { first, last } = await app.tenant.append(records, {
         unless: [this.condition(), ...theirs],
-        overdraft: true,
+        overdraft: "drain",
         signal,
       });
       this.position = last;

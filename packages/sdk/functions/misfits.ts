@@ -9,6 +9,9 @@ const RETRY: Retry = { attempts: Infinity, backoffMs: 1000, maxBackoffMs: 3_600_
 const LEAST_PASS_MS = 1000;
 /** The more there are, the less often each is offered, so that a worker passes on 500 a second at most. */
 const PASS_MS_EACH = 2;
+/** The longer one has waited, the less often it is offered too, so that one which is never mended costs little. */
+const PASS_MS_A_DELIVERY = 250;
+const LONGEST_PASS_MS = 60_000;
 const MAX_KNOWN = 100_000;
 
 /** The invocations whose journals this worker's code did not fit. It passes their messages on, for other workers to try. */
@@ -21,8 +24,9 @@ export class Misfits {
   }
 
   /** How long until a message that was passed on is offered again. */
-  get passMs(): number {
-    return Math.max(LEAST_PASS_MS, PASS_MS_EACH * this.byRun.size);
+  passMs(deliveries: number): number {
+    const byAge = Math.min(PASS_MS_A_DELIVERY * deliveries, LONGEST_PASS_MS);
+    return Math.max(LEAST_PASS_MS, byAge, PASS_MS_EACH * this.byRun.size);
   }
 
   add({ id, run }: Identity, { message }: Failure): void {

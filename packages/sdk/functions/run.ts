@@ -65,7 +65,7 @@ export class Run {
 
   async takeQuarantine(crashes: number): Promise<void> {
     this.releaseSlots();
-    this.quarantine = await takeTurn(QUARANTINE, crashes, this.signal);
+    this.quarantine = await takeTurn([QUARANTINE], crashes, this.signal);
     await this.takeSlot();
   }
 
@@ -232,7 +232,7 @@ export class Run {
   private setAside(): Promise<boolean> {
     const { misfits } = this.place;
     misfits.add(this.identity, this.operations.divergence!);
-    return writeSuspension(this, Date.now() + misfits.passMs, () => this.isOurs);
+    return writeSuspension(this, Date.now() + misfits.passMs(0), () => this.isOurs);
   }
 
   private suspend(wakeAtMs: number): Promise<boolean> {

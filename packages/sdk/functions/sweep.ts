@@ -41,7 +41,7 @@ async function sweep(app: App, keepMs: number, intervalMs: number, signal: Abort
   const fence = (after: number): Condition => ({ book: book.name, tag: SWEEP_TAG, after });
   const opened = await tenant.append(app.record({ type: "sweep", through }), {
     unless: [fence(position)],
-    overdraft: true,
+    overdraft: "upkeep",
     signal,
   });
   const cutoffMs = Date.parse(opened.time) - keepMs;
@@ -52,7 +52,7 @@ async function sweep(app: App, keepMs: number, intervalMs: number, signal: Abort
     const { records, unless } = await stillNeeded(app, old, signal);
     records.push(app.record({ type: "sweep", through: old.at(-1)!.seq }));
     try {
-      ({ last } = await tenant.append(records, { unless: [fence(last), ...unless], overdraft: true, signal }));
+      ({ last } = await tenant.append(records, { unless: [fence(last), ...unless], overdraft: "upkeep", signal }));
     } catch (error) {
       if (hasCode(error, "condition_failed") && error.details.tag !== SWEEP_TAG) continue;
       throw error;

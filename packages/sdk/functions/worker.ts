@@ -155,7 +155,7 @@ class Shift {
     const { misfits } = this.place;
     if (misfits.has(message.data)) {
       this.fill();
-      await message.nack({ delayMs: misfits.passMs });
+      await message.nack({ delayMs: misfits.passMs(message.attempt) });
       return;
     }
     const run = new Run(this.place, message);

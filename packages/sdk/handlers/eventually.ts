@@ -20,7 +20,8 @@ export function lastOf<Value>(source: Observable<Value>, signal: AbortSignal | u
     const subscription = source.subscribe({
       next: (value) => (last = value),
       error: reject,
-      complete: () => resolve(last),
+      // One that ends itself on the signal, as with `takeUntil`, has not finished either.
+      complete: () => (signal?.aborted ? reject(signal.reason) : resolve(last)),
     });
     return () => subscription.unsubscribe();
   });

@@ -90,7 +90,8 @@ export class Backlog {
       short -= this.lastYield;
     }
     const limit = Math.min(Math.max(count, leastRead), Math.floor(MAX_ARRIVALS / toRead.length));
-    const side = this.sideLanes.find((lane) => this.hasUnread(lane));
+    const readyCount = subQueues.reduce((sum, { ready }) => sum + ready.size, 0);
+    const side = readyCount < count ? this.sideLanes.find((lane) => this.hasUnread(lane)) : undefined;
     const reads = toRead.map((partition) => this.read(partition, limit));
     if (side !== undefined) reads.push(this.read(side, side === DELAYED_LANE ? MAX_ARRIVALS : LEAST_READ));
     const admissions = await Promise.all(reads);
@@ -106,7 +107,7 @@ export class Backlog {
     return (await book.count({ tag: pushTag(lane), after, limit: MAX_COUNTED_RECORDS, signal })).count;
   }
 
-  /** It is not complete if the book's last record is under none of its tags, since that may be in an unknown lane. */
+  /** A look is complete if the book's last record is an entry or in one of these lanes. Otherwise an unknown lane may have it. */
   private async look(lanes: readonly number[]): Promise<{ position: number; isComplete: boolean }> {
     const { book, signal } = this.ledger;
     const tag = [...lanes.map(pushTag), ENTRY_TAG];

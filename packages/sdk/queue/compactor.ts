@@ -1,6 +1,6 @@
 import { textOf } from "../../wire/bytes.ts";
 import { parseTraceparent, TRACEPARENT } from "../../wire/telemetry.ts";
-import { onAbort } from "../../wire/waiting.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
 import { writeSnapshot } from "../bookkeeping/snapshot.ts";
 import { reportUpkeep } from "../bookkeeping/upkeep.ts";
 import { JsonText, type LogRecord, type NewRecord } from "../index.ts";
@@ -16,6 +16,8 @@ import type { Slot } from "./state.ts";
 const EVERY_ENTRIES = 1024;
 const EVERY_WEIGHT = 16_384;
 const QUIET_MS = 1000;
+/** A handle that closes has no quiet to wait for. It tidies if so much is finished, which one for each request seldom meets. */
+const CLOSING_WEIGHT = 256;
 /** A full quota is worth copying up to this many times as much as is freed. */
 const MOST_COPIES_WHEN_FULL = 8;
 const MAX_MOVE_MESSAGES = 1000;
@@ -33,6 +35,8 @@ export class Compactor {
   private running: Promise<void> | undefined;
   private cancelWait: (() => void) | undefined;
   private notBeforeMs: number = 0;
+  /** Since the queue last fell quiet. */
+  private hasWritten: boolean = false;
 
   constructor(ledger: Ledger, backlog: Backlog, bodies: Bodies) {
     this.ledger = ledger;
@@ -44,26 +48,52 @@ export class Compactor {
   consider(): void {
     const { entries, finishedWeight, liveWeight } = this.ledger.state;
     const isEnough = Math.max(entries / EVERY_ENTRIES, finishedWeight / EVERY_WEIGHT) >= this.patience;
-    if (isEnough && entries + finishedWeight >= 2 * liveWeight * this.patience) this.start(false);
-    if (this.cancelWait !== undefined) return;
-    const timer = setTimeout(() => this.considerQuiet(this.ledger.state.entries === entries), QUIET_MS);
-    const forget = onAbort(this.ledger.book.tenant.closing, () => clearTimeout(timer));
-    this.cancelWait = () => (clearTimeout(timer), forget());
+    if (isEnough && entries + finishedWeight >= 2 * liveWeight * this.patience) this.start(() => this.compact(false));
+    const { tenant } = this.ledger.book;
+    this.hasWritten = true;
+    if (this.cancelWait !== undefined || tenant.closing.aborted) return;
+    const timer = setTimeout(() => this.considerQuiet(entries), QUIET_MS);
+    const forget = tenant.beforeClose(() => this.finish());
+    this.cancelWait = () => {
+      clearTimeout(timer);
+      forget();
+      this.cancelWait = undefined;
+    };
   }
 
-  /** For when a quota has refused a push. Gives whether there was finished work to trim. */
+  /** For when a quota has refused a push. Gives whether the book's floor has moved. */
   async free(): Promise<boolean> {
+    const { book, signal } = this.ledger;
+    const before = await book.get({ signal });
     const wasRunning = this.running !== undefined;
     await this.running;
     await this.backlog.refresh();
-    const isWorthIt = this.garbageWeight * MOST_COPIES_WHEN_FULL > this.ledger.state.liveWeight;
-    if (isWorthIt) this.start(true);
+    const { liveWeight, baseAt } = this.ledger.state;
+    const isWorthIt = this.garbageWeight * MOST_COPIES_WHEN_FULL > liveWeight;
+    // With no garbage counted, the last compaction may still have stopped between its snapshot and its trim.
+    this.start(() => (isWorthIt ? this.compact(true) : this.clear(baseAt)));
     await this.running;
-    return wasRunning || isWorthIt;
+    return wasRunning || (await book.get({ signal })).floor > before.floor;
+  }
+
+  async compactNow(): Promise<void> {
+    await this.running;
+    await this.backlog.refresh();
+    await this.compact(true).catch((error: unknown) => {
+      if (!hasCode(error, "condition_failed", "trimmed")) throw error;
+      // A rival's snapshot came first.
+      return this.backlog.refresh().then(() => this.clear(this.ledger.state.baseAt));
+    });
+  }
+
+  /** For a handle or a client that closes. */
+  async finish(): Promise<void> {
+    await this.stop();
+    if (this.hasWritten && this.garbageWeight >= CLOSING_WEIGHT) this.start(() => this.tidy(undefined));
+    await this.stop();
   }
 
   async stop(): Promise<void> {
-    this.notBeforeMs = Infinity;
     await this.running;
     this.cancelWait?.();
   }
@@ -73,29 +103,40 @@ export class Compactor {
     return finishedWeight + heldWeight;
   }
 
-  /** A queue that has fallen quiet is tidied once, if that frees more than it copies. */
-  private considerQuiet(isQuiet: boolean): void {
+  private get isUntidy(): boolean {
+    return this.garbageWeight > this.ledger.state.liveWeight;
+  }
+
+  /** `entries` is their count as it was a moment ago. */
+  private considerQuiet(entries: number): void {
     this.cancelWait!();
-    this.cancelWait = undefined;
-    if (this.notBeforeMs === Infinity || this.garbageWeight <= this.ledger.state.liveWeight) return;
-    if (isQuiet && this.running === undefined) this.start(true);
+    this.hasWritten = false;
+    if (!this.isUntidy) return;
+    if (this.ledger.state.entries === entries && this.running === undefined) this.start(() => this.tidy(entries));
     else this.consider();
   }
 
-  private start(isFull: boolean): void {
+  /** A queue that has fallen quiet is compacted once, if that frees more than it copies. The last to write sees to it. */
+  private async tidy(quietAtEntries: number | undefined): Promise<void> {
+    // A handle that does not follow the entries may have missed others' work.
+    await this.backlog.refresh();
+    const isQuiet = quietAtEntries === undefined || quietAtEntries === this.ledger.state.entries;
+    if (isQuiet && this.isUntidy) await this.compact(true);
+  }
+
+  private start(work: () => Promise<void>): void {
     const { book, title, signal } = this.ledger;
-    if (this.running !== undefined || performance.now() < this.notBeforeMs || book.tenant.closing.aborted) return;
-    const running = (this.running = this.compact(isFull)
+    if (this.running !== undefined || performance.now() < this.notBeforeMs || signal.aborted) return;
+    const running = (this.running = work()
       .catch((error: unknown) => {
-        // Nothing is lost, and a later try makes up for it.
-        this.notBeforeMs = Math.max(this.notBeforeMs, performance.now() + QUIET_MS);
+        this.notBeforeMs = performance.now() + QUIET_MS;
         if (!signal.aborted) reportUpkeep(book.tenant, title, error);
       })
       .finally(() => {
         this.running = undefined;
         release();
       }));
-    const release = book.tenant.beforeClose(() => running);
+    const release = book.tenant.closing.aborted ? (): void => {} : book.tenant.beforeClose(() => running);
   }
 
   /** A busy queue's trim stays a snapshot behind, so that it seldom overtakes a handle that follows the entries. */
@@ -105,11 +146,17 @@ export class Compactor {
     const { position: after, baseAt: previous } = ledger.state;
     const snapshot = await writeSnapshot(ledger.book, SNAPSHOT_TAG, packState(ledger.state), ledger.signal);
     await ledger.write({ type: "base", after, snapshot, isFull }, [], [{ tag: BASE_TAG, after }]);
-    const entriesThrough = isFull ? after : previous;
+    await this.clear(isFull ? after : previous);
+  }
+
+  /** Moves the messages that are still needed out of what a snapshot has replaced, and trims that. It may be repeated. */
+  private async clear(entriesThrough: number): Promise<void> {
+    if (entriesThrough === 0) return;
     const admitted = await this.admittedThrough();
     // Moving a message frees nothing if the backlog or the entries would stop the trim short of it anyway.
     const reach = Math.min(entriesThrough, ...admitted.values());
-    const old = [...ledger.state.slots.values()].filter(({ at, since }) => at <= reach && since <= entriesThrough);
+    // One that was admitted or moved since then is likely to be finished soon, and is left for the next time.
+    const old = [...this.ledger.state.slots.values()].filter(({ at, since }) => at <= reach && since <= entriesThrough);
     let moves = 0;
     for (const batch of batchesOf(old.sort((a, b) => a.at - b.at))) {
       await this.move(batch);

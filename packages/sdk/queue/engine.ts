@@ -52,7 +52,7 @@ export class Engine {
   async stop(reason: Error): Promise<void> {
     await this.popper.dismiss();
     await this.actions.drained();
-    await this.compactor.stop();
+    await this.compactor.finish();
     this.halt(reason);
   }
 

@@ -46,10 +46,10 @@ function timeOut(state: QueueState, slot: Slot): void {
   if (slot.holder === "worker") slot.claim = claim;
 }
 
-function release(state: QueueState, slot: Slot): void {
+function release(state: QueueState, slot: Slot, delayMs: number = 0): void {
   slot.attempts--;
   slot.claim = 0;
-  state.offer(slot, 0);
+  state.offer(slot, delayMs > 0 ? state.timeMs + delayMs : 0);
 }
 
 function claim(state: QueueState, entry: Claim, seq: number): Slot[] {
@@ -69,7 +69,10 @@ function claim(state: QueueState, entry: Claim, seq: number): Slot[] {
   return claimed;
 }
 
-/** A program that pops may expect several messages at once, so it gets one alone only as a last resort. Format 1 never did. */
+/**
+ * A program that pops may expect several messages at once, so it gets one alone only as a last resort. A claim of format
+ * 1 has no `isWorker`, and its consumer knew no `start`, so it puts nothing in quarantine.
+ */
 function holderOf({ crashes, isLast }: Slot, { isWorker }: Claim): Holder {
   if (isWorker) return crashes > 0 ? "quarantine" : "worker";
   return isWorker === false && isLast && crashes > 1 ? "quarantine" : "pop";
@@ -105,7 +108,7 @@ function act(state: QueueState, action: Action): boolean {
       state.shift(slot, "inFlight", state.timeMs + action[3]);
       break;
     case "release":
-      release(state, slot);
+      release(state, slot, action[3]);
       break;
     case "nack":
       slot.claim = 0;

@@ -19,7 +19,8 @@ export interface Written {
   outcome: Outcome | undefined;
 }
 
-const VIEW = "queue";
+/** Format 1 had its views under another name. They lack the count of crashes, which a replay of the same entries finds. */
+const VIEW = "queue-2";
 const VIEW_EVERY_ENTRIES = 128;
 /** A larger state costs more to pack than its view saves. */
 const MAX_VIEW_SLOTS = 1024;
@@ -83,7 +84,7 @@ export class Ledger {
     try {
       const { last: seq, time } = await this.book.append([...before, { tags, data }], {
         unless,
-        overdraft: true,
+        overdraft: "upkeep",
         signal,
       });
       this.offsetMs = Date.parse(time) - sentAtMs;

@@ -52,7 +52,6 @@ export function unpackPart(book: string, state: QueueState, part: Uint8Array): v
 }
 
 function restoreHead(state: QueueState, { cursors, ...counters }: Head): void {
-  // Format 1 did not count what a snapshot left untrimmed, so it is taken to be worth a compaction.
-  Object.assign(state, { heldWeight: Number.MAX_SAFE_INTEGER }, counters);
+  Object.assign(state, counters);
   Object.assign(state.cursors, cursors);
 }

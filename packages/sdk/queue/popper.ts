@@ -13,6 +13,7 @@ export interface Delivery {
   claim: number;
   /** Above 0 for a suspect, which must run alone, and whose attempt counts only from its `start`. */
   crashes: number;
+  isLast: boolean;
   visibilityMs: number;
   body: Body;
 }
@@ -129,12 +130,12 @@ export class Popper {
       data = await this.bodies.of(claimed);
     } finally {
       const present = this.takers(terms).values();
-      for (const { id, key, attempts: attempt, claim, crashes: timeouts, holder, phase } of claimed) {
+      for (const { id, key, attempts: attempt, claim, crashes: timeouts, holder, phase, isLast } of claimed) {
         const crashes = holder === "quarantine" ? timeouts : 0;
         if (claim !== seq || phase === "dead") continue;
         const taker = data?.has(id) ? present.next().value : undefined;
         if (taker !== undefined)
-          taker.resolve({ id, key, attempt, claim, crashes, visibilityMs, body: data!.get(id)! });
+          taker.resolve({ id, key, attempt, claim, crashes, isLast, visibilityMs, body: data!.get(id)! });
         else if (data === undefined || data.has(id)) this.actions.release(id, claim);
         else this.actions.send(["bury", id, claim, "its data was trimmed from outside"]).catch(() => {});
       }

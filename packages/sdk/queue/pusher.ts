@@ -74,7 +74,7 @@ export class Pusher<Data> {
   private append(book: Home["book"], record: NewRecord, { signal }: PushOptions): Promise<{ id: number }> {
     const operation = isObserved() ? new Operation("push", this.home.subject) : undefined;
     const send = (): Promise<Appended> => book.append(withTrace(record, operation?.context), signal && { signal });
-    return this.room.write(send).then(
+    return (signal ? unlessAborted(signal, () => this.room.write(send)) : this.room.write(send)).then(
       ({ last }) => {
         operation?.succeeded(last);
         return { id: last };

@@ -12,6 +12,7 @@ import { Home } from "./home.ts";
 import { type DeadLetter, deadLettersOf, deadSlots, type Depth, depthOf } from "./inspect.ts";
 import { type Message, messageOf } from "./message.ts";
 import { checkQueueOptions, checkSignal, type PopOptions, type PushOptions, type QueueOptions } from "./options.ts";
+import type { Delivery } from "./popper.ts";
 import { type PreparedPush, Pusher } from "./pusher.ts";
 import type { Action } from "./records.ts";
 import { type Job, popAlone } from "./suspects.ts";
@@ -22,6 +23,7 @@ export interface DeadLetterSelection extends Abortable {
   ids?: readonly number[] | undefined;
 }
 
+const FULL_ADVICE = "A queue makes room as its messages are acknowledged, and its dead letters discarded";
 const POP_FIELDS = ["waitMs", "visibilityMs", "signal"];
 
 /** A handle on a queue. Making one asks nothing of the server, and its first use makes the queue if need be. */
@@ -54,7 +56,7 @@ export class Queue<Data = unknown> {
     this.name = name;
     this.home = new Home(tenant, name, options);
     this.codec = options.codec;
-    this.pusher = new Pusher(this.home, options.codec, new Room(() => this.freeRoom()));
+    this.pusher = new Pusher(this.home, options.codec, new Room(() => this.freeRoom(), FULL_ADVICE));
   }
 
   /** Resolves once the message is durable. Pushes of one handle keep the order of their calls. */
@@ -73,20 +75,14 @@ export class Queue<Data = unknown> {
     if (options.waitMs !== Infinity) checkDuration("waitMs", options.waitMs, 0);
     checkDuration("visibilityMs", options.visibilityMs, 1);
     checkSignal(options.signal);
-    const { waitMs = 0, signal } = options;
-    const endsAtMs = performance.now() + waitMs;
-    const leftMs = (): number => Math.max(endsAtMs - performance.now(), 0);
+    const endsAtMs = performance.now() + (options.waitMs ?? 0);
     return this.inUse(async () => {
-      for (
-        let job = await this.take(options, false);
-        job;
-        job = await this.take({ ...options, waitMs: leftMs() }, false)
-      ) {
-        if (job.crashes === 0) return job.message;
-        const message = await popAlone(job, leftMs(), [signal, this.closeBegun.signal, this.tenant.closing]);
-        if (message !== undefined || leftMs() === 0) return message;
+      for (let asked = options; ; asked = { ...options, waitMs: Math.max(endsAtMs - performance.now(), 0) }) {
+        const job = await this.take(asked, false);
+        if (job === undefined || job.crashes === 0) return job?.message;
+        const message = await popAlone(job, [this.closeBegun.signal, this.tenant.closing]);
+        if (message !== undefined) return message;
       }
-      return undefined;
     });
   }
 
@@ -135,6 +131,12 @@ export class Queue<Data = unknown> {
     return this.actOnDead("discard", options);
   }
 
+  /** Trims finished messages now. Consumers do this by themselves, and so does a `push` that a quota refuses. */
+  async compact(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    return this.using(options.signal, ({ compactor }) => compactor.compactNow());
+  }
+
   /** Closes the handle's workers, ends its pops and finishes its writes. The client's `close` does this too. */
   close(): Promise<void> {
     return (this.closing ??= this.shutDown());
@@ -169,15 +171,30 @@ export class Queue<Data = unknown> {
     while (this.closing === undefined) {
       const delivery = await engine.popper.pop(waitMs, { visibilityMs, isWorker }, signal).catch(this.rethrow);
       if (delivery === undefined) break;
-      const { id, claim, crashes } = delivery;
-      try {
-        const message = messageOf(delivery, decoded(delivery.body.data, this.codec), this.send);
-        return { message, visibilityMs, crashes, start: () => this.send(["start", id, claim]) };
-      } catch (error) {
-        await this.send(["bury", id, claim, reasonOf(error)]);
-      }
+      const { id, claim, crashes, isLast } = delivery;
+      const message = messageOf(delivery, undefined as Data, this.send);
+      const job: Job<Data> = {
+        message,
+        visibilityMs,
+        crashes,
+        isLast,
+        start: async () => (await this.send(["start", id, claim])) && this.decode(delivery, message),
+        putOff: (delayMs) => this.send(["release", id, claim, delayMs]),
+      };
+      if (crashes > 0 || (await this.decode(delivery, message))) return job;
     }
     return undefined;
+  }
+
+  /** Gives the message its data. One that the codec refuses becomes a dead letter, and this gives false. */
+  private async decode({ id, claim, body }: Delivery, message: { data: Data }): Promise<boolean> {
+    try {
+      message.data = decoded(body.data, this.codec);
+      return true;
+    } catch (error) {
+      await this.send(["bury", id, claim, reasonOf(error)]);
+      return false;
+    }
   }
 
   private freeRoom(): Promise<boolean> {

@@ -65,7 +65,8 @@ export interface Claim {
 
 /** `claim` is the seq of the entry that gave the message out. */
 export type Action =
-  | [verb: "ack" | "release" | "start", id: number, claim: number]
+  | [verb: "ack" | "start", id: number, claim: number]
+  | [verb: "release", id: number, claim: number, delayMs?: number]
   | [verb: "extend", id: number, claim: number, ms: number]
   | [verb: "nack", id: number, claim: number, delayMs: number, reason: string]
   | [verb: "bury", id: number, claim: number, reason: string]

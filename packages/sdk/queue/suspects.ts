@@ -4,54 +4,55 @@ import type { Message } from "./message.ts";
 
 /** A message, and what its consumer needs in order to run it alone. */
 export interface Job<Data> {
+  /** A suspect's has its data only after `start`, since it may be the codec that kills. */
   message: Message<Data>;
   visibilityMs: number;
   /** Above 0 for a suspect: how many consumers in a row it has outlived. Its attempt counts only from `start`. */
   crashes: number;
+  isLast: boolean;
+  /** Gives false if the delivery is over. */
   start(): Promise<boolean>;
+  /** As `release`, but the message is delayed, so that those behind it come first. */
+  putOff(delayMs: number): Promise<boolean>;
 }
 
+const PUT_OFF_MS = 250;
+
 /**
- * For `pop`: gives a suspect once no other is out in the process, and keeps the others back until it is settled or its
- * visibility ends. If that takes longer than `waitMs`, or a signal aborts, the message goes back with its attempt.
+ * For `pop`: gives a suspect if no other is out in the process, and keeps the others back until it is settled or its
+ * visibility ends. Otherwise the message goes back with its attempt.
  */
-export async function popAlone<Data>(
-  job: Job<Data>,
-  waitMs: number,
-  signals: (AbortSignal | undefined)[],
-): Promise<Message<Data> | undefined> {
+export async function popAlone<Data>(job: Job<Data>, closing: AbortSignal[]): Promise<Message<Data> | undefined> {
   const { message, visibilityMs } = job;
-  const { controller, release } = linkedAbort(...signals);
-  let timer: ReturnType<typeof setTimeout> | undefined;
-  const endAfter = (ms: number): void => {
+  if (QUARANTINE.free < 1) {
+    await job.putOff(PUT_OFF_MS);
+    return undefined;
+  }
+  const { controller, release } = linkedAbort(...closing);
+  const { end, ended } = await takeTurn([QUARANTINE], Infinity, controller.signal);
+  let timer: ReturnType<typeof setTimeout> | undefined = setTimeout(end, visibilityMs);
+  void ended.then(() => {
     clearTimeout(timer);
-    timer = setTimeout(() => controller.abort(), ms);
-  };
-  endAfter(Math.min(waitMs, visibilityMs));
-  const turn = await takeTurn(QUARANTINE, job.crashes, controller.signal);
-  endAfter(visibilityMs);
-  const { end } = turn;
-  void turn.ended.then(() => {
-    clearTimeout(timer);
+    timer = undefined;
     release();
   });
+  let isStarted = false;
   try {
-    const isStarted =
-      !controller.signal.aborted && !(await Promise.all([job.start(), message.extend()])).includes(false);
-    if (!isStarted)
-      return await message
-        .release()
-        .then(() => undefined)
-        .finally(end);
-  } catch (error) {
-    end();
-    throw error;
+    isStarted = await job.start();
+  } finally {
+    if (!isStarted) end();
   }
+  if (!isStarted) return undefined;
   return {
     ...message,
     ack: () => message.ack().finally(end),
     nack: (options) => message.nack(options).finally(end),
     release: () => message.release().finally(end),
-    extend: (ms = visibilityMs) => message.extend(ms).then((isHeld) => (isHeld && endAfter(ms), isHeld)),
+    async extend(ms = visibilityMs) {
+      const isHeld = await message.extend(ms);
+      clearTimeout(timer);
+      if (timer !== undefined) timer = setTimeout(end, isHeld ? ms : 0);
+      return isHeld;
+    },
   };
 }

@@ -8,6 +8,7 @@ import { Changes } from "../bookkeeping/changes.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
 import { lastOf, resultOf } from "../handlers/eventually.ts";
 import { QUARANTINE, takeTurn } from "../handlers/quarantine.ts";
+import { Slots } from "../handlers/slots.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
 import type { Abortable } from "../index.ts";
 import { isObserved } from "../telemetry/instruments.ts";
@@ -98,6 +99,7 @@ export class QueueWorker<Data> implements Worker {
   private readonly held: Map<Message<Data>, Running> = new Map();
   private handlers: number = 0;
   private readonly changes: Changes = new Changes();
+  private readonly suspects: Slots = new Slots(1);
   /** Set while a suspect has the worker to itself. */
   private trial: Promise<void> | undefined;
   private isInterrupted: boolean = false;
@@ -165,13 +167,14 @@ export class QueueWorker<Data> implements Worker {
     await settled;
   }
 
-  /** Runs a suspect while this worker starts nothing else, and while no other suspect runs in the process. */
+  /** Runs a suspect while this worker starts nothing else. */
   private async tryAlone(job: Job<Data>): Promise<void> {
     const { message } = job;
     const { signal } = this.stopping;
     const attempt = new Running(message);
     this.held.set(message, attempt);
-    const turn = await takeTurn(QUARANTINE, job.crashes, signal);
+    const lines = job.crashes > 1 || job.isLast ? [this.suspects, QUARANTINE] : [this.suspects];
+    const turn = await takeTurn(lines, job.isLast ? Infinity : job.crashes, signal);
     const trial: Promise<void> = turn.ended.then(() => {
       if (this.trial === trial) this.trial = undefined;
     });

@@ -71,7 +71,8 @@ export class Attempt {
     await unlessAborted(signal, () => Promise.all(shelves.map((shelf) => shelf.ensure())));
     for (const { slot } of writes) noteWrite(slot);
     // Deletes are how a full store gets room.
-    const overdraft = this.carried.length === 0 && writes.every(({ text }) => text === undefined);
+    const overdraft =
+      this.carried.length === 0 && writes.every(({ text }) => text === undefined) ? "upkeep" : undefined;
     for (let mayFreeRoom = true; ;) {
       const after = this.reads.position;
       const unless = [

@@ -33,7 +33,7 @@ export class Shelf {
   /** For messages: `store "accounts"`. */
   readonly title: string;
   readonly upkeep: Upkeep;
-  readonly room: Room = new Room(() => this.upkeep.free());
+  readonly room: Room = new Room(() => this.upkeep.free(), "To make room in a store, delete keys and call compact()");
   readonly turns: Turns = new Turns();
   private made: Promise<void> | undefined;
   private gathering: SharedLookup | undefined;

@@ -121,7 +121,7 @@ export class Store<Value = unknown> {
     const { signal } = options;
     noteWrite({ shelf, key });
     // Deletes are how a full store gets room.
-    const overdraft = text === undefined;
+    const overdraft = text === undefined ? "upkeep" : undefined;
     for (;;) {
       try {
         await unlessAborted(signal, () => shelf.append(writeOf(key, text), { overdraft, signal }));

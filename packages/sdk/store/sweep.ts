@@ -37,7 +37,7 @@ async function copyLive(book: Book, values: Version[]): Promise<Version[]> {
     const copies = live.map((version) => version.copy());
     try {
       const unless = live.map(({ key }) => ({ tag: key, after: position }));
-      if (live.length > 0) await book.append(copies, { unless, overdraft: true });
+      if (live.length > 0) await book.append(copies, { unless, overdraft: "upkeep" });
       break;
     } catch (error) {
       if (!hasCode(error, "condition_failed", "trimmed")) throw error;

@@ -3,6 +3,7 @@
  * data sweeps. So the work is in proportion to the writes, and needs no timer or leader. The ledger only sets the pace:
  * nothing that is read depends on it.
  */
+import { MAX_COUNTED_RECORDS } from "../../wire/limits.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { reportUpkeep } from "../bookkeeping/upkeep.ts";
@@ -17,6 +18,10 @@ const MIN_CYCLE_BYTES = 1024 * 1024;
 /** A sweep that has not ended when the writes reach this much of a cycle is taken to have died, and others join in. */
 const OVERDUE = 1.5;
 
+/** At a full quota, a store larger than this is swept again only once a 16th as much has been written. */
+const SMALL_STORE_BYTES = 8 * 1024 * 1024;
+const MOST_COPIES_WHEN_FULL = 16;
+
 /** The ledger's last record. */
 interface Cycle {
   format: number;
@@ -26,7 +31,7 @@ interface Cycle {
   /** What the last sweep kept. */
   liveBytes: number;
   liveObjects: number;
-  /** The last sweep went to the end of the book, and so left no replaced value before `began`. */
+  /** The last sweep went to the end of the book while nobody wrote, and so left no replaced value before `began`. */
   isFull?: boolean;
 }
 
@@ -60,15 +65,15 @@ export class Upkeep {
     await this.finish((await this.book.tail({ linearizable: true, signal })).position, true, signal);
   }
 
-  /** For when a quota has refused a write. Gives whether anything had been written since all was last swept. */
+  /** For when a quota has refused a write. Gives whether a sweep was worth making. */
   async free(): Promise<boolean> {
-    const wasWritten = await this.inBackground(async () => {
+    const wasSwept = await this.inBackground(async () => {
       const [{ last }, cycle] = await Promise.all([this.book.tail({ linearizable: true }), this.ledger.readPrev()]);
-      if (last === 0 || (cycle?.data.isFull && last <= cycle.data.began)) return false;
+      if (last === 0 || (cycle !== undefined && isTidy(cycle.data, last))) return false;
       await this.compact(undefined);
       return true;
     });
-    return wasWritten ?? false;
+    return wasSwept ?? false;
   }
 
   private async work(): Promise<void> {
@@ -107,11 +112,22 @@ export class Upkeep {
   }
 
   /** Sweeps, and begins the next cycle unless another sweep has. */
-  private async finish(through: number, isFull: boolean, signal: AbortSignal | undefined): Promise<void> {
+  private async finish(through: number, isToEnd: boolean, signal: AbortSignal | undefined): Promise<void> {
     const { objects, bytes } = await sweep(this.book, through, signal);
     const live = { liveBytes: bytes + objects * RECORD_BYTES, liveObjects: objects };
+    const since = isToEnd
+      ? await this.book.count({
+          after: through,
+          limit: Math.min(objects + 1, MAX_COUNTED_RECORDS),
+          linearizable: true,
+          signal,
+        })
+      : undefined;
+    const isFull = since?.count === objects;
     await this.change((cycle, position) =>
-      cycle.began > through && !isFull ? cycle : { ...cycle, ...live, began: position, writtenBytes: 0, isFull },
+      cycle.began > through && !isToEnd
+        ? cycle
+        : { ...cycle, ...live, began: since?.position ?? position, writtenBytes: 0, isFull },
     );
   }
 
@@ -123,7 +139,7 @@ export class Upkeep {
       checkFormat(this.ledger.name, before.format, FORMAT);
       const data = next(before, position);
       try {
-        const { last } = await this.ledger.append({ data }, { unless: [{ after: position }], overdraft: true });
+        const { last } = await this.ledger.append({ data }, { unless: [{ after: position }], overdraft: "upkeep" });
         if (data.began !== before.began) await this.ledger.trim({ through: last - 1 });
         return [before, data];
       } catch (error) {
@@ -131,4 +147,9 @@ export class Upkeep {
       }
     }
   }
+}
+
+function isTidy({ isFull, began, liveBytes, writtenBytes }: Cycle, last: number): boolean {
+  if (!isFull) return false;
+  return last <= began || (liveBytes > SMALL_STORE_BYTES && writtenBytes * MOST_COPIES_WHEN_FULL < liveBytes);
 }

@@ -108,7 +108,7 @@ export class Batches<Data, Result> implements Runner<Data> {
     this.records.splice(0, size);
     this.finished += size;
     this.running -= size;
-    await pace.commit();
+    if (!(await pace.commit())) return false;
     if ("result" in ending) plan.emit(ending.result);
     return true;
   }

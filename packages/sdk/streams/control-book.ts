@@ -83,7 +83,7 @@ export class ControlBook {
     const unless = [{ book: this.book.name, tag: SNAPSHOT_TAG, after: roster.position }];
     const { last } = await this.control.tenant.append(this.record({ type: "snapshot", roster }), {
       unless,
-      overdraft: true,
+      overdraft: "upkeep",
       signal,
     });
     if (through > 0) await this.book.trim({ through, signal });

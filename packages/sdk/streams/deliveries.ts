@@ -5,6 +5,8 @@ import type { Pace, Runner } from "./runner.ts";
 /** A record that is committed only once it is acknowledged. The first call of either function counts. */
 export interface Delivery<Data = unknown> {
   readonly record: LogRecord<Data>;
+  /** Aborted once an `ack` may no longer count, since the record may have gone to another member. */
+  readonly signal: AbortSignal;
   readonly ack: () => void;
   /** Fails the attempt, as a handler does by throwing. */
   readonly nack: (error?: unknown) => void;
@@ -17,9 +19,14 @@ export interface DeliveryOptions {
 
 /** A handler that emits its record, and is done when that is acknowledged. */
 export function delivering<Data>(emit: (delivery: Delivery<Data>) => void): Handler<Data, void> {
-  return (record) =>
+  return (record, signal) =>
     new Promise<void>((resolve, reject) => {
-      emit({ record, ack: () => resolve(), nack: (error = new Error("it was refused with nack")) => reject(error) });
+      emit({
+        record,
+        signal,
+        ack: () => resolve(),
+        nack: (error = new Error("it was refused with nack")) => reject(error),
+      });
     });
 }
 

@@ -3,7 +3,9 @@
  * and fire what it set in the past. Each firing is a step of its own, so commits fall among them as they fill. After a
  * crash the same record moves the watermark again, and the timers that are left fire.
  */
+import { utf8 } from "../../wire/bytes.ts";
 import { invalid } from "../../wire/errors.ts";
+import { hashBytes } from "../../wire/partition.ts";
 import { type LogRecord, partitionOf } from "../index.ts";
 import { copyOf, WAY_ON, whereIs } from "./dead-letters.ts";
 import { type EventTime, eventTimeOf } from "./event-time-options.ts";
@@ -14,14 +16,11 @@ import type { Operator } from "./operator.ts";
 import type { PartitionState } from "./processor-state.ts";
 import type { Run, Task } from "./processor-run.ts";
 import { Timeline } from "./timeline.ts";
-import type { QueuedTimer } from "./timer-queue.ts";
+import { type QueuedTimer, timerId } from "./timer-queue.ts";
 import { decoded } from "./undecodable.ts";
 import { type WatermarkRules, withEnd, withRecord } from "./watermark.ts";
 
 type Pending = void | Promise<void>;
-
-/** A timer's name may be long, and what names its step goes into the roster. */
-const STEP_NAME_LENGTH = 80;
 
 export class EventTimeDrive<Data, Result> {
   private readonly run: Run<Result>;
@@ -66,7 +65,7 @@ export class EventTimeDrive<Data, Result> {
         if (pending !== undefined) await pending;
       }
       await this.endPage(cursor, records.length > 0);
-      // A partition that another worker took further has records that this silence knows nothing of.
+      // A partition that an earlier owner took further already holds later records, so no silence before them may fire its timers.
       if (logTime !== undefined && cursor >= unevenThrough) await this.waitUntil(logTime);
     }
   }
@@ -155,7 +154,8 @@ export class EventTimeDrive<Data, Result> {
     return {
       partition,
       key,
-      name: () => `${at} ${key} ${name}`.slice(0, STEP_NAME_LENGTH).toWellFormed(),
+      // Hashed, since keys and names may be long, and this goes into the roster.
+      name: () => `timer ${at} #${hashOf(timerId(key, name))}`,
       quiet: !this.operator.emits.onTimer,
       handle: (transaction) => {
         remove(transaction);
@@ -205,4 +205,9 @@ export class EventTimeDrive<Data, Result> {
     if (time !== this.logTime.text) this.logTime = { text: time, ms: Date.parse(time) };
     return this.logTime.ms;
   }
+}
+
+function hashOf(text: string): string {
+  const bytes = utf8(text);
+  return hashBytes(bytes, 0, bytes.length).toString(36);
 }

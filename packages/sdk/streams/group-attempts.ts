@@ -56,7 +56,7 @@ export class Attempts<Data> {
     if (!this.isTrying) return this.limited(record, handler);
     const { trials, share } = this.context;
     const work = (): Result | Promise<Result> => resultOf(this.limited(record, handler), this);
-    return trials!.run(partitionOf(record, share.of), String(record.seq), work);
+    return trials!.run(partitionOf(record, share.of), `seq ${record.seq}`, work);
   }
 
   /** Goes on after a first attempt has failed, up to `most` in all. */
@@ -118,6 +118,8 @@ export class Attempts<Data> {
     } catch (cause) {
       this.context.fail(cause);
       return false;
+    } finally {
+      if (error instanceof CrashError) error.letGo();
     }
   }
 

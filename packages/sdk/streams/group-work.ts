@@ -15,9 +15,11 @@ export interface Manner<Data> {
   inFlight: number;
   /** A record may finish only once later ones have been given out, as in a buffer that waits to fill. */
   mayInterlock?: boolean;
+  /** Takes the place of the group's. */
+  timeoutMs?: number | undefined;
 }
 
-export interface Consumption<Data> extends AttemptRules, Manner<Data> {
+export interface Consumption<Data> extends AttemptRules, Omit<Manner<Data>, "timeoutMs"> {
   control: Control<Data>;
   /** Aborted when the member is told to go. */
   stop: AbortSignal;
@@ -57,7 +59,11 @@ export class GroupWork<Data> {
     this.cancel = linkedAbort(share.lost, plan.stop);
     this.committed = { finished: 0, through: 0, atMs: performance.now() };
     const fail = (error: unknown): void => this.fail(error);
-    const commit = (): Promise<void> => this.commit().catch(fail);
+    const commit = (): Promise<boolean> =>
+      this.commit().then(
+        () => true,
+        (error: unknown) => (fail(error), false),
+      );
     const pace: Pace = {
       mayStart: () => share.mayStart(),
       ready: () => share.ready(),

@@ -33,7 +33,7 @@ export interface GroupOptions extends ControlOptions, MemberOptions {
   /** The pause between commits, and so about how much work a crash repeats. 100 by default. */
   commitMs?: number | undefined;
   retry?: RetryOptions | undefined;
-  /** How long a handler, or an acknowledgement, may take before the attempt fails. No limit by default. */
+  /** How long a handler may take before the attempt fails. No limit by default. */
   timeoutMs?: number | undefined;
   /** The book for a record whose attempts have run out. Without one, the member stops with the handler's error. */
   deadLetter?: string | undefined;
@@ -108,7 +108,8 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
       const handler = this.observed(delivering(emit));
       const runnerOf: Manner<Data>["runnerOf"] = (pace, attempts) =>
         new Deliveries(maxUnacked, handler, pace, attempts);
-      return { inFlight: 1, mayInterlock: true, runnerOf };
+      // A delivery may wait long in the pipe and still succeed, so it has no time limit.
+      return { inFlight: 1, mayInterlock: true, timeoutMs: undefined, runnerOf };
     });
   }
 
@@ -128,7 +129,7 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
     const settings = await control.get(signal);
     const cursor = await this.cursorFor(settings, options);
     const log = await ControlBook.read(control, settings, signal);
-    await control.tenant.append(log.record({ type: "rewind", cursor }), { overdraft: true, signal });
+    await control.tenant.append(log.record({ type: "rewind", cursor }), { overdraft: "upkeep", signal });
     return { cursor };
   }
 
@@ -140,7 +141,7 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
     const deadLetters = deadLetter === undefined ? undefined : control.tenant.book(deadLetter);
     return this.members.observe((subscriber, stop) => {
       const manner = mannerOf((value) => subscriber.next(value));
-      const plan = { ...manner, ...times, control, name, stop, retry, deadLetters };
+      const plan = { ...times, ...manner, control, name, stop, retry, deadLetters };
       return async (share) => {
         try {
           if (deadLetters) await persist(share.leaving, () => ensureBook(deadLetters, share.leaving));

@@ -148,6 +148,7 @@ export class HeldShare implements Share {
   /** Every try carries the tag that it is conditional on, so of all the tries of one commit at most one is accepted. */
   private write(entry: Commit, records: CommitExtras["records"] = []): Promise<number> {
     const { log, membership, lost: signal } = this;
+    const overdraft = records.length > 0 ? "drain" : "upkeep";
     return persist(signal, async () => {
       for (;;) {
         const landed = log.roster.slots.find(({ commit }) => commit?.member === entry.member && commit.n === entry.n);
@@ -159,7 +160,7 @@ export class HeldShare implements Share {
         try {
           const { last } = await log.book.tenant.append([...records, log.record(entry)], {
             unless,
-            overdraft: true,
+            overdraft,
             signal,
           });
           return (this.lastCommit = last);

@@ -40,9 +40,9 @@ class Presence {
     this.absenceMs = absenceMs;
   }
 
-  /** Gives whether the run is long enough by now. */
-  saw(atMs: number): boolean {
-    if (atMs - this.lastMs > this.absenceMs) this.sinceMs = atMs;
+  /** Gives whether the run is long enough by now. `usualMs` is how long a sign takes to come at best. */
+  saw(atMs: number, usualMs: number = 0): boolean {
+    if (atMs - this.lastMs > this.absenceMs + 2 * usualMs) this.sinceMs = atMs;
     this.lastMs = atMs;
     return atMs - this.sinceMs >= RECONNECT_MS;
   }
@@ -57,6 +57,7 @@ export async function* withLogTime<Data, Result>(
   const everyMs = Math.min(Math.max(watch.idleMs / 4, LOOK_MS.least), LOOK_MS.most);
   const absenceMs = Math.max(2 * everyMs, LEAST_ABSENCE_MS);
   const [written, answered] = [new Presence(absenceMs), new Presence(absenceMs)];
+  let fastestLookMs: number | undefined;
   let cursor = Math.min(...run.share.cursors.values());
   let next: Promise<IteratorResult<FeedPage<Data>, void>> | undefined;
   try {
@@ -71,10 +72,12 @@ export async function* withLogTime<Data, Result>(
       for (const time of new Set(records.map((record) => record.time))) {
         logTime = written.saw(Date.parse(time)) ? Date.parse(time) : undefined;
       }
-      if (records.length > 0) answered.saw(performance.now());
+      if (records.length > 0) answered.saw(performance.now(), fastestLookMs);
       else if (watch.isWanted()) {
+        const askedAtMs = performance.now();
         const answer = await look(run, watch, cursor);
-        if (answer !== undefined && answered.saw(performance.now())) logTime = answer.silentUntil;
+        if (answer !== undefined) fastestLookMs = Math.min(fastestLookMs ?? Infinity, performance.now() - askedAtMs);
+        if (answer !== undefined && answered.saw(performance.now(), fastestLookMs)) logTime = answer.silentUntil;
       }
       yield { records, cursor, logTime };
     }

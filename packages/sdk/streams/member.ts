@@ -94,7 +94,7 @@ class Member {
     this.share?.lose();
     const records = entries.map((entry) => this.log.record(entry));
     await this.control.tenant
-      .append(records, { overdraft: true, signal: AbortSignal.timeout(STOP_PATIENCE_MS) })
+      .append(records, { overdraft: "upkeep", signal: AbortSignal.timeout(STOP_PATIENCE_MS) })
       .catch(() => {});
   }
 
@@ -202,7 +202,11 @@ class Member {
     const { log } = this;
     const { signal } = this.gone;
     const unless = conditions.map((condition) => ({ ...condition, book: log.book.name }));
-    const { last } = await this.control.tenant.append(log.record(entry, ...tags), { unless, overdraft: true, signal });
+    const { last } = await this.control.tenant.append(log.record(entry, ...tags), {
+      unless,
+      overdraft: "upkeep",
+      signal,
+    });
     await log.reach(last, signal);
   }
 }

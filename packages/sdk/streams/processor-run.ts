@@ -212,7 +212,7 @@ export class Run<Result> {
   private handle(task: Task<Result>, transaction: Transaction): Eventually<Result> {
     if (this.trials?.isNeeded !== true) return this.observed(task, transaction);
     const work = (): Result | Promise<Result> => resultOf(this.observed(task, transaction), transaction);
-    return this.trials.run(task.partition.index, task.name?.() ?? String(task.record!.seq), work);
+    return this.trials.run(task.partition.index, task.name?.() ?? `seq ${task.record!.seq}`, work);
   }
 
   private observed(task: Task<Result>, transaction: Transaction): Eventually<Result> {
@@ -258,7 +258,7 @@ export class Run<Result> {
     // A handler may have failed only because it was told to stop. The next owner tries again.
     if (this.share.leaving.aborted) throw LEFT;
     if (error instanceof CrashError) failures = error.attempts;
-    if (failures < retry.attempts) {
+    else if (failures < retry.attempts) {
       await pause(delayMs(retry, failures), this.share.leaving).catch(() => {});
       return this.prepare(task, failures);
     }
@@ -267,6 +267,7 @@ export class Run<Result> {
     task.otherwise?.(transaction);
     emitDeadLetter(transaction, task, { book: deadLetter, name: control.name, error, failures });
     await outputBooks.ensure(transaction.outputs);
+    if (error instanceof CrashError) error.letGo();
     return { transaction, succeeded: false, result: undefined };
   }
 

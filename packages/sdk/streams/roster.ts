@@ -8,6 +8,9 @@ export const SNAPSHOT_TAG: string = "snapshot";
 /** On a record that ends every member's share. */
 export const RESET_TAG: string = "reset";
 
+/** For each partition. It bounds the roster, and so the attempts that crashes can use up. */
+export const MOST_BLAMES: number = 12;
+
 export type Mark = [partition: number, cursor: number, note?: unknown];
 
 /** A member that looks for the cause of a crash says so in its commits, with the one step that it runs, if any. */
@@ -45,8 +48,8 @@ export interface Slot {
   crashes?: { count: number; at: number } | undefined;
   /** The step that the owner runs alone. */
   trying?: string | undefined;
-  /** The last step that an owner was evicted in, and how often. */
-  blamed?: { step: string; count: number } | undefined;
+  /** The latest steps that an owner was evicted in, once for each time. */
+  blamed?: string[] | undefined;
 }
 
 export interface Roster {
@@ -134,9 +137,9 @@ export function fold(roster: Roster, entry: Entry, seq: number, time: string): v
 }
 
 function countCrash(slot: Slot, at: number): void {
-  const { crashes, trying: step, blamed } = slot;
+  const { crashes, trying: step, blamed = [] } = slot;
   slot.crashes = { count: (crashes?.count ?? 0) + 1, at };
-  if (step !== undefined) slot.blamed = { step, count: blamed?.step === step ? blamed.count + 1 : 1 };
+  if (step !== undefined) slot.blamed = [...blamed, step].slice(-MOST_BLAMES);
 }
 
 function slotsOf(roster: Roster, partitions: number[], owner: string | null): Slot[] {

@@ -25,5 +25,6 @@ export interface Pace {
   isOver(): boolean;
   /** Call when the runner has fallen idle, or may want a page. */
   changed(): void;
-  commit(): Promise<void>;
+  /** Gives false if it failed, which ends the share. */
+  commit(): Promise<boolean>;
 }

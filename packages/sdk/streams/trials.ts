@@ -2,10 +2,12 @@
  * Finds a step that kills its process. After a crash, the next owner of the partitions runs what may have been under way
  * one step at a time, and commits each step's name before it starts. If it dies too, its eviction blames that step.
  */
-import { QUARANTINE, takeTurn } from "../handlers/quarantine.ts";
+import { onAbort } from "../../wire/waiting.ts";
+import { QUARANTINE, takeTurn, type Turn } from "../handlers/quarantine.ts";
 import { Slots } from "../handlers/slots.ts";
 import { WeftlogError } from "../index.ts";
 import type { Control } from "./control.ts";
+import { MOST_BLAMES, type Trial } from "./roster.ts";
 import type { Share } from "./share.ts";
 
 export interface TrialRules {
@@ -22,18 +24,26 @@ export interface TrialRules {
   commit(): Promise<unknown>;
 }
 
-/** The first crash names no step. The second may be a neighbour's in the same process. The third is in quarantine. */
+/**
+ * A step is given up after three crashes at least. At the first, no step had been named. At the second, it was alone in
+ * its group, but another tenant's may have killed the process. Only at the third was it the process's one suspect.
+ */
 const LEAST_CRASHES = 3;
 /** A search that ended too soon leads to another crash, and the next search is longer. */
 const SEARCH_MS = [2000, 8000, 32_000, 128_000];
+/** The trial in a commit between two steps. Unlike an ordinary commit, it keeps the partitions' count of crashes. */
+const BETWEEN_STEPS: Trial = {};
 
 export class CrashError extends Error {
   override readonly name: string = "CrashError";
   readonly attempts: number;
+  /** Call once the step's dead letter is made. The next step waits for that, since it may kill too. */
+  readonly letGo: () => void;
 
-  constructor(attempts: number) {
+  constructor(attempts: number, letGo: () => void) {
     super(`${attempts} workers in a row died or stalled while handling it`);
     this.attempts = attempts;
+    this.letGo = letGo;
   }
 }
 
@@ -48,23 +58,21 @@ export class Trials {
   private tried: number = 0;
   private running: number = 0;
   private isOver: boolean = false;
+  /** The log may still have a step's name, which would take the blame for whatever runs next. */
+  private isNamed: boolean = false;
 
   private constructor(share: Share, rules: TrialRules, crashes: number) {
     this.share = share;
     this.rules = rules;
     this.crashes = crashes;
     this.crashedAt = Math.max(...[...share.crashed.values()].map((slot) => slot.crashes!.at));
-    share.trial = {};
+    share.trial = BETWEEN_STEPS;
   }
 
+  /** With no dead letters, a search can only name the step and keep it from others' suspects, so it waits for a second crash. */
   static afterCrash(share: Share, rules: TrialRules): Trials | undefined {
-    const count = Math.max(0, ...[...share.crashed.values()].map(({ crashes }) => crashes!.count));
-    if (rules.hasDeadLetter) return count === 0 ? undefined : new Trials(share, rules, count);
-    // With nowhere to put a record that kills, finding it would not help.
-    const { tenant, title } = rules.control;
-    const message = `${title} has lost ${count} workers in a row. If a record kills them, set deadLetter to get past it`;
-    if (count >= LEAST_CRASHES) tenant.warn(new WeftlogError("internal", message));
-    return undefined;
+    const crashes = Math.max(0, ...[...share.crashed.values()].map((slot) => slot.crashes!.count));
+    return crashes >= (rules.hasDeadLetter ? 1 : 2) ? new Trials(share, rules, crashes) : undefined;
   }
 
   /** Whether steps must go through `run`. Those in line come first, also once the search is over. */
@@ -75,44 +83,77 @@ export class Trials {
   /** Throws a `CrashError` for a step that is to be given up, and the reason of `leaving` for one that did not start. */
   async run<Result>(partition: number, step: string, work: () => Result | Promise<Result>): Promise<Result> {
     const { share, rules } = this;
-    const { blamed } = share.crashed.get(partition) ?? {};
-    const blames = blamed?.step === step ? blamed.count : 0;
-    if (blames + 1 >= Math.max(rules.attempts, LEAST_CRASHES)) throw new CrashError(blames + 1);
-    const quarantine = blames > 0 ? await takeTurn(QUARANTINE, blames, share.leaving) : undefined;
-    const turn = await takeTurn(this.line, this.crashes, share.leaving);
+    const slot = this.line.take();
+    const forget = onAbort(share.leaving, slot.release);
+    const letNextGo = (): void => (forget(), slot.release());
+    await slot.granted;
+    const blames = share.crashed.get(partition)?.blamed?.filter((each) => each === step).length ?? 0;
+    const most =
+      rules.attempts === Infinity ? Infinity : Math.min(Math.max(rules.attempts, LEAST_CRASHES), MOST_BLAMES);
+    // The timer lets the step be counted as finished first, so that the next commit has it.
+    if (rules.hasDeadLetter && blames + 1 >= most) throw new CrashError(blames + 1, () => setTimeout(letNextGo));
+    if (!rules.hasDeadLetter && blames > 0) this.warn(`the last died at ${step}; set deadLetter to get past it`);
     if (blames === 0 && this.hasEnded()) {
-      this.name(undefined);
-      turn.end();
-      share.leaving.throwIfAborted();
+      await this.endSearch().finally(letNextGo);
       return work();
     }
-    const trial = { partition, step };
+    const crashes = rules.mayInterlock && blames === 0 ? 1 : this.crashes;
+    const turn = await takeTurn(this.crashes > 1 || blames > 0 ? [QUARANTINE] : [], crashes, share.leaving);
+    void turn.ended.then(letNextGo);
+    return this.runNamed({ partition, step }, turn, work);
+  }
+
+  private async runNamed<Result>(trial: Trial, turn: Turn, work: () => Result | Promise<Result>): Promise<Result> {
+    const { share } = this;
     try {
       this.running++;
       share.leaving.throwIfAborted();
-      this.name(trial);
-      await rules.commit();
-      while (!share.mayStart() && !share.leaving.aborted) await share.ready();
-      share.leaving.throwIfAborted();
+      share.trial = trial;
+      this.isNamed = true;
+      await this.rules.commit();
+      await this.mayStart();
       return await work();
     } finally {
       this.running--;
-      if (share.trial === trial || this.running === 0) this.name(undefined);
+      if (share.trial === trial || this.running === 0) this.clearName();
       turn.end();
-      quarantine?.end();
     }
   }
 
   private hasEnded(): boolean {
     const { rules } = this;
-    this.endsAtMs ??= performance.now() + SEARCH_MS[Math.min(this.crashes, SEARCH_MS.length) - 1]!;
-    const isSpent = ++this.tried > 2 * rules.inFlight && performance.now() > this.endsAtMs;
-    const isInterlocked = rules.mayInterlock === true && this.running > 0;
+    const searches = rules.hasDeadLetter ? Math.min(this.crashes, SEARCH_MS.length) : 1;
+    this.endsAtMs ??= performance.now() + SEARCH_MS[searches - 1]!;
+    const isSpent = this.tried++ > rules.inFlight && performance.now() > this.endsAtMs;
+    const isInterlocked = !this.isOver && rules.mayInterlock === true && this.running > 0;
+    if (isInterlocked && this.crashes >= LEAST_CRASHES)
+      this.warn("to find a record that kills, use consumeBatch in place of a buffer");
     return (this.isOver ||= isSpent || isInterlocked || rules.oldest() > this.crashedAt);
   }
 
-  /** An ordinary commit clears the count of crashes, so there is none while a step that outlasted its turn may yet kill. */
-  private name(trial: Share["trial"]): void {
-    this.share.trial = trial ?? (this.isOver && this.running === 0 ? undefined : {});
+  private async endSearch(): Promise<void> {
+    if (this.isNamed && !this.share.leaving.aborted) {
+      this.isNamed = false;
+      this.share.trial = BETWEEN_STEPS;
+      await this.rules.commit();
+    }
+    this.clearName();
+    await this.mayStart();
+  }
+
+  /** A step that outlasted its turn may still kill. Until it ends the count of crashes is kept, so that the next turn is longer. */
+  private clearName(): void {
+    this.share.trial = this.isOver && this.running === 0 ? undefined : BETWEEN_STEPS;
+  }
+
+  private async mayStart(): Promise<void> {
+    const { share } = this;
+    while (!share.mayStart() && !share.leaving.aborted) await share.ready();
+    share.leaving.throwIfAborted();
+  }
+
+  private warn(advice: string): void {
+    const { tenant, title } = this.rules.control;
+    tenant.warn(new WeftlogError("internal", `${title} has lost ${this.crashes} workers in a row: ${advice}`));
   }
 }

@@ -39,9 +39,9 @@ export function withRecord(
   // An event cannot have happened after it was logged, so a fast clock must not make the others' records late.
   const reached = Math.min(eventTime, logTime) - rules.latenessMs;
   inputs[input] = [Math.max(inputs[input]![0] ?? -Infinity, reached), logTime];
-  // Format 1 did not store what a silence had fired, since the next record implied it.
-  const fired = watermarkAt(before.format ? undefined : rules.formerIdleMs, before, logTime);
-  const watermark = Math.max(fired, slowest(Infinity, inputs, logTime));
+  // Format 1 let a gap before a record count as silence, and relied on that to keep the windows closed that it had fired.
+  const previous = watermarkAt(before.format ? undefined : rules.formerIdleMs, before, logTime);
+  const watermark = Math.max(previous, slowest(Infinity, inputs, logTime));
   return { watermark: watermark === -Infinity ? null : watermark, inputs, format: 2 };
 }
 

@@ -56,7 +56,7 @@ export function refusedAppend(book: string, field: string, issues: readonly Issu
 export function refusedRecord({ book, seq }: { book: string; seq: number }, issues: readonly Issue[]): WeftlogError {
   const message =
     `the record at seq ${seq} of book ${JSON.stringify(book)} does not fit the schema: ${textOf(issues)}. ` +
-    `Widen the schema, read on with after: ${seq}, or give a group or processor a deadLetter`;
+    `Widen the schema, read on past that seq, or give a group or processor a deadLetter`;
   return new WeftlogError("invalid", message, { field: "data", book, seqs: [seq, seq] }, { cause: issues });
 }
 

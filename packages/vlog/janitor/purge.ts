@@ -103,7 +103,7 @@ class Sieve {
     return false;
   }
 
-  /** For every stream, since the stored floor may rise between a tenant's streams and those of its books. */
+  /** Called for a dead posting of any stream: a trim may be stored after the tenant's streams were sifted, and before its books' are. */
   private noteLoss(book: BookRow, seq: number): void {
     const { live } = this;
     const { tenant, tag } = this.stream;
