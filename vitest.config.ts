@@ -50,6 +50,7 @@ const LONG = [
   "test/package/",
   "test/cluster/",
   "test/cli/",
+  "test/libraries/",
   "test/streams/processor",
   "test/forgetting/",
   "test/simulation/seeds",

@@ -96,7 +96,10 @@ export interface Prefix<Data> {
   refusal?: { error: unknown };
 }
 
-/** The records before the first that is refused. It throws only if that is the first, so that one who reads on past it misses none. */
+/**
+ * The records before the first that is refused. It throws only if there is none before, so a caller that reads on past
+ * the refused record misses nothing else.
+ */
 export function untilRefused<Data>(decoder: Decoder<Data>): Prefix<Data> {
   const records: LogRecord<Data>[] = [];
   try {

@@ -95,7 +95,10 @@ export class Trims {
     return row !== undefined && this.liesAhead(row.floor) && this.counts(row);
   }
 
-  /** A read fails on meeting a trimmed record, but a purged one cannot be met. Gives the failure if it may have missed one. */
+  /**
+   * A read fails on meeting a trimmed record, but a purged one cannot be met. Gives the failure if it may have missed
+   * one.
+   */
   private purgedLoss(): Problem | undefined {
     const { walk } = this;
     const tenant = keyOfId(this.query.tenant);

@@ -168,9 +168,14 @@ test.each([
 });
 
 test("sleeping invocations outlast a deploy that adds a step, and is rolled back", async () => {
-  const ship = (call) => call.sleep(1100).then(() => "shipped");
-  const fitting = { order: (_input, call) => call.step("charge", () => 1).then(() => ship(call)) };
-  const before = await serve(fitting);
+  const fitting = (ship) => ({
+    order: (_input, call) =>
+      call
+        .step("charge", () => 1)
+        .then(() => call.sleep(1100))
+        .then(ship),
+  });
+  const before = await serve(fitting(() => new Promise(() => {})));
   const ids = await Promise.all(range(5).map(async () => (await app.start("order")).id));
   await until("the sleeps", async () => (await journal()).filter(({ type }) => type === "begin").length === 5);
   await before.close();
@@ -180,7 +185,7 @@ test("sleeping invocations outlast a deploy that adds a step, and is rolled back
   });
   for (const id of ids) await until("the reason", async () => (await app.status(id)).error);
   await bad.close();
-  await serve(fitting);
+  await serve(fitting(() => "shipped"));
   expect(await Promise.all(ids.map((id) => app.result(id)))).toEqual(ids.map(() => "shipped"));
   expect(check).not.toHaveBeenCalled();
 });

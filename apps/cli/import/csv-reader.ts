@@ -22,8 +22,8 @@ export interface CsvRow {
 }
 
 /**
- * Hands whole lines to csv-parse, since its stream holds a row back until the next one begins. Lines and sizes are counted
- * here: it counts a quoted CRLF as two lines, and its `max_record_size` does not bound a row of empty cells.
+ * Hands whole lines to csv-parse, since its stream holds a row back until the next one begins. Lines and sizes are
+ * counted here: it counts a quoted CRLF as two lines, and its `max_record_size` does not bound a row of empty cells.
  */
 export class CsvReader {
   private readonly dialect: Dialect;
@@ -74,8 +74,8 @@ export class CsvReader {
   }
 
   /**
-   * `relax_quotes` admits `5" pipe` and `"Jaws" (1975)`, but also lets an unclosed quote swallow rows up to the next quote.
-   * So text may follow a closing quote only if the quotes hold no delimiter, line break or quote.
+   * `relax_quotes` admits `5" pipe` and `"Jaws" (1975)`, but also lets an unclosed quote swallow rows up to the next
+   * quote. So text may follow a closing quote only if the quotes hold no delimiter, line break or quote.
    */
   private checkQuotes(row: string): void {
     const { delimiter, spaced } = this.dialect;

@@ -7,7 +7,9 @@ const MAGIC = "1f8b";
 /** As a file is read, so that runs of rows are as long with gzip as without. */
 const CHUNK_BYTES = 64 * 1024;
 
-/** Unpacks gzip no faster than it is read, and passes other bytes on. It goes by the content, since stdin has no name. */
+/**
+ * Unpacks gzip no faster than it is read, and passes other bytes on. It goes by the content, since stdin has no name.
+ */
 export async function* gunzipped(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
   const bytes = new Lookahead(source);
   const head = await bytes.peek((_chunk, total) => total >= 2);

@@ -1,6 +1,6 @@
 /**
- * A stream whose start can be looked at before it is read. A fault in that start is thrown at once: a layout guessed from
- * a part of it could differ from the one that the next run finds, and `--skip` would then count other rows.
+ * A stream whose start can be looked at before it is read. A fault in that start is thrown at once: a layout guessed
+ * from a part of it could differ from the one that the next run finds, and `--skip` would then count other rows.
  */
 export class Lookahead implements AsyncIterable<Buffer> {
   private readonly source: AsyncIterator<Buffer>;

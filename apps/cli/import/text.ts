@@ -52,7 +52,9 @@ function checkStart(head: Buffer, encoding: string, named: string | undefined): 
   }
 }
 
-/** A decoder does not say where it failed, so a second one follows a chunk behind, and takes a bad chunk byte by byte. */
+/**
+ * A decoder does not say where it failed, so a second one follows a chunk behind, and takes a bad chunk byte by byte.
+ */
 async function* decode(
   bytes: AsyncIterable<Buffer>,
   encoding: string,

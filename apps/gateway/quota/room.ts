@@ -18,8 +18,8 @@ import { inSlices, type Visit } from "../service/visit.ts";
 const PROGRESS_BYTES = 64 * 1024 * 1024;
 
 /**
- * How far past the quotas each overdraft reaches. A library has to write, such as an acknowledgement, before it can trim.
- * Draining may keep what it writes, so it must leave room for that.
+ * How far past the quotas each overdraft reaches. A library has to write, such as an acknowledgement, before it can
+ * trim. Draining may keep what it writes, so it must leave room for that.
  */
 const OVERDRAFT_SIZES: Record<Overdraft, { storedBytes: number; tags: number }> = {
   drain: { storedBytes: 32 * 1024 * 1024, tags: 32_768 },

@@ -3,7 +3,9 @@ import { type Scope, SCOPES } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import { HIDDEN_MARK, STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
 
-/** What can be done to a book. `create` and `trim` stand apart from `manage`, because other scopes have a share in them. */
+/**
+ * What can be done to a book. `create` and `trim` stand apart from `manage`, because other scopes have a share in them.
+ */
 export type Action = "read" | "append" | "inspect" | "create" | "trim" | "manage";
 
 const SCOPES_FOR: Record<Action, Scope[]> = {

@@ -3,7 +3,9 @@ import { within } from "../../wire/within.ts";
 import { type Tenant, WeftlogError } from "../index.ts";
 import { hasCode, isOutage } from "./backoff.ts";
 
-/** Warns, unless the cause is one that a sound system has: an outage, a rival that was faster, a deletion or a close. */
+/**
+ * Warns, unless the cause is one that a sound system has: an outage, a rival that was faster, a deletion or a close.
+ */
 export function reportUpkeep(tenant: Tenant, title: string, cause: unknown): void {
   if (tenant.closing.aborted || isOutage(cause) || hasCode(cause, "condition_failed", "trimmed", "not_found")) return;
   const { code, details } = cause instanceof WeftlogError ? cause : { code: "internal" as const, details: {} };

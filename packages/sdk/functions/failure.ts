@@ -21,7 +21,10 @@ const MAX_CAUSES = 4;
 /** The log refuses JSON that is nested much deeper. */
 const MAX_FIELD_BRACKETS = 100;
 
-/** What a failed step, child or invocation throws, the first time as on a replay. It has all that was logged of the original. */
+/**
+ * What a failed step, child or invocation throws, the first time as on a replay. It has all that was logged of the
+ * original.
+ */
 export class FunctionError extends Error {
   readonly [field: string]: unknown;
   override readonly name: string;

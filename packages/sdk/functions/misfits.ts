@@ -14,7 +14,9 @@ const PASS_MS_A_DELIVERY = 250;
 const LONGEST_PASS_MS = 60_000;
 const MAX_KNOWN = 100_000;
 
-/** The invocations whose journals this worker's code did not fit. It passes their messages on, for other workers to try. */
+/**
+ * The invocations whose journals this worker's code did not fit. It passes their messages on, for other workers to try.
+ */
 export class Misfits {
   private readonly app: App;
   private readonly byRun: Map<string, { tries: number; notBeforeMs: number }> = new Map();

@@ -46,7 +46,10 @@ export type Result = Identity & Operation & Outcome & { type: "result" };
 
 export type Entry = Start | End | Result | (Identity & Operation & { type: "begin"; untilMs?: number }) | Handoff;
 
-/** `ticket` names the one message that may run the invocation from here on. `error` says why no code could go on with it. */
+/**
+ * `ticket` names the one message that may run the invocation from here on. `error` says why no code could go on with
+ * it.
+ */
 export type Handoff = Identity & { ticket: string; error?: Failure | undefined } & (
     | { type: "suspend" }
     | { type: "resume"; attempt: number; crashed: boolean }

@@ -14,7 +14,10 @@ export function checkLabel(field: string, label: unknown): asserts label is stri
   if (exceeds(label, MAX_LABEL_BYTES)) throw tooLarge(field, MAX_LABEL_BYTES, "bytes");
 }
 
-/** A value as a replay will see it. An array may hold `undefined`, as it does from `Promise.all` of steps with no result. */
+/**
+ * A value as a replay will see it. An array may hold `undefined`, as it does from `Promise.all` of steps with no
+ * result.
+ */
 export function asLogged(field: string, value: unknown): unknown {
   if (value === undefined) return undefined;
   const text = stringify(field, value instanceof JsonText ? JSON.parse(value.text) : value, true);

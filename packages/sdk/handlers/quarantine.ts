@@ -1,4 +1,6 @@
-/** Work that was under way when a process died is suspect. Run one at a time, it can be blamed only for its own crashes. */
+/**
+ * Work that was under way when a process died is suspect. Run one at a time, it can be blamed only for its own crashes.
+ */
 import { onAbort } from "../../wire/waiting.ts";
 import { type Slot, Slots } from "./slots.ts";
 
@@ -19,8 +21,9 @@ const TURN_GROWTH = 8;
 const LONGEST_TURN_MS = 3_600_000;
 
 /**
- * Waits for each line in order, and holds them all. A turn runs out, so that a long job that was innocent does not hold up
- * the others. It grows with each crash, so that work which kills slowly is alone in the end. An abort ends the wait or the turn.
+ * Waits for each line in order, and holds them all. A turn runs out, so that a long job that was innocent does not hold
+ * up the others. It grows with each crash, so that work which kills slowly is alone in the end. An abort ends the wait
+ * or the turn.
  */
 export async function takeTurn(lines: readonly Slots[], crashes: number, signal: AbortSignal): Promise<Turn> {
   const slots: Slot[] = [];

@@ -107,7 +107,10 @@ export class Backlog {
     return (await book.count({ tag: pushTag(lane), after, limit: MAX_COUNTED_RECORDS, signal })).count;
   }
 
-  /** A look is complete if the book's last record is an entry or in one of these lanes. Otherwise an unknown lane may have it. */
+  /**
+   * A look is complete if the book's last record is an entry or in one of these lanes. Otherwise an unknown lane may
+   * have it.
+   */
   private async look(lanes: readonly number[]): Promise<{ position: number; isComplete: boolean }> {
     const { book, signal } = this.ledger;
     const tag = [...lanes.map(pushTag), ENTRY_TAG];

@@ -16,7 +16,7 @@ import type { Slot } from "./state.ts";
 const EVERY_ENTRIES = 1024;
 const EVERY_WEIGHT = 16_384;
 const QUIET_MS = 1000;
-/** A handle that closes has no quiet to wait for. It tidies if so much is finished, which one for each request seldom meets. */
+/** A handle that closes compacts first if this much is finished. With no threshold, each short-lived handle would. */
 const CLOSING_WEIGHT = 256;
 /** A full quota is worth copying up to this many times as much as is freed. */
 const MOST_COPIES_WHEN_FULL = 8;
@@ -116,7 +116,9 @@ export class Compactor {
     else this.consider();
   }
 
-  /** A queue that has fallen quiet is compacted once, if that frees more than it copies. The last to write sees to it. */
+  /**
+   * A queue that has fallen quiet is compacted once, if that frees more than it copies. The last to write sees to it.
+   */
   private async tidy(quietAtEntries: number | undefined): Promise<void> {
     // A handle that does not follow the entries may have missed others' work.
     await this.backlog.refresh();
@@ -149,7 +151,9 @@ export class Compactor {
     await this.clear(isFull ? after : previous);
   }
 
-  /** Moves the messages that are still needed out of what a snapshot has replaced, and trims that. It may be repeated. */
+  /**
+   * Moves the messages that are still needed out of what a snapshot has replaced, and trims that. It may be repeated.
+   */
   private async clear(entriesThrough: number): Promise<void> {
     if (entriesThrough === 0) return;
     const admitted = await this.admittedThrough();

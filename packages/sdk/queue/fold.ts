@@ -70,8 +70,8 @@ function claim(state: QueueState, entry: Claim, seq: number): Slot[] {
 }
 
 /**
- * A program that pops may expect several messages at once, so it gets one alone only as a last resort. A claim of format
- * 1 has no `isWorker`, and its consumer knew no `start`, so it puts nothing in quarantine.
+ * A program that pops may expect several messages at once, so it gets one alone only as a last resort. A claim of
+ * format 1 has no `isWorker`, and its consumer knew no `start`, so it puts nothing in quarantine.
  */
 function holderOf({ crashes, isLast }: Slot, { isWorker }: Claim): Holder {
   if (isWorker) return crashes > 0 ? "quarantine" : "worker";

@@ -19,7 +19,9 @@ export interface Written {
   outcome: Outcome | undefined;
 }
 
-/** Format 1 had its views under another name. They lack the count of crashes, which a replay of the same entries finds. */
+/**
+ * Format 1 had its views under another name. They lack the count of crashes, which a replay of the same entries finds.
+ */
 const VIEW = "queue-2";
 const VIEW_EVERY_ENTRIES = 128;
 /** A larger state costs more to pack than its view saves. */

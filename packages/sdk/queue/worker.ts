@@ -36,7 +36,9 @@ export interface Attempt {
   readonly key: string | undefined;
   /** From 1. */
   readonly attempt: number;
-  /** Aborted at `timeoutMs`, when the message is no longer the worker's, and when a closing client cannot wait longer. */
+  /**
+   * Aborted at `timeoutMs`, when the message is no longer the worker's, and when a closing client cannot wait longer.
+   */
   readonly signal: AbortSignal;
 }
 

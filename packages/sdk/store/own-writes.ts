@@ -1,4 +1,7 @@
-/** Notices a transaction's body that writes outside its `tx`, through a helper, and so would conflict with itself for ever. */
+/**
+ * Notices a transaction's body that writes outside its `tx`, through a helper, and so would conflict with itself for
+ * ever.
+ */
 import { AsyncScope } from "../handlers/async-scope.ts";
 import type { Slot } from "./view.ts";
 

@@ -1,4 +1,6 @@
-/** Days, weeks and months in a time zone. Periods are numbered, and each starts at the first instant of its local date. */
+/**
+ * Days, weeks and months in a time zone. Periods are numbered, and each starts at the first instant of its local date.
+ */
 export type CalendarUnit = "day" | "week" | "month";
 
 const DAY_MS = 86_400_000;

@@ -1,6 +1,6 @@
 import type { Handler, LogRecord } from "../index.ts";
 import type { Attempts } from "./group-attempts.ts";
-import type { Pace, Runner } from "./runner.ts";
+import { type Pace, PagedRunner, type Runner } from "./runner.ts";
 
 /** A record that is committed only once it is acknowledged. The first call of either function counts. */
 export interface Delivery<Data = unknown> {
@@ -13,7 +13,9 @@ export interface Delivery<Data = unknown> {
 }
 
 export interface DeliveryOptions {
-  /** The most deliveries that may be unacknowledged. Keep it above the size of any buffer after them. 1,000 by default. */
+  /**
+   * The most deliveries that may be unacknowledged. Keep it above the size of any buffer after them. 1,000 by default.
+   */
   maxUnacked?: number | undefined;
 }
 
@@ -31,37 +33,21 @@ export function delivering<Data>(emit: (delivery: Delivery<Data>) => void): Hand
 }
 
 /** Starts records in the order of the log. None waits for an earlier one of its key, or a buffer could never fill. */
-export class Deliveries<Data> implements Runner<Data> {
-  finished: number = 0;
+export class Deliveries<Data> extends PagedRunner<Data> implements Runner<Data> {
   private readonly maxUnacked: number;
   private readonly handler: Handler<Data, void>;
   private readonly pace: Pace;
   private readonly attempts: Attempts<Data>;
   /** Their keys, by rising seq. */
   private readonly unacked: Map<number, string | undefined> = new Map();
-  private running: number = 0;
-  private records: LogRecord<Data>[] = [];
-  private next: number = 0;
-  private cursor: number = 0;
   private isFilling: boolean = false;
 
   constructor(maxUnacked: number, handler: Handler<Data, void>, pace: Pace, attempts: Attempts<Data>) {
+    super();
     this.maxUnacked = maxUnacked;
     this.handler = handler;
     this.pace = pace;
     this.attempts = attempts;
-  }
-
-  get wantsPage(): boolean {
-    return this.next === this.records.length;
-  }
-
-  get isIdle(): boolean {
-    return this.running === 0;
-  }
-
-  get through(): number {
-    return this.wantsPage ? this.cursor : this.records[this.next]!.seq - 1;
   }
 
   get oldest(): number {
@@ -72,23 +58,21 @@ export class Deliveries<Data> implements Runner<Data> {
     return Array.from(this.unacked, ([seq, key]) => ({ key, seqs: [seq] }));
   }
 
-  add(records: LogRecord<Data>[], cursor: number): void {
-    this.records = records;
-    this.next = 0;
-    this.cursor = cursor;
-    void this.fill();
-  }
-
-  private async fill(): Promise<void> {
+  protected fill(): void {
     const { pace } = this;
     if (this.isFilling) return;
     this.isFilling = true;
     while (!this.wantsPage && this.unacked.size < this.maxUnacked && !pace.isOver()) {
-      if (pace.mayStart()) void this.deliver(this.records[this.next++]!);
-      else await pace.ready();
+      if (!pace.mayStart()) return void pace.ready().then(() => this.resume());
+      void this.deliver(this.nextRecord());
     }
     this.isFilling = false;
     pace.changed();
+  }
+
+  private resume(): void {
+    this.isFilling = false;
+    this.fill();
   }
 
   private async deliver(record: LogRecord<Data>): Promise<void> {
@@ -103,6 +87,6 @@ export class Deliveries<Data> implements Runner<Data> {
     }
     this.running--;
     if (isDone && this.unacked.delete(record.seq)) this.finished++;
-    void this.fill();
+    this.fill();
   }
 }

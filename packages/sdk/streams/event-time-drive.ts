@@ -65,7 +65,8 @@ export class EventTimeDrive<Data, Result> {
         if (pending !== undefined) await pending;
       }
       await this.endPage(cursor, records.length > 0);
-      // A partition that an earlier owner took further already holds later records, so no silence before them may fire its timers.
+      // A partition that an earlier owner took further already holds later records, so no silence before them may fire
+      // its timers.
       if (logTime !== undefined && cursor >= unevenThrough) await this.waitUntil(logTime);
     }
   }

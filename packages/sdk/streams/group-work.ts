@@ -102,7 +102,10 @@ export class GroupWork<Data> {
     if (!this.plan.stop.aborted) await this.commit();
   }
 
-  /** A handler that ignores its signal, or a buffer that will never fill, must not hold back a failure or the next share. */
+  /**
+   * A handler that ignores its signal, or a buffer that will never fill, must not hold back a failure or the next
+   * share.
+   */
   private async outstay(drained: AbortSignal): Promise<void> {
     const { share, plan } = this;
     const isStuck = (): boolean => this.isOver && plan.mayInterlock === true;

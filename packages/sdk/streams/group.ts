@@ -99,7 +99,9 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
     });
   }
 
-  /** Each subscription is a member. It emits records in the order of the log, and commits those that are acknowledged. */
+  /**
+   * Each subscription is a member. It emits records in the order of the log, and commits those that are acknowledged.
+   */
   deliveries(options: DeliveryOptions = {}): Observable<Delivery<Data>> {
     return this.observe<Delivery<Data>>((emit) => {
       checkFields("options", options, ["maxUnacked"]);

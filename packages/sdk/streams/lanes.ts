@@ -2,7 +2,7 @@ import { isObservable } from "rxjs";
 import { lastOf } from "../handlers/eventually.ts";
 import type { Handler, LogRecord } from "../index.ts";
 import type { Attempts } from "./group-attempts.ts";
-import type { Pace, Runner } from "./runner.ts";
+import { type Pace, PagedRunner, type Runner } from "./runner.ts";
 
 /** The most records that may wait behind an earlier one of their key. */
 const MAX_WAITING = 1000;
@@ -23,37 +23,21 @@ interface Lane<Data> {
  * Runs records in order within a key, and different keys side by side. A lane is one loop, so a record costs no promise
  * but its handler's. What is unfinished is worked out when it is asked for, rather than tracked.
  */
-export class Lanes<Data, Result> implements Runner<Data> {
-  finished: number = 0;
+export class Lanes<Data, Result> extends PagedRunner<Data> implements Runner<Data> {
   private readonly plan: LanePlan<Data, Result>;
   private readonly pace: Pace;
   private readonly attempts: Attempts<Data>;
   /** Those that run, and those that stopped short of their record. */
   private readonly lanes: Set<Lane<Data>> = new Set();
   private readonly byKey: Map<string, Lane<Data>> = new Map();
-  private running: number = 0;
   private waiting: number = 0;
-  private records: LogRecord<Data>[] = [];
-  private next: number = 0;
-  private cursor: number = 0;
   private isHalted: boolean = false;
 
   constructor(plan: LanePlan<Data, Result>, pace: Pace, attempts: Attempts<Data>) {
+    super();
     this.plan = plan;
     this.pace = pace;
     this.attempts = attempts;
-  }
-
-  get wantsPage(): boolean {
-    return this.next === this.records.length;
-  }
-
-  get isIdle(): boolean {
-    return this.running === 0;
-  }
-
-  get through(): number {
-    return this.wantsPage ? this.cursor : this.records[this.next]!.seq - 1;
   }
 
   get oldest(): number {
@@ -70,14 +54,7 @@ export class Lanes<Data, Result> implements Runner<Data> {
     }));
   }
 
-  add(records: LogRecord<Data>[], cursor: number): void {
-    this.records = records;
-    this.next = 0;
-    this.cursor = cursor;
-    this.fill();
-  }
-
-  private fill(): void {
+  protected fill(): void {
     while (this.running < this.plan.concurrency && !this.isHalted) {
       const lane = { seq: 0, waiting: [] };
       const record = this.take(lane);
@@ -88,8 +65,8 @@ export class Lanes<Data, Result> implements Runner<Data> {
 
   /** The next record whose key is free. Those that it passes join their key's lane. */
   private take(lane: Lane<Data>): LogRecord<Data> | undefined {
-    while (this.next < this.records.length && this.waiting < MAX_WAITING) {
-      const record = this.records[this.next++]!;
+    while (!this.wantsPage && this.waiting < MAX_WAITING) {
+      const record = this.nextRecord();
       if (this.wantsPage) queueMicrotask(() => this.pace.changed());
       if (record.key === undefined) return record;
       const busy = this.byKey.get(record.key);

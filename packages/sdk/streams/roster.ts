@@ -1,6 +1,6 @@
 /**
- * The records of a control book, and their fold. docs/formats.md describes both; stored records must always fold as they did.
- * Whatever is appended, the fold gives a partition one owner, and takes its cursor from that owner alone.
+ * The records of a control book, and their fold. docs/formats.md describes both; stored records must always fold as
+ * they did. Whatever is appended, the fold gives a partition one owner, and takes its cursor from that owner alone.
  */
 export const CONTROL_FORMAT: number = 2;
 

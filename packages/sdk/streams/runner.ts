@@ -28,3 +28,39 @@ export interface Pace {
   /** Gives false if it failed, which ends the share. */
   commit(): Promise<boolean>;
 }
+
+/** What the runners share that start the records of one page after another, each on its own. */
+export abstract class PagedRunner<Data> {
+  finished: number = 0;
+  protected running: number = 0;
+  private records: LogRecord<Data>[] = [];
+  private next: number = 0;
+  private cursor: number = 0;
+
+  get wantsPage(): boolean {
+    return this.next === this.records.length;
+  }
+
+  get isIdle(): boolean {
+    return this.running === 0;
+  }
+
+  get through(): number {
+    return this.wantsPage ? this.cursor : this.records[this.next]!.seq - 1;
+  }
+
+  add(records: LogRecord<Data>[], cursor: number): void {
+    this.records = records;
+    this.next = 0;
+    this.cursor = cursor;
+    this.fill();
+  }
+
+  /** Starts as many records as may run. */
+  protected abstract fill(): void;
+
+  /** Only while no page is wanted. */
+  protected nextRecord(): LogRecord<Data> {
+    return this.records[this.next++]!;
+  }
+}

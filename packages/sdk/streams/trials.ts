@@ -1,6 +1,6 @@
 /**
- * Finds a step that kills its process. After a crash, the next owner of the partitions runs what may have been under way
- * one step at a time, and commits each step's name before it starts. If it dies too, its eviction blames that step.
+ * Finds a step that kills its process. After a crash, the next owner of the partitions runs what may have been under
+ * way one step at a time, and commits each step's name before it starts. If it dies too, its eviction blames that step.
  */
 import { onAbort } from "../../wire/waiting.ts";
 import { QUARANTINE, takeTurn, type Turn } from "../handlers/quarantine.ts";
@@ -69,7 +69,10 @@ export class Trials {
     share.trial = BETWEEN_STEPS;
   }
 
-  /** With no dead letters, a search can only name the step and keep it from others' suspects, so it waits for a second crash. */
+  /**
+   * Without dead letters a step cannot be given up, so the search begins only at the second crash. It still names the
+   * step in a warning, and keeps it from running beside another tenant's last try.
+   */
   static afterCrash(share: Share, rules: TrialRules): Trials | undefined {
     const crashes = Math.max(0, ...[...share.crashed.values()].map((slot) => slot.crashes!.count));
     return crashes >= (rules.hasDeadLetter ? 1 : 2) ? new Trials(share, rules, crashes) : undefined;
@@ -80,7 +83,9 @@ export class Trials {
     return !this.isOver || this.line.free < 1;
   }
 
-  /** Throws a `CrashError` for a step that is to be given up, and the reason of `leaving` for one that did not start. */
+  /**
+   * Throws a `CrashError` for a step that is to be given up, and the reason of `leaving` for one that did not start.
+   */
   async run<Result>(partition: number, step: string, work: () => Result | Promise<Result>): Promise<Result> {
     const { share, rules } = this;
     const slot = this.line.take();
@@ -141,7 +146,10 @@ export class Trials {
     await this.mayStart();
   }
 
-  /** A step that outlasted its turn may still kill. Until it ends the count of crashes is kept, so that the next turn is longer. */
+  /**
+   * A step that outlasted its turn may still kill. Until it ends the count of crashes is kept, so that the next turn is
+   * longer.
+   */
   private clearName(): void {
     this.share.trial = this.isOver && this.running === 0 ? undefined : BETWEEN_STEPS;
   }

@@ -1,4 +1,7 @@
-/** A record that its book's codec or schema refuses fails in its own turn, as if the handler had thrown, not with its page. */
+/**
+ * A record that its book's codec or schema refuses fails in its own turn, as if the handler had thrown, not with its
+ * page.
+ */
 import type { Book, Codec, LogRecord, Schema, Tenant } from "../index.ts";
 import { refusedRecord, validate, type Validation } from "../validation/schema.ts";
 

@@ -1,6 +1,7 @@
 /**
- * How far event time has come. The stored part is a function of the records read so far, their order and their log times,
- * so every worker and every replay finds the same. Only a silence takes it further. Times are milliseconds since 1970.
+ * How far event time has come. The stored part is a function of the records read so far, their order and their log
+ * times, so every worker and every replay finds the same. Only a silence takes it further. Times are milliseconds since
+ * 1970.
  */
 
 /** Plain JSON, stored with a partition's cursor and never changed in place. */
@@ -39,7 +40,8 @@ export function withRecord(
   // An event cannot have happened after it was logged, so a fast clock must not make the others' records late.
   const reached = Math.min(eventTime, logTime) - rules.latenessMs;
   inputs[input] = [Math.max(inputs[input]![0] ?? -Infinity, reached), logTime];
-  // Format 1 let a gap before a record count as silence, and relied on that to keep the windows closed that it had fired.
+  // Format 1 let a gap before a record count as silence, and relied on that to keep the windows closed that it had
+  // fired.
   const previous = watermarkAt(before.format ? undefined : rules.formerIdleMs, before, logTime);
   const watermark = Math.max(previous, slowest(Infinity, inputs, logTime));
   return { watermark: watermark === -Infinity ? null : watermark, inputs, format: 2 };
@@ -53,7 +55,9 @@ export function watermarkOf(progress: Progress): number {
   return progress.isEnded ? Infinity : (progress.watermark ?? -Infinity);
 }
 
-/** The watermark at a log time by which no further record had come, although one could have. It rises with that time. */
+/**
+ * The watermark at a log time by which no further record had come, although one could have. It rises with that time.
+ */
 export function watermarkAt(idleMs: number | undefined, progress: Progress, logTime: number): number {
   const watermark = watermarkOf(progress);
   if (idleMs === undefined || progress.inputs.length === 0) return watermark;

@@ -1,4 +1,6 @@
-/** A book's schema: the part of the Standard Schema interface that validation needs, and the errors that it leads to. */
+/**
+ * A book's schema: the part of the Standard Schema interface that validation needs, and the errors that it leads to.
+ */
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 
 interface Issue {

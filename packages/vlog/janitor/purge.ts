@@ -103,7 +103,10 @@ class Sieve {
     return false;
   }
 
-  /** Called for a dead posting of any stream: a trim may be stored after the tenant's streams were sifted, and before its books' are. */
+  /**
+   * Called for a dead posting of any stream: a trim may be stored after the tenant's streams were sifted, and before
+   * its books' are.
+   */
   private noteLoss(book: BookRow, seq: number): void {
     const { live } = this;
     const { tenant, tag } = this.stream;
