@@ -29,20 +29,31 @@ const LOOK_MS = { least: 100, most: 1000 };
 const LEAST_ABSENCE_MS = 500;
 /** Twice the SDK's longest pause between tries, so that every producer has reconnected and sent what it held. */
 const RECONNECT_MS = 2000;
+/** It takes so many to know a link's speed, since any one of them may have waited out an absence. */
+const LEAST_ANSWERS = 3;
 
 /** A run of signs that the server is there, on one clock. */
 class Presence {
   private readonly absenceMs: number;
   private sinceMs: number = 0;
   private lastMs: number = -Infinity;
+  private answers: number = 0;
+  private fastestMs: number = Infinity;
 
   constructor(absenceMs: number) {
     this.absenceMs = absenceMs;
   }
 
-  /** Gives whether the run is long enough by now. `usualMs` is how long a sign takes to come at best. */
-  saw(atMs: number, usualMs: number = 0): boolean {
-    if (atMs - this.lastMs > this.absenceMs + 2 * usualMs) this.sinceMs = atMs;
+  /** On a slow link every answer takes long, and that is no absence. */
+  took(ms: number): void {
+    this.answers++;
+    this.fastestMs = Math.min(this.fastestMs, ms);
+  }
+
+  /** Gives whether the run is long enough by now. */
+  saw(atMs: number): boolean {
+    const linkMs = this.answers < LEAST_ANSWERS ? 0 : 2 * this.fastestMs;
+    if (atMs - this.lastMs > this.absenceMs + linkMs) this.sinceMs = atMs;
     this.lastMs = atMs;
     return atMs - this.sinceMs >= RECONNECT_MS;
   }
@@ -57,7 +68,6 @@ export async function* withLogTime<Data, Result>(
   const everyMs = Math.min(Math.max(watch.idleMs / 4, LOOK_MS.least), LOOK_MS.most);
   const absenceMs = Math.max(2 * everyMs, LEAST_ABSENCE_MS);
   const [written, answered] = [new Presence(absenceMs), new Presence(absenceMs)];
-  let fastestLookMs: number | undefined;
   let cursor = Math.min(...run.share.cursors.values());
   let next: Promise<IteratorResult<FeedPage<Data>, void>> | undefined;
   try {
@@ -72,12 +82,12 @@ export async function* withLogTime<Data, Result>(
       for (const time of new Set(records.map((record) => record.time))) {
         logTime = written.saw(Date.parse(time)) ? Date.parse(time) : undefined;
       }
-      if (records.length > 0) answered.saw(performance.now(), fastestLookMs);
+      if (records.length > 0) answered.saw(performance.now());
       else if (watch.isWanted()) {
         const askedAtMs = performance.now();
         const answer = await look(run, watch, cursor);
-        if (answer !== undefined) fastestLookMs = Math.min(fastestLookMs ?? Infinity, performance.now() - askedAtMs);
-        if (answer !== undefined && answered.saw(performance.now(), fastestLookMs)) logTime = answer.silentUntil;
+        if (answer !== undefined) answered.took(performance.now() - askedAtMs);
+        if (answer !== undefined && answered.saw(performance.now())) logTime = answer.silentUntil;
       }
       yield { records, cursor, logTime };
     }
