@@ -2,6 +2,7 @@
 import { expect, test } from "vitest";
 import { MAX_DOWN_MEMBERS } from "../../apps/orderer/core/membership.ts";
 import { ORDERERS } from "../../packages/log/ports.ts";
+import { timingFor } from "../../packages/log/timing.ts";
 import { range } from "../client/records.ts";
 import { TIMING } from "./plan.ts";
 import { Stage } from "./stage.ts";
@@ -83,6 +84,27 @@ test("of processes that die under ever new names, only the latest are listed", (
   }
   stage.clock.runFor(3 * detectMs);
   expect(downIn(stage)).toEqual(names.slice(10));
+});
+
+test("a copy with a gap is reported as short by its next heartbeat, since nothing after the gap is durable", () => {
+  const timing = timingFor();
+  const stage = new Stage({ timing }, { policy: "mask" });
+  const [server] = stage.serversOf("s1");
+  const shard = () => stage.leader.orderer.report().shards[0];
+  stage.append();
+  stage.clock.runFor(timing.detectMs);
+  expect(shard()).toMatchObject({ liveCopies: 3, repairing: 0 });
+
+  const liftFetches = stage.network.block(({ type }, from) => type === "fetch" && from === server);
+  const liftStores = stage.network.block(({ type }, _from, to) => type === "store" && to === server);
+  stage.append();
+  liftStores();
+  stage.append();
+  stage.clock.runFor(1.5 * timing.heartbeatMs);
+  expect(shard()).toMatchObject({ liveCopies: 2, repairing: 1 });
+
+  liftFetches();
+  stage.until("the gap is filled", () => shard().liveCopies === 3);
 });
 
 test("an unknown petition is refused, and makes no entry", () => {

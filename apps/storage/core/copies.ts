@@ -46,6 +46,11 @@ export class Copies {
     return this.copies.get(segment)?.written ?? 0;
   }
 
+  /** Whether later batches wait in memory for one that has not come. */
+  hasGap(segment: number): boolean {
+    return (this.copies.get(segment)?.early.size ?? 0) > 0;
+  }
+
   progress(segment: number): Progress {
     const copy = this.copies.get(segment);
     return [segment, copy?.batches ?? 0, copy?.records ?? 0];

@@ -96,10 +96,14 @@ export class Repair {
   }
 
   private laggingOpen(): number[] {
-    const { copies, state } = this.options;
-    return [...this.overdue].flatMap(([id, batches]) =>
-      state.open.has(id) && copies.written(id) < batches ? [id] : [],
-    );
+    const { copies, state, keeps } = this.options;
+    const lagging: number[] = [];
+    for (const segment of state.open.values()) {
+      // A writer sends in order, so an ordered batch that a later one has overtaken is lost, and not on its way.
+      const dueBatches = copies.hasGap(segment.id) ? segment.batches : (this.overdue.get(segment.id) ?? 0);
+      if (copies.written(segment.id) < dueBatches && keeps(segment)) lagging.push(segment.id);
+    }
+    return lagging;
   }
 
   private pullMore(): void {
