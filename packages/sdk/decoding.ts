@@ -2,7 +2,7 @@ import { ByteWriter, textOf } from "../wire/bytes.ts";
 import { AUX_BINARY, auxOf, type Page, PageReader } from "../wire/page.ts";
 import type { Codec } from "./data.ts";
 import type { LogRecord, Source } from "./records.ts";
-import { refusedRecord, type Schema, validateAll } from "./validation/schema.ts";
+import { type Schema, validateAll, withOutput } from "./validation/schema.ts";
 
 /** About how much of a page is decoded at a time. */
 const RUN_BYTES = 32 * 1024;
@@ -121,9 +121,7 @@ async function validating<Data>(all: LogRecord<Data>[], schema: Schema<unknown, 
     more(records) {
       const [record, validation] = [all[next], validations[next++]!];
       if (record === undefined) return false;
-      if (validation.issues) throw refusedRecord(record, validation.issues);
-      record.data = validation.value;
-      records.push(record);
+      records.push(withOutput(record, validation));
       return true;
     },
   };

@@ -3,9 +3,8 @@
  * and fire what it set in the past. Each firing is a step of its own, so commits fall among them as they fill. After a
  * crash the same record moves the watermark again, and the timers that are left fire.
  */
-import { utf8 } from "../../wire/bytes.ts";
 import { invalid } from "../../wire/errors.ts";
-import { hashBytes } from "../../wire/partition.ts";
+import { hashText } from "../../wire/partition.ts";
 import { type LogRecord, partitionOf } from "../index.ts";
 import { copyOf, WAY_ON, whereIs } from "./dead-letters.ts";
 import { type EventTime, eventTimeOf } from "./event-time-options.ts";
@@ -156,7 +155,7 @@ export class EventTimeDrive<Data, Result> {
       partition,
       key,
       // Hashed, since keys and names may be long, and this goes into the roster.
-      name: () => `timer ${at} #${hashOf(timerId(key, name))}`,
+      name: () => `timer ${at} #${hashText(timerId(key, name)).toString(36)}`,
       quiet: !this.operator.emits.onTimer,
       handle: (transaction) => {
         remove(transaction);
@@ -206,9 +205,4 @@ export class EventTimeDrive<Data, Result> {
     if (time !== this.logTime.text) this.logTime = { text: time, ms: Date.parse(time) };
     return this.logTime.ms;
   }
-}
-
-function hashOf(text: string): string {
-  const bytes = utf8(text);
-  return hashBytes(bytes, 0, bytes.length).toString(36);
 }

@@ -5,7 +5,7 @@
  */
 import { textOf, utf8 } from "../../wire/bytes.ts";
 import type { Book, LogRecord } from "../index.ts";
-import { refusedRecord, type Schema, validate } from "../validation/schema.ts";
+import { type Schema, validate, withOutput } from "../validation/schema.ts";
 
 export type KeptRecord = Pick<LogRecord, "seq" | "time" | "headers"> & {
   tags?: string[];
@@ -40,7 +40,5 @@ export function restore<Data>(
 }
 
 async function validated<Data>(record: LogRecord<Data>, schema: Schema<unknown, Data>): Promise<LogRecord<Data>> {
-  const validation = await validate(schema, record.data);
-  if (validation.issues) throw refusedRecord(record, validation.issues);
-  return Object.assign(record, { data: validation.value });
+  return withOutput(record, await validate(schema, record.data));
 }

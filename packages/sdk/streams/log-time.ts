@@ -80,7 +80,8 @@ export async function* withLogTime<Data, Result>(
       cursor = arrived?.value.cursor ?? cursor;
       let logTime: number | undefined;
       for (const time of new Set(records.map((record) => record.time))) {
-        logTime = written.saw(Date.parse(time)) ? Date.parse(time) : undefined;
+        const timeMs = Date.parse(time);
+        logTime = written.saw(timeMs) ? timeMs : undefined;
       }
       if (records.length > 0) answered.saw(performance.now());
       else if (watch.isWanted()) {

@@ -7,7 +7,7 @@ afterEach(() => void vi.useRealTimers());
 /** `events` gets each commit's named step, each step that starts, and each warning. */
 function searchAfter(count, rules, { events = [], blamed = [] } = {}) {
   const crashed = new Map([[0, { crashes: { count, at: 100 }, blamed }]]);
-  const share = { crashed, leaving: new AbortController().signal, mayStart: () => true };
+  const share = { crashed, leaving: new AbortController().signal, ready: async () => {} };
   const control = { title: 'group "g"', tenant: { warn: ({ message }) => events.push(message) } };
   const commit = async () => events.push(`commit ${share.trial?.step ?? "no step"}`);
   const trials = Trials.afterCrash(share, {

@@ -155,9 +155,8 @@ export class Trials {
   }
 
   private async mayStart(): Promise<void> {
-    const { share } = this;
-    while (!share.mayStart() && !share.leaving.aborted) await share.ready();
-    share.leaving.throwIfAborted();
+    await this.share.ready();
+    this.share.leaving.throwIfAborted();
   }
 
   private warn(advice: string): void {

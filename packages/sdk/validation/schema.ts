@@ -50,6 +50,16 @@ export function validateAll<Output>(
   return Promise.all(validations.map(async (each) => each));
 }
 
+/** Replaces a stored record's data with the schema's output, or throws if the schema refused it. */
+export function withOutput<Read extends { book: string; seq: number; data: unknown }>(
+  record: Read,
+  validation: Validation<Read["data"]>,
+): Read {
+  if (validation.issues) throw refusedRecord(record, validation.issues);
+  record.data = validation.value;
+  return record;
+}
+
 export function refusedAppend(book: string, field: string, issues: readonly Issue[]): WeftlogError {
   const message = `${field} does not fit the schema of book ${JSON.stringify(book)}: ${textOf(issues)}`;
   return new WeftlogError("invalid", message, { field, book }, { cause: issues });
