@@ -30,7 +30,10 @@ export class Room {
   private freeing: Promise<boolean> | undefined;
   private calls: number = 0;
   private lastAccepted: number = 0;
-  /** Such a write may be in flight. Those sent before the compaction began have had their answers by its end. */
+  /**
+   * The latest write sent since the compaction began. It may still be accepted, so no earlier write may be repeated.
+   * Writes sent before the compaction have had their answers by its end, and `lastAccepted` covers them.
+   */
   private lastSentSinceFreeing: number = 0;
 
   /** `compact` gives whether it freed anything, and never rejects. `advice` says what else would. */

@@ -35,7 +35,7 @@ export interface HeldLock {
   signal: AbortSignal;
 }
 
-/** Inside a step's or a transaction's body, the mark of its call. */
+/** While the body of a step or a transaction runs, this holds the `mark` of the `Call` that started it. */
 const bodies = new AsyncScope<symbol>();
 
 /** An invocation, as its function sees it. What is done through it is logged, and not done again on a replay. */

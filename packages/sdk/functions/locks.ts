@@ -1,9 +1,9 @@
 /** A lock is the last record of its tag. It is taken and released in the appends of its holder's journal. */
 import { onAbort, pause } from "../../wire/waiting.ts";
 import { delayMs, hasCode, outlast, type Retry } from "../bookkeeping/backoff.ts";
+import { Slots } from "../handlers/slots.ts";
 import { type Lock, lockTag, type Operation, storedIn } from "./records.ts";
 import type { Run } from "./run.ts";
-import { Slots } from "../handlers/slots.ts";
 
 const POLL: Retry = { attempts: Infinity, backoffMs: 2, maxBackoffMs: 100 };
 

@@ -7,9 +7,9 @@ import type { Identity } from "./records.ts";
 /** Each try adds to the journal, and a worker's code seldom fits a second time if it did not the first. */
 const RETRY: Retry = { attempts: Infinity, backoffMs: 1000, maxBackoffMs: 3_600_000 };
 const LEAST_PASS_MS = 1000;
-/** The more there are, the less often each is offered, so that a worker passes on 500 a second at most. */
+/** Each misfit adds this to the delay of all, so that a worker passes on 500 messages a second at most. */
 const PASS_MS_EACH = 2;
-/** The longer one has waited, the less often it is offered too, so that one which is never mended costs little. */
+/** A message's delay also grows with its deliveries, so that an invocation which no code ever fits costs little. */
 const PASS_MS_A_DELIVERY = 250;
 const LONGEST_PASS_MS = 60_000;
 const MAX_KNOWN = 100_000;

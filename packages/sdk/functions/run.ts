@@ -1,14 +1,14 @@
 /** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
 import { hasCode } from "../bookkeeping/backoff.ts";
 import type { Message } from "../queue/index.ts";
+import { resultOf } from "../handlers/eventually.ts";
+import { QUARANTINE, takeTurn, type Turn } from "../handlers/quarantine.ts";
+import type { Slot } from "../handlers/slots.ts";
 import { failureOf } from "./failure.ts";
 import { type Effects, Journal } from "./journal.ts";
 import { type Logged, Operations } from "./operations.ts";
 import { writeEnd, writeSuspension } from "./parting.ts";
 import type { Dispatch, Entry, Identity, Operation, Outcome } from "./records.ts";
-import { resultOf } from "../handlers/eventually.ts";
-import { QUARANTINE, takeTurn, type Turn } from "../handlers/quarantine.ts";
-import type { Slot } from "../handlers/slots.ts";
 import { asLogged } from "./values.ts";
 import { planFor, type Wait } from "./waits.ts";
 import type { Workplace } from "./worker.ts";

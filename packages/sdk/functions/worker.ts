@@ -6,6 +6,7 @@ import { checkFormat } from "../bookkeeping/format.ts";
 import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_PATIENCE_MS } from "../bookkeeping/leases.ts";
 import type { Abortable } from "../index.ts";
 import type { Message, Queue } from "../queue/index.ts";
+import { Slots } from "../handlers/slots.ts";
 import type { App } from "./app.ts";
 import { Call, type Handler, type Handlers } from "./call.ts";
 import { claim } from "./claim.ts";
@@ -13,7 +14,6 @@ import { Locks } from "./locks.ts";
 import { Misfits } from "./misfits.ts";
 import { type Dispatch, FORMAT } from "./records.ts";
 import { Run } from "./run.ts";
-import { Slots } from "../handlers/slots.ts";
 import { keepSweeping } from "./sweep.ts";
 import { checkLabel } from "./values.ts";
 

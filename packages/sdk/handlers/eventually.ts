@@ -27,7 +27,10 @@ export function lastOf<Value>(source: Observable<Value>, signal: AbortSignal | u
   });
 }
 
-/** A handler's result. A plain value costs no promise. A hot loop saves one more by `await`, and then `lastOf`. */
+/**
+ * A handler's result, once its work is done. A plain value costs no promise. The hottest loops do not call this: they
+ * `await` the handler and call `lastOf` on an Observable, which saves a promise for each record.
+ */
 export function resultOf<Value>(returned: Eventually<Value>, scope: Scope): Value | Promise<Value> {
   if (isObservable(returned)) return lastOf(returned, scope.signal) as Promise<Value>;
   if (!isPromiseLike(returned)) return returned;

@@ -35,7 +35,7 @@ export class Compactor {
   private running: Promise<void> | undefined;
   private cancelWait: (() => void) | undefined;
   private notBeforeMs: number = 0;
-  /** Since the queue last fell quiet. */
+  /** Whether this handle has written an entry since the queue last fell quiet. */
   private hasWritten: boolean = false;
 
   constructor(ledger: Ledger, backlog: Backlog, bodies: Bodies) {
@@ -107,7 +107,7 @@ export class Compactor {
     return this.garbageWeight > this.ledger.state.liveWeight;
   }
 
-  /** `entries` is their count as it was a moment ago. */
+  /** `entries` is the count of entries `QUIET_MS` ago. If it is unchanged, the queue has fallen quiet. */
   private considerQuiet(entries: number): void {
     this.cancelWait!();
     this.hasWritten = false;

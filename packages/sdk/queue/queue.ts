@@ -227,7 +227,7 @@ export class Queue<Data = unknown> {
     throw this.home.explained(error);
   };
 
-  /** One that follows the entries has seen any deletion of the queue. */
+  /** The engine, if it is subscribed to the entries. It would then have seen a deletion, and needs no `checkAlive`. */
   private get followingEngine(): Engine | undefined {
     const { engine } = this;
     return engine?.isRunning && engine.ledger.isFollowing && !this.isClosed ? engine : undefined;
@@ -251,7 +251,7 @@ export class Queue<Data = unknown> {
     return this.followingEngine ?? unlessAborted(signal, starting);
   }
 
-  /** Has the client's `close` close this handle, and so wait for the work. */
+  /** While `work` runs, closing the client also closes this handle, and so waits for it. */
   private async inUse<Value>(work: () => Promise<Value>): Promise<Value> {
     if (this.uses === 0 && !this.isClosed) this.unhook = this.tenant.beforeClose(() => this.close());
     this.uses++;

@@ -4,13 +4,13 @@ import type { Message } from "./message.ts";
 
 /** A message, and what its consumer needs in order to run it alone. */
 export interface Job<Data> {
-  /** A suspect's has its data only after `start`, since it may be the codec that kills. */
+  /** A suspect's data is decoded only at `start`, since it may be the codec that kills the process. */
   message: Message<Data>;
   visibilityMs: number;
-  /** Above 0 for a suspect: how many consumers in a row it has outlived. Its attempt counts only from `start`. */
+  /** For a suspect, how many attempts in a row ran out of visibility, and otherwise 0. A suspect needs `start`. */
   crashes: number;
   isLast: boolean;
-  /** Gives false if the delivery is over. */
+  /** Makes a suspect's attempt count. Gives false if the message is no longer this consumer's, or cannot be decoded. */
   start(): Promise<boolean>;
   /** As `release`, but the message is delayed, so that those behind it come first. */
   putOff(delayMs: number): Promise<boolean>;

@@ -54,7 +54,7 @@ export interface Worker {
 
 export interface Supply<Data> {
   subject: Subject;
-  /** The client's. */
+  /** Aborted when the client begins to close. */
   closing: AbortSignal;
   visibilityMs(): Promise<number>;
   take(options: PopOptions): Promise<Job<Data> | undefined>;

@@ -38,7 +38,7 @@ export class Deliveries<Data> extends PagedRunner<Data> implements Runner<Data> 
   private readonly handler: Handler<Data, void>;
   private readonly pace: Pace;
   private readonly attempts: Attempts<Data>;
-  /** Their keys, by rising seq. */
+  /** The key of each unacknowledged record, by its seq, oldest first. */
   private readonly unacked: Map<number, string | undefined> = new Map();
   private isFilling: boolean = false;
 

@@ -10,7 +10,7 @@ import { CrashError, type Trials } from "./trials.ts";
 import { decoded } from "./undecodable.ts";
 
 export interface AttemptRules {
-  /** The group's. */
+  /** The group's name, which goes into its dead letters. */
   name: string;
   retry: Retry;
   timeoutMs: number | undefined;
@@ -20,7 +20,7 @@ export interface AttemptRules {
 interface AttemptContext {
   share: Share;
   pace: Pace;
-  /** The handlers'. */
+  /** The signal that handlers are given. */
   signal: AbortSignal;
   trials: Trials | undefined;
   /** Ends the member. */

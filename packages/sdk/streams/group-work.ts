@@ -15,7 +15,7 @@ export interface Manner<Data> {
   inFlight: number;
   /** A record may finish only once later ones have been given out, as in a buffer that waits to fill. */
   mayInterlock?: boolean;
-  /** Takes the place of the group's. */
+  /** If this field is present, even as `undefined`, it overrules the group's `timeoutMs`. */
   timeoutMs?: number | undefined;
 }
 

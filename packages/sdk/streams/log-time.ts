@@ -29,10 +29,10 @@ const LOOK_MS = { least: 100, most: 1000 };
 const LEAST_ABSENCE_MS = 500;
 /** Twice the SDK's longest pause between tries, so that every producer has reconnected and sent what it held. */
 const RECONNECT_MS = 2000;
-/** It takes so many to know a link's speed, since any one of them may have waited out an absence. */
+/** A link's speed is known only after this many answers, since any one of them may have waited out an absence. */
 const LEAST_ANSWERS = 3;
 
-/** A run of signs that the server is there, on one clock. */
+/** Tracks how long the server has been there without a break, from times that are all of one clock. */
 class Presence {
   private readonly absenceMs: number;
   private sinceMs: number = 0;
@@ -50,7 +50,7 @@ class Presence {
     this.fastestMs = Math.min(this.fastestMs, ms);
   }
 
-  /** Gives whether the run is long enough by now. */
+  /** Notes a sign of the server, and gives whether it has now been there for `RECONNECT_MS`. */
   saw(atMs: number): boolean {
     const linkMs = this.answers < LEAST_ANSWERS ? 0 : 2 * this.fastestMs;
     if (atMs - this.lastMs > this.absenceMs + linkMs) this.sinceMs = atMs;

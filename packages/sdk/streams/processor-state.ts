@@ -50,7 +50,7 @@ export class PartitionState {
   base: Base;
   /** Small JSON that every commit saves with the cursor. Assign it a new value; do not change the old one. */
   mark: unknown;
-  /** In event time, that of the latest timer that has fired. Every commit saves it too. */
+  /** The event time of the latest timer that has fired. Every commit saves it too. */
   fired: number | undefined;
   /** About what a snapshot would take, and what the changes since the last one take. */
   heldBytes: number = 0;

@@ -8,7 +8,7 @@ export const SNAPSHOT_TAG: string = "snapshot";
 /** On a record that ends every member's share. */
 export const RESET_TAG: string = "reset";
 
-/** For each partition. It bounds the roster, and so the attempts that crashes can use up. */
+/** The longest `blamed` list of a partition. It bounds the roster's size, and the crashes that a step can be allowed. */
 export const MOST_BLAMES: number = 12;
 
 export type Mark = [partition: number, cursor: number, note?: unknown];

@@ -1,6 +1,6 @@
 import type { LogRecord } from "../index.ts";
 
-/** Gives a share's records to a group's handler in one of the three ways, and knows which are unfinished. */
+/** Gives a share's records to a group's handler, and knows which are unfinished: `Lanes`, `Batches` or `Deliveries`. */
 export interface Runner<Data> {
   /** How many records are done with. */
   readonly finished: number;
@@ -29,7 +29,7 @@ export interface Pace {
   commit(): Promise<boolean>;
 }
 
-/** What the runners share that start the records of one page after another, each on its own. */
+/** The base of `Lanes` and `Deliveries`. Both hold one page, and start its records singly. */
 export abstract class PagedRunner<Data> {
   finished: number = 0;
   protected running: number = 0;

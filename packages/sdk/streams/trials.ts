@@ -29,7 +29,7 @@ export interface TrialRules {
  * its group, but another tenant's may have killed the process. Only at the third was it the process's one suspect.
  */
 const LEAST_CRASHES = 3;
-/** A search that ended too soon leads to another crash, and the next search is longer. */
+/** How long steps are run alone, by the count of crashes. If that was too short, the next crash makes it longer. */
 const SEARCH_MS = [2000, 8000, 32_000, 128_000];
 /** The trial in a commit between two steps. Unlike an ordinary commit, it keeps the partitions' count of crashes. */
 const BETWEEN_STEPS: Trial = {};
