@@ -13,13 +13,14 @@ const TIMED = "test/durable-streams/conformance-*.test.ts";
 
 /** These mostly compute, and meet no short timeout. `npm test` runs them at low priority, in the time that the others wait. */
 const BACKGROUND = [
-  "test/{checkers,index,model,package,planted,simulation}/*.test.ts",
+  "test/{index,package}/*.test.ts",
+  "test/verification/*/*.test.ts",
   "test/forgetting/{backup,damage,due}.test.ts",
   "test/cli/{commands,import}.test.ts",
   "test/client/docs.test.ts",
   "test/formats/samples.test.ts",
   "packages/wire/*.test.ts",
-  "packages/vlog/index/*.test.ts",
+  "packages/vlog/index/**/*.test.ts",
   "packages/log/formats.test.ts",
   "apps/gateway/http/append-body.test.ts",
   "apps/cli/import/read-rows.test.ts",
@@ -30,12 +31,12 @@ const BACKGROUND = [
  * or the telemetry of the whole process, so each gets its own.
  */
 const ISOLATED = [
-  "packages/sdk/streams/{log-time,trials}.test.ts",
+  "packages/sdk/libraries/streams/*/{log-time,trials}.test.ts",
   "packages/telemetry/metrics.test.ts",
   "test/cluster/telemetry.test.ts",
   "test/durable-streams/expiry.test.ts",
   "test/forgetting/retention.test.ts",
-  "test/functions/functions.test.ts",
+  "test/libraries/functions/functions.test.ts",
   "test/http/socket.test.ts",
   "test/telemetry/sdk.test.ts",
 ];
@@ -51,10 +52,10 @@ const LONG = [
   "test/cluster/",
   "test/cli/",
   "test/libraries/",
-  "test/streams/processor",
+  "test/libraries/streams/processor",
   "test/forgetting/",
-  "test/simulation/seeds",
-  "test/model/",
+  "test/verification/simulation/seeds",
+  "test/verification/model/",
 ];
 
 class LongFirst extends BaseSequencer {

@@ -2,11 +2,11 @@ import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus, release, totalmem, type } from "node:os";
 import { basename, join, relative } from "node:path";
 import { Command, Option } from "commander";
-import { cleanUp } from "../test/support/cleanup.ts";
-import { awaitCalmDisk } from "./calm-disk.ts";
-import { pageOf, publish } from "./publish.ts";
-import type { Report, Scenario, Settings } from "./scenario.ts";
-import { formatTable } from "./table.ts";
+import { cleanUp } from "../testbed/cleanup.ts";
+import { awaitCalmDisk } from "./harness/calm-disk.ts";
+import { pageOf, publish } from "./harness/publish.ts";
+import type { Report, Scenario, Settings } from "./harness/scenario.ts";
+import { formatTable } from "./harness/table.ts";
 
 const RESULTS = join(import.meta.dirname, "results");
 

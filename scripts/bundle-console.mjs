@@ -1,8 +1,8 @@
-/** Builds the files that apps/gateway/http/console-routes.ts serves. */
+/** Builds the files that apps/gateway/http/routes/console.ts serves. */
 import { copyFileSync } from "node:fs";
 import { build } from "esbuild";
 
-const SOURCE = "apps/gateway/console";
+const SOURCE = "apps/console";
 const OUTPUT = "dist/console";
 
 await build({

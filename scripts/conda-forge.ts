@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { findProgram, TOOLS, TOOLS_BIN } from "../test/support/programs.ts";
+import { findProgram, TOOLS, TOOLS_BIN } from "../testbed/programs.ts";
 
 /** Gives the package an environment of its own in `.tools/conda`, and links the program from `.tools/bin`. */
 export function fetchFromCondaForge(name: string, condaPackage: string): void {

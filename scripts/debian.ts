@@ -2,7 +2,7 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
-import { TOOLS, TOOLS_BIN } from "../test/support/programs.ts";
+import { TOOLS, TOOLS_BIN } from "../testbed/programs.ts";
 
 const KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg";
 

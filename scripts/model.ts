@@ -1,8 +1,8 @@
 /** Checks the Promela model exhaustively. See spec/README.md. */
 import { Command } from "commander";
-import { LARGE_SEARCHES, nameOf, SMALL_SEARCHES } from "../test/model/searches.ts";
-import { SPEC, verify } from "../test/model/spin.ts";
-import { cleanUp } from "../test/support/cleanup.ts";
+import { LARGE_SEARCHES, nameOf, SMALL_SEARCHES } from "../test/verification/model/searches.ts";
+import { SPEC, verify } from "../test/verification/model/spin.ts";
+import { cleanUp } from "../testbed/cleanup.ts";
 
 const command = new Command("npm run model --")
   .option("--large", "search larger sizes, which takes minutes and up to 4 GB")

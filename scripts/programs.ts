@@ -1,12 +1,12 @@
 /**
- * Provides the programs of `test/support/programs.ts`.
+ * Provides the programs of `testbed/programs.ts`.
  *
  *     npm run programs                  those that the tests need, where the machine lacks them
  *     npm run programs -- NAME...       these
  *     npm run programs -- --fetch ...   even where the machine has them
  */
 import { parseArgs } from "node:util";
-import { findProgram, type Program, PROGRAMS } from "../test/support/programs.ts";
+import { findProgram, type Program, PROGRAMS } from "../testbed/programs.ts";
 import { fetchFromCondaForge } from "./conda-forge.ts";
 import { fetchFromDebian, fetchFromRelease } from "./debian.ts";
 

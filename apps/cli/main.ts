@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { buildProgram } from "./program.ts";
-import { EXIT, report } from "./failure.ts";
-import { flushOutput, watchOutput } from "./output.ts";
+import { EXIT, report } from "./terminal/failure.ts";
+import { flushOutput, watchOutput } from "./terminal/output.ts";
 
 watchOutput();
 let exitCode: number = EXIT.ok;

@@ -19,9 +19,9 @@ import { addTenant } from "./commands/tenant.ts";
 import { addToken } from "./commands/token.ts";
 import { addTop } from "./commands/top.ts";
 import { addVerify } from "./commands/verify.ts";
-import { EXIT_HELP } from "./failure.ts";
-import { printableLines } from "./printable.ts";
-import { packageVersion } from "../gateway/package-files.ts";
+import { EXIT_HELP } from "./terminal/failure.ts";
+import { printableLines } from "./terminal/printable.ts";
+import { packageVersion } from "../../packages/primitives/package-files.ts";
 
 const HELP = `
 Examples:

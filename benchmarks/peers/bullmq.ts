@@ -1,7 +1,7 @@
 import { Queue, Worker } from "bullmq";
-import { defer } from "../../test/support/cleanup.ts";
-import type { Side } from "../contest.ts";
-import { startRedis } from "../redis.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import type { Side } from "../harness/contest.ts";
+import { startRedis } from "../systems/redis.ts";
 import { type Job, queueSide, type QueueSystem } from "../workloads/messages.ts";
 import { packageVersion } from "./version.ts";
 

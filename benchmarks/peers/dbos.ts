@@ -1,7 +1,7 @@
 import { DBOS } from "@dbos-inc/dbos-sdk";
 import { Pool } from "pg";
-import { defer } from "../../test/support/cleanup.ts";
-import { type Side, sideOf } from "../contest.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { type Side, sideOf } from "../harness/contest.ts";
 import { loadTravel, notify, type Outcome, quote, type TravelSystem, type Trip } from "../workloads/travel.ts";
 import { transactionsOn } from "./dbos-transactions.ts";
 import { startPostgres } from "./postgres.ts";

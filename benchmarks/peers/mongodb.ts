@@ -1,10 +1,10 @@
 import { type Collection, MongoClient } from "mongodb";
-import { Child } from "../../test/support/child.ts";
-import { defer } from "../../test/support/cleanup.ts";
-import { freePort } from "../../test/support/ports.ts";
-import { until } from "../../test/support/until.ts";
-import { type Side, sideOf } from "../contest.ts";
-import { provideProgram } from "../provide.ts";
+import { Child } from "../../testbed/child.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { freePort } from "../../testbed/ports.ts";
+import { until } from "../../testbed/until.ts";
+import { type Side, sideOf } from "../harness/contest.ts";
+import { provideProgram } from "../harness/provide.ts";
 import {
   loadRetwis,
   type Post,

@@ -1,6 +1,6 @@
 import { init } from "echarts";
-import type { Panel } from "../scenario.ts";
-import { formatCell } from "../table.ts";
+import type { Panel } from "../harness/scenario.ts";
+import { formatCell } from "../harness/table.ts";
 
 const PIXELS = { width: 820, names: 250, right: 80, title: 44, row: 26, axis: 40 };
 const COLOURS = { ours: "#0072b2", theirs: "#b4bcc4", ink: "#24292f", dots: ["#0072b2", "#e69f00", "#cc3311"] };

@@ -1,9 +1,9 @@
 import { chownSync, realpathSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { Child, succeed } from "../../test/support/child.ts";
-import { defer } from "../../test/support/cleanup.ts";
-import { freePort } from "../../test/support/ports.ts";
-import { provideProgram } from "../provide.ts";
+import { Child, succeed } from "../../testbed/child.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { freePort } from "../../testbed/ports.ts";
+import { provideProgram } from "../harness/provide.ts";
 
 const NOBODY = { uid: 65534, gid: 65534 };
 

@@ -1,14 +1,14 @@
 import type { Tenant } from "weftlog";
-import { cleanUp, cleanupMark } from "../../test/support/cleanup.ts";
-import { startCluster } from "../../test/support/cluster.ts";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { expectEqual } from "../contest.ts";
-import { inLanes } from "../measure.ts";
-import { payload } from "../payload.ts";
-import { chosenCases, progress, type Report, type Row, type Settings, type Target } from "../scenario.ts";
-import { bookName, createBooks, scatter } from "../shelf.ts";
-import { formatCell } from "../table.ts";
-import { connectTo, readBook, startTenant } from "../weftlog.ts";
+import { cleanUp, cleanupMark } from "../../testbed/cleanup.ts";
+import { startCluster } from "../../testbed/cluster.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { expectEqual } from "../harness/contest.ts";
+import { inLanes } from "../harness/measure.ts";
+import { payload } from "../workloads/payload.ts";
+import { chosenCases, progress, type Report, type Row, type Settings, type Target } from "../harness/scenario.ts";
+import { bookName, createBooks, scatter } from "../workloads/many-books.ts";
+import { formatCell } from "../harness/table.ts";
+import { connectTo, readBook, startTenant } from "../systems/weftlog.ts";
 
 export const summary: string = "appends to 100,000 books against 100, and to skewed books against even ones";
 

@@ -1,11 +1,11 @@
 import { join } from "node:path";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { type Server, startServer } from "../../test/support/server.ts";
-import { bytesOnDisk } from "../disk-use.ts";
-import { elapsedSeconds, inLanes, median, watchAnonymousMemory } from "../measure.ts";
-import { progress, type Report, type Row, type Settings, type Target } from "../scenario.ts";
-import { formatCell } from "../table.ts";
-import { connectTo } from "../weftlog.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { type Server, startServer } from "../../testbed/server.ts";
+import { bytesOnDisk } from "../harness/disk-use.ts";
+import { elapsedSeconds, inLanes, median, watchAnonymousMemory } from "../harness/measure.ts";
+import { progress, type Report, type Row, type Settings, type Target } from "../harness/scenario.ts";
+import { formatCell } from "../harness/table.ts";
+import { connectTo } from "../systems/weftlog.ts";
 
 export const summary: string =
   "stored bytes for each byte of payload, and restart time and memory at ten times the records";

@@ -1,11 +1,11 @@
 import type { Tenant } from "weftlog";
 import { functions } from "weftlog/functions";
 import { store } from "weftlog/store";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { compare, IN_FLIGHT, sideOf } from "../contest.ts";
-import { startPeer } from "../peer.ts";
-import type { Report, Settings } from "../scenario.ts";
-import { startTenant } from "../weftlog.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { compare, IN_FLIGHT, sideOf } from "../harness/contest.ts";
+import { startPeer } from "../harness/peer.ts";
+import type { Report, Settings } from "../harness/scenario.ts";
+import { startTenant } from "../systems/weftlog.ts";
 import { loadTravel, notify, type Outcome, PLACES, quote, type TravelSystem, type Trip } from "../workloads/travel.ts";
 
 export const summary: string = "travel bookings as durable functions, against DBOS on PostgreSQL";

@@ -2,14 +2,14 @@ import type { Redis } from "ioredis";
 import { lastValueFrom, take, tap } from "rxjs";
 import type { Book, Tenant } from "weftlog";
 import { consumerGroup, processor } from "weftlog/streams";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { expectEqual, ratioTarget } from "../contest.ts";
-import { elapsedSeconds, inLanes, median } from "../measure.ts";
-import { payload, Tally } from "../payload.ts";
-import { startRedis } from "../redis.ts";
-import { progress, type Report, type Row, type Settings } from "../scenario.ts";
-import { formatCell } from "../table.ts";
-import { startTenant } from "../weftlog.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { expectEqual, ratioTarget } from "../harness/contest.ts";
+import { elapsedSeconds, inLanes, median } from "../harness/measure.ts";
+import { payload, Tally } from "../workloads/payload.ts";
+import { startRedis } from "../systems/redis.ts";
+import { progress, type Report, type Row, type Settings } from "../harness/scenario.ts";
+import { formatCell } from "../harness/table.ts";
+import { startTenant } from "../systems/weftlog.ts";
 
 export const summary: string = "a consumer group against Redis XREADGROUP with XACK, and a processor against the group";
 

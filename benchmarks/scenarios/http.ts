@@ -1,14 +1,14 @@
 import { join } from "node:path";
-import { Child } from "../../test/support/child.ts";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { LISTENING, startServer } from "../../test/support/server.ts";
-import { Connection, postOf } from "../appends/http-client.ts";
-import { planOf, tried, wayOf } from "../appends/load.ts";
-import { type Drain, Pool } from "../appends/pool.ts";
-import { drainOf, newBook } from "../appends/weftlog.ts";
-import { type Rate, race, ratioTarget, reportOf, type Way } from "../contest.ts";
-import type { Report, Settings } from "../scenario.ts";
-import { connectTo } from "../weftlog.ts";
+import { Child } from "../../testbed/child.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { LISTENING, startServer } from "../../testbed/server.ts";
+import { Connection, postOf } from "../workloads/appends/http-client.ts";
+import { planOf, tried, wayOf } from "../workloads/appends/load.ts";
+import { type Drain, Pool } from "../workloads/appends/pool.ts";
+import { drainOf, newBook } from "../workloads/appends/weftlog.ts";
+import { type Rate, race, ratioTarget, reportOf, type Way } from "../harness/contest.ts";
+import type { Report, Settings } from "../harness/scenario.ts";
+import { connectTo } from "../systems/weftlog.ts";
 
 export const summary: string = "one 128 B record an HTTP request, against a bare Fastify route with the same commits";
 
@@ -75,7 +75,7 @@ function overConnections({ url, drain }: Route, token: string, lanes: number): W
 }
 
 async function startBareRoute(dir: string): Promise<Route> {
-  const file = join(import.meta.dirname, "../appends/bare-route.ts");
+  const file = join(import.meta.dirname, "../workloads/appends/bare-route.ts");
   const child = new Child(process.execPath, [...process.execArgv, file, dir, `${RECORD_BYTES}`]);
   const [, url] = await child.printed(LISTENING);
   return {

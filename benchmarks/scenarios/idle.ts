@@ -1,15 +1,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client, Tenant } from "weftlog";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { type Server, startServer } from "../../test/support/server.ts";
-import { until } from "../../test/support/until.ts";
-import { expectEqual } from "../contest.ts";
-import { cpuOf, elapsedSeconds, inLanes, watchAnonymousMemory } from "../measure.ts";
-import { payload } from "../payload.ts";
-import { progress, type Report, type Settings } from "../scenario.ts";
-import { bookName, scatter } from "../shelf.ts";
-import { formatCell } from "../table.ts";
-import { connectTo } from "../weftlog.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { type Server, startServer } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
+import { expectEqual } from "../harness/contest.ts";
+import { cpuOf, elapsedSeconds, inLanes, watchAnonymousMemory } from "../harness/measure.ts";
+import { payload } from "../workloads/payload.ts";
+import { progress, type Report, type Settings } from "../harness/scenario.ts";
+import { bookName, scatter } from "../workloads/many-books.ts";
+import { formatCell } from "../harness/table.ts";
+import { connectTo } from "../systems/weftlog.ts";
 
 export const summary: string = "the CPU of an idle server with 100,000 tenants and a million books";
 

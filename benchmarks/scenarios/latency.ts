@@ -1,20 +1,20 @@
 import type { Tenant } from "weftlog";
 import { open } from "weftlog/embedded";
-import { cleanUp, defer } from "../../test/support/cleanup.ts";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { startServer } from "../../test/support/server.ts";
-import { RawLog } from "../appends/lmdb.ts";
-import { type Drain, Pool } from "../appends/pool.ts";
-import { drainOf as drainOfRedis, entriesOf, KEY } from "../appends/redis.ts";
-import { offer, type Timings } from "../appends/steady.ts";
-import { drainOf, newBook } from "../appends/weftlog.ts";
-import { turns, withinTarget } from "../contest.ts";
-import { startJetStream, STREAM } from "../jetstream.ts";
-import { inLanes, median, quantile } from "../measure.ts";
-import { startRedis } from "../redis.ts";
-import { chosenCases, joinReports, progress, type Report, type Settings, type Target } from "../scenario.ts";
-import { formatCell } from "../table.ts";
-import { connectTo, startTenant } from "../weftlog.ts";
+import { cleanUp, defer } from "../../testbed/cleanup.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
+import { RawLog } from "../workloads/appends/lmdb.ts";
+import { type Drain, Pool } from "../workloads/appends/pool.ts";
+import { drainOf as drainOfRedis, entriesOf, KEY } from "../workloads/appends/redis.ts";
+import { offer, type Timings } from "../workloads/appends/steady.ts";
+import { drainOf, newBook } from "../workloads/appends/weftlog.ts";
+import { turns, withinTarget } from "../harness/contest.ts";
+import { startJetStream, STREAM } from "../systems/jetstream.ts";
+import { inLanes, median, quantile } from "../harness/measure.ts";
+import { startRedis } from "../systems/redis.ts";
+import { chosenCases, joinReports, progress, type Report, type Settings, type Target } from "../harness/scenario.ts";
+import { formatCell } from "../harness/table.ts";
+import { connectTo, startTenant } from "../systems/weftlog.ts";
 
 export const summary: string = "the latency of a 128 B append at fixed rates, against Redis, JetStream and raw LMDB";
 

@@ -1,10 +1,10 @@
 import type { Tenant } from "weftlog";
 import { queue } from "weftlog/queue";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { compare } from "../contest.ts";
-import { startPeer } from "../peer.ts";
-import type { Report, Settings } from "../scenario.ts";
-import { startTenant } from "../weftlog.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { compare } from "../harness/contest.ts";
+import { startPeer } from "../harness/peer.ts";
+import type { Report, Settings } from "../harness/scenario.ts";
+import { startTenant } from "../systems/weftlog.ts";
 import { type Job, queueSide, type QueueSystem } from "../workloads/messages.ts";
 
 export const summary: string = "messages pushed, handled and acknowledged, against BullMQ on Redis";

@@ -1,15 +1,23 @@
 import type { Redis } from "ioredis";
-import { cleanUp } from "../../test/support/cleanup.ts";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { ratioTarget, withinTarget } from "../contest.ts";
-import { elapsedSeconds } from "../measure.ts";
-import { measureCluster } from "../reads/cluster-reads.ts";
-import { type Bytes, compareLone, compareScans, fill, readOne, scanPages, scanRecords } from "../reads/reading.ts";
-import { fillStream, readEntry, scanStream } from "../reads/redis-reads.ts";
-import { measureSubscribers } from "../reads/subscribers.ts";
-import { startRedis } from "../redis.ts";
-import { chosenCases, joinReports, type Report, type Settings } from "../scenario.ts";
-import { startTenant } from "../weftlog.ts";
+import { cleanUp } from "../../testbed/cleanup.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { ratioTarget, withinTarget } from "../harness/contest.ts";
+import { elapsedSeconds } from "../harness/measure.ts";
+import { measureCluster } from "../workloads/reads/cluster-reads.ts";
+import {
+  type Bytes,
+  compareLone,
+  compareScans,
+  fill,
+  readOne,
+  scanPages,
+  scanRecords,
+} from "../workloads/reads/reading.ts";
+import { fillStream, readEntry, scanStream } from "../workloads/reads/redis-reads.ts";
+import { measureSubscribers } from "../workloads/reads/subscribers.ts";
+import { startRedis } from "../systems/redis.ts";
+import { chosenCases, joinReports, type Report, type Settings } from "../harness/scenario.ts";
+import { startTenant } from "../systems/weftlog.ts";
 
 export const summary: string =
   "backlogs and single reads against Redis XRANGE, many subscribers, and reads in a cluster";

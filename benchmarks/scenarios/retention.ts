@@ -1,14 +1,14 @@
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Book } from "weftlog";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { startServer } from "../../test/support/server.ts";
-import { bytesOnDisk, keptEntries } from "../disk-use.ts";
-import { inLanes, watchAnonymousMemory } from "../measure.ts";
-import { payload, PAYLOAD_BYTES, verifyPayloads } from "../payload.ts";
-import { progress, type Report, type Settings, type Target } from "../scenario.ts";
-import { formatCell } from "../table.ts";
-import { connectTo, readBook } from "../weftlog.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
+import { bytesOnDisk, keptEntries } from "../harness/disk-use.ts";
+import { inLanes, watchAnonymousMemory } from "../harness/measure.ts";
+import { payload, PAYLOAD_BYTES, verifyPayloads } from "../workloads/payload.ts";
+import { progress, type Report, type Settings, type Target } from "../harness/scenario.ts";
+import { formatCell } from "../harness/table.ts";
+import { connectTo, readBook } from "../systems/weftlog.ts";
 
 export const summary: string =
   "disk, memory and metalog while a book takes 20 times its retention, beside a tenant that keeps all";

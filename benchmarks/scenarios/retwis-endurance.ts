@@ -1,11 +1,11 @@
 import type { Tenant } from "weftlog";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { drive, ratioTarget, type Run, type Workload } from "../contest.ts";
-import { bytesOnDisk } from "../disk-use.ts";
-import { median } from "../measure.ts";
-import { progress, type Report, type Row, type Settings } from "../scenario.ts";
-import { formatCell } from "../table.ts";
-import { startTenant } from "../weftlog.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { drive, ratioTarget, type Run, type Workload } from "../harness/contest.ts";
+import { bytesOnDisk } from "../harness/disk-use.ts";
+import { median } from "../harness/measure.ts";
+import { progress, type Report, type Row, type Settings } from "../harness/scenario.ts";
+import { formatCell } from "../harness/table.ts";
+import { startTenant } from "../systems/weftlog.ts";
 import { retwisOn } from "../workloads/retwis-store.ts";
 import { loadRetwis } from "../workloads/retwis.ts";
 

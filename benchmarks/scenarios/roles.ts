@@ -1,10 +1,10 @@
 import type { Book } from "weftlog";
 import { MAX_LOGS } from "../../apps/orderer/core/petitions.ts";
-import { type Cluster, startCluster } from "../../test/support/cluster.ts";
-import { cpuOf, inLanes, median } from "../measure.ts";
-import { chosenCases, progress, type Report, type Row, type Settings } from "../scenario.ts";
-import { formatCell } from "../table.ts";
-import { connectTo } from "../weftlog.ts";
+import { type Cluster, startCluster } from "../../testbed/cluster.ts";
+import { cpuOf, inLanes, median } from "../harness/measure.ts";
+import { chosenCases, progress, type Report, type Row, type Settings } from "../harness/scenario.ts";
+import { formatCell } from "../harness/table.ts";
+import { connectTo } from "../systems/weftlog.ts";
 
 export const summary: string = "the CPU that each role of a cluster spends on a record, and what follows for capacity";
 

@@ -1,17 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Book } from "weftlog";
 import { connect } from "../../packages/sdk/index.ts";
-import { within } from "../../packages/wire/within.ts";
+import { within } from "../../packages/primitives/within.ts";
 import { describedPaths } from "../../test/http/description.ts";
 import { httpRequests, type Request, socketRequests } from "../../test/misbehaving/requests.ts";
 import { openSender } from "../../test/misbehaving/sender.ts";
 import { makeTenants } from "../../test/misbehaving/tenants.ts";
-import { defer } from "../../test/support/cleanup.ts";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { startServer } from "../../test/support/server.ts";
-import { progress, type Report, type Settings } from "../scenario.ts";
-import { formatCell } from "../table.ts";
-import { connectTo } from "../weftlog.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
+import { progress, type Report, type Settings } from "../harness/scenario.ts";
+import { formatCell } from "../harness/table.ts";
+import { connectTo } from "../systems/weftlog.ts";
 
 export const summary: string = "how long one request of any kind and size stalls another tenant";
 

@@ -1,8 +1,8 @@
-import { scratchDir } from "../../test/support/scratch.ts";
-import { compare, sideOf } from "../contest.ts";
-import { startPeer } from "../peer.ts";
-import type { Report, Settings } from "../scenario.ts";
-import { startTenant } from "../weftlog.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { compare, sideOf } from "../harness/contest.ts";
+import { startPeer } from "../harness/peer.ts";
+import type { Report, Settings } from "../harness/scenario.ts";
+import { startTenant } from "../systems/weftlog.ts";
 import { retwisOn } from "../workloads/retwis-store.ts";
 import { loadRetwis } from "../workloads/retwis.ts";
 

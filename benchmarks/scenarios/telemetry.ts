@@ -1,11 +1,11 @@
 import { join } from "node:path";
-import { cleanUp, cleanupMark } from "../../test/support/cleanup.ts";
-import { startCollector } from "../../test/support/collector.ts";
-import { scratchDir } from "../../test/support/scratch.ts";
-import { type Server, startServer } from "../../test/support/server.ts";
-import type { ClientSettings, Turn } from "../appends/traced-client.ts";
-import { progress, type Report, type Row, type Settings } from "../scenario.ts";
-import { startWorker, type WorkerProcess } from "../worker-process.ts";
+import { cleanUp, cleanupMark } from "../../testbed/cleanup.ts";
+import { startCollector } from "../../testbed/collector.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { type Server, startServer } from "../../testbed/server.ts";
+import type { ClientSettings, Turn } from "../workloads/appends/traced-client.ts";
+import { progress, type Report, type Row, type Settings } from "../harness/scenario.ts";
+import { startWorker, type WorkerProcess } from "../harness/worker-process.ts";
 
 export const summary: string = "appends with metrics scraped and 1% of traces exported, against telemetry off";
 
@@ -121,7 +121,7 @@ function costOf({ on, off }: Rates): number {
 
 function startClient({ url, token }: Server, load: Omit<ClientSettings, "url" | "token">): Client {
   const settings: ClientSettings = { url, token, ...load };
-  return startWorker(join(import.meta.dirname, "../appends/traced-client.ts"), [JSON.stringify(settings)]);
+  return startWorker(join(import.meta.dirname, "../workloads/appends/traced-client.ts"), [JSON.stringify(settings)]);
 }
 
 async function scrape({ url, token }: Server): Promise<void> {

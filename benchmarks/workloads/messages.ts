@@ -1,6 +1,6 @@
 /** Producers push messages while workers handle and acknowledge them. */
-import { expectEqual, runOf, type Side, type Way } from "../contest.ts";
-import { inLanes } from "../measure.ts";
+import { expectEqual, runOf, type Side, type Way } from "../harness/contest.ts";
+import { inLanes } from "../harness/measure.ts";
 
 /** About 128 bytes as JSON. */
 export interface Job {

@@ -1,6 +1,6 @@
 /** Retwis, a small social network: 15% logins, 30% profiles, 50% timelines and 5% posts. */
-import { Random } from "../../test/simulation/random.ts";
-import { expectEqual, type Workload } from "../contest.ts";
+import { Random } from "../../testbed/random.ts";
+import { expectEqual, type Workload } from "../harness/contest.ts";
 
 const USERS = 10_000;
 export const TIMELINE_POSTS: number = 10;

@@ -2,8 +2,8 @@
  * Travel bookings. Each is a durable function with an id: a logged step that quotes a price; a transaction that takes
  * a room and a seat and records the trip, or does nothing if either is sold out; and a logged step that tells the guest.
  */
-import { Random } from "../../test/simulation/random.ts";
-import { expectEqual, type Workload } from "../contest.ts";
+import { Random } from "../../testbed/random.ts";
+import { expectEqual, type Workload } from "../harness/contest.ts";
 
 export interface Trip {
   id: string;

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ManualHost } from "../../test/simulation/manual-host.ts";
+import { ManualHost } from "../../testbed/manual-host.ts";
 import { decodeHead, encodeBatch } from "./batch.ts";
 import { NO_HASH } from "./entry.ts";
 import { Fetcher } from "./fetcher.ts";

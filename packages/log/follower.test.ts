@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ManualHost } from "../../test/simulation/manual-host.ts";
+import { ManualHost } from "../../testbed/manual-host.ts";
 import { type Change, encodeEntry, FORMAT, hashEntry, NO_HASH, RULES } from "./entry.ts";
 import { Follower } from "./follower.ts";
 import type { Metalog } from "./ports.ts";

@@ -1,7 +1,7 @@
 import { crc32 } from "node:zlib";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { damaged } from "../../test/simulation/damage.ts";
+import { damaged } from "../../test/verification/simulation/damage.ts";
 import { chooseSlots, decodeHead, encodeBatch, headOf, openBody, verifyBatch } from "./batch.ts";
 import { decodeEntry, encodeEntry, type Entry, FORMAT, hashEntry } from "./entry.ts";
 import { decodeMessage, encodeMessage } from "./messages.ts";

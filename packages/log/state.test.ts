@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { randomId } from "./adapters/data-directory.ts";
+import { randomId } from "./disk/data-directory.ts";
 import { type Change, NO_HASH } from "./entry.ts";
 import { hashEntry } from "./entry.ts";
 import { LogState } from "./state.ts";

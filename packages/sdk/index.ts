@@ -22,14 +22,14 @@ export { type Partition, partitionOf } from "../wire/partition.ts";
 export type { Placement } from "../wire/placement.ts";
 export type { Activity, Interference, InterferencePair, Resource, TenantActivity } from "../wire/interference.ts";
 export type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "../wire/status.ts";
-export type { Book, BookOptions } from "./book.ts";
-export type { Client } from "./client.ts";
-export type { Logs, OfLog, Servers, Shards } from "./cluster.ts";
-export { connect, type ConnectOptions } from "./connect.ts";
-export type { Appended } from "./core/outgoing.ts";
-export { type Codec, JsonText } from "./data.ts";
-export type { Eventually } from "./handlers/eventually.ts";
-export type { Handler } from "./observables.ts";
+export type { Book, BookOptions } from "./handles/book.ts";
+export type { Client } from "./handles/client.ts";
+export type { Logs, OfLog, Servers, Shards } from "./handles/cluster.ts";
+export { connect, type ConnectOptions } from "./handles/connect.ts";
+export type { Appended } from "./append/core/outgoing.ts";
+export { type Codec, JsonText } from "./model/data.ts";
+export type { Eventually } from "./internal/eventually.ts";
+export type { Handler } from "./read/observables.ts";
 export type {
   Abortable,
   AppendOptions,
@@ -44,8 +44,8 @@ export type {
   ReadOptions,
   Selection,
   SubscribeOptions,
-} from "./options.ts";
-export type { Latest, LogRecord, NewRecord, RecordPage } from "./records.ts";
-export type { Tenant } from "./tenant.ts";
-export type { Tokens } from "./tokens.ts";
-export type { Schema } from "./validation/schema.ts";
+} from "./model/options.ts";
+export type { Latest, LogRecord, NewRecord, RecordPage } from "./model/records.ts";
+export type { Tenant } from "./handles/tenant.ts";
+export type { Tokens } from "./handles/tokens.ts";
+export type { Schema } from "./model/schema.ts";

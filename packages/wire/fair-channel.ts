@@ -1,4 +1,4 @@
-import { FairQueue } from "./fair-queue.ts";
+import { FairQueue } from "../primitives/fair-queue.ts";
 import type { Channel } from "./socket.ts";
 
 /** What the channel may hold, and so the most that a message waits behind in this process, beside one of any size. */

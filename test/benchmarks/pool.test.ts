@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { type Order, Pool } from "../../benchmarks/appends/pool.ts";
+import { type Order, Pool } from "../../benchmarks/workloads/appends/pool.ts";
 
 const pool = new Pool(128);
 const sent = Array.from({ length: 600 }, (_, nth) => pool.at(nth));

@@ -1,9 +1,9 @@
 import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { ROOT } from "../support/checkout.ts";
-import { run, succeed } from "../support/child.ts";
-import { scratchDir } from "../support/scratch.ts";
+import { ROOT } from "../../testbed/checkout.ts";
+import { run, succeed } from "../../testbed/child.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 
 const BENCH = ["--import", "tsx", "benchmarks/main.ts"];
 

@@ -1,8 +1,8 @@
 import { beforeAll, expect, test } from "vitest";
-import { CLI_MAIN } from "../support/checkout.ts";
-import { run } from "../support/child.ts";
-import { runCli } from "../support/cli.ts";
-import { type Server, startServer } from "../support/server.ts";
+import { CLI_MAIN } from "../../testbed/checkout.ts";
+import { run } from "../../testbed/child.ts";
+import { runCli } from "../../testbed/cli.ts";
+import { type Server, startServer } from "../../testbed/server.ts";
 import { type Cli, cliOf, fileOf, words } from "./user.ts";
 
 let server: Server;

@@ -1,8 +1,8 @@
 import { beforeAll, expect, test } from "vitest";
 import { clientOf, makeBook } from "../forgetting/disk.ts";
-import { CLI_MAIN } from "../support/checkout.ts";
-import { Child } from "../support/child.ts";
-import { startServer } from "../support/server.ts";
+import { CLI_MAIN } from "../../testbed/checkout.ts";
+import { Child } from "../../testbed/child.ts";
+import { startServer } from "../../testbed/server.ts";
 import { cliOf } from "./user.ts";
 
 let server, client;

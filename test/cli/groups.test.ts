@@ -1,9 +1,9 @@
 import { firstValueFrom } from "rxjs";
 import { expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
-import { consumerGroup, processor } from "../../packages/sdk/streams/index.ts";
-import { defer } from "../support/cleanup.ts";
-import { startServer } from "../support/server.ts";
+import { consumerGroup, processor } from "../../packages/sdk/libraries/streams/index.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { startServer } from "../../testbed/server.ts";
 import { cliOf, words } from "./user.ts";
 
 test("groups and processors are listed, shown, rewound and deleted", async () => {

@@ -1,10 +1,10 @@
 import { gzipSync } from "node:zlib";
 import { beforeAll, expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
-import { runCli } from "../support/cli.ts";
-import { startProxy } from "../support/proxy.ts";
-import { type Server, startServer } from "../support/server.ts";
-import { until } from "../support/until.ts";
+import { runCli } from "../../testbed/cli.ts";
+import { startProxy } from "../../testbed/proxy.ts";
+import { type Server, startServer } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 import { type Cli, cliOf, fileOf, words } from "./user.ts";
 
 const TENANTS = ["a", "b", "c"];

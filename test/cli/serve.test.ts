@@ -1,9 +1,9 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { runCli, startCli } from "../support/cli.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { LISTENING, startServer } from "../support/server.ts";
+import { runCli, startCli } from "../../testbed/cli.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { LISTENING, startServer } from "../../testbed/server.ts";
 import { cliOf, fileOf, words } from "./user.ts";
 
 test("serves ./data, and a local command finds its port and token there", async () => {

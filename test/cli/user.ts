@@ -1,9 +1,9 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
-import { runCli, startCli } from "../support/cli.ts";
-import { scratchDir } from "../support/scratch.ts";
-import type { Server } from "../support/server.ts";
+import { runCli, startCli } from "../../testbed/cli.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import type { Server } from "../../testbed/server.ts";
 
 /** The command line as one user of one server sees it. */
 export function cliOf({ url, token }: Pick<Server, "url" | "token">) {

@@ -2,9 +2,9 @@ import { runInNewContext } from "node:vm";
 import { build } from "esbuild";
 import { expect, test } from "vitest";
 import { WebSocket } from "ws";
-import { ROOT } from "../support/checkout.ts";
+import { ROOT } from "../../testbed/checkout.ts";
 import { ENTRIES } from "../support/entries.ts";
-import { startServer } from "../support/server.ts";
+import { startServer } from "../../testbed/server.ts";
 
 test("a bundle for browsers works with a browser's globals alone", async () => {
   const portable = ENTRIES.filter(({ name }) => name !== "weftlog/embedded");

@@ -1,7 +1,7 @@
-import { open } from "../../apps/cli/embedded.ts";
+import { open } from "../../apps/embedded/index.ts";
 import { connect } from "../../packages/sdk/index.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { startServer } from "../support/server.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
 import { clientConformance } from "./conformance.ts";
 
 clientConformance("the embedded client", () => open({ data: scratchDir() }));

@@ -1,8 +1,8 @@
 import { firstValueFrom, lastValueFrom, take, toArray } from "rxjs";
 import { beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { type Book, type Client, JsonText, type Tenant, WeftlogError } from "../../packages/sdk/index.ts";
-import { defer } from "../support/cleanup.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { until } from "../../testbed/until.ts";
 import { collect, dataOf, range, recordsOf } from "./records.ts";
 
 const MIB = 1024 * 1024;

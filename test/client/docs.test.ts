@@ -2,10 +2,10 @@
 import { mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import { ROOT } from "../support/checkout.ts";
-import { run, succeed } from "../support/child.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { startServer } from "../support/server.ts";
+import { ROOT } from "../../testbed/checkout.ts";
+import { run, succeed } from "../../testbed/child.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
 
 const PAGES = readdirSync(join(ROOT, "docs"))
   .filter((page) => page.endsWith(".md"))

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { Outbox } from "../../packages/sdk/core/outbox.ts";
+import { Outbox } from "../../packages/sdk/append/core/outbox.ts";
 import { textOf } from "../../packages/wire/bytes.ts";
 import type { Placements } from "../../packages/wire/calls.ts";
 import type { ErrorCode, Problem } from "../../packages/wire/errors.ts";

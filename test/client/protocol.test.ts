@@ -1,7 +1,7 @@
 /** What the client says on the socket, seen by a gateway that the test plays. */
 import { expect, test } from "vitest";
-import { connectOver } from "../../packages/sdk/client.ts";
-import { CREDIT_LOT_BYTES } from "../../packages/sdk/subscription.ts";
+import { connectOver } from "../../packages/sdk/handles/client.ts";
+import { CREDIT_LOT_BYTES } from "../../packages/sdk/read/subscription.ts";
 import { ByteWriter } from "../../packages/wire/bytes.ts";
 import { type Page, PageWriter } from "../../packages/wire/page.ts";
 import { writeRecord } from "../../packages/wire/record.ts";
@@ -13,8 +13,8 @@ import {
   pageCost,
   type ServerMessage,
 } from "../../packages/wire/socket.ts";
-import { defer } from "../support/cleanup.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { until } from "../../testbed/until.ts";
 import { range } from "./records.ts";
 
 async function played() {

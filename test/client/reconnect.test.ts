@@ -2,12 +2,12 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { beforeAll, describe, expect, test } from "vitest";
 import { type Client, connect, type ConnectOptions } from "../../packages/sdk/index.ts";
-import { ROOT } from "../support/checkout.ts";
-import { succeed } from "../support/child.ts";
-import { defer } from "../support/cleanup.ts";
-import { startProxy } from "../support/proxy.ts";
-import { type Server, startServer } from "../support/server.ts";
-import { until } from "../support/until.ts";
+import { ROOT } from "../../testbed/checkout.ts";
+import { succeed } from "../../testbed/child.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { startProxy } from "../../testbed/proxy.ts";
+import { type Server, startServer } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 import { collect, dataOf, range } from "./records.ts";
 
 let server: Server;

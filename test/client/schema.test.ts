@@ -3,8 +3,8 @@ import { firstValueFrom, lastValueFrom, take, toArray } from "rxjs";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { JsonText } from "../../packages/sdk/index.ts";
-import { consumerGroup, joinTable, processor } from "../../packages/sdk/streams/index.ts";
-import { sharedLog } from "../store/storing.ts";
+import { consumerGroup, joinTable, processor } from "../../packages/sdk/libraries/streams/index.ts";
+import { sharedLog } from "../libraries/store/storing.ts";
 import { collect, dataOf, range } from "./records.ts";
 
 const newTenant = sharedLog();

@@ -1,8 +1,8 @@
 import { beforeAll, expect, test } from "vitest";
-import { keepEvidence } from "../chaos/evidence.ts";
-import { runChaos } from "../chaos/run.ts";
-import { type Run, violationsOf } from "../chaos/verdict.ts";
-import { emptyHistory } from "../checkers/history.ts";
+import { keepEvidence } from "../verification/chaos/evidence.ts";
+import { runChaos } from "../verification/chaos/run.ts";
+import { type Run, violationsOf } from "../verification/chaos/verdict.ts";
+import { emptyHistory } from "../verification/checkers/history.ts";
 
 const lines: string[] = [];
 let run: Run;

@@ -4,17 +4,17 @@ import { join } from "node:path";
 import { Value } from "typebox/value";
 import { expect, test } from "vitest";
 import type { ClusterProcess } from "../../apps/cli/cluster/local-cluster.ts";
-import { REPLIES } from "../../apps/gateway/http/replies.ts";
+import { REPLIES } from "../../apps/gateway/contract/replies.ts";
 import { cliOf, words } from "../cli/user.ts";
-import { CLI_MAIN } from "../support/checkout.ts";
-import { Child } from "../support/child.ts";
-import { runCli, startCli } from "../support/cli.ts";
-import { startCluster } from "../support/cluster.ts";
-import { freePort } from "../support/ports.ts";
-import { startProxy } from "../support/proxy.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { LISTENING } from "../support/server.ts";
-import { until } from "../support/until.ts";
+import { CLI_MAIN } from "../../testbed/checkout.ts";
+import { Child } from "../../testbed/child.ts";
+import { runCli, startCli } from "../../testbed/cli.ts";
+import { startCluster } from "../../testbed/cluster.ts";
+import { freePort } from "../../testbed/ports.ts";
+import { startProxy } from "../../testbed/proxy.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { LISTENING } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 
 /** Only a process that the test kills should count as failed, however busy the machine is. */
 const PATIENT = "--detect-ms 3000";

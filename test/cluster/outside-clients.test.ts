@@ -2,8 +2,8 @@
 import { DurableStream, IdempotentProducer, stream } from "@durable-streams/client";
 import { expect, test } from "vitest";
 import { openPage, startBrowser } from "../support/browser.ts";
-import { startCluster } from "../support/cluster.ts";
-import { until } from "../support/until.ts";
+import { startCluster } from "../../testbed/cluster.ts";
+import { until } from "../../testbed/until.ts";
 
 test("an EventSource and the Durable Streams client miss and repeat nothing while a gateway is away", async () => {
   const args = { gateway: ["--cors", "*"] };

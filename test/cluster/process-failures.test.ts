@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { until } from "../support/until.ts";
+import { until } from "../../testbed/until.ts";
 import { Load, loadedCluster, watchedCluster } from "./load.ts";
 
 const SMALLEST = { policy: "replace", copies: 1 } as const;

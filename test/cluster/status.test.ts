@@ -4,9 +4,9 @@ import { expect, test } from "vitest";
 import { cliOf, words } from "../cli/user.ts";
 import { makeBook } from "../forgetting/disk.ts";
 import { operator } from "../nats/peer.ts";
-import { Cluster, startCluster } from "../support/cluster.ts";
-import { startNats } from "../support/nats.ts";
-import { until } from "../support/until.ts";
+import { Cluster, startCluster } from "../../testbed/cluster.ts";
+import { startNats } from "../../testbed/nats.ts";
+import { until } from "../../testbed/until.ts";
 
 const FULL = "JetStream's storage is full";
 

@@ -8,12 +8,12 @@ import { expect, test } from "vitest";
 import type { ClusterProcess } from "../../apps/cli/cluster/local-cluster.ts";
 import { connect } from "../../packages/sdk/index.ts";
 import { words } from "../cli/user.ts";
-import { defer } from "../support/cleanup.ts";
-import { startCli } from "../support/cli.ts";
-import { type ReceivedSpan, startCollector } from "../support/collector.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { LISTENING } from "../support/server.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { startCli } from "../../testbed/cli.ts";
+import { type ReceivedSpan, startCollector } from "../../testbed/collector.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { LISTENING } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 import { scrape } from "../telemetry/scrape.ts";
 
 const TOKEN = "the-admin-token-of-this-test";

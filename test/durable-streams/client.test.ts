@@ -3,7 +3,7 @@ import { DurableStream, IdempotentProducer, stream } from "@durable-streams/clie
 import { beforeAll, expect, test } from "vitest";
 import { WeftlogError } from "../../packages/wire/errors.ts";
 import { type Gateway, MIB, startGateway } from "../http/gateway.ts";
-import { until } from "../support/until.ts";
+import { until } from "../../testbed/until.ts";
 import { streamsOf, TEXT } from "./streams.ts";
 
 let gateway: Gateway;

@@ -1,4 +1,4 @@
-import { startCluster } from "../support/cluster.ts";
+import { startCluster } from "../../testbed/cluster.ts";
 import { LONG_POLL_FLAGS, streamsConformance } from "./conformance.ts";
 
 streamsConformance("Durable Streams on a cluster, through two gateways in turn", () =>

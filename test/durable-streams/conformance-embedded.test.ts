@@ -1,4 +1,4 @@
-import { startServer } from "../support/server.ts";
+import { startServer } from "../../testbed/server.ts";
 import { LONG_POLL_FLAGS, streamsConformance } from "./conformance.ts";
 
 streamsConformance("Durable Streams on a single process", async () => {

@@ -1,6 +1,6 @@
 /** Requests that race through two gateways, which share nothing but the log. */
 import { beforeAll, expect, test } from "vitest";
-import { startCluster } from "../support/cluster.ts";
+import { startCluster } from "../../testbed/cluster.ts";
 import { producer } from "./streams.ts";
 
 let cluster;

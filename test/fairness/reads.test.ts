@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { FairCache, IDLE_MS } from "../../packages/vlog/fair-cache.ts";
-import { FetchQueue } from "../../packages/vlog/fetch-queue.ts";
+import { FairCache, IDLE_MS } from "../../packages/vlog/cache/fair-cache.ts";
+import { FetchQueue } from "../../packages/vlog/cache/fetch-queue.ts";
 import { GOLD, NOISY, QUIET, sharing } from "./shares.ts";
 
 const MIB = 2 ** 20;

@@ -1,8 +1,8 @@
 /** These judge by the log's order, and never by time. */
 import { expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
-import { defer } from "../support/cleanup.ts";
-import { startServer } from "../support/server.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { startServer } from "../../testbed/server.ts";
 
 const LARGE = new Uint8Array(200 * 1024);
 

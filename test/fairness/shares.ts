@@ -1,6 +1,6 @@
 import type { TenantRow } from "../../packages/vlog/index/catalog.ts";
-import { Shares } from "../../packages/vlog/shares.ts";
-import { ManualHost } from "../simulation/manual-host.ts";
+import { Shares } from "../../packages/vlog/fairness/tenant-weights.ts";
+import { ManualHost } from "../../testbed/manual-host.ts";
 
 export const [NOISY, QUIET, GOLD] = [1, 2, 3];
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { startProxy } from "../support/proxy.ts";
-import { until } from "../support/until.ts";
+import { startProxy } from "../../testbed/proxy.ts";
+import { until } from "../../testbed/until.ts";
 import { startLoad } from "./load.ts";
 import { openBook, post, readAll, startWithBook, subscribe } from "./orders.ts";
 

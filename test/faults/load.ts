@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
-import { defer } from "../support/cleanup.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { until } from "../../testbed/until.ts";
 import { openBook, post, readAll } from "./orders.ts";
 
 const RETRIED_STATUSES = [0, 503, 504];

@@ -1,7 +1,7 @@
 /** One tenant with one book, and the ways into it that the fault tests share. */
 import { connect } from "../../packages/sdk/index.ts";
-import { defer } from "../support/cleanup.ts";
-import { startServer } from "../support/server.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { startServer } from "../../testbed/server.ts";
 
 export const BOOK = "/v1/tenants/acme/books/orders";
 

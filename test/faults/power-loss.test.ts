@@ -5,9 +5,9 @@
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import { programPath } from "../support/programs.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { until } from "../support/until.ts";
+import { programPath } from "../../testbed/programs.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { until } from "../../testbed/until.ts";
 import { listen, openBook, post, startWithBook, subscribe } from "./orders.ts";
 import { parseTrace } from "./strace.ts";
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { runCli } from "../support/cli.ts";
-import { until } from "../support/until.ts";
+import { runCli } from "../../testbed/cli.ts";
+import { until } from "../../testbed/until.ts";
 import { startLoad } from "./load.ts";
 import { BOOK, call, listen, openBook, post, readAll, request, startWithBook, subscribe } from "./orders.ts";
 

@@ -1,5 +1,5 @@
-import { Child } from "../support/child.ts";
-import { programPath } from "../support/programs.ts";
+import { Child } from "../../testbed/child.ts";
+import { programPath } from "../../testbed/programs.ts";
 
 /** Tampers with the named system calls of a running process. Where Yama restricts ptrace, this needs root. */
 export async function inject(pid, calls, fault) {

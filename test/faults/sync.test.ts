@@ -1,6 +1,6 @@
 /** A kill keeps the page cache, so these tests hold back and fail the real system calls. */
 import { expect, test } from "vitest";
-import { until } from "../support/until.ts";
+import { until } from "../../testbed/until.ts";
 import { BOOK, call, listen, openBook, post, readAll, request, startWithBook, subscribe } from "./orders.ts";
 import { inject } from "./strace.ts";
 

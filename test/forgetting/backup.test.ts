@@ -2,8 +2,8 @@ import { cpSync, readFileSync, statSync, truncateSync, writeFileSync } from "nod
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { collect, range } from "../client/records.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { startServer } from "../support/server.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
 import { ask, clientOf, filesUnder, filesWith, flipWhere, makeBook, NO_SERVER } from "./disk.ts";
 
 const PAD = "x".repeat(1000);

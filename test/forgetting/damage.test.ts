@@ -1,12 +1,12 @@
 import { cpSync, readFileSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import { verifyDirectory } from "../../apps/cli/verify.ts";
+import { verifyDirectory } from "../../apps/cli/backup/verify.ts";
 import { collect, range } from "../client/records.ts";
-import { Random } from "../simulation/random.ts";
-import { runCli } from "../support/cli.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { startServer } from "../support/server.ts";
+import { Random } from "../../testbed/random.ts";
+import { runCli } from "../../testbed/cli.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
 import { clientOf, embed, flipWhere, logFiles, makeBook } from "./disk.ts";
 
 const PAGE_BYTES = 4096;

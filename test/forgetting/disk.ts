@@ -1,11 +1,11 @@
 import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { startSingleProcess, type SingleProcessOptions } from "../../apps/cli/single-process.ts";
-import { localClient } from "../../apps/gateway/local-client.ts";
+import { startSingleProcess, type SingleProcessOptions } from "../../apps/embedded/single-process.ts";
+import { localClient } from "../../apps/gateway/socket/local-client.ts";
 import { connect } from "../../packages/sdk/index.ts";
-import { defer } from "../support/cleanup.ts";
-import { runCli } from "../support/cli.ts";
-import { scratchDir } from "../support/scratch.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { runCli } from "../../testbed/cli.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 
 export function filesUnder(folder: string) {
   const paths = readdirSync(folder, { recursive: true, encoding: "utf8" }).map((name) => join(folder, name));

@@ -3,10 +3,10 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { collect, range } from "../client/records.ts";
 import { imitating } from "../platforms/imitating.ts";
-import { succeed } from "../support/child.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { startServer } from "../support/server.ts";
-import { until } from "../support/until.ts";
+import { succeed } from "../../testbed/child.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 import { clientOf, makeBook } from "./disk.ts";
 
 const DISK_BYTES = 48 * 1024 * 1024;

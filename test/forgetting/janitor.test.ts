@@ -1,12 +1,12 @@
 import { expect, test } from "vitest";
 import { Tasks } from "../../packages/log/task.ts";
 import { timingFor } from "../../packages/log/timing.ts";
-import { commandPart, importPart } from "../../packages/vlog/frame-header.ts";
+import { commandPart, importPart } from "../../packages/vlog/index/frame-header.ts";
 import { FLUSH_LIMITS } from "../../packages/vlog/index/log-index.ts";
 import { Janitor } from "../../packages/vlog/janitor/janitor.ts";
 import { Retention } from "../../packages/vlog/janitor/retention.ts";
-import { CHECKPOINT_LIMITS } from "../../packages/vlog/janitor/scene.ts";
-import { survey } from "../../packages/vlog/janitor/survey.ts";
+import { CHECKPOINT_LIMITS } from "../../packages/vlog/janitor/context.ts";
+import { survey } from "../../packages/vlog/janitor/live-slots.ts";
 import { range } from "../client/records.ts";
 import { partOf } from "../index/pair.ts";
 import { Rig } from "../index/rig.ts";

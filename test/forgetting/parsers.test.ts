@@ -2,15 +2,15 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { PackWriter, valuesOf } from "../../apps/cli/backup/archive.ts";
-import { Failure } from "../../apps/cli/failure.ts";
+import { Failure } from "../../apps/cli/terminal/failure.ts";
 import { readLines, withEnd } from "../../apps/cli/transfer/tenant-file.ts";
-import { valueKey } from "../../packages/log/adapters/file-keys.ts";
-import { PlainReader } from "../../packages/log/adapters/file-reader.ts";
-import { withPages } from "../../packages/log/adapters/lmdb-pages.ts";
-import { commit, openLmdb } from "../../packages/log/adapters/lmdb.ts";
+import { valueKey } from "../../apps/storage/lmdb/file-keys.ts";
+import { PlainReader } from "../../apps/storage/lmdb/file-reader.ts";
+import { withPages } from "../../packages/log/disk/lmdb-pages.ts";
+import { commit, openLmdb } from "../../packages/log/disk/lmdb.ts";
 import { collect, range } from "../client/records.ts";
-import { Random } from "../simulation/random.ts";
-import { scratchDir } from "../support/scratch.ts";
+import { Random } from "../../testbed/random.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 
 const PAGE = 4096;
 

@@ -2,8 +2,8 @@ import { rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { collect, range } from "../client/records.ts";
-import { startServer } from "../support/server.ts";
-import { until } from "../support/until.ts";
+import { startServer } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 import { ask, clientOf, embed, filesWith, logFiles, makeBook } from "./disk.ts";
 
 const SMALL = { fileBytes: 256 * 1024 };

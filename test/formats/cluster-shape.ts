@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { Cluster } from "../support/cluster.ts";
+import { Cluster } from "../../testbed/cluster.ts";
 
 const PROCESSES = { orderer: 2, storage: 3, gateway: 2 };
 

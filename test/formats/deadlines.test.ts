@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { collect, dataOf } from "../client/records.ts";
 import { embed, filesWith } from "../forgetting/disk.ts";
-import { until } from "../support/until.ts";
+import { until } from "../../testbed/until.ts";
 import { FORMATS, unpackSample } from "./sample.ts";
 
 describe.each(FORMATS)("format %i", (format) => {

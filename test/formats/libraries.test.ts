@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { collect, dataOf, range } from "../client/records.ts";
 import { clientOf } from "../forgetting/disk.ts";
-import { startServer } from "../support/server.ts";
-import { until } from "../support/until.ts";
+import { startServer } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 import * as programs from "./programs.ts";
 import { expectedIn, FORMATS, unpackSample } from "./sample.ts";
 

@@ -3,8 +3,8 @@
  * Run it for a new format, last of all before its release. The samples of released formats must never change.
  */
 import "./makers/past-clock.mjs";
-import { cleanUp } from "../support/cleanup.ts";
-import { scratchDir } from "../support/scratch.ts";
+import { cleanUp } from "../../testbed/cleanup.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 import { makeCluster } from "./makers/cluster.ts";
 import { makeDeadlines } from "./makers/deadlines.ts";
 import { makeLibraries } from "./makers/libraries.ts";

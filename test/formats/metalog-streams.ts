@@ -2,7 +2,7 @@
 import { jetstreamManager } from "@nats-io/jetstream";
 import { connect } from "@nats-io/transport-node";
 import { collect, range } from "../client/records.ts";
-import { defer } from "../support/cleanup.ts";
+import { defer } from "../../testbed/cleanup.ts";
 
 async function managerOf({ urls }) {
   const connection = await connect({ servers: urls });

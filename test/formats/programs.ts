@@ -1,9 +1,9 @@
 /** The programs whose work a sample of the libraries interrupts. The maker and the tests run this same code. */
-import { functions } from "../../packages/sdk/functions/index.ts";
-import { queue } from "../../packages/sdk/queue/index.ts";
-import { store } from "../../packages/sdk/store/index.ts";
-import * as streams from "../../packages/sdk/streams/index.ts";
-import { until } from "../support/until.ts";
+import { functions } from "../../packages/sdk/libraries/functions/index.ts";
+import { queue } from "../../packages/sdk/libraries/queue/index.ts";
+import { store } from "../../packages/sdk/libraries/store/index.ts";
+import * as streams from "../../packages/sdk/libraries/streams/index.ts";
+import { until } from "../../testbed/until.ts";
 
 export const HOUR_MS = 3_600_000;
 export const AGES_MS = 500 * 365 * 24 * HOUR_MS;

@@ -5,7 +5,7 @@ import { gunzipSync, gzipSync } from "node:zlib";
 import { FORMAT } from "../../packages/log/entry.ts";
 import { collect, range } from "../client/records.ts";
 import { filesUnder } from "../forgetting/disk.ts";
-import { scratchDir } from "../support/scratch.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 
 export const FORMATS = range(FORMAT).map((n) => n + 1);
 

@@ -1,13 +1,13 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { readIdentity } from "../../packages/log/adapters/data-directory.ts";
+import { readIdentity } from "../../packages/log/disk/data-directory.ts";
 import { FORMAT } from "../../packages/log/entry.ts";
 import { collect } from "../client/records.ts";
 import { ask, clientOf, NO_SERVER } from "../forgetting/disk.ts";
-import { runCli } from "../support/cli.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { startServer } from "../support/server.ts";
+import { runCli } from "../../testbed/cli.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
 import { contentsOf, expectedIn, FORMATS, unpackSample } from "./sample.ts";
 
 async function opensWhole(data, sample) {

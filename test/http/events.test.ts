@@ -1,11 +1,11 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import { Child } from "../support/child.ts";
-import { freePort } from "../support/ports.ts";
-import { programPath } from "../support/programs.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { until } from "../support/until.ts";
+import { Child } from "../../testbed/child.ts";
+import { freePort } from "../../testbed/ports.ts";
+import { programPath } from "../../testbed/programs.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { until } from "../../testbed/until.ts";
 import { EVENTS, eventsOf, expectProblem, fill, type Gateway, MIB, startGateway } from "./gateway.ts";
 
 let gateway: Gateway;

@@ -1,5 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
-import { CALL_PARAMS } from "../../apps/gateway/schemas.ts";
+import { CALL_PARAMS } from "../../apps/gateway/contract/schemas.ts";
 import { expectProblem, type Gateway, startGateway } from "./gateway.ts";
 import { dial, frameOf, problemIn } from "./raw-socket.ts";
 

@@ -2,14 +2,14 @@ import { once } from "node:events";
 import { type AddressInfo, connect } from "node:net";
 import { pino } from "pino";
 import { expect } from "vitest";
-import { startSingleProcess } from "../../apps/cli/single-process.ts";
-import { buildHttpServer, type HttpOptions } from "../../apps/gateway/http/server.ts";
-import type { Service } from "../../apps/gateway/service.ts";
+import { startSingleProcess } from "../../apps/embedded/single-process.ts";
+import { buildHttpServer, type HttpOptions } from "../../apps/gateway/http-server.ts";
+import type { Service } from "../../apps/gateway/contract/service.ts";
 import { Metrics } from "../../packages/telemetry/metrics.ts";
 import { ERROR_STATUS, type ErrorCode } from "../../packages/wire/errors.ts";
-import { defer } from "../support/cleanup.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { until } from "../../testbed/until.ts";
 
 export interface Ask {
   /** The admin's unless given; `null` for none. */

@@ -1,10 +1,10 @@
 import { firstValueFrom } from "rxjs";
 import { Value } from "typebox/value";
 import { beforeAll, expect, test } from "vitest";
-import { localClient } from "../../apps/gateway/local-client.ts";
-import { consumerGroup, processor } from "../../packages/sdk/streams/index.ts";
-import { defer } from "../support/cleanup.ts";
-import { until } from "../support/until.ts";
+import { localClient } from "../../apps/gateway/socket/local-client.ts";
+import { consumerGroup, processor } from "../../packages/sdk/libraries/streams/index.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { until } from "../../testbed/until.ts";
 import { describedPaths } from "./description.ts";
 import { expectProblem, type Gateway, startGateway } from "./gateway.ts";
 

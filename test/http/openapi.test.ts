@@ -1,6 +1,6 @@
 /** What a generator of clients needs. routes.test.ts holds real requests and replies against the description. */
 import { expect, test } from "vitest";
-import { describeApi } from "../../apps/gateway/http/openapi.ts";
+import { describeApi } from "../../apps/gateway/openapi/describe.ts";
 
 const { paths, components } = JSON.parse(JSON.stringify(describeApi()));
 const ref = (name) => ({ $ref: `#/components/schemas/${name}` });

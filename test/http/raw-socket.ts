@@ -10,8 +10,8 @@ import {
   SOCKET_PATH,
   SOCKET_VERSION,
 } from "../../packages/wire/socket.ts";
-import { defer } from "../support/cleanup.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { until } from "../../testbed/until.ts";
 
 /** A client of the socket that keeps no rule unless the test does. With a token it has been welcomed. */
 export async function dial(url: string, token?: string, options?: WebSocket.ClientOptions) {

@@ -1,12 +1,12 @@
 import { readFileSync } from "node:fs";
 import { delimiter, dirname } from "node:path";
 import { expect, test } from "vitest";
-import { CALL_ROUTES } from "../../apps/gateway/http/call-routes.ts";
-import { LIBRARY_ROUTES } from "../../apps/gateway/http/library-routes.ts";
+import { CALL_ROUTES } from "../../apps/gateway/http/routes/calls.ts";
+import { LIBRARY_ROUTES } from "../../apps/gateway/http/routes/libraries.ts";
 import { READ_QUERY } from "../../apps/gateway/http/read-query.ts";
 import { ERROR_STATUS } from "../../packages/wire/errors.ts";
-import { Child } from "../support/child.ts";
-import { programPath } from "../support/programs.ts";
+import { Child } from "../../testbed/child.ts";
+import { programPath } from "../../testbed/programs.ts";
 import { startGateway } from "./gateway.ts";
 
 const reference = readFileSync(new URL("../../docs/http.md", import.meta.url), "utf8");

@@ -1,12 +1,12 @@
 import { firstValueFrom } from "rxjs";
 import { Value } from "typebox/value";
 import { beforeAll, expect, test } from "vitest";
-import { localClient } from "../../apps/gateway/local-client.ts";
-import { consumerGroup, processor } from "../../packages/sdk/streams/index.ts";
+import { localClient } from "../../apps/gateway/socket/local-client.ts";
+import { consumerGroup, processor } from "../../packages/sdk/libraries/streams/index.ts";
 import { hashText, partitionOfHash } from "../../packages/wire/partition.ts";
-import { succeed } from "../support/child.ts";
-import { programPath } from "../support/programs.ts";
-import { until } from "../support/until.ts";
+import { succeed } from "../../testbed/child.ts";
+import { programPath } from "../../testbed/programs.ts";
+import { until } from "../../testbed/until.ts";
 import { describedPaths } from "./description.ts";
 import { expectProblem, type Gateway, startGateway } from "./gateway.ts";
 

@@ -3,7 +3,7 @@ import type { IncomingMessage } from "node:http";
 import { get } from "node:https";
 import { json } from "node:stream/consumers";
 import { expect, test } from "vitest";
-import { until } from "../support/until.ts";
+import { until } from "../../testbed/until.ts";
 import { selfSigned } from "./certificate.ts";
 import { EVENTS, eventsOf, expectProblem, fill, MIB, startGateway } from "./gateway.ts";
 import { dial, frameOf, problemIn } from "./raw-socket.ts";

@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { Connection, MAX_REQUESTS, WINDOW_BYTES } from "../../apps/gateway/connection.ts";
-import { localClient } from "../../apps/gateway/local-client.ts";
-import { Budgets, REPLY_BYTES } from "../../apps/gateway/request-cost.ts";
+import { Connection, MAX_REQUESTS, WINDOW_BYTES } from "../../apps/gateway/socket/connection.ts";
+import { localClient } from "../../apps/gateway/socket/local-client.ts";
+import { Budgets, REPLY_BYTES } from "../../apps/gateway/fairness/request-cost.ts";
 import { ByteWriter, utf8 } from "../../packages/wire/bytes.ts";
 import {
   type ClientMessage,
@@ -11,7 +11,7 @@ import {
   MAX_MESSAGE_BYTES,
   SOCKET_VERSION,
 } from "../../packages/wire/socket.ts";
-import { until } from "../support/until.ts";
+import { until } from "../../testbed/until.ts";
 import { fill, type Gateway, MIB, startGateway } from "./gateway.ts";
 import { dial, frameOf, problemIn } from "./raw-socket.ts";
 

@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { commandPart } from "../../packages/vlog/frame-header.ts";
+import { commandPart } from "../../packages/vlog/index/frame-header.ts";
 import { FLUSH_LIMITS } from "../../packages/vlog/index/log-index.ts";
 import { usageOf } from "../../packages/vlog/index/usage.ts";
 import { range } from "../client/records.ts";

@@ -1,6 +1,6 @@
 /** The rules of virtual logs, written the slow and obvious way: one list of records, filtered for each question. */
 import type { Command } from "../../packages/vlog/index/commands.ts";
-import type { Query } from "../../packages/vlog/page-read.ts";
+import type { Query } from "../../packages/vlog/read/page-read.ts";
 import { ByteReader, ByteWriter } from "../../packages/wire/bytes.ts";
 import type { FrameCondition } from "../../packages/wire/frame.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../packages/wire/limits.ts";

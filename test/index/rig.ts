@@ -1,22 +1,22 @@
 import { dirname, join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { serve } from "../../apps/storage/core/serve.ts";
-import { DiskSpace } from "../../packages/log/adapters/disk-space.ts";
+import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { type BatchPart, decodeHead, encodeBatch } from "../../packages/log/batch.ts";
 import { type Change, type Entry, NO_HASH, type Progress } from "../../packages/log/entry.ts";
 import { Fetcher } from "../../packages/log/fetcher.ts";
 import type { Disk, Host } from "../../packages/log/ports.ts";
 import { timingFor } from "../../packages/log/timing.ts";
-import { Bodies } from "../../packages/vlog/bodies.ts";
+import { Bodies } from "../../packages/vlog/cache/body-cache.ts";
 import { type Decision, type FlushLimits, LogIndex } from "../../packages/vlog/index/log-index.ts";
-import type { IndexStore } from "../../packages/vlog/index/store.ts";
-import { LmdbIndexStore } from "../../packages/vlog/lmdb-index-store.ts";
-import { type Query, readPage } from "../../packages/vlog/page-read.ts";
-import { Shares } from "../../packages/vlog/shares.ts";
+import type { IndexStore } from "../../packages/vlog/index/store/store.ts";
+import { LmdbIndexStore } from "../../packages/vlog/index/store/lmdb.ts";
+import { type Query, readPage } from "../../packages/vlog/read/page-read.ts";
+import { Shares } from "../../packages/vlog/fairness/tenant-weights.ts";
 import type { Problem } from "../../packages/wire/errors.ts";
 import type { Page } from "../../packages/wire/page.ts";
-import { defer } from "../support/cleanup.ts";
-import { scratchDir } from "../support/scratch.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 
 /** Segment 1 is on the first, and segment 2 on the second. */
 export const SHARDS = ["east", "west"];

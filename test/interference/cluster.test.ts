@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { startCluster } from "../support/cluster.ts";
-import { until } from "../support/until.ts";
+import { startCluster } from "../../testbed/cluster.ts";
+import { until } from "../../testbed/until.ts";
 import { keepOn, newBook, NOISES, trickle } from "./neighbours.ts";
 
 const on = (shard) => ({ placement: { shards: [shard] } });

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { defer } from "../support/cleanup.ts";
+import { defer } from "../../testbed/cleanup.ts";
 
 const MIB = 1024 * 1024;
 const SMALL = { data: new Uint8Array(100) };

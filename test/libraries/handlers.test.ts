@@ -2,15 +2,21 @@
 import { fromEvent, takeUntil } from "rxjs";
 import { concat, defer, firstValueFrom, ignoreElements, map, NEVER, of, take, throwError, timer, toArray } from "rxjs";
 import { describe, expect, test } from "vitest";
-import { functions } from "../../packages/sdk/functions/index.ts";
-import { queue } from "../../packages/sdk/queue/index.ts";
-import { store } from "../../packages/sdk/store/index.ts";
-import { consumerGroup, join, joinTable, processor, timedProcessor } from "../../packages/sdk/streams/index.ts";
-import { tumbling, windows } from "../../packages/sdk/streams/index.ts";
+import { functions } from "../../packages/sdk/libraries/functions/index.ts";
+import { queue } from "../../packages/sdk/libraries/queue/index.ts";
+import { store } from "../../packages/sdk/libraries/store/index.ts";
+import {
+  consumerGroup,
+  join,
+  joinTable,
+  processor,
+  timedProcessor,
+} from "../../packages/sdk/libraries/streams/index.ts";
+import { tumbling, windows } from "../../packages/sdk/libraries/streams/index.ts";
 import { collect } from "../client/records.ts";
-import { sharedLog } from "../store/storing.ts";
-import { gate, watch } from "../streams/grouping.ts";
-import { until } from "../support/until.ts";
+import { sharedLog } from "./store/storing.ts";
+import { gate, watch } from "./streams/grouping.ts";
+import { until } from "../../testbed/until.ts";
 
 const newTenant = sharedLog();
 const ONCE = { retry: { attempts: 1 } };

@@ -1,7 +1,7 @@
 /** Every request that a tenant's token can send, in its plain form and in its extreme ones. */
 import { hash } from "node:crypto";
 import { gzipSync } from "node:zlib";
-import { CALL_PARAMS, closed, READ_FIELDS } from "../../apps/gateway/schemas.ts";
+import { CALL_PARAMS, closed, READ_FIELDS } from "../../apps/gateway/contract/schemas.ts";
 import { ByteWriter, utf8 } from "../../packages/wire/bytes.ts";
 import { FrameBuilder } from "../../packages/wire/frame.ts";
 import { MAX_APPEND_RECORDS, MAX_APPEND_TAGS, MAX_FRAME_CONDITIONS } from "../../packages/wire/limits.ts";

@@ -3,14 +3,14 @@ import { copyFileSync, writeFileSync } from "node:fs";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { nkeys } from "@nats-io/transport-node";
 import { expect, test } from "vitest";
-import type { NatsOptions } from "../../packages/log/adapters/nats/options.ts";
-import { isSupportedVersion } from "../../packages/log/adapters/nats/version.ts";
+import type { NatsOptions } from "../../packages/log/nats/options.ts";
+import { isSupportedVersion } from "../../packages/log/nats/version.ts";
 import { selfSigned } from "../http/certificate.ts";
-import { defer } from "../support/cleanup.ts";
-import { startNats } from "../support/nats.ts";
-import { startProxy } from "../support/proxy.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { startNats } from "../../testbed/nats.ts";
+import { startProxy } from "../../testbed/proxy.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { until } from "../../testbed/until.ts";
 import { append, fill, join, listener, newPrefix, read, settle } from "./peer.ts";
 
 async function expectToWork(servers: string[], options: Partial<NatsOptions> = {}) {

@@ -1,9 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { expect, test } from "vitest";
 import { textOf, utf8 } from "../../packages/wire/bytes.ts";
-import { startNats } from "../support/nats.ts";
-import { startProxy } from "../support/proxy.ts";
-import { until } from "../support/until.ts";
+import { startNats } from "../../testbed/nats.ts";
+import { startProxy } from "../../testbed/proxy.ts";
+import { until } from "../../testbed/until.ts";
 import { join, joinThenLowerPayload, settle } from "./peer.ts";
 
 const MIB = 1024 * 1024;

@@ -1,5 +1,5 @@
 import { beforeAll } from "vitest";
-import { type Nats, startNats } from "../support/nats.ts";
+import { type Nats, startNats } from "../../testbed/nats.ts";
 import { natsConformance } from "./peer.ts";
 
 let nats: Nats;

@@ -1,12 +1,12 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { ROOT } from "../support/checkout.ts";
-import { run, succeed } from "../support/child.ts";
-import { runCli } from "../support/cli.ts";
-import { freePort } from "../support/ports.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { startServer } from "../support/server.ts";
+import { ROOT } from "../../testbed/checkout.ts";
+import { run, succeed } from "../../testbed/child.ts";
+import { runCli } from "../../testbed/cli.ts";
+import { freePort } from "../../testbed/ports.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
 
 // The command's bundle holds a copy of the client, which has the paths of its files.
 const HOOKS = `export function resolve(specifier, context, next) {
@@ -26,7 +26,7 @@ test("the embedded way and `weftlog serve` never load NATS", async () => {
   const options = { cwd: ROOT, env: { NODE_OPTIONS: `--import=${join(folder, "ban.mjs")}` } };
   const evaluate = (code: string) => ["--input-type=module", "--eval", code];
 
-  const adapter = evaluate(`await import("./dist/packages/log/adapters/nats/network.js")`);
+  const adapter = evaluate(`await import("./dist/packages/log/nats/network.js")`);
   expect((await run(process.execPath, adapter, options)).stderr).toContain("NATS was loaded");
   const role = ["storage", "--nats", `nats://127.0.0.1:${await freePort()}`, "--data", join(folder, "storage")];
   expect((await runCli(role, options)).stderr).toContain("NATS was loaded");

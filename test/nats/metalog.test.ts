@@ -1,8 +1,8 @@
 import { jetstreamManager, type StreamConfig } from "@nats-io/jetstream";
 import { expect, test } from "vitest";
-import { startNats } from "../support/nats.ts";
-import { startProxy } from "../support/proxy.ts";
-import { until } from "../support/until.ts";
+import { startNats } from "../../testbed/nats.ts";
+import { startProxy } from "../../testbed/proxy.ts";
+import { until } from "../../testbed/until.ts";
 import { append, fill, join, joinThenLowerPayload, operator, read, readAll } from "./peer.ts";
 
 const STREAM = "weftlog_metalog_0";

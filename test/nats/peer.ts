@@ -1,14 +1,14 @@
 import { jetstreamManager } from "@nats-io/jetstream";
 import { connect } from "@nats-io/transport-node";
-import { connectNats, type NatsNetwork } from "../../packages/log/adapters/nats/network.ts";
-import type { NatsOptions } from "../../packages/log/adapters/nats/options.ts";
+import { connectNats, type NatsNetwork } from "../../packages/log/nats/network.ts";
+import type { NatsOptions } from "../../packages/log/nats/options.ts";
 import type { AppendOutcome, Bus, Metalog } from "../../packages/log/ports.ts";
 import { textOf, utf8 } from "../../packages/wire/bytes.ts";
 import { busConformance } from "../conformance/bus.ts";
 import { metalogConformance } from "../conformance/metalog.ts";
-import { defer } from "../support/cleanup.ts";
-import { monitorsByUrl, type Nats, startNats } from "../support/nats.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { monitorsByUrl, type Nats, startNats } from "../../testbed/nats.ts";
+import { until } from "../../testbed/until.ts";
 
 let prefixes = 0;
 export const newPrefix = () => `test${prefixes++}`;

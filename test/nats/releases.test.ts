@@ -5,11 +5,11 @@ import { pack } from "msgpackr";
 import { expect, test } from "vitest";
 import { FORMAT } from "../../packages/log/entry.ts";
 import { BUS_VERSION } from "../../packages/log/messages.ts";
-import { defer } from "../support/cleanup.ts";
-import { Cluster } from "../support/cluster.ts";
-import { startNats } from "../support/nats.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { Cluster } from "../../testbed/cluster.ts";
+import { startNats } from "../../testbed/nats.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { until } from "../../testbed/until.ts";
 import { operator } from "./peer.ts";
 
 /** Sends a leader's heartbeats, and returns the way to stop. */

@@ -1,10 +1,10 @@
 import { readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
-import { ROOT } from "../support/checkout.ts";
-import { Child, succeed } from "../support/child.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { LISTENING } from "../support/server.ts";
+import { ROOT } from "../../testbed/checkout.ts";
+import { Child, succeed } from "../../testbed/child.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { LISTENING } from "../../testbed/server.ts";
 import { INSTALL_TIMEOUT_MS, OUTSIDE, scratchRepository } from "./repository.ts";
 
 const SOURCES = {

@@ -2,11 +2,11 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { parse } from "csv-parse/sync";
 import { expect, test } from "vitest";
-import { ROOT } from "../support/checkout.ts";
-import { Child, succeed } from "../support/child.ts";
-import { TOOLS_BIN } from "../support/programs.ts";
-import { LISTENING } from "../support/server.ts";
-import { until } from "../support/until.ts";
+import { ROOT } from "../../testbed/checkout.ts";
+import { Child, succeed } from "../../testbed/child.ts";
+import { TOOLS_BIN } from "../../testbed/programs.ts";
+import { LISTENING } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 import { INSTALL_TIMEOUT_MS, OUTSIDE, scratchRepository } from "./repository.ts";
 
 const README = readFileSync(join(ROOT, "README.md"), "utf8");

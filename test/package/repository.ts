@@ -1,8 +1,8 @@
 import { cpSync, existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { ROOT } from "../support/checkout.ts";
-import { succeed } from "../support/child.ts";
-import { scratchDir } from "../support/scratch.ts";
+import { ROOT } from "../../testbed/checkout.ts";
+import { succeed } from "../../testbed/child.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 
 export const INSTALL_TIMEOUT_MS = 600_000;
 

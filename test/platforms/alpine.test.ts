@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { runCli } from "../support/cli.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { startServer } from "../support/server.ts";
+import { runCli } from "../../testbed/cli.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
 import { imitating } from "./imitating.ts";
 
 const ALPINE = imitating("alpine");

@@ -2,10 +2,10 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { open } from "lmdb";
 import { expect, test } from "vitest";
-import { valueKey } from "../../packages/log/adapters/file-keys.ts";
-import { PlainReader } from "../../packages/log/adapters/file-reader.ts";
+import { valueKey } from "../../apps/storage/lmdb/file-keys.ts";
+import { PlainReader } from "../../apps/storage/lmdb/file-reader.ts";
 import { range } from "../client/records.ts";
-import { scratchDir } from "../support/scratch.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 
 const META_BYTES = 168;
 

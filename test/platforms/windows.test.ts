@@ -3,12 +3,12 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { dataOf, range } from "../client/records.ts";
 import { clientOf, filesWith, makeBook } from "../forgetting/disk.ts";
-import { ROOT } from "../support/checkout.ts";
-import { succeed } from "../support/child.ts";
-import { runCli } from "../support/cli.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { startServer } from "../support/server.ts";
-import { until } from "../support/until.ts";
+import { ROOT } from "../../testbed/checkout.ts";
+import { succeed } from "../../testbed/child.ts";
+import { runCli } from "../../testbed/cli.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 import { imitating } from "./imitating.ts";
 
 const WINDOWS = imitating("windows");

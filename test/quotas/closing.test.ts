@@ -2,8 +2,8 @@ import { expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
 import { dataOf, range } from "../client/records.ts";
 import { clientOf, makeBook } from "../forgetting/disk.ts";
-import { startServer } from "../support/server.ts";
-import { until } from "../support/until.ts";
+import { startServer } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 
 const PADDING = "x".repeat(100_000);
 

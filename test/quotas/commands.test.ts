@@ -3,7 +3,7 @@ import { beforeAll, expect, test, vi } from "vitest";
 import { range } from "../client/records.ts";
 import { clientOf } from "../forgetting/disk.ts";
 import { expectProblem, type Gateway, MIB, startGateway } from "../http/gateway.ts";
-import { until } from "../support/until.ts";
+import { until } from "../../testbed/until.ts";
 
 let gateway: Gateway;
 beforeAll(async () => void (gateway = await startGateway()));

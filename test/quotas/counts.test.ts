@@ -1,17 +1,17 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import { open } from "../../apps/cli/embedded.ts";
+import { open } from "../../apps/embedded/index.ts";
 import { exportTenant } from "../../apps/cli/transfer/export-tenant.ts";
 import { importTenant } from "../../apps/cli/transfer/import-tenant.ts";
-import { sessionOf } from "../../packages/sdk/client.ts";
+import { sessionOf } from "../../packages/sdk/handles/client.ts";
 import { connect } from "../../packages/sdk/index.ts";
-import { consumerGroup } from "../../packages/sdk/streams/index.ts";
+import { consumerGroup } from "../../packages/sdk/libraries/streams/index.ts";
 import { collect, dataOf, range } from "../client/records.ts";
 import { expectProblem, startGateway } from "../http/gateway.ts";
-import { defer } from "../support/cleanup.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { until } from "../../testbed/until.ts";
 
 let gateway;
 let client;

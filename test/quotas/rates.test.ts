@@ -3,8 +3,8 @@ import { beforeAll, expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
 import { collect, dataOf, range } from "../client/records.ts";
 import { EVENTS, eventsOf, expectProblem, MIB, startGateway } from "../http/gateway.ts";
-import { defer } from "../support/cleanup.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { until } from "../../testbed/until.ts";
 
 let gateway;
 let client;

@@ -5,8 +5,8 @@ import { AuxStore } from "../../apps/gateway/auxiliary/store.ts";
 import { collect, range } from "../client/records.ts";
 import { clientOf, embed, filesUnder, filesWith, flipWhere, makeBook } from "../forgetting/disk.ts";
 import { expectProblem, MIB, startGateway } from "../http/gateway.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { until } from "../support/until.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { until } from "../../testbed/until.ts";
 
 const viewsOf = async (source) => (await collect(source.read({ aux: "view" }))).map((record) => record.aux);
 

@@ -1,10 +1,10 @@
 import { expect, test, vi } from "vitest";
-import { open } from "../../apps/cli/embedded.ts";
-import { LogFiles } from "../../packages/log/adapters/log-files.ts";
+import { open } from "../../apps/embedded/index.ts";
+import { LogFiles } from "../../apps/storage/lmdb/segment-files.ts";
 import { ENTRY_SERIES } from "../../packages/log/ports.ts";
 import { collect, range } from "../client/records.ts";
-import { defer } from "../support/cleanup.ts";
-import { scratchDir } from "../support/scratch.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 
 async function setUp() {
   const client = await open({ data: scratchDir() });

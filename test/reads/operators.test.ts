@@ -12,11 +12,11 @@ import {
   toArray,
 } from "rxjs";
 import { describe, expect, test, vi } from "vitest";
-import { mergeOrdered, mergePages } from "../../packages/sdk/streams/merge.ts";
-import { sink } from "../../packages/sdk/streams/sink.ts";
+import { mergeOrdered, mergePages } from "../../packages/sdk/libraries/streams/rx/merge.ts";
+import { sink } from "../../packages/sdk/libraries/streams/rx/sink.ts";
 import { collect, dataOf, range, recordsOf } from "../client/records.ts";
-import { defer } from "../support/cleanup.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { until } from "../../testbed/until.ts";
 import { sharedServer } from "./rig.ts";
 
 const { connect, setUp } = sharedServer();

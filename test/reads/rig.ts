@@ -1,10 +1,10 @@
 import { afterAll, beforeAll, vi } from "vitest";
-import { startSingleProcess } from "../../apps/cli/single-process.ts";
-import { dialLocally } from "../../apps/gateway/local-client.ts";
-import { connectOver } from "../../packages/sdk/client.ts";
+import { startSingleProcess } from "../../apps/embedded/single-process.ts";
+import { dialLocally } from "../../apps/gateway/socket/local-client.ts";
+import { connectOver } from "../../packages/sdk/handles/client.ts";
 import { decodeClientMessage } from "../../packages/wire/socket.ts";
-import { defer } from "../support/cleanup.ts";
-import { scratchDir } from "../support/scratch.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 
 /** One server for a file, with no cache, and for each test a tenant and a client whose traffic is counted. */
 export function sharedServer() {

@@ -1,9 +1,9 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { type Browser, type BrowserContextOptions, chromium, type Page } from "playwright-core";
-import { defer } from "./cleanup.ts";
-import { programPath, TOOLS } from "./programs.ts";
-import { scratchDir } from "./scratch.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { programPath, TOOLS } from "../../testbed/programs.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 
 /** The browser talks to nothing but the pages that it is given. */
 const QUIET = [

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { ROOT } from "./checkout.ts";
+import { ROOT } from "../../testbed/checkout.ts";
 
 export interface Entry {
   /** As users import it, such as `weftlog/streams`. */

@@ -1,6 +1,6 @@
 /** What a test starts ends with that test, passed or failed. What `beforeAll` starts ends with the file. */
 import { afterAll, beforeEach, vi } from "vitest";
-import { cleanUp, cleanupMark } from "./cleanup.ts";
+import { cleanUp, cleanupMark } from "../../testbed/cleanup.ts";
 
 beforeEach(({ task, onTestFinished }) => {
   // Concurrent tests share the stack, so theirs waits for the end of the file.

@@ -1,8 +1,8 @@
 /** Worker processes that are killed and frozen at random, under a server that restarts. */
-import { ROOT } from "./checkout.ts";
-import { Child } from "./child.ts";
-import type { Server } from "./server.ts";
-import { until } from "./until.ts";
+import { ROOT } from "../../testbed/checkout.ts";
+import { Child } from "../../testbed/child.ts";
+import type { Server } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 
 export interface TurmoilOptions {
   server: Server;

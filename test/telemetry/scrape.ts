@@ -1,6 +1,6 @@
 import { expect } from "vitest";
-import { run } from "../support/child.ts";
-import { programPath } from "../support/programs.ts";
+import { run } from "../../testbed/child.ts";
+import { programPath } from "../../testbed/programs.ts";
 
 /** The text, once `promtool` has parsed it and found no fault in its names. */
 export async function scrape(url: string, token: string) {

@@ -6,16 +6,16 @@ import { BasicTracerProvider, InMemorySpanExporter, ParentBasedSampler } from "@
 import { SamplingDecision, SimpleSpanProcessor } from "@opentelemetry/sdk-trace-base";
 import { firstValueFrom } from "rxjs";
 import { beforeAll, beforeEach, expect, test } from "vitest";
-import { open } from "../../apps/cli/embedded.ts";
+import { open } from "../../apps/embedded/index.ts";
 import { type Book, connect, type Tenant } from "../../packages/sdk/index.ts";
-import { queue } from "../../packages/sdk/queue/index.ts";
-import { consumerGroup, processor } from "../../packages/sdk/streams/index.ts";
+import { queue } from "../../packages/sdk/libraries/queue/index.ts";
+import { consumerGroup, processor } from "../../packages/sdk/libraries/streams/index.ts";
 import { MAX_HEADERS_BYTES } from "../../packages/wire/limits.ts";
-import { defer } from "../support/cleanup.ts";
-import { startCollector } from "../support/collector.ts";
-import { scratchDir } from "../support/scratch.ts";
-import { startServer } from "../support/server.ts";
-import { until } from "../support/until.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { startCollector } from "../../testbed/collector.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { startServer } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 
 const OWN = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 const exporter = new InMemorySpanExporter();

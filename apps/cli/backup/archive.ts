@@ -9,12 +9,12 @@
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
-import { writeDurably } from "../../../packages/log/adapters/data-directory.ts";
-import { syncDirectory } from "../../../packages/log/adapters/lmdb.ts";
+import { writeDurably } from "../../../packages/log/disk/data-directory.ts";
+import { syncDirectory } from "../../../packages/log/disk/lmdb.ts";
 import { FORMAT } from "../../../packages/log/entry.ts";
 import { LogState } from "../../../packages/log/state.ts";
 import { ByteReader, ByteWriter } from "../../../packages/wire/bytes.ts";
-import { Failure } from "../failure.ts";
+import { Failure } from "../terminal/failure.ts";
 
 const MANIFEST = "backup.json";
 const PACK_NAME = /^\d{8}\.pack$/;

@@ -1,13 +1,13 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { lockDirectory } from "../../../packages/log/adapters/directory-lock.ts";
-import { makeDirectory } from "../../../packages/log/adapters/lmdb.ts";
+import { lockDirectory } from "../../../packages/log/disk/directory-lock.ts";
+import { makeDirectory } from "../../../packages/log/disk/lmdb.ts";
 import { verifyBatch } from "../../../packages/log/batch.ts";
 import { hashEntry } from "../../../packages/log/entry.ts";
 import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";
-import type { Session } from "../../../packages/sdk/session.ts";
-import { Failure } from "../failure.ts";
+import type { Session } from "../../../packages/sdk/session/session.ts";
+import { Failure } from "../terminal/failure.ts";
 import { firstNeeded, isOwnFile, type LogCopy, PackWriter, readManifest, stateOf, writeManifest } from "./archive.ts";
 
 export interface BackupReport {

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AppendOutcome, Metalog, Trimmed } from "../../../packages/log/ports.ts";
-import { Failure } from "../failure.ts";
+import { Failure } from "../terminal/failure.ts";
 
 const RETRY_MS = 100;
 const PATIENCE_MS = 30_000;

@@ -2,7 +2,7 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { closeSync, mkdirSync, openSync, readFileSync } from "node:fs";
 import { extname, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import type { WardenLine } from "./warden.ts";
+import type { WardenLine } from "./orphan-reaper.ts";
 
 /** Longer than a gateway gives its requests to finish. */
 const STOP_MS = 15_000;
@@ -84,7 +84,7 @@ export class Children {
   constructor(logs: string) {
     this.logs = logs;
     mkdirSync(logs, { recursive: true });
-    const [node, ...args] = nodeCommand("cluster/warden");
+    const [node, ...args] = nodeCommand("cluster/orphan-reaper");
     this.warden = spawn(node!, args, { detached: true, windowsHide: true, stdio: ["pipe", "ignore", "ignore"] });
     this.warden.stdin!.on("error", () => undefined);
   }

@@ -3,11 +3,11 @@ import { spawnSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { delimiter, join, resolve } from "node:path";
-import { writeDurably } from "../../../packages/log/adapters/data-directory.ts";
-import { isSupportedVersion, OLDEST_VERSION } from "../../../packages/log/adapters/nats/version.ts";
-import { Failure } from "../failure.ts";
-import { packageFile } from "../../gateway/package-files.ts";
-import { printable } from "../printable.ts";
+import { writeDurably } from "../../../packages/log/disk/data-directory.ts";
+import { isSupportedVersion, OLDEST_VERSION } from "../../../packages/log/nats/version.ts";
+import { Failure } from "../terminal/failure.ts";
+import { packageFile } from "../../../packages/primitives/package-files.ts";
+import { printable } from "../terminal/printable.ts";
 import type { Children } from "./children.ts";
 
 const PROGRAM = "nats-server";

@@ -4,10 +4,10 @@ import { tooLarge } from "../../../packages/wire/errors.ts";
 import { checkJson } from "../../../packages/wire/json.ts";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import { isUtf8 } from "../../../packages/wire/utf8.ts";
-import { integer, pairs, repeated } from "../arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { describe, EXIT, Failure } from "../failure.ts";
-import { printResult } from "../output.ts";
+import { integer, pairs, repeated } from "../options/arguments.ts";
+import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { describe, EXIT, Failure } from "../terminal/failure.ts";
+import { printResult } from "../terminal/output.ts";
 
 interface Options extends ClientOptions {
   tenant: string;

@@ -1,15 +1,15 @@
 import type { Command } from "commander";
 import { DEFAULT_DETECT_MS } from "../../../packages/log/timing.ts";
 import { copiesFor, DEFAULT_SETTINGS } from "../../orderer/core/settings.ts";
-import { dataOption } from "../arguments.ts";
-import { clientCommand, type ClientOptions, withSession } from "../client-command.ts";
-import type { RoleOptions } from "../cluster-roles.ts";
-import { EXIT, Failure } from "../failure.ts";
-import { interruptSignal } from "../interrupt.ts";
-import { addCopiesOptions, type CopiesFlags, ordererSettings } from "../orderer-options.ts";
-import { printResult } from "../output.ts";
-import { printable } from "../printable.ts";
-import { addNatsOptions, checkRoleFlags, nameOption, type RoleFlags } from "../role-options.ts";
+import { dataOption } from "../options/arguments.ts";
+import { clientCommand, type ClientOptions, withSession } from "../options/client-command.ts";
+import type { RoleOptions } from "../../storage/server.ts";
+import { EXIT, Failure } from "../terminal/failure.ts";
+import { interruptSignal } from "../terminal/interrupt.ts";
+import { addCopiesOptions, type CopiesFlags, ordererSettings } from "../options/orderer-options.ts";
+import { printResult } from "../terminal/output.ts";
+import { printable } from "../terminal/printable.ts";
+import { addNatsOptions, checkRoleFlags, nameOption, type RoleFlags } from "../options/role-options.ts";
 
 type NatsFlags = Omit<RoleFlags, "nats" | "detectMs" | "logLevel"> & { nats?: string[]; json?: boolean };
 
@@ -89,8 +89,8 @@ async function rebuild(flags: NatsFlags & { dryRun?: boolean }): Promise<void> {
 
 async function roleOf(flags: NatsFlags): Promise<RoleOptions | undefined> {
   if (flags.nats === undefined) return undefined;
-  const { roleOptions } = await import("../run-role.ts");
-  const { stderrLogger } = await import("../logger.ts");
+  const { roleOptions } = await import("../serve/run-role.ts");
+  const { stderrLogger } = await import("../serve/logger.ts");
   const { Metrics } = await import("../../../packages/telemetry/metrics.ts");
 
   const all = { ...flags, nats: flags.nats, detectMs: DEFAULT_DETECT_MS, logLevel: "warn" };

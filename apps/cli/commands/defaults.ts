@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import type { Defaults, Quota } from "../../../packages/sdk/index.ts";
-import { jsonObject, someOf } from "../arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { EXIT, Failure } from "../failure.ts";
-import { fields, printResult } from "../output.ts";
+import { jsonObject, someOf } from "../options/arguments.ts";
+import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { EXIT, Failure } from "../terminal/failure.ts";
+import { fields, printResult } from "../terminal/output.ts";
 
 interface Options extends ClientOptions {
   quota?: Quota;

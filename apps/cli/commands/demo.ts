@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { printResult, table } from "../output.ts";
-import type { DemoResult } from "../demo.ts";
+import { printResult, table } from "../terminal/output.ts";
+import type { DemoResult } from "./demo-run.ts";
 
 const SHOWN_OPERATORS = 5;
 
@@ -14,7 +14,7 @@ export function addDemo(program: Command): void {
     .option("--json", "print JSON, for scripts")
     .addHelpText("after", HELP)
     .action(async (options: { json?: boolean }) => {
-      const { runDemo } = await import("../demo.ts");
+      const { runDemo } = await import("./demo-run.ts");
       const result = await runDemo();
       await printResult(options, result, describeDemo(result));
     });

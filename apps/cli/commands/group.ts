@@ -1,14 +1,14 @@
 import { type Command, Option } from "commander";
 import type { Book, Tenant } from "../../../packages/sdk/index.ts";
-import type { GroupDescription } from "../../../packages/sdk/streams/index.ts";
-import type { GROUP_KINDS, Noun } from "../../gateway/group-kinds.ts";
-import { integer, time } from "../arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { confirming } from "../confirmation.ts";
-import { EXIT, Failure } from "../failure.ts";
-import { printList } from "../listing.ts";
-import { fields, printResult, table } from "../output.ts";
-import { quoted } from "../printable.ts";
+import type { GroupDescription } from "../../../packages/sdk/libraries/streams/index.ts";
+import type { GROUP_KINDS, Noun } from "../../../packages/sdk/libraries/streams/kinds.ts";
+import { integer, time } from "../options/arguments.ts";
+import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { confirming } from "../terminal/confirmation.ts";
+import { EXIT, Failure } from "../terminal/failure.ts";
+import { printList } from "../terminal/listing.ts";
+import { fields, printResult, table } from "../terminal/output.ts";
+import { quoted } from "../terminal/printable.ts";
 
 interface Options extends ClientOptions {
   tenant: string;
@@ -63,7 +63,7 @@ async function withSource(
   options: Options,
   work: (source: Book | Tenant, kinds: typeof GROUP_KINDS) => Promise<void>,
 ): Promise<void> {
-  const kinds = (await import("../../gateway/group-kinds.ts")).GROUP_KINDS;
+  const kinds = (await import("../../../packages/sdk/libraries/streams/kinds.ts")).GROUP_KINDS;
   await withClient(options, (client) => {
     const tenant = client.tenant(options.tenant);
     return work(options.book === undefined ? tenant : tenant.book(options.book), kinds);

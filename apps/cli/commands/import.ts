@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { commaList, integer, nonEmpty, repeated } from "../arguments.ts";
-import { clientCommand } from "../client-command.ts";
+import { commaList, integer, nonEmpty, repeated } from "../options/arguments.ts";
+import { clientCommand } from "../options/client-command.ts";
 import type { ImportOptions } from "../import/import-file.ts";
 
 const HELP = `

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { printResult } from "../output.ts";
-import { quoted } from "../printable.ts";
-import { logTable } from "../status-tables.ts";
+import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { printResult } from "../terminal/output.ts";
+import { quoted } from "../terminal/printable.ts";
+import { logTable } from "../terminal/status-tables.ts";
 
 const HELP = `
 Examples:

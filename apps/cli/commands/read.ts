@@ -1,9 +1,9 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { LogRecord, Partition, ReadOptions } from "../../../packages/sdk/index.ts";
 import { MAX_PARTITIONS } from "../../../packages/wire/limits.ts";
-import { integer, repeated, time } from "../arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { print } from "../output.ts";
+import { integer, repeated, time } from "../options/arguments.ts";
+import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { print } from "../terminal/output.ts";
 
 interface Options extends ClientOptions {
   tenant: string;

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { confirming } from "../confirmation.ts";
-import { Failure } from "../failure.ts";
-import { printResult } from "../output.ts";
-import { quoted } from "../printable.ts";
+import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { confirming } from "../terminal/confirmation.ts";
+import { Failure } from "../terminal/failure.ts";
+import { printResult } from "../terminal/output.ts";
+import { quoted } from "../terminal/printable.ts";
 
 const RECLAIM_HELP = `
 Space is freed in the background anyway. This is for erasure: when it ends, nothing that was

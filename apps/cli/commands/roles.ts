@@ -1,11 +1,19 @@
 import type { Command } from "commander";
-import { auxOption, bytesOfMb, cacheOption, commaList, fairnessOption, positiveNumber, setting } from "../arguments.ts";
-import { EXIT, Failure } from "../failure.ts";
-import { interruptSignal } from "../interrupt.ts";
-import { addListenOptions, type ListenOptions, logLevelOption } from "../listen-options.ts";
-import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../orderer-options.ts";
-import { checkRoleFlags, nameOf, roleCommand, type RoleFlags } from "../role-options.ts";
-import { addScrapeOptions, type ScrapeFlags } from "../telemetry/options.ts";
+import {
+  auxOption,
+  bytesOfMb,
+  cacheOption,
+  commaList,
+  fairnessOption,
+  positiveNumber,
+  setting,
+} from "../options/arguments.ts";
+import { EXIT, Failure } from "../terminal/failure.ts";
+import { interruptSignal } from "../terminal/interrupt.ts";
+import { addListenOptions, type ListenOptions, logLevelOption } from "../options/listen-options.ts";
+import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
+import { checkRoleFlags, nameOf, roleCommand, type RoleFlags } from "../options/role-options.ts";
+import { addScrapeOptions, type ScrapeFlags } from "../options/metrics-options.ts";
 
 function help(text: string, example: string): string {
   return `
@@ -46,8 +54,8 @@ async function gateway(
   checkRoleFlags(flags);
   if (flags.logs?.length === 0) throw new Failure("--logs must name a log. Leave it out for all.", EXIT.usage);
   const stop = interruptSignal();
-  const { serveUntilStopped } = await import("../listen.ts");
-  const { startingGateway } = await import("../starting-gateway.ts");
+  const { serveUntilStopped } = await import("../serve/listen.ts");
+  const { startingGateway } = await import("../serve/starting-gateway.ts");
   const own = {
     adminToken: process.env.WEFTLOG_ADMIN_TOKEN || undefined,
     cacheBytes: bytesOfMb(flags.cacheMb),
@@ -67,8 +75,8 @@ async function gateway(
 async function storage(flags: RoleFlags & ScrapeFlags & { zone?: string; repairMbPerSecond?: number }): Promise<void> {
   checkRoleFlags(flags);
   const stop = interruptSignal();
-  const { runRole } = await import("../run-role.ts");
-  const { startStorage } = await import("../cluster-roles.ts");
+  const { runRole } = await import("../serve/run-role.ts");
+  const { startStorage } = await import("../../storage/server.ts");
   const repairBytesPerSecond = bytesOfMb(flags.repairMbPerSecond);
   await runRole("storage", flags, stop, (options) =>
     startStorage({ ...options, zone: flags.zone, repairBytesPerSecond }),
@@ -79,7 +87,7 @@ async function orderer(flags: RoleFlags & ScrapeFlags & OrdererFlags): Promise<v
   checkRoleFlags(flags);
   const settings = ordererSettings(flags);
   const stop = interruptSignal();
-  const { runRole } = await import("../run-role.ts");
-  const { startOrderer } = await import("../cluster-roles.ts");
+  const { runRole } = await import("../serve/run-role.ts");
+  const { startOrderer } = await import("../../storage/server.ts");
   await runRole("orderer", flags, stop, (options) => startOrderer({ ...options, settings }));
 }

@@ -1,11 +1,11 @@
 import { join, relative, resolve } from "node:path";
 import type { Command } from "commander";
-import { auxOption, bytesOfMb, cacheOption, dataOption, fairnessOption, minFreeOption } from "../arguments.ts";
-import { interruptSignal } from "../interrupt.ts";
-import { addListenOptions, type ListenOptions } from "../listen-options.ts";
-import { packageFile } from "../../gateway/package-files.ts";
-import { shellWord } from "../printable.ts";
-import { isLoopback } from "../server-address.ts";
+import { auxOption, bytesOfMb, cacheOption, dataOption, fairnessOption, minFreeOption } from "../options/arguments.ts";
+import { interruptSignal } from "../terminal/interrupt.ts";
+import { addListenOptions, type ListenOptions } from "../options/listen-options.ts";
+import { packageFile } from "../../../packages/primitives/package-files.ts";
+import { shellWord } from "../terminal/printable.ts";
+import { isLoopback } from "../options/server-address.ts";
 
 interface ServeOptions extends ListenOptions {
   data: string;
@@ -36,8 +36,8 @@ export function addServe(program: Command): void {
 
 async function serve(options: ServeOptions): Promise<void> {
   const stop = interruptSignal();
-  const { serveUntilStopped } = await import("../listen.ts");
-  const { startSingleProcess } = await import("../single-process.ts");
+  const { serveUntilStopped } = await import("../serve/listen.ts");
+  const { startSingleProcess } = await import("../../embedded/single-process.ts");
   const { data } = options;
   const adminToken = process.env.WEFTLOG_ADMIN_TOKEN || undefined;
   const sizes = { cacheBytes: bytesOfMb(options.cacheMb), auxBytes: bytesOfMb(options.auxMb) };

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import type { Client, ServerStatus } from "../../../packages/sdk/index.ts";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { printResult } from "../output.ts";
-import { quoted } from "../printable.ts";
-import { serverTable } from "../status-tables.ts";
+import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { printResult } from "../terminal/output.ts";
+import { quoted } from "../terminal/printable.ts";
+import { serverTable } from "../terminal/status-tables.ts";
 
 const POLL_MS = 250;
 

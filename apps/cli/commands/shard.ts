@@ -1,11 +1,11 @@
 import { type Command, Option } from "commander";
 import { MAX_COPIES } from "../../../packages/wire/limits.ts";
 import { POLICIES, type Policy } from "../../../packages/wire/status.ts";
-import { commaList, durationSeconds, integer } from "../arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { printResult } from "../output.ts";
-import { quoted } from "../printable.ts";
-import { shardTable } from "../status-tables.ts";
+import { commaList, durationSeconds, integer } from "../options/arguments.ts";
+import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { printResult } from "../terminal/output.ts";
+import { quoted } from "../terminal/printable.ts";
+import { shardTable } from "../terminal/status-tables.ts";
 
 interface Options extends ClientOptions {
   log?: string;

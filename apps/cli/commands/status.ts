@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import type { ClusterStatus } from "../../../packages/wire/status.ts";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { fields, printResult } from "../output.ts";
-import { printable } from "../printable.ts";
-import { logTable, serverTable, shardTable } from "../status-tables.ts";
+import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { fields, printResult } from "../terminal/output.ts";
+import { printable } from "../terminal/printable.ts";
+import { logTable, serverTable, shardTable } from "../terminal/status-tables.ts";
 
 const PAUSED = "The clock leapt, so retention by age is paused. See `weftlog clock --help`.";
 

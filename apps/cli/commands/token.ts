@@ -1,10 +1,10 @@
 import { type Command, Option } from "commander";
 import { type Scope, SCOPES } from "../../../packages/wire/calls.ts";
-import { someOf, time } from "../arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { printList } from "../listing.ts";
-import { fields, note, printResult } from "../output.ts";
-import { quoted } from "../printable.ts";
+import { someOf, time } from "../options/arguments.ts";
+import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { printList } from "../terminal/listing.ts";
+import { fields, note, printResult } from "../terminal/output.ts";
+import { quoted } from "../terminal/printable.ts";
 
 interface Options extends ClientOptions {
   tenant: string;

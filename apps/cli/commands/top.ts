@@ -2,10 +2,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import type { Client } from "../../../packages/sdk/index.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { clientCommand, type ClientOptions, withClient } from "../client-command.ts";
-import { interruptSignal, orAborted } from "../interrupt.ts";
-import { print, printResult } from "../output.ts";
-import { describeTop, type Top } from "../top-screen.ts";
+import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { interruptSignal, orAborted } from "../terminal/interrupt.ts";
+import { print, printResult } from "../terminal/output.ts";
+import { describeTop, type Top } from "../terminal/top-screen.ts";
 
 const REFRESH_MS = 1000;
 const HOME_AND_CLEAR = "\u001b[H\u001b[J";

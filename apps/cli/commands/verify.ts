@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { dataOption } from "../arguments.ts";
-import { Failure } from "../failure.ts";
-import { printResult } from "../output.ts";
-import { printable } from "../printable.ts";
+import { dataOption } from "../options/arguments.ts";
+import { Failure } from "../terminal/failure.ts";
+import { printResult } from "../terminal/output.ts";
+import { printable } from "../terminal/printable.ts";
 
 const HELP = `
 It changes nothing, and exits with 1 if it finds damage. Stop the server first.
@@ -21,7 +21,7 @@ export function addVerify(program: Command): void {
 }
 
 async function verify(options: { data: string; json?: boolean }): Promise<void> {
-  const { verifyDirectory } = await import("../verify.ts");
+  const { verifyDirectory } = await import("../backup/verify.ts");
   const result = verifyDirectory(options.data);
   const lines = result.findings.map(({ path, fault }) => printable(`${path}: ${fault}`));
   await printResult(

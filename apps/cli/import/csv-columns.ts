@@ -1,4 +1,4 @@
-import { counted, quoted } from "../printable.ts";
+import { counted, quoted } from "../terminal/printable.ts";
 import { type CsvRow, isBlank } from "./csv-reader.ts";
 import { indexOfName, listNames } from "./field-name.ts";
 import { InputFault, type Notify, type Row } from "./row.ts";

@@ -1,6 +1,6 @@
 /** Works out a table's delimiter and header line from its first lines. */
-import { Failure } from "../failure.ts";
-import { quoted } from "../printable.ts";
+import { Failure } from "../terminal/failure.ts";
+import { quoted } from "../terminal/printable.ts";
 import { type CsvRow, CsvReader, type Dialect, isBlank } from "./csv-reader.ts";
 import { foldName } from "./field-name.ts";
 import { InputFault } from "./row.ts";

@@ -1,8 +1,8 @@
 import { JsonText, type NewRecord } from "../../../packages/sdk/index.ts";
 import { MAX_DATA_BYTES, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { checkName, type NameKind } from "../../../packages/wire/names.ts";
-import { Failure } from "../failure.ts";
-import { counted, quoted } from "../printable.ts";
+import { Failure } from "../terminal/failure.ts";
+import { counted, quoted } from "../terminal/printable.ts";
 import { InputFault, type Row, type Rows, rowTooLong, runOf } from "./row.ts";
 
 /** A row as it will be appended, checked against every limit so that the server has no cause to refuse it. */

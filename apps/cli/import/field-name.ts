@@ -1,4 +1,4 @@
-import { quoted } from "../printable.ts";
+import { quoted } from "../terminal/printable.ts";
 import { InputFault } from "./row.ts";
 
 const MAX_LISTED = 30;

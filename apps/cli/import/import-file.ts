@@ -1,9 +1,9 @@
 import { checkName } from "../../../packages/wire/names.ts";
-import { type ClientOptions, withClient } from "../client-command.ts";
-import { describe, EXIT, exitCodeOf, Failure } from "../failure.ts";
-import { interruptSignal } from "../interrupt.ts";
-import { printJson, printResult } from "../output.ts";
-import { counted, printable, quoted } from "../printable.ts";
+import { type ClientOptions, withClient } from "../options/client-command.ts";
+import { describe, EXIT, exitCodeOf, Failure } from "../terminal/failure.ts";
+import { interruptSignal } from "../terminal/interrupt.ts";
+import { printJson, printResult } from "../terminal/output.ts";
+import { counted, printable, quoted } from "../terminal/printable.ts";
 import { entriesOf, fieldsOf, type Mapping } from "./entries.ts";
 import { Loader } from "./loader.ts";
 import { ProgressBar } from "./progress-bar.ts";

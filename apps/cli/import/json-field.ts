@@ -1,6 +1,6 @@
 /** Finds fields in checked JSON text. Parsing it would round a long number that serves as a key. */
 import { JsonScanner } from "../../../packages/wire/json.ts";
-import { quoted } from "../printable.ts";
+import { quoted } from "../terminal/printable.ts";
 import { indexOfName } from "./field-name.ts";
 import { OPEN_ARRAY, OPEN_OBJECT } from "./json-splitters.ts";
 import { InputFault } from "./row.ts";

@@ -1,7 +1,7 @@
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { JsonScanner } from "../../../packages/wire/json.ts";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
-import { quoted } from "../printable.ts";
+import { quoted } from "../terminal/printable.ts";
 import { valuesAt } from "./json-field.ts";
 import { ArraySplitter, isSpace, LineSplitter, OPEN_ARRAY, ValueSplitter } from "./json-splitters.ts";
 import { CR, LF, LineCounter } from "./lines.ts";

@@ -1,7 +1,7 @@
 import { type Client, WeftlogError } from "../../../packages/sdk/index.ts";
-import { describe, EXIT, exitCodeOf, Failure } from "../failure.ts";
-import { orAborted } from "../interrupt.ts";
-import { quoted } from "../printable.ts";
+import { describe, EXIT, exitCodeOf, Failure } from "../terminal/failure.ts";
+import { orAborted } from "../terminal/interrupt.ts";
+import { quoted } from "../terminal/printable.ts";
 import type { Entry } from "./entries.ts";
 import { digestOf, newKey, type ResumeMark } from "./resume-mark.ts";
 import { type Round, RoundReader } from "./rounds.ts";

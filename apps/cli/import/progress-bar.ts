@@ -1,5 +1,5 @@
-import { note } from "../output.ts";
-import { counted } from "../printable.ts";
+import { note } from "../terminal/output.ts";
+import { counted } from "../terminal/printable.ts";
 
 const REDRAW_MS = 100;
 const WIDTH = 30;

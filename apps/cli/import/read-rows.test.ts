@@ -2,7 +2,7 @@ import { Readable } from "node:stream";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { Failure } from "../failure.ts";
+import { Failure } from "../terminal/failure.ts";
 import { entriesOf } from "./entries.ts";
 import { readRows } from "./read-rows.ts";
 import { digestOf, parseMark } from "./resume-mark.ts";

@@ -10,8 +10,8 @@
  */
 import { createHash, randomBytes } from "node:crypto";
 import { PRODUCER_IDLE_MS } from "../../../packages/wire/limits.ts";
-import { EXIT, Failure } from "../failure.ts";
-import { quoted } from "../printable.ts";
+import { EXIT, Failure } from "../terminal/failure.ts";
+import { quoted } from "../terminal/printable.ts";
 import type { Round } from "./rounds.ts";
 
 const TIME_DIGITS = 9;

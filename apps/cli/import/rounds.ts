@@ -1,5 +1,5 @@
 import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS, MAX_APPEND_TAGS } from "../../../packages/wire/limits.ts";
-import { orAborted } from "../interrupt.ts";
+import { orAborted } from "../terminal/interrupt.ts";
 import type { Entry } from "./entries.ts";
 
 const MAX_ROUND_BYTES = MAX_APPEND_BYTES / 2;

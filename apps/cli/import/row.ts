@@ -1,5 +1,5 @@
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
-import { Failure } from "../failure.ts";
+import { Failure } from "../terminal/failure.ts";
 
 /** One row of a file, whatever its format. */
 export interface Row {

@@ -1,5 +1,5 @@
 import { open } from "node:fs/promises";
-import { describe, Failure } from "../failure.ts";
+import { describe, Failure } from "../terminal/failure.ts";
 
 /** The bytes of a file or of stdin. */
 export class Source implements AsyncIterable<Buffer> {

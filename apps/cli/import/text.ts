@@ -1,7 +1,7 @@
 import { isAscii } from "node:buffer";
 import { getBOMEncoding, normalizeEncoding, TextDecoder } from "@exodus/bytes/encoding.js";
-import { EXIT, Failure } from "../failure.ts";
-import { quoted } from "../printable.ts";
+import { EXIT, Failure } from "../terminal/failure.ts";
+import { quoted } from "../terminal/printable.ts";
 import { LF, LineCounter } from "./lines.ts";
 import { Lookahead } from "./lookahead.ts";
 import { InputFault } from "./row.ts";

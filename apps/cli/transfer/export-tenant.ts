@@ -2,14 +2,14 @@ import { createWriteStream } from "node:fs";
 import { rename, rm } from "node:fs/promises";
 import { pipeline } from "node:stream/promises";
 import { isDeepStrictEqual } from "node:util";
-import type { Session } from "../../../packages/sdk/session.ts";
+import type { Session } from "../../../packages/sdk/session/session.ts";
 import type { ExportedBook, TagFloor } from "../../../packages/wire/calls.ts";
 import { FrameBuilder } from "../../../packages/wire/frame.ts";
 import { MAX_APPEND_TAGS, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { HIDDEN_MARK } from "../../../packages/wire/names.ts";
 import { PageReader } from "../../../packages/wire/page.ts";
 import type { RecordLabels } from "../../../packages/wire/record.ts";
-import { Failure } from "../failure.ts";
+import { Failure } from "../terminal/failure.ts";
 import { type Line, TENANT_FILE_FORMAT, withEnd } from "./tenant-file.ts";
 
 const PAGE = { limit: 1000, maxBytes: 1024 * 1024 };

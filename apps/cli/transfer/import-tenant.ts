@@ -1,7 +1,7 @@
-import type { Session } from "../../../packages/sdk/session.ts";
+import type { Session } from "../../../packages/sdk/session/session.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { Failure } from "../failure.ts";
-import { quoted } from "../printable.ts";
+import { Failure } from "../terminal/failure.ts";
+import { quoted } from "../terminal/printable.ts";
 import { type Line, readLines } from "./tenant-file.ts";
 
 /** Lines of books and floors that are in flight together. */

@@ -6,7 +6,7 @@ import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { createInterface } from "node:readline";
 import type { BookSettings, TenantSettings } from "../../../packages/wire/calls.ts";
-import { Failure } from "../failure.ts";
+import { Failure } from "../terminal/failure.ts";
 
 export const TENANT_FILE_FORMAT: number = 1;
 

@@ -1,5 +1,5 @@
 import { AuxFiles } from "./files.ts";
-import { type Location, Shelf, type ShelfFile, type Use } from "./shelf.ts";
+import { type Location, Shelf, type ShelfFile, type Use } from "./tenant-values.ts";
 
 const MIB = 1024 * 1024;
 export const DEFAULT_AUX_BYTES: number = 256 * MIB;

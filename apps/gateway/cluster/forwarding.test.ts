@@ -3,8 +3,8 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { timingFor } from "../../../packages/log/timing.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { ManualHost } from "../../../test/simulation/manual-host.ts";
-import type { LogService } from "../service/log-service.ts";
+import { ManualHost } from "../../../testbed/manual-host.ts";
+import type { LogService } from "../contract/log-service.ts";
 import { Relay } from "./relay.ts";
 import { RemoteLog } from "./remote-log.ts";
 

@@ -1,5 +1,5 @@
 /** What the two ends of a forwarded request agree on. */
-import type { LogService } from "../service/log-service.ts";
+import type { LogService } from "../contract/log-service.ts";
 
 export type Method = keyof LogService;
 

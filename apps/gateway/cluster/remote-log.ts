@@ -8,11 +8,11 @@ import type { Answer, ListOptions, Quota, Result } from "../../../packages/wire/
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import { onAbort } from "../../../packages/wire/waiting.ts";
-import { LEASE_MS } from "../quota/claims.ts";
-import type { CallOptions, CallRequest, Claim, Identity } from "../service.ts";
-import type { CopyCallName } from "../service/copying.ts";
-import type { Caller, LogService, TenantCallName } from "../service/log-service.ts";
+import { onAbort } from "../../../packages/primitives/abort.ts";
+import { LEASE_MS } from "../records/reader-quota.ts";
+import type { CallOptions, CallRequest, Claim, Identity } from "../contract/service.ts";
+import type { CopyCallName } from "../log/backup-reads.ts";
+import type { Caller, LogService, TenantCallName } from "../contract/log-service.ts";
 import { isHarmless, type Method } from "./forwarding.ts";
 
 interface Forwarded {

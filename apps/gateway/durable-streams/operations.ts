@@ -1,6 +1,6 @@
 /** The stream routes, for the OpenAPI description. */
 import { type TProperties, Type } from "typebox";
-import { choice, TEXT, TIME, whole } from "../schemas.ts";
+import { choice, TEXT, TIME, whole } from "../contract/schemas.ts";
 
 export interface StreamOperation {
   summary: string;

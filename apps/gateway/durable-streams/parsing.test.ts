@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
-import { Turns } from "../turns.ts";
+import { Turns } from "../fairness/event-loop-scheduler.ts";
 import { dataLines, partsOf, recordOf, wholeTextCount } from "./messages.ts";
 import { offsetOf, parseOffset } from "./offsets.ts";
 import { readingOf, settingsOf, writeOf } from "./requests.ts";

@@ -2,7 +2,7 @@ import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_PAGE_RECORDS } from "../../../packages/wire/limits.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
 import { expiryOf, isRenewalDue } from "../../../packages/wire/stream-marks.ts";
-import type { Allowance } from "../request-cost.ts";
+import type { Allowance } from "../fairness/request-cost.ts";
 import { type Kind, kindOf, type Piece, piecesOf } from "./messages.ts";
 import type { Start } from "./offsets.ts";
 import type { State, Stream } from "./stream.ts";

@@ -1,7 +1,7 @@
 /** The waiting reads behind live readers. Readers at one place share them, and they outlast the gap between two polls. */
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
-import { onAbort } from "../../../packages/wire/waiting.ts";
-import type { Share } from "../byte-budget.ts";
+import { onAbort } from "../../../packages/primitives/abort.ts";
+import type { Share } from "../fairness/byte-budget.ts";
 import type { State, Stream } from "./stream.ts";
 
 /** A watch with no reader ends after this long, or up to twice that, so that a crowd's leaving is no burst of work. */

@@ -6,10 +6,10 @@ import type { IncomingMessage } from "node:http";
 import type { FastifyInstance, FastifyRequest } from "fastify";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
-import { type Allowance, openRequest } from "../request-cost.ts";
-import { forbidden, Rights } from "../service/rights.ts";
+import { type Allowance, openRequest } from "../fairness/request-cost.ts";
+import { forbidden, Rights } from "../auth/rights.ts";
 import { type Caller, callerOf, type Context } from "./caller.ts";
-import type { Exchange } from "./exchanges.ts";
+import type { Exchange } from "./open-requests.ts";
 import { throughOutage } from "./patience.ts";
 
 /** Throws unless a token with these rights has any business on the route. The service checks again, and in full. */

@@ -6,7 +6,7 @@ import { JsonScanner } from "../../../packages/wire/json.ts";
 import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_HEADERS_BYTES, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { checkName, type NameKind } from "../../../packages/wire/names.ts";
 import { type RecordLabels, writeRecord } from "../../../packages/wire/record.ts";
-import { fieldIn, unknownField } from "../schemas.ts";
+import { fieldIn, unknownField } from "../contract/schemas.ts";
 import { JsonBody, startOfText } from "./json-body.ts";
 
 export interface SlicedAppend {

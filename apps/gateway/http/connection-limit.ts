@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import { getHeapStatistics } from "node:v8";
-import { descriptorLimit } from "../../../packages/log/adapters/descriptors.ts";
-import type { Identity } from "../service.ts";
+import { descriptorLimit } from "../../../packages/log/disk/descriptors.ts";
+import type { Identity } from "../contract/service.ts";
 
 /** Kept for the log's files and the bus, since a file that cannot be opened ends the server. Half, under a lower limit. */
 const RESERVED_DESCRIPTORS = 4096;

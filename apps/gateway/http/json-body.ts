@@ -1,7 +1,7 @@
 import { textOf } from "../../../packages/wire/bytes.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { checkJson, JsonScanner } from "../../../packages/wire/json.ts";
-import { fieldIn, unknownField } from "../schemas.ts";
+import { fieldIn, unknownField } from "../contract/schemas.ts";
 
 const QUOTE = 0x22;
 const OPEN_ARRAY = 0x5b;

@@ -1,6 +1,6 @@
 import type { TProperties } from "typebox";
 import { invalid } from "../../../packages/wire/errors.ts";
-import { checkFields, fieldIn } from "../schemas.ts";
+import { checkFields, fieldIn } from "../contract/schemas.ts";
 
 /** Each parameter's values, in the order given. */
 export type Query = Map<string, string[]>;

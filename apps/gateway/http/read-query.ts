@@ -3,7 +3,7 @@ import { invalid } from "../../../packages/wire/errors.ts";
 import { MAX_WAIT_MS } from "../../../packages/wire/limits.ts";
 import type { Partition } from "../../../packages/wire/partition.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
-import { checkRead, READ_FIELDS, TIME } from "../schemas.ts";
+import { checkRead, READ_FIELDS, TIME } from "../contract/schemas.ts";
 import { type Query, typedQuery } from "./query.ts";
 
 const { tags, shards, after, before, limit, direction, position, onTrimmed, trimsAfter, bookPrefix, hidden } =

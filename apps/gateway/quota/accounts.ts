@@ -1,14 +1,14 @@
 import type { Message, TenantUse } from "../../../packages/log/messages.ts";
 import { ACCOUNTANTS, type Address, type Host, type Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
-import { commandPart } from "../../../packages/vlog/frame-header.ts";
+import { commandPart } from "../../../packages/vlog/index/frame-header.ts";
 import { SYSTEM_TENANT } from "../../../packages/vlog/index/catalog.ts";
 import { quotaOf } from "../../../packages/vlog/index/usage.ts";
 import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import { Account } from "./account.ts";
-import { Crossing } from "./crossing.ts";
+import { Crossing } from "./frames-in-flight.ts";
 
 /** A use that has not changed is repeated this often, and one that is not heard again is dropped after three such times. */
 const REPEAT_MS = 1000;

@@ -1,7 +1,7 @@
 import type { Change } from "../../../packages/log/entry.ts";
 import type { Shard } from "../../../packages/log/state.ts";
-import { chooseServers, planShard } from "./seating.ts";
-import { hasQuorum, isDraining, isGone, sealWhere, type View } from "./view.ts";
+import { chooseServers, planShard } from "./choose-servers.ts";
+import { hasQuorum, isDraining, isGone, sealWhere, type View } from "./leader-view.ts";
 
 const MAX_DOUBLINGS = 4;
 

@@ -1,6 +1,6 @@
 import type { Change } from "../../../packages/log/entry.ts";
 import type { Shard } from "../../../packages/log/state.ts";
-import { hasQuorum, sealWhere, type View } from "./view.ts";
+import { hasQuorum, sealWhere, type View } from "./leader-view.ts";
 
 export const DEFAULT_GRACE_MS: number = 10_000;
 

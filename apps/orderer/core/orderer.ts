@@ -1,4 +1,4 @@
-import { Compactor } from "../../../packages/log/compactor.ts";
+import { Compactor } from "../../../packages/log/compaction/compactor.ts";
 import { type Change, type Entry, FORMAT, type Progress, RULES } from "../../../packages/log/entry.ts";
 import { Follower } from "../../../packages/log/follower.ts";
 import { firstEntry, keepEntriesFrom } from "../../../packages/log/kept-entries.ts";
@@ -31,13 +31,13 @@ import { Aggregator } from "./aggregator.ts";
 import { CutTraces } from "./cut-traces.ts";
 import { Election } from "./election.ts";
 import { consider, type Grant } from "./petitions.ts";
-import { Roster } from "./roster.ts";
+import { Roster } from "./failure-detector.ts";
 import { Sequencer } from "./sequencer.ts";
 import type { OrdererSettings } from "./settings.ts";
 import { reportOn } from "./status.ts";
 import { Supervisor } from "./supervisor.ts";
-import { Tally } from "./tally.ts";
-import { hasQuorum, isDeaf, roomOf, sealWhere, type View } from "./view.ts";
+import { Tally } from "./quorum-counts.ts";
+import { hasQuorum, isDeaf, roomOf, sealWhere, type View } from "./leader-view.ts";
 
 /** More than gateways could write between two heartbeats. */
 const AMPLE_ROOM_BYTES = 1024 * 1024 * 1024;

@@ -4,10 +4,10 @@ import { memberId, type Server, type Shard } from "../../../packages/log/state.t
 import { invalid, type Problem } from "../../../packages/wire/errors.ts";
 import { announceFinalizing, DEFAULT_GRACE_MS, pickSuccessor } from "./finalizing.ts";
 import { downMembers } from "./membership.ts";
-import { chooseServers, planShard } from "./seating.ts";
+import { chooseServers, planShard } from "./choose-servers.ts";
 import { copiesFor } from "./settings.ts";
 import { shardStatus } from "./status.ts";
-import { hasQuorum, holdingServers, sealWhere, seatCounts, type View } from "./view.ts";
+import { hasQuorum, holdingServers, sealWhere, seatCounts, type View } from "./leader-view.ts";
 
 export const MAX_LOGS: number = 64;
 /** The rest of its entry is for a cut. */

@@ -4,8 +4,8 @@ import { AutoScaler } from "./auto-scaler.ts";
 import { Failover } from "./failover.ts";
 import { finishFinalizing } from "./finalizing.ts";
 import { departures, expectations, joins, startingShard } from "./membership.ts";
-import { recruiting } from "./recruiting.ts";
-import { hasQuorum, isDeaf, MAX_CHANGES, sealWhere, type View } from "./view.ts";
+import { recruiting } from "./re-replication.ts";
+import { hasQuorum, isDeaf, MAX_CHANGES, sealWhere, type View } from "./leader-view.ts";
 
 /** Works out what the leader should change of its own accord. */
 export class Supervisor {

@@ -1,5 +1,5 @@
 import { headOf, thinBatch } from "../../../packages/log/batch.ts";
-import { type Fate, gone } from "../../../packages/log/compactor.ts";
+import { type Fate, gone } from "../../../packages/log/compaction/compactor.ts";
 import type { Janitor, MessageOf, Survival } from "../../../packages/log/messages.ts";
 import type { Disk, Host, Stored } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";

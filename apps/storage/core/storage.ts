@@ -1,5 +1,5 @@
 import { type BatchId, decodeHead, verifyBatch } from "../../../packages/log/batch.ts";
-import { Compactor } from "../../../packages/log/compactor.ts";
+import { Compactor } from "../../../packages/log/compaction/compactor.ts";
 import type { Entry, Progress } from "../../../packages/log/entry.ts";
 import { Fetcher } from "../../../packages/log/fetcher.ts";
 import { Follower } from "../../../packages/log/follower.ts";

@@ -1,5 +1,5 @@
 import { TRACEPARENT } from "../../wire/telemetry.ts";
-import { resultOf } from "../handlers/eventually.ts";
+import { resultOf } from "../internal/eventually.ts";
 import type { Handler, LogRecord } from "../index.ts";
 import { isObserved } from "./instruments.ts";
 import { processing } from "./operation.ts";

@@ -2,9 +2,9 @@ import type { Quota, Retention, Scope, TenantSettings } from "../../wire/calls.t
 import type { Placement } from "../../wire/placement.ts";
 import type { Refusal } from "../../wire/refusals.ts";
 import { BookIds } from "./book-ids.ts";
-import { keyOfId, keyOfName, streamKey } from "./keys.ts";
-import type { IndexStore } from "./store.ts";
-import { Table } from "./table.ts";
+import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
+import type { IndexStore } from "./store/store.ts";
+import { Table } from "./store/table.ts";
 
 /** Owns the directory, on the first log. It has no row and no book. */
 export const SYSTEM_TENANT: number = 0;

@@ -14,9 +14,9 @@ import {
   type TokenRow,
 } from "./catalog.ts";
 import { expiryKey, hasDeadline, reviewBook, reviewTenant, setStreamCheck } from "./deadlines.ts";
-import { keyOfId, keyOfName, streamKey } from "./keys.ts";
-import type { Postings } from "./postings.ts";
-import type { Refunds } from "./refunds.ts";
+import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
+import type { Postings } from "./postings/postings.ts";
+import type { Refunds } from "./trimmed-bytes.ts";
 import { conditionFailed, noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
 import type { TagCounts } from "./tag-counts.ts";
 import { addDeadBytes, addUsage, metadataBytesOf, quotaOf, usageOf } from "./usage.ts";

@@ -8,8 +8,8 @@
 import type { Retention } from "../../wire/calls.ts";
 import { HIDDEN_MARK, STREAM_STATE_SUFFIX } from "../../wire/names.ts";
 import type { BookRow, Catalog, Leap, TokenRow } from "./catalog.ts";
-import { keyOfId, keyOfName, keyOfSeq, WHOLE_TENANT } from "./keys.ts";
-import type { Table } from "./table.ts";
+import { keyOfId, keyOfName, keyOfSeq, WHOLE_TENANT } from "./store/keys.ts";
+import type { Table } from "./store/table.ts";
 
 /** The deadline of a book that is over its limit of bytes. */
 export const AT_ONCE: number = 0;

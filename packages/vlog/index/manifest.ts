@@ -1,7 +1,7 @@
 import { LogState } from "../../log/state.ts";
 import { textOf, utf8 } from "../../wire/bytes.ts";
 import type { Facts } from "./catalog.ts";
-import type { RunInfo } from "./run.ts";
+import type { RunInfo } from "./postings/run.ts";
 
 export const MANIFEST_KEY: string = "m";
 

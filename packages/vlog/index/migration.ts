@@ -6,7 +6,7 @@
 import type { Task } from "../../log/task.ts";
 import { type Catalog, INDEX_VERSION, type TenantRow } from "./catalog.ts";
 import { expiryKey, noteStream, retentionOf, reviewBook } from "./deadlines.ts";
-import { keyOfId } from "./keys.ts";
+import { keyOfId } from "./store/keys.ts";
 import { metadataBytesOf, usageOf } from "./usage.ts";
 
 const SLICE_ROWS = 500;

@@ -8,10 +8,10 @@
  */
 import type { BatchId } from "../../log/batch.ts";
 import { ByteReader, ByteWriter } from "../../wire/bytes.ts";
-import { listAt } from "../list-at.ts";
-import { countWhile } from "./bisect.ts";
-import { keyOfSeq, seqOfKey } from "./keys.ts";
-import type { IndexStore, Write } from "./store.ts";
+import { listAt } from "../../primitives/list-at.ts";
+import { countWhile } from "../../primitives/bisect.ts";
+import { keyOfSeq, seqOfKey } from "./store/keys.ts";
+import type { IndexStore, Write } from "./store/store.ts";
 
 const BLOCK_PLACES = 128;
 const CACHED_BLOCKS = 512;

@@ -3,7 +3,7 @@ import type { Quota } from "../../wire/calls.ts";
 import { PRODUCER_IDLE_MS } from "../../wire/limits.ts";
 import { HIDDEN_MARK, STREAM_STATE_SUFFIX } from "../../wire/names.ts";
 import type { Catalog, StoredBookSettings, TenantRow, UsageRow } from "./catalog.ts";
-import { keyOfId } from "./keys.ts";
+import { keyOfId } from "./store/keys.ts";
 
 const HOUR_MS = 3_600_000;
 const RECLAIMABLE_SHARE = 1 / 256;

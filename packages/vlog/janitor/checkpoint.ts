@@ -15,13 +15,13 @@ import type { Host } from "../../log/ports.ts";
 import type { LogState } from "../../log/state.ts";
 import { type Task, wait } from "../../log/task.ts";
 import { ByteReader, ByteWriter, NO_BYTES } from "../../wire/bytes.ts";
-import { chunkPart } from "../frame-header.ts";
+import { chunkPart } from "../index/frame-header.ts";
 import { SYSTEM_TENANT } from "../index/catalog.ts";
-import { bytesOfKey, byteText, idOfKey, LAST_BYTE } from "../index/keys.ts";
+import { bytesOfKey, byteText, idOfKey, LAST_BYTE } from "../index/store/keys.ts";
 import type { Decision } from "../index/log-index.ts";
 import { decodeManifest, MANIFEST_KEY } from "../index/manifest.ts";
-import type { IndexSnapshot, IndexStore, Write } from "../index/store.ts";
-import type { JanitorScene } from "./scene.ts";
+import type { IndexSnapshot, IndexStore, Write } from "../index/store/store.ts";
+import type { JanitorScene } from "./context.ts";
 
 const CHUNK_VERSION = 2;
 const NO_CHUNK: ChunkPlace = [0, 0, 0, 0];

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import { type Task, wait } from "../../log/task.ts";
-import { commandPart } from "../frame-header.ts";
+import { commandPart } from "../index/frame-header.ts";
 import type { BookRow, Leap, ReviewRow } from "../index/catalog.ts";
 import type { Command } from "../index/commands.ts";
 import {
@@ -13,11 +13,11 @@ import {
   TIME_BYTES,
   withoutLeaps,
 } from "../index/deadlines.ts";
-import { idOfKey, keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "../index/keys.ts";
-import { Timeline } from "../index/origins.ts";
-import type { Posting } from "../index/posting.ts";
+import { idOfKey, keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
+import { Timeline } from "../index/imported-seqs.ts";
+import type { Posting } from "../index/postings/posting.ts";
 import { pause } from "./slices.ts";
-import type { JanitorScene } from "./scene.ts";
+import type { JanitorScene } from "./context.ts";
 
 const SLICE_ROWS = 64;
 const SLICE_POSTINGS = 16_384;

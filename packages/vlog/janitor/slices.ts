@@ -1,7 +1,7 @@
 import type { Task } from "../../log/task.ts";
-import { keyOfId } from "../index/keys.ts";
-import type { Table } from "../index/table.ts";
-import type { JanitorScene } from "./scene.ts";
+import { keyOfId } from "../index/store/keys.ts";
+import type { Table } from "../index/store/table.ts";
+import type { JanitorScene } from "./context.ts";
 
 export const SLICE_ROWS: number = 500;
 

@@ -5,9 +5,17 @@
 import type { Task } from "../../log/task.ts";
 import { MAX_NAME_BYTES } from "../../wire/limits.ts";
 import { type BookRow, type Catalog, highestOf, type TagFloorRow, trimSeqOf } from "../index/catalog.ts";
-import { bookOfTagLoss, keyOfId, keyOfName, seqOfKey, tagLossKey, tagOfTagLoss, WHOLE_TENANT } from "../index/keys.ts";
+import {
+  bookOfTagLoss,
+  keyOfId,
+  keyOfName,
+  seqOfKey,
+  tagLossKey,
+  tagOfTagLoss,
+  WHOLE_TENANT,
+} from "../index/store/keys.ts";
 import { forEachRow } from "./slices.ts";
-import type { JanitorScene } from "./scene.ts";
+import type { JanitorScene } from "./context.ts";
 
 /** For each tenant. Past either, reads fail where they cannot be sure. */
 export const MOST_WATCHED_TAGS: number = 1024;

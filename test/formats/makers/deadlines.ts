@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { clientOf, makeBook } from "../../forgetting/disk.ts";
-import { startServer } from "../../support/server.ts";
+import { startServer } from "../../../testbed/server.ts";
 
 const HOUR_MS = 3_600_000;
 

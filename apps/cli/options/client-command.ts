@@ -1,0 +1,99 @@
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { type Command, Option } from "commander";
+import type { Client } from "../../../packages/sdk/index.ts";
+import type { Session } from "../../../packages/sdk/session/session.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { dataOption, durationSeconds } from "./arguments.ts";
+import { describe, EXIT, exitCodeOf, Failure } from "../terminal/failure.ts";
+import { DEFAULT_PORT } from "./listen-options.ts";
+import { quoted } from "../terminal/printable.ts";
+import { isLoopback, isRunning, readAddress } from "./server-address.ts";
+
+export interface ClientOptions {
+  url?: string;
+  token?: string;
+  data: string;
+  /** In seconds. */
+  retryFor?: number;
+  json?: boolean;
+}
+
+/** Adds a command that talks to a server. */
+export function clientCommand(parent: Command, usage: string, description: string): Command {
+  return parent
+    .command(usage)
+    .description(description)
+    .optionsGroup("Connection:")
+    .addOption(new Option("--url <url>", "the server, or several with commas").env("WEFTLOG_URL"))
+    .addOption(new Option("--token <token>", "prefer the variable: other users can see arguments").env("WEFTLOG_TOKEN"))
+    .addOption(dataOption("a local server's data directory, to find its URL and admin token"))
+    .option("--retry-for <duration>", "how long to wait for a server that was lost (default: 30s)", durationSeconds)
+    .optionsGroup("Options:")
+    .option("--json", "print JSON, for scripts");
+}
+
+/** After a failure the client is left open: closing it would wait for appends that the user was told are in doubt. */
+export async function withClient(options: ClientOptions, work: (client: Client) => Promise<void>): Promise<void> {
+  const client = await connectTo(options);
+  await work(client);
+  await client.close();
+}
+
+export async function withSession(options: ClientOptions, work: (session: Session) => Promise<void>): Promise<void> {
+  const { sessionOf } = await import("../../../packages/sdk/handles/client.ts");
+  await withClient(options, (client) => work(sessionOf(client)));
+}
+
+async function connectTo(options: ClientOptions): Promise<Client> {
+  const urls = (options.url || (await localUrl(options.data))).split(",").map(checkUrl);
+  const token = options.token?.trim() || (await localToken(options.data, urls));
+  const { connect } = await import("../../../packages/sdk/index.ts");
+  try {
+    return await connect({ url: urls, token, retryMs: options.retryFor && options.retryFor * 1000 });
+  } catch (error) {
+    if (
+      error instanceof WeftlogError &&
+      error.code === "unauthenticated" &&
+      token === process.env.WEFTLOG_TOKEN?.trim()
+    ) {
+      error.message += `. It is that of WEFTLOG_TOKEN; unset that to use the admin token in ${options.data}`;
+    }
+    if (exitCodeOf(error) !== EXIT.unreachable) throw error;
+    const advice = describe(error).includes("certificate")
+      ? "To trust an authority of your own, set NODE_EXTRA_CA_CERTS to its PEM file."
+      : "Start a server with `weftlog serve`, or set WEFTLOG_URL.";
+    throw new Failure(`cannot reach ${urls.join(" or ")}: ${describe(error)}\n${advice}`, EXIT.unreachable);
+  }
+}
+
+function checkUrl(text: string): string {
+  if (/^(http|ws)s?:\/\//i.test(text.trim()) && URL.canParse(text)) return text.trim();
+  throw new Failure(`${quoted(text)} is not a server's URL, such as http://127.0.0.1:${DEFAULT_PORT}.`, EXIT.usage);
+}
+
+async function localUrl(data: string): Promise<string> {
+  const address = await readAddress(data);
+  if (!address) return `http://127.0.0.1:${DEFAULT_PORT}`;
+  if (isRunning(address)) return address.url;
+  throw new Failure(
+    `the server of ${data} is not running. Start it with \`weftlog serve\` or \`weftlog cluster\`.`,
+    EXIT.unreachable,
+  );
+}
+
+/** The user did not ask for this token to be used, so it never leaves the machine. */
+async function localToken(data: string, urls: readonly string[]): Promise<string> {
+  const remote = urls.find((url) => !isLoopback(new URL(url)));
+  if (remote) {
+    throw new Failure(`set WEFTLOG_TOKEN for ${remote}. A local admin token is sent only to loopback.`, EXIT.usage);
+  }
+  const path = join(data, "admin-token");
+  try {
+    return process.env.WEFTLOG_ADMIN_TOKEN || (await readFile(path, "utf8")).trim();
+  } catch (error) {
+    const reason = (error as NodeJS.ErrnoException).code === "ENOENT" ? `${path} does not exist` : describe(error);
+    const advice = "Set WEFTLOG_TOKEN, name the server's directory with --data, or start one with `weftlog serve`.";
+    throw new Failure(`there is no token: ${reason}.\n${advice}`, EXIT.usage);
+  }
+}

@@ -1,0 +1,67 @@
+import type { Command } from "commander";
+import { MAX_COPIES } from "../../../packages/wire/limits.ts";
+import { POLICIES, type Policy } from "../../../packages/wire/status.ts";
+import { type AutoScaling, DEFAULT_SETTINGS, type OrdererSettings } from "../../orderer/core/settings.ts";
+import { integer, positiveNumber, setting } from "./arguments.ts";
+import { EXIT, Failure } from "../terminal/failure.ts";
+
+const MAX_FIRST_SHARDS = 1024;
+const DEFAULT_SUSTAIN_MS = 60_000;
+
+export interface CopiesFlags {
+  policy: Policy;
+  copies?: number;
+}
+
+export interface OrdererFlags extends CopiesFlags {
+  shards: number;
+  fanIn: number;
+  autoHigh?: number;
+  autoLow?: number;
+  autoSustainMs?: number;
+}
+
+export function addOrdererOptions(command: Command, shards: number = DEFAULT_SETTINGS.shards): Command {
+  const { fanIn } = DEFAULT_SETTINGS;
+  const options = [
+    setting("--shards <count>", "how many shards a new cluster starts with", integer(1, MAX_FIRST_SHARDS)).default(
+      shards,
+    ),
+
+    setting("--fan-in <count>", "shards that one orderer hears without aggregators", integer(2)).default(fanIn),
+    setting("--auto-high <rate>", "add a shard above this many records a second for each", positiveNumber),
+    setting("--auto-low <rate>", "finalize it if the others would then stay below this", positiveNumber),
+    setting("--auto-sustain-ms <ms>", `how long a rate must last (default: ${DEFAULT_SUSTAIN_MS})`, integer(100)),
+  ];
+  for (const option of options) command.addOption(option);
+  return addCopiesOptions(command);
+}
+
+export function addCopiesOptions(command: Command): Command {
+  return command
+    .addOption(
+      setting("--policy <policy>", "what a shard does when a server fails")
+        .choices(POLICIES)
+        .default(DEFAULT_SETTINGS.policy),
+    )
+    .addOption(
+      setting("--copies <count>", "servers a shard (default: 3 for mask, otherwise 2)", integer(1, MAX_COPIES)),
+    );
+}
+
+export function ordererSettings(flags: OrdererFlags): OrdererSettings {
+  const { shards, policy, copies, fanIn } = flags;
+  if (policy === "mask" && copies !== undefined && copies % 2 === 0) {
+    throw new Failure("--copies must be odd under --policy mask, which needs a majority of them.", EXIT.usage);
+  }
+  return { shards, policy, copies, fanIn, auto: autoScaling(flags) };
+}
+
+function autoScaling({ autoHigh: high, autoLow: low, autoSustainMs }: OrdererFlags): AutoScaling | undefined {
+  if ((high ?? low ?? autoSustainMs) === undefined) return undefined;
+  if (high === undefined || low === undefined) {
+    throw new Failure("the automatic policy needs both --auto-high and --auto-low.", EXIT.usage);
+  }
+  if (low >= high) throw new Failure("--auto-low must be below --auto-high, or shards would come and go.", EXIT.usage);
+  return { high, low, sustainMs: autoSustainMs ?? DEFAULT_SUSTAIN_MS };
+}

@@ -1,0 +1,132 @@
+/** The options that the roles of a cluster share. Each also comes from the variable of its name. */
+import { createHash } from "node:crypto";
+import { hostname } from "node:os";
+import { basename, resolve } from "node:path";
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { DEFAULT_DETECT_MS } from "../../../packages/log/timing.ts";
+import { checkName } from "../../../packages/wire/names.ts";
+import { commaList, dataOption, integer, minFreeOption, nonEmpty, setting } from "./arguments.ts";
+import { EXIT, Failure } from "../terminal/failure.ts";
+
+const HOUR_MS = 3_600_000;
+
+export interface TimingFlags {
+  detectMs: number;
+  absenceMs?: number;
+}
+
+export interface RoleFlags extends TimingFlags {
+  data: string;
+  name?: string;
+  minFreeMb?: number;
+  logLevel: string;
+  nats: string[];
+  natsPrefix?: string;
+  natsCreds?: string;
+  natsUser?: string;
+  natsPassword?: string;
+  natsToken?: string;
+  natsTlsCa?: string;
+  natsTlsCert?: string;
+  natsTlsKey?: string;
+  natsMonitor?: string[];
+  natsReplicas?: number;
+  natsAllowUnsafe?: boolean;
+}
+
+export function roleCommand(program: Command, role: string, description: string): Command {
+  const command = addNatsOptions(program.command(role).description(description), true);
+  return addTimingOptions(
+    command.addOption(dataOption("this process's own directory")).addOption(nameOption()).addOption(minFreeOption()),
+  );
+}
+
+export function nameOption(): Option {
+  return setting("--name <name>", "what status calls it (default: from the host and the directory)", nameOf);
+}
+
+export function addNatsOptions(command: Command, isMandatory: boolean): Command {
+  const secret = "prefer the variable: other users can see arguments";
+  return command
+    .optionsGroup("NATS:")
+    .addOption(setting("--nats <urls>", "the NATS servers, with commas", commaList).makeOptionMandatory(isMandatory))
+    .addOption(setting("--nats-prefix <word>", "keeps clusters that share a NATS account apart", nonEmpty))
+    .addOption(setting("--nats-creds <file>", "a credentials file"))
+    .addOption(setting("--nats-user <name>", "a user, with --nats-password"))
+    .addOption(setting("--nats-password <password>", secret))
+    .addOption(setting("--nats-token <token>", secret))
+    .addOption(setting("--nats-tls-ca <file>", "require TLS, and trust this PEM authority"))
+    .addOption(setting("--nats-tls-cert <file>", "a PEM client certificate"))
+    .addOption(setting("--nats-tls-key <file>", "its PEM private key"))
+    .addOption(
+      setting("--nats-monitor <urls>", "every server's monitoring port, to verify that it always fsyncs", commaList),
+    )
+    .addOption(
+      setting("--nats-replicas <count>", "of a new metalog (default: 3, or 1 on a lone server)", integer(1, 5)),
+    )
+    .addOption(new Option("--nats-allow-unsafe", "accept a NATS server that is too old, or not known to always fsync"))
+    .optionsGroup("Options:");
+}
+
+export function addTimingOptions(command: Command): Command {
+  const detect = "silence after which a process counts as failed";
+  const absence = "how long a server may be away before its copies are remade (default: 10 × --detect-ms)";
+  return command
+    .addOption(setting("--detect-ms <ms>", detect, integer(50, HOUR_MS)).default(DEFAULT_DETECT_MS))
+    .addOption(setting("--absence-ms <ms>", absence, integer(50, 24 * 30 * HOUR_MS)));
+}
+
+export function checkTiming({ detectMs, absenceMs = detectMs }: TimingFlags): void {
+  if (absenceMs < detectMs) throw new Failure(`--absence-ms must be at least --detect-ms, ${detectMs}.`, EXIT.usage);
+}
+
+export function checkRoleFlags(flags: RoleFlags): void {
+  checkTiming(flags);
+  const refuse = (message: string): never => {
+    throw new Failure(message, EXIT.usage);
+  };
+  // A URL is never echoed, since it may hold a password.
+  if (flags.nats.some((url) => url.includes("@"))) {
+    refuse("--nats must hold no credentials. Set WEFTLOG_NATS_USER and WEFTLOG_NATS_PASSWORD, or WEFTLOG_NATS_TOKEN.");
+  }
+  if (flags.nats.length === 0 || !flags.nats.every(isNatsUrl)) {
+    refuse("--nats must list servers such as nats://127.0.0.1:4222 or tls://nats.example.com:4222.");
+  }
+  if (flags.natsMonitor?.some((url) => !/^https?:\/\/[^@]+$/.test(url) || !URL.canParse(url))) {
+    refuse("--nats-monitor must list URLs such as http://127.0.0.1:8222, without credentials.");
+  }
+  if (!flags.natsUser !== !flags.natsPassword) refuse("--nats-user and --nats-password go together.");
+  if (!flags.natsTlsCert !== !flags.natsTlsKey) refuse("--nats-tls-cert and --nats-tls-key go together.");
+  if ([flags.natsCreds, flags.natsUser, flags.natsToken].filter(Boolean).length > 1) {
+    refuse("give only one of --nats-creds, --nats-user and --nats-token.");
+  }
+}
+
+/** Commander would take any value of a switch's variable for yes, "false" too. */
+export function allowsUnsafeNats(flags: RoleFlags): boolean {
+  const text = process.env.WEFTLOG_NATS_ALLOW_UNSAFE ?? "";
+  if (!/^(1|true|0|false|)$/i.test(text))
+    throw new Failure("WEFTLOG_NATS_ALLOW_UNSAFE must be true or false.", EXIT.usage);
+  return flags.natsAllowUnsafe ?? /^(1|true)$/i.test(text);
+}
+
+/** Stays the same across restarts. The hash tells apart the likes of /disk1/data and /disk2/data. */
+export function defaultName(data: string): string {
+  const path = resolve(data);
+  const words = [hostname().split(".")[0]!, basename(path)].map((word) => word.replaceAll(/[^\w-]/g, "").slice(0, 40));
+  return [...words.filter(Boolean), createHash("sha256").update(path).digest("hex").slice(0, 4)].join("-");
+}
+
+export function nameOf(text: string): string {
+  try {
+    checkName("name", "It", text);
+    return text;
+  } catch (error) {
+    throw new InvalidArgumentError(`${(error as Error).message}.`);
+  }
+}
+
+function isNatsUrl(text: string): boolean {
+  const url = text.includes("://") ? text : `nats://${text}`;
+  return /^(nats|tls):\/\/[^/?#]+\/?$/.test(url) && URL.canParse(url);
+}

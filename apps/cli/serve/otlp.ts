@@ -1,0 +1,75 @@
+/** Loaded only when something is to be exported, and never by the embedded way. */
+import { diag, DiagLogLevel, trace } from "@opentelemetry/api";
+import { getNumberFromEnv, setGlobalErrorHandler } from "@opentelemetry/core";
+import { defaultResource, detectResources, envDetector, type Resource } from "@opentelemetry/resources";
+import { resourceFromAttributes } from "@opentelemetry/resources";
+import type { Logger } from "../../../packages/log/runtime/driver.ts";
+import type { Metrics } from "../../../packages/telemetry/metrics.ts";
+import { packageVersion } from "../../../packages/primitives/package-files.ts";
+import { describe } from "../terminal/failure.ts";
+import type { Exports, Protocol } from "./otel-settings.ts";
+
+const COMPLAINT_MS = 60_000;
+
+export interface Provider {
+  shutdown(): Promise<void>;
+}
+
+/** Sets the process's global tracer provider. It adds to `exports.problems` those that OpenTelemetry's packages find. */
+export async function startExporting(
+  exports: Exports,
+  attributes: Record<string, string>,
+  metrics: Metrics,
+  logger: Logger,
+): Promise<Provider[]> {
+  const warn = (problem: string): void => void exports.problems.add(problem);
+  // The packages tell only this logger of the values that they ignore. Later they would repeat each failed export to it.
+  diag.setLogger({ error: warn, warn, info: warn, debug: warn, verbose: warn }, DiagLogLevel.WARN);
+  let quietUntilMs = -Infinity;
+  setGlobalErrorHandler((error) => {
+    if (performance.now() < quietUntilMs) return;
+    quietUntilMs = performance.now() + COMPLAINT_MS;
+    logger.warn({ cause: describe(error) }, "telemetry could not be exported, and is dropped");
+  });
+  const resource = defaultResource()
+    .merge(resourceFromAttributes({ "service.version": packageVersion(), ...attributes }))
+    .merge(detectResources({ detectors: [envDetector] }));
+  const providers: Provider[] = [];
+  if (exports.traces) providers.push(await exportTraces(exports.traces, resource));
+  if (exports.metrics) providers.push(await exportMetrics(exports.metrics, resource, metrics));
+  diag.disable();
+  return providers;
+}
+
+async function exportTraces(protocol: Protocol, resource: Resource): Promise<Provider> {
+  const { BasicTracerProvider, BatchSpanProcessor } = await import("@opentelemetry/sdk-trace-base");
+  const { OTLPTraceExporter } = await (protocol === "http/json"
+    ? import("@opentelemetry/exporter-trace-otlp-http")
+    : import("@opentelemetry/exporter-trace-otlp-proto"));
+  const spanProcessors = [new BatchSpanProcessor(new OTLPTraceExporter())];
+  const { RootDraws } = await import("./root-sampler.ts");
+  const draws = RootDraws.fromEnv();
+  const provider = new BasicTracerProvider({ resource, spanProcessors, ...(draws && { idGenerator: draws }) });
+  trace.setGlobalTracerProvider(draws?.before(provider) ?? provider);
+  return provider;
+}
+
+async function exportMetrics(protocol: Protocol, resource: Resource, metrics: Metrics): Promise<Provider> {
+  const { MeterProvider, PeriodicExportingMetricReader } = await import("@opentelemetry/sdk-metrics");
+  const { OTLPMetricExporter } = await (protocol === "http/json"
+    ? import("@opentelemetry/exporter-metrics-otlp-http")
+    : import("@opentelemetry/exporter-metrics-otlp-proto"));
+  const exportIntervalMillis = durationMs("OTEL_METRIC_EXPORT_INTERVAL", 60_000);
+  const exportTimeoutMillis = Math.min(durationMs("OTEL_METRIC_EXPORT_TIMEOUT", 30_000), exportIntervalMillis);
+  const exporter = new OTLPMetricExporter();
+  const metricProducers = [(await import("./metric-producer.ts")).producerOf(metrics, resource)];
+  const readers = [
+    new PeriodicExportingMetricReader({ exporter, exportIntervalMillis, exportTimeoutMillis, metricProducers }),
+  ];
+  return new MeterProvider({ resource, readers });
+}
+
+function durationMs(variable: string, usualMs: number): number {
+  const ms = getNumberFromEnv(variable) ?? 0;
+  return ms > 0 ? ms : usualMs;
+}

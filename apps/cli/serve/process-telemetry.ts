@@ -1,0 +1,37 @@
+import type { Logger } from "../../../packages/log/runtime/driver.ts";
+import { Metrics } from "../../../packages/telemetry/metrics.ts";
+import { orAborted } from "../terminal/interrupt.ts";
+import { observeProcess } from "../../storage/metrics.ts";
+import { exportsOf } from "./otel-settings.ts";
+
+/** How long a collector that does not answer may hold up a stop. */
+const FLUSH_MS = 2000;
+
+export interface Identity {
+  role: "gateway" | "storage" | "orderer" | undefined;
+  name: string;
+  metricsTenants?: number | undefined;
+}
+
+/** Runs a server with the telemetry that the environment asks for, and sends what is left of it afterwards. */
+export async function withTelemetry(
+  { role, name, metricsTenants }: Identity,
+  logger: Logger,
+  run: (metrics: Metrics) => Promise<void>,
+): Promise<void> {
+  const exports = exportsOf(process.env);
+  const attributes = { "service.name": role ? `weftlog-${role}` : "weftlog", "service.instance.id": name };
+  const isExporting = exports.traces !== undefined || exports.metrics !== undefined;
+  const metrics = new Metrics(metricsTenants);
+  observeProcess(metrics);
+  const providers = isExporting
+    ? await (await import("./otlp.ts")).startExporting(exports, attributes, metrics, logger)
+    : [];
+  for (const problem of exports.problems) logger.warn({ problem }, "a telemetry setting is ignored");
+  try {
+    await run(metrics);
+  } finally {
+    const flushed = Promise.allSettled(providers.map((provider) => provider.shutdown()));
+    await orAborted(flushed, AbortSignal.timeout(FLUSH_MS));
+  }
+}

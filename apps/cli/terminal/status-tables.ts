@@ -1,0 +1,37 @@
+import type { LogStatus, ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
+import { table } from "./output.ts";
+
+export function logTable(logs: readonly LogStatus[]): string {
+  const rows = logs.map(({ name, leader, position, keptEntries }) =>
+    leader === undefined ? [name, "none answered", undefined, undefined] : [name, leader, position, keptEntries],
+  );
+  return table([["LOG", "LEADER", "POSITION", "ENTRIES KEPT"], ...rows]);
+}
+
+export function shardTable(shards: readonly ShardStatus[]): string {
+  const rows = shards.map((shard) => {
+    const { name, log, state, policy, repairing, records, successor } = shard;
+    const copies = `${shard.liveCopies}/${shard.copies}`;
+    return [name, log, state, policy, copies, repairing, records, successor, shard.servers.join(",") || undefined];
+  });
+  return table([
+    ["SHARD", "LOG", "STATE", "POLICY", "COPIES", "REPAIRING", "RECORDS", "SUCCESSOR", "SERVERS"],
+    ...rows,
+  ]);
+}
+
+export function serverTable(servers: readonly ServerStatus[]): string {
+  const sorted = servers.toSorted(
+    (a, b) => a.role.localeCompare(b.role) || a.name.localeCompare(b.name, "en", { numeric: true }),
+  );
+  const rows = sorted.map(({ name, role, state, zone, lag, parent, id }) => [
+    name,
+    role,
+    state,
+    zone,
+    state === "down" ? undefined : lag,
+    parent,
+    id,
+  ]);
+  return table([["SERVER", "ROLE", "STATE", "ZONE", "LAG", "PARENT", "ID"], ...rows]);
+}

@@ -1,0 +1,34 @@
+import type { ComponentChildren, JSX } from "preact";
+import { hasCode, Unreachable } from "../state/api.ts";
+
+interface LoadedProps<Value> {
+  from: { value: Value | undefined; error: unknown };
+  children: (value: Value) => ComponentChildren;
+}
+
+/** Shows a value, that it is on its way, or why it is not. */
+export function Loaded<Value>({ from: { value, error }, children }: LoadedProps<Value>): JSX.Element {
+  // The frame says once, for all that is on the page, that the server is gone.
+  const isTold = error === undefined || error instanceof Unreachable;
+  return (
+    <>
+      {!isTold && <Failure error={error} />}
+      {value === undefined && isTold && (
+        <p role="status" class="empty">
+          {error === undefined ? "Loading…" : "Waiting for the server…"}
+        </p>
+      )}
+      {value !== undefined && <div class={error === undefined ? "loaded" : "loaded stale"}>{children(value)}</div>}
+    </>
+  );
+}
+
+export function Failure({ error }: { error: unknown }): JSX.Element {
+  const isRefusal = hasCode(error, "forbidden", "unauthenticated");
+  const lead = isRefusal ? "Not allowed" : hasCode(error, "not_found") ? "Not found" : "That failed";
+  return (
+    <p role="alert" class={`notice ${isRefusal ? "warn" : "bad"}`}>
+      <strong>{lead}:</strong> <bdi>{error instanceof Error ? error.message : String(error)}</bdi>
+    </p>
+  );
+}

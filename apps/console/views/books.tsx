@@ -1,0 +1,65 @@
+import type { JSX } from "preact";
+import type { BookInfo, Result, Retention } from "../../../packages/wire/calls.ts";
+import { path } from "../state/api.ts";
+import { bytes, count, moment, NONE } from "../state/figures.ts";
+import { Created, type Fields, Form, NumberField, TextField } from "../parts/form.tsx";
+import { Loaded } from "../parts/loaded.tsx";
+import { Pager, Search, usePaging } from "../parts/paging.tsx";
+import { type Column, Table } from "../parts/table.tsx";
+import { Card, NameLink } from "../parts/text.tsx";
+import { usePolled } from "../state/polling.ts";
+import { useSession } from "../state/session.ts";
+
+const HOUR_SECONDS = 3600;
+
+export function Books({ tenant }: { tenant: string }): JSX.Element {
+  const { api } = useSession();
+  const paging = usePaging();
+  const { query } = paging;
+  const list = usePolled(
+    (signal) => api.get<Result<"book.list">>(path`tenants/${tenant}/books`, signal, query),
+    [query],
+  );
+  const columns: Column<BookInfo>[] = [
+    { title: "Book", cell: ({ name }) => <NameLink of={name} to={["tenants", tenant, "books", name]} /> },
+    { title: "Last seq", kind: "figure", cell: ({ last }) => last || NONE },
+    { title: "Trimmed through", kind: "figure", cell: ({ floor }) => floor || NONE },
+    { title: "Retention", kind: "unbroken", cell: ({ retention }) => retentionText(retention) },
+    { title: "Created", kind: "unbroken", cell: ({ createdAt }) => moment(createdAt) },
+  ];
+  const empty = query.prefix ? "No book's name starts that way." : "No books yet.";
+
+  async function create(fields: Fields): Promise<JSX.Element> {
+    const seconds = fields.whole("hours", HOUR_SECONDS);
+    const settings = seconds === undefined ? {} : { retention: { seconds } };
+    const route = path`tenants/${tenant}/books/${fields.text("name")!}`;
+    const book = await api.send<Result<"book.create">>("PUT", route, settings);
+    list.refresh();
+    return <Created {...book} />;
+  }
+
+  return (
+    <>
+      <Card title="Books">
+        <Search paging={paging} />
+        <Loaded from={list}>
+          {({ books }) => (
+            <Table label="Books" columns={columns} rows={books} keyOf={({ name }) => name} empty={empty} />
+          )}
+        </Loaded>
+        <Pager paging={paging} next={list.value?.next} />
+      </Card>
+      <Card title="New book">
+        <Form action="Create book" submit={create}>
+          <TextField label="Name" name="name" required />
+          <NumberField label="Keep for, hours" name="hours" placeholder="the tenant's default" />
+        </Form>
+      </Card>
+    </>
+  );
+}
+
+function retentionText({ seconds, bytes: size }: Retention = {}): string {
+  const limits = [seconds !== undefined && `${count(seconds / HOUR_SECONDS)} h`, size !== undefined && bytes(size)];
+  return limits.filter(Boolean).join(", ") || NONE;
+}

@@ -1,0 +1,73 @@
+import type { JSX } from "preact";
+import type { Interference as Reply, InterferencePair, TenantActivity } from "../../../packages/wire/interference.ts";
+import { seconds } from "../state/figures.ts";
+import { Loaded } from "../parts/loaded.tsx";
+import { PAGE_ROWS } from "../parts/paging.tsx";
+import { type Column, Table } from "../parts/table.tsx";
+import { Card, Heading, TenantLink } from "../parts/text.tsx";
+import { usePolled } from "../state/polling.ts";
+import { useSession } from "../state/session.ts";
+import { Flows, ResourceName } from "./flows.tsx";
+import { rateColumns, useActivity } from "./rates.tsx";
+
+const CALM = "No tenant has slowed another in the last minute.";
+const BUSIEST_ROWS = 10;
+
+const PAIRS: Column<InterferencePair>[] = [
+  { title: "Culprit", cell: ({ culprit }) => <TenantLink tenant={culprit} /> },
+  { title: "Victim", cell: ({ victim }) => <TenantLink tenant={victim} /> },
+  { title: "Waited", kind: "figure", cell: (pair) => seconds(pair.seconds) },
+  { title: "Resource", kind: "unbroken", cell: ({ resource }) => <ResourceName of={resource} /> },
+];
+
+const BUSIEST: Column<TenantActivity>[] = [
+  { title: "Tenant", cell: ({ tenant }) => <TenantLink tenant={tenant} /> },
+  ...rateColumns<TenantActivity>((activity) => activity),
+];
+
+export function Interference(): JSX.Element {
+  const { api } = useSession();
+  const interference = usePolled((signal) => api.get<Reply>("interference", signal));
+  const activity = useActivity();
+  return (
+    <>
+      <Heading title="Interference">
+        Each wait of the last minute, charged to the other tenants that were served during it.
+      </Heading>
+      <Loaded from={interference}>
+        {({ pairs }) => (pairs.length === 0 ? <p class="empty">{CALM}</p> : <Waits pairs={pairs} />)}
+      </Loaded>
+      <Card title="Busiest tenants">
+        <Loaded from={activity}>
+          {({ tenants }) => (
+            <Table
+              label="Busiest tenants"
+              columns={BUSIEST}
+              rows={tenants.slice(0, BUSIEST_ROWS)}
+              keyOf={({ tenant }) => tenant}
+              empty="No tenant is active now."
+            />
+          )}
+        </Loaded>
+      </Card>
+    </>
+  );
+}
+
+function Waits({ pairs }: { pairs: InterferencePair[] }): JSX.Element {
+  return (
+    <div class="pair">
+      <Card title="Who slows whom">
+        <Flows pairs={pairs} />
+      </Card>
+      <Card title="Waits, worst first">
+        <Table label="Waits" columns={PAIRS} rows={pairs.slice(0, PAGE_ROWS)} keyOf={keyOf} empty={CALM} />
+        {pairs.length > PAGE_ROWS && <p class="hint">And {pairs.length - PAGE_ROWS} shorter ones.</p>}
+      </Card>
+    </div>
+  );
+}
+
+function keyOf({ culprit, victim, resource }: InterferencePair): string {
+  return JSON.stringify([culprit, victim, resource]);
+}

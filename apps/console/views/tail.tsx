@@ -1,0 +1,75 @@
+import type { JSX } from "preact";
+import { useState } from "preact/hooks";
+import { bytes } from "../state/figures.ts";
+import { type Stream, TAIL_RECORDS, useTail } from "../state/following.ts";
+import { Fields, TextField } from "../parts/form.tsx";
+import { Loaded } from "../parts/loaded.tsx";
+import { type Column, Table } from "../parts/table.tsx";
+import { Badge, Card, Chips, Heading, Name, TenantLink } from "../parts/text.tsx";
+import type { TailRecord } from "../state/tail-page.ts";
+
+const COLUMNS: Column<TailRecord>[] = [
+  { title: "Seq", kind: "figure", cell: ({ seq }) => seq },
+  { title: "Time, UTC", kind: "unbroken", cell: ({ time }) => time.slice(0, -1).replace("T", " ") },
+  { title: "Key", cell: ({ key }) => key !== undefined && <Name of={key} /> },
+  { title: "Tags", cell: ({ tags }) => <Chips of={tags} /> },
+  { title: "Data", kind: "wide", cell: (record) => <Data of={record} /> },
+];
+
+export function Tail({ tenant, book }: { tenant: string; book: string }): JSX.Element {
+  const [{ tag, isPaused }, set] = useState({ tag: "", isPaused: false });
+  return (
+    <>
+      <Heading title={book}>
+        A book of <TenantLink tenant={tenant} />.
+      </Heading>
+      <Card title="Live tail">
+        <form
+          class="fields"
+          role="search"
+          autocomplete="off"
+          onSubmit={(event) => {
+            event.preventDefault();
+            set({ tag: new Fields(event.currentTarget).text("tag") ?? "", isPaused: false });
+          }}
+        >
+          <TextField label="Tag" name="tag" placeholder="all records" />
+          <button>Filter</button>
+          <button type="button" onClick={() => set({ tag, isPaused: !isPaused })}>
+            {isPaused ? "Resume" : "Pause"}
+          </button>
+        </form>
+        <Records key={tag} stream={{ tenant, book, tag }} isPaused={isPaused} />
+      </Card>
+    </>
+  );
+}
+
+function Records({ stream, isPaused }: { stream: Stream; isPaused: boolean }): JSX.Element {
+  const tail = useTail(stream, isPaused);
+  const empty = `${stream.tag ? "No record has this tag" : "No records yet"}. New ones appear here as they come.`;
+  const state = isPaused ? "paused" : tail.error === undefined ? "following" : "interrupted";
+  return (
+    <>
+      <p role="status" class="hint">
+        <Badge tone={state === "following" ? "good" : "warn"}>{state}</Badge> The newest {TAIL_RECORDS} records at most
+        {stream.tag && " with the tag "}
+        <Name of={stream.tag} />.
+      </p>
+      <Loaded from={tail}>
+        {(records) => <Table label="Records" columns={COLUMNS} rows={records} keyOf={({ seq }) => seq} empty={empty} />}
+      </Loaded>
+    </>
+  );
+}
+
+function Data({ of: { shown, isBinary, isCut, sizeBytes, headers = {} } }: { of: TailRecord }): JSX.Element {
+  return (
+    <>
+      {isBinary && <Badge tone="plain">bytes, {bytes(sizeBytes)}</Badge>}
+      <code class="data">{shown}</code>
+      {isCut && <Badge tone="warn">only the start of {bytes(sizeBytes)}</Badge>}
+      <Chips of={Object.entries(headers).map(([name, value]) => `${name}: ${value}`)} />
+    </>
+  );
+}

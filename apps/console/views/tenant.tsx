@@ -1,0 +1,117 @@
+import type { JSX } from "preact";
+import type { TenantInfo, Usage } from "../../../packages/wire/calls.ts";
+import type { Activity, TenantActivity } from "../../../packages/wire/interference.ts";
+import { path } from "../state/api.ts";
+import { count, moment } from "../state/figures.ts";
+import { Loaded } from "../parts/loaded.tsx";
+import { Card, Heading, Links, Name } from "../parts/text.tsx";
+import { linkTo } from "../state/places.ts";
+import { usePolled } from "../state/polling.ts";
+import { useSession } from "../state/session.ts";
+import { Books } from "./books.tsx";
+import { Groups } from "./groups.tsx";
+import { Gauge, percentOf, RATES, type Use, useActivity, usesOf } from "./rates.tsx";
+import { Tokens } from "./tokens.tsx";
+
+const SECTIONS = {
+  books: { label: "Books", View: Books },
+  groups: { label: "Groups and processors", View: Groups },
+  tokens: { label: "Tokens", View: Tokens },
+};
+
+/** Where the server ends its list of active tenants. */
+const MOST_ACTIVE = 1000;
+
+type Section = keyof typeof SECTIONS;
+
+export function isSection(name: string): name is Section {
+  return Object.hasOwn(SECTIONS, name);
+}
+
+export function Tenant({ tenant, section }: { tenant: string; section: Section }): JSX.Element {
+  const { api } = useSession();
+  const info = usePolled((signal) => api.get<TenantInfo>(path`tenants/${tenant}`, signal));
+  const { View } = SECTIONS[section];
+  const links = Object.entries(SECTIONS).map(([name, { label }]) => ({
+    label,
+    to: linkTo("tenants", tenant, name),
+    isHere: name === section,
+  }));
+  return (
+    <>
+      <Heading title={tenant}>{info.value && <About of={info.value} />}</Heading>
+      <Loaded from={info}>
+        {() => (
+          <>
+            <Figures tenant={tenant} />
+            <Links label="Parts of the tenant" links={links} />
+            <View tenant={tenant} />
+          </>
+        )}
+      </Loaded>
+    </>
+  );
+}
+
+function About({ of: { log, weight = 1, createdAt } }: { of: TenantInfo }): JSX.Element {
+  return (
+    <>
+      A tenant of weight {weight} on the log <Name of={log} />, created {moment(createdAt)}.
+    </>
+  );
+}
+
+function Figures({ tenant }: { tenant: string }): JSX.Element {
+  const { api } = useSession();
+  const usage = usePolled((signal) => api.get<Usage>(path`tenants/${tenant}/usage`, signal));
+  const activity = useActivity();
+  const own = activity.value?.tenants.find((each) => each.tenant === tenant);
+  return (
+    <div class="pair">
+      <Card title="Activity">
+        <Loaded from={activity}>{(all) => (own ? <Rates of={own} /> : <p class="empty">{whyAbsent(all)}</p>)}</Loaded>
+      </Card>
+      <Card title="Quota">
+        <Loaded from={usage}>{(value) => <Uses of={usesOf(value, own)} />}</Loaded>
+      </Card>
+    </div>
+  );
+}
+
+function whyAbsent({ seconds, tenants }: Activity): string {
+  if (tenants.length >= MOST_ACTIVE)
+    return `It is not among the ${count(MOST_ACTIVE)} busiest tenants, which are all that is reported.`;
+  return `Nothing was appended or read in the last ${Math.round(seconds)} s.`;
+}
+
+function Rates({ of }: { of: TenantActivity }): JSX.Element {
+  return (
+    <dl class="tiles">
+      {RATES.map(({ title, text }) => (
+        <div>
+          <dt>{title}</dt>
+          <dd>
+            <b>{text(of)}</b>
+          </dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
+
+function Uses({ of }: { of: Use[] }): JSX.Element {
+  return (
+    <dl class="tiles">
+      {of.map((use) => (
+        <div>
+          <dt>{use.title}</dt>
+          <dd>
+            <b>{use.format(use.used)}</b>
+            {use.limit === undefined && <span class="gauge">no limit</span>}
+            {use.limit !== undefined && <Gauge percent={percentOf(use)} caption={`of ${use.format(use.limit)}`} />}
+          </dd>
+        </div>
+      ))}
+    </dl>
+  );
+}

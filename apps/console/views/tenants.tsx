@@ -1,0 +1,129 @@
+import type { JSX } from "preact";
+import { useState } from "preact/hooks";
+import type { Result, Usage } from "../../../packages/wire/calls.ts";
+import type { Activity, TenantActivity } from "../../../packages/wire/interference.ts";
+import { type Api, hasCode, path } from "../state/api.ts";
+import { bytes, NONE } from "../state/figures.ts";
+import { Created, type Fields, Form, NumberField, TextField } from "../parts/form.tsx";
+import { Loaded } from "../parts/loaded.tsx";
+import { Pager, type Paging, Search, usePaging } from "../parts/paging.tsx";
+import { type Column, Table } from "../parts/table.tsx";
+import { Card, Heading, TenantLink } from "../parts/text.tsx";
+import { usePolled } from "../state/polling.ts";
+import { useSession } from "../state/session.ts";
+import { Gauge, percentOf, rateColumns, usesOf } from "./rates.tsx";
+
+interface Row {
+  name: string;
+  activity: TenantActivity | undefined;
+  /** Absent while its log cannot answer, which must not hide the tenants of other logs. */
+  usage: Usage | undefined;
+}
+
+interface Names {
+  names: string[];
+  next: string | undefined;
+}
+
+const MIB = 1024 * 1024;
+
+const COLUMNS: Column<Row>[] = [
+  { title: "Tenant", cell: ({ name }) => <TenantLink tenant={name} /> },
+  ...rateColumns<Row>(({ activity }) => activity),
+  { title: "Stored", kind: "figure", cell: ({ usage }) => (usage ? bytes(usage.storedBytes) : NONE) },
+  { title: "Fullest quota", kind: "unbroken", cell: (row) => <FullestQuota of={row} /> },
+];
+
+export function Tenants(): JSX.Element {
+  const { api } = useSession();
+  const paging = usePaging();
+  const [isActiveOnly, setIsActiveOnly] = useState(false);
+  const list = usePolled((signal) => loadPage(api, paging, isActiveOnly, signal), [paging.query, isActiveOnly]);
+  const none = isActiveOnly ? "No tenant is active now." : "No tenants yet. Create the first one below.";
+  const empty = paging.query.prefix ? "No tenant here has a name that starts that way." : none;
+
+  async function create(fields: Fields): Promise<JSX.Element> {
+    const quota = { appendBytesPerSecond: fields.whole("rate", MIB), storedBytes: fields.whole("stored", MIB) };
+    const weight = fields.text("weight");
+    const tenant = await api.send<Result<"tenant.create">>("PUT", path`tenants/${fields.text("name")!}`, {
+      weight: weight && Number(weight),
+      quota: Object.values(quota).some((limit) => limit !== undefined) ? quota : undefined,
+    });
+    list.refresh();
+    return <Created {...tenant} />;
+  }
+
+  function toggle(): void {
+    setIsActiveOnly(!isActiveOnly);
+    paging.go([]);
+  }
+
+  return (
+    <>
+      <Heading title="Tenants">Rates and latency over the last seconds, and how near each is to its quota.</Heading>
+      <div class="card">
+        <div class="fields" role="search">
+          <Search paging={paging} />
+          <label class="choice">
+            <input type="checkbox" checked={isActiveOnly} onChange={toggle} />
+            Only active ones, busiest first
+          </label>
+        </div>
+        <Loaded from={list}>
+          {({ rows }) => (
+            <Table label="Tenants" columns={COLUMNS} rows={rows} keyOf={({ name }) => name} empty={empty} />
+          )}
+        </Loaded>
+        <Pager paging={paging} next={list.value?.next} />
+      </div>
+      <Card title="New tenant">
+        <Form action="Create tenant" submit={create}>
+          <TextField label="Name" name="name" required />
+          <NumberField label="Weight" name="weight" placeholder="1" />
+          <NumberField label="Append quota, MiB/s" name="rate" placeholder="the default" />
+          <NumberField label="Storage quota, MiB" name="stored" placeholder="the default" />
+        </Form>
+      </Card>
+    </>
+  );
+}
+
+/** Usage is asked for only of the tenants in view. */
+async function loadPage(
+  api: Api,
+  { query }: Paging,
+  isActiveOnly: boolean,
+  signal: AbortSignal,
+): Promise<{ rows: Row[]; next: string | undefined }> {
+  const { tenants: active } = await api.get<Activity>("activity", signal);
+  const { names, next } = isActiveOnly ? activeNames(active, query) : await listedNames(api, query, signal);
+  const rows = names.map(async (name) => ({
+    name,
+    activity: active.find(({ tenant }) => tenant === name),
+    usage: await api.get<Usage>(path`tenants/${name}/usage`, signal).catch((error: unknown) => {
+      if (!hasCode(error, "not_found", "unavailable")) throw error;
+      return undefined;
+    }),
+  }));
+  return { rows: await Promise.all(rows), next };
+}
+
+async function listedNames(api: Api, query: Paging["query"], signal: AbortSignal): Promise<Names> {
+  const { tenants, next } = await api.get<Result<"tenant.list">>("tenants", signal, query);
+  return { names: tenants.map(({ name }) => name), next };
+}
+
+/** The ranking shifts, so a page of it starts at a rank and not after a name. */
+function activeNames(active: TenantActivity[], { prefix, after = "0", limit }: Paging["query"]): Names {
+  const names = active.map(({ tenant }) => tenant).filter((name) => name.startsWith(prefix));
+  const end = Number(after) + limit;
+  return { names: names.slice(Number(after), end), next: end < names.length ? String(end) : undefined };
+}
+
+function FullestQuota({ of: { usage, activity } }: { of: Row }): JSX.Element {
+  const limited = usage === undefined ? [] : usesOf(usage, activity).filter(({ limit }) => limit !== undefined);
+  const [fullest] = limited.sort((a, b) => percentOf(b) - percentOf(a));
+  if (fullest === undefined) return <>{NONE}</>;
+  const percent = percentOf(fullest);
+  return <Gauge percent={percent} caption={`${fullest.title}: ${Math.round(percent)}%`} />;
+}

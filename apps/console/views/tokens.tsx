@@ -1,0 +1,86 @@
+import type { JSX } from "preact";
+import { useState } from "preact/hooks";
+import { type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
+import { path } from "../state/api.ts";
+import { moment } from "../state/figures.ts";
+import { type Fields, Form, NumberField, TextField } from "../parts/form.tsx";
+import { Loaded } from "../parts/loaded.tsx";
+import { Pager, usePaging } from "../parts/paging.tsx";
+import { type Column, Table } from "../parts/table.tsx";
+import { Card, Chips, Name } from "../parts/text.tsx";
+import { usePolled } from "../state/polling.ts";
+import { useSession } from "../state/session.ts";
+
+const DAY_MS = 86_400_000;
+
+const COLUMNS: Column<TokenInfo>[] = [
+  { title: "Id", kind: "unbroken", cell: ({ id }) => <code>{id}</code> },
+  { title: "Scopes", cell: ({ scopes }) => <Chips of={scopes} /> },
+  { title: "Book prefix", cell: ({ bookPrefix }) => (bookPrefix ? <Name of={bookPrefix} /> : "all books") },
+  { title: "Expires", kind: "unbroken", cell: ({ expiresAt }) => (expiresAt ? moment(expiresAt) : "never") },
+  { title: "Created", kind: "unbroken", cell: ({ createdAt }) => moment(createdAt) },
+];
+
+export function Tokens({ tenant }: { tenant: string }): JSX.Element {
+  const { api } = useSession();
+  const paging = usePaging();
+  const { query } = paging;
+  const route = (): string => path`tenants/${tenant}/tokens`;
+  const list = usePolled((signal) => api.get<Result<"token.list">>(route(), signal, query), [query]);
+
+  async function create(fields: Fields): Promise<JSX.Element> {
+    const lifeMs = fields.whole("days", DAY_MS);
+    const { token } = await api.send<Result<"token.create">>("POST", route(), {
+      scopes: fields.all("scopes"),
+      bookPrefix: fields.text("bookPrefix"),
+      expiresAt: lifeMs === undefined ? undefined : new Date(Date.now() + lifeMs).toISOString(),
+    });
+    list.refresh();
+    return <Secret token={token} />;
+  }
+
+  return (
+    <>
+      <Card title="Tokens">
+        <Loaded from={list}>
+          {({ tokens }) => (
+            <Table label="Tokens" columns={COLUMNS} rows={tokens} keyOf={({ id }) => id} empty="No tokens yet." />
+          )}
+        </Loaded>
+        <Pager paging={paging} next={list.value?.next} />
+      </Card>
+      <Card title="New token">
+        <Form action="Create token" submit={create}>
+          <fieldset>
+            <legend>Scopes</legend>
+            {SCOPES.map((scope) => (
+              <label class="choice">
+                <input type="checkbox" name="scopes" value={scope} defaultChecked={scope === "read"} />
+                {scope}
+              </label>
+            ))}
+          </fieldset>
+          <TextField label="Book prefix" name="bookPrefix" placeholder="optional" />
+          <NumberField label="Expires in, days" name="days" placeholder="optional" />
+        </Form>
+      </Card>
+    </>
+  );
+}
+
+function Secret({ token }: { token: string }): JSX.Element {
+  const [isPutAway, setIsPutAway] = useState(false);
+  return (
+    <div class="notice good fields">
+      {!isPutAway && (
+        <label class="field secret">
+          The new token. Copy it now: it is shown only once.
+          <input readOnly value={token} onFocus={(event) => event.currentTarget.select()} />
+        </label>
+      )}
+      <button type="button" aria-disabled={isPutAway} onClick={() => setIsPutAway(true)}>
+        {isPutAway ? "Hidden" : "Hide"}
+      </button>
+    </div>
+  );
+}

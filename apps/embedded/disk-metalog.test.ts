@@ -1,0 +1,26 @@
+import { expect } from "vitest";
+import { metalogConformance } from "../../test/conformance/metalog.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { DiskMetalog } from "./disk-metalog.ts";
+import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
+import { LogFiles } from "../storage/lmdb/segment-files.ts";
+
+metalogConformance(async () => {
+  const folder = scratchDir();
+  const open = () =>
+    new LogFiles(
+      folder,
+      { fail: (error) => expect.unreachable(error.message), damaged: ({ fault }) => expect.unreachable(fault) },
+      new DiskSpace(folder),
+    );
+  let files = open();
+  defer(() => files.close());
+  const metalog = new DiskMetalog(files);
+  const reopen = async () => {
+    await files.close();
+    files = open();
+    return new DiskMetalog(files);
+  };
+  return { metalog, rival: metalog, reopen };
+});

@@ -1,0 +1,45 @@
+import { firstEntry, keepEntriesFrom } from "../../packages/log/kept-entries.ts";
+import { type AppendOutcome, type Disk, ENTRY_SERIES, type Metalog, type Trimmed } from "../../packages/log/ports.ts";
+
+const READ_ENTRIES = 1024;
+
+/**
+ * The metalog of one process, kept among its batches. Since a disk keeps the order of writes, a cut can never be
+ * durable before the batches that it orders, and usually shares their commit.
+ */
+export class DiskMetalog implements Metalog {
+  private readonly disk: Disk;
+  private readonly later: (task: () => void) => void;
+  private written: number;
+  private durable: number;
+
+  constructor(disk: Disk, later: (task: () => void) => void = (task) => void setImmediate(task)) {
+    this.disk = disk;
+    this.later = later;
+    this.written = this.durable = disk.counts().get(ENTRY_SERIES) ?? 0;
+  }
+
+  append(after: number, entry: Uint8Array, done: (outcome: AppendOutcome) => void): void {
+    if (after !== this.written) return this.disk.whenDurable(() => done("conflict"));
+    this.disk.put(ENTRY_SERIES, this.written++, entry);
+    this.disk.whenDurable(() => {
+      this.durable = after + 1;
+      done("appended");
+    });
+  }
+
+  trim(before: number): void {
+    keepEntriesFrom(this.disk, before);
+  }
+
+  read(from: number, done: (entries: Uint8Array[] | Trimmed) => void): void {
+    const first = firstEntry(this.disk);
+    if (from < first) return this.later(() => done({ first }));
+    const entries: Uint8Array[] = [];
+    for (let position = from; position <= this.durable && entries.length < READ_ENTRIES; position++) {
+      // A lost entry reads as an unreadable one, which followers know how to report.
+      entries.push(this.disk.get(ENTRY_SERIES, position - 1) ?? new Uint8Array(0));
+    }
+    this.later(() => done(entries));
+  }
+}

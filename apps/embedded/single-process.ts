@@ -1,0 +1,114 @@
+import { randomId } from "../../packages/log/disk/data-directory.ts";
+import { DiskMetalog } from "./disk-metalog.ts";
+import { type DiskSizes, DiskSpace } from "../../packages/log/disk/disk-space.ts";
+
+import { MemoryBus } from "./memory-bus.ts";
+import { Driver, type Logger } from "../../packages/log/runtime/driver.ts";
+import { until } from "../../packages/log/runtime/running.ts";
+import { FIRST_LOG_NAME } from "../../packages/log/state.ts";
+import { Ticker } from "../../packages/log/ticker.ts";
+import { timingAlone } from "../../packages/log/timing.ts";
+import { Metrics } from "../../packages/telemetry/metrics.ts";
+import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/cache/body-cache.ts";
+
+import { keptAdminToken } from "../gateway/auth/admin-token.ts";
+import type { Service } from "../gateway/contract/service.ts";
+import { IndexedLog } from "../gateway/routing/indexed-log.ts";
+import { answerFrom } from "../gateway/routing/interference.ts";
+import type { LogService } from "../gateway/contract/log-service.ts";
+import type { Logs } from "../gateway/routing/logs.ts";
+
+import { Router } from "../gateway/routing/router.ts";
+import { Turns } from "../gateway/fairness/event-loop-scheduler.ts";
+import { Orderer } from "../orderer/core/orderer.ts";
+import { DEFAULT_SETTINGS, type OrdererSettings } from "../orderer/core/settings.ts";
+import { Storage } from "../storage/core/storage.ts";
+import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
+import { openOnlyFiles, setEndApart } from "../storage/lmdb/open-files.ts";
+import { observeDisk, observeOrderer, observeStorage } from "../storage/metrics.ts";
+
+const SILENT: Logger = { debug: () => {}, info: () => {}, warn: () => {}, error: () => {} };
+const ONE_COPY: OrdererSettings = { ...DEFAULT_SETTINGS, policy: "replace", copies: 1 };
+
+export interface SingleProcessOptions extends DiskSizes {
+  data: string;
+  adminToken?: string | undefined;
+  logger?: Logger | undefined;
+  metrics?: Metrics | undefined;
+  cacheBytes?: number | undefined;
+  isFair?: boolean | undefined;
+  auxBytes?: number | undefined;
+}
+
+export interface SingleProcess extends Running {
+  service: Service;
+  adminToken: string;
+}
+
+/** Gateway, storage and orderer in this process, on one data directory. Resolves once it can serve. */
+export function startSingleProcess(options: SingleProcessOptions): Promise<SingleProcess> {
+  return Lifetime.begin(options.data, "embedded", async (life) => {
+    life.directory.raiseFormat();
+    const adminToken = options.adminToken ?? keptAdminToken(life.directory.path);
+    const log = startRoles(life, options);
+    life.onHalt(() => log.halt());
+    life.onClose(() => log.close(() => life.fault === undefined));
+    await until(() => life.fault !== undefined || log.whyNotServing() === undefined);
+    return { service: new Router(onlyLog(life, log), adminToken), adminToken };
+  });
+}
+
+function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
+  const { logger = SILENT, metrics = new Metrics(), cacheBytes = DEFAULT_CACHE_BYTES } = options;
+  const { path: directory, id } = life.directory;
+  const space = new DiskSpace(directory, options);
+  const disk = openOnlyFiles(life, space, logger);
+  const metalog = new DiskMetalog(disk);
+  const surroundings = {
+    bus: new MemoryBus(),
+    logger,
+    metrics,
+    metalog: () => metalog,
+    ticker: new Ticker(true),
+    fail: life.fail,
+  };
+  const driver = new Driver(surroundings, 0);
+  const alone = { timing: timingAlone(), isAlone: true };
+  const common = { ...alone, host: driver.host, metalog: driver.metalog, disk };
+  life.onHalt(() => driver.stop());
+  const roles = [
+    driver.run(new Orderer({ ...common, settings: ONE_COPY, id: randomId(), name: "orderer", log: 0, cluster: id })),
+    driver.run(new Storage({ ...common, id, name: "storage", sharesCommit: true })),
+  ] as const;
+  observeOrderer(metrics, [roles[0]]);
+  observeStorage(metrics, [roles[1]]);
+  observeDisk(metrics, space);
+  const gateway = { surroundings, directory, space, number: 0, logName: FIRST_LOG_NAME, name: "gateway", cacheBytes };
+  const log = new IndexedLog({ ...alone, ...gateway, turns: new Turns(options.isFair), auxBytes: options.auxBytes });
+  life.onClose(() => {
+    driver.stop();
+    if (life.fault !== undefined || disk.space().roomBytes <= 0) return undefined;
+    for (const role of roles) role.saveState();
+    const position = Math.min(log.log.role.index.flushedPosition, ...roles.map(({ state }) => state.position));
+    return Promise.race([setEndApart(disk, position), life.failed]);
+  });
+  return log;
+}
+
+function onlyLog(life: Lifetime, indexed: IndexedLog): Logs {
+  return {
+    mode: "embedded",
+    cluster: indexed.log.state.cluster,
+    turns: indexed.log.turns,
+    names: [FIRST_LOG_NAME],
+    get first(): LogService {
+      return indexed.service;
+    },
+    get: async (number) => (number === 0 ? indexed.service : undefined),
+    local: (number) => (number === 0 ? indexed.service : undefined),
+    refresh: async () => {},
+    askLedgers: async (question) =>
+      indexed.log.isServing ? [answerFrom(indexed.log.role.meter.ledger, question)] : [],
+    whyNotReady: () => (life.isOver ? "the server is stopping" : indexed.whyNotServing()),
+  };
+}

@@ -1,0 +1,192 @@
+/** What replies and appends look like, for the OpenAPI description. A test holds real replies against these. */
+import { type TProperties, type TSchema, Type } from "typebox";
+import { type BookInfo, SCOPES, type TenantInfo, type TokenInfo, type Usage } from "../../../packages/wire/calls.ts";
+import { ERROR_STATUS, type ErrorDetails } from "../../../packages/wire/errors.ts";
+import { type InterferencePair, RESOURCES, type TenantActivity } from "../../../packages/wire/interference.ts";
+import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_TAGS } from "../../../packages/wire/limits.ts";
+import { type LogStatus, POLICIES, type ServerStatus, type ShardStatus } from "../../../packages/wire/status.ts";
+import {
+  BOOK_SETTINGS,
+  choice,
+  closed,
+  type Fields,
+  QUOTA,
+  TENANT_SETTINGS,
+  TEXT,
+  TIME,
+  TOKEN_SETTINGS,
+  whole,
+} from "./schemas.ts";
+
+const optional = Type.Optional;
+const COUNT = whole();
+const FLAG = Type.Boolean();
+
+const TENANT: Fields<TenantInfo> = {
+  importing: optional(Type.Boolean()),
+  name: TEXT,
+  log: TEXT,
+  createdAt: TIME,
+  ...TENANT_SETTINGS,
+};
+const USAGE: Fields<Usage> = {
+  quota: closed(QUOTA),
+  storedBytes: COUNT,
+  metadataBytes: COUNT,
+  books: COUNT,
+  tokens: COUNT,
+  tags: COUNT,
+  producers: COUNT,
+  subscriptions: COUNT,
+  waitingBytes: COUNT,
+  appendedRecords: COUNT,
+  appendedBytes: COUNT,
+  readBytes: COUNT,
+};
+const BOOK: Fields<BookInfo> = { name: TEXT, createdAt: TIME, floor: COUNT, last: COUNT, ...BOOK_SETTINGS };
+const TOKEN: Fields<TokenInfo> = { id: TEXT, createdAt: TIME, ...TOKEN_SETTINGS, scopes: Type.Array(choice(SCOPES)) };
+const LOG: Fields<LogStatus> = {
+  name: TEXT,
+  leader: optional(TEXT),
+  position: COUNT,
+  entries: COUNT,
+  keptEntries: COUNT,
+  retentionPaused: optional(Type.Boolean()),
+  trouble: optional(TEXT),
+};
+
+const SHARD: Fields<ShardStatus> = {
+  log: TEXT,
+  name: TEXT,
+  state: choice(["active", "finalizing", "finalized"]),
+  policy: choice(POLICIES),
+  copies: COUNT,
+  liveCopies: COUNT,
+  servers: Type.Array(TEXT),
+  successor: optional(TEXT),
+  records: COUNT,
+  repairing: COUNT,
+};
+
+const SERVER: Fields<ServerStatus> = {
+  id: TEXT,
+  name: TEXT,
+  role: choice(["gateway", "storage", "orderer"]),
+  state: TEXT,
+  zone: optional(TEXT),
+  parent: optional(TEXT),
+  relayed: optional(COUNT),
+  lag: COUNT,
+};
+
+const DETAILS: Fields<ErrorDetails> = {
+  field: optional(TEXT),
+  limit: optional(COUNT),
+  retryAfterMs: optional(COUNT),
+  book: optional(TEXT),
+  tag: optional(TEXT),
+  last: optional(COUNT),
+  floor: optional(COUNT),
+  seqs: optional(Type.Array(COUNT, { minItems: 2, maxItems: 2 })),
+  position: optional(COUNT),
+};
+
+const TAGS = Type.Array(TEXT, { maxItems: MAX_TAGS });
+
+function record(fields: TProperties): TSchema {
+  const content = {
+    key: optional(TEXT),
+    headers: optional(Type.Object({}, { additionalProperties: TEXT })),
+    data: optional(Type.Unknown({ description: "Any JSON value. Its source text is kept." })),
+    dataBase64: optional(Type.String({ contentEncoding: "base64", description: "Bytes, in place of data." })),
+  };
+  return { ...closed({ ...fields, ...content }), oneOf: [{ required: ["data"] }, { required: ["dataBase64"] }] };
+}
+
+const RECORD = record({
+  seq: COUNT,
+  time: TIME,
+  book: TEXT,
+  tags: TAGS,
+  aux: optional(Type.Unknown()),
+  auxBase64: optional(TEXT),
+});
+const READ_RECORDS = Type.Array(RECORD);
+
+const AMOUNT = Type.Number({ minimum: 0 });
+const PAIR: Fields<InterferencePair> = { victim: TEXT, culprit: TEXT, resource: choice(RESOURCES), seconds: AMOUNT };
+const ACTIVITY: Fields<TenantActivity> = {
+  tenant: TEXT,
+  appendRecordsPerSecond: AMOUNT,
+  appendBytesPerSecond: AMOUNT,
+  readRecordsPerSecond: AMOUNT,
+  readBytesPerSecond: AMOUNT,
+  appendP50Ms: optional(AMOUNT),
+  appendP99Ms: optional(AMOUNT),
+  throttledSeconds: AMOUNT,
+  waitedSeconds: AMOUNT,
+};
+
+function listOf(fields: TProperties): TSchema {
+  return Type.Array(closed(fields));
+}
+
+/** Objects that stand within others. The description names each, and each reply, after its key. */
+export const PARTS: Record<string, TSchema> = {
+  record: RECORD,
+  quota: closed(QUOTA),
+  retention: BOOK_SETTINGS.retention,
+  placement: BOOK_SETTINGS.placement,
+  log: closed(LOG),
+  interferencePair: closed(PAIR),
+  tenantActivity: closed(ACTIVITY),
+};
+
+export const REPLIES = {
+  nothing: closed({}),
+  health: closed({ status: TEXT }),
+  cluster: closed({
+    cluster: TEXT,
+    mode: choice(["embedded", "cluster"]),
+    logs: listOf(LOG),
+    shards: listOf(SHARD),
+    servers: listOf(SERVER),
+  }),
+  interference: closed({ pairs: listOf(PAIR) }),
+  activity: closed({ seconds: AMOUNT, tenants: listOf(ACTIVITY) }),
+  reclaimed: closed({ absent: Type.Array(TEXT) }),
+  shard: closed(SHARD),
+  madeShard: closed({ ...SHARD, created: FLAG }),
+  shards: closed({ shards: listOf(SHARD) }),
+  madeLog: closed({ ...LOG, created: FLAG }),
+  logs: closed({ logs: listOf(LOG) }),
+  server: closed(SERVER),
+  tenant: closed(TENANT),
+  madeTenant: closed({ ...TENANT, created: FLAG }),
+  tenants: closed({ tenants: listOf(TENANT), next: optional(TEXT) }),
+  usage: closed(USAGE),
+  defaults: closed({ quota: TENANT_SETTINGS.quota }),
+  book: closed(BOOK),
+  madeBook: closed({ ...BOOK, created: FLAG }),
+  books: closed({ books: listOf(BOOK), next: optional(TEXT) }),
+  token: closed(TOKEN),
+  madeToken: closed({ ...TOKEN, token: TEXT }),
+  tokens: closed({ tokens: listOf(TOKEN), next: optional(TEXT) }),
+  tail: closed({ position: COUNT, last: COUNT, tags: listOf({ tag: TEXT, last: COUNT }) }),
+  trim: closed({ floor: COUNT }),
+  appended: closed({ first: COUNT, last: COUNT, time: TIME }),
+  page: closed({ records: READ_RECORDS, cursor: COUNT, position: COUNT, more: FLAG }),
+  latest: closed({ records: READ_RECORDS, seqs: Type.Array(COUNT), floor: COUNT, position: COUNT, more: FLAG }),
+  problem: closed({ title: TEXT, status: COUNT, code: choice(Object.keys(ERROR_STATUS)), detail: TEXT, ...DETAILS }),
+} satisfies Record<string, TSchema>;
+
+/** Across a tenant, each record and condition names its book. */
+export function appendSchema(namesBooks: boolean): TSchema {
+  const book: TProperties = namesBooks ? { book: TEXT } : {};
+  const condition = closed({ ...book, tag: optional(TEXT), after: COUNT });
+  return closed({
+    records: Type.Array(record({ ...book, tags: optional(TAGS) }), { minItems: 1, maxItems: MAX_APPEND_RECORDS }),
+    unless: optional(Type.Array(condition, { maxItems: MAX_CONDITIONS })),
+    shard: optional(TEXT),
+  });
+}

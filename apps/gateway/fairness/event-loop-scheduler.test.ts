@@ -1,0 +1,59 @@
+import { expect, onTestFinished, test, vi } from "vitest";
+import { COMPANY_MS } from "../../../packages/vlog/fairness/multi-tenant-mode.ts";
+import { Turns } from "./event-loop-scheduler.ts";
+
+/** On a clock that only tasks move, and only after an await, as a task's real work does. */
+function gateway() {
+  const clock = { ms: 0 };
+  const turns = new Turns(true, () => clock.ms);
+  const order: string[] = [];
+  const work = async (tenant: string, weight: number, ms: number) => {
+    await turns.take(tenant, weight);
+    await Promise.resolve();
+    clock.ms += ms;
+    order.push(tenant);
+  };
+  return { clock, turns, order, work };
+}
+
+test("a tenant waits only while it has company, and never with fairness off", async () => {
+  const { clock, turns } = gateway();
+  expect(turns.take("a")).toBeUndefined();
+  await expect(turns.take("b")).resolves.toBeUndefined();
+  await new Promise(setImmediate);
+  clock.ms += COMPANY_MS;
+  expect(turns.take("b")).toBeUndefined();
+  const unfair = new Turns(false);
+  expect([unfair.take("a"), unfair.take("b")]).toEqual([undefined, undefined]);
+});
+
+test("time is shared by weight, whatever the size of the tasks", async () => {
+  const { order, work } = gateway();
+  await work("first", 1, 0);
+  await Promise.all(Array.from({ length: 200 }, () => [work("gold", 3, 1), work("plain", 1, 2)]).flat());
+  expect(order.slice(1, 141).filter((tenant) => tenant === "gold")).toHaveLength(120);
+});
+
+test("the loop turns between a backlog's tasks, and a newcomer goes next", async () => {
+  const { order, work } = gateway();
+  await work("quiet", 1, 0);
+  const backlog = Array.from({ length: 50 }, () => work("noisy", 1, 1));
+  await new Promise(setImmediate);
+  const before = order.length;
+  await Promise.all([work("quiet", 1, 0), ...backlog]);
+  expect(before).toBeLessThan(5);
+  expect(order[before]).toBe("quiet");
+});
+
+test("after a long task its tenant rests, and others go on meanwhile", async () => {
+  vi.useFakeTimers({ toFake: ["setTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const { order, work } = gateway();
+  await work("quiet", 1, 0);
+  const [first, second] = [work("noisy", 1, 50), work("noisy", 1, 50)];
+  await first;
+  for (let step = 0; step < 3; step++) await work("quiet", 1, 1);
+  vi.runAllTimers();
+  await second;
+  expect(order).toEqual(["quiet", "noisy", "quiet", "quiet", "quiet", "noisy"]);
+});

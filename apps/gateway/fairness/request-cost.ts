@@ -1,0 +1,122 @@
+/*
+ * The one rule for what requests may hold of a gateway's memory, on the socket, over HTTP and as Durable Streams.
+ *
+ * Whatever a request holds is in one of three budgets, and counts against its token, its tenant and the gateway:
+ *
+ *   requests  the objects of a request that is open. It may stay open for long, so past the limit a new one is refused.
+ *   bodies    what a client sent, from before it is read until it is answered. Past the limit, no more is read.
+ *   replies   what a client gets, from before it is made until it has been sent. Past the limit, no more is made.
+ *
+ * A holder of one may wait for a later one and never for an earlier one, so no two requests can wait for each other.
+ */
+import { getHeapStatistics } from "node:v8";
+import type { CallName } from "../../../packages/wire/calls.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { MAX_LIST_BYTES, MAX_METADATA_BYTES, MAX_PARSED_ITEMS } from "../../../packages/wire/limits.ts";
+import { ByteBudget, Share } from "./byte-budget.ts";
+import type { Identity } from "../contract/service.ts";
+
+const MIB = 1024 * 1024;
+/** Of bodies, and again of replies. */
+const GATEWAY_BYTES = 256 * MIB;
+const TENANT_BYTES = 96 * MIB;
+const TOKEN_BODY_BYTES = 64 * MIB;
+/** For a token, and for a connection of the admin's. */
+export const REPLY_BYTES: number = 32 * MIB;
+
+/** The promises, closures and buffers of an open request, beside what was parsed for it. */
+const OPEN_REQUEST_BYTES = 8 * 1024;
+/** `[{},{},…]` takes this many times its length once it is parsed. */
+const PARSED_FACTOR = 24;
+export const PARSED_ITEM_BYTES: number = 72;
+
+/** What one caller may hold. */
+export interface Allowance {
+  requests: Share;
+  bodies: Share;
+  replies: Share;
+}
+
+type Kind = keyof Allowance;
+
+export class Budgets {
+  private readonly byToken: Record<Kind, ByteBudget>;
+  private readonly byTenant: Record<Kind, ByteBudget>;
+
+  /** Open requests are objects and not buffers, so their budget follows the heap's size. */
+  constructor(heapBytes: number = getHeapStatistics().heap_size_limit) {
+    this.byToken = {
+      requests: new ByteBudget(Infinity, heapBytes / 8),
+      bodies: new ByteBudget(Infinity, TOKEN_BODY_BYTES),
+      replies: new ByteBudget(Infinity, REPLY_BYTES),
+    };
+    this.byTenant = {
+      requests: new ByteBudget(heapBytes / 4, heapBytes / 6),
+      bodies: new ByteBudget(GATEWAY_BYTES, TENANT_BYTES),
+      replies: new ByteBudget(GATEWAY_BYTES, TENANT_BYTES),
+    };
+  }
+
+  /** What all callers together hold of each budget. */
+  held(): [kind: string, bytes: number][] {
+    return Object.entries(this.byTenant).map(([kind, { heldBytes }]) => [kind, heldBytes]);
+  }
+
+  /**
+   * The admin's token serves all tenants, so it has a tenant's limits for each one that it names, and for replies those
+   * of its `connection`. They are apart from the tenant's own, so that the admin can deal with one that has no room.
+   */
+  allowanceOf(token: string, { tenant }: Identity, name: string, connection?: ByteBudget): Allowance {
+    const shareOf = (kind: Kind): Share => {
+      if (tenant !== undefined)
+        return new Share([
+          [this.byToken[kind], token],
+          [this.byTenant[kind], tenant],
+        ]);
+      const own: [ByteBudget, string][] = kind === "replies" && connection ? [[connection, name]] : [];
+      return new Share([...own, [this.byTenant[kind], `$admin ${name}`]]);
+    };
+    return { requests: shareOf("requests"), bodies: shareOf("bodies"), replies: shareOf("replies") };
+  }
+}
+
+/** Takes the cost of an open request whose arguments are so many bytes of text, and gives that cost. */
+export function openRequest({ requests }: Allowance, textBytes: number): number {
+  if (!requests.hasRoom) throw tooManyOpen();
+  const bytes =
+    OPEN_REQUEST_BYTES + textBytes + Math.min(PARSED_FACTOR * textBytes, PARSED_ITEM_BYTES * MAX_PARSED_ITEMS);
+  requests.take(bytes);
+  return bytes;
+}
+
+export function tooManyOpen(): WeftlogError {
+  const message = "the gateway holds as many requests and subscriptions for this token or tenant as it can; try again";
+  return new WeftlogError("unavailable", message);
+}
+
+const LISTS: ReadonlySet<CallName> = new Set([
+  "tenant.list",
+  "book.list",
+  "book.placements",
+  "token.list",
+  "export.books",
+  "export.tagFloors",
+  "backup.state",
+  "backup.entries",
+  "backup.batches",
+]);
+const WITH_METADATA: ReadonlySet<CallName> = new Set(["book.create", "book.get", "book.update"]);
+
+/**
+ * Takes room for a call's answer, and says from where and how much. Only a list waits for room. Any other answer is small, and is part of
+ * its open request: a change that a quota holds must not keep the budget for replies from its token's reads.
+ */
+export async function holdAnswer(allowance: Allowance, name: CallName, signal: AbortSignal): Promise<[Share, number]> {
+  if (LISTS.has(name)) {
+    await allowance.replies.reserve(MAX_LIST_BYTES, signal);
+    return [allowance.replies, MAX_LIST_BYTES];
+  }
+  const bytes = WITH_METADATA.has(name) ? MAX_METADATA_BYTES : 0;
+  allowance.requests.take(bytes);
+  return [allowance.requests, bytes];
+}

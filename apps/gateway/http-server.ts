@@ -1,0 +1,215 @@
+import { createServer, type RequestListener, type Server, type ServerOptions } from "node:http";
+import { createServer as createTlsServer } from "node:https";
+import type { Socket } from "node:net";
+import cors from "@fastify/cors";
+import { fastify, type FastifyInstance } from "fastify";
+import type { Logger } from "pino";
+import type { Metrics } from "../../packages/telemetry/metrics.ts";
+import { invalid, type Problem, problemOf, WeftlogError } from "../../packages/wire/errors.ts";
+import { MAX_HIDDEN_NAME_BYTES } from "../../packages/wire/limits.ts";
+import { SOCKET_PATH } from "../../packages/wire/socket.ts";
+import { within } from "../../packages/primitives/within.ts";
+import type { StreamTimes } from "./durable-streams/handlers.ts";
+import { addStreamRoutes } from "./durable-streams/routes.ts";
+import { Budgets } from "./fairness/request-cost.ts";
+import type { Service } from "./contract/service.ts";
+import { Turns } from "./fairness/event-loop-scheduler.ts";
+import { admitRequests } from "./http/admission.ts";
+import { JSON_TYPE } from "./http/request-body.ts";
+import { addCallRoutes } from "./http/routes/calls.ts";
+import type { Context } from "./http/caller.ts";
+import { ConnectionLimit, mostConnections } from "./http/connection-limit.ts";
+import { addConsoleRoutes } from "./http/routes/console.ts";
+import { Exchanges } from "./http/open-requests.ts";
+import { addLibraryRoutes } from "./http/routes/libraries.ts";
+import { addMetricsRoute } from "./http/routes/metrics.ts";
+import { describeApi } from "./openapi/describe.ts";
+import { fromFastify, MAX_HEAD_BYTES, POSITION_HEADER, refuseConnection, sendProblem } from "./http/problem.ts";
+import { addRecordRoutes } from "./http/routes/records.ts";
+import { Sockets, UpgradeOnlyToSocket } from "./socket/sockets.ts";
+
+export interface Timeouts extends StreamTimes {
+  /** For a TLS handshake, and for a request's head. */
+  headMs: number;
+  /** For a whole request to arrive. Its reply may take any time. */
+  requestMs: number;
+  /** For a WebSocket's peer to show any sign of life. */
+  silenceMs: number;
+  /** For a client to take any of its reply. */
+  writeMs: number;
+  /** For what is in flight when the server closes. */
+  graceMs: number;
+}
+
+export interface HttpOptions {
+  service: Service;
+  metrics?: Metrics | undefined;
+  logger: Logger;
+  tls?: { cert: string | Buffer; key: string | Buffer } | undefined;
+  /** The origins whose pages may call the API, or "*" for all. */
+  corsOrigins?: string[] | undefined;
+  /** By default as many as the limit on open files and the heap allow. */
+  maxConnections?: number | undefined;
+  timeouts?: Partial<Timeouts> | undefined;
+}
+
+const TIMEOUTS: Timeouts = {
+  headMs: 20_000,
+  requestMs: 120_000,
+  silenceMs: 60_000,
+  writeMs: 30_000,
+  graceMs: 10_000,
+  longPollMs: 20_000,
+};
+/** Longer than the minute for which common load balancers keep an idle connection. */
+const KEEP_ALIVE_MS = 72_000;
+
+/** Builds the server, which is not yet listening. Its `close()` ends streams and polls, and lets appends answer. */
+export async function buildHttpServer(options: HttpOptions): Promise<FastifyInstance> {
+  const { service, logger, corsOrigins = [], maxConnections = mostConnections() } = options;
+  const timeouts = { ...TIMEOUTS, ...options.timeouts };
+  const exchanges = new Exchanges();
+  const ownTurns = new Turns();
+  const context: Context = {
+    service,
+    exchanges,
+    budgets: new Budgets(),
+    connections: new ConnectionLimit(maxConnections, () =>
+      logger.warn(
+        { maxConnections },
+        "closing connections, since there are too many; raise `ulimit -n` or add a gateway",
+      ),
+    ),
+    turns: () => service.turns ?? ownTurns,
+    report: (error) => report(logger, error),
+  };
+  const held = {
+    name: "weftlog.held",
+    unit: "By",
+    description: "What requests hold of each budget for memory.",
+  } as const;
+  options.metrics?.observe("gauge", held, (report) => {
+    for (const [budget, bytes] of context.budgets.held()) report(bytes, { budget });
+  });
+  const sockets = new Sockets(context, timeouts.silenceMs);
+
+  // Fastify gets no logger: its lines quote URLs, which may hold a token.
+  const app = fastify({
+    serverFactory: (handler) =>
+      nodeServer(options.tls, timeouts, (request, response) => {
+        if (exchanges.begin(response)) handler(request, response);
+      }),
+    routerOptions: { maxParamLength: 3 * MAX_HIDDEN_NAME_BYTES, querystringParser: () => ({}) },
+    frameworkErrors: (error, _request, reply) => sendProblem(reply, context.report(fromFastify(error))),
+    // Fastify would load its own compilers at each start.
+    schemaController: { compilersFactory: { buildValidator: () => noSchemas, buildSerializer: () => noSchemas } },
+    clientErrorHandler: refuseConnection,
+    exposeHeadRoutes: false,
+    return503OnClosing: false,
+    forceCloseConnections: true,
+    pluginTimeout: 0,
+  });
+  app.server.on("upgrade", (request, socket, head) => sockets.upgrade(request, socket, head));
+  app.server.on("connection", (socket: Socket) => context.connections.accept(socket));
+  // Node times out any socket that is quiet, also one whose request waits for records.
+  app.server.setTimeout(timeouts.writeMs, (socket: Socket) => exchanges.isServing(socket) || socket.destroy());
+  // Routes read their own bodies, once they have checked the token.
+  app.removeAllContentTypeParsers();
+  // JSON is named because Fastify finds a named type much faster.
+  for (const type of [JSON_TYPE, "*"]) app.addContentTypeParser(type, (_request, _body, done) => done(null));
+  app.setErrorHandler((error, _request, reply) => sendProblem(reply, context.report(fromFastify(error))));
+  app.setNotFoundHandler(({ method }) => {
+    throw new WeftlogError("not_found", `no ${method} route has this path; /openapi.json lists them all`);
+  });
+
+  if (corsOrigins.length > 0) await allowOrigins(app, corsOrigins);
+  if (logger.isLevelEnabled("debug")) logRequests(app, logger);
+  admitRequests(app, context);
+  app.addHook("preClose", async () => {
+    if (!(await within(timeouts.graceMs, Promise.all([exchanges.stop(), sockets.drain()])))) {
+      logger.warn({ graceMs: timeouts.graceMs }, "cutting off requests that are still unanswered");
+    }
+    sockets.cut();
+  });
+
+  addOpenRoutes(app, service);
+  addConsoleRoutes(app);
+  addMetricsRoute(app, options.metrics);
+  addCallRoutes(app, context);
+  addRecordRoutes(app, context);
+  addLibraryRoutes(app, context);
+  addStreamRoutes(app, context, timeouts);
+  return app;
+}
+
+function nodeServer(tls: HttpOptions["tls"], timeouts: Timeouts, handler: RequestListener): Server {
+  const settings: ServerOptions = {
+    IncomingMessage: UpgradeOnlyToSocket,
+    maxHeaderSize: MAX_HEAD_BYTES,
+    headersTimeout: timeouts.headMs,
+    requestTimeout: timeouts.requestMs,
+    connectionsCheckingInterval: Math.ceil(timeouts.headMs / 4),
+    keepAliveTimeout: KEEP_ALIVE_MS,
+    keepAlive: true,
+    keepAliveInitialDelay: timeouts.silenceMs,
+    requireHostHeader: false,
+  };
+  const server = tls
+    ? createTlsServer({ ...settings, ...tls, handshakeTimeout: timeouts.headMs }, handler)
+    : createServer(settings, handler);
+  // Left to itself, Node would invite the body before the token and the length are checked.
+  return server.on("checkContinue", handler).on("checkExpectation", handler);
+}
+
+function addOpenRoutes(app: FastifyInstance, service: Service): void {
+  const open = { exposeHeadRoute: true, config: { isOpen: true } };
+  const description = Buffer.from(JSON.stringify(describeApi()));
+  app.get("/openapi.json", open, (_request, reply) => reply.type(`${JSON_TYPE}; charset=utf-8`).send(description));
+  app.get("/healthz", open, () => ({ status: "ok" }));
+  app.get("/readyz", open, () => {
+    const reason = service.whyNotReady();
+    if (reason !== undefined) throw new WeftlogError("unavailable", reason);
+    return { status: "ready" };
+  });
+  app.get(SOCKET_PATH, open, () => {
+    throw invalid("Upgrade", "must be websocket on this path; a proxy on the way may have dropped the header");
+  });
+}
+
+async function allowOrigins(app: FastifyInstance, origins: string[]): Promise<void> {
+  await app.register(cors, {
+    origin: origins.includes("*") ? "*" : origins,
+    methods: ["GET", "HEAD", "PUT", "POST", "PATCH", "DELETE"],
+    allowedHeaders: [
+      "Authorization",
+      "Content-Type",
+      "Content-Encoding",
+      "Idempotency-Key",
+      "Last-Event-ID",
+      "traceparent",
+      "tracestate",
+      "baggage",
+    ],
+    exposedHeaders: [POSITION_HEADER, "Retry-After"],
+    maxAge: 600,
+    strictPreflight: false,
+  });
+}
+
+/** The route's pattern stands in for the URL. */
+function logRequests(app: FastifyInstance, logger: Logger): void {
+  app.addHook("onResponse", ({ method, routeOptions }, { statusCode, elapsedTime }, done) => {
+    logger.debug({ method, route: routeOptions.url, status: statusCode, elapsedMs: elapsedTime }, "request");
+    done();
+  });
+}
+
+function report(logger: Logger, error: unknown): Problem {
+  const problem = problemOf(error);
+  if (problem.code === "internal" || problem.code === "corrupt") logger.error({ err: error }, "a request failed");
+  return problem;
+}
+
+function noSchemas(): never {
+  throw new Error("routes check their own input, and give Fastify no schema");
+}

@@ -1,0 +1,127 @@
+import { type TProperties, Type } from "typebox";
+import type { Book, Tenant } from "../../../../packages/sdk/index.ts";
+import type { GroupDescription, GroupInfo } from "../../../../packages/sdk/libraries/streams/index.ts";
+import type { ListOptions } from "../../../../packages/wire/calls.ts";
+import { DEFAULT_LIST_ITEMS, MAX_LIST_BYTES } from "../../../../packages/wire/limits.ts";
+import type { GROUP_KINDS, Noun } from "../../../../packages/sdk/libraries/streams/kinds.ts";
+import { closed, type Fields, PAGING, TEXT, TIME, whole } from "../../contract/schemas.ts";
+import { PARSED_SETTINGS_FACTOR } from "../../log/listing.ts";
+import { BOOK_PATH, TENANT_PATH } from "./calls.ts";
+import type { LibraryRoute } from "./libraries.ts";
+import { firstMillisecondFrom } from "../read-query.ts";
+import { REPLIES } from "../../contract/replies.ts";
+
+/** Which group a request is about. */
+interface Params {
+  book?: string;
+  name: string;
+  bookPrefix?: string;
+}
+
+const optional = Type.Optional;
+const COUNT = whole();
+const SOURCE = { name: TEXT, book: optional(TEXT), bookPrefix: optional(TEXT), tags: optional(Type.Array(TEXT)) };
+const INFO: Fields<GroupInfo> = { ...SOURCE, partitions: COUNT, createdAt: TIME, controlBook: TEXT };
+const DESCRIPTION: Fields<GroupDescription> = {
+  ...SOURCE,
+  lag: COUNT,
+  lagCapped: Type.Boolean(),
+  members: Type.Array(closed({ id: TEXT, name: TEXT, leaseMs: COUNT, seenAt: TIME, partitions: Type.Array(COUNT) })),
+  partitions: Type.Array(closed({ partition: COUNT, cursor: COUNT, owner: { type: ["string", "null"] }, lag: COUNT })),
+};
+
+const NOUNS: Noun[] = ["group", "processor"];
+
+interface Place {
+  within: "book" | "tenant";
+  path: string;
+  query: TProperties;
+}
+
+const PLACES: Place[] = [
+  { within: "book", path: BOOK_PATH, query: {} },
+  { within: "tenant", path: TENANT_PATH, query: { bookPrefix: optional(TEXT) } },
+];
+
+export const GROUP_ROUTES: readonly LibraryRoute[] = PLACES.flatMap((place) => [
+  ...NOUNS.flatMap((noun) => [listRoute(place, noun), showRoute(place, noun), deleteRoute(place, noun)]),
+  rewindRoute(place),
+]);
+
+/** Loaded on first use, as the SDK is. */
+async function kinds(): Promise<typeof GROUP_KINDS> {
+  return (await import("../../../../packages/sdk/libraries/streams/kinds.ts")).GROUP_KINDS;
+}
+
+function sourceOf(tenant: Tenant, book: string | undefined): Book | Tenant {
+  return book === undefined ? tenant : tenant.book(book);
+}
+
+function listRoute({ within, path }: Place, noun: Noun): LibraryRoute<Params & ListOptions> {
+  const plural = `${noun}s`;
+  return {
+    method: "GET",
+    path: `${path}/${plural}`,
+    id: `${within}.${noun}.list`,
+    summary: within === "book" ? `List a book's ${plural}` : `List all of a tenant's ${plural}, across its books`,
+    query: PAGING,
+    reply: closed({ [plural]: Type.Array(closed(INFO)), next: optional(TEXT) }),
+    async answer(tenant, { book, after, limit = DEFAULT_LIST_ITEMS }, signal) {
+      const kind = (await kinds())[noun];
+      const found: GroupInfo[] = [];
+      let bytes = 0;
+      for await (const info of kind.list(sourceOf(tenant, book), { after, signal })) {
+        if (found.length === limit || bytes > MAX_LIST_BYTES)
+          return { [plural]: found, next: found.at(-1)!.controlBook };
+        found.push(info);
+        bytes += PARSED_SETTINGS_FACTOR * JSON.stringify(info).length;
+      }
+      return { [plural]: found };
+    },
+  };
+}
+
+function showRoute({ within, path, query }: Place, noun: Noun): LibraryRoute<Params> {
+  return {
+    method: "GET",
+    path: `${path}/${noun}s/:name`,
+    id: `${within}.${noun}.get`,
+    summary: `Show the lag, members and partitions of a ${noun} of a ${within}`,
+    query,
+    reply: closed(DESCRIPTION),
+    answer: async (tenant, { book, name, bookPrefix }, signal) =>
+      (await kinds())[noun].handle(sourceOf(tenant, book), name, { bookPrefix }).describe({ signal }),
+  };
+}
+
+function deleteRoute({ within, path, query }: Place, noun: Noun): LibraryRoute<Params> {
+  return {
+    method: "DELETE",
+    path: `${path}/${noun}s/:name`,
+    id: `${within}.${noun}.delete`,
+    summary: `Delete a ${noun} of a ${within}`,
+    query,
+    reply: REPLIES.nothing,
+    async answer(tenant, { book, name, bookPrefix }, signal) {
+      await (await kinds())[noun].handle(sourceOf(tenant, book), name, { bookPrefix }).delete({ signal });
+      return {};
+    },
+  };
+}
+
+function rewindRoute({ within, path, query }: Place): LibraryRoute<Params & { after?: number; since?: string }> {
+  return {
+    method: "POST",
+    path: `${path}/groups/:name/rewind`,
+    id: `${within}.group.rewind`,
+    summary: `Move the cursors of a group of a ${within} to a seq or a time`,
+    query,
+    body: { after: optional(COUNT), since: optional(TIME) },
+    reply: closed({ cursor: COUNT }),
+    async answer(tenant, { book, name, bookPrefix, after, since: time }, signal) {
+      const group = (await kinds()).group.handle(sourceOf(tenant, book), name, { bookPrefix });
+      const since = time === undefined ? undefined : firstMillisecondFrom(time);
+      return group.rewind({ after, since, signal });
+    },
+  };
+}

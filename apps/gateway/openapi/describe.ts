@@ -1,0 +1,170 @@
+/** Describes the API from the same tables and schemas that serve it. */
+import { Type, type TProperties, type TSchema } from "typebox";
+import { STREAM_OPERATIONS } from "../durable-streams/operations.ts";
+import { closed, TEXT, whole } from "../contract/schemas.ts";
+import { AUX_ROUTE } from "../http/routes/aux.ts";
+import { JSON_TYPE, LINES_TYPE } from "../http/request-body.ts";
+import { BOOK_PATH, CALL_ROUTES, type JsonRoute, namesInPath, TENANT_PATH } from "../http/routes/calls.ts";
+import { EVENTS_TYPE } from "../http/event-stream.ts";
+import { LIBRARY_ROUTES } from "../http/routes/libraries.ts";
+import { NamedSchemas } from "./named-schemas.ts";
+import { POSITION_HEADER, PROBLEM_TYPE } from "../http/problem.ts";
+import { LATEST_QUERY, READ_QUERY } from "../http/read-query.ts";
+import { appendSchema, PARTS, REPLIES } from "../contract/replies.ts";
+
+type Operation = [path: string, method: string, description: object];
+
+const POSITION = { [POSITION_HEADER]: { description: "How far the index had applied the log.", schema: whole() } };
+const PROBLEM = { $ref: "#/components/responses/problem" };
+const READERS = [{ bearer: [] }, { accessToken: [] }];
+const PLACES: Record<string, string> = { requestBody: ".request", responses: ".reply" };
+const LATEST_ROUTE: JsonRoute = {
+  method: "GET",
+  path: `${BOOK_PATH}/latest`,
+  id: "book.latest",
+  summary: "Read the last record of each of some tags",
+  reply: REPLIES.latest,
+  query: LATEST_QUERY,
+};
+
+export function describeApi(): object {
+  const operations = [
+    probe("/healthz", "health", "Whether the process is up", REPLIES.health),
+    probe("/readyz", "ready", "Whether it can serve", REPLIES.health),
+    probe("/openapi.json", "openapi", "This description", Type.Object({})),
+    metricsOperation(),
+    ...[...CALL_ROUTES, ...LIBRARY_ROUTES].map(jsonOperation),
+    ...[LATEST_ROUTE, AUX_ROUTE].map(jsonOperation),
+    ...recordOperations("book", `${BOOK_PATH}/records`),
+    ...recordOperations("tenant", `${TENANT_PATH}/records`),
+    ...streamOperations(),
+  ];
+  const paths: Record<string, Record<string, object>> = {};
+  for (const [path, method, description] of operations) {
+    const parameters = namesInPath(path).map((name) => ({ name, in: "path", required: true, schema: TEXT }));
+    (paths[path.replaceAll(/:(\w+)/g, "{$1}")] ??= { parameters })[method] = description;
+  }
+  const schemas = new NamedSchemas({ ...PARTS, ...REPLIES });
+  const problem = response("A refusal or a failure", { [PROBLEM_TYPE]: { schema: REPLIES.problem } });
+  return {
+    openapi: "3.1.0",
+    info: { title: "Weftlog", version: "1" },
+    security: [{ bearer: [] }],
+    paths: withNames(paths, schemas),
+    components: {
+      responses: { problem: withNames(problem, schemas) },
+      schemas: schemas.all,
+      securitySchemes: {
+        bearer: { type: "http", scheme: "bearer" },
+        accessToken: { type: "apiKey", in: "query", name: "access_token", description: "For read-only tokens." },
+      },
+    },
+  };
+}
+
+function probe(path: string, operationId: string, summary: string, reply: TSchema): Operation {
+  const responses = { 200: { description: "OK", content: json(reply) }, default: PROBLEM };
+  return [path, "get", { operationId, summary, security: [], responses }];
+}
+
+function metricsOperation(): Operation {
+  const responses = { 200: { description: "OK", content: { "text/plain": { schema: TEXT } } }, default: PROBLEM };
+  return ["/metrics", "get", { operationId: "metrics", summary: "This process's metrics, for Prometheus", responses }];
+}
+
+function jsonOperation({ method, path, id, summary, reply, creates, query, body }: JsonRoute): Operation {
+  const required = Object.values(body ?? {}).some((field) => !Type.IsOptional(field));
+  const description = {
+    operationId: id,
+    summary,
+    security: method === "GET" ? READERS : undefined,
+    parameters: parametersIn("query", query),
+    requestBody: body && { required, content: json(closed(body)) },
+    responses: {
+      200: creates === "always" ? undefined : response(creates ? "It was there already" : "OK", json(reply)),
+      201: creates && response("Made", json(reply)),
+      default: PROBLEM,
+    },
+  };
+  return [path, method.toLowerCase(), description];
+}
+
+function recordOperations(within: "book" | "tenant", path: string): Operation[] {
+  const lines = { [LINES_TYPE]: { schema: Type.String({ description: "One record's data a line." }) } };
+  const events = { [EVENTS_TYPE]: { schema: Type.String({ description: "An event a record; its id is its seq." }) } };
+  const append = {
+    operationId: `${within}.append`,
+    summary: `Append records to a ${within}, all or none`,
+    parameters: parametersIn("header", { "Idempotency-Key": Type.Optional(TEXT) }),
+    requestBody: {
+      required: true,
+      content: within === "book" ? { ...json(appendSchema(false)), ...lines } : json(appendSchema(true)),
+    },
+    responses: { 200: response("Durable and ordered", json(REPLIES.appended)), default: PROBLEM },
+  };
+  const read = {
+    operationId: `${within}.read`,
+    summary: `Read a page of a ${within}'s records, or follow them as events`,
+    security: READERS,
+    parameters: [
+      ...parametersIn("query", READ_QUERY),
+      ...parametersIn("header", { "Last-Event-ID": Type.Optional(whole()) }),
+    ],
+    responses: {
+      200: response("A page, or a stream", { ...json(REPLIES.page), ...events }),
+      204: { description: "A resumed stream has reached its `before`" },
+      default: PROBLEM,
+    },
+  };
+  return [
+    [path, "post", append],
+    [path, "get", read],
+  ];
+}
+
+function streamOperations(): Operation[] {
+  return Object.entries(STREAM_OPERATIONS).map(([method, { summary, query = {}, headers = {}, body, responses }]) => {
+    const replies = Object.entries(responses).map(([status, reply]) => {
+      const own = Object.entries(reply.headers ?? {}).map(([name, schema]) => [name, { schema }]);
+      return [status, { ...reply, headers: { ...POSITION, ...Object.fromEntries(own) } }];
+    });
+    const description = {
+      operationId: `stream.${method}`,
+      summary,
+      security: method === "get" || method === "head" ? READERS : undefined,
+      parameters: [...parametersIn("query", query), ...parametersIn("header", headers)],
+      requestBody: body && { content: body },
+      responses: { ...Object.fromEntries(replies), default: PROBLEM },
+    };
+    return [`${TENANT_PATH}/streams/:path`, method, description];
+  });
+}
+
+/** A copy of part of the description, in which each schema refers to named ones. */
+function withNames(part: unknown, schemas: NamedSchemas, place: string = ""): unknown {
+  if (Array.isArray(part)) return part.map((item) => withNames(item, schemas, place));
+  if (typeof part !== "object" || part === null) return part;
+  const { operationId = place } = part as { operationId?: string };
+  const fields = Object.entries(part).map(([key, value]) => {
+    if (key === "schema") return [key, schemas.refer(value as TSchema, place)];
+    return [key, withNames(value, schemas, operationId + (PLACES[key] ?? ""))];
+  });
+  return Object.fromEntries(fields);
+}
+
+function parametersIn(place: "query" | "header", fields: TProperties): object[] {
+  return Object.entries(fields).map(([name, schema]) => ({
+    name,
+    in: place,
+    required: !Type.IsOptional(schema),
+    schema,
+  }));
+}
+
+function response(description: string, content: object): object {
+  return { description, headers: POSITION, content };
+}
+
+function json(schema: TSchema): object {
+  return { [JSON_TYPE]: { schema } };
+}

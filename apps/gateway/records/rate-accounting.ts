@@ -1,0 +1,56 @@
+import { countProducers, quotaOf, usageOf } from "../../../packages/vlog/index/usage.ts";
+import type { Query } from "../../../packages/vlog/read/page-read.ts";
+import type { Usage } from "../../../packages/wire/calls.ts";
+import { openFrame } from "../../../packages/wire/frame.ts";
+import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
+import { STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+import type { AppendRequest, RecordFilter } from "../../../packages/wire/requests.ts";
+import type { Visit } from "../auth/tenant-context.ts";
+import type { Cost } from "../quota/account.ts";
+
+export function costOf({ frame }: AppendRequest): Cost {
+  return { records: Math.max(openFrame(frame).records, 1), bytes: frame.length };
+}
+
+/** Throws while the tenant is over its rate, and otherwise keeps the page small enough to be no burst. */
+export function withinRate({ log, tenant, rights }: Visit, query: Query): Query {
+  if (rights.isAdmin && isOfStreamState(query)) return query;
+  const maxBytes = log.accounts.of(tenant.id).pageBytes();
+  return maxBytes < (query.maxBytes ?? MAX_PAGE_BYTES) ? { ...query, maxBytes } : query;
+}
+
+export function countRead({ log, tenant, rights }: Visit, filter: RecordFilter, page: Page): Page {
+  if (rights.isAdmin && isOfStreamState(filter)) return page;
+  log.accounts.of(tenant.id).countRead(page.records.length + (page.aux?.length ?? 0));
+  return page;
+}
+
+/** The gateway reads that to append to a stream, which a rate of reading may not hold up. */
+function isOfStreamState({ book }: Pick<RecordFilter, "book">): boolean {
+  return book?.endsWith(STREAM_STATE_SUFFIX) === true;
+}
+
+export async function getUsage({ log, tenant, rights }: Visit): Promise<Usage> {
+  rights.requireOverview("usage");
+  const tags = await log.recount(tenant.id, true);
+  const { storedBytes, metadataBytes, books, tokens, appendedRecords, appendedBytes, readBytes } = usageOf(
+    log.catalog,
+    tenant.id,
+  );
+  const account = log.accounts.of(tenant.id);
+  return {
+    quota: quotaOf(log.catalog, tenant),
+    storedBytes,
+    metadataBytes,
+    books,
+    tokens,
+    tags,
+    producers: countProducers(log.catalog, tenant.id, log.role.index.steadyTime),
+    subscriptions: account.total("subscriptions"),
+    waitingBytes: account.total("waitingBytes"),
+    appendedRecords,
+    appendedBytes,
+    readBytes: readBytes + account.readBytes,
+  };
+}

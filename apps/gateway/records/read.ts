@@ -1,0 +1,151 @@
+import { streamKey, WHOLE_TENANT } from "../../../packages/vlog/index/store/keys.ts";
+import { BEING_IMPORTED } from "../../../packages/vlog/index/refusals.ts";
+import type { Query } from "../../../packages/vlog/read/page-read.ts";
+import type { Count } from "../../../packages/wire/calls.ts";
+import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
+import { checkName, checkText } from "../../../packages/wire/names.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+import { continued, type ReadRequest, type RecordFilter } from "../../../packages/wire/requests.ts";
+import { countRead, withinRate } from "./rate-accounting.ts";
+import { hasAux, withAux } from "./auxiliary.ts";
+import type { Caller } from "../contract/log-service.ts";
+import type { OpenLog } from "../log/log-handle.ts";
+import { requireShards } from "./placements.ts";
+import {
+  enter,
+  enterAt,
+  isImported,
+  nextSlice,
+  recognize,
+  takeTurn,
+  type Visit,
+  withPosition,
+} from "../auth/tenant-context.ts";
+
+/** Reads a page, and if asked to, waits for its first match. */
+export async function read(log: OpenLog, caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
+  const { waitMs = 0 } = request;
+  const idleWaitMs = waitMs && (request.idleWaitMs ?? waitMs);
+  const startMs = performance.now();
+  let visit = await enterAt(log, caller, request.tenant, request.position);
+  await withPosition(log, () => prepare(visit, request));
+  if (request.aux !== undefined) await log.aux().loaded;
+  for (let next = request; ;) {
+    const turn = takeTurn(visit);
+    if (turn !== undefined) await turn;
+    // Watching starts before the read, so that nothing can slip in between.
+    const change = waitMs > 0 ? watch(visit, request) : undefined;
+    try {
+      const query = queryOf(visit, next);
+      const page = await withPosition(log, () =>
+        log.read(withinRate(visit, query), () => nextSlice({ ...visit, signal })),
+      );
+      const mostMs = page.count === 0 && idleWaitMs > waitMs && isIdle(visit, request) ? idleWaitMs : waitMs;
+      const leftMs = startMs + mostMs - performance.now();
+      const isOver = leftMs <= 0 || signal?.aborted || page.cursor + 1 >= (request.before ?? Infinity);
+      if (page.count > 0 || page.more || page.backward || change === undefined || isOver) {
+        return countRead(visit, request, request.aux === undefined ? page : await withAux(visit, page, request.aux));
+      }
+      next = continued(next, page);
+      await change.wait(Math.min(leftMs, (visit.rights.grant.expiresAt ?? Infinity) - Date.now()), signal);
+    } finally {
+      change?.stop();
+    }
+    visit = await enter(log, caller, request.tenant);
+  }
+}
+
+/** The page, if `read` would neither wait nor look further into the request. It throws only as `read` would. */
+export function readAtOnce(log: OpenLog, caller: Caller, request: ReadRequest): Page | undefined {
+  const { role } = log;
+  const { book, after = 0, before, position } = request;
+  if (book === undefined || request.waitMs || request.shards !== undefined || request.aux !== undefined)
+    return undefined;
+  if (!log.isServing || !role.hasReached(position) || !role.hasReached(after)) return undefined;
+  if (before !== undefined && log.state.isLost(before - 1)) return undefined;
+  const visit = recognize(log, caller);
+  if (visit?.tenant.name !== request.tenant || visit.tenant.importingAt !== undefined) return undefined;
+  if (!log.turns.isAlone(visit.tenant.name)) return undefined;
+  checkFilter(visit, request);
+  visit.rights.require("read", book);
+  const page = role.readAtOnce(withinRate(visit, { ...request, tenant: visit.tenant.id }));
+  return page && countRead(visit, request, page);
+}
+
+export async function count(visit: Visit, filter: RecordFilter): Promise<Count> {
+  await prepare(visit, filter);
+  return visit.log.count(queryOf(visit, filter), () => nextSlice(visit));
+}
+
+function queryOf(visit: Visit, request: ReadRequest): Query {
+  const { tenant, rights } = visit;
+  const { bookPrefix = "" } = request;
+  return {
+    ...request,
+    tenant: tenant.id,
+    admits: request.onlyAux ? hasAux(visit, request.aux!) : undefined,
+    bookPrefix: rights.reaches(bookPrefix) ? bookPrefix : rights.grant.bookPrefix,
+  };
+}
+
+function checkFilter({ rights }: Visit, { book, tags = [], partition, bookPrefix }: RecordFilter): void {
+  if (book !== undefined) checkName("book", "book", book);
+  for (const tag of tags) checkName("label", "tag", tag);
+  if (partition !== undefined && [partition.index].flat().some((index) => index >= partition.of)) {
+    throw invalid("partition", "must have an index below its number of partitions");
+  }
+  if (bookPrefix === undefined) return;
+  if (book !== undefined) throw invalid("bookPrefix", "goes only with a read across a tenant");
+  checkText("bookPrefix", bookPrefix);
+  if (!rights.grant.bookPrefix?.startsWith(bookPrefix)) rights.require("read", bookPrefix);
+}
+
+async function prepare(visit: Visit, request: ReadRequest): Promise<void> {
+  const { log, tenant, rights } = visit;
+  const isLost = (seq: number): boolean => log.state.isLost(seq) && !isImported(visit, seq);
+  const { book, after } = request;
+  checkFilter(visit, request);
+  if (request.aux !== undefined) checkName("label", "aux", request.aux);
+  if (request.direction === "backward" && request.waitMs) throw invalid("wait", "does not go with a backward read");
+  rights.require("read", book);
+  if (tenant.importingAt !== undefined) throw WeftlogError.from(BEING_IMPORTED);
+  if (request.shards !== undefined) await requireShards(log, "shard", request.shards);
+  if (after !== undefined && (after > log.position || isLost(after))) await log.reach(after);
+  // A backward page's cursor is one more than a seq.
+  const startsAtBefore = request.latest || request.direction === "backward";
+  if (startsAtBefore && isLost((request.before ?? 0) - 1)) await log.reach(request.before! - 1);
+  if (book !== undefined && request.position !== undefined) await log.find(() => log.catalog.book(tenant.id, book));
+}
+
+interface Change {
+  wait(ms: number, signal: AbortSignal | undefined): Promise<void>;
+  stop(): void;
+}
+
+function streamOf({ log, tenant }: Visit, { book }: ReadRequest): string {
+  const id = book === undefined ? undefined : log.catalog.book(tenant.id, book)?.id;
+  return streamKey(tenant.id, id ?? WHOLE_TENANT);
+}
+
+/** Whether the read's book, or its tenant, has no record at all past its cursor. */
+function isIdle(visit: Visit, request: ReadRequest): boolean {
+  return visit.log.role.index.postings.last(streamOf(visit, request), request.after ?? 0) === 0;
+}
+
+function watch(visit: Visit, request: ReadRequest): Change {
+  let hasChanged = false;
+  let wake = (): void => void (hasChanged = true);
+  const stop = visit.log.role.watchers.watch(visit.tenant.id, streamOf(visit, request), () => wake());
+  const wait = (ms: number, signal: AbortSignal | undefined): Promise<void> =>
+    new Promise((resolve) => {
+      if (hasChanged) return resolve();
+      const timer = setTimeout(() => wake(), Math.ceil(ms));
+      wake = (): void => {
+        clearTimeout(timer);
+        signal?.removeEventListener("abort", wake);
+        resolve();
+      };
+      signal?.addEventListener("abort", wake);
+    });
+  return { wait, stop };
+}

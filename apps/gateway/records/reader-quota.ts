@@ -1,0 +1,61 @@
+/** What readers ask of their tenant's account. The two ends may be on different gateways. */
+import { overQuota } from "../../../packages/vlog/index/refusals.ts";
+import { quotaOf } from "../../../packages/vlog/index/usage.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { onAbort } from "../../../packages/primitives/abort.ts";
+import type { Claim, Service } from "../contract/service.ts";
+import type { Visit } from "../auth/tenant-context.ts";
+
+/** Only a lease whose end was never told, as when its gateway died, counts for this long. */
+export const LEASE_MS: number = 30_000;
+
+export async function grant({ log, tenant, rights }: Visit, claim: Claim, signal?: AbortSignal): Promise<void> {
+  const account = log.accounts.of(tenant.id);
+  if (claim.type === "turn") return account.awaitReadTurn(signal ?? new AbortController().signal);
+  rights.require("read");
+  if (claim.type !== "follow") account.leases.delete(claim.id);
+  if (claim.type === "unsubscribe") return;
+  const { subscriptions: limit = Infinity } = quotaOf(log.catalog, tenant);
+  if (claim.type !== "renew" && account.total("subscriptions") >= limit) {
+    throw WeftlogError.from(overQuota("subscriptions", limit));
+  }
+  if (claim.type !== "follow") return void account.leases.set(claim.id, performance.now() + LEASE_MS);
+  account.followers++;
+  onAbort(signal, () => account.followers--);
+}
+
+/** One reader's way to its tenant's quotas. */
+export class Reader {
+  private readonly service: Service;
+  private readonly token: string;
+  private readonly tenant: string;
+
+  constructor(service: Service, token: string, tenant: string) {
+    this.service = service;
+    this.token = token;
+    this.tenant = tenant;
+  }
+
+  /** Repeats a read that the rate refuses, each time its turn comes. It waits outside `read`, so it holds nothing. */
+  async paced<Value>(read: () => Promise<Value>, signal: AbortSignal): Promise<Value> {
+    for (;;) {
+      try {
+        return await read();
+      } catch (error) {
+        if (!(error instanceof WeftlogError) || error.details.retryAfterMs === undefined) throw error;
+      }
+      await this.service.claim(this.token, { type: "turn", tenant: this.tenant }, signal);
+    }
+  }
+
+  /** Counts as one of the tenant's subscriptions while `serve` runs. */
+  async subscribed(serve: () => Promise<void>): Promise<void> {
+    const ended = new AbortController();
+    try {
+      await this.service.claim(this.token, { type: "follow", tenant: this.tenant }, ended.signal);
+      await serve();
+    } finally {
+      ended.abort(null);
+    }
+  }
+}

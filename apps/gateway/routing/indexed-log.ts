@@ -1,0 +1,190 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { randomId } from "../../../packages/log/disk/data-directory.ts";
+import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
+import { removeLmdb } from "../../../packages/log/disk/lmdb.ts";
+import { Driver, type Surroundings } from "../../../packages/log/runtime/driver.ts";
+import type { Timing } from "../../../packages/log/timing.ts";
+import type { Ledger } from "../../../packages/vlog/interference/ledger.ts";
+import { faultOfIndex, LmdbIndexStore } from "../../../packages/vlog/index/store/lmdb.ts";
+import { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import { AuxStore, DEFAULT_AUX_BYTES } from "../auxiliary/store.ts";
+import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import { Accounts } from "../quota/accounts.ts";
+import { isVoid } from "../records/auxiliary.ts";
+import { reportCharges } from "./interference.ts";
+import { LocalLog } from "./local-log.ts";
+import { observeLog } from "./log-metrics.ts";
+import { OpenLog } from "../log/log-handle.ts";
+import { Traffic } from "../records/metrics.ts";
+
+const DAMAGED = "the index is damaged, so it is rebuilt";
+const REOPENING = "the gateway is rebuilding its index";
+const SWEEP_MS = 2000;
+
+export interface IndexedLogOptions {
+  surroundings: Surroundings;
+  timing: Timing;
+  directory: string;
+  space: DiskSpace;
+  number: number;
+  logName: string;
+  /** The gateway's name. */
+  name: string;
+  turns: Turns;
+  cacheBytes: number;
+  auxBytes?: number | undefined;
+  isAlone: boolean;
+  /** For a gateway of several logs, which share one. */
+  ledger?: Ledger | undefined;
+}
+
+interface Run {
+  driver: Driver;
+  store: LmdbIndexStore;
+  log: OpenLog;
+  service: LocalLog;
+}
+
+/**
+ * A log that this gateway indexes. When the index turns out damaged, or too far behind to go on, it starts a new run
+ * of the role on an empty one, as a restart would.
+ */
+export class IndexedLog {
+  private readonly options: IndexedLogOptions;
+  private readonly path: string;
+  private run: Run;
+  private auxStore: AuxStore | undefined;
+  private readonly sweeper: NodeJS.Timeout;
+  /** The tenants whose auxiliary values may have become void since the last sweep. */
+  private readonly changed: Set<number> = new Set();
+  /** The last command that could void everyone's, as of this run's last sweep. */
+  private sweptAt: number | undefined;
+  private reopening: Promise<void> | undefined;
+  private isClosed: boolean = false;
+
+  constructor(options: IndexedLogOptions) {
+    this.options = options;
+    this.path = join(options.directory, "index", `${options.number}.mdb`);
+    const fault = existsSync(this.path) ? faultOfIndex(this.path) : undefined;
+    if (fault !== undefined) {
+      options.surroundings.logger.error({ log: options.number, path: this.path, fault }, DAMAGED);
+      removeLmdb(this.path);
+    }
+    this.run = this.start();
+    observeLog(options.surroundings.metrics, this);
+    this.sweeper = setInterval(() => this.sweepAux(), SWEEP_MS).unref();
+  }
+
+  /** Of the present run. Ask again for each request. */
+  get log(): OpenLog {
+    return this.run.log;
+  }
+
+  get service(): LocalLog {
+    return this.run.service;
+  }
+
+  whyNotServing(): string | undefined {
+    return this.reopening === undefined ? this.log.role.whyNotServing() : REOPENING;
+  }
+
+  whyNotReady(): string | undefined {
+    return this.reopening === undefined ? this.log.role.whyNotReady() : REOPENING;
+  }
+
+  /** Stops at once, failing what waits. */
+  halt(): void {
+    this.isClosed = true;
+    clearInterval(this.sweeper);
+    this.run.driver.stop();
+    this.run.log.close();
+  }
+
+  /** Lets what is in flight finish first, for as long as `isOrderly`. */
+  async close(isOrderly: () => boolean): Promise<void> {
+    this.isClosed = true;
+    clearInterval(this.sweeper);
+    if (this.reopening !== undefined) return this.reopening.then(() => this.auxStore?.close());
+    await this.run.log.finish(isOrderly);
+    if (isOrderly()) this.run.log.role.leave();
+    this.halt();
+    await Promise.all([this.run.store.close(), this.auxStore?.close()]);
+  }
+
+  /** Opened on first use, since only then is the cluster known. */
+  private aux(): AuxStore {
+    const { directory, number, space, surroundings, auxBytes = DEFAULT_AUX_BYTES } = this.options;
+    return (this.auxStore ??= new AuxStore({
+      folder: join(directory, "auxiliary", String(number)),
+      cluster: this.log.state.cluster,
+      bytes: auxBytes,
+      hasRoom: () => space.measure().roomBytes > 0,
+      isVoid: (tenant, oldest) => this.reopening !== undefined || isVoid(this.log.catalog, tenant, oldest),
+      warn: (err) => surroundings.logger.warn({ log: number, err }, "some auxiliary data is lost, which costs speed"),
+    }));
+  }
+
+  private sweepAux(): void {
+    if (!this.log.isServing) return;
+    const { auxClearedAt = 0, erasureAskedAt } = this.log.catalog.facts;
+    const voidedAt = Math.max(auxClearedAt, erasureAskedAt);
+    void this.aux().sweep(voidedAt === this.sweptAt ? [...this.changed] : undefined);
+    this.sweptAt = voidedAt;
+    this.changed.clear();
+  }
+
+  private start(): Run {
+    this.sweptAt = undefined;
+    const { surroundings, number, logName, name, timing, cacheBytes, isAlone, space } = this.options;
+    const driver = new Driver(surroundings, number);
+    const { host, metalog } = driver;
+    const reopen = (wipe: boolean): void => this.reopen(wipe);
+    const damaged = (): void => {
+      if (this.reopening === undefined) host.note("error", DAMAGED, { path: this.path });
+      reopen(true);
+    };
+    const fail = (error: Error): void => void (this.reopening ?? surroundings.fail(error));
+    const store = new LmdbIndexStore(this.path, { fail, damaged }, space);
+    const hasRoom = (): boolean => space.measure().roomBytes > 0;
+    const role = new VirtualLogs({
+      host,
+      metalog,
+      store,
+      timing,
+      id: randomId(),
+      name,
+      cacheBytes,
+      isFair: this.options.turns.isFair,
+      isAlone,
+      reopen,
+      hasRoom,
+      ledger: this.options.ledger,
+      changed: (tenant) => {
+        if (this.sweptAt !== undefined) this.changed.add(tenant);
+      },
+      erase: (done) => void this.aux().sweep().then(done),
+    });
+    const accounts = driver.run(new Accounts(host, timing, randomId(), role));
+    reportCharges(role.meter.ledger, surroundings.metrics);
+    const log = new OpenLog(logName, driver.run(role), accounts, this.options.turns, () => this.aux());
+    return { driver, store, log, service: new LocalLog(log, new Traffic(surroundings.metrics, logName)) };
+  }
+
+  private reopen(wipe: boolean): void {
+    if (this.reopening !== undefined || this.isClosed) return;
+    const { driver, log, store } = this.run;
+    driver.stop();
+    // Not from within the role, which may be half-way through a change.
+    this.reopening = Promise.resolve()
+      .then(async () => {
+        log.close(REOPENING);
+        await store.close();
+        if (wipe) removeLmdb(this.path);
+        if (this.isClosed) return;
+        this.run = this.start();
+        this.reopening = undefined;
+      })
+      .catch((error: unknown) => this.options.surroundings.fail(error as Error));
+  }
+}

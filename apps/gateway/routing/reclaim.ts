@@ -1,0 +1,50 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { LogReport } from "../../../packages/log/messages.ts";
+import type { Result } from "../../../packages/wire/calls.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import type { Logs } from "./logs.ts";
+import { ABANDONED } from "../log/log-handle.ts";
+
+const POLL_MS = 50;
+const FULL_PATIENCE_MS = 60_000;
+
+/**
+ * Erases what is dead now, and waits. First every index is purged and two checkpoints are taken, which frees the
+ * headers; then storage rewrites the files that have anything dead. A server that is down does its part when it is back.
+ * An abort ends the waiting, and with it the steps that have not been asked for yet.
+ */
+export async function reclaim(logs: Logs, signal?: AbortSignal): Promise<Result<"cluster.reclaim">> {
+  await logs.refresh();
+  const absent = await Promise.all([...logs.names.keys()].map((log) => reclaimLog(logs, log, signal)));
+  return { absent: [...new Set(absent.flat())] };
+}
+
+async function reclaimLog(logs: Logs, log: number, signal: AbortSignal | undefined): Promise<string[]> {
+  const asked = await (await logs.get(log))!.askErasure();
+  const { position } = (await reportWhen(logs, log, signal, (report) => report.checkpointsErased >= asked)).log;
+  await (await logs.get(log))!.petition({ type: "erase", seq: position });
+  const { servers } = await reportWhen(logs, log, signal, ({ servers: all, erased }) =>
+    all.every(({ id, role }) => (erased[id] ?? Infinity) >= (role === "storage" ? position : asked)),
+  );
+  return servers.filter(({ state }) => state === "down").map(({ name }) => name);
+}
+
+async function reportWhen(
+  logs: Logs,
+  log: number,
+  signal: AbortSignal | undefined,
+  holds: (report: LogReport) => boolean,
+): Promise<LogReport> {
+  for (let roomyMs = performance.now(); ; await sleep(POLL_MS)) {
+    const report = (await (await logs.get(log))!.petition({ type: "status" })) as LogReport;
+    if (holds(report)) return report;
+    if (signal?.aborted) throw WeftlogError.from(ABANDONED);
+    if (report.cannotErase) throw new WeftlogError("unavailable", `nothing can be erased: ${report.cannotErase}`);
+    const full = report.servers.find(({ state }) => state === "full");
+    if (full === undefined) roomyMs = performance.now();
+    else if (performance.now() - roomyMs > FULL_PATIENCE_MS) {
+      const message = `${JSON.stringify(full.name)} is too full to finish erasing; trim more or add space, and it goes on`;
+      throw new WeftlogError("disk_full", message);
+    }
+  }
+}

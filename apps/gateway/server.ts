@@ -1,0 +1,47 @@
+/** A cluster's gateway. It is apart from the other roles so that they start without loading it. */
+import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
+import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/cache/body-cache.ts";
+import { keptAdminToken } from "./auth/admin-token.ts";
+import { ClusterLogs } from "./cluster/cluster-logs.ts";
+import type { Service } from "./contract/service.ts";
+import { Router } from "./routing/router.ts";
+import { Turns } from "./fairness/event-loop-scheduler.ts";
+import { type RoleOptions, surround } from "../storage/server.ts";
+import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
+import { observeDisk } from "../storage/metrics.ts";
+
+export interface GatewayOptions extends RoleOptions {
+  adminToken?: string | undefined;
+  cacheBytes?: number | undefined;
+  isFair?: boolean | undefined;
+  auxBytes?: number | undefined;
+  /** The logs to index, by name. All if absent. */
+  indexes?: readonly string[] | undefined;
+}
+
+export function startGateway(options: GatewayOptions): Promise<Running & { service: Service; adminToken: string }> {
+  const { name, timing, indexes, cacheBytes = DEFAULT_CACHE_BYTES } = options;
+  return Lifetime.begin(options.data, "gateway", async (life) => {
+    const directory = life.directory.path;
+    const adminToken = options.adminToken ?? keptAdminToken(directory);
+    const surroundings = await surround(life, options);
+    const space = new DiskSpace(directory, options);
+    observeDisk(options.metrics, space);
+    const logs = new ClusterLogs({
+      surroundings,
+      timing,
+      directory,
+      space,
+      name,
+      turns: new Turns(options.isFair),
+      cacheBytes,
+      auxBytes: options.auxBytes,
+      indexes,
+    });
+    let closing: Promise<void> | undefined;
+    const close = (): Promise<void> => (closing ??= logs.close(() => life.fault === undefined));
+    life.onHalt(() => void close());
+    life.onClose(close);
+    return { service: new Router(logs, adminToken), adminToken };
+  });
+}

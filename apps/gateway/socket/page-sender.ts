@@ -1,0 +1,83 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+import type { ReadRequest } from "../../../packages/wire/requests.ts";
+import { pageCost } from "../../../packages/wire/socket.ts";
+import { onAbort } from "../../../packages/primitives/abort.ts";
+import { type PageSource, readWithinBudget } from "../records/budgeted-read.ts";
+import { Reader } from "../records/reader-quota.ts";
+import { Subscription } from "../contract/subscription.ts";
+
+/** A subscription's page while several tenants are active. It is encoded and sent in one go. */
+const SHARED_PAGE_BYTES = 256 * 1024;
+
+/**
+ * Serves one read or subscription of a connection, within the caller's budget and the subscriber's credit. Once the
+ * source's signal aborts nothing more is sent, and `readOnce` or `subscribe` settles in either way.
+ */
+export class PageSender {
+  private readonly source: PageSource;
+  private readonly request: ReadRequest;
+  private readonly reader: Reader;
+  /** Resolves once the page has left this process. */
+  private readonly send: (page: Page) => Promise<void>;
+  private creditBytes: number = 0;
+  private wake: (() => void) | undefined;
+
+  constructor(source: PageSource, request: ReadRequest, send: (page: Page) => Promise<void>) {
+    this.source = source;
+    this.request = request;
+    this.reader = new Reader(source.service, source.token, request.tenant);
+    this.send = send;
+  }
+
+  credit(bytes: number): void {
+    this.creditBytes = Math.min(this.creditBytes + bytes, Number.MAX_SAFE_INTEGER);
+    this.wake?.();
+  }
+
+  async readOnce(): Promise<void> {
+    await this.readAndSend(this.request, () => true);
+  }
+
+  subscribe(): Promise<void> {
+    return this.reader.subscribed(() => this.follow());
+  }
+
+  private async follow(): Promise<void> {
+    const { request } = this;
+    const { service, signal } = this.source;
+    const subscription = new Subscription(request);
+    let isFirst = true;
+    const accept = (page: Page): boolean => {
+      const isNews = subscription.advance(page) || isFirst;
+      isFirst = false;
+      if (isNews) this.creditBytes -= pageCost(page);
+      return isNews;
+    };
+    onAbort(signal, () => this.wake?.());
+    while (!signal.aborted) {
+      if (this.creditBytes <= 0 || subscription.finished) {
+        await new Promise<void>((resolve) => (this.wake = resolve));
+        continue;
+      }
+      const mostBytes = service.turns?.isShared ? SHARED_PAGE_BYTES : MAX_PAGE_BYTES;
+      const maxBytes = Math.min(request.maxBytes ?? mostBytes, mostBytes, this.creditBytes);
+      const sent = await this.readAndSend({ ...subscription.next, maxBytes }, accept);
+      // In one process the rest of this loop can run on microtasks alone, and would then shut out timers and the disk.
+      if (!sent || !subscription.next.waitMs) await nextTurn();
+    }
+  }
+
+  private async readAndSend(request: ReadRequest, accept: (page: Page) => boolean): Promise<boolean> {
+    const { source } = this;
+    const page = await this.reader.paced(() => readWithinBudget(source, request), source.signal);
+    try {
+      if (source.signal.aborted || !accept(page)) return false;
+      await this.send(page);
+      return true;
+    } finally {
+      source.replies.give(pageCost(page));
+    }
+  }
+}

@@ -1,0 +1,124 @@
+import type { WebSocket } from "ws";
+import { MAX_MESSAGE_BYTES } from "../../../packages/wire/socket.ts";
+import type { Share } from "../fairness/byte-budget.ts";
+import type { Connection } from "./connection.ts";
+import type { Turns } from "../fairness/event-loop-scheduler.ts";
+
+/** One read from a socket. A message that has not ended within so many bytes needs room in the budget. */
+const CHUNK_BYTES = 64 * 1024;
+const MESSAGES_A_SLICE = 32;
+/** The frame around a ping or a pong. */
+const CONTROL_BYTES = 6;
+/** A client takes a server that it does not hear from for dead. */
+const PONG_MS = 250;
+
+export interface IntakeOptions {
+  peer: WebSocket;
+  connection: Connection;
+  bodies: Share;
+  turns: Turns;
+  /** Whose turns its messages take. */
+  tenant: string;
+}
+
+/** Passes a socket's messages on as fast as its caller's budget and its tenant's turns allow, and reads no further ahead. */
+export class SocketIntake {
+  isPaused: boolean = false;
+  private readonly options: IntakeOptions;
+  private readonly closed: AbortController = new AbortController();
+  private readonly inbox: Uint8Array[] = [];
+  /** Read since the last chunk in which a message ended. */
+  private partialBytes: number = 0;
+  private hasMessageEnded: boolean = false;
+  /** Whether room for a message of the largest size is reserved. */
+  private hasReserved: boolean = false;
+
+  constructor(options: IntakeOptions) {
+    this.options = options;
+    for (const event of ["ping", "pong"]) {
+      options.peer.on(event, (data: Buffer) => (this.partialBytes -= data.length + CONTROL_BYTES));
+    }
+  }
+
+  message(bytes: Uint8Array): void {
+    const { connection, turns } = this.options;
+    this.hasMessageEnded = true;
+    if (this.inbox.length > 0 || turns.isLate || !this.mayPass(bytes)) this.inbox.push(bytes);
+    else connection.message(bytes);
+  }
+
+  /** To be called after `ws` has given the messages that ended in a chunk. */
+  chunk(bytes: number): void {
+    const { turns } = this.options;
+    const { hasMessageEnded } = this;
+    this.partialBytes = hasMessageEnded ? 0 : Math.max(this.partialBytes + bytes, 0);
+    this.hasMessageEnded = false;
+    if (this.isPaused || this.closed.signal.aborted) return;
+    if (this.inbox.length === 0 && hasMessageEnded) this.release();
+    const mustWait = this.partialBytes >= CHUNK_BYTES && !this.tryReserve();
+    // Node would take in 2 MiB from one socket before it looked at the next.
+    const mustYield = bytes >= CHUNK_BYTES && (turns.isShared || turns.isLate);
+    if (mustWait || mustYield || this.inbox.length > 0) void this.catchUp();
+  }
+
+  close(): void {
+    this.closed.abort(null);
+    this.inbox.length = 0;
+    this.release();
+  }
+
+  private async catchUp(): Promise<void> {
+    const { peer, connection, turns, tenant } = this.options;
+    this.isPaused = true;
+    peer.pause();
+    while (this.inbox.length > 0 && (connection.isLight(this.inbox[0]!) || (await this.reserve()))) {
+      // Not behind the tenant's own work, since a message or the close that follows may be what ends that work.
+      await turns.queueUp(`$sockets ${tenant}`);
+      for (let left = MESSAGES_A_SLICE; left > 0 && this.inbox.length > 0 && this.mayPass(this.inbox[0]!); left--) {
+        connection.message(this.inbox.shift()!);
+      }
+      this.release();
+    }
+    if (this.partialBytes >= CHUNK_BYTES) await this.reserve();
+    setImmediate(() => {
+      this.isPaused = false;
+      peer.resume();
+      // `ws` may have had more in hand when it was paused.
+      if (this.inbox.length > 0) void this.catchUp();
+    });
+  }
+
+  private mayPass(bytes: Uint8Array): boolean {
+    return this.hasReserved || this.options.bodies.hasRoom || this.options.connection.isLight(bytes);
+  }
+
+  private tryReserve(): boolean {
+    const { bodies } = this.options;
+    if (!this.hasReserved && bodies.hasRoom) {
+      bodies.take(MAX_MESSAGE_BYTES);
+      this.hasReserved = true;
+    }
+    return this.hasReserved;
+  }
+
+  /** Gives false if the socket closed first. */
+  private async reserve(): Promise<boolean> {
+    const { bodies, connection } = this.options;
+    const { signal } = this.closed;
+    if (signal.aborted || this.tryReserve()) return !signal.aborted;
+    const timer = setInterval(() => connection.pong(), PONG_MS);
+    await bodies.reserve(MAX_MESSAGE_BYTES, signal)?.then(
+      () => (this.hasReserved = true),
+      () => {},
+    );
+    clearInterval(timer);
+    if (signal.aborted) this.close();
+    return !signal.aborted;
+  }
+
+  private release(): void {
+    if (!this.hasReserved) return;
+    this.hasReserved = false;
+    this.options.bodies.give(MAX_MESSAGE_BYTES);
+  }
+}

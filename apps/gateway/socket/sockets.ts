@@ -1,0 +1,184 @@
+import { IncomingMessage } from "node:http";
+import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
+import { type WebSocket, WebSocketServer } from "ws";
+import { NO_BYTES } from "../../../packages/wire/bytes.ts";
+import { returnMemory } from "../../../packages/wire/message-memory.ts";
+import { type Channel, MAX_MESSAGE_BYTES, SOCKET_PATH } from "../../../packages/wire/socket.ts";
+import { Connection, MAX_HELLO_BYTES } from "./connection.ts";
+import type { Identity } from "../contract/service.ts";
+import type { Context } from "../http/caller.ts";
+import { refuseConnection } from "../http/problem.ts";
+import { SocketIntake } from "./socket-intake.ts";
+
+const GOING_AWAY = 1001;
+const UNSUPPORTED_DATA = 1003;
+/** How long a peer has to answer a close before its socket is cut. */
+const CLOSE_TIMEOUT_MS = 2000;
+
+/**
+ * Once a server takes upgrades, Node hands it every request with an Upgrade header. Java's client and `curl --http2`
+ * put `Upgrade: h2c` on ordinary requests, which must still reach their routes.
+ */
+export class UpgradeOnlyToSocket extends IncomingMessage {
+  declare private asksToUpgrade: boolean;
+
+  get upgrade(): boolean {
+    return this.asksToUpgrade && (this.method === "CONNECT" || this.url?.split("?", 1)[0] === SOCKET_PATH);
+  }
+
+  set upgrade(asks: boolean) {
+    this.asksToUpgrade = asks;
+  }
+}
+
+/** The SDK's WebSockets. Each carries a `Connection`, whose hello has the token, so the handshake needs none. */
+export class Sockets {
+  private readonly context: Context;
+  private readonly silenceMs: number;
+  private readonly open: Map<WebSocket, Connection> = new Map();
+  private count: number = 0;
+  private readonly server: WebSocketServer = new WebSocketServer({
+    noServer: true,
+    clientTracking: false,
+    maxPayload: MAX_MESSAGE_BYTES,
+    autoPong: false,
+  });
+
+  /** A peer is dropped when for `silenceMs` it has sent nothing though it was pinged, or has taken no message. */
+  constructor(context: Context, silenceMs: number) {
+    this.context = context;
+    this.silenceMs = silenceMs;
+    this.server.on("wsClientError", (_error, socket) => refuseConnection({ code: "WEBSOCKET_HANDSHAKE" }, socket));
+  }
+
+  upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void {
+    if (this.context.exchanges.isStopping) return void socket.destroy();
+    this.server.handleUpgrade(request, socket, head, (peer) => this.serve(peer, socket));
+  }
+
+  /** Resolves once every connection has answered its appends and closed. */
+  async drain(): Promise<void> {
+    const closings = Array.from(this.open.keys(), (peer) => new Promise((resolve) => peer.once("close", resolve)));
+    for (const connection of this.open.values()) connection.drain();
+    await Promise.all(closings);
+  }
+
+  cut(): void {
+    for (const peer of this.open.keys()) peer.terminate();
+  }
+
+  private serve(peer: WebSocket, socket: Duplex): void {
+    const { service, budgets, connections } = this.context;
+    const onBug = (error: unknown): void => void this.context.report(error);
+    let intake: SocketIntake | undefined;
+    const onWelcome = (token: string, identity: Identity): void => {
+      // Which tenant a message of the admin's is for shows only once it is whole.
+      const { bodies } = budgets.allowanceOf(token, identity, `$socket-${++this.count}`);
+      intake = new SocketIntake({
+        peer,
+        connection,
+        bodies,
+        turns: this.context.turns(),
+        tenant: identity.tenant ?? "",
+      });
+      connections.claim(socket as Socket, identity);
+    };
+    const end = (): void => {
+      intake?.close();
+      connection.closed();
+    };
+    const traffic = { sentMessages: 0, isPaused: (): boolean => intake?.isPaused ?? false };
+    const channel = channelOf(peer, socket, traffic, end);
+    const connection: Connection = new Connection({ service, budgets, channel, onWelcome, onBug });
+    this.open.set(peer, connection);
+    peer.on("message", (data: Buffer, isBinary) => {
+      if (isBinary) return (intake ?? connection).message(new Uint8Array(data.buffer, data.byteOffset, data.length));
+      end();
+      close(peer, UNSUPPORTED_DATA);
+    });
+    peer.on("error", () => {
+      end();
+      close(peer, GOING_AWAY);
+    });
+    peer.on("close", () => {
+      this.open.delete(peer);
+      end();
+    });
+    socket.on("data", (chunk: Buffer) => intake?.chunk(chunk.length));
+    limitStranger(peer, socket, connection);
+    answerPings(peer);
+    dropWhenStuck(peer, socket, traffic, this.silenceMs);
+  }
+}
+
+interface Traffic {
+  sentMessages: number;
+  /** Whether the server has stopped reading, so that silence is not the peer's. */
+  isPaused(): boolean;
+}
+
+/** Messages of one turn, such as the verdicts of a batch, leave in one write. */
+function channelOf(peer: WebSocket, socket: Duplex, traffic: Traffic, broken: () => void): Channel {
+  return {
+    send(message, sent) {
+      if (socket.writableCorked === 0) {
+        socket.cork();
+        process.nextTick(() => socket.uncork());
+      }
+      peer.send(message, (error) => {
+        // The close comes turns later, and until then each failed page would make room to read another.
+        if (error) broken();
+        else returnMemory(message);
+        traffic.sentMessages++;
+        sent?.();
+      });
+    },
+    close: () => close(peer, GOING_AWAY),
+  };
+}
+
+function close(peer: WebSocket, code: number): void {
+  peer.close(code);
+  setTimeout(() => peer.terminate(), CLOSE_TIMEOUT_MS).unref();
+}
+
+/** `ws` would buffer a whole message of the largest size from someone who has shown no token. */
+function limitStranger(peer: WebSocket, socket: Duplex, connection: Connection): void {
+  let bytes = 0;
+  socket.on("data", function count(chunk: Buffer) {
+    bytes += chunk.length;
+    if (connection.isWelcome) socket.off("data", count);
+    else if (bytes > 2 * MAX_HELLO_BYTES) peer.terminate();
+  });
+}
+
+/** One pong at a time, for the latest ping, so that a peer that pings and never reads queues nothing. */
+function answerPings(peer: WebSocket): void {
+  let latest: Buffer | undefined;
+  let isSending = false;
+  const answer = (): void => {
+    isSending = latest !== undefined && peer.readyState === peer.OPEN;
+    if (isSending) peer.pong(latest, false, answer);
+    latest = undefined;
+  };
+  peer.on("ping", (data) => {
+    latest = data;
+    if (!isSending) answer();
+  });
+}
+
+function dropWhenStuck(peer: WebSocket, socket: Duplex, traffic: Traffic, silenceMs: number): void {
+  const checks = 4;
+  let silentChecks = 0;
+  let blockedChecks = 0;
+  socket.on("data", () => (silentChecks = 0));
+  const timer = setInterval(() => {
+    silentChecks = traffic.isPaused() ? 0 : silentChecks + 1;
+    blockedChecks = traffic.sentMessages === 0 && peer.bufferedAmount > 0 ? blockedChecks + 1 : 0;
+    traffic.sentMessages = 0;
+    if (silentChecks > checks || blockedChecks > checks) peer.terminate();
+    else if (silentChecks > 1) peer.ping(NO_BYTES);
+  }, silenceMs / checks);
+  peer.on("close", () => clearInterval(timer));
+}

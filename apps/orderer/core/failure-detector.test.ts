@@ -1,0 +1,46 @@
+import { expect, test } from "vitest";
+import { LogState } from "../../../packages/log/state.ts";
+import { timingFor } from "../../../packages/log/timing.ts";
+import { ManualHost } from "../../../testbed/manual-host.ts";
+import { joins } from "./membership.ts";
+import { Roster } from "./failure-detector.ts";
+import { DEFAULT_SETTINGS } from "./settings.ts";
+import { MAX_CHANGES } from "./leader-view.ts";
+
+function listening() {
+  const [host, timing] = [new ManualHost(), timingFor()];
+  const roster = new Roster(host, timing);
+  const calm = { position: 0, progress: [], seats: 0, lacking: [], copied: [], roomBytes: 1, refused: [], erased: 0 };
+  const hear = (from: string, name: string) => roster.hear({ type: "storage-heartbeat", from, name, ...calm });
+  return { host, timing, roster, hear };
+}
+
+test("a new server supersedes only those last heard under its name, until they report again", () => {
+  const { host, timing, roster, hear } = listening();
+  const live = () => ["old", "renamed", "new"].filter((id) => roster.isLive(id));
+  hear("renamed", "a");
+  hear("renamed", "b");
+  hear("old", "a");
+  hear("new", "a");
+  expect([live(), roster.namesakes("a")]).toEqual([
+    ["renamed", "new"],
+    ["old", "new"],
+  ]);
+  hear("old", "a");
+  expect(live()).toEqual(["old", "renamed", "new"]);
+  host.monotonic = 3 * timing.absenceMs;
+  roster.tick();
+  expect([live(), roster.namesakes("a"), roster.namesakes("b")]).toEqual([[], [], []]);
+});
+
+test("more servers than one entry takes join over several", () => {
+  const { hear, ...parts } = listening();
+  const view = { ...parts, state: new LogState(), settings: DEFAULT_SETTINGS, logTime: () => 0 };
+  for (let nth = 0; nth <= MAX_CHANGES; nth++) hear(`id-${nth}`, `storage-${nth}`);
+  const counts = [1, 2, 3].map((number) => {
+    const changes = joins(view);
+    view.state.apply({ number, previous: "", time: 0, author: "", cut: [], changes }, "");
+    return changes.length;
+  });
+  expect(counts).toEqual([MAX_CHANGES, 1, 0]);
+});

@@ -1,0 +1,55 @@
+import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
+import { logFolder } from "./file-list.ts";
+import type { Damage } from "./segment-file.ts";
+import { LogFiles } from "./segment-files.ts";
+import type { Logger } from "../../../packages/log/runtime/driver.ts";
+import { decodeEntry } from "../../../packages/log/entry.ts";
+import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import type { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
+
+/** Keeps frequent restarts from leaving many tiny files. */
+const WORTH_A_FILE_BYTES = 128 * 1024;
+const ADVICE = "so it is not known which records were acknowledged. Check with `weftlog verify`, and restore a backup.";
+
+/** A cluster's server goes on with what is left of damaged files, since others have the rest. */
+export function openFiles(life: Lifetime, log: number, space: DiskSpace, logger: Logger | undefined): LogFiles {
+  const damaged = ({ path, fault }: Damage): void => logger?.error({ log, path, fault }, "a file is damaged");
+  return new LogFiles(logFolder(life.directory.path, log), { fail: life.fail, damaged }, space);
+}
+
+/** A single process has the only metalog. Going on without its end would lose records silently, and use seqs twice. */
+export function openOnlyFiles(life: Lifetime, space: DiskSpace, logger: Logger): LogFiles {
+  const folder = logFolder(life.directory.path, 0);
+  const damaged = ({ path, fault, mayHaveLostEnd }: Damage): void => {
+    if (mayHaveLostEnd) life.fail(new Error(`${path} is damaged (${fault}), ${ADVICE}`));
+    else logger.error({ path, fault }, "a file is damaged");
+  };
+  const files = life.keep(new LogFiles(folder, { fail: life.fail, damaged }, space));
+  if (life.fault !== undefined) throw life.fault;
+  const entries = files.counts().get(ENTRY_SERIES) ?? 0;
+  const isSound = (number: number): boolean =>
+    decodeEntry(files.get(ENTRY_SERIES, number) ?? new Uint8Array(0)) !== undefined;
+  if (entries > 0 && !(isSound(entries - 1) && (entries === 1 || files.get(ENTRY_SERIES, entries - 2) !== undefined))) {
+    throw new Error(`the last metalog entry in ${folder} is damaged, ${ADVICE}`);
+  }
+  return files;
+}
+
+/**
+ * Copies the metalog's end, from the entry before `position` on, into a new file. A start needs nothing else, so damage
+ * to a file of records, while the server is stopped, then costs only those records.
+ */
+export async function setEndApart(files: LogFiles, position: number): Promise<void> {
+  await durable(files);
+  const newest = files.files().at(-1);
+  if (newest === undefined || files.describe(newest).bytes < WORTH_A_FILE_BYTES) return;
+  files.roll();
+  for (let number = Math.max(position - 2, 0); number < (files.counts().get(ENTRY_SERIES) ?? 0); number++) {
+    const entry = files.get(ENTRY_SERIES, number);
+    if (entry !== undefined) files.put(ENTRY_SERIES, number, entry);
+  }
+}
+
+export function durable(disk: Disk): Promise<void> {
+  return new Promise((done) => disk.whenDurable(done));
+}

@@ -1,0 +1,220 @@
+import { existsSync, statSync } from "node:fs";
+import { decodeHead } from "../../../packages/log/batch.ts";
+import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import { decodeNoteKey, decodeValueKey, type Key, MAX_NUMBER, noteKey, REMOVED_KEY, valueKey } from "./file-keys.ts";
+import { type FileReader, MappedReader, PlainReader } from "./file-reader.ts";
+import { withPages } from "../../../packages/log/disk/lmdb-pages.ts";
+import {
+  commit,
+  type Lmdb,
+  openLmdb,
+  removeLmdb,
+  withChecksum,
+  withoutChecksum,
+} from "../../../packages/log/disk/lmdb.ts";
+
+export type Put = (Key | { name: string }) & { value: Uint8Array };
+
+/** The lowest and highest number that a file has of one series. It need not have all between. */
+export interface Extent {
+  series: number;
+  first: number;
+  last: number;
+}
+
+export interface Damage {
+  path: string;
+  fault: string;
+  /** It is the newest file, and what was last written to it cannot be told. */
+  mayHaveLostEnd: boolean;
+}
+
+export interface FileEvents {
+  damaged(file: LogFile, fault: string): void;
+  mapped(file: LogFile): void;
+}
+
+/**
+ * One LMDB file of a log. It is checked and opened on first use, so that a start does not cost more as files gather.
+ * A damaged one is never mapped: what is left of it is read plainly, until reclaim moves that to a sound file.
+ */
+export class LogFile {
+  readonly id: number;
+  readonly path: string;
+  /** As the manifest has them, or as they were written since. */
+  extents: Extent[];
+  private readonly capBytes: number;
+  private readonly events: FileEvents;
+  private database: Lmdb | undefined;
+  private isWritable: boolean = false;
+  private closing: Promise<unknown> | undefined;
+  private opened: FileReader | undefined;
+  /** The largest that it has been seen. A mapped file that shrinks would end the process with SIGBUS. */
+  private seenBytes: number = 0;
+  private isChecked: boolean = false;
+  private isInspected: boolean = false;
+
+  constructor(id: number, path: string, extents: Extent[], capBytes: number, events: FileEvents) {
+    this.id = id;
+    this.path = path;
+    this.extents = extents;
+    this.capBytes = capBytes;
+    this.events = events;
+  }
+
+  get reader(): FileReader {
+    if (this.opened instanceof PlainReader) return this.opened;
+    const fault = this.isInspected ? (this.hasShrunk() ? "it has shrunk" : undefined) : faultOf(this.path);
+    if (fault === undefined) return this.opened ?? this.map(false);
+    this.opened = new PlainReader(this.path, true);
+    this.events.damaged(this, fault);
+    return this.opened;
+  }
+
+  get isSound(): boolean {
+    return !(this.reader instanceof PlainReader);
+  }
+
+  /** Asking whether it is sound has just looked at its size. */
+  get hasRoom(): boolean {
+    this.isChecked = false;
+    return this.isSound && this.seenBytes < this.capBytes;
+  }
+
+  get hasAllKeys(): boolean {
+    const { reader } = this;
+    return !(reader instanceof PlainReader) || reader.inspection.hasAllKeys;
+  }
+
+  /** Whether it has bytes that belong to no value. */
+  get hasRemoved(): boolean {
+    return !this.isSound || this.database!.doesExist(REMOVED_KEY);
+  }
+
+  create(): void {
+    this.map(true);
+  }
+
+  /** Frees its descriptors, and the megabytes that LMDB keeps for writing, until it is next used. Not during a write. */
+  release(): void {
+    if (this.opened instanceof PlainReader) return;
+    this.closing = Promise.all([this.closing, this.database?.close()]);
+    [this.database, this.opened, this.isWritable] = [undefined, undefined, false];
+  }
+
+  /** Releases it, and waits until it is closed. Windows could not open it again before that. */
+  async retire(): Promise<void> {
+    this.release();
+    await this.closing;
+  }
+
+  /** Whether a write may be under way. */
+  get isOpenForWriting(): boolean {
+    return this.isWritable;
+  }
+
+  sizeBytes(): number {
+    const size = statSync(this.path, { throwIfNoEntry: false })?.size ?? 0;
+    this.seenBytes = Math.max(this.seenBytes, size);
+    return size;
+  }
+
+  /** A note that fails its checksum is left out. Each has a fallback: an older one, or the metalog. */
+  notes(): [name: string, value: Uint8Array][] {
+    return this.reader.notes().flatMap(([name, stored]): [string, Uint8Array][] => {
+      const value = withoutChecksum(stored);
+      if (value === undefined) this.events.damaged(this, `its note ${JSON.stringify(name)} fails its checksum`);
+      return value === undefined ? [] : [[name, value]];
+    });
+  }
+
+  /** For a file that the manifest does not describe. It costs two seeks a series, however many values there are. */
+  findExtents(): void {
+    const { reader } = this;
+    this.extents = [];
+    for (
+      let [key] = reader.keys(undefined, 1);
+      key !== undefined;
+      [key] = reader.keys({ series: key.series, number: MAX_NUMBER }, 1)
+    ) {
+      this.extents.push({ series: key.series, first: key.number, last: this.lastOf(key) });
+    }
+  }
+
+  write(puts: readonly Put[]): Promise<void> {
+    const database = this.forWriting();
+    return commit(database, () => {
+      for (const put of puts) {
+        if ("name" in put) void database.put(noteKey(put.name), withChecksum(put.value));
+        else void database.put(valueKey(put), put.value);
+      }
+    });
+  }
+
+  async remove(series: number, from: number): Promise<void> {
+    const { reader } = this;
+    if (reader instanceof PlainReader) return reader.forget((key) => key.series === series && key.number >= from);
+    const database = this.forWriting();
+    const keys = [
+      ...database.getKeys({
+        start: valueKey({ series, number: from }),
+        end: valueKey({ series, number: MAX_NUMBER }),
+      }),
+    ];
+    await commit(database, () => {
+      void database.put(REMOVED_KEY, REMOVED_KEY);
+      for (const key of keys) void database.remove(key);
+    });
+  }
+
+  async close(): Promise<void> {
+    if (this.opened instanceof PlainReader) this.opened.close();
+    await Promise.all([this.closing, this.database?.close()]);
+  }
+
+  async unlink(): Promise<void> {
+    await this.close();
+    removeLmdb(this.path);
+  }
+
+  /** It looks once for a run of reads, such as one fetch. */
+  private hasShrunk(): boolean {
+    if (this.isChecked) return false;
+    this.isChecked = true;
+    queueMicrotask(() => (this.isChecked = false));
+    return this.sizeBytes() < this.seenBytes;
+  }
+
+  private forWriting(): Lmdb {
+    if (!this.isWritable) this.map(true);
+    return this.database!;
+  }
+
+  private map(isWritable: boolean): FileReader {
+    this.release();
+    this.database = openLmdb(this.path, 2 * this.capBytes, !isWritable);
+    [this.isWritable, this.isInspected] = [isWritable, true];
+    this.sizeBytes();
+    this.events.mapped(this);
+    return (this.opened = new MappedReader(this.database));
+  }
+
+  /** A flipped bit in the last key leaves the keys in order, and would make the series seem endless. */
+  private lastOf({ series, number: first }: Key): number {
+    const number = this.reader.lastNumber(series);
+    const head = series === ENTRY_SERIES ? undefined : decodeHead(this.reader.get({ series, number })!);
+    return head === undefined || head.number === number ? number : Math.max(first, head.number);
+  }
+}
+
+function faultOf(path: string): string | undefined {
+  if (!existsSync(path)) return "it is missing";
+  let strayKey: string | undefined;
+  const { fault } = withPages(path, (pages) =>
+    pages.inspect(({ key }) => {
+      if (!decodeValueKey(key) && decodeNoteKey(key) === undefined && !key.equals(REMOVED_KEY))
+        strayKey = "it has a damaged key";
+    }),
+  );
+  return fault ?? strayKey;
+}

@@ -1,0 +1,297 @@
+import type { Disk, DiskFile, Space, Stored } from "../../../packages/log/ports.ts";
+import { microtasksDone } from "../../../packages/log/runtime/running.ts";
+import { descriptorLimit } from "../../../packages/log/disk/descriptors.ts";
+import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
+import type { Key } from "./file-keys.ts";
+import { type Listed, pathOf, readFileList, writeFileList } from "./file-list.ts";
+import { makeDirectory, removeLmdb, syncDirectory } from "../../../packages/log/disk/lmdb.ts";
+import { type Damage, type Extent, LogFile, type Put } from "./segment-file.ts";
+
+const PAGE_BYTES = 4096;
+/** What a commit may need beside its values: copies of the tree's pages, or a new file. */
+const COMMIT_BYTES = 64 * 1024;
+/** Each costs three descriptors and some memory, and a log may have any number. Fewer under a low limit on open files. */
+const MAPPED_FILES = Math.min(256, Math.floor(descriptorLimit() / 16));
+
+export interface FileFaults {
+  /** A write failed, and nothing more is written. */
+  fail: (error: Error) => void;
+  /** What is left of the file is still served. It may throw, to refuse a start. */
+  damaged: (damage: Damage) => void;
+}
+
+/** Puts that share a commit, then perhaps a change to the files, then those who wait for both. */
+interface Step {
+  puts: Put[];
+  change?: () => Promise<void>;
+  waiting: (() => void)[];
+}
+
+/**
+ * One log's `Disk`, in a series of size-capped LMDB files. Writes go to the newest file, one commit at a time; all
+ * that arrive during a commit share the next. Where two files have a key, the newer counts.
+ */
+export class LogFiles implements Disk {
+  damages: number = 0;
+  private readonly folder: string;
+  private readonly diskSpace: DiskSpace;
+  private readonly faults: FileFaults;
+  /** Oldest first. */
+  private readonly all: LogFile[] = [];
+  private readonly mapped: Set<LogFile> = new Set();
+  private readonly mostMapped: number;
+  /** By series, oldest file first. */
+  private readonly extents: Map<number, { file: LogFile; extent: Extent }[]> = new Map();
+  /** Each new file starts with all of them, so no older file is needed for its notes. */
+  private readonly notes: Map<string, Uint8Array>;
+  private readonly steps: Step[] = [];
+  private queuedBytes: number = 0;
+  private writing: Promise<void> | undefined;
+  private isClosing: boolean = false;
+  private stopped: boolean = false;
+
+  constructor(folder: string, faults: FileFaults, diskSpace: DiskSpace, mostMapped: number = MAPPED_FILES) {
+    makeDirectory(folder);
+    this.mostMapped = mostMapped;
+    this.folder = folder;
+    this.diskSpace = diskSpace;
+    this.faults = faults;
+    this.openFiles();
+    // Where the newest file has lost a note, the one before may have an older one.
+    const newest = this.all.at(-1)?.notes() ?? [];
+    this.notes = new Map([...(this.damages > 0 ? (this.all.at(-2)?.notes() ?? []) : []), ...newest]);
+  }
+
+  put(series: number, number: number, value: Uint8Array): void {
+    this.openStep().puts.push({ series, number, value });
+    this.queuedBytes += value.length;
+  }
+
+  get(series: number, number: number): Uint8Array | undefined {
+    for (const file of this.filesWith({ series, number })) {
+      const value = file.reader.get({ series, number });
+      if (value !== undefined) return value;
+    }
+    return undefined;
+  }
+
+  drop(series: number, from: number): void {
+    this.openStep().change = async (): Promise<void> => {
+      for (const { file, extent } of this.extents.get(series)?.filter((each) => each.extent.last >= from) ?? []) {
+        await this.withRoom(() => file.remove(series, from));
+        if (file !== this.all.at(-1)) await file.retire();
+        extent.last = from - 1;
+        file.extents = file.extents.filter(({ first, last }) => first <= last);
+      }
+      await this.withRoom(() => this.filesChanged());
+    };
+  }
+
+  counts(): Map<number, number> {
+    const countOf = (all: { extent: Extent }[]): number =>
+      all.reduce((most, { extent }) => Math.max(most, extent.last + 1), 0);
+    return new Map([...this.extents].map(([series, all]) => [series, countOf(all)]));
+  }
+
+  putNote(name: string, value: Uint8Array): void {
+    this.openStep().puts.push({ name, value });
+  }
+
+  getNote(name: string): Uint8Array | undefined {
+    return this.notes.get(name);
+  }
+
+  whenDurable(done: () => void): void {
+    (this.steps.at(-1) ?? this.openStep()).waiting.push(done);
+  }
+
+  /** As it will be once the writes made so far are done. */
+  space(): Space {
+    const { freeBytes, roomBytes } = this.diskSpace.measure();
+    return { freeBytes: freeBytes - this.queuedBytes, roomBytes: roomBytes - this.queuedBytes };
+  }
+
+  files(): number[] {
+    return this.all.map(({ id }) => id);
+  }
+
+  describe(id: number): DiskFile {
+    const file = this.fileOf(id);
+    const { hasRemoved, isSound } = file;
+    return { id, bytes: file.sizeBytes(), isNewest: file === this.all.at(-1), hasRemoved, isDamaged: !isSound };
+  }
+
+  list(id: number, after: Key | undefined, maxValues: number, maxBytes: number): Stored[] {
+    const file = this.fileOf(id);
+    const values: Stored[] = [];
+    let total = 0;
+    for (const key of file.reader.keys(after && { series: after.series, number: after.number + 1 }, maxValues)) {
+      if (total >= maxBytes || key.series !== (values[0] ?? key).series) break;
+      const isSuperseded = this.filesWith(key).some((other) => other.id > id && other.reader.bytesOf(key) > 0);
+      // Spreading `key` would take over ten times as long.
+      values.push({ series: key.series, number: key.number, bytes: file.reader.bytesOf(key), isSuperseded });
+      total += values.at(-1)!.bytes;
+    }
+    return values;
+  }
+
+  roll(): void {
+    this.openStep().change = (): Promise<void> => this.startFile();
+  }
+
+  unlink(id: number): void {
+    this.openStep().change = async (): Promise<void> => {
+      const [file] = this.all.splice(this.all.indexOf(this.fileOf(id)), 1);
+      await this.withRoom(() => this.filesChanged());
+      this.mapped.delete(file!);
+      await file!.unlink();
+      syncDirectory(this.folder);
+    };
+  }
+
+  /** Finishes the writes made so far. */
+  async close(): Promise<void> {
+    this.isClosing = true;
+    await this.writing;
+    this.stopped = true;
+    await Promise.all(this.all.map((file) => file.close()));
+  }
+
+  private openFiles(): void {
+    const { files, fault } = readFileList(this.folder);
+    if (fault !== undefined) this.report({ ...fault, mayHaveLostEnd: false });
+    for (const { id, extents, isStray } of files) {
+      const file = this.fileAt(id, extents ?? []);
+      // Nothing in a stray file is needed: its values were copied, or it never had any.
+      if (isStray) removeLmdb(file.path);
+      else this.all.push(file);
+    }
+    for (const file of this.all) if (!files.find(({ id }) => id === file.id)!.extents) file.findExtents();
+    if (fault !== undefined || files.length === 0) this.filesChanged();
+    else this.indexExtents();
+  }
+
+  private fileAt(id: number, extents: Extent[]): LogFile {
+    return new LogFile(id, pathOf(this.folder, id), extents, this.diskSpace.fileBytes, {
+      damaged: (file, fault) =>
+        this.report({ path: file.path, fault, mayHaveLostEnd: file === this.all.at(-1) && !file.hasAllKeys }),
+      mapped: (file) => this.keepMapped(file),
+    });
+  }
+
+  /** The file that has been mapped for longest makes way. */
+  private keepMapped(file: LogFile): void {
+    this.mapped.delete(file);
+    if (this.mapped.add(file).size <= this.mostMapped) return;
+    for (const other of this.mapped) {
+      if (other.isOpenForWriting || other === file) continue;
+      this.mapped.delete(other);
+      return other.release();
+    }
+  }
+
+  private report(damage: Damage): void {
+    this.damages++;
+    this.faults.damaged(damage);
+  }
+
+  private fileOf(id: number): LogFile {
+    return this.all.find((file) => file.id === id)!;
+  }
+
+  /** Those that may have the key, newest first. */
+  private filesWith({ series, number }: Key): LogFile[] {
+    const within = this.extents.get(series)?.filter(({ extent }) => number >= extent.first && number <= extent.last);
+    return within?.map(({ file }) => file).reverse() ?? [];
+  }
+
+  private filesChanged(): void {
+    const newest = this.all.at(-1);
+    writeFileList(
+      this.folder,
+      this.all.map((file): Listed => ({ id: file.id, extents: file === newest ? undefined : file.extents })),
+    );
+    this.indexExtents();
+  }
+
+  private indexExtents(): void {
+    this.extents.clear();
+    for (const file of this.all) for (const extent of file.extents) this.indexExtent(file, extent);
+  }
+
+  private indexExtent(file: LogFile, extent: Extent): void {
+    const known = this.extents.get(extent.series);
+    if (known === undefined) this.extents.set(extent.series, [{ file, extent }]);
+    else known.push({ file, extent });
+  }
+
+  private openStep(): Step {
+    const last = this.steps.at(-1);
+    if (last !== undefined && last.change === undefined) return last;
+    const step: Step = { puts: [], waiting: [] };
+    this.steps.push(step);
+    if (!this.stopped) this.writing ??= this.writeSteps();
+    return step;
+  }
+
+  private async writeSteps(): Promise<void> {
+    try {
+      while (this.steps.length > 0) {
+        // All that follows from the last commit, such as the next cut, joins this one. With no commit, nothing else yields.
+        await microtasksDone();
+        if (this.steps[0]!.puts.length === 0) await new Promise(setImmediate);
+        await this.perform(this.steps.shift()!);
+      }
+    } catch (cause) {
+      // After a failed sync nobody knows what the disk holds. Only a restart, which reads it, can tell.
+      this.stopped = true;
+      this.faults.fail(new Error(`a write to ${this.folder} failed: ${(cause as Error).message}`, { cause }));
+    }
+    this.writing = undefined;
+  }
+
+  private async perform({ puts, change, waiting }: Step): Promise<void> {
+    if (puts.length > 0 && !this.hasWritableFile()) await this.startFile();
+    if (puts.length > 0) await this.write(this.all.at(-1)!, puts);
+    if (change !== undefined) await change();
+    for (const done of waiting) done();
+  }
+
+  private withRoom(work: () => void | Promise<void>, bytes: number = COMMIT_BYTES): Promise<void> {
+    return this.diskSpace.write(bytes, () => this.isClosing, work);
+  }
+
+  private hasWritableFile(): boolean {
+    const newest = this.all.at(-1);
+    return newest !== undefined && newest.hasRoom;
+  }
+
+  private async write(file: LogFile, puts: Put[]): Promise<void> {
+    const bytes = puts.reduce((sum, { value }) => sum + value.length + PAGE_BYTES, COMMIT_BYTES);
+    await this.withRoom(() => file.write(puts), bytes);
+    for (const put of puts) {
+      if ("name" in put) this.notes.set(put.name, put.value);
+      else this.extend(file, put);
+    }
+  }
+
+  private extend(file: LogFile, { series, number, value }: Key & Put): void {
+    this.queuedBytes -= value.length;
+    const last = this.extents.get(series)?.at(-1);
+    if (last?.file === file) {
+      [last.extent.first, last.extent.last] = [Math.min(last.extent.first, number), Math.max(last.extent.last, number)];
+    } else {
+      file.extents.push({ series, first: number, last: number });
+      this.indexExtent(file, file.extents.at(-1)!);
+    }
+  }
+
+  private async startFile(): Promise<void> {
+    const file = this.fileAt((this.all.at(-1)?.id ?? 0) + 1, []);
+    await this.withRoom(() => file.create());
+    await this.withRoom(() => file.write([...this.notes].map(([name, value]) => ({ name, value }))));
+    await this.all.at(-1)?.retire();
+    this.all.push(file);
+    await this.withRoom(() => this.filesChanged());
+  }
+}

@@ -1,0 +1,146 @@
+import type { Metrics } from "../../telemetry/metrics.ts";
+import { endSpan, startSpan } from "../../telemetry/spans.ts";
+import {
+  BUS_VERSION,
+  decodeMessage,
+  encodeMessage,
+  foreignVersionOf,
+  isBulk,
+  isConstant,
+  type Message,
+} from "../messages.ts";
+import { type Address, type Bus, EVERYONE, type Host, type Level, type Metalog, type Role } from "../ports.ts";
+import { Ticker } from "../ticker.ts";
+
+const REMIND_MS = 10_000;
+
+export type Logger = Record<Level, (fields: object, message: string) => void>;
+
+/** What the roles of one process share. */
+export interface Surroundings {
+  bus: Bus;
+  logger: Logger;
+  metrics: Metrics;
+  metalog(log: number): Metalog;
+  /** By default each driver has one that never rests. */
+  ticker?: Ticker | undefined;
+  /** Told of a fault that the process must not outlive. */
+  fail(error: Error): void;
+}
+
+/** Runs one role of one log on the real clock and a real bus. Once it has stopped, nothing reaches the role. */
+export class Driver {
+  readonly host: Host;
+  readonly metalog: Metalog;
+  /** Whether a leader of this release has been heard. Only a leader sends to everyone. */
+  hasHeardLeader: boolean = false;
+  private readonly surroundings: Surroundings;
+  private readonly log: number;
+  private readonly ticker: Ticker;
+  private readonly cleanups: (() => void)[] = [];
+  private stopped: boolean = false;
+  private remindAtMs: number = 0;
+
+  constructor(surroundings: Surroundings, log: number) {
+    const { bus, logger, metrics } = surroundings;
+    const countEvent = metrics.counter({ name: "weftlog.events", description: "What roles log, at any level." });
+    const metalog = surroundings.metalog(log);
+    this.surroundings = surroundings;
+    this.log = log;
+    const ticker = (this.ticker = surroundings.ticker ?? new Ticker(false));
+    this.host = {
+      monotonicMs: () => performance.now(),
+      wallMs: () => Date.now(),
+      random: () => Math.random(),
+      send: (to, message) => {
+        if (this.stopped) return;
+        if (!isHeartbeat(message)) ticker.sawWork();
+        if (bus.hand && isConstant(message)) bus.hand(`${log}.${to}`, message);
+        else bus.publish(`${log}.${to}`, encodeMessage(message), isBulk(message));
+      },
+      sendToEach: (addresses, message) => {
+        if (this.stopped) return;
+        const subjects = addresses.map((to) => `${log}.${to}`);
+        if (bus.publishToEach && isBulk(message)) bus.publishToEach(subjects, encodeMessage(message));
+        else for (const to of addresses) this.host.send(to, message);
+      },
+      soon: (task) => queueMicrotask(this.guard(task)),
+      later: (task) => {
+        ticker.sawWork();
+        setImmediate(this.guard(task));
+      },
+      note: (level, event, fields) => {
+        countEvent(1, { level, event });
+        logger[level]({ log, ...fields }, event);
+      },
+      span: (name, parents, startMs, attributes) => {
+        for (const parent of parents) endSpan(startSpan(name, { parent, startMs, attributes }));
+      },
+      fail: (reason) => this.fail(new Error(reason)),
+    };
+    this.metalog = {
+      append: (after, entry, done) => metalog.append(after, entry, this.guard(done)),
+      read: (from, done) => metalog.read(from, this.guard(done)),
+      trim: (before) => metalog.trim(before),
+      maxEntryBytes: () => metalog.maxEntryBytes?.(),
+      trouble: () => metalog.trouble?.(),
+    };
+  }
+
+  run<Running extends Role>(role: Running): Running {
+    const receive = this.guard((address: Address, payload: Uint8Array | Message) => {
+      const message = payload instanceof Uint8Array ? decodeMessage(payload) : payload;
+      if (message === undefined) return this.hearForeign(address, foreignVersionOf(payload as Uint8Array));
+      if (address === EVERYONE) this.hasHeardLeader = true;
+      role.receive(message);
+    });
+    for (const address of role.addresses) {
+      this.cleanups.push(
+        this.surroundings.bus.subscribe(`${this.log}.${address}`, (payload) => receive(address, payload)),
+      );
+    }
+    this.cleanups.push(this.ticker.add(this.guard(() => role.tick())));
+    return role;
+  }
+
+  stop(): void {
+    this.stopped = true;
+    for (const cleanup of this.cleanups.splice(0)) cleanup();
+  }
+
+  /** The process that joins a running cluster of another release is the one that stops. The cluster only reports it. */
+  private hearForeign(address: Address, version: number | undefined): void {
+    if (version === undefined) return;
+    if (address === EVERYONE && !this.hasHeardLeader) {
+      this.host.fail(
+        `the cluster runs a release with bus version ${version}, and this one has ${BUS_VERSION}. ` +
+          "They cannot run side by side: stop every Weftlog process, then start them all from the newer release.",
+      );
+    } else if (performance.now() >= this.remindAtMs) {
+      this.remindAtMs = performance.now() + REMIND_MS;
+      this.host.note("error", "a process of another release is ignored", { busVersion: version, wanted: BUS_VERSION });
+    }
+  }
+
+  private fail(error: Error): void {
+    if (this.stopped) return;
+    this.stop();
+    this.surroundings.fail(error);
+  }
+
+  /** A role that threw may be half-way through a change, so it must not run again. */
+  private guard<Arguments extends unknown[]>(task: (...values: Arguments) => void): (...values: Arguments) => void {
+    return (...values) => {
+      if (this.stopped) return;
+      try {
+        task(...values);
+      } catch (error) {
+        this.fail(error as Error);
+      }
+    };
+  }
+}
+
+function isHeartbeat({ type }: Message): boolean {
+  return type === "storage-heartbeat" || type === "orderer-heartbeat" || type === "gateway-heartbeat";
+}

@@ -1,0 +1,42 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Driver, type Surroundings } from "./driver.ts";
+import { type Role, TICK_MS } from "../ports.ts";
+import type { LogState } from "../state.ts";
+
+const POLL_MS = 2;
+
+/** For starting and stopping, where a short poll is simpler than a signal from inside a role. */
+export async function until(holds: () => boolean): Promise<void> {
+  while (!holds()) await sleep(POLL_MS);
+}
+
+/** Runs one role for each log of the cluster, and starts another whenever the first log names one more. */
+export class RolePerLog<Running extends Role & { state: LogState }> {
+  readonly roles: Running[] = [];
+  private readonly drivers: Driver[] = [];
+  private readonly timer: NodeJS.Timeout;
+
+  constructor(surroundings: Surroundings, make: (driver: Driver, log: number, first: Running | undefined) => Running) {
+    const add = (): void => {
+      const log = this.roles.length;
+      const driver = new Driver(surroundings, log);
+      this.drivers.push(driver);
+      this.roles.push(driver.run(make(driver, log, this.roles[0])));
+    };
+    add();
+    this.timer = setInterval(() => {
+      if (this.roles.length < this.roles[0]!.state.logs.length) this.drivers[0]!.host.soon(add);
+    }, TICK_MS);
+  }
+
+  stop(): void {
+    clearInterval(this.timer);
+    for (const driver of this.drivers) driver.stop();
+  }
+}
+
+/** A tick that a microtask asks for runs once there is no microtask left. */
+export async function microtasksDone(): Promise<void> {
+  await Promise.resolve();
+  await new Promise((resolve) => process.nextTick(resolve));
+}

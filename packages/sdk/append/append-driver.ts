@@ -1,0 +1,130 @@
+import { type Problem, problemOf } from "../../wire/errors.ts";
+import { MAX_APPEND_BYTES } from "../../wire/limits.ts";
+import { MAX_MESSAGE_BYTES } from "../../wire/socket.ts";
+import { now } from "../internal/clock.ts";
+import type { Sender } from "../transport/connection.ts";
+import { Outbox } from "./core/outbox.ts";
+import type { Append, Caller, Ports } from "./core/outgoing.ts";
+import { isPassing } from "../internal/retry.ts";
+import type { Session } from "../session/session.ts";
+import { isObserved } from "../telemetry/instruments.ts";
+
+/** The most that an append's message takes beyond its frame. */
+const ENVELOPE_BYTES = MAX_MESSAGE_BYTES - MAX_APPEND_BYTES;
+
+/** A long tick sends this much at a time, so that the server works on its first appends while it makes the rest. */
+const BURST_BYTES = 240 * 1024;
+
+interface Hooks {
+  weighed(changeBytes: number): void;
+  pumped(): void;
+}
+
+/** Joins one tenant's outbox to the connection, the clock and the event loop. */
+export class AppendDriver {
+  readonly outbox: Outbox;
+  waitingBytes: number = 0;
+  private readonly session: Session;
+  private readonly tenant: string;
+  private readonly hooks: Hooks;
+  private isScheduled: boolean = false;
+  private wasObserved: boolean = false;
+  /** What waited after the last pump, less what has been answered since. */
+  private pumpedBytes: number = 0;
+  private timer: ReturnType<typeof setTimeout> | undefined;
+  private readonly sender: Sender = {
+    trySend: () => {
+      this.schedule();
+      return true;
+    },
+    unreachable: (problem) => {
+      if (this.session.connection.isOverdue) this.giveUp(problem);
+      else this.outbox.unreachable(problem);
+      this.schedule();
+    },
+  };
+
+  constructor(session: Session, tenant: string, hooks: Hooks) {
+    this.session = session;
+    this.tenant = tenant;
+    this.hooks = hooks;
+    this.outbox = new Outbox(tenant, session.retryMs, {
+      now,
+      randomBytes: (count) => crypto.getRandomValues(new Uint8Array(count)),
+      send: (request, reply) => this.send(request, reply),
+      askPlacements: (books, reply) => this.askPlacements(books, reply),
+      weigh: (changeBytes) => {
+        this.waitingBytes += changeBytes;
+        if (changeBytes < 0) this.pumpedBytes += changeBytes;
+        hooks.weighed(changeBytes);
+      },
+    });
+  }
+
+  /** Asked once a tick, since looking for the program's providers costs a tenth of an append. */
+  get isObserved(): boolean {
+    if (!this.isScheduled) this.wasObserved = isObserved();
+    return this.wasObserved;
+  }
+
+  append(append: Append, caller: Caller): void {
+    this.outbox.append(append, caller);
+    if (this.waitingBytes - this.pumpedBytes >= BURST_BYTES) this.pump();
+    else this.schedule();
+  }
+
+  stop(): void {
+    clearTimeout(this.timer);
+    this.session.connection.withdraw(this.tenant, this.sender);
+  }
+
+  /** A microtask is late enough for the calls of one tick to share a frame, and makes a lone append wait for nothing. */
+  private schedule(): void {
+    if (this.isScheduled) return;
+    this.isScheduled = true;
+    void Promise.resolve().then(() => {
+      this.isScheduled = false;
+      this.pump();
+    });
+  }
+
+  private pump(): void {
+    clearTimeout(this.timer);
+    const wakeAt = this.outbox.pump();
+    if (wakeAt < Infinity) this.timer = setTimeout(() => this.pump(), Math.max(Math.ceil(wakeAt - now()), 1));
+    this.pumpedBytes = this.waitingBytes;
+    this.hooks.pumped();
+  }
+
+  private send(...[request, reply]: Parameters<Ports["send"]>): boolean {
+    const { connection, positions } = this.session;
+    const ticket = connection.link?.tryRequest<"append">({
+      tenant: this.tenant,
+      message: { type: "append", id: 0, request },
+      bytes: request.frame.length + ENVELOPE_BYTES,
+      receive: (message) => {
+        const answer = message.type === "error" ? message.problem : message.verdict;
+        positions.saw(this.tenant, answer.position);
+        reply(answer);
+        if (connection.isOverdue && "code" in answer && isPassing(answer)) this.giveUp(answer);
+        this.schedule();
+      },
+    });
+    if (ticket === undefined) connection.enqueue(this.tenant, this.sender);
+    return ticket !== undefined;
+  }
+
+  private giveUp({ code, message }: Problem): void {
+    this.outbox.unreachable({ code, message: `the client was closed, and its retryMs ran out: ${message}` }, true);
+  }
+
+  private askPlacements(...[books, reply]: Parameters<Ports["askPlacements"]>): void {
+    void this.session
+      .placements(this.tenant, books)
+      .catch(problemOf)
+      .then((answer) => {
+        reply(answer);
+        this.schedule();
+      });
+  }
+}

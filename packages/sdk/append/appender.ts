@@ -1,0 +1,147 @@
+import { checkFields } from "../internal/checks.ts";
+import { invalid, WeftlogError } from "../../wire/errors.ts";
+import { checkName } from "../../wire/names.ts";
+import { AppendDriver } from "./append-driver.ts";
+import type { Appended, Caller, Observer } from "./core/outgoing.ts";
+import { appendTraced, observerOf } from "./observed-append.ts";
+import type { Abortable, AppendOptions } from "../model/options.ts";
+import { encodeAppend, type NewRecord, type Source } from "../model/records.ts";
+import type { Session } from "../session/session.ts";
+import { Send } from "../telemetry/send.ts";
+import { abortable } from "../../primitives/abort.ts";
+
+/** Past this many tenants, an idle one's producers are dropped to make way. */
+const MAX_TENANTS = 10_000;
+
+interface Watcher {
+  isMet(): boolean;
+  resolve(): void;
+}
+
+/**
+ * A class, since V8 moves a literal whose objects outlive a collection to the old generation. There each dead one would
+ * keep its promise alive, which costs a busy program an eighth of its appends.
+ */
+class PromiseCaller implements Caller {
+  declare readonly records: number;
+  declare readonly observer: Observer | undefined;
+  declare readonly resolve: Caller["resolve"];
+  declare readonly reject: Caller["reject"];
+
+  constructor(records: number, observer: Observer | undefined, resolve: Caller["resolve"], reject: Caller["reject"]) {
+    this.records = records;
+    this.observer = observer;
+    this.resolve = resolve;
+    this.reject = reject;
+  }
+}
+
+/** Takes a client's appends to the driver of their tenant, and bounds what they hold while they wait. */
+export class Appender {
+  private readonly session: Session;
+  private readonly maxBytes: number;
+  private readonly drivers: Map<string, AppendDriver> = new Map();
+  private readonly watchers: Set<Watcher> = new Set();
+  private waitingBytes: number = 0;
+
+  constructor(session: Session, maxBytes: number) {
+    this.session = session;
+    this.maxBytes = maxBytes;
+  }
+
+  append<Data>(
+    source: Source<Data>,
+    records: NewRecord | readonly NewRecord[],
+    options: AppendOptions | undefined,
+  ): Promise<Appended> {
+    const start = (resolve: (result: Appended) => void, reject: (error: unknown) => void): void => {
+      this.session.checkOpen();
+      const append = encodeAppend(source, records, options);
+      const driver = this.drivers.get(source.tenant) ?? this.addDriver(source.tenant);
+      if (!this.holdsUnder(1 / 2, driver)) throw this.full(source.tenant);
+      const count = append.records.length;
+      const observer = driver.isObserved
+        ? (Send.rejoin(source, count) ?? observerOf(source, append.records))
+        : undefined;
+      const caller = new PromiseCaller(count, observer, resolve, reject);
+      try {
+        if (observer?.marksRecords) appendTraced(driver, append, caller, observer.trace!);
+        else driver.append(append, caller);
+      } catch (error) {
+        observer?.failed(error);
+        throw error;
+      }
+    };
+    const signal = options?.signal;
+    if (signal === undefined) return new Promise(start);
+    return signal instanceof AbortSignal
+      ? abortable(signal, start)
+      : Promise.reject(invalid("signal", "must be an AbortSignal"));
+  }
+
+  async room(tenant: string, options: Abortable): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    return this.until(() => this.holdsUnder(1 / 4, this.drivers.get(tenant)), options.signal);
+  }
+
+  /** Resolves once every append has its answer. */
+  async finish(): Promise<void> {
+    await this.until(() => this.waitingBytes === 0, undefined);
+    for (const driver of this.drivers.values()) driver.stop();
+    this.drivers.clear();
+  }
+
+  forgetPlacement(tenant: string, book?: string): void {
+    this.drivers.get(tenant)?.outbox.forgetPlacement(book);
+  }
+
+  /** A tenant gets a part of what the others leave, so that slow ones cannot make the client refuse or pause the rest. */
+  private holdsUnder(part: number, driver: AppendDriver | undefined): boolean {
+    const own = driver?.waitingBytes ?? 0;
+    return own < part * (this.maxBytes - (this.waitingBytes - own));
+  }
+
+  private full(tenant: string): WeftlogError {
+    const message =
+      `too many appends are waiting to add one for tenant ${JSON.stringify(tenant)}: a client holds ${this.maxBytes} ` +
+      "bytes of them (maxWaitingBytes), and one tenant half of what the others leave; await earlier appends, or room()";
+    return new WeftlogError("quota_exceeded", message, { field: "maxWaitingBytes", limit: this.maxBytes });
+  }
+
+  private until(isMet: () => boolean, signal: AbortSignal | undefined): Promise<void> {
+    return abortable(signal, (resolve) => {
+      const watcher = { isMet, resolve };
+      if (isMet()) resolve();
+      else this.watchers.add(watcher);
+      return () => this.watchers.delete(watcher);
+    });
+  }
+
+  private wakeWatchers(): void {
+    for (const watcher of this.watchers) {
+      if (!watcher.isMet()) continue;
+      this.watchers.delete(watcher);
+      watcher.resolve();
+    }
+  }
+
+  private addDriver(tenant: string): AppendDriver {
+    checkName("name", "tenant", tenant);
+    if (this.drivers.size >= MAX_TENANTS) this.dropOneIdle();
+    const driver = new AppendDriver(this.session, tenant, {
+      weighed: (changeBytes) => void (this.waitingBytes += changeBytes),
+      pumped: () => this.wakeWatchers(),
+    });
+    this.drivers.set(tenant, driver);
+    return driver;
+  }
+
+  private dropOneIdle(): void {
+    for (const [tenant, driver] of this.drivers) {
+      if (driver.waitingBytes > 0) continue;
+      driver.stop();
+      this.drivers.delete(tenant);
+      return;
+    }
+  }
+}

@@ -1,0 +1,88 @@
+import { placedBy, type Placement } from "../../../wire/placement.ts";
+import type { EncodedRecord } from "./outgoing.ts";
+
+interface BookOrder<Frame> {
+  book: string;
+  by: Placement["by"];
+  /** The latest unfinished frame of each key or tag that the book is placed by; "" stands for none. */
+  latest: Map<string, Frame>;
+  /** Unfinished frames from when the book was placed in another way. Every later record follows them. */
+  inherited: Frame[];
+}
+
+/**
+ * Knows which unfinished frames a record must follow: those of its book, or of its key or tag where placed by one. While
+ * all frames are in one line there is nothing to follow, so their books are only listed until a frame leaves that line.
+ */
+export class CallOrder<Frame> {
+  private readonly books: Map<string, BookOrder<Frame>> = new Map();
+  private readonly marks: Map<Frame, [BookOrder<Frame>, string][]> = new Map();
+  private readonly listed: Map<Frame, string[]> = new Map();
+  /** The frame that was listed last, for as long as nothing has been marked since. */
+  private listing: { frame: Frame; books: string[] } | undefined;
+  private readonly inLine: (frame: Frame, other: Frame) => boolean;
+  private readonly follow: (frame: Frame, earlier: Frame) => void;
+
+  /** `inLine` says whether two frames keep their order by themselves. */
+  constructor(follow: (frame: Frame, earlier: Frame) => void, inLine: (frame: Frame, other: Frame) => boolean) {
+    this.inLine = inLine;
+    this.follow = follow;
+  }
+
+  /** Notes that the record went into the frame, and calls `follow` for each other frame that must come first. */
+  note(frame: Frame, record: EncodedRecord, placement: Placement | undefined): void {
+    const list = placement?.by === undefined ? this.listOf(frame) : undefined;
+    if (list !== undefined) return void list.push(record.book);
+    if (this.listed.size > 0) this.markListed();
+    this.mark(frame, this.orderOf(record.book, placement?.by), (placement && placedBy(placement, record)) ?? "");
+  }
+
+  /** The frame, and all that it had to follow, has been answered. */
+  finish(frame: Frame): void {
+    for (const [order, label] of this.marks.get(frame) ?? []) {
+      if (order.latest.get(label) === frame) order.latest.delete(label);
+      if (order.latest.size === 0 && this.books.get(order.book) === order) this.books.delete(order.book);
+    }
+    this.marks.delete(frame);
+    this.listed.delete(frame);
+    if (this.listing?.frame === frame) this.listing = undefined;
+  }
+
+  private listOf(frame: Frame): string[] | undefined {
+    if (this.listing?.frame === frame) return this.listing.books;
+    if (!this.inLine(frame, frame)) return undefined;
+    for (const other of this.marks.keys()) if (!this.inLine(frame, other)) return undefined;
+    const [first = frame] = this.listed.keys();
+    if (!this.inLine(frame, first)) return undefined;
+    this.listing = { frame, books: this.listed.get(frame) ?? [] };
+    this.listed.set(frame, this.listing.books);
+    return this.listing.books;
+  }
+
+  private markListed(): void {
+    for (const [frame, books] of this.listed)
+      for (const book of books) this.mark(frame, this.orderOf(book, undefined), "");
+    this.listed.clear();
+    this.listing = undefined;
+  }
+
+  private mark(frame: Frame, order: BookOrder<Frame>, label: string): void {
+    const latest = order.latest.get(label);
+    if (latest === frame) return;
+    for (const earlier of latest === undefined ? order.inherited : [latest]) {
+      if (earlier !== frame) this.follow(frame, earlier);
+    }
+    order.latest.set(label, frame);
+    const marks = this.marks.get(frame);
+    if (marks === undefined) this.marks.set(frame, [[order, label]]);
+    else marks.push([order, label]);
+  }
+
+  private orderOf(book: string, by: Placement["by"]): BookOrder<Frame> {
+    const known = this.books.get(book);
+    if (known !== undefined && known.by === by) return known;
+    const order = { book, by, latest: new Map<string, Frame>(), inherited: [...new Set(known?.latest.values())] };
+    this.books.set(book, order);
+    return order;
+  }
+}

@@ -1,0 +1,89 @@
+import { NO_BYTES } from "../../../wire/bytes.ts";
+import { type Problem, WeftlogError } from "../../../wire/errors.ts";
+import { returnMemory } from "../../../wire/message-memory.ts";
+import { unpackRefusals } from "../../../wire/refusals.ts";
+import type { Verdict } from "../../../wire/requests.ts";
+import { formatTraceparent, isSampled, MAX_FRAME_TRACES } from "../../../wire/telemetry.ts";
+import { type Caller, type Observer, type Ports, refuse } from "./outgoing.ts";
+
+/** A frame and the callers of its appends, in order. */
+export class PendingFrame {
+  /** Empty until the frame is sealed, and again once its callers have been told. */
+  bytes: Uint8Array = NO_BYTES;
+  sealedAt: number = 0;
+  told: boolean = false;
+  /** The shard that the user named. */
+  readonly shard: string | undefined;
+  readonly idempotencyKey: string | undefined;
+  /** See `AppendRequest.traces`. */
+  traces: string[] | undefined;
+  private readonly callers: Caller[] = [];
+  private lastObserver: Observer | undefined;
+  private costBytes: number = 0;
+  private readonly ports: Pick<Ports, "weigh">;
+
+  constructor(ports: Pick<Ports, "weigh">, shard?: string, idempotencyKey?: string) {
+    this.ports = ports;
+    this.shard = shard;
+    this.idempotencyKey = idempotencyKey;
+  }
+
+  add(caller: Caller, costBytes: number): void {
+    if (caller.observer !== this.lastObserver) this.addTraceOf(caller.observer);
+    this.callers.push(caller);
+    this.costBytes += costBytes;
+    this.ports.weigh(costBytes);
+  }
+
+  /** Tells each caller its part of a `judged` verdict. */
+  settle({ first, time: timeMs, refusals: packed, position }: Verdict): void {
+    const refusals = unpackRefusals(packed);
+    const time = new Date(timeMs).toISOString();
+    const callers = this.takeCallers();
+    let refused = 0;
+    /** Accepted appends in a row with one observer, which hears of them together. */
+    let run = { observer: undefined as Observer | undefined, first, appends: 0 };
+    for (let index = 0; index < callers.length; index++) {
+      const caller = callers[index]!;
+      if (refused < refusals.length && refusals[refused]!.append === index) {
+        refuse(caller, WeftlogError.from({ position, ...refusals[refused++]!.problem }));
+      } else {
+        if (caller.observer !== run.observer) {
+          run.observer?.succeeded(run.first, run.appends);
+          run = { observer: caller.observer, first, appends: 0 };
+        }
+        run.appends++;
+        caller.resolve({ first, last: first + caller.records - 1, time });
+      }
+      first += caller.records;
+    }
+    run.observer?.succeeded(run.first, run.appends);
+  }
+
+  /** Does nothing if the callers have been told already. */
+  fail(problem: Problem): void {
+    if (this.told) return;
+    const error = WeftlogError.from(problem);
+    for (const caller of this.takeCallers()) refuse(caller, error);
+  }
+
+  private addTraceOf(observer: Observer | undefined): void {
+    this.lastObserver = observer;
+    if (observer?.trace === undefined) return;
+    const traces = (this.traces ??= []);
+    if (!isSampled(observer.trace) || traces.length >= MAX_FRAME_TRACES) return;
+    const traceparent = formatTraceparent(observer.trace);
+    if (!traces.includes(traceparent)) traces.push(traceparent);
+  }
+
+  private takeCallers(): Caller[] {
+    // Emptied and not replaced: once it is in the old generation, a dead list would keep its callers alive.
+    const callers = this.callers.splice(0);
+    this.told = true;
+    returnMemory(this.bytes);
+    this.bytes = NO_BYTES;
+    this.ports.weigh(-this.costBytes);
+    this.costBytes = 0;
+    return callers;
+  }
+}

@@ -1,0 +1,142 @@
+import type { Placements } from "../../../wire/calls.ts";
+import { type Problem, WeftlogError } from "../../../wire/errors.ts";
+import { FrameBuilder } from "../../../wire/frame.ts";
+import { DEFAULT_LIST_ITEMS, MAX_LIST_ITEMS } from "../../../wire/limits.ts";
+import type { ResolvedPlacement } from "../../../wire/placement.ts";
+import { type Append, APPEND_OVERHEAD_BYTES, type Caller, type Ports, refuse, writeAppend } from "./outgoing.ts";
+import { isPassing } from "../../internal/retry.ts";
+
+const MAX_CACHED_PLACEMENTS = 10_000;
+
+/** `undefined` means anywhere. */
+export type PlacementOf = (book: string) => ResolvedPlacement | undefined;
+type Route = (append: Append, caller: Caller, placementOf: PlacementOf) => void;
+
+interface Held {
+  append: Append;
+  caller: Caller;
+  costBytes: number;
+}
+
+const anywhere: PlacementOf = () => undefined;
+
+/** Passes appends on in call order, each once the placement of its books is known. */
+export class Router {
+  private readonly ports: Ports;
+  private readonly route: Route;
+  private fixed: boolean = false;
+  private version: number | undefined;
+  private readonly cache: Map<string, ResolvedPlacement | undefined> = new Map();
+  private readonly cached: PlacementOf = (book) => this.cache.get(book);
+  private held: Held[] = [];
+  private asking: boolean = false;
+  /** Something was forgotten while a question was out, so its answer may be out of date. */
+  private answerIsStale: boolean = false;
+
+  constructor(ports: Ports, route: Route) {
+    this.ports = ports;
+    this.route = route;
+  }
+
+  add(append: Append, caller: Caller): void {
+    if (this.held.length > 0 || !this.knows(append)) this.hold(append, caller);
+    else this.route(append, caller, this.fixed ? anywhere : this.cached);
+  }
+
+  private hold(append: Append, caller: Caller): void {
+    // Checked now, so that a bad name cannot spoil the question for the others.
+    const builder = new FrameBuilder();
+    writeAppend(builder, append);
+    const costBytes = builder.size + APPEND_OVERHEAD_BYTES;
+    this.held.push({ append: copyOf(append), caller, costBytes });
+    this.ports.weigh(costBytes);
+  }
+
+  pump(): void {
+    if (this.asking || this.held.length === 0) return;
+    const firstUnknown = this.held.findIndex(({ append }) => !this.knows(append));
+    for (const each of this.release(firstUnknown < 0 ? Infinity : firstUnknown)) {
+      this.route(each.append, each.caller, this.fixed ? anywhere : this.cached);
+    }
+    if (this.held.length > 0) this.ask();
+  }
+
+  heardVersion(version: number): void {
+    if (version === this.version) return;
+    this.version = version;
+    this.cache.clear();
+    this.answerIsStale = true;
+  }
+
+  forget(book: string | undefined): void {
+    this.answerIsStale = true;
+    if (book !== undefined) return void this.cache.delete(book);
+    this.cache.clear();
+    this.fixed = false;
+  }
+
+  private knows({ records }: Append): boolean {
+    return this.fixed || records.every(({ book }) => this.cache.has(book));
+  }
+
+  private ask(): void {
+    const wanted = new Set<string>();
+    let count = 0;
+    for (const { append } of this.held) {
+      if (wanted.size >= DEFAULT_LIST_ITEMS || wanted.size + append.records.length > MAX_LIST_ITEMS) break;
+      for (const { book } of append.records) wanted.add(book);
+      count++;
+    }
+    const books = [...wanted];
+    this.asking = true;
+    this.answerIsStale = false;
+    this.ports.askPlacements(books, (answer) => {
+      this.asking = false;
+      if ("code" in answer) this.refused(count, answer);
+      else this.learn(count, books, answer);
+    });
+  }
+
+  private learn(count: number, books: string[], { version, fixed, placements }: Placements): void {
+    const answers = new Map<string, ResolvedPlacement | undefined>();
+    for (const [index, placement] of placements.entries()) {
+      if (placement !== "missing") answers.set(books[index]!, placement === "anywhere" ? undefined : placement);
+    }
+    this.fixed = fixed;
+    if (!this.answerIsStale && !fixed) this.remember(version, answers);
+    const placementOf: PlacementOf = fixed ? anywhere : (book) => answers.get(book);
+    for (const { append, caller } of this.release(count)) this.route(append, caller, placementOf);
+  }
+
+  private remember(version: number, answers: Map<string, ResolvedPlacement | undefined>): void {
+    this.heardVersion(version);
+    if (this.cache.size + answers.size > MAX_CACHED_PLACEMENTS) this.cache.clear();
+    for (const [book, placement] of answers) this.cache.set(book, placement);
+  }
+
+  /** After a final refusal the appends go anywhere, to get their own answers: the tenant may exist by then. */
+  private refused(count: number, problem: Problem): void {
+    const error = new WeftlogError("unavailable", `the append was not written: ${problem.message}`);
+    for (const { append, caller } of this.release(count)) {
+      if (isPassing(problem)) refuse(caller, error);
+      else this.route(append, caller, anywhere);
+    }
+  }
+
+  private release(count: number): Held[] {
+    const released = this.held.splice(0, count);
+    this.ports.weigh(-released.reduce((sum, { costBytes }) => sum + costBytes, 0));
+    return released;
+  }
+}
+
+function copyOf(append: Append): Append {
+  const records = append.records.map(({ book, tags, key, headers, data }) => ({
+    book,
+    tags: tags && [...tags],
+    key,
+    headers: headers && { ...headers },
+    data: typeof data === "string" ? data : new Uint8Array(data),
+  }));
+  return { ...append, records };
+}

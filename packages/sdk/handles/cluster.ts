@@ -1,0 +1,77 @@
+/** The admin's handles on the shape of a cluster. */
+import type { FinalizeOptions, ShardSettings } from "../../wire/calls.ts";
+import { checkFields } from "../internal/checks.ts";
+import type { LogStatus, ServerStatus, ShardStatus } from "../../wire/status.ts";
+import type { Abortable } from "../model/options.ts";
+import type { Session } from "../session/session.ts";
+
+export interface OfLog extends Abortable {
+  /** The first log by default; for a list, all. */
+  log?: string | undefined;
+}
+
+export class Shards {
+  private readonly session: Session;
+
+  constructor(session: Session) {
+    this.session = session;
+  }
+
+  async list(options: OfLog = {}): Promise<ShardStatus[]> {
+    checkFields("options", options, ["log", "signal"]);
+    return (await this.session.call("shard.list", { log: options.log }, options.signal)).shards;
+  }
+
+  /** With a name, `shard`, it is idempotent. Without one it is not repeated once it may have taken effect. */
+  async add(options: ShardSettings & OfLog & { shard?: string } = {}): Promise<ShardStatus & { created: boolean }> {
+    checkFields("options", options, ["shard", "log", "policy", "copies", "servers", "signal"]);
+    const { signal, ...params } = options;
+    return this.session.call("shard.add", params, signal);
+  }
+
+  /** Resolves once it is announced. Writers then move away, and the shard stays readable. */
+  async finalize(shard: string, options: FinalizeOptions & OfLog = {}): Promise<ShardStatus> {
+    checkFields("options", options, ["log", "successor", "graceSeconds", "signal"]);
+    const { signal, ...params } = options;
+    return this.session.call("shard.finalize", { ...params, shard }, signal);
+  }
+}
+
+export class Logs {
+  private readonly session: Session;
+
+  constructor(session: Session) {
+    this.session = session;
+  }
+
+  async list(options: Abortable = {}): Promise<LogStatus[]> {
+    checkFields("options", options, ["signal"]);
+    return (await this.session.call("log.list", {}, options.signal)).logs;
+  }
+
+  /** Idempotent. */
+  async add(log: string, options: Abortable = {}): Promise<LogStatus & { created: boolean }> {
+    checkFields("options", options, ["signal"]);
+    return this.session.call("log.add", { log }, options.signal);
+  }
+}
+
+export class Servers {
+  private readonly session: Session;
+
+  constructor(session: Session) {
+    this.session = session;
+  }
+
+  /** Starts to move all data off a storage server, named or by id. It may be stopped once its state is "drained". */
+  async drain(server: string, options: Abortable = {}): Promise<ServerStatus> {
+    checkFields("options", options, ["signal"]);
+    return this.session.call("server.drain", { server }, options.signal);
+  }
+
+  /** Takes a gateway, orderer or storage server that is down off the list, by name or id. */
+  async remove(server: string, options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    await this.session.call("server.remove", { server }, options.signal);
+  }
+}

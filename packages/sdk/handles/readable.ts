@@ -1,0 +1,52 @@
+import type { Observable } from "rxjs";
+import type { Count } from "../../wire/calls.ts";
+import { consume, type Handler, observe } from "../read/observables.ts";
+import type { Abortable, CountOptions, PageOptions, ReadOptions, SubscribeOptions } from "../model/options.ts";
+import { countRecords, readOnePage, readPages, readRecords } from "../read/reads.ts";
+import type { LogRecord, RecordPage, Source } from "../model/records.ts";
+import type { Session } from "../session/session.ts";
+
+/** What a book and a tenant have in common: a sequence of records. */
+export abstract class Readable<Data> {
+  protected readonly session: Session;
+  protected readonly source: Source<Data>;
+
+  constructor(session: Session, source: Source<Data>) {
+    this.session = session;
+    this.source = source;
+  }
+
+  /** The records up to the present end, or with `follow`, without end. */
+  read(options: ReadOptions = {}): AsyncGenerator<LogRecord<Data>, void> {
+    return readRecords(this.session, this.source, options);
+  }
+
+  /** As `read`, a page at a time. A page may be empty and still move the cursor. */
+  pages(options: ReadOptions = {}): AsyncGenerator<RecordPage<Data>, void> {
+    return readPages(this.session, this.source, options);
+  }
+
+  page(options: PageOptions = {}): Promise<RecordPage<Data>> {
+    return readOnePage(this.session, this.source, options);
+  }
+
+  /** How many records a read would give, from the index alone. */
+  count(options: CountOptions = {}): Promise<Count> {
+    return countRecords(this.session, this.source, options);
+  }
+
+  /** Emits records as fast as they arrive. For work that takes time, use `consume`. */
+  observe(options: SubscribeOptions = {}): Observable<LogRecord<Data>> {
+    return observe(this.session, this.source, options);
+  }
+
+  /** Calls the handler for one record at a time and emits its results. Records are fetched at its pace. */
+  consume<Result>(options: SubscribeOptions, handler: Handler<Data, Result>): Observable<Result> {
+    return consume(this.session, this.source, options, handler);
+  }
+
+  /** Resolves once this tenant's unanswered appends take less than half of what they may. */
+  room(options: Abortable = {}): Promise<void> {
+    return this.session.appender.room(this.source.tenant, options);
+  }
+}

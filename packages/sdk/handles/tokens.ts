@@ -1,0 +1,42 @@
+import type { TokenInfo, TokenSettings } from "../../wire/calls.ts";
+import { checkFields } from "../internal/checks.ts";
+import { listAll } from "./lists.ts";
+import type { Abortable, ListOptions } from "../model/options.ts";
+import type { Session } from "../session/session.ts";
+
+/** The tokens of one tenant. */
+export class Tokens {
+  private readonly session: Session;
+  private readonly tenant: string;
+
+  constructor(session: Session, tenant: string) {
+    this.session = session;
+    this.tenant = tenant;
+  }
+
+  /** The secret, `token`, is given this once. */
+  async create(options: TokenSettings & Abortable = {}): Promise<TokenInfo & { token: string }> {
+    checkFields("options", options, ["scopes", "bookPrefix", "expiresAt", "signal"]);
+    const { signal, ...settings } = options;
+    return this.session.call("token.create", { ...settings, tenant: this.tenant }, signal);
+  }
+
+  async get(id: string, options: Abortable = {}): Promise<TokenInfo> {
+    checkFields("options", options, ["signal"]);
+    return this.session.call("token.get", { tenant: this.tenant, id }, options.signal);
+  }
+
+  async *list(options: Omit<ListOptions, "prefix"> = {}): AsyncGenerator<TokenInfo, void> {
+    checkFields("options", options, ["after", "limit", "signal"]);
+    yield* listAll(options, async (range) => {
+      const { tokens, next } = await this.session.call("token.list", { ...range, tenant: this.tenant }, options.signal);
+      return { items: tokens, next };
+    });
+  }
+
+  /** Revokes the token, and ends its subscriptions. */
+  async delete(id: string, options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    await this.session.call("token.delete", { tenant: this.tenant, id }, options.signal);
+  }
+}

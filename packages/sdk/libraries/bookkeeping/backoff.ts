@@ -1,0 +1,77 @@
+import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { invalid } from "../../../wire/errors.ts";
+import { pause } from "../../../primitives/abort.ts";
+import { type ErrorCode, WeftlogError } from "../../index.ts";
+
+export interface RetryOptions {
+  /** Tries in all, the first included. 3 by default; may be `Infinity`. */
+  attempts?: number | undefined;
+  /** The first pause, which doubles each time. 100 by default. */
+  backoffMs?: number | undefined;
+  /** The longest pause. 10,000 by default. */
+  maxBackoffMs?: number | undefined;
+}
+
+export type Retry = Record<keyof RetryOptions, number>;
+
+/** A timer that is set for longer fires at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+/** For a loop that `persist` does not fit. */
+export const OUTAGE_PAUSE_MS: number = 250;
+const OUTAGE: Retry = { attempts: Infinity, backoffMs: 20, maxBackoffMs: 1000 };
+
+export function checkDuration(field: string, ms: number | undefined, least: number): void {
+  checkInteger(field, ms, least);
+  if (ms !== undefined && ms > MAX_TIMER_MS) throw invalid(field, `must be at most ${MAX_TIMER_MS}`);
+}
+
+export function retryOf(options: RetryOptions = {}): Retry {
+  checkFields("retry", options, ["attempts", "backoffMs", "maxBackoffMs"]);
+  const { attempts = 3, backoffMs = 100, maxBackoffMs = Math.max(backoffMs, 10_000) } = options;
+  if (attempts !== Infinity) checkInteger("retry.attempts", attempts, 1);
+  checkDuration("retry.backoffMs", backoffMs, 0);
+  checkDuration("retry.maxBackoffMs", maxBackoffMs, 0);
+  return { attempts, backoffMs, maxBackoffMs };
+}
+
+/** The pause after this many failures in a row, from 1. */
+export function delayMs({ backoffMs, maxBackoffMs }: Retry, failures: number): number {
+  return Math.min(backoffMs * 2 ** Math.min(failures - 1, 31), maxBackoffMs);
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is WeftlogError {
+  return error instanceof WeftlogError && codes.includes(error.code);
+}
+
+/** Whether waiting is the cure: the server is away, or the client's own queue is full. */
+export function isOutage(error: unknown): boolean {
+  if (hasCode(error, "quota_exceeded")) return error.details.field === "maxWaitingBytes";
+  return hasCode(error, "unavailable", "outcome_unknown");
+}
+
+/** An outage, a spent quota or a full disk. */
+export function isPassing(error: unknown): boolean {
+  return isOutage(error) || hasCode(error, "quota_exceeded", "disk_full");
+}
+
+/** As `persist`, but through whatever passes. It is for workers, which must neither end of it nor blame their work. */
+export function outlast<Value>(signal: AbortSignal, attempt: () => Promise<Value>): Promise<Value> {
+  return persist(signal, attempt, isPassing);
+}
+
+/** Repeats through an outage of any length, until the signal aborts. The attempt must be safe to repeat. */
+export async function persist<Value>(
+  signal: AbortSignal,
+  attempt: () => Promise<Value>,
+  passes: (error: unknown) => boolean = isOutage,
+): Promise<Value> {
+  for (let failures = 1; ; failures++) {
+    signal.throwIfAborted();
+    try {
+      return await attempt();
+    } catch (error) {
+      if (!passes(error)) throw error;
+    }
+    await pause(delayMs(OUTAGE, failures), signal);
+  }
+}

@@ -1,0 +1,23 @@
+import { abortable } from "../../../primitives/abort.ts";
+
+/** Lets tasks wait for a condition on state that another task changes. */
+export class Changes {
+  private readonly watchers: Set<() => void> = new Set();
+
+  notify(): void {
+    for (const watcher of this.watchers) watcher();
+  }
+
+  until(isMet: () => boolean, signal?: AbortSignal): Promise<void> {
+    return abortable(signal, (resolve) => {
+      const watcher = (): void => {
+        if (!isMet()) return;
+        this.watchers.delete(watcher);
+        resolve();
+      };
+      this.watchers.add(watcher);
+      watcher();
+      return () => this.watchers.delete(watcher);
+    });
+  }
+}

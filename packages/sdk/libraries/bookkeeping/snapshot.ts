@@ -1,0 +1,51 @@
+/*
+ * A snapshot of any size. Its parts are records under one tag, each with the snapshot's id as its key. Anyone may write
+ * parts at any time: they count for nothing until a fenced record of the library's own holds the `Snapshot`.
+ */
+import { WeftlogError } from "../../../wire/errors.ts";
+import type { Book } from "../../index.ts";
+import { randomId } from "./ids.ts";
+
+export interface Snapshot {
+  id: string;
+  parts: number;
+  /** The seqs of the first and last part; 0 where there is none. */
+  first: number;
+  last: number;
+}
+
+/** Appends a part at a time, so that other appends get their turn. After a failure, start a new snapshot. */
+export async function writeSnapshot(
+  book: Book,
+  tag: string,
+  parts: Iterable<Uint8Array>,
+  signal: AbortSignal | undefined,
+): Promise<Snapshot> {
+  const snapshot = { id: randomId(), parts: 0, first: 0, last: 0 };
+  for (const data of parts) {
+    const { last } = await book.append({ tags: [tag], key: snapshot.id, data }, { overdraft: "upkeep", signal });
+    snapshot.parts++;
+    snapshot.first ||= last;
+    snapshot.last = last;
+  }
+  return snapshot;
+}
+
+/** Fails with `trimmed` if a part is gone, which means that a newer snapshot has been named. */
+export async function* readSnapshot(
+  book: Book,
+  tag: string,
+  { id, parts, first, last }: Snapshot,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<Uint8Array, void> {
+  if (parts === 0) return;
+  let found = 0;
+  for await (const record of book.read({ tag, after: first - 1, before: last + 1, position: last, signal })) {
+    if (record.key !== id) continue;
+    found++;
+    yield record.raw;
+  }
+  if (found === parts) return;
+  const message = `book ${JSON.stringify(book.name)} has ${found} of the ${parts} parts of its snapshot`;
+  throw new WeftlogError("trimmed", `${message}; only its library may trim it`, { book: book.name, tag });
+}

@@ -1,0 +1,95 @@
+/** What callers and workers of an app share: its book, and a queue for each function. */
+import { invalid } from "../../../wire/errors.ts";
+import { checkName, HIDDEN_MARK } from "../../../wire/names.ts";
+import { ensureBook } from "../bookkeeping/books.ts";
+import { randomId } from "../bookkeeping/ids.ts";
+import type { Book, Tenant } from "../../index.ts";
+import { type Queue, queue } from "../queue/index.ts";
+import { Endings } from "./endings.ts";
+import { type Dispatch, FORMAT, type Start, type Stored, tagsOf, type TenantRecord } from "./records.ts";
+import { asLogged, canonicalText, checkLabel, digestOf } from "./values.ts";
+
+export type Request = Pick<Start, "id" | "function" | "book" | "input" | "parent">;
+
+const MAX_KNOWN = 10_000;
+const MAX_DISPATCHED_INPUT_LENGTH = 4096;
+const PARTITIONS = 4;
+
+export class App {
+  readonly tenant: Tenant;
+  readonly name: string;
+  readonly book: Book;
+  readonly endings: Endings;
+  private readonly queues: Map<string, Queue<Dispatch>> = new Map();
+  private readonly books: Map<string, Promise<void>> = new Map();
+
+  constructor(tenant: Tenant, name: string) {
+    this.tenant = tenant;
+    this.name = name;
+    this.book = tenant.book(`${name}${HIDDEN_MARK}functions`);
+    this.endings = new Endings(this.book);
+  }
+
+  /** A new handle, for a worker to pop from and close. */
+  openQueue(name: string): Queue<Dispatch> {
+    const options = { partitions: PARTITIONS, maxAttempts: Infinity };
+    return queue<Dispatch>(this.tenant, `${this.book.name}/${name.replace(/[%$]/g, encodeURIComponent)}`, options);
+  }
+
+  ensure(book: string): Promise<void> {
+    return remembered(this.books, book, () =>
+      ensureBook(this.tenant.book(book), undefined).catch((error: unknown) => {
+        this.books.delete(book);
+        throw error;
+      }),
+    );
+  }
+
+  /** Preparing a message makes the queue, and pushes nothing. */
+  async ensureQueue(name: string): Promise<void> {
+    await this.dispatch(name, { id: "", run: "", ticket: "" });
+  }
+
+  /** For when a book turns out to have been deleted. */
+  forgetBooks(): void {
+    this.books.clear();
+    this.queues.clear();
+  }
+
+  record(stored: Stored): TenantRecord {
+    return { book: this.book.name, tags: tagsOf(stored), data: { format: FORMAT, ...stored } };
+  }
+
+  dispatch(name: string, message: Omit<Dispatch, "format">, delayMs?: number): Promise<TenantRecord> {
+    const handle = remembered(this.queues, name, () => this.openQueue(name));
+    return handle.prepare({ format: FORMAT, ...message }, { delayMs });
+  }
+
+  /** The records that start an invocation, to be appended together and in this order. */
+  async prepare(request: Request): Promise<{ start: Start; records: TenantRecord[] }> {
+    const { id, function: name, book } = request;
+    checkLabel("id", id);
+    checkLabel("function", name);
+    checkName("book", "book", book);
+    if (book.includes(HIDDEN_MARK)) throw invalid("book", `must not hold "${HIDDEN_MARK}", which marks a library's`);
+    const input = asLogged("input", request.input);
+    // Waiting here splits the work on a large input in two, which matters when a gateway runs this for an HTTP caller.
+    await this.ensure(this.book.name);
+    if (book !== this.name) await this.ensure(book);
+    const text = canonicalText(input);
+    const run = randomId();
+    const startedAt = new Date().toISOString();
+    const start: Start = { type: "start", ...request, input, run, digest: digestOf(text), startedAt };
+    const isSmall = text.length <= MAX_DISPATCHED_INPUT_LENGTH;
+    const message = await this.dispatch(name, { id, run, ticket: run, start: isSmall ? start : undefined });
+    return { start, records: [this.record(start), message] };
+  }
+}
+
+function remembered<Value>(known: Map<string, Value>, name: string, make: () => Value): Value {
+  if (!known.has(name)) {
+    if (known.size >= MAX_KNOWN) known.clear();
+    known.set(name, make());
+  }
+  return known.get(name)!;
+}

@@ -1,0 +1,188 @@
+import { checkFields } from "../../internal/checks.ts";
+import { invalid } from "../../../wire/errors.ts";
+import { handled } from "../../../primitives/abort.ts";
+import { checkDuration, outlast, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
+import { AsyncScope } from "../handlers/async-scope.ts";
+import { type Eventually, resultOf } from "../../internal/eventually.ts";
+import { timeLimited } from "../handlers/time-limit.ts";
+import type { Book, NewRecord, Tenant } from "../../index.ts";
+import type { Queue } from "../queue/index.ts";
+import type { Store, TransactionBody, TransactionOptions } from "../store/index.ts";
+import { release } from "./locks.ts";
+import { invokeChild, runStep, runTransaction, sleepFor } from "./perform.ts";
+import type { Operation } from "./records.ts";
+import type { Run } from "./run.ts";
+import { asLogged, checkLabel } from "./values.ts";
+
+// oxlint-disable-next-line typescript/no-explicit-any -- a handler says for itself what input it takes
+export type Handler<Input = any, Result = unknown> = (input: Input, call: Call) => Eventually<Result>;
+export type Handlers = Readonly<Record<string, Handler>>;
+
+type BookRecord = NewRecord & { book?: string | undefined };
+
+export interface Step {
+  /** The same on every try and on every worker, and no other step's. Give it to a service as an idempotency key. */
+  key: string;
+  /** Counts this worker's tries, from 1. */
+  attempt: number;
+  signal: AbortSignal;
+}
+
+export interface HeldLock {
+  /** Higher for each holder than for the one before, so that a service can refuse a holder that has been overtaken. */
+  token: number;
+  /** Aborted when the lock expires. */
+  signal: AbortSignal;
+}
+
+/** While the body of a step or a transaction runs, this holds the `mark` of the `Call` that started it. */
+const bodies = new AsyncScope<symbol>();
+
+/** An invocation, as its function sees it. What is done through it is logged, and not done again on a replay. */
+export class Call {
+  readonly id: string;
+  /** Reads through it see all that the caller had seen or written. */
+  readonly book: Book;
+  private readonly run: Run;
+  private readonly mark: symbol = Symbol();
+
+  constructor(run: Run) {
+    this.id = run.identity.id;
+    this.book = run.place.app.tenant.book(run.journal.start!.book);
+    this.run = run;
+  }
+
+  /** Aborted when this worker gives the invocation up. */
+  get signal(): AbortSignal {
+    return this.run.signal;
+  }
+
+  /** Runs the body, with retries, and logs what it returned or threw. An outside effect in it may repeat. */
+  step<Result>(
+    name: string,
+    body: (step: Step) => Eventually<Result>,
+    options: { retry?: RetryOptions | undefined; timeoutMs?: number | undefined } = {},
+  ): Promise<Result> {
+    checkLabel("name", name);
+    checkBody(body);
+    checkFields("options", options, ["retry", "timeoutMs"]);
+    const { timeoutMs } = options;
+    checkDuration("timeoutMs", timeoutMs, 1);
+    const retry = options.retry === undefined ? this.run.place.retry : retryOf(options.retry);
+    const limited = (step: Step): Eventually<Result> =>
+      timeoutMs === undefined ? body(step) : timeLimited(timeoutMs, step.signal, (signal) => body({ ...step, signal }));
+    return this.operate("step", name, (operation) => runStep(this.run, operation, this.guarded(limited), retry));
+  }
+
+  /** Starts a function of the same app, once, and gives its result. */
+  invoke<Result = unknown>(
+    name: string,
+    input?: unknown,
+    options: { book?: string | undefined } = {},
+  ): Promise<Result> {
+    checkLabel("function", name);
+    checkFields("options", options, ["book"]);
+    const child = { input: asLogged("input", input), book: options.book ?? this.book.name };
+    return this.operate("invoke", name, (operation) => invokeChild(this.run, operation, child));
+  }
+
+  /** Commits once. What the body returns or throws is logged. */
+  transaction<Value, Result>(
+    store: Store<Value>,
+    body: TransactionBody<Value, Result>,
+    options: Pick<TransactionOptions, "isolation"> = {},
+  ): Promise<Result> {
+    this.checkTenant("store", store?.tenant);
+    checkBody(body);
+    checkFields("options", options, ["isolation"]);
+    return this.operate("transaction", store.name, (operation) => {
+      return runTransaction(this.run, operation, store, this.guarded(body), options);
+    });
+  }
+
+  /** Pushes once. */
+  push<Job>(
+    queue: Queue<Job>,
+    job: Job,
+    options: { key?: string | undefined; delayMs?: number | undefined } = {},
+  ): Promise<void> {
+    this.checkTenant("queue", queue?.tenant);
+    checkFields("options", options, ["key", "delayMs"]);
+    return this.operate("push", queue.name, async (operation) => {
+      const record = await outlast(this.signal, () => queue.prepare(job, options));
+      return this.run.log(operation, {}, { records: [record] });
+    });
+  }
+
+  /** Appends once, to `call.book` unless a record names another. */
+  append(records: BookRecord | readonly BookRecord[]): Promise<void> {
+    const named = [records].flat().map((record) => ({ ...record, book: record?.book ?? this.book.name }));
+    return this.operate("append", "", (operation) => this.run.log(operation, {}, { records: named }));
+  }
+
+  /** Waits until a time that is logged, so that a replay waits only for what is left. */
+  sleep(ms: number): Promise<void> {
+    if (!Number.isFinite(ms)) throw invalid("ms", "must be a finite number");
+    return this.operate("sleep", "", (operation) => sleepFor(this.run, operation, ms));
+  }
+
+  /** Runs the body while no other invocation of the app holds the lock, or until `ttlMs` has passed. */
+  lock<Result>(
+    name: string,
+    options: { ttlMs: number },
+    body: (lock: HeldLock) => Eventually<Result>,
+  ): Promise<Result> {
+    checkLabel("name", name);
+    checkFields("options", options, ["ttlMs"]);
+    checkDuration("ttlMs", options.ttlMs ?? 0, 1);
+    checkBody(body);
+    this.checkOutsideBody();
+    return handled(this.locked(name, options.ttlMs, body));
+  }
+
+  private async locked<Result>(
+    name: string,
+    ttlMs: number,
+    body: (lock: HeldLock) => Eventually<Result>,
+  ): Promise<Result> {
+    const { run } = this;
+    const held = await run.operate("lock", name, (operation) => run.place.locks.acquire(run, operation, ttlMs));
+    const leftMs = Math.min((held.value as number) - Date.now(), ttlMs);
+    const expiry = leftMs > 0 ? AbortSignal.timeout(leftMs) : AbortSignal.abort();
+    try {
+      return await resultOf(body({ token: held.seq, signal: expiry }), this);
+    } finally {
+      await run.operate("unlock", name, (operation) => release(run, operation, held.n));
+    }
+  }
+
+  private operate<Result>(
+    kind: Operation["kind"],
+    name: string,
+    perform: (operation: Operation) => Promise<unknown>,
+  ): Promise<Result> {
+    this.checkOutsideBody();
+    return handled(this.run.operate(kind, name, perform).then(({ value }) => value as Result));
+  }
+
+  private guarded<Argument, Result>(
+    body: (argument: Argument) => Eventually<Result>,
+  ): (argument: Argument) => Promise<Result> {
+    return (argument) => bodies.run(this.mark, () => resultOf(body(argument), this));
+  }
+
+  private checkOutsideBody(): void {
+    if (bodies.value !== this.mark) return;
+    throw invalid("call", "was used inside a step or transaction, which a replay skips; move it out");
+  }
+
+  private checkTenant(field: string, tenant: Tenant | undefined): void {
+    const own = this.book.tenant;
+    if (tenant?.name === own.name) return;
+    throw invalid(field, `must be a ${field} of tenant ${JSON.stringify(own.name)}`);
+  }
+}
+
+function checkBody(body: unknown): void {
+  if (typeof body !== "function") throw invalid("body", "must be a function");
+}

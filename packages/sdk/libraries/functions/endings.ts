@@ -1,0 +1,69 @@
+import { linkedAbort } from "../../../primitives/abort.ts";
+import type { Book, LogRecord } from "../../index.ts";
+import { type End, END_TAG, storedIn } from "./records.ts";
+
+export interface Watch {
+  /** Once this has resolved no end is missed. One from before must be looked up. */
+  ready: Promise<void>;
+  /** Gives nothing if the subscription was lost: look the invocation up, and watch again. */
+  ended: Promise<LogRecord | undefined>;
+  stop(): void;
+}
+
+type Watcher = (end: LogRecord | undefined) => void;
+
+/** Calls that follow one another share a subscription too. */
+const LINGER_MS = 1000;
+
+/** One subscription to the ends of an app's invocations, for all who wait on any. */
+export class Endings {
+  private readonly book: Book;
+  private readonly watchers: Map<string, Set<Watcher>> = new Map();
+  private ready: Promise<void> | undefined;
+  /** Ends the subscription if nobody watches when it fires. */
+  private linger: ReturnType<typeof setTimeout> | undefined;
+  private following: AbortController | undefined;
+
+  constructor(book: Book) {
+    this.book = book;
+  }
+
+  watch(id: string): Watch {
+    let watcher: Watcher;
+    const ended = new Promise<LogRecord | undefined>((resolve) => (watcher = resolve));
+    const all = this.watchers.get(id) ?? new Set();
+    this.watchers.set(id, all.add(watcher!));
+    if (this.ready === undefined) {
+      this.ready = new Promise((resolve, reject) => void this.follow(resolve, reject));
+      this.ready.catch(() => {});
+    }
+    const stop = (): void => {
+      if (all.delete(watcher) && all.size === 0) this.watchers.delete(id);
+      if (this.watchers.size > 0 || this.ready === undefined) return;
+      clearTimeout(this.linger);
+      this.linger = setTimeout(() => this.watchers.size === 0 && this.following?.abort(), LINGER_MS);
+    };
+    return { ready: this.ready, ended, stop };
+  }
+
+  private async follow(onReady: () => void, onFailure: (error: unknown) => void): Promise<void> {
+    const { controller, release } = linkedAbort(this.book.tenant.closing);
+    const { signal } = controller;
+    this.following = controller;
+    try {
+      const { position } = await this.book.tail({ signal });
+      onReady();
+      for await (const { records } of this.book.pages({ tag: END_TAG, after: position, follow: true, signal })) {
+        for (const record of records) this.watchers.get(storedIn<End>(record).id)?.forEach((tell) => tell(record));
+      }
+    } catch (error) {
+      // Once ready this does nothing. A cause that lasts is met again by the look-up.
+      onFailure(error);
+    } finally {
+      clearTimeout(this.linger);
+      release();
+      this.ready = undefined;
+      for (const all of this.watchers.values()) all.forEach((tell) => tell(undefined));
+    }
+  }
+}

@@ -1,0 +1,231 @@
+import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { invalid } from "../../../wire/errors.ts";
+import { checkName } from "../../../wire/names.ts";
+import { unlessAborted } from "../../../primitives/abort.ts";
+import { checkDuration, hasCode } from "../bookkeeping/backoff.ts";
+import { randomId } from "../bookkeeping/ids.ts";
+import { type Abortable, type LogRecord, type Tenant, WeftlogError } from "../../index.ts";
+import { App } from "./app.ts";
+import type { Handlers } from "./call.ts";
+import { type Failure, FunctionError } from "./failure.ts";
+import {
+  type End,
+  type Handoff,
+  type Heading,
+  idTag,
+  runTag,
+  type Start,
+  storedIn,
+  type TenantRecord,
+  ticketTag,
+} from "./records.ts";
+import { asLogged, checkLabel } from "./values.ts";
+import { serve, type ServeOptions, type Worker } from "./worker.ts";
+
+export interface FunctionsOptions {
+  /** How long this handle's workers keep a finished invocation, and so its id. 86,400 by default. */
+  keepSeconds?: number | undefined;
+}
+
+export interface StartOptions extends Abortable {
+  /** A repeat under the same id joins the first invocation. Random by default. */
+  id?: string | undefined;
+  /** The function's `call.book`. By default the book of the app's name. */
+  book?: string | undefined;
+}
+
+export interface StatusOptions extends Abortable {
+  /** How long to wait for a pending invocation to finish. */
+  waitMs?: number | undefined;
+}
+
+export interface Status {
+  id: string;
+  function: string;
+  book: string;
+  state: "pending" | "succeeded" | "failed";
+  /** RFC 3339, by the caller's clock. */
+  startedAt: string;
+  /** RFC 3339, in log time. */
+  finishedAt?: string;
+  result?: unknown;
+  /** Why it failed, or while it is pending, why the workers' code cannot go on with it. */
+  error?: Failure;
+}
+
+const START_FIELDS = ["id", "book", "signal"];
+
+/** A handle on an app: a set of named functions. Making one asks nothing of the server. */
+export function functions(tenant: Tenant, name: string, options: FunctionsOptions = {}): Functions {
+  return new Functions(tenant, name, options);
+}
+
+export class Functions {
+  readonly name: string;
+  private readonly app: App;
+  private readonly keepMs: number;
+
+  constructor(tenant: Tenant, name: string, options: FunctionsOptions) {
+    if (typeof tenant?.book !== "function") throw invalid("tenant", "must be a tenant, as `client.tenant` gives");
+    checkName("name", "name", name);
+    checkFields("options", options, ["keepSeconds"]);
+    checkInteger("keepSeconds", options.keepSeconds, 1);
+    this.name = name;
+    this.app = new App(tenant, name);
+    this.keepMs = (options.keepSeconds ?? 86_400) * 1000;
+  }
+
+  /** Runs these functions in this process, until the worker or the client is closed. */
+  serve(handlers: Handlers, options: ServeOptions = {}): Promise<Worker> {
+    return serve(this.app, handlers, options, this.keepMs);
+  }
+
+  /** Resolves once the invocation is durable. It runs when a worker serves its function. */
+  async start(name: string, input?: unknown, options: StartOptions = {}): Promise<{ id: string; created: boolean }> {
+    checkFields("options", options, START_FIELDS);
+    const { id = randomId() + randomId(), book = this.name, signal } = options;
+    const attempt = async (): Promise<boolean> => {
+      const { start, records } = await this.app.prepare({ id, function: name, book, input });
+      return this.append(start, records, signal);
+    };
+    const created = await unlessAborted(signal, attempt).catch((error: unknown) => {
+      if (!hasCode(error, "not_found")) throw error;
+      this.app.forgetBooks();
+      return unlessAborted(signal, attempt);
+    });
+    return { id, created };
+  }
+
+  /** Starts an invocation and waits for its result. The signal stops the waiting, and not the invocation. */
+  async invoke<Result = unknown>(name: string, input?: unknown, options: StartOptions = {}): Promise<Result> {
+    checkFields("options", options, START_FIELDS);
+    const { id = randomId() + randomId(), signal } = options;
+    // Copied at the call, as an append's data is.
+    const copy = asLogged("input", input);
+    signal?.throwIfAborted();
+    const watch = this.app.endings.watch(id);
+    try {
+      // Before the first start there is no book to watch. That invocation is looked up, as a repeat is.
+      await unlessAborted(signal, () => watch.ready.catch(() => {}));
+      const { created } = await this.start(name, copy, { ...options, id });
+      const end = created ? await unlessAborted(signal, () => watch.ended) : undefined;
+      return end === undefined ? await this.result(id, { signal }) : resultOf(statusOf(end));
+    } finally {
+      watch.stop();
+    }
+  }
+
+  /** Gives `undefined` for an id that was never started, or has been trimmed. */
+  async status(id: string, options: StatusOptions = {}): Promise<Status | undefined> {
+    checkFields("options", options, ["waitMs", "signal"]);
+    checkDuration("waitMs", options.waitMs, 0);
+    const { waitMs = 0, signal } = options;
+    const status = await this.lookUp(id, signal, true);
+    if (status?.state !== "pending" || waitMs === 0) return status;
+    const patience = new AbortController();
+    const timer = setTimeout(() => patience.abort(), waitMs);
+    try {
+      return await unlessAborted(signal, () => this.finished(id, patience.signal));
+    } catch (error) {
+      if (patience.signal.aborted) return status;
+      throw error;
+    } finally {
+      clearTimeout(timer);
+      patience.abort();
+    }
+  }
+
+  /** Waits for an invocation to finish. Gives its result, or throws its `FunctionError`. */
+  async result<Result = unknown>(id: string, options: Abortable = {}): Promise<Result> {
+    checkFields("options", options, ["signal"]);
+    const known = await this.lookUp(id, options.signal);
+    const status = known?.state === "pending" ? await this.finished(id, options.signal) : known;
+    if (status !== undefined) return resultOf(status);
+    const message = `app ${JSON.stringify(this.name)} has no invocation ${JSON.stringify(id)}`;
+    throw new WeftlogError("not_found", `${message}: it was never started, or has been trimmed`);
+  }
+
+  private async append(start: Start, records: TenantRecord[], signal: AbortSignal | undefined): Promise<boolean> {
+    const { tenant, book } = this.app;
+    const tag = idTag(start.id);
+    for (;;) {
+      try {
+        await tenant.append(records, { unless: [{ book: book.name, tag, after: 0 }], signal });
+        return true;
+      } catch (error) {
+        if (!hasCode(error, "condition_failed")) throw error;
+      }
+      const first = await book.readPrev({ tag, signal });
+      if (first === undefined) continue;
+      checkSame(storedIn<Start | End>(first), start);
+      return false;
+    }
+  }
+
+  private async lookUp(
+    id: string,
+    signal: AbortSignal | undefined,
+    explains: boolean = false,
+  ): Promise<Status | undefined> {
+    checkLabel("id", id);
+    try {
+      const record = await this.app.book.readPrev({ tag: idTag(id), linearizable: true, signal });
+      const status = record && statusOf(record);
+      const error = explains && status?.state === "pending" && (await this.mismatchOf(storedIn(record!), signal));
+      return error ? { ...status, error } : status;
+    } catch (error) {
+      if (hasCode(error, "not_found") && error.details.book !== undefined) return undefined;
+      throw error;
+    }
+  }
+
+  /** A mismatch holds until the journal has a later record, which shows that some code has gone on. */
+  private async mismatchOf({ run }: Start, signal: AbortSignal | undefined): Promise<Failure | undefined> {
+    const { book } = this.app;
+    const record = await book.readPrev({ tag: ticketTag(run), signal });
+    const error = record && storedIn<Handoff>(record).error;
+    if (record === undefined || error === undefined) return undefined;
+    const next = await book.readNext({ tag: runTag(run), after: record.seq, onTrimmed: "skip", signal });
+    const hasGoneOn = next !== undefined && !next.tags.includes(ticketTag(run));
+    return hasGoneOn ? undefined : error;
+  }
+
+  private async finished(id: string, signal: AbortSignal | undefined): Promise<Status | undefined> {
+    for (;;) {
+      signal?.throwIfAborted();
+      const watch = this.app.endings.watch(id);
+      try {
+        await unlessAborted(signal, () => watch.ready);
+        const status = await this.lookUp(id, signal);
+        if (status?.state !== "pending") return status;
+        const end = await unlessAborted(signal, () => watch.ended);
+        if (end !== undefined) return statusOf(end);
+      } finally {
+        watch.stop();
+      }
+    }
+  }
+}
+
+function checkSame(first: Heading, repeat: Heading): void {
+  const field = (["function", "book", "digest"] as const).find((name) => first[name] !== repeat[name]);
+  if (field === undefined) return;
+  const difference = field === "digest" ? "another input" : `the ${field} ${JSON.stringify(first[field])}`;
+  const message = `invocation ${JSON.stringify(first.id)} was started with ${difference}; use a new id`;
+  throw new WeftlogError("idempotency_mismatch", message, { field: "id" });
+}
+
+function statusOf(record: LogRecord): Status {
+  const entry = storedIn<Start | End>(record);
+  const about = { id: entry.id, function: entry.function, book: entry.book, startedAt: entry.startedAt };
+  if (entry.type === "start") return { ...about, state: "pending" };
+  const { value: result, error } = entry;
+  if (error !== undefined) return { ...about, state: "failed", finishedAt: record.time, error };
+  return { ...about, state: "succeeded", finishedAt: record.time, ...(result !== undefined && { result }) };
+}
+
+// oxlint-disable-next-line typescript/no-unnecessary-type-parameters
+function resultOf<Result>({ result, error }: Status): Result {
+  if (error !== undefined) throw new FunctionError(error);
+  return result as Result;
+}

@@ -1,0 +1,205 @@
+/**
+ * One invocation's records, as one worker knows them. Every append is conditional on the journal having nothing that
+ * the worker has not seen. So the first result of an operation wins, with the effects that share its append, and every
+ * worker sees results in one order. After a trim the floor refuses the append, and the worker reads the journal again.
+ */
+import { pause } from "../../../primitives/abort.ts";
+import { hasCode, isPassing, OUTAGE_PAUSE_MS, outlast } from "../bookkeeping/backoff.ts";
+import type { Condition, LogRecord } from "../../index.ts";
+import type { App } from "./app.ts";
+import type { Failure } from "./failure.ts";
+import { type Entry, firstSeqOf, runTag, type Start, storedIn, type TenantRecord } from "./records.ts";
+
+export interface Effects {
+  records?: readonly TenantRecord[] | undefined;
+  unless?: readonly Condition[] | undefined;
+}
+
+export interface Write extends Effects {
+  entry: Entry;
+  /** Asked before each try, when the journal may have moved on. */
+  isWanted: () => boolean;
+}
+
+/** The journal's turn, for an append that another makes. */
+export interface Loan {
+  record: TenantRecord;
+  condition: Condition;
+  /** The record must have been the last of its append. */
+  committed(last: number): void;
+  giveBack(): void;
+}
+
+interface Waiting extends Write {
+  isAlone: boolean;
+  resolve(isWritten: boolean): void;
+  reject(error: unknown): void;
+}
+
+const MAX_BATCH_WRITES = 256;
+
+export class Journal {
+  start: Start | undefined;
+  /** It has ended, or ended long ago and been trimmed. */
+  isOver: boolean = false;
+  isSuspended: boolean = false;
+  /** The message that may run the invocation, and the delivery of it that does. */
+  ticket: string;
+  attempt: number = 1;
+  /** Workers lost since the last progress. */
+  crashes: number = 0;
+  /** Why the last worker's code could not go on, if nothing has been logged since. */
+  mismatch: Failure | undefined;
+  private readonly app: App;
+  private readonly tag: string;
+  private readonly onEntry: (entry: Entry, seq: number) => void;
+  private readonly signal: AbortSignal;
+  private position: number = 0;
+  private waiting: Waiting[] = [];
+  /** Reads and appends take turns. */
+  private turn: Promise<unknown> = Promise.resolve();
+  private nextRefresh: Promise<void> | undefined;
+
+  constructor(app: App, run: string, onEntry: (entry: Entry, seq: number) => void, signal: AbortSignal) {
+    this.app = app;
+    this.tag = runTag(run);
+    this.ticket = run;
+    this.onEntry = onEntry;
+    this.signal = signal;
+  }
+
+  /** Takes the journal to hold only its start, as of a seq. If it holds more, the first append finds out. */
+  assume(start: Start, seq: number): void {
+    this.start = start;
+    this.position = seq;
+  }
+
+  refresh(): Promise<void> {
+    return (this.nextRefresh ??= this.inTurn(() => {
+      this.nextRefresh = undefined;
+      return this.read();
+    }));
+  }
+
+  /** Gives false if the write is no longer wanted. Fails if its own records or conditions are refused. */
+  write({ entry, records, unless, isWanted }: Write): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      this.waiting.push({ entry, records, unless, isWanted, isAlone: unless !== undefined, resolve, reject });
+      if (this.waiting.length === 1) void this.inTurn(() => this.flush());
+    });
+  }
+
+  lend(entry: Entry): Promise<Loan> {
+    const record = this.app.record(entry);
+    const committed = (last: number): void => {
+      this.position = last;
+      this.apply(entry, last);
+    };
+    return new Promise((resolve) => {
+      const hold = (giveBack: () => void): void =>
+        resolve({ record, condition: this.condition(), committed, giveBack });
+      void this.inTurn(() => new Promise(hold));
+    });
+  }
+
+  /** After a loan's append has failed. Throws the error again unless it calls for another try. */
+  recover(error: unknown): Promise<void> {
+    return this.inTurn(() => this.catchUpAfter(error));
+  }
+
+  private inTurn(task: () => Promise<void>): Promise<void> {
+    const done = this.turn.then(task);
+    this.turn = done.catch(() => {});
+    return done;
+  }
+
+  private async flush(): Promise<void> {
+    const writes = this.waiting;
+    this.waiting = [];
+    while (writes.length > 0) {
+      const alone = writes.findIndex(({ isAlone }) => isAlone);
+      const taken = writes.splice(0, Math.min(alone < 0 ? Infinity : alone || 1, MAX_BATCH_WRITES));
+      const batch = taken.filter((write) => !this.isOver && write.isWanted());
+      try {
+        if (batch.length > 0 && !(await this.append(batch))) writes.unshift(...taken);
+        else for (const write of taken) write.resolve(batch.includes(write));
+      } catch (error) {
+        if (taken.length === 1) taken[0]!.reject(error);
+        else writes.unshift(...taken.map((write) => ({ ...write, isAlone: true })));
+      }
+    }
+  }
+
+  /** Gives false where another try is due. */
+  private async append(batch: Write[]): Promise<boolean> {
+    const { app, signal } = this;
+    const records = batch.map(({ entry }) => app.record(entry)).concat(batch.flatMap((write) => write.records ?? []));
+    const theirs = batch[0]!.unless ?? [];
+    try {
+      const { first, last } = await app.tenant.append(records, {
+        unless: [this.condition(), ...theirs],
+        overdraft: "drain",
+        signal,
+      });
+      this.position = last;
+      batch.forEach(({ entry }, at) => this.apply(entry, first + at));
+      return true;
+    } catch (error) {
+      await this.catchUpAfter(error);
+      // A lock's condition is on this book too.
+      if (theirs.length > 0 && !isPassing(error)) throw error;
+      return false;
+    }
+  }
+
+  private condition(): Condition {
+    return { book: this.app.book.name, tag: this.tag, after: this.position };
+  }
+
+  /** Throws the error again unless it calls for another try. One whose outcome is unknown may be tried again safely. */
+  private async catchUpAfter(error: unknown): Promise<void> {
+    if (isPassing(error)) await pause(OUTAGE_PAUSE_MS, this.signal);
+    else if (!hasCode(error, "condition_failed", "trimmed") || error.details.book !== this.app.book.name) throw error;
+    await this.read();
+  }
+
+  private async read(): Promise<void> {
+    for (let after = this.position; ; after = 0) {
+      try {
+        return await outlast(this.signal, () => this.readAfter(after));
+      } catch (error) {
+        if (!hasCode(error, "trimmed")) throw error;
+      }
+    }
+  }
+
+  private async readAfter(after: number): Promise<void> {
+    const unseen = new Map<number, LogRecord>();
+    let hasStart = after > 0;
+    let position = this.position;
+    for await (const page of this.app.book.pages({ tag: this.tag, after, signal: this.signal })) {
+      position = page.cursor;
+      for (const record of page.records) {
+        hasStart ||= storedIn(record).type === "start";
+        if (firstSeqOf(record) > this.position) unseen.set(firstSeqOf(record), record);
+      }
+    }
+    this.position = Math.max(this.position, position);
+    this.isOver ||= !hasStart;
+    for (const [seq, record] of [...unseen].sort(([a], [b]) => a - b)) this.apply(storedIn<Entry>(record), seq);
+  }
+
+  private apply(entry: Entry, seq: number): void {
+    if (entry.type === "start") this.start = entry;
+    if (entry.type === "end") this.isOver = true;
+    this.mismatch = undefined;
+    if (entry.type === "suspend" || entry.type === "resume") {
+      this.mismatch = entry.error;
+      this.isSuspended = entry.type === "suspend";
+      this.ticket = entry.ticket;
+      this.attempt = entry.type === "resume" ? entry.attempt : 1;
+    }
+    this.crashes = entry.type === "resume" ? this.crashes + Number(entry.crashed) : 0;
+    this.onEntry(entry, seq);
+  }
+}

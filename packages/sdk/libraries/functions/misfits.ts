@@ -1,0 +1,48 @@
+import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
+import { WeftlogError } from "../../index.ts";
+import type { App } from "./app.ts";
+import type { Failure } from "./failure.ts";
+import type { Identity } from "./records.ts";
+
+/** Each try adds to the journal, and a worker's code seldom fits a second time if it did not the first. */
+const RETRY: Retry = { attempts: Infinity, backoffMs: 1000, maxBackoffMs: 3_600_000 };
+const LEAST_PASS_MS = 1000;
+/** Each misfit adds this to the delay of all, so that a worker passes on 500 messages a second at most. */
+const PASS_MS_EACH = 2;
+/** A message's delay also grows with its deliveries, so that an invocation which no code ever fits costs little. */
+const PASS_MS_A_DELIVERY = 250;
+const LONGEST_PASS_MS = 60_000;
+const MAX_KNOWN = 100_000;
+
+/**
+ * The invocations whose journals this worker's code did not fit. It passes their messages on, for other workers to try.
+ */
+export class Misfits {
+  private readonly app: App;
+  private readonly byRun: Map<string, { tries: number; notBeforeMs: number }> = new Map();
+
+  constructor(app: App) {
+    this.app = app;
+  }
+
+  /** How long until a message that was passed on is offered again. */
+  passMs(deliveries: number): number {
+    const byAge = Math.min(PASS_MS_A_DELIVERY * deliveries, LONGEST_PASS_MS);
+    return Math.max(LEAST_PASS_MS, byAge, PASS_MS_EACH * this.byRun.size);
+  }
+
+  add({ id, run }: Identity, { message }: Failure): void {
+    if (this.byRun.size === MAX_KNOWN) this.byRun.clear();
+    const tries = (this.byRun.get(run)?.tries ?? 0) + 1;
+    this.byRun.set(run, { tries, notBeforeMs: performance.now() + delayMs(RETRY, tries) });
+    if (tries > 1) return;
+    const { name, tenant } = this.app;
+    tenant.warn(
+      new WeftlogError("invalid", `invocation ${JSON.stringify(id)} of app ${JSON.stringify(name)}: ${message}`),
+    );
+  }
+
+  has({ run }: Identity): boolean {
+    return performance.now() < (this.byRun.get(run)?.notBeforeMs ?? 0);
+  }
+}

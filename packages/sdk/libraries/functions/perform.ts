@@ -1,0 +1,110 @@
+/** How each kind of operation comes by its result, when the journal has none. */
+import { pause, unlessAborted } from "../../../primitives/abort.ts";
+import { delayMs, hasCode, OUTAGE_PAUSE_MS, outlast, type Retry } from "../bookkeeping/backoff.ts";
+import type { Store, Transaction, TransactionBody, TransactionOptions } from "../store/index.ts";
+import type { Step } from "./call.ts";
+import type { Loan } from "./journal.ts";
+import type { Operation, Result } from "./records.ts";
+import type { Run } from "./run.ts";
+import { asLogged } from "./values.ts";
+import { MAX_DELAY_MS } from "./waits.ts";
+
+/** Abandons a transaction. It is no outcome, and must never be logged as one. */
+const UNWANTED = new Error("the transaction is no longer wanted");
+
+export async function runStep(
+  run: Run,
+  operation: Operation,
+  body: (step: Step) => unknown,
+  retry: Retry,
+): Promise<void> {
+  const { signal } = run;
+  const key = run.keyOf(operation.n);
+  let value: unknown;
+  for (let attempt = 1; ; attempt++) {
+    try {
+      value = await body({ key, attempt, signal });
+      break;
+    } catch (error) {
+      const isMisuse = hasCode(error, "invalid") && error.details.field === "call";
+      if (attempt >= retry.attempts || isMisuse) throw error;
+    }
+    await pause(delayMs(retry, attempt), signal);
+    // Endless retries must not outlast a take-over.
+    await run.journal.refresh();
+    if (!run.mayPerform(operation)) return;
+  }
+  await run.log(operation, { value: asLogged("the step ran, but its result", value) });
+}
+
+export async function sleepFor(run: Run, operation: Operation, ms: number): Promise<void> {
+  await run.write({ type: "begin", ...run.identity, ...operation, untilMs: Math.ceil(Date.now() + ms) });
+  const untilMs = run.operations.beginningOf(operation.n)?.untilMs;
+  if (untilMs === undefined) return;
+  run.wait(operation, { untilMs });
+  while (Date.now() < untilMs) await pause(Math.min(untilMs - Date.now(), MAX_DELAY_MS), run.signal);
+  await run.log(operation, {});
+}
+
+/** The child logs the result. Its end only says when to look. */
+export async function invokeChild(
+  run: Run,
+  operation: Operation,
+  child: { input: unknown; book: string },
+): Promise<void> {
+  const { app } = run.place;
+  const { identity, journal, signal } = run;
+  const id = run.keyOf(operation.n);
+  const parent = { ...identity, function: journal.start!.function, n: operation.n };
+  const start = async (): Promise<boolean> => {
+    const { records } = await outlast(signal, () => app.prepare({ id, function: operation.name, ...child, parent }));
+    return run.write({ type: "begin", ...identity, ...operation }, { records });
+  };
+  while (run.mayPerform(operation)) {
+    const watch = app.endings.watch(id);
+    try {
+      await watch.ready.catch(() => pause(OUTAGE_PAUSE_MS, signal));
+      const isNew = run.operations.beginningOf(operation.n) === undefined && (await start());
+      if (!isNew) await journal.refresh();
+      if (!run.mayPerform(operation)) return;
+      run.wait(operation, {});
+      await unlessAborted(signal, () => watch.ended);
+      await journal.refresh();
+    } finally {
+      watch.stop();
+    }
+  }
+}
+
+/** The store makes the append, with the result's record in it, so the journal lends it a turn. */
+export async function runTransaction<Value>(
+  run: Run,
+  operation: Operation,
+  store: Store<Value>,
+  body: TransactionBody<Value, unknown>,
+  options: TransactionOptions,
+): Promise<void> {
+  const { journal, signal } = run;
+  let loan: Loan | undefined;
+  let isOver = false;
+  const logging = async (tx: Transaction<Value>): Promise<void> => {
+    loan?.giveBack();
+    const value = asLogged("the transaction's result", await body(tx));
+    const entry: Result = { type: "result", ...run.identity, ...operation, value };
+    loan = await journal.lend(entry);
+    if (isOver) return loan.giveBack();
+    if (run.isWanted(entry)) tx.append(loan.record, { unless: [loan.condition] });
+    else throw UNWANTED;
+  };
+  while (run.mayPerform(operation)) {
+    try {
+      return await store.transaction(logging, { ...options, signal, onCommit: ({ last }) => loan!.committed(last) });
+    } catch (error) {
+      isOver = signal.aborted;
+      loan?.giveBack();
+      if (error !== UNWANTED) await journal.recover(error);
+    } finally {
+      loan?.giveBack();
+    }
+  }
+}

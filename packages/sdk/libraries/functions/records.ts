@@ -1,0 +1,117 @@
+/** The records of an app's book, and the messages of its queues. docs/formats.md describes both. */
+import { checkFormat } from "../bookkeeping/format.ts";
+import type { LogRecord, NewRecord } from "../../index.ts";
+import type { Failure } from "./failure.ts";
+
+export const FORMAT: number = 2;
+export const END_TAG: string = "end";
+export const SWEEP_TAG: string = "sweep";
+
+export type TenantRecord = NewRecord & { book: string };
+
+/** `run` is random. It tells an invocation from an earlier one of the same id, which has been trimmed. */
+export interface Identity {
+  id: string;
+  run: string;
+}
+
+export interface Outcome {
+  value?: unknown;
+  error?: Failure | undefined;
+}
+
+/** What a function asked for. `n` counts its calls from 0. */
+export interface Operation {
+  n: number;
+  kind: "step" | "invoke" | "transaction" | "push" | "append" | "sleep" | "lock" | "unlock";
+  name: string;
+}
+
+/** The end repeats this, because it outlives the start. */
+export interface Heading extends Identity {
+  function: string;
+  book: string;
+  digest: string;
+  startedAt: string;
+}
+
+export interface Start extends Heading {
+  type: "start";
+  input?: unknown;
+  parent?: (Identity & { function: string; n: number }) | undefined;
+}
+
+export type End = Heading & Outcome & { type: "end" };
+export type Result = Identity & Operation & Outcome & { type: "result" };
+
+export type Entry = Start | End | Result | (Identity & Operation & { type: "begin"; untilMs?: number }) | Handoff;
+
+/**
+ * `ticket` names the one message that may run the invocation from here on. `error` says why no code could go on with
+ * it.
+ */
+export type Handoff = Identity & { ticket: string; error?: Failure | undefined } & (
+    | { type: "suspend" }
+    | { type: "resume"; attempt: number; crashed: boolean }
+  );
+
+/** A release has `untilMs` 0. */
+export type Lock = { type: "lock"; name: string; holder: string; untilMs: number };
+export type Stored = Entry | Lock | { type: "sweep"; through: number };
+
+/** A queue's message. The first has `run` as its ticket, and a small start with it, which saves a read. */
+export interface Dispatch extends Identity {
+  format: number;
+  ticket: string;
+  start?: Start | undefined;
+  /** A child has ended. Such a message may take over an invocation that is suspended. */
+  wake?: boolean | undefined;
+}
+
+export function idTag(id: string): string {
+  return `i:${id}`;
+}
+
+export function runTag(run: string): string {
+  return `r:${run}`;
+}
+
+export function ticketTag(run: string): string {
+  return `t:${run}`;
+}
+
+export function lockTag(name: string): string {
+  return `l:${name}`;
+}
+
+export function tagsOf(stored: Stored): string[] {
+  switch (stored.type) {
+    case "start":
+      return [runTag(stored.run), idTag(stored.id)];
+    case "end":
+      return [runTag(stored.run), idTag(stored.id), END_TAG];
+    case "suspend":
+    case "resume":
+      return [runTag(stored.run), ticketTag(stored.run)];
+    case "lock":
+      return [lockTag(stored.name)];
+    case "sweep":
+      return [SWEEP_TAG];
+    default:
+      return [runTag(stored.run)];
+  }
+}
+
+export function storedIn<Kind extends Stored = Stored>({ book, data }: LogRecord): Kind {
+  checkFormat(book, (data as { format?: unknown } | null)?.format, FORMAT);
+  return data as Kind;
+}
+
+/** A record that was carried past a trim keeps its first seq, and with that its place in the journal. */
+export function firstSeqOf({ seq, headers }: LogRecord): number {
+  return Number(headers?.seq ?? seq);
+}
+
+export function headingOf({ id, run, function: name, book, digest, startedAt }: Heading): Heading {
+  return { id, run, function: name, book, digest, startedAt };
+}

@@ -1,0 +1,248 @@
+/** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
+import { hasCode } from "../bookkeeping/backoff.ts";
+import type { Message } from "../queue/index.ts";
+import { resultOf } from "../../internal/eventually.ts";
+import { QUARANTINE, takeTurn, type Turn } from "../handlers/quarantine.ts";
+import type { Slot } from "../handlers/slots.ts";
+import { failureOf } from "./failure.ts";
+import { type Effects, Journal } from "./journal.ts";
+import { type Logged, Operations } from "./operations.ts";
+import { writeEnd, writeSuspension } from "./last-write.ts";
+import type { Dispatch, Entry, Identity, Operation, Outcome } from "./records.ts";
+import { asLogged } from "./values.ts";
+import { planFor, type Wait } from "./waits.ts";
+import type { Workplace } from "./worker.ts";
+
+const inNextTask: (task: () => void) => unknown =
+  (globalThis as { setImmediate?: (task: () => void) => unknown }).setImmediate ?? ((task) => setTimeout(task, 0));
+
+export class Run {
+  readonly place: Workplace;
+  readonly identity: Identity;
+  readonly journal: Journal;
+  readonly operations: Operations = new Operations();
+  /** Gives whether the message has done its job. If not, it is another worker's now. */
+  readonly stopped: Promise<boolean>;
+  private readonly ticket: string;
+  private readonly attempt: number;
+  private readonly leaving: AbortController = new AbortController();
+  private readonly waits: Map<number, Wait> = new Map();
+  private readonly working: Map<number, Operation["kind"]> = new Map();
+  private settle!: { resolve(isDone: boolean): void; reject(error: unknown): void };
+  private state: "claiming" | "running" | "parting" | "stopped" = "claiming";
+  private slot: Slot | undefined;
+  private quarantine: Turn | undefined;
+  private outcome: Outcome | undefined;
+  private isReviewDue: boolean = false;
+  private linger: ReturnType<typeof setTimeout> | undefined;
+
+  constructor(place: Workplace, { data: { id, run, ticket }, attempt }: Message<Dispatch>) {
+    this.place = place;
+    this.identity = { id, run };
+    this.ticket = ticket;
+    this.attempt = attempt;
+    this.slot = place.slots.take();
+    this.journal = new Journal(place.app, run, (entry, seq) => this.saw(entry, seq), place.gone);
+    this.stopped = new Promise((resolve, reject) => (this.settle = { resolve, reject }));
+  }
+
+  /** Aborted when this worker's work on the invocation is no longer wanted. */
+  get signal(): AbortSignal {
+    return this.leaving.signal;
+  }
+
+  get isLeaving(): boolean {
+    return this.state === "stopped" || this.leaving.signal.aborted;
+  }
+
+  get isOurs(): boolean {
+    return this.journal.ticket === this.ticket && this.journal.attempt === this.attempt;
+  }
+
+  async takeSlot(): Promise<void> {
+    if (!this.isLeaving) await (this.slot ??= this.place.slots.take()).granted;
+  }
+
+  async takeQuarantine(crashes: number): Promise<void> {
+    this.releaseSlots();
+    this.quarantine = await takeTurn([QUARANTINE], crashes, this.signal);
+    await this.takeSlot();
+  }
+
+  begin(body: () => unknown): void {
+    this.state = "running";
+    const attempt = async (): Promise<Outcome> => ({
+      value: asLogged("the function's result", await resultOf(body(), this)),
+    });
+    const settle = (outcome: Outcome): void => {
+      if (!this.isLeaving) this.outcome = outcome;
+      this.review();
+    };
+    if (this.isLeaving) this.review();
+    else attempt().then(settle, (error: unknown) => settle({ error: failureOf(error) }));
+  }
+
+  /** Gives an operation's logged result. Where there is none, `perform` must see to one, or throw what to log. */
+  operate(kind: Operation["kind"], name: string, perform: (operation: Operation) => Promise<unknown>): Promise<Logged> {
+    if (this.isLeaving || this.outcome !== undefined) return new Promise(() => {});
+    const { operation, logged } = this.operations.call(kind, name);
+    if (this.operations.isOpen(operation.n)) this.work(operation, perform).catch((error: unknown) => this.fail(error));
+    this.review();
+    return logged;
+  }
+
+  /** From here on the operation needs no slot, and does not keep the run from being suspended. */
+  wait({ n }: Operation, wait: Wait): void {
+    this.working.delete(n);
+    if (this.operations.isOpen(n)) this.waits.set(n, wait);
+    this.review();
+  }
+
+  /** Logs a result with its effects, unless the operation has one by then. */
+  log(operation: Operation, outcome: Outcome, effects?: Effects): Promise<boolean> {
+    return this.write({ type: "result", ...this.identity, ...operation, ...outcome }, effects);
+  }
+
+  write(entry: Entry & Operation, effects?: Effects): Promise<boolean> {
+    return this.journal.write({ entry, ...effects, isWanted: () => this.isWanted(entry) });
+  }
+
+  isWanted({ type, n }: Entry & Operation): boolean {
+    const { operations, journal } = this;
+    if (this.state === "stopped" || journal.isOver || operations.divergence !== undefined) return false;
+    return !journal.isSuspended && operations.isOpen(n) && (type === "result" || !operations.beginningOf(n));
+  }
+
+  /** A run that has been taken over may log what it had begun, but begins nothing more. */
+  mayPerform(operation: Operation): boolean {
+    return this.isOurs && !this.isLeaving && this.isWanted({ type: "result", ...this.identity, ...operation });
+  }
+
+  /** A name for an operation that no other has. */
+  keyOf(n: number): string {
+    return `${this.identity.run}-${n}`;
+  }
+
+  /** Starts nothing more, and hands over once the operations at work have ended; with `atOnce`, without them. */
+  leave(atOnce: boolean): void {
+    this.leaving.abort(new Error("the worker is closing"));
+    this.releaseSlots();
+    if (atOnce) this.working.clear();
+    this.review();
+  }
+
+  stop(isDone: boolean): void {
+    this.state = "stopped";
+    clearTimeout(this.linger);
+    this.releaseSlots();
+    // An abort is costly, and mostly nothing is left to hear it.
+    const isFinished = this.isOurs && this.outcome !== undefined && this.waits.size + this.working.size === 0;
+    if (!isFinished) this.leaving.abort();
+    this.settle.resolve(isDone);
+  }
+
+  fail(error: unknown): void {
+    if (this.state !== "stopped") this.settle.reject(error);
+    this.stop(false);
+  }
+
+  private async work(operation: Operation, perform: (operation: Operation) => Promise<unknown>): Promise<void> {
+    this.working.set(operation.n, operation.kind);
+    try {
+      if (!this.slot?.isGranted) await this.takeSlot();
+      if (this.mayPerform(operation)) await perform(operation);
+    } catch (error) {
+      if (!this.isLeaving) await this.log(operation, { error: failureOf(error) });
+    } finally {
+      this.working.delete(operation.n);
+      this.review();
+    }
+  }
+
+  private saw(entry: Entry, seq: number): void {
+    this.operations.saw(entry, seq);
+    if (entry.type === "result") this.waits.delete(entry.n);
+    if (entry.type === "result" && this.state === "running") this.quarantine?.end();
+    this.review();
+  }
+
+  /** Decides in a task of its own, when the function has done all that it can with what it has been given. */
+  private review(): void {
+    if (this.isReviewDue || this.state !== "running") return;
+    this.isReviewDue = true;
+    inNextTask(() => {
+      this.isReviewDue = false;
+      if (this.state === "running") this.decide();
+    });
+  }
+
+  private decide(): void {
+    const { operations, journal } = this;
+    clearTimeout(this.linger);
+    if (this.outcome !== undefined) operations.checkEnd();
+    const { outcome } = this;
+    const isDecided = outcome !== undefined || operations.divergence !== undefined;
+    if (!isDecided && !this.isLeaving && operations.canDeliver) return this.deliver();
+    // An end waits for effects that were asked for, but not for a step, which may have lost a race because it hangs.
+    for (const kind of this.working.values()) if (!isDecided || kind !== "step") return;
+    if (journal.isOver || !this.isOurs) return this.stop(journal.isOver);
+    if (operations.divergence !== undefined) return this.part(() => this.setAside());
+    if (outcome !== undefined) return this.part(() => this.end(outcome));
+    if (this.isLeaving) return this.part(() => this.suspend(0));
+    if (this.waits.size > 0) this.rest();
+  }
+
+  private deliver(): void {
+    if (!this.slot?.isGranted) return void this.takeSlot().then(() => this.review());
+    this.operations.deliver();
+    this.review();
+  }
+
+  private rest(): void {
+    this.releaseSlots();
+    const plan = planFor([...this.waits.values()], Date.now(), this.place.isCrowded());
+    if (plan === undefined) return;
+    const suspend = (): void => this.part(() => this.suspend(plan.wakeAtMs));
+    if (plan.lingerMs === 0) suspend();
+    else this.linger = setTimeout(suspend, plan.lingerMs);
+  }
+
+  /** Tries a last write. One that the journal has overtaken leaves the run to decide again. */
+  private part(write: () => Promise<boolean>): void {
+    this.state = "parting";
+    write().then(
+      (isWritten) => {
+        if (isWritten) return this.stop(true);
+        if (this.state === "parting") this.state = "running";
+        this.review();
+      },
+      (error: unknown) => this.fail(error),
+    );
+  }
+
+  /** A result that the log refuses, as one nested too deep, fails its invocation and not every worker in turn. */
+  private end(outcome: Outcome): Promise<boolean> {
+    return writeEnd(this, outcome).catch((error: unknown) => {
+      if (outcome.value === undefined || !hasCode(error, "invalid", "too_large")) throw error;
+      return writeEnd(this, { error: failureOf(error) });
+    });
+  }
+
+  /** The journal is sound and the code is not, so the invocation waits for a worker with other code. */
+  private setAside(): Promise<boolean> {
+    const { misfits } = this.place;
+    misfits.add(this.identity, this.operations.divergence!);
+    return writeSuspension(this, Date.now() + misfits.passMs(0), () => this.isOurs);
+  }
+
+  private suspend(wakeAtMs: number): Promise<boolean> {
+    const isIdle = (): boolean => this.working.size === 0 && !this.operations.canDeliver;
+    return writeSuspension(this, wakeAtMs, () => this.isOurs && (wakeAtMs === 0 || isIdle()));
+  }
+
+  private releaseSlots(): void {
+    this.slot?.release();
+    this.quarantine?.end();
+    this.slot = undefined;
+  }
+}

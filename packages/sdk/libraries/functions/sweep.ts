@@ -1,0 +1,96 @@
+/**
+ * Trims an app's book by age. What is still needed among the old records, the journals of unfinished invocations and
+ * locks that are held, is first appended again. Each such append ends in a mark, and is conditional on the mark before,
+ * so that two workers never carry the same records.
+ */
+import { pause } from "../../../primitives/abort.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import { reportUpkeep } from "../bookkeeping/upkeep.ts";
+import type { Condition, LogRecord } from "../../index.ts";
+import type { App } from "./app.ts";
+import { firstSeqOf, idTag, lockTag, type Stored, storedIn, SWEEP_TAG, type TenantRecord } from "./records.ts";
+
+type Mark = Extract<Stored, { type: "sweep" }>;
+
+/** Each may need a condition. */
+const PAGE_RECORDS = 1000;
+const MAX_INTERVAL_MS = 60_000;
+
+export async function keepSweeping(app: App, keepMs: number, signal: AbortSignal): Promise<void> {
+  const intervalMs = Math.min(keepMs / 4, MAX_INTERVAL_MS);
+  for (;;) {
+    try {
+      await sweep(app, keepMs, intervalMs, signal);
+    } catch (error) {
+      if (!signal.aborted) reportUpkeep(app.tenant, `app ${JSON.stringify(app.name)}`, error);
+    }
+    await pause(intervalMs * (0.5 + Math.random()), signal);
+  }
+}
+
+async function sweep(app: App, keepMs: number, intervalMs: number, signal: AbortSignal): Promise<void> {
+  const { book, tenant } = app;
+  const { records: marks, position } = await book.latest({ tags: [SWEEP_TAG], signal });
+  const [mark] = marks;
+  // This worker's clock only says when to look. What is old enough is judged in log time.
+  if (mark !== undefined && Math.abs(Date.now() - Date.parse(mark.time)) < intervalMs / 2) return;
+  let through = mark === undefined ? 0 : storedIn<Mark>(mark).through;
+  const oldest = await book.readNext({ after: through, onTrimmed: "skip", signal });
+  if (oldest === undefined || Date.parse(oldest.time) > Date.now() - keepMs) return;
+
+  const fence = (after: number): Condition => ({ book: book.name, tag: SWEEP_TAG, after });
+  const opened = await tenant.append(app.record({ type: "sweep", through }), {
+    unless: [fence(position)],
+    overdraft: "upkeep",
+    signal,
+  });
+  const cutoffMs = Date.parse(opened.time) - keepMs;
+  for (let last = opened.last; ;) {
+    const page = await book.page({ after: through, limit: PAGE_RECORDS, onTrimmed: "skip", signal });
+    const old = page.records.filter(({ time }) => Date.parse(time) <= cutoffMs);
+    if (old.length === 0) return;
+    const { records, unless } = await stillNeeded(app, old, signal);
+    records.push(app.record({ type: "sweep", through: old.at(-1)!.seq }));
+    try {
+      ({ last } = await tenant.append(records, { unless: [fence(last), ...unless], overdraft: "upkeep", signal }));
+    } catch (error) {
+      if (hasCode(error, "condition_failed") && error.details.tag !== SWEEP_TAG) continue;
+      throw error;
+    }
+    through = old.at(-1)!.seq;
+    await book.trim({ through, signal });
+  }
+}
+
+/** The conditions keep a copy from following its invocation's end, or a later state of its lock. */
+async function stillNeeded(
+  { book }: App,
+  old: LogRecord[],
+  signal: AbortSignal,
+): Promise<{ records: TenantRecord[]; unless: Condition[] }> {
+  const tags = [...new Set(old.map((record) => stateTagOf(storedIn(record))))];
+  const latest = await book.latest({ tags, signal });
+  const states = new Map(tags.map((tag, at) => [tag, latest.records[at]]));
+  const needed = old.filter((record) => isNeeded(record, states.get(stateTagOf(storedIn(record)))));
+  const fenced = new Set(needed.map((record) => stateTagOf(storedIn(record))));
+  return {
+    records: needed.map((record) => {
+      return { book: book.name, tags: record.tags, headers: { seq: `${firstSeqOf(record)}` }, data: record.data };
+    }),
+    unless: [...fenced].map((tag) => ({ book: book.name, tag, after: latest.position })),
+  };
+}
+
+/** The tag whose last record says whether this one is needed. */
+function stateTagOf(stored: Stored): string {
+  if (stored.type === "sweep") return SWEEP_TAG;
+  return stored.type === "lock" ? lockTag(stored.name) : idTag(stored.id);
+}
+
+function isNeeded(record: LogRecord, last: LogRecord | undefined): boolean {
+  const stored = storedIn(record);
+  if (stored.type === "sweep" || last === undefined) return false;
+  if (stored.type === "lock") return last.seq === record.seq && stored.untilMs > Date.now();
+  const state = storedIn(last);
+  return state.type === "start" && state.run === stored.run;
+}

@@ -1,0 +1,49 @@
+import { utf8 } from "../../../wire/bytes.ts";
+import { tooLarge } from "../../../wire/errors.ts";
+import { MAX_DATA_BYTES } from "../../../wire/limits.ts";
+import { checkName } from "../../../wire/names.ts";
+import { stringify } from "../../internal/stringify.ts";
+import { JsonText } from "../../index.ts";
+
+/** These leave room for the rest of a record, and for a tag's prefix. */
+const MAX_VALUE_BYTES = MAX_DATA_BYTES - 8192;
+const MAX_LABEL_BYTES = 200;
+
+export function checkLabel(field: string, label: unknown): asserts label is string {
+  checkName("label", field, label);
+  if (exceeds(label, MAX_LABEL_BYTES)) throw tooLarge(field, MAX_LABEL_BYTES, "bytes");
+}
+
+/**
+ * A value as a replay will see it. An array may hold `undefined`, as it does from `Promise.all` of steps with no
+ * result.
+ */
+export function asLogged(field: string, value: unknown): unknown {
+  if (value === undefined) return undefined;
+  const text = stringify(field, value instanceof JsonText ? JSON.parse(value.text) : value, true);
+  if (exceeds(text, MAX_VALUE_BYTES)) throw tooLarge(field, MAX_VALUE_BYTES, "bytes");
+  return JSON.parse(text);
+}
+
+/** The JSON text of a logged value, whatever the order of its fields. */
+export function canonicalText(value: unknown): string {
+  if (typeof value !== "object" || value === null) return JSON.stringify(value) ?? "";
+  if (Array.isArray(value)) return `[${value.map(canonicalText).join()}]`;
+  const fields = Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1));
+  return `{${fields.map(([name, field]) => `${JSON.stringify(name)}:${canonicalText(field)}`).join()}}`;
+}
+
+/** Catches an id that is reused by mistake. Whoever could forge one could as well append to the app's book. */
+export function digestOf(text: string): string {
+  let high = 1;
+  let low = 1;
+  for (let at = 0; at < text.length; at++) {
+    high = (high * 65_599 + text.charCodeAt(at)) % 4_294_967_291;
+    low = (low * 92_821 + text.charCodeAt(at)) % 4_294_967_279;
+  }
+  return `${high.toString(16)}-${low.toString(16)}`;
+}
+
+function exceeds(text: string, bytes: number): boolean {
+  return text.length * 3 > bytes && utf8(text).length > bytes;
+}

@@ -1,0 +1,196 @@
+import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { invalid } from "../../../wire/errors.ts";
+import { linkedAbort, onAbort, pause } from "../../../primitives/abort.ts";
+import { checkDuration, isPassing, outlast, type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
+import { checkFormat } from "../bookkeeping/format.ts";
+import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_PATIENCE_MS } from "../bookkeeping/leases.ts";
+import type { Abortable } from "../../index.ts";
+import type { Message, Queue } from "../queue/index.ts";
+import { Slots } from "../handlers/slots.ts";
+import type { App } from "./app.ts";
+import { Call, type Handler, type Handlers } from "./call.ts";
+import { claim } from "./claim.ts";
+import { Locks } from "./locks.ts";
+import { Misfits } from "./misfits.ts";
+import { type Dispatch, FORMAT } from "./records.ts";
+import { Run } from "./run.ts";
+import { keepSweeping } from "./sweep.ts";
+import { checkLabel } from "./values.ts";
+
+export interface ServeOptions extends Abortable {
+  /** How many invocations may be at work at once, not counting those that only wait. 256 by default. */
+  concurrency?: number | undefined;
+  /** How long this worker may be silent before its invocations go to others. 10,000 by default. */
+  leaseMs?: number | undefined;
+  /** For the steps that have no `retry` of their own. */
+  retry?: RetryOptions | undefined;
+  /** An invocation fails once it has lost this many workers with no progress between. 5 by default. */
+  maxCrashes?: number | undefined;
+}
+
+export interface Worker {
+  /** Hands its invocations to other workers, and resolves once it has stopped. */
+  close(): Promise<void>;
+  /** Rejects if the worker cannot go on, as when its token is revoked. */
+  readonly closed: Promise<void>;
+}
+
+/** What the runs of one worker share. */
+export interface Workplace {
+  app: App;
+  retry: Retry;
+  maxCrashes: number;
+  slots: Slots;
+  misfits: Misfits;
+  locks: Locks;
+  /** Whether so many runs are in memory that none should stay there just to wait. */
+  isCrowded(): boolean;
+  /** Aborted once the worker has stopped for good. */
+  gone: AbortSignal;
+}
+
+interface Served {
+  handler: Handler;
+  queue: Queue<Dispatch>;
+  pops: number;
+}
+
+const MAX_WAITING_RUNS = 10_000;
+const POP_WAIT_MS = 60_000;
+const PARTING_PATIENCE_MS = 3000;
+
+export async function serve(app: App, handlers: Handlers, options: ServeOptions, keepMs: number): Promise<Worker> {
+  checkArguments(handlers, options);
+  options.signal?.throwIfAborted();
+  app.forgetBooks();
+  await Promise.all([app.ensure(app.book.name), app.ensure(app.name)]);
+  await Promise.all(Object.keys(handlers).map((name) => app.ensureQueue(name)));
+  app.tenant.closing.throwIfAborted();
+  const { controller, release } = linkedAbort(options.signal, app.tenant.closing);
+  const closed = new Shift(app, handlers, options, controller).work(keepMs).finally(() => {
+    release();
+    forget();
+  });
+  const close = (): Promise<void> => {
+    controller.abort();
+    return closed.catch(() => {});
+  };
+  const forget = app.tenant.beforeClose(close);
+  return { closed, close };
+}
+
+function checkArguments(handlers: Handlers, options: ServeOptions): void {
+  if (typeof handlers !== "object" || handlers === null || Object.keys(handlers).length === 0) {
+    throw invalid("handlers", "must be an object of at least one function");
+  }
+  for (const [name, handler] of Object.entries(handlers)) {
+    checkLabel("function", name);
+    if (typeof handler !== "function") throw invalid(name, "must be a function");
+  }
+  checkFields("options", options, ["concurrency", "leaseMs", "retry", "maxCrashes", "signal"]);
+  checkInteger("concurrency", options.concurrency, 1);
+  checkInteger("maxCrashes", options.maxCrashes, 1);
+  checkDuration("leaseMs", options.leaseMs, MIN_LEASE_MS);
+  retryOf(options.retry);
+}
+
+/** A worker's life. An invocation's lease is the visibility timeout of its message. */
+class Shift {
+  private readonly place: Workplace;
+  private readonly served: Served[];
+  private readonly leaseMs: number;
+  private readonly stop: AbortController;
+  private readonly gone: AbortController = new AbortController();
+  private readonly runs: Map<Run, { message: Message<Dispatch>; isNew: boolean }> = new Map();
+  private readonly tasks: Set<Promise<void>> = new Set();
+  private failure: { error: unknown } | undefined;
+
+  constructor(app: App, handlers: Handlers, options: ServeOptions, stop: AbortController) {
+    const { concurrency = 256, leaseMs = DEFAULT_LEASE_MS, maxCrashes = 5 } = options;
+    this.leaseMs = leaseMs;
+    this.stop = stop;
+    this.served = Object.entries(handlers).map(([name, handler]) => ({ handler, queue: app.openQueue(name), pops: 0 }));
+    this.place = {
+      app,
+      retry: retryOf(options.retry),
+      maxCrashes,
+      slots: new Slots(concurrency, () => this.fill()),
+      misfits: new Misfits(app),
+      locks: new Locks(),
+      isCrowded: () => this.runs.size > concurrency + MAX_WAITING_RUNS,
+      gone: this.gone.signal,
+    };
+  }
+
+  async work(keepMs: number): Promise<void> {
+    const beats = setInterval(() => this.extendLeases(), this.leaseMs / BEATS_PER_LEASE);
+    this.track(keepSweeping(this.place.app, keepMs, this.stop.signal));
+    this.fill();
+    await new Promise<void>((resolve) => onAbort(this.stop.signal, resolve));
+    for (const run of this.runs.keys()) run.leave(false);
+    await this.drain(STOP_PATIENCE_MS);
+    for (const run of this.runs.keys()) run.leave(true);
+    await this.drain(PARTING_PATIENCE_MS);
+    clearInterval(beats);
+    this.gone.abort();
+    for (const run of this.runs.keys()) run.stop(false);
+    await Promise.allSettled(this.served.map(({ queue }) => queue.close()));
+    if (this.failure !== undefined) throw this.failure.error;
+  }
+
+  /** Any function may be the next to have work, so each asks for as many messages as there are free slots. */
+  private fill(): void {
+    if (this.stop.signal.aborted) return;
+    for (const served of this.served) while (served.pops < this.place.slots.free) this.track(this.take(served));
+  }
+
+  private async take(served: Served): Promise<void> {
+    const { signal } = this.stop;
+    const options = { waitMs: POP_WAIT_MS, visibilityMs: this.leaseMs, signal };
+    served.pops++;
+    const message = await outlast(signal, () => served.queue.pop(options));
+    served.pops--;
+    if (message === undefined) return this.fill();
+    checkFormat(served.queue.name, message.data?.format, FORMAT);
+    const { misfits } = this.place;
+    if (misfits.has(message.data)) {
+      this.fill();
+      await message.nack({ delayMs: misfits.passMs(message.attempt) });
+      return;
+    }
+    const run = new Run(this.place, message);
+    this.runs.set(run, { message, isNew: true });
+    if (signal.aborted) run.leave(false);
+    claim(run, message).then(
+      (isOurs) => (isOurs ? run.begin(() => served.handler(run.journal.start!.input, new Call(run))) : run.stop(true)),
+      (error: unknown) => run.fail(error),
+    );
+    // Without the acknowledgement the message comes again, and is then found to be spent.
+    if (await run.stopped.finally(() => this.runs.delete(run))) await message.ack();
+  }
+
+  /** Most invocations end before their second beat, and so need no extension. */
+  private extendLeases(): void {
+    for (const held of this.runs.values()) {
+      if (!held.isNew) this.track(held.message.extend(this.leaseMs));
+      held.isNew = false;
+    }
+  }
+
+  private track(work: Promise<unknown>): void {
+    const settle = (): void => void this.tasks.delete(task);
+    const task: Promise<void> = work.then(settle, (error: unknown) => {
+      settle();
+      if (this.stop.signal.aborted || isPassing(error)) return;
+      this.failure = { error };
+      this.stop.abort();
+    });
+    this.tasks.add(task);
+  }
+
+  private async drain(patienceMs: number): Promise<void> {
+    const done = new AbortController();
+    await Promise.race([Promise.all(this.tasks), pause(patienceMs, done.signal)]);
+    done.abort();
+  }
+}

@@ -1,0 +1,68 @@
+import { WeftlogError } from "../../../wire/errors.ts";
+import type { Ledger } from "./ledger.ts";
+import type { Action } from "./records.ts";
+
+interface Pending {
+  action: Action;
+  resolve: (isAccepted: boolean) => void;
+  reject: (error: unknown) => void;
+}
+
+/** So many, each with the longest reason, fit in a record. */
+const MAX_ENTRY_ACTIONS = 512;
+const MAX_REASON_LENGTH = 300;
+const MAX_ENTRIES_IN_FLIGHT = 4;
+
+export function reasonOf(cause: unknown): string {
+  const text = cause instanceof Error ? cause.message : typeof cause === "string" ? cause : "it failed";
+  return text.slice(0, MAX_REASON_LENGTH).toWellFormed();
+}
+
+/** Writes acks, nacks and the like, as many to an entry as are waiting. */
+export class Actions {
+  private readonly ledger: Ledger;
+  private readonly pending: Pending[] = [];
+  private readonly writing: Set<Promise<void>> = new Set();
+
+  constructor(ledger: Ledger) {
+    this.ledger = ledger;
+  }
+
+  /** Resolves with whether the action took effect. */
+  send(action: Action): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      if (this.pending.push({ action, resolve, reject }) === 1) queueMicrotask(() => this.flush());
+    });
+  }
+
+  /** If this fails, the message returns when its visibility ends. */
+  release(id: number, claim: number): void {
+    this.send(["release", id, claim]).catch(() => {});
+  }
+
+  async drained(): Promise<void> {
+    for (this.flush(); this.writing.size > 0; this.flush()) await Promise.all(this.writing);
+  }
+
+  private flush(): void {
+    while (this.pending.length > 0 && this.writing.size < MAX_ENTRIES_IN_FLIGHT) {
+      const written: Promise<void> = this.write(this.pending.splice(0, MAX_ENTRY_ACTIONS)).then(() => {
+        this.writing.delete(written);
+        this.flush();
+      });
+      this.writing.add(written);
+    }
+  }
+
+  private async write(batch: Pending[]): Promise<void> {
+    try {
+      const { outcome } = await this.ledger.write({ type: "act", actions: batch.map(({ action }) => action) });
+      if (outcome === undefined) {
+        throw new WeftlogError("outcome_unknown", "it was written, but trimmed before this handle read the result");
+      }
+      for (const [index, { resolve }] of batch.entries()) resolve(outcome.accepted[index]!);
+    } catch (error) {
+      for (const { reject } of batch) reject(error);
+    }
+  }
+}

@@ -1,0 +1,159 @@
+import { MAX_COUNTED_RECORDS } from "../../../wire/limits.ts";
+import type { Bodies } from "./bodies.ts";
+import type { Ledger } from "./ledger.ts";
+import { type Admission, ALL_LANES, arrivalOf, type Claim, DELAYED_LANE, ENTRY_TAG, pushTag } from "./records.ts";
+
+export type Plan = Pick<Claim, "admissions" | "prefer">;
+
+/** So many arrivals, each with the longest key, fit in a record. So do as many more with no key. */
+const MAX_ARRIVALS = 1536;
+const LEAST_READ = 96;
+/** While a sub-queue has a message out, it is read no further than this past messages that must wait their turn. */
+const MAX_WAITING = 10_000;
+/** For so long after another handle's claim, this one goes its own way through the sub-queues. */
+const RIVALRY_MS = 200;
+const WATCH_MS = 30_000;
+/** How often a busy handle looks at every lane. */
+const SURVEY_MS = 1000;
+
+/** The pushes that no claim has admitted yet, of which a handle knows only where they end. */
+export class Backlog {
+  /** The last push that is known of each lane, and the log's position at the last look. */
+  private readonly lasts: number[] = ALL_LANES.map(() => 0);
+  private position: number = 0;
+  private readonly ledger: Ledger;
+  private readonly bodies: Bodies;
+  /**
+   * The lanes in use beyond the sub-queues' own. Besides the delayed one, they are those of a handle that still pushes
+   * as to an earlier queue of this name, which had more sub-queues.
+   */
+  private readonly sideLanes: number[] = [DELAYED_LANE];
+  private surveyedAtMs: number = -Infinity;
+  /** How many pushes the last read of a sub-queue gave that could go out, as a guess for the next. */
+  private lastYield: number = LEAST_READ;
+  /** The last read gave only delayed pushes, so the next takes all that it can in order to get past them. */
+  private isAmongDelayed: boolean = false;
+
+  constructor(ledger: Ledger, bodies: Bodies) {
+    this.ledger = ledger;
+    this.bodies = bodies;
+  }
+
+  get lanes(): number[] {
+    return [...this.ledger.state.subQueues.keys(), ...this.sideLanes];
+  }
+
+  /** Whether a claim is likely to be given something. */
+  get isPromising(): boolean {
+    const { state, nextTimerInMs } = this.ledger;
+    if (nextTimerInMs <= 0 || this.sideLanes.some((lane) => this.hasUnread(lane))) return true;
+    return state.subQueues.some(({ ready }, each) => ready.size > 0 || this.mayRead(each));
+  }
+
+  hasUnread(lane: number): boolean {
+    return this.lasts[lane]! > this.ledger.state.cursors[lane]!;
+  }
+
+  /** Learns of all entries that anyone had been told were written, and of all pushes to the known lanes. */
+  async refresh(): Promise<void> {
+    const isDue = performance.now() - this.surveyedAtMs > SURVEY_MS;
+    if (isDue || !(await this.look(this.lanes)).isComplete) await this.survey();
+  }
+
+  /** As `refresh`, for every lane. Gives the position as of which all are known. */
+  async survey(): Promise<number> {
+    this.surveyedAtMs = performance.now();
+    const { position } = await this.look(ALL_LANES);
+    const known = new Set(this.lanes);
+    this.sideLanes.unshift(...ALL_LANES.filter((lane) => this.lasts[lane]! > 0 && !known.has(lane)));
+    return position;
+  }
+
+  /** Resolves when the book has grown since the last refresh, or after a while. */
+  async grown(signal: AbortSignal): Promise<void> {
+    await this.ledger.book.page({ after: this.position, limit: 1, waitMs: WATCH_MS, onTrimmed: "skip", signal });
+  }
+
+  /** Picks the sub-queues for a claim of `count` messages, and reads on in those that have too few ready. */
+  async plan(count: number): Promise<Plan> {
+    const { subQueues } = this.ledger.state;
+    const prefer: number[] = [];
+    const toRead: number[] = [];
+    const leastRead = this.isAmongDelayed ? MAX_ARRIVALS : LEAST_READ;
+    let short = count;
+    for (const partition of this.ranked()) {
+      if (short <= 0 || toRead.length * leastRead >= MAX_ARRIVALS) break;
+      prefer.push(partition);
+      short -= subQueues[partition]!.ready.size;
+      if (short <= 0 || !this.mayRead(partition)) continue;
+      toRead.push(partition);
+      short -= this.lastYield;
+    }
+    const limit = Math.min(Math.max(count, leastRead), Math.floor(MAX_ARRIVALS / toRead.length));
+    const readyCount = subQueues.reduce((sum, { ready }) => sum + ready.size, 0);
+    const side = readyCount < count ? this.sideLanes.find((lane) => this.hasUnread(lane)) : undefined;
+    const reads = toRead.map((partition) => this.read(partition, limit));
+    if (side !== undefined) reads.push(this.read(side, side === DELAYED_LANE ? MAX_ARRIVALS : LEAST_READ));
+    const admissions = await Promise.all(reads);
+    const own = admissions.slice(0, toRead.length);
+    if (own.length > 0) this.lastYield = Math.max(1, Math.min(...own.map(usableOf)));
+    this.isAmongDelayed = own.length > 0 && own.every(({ arrivals }) => arrivals.every(([, , , dueMs]) => dueMs > 0));
+    return { admissions, prefer };
+  }
+
+  async count(lane: number, after: number): Promise<number> {
+    const { book, signal } = this.ledger;
+    if (this.lasts[lane]! <= after) return 0;
+    return (await book.count({ tag: pushTag(lane), after, limit: MAX_COUNTED_RECORDS, signal })).count;
+  }
+
+  /**
+   * A look is complete if the book's last record is an entry or in one of these lanes. Otherwise an unknown lane may
+   * have it.
+   */
+  private async look(lanes: readonly number[]): Promise<{ position: number; isComplete: boolean }> {
+    const { book, signal } = this.ledger;
+    const tag = [...lanes.map(pushTag), ENTRY_TAG];
+    const { position, last, tags } = await book.tail({ tag, linearizable: true, signal });
+    for (const [at, lane] of lanes.entries()) this.lasts[lane] = Math.max(this.lasts[lane]!, tags[at]!.last);
+    this.position = Math.max(this.position, position);
+    await this.ledger.reach(tags.at(-1)!.last);
+    return { position, isComplete: tags.some((each) => each.last === last) };
+  }
+
+  private mayRead(partition: number): boolean {
+    const { counts } = this.ledger.state.subQueues[partition]!;
+    return this.hasUnread(partition) && (counts.waiting < MAX_WAITING || counts.inFlight === 0);
+  }
+
+  /** A lone handle takes the oldest first. Rivals shuffle, so that they seldom read the same pushes. */
+  private ranked(): number[] {
+    const { state, rivalAtMs } = this.ledger;
+    const hasRival = performance.now() - rivalAtMs < RIVALRY_MS;
+    const ranks = state.subQueues.map(({ ready }, each) =>
+      hasRival ? Math.random() : (ready.first?.id ?? state.cursors[each]!),
+    );
+    return [...ranks.keys()]
+      .filter((partition) => state.subQueues[partition]!.ready.size > 0 || this.mayRead(partition))
+      .sort((a, b) => ranks[a]! - ranks[b]! || this.lasts[a]! - this.lasts[b]!);
+  }
+
+  /** What a trim took had been admitted before, so it is safe to skip. */
+  private async read(lane: number, limit: number): Promise<Admission> {
+    const { book, state, signal } = this.ledger;
+    const after = state.cursors[lane]!;
+    const { records, cursor } = await book.page({ tag: pushTag(lane), after, limit, onTrimmed: "skip", signal });
+    const arrivals = records.map((record) => {
+      const arrival = arrivalOf(record);
+      // The data of delayed pushes would crowd that of the ready ones out of the cache.
+      if (arrival[3] === 0) this.bodies.keep(record);
+      return arrival;
+    });
+    return { partition: lane, through: cursor, arrivals };
+  }
+}
+
+/** How many of them could be out at once. */
+function usableOf({ arrivals }: Admission): number {
+  return new Set(arrivals.map(([id, , key]) => key ?? id)).size;
+}

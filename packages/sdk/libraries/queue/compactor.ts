@@ -1,0 +1,225 @@
+import { textOf } from "../../../wire/bytes.ts";
+import { parseTraceparent, TRACEPARENT } from "../../../wire/telemetry.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import { writeSnapshot } from "../bookkeeping/snapshot.ts";
+import { reportUpkeep } from "../bookkeeping/upkeep.ts";
+import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
+import { withTrace } from "../../telemetry/headers.ts";
+import type { Backlog } from "./backlog.ts";
+import type { Bodies } from "./bodies.ts";
+import type { Ledger } from "./ledger.ts";
+import { packState } from "./packing.ts";
+import { BASE_TAG, delayedTag, ENTRY_TAG, KEPT_TAG, PUSH_HEADERS, pushTag, SNAPSHOT_TAG } from "./records.ts";
+import type { Slot } from "./state.ts";
+
+/** Either is reason enough for a snapshot, once the work is also twice the weight of what it would hold. */
+const EVERY_ENTRIES = 1024;
+const EVERY_WEIGHT = 16_384;
+const QUIET_MS = 1000;
+/** A handle that closes compacts first if this much is finished. With no threshold, each short-lived handle would. */
+const CLOSING_WEIGHT = 256;
+/** A full quota is worth copying up to this many times as much as is freed. */
+const MOST_COPIES_WHEN_FULL = 8;
+const MAX_MOVE_MESSAGES = 1000;
+const MAX_MOVE_BYTES = 2 * 1024 * 1024;
+/** The originals are trimmed after this many batches, so that the copies fit a quota's overdraft. */
+const MOVES_A_TRIM = 8;
+
+/** Bounds a queue's book. Any handle that writes entries may do it, and several at once do no harm. */
+export class Compactor {
+  private readonly ledger: Ledger;
+  private readonly backlog: Backlog;
+  private readonly bodies: Bodies;
+  /** Handles differ, so that the first to be due usually acts alone. */
+  private readonly patience: number = 1 + Math.random() / 2;
+  private running: Promise<void> | undefined;
+  private cancelWait: (() => void) | undefined;
+  private notBeforeMs: number = 0;
+  /** Whether this handle has written an entry since the queue last fell quiet. */
+  private hasWritten: boolean = false;
+
+  constructor(ledger: Ledger, backlog: Backlog, bodies: Bodies) {
+    this.ledger = ledger;
+    this.backlog = backlog;
+    this.bodies = bodies;
+  }
+
+  /** Called after each of the handle's own entries. */
+  consider(): void {
+    const { entries, finishedWeight, liveWeight } = this.ledger.state;
+    const isEnough = Math.max(entries / EVERY_ENTRIES, finishedWeight / EVERY_WEIGHT) >= this.patience;
+    if (isEnough && entries + finishedWeight >= 2 * liveWeight * this.patience) this.start(() => this.compact(false));
+    const { tenant } = this.ledger.book;
+    this.hasWritten = true;
+    if (this.cancelWait !== undefined || tenant.closing.aborted) return;
+    const timer = setTimeout(() => this.considerQuiet(entries), QUIET_MS);
+    const forget = tenant.beforeClose(() => this.finish());
+    this.cancelWait = () => {
+      clearTimeout(timer);
+      forget();
+      this.cancelWait = undefined;
+    };
+  }
+
+  /** For when a quota has refused a push. Gives whether the book's floor has moved. */
+  async free(): Promise<boolean> {
+    const { book, signal } = this.ledger;
+    const before = await book.get({ signal });
+    const wasRunning = this.running !== undefined;
+    await this.running;
+    await this.backlog.refresh();
+    const { liveWeight, baseAt } = this.ledger.state;
+    const isWorthIt = this.garbageWeight * MOST_COPIES_WHEN_FULL > liveWeight;
+    // With no garbage counted, the last compaction may still have stopped between its snapshot and its trim.
+    this.start(() => (isWorthIt ? this.compact(true) : this.clear(baseAt)));
+    await this.running;
+    return wasRunning || (await book.get({ signal })).floor > before.floor;
+  }
+
+  async compactNow(): Promise<void> {
+    await this.running;
+    await this.backlog.refresh();
+    await this.compact(true).catch((error: unknown) => {
+      if (!hasCode(error, "condition_failed", "trimmed")) throw error;
+      // A rival's snapshot came first.
+      return this.backlog.refresh().then(() => this.clear(this.ledger.state.baseAt));
+    });
+  }
+
+  /** For a handle or a client that closes. */
+  async finish(): Promise<void> {
+    await this.stop();
+    if (this.hasWritten && this.garbageWeight >= CLOSING_WEIGHT) this.start(() => this.tidy(undefined));
+    await this.stop();
+  }
+
+  async stop(): Promise<void> {
+    await this.running;
+    this.cancelWait?.();
+  }
+
+  private get garbageWeight(): number {
+    const { finishedWeight, heldWeight } = this.ledger.state;
+    return finishedWeight + heldWeight;
+  }
+
+  private get isUntidy(): boolean {
+    return this.garbageWeight > this.ledger.state.liveWeight;
+  }
+
+  /** `entries` is the count of entries `QUIET_MS` ago. If it is unchanged, the queue has fallen quiet. */
+  private considerQuiet(entries: number): void {
+    this.cancelWait!();
+    this.hasWritten = false;
+    if (!this.isUntidy) return;
+    if (this.ledger.state.entries === entries && this.running === undefined) this.start(() => this.tidy(entries));
+    else this.consider();
+  }
+
+  /**
+   * A queue that has fallen quiet is compacted once, if that frees more than it copies. The last to write sees to it.
+   */
+  private async tidy(quietAtEntries: number | undefined): Promise<void> {
+    // A handle that does not follow the entries may have missed others' work.
+    await this.backlog.refresh();
+    const isQuiet = quietAtEntries === undefined || quietAtEntries === this.ledger.state.entries;
+    if (isQuiet && this.isUntidy) await this.compact(true);
+  }
+
+  private start(work: () => Promise<void>): void {
+    const { book, title, signal } = this.ledger;
+    if (this.running !== undefined || performance.now() < this.notBeforeMs || signal.aborted) return;
+    const running = (this.running = work()
+      .catch((error: unknown) => {
+        this.notBeforeMs = performance.now() + QUIET_MS;
+        if (!signal.aborted) reportUpkeep(book.tenant, title, error);
+      })
+      .finally(() => {
+        this.running = undefined;
+        release();
+      }));
+    const release = book.tenant.closing.aborted ? (): void => {} : book.tenant.beforeClose(() => running);
+  }
+
+  /** A busy queue's trim stays a snapshot behind, so that it seldom overtakes a handle that follows the entries. */
+  private async compact(isFull: boolean): Promise<void> {
+    const { ledger } = this;
+    await ledger.checkSame();
+    const { position: after, baseAt: previous } = ledger.state;
+    const snapshot = await writeSnapshot(ledger.book, SNAPSHOT_TAG, packState(ledger.state), ledger.signal);
+    await ledger.write({ type: "base", after, snapshot, isFull }, [], [{ tag: BASE_TAG, after }]);
+    await this.clear(isFull ? after : previous);
+  }
+
+  /**
+   * Moves the messages that are still needed out of what a snapshot has replaced, and trims that. It may be repeated.
+   */
+  private async clear(entriesThrough: number): Promise<void> {
+    if (entriesThrough === 0) return;
+    const admitted = await this.admittedThrough();
+    // Moving a message frees nothing if the backlog or the entries would stop the trim short of it anyway.
+    const reach = Math.min(entriesThrough, ...admitted.values());
+    // One that was admitted or moved since then is likely to be finished soon, and is left for the next time.
+    const old = [...this.ledger.state.slots.values()].filter(({ at, since }) => at <= reach && since <= entriesThrough);
+    let moves = 0;
+    for (const batch of batchesOf(old.sort((a, b) => a.at - b.at))) {
+      await this.move(batch);
+      if (++moves % MOVES_A_TRIM === 0) await this.trim(admitted, entriesThrough);
+    }
+    await this.trim(admitted, entriesThrough);
+  }
+
+  /** By lane: every push up to here has been admitted. A push that races with this lies past the survey's position. */
+  private async admittedThrough(): Promise<Map<number, number>> {
+    const { backlog, ledger } = this;
+    const position = await backlog.survey();
+    const throughOf = async (lane: number): Promise<[number, number]> => {
+      if (!backlog.hasUnread(lane)) return [lane, position];
+      const { book, state, signal } = ledger;
+      const first = await book.readNext({ tag: pushTag(lane), after: state.cursors[lane], onTrimmed: "skip", signal });
+      return [lane, Math.min(position, (first?.seq ?? 1) - 1)];
+    };
+    return new Map(await Promise.all(backlog.lanes.map(throughOf)));
+  }
+
+  private async move(slots: Slot[]): Promise<void> {
+    const records = await this.bodies.records(slots, false);
+    if (records.size === 0) return;
+    await this.ledger.write({ type: "move", ids: [...records.keys()] }, [...records.values()].map(copyOf));
+  }
+
+  private async trim(admitted: Map<number, number>, entriesThrough: number): Promise<void> {
+    const { book, state, signal } = this.ledger;
+    const spent = new Map([[KEPT_TAG, state.position]]);
+    for (const [lane, through] of admitted) spent.set(pushTag(lane), through);
+    for (const { id, at, lane } of state.slots.values()) {
+      const tag = at === id ? pushTag(lane) : KEPT_TAG;
+      spent.set(tag, Math.min(spent.get(tag) ?? Infinity, at - 1));
+    }
+    for (const lane of admitted.keys()) spent.set(delayedTag(lane), spent.get(pushTag(lane))!);
+    for (const tag of [ENTRY_TAG, BASE_TAG, SNAPSHOT_TAG]) spent.set(tag, entriesThrough);
+    const all = Math.min(...spent.values());
+    const { tags } = await book.tail({ tag: [...spent.keys()], signal });
+    const ahead = tags.filter(({ tag, last }) => last > all && spent.get(tag)! > all);
+    await Promise.all(ahead.map(({ tag }) => book.trim({ tag, through: spent.get(tag)!, signal })));
+    if (all > 0) await book.trim({ through: all, signal });
+  }
+}
+
+function copyOf({ raw, binary, headers }: LogRecord): NewRecord {
+  const copy = { tags: [KEPT_TAG], headers: PUSH_HEADERS, data: binary ? raw : new JsonText(textOf(raw)) };
+  return withTrace(copy, parseTraceparent(headers?.[TRACEPARENT]));
+}
+
+/** So many at a time as are safe to hold with their data. */
+export function* batchesOf(slots: readonly Slot[]): Generator<Slot[], void> {
+  let batch: Slot[] = [];
+  let bytes = 0;
+  for (const slot of slots) {
+    bytes += slot.bytes;
+    if (batch.push(slot) < MAX_MOVE_MESSAGES && bytes < MAX_MOVE_BYTES) continue;
+    yield batch;
+    [batch, bytes] = [[], 0];
+  }
+  if (batch.length > 0) yield batch;
+}

@@ -1,0 +1,82 @@
+import type { Codec } from "../../index.ts";
+import { decoded } from "./bodies.ts";
+import { batchesOf } from "./compactor.ts";
+import type { Engine } from "./engine.ts";
+import { arrivalOf, delayedTag } from "./records.ts";
+import type { Slot } from "./state.ts";
+
+export interface Depth {
+  /** Those that wait their turn behind another of their key count too. */
+  ready: number;
+  delayed: number;
+  inFlight: number;
+  dead: number;
+}
+
+export interface DeadLetter<Data> {
+  id: number;
+  key?: string;
+  /** The stored bytes, where the codec refuses them. */
+  data: Data;
+  attempts: number;
+  reason: string;
+}
+
+export async function depthOf(engine: Engine): Promise<Depth> {
+  const { ledger, backlog } = engine;
+  await backlog.survey();
+  const { lanes } = backlog;
+  if (lanes.some((lane) => backlog.hasUnread(lane)) || ledger.state.timers.size > 0) await ledger.tick();
+  const { slots, cursors, timeMs } = ledger.state;
+  const depth = { ready: 0, delayed: 0, inFlight: 0, dead: 0 };
+  for (const { phase, untilMs } of slots.values()) {
+    depth[phase !== "waiting" ? phase : untilMs > timeMs ? "delayed" : "ready"]++;
+  }
+  const addBacklog = async (lane: number): Promise<void> => {
+    const after = cursors[lane]!;
+    const count = await backlog.count(lane, after);
+    const delayed = count === 0 ? 0 : Math.min(await countDelayed(engine, lane, after, timeMs), count);
+    depth.ready += count - delayed;
+    depth.delayed += delayed;
+  };
+  await Promise.all(lanes.map(addBacklog));
+  return depth;
+}
+
+async function countDelayed({ ledger }: Engine, lane: number, after: number, timeMs: number): Promise<number> {
+  const { book, signal } = ledger;
+  let count = 0;
+  for await (const { records } of book.pages({ tag: delayedTag(lane), after, onTrimmed: "skip", signal })) {
+    count += records.filter((record) => arrivalOf(record)[3] > timeMs).length;
+  }
+  return count;
+}
+
+/** Oldest first. */
+export async function deadSlots({ ledger, backlog }: Engine): Promise<Slot[]> {
+  await backlog.refresh();
+  if (ledger.state.timers.size > 0) await ledger.tick();
+  return [...ledger.state.slots.values()].filter(({ phase }) => phase === "dead").sort((a, b) => a.id - b.id);
+}
+
+export async function* deadLettersOf<Data>(
+  engine: Engine,
+  codec: Codec<Data> | undefined,
+): AsyncGenerator<DeadLetter<Data>, void> {
+  for (const batch of batchesOf(await deadSlots(engine))) {
+    const records = await engine.bodies.records(batch, false);
+    for (const { id, key, attempts, reason, phase } of batch) {
+      const record = records.get(id);
+      if (record === undefined || phase !== "dead") continue;
+      yield { id, ...(key !== null && { key }), data: leniently(record.data, codec), attempts, reason };
+    }
+  }
+}
+
+function leniently<Data>(data: unknown, codec: Codec<Data> | undefined): Data {
+  try {
+    return decoded(data, codec);
+  } catch {
+    return data as Data;
+  }
+}

@@ -1,0 +1,235 @@
+import { WeftlogError } from "../../../wire/errors.ts";
+import { linkedAbort } from "../../../primitives/abort.ts";
+import { hasCode, isOutage, persist } from "../bookkeeping/backoff.ts";
+import { Changes } from "../bookkeeping/changes.ts";
+import { checkFormat } from "../bookkeeping/format.ts";
+import { randomId } from "../bookkeeping/ids.ts";
+import { type Base, replay } from "../bookkeeping/replay.ts";
+import type { AppendOptions, Book, LogRecord, NewRecord } from "../../index.ts";
+import { fold, type Outcome } from "./fold.ts";
+import type { Home } from "./queue-book.ts";
+import { packState, unpackPart } from "./packing.ts";
+import { BASE_TAG, ENTRY_TAG, type Entry, QUEUE_FORMAT, type Settings, SNAPSHOT_TAG } from "./records.ts";
+import type { StoredEntry } from "./records.ts";
+import { QueueState, type Slot } from "./state.ts";
+
+export interface Written {
+  seq: number;
+  /** Absent where a trim overtook this handle, so that it has the entry only as part of a snapshot. */
+  outcome: Outcome | undefined;
+}
+
+/**
+ * Format 1 had its views under another name. They lack the count of crashes, which a replay of the same entries finds.
+ */
+const VIEW = "queue-2";
+const VIEW_EVERY_ENTRIES = 128;
+/** A larger state costs more to pack than its view saves. */
+const MAX_VIEW_SLOTS = 1024;
+/** Pops that follow one another share a subscription. */
+const LINGER_MS = 100;
+
+/** A queue's entries as one handle has folded them, and its way to add more. It subscribes only while pops wait. */
+export class Ledger {
+  readonly book: Book;
+  readonly title: string;
+  readonly settings: Settings;
+  readonly signal: AbortSignal;
+  /** Notified whenever the state has moved on. */
+  readonly changes: Changes = new Changes();
+  state: QueueState;
+  /** When another handle last claimed, by the monotonic clock. */
+  rivalAtMs: number = -Infinity;
+  /** Told of a claim that was written after its append had failed. */
+  onOrphans: (claimed: Slot[]) => void = () => {};
+  onWritten: () => void = () => {};
+  /** Told that the entries can no longer be read, as when the queue is deleted. */
+  onFailure: (error: unknown) => void = () => {};
+  private readonly home: Home;
+  private readonly id: string = randomId();
+  private readonly awaited: Map<number, Outcome | undefined> = new Map();
+  private written: number = 0;
+  /** Log time less monotonic time, as of this handle's last entry. It errs towards late. */
+  private offsetMs: number | undefined;
+  private following: AbortController | undefined;
+  private linger: ReturnType<typeof setTimeout> | undefined;
+  private catchingUp: Promise<void> | undefined;
+
+  constructor(home: Home, settings: Settings, signal: AbortSignal) {
+    this.home = home;
+    this.book = home.book;
+    this.title = home.title;
+    this.settings = settings;
+    this.signal = signal;
+    this.state = new QueueState(settings.partitions);
+  }
+
+  get isFollowing(): boolean {
+    return this.following !== undefined;
+  }
+
+  /** How long until an entry is likely to end a delay or a visibility. Only the entry's own time decides. */
+  get nextTimerInMs(): number {
+    const { first } = this.state.timers;
+    if (first === undefined) return Infinity;
+    return this.offsetMs === undefined ? 0 : first.untilMs - this.offsetMs - performance.now();
+  }
+
+  /** Appends an entry, after the other records given, and waits until the state shows it. */
+  async write(entry: Entry, before: NewRecord[] = [], unless?: AppendOptions["unless"]): Promise<Written> {
+    const { signal } = this;
+    const n = ++this.written;
+    const data: StoredEntry = { format: QUEUE_FORMAT, queue: this.settings.id, by: this.id, n, ...entry };
+    const tags = entry.type === "base" ? [ENTRY_TAG, BASE_TAG] : [ENTRY_TAG];
+    const sentAtMs = performance.now();
+    this.awaited.set(n, undefined);
+    try {
+      const { last: seq, time } = await this.book.append([...before, { tags, data }], {
+        unless,
+        overdraft: "upkeep",
+        signal,
+      });
+      this.offsetMs = Date.parse(time) - sentAtMs;
+      await this.reach(seq);
+      this.onWritten();
+      return { seq, outcome: this.awaited.get(n) };
+    } catch (error) {
+      this.onOrphans(this.awaited.get(n)?.claimed ?? []);
+      throw error;
+    } finally {
+      this.awaited.delete(n);
+    }
+  }
+
+  async reach(seq: number): Promise<void> {
+    const { signal } = this;
+    await this.changes.until(() => this.state.position >= seq || !this.isFollowing, signal);
+    while (this.state.position < seq) {
+      await (this.catchingUp ??= this.persist(signal, () => this.read(false, signal))
+        .catch(this.onFailure)
+        .finally(() => (this.catchingUp = undefined)));
+      signal.throwIfAborted();
+    }
+  }
+
+  /** Brings the state up to all that has been written, and up to the log's present time. */
+  async tick(): Promise<void> {
+    await this.write({ type: "act", actions: [] });
+  }
+
+  /** Keeps the state current, until a moment after `stopFollowing`. */
+  follow(): void {
+    clearTimeout(this.linger);
+    if (this.following !== undefined) return;
+    const { controller, release } = linkedAbort(this.signal);
+    this.following = controller;
+    this.read(true, controller.signal)
+      .then(() => Promise.reject(new WeftlogError("invalid", `${this.title} is closed, since its client is`)))
+      .catch((error: unknown) => controller.signal.aborted || this.onFailure(error))
+      .finally(release);
+  }
+
+  stopFollowing(): void {
+    this.linger = setTimeout(() => {
+      this.following!.abort();
+      this.following = undefined;
+      this.changes.notify();
+    }, LINGER_MS);
+  }
+
+  /** Reads to the present end, from a view if one is cached, or else from the latest snapshot. */
+  async load(): Promise<void> {
+    let base = await this.latestBase();
+    for (let mayUseView = true; ; mayUseView = false) {
+      const state = await this.replayed(base, mayUseView).catch((error: unknown) => {
+        if (hasCode(error, "trimmed")) return error;
+        throw error;
+      });
+      await this.checkSame();
+      const tried = base;
+      base = await this.latestBase();
+      // A replay from 0 is not told of a trim, but none is made before there is a base.
+      if (state instanceof QueueState && (tried.after > 0 || base.after === 0)) {
+        if (state.position > this.state.position) this.state = state;
+        return this.changes.notify();
+      }
+      if (state instanceof WeftlogError && base.after === tried.after && !mayUseView) throw state;
+    }
+  }
+
+  /** Fails if the book is by now that of another queue of this name. */
+  checkSame(): Promise<void> {
+    return this.home.checkSame(this.settings, this.signal);
+  }
+
+  /** A subscription may begin while a plain read is under way, so each passes over what the other has folded. */
+  private async read(follow: boolean, signal: AbortSignal): Promise<void> {
+    for (;;) {
+      try {
+        for await (const page of this.book.pages({ tag: ENTRY_TAG, after: this.state.position, follow, signal })) {
+          // Either this handle or the entry's writer has missed a deletion of the queue.
+          if (page.records.some((record) => !this.entryOf(record))) await this.persist(signal, () => this.checkSame());
+          for (const record of page.records) if (record.seq > this.state.position) this.take(this.state, record);
+          this.state.position = Math.max(this.state.position, page.cursor);
+          this.changes.notify();
+        }
+        return;
+      } catch (error) {
+        if (!hasCode(error, "trimmed")) throw error;
+      }
+      await this.persist(signal, () => this.load());
+    }
+  }
+
+  /** Outlasts an outage, but not the client, whose closing looks like one. */
+  private persist(signal: AbortSignal, attempt: () => Promise<void>): Promise<void> {
+    return persist(signal, attempt, (error) => isOutage(error) && !this.book.tenant.closing.aborted);
+  }
+
+  private async latestBase(): Promise<Base> {
+    const record = await this.book.readPrev({ tag: BASE_TAG, linearizable: true, signal: this.signal });
+    const entry = record && this.entryOf(record);
+    return entry?.type === "base" ? entry : { after: 0 };
+  }
+
+  private async replayed(base: Base, mayUseView: boolean): Promise<QueueState> {
+    const { book, signal } = this;
+    const state = new QueueState(this.settings.partitions);
+    const part = (bytes: Uint8Array): void => unpackPart(book.name, state, bytes);
+    const viewed = mayUseView ? await book.readPrev({ tag: ENTRY_TAG, aux: VIEW, onlyAux: true, signal }) : undefined;
+    if (viewed?.aux instanceof Uint8Array && viewed.seq > base.after) {
+      part(viewed.aux);
+      base = { after: viewed.seq };
+    }
+    const journal = { book, changesTag: ENTRY_TAG, snapshotTag: SNAPSHOT_TAG };
+    state.position = await replay(journal, base, { part, change: (record) => this.take(state, record) }, signal);
+    return state;
+  }
+
+  private take(state: QueueState, record: LogRecord): void {
+    const entry = this.entryOf(record);
+    if (entry === undefined) return;
+    const outcome = fold(state, entry, record.seq, Date.parse(record.time));
+    const isLive = state === this.state;
+    if (entry.by !== this.id) {
+      if (isLive && outcome.claimed.length > 0) this.rivalAtMs = performance.now();
+      return;
+    }
+    if (this.awaited.has(entry.n)) this.awaited.set(entry.n, outcome);
+    else if (isLive) this.onOrphans(outcome.claimed);
+    if (isLive && state.entries % VIEW_EVERY_ENTRIES === VIEW_EVERY_ENTRIES - 1) this.cacheView();
+  }
+
+  private cacheView(): void {
+    if (this.state.slots.size > MAX_VIEW_SLOTS) return;
+    const [view, more] = packState(this.state);
+    if (more === undefined) this.book.setAux(this.state.position, VIEW, view).catch(() => {});
+  }
+
+  /** One with another id is from a handle on an earlier queue of this name. */
+  private entryOf(record: LogRecord): StoredEntry | undefined {
+    const entry = record.data as StoredEntry | null;
+    checkFormat(this.book.name, entry?.format, QUEUE_FORMAT);
+    return entry?.queue === this.settings.id ? entry : undefined;
+  }
+}

@@ -1,0 +1,116 @@
+import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { invalid } from "../../../wire/errors.ts";
+import { checkName } from "../../../wire/names.ts";
+import { stringify } from "../../internal/stringify.ts";
+import { abortable, unlessAborted } from "../../../primitives/abort.ts";
+import type { Room } from "../bookkeeping/upkeep.ts";
+import { type Appended, type Codec, JsonText, type NewRecord, partitionOf } from "../../index.ts";
+import { activeTrace, withTrace } from "../../telemetry/headers.ts";
+import { isObserved } from "../../telemetry/instruments.ts";
+import { Operation } from "../../telemetry/operation.ts";
+import type { Home } from "./queue-book.ts";
+import { checkSignal, type PushOptions } from "./options.ts";
+import { DELAYED_LANE, delayedTag, PUSH_HEADERS, pushTag, type Settings } from "./records.ts";
+
+/** A push as a record for a tenant's `append`. */
+export interface PreparedPush extends NewRecord {
+  book: string;
+}
+
+const PUSH_FIELDS = ["key", "delayMs", "signal"];
+/** Messages with no key go to one sub-queue for a run, so that they are read and claimed together. */
+const RUN_MESSAGES = 256;
+
+export class Pusher<Data> {
+  private readonly home: Home;
+  private readonly codec: Codec<Data> | undefined;
+  private readonly room: Room;
+  private keyless: number = RUN_MESSAGES * Math.floor(Math.random() * 2 ** 16);
+  /** Pushes that wait for the book. Later ones must not overtake them. */
+  private readonly early: Set<Promise<unknown>> = new Set();
+
+  constructor(home: Home, codec: Codec<Data> | undefined, room: Room) {
+    this.home = home;
+    this.room = room;
+    this.codec = codec;
+  }
+
+  async push(data: Data | JsonText, options: PushOptions): Promise<{ id: number }> {
+    checkPush(options);
+    const { book, settings } = this.home;
+    const copy = copyOf(this.encoded(data));
+    if (settings === undefined || this.early.size > 0) return this.pushEarly(copy, options);
+    return this.append(book, this.record(settings, copy, options), options);
+  }
+
+  async prepare(data: Data | JsonText, options: PushOptions): Promise<PreparedPush> {
+    checkPush(options);
+    const copy = copyOf(this.encoded(data));
+    const settings = await unlessAborted(options.signal, () => this.home.open());
+    return { book: this.home.book.name, ...withTrace(this.record(settings, copy, options), activeTrace()) };
+  }
+
+  /** Resolves once the client has been given every push that was called. */
+  async handedOver(): Promise<void> {
+    await Promise.allSettled(this.early);
+  }
+
+  private pushEarly(data: unknown, options: PushOptions): Promise<{ id: number }> {
+    const { book } = this.home;
+    return abortable(options.signal, (resolve, reject) => {
+      const release = book.tenant.beforeClose(() => this.handedOver());
+      const handed: Promise<void> = this.home
+        .open()
+        .then((settings) => void this.append(book, this.record(settings, data, options), options).then(resolve, reject))
+        .catch(reject)
+        .finally(() => {
+          this.early.delete(handed);
+          release();
+        });
+      this.early.add(handed);
+    });
+  }
+
+  private append(book: Home["book"], record: NewRecord, { signal }: PushOptions): Promise<{ id: number }> {
+    const operation = isObserved() ? new Operation("push", this.home.subject) : undefined;
+    const send = (): Promise<Appended> => book.append(withTrace(record, operation?.context), signal && { signal });
+    return (signal ? unlessAborted(signal, () => this.room.write(send)) : this.room.write(send)).then(
+      ({ last }) => {
+        operation?.succeeded(last);
+        return { id: last };
+      },
+      (error: unknown) => {
+        operation?.failed(error);
+        throw this.home.explained(error);
+      },
+    );
+  }
+
+  private record({ partitions }: Settings, data: unknown, { key, delayMs = 0 }: PushOptions): NewRecord {
+    const keyless = delayMs > 0 ? DELAYED_LANE : Math.floor(this.keyless++ / RUN_MESSAGES) % partitions;
+    const lane = key === undefined ? keyless : partitionOf({ key, seq: 0 }, partitions);
+    if (delayMs === 0) return { tags: [pushTag(lane)], key, headers: PUSH_HEADERS, data };
+    const headers = { ...PUSH_HEADERS, delayMs: String(delayMs) };
+    return { tags: [pushTag(lane), delayedTag(lane)], key, headers, data };
+  }
+
+  private encoded(data: Data | JsonText): unknown {
+    if (this.codec === undefined || data instanceof JsonText) return data;
+    const bytes = this.codec.encode(data);
+    if (!(bytes instanceof Uint8Array)) throw invalid("codec", "must encode to a Uint8Array");
+    return bytes;
+  }
+}
+
+function checkPush(options: PushOptions): void {
+  checkFields("options", options, PUSH_FIELDS);
+  if (options.key !== undefined) checkName("label", "key", options.key);
+  checkInteger("delayMs", options.delayMs, 0);
+  checkSignal(options.signal);
+}
+
+/** The caller may change its value while the push waits for the book, or for room. */
+function copyOf(data: unknown): JsonText | Uint8Array {
+  if (data instanceof JsonText) return data;
+  return data instanceof Uint8Array ? new Uint8Array(data) : new JsonText(stringify("data", data));
+}

@@ -1,0 +1,83 @@
+import { invalid } from "../../../wire/errors.ts";
+import { HIDDEN_MARK } from "../../../wire/names.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import { checkFormat } from "../bookkeeping/format.ts";
+import { randomId } from "../bookkeeping/ids.ts";
+import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../index.ts";
+import type { Subject } from "../../telemetry/operation.ts";
+import type { QueueOptions } from "./options.ts";
+import { QUEUE_FORMAT, type Settings } from "./records.ts";
+
+const DEFAULTS = { partitions: 16, maxAttempts: 5, visibilityMs: 30_000 };
+
+/** A queue's book and its settings, as one handle asked for them. */
+export class Home {
+  readonly book: Book;
+  readonly subject: Subject;
+  /** For messages: `queue "jobs"`. */
+  readonly title: string;
+  /** Known once `open` has resolved. */
+  settings: Settings | undefined;
+  private readonly asked: Partial<typeof DEFAULTS>;
+  private opening: Promise<Settings> | undefined;
+
+  constructor(tenant: Tenant, name: string, { partitions, maxAttempts, visibilityMs }: QueueOptions<unknown>) {
+    this.book = tenant.book(`${name}${HIDDEN_MARK}queue`);
+    this.subject = { tenant: tenant.name, destination: name };
+    this.title = `queue ${JSON.stringify(name)}`;
+    const given = { partitions, maxAttempts: maxAttempts === Infinity ? 0 : maxAttempts, visibilityMs };
+    this.asked = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));
+  }
+
+  /** Makes the book if there is none. */
+  open(): Promise<Settings> {
+    return (this.opening ??= this.getOrCreate().then(
+      (info) => (this.settings = this.checked(info)),
+      (error: unknown) => {
+        this.forget();
+        throw error;
+      },
+    ));
+  }
+
+  /** The next `open` asks the server again. */
+  forget(): void {
+    this.opening = undefined;
+    this.settings = undefined;
+  }
+
+  async checkSame({ id }: Settings, signal: AbortSignal): Promise<void> {
+    const { metadata } = await this.book.get({ signal });
+    if (metadata?.id !== id) throw this.gone();
+  }
+
+  /** Users know the queue, not its book. */
+  explained(error: unknown): unknown {
+    if (!hasCode(error, "not_found")) return error;
+    this.forget();
+    return this.gone(error);
+  }
+
+  gone(cause?: unknown): WeftlogError {
+    return new WeftlogError("not_found", `${this.title} was deleted`, { book: this.book.name }, { cause });
+  }
+
+  /** It looks first, since a token that may not make books can still use a queue that exists. */
+  private async getOrCreate(): Promise<BookInfo> {
+    try {
+      return await this.book.get({ linearizable: true });
+    } catch (error) {
+      if (!hasCode(error, "not_found")) throw error;
+    }
+    return this.book.create({ metadata: { format: QUEUE_FORMAT, id: randomId(), ...DEFAULTS, ...this.asked } });
+  }
+
+  private checked({ name, metadata }: BookInfo): Settings {
+    checkFormat(name, metadata?.format, QUEUE_FORMAT);
+    const made = metadata as unknown as Settings;
+    const settings = { ...made, ...this.asked };
+    if (settings.partitions === made.partitions) return settings;
+    const advice = "ask for that, delete it, or use another name";
+    throw invalid("partitions", `was fixed as ${made.partitions} when ${this.title} was made: ${advice}`);
+  }
+}

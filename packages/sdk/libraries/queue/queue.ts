@@ -1,0 +1,268 @@
+import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { invalid, WeftlogError } from "../../../wire/errors.ts";
+import { checkName } from "../../../wire/names.ts";
+import { unlessAborted } from "../../../primitives/abort.ts";
+import { checkDuration, hasCode } from "../bookkeeping/backoff.ts";
+import { reportUpkeep, Room } from "../bookkeeping/upkeep.ts";
+import type { Abortable, Codec, JsonText, Tenant } from "../../index.ts";
+import { reasonOf } from "./actions.ts";
+import { decoded } from "./bodies.ts";
+import { Engine } from "./engine.ts";
+import { Home } from "./queue-book.ts";
+import { type DeadLetter, deadLettersOf, deadSlots, type Depth, depthOf } from "./inspect.ts";
+import { type Message, messageOf } from "./message.ts";
+import { checkQueueOptions, checkSignal, type PopOptions, type PushOptions, type QueueOptions } from "./options.ts";
+import type { Delivery } from "./popper.ts";
+import { type PreparedPush, Pusher } from "./pusher.ts";
+import type { Action } from "./records.ts";
+import { type Job, popAlone } from "./suspects.ts";
+import { QueueWorker, type Worker, type WorkHandler, type WorkOptions } from "./worker.ts";
+
+export interface DeadLetterSelection extends Abortable {
+  /** By default all the dead letters. */
+  ids?: readonly number[] | undefined;
+}
+
+const FULL_ADVICE = "A queue makes room as its messages are acknowledged, and its dead letters discarded";
+const POP_FIELDS = ["waitMs", "visibilityMs", "signal"];
+
+/** A handle on a queue. Making one asks nothing of the server, and its first use makes the queue if need be. */
+export function queue<Data = unknown>(tenant: Tenant, name: string, options: QueueOptions<Data> = {}): Queue<Data> {
+  if (typeof (tenant as Partial<Tenant> | null)?.book !== "function") throw invalid("tenant", "must be a tenant");
+  checkName("book", "name", name);
+  checkQueueOptions(options);
+  return new Queue(tenant, name, options);
+}
+
+export class Queue<Data = unknown> {
+  readonly tenant: Tenant;
+  readonly name: string;
+  private readonly home: Home;
+  private readonly codec: Codec<Data> | undefined;
+  private readonly pusher: Pusher<Data>;
+  private readonly workers: Set<Worker> = new Set();
+  private engine: Engine | undefined;
+  private starting: Promise<Engine> | undefined;
+  private readonly closeBegun: AbortController = new AbortController();
+  private closing: Promise<void> | undefined;
+  /** Running handlers may still push and settle until this is set. */
+  private isClosed: boolean = false;
+  /** Calls and workers under way. With none, the client holds nothing of the handle. */
+  private uses: number = 0;
+  private unhook: (() => void) | undefined;
+
+  constructor(tenant: Tenant, name: string, options: QueueOptions<Data>) {
+    this.tenant = tenant;
+    this.name = name;
+    this.home = new Home(tenant, name, options);
+    this.codec = options.codec;
+    this.pusher = new Pusher(this.home, options.codec, new Room(() => this.freeRoom(), FULL_ADVICE));
+  }
+
+  /** Resolves once the message is durable. Pushes of one handle keep the order of their calls. */
+  push(data: Data | JsonText, options: PushOptions = {}): Promise<{ id: number }> {
+    return this.isClosed ? Promise.reject(this.closedError()) : this.pusher.push(data, options);
+  }
+
+  /** A push as a record, to go in a tenant's `append` with others. Nothing is pushed until that is accepted. */
+  prepare(data: Data | JsonText, options: PushOptions = {}): Promise<PreparedPush> {
+    return this.isClosed ? Promise.reject(this.closedError()) : this.pusher.prepare(data, options);
+  }
+
+  /** The next message, or `undefined` if none came in time or the handle closed meanwhile. */
+  async pop(options: PopOptions = {}): Promise<Message<Data> | undefined> {
+    checkFields("options", options, POP_FIELDS);
+    if (options.waitMs !== Infinity) checkDuration("waitMs", options.waitMs, 0);
+    checkDuration("visibilityMs", options.visibilityMs, 1);
+    checkSignal(options.signal);
+    const endsAtMs = performance.now() + (options.waitMs ?? 0);
+    return this.inUse(async () => {
+      for (let asked = options; ; asked = { ...options, waitMs: Math.max(endsAtMs - performance.now(), 0) }) {
+        const job = await this.take(asked, false);
+        if (job === undefined || job.crashes === 0) return job?.message;
+        const message = await popAlone(job, [this.closeBegun.signal, this.tenant.closing]);
+        if (message !== undefined) return message;
+      }
+    });
+  }
+
+  /** Runs the handler on messages until the worker, this handle or the client is closed. */
+  work(handler: WorkHandler<Data>, options: WorkOptions = {}): Worker {
+    if (this.closing !== undefined) throw this.closedError();
+    const { home, tenant } = this;
+    tenant.closing.throwIfAborted();
+    const visibilityMs = async (): Promise<number> => (await home.open()).visibilityMs;
+    const take = (asked: PopOptions): Promise<Job<Data> | undefined> => this.take(asked, true);
+    const worker = new QueueWorker(
+      { subject: home.subject, closing: tenant.closing, visibilityMs, take },
+      handler,
+      options,
+    );
+    this.workers.add(worker);
+    const closed = this.inUse(() => worker.closed).finally(() => this.workers.delete(worker));
+    return { closed, close: () => worker.close() };
+  }
+
+  async depth(options: Abortable = {}): Promise<Depth> {
+    checkFields("options", options, ["signal"]);
+    return this.using(options.signal, depthOf);
+  }
+
+  /** Oldest first. */
+  async *deadLetters(options: Abortable = {}): AsyncGenerator<DeadLetter<Data>, void> {
+    checkFields("options", options, ["signal"]);
+    const letters = await this.using(options.signal, async (engine) => deadLettersOf(engine, this.codec));
+    for (;;) {
+      const { done, value } = await this.inUse(() =>
+        unlessAborted(options.signal, () => letters.next().catch(this.rethrow)),
+      );
+      if (done) return;
+      yield value;
+    }
+  }
+
+  /** Makes dead letters ready again, with all their attempts. Resolves with how many there were. */
+  redrive(options: DeadLetterSelection = {}): Promise<number> {
+    return this.actOnDead("redrive", options);
+  }
+
+  /** Removes dead letters for good. Resolves with how many there were. */
+  discard(options: DeadLetterSelection = {}): Promise<number> {
+    return this.actOnDead("discard", options);
+  }
+
+  /** Trims finished messages now. Consumers do this by themselves, and so does a `push` that a quota refuses. */
+  async compact(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    return this.using(options.signal, ({ compactor }) => compactor.compactNow());
+  }
+
+  /** Closes the handle's workers, ends its pops and finishes its writes. The client's `close` does this too. */
+  close(): Promise<void> {
+    return (this.closing ??= this.shutDown());
+  }
+
+  /** Removes the queue with all its messages. A later push or pop makes it anew. */
+  async delete(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    await this.pusher.handedOver();
+    try {
+      await this.home.book.delete(options);
+    } catch (error) {
+      if (!hasCode(error, "not_found")) throw error;
+    } finally {
+      this.home.forget();
+    }
+    this.engine?.halt(this.home.gone());
+  }
+
+  private async shutDown(): Promise<void> {
+    this.closeBegun.abort();
+    await Promise.all([...[...this.workers].map((worker) => worker.close()), this.engine?.popper.dismiss()]);
+    this.isClosed = true;
+    await Promise.allSettled([this.pusher.handedOver(), this.starting]);
+    await this.engine?.stop(this.closedError());
+  }
+
+  private async take(options: PopOptions, isWorker: boolean): Promise<Job<Data> | undefined> {
+    const { waitMs = 0, signal } = options;
+    const engine = this.followingEngine ?? (await this.started(signal));
+    const { visibilityMs = engine.ledger.settings.visibilityMs } = options;
+    while (this.closing === undefined) {
+      const delivery = await engine.popper.pop(waitMs, { visibilityMs, isWorker }, signal).catch(this.rethrow);
+      if (delivery === undefined) break;
+      const { id, claim, crashes, isLast } = delivery;
+      const message = messageOf(delivery, undefined as Data, this.send);
+      const job: Job<Data> = {
+        message,
+        visibilityMs,
+        crashes,
+        isLast,
+        start: async () => (await this.send(["start", id, claim])) && this.decode(delivery, message),
+        putOff: (delayMs) => this.send(["release", id, claim, delayMs]),
+      };
+      if (crashes > 0 || (await this.decode(delivery, message))) return job;
+    }
+    return undefined;
+  }
+
+  /** Gives the message its data. One that the codec refuses becomes a dead letter, and this gives false. */
+  private async decode({ id, claim, body }: Delivery, message: { data: Data }): Promise<boolean> {
+    try {
+      message.data = decoded(body.data, this.codec);
+      return true;
+    } catch (error) {
+      await this.send(["bury", id, claim, reasonOf(error)]);
+      return false;
+    }
+  }
+
+  private freeRoom(): Promise<boolean> {
+    return this.using(undefined, ({ compactor }) => compactor.free()).catch((error: unknown) => {
+      if (!this.isClosed) reportUpkeep(this.tenant, this.home.title, error);
+      return false;
+    });
+  }
+
+  private async actOnDead(verb: "redrive" | "discard", options: DeadLetterSelection): Promise<number> {
+    checkFields("options", options, ["ids", "signal"]);
+    const { ids, signal } = options;
+    if (ids !== undefined && !Array.isArray(ids)) throw invalid("ids", "must be an array of messages' ids");
+    for (const id of ids ?? []) checkInteger("ids", id ?? NaN, 1);
+    return this.using(signal, async (engine) => {
+      const dead = (await deadSlots(engine)).map(({ id }) => id);
+      const chosen = new Set(ids ?? dead);
+      const sent = dead.filter((id) => chosen.has(id)).map((id) => engine.actions.send([verb, id]));
+      return (await Promise.all(sent)).filter(Boolean).length;
+    });
+  }
+
+  private readonly send = (action: Action): Promise<boolean> => {
+    const { engine } = this;
+    if (!engine?.isRunning || this.isClosed) return this.using(undefined, ({ actions }) => actions.send(action));
+    return this.inUse(() => engine.actions.send(action).catch(this.rethrow));
+  };
+
+  private readonly rethrow = (error: unknown): never => {
+    throw this.home.explained(error);
+  };
+
+  /** The engine, if it is subscribed to the entries. It would then have seen a deletion, and needs no `checkAlive`. */
+  private get followingEngine(): Engine | undefined {
+    const { engine } = this;
+    return engine?.isRunning && engine.ledger.isFollowing && !this.isClosed ? engine : undefined;
+  }
+
+  private using<Value>(signal: AbortSignal | undefined, use: (engine: Engine) => Promise<Value>): Promise<Value> {
+    return this.inUse(async () => {
+      const engine = await this.started(signal);
+      return unlessAborted(signal, () => use(engine).catch(this.rethrow));
+    });
+  }
+
+  private async started(signal: AbortSignal | undefined): Promise<Engine> {
+    checkSignal(signal);
+    if (this.isClosed) throw this.closedError();
+    const start = async (): Promise<Engine> => {
+      if (this.engine?.isRunning) await this.engine.checkAlive();
+      return this.engine?.isRunning ? this.engine : (this.engine = await Engine.start(this.home));
+    };
+    const starting = (): Promise<Engine> => (this.starting ??= start().finally(() => (this.starting = undefined)));
+    return this.followingEngine ?? unlessAborted(signal, starting);
+  }
+
+  /** While `work` runs, closing the client also closes this handle, and so waits for it. */
+  private async inUse<Value>(work: () => Promise<Value>): Promise<Value> {
+    if (this.uses === 0 && !this.isClosed) this.unhook = this.tenant.beforeClose(() => this.close());
+    this.uses++;
+    try {
+      return await work();
+    } finally {
+      if (--this.uses === 0) this.unhook?.();
+    }
+  }
+
+  private closedError(): WeftlogError {
+    return new WeftlogError("invalid", `this handle on ${this.home.title} is closed; make another with queue()`);
+  }
+}

@@ -1,0 +1,92 @@
+/** What a queue's book holds. docs/formats.md describes it. */
+import { checkFormat } from "../bookkeeping/format.ts";
+import type { Snapshot } from "../bookkeeping/snapshot.ts";
+import type { LogRecord } from "../../index.ts";
+
+export const QUEUE_FORMAT: number = 2;
+
+export const ENTRY_TAG: string = "entry";
+export const BASE_TAG: string = "base";
+export const SNAPSHOT_TAG: string = "snapshot";
+/** Copies of old messages, made so that what lies around the originals can be trimmed. */
+export const KEPT_TAG: string = "kept";
+
+export const MAX_PARTITIONS: number = 256;
+
+/**
+ * A lane is the pushes under one tag, which are admitted in order. Each sub-queue has the lane of its number. Delayed
+ * pushes with no key have this one, so that no ready message stands behind them.
+ */
+export const DELAYED_LANE: number = MAX_PARTITIONS;
+export const ALL_LANES: readonly number[] = Array.from({ length: DELAYED_LANE + 1 }, (_, lane) => lane);
+
+export function pushTag(lane: number): string {
+  return `push:${lane}`;
+}
+
+/** A second tag, which lets the delayed part of a backlog be counted without reading the rest. */
+export function delayedTag(lane: number): string {
+  return `delayed:${lane}`;
+}
+
+/** The book's metadata. */
+export interface Settings {
+  format: number;
+  /** Tells the queue from an earlier one of the same name. */
+  id: string;
+  partitions: number;
+  /** 0 for no limit. */
+  maxAttempts: number;
+  visibilityMs: number;
+}
+
+/** All that the fold knows of a push. `dueMs` is log time, or 0 with no delay. */
+export type Arrival = [id: number, bytes: number, key: string | null, dueMs: number];
+
+/** Every push to a lane from a cursor that it once had, up to `through`. */
+export interface Admission {
+  /** The lane. */
+  partition: number;
+  through: number;
+  arrivals: Arrival[];
+}
+
+export interface Claim {
+  type: "claim";
+  admissions: Admission[];
+  count: number;
+  /** The sub-queues to take from first. The rest follow by number. */
+  prefer: number[];
+  visibilityMs: number;
+  maxAttempts: number;
+  /** Whether it is for `work` or for `pop`. Format 1 does not say. */
+  isWorker?: boolean | undefined;
+}
+
+/** `claim` is the seq of the entry that gave the message out. */
+export type Action =
+  | [verb: "ack" | "start", id: number, claim: number]
+  | [verb: "release", id: number, claim: number, delayMs?: number]
+  | [verb: "extend", id: number, claim: number, ms: number]
+  | [verb: "nack", id: number, claim: number, delayMs: number, reason: string]
+  | [verb: "bury", id: number, claim: number, reason: string]
+  | [verb: "redrive" | "discard", id: number];
+
+export type Entry =
+  | Claim
+  | { type: "act"; actions: Action[] }
+  /** The copies stand right before it, in this order. */
+  | { type: "move"; ids: number[] }
+  /** With `isFull`, all that is finished is then trimmed. Otherwise the trim stays a snapshot behind. */
+  | { type: "base"; after: number; snapshot: Snapshot; isFull?: boolean };
+
+/** `by` and `n` let a handle know its own entries. */
+export type StoredEntry = Entry & { format: number; queue: string; by: string; n: number };
+
+export const PUSH_HEADERS: Record<string, string> = { format: String(QUEUE_FORMAT) };
+
+export function arrivalOf({ book, seq, raw, key, headers, time }: LogRecord): Arrival {
+  checkFormat(book, Number(headers?.format), QUEUE_FORMAT);
+  const delayMs = Number(headers?.delayMs ?? 0);
+  return [seq, raw.length, key ?? null, delayMs > 0 ? Date.parse(time) + delayMs : 0];
+}

@@ -1,0 +1,171 @@
+/** The messages that have been admitted and not finished. It holds no data, and knows no time but the log's. */
+import { Heap, type Placed } from "../../../primitives/heap.ts";
+import { ALL_LANES } from "./records.ts";
+
+/** A `waiting` message stands behind an earlier one of its key. */
+export type Phase = "waiting" | "delayed" | "ready" | "inFlight" | "dead";
+
+/** Who a message was last given to. In `quarantine` its consumer holds it, and has yet to `start` it. */
+export type Holder = "pop" | "worker" | "quarantine";
+
+export interface Slot extends Placed {
+  readonly id: number;
+  readonly lane: number;
+  readonly key: string | null;
+  readonly bytes: number;
+  /** The seq of the record with its data: the push, or a copy. */
+  at: number;
+  /** The seq of the entry that admitted it or last moved it. */
+  since: number;
+  phase: Phase;
+  /** The log time at which its delay or its visibility ends. */
+  untilMs: number;
+  attempts: number;
+  /** The seq of the claim that may still settle it, or 0. */
+  claim: number;
+  /** Whether that claim was its last attempt. */
+  isLast: boolean;
+  holder: Holder;
+  /** How many attempts in a row ran out of visibility, as when the worker dies. With any, it is a suspect. */
+  crashes: number;
+  /** Why it is dead. */
+  reason: string;
+  /** The next of its key. */
+  next: Slot | undefined;
+}
+
+export interface SubQueue {
+  readonly ready: Heap<Slot>;
+  readonly counts: Record<Phase, number>;
+}
+
+const BYTES_PER_WEIGHT = 256;
+
+/** What a message costs to keep or to copy, where an entry costs 1. */
+export function weightOf(slot: Slot): number {
+  return 1 + Math.floor(slot.bytes / BYTES_PER_WEIGHT);
+}
+
+export class QueueState {
+  readonly subQueues: SubQueue[];
+  /** By lane: pushes up to here have been admitted. The rest are backlog, of which nothing is in memory. */
+  readonly cursors: number[] = ALL_LANES.map(() => 0);
+  /** Those of a key stand in the order of their turns. */
+  readonly slots: Map<number, Slot> = new Map();
+  /** Those delayed or in flight. */
+  readonly timers: Heap<Slot> = new Heap((a: Slot, b: Slot) => a.untilMs - b.untilMs || a.id - b.id);
+  /** Every entry up to here has been folded. */
+  position: number = 0;
+  /** The log time of the last entry. */
+  timeMs: number = 0;
+  /** The position of the latest snapshot. */
+  baseAt: number = 0;
+  /** The entries since that snapshot was named, and the weight of the messages that they finished. */
+  entries: number = 0;
+  finishedWeight: number = 0;
+  /** Finished before that snapshot, and not yet trimmed. */
+  heldWeight: number = 0;
+  liveWeight: number = 0;
+  private readonly lastOfKey: Map<string, Slot> = new Map();
+
+  constructor(partitions: number) {
+    this.subQueues = Array.from({ length: partitions }, () => ({
+      ready: new Heap((a: Slot, b: Slot) => a.id - b.id),
+      counts: { waiting: 0, delayed: 0, ready: 0, inFlight: 0, dead: 0 },
+    }));
+  }
+
+  subQueueOf(lane: number): SubQueue {
+    return this.subQueues[lane % this.subQueues.length]!;
+  }
+
+  /** Takes in a slot in the phase that it names, and unless it is dead, at the end of its key's line. */
+  add(slot: Slot): void {
+    this.slots.set(slot.id, slot);
+    this.liveWeight += weightOf(slot);
+    this.enter(slot);
+    if (slot.key === null || slot.phase === "dead") return;
+    const last = this.lastOfKey.get(slot.key);
+    if (last !== undefined) last.next = slot;
+    this.lastOfKey.set(slot.key, slot);
+  }
+
+  /** Takes in a slot that is to have its turn, now or after the others of its key. */
+  enqueue(slot: Slot): void {
+    slot.phase = slot.key !== null && this.lastOfKey.has(slot.key) ? "waiting" : this.phaseAt(slot.untilMs);
+    this.add(slot);
+  }
+
+  /** Not for a slot that is waiting. */
+  remove(slot: Slot): void {
+    if (slot.phase !== "dead") this.passTurn(slot);
+    this.leave(slot);
+    this.slots.delete(slot.id);
+    this.liveWeight -= weightOf(slot);
+  }
+
+  shift(slot: Slot, phase: Phase, untilMs: number): void {
+    this.leave(slot);
+    slot.phase = phase;
+    slot.untilMs = untilMs;
+    this.enter(slot);
+  }
+
+  /** Makes it ready at that log time. */
+  offer(slot: Slot, atMs: number): void {
+    this.shift(slot, this.phaseAt(atMs), atMs);
+  }
+
+  bury(slot: Slot, reason: string): void {
+    this.passTurn(slot);
+    this.shift(slot, "dead", 0);
+    slot.claim = 0;
+    slot.reason = reason;
+  }
+
+  private phaseAt(dueMs: number): Phase {
+    return dueMs > this.timeMs ? "delayed" : "ready";
+  }
+
+  private passTurn(slot: Slot): void {
+    if (slot.next !== undefined) this.offer(slot.next, slot.next.untilMs);
+    else if (slot.key !== null) this.lastOfKey.delete(slot.key);
+    slot.next = undefined;
+  }
+
+  private enter(slot: Slot): void {
+    this.subQueueOf(slot.lane).counts[slot.phase]++;
+    this.heapOf(slot)?.add(slot);
+  }
+
+  private leave(slot: Slot): void {
+    this.subQueueOf(slot.lane).counts[slot.phase]--;
+    this.heapOf(slot)?.remove(slot);
+  }
+
+  private heapOf({ phase, lane }: Slot): Heap<Slot> | undefined {
+    if (phase === "ready") return this.subQueueOf(lane).ready;
+    return phase === "delayed" || phase === "inFlight" ? this.timers : undefined;
+  }
+}
+
+export function newSlot(lane: number, id: number, bytes: number, key: string | null, since: number): Slot {
+  return {
+    id,
+    lane,
+    key,
+    bytes,
+    at: id,
+    since,
+    phase: "ready",
+    untilMs: 0,
+    attempts: 0,
+    claim: 0,
+    isLast: false,
+    holder: "pop",
+    crashes: 0,
+    reason: "",
+    next: undefined,
+    place: 0,
+  };
+}

@@ -1,0 +1,254 @@
+import { isObservable } from "rxjs";
+import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { invalid, WeftlogError } from "../../../wire/errors.ts";
+import { onAbort } from "../../../primitives/abort.ts";
+import { within } from "../../../primitives/within.ts";
+import { checkDuration, delayMs, outlast, type Retry } from "../bookkeeping/backoff.ts";
+import { Changes } from "../bookkeeping/changes.ts";
+import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
+import { lastOf, resultOf } from "../../internal/eventually.ts";
+import { QUARANTINE, takeTurn } from "../handlers/quarantine.ts";
+import { Slots } from "../handlers/slots.ts";
+import { timeLimited } from "../handlers/time-limit.ts";
+import type { Abortable } from "../../index.ts";
+import { isObserved } from "../../telemetry/instruments.ts";
+import { processing, type Subject } from "../../telemetry/operation.ts";
+import { reasonOf } from "./actions.ts";
+import type { Message } from "./message.ts";
+import type { Job } from "./suspects.ts";
+import { checkSignal, type PopOptions } from "./options.ts";
+
+export interface WorkOptions extends Abortable {
+  /** The most handlers that run at once. 16 by default. */
+  concurrency?: number | undefined;
+  /** How soon others get the messages of a worker that died. A running handler's is extended. */
+  visibilityMs?: number | undefined;
+  /** How long a handler may take before its signal is aborted and the attempt fails. No limit by default. */
+  timeoutMs?: number | undefined;
+  /** The delay after a first failure, which doubles each time. 100 by default. */
+  backoffMs?: number | undefined;
+  /** The longest such delay. 10,000 by default. */
+  maxBackoffMs?: number | undefined;
+}
+
+export interface Attempt {
+  readonly id: number;
+  readonly key: string | undefined;
+  /** From 1. */
+  readonly attempt: number;
+  /**
+   * Aborted at `timeoutMs`, when the message is no longer the worker's, and when a closing client cannot wait longer.
+   */
+  readonly signal: AbortSignal;
+}
+
+/** Returning acknowledges the message, and throwing fails the attempt. An Observable is awaited to its end. */
+export type WorkHandler<Data> = (data: Data, attempt: Attempt) => unknown;
+
+export interface Worker {
+  /** Resolves once it has closed. Rejects if it cannot go on, as when the queue is deleted. */
+  readonly closed: Promise<void>;
+  /** Takes no more messages, and waits for the running handlers and their acknowledgements. */
+  close(): Promise<void>;
+}
+
+export interface Supply<Data> {
+  subject: Subject;
+  /** Aborted when the client begins to close. */
+  closing: AbortSignal;
+  visibilityMs(): Promise<number>;
+  take(options: PopOptions): Promise<Job<Data> | undefined>;
+}
+
+type Settle = () => Promise<boolean>;
+
+/** A closing client waits 10 s for its libraries. The rest is for handlers to stop, and their messages to go back. */
+const CLOSING_PATIENCE_MS = 8000;
+/** How much of its turn a suspect spends waiting for the handlers that were running before. */
+const DRAIN_MS = 2500;
+const WORK_FIELDS = ["concurrency", "visibilityMs", "timeoutMs", "backoffMs", "maxBackoffMs", "signal"];
+
+class Running implements Attempt {
+  readonly id: number;
+  readonly key: string | undefined;
+  readonly attempt: number;
+  #controller: AbortController | undefined;
+
+  constructor({ id, key, attempt }: Message<unknown>) {
+    this.id = id;
+    this.key = key;
+    this.attempt = attempt;
+  }
+
+  /** Made on demand, since it costs more than all else about a message. */
+  get signal(): AbortSignal {
+    return (this.#controller ??= new AbortController()).signal;
+  }
+
+  abort(reason: unknown): void {
+    (this.#controller ??= new AbortController()).abort(reason);
+  }
+}
+
+export class QueueWorker<Data> implements Worker {
+  readonly closed: Promise<void>;
+  private readonly supply: Supply<Data>;
+  private readonly handler: WorkHandler<Data>;
+  private readonly retry: Retry;
+  private readonly stopping: AbortController = new AbortController();
+  private readonly timeoutMs: number | undefined;
+  /** Those whose handlers run, and suspects that wait for their turn. */
+  private readonly held: Map<Message<Data>, Running> = new Map();
+  private handlers: number = 0;
+  private readonly changes: Changes = new Changes();
+  private readonly suspects: Slots = new Slots(1);
+  /** Set while a suspect has the worker to itself. */
+  private trial: Promise<void> | undefined;
+  private isInterrupted: boolean = false;
+  /** So that extensions do not pile up in an outage. */
+  private readonly extending: Set<Message<Data>> = new Set();
+  private failure: { error: unknown } | undefined;
+
+  constructor(supply: Supply<Data>, handler: WorkHandler<Data>, options: WorkOptions) {
+    if (typeof handler !== "function") throw invalid("handler", "must be a function");
+    checkFields("options", options, WORK_FIELDS);
+    const { backoffMs = 100, maxBackoffMs = Math.max(backoffMs, 10_000) } = options;
+    checkInteger("concurrency", options.concurrency, 1);
+    checkDuration("visibilityMs", options.visibilityMs, 1);
+    checkDuration("timeoutMs", options.timeoutMs, 1);
+    checkDuration("backoffMs", backoffMs, 0);
+    checkDuration("maxBackoffMs", maxBackoffMs, 0);
+    checkSignal(options.signal);
+    this.supply = supply;
+    this.handler = handler;
+    this.timeoutMs = options.timeoutMs;
+    this.retry = { attempts: Infinity, backoffMs, maxBackoffMs };
+    this.closed = this.run(options).finally(onAbort(options.signal, () => this.stopping.abort()));
+  }
+
+  close(): Promise<void> {
+    this.stopping.abort();
+    return this.closed.catch(() => {});
+  }
+
+  private async run({ concurrency = 16, visibilityMs }: WorkOptions): Promise<void> {
+    const usualMs = await this.persist(() => this.supply.visibilityMs());
+    if (usualMs !== undefined) {
+      const ms = visibilityMs ?? usualMs;
+      const beat = setInterval(() => this.extendAll(), ms / BEATS_PER_LEASE);
+      let patience: ReturnType<typeof setTimeout> | undefined;
+      const forget = onAbort(
+        this.supply.closing,
+        () => (patience = setTimeout(() => this.interrupt(), CLOSING_PATIENCE_MS)),
+      );
+      await Promise.all(Array.from({ length: concurrency }, () => this.runLane(ms)));
+      forget();
+      clearTimeout(patience);
+      clearInterval(beat);
+    }
+    if (this.failure !== undefined) throw this.failure.error;
+  }
+
+  /** The next pop does not wait for the last ack, so that the two share a round trip. */
+  private async runLane(visibilityMs: number): Promise<void> {
+    const options = { waitMs: Infinity, visibilityMs, signal: this.stopping.signal };
+    let settled: Promise<unknown> | undefined;
+    for (;;) {
+      while (this.trial !== undefined) await this.trial;
+      const job = await this.persist(() => this.supply.take(options));
+      if (job === undefined) break;
+      const { message, crashes } = job;
+      if (crashes > 0) await this.tryAlone(job);
+      else if (this.trial !== undefined) await this.settle(() => message.release());
+      else {
+        const outcome = await this.handle(message, new Running(message));
+        await settled;
+        settled = this.settle(outcome);
+      }
+    }
+    await settled;
+  }
+
+  /** Runs a suspect while this worker starts nothing else. */
+  private async tryAlone(job: Job<Data>): Promise<void> {
+    const { message } = job;
+    const { signal } = this.stopping;
+    const attempt = new Running(message);
+    this.held.set(message, attempt);
+    const lines = job.crashes > 1 || job.isLast ? [this.suspects, QUARANTINE] : [this.suspects];
+    const turn = await takeTurn(lines, job.isLast ? Infinity : job.crashes, signal);
+    const trial: Promise<void> = turn.ended.then(() => {
+      if (this.trial === trial) this.trial = undefined;
+    });
+    this.trial = trial;
+    await within(
+      DRAIN_MS,
+      this.changes.until(() => this.handlers === 0),
+    );
+    const isStarted = await this.persist(() => job.start());
+    await this.settle(isStarted ? await this.handle(message, attempt) : () => message.release());
+    this.held.delete(message);
+    turn.end();
+  }
+
+  private async handle(message: Message<Data>, attempt: Running): Promise<Settle> {
+    this.held.set(message, attempt);
+    this.handlers++;
+    const { id: seq, traceparent } = message;
+    try {
+      const returned = await (isObserved()
+        ? processing(this.supply.subject, { seq, traceparent }, () => resultOf(this.call(message, attempt), attempt))
+        : this.call(message, attempt));
+      if (isObservable(returned)) await lastOf(returned, attempt.signal);
+      return () => message.ack();
+    } catch (error) {
+      // The handler was told to stop, so its error is no fault of the message.
+      if (this.isInterrupted) return () => message.release();
+      return () => message.nack({ delayMs: delayMs(this.retry, message.attempt), reason: reasonOf(error) });
+    } finally {
+      this.held.delete(message);
+      if (--this.handlers === 0) this.changes.notify();
+    }
+  }
+
+  private call({ data }: Message<Data>, running: Running): unknown {
+    if (this.timeoutMs === undefined) return this.handler(data, running);
+    const { id, key, attempt } = running;
+    return timeLimited(this.timeoutMs, running.signal, (signal) => this.handler(data, { id, key, attempt, signal }));
+  }
+
+  private settle(outcome: Settle): Promise<unknown> {
+    return outcome().catch(() => this.persist(outcome));
+  }
+
+  private interrupt(): void {
+    this.isInterrupted = true;
+    for (const attempt of this.held.values()) attempt.abort(this.supply.closing.reason);
+  }
+
+  private extendAll(): void {
+    for (const [message, attempt] of this.held) {
+      if (this.extending.has(message)) continue;
+      this.extending.add(message);
+      void message
+        .extend()
+        .then((isHeld) => {
+          if (isHeld || !this.held.has(message)) return;
+          attempt.abort(
+            new WeftlogError("condition_failed", `message ${message.id} outlived its visibility, and was taken`),
+          );
+        })
+        .catch(() => {})
+        .finally(() => this.extending.delete(message));
+    }
+  }
+
+  /** Outlasts outages. Gives `undefined` once the worker stops, which any other failure makes it do. */
+  private persist<Value>(attempt: () => Promise<Value>): Promise<Value | undefined> {
+    return outlast(this.stopping.signal, attempt).catch((error: unknown) => {
+      if (!this.stopping.signal.aborted) this.failure = { error };
+      this.stopping.abort();
+      return undefined;
+    });
+  }
+}

@@ -1,0 +1,119 @@
+import { MAX_CONDITIONS } from "../../../wire/limits.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import { ensureBook } from "../bookkeeping/books.ts";
+import { Room } from "../bookkeeping/upkeep.ts";
+import type { AppendOptions, Book, Consistency, NewRecord, Tenant, WeftlogError } from "../../index.ts";
+import { Turns } from "./turns.ts";
+import { Upkeep } from "./upkeep.ts";
+import { Version } from "./versions.ts";
+
+/** The most that one request may ask for. */
+export const MAX_LOOKUP_KEYS: number = MAX_CONDITIONS;
+
+export interface Lookup {
+  /** For each key, its last kept record. */
+  versions: (Version | undefined)[];
+  position: number;
+  floor: number;
+}
+
+interface SharedLookup {
+  /** Each key's place in the reply. */
+  places: Map<string, number>;
+  linearizable: boolean;
+  reply: Promise<Lookup>;
+}
+
+/** The shelf of each store handle, which is no part of its public face. */
+export const shelves: WeakMap<object, Shelf> = new WeakMap();
+
+/** A store's book. It is made by the first write, and reads as empty until then. */
+export class Shelf {
+  readonly book: Book;
+  /** For messages: `store "accounts"`. */
+  readonly title: string;
+  readonly upkeep: Upkeep;
+  readonly room: Room = new Room(() => this.upkeep.free(), "To make room in a store, delete keys and call compact()");
+  readonly turns: Turns = new Turns();
+  private made: Promise<void> | undefined;
+  private gathering: SharedLookup | undefined;
+
+  constructor(tenant: Tenant, name: string) {
+    this.book = tenant.book(`${name}/$store`);
+    this.title = `store ${JSON.stringify(name)}`;
+    this.upkeep = new Upkeep(this.book, tenant.book(`${name}/$store/upkeep`), this.title);
+  }
+
+  /** All writers wait for one promise, which keeps them in call order. */
+  ensure(): Promise<void> {
+    return (this.made ??= this.make());
+  }
+
+  /** Appends in call order, with a signal or without. The client's `close` waits until it has been given the record. */
+  async append(record: NewRecord, options: AppendOptions): Promise<void> {
+    const release = this.book.tenant.beforeClose(() => this.made);
+    try {
+      await this.ensure();
+    } finally {
+      release();
+    }
+    await this.room.write(() => this.book.append(record, options));
+  }
+
+  /** Whether the error says that the book is not there. The next `ensure` then looks again. */
+  isMissing(error: unknown): error is WeftlogError {
+    if (!hasCode(error, "not_found") || error.details.book !== this.book.name) return false;
+    this.forget();
+    return true;
+  }
+
+  forget(): void {
+    this.made = undefined;
+  }
+
+  /** The keys as they are now. The calls of one tick share a request. */
+  async now(keys: readonly string[], linearizable: boolean): Promise<Lookup> {
+    const hasRoom = this.gathering !== undefined && this.gathering.places.size + keys.length <= MAX_LOOKUP_KEYS;
+    const shared = hasRoom ? this.gathering! : this.gather();
+    shared.linearizable ||= linearizable;
+    const places = keys.map((key) => {
+      if (!shared.places.has(key)) shared.places.set(key, shared.places.size);
+      return shared.places.get(key)!;
+    });
+    const { versions, position, floor } = await shared.reply;
+    return { versions: places.map((place) => versions[place]), position, floor };
+  }
+
+  /** What is still kept of the keys as they were at a position. */
+  at(keys: readonly string[], position: number): Promise<Lookup> {
+    return this.lookUp(keys, { before: position + 1, position });
+  }
+
+  private gather(): SharedLookup {
+    const send = (): Promise<Lookup> => {
+      if (this.gathering === shared) this.gathering = undefined;
+      return this.lookUp([...shared.places.keys()], { linearizable: shared.linearizable });
+    };
+    const shared: SharedLookup = { places: new Map(), linearizable: false, reply: Promise.resolve().then(send) };
+    return (this.gathering = shared);
+  }
+
+  private async lookUp(tags: readonly string[], options: Consistency & { before?: number }): Promise<Lookup> {
+    try {
+      const { records, position, floor } = await this.book.latest({ tags, ...options });
+      return { versions: records.map((record) => record && new Version(record)), position, floor };
+    } catch (error) {
+      if (!this.isMissing(error) || error.details.position === undefined) throw error;
+      return { versions: tags.map(() => undefined), position: error.details.position, floor: 0 };
+    }
+  }
+
+  private async make(): Promise<void> {
+    try {
+      await Promise.all([ensureBook(this.book, undefined), ensureBook(this.upkeep.ledger, undefined)]);
+    } catch (error) {
+      this.forget();
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,151 @@
+import type { Observable } from "rxjs";
+import { checkFields } from "../../internal/checks.ts";
+import { invalid } from "../../../wire/errors.ts";
+import { checkName, checkText } from "../../../wire/names.ts";
+import { unlessAborted } from "../../../primitives/abort.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import type { Abortable, Tenant } from "../../index.ts";
+import { observeKey } from "./observe.ts";
+import { noteWrite } from "./own-writes.ts";
+import { MAX_LOOKUP_KEYS, Shelf, shelves } from "./store-book.ts";
+import { transact, type TransactionBody, type TransactionOptions } from "./transact.ts";
+import { checkKey, textOf, Version, writeOf } from "./versions.ts";
+import { slotOf, View } from "./view.ts";
+
+export interface GetOptions extends Abortable {
+  /** True by default. False saves a cluster a round, and may miss other clients' latest writes, but never this one's. */
+  linearizable?: boolean | undefined;
+}
+
+export interface KeysOptions extends Abortable {
+  prefix?: string | undefined;
+}
+
+const GET_FIELDS = ["linearizable", "signal"];
+
+/** A handle on a tenant's durable JSON objects. Making one asks nothing of the server. */
+export function store<Value = unknown>(tenant: Tenant, name: string): Store<Value> {
+  if (typeof tenant?.book !== "function") throw invalid("tenant", "must be a tenant: store(client.tenant(…), name)");
+  checkName("book", "name", name);
+  return new Store(tenant, name);
+}
+
+export class Store<Value = unknown> {
+  readonly tenant: Tenant;
+  readonly name: string;
+  private readonly shelf: Shelf;
+
+  constructor(tenant: Tenant, name: string) {
+    this.tenant = tenant;
+    this.name = name;
+    this.shelf = new Shelf(tenant, name);
+    shelves.set(this, this.shelf);
+  }
+
+  async get(key: string, options?: GetOptions): Promise<Value | undefined> {
+    return (await this.getMany([key], options))[0];
+  }
+
+  /** The values of any number of keys, all as of one moment. */
+  async getMany(keys: readonly string[], options: GetOptions = {}): Promise<(Value | undefined)[]> {
+    checkFields("options", options, GET_FIELDS);
+    const { linearizable = true, signal } = options;
+    if (typeof linearizable !== "boolean") throw invalid("linearizable", "must be true or false");
+    if (!Array.isArray(keys)) throw invalid("keys", "must be an array");
+    for (const key of keys) checkKey(key);
+    if (keys.length === 0) return [];
+    const versions = await unlessAborted(signal, () => this.versionsOf(keys, linearizable));
+    return versions.map((version) => version?.take() as Value | undefined);
+  }
+
+  /** Resolves once the value is durable. It is copied at the call. */
+  async set(key: string, value: Value, options: Abortable = {}): Promise<void> {
+    await this.write(key, textOf(value), options);
+  }
+
+  async delete(key: string, options: Abortable = {}): Promise<void> {
+    await this.write(key, undefined, options);
+  }
+
+  /** Runs the body on a snapshot and commits its writes as one, again after each conflict. Gives what it returned. */
+  transaction<Result>(body: TransactionBody<Value, Result>, options: TransactionOptions = {}): Promise<Result> {
+    return transact(this.shelf, body, options);
+  }
+
+  /** The key's present value, then the value after each write. `undefined` is absent. */
+  observe(key: string, options: Abortable = {}): Observable<Value | undefined> {
+    checkKey(key);
+    checkFields("options", options, ["signal"]);
+    return observeKey(this.shelf, key, options.signal) as Observable<Value | undefined>;
+  }
+
+  /** The keys as of one moment, sorted. It reads the whole store. */
+  async *keys(options: KeysOptions = {}): AsyncGenerator<string, void> {
+    checkFields("options", options, ["prefix", "signal"]);
+    const { prefix = "", signal } = options;
+    checkText("prefix", prefix);
+    yield* await this.scan(prefix, signal);
+  }
+
+  /** Drops every replaced value now. Writers do this by themselves as the store grows. */
+  async compact(options: Abortable = {}): Promise<void> {
+    checkFields("options", options, ["signal"]);
+    try {
+      await this.shelf.upkeep.compact(options.signal);
+    } catch (error) {
+      if (!this.shelf.isMissing(error)) throw error;
+    }
+  }
+
+  /** Deletes the store with all its objects. A later write makes a new one. */
+  async destroy(options: Abortable = {}): Promise<void> {
+    for (const book of [this.shelf.book, this.shelf.upkeep.ledger]) {
+      await book.delete(options).catch((error: unknown) => {
+        if (!hasCode(error, "not_found") || error.details.book === undefined) throw error;
+      });
+    }
+    this.shelf.forget();
+  }
+
+  private async versionsOf(keys: readonly string[], linearizable: boolean): Promise<(Version | undefined)[]> {
+    if (keys.length <= MAX_LOOKUP_KEYS) return (await this.shelf.now(keys, linearizable)).versions;
+    const slots = keys.map((key) => slotOf(this.shelf, key));
+    const { versions } = await View.now(slots, linearizable);
+    return slots.map(({ id }) => versions.get(id));
+  }
+
+  private async write(key: string, text: string | undefined, options: Abortable): Promise<void> {
+    checkKey(key);
+    checkFields("options", options, ["signal"]);
+    const { shelf } = this;
+    const { signal } = options;
+    noteWrite({ shelf, key });
+    // Deletes are how a full store gets room.
+    const overdraft = text === undefined ? "upkeep" : undefined;
+    for (;;) {
+      try {
+        await unlessAborted(signal, () => shelf.append(writeOf(key, text), { overdraft, signal }));
+        return shelf.upkeep.wrote(key, text);
+      } catch (error) {
+        if (!shelf.isMissing(error)) throw error;
+      }
+    }
+  }
+
+  private async scan(prefix: string, signal: AbortSignal | undefined): Promise<string[]> {
+    for (;;) {
+      const keys = new Set<string>();
+      try {
+        for await (const record of this.shelf.book.read({ linearizable: true, onTrimmed: "fail", signal })) {
+          const { key, isDelete } = new Version(record);
+          if (isDelete) keys.delete(key);
+          else if (key.startsWith(prefix)) keys.add(key);
+        }
+        return [...keys].sort();
+      } catch (error) {
+        if (this.shelf.isMissing(error)) return [];
+        if (!hasCode(error, "trimmed")) throw error;
+      }
+    }
+  }
+}

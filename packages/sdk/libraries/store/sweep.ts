@@ -1,0 +1,47 @@
+import { MAX_CONDITIONS } from "../../../wire/limits.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import type { Book } from "../../index.ts";
+import { Version } from "./versions.ts";
+
+export interface Moved {
+  objects: number;
+  bytes: number;
+}
+
+/**
+ * Trims a store's book through a seq, a page at a time, having first copied the page's live values forward. A trim only
+ * ever takes records that have a later one, and deletes, so any number of sweeps may run at once, or stop anywhere.
+ */
+export async function sweep(book: Book, through: number, signal: AbortSignal | undefined): Promise<Moved> {
+  const moved = { objects: 0, bytes: 0 };
+  for (;;) {
+    signal?.throwIfAborted();
+    const { records } = await book.page({ before: through + 1, position: through, limit: MAX_CONDITIONS });
+    if (records.length === 0) return moved;
+    const values = records.map((record) => new Version(record)).filter(({ isDelete }) => !isDelete);
+    for (const { record } of await copyLive(book, values)) {
+      moved.objects++;
+      moved.bytes += record.raw.length;
+    }
+    await book.trim({ through: records.at(-1)!.seq });
+  }
+}
+
+/** Each refusal shows that one more of the values is dead, or that another sweep has passed, so this ends. */
+async function copyLive(book: Book, values: Version[]): Promise<Version[]> {
+  let live = values;
+  while (live.length > 0) {
+    const { tags, position } = await book.tail({ tag: [...new Set(live.map(({ key }) => key))] });
+    const lasts = new Set(tags.map(({ last }) => last));
+    live = live.filter(({ record }) => lasts.has(record.seq));
+    const copies = live.map((version) => version.copy());
+    try {
+      const unless = live.map(({ key }) => ({ tag: key, after: position }));
+      if (live.length > 0) await book.append(copies, { unless, overdraft: "upkeep" });
+      break;
+    } catch (error) {
+      if (!hasCode(error, "condition_failed", "trimmed")) throw error;
+    }
+  }
+  return live;
+}

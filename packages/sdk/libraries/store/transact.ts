@@ -1,0 +1,101 @@
+import { checkFields } from "../../internal/checks.ts";
+import { invalid, WeftlogError } from "../../../wire/errors.ts";
+import { pause, unlessAborted } from "../../../primitives/abort.ts";
+import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
+import { type Eventually, resultOf } from "../../internal/eventually.ts";
+import type { Abortable, Appended } from "../../index.ts";
+import { Attempt } from "./attempt.ts";
+import { OwnWrites } from "./own-writes.ts";
+import type { Shelf } from "./store-book.ts";
+import { Transaction } from "./transaction.ts";
+import type { Slot } from "./view.ts";
+
+export interface TransactionOptions extends Abortable {
+  /** `"serializable"` by default: conflicts with writes to what it read. `"snapshot"`: to what it wrote. */
+  isolation?: "serializable" | "snapshot" | undefined;
+  /** Makes a write an error. A body that only reads appends nothing either way. */
+  readOnly?: boolean | undefined;
+  /** Told of the commit's append, if there is one. */
+  onCommit?: ((appended: Appended) => void) | undefined;
+}
+
+export type TransactionBody<Value, Result> = (tx: Transaction<Value>) => Eventually<Result>;
+
+/** `undefined` where the body must run again. */
+type Outcome<Result> = { result: Result } | undefined;
+
+const CONFLICT: Retry = { attempts: Infinity, backoffMs: 2, maxBackoffMs: 200 };
+/** Watching a body slows the whole process, so it waits for this many conflicts. */
+const WATCH_AFTER_CONFLICTS = 4;
+/** One write from the body may be a lazy start, which the next run does not repeat. */
+const MOST_OWN_CONFLICTS = 2;
+const WARN_AFTER_CONFLICTS = 100;
+
+/** Runs the body until it commits, throws, or is stopped. */
+export async function transact<Value, Result>(
+  shelf: Shelf,
+  body: TransactionBody<Value, Result>,
+  options: TransactionOptions,
+): Promise<Result> {
+  checkArguments(body, options);
+  const { signal } = options;
+  const call = async (tx: Transaction<Value>): Promise<Result> => resultOf(body(tx), options);
+  let attempt = new Attempt(options, []);
+  let outcome = await run(shelf, attempt, call, signal);
+  for (let conflicts = 1, ownConflicts = 0; outcome === undefined; conflicts++) {
+    const { asked, changed } = attempt.reads;
+    if (conflicts === WARN_AFTER_CONFLICTS && changed !== undefined) shelf.book.tenant.warn(starved(changed));
+    const next = (attempt = new Attempt(options, [...asked.values()]));
+    const own = conflicts < WATCH_AFTER_CONFLICTS ? undefined : new OwnWrites();
+    const retry = async (): Promise<Outcome<Result>> => {
+      if (conflicts > 1) await pause(Math.random() * delayMs(CONFLICT, conflicts - 1), signal);
+      return run<Value, Result>(shelf, next, own ? (tx) => own.watch(() => call(tx)) : call, signal);
+    };
+    outcome = await (changed === undefined ? retry() : shelf.turns.take(changed.id, signal, retry));
+    const lostOn = next.reads.changed;
+    ownConflicts = lostOn !== undefined && own?.has(lostOn) ? ownConflicts + 1 : 0;
+    if (ownConflicts === MOST_OWN_CONFLICTS) throw selfConflict(lostOn!);
+  }
+  return outcome.result;
+}
+
+function selfConflict({ shelf, key }: Slot): WeftlogError {
+  const message =
+    `the transaction can never commit: its own body writes the key ${JSON.stringify(key)} of ${shelf.title} ` +
+    "outside it, each time that it runs. Pass tx to the code that writes the key, or call that after the transaction";
+  return new WeftlogError("invalid", message, { field: "body", book: shelf.book.name, tag: key });
+}
+
+function starved({ shelf, key }: Slot): WeftlogError {
+  const message =
+    `a transaction has lost ${WARN_AFTER_CONFLICTS} conflicts, the last on the key ${JSON.stringify(key)} of ` +
+    `${shelf.title}, and goes on trying. Shorten its body, and check that it does not cause that write itself`;
+  return new WeftlogError("condition_failed", message, { book: shelf.book.name, tag: key });
+}
+
+async function run<Value, Result>(
+  shelf: Shelf,
+  attempt: Attempt,
+  body: (tx: Transaction<Value>) => Promise<Result>,
+  signal: AbortSignal | undefined,
+): Promise<Outcome<Result>> {
+  let result!: Result;
+  try {
+    result = await unlessAborted(signal, () => body(new Transaction(attempt, shelf)));
+  } catch (error) {
+    if (!attempt.reads.isLost) throw error;
+  } finally {
+    attempt.end();
+  }
+  return !attempt.reads.isLost && (await attempt.commit(shelf.book.tenant)) ? { result } : undefined;
+}
+
+function checkArguments(body: unknown, options: TransactionOptions): void {
+  if (typeof body !== "function") throw invalid("body", "must be a function: transaction(body, options)");
+  checkFields("options", options, ["isolation", "readOnly", "onCommit", "signal"]);
+  const { isolation = "serializable", readOnly = false, onCommit } = options;
+  if (!["serializable", "snapshot"].includes(isolation))
+    throw invalid("isolation", 'must be "serializable" or "snapshot"');
+  if (typeof readOnly !== "boolean") throw invalid("readOnly", "must be true or false");
+  if (onCommit !== undefined && typeof onCommit !== "function") throw invalid("onCommit", "must be a function");
+}

@@ -1,0 +1,72 @@
+import { checkFields } from "../../internal/checks.ts";
+import { invalid } from "../../../wire/errors.ts";
+import { handled } from "../../../primitives/abort.ts";
+import type { Condition, NewRecord } from "../../index.ts";
+import type { Attempt } from "./attempt.ts";
+import { type Shelf, shelves } from "./store-book.ts";
+import type { Store } from "./store.ts";
+import { checkKey, textOf } from "./versions.ts";
+import { type Slot, slotOf } from "./view.ts";
+
+export type CarriedRecord = NewRecord & { book: string };
+
+/** One store, as a transaction's body sees it: a snapshot, under the transaction's own writes. */
+export class Transaction<Value = unknown> {
+  private readonly attempt: Attempt;
+  private readonly shelf: Shelf;
+
+  constructor(attempt: Attempt, shelf: Shelf) {
+    this.attempt = attempt;
+    this.shelf = shelf;
+  }
+
+  get(key: string): Promise<Value | undefined> {
+    return handled(this.getMany([key]).then((values) => values[0]));
+  }
+
+  getMany(keys: readonly string[]): Promise<(Value | undefined)[]> {
+    return handled(this.read(keys));
+  }
+
+  /** The value is copied at the call. */
+  set(key: string, value: Value): void {
+    this.attempt.write(this.slot(key), textOf(value));
+  }
+
+  delete(key: string): void {
+    this.attempt.write(this.slot(key), undefined);
+  }
+
+  /** Another store of the same tenant, within this transaction. */
+  of<Other>(other: Store<Other>): Transaction<Other> {
+    const shelf = shelves.get(other);
+    if (shelf === undefined) throw invalid("store", "must be a store");
+    const { tenant } = this.shelf.book;
+    // `closing` is one object for all handles of a client.
+    if (other.tenant.name !== tenant.name || other.tenant.closing !== tenant.closing) {
+      throw invalid("store", "must belong to the same tenant and client as the transaction");
+    }
+    return new Transaction(this.attempt, shelf);
+  }
+
+  /** Adds records and conditions of any of the tenant's books to the commit. The books must exist. */
+  append(
+    records: CarriedRecord | readonly CarriedRecord[],
+    options: { unless?: readonly Condition[] | undefined } = {},
+  ): void {
+    checkFields("options", options, ["unless"]);
+    const { unless = [] } = options;
+    if (!Array.isArray(unless)) throw invalid("unless", "must be an array of conditions");
+    this.attempt.carry([records].flat(), unless);
+  }
+
+  private async read(keys: readonly string[]): Promise<(Value | undefined)[]> {
+    if (!Array.isArray(keys)) throw invalid("keys", "must be an array");
+    return (await this.attempt.read(Array.from(keys, (key: string) => this.slot(key)))) as (Value | undefined)[];
+  }
+
+  private slot(key: string): Slot {
+    checkKey(key);
+    return slotOf(this.shelf, key);
+  }
+}

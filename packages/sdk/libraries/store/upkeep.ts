@@ -1,0 +1,155 @@
+/*
+ * Decides when to compact. Writers add what they wrote to a ledger, and the one that takes it past the size of the live
+ * data sweeps. So the work is in proportion to the writes, and needs no timer or leader. The ledger only sets the pace:
+ * nothing that is read depends on it.
+ */
+import { MAX_COUNTED_RECORDS } from "../../../wire/limits.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import { checkFormat } from "../bookkeeping/format.ts";
+import { reportUpkeep } from "../bookkeeping/upkeep.ts";
+import type { Book } from "../../index.ts";
+import { sweep } from "./sweep.ts";
+import { FORMAT } from "./versions.ts";
+
+/** What a record costs beyond its value, so that small ones count too. */
+const RECORD_BYTES = 256;
+const REPORT_BYTES = 256 * 1024;
+const MIN_CYCLE_BYTES = 1024 * 1024;
+/** A sweep that has not ended when the writes reach this much of a cycle is taken to have died, and others join in. */
+const OVERDUE = 1.5;
+
+/** At a full quota, a store larger than this is swept again only once a 16th as much has been written. */
+const SMALL_STORE_BYTES = 8 * 1024 * 1024;
+const MOST_COPIES_WHEN_FULL = 16;
+
+/** The ledger's last record. */
+interface Cycle {
+  format: number;
+  /** The position at which it began, and where the next sweep ends. So a cycle of history is always left for readers. */
+  began: number;
+  writtenBytes: number;
+  /** What the last sweep kept. */
+  liveBytes: number;
+  liveObjects: number;
+  /** The last sweep went to the end of the book while nobody wrote, and so left no replaced value before `began`. */
+  isFull?: boolean;
+}
+
+export class Upkeep {
+  readonly ledger: Book<Cycle>;
+  private readonly book: Book;
+  private readonly title: string;
+  private unreported: { bytes: number; deletes: number } = { bytes: 0, deletes: 0 };
+  /** It starts at random, so that handles which write once and go away report their share too. */
+  private untilReportBytes: number = Math.random() * REPORT_BYTES;
+  private isBusy: boolean = false;
+
+  constructor(book: Book, ledger: Book, title: string) {
+    this.book = book;
+    this.title = title;
+    this.ledger = ledger as Book<Cycle>;
+  }
+
+  /** Counts a write, which has no text if it is a delete. */
+  wrote(key: string, text: string | undefined): void {
+    this.untilReportBytes -= RECORD_BYTES + key.length + (text?.length ?? 0);
+    for (; this.untilReportBytes <= 0; this.untilReportBytes += REPORT_BYTES) {
+      this.unreported.bytes += REPORT_BYTES;
+      if (text === undefined) this.unreported.deletes += REPORT_BYTES / (RECORD_BYTES + key.length);
+    }
+    if (this.unreported.bytes > 0 && !this.isBusy) void this.work();
+  }
+
+  /** Sweeps all that is there now. */
+  async compact(signal: AbortSignal | undefined): Promise<void> {
+    await this.finish((await this.book.tail({ linearizable: true, signal })).position, true, signal);
+  }
+
+  /** For when a quota has refused a write. Gives whether a sweep was worth making. */
+  async free(): Promise<boolean> {
+    const wasSwept = await this.inBackground(async () => {
+      const [{ last }, cycle] = await Promise.all([this.book.tail({ linearizable: true }), this.ledger.readPrev()]);
+      if (last === 0 || (cycle !== undefined && isTidy(cycle.data, last))) return false;
+      await this.compact(undefined);
+      return true;
+    });
+    return wasSwept ?? false;
+  }
+
+  private async work(): Promise<void> {
+    this.isBusy = true;
+    await this.inBackground(async () => {
+      // Lets the rest of the commit be counted.
+      await Promise.resolve();
+      while (this.unreported.bytes > 0) await this.report();
+    });
+    this.isBusy = false;
+  }
+
+  /** Work that fails stays due, so a later write takes it up. A closing client waits for it, and begins none. */
+  private async inBackground<Value>(work: () => Promise<Value>): Promise<Value | undefined> {
+    const { tenant } = this.book;
+    if (tenant.closing.aborted) return undefined;
+    const working = work().catch((error: unknown) => {
+      reportUpkeep(tenant, this.title, error);
+      return undefined;
+    });
+    return working.finally(tenant.beforeClose(() => working));
+  }
+
+  private async report(): Promise<void> {
+    const { bytes, deletes } = this.unreported;
+    this.unreported = { bytes: 0, deletes: 0 };
+    const [before, { began, writtenBytes, liveBytes }] = await this.change((cycle) => {
+      // A delete does not know what it frees, so it counts as an average object, once gone and once no longer live.
+      const freedBytes = Math.round((2 * deletes * cycle.liveBytes) / Math.max(cycle.liveObjects, 1));
+      return { ...cycle, writtenBytes: cycle.writtenBytes + bytes + freedBytes };
+    });
+    const dueBytes = Math.max(liveBytes, MIN_CYCLE_BYTES);
+    const isMine = before.writtenBytes < dueBytes && writtenBytes >= dueBytes;
+    // Without a signal: `close` gives the sweep its time to end, or short-lived programs would never finish one.
+    if (isMine || writtenBytes >= OVERDUE * dueBytes) await this.finish(began, false, undefined);
+  }
+
+  /** Sweeps, and begins the next cycle unless another sweep has. */
+  private async finish(through: number, isToEnd: boolean, signal: AbortSignal | undefined): Promise<void> {
+    const { objects, bytes } = await sweep(this.book, through, signal);
+    const live = { liveBytes: bytes + objects * RECORD_BYTES, liveObjects: objects };
+    const since = isToEnd
+      ? await this.book.count({
+          after: through,
+          limit: Math.min(objects + 1, MAX_COUNTED_RECORDS),
+          linearizable: true,
+          signal,
+        })
+      : undefined;
+    const isFull = since?.count === objects;
+    await this.change((cycle, position) =>
+      cycle.began > through && !isToEnd
+        ? cycle
+        : { ...cycle, ...live, began: since?.position ?? position, writtenBytes: 0, isFull },
+    );
+  }
+
+  private async change(next: (cycle: Cycle, position: number) => Cycle): Promise<[before: Cycle, after: Cycle]> {
+    for (;;) {
+      const { records, position } = await this.ledger.page({ direction: "backward", limit: 1 });
+      const first = { format: FORMAT, began: position, writtenBytes: 0, liveBytes: 0, liveObjects: 0 };
+      const before = records[0]?.data ?? first;
+      checkFormat(this.ledger.name, before.format, FORMAT);
+      const data = next(before, position);
+      try {
+        const { last } = await this.ledger.append({ data }, { unless: [{ after: position }], overdraft: "upkeep" });
+        if (data.began !== before.began) await this.ledger.trim({ through: last - 1 });
+        return [before, data];
+      } catch (error) {
+        if (!hasCode(error, "condition_failed", "trimmed")) throw error;
+      }
+    }
+  }
+}
+
+function isTidy({ isFull, began, liveBytes, writtenBytes }: Cycle, last: number): boolean {
+  if (!isFull) return false;
+  return last <= began || (liveBytes > SMALL_STORE_BYTES && writtenBytes * MOST_COPIES_WHEN_FULL < liveBytes);
+}

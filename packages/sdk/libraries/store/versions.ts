@@ -1,0 +1,75 @@
+/*
+ * Each write is one record, with its key as the only tag and the whole value, so a key's last record is all there is
+ * to read.
+ *
+ *   data     {"format":1,"value":…}, and with no value for a delete
+ *   headers  none, or { version } on a copy: the seq of the write that compaction moved forward
+ */
+import { tooLarge } from "../../../wire/errors.ts";
+import { MAX_DATA_BYTES } from "../../../wire/limits.ts";
+import { checkName } from "../../../wire/names.ts";
+import { stringify } from "../../internal/stringify.ts";
+import { checkFormat } from "../bookkeeping/format.ts";
+import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
+
+export const FORMAT: number = 1;
+const MAX_VALUE_BYTES = MAX_DATA_BYTES - 64;
+const decoder = new TextDecoder();
+const encoder = new TextEncoder();
+
+interface Stored {
+  format?: unknown;
+  value?: unknown;
+}
+
+export function checkKey(key: unknown): void {
+  checkName("label", "key", key);
+}
+
+export function textOf(value: unknown): string {
+  const text = stringify("value", value);
+  // A UTF-16 unit takes at most three bytes, so few values need measuring.
+  const isTooLarge = text.length * 3 > MAX_VALUE_BYTES && encoder.encode(text).length > MAX_VALUE_BYTES;
+  if (isTooLarge) throw tooLarge("value", MAX_VALUE_BYTES, "bytes");
+  return text;
+}
+
+/** The record that sets a key to some JSON text, or with none, deletes it. */
+export function writeOf(key: string, text: string | undefined): NewRecord {
+  return { tags: [key], data: new JsonText(`{"format":${FORMAT}${text === undefined ? "" : `,"value":${text}`}}`) };
+}
+
+/** One write of a key, as read from the book. */
+export class Version {
+  readonly record: LogRecord;
+  readonly isDelete: boolean;
+  private isTaken: boolean = false;
+
+  constructor(record: LogRecord) {
+    const stored = record.data as Stored | null;
+    checkFormat(record.book, record.tags.length === 1 ? stored?.format : undefined, FORMAT);
+    this.record = record;
+    this.isDelete = stored!.value === undefined;
+  }
+
+  get key(): string {
+    return this.record.tags[0]!;
+  }
+
+  /** The seq of the write itself, however often it has been copied. */
+  get writtenAt(): number {
+    return Number(this.record.headers?.version ?? this.record.seq);
+  }
+
+  /** A value that nobody else holds. */
+  take(): unknown {
+    const stored = (this.isTaken ? JSON.parse(decoder.decode(this.record.raw)) : this.record.data) as Stored;
+    this.isTaken = true;
+    return stored.value;
+  }
+
+  copy(): NewRecord {
+    const data = new JsonText(decoder.decode(this.record.raw));
+    return { tags: [this.key], headers: { version: String(this.writtenAt) }, data };
+  }
+}

@@ -1,0 +1,208 @@
+/**
+ * The drive of a processor in event time. For each record: move the watermark, fire what that makes due, handle the record,
+ * and fire what it set in the past. Each firing is a step of its own, so commits fall among them as they fill. After a
+ * crash the same record moves the watermark again, and the timers that are left fire.
+ */
+import { invalid } from "../../../../wire/errors.ts";
+import { hashText } from "../../../../wire/partition.ts";
+import { type LogRecord, partitionOf } from "../../../index.ts";
+import { copyOf, WAY_ON, whereIs } from "../membership/dead-letters.ts";
+import { type EventTime, eventTimeOf } from "./event-time-options.ts";
+import { feed } from "../membership/feed.ts";
+import { KeyTimers } from "./key-timers.ts";
+import { type TimedPage, withLogTime } from "./log-time.ts";
+import type { Operator } from "./operator.ts";
+import type { PartitionState } from "../processor/state.ts";
+import type { Run, Task } from "../processor/run.ts";
+import { Timeline } from "./timeline.ts";
+import { type QueuedTimer, timerId } from "./timer-queue.ts";
+import { decoded } from "../membership/undecodable.ts";
+import { type WatermarkRules, withEnd, withRecord } from "./watermark.ts";
+
+type Pending = void | Promise<void>;
+
+export class EventTimeDrive<Data, Result> {
+  private readonly run: Run<Result>;
+  private readonly operator: Operator<Data, Result>;
+  private readonly eventTime: EventTime<Data>;
+  private readonly books: readonly string[];
+  private readonly rules: WatermarkRules;
+  private readonly timelines: Timeline[];
+  /** Unset where one timeline follows the whole source. */
+  private readonly byPartition: Map<number, Timeline> | undefined;
+  private logTime = { text: "", ms: 0 };
+
+  /** `books` are those to wait for, in a fixed order. With none, the source counts as one input. */
+  constructor(
+    run: Run<Result>,
+    operator: Operator<Data, Result>,
+    eventTime: EventTime<Data>,
+    books: readonly string[],
+  ) {
+    this.run = run;
+    this.operator = operator;
+    this.eventTime = eventTime;
+    this.books = books;
+    const { latenessMs = 0, idleMs } = eventTime;
+    const formerIdleMs = (run.share.fixed?.idleMs ?? undefined) as number | undefined;
+    this.rules = { inputs: Math.max(1, books.length), latenessMs, idleMs, formerIdleMs };
+    const states = [...run.partitions.values()];
+    const timelineOf = (members: PartitionState[]): Timeline =>
+      new Timeline(members, run.share.cursors, operator.laneOf);
+    const isApart = eventTime.watermark === "partition";
+    this.byPartition = isApart ? new Map(states.map((state) => [state.index, timelineOf([state])])) : undefined;
+    this.timelines = [...(this.byPartition?.values() ?? [timelineOf(states)])];
+  }
+
+  async drive(): Promise<void> {
+    const { run } = this;
+    const unevenThrough = Math.max(...run.share.cursors.values());
+    await this.endPage(Math.min(...run.share.cursors.values()), false);
+    for await (const { records, cursor, logTime } of this.pages()) {
+      for (const record of records) {
+        const pending = run.isOwnOutput(record) ? undefined : this.take(record as LogRecord<Data>);
+        if (pending !== undefined) await pending;
+      }
+      await this.endPage(cursor, records.length > 0);
+      // A partition that an earlier owner took further already holds later records, so no silence before them may fire
+      // its timers.
+      if (logTime !== undefined && cursor >= unevenThrough) await this.waitUntil(logTime);
+    }
+  }
+
+  private take(record: LogRecord<Data>): Pending {
+    const { partitions, share } = this.run;
+    const index = partitionOf(record, share.of);
+    const timeline = this.byPartition?.get(index) ?? this.timelines[0]!;
+    const partition = record.seq > (share.cursors.get(index) ?? Infinity) ? partitions.get(index) : undefined;
+    if (record.seq > (this.eventTime.endsAt ?? Infinity)) timeline.moveTo(withEnd(timeline.progress));
+    const reading = this.read(record, timeline);
+    const handle = (): Pending => {
+      if (partition === undefined) return;
+      const pending = this.run.step(this.recordTask(record, reading, partition, timeline));
+      return pending === undefined ? this.fireDue(timeline) : pending.then(() => this.fireDue(timeline));
+    };
+    const firing = this.fireDue(timeline);
+    return firing === undefined ? handle() : firing.then(handle);
+  }
+
+  /** Moves the watermark and gives the event time, or else why the record has none. That is its owner's failure. */
+  private read(record: LogRecord<Data>, timeline: Timeline): number | { error: unknown } {
+    try {
+      if (record.key === undefined)
+        throw invalid("key", `is needed in event time, and ${whereIs(record)} has none; ${WAY_ON}`);
+      const logTime = this.logTimeOf(record);
+      const time = eventTimeOf(this.eventTime, decoded(record), logTime);
+      const input = Math.max(0, this.books.indexOf(record.book));
+      timeline.moveTo(withRecord(this.rules, timeline.progress, input, time, logTime));
+      return time;
+    } catch (error) {
+      return { error };
+    }
+  }
+
+  private recordTask(
+    record: LogRecord<Data>,
+    time: number | { error: unknown },
+    partition: PartitionState,
+    timeline: Timeline,
+  ): Task<Result> {
+    const { operator, eventTime } = this;
+    // An earlier owner may have seen a silence that this worker has not, and what it closed must stay closed.
+    const watermark = Math.max(timeline.watermark, partition.fired ?? -Infinity);
+    const isLate = typeof time === "number" && (operator.isLate?.(time, watermark) ?? time < watermark);
+    let timers: KeyTimers | undefined;
+    return {
+      partition,
+      key: record.key,
+      record,
+      quiet: isLate || !operator.emits.onRecord,
+      handle: (transaction) => {
+        if (typeof time !== "number") throw time.error;
+        if (isLate && eventTime.late !== "drop") transaction.emit({ ...copyOf(record), book: eventTime.late.book });
+        timers = new KeyTimers(transaction, record.key!, timeline.timers);
+        return (isLate ? undefined : operator.onRecord(timers, record, time)) as Result;
+      },
+      applied: (succeeded) => {
+        if (succeeded) timers!.applyToQueue();
+        timeline.save(record.seq);
+      },
+    };
+  }
+
+  private fireDue(timeline: Timeline): Pending {
+    return timeline.due === undefined ? undefined : this.fireAll(timeline);
+  }
+
+  private async fireAll(timeline: Timeline): Promise<void> {
+    for (let timer = timeline.due; timer !== undefined; timer = timeline.due) {
+      const pending = this.run.step(this.timerTask(timer, timeline));
+      if (pending !== undefined) await pending;
+    }
+  }
+
+  private timerTask(timer: QueuedTimer, timeline: Timeline): Task<Result> {
+    const { key, name, at } = timer;
+    const partition = this.run.partitions.get(timer.partition)!;
+    let timers: KeyTimers;
+    let held: unknown;
+    const remove: NonNullable<Task<Result>["otherwise"]> = (transaction) => {
+      timers = new KeyTimers(transaction, key, timeline.timers);
+      held = timers.value(name);
+      timers.delete(name);
+    };
+    return {
+      partition,
+      key,
+      // Hashed, since keys and names may be long, and this goes into the roster.
+      name: () => `timer ${at} #${hashText(timerId(key, name)).toString(36)}`,
+      quiet: !this.operator.emits.onTimer,
+      handle: (transaction) => {
+        remove(transaction);
+        return this.operator.onTimer(timers, timer, held, timeline.watermark === Infinity) as Result;
+      },
+      otherwise: remove,
+      describe: () => ({ key, name, at, value: held }),
+      applied: () => {
+        timers.applyToQueue();
+        partition.fired = Math.max(partition.fired ?? at, at);
+      },
+    };
+  }
+
+  private async endPage(cursor: number, hadRecords: boolean): Promise<void> {
+    const isEnded = cursor >= (this.eventTime.endsAt ?? Infinity);
+    const endsNow = isEnded && this.timelines.some(({ progress }) => !progress.isEnded);
+    // What was due before the end fires as such, also when a crash fell between.
+    for (const timeline of this.timelines) await this.fireDue(timeline);
+    for (const timeline of this.timelines) {
+      if (isEnded) timeline.moveTo(withEnd(timeline.progress));
+      timeline.save(cursor);
+    }
+    this.run.advance(cursor, hadRecords || endsNow);
+    for (const timeline of this.timelines) await this.fireDue(timeline);
+    this.run.flush();
+  }
+
+  private async waitUntil(logTime: number): Promise<void> {
+    for (const timeline of this.timelines) {
+      timeline.waitUntil(this.rules.idleMs, logTime);
+      await this.fireDue(timeline);
+    }
+    this.run.flush();
+  }
+
+  private pages(): AsyncGenerator<TimedPage<unknown>, void> {
+    const { run, books, timelines, rules } = this;
+    const whole = this.byPartition === undefined;
+    const pages = feed(run.settings.control, run.share, { whole });
+    if (rules.idleMs === undefined) return pages;
+    const isWanted = (): boolean => timelines.some(({ timers }) => timers.first !== undefined);
+    return withLogTime(pages, run, { books, whole, idleMs: rules.idleMs, isWanted });
+  }
+
+  private logTimeOf({ time }: LogRecord): number {
+    if (time !== this.logTime.text) this.logTime = { text: time, ms: Date.parse(time) };
+    return this.logTime.ms;
+  }
+}

@@ -1,0 +1,42 @@
+import type { Observable } from "rxjs";
+import { checkFields } from "../../../internal/checks.ts";
+import { invalid } from "../../../../wire/errors.ts";
+import { EventTimeDrive } from "./event-time-drive.ts";
+import { checkEventTime, type EventTime } from "./event-time-options.ts";
+import type { Operator } from "./operator.ts";
+import { checkOutputBook } from "../processor/output.ts";
+import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
+import { controlOf, type Input, namesOf } from "./several-books.ts";
+
+export interface EventTimeOptions<Data = unknown> extends EngineOptions {
+  eventTime: EventTime<Data>;
+}
+
+export function checkOptions<Data>(options: EventTimeOptions<Data>, ...ownFields: string[]): void {
+  checkFields("options", options, [...ENGINE_FIELDS, "eventTime", ...ownFields]);
+  checkEventTime(options.eventTime);
+}
+
+/** What timers, windows and joins have in common. */
+export abstract class EventTimeEngine<Data> extends Engine<Data> {
+  private readonly eventTime: EventTime<Data>;
+  private readonly books: string[];
+
+  /** `fixed` is what gives the stored timers their meaning. The options have passed `checkOptions`. */
+  protected constructor(input: Input<Data>, name: string, options: EventTimeOptions<Data>, fixed: object) {
+    const { late, latenessMs = 0, watermark = "source" } = options.eventTime;
+    super(controlOf(input, name, options, { ...fixed, latenessMs, watermark }), options);
+    this.eventTime = { ...options.eventTime };
+    this.books = namesOf(input);
+    if (late === "drop") return;
+    checkOutputBook("eventTime.late.book", late.book);
+    if (this.books.includes(late.book)) throw invalid("eventTime.late.book", "must not be a book that is read");
+  }
+
+  protected operate<Result>(operatorOf: () => Operator<Data, Result>): Observable<Result> {
+    return this.drive<Result>(() => {
+      const operator = operatorOf();
+      return (run) => new EventTimeDrive(run, operator, this.eventTime, this.books).drive();
+    });
+  }
+}

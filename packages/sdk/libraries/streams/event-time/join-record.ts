@@ -1,0 +1,44 @@
+/**
+ * A record as a join keeps it in its state. The data is kept as stored, so that every digit comes back.
+ *
+ *   { seq, time, tags?, headers?, and either text (the JSON source) or base64 }
+ */
+import { textOf, utf8 } from "../../../../wire/bytes.ts";
+import type { Book, LogRecord } from "../../../index.ts";
+import { type Schema, validate, withOutput } from "../../../model/schema.ts";
+
+export type KeptRecord = Pick<LogRecord, "seq" | "time" | "headers"> & {
+  tags?: string[];
+  text?: string;
+  base64?: string;
+};
+
+export function keep({ seq, time, tags, headers, raw, binary }: LogRecord): KeptRecord {
+  const kept: KeptRecord = { seq, time, tags: tags.length > 0 ? tags : undefined, headers };
+  if (binary) kept.base64 = btoa(Array.from(raw, (byte) => String.fromCharCode(byte)).join(""));
+  else kept.text = textOf(raw);
+  return kept;
+}
+
+/** It is a promise only where the book has a schema. */
+export function restore<Data>(
+  kept: KeptRecord,
+  book: Book<Data, never>,
+  key: string,
+): LogRecord<Data> | Promise<LogRecord<Data>> {
+  const { seq, time, tags = [], headers, text, base64 = "" } = kept;
+  const binary = text === undefined;
+  const raw = binary ? Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)) : utf8(text);
+  const record: Partial<LogRecord> = { seq, time, book: book.name, tags, key };
+  if (headers !== undefined) record.headers = headers;
+  if (book.codec !== undefined) record.data = book.codec.decode(raw);
+  else record.data = binary ? raw.slice() : JSON.parse(text);
+  Object.defineProperty(record, "raw", { value: raw });
+  Object.defineProperty(record, "binary", { value: binary });
+  const restored = record as LogRecord<Data>;
+  return book.schema === undefined ? restored : validated(restored, book.schema);
+}
+
+async function validated<Data>(record: LogRecord<Data>, schema: Schema<unknown, Data>): Promise<LogRecord<Data>> {
+  return withOutput(record, await validate(schema, record.data));
+}

@@ -1,0 +1,95 @@
+/** A key's row is the entry of that key in the space "row" of the state, as `join-record.ts` keeps a record. */
+import type { Observable } from "rxjs";
+import { textOf } from "../../../../wire/bytes.ts";
+import { checkFields } from "../../../internal/checks.ts";
+import { invalid } from "../../../../wire/errors.ts";
+import type { Eventually } from "../../../internal/eventually.ts";
+import { type Book, type LogRecord, partitionOf } from "../../../index.ts";
+import { WAY_ON } from "../membership/dead-letters.ts";
+import { checkFunction } from "./event-time-options.ts";
+import { feed } from "../membership/feed.ts";
+import { keep, type KeptRecord, restore } from "./join-record.ts";
+import type { Run } from "../processor/run.ts";
+import { Step } from "../processor/step.ts";
+import type { Transaction } from "../processor/transaction.ts";
+import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
+import { controlOf } from "./several-books.ts";
+import { decoded, isUndecodable } from "../membership/undecodable.ts";
+
+export type RowHandler<Data, Row, Result, State> = (
+  record: LogRecord<Data>,
+  row: LogRecord<NonNullable<Row>> | undefined,
+  step: Step<State>,
+) => Eventually<Result>;
+
+const ROW_SPACE = "row";
+
+/** A handle on a processor that gives each record of a book the newest record of its key in another. */
+export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
+  private readonly table: Book<Row, never>;
+
+  constructor(book: Book<Data, never>, table: Book<Row, never>, name: string, options: EngineOptions) {
+    checkFields("options", options, ENGINE_FIELDS);
+    super(controlOf([book, table] as Book<Data | Row, never>[], name, options, { kind: "table join" }), options);
+    this.table = table;
+  }
+
+  /** Each subscription is a worker. It emits a result for each record, once that is committed. */
+  run<Result>(handler: RowHandler<Data, Row, Result, State>): Observable<Result> {
+    return this.drive<Result>(() => {
+      checkFunction("handler", handler, "is given each record and its row: run((record, row, step) => …)");
+      return (run) => this.driveRows(run, handler);
+    });
+  }
+
+  private async driveRows<Result>(run: Run<Result>, handler: RowHandler<Data, Row, Result, State>): Promise<void> {
+    for await (const { records, cursor } of feed(run.settings.control, run.share)) {
+      for (const record of records) {
+        const isRow = record.book === this.table.name;
+        const handle = (transaction: Transaction): Eventually<Result> =>
+          isRow
+            ? (setRow(transaction, record) as Result)
+            : this.withRow(transaction, decoded(record as LogRecord<Data>), handler);
+        const partition = run.partitions.get(partitionOf(record, run.share.of))!;
+        const pending = run.step({ partition, key: record.key, record, quiet: isRow, handle });
+        if (pending !== undefined) await pending;
+      }
+      run.advance(cursor);
+      run.flush();
+    }
+  }
+
+  private withRow<Result>(
+    transaction: Transaction,
+    record: LogRecord<Data>,
+    handler: RowHandler<Data, Row, Result, State>,
+  ): Eventually<Result> {
+    const key = keyOf(transaction);
+    const kept = transaction.get(ROW_SPACE, key) as KeptRecord | undefined;
+    const row = kept && restore(kept, this.table as Book<NonNullable<Row>, never>, key);
+    const step = new Step<State>(transaction);
+    return row instanceof Promise ? row.then((found) => handler(record, found, step)) : handler(record, row, step);
+  }
+}
+
+function setRow(transaction: Transaction, record: LogRecord): void {
+  // A removal need not fit the table's schema.
+  const isRemoval = isUndecodable(record) && !record.binary ? textOf(record.raw) === "null" : record.data === null;
+  if (isRemoval) transaction.delete(ROW_SPACE, keyOf(transaction));
+  else transaction.set(ROW_SPACE, keyOf(transaction), keep(decoded(record)));
+}
+
+function keyOf({ key }: Transaction): string {
+  if (key === undefined) throw invalid("key", `is needed in a join, so append or emit each record with one; ${WAY_ON}`);
+  return key;
+}
+
+// oxlint-disable-next-line typescript/no-explicit-any -- state has no type until it is given one
+export function joinTable<Data = unknown, Row = unknown, State = any>(
+  book: Book<Data, never>,
+  table: Book<Row, never>,
+  name: string,
+  options: EngineOptions = {},
+): TableJoin<Data, Row, State> {
+  return new TableJoin(book, table, name, options);
+}

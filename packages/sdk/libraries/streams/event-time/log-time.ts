@@ -1,0 +1,122 @@
+/**
+ * Tells a worker up to what log time its source has been silent. A gap in the log is no proof of that, since the server
+ * may have been away while producers held their records. So a silence counts only once the server is known to have been
+ * there for a while: from records that follow one another closely, or from its answers to this worker.
+ */
+import { within } from "../../../../primitives/within.ts";
+import { hasCode, isOutage } from "../../bookkeeping/backoff.ts";
+import type { FeedPage } from "../membership/feed.ts";
+import type { Run } from "../processor/run.ts";
+
+export interface TimedPage<Data> extends FeedPage<Data> {
+  /** No record that the feed has yet to give was sent before this. */
+  logTime?: number | undefined;
+}
+
+export interface Watch {
+  /** The books of the feed, or none for a tenant's. */
+  books: readonly string[];
+  /** Whether the feed has every partition. */
+  whole: boolean;
+  idleMs: number;
+  /** Whether anything waits for time to pass. */
+  isWanted(): boolean;
+}
+
+/** How often a worker looks at log time in a silence. */
+const LOOK_MS = { least: 100, most: 1000 };
+/** A shorter gap between signs of the server is not taken for an absence, since a busy machine has those. */
+const LEAST_ABSENCE_MS = 500;
+/** Twice the SDK's longest pause between tries, so that every producer has reconnected and sent what it held. */
+const RECONNECT_MS = 2000;
+/** A link's speed is known only after this many answers, since any one of them may have waited out an absence. */
+const LEAST_ANSWERS = 3;
+
+/** Tracks how long the server has been there without a break, from times that are all of one clock. */
+class Presence {
+  private readonly absenceMs: number;
+  private sinceMs: number = 0;
+  private lastMs: number = -Infinity;
+  private answers: number = 0;
+  private fastestMs: number = Infinity;
+
+  constructor(absenceMs: number) {
+    this.absenceMs = absenceMs;
+  }
+
+  /** On a slow link every answer takes long, and that is no absence. */
+  took(ms: number): void {
+    this.answers++;
+    this.fastestMs = Math.min(this.fastestMs, ms);
+  }
+
+  /** Notes a sign of the server, and gives whether it has now been there for `RECONNECT_MS`. */
+  saw(atMs: number): boolean {
+    const linkMs = this.answers < LEAST_ANSWERS ? 0 : 2 * this.fastestMs;
+    if (atMs - this.lastMs > this.absenceMs + linkMs) this.sinceMs = atMs;
+    this.lastMs = atMs;
+    return atMs - this.sinceMs >= RECONNECT_MS;
+  }
+}
+
+/** The feed's pages, and an empty one every so often in a silence. */
+export async function* withLogTime<Data, Result>(
+  pages: AsyncGenerator<FeedPage<Data>, void>,
+  run: Run<Result>,
+  watch: Watch,
+): AsyncGenerator<TimedPage<Data>, void> {
+  const everyMs = Math.min(Math.max(watch.idleMs / 4, LOOK_MS.least), LOOK_MS.most);
+  const absenceMs = Math.max(2 * everyMs, LEAST_ABSENCE_MS);
+  const [written, answered] = [new Presence(absenceMs), new Presence(absenceMs)];
+  let cursor = Math.min(...run.share.cursors.values());
+  let next: Promise<IteratorResult<FeedPage<Data>, void>> | undefined;
+  try {
+    for (;;) {
+      next ??= pages.next();
+      const arrived = watch.isWanted() ? await within(everyMs, next) : await next;
+      if (arrived?.done) return;
+      if (arrived !== undefined) next = undefined;
+      const records = arrived?.value.records ?? [];
+      cursor = arrived?.value.cursor ?? cursor;
+      let logTime: number | undefined;
+      for (const time of new Set(records.map((record) => record.time))) {
+        const timeMs = Date.parse(time);
+        logTime = written.saw(timeMs) ? timeMs : undefined;
+      }
+      if (records.length > 0) answered.saw(performance.now());
+      else if (watch.isWanted()) {
+        const askedAtMs = performance.now();
+        const answer = await look(run, watch, cursor);
+        if (answer !== undefined) answered.took(performance.now() - askedAtMs);
+        if (answer !== undefined && answered.saw(performance.now())) logTime = answer.silentUntil;
+      }
+      yield { records, cursor, logTime };
+    }
+  } finally {
+    // Not awaited, since it queues behind a page that ends only when the share leaves.
+    pages.return().catch(() => {});
+  }
+}
+
+/** Gives the time of the newest heartbeat or commit, if the feed has nothing unread, and `undefined` in an outage. */
+async function look<Result>(
+  run: Run<Result>,
+  watch: Watch,
+  after: number,
+): Promise<{ silentUntil?: number } | undefined> {
+  const { control, controlBook } = run.settings;
+  const { selection, cursors, of, leaving: signal } = run.share;
+  const sources = watch.books.length === 0 ? [control.source] : watch.books.map((name) => control.tenant.book(name));
+  const partition = watch.whole ? undefined : { index: [...cursors.keys()], of };
+  try {
+    // A gateway that is cut off from its cluster would answer any other read.
+    const witness = await controlBook.readPrev({ linearizable: true, signal });
+    const range = { ...selection, partition, after, limit: 1, signal };
+    const counts = await Promise.all(sources.map((source) => source.count(range)));
+    return witness && counts.every(({ count }) => count === 0) ? { silentUntil: Date.parse(witness.time) } : {};
+  } catch (error) {
+    // The feed outlasts an outage, and reports a trim itself.
+    if (signal.aborted || isOutage(error) || hasCode(error, "trimmed")) return undefined;
+    throw error;
+  }
+}

@@ -1,0 +1,60 @@
+import { invalid } from "../../../../wire/errors.ts";
+import type { Book, Tenant } from "../../../index.ts";
+import { checkedSource, Control, type ControlOptions } from "../membership/control.ts";
+import { mergePages } from "../rx/merge.ts";
+import { deferringDecodeErrors } from "../membership/undecodable.ts";
+
+/** A book, all the books of a tenant, or some of them. */
+export type Input<Data> = Book<Data, never> | Tenant | readonly Book<Data, never>[];
+
+/** Each book's time is stored with every cursor, in a note of bounded size. */
+export const MAX_BOOKS: number = 8;
+
+/** The names of the books that are read. None for a tenant. */
+export function namesOf<Data>(input: Input<Data>): string[] {
+  if (!isList(input)) return "tenant" in input ? [input.name] : [];
+  return input.map(({ name }) => name);
+}
+
+/** The control book of a processor over several books hangs under the first. */
+export function controlOf<Data>(
+  input: Input<Data>,
+  name: string,
+  options: ControlOptions & { deadLetter?: string | undefined },
+  fixed: Record<string, unknown>,
+): Control<Data> {
+  if (!isList(input)) {
+    const source = deferringDecodeErrors(checkedSource(input));
+    return new Control(source, "processor", name, { ...options, fixed: { ...fixed, books: null } });
+  }
+  checkBooks(input);
+  const books = namesOf(input);
+  if (books.includes(options.deadLetter!)) throw invalid("deadLetter", "must not be a book that is read");
+  return new Control(asOneBook(input), "processor", name, { ...options, fixed: { ...fixed, books } });
+}
+
+function isList<Data>(input: Input<Data>): input is readonly Book<Data, never>[] {
+  return Array.isArray(input);
+}
+
+function checkBooks<Data>(books: readonly Book<Data, never>[]): void {
+  if (books.length === 0 || books.length > MAX_BOOKS) throw invalid("source", `must list 1 to ${MAX_BOOKS} books`);
+  for (const [at, book] of books.entries()) {
+    if (book?.tenant === undefined) throw invalid("source", "must list books");
+    if (book.tenant.name !== books[0]!.tenant.name) {
+      throw invalid("source", "must list books of one tenant, since only those share an order");
+    }
+    if (books.findIndex(({ name }) => name === book.name) < at) {
+      throw invalid("source", `has ${JSON.stringify(book.name)} twice; emit a copy to another book`);
+    }
+  }
+}
+
+/** The first book, but for its `pages`, which are those of all the books in their total order. */
+function asOneBook<Data>(books: readonly Book<Data, never>[]): Book<Data, never> {
+  const pages: Book<Data, never>["pages"] = ({ tag, partition, ...options } = {}) => {
+    const inputs = books.map((book) => ({ source: deferringDecodeErrors(book) as Book<Data, never>, tag, partition }));
+    return mergePages<Data>(inputs, options);
+  };
+  return Object.assign(Object.create(books[0]!) as Book<Data, never>, { pages });
+}

@@ -1,0 +1,57 @@
+import type { Observable } from "rxjs";
+import { checkFields } from "../../../internal/checks.ts";
+import { checkName } from "../../../../wire/names.ts";
+import type { Abortable } from "../../../index.ts";
+import { checkOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
+import { type StoredTimer, TIMER_SPACE } from "./key-timers.ts";
+import { lookUp } from "../processor/lookup.ts";
+import type { Input } from "./several-books.ts";
+import { splitTimerId, timerId } from "./timer-queue.ts";
+import { type Aggregate, type Window, type WindowHandler, windowOperator } from "./window-operator.ts";
+import { checkShape, type WindowShape } from "./window-shapes.ts";
+
+export interface WindowsOptions<Data = unknown> extends EventTimeOptions<Data> {
+  window: WindowShape;
+}
+
+/** A handle on a processor that gathers each key's records into windows of event time. */
+export class Windows<Data, State> extends EventTimeEngine<Data> {
+  private readonly shape: WindowShape;
+
+  constructor(source: Input<Data>, name: string, options: WindowsOptions<Data>) {
+    checkOptions(options, "window");
+    const window = checkShape(options.window);
+    super(source, name, options, { kind: "windows", window });
+    this.shape = window;
+  }
+
+  /** Each subscription is a worker. The handler's step for each closed window happens once; its result follows. */
+  aggregate<Value, Result>(
+    aggregate: Aggregate<Data, Value>,
+    handler: WindowHandler<Value, Result, State>,
+  ): Observable<Result> {
+    return this.operate(() => windowOperator(this.shape, aggregate, handler));
+  }
+
+  /** A key's open windows as committed, earliest first. It reads all of the key's partition. */
+  async peek<Value = unknown>(key: string, options: Abortable = {}): Promise<Window<Value>[]> {
+    checkName("label", "key", key);
+    checkFields("options", options, ["signal"]);
+    const prefix = timerId(key, "");
+    const isOfKey = (space: string, id: string): boolean => space === TIMER_SPACE && id.startsWith(prefix);
+    const open = Array.from(await lookUp(this.control, key, isOfKey, options.signal), ([id, stored]) => {
+      const [end, value] = stored as StoredTimer;
+      return { key, start: Number(splitTimerId(id).name), end, value: value as Value };
+    });
+    return open.sort((a, b) => a.start - b.start);
+  }
+}
+
+// oxlint-disable-next-line typescript/no-explicit-any -- state has no type until it is given one
+export function windows<Data = unknown, State = any>(
+  source: Input<Data>,
+  name: string,
+  options: WindowsOptions<Data>,
+): Windows<Data, State> {
+  return new Windows(source, name, options);
+}

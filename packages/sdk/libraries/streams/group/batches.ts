@@ -1,0 +1,127 @@
+import { onAbort } from "../../../../primitives/abort.ts";
+import { type Eventually, resultOf } from "../../../internal/eventually.ts";
+import type { Handler, LogRecord } from "../../../index.ts";
+import type { Attempts, Ending } from "./group-attempts.ts";
+import type { Pace, Runner } from "./runner.ts";
+import { isUndecodable } from "../membership/undecodable.ts";
+
+/** The signal is aborted when the member stops, or has lost its partitions. */
+export type BatchHandler<Data, Result> = (records: LogRecord<Data>[], signal: AbortSignal) => Eventually<Result>;
+
+export interface BatchOptions {
+  /** The most records in a batch. 100 by default. */
+  maxRecords?: number | undefined;
+  /** How long a record waits for its batch to fill. 100 by default. */
+  maxWaitMs?: number | undefined;
+}
+
+export interface BatchPlan<Data, Result> {
+  maxRecords: number;
+  maxWaitMs: number;
+  /** The call for a batch, as the handler of its first record. */
+  handlerOf(batch: LogRecord<Data>[]): Handler<Data, Result>;
+  emit(result: Result): void;
+}
+
+/** Runs one batch at a time, in the order of the log, and commits each. */
+export class Batches<Data, Result> implements Runner<Data> {
+  finished: number = 0;
+  isIdle: boolean = true;
+  private readonly plan: BatchPlan<Data, Result>;
+  private readonly pace: Pace;
+  private readonly attempts: Attempts<Data>;
+  /** The unfinished ones. The batch that runs stands first. */
+  private records: LogRecord<Data>[] = [];
+  private cursor: number = 0;
+  /** How many of the first records are in the batch that runs. */
+  private running: number = 0;
+  /** When the records behind the batch that runs have waited long enough. */
+  private dueAtMs: number = 0;
+  private timer: ReturnType<typeof setTimeout> | undefined;
+
+  constructor(plan: BatchPlan<Data, Result>, pace: Pace, attempts: Attempts<Data>) {
+    this.plan = plan;
+    this.pace = pace;
+    this.attempts = attempts;
+    onAbort(pace.over, () => clearTimeout(this.timer));
+  }
+
+  get wantsPage(): boolean {
+    return this.records.length < 2 * this.plan.maxRecords;
+  }
+
+  get through(): number {
+    return Math.min(this.oldest - 1, this.cursor);
+  }
+
+  get oldest(): number {
+    return this.records[0]?.seq ?? Infinity;
+  }
+
+  unfinished(): [] {
+    return [];
+  }
+
+  add(records: LogRecord<Data>[], cursor: number): void {
+    if (this.records.length === this.running) this.dueAtMs = performance.now() + this.plan.maxWaitMs;
+    this.records = this.records.concat(records);
+    this.cursor = cursor;
+    void this.run();
+  }
+
+  private async run(): Promise<void> {
+    if (!this.isIdle) return;
+    clearTimeout(this.timer);
+    while (this.records.length > 0 && !this.pace.isOver()) {
+      const waitMs = this.dueAtMs - performance.now();
+      if (this.records.length < this.plan.maxRecords && waitMs > 0) {
+        this.timer = setTimeout(() => void this.run(), waitMs);
+        break;
+      }
+      this.isIdle = false;
+      this.running = this.nextSize();
+      const isDone = await this.settle(this.running, false);
+      this.isIdle = true;
+      this.pace.changed();
+      if (!isDone) break;
+    }
+  }
+
+  /** A record that may kill the process, or that cannot be decoded, is a batch of its own. */
+  private nextSize(): number {
+    const batch = this.records.slice(0, this.attempts.isTrying ? 1 : this.plan.maxRecords);
+    const bad = batch.findIndex(isUndecodable);
+    return bad < 0 ? batch.length : Math.max(bad, 1);
+  }
+
+  /** With dead letters, a batch that keeps failing is halved until the records at fault stand alone. */
+  private async settle(size: number, isHalf: boolean): Promise<boolean> {
+    const { attempts, pace, plan } = this;
+    const batch = this.records.slice(0, size);
+    const ending = await this.attempt(batch, isHalf && size > 1 ? 1 : undefined);
+    if (ending === undefined) return false;
+    if ("error" in ending && size > 1 && attempts.rules.deadLetters !== undefined) {
+      const half = Math.ceil(size / 2);
+      return (await this.settle(half, true)) && this.settle(size - half, true);
+    }
+    if ("error" in ending && !(await attempts.giveUp(batch[0]!, ending))) return false;
+    this.records.splice(0, size);
+    this.finished += size;
+    this.running -= size;
+    if (!(await pace.commit())) return false;
+    if ("result" in ending) plan.emit(ending.result);
+    return true;
+  }
+
+  private async attempt(batch: LogRecord<Data>[], most: number | undefined): Promise<Ending<Result>> {
+    const { attempts, pace } = this;
+    while (!pace.mayStart() && !pace.isOver()) await pace.ready();
+    if (pace.isOver()) return undefined;
+    const handler = this.plan.handlerOf(batch);
+    try {
+      return { result: await resultOf(attempts.call(batch[0]!, handler), attempts) };
+    } catch (error) {
+      return attempts.retry(batch[0]!, handler, error, most);
+    }
+  }
+}

@@ -1,0 +1,170 @@
+import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
+import { Changes } from "../../bookkeeping/changes.ts";
+import type { Control } from "../membership/control.ts";
+import { feed } from "../membership/feed.ts";
+import { type AttemptRules, Attempts } from "./group-attempts.ts";
+import { GroupProgress } from "./group-progress.ts";
+import type { Pace, Runner } from "./runner.ts";
+import type { Progress, Share } from "../membership/share.ts";
+import { Trials } from "../membership/trials.ts";
+
+/** What differs between `consume`, `consumeBatch` and `deliveries`. */
+export interface Manner<Data> {
+  runnerOf(pace: Pace, attempts: Attempts<Data>): Runner<Data>;
+  /** About how many records are under way at once. */
+  inFlight: number;
+  /** A record may finish only once later ones have been given out, as in a buffer that waits to fill. */
+  mayInterlock?: boolean;
+  /** If this field is present, even as `undefined`, it overrules the group's `timeoutMs`. */
+  timeoutMs?: number | undefined;
+}
+
+export interface Consumption<Data> extends AttemptRules, Omit<Manner<Data>, "timeoutMs"> {
+  control: Control<Data>;
+  /** Aborted when the member is told to go. */
+  stop: AbortSignal;
+  commitMs: number;
+  /** How often a cursor is committed that moves only because nothing matches. */
+  idleCommitMs: number;
+  /** How long handlers are waited for once the share has failed or is lost. */
+  patienceMs: number;
+}
+
+/** How far reading may run past the oldest unfinished record. A record that waits keeps its whole page in memory. */
+const LOOK_AHEAD_BYTES = 16 * 1024 * 1024;
+/** Where records wait for later ones, this much can be in one buffer. */
+const INTERLOCKED_LOOK_AHEAD_BYTES = 256 * 1024 * 1024;
+const RECORD_OVERHEAD_BYTES = 256;
+
+/** A group's work on one share. */
+export class GroupWork<Data> {
+  private readonly share: Share;
+  private readonly plan: Consumption<Data>;
+  private readonly progress: GroupProgress;
+  private readonly runner: Runner<Data>;
+  private readonly changes: Changes = new Changes();
+  /** Aborted when no more handlers are to start. */
+  private readonly over: AbortController = new AbortController();
+  /** Aborted when those that run are to give up. */
+  private readonly cancel: ReturnType<typeof linkedAbort>;
+  private isOver: boolean = false;
+  private failure: { error: unknown } | undefined;
+  private pages: { cursor: number; bytes: number }[] = [];
+  private committed: { finished: number; through: number; atMs: number };
+
+  constructor(share: Share, plan: Consumption<Data>) {
+    this.share = share;
+    this.plan = plan;
+    this.progress = new GroupProgress(share);
+    this.cancel = linkedAbort(share.lost, plan.stop);
+    this.committed = { finished: 0, through: 0, atMs: performance.now() };
+    const fail = (error: unknown): void => this.fail(error);
+    const commit = (): Promise<boolean> =>
+      this.commit().then(
+        () => true,
+        (error: unknown) => (fail(error), false),
+      );
+    const pace: Pace = {
+      mayStart: () => share.mayStart(),
+      ready: () => share.ready(),
+      over: this.over.signal,
+      isOver: () => this.isOver,
+      changed: () => this.changes.notify(),
+      commit,
+    };
+    const { control, inFlight, mayInterlock, retry, deadLetters } = plan;
+    const trials = Trials.afterCrash(share, {
+      control,
+      hasDeadLetter: deadLetters !== undefined,
+      attempts: retry.attempts,
+      inFlight,
+      mayInterlock,
+      oldest: () => this.runner.oldest,
+      commit,
+    });
+    const { signal } = this.cancel.controller;
+    this.runner = plan.runnerOf(pace, new Attempts(plan, { share, pace, signal, trials, fail }));
+  }
+
+  async run(): Promise<void> {
+    const { share, runner } = this;
+    share.onParting(() => this.reached());
+    for (const signal of [share.leaving, share.lost]) onAbort(signal, () => this.end());
+    const drained = new AbortController();
+    this.keepCommitting(drained.signal).catch((error: unknown) => drained.signal.aborted || this.fail(error));
+    this.read().catch((error: unknown) => this.isOver || this.fail(error));
+    await Promise.race([this.changes.until(() => this.isOver && runner.isIdle), this.outstay(drained.signal)]);
+    drained.abort();
+    if (!runner.isIdle) this.cancel.controller.abort();
+    this.cancel.release();
+    // A member that is going commits as it leaves, in the same append.
+    if (this.failure !== undefined) throw this.failure.error;
+    if (!this.plan.stop.aborted) await this.commit();
+  }
+
+  /**
+   * A handler that ignores its signal, or a buffer that will never fill, must not hold back a failure or the next
+   * share.
+   */
+  private async outstay(drained: AbortSignal): Promise<void> {
+    const { share, plan } = this;
+    const isStuck = (): boolean => this.isOver && plan.mayInterlock === true;
+    await this.changes.until(() => this.failure !== undefined || share.lost.aborted || isStuck(), drained);
+    await pause(this.plan.patienceMs, drained);
+  }
+
+  private end(): void {
+    this.isOver = true;
+    this.over.abort();
+    this.changes.notify();
+  }
+
+  private fail(error: unknown): void {
+    this.failure ??= { error };
+    this.end();
+    this.share.leave();
+    this.cancel.controller.abort();
+  }
+
+  private async read(): Promise<void> {
+    const { runner, share, plan } = this;
+    const skipped = "tenant" in plan.control.source ? undefined : plan.deadLetters?.name;
+    for await (const { records, cursor } of feed(plan.control, share)) {
+      if (this.isOver) return;
+      const due = this.progress.due(skipped === undefined ? records : records.filter(({ book }) => book !== skipped));
+      const bytes = due.reduce((sum, { raw }) => sum + raw.length + RECORD_OVERHEAD_BYTES, 0);
+      if (bytes > 0) this.pages.push({ cursor, bytes });
+      runner.add(due, cursor);
+      await this.changes.until(() => runner.wantsPage && this.hasRoom(), this.over.signal);
+    }
+  }
+
+  private hasRoom(): boolean {
+    const { oldest } = this.runner;
+    this.pages = this.pages.filter(({ cursor }) => cursor >= oldest);
+    const most = this.plan.mayInterlock ? INTERLOCKED_LOOK_AHEAD_BYTES : LOOK_AHEAD_BYTES;
+    return this.pages.reduce((sum, { bytes }) => sum + bytes, 0) < most;
+  }
+
+  private reached(): Progress {
+    return this.progress.at(this.runner.through, this.runner.unfinished());
+  }
+
+  private async commit(): Promise<void> {
+    const { finished, through } = this.runner;
+    this.committed = { finished, through, atMs: performance.now() };
+    const { cursors, notes } = this.reached();
+    await this.share.commit(cursors, { notes });
+  }
+
+  private async keepCommitting(signal: AbortSignal): Promise<void> {
+    const { runner, plan } = this;
+    for (;;) {
+      await pause(plan.commitMs, signal);
+      this.changes.notify();
+      const { finished, through, atMs } = this.committed;
+      const hasDrifted = runner.through > through && performance.now() - atMs >= plan.idleCommitMs;
+      if (runner.finished > finished || hasDrifted) await this.commit();
+    }
+  }
+}

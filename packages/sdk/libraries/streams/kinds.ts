@@ -1,0 +1,15 @@
+/** Groups and processors as an operator sees them, which is the same over HTTP and on the command line. */
+import type { Book, Tenant } from "../../index.ts";
+import { type ConsumerGroup, consumerGroup, listGroups, listProcessors, processor } from "./index.ts";
+
+interface GroupKind<Handle = Pick<ConsumerGroup, "describe" | "delete">> {
+  list: typeof listGroups;
+  handle(source: Book | Tenant, name: string, options: { bookPrefix?: string | undefined }): Handle;
+}
+
+export const GROUP_KINDS: { group: GroupKind<ConsumerGroup>; processor: GroupKind } = {
+  group: { list: listGroups, handle: consumerGroup },
+  processor: { list: listProcessors, handle: processor },
+};
+
+export type Noun = keyof typeof GROUP_KINDS;

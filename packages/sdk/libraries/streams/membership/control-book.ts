@@ -1,0 +1,156 @@
+import { hasCode, persist } from "../../bookkeeping/backoff.ts";
+import { Changes } from "../../bookkeeping/changes.ts";
+import { checkFormat } from "../../bookkeeping/format.ts";
+import type { Book, LogRecord, NewRecord } from "../../../index.ts";
+import { type Control, notOurs, type Settings } from "./control.ts";
+import { CONTROL_FORMAT, type Entry, firstRoster, fold, type Roster, SNAPSHOT_TAG, tagOf } from "./roster.ts";
+
+type Stored = Entry & { format: number; id: string };
+
+export interface Witness {
+  loaded(): void;
+  saw(entry: Entry): void;
+}
+
+const SNAPSHOT_EVERY_RECORDS = 256;
+/** Four for each partition of the largest group. Each record is folded by a search among them. */
+const MAX_MEMBERS = 4096;
+
+/** A control book as one reader has folded it. */
+export class ControlBook {
+  readonly book: Book;
+  readonly settings: Settings;
+  /** Notified whenever the roster has moved on. */
+  readonly changes: Changes = new Changes();
+  roster: Roster;
+  private readonly control: Control;
+  /** The position of the roster in the latest snapshot. */
+  private snapshotAt: number = 0;
+  private sinceSnapshot: number = 0;
+
+  private constructor(control: Control, book: Book, settings: Settings) {
+    this.control = control;
+    this.book = book;
+    this.settings = settings;
+    this.roster = firstRoster(settings);
+  }
+
+  /** Reads to the present end. */
+  static async read(control: Control, settings: Settings, signal: AbortSignal | undefined): Promise<ControlBook> {
+    const read = new ControlBook(control, await control.book(signal), settings);
+    await read.load(signal);
+    return read;
+  }
+
+  get isSnapshotDue(): boolean {
+    return this.sinceSnapshot >= SNAPSHOT_EVERY_RECORDS;
+  }
+
+  record(entry: Entry, ...tags: string[]): NewRecord & { book: string } {
+    const data: Stored = { format: CONTROL_FORMAT, id: this.settings.id, ...entry };
+    return { book: this.book.name, tags: [tagOf(entry), ...tags], data };
+  }
+
+  /** Keeps the roster current until the signal aborts. */
+  async follow(witness: Witness, signal: AbortSignal): Promise<void> {
+    for (;;) {
+      witness.loaded();
+      this.changes.notify();
+      try {
+        return await this.take({ follow: true, signal }, witness);
+      } catch (error) {
+        if (!hasCode(error, "trimmed")) throw this.control.explained(error);
+      }
+      await persist(signal, () => this.load(signal));
+    }
+  }
+
+  /** While following: waits until the roster shows a record. */
+  reach(seq: number, signal: AbortSignal): Promise<void> {
+    return this.changes.until(() => this.roster.position >= seq, signal);
+  }
+
+  /** While following: waits until the roster shows all that has been written. */
+  async sync(signal: AbortSignal): Promise<void> {
+    const { last } = await persist(signal, () => this.book.tail({ linearizable: true, signal }));
+    await this.reach(last, signal);
+  }
+
+  /** The trim stays a snapshot behind, so that it seldom overtakes a reader or a condition. */
+  async snapshot(signal: AbortSignal): Promise<void> {
+    const { roster, snapshotAt: through } = this;
+    // The condition keeps an older roster from following a newer one.
+    const unless = [{ book: this.book.name, tag: SNAPSHOT_TAG, after: roster.position }];
+    const { last } = await this.control.tenant.append(this.record({ type: "snapshot", roster }), {
+      unless,
+      overdraft: "upkeep",
+      signal,
+    });
+    if (through > 0) await this.book.trim({ through, signal });
+    await this.reach(last, signal);
+  }
+
+  private async load(signal: AbortSignal | undefined): Promise<void> {
+    for (let tried = -1; ; tried = this.snapshotAt) {
+      try {
+        const latest = await this.book.readPrev({ tag: SNAPSHOT_TAG, signal });
+        const entry = latest && (await this.entryOf(latest, signal));
+        if (entry?.type === "snapshot") this.restore(entry.roster);
+        return await this.take({ signal });
+      } catch (error) {
+        if (!hasCode(error, "trimmed")) throw this.control.explained(error);
+        await this.checkSame(signal);
+        if (tried === this.snapshotAt) throw error;
+      }
+    }
+  }
+
+  private restore(roster: Roster): void {
+    const isWhole = roster?.slots?.length === this.settings.partitions && roster.members?.length <= MAX_MEMBERS;
+    if (!isWhole) throw notOurs(this.book.name);
+    this.snapshotAt = roster.position;
+    if (roster.position > this.roster.position) this.roster = roster;
+  }
+
+  private async take(options: { follow?: boolean; signal: AbortSignal | undefined }, witness?: Witness): Promise<void> {
+    for await (const { records, cursor } of this.book.pages({ ...options, after: this.roster.position })) {
+      for (const record of records) {
+        const entry = this.isOwn(record) ? record.data : await this.entryOf(record, options.signal);
+        if (entry === undefined) continue;
+        this.fold(entry, record);
+        witness?.saw(entry);
+        this.sinceSnapshot = entry.type === "snapshot" ? 0 : this.sinceSnapshot + 1;
+        if (entry.type === "snapshot") this.snapshotAt = entry.roster.position;
+      }
+      this.roster.position = Math.max(this.roster.position, cursor);
+      if (records.length > 0) this.changes.notify();
+    }
+  }
+
+  private fold(entry: Entry, { seq, time }: LogRecord): void {
+    try {
+      fold(this.roster, entry, seq, time);
+    } catch (error) {
+      throw notOurs(this.book.name, error);
+    }
+    if (this.roster.members.length > MAX_MEMBERS) throw notOurs(this.book.name);
+  }
+
+  private isOwn(record: LogRecord): record is LogRecord<Stored> {
+    const data = record.data as Partial<Stored> | null;
+    checkFormat(this.book.name, data?.format, CONTROL_FORMAT);
+    return data?.id === this.settings.id;
+  }
+
+  /** A record with another id means that the book was deleted and made again, and one of its writers has yet to learn. */
+  private async entryOf(record: LogRecord, signal: AbortSignal | undefined): Promise<Entry | undefined> {
+    if (this.isOwn(record)) return record.data;
+    await this.checkSame(signal);
+    return undefined;
+  }
+
+  private async checkSame(signal: AbortSignal | undefined): Promise<void> {
+    const { metadata } = await this.book.get({ signal });
+    if (metadata?.id !== this.settings.id) throw this.control.gone();
+  }
+}

@@ -1,0 +1,270 @@
+import { checkFields, checkInteger } from "../../../internal/checks.ts";
+import { invalid } from "../../../../wire/errors.ts";
+import { MAX_GROUP_PARTITIONS } from "../../../../wire/limits.ts";
+import { checkName, checkText, HIDDEN_MARK } from "../../../../wire/names.ts";
+import { hasCode } from "../../bookkeeping/backoff.ts";
+import { checkFormat } from "../../bookkeeping/format.ts";
+import { randomId } from "../../bookkeeping/ids.ts";
+import { type Abortable, type Book, type BookInfo, type Tenant, WeftlogError } from "../../../index.ts";
+import { CONTROL_FORMAT } from "./roster.ts";
+import type { Share } from "./share.ts";
+
+export type Kind = "group" | "processor";
+
+/** All but the last are fixed when a group or processor is first made. One that is left out is taken as it was made. */
+export interface ControlOptions {
+  /** 16 by default. */
+  partitions?: number | undefined;
+  /** Only records with this tag, or with any of these. */
+  tag?: string | readonly string[] | undefined;
+  /** On a tenant, only the books that start with this. By default the token's prefix. */
+  bookPrefix?: string | undefined;
+  /** What a member does when a trim has taken records that it had not handled. `"fail"` by default. */
+  onTrimmed?: "fail" | "skip" | undefined;
+}
+
+interface Extras {
+  /** The book under which the control book hangs, where that is not the source. */
+  home?: string | undefined;
+  /** More settings to fix, as JSON. */
+  fixed?: Record<string, unknown> | undefined;
+}
+
+/** A control book's metadata. */
+export interface Settings {
+  format: number;
+  /** Tells it from an earlier one of the same name. */
+  id: string;
+  book?: string | undefined;
+  bookPrefix?: string | undefined;
+  tags?: string[] | undefined;
+  partitions: number;
+  /** The log's position at the creation. */
+  began: number;
+  fixed?: Record<string, unknown> | undefined;
+}
+
+export const CONTROL_FIELDS: readonly string[] = ["partitions", "tag", "bookPrefix", "onTrimmed"];
+const DEFAULT_PARTITIONS = 16;
+
+/** With no `$` in it, a name cannot pass for a book that hangs under another's control book. */
+function escapeName(name: string): string {
+  return name.replace(/[%$]/g, (character) => (character === "%" ? "%25" : "%24"));
+}
+
+function unescapeName(escaped: string): string {
+  return escaped.replace(/%2[45]/g, (code) => (code === "%25" ? "%" : "$"));
+}
+
+/** A handle on the control book of a group or a processor. Making one asks nothing of the server. */
+export class Control<Data = unknown> {
+  readonly source: Book<Data, never> | Tenant;
+  readonly tenant: Tenant;
+  readonly name: string;
+  /** For messages: `group "billing"`. */
+  readonly title: string;
+  readonly kind: Kind;
+  readonly onTrimmed: "fail" | "skip";
+  private readonly home: string | undefined;
+  private readonly options: ControlOptions & Extras;
+  private readonly tags: string[] | undefined;
+
+  constructor(source: Book<Data, never> | Tenant, kind: Kind, name: string, options: ControlOptions & Extras) {
+    this.source = checkedSource(source);
+    checkName("label", "name", name);
+    checkInteger("partitions", options.partitions, 1);
+    if ((options.partitions ?? 0) > MAX_GROUP_PARTITIONS)
+      throw invalid("partitions", `must be at most ${MAX_GROUP_PARTITIONS}`);
+    if (options.bookPrefix !== undefined) {
+      checkText("bookPrefix", options.bookPrefix);
+      if ("tenant" in source) throw invalid("bookPrefix", "is for a whole tenant, and the source is one book");
+    }
+    const { onTrimmed = "fail" } = options;
+    if (onTrimmed !== "fail" && onTrimmed !== "skip") throw invalid("onTrimmed", 'must be "fail" or "skip"');
+    this.onTrimmed = onTrimmed;
+    this.tenant = "tenant" in source ? source.tenant : source;
+    this.name = name;
+    this.title = `${kind} ${JSON.stringify(name)}`;
+    this.kind = kind;
+    this.home = options.home ?? ("tenant" in source ? source.name : undefined);
+    this.options = { ...options };
+    this.tags = tagsOf(options.tag);
+  }
+
+  async book(signal?: AbortSignal): Promise<Book> {
+    const base = this.home ?? (await this.bookPrefix(signal));
+    return this.tenant.book(`${base}${HIDDEN_MARK}${this.kind}/${escapeName(this.name)}`);
+  }
+
+  /** The settings of one that exists. */
+  async get(signal?: AbortSignal): Promise<Settings> {
+    const book = await this.book(signal);
+    const info = await book.get({ linearizable: true, signal }).catch((error: unknown) => {
+      throw this.explained(error);
+    });
+    return this.checked(info);
+  }
+
+  /** The settings, which this fixes if it is the first to ask. */
+  async open(signal?: AbortSignal): Promise<Settings> {
+    await this.checkReach(signal);
+    const settings = await this.getOrCreate(signal);
+    // A plain processor may look at windows or a join, but as a worker it would move their cursors past unseen records.
+    const kind = settings.fixed?.kind;
+    if (kind === this.options.fixed?.kind) return settings;
+    throw invalid("name", `is taken: ${this.title} is of the kind ${JSON.stringify(kind)}; use another`);
+  }
+
+  /** A token's prefix filters reads, so a member with a longer one would pass over the other books' records. */
+  private async checkReach(signal: AbortSignal | undefined): Promise<void> {
+    const { bookPrefix } = this.options;
+    if (bookPrefix === undefined) return;
+    const { bookPrefix: reach = "" } = await this.tenant.access({ signal });
+    if (bookPrefix.startsWith(reach)) return;
+    const message = `the token reaches only books that start with ${JSON.stringify(reach)}, and bookPrefix asks for more`;
+    throw new WeftlogError("forbidden", message, { field: "bookPrefix" });
+  }
+
+  private async getOrCreate(signal: AbortSignal | undefined): Promise<Settings> {
+    try {
+      return await this.get(signal);
+    } catch (error) {
+      if (!hasCode(error, "not_found")) throw error;
+    }
+    const { partitions = DEFAULT_PARTITIONS, fixed } = this.options;
+    const bookPrefix = "tenant" in this.source ? undefined : await this.bookPrefix(signal);
+    const about = { book: this.home, bookPrefix, tags: this.tags };
+    const { position: began } = await this.source.count({
+      ...selectionOf(about),
+      limit: 1,
+      linearizable: true,
+      signal,
+    });
+    const metadata = { format: CONTROL_FORMAT, id: randomId(), ...about, partitions, began, fixed };
+    return this.checked(await (await this.book(signal)).create({ metadata, signal }));
+  }
+
+  async delete(signal?: AbortSignal): Promise<void> {
+    // Settings that differ are no obstacle, since deleting is how they are changed.
+    const { home, options } = this;
+    await new Control(this.source, this.kind, this.name, { home, bookPrefix: options.bookPrefix }).get(signal);
+    await (await this.book(signal)).delete({ signal });
+  }
+
+  /** Users know the group, not its control book. */
+  explained(error: unknown): unknown {
+    return hasCode(error, "not_found") ? this.gone(error) : error;
+  }
+
+  gone(cause?: unknown): WeftlogError {
+    const place =
+      this.home === undefined ? `tenant ${JSON.stringify(this.tenant.name)}` : `book ${JSON.stringify(this.home)}`;
+    return new WeftlogError("not_found", `${this.title} of ${place} does not exist, or was deleted`, {}, { cause });
+  }
+
+  private async bookPrefix(signal: AbortSignal | undefined): Promise<string> {
+    return this.options.bookPrefix ?? (await this.tenant.access({ signal })).bookPrefix ?? "";
+  }
+
+  private checked(info: BookInfo): Settings {
+    const settings = settingsOf(info);
+    if (settings.book !== this.home) {
+      const other = settings.book === undefined ? "all the books with that prefix" : "the book of that name";
+      throw invalid("name", `is taken: ${this.title} is over ${other}; use another`);
+    }
+    const { partitions, fixed } = this.options;
+    const made: Record<string, unknown> = { ...settings.fixed, partitions: settings.partitions, tag: settings.tags };
+    for (const [field, asked] of Object.entries({ ...fixed, partitions, tag: this.tags })) {
+      const was = JSON.stringify(made[field]) ?? "none";
+      if (asked === undefined || JSON.stringify(asked) === was) continue;
+      throw invalid(
+        field,
+        `was fixed as ${was} when ${this.title} was made: ask for that, delete it, or use another name`,
+      );
+    }
+    return settings;
+  }
+}
+
+/** The options of a read that pick the records which a group or a processor is over. */
+export function selectionOf({ tags, bookPrefix }: Pick<Settings, "tags" | "bookPrefix">): Share["selection"] {
+  return { ...(tags && { tag: tags }), ...(bookPrefix && { bookPrefix }) };
+}
+
+export function checkedSource<Source>(source: Source): Source {
+  if (typeof (source as Partial<Tenant> | null)?.pages === "function") return source;
+  throw invalid("source", "must be a book or a tenant");
+}
+
+function tagsOf(tag: ControlOptions["tag"]): string[] | undefined {
+  if (tag === undefined) return undefined;
+  const tags = [...new Set([tag].flat())].sort();
+  if (tags.length === 0) throw invalid("tag", "must be a string or a list of at least one");
+  for (const each of tags) checkName("label", "tag", each);
+  return tags;
+}
+
+function settingsOf({ name, metadata }: BookInfo): Settings {
+  checkFormat(name, metadata?.format, CONTROL_FORMAT);
+  const settings = metadata as unknown as Settings;
+  const { partitions } = settings;
+  if (Number.isInteger(partitions) && partitions >= 1 && partitions <= MAX_GROUP_PARTITIONS) return settings;
+  throw notOurs(name);
+}
+
+/** A gateway reads control books for its routes, and any token that may consume can write them. */
+export function notOurs(book: string, cause?: unknown): WeftlogError {
+  const message = `book ${JSON.stringify(book)} holds what no group or processor wrote; delete the book`;
+  return new WeftlogError("invalid", message, { book }, { cause });
+}
+
+/** What a group or a processor is over. */
+export interface Identity {
+  name: string;
+  /** Absent where it is over a tenant. */
+  book?: string;
+  bookPrefix?: string;
+  tags?: string[];
+}
+
+export interface GroupInfo extends Identity {
+  partitions: number;
+  createdAt: string;
+  /** The name of its control book, by which lists are sorted. */
+  controlBook: string;
+}
+
+export interface ListGroupsOptions extends Abortable {
+  /** The `controlBook` of the last one seen. */
+  after?: string | undefined;
+  limit?: number | undefined;
+}
+
+export function identityOf(name: string, { book, bookPrefix, tags }: Settings): Identity {
+  return { name, ...(book === undefined ? { bookPrefix: bookPrefix ?? "" } : { book }), ...(tags && { tags }) };
+}
+
+/** Those of a book, or all those of a tenant, whatever they are over. */
+export async function* listControls<Data>(
+  source: Book<Data, never> | Tenant,
+  kind: Kind,
+  options: ListGroupsOptions = {},
+): AsyncGenerator<GroupInfo, void> {
+  checkedSource(source);
+  checkFields("options", options, ["after", "limit", "signal"]);
+  checkInteger("limit", options.limit, 1);
+  const { after, signal } = options;
+  const mark = `${HIDDEN_MARK}${kind}/`;
+  const [tenant, book] = "tenant" in source ? [source.tenant, source.name] : [source, undefined];
+  if ("tenant" in source) await source.get({ signal });
+  let left = options.limit ?? Infinity;
+  for await (const info of tenant.books({ prefix: book && book + mark, hidden: true, after, signal })) {
+    const at = info.name.lastIndexOf(HIDDEN_MARK);
+    if (at < 0 || !info.name.startsWith(mark, at) || info.metadata?.format === undefined) continue;
+    const settings = settingsOf(info);
+    if (book !== undefined && settings.book !== book) continue;
+    const identity = identityOf(unescapeName(info.name.slice(at + mark.length)), settings);
+    yield { ...identity, partitions: settings.partitions, createdAt: info.createdAt, controlBook: info.name };
+    if (--left === 0) return;
+  }
+}

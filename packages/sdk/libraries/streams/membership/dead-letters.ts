@@ -1,0 +1,52 @@
+import { invalid } from "../../../../wire/errors.ts";
+import { checkName } from "../../../../wire/names.ts";
+import { nameOfError } from "../../handlers/error-name.ts";
+import { type Book, JsonText, type LogRecord, type NewRecord, type Tenant } from "../../../index.ts";
+
+const MAX_CAUSE_CHARACTERS = 1000;
+
+export function checkDeadLetter<Data>(source: Book<Data, never> | Tenant, book: string | undefined): void {
+  if (book === undefined) return;
+  checkName("book", "deadLetter", book);
+  if ("tenant" in source && source.name === book) throw invalid("deadLetter", "must not be the book that is consumed");
+}
+
+/** The record as it was stored. */
+export function copyOf({ raw, binary, key, tags, headers }: LogRecord): NewRecord {
+  return { data: binary ? raw : new JsonText(new TextDecoder().decode(raw)), key, tags, headers };
+}
+
+/** The record as it was stored, with headers that say where it came from and why `consumer` gave it up. */
+export function deadLetterOf(record: LogRecord, consumer: string, error: unknown, attempts: number): NewRecord {
+  const headers = {
+    ...record.headers,
+    "weftlog-book": record.book,
+    "weftlog-seq": String(record.seq),
+    ...failureHeaders(consumer, error, attempts),
+  };
+  return { ...copyOf(record), headers };
+}
+
+export function failureHeaders(consumer: string, error: unknown, attempts: number): Record<string, string> {
+  return {
+    "weftlog-consumer": consumer,
+    "weftlog-attempts": String(attempts),
+    "weftlog-error": textOf(error).slice(0, MAX_CAUSE_CHARACTERS).toWellFormed(),
+  };
+}
+
+/** Anything can be thrown, even what cannot be made a string. */
+function textOf(error: unknown): string {
+  try {
+    return error instanceof Error ? `${nameOfError(error)}: ${error.message}` : String(error);
+  } catch {
+    return "an error with no text";
+  }
+}
+
+/** For the errors about a record that no handler can mend. */
+export const WAY_ON: string = "to go on past such records, set deadLetter";
+
+export function whereIs({ book, seq }: LogRecord): string {
+  return `the record at seq ${seq} of book ${JSON.stringify(book)}`;
+}

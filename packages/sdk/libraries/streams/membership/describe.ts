@@ -1,0 +1,66 @@
+import { checkFields } from "../../../internal/checks.ts";
+import type { Abortable } from "../../../index.ts";
+import { ControlBook } from "./control-book.ts";
+import { type Control, type Identity, identityOf, selectionOf } from "./control.ts";
+import { ownedBy } from "./roster.ts";
+import { MAX_BOOKS } from "../event-time/several-books.ts";
+
+export interface MemberInfo {
+  id: string;
+  name: string;
+  leaseMs: number;
+  /** The time of its last heartbeat, RFC 3339. */
+  seenAt: string;
+  partitions: number[];
+}
+
+export interface PartitionInfo {
+  partition: number;
+  /** Every record of the partition up to here is done. */
+  cursor: number;
+  /** A member's id. */
+  owner: string | null;
+  /** How many records lie past the cursor. */
+  lag: number;
+}
+
+export interface GroupDescription extends Identity {
+  lag: number;
+  /** Whether a count stopped at its limit, so that the true lag is higher. */
+  lagCapped: boolean;
+  members: MemberInfo[];
+  partitions: PartitionInfo[];
+}
+
+export async function describe(control: Control, options: Abortable = {}): Promise<GroupDescription> {
+  checkFields("options", options, ["signal"]);
+  const { signal } = options;
+  const settings = await control.get(signal);
+  const askedAtMs = Date.now();
+  const { roster } = await ControlBook.read(control, settings, signal);
+  // Only members evict, so the last one to crash stays in the roster.
+  const members = roster.members
+    .filter(({ seenAt, leaseMs }) => Date.parse(seenAt) + leaseMs > askedAtMs)
+    .map((seat) => ({ ...seat, partitions: ownedBy(roster, seat.id) }));
+  // A join reads more books than the one that it is listed under.
+  const books = settings.fixed?.books as string[] | null | undefined;
+  const sources = books?.slice(0, MAX_BOOKS).map((name) => control.tenant.book(name)) ?? [control.source];
+  const cursors = roster.slots.map(({ cursor }) => cursor);
+  const counts = await Promise.all(
+    sources.map((source) => source.count({ ...selectionOf(settings), cursors, signal })),
+  );
+  const partitions = roster.slots.map(({ cursor, owner }, partition) => ({
+    partition,
+    cursor,
+    owner: members.some(({ id }) => id === owner) ? owner : null,
+    lag: counts.reduce((sum, each) => sum + each.counts![partition]!, 0),
+  }));
+  const lag = counts.reduce((sum, { count }) => sum + count, 0);
+  return {
+    ...identityOf(control.name, settings),
+    lag,
+    lagCapped: counts.some(({ more }) => more),
+    members,
+    partitions,
+  };
+}

@@ -1,0 +1,45 @@
+import { hasCode } from "../../bookkeeping/backoff.ts";
+import { type LogRecord, partitionOf, WeftlogError } from "../../../index.ts";
+import type { Control } from "./control.ts";
+import type { Share } from "./share.ts";
+
+export interface FeedPage<Data> {
+  records: LogRecord<Data>[];
+  /** Every match up to here has been given. It may lie short of some partitions' own cursors. */
+  cursor: number;
+  /** Whether further records are known to wait. */
+  more?: boolean | undefined;
+}
+
+/**
+ * The records of a share's partitions past their own cursors, over one subscription, until the share is leaving.
+ * With `whole` it gives those of every partition, from the least cursor.
+ */
+export async function* feed<Data>(
+  control: Control<Data>,
+  share: Share,
+  { whole = false }: { whole?: boolean | undefined } = {},
+): AsyncGenerator<FeedPage<Data>, void> {
+  const { cursors, of, selection, began: trimsAfter, leaving: signal } = share;
+  const after = Math.min(...cursors.values());
+  const unevenThrough = whole ? 0 : Math.max(...cursors.values());
+  const partition = whole || cursors.size === of ? undefined : { index: [...cursors.keys()], of };
+  const isDue = (record: LogRecord<Data>): boolean => record.seq > cursors.get(partitionOf(record, of))!;
+  try {
+    const trims = control.onTrimmed === "skip" ? { onTrimmed: control.onTrimmed } : { trimsAfter };
+    const pages = control.source.pages({ ...selection, ...trims, after, partition, follow: true, signal });
+    for await (const page of pages) {
+      const records = page.records as LogRecord<Data>[];
+      const isUneven = records.length > 0 && records[0]!.seq <= unevenThrough;
+      yield { records: isUneven ? records.filter(isDue) : records, cursor: page.cursor, more: page.more };
+    }
+  } catch (error) {
+    if (signal.aborted) return;
+    if (!hasCode(error, "trimmed")) throw error;
+    const way = control.kind === "group" ? "rewind it, or run it" : "to go on with its state, run it";
+    const message =
+      `${control.title} was overtaken by a trim through seq ${error.details.floor}, and has missed records: ` +
+      `${way} with onTrimmed: "skip" (${error.message})`;
+    throw new WeftlogError("trimmed", message, error.details, { cause: error });
+  }
+}

@@ -1,0 +1,174 @@
+import { tooLarge } from "../../../../wire/errors.ts";
+import { hasCode, persist } from "../../bookkeeping/backoff.ts";
+import type { ControlBook } from "./control-book.ts";
+import { selectionOf } from "./control.ts";
+import type { Membership } from "./membership.ts";
+import type { Entry, Mark, Slot, Trial } from "./roster.ts";
+import type { CommitExtras, Cursors, Progress, Share } from "./share.ts";
+
+/** What all the notes may take together, so that a commit and a snapshot each fit a record. */
+const ALL_NOTES_BYTES = 512 * 1024;
+/** Handlers that never wait for I/O would otherwise keep timers and sockets, and so heartbeats, from running. */
+const TURN_MS = 5;
+
+type Commit = Extract<Entry, { type: "commit" }>;
+
+function nextTurn(): Promise<void> {
+  return new Promise((resolve) => (typeof setImmediate === "function" ? setImmediate(resolve) : setTimeout(resolve)));
+}
+
+/** The share of a member, from the moment at which it is made. */
+export class HeldShare implements Share {
+  readonly of: number;
+  readonly selection: Share["selection"];
+  readonly fixed: Share["fixed"];
+  readonly cursors: Map<number, number> = new Map();
+  readonly notes: Map<number, unknown> = new Map();
+  readonly noteBytes: number;
+  readonly terms: ReadonlyMap<number, number>;
+  readonly began: number;
+  readonly crashed: Map<number, Pick<Slot, "crashes" | "blamed">> = new Map();
+  trial: Trial | undefined;
+  private readonly log: ControlBook;
+  private readonly membership: Membership;
+  private readonly basis: number;
+  private readonly leaver: AbortController = new AbortController();
+  private readonly loser: AbortController = new AbortController();
+  private turnEndsAtMs: number = 0;
+  private turn: Promise<void> | undefined;
+  private commits: Promise<unknown> = Promise.resolve();
+  private lastCommit: number = 0;
+  private progress: (() => Progress) | undefined;
+
+  constructor(log: ControlBook, membership: Membership) {
+    const { roster } = log;
+    this.log = log;
+    this.membership = membership;
+    this.of = roster.slots.length;
+    this.selection = selectionOf(log.settings);
+    this.fixed = log.settings.fixed;
+    this.noteBytes = Math.floor(ALL_NOTES_BYTES / this.of);
+    this.terms = membership.terms(roster);
+    this.began = roster.began;
+    this.basis = roster.position;
+    for (const partition of this.terms.keys()) {
+      const { cursor, note, crashes, blamed } = roster.slots[partition]!;
+      if (crashes !== undefined) this.crashed.set(partition, { crashes, blamed });
+      this.cursors.set(partition, cursor);
+      if (note !== undefined) this.notes.set(partition, structuredClone(note));
+    }
+  }
+
+  get leaving(): AbortSignal {
+    return this.leaver.signal;
+  }
+
+  get lost(): AbortSignal {
+    return this.loser.signal;
+  }
+
+  leave(): void {
+    this.turnEndsAtMs = 0;
+    this.leaver.abort();
+  }
+
+  lose(): void {
+    this.loser.abort();
+    this.leave();
+  }
+
+  /** Ends the share if the roster calls for that. */
+  review(): void {
+    const { membership, log } = this;
+    if (!membership.holds(log.roster, this.terms)) this.lose();
+    else if (membership.move(log.roster) !== undefined) this.leave();
+    else if (membership.terms(log.roster).size > this.terms.size) this.leave();
+  }
+
+  mayStart(): boolean {
+    return performance.now() < this.turnEndsAtMs;
+  }
+
+  async ready(): Promise<void> {
+    while (!this.leaving.aborted && !this.mayStart()) await (this.turn ??= this.awaitTurn());
+  }
+
+  commit(cursors: Cursors, extras: CommitExtras = {}): Promise<number> {
+    const done = this.commits.then(async () => {
+      const progress = cursors.size > 0 ? { cursors, notes: extras.notes } : await this.unchanged();
+      return this.write(this.entryOf(progress), extras.records);
+    });
+    this.commits = done.catch(() => {});
+    return done;
+  }
+
+  onParting(progress: () => Progress): void {
+    this.progress = progress;
+  }
+
+  /** A last commit. It needs no condition, as it carries nothing but cursors, which the fold takes only from an owner. */
+  parting(): Entry[] {
+    return this.progress === undefined || this.lost.aborted ? [] : [this.entryOf(this.progress())];
+  }
+
+  /** Waits until the roster shows all that this share has committed. */
+  async settled(signal: AbortSignal): Promise<void> {
+    await this.commits;
+    await this.log.reach(this.lastCommit, signal);
+  }
+
+  private async awaitTurn(): Promise<void> {
+    const { membership, leaving } = this;
+    await this.log.changes.until(() => performance.now() < membership.leaseEndsAtMs, leaving).catch(() => {});
+    await nextTurn();
+    if (!leaving.aborted) this.turnEndsAtMs = Math.min(performance.now() + TURN_MS, membership.leaseEndsAtMs);
+    this.turn = undefined;
+  }
+
+  /** A commit is recognised by the mark that it leaves, so one that moves no cursor repeats one. */
+  private async unchanged(): Promise<Progress> {
+    await this.log.reach(this.lastCommit, this.lost);
+    const [partition = 0] = this.terms.keys();
+    const { cursor, note } = this.log.roster.slots[partition]!;
+    return { cursors: new Map([[partition, cursor]]), notes: new Map([[partition, note]]) };
+  }
+
+  private entryOf({ cursors, notes }: Progress): Commit {
+    const marks = [...cursors].map(([partition, cursor]): Mark => {
+      const note = notes?.get(partition);
+      if (note === undefined) return [partition, cursor];
+      const bytes = new TextEncoder().encode(JSON.stringify(note)).length;
+      if (bytes > this.noteBytes) throw tooLarge("a partition's note", this.noteBytes, "bytes");
+      return [partition, cursor, note];
+    });
+    const { membership, basis, trial } = this;
+    return { type: "commit", member: membership.id, n: membership.nextCommit(), basis, marks, trial };
+  }
+
+  /** Every try carries the tag that it is conditional on, so of all the tries of one commit at most one is accepted. */
+  private write(entry: Commit, records: CommitExtras["records"] = []): Promise<number> {
+    const { log, membership, lost: signal } = this;
+    const overdraft = records.length > 0 ? "drain" : "upkeep";
+    return persist(signal, async () => {
+      for (;;) {
+        const landed = log.roster.slots.find(({ commit }) => commit?.member === entry.member && commit.n === entry.n);
+        if (landed !== undefined) return (this.lastCommit = landed.commit!.seq);
+        if (!membership.holds(log.roster, this.terms)) this.lose();
+        signal.throwIfAborted();
+        const fence = membership.fence(Math.max(log.roster.position, this.lastCommit));
+        const unless = fence.map((condition) => ({ ...condition, book: log.book.name }));
+        try {
+          const { last } = await log.book.tenant.append([...records, log.record(entry)], {
+            unless,
+            overdraft,
+            signal,
+          });
+          return (this.lastCommit = last);
+        } catch (error) {
+          if (!hasCode(error, "condition_failed", "trimmed")) throw error;
+        }
+        await log.sync(signal);
+      }
+    });
+  }
+}

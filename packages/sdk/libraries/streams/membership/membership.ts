@@ -1,0 +1,104 @@
+/** What a member should do, from the roster and the time alone. There is no clock or I/O here. */
+import { BEATS_PER_LEASE, Leases } from "../../bookkeeping/leases.ts";
+import type { Condition } from "../../../index.ts";
+import { beatTag, type Entry, fenceTag, ownedBy, RESET_TAG, type Roster } from "./roster.ts";
+
+export interface Intent {
+  entry: Entry;
+  unless?: Condition[];
+}
+
+/** A beat may come this much later than its interval before the member counts as out of touch. */
+const LATENESS = 1.5;
+
+export class Membership {
+  readonly id: string;
+  private readonly leaseMs: number;
+  private readonly leases: Leases = new Leases();
+  private safeUntilMs: number = 0;
+  private commits: number = 0;
+
+  constructor(id: string, leaseMs: number) {
+    this.id = id;
+    this.leaseMs = leaseMs;
+  }
+
+  /** Before this time nobody can have found the lease expired. */
+  get leaseEndsAtMs(): number {
+    return this.safeUntilMs;
+  }
+
+  /** The shortest lease sets the pace, since only a member that beats can tell silence from an outage. */
+  beatEveryMs(roster: Roster): number {
+    return Math.min(this.leaseMs, ...roster.members.map(({ leaseMs }) => leaseMs)) / BEATS_PER_LEASE;
+  }
+
+  /** The roster was read afresh, so beats may have been missed. */
+  loaded(roster: Roster, nowMs: number): void {
+    for (const { id, leaseMs } of roster.members) this.leases.renew(id, leaseMs, nowMs);
+  }
+
+  saw(entry: Entry, nowMs: number): void {
+    if (entry.type === "beat") this.leases.renew(entry.member, entry.leaseMs, nowMs);
+  }
+
+  /** The roster has reached a beat of this member's, and so shows any eviction from before it. */
+  beatCameBack(roster: Roster, sentAtMs: number, nowMs: number): void {
+    this.safeUntilMs = sentAtMs + this.leaseMs;
+    this.leases.inTouch(nowMs, LATENESS * this.beatEveryMs(roster));
+  }
+
+  /** An eviction fails if its member has shown life that this roster has yet to see. */
+  evictions(roster: Roster, nowMs: number): Intent[] {
+    return this.leases.expired(nowMs).flatMap((member): Intent[] => {
+      if (member !== this.id && roster.members.some(({ id }) => id === member)) {
+        const unless = [beatTag(member), fenceTag(member)].map((tag) => ({ tag, after: roster.position }));
+        return [{ entry: { type: "leave", member, isEviction: true }, unless }];
+      }
+      this.leases.forget(member);
+      return [];
+    });
+  }
+
+  /** The claim or release that brings this member to its even part, if one can be made now. */
+  move(roster: Roster): Entry | undefined {
+    const free = ownedBy(roster, null);
+    for (const [member, lack] of lacks(roster)) {
+      const partitions = free.splice(0, Math.max(lack, 0));
+      if (member !== this.id) continue;
+      if (lack < 0) return { type: "release", member, partitions: ownedBy(roster, member).slice(lack) };
+      return partitions.length > 0 ? { type: "claim", member, partitions } : undefined;
+    }
+    return undefined;
+  }
+
+  terms(roster: Roster): Map<number, number> {
+    return new Map(ownedBy(roster, this.id).map((partition) => [partition, roster.slots[partition]!.term]));
+  }
+
+  holds(roster: Roster, terms: ReadonlyMap<number, number>): boolean {
+    return [...terms].every(([at, term]) => roster.slots[at]!.owner === this.id && roster.slots[at]!.term === term);
+  }
+
+  nextCommit(): number {
+    return ++this.commits;
+  }
+
+  /** The conditions of a commit by a member that held its share at `after`. */
+  fence(after: number): Condition[] {
+    return [fenceTag(this.id), RESET_TAG].map((tag) => ({ tag, after }));
+  }
+}
+
+/**
+ * How many partitions each member is short of its part, oldest member first. The odd ones go to members that have one
+ * already, and otherwise by age, so that no move on the way changes anybody's part.
+ */
+function lacks({ members, slots }: Roster): Map<string, number> {
+  const least = Math.floor(slots.length / members.length);
+  const held = new Map(members.map(({ id }) => [id, 0]));
+  for (const { owner } of slots) if (owner !== null) held.set(owner, held.get(owner)! + 1);
+  const ranked = [...held].sort(([, a], [, b]) => Number(b > least) - Number(a > least));
+  const favoured = new Set(ranked.slice(0, slots.length % members.length).map(([id]) => id));
+  return new Map([...held].map(([id, count]) => [id, least + Number(favoured.has(id)) - count]));
+}

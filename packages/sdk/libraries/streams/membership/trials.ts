@@ -1,0 +1,166 @@
+/**
+ * Finds a step that kills its process. After a crash, the next owner of the partitions runs what may have been under
+ * way one step at a time, and commits each step's name before it starts. If it dies too, its eviction blames that step.
+ */
+import { onAbort } from "../../../../primitives/abort.ts";
+import { QUARANTINE, takeTurn, type Turn } from "../../handlers/quarantine.ts";
+import { Slots } from "../../handlers/slots.ts";
+import { WeftlogError } from "../../../index.ts";
+import type { Control } from "./control.ts";
+import { MOST_BLAMES, type Trial } from "./roster.ts";
+import type { Share } from "./share.ts";
+
+export interface TrialRules {
+  control: Control;
+  hasDeadLetter: boolean;
+  /** Crashes count as attempts, so a step is given up after this many. */
+  attempts: number;
+  /** About how many steps a worker has under way. */
+  inFlight: number;
+  /** A step may need later ones in order to finish, as in a buffer. Then none can be tried alone. */
+  mayInterlock?: boolean | undefined;
+  /** No record before this seq is unfinished. */
+  oldest(): number;
+  commit(): Promise<unknown>;
+}
+
+/**
+ * A step is given up after three crashes at least. At the first, no step had been named. At the second, it was alone in
+ * its group, but another tenant's may have killed the process. Only at the third was it the process's one suspect.
+ */
+const LEAST_CRASHES = 3;
+/** How long steps are run alone, by the count of crashes. If that was too short, the next crash makes it longer. */
+const SEARCH_MS = [2000, 8000, 32_000, 128_000];
+/** The trial in a commit between two steps. Unlike an ordinary commit, it keeps the partitions' count of crashes. */
+const BETWEEN_STEPS: Trial = {};
+
+export class CrashError extends Error {
+  override readonly name: string = "CrashError";
+  readonly attempts: number;
+  /** Call once the step's dead letter is made. The next step waits for that, since it may kill too. */
+  readonly letGo: () => void;
+
+  constructor(attempts: number, letGo: () => void) {
+    super(`${attempts} workers in a row died or stalled while handling it`);
+    this.attempts = attempts;
+    this.letGo = letGo;
+  }
+}
+
+export class Trials {
+  private readonly share: Share;
+  private readonly rules: TrialRules;
+  private readonly line: Slots = new Slots(1);
+  private readonly crashes: number;
+  /** Later records cannot have caused the crash. */
+  private readonly crashedAt: number;
+  private endsAtMs: number | undefined;
+  private tried: number = 0;
+  private running: number = 0;
+  private isOver: boolean = false;
+  /** The log may still have a step's name, which would take the blame for whatever runs next. */
+  private isNamed: boolean = false;
+
+  private constructor(share: Share, rules: TrialRules, crashes: number) {
+    this.share = share;
+    this.rules = rules;
+    this.crashes = crashes;
+    this.crashedAt = Math.max(...[...share.crashed.values()].map((slot) => slot.crashes!.at));
+    share.trial = BETWEEN_STEPS;
+  }
+
+  /**
+   * Without dead letters a step cannot be given up, so the search begins only at the second crash. It still names the
+   * step in a warning, and keeps it from running beside another tenant's last try.
+   */
+  static afterCrash(share: Share, rules: TrialRules): Trials | undefined {
+    const crashes = Math.max(0, ...[...share.crashed.values()].map((slot) => slot.crashes!.count));
+    return crashes >= (rules.hasDeadLetter ? 1 : 2) ? new Trials(share, rules, crashes) : undefined;
+  }
+
+  /** Whether steps must go through `run`. Those in line come first, also once the search is over. */
+  get isNeeded(): boolean {
+    return !this.isOver || this.line.free < 1;
+  }
+
+  /**
+   * Throws a `CrashError` for a step that is to be given up, and the reason of `leaving` for one that did not start.
+   */
+  async run<Result>(partition: number, step: string, work: () => Result | Promise<Result>): Promise<Result> {
+    const { share, rules } = this;
+    const slot = this.line.take();
+    const forget = onAbort(share.leaving, slot.release);
+    const letNextGo = (): void => (forget(), slot.release());
+    await slot.granted;
+    const blames = share.crashed.get(partition)?.blamed?.filter((each) => each === step).length ?? 0;
+    const most =
+      rules.attempts === Infinity ? Infinity : Math.min(Math.max(rules.attempts, LEAST_CRASHES), MOST_BLAMES);
+    // The timer lets the step be counted as finished first, so that the next commit has it.
+    if (rules.hasDeadLetter && blames + 1 >= most) throw new CrashError(blames + 1, () => setTimeout(letNextGo));
+    if (!rules.hasDeadLetter && blames > 0) this.warn(`the last died at ${step}; set deadLetter to get past it`);
+    if (blames === 0 && this.hasEnded()) {
+      await this.endSearch().finally(letNextGo);
+      return work();
+    }
+    const crashes = rules.mayInterlock && blames === 0 ? 1 : this.crashes;
+    const turn = await takeTurn(this.crashes > 1 || blames > 0 ? [QUARANTINE] : [], crashes, share.leaving);
+    void turn.ended.then(letNextGo);
+    return this.runNamed({ partition, step }, turn, work);
+  }
+
+  private async runNamed<Result>(trial: Trial, turn: Turn, work: () => Result | Promise<Result>): Promise<Result> {
+    const { share } = this;
+    try {
+      this.running++;
+      share.leaving.throwIfAborted();
+      share.trial = trial;
+      this.isNamed = true;
+      await this.rules.commit();
+      await this.mayStart();
+      return await work();
+    } finally {
+      this.running--;
+      if (share.trial === trial || this.running === 0) this.clearName();
+      turn.end();
+    }
+  }
+
+  private hasEnded(): boolean {
+    const { rules } = this;
+    const searches = rules.hasDeadLetter ? Math.min(this.crashes, SEARCH_MS.length) : 1;
+    this.endsAtMs ??= performance.now() + SEARCH_MS[searches - 1]!;
+    const isSpent = this.tried++ > rules.inFlight && performance.now() > this.endsAtMs;
+    const isInterlocked = !this.isOver && rules.mayInterlock === true && this.running > 0;
+    if (isInterlocked && this.crashes >= LEAST_CRASHES)
+      this.warn("to find a record that kills, use consumeBatch in place of a buffer");
+    return (this.isOver ||= isSpent || isInterlocked || rules.oldest() > this.crashedAt);
+  }
+
+  private async endSearch(): Promise<void> {
+    if (this.isNamed && !this.share.leaving.aborted) {
+      this.isNamed = false;
+      this.share.trial = BETWEEN_STEPS;
+      await this.rules.commit();
+    }
+    this.clearName();
+    await this.mayStart();
+  }
+
+  /**
+   * A step that outlasted its turn may still kill. Until it ends the count of crashes is kept, so that the next turn is
+   * longer.
+   */
+  private clearName(): void {
+    this.share.trial = this.isOver && this.running === 0 ? undefined : BETWEEN_STEPS;
+  }
+
+  private async mayStart(): Promise<void> {
+    await this.share.ready();
+    this.share.leaving.throwIfAborted();
+  }
+
+  private warn(advice: string): void {
+    const { tenant, title } = this.rules.control;
+    tenant.warn(new WeftlogError("internal", `${title} has lost ${this.crashes} workers in a row: ${advice}`));
+  }
+}

@@ -1,0 +1,171 @@
+/**
+ * Gathers finished steps and commits them, one append at a time and in order, while further steps run. Memory is ahead of
+ * the log by what is gathered here, so if a commit fails, the state is thrown away with it.
+ */
+import { Changes } from "../../bookkeeping/changes.ts";
+import type { Output } from "./output.ts";
+import type { Note, PartitionState } from "./state.ts";
+import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type Transaction } from "./transaction.ts";
+import type { Share } from "../membership/share.ts";
+
+/** Bounds the results that wait for a commit, and the work that a crash repeats. */
+const MAX_COMMIT_STEPS = 50_000;
+/** A cursor that passed nothing is in no hurry. Each commit moves the log, so committing it at once would never end. */
+const IDLE_COMMIT_MS = 10_000;
+/** How long a step waits for others to share its commit, while more records are at hand. */
+const GATHER_MS = 100;
+
+interface Batch<Result> {
+  records: Output[];
+  results: Result[];
+  steps: number;
+  bytes: number;
+}
+
+interface Sealed<Result> extends Batch<Result> {
+  cursors: Map<number, number>;
+  notes: Map<number, Note>;
+}
+
+export interface CommitListener<Result> {
+  committed(results: readonly Result[]): void;
+  failed(error: unknown): void;
+}
+
+export class Commits<Result> {
+  /** Every partition has handled all up to here; some may have begun further on. */
+  cursor: number = 0;
+  private readonly share: Share;
+  private readonly partitions: ReadonlyMap<number, PartitionState>;
+  private readonly listener: CommitListener<Result>;
+  private readonly changes: Changes = new Changes();
+  /** The first is in flight. */
+  private readonly sealed: Sealed<Result>[] = [];
+  private open: Batch<Result> = emptyBatch();
+  private counts = { sealed: 0, committed: 0 };
+  private last = { cursor: 0, atMs: performance.now() };
+  private isDue: boolean = false;
+  /** A flush came while a commit was in flight. */
+  private isUrgent: boolean = false;
+  private timer: ReturnType<typeof setTimeout> | undefined;
+  private failure: { error: unknown } | undefined;
+
+  constructor(share: Share, partitions: ReadonlyMap<number, PartitionState>, listener: CommitListener<Result>) {
+    this.share = share;
+    this.partitions = partitions;
+    this.listener = listener;
+  }
+
+  /** Whether a full commit already waits behind the one in flight. */
+  get isBehind(): boolean {
+    return this.sealed.length > 1;
+  }
+
+  caughtUp(): Promise<void> {
+    return this.until(() => !this.isBehind);
+  }
+
+  /** Applies a step to the state. A commit never splits one, so a step that does not fit starts the next. */
+  add({ partition, writes, outputs, bytes }: Transaction): void {
+    const isFull =
+      this.open.steps >= MAX_COMMIT_STEPS ||
+      this.open.bytes + bytes > MAX_COMMIT_BYTES ||
+      this.open.records.length + outputs.length > MAX_COMMIT_OUTPUTS;
+    if (isFull) this.seal();
+    const { open } = this;
+    for (const write of writes) open.bytes -= partition.put(write[0], write[1], write[2]);
+    for (const output of outputs) open.records.push(output);
+    open.bytes += bytes;
+    open.steps++;
+    this.want();
+  }
+
+  addResult(result: Result): void {
+    this.open.results.push(result);
+  }
+
+  advance(cursor: number): void {
+    if (cursor > this.cursor) this.cursor = cursor;
+  }
+
+  /** Asks for a commit. The timer sends it when a backlog or a slow handler keeps the flush away. */
+  want(): void {
+    this.isDue = true;
+    this.timer ??= setTimeout(() => {
+      this.timer = undefined;
+      this.flush();
+    }, GATHER_MS);
+  }
+
+  /** Commits what is due now, or else as soon as the commit in flight ends. */
+  flush(): void {
+    this.isUrgent = this.sealed.length > 0;
+    if (this.isUrgent) return;
+    const isStale = this.cursor > this.last.cursor && performance.now() - this.last.atMs > IDLE_COMMIT_MS;
+    if (this.isDue || isStale) this.seal();
+  }
+
+  /** Resolves once the state and the notes as they are now have been committed. */
+  commitAll(): Promise<void> {
+    const count = this.counts.sealed + 1;
+    this.want();
+    this.flush();
+    return this.until(() => this.counts.committed >= count);
+  }
+
+  /** Commits the rest. */
+  async finish(): Promise<void> {
+    if (this.isDue || this.cursor > this.last.cursor) this.seal();
+    await this.until(() => this.sealed.length === 0);
+  }
+
+  /** Nothing more is sent. */
+  stop(error: unknown): void {
+    this.failure ??= { error };
+    clearTimeout(this.timer);
+    this.changes.notify();
+  }
+
+  private seal(): void {
+    const batch: Sealed<Result> = { ...this.open, cursors: new Map(), notes: new Map() };
+    for (const [index, partition] of this.partitions) {
+      const { book, changesTag } = partition.journal;
+      for (const data of partition.takeChanges()) batch.records.push({ book: book.name, tags: [changesTag], data });
+      batch.cursors.set(index, Math.max(this.share.cursors.get(index)!, this.cursor));
+      batch.notes.set(index, partition.note);
+    }
+    this.open = emptyBatch();
+    this.isDue = this.isUrgent = false;
+    clearTimeout(this.timer);
+    this.timer = undefined;
+    this.last = { cursor: this.cursor, atMs: performance.now() };
+    this.counts.sealed++;
+    if (this.sealed.push(batch) === 1) void this.send();
+  }
+
+  private async send(): Promise<void> {
+    try {
+      while (this.sealed.length > 0 && this.failure === undefined) {
+        const { cursors, notes, records, results } = this.sealed[0]!;
+        await this.share.commit(cursors, { notes, records });
+        this.listener.committed(results);
+        this.sealed.shift();
+        this.counts.committed++;
+        this.changes.notify();
+      }
+      if (this.isUrgent) this.flush();
+    } catch (error) {
+      this.stop(error);
+      this.listener.failed(error);
+    }
+  }
+
+  private async until(isMet: () => boolean): Promise<void> {
+    await this.changes.until(() => this.failure !== undefined || isMet());
+    if (this.failure !== undefined) throw this.failure.error;
+  }
+}
+
+function emptyBatch<Result>(): Batch<Result> {
+  return { records: [], results: [], steps: 0, bytes: 0 };
+}

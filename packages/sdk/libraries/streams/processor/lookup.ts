@@ -1,0 +1,37 @@
+import { hasCode } from "../../bookkeeping/backoff.ts";
+import { partitionOf } from "../../../index.ts";
+import { ControlBook } from "../membership/control-book.ts";
+import type { Control } from "../membership/control.ts";
+import { journalOf, type Note, replayEntries } from "./state.ts";
+
+/** Reads a record key's partition as a worker would recover it, and gives the committed entries that are wanted. */
+export async function lookUp(
+  control: Control,
+  key: string,
+  isWanted: (space: string, entryKey: string) => boolean,
+  signal: AbortSignal | undefined,
+): Promise<Map<string, unknown>> {
+  let failed: { after: number; error: unknown } | undefined;
+  for (;;) {
+    const settings = await control.get(signal);
+    const { book, roster } = await ControlBook.read(control, settings, signal);
+    const index = partitionOf({ key, seq: 0 }, settings.partitions);
+    const note = roster.slots[index]!.note as Note | undefined;
+    if (note === undefined) return new Map();
+    if (failed?.after === note.after) throw failed.error;
+    const found = new Map<string, string>();
+    const visit = (space: string, each: string, text: string | undefined): void => {
+      if (!isWanted(space, each)) return;
+      if (text === undefined) found.delete(each);
+      else found.set(each, text);
+    };
+    try {
+      await replayEntries(journalOf(book, index), note, visit, signal);
+      return new Map(Array.from(found, ([each, text]) => [each, JSON.parse(text)]));
+    } catch (error) {
+      // A worker may have named a newer snapshot meanwhile, and trimmed this one.
+      if (!hasCode(error, "trimmed")) throw error;
+      failed = { after: note.after, error };
+    }
+  }
+}

@@ -1,0 +1,125 @@
+import type { Observable } from "rxjs";
+import { checkFields, checkInteger } from "../../../internal/checks.ts";
+import { invalid } from "../../../../wire/errors.ts";
+import { checkName } from "../../../../wire/names.ts";
+import { checkDuration, retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
+import type { Abortable, Book, Tenant } from "../../../index.ts";
+import { Consumer } from "../membership/consumer.ts";
+import {
+  checkedSource,
+  Control,
+  CONTROL_FIELDS,
+  type ControlOptions,
+  listControls,
+  type ListGroupsOptions,
+  type GroupInfo,
+} from "../membership/control.ts";
+import { checkDeadLetter } from "../membership/dead-letters.ts";
+import { MEMBER_FIELDS, type MemberOptions } from "../membership/member.ts";
+import { lookUp } from "./lookup.ts";
+import { checkOutputBook } from "./output.ts";
+import { driveRecords, type StepHandler } from "./records.ts";
+import type { Drive, StepRules } from "./run.ts";
+import { USER_SPACE } from "./step.ts";
+import { processorWork } from "./work.ts";
+import { decoded, deferringDecodeErrors } from "../membership/undecodable.ts";
+
+/** The options of all that is built on a processor. */
+export interface EngineOptions extends ControlOptions, MemberOptions {
+  retry?: RetryOptions | undefined;
+  /** How long a handler may take before its signal is aborted and the attempt fails. No limit by default. */
+  timeoutMs?: number | undefined;
+  /** The book for a record whose attempts have run out. Without one, the worker stops with the handler's error. */
+  deadLetter?: string | undefined;
+  /** A partition takes a snapshot once its changes pass both this and the size of its state. 256 KiB by default. */
+  snapshotBytes?: number | undefined;
+}
+
+export interface ProcessorOptions extends EngineOptions {
+  /** How many steps, each of another key, one worker has under way. 1 by default. */
+  concurrency?: number | undefined;
+}
+
+export const ENGINE_FIELDS: readonly string[] = [
+  ...CONTROL_FIELDS,
+  ...MEMBER_FIELDS,
+  "retry",
+  "timeoutMs",
+  "deadLetter",
+  "snapshotBytes",
+];
+const DEFAULT_SNAPSHOT_BYTES = 256 * 1024;
+
+/** What every kind of processor has, whatever gives it its steps. */
+export abstract class Engine<Data> extends Consumer<Data> {
+  private readonly rules: StepRules;
+
+  protected constructor(control: Control<Data>, options: EngineOptions) {
+    const { timeoutMs, deadLetter, snapshotBytes = DEFAULT_SNAPSHOT_BYTES } = options;
+    checkInteger("snapshotBytes", snapshotBytes, 1);
+    checkDuration("timeoutMs", timeoutMs, 1);
+    checkDeadLetter(control.source, deadLetter);
+    if (deadLetter !== undefined) checkOutputBook("deadLetter", deadLetter);
+    super(control, options);
+    this.rules = { retry: retryOf(options.retry), timeoutMs, deadLetter, snapshotBytes };
+  }
+
+  /** Each subscription is a worker. `driveOf` is called for each, and what it throws goes to the error channel. */
+  protected drive<Result>(driveOf: () => Drive<Result>): Observable<Result> {
+    return this.members.observe((subscriber, stop) => {
+      const onResult = (result: Result): void => subscriber.next(result);
+      return processorWork({ ...this.rules, control: this.control, stop, onResult }, driveOf());
+    });
+  }
+}
+
+/** A handle on a processor. */
+export class Processor<Data, State> extends Engine<Data> {
+  private readonly concurrency: number;
+
+  constructor(source: Book<Data, never> | Tenant, name: string, options: ProcessorOptions) {
+    checkFields("options", options, [...ENGINE_FIELDS, "concurrency"]);
+    checkInteger("concurrency", options.concurrency, 1);
+    super(new Control(deferringDecodeErrors(checkedSource(source)), "processor", name, options), options);
+    this.concurrency = options.concurrency ?? 1;
+  }
+
+  /** Each subscription is a worker. What the handler does through its step happens once; its result follows the commit. */
+  run<Result>(handler: StepHandler<Data, State, Result>): Observable<Result> {
+    return this.drive<Result>(() => {
+      if (typeof handler !== "function") throw invalid("handler", "must be a function: run(handler)");
+      const handle: typeof handler = (record, step) => handler(decoded(record), step);
+      return (run) => driveRecords(run, handle, this.concurrency);
+    });
+  }
+
+  /** The committed state of a key. It reads all of the key's partition. */
+  async get(key: string, options: Abortable = {}): Promise<State | undefined> {
+    checkName("label", "key", key);
+    checkFields("options", options, ["signal"]);
+    const found = await lookUp(
+      this.control,
+      key,
+      (space, each) => space === USER_SPACE && each === key,
+      options.signal,
+    );
+    return found.get(key) as State | undefined;
+  }
+}
+
+// oxlint-disable-next-line typescript/no-explicit-any -- like `JSON.parse`, state has no type until it is given one
+export function processor<Data = unknown, State = any>(
+  source: Book<Data, never> | Tenant,
+  name: string,
+  options: ProcessorOptions = {},
+): Processor<Data, State> {
+  return new Processor(source, name, options);
+}
+
+/** The processors of a book, or all those of a tenant, whatever they are over. */
+export function listProcessors<Data>(
+  source: Book<Data, never> | Tenant,
+  options: ListGroupsOptions = {},
+): AsyncGenerator<GroupInfo, void> {
+  return listControls(source, "processor", options);
+}

@@ -1,0 +1,307 @@
+import { isObservable } from "rxjs";
+import { abortable, linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
+import { delayMs, hasCode, type Retry } from "../../bookkeeping/backoff.ts";
+import { type Eventually, isPromiseLike, lastOf, resultOf } from "../../../internal/eventually.ts";
+import { timeLimited } from "../../handlers/time-limit.ts";
+import type { Book, LogRecord } from "../../../index.ts";
+import { processRecord } from "../../../telemetry/handlers.ts";
+import { isObserved } from "../../../telemetry/instruments.ts";
+import type { Control } from "../membership/control.ts";
+import { copyOf, deadLetterOf, failureHeaders } from "../membership/dead-letters.ts";
+import { Commits } from "./commits.ts";
+import type { OutputBooks } from "./books.ts";
+import { ORIGIN_HEADER } from "./output.ts";
+import { isSnapshotDue, takeSnapshot } from "./snapshots.ts";
+import type { PartitionState } from "./state.ts";
+import { Transaction, type TransactionContext } from "./transaction.ts";
+import type { Share } from "../membership/share.ts";
+import { CrashError, Trials } from "../membership/trials.ts";
+
+/** One step: the handling of a record, or of something that follows from the state, such as a timer. */
+export interface Task<Result> {
+  partition: PartitionState;
+  key: string | undefined;
+  /** The cursor moves to its seq with the step, so records must come in order. */
+  record?: LogRecord | undefined;
+  /** Where there is no record: what tells this step from the others of its partition. */
+  name?: () => string;
+  handle(transaction: Transaction): Eventually<Result>;
+  /** Writes what must hold even if the step is given up for a dead letter. */
+  otherwise?(transaction: Transaction): void;
+  /** Called as the step is applied, with no commit between the two. */
+  applied?(succeeded: boolean): void;
+  /** The data of the dead letter, where there is no record. */
+  describe?: () => unknown;
+  /** Emits no result. */
+  quiet?: boolean | undefined;
+}
+
+/** A step that has run, and waits to be applied. */
+export interface Outcome<Result> {
+  transaction: Transaction;
+  succeeded: boolean;
+  result: Result | undefined;
+}
+
+/** Gives a run its steps, until its share is leaving. */
+export type Drive<Result> = (run: Run<Result>) => Promise<void>;
+
+export interface StepRules {
+  retry: Retry;
+  timeoutMs: number | undefined;
+  deadLetter: string | undefined;
+  snapshotBytes: number;
+}
+
+/** What the runs of one member have in common. */
+export interface RunSettings<Result> extends StepRules {
+  control: Control;
+  controlBook: Book;
+  outputBooks: OutputBooks;
+  origin: string | undefined;
+  stop: AbortSignal;
+  onResult(result: Result): void;
+}
+
+/** Ends a drive from within a step that will not be taken, because the share is leaving. */
+const LEFT = new Error("the processor left its partitions");
+
+/** The steps of one share. */
+export class Run<Result> {
+  readonly share: Share;
+  readonly partitions: ReadonlyMap<number, PartitionState>;
+  readonly settings: RunSettings<Result>;
+  private readonly commits: Commits<Result>;
+  private readonly trials: Trials | undefined;
+  private readonly context: TransactionContext;
+  /** Aborted once nothing more can be committed. */
+  private readonly halt: AbortController;
+  private readonly release: () => void;
+  private snapshotting: Promise<void> | undefined;
+  /** Copies of the signals' states, which are slow to ask for each step. */
+  private isHalted: boolean = false;
+  private isLeaving: boolean = false;
+
+  constructor(settings: RunSettings<Result>, share: Share, partitions: ReadonlyMap<number, PartitionState>) {
+    const halt = linkedAbort(share.lost);
+    const handlers = linkedAbort(settings.stop, halt.controller.signal);
+    this.settings = settings;
+    this.halt = halt.controller;
+    this.release = () => [halt, handlers].forEach(({ release }) => release());
+    this.share = share;
+    onAbort(this.halt.signal, () => (this.isHalted = true));
+    onAbort(share.leaving, () => (this.isLeaving = true));
+    this.partitions = partitions;
+    this.context = { signal: handlers.controller.signal, origin: settings.origin };
+    this.commits = new Commits(share, partitions, {
+      committed: (results) => {
+        for (const result of results) settings.onResult(result);
+        this.snapshotIfDue();
+      },
+      failed: (error) => this.halt.abort(error),
+    });
+    this.trials = Trials.afterCrash(share, {
+      control: settings.control,
+      hasDeadLetter: settings.deadLetter !== undefined,
+      attempts: settings.retry.attempts,
+      inFlight: 1,
+      oldest: () => this.commits.cursor,
+      commit: () => this.commits.commitAll(),
+    });
+  }
+
+  /** Resolves once every step that was applied is committed. Those before a failed step are committed too. */
+  async drive(drive: Drive<Result>): Promise<void> {
+    const work = async (): Promise<void> => {
+      this.snapshotIfDue();
+      try {
+        await drive(this);
+      } catch (error) {
+        if (error !== LEFT && !(this.settings.stop.aborted && error === this.settings.stop.reason)) throw error;
+      } finally {
+        this.share.leave();
+        await this.commits.finish();
+        await this.snapshotting;
+      }
+    };
+    try {
+      await abortable<void>(this.halt.signal, (resolve, reject) => void work().then(resolve, reject));
+    } finally {
+      this.commits.stop(LEFT);
+      this.halt.abort(LEFT);
+      this.share.leave();
+      this.release();
+    }
+  }
+
+  /** Runs a step and applies it. If this gives a promise, await it before the next step. */
+  step(task: Task<Result>): void | Promise<void> {
+    const outcome = this.prepare(task);
+    if (outcome instanceof Promise) return outcome.then((settled) => this.apply(task, settled));
+    return this.apply(task, outcome);
+  }
+
+  /** As `step` for each item in turn, with no promise for a step but its handler's. */
+  async stepEach<Item>(items: readonly Item[], taskOf: (item: Item) => Task<Result>): Promise<void> {
+    for (let at = 0; at < items.length; at++) {
+      for (let wait = this.hindrance(); wait !== undefined; wait = this.hindrance()) await wait;
+      const task = taskOf(items[at]!);
+      const transaction = new Transaction(this.context, task.partition, task.key);
+      let outcome: Outcome<Result> | Promise<Outcome<Result>>;
+      try {
+        let result: unknown = this.handle(task, transaction);
+        if (isPromiseLike(result)) result = await result;
+        if (isObservable(result)) result = await lastOf(result, transaction.signal);
+        outcome = this.succeed(task, 0, transaction, result as Result);
+      } catch (error) {
+        outcome = this.fail(task, 0, transaction, error);
+      }
+      this.apply(task, outcome instanceof Promise ? await outcome : outcome);
+    }
+  }
+
+  /** Runs a step, with its retries, and changes nothing. No other step may be using its keys. */
+  prepare(task: Task<Result>, failures: number = 0): Outcome<Result> | Promise<Outcome<Result>> {
+    const wait = this.hindrance();
+    if (wait !== undefined) return wait.then(() => this.prepare(task, failures));
+    const transaction = new Transaction(this.context, task.partition, task.key);
+    try {
+      const result = resultOf(this.handle(task, transaction), transaction);
+      if (!(result instanceof Promise)) return this.succeed(task, failures, transaction, result);
+      return result.then(
+        (value) => this.succeed(task, failures, transaction, value),
+        (error: unknown) => this.fail(task, failures, transaction, error),
+      );
+    } catch (error) {
+      return this.fail(task, failures, transaction, error);
+    }
+  }
+
+  apply(task: Task<Result>, { transaction, succeeded, result }: Outcome<Result>): void {
+    if (this.isHalted) throw LEFT;
+    this.commits.add(transaction);
+    if (task.record !== undefined) this.commits.advance(task.record.seq);
+    if (succeeded && task.quiet !== true) this.commits.addResult(result as Result);
+    task.applied?.(succeeded);
+  }
+
+  /** Every partition has handled all up to here. With `isDue` that is worth a commit of its own. */
+  advance(cursor: number, isDue: boolean = false): void {
+    this.commits.advance(cursor);
+    if (isDue) this.commits.want();
+  }
+
+  /** Commits the steps so far without waiting for more. */
+  flush(): void {
+    this.commits.flush();
+  }
+
+  isOwnOutput(record: LogRecord): boolean {
+    return record.headers !== undefined && this.context.origin !== undefined
+      ? record.headers[ORIGIN_HEADER] === this.context.origin
+      : false;
+  }
+
+  /** What to wait for, if no step may start now. */
+  private hindrance(): Promise<void> | undefined {
+    if (this.isLeaving) throw LEFT;
+    if (this.commits.isBehind) return this.commits.caughtUp();
+    return this.share.mayStart() ? undefined : this.share.ready();
+  }
+
+  private handle(task: Task<Result>, transaction: Transaction): Eventually<Result> {
+    if (this.trials?.isNeeded !== true) return this.observed(task, transaction);
+    const work = (): Result | Promise<Result> => resultOf(this.observed(task, transaction), transaction);
+    return this.trials.run(task.partition.index, task.name?.() ?? `seq ${task.record!.seq}`, work);
+  }
+
+  private observed(task: Task<Result>, transaction: Transaction): Eventually<Result> {
+    if (task.record === undefined || !isObserved()) return this.limited(task, transaction);
+    const { tenant, name } = this.settings.control;
+    return processRecord(task.record, tenant.name, name, () => resultOf(this.limited(task, transaction), transaction));
+  }
+
+  private limited(task: Task<Result>, transaction: Transaction): Eventually<Result> {
+    const { timeoutMs } = this.settings;
+    if (timeoutMs === undefined) return task.handle(transaction);
+    return timeLimited(timeoutMs, transaction.signal, (signal) => task.handle(Object.assign(transaction, { signal })));
+  }
+
+  private succeed(
+    task: Task<Result>,
+    failures: number,
+    transaction: Transaction,
+    result: Result,
+  ): Outcome<Result> | Promise<Outcome<Result>> {
+    transaction.end();
+    const outcome = { transaction, succeeded: true, result };
+    const making = this.settings.outputBooks.ensure(transaction.outputs);
+    if (making === undefined) return outcome;
+    return making.then(
+      () => outcome,
+      (error: unknown) => this.fail(task, failures, transaction, error),
+    );
+  }
+
+  private fail(
+    task: Task<Result>,
+    failures: number,
+    transaction: Transaction,
+    error: unknown,
+  ): Promise<Outcome<Result>> {
+    transaction.end();
+    return this.afterFailure(task, failures + 1, error);
+  }
+
+  private async afterFailure(task: Task<Result>, failures: number, error: unknown): Promise<Outcome<Result>> {
+    const { control, retry, deadLetter, outputBooks } = this.settings;
+    // A handler may have failed only because it was told to stop. The next owner tries again.
+    if (this.share.leaving.aborted) throw LEFT;
+    if (error instanceof CrashError) failures = error.attempts;
+    else if (failures < retry.attempts) {
+      await pause(delayMs(retry, failures), this.share.leaving).catch(() => {});
+      return this.prepare(task, failures);
+    }
+    if (deadLetter === undefined) throw error;
+    const transaction = new Transaction(this.context, task.partition, task.key);
+    task.otherwise?.(transaction);
+    emitDeadLetter(transaction, task, { book: deadLetter, name: control.name, error, failures });
+    await outputBooks.ensure(transaction.outputs);
+    if (error instanceof CrashError) error.letGo();
+    return { transaction, succeeded: false, result: undefined };
+  }
+
+  /** One at a time, and for the partition that has waited with the most changes. */
+  private snapshotIfDue(): void {
+    if (this.snapshotting !== undefined || this.share.leaving.aborted) return;
+    let chosen: PartitionState | undefined;
+    for (const partition of this.partitions.values()) {
+      if (!isSnapshotDue(partition, this.settings.snapshotBytes)) continue;
+      if (partition.changedBytes > (chosen?.changedBytes ?? 0)) chosen = partition;
+    }
+    if (chosen === undefined) return;
+    this.snapshotting = takeSnapshot(chosen, () => this.commits.commitAll(), this.share.leaving).then(
+      () => {
+        this.snapshotting = undefined;
+        this.snapshotIfDue();
+      },
+      (error: unknown) => this.halt.abort(error),
+    );
+  }
+}
+
+function emitDeadLetter<Result>(
+  transaction: Transaction,
+  { record, key, describe }: Task<Result>,
+  { book, name, error, failures }: { book: string; name: string; error: unknown; failures: number },
+): void {
+  const headers = failureHeaders(name, error, failures);
+  try {
+    const letter = record ? deadLetterOf(record, name, error, failures) : { key, headers, data: describe?.() ?? null };
+    transaction.emit({ ...letter, book });
+  } catch (refusal) {
+    // The record's own headers leave no room for the cause.
+    if (record === undefined || !hasCode(refusal, "too_large")) throw refusal;
+    transaction.emit({ ...copyOf(record), book });
+  }
+}

@@ -1,0 +1,41 @@
+import { isOutage } from "../../bookkeeping/backoff.ts";
+import { packEntries } from "../../bookkeeping/entries.ts";
+import { trimBehind } from "../../bookkeeping/replay.ts";
+import { writeSnapshot } from "../../bookkeeping/snapshot.ts";
+import type { PartitionState } from "./state.ts";
+
+/** Waiting for changes as large as the state keeps the cost of snapshots within that of the changes themselves. */
+export function isSnapshotDue({ changedBytes, heldBytes }: PartitionState, leastBytes: number): boolean {
+  return changedBytes >= Math.max(heldBytes, leastBytes);
+}
+
+/**
+ * Writes a snapshot while steps go on, names it in a commit, and trims what it replaces.
+ *
+ * Memory has every change that was committed by `after`, and the later ones are replayed over the snapshot. It may show
+ * a value that is not committed yet, but the commit that names it comes after that value's, and only if that succeeded.
+ */
+export async function takeSnapshot(
+  partition: PartitionState,
+  commitAll: () => Promise<void>,
+  signal: AbortSignal,
+): Promise<void> {
+  const { journal, changedBytes } = partition;
+  try {
+    const { position: after } = await journal.book.tail({ signal });
+    const snapshot = await writeSnapshot(
+      journal.book,
+      journal.snapshotTag,
+      packEntries(partition.everything()),
+      signal,
+    );
+    signal.throwIfAborted();
+    partition.base = { after, snapshot };
+    partition.changedBytes -= changedBytes;
+    await commitAll();
+    await trimBehind(journal, { after }, signal);
+  } catch (error) {
+    // The next snapshot does what this one left undone.
+    if (!signal.aborted && !isOutage(error)) throw error;
+  }
+}

@@ -1,0 +1,169 @@
+/** One partition's keyed state: whole in memory, and in a book as a snapshot and the changes since. */
+import { type Entry, packEntries, unpackEntries } from "../../bookkeeping/entries.ts";
+import { type Base, type Journal, replay } from "../../bookkeeping/replay.ts";
+import type { Book } from "../../../index.ts";
+
+/** What a record costs a replay beyond its data, so that many small changes lead to a snapshot too. */
+const RECORD_WEIGHT_BYTES = 128;
+
+/** What each commit leaves with a partition's cursor. */
+export interface Note extends Base {
+  mark?: unknown;
+  fired?: number | undefined;
+}
+
+/** A book for each partition, so that a trim leaves nothing in the index. They are deleted with the control book. */
+export function journalOf(controlBook: Book, partition: number): Journal {
+  const book = controlBook.tenant.book(`${controlBook.name}/$state/${partition}`);
+  return { book, changesTag: "changes", snapshotTag: "snapshot" };
+}
+
+/** Plays the entries that make up a partition's committed state. A later one replaces an earlier one of its key. */
+export async function replayEntries(
+  journal: Journal,
+  base: Base,
+  visit: (...entry: Entry) => void,
+  signal: AbortSignal | undefined,
+): Promise<{ changedBytes: number }> {
+  let changedBytes = 0;
+  const part = (bytes: Uint8Array): void => unpackEntries(journal.book.name, bytes, visit);
+  const change = ({ raw }: { raw: Uint8Array }): void => {
+    changedBytes += raw.length + RECORD_WEIGHT_BYTES;
+    part(raw);
+  };
+  await replay(journal, base, { part, change }, signal);
+  return { changedBytes };
+}
+
+/** A key's value. A step that reads and then sets it looks it up once, since the last one found is remembered. */
+interface Cell {
+  readonly space: string;
+  readonly key: string;
+  /** JSON text, so that no handler can change a value but by setting it. A deleted key's cell lasts until `takeChanges`. */
+  text: string | undefined;
+  isChanged: boolean;
+}
+
+export class PartitionState {
+  readonly index: number;
+  readonly journal: Journal;
+  base: Base;
+  /** Small JSON that every commit saves with the cursor. Assign it a new value; do not change the old one. */
+  mark: unknown;
+  /** The event time of the latest timer that has fired. Every commit saves it too. */
+  fired: number | undefined;
+  /** About what a snapshot would take, and what the changes since the last one take. */
+  heldBytes: number = 0;
+  changedBytes: number = 0;
+  private readonly spaces: Map<string, Map<string, Cell>> = new Map();
+  /** Since `takeChanges`. */
+  private readonly changed: Cell[] = [];
+  private lastFound: Cell | undefined;
+
+  private constructor(journal: Journal, index: number, { mark, fired, ...base }: Note) {
+    this.index = index;
+    this.journal = journal;
+    this.base = base;
+    this.mark = mark;
+    this.fired = fired;
+  }
+
+  /** With no note nothing was ever committed, and whatever the book holds is from an earlier processor of the name. */
+  static async recover(
+    controlBook: Book,
+    index: number,
+    note: Note | undefined,
+    signal: AbortSignal,
+  ): Promise<PartitionState> {
+    const journal = journalOf(controlBook, index);
+    if (note === undefined) {
+      await journal.book.create({ signal });
+      return new PartitionState(journal, index, { after: (await journal.book.tail({ signal })).position });
+    }
+    const state = new PartitionState(journal, index, note);
+    const restore = (space: string, key: string, text: string | undefined): void => {
+      const cell = state.cell(space, key);
+      state.store(cell, text);
+      state.dropIfEmpty(cell);
+    };
+    state.changedBytes = (await replayEntries(state.journal, note, restore, signal)).changedBytes;
+    return state;
+  }
+
+  get note(): Note {
+    return { ...this.base, mark: this.mark, fired: this.fired };
+  }
+
+  get(space: string, key: string): string | undefined {
+    return this.find(space, key)?.text;
+  }
+
+  *entries(space: string): Generator<[key: string, text: string], void> {
+    for (const { key, text } of this.spaces.get(space)?.values() ?? []) if (text !== undefined) yield [key, text];
+  }
+
+  /** Gives the length of the change not yet taken that this one replaces, or 0. */
+  put(space: string, key: string, text: string | undefined): number {
+    const cell = this.cell(space, key);
+    const replaced = cell.isChanged ? key.length + (cell.text?.length ?? 0) : 0;
+    if (!cell.isChanged) this.changed.push(cell);
+    cell.isChanged = true;
+    this.store(cell, text);
+    return replaced;
+  }
+
+  /** The last value of each key that changed, as the data of records. */
+  takeChanges(): Uint8Array[] {
+    const parts = [...packEntries(this.changes())];
+    for (const part of parts) this.changedBytes += part.length + RECORD_WEIGHT_BYTES;
+    return parts;
+  }
+
+  /**
+   * Every entry, while steps go on. A key that changes meanwhile may show either value, or none, since its change is
+   * replayed over the snapshot. A map yields its older keys first, so the count stops new ones from prolonging this.
+   */
+  *everything(): Generator<Entry, void> {
+    for (const cells of this.spaces.values()) {
+      let left = cells.size;
+      for (const { space, key, text } of cells.values()) {
+        if (left-- === 0) break;
+        if (text !== undefined) yield [space, key, text];
+      }
+    }
+  }
+
+  private changes(): Entry[] {
+    return this.changed.splice(0).map((cell) => {
+      cell.isChanged = false;
+      this.dropIfEmpty(cell);
+      return [cell.space, cell.key, cell.text];
+    });
+  }
+
+  private store(cell: Cell, text: string | undefined): void {
+    if (cell.text !== undefined) this.heldBytes -= cell.key.length + cell.text.length;
+    if (text !== undefined) this.heldBytes += cell.key.length + text.length;
+    cell.text = text;
+  }
+
+  private dropIfEmpty({ space, key, text }: Cell): void {
+    if (text !== undefined) return;
+    this.spaces.get(space)!.delete(key);
+    this.lastFound = undefined;
+  }
+
+  private find(space: string, key: string): Cell | undefined {
+    const last = this.lastFound;
+    if (last?.key === key && last.space === space) return last;
+    return (this.lastFound = this.spaces.get(space)?.get(key));
+  }
+
+  private cell(space: string, key: string): Cell {
+    const found = this.find(space, key);
+    if (found !== undefined) return found;
+    const cell = { space, key, text: undefined, isChanged: false };
+    this.spaces.set(space, (this.spaces.get(space) ?? new Map<string, Cell>()).set(key, cell));
+    return cell;
+  }
+}

@@ -1,0 +1,67 @@
+import { persist } from "../../bookkeeping/backoff.ts";
+import type { Book } from "../../../index.ts";
+import type { Work } from "../membership/member.ts";
+import { OutputBooks } from "./books.ts";
+import { type Drive, Run, type RunSettings } from "./run.ts";
+import { type Note, PartitionState } from "./state.ts";
+import type { Share } from "../membership/share.ts";
+
+/** How many partitions recover at once, each with a page in memory. */
+const RECOVERIES = 16;
+
+type Plan<Result> = Omit<RunSettings<Result>, "controlBook" | "outputBooks" | "origin">;
+
+/** What one worker does with each of its shares: recover the state that it lacks, then run. */
+export function processorWork<Result>(plan: Plan<Result>, drive: Drive<Result>): Work {
+  const { control, stop } = plan;
+  const outputBooks = new OutputBooks(control.tenant, stop);
+  const held = new HeldState();
+  let controlBook: Book | undefined;
+
+  return async (share) => {
+    const { leaving } = share;
+    let partitions: Map<number, PartitionState>;
+    try {
+      controlBook ??= await persist(leaving, () => control.book(leaving));
+      partitions = await held.recover(controlBook, share);
+    } catch (error) {
+      if (leaving.aborted) return;
+      throw error;
+    }
+    const origin = "tenant" in control.source ? undefined : controlBook.name;
+    try {
+      await new Run({ ...plan, controlBook, outputBooks, origin }, share, partitions).drive(drive);
+    } catch (error) {
+      held.forget();
+      throw error;
+    }
+  };
+}
+
+/** The state in a worker's memory. Between shares it is just what was committed, and is good while the term lasts. */
+class HeldState {
+  private readonly held: Map<number, { term: number; state: PartitionState }> = new Map();
+
+  async recover(controlBook: Book, { terms, notes, leaving }: Share): Promise<Map<number, PartitionState>> {
+    const { held } = this;
+    for (const [index, { term }] of held) if (terms.get(index) !== term) held.delete(index);
+    const missing = [...terms].filter(([index]) => !held.has(index)).values();
+    const recoverSome = async (): Promise<void> => {
+      for (const [index, term] of missing) {
+        const note = notes.get(index) as Note | undefined;
+        held.set(index, {
+          term,
+          state: await persist(leaving, () => PartitionState.recover(controlBook, index, note, leaving)),
+        });
+      }
+    };
+    // All must have ended before the next share looks at what is held.
+    const outcomes = await Promise.allSettled(Array.from({ length: RECOVERIES }, recoverSome));
+    for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
+    return new Map([...terms.keys()].map((index) => [index, held.get(index)!.state]));
+  }
+
+  forget(): void {
+    this.held.clear();
+  }
+}

@@ -1,0 +1,42 @@
+import { invalid } from "../../wire/errors.ts";
+import { checkText } from "../../wire/names.ts";
+import { stringify } from "../internal/stringify.ts";
+
+/** Turns a book's data into bytes and back, in place of JSON. */
+export interface Codec<Data> {
+  encode(data: Data): Uint8Array;
+  decode(bytes: Uint8Array): Data;
+}
+
+/** JSON source text, to append as a record's whole data without parsing it, so that every digit is kept. */
+export class JsonText {
+  readonly text: string;
+
+  constructor(text: string) {
+    this.text = text;
+  }
+
+  toJSON(): never {
+    throw invalid("data", "may be a JsonText, but cannot hold one");
+  }
+}
+
+/** Gives JSON text, or bytes to store as they are. */
+export function encodeData<Data>(data: unknown, codec: Codec<Data> | undefined): string | Uint8Array {
+  if (data instanceof JsonText) {
+    checkText("data", data.text);
+    return data.text;
+  }
+  if (codec === undefined) return data instanceof Uint8Array ? data : stringify("data", data);
+  const bytes = codec.encode(data as Data);
+  if (!(bytes instanceof Uint8Array)) throw invalid("codec", "must encode to a Uint8Array");
+  return bytes;
+}
+
+/** In pieces, since a function takes only so many arguments. */
+export function base64Of(bytes: Uint8Array): string {
+  let text = "";
+  for (let at = 0; at < bytes.length; at += 8192)
+    text += Reflect.apply(String.fromCharCode, undefined, bytes.subarray(at, at + 8192)) as string;
+  return btoa(text);
+}

@@ -1,0 +1,136 @@
+import { invalid, type WeftlogError } from "../../wire/errors.ts";
+import type { Overdraft } from "../../wire/frame.ts";
+import type { Partition } from "../../wire/partition.ts";
+
+export interface ClientOptions {
+  /** How long an append, a read or a call is retried. 30,000 by default; may be `Infinity`. */
+  retryMs?: number | undefined;
+  /** A connection that shows no life for this long is replaced. 10,000 by default. */
+  silenceMs?: number | undefined;
+  /** How long one gateway has to accept a connection. 5,000 by default. */
+  connectTimeoutMs?: number | undefined;
+  /** The most that unanswered appends may hold; a tenant may take half of what the others leave. 256 MiB by default. */
+  maxWaitingBytes?: number | undefined;
+  /** Told of trouble that no call waits for, such as a compaction that failed. By default it goes to `console.warn`. */
+  onWarning?: ((warning: WeftlogError) => void) | undefined;
+}
+
+export interface Abortable {
+  signal?: AbortSignal | undefined;
+}
+
+export interface Consistency extends Abortable {
+  /** See at least this much of the log, such as a position that another client was given. */
+  position?: number | undefined;
+  /** See everything that anyone had been told was written when the read began. */
+  linearizable?: boolean | undefined;
+}
+
+/** Refuses an append if the stream has a record past `after`. */
+export interface Condition {
+  /** By default the book of the handle. */
+  book?: string | undefined;
+  /** Without one, the stream is the whole book. */
+  tag?: string | undefined;
+  after: number;
+}
+
+export interface AppendOptions extends Abortable {
+  unless?: readonly Condition[] | undefined;
+  /** A repeat of the append under this key, by any client of the tenant, gets the first one's result. */
+  idempotencyKey?: string | undefined;
+  shard?: string | undefined;
+  /** Lets an append to hidden books alone go somewhat past the quotas of stored bytes and tags. */
+  overdraft?: Overdraft | undefined;
+}
+
+/** Which records a read is about. `after` and `before` exclude their seq; a list means any of its items. */
+export interface Filter {
+  tag?: string | readonly string[] | undefined;
+  after?: number | undefined;
+  before?: number | undefined;
+  /** A date, RFC 3339 text, or milliseconds since 1970. Records of this time count. */
+  since?: Date | string | number | undefined;
+  partition?: Partition | undefined;
+  shard?: string | readonly string[] | undefined;
+  /** Across a tenant: only the books whose names start with this. */
+  bookPrefix?: string | undefined;
+  /** Across a tenant: the libraries' bookkeeping too. */
+  hidden?: boolean | undefined;
+}
+
+export interface Selection extends Filter, Consistency {
+  onTrimmed?: "fail" | "skip" | undefined;
+  /** A position. Trims made up to it are skipped, and a later one that overtakes the read fails it. */
+  trimsAfter?: number | undefined;
+  /** The name of the auxiliary value to give as each record's `aux`. */
+  aux?: string | undefined;
+}
+
+export interface LatestOptions extends Consistency {
+  /** Up to 1,024. */
+  tags: readonly string[];
+  before?: number | undefined;
+  /** The name of the auxiliary value to give as each record's `aux`. */
+  aux?: string | undefined;
+}
+
+export interface CountOptions extends Filter, Consistency {
+  /** Where to stop counting. 1,000,000 by default. */
+  limit?: number | undefined;
+  /** A seq for each of up to 1,024 partitions. Each is counted past its own, up to `limit`, and all in one pass. */
+  cursors?: number[] | undefined;
+}
+
+export interface PageOptions extends Selection {
+  limit?: number | undefined;
+  direction?: "forward" | "backward" | undefined;
+  /** How long a forward page may wait for its first match. */
+  waitMs?: number | undefined;
+}
+
+export interface SubscribeOptions extends Selection {
+  /** The most records to give, over all pages. */
+  limit?: number | undefined;
+  /** Told a seq to resume from, once every match up to it has been taken. It moves while nothing matches, too. */
+  onCursor?: ((cursor: number) => void) | undefined;
+}
+
+export interface ReadOptions extends SubscribeOptions {
+  direction?: "forward" | "backward" | undefined;
+  /** Go on past the present end. */
+  follow?: boolean | undefined;
+}
+
+export interface ListOptions extends Abortable {
+  prefix?: string | undefined;
+  after?: string | undefined;
+  /** The most items to give, over all pages. */
+  limit?: number | undefined;
+}
+
+export const CONSISTENCY_FIELDS: readonly string[] = ["position", "linearizable", "signal"];
+export const FILTER_FIELDS: readonly string[] = [
+  "tag",
+  "after",
+  "before",
+  "since",
+  "partition",
+  "shard",
+  "bookPrefix",
+  "hidden",
+];
+export const SELECTION_FIELDS: readonly string[] = [
+  ...FILTER_FIELDS,
+  "onTrimmed",
+  "trimsAfter",
+  "aux",
+  ...CONSISTENCY_FIELDS,
+];
+
+export function listOf(field: string, value: string | readonly string[] | undefined): string[] | undefined {
+  if (value === undefined) return undefined;
+  if (typeof value === "string") return [value];
+  if (!Array.isArray(value) || value.length === 0) throw invalid(field, "must be a string or a list of at least one");
+  return [...value];
+}

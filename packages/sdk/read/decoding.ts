@@ -1,0 +1,208 @@
+import { ByteWriter, textOf } from "../../wire/bytes.ts";
+import { AUX_BINARY, auxOf, type Page, PageReader } from "../../wire/page.ts";
+import type { Codec } from "../model/data.ts";
+import type { LogRecord, Source } from "../model/records.ts";
+import { type Schema, validateAll, withOutput } from "../model/schema.ts";
+
+/** About how much of a page is decoded at a time. */
+const RUN_BYTES = 32 * 1024;
+const SLAB_BYTES = 8 * 1024;
+const NO_SLAB = new ArrayBuffer(0);
+const OPEN_BRACKET = 0x5b;
+const CLOSE_BRACKET = 0x5d;
+const COMMA = 0x2c;
+
+const scratch = new ByteWriter(2 * RUN_BYTES);
+
+/** `raw`, `binary` and `aux` are on the prototype, since hiding own properties costs more than all else about a record. */
+class DecodedRecord<Data> implements LogRecord<Data> {
+  declare seq: number;
+  declare time: string;
+  declare book: string;
+  declare tags: string[];
+  declare key?: string;
+  declare headers?: Record<string, string>;
+  declare data: Data;
+  readonly #bytes: Uint8Array;
+  readonly #start: number;
+  readonly #end: number;
+  readonly #binary: boolean;
+  /** Until it is first asked for. */
+  #encodedAux: Uint8Array | undefined;
+  #aux: unknown;
+
+  constructor({ seq, book, record: view }: PageReader, time: string, data: unknown, aux: Uint8Array | undefined) {
+    this.#encodedAux = aux;
+    this.#bytes = view.bytes;
+    this.#start = view.dataStart;
+    this.#end = view.end;
+    this.#binary = view.binary;
+    this.seq = seq;
+    this.time = time;
+    this.book = book;
+    this.tags = view.tags();
+    if (view.keyStart >= 0) this.key = view.key()!;
+    if (view.headersStart >= 0) this.headers = view.headers()!;
+    this.data = data as Data;
+  }
+
+  get raw(): Uint8Array {
+    return this.#bytes.subarray(this.#start, this.#end);
+  }
+
+  get binary(): boolean {
+    return this.#binary;
+  }
+
+  get aux(): unknown {
+    const bytes = this.#encodedAux;
+    if (bytes !== undefined) this.#aux = bytes[0] === AUX_BINARY ? bytes.slice(1) : JSON.parse(textOf(bytes, 1));
+    this.#encodedAux = undefined;
+    return this.#aux;
+  }
+}
+// So that it is printed and compared as a plain object.
+Object.defineProperty(DecodedRecord.prototype, "constructor", { value: Object });
+
+/** Gives a page's records as they are asked for, so that those before one that is refused are still delivered. */
+export interface Decoder<Data> {
+  /** Adds the next few records to `records`, and says whether there were any. */
+  more(records: LogRecord<Data>[]): boolean;
+}
+
+/** For the first `count` records of a page. It is a promise only where there is a schema, which may need one. */
+export function decoderOf<Data>(
+  page: Page,
+  { codec, schema }: Source<Data>,
+  count: number = page.count,
+): Decoder<Data> | Promise<Decoder<Data>> {
+  const decoder = new PageDecoder(page, codec, count);
+  return schema === undefined ? decoder : validating(allOf(decoder), schema);
+}
+
+export function decodePage<Data>(page: Page, source: Source<Data>): LogRecord<Data>[] | Promise<LogRecord<Data>[]> {
+  const decoder = decoderOf(page, source);
+  return decoder instanceof Promise ? decoder.then(allOf) : allOf(decoder);
+}
+
+function allOf<Data>(decoder: Decoder<Data>): LogRecord<Data>[] {
+  const records: LogRecord<Data>[] = [];
+  while (decoder.more(records));
+  return records;
+}
+
+export interface Prefix<Data> {
+  records: LogRecord<Data>[];
+  refusal?: { error: unknown };
+}
+
+/**
+ * The records before the first that is refused. It throws only if there is none before, so a caller that reads on past
+ * the refused record misses nothing else.
+ */
+export function untilRefused<Data>(decoder: Decoder<Data>): Prefix<Data> {
+  const records: LogRecord<Data>[] = [];
+  try {
+    while (decoder.more(records));
+    return { records };
+  } catch (error) {
+    if (records.length === 0) throw error;
+    return { records, refusal: { error } };
+  }
+}
+
+async function validating<Data>(all: LogRecord<Data>[], schema: Schema<unknown, Data>): Promise<Decoder<Data>> {
+  const validations = await validateAll(
+    schema,
+    all.map(({ data }) => data),
+  );
+  let next = 0;
+  return {
+    more(records) {
+      const [record, validation] = [all[next], validations[next++]!];
+      if (record === undefined) return false;
+      records.push(withOutput(record, validation));
+      return true;
+    },
+  };
+}
+
+class PageDecoder<Data> implements Decoder<Data> {
+  private readonly reader: PageReader;
+  private readonly codec: Codec<Data> | undefined;
+  private readonly aux: Map<number, Uint8Array> | undefined;
+  private left: number;
+  private timeMs: number = -1;
+  private time: string = "";
+  /** A copy of the page from `slabStart` on. */
+  private slab: ArrayBuffer = NO_SLAB;
+  private slabStart: number = 0;
+
+  constructor(page: Page, codec: Codec<Data> | undefined, count: number) {
+    this.reader = new PageReader(page);
+    this.codec = codec;
+    this.aux = auxOf(page);
+    this.left = count;
+  }
+
+  more(records: LogRecord<Data>[]): boolean {
+    const { length } = records;
+    if (this.codec === undefined) this.addRun(records);
+    else if (this.advance()) records.push(this.record(this.codec.decode(this.reader.record.data())));
+    return records.length > length;
+  }
+
+  /** The server has checked that each is one JSON value, and parsing many as one array is far faster. */
+  private addRun(records: LogRecord<Data>[]): void {
+    const view = this.reader.record;
+    const unparsed: LogRecord<Data>[] = [];
+    scratch.length = 0;
+    for (let bytes = 0; bytes < RUN_BYTES && this.advance(); bytes += view.end - view.tagsStart + 1) {
+      const record = this.record(view.binary ? this.copyOfData() : null);
+      records.push(record);
+      if (view.binary) continue;
+      scratch.u8(unparsed.push(record) === 1 ? OPEN_BRACKET : COMMA);
+      scratch.raw(view.bytes, view.dataStart, view.end);
+    }
+    if (unparsed.length === 0) return;
+    scratch.u8(CLOSE_BRACKET);
+    const values = JSON.parse(textOf(scratch.view())) as Data[];
+    for (let at = 0; at < unparsed.length; at++) unparsed[at]!.data = values[at]!;
+  }
+
+  /** Small copies share a slab, as Node's small Buffers do: memory of its own costs more than the rest of a record. */
+  private copyOfData(): Uint8Array {
+    const { bytes, dataStart, end } = this.reader.record;
+    if (end - dataStart > SLAB_BYTES / 2) return bytes.slice(dataStart, end);
+    if (end > this.slabStart + this.slab.byteLength) {
+      this.slab = bytes.slice(dataStart, dataStart + SLAB_BYTES).buffer;
+      this.slabStart = dataStart;
+    }
+    return new Uint8Array(this.slab, dataStart - this.slabStart, end - dataStart);
+  }
+
+  private advance(): boolean {
+    return this.left-- > 0 && this.reader.next();
+  }
+
+  private record(data: unknown): LogRecord<Data> {
+    if (this.reader.time !== this.timeMs) {
+      this.timeMs = this.reader.time;
+      this.time = timeText(this.timeMs);
+    }
+    return new DecodedRecord(this.reader, this.time, data, this.aux?.get(this.reader.seq));
+  }
+}
+
+const DAY_MS = 86_400_000;
+const TWO_DIGITS = Array.from({ length: 100 }, (_, number) => String(number).padStart(2, "0"));
+let day = { number: -1, text: "" };
+
+/** As `toISOString`, which would cost more than all the rest of a small record. */
+function timeText(timeMs: number): string {
+  const number = Math.floor(timeMs / DAY_MS);
+  if (number !== day.number) day = { number, text: new Date(timeMs).toISOString().slice(0, -"00:00:00.000Z".length) };
+  const ms = timeMs - number * DAY_MS;
+  const part = (unitMs: number, count: number): string => TWO_DIGITS[Math.floor(ms / unitMs) % count]!;
+  return `${day.text}${part(3_600_000, 24)}:${part(60_000, 60)}:${part(1000, 60)}.${part(10, 100)}${ms % 10}Z`;
+}

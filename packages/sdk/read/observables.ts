@@ -1,0 +1,65 @@
+import { isObservable, Observable, type Subscriber } from "rxjs";
+import { checkFields } from "../internal/checks.ts";
+import { invalid } from "../../wire/errors.ts";
+import { type Eventually, lastOf } from "../internal/eventually.ts";
+import type { SubscribeOptions } from "../model/options.ts";
+import { SUBSCRIBE_FIELDS, takePages } from "./reads.ts";
+import type { LogRecord, Source } from "../model/records.ts";
+import type { Session } from "../session/session.ts";
+import { observed } from "../telemetry/handlers.ts";
+import { linkedAbort } from "../../primitives/abort.ts";
+
+/** The signal is aborted when the subscription ends. */
+export type Handler<Data, Result> = (record: LogRecord<Data>, signal: AbortSignal) => Eventually<Result>;
+
+export function observe<Data>(
+  session: Session,
+  source: Source<Data>,
+  options: SubscribeOptions,
+): Observable<LogRecord<Data>> {
+  return following(session, options, async (subscriber, signal) => {
+    for await (const { records } of takePages(session, source, { ...options, signal, follow: true })) {
+      for (const record of records) subscriber.next(record);
+    }
+  });
+}
+
+/** The handler runs inside the loop that pulls pages, which is what paces the server. */
+export function consume<Data, Result>(
+  session: Session,
+  source: Source<Data>,
+  options: SubscribeOptions,
+  handler: Handler<Data, Result>,
+): Observable<Result> {
+  return following(session, options, async (subscriber, signal) => {
+    if (typeof handler !== "function") throw invalid("handler", "must be a function: consume(options, handler)");
+    const handle = observed(handler, source.tenant);
+    for await (const { records } of takePages(session, source, { ...options, signal, follow: true })) {
+      for (const record of records) {
+        const result = await handle(record, signal);
+        subscriber.next((isObservable(result) ? await lastOf(result, signal) : result) as Result);
+      }
+    }
+  });
+}
+
+/** Runs `emit` for each subscriber. Unsubscribing, the user's signal and closing the client all stop it quietly. */
+function following<Value>(
+  session: Session,
+  options: SubscribeOptions,
+  emit: (subscriber: Subscriber<Value>, signal: AbortSignal) => Promise<void>,
+): Observable<Value> {
+  return new Observable((subscriber) => {
+    session.checkOpen();
+    checkFields("options", options, SUBSCRIBE_FIELDS);
+    const { controller, release } = linkedAbort(options.signal, session.closing);
+    emit(subscriber, controller.signal).then(
+      () => subscriber.complete(),
+      (error: unknown) => (controller.signal.aborted ? subscriber.complete() : subscriber.error(error)),
+    );
+    return () => {
+      release();
+      controller.abort();
+    };
+  });
+}

@@ -1,0 +1,38 @@
+import { onAbort } from "../../primitives/abort.ts";
+import { resultOf } from "../internal/eventually.ts";
+
+/** A hook may itself be waiting for `close`, or for a server that is gone. */
+const HANDOVER_MS = 10_000;
+
+/** The first step of closing a client, in which libraries finish what they have begun. */
+export class Handover {
+  private readonly begun: AbortController = new AbortController();
+  private readonly running: Promise<unknown>[] = [];
+
+  get signal(): AbortSignal {
+    return this.begun.signal;
+  }
+
+  /** One that is added during the handover runs at once. */
+  add(hook: () => unknown): () => void {
+    const run = async (): Promise<unknown> => resultOf(hook(), {});
+    return onAbort(this.signal, () => this.running.push(run().catch(() => {})));
+  }
+
+  /** Runs the hooks side by side. Gives `undefined` if there are none, so that `close` can take effect at once. */
+  begin(reason: Error): Promise<void> | undefined {
+    this.begun.abort(reason);
+    if (this.running.length === 0) return undefined;
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, HANDOVER_MS);
+      void this.finished().then(() => {
+        clearTimeout(timer);
+        resolve();
+      });
+    });
+  }
+
+  private async finished(): Promise<void> {
+    while (this.running.length > 0) await this.running.pop();
+  }
+}

@@ -1,0 +1,179 @@
+import type { CallName, Params, Placements, Result } from "../../wire/calls.ts";
+import { checkInteger } from "../internal/checks.ts";
+import { WeftlogError } from "../../wire/errors.ts";
+import type { Page } from "../../wire/page.ts";
+import type { ReadRequest } from "../../wire/requests.ts";
+import { Appender } from "../append/appender.ts";
+import { type Effect, effectOf } from "./call-effects.ts";
+import { now } from "../internal/clock.ts";
+import { CLOSED, type Connection } from "../transport/connection.ts";
+import { backoffMs, isPassing } from "../internal/retry.ts";
+import { exchange } from "../transport/exchange.ts";
+import { Handover } from "./handover.ts";
+import type { Consistency } from "../model/options.ts";
+import { Positions } from "./positions.ts";
+import { linkedAbort, pause } from "../../primitives/abort.ts";
+
+/** `setTimeout` takes no more. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+/** What all the handles of one client share. It adds retries and positions to the connection's single tries. */
+export class Session {
+  readonly connection: Connection;
+  readonly retryMs: number;
+  readonly onWarning: (warning: WeftlogError) => void;
+  readonly positions: Positions = new Positions();
+  readonly appender: Appender;
+  readonly handover: Handover = new Handover();
+  private isOpen: boolean = true;
+  private readonly closeBegun: AbortController = new AbortController();
+  private readonly closeDone: AbortController = new AbortController();
+
+  constructor(connection: Connection, options: Pick<Session, "retryMs" | "onWarning"> & { maxWaitingBytes: number }) {
+    this.connection = connection;
+    this.retryMs = options.retryMs;
+    this.onWarning = options.onWarning;
+    this.appender = new Appender(this, options.maxWaitingBytes);
+  }
+
+  /** Aborted once `close` has had the handover, and takes no more requests. */
+  get closing(): AbortSignal {
+    return this.closeBegun.signal;
+  }
+
+  checkOpen(): void {
+    if (!this.isOpen) throw WeftlogError.from(CLOSED);
+  }
+
+  async call<Name extends CallName>(name: Name, params: Params<Name>, signal?: AbortSignal): Promise<Result<Name>> {
+    this.checkOpen();
+    return this.retrying(effectOf(name, params), signal, () => this.callOnce(name, params, signal, false));
+  }
+
+  /** A call that reads at a position. */
+  query<Name extends "book.get" | "book.list" | "book.tail" | "tenant.count">(
+    name: Name,
+    params: Params<Name>,
+    options: Consistency,
+  ): Promise<Result<Name>> {
+    return this.reading(params.tenant, options, (position) =>
+      this.callOnce(name, { ...params, position }, options.signal, true),
+    );
+  }
+
+  /** Works while closing, since the appends that are being finished may need it. */
+  placements(tenant: string, books: string[]): Promise<Placements> {
+    return this.retrying("none", undefined, () =>
+      this.callOnce("book.placements", { tenant, books }, undefined, false),
+    );
+  }
+
+  /** Each try writes its position and its wait into `request`, since a copy would be much of a small read's cost. */
+  read(request: ReadRequest, options: Consistency): Promise<Page> {
+    const { tenant, waitMs } = request;
+    const startedAt = waitMs ? now() : 0;
+    return this.reading(tenant, options, async (position) => {
+      request.position = position;
+      if (waitMs) request.waitMs = Math.max(waitMs - Math.floor(now() - startedAt), 0);
+      const message = { type: "read", id: 0, request } as const;
+      const { page } = await this.noting(tenant, exchange<"read">(this.connection, tenant, message, options.signal));
+      this.positions.saw(tenant, page.position, true);
+      return page;
+    });
+  }
+
+  /** The position to send with a read, and whether it is the client's own rather than the user's. */
+  positionFor(tenant: string, options: Consistency): { position: number | undefined; isImplicit: boolean } {
+    checkInteger("position", options.position, 0);
+    const isFirst = options.position === undefined && !this.positions.hasRead(tenant);
+    if (options.linearizable || isFirst) return { position: undefined, isImplicit: false };
+    const position = Math.max(this.positions.highest(tenant), options.position ?? 0);
+    return { position, isImplicit: position !== options.position };
+  }
+
+  async close(): Promise<void> {
+    const deadline = setTimeout(() => this.connection.endPatience(), Math.min(this.retryMs, MAX_TIMER_MS));
+    const handedOver = this.handover.begin(WeftlogError.from(CLOSED));
+    if (handedOver !== undefined) await handedOver;
+    this.isOpen = false;
+    this.closeBegun.abort(WeftlogError.from(CLOSED));
+    await this.appender.finish();
+    clearTimeout(deadline);
+    this.closeDone.abort();
+    this.connection.close();
+  }
+
+  /** The client's own position is stale after a restore, or if the tenant was made again on another log. */
+  private async reading<Value>(
+    tenant: string,
+    options: Consistency,
+    attempt: (position: number | undefined) => Promise<Value>,
+  ): Promise<Value> {
+    this.checkOpen();
+    const { position, isImplicit } = this.positionFor(tenant, options);
+    try {
+      return await this.retrying("none", options.signal, () => attempt(position));
+    } catch (error) {
+      if (!isImplicit || !(error instanceof WeftlogError) || error.code !== "stale_cursor") throw error;
+      this.positions.forget(tenant);
+      return this.retrying("none", options.signal, () => attempt(options.position));
+    }
+  }
+
+  async callOnce<Name extends CallName>(
+    name: Name,
+    params: Params<Name>,
+    signal: AbortSignal | undefined,
+    isRead: boolean,
+  ): Promise<Result<Name>> {
+    const tenant = "tenant" in params ? params.tenant : "";
+    const message = { type: "call", id: 0, name, params } as const;
+    const { answer } = await this.noting(tenant, exchange<"call">(this.connection, tenant, message, signal));
+    this.positions.saw(tenant, answer.position, isRead);
+    return answer.result as Result<Name>;
+  }
+
+  /** A refusal is something seen, too: a read after it must not show an older state. */
+  private noting<Value>(tenant: string, reply: Promise<Value>): Promise<Value> {
+    return reply.catch((error: unknown) => {
+      if (error instanceof WeftlogError) this.positions.saw(tenant, error.details.position);
+      throw error;
+    });
+  }
+
+  private async retrying<Value>(
+    effect: Effect,
+    signal: AbortSignal | undefined,
+    attempt: () => Promise<Value>,
+  ): Promise<Value> {
+    let giveUpAt: number | undefined;
+    let mayHaveHappened = false;
+    for (let failures = 1; ; failures++) {
+      try {
+        return await attempt();
+      } catch (error) {
+        if (signal?.aborted || !(error instanceof WeftlogError) || !isPassing(error)) throw error;
+        mayHaveHappened ||= effect !== "none" && error.code === "outcome_unknown";
+        giveUpAt ??= now() + this.retryMs;
+        const mayRetry = now() < giveUpAt && !(mayHaveHappened && effect === "once");
+        if (mayRetry && (await this.backOff(failures, signal))) continue;
+        if (!mayHaveHappened) throw new WeftlogError("unavailable", error.message, error.details);
+        throw new WeftlogError("outcome_unknown", `the call may or may not have taken effect: ${error.message}`);
+      }
+    }
+  }
+
+  /** Gives false if the client was closed meanwhile. */
+  private async backOff(failures: number, signal: AbortSignal | undefined): Promise<boolean> {
+    const { controller, release } = linkedAbort(signal, this.closeDone.signal);
+    try {
+      await pause(backoffMs(failures), controller.signal);
+      return true;
+    } catch {
+      signal?.throwIfAborted();
+      return false;
+    } finally {
+      release();
+    }
+  }
+}

@@ -1,0 +1,159 @@
+import { type Problem, WeftlogError } from "../../wire/errors.ts";
+import { isPassing } from "../internal/retry.ts";
+import { type Dialer, Link, type LinkOptions } from "./link.ts";
+import { abortable, pause } from "../../primitives/abort.ts";
+
+/** An upload of this size can sit in the system's buffers, where its progress cannot be seen. */
+const LARGE_UPLOAD_BYTES = 256 * 1024;
+const MAX_PATIENCE = 16;
+/** However many senders wait, the gateways are dialled no more often than this. */
+const REDIAL_PAUSE_MS = 50;
+
+export const CLOSED: Problem = { code: "unavailable", message: "the client is closed" };
+
+/** Something that waits for a link with room. It leaves the queue on returning true, or on being told `unreachable`. */
+export interface Sender {
+  trySend(link: Link): boolean;
+  unreachable(problem: Problem): void;
+}
+
+/** Holds a link to the first gateway that answers, and makes a new one when a sender needs it. */
+export class Connection {
+  /** The link that has been welcomed and has not ended. */
+  link: Link | undefined;
+  /** Closing has taken `retryMs`. Appends that get through are still finished, but none is held or tried again. */
+  isOverdue: boolean = false;
+  private readonly dialers: readonly Dialer[];
+  private readonly options: LinkOptions;
+  /** By tenant, so that one which has used up its share holds up no other. */
+  private readonly queues: Map<string, Set<Sender>> = new Map();
+  private readonly closed: AbortController = new AbortController();
+  /** Links to gateways that were left for failing, and still owe answers. */
+  private readonly retiring: Set<Link> = new Set();
+  /** Where the next round of dialling starts: at the top, or just past a gateway that was left. */
+  private firstDialer: number = 0;
+  private isDialling: boolean = false;
+  private lastRoundFailed: boolean = false;
+  /** Multiplies `silenceMs`. It grows while large uploads seem silent, so that one gets through a slow network. */
+  private patience: number = 1;
+
+  constructor(dialers: readonly Dialer[], options: LinkOptions) {
+    this.dialers = dialers;
+    this.options = options;
+  }
+
+  /** Tries each gateway once. */
+  async open(signal: AbortSignal | undefined): Promise<void> {
+    await abortable<void>(signal, (resolve, reject) => {
+      this.enqueue("", {
+        trySend: () => {
+          resolve();
+          return true;
+        },
+        unreachable: (problem) => reject(WeftlogError.from(problem)),
+      });
+      return () => this.close();
+    });
+  }
+
+  /** Sends at once if there is room, also ahead of appends that wait for more: a quota may keep those for long. */
+  send(tenant: string, sender: Sender): void {
+    if (this.link === undefined || !sender.trySend(this.link)) this.enqueue(tenant, sender);
+  }
+
+  /** Never calls the sender before it returns. */
+  enqueue(tenant: string, sender: Sender): void {
+    this.queues.set(tenant, (this.queues.get(tenant) ?? new Set<Sender>()).add(sender));
+    if (this.link === undefined && !this.isDialling) void this.reconnect();
+  }
+
+  withdraw(tenant: string, sender: Sender): void {
+    const queue = this.queues.get(tenant);
+    if (queue?.delete(sender) && queue.size === 0) this.queues.delete(tenant);
+  }
+
+  endPatience(): void {
+    this.isOverdue = true;
+    for (const link of [this.link, ...this.retiring]) link?.endPatience();
+  }
+
+  close(): void {
+    this.closed.abort();
+    for (const link of [this.link, ...this.retiring]) link?.close(CLOSED.message);
+    this.refuseQueued(CLOSED);
+  }
+
+  private async reconnect(): Promise<void> {
+    this.isDialling = true;
+    const problem = await this.dialEach().catch(() => CLOSED);
+    this.isDialling = false;
+    this.lastRoundFailed = problem !== undefined;
+    if (this.link !== undefined) this.serveQueued();
+    else this.refuseQueued(problem ?? { code: "unavailable", message: "the gateway closed the connection at once" });
+  }
+
+  /** Gives nothing on success. A refusal, as of the token, says more than a gateway that is down, so it is preferred. */
+  private async dialEach(): Promise<Problem | undefined> {
+    if (this.lastRoundFailed) await pause(REDIAL_PAUSE_MS, this.closed.signal);
+    const problems: Problem[] = [];
+    const order = [...this.dialers.slice(this.firstDialer), ...this.dialers.slice(0, this.firstDialer)];
+    this.firstDialer = 0;
+    for (const dialer of order) {
+      const problem = await this.dial(dialer);
+      if (problem === undefined) return undefined;
+      problems.push(problem);
+    }
+    const message = `cannot connect: ${problems.map((problem) => problem.message).join("; ")}`;
+    return problems.find((problem) => !isPassing(problem)) ?? { code: "unavailable", message };
+  }
+
+  private dial(dialer: Dialer): Promise<Problem | undefined> {
+    return abortable(this.closed.signal, (resolve) => {
+      const options = { ...this.options, silenceMs: this.options.silenceMs * this.patience };
+      const link: Link = new Link(dialer, options, {
+        welcomed: () => {
+          this.link = link;
+          if (this.isOverdue) link.endPatience();
+          resolve(undefined);
+        },
+        room: () => this.serveQueued(),
+        failing: () => this.leave(link, dialer),
+        closed: (problem, unansweredBytes) => {
+          this.retiring.delete(link);
+          if (this.link === link) this.lose(unansweredBytes ?? 0);
+          resolve(problem);
+        },
+      });
+      return () => link.close(CLOSED.message);
+    });
+  }
+
+  private leave(link: Link, dialer: Dialer): void {
+    if (this.link !== link || this.dialers.length === 1) return;
+    this.firstDialer = (this.dialers.indexOf(dialer) + 1) % this.dialers.length;
+    this.retiring.add(link);
+    this.lose(0);
+    link.retire();
+  }
+
+  private lose(silentBytes: number): void {
+    this.link = undefined;
+    this.patience = silentBytes >= LARGE_UPLOAD_BYTES ? Math.min(this.patience * 2, MAX_PATIENCE) : 1;
+    if (this.queues.size > 0 && !this.isDialling) void this.reconnect();
+  }
+
+  private serveQueued(): void {
+    for (const [tenant, queue] of this.queues) {
+      for (const sender of queue) {
+        if (this.link === undefined || !sender.trySend(this.link)) break;
+        this.withdraw(tenant, sender);
+      }
+    }
+  }
+
+  private refuseQueued(problem: Problem): void {
+    const senders = [...this.queues.values()].flatMap((queue) => [...queue]);
+    this.queues.clear();
+    for (const sender of senders) sender.unreachable(problem);
+  }
+}

@@ -1,0 +1,253 @@
+import { type Problem, WeftlogError } from "../../wire/errors.ts";
+import { FairChannel } from "../../wire/fair-channel.ts";
+import {
+  type Channel,
+  type ChannelListener,
+  type ClientMessage,
+  decodeServerMessage,
+  encodeClientMessage,
+  type ServerMessage,
+  SOCKET_VERSION,
+  withId,
+} from "../../wire/socket.ts";
+import { now } from "../internal/clock.ts";
+import { isPassing } from "../internal/retry.ts";
+import { Failures } from "./failures.ts";
+import { Heartbeat, SILENT_TICKS } from "./heartbeat.ts";
+import { Window } from "./window.ts";
+
+/** A channel that can tell how far a large message has got, in either direction. */
+export interface MeteredChannel extends Channel {
+  unsentBytes?(): number;
+  receivedBytes?(): number;
+}
+
+/** Opens a channel. An abort of the signal means that it is no longer wanted. */
+export type Dialer = (listener: ChannelListener, signal: AbortSignal) => Promise<MeteredChannel>;
+
+interface ReplyTypes {
+  append: "verdict";
+  call: "answer";
+  read: "page";
+  subscribe: "page";
+}
+export type RequestType = keyof ReplyTypes;
+export type RequestMessage<Type extends RequestType> = {
+  [Each in RequestType]: Extract<ClientMessage, { type: Each }>;
+}[Type];
+export type Reply<Type extends RequestType> = Extract<ServerMessage, { type: ReplyTypes[Type] | "error" }>;
+
+export interface Request<Type extends RequestType> {
+  tenant: string;
+  /** The link fills in the id. */
+  message: RequestMessage<Type>;
+  /** The message with id 0, where that is at hand. */
+  encoded?: Uint8Array;
+  /** The encoded size, at most. */
+  bytes: number;
+  /** A lost connection arrives as the error `outcome_unknown`. */
+  receive(reply: Reply<Type>): void;
+}
+
+/** A request that has been sent. */
+export interface Ticket {
+  credit(creditBytes: number): void;
+  /** For a read or a subscription. */
+  cancel(): void;
+}
+
+export interface LinkOptions {
+  token: string;
+  silenceMs: number;
+  connectTimeoutMs: number;
+}
+
+export interface LinkEvents {
+  welcomed(): void;
+  /** Some of the window came back. */
+  room(): void;
+  /** The gateway has answered nothing but `unavailable` or `outcome_unknown` for a while. */
+  failing(): void;
+  /** `unansweredBytes` is given where the connection was judged silent. */
+  closed(problem: Problem, unansweredBytes?: number): void;
+}
+
+interface Unanswered {
+  type: RequestType;
+  tenant: string;
+  sentAtMs: number;
+  /** Absent for a subscription. */
+  account: string | undefined;
+  bytes: number;
+  receive(reply: ServerMessage): void;
+}
+
+/** The client's end of the protocol in `wire/socket.ts`, for the life of one channel. */
+export class Link implements ChannelListener {
+  window: Window | undefined;
+  private readonly options: LinkOptions;
+  private readonly events: LinkEvents;
+  private readonly ended: AbortController = new AbortController();
+  private readonly unanswered: Map<number, Unanswered> = new Map();
+  private readonly failures: Failures = new Failures();
+  private isRetiring: boolean = false;
+  private channel: MeteredChannel | undefined;
+  private outlet: FairChannel | undefined;
+  private timer: ReturnType<typeof setInterval>;
+  private nextId: number = 1;
+  private queuedBytes: number = 0;
+  private receivedMessages: number = 0;
+
+  constructor(dialer: Dialer, options: LinkOptions, events: LinkEvents) {
+    this.options = options;
+    this.events = events;
+    let ticks = 0;
+    this.timer = setInterval(() => {
+      if (++ticks >= SILENT_TICKS) this.close(`no gateway answered within ${options.connectTimeoutMs} ms`);
+    }, options.connectTimeoutMs / SILENT_TICKS);
+    this.dial(dialer).catch((error: unknown) => this.closed(error instanceof Error ? error : undefined));
+  }
+
+  /** Sends the request if the window has room for it. */
+  tryRequest<Type extends RequestType>(request: Request<Type>): Ticket | undefined {
+    const { tenant, message, bytes } = request;
+    const account = message.type === "subscribe" ? undefined : tenant;
+    if (this.ended.signal.aborted || this.isRetiring || !this.window?.tryTake(account, bytes)) return undefined;
+    const id = this.nextId++;
+    this.unanswered.set(id, {
+      type: message.type,
+      tenant,
+      sentAtMs: now(),
+      account,
+      bytes,
+      receive: (reply) => request.receive(reply as Reply<Type>),
+    });
+    this.sendBytes(tenant, request.encoded ? withId(request.encoded, id) : encodeClientMessage({ ...message, id }));
+    return {
+      credit: (creditBytes) => {
+        if (this.unanswered.has(id)) this.send({ type: "credit", id, creditBytes }, tenant);
+      },
+      cancel: () => {
+        if (!this.release(id)) return;
+        this.send({ type: "cancel", id }, tenant);
+        this.events.room();
+      },
+    };
+  }
+
+  message(bytes: Uint8Array): void {
+    if (this.ended.signal.aborted) return;
+    this.receivedMessages++;
+    let message: ServerMessage;
+    try {
+      // Node hands over its own subclass, whose `slice` does not copy.
+      message = decodeServerMessage(new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length));
+    } catch {
+      return this.close("the server does not speak Weftlog's protocol");
+    }
+    if (message.type === "welcome") this.welcome(message);
+    else if (message.type === "error" && message.id === 0) this.end(message.problem);
+    else if (message.type !== "pong") this.deliver(message);
+  }
+
+  closed(cause?: Error): void {
+    if (cause instanceof WeftlogError) this.end(cause.toProblem());
+    else this.close(cause?.message ?? "the connection was closed");
+  }
+
+  close(reason: string): void {
+    this.end({ code: "unavailable", message: reason });
+  }
+
+  /** From now on the gateway refuses the appends that a quota would hold, and those that it holds. */
+  endPatience(): void {
+    this.send({ type: "cancel", id: 0 });
+  }
+
+  /** Gives up reads and subscriptions, and closes once the rest is answered: only the answer says what was written. */
+  retire(): void {
+    this.isRetiring = true;
+    const problem: Problem = { code: "unavailable", message: "the gateway keeps failing" };
+    for (const [id, request] of this.unanswered) {
+      if (request.type === "append" || request.type === "call") continue;
+      this.release(id);
+      this.send({ type: "cancel", id }, request.tenant);
+      request.receive({ type: "error", id, problem });
+    }
+    if (this.unanswered.size === 0) this.end(problem);
+  }
+
+  private async dial(dialer: Dialer): Promise<void> {
+    const channel = await dialer(this, this.ended.signal);
+    if (this.ended.signal.aborted) return channel.close();
+    this.channel = channel;
+    this.outlet = new FairChannel(channel);
+    this.send({ type: "hello", id: 0, version: SOCKET_VERSION, token: this.options.token });
+  }
+
+  private welcome(limits: Extract<ServerMessage, { type: "welcome" }>): void {
+    if (this.window !== undefined) return this.close("the server said welcome twice");
+    this.window = new Window(limits);
+    const heartbeat = new Heartbeat();
+    clearInterval(this.timer);
+    this.timer = setInterval(() => this.beat(heartbeat), this.options.silenceMs / SILENT_TICKS);
+    this.events.welcomed();
+  }
+
+  private beat(heartbeat: Heartbeat): void {
+    const state = heartbeat.tick({
+      queued: this.queuedBytes,
+      sent: this.queuedBytes - (this.outlet?.heldBytes ?? 0) - (this.channel?.unsentBytes?.() ?? 0),
+      received: this.receivedMessages + (this.channel?.receivedBytes?.() ?? 0),
+    });
+    if (state === "ping") this.send({ type: "ping", id: 0 });
+    if (state !== "dead") return;
+    const message = `the gateway was silent for ${this.options.silenceMs} ms`;
+    this.end({ code: "unavailable", message }, this.window?.usedBytes);
+  }
+
+  private deliver(message: ServerMessage): void {
+    const request = this.unanswered.get(message.id);
+    if (request === undefined) return;
+    const isLast = request.account !== undefined || message.type === "error";
+    if (isLast) this.release(message.id);
+    request.receive(message);
+    this.judge(request, message);
+    if (isLast) this.events.room();
+  }
+
+  private judge({ type, sentAtMs }: Unanswered, reply: ServerMessage): void {
+    if (this.isRetiring) {
+      if (this.unanswered.size === 0) this.close("the gateway keeps failing");
+    } else if (reply.type !== "error" || !isPassing(reply.problem)) this.failures.served(type, now());
+    else if (this.failures.failed(type, sentAtMs, now())) this.events.failing();
+  }
+
+  private release(id: number): boolean {
+    const request = this.unanswered.get(id);
+    if (request !== undefined) this.window?.give(request.account, request.bytes);
+    return this.unanswered.delete(id);
+  }
+
+  /** What follows up a request names its tenant, so as not to overtake it. */
+  private send(message: ClientMessage, tenant?: string): void {
+    this.sendBytes(tenant, encodeClientMessage(message));
+  }
+
+  private sendBytes(tenant: string | undefined, bytes: Uint8Array): void {
+    this.queuedBytes += bytes.length;
+    this.outlet?.send(tenant || undefined, bytes);
+  }
+
+  private end(problem: Problem, unansweredBytes?: number): void {
+    if (this.ended.signal.aborted) return;
+    this.ended.abort();
+    clearInterval(this.timer);
+    this.channel?.close();
+    const lost = [...this.unanswered];
+    this.unanswered.clear();
+    this.events.closed(problem, unansweredBytes);
+    const unknown: Problem = { code: "outcome_unknown", message: `no answer came: ${problem.message}` };
+    for (const [id, request] of lost) request.receive({ type: "error", id, problem: unknown });
+  }
+}

@@ -1,0 +1,277 @@
+import { slotOffsets } from "../../log/batch.ts";
+import type { Fetched, Fetcher } from "../../log/fetcher.ts";
+import type { BodyPart } from "../../log/messages.ts";
+import type { Host } from "../../log/ports.ts";
+import type { LogState } from "../../log/state.ts";
+import { ByteReader, NO_BYTES } from "../../wire/bytes.ts";
+import type { Problem } from "../../wire/errors.ts";
+import { RecordView } from "../../wire/record.ts";
+import { FairCache } from "./fair-cache.ts";
+import { FetchQueue, TURN_BYTES } from "./fetch-queue.ts";
+import { SYSTEM_TENANT } from "../index/catalog.ts";
+import type { Place } from "../index/places.ts";
+import { listAt } from "../../primitives/list-at.ts";
+import { Probation } from "./scan-filter.ts";
+import type { Shares } from "../fairness/tenant-weights.ts";
+
+export const DEFAULT_CACHE_BYTES: number = 64 * 1024 * 1024;
+
+/** A body this small is fetched whole, since its neighbours may be next; but not for a partition, whose never are. */
+const SMALL_BODY_BYTES = 8 * 1024;
+/** One fetch makes storage verify about this much at most, and return about this much. */
+const FETCH_VERIFIED_BYTES = 16 * 1024 * 1024;
+const FETCH_BYTES = 900 * 1024;
+const UNASKED_BYTES = 32 * 1024;
+/** Longer than a subscriber waits between two reads. */
+const READER_MS = 10_000;
+const SCAN_SLOTS = 8;
+const PIECE_OVERHEAD_BYTES = 400;
+
+const record = new RecordView();
+
+/** Some records of one batch. The slots rise. */
+export interface Need {
+  place: Place;
+  slots: number[];
+  bytes: number;
+}
+
+/** A batch's whole body, or only the slots of one need. */
+export class Piece {
+  readonly body: Uint8Array;
+  readonly isWhole: boolean;
+  readonly slots: number;
+  /** An index that has reached this seq knows why each hole is one. */
+  readonly reclaimedAt: number;
+  private known: Uint32Array | undefined;
+
+  constructor(body: Uint8Array, slots: number, isWhole: boolean, reclaimedAt: number = 0) {
+    this.reclaimedAt = reclaimedAt;
+    // A part of a plain array is several times cheaper to make than one of a `Buffer`.
+    this.body = new Uint8Array(body.buffer, body.byteOffset, body.length);
+    this.slots = slots;
+    this.isWhole = isWhole;
+  }
+
+  get offsets(): Uint32Array {
+    return (this.known ??= slotOffsets(this.body, this.slots));
+  }
+
+  /** A record has its length and its flags at least. */
+  isHole(slot: number): boolean {
+    return this.offsets[slot + 1]! - this.offsets[slot]! <= 1;
+  }
+
+  /** `undefined` for a hole. */
+  tagsAt(slot: number): string[] | undefined {
+    if (this.isHole(slot)) return undefined;
+    const reader = new ByteReader(this.body, this.offsets[slot]);
+    record.open(this.body, reader.skip(reader.varint()), reader.at);
+    return record.tags();
+  }
+}
+
+export interface Reader {
+  tenant: number;
+  /** It reads a partition, so no other record is to be fetched. */
+  isShare?: boolean;
+}
+
+export interface BodiesOptions {
+  host: Host;
+  fetcher: Fetcher;
+  head: LogState;
+  shares: Shares;
+  cacheBytes: number;
+}
+
+interface Load {
+  /** A whole body goes by its first seq. */
+  key: number | string;
+  need: Need;
+  isWhole: boolean;
+}
+
+type Loaded = (piece: Piece | Problem) => void;
+
+/** The record cache, bounded in bytes, and the way to storage behind it. A tenant's readers share their fetches. */
+export class Bodies {
+  private readonly cache: FairCache<Piece>;
+  private readonly probation: Probation<Piece>;
+  private readonly fetches: FetchQueue;
+  private readonly fetcher: Fetcher;
+  private readonly shares: Shares;
+  private readonly loading: Map<string, Loaded[]> = new Map();
+  private readonly head: LogState;
+  private readonly host: Host;
+  /** The tenants that have read since `readersAtMs`, and those of the period before. */
+  private readers: [Set<number>, Set<number>] = [new Set(), new Set()];
+  private readersAtMs: number = 0;
+
+  constructor({ host, fetcher, head, shares, cacheBytes }: BodiesOptions) {
+    this.host = host;
+    this.head = head;
+    this.fetcher = fetcher;
+    this.shares = shares;
+    this.cache = new FairCache(host, shares, cacheBytes);
+    this.probation = new Probation(cacheBytes);
+    this.fetches = new FetchQueue(host, shares);
+  }
+
+  /** To be told of each read, also of one that finds nothing yet. */
+  sawReader(tenant: number): void {
+    this.readers[0].add(tenant);
+  }
+
+  /**
+   * Keeps a body that this gateway wrote. `extraBytes` is what else it keeps alive. A large one is kept only for a tenant
+   * that reads here: each 64 MiB that passes through the cache costs a full garbage collection.
+   */
+  remember(tenant: number, first: number, slots: number, body: Uint8Array, extraBytes: number): void {
+    if (body.length > UNASKED_BYTES && !this.isRead(tenant)) return;
+    const piece = new Piece(body, slots, true);
+    this.cache.set(tenant, first, piece, sizeOf(first, piece) + extraBytes);
+  }
+
+  /** Gets a piece, or a problem, for each need, at once if all are cached. */
+  load(needs: readonly Need[], done: (pieces: (Piece | Problem)[]) => void, reader?: Reader): void {
+    const { tenant = SYSTEM_TENANT, isShare = false } = reader ?? {};
+    const pieces: (Piece | Problem)[] = [];
+    const bySegment = new Map<number, Load[]>();
+    let missing = 0;
+    needs.forEach((need, index) => {
+      const whole = this.get(need.place.first);
+      if (whole !== undefined) return void (pieces[index] = whole);
+      const load = this.plan(need, isShare, needs[index - 1]);
+      const cached = this.get(load.key);
+      if (cached !== undefined) return void (pieces[index] = cached);
+      missing++;
+      const loaded: Loaded = (piece) => {
+        pieces[index] = piece;
+        if (--missing === 0) done(pieces);
+      };
+      if (listAt(this.loading, `${tenant}/${load.key}`).push(loaded) === 1)
+        listAt(bySegment, need.place.segment).push(load);
+    });
+    if (missing === 0) done(pieces);
+    const mostVerified = this.shares.isShared ? TURN_BYTES : FETCH_VERIFIED_BYTES;
+    for (const loads of bySegment.values())
+      for (const group of splitBySize(loads, mostVerified)) this.fetch(tenant, group);
+  }
+
+  /** As `load` if all is cached. Otherwise it fetches nothing, and never calls back. */
+  loadIfCached(needs: readonly Need[], done: (pieces: Piece[]) => void): void {
+    const pieces: Piece[] = [];
+    for (const need of needs) {
+      const piece = this.get(need.place.first) ?? this.get(this.plan(need, false).key);
+      if (piece === undefined) return;
+      pieces.push(piece);
+    }
+    done(pieces);
+  }
+
+  private get(key: Load["key"]): Piece | undefined {
+    const piece = this.cache.get(key);
+    if (piece === undefined) return this.probation.get(key);
+    if (piece.body.length > UNASKED_BYTES && this.shares.isShared) this.probation.sawHit(key, piece.body.length);
+    return piece;
+  }
+
+  private isRead(tenant: number): boolean {
+    const nowMs = this.host.monotonicMs();
+    if (nowMs - this.readersAtMs > READER_MS) [this.readers, this.readersAtMs] = [[new Set(), this.readers[0]], nowMs];
+    return this.readers[0].has(tenant) || this.readers[1].has(tenant);
+  }
+
+  private plan(need: Need, isShare: boolean, before?: Need): Load {
+    const { first, slots, bodyBytes } = need.place;
+    const isWorthIt =
+      !isShare && (bodyBytes <= SMALL_BODY_BYTES || need.bytes > 0.75 * bodyBytes || isScan(need, before));
+    const isWhole = isWorthIt || need.slots.length === slots;
+    return { key: isWhole ? first : `${first}:${need.slots.join()}`, need, isWhole };
+  }
+
+  private fetch(tenant: number, loads: Load[]): void {
+    const parts = loads.map(({ need, isWhole }): BodyPart => {
+      return isWhole ? { number: need.place.number } : { number: need.place.number, slots: need.slots };
+    });
+    const { segment } = loads[0]!.need.place;
+    const bytes = loads.reduce((sum, { need }) => sum + need.place.bodyBytes + PIECE_OVERHEAD_BYTES, 0);
+    const start = (done: () => void): void =>
+      this.fetcher.fetch(segment, { kind: "bodies", parts }, (result) => {
+        done();
+        // Each may still have a good copy somewhere, though no one holder has them all.
+        if (result === "corrupt" && loads.length > 1) for (const load of loads) this.fetch(tenant, [load]);
+        else loads.forEach((load, index) => this.finish(tenant, load, result, index));
+      });
+    this.fetches.add({ tenant, bytes, start });
+  }
+
+  private finish(tenant: number, { key, need, isWhole }: Load, result: Fetched, index: number): void {
+    const slots = isWhole ? need.place.slots : need.slots.length;
+    const found = result === "dropped" ? { items: [], reclaimedAt: this.head.droppedAt } : result;
+    const piece =
+      typeof found === "string"
+        ? problemOf(found, need.place)
+        : new Piece(apart(found.items[index] ?? NO_BYTES), slots, isWhole, found.reclaimedAt);
+    if (piece instanceof Piece) this.keep(tenant, key, piece);
+    // Emptied, since the map's outgrown tables still point to it, and would keep each piece until a full collection.
+    const waiting = this.loading.get(`${tenant}/${key}`)!.splice(0);
+    this.loading.delete(`${tenant}/${key}`);
+    for (const loaded of waiting) loaded(piece);
+  }
+
+  private keep(tenant: number, key: Load["key"], piece: Piece): void {
+    const size = sizeOf(key, piece) + piece.body.buffer.byteLength - piece.body.length;
+    if (this.shares.isShared && size > UNASKED_BYTES && this.probation.offer(key, piece, size)) return;
+    this.cache.set(tenant, key, piece, size);
+  }
+}
+
+function sizeOf(key: Load["key"], piece: Piece): number {
+  return piece.body.length + 4 * piece.slots + String(key).length + PIECE_OVERHEAD_BYTES;
+}
+
+/** A copy where one cached piece would keep much more alive, such as a whole reply. */
+function apart(bytes: Uint8Array): Uint8Array {
+  return bytes.buffer.byteLength > 1.125 * bytes.length ? new Uint8Array(bytes) : bytes;
+}
+
+/**
+ * A run of neighbours that is long, or goes on from the end of the batch before. The reader's next step is likely to want
+ * the rest, which storage would verify again.
+ */
+function isScan(need: Need, before: Need | undefined): boolean {
+  const { slots, bytes, place } = need;
+  if (slots.at(-1)! - slots[0]! >= slots.length) return false;
+  if (slots.length >= SCAN_SLOTS && bytes > place.bodyBytes / 16) return true;
+  return (
+    slots[0] === 0 &&
+    before !== undefined &&
+    before.slots.length >= SCAN_SLOTS &&
+    before.slots.at(-1) === before.place.slots - 1
+  );
+}
+
+function splitBySize(loads: Load[], mostVerified: number): Load[][] {
+  const groups: Load[][] = [];
+  let [verified, returned] = [Infinity, Infinity];
+  for (const load of loads) {
+    const { bodyBytes } = load.need.place;
+    const bytes = load.isWhole ? bodyBytes : load.need.bytes;
+    if (verified + bodyBytes > mostVerified || returned + bytes > FETCH_BYTES) {
+      groups.push([]);
+      verified = returned = 0;
+    }
+    groups.at(-1)!.push(load);
+    verified += bodyBytes;
+    returned += bytes;
+  }
+  return groups;
+}
+
+export function problemOf(code: "corrupt" | "unavailable", { first, slots }: Pick<Place, "first" | "slots">): Problem {
+  const seqs: [number, number] = [first, first + slots - 1];
+  if (code === "unavailable") return { code, message: "no storage server with these records answered; try again" };
+  return { code, message: `seqs ${seqs[0]} to ${seqs[1]} have no sound copy; read around them`, seqs };
+}

@@ -1,0 +1,125 @@
+import type { Host } from "../../log/ports.ts";
+import type { Shares } from "../fairness/tenant-weights.ts";
+
+/** A tenant that has not used the cache for this long has no share to defend. */
+export const IDLE_MS: number = 60_000;
+/** How many owners one eviction looks at, beside the one that adds and the one that lost last. */
+const SAMPLED_OWNERS = 4;
+const OWNER_OVERHEAD_BYTES = 1024;
+
+type Key = number | string;
+
+interface Owner<Value> {
+  tenant: number;
+  weight: number;
+  /** Cleared by a hit, and set when it is next looked at, which spares a hit the clock. */
+  usedMs: number | undefined;
+  bytes: number;
+  /** Oldest first. `hand` walks them, since finding a set's first item anew gets slow as items leave. */
+  entries: Set<Entry<Value>>;
+  hand: Iterator<Entry<Value>, undefined>;
+}
+
+interface Entry<Value> {
+  key: Key;
+  value: Value;
+  size: number;
+  owner: Owner<Value>;
+  isUsed: boolean;
+}
+
+/**
+ * A cache bounded in bytes, of which one tenant may have all. Room is made by the tenant that holds most for its
+ * weight, so a scan or a flood evicts its own values once it has its share. Within a tenant the oldest goes, unless it
+ * was used since its last turn: so a hit only sets a flag.
+ */
+export class FairCache<Value extends object> {
+  private readonly host: Pick<Host, "monotonicMs">;
+  private readonly shares: Pick<Shares, "accountOf" | "weightOf">;
+  private readonly maxBytes: number;
+  private readonly owners: Map<number, Owner<Value>> = new Map();
+  private readonly entries: Map<Key, Entry<Value>> = new Map();
+  private round: Iterator<Owner<Value>, undefined> = this.owners.values();
+  private lastLoser: Owner<Value> | undefined;
+  private bytes: number = 0;
+
+  constructor(host: Pick<Host, "monotonicMs">, shares: Pick<Shares, "accountOf" | "weightOf">, maxBytes: number) {
+    this.host = host;
+    this.shares = shares;
+    this.maxBytes = maxBytes;
+  }
+
+  has(key: Key): boolean {
+    return this.entries.has(key);
+  }
+
+  get(key: Key): Value | undefined {
+    const entry = this.entries.get(key);
+    if (entry === undefined) return undefined;
+    entry.isUsed = true;
+    entry.owner.usedMs = undefined;
+    return entry.value;
+  }
+
+  /** A key that is there already stays its first owner's. */
+  set(tenant: number, key: Key, value: Value, size: number): void {
+    if (size > this.maxBytes) return;
+    const old = this.entries.get(key);
+    if (old !== undefined) this.remove(old);
+    const owner = this.ownerFor(old?.owner.tenant ?? this.shares.accountOf(tenant));
+    const entry = { key, value, size, owner, isUsed: false };
+    owner.weight = this.shares.weightOf(owner.tenant);
+    owner.usedMs = this.host.monotonicMs();
+    owner.bytes += size;
+    owner.entries.add(entry);
+    this.bytes += size;
+    this.entries.set(key, entry);
+    while (this.bytes + (this.owners.size - 1) * OWNER_OVERHEAD_BYTES > this.maxBytes)
+      this.evict(this.chooseLoser(owner));
+  }
+
+  private ownerFor(tenant: number): Owner<Value> {
+    const known = this.owners.get(tenant);
+    if (known !== undefined) return known;
+    const entries = new Set<Entry<Value>>();
+    const owner = { tenant, weight: 1, usedMs: 0, bytes: 0, entries, hand: entries.values() };
+    this.owners.set(tenant, owner);
+    return owner;
+  }
+
+  /** The last loser stays a candidate, so the choice settles on the largest owner without a search of them all. */
+  private chooseLoser(adding: Owner<Value>): Owner<Value> {
+    const nowMs = adding.usedMs!;
+    const excess = (owner: Owner<Value>): number =>
+      owner.entries.size === 0
+        ? -1
+        : nowMs - (owner.usedMs ??= nowMs) > IDLE_MS
+          ? Infinity
+          : owner.bytes / owner.weight;
+    let loser = this.lastLoser && excess(this.lastLoser) > excess(adding) ? this.lastLoser : adding;
+    for (let left = Math.min(SAMPLED_OWNERS, this.owners.size); left > 0; left--) {
+      const other = this.round.next().value ?? (this.round = this.owners.values()).next().value!;
+      if (excess(other) > excess(loser)) loser = other;
+    }
+    return (this.lastLoser = loser);
+  }
+
+  private evict({ entries, hand }: Owner<Value>): void {
+    let entry = hand.next().value!;
+    for (; entry.isUsed; entry = hand.next().value!) {
+      entry.isUsed = false;
+      entries.delete(entry);
+      entries.add(entry);
+    }
+    this.remove(entry);
+  }
+
+  private remove(entry: Entry<Value>): void {
+    const { owner } = entry;
+    this.bytes -= entry.size;
+    this.entries.delete(entry.key);
+    owner.bytes -= entry.size;
+    owner.entries.delete(entry);
+    if (owner.entries.size === 0) this.owners.delete(owner.tenant);
+  }
+}

@@ -1,0 +1,104 @@
+import { blockKey, type Chunk, decodeChunks, decodePostings, runPrefix, scanChunk } from "./block.ts";
+import type { PostingSource, Stretch, Visitor } from "./posting.ts";
+import type { IndexStore } from "../store/store.ts";
+import type { StreamFilter } from "./bloom-filter.ts";
+
+export interface RunInfo {
+  id: number;
+  /** How many merges its postings have been through. */
+  level: number;
+  firstSeq: number;
+  lastSeq: number;
+}
+
+const RECENT_BLOCKS = 8;
+
+/** The postings of one stretch of the log, as sorted blocks that never change. */
+export class Run implements PostingSource, RunInfo {
+  readonly id: number;
+  readonly level: number;
+  readonly firstSeq: number;
+  readonly lastSeq: number;
+  private readonly store: IndexStore;
+  private readonly filter: StreamFilter | undefined;
+  /** The blocks at which the latest forward scans began. No other block has a key from `from` up to `key`. */
+  private readonly recent: { from: string; key: string; block: Uint8Array }[] = [];
+
+  constructor(store: IndexStore, info: RunInfo, filter?: StreamFilter) {
+    this.filter = filter;
+    this.store = store;
+    this.id = info.id;
+    this.level = info.level;
+    this.firstSeq = info.firstSeq;
+    this.lastSeq = info.lastSeq;
+  }
+
+  scan(stretch: Stretch, visit: Visitor): boolean {
+    const { stream, after, before, backward } = stretch;
+    if (this.filter?.mayHave(stream) === false) return true;
+    const lowest = blockKey(this.id, stream, after + 1);
+    const highest = blockKey(this.id, stream, Math.min(before - 1, this.lastSeq));
+    let wantsMore = true;
+    const take = (block: Uint8Array): boolean => (wantsMore = scanBlock(block, stretch, visit));
+    // A block is keyed by its last posting, so the one that holds the end of the range has a key at or past it.
+    if (!backward) {
+      this.scanBlocks(lowest, (key, block) => take(block) && key < highest);
+      return wantsMore;
+    }
+    this.store.scan(highest, runPrefix(this.id + 1), (_key, block) => take(block) && false);
+    if (!wantsMore) return false;
+    this.store.scan(highest, runPrefix(this.id), (key, block) => key === highest || (key >= lowest && take(block)));
+    return wantsMore;
+  }
+
+  /** Every chunk in order, from the block where `stream` would be. It reads a block at a time, so it may be left waiting. */
+  *chunks(stream: string = ""): Generator<Chunk> {
+    for (let from = runPrefix(this.id) + stream; ;) {
+      let next: Uint8Array | undefined;
+      this.store.scan(from, runPrefix(this.id + 1), (key, block) => {
+        [from, next] = [`${key}\0`, block];
+        return false;
+      });
+      if (next === undefined) return;
+      yield* decodeChunks(next);
+    }
+  }
+
+  /** A reader's next scan mostly begins in the same block, and a search of the store would be half of a small read. */
+  private scanBlocks(from: string, visit: (key: string, block: Uint8Array) => boolean): void {
+    const { recent } = this;
+    const known = recent.find((each) => each.from <= from && from <= each.key);
+    if (known !== undefined && !visit(known.key, known.block)) return;
+    let isNew = known === undefined;
+    this.store.scan(known === undefined ? from : `${known.key}\0`, runPrefix(this.id + 1), (key, block) => {
+      if (isNew && recent.unshift({ from, key, block }) > RECENT_BLOCKS) recent.pop();
+      isNew = false;
+      return visit(key, block);
+    });
+  }
+}
+
+function scanBlock(block: Uint8Array, { stream, after, before, backward }: Stretch, visit: Visitor): boolean {
+  const chunks = decodeChunks(block, stream).filter(({ first, last }) => last > after && first < before);
+  if (!backward) return chunks.every((chunk) => scanChunk(chunk, after, before, visit));
+  return chunks.reverse().every((chunk) =>
+    decodePostings(chunk)
+      .reverse()
+      .every(({ seq, size, keyHash, book }) => seq <= after || seq >= before || visit(seq, size, keyHash, book)),
+  );
+}
+
+/** The chunks of consecutive runs as those of one. Runs do not overlap, so a stream's chunks just follow each other. */
+export function* mergeChunks(runs: readonly Run[], from: string = ""): Generator<Chunk> {
+  const sources = runs.map((run) => run.chunks(from));
+  const heads = sources.map((source) => source.next().value as Chunk | undefined);
+  for (;;) {
+    let least = -1;
+    for (let index = 0; index < heads.length; index++) {
+      if (heads[index] !== undefined && (least < 0 || heads[index]!.stream < heads[least]!.stream)) least = index;
+    }
+    if (least < 0) return;
+    yield heads[least]!;
+    heads[least] = sources[least]!.next().value as Chunk | undefined;
+  }
+}

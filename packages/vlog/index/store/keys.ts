@@ -1,0 +1,117 @@
+/*
+ * The index's keys. In memory a key is a "byte text": a string with one character a byte, so that `<` compares as LMDB
+ * does. Numbers are big-endian.
+ *
+ *   m                             the manifest
+ *   d name                        the directory (first log only): a tenant's id and log
+ *   t tenant:4                    a tenant
+ *   k tenant:4 id                 a token
+ *   b tenant:4 name               a book, or what a deleted one leaves
+ *   i tenant:4 book:4             a book's name by its id
+ *   f stream                      a trimmed tag's floor
+ *   w tenant:4 id:16              a producer
+ *   u tenant:4                    what a tenant uses
+ *   x tenant:4 book:4 seq:7       trimmed records, by their last seq, that its stored bytes still include
+ *   o tenant:4 seq:7              an imported frame, by its last old seq
+ *   v tenant:4 seq:7              the same, by its first slot
+ *   l tenant:4 seq:7              a trim, by its own seq, whose postings were purged
+ *   n tenant:4 length:1 tag book:4  what purges took from a watched tag in a book; for book 0, in any book
+ *   c tenant:4 book:4             a book whose deadline may be out of date; for book 0, all the tenant's books
+ *   a tenant:4 book:4             a book's deadline: when retention next has something to trim
+ *   e time:7 tenant:4 book:4      the same, by time
+ *   h tenant:4 book:4             when the janitor next checks whether a Durable Stream has expired
+ *   j time:7 tenant:4 book:4      the same, by time
+ *   y time:7 tenant:4 id          a token, by its expiry
+ *   g tenant:4                    a tenant that may have dead rows, for the next purge
+ *   q segment:7 number:7          a block of batches, by its last one
+ *   p seq:7                       a block of places, by its last seq
+ *   r run:4 stream seq:7          a block of postings, by its last one
+ *
+ * A stream is tenant:4 book:4 length:1 tag. Book 0 stands for the whole tenant, and an empty tag for no tag.
+ */
+import { charactersOf } from "../../../wire/bytes.ts";
+
+const SHORT = 12;
+const TAG_AT = 9;
+
+/** Sorts after every name, since no UTF-8 has this byte. */
+export const LAST_BYTE: string = "\xff";
+
+export function byteText(bytes: Uint8Array, start: number = 0, end: number = bytes.length): string {
+  if (end - start > SHORT) return Buffer.from(bytes.buffer, bytes.byteOffset + start, end - start).toString("latin1");
+  return charactersOf(bytes, start, end);
+}
+
+export function bytesOfKey(key: string): Buffer {
+  return Buffer.from(key, "latin1");
+}
+
+export function keyOfName(name: string): string {
+  return /[^ -~]/.test(name) ? Buffer.from(name).toString("latin1") : name;
+}
+
+export function nameOfKey(key: string): string {
+  return bytesOfKey(key).toString();
+}
+
+export const MAX_ID: number = 2 ** 32 - 1;
+
+export function keyOfId(id: number): string {
+  return String.fromCharCode(id >>> 24, (id >>> 16) & 0xff, (id >>> 8) & 0xff, id & 0xff);
+}
+
+export function idOfKey(key: string, at: number): number {
+  const high = (key.charCodeAt(at) << 8) | key.charCodeAt(at + 1);
+  return high * 0x10000 + ((key.charCodeAt(at + 2) << 8) | key.charCodeAt(at + 3));
+}
+
+export function keyOfSeq(seq: number): string {
+  return keyOfId(Math.floor(seq / 2 ** 32)).slice(1) + keyOfId(seq % 2 ** 32);
+}
+
+export function seqOfKey(key: string, at: number): number {
+  return bytesOfKey(key).readUIntBE(at, 3) * 2 ** 32 + idOfKey(key, at + 3);
+}
+
+export const WHOLE_TENANT: number = 0;
+
+/** `tag` is a byte text. */
+export function streamKey(tenant: number, book: number, tag: string = ""): string {
+  return keyOfId(tenant) + keyOfId(book) + String.fromCharCode(tag.length) + tag;
+}
+
+/** The stream of the same book, or tenant, with no tag. */
+export function parentOfStream(stream: string): string {
+  return stream.length === TAG_AT ? stream : `${stream.slice(0, TAG_AT - 1)}\0`;
+}
+
+export function streamOfTag(parent: string, tag: string): string {
+  return parent.slice(0, TAG_AT - 1) + String.fromCharCode(tag.length) + tag;
+}
+
+/** Whether it is all of one book. */
+export function isBookStream(stream: string): boolean {
+  return stream.length === TAG_AT && idOfKey(stream, 4) !== WHOLE_TENANT;
+}
+
+export function tagOfStream(stream: string): string {
+  return stream.slice(TAG_AT);
+}
+
+/** `tag` is a byte text. With no book, it is what the keys of all the tag's rows start with. */
+export function tagLossKey(tenant: number, tag: string, book?: number): string {
+  return keyOfId(tenant) + String.fromCharCode(tag.length) + tag + (book === undefined ? "" : keyOfId(book));
+}
+
+export function tagOfTagLoss(key: string): string {
+  return key.slice(5, -4);
+}
+
+export function bookOfTagLoss(key: string): number {
+  return idOfKey(key, key.length - 4);
+}
+
+/** Postings of such a stream also say which book each record is in. */
+export function isTenantStream(stream: string): boolean {
+  return idOfKey(stream, 4) === WHOLE_TENANT;
+}

@@ -1,0 +1,201 @@
+import { LRUCache } from "lru-cache";
+import { type BatchHead, type BatchId, decodeHead, trustedBody } from "../../log/batch.ts";
+import type { Entry } from "../../log/entry.ts";
+import type { Fetcher } from "../../log/fetcher.ts";
+import { Follower } from "../../log/follower.ts";
+import type { Host, Metalog } from "../../log/ports.ts";
+import type { LogState, Move } from "../../log/state.ts";
+import type { Timing } from "../../log/timing.ts";
+import type { Bodies } from "../cache/body-cache.ts";
+import { SYSTEM_TENANT } from "../index/catalog.ts";
+import type { LogIndex } from "../index/log-index.ts";
+import type { Meter } from "../interference/meter.ts";
+import type { OwnBatch } from "../write/shard-writer.ts";
+import type { Shares } from "../fairness/tenant-weights.ts";
+import { batchKey, type Writer } from "../write/writer.ts";
+
+const HEADS_BYTES = 32 * 1024 * 1024;
+const HEAD_OVERHEAD_BYTES = 256;
+/** Folding gives way to I/O after this many slots in one go. */
+const SLICE_SLOTS = 32_768;
+const SHARED_SLICE_SLOTS = 4096;
+/** Tags and conditions take no slot, so they count by their bytes. */
+const HEADER_BYTES_A_SLOT = 8;
+
+export interface IndexerOptions {
+  host: Host;
+  metalog: Metalog;
+  timing: Timing;
+  index: LogIndex;
+  /** The newest state that the gateway knows. The index never runs ahead of it. */
+  head: LogState;
+  writer: Writer;
+  fetcher: Fetcher;
+  bodies: Bodies;
+  shares: Shares;
+  meter: Meter;
+  /** Called when the index has moved. */
+  advanced(): void;
+  /** Called for each entry, as soon as it is wholly folded. */
+  passed(position: number): void;
+  /** The entries or headers that the index needs next are gone. */
+  overtaken(): void;
+}
+
+/**
+ * Feeds the index: for each entry in turn, the heads of the batches that it orders. It follows the metalog on its own,
+ * since it may lag while it waits for a head, and fetching that head needs the holders of today.
+ */
+export class Indexer {
+  readonly follower: Follower;
+  /** The position of the last entry that is wholly folded, and the verdicts' hash there. */
+  folded: { position: number; verdictHash: number };
+  private readonly options: IndexerOptions;
+  private readonly heads: LRUCache<string, BatchHead> = new LRUCache({
+    maxSize: HEADS_BYTES,
+    sizeCalculation: (head) => head.headBytes + HEAD_OVERHEAD_BYTES,
+  });
+  /** What is left of the entry in hand. */
+  private moves: Move[] | undefined;
+  private jumps: boolean = false;
+  private isWaiting: boolean = false;
+  private isWorking: boolean = false;
+  private sliceSlots: number = 0;
+
+  constructor(options: IndexerOptions) {
+    const { host, metalog, timing, index } = options;
+    this.options = options;
+    this.folded = { position: index.state.position, verdictHash: index.verdictHash };
+    const applied = (entry: Entry | undefined, moves: Move[]): void => {
+      this.jumps = entry?.changes.some(({ type }) => type === "jump" || type === "restore") ?? false;
+      index.beginEntry(index.state.time);
+      this.moves = moves;
+      this.follower.pause();
+      this.work();
+    };
+    this.follower = new Follower({
+      host,
+      metalog,
+      timing,
+      state: index.state,
+      applied,
+      overtaken: () => this.overtaken(),
+    });
+  }
+
+  /** Takes a head from another gateway's broadcast, or from storage. */
+  offerHead(bytes: Uint8Array): void {
+    // A copy, so that the cache does not keep alive the larger buffer that the bytes came in.
+    const head = decodeHead(Buffer.from(bytes));
+    if (head === undefined) return;
+    this.heads.set(batchKey(head), head);
+    this.options.meter.heard(head);
+  }
+
+  tick(): void {
+    this.sliceSlots = 0;
+    this.follower.tick();
+    this.flushIfDue(false);
+    this.work();
+  }
+
+  /** Says whether a flush is under way. */
+  flushIfDue(force: boolean): boolean {
+    return this.moves === undefined && this.options.index.flushIfDue(force);
+  }
+
+  /** Folds as far as it can. Worth calling whenever the head state has moved. */
+  work(): void {
+    if (this.isWorking) return;
+    const { index } = this.options;
+    const before = this.folded.position + index.position;
+    this.isWorking = true;
+    while (this.moves !== undefined && this.foldEntry(this.moves)) {
+      this.moves = undefined;
+      this.folded = { position: index.state.position, verdictHash: index.verdictHash };
+      this.options.passed(index.state.position);
+      index.flushIfDue();
+      this.follower.resume();
+    }
+    this.isWorking = false;
+    this.options.meter.settle();
+    if (this.folded.position + index.position > before) this.options.advanced();
+  }
+
+  private overtaken(): false {
+    this.options.overtaken();
+    return false;
+  }
+
+  private foldEntry(moves: Move[]): boolean {
+    const { index, head, host } = this.options;
+    if (this.isWaiting || index.isOverfull || index.state.position > head.position) return false;
+    const mostSlots = this.options.shares.isShared ? SHARED_SLICE_SLOTS : SLICE_SLOTS;
+    for (const move of moves) {
+      for (; move.from < move.to; move.from++) {
+        if (this.sliceSlots > mostSlots) return this.waitFor((resume) => host.later(resume));
+        const id = { segment: move.segment, number: move.from };
+        if (!this.foldBatch(id)) return this.waitFor((resume) => this.fetchHeads(id, resume));
+      }
+    }
+    if (this.jumps) index.position = Math.max(index.position, index.state.seq);
+    if (index.position === index.state.seq) return true;
+    host.fail(`the batches of metalog entry ${index.state.position} do not hold the records that it counts`);
+    return false;
+  }
+
+  private foldBatch(id: BatchId): boolean {
+    const { index, writer, bodies, meter } = this.options;
+    const own = writer.orderedBatch(id);
+    const head = own?.head ?? this.heads.get(batchKey(id));
+    if (head === undefined) return false;
+    const first = index.position + 1;
+    const foldingMs = meter.now();
+    const decisions = index.fold(head);
+    meter.folded(head, own, foldingMs);
+    this.sliceSlots += Math.max(head.slots, head.header.length / HEADER_BYTES_A_SLOT);
+    if (own === undefined) {
+      this.heads.delete(batchKey(id));
+    } else {
+      const owner = ownerOf(own);
+      // A checkpoint's chunks are not read here, and would push out records that are.
+      if (owner !== SYSTEM_TENANT)
+        bodies.remember(owner, first, head.slots, trustedBody(own.bytes, head), head.headBytes);
+      writer.finish(own, decisions);
+    }
+    return true;
+  }
+
+  private waitFor(start: (resume: () => void) => void): false {
+    this.isWaiting = true;
+    start(() => {
+      this.isWaiting = false;
+      this.sliceSlots = 0;
+      this.work();
+    });
+    return false;
+  }
+
+  private fetchHeads({ segment, number }: BatchId, done: () => void): void {
+    const { host, fetcher, head } = this.options;
+    let to = number + 1;
+    const ordered = Math.min(head.segments.get(segment)?.batches ?? 0, number + 2048);
+    while (to < ordered && !this.heads.has(batchKey({ segment, number: to }))) to++;
+    host.note("debug", "heads fetched from storage", { segment, number });
+    fetcher.fetch(segment, { kind: "heads", from: number, to }, (result) => {
+      if (result === "corrupt") {
+        return host.fail(`batch ${number} of segment ${segment} has no sound header left, so the index cannot go on`);
+      }
+      if (result === "unavailable") return done();
+      const isGone = (bytes: Uint8Array): boolean => decodeHead(bytes)!.header.length === 0;
+      if (result === "dropped" || result.items.some(isGone)) return void this.overtaken();
+      for (const bytes of result.items.toReversed()) this.offerHead(bytes);
+      done();
+    });
+  }
+}
+
+/** The tenant of its largest frame. */
+function ownerOf({ submissions }: OwnBatch): number {
+  return submissions.reduce((largest, frame) => (frame.body.length > largest.body.length ? frame : largest)).tenant;
+}

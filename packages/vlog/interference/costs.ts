@@ -1,0 +1,57 @@
+import type { BatchHead } from "../../log/batch.ts";
+import { ByteReader } from "../../wire/bytes.ts";
+import { APPENDS, DecodedAppends, nextFrame } from "../index/frame-header.ts";
+import type { Submission } from "../write/shard-writer.ts";
+
+/** What a frame and a record cost beside their bytes, in bytes. */
+const FRAME_COST = 512;
+export const RECORD_COST: number = 128;
+/** Where records are smaller on average, their count says enough. */
+const LARGE_RECORD_BYTES = 512;
+
+const decoded = new DecodedAppends();
+
+/** Each tenant's part in some work, as a cost in bytes. */
+export class Costs {
+  readonly byTenant: Map<number, number> = new Map();
+  total: number = 0;
+
+  add(tenant: number, cost: number): void {
+    this.byTenant.set(tenant, (this.byTenant.get(tenant) ?? 0) + cost);
+    this.total += cost;
+  }
+
+  addOwn(submissions: readonly Submission[]): void {
+    for (const { tenant, slots, body } of submissions) this.add(tenant, costOf(slots, body.length));
+  }
+
+  /** Of another gateway's batch, only the head is at hand. */
+  addForeign({ header, slots, bodyBytes }: BatchHead): void {
+    const reader = new ByteReader(header);
+    const meanBytes = bodyBytes / slots;
+    for (let frame = nextFrame(reader); frame !== undefined; frame = nextFrame(reader)) {
+      const bytes = meanBytes < LARGE_RECORD_BYTES ? meanBytes * frame.slots : bytesIn(frame.content, frame.slots);
+      this.add(frame.tenant, costOf(frame.slots, bytes));
+    }
+  }
+}
+
+function costOf(slots: number, bytes: number): number {
+  return FRAME_COST + RECORD_COST * slots + bytes;
+}
+
+function bytesIn(content: ByteReader, slots: number): number {
+  try {
+    if (content.u8() !== APPENDS) return 0;
+    decoded.decode(content, slots);
+  } catch {
+    // The index has refused it as malformed.
+    return 0;
+  }
+  let bytes = 0;
+  for (let append = 0; append < decoded.appends; append++) {
+    if (decoded.stubs.has(append)) continue;
+    for (let at = decoded.firstRecord[append]!; at < decoded.firstRecord[append + 1]!; at++) bytes += decoded.size[at]!;
+  }
+  return bytes;
+}

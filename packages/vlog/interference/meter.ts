@@ -1,0 +1,176 @@
+import type { BatchHead } from "../../log/batch.ts";
+import type { Host } from "../../log/ports.ts";
+import type { LogState } from "../../log/state.ts";
+import type { Resource } from "../../wire/interference.ts";
+import type { Page } from "../../wire/page.ts";
+import type { Need } from "../cache/body-cache.ts";
+import { SYSTEM_TENANT } from "../index/catalog.ts";
+import type { OwnBatch, Submission } from "../write/shard-writer.ts";
+import { Contention } from "./contention.ts";
+import { countLatency } from "./counts.ts";
+import type { Ledger } from "./ledger.ts";
+import { RECORD_COST, Costs } from "./costs.ts";
+
+/** A trip to storage takes time even when it carries nothing. That part is as dear as these bytes, and nobody's fault. */
+const TRIP_COST = 16 * 1024;
+/** Storage that does less than this is stalled, which is not the doing of the tenant whose turn it is. */
+const SLOWEST_COST_A_MS = 2048;
+const NO_SHARD = "";
+
+/** What one shard ordered since the last `settle`. */
+interface Commit {
+  sentMs: number;
+  costs: Costs;
+  batches: (readonly Submission[])[];
+}
+
+export interface Blame {
+  resource: Resource;
+  culprit: string;
+  ms: number;
+}
+
+/** One log's hooks into the gateway's ledger. It knows who is served by each of the log's shards. */
+export class Meter {
+  readonly ledger: Ledger;
+  private readonly host: Pick<Host, "monotonicMs">;
+  private readonly state: Pick<LogState, "segments">;
+  private readonly shards: Map<string, readonly [window: Contention, reads: Contention]> = new Map();
+  private readonly heardMs: WeakMap<BatchHead, number> = new WeakMap();
+  private readonly blames: WeakMap<readonly string[], Blame[]> = new WeakMap();
+  private commits: Map<string, Commit> = new Map();
+
+  constructor(ledger: Ledger, host: Pick<Host, "monotonicMs">, state: Pick<LogState, "segments">) {
+    this.ledger = ledger;
+    this.host = host;
+    this.state = state;
+  }
+
+  now(): number {
+    return this.host.monotonicMs();
+  }
+
+  /** Does synchronous work for a tenant. */
+  run<Value>(tenant: number, work: () => Value): Value {
+    const fromMs = this.now();
+    try {
+      return work();
+    } finally {
+      this.ledger.ran(tenant, fromMs, this.now());
+    }
+  }
+
+  /** A host whose tasks are work for the tenant. */
+  timing(tenant: number, host: Pick<Host, "later">): Pick<Host, "later"> {
+    return { later: (task) => host.later(() => this.run(tenant, task)) };
+  }
+
+  /** A request has waited since `sinceMs` for its turn on the event loop. */
+  queued(tenant: number, sinceMs: number): void {
+    this.ledger.waited(tenant, sinceMs, this.now(), []);
+  }
+
+  throttled(tenant: number, ms: number): void {
+    this.ledger.throttled(tenant, ms);
+  }
+
+  /** Another gateway has sent this batch to storage. */
+  heard(head: BatchHead): void {
+    this.heardMs.set(head, this.now());
+  }
+
+  /** The index has folded the batch, which it began at `fromMs`. The caller then owes `settle`. */
+  folded(head: BatchHead, own: OwnBatch | undefined, fromMs: number): void {
+    const nowMs = this.now();
+    const costs = new Costs();
+    if (own === undefined) costs.addForeign(head);
+    else costs.addOwn(own.submissions);
+    const shard = this.shardOf(head.segment);
+    const commit = this.commits.get(shard) ?? { sentMs: nowMs, costs: new Costs(), batches: [] };
+    this.commits.set(shard, commit);
+    commit.sentMs = Math.min(commit.sentMs, own?.sentMs ?? this.heardMs.get(head) ?? nowMs);
+    if (own !== undefined) commit.batches.push(own.submissions);
+    for (const [tenant, cost] of costs.byTenant) {
+      this.ledger.ran(tenant, fromMs, nowMs, cost / costs.total);
+      commit.costs.add(tenant, cost);
+    }
+  }
+
+  /** Batches that were ordered together shared a commit. Its time is divided first, and then their waits are charged. */
+  settle(): void {
+    if (this.commits.size === 0) return;
+    const nowMs = this.now();
+    for (const [shard, { sentMs, costs, batches }] of this.commits) {
+      divide(this.resourcesOf(shard)[0], costs, sentMs, nowMs);
+      for (const batch of batches) for (const frame of batch) this.appended(frame, shard, nowMs);
+    }
+    // V8 links a cleared map's old table to its new one, and that chain would keep every frame until a full collection.
+    this.commits = new Map();
+  }
+
+  /** Storage has answered a tenant's read. Gives the shard that did the most. */
+  fetched(tenant: number, needs: readonly Need[], fromMs: number): string {
+    const byShard = new Map<string, Costs>();
+    for (const { place, slots, bytes } of needs) {
+      const shard = this.shardOf(place.segment);
+      if (!byShard.has(shard)) byShard.set(shard, new Costs());
+      // Storage verifies a whole body, however little of it is wanted.
+      byShard.get(shard)!.add(tenant, Math.max(bytes, place.bodyBytes) + RECORD_COST * slots.length);
+    }
+    for (const [shard, costs] of byShard) divide(this.resourcesOf(shard)[1], costs, fromMs, this.now());
+    return [...byShard].reduce((most, each) => (each[1].total > most[1].total ? each : most))[0];
+  }
+
+  /** A read that began at `sinceMs` has its page. With no shard, it was all cached. */
+  delivered(tenant: number, page: Page, sinceMs: number, shard: string | undefined): void {
+    if (page.count === 0) return;
+    const nowMs = this.now();
+    const counts = this.ledger.countsOf(tenant, nowMs);
+    counts.readRecords += page.count;
+    counts.readBytes += page.records.length;
+    this.ledger.waited(tenant, sinceMs, nowMs, shard === undefined ? [] : this.resourcesOf(shard));
+  }
+
+  /** Whom a request has waited behind, worst first. It names other tenants, so it must never reach the victim. */
+  explain(victim: number, sinceMs: number, shard?: string): Blame[] {
+    const charges = this.ledger.explain(victim, sinceMs, this.now(), this.shards.get(shard ?? NO_SHARD) ?? []);
+    return charges
+      .sort((a, b) => b.ms - a.ms)
+      .flatMap((charge) => {
+        const culprit = this.ledger.nameOf(charge.culprit);
+        return culprit === undefined ? [] : [{ ...charge, culprit }];
+      });
+  }
+
+  /** What `explain` said of the frame that was submitted with this list of traces. */
+  blamesOf(traces: readonly string[]): Blame[] {
+    return this.blames.get(traces) ?? [];
+  }
+
+  private appended(frame: Submission, shard: string, nowMs: number): void {
+    if (!frame.isData) return;
+    const counts = this.ledger.countsOf(frame.tenant, nowMs);
+    counts.appendRecords += frame.slots;
+    counts.appendBytes += frame.body.length;
+    countLatency(counts, nowMs - frame.arrivedMs);
+    this.ledger.waited(frame.tenant, frame.arrivedMs, nowMs, this.resourcesOf(shard));
+    if (frame.traces !== undefined) this.blames.set(frame.traces, this.explain(frame.tenant, frame.arrivedMs, shard));
+  }
+
+  private shardOf(segment: number): string {
+    return this.state.segments.get(segment)?.shard ?? NO_SHARD;
+  }
+
+  private resourcesOf(shard: string): readonly [window: Contention, reads: Contention] {
+    if (!this.shards.has(shard)) this.shards.set(shard, [new Contention("window"), new Contention("reads")]);
+    return this.shards.get(shard)!;
+  }
+}
+
+/** Divides the time of a trip to storage among the tenants that it served. */
+function divide(resource: Contention, costs: Costs, sentMs: number, nowMs: number): void {
+  const fromMs = resource.claim(sentMs, nowMs);
+  const msACost = Math.min((nowMs - fromMs) / (costs.total + TRIP_COST), 1 / SLOWEST_COST_A_MS);
+  for (const [tenant, cost] of costs.byTenant)
+    if (tenant !== SYSTEM_TENANT) resource.serve(tenant, fromMs, nowMs, cost * msACost);
+}

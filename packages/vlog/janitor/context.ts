@@ -1,0 +1,44 @@
+import type { Host } from "../../log/ports.ts";
+import type { LogState } from "../../log/state.ts";
+import type { Tasks } from "../../log/task.ts";
+import type { Timing } from "../../log/timing.ts";
+import type { Bodies } from "../cache/body-cache.ts";
+
+import type { Decision, LogIndex } from "../index/log-index.ts";
+import type { IndexStore } from "../index/store/store.ts";
+import type { Frame } from "../write/shard-writer.ts";
+import type { Petitioner } from "../leader/leader-client.ts";
+import type { Shares } from "../fairness/tenant-weights.ts";
+
+/** When a checkpoint is worth taking, and how it is cut up. */
+export interface CheckpointLimits {
+  /** It must free at least this much, and more than the last one's size. */
+  freedBytes: number;
+  /** Or the metalog has grown by this many entries. */
+  entries: number;
+  chunkBytes: number;
+}
+
+export const CHECKPOINT_LIMITS: CheckpointLimits = {
+  freedBytes: 4 * 1024 * 1024,
+  entries: 50_000,
+  chunkBytes: 1024 * 1024,
+};
+
+/** What a gateway's background work may use. */
+export interface JanitorScene {
+  host: Host;
+  timing: Timing;
+  tasks: Tasks;
+  index: LogIndex;
+  store: IndexStore;
+  /** The newest state of the metalog that the gateway knows. */
+  head: LogState;
+  bodies: Bodies;
+  shares: Shares;
+  petitioner: Petitioner;
+  limits: CheckpointLimits;
+  /** Erases what the gateway keeps about dead records outside the index. */
+  erase?: ((done: () => void) => void) | undefined;
+  submit: (frame: Frame, answer: (decision: Decision) => void) => void;
+}

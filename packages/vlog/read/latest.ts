@@ -1,0 +1,120 @@
+import { MAX_PAGE_BYTES } from "../../wire/limits.ts";
+import { PageWriter } from "../../wire/page.ts";
+import { Piece, problemOf } from "../cache/body-cache.ts";
+import type { BookRow } from "../index/catalog.ts";
+import { MAX_RECORD_BYTES } from "../index/last-record-cache.ts";
+import { keyOfName, streamKey } from "../index/store/keys.ts";
+import { Timeline } from "../index/imported-seqs.ts";
+import { noSuchBook, noSuchTenant } from "../index/refusals.ts";
+import { type Match, needsOf, type PageOutcome } from "./page-read.ts";
+import type { Query, ReadScene } from "./posting-scan.ts";
+
+interface Found {
+  tag: string;
+  seq: number;
+  size: number;
+  /** These two are known if `Ends` had the record. */
+  blob: string | undefined;
+  time: number;
+}
+
+const scratch = Buffer.allocUnsafeSlow(MAX_RECORD_BYTES);
+
+/** Reads the last kept record of each tag, as of the index's position now. `done` may be called before this returns. */
+export function readLatest(scene: ReadScene, query: Query, done: (page: PageOutcome) => void): void {
+  const { index, head, bodies } = scene;
+  const { position } = index;
+  if (index.catalog.tenant(query.tenant) === undefined) return done(noSuchTenant());
+  const book = index.catalog.book(query.tenant, query.book!);
+  if (book === undefined) return done(noSuchBook(query.book!));
+  const { found, seqs, floor } = findLatest(scene, query, book);
+  const latest = { seqs, floor };
+  const { fitting, more } = fit(found, query);
+  const explainHole = (seq: number, reclaimedAt: number): PageOutcome =>
+    reclaimedAt > position ? { reclaimedAt } : problemOf("corrupt", { first: seq, slots: 1 });
+
+  const timeline = new Timeline(index, query.tenant);
+  const matches: Match[] = [];
+  for (const { seq, size, blob } of fitting) {
+    if (blob !== undefined) continue;
+    const origin = timeline.origin(seq);
+    const at = origin?.slot ?? seq;
+    const place = index.places.of(at);
+    if (place === undefined || !head.segments.has(place.segment)) return done(explainHole(seq, head.droppedAt));
+    matches.push({ seq, slot: at - place.first, time: origin?.time ?? place.time, size, count: 1, book, place });
+  }
+
+  const needs = needsOf(matches);
+  const bookStream = streamKey(query.tenant, book.id);
+  bodies.load(
+    needs,
+    (pieces) => {
+      const blobs: Uint8Array[] = [];
+      for (const [at, piece] of pieces.entries()) {
+        if (!(piece instanceof Piece)) return done(piece);
+        for (let step = 0; step < needs[at]!.slots.length; step++) {
+          const match = matches[blobs.length]!;
+          const slot = piece.isWhole ? match.slot : step;
+          if (piece.isHole(slot)) return done(explainHole(match.seq, piece.reclaimedAt));
+          blobs.push(piece.body.subarray(piece.offsets[slot], piece.offsets[slot + 1]));
+        }
+      }
+      const out = new PageWriter();
+      out.reserve(fitting.reduce((sum, { size }) => sum + size + 12, 12 + book.name.length));
+      let next = 0;
+      for (const { tag, seq, time, blob } of fitting) {
+        if (blob !== undefined) {
+          out.add(seq, time, book.name, scratch, 0, scratch.write(blob, "latin1"));
+          continue;
+        }
+        const [match, read] = [matches[next]!, blobs[next++]!];
+        out.add(seq, match.time, book.name, read, 0, read.length);
+        index.ends.fill(bookStream, tag, match, read);
+      }
+      done({ cursor: position, position, more, backward: false, count: out.count, records: out.finish(), latest });
+    },
+    query,
+  );
+}
+
+/** `floor` is the book's, or if higher, that of a tag with no record. */
+function findLatest(
+  { index }: ReadScene,
+  { tenant, tags = [], before = Infinity }: Query,
+  book: BookRow,
+): { found: Found[]; seqs: number[]; floor: number } {
+  const { ends, postings } = index;
+  const bookStream = streamKey(tenant, book.id);
+  const search = (tag: string, short: number): Pick<Found, "seq" | "size"> =>
+    postings.latest(streamKey(tenant, book.id, tag), book.floor, short) ?? { seq: 0, size: 0 };
+  const found: Found[] = [];
+  let { floor } = book;
+  const seqs = tags.map((name) => {
+    const tag = keyOfName(name);
+    const end = ends.get(bookStream, tag) ?? ends.add(bookStream, tag, search(tag, Infinity));
+    const { seq, size } = end.seq < before ? end : search(tag, before);
+    const tagFloor = index.catalog.floorOf(tenant, book, tag);
+    if (seq <= tagFloor) {
+      floor = Math.max(floor, tagFloor);
+      return 0;
+    }
+    found.push({ tag, seq, size, blob: seq === end.seq ? end.blob : undefined, time: end.time });
+    return seq;
+  });
+  return { found, seqs, floor };
+}
+
+/** Each record once, in rising order, up to the one that takes the page past its size. */
+function fit(found: Found[], query: Query): { fitting: Found[]; more: boolean } {
+  const { maxBytes = MAX_PAGE_BYTES, onlyUpToBytes = Infinity } = query;
+  const fitting: Found[] = [];
+  let bytes = 0;
+  for (const posting of found.sort((a, b) => a.seq - b.seq)) {
+    if (posting.seq === fitting.at(-1)?.seq) continue;
+    if (bytes >= maxBytes) return { fitting, more: true };
+    fitting.push(posting);
+    bytes += posting.size;
+    if (bytes > onlyUpToBytes) return { fitting: [], more: true };
+  }
+  return { fitting, more: false };
+}

@@ -1,0 +1,184 @@
+import type { Host } from "../../log/ports.ts";
+import type { LogState } from "../../log/state.ts";
+import { HIDDEN_MARK } from "../../wire/names.ts";
+import { hashSeq, type Partition, partitionOfHash } from "../../wire/partition.ts";
+import type { ReadRequest } from "../../wire/requests.ts";
+import type { Bodies } from "../cache/body-cache.ts";
+import { NO_KEY } from "../index/frame-header.ts";
+import type { BookRow } from "../index/catalog.ts";
+import { keyOfName, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
+import type { LogIndex } from "../index/log-index.ts";
+import { Timeline } from "../index/imported-seqs.ts";
+import type { Place } from "../index/places.ts";
+import type { Posting } from "../index/postings/posting.ts";
+
+/** How many postings one step gives, and how many it looks at, before other work has a turn. */
+const STEP_POSTINGS = 16_384;
+const STEP_SEEN = 8 * STEP_POSTINGS;
+/** The same, and how many bytes of records it gives, while other tenants wait for their turn. */
+const SHORT_STEP = { postings: 512, seen: 8192, bytes: 128 * 1024 };
+
+export interface Query extends Omit<ReadRequest, "tenant" | "waitMs" | "idleWaitMs" | "position"> {
+  tenant: number;
+  /** For a count: see `count.ts`. */
+  cursors?: number[] | undefined;
+  /** Which seqs may match at all. */
+  admits?: ((seq: number) => boolean) | undefined;
+  /** Calls back when the tenant may take the next step, or never if the work is to stop. */
+  inTurn?: ((step: () => void) => void) | undefined;
+}
+
+export interface ReadScene {
+  host: Pick<Host, "later">;
+  index: LogIndex;
+  bodies: Pick<Bodies, "load">;
+  head: LogState;
+  /** Whether other tenants are active. */
+  isShared?: boolean;
+}
+
+/** A posting, and the sizes of the postings of the same book whose seqs follow it without a gap. */
+export interface Run extends Posting {
+  following: number[] | undefined;
+}
+
+/** Goes through the postings that a query selects, a step at a time, as of the index's position when it is made. */
+export class Walk {
+  readonly position: number;
+  readonly backward: boolean;
+  readonly tags: string[] | undefined;
+  /** The one book, if the query names one and it exists. */
+  readonly book: BookRow | undefined;
+  readonly timeline: Timeline;
+  /** What is left to look at lies between these. */
+  after: number;
+  before: number;
+  isAtEnd: boolean = false;
+  /** That of the place found last, unless its segment was dropped. */
+  shard: string | undefined;
+  private readonly index: LogIndex;
+  private readonly head: LogState;
+  private readonly query: Query;
+  private readonly most: typeof SHORT_STEP;
+  /** For each partition, 1 if it is wanted. */
+  private readonly partitions: Uint8Array | undefined;
+  /** Across a tenant: the books met in this step, `undefined` for those that the query leaves out. */
+  private readonly books: Map<number, BookRow | undefined> = new Map();
+  private place: Place | undefined;
+
+  constructor({ index, head, isShared }: ReadScene, query: Query) {
+    this.most = isShared ? SHORT_STEP : { postings: STEP_POSTINGS, seen: STEP_SEEN, bytes: Infinity };
+    this.head = head;
+    this.index = index;
+    this.query = query;
+    this.position = index.position;
+    this.backward = query.direction === "backward";
+    this.tags = query.tags?.length ? [...new Set(query.tags)] : undefined;
+    this.book = query.book === undefined ? undefined : index.catalog.book(query.tenant, query.book);
+    this.timeline = new Timeline(index, query.tenant);
+    this.partitions = query.partition && maskOf(query.partition);
+    const sinceSeq = query.since === undefined ? 0 : this.timeline.lastBefore(query.since, this.position);
+    this.after = Math.max(query.after ?? 0, sinceSeq);
+    this.before = Math.min(query.before ?? Infinity, this.position + 1);
+  }
+
+  /**
+   * The next postings of the wanted partitions, `wanted` at most, and of each tag one past `wantedBytes` at most.
+   * `keeps` judges each as one of a tag. With `"runs"` in its place, a forward walk of one stream joins neighbours.
+   */
+  step(wanted: number, wantedBytes: number, keeps?: ((posting: Posting, tag: string) => boolean) | "runs"): Run[] {
+    const { most } = this;
+    const [limit, maxBytes] = [Math.min(wanted, most.postings), Math.min(wantedBytes, most.bytes)];
+    const tags = this.tags ?? [""];
+    const sign = this.backward ? -1 : 1;
+    const joins = keeps === "runs" && tags.length === 1 && !this.backward;
+    const scans = tags.map((tag) => this.scan(tag, limit, maxBytes, Math.ceil(most.seen / tags.length), joins));
+    this.books.clear();
+    this.place = undefined;
+    // Only as far as the shortest scan went is everything known.
+    let reached = sign * Math.min(...scans.map((scan) => sign * scan.reached));
+    const lists = scans.map(({ found }, at) =>
+      typeof keeps === "function" ? found.filter((posting) => keeps(posting, tags[at]!)) : found,
+    );
+    let postings = lists[0]!;
+    if (lists.length > 1) {
+      const merged = lists.flat().sort((a, b) => sign * (a.seq - b.seq));
+      postings = merged.filter(({ seq }, at) => sign * seq <= sign * reached && seq !== merged[at - 1]?.seq);
+      if (postings.length > limit) reached = (postings = postings.slice(0, limit)).at(-1)!.seq;
+    }
+    this.isAtEnd = !Number.isFinite(reached);
+    if (!this.isAtEnd) this.pass(reached);
+    return postings;
+  }
+
+  /** Goes on from just past this seq. */
+  pass(seq: number): void {
+    if (this.backward) this.before = seq;
+    else this.after = seq;
+  }
+
+  /** The book of a posting, unless it is deleted or the query leaves it out. */
+  bookOf(id: number): BookRow | undefined {
+    const known = this.book ?? this.books.get(id);
+    if (known !== undefined || this.books.has(id)) return known;
+    const { tenant, bookPrefix = "", hidden } = this.query;
+    const book = this.index.catalog.bookById(tenant, id);
+    const isShown = book?.name.startsWith(bookPrefix) && (hidden || !book.name.includes(HIDDEN_MARK));
+    this.books.set(id, isShown ? book : undefined);
+    return isShown ? book : undefined;
+  }
+
+  placeOf(slot: number): Place | undefined {
+    const { place } = this;
+    if (place !== undefined && slot >= place.first && slot < place.first + place.slots) return place;
+    this.place = this.index.places.of(slot);
+    this.shard = this.place && this.head.segments.get(this.place.segment)?.shard;
+    return this.place;
+  }
+
+  /** `reached` is the last seq looked at, or infinite at the stream's end. */
+  private scan(
+    tag: string,
+    limit: number,
+    maxBytes: number,
+    mostSeen: number,
+    joins: boolean,
+  ): { found: Run[]; reached: number } {
+    const { after, before, backward, partitions } = this;
+    const stream = streamKey(this.query.tenant, this.book?.id ?? WHOLE_TENANT, keyOfName(tag));
+    const { admits } = this.query;
+    const found: Run[] = [];
+    let run: Run | undefined;
+    let nextSeq = 0;
+    let count = 0;
+    let reached = backward ? -Infinity : Infinity;
+    let seen = 0;
+    let bytes = 0;
+    this.index.postings.scan({ stream, after, before, backward }, (seq, size, keyHash, book) => {
+      const isInPartition =
+        partitions === undefined || partitions[partitionOfPosting(seq, keyHash, partitions.length)] === 1;
+      const isWanted = isInPartition && (admits === undefined || admits(seq));
+      const isLast = isWanted && (++count >= limit || bytes >= maxBytes);
+      if (isWanted) {
+        if (joins && seq === nextSeq && book === run?.book) (run.following ??= []).push(size);
+        else found.push((run = { seq, size, keyHash, book, following: undefined }));
+        nextSeq = seq + 1;
+        bytes += size;
+      }
+      if (!isLast && ++seen < mostSeen) return true;
+      reached = seq;
+      return false;
+    });
+    return { found, reached };
+  }
+}
+
+export function partitionOfPosting(seq: number, keyHash: number, partitions: number): number {
+  return partitionOfHash(keyHash === NO_KEY ? hashSeq(seq) : keyHash, partitions);
+}
+
+function maskOf({ index, of }: Partition): Uint8Array {
+  const mask = new Uint8Array(of);
+  for (const each of [index].flat()) mask[each] = 1;
+  return mask;
+}

@@ -1,0 +1,269 @@
+import type { BatchPart } from "../../log/batch.ts";
+import { type ByteReader, ByteWriter, malformed, NO_BYTES, textOf } from "../../wire/bytes.ts";
+import { type Problem, tooLarge, WeftlogError } from "../../wire/errors.ts";
+import {
+  type FrameSections,
+  openFrame,
+  type Overdraft,
+  OVERDRAFTS,
+  tooManyConditions,
+  tooManyTags,
+} from "../../wire/frame.ts";
+import { MAX_APPEND_RECORDS, MAX_APPEND_TAGS, MAX_CONDITIONS, MAX_FRAME_CONDITIONS } from "../../wire/limits.ts";
+import { checkNameBytes } from "../../wire/names.ts";
+import { hashBytes } from "../../wire/partition.ts";
+import { type RecordLabels, RecordView } from "../../wire/record.ts";
+import { type Refusal, withoutDetails } from "../../wire/refusals.ts";
+import { APPENDS, HAS_KEY, HAS_TAGS, ONE_HOLE, wrapHeader } from "../index/frame-header.ts";
+
+const MAX_FRAME_BOOKS = MAX_APPEND_RECORDS + MAX_FRAME_CONDITIONS;
+/** The SDK sends none, and each costs an exception. */
+const MAX_BAD_NAMES = 64;
+/** Stubs with this many different problems are written whole. Further ones have only their code. */
+const MAX_STUB_PROBLEMS = 256;
+const SLICE_BYTES = 64 * 1024;
+/** A bad record counts as this many more bytes of a slice, since its exception takes time too. */
+const FAULT_BYTES = 1024;
+
+/** Who sends a frame, and what they may do. */
+export interface Sender {
+  tenant: number;
+  producer?: { id: Uint8Array; number: number; digest?: Uint8Array } | undefined;
+  /** Says why a book may not be used in this way. Absent if all may. */
+  forbids?: ((book: string, use: BookUse) => Problem | undefined) | undefined;
+  /** Appends that are refused already, by their index. */
+  refusals?: ReadonlyMap<number, Problem> | undefined;
+  /** What `checkRecords` found, if the frame has been through it. */
+  faults?: RecordFaults | undefined;
+  /** The records come from an export, which may be older than the limit on an append's tags. */
+  isImport?: boolean | undefined;
+}
+
+/** `lead` is the book of an append's first record, which decides where the append goes. */
+export type BookUse = "append" | "lead" | "condition";
+
+/** The records of a frame that are at fault, by where each starts in it. */
+export type RecordFaults = ReadonlyMap<number, Problem>;
+
+export interface Admitted extends BatchPart {
+  appends: number;
+  /** The appends that the gateway itself refuses. They are in the header as stubs, and in the body as holes. */
+  stubs: Refusal[];
+  /** The appends that ask for an overdraft. Only the gateway's quotas care, so the header does not say. */
+  overdrafts?: Map<number, Overdraft> | undefined;
+}
+
+const content = new ByteWriter(4096);
+const record = new RecordView();
+
+/** Checks every byte of a client's frame, and derives its header. Throws if the frame as a whole is at fault. */
+export function admit(frame: Uint8Array, sender: Sender): Admitted {
+  const { stackTraceLimit } = Error;
+  try {
+    return new Admission(frame, sender).run();
+  } finally {
+    if (Error.stackTraceLimit !== stackTraceLimit) Error.stackTraceLimit = stackTraceLimit;
+  }
+}
+
+/** Checks a frame's records, and yields between slices. Given the result as `faults`, `admit` does not check them again. */
+export function* checkRecords(frame: Uint8Array): Generator<void, RecordFaults> {
+  const { records, body } = openFrame(frame);
+  const faults = new Map<number, Problem>();
+  for (let left = records, sliceBytes = 0; left > 0; left--) {
+    const start = body.skip(body.varint());
+    const fault = faultOf(frame, start, body.at);
+    if (fault !== undefined) faults.set(start, fault);
+    sliceBytes += body.at - start + (fault === undefined ? 0 : FAULT_BYTES);
+    if (sliceBytes < SLICE_BYTES) continue;
+    sliceBytes = 0;
+    yield;
+  }
+  return faults;
+}
+
+/** Checks one record. If it is sound, the shared view `record` is left open on it. */
+function faultOf(frame: Uint8Array, start: number, end: number): Problem | undefined {
+  try {
+    record.open(frame, start, end);
+    record.check();
+    return undefined;
+  } catch (error) {
+    return refusalOf(error);
+  }
+}
+
+/** The book and labels of a frame's first record, which decide where a frame with no producer goes. */
+export function leadOf(frame: Uint8Array): { book: string; labels: RecordLabels } {
+  const { names, plan, body } = openFrame(frame);
+  if (plan.varint() === 0) {
+    plan.u8();
+    plan.varint();
+  }
+  for (let conditions = plan.varint(); conditions > 0; conditions--) skipCondition(plan);
+  for (let before = plan.varint(); before > 0; before--) names.blob();
+  record.open(frame, body.skip(body.varint()), body.at);
+  return { book: names.text(), labels: { key: record.key(), tags: record.tags() } };
+}
+
+function skipCondition(plan: ByteReader): void {
+  plan.varint();
+  plan.blob();
+  plan.varint();
+}
+
+class Admission {
+  private readonly frame: Uint8Array;
+  private readonly sender: Sender;
+  private readonly sections: FrameSections;
+  /** Where each book's name starts and ends, in pairs. */
+  private readonly names: number[] = [];
+  private readonly badNames: Map<number, Problem> = new Map();
+  private readonly stubs: Refusal[] = [];
+  /** Most records are for the same book as the one before, which need not be asked about again. */
+  private readonly lastAllowed: Record<BookUse, number> = { append: -1, lead: -1, condition: -1 };
+  /** The body so far, needed only once a stub has put holes in it. */
+  private readonly pieces: Uint8Array[] = [];
+  /** By its JSON, the first append that has each problem. */
+  private firstStubs: Map<string, number> | undefined;
+  private overdrafts: Map<number, Overdraft> | undefined;
+  private tags: number = 0;
+  private conditions: number = 0;
+  private pieceStart: number;
+  /** The first fault of the append in hand. The walk goes on past it, to find where the next append starts. */
+  private problem: Problem | undefined;
+
+  constructor(frame: Uint8Array, sender: Sender) {
+    this.frame = frame;
+    this.sender = sender;
+    this.sections = openFrame(frame);
+    this.pieceStart = this.sections.body.at;
+  }
+
+  run(): Admitted {
+    const { sender, sections, pieces, stubs } = this;
+    content.length = 0;
+    content.u8(APPENDS);
+    content.blob(sender.producer?.id ?? NO_BYTES);
+    content.varint(sender.producer?.number ?? 0);
+    content.blob(sender.producer?.digest ?? NO_BYTES);
+    this.admitNames();
+    let records = 0;
+    for (let append = 0; append < sections.appends; append++) records += this.admitAppend(append);
+    if (records !== sections.records || !sections.names.done || !sections.plan.done || !sections.body.done) {
+      throw malformed("a frame's counts do not match what it holds");
+    }
+    const slots = Math.max(records, 1);
+    const rest = records === 0 ? ONE_HOLE : this.frame.subarray(this.pieceStart);
+    const body = pieces.length === 0 ? rest : Buffer.concat([...pieces, rest]);
+    const header = wrapHeader(sender.tenant, slots, content.view());
+    return { slots, header, body, appends: sections.appends, stubs, overdrafts: this.overdrafts };
+  }
+
+  private admitNames(): void {
+    const { books, names } = this.sections;
+    if (books > MAX_FRAME_BOOKS) throw tooLarge("frame", MAX_FRAME_BOOKS, "books");
+    content.varint(books);
+    for (let book = 0; book < books; book++) {
+      const start = names.skip(names.varint());
+      this.names.push(start, names.at);
+      try {
+        checkNameBytes("book", "book", this.frame, start, names.at);
+        content.blob(this.frame, start, names.at);
+      } catch (error) {
+        if (this.badNames.size === MAX_BAD_NAMES) throw error;
+        this.badNames.set(book, refusalOf(error));
+        content.u8(0);
+      }
+    }
+  }
+
+  private admitAppend(append: number): number {
+    const { plan, body } = this.sections;
+    const headerStart = content.length;
+    const bodyStart = body.at;
+    let records = plan.count();
+    if (records === 0) {
+      const overdraft = OVERDRAFTS[plan.u8()];
+      if (overdraft === undefined) throw malformed("a frame asks for an unknown overdraft");
+      (this.overdrafts ??= new Map()).set(append, overdraft);
+      records = plan.count();
+    }
+    if (records === 0) throw malformed("a frame has an empty append");
+    this.problem = this.sender.refusals?.get(append);
+    content.varint(2 * records);
+    this.admitConditions(plan.count());
+    for (let index = 0; index < records; index++) this.admitRecord(index);
+    if (this.problem === undefined) return records;
+    content.length = headerStart;
+    content.varint(2 * records + 1);
+    this.writeStub(append, this.problem);
+    // Thousands more may follow, and most of an exception's cost is its stack.
+    Error.stackTraceLimit = 0;
+    this.pieces.push(this.frame.subarray(this.pieceStart, bodyStart), new Uint8Array(records));
+    this.pieceStart = body.at;
+    return records;
+  }
+
+  private writeStub(append: number, given: Problem): void {
+    const firstStubs = (this.firstStubs ??= new Map());
+    const isWhole = firstStubs.size < MAX_STUB_PROBLEMS || firstStubs.has(JSON.stringify(given));
+    const problem = isWhole ? given : withoutDetails(given.code);
+    const json = JSON.stringify(problem);
+    content.text(firstStubs.has(json) ? String(firstStubs.get(json)) : json);
+    if (!firstStubs.has(json)) firstStubs.set(json, append);
+    this.stubs.push({ append, problem });
+  }
+
+  private admitConditions(count: number): void {
+    const { plan } = this.sections;
+    if ((this.conditions += count) > MAX_FRAME_CONDITIONS) throw tooManyConditions();
+    if (count > MAX_CONDITIONS) this.problem ??= tooLarge("unless", MAX_CONDITIONS, "conditions").toProblem();
+    content.varint(count);
+    for (let left = count; left > 0; left--) {
+      const start = plan.at;
+      this.useBook(plan.varint(), "condition");
+      const tagStart = plan.skip(plan.varint());
+      try {
+        if (plan.at > tagStart && !this.problem) checkNameBytes("label", "unless.tag", this.frame, tagStart, plan.at);
+      } catch (error) {
+        this.problem = refusalOf(error);
+      }
+      plan.varint();
+      content.raw(this.frame, start, plan.at);
+    }
+  }
+
+  private admitRecord(index: number): void {
+    const { frame } = this;
+    const { plan, body } = this.sections;
+    const book = plan.varint();
+    this.useBook(book, "append");
+    if (index === 0) this.useBook(book, "lead");
+    const start = body.skip(body.varint());
+    if (this.problem !== undefined) return;
+    const { faults } = this.sender;
+    this.problem = faults === undefined ? faultOf(frame, start, body.at) : faults.get(start);
+    if (this.problem !== undefined) return;
+    if (faults !== undefined) record.open(frame, start, body.at);
+    if ((this.tags += record.tagCount) > MAX_APPEND_TAGS && !this.sender.isImport) throw tooManyTags();
+    content.varint(book);
+    content.varint(4 * (body.at - start) + (record.keyStart < 0 ? 0 : HAS_KEY) + (record.tagCount > 0 ? HAS_TAGS : 0));
+    if (record.keyStart >= 0) content.u32(hashBytes(frame, record.keyStart, record.keyEnd));
+    if (record.tagCount > 0) content.blob(frame, record.tagsStart, record.tagsEnd);
+  }
+
+  private useBook(book: number, use: BookUse): void {
+    if (book >= this.sections.books) throw malformed("a frame refers to a book that it does not name");
+    if (this.badNames.size > 0) this.problem ??= this.badNames.get(book);
+    const { forbids } = this.sender;
+    if (forbids === undefined || this.problem !== undefined || this.lastAllowed[use] === book) return;
+    this.problem = forbids(textOf(this.frame, this.names[2 * book], this.names[2 * book + 1]), use);
+    if (this.problem === undefined) this.lastAllowed[use] = book;
+  }
+}
+
+function refusalOf(error: unknown): Problem {
+  if (error instanceof WeftlogError) return error.toProblem();
+  throw error;
+}

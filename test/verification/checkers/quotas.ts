@@ -1,0 +1,94 @@
+import type { Quota } from "../../../packages/wire/calls.ts";
+import { asWritten, bytesOf, distinct, surelyKept, tagsOf } from "./amounts.ts";
+import type { AppendCall, LogRecord, Span, TenantHistory } from "./history.ts";
+
+const ROOM = { storedBytes: bytesOf, tags: tagsOf };
+
+/** No quota is passed, and none refuses what fits. */
+export function* checkQuotas(history: TenantHistory, log: LogRecord[]) {
+  const { appends, quota, oneGatewayUntilMs } = history;
+  for (const { records, refusedBy } of appends) {
+    if (refusedBy !== undefined && quota[refusedBy as keyof Quota] === undefined) {
+      yield `${records[0]!.value} was refused by ${refusedBy}, which the tenant does not limit`;
+    }
+  }
+  yield* checkBooks(history);
+  const logged = new Set(log.map(({ value }) => value));
+  const accepted = appends.filter(({ records }) => logged.has(records[0]!.value));
+  const senders = distinct(accepted, ({ sender }) => sender);
+  if (senders > (quota.producers ?? Infinity)) yield `${senders} senders got past producers of ${quota.producers}`;
+  // Gateways judge the rest, which are exact only on one of them.
+  const exact = appends.filter(({ endedMs = Infinity }) => endedMs < oneGatewayUntilMs);
+  yield* checkRoom("storedBytes", history, exact, log);
+  yield* checkRoom("tags", history, beforeATrimRaces(history, exact), log);
+  yield* checkRate(exact, quota.appendRecordsPerSecond ?? Infinity);
+}
+
+function* checkBooks({ creations, quota: { books: limit = Infinity } }: TenantHistory) {
+  const made = distinct(
+    creations.filter(({ outcome }) => outcome === "exists"),
+    ({ book }) => book,
+  );
+  if (made > limit) yield `${made} books got past books of ${limit}`;
+  for (const { book, outcome, endedMs } of creations) {
+    if (outcome !== "quota_exceeded") continue;
+    const others = creations.filter(
+      (each) => each.book !== book && each.outcome !== outcome && each.startedMs <= endedMs!,
+    );
+    if (distinct(others, (each) => each.book) < limit) yield `book ${book} was refused, though it fitted`;
+  }
+}
+
+function* checkRoom(field: keyof typeof ROOM, history: TenantHistory, calls: AppendCall[], log: LogRecord[]) {
+  const limit = history.quota[field];
+  if (limit === undefined) return;
+  const acknowledged = new Set(
+    calls.filter(isAcknowledged).flatMap(({ records }) => records.map(({ value }) => value)),
+  );
+  const stored = asWritten(history, log).filter(({ value }) => acknowledged.has(value));
+  for (const call of calls) {
+    const { outcome, records, refusedBy, endedMs } = call;
+    if (typeof outcome === "number") {
+      const upToIt = stored.filter(({ seq }) => seq < outcome + records.length);
+      const used = ROOM[field](surelyKept(history, upToIt, call));
+      if (used > limit) yield `${records[0]!.value} took ${field} to ${used}, past ${limit}`;
+    } else if (refusedBy === field) {
+      const offered = history.appends.filter(({ startedMs }) => startedMs <= endedMs!).flatMap((each) => each.records);
+      if (ROOM[field](offered) <= limit) yield `${records[0]!.value} was refused by ${field}, though it fitted`;
+    }
+  }
+}
+
+/** An append in flight may bring back a tag that a trim has just freed for another. */
+function beforeATrimRaces({ appends, trims }: TenantHistory, calls: AppendCall[]) {
+  const overlap = (a: Span, b: Span) =>
+    a.startedMs <= (b.endedMs ?? Infinity) && b.startedMs <= (a.endedMs ?? Infinity);
+  // One that failed may land at any time.
+  const racing = trims.find((trim) => trim.floor === undefined || appends.some((call) => overlap(call, trim)));
+  return calls.filter(({ endedMs }) => endedMs! < (racing?.startedMs ?? Infinity));
+}
+
+/** A slow rate can be saved up for a second, and the last frame may overdraw it. A frame's appends end together. */
+function* checkRate(calls: AppendCall[], rate: number) {
+  if (rate === Infinity) return;
+  const acknowledged = calls.filter(isAcknowledged);
+  const recordsOf = (some: AppendCall[]) => some.reduce((sum, { records }) => sum + records.length, 0);
+  const frame = Math.max(
+    ...acknowledged.map((call) => recordsOf(acknowledged.filter(({ endedMs }) => endedMs === call.endedMs))),
+  );
+  for (const { startedMs: fromMs } of acknowledged) {
+    for (const { endedMs: toMs } of acknowledged) {
+      const records = recordsOf(
+        acknowledged.filter(({ startedMs, endedMs }) => startedMs >= fromMs && endedMs! <= toMs!),
+      );
+      const ms = Math.max(toMs! - fromMs, 0);
+      if (records <= rate + (rate * ms) / 1000 + frame) continue;
+      yield `${records} records in ${Math.round(ms)} ms got past appendRecordsPerSecond of ${rate}`;
+      return;
+    }
+  }
+}
+
+function isAcknowledged({ outcome }: AppendCall) {
+  return typeof outcome === "number";
+}

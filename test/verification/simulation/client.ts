@@ -1,0 +1,251 @@
+import assert from "node:assert/strict";
+import { Outbox } from "../../../packages/sdk/append/core/outbox.ts";
+import { isPassing } from "../../../packages/sdk/internal/retry.ts";
+import { textOf } from "../../../packages/wire/bytes.ts";
+import type { Problem } from "../../../packages/wire/errors.ts";
+import { type Page, PageReader } from "../../../packages/wire/page.ts";
+import type {
+  AppendCall,
+  BookCreation,
+  ReadCall,
+  SeenRecord,
+  Stream,
+  SubscriptionCall,
+  TenantHistory,
+  TrimCall,
+  UsageCall,
+} from "../checkers/history.ts";
+import * as front from "./front.ts";
+import { Link, NO_GATEWAY } from "./link.ts";
+import type { Machine } from "./machine.ts";
+import { Random } from "../../../testbed/random.ts";
+import type { Tenant } from "./tenant.ts";
+import type { World } from "./world.ts";
+
+/** Placed by key, so that only records with the same key keep their order. */
+export const KEYED_BOOK = "keyed";
+const PAUSE_MS = 30;
+const WAIT_MS = 150;
+const RECORDS_TRACED = 5;
+
+export interface AppendWish {
+  records: { book: string; tags?: string[]; key?: string | undefined; padding?: number }[];
+  unless?: Stream[];
+  isIdempotent?: boolean;
+}
+
+/** A user of one tenant: the SDK's outbox, and reads. It notes in the history all that it asks and is told. */
+export class Client {
+  readonly name: string;
+  readonly tenant: Tenant;
+  readonly link: Link;
+  /** The highest seq or position that it has been told. */
+  position = 0;
+  /** How many of its calls have no answer yet. */
+  unanswered = 0;
+  private readonly world: World;
+  private readonly history: TenantHistory;
+  private readonly outbox: Outbox;
+  private wakeAtMs = Infinity;
+  private wasCutOff = false;
+  private values = 0;
+
+  constructor(world: World, tenant: Tenant, name: string, retryMs: number, gateways?: Machine[]) {
+    this.world = world;
+    // Each tenant's first client draws the same producer ids, and so does each second one.
+    const ids = new Random(tenant.clients.length);
+    this.tenant = tenant;
+    this.history = tenant.history;
+    this.name = `${tenant.history.name}/${name}`;
+    this.link = new Link(world, gateways);
+    this.outbox = new Outbox(tenant.plan.name, retryMs, {
+      now: () => world.clock.nowMs,
+      randomBytes: (count) => Uint8Array.from({ length: count }, () => ids.integer(0, 255)),
+      weigh: () => {},
+      askPlacements: (books, reply) => this.callForOutbox(front.placements(tenant.id, books), reply),
+      send: (request, reply) => {
+        const isConnected = this.link.connect();
+        if (isConnected) this.callForOutbox(tenant.noting(front.append(tenant.id, request)), reply);
+        else this.wasCutOff = true;
+        return isConnected;
+      },
+    });
+  }
+
+  append({ records: wished, unless = [], isIdempotent = false }: AppendWish, done?: () => void) {
+    const records = wished.map((record) => ({ tags: [], ...record, value: `${this.name}-${++this.values}` }));
+    const orders = records.map(({ book, key }) => `${this.name}/${book}/${book === KEYED_BOOK ? key : ""}`);
+    // Other tenants use the same keys.
+    const idempotencyKey = isIdempotent ? `key${++this.tenant.keys}` : undefined;
+    const startedMs = this.begin("append", { records: records.slice(0, RECORDS_TRACED), unless });
+    const call: AppendCall = { startedMs, orders, records, unless, sender: idempotencyKey ?? this.name };
+    const tell = (outcome: NonNullable<AppendCall["outcome"]>, refusedBy?: string) => {
+      if (refusedBy !== undefined) this.world.trace.tally(`append over the quota ${refusedBy}`);
+      assert(call.outcome === undefined, "outcomes: a caller is told twice");
+      const event = `append ${typeof outcome === "number" ? "acknowledged" : outcome}`;
+      Object.assign(call, { outcome, refusedBy, endedMs: this.end(event, { value: records[0]!.value, outcome }) });
+      if (typeof outcome === "number") this.position = Math.max(this.position, outcome + records.length - 1);
+      // The outbox must not be called back from here.
+      if (done) this.world.clock.after(0.01, done);
+    };
+    this.history.appends.push(call);
+    const encoded = records.map(({ value, padding = 0, ...labels }) => ({
+      ...labels,
+      data: JSON.stringify(value) + " ".repeat(padding),
+    }));
+    this.outbox.append(
+      { records: encoded, unless, shard: undefined, idempotencyKey },
+      {
+        records: records.length,
+        resolve: ({ first }) => tell(first),
+        reject: ({ code, details }) => tell(code, code === "quota_exceeded" ? details.field : undefined),
+      },
+    );
+    this.wakeAt(this.world.clock.nowMs);
+    return call;
+  }
+
+  read(request: Stream & { position?: number | undefined; limit?: number }, done?: (call: ReadCall) => void) {
+    const call: ReadCall = { ...request, startedMs: this.begin("read", request) };
+    this.history.reads.push(call);
+    this.link.call(front.read(this.tenant.id, { ...request, tags: tagsOf(request) }), (page) => {
+      if ("code" in page) this.expectHarmless(page);
+      else call.page = { ...page, records: this.open(page) };
+      call.endedMs = this.end("code" in page ? `read ${page.code}` : "read answered", call.page);
+      done?.(call);
+    });
+    return call;
+  }
+
+  /** Follows a stream until `endedMs` is set on the call that it returns, as a trim or a deletion does. */
+  subscribe(stream: Stream) {
+    const { clock } = this.world;
+    const call: SubscriptionCall = { ...stream, startedMs: clock.nowMs, records: [], cursor: stream.after };
+    const request = { book: stream.book, tags: tagsOf(stream), limit: 5, waitMs: WAIT_MS };
+    const next = () =>
+      this.link.call(front.read(this.tenant.id, { ...request, after: call.cursor, position: call.cursor }), (page) => {
+        if (call.endedMs !== undefined) return;
+        if ("code" in page) {
+          this.expectHarmless(page);
+          if (!isPassing(page)) call.endedMs = clock.nowMs;
+          else clock.after(PAUSE_MS, next);
+          return;
+        }
+        call.records.push(...this.open(page));
+        call.cursor = page.cursor;
+        next();
+      });
+    this.history.subscriptions.push(call);
+    next();
+    return call;
+  }
+
+  trim(book: string, through: number) {
+    const call: TrimCall = { book, through, startedMs: this.begin("trim", { book, through }) };
+    this.history.trims.push(call);
+    this.link.call(front.command({ type: "trim", book, through }, this.tenant.id), (effect) => {
+      call.floor = "code" in effect ? undefined : effect.floor;
+      call.endedMs = this.end("trim answered", { floor: call.floor });
+    });
+  }
+
+  createBook(book: string) {
+    const call: BookCreation = { book, startedMs: this.begin("create", { book }) };
+    this.history.creations.push(call);
+    this.link.call(front.command({ type: "createBook", book, settings: {} }, this.tenant.id), (effect) => {
+      call.outcome = "code" in effect ? effect.code : "exists";
+      call.endedMs = this.end(`create: ${call.outcome}`, { book });
+    });
+  }
+
+  askUsage(done?: (call: UsageCall) => void) {
+    const call: UsageCall = { startedMs: this.begin("usage", {}) };
+    this.history.usages.push(call);
+    this.link.call(front.usage(this.tenant.id), (usage) => {
+      if ("code" in usage) this.expectHarmless(usage);
+      else call.usage = usage;
+      call.endedMs = this.end("usage answered", call.usage);
+      done?.(call);
+    });
+  }
+
+  /** Repeats a request that does no harm when repeated, until it succeeds or fails with the code `final`. */
+  persist<Answer extends object>(request: front.Request<Answer>, done: (answer: Answer) => void, final?: string) {
+    this.link.call(request, (answer) => {
+      const isOver = !("code" in answer) || answer.code === final;
+      if (isOver) done(answer as Answer);
+      else this.world.clock.after(PAUSE_MS, () => this.persist(request, done, final));
+    });
+  }
+
+  /** As `persist`, and runs the clock meanwhile. */
+  insist<Answer extends object>(what: string, request: front.Request<Answer>) {
+    let result: Answer | undefined;
+    this.persist(request, (answer) => (result = answer));
+    this.world.until(what, () => result);
+    return result!;
+  }
+
+  private begin(event: string, fields: object) {
+    this.unanswered++;
+    this.world.trace.event(this.name, event, fields);
+    return this.world.clock.nowMs;
+  }
+
+  private end(event: string, fields: object | undefined) {
+    this.unanswered--;
+    this.world.trace.event(this.name, event, fields);
+    return this.world.clock.nowMs;
+  }
+
+  /** No fault that the copies tolerate may show as damage, a missing book or a cursor from the future. */
+  private expectHarmless(problem: Problem) {
+    const isDeleted = problem.code === "not_found" && this.history.deletion !== undefined;
+    assert(
+      isPassing(problem) || problem.code === "trimmed" || isDeleted,
+      `pages: a read fails as ${problem.code}: ${problem.message}`,
+    );
+  }
+
+  private open(page: Page) {
+    const records: SeenRecord[] = [];
+    for (const reader = new PageReader(page); reader.next();) {
+      records.push({ seq: reader.seq, value: JSON.parse(textOf(reader.record.data())) as string });
+    }
+    this.position = Math.max(this.position, page.position);
+    return records;
+  }
+
+  private callForOutbox<Answer extends object>(
+    request: front.Request<Answer>,
+    reply: (answer: Answer | Problem) => void,
+  ) {
+    this.link.call(request, (answer) => {
+      if ("outcome" in answer) this.world.trace.tally(`verdict: ${String(answer.outcome)}`);
+      if ("code" in answer && answer.code === "outcome_unknown") this.tenant.endOneGateway();
+      reply(answer);
+      this.wakeAt(this.world.clock.nowMs);
+    });
+  }
+
+  private wakeAt(atMs: number) {
+    if (atMs >= this.wakeAtMs) return;
+    this.wakeAtMs = atMs;
+    this.world.clock.at(atMs, () => {
+      if (this.wakeAtMs === atMs) this.pump();
+    });
+  }
+
+  private pump() {
+    this.wakeAtMs = Infinity;
+    this.wakeAt(this.outbox.pump());
+    if (!this.wasCutOff) return;
+    this.wasCutOff = false;
+    this.outbox.unreachable(NO_GATEWAY);
+    this.wakeAt(this.world.clock.nowMs + PAUSE_MS);
+  }
+}
+
+function tagsOf({ tag }: Stream) {
+  return tag === undefined ? undefined : [tag];
+}

@@ -1,0 +1,116 @@
+import assert from "node:assert/strict";
+import { Accounts } from "../../../apps/gateway/quota/accounts.ts";
+import { OpenLog } from "../../../apps/gateway/log/log-handle.ts";
+import { Turns } from "../../../apps/gateway/fairness/event-loop-scheduler.ts";
+import { Orderer } from "../../../apps/orderer/core/orderer.ts";
+import { Storage } from "../../../apps/storage/core/storage.ts";
+import { DiskMetalog } from "../../../apps/embedded/disk-metalog.ts";
+import { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import type { MemoryDisk } from "./memory-disk.ts";
+import { MemoryStore } from "./memory-store.ts";
+import { Process } from "./process.ts";
+import { watchSharing } from "./sharing.ts";
+import type { World } from "./world.ts";
+import { WriteQueue } from "./write-queue.ts";
+
+export type RoleName = "gateway" | "storage" | "orderer";
+
+/** A name, a disk and a wall clock, and the process that runs there, if one does. With all three roles it is embedded. */
+export class Machine {
+  readonly name: string;
+  readonly roles: RoleName[];
+  wallOffsetMs = 0;
+  /** It never starts again, so the others must do without it. */
+  isScrapped = false;
+  /** The id of its data directory, and so of its storage server. */
+  diskId!: string;
+  disk!: MemoryDisk;
+  /** The id of its latest run, as a gateway or an orderer. */
+  runId = "";
+  process: Process | undefined;
+  log: OpenLog | undefined;
+  orderer: Orderer | undefined;
+  private store!: MemoryStore;
+  private queues: WriteQueue[] = [];
+  private readonly world: World;
+  private readonly zone: string | undefined;
+  private runs = 0;
+  private disks = 0;
+
+  constructor(world: World, name: string, roles: RoleName[], zone?: string) {
+    this.world = world;
+    this.name = name;
+    this.roles = roles;
+    this.zone = zone;
+    this.replaceDisk();
+  }
+
+  get gateway() {
+    return this.log?.role;
+  }
+
+  start() {
+    if (this.process !== undefined || this.isScrapped) return;
+    const process = (this.process = new Process(this.world, this));
+    this.runId = `${this.name}.run${++this.runs}`;
+    this.world.trace.event(this.name, "process starts");
+    process.run(() => this.startRoles(process));
+  }
+
+  crash() {
+    const { process, world } = this;
+    if (process === undefined) return;
+    this.process = this.log = this.orderer = undefined;
+    process.kill();
+    const lost = this.queues.reduce((sum, queue) => sum + queue.crash(), 0);
+    world.trace.event(this.name, lost > 0 ? "crash drops unsynced writes" : "crash");
+  }
+
+  /** Leaves the machine down, with an empty disk. */
+  replaceDisk() {
+    this.crash();
+    this.diskId = `${this.name}.disk${++this.disks}`;
+    this.disk = this.world.newDisk(this.diskId, this.roles);
+    this.loseIndex();
+  }
+
+  loseIndex() {
+    this.crash();
+    this.store = new MemoryStore();
+  }
+
+  /** A real gateway starts only the role again. Here the whole process does. */
+  private reopen(wipe: boolean) {
+    if (wipe) this.loseIndex();
+    else this.crash();
+    this.world.clock.after(1, () => this.start());
+  }
+
+  private startRoles(process: Process) {
+    const { world, name, zone, roles, runId } = this;
+    const { isAlone, timing, settings, syncMs, repairBytesPerSecond, gateway } = world.plan;
+    const { host } = process;
+    const newQueue = () => new WriteQueue(world.clock, world.random, syncMs);
+    const [diskQueue, storeQueue] = [newQueue(), newQueue()];
+    this.queues = [diskQueue, storeQueue];
+    const disk = this.disk.open(process, diskQueue);
+    const metalog = isAlone ? new DiskMetalog(disk, (task) => host.later(task)) : world.metalog.open(this, process);
+    const shared = { host, metalog, timing, name, isAlone };
+    if (roles.includes("orderer")) {
+      const id = isAlone ? `${runId}.orderer` : runId;
+      this.orderer = process.add(new Orderer({ ...shared, disk, settings, id, log: 0, cluster: runId }));
+    }
+    if (roles.includes("storage")) {
+      process.add(new Storage({ ...shared, disk, id: this.diskId, zone, sharesCommit: isAlone, repairBytesPerSecond }));
+    }
+    if (roles.includes("gateway")) {
+      const store = this.store.open(process, storeQueue);
+      const role = process.add(
+        new VirtualLogs({ ...shared, ...gateway, store, id: runId, reopen: (wipe) => this.reopen(wipe) }),
+      );
+      const accounts = process.add(new Accounts(host, timing, `${runId}.accounts`, role));
+      this.log = new OpenLog("main", role, accounts, new Turns(), () => assert.fail("no auxiliary data is simulated"));
+      watchSharing(world, process, role);
+    }
+  }
+}

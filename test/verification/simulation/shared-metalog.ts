@@ -1,0 +1,88 @@
+import type { AppendOutcome, Metalog, Trimmed } from "../../../packages/log/ports.ts";
+import type { Machine } from "./machine.ts";
+import type { Process } from "./process.ts";
+import type { World } from "./world.ts";
+
+const TIMEOUT_MS = 60;
+
+/** The chance of each mishap, for each call. */
+export interface MetalogWeather {
+  unknown: number;
+  stale: number;
+  /** How far behind a stale read is, and how late an append may land, at most. */
+  lagMs: number;
+}
+
+export const SOUND: MetalogWeather = { unknown: 0, stale: 0, lagMs: 0 };
+
+/** A cluster's metalog. It keeps the port's promises, and no more than those. */
+export class SharedMetalog {
+  weather = SOUND;
+  /** Each says which machines cannot reach it. */
+  readonly outages = new Set<(machine: Machine) => boolean>();
+  readonly entries: { bytes: Uint8Array; atMs: number }[] = [];
+  private first = 1;
+  private readonly world: World;
+
+  constructor(world: World) {
+    this.world = world;
+  }
+
+  open(machine: Machine, process: Process): Metalog {
+    const call = <Answer>(failure: Answer, done: (answer: Answer) => void, serve: () => Answer) => {
+      this.world.clock.after(this.latencyMs(), () => {
+        const answer = [...this.outages].some((cutsOff) => cutsOff(machine)) ? failure : serve();
+        process.after(answer === failure ? this.world.random.between(1, TIMEOUT_MS) : this.latencyMs(), () =>
+          done(answer),
+        );
+      });
+    };
+    return {
+      append: (after, entry, done) => call<AppendOutcome>("unknown", done, () => this.append(after, entry)),
+      read: (from, done) => call<Uint8Array[] | Trimmed | undefined>(undefined, done, () => this.read(from)),
+      trim: (before) =>
+        call(
+          0,
+          () => {},
+          () => (this.first = Math.max(this.first, before)),
+        ),
+    };
+  }
+
+  /** Appends with no comparison, as something that is no orderer might. */
+  push(bytes: Uint8Array) {
+    this.entries.push({ bytes, atMs: this.world.clock.nowMs });
+    this.world.entered(bytes);
+  }
+
+  private latencyMs() {
+    return this.world.random.between(0.1, this.world.plan.metalogMs);
+  }
+
+  private append(after: number, entry: Uint8Array): AppendOutcome {
+    const { random, clock, trace } = this.world;
+    if (!random.chance(this.weather.unknown)) return this.compareAndSet(after, entry) ? "appended" : "conflict";
+    const fate = random.pick(["lost", "landed", "late"]);
+    if (fate === "landed") this.compareAndSet(after, entry);
+    if (fate === "late") {
+      clock.after(random.between(0, this.weather.lagMs), () => {
+        if (this.compareAndSet(after, entry)) trace.event("metalog", "append lands late");
+      });
+    }
+    return "unknown";
+  }
+
+  private compareAndSet(after: number, entry: Uint8Array) {
+    if (after !== this.entries.length) return false;
+    this.push(entry);
+    return true;
+  }
+
+  private read(from: number) {
+    if (from < this.first) return { first: this.first };
+    const { random, clock, plan } = this.world;
+    const seenMs = clock.nowMs - (random.chance(this.weather.stale) ? random.between(0, this.weather.lagMs) : 0);
+    const page = this.entries.slice(from - 1, from - 1 + plan.metalogPage);
+    return page.filter(({ atMs }) => atMs <= seenMs).map(({ bytes }) => bytes);
+  }
+}

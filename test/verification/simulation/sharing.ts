@@ -1,0 +1,49 @@
+import assert from "node:assert/strict";
+import { type Lane, SHARED_WINDOW_BYTES } from "../../../packages/vlog/write/shard-writer.ts";
+import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import type { Process } from "./process.ts";
+import type { World } from "./world.ts";
+
+const SHARED_SLICE_SLOTS = 4096;
+
+/**
+ * Counts the states that only a gateway with several tenants gets into. They come too often in a real server to be
+ * logged, so this looks at private fields, between the process's tasks. It changes nothing.
+ */
+export function watchSharing({ trace }: World, process: Process, gateway: VirtualLogs) {
+  const { bodies, indexer, writer } = {
+    bodies: gateway["bodies"],
+    indexer: gateway["indexer"],
+    writer: gateway["writer"],
+  };
+  const [fetches, cache] = [bodies["fetches"], bodies["cache"]];
+  const wasFull = new WeakMap<Lane, number>();
+  const lookAtLane = (lane: Lane) => {
+    const segment = lane["writing"]?.segment.id;
+    if (wasFull.has(lane) && wasFull.get(lane) !== segment) trace.tally("seal meets a narrow window");
+    wasFull.delete(lane);
+    if (lane.queue.size === 0 || lane["window"].total < SHARED_WINDOW_BYTES) return;
+    trace.tally("narrow window is full");
+    wasFull.set(lane, segment!);
+    const { bytes, submissions } = lane.unordered.at(-1)!;
+    if (lane["window"].total - bytes.length >= SHARED_WINDOW_BYTES) trace.tally("light frame passes a full window");
+    const waitingSinceMs = Math.min(...lane.queue["heap"].map(({ first }) => first!.item.arrivedMs));
+    if (submissions[0]!.arrivedMs > waitingSinceMs) trace.tally("frame passes another tenant's in the fair queue");
+  };
+  process.inspect = () => {
+    if (!gateway.shares.isShared) return;
+    if (!writer.isIdle) writer["lanes"].forEach(lookAtLane);
+    if (fetches["queue"].size > 0)
+      trace.tally(fetches["turnBytes"] > 0 ? "fetch waits for its turn" : "fetch window is full");
+    if (cache["lastLoser"] && cache["owners"].size > 1) trace.tally("cache evicts among tenants");
+    if (indexer["isWaiting"] && indexer["sliceSlots"] > SHARED_SLICE_SLOTS)
+      trace.tally("fold stops after a short slice");
+  };
+  gateway.meter.ledger.onCharge = (victim, { culprit, resource, ms }) => {
+    assert(
+      victim !== culprit && ms > 0 && ms < Infinity,
+      `ledger: tenant ${culprit} is charged ${ms} ms for ${victim}`,
+    );
+    trace.tally(`ledger charges for ${resource}`);
+  };
+}
