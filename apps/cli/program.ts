@@ -1,4 +1,5 @@
 import { Command } from "commander";
+import { packageVersion } from "../../packages/primitives/package-files.ts";
 import { addAppend } from "./commands/append.ts";
 import { addBackup } from "./commands/backup.ts";
 import { addBook } from "./commands/book.ts";
@@ -21,7 +22,6 @@ import { addTop } from "./commands/top.ts";
 import { addVerify } from "./commands/verify.ts";
 import { EXIT_HELP } from "./terminal/failure.ts";
 import { printableLines } from "./terminal/printable.ts";
-import { packageVersion } from "../../packages/primitives/package-files.ts";
 
 const HELP = `
 Examples:

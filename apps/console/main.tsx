@@ -1,7 +1,7 @@
 import { type JSX, render } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import { Api } from "./state/api.ts";
 import { Frame } from "./frame.tsx";
+import { Api } from "./state/api.ts";
 import { type Holder, recall, remember, SessionContext } from "./state/session.ts";
 import { SignIn } from "./views/sign-in.tsx";
 

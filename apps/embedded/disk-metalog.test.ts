@@ -1,10 +1,10 @@
 import { expect } from "vitest";
+import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { metalogConformance } from "../../test/conformance/metalog.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
-import { DiskMetalog } from "./disk-metalog.ts";
-import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { LogFiles } from "../storage/lmdb/segment-files.ts";
+import { DiskMetalog } from "./disk-metalog.ts";
 
 metalogConformance(async () => {
   const folder = scratchDir();

@@ -1,6 +1,6 @@
 import type { Client, ClientOptions } from "../../packages/sdk/index.ts";
-import { Metrics } from "../../packages/telemetry/metrics.ts";
 import { checkInteger } from "../../packages/sdk/internal/checks.ts";
+import { Metrics } from "../../packages/telemetry/metrics.ts";
 import { invalid } from "../../packages/wire/errors.ts";
 import { localClient } from "../gateway/socket/local-client.ts";
 import { startSingleProcess } from "./single-process.ts";

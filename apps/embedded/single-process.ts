@@ -1,31 +1,30 @@
 import { randomId } from "../../packages/log/disk/data-directory.ts";
-import { DiskMetalog } from "./disk-metalog.ts";
 import { type DiskSizes, DiskSpace } from "../../packages/log/disk/disk-space.ts";
-
-import { MemoryBus } from "./memory-bus.ts";
 import { Driver, type Logger } from "../../packages/log/runtime/driver.ts";
+import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
+import { observeDisk } from "../../packages/log/runtime/metrics.ts";
 import { until } from "../../packages/log/runtime/running.ts";
 import { FIRST_LOG_NAME } from "../../packages/log/state.ts";
 import { Ticker } from "../../packages/log/ticker.ts";
 import { timingAlone } from "../../packages/log/timing.ts";
 import { Metrics } from "../../packages/telemetry/metrics.ts";
 import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/cache/body-cache.ts";
-
 import { keptAdminToken } from "../gateway/auth/admin-token.ts";
+import type { LogService } from "../gateway/contract/log-service.ts";
 import type { Service } from "../gateway/contract/service.ts";
+import { Turns } from "../gateway/fairness/event-loop-scheduler.ts";
 import { IndexedLog } from "../gateway/routing/indexed-log.ts";
 import { answerFrom } from "../gateway/routing/interference.ts";
-import type { LogService } from "../gateway/contract/log-service.ts";
 import type { Logs } from "../gateway/routing/logs.ts";
-
 import { Router } from "../gateway/routing/router.ts";
-import { Turns } from "../gateway/fairness/event-loop-scheduler.ts";
 import { Orderer } from "../orderer/core/orderer.ts";
 import { DEFAULT_SETTINGS, type OrdererSettings } from "../orderer/core/settings.ts";
+import { observeOrderer } from "../orderer/metrics.ts";
 import { Storage } from "../storage/core/storage.ts";
-import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
 import { openOnlyFiles, setEndApart } from "../storage/lmdb/open-files.ts";
-import { observeDisk, observeOrderer, observeStorage } from "../storage/metrics.ts";
+import { observeStorage } from "../storage/metrics.ts";
+import { DiskMetalog } from "./disk-metalog.ts";
+import { MemoryBus } from "./memory-bus.ts";
 
 const SILENT: Logger = { debug: () => {}, info: () => {}, warn: () => {}, error: () => {} };
 const ONE_COPY: OrdererSettings = { ...DEFAULT_SETTINGS, policy: "replace", copies: 1 };

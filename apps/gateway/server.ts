@@ -1,14 +1,14 @@
 /** A cluster's gateway. It is apart from the other roles so that they start without loading it. */
 import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
+import { type RoleOptions, surround } from "../../packages/log/runtime/cluster-process.ts";
+import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
+import { observeDisk } from "../../packages/log/runtime/metrics.ts";
 import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/cache/body-cache.ts";
 import { keptAdminToken } from "./auth/admin-token.ts";
 import { ClusterLogs } from "./cluster/cluster-logs.ts";
 import type { Service } from "./contract/service.ts";
-import { Router } from "./routing/router.ts";
 import { Turns } from "./fairness/event-loop-scheduler.ts";
-import { type RoleOptions, surround } from "../storage/server.ts";
-import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
-import { observeDisk } from "../storage/metrics.ts";
+import { Router } from "./routing/router.ts";
 
 export interface GatewayOptions extends RoleOptions {
   adminToken?: string | undefined;

@@ -1,6 +1,11 @@
 import type { Tenant } from "weftlog";
 import { cleanUp } from "../../testbed/cleanup.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
+import { type Entrant, race, ratioTarget, reportOf } from "../harness/contest.ts";
+import { chosenCases, joinReports, type Report, type Settings } from "../harness/scenario.ts";
+import { startJetStream } from "../systems/jetstream.ts";
+import { type RedisServer, startRedis } from "../systems/redis.ts";
+import { startTenant } from "../systems/weftlog.ts";
 import { REDIS_EVENTS, weftlogEvents } from "../workloads/appends/events.ts";
 import { type Batching, batching, publishing } from "../workloads/appends/jetstream.ts";
 import { lmdbEntrant, RawLog } from "../workloads/appends/lmdb.ts";
@@ -8,11 +13,6 @@ import { planOf, tried } from "../workloads/appends/load.ts";
 import { Pool } from "../workloads/appends/pool.ts";
 import { entriesOf, ioredisEntrant, type Pipelining, redisBenchmarkEntrant } from "../workloads/appends/redis.ts";
 import { weftlogEntrant } from "../workloads/appends/weftlog.ts";
-import { type Entrant, race, ratioTarget, reportOf } from "../harness/contest.ts";
-import { startJetStream } from "../systems/jetstream.ts";
-import { type RedisServer, startRedis } from "../systems/redis.ts";
-import { chosenCases, joinReports, type Report, type Settings } from "../harness/scenario.ts";
-import { startTenant } from "../systems/weftlog.ts";
 
 export const summary: string = "appends a second, against Redis Streams, JetStream and raw LMDB";
 

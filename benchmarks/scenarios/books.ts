@@ -4,11 +4,11 @@ import { startCluster } from "../../testbed/cluster.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { expectEqual } from "../harness/contest.ts";
 import { inLanes } from "../harness/measure.ts";
-import { payload } from "../workloads/payload.ts";
 import { chosenCases, progress, type Report, type Row, type Settings, type Target } from "../harness/scenario.ts";
-import { bookName, createBooks, scatter } from "../workloads/many-books.ts";
 import { formatCell } from "../harness/table.ts";
 import { connectTo, readBook, startTenant } from "../systems/weftlog.ts";
+import { bookName, createBooks, scatter } from "../workloads/many-books.ts";
+import { payload } from "../workloads/payload.ts";
 
 export const summary: string = "appends to 100,000 books against 100, and to skewed books against even ones";
 

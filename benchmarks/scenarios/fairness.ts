@@ -5,15 +5,15 @@ import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { awaitCalmDisk } from "../harness/calm-disk.ts";
 import { elapsedSeconds, inLanes, median } from "../harness/measure.ts";
+import { provideProgram } from "../harness/provide.ts";
+import type { Report, Settings, Target } from "../harness/scenario.ts";
+import { formatCell } from "../harness/table.ts";
+import { startRedis } from "../systems/redis.ts";
+import { connectTo } from "../systems/weftlog.ts";
 import { type Load, startNeighbour } from "../workloads/neighbours/neighbour.ts";
 import { type Address, connectTenant, SCANNED_BOOKS, type TenantClient } from "../workloads/neighbours/systems.ts";
 import { alternate, type Arm, type Outcome, type Plan, rowOf } from "../workloads/neighbours/trial.ts";
 import { PAYLOAD_BYTES } from "../workloads/payload.ts";
-import { provideProgram } from "../harness/provide.ts";
-import { startRedis } from "../systems/redis.ts";
-import type { Report, Settings, Target } from "../harness/scenario.ts";
-import { formatCell } from "../harness/table.ts";
-import { connectTo } from "../systems/weftlog.ts";
 
 export const summary: string =
   "a quiet tenant's append p99 beside a flood, 1 MiB records and a scan; weights of 3 to 1";

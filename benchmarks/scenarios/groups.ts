@@ -5,11 +5,11 @@ import { consumerGroup, processor } from "weftlog/streams";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { expectEqual, ratioTarget } from "../harness/contest.ts";
 import { elapsedSeconds, inLanes, median } from "../harness/measure.ts";
-import { payload, Tally } from "../workloads/payload.ts";
-import { startRedis } from "../systems/redis.ts";
 import { progress, type Report, type Row, type Settings } from "../harness/scenario.ts";
 import { formatCell } from "../harness/table.ts";
+import { startRedis } from "../systems/redis.ts";
 import { startTenant } from "../systems/weftlog.ts";
+import { payload, Tally } from "../workloads/payload.ts";
 
 export const summary: string = "a consumer group against Redis XREADGROUP with XACK, and a processor against the group";
 

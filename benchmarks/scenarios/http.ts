@@ -2,13 +2,13 @@ import { join } from "node:path";
 import { Child } from "../../testbed/child.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { LISTENING, startServer } from "../../testbed/server.ts";
+import { type Rate, race, ratioTarget, reportOf, type Way } from "../harness/contest.ts";
+import type { Report, Settings } from "../harness/scenario.ts";
+import { connectTo } from "../systems/weftlog.ts";
 import { Connection, postOf } from "../workloads/appends/http-client.ts";
 import { planOf, tried, wayOf } from "../workloads/appends/load.ts";
 import { type Drain, Pool } from "../workloads/appends/pool.ts";
 import { drainOf, newBook } from "../workloads/appends/weftlog.ts";
-import { type Rate, race, ratioTarget, reportOf, type Way } from "../harness/contest.ts";
-import type { Report, Settings } from "../harness/scenario.ts";
-import { connectTo } from "../systems/weftlog.ts";
 
 export const summary: string = "one 128 B record an HTTP request, against a bare Fastify route with the same commits";
 

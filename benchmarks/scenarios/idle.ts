@@ -5,11 +5,11 @@ import { type Server, startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
 import { expectEqual } from "../harness/contest.ts";
 import { cpuOf, elapsedSeconds, inLanes, watchAnonymousMemory } from "../harness/measure.ts";
-import { payload } from "../workloads/payload.ts";
 import { progress, type Report, type Settings } from "../harness/scenario.ts";
-import { bookName, scatter } from "../workloads/many-books.ts";
 import { formatCell } from "../harness/table.ts";
 import { connectTo } from "../systems/weftlog.ts";
+import { bookName, scatter } from "../workloads/many-books.ts";
+import { payload } from "../workloads/payload.ts";
 
 export const summary: string = "the CPU of an idle server with 100,000 tenants and a million books";
 

@@ -3,18 +3,18 @@ import { open } from "weftlog/embedded";
 import { cleanUp, defer } from "../../testbed/cleanup.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
+import { turns, withinTarget } from "../harness/contest.ts";
+import { inLanes, median, quantile } from "../harness/measure.ts";
+import { chosenCases, joinReports, progress, type Report, type Settings, type Target } from "../harness/scenario.ts";
+import { formatCell } from "../harness/table.ts";
+import { startJetStream, STREAM } from "../systems/jetstream.ts";
+import { startRedis } from "../systems/redis.ts";
+import { connectTo, startTenant } from "../systems/weftlog.ts";
 import { RawLog } from "../workloads/appends/lmdb.ts";
 import { type Drain, Pool } from "../workloads/appends/pool.ts";
 import { drainOf as drainOfRedis, entriesOf, KEY } from "../workloads/appends/redis.ts";
 import { offer, type Timings } from "../workloads/appends/steady.ts";
 import { drainOf, newBook } from "../workloads/appends/weftlog.ts";
-import { turns, withinTarget } from "../harness/contest.ts";
-import { startJetStream, STREAM } from "../systems/jetstream.ts";
-import { inLanes, median, quantile } from "../harness/measure.ts";
-import { startRedis } from "../systems/redis.ts";
-import { chosenCases, joinReports, progress, type Report, type Settings, type Target } from "../harness/scenario.ts";
-import { formatCell } from "../harness/table.ts";
-import { connectTo, startTenant } from "../systems/weftlog.ts";
 
 export const summary: string = "the latency of a 128 B append at fixed rates, against Redis, JetStream and raw LMDB";
 

@@ -1,12 +1,12 @@
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { quantile } from "../harness/measure.ts";
+import { progress, type Report, type Row, type Settings } from "../harness/scenario.ts";
+import { connectTo } from "../systems/weftlog.ts";
 import * as answers from "../workloads/nexmark/answers.ts";
 import { generate } from "../workloads/nexmark/generator.ts";
 import * as queries from "../workloads/nexmark/queries.ts";
 import { drainBacklog, measureLatencies, type Query } from "../workloads/nexmark/trial.ts";
-import { progress, type Report, type Row, type Settings } from "../harness/scenario.ts";
-import { connectTo } from "../systems/weftlog.ts";
 
 export const summary: string = "NEXMark's queries 1, 2, 3, 5 and 8, exactly once: rate, latency and checked results";
 

@@ -1,9 +1,9 @@
 import { MAX_CUT_SEGMENTS } from "../../apps/orderer/core/quorum-counts.ts";
 import { MAX_DEFLATED_BYTES } from "../../packages/log/state.ts";
 import { median } from "../harness/measure.ts";
-import { COPIES, type CutCost, Emulation } from "../workloads/ordering/emulation.ts";
 import { chosenCases, progress, type Report, type Row, type Settings, type Target } from "../harness/scenario.ts";
 import { formatCell } from "../harness/table.ts";
+import { COPIES, type CutCost, Emulation } from "../workloads/ordering/emulation.ts";
 
 export const summary: string = "emulation: real orderers, fed the reports of up to 10,000 shards";
 

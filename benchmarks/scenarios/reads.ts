@@ -3,6 +3,9 @@ import { cleanUp } from "../../testbed/cleanup.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { ratioTarget, withinTarget } from "../harness/contest.ts";
 import { elapsedSeconds } from "../harness/measure.ts";
+import { chosenCases, joinReports, type Report, type Settings } from "../harness/scenario.ts";
+import { startRedis } from "../systems/redis.ts";
+import { startTenant } from "../systems/weftlog.ts";
 import { measureCluster } from "../workloads/reads/cluster-reads.ts";
 import {
   type Bytes,
@@ -15,9 +18,6 @@ import {
 } from "../workloads/reads/reading.ts";
 import { fillStream, readEntry, scanStream } from "../workloads/reads/redis-reads.ts";
 import { measureSubscribers } from "../workloads/reads/subscribers.ts";
-import { startRedis } from "../systems/redis.ts";
-import { chosenCases, joinReports, type Report, type Settings } from "../harness/scenario.ts";
-import { startTenant } from "../systems/weftlog.ts";
 
 export const summary: string =
   "backlogs and single reads against Redis XRANGE, many subscribers, and reads in a cluster";

@@ -4,13 +4,13 @@ import { DEFAULT_DETECT_MS } from "../../packages/log/timing.ts";
 import { POLICIES, type Policy } from "../../packages/wire/status.ts";
 import { cleanUp, cleanupMark } from "../../testbed/cleanup.ts";
 import { type Cluster, startCluster } from "../../testbed/cluster.ts";
-import { CALM, type ClusterEvent, EVENTS } from "../workloads/cluster-events.ts";
 import { inLanes, median } from "../harness/measure.ts";
-import { payload, verifyPayloads } from "../workloads/payload.ts";
 import { progress, type Report, type Row, type Settings, type Target } from "../harness/scenario.ts";
 import { formatCell } from "../harness/table.ts";
 import { BUCKET_MS, recordTimeline, type Timeline } from "../harness/timeline.ts";
 import { connectTo, readBook } from "../systems/weftlog.ts";
+import { CALM, type ClusterEvent, EVENTS } from "../workloads/cluster-events.ts";
+import { payload, verifyPayloads } from "../workloads/payload.ts";
 
 export const summary: string = "gaps in a cluster's acknowledgements at half load, while it changes and fails";
 

@@ -1,13 +1,13 @@
 import { startCluster } from "../../testbed/cluster.ts";
+import { type Entrant, expectEqual, race, ratioTarget, reportOf } from "../harness/contest.ts";
+import { provideProgram } from "../harness/provide.ts";
+import type { Report, Settings } from "../harness/scenario.ts";
+import { startJetStream } from "../systems/jetstream.ts";
+import { connectTo } from "../systems/weftlog.ts";
 import { type Batching, batching, publishing } from "../workloads/appends/jetstream.ts";
 import { planOf, tried } from "../workloads/appends/load.ts";
 import { Pool } from "../workloads/appends/pool.ts";
 import { weftlogEntrant } from "../workloads/appends/weftlog.ts";
-import { type Entrant, expectEqual, race, ratioTarget, reportOf } from "../harness/contest.ts";
-import { startJetStream } from "../systems/jetstream.ts";
-import { provideProgram } from "../harness/provide.ts";
-import type { Report, Settings } from "../harness/scenario.ts";
-import { connectTo } from "../systems/weftlog.ts";
 
 export const summary: string = "128 B appends to three synced copies, against JetStream with three replicas";
 

@@ -5,10 +5,10 @@ import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { bytesOnDisk, keptEntries } from "../harness/disk-use.ts";
 import { inLanes, watchAnonymousMemory } from "../harness/measure.ts";
-import { payload, PAYLOAD_BYTES, verifyPayloads } from "../workloads/payload.ts";
 import { progress, type Report, type Settings, type Target } from "../harness/scenario.ts";
 import { formatCell } from "../harness/table.ts";
 import { connectTo, readBook } from "../systems/weftlog.ts";
+import { payload, PAYLOAD_BYTES, verifyPayloads } from "../workloads/payload.ts";
 
 export const summary: string =
   "disk, memory and metalog while a book takes 20 times its retention, beside a tenant that keeps all";

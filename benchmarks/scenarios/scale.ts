@@ -3,11 +3,11 @@ import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { expectEqual } from "../harness/contest.ts";
 import { elapsedSeconds, inLanes, median, quantile, watchAnonymousMemory } from "../harness/measure.ts";
-import { payload, verifyPayloads } from "../workloads/payload.ts";
 import { progress, type Report, type Settings } from "../harness/scenario.ts";
-import { bookName, createBooks, scatter } from "../workloads/many-books.ts";
 import { formatCell } from "../harness/table.ts";
 import { connectTo, readBook } from "../systems/weftlog.ts";
+import { bookName, createBooks, scatter } from "../workloads/many-books.ts";
+import { payload, verifyPayloads } from "../workloads/payload.ts";
 
 export const summary: string = "memory and tag reads with 100 million records in a million books, against a tenth";
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Book } from "weftlog";
-import { connect } from "../../packages/sdk/index.ts";
 import { within } from "../../packages/primitives/within.ts";
+import { connect } from "../../packages/sdk/index.ts";
 import { describedPaths } from "../../test/http/description.ts";
 import { httpRequests, type Request, socketRequests } from "../../test/misbehaving/requests.ts";
 import { openSender } from "../../test/misbehaving/sender.ts";

@@ -3,9 +3,9 @@ import { cleanUp, cleanupMark } from "../../testbed/cleanup.ts";
 import { startCollector } from "../../testbed/collector.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { type Server, startServer } from "../../testbed/server.ts";
-import type { ClientSettings, Turn } from "../workloads/appends/traced-client.ts";
 import { progress, type Report, type Row, type Settings } from "../harness/scenario.ts";
 import { startWorker, type WorkerProcess } from "../harness/worker-process.ts";
+import type { ClientSettings, Turn } from "../workloads/appends/traced-client.ts";
 
 export const summary: string = "appends with metrics scraped and 1% of traces exported, against telemetry off";
 

@@ -1,8 +1,8 @@
 import { beforeAll, expect, test } from "vitest";
-import { clientOf, makeBook } from "../forgetting/disk.ts";
 import { CLI_MAIN } from "../../testbed/checkout.ts";
 import { Child } from "../../testbed/child.ts";
 import { startServer } from "../../testbed/server.ts";
+import { clientOf, makeBook } from "../forgetting/disk.ts";
 import { cliOf } from "./user.ts";
 
 let server, client;

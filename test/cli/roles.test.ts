@@ -1,8 +1,6 @@
 /** The role commands and `cluster`, as far as they go without a whole cluster. */
 import { chmodSync, readdirSync } from "node:fs";
 import { expect, test } from "vitest";
-import { unpackSample } from "../formats/sample.ts";
-import { selfSigned } from "../http/certificate.ts";
 import { runCli, startCli } from "../../testbed/cli.ts";
 import { natsFlags, startNats } from "../../testbed/nats.ts";
 import { freePort } from "../../testbed/ports.ts";
@@ -10,6 +8,8 @@ import { startProxy } from "../../testbed/proxy.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { LISTENING, startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { unpackSample } from "../formats/sample.ts";
+import { selfSigned } from "../http/certificate.ts";
 import { cliOf, fileOf, words } from "./user.ts";
 
 const SECRET = "a-secret-for-nats";

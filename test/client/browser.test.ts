@@ -3,8 +3,8 @@ import { build } from "esbuild";
 import { expect, test } from "vitest";
 import { WebSocket } from "ws";
 import { ROOT } from "../../testbed/checkout.ts";
-import { ENTRIES } from "../support/entries.ts";
 import { startServer } from "../../testbed/server.ts";
+import { ENTRIES } from "../support/entries.ts";
 
 test("a bundle for browsers works with a browser's globals alone", async () => {
   const portable = ENTRIES.filter(({ name }) => name !== "weftlog/embedded");

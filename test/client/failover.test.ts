@@ -1,12 +1,12 @@
 /** Two gateways on one log, either of which can be made to answer as if it were cut off from its cluster. */
 import { pino } from "pino";
 import { expect, test } from "vitest";
-import { buildHttpServer } from "../../apps/gateway/http-server.ts";
 import type { Service } from "../../apps/gateway/contract/service.ts";
+import { buildHttpServer } from "../../apps/gateway/http-server.ts";
 import { connect, type ErrorCode, WeftlogError } from "../../packages/sdk/index.ts";
-import { startGateway } from "../http/gateway.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { until } from "../../testbed/until.ts";
+import { startGateway } from "../http/gateway.ts";
 import { dataOf, range } from "./records.ts";
 
 async function behindFailing(code: ErrorCode, alone = false) {

@@ -5,7 +5,6 @@ import { Value } from "typebox/value";
 import { expect, test } from "vitest";
 import type { ClusterProcess } from "../../apps/cli/cluster/local-cluster.ts";
 import { REPLIES } from "../../apps/gateway/contract/replies.ts";
-import { cliOf, words } from "../cli/user.ts";
 import { CLI_MAIN } from "../../testbed/checkout.ts";
 import { Child } from "../../testbed/child.ts";
 import { runCli, startCli } from "../../testbed/cli.ts";
@@ -15,6 +14,7 @@ import { startProxy } from "../../testbed/proxy.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { LISTENING } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { cliOf, words } from "../cli/user.ts";
 
 /** Only a process that the test kills should count as failed, however busy the machine is. */
 const PATIENT = "--detect-ms 3000";

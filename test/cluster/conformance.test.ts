@@ -1,5 +1,5 @@
-import { clientConformance } from "../client/conformance.ts";
 import { startCluster } from "../../testbed/cluster.ts";
+import { clientConformance } from "../client/conformance.ts";
 
 const TWO_SHARDS = { policy: "replace", shards: 2, detectMs: 2000 } as const;
 

@@ -1,13 +1,13 @@
 import { readFileSync, rmSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { collect, range } from "../client/records.ts";
-import { ask, clientOf, filesWith, flipWhere, logFiles, makeBook, NO_SERVER } from "../forgetting/disk.ts";
 import { Cluster } from "../../testbed/cluster.ts";
 import { natsFlags, startNats } from "../../testbed/nats.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { collect, range } from "../client/records.ts";
+import { ask, clientOf, filesWith, flipWhere, logFiles, makeBook, NO_SERVER } from "../forgetting/disk.ts";
 import { Load, watchedCluster } from "./load.ts";
 
 const TWO_COPIES = { policy: "replace", absenceMs: 2000 } as const;

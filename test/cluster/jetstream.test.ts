@@ -1,9 +1,9 @@
 import { jetstreamManager } from "@nats-io/jetstream";
 import { beforeAll, describe, expect, test } from "vitest";
 import { MAX_ENTRY_BYTES } from "../../packages/log/entry.ts";
-import { append, fill, join, listener, natsConformance, operator, read, readAll } from "../nats/peer.ts";
 import { type Nats, startNats } from "../../testbed/nats.ts";
 import { until } from "../../testbed/until.ts";
+import { append, fill, join, listener, natsConformance, operator, read, readAll } from "../nats/peer.ts";
 
 test("while NATS is still forming, rivals wait for three replicas", async () => {
   const nats = await startNats({ servers: 3, down: [2] });

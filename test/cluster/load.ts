@@ -1,9 +1,9 @@
 import { expect, onTestFailed } from "vitest";
-import { collect } from "../client/records.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { type Cluster, type ClusterOptions, startCluster } from "../../testbed/cluster.ts";
 import { LISTENING } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { collect } from "../client/records.ts";
 
 const TENANT = "acme";
 const TURN_MS = 25;

@@ -2,10 +2,10 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { store } from "../../packages/sdk/libraries/store/index.ts";
-import { collect, dataOf, range } from "../client/records.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { startCluster } from "../../testbed/cluster.ts";
 import { until } from "../../testbed/until.ts";
+import { collect, dataOf, range } from "../client/records.ts";
 import { Load } from "./load.ts";
 
 let cluster;

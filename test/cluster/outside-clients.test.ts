@@ -1,9 +1,9 @@
 /** Clients that are not ours, through all that a gateway goes through. None of them has retries added here. */
 import { DurableStream, IdempotentProducer, stream } from "@durable-streams/client";
 import { expect, test } from "vitest";
-import { openPage, startBrowser } from "../support/browser.ts";
 import { startCluster } from "../../testbed/cluster.ts";
 import { until } from "../../testbed/until.ts";
+import { openPage, startBrowser } from "../support/browser.ts";
 
 test("an EventSource and the Durable Streams client miss and repeat nothing while a gateway is away", async () => {
   const args = { gateway: ["--cors", "*"] };

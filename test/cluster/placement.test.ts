@@ -2,9 +2,9 @@ import { lastValueFrom, take, toArray } from "rxjs";
 import { beforeAll, expect, test } from "vitest";
 import { mergeOrdered, processor } from "../../packages/sdk/libraries/streams/index.ts";
 import { hashText, partitionOfHash } from "../../packages/wire/partition.ts";
-import { collect, dataOf, range } from "../client/records.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { startCluster } from "../../testbed/cluster.ts";
+import { collect, dataOf, range } from "../client/records.ts";
 
 const SHARDS = ["s1", "s2", "s3"];
 

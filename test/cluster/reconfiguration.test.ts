@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
+import { defer } from "../../testbed/cleanup.ts";
 import { collect, range } from "../client/records.ts";
 import { request } from "../faults/orders.ts";
-import { defer } from "../../testbed/cleanup.ts";
 import { loadedCluster, STEADY_RECORDS_PER_SECOND } from "./load.ts";
 
 const shardNamed = ({ shards }, name) => shards.find((shard) => shard.name === name);

@@ -1,12 +1,12 @@
 /** What an operator is told when something is wrong. */
 import { jetstreamManager } from "@nats-io/jetstream";
 import { expect, test } from "vitest";
-import { cliOf, words } from "../cli/user.ts";
-import { makeBook } from "../forgetting/disk.ts";
-import { operator } from "../nats/peer.ts";
 import { Cluster, startCluster } from "../../testbed/cluster.ts";
 import { startNats } from "../../testbed/nats.ts";
 import { until } from "../../testbed/until.ts";
+import { cliOf, words } from "../cli/user.ts";
+import { makeBook } from "../forgetting/disk.ts";
+import { operator } from "../nats/peer.ts";
 
 const FULL = "JetStream's storage is full";
 

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { POLICIES } from "../../packages/wire/status.ts";
-import { request } from "../faults/orders.ts";
 import { until } from "../../testbed/until.ts";
+import { request } from "../faults/orders.ts";
 import { Load, loadedCluster, watchedCluster } from "./load.ts";
 
 const SHORT = { detectMs: 600, absenceMs: 1200 };

@@ -7,13 +7,13 @@ import { firstValueFrom } from "rxjs";
 import { expect, test } from "vitest";
 import type { ClusterProcess } from "../../apps/cli/cluster/local-cluster.ts";
 import { connect } from "../../packages/sdk/index.ts";
-import { words } from "../cli/user.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { startCli } from "../../testbed/cli.ts";
 import { type ReceivedSpan, startCollector } from "../../testbed/collector.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { LISTENING } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { words } from "../cli/user.ts";
 import { scrape } from "../telemetry/scrape.ts";
 
 const TOKEN = "the-admin-token-of-this-test";

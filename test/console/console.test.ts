@@ -3,10 +3,10 @@ import { firstValueFrom } from "rxjs";
 import { afterEach, beforeAll, describe, expect, test } from "vitest";
 import { connect, JsonText } from "../../packages/sdk/index.ts";
 import { consumerGroup, processor } from "../../packages/sdk/libraries/streams/index.ts";
-import { startBrowser } from "../support/browser.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { startBrowser } from "../support/browser.ts";
 import { cellsOf, focusedText, hurry, openConsole, signIn, untilColumn } from "./pages.ts";
 
 const MARKUP = `<img src=x onerror=alert(1)>"'&amp;`;

@@ -1,10 +1,10 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { openPage, startBrowser } from "../support/browser.ts";
 import { ROOT } from "../../testbed/checkout.ts";
 import { Child } from "../../testbed/child.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { openPage, startBrowser } from "../support/browser.ts";
 
 test("the example's three readers miss and repeat nothing, through reloads, a crash and a restart", async () => {
   const [server, browser] = await Promise.all([startServer(), startBrowser()]);

@@ -2,8 +2,8 @@
 import { DurableStream, IdempotentProducer, stream } from "@durable-streams/client";
 import { beforeAll, expect, test } from "vitest";
 import { WeftlogError } from "../../packages/wire/errors.ts";
-import { type Gateway, MIB, startGateway } from "../http/gateway.ts";
 import { until } from "../../testbed/until.ts";
+import { type Gateway, MIB, startGateway } from "../http/gateway.ts";
 import { streamsOf, TEXT } from "./streams.ts";
 
 let gateway: Gateway;

@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { expectProblem, startGateway } from "../http/gateway.ts";
 import { until } from "../../testbed/until.ts";
+import { expectProblem, startGateway } from "../http/gateway.ts";
 import { streamsOf } from "./streams.ts";
 
 const HOUR_MS = 3_600_000;

@@ -1,10 +1,10 @@
 /** What the protocol leaves to the server: tokens, quotas, and streams as books. */
 import { gzipSync } from "node:zlib";
 import { beforeAll, expect, test, vi } from "vitest";
-import { localClient } from "../../apps/gateway/socket/local-client.ts";
 import { Stream } from "../../apps/gateway/durable-streams/stream.ts";
-import { eventsOf, type Gateway, MIB, startGateway } from "../http/gateway.ts";
+import { localClient } from "../../apps/gateway/socket/local-client.ts";
 import { until } from "../../testbed/until.ts";
+import { eventsOf, type Gateway, MIB, startGateway } from "../http/gateway.ts";
 import { producer, streamsOf, TEXT } from "./streams.ts";
 
 let gateway: Gateway;

@@ -1,5 +1,5 @@
-import type { TenantRow } from "../../packages/vlog/index/catalog.ts";
 import { Shares } from "../../packages/vlog/fairness/tenant-weights.ts";
+import type { TenantRow } from "../../packages/vlog/index/catalog.ts";
 import { ManualHost } from "../../testbed/manual-host.ts";
 
 export const [NOISY, QUIET, GOLD] = [1, 2, 3];

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import type { LogState, Segment } from "../../packages/log/state.ts";
 import { timingFor } from "../../packages/log/timing.ts";
-import { Lane, SEGMENT_LIMITS, SHARED_WINDOW_BYTES, type Submission } from "../../packages/vlog/write/shard-writer.ts";
 import type { Petitioner } from "../../packages/vlog/leader/leader-client.ts";
+import { Lane, SEGMENT_LIMITS, SHARED_WINDOW_BYTES, type Submission } from "../../packages/vlog/write/shard-writer.ts";
 import { GOLD, NOISY, QUIET, sharing } from "./shares.ts";
 
 const FRAME_BYTES = 256 * 1024;

@@ -1,9 +1,9 @@
 import { cpSync, readFileSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { collect, range } from "../client/records.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
+import { collect, range } from "../client/records.ts";
 import { ask, clientOf, filesUnder, filesWith, flipWhere, makeBook, NO_SERVER } from "./disk.ts";
 
 const PAD = "x".repeat(1000);

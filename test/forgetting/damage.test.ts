@@ -2,11 +2,11 @@ import { cpSync, readFileSync, rmSync, statSync, truncateSync, writeFileSync } f
 import { basename, join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { verifyDirectory } from "../../apps/cli/backup/verify.ts";
-import { collect, range } from "../client/records.ts";
-import { Random } from "../../testbed/random.ts";
 import { runCli } from "../../testbed/cli.ts";
+import { Random } from "../../testbed/random.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
+import { collect, range } from "../client/records.ts";
 import { clientOf, embed, flipWhere, logFiles, makeBook } from "./disk.ts";
 
 const PAGE_BYTES = 4096;

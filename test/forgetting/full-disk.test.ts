@@ -1,12 +1,12 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { collect, range } from "../client/records.ts";
-import { imitating } from "../platforms/imitating.ts";
 import { succeed } from "../../testbed/child.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { collect, range } from "../client/records.ts";
+import { imitating } from "../platforms/imitating.ts";
 import { clientOf, makeBook } from "./disk.ts";
 
 const DISK_BYTES = 48 * 1024 * 1024;

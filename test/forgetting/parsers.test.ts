@@ -8,9 +8,9 @@ import { valueKey } from "../../apps/storage/lmdb/file-keys.ts";
 import { PlainReader } from "../../apps/storage/lmdb/file-reader.ts";
 import { withPages } from "../../packages/log/disk/lmdb-pages.ts";
 import { commit, openLmdb } from "../../packages/log/disk/lmdb.ts";
-import { collect, range } from "../client/records.ts";
 import { Random } from "../../testbed/random.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
+import { collect, range } from "../client/records.ts";
 
 const PAGE = 4096;
 

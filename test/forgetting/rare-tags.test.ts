@@ -6,13 +6,13 @@ import { open } from "../../apps/embedded/index.ts";
 import { consumerGroup, join, processor, tumbling, windows } from "../../packages/sdk/libraries/streams/index.ts";
 import { commandPart } from "../../packages/vlog/index/frame-header.ts";
 import { MOST_BOOK_ROWS, MOST_WATCHED_TAGS } from "../../packages/vlog/janitor/watched-tags.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { until } from "../../testbed/until.ts";
 import { dataOf, range } from "../client/records.ts";
 import { unpackSample } from "../formats/sample.ts";
 import { Pair, partOf } from "../index/pair.ts";
 import { ENDLESS_LEASE } from "../libraries/streams/grouping.ts";
-import { defer } from "../../testbed/cleanup.ts";
-import { scratchDir } from "../../testbed/scratch.ts";
-import { until } from "../../testbed/until.ts";
 import { filesWith, makeBook } from "./disk.ts";
 
 const ALL = { through: Number.MAX_SAFE_INTEGER };

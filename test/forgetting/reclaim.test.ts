@@ -1,9 +1,9 @@
 import { rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { collect, range } from "../client/records.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { collect, range } from "../client/records.ts";
 import { ask, clientOf, embed, filesWith, logFiles, makeBook } from "./disk.ts";
 
 const SMALL = { fileBytes: 256 * 1024 };

@@ -1,6 +1,6 @@
 import { afterEach, expect, test, vi } from "vitest";
-import { dataOf, range } from "../client/records.ts";
 import { until } from "../../testbed/until.ts";
+import { dataOf, range } from "../client/records.ts";
 import { embed, makeBook } from "./disk.ts";
 
 const DAY_MS = 24 * 3600 * 1000;

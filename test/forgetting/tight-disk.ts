@@ -1,10 +1,10 @@
 /** Starts a log's first file with 0 to 7 pages free, makes room once a write has failed, and prints what it reads back. */
 import { rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { LogFiles } from "../../apps/storage/lmdb/segment-files.ts";
-import { range } from "../client/records.ts";
+import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { until } from "../../testbed/until.ts";
+import { range } from "../client/records.ts";
 
 const disk = process.argv[2];
 const [folder, filler] = [join(disk, "log"), join(disk, "filler")];

@@ -1,9 +1,9 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { collect, dataOf, range } from "../client/records.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
+import { collect, dataOf, range } from "../client/records.ts";
 import { ask, clientOf, makeBook, NO_SERVER } from "./disk.ts";
 
 async function serve(data?) {

@@ -1,10 +1,10 @@
 import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { collect } from "../client/records.ts";
-import { filesWith } from "../forgetting/disk.ts";
 import { startNats } from "../../testbed/nats.ts";
 import { until } from "../../testbed/until.ts";
+import { collect } from "../client/records.ts";
+import { filesWith } from "../forgetting/disk.ts";
 import { startSampleCluster } from "./cluster-shape.ts";
 import { loadStreams } from "./metalog-streams.ts";
 import { contentsOf, expectedIn, FORMATS, unpackSample } from "./sample.ts";

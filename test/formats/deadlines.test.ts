@@ -1,9 +1,9 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { until } from "../../testbed/until.ts";
 import { collect, dataOf } from "../client/records.ts";
 import { embed, filesWith } from "../forgetting/disk.ts";
-import { until } from "../../testbed/until.ts";
 import { FORMATS, unpackSample } from "./sample.ts";
 
 describe.each(FORMATS)("format %i", (format) => {

@@ -1,10 +1,10 @@
 /** Carries the work that `makers/libraries.ts` left unfinished to its end. */
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
-import { collect, dataOf, range } from "../client/records.ts";
-import { clientOf } from "../forgetting/disk.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { collect, dataOf, range } from "../client/records.ts";
+import { clientOf } from "../forgetting/disk.ts";
 import * as programs from "./programs.ts";
 import { expectedIn, FORMATS, unpackSample } from "./sample.ts";
 

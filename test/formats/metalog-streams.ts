@@ -1,8 +1,8 @@
 /** A sample keeps JetStream's streams as their settings and messages, since nats-server's own files vary by its version. */
 import { jetstreamManager } from "@nats-io/jetstream";
 import { connect } from "@nats-io/transport-node";
-import { collect, range } from "../client/records.ts";
 import { defer } from "../../testbed/cleanup.ts";
+import { collect, range } from "../client/records.ts";
 
 async function managerOf({ urls }) {
   const connection = await connect({ servers: urls });

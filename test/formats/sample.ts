@@ -3,9 +3,9 @@ import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { gunzipSync, gzipSync } from "node:zlib";
 import { FORMAT } from "../../packages/log/entry.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 import { collect, range } from "../client/records.ts";
 import { filesUnder } from "../forgetting/disk.ts";
-import { scratchDir } from "../../testbed/scratch.ts";
 
 export const FORMATS = range(FORMAT).map((n) => n + 1);
 

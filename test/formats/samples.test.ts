@@ -3,11 +3,11 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { readIdentity } from "../../packages/log/disk/data-directory.ts";
 import { FORMAT } from "../../packages/log/entry.ts";
-import { collect } from "../client/records.ts";
-import { ask, clientOf, NO_SERVER } from "../forgetting/disk.ts";
 import { runCli } from "../../testbed/cli.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
+import { collect } from "../client/records.ts";
+import { ask, clientOf, NO_SERVER } from "../forgetting/disk.ts";
 import { contentsOf, expectedIn, FORMATS, unpackSample } from "./sample.ts";
 
 async function opensWhole(data, sample) {

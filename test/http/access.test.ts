@@ -1,6 +1,6 @@
 import { beforeAll, describe, expect, test } from "vitest";
-import { CALL_ROUTES } from "../../apps/gateway/http/routes/calls.ts";
 import { CALL_PARAMS } from "../../apps/gateway/contract/schemas.ts";
+import { CALL_ROUTES } from "../../apps/gateway/http/routes/calls.ts";
 import { until } from "../../testbed/until.ts";
 import { EVENTS, eventsOf, expectProblem, type Gateway, MIB, startGateway } from "./gateway.ts";
 import { dial, frameOf, problemIn } from "./raw-socket.ts";

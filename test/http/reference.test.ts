@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { delimiter, dirname } from "node:path";
 import { expect, test } from "vitest";
+import { READ_QUERY } from "../../apps/gateway/http/read-query.ts";
 import { CALL_ROUTES } from "../../apps/gateway/http/routes/calls.ts";
 import { LIBRARY_ROUTES } from "../../apps/gateway/http/routes/libraries.ts";
-import { READ_QUERY } from "../../apps/gateway/http/read-query.ts";
 import { ERROR_STATUS } from "../../packages/wire/errors.ts";
 import { Child } from "../../testbed/child.ts";
 import { programPath } from "../../testbed/programs.ts";

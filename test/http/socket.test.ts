@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { Budgets, REPLY_BYTES } from "../../apps/gateway/fairness/request-cost.ts";
 import { Connection, MAX_REQUESTS, WINDOW_BYTES } from "../../apps/gateway/socket/connection.ts";
 import { localClient } from "../../apps/gateway/socket/local-client.ts";
-import { Budgets, REPLY_BYTES } from "../../apps/gateway/fairness/request-cost.ts";
 import { ByteWriter, utf8 } from "../../packages/wire/bytes.ts";
 import {
   type ClientMessage,

@@ -1,9 +1,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { slotOffsets } from "../../packages/log/batch.ts";
-import { admit } from "../../packages/vlog/write/admit.ts";
 import { COMMAND, commandPart, ONE_HOLE, wrapHeader } from "../../packages/vlog/index/frame-header.ts";
 import { FLUSH_LIMITS, type LogIndex } from "../../packages/vlog/index/log-index.ts";
+import { admit } from "../../packages/vlog/write/admit.ts";
 import { ByteWriter, utf8 } from "../../packages/wire/bytes.ts";
 import { WeftlogError } from "../../packages/wire/errors.ts";
 import { unpackRefusals } from "../../packages/wire/refusals.ts";

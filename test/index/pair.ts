@@ -1,15 +1,15 @@
 import { expect } from "vitest";
-import { unpackRefusals } from "../../packages/wire/refusals.ts";
-import { admit } from "../../packages/vlog/write/admit.ts";
-import { commandPart } from "../../packages/vlog/index/frame-header.ts";
 import type { Command } from "../../packages/vlog/index/commands.ts";
-import { keyOfName, streamKey } from "../../packages/vlog/index/store/keys.ts";
+import { commandPart } from "../../packages/vlog/index/frame-header.ts";
 import type { Decision } from "../../packages/vlog/index/log-index.ts";
+import { keyOfName, streamKey } from "../../packages/vlog/index/store/keys.ts";
 import { countProducers, usageOf } from "../../packages/vlog/index/usage.ts";
 import type { Query } from "../../packages/vlog/read/page-read.ts";
+import { admit } from "../../packages/vlog/write/admit.ts";
 import { textOf } from "../../packages/wire/bytes.ts";
 import { FrameBuilder } from "../../packages/wire/frame.ts";
 import { type Page, PageReader } from "../../packages/wire/page.ts";
+import { unpackRefusals } from "../../packages/wire/refusals.ts";
 import { type Append, type Frame, Model } from "./model.ts";
 import { Rig, SHARDS } from "./rig.ts";
 

@@ -1,16 +1,16 @@
 /** An item that kills or blocks its process, with real workers that are started again as a supervisor would. */
 import { beforeAll, expect, test } from "vitest";
-import { functions } from "../../packages/sdk/libraries/functions/index.ts";
 import { connect } from "../../packages/sdk/index.ts";
+import { functions } from "../../packages/sdk/libraries/functions/index.ts";
 import { queue } from "../../packages/sdk/libraries/queue/index.ts";
 import { consumerGroup, processor } from "../../packages/sdk/libraries/streams/index.ts";
-import { collect, dataOf } from "../client/records.ts";
-import { ascending, range } from "./streams/grouping.ts";
 import { ROOT } from "../../testbed/checkout.ts";
 import { Child } from "../../testbed/child.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { collect, dataOf } from "../client/records.ts";
+import { ascending, range } from "./streams/grouping.ts";
 
 const POISON = 3;
 const HEALTHY = range(10).filter((n) => n !== POISON);

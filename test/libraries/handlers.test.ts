@@ -13,10 +13,10 @@ import {
   timedProcessor,
 } from "../../packages/sdk/libraries/streams/index.ts";
 import { tumbling, windows } from "../../packages/sdk/libraries/streams/index.ts";
+import { until } from "../../testbed/until.ts";
 import { collect } from "../client/records.ts";
 import { sharedLog } from "./store/storing.ts";
 import { gate, watch } from "./streams/grouping.ts";
-import { until } from "../../testbed/until.ts";
 
 const newTenant = sharedLog();
 const ONCE = { retry: { attempts: 1 } };

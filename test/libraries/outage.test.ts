@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { tumbling, windows } from "../../packages/sdk/libraries/streams/index.ts";
-import { clientOf } from "../forgetting/disk.ts";
-import { watch } from "./streams/grouping.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { clientOf } from "../forgetting/disk.ts";
+import { watch } from "./streams/grouping.ts";
 
 test("with idleMs, no record is late because the server was away while a producer went on", async () => {
   const server = await startServer();

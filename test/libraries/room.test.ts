@@ -2,16 +2,16 @@
 import { firstValueFrom } from "rxjs";
 import { beforeAll, expect, test, vi } from "vitest";
 import { Book } from "../../packages/sdk/handles/book.ts";
-import { functions } from "../../packages/sdk/libraries/functions/index.ts";
 import { connect, WeftlogError } from "../../packages/sdk/index.ts";
+import { functions } from "../../packages/sdk/libraries/functions/index.ts";
 import { queue } from "../../packages/sdk/libraries/queue/index.ts";
 import { store } from "../../packages/sdk/libraries/store/index.ts";
 import { processor } from "../../packages/sdk/libraries/streams/index.ts";
-import { clientOf } from "../forgetting/disk.ts";
-import { caughtUp, gate, range, watch } from "./streams/grouping.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { clientOf } from "../forgetting/disk.ts";
+import { caughtUp, gate, range, watch } from "./streams/grouping.ts";
 
 const FULL = { code: "quota_exceeded", details: { field: "storedBytes" } };
 const MB = 1_000_000;

@@ -2,21 +2,21 @@
 import { once } from "node:events";
 import { connect as connectTcp } from "node:net";
 import { beforeAll, describe, expect, test, vi } from "vitest";
-import { localClient } from "../../apps/gateway/socket/local-client.ts";
 import { REPLY_BYTES } from "../../apps/gateway/fairness/request-cost.ts";
 import { LocalLog } from "../../apps/gateway/routing/local-log.ts";
+import { localClient } from "../../apps/gateway/socket/local-client.ts";
 import { consumerGroup } from "../../packages/sdk/libraries/streams/index.ts";
 import { Walk } from "../../packages/vlog/read/posting-scan.ts";
 import { FrameBuilder, NO_OP_FRAME } from "../../packages/wire/frame.ts";
 import { MAX_APPEND_TAGS, MAX_LIST_BYTES } from "../../packages/wire/limits.ts";
 import { unpackRefusals } from "../../packages/wire/refusals.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { startServer } from "../../testbed/server.ts";
+import { until } from "../../testbed/until.ts";
 import { collect, range } from "../client/records.ts";
 import { clientOf, makeBook } from "../forgetting/disk.ts";
 import { EVENTS, expectProblem, fill, type Gateway, MIB, startGateway } from "../http/gateway.ts";
 import { dial, frameOf, problemIn } from "../http/raw-socket.ts";
-import { defer } from "../../testbed/cleanup.ts";
-import { startServer } from "../../testbed/server.ts";
-import { until } from "../../testbed/until.ts";
 
 let gateway: Gateway;
 beforeAll(async () => void (gateway = await startGateway()));

@@ -1,6 +1,6 @@
+import { type Book, type Client, JsonText, type Tenant } from "../../packages/sdk/index.ts";
 /** A thousand tenants, of which one is quiet, one has the data that is dearest to serve, and the rest are idle. */
 import { functions } from "../../packages/sdk/libraries/functions/index.ts";
-import { type Book, type Client, JsonText, type Tenant } from "../../packages/sdk/index.ts";
 import { Control } from "../../packages/sdk/libraries/streams/membership/control.ts";
 import type { Names } from "./extremes.ts";
 

@@ -5,12 +5,12 @@ import { nkeys } from "@nats-io/transport-node";
 import { expect, test } from "vitest";
 import type { NatsOptions } from "../../packages/log/nats/options.ts";
 import { isSupportedVersion } from "../../packages/log/nats/version.ts";
-import { selfSigned } from "../http/certificate.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { startNats } from "../../testbed/nats.ts";
 import { startProxy } from "../../testbed/proxy.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { until } from "../../testbed/until.ts";
+import { selfSigned } from "../http/certificate.ts";
 import { append, fill, join, listener, newPrefix, read, settle } from "./peer.ts";
 
 async function expectToWork(servers: string[], options: Partial<NatsOptions> = {}) {

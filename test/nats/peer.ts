@@ -4,11 +4,11 @@ import { connectNats, type NatsNetwork } from "../../packages/log/nats/network.t
 import type { NatsOptions } from "../../packages/log/nats/options.ts";
 import type { AppendOutcome, Bus, Metalog } from "../../packages/log/ports.ts";
 import { textOf, utf8 } from "../../packages/wire/bytes.ts";
-import { busConformance } from "../conformance/bus.ts";
-import { metalogConformance } from "../conformance/metalog.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { monitorsByUrl, type Nats, startNats } from "../../testbed/nats.ts";
 import { until } from "../../testbed/until.ts";
+import { busConformance } from "../conformance/bus.ts";
+import { metalogConformance } from "../conformance/metalog.ts";
 
 let prefixes = 0;
 export const newPrefix = () => `test${prefixes++}`;

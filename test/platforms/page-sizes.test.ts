@@ -4,8 +4,8 @@ import { open } from "lmdb";
 import { expect, test } from "vitest";
 import { valueKey } from "../../apps/storage/lmdb/file-keys.ts";
 import { PlainReader } from "../../apps/storage/lmdb/file-reader.ts";
-import { range } from "../client/records.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
+import { range } from "../client/records.ts";
 
 const META_BYTES = 168;
 

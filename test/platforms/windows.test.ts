@@ -1,14 +1,14 @@
 import { cpSync, existsSync, mkdirSync, readFileSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { dataOf, range } from "../client/records.ts";
-import { clientOf, filesWith, makeBook } from "../forgetting/disk.ts";
 import { ROOT } from "../../testbed/checkout.ts";
 import { succeed } from "../../testbed/child.ts";
 import { runCli } from "../../testbed/cli.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { dataOf, range } from "../client/records.ts";
+import { clientOf, filesWith, makeBook } from "../forgetting/disk.ts";
 import { imitating } from "./imitating.ts";
 
 const WINDOWS = imitating("windows");

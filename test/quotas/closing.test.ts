@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
-import { dataOf, range } from "../client/records.ts";
-import { clientOf, makeBook } from "../forgetting/disk.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { dataOf, range } from "../client/records.ts";
+import { clientOf, makeBook } from "../forgetting/disk.ts";
 
 const PADDING = "x".repeat(100_000);
 

@@ -1,9 +1,9 @@
 /** Ways round a quota or a scope, other than by appending records. */
 import { beforeAll, expect, test, vi } from "vitest";
+import { until } from "../../testbed/until.ts";
 import { range } from "../client/records.ts";
 import { clientOf } from "../forgetting/disk.ts";
 import { expectProblem, type Gateway, MIB, startGateway } from "../http/gateway.ts";
-import { until } from "../../testbed/until.ts";
 
 let gateway: Gateway;
 beforeAll(async () => void (gateway = await startGateway()));

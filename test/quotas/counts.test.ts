@@ -1,17 +1,17 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import { open } from "../../apps/embedded/index.ts";
 import { exportTenant } from "../../apps/cli/transfer/export-tenant.ts";
 import { importTenant } from "../../apps/cli/transfer/import-tenant.ts";
+import { open } from "../../apps/embedded/index.ts";
 import { sessionOf } from "../../packages/sdk/handles/client.ts";
 import { connect } from "../../packages/sdk/index.ts";
 import { consumerGroup } from "../../packages/sdk/libraries/streams/index.ts";
-import { collect, dataOf, range } from "../client/records.ts";
-import { expectProblem, startGateway } from "../http/gateway.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { until } from "../../testbed/until.ts";
+import { collect, dataOf, range } from "../client/records.ts";
+import { expectProblem, startGateway } from "../http/gateway.ts";
 
 let gateway;
 let client;

@@ -1,10 +1,10 @@
 /** Times are only ever checked from below, which no starved machine can break. */
 import { beforeAll, expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
-import { collect, dataOf, range } from "../client/records.ts";
-import { EVENTS, eventsOf, expectProblem, MIB, startGateway } from "../http/gateway.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { until } from "../../testbed/until.ts";
+import { collect, dataOf, range } from "../client/records.ts";
+import { EVENTS, eventsOf, expectProblem, MIB, startGateway } from "../http/gateway.ts";
 
 let gateway;
 let client;

@@ -2,11 +2,11 @@ import { rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { AuxStore } from "../../apps/gateway/auxiliary/store.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { until } from "../../testbed/until.ts";
 import { collect, range } from "../client/records.ts";
 import { clientOf, embed, filesUnder, filesWith, flipWhere, makeBook } from "../forgetting/disk.ts";
 import { expectProblem, MIB, startGateway } from "../http/gateway.ts";
-import { scratchDir } from "../../testbed/scratch.ts";
-import { until } from "../../testbed/until.ts";
 
 const viewsOf = async (source) => (await collect(source.read({ aux: "view" }))).map((record) => record.aux);
 

@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
 import { MAX_PAGE_RECORDS } from "../../packages/wire/limits.ts";
-import { dataOf, range } from "../client/records.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { startServer } from "../../testbed/server.ts";
+import { dataOf, range } from "../client/records.ts";
 import { sharedServer } from "./rig.ts";
 
 const { setUp } = sharedServer();

@@ -2,9 +2,9 @@ import { expect, test, vi } from "vitest";
 import { open } from "../../apps/embedded/index.ts";
 import { LogFiles } from "../../apps/storage/lmdb/segment-files.ts";
 import { ENTRY_SERIES } from "../../packages/log/ports.ts";
-import { collect, range } from "../client/records.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
+import { collect, range } from "../client/records.ts";
 
 async function setUp() {
   const client = await open({ data: scratchDir() });

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
+import { Random } from "../../testbed/random.ts";
 import { range } from "../client/records.ts";
 import { embed, makeBook } from "../forgetting/disk.ts";
-import { Random } from "../../testbed/random.ts";
 
 const TAGS = range(12).map((tag) => `tag é${tag}`);
 

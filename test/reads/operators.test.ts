@@ -14,9 +14,9 @@ import {
 import { describe, expect, test, vi } from "vitest";
 import { mergeOrdered, mergePages } from "../../packages/sdk/libraries/streams/rx/merge.ts";
 import { sink } from "../../packages/sdk/libraries/streams/rx/sink.ts";
-import { collect, dataOf, range, recordsOf } from "../client/records.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { until } from "../../testbed/until.ts";
+import { collect, dataOf, range, recordsOf } from "../client/records.ts";
 import { sharedServer } from "./rig.ts";
 
 const { connect, setUp } = sharedServer();

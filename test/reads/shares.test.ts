@@ -2,8 +2,8 @@ import { expect, test, vi } from "vitest";
 import { MemoryBus } from "../../apps/embedded/memory-bus.ts";
 import { encodeMessage } from "../../packages/log/messages.ts";
 import { partitionOf } from "../../packages/sdk/index.ts";
-import { collect, dataOf, range, recordsOf } from "../client/records.ts";
 import { defer } from "../../testbed/cleanup.ts";
+import { collect, dataOf, range, recordsOf } from "../client/records.ts";
 import { sharedServer } from "./rig.ts";
 
 const { connect, setUp } = sharedServer();

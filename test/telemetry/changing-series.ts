@@ -1,8 +1,8 @@
 /** A server's telemetry, in which a series goes after the first export and 2,500 others come. */
 import { stderrLogger } from "../../apps/cli/serve/logger.ts";
 import { withTelemetry } from "../../apps/cli/serve/process-telemetry.ts";
-import { range } from "../client/records.ts";
 import { until } from "../../testbed/until.ts";
+import { range } from "../client/records.ts";
 
 await withTelemetry({ role: undefined, name: "test", metricsTenants: 3000 }, stderrLogger("warn"), async (metrics) => {
   let exports = 0;

@@ -2,7 +2,6 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
-import { range } from "../client/records.ts";
 import { succeed } from "../../testbed/child.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { runCli } from "../../testbed/cli.ts";
@@ -10,6 +9,7 @@ import { startCollector } from "../../testbed/collector.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { type Server, startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
+import { range } from "../client/records.ts";
 import { scrape } from "./scrape.ts";
 
 const TRACE = "0af7651916cd43dd8448eb211c80319c";

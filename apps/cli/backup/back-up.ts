@@ -1,8 +1,8 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { verifyBatch } from "../../../packages/log/batch.ts";
 import { lockDirectory } from "../../../packages/log/disk/directory-lock.ts";
 import { makeDirectory } from "../../../packages/log/disk/lmdb.ts";
-import { verifyBatch } from "../../../packages/log/batch.ts";
 import { hashEntry } from "../../../packages/log/entry.ts";
 import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";

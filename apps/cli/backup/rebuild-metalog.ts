@@ -1,13 +1,13 @@
 import { existsSync } from "node:fs";
 import { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
-import { logFolder } from "../../storage/lmdb/file-list.ts";
 import { decodeEntry } from "../../../packages/log/entry.ts";
 import { firstEntry } from "../../../packages/log/kept-entries.ts";
 import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
-import type { RoleOptions } from "../../storage/server.ts";
-import { Failure } from "../terminal/failure.ts";
+import type { RoleOptions } from "../../../packages/log/runtime/cluster-process.ts";
 import { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
+import { logFolder } from "../../storage/lmdb/file-list.ts";
 import { openFiles } from "../../storage/lmdb/open-files.ts";
+import { Failure } from "../terminal/failure.ts";
 import { checkLoadable, type Entries, loadMetalog } from "./load-metalog.ts";
 
 /** Fills empty JetStream streams from a stopped orderer's copy. Gives each log's last position. With no `connect` it only looks. */

@@ -6,13 +6,13 @@ import { syncDirectory } from "../../../packages/log/disk/lmdb.ts";
 import { type Change, encodeEntry, type Entry, hashEntry } from "../../../packages/log/entry.ts";
 import { keepEntriesFrom } from "../../../packages/log/kept-entries.ts";
 import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import type { Network } from "../../../packages/log/runtime/cluster-process.ts";
+import { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
 import { type LogState, MISSING_COPY } from "../../../packages/log/state.ts";
 import type { Policy } from "../../../packages/wire/status.ts";
 import { quorumFor } from "../../orderer/core/settings.ts";
-import type { Network } from "../../storage/server.ts";
-import { Failure } from "../terminal/failure.ts";
-import { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
 import { durable, openFiles } from "../../storage/lmdb/open-files.ts";
+import { Failure } from "../terminal/failure.ts";
 import { firstNeeded, type LogCopy, readManifest, stateOf, valuesOf } from "./archive.ts";
 import { checkLoadable, type Entries, loadMetalog } from "./load-metalog.ts";
 

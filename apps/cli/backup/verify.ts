@@ -1,17 +1,17 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { headOf, verifyBatch } from "../../../packages/log/batch.ts";
 import { readIdentity } from "../../../packages/log/disk/data-directory.ts";
 import { lockDirectory } from "../../../packages/log/disk/directory-lock.ts";
-import type { Key } from "../../storage/lmdb/file-keys.ts";
-import { logFolder, pathOf, readFileList } from "../../storage/lmdb/file-list.ts";
-import { PlainReader } from "../../storage/lmdb/file-reader.ts";
 import { withoutChecksum } from "../../../packages/log/disk/lmdb.ts";
-import { headOf, verifyBatch } from "../../../packages/log/batch.ts";
 import { decodeEntry, hashEntry } from "../../../packages/log/entry.ts";
 import { firstEntry } from "../../../packages/log/kept-entries.ts";
 import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import { LogState } from "../../../packages/log/state.ts";
 import { faultOfIndex } from "../../../packages/vlog/index/store/lmdb.ts";
+import type { Key } from "../../storage/lmdb/file-keys.ts";
+import { logFolder, pathOf, readFileList } from "../../storage/lmdb/file-list.ts";
+import { PlainReader } from "../../storage/lmdb/file-reader.ts";
 
 export interface Finding {
   path: string;

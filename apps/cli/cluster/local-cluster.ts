@@ -11,14 +11,14 @@ import { readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { openDataDirectory, writeDurably } from "../../../packages/log/disk/data-directory.ts";
+import { closeAll } from "../../../packages/log/runtime/lifetime.ts";
 import { connect } from "../../../packages/sdk/index.ts";
 import type { ClusterStatus } from "../../../packages/wire/status.ts";
 import { keptAdminToken } from "../../gateway/auth/admin-token.ts";
+import { publishAddress, withdrawAddress } from "../options/server-address.ts";
 import { Failure } from "../terminal/failure.ts";
 import { orAborted } from "../terminal/interrupt.ts";
-import { closeAll } from "../../../packages/log/runtime/lifetime.ts";
 import { note } from "../terminal/output.ts";
-import { publishAddress, withdrawAddress } from "../options/server-address.ts";
 import { type Child, Children, nodeCommand, type Role } from "./children.ts";
 import { findNatsServer, type NatsVariables, startNats } from "./local-nats.ts";
 

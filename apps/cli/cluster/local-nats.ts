@@ -5,8 +5,8 @@ import { mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { delimiter, join, resolve } from "node:path";
 import { writeDurably } from "../../../packages/log/disk/data-directory.ts";
 import { isSupportedVersion, OLDEST_VERSION } from "../../../packages/log/nats/version.ts";
-import { Failure } from "../terminal/failure.ts";
 import { packageFile } from "../../../packages/primitives/package-files.ts";
+import { Failure } from "../terminal/failure.ts";
 import { printable } from "../terminal/printable.ts";
 import type { Children } from "./children.ts";
 

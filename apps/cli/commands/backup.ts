@@ -1,15 +1,15 @@
 import type { Command } from "commander";
+import type { RoleOptions } from "../../../packages/log/runtime/cluster-process.ts";
 import { DEFAULT_DETECT_MS } from "../../../packages/log/timing.ts";
 import { copiesFor, DEFAULT_SETTINGS } from "../../orderer/core/settings.ts";
 import { dataOption } from "../options/arguments.ts";
 import { clientCommand, type ClientOptions, withSession } from "../options/client-command.ts";
-import type { RoleOptions } from "../../storage/server.ts";
+import { addCopiesOptions, type CopiesFlags, ordererSettings } from "../options/orderer-options.ts";
+import { addNatsOptions, checkRoleFlags, nameOption, type RoleFlags } from "../options/role-options.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
-import { addCopiesOptions, type CopiesFlags, ordererSettings } from "../options/orderer-options.ts";
 import { printResult } from "../terminal/output.ts";
 import { printable } from "../terminal/printable.ts";
-import { addNatsOptions, checkRoleFlags, nameOption, type RoleFlags } from "../options/role-options.ts";
 
 type NatsFlags = Omit<RoleFlags, "nats" | "detectMs" | "logLevel"> & { nats?: string[]; json?: boolean };
 

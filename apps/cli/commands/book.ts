@@ -2,12 +2,12 @@ import { type Command, Option } from "commander";
 import type { Book, BookSettings } from "../../../packages/sdk/index.ts";
 import { commaList, integer, jsonObject, repeated, someOf } from "../options/arguments.ts";
 import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { addRetentionOptions, retentionOf } from "../options/retention-options.ts";
 import { confirming } from "../terminal/confirmation.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
 import { fields, printResult, table } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
-import { addRetentionOptions, retentionOf } from "../options/retention-options.ts";
 
 const SETTINGS = ["retention", "placement", "metadata"] as const;
 

@@ -1,17 +1,17 @@
 import { join } from "node:path";
 import type { Command } from "commander";
 import { copiesFor } from "../../orderer/core/settings.ts";
-import { dataOption, fairnessOption, integer, setting } from "../options/arguments.ts";
 import type { ClusterPlan, ClusterProcess } from "../cluster/local-cluster.ts";
+import { dataOption, fairnessOption, integer, setting } from "../options/arguments.ts";
+import { addressOptions, logLevelOption } from "../options/listen-options.ts";
+import { metricsTenantsOption } from "../options/metrics-options.ts";
+import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
+import { addTimingOptions, checkTiming, type TimingFlags } from "../options/role-options.ts";
+import { exportsOf } from "../serve/otel-settings.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
-import { addressOptions, logLevelOption } from "../options/listen-options.ts";
-import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
 import { note, table } from "../terminal/output.ts";
 import { shellWord } from "../terminal/printable.ts";
-import { addTimingOptions, checkTiming, type TimingFlags } from "../options/role-options.ts";
-import { metricsTenantsOption } from "../options/metrics-options.ts";
-import { exportsOf } from "../serve/otel-settings.ts";
 
 const MAX_PROCESSES = 100;
 const MAX_PORT = 65_535;

@@ -2,16 +2,16 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { from, lastValueFrom, mergeMap, type Observable, range, reduce, toArray } from "rxjs";
+import { packageFile } from "../../../packages/primitives/package-files.ts";
 import type { Client } from "../../../packages/sdk/index.ts";
 import { open } from "../../embedded/index.ts";
-import { EXIT, Failure } from "../terminal/failure.ts";
 import { entriesOf } from "../import/entries.ts";
 import { Loader } from "../import/loader.ts";
 import { readRows } from "../import/read-rows.ts";
 import { Source } from "../import/source.ts";
+import { EXIT, Failure } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { note } from "../terminal/output.ts";
-import { packageFile } from "../../../packages/primitives/package-files.ts";
 
 const CREDIT = "FAA Wildlife Strike Database (US government work), as published in vega-datasets 3.3.1";
 const BOOK = "strikes";

@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
+import type { ImportOptions } from "../import/import-file.ts";
 import { commaList, integer, nonEmpty, repeated } from "../options/arguments.ts";
 import { clientCommand } from "../options/client-command.ts";
-import type { ImportOptions } from "../import/import-file.ts";
 
 const HELP = `
 Each row becomes a record. A missing tenant or book is created if the token may.

@@ -8,12 +8,12 @@ import {
   positiveNumber,
   setting,
 } from "../options/arguments.ts";
-import { EXIT, Failure } from "../terminal/failure.ts";
-import { interruptSignal } from "../terminal/interrupt.ts";
 import { addListenOptions, type ListenOptions, logLevelOption } from "../options/listen-options.ts";
+import { addScrapeOptions, type ScrapeFlags } from "../options/metrics-options.ts";
 import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
 import { checkRoleFlags, nameOf, roleCommand, type RoleFlags } from "../options/role-options.ts";
-import { addScrapeOptions, type ScrapeFlags } from "../options/metrics-options.ts";
+import { EXIT, Failure } from "../terminal/failure.ts";
+import { interruptSignal } from "../terminal/interrupt.ts";
 
 function help(text: string, example: string): string {
   return `
@@ -88,6 +88,6 @@ async function orderer(flags: RoleFlags & ScrapeFlags & OrdererFlags): Promise<v
   const settings = ordererSettings(flags);
   const stop = interruptSignal();
   const { runRole } = await import("../serve/run-role.ts");
-  const { startOrderer } = await import("../../storage/server.ts");
+  const { startOrderer } = await import("../../orderer/server.ts");
   await runRole("orderer", flags, stop, (options) => startOrderer({ ...options, settings }));
 }

@@ -1,11 +1,11 @@
 import { join, relative, resolve } from "node:path";
 import type { Command } from "commander";
-import { auxOption, bytesOfMb, cacheOption, dataOption, fairnessOption, minFreeOption } from "../options/arguments.ts";
-import { interruptSignal } from "../terminal/interrupt.ts";
-import { addListenOptions, type ListenOptions } from "../options/listen-options.ts";
 import { packageFile } from "../../../packages/primitives/package-files.ts";
-import { shellWord } from "../terminal/printable.ts";
+import { auxOption, bytesOfMb, cacheOption, dataOption, fairnessOption, minFreeOption } from "../options/arguments.ts";
+import { addListenOptions, type ListenOptions } from "../options/listen-options.ts";
 import { isLoopback } from "../options/server-address.ts";
+import { interruptSignal } from "../terminal/interrupt.ts";
+import { shellWord } from "../terminal/printable.ts";
 
 interface ServeOptions extends ListenOptions {
   data: string;

@@ -2,12 +2,12 @@ import type { Command } from "commander";
 import type { Quota } from "../../../packages/sdk/index.ts";
 import { integer, jsonObject, positiveNumber, someOf } from "../options/arguments.ts";
 import { clientCommand, type ClientOptions, withClient, withSession } from "../options/client-command.ts";
+import { addRetentionOptions, type RetentionFlags, retentionOf } from "../options/retention-options.ts";
 import { confirming } from "../terminal/confirmation.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
 import { fields, printResult } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
-import { addRetentionOptions, type RetentionFlags, retentionOf } from "../options/retention-options.ts";
 
 interface Options extends ClientOptions, RetentionFlags {
   name?: string;

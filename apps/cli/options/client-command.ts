@@ -4,10 +4,10 @@ import { type Command, Option } from "commander";
 import type { Client } from "../../../packages/sdk/index.ts";
 import type { Session } from "../../../packages/sdk/session/session.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { dataOption, durationSeconds } from "./arguments.ts";
 import { describe, EXIT, exitCodeOf, Failure } from "../terminal/failure.ts";
-import { DEFAULT_PORT } from "./listen-options.ts";
 import { quoted } from "../terminal/printable.ts";
+import { dataOption, durationSeconds } from "./arguments.ts";
+import { DEFAULT_PORT } from "./listen-options.ts";
 import { isLoopback, isRunning, readAddress } from "./server-address.ts";
 
 export interface ClientOptions {

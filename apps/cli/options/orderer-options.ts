@@ -2,8 +2,8 @@ import type { Command } from "commander";
 import { MAX_COPIES } from "../../../packages/wire/limits.ts";
 import { POLICIES, type Policy } from "../../../packages/wire/status.ts";
 import { type AutoScaling, DEFAULT_SETTINGS, type OrdererSettings } from "../../orderer/core/settings.ts";
-import { integer, positiveNumber, setting } from "./arguments.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
+import { integer, positiveNumber, setting } from "./arguments.ts";
 
 const MAX_FIRST_SHARDS = 1024;
 const DEFAULT_SUSTAIN_MS = 60_000;

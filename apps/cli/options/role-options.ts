@@ -5,8 +5,8 @@ import { basename, resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { DEFAULT_DETECT_MS } from "../../../packages/log/timing.ts";
 import { checkName } from "../../../packages/wire/names.ts";
-import { commaList, dataOption, integer, minFreeOption, nonEmpty, setting } from "./arguments.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
+import { commaList, dataOption, integer, minFreeOption, nonEmpty, setting } from "./arguments.ts";
 
 const HOUR_MS = 3_600_000;
 

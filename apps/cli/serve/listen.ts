@@ -3,15 +3,15 @@ import { type AddressInfo, isIPv6 } from "node:net";
 import { createSecureContext } from "node:tls";
 import type { Logger } from "pino";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
-import { buildHttpServer } from "../../gateway/http-server.ts";
 import type { Service } from "../../gateway/contract/service.ts";
-import { describe, EXIT, Failure } from "../terminal/failure.ts";
-import { tuneGarbageCollection } from "./gc-tuning.ts";
-import { orAborted } from "../terminal/interrupt.ts";
+import { buildHttpServer } from "../../gateway/http-server.ts";
 import type { ListenOptions } from "../options/listen-options.ts";
-import { stderrLogger } from "./logger.ts";
 import { defaultName } from "../options/role-options.ts";
 import { isLoopback, publishAddress, withdrawAddress } from "../options/server-address.ts";
+import { describe, EXIT, Failure } from "../terminal/failure.ts";
+import { orAborted } from "../terminal/interrupt.ts";
+import { tuneGarbageCollection } from "./gc-tuning.ts";
+import { stderrLogger } from "./logger.ts";
 import { withTelemetry } from "./process-telemetry.ts";
 
 /** What stands behind the HTTP server: all roles in one process, or a cluster's gateway. */

@@ -4,8 +4,8 @@ import { getNumberFromEnv, setGlobalErrorHandler } from "@opentelemetry/core";
 import { defaultResource, detectResources, envDetector, type Resource } from "@opentelemetry/resources";
 import { resourceFromAttributes } from "@opentelemetry/resources";
 import type { Logger } from "../../../packages/log/runtime/driver.ts";
-import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { packageVersion } from "../../../packages/primitives/package-files.ts";
+import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { describe } from "../terminal/failure.ts";
 import type { Exports, Protocol } from "./otel-settings.ts";
 

@@ -1,7 +1,7 @@
 import type { Logger } from "../../../packages/log/runtime/driver.ts";
+import { observeProcess } from "../../../packages/log/runtime/metrics.ts";
 import { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { orAborted } from "../terminal/interrupt.ts";
-import { observeProcess } from "../../storage/metrics.ts";
 import { exportsOf } from "./otel-settings.ts";
 
 /** How long a collector that does not answer may hold up a stop. */

@@ -1,17 +1,17 @@
 import type { Logger } from "pino";
+import type { Network, RoleOptions } from "../../../packages/log/runtime/cluster-process.ts";
+import type { Running } from "../../../packages/log/runtime/lifetime.ts";
 import { timingFor } from "../../../packages/log/timing.ts";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { bytesOfMb } from "../options/arguments.ts";
-import type { Network, RoleOptions } from "../../storage/server.ts";
-import { describe, Failure } from "../terminal/failure.ts";
-import { tuneGarbageCollection } from "./gc-tuning.ts";
-import { orAborted } from "../terminal/interrupt.ts";
-import type { Running } from "../../../packages/log/runtime/lifetime.ts";
-import { stderrLogger } from "./logger.ts";
-import { printable } from "../terminal/printable.ts";
-import { allowsUnsafeNats, defaultName, type RoleFlags } from "../options/role-options.ts";
-import { listenForScrapes } from "./metrics-listener.ts";
 import type { ScrapeFlags } from "../options/metrics-options.ts";
+import { allowsUnsafeNats, defaultName, type RoleFlags } from "../options/role-options.ts";
+import { describe, Failure } from "../terminal/failure.ts";
+import { orAborted } from "../terminal/interrupt.ts";
+import { printable } from "../terminal/printable.ts";
+import { tuneGarbageCollection } from "./gc-tuning.ts";
+import { stderrLogger } from "./logger.ts";
+import { listenForScrapes } from "./metrics-listener.ts";
 import { withTelemetry } from "./process-telemetry.ts";
 
 /** Runs a role that serves no HTTP, until `stop` aborts. Throws if the role fails, or cannot start. */

@@ -1,11 +1,11 @@
 import type { Logger } from "pino";
+import type { RoleOptions } from "../../../packages/log/runtime/cluster-process.ts";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Service } from "../../gateway/contract/service.ts";
 import { type GatewayOptions, startGateway } from "../../gateway/server.ts";
-import type { RoleOptions } from "../../storage/server.ts";
-import type { Backend } from "./listen.ts";
 import type { RoleFlags } from "../options/role-options.ts";
+import type { Backend } from "./listen.ts";
 import { roleOptions } from "./run-role.ts";
 
 const WAITING = "the gateway is waiting for NATS";

@@ -1,12 +1,12 @@
 import type { JSX } from "preact";
 import type { BookInfo, Result, Retention } from "../../../packages/wire/calls.ts";
-import { path } from "../state/api.ts";
-import { bytes, count, moment, NONE } from "../state/figures.ts";
 import { Created, type Fields, Form, NumberField, TextField } from "../parts/form.tsx";
 import { Loaded } from "../parts/loaded.tsx";
 import { Pager, Search, usePaging } from "../parts/paging.tsx";
 import { type Column, Table } from "../parts/table.tsx";
 import { Card, NameLink } from "../parts/text.tsx";
+import { path } from "../state/api.ts";
+import { bytes, count, moment, NONE } from "../state/figures.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 

@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
 import type { ClusterStatus, LogStatus, ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
-import { count, NONE } from "../state/figures.ts";
 import { Loaded } from "../parts/loaded.tsx";
 import { type Column, Table } from "../parts/table.tsx";
 import { Badge, Card, Chips, Heading, Name, type Tone } from "../parts/text.tsx";
+import { count, NONE } from "../state/figures.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 

@@ -1,8 +1,8 @@
 /** Who slows whom as a picture: culprits on the left, victims on the right, and between them a band for each wait. */
 import type { JSX } from "preact";
 import { type InterferencePair, RESOURCES, type Resource } from "../../../packages/wire/interference.ts";
-import { seconds } from "../state/figures.ts";
 import { Name } from "../parts/text.tsx";
+import { seconds } from "../state/figures.ts";
 
 type Side = "culprit" | "victim";
 

@@ -1,11 +1,11 @@
 import type { JSX } from "preact";
 import type { GroupDescription, GroupInfo } from "../../../packages/sdk/libraries/streams/index.ts";
-import { type Api, hasCode, path, type Query } from "../state/api.ts";
-import { count } from "../state/figures.ts";
 import { Loaded } from "../parts/loaded.tsx";
 import { Pager, usePaging } from "../parts/paging.tsx";
 import { type Column, Table } from "../parts/table.tsx";
 import { Badge, Card, Chips, Name, NameLink } from "../parts/text.tsx";
+import { type Api, hasCode, path, type Query } from "../state/api.ts";
+import { count } from "../state/figures.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 

@@ -1,10 +1,10 @@
 import type { JSX } from "preact";
 import type { Interference as Reply, InterferencePair, TenantActivity } from "../../../packages/wire/interference.ts";
-import { seconds } from "../state/figures.ts";
 import { Loaded } from "../parts/loaded.tsx";
 import { PAGE_ROWS } from "../parts/paging.tsx";
 import { type Column, Table } from "../parts/table.tsx";
 import { Card, Heading, TenantLink } from "../parts/text.tsx";
+import { seconds } from "../state/figures.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 import { Flows, ResourceName } from "./flows.tsx";

@@ -2,8 +2,8 @@
 import type { JSX } from "preact";
 import type { Quota, Usage } from "../../../packages/wire/calls.ts";
 import type { Activity, TenantActivity } from "../../../packages/wire/interference.ts";
-import { bytes, count, milliseconds, NONE, seconds } from "../state/figures.ts";
 import type { Column } from "../parts/table.tsx";
+import { bytes, count, milliseconds, NONE, seconds } from "../state/figures.ts";
 import { type Polled, usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 

@@ -1,11 +1,11 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import { bytes } from "../state/figures.ts";
-import { type Stream, TAIL_RECORDS, useTail } from "../state/following.ts";
 import { Fields, TextField } from "../parts/form.tsx";
 import { Loaded } from "../parts/loaded.tsx";
 import { type Column, Table } from "../parts/table.tsx";
 import { Badge, Card, Chips, Heading, Name, TenantLink } from "../parts/text.tsx";
+import { bytes } from "../state/figures.ts";
+import { type Stream, TAIL_RECORDS, useTail } from "../state/following.ts";
 import type { TailRecord } from "../state/tail-page.ts";
 
 const COLUMNS: Column<TailRecord>[] = [

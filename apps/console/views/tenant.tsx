@@ -1,10 +1,10 @@
 import type { JSX } from "preact";
 import type { TenantInfo, Usage } from "../../../packages/wire/calls.ts";
 import type { Activity, TenantActivity } from "../../../packages/wire/interference.ts";
-import { path } from "../state/api.ts";
-import { count, moment } from "../state/figures.ts";
 import { Loaded } from "../parts/loaded.tsx";
 import { Card, Heading, Links, Name } from "../parts/text.tsx";
+import { path } from "../state/api.ts";
+import { count, moment } from "../state/figures.ts";
 import { linkTo } from "../state/places.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";

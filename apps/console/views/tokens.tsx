@@ -1,13 +1,13 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import { type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
-import { path } from "../state/api.ts";
-import { moment } from "../state/figures.ts";
 import { type Fields, Form, NumberField, TextField } from "../parts/form.tsx";
 import { Loaded } from "../parts/loaded.tsx";
 import { Pager, usePaging } from "../parts/paging.tsx";
 import { type Column, Table } from "../parts/table.tsx";
 import { Card, Chips, Name } from "../parts/text.tsx";
+import { path } from "../state/api.ts";
+import { moment } from "../state/figures.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 

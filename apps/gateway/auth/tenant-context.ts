@@ -1,8 +1,8 @@
 import type { TenantRow } from "../../../packages/vlog/index/catalog.ts";
 import { noSuchTenant } from "../../../packages/vlog/index/refusals.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import type { CallOptions } from "../contract/service.ts";
 import type { Caller } from "../contract/log-service.ts";
+import type { CallOptions } from "../contract/service.ts";
 import { ABANDONED, type OpenLog } from "../log/log-handle.ts";
 import { forbidden, Rights, unauthenticated } from "./rights.ts";
 import { addressOf, matchesHash } from "./tokens.ts";

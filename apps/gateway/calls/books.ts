@@ -1,6 +1,6 @@
 import type { BookRow, StoredBookSettings } from "../../../packages/vlog/index/catalog.ts";
-import { keyOfId, keyOfName, streamKey } from "../../../packages/vlog/index/store/keys.ts";
 import { noSuchBook } from "../../../packages/vlog/index/refusals.ts";
+import { keyOfId, keyOfName, streamKey } from "../../../packages/vlog/index/store/keys.ts";
 import { metadataBytesOf } from "../../../packages/vlog/index/usage.ts";
 import type {
   BookInfo,
@@ -14,11 +14,11 @@ import type {
 import { tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES, MAX_LIST_BYTES, MAX_METADATA_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, HIDDEN_MARK } from "../../../packages/wire/names.ts";
-import { change, removing } from "../records/command-quota.ts";
-import { list, PARSED_SETTINGS_FACTOR } from "../log/listing.ts";
-import { placementVersion, requireShards, resolvePlacement } from "../records/placements.ts";
 import type { Action } from "../auth/rights.ts";
 import { nextSlice, type Visit } from "../auth/tenant-context.ts";
+import { list, PARSED_SETTINGS_FACTOR } from "../log/listing.ts";
+import { change, removing } from "../records/command-quota.ts";
+import { placementVersion, requireShards, resolvePlacement } from "../records/placements.ts";
 
 /** A tenant deletes books that have more one at a time, or a batch of such commands would hold up the fold. */
 const FEW_HIDDEN_BOOKS = 16;

@@ -1,9 +1,9 @@
 /** A tenant's life in its own log. Its name's life in the directory is in `directory.ts`. */
 import type { TenantRow } from "../../../packages/vlog/index/catalog.ts";
 import type { Params, Result, TenantInfo } from "../../../packages/wire/calls.ts";
-import { change } from "../records/command-quota.ts";
-import type { OpenLog } from "../log/log-handle.ts";
 import type { Visit } from "../auth/tenant-context.ts";
+import type { OpenLog } from "../log/log-handle.ts";
+import { change } from "../records/command-quota.ts";
 
 export async function openTenant(
   log: OpenLog,

@@ -1,16 +1,16 @@
 import type { TokenRow } from "../../../packages/vlog/index/catalog.ts";
-import { keyOfId } from "../../../packages/vlog/index/store/keys.ts";
 import { noSuchToken } from "../../../packages/vlog/index/refusals.ts";
+import { keyOfId } from "../../../packages/vlog/index/store/keys.ts";
 import { quotaOf } from "../../../packages/vlog/index/usage.ts";
 import { type Access, type Params, type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { DEFAULT_TOKENS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
-import { change, removing } from "../records/command-quota.ts";
-import { list } from "../log/listing.ts";
 import { forbidden, type Grant } from "../auth/rights.ts";
-import { hashToken, mintToken } from "../auth/tokens.ts";
 import { nextSlice, type Visit } from "../auth/tenant-context.ts";
+import { hashToken, mintToken } from "../auth/tokens.ts";
+import { list } from "../log/listing.ts";
+import { change, removing } from "../records/command-quota.ts";
 
 export async function createToken(visit: Visit, params: Params<"token.create">): Promise<Result<"token.create">> {
   const { log, tenant, rights } = visit;

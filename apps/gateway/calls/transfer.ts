@@ -1,15 +1,15 @@
+import type { BookRow } from "../../../packages/vlog/index/catalog.ts";
+import { importPart } from "../../../packages/vlog/index/frame-header.ts";
+import { keyOfId, keyOfName, nameOfKey, streamKey } from "../../../packages/vlog/index/store/keys.ts";
 /** Moving one tenant between logs or clusters with its seqs. The file in between is the command line's affair. */
 import { admit } from "../../../packages/vlog/write/admit.ts";
-import { importPart } from "../../../packages/vlog/index/frame-header.ts";
-import type { BookRow } from "../../../packages/vlog/index/catalog.ts";
-import { keyOfId, keyOfName, nameOfKey, streamKey } from "../../../packages/vlog/index/store/keys.ts";
 import type { ExportedBook, Params, Result, TagFloor } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_LIST_ITEMS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { unpackRefusals } from "../../../packages/wire/refusals.ts";
-import { infoOf, pageOfBooks } from "./books.ts";
 import type { Visit } from "../auth/tenant-context.ts";
+import { infoOf, pageOfBooks } from "./books.ts";
 
 /** Hidden books too, and deleted ones, whose floor a new book of their name inherits. */
 export async function exportBooks(visit: Visit, params: Params<"export.books">): Promise<Result<"export.books">> {

@@ -1,18 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { randomId } from "../../../packages/log/disk/data-directory.ts";
 import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
-import { Driver, type Surroundings } from "../../../packages/log/runtime/driver.ts";
 import { TICK_MS } from "../../../packages/log/ports.ts";
+import { Driver, type Surroundings } from "../../../packages/log/runtime/driver.ts";
 import { FIRST_LOG_NAME } from "../../../packages/log/state.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { Ledger } from "../../../packages/vlog/interference/ledger.ts";
+import type { LogService } from "../contract/log-service.ts";
+import type { Turns } from "../fairness/event-loop-scheduler.ts";
 import { IndexedLog } from "../routing/indexed-log.ts";
 import { answerFrom, type Question } from "../routing/interference.ts";
 import { LocalLog } from "../routing/local-log.ts";
-import type { LogService } from "../contract/log-service.ts";
 import type { Logs } from "../routing/logs.ts";
-import type { Turns } from "../fairness/event-loop-scheduler.ts";
-
 import { Poll } from "./poll.ts";
 import { Relay } from "./relay.ts";
 import { RemoteLog } from "./remote-log.ts";

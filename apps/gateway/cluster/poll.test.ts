@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { ManualHost } from "../../../testbed/manual-host.ts";
 import { TIMING } from "../../../test/verification/simulation/plan.ts";
+import { ManualHost } from "../../../testbed/manual-host.ts";
 import { Poll } from "./poll.ts";
 
 function pair() {

@@ -3,8 +3,8 @@ import { type Address, FORWARDERS, type Host, type Role } from "../../../package
 import type { Timing } from "../../../packages/log/timing.ts";
 import { problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { AppendRequest, ReadRequest } from "../../../packages/wire/requests.ts";
-import type { CallRequest, Claim } from "../contract/service.ts";
 import type { Caller, LogService, TenantCallName } from "../contract/log-service.ts";
+import type { CallRequest, Claim } from "../contract/service.ts";
 import { isHarmless, type Method } from "./forwarding.ts";
 
 /** Far longer than any message can be under way, or any forwarder repeats one. */

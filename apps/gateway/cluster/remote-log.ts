@@ -3,16 +3,16 @@ import { LRUCache } from "lru-cache";
 import type { Message, Petition } from "../../../packages/log/messages.ts";
 import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
+import { onAbort } from "../../../packages/primitives/abort.ts";
 import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
 import type { Answer, ListOptions, Quota, Result } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import { onAbort } from "../../../packages/primitives/abort.ts";
-import { LEASE_MS } from "../records/reader-quota.ts";
+import type { Caller, LogService, TenantCallName } from "../contract/log-service.ts";
 import type { CallOptions, CallRequest, Claim, Identity } from "../contract/service.ts";
 import type { CopyCallName } from "../log/backup-reads.ts";
-import type { Caller, LogService, TenantCallName } from "../contract/log-service.ts";
+import { LEASE_MS } from "../records/reader-quota.ts";
 import { isHarmless, type Method } from "./forwarding.ts";
 
 interface Forwarded {

@@ -3,8 +3,8 @@ import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
 import type { Answer, CallName, ListOptions, Quota, Result } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { CallOptions, CallRequest, Claim, Identity } from "./service.ts";
 import type { CopyCallName } from "../log/backup-reads.ts";
+import type { CallOptions, CallRequest, Claim, Identity } from "./service.ts";
 
 /** A tenant's token, which names its tenant; or the admin, with the tenant's id from the directory. */
 export type Caller = { token: string } | { adminOf: number };

@@ -1,17 +1,17 @@
 /** Answers each method, once the caller's rights have been checked. */
 import type { FastifyReply } from "fastify";
+import { linkedAbort } from "../../../packages/primitives/abort.ts";
+import { Lines } from "../../../packages/primitives/keyed-queue.ts";
+import { within } from "../../../packages/primitives/within.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../../packages/wire/limits.ts";
 import { expiryOf, isRenewalDue } from "../../../packages/wire/stream-marks.ts";
-import { linkedAbort } from "../../../packages/primitives/abort.ts";
-import { within } from "../../../packages/primitives/within.ts";
 import type { Admitted } from "../http/admission.ts";
-import { readBody } from "../http/request-body.ts";
 import type { Context } from "../http/caller.ts";
 import { throughOutage, whileAllowed } from "../http/patience.ts";
 import { POSITION_HEADER } from "../http/problem.ts";
+import { readBody } from "../http/request-body.ts";
 import { Reader } from "../records/reader-quota.ts";
-import { Lines } from "../../../packages/primitives/keyed-queue.ts";
 import { kindOf, type Part, partsOf } from "./messages.ts";
 import { StreamReader } from "./reader.ts";
 import { type Answering, answerEvents, answerLongPoll, answerToEnd } from "./replies.ts";

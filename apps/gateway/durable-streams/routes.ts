@@ -1,8 +1,8 @@
 /** The Durable Streams protocol, at `/v1/tenants/{tenant}/streams/{path…}`. */
 import type { FastifyInstance } from "fastify";
+import type { Action } from "../auth/rights.ts";
 import type { Needs } from "../http/admission.ts";
 import type { Context } from "../http/caller.ts";
-import type { Action } from "../auth/rights.ts";
 import { METHODS, REPLY_HEADERS, sendPreflight } from "./conventions.ts";
 import { Handlers, type StreamTimes } from "./handlers.ts";
 import { checkSupported, dropUnreadableType, isFromProducer } from "./requests.ts";

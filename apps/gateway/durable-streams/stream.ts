@@ -28,10 +28,10 @@ import {
   MAX_MARK_BYTES,
   type Settings,
 } from "../../../packages/wire/stream-marks.ts";
-import { readWithinBudget } from "../records/budgeted-read.ts";
-import type { Share } from "../fairness/byte-budget.ts";
-import { Reader } from "../records/reader-quota.ts";
 import type { CallRequest, Service } from "../contract/service.ts";
+import type { Share } from "../fairness/byte-budget.ts";
+import { readWithinBudget } from "../records/budgeted-read.ts";
+import { Reader } from "../records/reader-quota.ts";
 import { type Part, recordOf } from "./messages.ts";
 import type { Producer } from "./requests.ts";
 

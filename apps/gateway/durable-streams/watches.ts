@@ -1,6 +1,6 @@
+import { onAbort } from "../../../packages/primitives/abort.ts";
 /** The waiting reads behind live readers. Readers at one place share them, and they outlast the gap between two polls. */
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
-import { onAbort } from "../../../packages/primitives/abort.ts";
 import type { Share } from "../fairness/byte-budget.ts";
 import type { State, Stream } from "./stream.ts";
 

@@ -1,5 +1,5 @@
-import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { onAbort } from "../../../packages/primitives/abort.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
 
 /** While others have used a budget up, a key that holds less than this still has room, up to twice the total. */
 const LIGHT_BYTES = 256 * 1024;

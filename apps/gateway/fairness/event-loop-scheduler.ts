@@ -1,6 +1,6 @@
 import { microtasksDone } from "../../../packages/log/runtime/running.ts";
-import { Company } from "../../../packages/vlog/fairness/multi-tenant-mode.ts";
 import { FairQueue } from "../../../packages/primitives/fair-queue.ts";
+import { Company } from "../../../packages/vlog/fairness/multi-tenant-mode.ts";
 
 /** Tasks give way to sockets and the disk once they have had this much of a turn of the event loop. */
 const SLICE_MS = 0.25;

@@ -13,8 +13,8 @@ import { getHeapStatistics } from "node:v8";
 import type { CallName } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_LIST_BYTES, MAX_METADATA_BYTES, MAX_PARSED_ITEMS } from "../../../packages/wire/limits.ts";
-import { ByteBudget, Share } from "./byte-budget.ts";
 import type { Identity } from "../contract/service.ts";
+import { ByteBudget, Share } from "./byte-budget.ts";
 
 const MIB = 1024 * 1024;
 /** Of bodies, and again of replies. */

@@ -1,8 +1,8 @@
 import type { IncomingMessage } from "node:http";
 import { invalid, type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
-import type { Budgets } from "../fairness/request-cost.ts";
 import type { Identity, Service } from "../contract/service.ts";
 import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import type { Budgets } from "../fairness/request-cost.ts";
 import type { ConnectionLimit } from "./connection-limit.ts";
 import type { Exchanges } from "./open-requests.ts";
 import { parseQuery, type Query } from "./query.ts";

@@ -1,7 +1,7 @@
+import { linkedAbort, pause } from "../../../packages/primitives/abort.ts";
 /** For clients that never send a refused request again, on whose behalf the gateway waits and retries. */
 import { backoffMs, isPassing } from "../../../packages/sdk/internal/retry.ts";
 import { problemOf } from "../../../packages/wire/errors.ts";
-import { linkedAbort, pause } from "../../../packages/primitives/abort.ts";
 
 /** Longer than a failover, and shorter than the time that a request's body has to arrive. */
 const OUTAGE_MS = 60_000;

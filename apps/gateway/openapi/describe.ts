@@ -1,16 +1,16 @@
 /** Describes the API from the same tables and schemas that serve it. */
 import { Type, type TProperties, type TSchema } from "typebox";
-import { STREAM_OPERATIONS } from "../durable-streams/operations.ts";
+import { appendSchema, PARTS, REPLIES } from "../contract/replies.ts";
 import { closed, TEXT, whole } from "../contract/schemas.ts";
-import { AUX_ROUTE } from "../http/routes/aux.ts";
-import { JSON_TYPE, LINES_TYPE } from "../http/request-body.ts";
-import { BOOK_PATH, CALL_ROUTES, type JsonRoute, namesInPath, TENANT_PATH } from "../http/routes/calls.ts";
+import { STREAM_OPERATIONS } from "../durable-streams/operations.ts";
 import { EVENTS_TYPE } from "../http/event-stream.ts";
-import { LIBRARY_ROUTES } from "../http/routes/libraries.ts";
-import { NamedSchemas } from "./named-schemas.ts";
 import { POSITION_HEADER, PROBLEM_TYPE } from "../http/problem.ts";
 import { LATEST_QUERY, READ_QUERY } from "../http/read-query.ts";
-import { appendSchema, PARTS, REPLIES } from "../contract/replies.ts";
+import { JSON_TYPE, LINES_TYPE } from "../http/request-body.ts";
+import { AUX_ROUTE } from "../http/routes/aux.ts";
+import { BOOK_PATH, CALL_ROUTES, type JsonRoute, namesInPath, TENANT_PATH } from "../http/routes/calls.ts";
+import { LIBRARY_ROUTES } from "../http/routes/libraries.ts";
+import { NamedSchemas } from "./named-schemas.ts";
 
 type Operation = [path: string, method: string, description: object];
 

@@ -1,10 +1,10 @@
 import type { TenantUse } from "../../../packages/log/messages.ts";
+import { Lines } from "../../../packages/primitives/keyed-queue.ts";
 import { overQuota } from "../../../packages/vlog/index/refusals.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { Lines } from "../../../packages/primitives/keyed-queue.ts";
-import { Bucket, shareOf } from "./token-bucket.ts";
 import type { Crossing } from "./frames-in-flight.ts";
+import { Bucket, shareOf } from "./token-bucket.ts";
 import { Line, RECHECK_MS, type Waiter } from "./wait-queue.ts";
 
 const HARMLESS_BYTES = 64 * 1024;

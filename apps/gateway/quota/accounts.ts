@@ -1,8 +1,8 @@
 import type { Message, TenantUse } from "../../../packages/log/messages.ts";
 import { ACCOUNTANTS, type Address, type Host, type Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
-import { commandPart } from "../../../packages/vlog/index/frame-header.ts";
 import { SYSTEM_TENANT } from "../../../packages/vlog/index/catalog.ts";
+import { commandPart } from "../../../packages/vlog/index/frame-header.ts";
 import { quotaOf } from "../../../packages/vlog/index/usage.ts";
 import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";

@@ -1,5 +1,5 @@
-import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { onAbort } from "../../../packages/primitives/abort.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
 
 /** The first in line is asked again at least this often, since a quota may have been raised. */
 export const RECHECK_MS: number = 50;

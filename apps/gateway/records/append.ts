@@ -1,4 +1,10 @@
 import { hash } from "node:crypto";
+import type { ProducerRow } from "../../../packages/vlog/index/catalog.ts";
+import { type Judgement, judgeRepeat, livingProducer } from "../../../packages/vlog/index/judge.ts";
+import type { Decision } from "../../../packages/vlog/index/log-index.ts";
+import { noSuchBook, overQuota } from "../../../packages/vlog/index/refusals.ts";
+import { byteText, keyOfId } from "../../../packages/vlog/index/store/keys.ts";
+import { countProducers, quotaOf } from "../../../packages/vlog/index/usage.ts";
 import {
   admit,
   type Admitted,
@@ -7,22 +13,16 @@ import {
   leadOf,
   type Sender,
 } from "../../../packages/vlog/write/admit.ts";
-import { byteText, keyOfId } from "../../../packages/vlog/index/store/keys.ts";
-import type { ProducerRow } from "../../../packages/vlog/index/catalog.ts";
-import { type Judgement, judgeRepeat, livingProducer } from "../../../packages/vlog/index/judge.ts";
-import type { Decision } from "../../../packages/vlog/index/log-index.ts";
-import { noSuchBook, overQuota } from "../../../packages/vlog/index/refusals.ts";
-import { countProducers, quotaOf } from "../../../packages/vlog/index/usage.ts";
 import { NO_BYTES } from "../../../packages/wire/bytes.ts";
 import { invalid, type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import { NO_OP_FRAME } from "../../../packages/wire/frame.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { chooseShard } from "../../../packages/wire/placement.ts";
 import { type AppendRequest, PRODUCER_ID_BYTES, type Verdict } from "../../../packages/wire/requests.ts";
-import { findRoom, limitsRoom } from "./storage-quota.ts";
+import { inSlices, takeTurn, type Visit } from "../auth/tenant-context.ts";
 import { digestOfFrame } from "./frame-digest.ts";
 import { isInSet, placementVersion, requireShards, resolvePlacement } from "./placements.ts";
-import { inSlices, takeTurn, type Visit } from "../auth/tenant-context.ts";
+import { findRoom, limitsRoom } from "./storage-quota.ts";
 
 /** Log time stands still while nothing is written, and so producers would never be forgotten. */
 const STALE_LOG_TIME_MS = 60_000;

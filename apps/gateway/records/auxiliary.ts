@@ -7,10 +7,10 @@ import { checkJson } from "../../../packages/wire/json.ts";
 import { MAX_AUX_BYTES, MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
 import { AUX_BINARY, AUX_JSON, type Page, PageReader } from "../../../packages/wire/page.ts";
-import { change, withinAppendRates } from "./command-quota.ts";
-import { findBook } from "../calls/books.ts";
 import { forbidden } from "../auth/rights.ts";
 import type { Visit } from "../auth/tenant-context.ts";
+import { findBook } from "../calls/books.ts";
+import { change, withinAppendRates } from "./command-quota.ts";
 
 /** A value may sum up any of its tenant's records. So an erasure takes all that are older than the tenant's last trim. */
 export function isVoid(catalog: Catalog, tenant: number, oldest: number): boolean {

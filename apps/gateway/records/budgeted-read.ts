@@ -2,8 +2,8 @@ import { MAX_DATA_BYTES, MAX_HEADERS_BYTES, MAX_PAGE_BYTES } from "../../../pack
 import type { Page } from "../../../packages/wire/page.ts";
 import { continued, type ReadRequest } from "../../../packages/wire/requests.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
-import type { Share } from "../fairness/byte-budget.ts";
 import type { Service } from "../contract/service.ts";
+import type { Share } from "../fairness/byte-budget.ts";
 
 /** A page may pass its `maxBytes` by one record: its data, its headers, and as much again for its labels. */
 const RECORD_BYTES = MAX_DATA_BYTES + 2 * MAX_HEADERS_BYTES;

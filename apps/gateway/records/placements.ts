@@ -2,8 +2,8 @@ import type { LogState } from "../../../packages/log/state.ts";
 import type { BookRow } from "../../../packages/vlog/index/catalog.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import type { ResolvedPlacement } from "../../../packages/wire/placement.ts";
-import type { OpenLog } from "../log/log-handle.ts";
 import type { Visit } from "../auth/tenant-context.ts";
+import type { OpenLog } from "../log/log-handle.ts";
 
 /** `undefined` for anywhere. A placement with no set spreads over the shards that are active now. */
 export function resolvePlacement(state: LogState, book: BookRow): ResolvedPlacement | undefined {

@@ -1,16 +1,11 @@
-import { streamKey, WHOLE_TENANT } from "../../../packages/vlog/index/store/keys.ts";
 import { BEING_IMPORTED } from "../../../packages/vlog/index/refusals.ts";
+import { streamKey, WHOLE_TENANT } from "../../../packages/vlog/index/store/keys.ts";
 import type { Query } from "../../../packages/vlog/read/page-read.ts";
 import type { Count } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import { continued, type ReadRequest, type RecordFilter } from "../../../packages/wire/requests.ts";
-import { countRead, withinRate } from "./rate-accounting.ts";
-import { hasAux, withAux } from "./auxiliary.ts";
-import type { Caller } from "../contract/log-service.ts";
-import type { OpenLog } from "../log/log-handle.ts";
-import { requireShards } from "./placements.ts";
 import {
   enter,
   enterAt,
@@ -21,6 +16,11 @@ import {
   type Visit,
   withPosition,
 } from "../auth/tenant-context.ts";
+import type { Caller } from "../contract/log-service.ts";
+import type { OpenLog } from "../log/log-handle.ts";
+import { hasAux, withAux } from "./auxiliary.ts";
+import { requireShards } from "./placements.ts";
+import { countRead, withinRate } from "./rate-accounting.ts";
 
 /** Reads a page, and if asked to, waits for its first match. */
 export async function read(log: OpenLog, caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {

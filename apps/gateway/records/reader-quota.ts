@@ -1,10 +1,10 @@
+import { onAbort } from "../../../packages/primitives/abort.ts";
 /** What readers ask of their tenant's account. The two ends may be on different gateways. */
 import { overQuota } from "../../../packages/vlog/index/refusals.ts";
 import { quotaOf } from "../../../packages/vlog/index/usage.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { onAbort } from "../../../packages/primitives/abort.ts";
-import type { Claim, Service } from "../contract/service.ts";
 import type { Visit } from "../auth/tenant-context.ts";
+import type { Claim, Service } from "../contract/service.ts";
 
 /** Only a lease whose end was never told, as when its gateway died, counts for this long. */
 export const LEASE_MS: number = 30_000;

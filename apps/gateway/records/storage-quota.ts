@@ -1,12 +1,12 @@
-/** The quotas of stored bytes and of tags. The gateway judges them, so that a refused append's body is never stored. */
-import type { Admitted } from "../../../packages/vlog/write/admit.ts";
-import { DecodedAppends } from "../../../packages/vlog/index/frame-header.ts";
 import type { BookRow } from "../../../packages/vlog/index/catalog.ts";
 import type { Command } from "../../../packages/vlog/index/commands.ts";
-import { streamKey, streamOfTag } from "../../../packages/vlog/index/store/keys.ts";
+import { DecodedAppends } from "../../../packages/vlog/index/frame-header.ts";
 import { overQuota } from "../../../packages/vlog/index/refusals.ts";
+import { streamKey, streamOfTag } from "../../../packages/vlog/index/store/keys.ts";
 import { hasFreshTag, hasTag } from "../../../packages/vlog/index/tag-counts.ts";
 import { isProgressBook, metadataBytesOf, quotaOf, usageOf } from "../../../packages/vlog/index/usage.ts";
+/** The quotas of stored bytes and of tags. The gateway judges them, so that a refused append's body is never stored. */
+import type { Admitted } from "../../../packages/vlog/write/admit.ts";
 import { ByteReader } from "../../../packages/wire/bytes.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";

@@ -5,10 +5,10 @@ import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import type { ShardStatus } from "../../../packages/wire/status.ts";
 import type { CallRequest } from "../contract/service.ts";
-import { clusterStatus } from "./cluster-status.ts";
 import type { CopyCallName } from "../log/backup-reads.ts";
-import { interference } from "./interference.ts";
+import { clusterStatus } from "./cluster-status.ts";
 import { copyDefaults, getDefaults, updateDefaults } from "./defaults.ts";
+import { interference } from "./interference.ts";
 import { type Logs, numberOfLog } from "./logs.ts";
 import { reclaim } from "./reclaim.ts";
 

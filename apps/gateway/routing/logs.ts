@@ -1,8 +1,8 @@
 import { invalid } from "../../../packages/wire/errors.ts";
-import type { Question } from "./interference.ts";
-import type { Turns } from "../fairness/event-loop-scheduler.ts";
-import type { LocalLog } from "./local-log.ts";
 import type { LogService } from "../contract/log-service.ts";
+import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import type { Question } from "./interference.ts";
+import type { LocalLog } from "./local-log.ts";
 
 /** The cluster's physical logs, as one gateway reaches them. A log's number is its place among the names. */
 export interface Logs {

@@ -2,8 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { LogReport } from "../../../packages/log/messages.ts";
 import type { Result } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import type { Logs } from "./logs.ts";
 import { ABANDONED } from "../log/log-handle.ts";
+import type { Logs } from "./logs.ts";
 
 const POLL_MS = 50;
 const FULL_PATIENCE_MS = 60_000;

@@ -5,15 +5,15 @@ import type { Activity } from "../../../packages/wire/interference.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
+import { forbidden, Rights, unauthenticated } from "../auth/rights.ts";
+import { addressOf, hashToken, matchesHash } from "../auth/tokens.ts";
+import type { Caller, LogService } from "../contract/log-service.ts";
 import type { CallOptions, CallRequest, Claim, Identity, Service } from "../contract/service.ts";
 import type { Turns } from "../fairness/event-loop-scheduler.ts";
 import { answerClusterCall, isClusterCall } from "./cluster-calls.ts";
 import { Directory } from "./directory.ts";
 import { activity } from "./interference.ts";
-import type { Caller, LogService } from "../contract/log-service.ts";
 import type { Logs } from "./logs.ts";
-import { forbidden, Rights, unauthenticated } from "../auth/rights.ts";
-import { addressOf, hashToken, matchesHash } from "../auth/tokens.ts";
 
 /** The `Service`: it tells the admin from tenants, and takes each request to the log that it belongs to. */
 export class Router implements Service {

@@ -14,8 +14,9 @@ import {
   type ServerMessage,
   SOCKET_VERSION,
 } from "../../../packages/wire/socket.ts";
+import { checkCall, checkRead } from "../contract/schemas.ts";
+import type { Identity, Service } from "../contract/service.ts";
 import { ByteBudget } from "../fairness/byte-budget.ts";
-import { PageSender } from "./page-sender.ts";
 import {
   type Allowance,
   type Budgets,
@@ -24,8 +25,7 @@ import {
   holdAnswer,
   tooManyOpen,
 } from "../fairness/request-cost.ts";
-import { checkCall, checkRead } from "../contract/schemas.ts";
-import type { Identity, Service } from "../contract/service.ts";
+import { PageSender } from "./page-sender.ts";
 
 const MIB = 1024 * 1024;
 export const WINDOW_BYTES: number = 32 * MIB;

@@ -1,8 +1,8 @@
 import { type Client, connectOver, type ConnectOverOptions } from "../../../packages/sdk/handles/client.ts";
 import type { Channel, ChannelListener } from "../../../packages/wire/socket.ts";
-import { Connection } from "./connection.ts";
-import { Budgets } from "../fairness/request-cost.ts";
 import type { Service } from "../contract/service.ts";
+import { Budgets } from "../fairness/request-cost.ts";
+import { Connection } from "./connection.ts";
 
 /** Apart from a server's, since a route that uses such a client already holds its caller's share of those. */
 const budgets = new Budgets();

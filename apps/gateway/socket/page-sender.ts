@@ -1,12 +1,12 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { onAbort } from "../../../packages/primitives/abort.ts";
 import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
-import { onAbort } from "../../../packages/primitives/abort.ts";
+import { Subscription } from "../contract/subscription.ts";
 import { type PageSource, readWithinBudget } from "../records/budgeted-read.ts";
 import { Reader } from "../records/reader-quota.ts";
-import { Subscription } from "../contract/subscription.ts";
 
 /** A subscription's page while several tenants are active. It is encoded and sent in one go. */
 const SHARED_PAGE_BYTES = 256 * 1024;

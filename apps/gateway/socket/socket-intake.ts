@@ -1,8 +1,8 @@
 import type { WebSocket } from "ws";
 import { MAX_MESSAGE_BYTES } from "../../../packages/wire/socket.ts";
 import type { Share } from "../fairness/byte-budget.ts";
-import type { Connection } from "./connection.ts";
 import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import type { Connection } from "./connection.ts";
 
 /** One read from a socket. A message that has not ended within so many bytes needs room in the budget. */
 const CHUNK_BYTES = 64 * 1024;

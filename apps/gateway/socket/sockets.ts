@@ -5,10 +5,10 @@ import { type WebSocket, WebSocketServer } from "ws";
 import { NO_BYTES } from "../../../packages/wire/bytes.ts";
 import { returnMemory } from "../../../packages/wire/message-memory.ts";
 import { type Channel, MAX_MESSAGE_BYTES, SOCKET_PATH } from "../../../packages/wire/socket.ts";
-import { Connection, MAX_HELLO_BYTES } from "./connection.ts";
 import type { Identity } from "../contract/service.ts";
 import type { Context } from "../http/caller.ts";
 import { refuseConnection } from "../http/problem.ts";
+import { Connection, MAX_HELLO_BYTES } from "./connection.ts";
 import { SocketIntake } from "./socket-intake.ts";
 
 const GOING_AWAY = 1001;

@@ -1,8 +1,8 @@
 import type { Change } from "../../../packages/log/entry.ts";
-import { announceFinalizing, DEFAULT_GRACE_MS, pickSuccessor } from "./finalizing.ts";
 import { chooseServers, planShard } from "./choose-servers.ts";
-import { type AutoScaling, copiesFor } from "./settings.ts";
+import { announceFinalizing, DEFAULT_GRACE_MS, pickSuccessor } from "./finalizing.ts";
 import type { View } from "./leader-view.ts";
+import { type AutoScaling, copiesFor } from "./settings.ts";
 
 const AUTOMATIC = "automatic";
 const SAMPLES_A_SUSTAIN = 5;

@@ -1,8 +1,8 @@
 import type { ShardPlan } from "../../../packages/log/entry.ts";
 import type { Server } from "../../../packages/log/state.ts";
 import type { Policy } from "../../../packages/wire/status.ts";
-import { quorumFor } from "./settings.ts";
 import { roomOf, seatCounts, type View } from "./leader-view.ts";
+import { quorumFor } from "./settings.ts";
 
 export interface Seats {
   count: number;

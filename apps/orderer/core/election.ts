@@ -1,5 +1,5 @@
-import type { Tally } from "./quorum-counts.ts";
 import { isDeaf, type View } from "./leader-view.ts";
+import type { Tally } from "./quorum-counts.ts";
 
 /** Decides when a standby tries for the lead. Trying is always safe, since compare-and-set picks the winner. */
 export class Election {

@@ -2,10 +2,10 @@ import { expect, test } from "vitest";
 import { LogState } from "../../../packages/log/state.ts";
 import { timingFor } from "../../../packages/log/timing.ts";
 import { ManualHost } from "../../../testbed/manual-host.ts";
-import { joins } from "./membership.ts";
 import { Roster } from "./failure-detector.ts";
-import { DEFAULT_SETTINGS } from "./settings.ts";
 import { MAX_CHANGES } from "./leader-view.ts";
+import { joins } from "./membership.ts";
+import { DEFAULT_SETTINGS } from "./settings.ts";
 
 function listening() {
   const [host, timing] = [new ManualHost(), timingFor()];

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { LogClock } from "./log-clock.ts";
 import { ManualHost } from "../../../testbed/manual-host.ts";
+import { LogClock } from "./log-clock.ts";
 
 test("log time is whole, never falls, and is the wall clock's unless that is behind", () => {
   const step = fc.tuple(fc.double({ min: 0, max: 5000, noNaN: true }), fc.integer({ min: -1e9, max: 1e9 }), fc.nat(9));

@@ -1,8 +1,8 @@
 import type { Change, Member } from "../../../packages/log/entry.ts";
 import { memberId, MISSING_COPY } from "../../../packages/log/state.ts";
 import { chooseServers, planShard, sharesZone } from "./choose-servers.ts";
-import { copiesFor } from "./settings.ts";
 import { departedServers, MAX_CHANGES, type View } from "./leader-view.ts";
+import { copiesFor } from "./settings.ts";
 
 const STARTING_ORIGIN = "start";
 /** Processes that crash and come back under new names must not make the state grow for ever. */

@@ -30,14 +30,14 @@ import type { Problem } from "../../../packages/wire/errors.ts";
 import { Aggregator } from "./aggregator.ts";
 import { CutTraces } from "./cut-traces.ts";
 import { Election } from "./election.ts";
-import { consider, type Grant } from "./petitions.ts";
 import { Roster } from "./failure-detector.ts";
+import { hasQuorum, isDeaf, roomOf, sealWhere, type View } from "./leader-view.ts";
+import { consider, type Grant } from "./petitions.ts";
+import { Tally } from "./quorum-counts.ts";
 import { Sequencer } from "./sequencer.ts";
 import type { OrdererSettings } from "./settings.ts";
 import { reportOn } from "./status.ts";
 import { Supervisor } from "./supervisor.ts";
-import { Tally } from "./quorum-counts.ts";
-import { hasQuorum, isDeaf, roomOf, sealWhere, type View } from "./leader-view.ts";
 
 /** More than gateways could write between two heartbeats. */
 const AMPLE_ROOM_BYTES = 1024 * 1024 * 1024;

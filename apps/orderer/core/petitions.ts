@@ -2,12 +2,12 @@ import type { Change } from "../../../packages/log/entry.ts";
 import type { Petition } from "../../../packages/log/messages.ts";
 import { memberId, type Server, type Shard } from "../../../packages/log/state.ts";
 import { invalid, type Problem } from "../../../packages/wire/errors.ts";
-import { announceFinalizing, DEFAULT_GRACE_MS, pickSuccessor } from "./finalizing.ts";
-import { downMembers } from "./membership.ts";
 import { chooseServers, planShard } from "./choose-servers.ts";
+import { announceFinalizing, DEFAULT_GRACE_MS, pickSuccessor } from "./finalizing.ts";
+import { hasQuorum, holdingServers, sealWhere, seatCounts, type View } from "./leader-view.ts";
+import { downMembers } from "./membership.ts";
 import { copiesFor } from "./settings.ts";
 import { shardStatus } from "./status.ts";
-import { hasQuorum, holdingServers, sealWhere, seatCounts, type View } from "./leader-view.ts";
 
 export const MAX_LOGS: number = 64;
 /** The rest of its entry is for a cut. */

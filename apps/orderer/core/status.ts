@@ -1,8 +1,8 @@
 import type { LogReport, OrdererHeartbeat } from "../../../packages/log/messages.ts";
 import { memberId, type Segment, type Shard } from "../../../packages/log/state.ts";
 import type { ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
-import { downMembers } from "./membership.ts";
 import { holdingServers, roomOf, seatCounts, type View } from "./leader-view.ts";
+import { downMembers } from "./membership.ts";
 
 /** One log as its leader sees it. `trouble` is why it takes no appends. */
 export function reportOn(view: View, trouble: string | undefined): LogReport {

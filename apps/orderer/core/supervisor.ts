@@ -3,9 +3,9 @@ import type { Move, Segment } from "../../../packages/log/state.ts";
 import { AutoScaler } from "./auto-scaler.ts";
 import { Failover } from "./failover.ts";
 import { finishFinalizing } from "./finalizing.ts";
+import { hasQuorum, isDeaf, MAX_CHANGES, sealWhere, type View } from "./leader-view.ts";
 import { departures, expectations, joins, startingShard } from "./membership.ts";
 import { recruiting } from "./re-replication.ts";
-import { hasQuorum, isDeaf, MAX_CHANGES, sealWhere, type View } from "./leader-view.ts";
 
 /** Works out what the leader should change of its own accord. */
 export class Supervisor {

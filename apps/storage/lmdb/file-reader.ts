@@ -1,4 +1,6 @@
 import { existsSync } from "node:fs";
+import { type Inspection, LmdbPages, type Row } from "../../../packages/log/disk/lmdb-pages.ts";
+import type { Lmdb } from "../../../packages/log/disk/lmdb.ts";
 import {
   decodeNoteKey,
   decodeValueKey,
@@ -9,8 +11,6 @@ import {
   REMOVED_KEY,
   valueKey,
 } from "./file-keys.ts";
-import { type Inspection, LmdbPages, type Row } from "../../../packages/log/disk/lmdb-pages.ts";
-import type { Lmdb } from "../../../packages/log/disk/lmdb.ts";
 
 /** Reads one of a log's files. */
 export interface FileReader {

@@ -1,11 +1,13 @@
-import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
+import { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
+import { decodeEntry } from "../../../packages/log/entry.ts";
+import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import type { RoleOptions } from "../../../packages/log/runtime/cluster-process.ts";
+import type { Logger } from "../../../packages/log/runtime/driver.ts";
+import type { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
+import { observeDisk } from "../../../packages/log/runtime/metrics.ts";
 import { logFolder } from "./file-list.ts";
 import type { Damage } from "./segment-file.ts";
 import { LogFiles } from "./segment-files.ts";
-import type { Logger } from "../../../packages/log/runtime/driver.ts";
-import { decodeEntry } from "../../../packages/log/entry.ts";
-import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
-import type { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
 
 /** Keeps frequent restarts from leaving many tiny files. */
 const WORTH_A_FILE_BYTES = 128 * 1024;
@@ -15,6 +17,15 @@ const ADVICE = "so it is not known which records were acknowledged. Check with `
 export function openFiles(life: Lifetime, log: number, space: DiskSpace, logger: Logger | undefined): LogFiles {
   const damaged = ({ path, fault }: Damage): void => logger?.error({ log, path, fault }, "a file is damaged");
   return new LogFiles(logFolder(life.directory.path, log), { fail: life.fail, damaged }, space);
+}
+
+/** Opens each log's files when its role starts, and closes them after all that was started later has stopped. */
+export function disks(life: Lifetime, options: RoleOptions): (log: number) => Disk {
+  const space = new DiskSpace(life.directory.path, options);
+  observeDisk(options.metrics, space);
+  const opened: LogFiles[] = [];
+  life.onClose(() => Promise.all(opened.map((files) => files.close())));
+  return (log) => (opened[log] = openFiles(life, log, space, options.logger));
 }
 
 /** A single process has the only metalog. Going on without its end would lose records silently, and use seqs twice. */

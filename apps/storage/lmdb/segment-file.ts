@@ -1,8 +1,5 @@
 import { existsSync, statSync } from "node:fs";
 import { decodeHead } from "../../../packages/log/batch.ts";
-import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
-import { decodeNoteKey, decodeValueKey, type Key, MAX_NUMBER, noteKey, REMOVED_KEY, valueKey } from "./file-keys.ts";
-import { type FileReader, MappedReader, PlainReader } from "./file-reader.ts";
 import { withPages } from "../../../packages/log/disk/lmdb-pages.ts";
 import {
   commit,
@@ -12,6 +9,9 @@ import {
   withChecksum,
   withoutChecksum,
 } from "../../../packages/log/disk/lmdb.ts";
+import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import { decodeNoteKey, decodeValueKey, type Key, MAX_NUMBER, noteKey, REMOVED_KEY, valueKey } from "./file-keys.ts";
+import { type FileReader, MappedReader, PlainReader } from "./file-reader.ts";
 
 export type Put = (Key | { name: string }) & { value: Uint8Array };
 

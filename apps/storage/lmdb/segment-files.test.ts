@@ -1,11 +1,11 @@
 import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
+import type { Disk } from "../../../packages/log/ports.ts";
+import { textOf, utf8 } from "../../../packages/wire/bytes.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
-import { textOf, utf8 } from "../../../packages/wire/bytes.ts";
-import type { Disk } from "../../../packages/log/ports.ts";
-import { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
 import { LogFiles } from "./segment-files.ts";
 
 const CAP_BYTES = 256 * 1024;

@@ -1,10 +1,10 @@
-import type { Disk, DiskFile, Space, Stored } from "../../../packages/log/ports.ts";
-import { microtasksDone } from "../../../packages/log/runtime/running.ts";
 import { descriptorLimit } from "../../../packages/log/disk/descriptors.ts";
 import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
+import { makeDirectory, removeLmdb, syncDirectory } from "../../../packages/log/disk/lmdb.ts";
+import type { Disk, DiskFile, Space, Stored } from "../../../packages/log/ports.ts";
+import { microtasksDone } from "../../../packages/log/runtime/running.ts";
 import type { Key } from "./file-keys.ts";
 import { type Listed, pathOf, readFileList, writeFileList } from "./file-list.ts";
-import { makeDirectory, removeLmdb, syncDirectory } from "../../../packages/log/disk/lmdb.ts";
 import { type Damage, type Extent, LogFile, type Put } from "./segment-file.ts";
 
 const PAGE_BYTES = 4096;

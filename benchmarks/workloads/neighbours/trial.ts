@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { median, quantile, watchStolenTime } from "../../harness/measure.ts";
-import { payload } from "../payload.ts";
 import { progress, type Row } from "../../harness/scenario.ts";
 import { formatCell } from "../../harness/table.ts";
+import { payload } from "../payload.ts";
 import type { Load, Neighbour } from "./neighbour.ts";
 import type { Address, TenantClient } from "./systems.ts";
 

@@ -2,9 +2,9 @@
 import type { Book } from "weftlog";
 import { expectEqual } from "../../harness/contest.ts";
 import { elapsedSeconds, inLanes, median, quantile } from "../../harness/measure.ts";
-import { payload, PAYLOAD_BYTES } from "../payload.ts";
 import { progress, type Row } from "../../harness/scenario.ts";
 import { formatCell } from "../../harness/table.ts";
+import { payload, PAYLOAD_BYTES } from "../payload.ts";
 
 export type Bytes = Book<Uint8Array>;
 

@@ -1,10 +1,10 @@
 import { scratchDir } from "../../../testbed/scratch.ts";
 import { type Server, startServer } from "../../../testbed/server.ts";
 import { elapsedSeconds } from "../../harness/measure.ts";
-import { payload } from "../payload.ts";
 import type { Report, Row, Settings } from "../../harness/scenario.ts";
 import { formatCell } from "../../harness/table.ts";
 import { connectTo } from "../../systems/weftlog.ts";
+import { payload } from "../payload.ts";
 import { type Bytes, check, fill } from "./reading.ts";
 
 const FULL = { subscribers: 1000, connections: 10, backlog: 5000, live: 2000 };

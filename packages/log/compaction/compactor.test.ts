@@ -1,12 +1,12 @@
 import { expect, test } from "vitest";
-import { ManualHost } from "../../../testbed/manual-host.ts";
+import { LogFiles } from "../../../apps/storage/lmdb/segment-files.ts";
 import { defer } from "../../../testbed/cleanup.ts";
+import { ManualHost } from "../../../testbed/manual-host.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
 import { until } from "../../../testbed/until.ts";
 import { DiskSpace } from "../disk/disk-space.ts";
-import { LogFiles } from "../../../apps/storage/lmdb/segment-files.ts";
-import { Compactor } from "./compactor.ts";
 import { Tasks } from "../task.ts";
+import { Compactor } from "./compactor.ts";
 
 test.each([0, 2 ** 31, 2 ** 40])(
   "an erasure judges each value of the newest file once, from number %d",

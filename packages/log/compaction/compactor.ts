@@ -1,7 +1,7 @@
 import { firstEntry } from "../kept-entries.ts";
 import { type Disk, type DiskFile, ENTRY_SERIES, type Host, type Stored } from "../ports.ts";
-import { Sample } from "./sample.ts";
 import { type Task, type Tasks, wait } from "../task.ts";
+import { Sample } from "./sample.ts";
 
 /** A file is rewritten once this share of it is dead, which keeps a disk under 1.7 times its live data. */
 const DEAD_SHARE = 0.4;

@@ -2,8 +2,8 @@
 import type { NatsConnection, ServerInfo } from "@nats-io/transport-node";
 import { MAX_ENTRY_BYTES } from "../entry.ts";
 import { type NatsOptions, Refusal, refuseUnsafe } from "./options.ts";
-import { keepTrying } from "./retry.ts";
 import { gatherReports, type Varz } from "./reports.ts";
+import { keepTrying } from "./retry.ts";
 import { isSupportedVersion, OLDEST_VERSION } from "./version.ts";
 
 /** Room for an entry's headers, which count towards a server's `max_payload`. */

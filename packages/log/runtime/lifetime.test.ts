@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { openDataDirectory } from "../disk/data-directory.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
+import { openDataDirectory } from "../disk/data-directory.ts";
 import { Lifetime } from "./lifetime.ts";
 
 const throwing = (message) => () => {

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Driver, type Surroundings } from "./driver.ts";
 import { type Role, TICK_MS } from "../ports.ts";
 import type { LogState } from "../state.ts";
+import { Driver, type Surroundings } from "./driver.ts";
 
 const POLL_MS = 2;
 

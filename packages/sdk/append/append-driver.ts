@@ -2,12 +2,12 @@ import { type Problem, problemOf } from "../../wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../wire/limits.ts";
 import { MAX_MESSAGE_BYTES } from "../../wire/socket.ts";
 import { now } from "../internal/clock.ts";
-import type { Sender } from "../transport/connection.ts";
-import { Outbox } from "./core/outbox.ts";
-import type { Append, Caller, Ports } from "./core/outgoing.ts";
 import { isPassing } from "../internal/retry.ts";
 import type { Session } from "../session/session.ts";
 import { isObserved } from "../telemetry/instruments.ts";
+import type { Sender } from "../transport/connection.ts";
+import { Outbox } from "./core/outbox.ts";
+import type { Append, Caller, Ports } from "./core/outgoing.ts";
 
 /** The most that an append's message takes beyond its frame. */
 const ENVELOPE_BYTES = MAX_MESSAGE_BYTES - MAX_APPEND_BYTES;

@@ -1,14 +1,14 @@
-import { checkFields } from "../internal/checks.ts";
+import { abortable } from "../../primitives/abort.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
-import { AppendDriver } from "./append-driver.ts";
-import type { Appended, Caller, Observer } from "./core/outgoing.ts";
-import { appendTraced, observerOf } from "./observed-append.ts";
+import { checkFields } from "../internal/checks.ts";
 import type { Abortable, AppendOptions } from "../model/options.ts";
 import { encodeAppend, type NewRecord, type Source } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
 import { Send } from "../telemetry/send.ts";
-import { abortable } from "../../primitives/abort.ts";
+import { AppendDriver } from "./append-driver.ts";
+import type { Appended, Caller, Observer } from "./core/outgoing.ts";
+import { appendTraced, observerOf } from "./observed-append.ts";
 
 /** Past this many tenants, an idle one's producers are dropped to make way. */
 const MAX_TENANTS = 10_000;

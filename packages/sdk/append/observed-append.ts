@@ -1,10 +1,10 @@
 import { WeftlogError } from "../../wire/errors.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
 import { parseTraceparent, type TraceContext, TRACEPARENT } from "../../wire/telemetry.ts";
-import type { Append, Caller, EncodedRecord, Observer } from "./core/outgoing.ts";
 import type { Source } from "../model/records.ts";
 import { tracedHeaders } from "../telemetry/headers.ts";
 import { Send } from "../telemetry/send.ts";
+import type { Append, Caller, EncodedRecord, Observer } from "./core/outgoing.ts";
 
 /** Keeps a gateway from starting a trace of its own. */
 const UNSAMPLED: Observer = withoutSpan({ traceId: "f".repeat(32), spanId: "f".repeat(16), traceFlags: 0 });

@@ -1,12 +1,12 @@
-import { checkFields } from "../internal/checks.ts";
-import { invalid } from "../../wire/errors.ts";
 import { handled, unlessAborted } from "../../primitives/abort.ts";
-import type { Appended } from "./core/outgoing.ts";
+import { invalid } from "../../wire/errors.ts";
+import { checkFields } from "../internal/checks.ts";
 import { encodeData, JsonText } from "../model/data.ts";
 import type { AppendOptions } from "../model/options.ts";
 import { BOOK_RECORD_FIELDS, type NewRecord, type Source } from "../model/records.ts";
-import type { Session } from "../session/session.ts";
 import { refusedAppend, type Schema, validateAll, type Validation } from "../model/schema.ts";
+import type { Session } from "../session/session.ts";
+import type { Appended } from "./core/outgoing.ts";
 
 /**
  * The appends of a handle with a schema. It judges data as a reader will get it, after a trip through JSON, and what is

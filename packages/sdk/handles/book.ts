@@ -1,10 +1,10 @@
 import type { BookInfo, BookSettings, Changes, Tail } from "../../wire/calls.ts";
-import { checkFields } from "../internal/checks.ts";
 import { tooLarge } from "../../wire/errors.ts";
 import { MAX_AUX_BYTES } from "../../wire/limits.ts";
 import type { Appended } from "../append/core/outgoing.ts";
+import { ValidatedAppends } from "../append/validated-appends.ts";
+import { checkFields } from "../internal/checks.ts";
 import { base64Of, type Codec, encodeData } from "../model/data.ts";
-import { readLatest } from "../read/latest.ts";
 import {
   type Abortable,
   type AppendOptions,
@@ -15,13 +15,13 @@ import {
   type Selection,
   SELECTION_FIELDS,
 } from "../model/options.ts";
-import { Readable } from "./readable.ts";
-import { readFirst } from "../read/reads.ts";
 import type { Latest, LogRecord, NewRecord } from "../model/records.ts";
-import type { Session } from "../session/session.ts";
-import type { Tenant } from "./tenant.ts";
-import { ValidatedAppends } from "../append/validated-appends.ts";
 import type { Schema } from "../model/schema.ts";
+import { readLatest } from "../read/latest.ts";
+import { readFirst } from "../read/reads.ts";
+import type { Session } from "../session/session.ts";
+import { Readable } from "./readable.ts";
+import type { Tenant } from "./tenant.ts";
 
 const SETTINGS_FIELDS = ["retention", "placement", "metadata", "signal"];
 const NEXT_FIELDS = [...SELECTION_FIELDS, "waitMs"];

@@ -1,17 +1,17 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 import type { Changes, Defaults, TenantInfo } from "../../wire/calls.ts";
-import { checkFields, checkInteger } from "../internal/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import type { Activity, Interference } from "../../wire/interference.ts";
 import type { ClusterStatus } from "../../wire/status.ts";
-import { Logs, Servers, Shards } from "./cluster.ts";
-import { Connection } from "../transport/connection.ts";
-import type { Dialer } from "../transport/link.ts";
-import { listAll } from "./lists.ts";
+import { checkFields, checkInteger } from "../internal/checks.ts";
+import { consoleWarner } from "../internal/warnings.ts";
 import type { Abortable, ClientOptions, ListOptions } from "../model/options.ts";
 import { Session } from "../session/session.ts";
+import { Connection } from "../transport/connection.ts";
+import type { Dialer } from "../transport/link.ts";
+import { Logs, Servers, Shards } from "./cluster.ts";
+import { listAll } from "./lists.ts";
 import { Tenant } from "./tenant.ts";
-import { consoleWarner } from "../internal/warnings.ts";
 
 export type { Dialer };
 

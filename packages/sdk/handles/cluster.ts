@@ -1,7 +1,7 @@
 /** The admin's handles on the shape of a cluster. */
 import type { FinalizeOptions, ShardSettings } from "../../wire/calls.ts";
-import { checkFields } from "../internal/checks.ts";
 import type { LogStatus, ServerStatus, ShardStatus } from "../../wire/status.ts";
+import { checkFields } from "../internal/checks.ts";
 import type { Abortable } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
 

@@ -1,5 +1,5 @@
-import { checkInteger } from "../internal/checks.ts";
 import { DEFAULT_LIST_ITEMS } from "../../wire/limits.ts";
+import { checkInteger } from "../internal/checks.ts";
 import type { ListOptions } from "../model/options.ts";
 
 type FetchItems<Item> = (range: {

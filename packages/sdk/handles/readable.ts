@@ -1,9 +1,9 @@
 import type { Observable } from "rxjs";
 import type { Count } from "../../wire/calls.ts";
-import { consume, type Handler, observe } from "../read/observables.ts";
 import type { Abortable, CountOptions, PageOptions, ReadOptions, SubscribeOptions } from "../model/options.ts";
-import { countRecords, readOnePage, readPages, readRecords } from "../read/reads.ts";
 import type { LogRecord, RecordPage, Source } from "../model/records.ts";
+import { consume, type Handler, observe } from "../read/observables.ts";
+import { countRecords, readOnePage, readPages, readRecords } from "../read/reads.ts";
 import type { Session } from "../session/session.ts";
 
 /** What a book and a tenant have in common: a sequence of records. */

@@ -1,9 +1,7 @@
 import type { Access, BookInfo, Changes, TenantInfo, TenantSettings, Usage } from "../../wire/calls.ts";
-import { checkFields } from "../internal/checks.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
-import { Book, type BookOptions } from "./book.ts";
 import type { Appended } from "../append/core/outgoing.ts";
-import { listAll } from "./lists.ts";
+import { checkFields } from "../internal/checks.ts";
 import {
   type Abortable,
   type AppendOptions,
@@ -11,11 +9,13 @@ import {
   CONSISTENCY_FIELDS,
   type ListOptions,
 } from "../model/options.ts";
-import { Readable } from "./readable.ts";
 import type { NewRecord } from "../model/records.ts";
-import type { Session } from "../session/session.ts";
-import { Tokens } from "./tokens.ts";
 import { checkSchema } from "../model/schema.ts";
+import type { Session } from "../session/session.ts";
+import { Book, type BookOptions } from "./book.ts";
+import { listAll } from "./lists.ts";
+import { Readable } from "./readable.ts";
+import { Tokens } from "./tokens.ts";
 
 type TenantRecord = NewRecord & { book: string };
 

@@ -1,8 +1,8 @@
 import type { TokenInfo, TokenSettings } from "../../wire/calls.ts";
 import { checkFields } from "../internal/checks.ts";
-import { listAll } from "./lists.ts";
 import type { Abortable, ListOptions } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
+import { listAll } from "./lists.ts";
 
 /** The tokens of one tenant. */
 export class Tokens {

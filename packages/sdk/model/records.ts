@@ -1,9 +1,9 @@
-import { checkFields } from "../internal/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { type FrameCondition, OVERDRAFTS } from "../../wire/frame.ts";
 import { checkName } from "../../wire/names.ts";
 import type { RecordLabels } from "../../wire/record.ts";
 import type { Append, EncodedRecord } from "../append/core/outgoing.ts";
+import { checkFields } from "../internal/checks.ts";
 import { type Codec, encodeData, type JsonText } from "./data.ts";
 import type { AppendOptions, Condition } from "./options.ts";
 import type { Schema } from "./schema.ts";

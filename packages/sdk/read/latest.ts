@@ -1,9 +1,9 @@
-import { checkFields, checkInteger } from "../internal/checks.ts";
 import { invalid } from "../../wire/errors.ts";
-import { decodePage } from "./decoding.ts";
+import { checkFields, checkInteger } from "../internal/checks.ts";
 import { CONSISTENCY_FIELDS, type LatestOptions } from "../model/options.ts";
 import type { Latest, LogRecord, Source } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
+import { decodePage } from "./decoding.ts";
 
 const LATEST_FIELDS = ["tags", "before", "aux", ...CONSISTENCY_FIELDS];
 

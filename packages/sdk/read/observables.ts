@@ -1,13 +1,13 @@
 import { isObservable, Observable, type Subscriber } from "rxjs";
-import { checkFields } from "../internal/checks.ts";
+import { linkedAbort } from "../../primitives/abort.ts";
 import { invalid } from "../../wire/errors.ts";
+import { checkFields } from "../internal/checks.ts";
 import { type Eventually, lastOf } from "../internal/eventually.ts";
 import type { SubscribeOptions } from "../model/options.ts";
-import { SUBSCRIBE_FIELDS, takePages } from "./reads.ts";
 import type { LogRecord, Source } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
 import { observed } from "../telemetry/handlers.ts";
-import { linkedAbort } from "../../primitives/abort.ts";
+import { SUBSCRIBE_FIELDS, takePages } from "./reads.ts";
 
 /** The signal is aborted when the subscription ends. */
 export type Handler<Data, Result> = (record: LogRecord<Data>, signal: AbortSignal) => Eventually<Result>;

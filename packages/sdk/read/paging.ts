@@ -1,7 +1,7 @@
+import { handled, linkedAbort } from "../../primitives/abort.ts";
 import { MAX_PAGE_RECORDS } from "../../wire/limits.ts";
 import type { Page } from "../../wire/page.ts";
 import { continued, type ReadRequest } from "../../wire/requests.ts";
-import { handled, linkedAbort } from "../../primitives/abort.ts";
 import type { ReadOptions } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
 

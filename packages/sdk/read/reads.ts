@@ -1,11 +1,9 @@
 import type { Count } from "../../wire/calls.ts";
-import { checkFields, checkInteger } from "../internal/checks.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
 import type { Page } from "../../wire/page.ts";
 import type { ReadRequest, RecordFilter } from "../../wire/requests.ts";
-import { decodePage, type Decoder, decoderOf, type Prefix, untilRefused } from "./decoding.ts";
-import { flatten } from "./flatten.ts";
+import { checkFields, checkInteger } from "../internal/checks.ts";
 import {
   CONSISTENCY_FIELDS,
   type CountOptions,
@@ -17,9 +15,11 @@ import {
   type Selection,
   SELECTION_FIELDS,
 } from "../model/options.ts";
-import { pagesToEnd } from "./paging.ts";
 import type { LogRecord, RecordPage, Source } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
+import { decodePage, type Decoder, decoderOf, type Prefix, untilRefused } from "./decoding.ts";
+import { flatten } from "./flatten.ts";
+import { pagesToEnd } from "./paging.ts";
 import { subscribe } from "./subscription.ts";
 
 export const SUBSCRIBE_FIELDS: readonly string[] = [...SELECTION_FIELDS, "limit", "onCursor"];

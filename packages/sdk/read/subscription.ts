@@ -1,14 +1,14 @@
+import { linkedAbort, onAbort, pause } from "../../primitives/abort.ts";
 import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import { continued, type ReadRequest } from "../../wire/requests.ts";
 import { pageCost } from "../../wire/socket.ts";
-import type { Connection, Sender } from "../transport/connection.ts";
 import { backoffMs, isPassing } from "../internal/retry.ts";
-import { encode } from "../transport/exchange.ts";
-import type { Link, Reply, Request, Ticket } from "../transport/link.ts";
 import type { Consistency } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
-import { linkedAbort, onAbort, pause } from "../../primitives/abort.ts";
+import type { Connection, Sender } from "../transport/connection.ts";
+import { encode } from "../transport/exchange.ts";
+import type { Link, Reply, Request, Ticket } from "../transport/link.ts";
 
 /** How far the server may run ahead of the consumer, give or take a page. */
 const CREDIT_BYTES = 1024 * 1024;

@@ -1,18 +1,18 @@
+import { linkedAbort, pause } from "../../primitives/abort.ts";
 import type { CallName, Params, Placements, Result } from "../../wire/calls.ts";
-import { checkInteger } from "../internal/checks.ts";
 import { WeftlogError } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import type { ReadRequest } from "../../wire/requests.ts";
 import { Appender } from "../append/appender.ts";
-import { type Effect, effectOf } from "./call-effects.ts";
+import { checkInteger } from "../internal/checks.ts";
 import { now } from "../internal/clock.ts";
-import { CLOSED, type Connection } from "../transport/connection.ts";
 import { backoffMs, isPassing } from "../internal/retry.ts";
-import { exchange } from "../transport/exchange.ts";
-import { Handover } from "./handover.ts";
 import type { Consistency } from "../model/options.ts";
+import { CLOSED, type Connection } from "../transport/connection.ts";
+import { exchange } from "../transport/exchange.ts";
+import { type Effect, effectOf } from "./call-effects.ts";
+import { Handover } from "./handover.ts";
 import { Positions } from "./positions.ts";
-import { linkedAbort, pause } from "../../primitives/abort.ts";
 
 /** `setTimeout` takes no more. */
 const MAX_TIMER_MS = 2 ** 31 - 1;

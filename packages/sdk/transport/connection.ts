@@ -1,7 +1,7 @@
+import { abortable, pause } from "../../primitives/abort.ts";
 import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import { isPassing } from "../internal/retry.ts";
 import { type Dialer, Link, type LinkOptions } from "./link.ts";
-import { abortable, pause } from "../../primitives/abort.ts";
 
 /** An upload of this size can sit in the system's buffers, where its progress cannot be seen. */
 const LARGE_UPLOAD_BYTES = 256 * 1024;

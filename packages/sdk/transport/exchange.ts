@@ -1,8 +1,8 @@
+import { abortable } from "../../primitives/abort.ts";
 import { invalid, type Problem, tooLarge, WeftlogError } from "../../wire/errors.ts";
 import { encodeClientMessage, MAX_MESSAGE_BYTES } from "../../wire/socket.ts";
 import type { Connection, Sender } from "./connection.ts";
 import type { Reply, RequestMessage, Ticket } from "./link.ts";
-import { abortable } from "../../primitives/abort.ts";
 
 /** The most that an id adds to a message that was encoded with id 0. */
 const ID_BYTES = 8;

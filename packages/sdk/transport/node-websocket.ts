@@ -1,11 +1,11 @@
 // For a browser, bundlers replace `ws` by the stub that it ships, and this file is never loaded.
 import type { Socket } from "node:net";
 import WebSocket, * as ws from "ws";
+import { abortable } from "../../primitives/abort.ts";
 import { WeftlogError } from "../../wire/errors.ts";
 import { returnMemory } from "../../wire/message-memory.ts";
 import type { ChannelListener } from "../../wire/socket.ts";
 import type { MeteredChannel } from "./link.ts";
-import { abortable } from "../../primitives/abort.ts";
 
 /** A little more than a full frame of small appends, which so stays whole. */
 const PIECE_BYTES = 320 * 1024;

@@ -1,7 +1,7 @@
+import { abortable } from "../../primitives/abort.ts";
 import { WeftlogError } from "../../wire/errors.ts";
 import type { ChannelListener } from "../../wire/socket.ts";
 import type { Dialer, MeteredChannel } from "./link.ts";
-import { abortable } from "../../primitives/abort.ts";
 
 /** As much of the standard `WebSocket` as is used here. */
 interface StandardSocket {

@@ -3,16 +3,16 @@ import type { Fetched, Fetcher } from "../../log/fetcher.ts";
 import type { BodyPart } from "../../log/messages.ts";
 import type { Host } from "../../log/ports.ts";
 import type { LogState } from "../../log/state.ts";
+import { listAt } from "../../primitives/list-at.ts";
 import { ByteReader, NO_BYTES } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { RecordView } from "../../wire/record.ts";
-import { FairCache } from "./fair-cache.ts";
-import { FetchQueue, TURN_BYTES } from "./fetch-queue.ts";
+import type { Shares } from "../fairness/tenant-weights.ts";
 import { SYSTEM_TENANT } from "../index/catalog.ts";
 import type { Place } from "../index/places.ts";
-import { listAt } from "../../primitives/list-at.ts";
+import { FairCache } from "./fair-cache.ts";
+import { FetchQueue, TURN_BYTES } from "./fetch-queue.ts";
 import { Probation } from "./scan-filter.ts";
-import type { Shares } from "../fairness/tenant-weights.ts";
 
 export const DEFAULT_CACHE_BYTES: number = 64 * 1024 * 1024;
 

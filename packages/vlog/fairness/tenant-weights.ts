@@ -1,6 +1,6 @@
 import type { Host } from "../../log/ports.ts";
-import { Company } from "./multi-tenant-mode.ts";
 import { type Catalog, SYSTEM_TENANT } from "../index/catalog.ts";
+import { Company } from "./multi-tenant-mode.ts";
 
 /** What the queues and the cache of one log need to know to be fair. It decides who waits, and never a verdict. */
 export class Shares {

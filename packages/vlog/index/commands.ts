@@ -14,11 +14,11 @@ import {
   type TokenRow,
 } from "./catalog.ts";
 import { expiryKey, hasDeadline, reviewBook, reviewTenant, setStreamCheck } from "./deadlines.ts";
-import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
 import type { Postings } from "./postings/postings.ts";
-import type { Refunds } from "./trimmed-bytes.ts";
 import { conditionFailed, noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
+import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
 import type { TagCounts } from "./tag-counts.ts";
+import type { Refunds } from "./trimmed-bytes.ts";
 import { addDeadBytes, addUsage, metadataBytesOf, quotaOf, usageOf } from "./usage.ts";
 
 export type Command =

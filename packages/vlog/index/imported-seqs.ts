@@ -4,8 +4,8 @@
  */
 import { countWhile } from "../../primitives/bisect.ts";
 import type { Catalog, OriginRow } from "./catalog.ts";
-import { keyOfId, keyOfSeq } from "./store/keys.ts";
 import type { Places } from "./places.ts";
+import { keyOfId, keyOfSeq } from "./store/keys.ts";
 
 export function addOrigins(catalog: Catalog, tenant: number, row: OriginRow): void {
   const last = row.seqs.at(-1)!;

@@ -4,14 +4,14 @@ import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../wire/limits.ts";
 import { abridgeRefusals, packRefusals, RefusalWriter } from "../../wire/refusals.ts";
 import type { Outcome } from "../../wire/requests.ts";
-import type { Condition, DecodedAppends } from "./frame-header.ts";
 import type { BookRow, Catalog, OriginRow, ProducerRow, TenantRow } from "./catalog.ts";
 import { noteAppend } from "./deadlines.ts";
-import type { Ends } from "./last-record-cache.ts";
-import { bytesOfKey, byteText, keyOfId, keyOfSeq, nameOfKey, streamKey, WHOLE_TENANT } from "./store/keys.ts";
+import type { Condition, DecodedAppends } from "./frame-header.ts";
 import { addOrigins } from "./imported-seqs.ts";
+import type { Ends } from "./last-record-cache.ts";
 import type { Postings } from "./postings/postings.ts";
 import { BEING_IMPORTED, noSuchTenant, overQuota } from "./refusals.ts";
+import { bytesOfKey, byteText, keyOfId, keyOfSeq, nameOfKey, streamKey, WHOLE_TENANT } from "./store/keys.ts";
 import type { TagCount, TagCounts } from "./tag-counts.ts";
 import { addUsage, countProducers, isProgressBook, quotaOf, useProducer } from "./usage.ts";
 

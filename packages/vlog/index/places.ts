@@ -7,9 +7,9 @@
  * batch's first seq as the distance from the one before, or from 0.
  */
 import type { BatchId } from "../../log/batch.ts";
-import { ByteReader, ByteWriter } from "../../wire/bytes.ts";
-import { listAt } from "../../primitives/list-at.ts";
 import { countWhile } from "../../primitives/bisect.ts";
+import { listAt } from "../../primitives/list-at.ts";
+import { ByteReader, ByteWriter } from "../../wire/bytes.ts";
 import { keyOfSeq, seqOfKey } from "./store/keys.ts";
 import type { IndexStore, Write } from "./store/store.ts";
 

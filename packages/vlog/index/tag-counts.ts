@@ -1,8 +1,8 @@
 import { LRUCache } from "lru-cache";
 import type { Host } from "../../log/ports.ts";
 import type { BookRow, Catalog } from "./catalog.ts";
-import { idOfKey, keyOfId, LAST_BYTE, streamKey, tagOfStream, WHOLE_TENANT } from "./store/keys.ts";
 import type { Postings } from "./postings/postings.ts";
+import { idOfKey, keyOfId, LAST_BYTE, streamKey, tagOfStream, WHOLE_TENANT } from "./store/keys.ts";
 
 const SLICE_CHUNKS = 1024;
 /** Searches of the runs that one frame may cost the fold. */

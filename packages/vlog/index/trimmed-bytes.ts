@@ -1,7 +1,7 @@
 import type { Host } from "../../log/ports.ts";
 import type { BookRow, Catalog, RefundRow } from "./catalog.ts";
-import { idOfKey, keyOfId, keyOfSeq, streamKey } from "./store/keys.ts";
 import type { Postings } from "./postings/postings.ts";
+import { idOfKey, keyOfId, keyOfSeq, streamKey } from "./store/keys.ts";
 import { addDeadBytes, addUsage, isProgressBook } from "./usage.ts";
 
 const SLICE_POSTINGS = 16_384;

@@ -7,11 +7,11 @@ import type { Host, Metalog } from "../../log/ports.ts";
 import type { LogState, Move } from "../../log/state.ts";
 import type { Timing } from "../../log/timing.ts";
 import type { Bodies } from "../cache/body-cache.ts";
+import type { Shares } from "../fairness/tenant-weights.ts";
 import { SYSTEM_TENANT } from "../index/catalog.ts";
 import type { LogIndex } from "../index/log-index.ts";
 import type { Meter } from "../interference/meter.ts";
 import type { OwnBatch } from "../write/shard-writer.ts";
-import type { Shares } from "../fairness/tenant-weights.ts";
 import { batchKey, type Writer } from "../write/writer.ts";
 
 const HEADS_BYTES = 32 * 1024 * 1024;

@@ -7,9 +7,9 @@ import type { Need } from "../cache/body-cache.ts";
 import { SYSTEM_TENANT } from "../index/catalog.ts";
 import type { OwnBatch, Submission } from "../write/shard-writer.ts";
 import { Contention } from "./contention.ts";
+import { RECORD_COST, Costs } from "./costs.ts";
 import { countLatency } from "./counts.ts";
 import type { Ledger } from "./ledger.ts";
-import { RECORD_COST, Costs } from "./costs.ts";
 
 /** A trip to storage takes time even when it carries nothing. That part is as dear as these bytes, and nobody's fault. */
 const TRIP_COST = 16 * 1024;

@@ -15,11 +15,11 @@ import type { Host } from "../../log/ports.ts";
 import type { LogState } from "../../log/state.ts";
 import { type Task, wait } from "../../log/task.ts";
 import { ByteReader, ByteWriter, NO_BYTES } from "../../wire/bytes.ts";
-import { chunkPart } from "../index/frame-header.ts";
 import { SYSTEM_TENANT } from "../index/catalog.ts";
-import { bytesOfKey, byteText, idOfKey, LAST_BYTE } from "../index/store/keys.ts";
+import { chunkPart } from "../index/frame-header.ts";
 import type { Decision } from "../index/log-index.ts";
 import { decodeManifest, MANIFEST_KEY } from "../index/manifest.ts";
+import { bytesOfKey, byteText, idOfKey, LAST_BYTE } from "../index/store/keys.ts";
 import type { IndexSnapshot, IndexStore, Write } from "../index/store/store.ts";
 import type { JanitorScene } from "./context.ts";
 

@@ -3,12 +3,11 @@ import type { LogState } from "../../log/state.ts";
 import type { Tasks } from "../../log/task.ts";
 import type { Timing } from "../../log/timing.ts";
 import type { Bodies } from "../cache/body-cache.ts";
-
+import type { Shares } from "../fairness/tenant-weights.ts";
 import type { Decision, LogIndex } from "../index/log-index.ts";
 import type { IndexStore } from "../index/store/store.ts";
-import type { Frame } from "../write/shard-writer.ts";
 import type { Petitioner } from "../leader/leader-client.ts";
-import type { Shares } from "../fairness/tenant-weights.ts";
+import type { Frame } from "../write/shard-writer.ts";
 
 /** When a checkpoint is worth taking, and how it is cut up. */
 export interface CheckpointLimits {

@@ -2,11 +2,11 @@ import type { MessageOf, Ruling, Survival } from "../../log/messages.ts";
 import type { Segment } from "../../log/state.ts";
 import { type Task, wait } from "../../log/task.ts";
 import { takeCheckpoint } from "./checkpoint.ts";
+import type { JanitorScene } from "./context.ts";
+import { survey } from "./live-slots.ts";
 import { flushed, purge } from "./purge.ts";
 import { Retention } from "./retention.ts";
-import type { JanitorScene } from "./context.ts";
 import { StreamExpiry } from "./stream-expiry.ts";
-import { survey } from "./live-slots.ts";
 
 /** About what a checkpoint frees for each record and each entry: a share of a header, and the entry itself. */
 const FREED_A_RECORD = 6;

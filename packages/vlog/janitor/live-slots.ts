@@ -3,10 +3,10 @@ import { type Task, wait } from "../../log/task.ts";
 import { varintBytes } from "../../wire/bytes.ts";
 import { Piece } from "../cache/body-cache.ts";
 import { type BookRow, SYSTEM_TENANT } from "../index/catalog.ts";
-import { keyOfName, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
 import { originsIn, Timeline } from "../index/imported-seqs.ts";
 import type { Place } from "../index/places.ts";
 import type { Visitor } from "../index/postings/posting.ts";
+import { keyOfName, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
 import type { JanitorScene } from "./context.ts";
 
 /** A batch's own fields and checksums, at most. */

@@ -1,10 +1,10 @@
 import { type Task, wait } from "../../log/task.ts";
 import { ByteWriter } from "../../wire/bytes.ts";
-import { type Chunk, decodePostings, writePosting } from "../index/postings/block.ts";
 import { type BookRow, Catalog, SYSTEM_TENANT, trimSeqOf } from "../index/catalog.ts";
 import { expiryKey, setDeadline, setStreamCheck } from "../index/deadlines.ts";
-import { idOfKey, isTenantStream, keyOfId, keyOfSeq, tagOfStream } from "../index/store/keys.ts";
+import { type Chunk, decodePostings, writePosting } from "../index/postings/block.ts";
 import type { Posting } from "../index/postings/posting.ts";
+import { idOfKey, isTenantStream, keyOfId, keyOfSeq, tagOfStream } from "../index/store/keys.ts";
 import type { JanitorScene } from "./context.ts";
 import { forEachRow, pause, type Rows, SLICE_ROWS } from "./slices.ts";
 import { WatchedTags, watchTags } from "./watched-tags.ts";

@@ -1,7 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import { type Task, wait } from "../../log/task.ts";
-import { commandPart } from "../index/frame-header.ts";
 import type { BookRow, Leap, ReviewRow } from "../index/catalog.ts";
 import type { Command } from "../index/commands.ts";
 import {
@@ -13,11 +12,12 @@ import {
   TIME_BYTES,
   withoutLeaps,
 } from "../index/deadlines.ts";
-import { idOfKey, keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
+import { commandPart } from "../index/frame-header.ts";
 import { Timeline } from "../index/imported-seqs.ts";
 import type { Posting } from "../index/postings/posting.ts";
-import { pause } from "./slices.ts";
+import { idOfKey, keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
 import type { JanitorScene } from "./context.ts";
+import { pause } from "./slices.ts";
 
 const SLICE_ROWS = 64;
 const SLICE_POSTINGS = 16_384;

@@ -3,15 +3,15 @@ import { WeftlogError } from "../../wire/errors.ts";
 import { EXPIRING_TAG, STREAM_STATE_SUFFIX } from "../../wire/names.ts";
 import type { Page } from "../../wire/page.ts";
 import { expiryOf, marksIn, type Settings } from "../../wire/stream-marks.ts";
-import { commandPart } from "../index/frame-header.ts";
 import type { BookRow } from "../index/catalog.ts";
 import { dueSlices, setStreamCheck, TIME_BYTES } from "../index/deadlines.ts";
-import { idOfKey, keyOfName, streamKey } from "../index/store/keys.ts";
+import { commandPart } from "../index/frame-header.ts";
 import { LEAP_MS } from "../index/log-index.ts";
+import { idOfKey, keyOfName, streamKey } from "../index/store/keys.ts";
 import { readLatest } from "../read/latest.ts";
 import type { PageOutcome } from "../read/page-read.ts";
-import { pause } from "./slices.ts";
 import type { JanitorScene } from "./context.ts";
+import { pause } from "./slices.ts";
 
 /** For a renewal that is on its way, and for gateways' clocks that differ a little. */
 const GRACE_MS = 10_000;

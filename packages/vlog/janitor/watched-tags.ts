@@ -14,8 +14,8 @@ import {
   tagOfTagLoss,
   WHOLE_TENANT,
 } from "../index/store/keys.ts";
-import { forEachRow } from "./slices.ts";
 import type { JanitorScene } from "./context.ts";
+import { forEachRow } from "./slices.ts";
 
 /** For each tenant. Past either, reads fail where they cannot be sure. */
 export const MOST_WATCHED_TAGS: number = 1024;

@@ -1,9 +1,9 @@
 import type { Count } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { DEFAULT_COUNTED_RECORDS } from "../../wire/limits.ts";
-import { keyOfName } from "../index/store/keys.ts";
 import type { Posting } from "../index/postings/posting.ts";
 import { noSuchBook } from "../index/refusals.ts";
+import { keyOfName } from "../index/store/keys.ts";
 import { partitionOfPosting, type Query, type ReadScene, Walk } from "./posting-scan.ts";
 
 /**

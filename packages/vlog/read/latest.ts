@@ -2,10 +2,10 @@ import { MAX_PAGE_BYTES } from "../../wire/limits.ts";
 import { PageWriter } from "../../wire/page.ts";
 import { Piece, problemOf } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
-import { MAX_RECORD_BYTES } from "../index/last-record-cache.ts";
-import { keyOfName, streamKey } from "../index/store/keys.ts";
 import { Timeline } from "../index/imported-seqs.ts";
+import { MAX_RECORD_BYTES } from "../index/last-record-cache.ts";
 import { noSuchBook, noSuchTenant } from "../index/refusals.ts";
+import { keyOfName, streamKey } from "../index/store/keys.ts";
 import { type Match, needsOf, type PageOutcome } from "./page-read.ts";
 import type { Query, ReadScene } from "./posting-scan.ts";
 

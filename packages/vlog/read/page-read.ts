@@ -6,8 +6,8 @@ import { type Need, Piece, problemOf } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
 import type { Place } from "../index/places.ts";
 import { noSuchBook, noSuchTenant, trimmed } from "../index/refusals.ts";
-import { Trims } from "./trims.ts";
 import { type Query, type ReadScene, Walk } from "./posting-scan.ts";
+import { Trims } from "./trims.ts";
 
 export type { Query };
 

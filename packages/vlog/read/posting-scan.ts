@@ -4,13 +4,13 @@ import { HIDDEN_MARK } from "../../wire/names.ts";
 import { hashSeq, type Partition, partitionOfHash } from "../../wire/partition.ts";
 import type { ReadRequest } from "../../wire/requests.ts";
 import type { Bodies } from "../cache/body-cache.ts";
-import { NO_KEY } from "../index/frame-header.ts";
 import type { BookRow } from "../index/catalog.ts";
-import { keyOfName, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
-import type { LogIndex } from "../index/log-index.ts";
+import { NO_KEY } from "../index/frame-header.ts";
 import { Timeline } from "../index/imported-seqs.ts";
+import type { LogIndex } from "../index/log-index.ts";
 import type { Place } from "../index/places.ts";
 import type { Posting } from "../index/postings/posting.ts";
+import { keyOfName, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
 
 /** How many postings one step gives, and how many it looks at, before other work has a turn. */
 const STEP_POSTINGS = 16_384;

@@ -1,5 +1,6 @@
 import type { Problem } from "../../wire/errors.ts";
 import { type BookRow, type Catalog, type TagFloorRow, trimSeqOf } from "../index/catalog.ts";
+import { trimmed } from "../index/refusals.ts";
 import {
   bookOfTagLoss,
   keyOfId,
@@ -9,7 +10,6 @@ import {
   tagLossKey,
   WHOLE_TENANT,
 } from "../index/store/keys.ts";
-import { trimmed } from "../index/refusals.ts";
 import type { Query, Walk } from "./posting-scan.ts";
 
 const UNTRIMMED: TagFloorRow = { floor: 0 };

@@ -3,10 +3,10 @@ import { GATEWAYS, type Host } from "../../log/ports.ts";
 import type { LogState, Segment } from "../../log/state.ts";
 import type { Timing } from "../../log/timing.ts";
 import { FairQueue } from "../../primitives/fair-queue.ts";
-import { BatchTrace } from "./batch-trace.ts";
+import { Holdings, type Shares } from "../fairness/tenant-weights.ts";
 import type { Decision } from "../index/log-index.ts";
 import type { Petitioner } from "../leader/leader-client.ts";
-import { Holdings, type Shares } from "../fairness/tenant-weights.ts";
+import { BatchTrace } from "./batch-trace.ts";
 
 /** A batch takes frames until it is this large. Larger ones would make a read of one record verify more. */
 const BATCH_BYTES = 256 * 1024;

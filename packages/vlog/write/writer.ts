@@ -2,9 +2,9 @@ import type { BatchId } from "../../log/batch.ts";
 import type { Entry } from "../../log/entry.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_WINDOW } from "../../wire/limits.ts";
+import { Holdings } from "../fairness/tenant-weights.ts";
 import type { Decision } from "../index/log-index.ts";
 import { Lane, type LaneOptions, type OwnBatch, sizeOf, type Submission } from "./shard-writer.ts";
-import { Holdings } from "../fairness/tenant-weights.ts";
 
 const MAX_WAITING_BYTES = 128 * 1024 * 1024;
 /** What a waiting frame costs beside its bytes. */

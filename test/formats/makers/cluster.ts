@@ -1,8 +1,8 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { startNats } from "../../../testbed/nats.ts";
 import { collect } from "../../client/records.ts";
 import { makeBook } from "../../forgetting/disk.ts";
-import { startNats } from "../../../testbed/nats.ts";
 import { startSampleCluster } from "../cluster-shape.ts";
 import { saveStreams } from "../metalog-streams.ts";
 import { contentsOf } from "../sample.ts";

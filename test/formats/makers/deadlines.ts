@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { clientOf, makeBook } from "../../forgetting/disk.ts";
 import { startServer } from "../../../testbed/server.ts";
+import { clientOf, makeBook } from "../../forgetting/disk.ts";
 
 const HOUR_MS = 3_600_000;
 

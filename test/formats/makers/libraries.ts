@@ -2,9 +2,9 @@ import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "../../../packages/sdk/index.ts";
-import { collect, dataOf, range } from "../../client/records.ts";
 import { startServer } from "../../../testbed/server.ts";
 import { until } from "../../../testbed/until.ts";
+import { collect, dataOf, range } from "../../client/records.ts";
 import * as programs from "../programs.ts";
 
 const { AGES_MS, caughtUp, HOUR_MS } = programs;

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { ask, clientOf, makeBook } from "../../forgetting/disk.ts";
 import { startServer } from "../../../testbed/server.ts";
+import { ask, clientOf, makeBook } from "../../forgetting/disk.ts";
 import { contentsOf } from "../sample.ts";
 
 /** A data directory, a backup and an export. */

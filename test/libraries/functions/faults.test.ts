@@ -1,15 +1,15 @@
 import { beforeAll, beforeEach, expect, test } from "vitest";
-import { type Call, functions } from "../../../packages/sdk/libraries/functions/index.ts";
 import { connect, type Tenant } from "../../../packages/sdk/index.ts";
+import { type Call, functions } from "../../../packages/sdk/libraries/functions/index.ts";
 import { queue } from "../../../packages/sdk/libraries/queue/index.ts";
 import { store } from "../../../packages/sdk/libraries/store/index.ts";
-import { ascending, range } from "../streams/grouping.ts";
 import { ROOT } from "../../../testbed/checkout.ts";
 import { Child } from "../../../testbed/child.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { type Server, startServer } from "../../../testbed/server.ts";
-import { underTurmoil } from "../../support/turmoil.ts";
 import { until } from "../../../testbed/until.ts";
+import { underTurmoil } from "../../support/turmoil.ts";
+import { ascending, range } from "../streams/grouping.ts";
 
 const PREAMBLE = `
   import { connect } from "weftlog";

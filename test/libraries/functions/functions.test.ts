@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, beforeEach, expect, test, vi } from "vitest";
 import { open } from "../../../apps/embedded/index.ts";
+import type { Client, Tenant } from "../../../packages/sdk/index.ts";
 import {
   type Call,
   FunctionError,
@@ -8,13 +9,12 @@ import {
   functions,
 } from "../../../packages/sdk/libraries/functions/index.ts";
 import type { Handlers, ServeOptions } from "../../../packages/sdk/libraries/functions/index.ts";
-import type { Client, Tenant } from "../../../packages/sdk/index.ts";
 import { queue } from "../../../packages/sdk/libraries/queue/index.ts";
 import { store } from "../../../packages/sdk/libraries/store/index.ts";
-import { gate, range } from "../streams/grouping.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
 import { until } from "../../../testbed/until.ts";
+import { gate, range } from "../streams/grouping.ts";
 
 const HOUR_MS = 3_600_000;
 let client: Client;

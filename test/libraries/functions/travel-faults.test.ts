@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { functions } from "../../../packages/sdk/libraries/functions/index.ts";
 import { connect } from "../../../packages/sdk/index.ts";
+import { functions } from "../../../packages/sdk/libraries/functions/index.ts";
 import { store } from "../../../packages/sdk/libraries/store/index.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { startServer } from "../../../testbed/server.ts";

@@ -1,13 +1,13 @@
 import { beforeAll, expect, test } from "vitest";
 import { connect, type Tenant } from "../../../packages/sdk/index.ts";
 import { queue } from "../../../packages/sdk/libraries/queue/index.ts";
-import { collect } from "../../client/records.ts";
-import { range } from "../streams/grouping.ts";
 import { ROOT } from "../../../testbed/checkout.ts";
 import { run } from "../../../testbed/child.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { type Server, startServer } from "../../../testbed/server.ts";
+import { collect } from "../../client/records.ts";
 import { underTurmoil } from "../../support/turmoil.ts";
+import { range } from "../streams/grouping.ts";
 
 const PRELUDE = `
   import { connect } from "weftlog";

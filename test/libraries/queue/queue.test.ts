@@ -1,15 +1,15 @@
 import { beforeAll, beforeEach, expect, test, vi } from "vitest";
 import { open } from "../../../apps/embedded/index.ts";
 import { Book } from "../../../packages/sdk/handles/book.ts";
+import { Readable } from "../../../packages/sdk/handles/readable.ts";
 import { type Appended, type Client, type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
 import { type Queue, queue, type QueueOptions } from "../../../packages/sdk/libraries/queue/index.ts";
-import { Readable } from "../../../packages/sdk/handles/readable.ts";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
-import { collect } from "../../client/records.ts";
-import { ascending, gate, range } from "../streams/grouping.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
 import { until } from "../../../testbed/until.ts";
+import { collect } from "../../client/records.ts";
+import { ascending, gate, range } from "../streams/grouping.ts";
 
 const EMPTY = { ready: 0, delayed: 0, inFlight: 0, dead: 0 };
 const HOUR = 3_600_000;

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { connect } from "../../../packages/sdk/index.ts";
 import { session, sliding, windows } from "../../../packages/sdk/libraries/streams/index.ts";
-import { Random } from "../../../testbed/random.ts";
 import { defer } from "../../../testbed/cleanup.ts";
+import { Random } from "../../../testbed/random.ts";
 import { startServer } from "../../../testbed/server.ts";
 import { underTurmoil } from "../../support/turmoil.ts";
 import { byKey, dataOf, drawEvents, modelWindows, watermarks } from "./event-time-model.ts";

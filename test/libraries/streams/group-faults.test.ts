@@ -1,8 +1,8 @@
 import { lastValueFrom, take, toArray } from "rxjs";
 import { beforeAll, beforeEach, expect, test } from "vitest";
 import { type Book, connect, type ConnectOptions, type Tenant } from "../../../packages/sdk/index.ts";
-import { Control } from "../../../packages/sdk/libraries/streams/membership/control.ts";
 import { consumerGroup } from "../../../packages/sdk/libraries/streams/index.ts";
+import { Control } from "../../../packages/sdk/libraries/streams/membership/control.ts";
 import { runMember } from "../../../packages/sdk/libraries/streams/membership/member.ts";
 import type { Share } from "../../../packages/sdk/libraries/streams/membership/share.ts";
 import { defer } from "../../../testbed/cleanup.ts";

@@ -1,9 +1,9 @@
 import { bufferCount, concatMap, firstValueFrom, lastValueFrom, take, tap, toArray } from "rxjs";
 import { describe, expect, test } from "vitest";
 import { consumerGroup, processor } from "../../../packages/sdk/libraries/streams/index.ts";
+import { until } from "../../../testbed/until.ts";
 import { dataOf } from "../../client/records.ts";
 import { sharedLog } from "../store/storing.ts";
-import { until } from "../../../testbed/until.ts";
 import { ascending, caughtUp, ENDLESS_LEASE, fill, range, spread, watch } from "./grouping.ts";
 
 const newTenant = sharedLog();

@@ -8,8 +8,8 @@ import { ROOT } from "../../../testbed/checkout.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { startProxy } from "../../../testbed/proxy.ts";
 import { type Server, startServer } from "../../../testbed/server.ts";
-import { underTurmoil } from "../../support/turmoil.ts";
 import { until } from "../../../testbed/until.ts";
+import { underTurmoil } from "../../support/turmoil.ts";
 import { dataOf, recordsOf, results, sum } from "./processing.ts";
 
 let server: Server;

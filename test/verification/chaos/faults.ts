@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { isPassing } from "../../../packages/sdk/internal/retry.ts";
 import { type Client, WeftlogError } from "../../../packages/sdk/index.ts";
+import { isPassing } from "../../../packages/sdk/internal/retry.ts";
 import { type ClusterStatus, POLICIES, type ShardStatus } from "../../../packages/wire/status.ts";
-import type { Random } from "../../../testbed/random.ts";
 import type { Child } from "../../../testbed/child.ts";
 import type { Cluster, Member, RoleName } from "../../../testbed/cluster.ts";
+import type { Random } from "../../../testbed/random.ts";
 import { LOGS, statusWhen } from "./patience.ts";
 
 export const FAULT_KINDS = [

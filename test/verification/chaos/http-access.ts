@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { isPassing } from "../../../packages/sdk/internal/retry.ts";
 import { type ErrorCode, WeftlogError } from "../../../packages/sdk/index.ts";
+import { isPassing } from "../../../packages/sdk/internal/retry.ts";
 import type { Stream, WrittenRecord } from "../checkers/history.ts";
 import { type Access, type AppendOptions, toNewRecord, toSeen } from "./access.ts";
 

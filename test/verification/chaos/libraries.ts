@@ -1,16 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { persist } from "../../../packages/sdk/libraries/bookkeeping/backoff.ts";
-import { isPassing } from "../../../packages/sdk/internal/retry.ts";
-import { type Call, functions } from "../../../packages/sdk/libraries/functions/index.ts";
 import { type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
+import { isPassing } from "../../../packages/sdk/internal/retry.ts";
+import { persist } from "../../../packages/sdk/libraries/bookkeeping/backoff.ts";
+import { type Call, functions } from "../../../packages/sdk/libraries/functions/index.ts";
 import { queue } from "../../../packages/sdk/libraries/queue/index.ts";
 import { store } from "../../../packages/sdk/libraries/store/index.ts";
 import { consumerGroup, processor } from "../../../packages/sdk/libraries/streams/index.ts";
-import type { Fates, LibraryHistory, Order, Transfer } from "../checkers/libraries.ts";
-import { collect } from "../../client/records.ts";
-import type { Random } from "../../../testbed/random.ts";
 import { defer } from "../../../testbed/cleanup.ts";
+import type { Random } from "../../../testbed/random.ts";
 import { until } from "../../../testbed/until.ts";
+import { collect } from "../../client/records.ts";
+import type { Fates, LibraryHistory, Order, Transfer } from "../checkers/libraries.ts";
 import { PATIENCE_MS } from "./patience.ts";
 
 const KEYS = ["a", "b", "c", "d", "e"];

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Client } from "../../../packages/sdk/index.ts";
-import type { LogRecord, TenantHistory } from "../checkers/history.ts";
-import { Random } from "../../../testbed/random.ts";
 import { type Cluster, type ClusterOptions, type Member, startCluster } from "../../../testbed/cluster.ts";
+import { Random } from "../../../testbed/random.ts";
 import { until } from "../../../testbed/until.ts";
+import type { LogRecord, TenantHistory } from "../checkers/history.ts";
 import { toSeen } from "./access.ts";
 import { Faults } from "./faults.ts";
 import { LOGS, PATIENCE_MS, statusWhen } from "./patience.ts";

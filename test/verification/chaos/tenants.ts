@@ -1,11 +1,11 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { type Client, type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
 import { isPassing } from "../../../packages/sdk/internal/retry.ts";
-import { setTimeout as sleep } from "node:timers/promises";
-import { emptyHistory, type TenantHistory } from "../checkers/history.ts";
-import type { Random } from "../../../testbed/random.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import type { Cluster } from "../../../testbed/cluster.ts";
+import type { Random } from "../../../testbed/random.ts";
 import { until } from "../../../testbed/until.ts";
+import { emptyHistory, type TenantHistory } from "../checkers/history.ts";
 import { sdkAccess } from "./access.ts";
 import { HttpAccess } from "./http-access.ts";
 import { LibraryWorkload } from "./libraries.ts";

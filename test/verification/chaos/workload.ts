@@ -1,7 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { isPassing } from "../../../packages/sdk/internal/retry.ts";
 import { type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
+import { isPassing } from "../../../packages/sdk/internal/retry.ts";
 import type { TenantSettings } from "../../../packages/wire/calls.ts";
+import { defer } from "../../../testbed/cleanup.ts";
+import type { Random } from "../../../testbed/random.ts";
+import { until } from "../../../testbed/until.ts";
 import type {
   AppendCall,
   BookCreation,
@@ -13,9 +16,6 @@ import type {
   WrittenRecord,
 } from "../checkers/history.ts";
 import { emptyHistory } from "../checkers/history.ts";
-import type { Random } from "../../../testbed/random.ts";
-import { defer } from "../../../testbed/cleanup.ts";
-import { until } from "../../../testbed/until.ts";
 import type { Access, AppendOptions } from "./access.ts";
 import { PATIENCE_MS } from "./patience.ts";
 

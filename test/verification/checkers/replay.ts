@@ -1,9 +1,9 @@
 import { type BatchId, decodeHead, slotOffsets, trustedBody } from "../../../packages/log/batch.ts";
 import { NO_HASH } from "../../../packages/log/entry.ts";
 import { SYSTEM_TENANT } from "../../../packages/vlog/index/catalog.ts";
-import { streamKey, WHOLE_TENANT } from "../../../packages/vlog/index/store/keys.ts";
 import { LogIndex } from "../../../packages/vlog/index/log-index.ts";
 import type { Place } from "../../../packages/vlog/index/places.ts";
+import { streamKey, WHOLE_TENANT } from "../../../packages/vlog/index/store/keys.ts";
 import type { IndexStore } from "../../../packages/vlog/index/store/store.ts";
 import { ByteReader, textOf } from "../../../packages/wire/bytes.ts";
 import { RecordView } from "../../../packages/wire/record.ts";

@@ -4,6 +4,7 @@ import { isPassing } from "../../../packages/sdk/internal/retry.ts";
 import { textOf } from "../../../packages/wire/bytes.ts";
 import type { Problem } from "../../../packages/wire/errors.ts";
 import { type Page, PageReader } from "../../../packages/wire/page.ts";
+import { Random } from "../../../testbed/random.ts";
 import type {
   AppendCall,
   BookCreation,
@@ -18,7 +19,6 @@ import type {
 import * as front from "./front.ts";
 import { Link, NO_GATEWAY } from "./link.ts";
 import type { Machine } from "./machine.ts";
-import { Random } from "../../../testbed/random.ts";
 import type { Tenant } from "./tenant.ts";
 import type { World } from "./world.ts";
 

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
-import { Accounts } from "../../../apps/gateway/quota/accounts.ts";
-import { OpenLog } from "../../../apps/gateway/log/log-handle.ts";
+import { DiskMetalog } from "../../../apps/embedded/disk-metalog.ts";
 import { Turns } from "../../../apps/gateway/fairness/event-loop-scheduler.ts";
+import { OpenLog } from "../../../apps/gateway/log/log-handle.ts";
+import { Accounts } from "../../../apps/gateway/quota/accounts.ts";
 import { Orderer } from "../../../apps/orderer/core/orderer.ts";
 import { Storage } from "../../../apps/storage/core/storage.ts";
-import { DiskMetalog } from "../../../apps/embedded/disk-metalog.ts";
 import { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
 import type { MemoryDisk } from "./memory-disk.ts";
 import { MemoryStore } from "./memory-store.ts";

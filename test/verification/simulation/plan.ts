@@ -1,8 +1,8 @@
 import type { OrdererSettings } from "../../../apps/orderer/core/settings.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import type { VirtualLogsOptions } from "../../../packages/vlog/virtual-logs.ts";
-import type { Crowd } from "./population.ts";
 import type { Random } from "../../../testbed/random.ts";
+import type { Crowd } from "./population.ts";
 
 export const POLICIES = ["mask", "replace", "finalize"] as const;
 

@@ -1,7 +1,7 @@
 import type { Quota, TenantSettings } from "../../../packages/wire/calls.ts";
+import type { Random } from "../../../testbed/random.ts";
 import type { Client } from "./client.ts";
 import { TENANT } from "./front.ts";
-import type { Random } from "../../../testbed/random.ts";
 import { Tenant, type TenantPlan } from "./tenant.ts";
 import type { World } from "./world.ts";
 

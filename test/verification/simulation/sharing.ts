@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { type Lane, SHARED_WINDOW_BYTES } from "../../../packages/vlog/write/shard-writer.ts";
 import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import { type Lane, SHARED_WINDOW_BYTES } from "../../../packages/vlog/write/shard-writer.ts";
 import type { Process } from "./process.ts";
 import type { World } from "./world.ts";
 

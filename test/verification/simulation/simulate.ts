@@ -1,6 +1,6 @@
+import { Random } from "../../../testbed/random.ts";
 import { CLUSTER_FAULTS, PROCESS_FAULTS, type Scene } from "./faults.ts";
 import { drawPlan } from "./plan.ts";
-import { Random } from "../../../testbed/random.ts";
 import { drawCrowd, Population } from "./population.ts";
 import type { Print } from "./trace.ts";
 import { settleAndVerify } from "./verify.ts";

@@ -1,9 +1,9 @@
+import type { Random } from "../../../testbed/random.ts";
 import type { AppendCall, Stream } from "../checkers/history.ts";
 import type { Client } from "./client.ts";
 import { startErasure } from "./erasure.ts";
 import * as front from "./front.ts";
 import { type Flood, type Population, WEIGHTS } from "./population.ts";
-import type { Random } from "../../../testbed/random.ts";
 import { BOOKS } from "./tenant.ts";
 import type { World } from "./world.ts";
 

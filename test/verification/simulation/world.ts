@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import type { Random } from "../../../testbed/random.ts";
 import { Agreement } from "../checkers/agreement.ts";
 import { missingCopies } from "../checkers/copies.ts";
 import { Ledger } from "../checkers/ledger.ts";
@@ -8,7 +9,6 @@ import { Machine, type RoleName } from "./machine.ts";
 import { MemoryDisk } from "./memory-disk.ts";
 import { CALM, Network } from "./network.ts";
 import type { Plan } from "./plan.ts";
-import type { Random } from "../../../testbed/random.ts";
 import { SharedMetalog, SOUND } from "./shared-metalog.ts";
 import { type Print, Trace } from "./trace.ts";
 

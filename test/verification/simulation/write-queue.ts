@@ -1,5 +1,5 @@
-import type { Clock } from "./clock.ts";
 import type { Random } from "../../../testbed/random.ts";
+import type { Clock } from "./clock.ts";
 
 interface Step {
   write?: () => void;

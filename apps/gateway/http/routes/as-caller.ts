@@ -1,8 +1,8 @@
 import type { FastifyReply } from "fastify";
 import type { Tenant } from "../../../../packages/sdk/index.ts";
 import { tooLarge, WeftlogError } from "../../../../packages/wire/errors.ts";
-import { PARSED_ITEM_BYTES, tooManyOpen } from "../../fairness/request-cost.ts";
 import type { Service } from "../../contract/service.ts";
+import { PARSED_ITEM_BYTES, tooManyOpen } from "../../fairness/request-cost.ts";
 import type { Admitted } from "../admission.ts";
 import type { Context } from "../caller.ts";
 import { POSITION_HEADER } from "../problem.ts";

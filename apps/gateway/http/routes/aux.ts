@@ -3,14 +3,14 @@ import { Type } from "typebox";
 import { textOf } from "../../../../packages/wire/bytes.ts";
 import { invalid } from "../../../../packages/wire/errors.ts";
 import { MAX_AUX_BYTES } from "../../../../packages/wire/limits.ts";
+import { REPLIES } from "../../contract/replies.ts";
 import { checkCall, NO_FIELDS, TEXT, unknownField } from "../../contract/schemas.ts";
-import { JSON_TYPE, mediaTypeOf, readBody } from "../request-body.ts";
-import { BOOK_PATH, type JsonRoute } from "./calls.ts";
 import type { Context } from "../caller.ts";
 import { JsonBody } from "../json-body.ts";
 import { POSITION_HEADER } from "../problem.ts";
 import { typedQuery } from "../query.ts";
-import { REPLIES } from "../../contract/replies.ts";
+import { JSON_TYPE, mediaTypeOf, readBody } from "../request-body.ts";
+import { BOOK_PATH, type JsonRoute } from "./calls.ts";
 
 /** Room for the largest value in base64. */
 const MAX_BODY_BYTES = 2 * MAX_AUX_BYTES;

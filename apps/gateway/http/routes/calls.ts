@@ -1,15 +1,15 @@
 import type { FastifyInstance, FastifyReply } from "fastify";
 import type { TProperties, TSchema } from "typebox";
 import type { CallName } from "../../../../packages/wire/calls.ts";
-import { holdAnswer, openRequest } from "../../fairness/request-cost.ts";
+import { REPLIES } from "../../contract/replies.ts";
 import { CALL_PARAMS, checkCall, checkFields, NO_FIELDS } from "../../contract/schemas.ts";
+import { holdAnswer, openRequest } from "../../fairness/request-cost.ts";
 import { ANY_TOKEN, type Needs } from "../admission.ts";
-import { JSON_TYPE, mediaTypeOf, readBody } from "../request-body.ts";
 import type { Context } from "../caller.ts";
 import { parseFields } from "../json-body.ts";
 import { POSITION_HEADER } from "../problem.ts";
 import { typedQuery } from "../query.ts";
-import { REPLIES } from "../../contract/replies.ts";
+import { JSON_TYPE, mediaTypeOf, readBody } from "../request-body.ts";
 
 const MAX_CALL_BYTES = 256 * 1024;
 /** A larger body takes long enough to parse, and to use, that each takes a turn. */

@@ -1,8 +1,8 @@
 /** Serves the console's files, which hold no data and so need no token. */
 import { readFile } from "node:fs/promises";
 import type { FastifyInstance } from "fastify";
-import { WeftlogError } from "../../../../packages/wire/errors.ts";
 import { packageFile } from "../../../../packages/primitives/package-files.ts";
+import { WeftlogError } from "../../../../packages/wire/errors.ts";
 
 const FILES = [
   { path: "/", name: "index.html", type: "text/html" },

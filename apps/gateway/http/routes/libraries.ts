@@ -1,11 +1,11 @@
 import type { FastifyInstance } from "fastify";
 import type { Tenant } from "../../../../packages/sdk/index.ts";
+import type { Context } from "../caller.ts";
+import { typedQuery } from "../query.ts";
 import { asCaller } from "./as-caller.ts";
 import { bodyFields, isCreation, type JsonRoute } from "./calls.ts";
-import type { Context } from "../caller.ts";
 import { FUNCTION_ROUTES } from "./functions.ts";
 import { GROUP_ROUTES } from "./groups.ts";
-import { typedQuery } from "../query.ts";
 
 /** A route within a tenant that a library of the SDK answers. */
 export interface LibraryRoute<Params = unknown> extends JsonRoute {

@@ -1,8 +1,8 @@
 import type { FastifyInstance } from "fastify";
 import type { Metrics } from "../../../../packages/telemetry/metrics.ts";
 import { PROMETHEUS_TYPE, prometheusText } from "../../../../packages/telemetry/prometheus-text.ts";
-import { NO_FIELDS } from "../../contract/schemas.ts";
 import { forbidden } from "../../auth/rights.ts";
+import { NO_FIELDS } from "../../contract/schemas.ts";
 import { typedQuery } from "../query.ts";
 
 export function addMetricsRoute(app: FastifyInstance, metrics: Metrics | undefined): void {

@@ -1,10 +1,10 @@
 import type { Problem } from "../../../wire/errors.ts";
 import { chooseShard } from "../../../wire/placement.ts";
 import type { Verdict } from "../../../wire/requests.ts";
+import { isPassing } from "../../internal/retry.ts";
 import { CallOrder } from "./call-order.ts";
 import { Lane, type Turn } from "./frame-packer.ts";
 import type { Append, Caller, Ports } from "./outgoing.ts";
-import { isPassing } from "../../internal/retry.ts";
 import { type PlacementOf, Router } from "./placement-cache.ts";
 
 /** Past this many lanes idle ones are dropped. Only names of shards that do not exist can make so many. */

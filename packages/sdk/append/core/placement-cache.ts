@@ -3,8 +3,8 @@ import { type Problem, WeftlogError } from "../../../wire/errors.ts";
 import { FrameBuilder } from "../../../wire/frame.ts";
 import { DEFAULT_LIST_ITEMS, MAX_LIST_ITEMS } from "../../../wire/limits.ts";
 import type { ResolvedPlacement } from "../../../wire/placement.ts";
-import { type Append, APPEND_OVERHEAD_BYTES, type Caller, type Ports, refuse, writeAppend } from "./outgoing.ts";
 import { isPassing } from "../../internal/retry.ts";
+import { type Append, APPEND_OVERHEAD_BYTES, type Caller, type Ports, refuse, writeAppend } from "./outgoing.ts";
 
 const MAX_CACHED_PLACEMENTS = 10_000;
 

@@ -2,9 +2,9 @@ import type { Problem } from "../../../wire/errors.ts";
 import { NO_OP_FRAME } from "../../../wire/frame.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../../wire/limits.ts";
 import { type AppendRequest, PRODUCER_ID_BYTES, type Verdict } from "../../../wire/requests.ts";
+import { backoffMs, isPassing } from "../../internal/retry.ts";
 import type { Ports } from "./outgoing.ts";
 import type { PendingFrame } from "./pending-frame.ts";
-import { backoffMs, isPassing } from "../../internal/retry.ts";
 
 /** An id with no verdict for this long is dropped, well before the index may forget it and judge number 0 twice. */
 export const RENEW_AFTER_MS: number = PRODUCER_IDLE_MS / 4;

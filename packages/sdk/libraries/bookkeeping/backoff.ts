@@ -1,7 +1,7 @@
-import { checkFields, checkInteger } from "../../internal/checks.ts";
-import { invalid } from "../../../wire/errors.ts";
 import { pause } from "../../../primitives/abort.ts";
+import { invalid } from "../../../wire/errors.ts";
 import { type ErrorCode, WeftlogError } from "../../index.ts";
+import { checkFields, checkInteger } from "../../internal/checks.ts";
 
 export interface RetryOptions {
   /** Tries in all, the first included. 3 by default; may be `Infinity`. */

@@ -1,9 +1,9 @@
 /** What callers and workers of an app share: its book, and a queue for each function. */
 import { invalid } from "../../../wire/errors.ts";
 import { checkName, HIDDEN_MARK } from "../../../wire/names.ts";
+import type { Book, Tenant } from "../../index.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
-import type { Book, Tenant } from "../../index.ts";
 import { type Queue, queue } from "../queue/index.ts";
 import { Endings } from "./endings.ts";
 import { type Dispatch, FORMAT, type Start, type Stored, tagsOf, type TenantRecord } from "./records.ts";

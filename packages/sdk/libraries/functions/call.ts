@@ -1,11 +1,11 @@
-import { checkFields } from "../../internal/checks.ts";
-import { invalid } from "../../../wire/errors.ts";
 import { handled } from "../../../primitives/abort.ts";
+import { invalid } from "../../../wire/errors.ts";
+import type { Book, NewRecord, Tenant } from "../../index.ts";
+import { checkFields } from "../../internal/checks.ts";
+import { type Eventually, resultOf } from "../../internal/eventually.ts";
 import { checkDuration, outlast, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import { AsyncScope } from "../handlers/async-scope.ts";
-import { type Eventually, resultOf } from "../../internal/eventually.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
-import type { Book, NewRecord, Tenant } from "../../index.ts";
 import type { Queue } from "../queue/index.ts";
 import type { Store, TransactionBody, TransactionOptions } from "../store/index.ts";
 import { release } from "./locks.ts";

@@ -1,10 +1,10 @@
-import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { unlessAborted } from "../../../primitives/abort.ts";
 import { invalid } from "../../../wire/errors.ts";
 import { checkName } from "../../../wire/names.ts";
-import { unlessAborted } from "../../../primitives/abort.ts";
+import { type Abortable, type LogRecord, type Tenant, WeftlogError } from "../../index.ts";
+import { checkFields, checkInteger } from "../../internal/checks.ts";
 import { checkDuration, hasCode } from "../bookkeeping/backoff.ts";
 import { randomId } from "../bookkeeping/ids.ts";
-import { type Abortable, type LogRecord, type Tenant, WeftlogError } from "../../index.ts";
 import { App } from "./app.ts";
 import type { Handlers } from "./call.ts";
 import { type Failure, FunctionError } from "./failure.ts";

@@ -4,8 +4,8 @@
  * worker sees results in one order. After a trim the floor refuses the append, and the worker reads the journal again.
  */
 import { pause } from "../../../primitives/abort.ts";
-import { hasCode, isPassing, OUTAGE_PAUSE_MS, outlast } from "../bookkeeping/backoff.ts";
 import type { Condition, LogRecord } from "../../index.ts";
+import { hasCode, isPassing, OUTAGE_PAUSE_MS, outlast } from "../bookkeeping/backoff.ts";
 import type { App } from "./app.ts";
 import type { Failure } from "./failure.ts";
 import { type Entry, firstSeqOf, runTag, type Start, storedIn, type TenantRecord } from "./records.ts";

@@ -1,5 +1,5 @@
-import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
 import { WeftlogError } from "../../index.ts";
+import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
 import type { App } from "./app.ts";
 import type { Failure } from "./failure.ts";
 import type { Identity } from "./records.ts";

@@ -1,13 +1,13 @@
+import { resultOf } from "../../internal/eventually.ts";
 /** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
 import { hasCode } from "../bookkeeping/backoff.ts";
-import type { Message } from "../queue/index.ts";
-import { resultOf } from "../../internal/eventually.ts";
 import { QUARANTINE, takeTurn, type Turn } from "../handlers/quarantine.ts";
 import type { Slot } from "../handlers/slots.ts";
+import type { Message } from "../queue/index.ts";
 import { failureOf } from "./failure.ts";
 import { type Effects, Journal } from "./journal.ts";
-import { type Logged, Operations } from "./operations.ts";
 import { writeEnd, writeSuspension } from "./last-write.ts";
+import { type Logged, Operations } from "./operations.ts";
 import type { Dispatch, Entry, Identity, Operation, Outcome } from "./records.ts";
 import { asLogged } from "./values.ts";
 import { planFor, type Wait } from "./waits.ts";

@@ -4,9 +4,9 @@
  * so that two workers never carry the same records.
  */
 import { pause } from "../../../primitives/abort.ts";
+import type { Condition, LogRecord } from "../../index.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { reportUpkeep } from "../bookkeeping/upkeep.ts";
-import type { Condition, LogRecord } from "../../index.ts";
 import type { App } from "./app.ts";
 import { firstSeqOf, idTag, lockTag, type Stored, storedIn, SWEEP_TAG, type TenantRecord } from "./records.ts";
 

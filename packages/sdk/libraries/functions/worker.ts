@@ -1,12 +1,12 @@
-import { checkFields, checkInteger } from "../../internal/checks.ts";
-import { invalid } from "../../../wire/errors.ts";
 import { linkedAbort, onAbort, pause } from "../../../primitives/abort.ts";
+import { invalid } from "../../../wire/errors.ts";
+import type { Abortable } from "../../index.ts";
+import { checkFields, checkInteger } from "../../internal/checks.ts";
 import { checkDuration, isPassing, outlast, type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_PATIENCE_MS } from "../bookkeeping/leases.ts";
-import type { Abortable } from "../../index.ts";
-import type { Message, Queue } from "../queue/index.ts";
 import { Slots } from "../handlers/slots.ts";
+import type { Message, Queue } from "../queue/index.ts";
 import type { App } from "./app.ts";
 import { Call, type Handler, type Handlers } from "./call.ts";
 import { claim } from "./claim.ts";

@@ -1,10 +1,10 @@
 import { textOf } from "../../../wire/bytes.ts";
 import { parseTraceparent, TRACEPARENT } from "../../../wire/telemetry.ts";
+import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
+import { withTrace } from "../../telemetry/headers.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { writeSnapshot } from "../bookkeeping/snapshot.ts";
 import { reportUpkeep } from "../bookkeeping/upkeep.ts";
-import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
-import { withTrace } from "../../telemetry/headers.ts";
 import type { Backlog } from "./backlog.ts";
 import type { Bodies } from "./bodies.ts";
 import type { Ledger } from "./ledger.ts";

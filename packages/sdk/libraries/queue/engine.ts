@@ -3,9 +3,9 @@ import { Actions } from "./actions.ts";
 import { Backlog } from "./backlog.ts";
 import { Bodies } from "./bodies.ts";
 import { Compactor } from "./compactor.ts";
-import type { Home } from "./queue-book.ts";
 import { Ledger } from "./ledger.ts";
 import { Popper } from "./popper.ts";
+import type { Home } from "./queue-book.ts";
 import type { Settings } from "./records.ts";
 
 /** All that a handle needs beyond pushing. While it has no call and no upkeep, it costs nothing but its memory. */

@@ -1,14 +1,14 @@
-import { WeftlogError } from "../../../wire/errors.ts";
 import { linkedAbort } from "../../../primitives/abort.ts";
+import { WeftlogError } from "../../../wire/errors.ts";
+import type { AppendOptions, Book, LogRecord, NewRecord } from "../../index.ts";
 import { hasCode, isOutage, persist } from "../bookkeeping/backoff.ts";
 import { Changes } from "../bookkeeping/changes.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { type Base, replay } from "../bookkeeping/replay.ts";
-import type { AppendOptions, Book, LogRecord, NewRecord } from "../../index.ts";
 import { fold, type Outcome } from "./fold.ts";
-import type { Home } from "./queue-book.ts";
 import { packState, unpackPart } from "./packing.ts";
+import type { Home } from "./queue-book.ts";
 import { BASE_TAG, ENTRY_TAG, type Entry, QUEUE_FORMAT, type Settings, SNAPSHOT_TAG } from "./records.ts";
 import type { StoredEntry } from "./records.ts";
 import { QueueState, type Slot } from "./state.ts";

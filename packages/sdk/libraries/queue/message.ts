@@ -1,5 +1,5 @@
-import { checkFields, checkInteger } from "../../internal/checks.ts";
 import { checkText } from "../../../wire/names.ts";
+import { checkFields, checkInteger } from "../../internal/checks.ts";
 import { checkDuration } from "../bookkeeping/backoff.ts";
 import { reasonOf } from "./actions.ts";
 import type { Delivery } from "./popper.ts";

@@ -1,7 +1,7 @@
-import { checkFields, checkInteger } from "../../internal/checks.ts";
 import { invalid } from "../../../wire/errors.ts";
-import { checkDuration } from "../bookkeeping/backoff.ts";
 import type { Abortable, Codec } from "../../index.ts";
+import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { checkDuration } from "../bookkeeping/backoff.ts";
 import { MAX_PARTITIONS } from "./records.ts";
 
 export interface QueueOptions<Data> {

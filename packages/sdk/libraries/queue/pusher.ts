@@ -1,15 +1,15 @@
-import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { abortable, unlessAborted } from "../../../primitives/abort.ts";
 import { invalid } from "../../../wire/errors.ts";
 import { checkName } from "../../../wire/names.ts";
-import { stringify } from "../../internal/stringify.ts";
-import { abortable, unlessAborted } from "../../../primitives/abort.ts";
-import type { Room } from "../bookkeeping/upkeep.ts";
 import { type Appended, type Codec, JsonText, type NewRecord, partitionOf } from "../../index.ts";
+import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { stringify } from "../../internal/stringify.ts";
 import { activeTrace, withTrace } from "../../telemetry/headers.ts";
 import { isObserved } from "../../telemetry/instruments.ts";
 import { Operation } from "../../telemetry/operation.ts";
-import type { Home } from "./queue-book.ts";
+import type { Room } from "../bookkeeping/upkeep.ts";
 import { checkSignal, type PushOptions } from "./options.ts";
+import type { Home } from "./queue-book.ts";
 import { DELAYED_LANE, delayedTag, PUSH_HEADERS, pushTag, type Settings } from "./records.ts";
 
 /** A push as a record for a tenant's `append`. */

@@ -1,10 +1,10 @@
 import { invalid } from "../../../wire/errors.ts";
 import { HIDDEN_MARK } from "../../../wire/names.ts";
+import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../index.ts";
+import type { Subject } from "../../telemetry/operation.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { randomId } from "../bookkeeping/ids.ts";
-import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../index.ts";
-import type { Subject } from "../../telemetry/operation.ts";
 import type { QueueOptions } from "./options.ts";
 import { QUEUE_FORMAT, type Settings } from "./records.ts";
 

@@ -1,7 +1,7 @@
+import type { LogRecord } from "../../index.ts";
 /** What a queue's book holds. docs/formats.md describes it. */
 import { checkFormat } from "../bookkeeping/format.ts";
 import type { Snapshot } from "../bookkeeping/snapshot.ts";
-import type { LogRecord } from "../../index.ts";
 
 export const QUEUE_FORMAT: number = 2;
 

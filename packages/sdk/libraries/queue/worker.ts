@@ -1,22 +1,22 @@
 import { isObservable } from "rxjs";
-import { checkFields, checkInteger } from "../../internal/checks.ts";
-import { invalid, WeftlogError } from "../../../wire/errors.ts";
 import { onAbort } from "../../../primitives/abort.ts";
 import { within } from "../../../primitives/within.ts";
+import { invalid, WeftlogError } from "../../../wire/errors.ts";
+import type { Abortable } from "../../index.ts";
+import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { lastOf, resultOf } from "../../internal/eventually.ts";
+import { isObserved } from "../../telemetry/instruments.ts";
+import { processing, type Subject } from "../../telemetry/operation.ts";
 import { checkDuration, delayMs, outlast, type Retry } from "../bookkeeping/backoff.ts";
 import { Changes } from "../bookkeeping/changes.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
-import { lastOf, resultOf } from "../../internal/eventually.ts";
 import { QUARANTINE, takeTurn } from "../handlers/quarantine.ts";
 import { Slots } from "../handlers/slots.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
-import type { Abortable } from "../../index.ts";
-import { isObserved } from "../../telemetry/instruments.ts";
-import { processing, type Subject } from "../../telemetry/operation.ts";
 import { reasonOf } from "./actions.ts";
 import type { Message } from "./message.ts";
-import type { Job } from "./suspects.ts";
 import { checkSignal, type PopOptions } from "./options.ts";
+import type { Job } from "./suspects.ts";
 
 export interface WorkOptions extends Abortable {
   /** The most handlers that run at once. 16 by default. */

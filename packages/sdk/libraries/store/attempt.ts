@@ -1,9 +1,9 @@
+import { unlessAborted } from "../../../primitives/abort.ts";
 import { invalid, WeftlogError } from "../../../wire/errors.ts";
 import { MAX_CONDITIONS } from "../../../wire/limits.ts";
-import { unlessAborted } from "../../../primitives/abort.ts";
+import type { Condition, Tenant } from "../../index.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { isOutOfRoom } from "../bookkeeping/upkeep.ts";
-import type { Condition, Tenant } from "../../index.ts";
 import { noteWrite } from "./own-writes.ts";
 import { Reads } from "./reads.ts";
 import type { Shelf } from "./store-book.ts";

@@ -1,8 +1,8 @@
 import { MAX_CONDITIONS } from "../../../wire/limits.ts";
+import type { AppendOptions, Book, Consistency, NewRecord, Tenant, WeftlogError } from "../../index.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
 import { Room } from "../bookkeeping/upkeep.ts";
-import type { AppendOptions, Book, Consistency, NewRecord, Tenant, WeftlogError } from "../../index.ts";
 import { Turns } from "./turns.ts";
 import { Upkeep } from "./upkeep.ts";
 import { Version } from "./versions.ts";

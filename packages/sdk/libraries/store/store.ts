@@ -1,10 +1,10 @@
 import type { Observable } from "rxjs";
-import { checkFields } from "../../internal/checks.ts";
+import { unlessAborted } from "../../../primitives/abort.ts";
 import { invalid } from "../../../wire/errors.ts";
 import { checkName, checkText } from "../../../wire/names.ts";
-import { unlessAborted } from "../../../primitives/abort.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
 import type { Abortable, Tenant } from "../../index.ts";
+import { checkFields } from "../../internal/checks.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
 import { observeKey } from "./observe.ts";
 import { noteWrite } from "./own-writes.ts";
 import { MAX_LOOKUP_KEYS, Shelf, shelves } from "./store-book.ts";

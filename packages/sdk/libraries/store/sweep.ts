@@ -1,6 +1,6 @@
 import { MAX_CONDITIONS } from "../../../wire/limits.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
 import type { Book } from "../../index.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
 import { Version } from "./versions.ts";
 
 export interface Moved {

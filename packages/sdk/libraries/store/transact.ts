@@ -1,9 +1,9 @@
-import { checkFields } from "../../internal/checks.ts";
-import { invalid, WeftlogError } from "../../../wire/errors.ts";
 import { pause, unlessAborted } from "../../../primitives/abort.ts";
-import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
-import { type Eventually, resultOf } from "../../internal/eventually.ts";
+import { invalid, WeftlogError } from "../../../wire/errors.ts";
 import type { Abortable, Appended } from "../../index.ts";
+import { checkFields } from "../../internal/checks.ts";
+import { type Eventually, resultOf } from "../../internal/eventually.ts";
+import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
 import { Attempt } from "./attempt.ts";
 import { OwnWrites } from "./own-writes.ts";
 import type { Shelf } from "./store-book.ts";

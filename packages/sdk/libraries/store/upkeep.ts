@@ -4,10 +4,10 @@
  * nothing that is read depends on it.
  */
 import { MAX_COUNTED_RECORDS } from "../../../wire/limits.ts";
+import type { Book } from "../../index.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { reportUpkeep } from "../bookkeeping/upkeep.ts";
-import type { Book } from "../../index.ts";
 import { sweep } from "./sweep.ts";
 import { FORMAT } from "./versions.ts";
 

@@ -8,9 +8,9 @@
 import { tooLarge } from "../../../wire/errors.ts";
 import { MAX_DATA_BYTES } from "../../../wire/limits.ts";
 import { checkName } from "../../../wire/names.ts";
+import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
 import { stringify } from "../../internal/stringify.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
-import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
 
 export const FORMAT: number = 1;
 const MAX_VALUE_BYTES = MAX_DATA_BYTES - 64;

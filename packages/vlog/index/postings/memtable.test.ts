@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { NO_KEY } from "../frame-header.ts";
-import { decodePostings } from "./block.ts";
 import { streamKey } from "../store/keys.ts";
+import { decodePostings } from "./block.ts";
 import { Memtable } from "./memtable.ts";
 
 const TENANT = 1;

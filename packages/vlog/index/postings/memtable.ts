@@ -1,6 +1,5 @@
-import { ByteWriter } from "../../../wire/bytes.ts";
-import { type Chunk, CHUNK_BYTES, writePosting } from "./block.ts";
 import { countWhile } from "../../../primitives/bisect.ts";
+import { ByteWriter } from "../../../wire/bytes.ts";
 import {
   idOfKey,
   isBookStream,
@@ -10,6 +9,7 @@ import {
   streamOfTag,
   tagOfStream,
 } from "../store/keys.ts";
+import { type Chunk, CHUNK_BYTES, writePosting } from "./block.ts";
 import type { Posting, PostingSource, Stretch, Visitor } from "./posting.ts";
 
 /** Seq, size, key hash, book, and a link. */

@@ -1,11 +1,11 @@
 import type { Host } from "../../../log/ports.ts";
-import { BlockWriter, type Chunk, runPrefix } from "./block.ts";
 import { idOfKey } from "../store/keys.ts";
+import type { IndexStore, Write } from "../store/store.ts";
+import { BlockWriter, type Chunk, runPrefix } from "./block.ts";
+import { StreamFilter } from "./bloom-filter.ts";
 import { Memtable } from "./memtable.ts";
 import type { Posting, PostingSource, Search, Stretch, Visitor } from "./posting.ts";
 import { mergeChunks, Run, type RunInfo } from "./run.ts";
-import type { IndexStore, Write } from "../store/store.ts";
-import { StreamFilter } from "./bloom-filter.ts";
 
 /** This many runs of one level become one of the next. */
 const MERGE_WIDTH = 8;

@@ -1,7 +1,7 @@
-import { blockKey, type Chunk, decodeChunks, decodePostings, runPrefix, scanChunk } from "./block.ts";
-import type { PostingSource, Stretch, Visitor } from "./posting.ts";
 import type { IndexStore } from "../store/store.ts";
+import { blockKey, type Chunk, decodeChunks, decodePostings, runPrefix, scanChunk } from "./block.ts";
 import type { StreamFilter } from "./bloom-filter.ts";
+import type { PostingSource, Stretch, Visitor } from "./posting.ts";
 
 export interface RunInfo {
   id: number;

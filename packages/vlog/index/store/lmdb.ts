@@ -4,6 +4,7 @@ import { dirname } from "node:path";
 import { crc32 } from "node:zlib";
 import type { Transaction } from "lmdb";
 import type { DiskSpace } from "../../../log/disk/disk-space.ts";
+import { withPages } from "../../../log/disk/lmdb-pages.ts";
 import {
   commit,
   type Lmdb,
@@ -14,7 +15,6 @@ import {
   withChecksum,
   withoutChecksum,
 } from "../../../log/disk/lmdb.ts";
-import { withPages } from "../../../log/disk/lmdb-pages.ts";
 import { WeftlogError } from "../../../wire/errors.ts";
 import { bytesOfKey, byteText, LAST_BYTE } from "./keys.ts";
 import type { IndexSnapshot, IndexStore, Visitor, Write } from "./store.ts";

@@ -1,11 +1,11 @@
 import type { Observable } from "rxjs";
-import { checkFields } from "../../../internal/checks.ts";
 import { invalid } from "../../../../wire/errors.ts";
+import { checkFields } from "../../../internal/checks.ts";
+import { checkOutputBook } from "../processor/output.ts";
+import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
 import { EventTimeDrive } from "./event-time-drive.ts";
 import { checkEventTime, type EventTime } from "./event-time-options.ts";
 import type { Operator } from "./operator.ts";
-import { checkOutputBook } from "../processor/output.ts";
-import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
 import { controlOf, type Input, namesOf } from "./several-books.ts";
 
 export interface EventTimeOptions<Data = unknown> extends EngineOptions {

@@ -1,20 +1,20 @@
 /** A key's row is the entry of that key in the space "row" of the state, as `join-record.ts` keeps a record. */
 import type { Observable } from "rxjs";
 import { textOf } from "../../../../wire/bytes.ts";
-import { checkFields } from "../../../internal/checks.ts";
 import { invalid } from "../../../../wire/errors.ts";
-import type { Eventually } from "../../../internal/eventually.ts";
 import { type Book, type LogRecord, partitionOf } from "../../../index.ts";
+import { checkFields } from "../../../internal/checks.ts";
+import type { Eventually } from "../../../internal/eventually.ts";
 import { WAY_ON } from "../membership/dead-letters.ts";
-import { checkFunction } from "./event-time-options.ts";
 import { feed } from "../membership/feed.ts";
-import { keep, type KeptRecord, restore } from "./join-record.ts";
+import { decoded, isUndecodable } from "../membership/undecodable.ts";
+import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
 import type { Run } from "../processor/run.ts";
 import { Step } from "../processor/step.ts";
 import type { Transaction } from "../processor/transaction.ts";
-import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
+import { checkFunction } from "./event-time-options.ts";
+import { keep, type KeptRecord, restore } from "./join-record.ts";
 import { controlOf } from "./several-books.ts";
-import { decoded, isUndecodable } from "../membership/undecodable.ts";
 
 export type RowHandler<Data, Row, Result, State> = (
   record: LogRecord<Data>,

@@ -1,5 +1,5 @@
-import type { Eventually } from "../../../internal/eventually.ts";
 import type { LogRecord } from "../../../index.ts";
+import type { Eventually } from "../../../internal/eventually.ts";
 import type { KeyTimers } from "./key-timers.ts";
 import type { LaneOf, QueuedTimer } from "./timer-queue.ts";
 

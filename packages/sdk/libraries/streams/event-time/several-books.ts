@@ -1,8 +1,8 @@
 import { invalid } from "../../../../wire/errors.ts";
 import type { Book, Tenant } from "../../../index.ts";
 import { checkedSource, Control, type ControlOptions } from "../membership/control.ts";
-import { mergePages } from "../rx/merge.ts";
 import { deferringDecodeErrors } from "../membership/undecodable.ts";
+import { mergePages } from "../rx/merge.ts";
 
 /** A book, all the books of a tenant, or some of them. */
 export type Input<Data> = Book<Data, never> | Tenant | readonly Book<Data, never>[];

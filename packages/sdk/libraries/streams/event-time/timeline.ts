@@ -1,5 +1,5 @@
-import { storedTimers } from "./key-timers.ts";
 import type { PartitionState } from "../processor/state.ts";
+import { storedTimers } from "./key-timers.ts";
 import { compareTimers, type LaneOf, type QueuedTimer, TimerQueue } from "./timer-queue.ts";
 import { NO_PROGRESS, type Progress, watermarkAt, watermarkOf } from "./watermark.ts";
 

@@ -1,11 +1,11 @@
 import { invalid } from "../../../../wire/errors.ts";
 import { checkText } from "../../../../wire/names.ts";
-import type { Eventually } from "../../../internal/eventually.ts";
 import type { LogRecord } from "../../../index.ts";
+import type { Eventually } from "../../../internal/eventually.ts";
+import { Step } from "../processor/step.ts";
 import { checkFunction, millisecondsOf, type Time } from "./event-time-options.ts";
 import type { KeyTimers } from "./key-timers.ts";
 import type { Operator } from "./operator.ts";
-import { Step } from "../processor/step.ts";
 
 export interface Timer {
   key: string;

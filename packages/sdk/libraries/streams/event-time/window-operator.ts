@@ -1,13 +1,13 @@
 /** An open window is a timer at its end, named by its start, that holds its aggregate. */
 import { isObservable } from "rxjs";
 import { invalid } from "../../../../wire/errors.ts";
-import type { Eventually } from "../../../internal/eventually.ts";
 import type { LogRecord } from "../../../index.ts";
+import type { Eventually } from "../../../internal/eventually.ts";
+import { Step } from "../processor/step.ts";
 import { Calendar } from "./calendar.ts";
 import { checkFunction } from "./event-time-options.ts";
 import type { KeyTimers } from "./key-timers.ts";
 import type { Operator } from "./operator.ts";
-import { Step } from "../processor/step.ts";
 import { firstStart, type WindowShape } from "./window-shapes.ts";
 
 /** Folds a window's records as they come, so that only the value is kept. It must be JSON. */

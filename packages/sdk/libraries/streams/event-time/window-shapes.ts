@@ -1,5 +1,5 @@
-import { checkFields } from "../../../internal/checks.ts";
 import { invalid } from "../../../../wire/errors.ts";
+import { checkFields } from "../../../internal/checks.ts";
 import { Calendar, type CalendarUnit } from "./calendar.ts";
 import { checkDuration } from "./event-time-options.ts";
 

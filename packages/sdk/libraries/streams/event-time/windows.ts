@@ -1,10 +1,10 @@
 import type { Observable } from "rxjs";
-import { checkFields } from "../../../internal/checks.ts";
 import { checkName } from "../../../../wire/names.ts";
 import type { Abortable } from "../../../index.ts";
+import { checkFields } from "../../../internal/checks.ts";
+import { lookUp } from "../processor/lookup.ts";
 import { checkOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import { type StoredTimer, TIMER_SPACE } from "./key-timers.ts";
-import { lookUp } from "../processor/lookup.ts";
 import type { Input } from "./several-books.ts";
 import { splitTimerId, timerId } from "./timer-queue.ts";
 import { type Aggregate, type Window, type WindowHandler, windowOperator } from "./window-operator.ts";

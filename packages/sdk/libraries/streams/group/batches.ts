@@ -1,9 +1,9 @@
 import { onAbort } from "../../../../primitives/abort.ts";
-import { type Eventually, resultOf } from "../../../internal/eventually.ts";
 import type { Handler, LogRecord } from "../../../index.ts";
+import { type Eventually, resultOf } from "../../../internal/eventually.ts";
+import { isUndecodable } from "../membership/undecodable.ts";
 import type { Attempts, Ending } from "./group-attempts.ts";
 import type { Pace, Runner } from "./runner.ts";
-import { isUndecodable } from "../membership/undecodable.ts";
 
 /** The signal is aborted when the member stops, or has lost its partitions. */
 export type BatchHandler<Data, Result> = (records: LogRecord<Data>[], signal: AbortSignal) => Eventually<Result>;

@@ -1,13 +1,13 @@
 import { pause } from "../../../../primitives/abort.ts";
-import { delayMs, hasCode, persist, type Retry } from "../../bookkeeping/backoff.ts";
-import { type Eventually, resultOf } from "../../../internal/eventually.ts";
-import { timeLimited } from "../../handlers/time-limit.ts";
 import { type Book, type Handler, type LogRecord, partitionOf } from "../../../index.ts";
+import { type Eventually, resultOf } from "../../../internal/eventually.ts";
+import { delayMs, hasCode, persist, type Retry } from "../../bookkeeping/backoff.ts";
+import { timeLimited } from "../../handlers/time-limit.ts";
 import { copyOf, deadLetterOf } from "../membership/dead-letters.ts";
-import type { Pace } from "./runner.ts";
 import type { Share } from "../membership/share.ts";
 import { CrashError, type Trials } from "../membership/trials.ts";
 import { decoded } from "../membership/undecodable.ts";
+import type { Pace } from "./runner.ts";
 
 export interface AttemptRules {
   /** The group's name, which goes into its dead letters. */

@@ -2,11 +2,11 @@ import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
 import { Changes } from "../../bookkeeping/changes.ts";
 import type { Control } from "../membership/control.ts";
 import { feed } from "../membership/feed.ts";
+import type { Progress, Share } from "../membership/share.ts";
+import { Trials } from "../membership/trials.ts";
 import { type AttemptRules, Attempts } from "./group-attempts.ts";
 import { GroupProgress } from "./group-progress.ts";
 import type { Pace, Runner } from "./runner.ts";
-import type { Progress, Share } from "../membership/share.ts";
-import { Trials } from "../membership/trials.ts";
 
 /** What differs between `consume`, `consumeBatch` and `deliveries`. */
 export interface Manner<Data> {

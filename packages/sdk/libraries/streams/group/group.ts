@@ -1,12 +1,11 @@
 import type { Observable } from "rxjs";
-import { checkFields, checkInteger } from "../../../internal/checks.ts";
 import { invalid } from "../../../../wire/errors.ts";
+import type { Abortable, Book, Handler, LogRecord, Tenant } from "../../../index.ts";
+import { checkFields, checkInteger } from "../../../internal/checks.ts";
+import { observed } from "../../../telemetry/handlers.ts";
 import { checkDuration, persist, type Retry, retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
 import { ensureBook } from "../../bookkeeping/books.ts";
 import { DEFAULT_LEASE_MS, STOP_PATIENCE_MS } from "../../bookkeeping/leases.ts";
-import type { Abortable, Book, Handler, LogRecord, Tenant } from "../../../index.ts";
-import { observed } from "../../../telemetry/handlers.ts";
-import { type BatchHandler, Batches, type BatchOptions } from "./batches.ts";
 import { Consumer } from "../membership/consumer.ts";
 import { ControlBook } from "../membership/control-book.ts";
 import {
@@ -21,11 +20,12 @@ import {
   type Settings,
 } from "../membership/control.ts";
 import { checkDeadLetter } from "../membership/dead-letters.ts";
+import { MEMBER_FIELDS, type MemberOptions } from "../membership/member.ts";
+import { deferringDecodeErrors } from "../membership/undecodable.ts";
+import { type BatchHandler, Batches, type BatchOptions } from "./batches.ts";
 import { Deliveries, delivering, type Delivery, type DeliveryOptions } from "./deliveries.ts";
 import { GroupWork, type Manner } from "./group-work.ts";
 import { Lanes } from "./lanes.ts";
-import { MEMBER_FIELDS, type MemberOptions } from "../membership/member.ts";
-import { deferringDecodeErrors } from "../membership/undecodable.ts";
 
 export interface GroupOptions extends ControlOptions, MemberOptions {
   /** How many records, each of another key, a member of `consume` handles at once. 16 by default. */

@@ -1,7 +1,7 @@
+import type { Book, LogRecord, NewRecord } from "../../../index.ts";
 import { hasCode, persist } from "../../bookkeeping/backoff.ts";
 import { Changes } from "../../bookkeeping/changes.ts";
 import { checkFormat } from "../../bookkeeping/format.ts";
-import type { Book, LogRecord, NewRecord } from "../../../index.ts";
 import { type Control, notOurs, type Settings } from "./control.ts";
 import { CONTROL_FORMAT, type Entry, firstRoster, fold, type Roster, SNAPSHOT_TAG, tagOf } from "./roster.ts";
 

@@ -1,11 +1,11 @@
-import { checkFields, checkInteger } from "../../../internal/checks.ts";
 import { invalid } from "../../../../wire/errors.ts";
 import { MAX_GROUP_PARTITIONS } from "../../../../wire/limits.ts";
 import { checkName, checkText, HIDDEN_MARK } from "../../../../wire/names.ts";
+import { type Abortable, type Book, type BookInfo, type Tenant, WeftlogError } from "../../../index.ts";
+import { checkFields, checkInteger } from "../../../internal/checks.ts";
 import { hasCode } from "../../bookkeeping/backoff.ts";
 import { checkFormat } from "../../bookkeeping/format.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
-import { type Abortable, type Book, type BookInfo, type Tenant, WeftlogError } from "../../../index.ts";
 import { CONTROL_FORMAT } from "./roster.ts";
 import type { Share } from "./share.ts";
 

@@ -1,7 +1,7 @@
 import { invalid } from "../../../../wire/errors.ts";
 import { checkName } from "../../../../wire/names.ts";
-import { nameOfError } from "../../handlers/error-name.ts";
 import { type Book, JsonText, type LogRecord, type NewRecord, type Tenant } from "../../../index.ts";
+import { nameOfError } from "../../handlers/error-name.ts";
 
 const MAX_CAUSE_CHARACTERS = 1000;
 

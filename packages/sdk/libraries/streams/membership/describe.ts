@@ -1,9 +1,9 @@
-import { checkFields } from "../../../internal/checks.ts";
 import type { Abortable } from "../../../index.ts";
+import { checkFields } from "../../../internal/checks.ts";
+import { MAX_BOOKS } from "../event-time/several-books.ts";
 import { ControlBook } from "./control-book.ts";
 import { type Control, type Identity, identityOf, selectionOf } from "./control.ts";
 import { ownedBy } from "./roster.ts";
-import { MAX_BOOKS } from "../event-time/several-books.ts";
 
 export interface MemberInfo {
   id: string;

@@ -1,5 +1,5 @@
-import { hasCode } from "../../bookkeeping/backoff.ts";
 import { type LogRecord, partitionOf, WeftlogError } from "../../../index.ts";
+import { hasCode } from "../../bookkeeping/backoff.ts";
 import type { Control } from "./control.ts";
 import type { Share } from "./share.ts";
 

@@ -3,9 +3,9 @@
  * way one step at a time, and commits each step's name before it starts. If it dies too, its eviction blames that step.
  */
 import { onAbort } from "../../../../primitives/abort.ts";
+import { WeftlogError } from "../../../index.ts";
 import { QUARANTINE, takeTurn, type Turn } from "../../handlers/quarantine.ts";
 import { Slots } from "../../handlers/slots.ts";
-import { WeftlogError } from "../../../index.ts";
 import type { Control } from "./control.ts";
 import { MOST_BLAMES, type Trial } from "./roster.ts";
 import type { Share } from "./share.ts";

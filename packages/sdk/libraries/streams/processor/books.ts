@@ -1,6 +1,6 @@
+import type { Tenant } from "../../../index.ts";
 import { persist } from "../../bookkeeping/backoff.ts";
 import { ensureBook } from "../../bookkeeping/books.ts";
-import type { Tenant } from "../../../index.ts";
 import { checkOutputBook, type Output } from "./output.ts";
 
 const MAX_KNOWN_BOOKS = 10_000;

@@ -3,10 +3,10 @@
  * the log by what is gathered here, so if a commit fails, the state is thrown away with it.
  */
 import { Changes } from "../../bookkeeping/changes.ts";
+import type { Share } from "../membership/share.ts";
 import type { Output } from "./output.ts";
 import type { Note, PartitionState } from "./state.ts";
 import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type Transaction } from "./transaction.ts";
-import type { Share } from "../membership/share.ts";
 
 /** Bounds the results that wait for a commit, and the work that a crash repeats. */
 const MAX_COMMIT_STEPS = 50_000;

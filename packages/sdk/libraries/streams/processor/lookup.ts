@@ -1,5 +1,5 @@
-import { hasCode } from "../../bookkeeping/backoff.ts";
 import { partitionOf } from "../../../index.ts";
+import { hasCode } from "../../bookkeeping/backoff.ts";
 import { ControlBook } from "../membership/control-book.ts";
 import type { Control } from "../membership/control.ts";
 import { journalOf, type Note, replayEntries } from "./state.ts";

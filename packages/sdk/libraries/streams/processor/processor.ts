@@ -1,9 +1,9 @@
 import type { Observable } from "rxjs";
-import { checkFields, checkInteger } from "../../../internal/checks.ts";
 import { invalid } from "../../../../wire/errors.ts";
 import { checkName } from "../../../../wire/names.ts";
-import { checkDuration, retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
 import type { Abortable, Book, Tenant } from "../../../index.ts";
+import { checkFields, checkInteger } from "../../../internal/checks.ts";
+import { checkDuration, retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
 import { Consumer } from "../membership/consumer.ts";
 import {
   checkedSource,
@@ -16,13 +16,13 @@ import {
 } from "../membership/control.ts";
 import { checkDeadLetter } from "../membership/dead-letters.ts";
 import { MEMBER_FIELDS, type MemberOptions } from "../membership/member.ts";
+import { decoded, deferringDecodeErrors } from "../membership/undecodable.ts";
 import { lookUp } from "./lookup.ts";
 import { checkOutputBook } from "./output.ts";
 import { driveRecords, type StepHandler } from "./records.ts";
 import type { Drive, StepRules } from "./run.ts";
 import { USER_SPACE } from "./step.ts";
 import { processorWork } from "./work.ts";
-import { decoded, deferringDecodeErrors } from "../membership/undecodable.ts";
 
 /** The options of all that is built on a processor. */
 export interface EngineOptions extends ControlOptions, MemberOptions {

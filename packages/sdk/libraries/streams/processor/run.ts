@@ -1,21 +1,21 @@
 import { isObservable } from "rxjs";
 import { abortable, linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
-import { delayMs, hasCode, type Retry } from "../../bookkeeping/backoff.ts";
-import { type Eventually, isPromiseLike, lastOf, resultOf } from "../../../internal/eventually.ts";
-import { timeLimited } from "../../handlers/time-limit.ts";
 import type { Book, LogRecord } from "../../../index.ts";
+import { type Eventually, isPromiseLike, lastOf, resultOf } from "../../../internal/eventually.ts";
 import { processRecord } from "../../../telemetry/handlers.ts";
 import { isObserved } from "../../../telemetry/instruments.ts";
+import { delayMs, hasCode, type Retry } from "../../bookkeeping/backoff.ts";
+import { timeLimited } from "../../handlers/time-limit.ts";
 import type { Control } from "../membership/control.ts";
 import { copyOf, deadLetterOf, failureHeaders } from "../membership/dead-letters.ts";
-import { Commits } from "./commits.ts";
+import type { Share } from "../membership/share.ts";
+import { CrashError, Trials } from "../membership/trials.ts";
 import type { OutputBooks } from "./books.ts";
+import { Commits } from "./commits.ts";
 import { ORIGIN_HEADER } from "./output.ts";
 import { isSnapshotDue, takeSnapshot } from "./snapshots.ts";
 import type { PartitionState } from "./state.ts";
 import { Transaction, type TransactionContext } from "./transaction.ts";
-import type { Share } from "../membership/share.ts";
-import { CrashError, Trials } from "../membership/trials.ts";
 
 /** One step: the handling of a record, or of something that follows from the state, such as a timer. */
 export interface Task<Result> {

@@ -1,7 +1,7 @@
+import type { Book } from "../../../index.ts";
 /** One partition's keyed state: whole in memory, and in a book as a snapshot and the changes since. */
 import { type Entry, packEntries, unpackEntries } from "../../bookkeeping/entries.ts";
 import { type Base, type Journal, replay } from "../../bookkeeping/replay.ts";
-import type { Book } from "../../../index.ts";
 
 /** What a record costs a replay beyond its data, so that many small changes lead to a snapshot too. */
 const RECORD_WEIGHT_BYTES = 128;

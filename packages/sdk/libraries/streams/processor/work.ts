@@ -1,10 +1,10 @@
-import { persist } from "../../bookkeeping/backoff.ts";
 import type { Book } from "../../../index.ts";
+import { persist } from "../../bookkeeping/backoff.ts";
 import type { Work } from "../membership/member.ts";
+import type { Share } from "../membership/share.ts";
 import { OutputBooks } from "./books.ts";
 import { type Drive, Run, type RunSettings } from "./run.ts";
 import { type Note, PartitionState } from "./state.ts";
-import type { Share } from "../membership/share.ts";
 
 /** How many partitions recover at once, each with a page in memory. */
 const RECOVERIES = 16;

@@ -1,8 +1,8 @@
 import { Observable } from "rxjs";
-import { checkFields, checkInteger } from "../../../internal/checks.ts";
-import { invalid } from "../../../../wire/errors.ts";
 import { linkedAbort } from "../../../../primitives/abort.ts";
+import { invalid } from "../../../../wire/errors.ts";
 import type { Book, Filter, LogRecord, ReadOptions, RecordPage, Selection, Tenant } from "../../../index.ts";
+import { checkFields, checkInteger } from "../../../internal/checks.ts";
 import { Inlet, type Pages } from "./merge-input.ts";
 
 type Share = Pick<Filter, "tag" | "partition" | "shard" | "bookPrefix">;

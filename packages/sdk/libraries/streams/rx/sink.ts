@@ -1,8 +1,8 @@
 import { isObservable, Observable, Subject, type Subscriber, takeUntil } from "rxjs";
-import { checkFields, checkInteger } from "../../../internal/checks.ts";
-import { invalid, WeftlogError } from "../../../../wire/errors.ts";
 import { onAbort } from "../../../../primitives/abort.ts";
+import { invalid, WeftlogError } from "../../../../wire/errors.ts";
 import type { Abortable, Appended, Book, NewRecord, Tenant } from "../../../index.ts";
+import { checkFields, checkInteger } from "../../../internal/checks.ts";
 
 const DEFAULT_MAX_PENDING = 100_000;
 

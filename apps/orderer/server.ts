@@ -1,0 +1,35 @@
+/** A cluster's orderer. It starts at once, and leads a log when it wins that log's election. */
+import { randomId } from "../../packages/log/disk/data-directory.ts";
+import { type RoleOptions, surround } from "../../packages/log/runtime/cluster-process.ts";
+import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
+import { RolePerLog, until } from "../../packages/log/runtime/running.ts";
+import { disks } from "../storage/lmdb/open-files.ts";
+import { Orderer } from "./core/orderer.ts";
+import type { OrdererSettings } from "./core/settings.ts";
+import { observeOrderer } from "./metrics.ts";
+
+export function startOrderer(options: RoleOptions & { settings: OrdererSettings }): Promise<Running> {
+  const { name, timing, settings } = options;
+  return Lifetime.begin(options.data, "orderer", async (life) => {
+    const diskOf = disks(life, options);
+    const common = { id: randomId(), name, timing, settings, isAlone: false };
+    const running = new RolePerLog<Orderer>(await surround(life, options), ({ host, metalog }, log, first) => {
+      return new Orderer({
+        ...common,
+        host,
+        metalog,
+        disk: diskOf(log),
+        log,
+        cluster: first?.state.cluster ?? randomId(),
+      });
+    });
+    observeOrderer(options.metrics, running.roles);
+    life.onHalt(() => running.stop());
+    life.onClose(() => {
+      const deadlineMs = performance.now() + 2 * timing.detectMs;
+      const isRelieved = (): boolean => !running.roles.map((role) => role.retire()).includes(true);
+      return until(() => life.fault !== undefined || isRelieved() || performance.now() > deadlineMs);
+    });
+    return {};
+  });
+}
