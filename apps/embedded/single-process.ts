@@ -12,7 +12,7 @@ import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/cache/body-cache.ts";
 import { keptAdminToken } from "../gateway/auth/admin-token.ts";
 import type { LogService } from "../gateway/contract/log-service.ts";
 import type { Service } from "../gateway/contract/service.ts";
-import { Turns } from "../gateway/fairness/event-loop-scheduler.ts";
+import { Scheduler } from "../gateway/fairness/event-loop-scheduler.ts";
 import { IndexedLog } from "../gateway/routing/indexed-log.ts";
 import { answerFrom } from "../gateway/routing/interference.ts";
 import type { Logs } from "../gateway/routing/logs.ts";
@@ -63,7 +63,7 @@ function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
   const space = new DiskSpace(directory, options);
   const disk = openOnlyFiles(life, space, logger);
   const metalog = new DiskMetalog(disk);
-  const surroundings = {
+  const dependencies = {
     bus: new MemoryBus(),
     logger,
     metrics,
@@ -71,7 +71,7 @@ function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
     ticker: new Ticker(true),
     fail: life.fail,
   };
-  const driver = new Driver(surroundings, 0);
+  const driver = new Driver(dependencies, 0);
   const alone = { timing: timingAlone(), isAlone: true };
   const common = { ...alone, host: driver.host, metalog: driver.metalog, disk };
   life.onHalt(() => driver.stop());
@@ -82,8 +82,13 @@ function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
   observeOrderer(metrics, [roles[0]]);
   observeStorage(metrics, [roles[1]]);
   observeDisk(metrics, space);
-  const gateway = { surroundings, directory, space, number: 0, logName: FIRST_LOG_NAME, name: "gateway", cacheBytes };
-  const log = new IndexedLog({ ...alone, ...gateway, turns: new Turns(options.isFair), auxBytes: options.auxBytes });
+  const gateway = { dependencies, directory, space, number: 0, logName: FIRST_LOG_NAME, name: "gateway", cacheBytes };
+  const log = new IndexedLog({
+    ...alone,
+    ...gateway,
+    scheduler: new Scheduler(options.isFair),
+    auxBytes: options.auxBytes,
+  });
   life.onClose(() => {
     driver.stop();
     if (life.fault !== undefined || disk.space().roomBytes <= 0) return undefined;
@@ -98,7 +103,7 @@ function onlyLog(life: Lifetime, indexed: IndexedLog): Logs {
   return {
     mode: "embedded",
     cluster: indexed.log.state.cluster,
-    turns: indexed.log.turns,
+    scheduler: indexed.log.scheduler,
     names: [FIRST_LOG_NAME],
     get first(): LogService {
       return indexed.service;

@@ -12,7 +12,7 @@ import { SOCKET_PATH } from "../../packages/wire/socket.ts";
 import type { Service } from "./contract/service.ts";
 import type { StreamTimes } from "./durable-streams/handlers.ts";
 import { addStreamRoutes } from "./durable-streams/routes.ts";
-import { Turns } from "./fairness/event-loop-scheduler.ts";
+import { Scheduler } from "./fairness/event-loop-scheduler.ts";
 import { Budgets } from "./fairness/request-cost.ts";
 import { admitRequests } from "./http/admission.ts";
 import type { Context } from "./http/caller.ts";
@@ -69,7 +69,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   const { service, logger, corsOrigins = [], maxConnections = mostConnections() } = options;
   const timeouts = { ...TIMEOUTS, ...options.timeouts };
   const exchanges = new Exchanges();
-  const ownTurns = new Turns();
+  const ownTurns = new Scheduler();
   const context: Context = {
     service,
     exchanges,
@@ -80,7 +80,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
         "closing connections, since there are too many; raise `ulimit -n` or add a gateway",
       ),
     ),
-    turns: () => service.turns ?? ownTurns,
+    scheduler: () => service.scheduler ?? ownTurns,
     report: (error) => report(logger, error),
   };
   const held = {

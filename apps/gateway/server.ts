@@ -1,13 +1,13 @@
 /** A cluster's gateway. It is apart from the other roles so that they start without loading it. */
 import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
-import { type RoleOptions, surround } from "../../packages/log/runtime/cluster-process.ts";
+import { type RoleOptions, joinCluster } from "../../packages/log/runtime/cluster-process.ts";
 import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
 import { observeDisk } from "../../packages/log/runtime/metrics.ts";
 import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/cache/body-cache.ts";
 import { keptAdminToken } from "./auth/admin-token.ts";
 import { ClusterLogs } from "./cluster/cluster-logs.ts";
 import type { Service } from "./contract/service.ts";
-import { Turns } from "./fairness/event-loop-scheduler.ts";
+import { Scheduler } from "./fairness/event-loop-scheduler.ts";
 import { Router } from "./routing/router.ts";
 
 export interface GatewayOptions extends RoleOptions {
@@ -24,16 +24,16 @@ export function startGateway(options: GatewayOptions): Promise<Running & { servi
   return Lifetime.begin(options.data, "gateway", async (life) => {
     const directory = life.directory.path;
     const adminToken = options.adminToken ?? keptAdminToken(directory);
-    const surroundings = await surround(life, options);
+    const dependencies = await joinCluster(life, options);
     const space = new DiskSpace(directory, options);
     observeDisk(options.metrics, space);
     const logs = new ClusterLogs({
-      surroundings,
+      dependencies,
       timing,
       directory,
       space,
       name,
-      turns: new Turns(options.isFair),
+      scheduler: new Scheduler(options.isFair),
       cacheBytes,
       auxBytes: options.auxBytes,
       indexes,

@@ -1,6 +1,6 @@
 /** A cluster's orderer. It starts at once, and leads a log when it wins that log's election. */
 import { randomId } from "../../packages/log/disk/data-directory.ts";
-import { type RoleOptions, surround } from "../../packages/log/runtime/cluster-process.ts";
+import { type RoleOptions, joinCluster } from "../../packages/log/runtime/cluster-process.ts";
 import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
 import { RolePerLog, until } from "../../packages/log/runtime/running.ts";
 import { disks } from "../storage/lmdb/open-files.ts";
@@ -13,7 +13,7 @@ export function startOrderer(options: RoleOptions & { settings: OrdererSettings 
   return Lifetime.begin(options.data, "orderer", async (life) => {
     const diskOf = disks(life, options);
     const common = { id: randomId(), name, timing, settings, isAlone: false };
-    const running = new RolePerLog<Orderer>(await surround(life, options), ({ host, metalog }, log, first) => {
+    const running = new RolePerLog<Orderer>(await joinCluster(life, options), ({ host, metalog }, log, first) => {
       return new Orderer({
         ...common,
         host,

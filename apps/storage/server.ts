@@ -1,5 +1,5 @@
 /** A cluster's storage server. It starts at once, and serves when the rest of the cluster lets it. */
-import { type RoleOptions, surround } from "../../packages/log/runtime/cluster-process.ts";
+import { type RoleOptions, joinCluster } from "../../packages/log/runtime/cluster-process.ts";
 import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
 import { RolePerLog } from "../../packages/log/runtime/running.ts";
 import { Storage } from "./core/storage.ts";
@@ -19,7 +19,7 @@ export function startStorage(options: StorageServerOptions): Promise<Running> {
     const seats = (): number =>
       running.roles.flatMap(({ state }) => state.activeShards()).filter(({ servers }) => servers.includes(id)).length;
     const common = { id, name, zone, timing, repairBytesPerSecond, seats, sharesCommit: false };
-    const running: RolePerLog<Storage> = new RolePerLog(await surround(life, options), ({ host, metalog }, log) => {
+    const running: RolePerLog<Storage> = new RolePerLog(await joinCluster(life, options), ({ host, metalog }, log) => {
       return new Storage({ ...common, host, metalog, disk: diskOf(log) });
     });
     observeStorage(options.metrics, running.roles);

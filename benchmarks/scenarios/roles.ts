@@ -1,5 +1,5 @@
 import type { Book } from "weftlog";
-import { MAX_LOGS } from "../../apps/orderer/core/petitions.ts";
+import { MAX_LOGS } from "../../apps/orderer/core/leader-requests.ts";
 import { type Cluster, startCluster } from "../../testbed/cluster.ts";
 import { cpuOf, inLanes, median } from "../harness/measure.ts";
 import { chosenCases, progress, type Report, type Row, type Settings } from "../harness/scenario.ts";

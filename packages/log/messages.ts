@@ -21,7 +21,7 @@ export interface BodyPart {
 }
 
 /** What only the leader can do. */
-export type Petition =
+export type LeaderRequest =
   | { type: "open"; shard: string; request: number }
   | { type: "seal"; segment: number }
   /** Answered by an entry that was appended after it arrived. */
@@ -40,7 +40,7 @@ export type Petition =
   /** For the first log's leader. */
   | { type: "addLog"; name: string };
 
-export interface Ruling {
+export interface LeaderReply {
   /** The metalog position from which the petition holds. */
   position: number;
   problem?: Problem | undefined;
@@ -160,8 +160,8 @@ export type Message =
   | { type: "survey"; from: string; id: number; segment: number; numbers: number[]; after: Point }
   /** As of the seq `position`. Nothing for a batch that the index has not got to. */
   | { type: "surveyed"; id: number; position: number; survivals: (Survival | undefined)[] }
-  | { type: "petition"; from: string; id: number; petition: Petition }
-  | { type: "ruling"; id: number; ruling: Ruling }
+  | { type: "leader-request"; from: string; id: number; petition: LeaderRequest }
+  | { type: "leader-reply"; id: number; ruling: LeaderReply }
   /** A gateway that indexes the log offers to answer for it at the address `from`. */
   | { type: "offer"; from: string }
   /** `floor`: the sender waits for no request that changes anything with a lower id. */

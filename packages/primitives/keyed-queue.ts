@@ -1,5 +1,5 @@
 /** Keeps work under one key from overlapping. */
-export class Lines {
+export class KeyedQueue {
   /** When the last in each line has ended. */
   private readonly ends: Map<string, Promise<unknown>> = new Map();
 

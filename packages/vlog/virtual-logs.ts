@@ -9,8 +9,8 @@ import type { Timing } from "../log/timing.ts";
 import type { Count } from "../wire/calls.ts";
 import type { Problem } from "../wire/errors.ts";
 import type { Page } from "../wire/page.ts";
-import { Bodies } from "./cache/body-cache.ts";
-import { Shares } from "./fairness/tenant-weights.ts";
+import { BodyCache } from "./cache/body-cache.ts";
+import { TenantWeights } from "./fairness/tenant-weights.ts";
 import { INDEX_VERSION } from "./index/catalog.ts";
 import { type Decision, type FlushLimits, LogIndex } from "./index/log-index.ts";
 import { migrate } from "./index/migration.ts";
@@ -24,12 +24,12 @@ import { loadNewestCheckpoint } from "./janitor/checkpoint.ts";
 import { CHECKPOINT_LIMITS, type CheckpointLimits } from "./janitor/context.ts";
 import { Janitor } from "./janitor/janitor.ts";
 import { pause } from "./janitor/slices.ts";
-import { Petitioner } from "./leader/leader-client.ts";
-import { Contact } from "./leader/leader-contact.ts";
-import { CatchUp, type CaughtUp } from "./leader/read-barrier.ts";
+import { LeaderClient } from "./leader/leader-client.ts";
+import { LeaderContact } from "./leader/leader-contact.ts";
+import { ReadBarrier, type CaughtUp } from "./leader/read-barrier.ts";
 import { countRecords } from "./read/count.ts";
 import type { Query } from "./read/page-read.ts";
-import type { ReadScene } from "./read/posting-scan.ts";
+import type { ReadContext } from "./read/posting-scan.ts";
 import { Watchers } from "./read/watchers.ts";
 import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "./write/shard-writer.ts";
 import { DISK_FULL, Writer } from "./write/writer.ts";
@@ -70,18 +70,18 @@ export class VirtualLogs implements Role {
   readonly index: LogIndex;
   readonly metalog: Metalog;
   readonly fetcher: Fetcher;
-  readonly petitioner: Petitioner;
+  readonly leaderClient: LeaderClient;
   readonly meter: Meter;
   readonly watchers: Watchers = new Watchers();
   private readonly options: VirtualLogsOptions;
   private readonly follower: Follower;
 
-  readonly shares: Shares;
-  private readonly bodies: Bodies;
+  readonly shares: TenantWeights;
+  private readonly bodies: BodyCache;
   private readonly writer: Writer;
   private readonly indexer: Indexer;
-  private readonly catchUps: CatchUp;
-  private readonly contact: Contact;
+  private readonly catchUps: ReadBarrier;
+  private readonly contact: LeaderContact;
   private readonly tasks: Tasks;
   private readonly janitor: Janitor;
   private readonly restoredPosition: number;
@@ -93,12 +93,18 @@ export class VirtualLogs implements Role {
     const { host, metalog, timing, id } = options;
     const index = (this.index = new LogIndex(host, options.store, options.flushLimits));
     const state = (this.state = LogState.decode(index.state.encode()));
-    const petitioner = (this.petitioner = new Petitioner(host, id, state, timing));
+    const leaderClient = (this.leaderClient = new LeaderClient(host, id, state, timing));
     const fetcher = (this.fetcher = new Fetcher(host, id, state, timing, options.isAlone));
-    const shares = (this.shares = new Shares(host, index.catalog, options.isFair));
-    const bodies = (this.bodies = new Bodies({ host, fetcher, head: state, shares, cacheBytes: options.cacheBytes }));
+    const shares = (this.shares = new TenantWeights(host, index.catalog, options.isFair));
+    const bodies = (this.bodies = new BodyCache({
+      host,
+      fetcher,
+      head: state,
+      shares,
+      cacheBytes: options.cacheBytes,
+    }));
     const limits = options.segmentLimits ?? SEGMENT_LIMITS;
-    const writer = (this.writer = new Writer({ host, id, state, timing, petitioner, shares, limits }));
+    const writer = (this.writer = new Writer({ host, id, state, timing, leaderClient, shares, limits }));
     const advanced = (): void => this.advanced();
     const ledger = options.ledger ?? new Ledger({ host, nameOf: (tenant) => index.catalog.tenant(tenant)?.name });
     const meter = (this.meter = new Meter(ledger, host, state));
@@ -131,14 +137,14 @@ export class VirtualLogs implements Role {
       overtaken: () => index.state.position === 0 || this.rebuild(),
     });
     const folded = (): number => this.indexer.folded.position;
-    this.catchUps = new CatchUp({
+    this.catchUps = new ReadBarrier({
       host,
       timing,
-      petitioner,
+      leaderClient,
       folded,
       learn: (position) => this.follower.learn(position),
     });
-    this.contact = new Contact(host, timing);
+    this.contact = new LeaderContact(host, timing);
     index.touch = (tenant, stream) => {
       shares.saw(tenant);
       this.watchers.touch(tenant, stream);
@@ -156,7 +162,7 @@ export class VirtualLogs implements Role {
       head: state,
       bodies,
       shares,
-      petitioner,
+      leaderClient,
       limits: options.checkpointLimits ?? CHECKPOINT_LIMITS,
       submit: (frame, answer) => this.submit(frame, answer),
       erase: options.erase,
@@ -231,7 +237,7 @@ export class VirtualLogs implements Role {
 
   /** The page, if reading it neither waits nor fails. */
   readAtOnce(query: Query): Page | undefined {
-    const bodies: ReadScene["bodies"] = { load: (needs, done) => this.bodies.loadIfCached(needs, done) };
+    const bodies: ReadContext["bodies"] = { load: (needs, done) => this.bodies.loadIfCached(needs, done) };
     const scene = { host: { later: (): void => {} }, index: this.index, bodies, head: this.state };
     let page: Page | undefined;
     this.bodies.sawReader(query.tenant);
@@ -273,13 +279,13 @@ export class VirtualLogs implements Role {
     else if (message.type === "head" && message.from !== this.options.id) this.indexer.offerHead(message.head);
     else if (message.type === "fetched") this.fetcher.receive(message);
     else if (message.type === "survey") this.janitor.answer(message);
-    else if (message.type === "ruling") this.petitioner.receive(message.id, message.ruling);
+    else if (message.type === "leader-reply") this.leaderClient.receive(message.id, message.ruling);
     else if (message.type === "orderer-heartbeat") this.hearOrderer(message);
     else if (message.type === "gateway-heartbeat") this.contact.hearGateway(message);
   }
 
   tick(): void {
-    for (const part of [this.follower, this.petitioner, this.fetcher, this.writer, this.indexer, this.tasks])
+    for (const part of [this.follower, this.leaderClient, this.fetcher, this.writer, this.indexer, this.tasks])
       part.tick();
     this.catchUps.check();
     if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
@@ -292,7 +298,7 @@ export class VirtualLogs implements Role {
     return this.index.catalog.facts.version === INDEX_VERSION;
   }
 
-  private sceneFor({ tenant, inTurn }: Query): ReadScene {
+  private sceneFor({ tenant, inTurn }: Query): ReadContext {
     const { index, bodies, shares } = this;
     const { host } = this.options;
     const later = (step: () => void): void => (inTurn ? inTurn(() => host.soon(step)) : host.later(step));
@@ -335,7 +341,7 @@ export class VirtualLogs implements Role {
 
   private applied(entry: Entry | undefined, bytes: Uint8Array): void {
     if (entry !== undefined) this.writer.applied(entry);
-    if (entry?.changes.some((change) => change.type === "lead")) this.petitioner.repeatAll();
+    if (entry?.changes.some((change) => change.type === "lead")) this.leaderClient.repeatAll();
     this.indexer.follower.offer(this.state.position, bytes);
     this.indexer.work();
   }

@@ -1,4 +1,4 @@
-import { Shares } from "../../packages/vlog/fairness/tenant-weights.ts";
+import { TenantWeights } from "../../packages/vlog/fairness/tenant-weights.ts";
 import type { TenantRow } from "../../packages/vlog/index/catalog.ts";
 import { ManualHost } from "../../testbed/manual-host.ts";
 
@@ -8,5 +8,5 @@ export const [NOISY, QUIET, GOLD] = [1, 2, 3];
 export function sharing(isFair = true) {
   const host = new ManualHost();
   const tenant = (id: number) => ({ settings: id === GOLD ? { weight: 3 } : {} }) as TenantRow;
-  return { host, shares: new Shares(host, { tenant }, isFair) };
+  return { host, shares: new TenantWeights(host, { tenant }, isFair) };
 }

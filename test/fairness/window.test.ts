@@ -1,8 +1,13 @@
 import { expect, test } from "vitest";
 import type { LogState, Segment } from "../../packages/log/state.ts";
 import { timingFor } from "../../packages/log/timing.ts";
-import type { Petitioner } from "../../packages/vlog/leader/leader-client.ts";
-import { Lane, SEGMENT_LIMITS, SHARED_WINDOW_BYTES, type Submission } from "../../packages/vlog/write/shard-writer.ts";
+import type { LeaderClient } from "../../packages/vlog/leader/leader-client.ts";
+import {
+  ShardWriter,
+  SEGMENT_LIMITS,
+  SHARED_WINDOW_BYTES,
+  type Submission,
+} from "../../packages/vlog/write/shard-writer.ts";
 import { GOLD, NOISY, QUIET, sharing } from "./shares.ts";
 
 const FRAME_BYTES = 256 * 1024;
@@ -12,9 +17,9 @@ const BODY = new Uint8Array(FRAME_BYTES);
 function laneOf(isFair = true) {
   const { host, shares } = sharing(isFair);
   const state = { shards: new Map([["s", { state: "active" }]]) } as unknown as LogState;
-  const petitioner = { ask: () => () => {} } as unknown as Petitioner;
-  const options = { host, shares, state, petitioner, id: "g", timing: timingFor(), limits: SEGMENT_LIMITS };
-  const lane = new Lane("s", { ...options, nextRequest: () => 1 });
+  const leaderClient = { ask: () => () => {} } as unknown as LeaderClient;
+  const options = { host, shares, state, leaderClient, id: "g", timing: timingFor(), limits: SEGMENT_LIMITS };
+  const lane = new ShardWriter("s", { ...options, nextRequest: () => 1 });
   const segment = { id: 1, request: 1, batches: 0, holders: [] } as unknown as Segment;
   const add = (tenant: number, count: number, bytes = FRAME_BYTES) => {
     shares.saw(tenant);

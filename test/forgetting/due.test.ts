@@ -90,10 +90,10 @@ class Gateway {
     const clocks = { monotonicMs: () => rig.time, wallMs: () => rig.time + this.wallOffsetMs };
     const host = { ...clocks, soon: (task) => task(), later: rig.host.later.bind(rig.host), note: () => {} };
     const tasks = new Tasks(host);
-    const petitioner = { ask: (_petition, done) => done() };
+    const leaderClient = { ask: (_petition, done) => done() };
     const submit = (frame, answer) => answer(rig.write([frame])[0]);
     tasks.sleep = () => wait((resume) => (this.startRound = resume));
-    this.scene = { host, tasks, timing: timingFor(), index, head: index.state, bodies, store, petitioner, submit };
+    this.scene = { host, tasks, timing: timingFor(), index, head: index.state, bodies, store, leaderClient, submit };
     tasks.run(new this.Work(this.scene, () => this.isJanitor).run());
   }
 }

@@ -25,9 +25,9 @@ function stage() {
     later: (task) => turns.push(task),
   };
   const tasks = new Tasks(host);
-  const petitioner = { ask: (_petition, done) => barriers.push(done) };
+  const leaderClient = { ask: (_petition, done) => barriers.push(done) };
   const submit = (frame, answer) => answer(rig.write([frame])[0]);
-  const scene = { host, tasks, timing: timingFor(), index: rig.index, bodies: rig.bodies, petitioner, submit };
+  const scene = { host, tasks, timing: timingFor(), index: rig.index, bodies: rig.bodies, leaderClient, submit };
   const command = (each) => rig.write([commandPart(1, each)]);
   const pass = (ms) => {
     nowMs += ms;

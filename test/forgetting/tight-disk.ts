@@ -1,7 +1,7 @@
 /** Starts a log's first file with 0 to 7 pages free, makes room once a write has failed, and prints what it reads back. */
 import { rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { LogFiles } from "../../apps/storage/lmdb/segment-files.ts";
+import { SegmentFiles } from "../../apps/storage/lmdb/segment-files.ts";
 import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { until } from "../../testbed/until.ts";
 import { range } from "../client/records.ts";
@@ -14,7 +14,7 @@ const fail = (fault) => {
 const read = [];
 for (const pages of range(8)) {
   const space = new DiskSpace(disk, { fileBytes: 65_536 });
-  const files = new LogFiles(folder, { fail, damaged: fail }, space);
+  const files = new SegmentFiles(folder, { fail, damaged: fail }, space);
   try {
     writeFileSync(filler, Buffer.alloc(2 ** 20));
   } catch {

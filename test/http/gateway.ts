@@ -41,7 +41,7 @@ export async function startGateway(options: Partial<HttpOptions> = {}) {
   const service: Service = {
     ownToken: real.ownToken,
     authenticate: (token) => real.authenticate(token),
-    turns: real.turns,
+    scheduler: real.scheduler,
     call: (token, request, options) => real.call(token, request, options),
     whyNotReady: () => real.whyNotReady(),
     readAtOnce(token, request) {

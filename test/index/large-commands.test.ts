@@ -49,11 +49,11 @@ test("a few hundred rows of large metadata are worth a flush", async () => {
 test("a short scan costs no more for the rows that wait for a flush", async () => {
   const { rig } = stage([]);
   await rig.flush();
-  const { refunds } = rig.index.catalog;
-  for (const n of range(10_000)) refunds.set(`key ${n}`, {});
-  refunds.first();
+  const { trimmedBytes } = rig.index.catalog;
+  for (const n of range(10_000)) trimmedBytes.set(`key ${n}`, {});
+  trimmedBytes.first();
   const sort = vi.spyOn(Array.prototype, "sort");
-  const [key] = refunds.first("key 5");
+  const [key] = trimmedBytes.first("key 5");
   const sorts = sort.mock.calls.length;
   sort.mockRestore();
   expect([key, sorts]).toEqual(["key 5", 0]);

@@ -58,8 +58,8 @@ export class Pair {
   }
 
   async usage(tenant: number) {
-    const { catalog, refunds, tagCounts, steadyTime } = this.rig.index;
-    await new Promise<void>((settled) => refunds.settle(tenant, settled));
+    const { catalog, trimmedBytes: trimmedBytes, tagCounts, steadyTime } = this.rig.index;
+    await new Promise<void>((settled) => trimmedBytes.settle(tenant, settled));
     const tags = await new Promise((counted) => tagCounts.recount(tenant, counted));
     const producers = countProducers(catalog, tenant, steadyTime);
     expect({ ...usageOf(catalog, tenant), tags, producers }).toMatchObject(this.model.usage(tenant));

@@ -7,8 +7,8 @@ import { type Change, type Entry, NO_HASH, type Progress } from "../../packages/
 import { Fetcher } from "../../packages/log/fetcher.ts";
 import type { Disk, Host } from "../../packages/log/ports.ts";
 import { timingFor } from "../../packages/log/timing.ts";
-import { Bodies } from "../../packages/vlog/cache/body-cache.ts";
-import { Shares } from "../../packages/vlog/fairness/tenant-weights.ts";
+import { BodyCache } from "../../packages/vlog/cache/body-cache.ts";
+import { TenantWeights } from "../../packages/vlog/fairness/tenant-weights.ts";
 import { type Decision, type FlushLimits, LogIndex } from "../../packages/vlog/index/log-index.ts";
 import { LmdbIndexStore } from "../../packages/vlog/index/store/lmdb.ts";
 import type { IndexStore } from "../../packages/vlog/index/store/store.ts";
@@ -30,7 +30,7 @@ const SETUP = SHARDS.flatMap((name): Change[] => [
 /** The real index on real LMDB and the real read path, fed from a log that the test writes by hand. */
 export class Rig {
   index!: LogIndex;
-  bodies!: Bodies;
+  bodies!: BodyCache;
   time = 1_700_000_000_000;
   fetches = 0;
   cutFlushes = 0;
@@ -149,11 +149,11 @@ export class Rig {
     };
     this.index = new LogIndex(this.host, mortal, this.limits);
     const fetcher = new Fetcher(this.host, "g", this.index.state, timingFor());
-    this.bodies = new Bodies({
+    this.bodies = new BodyCache({
       host: this.host,
       fetcher,
       head: this.index.state,
-      shares: new Shares(this.host, this.index.catalog),
+      shares: new TenantWeights(this.host, this.index.catalog),
       cacheBytes: this.cacheBytes,
     });
   }

@@ -48,8 +48,8 @@ export async function startingGateway(
 function onceThere(service: () => Service | undefined): Service {
   const refuse = (): Promise<never> => Promise.reject(new WeftlogError("unavailable", WAITING));
   return {
-    get turns() {
-      return service()?.turns;
+    get scheduler() {
+      return service()?.scheduler;
     },
     get ownToken() {
       return service()?.ownToken ?? "";

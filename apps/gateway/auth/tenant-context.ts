@@ -1,21 +1,21 @@
 import type { TenantRow } from "../../../packages/vlog/index/catalog.ts";
 import { noSuchTenant } from "../../../packages/vlog/index/refusals.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import type { Caller } from "../contract/log-service.ts";
+import type { Principal } from "../contract/log-service.ts";
 import type { CallOptions } from "../contract/service.ts";
 import { ABANDONED, type OpenLog } from "../log/log-handle.ts";
 import { forbidden, Rights, unauthenticated } from "./rights.ts";
 import { addressOf, matchesHash } from "./tokens.ts";
 
 /** A caller who has been let into one tenant. */
-export interface Visit extends CallOptions {
+export interface TenantContext extends CallOptions {
   log: OpenLog;
   tenant: TenantRow;
   rights: Rights;
 }
 
 /** Who the caller is as far as the index knows now; `undefined` if it knows no such token or tenant. */
-export function recognize(log: OpenLog, caller: Caller): Visit | undefined {
+export function recognize(log: OpenLog, caller: Principal): TenantContext | undefined {
   if ("adminOf" in caller) {
     const tenant = log.catalog.tenant(caller.adminOf);
     return tenant && { log, tenant, rights: Rights.ADMIN };
@@ -29,56 +29,56 @@ export function recognize(log: OpenLog, caller: Caller): Visit | undefined {
 }
 
 /** Lets the caller into the tenant called `name`. It says "bad token" or "no such tenant" only after catching up. */
-export async function enter(log: OpenLog, caller: Caller, name: string): Promise<Visit> {
+export async function authorize(log: OpenLog, caller: Principal, name: string): Promise<TenantContext> {
   log.requireServing();
-  const visit = recognize(log, caller) ?? (await log.find(() => recognize(log, caller)));
-  if (visit === undefined) throw "token" in caller ? unauthenticated() : WeftlogError.from(noSuchTenant(name));
+  const context = recognize(log, caller) ?? (await log.find(() => recognize(log, caller)));
+  if (context === undefined) throw "token" in caller ? unauthenticated() : WeftlogError.from(noSuchTenant(name));
   // The same words whether or not the other tenant exists.
-  if (visit.tenant.name !== name) throw forbidden("the token is not for this tenant");
-  return visit;
+  if (context.tenant.name !== name) throw forbidden("the token is not for this tenant");
+  return context;
 }
 
 /** Enters, waits for the position, and enters again, since a revocation may have been on its way. */
-export async function enterAt(
+export async function authorizeAt(
   log: OpenLog,
-  caller: Caller,
+  caller: Principal,
   name: string,
   position: number | undefined,
-): Promise<Visit> {
-  const visit = await enter(log, caller, name);
+): Promise<TenantContext> {
+  const context = await authorize(log, caller, name);
   const before = log.position;
-  if (!isImported(visit, position)) await withPosition(log, () => log.reach(position));
-  return log.position === before ? visit : enter(log, caller, name);
+  if (!isImported(context, position)) await withPosition(log, () => log.reach(position));
+  return log.position === before ? context : authorize(log, caller, name);
 }
 
 /** Waits until the gateway's time is the tenant's to use. */
-export function takeTurn(visit: Visit): Promise<void> | undefined {
-  return visit.log.turns.isAlone(visit.tenant.name) ? undefined : queueUp(visit);
+export function takeTurn(context: TenantContext): Promise<void> | undefined {
+  return context.log.scheduler.isAlone(context.tenant.name) ? undefined : queueUp(context);
 }
 
 /** Comes before each slice of work that may be long. It rejects if the caller has left meanwhile. */
-export async function nextSlice(visit: Visit): Promise<void> {
-  await (takeTurn(visit) ?? queueUp(visit));
-  if (visit.signal?.aborted) throw WeftlogError.from(ABANDONED);
+export async function nextSlice(context: TenantContext): Promise<void> {
+  await (takeTurn(context) ?? queueUp(context));
+  if (context.signal?.aborted) throw WeftlogError.from(ABANDONED);
 }
 
 /** Runs `steps` to its end as the tenant's work, a slice for each `yield`. */
-export async function inSlices<Result>(visit: Visit, steps: Iterator<void, Result>): Promise<Result> {
+export async function inSlices<Result>(context: TenantContext, steps: Iterator<void, Result>): Promise<Result> {
   for (;;) {
-    await nextSlice(visit);
-    const step = visit.log.role.meter.run(visit.tenant.id, () => steps.next());
+    await nextSlice(context);
+    const step = context.log.role.meter.run(context.tenant.id, () => steps.next());
     if (step.done) return step.value;
   }
 }
 
-function queueUp({ log, tenant }: Visit): Promise<void> {
+function queueUp({ log, tenant }: TenantContext): Promise<void> {
   const { meter } = log.role;
   const sinceMs = meter.now();
-  return log.turns.queueUp(tenant.name, tenant.settings.weight ?? 1).then(() => meter.queued(tenant.id, sinceMs));
+  return log.scheduler.queueUp(tenant.name, tenant.settings.weight ?? 1).then(() => meter.queued(tenant.id, sinceMs));
 }
 
 /** An import's seqs are the tenant's own, even where they lie among those that a restore of this log skipped. */
-export function isImported({ tenant: { importedThrough } }: Visit, seq: number | undefined): boolean {
+export function isImported({ tenant: { importedThrough } }: TenantContext, seq: number | undefined): boolean {
   return seq !== undefined && importedThrough !== undefined && seq <= importedThrough;
 }
 

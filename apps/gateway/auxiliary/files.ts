@@ -65,14 +65,14 @@ export class AuxFiles {
   }
 
   /** Visits a file's entries up to the first that is not sound, and cuts the file off there. */
-  async scan(file: FileId, visit: (entry: Entry, extent: Extent) => void): Promise<void> {
+  async scan(file: FileId, context: (entry: Entry, extent: Extent) => void): Promise<void> {
     const bytes = await readFile(this.pathOf(file));
     let offset = 0;
     while (offset + HEAD_BYTES < bytes.length) {
       const length = 4 + bytes.readUInt32LE(offset);
       const entry = this.decode(file.tenant, bytes.subarray(offset, offset + length));
       if (entry === undefined) break;
-      visit(entry, { offset, length });
+      context(entry, { offset, length });
       offset += length;
     }
     if (offset < bytes.length) await truncate(this.pathOf(file), offset);

@@ -1,5 +1,5 @@
 import { AuxFiles } from "./files.ts";
-import { type Location, Shelf, type ShelfFile, type Use } from "./tenant-values.ts";
+import { type Location, TenantValues, type ShelfFile, type Use } from "./tenant-values.ts";
 
 const MIB = 1024 * 1024;
 export const DEFAULT_AUX_BYTES: number = 256 * MIB;
@@ -30,7 +30,7 @@ export class AuxStore {
   isLoaded: boolean = false;
   private readonly options: AuxStoreOptions;
   private readonly files: AuxFiles;
-  private readonly shelves: Map<number, Shelf> = new Map();
+  private readonly shelves: Map<number, TenantValues> = new Map();
   private readonly use: Use = { diskBytes: 0, memoryBytes: 0 };
   private readonly unwritten: Map<ShelfFile, { offset: number; entries: Uint8Array[] }> = new Map();
   private unwrittenBytes: number = 0;
@@ -62,7 +62,7 @@ export class AuxStore {
   }
 
   /** The tenant's values, if it has any that still count. */
-  shelfOf(tenant: number): Shelf | undefined {
+  shelfOf(tenant: number): TenantValues | undefined {
     const shelf = this.shelves.get(tenant);
     if (shelf === undefined || !this.options.isVoid(tenant, shelf.oldest)) return shelf;
     this.dropWhile(shelf, () => true);
@@ -70,7 +70,7 @@ export class AuxStore {
   }
 
   /** A value from memory, or else from the disk. */
-  async get(shelf: Shelf, key: string): Promise<Uint8Array | undefined> {
+  async get(shelf: TenantValues, key: string): Promise<Uint8Array | undefined> {
     const [cached, location] = [shelf.cached(key), shelf.locations.get(key)];
     if (cached !== undefined || location === undefined) return cached;
     let value: Uint8Array | undefined;
@@ -126,8 +126,8 @@ export class AuxStore {
     }
   }
 
-  private addShelf(tenant: number): Shelf {
-    const shelf = new Shelf(tenant, this.use);
+  private addShelf(tenant: number): TenantValues {
+    const shelf = new TenantValues(tenant, this.use);
     this.shelves.set(tenant, shelf);
     return shelf;
   }
@@ -139,7 +139,7 @@ export class AuxStore {
   }
 
   /** Takes from the largest first, and never from a tenant within an equal share. */
-  private evict(kind: keyof Use, limit: number, shed: (shelf: Shelf, isTooFull: () => boolean) => void): void {
+  private evict(kind: keyof Use, limit: number, shed: (shelf: TenantValues, isTooFull: () => boolean) => void): void {
     if (this.use[kind] <= limit) return;
     const target = FULLNESS_AFTER_EVICTING * limit;
     const share = target / this.shelves.size;
@@ -147,7 +147,7 @@ export class AuxStore {
       shed(shelf, () => this.use[kind] > target && shelf[kind] > share);
   }
 
-  private dropWhile(shelf: Shelf, isTooFull: () => boolean): void {
+  private dropWhile(shelf: TenantValues, isTooFull: () => boolean): void {
     while (shelf.files.length > 0 && isTooFull()) {
       const file = shelf.dropFile();
       this.unwrittenBytes -= sizeOf(this.unwritten.get(file)?.entries ?? []);

@@ -21,7 +21,7 @@ export interface Use {
 }
 
 /** One tenant's auxiliary values: where each is on disk, and copies of those used last. */
-export class Shelf implements Use {
+export class TenantValues implements Use {
   readonly tenant: number;
   /** Oldest first. */
   readonly files: ShelfFile[] = [];

@@ -1,7 +1,7 @@
 /** A tenant's life in its own log. Its name's life in the directory is in `directory.ts`. */
 import type { TenantRow } from "../../../packages/vlog/index/catalog.ts";
 import type { Params, Result, TenantInfo } from "../../../packages/wire/calls.ts";
-import type { Visit } from "../auth/tenant-context.ts";
+import type { TenantContext } from "../auth/tenant-context.ts";
 import type { OpenLog } from "../log/log-handle.ts";
 import { change } from "../records/command-quota.ts";
 
@@ -22,19 +22,19 @@ export async function openTenant(
   return { ...infoOf(log, tenant!), created: created! };
 }
 
-export function getTenant({ log, tenant }: Visit): TenantInfo {
+export function getTenant({ log, tenant }: TenantContext): TenantInfo {
   return infoOf(log, tenant);
 }
 
 export async function updateTenant(
-  visit: Visit,
+  context: TenantContext,
   { weight, quota, retention }: Params<"tenant.update">,
 ): Promise<TenantInfo> {
-  const { log, rights } = visit;
+  const { log, rights } = context;
   if (weight !== undefined || quota !== undefined || !rights.reaches(""))
     rights.requireAdmin("change this of a tenant");
   rights.require("manage");
-  return infoOf(log, (await change(visit, { type: "updateTenant", changes: { weight, quota, retention } })).tenant!);
+  return infoOf(log, (await change(context, { type: "updateTenant", changes: { weight, quota, retention } })).tenant!);
 }
 
 export async function closeTenant(log: OpenLog, id: number): Promise<Result<"tenant.delete">> {

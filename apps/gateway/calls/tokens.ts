@@ -7,41 +7,47 @@ import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { DEFAULT_TOKENS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { forbidden, type Grant } from "../auth/rights.ts";
-import { nextSlice, type Visit } from "../auth/tenant-context.ts";
+import { nextSlice, type TenantContext } from "../auth/tenant-context.ts";
 import { hashToken, mintToken } from "../auth/tokens.ts";
 import { list } from "../log/listing.ts";
 import { change, removing } from "../records/command-quota.ts";
 
-export async function createToken(visit: Visit, params: Params<"token.create">): Promise<Result<"token.create">> {
-  const { log, tenant, rights } = visit;
+export async function createToken(
+  context: TenantContext,
+  params: Params<"token.create">,
+): Promise<Result<"token.create">> {
+  const { log, tenant, rights } = context;
   rights.require("manage");
   const grant = grantOf(params, rights.grant);
   if (!rights.covers(grant)) throw forbidden("a token cannot make one with more scopes, books or time than it has");
   const { id, token } = mintToken(log.state.log, tenant.id);
   const { tokens: limit = DEFAULT_TOKENS } = quotaOf(log.catalog, tenant);
-  const effect = await change(visit, { type: "addToken", token: { id, hash: hashToken(token), ...grant }, limit });
+  const effect = await change(context, { type: "addToken", token: { id, hash: hashToken(token), ...grant }, limit });
   return { ...infoOf(effect.token!), token };
 }
 
-export function getAccess({ rights }: Visit): Access {
+export function getAccess({ rights }: TenantContext): Access {
   const { scopes, bookPrefix } = rights.grant;
   return { scopes, ...(bookPrefix !== undefined && { bookPrefix }) };
 }
 
-export async function getToken(visit: Visit, { id }: Params<"token.get">): Promise<TokenInfo> {
-  return infoOf(await findToken(visit, id));
+export async function getToken(context: TenantContext, { id }: Params<"token.get">): Promise<TokenInfo> {
+  return infoOf(await findToken(context, id));
 }
 
-export async function deleteToken(visit: Visit, { id }: Params<"token.delete">): Promise<Result<"token.delete">> {
-  await removing(visit, ["token", id], async () => {
-    await findToken(visit, id);
-    await change(visit, { type: "revokeToken", id });
+export async function deleteToken(
+  context: TenantContext,
+  { id }: Params<"token.delete">,
+): Promise<Result<"token.delete">> {
+  await removing(context, ["token", id], async () => {
+    await findToken(context, id);
+    await change(context, { type: "revokeToken", id });
   });
   return {};
 }
 
-export async function listTokens(visit: Visit, params: Params<"token.list">): Promise<Result<"token.list">> {
-  const { log, tenant, rights } = visit;
+export async function listTokens(context: TenantContext, params: Params<"token.list">): Promise<Result<"token.list">> {
+  const { log, tenant, rights } = context;
   rights.require("manage");
   const { items, ...next } = await list(
     {
@@ -51,7 +57,7 @@ export async function listTokens(visit: Visit, params: Params<"token.list">): Pr
       itemOf: (row) => (rights.covers(row) ? infoOf(row) : undefined),
     },
     params,
-    () => nextSlice(visit),
+    () => nextSlice(context),
   );
   return { tokens: items, ...next };
 }
@@ -67,7 +73,7 @@ function grantOf(params: Params<"token.create">, own: Grant): Grant {
 }
 
 /** A token cannot see, and so cannot revoke, one that is wider than itself. */
-async function findToken({ log, tenant, rights }: Visit, id: string): Promise<TokenRow> {
+async function findToken({ log, tenant, rights }: TenantContext, id: string): Promise<TokenRow> {
   rights.require("manage");
   checkName("label", "id", id);
   const row = await log.find(() => log.catalog.token(tenant.id, id));

@@ -8,21 +8,24 @@ import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_LIST_ITEMS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { unpackRefusals } from "../../../packages/wire/refusals.ts";
-import type { Visit } from "../auth/tenant-context.ts";
+import type { TenantContext } from "../auth/tenant-context.ts";
 import { infoOf, pageOfBooks } from "./books.ts";
 
 /** Hidden books too, and deleted ones, whose floor a new book of their name inherits. */
-export async function exportBooks(visit: Visit, params: Params<"export.books">): Promise<Result<"export.books">> {
-  visit.rights.requireAdmin("export a tenant");
+export async function exportBooks(
+  context: TenantContext,
+  params: Params<"export.books">,
+): Promise<Result<"export.books">> {
+  context.rights.requireAdmin("export a tenant");
   const itemOf = (book: BookRow): ExportedBook | undefined =>
     !book.deleted || book.floor > 0
-      ? { ...infoOf(visit, book), deleted: book.deleted, hasTagFloors: book.hasTagFloors }
+      ? { ...infoOf(context, book), deleted: book.deleted, hasTagFloors: book.hasTagFloors }
       : undefined;
-  return pageOfBooks(visit, itemOf, params);
+  return pageOfBooks(context, itemOf, params);
 }
 
 export function exportTagFloors(
-  { log, tenant, rights }: Visit,
+  { log, tenant, rights }: TenantContext,
   params: Params<"export.tagFloors">,
 ): Result<"export.tagFloors"> {
   rights.requireAdmin("export a tenant");
@@ -42,7 +45,7 @@ export function exportTagFloors(
 
 /** The log first jumps past the old seqs, so that every later record of the tenant follows them. */
 export async function beginImport(
-  { log, tenant, rights }: Visit,
+  { log, tenant, rights }: TenantContext,
   { through }: Params<"import.begin">,
 ): Promise<Result<"import.begin">> {
   rights.requireAdmin("import a tenant");
@@ -53,7 +56,7 @@ export async function beginImport(
 }
 
 export async function importRecords(
-  { log, tenant, rights }: Visit,
+  { log, tenant, rights }: TenantContext,
   params: Params<"import.records">,
 ): Promise<Result<"import.records">> {
   rights.requireAdmin("import a tenant");
@@ -79,7 +82,7 @@ export async function importRecords(
 }
 
 export async function importFloor(
-  { log, tenant, rights }: Visit,
+  { log, tenant, rights }: TenantContext,
   params: Params<"import.floor">,
 ): Promise<Result<"import.floor">> {
   const { book, tag, floor } = params;
@@ -90,7 +93,7 @@ export async function importFloor(
   return {};
 }
 
-export async function endImport({ log, tenant, rights }: Visit): Promise<Result<"import.end">> {
+export async function endImport({ log, tenant, rights }: TenantContext): Promise<Result<"import.end">> {
   rights.requireAdmin("import a tenant");
   await log.command(tenant.id, { type: "endImport" });
   return {};

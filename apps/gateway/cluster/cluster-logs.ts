@@ -2,12 +2,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { randomId } from "../../../packages/log/disk/data-directory.ts";
 import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
 import { TICK_MS } from "../../../packages/log/ports.ts";
-import { Driver, type Surroundings } from "../../../packages/log/runtime/driver.ts";
+import { Driver, type DriverDependencies } from "../../../packages/log/runtime/driver.ts";
 import { FIRST_LOG_NAME } from "../../../packages/log/state.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { Ledger } from "../../../packages/vlog/interference/ledger.ts";
 import type { LogService } from "../contract/log-service.ts";
-import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { IndexedLog } from "../routing/indexed-log.ts";
 import { answerFrom, type Question } from "../routing/interference.ts";
 import { LocalLog } from "../routing/local-log.ts";
@@ -17,8 +17,8 @@ import { Relay } from "./relay.ts";
 import { RemoteLog } from "./remote-log.ts";
 
 export interface ClusterLogsOptions {
-  turns: Turns;
-  surroundings: Surroundings;
+  scheduler: Scheduler;
+  dependencies: DriverDependencies;
   timing: Timing;
   directory: string;
   space: DiskSpace;
@@ -55,7 +55,7 @@ export class ClusterLogs implements Logs {
 
   constructor(options: ClusterLogsOptions) {
     this.options = options;
-    const { host } = (this.pollDriver = new Driver(options.surroundings, 0));
+    const { host } = (this.pollDriver = new Driver(options.dependencies, 0));
     this.ledger = new Ledger({ host, nameOf: (tenant) => this.nameOf(tenant) });
     const answer = (question: Question): unknown => answerFrom(this.ledger, question);
     this.poll = this.pollDriver.run(new Poll({ host, timing: options.timing, id: this.id, answer }));
@@ -64,8 +64,8 @@ export class ClusterLogs implements Logs {
     this.timer = setInterval(() => void this.learn(false).catch(() => {}), options.timing.retryMs);
   }
 
-  get turns(): Turns {
-    return this.options.turns;
+  get scheduler(): Scheduler {
+    return this.options.scheduler;
   }
 
   get first(): LogService {
@@ -97,7 +97,7 @@ export class ClusterLogs implements Logs {
 
   whyNotReady(): string | undefined {
     if (this.isClosed) return "the server is stopping";
-    const cutOff = this.options.surroundings.bus.trouble?.();
+    const cutOff = this.options.dependencies.bus.trouble?.();
     if (cutOff !== undefined) return cutOff;
     for (const [log, reached] of this.reached.entries()) {
       const reason = reached.whyNotReady();
@@ -124,13 +124,13 @@ export class ClusterLogs implements Logs {
     try {
       while (!this.isClosed && this.names.length < names.length) this.add(names[this.names.length]!);
     } catch (error) {
-      this.options.surroundings.fail(error as Error);
+      this.options.dependencies.fail(error as Error);
     }
   }
 
   private add(name: string): void {
-    const { surroundings, indexes } = this.options;
-    const driver = new Driver(surroundings, this.names.length);
+    const { dependencies, indexes } = this.options;
+    const driver = new Driver(dependencies, this.names.length);
     this.reached.push((indexes?.includes(name) ?? true) ? this.index(driver, name) : this.forward(driver, name));
     this.names.push(name);
   }

@@ -3,7 +3,7 @@ import { type Address, FORWARDERS, type Host, type Role } from "../../../package
 import type { Timing } from "../../../packages/log/timing.ts";
 import { problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { AppendRequest, ReadRequest } from "../../../packages/wire/requests.ts";
-import type { Caller, LogService, TenantCallName } from "../contract/log-service.ts";
+import type { Principal, LogService, TenantCallName } from "../contract/log-service.ts";
 import type { CallRequest, Claim } from "../contract/service.ts";
 import { isHarmless, type Method } from "./forwarding.ts";
 
@@ -94,12 +94,12 @@ export class Relay implements Role {
 
   private async run(method: Method, values: unknown[], signal: AbortSignal): Promise<unknown> {
     const log = this.options.log();
-    if (method === "read") return log.read(values[0] as Caller, values[1] as ReadRequest, signal);
-    if (method === "claim") return log.claim(values[0] as Caller, values[1] as Claim, signal);
+    if (method === "read") return log.read(values[0] as Principal, values[1] as ReadRequest, signal);
+    if (method === "claim") return log.claim(values[0] as Principal, values[1] as Claim, signal);
     if (method === "append")
-      return log.append(values[0] as Caller, values[1] as AppendRequest, values[2] ? signal : undefined);
+      return log.append(values[0] as Principal, values[1] as AppendRequest, values[2] ? signal : undefined);
     if (method !== "call") return Reflect.apply(log[method], log, values);
     const request = JSON.parse(values[1] as string) as CallRequest<TenantCallName>;
-    return JSON.stringify(await log.call(values[0] as Caller, request, { signal, canWait: values[2] === true }));
+    return JSON.stringify(await log.call(values[0] as Principal, request, { signal, canWait: values[2] === true }));
   }
 }

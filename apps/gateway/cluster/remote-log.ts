@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { LRUCache } from "lru-cache";
-import type { Message, Petition } from "../../../packages/log/messages.ts";
+import type { Message, LeaderRequest } from "../../../packages/log/messages.ts";
 import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { onAbort } from "../../../packages/primitives/abort.ts";
@@ -9,7 +9,7 @@ import type { Answer, ListOptions, Quota, Result } from "../../../packages/wire/
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { Caller, LogService, TenantCallName } from "../contract/log-service.ts";
+import type { Principal, LogService, TenantCallName } from "../contract/log-service.ts";
 import type { CallOptions, CallRequest, Claim, Identity } from "../contract/service.ts";
 import type { CopyCallName } from "../log/backup-reads.ts";
 import { LEASE_MS } from "../records/reader-quota.ts";
@@ -61,16 +61,16 @@ export class RemoteLog implements LogService, Role {
   }
 
   /** As JSON text, because MessagePack decoders rename some keys that users' metadata may have. */
-  async call(caller: Caller, request: CallRequest<TenantCallName>, options: CallOptions = {}): Promise<Answer> {
+  async call(caller: Principal, request: CallRequest<TenantCallName>, options: CallOptions = {}): Promise<Answer> {
     const values = [caller, JSON.stringify(request), options.canWait ?? false];
     return JSON.parse(await this.forward("call", values, 0, options.signal)) as Answer;
   }
 
-  append(caller: Caller, request: AppendRequest, patience?: AbortSignal): Promise<Verdict> {
+  append(caller: Principal, request: AppendRequest, patience?: AbortSignal): Promise<Verdict> {
     return this.forward("append", [caller, request, patience !== undefined], 0, patience);
   }
 
-  async claim(caller: Caller, claim: Claim, signal?: AbortSignal): Promise<void> {
+  async claim(caller: Principal, claim: Claim, signal?: AbortSignal): Promise<void> {
     if (claim.type !== "follow") return this.forward("claim", [caller, claim], 0, signal);
     const lease = { tenant: claim.tenant, id: randomUUID() };
     // What fails these also fails the subscription's next read, or lets the lease lapse.
@@ -83,11 +83,11 @@ export class RemoteLog implements LogService, Role {
     });
   }
 
-  read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
+  read(caller: Principal, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
     return this.forward("read", [caller, request], request.waitMs && (request.idleWaitMs ?? request.waitMs), signal);
   }
 
-  petition(petition: Petition): Promise<unknown> {
+  petition(petition: LeaderRequest): Promise<unknown> {
     return this.forward("petition", [petition]);
   }
 

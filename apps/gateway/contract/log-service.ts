@@ -1,4 +1,4 @@
-import type { Petition } from "../../../packages/log/messages.ts";
+import type { LeaderRequest } from "../../../packages/log/messages.ts";
 import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
 import type { Answer, CallName, ListOptions, Quota, Result } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
@@ -7,7 +7,7 @@ import type { CopyCallName } from "../log/backup-reads.ts";
 import type { CallOptions, CallRequest, Claim, Identity } from "./service.ts";
 
 /** A tenant's token, which names its tenant; or the admin, with the tenant's id from the directory. */
-export type Caller = { token: string } | { adminOf: number };
+export type Principal = { token: string } | { adminOf: number };
 
 /** The calls that one tenant's log answers. */
 export type TenantCallName = Extract<CallName, `${"book" | "token" | "tenant" | "export" | "import"}.${string}`> &
@@ -16,12 +16,12 @@ export type TenantCallName = Extract<CallName, `${"book" | "token" | "tenant" | 
 /** What a gateway asks of one log. Arguments and results are plain data, so that another gateway can answer. */
 export interface LogService {
   authenticate(token: string): Promise<Identity>;
-  call(caller: Caller, request: CallRequest<TenantCallName>, options?: CallOptions): Promise<Answer>;
-  append(caller: Caller, request: AppendRequest, patience?: AbortSignal): Promise<Verdict>;
-  claim(caller: Caller, claim: Claim, signal?: AbortSignal): Promise<void>;
-  read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page>;
+  call(caller: Principal, request: CallRequest<TenantCallName>, options?: CallOptions): Promise<Answer>;
+  append(caller: Principal, request: AppendRequest, patience?: AbortSignal): Promise<Verdict>;
+  claim(caller: Principal, claim: Claim, signal?: AbortSignal): Promise<void>;
+  read(caller: Principal, request: ReadRequest, signal?: AbortSignal): Promise<Page>;
   /** Resolves with the leader's result, once the index includes what the petition changed. */
-  petition(petition: Petition): Promise<unknown>;
+  petition(petition: LeaderRequest): Promise<unknown>;
 
   /** Has every index erase what is dead, and resolves with the seq of that command. */
   askErasure(): Promise<number>;

@@ -1,7 +1,7 @@
 import type { Access, Answer, CallName, Params } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 
 /**
  * All that a gateway does, apart from how requests reach it. HTTP, the socket and the embedded client are thin layers
@@ -13,7 +13,7 @@ import type { Turns } from "../fairness/event-loop-scheduler.ts";
  */
 export interface Service {
   /** For the layers' own work for a tenant, such as decoding. */
-  readonly turns?: Turns | undefined;
+  readonly scheduler?: Scheduler | undefined;
 
   /** Has the admin's rights, for the layers' own bookkeeping. It is made at each start, and never leaves the process. */
   readonly ownToken: string;

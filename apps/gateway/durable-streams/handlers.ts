@@ -1,7 +1,7 @@
 /** Answers each method, once the caller's rights have been checked. */
 import type { FastifyReply } from "fastify";
 import { linkedAbort } from "../../../packages/primitives/abort.ts";
-import { Lines } from "../../../packages/primitives/keyed-queue.ts";
+import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
 import { within } from "../../../packages/primitives/within.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../../packages/wire/limits.ts";
@@ -40,8 +40,8 @@ export class Handlers {
   private readonly context: Context;
   private readonly longPollMs: number;
   /** A producer's pipelined appends must not overtake each other. */
-  private readonly producers: Lines = new Lines();
-  private readonly renewals: Lines = new Lines();
+  private readonly producers: KeyedQueue = new KeyedQueue();
+  private readonly renewals: KeyedQueue = new KeyedQueue();
   private readonly watches: Watches = new Watches();
   private readonly closing: AbortController = new AbortController();
 
@@ -179,7 +179,7 @@ export class Handlers {
   }
 
   private split({ tenant, exchange }: StreamCall, contentType: string, body: Uint8Array): Promise<Part[]> {
-    return this.context.turns().run(tenant, partsOf(kindOf(contentType), body), exchange.stopIfOver);
+    return this.context.scheduler().run(tenant, partsOf(kindOf(contentType), body), exchange.stopIfOver);
   }
 }
 

@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
-import { Turns } from "../fairness/event-loop-scheduler.ts";
+import { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { dataLines, partsOf, recordOf, wholeTextCount } from "./messages.ts";
 import { offsetOf, parseOffset } from "./offsets.ts";
 import { readingOf, settingsOf, writeOf } from "./requests.ts";
@@ -55,7 +55,7 @@ test("offsets sort as their seqs do, and lead back to them", () => {
 });
 
 async function messagesIn(body: string) {
-  const parts = await new Turns().run("acme", partsOf("json", Buffer.from(body)));
+  const parts = await new Scheduler().run("acme", partsOf("json", Buffer.from(body)));
   const values = parts.map((part) => JSON.parse(Buffer.from(recordOf(part)[1]).toString()));
   return { parts, messages: values.flatMap((value, at) => (parts[at].as === "pack" ? value : [value])) };
 }

@@ -122,7 +122,7 @@ export class StreamReader {
     const position = await stream.paced(() => watches.wait({ stream, live, after }, state, waitMs, allowance.requests));
     const { service, signal, tenant } = stream.options;
     // Thousands may leave in one turn of the event loop, and the rest of their replies can wait.
-    if (signal.aborted) await service.turns?.queueUp(tenant);
+    if (signal.aborted) await service.scheduler?.queueUp(tenant);
     if (signal.aborted || (position === undefined && mostMs < ownMs)) return false;
     await this.look(Math.max(position ?? 0, state.position));
     return true;

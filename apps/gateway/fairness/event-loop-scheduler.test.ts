@@ -1,29 +1,29 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { COMPANY_MS } from "../../../packages/vlog/fairness/multi-tenant-mode.ts";
-import { Turns } from "./event-loop-scheduler.ts";
+import { Scheduler } from "./event-loop-scheduler.ts";
 
 /** On a clock that only tasks move, and only after an await, as a task's real work does. */
 function gateway() {
   const clock = { ms: 0 };
-  const turns = new Turns(true, () => clock.ms);
+  const scheduler = new Scheduler(true, () => clock.ms);
   const order: string[] = [];
   const work = async (tenant: string, weight: number, ms: number) => {
-    await turns.take(tenant, weight);
+    await scheduler.take(tenant, weight);
     await Promise.resolve();
     clock.ms += ms;
     order.push(tenant);
   };
-  return { clock, turns, order, work };
+  return { clock, scheduler, order, work };
 }
 
 test("a tenant waits only while it has company, and never with fairness off", async () => {
-  const { clock, turns } = gateway();
-  expect(turns.take("a")).toBeUndefined();
-  await expect(turns.take("b")).resolves.toBeUndefined();
+  const { clock, scheduler } = gateway();
+  expect(scheduler.take("a")).toBeUndefined();
+  await expect(scheduler.take("b")).resolves.toBeUndefined();
   await new Promise(setImmediate);
   clock.ms += COMPANY_MS;
-  expect(turns.take("b")).toBeUndefined();
-  const unfair = new Turns(false);
+  expect(scheduler.take("b")).toBeUndefined();
+  const unfair = new Scheduler(false);
   expect([unfair.take("a"), unfair.take("b")]).toEqual([undefined, undefined]);
 });
 

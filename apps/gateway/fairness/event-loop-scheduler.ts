@@ -1,6 +1,6 @@
 import { microtasksDone } from "../../../packages/log/runtime/running.ts";
 import { FairQueue } from "../../../packages/primitives/fair-queue.ts";
-import { Company } from "../../../packages/vlog/fairness/multi-tenant-mode.ts";
+import { MultiTenantMode } from "../../../packages/vlog/fairness/multi-tenant-mode.ts";
 
 /** Tasks give way to sockets and the disk once they have had this much of a turn of the event loop. */
 const SLICE_MS = 0.25;
@@ -22,10 +22,10 @@ interface Waiter {
  * Shares a gateway's event loop among tenants, by weight. A task is all that follows from a turn until it next waits
  * for I/O or for another turn, and its tenant is charged the time that this took.
  */
-export class Turns {
+export class Scheduler {
   readonly isFair: boolean;
   private readonly nowMs: () => number;
-  private readonly company: Company<string>;
+  private readonly company: MultiTenantMode<string>;
   private readonly queue: FairQueue<string, Waiter> = new FairQueue();
   private readonly resting: Set<string> = new Set();
   /** When this turn of the loop first had work. Absent until it has. */
@@ -37,7 +37,7 @@ export class Turns {
   constructor(isFair: boolean = true, nowMs: () => number = () => performance.now()) {
     this.isFair = isFair;
     this.nowMs = nowMs;
-    this.company = new Company(nowMs);
+    this.company = new MultiTenantMode(nowMs);
   }
 
   get isShared(): boolean {

@@ -8,14 +8,14 @@ import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
 import { forbidden, Rights } from "../auth/rights.ts";
 import { type Allowance, openRequest } from "../fairness/request-cost.ts";
-import { type Caller, callerOf, type Context } from "./caller.ts";
+import { type HttpCaller, callerOf, type Context } from "./caller.ts";
 import type { Exchange } from "./open-requests.ts";
 import { throughOutage } from "./patience.ts";
 
 /** Throws unless a token with these rights has any business on the route. The service checks again, and in full. */
 export type Needs = (rights: Rights, path: { book?: string; "*"?: string }) => void;
 
-export interface Admitted extends Caller {
+export interface Admitted extends HttpCaller {
   rights: Rights;
   allowance: Allowance;
   exchange: Exchange;

@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import { invalid, type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Identity, Service } from "../contract/service.ts";
-import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import type { Budgets } from "../fairness/request-cost.ts";
 import type { ConnectionLimit } from "./connection-limit.ts";
 import type { Exchanges } from "./open-requests.ts";
@@ -14,12 +14,12 @@ export interface Context {
   budgets: Budgets;
   connections: ConnectionLimit;
   /** The service's, which a gateway has only once it has started. */
-  turns: () => Turns;
+  scheduler: () => Scheduler;
   /** Logs what is a bug or a fault of the server's, and gives what the client may be told. */
   report(error: unknown): Problem;
 }
 
-export interface Caller {
+export interface HttpCaller {
   token: string;
   identity: Identity;
   /** Without `access_token`. */
@@ -27,7 +27,7 @@ export interface Caller {
 }
 
 /** The first step of every route that needs a token. Nothing of the body has been read yet. */
-export async function callerOf(service: Service, request: IncomingMessage): Promise<Caller> {
+export async function callerOf(service: Service, request: IncomingMessage): Promise<HttpCaller> {
   const url = request.url ?? "";
   // Node would read raw bytes as Latin-1, and so make another name of them.
   if (/[^ -~]/.test(url)) throw invalid("URL", "must be percent-encoded UTF-8");

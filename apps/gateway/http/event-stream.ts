@@ -66,7 +66,7 @@ async function sendEvents(
     } else if (!isNews) return;
     heartbeat.refresh();
     for (let slice, text = pageEvents(page); !slice?.done;) {
-      if (slice !== undefined) await context.turns().queueUp(request.tenant);
+      if (slice !== undefined) await context.scheduler().queueUp(request.tenant);
       await write(response, (slice = text.next()).value, signal);
     }
   };

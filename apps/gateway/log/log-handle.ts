@@ -1,9 +1,9 @@
 import type { Fetched } from "../../../packages/log/fetcher.ts";
-import type { Petition } from "../../../packages/log/messages.ts";
+import type { LeaderRequest } from "../../../packages/log/messages.ts";
 import type { Trimmed } from "../../../packages/log/ports.ts";
 import { until } from "../../../packages/log/runtime/running.ts";
 import type { LogState } from "../../../packages/log/state.ts";
-import { Lines } from "../../../packages/primitives/keyed-queue.ts";
+import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
 import type { BookRow, Catalog } from "../../../packages/vlog/index/catalog.ts";
 import type { Command, Effect } from "../../../packages/vlog/index/commands.ts";
 import { commandPart } from "../../../packages/vlog/index/frame-header.ts";
@@ -16,7 +16,7 @@ import type { Count } from "../../../packages/wire/calls.ts";
 import { type Problem, problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AuxStore } from "../auxiliary/store.ts";
-import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import type { Accounts } from "../quota/accounts.ts";
 
 const FINISH_MS = 15_000;
@@ -31,22 +31,22 @@ export class OpenLog {
   /** Only while the log serves. */
   readonly aux: () => AuxStore;
   /** The gateway's, shared by all its logs. */
-  readonly turns: Turns;
+  readonly scheduler: Scheduler;
   /** By tenant. */
-  readonly largeDeletions: Lines = new Lines();
+  readonly largeDeletions: KeyedQueue = new KeyedQueue();
   /** By what is removed: see `removing`. */
-  readonly removals: Lines = new Lines();
+  readonly removals: KeyedQueue = new KeyedQueue();
   /** By tenant, the frames whose records are being checked in slices. */
-  readonly largeFrames: Lines = new Lines();
+  readonly largeFrames: KeyedQueue = new KeyedQueue();
   /** The way to fail each call that waits on the role, which answers nothing once its driver has stopped. */
   private readonly waiting: Set<() => void> = new Set();
   /** Why it takes no more requests. */
   private closed: Problem | undefined;
 
-  constructor(name: string, role: VirtualLogs, accounts: Accounts, turns: Turns, aux: () => AuxStore) {
+  constructor(name: string, role: VirtualLogs, accounts: Accounts, scheduler: Scheduler, aux: () => AuxStore) {
     this.accounts = accounts;
     this.aux = aux;
-    this.turns = turns;
+    this.scheduler = scheduler;
     this.name = name;
     this.role = role;
   }
@@ -103,9 +103,9 @@ export class OpenLog {
 
   /** Waits until the tenant's stored bytes, and if asked its tags, know of every trim. Resolves with the tags, or 0. */
   recount(tenant: number, withTags: boolean): Promise<number> {
-    const { refunds, tagCounts } = this.role.index;
+    const { trimmedBytes: trimmedBytes, tagCounts } = this.role.index;
     return this.ask((settle) =>
-      refunds.settle(tenant, () => {
+      trimmedBytes.settle(tenant, () => {
         if (withTags) tagCounts.recount(tenant, (tags) => settle(undefined, tags));
         else settle(undefined, 0);
       }),
@@ -122,10 +122,10 @@ export class OpenLog {
     );
   }
 
-  petition(petition: Petition): Promise<unknown> {
+  petition(petition: LeaderRequest): Promise<unknown> {
     const silence: Problem = { code: "outcome_unknown", message: `no orderer of log "${this.name}" answered` };
     return this.ask((settle) => {
-      this.role.petitioner.ask(petition, (ruling) => settle(ruling ? ruling.problem : silence, ruling?.result));
+      this.role.leaderClient.ask(petition, (ruling) => settle(ruling ? ruling.problem : silence, ruling?.result));
     });
   }
 
@@ -144,7 +144,7 @@ export class OpenLog {
 
   /** The last seq of a book, or of a tag (a byte text) in it, that no trim of the book has passed; or 0. */
   lastSeq(tenant: number, book: BookRow, tag?: string): number {
-    const { ends, postings } = this.role.index;
+    const { lastRecords: ends, postings } = this.role.index;
     const end = tag === undefined ? undefined : ends.get(streamKey(tenant, book.id), tag);
     if (end !== undefined) return end.seq > book.floor ? end.seq : 0;
     return postings.last(streamKey(tenant, book.id, tag), book.floor);

@@ -1,11 +1,11 @@
 import type { TenantUse } from "../../../packages/log/messages.ts";
-import { Lines } from "../../../packages/primitives/keyed-queue.ts";
+import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
 import { overQuota } from "../../../packages/vlog/index/refusals.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import type { Crossing } from "./frames-in-flight.ts";
-import { Bucket, shareOf } from "./token-bucket.ts";
-import { Line, RECHECK_MS, type Waiter } from "./wait-queue.ts";
+import type { FramesInFlight } from "./frames-in-flight.ts";
+import { TokenBucket, shareOf } from "./token-bucket.ts";
+import { WaitQueue, RECHECK_MS, type Waiter } from "./wait-queue.ts";
 
 const HARMLESS_BYTES = 64 * 1024;
 const HARMLESS_RECORDS = 100;
@@ -28,16 +28,16 @@ interface Promised {
   /** The streams of new tags, each with the number of frames that bring it. */
   tags: Map<string, number>;
   /** Where frames wait while the tenant, or a large frame's tags, are counted; and how many do. */
-  line: Lines;
+  line: KeyedQueue;
   waiting: number;
 }
 
-export interface AccountScene {
+export interface AccountContext {
   nowMs(): number;
   /** As it is now. */
   quota(): Quota;
   throttled(ms: number): void;
-  crossing: Crossing;
+  crossing: FramesInFlight;
 }
 
 /** What one tenant has under way on this gateway, and what the other gateways say that it has on them. */
@@ -48,22 +48,22 @@ export class Account {
   readonly leases: Map<string, number> = new Map();
   readonly peers: Map<string, { use: TenantUse; atMs: number }> = new Map();
   /** Of appends that have been admitted and have no verdict yet: see `room.ts`. */
-  readonly promised: Promised = { bytes: 0, tags: new Map(), line: new Lines(), waiting: 0 };
+  readonly promised: Promised = { bytes: 0, tags: new Map(), line: new KeyedQueue(), waiting: 0 };
   /** Read here, and not yet counted in the log. */
   readBytes: number = 0;
   private heldBytes: number = 0;
   /** The quota that the buckets were last set from, if it limits no rate. */
   private unlimited: Quota | undefined;
   private writingBytes: number = 0;
-  private readonly scene: AccountScene;
-  private readonly bytes: Bucket = new Bucket(HARMLESS_BYTES);
-  private readonly records: Bucket = new Bucket(HARMLESS_RECORDS);
-  private readonly reads: Bucket = new Bucket(HARMLESS_BYTES);
-  private readonly buckets: Bucket[] = [this.bytes, this.records, this.reads];
-  private readonly frames: Line<Waiter & Cost> = new Line();
-  private readonly readers: Line<Waiter> = new Line(1);
+  private readonly scene: AccountContext;
+  private readonly bytes: TokenBucket = new TokenBucket(HARMLESS_BYTES);
+  private readonly records: TokenBucket = new TokenBucket(HARMLESS_RECORDS);
+  private readonly reads: TokenBucket = new TokenBucket(HARMLESS_BYTES);
+  private readonly buckets: TokenBucket[] = [this.bytes, this.records, this.reads];
+  private readonly frames: WaitQueue<Waiter & Cost> = new WaitQueue();
+  private readonly readers: WaitQueue<Waiter> = new WaitQueue(1);
 
-  constructor(scene: AccountScene) {
+  constructor(scene: AccountContext) {
     this.scene = scene;
   }
 

@@ -8,7 +8,7 @@ import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import { Account } from "./account.ts";
-import { Crossing } from "./frames-in-flight.ts";
+import { FramesInFlight } from "./frames-in-flight.ts";
 
 /** A use that has not changed is repeated this often, and one that is not heard again is dropped after three such times. */
 const REPEAT_MS = 1000;
@@ -30,7 +30,7 @@ export class Accounts implements Role {
   private readonly id: string;
   private readonly beatMs: number;
   private readonly kept: Map<number, Kept> = new Map();
-  private readonly crossing: Crossing;
+  private readonly crossing: FramesInFlight;
   private measuredMs: number;
   private countedReadsMs: number;
 
@@ -38,7 +38,7 @@ export class Accounts implements Role {
     this.host = host;
     this.logs = logs;
     this.id = id;
-    this.crossing = new Crossing(host, () => logs.shares.isShared);
+    this.crossing = new FramesInFlight(host, () => logs.shares.isShared);
     this.beatMs = logs.isAlone ? REPEAT_MS : Math.min(timing.heartbeatMs, REPEAT_MS);
     this.measuredMs = this.countedReadsMs = host.monotonicMs();
   }

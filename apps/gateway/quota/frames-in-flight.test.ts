@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { Account } from "./account.ts";
-import { Crossing } from "./frames-in-flight.ts";
+import { FramesInFlight } from "./frames-in-flight.ts";
 
 /** 10 ms of either rate below, whose buckets hold ten. */
 const FRAME = { bytes: 100_000, records: 100, producer: undefined };
@@ -11,7 +11,7 @@ afterEach(() => void vi.useRealTimers());
 
 /** One tenant has used up its bucket and has frames in line. The other has a frame under way. */
 function setUp(quota, { isShared = true, frames = 200 } = {}) {
-  const crossing = new Crossing({ later: (task) => void setImmediate(task) }, () => isShared);
+  const crossing = new FramesInFlight({ later: (task) => void setImmediate(task) }, () => isShared);
   const gone = { frames: 0, throttledToMs: 0 };
   const throttled = (ms) => (gone.throttledToMs = Date.now() + ms);
   const accountWith = (own) => new Account({ nowMs: Date.now, quota: () => own, throttled, crossing });

@@ -8,7 +8,7 @@ interface Yielder {
  * The frames that all tenants have under way on one log. A tenant that is held to its rate is late already, so among
  * tenants its frames look for a gap in these: on a busy machine they would add to the very stalls that others feel most.
  */
-export class Crossing {
+export class FramesInFlight {
   private readonly host: Pick<Host, "later">;
   private readonly isShared: () => boolean;
   /** Longest waiting first. */

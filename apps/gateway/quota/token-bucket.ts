@@ -2,7 +2,7 @@
 const BURST_MS = 100;
 
 /** A token bucket that may be overdrawn, so that no size waits for ever. */
-export class Bucket {
+export class TokenBucket {
   /** A second. `Infinity` for no limit. */
   private rate: number = Infinity;
   private balance: number = 0;

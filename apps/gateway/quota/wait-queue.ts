@@ -15,7 +15,7 @@ export interface Waiter {
 type Settle = (error?: unknown) => void;
 
 /** Lets requests through in the order in which they came. */
-export class Line<Item extends Waiter> {
+export class WaitQueue<Item extends Waiter> {
   private readonly waiting: Map<Item, Settle> = new Map();
   /** Between two that are let through. For requests whose cost is known only afterwards. */
   private readonly gapMs: number;

@@ -8,7 +8,7 @@ import { MAX_AUX_BYTES, MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts"
 import { checkName, checkText } from "../../../packages/wire/names.ts";
 import { AUX_BINARY, AUX_JSON, type Page, PageReader } from "../../../packages/wire/page.ts";
 import { forbidden } from "../auth/rights.ts";
-import type { Visit } from "../auth/tenant-context.ts";
+import type { TenantContext } from "../auth/tenant-context.ts";
 import { findBook } from "../calls/books.ts";
 import { change, withinAppendRates } from "./command-quota.ts";
 
@@ -20,16 +20,16 @@ export function isVoid(catalog: Catalog, tenant: number, oldest: number): boolea
   return oldest < Math.max(auxClearedAt, row.auxClearedAt ?? 0, Math.min(erasureAskedAt, row.diedAt ?? 0));
 }
 
-export async function setAux(visit: Visit, params: Params<"book.setAux">): Promise<Result<"book.setAux">> {
-  const { log, tenant } = visit;
+export async function setAux(context: TenantContext, params: Params<"book.setAux">): Promise<Result<"book.setAux">> {
+  const { log, tenant } = context;
   const { book, seq, name } = params;
   checkName("label", "name", name);
-  await findBook(visit, "append", book);
+  await findBook(context, "append", book);
   const value = valueOf(params);
   if (seq > log.position) await log.reach();
   await log.aux().loaded;
   const only = { after: seq - 1, before: seq + 1, limit: 1, onTrimmed: "skip" } as const;
-  const { count, position } = await withinAppendRates(visit, value.length, () =>
+  const { count, position } = await withinAppendRates(context, value.length, () =>
     log.read({ tenant: tenant.id, book, ...only }),
   );
   if (count > 0) log.aux().set(tenant.id, keyOf(seq, name), value, position);
@@ -37,23 +37,23 @@ export async function setAux(visit: Visit, params: Params<"book.setAux">): Promi
 }
 
 /** Voids the tenant's values on every gateway. */
-export async function clearAux(visit: Visit): Promise<Result<"tenant.clearAux">> {
-  const { log, rights } = visit;
+export async function clearAux(context: TenantContext): Promise<Result<"tenant.clearAux">> {
+  const { log, rights } = context;
   rights.require("manage");
   if (!rights.reaches("")) throw forbidden("only a token for all the tenant's books may clear its auxiliary data");
-  await change(visit, { type: "clearAux" });
-  await log.aux().sweep([visit.tenant.id]);
+  await change(context, { type: "clearAux" });
+  await log.aux().sweep([context.tenant.id]);
   return {};
 }
 
 /** Tells which seqs have a value of this name. */
-export function hasAux({ log, tenant }: Visit, name: string): (seq: number) => boolean {
+export function hasAux({ log, tenant }: TenantContext, name: string): (seq: number) => boolean {
   const shelf = log.aux().shelfOf(tenant.id);
   return (seq) => shelf?.locations.has(keyOf(seq, name)) ?? false;
 }
 
 /** The page with its records' values, as many as fit another page's size. */
-export async function withAux({ log, tenant }: Visit, page: Page, name: string): Promise<Page> {
+export async function withAux({ log, tenant }: TenantContext, page: Page, name: string): Promise<Page> {
   const store = log.aux();
   const shelf = store.shelfOf(tenant.id);
   if (shelf === undefined) return page;

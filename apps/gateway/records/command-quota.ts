@@ -1,32 +1,32 @@
 /** What a tenant's commands take of its rates, its stored bytes and the disk. */
 import type { Command, Effect } from "../../../packages/vlog/index/commands.ts";
-import type { Visit } from "../auth/tenant-context.ts";
+import type { TenantContext } from "../auth/tenant-context.ts";
 import { roomForMetadata } from "./storage-quota.ts";
 
 /**
  * Writes a command for a caller. What frees room is never held back, and may use a full disk's reserve: each such
  * command removes something that was paid for. All others count as an append of one record.
  */
-export async function change(visit: Visit, command: Command): Promise<Effect> {
-  const { log, tenant, rights } = visit;
+export async function change(context: TenantContext, command: Command): Promise<Effect> {
+  const { log, tenant, rights } = context;
   if (freesRoom(command)) return log.command(tenant.id, command);
   const needsRoom = !rights.isAdmin || adds(command);
-  return withinAppendRates(visit, Buffer.byteLength(JSON.stringify(command)), async () => {
-    const release = await roomForMetadata(visit, command);
+  return withinAppendRates(context, Buffer.byteLength(JSON.stringify(command)), async () => {
+    const release = await roomForMetadata(context, command);
     return log.command(tenant.id, command, needsRoom).finally(release);
   });
 }
 
 /** The admin is not charged, since it must be able to manage a tenant whose rate is used up, or is 0. */
 export async function withinAppendRates<Value>(
-  visit: Visit,
+  context: TenantContext,
   bytes: number,
   write: () => Promise<Value>,
 ): Promise<Value> {
-  if (visit.rights.isAdmin) return write();
-  const account = visit.log.accounts.of(visit.tenant.id);
+  if (context.rights.isAdmin) return write();
+  const account = context.log.accounts.of(context.tenant.id);
   const cost = { bytes, records: 1 };
-  await account.beginFrame(cost, visit.canWait ? visit.signal : undefined);
+  await account.beginFrame(cost, context.canWait ? context.signal : undefined);
   return write().finally(() => account.endFrame(cost));
 }
 
@@ -47,9 +47,9 @@ function adds(command: Command): boolean {
  * repeats which come together are not all written for free.
  */
 export function removing<Result>(
-  visit: Visit,
+  context: TenantContext,
   thing: (string | undefined)[],
   remove: () => Promise<Result>,
 ): Promise<Result> {
-  return visit.log.removals.join(JSON.stringify([visit.tenant.id, ...thing]), remove);
+  return context.log.removals.join(JSON.stringify([context.tenant.id, ...thing]), remove);
 }

@@ -9,7 +9,7 @@ import type { Page } from "../../../packages/wire/page.ts";
 import { eachRefusal } from "../../../packages/wire/refusals.ts";
 import type { AppendRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { formatTraceparent, isSampled, MAX_FRAME_TRACES } from "../../../packages/wire/telemetry.ts";
-import type { Visit } from "../auth/tenant-context.ts";
+import type { TenantContext } from "../auth/tenant-context.ts";
 
 const NO_PARENT = [undefined];
 
@@ -34,13 +34,13 @@ export class Traffic {
 
   /** `write` gets the request with the sampled spans of this gateway as its traces. */
   async append(
-    visit: Visit,
+    context: TenantContext,
     request: AppendRequest,
     write: (request: AppendRequest) => Promise<Verdict>,
   ): Promise<Verdict> {
     const startMs = performance.now();
-    const tenant = visit.tenant.name;
-    const spans = startSpans(visit, request, startMs);
+    const tenant = context.tenant.name;
+    const spans = startSpans(context, request, startMs);
     const traces = spans.length > 0 ? spans.map((span) => formatTraceparent(span.spanContext())) : undefined;
     try {
       const verdict = await write(traces || request.traces?.length ? { ...request, traces } : request);
@@ -54,7 +54,7 @@ export class Traffic {
       throw error;
     } finally {
       this.reports.duration((performance.now() - startMs) / 1000, this.log);
-      if (traces !== undefined) endSpans(spans, visit.log.role.meter.blamesOf(traces));
+      if (traces !== undefined) endSpans(spans, context.log.role.meter.blamesOf(traces));
     }
   }
 
@@ -76,7 +76,7 @@ export class Traffic {
 }
 
 /** A span for each trace that the sampler keeps. */
-function startSpans({ log, tenant }: Visit, { traces, frame }: AppendRequest, startMs: number): Span[] {
+function startSpans({ log, tenant }: TenantContext, { traces, frame }: AppendRequest, startMs: number): Span[] {
   const tracer = traces?.length === 0 ? undefined : activeTracer();
   if (tracer === undefined) return [];
   const attributes = { "weftlog.tenant": tenant.name, "weftlog.log": log.name, "weftlog.frame.bytes": frame.length };

@@ -2,7 +2,7 @@ import type { LogState } from "../../../packages/log/state.ts";
 import type { BookRow } from "../../../packages/vlog/index/catalog.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import type { ResolvedPlacement } from "../../../packages/wire/placement.ts";
-import type { Visit } from "../auth/tenant-context.ts";
+import type { TenantContext } from "../auth/tenant-context.ts";
 import type { OpenLog } from "../log/log-handle.ts";
 
 /** `undefined` for anywhere. A placement with no set spreads over the shards that are active now. */
@@ -13,7 +13,7 @@ export function resolvePlacement(state: LogState, book: BookRow): ResolvedPlacem
 }
 
 /** Both terms only rise, so the sum changes whenever either does. */
-export function placementVersion({ log, tenant }: Visit): number {
+export function placementVersion({ log, tenant }: TenantContext): number {
   return (log.catalog.tenant(tenant.id) ?? tenant).placementVersion + log.state.shardsVersion;
 }
 

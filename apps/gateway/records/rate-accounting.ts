@@ -6,7 +6,7 @@ import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import { STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, RecordFilter } from "../../../packages/wire/requests.ts";
-import type { Visit } from "../auth/tenant-context.ts";
+import type { TenantContext } from "../auth/tenant-context.ts";
 import type { Cost } from "../quota/account.ts";
 
 export function costOf({ frame }: AppendRequest): Cost {
@@ -14,13 +14,13 @@ export function costOf({ frame }: AppendRequest): Cost {
 }
 
 /** Throws while the tenant is over its rate, and otherwise keeps the page small enough to be no burst. */
-export function withinRate({ log, tenant, rights }: Visit, query: Query): Query {
+export function withinRate({ log, tenant, rights }: TenantContext, query: Query): Query {
   if (rights.isAdmin && isOfStreamState(query)) return query;
   const maxBytes = log.accounts.of(tenant.id).pageBytes();
   return maxBytes < (query.maxBytes ?? MAX_PAGE_BYTES) ? { ...query, maxBytes } : query;
 }
 
-export function countRead({ log, tenant, rights }: Visit, filter: RecordFilter, page: Page): Page {
+export function countRead({ log, tenant, rights }: TenantContext, filter: RecordFilter, page: Page): Page {
   if (rights.isAdmin && isOfStreamState(filter)) return page;
   log.accounts.of(tenant.id).countRead(page.records.length + (page.aux?.length ?? 0));
   return page;
@@ -31,7 +31,7 @@ function isOfStreamState({ book }: Pick<RecordFilter, "book">): boolean {
   return book?.endsWith(STREAM_STATE_SUFFIX) === true;
 }
 
-export async function getUsage({ log, tenant, rights }: Visit): Promise<Usage> {
+export async function getUsage({ log, tenant, rights }: TenantContext): Promise<Usage> {
   rights.requireOverview("usage");
   const tags = await log.recount(tenant.id, true);
   const { storedBytes, metadataBytes, books, tokens, appendedRecords, appendedBytes, readBytes } = usageOf(

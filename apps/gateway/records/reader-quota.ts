@@ -3,13 +3,13 @@ import { onAbort } from "../../../packages/primitives/abort.ts";
 import { overQuota } from "../../../packages/vlog/index/refusals.ts";
 import { quotaOf } from "../../../packages/vlog/index/usage.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import type { Visit } from "../auth/tenant-context.ts";
+import type { TenantContext } from "../auth/tenant-context.ts";
 import type { Claim, Service } from "../contract/service.ts";
 
 /** Only a lease whose end was never told, as when its gateway died, counts for this long. */
 export const LEASE_MS: number = 30_000;
 
-export async function grant({ log, tenant, rights }: Visit, claim: Claim, signal?: AbortSignal): Promise<void> {
+export async function grant({ log, tenant, rights }: TenantContext, claim: Claim, signal?: AbortSignal): Promise<void> {
   const account = log.accounts.of(tenant.id);
   if (claim.type === "turn") return account.awaitReadTurn(signal ?? new AbortController().signal);
   rights.require("read");

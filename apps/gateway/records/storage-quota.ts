@@ -12,7 +12,7 @@ import type { Quota } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Overdraft } from "../../../packages/wire/frame.ts";
 import { HIDDEN_MARK } from "../../../packages/wire/names.ts";
-import { inSlices, type Visit } from "../auth/tenant-context.ts";
+import { inSlices, type TenantContext } from "../auth/tenant-context.ts";
 
 /** Groups' cursors and streams' renewals are never refused while a tenant has less of them than this. */
 const PROGRESS_BYTES = 64 * 1024 * 1024;
@@ -63,29 +63,29 @@ export interface Room {
   release(): void;
 }
 
-export function limitsRoom({ log, tenant }: Visit): boolean {
+export function limitsRoom({ log, tenant }: TenantContext): boolean {
   const { storedBytes, tags } = quotaOf(log.catalog, tenant);
   return storedBytes !== undefined || tags !== undefined;
 }
 
 /** Nothing is refused on a stale count. A tenant's frames wait in one line, and so keep their order. */
-export async function findRoom(visit: Visit, admitted: Admitted): Promise<Room> {
-  const { log, tenant } = visit;
-  const { refunds, tagCounts } = log.role.index;
+export async function findRoom(context: TenantContext, admitted: Admitted): Promise<Room> {
+  const { log, tenant } = context;
+  const { trimmedBytes: trimmedBytes, tagCounts } = log.role.index;
   const { promised } = log.accounts.of(tenant.id);
   const quota = quotaOf(log.catalog, tenant);
   const countsTags = quota.tags !== undefined;
   const isLarge = countsTags && admitted.header.length > QUICK_HEADER_BYTES;
   const tryNow = (needs: AppendNeed[]): Room | undefined => {
     if (countsTags && tagCounts.of(tenant.id).tags === undefined) return undefined;
-    const room = takeRoom(visit, quota, needs);
+    const room = takeRoom(context, quota, needs);
     if (room.refusals.size === 0) return room;
-    if (!refunds.isOwed(tenant.id) && !(countsTags && tagCounts.of(tenant.id).isStale)) return room;
+    if (!trimmedBytes.isOwed(tenant.id) && !(countsTags && tagCounts.of(tenant.id).isStale)) return room;
     room.release();
     return undefined;
   };
   const lookUp = async (): Promise<AppendNeed[]> =>
-    isLarge ? inSlices(visit, findNeeds(visit, quota, admitted)) : needsOf(visit, quota, admitted);
+    isLarge ? inSlices(context, findNeeds(context, quota, admitted)) : needsOf(context, quota, admitted);
   const inTurn = async (): Promise<Room> => {
     const room = tryNow(await lookUp());
     if (room !== undefined) return room;
@@ -97,21 +97,21 @@ export async function findRoom(visit: Visit, admitted: Admitted): Promise<Room> 
     ) {
       await log.recount(tenant.id, countsTags);
     }
-    return takeRoom(visit, quota, await lookUp());
+    return takeRoom(context, quota, await lookUp());
   };
-  const quick = promised.waiting === 0 && !isLarge ? tryNow(needsOf(visit, quota, admitted)) : undefined;
+  const quick = promised.waiting === 0 && !isLarge ? tryNow(needsOf(context, quota, admitted)) : undefined;
   if (quick !== undefined) return quick;
   promised.waiting++;
   return promised.line.join("", inTurn).finally(() => promised.waiting--);
 }
 
-export function needsOf(visit: Visit, quota: Quota, admitted: Admitted): AppendNeed[] {
-  const steps = findNeeds(visit, quota, admitted);
+export function needsOf(context: TenantContext, quota: Quota, admitted: Admitted): AppendNeed[] {
+  const steps = findNeeds(context, quota, admitted);
   for (let step = steps.next(); ; step = steps.next()) if (step.done) return step.value;
 }
 
 /** Each tag may take a search of the index, so it yields between slices of them. */
-function* findNeeds({ log, tenant }: Visit, quota: Quota, admitted: Admitted): Generator<void, AppendNeed[]> {
+function* findNeeds({ log, tenant }: TenantContext, quota: Quota, admitted: Admitted): Generator<void, AppendNeed[]> {
   const { header, slots, overdrafts } = admitted;
   decode(header, slots);
   const names = Array.from({ length: decoded.books }, (_, book) => decoded.nameKey(book));
@@ -155,8 +155,8 @@ function* findNeeds({ log, tenant }: Visit, quota: Quota, admitted: Admitted): G
 }
 
 /** Keeps room for what a command adds to a book's metadata, until the function that it gives is called. */
-export async function roomForMetadata(visit: Visit, command: Command): Promise<() => void> {
-  const { log, tenant } = visit;
+export async function roomForMetadata(context: TenantContext, command: Command): Promise<() => void> {
+  const { log, tenant } = context;
   const { storedBytes } = quotaOf(log.catalog, tenant);
   const isOfBook = command.type === "createBook" || command.type === "updateBook";
   if (!isOfBook || storedBytes === undefined || tenant.importingAt !== undefined) return () => {};
@@ -168,15 +168,15 @@ export async function roomForMetadata(visit: Visit, command: Command): Promise<(
   const { promised } = log.accounts.of(tenant.id);
   const { progressBytes, metadataBytes } = usageOf(log.catalog, tenant.id);
   const isProgress = isProgressBook(command.book) && progressBytes + metadataBytes + promised.bytes < PROGRESS_BYTES;
-  const problem = isProgress ? undefined : refusalOf(visit, { storedBytes }, need);
+  const problem = isProgress ? undefined : refusalOf(context, { storedBytes }, need);
   if (problem !== undefined) throw WeftlogError.from(problem);
   promised.bytes += need.bytes;
   return () => void (promised.bytes -= need.bytes);
 }
 
 /** Judges on the counts as they stand. */
-export function takeRoom(visit: Visit, quota: Quota, needs: AppendNeed[]): Room {
-  const { log, tenant } = visit;
+export function takeRoom(context: TenantContext, quota: Quota, needs: AppendNeed[]): Room {
+  const { log, tenant } = context;
   const { index } = log.role;
   const { promised } = log.accounts.of(tenant.id);
   const refusals = new Map<number, Problem>();
@@ -185,8 +185,8 @@ export function takeRoom(visit: Visit, quota: Quota, needs: AppendNeed[]): Room 
     // Another frame may have brought a tag into use since the needs were found.
     for (const [stream, { book, parent, tag }] of need.tags)
       if (hasFreshTag(index, book, parent, tag)) need.tags.delete(stream);
-    const problem = refusalOf(visit, quota, need);
-    if (problem !== undefined && !isExempt(visit, quota, need)) {
+    const problem = refusalOf(context, quota, need);
+    if (problem !== undefined && !isExempt(context, quota, need)) {
       refusals.set(need.append, problem);
       continue;
     }
@@ -202,7 +202,7 @@ export function takeRoom(visit: Visit, quota: Quota, needs: AppendNeed[]): Room 
     for (const [stream, tag] of taken.tags) {
       const frames = (promised.tags.get(stream) ?? 0) - 1;
       // Once the index counts a tag, the other frames that bring it must not count it again.
-      if (frames <= 0 || isInUse(visit, tag)) promised.tags.delete(stream);
+      if (frames <= 0 || isInUse(context, tag)) promised.tags.delete(stream);
       else promised.tags.set(stream, frames);
     }
   };
@@ -210,14 +210,20 @@ export function takeRoom(visit: Visit, quota: Quota, needs: AppendNeed[]): Room 
 }
 
 /** Whether an append that the quota has no room for is taken all the same. */
-function isExempt(visit: Visit, { storedBytes = Infinity, tags = Infinity }: Quota, need: AppendNeed): boolean {
-  if (need.isProgress && usageOf(visit.log.catalog, visit.tenant.id).progressBytes < PROGRESS_BYTES) return true;
+function isExempt(
+  context: TenantContext,
+  { storedBytes = Infinity, tags = Infinity }: Quota,
+  need: AppendNeed,
+): boolean {
+  if (need.isProgress && usageOf(context.log.catalog, context.tenant.id).progressBytes < PROGRESS_BYTES) return true;
   if (need.overdraft === undefined) return false;
   const more = OVERDRAFT_SIZES[need.overdraft];
-  return refusalOf(visit, { storedBytes: storedBytes + more.storedBytes, tags: tags + more.tags }, need) === undefined;
+  return (
+    refusalOf(context, { storedBytes: storedBytes + more.storedBytes, tags: tags + more.tags }, need) === undefined
+  );
 }
 
-function isInUse({ log, tenant }: Visit, { book: { id }, tag }: BookTag): boolean {
+function isInUse({ log, tenant }: TenantContext, { book: { id }, tag }: BookTag): boolean {
   const book = log.catalog.bookById(tenant.id, id);
   return book !== undefined && hasTag(log.role.index, tenant.id, book, tag);
 }
@@ -229,7 +235,7 @@ function decode(header: Uint8Array, slots: number): void {
   decoded.decode(reader, slots);
 }
 
-function refusalOf({ log, tenant }: Visit, { storedBytes, tags }: Quota, need: Need): Problem | undefined {
+function refusalOf({ log, tenant }: TenantContext, { storedBytes, tags }: Quota, need: Need): Problem | undefined {
   const { promised } = log.accounts.of(tenant.id);
   const usage = usageOf(log.catalog, tenant.id);
   if (usage.storedBytes + usage.metadataBytes + promised.bytes + need.bytes > (storedBytes ?? Infinity)) {

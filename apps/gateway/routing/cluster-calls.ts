@@ -1,5 +1,5 @@
 /** The admin's calls on the cluster itself. Each is a petition to a log's leader. */
-import type { Petition } from "../../../packages/log/messages.ts";
+import type { LeaderRequest } from "../../../packages/log/messages.ts";
 import type { CallName, Params, Result } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
@@ -128,7 +128,7 @@ async function addLog(logs: Logs, { log: name }: Params<"log.add">): Promise<Res
 async function petitionFor<Ruled extends { log: string }>(
   logs: Logs,
   log: string | undefined,
-  petition: Petition,
+  petition: LeaderRequest,
 ): Promise<Ruled> {
   needCluster(logs);
   const number = log === undefined ? 0 : await numberOfLog(logs, log);

@@ -4,7 +4,7 @@ import type { Answer, ListOptions, Params, Result, TenantInfo } from "../../../p
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { hashText } from "../../../packages/wire/partition.ts";
-import type { Caller, LogService } from "../contract/log-service.ts";
+import type { Principal, LogService } from "../contract/log-service.ts";
 import { type Logs, numberOfLog } from "./logs.ts";
 
 /**
@@ -19,7 +19,7 @@ export class Directory {
   }
 
   /** Runs `step` in the tenant's log. If that knows no such tenant, the name may have passed to a new one. */
-  async within<Value>(name: string, step: (log: LogService, caller: Caller) => Promise<Value>): Promise<Value> {
+  async within<Value>(name: string, step: (log: LogService, caller: Principal) => Promise<Value>): Promise<Value> {
     checkName("name", "tenant", name);
     const { first } = this.logs;
     const row =

@@ -3,13 +3,13 @@ import { join } from "node:path";
 import { randomId } from "../../../packages/log/disk/data-directory.ts";
 import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
 import { removeLmdb } from "../../../packages/log/disk/lmdb.ts";
-import { Driver, type Surroundings } from "../../../packages/log/runtime/driver.ts";
+import { Driver, type DriverDependencies } from "../../../packages/log/runtime/driver.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { faultOfIndex, LmdbIndexStore } from "../../../packages/vlog/index/store/lmdb.ts";
 import type { Ledger } from "../../../packages/vlog/interference/ledger.ts";
 import { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
 import { AuxStore, DEFAULT_AUX_BYTES } from "../auxiliary/store.ts";
-import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { OpenLog } from "../log/log-handle.ts";
 import { Accounts } from "../quota/accounts.ts";
 import { isVoid } from "../records/auxiliary.ts";
@@ -23,7 +23,7 @@ const REOPENING = "the gateway is rebuilding its index";
 const SWEEP_MS = 2000;
 
 export interface IndexedLogOptions {
-  surroundings: Surroundings;
+  dependencies: DriverDependencies;
   timing: Timing;
   directory: string;
   space: DiskSpace;
@@ -31,7 +31,7 @@ export interface IndexedLogOptions {
   logName: string;
   /** The gateway's name. */
   name: string;
-  turns: Turns;
+  scheduler: Scheduler;
   cacheBytes: number;
   auxBytes?: number | undefined;
   isAlone: boolean;
@@ -68,11 +68,11 @@ export class IndexedLog {
     this.path = join(options.directory, "index", `${options.number}.mdb`);
     const fault = existsSync(this.path) ? faultOfIndex(this.path) : undefined;
     if (fault !== undefined) {
-      options.surroundings.logger.error({ log: options.number, path: this.path, fault }, DAMAGED);
+      options.dependencies.logger.error({ log: options.number, path: this.path, fault }, DAMAGED);
       removeLmdb(this.path);
     }
     this.run = this.start();
-    observeLog(options.surroundings.metrics, this);
+    observeLog(options.dependencies.metrics, this);
     this.sweeper = setInterval(() => this.sweepAux(), SWEEP_MS).unref();
   }
 
@@ -114,14 +114,14 @@ export class IndexedLog {
 
   /** Opened on first use, since only then is the cluster known. */
   private aux(): AuxStore {
-    const { directory, number, space, surroundings, auxBytes = DEFAULT_AUX_BYTES } = this.options;
+    const { directory, number, space, dependencies, auxBytes = DEFAULT_AUX_BYTES } = this.options;
     return (this.auxStore ??= new AuxStore({
       folder: join(directory, "auxiliary", String(number)),
       cluster: this.log.state.cluster,
       bytes: auxBytes,
       hasRoom: () => space.measure().roomBytes > 0,
       isVoid: (tenant, oldest) => this.reopening !== undefined || isVoid(this.log.catalog, tenant, oldest),
-      warn: (err) => surroundings.logger.warn({ log: number, err }, "some auxiliary data is lost, which costs speed"),
+      warn: (err) => dependencies.logger.warn({ log: number, err }, "some auxiliary data is lost, which costs speed"),
     }));
   }
 
@@ -136,15 +136,15 @@ export class IndexedLog {
 
   private start(): Run {
     this.sweptAt = undefined;
-    const { surroundings, number, logName, name, timing, cacheBytes, isAlone, space } = this.options;
-    const driver = new Driver(surroundings, number);
+    const { dependencies, number, logName, name, timing, cacheBytes, isAlone, space } = this.options;
+    const driver = new Driver(dependencies, number);
     const { host, metalog } = driver;
     const reopen = (wipe: boolean): void => this.reopen(wipe);
     const damaged = (): void => {
       if (this.reopening === undefined) host.note("error", DAMAGED, { path: this.path });
       reopen(true);
     };
-    const fail = (error: Error): void => void (this.reopening ?? surroundings.fail(error));
+    const fail = (error: Error): void => void (this.reopening ?? dependencies.fail(error));
     const store = new LmdbIndexStore(this.path, { fail, damaged }, space);
     const hasRoom = (): boolean => space.measure().roomBytes > 0;
     const role = new VirtualLogs({
@@ -155,7 +155,7 @@ export class IndexedLog {
       id: randomId(),
       name,
       cacheBytes,
-      isFair: this.options.turns.isFair,
+      isFair: this.options.scheduler.isFair,
       isAlone,
       reopen,
       hasRoom,
@@ -166,9 +166,9 @@ export class IndexedLog {
       erase: (done) => void this.aux().sweep().then(done),
     });
     const accounts = driver.run(new Accounts(host, timing, randomId(), role));
-    reportCharges(role.meter.ledger, surroundings.metrics);
-    const log = new OpenLog(logName, driver.run(role), accounts, this.options.turns, () => this.aux());
-    return { driver, store, log, service: new LocalLog(log, new Traffic(surroundings.metrics, logName)) };
+    reportCharges(role.meter.ledger, dependencies.metrics);
+    const log = new OpenLog(logName, driver.run(role), accounts, this.options.scheduler, () => this.aux());
+    return { driver, store, log, service: new LocalLog(log, new Traffic(dependencies.metrics, logName)) };
   }
 
   private reopen(wipe: boolean): void {
@@ -185,6 +185,6 @@ export class IndexedLog {
         this.run = this.start();
         this.reopening = undefined;
       })
-      .catch((error: unknown) => this.options.surroundings.fail(error as Error));
+      .catch((error: unknown) => this.options.dependencies.fail(error as Error));
   }
 }

@@ -1,16 +1,23 @@
-import type { Petition } from "../../../packages/log/messages.ts";
+import type { LeaderRequest } from "../../../packages/log/messages.ts";
 import { type DirectoryRow, SYSTEM_TENANT } from "../../../packages/vlog/index/catalog.ts";
 import { keyOfName } from "../../../packages/vlog/index/store/keys.ts";
 import type { Answer, ListOptions, Params, Quota, Result } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { forbidden, unauthenticated } from "../auth/rights.ts";
-import { enter, enterAt, nextSlice, recognize, type Visit, withPosition } from "../auth/tenant-context.ts";
+import {
+  authorize,
+  authorizeAt,
+  nextSlice,
+  recognize,
+  type TenantContext,
+  withPosition,
+} from "../auth/tenant-context.ts";
 import { createBook, deleteBook, getBook, listBooks, placements, tail, trim, updateBook } from "../calls/books.ts";
 import { closeTenant, getTenant, openTenant, updateTenant } from "../calls/tenants.ts";
 import { createToken, deleteToken, getAccess, getToken, listTokens } from "../calls/tokens.ts";
 import { beginImport, endImport, exportBooks, exportTagFloors, importFloor, importRecords } from "../calls/transfer.ts";
-import type { Caller, LogService, TenantCallName } from "../contract/log-service.ts";
+import type { Principal, LogService, TenantCallName } from "../contract/log-service.ts";
 import type { CallOptions, CallRequest, Claim, Identity } from "../contract/service.ts";
 import { copy, type CopyCallName } from "../log/backup-reads.ts";
 import { list } from "../log/listing.ts";
@@ -22,11 +29,14 @@ import { costOf, getUsage } from "../records/rate-accounting.ts";
 import { count, read, readAtOnce } from "../records/read.ts";
 import { grant } from "../records/reader-quota.ts";
 
-type VisitCallName = Exclude<TenantCallName, "tenant.create" | "tenant.delete">;
-type Handler<Name extends VisitCallName> = (visit: Visit, params: Params<Name>) => Result<Name> | Promise<Result<Name>>;
+type ContextCallName = Exclude<TenantCallName, "tenant.create" | "tenant.delete">;
+type Handler<Name extends ContextCallName> = (
+  context: TenantContext,
+  params: Params<Name>,
+) => Result<Name> | Promise<Result<Name>>;
 
 /** `reads` marks those that must be linearizable, or wait for a position. The others go through the log anyway. */
-const HANDLERS: { [Name in VisitCallName]: { handle: Handler<Name>; reads?: true } } = {
+const HANDLERS: { [Name in ContextCallName]: { handle: Handler<Name>; reads?: true } } = {
   "tenant.get": { handle: getTenant, reads: true },
   "tenant.update": { handle: updateTenant },
   "tenant.usage": { handle: getUsage, reads: true },
@@ -67,57 +77,57 @@ export class LocalLog implements LogService {
   async authenticate(token: string): Promise<Identity> {
     const { log } = this;
     log.requireServing();
-    const visit = await log.find(() => recognize(log, { token }));
-    if (visit === undefined) throw unauthenticated();
-    const access = getAccess(visit);
+    const context = await log.find(() => recognize(log, { token }));
+    if (context === undefined) throw unauthenticated();
+    const access = getAccess(context);
     const readOnly = access.scopes.every((scope) => scope === "read");
-    return { tenant: visit.tenant.name, readOnly, access, position: log.position };
+    return { tenant: context.tenant.name, readOnly, access, position: log.position };
   }
 
-  async call(caller: Caller, request: CallRequest<TenantCallName>, options?: CallOptions): Promise<Answer> {
+  async call(caller: Principal, request: CallRequest<TenantCallName>, options?: CallOptions): Promise<Answer> {
     const { log } = this;
     if (request.name === "tenant.create" || request.name === "tenant.delete") return this.openOrClose(caller, request);
-    const params = request.params as Params<VisitCallName> & { position?: number };
-    const { handle, reads } = HANDLERS[request.name] as { handle: Handler<VisitCallName>; reads?: true };
+    const params = request.params as Params<ContextCallName> & { position?: number };
+    const { handle, reads } = HANDLERS[request.name] as { handle: Handler<ContextCallName>; reads?: true };
     const entered = await (reads
-      ? enterAt(log, caller, params.tenant, params.position)
-      : enter(log, caller, params.tenant));
-    const visit = { ...entered, ...options };
-    await nextSlice(visit);
-    const result = await withPosition(log, () => handle(visit, params));
+      ? authorizeAt(log, caller, params.tenant, params.position)
+      : authorize(log, caller, params.tenant));
+    const context = { ...entered, ...options };
+    await nextSlice(context);
+    const result = await withPosition(log, () => handle(context, params));
     return { result, position: log.position };
   }
 
-  async append(caller: Caller, request: AppendRequest, patience?: AbortSignal): Promise<Verdict> {
+  async append(caller: Principal, request: AppendRequest, patience?: AbortSignal): Promise<Verdict> {
     const { log } = this;
-    const visit = await enter(log, caller, request.tenant);
+    const context = await authorize(log, caller, request.tenant);
     const write = async (traced: AppendRequest): Promise<Verdict> => {
-      visit.rights.requireWriter();
-      const [account, cost] = [log.accounts.of(visit.tenant.id), costOf(request)];
+      context.rights.requireWriter();
+      const [account, cost] = [log.accounts.of(context.tenant.id), costOf(request)];
       const held = account.beginFrame(cost, patience);
       if (held !== undefined) await held;
       try {
-        if (held === undefined) return await append(visit, traced);
+        if (held === undefined) return await append(context, traced);
         // The token may have ended while the frame was held.
-        const verdict = await append(await enter(log, caller, request.tenant), traced);
+        const verdict = await append(await authorize(log, caller, request.tenant), traced);
         return { ...verdict, frameBytes: account.frameBytes(cost) };
       } finally {
         account.endFrame(cost);
       }
     };
-    return withPosition(log, () => this.traffic.append(visit, request, write));
+    return withPosition(log, () => this.traffic.append(context, request, write));
   }
 
-  async claim(caller: Caller, claim: Claim, signal?: AbortSignal): Promise<void> {
-    const visit = await enter(this.log, caller, claim.tenant);
-    return withPosition(this.log, () => grant(visit, claim, signal));
+  async claim(caller: Principal, claim: Claim, signal?: AbortSignal): Promise<void> {
+    const context = await authorize(this.log, caller, claim.tenant);
+    return withPosition(this.log, () => grant(context, claim, signal));
   }
 
-  read(caller: Caller, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
+  read(caller: Principal, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
     return read(this.log, caller, request, signal).then((page) => this.traffic.read(request.tenant, page));
   }
 
-  readAtOnce(caller: Caller, request: ReadRequest): Page | undefined {
+  readAtOnce(caller: Principal, request: ReadRequest): Page | undefined {
     return this.traffic.read(request.tenant, readAtOnce(this.log, caller, request));
   }
 
@@ -130,7 +140,7 @@ export class LocalLog implements LogService {
     return this.log.isServing ? this.log.catalog.tenant(tenant)?.name : undefined;
   }
 
-  async petition(petition: Petition): Promise<unknown> {
+  async petition(petition: LeaderRequest): Promise<unknown> {
     if (petition.type !== "status") this.log.requireServing();
     const result = await this.log.petition(petition);
     if (petition.type !== "status") await this.log.reach();
@@ -186,7 +196,7 @@ export class LocalLog implements LogService {
     const { items: rows, ...next } = await list(
       { table: this.log.catalog.directory, scope: "", nameOf: ({ name }) => name, itemOf: (row) => row },
       options,
-      () => this.log.turns.queueUp(""),
+      () => this.log.scheduler.queueUp(""),
     );
     return { rows, ...next };
   }
@@ -200,15 +210,18 @@ export class LocalLog implements LogService {
     await this.log.command(SYSTEM_TENANT, { type: "unregister", name, id });
   }
 
-  private async openOrClose(caller: Caller, request: CallRequest<"tenant.create" | "tenant.delete">): Promise<Answer> {
+  private async openOrClose(
+    caller: Principal,
+    request: CallRequest<"tenant.create" | "tenant.delete">,
+  ): Promise<Answer> {
     const { log } = this;
     log.requireServing();
     if ("token" in caller) {
-      const visit = await enter(log, caller, request.params.tenant);
+      const context = await authorize(log, caller, request.params.tenant);
       // Creating is idempotent, so a program that starts with it runs under its tenant's own token too.
       const { tenant: _name, ...settings } = request.params;
       if (request.name === "tenant.create" && Object.keys(settings).length === 0) {
-        return { result: { ...getTenant(visit), created: false }, position: log.position };
+        return { result: { ...getTenant(context), created: false }, position: log.position };
       }
       throw forbidden("only the admin token may make, change or delete a tenant");
     }

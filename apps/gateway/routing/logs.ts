@@ -1,6 +1,6 @@
 import { invalid } from "../../../packages/wire/errors.ts";
 import type { LogService } from "../contract/log-service.ts";
-import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import type { Question } from "./interference.ts";
 import type { LocalLog } from "./local-log.ts";
 
@@ -8,7 +8,7 @@ import type { LocalLog } from "./local-log.ts";
 export interface Logs {
   readonly mode: "embedded" | "cluster";
   readonly cluster: string;
-  readonly turns: Turns;
+  readonly scheduler: Scheduler;
   readonly names: readonly string[];
   /** The first log, which has the directory. */
   readonly first: LogService;

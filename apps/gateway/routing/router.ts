@@ -7,9 +7,9 @@ import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { forbidden, Rights, unauthenticated } from "../auth/rights.ts";
 import { addressOf, hashToken, matchesHash } from "../auth/tokens.ts";
-import type { Caller, LogService } from "../contract/log-service.ts";
+import type { Principal, LogService } from "../contract/log-service.ts";
 import type { CallOptions, CallRequest, Claim, Identity, Service } from "../contract/service.ts";
-import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { answerClusterCall, isClusterCall } from "./cluster-calls.ts";
 import { Directory } from "./directory.ts";
 import { activity } from "./interference.ts";
@@ -29,8 +29,8 @@ export class Router implements Service {
     this.adminHash = hashToken(adminToken);
   }
 
-  get turns(): Turns {
-    return this.logs.turns;
+  get scheduler(): Scheduler {
+    return this.logs.scheduler;
   }
 
   async authenticate(token: string): Promise<Identity> {
@@ -99,14 +99,14 @@ export class Router implements Service {
     const tenant = (await this.authenticate(token)).tenant!;
     const { result } = await this.call(token, { name: "tenant.access", params: { tenant } });
     new Rights(result).requireOverview("activity");
-    await this.turns.queueUp(tenant);
+    await this.scheduler.queueUp(tenant);
     return activity(this.logs, addressOf(token)!.tenant);
   }
 
   private within<Value>(
     token: string,
     tenant: string,
-    step: (log: LogService, caller: Caller) => Promise<Value>,
+    step: (log: LogService, caller: Principal) => Promise<Value>,
   ): Promise<Value> {
     if (this.isAdmin(token)) return this.directory.within(tenant, step);
     return this.logOf(token).then((log) => step(log, { token }));

@@ -61,7 +61,7 @@ export class PageSender {
         await new Promise<void>((resolve) => (this.wake = resolve));
         continue;
       }
-      const mostBytes = service.turns?.isShared ? SHARED_PAGE_BYTES : MAX_PAGE_BYTES;
+      const mostBytes = service.scheduler?.isShared ? SHARED_PAGE_BYTES : MAX_PAGE_BYTES;
       const maxBytes = Math.min(request.maxBytes ?? mostBytes, mostBytes, this.creditBytes);
       const sent = await this.readAndSend({ ...subscription.next, maxBytes }, accept);
       // In one process the rest of this loop can run on microtasks alone, and would then shut out timers and the disk.

@@ -1,7 +1,7 @@
 import type { WebSocket } from "ws";
 import { MAX_MESSAGE_BYTES } from "../../../packages/wire/socket.ts";
 import type { Share } from "../fairness/byte-budget.ts";
-import type { Turns } from "../fairness/event-loop-scheduler.ts";
+import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import type { Connection } from "./connection.ts";
 
 /** One read from a socket. A message that has not ended within so many bytes needs room in the budget. */
@@ -16,7 +16,7 @@ export interface IntakeOptions {
   peer: WebSocket;
   connection: Connection;
   bodies: Share;
-  turns: Turns;
+  scheduler: Scheduler;
   /** Whose turns its messages take. */
   tenant: string;
 }
@@ -41,15 +41,15 @@ export class SocketIntake {
   }
 
   message(bytes: Uint8Array): void {
-    const { connection, turns } = this.options;
+    const { connection, scheduler } = this.options;
     this.hasMessageEnded = true;
-    if (this.inbox.length > 0 || turns.isLate || !this.mayPass(bytes)) this.inbox.push(bytes);
+    if (this.inbox.length > 0 || scheduler.isLate || !this.mayPass(bytes)) this.inbox.push(bytes);
     else connection.message(bytes);
   }
 
   /** To be called after `ws` has given the messages that ended in a chunk. */
   chunk(bytes: number): void {
-    const { turns } = this.options;
+    const { scheduler } = this.options;
     const { hasMessageEnded } = this;
     this.partialBytes = hasMessageEnded ? 0 : Math.max(this.partialBytes + bytes, 0);
     this.hasMessageEnded = false;
@@ -57,7 +57,7 @@ export class SocketIntake {
     if (this.inbox.length === 0 && hasMessageEnded) this.release();
     const mustWait = this.partialBytes >= CHUNK_BYTES && !this.tryReserve();
     // Node would take in 2 MiB from one socket before it looked at the next.
-    const mustYield = bytes >= CHUNK_BYTES && (turns.isShared || turns.isLate);
+    const mustYield = bytes >= CHUNK_BYTES && (scheduler.isShared || scheduler.isLate);
     if (mustWait || mustYield || this.inbox.length > 0) void this.catchUp();
   }
 
@@ -68,12 +68,12 @@ export class SocketIntake {
   }
 
   private async catchUp(): Promise<void> {
-    const { peer, connection, turns, tenant } = this.options;
+    const { peer, connection, scheduler, tenant } = this.options;
     this.isPaused = true;
     peer.pause();
     while (this.inbox.length > 0 && (connection.isLight(this.inbox[0]!) || (await this.reserve()))) {
       // Not behind the tenant's own work, since a message or the close that follows may be what ends that work.
-      await turns.queueUp(`$sockets ${tenant}`);
+      await scheduler.queueUp(`$sockets ${tenant}`);
       for (let left = MESSAGES_A_SLICE; left > 0 && this.inbox.length > 0 && this.mayPass(this.inbox[0]!); left--) {
         connection.message(this.inbox.shift()!);
       }

@@ -79,7 +79,7 @@ export class Sockets {
         peer,
         connection,
         bodies,
-        turns: this.context.turns(),
+        scheduler: this.context.scheduler(),
         tenant: identity.tenant ?? "",
       });
       connections.claim(socket as Socket, identity);

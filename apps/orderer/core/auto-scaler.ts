@@ -1,7 +1,7 @@
 import type { Change } from "../../../packages/log/entry.ts";
 import { chooseServers, planShard } from "./choose-servers.ts";
 import { announceFinalizing, DEFAULT_GRACE_MS, pickSuccessor } from "./finalizing.ts";
-import type { View } from "./leader-view.ts";
+import type { LeaderView } from "./leader-view.ts";
 import { type AutoScaling, copiesFor } from "./settings.ts";
 
 const AUTOMATIC = "automatic";
@@ -12,13 +12,13 @@ const SAMPLES_A_SUSTAIN = 5;
  * thresholds, and a fresh wait after every change, keep it from flapping.
  */
 export class AutoScaler {
-  private readonly view: View;
+  private readonly view: LeaderView;
   private readonly auto: AutoScaling;
   /** The log's latest rates, in records a second, all measured with the same shards. */
   private rates: number[] = [];
   private last: { atMs: number; seq: number; shardsVersion: number } | undefined;
 
-  constructor(view: View, auto: AutoScaling) {
+  constructor(view: LeaderView, auto: AutoScaling) {
     this.view = view;
     this.auto = auto;
   }

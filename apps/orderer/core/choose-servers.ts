@@ -1,7 +1,7 @@
 import type { ShardPlan } from "../../../packages/log/entry.ts";
 import type { Server } from "../../../packages/log/state.ts";
 import type { Policy } from "../../../packages/wire/status.ts";
-import { roomOf, seatCounts, type View } from "./leader-view.ts";
+import { roomOf, seatCounts, type LeaderView } from "./leader-view.ts";
 import { quorumFor } from "./settings.ts";
 
 export interface Seats {
@@ -18,7 +18,7 @@ export interface Seats {
  * Fills the seats with live servers: in a zone of their own if there is one, then spares, then the least used.
  * `undefined` if there are too few, since copies are never lowered.
  */
-export function chooseServers(view: View, wanted: Seats): string[] | undefined {
+export function chooseServers(view: LeaderView, wanted: Seats): string[] | undefined {
   const { state, roster } = view;
   const { count, keep = [], avoid = [], prefer = [] } = wanted;
   const seats = seatCounts(view);
@@ -46,7 +46,7 @@ export function chooseServers(view: View, wanted: Seats): string[] | undefined {
 }
 
 export function planShard(
-  { state }: View,
+  { state }: LeaderView,
   policy: Policy,
   servers: string[],
   origin: string,
@@ -57,7 +57,7 @@ export function planShard(
   return { name: name ?? `s${number}`, policy, servers, quorum: quorumFor(policy, servers.length), origin };
 }
 
-export function sharesZone({ state }: View, servers: readonly string[]): boolean {
+export function sharesZone({ state }: LeaderView, servers: readonly string[]): boolean {
   const zones = servers.flatMap((id) => state.servers.get(id)?.zone ?? []);
   return new Set(zones).size < zones.length;
 }

@@ -1,16 +1,16 @@
-import { isDeaf, type View } from "./leader-view.ts";
-import type { Tally } from "./quorum-counts.ts";
+import { isDeaf, type LeaderView } from "./leader-view.ts";
+import type { QuorumCounts } from "./quorum-counts.ts";
 
 /** Decides when a standby tries for the lead. Trying is always safe, since compare-and-set picks the winner. */
 export class Election {
-  private readonly view: View;
-  private readonly tally: Tally;
+  private readonly view: LeaderView;
+  private readonly tally: QuorumCounts;
   private readonly id: string;
   private ledSinceMs: number;
   /** A durable count that is not yet ordered, and since when it has been known here. */
   private waiting: { segment: number; batches: number; sinceMs: number } | undefined;
 
-  constructor(view: View, tally: Tally, id: string) {
+  constructor(view: LeaderView, tally: QuorumCounts, id: string) {
     this.view = view;
     this.tally = tally;
     this.id = id;

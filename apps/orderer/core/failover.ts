@@ -1,17 +1,17 @@
 import type { Change } from "../../../packages/log/entry.ts";
 import type { Shard } from "../../../packages/log/state.ts";
 import { chooseServers, planShard } from "./choose-servers.ts";
-import { hasQuorum, isDraining, isGone, sealWhere, type View } from "./leader-view.ts";
+import { hasQuorum, isDraining, isGone, sealWhere, type LeaderView } from "./leader-view.ts";
 
 const MAX_DOUBLINGS = 4;
 
 /** Takes failed and draining servers out of active shards, by each shard's policy, one shard at a time. */
 export class Failover {
-  private readonly view: View;
+  private readonly view: LeaderView;
   /** By shard: when it was last changed, and how many changes came in a row before that. */
   private readonly changed: Map<string, { atMs: number; streak: number }> = new Map();
 
-  constructor(view: View) {
+  constructor(view: LeaderView) {
     this.view = view;
   }
 

@@ -2,14 +2,14 @@ import { expect, test } from "vitest";
 import { LogState } from "../../../packages/log/state.ts";
 import { timingFor } from "../../../packages/log/timing.ts";
 import { ManualHost } from "../../../testbed/manual-host.ts";
-import { Roster } from "./failure-detector.ts";
+import { FailureDetector } from "./failure-detector.ts";
 import { MAX_CHANGES } from "./leader-view.ts";
 import { joins } from "./membership.ts";
 import { DEFAULT_SETTINGS } from "./settings.ts";
 
 function listening() {
   const [host, timing] = [new ManualHost(), timingFor()];
-  const roster = new Roster(host, timing);
+  const roster = new FailureDetector(host, timing);
   const calm = { position: 0, progress: [], seats: 0, lacking: [], copied: [], roomBytes: 1, refused: [], erased: 0 };
   const hear = (from: string, name: string) => roster.hear({ type: "storage-heartbeat", from, name, ...calm });
   return { host, timing, roster, hear };

@@ -13,7 +13,7 @@ interface Heard {
 }
 
 /** Whom this orderer has heard from, what they last said, and how long they have been silent. */
-export class Roster {
+export class FailureDetector {
   private readonly host: Host;
   private readonly timing: Timing;
   private readonly heard: Map<string, Heard> = new Map();

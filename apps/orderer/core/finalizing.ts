@@ -1,11 +1,11 @@
 import type { Change } from "../../../packages/log/entry.ts";
 import type { Shard } from "../../../packages/log/state.ts";
-import { hasQuorum, sealWhere, type View } from "./leader-view.ts";
+import { hasQuorum, sealWhere, type LeaderView } from "./leader-view.ts";
 
 export const DEFAULT_GRACE_MS: number = 10_000;
 
 /** The other active shard that should inherit: one that works, and has inherited least. */
-export function pickSuccessor(view: View, shard: Shard): Shard | undefined {
+export function pickSuccessor(view: LeaderView, shard: Shard): Shard | undefined {
   const { state } = view;
   const inherited = new Map<Shard | undefined, number>();
   for (const name of state.shards.keys()) {
@@ -21,7 +21,7 @@ export function pickSuccessor(view: View, shard: Shard): Shard | undefined {
 }
 
 /** Tells writers to leave a shard. With no grace it is sealed in the same entry. */
-export function announceFinalizing(view: View, shard: Shard, successor: string, graceMs: number): Change[] {
+export function announceFinalizing(view: LeaderView, shard: Shard, successor: string, graceMs: number): Change[] {
   const deadline = view.logTime() + graceMs;
   return [
     { type: "finalizing", shard: shard.name, successor, deadline },
@@ -30,7 +30,7 @@ export function announceFinalizing(view: View, shard: Shard, successor: string, 
 }
 
 /** Ends the finalizing of one shard that its writers have left, or whose grace is over. */
-export function finishFinalizing(view: View): Change[] {
+export function finishFinalizing(view: LeaderView): Change[] {
   const finalizing = [...view.state.shards.values()].filter((shard) => shard.state === "finalizing");
   if (finalizing.length === 0) return [];
   const written = new Set([...view.state.open.values()].map(({ shard }) => shard));
@@ -38,7 +38,7 @@ export function finishFinalizing(view: View): Change[] {
   return due === undefined ? [] : finish(view, due);
 }
 
-function finish(view: View, { name }: Shard): Change[] {
+function finish(view: LeaderView, { name }: Shard): Change[] {
   view.host.note("info", "shard is finalized", { shard: name });
   return [...sealWhere(view, ({ shard }) => shard === name), { type: "finalized", shard: name }];
 }

@@ -1,7 +1,7 @@
 import type { Change, Member } from "../../../packages/log/entry.ts";
 import { memberId, MISSING_COPY } from "../../../packages/log/state.ts";
 import { chooseServers, planShard, sharesZone } from "./choose-servers.ts";
-import { departedServers, MAX_CHANGES, type View } from "./leader-view.ts";
+import { departedServers, MAX_CHANGES, type LeaderView } from "./leader-view.ts";
 import { copiesFor } from "./settings.ts";
 
 const STARTING_ORIGIN = "start";
@@ -9,7 +9,7 @@ const STARTING_ORIGIN = "start";
 export const MAX_DOWN_MEMBERS: number = 256;
 
 /** Registers the servers that report, whether new, or back after they were forgotten. Each is a spare at first. */
-export function joins({ state, roster, host }: View): Change[] {
+export function joins({ state, roster, host }: LeaderView): Change[] {
   const unknown = roster.live("storage-heartbeat").filter(({ from, name, zone }) => {
     const known = state.servers.get(from);
     return known === undefined || known.name !== name || known.zone !== zone;
@@ -21,7 +21,7 @@ export function joins({ state, roster, host }: View): Change[] {
 }
 
 /** Forgets absent servers on which nothing depends any more. One that was not drained or replaced stays expected. */
-export function departures(view: View): Change[] {
+export function departures(view: LeaderView): Change[] {
   const { state, roster } = view;
   return departedServers(view)
     .slice(0, MAX_CHANGES)
@@ -35,7 +35,7 @@ export function departures(view: View): Change[] {
 }
 
 /** Expects the gateways and orderers that report, until they say that they are being stopped. */
-export function expectations(view: View): Change[] {
+export function expectations(view: LeaderView): Change[] {
   const { members } = view.state;
   const changes: Change[] = [];
   for (const [id, { member, isLeaving }] of heardMembers(view)) {
@@ -46,12 +46,12 @@ export function expectations(view: View): Change[] {
 }
 
 /** In the order in which they came to be expected. */
-export function downMembers(view: View): Member[] {
+export function downMembers(view: LeaderView): Member[] {
   const heard = heardMembers(view);
   return [...view.state.members].filter(([id]) => !heard.has(id)).map(([, member]) => member);
 }
 
-function heardMembers({ roster }: View): Map<string, { member: Member; isLeaving: boolean }> {
+function heardMembers({ roster }: LeaderView): Map<string, { member: Member; isLeaving: boolean }> {
   const heard = new Map<string, { member: Member; isLeaving: boolean }>();
   for (const role of ["gateway", "orderer"] as const) {
     for (const { from, name, isLeaving = false } of roster.newest(`${role}-heartbeat`)) {
@@ -64,7 +64,7 @@ function heardMembers({ roster }: View): Map<string, { member: Member; isLeaving
 }
 
 /** The next of the shards that a log starts with. `calmMs` is how long ago the last server joined. */
-export function startingShard(view: View, calmMs: number): Change[] {
+export function startingShard(view: LeaderView, calmMs: number): Change[] {
   const { state, settings, timing } = view;
   if (state.shards.size >= (state.log === 0 ? settings.shards : 1)) return [];
   const servers = chooseServers(view, { count: copiesFor(settings.policy, settings), onlySpares: true });

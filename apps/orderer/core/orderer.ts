@@ -8,7 +8,7 @@ import type {
   Message,
   MessageOf,
   OrdererHeartbeat,
-  Ruling,
+  LeaderReply,
 } from "../../../packages/log/messages.ts";
 import {
   type Address,
@@ -30,10 +30,10 @@ import type { Problem } from "../../../packages/wire/errors.ts";
 import { Aggregator } from "./aggregator.ts";
 import { CutTraces } from "./cut-traces.ts";
 import { Election } from "./election.ts";
-import { Roster } from "./failure-detector.ts";
-import { hasQuorum, isDeaf, roomOf, sealWhere, type View } from "./leader-view.ts";
-import { consider, type Grant } from "./petitions.ts";
-import { Tally } from "./quorum-counts.ts";
+import { FailureDetector } from "./failure-detector.ts";
+import { consider, type Grant } from "./leader-requests.ts";
+import { hasQuorum, isDeaf, roomOf, sealWhere, type LeaderView } from "./leader-view.ts";
+import { QuorumCounts } from "./quorum-counts.ts";
 import { Sequencer } from "./sequencer.ts";
 import type { OrdererSettings } from "./settings.ts";
 import { reportOn } from "./status.ts";
@@ -64,11 +64,11 @@ export class Orderer implements Role {
   readonly addresses: readonly Address[];
   readonly state: LogState;
   private readonly options: OrdererOptions;
-  private readonly view: View;
+  private readonly view: LeaderView;
   private readonly saved: SavedState;
   private readonly follower: Follower;
-  private readonly tally: Tally;
-  private readonly roster: Roster;
+  private readonly tally: QuorumCounts;
+  private readonly roster: FailureDetector;
   private readonly sequencer: Sequencer;
   private readonly election: Election;
   private readonly supervisor: Supervisor;
@@ -97,8 +97,8 @@ export class Orderer implements Role {
       skipped: (position, bytes) => this.copy(position, bytes),
       leapt: () => this.supervisor.startAfresh(),
     }));
-    const tally = (this.tally = new Tally(state));
-    const roster = (this.roster = new Roster(host, timing));
+    const tally = (this.tally = new QuorumCounts(state));
+    const roster = (this.roster = new FailureDetector(host, timing));
     this.sequencer = new Sequencer({ host, metalog, timing, id, follower, tally });
     this.view = {
       host,
@@ -145,7 +145,7 @@ export class Orderer implements Role {
     if (message.type === "entry") return this.follower.offer(message.position, message.entry);
     if (message.type === "storage-heartbeat" || message.type === "gateway-heartbeat") this.roster.hear(message);
     if (message.type === "orderer-heartbeat") return this.hearOrderer(message);
-    if (message.type === "petition") return this.petition(message);
+    if (message.type === "leader-request") return this.petition(message);
     if (message.type === "traced") return this.traces.hear(message);
     if (message.type === "durable") for (const each of message.progress) this.onQuorum(this.tally.raise(each));
     if (message.type === "report" || message.type === "storage-heartbeat") {
@@ -257,9 +257,9 @@ export class Orderer implements Role {
     else this.aggregator.pass(progress);
   }
 
-  private petition({ from, id, petition }: MessageOf<"petition">): void {
+  private petition({ from, id, petition }: MessageOf<"leader-request">): void {
     if (!this.sequencer.leads) return;
-    const rule = (ruling: Ruling): void => this.options.host.send(from, { type: "ruling", id, ruling });
+    const rule = (ruling: LeaderReply): void => this.options.host.send(from, { type: "leader-reply", id, ruling });
     if (petition.type === "status") return rule({ position: this.state.position, result: this.report() });
     const origin = `${from} ${id}`;
     let outcome: Grant | Problem;

@@ -5,7 +5,7 @@ import type { LogState } from "../../../packages/log/state.ts";
 export const MAX_CUT_SEGMENTS: number = 16_384;
 
 /** Turns servers' reports into how much of each open segment is durable on a quorum. All of it is soft state. */
-export class Tally {
+export class QuorumCounts {
   private readonly state: LogState;
   private readonly reports: Map<number, Map<string, Progress>> = new Map();
   /** Only the segments that are durable beyond what is ordered, so that a cut costs what moved. */

@@ -1,13 +1,13 @@
 import type { Change } from "../../../packages/log/entry.ts";
 import type { Segment } from "../../../packages/log/state.ts";
 import { chooseServers } from "./choose-servers.ts";
-import { isDraining, isGone, type View } from "./leader-view.ts";
+import { isDraining, isGone, type LeaderView } from "./leader-view.ts";
 
 /** How many segments are being copied at once, at most. */
 const MAX_RECRUITS = 16;
 
 /** Brings sealed segments back to full copies: it recruits a server for each holder that is leaving, then hands over. */
-export function recruiting(view: View): Change[] {
+export function recruiting(view: LeaderView): Change[] {
   const { state, roster } = view;
   const leaving = new Set([...state.servers.keys()].filter((id) => isDraining(view, id) || isGone(view, id)));
   const changes: Change[] = [];
@@ -30,7 +30,7 @@ export function recruiting(view: View): Change[] {
   return changes;
 }
 
-function conclude(view: View, segment: Segment, recruit: string): Change[] {
+function conclude(view: LeaderView, segment: Segment, recruit: string): Change[] {
   const { host, roster } = view;
   const heartbeat = roster.last("storage-heartbeat", recruit);
   // An older report may be of a copy that the server has dropped since.
@@ -43,7 +43,7 @@ function conclude(view: View, segment: Segment, recruit: string): Change[] {
   return [{ type: "dismiss", segment: segment.id }];
 }
 
-function recruit(view: View, segment: Segment, leaving: Set<string>): Change[] {
+function recruit(view: LeaderView, segment: Segment, leaving: Set<string>): Change[] {
   const { holders } = segment;
   const candidates = holders.filter((id) => leaving.has(id));
   // A draining holder still has its copy, so a lost one goes first.

@@ -4,7 +4,7 @@ import { EVERYONE, type Host, type Metalog } from "../../../packages/log/ports.t
 import type { LogState } from "../../../packages/log/state.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { LogClock } from "./log-clock.ts";
-import type { Tally } from "./quorum-counts.ts";
+import type { QuorumCounts } from "./quorum-counts.ts";
 
 const MAX_PROPOSALS = 10_000;
 const STUCK = "the metalog takes no entries";
@@ -33,7 +33,7 @@ export interface SequencerOptions {
   host: Host;
   metalog: Metalog;
   follower: Follower;
-  tally: Tally;
+  tally: QuorumCounts;
   timing: Timing;
   id: string;
 }

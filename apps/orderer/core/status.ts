@@ -1,11 +1,11 @@
 import type { LogReport, OrdererHeartbeat } from "../../../packages/log/messages.ts";
 import { memberId, type Segment, type Shard } from "../../../packages/log/state.ts";
 import type { ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
-import { holdingServers, roomOf, seatCounts, type View } from "./leader-view.ts";
+import { holdingServers, roomOf, seatCounts, type LeaderView } from "./leader-view.ts";
 import { downMembers } from "./membership.ts";
 
 /** One log as its leader sees it. `trouble` is why it takes no appends. */
-export function reportOn(view: View, trouble: string | undefined): LogReport {
+export function reportOn(view: LeaderView, trouble: string | undefined): LogReport {
   const { state, roster } = view;
   const gateways = roster.live("gateway-heartbeat").map(({ from: id, name, position }): ServerStatus => {
     return { id, name, role: "gateway", state: "up", lag: lagOf(view, position) };
@@ -37,7 +37,7 @@ export function reportOn(view: View, trouble: string | undefined): LogReport {
 }
 
 export function shardStatus(
-  view: View,
+  view: LeaderView,
   shard: Shard,
   segments: Segment[] = segmentsByShard(view).get(shard.name)!,
 ): Omit<ShardStatus, "log"> {
@@ -61,22 +61,22 @@ export function shardStatus(
   };
 }
 
-function segmentsByShard({ state }: View): Map<string, Segment[]> {
+function segmentsByShard({ state }: LeaderView): Map<string, Segment[]> {
   const byShard = new Map([...state.shards.keys()].map((name): [string, Segment[]] => [name, []]));
   for (const segment of state.segments.values()) byShard.get(segment.shard)!.push(segment);
   return byShard;
 }
 
-function whyNoErasure({ state, roster }: View): string | undefined {
+function whyNoErasure({ state, roster }: LeaderView): string | undefined {
   if (roster.live("gateway-heartbeat").some(({ disagrees }) => disagrees)) return "the gateways' indexes disagree";
   return state.isTooLargeToCheckpoint() ? "the log has too many segments for a checkpoint" : undefined;
 }
 
-function lagOf({ state }: View, position: number = state.position): number {
+function lagOf({ state }: LeaderView, position: number = state.position): number {
   return Math.max(0, state.position - position);
 }
 
-function storageStatuses(view: View): ServerStatus[] {
+function storageStatuses(view: LeaderView): ServerStatus[] {
   const { state, roster } = view;
   const [seats, holding] = [seatCounts(view), holdingServers(view)];
   return [...state.servers.values()].map(({ id, name, zone, draining }) => {
@@ -99,7 +99,10 @@ function storageStatuses(view: View): ServerStatus[] {
   });
 }
 
-function ordererStatus(view: View, { from: id, name, position, parent, relayed }: OrdererHeartbeat): ServerStatus {
+function ordererStatus(
+  view: LeaderView,
+  { from: id, name, position, parent, relayed }: OrdererHeartbeat,
+): ServerStatus {
   const status = { id, name, role: "orderer" as const, lag: lagOf(view, position) };
   if (id === view.state.leader?.id) return { ...status, state: "leader", lag: 0 };
   if (parent === undefined) return { ...status, state: "standby" };
@@ -111,6 +114,6 @@ function ordererStatus(view: View, { from: id, name, position, parent, relayed }
   };
 }
 
-function hasWhole({ roster }: View, holder: string, segment: Segment): boolean {
+function hasWhole({ roster }: LeaderView, holder: string, segment: Segment): boolean {
   return roster.isLive(holder) && roster.last("storage-heartbeat", holder)?.lacking.includes(segment.id) === false;
 }

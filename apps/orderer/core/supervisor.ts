@@ -3,20 +3,20 @@ import type { Move, Segment } from "../../../packages/log/state.ts";
 import { AutoScaler } from "./auto-scaler.ts";
 import { Failover } from "./failover.ts";
 import { finishFinalizing } from "./finalizing.ts";
-import { hasQuorum, isDeaf, MAX_CHANGES, sealWhere, type View } from "./leader-view.ts";
+import { hasQuorum, isDeaf, MAX_CHANGES, sealWhere, type LeaderView } from "./leader-view.ts";
 import { departures, expectations, joins, startingShard } from "./membership.ts";
 import { recruiting } from "./re-replication.ts";
 
 /** Works out what the leader should change of its own accord. */
 export class Supervisor {
-  private readonly view: View;
+  private readonly view: LeaderView;
   private readonly failover: Failover;
   private readonly autoScaler: AutoScaler | undefined;
   private readonly movedMs: Map<number, number> = new Map();
   private joinedMs: number;
   private surveyedMs: number = -Infinity;
 
-  constructor(view: View) {
+  constructor(view: LeaderView) {
     const { auto } = view.settings;
     this.view = view;
     this.failover = new Failover(view);

@@ -1,5 +1,5 @@
 import { headOf, thinBatch } from "../../../packages/log/batch.ts";
-import { type Fate, gone } from "../../../packages/log/compaction/compactor.ts";
+import { type CompactionDecision, gone } from "../../../packages/log/compaction/compactor.ts";
 import type { Janitor, MessageOf, Survival } from "../../../packages/log/messages.ts";
 import type { Disk, Host, Stored } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";
@@ -40,7 +40,7 @@ export class Reclaim {
     if (this.options.host.monotonicMs() > (this.asked?.untilMs ?? Infinity)) this.end(undefined);
   }
 
-  *judge(segment: number, batches: Stored[]): Task<Fate[] | undefined> {
+  *judge(segment: number, batches: Stored[]): Task<CompactionDecision[] | undefined> {
     const { copies } = this.options;
     if (batches.every(({ number }) => number >= copies.written(segment))) return batches.map(() => gone(true));
     for (let tries = 0; tries < 3 && this.janitor !== undefined; tries++) {
@@ -72,7 +72,7 @@ export class Reclaim {
     asked?.done(answer);
   }
 
-  private fateOf(batch: Stored, survival: Survival | undefined, position: number): Fate {
+  private fateOf(batch: Stored, survival: Survival | undefined, position: number): CompactionDecision {
     const keptBytes = Math.min(survival?.bytes ?? Infinity, batch.bytes);
     const hasDead = survival !== undefined && survival.slots !== "all";
     const copy = (): void => this.keep(batch, this.thinned(batch, survival, position));

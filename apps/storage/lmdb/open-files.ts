@@ -7,35 +7,35 @@ import type { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
 import { observeDisk } from "../../../packages/log/runtime/metrics.ts";
 import { logFolder } from "./file-list.ts";
 import type { Damage } from "./segment-file.ts";
-import { LogFiles } from "./segment-files.ts";
+import { SegmentFiles } from "./segment-files.ts";
 
 /** Keeps frequent restarts from leaving many tiny files. */
 const WORTH_A_FILE_BYTES = 128 * 1024;
 const ADVICE = "so it is not known which records were acknowledged. Check with `weftlog verify`, and restore a backup.";
 
 /** A cluster's server goes on with what is left of damaged files, since others have the rest. */
-export function openFiles(life: Lifetime, log: number, space: DiskSpace, logger: Logger | undefined): LogFiles {
+export function openFiles(life: Lifetime, log: number, space: DiskSpace, logger: Logger | undefined): SegmentFiles {
   const damaged = ({ path, fault }: Damage): void => logger?.error({ log, path, fault }, "a file is damaged");
-  return new LogFiles(logFolder(life.directory.path, log), { fail: life.fail, damaged }, space);
+  return new SegmentFiles(logFolder(life.directory.path, log), { fail: life.fail, damaged }, space);
 }
 
 /** Opens each log's files when its role starts, and closes them after all that was started later has stopped. */
 export function disks(life: Lifetime, options: RoleOptions): (log: number) => Disk {
   const space = new DiskSpace(life.directory.path, options);
   observeDisk(options.metrics, space);
-  const opened: LogFiles[] = [];
+  const opened: SegmentFiles[] = [];
   life.onClose(() => Promise.all(opened.map((files) => files.close())));
   return (log) => (opened[log] = openFiles(life, log, space, options.logger));
 }
 
 /** A single process has the only metalog. Going on without its end would lose records silently, and use seqs twice. */
-export function openOnlyFiles(life: Lifetime, space: DiskSpace, logger: Logger): LogFiles {
+export function openOnlyFiles(life: Lifetime, space: DiskSpace, logger: Logger): SegmentFiles {
   const folder = logFolder(life.directory.path, 0);
   const damaged = ({ path, fault, mayHaveLostEnd }: Damage): void => {
     if (mayHaveLostEnd) life.fail(new Error(`${path} is damaged (${fault}), ${ADVICE}`));
     else logger.error({ path, fault }, "a file is damaged");
   };
-  const files = life.keep(new LogFiles(folder, { fail: life.fail, damaged }, space));
+  const files = life.keep(new SegmentFiles(folder, { fail: life.fail, damaged }, space));
   if (life.fault !== undefined) throw life.fault;
   const entries = files.counts().get(ENTRY_SERIES) ?? 0;
   const isSound = (number: number): boolean =>
@@ -50,7 +50,7 @@ export function openOnlyFiles(life: Lifetime, space: DiskSpace, logger: Logger):
  * Copies the metalog's end, from the entry before `position` on, into a new file. A start needs nothing else, so damage
  * to a file of records, while the server is stopped, then costs only those records.
  */
-export async function setEndApart(files: LogFiles, position: number): Promise<void> {
+export async function setEndApart(files: SegmentFiles, position: number): Promise<void> {
   await durable(files);
   const newest = files.files().at(-1);
   if (newest === undefined || files.describe(newest).bytes < WORTH_A_FILE_BYTES) return;

@@ -30,15 +30,15 @@ export interface Damage {
 }
 
 export interface FileEvents {
-  damaged(file: LogFile, fault: string): void;
-  mapped(file: LogFile): void;
+  damaged(file: SegmentFile, fault: string): void;
+  mapped(file: SegmentFile): void;
 }
 
 /**
  * One LMDB file of a log. It is checked and opened on first use, so that a start does not cost more as files gather.
  * A damaged one is never mapped: what is left of it is read plainly, until reclaim moves that to a sound file.
  */
-export class LogFile {
+export class SegmentFile {
   readonly id: number;
   readonly path: string;
   /** As the manifest has them, or as they were written since. */

@@ -6,7 +6,7 @@ import type { Disk } from "../../../packages/log/ports.ts";
 import { textOf, utf8 } from "../../../packages/wire/bytes.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
-import { LogFiles } from "./segment-files.ts";
+import { SegmentFiles } from "./segment-files.ts";
 
 const CAP_BYTES = 256 * 1024;
 const VALUE_BYTES = 50_000;
@@ -18,7 +18,7 @@ function start(mostMapped?: number) {
   const folder = scratchDir();
   const damages: unknown[] = [];
   const open = () =>
-    new LogFiles(
+    new SegmentFiles(
       folder,
       { fail: (error) => expect.unreachable(error.message), damaged: (damage) => void damages.push(damage) },
       new DiskSpace(folder, { fileBytes: CAP_BYTES }),

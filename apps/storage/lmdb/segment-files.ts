@@ -5,7 +5,7 @@ import type { Disk, DiskFile, Space, Stored } from "../../../packages/log/ports.
 import { microtasksDone } from "../../../packages/log/runtime/running.ts";
 import type { Key } from "./file-keys.ts";
 import { type Listed, pathOf, readFileList, writeFileList } from "./file-list.ts";
-import { type Damage, type Extent, LogFile, type Put } from "./segment-file.ts";
+import { type Damage, type Extent, SegmentFile, type Put } from "./segment-file.ts";
 
 const PAGE_BYTES = 4096;
 /** What a commit may need beside its values: copies of the tree's pages, or a new file. */
@@ -31,17 +31,17 @@ interface Step {
  * One log's `Disk`, in a series of size-capped LMDB files. Writes go to the newest file, one commit at a time; all
  * that arrive during a commit share the next. Where two files have a key, the newer counts.
  */
-export class LogFiles implements Disk {
+export class SegmentFiles implements Disk {
   damages: number = 0;
   private readonly folder: string;
   private readonly diskSpace: DiskSpace;
   private readonly faults: FileFaults;
   /** Oldest first. */
-  private readonly all: LogFile[] = [];
-  private readonly mapped: Set<LogFile> = new Set();
+  private readonly all: SegmentFile[] = [];
+  private readonly mapped: Set<SegmentFile> = new Set();
   private readonly mostMapped: number;
   /** By series, oldest file first. */
-  private readonly extents: Map<number, { file: LogFile; extent: Extent }[]> = new Map();
+  private readonly extents: Map<number, { file: SegmentFile; extent: Extent }[]> = new Map();
   /** Each new file starts with all of them, so no older file is needed for its notes. */
   private readonly notes: Map<string, Uint8Array>;
   private readonly steps: Step[] = [];
@@ -171,8 +171,8 @@ export class LogFiles implements Disk {
     else this.indexExtents();
   }
 
-  private fileAt(id: number, extents: Extent[]): LogFile {
-    return new LogFile(id, pathOf(this.folder, id), extents, this.diskSpace.fileBytes, {
+  private fileAt(id: number, extents: Extent[]): SegmentFile {
+    return new SegmentFile(id, pathOf(this.folder, id), extents, this.diskSpace.fileBytes, {
       damaged: (file, fault) =>
         this.report({ path: file.path, fault, mayHaveLostEnd: file === this.all.at(-1) && !file.hasAllKeys }),
       mapped: (file) => this.keepMapped(file),
@@ -180,7 +180,7 @@ export class LogFiles implements Disk {
   }
 
   /** The file that has been mapped for longest makes way. */
-  private keepMapped(file: LogFile): void {
+  private keepMapped(file: SegmentFile): void {
     this.mapped.delete(file);
     if (this.mapped.add(file).size <= this.mostMapped) return;
     for (const other of this.mapped) {
@@ -195,12 +195,12 @@ export class LogFiles implements Disk {
     this.faults.damaged(damage);
   }
 
-  private fileOf(id: number): LogFile {
+  private fileOf(id: number): SegmentFile {
     return this.all.find((file) => file.id === id)!;
   }
 
   /** Those that may have the key, newest first. */
-  private filesWith({ series, number }: Key): LogFile[] {
+  private filesWith({ series, number }: Key): SegmentFile[] {
     const within = this.extents.get(series)?.filter(({ extent }) => number >= extent.first && number <= extent.last);
     return within?.map(({ file }) => file).reverse() ?? [];
   }
@@ -219,7 +219,7 @@ export class LogFiles implements Disk {
     for (const file of this.all) for (const extent of file.extents) this.indexExtent(file, extent);
   }
 
-  private indexExtent(file: LogFile, extent: Extent): void {
+  private indexExtent(file: SegmentFile, extent: Extent): void {
     const known = this.extents.get(extent.series);
     if (known === undefined) this.extents.set(extent.series, [{ file, extent }]);
     else known.push({ file, extent });
@@ -266,7 +266,7 @@ export class LogFiles implements Disk {
     return newest !== undefined && newest.hasRoom;
   }
 
-  private async write(file: LogFile, puts: Put[]): Promise<void> {
+  private async write(file: SegmentFile, puts: Put[]): Promise<void> {
     const bytes = puts.reduce((sum, { value }) => sum + value.length + PAGE_BYTES, COMMIT_BYTES);
     await this.withRoom(() => file.write(puts), bytes);
     for (const put of puts) {
@@ -275,7 +275,7 @@ export class LogFiles implements Disk {
     }
   }
 
-  private extend(file: LogFile, { series, number, value }: Key & Put): void {
+  private extend(file: SegmentFile, { series, number, value }: Key & Put): void {
     this.queuedBytes -= value.length;
     const last = this.extents.get(series)?.at(-1);
     if (last?.file === file) {

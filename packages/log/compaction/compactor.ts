@@ -20,7 +20,7 @@ const PAST_ANY_NUMBER = 2 ** 48 - 2;
 const COPY_BYTES_PER_SECOND = 128 * 1024 * 1024;
 
 /** What is to become of one stored value. */
-export interface Fate {
+export interface CompactionDecision {
   /** About how large it would be afterwards. */
   keptBytes: number;
   /** Whether some of what would go is a user's, and not only bookkeeping. It may cost a read. */
@@ -41,7 +41,7 @@ export interface CompactorOptions {
   demand(): number;
 
   /** The fates of batches of one segment; `undefined` if they cannot be learnt now. */
-  judge(segment: number, batches: Stored[]): Task<Fate[] | undefined>;
+  judge(segment: number, batches: Stored[]): Task<CompactionDecision[] | undefined>;
 }
 
 interface Measure {
@@ -227,14 +227,14 @@ export class Compactor {
   }
 
   /** A fate for each value; `undefined` if they cannot be learnt now. */
-  private *judge(series: number, values: Stored[]): Task<Fate[] | undefined> {
+  private *judge(series: number, values: Stored[]): Task<CompactionDecision[] | undefined> {
     const current = values.filter(({ isSuperseded }) => !isSuperseded);
     const fates = series === ENTRY_SERIES ? this.judgeEntries(current) : yield* this.options.judge(series, current);
     let next = 0;
     return fates && values.map(({ isSuperseded }) => (isSuperseded ? gone(true) : fates[next++]!));
   }
 
-  private judgeEntries(entries: Stored[]): Fate[] {
+  private judgeEntries(entries: Stored[]): CompactionDecision[] {
     const { disk } = this.options;
     const first = firstEntry(disk);
     return entries.map((entry) => (entry.number + 1 < first ? gone(false) : unchanged(disk, entry)));
@@ -245,11 +245,11 @@ function bytesOf(values: Stored[]): number {
   return values.reduce((sum, { bytes }) => sum + bytes, 0);
 }
 
-export function gone(erases: boolean): Fate {
+export function gone(erases: boolean): CompactionDecision {
   return { keptBytes: 0, erases: () => erases, copy: () => {} };
 }
 
-function unchanged(disk: Disk, { series, number, bytes }: Stored): Fate {
+function unchanged(disk: Disk, { series, number, bytes }: Stored): CompactionDecision {
   const copy = (): void => {
     const value = disk.get(series, number);
     if (value !== undefined) disk.put(series, number, value);

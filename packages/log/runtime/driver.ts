@@ -17,7 +17,7 @@ const REMIND_MS = 10_000;
 export type Logger = Record<Level, (fields: object, message: string) => void>;
 
 /** What the roles of one process share. */
-export interface Surroundings {
+export interface DriverDependencies {
   bus: Bus;
   logger: Logger;
   metrics: Metrics;
@@ -34,20 +34,20 @@ export class Driver {
   readonly metalog: Metalog;
   /** Whether a leader of this release has been heard. Only a leader sends to everyone. */
   hasHeardLeader: boolean = false;
-  private readonly surroundings: Surroundings;
+  private readonly dependencies: DriverDependencies;
   private readonly log: number;
   private readonly ticker: Ticker;
   private readonly cleanups: (() => void)[] = [];
   private stopped: boolean = false;
   private remindAtMs: number = 0;
 
-  constructor(surroundings: Surroundings, log: number) {
-    const { bus, logger, metrics } = surroundings;
+  constructor(dependencies: DriverDependencies, log: number) {
+    const { bus, logger, metrics } = dependencies;
     const countEvent = metrics.counter({ name: "weftlog.events", description: "What roles log, at any level." });
-    const metalog = surroundings.metalog(log);
-    this.surroundings = surroundings;
+    const metalog = dependencies.metalog(log);
+    this.dependencies = dependencies;
     this.log = log;
-    const ticker = (this.ticker = surroundings.ticker ?? new Ticker(false));
+    const ticker = (this.ticker = dependencies.ticker ?? new Ticker(false));
     this.host = {
       monotonicMs: () => performance.now(),
       wallMs: () => Date.now(),
@@ -96,7 +96,7 @@ export class Driver {
     });
     for (const address of role.addresses) {
       this.cleanups.push(
-        this.surroundings.bus.subscribe(`${this.log}.${address}`, (payload) => receive(address, payload)),
+        this.dependencies.bus.subscribe(`${this.log}.${address}`, (payload) => receive(address, payload)),
       );
     }
     this.cleanups.push(this.ticker.add(this.guard(() => role.tick())));
@@ -125,7 +125,7 @@ export class Driver {
   private fail(error: Error): void {
     if (this.stopped) return;
     this.stop();
-    this.surroundings.fail(error);
+    this.dependencies.fail(error);
   }
 
   /** A role that threw may be half-way through a change, so it must not run again. */

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Role, TICK_MS } from "../ports.ts";
 import type { LogState } from "../state.ts";
-import { Driver, type Surroundings } from "./driver.ts";
+import { Driver, type DriverDependencies } from "./driver.ts";
 
 const POLL_MS = 2;
 
@@ -16,10 +16,13 @@ export class RolePerLog<Running extends Role & { state: LogState }> {
   private readonly drivers: Driver[] = [];
   private readonly timer: NodeJS.Timeout;
 
-  constructor(surroundings: Surroundings, make: (driver: Driver, log: number, first: Running | undefined) => Running) {
+  constructor(
+    dependencies: DriverDependencies,
+    make: (driver: Driver, log: number, first: Running | undefined) => Running,
+  ) {
     const add = (): void => {
       const log = this.roles.length;
-      const driver = new Driver(surroundings, log);
+      const driver = new Driver(dependencies, log);
       this.drivers.push(driver);
       this.roles.push(driver.run(make(driver, log, this.roles[0])));
     };

@@ -7,12 +7,12 @@ import { listAt } from "../../primitives/list-at.ts";
 import { ByteReader, NO_BYTES } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { RecordView } from "../../wire/record.ts";
-import type { Shares } from "../fairness/tenant-weights.ts";
+import type { TenantWeights } from "../fairness/tenant-weights.ts";
 import { SYSTEM_TENANT } from "../index/catalog.ts";
 import type { Place } from "../index/places.ts";
 import { FairCache } from "./fair-cache.ts";
 import { FetchQueue, TURN_BYTES } from "./fetch-queue.ts";
-import { Probation } from "./scan-filter.ts";
+import { ScanFilter } from "./scan-filter.ts";
 
 export const DEFAULT_CACHE_BYTES: number = 64 * 1024 * 1024;
 
@@ -81,7 +81,7 @@ export interface BodiesOptions {
   host: Host;
   fetcher: Fetcher;
   head: LogState;
-  shares: Shares;
+  shares: TenantWeights;
   cacheBytes: number;
 }
 
@@ -95,12 +95,12 @@ interface Load {
 type Loaded = (piece: Piece | Problem) => void;
 
 /** The record cache, bounded in bytes, and the way to storage behind it. A tenant's readers share their fetches. */
-export class Bodies {
+export class BodyCache {
   private readonly cache: FairCache<Piece>;
-  private readonly probation: Probation<Piece>;
+  private readonly probation: ScanFilter<Piece>;
   private readonly fetches: FetchQueue;
   private readonly fetcher: Fetcher;
-  private readonly shares: Shares;
+  private readonly shares: TenantWeights;
   private readonly loading: Map<string, Loaded[]> = new Map();
   private readonly head: LogState;
   private readonly host: Host;
@@ -114,7 +114,7 @@ export class Bodies {
     this.fetcher = fetcher;
     this.shares = shares;
     this.cache = new FairCache(host, shares, cacheBytes);
-    this.probation = new Probation(cacheBytes);
+    this.probation = new ScanFilter(cacheBytes);
     this.fetches = new FetchQueue(host, shares);
   }
 

@@ -1,5 +1,5 @@
 import type { Host } from "../../log/ports.ts";
-import type { Shares } from "../fairness/tenant-weights.ts";
+import type { TenantWeights } from "../fairness/tenant-weights.ts";
 
 /** A tenant that has not used the cache for this long has no share to defend. */
 export const IDLE_MS: number = 60_000;
@@ -35,7 +35,7 @@ interface Entry<Value> {
  */
 export class FairCache<Value extends object> {
   private readonly host: Pick<Host, "monotonicMs">;
-  private readonly shares: Pick<Shares, "accountOf" | "weightOf">;
+  private readonly shares: Pick<TenantWeights, "accountOf" | "weightOf">;
   private readonly maxBytes: number;
   private readonly owners: Map<number, Owner<Value>> = new Map();
   private readonly entries: Map<Key, Entry<Value>> = new Map();
@@ -43,7 +43,11 @@ export class FairCache<Value extends object> {
   private lastLoser: Owner<Value> | undefined;
   private bytes: number = 0;
 
-  constructor(host: Pick<Host, "monotonicMs">, shares: Pick<Shares, "accountOf" | "weightOf">, maxBytes: number) {
+  constructor(
+    host: Pick<Host, "monotonicMs">,
+    shares: Pick<TenantWeights, "accountOf" | "weightOf">,
+    maxBytes: number,
+  ) {
     this.host = host;
     this.shares = shares;
     this.maxBytes = maxBytes;

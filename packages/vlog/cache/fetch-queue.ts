@@ -1,6 +1,6 @@
 import type { Host } from "../../log/ports.ts";
 import { FairQueue } from "../../primitives/fair-queue.ts";
-import { Holdings, type Shares } from "../fairness/tenant-weights.ts";
+import { Holdings, type TenantWeights } from "../fairness/tenant-weights.ts";
 
 /** With this much being read, only a tenant that has no fetch under way may start one. */
 const WINDOW_BYTES = 2 * 1024 * 1024;
@@ -17,12 +17,12 @@ export interface BodyFetch {
 /** The way to storage for reads. While several tenants are active they take turns at it, by weight. */
 export class FetchQueue {
   private readonly host: Pick<Host, "later">;
-  private readonly shares: Shares;
+  private readonly shares: TenantWeights;
   private readonly queue: FairQueue<number, BodyFetch> = new FairQueue();
   private readonly underWay: Holdings = new Holdings();
   private turnBytes: number = 0;
 
-  constructor(host: Pick<Host, "later">, shares: Shares) {
+  constructor(host: Pick<Host, "later">, shares: TenantWeights) {
     this.host = host;
     this.shares = shares;
   }

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
-import { Probation } from "./scan-filter.ts";
+import { ScanFilter } from "./scan-filter.ts";
 
 test("a value is held briefly, and is refused when it comes again within the cache's reach", () => {
-  const probation = new Probation<{ key: number }>(1600);
+  const probation = new ScanFilter<{ key: number }>(1600);
   for (let key = 0; key < 40; key++) expect(probation.offer(key, { key }, 50)).toBe(true);
   expect([37, 38, 39].map((key) => probation.get(key))).toEqual([undefined, { key: 38 }, { key: 39 }]);
   expect(probation.offer(8, { key: 8 }, 50)).toBe(false);
@@ -10,7 +10,7 @@ test("a value is held briefly, and is refused when it comes again within the cac
 });
 
 test("a value too large to hold is still remembered", () => {
-  const probation = new Probation<object>(1600);
+  const probation = new ScanFilter<object>(1600);
   expect([probation.offer(1, {}, 500), probation.get(1), probation.offer(1, {}, 500)]).toEqual([
     true,
     undefined,
@@ -19,7 +19,7 @@ test("a value too large to hold is still remembered", () => {
 });
 
 test("hits in the cache count towards how long ago a value was seen", () => {
-  const probation = new Probation<object>(1600);
+  const probation = new ScanFilter<object>(1600);
   for (const key of [1, 2]) probation.offer(key, {}, 500);
   for (const key of [3, 4, 3, 4]) probation.sawHit(key, 500);
   expect([probation.offer(2, {}, 500), probation.offer(1, {}, 500)]).toEqual([false, true]);

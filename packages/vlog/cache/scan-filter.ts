@@ -8,7 +8,7 @@ const MOST_HELD_BYTES = 4 * 1024 * 1024;
  * garbage collection frees it, which every tenant waits for. Here it is dropped while still young. Only its key is
  * remembered, for as long as the cache would have kept it, and if it is fetched again in that time it is worth caching.
  */
-export class Probation<Value extends object> {
+export class ScanFilter<Value extends object> {
   private readonly held: LRUCache<number | string, Value>;
   private readonly seen: LRUCache<number | string, true>;
 

@@ -2,7 +2,7 @@
 export const COMPANY_MS: number = 5000;
 
 /** Tells whether several tenants are active. Fairness has a price, which a tenant that is alone should not pay. */
-export class Company<Tenant> {
+export class MultiTenantMode<Tenant> {
   private readonly nowMs: () => number;
   private last: Tenant | undefined;
   private untilMs: number | undefined;

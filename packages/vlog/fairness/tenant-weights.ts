@@ -1,16 +1,16 @@
 import type { Host } from "../../log/ports.ts";
 import { type Catalog, SYSTEM_TENANT } from "../index/catalog.ts";
-import { Company } from "./multi-tenant-mode.ts";
+import { MultiTenantMode } from "./multi-tenant-mode.ts";
 
 /** What the queues and the cache of one log need to know to be fair. It decides who waits, and never a verdict. */
-export class Shares {
+export class TenantWeights {
   private readonly catalog: Pick<Catalog, "tenant">;
-  private readonly company: Company<number>;
+  private readonly company: MultiTenantMode<number>;
   private readonly isFair: boolean;
 
   constructor(host: Pick<Host, "monotonicMs">, catalog: Pick<Catalog, "tenant">, isFair: boolean = true) {
     this.catalog = catalog;
-    this.company = new Company(() => host.monotonicMs());
+    this.company = new MultiTenantMode(() => host.monotonicMs());
     this.isFair = isFair;
   }
 

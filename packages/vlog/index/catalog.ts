@@ -179,7 +179,7 @@ export class Catalog {
   readonly tagFloors: Table<TagFloorRow>;
   readonly producers: Table<ProducerRow>;
   readonly usage: Table<UsageRow>;
-  readonly refunds: Table<RefundRow>;
+  readonly trimmedBytes: Table<RefundRow>;
   readonly origins: Table<OriginRow>;
   readonly imports: Table<{ first: number; last: number }>;
   /** The trims whose postings were purged, by `trimmedAt`. Kept by purges, not by the fold. */
@@ -214,7 +214,7 @@ export class Catalog {
       (this.tagFloors = new Table(store, "f", 4 * MIB)),
       (this.producers = new Table(store, "w", 4 * MIB, weighProducer)),
       (this.usage = new Table(store, "u", 4 * MIB)),
-      (this.refunds = new Table(store, "x", MIB)),
+      (this.trimmedBytes = new Table(store, "x", MIB)),
       (this.origins = new Table(store, "o", 4 * MIB, ({ seqs }) => 16 * seqs.length)),
       (this.imports = new Table(store, "v", MIB)),
       (this.losses = new Table(store, "l", MIB)),

@@ -18,7 +18,7 @@ import type { Postings } from "./postings/postings.ts";
 import { conditionFailed, noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
 import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
 import type { TagCounts } from "./tag-counts.ts";
-import type { Refunds } from "./trimmed-bytes.ts";
+import type { TrimmedBytes } from "./trimmed-bytes.ts";
 import { addDeadBytes, addUsage, metadataBytesOf, quotaOf, usageOf } from "./usage.ts";
 
 export type Command =
@@ -56,10 +56,10 @@ export interface Effect {
   from?: string;
 }
 
-export interface CommandScene {
+export interface CommandContext {
   catalog: Catalog;
   postings: Postings;
-  refunds: Refunds;
+  trimmedBytes: TrimmedBytes;
   tagCounts: TagCounts;
   tenant: number;
   seq: number;
@@ -103,7 +103,7 @@ const SHAPES: Record<Command["type"], Record<string, string>> = {
   revokeToken: { id: "string" },
 };
 
-export function applyCommand(scene: CommandScene, json: string): Effect {
+export function applyCommand(scene: CommandContext, json: string): Effect {
   const command = parseCommand(json);
   if (command === undefined) return UNKNOWN;
   if (command.type === "register" || command.type === "unregister") {
@@ -180,7 +180,10 @@ function changeDirectory(catalog: Catalog, command: CommandOf<"register" | "unre
   return { entry };
 }
 
-function changeFacts({ catalog: { facts }, seq }: CommandScene, command: CommandOf<"erase" | "confirmClock">): Effect {
+function changeFacts(
+  { catalog: { facts }, seq }: CommandContext,
+  command: CommandOf<"erase" | "confirmClock">,
+): Effect {
   if (command.type === "erase") facts.erasureAskedAt = seq;
   else
     facts.leaps = facts.leaps.flatMap((leap) =>
@@ -189,7 +192,7 @@ function changeFacts({ catalog: { facts }, seq }: CommandScene, command: Command
   return { seq };
 }
 
-function changeAccounts({ catalog }: CommandScene, command: CommandOf<"setDefaultQuota" | "countReads">): Effect {
+function changeAccounts({ catalog }: CommandContext, command: CommandOf<"setDefaultQuota" | "countReads">): Effect {
   if (command.type === "countReads") {
     for (const [tenant, readBytes] of command.reads)
       if (catalog.tenant(tenant)) addUsage(catalog, tenant, { readBytes });
@@ -200,7 +203,7 @@ function changeAccounts({ catalog }: CommandScene, command: CommandOf<"setDefaul
 }
 
 /** A command, so that it reaches every gateway, also one that is down now. The system tenant's is for the whole log. */
-function clearAux(scene: CommandScene): Effect {
+function clearAux(scene: CommandContext): Effect {
   const { catalog, seq } = scene;
   const tenant = catalog.tenant(scene.tenant);
   if (scene.tenant === SYSTEM_TENANT) catalog.facts.auxClearedAt = seq;
@@ -209,37 +212,37 @@ function clearAux(scene: CommandScene): Effect {
   return { seq };
 }
 
-function putTenant({ catalog }: CommandScene, tenant: TenantRow): TenantRow {
+function putTenant({ catalog }: CommandContext, tenant: TenantRow): TenantRow {
   catalog.facts.usesRetention ||= tenant.settings.retention !== undefined;
   catalog.tenants.set(keyOfId(tenant.id), tenant);
   return tenant;
 }
 
-function noteDeath(scene: CommandScene): void {
+function noteDeath(scene: CommandContext): void {
   const { catalog, tenant, seq } = scene;
   catalog.facts.diedAt = seq;
   catalog.deaths.set(keyOfId(tenant), { seq });
   putTenant(scene, { ...catalog.tenants.get(keyOfId(tenant))!, diedAt: seq });
 }
 
-function newTenant({ tenant: id, time }: CommandScene, name: string, settings: TenantSettings): TenantRow {
+function newTenant({ tenant: id, time }: CommandContext, name: string, settings: TenantSettings): TenantRow {
   return { id, name, createdAt: time, settings, books: 0, placementVersion: 0, deleted: false };
 }
 
-function openTenant(scene: CommandScene, { name, settings }: CommandOf<"openTenant">): Effect {
+function openTenant(scene: CommandContext, { name, settings }: CommandOf<"openTenant">): Effect {
   const existing = scene.catalog.tenants.get(keyOfId(scene.tenant));
   if (existing === undefined) return { created: true, tenant: putTenant(scene, newTenant(scene, name, settings)) };
   return existing.deleted ? { problem: noSuchTenant(name) } : { created: false, tenant: existing };
 }
 
-function updateTenant(scene: CommandScene, tenant: TenantRow, { changes }: CommandOf<"updateTenant">): Effect {
+function updateTenant(scene: CommandContext, tenant: TenantRow, { changes }: CommandOf<"updateTenant">): Effect {
   const settings = changed(tenant.settings, changes);
   const [old, next] = [tenant.settings.retention, settings.retention];
   if (old?.seconds !== next?.seconds || old?.bytes !== next?.bytes) reviewTenant(scene.catalog, tenant.id, scene.seq);
   return { tenant: putTenant(scene, { ...tenant, settings }) };
 }
 
-function closeTenant(scene: CommandScene): Effect {
+function closeTenant(scene: CommandContext): Effect {
   const { catalog, tenant } = scene;
   const existed = catalog.tenant(tenant) !== undefined;
   const { storedBytes } = usageOf(catalog, tenant);
@@ -252,7 +255,7 @@ function closeTenant(scene: CommandScene): Effect {
 }
 
 /** The command brings its limit, so that those from before there was one fold as they did. */
-function addToken(scene: CommandScene, { token: given, limit = Infinity }: CommandOf<"addToken">): Effect {
+function addToken(scene: CommandContext, { token: given, limit = Infinity }: CommandOf<"addToken">): Effect {
   const { catalog, tenant, time } = scene;
   if (usageOf(catalog, tenant).tokens >= limit) return { problem: overQuota("tokens", limit) };
   // A repeat replaces the first.
@@ -264,7 +267,7 @@ function addToken(scene: CommandScene, { token: given, limit = Infinity }: Comma
   return { token };
 }
 
-function revokeToken({ catalog, tenant }: CommandScene, { id }: { id: string }): Effect {
+function revokeToken({ catalog, tenant }: CommandContext, { id }: { id: string }): Effect {
   const token = catalog.token(tenant, id);
   if (token === undefined) return { problem: noSuchToken(id) };
   catalog.tokens.set(keyOfId(tenant) + keyOfName(id), undefined);
@@ -273,7 +276,7 @@ function revokeToken({ catalog, tenant }: CommandScene, { id }: { id: string }):
   return {};
 }
 
-function putBook(scene: CommandScene, book: BookRow, old: BookRow | undefined): BookRow {
+function putBook(scene: CommandContext, book: BookRow, old: BookRow | undefined): BookRow {
   scene.catalog.facts.usesRetention ||= book.settings.retention !== undefined;
   const leavesNothing = book.deleted && book.floor === 0;
   scene.catalog.books.set(keyOfId(scene.tenant) + keyOfName(book.name), leavesNothing ? undefined : book);
@@ -290,7 +293,11 @@ function putBook(scene: CommandScene, book: BookRow, old: BookRow | undefined): 
   return book;
 }
 
-function createBook(scene: CommandScene, tenant: TenantRow, { book: name, settings }: CommandOf<"createBook">): Effect {
+function createBook(
+  scene: CommandContext,
+  tenant: TenantRow,
+  { book: name, settings }: CommandOf<"createBook">,
+): Effect {
   const { catalog, time } = scene;
   const old = catalog.books.get(keyOfId(tenant.id) + keyOfName(name));
   if (old?.deleted === false) return { created: false, book: old };
@@ -307,7 +314,7 @@ function createBook(scene: CommandScene, tenant: TenantRow, { book: name, settin
 }
 
 /** With `from`, a book that has too many hidden books for one command loses some of them, and stays. */
-function deleteBook(scene: CommandScene, book: BookRow, { unlessAfter, from }: CommandOf<"deleteBook">): Effect {
+function deleteBook(scene: CommandContext, book: BookRow, { unlessAfter, from }: CommandOf<"deleteBook">): Effect {
   const { catalog, postings, tenant } = scene;
   const { hidden, next } = hiddenBooksOf(scene, book, from);
   if (next !== undefined && typeof unlessAfter === "number") return { problem: TOO_MANY_TO_CHECK };
@@ -323,7 +330,7 @@ function deleteBook(scene: CommandScene, book: BookRow, { unlessAfter, from }: C
   for (const each of doomed) {
     const floor = postings.last(streamKey(tenant, each.id), each.floor) || each.floor;
     beforeRemoval(scene, each, undefined);
-    scene.refunds.add(tenant, each, floor, doomed.length);
+    scene.trimmedBytes.add(tenant, each, floor, doomed.length);
     putBook(scene, { ...each, settings: {}, floor, deleted: true }, each);
     catalog.bookNames.set(keyOfId(tenant) + keyOfId(each.id), undefined);
   }
@@ -331,7 +338,7 @@ function deleteBook(scene: CommandScene, book: BookRow, { unlessAfter, from }: C
 }
 
 /** Commands of the first format have no `from`, and take all. */
-function hiddenBooksOf(scene: CommandScene, book: BookRow, from: unknown): { hidden: BookRow[]; next?: string } {
+function hiddenBooksOf(scene: CommandContext, book: BookRow, from: unknown): { hidden: BookRow[]; next?: string } {
   const scope = keyOfId(scene.tenant);
   const found: { hidden: BookRow[]; next?: string } = { hidden: [] };
   const isSliced = typeof from === "string";
@@ -348,7 +355,7 @@ function hiddenBooksOf(scene: CommandScene, book: BookRow, from: unknown): { hid
 
 /** Tells those who must know that records of the book, or of one tag of it, are about to go. */
 function beforeRemoval(
-  { catalog, tagCounts, tenant, seq }: CommandScene,
+  { catalog, tagCounts, tenant, seq }: CommandContext,
   book: BookRow,
   tag: string | undefined,
 ): void {
@@ -357,7 +364,7 @@ function beforeRemoval(
 }
 
 /** The floor moves to a record that exists now, so a trim can never reach past its own seq. */
-function trim(scene: CommandScene, book: BookRow, command: CommandOf<"trim">): Effect {
+function trim(scene: CommandContext, book: BookRow, command: CommandOf<"trim">): Effect {
   const { catalog, postings, tenant } = scene;
   const tag = command.tag === undefined ? undefined : keyOfName(command.tag);
   const stream = streamKey(tenant, book.id, tag);
@@ -366,7 +373,7 @@ function trim(scene: CommandScene, book: BookRow, command: CommandOf<"trim">): E
   return floor === 0 ? { floor: old } : raiseFloor(scene, book, tag, floor);
 }
 
-function beginImport(scene: CommandScene, tenant: TenantRow, { through }: CommandOf<"beginImport">): Effect {
+function beginImport(scene: CommandContext, tenant: TenantRow, { through }: CommandOf<"beginImport">): Effect {
   if (tenant.books > 0 || through >= scene.seq) {
     return { problem: { code: "invalid", message: "only a new tenant with no book can take an import" } };
   }
@@ -374,13 +381,18 @@ function beginImport(scene: CommandScene, tenant: TenantRow, { through }: Comman
 }
 
 /** Retention leaves a tenant alone during its import. */
-function endImport(scene: CommandScene, tenant: TenantRow): Effect {
+function endImport(scene: CommandContext, tenant: TenantRow): Effect {
   if (tenant.importingAt !== undefined) reviewTenant(scene.catalog, tenant.id, scene.seq);
   return { tenant: putTenant(scene, { ...tenant, importingAt: undefined }) };
 }
 
 /** Unlike a trim's, this floor is the seq of a record that never came here. */
-function importFloor(scene: CommandScene, tenant: TenantRow, book: BookRow, command: CommandOf<"importFloor">): Effect {
+function importFloor(
+  scene: CommandContext,
+  tenant: TenantRow,
+  book: BookRow,
+  command: CommandOf<"importFloor">,
+): Effect {
   if (tenant.importingAt === undefined || command.floor > tenant.importedThrough!) return UNKNOWN;
   const tag = command.tag === undefined ? undefined : keyOfName(command.tag);
   const floor = Math.max(command.floor, scene.catalog.floorOf(tenant.id, book, tag));
@@ -388,12 +400,12 @@ function importFloor(scene: CommandScene, tenant: TenantRow, book: BookRow, comm
   return raiseFloor(scene, { ...book, unlisted }, tag, floor);
 }
 
-function raiseFloor(scene: CommandScene, book: BookRow, tag: string | undefined, floor: number): Effect {
+function raiseFloor(scene: CommandContext, book: BookRow, tag: string | undefined, floor: number): Effect {
   const { catalog, tenant, seq: trimmedAt } = scene;
   noteDeath(scene);
   beforeRemoval(scene, book, tag);
   if (tag === undefined) {
-    scene.refunds.add(tenant, book, floor);
+    scene.trimmedBytes.add(tenant, book, floor);
   } else {
     addDeadBytes(catalog, bytesOfTag(scene, book, tag, floor));
     catalog.tagFloors.set(streamKey(tenant, book.id, tag), { floor, trimmedAt });
@@ -403,7 +415,12 @@ function raiseFloor(scene: CommandScene, book: BookRow, tag: string | undefined,
 }
 
 /** The most that a trim of the tag can kill. Too many records to add up now count as more than any limit. */
-function bytesOfTag({ catalog, postings, tenant }: CommandScene, book: BookRow, tag: string, through: number): number {
+function bytesOfTag(
+  { catalog, postings, tenant }: CommandContext,
+  book: BookRow,
+  tag: string,
+  through: number,
+): number {
   const stream = streamKey(tenant, book.id, tag);
   const after = catalog.floorOf(tenant, book, tag);
   const found = postings.search({ stream, after, before: through + 1, backward: false, limit: MOST_MEASURED_POSTINGS });

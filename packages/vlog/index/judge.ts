@@ -8,17 +8,17 @@ import type { BookRow, Catalog, OriginRow, ProducerRow, TenantRow } from "./cata
 import { noteAppend } from "./deadlines.ts";
 import type { Condition, DecodedAppends } from "./frame-header.ts";
 import { addOrigins } from "./imported-seqs.ts";
-import type { Ends } from "./last-record-cache.ts";
+import type { LastRecordCache } from "./last-record-cache.ts";
 import type { Postings } from "./postings/postings.ts";
 import { BEING_IMPORTED, noSuchTenant, overQuota } from "./refusals.ts";
 import { bytesOfKey, byteText, keyOfId, keyOfSeq, nameOfKey, streamKey, WHOLE_TENANT } from "./store/keys.ts";
 import type { TagCount, TagCounts } from "./tag-counts.ts";
 import { addUsage, countProducers, isProgressBook, quotaOf, useProducer } from "./usage.ts";
 
-export interface AppendScene {
+export interface AppendContext {
   catalog: Catalog;
   postings: Postings;
-  ends: Ends;
+  ends: LastRecordCache;
   tagCounts: TagCounts;
   tenant: number;
   /** The seq of the frame's first slot. */
@@ -68,7 +68,7 @@ export function judgeRepeat(producer: ProducerRow, number: number, digest: strin
 }
 
 /** A problem is about the whole frame, and uses up no number. */
-export function judgeFrame(scene: AppendScene, frame: DecodedAppends): Judgement | Problem {
+export function judgeFrame(scene: AppendContext, frame: DecodedAppends): Judgement | Problem {
   const { catalog, first, time, steadyTime } = scene;
   const tenant = catalog.tenant(scene.tenant);
   if (tenant === undefined) return noSuchTenant();
@@ -94,7 +94,7 @@ export function judgeFrame(scene: AppendScene, frame: DecodedAppends): Judgement
 }
 
 function judgeImport(
-  scene: AppendScene,
+  scene: AppendContext,
   tenant: TenantRow,
   frame: DecodedAppends,
   old: Omit<OriginRow, "first">,
@@ -117,7 +117,7 @@ function judgeImport(
 
 /** Judges a frame's appends in turn, and indexes each accepted one before it looks at the next. */
 class Appends {
-  private readonly scene: AppendScene;
+  private readonly scene: AppendContext;
   private readonly frame: DecodedAppends;
   /** These three are by a book's index in the frame. Most appends need only the id, which is 0 for a missing book. */
   private readonly ids: number[] = [];
@@ -131,7 +131,7 @@ class Appends {
   private bytes: number = 0;
   private progressBytes: number = 0;
 
-  constructor(scene: AppendScene, row: TenantRow, frame: DecodedAppends) {
+  constructor(scene: AppendContext, row: TenantRow, frame: DecodedAppends) {
     const { catalog, tenant } = scene;
     this.tagCount = scene.tagCounts.kept(tenant, quotaOf(catalog, row).tags !== undefined);
     this.scene = scene;

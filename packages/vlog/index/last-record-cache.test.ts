@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
-import { Ends } from "./last-record-cache.ts";
+import { LastRecordCache } from "./last-record-cache.ts";
 
 test("a record is kept only while it is its tag's last", () => {
-  const ends = new Ends();
+  const ends = new LastRecordCache();
   ends.add("book", "a", { seq: 5, size: 2 });
   ends.posted("book", "a", 9, 2);
   ends.fill("book", "a", { seq: 5, time: 1 }, Uint8Array.of(5, 5));
@@ -14,7 +14,7 @@ test("a record is kept only while it is its tag's last", () => {
 });
 
 test("a stream of tags that are read once stays within the bound", () => {
-  const ends = new Ends(100_000);
+  const ends = new LastRecordCache(100_000);
   const cold = Array.from({ length: 5000 }, (_, index) => [`book ${index % 700}`, `tag ${index}`]);
   for (const [book, tag] of cold) {
     ends.add(book, tag, { seq: 2, size: 840 });

@@ -18,7 +18,7 @@ export interface End {
  * The last record of the tags that readers ask for, kept level by the fold. So a store's hot keys cost the same however old
  * its log is. It is bounded in bytes: a hand goes round, and drops what nobody has asked for since it last passed.
  */
-export class Ends {
+export class LastRecordCache {
   /** By the book's stream, then by tag. */
   private readonly books: Map<string, Map<string, End>> = new Map();
   private readonly hand: Iterator<void> = this.goRound();

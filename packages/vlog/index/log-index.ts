@@ -7,14 +7,14 @@ import { Catalog, noFacts, SYSTEM_TENANT } from "./catalog.ts";
 import { applyCommand, type Effect } from "./commands.ts";
 import { APPENDS, CHUNK, COMMAND, DecodedAppends, IMPORT, nextFrame, NO_KEY } from "./frame-header.ts";
 import { isForgotten, type Judgement, judgeFrame } from "./judge.ts";
-import { Ends } from "./last-record-cache.ts";
+import { LastRecordCache } from "./last-record-cache.ts";
 import { captureManifest, decodeManifest, MANIFEST_KEY } from "./manifest.ts";
 import { Places } from "./places.ts";
 import { Postings } from "./postings/postings.ts";
 import { MAX_ID, streamKey, WHOLE_TENANT } from "./store/keys.ts";
 import type { IndexStore } from "./store/store.ts";
 import { TagCounts } from "./tag-counts.ts";
-import { Refunds } from "./trimmed-bytes.ts";
+import { TrimmedBytes } from "./trimmed-bytes.ts";
 import { addDeadBytes } from "./usage.ts";
 import { hashWith } from "./verdict-hash.ts";
 
@@ -56,9 +56,9 @@ export class LogIndex {
   readonly state: LogState;
   readonly catalog: Catalog;
   readonly postings: Postings;
-  readonly ends: Ends = new Ends();
+  readonly lastRecords: LastRecordCache = new LastRecordCache();
   readonly places: Places;
-  readonly refunds: Refunds;
+  readonly trimmedBytes: TrimmedBytes;
   readonly tagCounts: TagCounts;
   /** The last seq folded. */
   position: number;
@@ -95,7 +95,7 @@ export class LogIndex {
     this.catalog = new Catalog(store, manifest?.facts ?? noFacts());
     this.postings = new Postings(host, store, manifest?.runs ?? []);
     this.places = new Places(store);
-    this.refunds = new Refunds(host, this.catalog, this.postings);
+    this.trimmedBytes = new TrimmedBytes(host, this.catalog, this.postings);
     this.tagCounts = new TagCounts({ host, catalog: this.catalog, postings: this.postings });
     this.position = this.state.seq;
     this.time = this.state.time;
@@ -178,12 +178,12 @@ export class LogIndex {
   }
 
   private decide(tenant: number, slots: number, content: ByteReader): Decision {
-    const { catalog, postings, ends, refunds, tagCounts, time, steadyTime } = this;
+    const { catalog, postings, lastRecords: ends, trimmedBytes: trimmedBytes, tagCounts, time, steadyTime } = this;
     if (content.done || tenant > MAX_ID) return MALFORMED;
     const kind = content.u8();
     if (kind === COMMAND && slots === 1) {
       const effect = applyCommand(
-        { catalog, postings, refunds, tagCounts, tenant, seq: this.position + 1, time },
+        { catalog, postings, trimmedBytes, tagCounts, tenant, seq: this.position + 1, time },
         textOf(content.rest()),
       );
       // Nobody can be waiting on what was only just made.

@@ -9,19 +9,19 @@ const SLICE_CHUNKS = 1024;
 const FRAME_SEARCHES = 1024;
 const MAX_TENANTS = 100_000;
 
-export interface TagScene {
+export interface TagContext {
   host: Pick<Host, "later">;
   catalog: Catalog;
   postings: Postings;
 }
 
 /** Whether a tag, as a byte text, has a record in this book that no trim has removed. */
-export function hasTag(scene: Omit<TagScene, "host">, tenant: number, book: BookRow, tag: string): boolean {
+export function hasTag(scene: Omit<TagContext, "host">, tenant: number, book: BookRow, tag: string): boolean {
   return scene.postings.last(streamKey(tenant, book.id, tag), scene.catalog.floorOf(tenant, book, tag)) > 0;
 }
 
 /** The same as far as the newest postings show, which takes no search. `parent` is the book's stream. */
-export function hasFreshTag(scene: Omit<TagScene, "host">, book: BookRow, parent: string, tag: string): boolean {
+export function hasFreshTag(scene: Omit<TagContext, "host">, book: BookRow, parent: string, tag: string): boolean {
   const last = scene.postings.fresh.lastOfTag(parent, tag);
   return last > 0 && last > scene.catalog.floorOf(idOfKey(parent, 0), book, tag);
 }
@@ -47,12 +47,12 @@ export class TagCount {
   private added: number = 0;
   private snapshot: Snapshot | undefined;
   private readonly waiting: (() => void)[] = [];
-  private readonly scene: TagScene;
+  private readonly scene: TagContext;
   private readonly tenant: number;
   private diedAt: number | undefined;
   private searchesLeft: number = 0;
 
-  constructor(scene: TagScene, tenant: number) {
+  constructor(scene: TagContext, tenant: number) {
     this.scene = scene;
     this.tenant = tenant;
     this.begin();
@@ -142,13 +142,13 @@ export class TagCount {
 
 /** Keeping a count costs a lookup for each tag of each record, so only tenants with a quota of tags have one kept. */
 export class TagCounts {
-  private readonly scene: TagScene;
+  private readonly scene: TagContext;
   private readonly counts: LRUCache<number, TagCount> = new LRUCache({
     maxSize: MAX_TENANTS,
     sizeCalculation: () => 1,
   });
 
-  constructor(scene: TagScene) {
+  constructor(scene: TagContext) {
     this.scene = scene;
   }
 

@@ -10,7 +10,7 @@ const SLICE_POSTINGS = 16_384;
  * Takes what trims and deletions remove off their tenants' stored bytes. Only the postings know the sizes, so a large
  * trim leaves a row, which is worked off in slices. No verdict depends on when; but no purge may come first.
  */
-export class Refunds {
+export class TrimmedBytes {
   private readonly host: Pick<Host, "later">;
   private readonly catalog: Catalog;
   private readonly postings: Postings;
@@ -21,7 +21,7 @@ export class Refunds {
     this.host = host;
     this.catalog = catalog;
     this.postings = postings;
-    if (this.catalog.refunds.first() !== undefined) this.start();
+    if (this.catalog.trimmedBytes.first() !== undefined) this.start();
   }
 
   get isSettled(): boolean {
@@ -29,7 +29,7 @@ export class Refunds {
   }
 
   isOwed(tenant: number): boolean {
-    return this.isWorking && this.catalog.refunds.first(keyOfId(tenant)) !== undefined;
+    return this.isWorking && this.catalog.trimmedBytes.first(keyOfId(tenant)) !== undefined;
   }
 
   /** Calls back, perhaps at once, when the tenant's stored bytes are exact. */
@@ -44,7 +44,7 @@ export class Refunds {
     const row = { after: book.floor, through, isProgress: isProgressBook(book.name) };
     const rest = this.refund(tenant, book.id, row, Math.ceil(SLICE_POSTINGS / books));
     if (rest === undefined) return;
-    this.catalog.refunds.set(keyOfId(tenant) + keyOfId(book.id) + keyOfSeq(through), rest);
+    this.catalog.trimmedBytes.set(keyOfId(tenant) + keyOfId(book.id) + keyOfSeq(through), rest);
     this.start();
   }
 
@@ -54,11 +54,11 @@ export class Refunds {
   }
 
   private work(): void {
-    const found = this.catalog.refunds.first();
+    const found = this.catalog.trimmedBytes.first();
     this.isWorking = false;
     if (found !== undefined) {
       const [key, row] = found;
-      this.catalog.refunds.set(key, this.refund(idOfKey(key, 0), idOfKey(key, 4), row));
+      this.catalog.trimmedBytes.set(key, this.refund(idOfKey(key, 0), idOfKey(key, 4), row));
       this.start();
     }
     for (const wake of this.waiting.splice(0)) wake();

@@ -6,8 +6,8 @@ import { Follower } from "../../log/follower.ts";
 import type { Host, Metalog } from "../../log/ports.ts";
 import type { LogState, Move } from "../../log/state.ts";
 import type { Timing } from "../../log/timing.ts";
-import type { Bodies } from "../cache/body-cache.ts";
-import type { Shares } from "../fairness/tenant-weights.ts";
+import type { BodyCache } from "../cache/body-cache.ts";
+import type { TenantWeights } from "../fairness/tenant-weights.ts";
 import { SYSTEM_TENANT } from "../index/catalog.ts";
 import type { LogIndex } from "../index/log-index.ts";
 import type { Meter } from "../interference/meter.ts";
@@ -31,8 +31,8 @@ export interface IndexerOptions {
   head: LogState;
   writer: Writer;
   fetcher: Fetcher;
-  bodies: Bodies;
-  shares: Shares;
+  bodies: BodyCache;
+  shares: TenantWeights;
   meter: Meter;
   /** Called when the index has moved. */
   advanced(): void;

@@ -1,17 +1,17 @@
 import { readLatest } from "../read/latest.ts";
 import { type PageOutcome, type Query, readPage } from "../read/page-read.ts";
-import type { ReadScene } from "../read/posting-scan.ts";
+import type { ReadContext } from "../read/posting-scan.ts";
 import type { Meter } from "./meter.ts";
 
 type Done = (outcome: PageOutcome) => void;
 
 /** Runs a read in a scene that times its every slice, and its every trip to storage. */
-export function meteredRead(meter: Meter, scene: ReadScene, query: Query, done: Done): void {
+export function meteredRead(meter: Meter, scene: ReadContext, query: Query, done: Done): void {
   const { tenant } = query;
   const read = query.latest ? readLatest : readPage;
   const sinceMs = meter.now();
   let shard: string | undefined;
-  const load: ReadScene["bodies"]["load"] = (needs, loaded, ...rest) => {
+  const load: ReadContext["bodies"]["load"] = (needs, loaded, ...rest) => {
     const fromMs = meter.now();
     let isCached = true;
     const arrived: typeof loaded = (pieces) => {

@@ -10,7 +10,7 @@
  */
 import type { Checkpoint, ChunkPlace } from "../../log/entry.ts";
 import type { Fetched, Fetcher } from "../../log/fetcher.ts";
-import type { Ruling, Wanted } from "../../log/messages.ts";
+import type { LeaderReply, Wanted } from "../../log/messages.ts";
 import type { Host } from "../../log/ports.ts";
 import type { LogState } from "../../log/state.ts";
 import { type Task, wait } from "../../log/task.ts";
@@ -21,7 +21,7 @@ import type { Decision } from "../index/log-index.ts";
 import { decodeManifest, MANIFEST_KEY } from "../index/manifest.ts";
 import { bytesOfKey, byteText, idOfKey, LAST_BYTE } from "../index/store/keys.ts";
 import type { IndexSnapshot, IndexStore, Write } from "../index/store/store.ts";
-import type { JanitorScene } from "./context.ts";
+import type { JanitorContext } from "./context.ts";
 
 const CHUNK_VERSION = 2;
 const NO_CHUNK: ChunkPlace = [0, 0, 0, 0];
@@ -29,13 +29,13 @@ const SHARED_CHUNK_BYTES = 64 * 1024;
 const SHARED_GROWTH = 1 / 512;
 
 /** Copies the stored index into the log, and has the leader name it. Says whether that worked. */
-export function* takeCheckpoint(scene: JanitorScene): Task<boolean> {
+export function* takeCheckpoint(scene: JanitorContext): Task<boolean> {
   const snapshot = scene.store.snapshot();
   const checkpoint = yield* writeChunks(scene, snapshot);
   snapshot.close();
   if (checkpoint === undefined) return false;
-  const ruling = yield* wait<Ruling | undefined>((done) =>
-    scene.petitioner.ask({ type: "checkpoint", checkpoint }, done),
+  const ruling = yield* wait<LeaderReply | undefined>((done) =>
+    scene.leaderClient.ask({ type: "checkpoint", checkpoint }, done),
   );
   if (ruling === undefined || ruling.problem !== undefined) return false;
   scene.host.note("info", "checkpoint taken", { position: checkpoint.seq, bytes: checkpoint.bytes });
@@ -43,7 +43,7 @@ export function* takeCheckpoint(scene: JanitorScene): Task<boolean> {
   return true;
 }
 
-function* writeChunks(scene: JanitorScene, snapshot: IndexSnapshot): Task<Checkpoint | undefined> {
+function* writeChunks(scene: JanitorContext, snapshot: IndexSnapshot): Task<Checkpoint | undefined> {
   const { state, erasedAt } = decodeManifest(snapshot.get(MANIFEST_KEY)!);
   const checkpoint: Checkpoint = { position: state.position, seq: state.seq, erasedAt, bytes: 0, chunks: [] };
   for (const chunk of chunksOf(scene, snapshot, checkpoint)) {
@@ -61,13 +61,13 @@ function* writeChunks(scene: JanitorScene, snapshot: IndexSnapshot): Task<Checkp
 }
 
 /** Others wait while a chunk is made and committed. But each costs a round trip, so they grow with the checkpoint. */
-export function nextChunkBytes({ limits: { chunkBytes }, shares }: JanitorScene, { bytes }: Checkpoint): number {
+export function nextChunkBytes({ limits: { chunkBytes }, shares }: JanitorContext, { bytes }: Checkpoint): number {
   if (!shares.isShared) return chunkBytes;
   return Math.min(chunkBytes, Math.max(SHARED_CHUNK_BYTES, Math.ceil(bytes * SHARED_GROWTH)));
 }
 
 /** `checkpoint` must have each chunk added before the next is asked for. */
-function* chunksOf(scene: JanitorScene, snapshot: IndexSnapshot, checkpoint: Checkpoint): Generator<Uint8Array> {
+function* chunksOf(scene: JanitorContext, snapshot: IndexSnapshot, checkpoint: Checkpoint): Generator<Uint8Array> {
   const manifest = snapshot.get(MANIFEST_KEY)!;
   const runs = new Set(decodeManifest(manifest).runs.map(({ id }) => id));
   for (let from: string | undefined = "\0"; from !== undefined;) {

@@ -2,11 +2,11 @@ import type { Host } from "../../log/ports.ts";
 import type { LogState } from "../../log/state.ts";
 import type { Tasks } from "../../log/task.ts";
 import type { Timing } from "../../log/timing.ts";
-import type { Bodies } from "../cache/body-cache.ts";
-import type { Shares } from "../fairness/tenant-weights.ts";
+import type { BodyCache } from "../cache/body-cache.ts";
+import type { TenantWeights } from "../fairness/tenant-weights.ts";
 import type { Decision, LogIndex } from "../index/log-index.ts";
 import type { IndexStore } from "../index/store/store.ts";
-import type { Petitioner } from "../leader/leader-client.ts";
+import type { LeaderClient } from "../leader/leader-client.ts";
 import type { Frame } from "../write/shard-writer.ts";
 
 /** When a checkpoint is worth taking, and how it is cut up. */
@@ -25,7 +25,7 @@ export const CHECKPOINT_LIMITS: CheckpointLimits = {
 };
 
 /** What a gateway's background work may use. */
-export interface JanitorScene {
+export interface JanitorContext {
   host: Host;
   timing: Timing;
   tasks: Tasks;
@@ -33,9 +33,9 @@ export interface JanitorScene {
   store: IndexStore;
   /** The newest state of the metalog that the gateway knows. */
   head: LogState;
-  bodies: Bodies;
-  shares: Shares;
-  petitioner: Petitioner;
+  bodies: BodyCache;
+  shares: TenantWeights;
+  leaderClient: LeaderClient;
   limits: CheckpointLimits;
   /** Erases what the gateway keeps about dead records outside the index. */
   erase?: ((done: () => void) => void) | undefined;

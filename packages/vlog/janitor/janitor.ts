@@ -1,8 +1,8 @@
-import type { MessageOf, Ruling, Survival } from "../../log/messages.ts";
+import type { MessageOf, LeaderReply, Survival } from "../../log/messages.ts";
 import type { Segment } from "../../log/state.ts";
 import { type Task, wait } from "../../log/task.ts";
 import { takeCheckpoint } from "./checkpoint.ts";
-import type { JanitorScene } from "./context.ts";
+import type { JanitorContext } from "./context.ts";
 import { survey } from "./live-slots.ts";
 import { flushed, purge } from "./purge.ts";
 import { Retention } from "./retention.ts";
@@ -25,14 +25,14 @@ const MAX_RETRY_MS = 600_000;
  */
 export class Janitor {
   isChosen: boolean = false;
-  private readonly scene: JanitorScene;
+  private readonly scene: JanitorContext;
   /** The storage servers that are being answered. Each gets one answer at a time, however often it asks. */
   private readonly surveying: Set<string> = new Set();
   private failures: number = 0;
   /** By segment: how many of its first batches are known to hold nothing that lives. */
   private readonly deadBatches: Map<number, number> = new Map();
 
-  constructor(scene: JanitorScene) {
+  constructor(scene: JanitorContext) {
     this.scene = scene;
   }
 
@@ -119,7 +119,7 @@ export class Janitor {
   }
 
   private *dropSegments(): Task {
-    const { index, tasks, timing, petitioner, host } = this.scene;
+    const { index, tasks, timing, leaderClient, host } = this.scene;
     for (let version = 0; ;) {
       yield* tasks.sleep(10 * timing.heartbeatMs);
       yield* tasks.until(() => this.isChosen && index.deathsVersion !== version);
@@ -128,7 +128,11 @@ export class Janitor {
       for (const id of this.deadBatches.keys()) if (!index.state.segments.has(id)) this.deadBatches.delete(id);
       for (const segment of Array.from(index.state.segments.values())) {
         if (!segment.sealed || !(yield* this.isDead(segment))) continue;
-        if (!(yield* wait<Ruling | undefined>((done) => petitioner.ask({ type: "drop", segment: segment.id }, done))))
+        if (
+          !(yield* wait<LeaderReply | undefined>((done) =>
+            leaderClient.ask({ type: "drop", segment: segment.id }, done),
+          ))
+        )
           version = 0;
       }
       yield* tasks.sleep(Math.min(10 * (host.monotonicMs() - startMs), 600_000));

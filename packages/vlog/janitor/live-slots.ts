@@ -7,7 +7,7 @@ import { originsIn, Timeline } from "../index/imported-seqs.ts";
 import type { Place } from "../index/places.ts";
 import type { Visitor } from "../index/postings/posting.ts";
 import { keyOfName, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
-import type { JanitorScene } from "./context.ts";
+import type { JanitorContext } from "./context.ts";
 
 /** A batch's own fields and checksums, at most. */
 const BATCH_OVERHEAD_BYTES = 48;
@@ -27,7 +27,7 @@ type Sizes = Uint32Array;
  * What must be kept of a batch, as the index stands. The dead stay dead, so the answer is safe for ever after.
  * `undefined` if the index has not got to the batch.
  */
-export function* survey(scene: JanitorScene, segment: number, number: number): Task<Survival | undefined> {
+export function* survey(scene: JanitorContext, segment: number, number: number): Task<Survival | undefined> {
   const { index } = scene;
   const place = index.places.ofBatch({ segment, number });
   if (place === undefined) return undefined;
@@ -41,7 +41,7 @@ export function* survey(scene: JanitorScene, segment: number, number: number): T
 }
 
 /** Whether it has tenants' records, and nothing in the whole log has died since it was ordered. */
-function isUntouched({ index }: JanitorScene, { first, tenants }: Place): boolean {
+function isUntouched({ index }: JanitorContext, { first, tenants }: Place): boolean {
   return index.catalog.facts.diedAt < first && tenants.length > 0 && !tenants.includes(SYSTEM_TENANT);
 }
 
@@ -59,7 +59,7 @@ function bodyBytesOf(sizes: Sizes): number {
   return bytes;
 }
 
-function markLiving({ index }: JanitorScene, place: Place, tenant: number, sizes: Sizes): Suspect[] {
+function markLiving({ index }: JanitorContext, place: Place, tenant: number, sizes: Sizes): Suspect[] {
   const { catalog, postings, state } = index;
   const row = catalog.tenant(tenant);
   if (tenant !== SYSTEM_TENANT && row === undefined) return [];
@@ -90,7 +90,7 @@ function markLiving({ index }: JanitorScene, place: Place, tenant: number, sizes
 }
 
 /** Only a record's body has all its tags. One that cannot be read now is taken to live. */
-function* clearTagTrimmed({ index, bodies }: JanitorScene, place: Place, suspects: Suspect[], sizes: Sizes): Task {
+function* clearTagTrimmed({ index, bodies }: JanitorContext, place: Place, suspects: Suspect[], sizes: Sizes): Task {
   const slots = suspects.sort((a, b) => a.slot - b.slot).map(({ slot }) => slot);
   const need = { place, slots, bytes: slots.reduce((sum, slot) => sum + sizes[slot]!, 0) };
   const piece = yield* wait<unknown>((done) => bodies.load([need], ([loaded]) => done(loaded)));

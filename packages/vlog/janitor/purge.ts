@@ -5,12 +5,12 @@ import { expiryKey, setDeadline, setStreamCheck } from "../index/deadlines.ts";
 import { type Chunk, decodePostings, writePosting } from "../index/postings/block.ts";
 import type { Posting } from "../index/postings/posting.ts";
 import { idOfKey, isTenantStream, keyOfId, keyOfSeq, tagOfStream } from "../index/store/keys.ts";
-import type { JanitorScene } from "./context.ts";
+import type { JanitorContext } from "./context.ts";
 import { forEachRow, pause, type Rows, SLICE_ROWS } from "./slices.ts";
 import { WatchedTags, watchTags } from "./watched-tags.ts";
 
 /** Takes what is dead out of the index. No verdict depends on any of it, so each gateway does this in its own time. */
-export function* purge(scene: JanitorScene): Task {
+export function* purge(scene: JanitorContext): Task {
   const { index } = scene;
   const position = index.position;
   yield* flushed(scene);
@@ -24,12 +24,12 @@ export function* purge(scene: JanitorScene): Task {
 }
 
 /** Waits until the store has all that the index has now. */
-export function* flushed({ index, tasks }: JanitorScene): Task {
+export function* flushed({ index, tasks }: JanitorContext): Task {
   yield* tasks.until(index.demandFlush());
 }
 
 /** Only a tenant that has trimmed has postings to lose, and deleting a control book lists its tenant too. */
-function* reviewWatchedTags(scene: JanitorScene): Task {
+function* reviewWatchedTags(scene: JanitorContext): Task {
   const { catalog } = scene.index;
   for (const deaths of catalog.deaths.slices(SLICE_ROWS)) {
     for (const [key] of deaths) {
@@ -40,7 +40,7 @@ function* reviewWatchedTags(scene: JanitorScene): Task {
   }
 }
 
-function* purgePostings({ index, store, tasks }: JanitorScene): Task {
+function* purgePostings({ index, store, tasks }: JanitorContext): Task {
   const { postings, catalog } = index;
   yield* tasks.until(() => !postings.isMerging && !index.isFlushing);
   // Judged by the stored rows alone: after a crash the log is replayed from them, and must find what it found before.
@@ -48,7 +48,7 @@ function* purgePostings({ index, store, tasks }: JanitorScene): Task {
   const sieve = new Sieve(stored, catalog, (seq) => index.state.needsChunk(seq));
   const adopt = yield* wait<() => void>((done) => postings.rewrite((chunk) => sieve.sift(chunk), done));
   // No manifest may name the new run without the rows of its losses, and refunds need the postings that it lacks.
-  yield* tasks.until(() => !index.isFlushing && index.refunds.isSettled);
+  yield* tasks.until(() => !index.isFlushing && index.trimmedBytes.isSettled);
   adopt();
 }
 
@@ -132,7 +132,7 @@ class Sieve {
 }
 
 /** Visits only the tenants that have trimmed or deleted something. Those that did so after `position` stay listed. */
-function* purgeRows(scene: JanitorScene, position: number): Task {
+function* purgeRows(scene: JanitorContext, position: number): Task {
   const { catalog } = scene.index;
   for (const deaths of catalog.deaths.slices(SLICE_ROWS)) {
     for (const [key] of deaths) {
@@ -145,7 +145,7 @@ function* purgeRows(scene: JanitorScene, position: number): Task {
   }
 }
 
-function* purgeDeleted(scene: JanitorScene, tenant: number): Task {
+function* purgeDeleted(scene: JanitorContext, tenant: number): Task {
   const { catalog } = scene.index;
   yield* forEachRow(scene, catalog.tokens, tenant, (key, token) => {
     catalog.tokens.set(key, undefined);
@@ -162,7 +162,7 @@ function* purgeDeleted(scene: JanitorScene, tenant: number): Task {
   for (const table of tables) yield* forEachRow(scene, table, tenant, (key) => table.set(key, undefined));
 }
 
-function* purgeTrimmed(scene: JanitorScene, tenant: number): Task {
+function* purgeTrimmed(scene: JanitorContext, tenant: number): Task {
   const { catalog } = scene.index;
   // A book's latest loss stands for its earlier ones.
   const latest = new Map<number, string>();
@@ -176,7 +176,7 @@ function* purgeTrimmed(scene: JanitorScene, tenant: number): Task {
   });
 }
 
-function* purgePlaces({ index, store }: JanitorScene): Task {
+function* purgePlaces({ index, store }: JanitorContext): Task {
   const { places, state } = index;
   const isDropped = (segment: number): boolean => segment < state.nextSegment && !state.segments.has(segment);
   for (let from: string | undefined = ""; from !== undefined;) {

@@ -16,7 +16,7 @@ import { commandPart } from "../index/frame-header.ts";
 import { Timeline } from "../index/imported-seqs.ts";
 import type { Posting } from "../index/postings/posting.ts";
 import { idOfKey, keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
-import type { JanitorScene } from "./context.ts";
+import type { JanitorContext } from "./context.ts";
 import { pause } from "./slices.ts";
 
 const SLICE_ROWS = 64;
@@ -45,7 +45,7 @@ interface Measure {
  * and revocations for the books and tokens that are due. Two gateways that both do so do no harm.
  */
 export class Retention {
-  private readonly scene: JanitorScene;
+  private readonly scene: JanitorContext;
   private readonly isJanitor: () => boolean;
   private readonly measures: LRUCache<string, Measure> = new LRUCache({ max: 100_000 });
   /** A log time, and when it was first seen here. */
@@ -53,7 +53,7 @@ export class Retention {
   private warnedOf: number = 0;
   private unanswered: number = 0;
 
-  constructor(scene: JanitorScene, isJanitor: () => boolean) {
+  constructor(scene: JanitorContext, isJanitor: () => boolean) {
     this.scene = scene;
     this.isJanitor = isJanitor;
   }
@@ -80,12 +80,12 @@ export class Retention {
   }
 
   private *keepTime(): Task {
-    const { host, index, petitioner } = this.scene;
+    const { host, index, leaderClient } = this.scene;
     const { facts, tokensByExpiry } = index.catalog;
     if (this.seen === undefined && !facts.usesRetention && tokensByExpiry.first() === undefined) return;
     // The last entry may be old, and only a new one tells what time it is.
     if (this.seen === undefined || host.monotonicMs() - this.seen.atMs > KEEP_TIME_MS)
-      yield* wait((done) => petitioner.ask({ type: "barrier" }, () => done()));
+      yield* wait((done) => leaderClient.ask({ type: "barrier" }, () => done()));
     if (this.seen?.time !== index.state.time) this.seen = { time: index.state.time, atMs: host.monotonicMs() };
   }
 

@@ -1,20 +1,20 @@
 import type { Task } from "../../log/task.ts";
 import { keyOfId } from "../index/store/keys.ts";
 import type { Table } from "../index/store/table.ts";
-import type { JanitorScene } from "./context.ts";
+import type { JanitorContext } from "./context.ts";
 
 export const SLICE_ROWS: number = 500;
 
 export type Rows<Row extends object> = Pick<Table<Row>, "slices" | "set">;
 
 /** Between two slices of work on rows: lets requests have a turn, and keeps the rows that wait for a flush bounded. */
-export function* pause({ index, tasks }: Pick<JanitorScene, "index" | "tasks">): Task {
+export function* pause({ index, tasks }: Pick<JanitorContext, "index" | "tasks">): Task {
   yield* tasks.breathe();
   yield* tasks.until(() => !index.isFull);
 }
 
 export function* forEachRow<Row extends object>(
-  scene: JanitorScene,
+  scene: JanitorContext,
   table: Rows<Row>,
   tenant: number,
   visit: (key: string, row: Row) => void,

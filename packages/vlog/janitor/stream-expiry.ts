@@ -10,7 +10,7 @@ import { LEAP_MS } from "../index/log-index.ts";
 import { idOfKey, keyOfName, streamKey } from "../index/store/keys.ts";
 import { readLatest } from "../read/latest.ts";
 import type { PageOutcome } from "../read/page-read.ts";
-import type { JanitorScene } from "./context.ts";
+import type { JanitorContext } from "./context.ts";
 import { pause } from "./slices.ts";
 
 /** For a renewal that is on its way, and for gateways' clocks that differ a little. */
@@ -30,11 +30,11 @@ interface Expired {
  * lists it again for when it would expire. A renewal changes no list, and is found then.
  */
 export class StreamExpiry {
-  private readonly scene: JanitorScene;
+  private readonly scene: JanitorContext;
   private readonly isJanitor: () => boolean;
   private readonly clockOriginMs: number;
 
-  constructor(scene: JanitorScene, isJanitor: () => boolean) {
+  constructor(scene: JanitorContext, isJanitor: () => boolean) {
     this.scene = scene;
     this.isJanitor = isJanitor;
     this.clockOriginMs = scene.host.wallMs() - scene.host.monotonicMs();
@@ -91,8 +91,8 @@ export class StreamExpiry {
 
   /** The log's time must agree, and a new entry shows a leap that came before this process started. */
   private *delete(expired: Expired[]): Task {
-    const { index, petitioner, submit, tasks } = this.scene;
-    yield* wait((done) => petitioner.ask({ type: "barrier" }, () => done()));
+    const { index, leaderClient, submit, tasks } = this.scene;
+    yield* wait((done) => leaderClient.ask({ type: "barrier" }, () => done()));
     let unanswered = 0;
     for (const { tenant, path, dueMs, position } of expired) {
       if (!this.mayDelete || dueMs - GRACE_MS > index.state.time) continue;

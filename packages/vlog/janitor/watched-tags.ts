@@ -14,7 +14,7 @@ import {
   tagOfTagLoss,
   WHOLE_TENANT,
 } from "../index/store/keys.ts";
-import type { JanitorScene } from "./context.ts";
+import type { JanitorContext } from "./context.ts";
 import { forEachRow } from "./slices.ts";
 
 /** For each tenant. Past either, reads fail where they cannot be sure. */
@@ -25,7 +25,7 @@ const SLICE_BOOKS = 64;
 const CONTROL_BOOK = /\/\$(?:group|processor)\/[^$]+$/;
 
 /** Watches the tags that the tenant's control books name, and forgets the others. Not while postings are sifted. */
-export function* watchTags(scene: JanitorScene, tenant: number): Task {
+export function* watchTags(scene: JanitorContext, tenant: number): Task {
   const { catalog } = scene.index;
   const { tagLosses } = catalog;
   const watched = new Set<string>();

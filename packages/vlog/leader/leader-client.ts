@@ -1,17 +1,17 @@
-import type { Petition, Ruling } from "../../log/messages.ts";
+import type { LeaderRequest, LeaderReply } from "../../log/messages.ts";
 import type { Host } from "../../log/ports.ts";
 import type { LogState } from "../../log/state.ts";
 import type { Timing } from "../../log/timing.ts";
 
 interface Asked {
-  petition: Petition;
-  done(ruling: Ruling | undefined): void;
+  petition: LeaderRequest;
+  done(ruling: LeaderReply | undefined): void;
   startedMs: number;
   sentMs: number;
 }
 
 /** Asks the leader for things, again and again until it rules. */
-export class Petitioner {
+export class LeaderClient {
   private readonly host: Host;
   private readonly id: string;
   private readonly state: LogState;
@@ -27,7 +27,7 @@ export class Petitioner {
   }
 
   /** `done` gets `undefined` if no leader ruled in time. Returns the way to stop asking, after which it gets nothing. */
-  ask(petition: Petition, done: (ruling: Ruling | undefined) => void = () => {}): () => void {
+  ask(petition: LeaderRequest, done: (ruling: LeaderReply | undefined) => void = () => {}): () => void {
     const id = this.nextId++;
     const asked = { petition, done, startedMs: this.host.monotonicMs(), sentMs: 0 };
     this.asked.set(id, asked);
@@ -35,7 +35,7 @@ export class Petitioner {
     return () => void this.asked.delete(id);
   }
 
-  receive(id: number, ruling: Ruling | undefined): void {
+  receive(id: number, ruling: LeaderReply | undefined): void {
     const asked = this.asked.get(id);
     this.asked.delete(id);
     asked?.done(ruling);
@@ -58,6 +58,6 @@ export class Petitioner {
     const { leader } = this.state;
     asked.sentMs = this.host.monotonicMs();
     if (leader !== undefined)
-      this.host.send(leader.id, { type: "petition", from: this.id, id, petition: asked.petition });
+      this.host.send(leader.id, { type: "leader-request", from: this.id, id, petition: asked.petition });
   }
 }

@@ -5,7 +5,7 @@ import type { Timing } from "../../log/timing.ts";
 const KEPT_HASHES = 4096;
 
 /** How well a gateway is in touch: whether it keeps level with a leader, and whether other indexes agree with its own. */
-export class Contact {
+export class LeaderContact {
   private readonly host: Host;
   private readonly timing: Timing;
   /** When the leader last was where this index has since got to. */

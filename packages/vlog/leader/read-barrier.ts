@@ -1,7 +1,7 @@
 import type { Host } from "../../log/ports.ts";
 import type { Timing } from "../../log/timing.ts";
 import type { Problem } from "../../wire/errors.ts";
-import type { Petitioner } from "./leader-client.ts";
+import type { LeaderClient } from "./leader-client.ts";
 
 const BEHIND: Problem = { code: "unavailable", message: "the gateway could not catch up with the log; try again" };
 
@@ -10,7 +10,7 @@ export type CaughtUp = (problem?: Problem) => void;
 export interface CatchUpOptions {
   host: Host;
   timing: Timing;
-  petitioner: Petitioner;
+  leaderClient: LeaderClient;
   /** The metalog position up to which the index is whole. */
   folded(): number;
   /** Told of a position that the metalog is known to have reached. */
@@ -28,7 +28,7 @@ interface Round {
  * Makes reads linearizable: an entry that the leader appends after a read began follows every append that was answered
  * before it. Readers share a round only if they were waiting when it began.
  */
-export class CatchUp {
+export class ReadBarrier {
   private readonly options: CatchUpOptions;
   private next: CaughtUp[] = [];
   private round: Round | undefined;
@@ -53,7 +53,7 @@ export class CatchUp {
     if (this.round !== undefined || this.next.length === 0) return;
     const round: Round = { waiting: this.next, startedMs: this.options.host.monotonicMs() };
     [this.round, this.next] = [round, []];
-    this.options.petitioner.ask({ type: "barrier" }, (ruling) => {
+    this.options.leaderClient.ask({ type: "barrier" }, (ruling) => {
       if (ruling === undefined) return this.end(round, BEHIND);
       round.position = ruling.position;
       this.options.learn(ruling.position);

@@ -4,13 +4,13 @@ import { DEFAULT_COUNTED_RECORDS } from "../../wire/limits.ts";
 import type { Posting } from "../index/postings/posting.ts";
 import { noSuchBook } from "../index/refusals.ts";
 import { keyOfName } from "../index/store/keys.ts";
-import { partitionOfPosting, type Query, type ReadScene, Walk } from "./posting-scan.ts";
+import { partitionOfPosting, type Query, type ReadContext, Walk } from "./posting-scan.ts";
 
 /**
  * Counts what a read would give, with no body. Only a body tells that all of a record's tags were trimmed, so a count
  * without tags still has such a record. With `cursors` it counts each of so many partitions past its own cursor.
  */
-export function countRecords(scene: ReadScene, query: Query, done: (count: Count | Problem) => void): void {
+export function countRecords(scene: ReadContext, query: Query, done: (count: Count | Problem) => void): void {
   const { tenant, shards, cursors = [0], limit = DEFAULT_COUNTED_RECORDS } = query;
   const { host, index } = scene;
   const walk = new Walk(scene, query);

@@ -7,7 +7,7 @@ import { MAX_RECORD_BYTES } from "../index/last-record-cache.ts";
 import { noSuchBook, noSuchTenant } from "../index/refusals.ts";
 import { keyOfName, streamKey } from "../index/store/keys.ts";
 import { type Match, needsOf, type PageOutcome } from "./page-read.ts";
-import type { Query, ReadScene } from "./posting-scan.ts";
+import type { Query, ReadContext } from "./posting-scan.ts";
 
 interface Found {
   tag: string;
@@ -21,7 +21,7 @@ interface Found {
 const scratch = Buffer.allocUnsafeSlow(MAX_RECORD_BYTES);
 
 /** Reads the last kept record of each tag, as of the index's position now. `done` may be called before this returns. */
-export function readLatest(scene: ReadScene, query: Query, done: (page: PageOutcome) => void): void {
+export function readLatest(scene: ReadContext, query: Query, done: (page: PageOutcome) => void): void {
   const { index, head, bodies } = scene;
   const { position } = index;
   if (index.catalog.tenant(query.tenant) === undefined) return done(noSuchTenant());
@@ -69,7 +69,7 @@ export function readLatest(scene: ReadScene, query: Query, done: (page: PageOutc
         }
         const [match, read] = [matches[next]!, blobs[next++]!];
         out.add(seq, match.time, book.name, read, 0, read.length);
-        index.ends.fill(bookStream, tag, match, read);
+        index.lastRecords.fill(bookStream, tag, match, read);
       }
       done({ cursor: position, position, more, backward: false, count: out.count, records: out.finish(), latest });
     },
@@ -79,11 +79,11 @@ export function readLatest(scene: ReadScene, query: Query, done: (page: PageOutc
 
 /** `floor` is the book's, or if higher, that of a tag with no record. */
 function findLatest(
-  { index }: ReadScene,
+  { index }: ReadContext,
   { tenant, tags = [], before = Infinity }: Query,
   book: BookRow,
 ): { found: Found[]; seqs: number[]; floor: number } {
-  const { ends, postings } = index;
+  const { lastRecords: ends, postings } = index;
   const bookStream = streamKey(tenant, book.id);
   const search = (tag: string, short: number): Pick<Found, "seq" | "size"> =>
     postings.latest(streamKey(tenant, book.id, tag), book.floor, short) ?? { seq: 0, size: 0 };

@@ -6,7 +6,7 @@ import { type Need, Piece, problemOf } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
 import type { Place } from "../index/places.ts";
 import { noSuchBook, noSuchTenant, trimmed } from "../index/refusals.ts";
-import { type Query, type ReadScene, Walk } from "./posting-scan.ts";
+import { type Query, type ReadContext, Walk } from "./posting-scan.ts";
 import { Trims } from "./trims.ts";
 
 export type { Query };
@@ -35,12 +35,12 @@ export interface Overtaken {
 export type PageOutcome = Page | Problem | Overtaken;
 
 /** Reads one page, as of the index's position when it starts. `done` may be called before this returns. */
-export function readPage(scene: ReadScene, query: Query, done: (page: PageOutcome) => void): void {
+export function readPage(scene: ReadContext, query: Query, done: (page: PageOutcome) => void): void {
   new PageRead(scene, query, done).start();
 }
 
 class PageRead {
-  private readonly scene: ReadScene;
+  private readonly scene: ReadContext;
   private readonly query: Query;
   private readonly done: (page: PageOutcome) => void;
   private readonly walk: Walk;
@@ -54,7 +54,7 @@ class PageRead {
   private bytes: number = 0;
   private steps: number = 0;
 
-  constructor(scene: ReadScene, query: Query, done: (page: PageOutcome) => void) {
+  constructor(scene: ReadContext, query: Query, done: (page: PageOutcome) => void) {
     this.scene = scene;
     this.query = query;
     this.done = done;

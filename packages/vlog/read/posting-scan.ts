@@ -3,7 +3,7 @@ import type { LogState } from "../../log/state.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
 import { hashSeq, type Partition, partitionOfHash } from "../../wire/partition.ts";
 import type { ReadRequest } from "../../wire/requests.ts";
-import type { Bodies } from "../cache/body-cache.ts";
+import type { BodyCache } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
 import { NO_KEY } from "../index/frame-header.ts";
 import { Timeline } from "../index/imported-seqs.ts";
@@ -28,10 +28,10 @@ export interface Query extends Omit<ReadRequest, "tenant" | "waitMs" | "idleWait
   inTurn?: ((step: () => void) => void) | undefined;
 }
 
-export interface ReadScene {
+export interface ReadContext {
   host: Pick<Host, "later">;
   index: LogIndex;
-  bodies: Pick<Bodies, "load">;
+  bodies: Pick<BodyCache, "load">;
   head: LogState;
   /** Whether other tenants are active. */
   isShared?: boolean;
@@ -66,7 +66,7 @@ export class Walk {
   private readonly books: Map<number, BookRow | undefined> = new Map();
   private place: Place | undefined;
 
-  constructor({ index, head, isShared }: ReadScene, query: Query) {
+  constructor({ index, head, isShared }: ReadContext, query: Query) {
     this.most = isShared ? SHORT_STEP : { postings: STEP_POSTINGS, seen: STEP_SEEN, bytes: Infinity };
     this.head = head;
     this.index = index;

@@ -3,9 +3,9 @@ import { GATEWAYS, type Host } from "../../log/ports.ts";
 import type { LogState, Segment } from "../../log/state.ts";
 import type { Timing } from "../../log/timing.ts";
 import { FairQueue } from "../../primitives/fair-queue.ts";
-import { Holdings, type Shares } from "../fairness/tenant-weights.ts";
+import { Holdings, type TenantWeights } from "../fairness/tenant-weights.ts";
 import type { Decision } from "../index/log-index.ts";
-import type { Petitioner } from "../leader/leader-client.ts";
+import type { LeaderClient } from "../leader/leader-client.ts";
 import { BatchTrace } from "./batch-trace.ts";
 
 /** A batch takes frames until it is this large. Larger ones would make a read of one record verify more. */
@@ -60,15 +60,15 @@ export interface OwnBatch {
   trace: BatchTrace | undefined;
 }
 
-export interface LaneOptions {
+export interface ShardWriterOptions {
   host: Host;
   /** This gateway run's id. */
   id: string;
   state: LogState;
   timing: Timing;
-  petitioner: Petitioner;
+  leaderClient: LeaderClient;
   limits: SegmentLimits;
-  shares: Shares;
+  shares: TenantWeights;
   nextRequest(): number;
 }
 
@@ -85,7 +85,7 @@ export function sizeOf(part: BatchPart): number {
 }
 
 /** A gateway's way to one shard: a queue of frames, the segment that it writes, and that segment's unordered batches. */
-export class Lane {
+export class ShardWriter {
   readonly shard: string;
   readonly queue: FairQueue<number, Submission> = new FairQueue();
   readonly unordered: OwnBatch[] = [];
@@ -96,13 +96,13 @@ export class Lane {
   /** What records may still take on the shard, and how much of that this gateway may send before it hears again. */
   private roomBytes: number = Infinity;
   private allowanceBytes: number = Infinity;
-  private readonly options: LaneOptions;
+  private readonly options: ShardWriterOptions;
   private readonly window: Holdings = new Holdings();
   private writing: Writing | undefined;
   private opening: { request: number; cancel(): void } | undefined;
   private resends: number = 0;
 
-  constructor(shard: string, options: LaneOptions) {
+  constructor(shard: string, options: ShardWriterOptions) {
     this.shard = shard;
     this.options = options;
   }
@@ -221,9 +221,9 @@ export class Lane {
 
   private open(): void {
     if (this.opening !== undefined || this.queue.size === 0 || !this.isActive || this.isBlocked) return;
-    const { host, petitioner, timing, state } = this.options;
+    const { host, leaderClient, timing, state } = this.options;
     const request = this.options.nextRequest();
-    const cancel = petitioner.ask({ type: "open", shard: this.shard, request }, (ruling) => {
+    const cancel = leaderClient.ask({ type: "open", shard: this.shard, request }, (ruling) => {
       // A granted request ends in `opened`, when its entry arrives.
       if (ruling !== undefined && ruling.problem === undefined && ruling.position > state.position) return;
       this.opening = undefined;
@@ -236,7 +236,7 @@ export class Lane {
   private sealWhenDrained(writing: Writing): void {
     if (this.unordered.length > 0 || writing.isSealing) return;
     writing.isSealing = true;
-    this.options.petitioner.ask({ type: "seal", segment: writing.segment.id }, (ruling) => {
+    this.options.leaderClient.ask({ type: "seal", segment: writing.segment.id }, (ruling) => {
       writing.isSealing = ruling !== undefined;
     });
   }

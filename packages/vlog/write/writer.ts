@@ -4,7 +4,7 @@ import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_WINDOW } from "../../wire/limits.ts";
 import { Holdings } from "../fairness/tenant-weights.ts";
 import type { Decision } from "../index/log-index.ts";
-import { Lane, type LaneOptions, type OwnBatch, sizeOf, type Submission } from "./shard-writer.ts";
+import { ShardWriter, type ShardWriterOptions, type OwnBatch, sizeOf, type Submission } from "./shard-writer.ts";
 
 const MAX_WAITING_BYTES = 128 * 1024 * 1024;
 /** What a waiting frame costs beside its bytes. */
@@ -33,10 +33,10 @@ export function batchKey({ segment, number }: BatchId): string {
 
 /** Takes frames, picks a shard for each, and holds them until the index has judged them. */
 export class Writer {
-  private readonly options: LaneOptions;
-  private readonly lanes: Map<string, Lane> = new Map();
+  private readonly options: ShardWriterOptions;
+  private readonly lanes: Map<string, ShardWriter> = new Map();
   /** A producer stays in one lane while it has unordered frames, or they could overtake each other. */
-  private readonly bound: Map<string, { lane: Lane; frames: number }> = new Map();
+  private readonly bound: Map<string, { lane: ShardWriter; frames: number }> = new Map();
   /** Ordered, and not yet folded. */
   private readonly ordered: Map<string, OwnBatch> = new Map();
   private readonly waiting: Holdings = new Holdings();
@@ -44,7 +44,7 @@ export class Writer {
   private requests: number = 0;
   private turn: number = 0;
 
-  constructor(options: Omit<LaneOptions, "nextRequest">) {
+  constructor(options: Omit<ShardWriterOptions, "nextRequest">) {
     this.options = { ...options, nextRequest: () => ++this.requests };
   }
 
@@ -143,7 +143,7 @@ export class Writer {
     this.waiting.add(this.options.shares.accountOf(submission.tenant), sign * costOf(submission));
   }
 
-  private refuse(lane: Lane, isRefused: (submission: Submission) => boolean, problem: Problem): void {
+  private refuse(lane: ShardWriter, isRefused: (submission: Submission) => boolean, problem: Problem): void {
     for (const submission of lane.queue.remove(isRefused)) {
       this.unbind(submission);
       this.hold(submission, -1);
@@ -162,7 +162,7 @@ export class Writer {
   }
 
   /** Nothing of the lane is in flight, so its frames can move without overtaking any. */
-  private reroute(lane: Lane): void {
+  private reroute(lane: ShardWriter): void {
     const submissions = lane.queue.remove(() => true);
     for (const submission of submissions) this.unbind(submission);
     for (const submission of submissions) this.enqueue(submission);
@@ -180,7 +180,7 @@ export class Writer {
     if (producer !== undefined && --this.bound.get(producer)!.frames === 0) this.bound.delete(producer);
   }
 
-  private choose(frame: Submission): Lane {
+  private choose(frame: Submission): ShardWriter {
     const { shard } = frame;
     const { state } = this.options;
     const heir = shard === undefined ? undefined : state.heirOf(shard);
@@ -189,16 +189,16 @@ export class Writer {
     if (active.length === 1) return this.laneOf(active[0]!.name);
     const lanes = active.map(({ name }) => this.laneOf(name));
     // Prefer shards that keep up, and among those take turns.
-    const backlog = (lane: Lane): number =>
+    const backlog = (lane: ShardWriter): number =>
       lane.isBlocked || !lane.hasRoomFor(frame) ? Infinity : lane.unordered.length;
     const least = Math.min(...lanes.map(backlog));
     const best = lanes.filter((lane) => backlog(lane) === least);
     return best[this.turn++ % best.length] ?? this.laneOf(NOWHERE);
   }
 
-  private laneOf(shard: string): Lane {
+  private laneOf(shard: string): ShardWriter {
     let lane = this.lanes.get(shard);
-    if (lane === undefined) this.lanes.set(shard, (lane = new Lane(shard, this.options)));
+    if (lane === undefined) this.lanes.set(shard, (lane = new ShardWriter(shard, this.options)));
     return lane;
   }
 }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { MAX_CUT_SEGMENTS, Tally } from "../../../apps/orderer/core/quorum-counts.ts";
+import { MAX_CUT_SEGMENTS, QuorumCounts } from "../../../apps/orderer/core/quorum-counts.ts";
 import { LogState } from "../../../packages/log/state.ts";
 import { range } from "../../client/records.ts";
 import { Stage } from "./stage.ts";
@@ -66,7 +66,7 @@ test("appends go on when the metalog turns out to take no entry as large as a ch
 
 test("a cut has a bounded number of segments, and those left out come first in the next", () => {
   const state = new LogState();
-  const tally = new Tally(state);
+  const tally = new QuorumCounts(state);
   const ids = range(MAX_CUT_SEGMENTS + 2);
   for (const id of ids) state.open.set(id, { batches: 0 });
   const cuts = [1, 2].map((batches) => {

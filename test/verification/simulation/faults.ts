@@ -1,5 +1,5 @@
 import { copiesFor } from "../../../apps/orderer/core/settings.ts";
-import type { Message, Petition } from "../../../packages/log/messages.ts";
+import type { Message, LeaderRequest } from "../../../packages/log/messages.ts";
 import type { Client } from "./client.ts";
 import * as front from "./front.ts";
 import type { Machine } from "./machine.ts";
@@ -21,8 +21,8 @@ const MESSAGE_TYPES: Message["type"][] = [
   "durable",
   "entry",
   "fetched",
-  "petition",
-  "ruling",
+  "leader-request",
+  "leader-reply",
 ];
 
 /** These can strike one process as well as a cluster. */
@@ -146,7 +146,7 @@ function some({ machines, random }: World) {
   return new Set(machines.filter(() => random.chance(0.5)));
 }
 
-function ask({ world, clients }: Scene, petition: Petition) {
+function ask({ world, clients }: Scene, petition: LeaderRequest) {
   world.random.pick(clients).link.call(front.petition(petition), () => {});
 }
 

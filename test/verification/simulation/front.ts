@@ -1,12 +1,12 @@
 /** What apps/gateway/service does with a request on its way to the role, without tokens and without promises. */
 import { hash } from "node:crypto";
 import { Rights } from "../../../apps/gateway/auth/rights.ts";
-import type { Visit } from "../../../apps/gateway/auth/tenant-context.ts";
+import type { TenantContext } from "../../../apps/gateway/auth/tenant-context.ts";
 import type { OpenLog } from "../../../apps/gateway/log/log-handle.ts";
 import { resolvePlacement } from "../../../apps/gateway/records/placements.ts";
 import { costOf } from "../../../apps/gateway/records/rate-accounting.ts";
 import { limitsRoom, needsOf, takeRoom } from "../../../apps/gateway/records/storage-quota.ts";
-import type { Petition, Ruling } from "../../../packages/log/messages.ts";
+import type { LeaderRequest, LeaderReply } from "../../../packages/log/messages.ts";
 import type { Command, Effect } from "../../../packages/vlog/index/commands.ts";
 import { commandPart } from "../../../packages/vlog/index/frame-header.ts";
 import type { Judgement } from "../../../packages/vlog/index/judge.ts";
@@ -54,7 +54,7 @@ export function append(tenant: number, request: AppendRequest): Request<Verdict>
   });
 }
 
-function write(visit: Visit, request: AppendRequest, reply: (answer: Verdict | Problem) => void) {
+function write(visit: TenantContext, request: AppendRequest, reply: (answer: Verdict | Problem) => void) {
   const { frame, producer, idempotencyKey, shard, target } = request;
   const { role } = visit.log;
   const tenant = visit.tenant.id;
@@ -92,9 +92,9 @@ export function command(wanted: Command, tenant: number = TENANT): Request<Effec
     });
 }
 
-export function petition(wanted: Petition): Request<Ruling> {
+export function petition(wanted: LeaderRequest): Request<LeaderReply> {
   const silence: Problem = { code: "outcome_unknown", message: "no orderer answered" };
-  return ({ role }, reply) => role.petitioner.ask(wanted, (ruling) => reply(ruling?.problem ?? ruling ?? silence));
+  return ({ role }, reply) => role.leaderClient.ask(wanted, (ruling) => reply(ruling?.problem ?? ruling ?? silence));
 }
 
 export function placements(tenant: number, books: string[]): Request<Placements> {
@@ -148,5 +148,5 @@ function afterReaching<Answer>(
 
 /** Calls back with the tenant's tags, once they and its stored bytes know of every trim. */
 function count({ role: { index } }: OpenLog, tenant: number, done: (tags: number) => void) {
-  index.refunds.settle(tenant, () => index.tagCounts.recount(tenant, done));
+  index.trimmedBytes.settle(tenant, () => index.tagCounts.recount(tenant, done));
 }

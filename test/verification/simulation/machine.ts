@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { DiskMetalog } from "../../../apps/embedded/disk-metalog.ts";
-import { Turns } from "../../../apps/gateway/fairness/event-loop-scheduler.ts";
+import { Scheduler } from "../../../apps/gateway/fairness/event-loop-scheduler.ts";
 import { OpenLog } from "../../../apps/gateway/log/log-handle.ts";
 import { Accounts } from "../../../apps/gateway/quota/accounts.ts";
 import { Orderer } from "../../../apps/orderer/core/orderer.ts";
@@ -109,7 +109,9 @@ export class Machine {
         new VirtualLogs({ ...shared, ...gateway, store, id: runId, reopen: (wipe) => this.reopen(wipe) }),
       );
       const accounts = process.add(new Accounts(host, timing, `${runId}.accounts`, role));
-      this.log = new OpenLog("main", role, accounts, new Turns(), () => assert.fail("no auxiliary data is simulated"));
+      this.log = new OpenLog("main", role, accounts, new Scheduler(), () =>
+        assert.fail("no auxiliary data is simulated"),
+      );
       watchSharing(world, process, role);
     }
   }

@@ -29,7 +29,7 @@ test("log time runs on when the leader's clock is set back, and under a new lead
 test("requests that are all repeated, some much later, take effect once", () => {
   const stage = new Stage({ storages: 4 });
   stage.network.weather = { loss: 0, repeat: 1, delay: 0, maxDelayMs: 150 };
-  const lift = stage.network.block(({ type }) => type === "ruling");
+  const lift = stage.network.block(({ type }) => type === "leader-reply");
   stage.clock.after(3 * TIMING.retryMs, lift);
   stage.ask({ type: "addShard" });
   stage.ask({ type: "finalizeShard", shard: "s1", graceMs: 0 });
@@ -45,8 +45,8 @@ test("requests that are all repeated, some much later, take effect once", () => 
 test("readers share a barrier round only if they were waiting when it began", () => {
   const stage = new Stage();
   const [reader, gateway] = [stage.clients[1]!, stage.all("gateway")[1]!];
-  const [rulings, petitions] = [stage.overhear("ruling"), stage.overhear("petition")];
-  const liftRulings = stage.network.block(({ type }, _, to) => type === "ruling" && to === gateway);
+  const [rulings, petitions] = [stage.overhear("leader-reply"), stage.overhear("leader-request")];
+  const liftRulings = stage.network.block(({ type }, _, to) => type === "leader-reply" && to === gateway);
   const early = reader.read({ book: "pinned", after: 0 });
   stage.until("the leader rules", () => rulings.length > 0);
   stage.clock.runFor(5);

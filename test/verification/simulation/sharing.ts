@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
-import { type Lane, SHARED_WINDOW_BYTES } from "../../../packages/vlog/write/shard-writer.ts";
+import { type ShardWriter, SHARED_WINDOW_BYTES } from "../../../packages/vlog/write/shard-writer.ts";
 import type { Process } from "./process.ts";
 import type { World } from "./world.ts";
 
@@ -17,8 +17,8 @@ export function watchSharing({ trace }: World, process: Process, gateway: Virtua
     writer: gateway["writer"],
   };
   const [fetches, cache] = [bodies["fetches"], bodies["cache"]];
-  const wasFull = new WeakMap<Lane, number>();
-  const lookAtLane = (lane: Lane) => {
+  const wasFull = new WeakMap<ShardWriter, number>();
+  const lookAtLane = (lane: ShardWriter) => {
     const segment = lane["writing"]?.segment.id;
     if (wasFull.has(lane) && wasFull.get(lane) !== segment) trace.tally("seal meets a narrow window");
     wasFull.delete(lane);

@@ -1,6 +1,6 @@
 import type { OrdererSettings } from "../../../apps/orderer/core/settings.ts";
 import type { Change } from "../../../packages/log/entry.ts";
-import type { Message, MessageOf, Petition } from "../../../packages/log/messages.ts";
+import type { Message, MessageOf, LeaderRequest } from "../../../packages/log/messages.ts";
 import type { TenantSettings } from "../../../packages/wire/calls.ts";
 import { Random } from "../../../testbed/random.ts";
 import type { Stream } from "../checkers/history.ts";
@@ -65,7 +65,7 @@ export class Stage extends World {
     return call.page?.records.map(({ seq }) => seq);
   }
 
-  ask(petition: Petition) {
+  ask(petition: LeaderRequest) {
     return this.clients[0]!.insist(`${petition.type} is granted`, front.petition(petition));
   }
 

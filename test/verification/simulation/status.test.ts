@@ -18,7 +18,7 @@ const downIn = (stage) =>
 
 function rulingOn(stage, petition) {
   const rulings = [];
-  stage.all("gateway")[0].gateway.petitioner.ask(petition, (ruling) => rulings.push(ruling));
+  stage.all("gateway")[0].gateway.leaderClient.ask(petition, (ruling) => rulings.push(ruling));
   stage.until("the leader rules", () => rulings[0]);
   return rulings[0];
 }

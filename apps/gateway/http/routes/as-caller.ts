@@ -38,7 +38,7 @@ export async function asCaller<Result>(
   admitted.exchange.take(admitted.allowance.requests, CLIENT_BYTES);
   const client = await localClient(onBehalf(service, admitted, caller.tenant), caller.token, { retryMs: RETRY_MS });
   try {
-    await service.turns?.take(caller.tenant);
+    await service.scheduler?.take(caller.tenant);
     return await work(client.tenant(caller.tenant), signal);
   } catch (error) {
     if (!signal.aborted || error !== signal.reason) throw error;
@@ -65,11 +65,11 @@ function onBehalf(service: Service, { exchange, allowance: { requests } }: Admit
   // A library may parse a megabyte as soon as it has an answer. Taking a turn first charges that time to the tenant.
   const inTurn = async <Value>(answer: Promise<Value>): Promise<Value> => {
     const value = await answer;
-    await service.turns?.take(tenant);
+    await service.scheduler?.take(tenant);
     return value;
   };
   return {
-    turns: service.turns,
+    scheduler: service.scheduler,
     ownToken: service.ownToken,
     append: (token, request) => service.append(token, request, exchange.signal),
     authenticate: service.authenticate.bind(service),

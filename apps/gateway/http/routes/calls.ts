@@ -118,7 +118,7 @@ function renamed<Value>(fields: Record<string, Value>, from: string, to: string)
 }
 
 export async function bodyFields(
-  { turns }: Context,
+  { scheduler }: Context,
   { body = NO_FIELDS }: Pick<JsonRoute, "body">,
   reply: FastifyReply,
 ): Promise<unknown> {
@@ -126,10 +126,10 @@ export async function bodyFields(
   const text = await readBody(reply, MAX_CALL_BYTES);
   const { allowance, exchange, identity } = reply.request.admitted;
   exchange.keep(allowance.requests, openRequest(allowance, text.length));
-  if (text.length > SMALL_CALL_BYTES) await turns().queueUp(identity.tenant ?? "");
+  if (text.length > SMALL_CALL_BYTES) await scheduler().queueUp(identity.tenant ?? "");
   const fields = parseFields(text, body);
   checkFields(body, fields, "body");
-  if (text.length > SMALL_CALL_BYTES) await turns().queueUp(identity.tenant ?? "");
+  if (text.length > SMALL_CALL_BYTES) await scheduler().queueUp(identity.tenant ?? "");
   return fields;
 }
 

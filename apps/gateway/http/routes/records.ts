@@ -50,10 +50,10 @@ async function append(context: Context, request: FastifyRequest<OfRecords>, repl
   const idempotencyKey = idempotencyKeyOf(request.headers["idempotency-key"]);
   const slice = mediaTypeOf(request.raw, APPEND_TYPES) === LINES_TYPE ? sliceLines : sliceJson;
   const body = await readBody(reply, MAX_APPEND_BYTES);
-  const turns = context.turns();
-  const turn = turns.take(tenant);
+  const scheduler = context.scheduler();
+  const turn = scheduler.take(tenant);
   if (turn !== undefined) await turn;
-  const { frame, records, shard } = await turns.run(tenant, slice(body, book), exchange.stopIfOver);
+  const { frame, records, shard } = await scheduler.run(tenant, slice(body, book), exchange.stopIfOver);
 
   const traces = request.headers.traceparent === undefined ? undefined : [String(request.headers.traceparent)];
   const verdict = await context.service.append(token, { tenant, frame, shard, idempotencyKey, traces });
@@ -96,7 +96,7 @@ function read(
 
 /** A page's text can be many times its size, so it is made a slice at a time, as the client takes it. */
 async function sendPage(
-  { service, turns }: Context,
+  { service, scheduler }: Context,
   request: ReadRequest,
   reply: FastifyReply,
 ): Promise<Buffer | Readable> {
@@ -115,7 +115,7 @@ async function sendPage(
     for (let slice = first; ; slice = text.next()) {
       yield slice.value;
       if (slice.done) return;
-      await turns().queueUp(request.tenant);
+      await scheduler().queueUp(request.tenant);
     }
   }
   return Readable.from(slices(), { objectMode: false, highWaterMark: 1 });

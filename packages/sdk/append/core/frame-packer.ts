@@ -14,7 +14,7 @@ let spareBuilder: FrameBuilder | undefined;
 
 /** A frame's place in line. */
 export interface Turn {
-  readonly lane: Lane;
+  readonly lane: FramePacker;
   readonly frame: PendingFrame;
   /** Frames that must be finished before this one is sent. They are sealed, so that these links form no cycle. */
   readonly follows: Set<Turn>;
@@ -23,7 +23,7 @@ export interface Turn {
 }
 
 /** Packs the appends for one target into frames, and hands each to the target's producer when its turn comes. */
-export class Lane {
+export class FramePacker {
   readonly producer: Producer;
   private readonly options: ProducerOptions;
   private readonly ports: Ports;

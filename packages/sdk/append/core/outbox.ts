@@ -3,9 +3,9 @@ import { chooseShard } from "../../../wire/placement.ts";
 import type { Verdict } from "../../../wire/requests.ts";
 import { isPassing } from "../../internal/retry.ts";
 import { CallOrder } from "./call-order.ts";
-import { Lane, type Turn } from "./frame-packer.ts";
+import { FramePacker, type Turn } from "./frame-packer.ts";
 import type { Append, Caller, Ports } from "./outgoing.ts";
-import { type PlacementOf, Router } from "./placement-cache.ts";
+import { type PlacementOf, PlacementCache } from "./placement-cache.ts";
 
 /** Past this many lanes idle ones are dropped. Only names of shards that do not exist can make so many. */
 const MAX_LANES = 256;
@@ -23,8 +23,8 @@ export class Outbox {
   private readonly tenant: string;
   private readonly retryMs: number;
   private readonly ports: Ports;
-  private readonly router: Router;
-  private readonly lanes: Map<string | symbol, Lane> = new Map();
+  private readonly router: PlacementCache;
+  private readonly lanes: Map<string | symbol, FramePacker> = new Map();
   private readonly order: CallOrder<Turn> = new CallOrder(
     (turn, earlier) => turn.lane.follow(turn, earlier),
     (turn, other) => turn.lane.keepsInOrder(other),
@@ -39,7 +39,7 @@ export class Outbox {
     this.tenant = tenant;
     this.retryMs = retryMs;
     this.ports = { ...ports, send: (request, reply) => this.send(ports, request, reply) };
-    this.router = new Router(ports, (append, caller, placementOf) => this.route(append, caller, placementOf));
+    this.router = new PlacementCache(ports, (append, caller, placementOf) => this.route(append, caller, placementOf));
     this.spread = ports.randomBytes(1)[0]!;
   }
 
@@ -98,19 +98,22 @@ export class Outbox {
     }
   }
 
-  private laneFor({ records, shard, idempotencyKey }: Append, placementOf: PlacementOf): Lane {
+  private laneFor({ records, shard, idempotencyKey }: Append, placementOf: PlacementOf): FramePacker {
     if (idempotencyKey !== undefined) return this.lane(KEYED);
     const first = records[0]!;
     const placement = placementOf(first.book);
     return this.lane(shard ?? (placement === undefined ? ANYWHERE : chooseShard(placement, first, this.spread)));
   }
 
-  private lane(name: string | symbol): Lane {
+  private lane(name: string | symbol): FramePacker {
     const known = this.lanes.get(name);
     if (known !== undefined) return known;
     if (this.lanes.size >= MAX_LANES) for (const [other, lane] of this.lanes) if (lane.isIdle) this.lanes.delete(other);
     const target = typeof name === "string" ? name : undefined;
-    const lane = new Lane({ tenant: this.tenant, target, numbered: name !== KEYED, retryMs: this.retryMs }, this.ports);
+    const lane = new FramePacker(
+      { tenant: this.tenant, target, numbered: name !== KEYED, retryMs: this.retryMs },
+      this.ports,
+    );
     this.lanes.set(name, lane);
     return lane;
   }

@@ -21,7 +21,7 @@ interface Held {
 const anywhere: PlacementOf = () => undefined;
 
 /** Passes appends on in call order, each once the placement of its books is known. */
-export class Router {
+export class PlacementCache {
   private readonly ports: Ports;
   private readonly route: Route;
   private fixed: boolean = false;

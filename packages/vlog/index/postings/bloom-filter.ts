@@ -18,7 +18,7 @@ interface Part {
  * Bloom filters of a run's streams, which spare a search the runs that lack its stream. They are made as the run is written
  * and never stored, so after a restart the older runs have none until they are merged.
  */
-export class StreamFilter {
+export class BloomFilter {
   private readonly parts: Part[] = [];
   private hashes: number[] = [];
   private last: string = "";

@@ -2,7 +2,7 @@ import type { Host } from "../../../log/ports.ts";
 import { idOfKey } from "../store/keys.ts";
 import type { IndexStore, Write } from "../store/store.ts";
 import { BlockWriter, type Chunk, runPrefix } from "./block.ts";
-import { StreamFilter } from "./bloom-filter.ts";
+import { BloomFilter } from "./bloom-filter.ts";
 import { Memtable } from "./memtable.ts";
 import type { Posting, PostingSource, Search, Stretch, Visitor } from "./posting.ts";
 import { mergeChunks, Run, type RunInfo } from "./run.ts";
@@ -189,7 +189,7 @@ export class Postings {
   private writeRun(chunks: Iterator<Chunk>, info: Omit<RunInfo, "id">, done: (run: Run) => void, sift?: Sift): void {
     const id = this.nextRun++;
     const blocks = new BlockWriter(id);
-    const filter = new StreamFilter();
+    const filter = new BloomFilter();
     let seen = this.fresh.postings;
     const slice = (): void => {
       const divisor = this.isShared() ? SHARED_DIVISOR : 1;

@@ -1,6 +1,6 @@
 import type { IndexStore } from "../store/store.ts";
 import { blockKey, type Chunk, decodeChunks, decodePostings, runPrefix, scanChunk } from "./block.ts";
-import type { StreamFilter } from "./bloom-filter.ts";
+import type { BloomFilter } from "./bloom-filter.ts";
 import type { PostingSource, Stretch, Visitor } from "./posting.ts";
 
 export interface RunInfo {
@@ -20,11 +20,11 @@ export class Run implements PostingSource, RunInfo {
   readonly firstSeq: number;
   readonly lastSeq: number;
   private readonly store: IndexStore;
-  private readonly filter: StreamFilter | undefined;
+  private readonly filter: BloomFilter | undefined;
   /** The blocks at which the latest forward scans began. No other block has a key from `from` up to `key`. */
   private readonly recent: { from: string; key: string; block: Uint8Array }[] = [];
 
-  constructor(store: IndexStore, info: RunInfo, filter?: StreamFilter) {
+  constructor(store: IndexStore, info: RunInfo, filter?: BloomFilter) {
     this.filter = filter;
     this.store = store;
     this.id = info.id;

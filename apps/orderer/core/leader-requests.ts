@@ -1,10 +1,10 @@
 import type { Change } from "../../../packages/log/entry.ts";
-import type { Petition } from "../../../packages/log/messages.ts";
+import type { LeaderRequest } from "../../../packages/log/messages.ts";
 import { memberId, type Server, type Shard } from "../../../packages/log/state.ts";
 import { invalid, type Problem } from "../../../packages/wire/errors.ts";
 import { chooseServers, planShard } from "./choose-servers.ts";
 import { announceFinalizing, DEFAULT_GRACE_MS, pickSuccessor } from "./finalizing.ts";
-import { hasQuorum, holdingServers, sealWhere, seatCounts, type View } from "./leader-view.ts";
+import { hasQuorum, holdingServers, sealWhere, seatCounts, type LeaderView } from "./leader-view.ts";
 import { downMembers } from "./membership.ts";
 import { copiesFor } from "./settings.ts";
 import { shardStatus } from "./status.ts";
@@ -13,7 +13,7 @@ export const MAX_LOGS: number = 64;
 /** The rest of its entry is for a cut. */
 const CHECKPOINT_SHARE = 2 / 3;
 
-type PetitionOf<Type> = Extract<Petition, { type: Type }>;
+type PetitionOf<Type> = Extract<LeaderRequest, { type: Type }>;
 
 /** The changes that grant a petition: none if it holds already, which is what makes a repeat harmless. */
 export interface Grant {
@@ -23,7 +23,7 @@ export interface Grant {
 }
 
 /** `origin` is the same for every repeat of one petition. */
-export function consider(view: View, petition: Petition, from: string, origin: string): Grant | Problem {
+export function consider(view: LeaderView, petition: LeaderRequest, from: string, origin: string): Grant | Problem {
   switch (petition.type) {
     case "open":
       return open(view, petition, from);
@@ -53,12 +53,12 @@ export function consider(view: View, petition: Petition, from: string, origin: s
     default:
       return {
         code: "invalid",
-        message: `the leader knows no petition ${JSON.stringify((petition satisfies never as Petition).type)}`,
+        message: `the leader knows no petition ${JSON.stringify((petition satisfies never as LeaderRequest).type)}`,
       };
   }
 }
 
-function open(view: View, { shard: name, request }: PetitionOf<"open">, writer: string): Grant | Problem {
+function open(view: LeaderView, { shard: name, request }: PetitionOf<"open">, writer: string): Grant | Problem {
   if ([...view.state.open.values()].some((each) => each.writer === writer && each.request === request))
     return { changes: [] };
   const shard = view.state.shards.get(name);
@@ -71,7 +71,7 @@ function open(view: View, { shard: name, request }: PetitionOf<"open">, writer: 
   return { code: "unavailable", message };
 }
 
-function addShard(view: View, petition: PetitionOf<"addShard">, origin: string): Grant | Problem {
+function addShard(view: LeaderView, petition: PetitionOf<"addShard">, origin: string): Grant | Problem {
   const { state, settings } = view;
   const describe = (name: string, created: boolean) => (): unknown => ({
     ...shardStatus(view, state.shards.get(name)!),
@@ -93,7 +93,11 @@ function addShard(view: View, petition: PetitionOf<"addShard">, origin: string):
   return { changes: [{ type: "shard", shard }], result: describe(shard.name, true) };
 }
 
-function serversFor(view: View, { servers: names = [] }: PetitionOf<"addShard">, count: number): string[] | Problem {
+function serversFor(
+  view: LeaderView,
+  { servers: names = [] }: PetitionOf<"addShard">,
+  count: number,
+): string[] | Problem {
   const keep = new Set<string>();
   for (const name of names) {
     const server = findServer(view, name);
@@ -109,7 +113,7 @@ function serversFor(view: View, { servers: names = [] }: PetitionOf<"addShard">,
   return chooseServers(view, { count, keep: [...keep] }) ?? { code: "unavailable", message };
 }
 
-function finalizeShard(view: View, petition: PetitionOf<"finalizeShard">): Grant | Problem {
+function finalizeShard(view: LeaderView, petition: PetitionOf<"finalizeShard">): Grant | Problem {
   const { graceMs = DEFAULT_GRACE_MS } = petition;
   const shard = view.state.shards.get(petition.shard);
   if (shard === undefined)
@@ -123,14 +127,14 @@ function finalizeShard(view: View, petition: PetitionOf<"finalizeShard">): Grant
   return { changes: announceFinalizing(view, shard, successor, graceMs), result };
 }
 
-function successorOf(view: View, shard: Shard, named: string | undefined): string | Problem {
+function successorOf(view: LeaderView, shard: Shard, named: string | undefined): string | Problem {
   const successor = named === undefined ? pickSuccessor(view, shard) : view.state.shards.get(named);
   if (successor?.state === "active" && successor !== shard) return successor.name;
   if (named !== undefined) return invalid("successor", "must be another active shard of the same log").toProblem();
   return invalid("shard", "is its log's last active one; add another first").toProblem();
 }
 
-function drain(view: View, { server: name }: PetitionOf<"drain">): Grant | Problem {
+function drain(view: LeaderView, { server: name }: PetitionOf<"drain">): Grant | Problem {
   const { state, roster } = view;
   const server = findServer(view, name);
   if (server === undefined)
@@ -152,7 +156,7 @@ function drain(view: View, { server: name }: PetitionOf<"drain">): Grant | Probl
   return { changes: [{ type: "drain", server: server.id }] };
 }
 
-function remove(view: View, { server: name }: PetitionOf<"remove">): Grant | Problem {
+function remove(view: LeaderView, { server: name }: PetitionOf<"remove">): Grant | Problem {
   const { state, roster } = view;
   const servers = [...state.servers.values()].filter(
     (each) => [each.id, each.name].includes(name) && !roster.isLive(each.id),
@@ -172,7 +176,7 @@ function remove(view: View, { server: name }: PetitionOf<"remove">): Grant | Pro
 }
 
 /** It must start after the last was named. Its chunks are then later than that too, so none was reclaimed. */
-function nameCheckpoint(view: View, { checkpoint }: PetitionOf<"checkpoint">): Grant | Problem {
+function nameCheckpoint(view: LeaderView, { checkpoint }: PetitionOf<"checkpoint">): Grant | Problem {
   const { state, host } = view;
   const last = state.checkpoints.at(-1);
   if (last?.chunks[0]?.[0] === checkpoint.chunks[0]?.[0]) return { changes: [] };
@@ -185,7 +189,7 @@ function nameCheckpoint(view: View, { checkpoint }: PetitionOf<"checkpoint">): G
   return { code: "too_large", message: "the checkpoint's entry is too large" };
 }
 
-function addLog({ state }: View, { name }: PetitionOf<"addLog">): Grant | Problem {
+function addLog({ state }: LeaderView, { name }: PetitionOf<"addLog">): Grant | Problem {
   const created = !state.logs.includes(name);
   if (created && state.logs.length >= MAX_LOGS) {
     return { code: "too_large", message: `a cluster has at most ${MAX_LOGS} logs`, limit: MAX_LOGS };
@@ -194,7 +198,7 @@ function addLog({ state }: View, { name }: PetitionOf<"addLog">): Grant | Proble
 }
 
 /** By id or by name. A name may also be that of an earlier, lost disk, so a live server comes first. */
-function findServer({ state, roster }: View, name: string): Server | undefined {
+function findServer({ state, roster }: LeaderView, name: string): Server | undefined {
   const named = [...state.servers.values()].filter((server) => server.name === name);
   return state.servers.get(name) ?? named.find(({ id }) => roster.isLive(id)) ?? named[0];
 }
