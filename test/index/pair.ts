@@ -58,7 +58,7 @@ export class Pair {
   }
 
   async usage(tenant: number) {
-    const { catalog, trimmedBytes: trimmedBytes, tagCounts, steadyTime } = this.rig.index;
+    const { catalog, trimmedBytes, tagCounts, steadyTime } = this.rig.index;
     await new Promise<void>((settled) => trimmedBytes.settle(tenant, settled));
     const tags = await new Promise((counted) => tagCounts.recount(tenant, counted));
     const producers = countProducers(catalog, tenant, steadyTime);

@@ -103,7 +103,7 @@ export class OpenLog {
 
   /** Waits until the tenant's stored bytes, and if asked its tags, know of every trim. Resolves with the tags, or 0. */
   recount(tenant: number, withTags: boolean): Promise<number> {
-    const { trimmedBytes: trimmedBytes, tagCounts } = this.role.index;
+    const { trimmedBytes, tagCounts } = this.role.index;
     return this.ask((settle) =>
       trimmedBytes.settle(tenant, () => {
         if (withTags) tagCounts.recount(tenant, (tags) => settle(undefined, tags));

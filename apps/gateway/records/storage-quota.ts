@@ -71,7 +71,7 @@ export function limitsRoom({ log, tenant }: TenantContext): boolean {
 /** Nothing is refused on a stale count. A tenant's frames wait in one line, and so keep their order. */
 export async function findRoom(context: TenantContext, admitted: Admitted): Promise<Room> {
   const { log, tenant } = context;
-  const { trimmedBytes: trimmedBytes, tagCounts } = log.role.index;
+  const { trimmedBytes, tagCounts } = log.role.index;
   const { promised } = log.accounts.of(tenant.id);
   const quota = quotaOf(log.catalog, tenant);
   const countsTags = quota.tags !== undefined;

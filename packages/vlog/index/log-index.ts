@@ -178,7 +178,7 @@ export class LogIndex {
   }
 
   private decide(tenant: number, slots: number, content: ByteReader): Decision {
-    const { catalog, postings, lastRecords: ends, trimmedBytes: trimmedBytes, tagCounts, time, steadyTime } = this;
+    const { catalog, postings, lastRecords: ends, trimmedBytes, tagCounts, time, steadyTime } = this;
     if (content.done || tenant > MAX_ID) return MALFORMED;
     const kind = content.u8();
     if (kind === COMMAND && slots === 1) {
