@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { buildProgram } from "./program.ts";
-import { EXIT, report } from "./terminal/failure.ts";
+import { EXIT, reportError } from "./terminal/failure.ts";
 import { flushOutput, watchOutput } from "./terminal/output.ts";
 
 watchOutput();
@@ -8,7 +8,7 @@ let exitCode: number = EXIT.ok;
 try {
   await buildProgram().parseAsync();
 } catch (error) {
-  exitCode = report(error);
+  exitCode = reportError(error);
 }
 // A command that failed may leave stdin or a socket open, which would keep the process alive.
 await flushOutput();

@@ -1,30 +1,36 @@
 import { type JSX, render } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import { Frame } from "./frame.tsx";
+import { Layout } from "./layout.tsx";
 import { Api } from "./state/api.ts";
-import { type Holder, recall, remember, SessionContext } from "./state/session.ts";
+import { type Credentials, loadCredentials, saveCredentials, SessionContext } from "./state/session.ts";
 import { SignIn } from "./views/sign-in.tsx";
 
 function Console(): JSX.Element {
-  const [holder, setHolder] = useState(recall);
+  const [credentials, setCredentials] = useState(loadCredentials);
   const [hasEnded, setHasEnded] = useState(false);
 
-  function change(next: Holder | undefined, isForced: boolean = false): void {
-    remember(next);
-    setHolder(next);
+  function change(next: Credentials | undefined, isForced: boolean = false): void {
+    saveCredentials(next);
+    setCredentials(next);
     setHasEnded(isForced);
   }
 
-  if (holder === undefined) return <SignIn hasEnded={hasEnded} onSignIn={change} />;
-  return <SignedIn holder={holder} onLeave={(isForced) => change(undefined, isForced)} />;
+  if (credentials === undefined) return <SignIn hasEnded={hasEnded} onSignIn={change} />;
+  return <SignedIn credentials={credentials} onLeave={(isForced) => change(undefined, isForced)} />;
 }
 
-function SignedIn({ holder, onLeave }: { holder: Holder; onLeave: (isForced: boolean) => void }): JSX.Element {
+function SignedIn({
+  credentials,
+  onLeave,
+}: {
+  credentials: Credentials;
+  onLeave: (isForced: boolean) => void;
+}): JSX.Element {
   const [isReached, setIsReached] = useState(true);
   const session = useMemo(() => {
-    const api = new Api(holder.token, { reached: setIsReached, tokenEnded: () => onLeave(true) });
-    return { api, ownTenant: holder.tenant };
-  }, [holder]);
+    const api = new Api(credentials.token, { reached: setIsReached, tokenEnded: () => onLeave(true) });
+    return { api, ownTenant: credentials.tenant };
+  }, [credentials]);
 
   function signOut(): void {
     // The next person at this tab is not to learn what was being looked at.
@@ -34,7 +40,7 @@ function SignedIn({ holder, onLeave }: { holder: Holder; onLeave: (isForced: boo
 
   return (
     <SessionContext.Provider value={session}>
-      <Frame isReached={isReached} onSignOut={signOut} />
+      <Layout isReached={isReached} onSignOut={signOut} />
     </SessionContext.Provider>
   );
 }

@@ -1,7 +1,7 @@
 /** What the protocol leaves to the server: tokens, quotas, and streams as books. */
 import { gzipSync } from "node:zlib";
 import { beforeAll, expect, test, vi } from "vitest";
-import { Stream } from "../../apps/gateway/durable-streams/stream.ts";
+import { StreamHandle } from "../../apps/gateway/durable-streams/stream-handle.ts";
 import { localClient } from "../../apps/gateway/socket/local-client.ts";
 import { until } from "../../testbed/until.ts";
 import { eventsOf, type Gateway, MIB, startGateway } from "../http/gateway.ts";
@@ -173,7 +173,13 @@ test("a change to a stream that was deleted fails, even while the next of its na
   const { tenant, must } = await streamsOf(gateway);
   await must("PUT", "s");
   const { service, admin: token } = gateway;
-  const stream = new Stream({ service, token, tenant: tenant.name, path: "s", signal: new AbortController().signal });
+  const stream = new StreamHandle({
+    service,
+    token,
+    tenant: tenant.name,
+    path: "s",
+    signal: new AbortController().signal,
+  });
   const state = await stream.get();
   await must("DELETE", "s");
   for (const book of [stream.path, stream.marksBook]) await stream.call("book.create", { book });

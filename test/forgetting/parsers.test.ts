@@ -1,9 +1,9 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { PackWriter, valuesOf } from "../../apps/cli/backup/archive.ts";
+import { PackWriter, readPack } from "../../apps/cli/backup/archive.ts";
 import { Failure } from "../../apps/cli/terminal/failure.ts";
-import { readLines, withEnd } from "../../apps/cli/transfer/tenant-file.ts";
+import { readTenantFile, withEndLine } from "../../apps/cli/transfer/tenant-file.ts";
 import { valueKey } from "../../apps/storage/lmdb/file-keys.ts";
 import { PlainReader } from "../../apps/storage/lmdb/file-reader.ts";
 import { withPages } from "../../packages/log/disk/lmdb-pages.ts";
@@ -70,10 +70,10 @@ test("a changed pack is refused by name", () => {
   writer.flush();
   const path = join(folder, "00000001.pack");
   const sound = readFileSync(path);
-  expect([...valuesOf(folder, packs[0]!)]).toHaveLength(20);
+  expect([...readPack(folder, packs[0]!)]).toHaveLength(20);
   for (const seed of range(200)) {
     writeFileSync(path, mutated(sound, new Random(seed)));
-    expect(() => [...valuesOf(folder, packs[0]!)], `seed ${seed}`).toThrow(`${path} is damaged`);
+    expect(() => [...readPack(folder, packs[0]!)], `seed ${seed}`).toThrow(`${path} is damaged`);
   }
 });
 
@@ -83,11 +83,11 @@ test("a changed tenant file is refused by name, unless it still says the same", 
     { type: "book", book: "orders", settings: {} },
     { type: "floor", book: "orders", floor: 7 },
   ];
-  const sound = Buffer.from((await collect(withEnd(lines))).join(""));
+  const sound = Buffer.from((await collect(withEndLine(lines))).join(""));
   const path = join(scratchDir(), "acme.jsonl");
   for (const seed of range(300)) {
     writeFileSync(path, mutated(sound, new Random(seed)));
-    const outcome = await collect(readLines(path)).catch((error) => error);
+    const outcome = await collect(readTenantFile(path)).catch((error) => error);
     const said = outcome instanceof Failure ? outcome.message.slice(0, path.length) : outcome;
     expect([path, lines], `seed ${seed}`).toContainEqual(said);
   }

@@ -20,47 +20,47 @@ const MANIFEST = "backup.json";
 const PACK_NAME = /^\d{8}\.pack$/;
 const PACK_BYTES = 32 * 1024 * 1024;
 
-export interface Pack {
+export interface PackFile {
   name: string;
   crc32: number;
 }
 
-export interface LogCopy {
+export interface LogBackup {
   /** The metalog's state at the backup's moment, deflated. It names every entry and batch that a restore needs. */
   state: string;
-  packs: Pack[];
+  packs: PackFile[];
 }
 
-export interface Manifest {
+export interface BackupManifest {
   format: number;
   time: string;
-  logs: LogCopy[];
+  logs: LogBackup[];
 }
 
-export interface Value {
+export interface PackValue {
   series: number;
   number: number;
   bytes: Uint8Array;
 }
 
-export function stateOf({ state }: Pick<LogCopy, "state">): LogState {
+export function logStateOf({ state }: Pick<LogBackup, "state">): LogState {
   return LogState.decode(LogState.inflate(state));
 }
 
 /** The oldest entry from which an index and a follower can start. */
-export function firstNeeded(state: LogState): number {
+export function firstNeededEntry(state: LogState): number {
   return state.olderCheckpoint?.position ?? 1;
 }
 
-export function readManifest(folder: string): Manifest | undefined {
+export function readManifest(folder: string): BackupManifest | undefined {
   const path = join(folder, MANIFEST);
   if (!existsSync(path)) return undefined;
   const text = readFileSync(path, "utf8");
-  let manifest: Manifest;
+  let manifest: BackupManifest;
   try {
-    manifest = JSON.parse(text) as Manifest;
-    const isSound = (log: LogCopy): boolean =>
-      stateOf(log).position > 0 && log.packs.every(({ name }) => PACK_NAME.test(name));
+    manifest = JSON.parse(text) as BackupManifest;
+    const isSound = (log: LogBackup): boolean =>
+      logStateOf(log).position > 0 && log.packs.every(({ name }) => PACK_NAME.test(name));
     if (!(manifest.format > FORMAT) && (manifest.logs.length === 0 || !manifest.logs.every(isSound)))
       throw new Error("unsound");
   } catch {
@@ -75,18 +75,18 @@ export function readManifest(folder: string): Manifest | undefined {
 }
 
 /** Then removes the packs that it does not name: pruned ones, and those of a backup that was cut short. */
-export function writeManifest(folder: string, logs: LogCopy[]): void {
+export function writeManifest(folder: string, logs: LogBackup[]): void {
   syncDirectory(folder);
   writeDurably(join(folder, MANIFEST), `${JSON.stringify({ format: FORMAT, time: new Date().toISOString(), logs })}\n`);
   const named = new Set(logs.flatMap(({ packs }) => packs.map(({ name }) => name)));
   for (const name of packNames(folder)) if (!named.has(name)) rmSync(join(folder, name));
 }
 
-export function isOwnFile(name: string): boolean {
+export function isBackupFile(name: string): boolean {
   return PACK_NAME.test(name) || name.startsWith(MANIFEST) || name === "lock";
 }
 
-export function* valuesOf(folder: string, pack: Pack): Generator<Value> {
+export function* readPack(folder: string, pack: PackFile): Generator<PackValue> {
   const path = join(folder, pack.name);
   if (!existsSync(path)) throw new Failure(`${path} is missing from the backup.`);
   const bytes = readFileSync(path);
@@ -100,15 +100,15 @@ export function* valuesOf(folder: string, pack: Pack): Generator<Value> {
 export class PackWriter {
   bytes: number = 0;
   private readonly folder: string;
-  private readonly packs: Pack[];
+  private readonly packs: PackFile[];
   private readonly out: ByteWriter = new ByteWriter();
 
-  constructor(folder: string, packs: Pack[]) {
+  constructor(folder: string, packs: PackFile[]) {
     this.folder = folder;
     this.packs = packs;
   }
 
-  add({ series, number, bytes }: Value): void {
+  add({ series, number, bytes }: PackValue): void {
     this.out.varint(series);
     this.out.varint(number);
     this.out.blob(bytes);

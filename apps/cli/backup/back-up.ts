@@ -8,7 +8,15 @@ import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";
 import type { Session } from "../../../packages/sdk/session/session.ts";
 import { Failure } from "../terminal/failure.ts";
-import { firstNeeded, isOwnFile, type LogCopy, PackWriter, readManifest, stateOf, writeManifest } from "./archive.ts";
+import {
+  firstNeededEntry,
+  isBackupFile,
+  type LogBackup,
+  PackWriter,
+  readManifest,
+  logStateOf,
+  writeManifest,
+} from "./archive.ts";
 
 export interface BackupReport {
   copiedBytes: number;
@@ -18,7 +26,7 @@ export interface BackupReport {
 /** Copies a running server or cluster into `folder`. With `prune` it copies all afresh, and then removes the old packs. */
 export async function backUp(session: Session, folder: string, prune: boolean): Promise<BackupReport> {
   makeDirectory(folder);
-  if (readManifest(folder) === undefined && !readdirSync(folder).every(isOwnFile)) {
+  if (readManifest(folder) === undefined && !readdirSync(folder).every(isBackupFile)) {
     throw new Failure(`${folder} has other files, and is no backup. Use an empty folder.`);
   }
   const unlock = lockDirectory(folder);
@@ -45,7 +53,7 @@ export async function backUp(session: Session, folder: string, prune: boolean): 
 }
 
 /** What is new would be of no use without them. */
-function requirePacks(folder: string, logs: LogCopy[]): void {
+function requirePacks(folder: string, logs: LogBackup[]): void {
   const paths = logs.flatMap(({ packs }) => packs.map(({ name }) => join(folder, name)));
   const missing = paths.find((path) => !existsSync(path));
   if (missing !== undefined)
@@ -54,7 +62,7 @@ function requirePacks(folder: string, logs: LogCopy[]): void {
 
 class LogCopier {
   readonly name: string;
-  readonly result: LogCopy;
+  readonly result: LogBackup;
   readonly writer: PackWriter;
   state: LogState | undefined;
   private readonly session: Session;
@@ -62,11 +70,11 @@ class LogCopier {
   /** By series: how many of its first values are copied, or are not needed. */
   private readonly copied: Map<number, number> = new Map();
 
-  constructor(session: Session, folder: string, name: string, earlier: LogCopy | undefined) {
+  constructor(session: Session, folder: string, name: string, earlier: LogBackup | undefined) {
     this.session = session;
     this.folder = folder;
     this.name = name;
-    this.state = earlier && stateOf(earlier);
+    this.state = earlier && logStateOf(earlier);
     this.result = { state: "", packs: earlier?.packs ?? [] };
     this.writer = new PackWriter(folder, this.result.packs);
   }
@@ -77,7 +85,7 @@ class LogCopier {
     else if (this.state !== undefined) this.countAsCopied(this.state);
     for (let isWhole = false; !isWhole;) {
       const { state: deflated } = await this.session.call("backup.state", { log: this.name });
-      const state = stateOf({ state: deflated });
+      const state = logStateOf({ state: deflated });
       if (this.state !== undefined && this.state.cluster !== state.cluster) {
         throw new Failure(
           `${this.folder} is a backup of another server, or of this one before a restore. Use a new folder.`,
@@ -95,9 +103,9 @@ class LogCopier {
   }
 
   private async copyEntries(state: LogState): Promise<boolean> {
-    let count = Math.max(this.copied.get(ENTRY_SERIES) ?? 0, firstNeeded(state) - 1);
+    let count = Math.max(this.copied.get(ENTRY_SERIES) ?? 0, firstNeededEntry(state) - 1);
     // Two copies of one data directory share a cluster's id, and only their entries tell them apart.
-    const earlier = this.state?.position === count && count >= firstNeeded(state) ? this.state : undefined;
+    const earlier = this.state?.position === count && count >= firstNeededEntry(state) ? this.state : undefined;
     if (count > state.position) throw this.diverged();
     if (earlier !== undefined) count--;
     while (count < state.position) {

@@ -3,21 +3,21 @@ import type { AppendOutcome, Metalog, Trimmed } from "../../../packages/log/port
 import { Failure } from "../terminal/failure.ts";
 
 const RETRY_MS = 100;
-const PATIENCE_MS = 30_000;
+const TIMEOUT_MS = 30_000;
 
 /** Entries from `first` to `last`, fetched as they are needed. */
-export interface Entries {
+export interface EntryRange {
   first: number;
   last: number;
   at(position: number): Uint8Array;
 }
 
 /** Throws unless the metalog is empty, or holds the start of these same entries. */
-export async function checkLoadable(metalog: Metalog, entries: Entries): Promise<void> {
-  const found = await patiently(() => read(metalog, 1));
+export async function checkLoadable(metalog: Metalog, entries: EntryRange): Promise<void> {
+  const found = await untilAnswered(() => read(metalog, 1));
   const [position, kept] = Array.isArray(found)
     ? [1, found]
-    : [found.first, await patiently(() => read(metalog, found.first))];
+    : [found.first, await untilAnswered(() => read(metalog, found.first))];
   const oldest = Array.isArray(kept) ? kept[0] : undefined;
   if (oldest !== undefined && (position !== entries.first || !isSame(oldest, entries.at(position)))) {
     throw inUse();
@@ -25,10 +25,10 @@ export async function checkLoadable(metalog: Metalog, entries: Entries): Promise
 }
 
 /** Fills an empty metalog. If it is cut short, it can be run again. */
-export async function loadMetalog(metalog: Metalog, entries: Entries): Promise<void> {
+export async function loadMetalog(metalog: Metalog, entries: EntryRange): Promise<void> {
   for (let position = entries.first; position <= entries.last; position++) {
     const entry = entries.at(position);
-    await patiently(async () => {
+    await untilAnswered(async () => {
       // Trimming an empty metalog makes its positions start later.
       if (position === entries.first && position > 1) metalog.trim(position);
       if ((await new Promise<AppendOutcome>((done) => metalog.append(position - 1, entry, done))) === "appended")
@@ -45,8 +45,8 @@ function read(metalog: Metalog, from: number): Promise<Uint8Array[] | Trimmed | 
   return new Promise((done) => metalog.read(from, done));
 }
 
-async function patiently<Value>(attempt: () => Promise<Value | undefined>): Promise<Value> {
-  for (const endMs = performance.now() + PATIENCE_MS; performance.now() < endMs; await sleep(RETRY_MS)) {
+async function untilAnswered<Value>(attempt: () => Promise<Value | undefined>): Promise<Value> {
+  for (const endMs = performance.now() + TIMEOUT_MS; performance.now() < endMs; await sleep(RETRY_MS)) {
     const value = await attempt();
     if (value !== undefined) return value;
   }

@@ -8,14 +8,14 @@ import { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
 import { logFolder } from "../../storage/lmdb/file-list.ts";
 import { openFiles } from "../../storage/lmdb/open-files.ts";
 import { Failure } from "../terminal/failure.ts";
-import { checkLoadable, type Entries, loadMetalog } from "./load-metalog.ts";
+import { checkLoadable, type EntryRange, loadMetalog } from "./load-metalog.ts";
 
 /** Fills empty JetStream streams from a stopped orderer's copy. Gives each log's last position. With no `connect` it only looks. */
 export async function rebuildMetalog(data: string, connect?: RoleOptions["connect"]): Promise<number[]> {
   if (!existsSync(logFolder(data, 0))) throw new Failure(`${data} is not an orderer's data directory.`);
   const running = await Lifetime.begin(data, "orderer", async (life) => {
     const space = new DiskSpace(life.directory.path);
-    const copies: Entries[] = [];
+    const copies: EntryRange[] = [];
     for (let log = 0; existsSync(logFolder(data, log)); log++) {
       copies.push(entriesOf(life.keep(openFiles(life, log, space, undefined)), logFolder(data, log)));
     }
@@ -30,7 +30,7 @@ export async function rebuildMetalog(data: string, connect?: RoleOptions["connec
   return running.positions;
 }
 
-function entriesOf(disk: Disk, folder: string): Entries {
+function entriesOf(disk: Disk, folder: string): EntryRange {
   const at = (position: number): Uint8Array => disk.get(ENTRY_SERIES, position - 1) ?? new Uint8Array(0);
   const entries = { first: firstEntry(disk), last: disk.counts().get(ENTRY_SERIES) ?? 0, at };
   for (let position = entries.first; position <= entries.last; position++) {

@@ -13,13 +13,13 @@ import type { Policy } from "../../../packages/wire/status.ts";
 import { quorumFor } from "../../orderer/core/settings.ts";
 import { durable, openFiles } from "../../storage/lmdb/open-files.ts";
 import { Failure } from "../terminal/failure.ts";
-import { firstNeeded, type LogCopy, readManifest, stateOf, valuesOf } from "./archive.ts";
-import { checkLoadable, type Entries, loadMetalog } from "./load-metalog.ts";
+import { firstNeededEntry, type LogBackup, readManifest, logStateOf, readPack } from "./archive.ts";
+import { checkLoadable, type EntryRange, loadMetalog } from "./load-metalog.ts";
 
 /** Seqs jump at least this far, and to a point that rises with the date faster than any log's seqs do. */
 const MIN_JUMP = 2 ** 32;
 const JUMP_EPOCH_MS = Date.UTC(2026, 0);
-const SEQS_A_MS = 4096;
+const SEQS_PER_MS = 4096;
 const MAX_DATED_SEQ = 2 ** 52;
 
 /** A cluster to restore into. The data directory becomes its first storage server, and repair makes the other copies. */
@@ -58,7 +58,7 @@ export async function restore(source: string, data: string, target?: ClusterTarg
     return {};
   });
   await running.close();
-  const states = manifest.logs.map(stateOf);
+  const states = manifest.logs.map(logStateOf);
   return { time: manifest.time, logs: states.map(({ seq }, log) => ({ name: states[0]!.logs[log]!, position: seq })) };
 }
 
@@ -82,9 +82,9 @@ class Restoration {
     ];
   }
 
-  async run(logs: LogCopy[]): Promise<void> {
+  async run(logs: LogBackup[]): Promise<void> {
     const { life, target } = this;
-    const restored: Entries[] = [];
+    const restored: EntryRange[] = [];
     for (const [log, copy] of logs.entries()) {
       const disk = life.keep(openFiles(life, log, this.space, undefined));
       restored.push(await this.restoreLog(copy, disk));
@@ -95,9 +95,9 @@ class Restoration {
     for (const [log, entries] of restored.entries()) await loadMetalog(network.metalog(log), entries);
   }
 
-  private async restoreLog(copy: LogCopy, disk: Disk): Promise<Entries> {
-    const state = stateOf(copy);
-    const first = firstNeeded(state);
+  private async restoreLog(copy: LogBackup, disk: Disk): Promise<EntryRange> {
+    const state = logStateOf(copy);
+    const first = firstNeededEntry(state);
     await this.copyValues(copy, state, disk);
     const entry = this.lastEntry(state);
     const bytes = encodeEntry(entry);
@@ -112,11 +112,11 @@ class Restoration {
     return { first, last: state.position, at: (position) => disk.get(ENTRY_SERIES, position - 1)! };
   }
 
-  private async copyValues(copy: LogCopy, state: LogState, disk: Disk): Promise<void> {
+  private async copyValues(copy: LogBackup, state: LogState, disk: Disk): Promise<void> {
     const needed = new Map([...state.segments.values()].map(({ id, batches }) => [id, { next: 0, end: batches }]));
-    needed.set(ENTRY_SERIES, { next: firstNeeded(state) - 1, end: state.position });
+    needed.set(ENTRY_SERIES, { next: firstNeededEntry(state) - 1, end: state.position });
     for (const pack of copy.packs) {
-      for (const { series, number, bytes } of valuesOf(this.source, pack)) {
+      for (const { series, number, bytes } of readPack(this.source, pack)) {
         const range = needed.get(series);
         if (range?.next !== number || number >= range.end) continue;
         range.next++;
@@ -135,7 +135,7 @@ class Restoration {
   private lastEntry(state: LogState): Entry {
     const { cluster, servers } = this;
     const policy = this.target?.policy ?? "replace";
-    const seq = Math.max(state.seq + MIN_JUMP, Math.min((Date.now() - JUMP_EPOCH_MS) * SEQS_A_MS, MAX_DATED_SEQ));
+    const seq = Math.max(state.seq + MIN_JUMP, Math.min((Date.now() - JUMP_EPOCH_MS) * SEQS_PER_MS, MAX_DATED_SEQ));
     const change: Change = {
       type: "restore",
       cluster,

@@ -13,22 +13,22 @@ import type { Key } from "../../storage/lmdb/file-keys.ts";
 import { logFolder, pathOf, readFileList } from "../../storage/lmdb/file-list.ts";
 import { PlainReader } from "../../storage/lmdb/file-reader.ts";
 
-export interface Finding {
+export interface DamageFinding {
   path: string;
   fault: string;
 }
 
-export interface Verification {
+export interface VerifyReport {
   files: number;
   values: number;
-  findings: Finding[];
+  findings: DamageFinding[];
 }
 
 /** Checks a stopped server's data directory, and changes nothing in it. */
-export function verifyDirectory(directory: string): Verification {
+export function verifyDirectory(directory: string): VerifyReport {
   const { id, kind } = readIdentity(directory);
   const unlock = lockDirectory(directory);
-  const result: Verification = { files: 0, values: 0, findings: [] };
+  const result: VerifyReport = { files: 0, values: 0, findings: [] };
   try {
     for (let log = 0; existsSync(logFolder(directory, log)); log++)
       new LogCheck(logFolder(directory, log), result).run(id);
@@ -49,13 +49,13 @@ export function verifyDirectory(directory: string): Verification {
 
 class LogCheck {
   private readonly folder: string;
-  private readonly result: Verification;
+  private readonly result: VerifyReport;
   /** By series: the numbers that some file has, sound or not. */
   private readonly seen: Map<number, Set<number>> = new Map();
   private readonly entries: Map<number, Uint8Array> = new Map();
   private readonly notes: Map<string, Uint8Array> = new Map();
 
-  constructor(folder: string, result: Verification) {
+  constructor(folder: string, result: VerifyReport) {
     this.folder = folder;
     this.result = result;
   }
@@ -82,15 +82,15 @@ class LogCheck {
       if (note === undefined) report(`its note ${JSON.stringify(name)} fails its checksum`);
       else this.notes.set(name, note);
     }
-    for (const key of reader.keys(undefined, Infinity).filter((each) => this.isFirstSight(each))) {
+    for (const key of reader.keys(undefined, Infinity).filter((each) => this.markSeen(each))) {
       this.result.values++;
       if (!this.isSound(key, reader.get(key)!))
-        report(`${describe(key.series, key.number, key.number)} fails its checksum`);
+        report(`${describeRange(key.series, key.number, key.number)} fails its checksum`);
     }
     reader.close();
   }
 
-  private isFirstSight({ series, number }: Key): boolean {
+  private markSeen({ series, number }: Key): boolean {
     const numbers = this.seen.get(series) ?? new Set();
     this.seen.set(series, numbers);
     return numbers.size < numbers.add(number).size;
@@ -121,13 +121,16 @@ class LogCheck {
       .sort((a, b) => a - b);
     [...numbers, to].reduce((expected, number) => {
       if (number > expected)
-        this.result.findings.push({ path: this.folder, fault: `it lacks ${describe(series, expected, number - 1)}` });
+        this.result.findings.push({
+          path: this.folder,
+          fault: `it lacks ${describeRange(series, expected, number - 1)}`,
+        });
       return number + 1;
     }, from);
   }
 }
 
-function describe(series: number, first: number, last: number): string {
+function describeRange(series: number, first: number, last: number): string {
   if (series === ENTRY_SERIES)
     return first === last ? `metalog entry ${first + 1}` : `metalog entries ${first + 1} to ${last + 1}`;
   return `${first === last ? `batch ${first}` : `batches ${first} to ${last}`} of segment ${series}`;

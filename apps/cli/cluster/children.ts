@@ -2,16 +2,16 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { closeSync, mkdirSync, openSync, readFileSync } from "node:fs";
 import { extname, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import type { WardenLine } from "./orphan-reaper.ts";
+import type { ReaperCommand } from "./orphan-reaper.ts";
 
 /** Longer than a gateway gives its requests to finish. */
 const STOP_MS = 15_000;
-const LAST_WORDS_LINES = 5;
+const LOG_TAIL_LINES = 5;
 
-export type Role = "nats" | "storage" | "orderer" | "gateway";
+export type ChildRole = "nats" | "storage" | "orderer" | "gateway";
 
-export interface Launch {
-  role: Role;
+export interface ChildSpec {
+  role: ChildRole;
   name: string;
   command: readonly string[];
   env?: NodeJS.ProcessEnv;
@@ -25,18 +25,18 @@ export function nodeCommand(module: string): string[] {
 }
 
 /** One process of a local cluster. Its stderr goes to a file. */
-export class Child {
-  readonly role: Role;
+export class ClusterChild {
+  readonly role: ChildRole;
   readonly name: string;
   readonly logFile: string;
   /** Resolves with how it ended. */
   readonly ended: Promise<string>;
   /** The first line of its stdout, which a role prints once it runs. */
-  greeting: string | undefined;
-  ending: string | undefined;
+  readyLine: string | undefined;
+  exitReason: string | undefined;
   private readonly process: ChildProcess;
 
-  constructor({ role, name, command: [program, ...args], env, cwd }: Launch, logFile: string) {
+  constructor({ role, name, command: [program, ...args], env, cwd }: ChildSpec, logFile: string) {
     this.role = role;
     this.name = name;
     this.logFile = logFile;
@@ -50,19 +50,19 @@ export class Child {
       stdio: ["ignore", "pipe", log],
     });
     closeSync(log);
-    this.process.stdout!.setEncoding("utf8").on("data", (text: string) => (this.greeting ??= text.split("\n")[0]));
+    this.process.stdout!.setEncoding("utf8").on("data", (text: string) => (this.readyLine ??= text.split("\n")[0]));
     this.ended = new Promise<string>((resolve) => {
       this.process.on("error", (error) => resolve(error.message));
       this.process.on("exit", (code, signal) => resolve(signal ?? `exit code ${code}`));
-    }).then((ending) => (this.ending = ending));
+    }).then((exitReason) => (this.exitReason = exitReason));
   }
 
   get pid(): number | undefined {
     return this.process.pid;
   }
 
-  lastWords(): string {
-    return readFileSync(this.logFile, "utf8").trimEnd().split("\n").slice(-LAST_WORDS_LINES).join("\n");
+  logTail(): string {
+    return readFileSync(this.logFile, "utf8").trimEnd().split("\n").slice(-LOG_TAIL_LINES).join("\n");
   }
 
   async stop(): Promise<void> {
@@ -76,24 +76,24 @@ export class Child {
 }
 
 /** The processes of a local cluster, none of which outlives this one. */
-export class Children {
-  readonly all: Child[] = [];
+export class ClusterChildren {
+  readonly all: ClusterChild[] = [];
   private readonly logs: string;
-  private readonly warden: ChildProcess;
+  private readonly reaper: ChildProcess;
 
   constructor(logs: string) {
     this.logs = logs;
     mkdirSync(logs, { recursive: true });
     const [node, ...args] = nodeCommand("cluster/orphan-reaper");
-    this.warden = spawn(node!, args, { detached: true, windowsHide: true, stdio: ["pipe", "ignore", "ignore"] });
-    this.warden.stdin!.on("error", () => undefined);
+    this.reaper = spawn(node!, args, { detached: true, windowsHide: true, stdio: ["pipe", "ignore", "ignore"] });
+    this.reaper.stdin!.on("error", () => undefined);
   }
 
-  start(launch: Launch): Child {
-    const child = new Child(launch, join(this.logs, `${launch.name}.log`));
+  start(launch: ChildSpec): ClusterChild {
+    const child = new ClusterChild(launch, join(this.logs, `${launch.name}.log`));
     this.all.push(child);
     const { pid } = child;
-    const tell = (line: WardenLine): void => void this.warden.stdin!.write(line);
+    const tell = (line: ReaperCommand): void => void this.reaper.stdin!.write(line);
     if (pid !== undefined) {
       tell(`+${pid}\n`);
       void child.ended.then(() => tell(`-${pid}\n`));
@@ -106,6 +106,6 @@ export class Children {
     for (const role of ["gateway", "orderer", "storage", "nats"]) {
       await Promise.all(this.all.filter((child) => child.role === role).map((child) => child.stop()));
     }
-    this.warden.kill();
+    this.reaper.kill();
   }
 }

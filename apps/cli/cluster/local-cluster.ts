@@ -19,7 +19,7 @@ import { publishAddress, withdrawAddress } from "../options/server-address.ts";
 import { Failure } from "../terminal/failure.ts";
 import { orAborted } from "../terminal/interrupt.ts";
 import { note } from "../terminal/output.ts";
-import { type Child, Children, nodeCommand, type Role } from "./children.ts";
+import { type ClusterChild, ClusterChildren, nodeCommand, type ChildRole } from "./children.ts";
 import { findNatsServer, type NatsVariables, startNats } from "./local-nats.ts";
 
 const ORDERERS = 2;
@@ -41,7 +41,7 @@ export interface ClusterPlan {
 }
 
 export interface ClusterProcess {
-  role: Role;
+  role: ChildRole;
   name: string;
   pid: number | undefined;
   url: string | undefined;
@@ -60,18 +60,18 @@ export async function runCluster(
   const cluster = new LocalCluster({ ...plan, data: directory.path }, stop);
   try {
     directory.raiseFormat();
-    await cluster.withdraw();
+    await cluster.removeRunFiles();
     announce(await cluster.start(natsServer));
     await orAborted(new Promise(() => {}), stop);
   } catch (error) {
     if (!stop.aborted) throw error;
   } finally {
-    await closeAll([() => cluster.children.stop(), () => cluster.withdraw(), () => directory.unlock()]);
+    await closeAll([() => cluster.children.stop(), () => cluster.removeRunFiles(), () => directory.unlock()]);
   }
 }
 
 class LocalCluster {
-  readonly children: Children;
+  readonly children: ClusterChildren;
   private readonly plan: ClusterPlan;
   private readonly stop: AbortSignal;
   private readonly token: string;
@@ -81,7 +81,7 @@ class LocalCluster {
     this.plan = plan;
     this.stop = stop;
     this.token = plan.adminToken ?? keptAdminToken(plan.data);
-    this.children = new Children(join(plan.data, "logs"));
+    this.children = new ClusterChildren(join(plan.data, "logs"));
   }
 
   async start(natsServer: string): Promise<ClusterProcess[]> {
@@ -95,14 +95,14 @@ class LocalCluster {
       this.startRole("storage", index, [], bus),
     );
     await this.until("the storage servers and gateways", () =>
-      [...gateways, ...storage].every((each) => each.greeting),
+      [...gateways, ...storage].every((each) => each.readyLine),
     );
     // Last, so that the first leader does not take a server that is still starting for one that failed.
     for (let index = 0; index < ORDERERS; index++) this.startRole("orderer", index, plan.ordererFlags, bus);
     const urls = gateways.map((gateway) => urlOf(gateway)!);
     for (const url of urls) await this.until(url, () => this.isReady(url));
-    const status = await this.until("the shards", () => this.statusOnceWhole(urls));
-    await this.until("the orderers", () => children.all.every(({ role, greeting }) => role === "nats" || greeting));
+    const status = await this.until("the shards", () => this.statusIfComplete(urls));
+    await this.until("the orderers", () => children.all.every(({ role, readyLine }) => role === "nats" || readyLine));
 
     const processes = children.all.map((child) => describeProcess(child, status));
     await publishAddress(plan.data, urls.join(","));
@@ -112,7 +112,7 @@ class LocalCluster {
   }
 
   /** Others may soon have the process ids and the ports that these files name. */
-  async withdraw(): Promise<void> {
+  async removeRunFiles(): Promise<void> {
     for (const file of ["cluster.json", "nats.env"]) rmSync(join(this.plan.data, file), { force: true });
     await withdrawAddress(this.plan.data);
   }
@@ -123,7 +123,7 @@ class LocalCluster {
     return Math.max(this.plan.storageServers, ...numbers);
   }
 
-  private startRole(role: Role, index: number, flags: string[], bus: NatsVariables): Child {
+  private startRole(role: ChildRole, index: number, flags: string[], bus: NatsVariables): ClusterChild {
     const name = `${role}-${index + 1}`;
     const own = ["--name", name, "--data", join(this.plan.data, name)];
     if (role !== "gateway") own.push("--metrics-port=0");
@@ -139,7 +139,7 @@ class LocalCluster {
     return reply?.ok === true;
   }
 
-  private async statusOnceWhole(urls: string[]): Promise<ClusterStatus | undefined> {
+  private async statusIfComplete(urls: string[]): Promise<ClusterStatus | undefined> {
     const client = await connect({ url: urls, token: this.token, signal: this.stop });
     const status = await client.status({ signal: this.stop }).finally(() => client.close());
     const live = new Set(status.servers.filter(({ state }) => state !== "down").map(({ name }) => name));
@@ -152,8 +152,8 @@ class LocalCluster {
 
   private async until<Value>(what: string, probe: () => Value | Promise<Value>): Promise<NonNullable<Value>> {
     for (;;) {
-      const ended = this.children.all.find((child) => child.ending !== undefined);
-      if (ended) throw new Failure(`${ended.name} did not start (${ended.ending}):\n${ended.lastWords()}`);
+      const ended = this.children.all.find((child) => child.exitReason !== undefined);
+      if (ended) throw new Failure(`${ended.name} did not start (${ended.exitReason}):\n${ended.logTail()}`);
       const value = await probe();
       if (value) return value;
       if (performance.now() > this.deadlineMs) {
@@ -163,20 +163,21 @@ class LocalCluster {
     }
   }
 
-  private async reportEnd(child: Child): Promise<void> {
-    const ending = await child.ended;
-    if (!this.stop.aborted) note(`${child.name} ended (${ending}), and is not restarted. Its log is ${child.logFile}.`);
+  private async reportEnd(child: ClusterChild): Promise<void> {
+    const exitReason = await child.ended;
+    if (!this.stop.aborted)
+      note(`${child.name} ended (${exitReason}), and is not restarted. Its log is ${child.logFile}.`);
   }
 }
 
-function urlOf(child: Child): string | undefined {
-  return /listening on (\S+)/.exec(child.greeting ?? "")?.[1];
+function urlOf(child: ClusterChild): string | undefined {
+  return /listening on (\S+)/.exec(child.readyLine ?? "")?.[1];
 }
 
-function describeProcess(child: Child, { shards }: ClusterStatus): ClusterProcess {
+function describeProcess(child: ClusterChild, { shards }: ClusterStatus): ClusterProcess {
   const { role, name, pid } = child;
   const shard = shards.find(({ state, servers }) => state === "active" && servers.includes(name));
   const url = urlOf(child);
-  const metrics = url === undefined ? /metrics at (\S+)/.exec(child.greeting ?? "")?.[1] : `${url}/metrics`;
+  const metrics = url === undefined ? /metrics at (\S+)/.exec(child.readyLine ?? "")?.[1] : `${url}/metrics`;
   return { role, name, pid, url, metrics, shard: shard?.name };
 }

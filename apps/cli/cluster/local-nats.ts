@@ -8,7 +8,7 @@ import { isSupportedVersion, OLDEST_VERSION } from "../../../packages/log/nats/v
 import { packageFile } from "../../../packages/primitives/package-files.ts";
 import { Failure } from "../terminal/failure.ts";
 import { printable } from "../terminal/printable.ts";
-import type { Children } from "./children.ts";
+import type { ClusterChildren } from "./children.ts";
 
 const PROGRAM = "nats-server";
 
@@ -35,7 +35,11 @@ export function findNatsServer(): string {
 }
 
 /** The result gives the variables once the server listens. */
-export function startNats(children: Children, program: string, directory: string): () => NatsVariables | undefined {
+export function startNats(
+  children: ClusterChildren,
+  program: string,
+  directory: string,
+): () => NatsVariables | undefined {
   const ports = join(directory, "ports");
   rmSync(ports, { recursive: true, force: true });
   mkdirSync(ports, { recursive: true, mode: 0o700 });

@@ -4,7 +4,7 @@
  */
 import { createInterface } from "node:readline";
 
-export type WardenLine = `${"+" | "-"}${number}\n`;
+export type ReaperCommand = `${"+" | "-"}${number}\n`;
 
 const pids = new Set<number>();
 for await (const line of createInterface({ input: process.stdin })) {

@@ -6,7 +6,7 @@ import { addRetentionOptions, retentionOf } from "../options/retention-options.t
 import { confirming } from "../terminal/confirmation.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
-import { fields, printResult, table } from "../terminal/output.ts";
+import { fieldTable, printResult, table } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
 const SETTINGS = ["retention", "placement", "metadata"] as const;
@@ -106,7 +106,7 @@ function list(options: Options & { prefix?: string; after?: string; limit?: numb
 function show(name: string, options: Options): Promise<void> {
   return withBook(name, options, async (book) => {
     const info = await book.get();
-    await printResult(options, info, fields(info));
+    await printResult(options, info, fieldTable(info));
   });
 }
 
@@ -118,7 +118,7 @@ function update(name: string, options: SettingsOptions): Promise<void> {
   if (Object.keys(changes).length === 0) throw new Failure("give a setting to change. --help lists them.", EXIT.usage);
   return withBook(name, options, async (book) => {
     const info = await book.update(changes);
-    await printResult(options, info, fields(info));
+    await printResult(options, info, fieldTable(info));
   });
 }
 

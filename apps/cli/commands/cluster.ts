@@ -2,7 +2,7 @@ import { join } from "node:path";
 import type { Command } from "commander";
 import { copiesFor } from "../../orderer/core/settings.ts";
 import type { ClusterPlan, ClusterProcess } from "../cluster/local-cluster.ts";
-import { dataOption, fairnessOption, integer, setting } from "../options/arguments.ts";
+import { dataOption, fairnessOption, integer, envOption } from "../options/arguments.ts";
 import { addressOptions, logLevelOption } from "../options/listen-options.ts";
 import { metricsTenantsOption } from "../options/metrics-options.ts";
 import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
@@ -42,8 +42,10 @@ export function addCluster(program: Command): void {
     command.addOption(option);
   }
   command
-    .addOption(setting("--gateways <count>", "how many gateways", integer(1, MAX_PROCESSES)).default(2))
-    .addOption(setting("--spares <count>", "storage servers beyond the shards'", integer(0, MAX_PROCESSES)).default(1));
+    .addOption(envOption("--gateways <count>", "how many gateways", integer(1, MAX_PROCESSES)).default(2))
+    .addOption(
+      envOption("--spares <count>", "storage servers beyond the shards'", integer(0, MAX_PROCESSES)).default(1),
+    );
   addTimingOptions(addOrdererOptions(command, 2))
     .addOption(fairnessOption())
     .addOption(metricsTenantsOption())
@@ -64,8 +66,8 @@ function planOf(options: Options): ClusterPlan {
   checkTiming(options);
   // Said here too, since what the processes log goes to files.
   for (const problem of exportsOf(process.env).problems) note(`A telemetry setting is ignored: ${problem}.`);
-  const seats = copiesFor(policy, ordererSettings(options));
-  const storageServers = shards * seats + options.spares;
+  const copiesPerShard = copiesFor(policy, ordererSettings(options));
+  const storageServers = shards * copiesPerShard + options.spares;
   if (storageServers > MAX_PROCESSES) {
     throw new Failure(`that takes ${storageServers} storage servers; the most is ${MAX_PROCESSES}.`, EXIT.usage);
   }
@@ -76,7 +78,7 @@ function planOf(options: Options): ClusterPlan {
     data,
     adminToken: process.env.WEFTLOG_ADMIN_TOKEN || undefined,
     shards,
-    copies: seats,
+    copies: copiesPerShard,
     storageServers,
     gateways: Array.from({ length: options.gateways }, (_, index) =>
       flagsOf({ host, port: port && port + index, metricsTenants: options.metricsTenants, fairness: options.fairness }),

@@ -3,7 +3,7 @@ import type { Defaults, Quota } from "../../../packages/sdk/index.ts";
 import { jsonObject, someOf } from "../options/arguments.ts";
 import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
-import { fields, printResult } from "../terminal/output.ts";
+import { fieldTable, printResult } from "../terminal/output.ts";
 
 interface Options extends ClientOptions {
   quota?: Quota;
@@ -39,5 +39,9 @@ function update(options: Options): Promise<void> {
 }
 
 function print(options: Options, defaults: Defaults): Promise<void> {
-  return printResult(options, defaults, defaults.quota === undefined ? "There is no default quota." : fields(defaults));
+  return printResult(
+    options,
+    defaults,
+    defaults.quota === undefined ? "There is no default quota." : fieldTable(defaults),
+  );
 }

@@ -5,10 +5,10 @@ import { from, lastValueFrom, mergeMap, type Observable, range, reduce, toArray 
 import { packageFile } from "../../../packages/primitives/package-files.ts";
 import type { Client } from "../../../packages/sdk/index.ts";
 import { open } from "../../embedded/index.ts";
-import { entriesOf } from "../import/entries.ts";
-import { Loader } from "../import/loader.ts";
+import { InputFile } from "../import/input/file.ts";
+import { mapRows } from "../import/map-rows.ts";
 import { readRows } from "../import/read-rows.ts";
-import { Source } from "../import/source.ts";
+import { RowImporter } from "../import/row-importer.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { note } from "../terminal/output.ts";
@@ -55,9 +55,9 @@ export async function runDemo(): Promise<DemoResult> {
 }
 
 async function importStrikes(client: Client, stop: AbortSignal): Promise<void> {
-  const source = await Source.open(packageFile("examples/data/birdstrikes.csv"));
+  const source = await InputFile.open(packageFile("examples/data/birdstrikes.csv"));
   const rows = readRows(source, { name: source.name, fields: [OPERATOR, AIRPORT] }, note);
-  await new Loader(client, BOOK).load(entriesOf(rows, { tenantFrom: OPERATOR, key: AIRPORT }), stop);
+  await new RowImporter(client, BOOK).load(mapRows(rows, { tenantFrom: OPERATOR, key: AIRPORT }), stop);
 }
 
 async function sumCosts(client: Client): Promise<DemoResult> {

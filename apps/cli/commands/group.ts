@@ -7,7 +7,7 @@ import { clientCommand, type ClientOptions, withClient } from "../options/client
 import { confirming } from "../terminal/confirmation.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
-import { fields, printResult, table } from "../terminal/output.ts";
+import { fieldTable, printResult, table } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
 interface Options extends ClientOptions {
@@ -93,7 +93,7 @@ function tablesOf({ members, partitions, lag, lagCapped, ...settings }: GroupDes
   const memberRows = members.map((each) => [each.id, each.name, each.partitions.length, each.seenAt]);
   const partitionRows = partitions.map((each) => [each.partition, each.cursor, each.lag, each.owner ?? undefined]);
   return [
-    fields({ ...settings, lag: lagCapped ? `at least ${lag}` : lag }),
+    fieldTable({ ...settings, lag: lagCapped ? `at least ${lag}` : lag }),
     members.length === 0 ? "No members." : table([["MEMBER", "NAME", "PARTITIONS", "SEEN"], ...memberRows]),
     table([["PARTITION", "CURSOR", "LAG", "OWNER"], ...partitionRows]),
   ].join("\n\n");

@@ -26,9 +26,9 @@ export function addReclaim(program: Command): void {
   confirming(
     clientCommand(clock, "confirm", "that time really passed: old records go"),
     () => "Let retention remove every record that is too old by the new time?",
-  ).action((options: ClientOptions) => settle(options, false));
+  ).action((options: ClientOptions) => resumeRetention(options, false));
   clientCommand(clock, "ignore", "the clock was wrong: the leap ages no record").action((options: ClientOptions) =>
-    settle(options, true),
+    resumeRetention(options, true),
   );
 }
 
@@ -43,7 +43,7 @@ function reclaim(options: ClientOptions): Promise<void> {
   });
 }
 
-function settle(options: ClientOptions, ignore: boolean): Promise<void> {
+function resumeRetention(options: ClientOptions, ignore: boolean): Promise<void> {
   return withClient(options, async (client) => {
     await client.confirmClock({ ignore });
     await printResult(options, { ignored: ignore }, "Retention by age is not paused now.");

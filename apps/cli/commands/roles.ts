@@ -6,12 +6,12 @@ import {
   commaList,
   fairnessOption,
   positiveNumber,
-  setting,
+  envOption,
 } from "../options/arguments.ts";
 import { addListenOptions, type ListenOptions, logLevelOption } from "../options/listen-options.ts";
 import { addScrapeOptions, type ScrapeFlags } from "../options/metrics-options.ts";
 import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
-import { checkRoleFlags, nameOf, roleCommand, type RoleFlags } from "../options/role-options.ts";
+import { checkRoleFlags, serverName, roleCommand, type RoleFlags } from "../options/role-options.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 
@@ -31,12 +31,12 @@ export function addRoles(program: Command): void {
     .addOption(cacheOption())
     .addOption(auxOption())
     .addOption(fairnessOption())
-    .addOption(setting("--logs <names>", "index only these logs, and forward requests for the others", commaList))
+    .addOption(envOption("--logs <names>", "index only these logs, and forward requests for the others", commaList))
     .addHelpText("after", help("Give every gateway the same WEFTLOG_ADMIN_TOKEN.", "gateway --host 0.0.0.0"))
     .action(gateway);
   addScrapeOptions(roleCommand(program, "storage", "run a cluster's storage server, which keeps records"))
-    .addOption(setting("--zone <name>", "a shard's copies go to different zones where they can", nameOf))
-    .addOption(setting("--repair-mb-per-second <rate>", "the pace of background copying, in MiB", positiveNumber))
+    .addOption(envOption("--zone <name>", "a shard's copies go to different zones where they can", serverName))
+    .addOption(envOption("--repair-mb-per-second <rate>", "the pace of background copying, in MiB", positiveNumber))
     .addOption(logLevelOption())
     .addHelpText("after", help("It registers itself, and is a spare until a shard needs it.", "storage --zone a"))
     .action(storage);

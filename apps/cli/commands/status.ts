@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { ClusterStatus } from "../../../packages/wire/status.ts";
 import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
-import { fields, printResult } from "../terminal/output.ts";
+import { fieldTable, printResult } from "../terminal/output.ts";
 import { printable } from "../terminal/printable.ts";
 import { logTable, serverTable, shardTable } from "../terminal/status-tables.ts";
 
@@ -26,7 +26,7 @@ function describeStatus({ cluster, mode, logs, shards, servers }: ClusterStatus)
     trouble ? [printable(`Log ${name} takes no appends: ${trouble}`)] : [],
   );
   return [
-    fields({ cluster, mode }),
+    fieldTable({ cluster, mode }),
     logTable(logs),
     shardTable(shards),
     serverTable(servers),

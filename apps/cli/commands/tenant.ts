@@ -6,7 +6,7 @@ import { addRetentionOptions, type RetentionFlags, retentionOf } from "../option
 import { confirming } from "../terminal/confirmation.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
-import { fields, printResult } from "../terminal/output.ts";
+import { fieldTable, printResult } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
 interface Options extends ClientOptions, RetentionFlags {
@@ -85,14 +85,14 @@ function list(options: Options): Promise<void> {
 function show(name: string, options: Options): Promise<void> {
   return withClient(options, async (client) => {
     const info = await client.tenant(name).get();
-    await printResult(options, info, fields(info));
+    await printResult(options, info, fieldTable(info));
   });
 }
 
 function usage(name: string, options: Options): Promise<void> {
   return withClient(options, async (client) => {
     const used = await client.tenant(name).usage();
-    await printResult(options, used, fields(used));
+    await printResult(options, used, fieldTable(used));
   });
 }
 
@@ -106,7 +106,7 @@ function update(name: string, options: Options): Promise<void> {
   const removed = Object.fromEntries(unset.map((setting) => [setting, null]));
   return withClient(options, async (client) => {
     const info = await client.tenant(name).update({ ...settings, ...removed });
-    await printResult(options, info, fields(info));
+    await printResult(options, info, fieldTable(info));
   });
 }
 

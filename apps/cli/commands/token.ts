@@ -3,7 +3,7 @@ import { type Scope, SCOPES } from "../../../packages/wire/calls.ts";
 import { someOf, time } from "../options/arguments.ts";
 import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
 import { printList } from "../terminal/listing.ts";
-import { fields, note, printResult } from "../terminal/output.ts";
+import { fieldTable, note, printResult } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
 interface Options extends ClientOptions {
@@ -58,7 +58,7 @@ function list(options: Options): Promise<void> {
 function show(id: string, options: Options): Promise<void> {
   return withClient(options, async (client) => {
     const info = await client.tenant(options.tenant).tokens.get(id);
-    await printResult(options, info, fields(info));
+    await printResult(options, info, fieldTable(info));
   });
 }
 

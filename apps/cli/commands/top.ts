@@ -5,7 +5,7 @@ import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
 import { interruptSignal, orAborted } from "../terminal/interrupt.ts";
 import { print, printResult } from "../terminal/output.ts";
-import { describeTop, type Top } from "../terminal/top-screen.ts";
+import { describeTop, type TopView } from "../terminal/top-screen.ts";
 
 const REFRESH_MS = 1000;
 const HOME_AND_CLEAR = "\u001b[H\u001b[J";
@@ -29,7 +29,7 @@ function top(options: ClientOptions & { once?: boolean }): Promise<void> {
   return withClient(options, async (client) => {
     const signal = interruptSignal();
     while (!signal.aborted) {
-      const view = await orAborted(look(client), signal);
+      const view = await orAborted(fetchView(client), signal);
       if (view === undefined) return;
       if (options.once) return printResult(options, view, describeTop(view));
       if (process.stdout.isTTY && !options.json) await redraw(view);
@@ -39,7 +39,7 @@ function top(options: ClientOptions & { once?: boolean }): Promise<void> {
   });
 }
 
-async function look(client: Client): Promise<Top> {
+async function fetchView(client: Client): Promise<TopView> {
   const [activity, interference] = await Promise.all([client.activity(), client.interference().catch(unlessForbidden)]);
   return { ...activity, ...interference };
 }
@@ -49,7 +49,7 @@ function unlessForbidden(error: unknown): undefined {
   return undefined;
 }
 
-function redraw(view: Top): Promise<void> {
+function redraw(view: TopView): Promise<void> {
   process.stdout.write(HOME_AND_CLEAR);
   return print(describeTop(view, process.stdout.rows || undefined));
 }

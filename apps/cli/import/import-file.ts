@@ -4,14 +4,14 @@ import { describe, EXIT, exitCodeOf, Failure } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { printJson, printResult } from "../terminal/output.ts";
 import { counted, printable, quoted } from "../terminal/printable.ts";
-import { entriesOf, fieldsOf, type Mapping } from "./entries.ts";
-import { Loader } from "./loader.ts";
+import { InputFile } from "./input/file.ts";
+import { mapRows, mappedFields, type FieldMapping } from "./map-rows.ts";
 import { ProgressBar } from "./progress-bar.ts";
-import { type ReadOptions, readRows } from "./read-rows.ts";
-import { formatMark, KEY_HOURS, parseMark } from "./resume-mark.ts";
-import { Source } from "./source.ts";
+import { type FileReadOptions, readRows } from "./read-rows.ts";
+import { formatResumeMark, KEY_HOURS, parseResumeMark } from "./resume-mark.ts";
+import { RowImporter } from "./row-importer.ts";
 
-export interface ImportOptions extends ClientOptions, Mapping, Omit<ReadOptions, "name" | "fields"> {
+export interface ImportOptions extends ClientOptions, FieldMapping, Omit<FileReadOptions, "name" | "fields"> {
   book: string;
   resume?: string;
 }
@@ -21,38 +21,43 @@ export async function importFile(path: string, options: ImportOptions): Promise<
   if ((tenant ?? tenantFrom) === undefined) throw new Failure("give --tenant or --tenant-from.", EXIT.usage);
   if (tenant !== undefined) checkName("name", "tenant", tenant);
   checkName("book", "book", book);
-  const mark = options.resume === undefined ? undefined : parseMark(options.resume);
-  const source = await Source.open(path);
+  const mark = options.resume === undefined ? undefined : parseResumeMark(options.resume);
+  const source = await InputFile.open(path);
   await withClient(options, async (client) => {
-    const loader = new Loader(client, book, mark);
+    const importer = new RowImporter(client, book, mark);
     try {
-      await load(source, loader, options);
+      await load(source, importer, options);
     } catch (error) {
-      throw await stopped(error, source, loader, options);
+      throw await failureWithAdvice(error, source, importer, options);
     }
     const owner = tenant === undefined ? "each row's tenant" : `tenant ${quoted(tenant)}`;
-    const text = `Imported ${counted(loader.imported, "row")} into book ${quoted(book)} of ${owner}.`;
-    await printResult(options, { imported: loader.imported, skipped: skip }, text);
+    const text = `Imported ${counted(importer.imported, "row")} into book ${quoted(book)} of ${owner}.`;
+    await printResult(options, { imported: importer.imported, skipped: skip }, text);
   });
 }
 
-async function load(source: Source, loader: Loader, options: ImportOptions): Promise<void> {
-  const bar = new ProgressBar(() => ({ rows: loader.imported, share: source.share }));
+async function load(source: InputFile, importer: RowImporter, options: ImportOptions): Promise<void> {
+  const bar = new ProgressBar(() => ({ rows: importer.imported, fractionRead: source.fractionRead }));
   try {
-    const reading = { ...options, name: source.name, fields: fieldsOf(options) };
+    const reading = { ...options, name: source.name, fields: mappedFields(options) };
     const rows = readRows(source, reading, (text) => bar.note(text));
-    await loader.load(entriesOf(rows, options), interruptSignal("wait"));
+    await importer.load(mapRows(rows, options), interruptSignal("wait"));
     // A file with no rows leaves its book too, so that what reads it next need not fail.
-    if (options.tenant !== undefined) await loader.prepare(options.tenant);
+    if (options.tenant !== undefined) await importer.ensureBook(options.tenant);
   } finally {
     bar.close();
   }
 }
 
-async function stopped(error: unknown, source: Source, loader: Loader, options: ImportOptions): Promise<Failure> {
-  const { imported, unfinished } = loader;
-  const skip = (options.skip ?? 0) + loader.passed;
-  const resume = unfinished && formatMark(unfinished);
+async function failureWithAdvice(
+  error: unknown,
+  source: InputFile,
+  importer: RowImporter,
+  options: ImportOptions,
+): Promise<Failure> {
+  const { imported, unfinished } = importer;
+  const skip = (options.skip ?? 0) + importer.completedRows;
+  const resume = unfinished && formatResumeMark(unfinished);
   const cause = `${printable(source.name)}: ${describe(error)}`;
   if (options.json) await printJson({ imported, skip, resume, error: cause }).catch(() => undefined);
   const doubt = unfinished?.key ? ", and the server did not answer for some more" : "";

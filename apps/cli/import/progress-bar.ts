@@ -8,7 +8,7 @@ const CLEAR_LINE = "\r\x1b[K";
 export interface Progress {
   rows: number;
   /** From 0 to 1. Unknown for a pipe. */
-  share: number | undefined;
+  fractionRead: number | undefined;
 }
 
 /** Draws on stderr, and only where that is a terminal. */
@@ -32,7 +32,7 @@ export class ProgressBar {
   }
 }
 
-function draw({ rows, share }: Progress): void {
+function draw({ rows, fractionRead: share }: Progress): void {
   const filled = "#".repeat(Math.round(Math.min(share ?? 0, 1) * WIDTH)).padEnd(WIDTH, ".");
   const bar = share === undefined ? "" : `[${filled}] ${Math.floor(Math.min(share, 1) * 100)}%  `;
   process.stderr.write(CLEAR_LINE + `${bar}${counted(rows, "row")}`.slice(0, (process.stderr.columns || 80) - 1));

@@ -3,9 +3,9 @@ import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { Failure } from "../terminal/failure.ts";
-import { entriesOf } from "./entries.ts";
+import { mapRows } from "./map-rows.ts";
 import { readRows } from "./read-rows.ts";
-import { digestOf, parseMark } from "./resume-mark.ts";
+import { digestOf, parseResumeMark } from "./resume-mark.ts";
 import { RoundReader } from "./rounds.ts";
 
 const SEEDED = { seed: 20_240_611, numRuns: 300 };
@@ -325,12 +325,12 @@ test.each([
   ],
   ["54,000 tags of two tenants", "1800-3eae8b64-1", TAGGED.join("").repeat(900), { tag: ["tags"] }],
 ])("the resume mark that 0.1.0 made for %s fits the same rows", async (_name, printed, input, mapping) => {
-  const mark = parseMark(printed);
+  const mark = parseResumeMark(printed);
   const rows = readRows(
     Readable.from([bytesOf(input)]),
     { name: "stdin", fields: ["t"], encoding: "windows-1252" },
     () => {},
   );
-  const round = await new RoundReader(entriesOf(rows, { tenantFrom: "t", ...mapping })).next(mark.rows);
+  const round = await new RoundReader(mapRows(rows, { tenantFrom: "t", ...mapping })).next(mark.rows);
   expect(digestOf(round)).toBe(mark.digest);
 });

@@ -1,15 +1,15 @@
 import { extname } from "node:path";
-import { type CsvOptions, csvRows } from "./csv-rows.ts";
-import { gunzipped } from "./gzip.ts";
-import { firstByte, jsonRows } from "./json-rows.ts";
-import { OPEN_ARRAY, OPEN_OBJECT } from "./json-splitters.ts";
-import { Lookahead } from "./lookahead.ts";
-import type { Notify, Row } from "./row.ts";
-import { textOf } from "./text.ts";
+import { type CsvOptions, csvRows } from "./csv/rows.ts";
+import { decodeToUtf8 } from "./input/decode.ts";
+import { gunzipped } from "./input/gunzip.ts";
+import { Lookahead } from "./input/lookahead.ts";
+import type { NotifyUser, InputRow } from "./input/row.ts";
+import { firstByte, jsonRows } from "./json/rows.ts";
+import { OPEN_ARRAY, OPEN_OBJECT } from "./json/splitters.ts";
 
-export type Format = "csv" | "tsv" | "json" | "jsonl";
+export type FileFormat = "csv" | "tsv" | "json" | "jsonl";
 
-const EXTENSIONS: Record<string, Format> = {
+const EXTENSIONS: Record<string, FileFormat> = {
   ".csv": "csv",
   ".tsv": "tsv",
   ".tab": "tsv",
@@ -18,20 +18,20 @@ const EXTENSIONS: Record<string, Format> = {
   ".ndjson": "jsonl",
 };
 
-export interface ReadOptions extends CsvOptions {
+export interface FileReadOptions extends CsvOptions {
   /** The file's name. Its extension hints at the format. */
   name: string;
-  format?: Format | undefined;
+  format?: FileFormat | undefined;
   encoding?: string | undefined;
 }
 
 /** Reads a file of any size as rows, holding no more than its first lines and one run. */
 export async function* readRows(
   source: AsyncIterable<Buffer>,
-  options: ReadOptions,
-  notify: Notify,
-): AsyncGenerator<Row[]> {
-  const text = new Lookahead(textOf(gunzipped(source), options.encoding));
+  options: FileReadOptions,
+  notify: NotifyUser,
+): AsyncGenerator<InputRow[]> {
+  const text = new Lookahead(decodeToUtf8(gunzipped(source), options.encoding));
   const hinted = EXTENSIONS[extname(options.name.toLowerCase().replace(/\.gz$/, ""))];
   const format = options.format ?? hinted ?? (await sniffFormat(text, options));
   if (format === "json" || format === "jsonl") return yield* jsonRows(text, options.format, hinted);
@@ -39,7 +39,7 @@ export async function* readRows(
   yield* csvRows(text, { ...options, delimiter }, format === "tsv" ? "\t" : ",", notify);
 }
 
-async function sniffFormat(text: Lookahead, { delimiter, headerLine, columns }: ReadOptions): Promise<Format> {
+async function sniffFormat(text: Lookahead, { delimiter, headerLine, columns }: FileReadOptions): Promise<FileFormat> {
   if (delimiter !== undefined || headerLine !== undefined || columns !== undefined) return "csv";
   const first = await firstByte(text);
   return first === OPEN_ARRAY || first === OPEN_OBJECT ? "json" : "csv";

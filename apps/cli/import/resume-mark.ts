@@ -12,7 +12,7 @@ import { createHash, randomBytes } from "node:crypto";
 import { PRODUCER_IDLE_MS } from "../../../packages/wire/limits.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { quoted } from "../terminal/printable.ts";
-import type { Round } from "./rounds.ts";
+import type { ImportRound } from "./rounds.ts";
 
 const TIME_DIGITS = 9;
 /** The server forgets a key by its own clock. */
@@ -25,21 +25,21 @@ export interface ResumeMark {
   key: string | undefined;
 }
 
-export function newKey(): string {
+export function newIdempotencyKey(): string {
   return Date.now().toString(36).padStart(TIME_DIGITS, "0") + randomBytes(8).toString("hex");
 }
 
-export function digestOf(round: Round): string {
+export function digestOf(round: ImportRound): string {
   const hash = createHash("sha256");
-  for (const { tenant, record } of round.entries) hash.update(`${tenant}\n${record.data.text}\n`);
+  for (const { tenant, record } of round.rows) hash.update(`${tenant}\n${record.data.text}\n`);
   return hash.digest("hex").slice(0, 8);
 }
 
-export function formatMark({ rows, digest, done, key }: ResumeMark): string {
+export function formatResumeMark({ rows, digest, done, key }: ResumeMark): string {
   return [rows, digest, done.toString(16), ...(key ? [key] : [])].join("-");
 }
 
-export function parseMark(text: string): ResumeMark {
+export function parseResumeMark(text: string): ResumeMark {
   const [, rows, digest, done, key] = /^([1-9]\d*)-([\da-f]{8})-([\da-f]+)(?:-([\da-z]{25}))?$/.exec(text) ?? [];
   if (!rows || !digest || !done) throw new Failure(`${quoted(text)} is not a mark that import printed.`, EXIT.usage);
   if (key && Date.now() - Number.parseInt(key.slice(0, TIME_DIGITS), 36) > KEY_HOURS * 3_600_000) {

@@ -1,6 +1,6 @@
 import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS, MAX_APPEND_TAGS } from "../../../packages/wire/limits.ts";
 import { orAborted } from "../terminal/interrupt.ts";
-import type { Entry } from "./entries.ts";
+import type { MappedRow } from "./map-rows.ts";
 
 const MAX_ROUND_BYTES = MAX_APPEND_BYTES / 2;
 /** A resume mark has a bit for each. */
@@ -12,52 +12,52 @@ const MAX_WAIT_MS = 500;
  * Consecutive rows, sent as one append for each of their tenants. A round leaves only when the one before it is wholly
  * in, so wherever an import stops, all before one round is in and nothing after it.
  */
-export class Round {
-  readonly entries: Entry[] = [];
+export class ImportRound {
+  readonly rows: MappedRow[] = [];
   /** In the order in which the tenants first occur. */
-  readonly byTenant: Map<string, Entry[]> = new Map();
+  readonly byTenant: Map<string, MappedRow[]> = new Map();
   private bytes: number = 0;
   /** The limit is on one append. Counting the whole round would refuse the resume marks of 0.1.0 for no cause. */
   private readonly tagsByTenant: Map<string, number> = new Map();
 
   /** Returns false if there is no room. */
-  add(entry: Entry): boolean {
-    const own = this.byTenant.get(entry.tenant);
-    if (this.entries.length === MAX_APPEND_RECORDS || this.bytes + entry.bytes > MAX_ROUND_BYTES) return false;
-    const tags = (this.tagsByTenant.get(entry.tenant) ?? 0) + (entry.record.tags?.length ?? 0);
+  add(row: MappedRow): boolean {
+    const own = this.byTenant.get(row.tenant);
+    if (this.rows.length === MAX_APPEND_RECORDS || this.bytes + row.bytes > MAX_ROUND_BYTES) return false;
+    const tags = (this.tagsByTenant.get(row.tenant) ?? 0) + (row.record.tags?.length ?? 0);
     if (tags > MAX_APPEND_TAGS) return false;
     if (!own && this.byTenant.size === MAX_ROUND_TENANTS) return false;
-    if (own) own.push(entry);
-    else this.byTenant.set(entry.tenant, [entry]);
-    this.entries.push(entry);
-    this.bytes += entry.bytes;
-    this.tagsByTenant.set(entry.tenant, tags);
+    if (own) own.push(row);
+    else this.byTenant.set(row.tenant, [row]);
+    this.rows.push(row);
+    this.bytes += row.bytes;
+    this.tagsByTenant.set(row.tenant, tags);
     return true;
   }
 }
 
 export class RoundReader {
-  private readonly source: AsyncIterator<Entry[]>;
-  private run: Entry[] = [];
+  private readonly source: AsyncIterator<MappedRow[]>;
+  private run: MappedRow[] = [];
   private at: number = 0;
-  private pending: Promise<IteratorResult<Entry[]>> | undefined;
+  private pending: Promise<IteratorResult<MappedRow[]>> | undefined;
 
-  constructor(source: AsyncIterable<Entry[]>) {
+  constructor(source: AsyncIterable<MappedRow[]>) {
     this.source = source[Symbol.asyncIterator]();
   }
 
   /** With `rows`, waits for just that many. Gives `undefined` at the end, and throws a fault after the rows before it. */
-  async next(rows?: number): Promise<Round | undefined> {
-    const round = new Round();
+  async next(rows?: number): Promise<ImportRound | undefined> {
+    const round = new ImportRound();
     let overdue: AbortSignal | undefined;
-    while (round.entries.length !== rows) {
+    while (round.rows.length !== rows) {
       if (this.at < this.run.length) {
         if (!round.add(this.run[this.at]!)) break;
         this.at++;
         if (rows === undefined) overdue ??= AbortSignal.timeout(MAX_WAIT_MS);
       } else if (!(await this.refill(overdue))) break;
     }
-    return round.entries.length > 0 ? round : undefined;
+    return round.rows.length > 0 ? round : undefined;
   }
 
   /** With a deadline there are rows in hand, so a fault is left pending for the next call. */

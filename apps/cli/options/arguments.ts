@@ -1,11 +1,11 @@
 /** Parsers for the values of options. */
 import { InvalidArgumentError, Option } from "commander";
 
-export function integer(least: number, most: number = Number.MAX_SAFE_INTEGER): (text: string) => number {
+export function integer(min: number, max: number = Number.MAX_SAFE_INTEGER): (text: string) => number {
   return (text) => {
     const value = Number(text);
-    if (/^\d+$/.test(text) && value >= least && value <= most) return value;
-    const range = most === Number.MAX_SAFE_INTEGER ? `${least} or more` : `from ${least} to ${most}`;
+    if (/^\d+$/.test(text) && value >= min && value <= max) return value;
+    const range = max === Number.MAX_SAFE_INTEGER ? `${min} or more` : `from ${min} to ${max}`;
     throw new InvalidArgumentError(`It must be a whole number, ${range}.`);
   };
 }
@@ -63,21 +63,21 @@ export function dataOption(description: string): Option {
 const MEBIBYTE: number = 1024 * 1024;
 
 export function cacheOption(): Option {
-  return setting("--cache-mb <size>", "memory for recent records, in MiB", integer(1, 1024 * 1024));
+  return envOption("--cache-mb <size>", "memory for recent records, in MiB", integer(1, 1024 * 1024));
 }
 
 export function fairnessOption(): Option {
-  return setting("--fairness <mode>", "off serves tenants in the order in which they come")
+  return envOption("--fairness <mode>", "off serves tenants in the order in which they come")
     .choices(["on", "off"])
     .default("on");
 }
 
 export function auxOption(): Option {
-  return setting("--aux-mb <size>", "disk for auxiliary data, in MiB; 0 keeps none", integer(0, 16 * 1024));
+  return envOption("--aux-mb <size>", "disk for auxiliary data, in MiB; 0 keeps none", integer(0, 16 * 1024));
 }
 
 /** An option that also comes from the variable of its name: `--fan-in` from WEFTLOG_FAN_IN. */
-export function setting<Value>(
+export function envOption<Value>(
   flags: string,
   description: string,
   parse?: (text: string, earlier: Value) => Value,
@@ -124,7 +124,7 @@ export function positiveNumber(text: string): number {
 
 export function minFreeOption(): Option {
   const description = "refuse records while less disk is free (default: 256, or an eighth of a small disk)";
-  return setting("--min-free-mb <mebibytes>", description, integer(4));
+  return envOption("--min-free-mb <mebibytes>", description, integer(4));
 }
 
 export function bytesOfMb(mebibytes: number | undefined): number | undefined {

@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { commaList, integer, nonEmpty, setting } from "./arguments.ts";
+import { commaList, integer, nonEmpty, envOption } from "./arguments.ts";
 import { metricsTenantsOption } from "./metrics-options.ts";
 
 export const DEFAULT_PORT: number = 4620;
@@ -27,7 +27,7 @@ export function addressOptions(): Option[] {
 }
 
 export function logLevelOption(): Option {
-  return setting("--log-level <level>", "least level logged to stderr").choices(LOG_LEVELS).default("info");
+  return envOption("--log-level <level>", "least level logged to stderr").choices(LOG_LEVELS).default("info");
 }
 
 /** The options of every command that serves HTTP. */
@@ -39,7 +39,7 @@ export function addListenOptions(command: Command): Command {
     new Option("--cors <origin>", "let pages of this origin call the API; repeat it, or use commas")
       .env("WEFTLOG_CORS")
       .argParser(commaList),
-    setting("--long-poll-ms <number>", "how long a Durable Streams long poll waits", integer(1, 30_000)).default(
+    envOption("--long-poll-ms <number>", "how long a Durable Streams long poll waits", integer(1, 30_000)).default(
       20_000,
     ),
     metricsTenantsOption(),

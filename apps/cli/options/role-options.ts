@@ -6,7 +6,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { DEFAULT_DETECT_MS } from "../../../packages/log/timing.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
-import { commaList, dataOption, integer, minFreeOption, nonEmpty, setting } from "./arguments.ts";
+import { commaList, dataOption, integer, minFreeOption, nonEmpty, envOption } from "./arguments.ts";
 
 const HOUR_MS = 3_600_000;
 
@@ -42,27 +42,27 @@ export function roleCommand(program: Command, role: string, description: string)
 }
 
 export function nameOption(): Option {
-  return setting("--name <name>", "what status calls it (default: from the host and the directory)", nameOf);
+  return envOption("--name <name>", "what status calls it (default: from the host and the directory)", serverName);
 }
 
 export function addNatsOptions(command: Command, isMandatory: boolean): Command {
   const secret = "prefer the variable: other users can see arguments";
   return command
     .optionsGroup("NATS:")
-    .addOption(setting("--nats <urls>", "the NATS servers, with commas", commaList).makeOptionMandatory(isMandatory))
-    .addOption(setting("--nats-prefix <word>", "keeps clusters that share a NATS account apart", nonEmpty))
-    .addOption(setting("--nats-creds <file>", "a credentials file"))
-    .addOption(setting("--nats-user <name>", "a user, with --nats-password"))
-    .addOption(setting("--nats-password <password>", secret))
-    .addOption(setting("--nats-token <token>", secret))
-    .addOption(setting("--nats-tls-ca <file>", "require TLS, and trust this PEM authority"))
-    .addOption(setting("--nats-tls-cert <file>", "a PEM client certificate"))
-    .addOption(setting("--nats-tls-key <file>", "its PEM private key"))
+    .addOption(envOption("--nats <urls>", "the NATS servers, with commas", commaList).makeOptionMandatory(isMandatory))
+    .addOption(envOption("--nats-prefix <word>", "keeps clusters that share a NATS account apart", nonEmpty))
+    .addOption(envOption("--nats-creds <file>", "a credentials file"))
+    .addOption(envOption("--nats-user <name>", "a user, with --nats-password"))
+    .addOption(envOption("--nats-password <password>", secret))
+    .addOption(envOption("--nats-token <token>", secret))
+    .addOption(envOption("--nats-tls-ca <file>", "require TLS, and trust this PEM authority"))
+    .addOption(envOption("--nats-tls-cert <file>", "a PEM client certificate"))
+    .addOption(envOption("--nats-tls-key <file>", "its PEM private key"))
     .addOption(
-      setting("--nats-monitor <urls>", "every server's monitoring port, to verify that it always fsyncs", commaList),
+      envOption("--nats-monitor <urls>", "every server's monitoring port, to verify that it always fsyncs", commaList),
     )
     .addOption(
-      setting("--nats-replicas <count>", "of a new metalog (default: 3, or 1 on a lone server)", integer(1, 5)),
+      envOption("--nats-replicas <count>", "of a new metalog (default: 3, or 1 on a lone server)", integer(1, 5)),
     )
     .addOption(new Option("--nats-allow-unsafe", "accept a NATS server that is too old, or not known to always fsync"))
     .optionsGroup("Options:");
@@ -72,8 +72,8 @@ export function addTimingOptions(command: Command): Command {
   const detect = "silence after which a process counts as failed";
   const absence = "how long a server may be away before its copies are remade (default: 10 × --detect-ms)";
   return command
-    .addOption(setting("--detect-ms <ms>", detect, integer(50, HOUR_MS)).default(DEFAULT_DETECT_MS))
-    .addOption(setting("--absence-ms <ms>", absence, integer(50, 24 * 30 * HOUR_MS)));
+    .addOption(envOption("--detect-ms <ms>", detect, integer(50, HOUR_MS)).default(DEFAULT_DETECT_MS))
+    .addOption(envOption("--absence-ms <ms>", absence, integer(50, 24 * 30 * HOUR_MS)));
 }
 
 export function checkTiming({ detectMs, absenceMs = detectMs }: TimingFlags): void {
@@ -117,7 +117,7 @@ export function defaultName(data: string): string {
   return [...words.filter(Boolean), createHash("sha256").update(path).digest("hex").slice(0, 4)].join("-");
 }
 
-export function nameOf(text: string): string {
+export function serverName(text: string): string {
   try {
     checkName("name", "It", text);
     return text;

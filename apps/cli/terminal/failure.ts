@@ -37,7 +37,7 @@ export function exitCodeOf(error: unknown): number {
 }
 
 /** Tells the user what went wrong, and returns the exit code. */
-export function report(error: unknown): number {
+export function reportError(error: unknown): number {
   if (error instanceof OutputClosed) return EXIT.ok;
   if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.ok : EXIT.usage;
   process.stderr.write(`weftlog: ${printableLines(describe(error))}\n`);

@@ -1,4 +1,4 @@
-import { type Cell, print, table } from "./output.ts";
+import { type TableCell, print, table } from "./output.ts";
 
 const ITEMS_AT_ONCE = 1000;
 
@@ -7,7 +7,7 @@ export async function printList<Item>(
   options: { json?: boolean },
   name: string,
   items: AsyncIterable<Item>,
-  columns: Record<string, (item: Item) => Cell>,
+  columns: Record<string, (item: Item) => TableCell>,
 ): Promise<void> {
   let part: Item[] = [];
   let first = true;

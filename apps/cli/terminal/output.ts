@@ -31,9 +31,9 @@ export function note(text: string): void {
   process.stderr.write(`${printableLines(text)}\n`);
 }
 
-export type Cell = string | number | undefined;
+export type TableCell = string | number | undefined;
 
-export function table(rows: readonly (readonly Cell[])[]): string {
+export function table(rows: readonly (readonly TableCell[])[]): string {
   const texts = rows.map((row) => row.map((cell) => printable(String(cell ?? "-"))));
   const widths: number[] = [];
   for (const row of texts) row.forEach((text, column) => (widths[column] = Math.max(widths[column] ?? 0, text.length)));
@@ -42,7 +42,7 @@ export function table(rows: readonly (readonly Cell[])[]): string {
 }
 
 /** An object's fields, one a line. */
-export function fields(value: object): string {
+export function fieldTable(value: object): string {
   const present = Object.entries(value).filter(([, field]) => field !== undefined);
   return table(present.map(([name, field]) => [name, typeof field === "string" ? field : JSON.stringify(field)]));
 }

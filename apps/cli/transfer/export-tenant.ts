@@ -10,15 +10,15 @@ import { HIDDEN_MARK } from "../../../packages/wire/names.ts";
 import { PageReader } from "../../../packages/wire/page.ts";
 import type { RecordLabels } from "../../../packages/wire/record.ts";
 import { Failure } from "../terminal/failure.ts";
-import { type Line, TENANT_FILE_FORMAT, withEnd } from "./tenant-file.ts";
+import { type TenantFileLine, TENANT_FILE_FORMAT, withEndLine } from "./tenant-file.ts";
 
 const PAGE = { limit: 1000, maxBytes: 1024 * 1024 };
 
-interface Book extends ExportedBook {
+interface BookWithFloors extends ExportedBook {
   tags: TagFloor[];
 }
 
-interface Item {
+interface ExportedRecord {
   seq: number;
   time: number;
   book: string;
@@ -38,7 +38,10 @@ export async function exportTenant(session: Session, tenant: string, path: strin
   const report = { books: 0, records: 0, position: 0 };
   const partial = `${path}.partial`;
   try {
-    await pipeline(withEnd(linesOf(session, tenant, report)), createWriteStream(partial, { mode: 0o600, flush: true }));
+    await pipeline(
+      withEndLine(linesOf(session, tenant, report)),
+      createWriteStream(partial, { mode: 0o600, flush: true }),
+    );
     await rename(partial, path);
     return report;
   } finally {
@@ -46,7 +49,7 @@ export async function exportTenant(session: Session, tenant: string, path: strin
   }
 }
 
-async function* linesOf(session: Session, tenant: string, report: ExportReport): AsyncGenerator<Line> {
+async function* linesOf(session: Session, tenant: string, report: ExportReport): AsyncGenerator<TenantFileLine> {
   const { retention, weight, quota } = await session.call("tenant.get", { tenant });
   const books = await listBooks(session, tenant);
   const through = (await session.read({ tenant, limit: 1, direction: "backward" }, { linearizable: true })).position;
@@ -59,7 +62,7 @@ async function* linesOf(session: Session, tenant: string, report: ExportReport):
 }
 
 /** Placements name the old log's shards, so only their way of spreading goes along. */
-function bookLine({ name, retention, metadata, placement }: Book): Line {
+function bookLine({ name, retention, metadata, placement }: BookWithFloors): TenantFileLine {
   return {
     type: "book",
     book: name,
@@ -68,14 +71,14 @@ function bookLine({ name, retention, metadata, placement }: Book): Line {
 }
 
 /** Before the living books, since deleting a book takes its hidden ones along, and those may be younger. */
-function* deletedLines(books: Book[]): Generator<Line> {
+function* deletedLines(books: BookWithFloors[]): Generator<TenantFileLine> {
   yield* books.map(bookLine);
   for (const { name: book, floor } of books) yield { type: "floor", book, floor };
   for (const { name: book } of books) yield { type: "deleted", book };
 }
 
-async function listBooks(session: Session, tenant: string): Promise<Map<string, Book>> {
-  const books = new Map<string, Book>();
+async function listBooks(session: Session, tenant: string): Promise<Map<string, BookWithFloors>> {
+  const books = new Map<string, BookWithFloors>();
   let after: string | undefined;
   do {
     const page = await session.call("export.books", { tenant, after });
@@ -102,31 +105,32 @@ async function* recordLines(
   session: Session,
   tenant: string,
   through: number,
-  books: Map<string, Book>,
+  books: Map<string, BookWithFloors>,
   report: ExportReport,
-): AsyncGenerator<Line> {
-  const standIns = standInsOf(books);
+): AsyncGenerator<TenantFileLine> {
+  const placeholders = placeholdersOf(books);
   for (let after = 0, time = 0; after < through;) {
     const page = await session.read(
       { tenant, after, before: through + 1, hidden: true, ...PAGE },
       { position: through },
     );
-    const items = new Map<number, Item>();
-    while (standIns.length > 0 && standIns.at(-1)!.seq <= page.cursor) items.set(standIns.at(-1)!.seq, standIns.pop()!);
+    const records = new Map<number, ExportedRecord>();
+    while (placeholders.length > 0 && placeholders.at(-1)!.seq <= page.cursor)
+      records.set(placeholders.at(-1)!.seq, placeholders.pop()!);
     for (const reader = new PageReader(page); reader.next(); report.records++) {
       if (books.get(reader.book)?.deleted !== false) throw changed(reader.book);
-      items.set(reader.seq, itemOf(reader));
+      records.set(reader.seq, recordOf(reader));
     }
-    const sorted = [...items.values()].sort((a, b) => a.seq - b.seq);
-    for (const item of sorted) time = item.time = Math.max(item.time, time);
-    while (sorted.length > 0) yield lineOf(sorted.splice(0, Math.floor(MAX_APPEND_TAGS / MAX_TAGS)));
+    const sorted = [...records.values()].sort((a, b) => a.seq - b.seq);
+    for (const record of sorted) time = record.time = Math.max(record.time, time);
+    while (sorted.length > 0) yield recordsLine(sorted.splice(0, Math.floor(MAX_APPEND_TAGS / MAX_TAGS)));
     after = page.cursor;
   }
 }
 
 /** Conditions still see a trimmed tag's last seq, so a record that is dead on arrival stands in for it. Last first. */
-function standInsOf(books: Map<string, Book>): Item[] {
-  const bySeq = new Map<number, Item>();
+function placeholdersOf(books: Map<string, BookWithFloors>): ExportedRecord[] {
+  const bySeq = new Map<number, ExportedRecord>();
   for (const { name: book, tags } of books.values()) {
     for (const { tag, last: seq } of tags.filter(({ floor, last }) => last === floor)) {
       const labels = { tags: [...(bySeq.get(seq)?.labels.tags ?? []), tag] };
@@ -136,22 +140,26 @@ function standInsOf(books: Map<string, Book>): Item[] {
   return [...bySeq.values()].sort((a, b) => b.seq - a.seq);
 }
 
-function itemOf({ seq, time, book, record }: PageReader): Item {
+function recordOf({ seq, time, book, record }: PageReader): ExportedRecord {
   const labels = { tags: record.tags(), key: record.key(), headers: record.headers() };
   return { seq, time, book, labels, data: record.data(), binary: record.binary };
 }
 
-function lineOf(items: Item[]): Line {
+function recordsLine(records: ExportedRecord[]): TenantFileLine {
   const builder = new FrameBuilder();
-  builder.begin(items.length);
-  for (const { book, labels, data, binary } of items) builder.record(book, labels, data, binary);
+  builder.begin(records.length);
+  for (const { book, labels, data, binary } of records) builder.record(book, labels, data, binary);
   const frame = Buffer.from(builder.finish()).toString("base64");
-  return { type: "records", frame, seqs: items.map(({ seq }) => seq), times: items.map(({ time }) => time) };
+  return { type: "records", frame, seqs: records.map(({ seq }) => seq), times: records.map(({ time }) => time) };
 }
 
 /** A trim during the export may have taken records before they were read, so the later floors count. */
-function* floorLines(before: Map<string, Book>, now: Map<string, Book>, through: number): Generator<Line> {
-  const floorsOf = ({ tags }: Book): unknown => tags.map(({ tag, floor }) => [tag, floor]);
+function* floorLines(
+  before: Map<string, BookWithFloors>,
+  now: Map<string, BookWithFloors>,
+  through: number,
+): Generator<TenantFileLine> {
+  const floorsOf = ({ tags }: BookWithFloors): unknown => tags.map(({ tag, floor }) => [tag, floor]);
   for (const [book, old] of before) {
     const { floor, tags, deleted, createdAt } = now.get(book) ?? { ...old, deleted: true };
     const isSameBook = deleted === old.deleted && createdAt === old.createdAt;

@@ -2,7 +2,7 @@ import type { Session } from "../../../packages/sdk/session/session.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { Failure } from "../terminal/failure.ts";
 import { quoted } from "../terminal/printable.ts";
-import { type Line, readLines } from "./tenant-file.ts";
+import { type TenantFileLine, readTenantFile } from "./tenant-file.ts";
 
 /** Lines of books and floors that are in flight together. */
 const CONCURRENT_LINES = 256;
@@ -18,15 +18,15 @@ export async function importTenant(
   path: string,
   options: TenantImportOptions,
 ): Promise<{ name: string; position: number }> {
-  let head: Extract<Line, { type: "tenant" }> | undefined;
-  for await (const line of readLines(path)) if (line.type === "tenant") head = line;
+  let head: Extract<TenantFileLine, { type: "tenant" }> | undefined;
+  for await (const line of readTenantFile(path)) if (line.type === "tenant") head = line;
   const { name: tenant = head!.name, log } = options;
-  await makeRoom(session, tenant);
+  await deleteUnfinishedImport(session, tenant);
   await session.call("tenant.create", { tenant, log, ...head!.settings });
   await session.call("import.begin", { tenant, through: head!.through });
   const running: Promise<unknown>[] = [];
   let lastType: string | undefined;
-  for await (const line of readLines(path)) {
+  for await (const line of readTenantFile(path)) {
     const mustWait = line.type !== lastType || line.type === "records" || running.length >= CONCURRENT_LINES;
     if (mustWait) await Promise.all(running.splice(0));
     lastType = line.type;
@@ -39,7 +39,7 @@ export async function importTenant(
   return { name: tenant, position: head!.through };
 }
 
-async function makeRoom(session: Session, tenant: string): Promise<void> {
+async function deleteUnfinishedImport(session: Session, tenant: string): Promise<void> {
   const existing = await session.call("tenant.get", { tenant }).catch(ignoreMissing);
   if (existing === undefined) return;
   if (!existing.importing)
@@ -47,7 +47,7 @@ async function makeRoom(session: Session, tenant: string): Promise<void> {
   await session.call("tenant.delete", { tenant });
 }
 
-async function apply(session: Session, tenant: string, line: Line): Promise<unknown> {
+async function apply(session: Session, tenant: string, line: TenantFileLine): Promise<unknown> {
   if (line.type === "book") return session.call("book.create", { tenant, book: line.book, ...line.settings });
   if (line.type === "records")
     return session.call("import.records", { tenant, frame: line.frame, seqs: line.seqs, times: line.times });

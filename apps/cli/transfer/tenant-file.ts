@@ -10,7 +10,7 @@ import { Failure } from "../terminal/failure.ts";
 
 export const TENANT_FILE_FORMAT: number = 1;
 
-export type Line =
+export type TenantFileLine =
   | { type: "tenant"; format: number; name: string; settings: TenantSettings; through: number }
   | { type: "book"; book: string; settings: BookSettings }
   /** One append as a frame, in base64. */
@@ -18,7 +18,7 @@ export type Line =
   | { type: "floor"; book: string; tag?: string; floor: number }
   | { type: "deleted"; book: string };
 
-export async function* withEnd(lines: AsyncIterable<Line>): AsyncGenerator<string> {
+export async function* withEndLine(lines: AsyncIterable<TenantFileLine>): AsyncGenerator<string> {
   const hash = createHash("sha256");
   for await (const line of lines) {
     const text = JSON.stringify(line);
@@ -29,7 +29,7 @@ export async function* withEnd(lines: AsyncIterable<Line>): AsyncGenerator<strin
 }
 
 /** Throws at the end if the file is cut short or changed, so read it through once before acting on it. */
-export async function* readLines(path: string): AsyncGenerator<Line> {
+export async function* readTenantFile(path: string): AsyncGenerator<TenantFileLine> {
   const hash = createHash("sha256");
   const input = createReadStream(path);
   let number = 0;
@@ -48,10 +48,10 @@ export async function* readLines(path: string): AsyncGenerator<Line> {
   throw new Failure(`${path} is cut short: it ends after line ${number}.`);
 }
 
-function parse(text: string, path: string, number: number): Line | { type: "end"; sha256: string } {
-  let line: Line | undefined;
+function parse(text: string, path: string, number: number): TenantFileLine | { type: "end"; sha256: string } {
+  let line: TenantFileLine | undefined;
   try {
-    line = JSON.parse(text) as Line;
+    line = JSON.parse(text) as TenantFileLine;
   } catch {
     // Reported below.
   }

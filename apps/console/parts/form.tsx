@@ -1,18 +1,18 @@
 import type { ComponentChildren, JSX } from "preact";
 import { useState } from "preact/hooks";
-import { Failure } from "./loaded.tsx";
+import { ErrorNotice } from "./loaded.tsx";
 import { Name } from "./text.tsx";
 
 interface FormProps {
   /** The words on its button. */
   action: string;
   /** Gives what to tell the user. If it throws, what was typed stays. */
-  submit: (fields: Fields) => Promise<ComponentChildren>;
+  submit: (fields: FormFields) => Promise<ComponentChildren>;
   children: ComponentChildren;
 }
 
 /** What was typed. An optional field that was left empty is undefined, and so is left out of a request. */
-export class Fields {
+export class FormFields {
   private readonly data: FormData;
 
   constructor(form: HTMLFormElement) {
@@ -35,12 +35,12 @@ export class Fields {
 }
 
 export function Form({ action, submit, children }: FormProps): JSX.Element {
-  const [state, setState] = useState<{ isBusy?: boolean; told?: ComponentChildren; error?: unknown }>({});
+  const [state, setState] = useState<{ isBusy?: boolean; notice?: ComponentChildren; error?: unknown }>({});
 
   async function send(form: HTMLFormElement): Promise<void> {
     setState({ isBusy: true });
     try {
-      setState({ told: await submit(new Fields(form)) });
+      setState({ notice: await submit(new FormFields(form)) });
       form.reset();
     } catch (error) {
       setState({ error });
@@ -62,8 +62,8 @@ export function Form({ action, submit, children }: FormProps): JSX.Element {
           {action}
         </button>
       </div>
-      <div role="status">{state.told}</div>
-      {state.error !== undefined && <Failure error={state.error} />}
+      <div role="status">{state.notice}</div>
+      {state.error !== undefined && <ErrorNotice error={state.error} />}
     </form>
   );
 }

@@ -9,11 +9,11 @@ interface LoadedProps<Value> {
 /** Shows a value, that it is on its way, or why it is not. */
 export function Loaded<Value>({ from: { value, error }, children }: LoadedProps<Value>): JSX.Element {
   // The frame says once, for all that is on the page, that the server is gone.
-  const isTold = error === undefined || error instanceof Unreachable;
+  const needsNoNotice = error === undefined || error instanceof Unreachable;
   return (
     <>
-      {!isTold && <Failure error={error} />}
-      {value === undefined && isTold && (
+      {!needsNoNotice && <ErrorNotice error={error} />}
+      {value === undefined && needsNoNotice && (
         <p role="status" class="empty">
           {error === undefined ? "Loading…" : "Waiting for the server…"}
         </p>
@@ -23,7 +23,7 @@ export function Loaded<Value>({ from: { value, error }, children }: LoadedProps<
   );
 }
 
-export function Failure({ error }: { error: unknown }): JSX.Element {
+export function ErrorNotice({ error }: { error: unknown }): JSX.Element {
   const isRefusal = hasCode(error, "forbidden", "unauthenticated");
   const lead = isRefusal ? "Not allowed" : hasCode(error, "not_found") ? "Not found" : "That failed";
   return (

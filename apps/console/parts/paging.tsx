@@ -7,18 +7,18 @@ export interface Paging {
   /** What a list's route takes for the page in view. */
   query: { prefix: string; after: string | undefined; limit: number };
   /** The `after` of every page but the first, up to the one in view. */
-  trail: string[];
-  go(trail: string[]): void;
+  cursors: string[];
+  go(cursors: string[]): void;
   search(prefix: string): void;
 }
 
 export function usePaging(): Paging {
-  const [{ prefix, trail }, set] = useState({ prefix: "", trail: [] as string[] });
+  const [{ prefix, cursors }, set] = useState({ prefix: "", cursors: [] as string[] });
   return {
-    query: { prefix, after: trail.at(-1), limit: PAGE_ROWS },
-    trail,
-    go: (next) => set({ prefix, trail: next }),
-    search: (next) => set({ prefix: next, trail: [] }),
+    query: { prefix, after: cursors.at(-1), limit: PAGE_ROWS },
+    cursors,
+    go: (next) => set({ prefix, cursors: next }),
+    search: (next) => set({ prefix: next, cursors: [] }),
   };
 }
 
@@ -38,20 +38,20 @@ export function Search({ paging }: { paging: Paging }): JSX.Element {
 
 /** Its buttons stay where they are and are never `disabled`, either of which would drop the focus. */
 export function Pager({ paging, next }: { paging: Paging; next: string | undefined }): JSX.Element | null {
-  const { trail } = paging;
+  const { cursors } = paging;
   const [wasNeeded, setWasNeeded] = useState(false);
-  if (!wasNeeded && trail.length === 0 && next === undefined) return null;
+  if (!wasNeeded && cursors.length === 0 && next === undefined) return null;
   function go(to: string[]): void {
     setWasNeeded(true);
     paging.go(to);
   }
   return (
     <div class="pager">
-      <button type="button" aria-disabled={trail.length === 0} onClick={() => go(trail.slice(0, -1))}>
+      <button type="button" aria-disabled={cursors.length === 0} onClick={() => go(cursors.slice(0, -1))}>
         Previous
       </button>
-      <span aria-live="polite">Page {trail.length + 1}</span>
-      <button type="button" aria-disabled={next === undefined} onClick={() => next && go([...trail, next])}>
+      <span aria-live="polite">Page {cursors.length + 1}</span>
+      <button type="button" aria-disabled={next === undefined} onClick={() => next && go([...cursors, next])}>
         Next
       </button>
     </div>

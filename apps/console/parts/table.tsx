@@ -1,7 +1,7 @@
 import type { ComponentChildren, JSX } from "preact";
 import { useLayoutEffect } from "preact/hooks";
 
-export interface Column<Row> {
+export interface TableColumn<Row> {
   title: string;
   cell: (row: Row) => ComponentChildren;
   /** A figure stands to the right, and a wide column takes the spare room. */
@@ -10,7 +10,7 @@ export interface Column<Row> {
 
 interface TableProps<Row> {
   label: string;
-  columns: Column<Row>[];
+  columns: TableColumn<Row>[];
   rows: readonly Row[];
   keyOf: (row: Row) => string | number;
   /** What stands in place of a table with no rows. */

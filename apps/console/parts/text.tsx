@@ -1,6 +1,6 @@
 import type { ComponentChildren, JSX } from "preact";
 import { useId, useLayoutEffect, useRef } from "preact/hooks";
-import { linkTo } from "../state/places.ts";
+import { linkTo } from "../state/view-path.ts";
 
 export type Tone = "good" | "warn" | "bad" | "plain";
 

@@ -3,7 +3,7 @@ import { textOf } from "../../../packages/wire/bytes.ts";
 import { type ErrorCode, invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkText } from "../../../packages/wire/names.ts";
 
-export type Query = Record<string, string | number | undefined>;
+export type QueryParams = Record<string, string | number | undefined>;
 
 export interface ApiListener {
   /** After each request: whether a gateway answered it. */
@@ -42,11 +42,11 @@ export class Api {
     this.listener = listener;
   }
 
-  async get<Reply>(route: string, signal?: AbortSignal, query: Query = {}): Promise<Reply> {
+  async get<Reply>(route: string, signal?: AbortSignal, query: QueryParams = {}): Promise<Reply> {
     return JSON.parse(textOf(await this.getBytes(route, signal, query))) as Reply;
   }
 
-  getBytes(route: string, signal: AbortSignal | undefined, query: Query): Promise<Uint8Array> {
+  getBytes(route: string, signal: AbortSignal | undefined, query: QueryParams): Promise<Uint8Array> {
     const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== "");
     const search = new URLSearchParams(given.map(([name, value]) => [name, String(value)])).toString();
     return this.request(search === "" ? route : `${route}?${search}`, {}, signal);

@@ -12,7 +12,7 @@ export interface Polled<Value> {
 export const POLL_MS: number = 2000;
 
 /** Resolves after the pause, once the tab is in sight, or as soon as the signal aborts. */
-export async function rest(ms: number, signal: AbortSignal): Promise<void> {
+export async function pauseUntilVisible(ms: number, signal: AbortSignal): Promise<void> {
   do await pause(ms, signal).catch(() => undefined);
   while (document.hidden && !signal.aborted);
 }
@@ -27,7 +27,7 @@ export function usePolled<Value>(
   const [refreshes, setRefreshes] = useState(0);
 
   async function poll(signal: AbortSignal): Promise<void> {
-    for (; !signal.aborted; await rest(POLL_MS, signal)) {
+    for (; !signal.aborted; await pauseUntilVisible(POLL_MS, signal)) {
       try {
         const value = await load(signal);
         if (!signal.aborted) setState({ key, value });

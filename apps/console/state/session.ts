@@ -4,13 +4,13 @@ import type { Result } from "../../../packages/wire/calls.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { Api, hasCode } from "./api.ts";
 
-export interface Holder {
+export interface Credentials {
   token: string;
   /** Absent for the admin. */
   tenant: string | undefined;
 }
 
-export interface Session {
+export interface ConsoleSession {
   api: Api;
   /** The only tenant that the token reaches. Absent for the admin. */
   ownTenant: string | undefined;
@@ -18,14 +18,14 @@ export interface Session {
 
 const STORAGE_KEY = "weftlog";
 
-export const SessionContext = createContext<Session | undefined>(undefined);
+export const SessionContext = createContext<ConsoleSession | undefined>(undefined);
 
-export function useSession(): Session {
+export function useSession(): ConsoleSession {
   return useContext(SessionContext)!;
 }
 
 /** The admin is told by a call that is answered even while no log has a leader, when the console is needed most. */
-export async function identify(token: string): Promise<Holder> {
+export async function identify(token: string): Promise<Credentials> {
   if (!/^[!-~]+$/.test(token)) throw invalid("the token", "must be ASCII text without spaces");
   const api = new Api(token);
   try {
@@ -39,16 +39,16 @@ export async function identify(token: string): Promise<Holder> {
 }
 
 /** Kept for this tab alone. A browser that forbids storage only asks again after a reload. */
-export function remember(holder: Holder | undefined): void {
+export function saveCredentials(credentials: Credentials | undefined): void {
   try {
-    if (holder === undefined) sessionStorage.removeItem(STORAGE_KEY);
-    else sessionStorage.setItem(STORAGE_KEY, JSON.stringify(holder));
+    if (credentials === undefined) sessionStorage.removeItem(STORAGE_KEY);
+    else sessionStorage.setItem(STORAGE_KEY, JSON.stringify(credentials));
   } catch {}
 }
 
-export function recall(): Holder | undefined {
+export function loadCredentials(): Credentials | undefined {
   try {
-    return (JSON.parse(sessionStorage.getItem(STORAGE_KEY) ?? "null") as Holder | null) ?? undefined;
+    return (JSON.parse(sessionStorage.getItem(STORAGE_KEY) ?? "null") as Credentials | null) ?? undefined;
   } catch {
     return undefined;
   }

@@ -1,18 +1,18 @@
 import type { JSX } from "preact";
 import type { BookInfo, Result, Retention } from "../../../packages/wire/calls.ts";
-import { Created, type Fields, Form, NumberField, TextField } from "../parts/form.tsx";
+import { Created, type FormFields, Form, NumberField, TextField } from "../parts/form.tsx";
 import { Loaded } from "../parts/loaded.tsx";
 import { Pager, Search, usePaging } from "../parts/paging.tsx";
-import { type Column, Table } from "../parts/table.tsx";
+import { type TableColumn, Table } from "../parts/table.tsx";
 import { Card, NameLink } from "../parts/text.tsx";
 import { path } from "../state/api.ts";
-import { bytes, count, moment, NONE } from "../state/figures.ts";
+import { bytes, count, dateTime, NONE } from "../state/format.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 
 const HOUR_SECONDS = 3600;
 
-export function Books({ tenant }: { tenant: string }): JSX.Element {
+export function BooksView({ tenant }: { tenant: string }): JSX.Element {
   const { api } = useSession();
   const paging = usePaging();
   const { query } = paging;
@@ -20,16 +20,16 @@ export function Books({ tenant }: { tenant: string }): JSX.Element {
     (signal) => api.get<Result<"book.list">>(path`tenants/${tenant}/books`, signal, query),
     [query],
   );
-  const columns: Column<BookInfo>[] = [
+  const columns: TableColumn<BookInfo>[] = [
     { title: "Book", cell: ({ name }) => <NameLink of={name} to={["tenants", tenant, "books", name]} /> },
     { title: "Last seq", kind: "figure", cell: ({ last }) => last || NONE },
     { title: "Trimmed through", kind: "figure", cell: ({ floor }) => floor || NONE },
     { title: "Retention", kind: "unbroken", cell: ({ retention }) => retentionText(retention) },
-    { title: "Created", kind: "unbroken", cell: ({ createdAt }) => moment(createdAt) },
+    { title: "Created", kind: "unbroken", cell: ({ createdAt }) => dateTime(createdAt) },
   ];
   const empty = query.prefix ? "No book's name starts that way." : "No books yet.";
 
-  async function create(fields: Fields): Promise<JSX.Element> {
+  async function create(fields: FormFields): Promise<JSX.Element> {
     const seconds = fields.whole("hours", HOUR_SECONDS);
     const settings = seconds === undefined ? {} : { retention: { seconds } };
     const route = path`tenants/${tenant}/books/${fields.text("name")!}`;

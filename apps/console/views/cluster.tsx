@@ -1,15 +1,15 @@
 import type { JSX } from "preact";
 import type { ClusterStatus, LogStatus, ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
 import { Loaded } from "../parts/loaded.tsx";
-import { type Column, Table } from "../parts/table.tsx";
+import { type TableColumn, Table } from "../parts/table.tsx";
 import { Badge, Card, Chips, Heading, Name, type Tone } from "../parts/text.tsx";
-import { count, NONE } from "../state/figures.ts";
+import { count, NONE } from "../state/format.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 
 type Health = [tone: Tone, words: string];
 
-const SHARDS: Column<ShardStatus>[] = [
+const SHARDS: TableColumn<ShardStatus>[] = [
   { title: "Shard", cell: ({ name }) => <Name of={name} /> },
   { title: "Health", cell: (shard) => badge(shardHealth(shard)) },
   { title: "Log", cell: ({ log }) => <Name of={log} /> },
@@ -20,7 +20,7 @@ const SHARDS: Column<ShardStatus>[] = [
   { title: "Records", kind: "figure", cell: ({ records }) => count(records) },
 ];
 
-const SERVERS: Column<ServerStatus>[] = [
+const SERVERS: TableColumn<ServerStatus>[] = [
   { title: "Server", cell: ({ name }) => <Name of={name} /> },
   { title: "State", cell: (server) => badge(serverHealth(server)) },
   { title: "Role", cell: ({ role }) => role },
@@ -28,7 +28,7 @@ const SERVERS: Column<ServerStatus>[] = [
   { title: "Lag, entries", kind: "figure", cell: ({ state, lag }) => (state === "down" ? NONE : count(lag)) },
 ];
 
-const LOGS: Column<LogStatus>[] = [
+const LOGS: TableColumn<LogStatus>[] = [
   { title: "Log", cell: ({ name }) => <Name of={name} /> },
   { title: "Health", cell: (log) => badge(logHealth(log)) },
   { title: "Leader", cell: ({ leader }) => <Name of={leader ?? NONE} /> },
@@ -38,7 +38,7 @@ const LOGS: Column<LogStatus>[] = [
 
 const NO_LEADER = "None can be listed while no leader answers.";
 
-export function Cluster(): JSX.Element {
+export function ClusterView(): JSX.Element {
   const { api } = useSession();
   const polled = usePolled((signal) => api.get<ClusterStatus>("cluster", signal));
   return (

@@ -2,7 +2,7 @@
 import type { JSX } from "preact";
 import { type InterferencePair, RESOURCES, type Resource } from "../../../packages/wire/interference.ts";
 import { Name } from "../parts/text.tsx";
-import { seconds } from "../state/figures.ts";
+import { seconds } from "../state/format.ts";
 
 type Side = "culprit" | "victim";
 

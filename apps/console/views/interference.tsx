@@ -2,9 +2,9 @@ import type { JSX } from "preact";
 import type { Interference as Reply, InterferencePair, TenantActivity } from "../../../packages/wire/interference.ts";
 import { Loaded } from "../parts/loaded.tsx";
 import { PAGE_ROWS } from "../parts/paging.tsx";
-import { type Column, Table } from "../parts/table.tsx";
+import { type TableColumn, Table } from "../parts/table.tsx";
 import { Card, Heading, TenantLink } from "../parts/text.tsx";
-import { seconds } from "../state/figures.ts";
+import { seconds } from "../state/format.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 import { Flows, ResourceName } from "./flows.tsx";
@@ -13,19 +13,19 @@ import { rateColumns, useActivity } from "./rates.tsx";
 const CALM = "No tenant has slowed another in the last minute.";
 const BUSIEST_ROWS = 10;
 
-const PAIRS: Column<InterferencePair>[] = [
+const PAIRS: TableColumn<InterferencePair>[] = [
   { title: "Culprit", cell: ({ culprit }) => <TenantLink tenant={culprit} /> },
   { title: "Victim", cell: ({ victim }) => <TenantLink tenant={victim} /> },
   { title: "Waited", kind: "figure", cell: (pair) => seconds(pair.seconds) },
   { title: "Resource", kind: "unbroken", cell: ({ resource }) => <ResourceName of={resource} /> },
 ];
 
-const BUSIEST: Column<TenantActivity>[] = [
+const BUSIEST: TableColumn<TenantActivity>[] = [
   { title: "Tenant", cell: ({ tenant }) => <TenantLink tenant={tenant} /> },
   ...rateColumns<TenantActivity>((activity) => activity),
 ];
 
-export function Interference(): JSX.Element {
+export function InterferenceView(): JSX.Element {
   const { api } = useSession();
   const interference = usePolled((signal) => api.get<Reply>("interference", signal));
   const activity = useActivity();

@@ -2,17 +2,17 @@
 import type { JSX } from "preact";
 import type { Quota, Usage } from "../../../packages/wire/calls.ts";
 import type { Activity, TenantActivity } from "../../../packages/wire/interference.ts";
-import type { Column } from "../parts/table.tsx";
-import { bytes, count, milliseconds, NONE, seconds } from "../state/figures.ts";
+import type { TableColumn } from "../parts/table.tsx";
+import { bytes, count, milliseconds, NONE, seconds } from "../state/format.ts";
 import { type Polled, usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 
-export interface Rate {
+export interface RateFigure {
   title: string;
   text: (activity: TenantActivity) => string;
 }
 
-export interface Use {
+export interface QuotaUse {
   title: string;
   used: number;
   limit: number | undefined;
@@ -22,7 +22,7 @@ export interface Use {
 const perSecond = (value: number): string => `${count(value)}/s`;
 const bytesPerSecond = (value: number): string => `${bytes(value)}/s`;
 
-export const RATES: Rate[] = [
+export const RATES: RateFigure[] = [
   { title: "Records in", text: (activity) => perSecond(activity.appendRecordsPerSecond) },
   { title: "Bytes in", text: (activity) => bytesPerSecond(activity.appendBytesPerSecond) },
   { title: "Bytes out", text: (activity) => bytesPerSecond(activity.readBytesPerSecond) },
@@ -37,7 +37,7 @@ export function useActivity(): Polled<Activity> {
   return usePolled((signal) => api.get<Activity>("activity", signal));
 }
 
-export function rateColumns<Row>(activityOf: (row: Row) => TenantActivity | undefined): Column<Row>[] {
+export function rateColumns<Row>(activityOf: (row: Row) => TenantActivity | undefined): TableColumn<Row>[] {
   return RATES.map(({ title, text }) => ({
     title,
     kind: "figure",
@@ -48,8 +48,8 @@ export function rateColumns<Row>(activityOf: (row: Row) => TenantActivity | unde
   }));
 }
 
-export function usesOf(usage: Usage, activity: TenantActivity | undefined): Use[] {
-  const uses: Record<keyof Quota, [title: string, used: number, format: Use["format"]]> = {
+export function quotaUsesOf(usage: Usage, activity: TenantActivity | undefined): QuotaUse[] {
+  const uses: Record<keyof Quota, [title: string, used: number, format: QuotaUse["format"]]> = {
     appendRecordsPerSecond: ["Records in", activity?.appendRecordsPerSecond ?? 0, perSecond],
     appendBytesPerSecond: ["Bytes in", activity?.appendBytesPerSecond ?? 0, bytesPerSecond],
     readBytesPerSecond: ["Bytes out", activity?.readBytesPerSecond ?? 0, bytesPerSecond],
@@ -70,7 +70,7 @@ export function usesOf(usage: Usage, activity: TenantActivity | undefined): Use[
 }
 
 /** A limit of 0 leaves no room at all. */
-export function percentOf({ used, limit = Infinity }: Use): number {
+export function percentOf({ used, limit = Infinity }: QuotaUse): number {
   return limit === 0 ? 100 : (100 * used) / limit;
 }
 

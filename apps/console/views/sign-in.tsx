@@ -1,17 +1,23 @@
 import type { JSX } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { type Fields, Form } from "../parts/form.tsx";
+import { type FormFields, Form } from "../parts/form.tsx";
 import { Brand } from "../parts/text.tsx";
-import { type Holder, identify } from "../state/session.ts";
+import { type Credentials, identify } from "../state/session.ts";
 
-export function SignIn({ hasEnded, onSignIn }: { hasEnded: boolean; onSignIn: (holder: Holder) => void }): JSX.Element {
+export function SignIn({
+  hasEnded,
+  onSignIn,
+}: {
+  hasEnded: boolean;
+  onSignIn: (credentials: Credentials) => void;
+}): JSX.Element {
   const input = useRef<HTMLInputElement>(null);
   useLayoutEffect(() => {
     document.title = "Sign in · Weftlog";
     input.current!.focus();
   }, []);
 
-  async function submit(fields: Fields): Promise<undefined> {
+  async function submit(fields: FormFields): Promise<undefined> {
     onSignIn(await identify(fields.text("token")!.trim()));
   }
 

@@ -1,14 +1,14 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import { Fields, TextField } from "../parts/form.tsx";
+import { FormFields, TextField } from "../parts/form.tsx";
 import { Loaded } from "../parts/loaded.tsx";
-import { type Column, Table } from "../parts/table.tsx";
+import { type TableColumn, Table } from "../parts/table.tsx";
 import { Badge, Card, Chips, Heading, Name, TenantLink } from "../parts/text.tsx";
-import { bytes } from "../state/figures.ts";
-import { type Stream, TAIL_RECORDS, useTail } from "../state/following.ts";
+import { bytes } from "../state/format.ts";
+import { type TailSource, TAIL_RECORDS, useTail } from "../state/live-tail.ts";
 import type { TailRecord } from "../state/tail-page.ts";
 
-const COLUMNS: Column<TailRecord>[] = [
+const COLUMNS: TableColumn<TailRecord>[] = [
   { title: "Seq", kind: "figure", cell: ({ seq }) => seq },
   { title: "Time, UTC", kind: "unbroken", cell: ({ time }) => time.slice(0, -1).replace("T", " ") },
   { title: "Key", cell: ({ key }) => key !== undefined && <Name of={key} /> },
@@ -16,7 +16,7 @@ const COLUMNS: Column<TailRecord>[] = [
   { title: "Data", kind: "wide", cell: (record) => <Data of={record} /> },
 ];
 
-export function Tail({ tenant, book }: { tenant: string; book: string }): JSX.Element {
+export function TailView({ tenant, book }: { tenant: string; book: string }): JSX.Element {
   const [{ tag, isPaused }, set] = useState({ tag: "", isPaused: false });
   return (
     <>
@@ -30,7 +30,7 @@ export function Tail({ tenant, book }: { tenant: string; book: string }): JSX.El
           autocomplete="off"
           onSubmit={(event) => {
             event.preventDefault();
-            set({ tag: new Fields(event.currentTarget).text("tag") ?? "", isPaused: false });
+            set({ tag: new FormFields(event.currentTarget).text("tag") ?? "", isPaused: false });
           }}
         >
           <TextField label="Tag" name="tag" placeholder="all records" />
@@ -45,7 +45,7 @@ export function Tail({ tenant, book }: { tenant: string; book: string }): JSX.El
   );
 }
 
-function Records({ stream, isPaused }: { stream: Stream; isPaused: boolean }): JSX.Element {
+function Records({ stream, isPaused }: { stream: TailSource; isPaused: boolean }): JSX.Element {
   const tail = useTail(stream, isPaused);
   const empty = `${stream.tag ? "No record has this tag" : "No records yet"}. New ones appear here as they come.`;
   const state = isPaused ? "paused" : tail.error === undefined ? "following" : "interrupted";

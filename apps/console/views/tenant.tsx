@@ -4,23 +4,23 @@ import type { Activity, TenantActivity } from "../../../packages/wire/interferen
 import { Loaded } from "../parts/loaded.tsx";
 import { Card, Heading, Links, Name } from "../parts/text.tsx";
 import { path } from "../state/api.ts";
-import { count, moment } from "../state/figures.ts";
-import { linkTo } from "../state/places.ts";
+import { count, dateTime } from "../state/format.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
-import { Books } from "./books.tsx";
-import { Groups } from "./groups.tsx";
-import { Gauge, percentOf, RATES, type Use, useActivity, usesOf } from "./rates.tsx";
-import { Tokens } from "./tokens.tsx";
+import { linkTo } from "../state/view-path.ts";
+import { BooksView } from "./books.tsx";
+import { GroupsView } from "./groups.tsx";
+import { Gauge, percentOf, RATES, type QuotaUse, useActivity, quotaUsesOf } from "./rates.tsx";
+import { TokensView } from "./tokens.tsx";
 
 const SECTIONS = {
-  books: { label: "Books", View: Books },
-  groups: { label: "Groups and processors", View: Groups },
-  tokens: { label: "Tokens", View: Tokens },
+  books: { label: "Books", View: BooksView },
+  groups: { label: "Groups and processors", View: GroupsView },
+  tokens: { label: "Tokens", View: TokensView },
 };
 
 /** Where the server ends its list of active tenants. */
-const MOST_ACTIVE = 1000;
+const MAX_ACTIVE_TENANTS = 1000;
 
 type Section = keyof typeof SECTIONS;
 
@@ -28,7 +28,7 @@ export function isSection(name: string): name is Section {
   return Object.hasOwn(SECTIONS, name);
 }
 
-export function Tenant({ tenant, section }: { tenant: string; section: Section }): JSX.Element {
+export function TenantView({ tenant, section }: { tenant: string; section: Section }): JSX.Element {
   const { api } = useSession();
   const info = usePolled((signal) => api.get<TenantInfo>(path`tenants/${tenant}`, signal));
   const { View } = SECTIONS[section];
@@ -56,7 +56,7 @@ export function Tenant({ tenant, section }: { tenant: string; section: Section }
 function About({ of: { log, weight = 1, createdAt } }: { of: TenantInfo }): JSX.Element {
   return (
     <>
-      A tenant of weight {weight} on the log <Name of={log} />, created {moment(createdAt)}.
+      A tenant of weight {weight} on the log <Name of={log} />, created {dateTime(createdAt)}.
     </>
   );
 }
@@ -72,15 +72,15 @@ function Figures({ tenant }: { tenant: string }): JSX.Element {
         <Loaded from={activity}>{(all) => (own ? <Rates of={own} /> : <p class="empty">{whyAbsent(all)}</p>)}</Loaded>
       </Card>
       <Card title="Quota">
-        <Loaded from={usage}>{(value) => <Uses of={usesOf(value, own)} />}</Loaded>
+        <Loaded from={usage}>{(value) => <Uses of={quotaUsesOf(value, own)} />}</Loaded>
       </Card>
     </div>
   );
 }
 
 function whyAbsent({ seconds, tenants }: Activity): string {
-  if (tenants.length >= MOST_ACTIVE)
-    return `It is not among the ${count(MOST_ACTIVE)} busiest tenants, which are all that is reported.`;
+  if (tenants.length >= MAX_ACTIVE_TENANTS)
+    return `It is not among the ${count(MAX_ACTIVE_TENANTS)} busiest tenants, which are all that is reported.`;
   return `Nothing was appended or read in the last ${Math.round(seconds)} s.`;
 }
 
@@ -99,7 +99,7 @@ function Rates({ of }: { of: TenantActivity }): JSX.Element {
   );
 }
 
-function Uses({ of }: { of: Use[] }): JSX.Element {
+function Uses({ of }: { of: QuotaUse[] }): JSX.Element {
   return (
     <dl class="tiles">
       {of.map((use) => (

@@ -2,18 +2,18 @@ import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import type { Result, Usage } from "../../../packages/wire/calls.ts";
 import type { Activity, TenantActivity } from "../../../packages/wire/interference.ts";
-import { Created, type Fields, Form, NumberField, TextField } from "../parts/form.tsx";
+import { Created, type FormFields, Form, NumberField, TextField } from "../parts/form.tsx";
 import { Loaded } from "../parts/loaded.tsx";
 import { Pager, type Paging, Search, usePaging } from "../parts/paging.tsx";
-import { type Column, Table } from "../parts/table.tsx";
+import { type TableColumn, Table } from "../parts/table.tsx";
 import { Card, Heading, TenantLink } from "../parts/text.tsx";
 import { type Api, hasCode, path } from "../state/api.ts";
-import { bytes, NONE } from "../state/figures.ts";
+import { bytes, NONE } from "../state/format.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
-import { Gauge, percentOf, rateColumns, usesOf } from "./rates.tsx";
+import { Gauge, percentOf, rateColumns, quotaUsesOf } from "./rates.tsx";
 
-interface Row {
+interface TenantRow {
   name: string;
   activity: TenantActivity | undefined;
   /** Absent while its log cannot answer, which must not hide the tenants of other logs. */
@@ -27,14 +27,14 @@ interface Names {
 
 const MIB = 1024 * 1024;
 
-const COLUMNS: Column<Row>[] = [
+const COLUMNS: TableColumn<TenantRow>[] = [
   { title: "Tenant", cell: ({ name }) => <TenantLink tenant={name} /> },
-  ...rateColumns<Row>(({ activity }) => activity),
+  ...rateColumns<TenantRow>(({ activity }) => activity),
   { title: "Stored", kind: "figure", cell: ({ usage }) => (usage ? bytes(usage.storedBytes) : NONE) },
   { title: "Fullest quota", kind: "unbroken", cell: (row) => <FullestQuota of={row} /> },
 ];
 
-export function Tenants(): JSX.Element {
+export function TenantsView(): JSX.Element {
   const { api } = useSession();
   const paging = usePaging();
   const [isActiveOnly, setIsActiveOnly] = useState(false);
@@ -42,7 +42,7 @@ export function Tenants(): JSX.Element {
   const none = isActiveOnly ? "No tenant is active now." : "No tenants yet. Create the first one below.";
   const empty = paging.query.prefix ? "No tenant here has a name that starts that way." : none;
 
-  async function create(fields: Fields): Promise<JSX.Element> {
+  async function create(fields: FormFields): Promise<JSX.Element> {
     const quota = { appendBytesPerSecond: fields.whole("rate", MIB), storedBytes: fields.whole("stored", MIB) };
     const weight = fields.text("weight");
     const tenant = await api.send<Result<"tenant.create">>("PUT", path`tenants/${fields.text("name")!}`, {
@@ -94,7 +94,7 @@ async function loadPage(
   { query }: Paging,
   isActiveOnly: boolean,
   signal: AbortSignal,
-): Promise<{ rows: Row[]; next: string | undefined }> {
+): Promise<{ rows: TenantRow[]; next: string | undefined }> {
   const { tenants: active } = await api.get<Activity>("activity", signal);
   const { names, next } = isActiveOnly ? activeNames(active, query) : await listedNames(api, query, signal);
   const rows = names.map(async (name) => ({
@@ -120,8 +120,8 @@ function activeNames(active: TenantActivity[], { prefix, after = "0", limit }: P
   return { names: names.slice(Number(after), end), next: end < names.length ? String(end) : undefined };
 }
 
-function FullestQuota({ of: { usage, activity } }: { of: Row }): JSX.Element {
-  const limited = usage === undefined ? [] : usesOf(usage, activity).filter(({ limit }) => limit !== undefined);
+function FullestQuota({ of: { usage, activity } }: { of: TenantRow }): JSX.Element {
+  const limited = usage === undefined ? [] : quotaUsesOf(usage, activity).filter(({ limit }) => limit !== undefined);
   const [fullest] = limited.sort((a, b) => percentOf(b) - percentOf(a));
   if (fullest === undefined) return <>{NONE}</>;
   const percent = percentOf(fullest);

@@ -1,34 +1,34 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import { type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
-import { type Fields, Form, NumberField, TextField } from "../parts/form.tsx";
+import { type FormFields, Form, NumberField, TextField } from "../parts/form.tsx";
 import { Loaded } from "../parts/loaded.tsx";
 import { Pager, usePaging } from "../parts/paging.tsx";
-import { type Column, Table } from "../parts/table.tsx";
+import { type TableColumn, Table } from "../parts/table.tsx";
 import { Card, Chips, Name } from "../parts/text.tsx";
 import { path } from "../state/api.ts";
-import { moment } from "../state/figures.ts";
+import { dateTime } from "../state/format.ts";
 import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 
 const DAY_MS = 86_400_000;
 
-const COLUMNS: Column<TokenInfo>[] = [
+const COLUMNS: TableColumn<TokenInfo>[] = [
   { title: "Id", kind: "unbroken", cell: ({ id }) => <code>{id}</code> },
   { title: "Scopes", cell: ({ scopes }) => <Chips of={scopes} /> },
   { title: "Book prefix", cell: ({ bookPrefix }) => (bookPrefix ? <Name of={bookPrefix} /> : "all books") },
-  { title: "Expires", kind: "unbroken", cell: ({ expiresAt }) => (expiresAt ? moment(expiresAt) : "never") },
-  { title: "Created", kind: "unbroken", cell: ({ createdAt }) => moment(createdAt) },
+  { title: "Expires", kind: "unbroken", cell: ({ expiresAt }) => (expiresAt ? dateTime(expiresAt) : "never") },
+  { title: "Created", kind: "unbroken", cell: ({ createdAt }) => dateTime(createdAt) },
 ];
 
-export function Tokens({ tenant }: { tenant: string }): JSX.Element {
+export function TokensView({ tenant }: { tenant: string }): JSX.Element {
   const { api } = useSession();
   const paging = usePaging();
   const { query } = paging;
   const route = (): string => path`tenants/${tenant}/tokens`;
   const list = usePolled((signal) => api.get<Result<"token.list">>(route(), signal, query), [query]);
 
-  async function create(fields: Fields): Promise<JSX.Element> {
+  async function create(fields: FormFields): Promise<JSX.Element> {
     const lifeMs = fields.whole("days", DAY_MS);
     const { token } = await api.send<Result<"token.create">>("POST", route(), {
       scopes: fields.all("scopes"),
@@ -69,17 +69,17 @@ export function Tokens({ tenant }: { tenant: string }): JSX.Element {
 }
 
 function Secret({ token }: { token: string }): JSX.Element {
-  const [isPutAway, setIsPutAway] = useState(false);
+  const [isHidden, setIsHidden] = useState(false);
   return (
     <div class="notice good fields">
-      {!isPutAway && (
+      {!isHidden && (
         <label class="field secret">
           The new token. Copy it now: it is shown only once.
           <input readOnly value={token} onFocus={(event) => event.currentTarget.select()} />
         </label>
       )}
-      <button type="button" aria-disabled={isPutAway} onClick={() => setIsPutAway(true)}>
-        {isPutAway ? "Hidden" : "Hide"}
+      <button type="button" aria-disabled={isHidden} onClick={() => setIsHidden(true)}>
+        {isHidden ? "Hidden" : "Hide"}
       </button>
     </div>
   );

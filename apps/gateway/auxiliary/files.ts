@@ -18,18 +18,18 @@ import { ByteReader, ByteWriter } from "../../../packages/wire/bytes.ts";
 const HEAD_BYTES = 8;
 const FILE_NAME = /^(\d+)-(\d+)\.aux$/;
 
-export interface FileId {
+export interface AuxFileId {
   tenant: number;
   number: number;
 }
 
-export interface Entry {
+export interface AuxEntry {
   position: number;
   key: string;
   value: Uint8Array;
 }
 
-export interface Extent {
+export interface FileExtent {
   offset: number;
   length: number;
 }
@@ -44,14 +44,14 @@ export class AuxFiles {
   }
 
   /** Oldest first. */
-  async list(): Promise<FileId[]> {
+  async list(): Promise<AuxFileId[]> {
     await mkdir(this.folder, { recursive: true, mode: 0o700 });
     const matches = (await readdir(this.folder)).map((name) => FILE_NAME.exec(name));
     const ids = matches.flatMap((match) => (match ? [{ tenant: Number(match[1]), number: Number(match[2]) }] : []));
     return ids.sort((a, b) => a.number - b.number);
   }
 
-  encode(tenant: number, { position, key, value }: Entry): Uint8Array {
+  encode(tenant: number, { position, key, value }: AuxEntry): Uint8Array {
     const out = new ByteWriter(HEAD_BYTES + 10 + 3 * key.length + value.length);
     out.length = HEAD_BYTES;
     out.varint(position);
@@ -65,7 +65,7 @@ export class AuxFiles {
   }
 
   /** Visits a file's entries up to the first that is not sound, and cuts the file off there. */
-  async scan(file: FileId, context: (entry: Entry, extent: Extent) => void): Promise<void> {
+  async scan(file: AuxFileId, context: (entry: AuxEntry, extent: FileExtent) => void): Promise<void> {
     const bytes = await readFile(this.pathOf(file));
     let offset = 0;
     while (offset + HEAD_BYTES < bytes.length) {
@@ -78,24 +78,24 @@ export class AuxFiles {
     if (offset < bytes.length) await truncate(this.pathOf(file), offset);
   }
 
-  async read(file: FileId, { offset, length }: Extent): Promise<Entry | undefined> {
+  async read(file: AuxFileId, { offset, length }: FileExtent): Promise<AuxEntry | undefined> {
     const handle = await open(this.pathOf(file));
     const { buffer } = await handle.read(new Uint8Array(length), 0, length, offset).finally(() => handle.close());
     return this.decode(file.tenant, buffer);
   }
 
   /** At a stated offset, so that a write that failed does not shift the later ones. */
-  async write(file: FileId, offset: number, entries: Uint8Array[]): Promise<void> {
+  async write(file: AuxFileId, offset: number, entries: Uint8Array[]): Promise<void> {
     if (offset === 0) await mkdir(this.folder, { recursive: true, mode: 0o700 });
     const handle = await open(this.pathOf(file), constants.O_WRONLY | constants.O_CREAT, 0o600);
     await handle.writev(entries, offset).finally(() => handle.close());
   }
 
-  remove(file: FileId): Promise<void> {
+  remove(file: AuxFileId): Promise<void> {
     return rm(this.pathOf(file), { force: true });
   }
 
-  private decode(tenant: number, bytes: Uint8Array): Entry | undefined {
+  private decode(tenant: number, bytes: Uint8Array): AuxEntry | undefined {
     if (bytes.length <= HEAD_BYTES) return undefined;
     const reader = new ByteReader(bytes, 4);
     if (reader.u32() !== this.checksum(tenant, bytes.subarray(HEAD_BYTES))) return undefined;
@@ -106,7 +106,7 @@ export class AuxFiles {
     return crc32(content, crc32(`${this.cluster}:${tenant}`));
   }
 
-  private pathOf({ tenant, number }: FileId): string {
+  private pathOf({ tenant, number }: AuxFileId): string {
     return join(this.folder, `${tenant}-${number}.aux`);
   }
 }

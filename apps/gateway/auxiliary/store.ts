@@ -1,5 +1,5 @@
 import { AuxFiles } from "./files.ts";
-import { type Location, TenantValues, type ShelfFile, type Use } from "./tenant-values.ts";
+import { type ValueLocation, TenantValues, type TenantAuxFile, type AuxUsage } from "./tenant-values.ts";
 
 const MIB = 1024 * 1024;
 export const DEFAULT_AUX_BYTES: number = 256 * MIB;
@@ -30,13 +30,13 @@ export class AuxStore {
   isLoaded: boolean = false;
   private readonly options: AuxStoreOptions;
   private readonly files: AuxFiles;
-  private readonly shelves: Map<number, TenantValues> = new Map();
-  private readonly use: Use = { diskBytes: 0, memoryBytes: 0 };
-  private readonly unwritten: Map<ShelfFile, { offset: number; entries: Uint8Array[] }> = new Map();
+  private readonly tenants: Map<number, TenantValues> = new Map();
+  private readonly usage: AuxUsage = { diskBytes: 0, memoryBytes: 0 };
+  private readonly unwritten: Map<TenantAuxFile, { offset: number; entries: Uint8Array[] }> = new Map();
   private unwrittenBytes: number = 0;
   private nextFile: number = 1;
   /** The end of the queue of all that touches the disk. */
-  private working: Promise<void> = Promise.resolve();
+  private diskQueue: Promise<void> = Promise.resolve();
   private timer: NodeJS.Timeout | undefined;
   private isFailing: boolean = false;
   private isClosed: boolean = false;
@@ -50,28 +50,28 @@ export class AuxStore {
   /** `position` is one at which the value's record was known to live. */
   set(tenant: number, key: string, value: Uint8Array, position: number): void {
     if (this.isClosed || this.options.isVoid(tenant, position)) return;
-    const shelf = this.shelfOf(tenant) ?? this.addShelf(tenant);
+    const values = this.shelfOf(tenant) ?? this.addTenant(tenant);
     const entry = this.files.encode(tenant, { position, key, value });
     const fileBytes = Math.min(this.options.bytes / 32, MAX_FILE_BYTES);
-    if ((shelf.files.at(-1)?.chargedBytes ?? Infinity) >= fileBytes) shelf.beginFile(this.nextFile++);
+    if ((values.files.at(-1)?.chargedBytes ?? Infinity) >= fileBytes) values.beginFile(this.nextFile++);
     if (this.unwrittenBytes > MAX_UNWRITTEN_BYTES) this.flush();
-    const location = shelf.add(key, position, entry.length);
+    const location = values.add(key, position, entry.length);
     if (this.unwrittenBytes <= MAX_UNWRITTEN_BYTES) this.writeSoon(location, entry);
-    shelf.keep(key, entry.subarray(entry.length - value.length));
-    this.makeRoom();
+    values.cacheValue(key, entry.subarray(entry.length - value.length));
+    this.evictOverLimits();
   }
 
   /** The tenant's values, if it has any that still count. */
   shelfOf(tenant: number): TenantValues | undefined {
-    const shelf = this.shelves.get(tenant);
-    if (shelf === undefined || !this.options.isVoid(tenant, shelf.oldest)) return shelf;
-    this.dropWhile(shelf, () => true);
+    const values = this.tenants.get(tenant);
+    if (values === undefined || !this.options.isVoid(tenant, values.oldest)) return values;
+    this.dropWhile(values, () => true);
     return undefined;
   }
 
   /** A value from memory, or else from the disk. */
-  async get(shelf: TenantValues, key: string): Promise<Uint8Array | undefined> {
-    const [cached, location] = [shelf.cached(key), shelf.locations.get(key)];
+  async get(values: TenantValues, key: string): Promise<Uint8Array | undefined> {
+    const [cached, location] = [values.cached(key), values.locations.get(key)];
     if (cached !== undefined || location === undefined) return cached;
     let value: Uint8Array | undefined;
     this.flush();
@@ -79,10 +79,10 @@ export class AuxStore {
       const entry = await this.files.read(location.file, location);
       if (entry?.key === key) value = entry.value;
     });
-    if (shelf.locations.get(key) !== location) return shelf.cached(key);
-    if (value === undefined) shelf.forget(key);
-    else shelf.keep(key, value);
-    this.makeRoom();
+    if (values.locations.get(key) !== location) return values.cached(key);
+    if (value === undefined) values.forget(key);
+    else values.cacheValue(key, value);
+    this.evictOverLimits();
     return value;
   }
 
@@ -94,20 +94,20 @@ export class AuxStore {
     await this.loaded;
     if (this.isClosed) return;
     try {
-      if (this.shelves.size > 0 && !this.options.hasRoom())
-        for (const shelf of this.shelves.values()) this.dropWhile(shelf, () => true);
-      for (const tenant of tenants ?? this.shelves.keys()) this.shelfOf(tenant);
+      if (this.tenants.size > 0 && !this.options.hasRoom())
+        for (const values of this.tenants.values()) this.dropWhile(values, () => true);
+      for (const tenant of tenants ?? this.tenants.keys()) this.shelfOf(tenant);
     } catch (error) {
       this.options.warn(error);
     }
-    await this.working;
+    await this.diskQueue;
   }
 
   async close(): Promise<void> {
     this.isClosed = true;
     await this.loaded;
     this.flush();
-    await this.working;
+    await this.diskQueue;
   }
 
   private async load(): Promise<void> {
@@ -115,49 +115,53 @@ export class AuxStore {
     this.nextFile = (ids.at(-1)?.number ?? 0) + 1;
     for (const id of ids) {
       if (this.isClosed) return;
-      const shelf = this.shelves.get(id.tenant) ?? this.addShelf(id.tenant);
-      const file = shelf.beginFile(id.number);
+      const values = this.tenants.get(id.tenant) ?? this.addTenant(id.tenant);
+      const file = values.beginFile(id.number);
       await this.files
-        .scan(id, ({ key, position }, { length }) => shelf.add(key, position, length))
+        .scan(id, ({ key, position }, { length }) => values.add(key, position, length))
         .catch((error: unknown) => this.options.warn(error));
       // What a file holds that cannot be read is of unknown age, so no erasure could judge it.
-      if (file.length === 0) this.dropWhile(shelf, () => true);
-      this.makeRoom();
+      if (file.length === 0) this.dropWhile(values, () => true);
+      this.evictOverLimits();
     }
   }
 
-  private addShelf(tenant: number): TenantValues {
-    const shelf = new TenantValues(tenant, this.use);
-    this.shelves.set(tenant, shelf);
-    return shelf;
+  private addTenant(tenant: number): TenantValues {
+    const values = new TenantValues(tenant, this.usage);
+    this.tenants.set(tenant, values);
+    return values;
   }
 
-  private makeRoom(): void {
+  private evictOverLimits(): void {
     const { bytes } = this.options;
-    this.evict("diskBytes", bytes, (shelf, isTooFull) => this.dropWhile(shelf, isTooFull));
-    this.evict("memoryBytes", bytes / 8, (shelf, isTooFull) => shelf.uncacheWhile(isTooFull));
+    this.evict("diskBytes", bytes, (values, isTooFull) => this.dropWhile(values, isTooFull));
+    this.evict("memoryBytes", bytes / 8, (values, isTooFull) => values.uncacheWhile(isTooFull));
   }
 
   /** Takes from the largest first, and never from a tenant within an equal share. */
-  private evict(kind: keyof Use, limit: number, shed: (shelf: TenantValues, isTooFull: () => boolean) => void): void {
-    if (this.use[kind] <= limit) return;
+  private evict(
+    kind: keyof AuxUsage,
+    limit: number,
+    shed: (values: TenantValues, isTooFull: () => boolean) => void,
+  ): void {
+    if (this.usage[kind] <= limit) return;
     const target = FULLNESS_AFTER_EVICTING * limit;
-    const share = target / this.shelves.size;
-    for (const shelf of [...this.shelves.values()].sort((a, b) => b[kind] - a[kind]))
-      shed(shelf, () => this.use[kind] > target && shelf[kind] > share);
+    const share = target / this.tenants.size;
+    for (const values of [...this.tenants.values()].sort((a, b) => b[kind] - a[kind]))
+      shed(values, () => this.usage[kind] > target && values[kind] > share);
   }
 
-  private dropWhile(shelf: TenantValues, isTooFull: () => boolean): void {
-    while (shelf.files.length > 0 && isTooFull()) {
-      const file = shelf.dropFile();
+  private dropWhile(values: TenantValues, isTooFull: () => boolean): void {
+    while (values.files.length > 0 && isTooFull()) {
+      const file = values.dropFile();
       this.unwrittenBytes -= sizeOf(this.unwritten.get(file)?.entries ?? []);
       this.unwritten.delete(file);
       void this.enqueue(() => this.files.remove(file));
     }
-    if (shelf.files.length === 0) this.shelves.delete(shelf.tenant);
+    if (values.files.length === 0) this.tenants.delete(values.tenant);
   }
 
-  private writeSoon({ file, offset }: Location, entry: Uint8Array): void {
+  private writeSoon({ file, offset }: ValueLocation, entry: Uint8Array): void {
     const run = this.unwritten.get(file) ?? { offset, entries: [] };
     run.entries.push(entry);
     this.unwritten.set(file, run);
@@ -182,7 +186,7 @@ export class AuxStore {
       if (!this.isFailing) this.options.warn(error);
       this.isFailing = true;
     };
-    return (this.working = this.working.then(work).then(() => void (this.isFailing = false), failed));
+    return (this.diskQueue = this.diskQueue.then(work).then(() => void (this.isFailing = false), failed));
   }
 }
 

@@ -1,7 +1,7 @@
 /** What sets replies of the stream routes apart, even refusals that never reach a route. */
 import type { FastifyReply } from "fastify";
 import { ERROR_STATUS, type Problem } from "../../../packages/wire/errors.ts";
-import { isFromProducer } from "./requests.ts";
+import { isFromProducer } from "./parse-request.ts";
 
 export const METHODS = ["GET", "HEAD", "PUT", "POST", "DELETE"] as const;
 const OWN_HEADERS = "Stream-Seq, Stream-TTL, Stream-Expires-At, Stream-Closed, Producer-Epoch, Producer-Seq";

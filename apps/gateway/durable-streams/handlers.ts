@@ -12,16 +12,23 @@ import { throughOutage, whileAllowed } from "../http/patience.ts";
 import { POSITION_HEADER } from "../http/problem.ts";
 import { readBody } from "../http/request-body.ts";
 import { Reader } from "../records/reader-quota.ts";
-import { kindOf, type Part, partsOf } from "./messages.ts";
-import { StreamReader } from "./reader.ts";
-import { type Answering, answerEvents, answerLongPoll, answerToEnd } from "./replies.ts";
-import { closes, type Reading, readingOf, settingsOf, writeOf } from "./requests.ts";
-import { isOutdated, type State, Stream, type StreamOptions } from "./stream.ts";
-import { Watches } from "./watches.ts";
-import { append, create, endHeaders, expire, type Outcome, Refusal } from "./writing.ts";
+import { contentKindOf, type BodySlice, splitBody } from "./body-codec.ts";
+import { asksToClose, type StreamRead, parseRead, parseSettings, parseAppend } from "./parse-request.ts";
+import { type StreamReadContext, answerEvents, answerLongPoll, answerToEnd } from "./read-replies.ts";
+import { isOutdated, type StreamState, StreamHandle, type StreamHandleOptions } from "./stream-handle.ts";
+import { StreamReader } from "./stream-reader.ts";
+import { StreamWatches } from "./stream-watches.ts";
+import {
+  appendToStream,
+  createStream,
+  endHeaders,
+  deleteExpired,
+  type StreamWriteReply,
+  StreamProtocolError,
+} from "./stream-writes.ts";
 
 /** A long poll is answered by then, even if a quota holds its read back. */
-const MOST_POLL_MS = 30_000;
+const MAX_POLL_MS = 30_000;
 const POLL_GRACE_MS = 5000;
 /** The longest that a read waits for its renewal, which a quota may hold for longer. */
 const RENEWAL_WAIT_MS = 1000;
@@ -36,55 +43,55 @@ export interface StreamCall extends Admitted {
   reply: FastifyReply;
 }
 
-export class Handlers {
+export class StreamHandlers {
   private readonly context: Context;
   private readonly longPollMs: number;
   /** A producer's pipelined appends must not overtake each other. */
-  private readonly producers: KeyedQueue = new KeyedQueue();
+  private readonly producerQueues: KeyedQueue = new KeyedQueue();
   private readonly renewals: KeyedQueue = new KeyedQueue();
-  private readonly watches: Watches = new Watches();
+  private readonly watches: StreamWatches = new StreamWatches();
   private readonly closing: AbortController = new AbortController();
 
   constructor(context: Context, { longPollMs }: StreamTimes) {
     this.context = context;
-    this.longPollMs = Math.min(longPollMs, MOST_POLL_MS - 500);
+    this.longPollMs = Math.min(longPollMs, MAX_POLL_MS - 500);
   }
 
   async PUT(call: StreamCall): Promise<void> {
     const { headers } = call.reply.request;
-    const settings = settingsOf(headers);
+    const settings = parseSettings(headers);
     const body = await readBody(call.reply, MAX_APPEND_BYTES);
     if (body.length > 0) call.rights.require("append", call.path);
-    const parts = await this.split(call, settings.contentType, body);
+    const slices = await this.split(call, settings.contentType, body);
     // It takes three writes, so under a low rate every try would be refused at the last.
-    const stream = this.streamOf(call, { isPrivileged: true, patience: call.exchange.signal });
-    await answerWith(call.reply, create(stream, settings, parts, closes(headers)));
+    const stream = this.streamOf(call, { isPrivileged: true, quotaWaitSignal: call.exchange.signal });
+    await answerWith(call.reply, createStream(stream, settings, slices, asksToClose(headers)));
     if (call.reply.statusCode === 201) call.reply.header("Location", locationOf(call.reply));
   }
 
   async POST(call: StreamCall): Promise<void> {
     const { tenant, path, reply, exchange } = call;
-    const write = writeOf(reply.request.headers);
+    const write = parseAppend(reply.request.headers);
     const { producer, writerSeq, contentType } = write;
     const bytes = await readBody(reply, MAX_APPEND_BYTES);
-    let parts: Promise<Part[]> | undefined;
-    const body = { isEmpty: bytes.length === 0, parts: () => (parts ??= this.split(call, contentType ?? "", bytes)) };
-    const once = (patience?: AbortSignal): Promise<Outcome> =>
-      append(this.streamOf(call, { isPrivileged: true, patience }), write, body);
+    let slices: Promise<BodySlice[]> | undefined;
+    const body = { isEmpty: bytes.length === 0, slices: () => (slices ??= this.split(call, contentType ?? "", bytes)) };
+    const once = (quotaWaitSignal?: AbortSignal): Promise<StreamWriteReply> =>
+      appendToStream(this.streamOf(call, { isPrivileged: true, quotaWaitSignal }), write, body);
     if (producer === undefined && writerSeq === undefined) return answerWith(reply, once());
     const checkCaller = (): Promise<unknown> => this.context.service.authenticate(call.token);
     // The protocol's own producer never sends an append again, and its numbers make it safe to do that here.
-    const persistently = (): Promise<Outcome> =>
+    const persistently = (): Promise<StreamWriteReply> =>
       throughOutage(exchange.signal, () => whileAllowed(exchange.signal, checkCaller, once));
     const key = JSON.stringify([tenant, path, producer?.id]);
-    return answerWith(reply, this.producers.join(key, producer === undefined ? () => once() : persistently));
+    return answerWith(reply, this.producerQueues.join(key, producer === undefined ? () => once() : persistently));
   }
 
   async DELETE(call: StreamCall): Promise<void> {
     const stream = this.streamOf(call, { isPrivileged: true });
     const state = await stream.find();
     const hasExpired = state !== undefined && Date.now() >= expiryOf(state);
-    if (hasExpired) await expire(stream, state);
+    if (hasExpired) await deleteExpired(stream, state);
     if (state === undefined || hasExpired) throw stream.missing();
     await stream.call("book.delete", { book: call.path });
     call.reply.code(204);
@@ -101,13 +108,13 @@ export class Handlers {
 
   async GET(call: StreamCall): Promise<void> {
     const { token, tenant, reply } = call;
-    const reading = readingOf(call.query, reply.request.headers);
+    const request = parseRead(call.query, reply.request.headers);
     // Only this status keeps an EventSource from connecting again for ever.
-    if (reading.hasSeenEnd) return void reply.code(204);
-    if (reading.live === "long-poll") return this.poll(call, reading);
+    if (request.hasSeenEnd) return void reply.code(204);
+    if (request.live === "long-poll") return this.poll(call, request);
     const stream = this.streamOf(call);
-    if (reading.live === undefined) return this.read(call, stream, reading, answerToEnd);
-    const follow = (): Promise<void> => this.read(call, stream, reading, answerEvents);
+    if (request.live === undefined) return this.read(call, stream, request, answerToEnd);
+    const follow = (): Promise<void> => this.read(call, stream, request, answerEvents);
     return new Reader(this.context.service, token, tenant).subscribed(follow);
   }
 
@@ -117,28 +124,29 @@ export class Handlers {
 
   private async read(
     call: StreamCall,
-    stream: Stream,
-    reading: Reading,
-    answer: (answering: Answering) => Promise<void>,
-    known?: State,
+    stream: StreamHandle,
+    request: StreamRead,
+    answer: (readContext: StreamReadContext) => Promise<void>,
+    known?: StreamState,
   ): Promise<void> {
-    const renew = (state: State): Promise<void> => this.renew(call, state);
-    const means = { stream, live: reading.live, allowance: call.allowance, watches: this.watches, renew };
-    const reader = await StreamReader.open(means, reading.start, known);
-    await answer({ context: this.context, reader, reading, reply: call.reply }).finally(() => reader.hold(0));
+    const renew = (state: StreamState): Promise<void> => this.renew(call, state);
+    const dependencies = { stream, live: request.live, allowance: call.allowance, watches: this.watches, renew };
+    const reader = await StreamReader.open(dependencies, request.start, known);
+    await answer({ context: this.context, reader, request, reply: call.reply }).finally(() => reader.hold(0));
   }
 
-  private async poll(call: StreamCall, reading: Reading): Promise<void> {
+  private async poll(call: StreamCall, request: StreamRead): Promise<void> {
     const endMs = performance.now() + this.longPollMs;
     const { controller, release } = linkedAbort(call.exchange.signal);
     const giveUp = (): void =>
       controller.abort(new WeftlogError("unavailable", "the read was held back, as by a quota; try again"));
-    const timer = setTimeout(giveUp, Math.min(this.longPollMs + POLL_GRACE_MS, MOST_POLL_MS));
+    const timer = setTimeout(giveUp, Math.min(this.longPollMs + POLL_GRACE_MS, MAX_POLL_MS));
     try {
       const stream = this.streamOf(call, { signal: controller.signal });
-      const quiet = await this.quietState(stream, reading);
-      const answer = (answering: Answering): Promise<void> => answerLongPoll(answering, quiet !== undefined, endMs);
-      await this.read(call, stream, reading, answer, quiet);
+      const idleState = await this.stateIfIdle(stream, request);
+      const answer = (readContext: StreamReadContext): Promise<void> =>
+        answerLongPoll(readContext, idleState !== undefined, endMs);
+      await this.read(call, stream, request, answer, idleState);
     } catch (error) {
       throw controller.signal.reason instanceof WeftlogError ? controller.signal.reason : error;
     } finally {
@@ -148,47 +156,55 @@ export class Handlers {
   }
 
   /** A poll that follows an empty one finds the state in that one's watch, and reads nothing. */
-  private async quietState(stream: Stream, { start, live }: Reading): Promise<State | undefined> {
+  private async stateIfIdle(stream: StreamHandle, { start, live }: StreamRead): Promise<StreamState | undefined> {
     if (typeof start !== "number") return undefined;
     const watched = this.watches.stateAt({ stream, live, after: start });
     const holds = watched !== undefined && !isRenewalDue(watched) && Date.now() < expiryOf(watched);
-    return holds ? watched : stream.quietAt(start);
+    return holds ? watched : stream.stateIfIdleAt(start);
   }
 
   /**
    * A lost renewal would lose the stream, so it waits out the tenant's rate, even after its reader has left. A read is
    * served even if its renewal cannot be written. Readers who come together share one.
    */
-  private async renew({ token, tenant, path }: StreamCall, state: State): Promise<void> {
+  private async renew({ token, tenant, path }: StreamCall, state: StreamState): Promise<void> {
     const { context } = this;
     const { signal } = this.closing;
-    const options = { service: context.service, token, tenant, path, signal, patience: signal, isPrivileged: true };
+    const options = {
+      service: context.service,
+      token,
+      tenant,
+      path,
+      signal,
+      quotaWaitSignal: signal,
+      isPrivileged: true,
+    };
     const renew = (): Promise<unknown> =>
-      new Stream(options)
+      new StreamHandle(options)
         .change(state, { marks: { used: {} } })
         .catch((error: unknown) => isOutdated(error) || context.report(error));
     await within(RENEWAL_WAIT_MS, this.renewals.share(JSON.stringify([tenant, path]), renew));
   }
 
-  private streamOf(call: StreamCall, options?: Partial<StreamOptions>): Stream {
+  private streamOf(call: StreamCall, options?: Partial<StreamHandleOptions>): StreamHandle {
     const { token, tenant, path, reply } = call;
     if (call.identity.position !== undefined) reply.header(POSITION_HEADER, call.identity.position);
     const onPosition = (position: number): void => void reply.header(POSITION_HEADER, position);
     const { service } = this.context;
-    return new Stream({ service, token, tenant, path, signal: call.exchange.signal, onPosition, ...options });
+    return new StreamHandle({ service, token, tenant, path, signal: call.exchange.signal, onPosition, ...options });
   }
 
-  private split({ tenant, exchange }: StreamCall, contentType: string, body: Uint8Array): Promise<Part[]> {
-    return this.context.scheduler().run(tenant, partsOf(kindOf(contentType), body), exchange.stopIfOver);
+  private split({ tenant, exchange }: StreamCall, contentType: string, body: Uint8Array): Promise<BodySlice[]> {
+    return this.context.scheduler().run(tenant, splitBody(contentKindOf(contentType), body), exchange.stopIfOver);
   }
 }
 
-async function answerWith(reply: FastifyReply, outcome: Promise<Outcome>): Promise<void> {
+async function answerWith(reply: FastifyReply, outcome: Promise<StreamWriteReply>): Promise<void> {
   try {
     const { status, headers } = await outcome;
     reply.code(status).headers(headers);
   } catch (error) {
-    if (error instanceof Refusal) reply.headers(error.headers);
+    if (error instanceof StreamProtocolError) reply.headers(error.headers);
     throw error;
   }
 }

@@ -5,16 +5,16 @@ const OFFSET_DIGITS = 16;
 /** The protocol counts cursors in steps of 20 s from this day, and lets a collision skip up to an hour. */
 const CURSOR_EPOCH_MS = Date.UTC(2024, 9, 9);
 const CURSOR_STEP_MS = 20_000;
-const MOST_SKIPPED_STEPS = 180;
+const MAX_SKIPPED_STEPS = 180;
 
 /** Where a read begins: after a seq, at the oldest data kept, or at the present end. */
-export type Start = number | "oldest" | "now";
+export type StartOffset = number | "oldest" | "now";
 
 export function offsetOf(seq: number): string {
   return String(seq).padStart(OFFSET_DIGITS, "0");
 }
 
-export function parseOffset(field: string, text: string): Start {
+export function parseOffset(field: string, text: string): StartOffset {
   if (text === "-1") return "oldest";
   if (text === "now") return "now";
   const seq = text.length === OFFSET_DIGITS && /^\d+$/.test(text) ? Number(text) : Number.NaN;
@@ -26,5 +26,5 @@ export function parseOffset(field: string, text: string): Start {
 export function cursorAfter(echoed: string | undefined): string {
   const present = Math.floor((Date.now() - CURSOR_EPOCH_MS) / CURSOR_STEP_MS);
   const last = /^\d{1,15}$/.test(echoed ?? "") ? Number(echoed) : -1;
-  return String(last < present ? present : last + 1 + Math.floor(Math.random() * MOST_SKIPPED_STEPS));
+  return String(last < present ? present : last + 1 + Math.floor(Math.random() * MAX_SKIPPED_STEPS));
 }

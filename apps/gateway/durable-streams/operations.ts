@@ -20,9 +20,9 @@ const DATA = {
 };
 const EVENTS = { "text/event-stream": { schema: Type.String({ description: "`data` and `control` events." }) } };
 const EXPIRY = { "Stream-TTL": optional(whole()), "Stream-Expires-At": optional(TIME) };
-const PLACE = { "Producer-Epoch": optional(whole()), "Producer-Seq": optional(whole()) };
+const PRODUCER_NUMBERS = { "Producer-Epoch": optional(whole()), "Producer-Seq": optional(whole()) };
 const END = { "Stream-Next-Offset": TEXT, "Stream-Closed": FLAG };
-const REACH = { ...END, "Stream-Up-To-Date": FLAG, "Stream-Cursor": TEXT };
+const READ_END = { ...END, "Stream-Up-To-Date": FLAG, "Stream-Cursor": TEXT };
 
 export const STREAM_OPERATIONS: Record<string, StreamOperation> = {
   put: {
@@ -36,11 +36,16 @@ export const STREAM_OPERATIONS: Record<string, StreamOperation> = {
   },
   post: {
     summary: "Append to a Durable Stream, close it, or both",
-    headers: { "Producer-Id": optional(TEXT), ...PLACE, "Stream-Seq": optional(TEXT), "Stream-Closed": FLAG },
+    headers: {
+      "Producer-Id": optional(TEXT),
+      ...PRODUCER_NUMBERS,
+      "Stream-Seq": optional(TEXT),
+      "Stream-Closed": FLAG,
+    },
     body: DATA,
     responses: {
-      200: { description: "A producer's append is durable", headers: { ...END, ...PLACE } },
-      204: { description: "Appended with no producer, closed, or repeated", headers: { ...END, ...PLACE } },
+      200: { description: "A producer's append is durable", headers: { ...END, ...PRODUCER_NUMBERS } },
+      204: { description: "Appended with no producer, closed, or repeated", headers: { ...END, ...PRODUCER_NUMBERS } },
     },
   },
   get: {
@@ -50,11 +55,11 @@ export const STREAM_OPERATIONS: Record<string, StreamOperation> = {
     responses: {
       200: {
         description: "What follows the offset",
-        headers: { ...REACH, ETag: TEXT },
+        headers: { ...READ_END, ETag: TEXT },
         content: { ...DATA, ...EVENTS },
       },
-      204: { description: "A live read found nothing more", headers: REACH },
-      304: { description: "It has not changed", headers: REACH },
+      204: { description: "A live read found nothing more", headers: READ_END },
+      304: { description: "It has not changed", headers: READ_END },
     },
   },
   head: {

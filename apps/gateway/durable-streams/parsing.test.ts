@@ -3,9 +3,9 @@ import { expect, test } from "vitest";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import { Scheduler } from "../fairness/event-loop-scheduler.ts";
-import { dataLines, partsOf, recordOf, wholeTextCount } from "./messages.ts";
+import { dataLines, splitBody, recordOfSlice, wholeTextCount } from "./body-codec.ts";
 import { offsetOf, parseOffset } from "./offsets.ts";
-import { readingOf, settingsOf, writeOf } from "./requests.ts";
+import { parseRead, parseSettings, parseAppend } from "./parse-request.ts";
 
 const HEADERS = ["content-type", "stream-ttl", "stream-expires-at", "stream-seq", "stream-closed", "last-event-id"];
 const PRODUCER = ["producer-id", "producer-epoch", "producer-seq"];
@@ -33,9 +33,9 @@ test("any headers and query give whole numbers, or a refusal that names the fiel
     fc.array(text, { minLength: 1, maxLength: 2 }),
   );
   const property = fc.property(headers, query, (given, asked) => {
-    const { ttlSeconds, expiresAt } = attempt(() => settingsOf(given)) ?? {};
-    const { epoch, seq } = attempt(() => writeOf(given))?.producer ?? {};
-    const start = attempt(() => readingOf(new Map(Object.entries(asked)), given))?.start;
+    const { ttlSeconds, expiresAt } = attempt(() => parseSettings(given)) ?? {};
+    const { epoch, seq } = attempt(() => parseAppend(given))?.producer ?? {};
+    const start = attempt(() => parseRead(new Map(Object.entries(asked)), given))?.start;
     const numbers = [ttlSeconds, expiresAt, epoch, seq, start].filter((value) => typeof value === "number");
     return numbers.every(Number.isSafeInteger);
   });
@@ -44,7 +44,7 @@ test("any headers and query give whole numbers, or a refusal that names the fiel
 
 test.each(["2031-02-30T00:00:00Z", "2031-01-01T24:00:00Z", "2031-01-01T00:00:00", "2031-01-01"])(
   "%s is no time of expiry",
-  (given) => expect(() => settingsOf({ "stream-expires-at": given })).toThrow("RFC 3339"),
+  (given) => expect(() => parseSettings({ "stream-expires-at": given })).toThrow("RFC 3339"),
 );
 
 test("offsets sort as their seqs do, and lead back to them", () => {
@@ -55,8 +55,8 @@ test("offsets sort as their seqs do, and lead back to them", () => {
 });
 
 async function messagesIn(body: string) {
-  const parts = await new Scheduler().run("acme", partsOf("json", Buffer.from(body)));
-  const values = parts.map((part) => JSON.parse(Buffer.from(recordOf(part)[1]).toString()));
+  const parts = await new Scheduler().run("acme", splitBody("json", Buffer.from(body)));
+  const values = parts.map((part) => JSON.parse(Buffer.from(recordOfSlice(part)[1]).toString()));
   return { parts, messages: values.flatMap((value, at) => (parts[at].as === "pack" ? value : [value])) };
 }
 
@@ -94,7 +94,7 @@ test("too many messages for one append share a few records, each within the limi
       expect(JSON.stringify(messages) === JSON.stringify(JSON.parse(body))).toBe(true);
       if (count <= 9990) expect(parts).toHaveLength(count);
       else expect(parts.length).toBeLessThan(20);
-      expect(parts.every((part) => recordOf(part)[1].length <= MAX_DATA_BYTES)).toBe(true);
+      expect(parts.every((part) => recordOfSlice(part)[1].length <= MAX_DATA_BYTES)).toBe(true);
     },
   );
   await fc.assert(property, { numRuns: 20, examples: [9990, 9991].map((count) => [count, []]) });

@@ -4,8 +4,8 @@ import type { Action } from "../auth/rights.ts";
 import type { Needs } from "../http/admission.ts";
 import type { Context } from "../http/caller.ts";
 import { METHODS, REPLY_HEADERS, sendPreflight } from "./conventions.ts";
-import { Handlers, type StreamTimes } from "./handlers.ts";
-import { checkSupported, dropUnreadableType, isFromProducer } from "./requests.ts";
+import { StreamHandlers, type StreamTimes } from "./handlers.ts";
+import { checkSupported, dropUnreadableType, isFromProducer } from "./parse-request.ts";
 
 const URL_PATTERN = "/v1/tenants/:tenant/streams/*";
 
@@ -18,7 +18,7 @@ const ACTIONS: Record<(typeof METHODS)[number], Action> = {
 };
 
 export function addStreamRoutes(app: FastifyInstance, context: Context, times: StreamTimes): void {
-  const handlers = new Handlers(context, times);
+  const handlers = new StreamHandlers(context, times);
   app.addHook("onClose", async () => handlers.close());
 
   app.options(URL_PATTERN, { config: { cors: false } }, (_request, reply) => sendPreflight(reply));

@@ -5,61 +5,61 @@ import type { FastifyReply } from "fastify";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import type { Context } from "../http/caller.ts";
 import { EVENTS_HEADERS, HEARTBEAT, sendUntilEnd, write } from "../http/event-stream.ts";
-import { bodyOf, dataLines, type Kind, type Piece, wholeTextCount } from "./messages.ts";
+import { joinFragments, dataLines, type ContentKind, type ReplyFragment, wholeTextCount } from "./body-codec.ts";
 import { cursorAfter, offsetOf } from "./offsets.ts";
-import type { Chunk, StreamReader } from "./reader.ts";
-import { LAST_EVENT_ID, type Reading } from "./requests.ts";
-import { endHeaders } from "./writing.ts";
+import { LAST_EVENT_ID, type StreamRead } from "./parse-request.ts";
+import type { StreamChunk, StreamReader } from "./stream-reader.ts";
+import { endHeaders } from "./stream-writes.ts";
 
 /** Proxies close a stream that is silent for a minute. */
 const HEARTBEAT_MS = 25_000;
 /** How far an event is drawn out in search of an append that ends with a whole character. */
-const MOST_JOINED_BYTES = 8 * 1024 * 1024;
+const MAX_JOINED_BYTES = 8 * 1024 * 1024;
 /** About what the objects of one piece take. */
-const PIECE_BYTES = 128;
+const FRAGMENT_OVERHEAD_BYTES = 128;
 
 const UP_TO_DATE = { "Stream-Up-To-Date": "true" };
 const BASE64 = { "Stream-SSE-Data-Encoding": "base64" };
 const EVENTS_CACHING = { "Cache-Control": "private, no-cache, no-store, no-transform" };
 
 /** How far a chunk goes: part of the way, to the present end, or to the end of a closed stream. */
-type Reach = "part" | "end" | "closed";
+type ChunkEnd = "part" | "end" | "closed";
 
-export interface Answering {
+export interface StreamReadContext {
   context: Context;
   reader: StreamReader;
-  reading: Reading;
+  request: StreamRead;
   reply: FastifyReply;
 }
 
 /** The protocol's own client makes one request for a read that is not live, and takes what comes for all of it. */
-export async function answerToEnd(answering: Answering): Promise<void> {
-  const { context, reader, reply } = answering;
+export async function answerToEnd(readContext: StreamReadContext): Promise<void> {
+  const { context, reader, reply } = readContext;
   try {
-    for (let isFirst = true; await sendPage(answering, isFirst); isFirst = false) await reader.keepAlive();
+    for (let isFirst = true; await sendPage(readContext, isFirst); isFirst = false) await reader.keepAlive();
   } catch (error) {
     if (!reply.sent) throw error;
     if (!reply.request.admitted.exchange.signal.aborted) context.report(error);
-    cutShort(reply.raw);
+    abortResponse(reply.raw);
   }
 }
 
 /** It gives one page, so that it ends in its time. `isQuiet` says that the reader is known to be at the end of an open stream. */
-export async function answerLongPoll(answering: Answering, isQuiet: boolean, endMs: number): Promise<void> {
-  const { reader, reading, reply } = answering;
-  let hasNews = !isQuiet && (await reader.hasNews());
-  while (!hasNews && !reader.state.isClosed && (await reader.wait(endMs - performance.now()))) {
-    hasNews = await reader.hasNews();
+export async function answerLongPoll(readContext: StreamReadContext, isIdle: boolean, endMs: number): Promise<void> {
+  const { reader, request, reply } = readContext;
+  let hasNewData = !isIdle && (await reader.hasNewData());
+  while (!hasNewData && !reader.state.isClosed && (await reader.wait(endMs - performance.now()))) {
+    hasNewData = await reader.hasNewData();
   }
   const { after, state } = reader;
-  const chunk = hasNews ? await reader.read() : undefined;
-  if (!(chunk?.isLast ?? state.isClosed)) reply.header("Stream-Cursor", cursorAfter(reading.cursor));
+  const chunk = hasNewData ? await reader.read() : undefined;
+  if (!(chunk?.isLast ?? state.isClosed)) reply.header("Stream-Cursor", cursorAfter(request.cursor));
   if (chunk === undefined) reply.code(204).headers({ ...endHeaders(after, state.isClosed), ...UP_TO_DATE });
-  else if (describe(answering, chunk)) reply.send(bodyOf(reader.kind, chunk.pieces));
+  else if (setReadHeaders(readContext, chunk)) reply.send(joinFragments(reader.kind, chunk.fragments));
 }
 
-export async function answerEvents(answering: Answering): Promise<void> {
-  const { context, reader, reply } = answering;
+export async function answerEvents(readContext: StreamReadContext): Promise<void> {
+  const { context, reader, reply } = readContext;
   const { signal } = reply.request.admitted.exchange;
   const heartbeat = setInterval(() => {
     if (reply.sent && reply.raw.writableLength === 0) reply.raw.write(HEARTBEAT);
@@ -67,10 +67,10 @@ export async function answerEvents(answering: Answering): Promise<void> {
   await sendUntilEnd(context, reply.raw, async () => {
     try {
       for (let isUpToDate = false; !signal.aborted;) {
-        const reach = await sendEvents(answering, !isUpToDate);
+        const reach = await sendEvents(readContext, !isUpToDate);
         if (reach === "closed") return;
         isUpToDate = reach === "end";
-        await (isUpToDate ? reader.wait() : reader.look());
+        await (isUpToDate ? reader.wait() : reader.refreshState());
       }
     } finally {
       clearInterval(heartbeat);
@@ -79,50 +79,51 @@ export async function answerEvents(answering: Answering): Promise<void> {
 }
 
 /** Says whether more follows. */
-async function sendPage(answering: Answering, isFirst: boolean): Promise<boolean> {
-  const { reader, reply } = answering;
-  const { pieces, from, to, isUpToDate } = await reader.read();
+async function sendPage(readContext: StreamReadContext, isFirst: boolean): Promise<boolean> {
+  const { reader, reply } = readContext;
+  const { fragments, from, to, isUpToDate } = await reader.read();
   if (isFirst) {
     const end = isUpToDate ? to : await reader.end();
-    if (!describe(answering, { pieces, from, to: end, isUpToDate: true, isLast: reader.state.isClosed })) return false;
+    if (!setReadHeaders(readContext, { fragments, from, to: end, isUpToDate: true, isLast: reader.state.isClosed }))
+      return false;
   }
-  const body = bodyOf(reader.kind, pieces.splice(0), isFirst, isUpToDate);
-  reader.pass(to);
+  const body = joinFragments(reader.kind, fragments.splice(0), isFirst, isUpToDate);
+  reader.advanceTo(to);
   if (isFirst && isUpToDate) reply.send(body);
-  else await send(answering, body);
+  else await send(readContext, body);
   if (!isFirst && isUpToDate) reply.raw.end();
   return !isUpToDate;
 }
 
 /** With no news it sends nothing, unless a control event is owed. */
-async function sendEvents(answering: Answering, owesControl: boolean): Promise<Reach> {
-  const { reader, reading, reply } = answering;
+async function sendEvents(readContext: StreamReadContext, owesControl: boolean): Promise<ChunkEnd> {
+  const { reader, request, reply } = readContext;
   const chunk = (await readWhole(reader)) ?? (await readJoined(reader));
-  reader.pass(chunk.to);
+  reader.advanceTo(chunk.to);
   if (!reply.sent) reply.headers({ ...EVENTS_HEADERS, ...EVENTS_CACHING, ...(reader.kind === "bytes" && BASE64) });
-  if (chunk.pieces.length === 0 && !chunk.isLast && !owesControl) reader.hold(0);
-  else await send(answering, eventsOf(reader.kind, chunk, chunk.pieces.splice(0), reading.cursor));
-  return reachOf(chunk);
+  if (chunk.fragments.length === 0 && !chunk.isLast && !owesControl) reader.hold(0);
+  else await send(readContext, eventsOf(reader.kind, chunk, chunk.fragments.splice(0), request.cursor));
+  return endOf(chunk);
 }
 
 /** Writes the next stretch of a long reply, and holds its cost until the socket has room for more. */
-async function send({ reader, reply }: Answering, bytes: Buffer): Promise<void> {
+async function send({ reader, reply }: StreamReadContext, bytes: Buffer): Promise<void> {
   if (!reply.sent) reply.hijack().raw.writeHead(200, reply.getHeaders() as OutgoingHttpHeaders);
   reader.hold(bytes.length);
   await write(reply.raw, bytes, reply.request.admitted.exchange.signal);
   reader.hold(0);
 }
 
-function reachOf({ isLast, isUpToDate }: Chunk): Reach {
+function endOf({ isLast, isUpToDate }: StreamChunk): ChunkEnd {
   return isLast ? "closed" : isUpToDate ? "end" : "part";
 }
 
 /** Sets a reply's headers, and says whether it needs a body. A tenant's data is never for a shared cache. */
-function describe({ reader, reading, reply }: Answering, chunk: Chunk): boolean {
+function setReadHeaders({ reader, request, reply }: StreamReadContext, chunk: StreamChunk): boolean {
   const { start, settings } = reader.state;
   reply.headers({ ...endHeaders(chunk.to, chunk.isLast), ...(chunk.isUpToDate && UP_TO_DATE) });
-  if (reading.start !== "now") {
-    const tag = `"${start}:${chunk.pieces[0]?.seq ?? chunk.from}:${chunk.to}:${reachOf(chunk)}"`;
+  if (request.start !== "now") {
+    const tag = `"${start}:${chunk.fragments[0]?.seq ?? chunk.from}:${chunk.to}:${endOf(chunk)}"`;
     reply.headers({ ETag: tag, "Cache-Control": "private, no-cache" });
     const known = reply.request.headers["if-none-match"]?.split(",") ?? [];
     if (known.some((each) => each.trim().replace(/^W\//, "") === tag)) reply.code(304);
@@ -132,43 +133,49 @@ function describe({ reader, reading, reply }: Answering, chunk: Chunk): boolean 
 }
 
 /** The head has promised more. HTTP/1.0, which nginx speaks by default, would take a plain close for the body's end. */
-function cutShort(response: ServerResponse): void {
+function abortResponse(response: ServerResponse): void {
   const { socket, httpVersion } = response.req;
   if (httpVersion === "1.0" && !(socket instanceof TLSSocket) && !socket.destroyed) socket.resetAndDestroy();
   else response.destroy();
 }
 
 /** An event is text of its own, so a character that is split between appends waits for its rest. */
-async function readWhole(reader: StreamReader): Promise<Chunk | undefined> {
+async function readWhole(reader: StreamReader): Promise<StreamChunk | undefined> {
   const chunk = await reader.read();
   return reader.kind === "text" ? wholeTextOf(chunk) : chunk;
 }
 
 /** For text of which a whole page has no append that ends with a whole character. */
-async function readJoined(reader: StreamReader): Promise<Chunk> {
-  await reader.reserve(MOST_JOINED_BYTES + 2 * MAX_DATA_BYTES);
+async function readJoined(reader: StreamReader): Promise<StreamChunk> {
+  await reader.reserve(MAX_JOINED_BYTES + 2 * MAX_DATA_BYTES);
   for (let chunk = await reader.read(); ;) {
     const whole = wholeTextOf(chunk);
     if (whole !== undefined) return whole;
-    const { pieces, from, to } = chunk;
-    if (pieces.reduce((bytes, { raw }) => bytes + raw.length + PIECE_BYTES, 0) > MOST_JOINED_BYTES) return chunk;
-    reader.pass(to);
+    const { fragments, from, to } = chunk;
+    if (fragments.reduce((bytes, { raw }) => bytes + raw.length + FRAGMENT_OVERHEAD_BYTES, 0) > MAX_JOINED_BYTES)
+      return chunk;
+    reader.advanceTo(to);
     const next = await reader.read();
-    chunk = { ...next, from, pieces: [...pieces, ...next.pieces] };
+    chunk = { ...next, from, fragments: [...fragments, ...next.fragments] };
   }
 }
 
 /** `undefined` if there is none in it, and more to read. */
-function wholeTextOf(chunk: Chunk): Chunk | undefined {
-  const count = wholeTextCount(chunk.pieces);
-  if (chunk.isLast || count === chunk.pieces.length) return chunk;
+function wholeTextOf(chunk: StreamChunk): StreamChunk | undefined {
+  const count = wholeTextCount(chunk.fragments);
+  if (chunk.isLast || count === chunk.fragments.length) return chunk;
   if (count === 0 && !chunk.isUpToDate) return undefined;
-  const pieces = chunk.pieces.slice(0, count);
-  return { ...chunk, pieces, to: pieces.at(-1)?.seq ?? chunk.from };
+  const fragments = chunk.fragments.slice(0, count);
+  return { ...chunk, fragments, to: fragments.at(-1)?.seq ?? chunk.from };
 }
 
 /** The ids are ours, and let a plain `EventSource` resume. */
-function eventsOf(kind: Kind, chunk: Chunk, pieces: Piece[], cursor: string | undefined): Buffer {
+function eventsOf(
+  kind: ContentKind,
+  chunk: StreamChunk,
+  fragments: ReplyFragment[],
+  cursor: string | undefined,
+): Buffer {
   const offset = offsetOf(chunk.to);
   const control = {
     streamNextOffset: offset,
@@ -176,8 +183,8 @@ function eventsOf(kind: Kind, chunk: Chunk, pieces: Piece[], cursor: string | un
     ...(chunk.isUpToDate && { upToDate: true }),
   };
   const last = `event: control\ndata:${JSON.stringify(control)}\nid:${chunk.isLast ? LAST_EVENT_ID : offset}\n\n`;
-  if (pieces.length === 0) return Buffer.from(last);
-  const body = bodyOf(kind, pieces);
+  if (fragments.length === 0) return Buffer.from(last);
+  const body = joinFragments(kind, fragments);
   const lines = dataLines(kind === "bytes" ? Buffer.from(body.toString("base64")) : body);
   return Buffer.concat([Buffer.from("event: data"), lines, Buffer.from(`\nid:${offset}\n\n${last}`)]);
 }

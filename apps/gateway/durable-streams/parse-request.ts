@@ -4,7 +4,7 @@ import { invalid } from "../../../packages/wire/errors.ts";
 import { checkName, HIDDEN_MARK } from "../../../packages/wire/names.ts";
 import type { Settings } from "../../../packages/wire/stream-marks.ts";
 import type { Query } from "../http/query.ts";
-import { parseOffset, type Start } from "./offsets.ts";
+import { parseOffset, type StartOffset } from "./offsets.ts";
 
 const DEFAULT_TYPE = "application/octet-stream";
 const MEDIA_TYPE = /^[\w!#$%&'*+.^`|~-]+\/[\w!#$%&'*+.^`|~-]+[ \t]*(;[ -~]*)?$/;
@@ -16,22 +16,22 @@ const RESERVED_SEGMENT = "__ds";
 /** The id of the event that ends a closed stream. */
 export const LAST_EVENT_ID: string = "closed";
 
-export interface Producer {
+export interface StreamProducer {
   id: string;
   epoch: number;
   seq: number;
 }
 
-export interface Write {
+export interface StreamAppend {
   contentType: string | undefined;
-  producer: Producer | undefined;
+  producer: StreamProducer | undefined;
   /** `Stream-Seq`. */
   writerSeq: string | undefined;
   closes: boolean;
 }
 
-export interface Reading {
-  start: Start;
+export interface StreamRead {
+  start: StartOffset;
   live: "long-poll" | "sse" | undefined;
   cursor: string | undefined;
   /** An `EventSource` has come back after the stream's last event. */
@@ -48,34 +48,34 @@ export function checkSupported(path: string, headers: IncomingHttpHeaders): void
   if (path.includes(HIDDEN_MARK)) throw invalid("path", `must not hold "${HIDDEN_MARK}", which marks bookkeeping`);
 }
 
-export function settingsOf(headers: IncomingHttpHeaders): Settings {
-  const [ttl, expiresAt] = [textOf(headers, "Stream-TTL"), textOf(headers, "Stream-Expires-At")];
+export function parseSettings(headers: IncomingHttpHeaders): Settings {
+  const [ttl, expiresAt] = [headerOf(headers, "Stream-TTL"), headerOf(headers, "Stream-Expires-At")];
   if (ttl !== undefined && expiresAt !== undefined) throw invalid("Stream-TTL", "does not go with Stream-Expires-At");
   return {
     contentType: contentTypeOf(headers) ?? DEFAULT_TYPE,
-    ttlSeconds: ttl === undefined ? undefined : wholeOf("Stream-TTL", ttl),
-    expiresAt: expiresAt === undefined ? undefined : timeOf("Stream-Expires-At", expiresAt),
+    ttlSeconds: ttl === undefined ? undefined : parseWholeNumber("Stream-TTL", ttl),
+    expiresAt: expiresAt === undefined ? undefined : parseTime("Stream-Expires-At", expiresAt),
   };
 }
 
-export function writeOf(headers: IncomingHttpHeaders): Write {
+export function parseAppend(headers: IncomingHttpHeaders): StreamAppend {
   return {
     contentType: contentTypeOf(headers),
     producer: producerOf(headers),
-    writerSeq: textOf(headers, "Stream-Seq"),
-    closes: closes(headers),
+    writerSeq: headerOf(headers, "Stream-Seq"),
+    closes: asksToClose(headers),
   };
 }
 
 /** The protocol ignores any other value. */
-export function closes(headers: IncomingHttpHeaders): boolean {
+export function asksToClose(headers: IncomingHttpHeaders): boolean {
   return String(headers["stream-closed"]).toLowerCase() === "true";
 }
 
 /** A POST that only closes may have any content type. One that also has a body is then refused for having none. */
 export function dropUnreadableType(headers: IncomingHttpHeaders): void {
   const type = headers["content-type"] ?? "";
-  if (closes(headers) && (type.length > MAX_TEXT_LENGTH || !MEDIA_TYPE.test(type))) delete headers["content-type"];
+  if (asksToClose(headers) && (type.length > MAX_TEXT_LENGTH || !MEDIA_TYPE.test(type))) delete headers["content-type"];
 }
 
 export function isFromProducer({ method, headers }: IncomingMessage): boolean {
@@ -83,7 +83,7 @@ export function isFromProducer({ method, headers }: IncomingMessage): boolean {
 }
 
 /** Unlike on the other routes, an unknown parameter is passed over, as the protocol asks. */
-export function readingOf(query: Query, headers: IncomingHttpHeaders): Reading {
+export function parseRead(query: Query, headers: IncomingHttpHeaders): StreamRead {
   const [offset, live, cursor] = ["offset", "live", "cursor"].map((name) => {
     const values = query.get(name);
     if (values !== undefined && values.length > 1) throw invalid(name, "must not be given twice");
@@ -92,7 +92,7 @@ export function readingOf(query: Query, headers: IncomingHttpHeaders): Reading {
   if (live !== undefined && live !== "long-poll" && live !== "sse") throw invalid("live", "must be long-poll or sse");
   if (live !== undefined && offset === undefined) throw invalid("offset", "is needed for a live read");
   const start = parseOffset("offset", offset ?? "-1");
-  const resumed = live === "sse" ? textOf(headers, "Last-Event-ID") : undefined;
+  const resumed = live === "sse" ? headerOf(headers, "Last-Event-ID") : undefined;
   if (!resumed || resumed === LAST_EVENT_ID) return { start, live, cursor, hasSeenEnd: Boolean(resumed) };
   return { start: parseOffset("Last-Event-ID", resumed), live, cursor, hasSeenEnd: false };
 }
@@ -103,22 +103,22 @@ export function essenceOf(contentType: string): string {
 }
 
 function contentTypeOf(headers: IncomingHttpHeaders): string | undefined {
-  const type = textOf(headers, "Content-Type") || undefined;
+  const type = headerOf(headers, "Content-Type") || undefined;
   if (type !== undefined && !MEDIA_TYPE.test(type)) throw invalid("Content-Type", "is not a media type");
   return type;
 }
 
-function producerOf(headers: IncomingHttpHeaders): Producer | undefined {
-  const [id, epoch, seq] = ["Producer-Id", "Producer-Epoch", "Producer-Seq"].map((name) => textOf(headers, name));
+function producerOf(headers: IncomingHttpHeaders): StreamProducer | undefined {
+  const [id, epoch, seq] = ["Producer-Id", "Producer-Epoch", "Producer-Seq"].map((name) => headerOf(headers, name));
   if (id === undefined && epoch === undefined && seq === undefined) return undefined;
   if (id === undefined || epoch === undefined || seq === undefined) {
     throw invalid("Producer-Id", "must come together with Producer-Epoch and Producer-Seq");
   }
   if (id === "") throw invalid("Producer-Id", "must not be empty");
-  return { id, epoch: wholeOf("Producer-Epoch", epoch), seq: wholeOf("Producer-Seq", seq) };
+  return { id, epoch: parseWholeNumber("Producer-Epoch", epoch), seq: parseWholeNumber("Producer-Seq", seq) };
 }
 
-function textOf(headers: IncomingHttpHeaders, name: string): string | undefined {
+function headerOf(headers: IncomingHttpHeaders, name: string): string | undefined {
   const text = headers[name.toLowerCase()]?.toString();
   if (text !== undefined && text.length > MAX_TEXT_LENGTH) {
     throw invalid(name, `must not be longer than ${MAX_TEXT_LENGTH} bytes`);
@@ -126,13 +126,13 @@ function textOf(headers: IncomingHttpHeaders, name: string): string | undefined 
   return text;
 }
 
-function wholeOf(name: string, text: string): number {
+function parseWholeNumber(name: string, text: string): number {
   const value = /^(0|[1-9]\d*)$/.test(text) ? Number(text) : Number.NaN;
   if (!Number.isSafeInteger(value)) throw invalid(name, "must be a whole number in plain digits, below 2^53");
   return value;
 }
 
-function timeOf(name: string, text: string): number {
+function parseTime(name: string, text: string): number {
   const day = RFC_3339.exec(text)?.[1];
   const ms = Date.parse(text.toUpperCase());
   // The parser would take 30 February for a day in March.

@@ -2,20 +2,20 @@ import { type Client, WeftlogError } from "../../../packages/sdk/index.ts";
 import { describe, EXIT, exitCodeOf, Failure } from "../terminal/failure.ts";
 import { orAborted } from "../terminal/interrupt.ts";
 import { quoted } from "../terminal/printable.ts";
-import type { Entry } from "./entries.ts";
-import { digestOf, newKey, type ResumeMark } from "./resume-mark.ts";
-import { type Round, RoundReader } from "./rounds.ts";
+import type { MappedRow } from "./map-rows.ts";
+import { digestOf, newIdempotencyKey, type ResumeMark } from "./resume-mark.ts";
+import { type ImportRound, RoundReader } from "./rounds.ts";
 
 /** How long an interrupted import waits to learn what became of its last round. */
 const GRACE_MS = 3000;
 const MAX_REMEMBERED_TENANTS = 100_000;
 
 /** Appends entries in rounds, and knows at every moment how to go on if it had to stop. */
-export class Loader {
+export class RowImporter {
   /** The rows that this run saw go in. */
   imported: number = 0;
   /** The rows of the rounds that are wholly in. */
-  passed: number = 0;
+  completedRows: number = 0;
   /** The next round, if it may be partly in. */
   unfinished: ResumeMark | undefined;
   private readonly client: Client;
@@ -28,10 +28,10 @@ export class Loader {
     this.unfinished = unfinished;
   }
 
-  async load(entries: AsyncIterable<Entry[]>, stop: AbortSignal): Promise<void> {
+  async load(rows: AsyncIterable<MappedRow[]>, stop: AbortSignal): Promise<void> {
     const giveUp = new AbortController();
     stop.addEventListener("abort", () => setTimeout(() => giveUp.abort(), GRACE_MS).unref());
-    const reader = new RoundReader(entries);
+    const reader = new RoundReader(rows);
     let upcoming = reader.next(this.unfinished?.rows);
     for (;;) {
       const round = await orAborted(upcoming, stop);
@@ -40,7 +40,7 @@ export class Loader {
         throw new Failure("--resume belongs to other rows. Give the same file, options and --skip as were printed.");
       }
       if (!round) return;
-      await orAborted(Promise.all([...round.byTenant.keys()].map((tenant) => this.prepare(tenant))), stop);
+      await orAborted(Promise.all([...round.byTenant.keys()].map((tenant) => this.ensureBook(tenant))), stop);
       if (stop.aborted) throw interrupted();
       const sending = this.send(round, giveUp.signal);
       // The next round is read while this one is written. Its fault, if any, is heard in its turn.
@@ -51,7 +51,7 @@ export class Loader {
   }
 
   /** A token that may not create may still append. If the book is missing, the append says so. */
-  async prepare(name: string): Promise<void> {
+  async ensureBook(name: string): Promise<void> {
     if (this.prepared.has(name)) return;
     const tenant = this.client.tenant(name);
     await tenant.create().catch(ignoreForbidden);
@@ -60,34 +60,34 @@ export class Loader {
     this.prepared.add(name);
   }
 
-  private async send(round: Round, giveUp: AbortSignal): Promise<void> {
+  private async send(round: ImportRound, giveUp: AbortSignal): Promise<void> {
     const earlierKey = this.unfinished?.key;
-    const key = earlierKey ?? newKey();
+    const key = earlierKey ?? newIdempotencyKey();
     let done = this.unfinished?.done ?? 0n;
-    const faults: { error: unknown; first: Entry }[] = [];
-    const appends = [...round.byTenant].map(async ([tenant, entries], index) => {
+    const faults: { error: unknown; first: MappedRow }[] = [];
+    const appends = [...round.byTenant].map(async ([tenant, rows], index) => {
       const bit = 1n << BigInt(index);
       if (done & bit) return;
       try {
-        const records = entries.map(({ record }) => record);
+        const records = rows.map(({ record }) => record);
         await this.client
           .tenant(tenant)
           .book(this.book)
           .append(records, { idempotencyKey: `import-${key}` });
         done |= bit;
-        this.imported += entries.length;
+        this.imported += rows.length;
       } catch (error) {
-        faults.push({ error, first: entries[0]! });
+        faults.push({ error, first: rows[0]! });
       }
     });
     const answered = await orAborted(Promise.all(appends), giveUp);
     if (answered && faults.length === 0) {
-      this.passed += round.entries.length;
+      this.completedRows += round.rows.length;
       this.unfinished = undefined;
       return;
     }
     const inDoubt = !answered || faults.some(({ error }) => leavesDoubt(error, earlierKey !== undefined));
-    const mark = { rows: round.entries.length, digest: digestOf(round), done, key: inDoubt ? key : undefined };
+    const mark = { rows: round.rows.length, digest: digestOf(round), done, key: inDoubt ? key : undefined };
     this.unfinished = inDoubt || done !== 0n ? mark : undefined;
     if (!answered) throw interrupted();
     const { error, first } = faults.sort((a, b) => a.first.line - b.first.line)[0]!;

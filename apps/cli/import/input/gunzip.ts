@@ -1,6 +1,6 @@
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
-import { describe, Failure } from "../terminal/failure.ts";
+import { describe, Failure } from "../../terminal/failure.ts";
 import { Lookahead } from "./lookahead.ts";
 
 const MAGIC = "1f8b";

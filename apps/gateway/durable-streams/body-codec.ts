@@ -8,13 +8,13 @@ import { MAX_APPEND_BYTES, MAX_APPEND_RECORDS, MAX_DATA_BYTES } from "../../../p
 import { type Page, PageReader } from "../../../packages/wire/page.ts";
 import type { RecordLabels, RecordView } from "../../../packages/wire/record.ts";
 import { JsonBody } from "../http/json-body.ts";
-import { essenceOf } from "./requests.ts";
+import { essenceOf } from "./parse-request.ts";
 
 /** An append also has a few records of the stream's state. */
 const MAX_MESSAGES = MAX_APPEND_RECORDS - 10;
 const MAX_MESSAGE_BYTES = MAX_APPEND_BYTES - 8 * 1024;
 /** The most that a frame adds to a record with no labels. */
-const RECORD_BYTES = 5;
+const RECORD_OVERHEAD_BYTES = 5;
 /** Also how much of a body is scanned in one turn. */
 const PACK_BYTES = 64 * 1024;
 const PACK_HEADER = "stream-pack";
@@ -23,56 +23,61 @@ const [OPEN, COMMA, CLOSE] = [utf8("["), utf8(","), utf8("]")];
 const DATA_FIELD = utf8("\ndata:");
 const [LINE_FEED, RETURN, SPACE] = [0x0a, 0x0d, 0x20];
 
-export type Kind = "json" | "text" | "bytes";
+export type ContentKind = "json" | "text" | "bytes";
 
 /** A stretch of a request's body that becomes one record. A pack's lacks its brackets. */
-export interface Part {
+export interface BodySlice {
   bytes: Uint8Array;
   as: "message" | "pack" | "bytes";
 }
 
 /** What one record adds to a reply's body. */
-export interface Piece {
+export interface ReplyFragment {
   seq: number;
   raw: Uint8Array;
 }
 
-export function kindOf(contentType: string): Kind {
+export function contentKindOf(contentType: string): ContentKind {
   const essence = essenceOf(contentType);
   if (essence === "application/json") return "json";
   return essence.startsWith("text/") ? "text" : "bytes";
 }
 
 /** The parts are views of the body. It yields between slices of the work. */
-export function* partsOf(kind: Kind, body: Uint8Array): Generator<void, Part[]> {
+export function* splitBody(kind: ContentKind, body: Uint8Array): Generator<void, BodySlice[]> {
   if (body.length === 0) return [];
-  if (kind === "json") return yield* messagesOf(body);
-  const parts: Part[] = [];
+  if (kind === "json") return yield* splitJson(body);
+  const slices: BodySlice[] = [];
   for (let at = 0, end = 0; at < body.length; at = end) {
     end = Math.min(at + MAX_DATA_BYTES, body.length);
     // A cut goes back to the start of a UTF-8 character, which is harmless for other bytes.
     for (let back = 0; back < 3 && isContinuation(body[end] ?? 0); back++) end--;
-    parts.push({ bytes: body.subarray(at, end), as: "bytes" });
+    slices.push({ bytes: body.subarray(at, end), as: "bytes" });
   }
-  return parts;
+  return slices;
 }
 
-export function recordOf({ bytes, as }: Part): [labels: RecordLabels, data: Uint8Array, binary: boolean] {
+export function recordOfSlice({ bytes, as }: BodySlice): [labels: RecordLabels, data: Uint8Array, binary: boolean] {
   return as === "pack" ? [PACK, Buffer.concat([OPEN, bytes, CLOSE]), false] : [{}, bytes, as === "bytes"];
 }
 
-export function piecesOf(kind: Kind, page: Page): Piece[] {
-  const pieces: Piece[] = [];
+export function fragmentsOf(kind: ContentKind, page: Page): ReplyFragment[] {
+  const fragments: ReplyFragment[] = [];
   for (const reader = new PageReader(page); reader.next();) {
-    pieces.push({ seq: reader.seq, raw: kind === "json" ? jsonOf(reader.record) : reader.record.data() });
+    fragments.push({ seq: reader.seq, raw: kind === "json" ? jsonOf(reader.record) : reader.record.data() });
   }
-  return pieces;
+  return fragments;
 }
 
 /** A body may be sent in several stretches, of which only the first and the last can be empty. */
-export function bodyOf(kind: Kind, pieces: readonly Piece[], isFirst: boolean = true, isLast: boolean = true): Buffer {
-  if (kind !== "json") return Buffer.concat(pieces.map(({ raw }) => raw));
-  const all = pieces.flatMap(({ raw }) => [COMMA, raw]);
+export function joinFragments(
+  kind: ContentKind,
+  fragments: readonly ReplyFragment[],
+  isFirst: boolean = true,
+  isLast: boolean = true,
+): Buffer {
+  if (kind !== "json") return Buffer.concat(fragments.map(({ raw }) => raw));
+  const all = fragments.flatMap(({ raw }) => [COMMA, raw]);
   if (isFirst) all[0] = OPEN;
   if (isLast) all.push(CLOSE);
   return Buffer.concat(all);
@@ -95,15 +100,15 @@ export function dataLines(text: Uint8Array): Uint8Array {
 }
 
 /** How many of the first pieces hold whole characters, where a writer may have split one between appends. */
-export function wholeTextCount(pieces: readonly Piece[]): number {
-  let count = pieces.length;
+export function wholeTextCount(fragments: readonly ReplyFragment[]): number {
+  let count = fragments.length;
   // A character has four bytes at most, and a record at least one.
-  while (count > 0 && endsInCharacter(pieces.slice(Math.max(count - 3, 0), count))) count--;
+  while (count > 0 && endsMidCharacter(fragments.slice(Math.max(count - 3, 0), count))) count--;
   return count;
 }
 
-function endsInCharacter(pieces: readonly Piece[]): boolean {
-  const end = pieces.flatMap(({ raw }) => [...raw.subarray(-3)]).slice(-3);
+function endsMidCharacter(fragments: readonly ReplyFragment[]): boolean {
+  const end = fragments.flatMap(({ raw }) => [...raw.subarray(-3)]).slice(-3);
   const lead = end.findLastIndex((byte) => !isContinuation(byte));
   const leadingOnes = Math.clz32(~((end[lead] ?? 0) << 24));
   return leadingOnes > end.length - lead && leadingOnes <= 4;
@@ -124,10 +129,10 @@ function jsonOf(record: RecordView): Uint8Array {
 }
 
 /** An array stands for its items, each with its source text. Nothing is kept for each of very many. */
-function* messagesOf(body: Uint8Array): Generator<void, Part[]> {
+function* splitJson(body: Uint8Array): Generator<void, BodySlice[]> {
   const json = new JsonBody(body);
   const isArray = json.accept("[");
-  const [messages, packs]: [Part[], Part[]] = [[], []];
+  const [messages, packs]: [BodySlice[], BodySlice[]] = [[], []];
   let [count, bytes] = [0, 0];
   let pack = { start: 0, end: 0, count: 0 };
   const endPack = (): void => {
@@ -140,7 +145,7 @@ function* messagesOf(body: Uint8Array): Generator<void, Part[]> {
     json.skipValue(isArray ? 1 : 0);
     if (json.at - start > MAX_DATA_BYTES) throw tooLarge("message", MAX_DATA_BYTES, "bytes");
     if (++count <= MAX_MESSAGES) messages.push({ bytes: body.subarray(start, json.at), as: "message" });
-    bytes += json.at - start + RECORD_BYTES;
+    bytes += json.at - start + RECORD_OVERHEAD_BYTES;
     const isFull = json.at - pack.start > PACK_BYTES;
     if (isFull) endPack();
     if (isFull || count === 1) pack = { start, end: 0, count: 0 };

@@ -24,6 +24,6 @@ export function seconds(value: number | undefined): string {
 }
 
 /** Of an RFC 3339 time in UTC, as the server gives them. */
-export function moment(time: string): string {
+export function dateTime(time: string): string {
   return `${time.slice(0, 19).replace("T", " ")} UTC`;
 }

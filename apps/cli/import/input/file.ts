@@ -1,8 +1,8 @@
 import { open } from "node:fs/promises";
-import { describe, Failure } from "../terminal/failure.ts";
+import { describe, Failure } from "../../terminal/failure.ts";
 
 /** The bytes of a file or of stdin. */
-export class Source implements AsyncIterable<Buffer> {
+export class InputFile implements AsyncIterable<Buffer> {
   readonly name: string;
   private readonly stream: AsyncIterable<Buffer>;
   private readonly totalBytes: number;
@@ -14,19 +14,19 @@ export class Source implements AsyncIterable<Buffer> {
     this.totalBytes = totalBytes;
   }
 
-  static async open(path: string): Promise<Source> {
-    if (path === "-") return new Source("stdin", process.stdin, 0);
+  static async open(path: string): Promise<InputFile> {
+    if (path === "-") return new InputFile("stdin", process.stdin, 0);
     const file = await open(path).catch((error: NodeJS.ErrnoException) => {
       throw new Failure(`cannot read ${path}: ${error.code === "ENOENT" ? "there is no such file" : describe(error)}.`);
     });
     const stats = await file.stat();
-    if (!stats.isDirectory()) return new Source(path, file.createReadStream(), stats.isFile() ? stats.size : 0);
+    if (!stats.isDirectory()) return new InputFile(path, file.createReadStream(), stats.isFile() ? stats.size : 0);
     await file.close();
     throw new Failure(`cannot read ${path}: it is a directory.`);
   }
 
   /** How much has been read, if the size is known. */
-  get share(): number | undefined {
+  get fractionRead(): number | undefined {
     return this.totalBytes > 0 ? this.readBytes / this.totalBytes : undefined;
   }
 

@@ -1,14 +1,14 @@
 /** Works out a table's delimiter and header line from its first lines. */
-import { Failure } from "../terminal/failure.ts";
-import { quoted } from "../terminal/printable.ts";
-import { type CsvRow, CsvReader, type Dialect, isBlank } from "./csv-reader.ts";
-import { foldName } from "./field-name.ts";
-import { InputFault } from "./row.ts";
+import { Failure } from "../../terminal/failure.ts";
+import { quoted } from "../../terminal/printable.ts";
+import { foldName } from "../input/field-name.ts";
+import { InputError } from "../input/row.ts";
+import { type CsvRow, CsvReader, type CsvDialect, isBlank } from "./reader.ts";
 
 const DELIMITERS = [",", ";", "\t", "|"];
 const MAX_TITLE_ROWS = 30;
 
-export interface Sample {
+export interface CsvSample {
   text: Buffer;
   firstLine: number;
   quotes: boolean;
@@ -16,8 +16,8 @@ export interface Sample {
   fields: readonly string[];
 }
 
-interface Reading {
-  dialect: Dialect;
+interface ParsedSample {
+  dialect: CsvDialect;
   /** Without the blank ones. */
   rows: CsvRow[];
   /** The usual number of cells in a row, and how many rows have it. */
@@ -25,26 +25,26 @@ interface Reading {
   agreeing: number;
 }
 
-export function findDialect(sample: Sample, delimiter: string | undefined, usual: string): Dialect {
-  const reading = delimiter === undefined ? bestReading(sample, usual) : read(sample, delimiter);
-  const header = reading.rows.find(({ cells }) => cells.length === reading.width)?.cells ?? [];
+export function findDialect(sample: CsvSample, delimiter: string | undefined, usual: string): CsvDialect {
+  const parsed = delimiter === undefined ? bestParse(sample, usual) : parseSample(sample, delimiter);
+  const header = parsed.rows.find(({ cells }) => cells.length === parsed.width)?.cells ?? [];
   const spaced = header.length > 1 && header.slice(1).every((cell) => cell.startsWith(" "));
-  return { ...reading.dialect, spaced };
+  return { ...parsed.dialect, spaced };
 }
 
-function bestReading(sample: Sample, usual: string): Reading {
-  const tables = DELIMITERS.map((delimiter) => read(sample, delimiter)).filter(({ width }) => width > 1);
+function bestParse(sample: CsvSample, usual: string): ParsedSample {
+  const tables = DELIMITERS.map((delimiter) => parseSample(sample, delimiter)).filter(({ width }) => width > 1);
   const named = tables.filter(({ rows }) => rowNaming(rows, sample.fields) !== undefined);
   const ranked = (named.length > 0 ? named : tables).sort((a, b) => b.agreeing - a.agreeing || b.width - a.width);
   const [best, second] = ranked;
-  if (!best) return read(sample, usual);
+  if (!best) return parseSample(sample, usual);
   const tabbed = ranked.find(({ dialect, agreeing }) => dialect.delimiter === "\t" && agreeing === best.agreeing);
   if (tabbed || second?.agreeing !== best.agreeing || second.width !== best.width) return tabbed ?? best;
   const both = [best, second].map(({ dialect }) => quoted(dialect.delimiter)).join(" or ");
-  throw new InputFault(best.rows[0]!.line, `the delimiter could be ${both}. Say which with --delimiter.`);
+  throw new InputError(best.rows[0]!.line, `the delimiter could be ${both}. Say which with --delimiter.`);
 }
 
-function read(sample: Sample, delimiter: string, spaced: boolean = false): Reading {
+function parseSample(sample: CsvSample, delimiter: string, spaced: boolean = false): ParsedSample {
   const dialect = { delimiter, spaced, quotes: sample.quotes };
   const reader = new CsvReader(dialect, sample.firstLine);
   const rows: CsvRow[] = [];
@@ -75,8 +75,8 @@ function rowNaming(rows: readonly CsvRow[], fields: readonly string[]): CsvRow |
 }
 
 /** Returns the header's line, and whether anything but blank rows stands above it. */
-export function findHeader(sample: Sample, dialect: Dialect): { line: number; titled: boolean } {
-  const { rows, width } = read(sample, dialect.delimiter, dialect.spaced);
+export function findHeader(sample: CsvSample, dialect: CsvDialect): { line: number; titled: boolean } {
+  const { rows, width } = parseSample(sample, dialect.delimiter, dialect.spaced);
   if (rows.length === 0) return { line: sample.firstLine, titled: false };
   const header = namedHeader(rows, sample.fields) ?? guessHeader(rows, width);
   return { line: header.line, titled: header !== rows[0] };
@@ -95,7 +95,7 @@ function guessHeader(rows: readonly CsvRow[], width: number): CsvRow {
   const index = countTitles(rows, width);
   const [header, next] = [rows[index]!, rows[index + 1]];
   if (index <= MAX_TITLE_ROWS && (next ? !isLikeData(header, next) : index === 0)) return header;
-  throw new InputFault(
+  throw new InputError(
     header.line,
     `${quoted(header.cells.join(", "))} may be data rather than a header. ` +
       "Name the header's line with --header-line, or the columns of a file that has none with --columns.",
@@ -110,7 +110,7 @@ function countTitles(rows: readonly CsvRow[], width: number): number {
   const start = rows.findIndex((row) => row.cells.length === width && !isPadded(row));
   if (start <= 0) return 0;
   const [above, top, below] = [rows[start - 1]!, rows[start]!, rows[start + 1]];
-  const headsFigures = !top.cells.some(isFigure) && below?.cells.some(isFigure);
+  const headsFigures = !top.cells.some(isNumeric) && below?.cells.some(isNumeric);
   const isApart = top.line - above.line > 1 || headsFigures;
   return rows.findIndex((row, index) => {
     if (index === start) return true;
@@ -119,7 +119,7 @@ function countTitles(rows: readonly CsvRow[], width: number): number {
   });
 }
 
-function isFigure(cell: string): boolean {
+function isNumeric(cell: string): boolean {
   return /^[-+$€£]?\d[\d\s.,:/TZ+-]*%?$/.test(cell.trim());
 }
 
@@ -131,7 +131,7 @@ function filledCells({ cells }: CsvRow): number {
 function isLikeData(row: CsvRow, next: CsvRow): boolean {
   const alike = row.cells.every((cell, column) => {
     const below = next.cells[column] ?? "";
-    return isBlank(cell) || isBlank(below) || isFigure(cell) === isFigure(below);
+    return isBlank(cell) || isBlank(below) || isNumeric(cell) === isNumeric(below);
   });
-  return alike && row.cells.some((cell) => isFigure(cell) && !/^(19|20)\d\d$/.test(cell.trim()));
+  return alike && row.cells.some((cell) => isNumeric(cell) && !/^(19|20)\d\d$/.test(cell.trim()));
 }

@@ -1,7 +1,7 @@
-import { counted, quoted } from "../terminal/printable.ts";
-import { type CsvRow, isBlank } from "./csv-reader.ts";
-import { indexOfName, listNames } from "./field-name.ts";
-import { InputFault, type Notify, type Row } from "./row.ts";
+import { counted, quoted } from "../../terminal/printable.ts";
+import { indexOfName, listNames } from "../input/field-name.ts";
+import { InputError, type NotifyUser, type InputRow } from "../input/row.ts";
+import { type CsvRow, isBlank } from "./reader.ts";
 
 const TOTAL = /^(grand |sub)?(total|sum)s?:?$/i;
 const UNIT = /^(\[.*\]|\(.*\)|[\p{Sc}%]|°[CF]|[kmc]?[gms]|USD|EUR|GBP)$/u;
@@ -12,10 +12,10 @@ export interface ColumnOptions {
 }
 
 /** Turns rows of cells into JSON objects of strings. The text is built directly, which keeps any name and their order. */
-export class Columns {
+export class CsvColumns {
   private readonly header: CsvRow;
   private readonly allowRagged: boolean;
-  private readonly notify: Notify;
+  private readonly notify: NotifyUser;
   private readonly names: string[] = [];
   /** Each name as JSON, with its colon. */
   private readonly labels: string[] = [];
@@ -27,7 +27,7 @@ export class Columns {
   private readonly noted: Set<string> = new Set();
   private rows: number = 0;
 
-  constructor(header: CsvRow, options: ColumnOptions, notify: Notify) {
+  constructor(header: CsvRow, options: ColumnOptions, notify: NotifyUser) {
     this.header = { line: header.line, cells: header.cells.map((cell) => cell.trim()) };
     this.allowRagged = options.allowRagged ?? false;
     this.notify = notify;
@@ -37,7 +37,7 @@ export class Columns {
     for (const field of options.fields) this.fieldColumns.set(field, this.columnOf(field));
   }
 
-  rowOf({ line, cells }: CsvRow): Row {
+  rowOf({ line, cells }: CsvRow): InputRow {
     if (cells.length !== this.header.cells.length) this.checkRagged(line, cells);
     this.noteOddRow(line, cells);
     this.rows++;
@@ -84,14 +84,14 @@ export class Columns {
   private columnOf(field: string): number {
     const column = indexOfName(this.names, field, this.header.line);
     if (column >= 0) return column;
-    throw new InputFault(this.header.line, `no column is named ${quoted(field)}. There are ${listNames(this.names)}.`);
+    throw new InputError(this.header.line, `no column is named ${quoted(field)}. There are ${listNames(this.names)}.`);
   }
 
   /** Nothing says which cell is missing or split, so every later one may stand under the wrong name. */
   private checkRagged(line: number, cells: readonly string[]): void {
     const fits = cells.length >= this.width && cells.slice(this.header.cells.length).every(isBlank);
     if (fits || this.allowRagged) return;
-    throw new InputFault(
+    throw new InputError(
       line,
       `the row has ${counted(cells.length, "cell")}, but the header has ${this.width}. ` +
         "Correct the row, or add --allow-ragged to take it as it is. If the header was misread, set --header-line or --delimiter.",

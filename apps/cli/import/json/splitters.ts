@@ -1,7 +1,7 @@
 /** These only find where values end. What lies between is checked afterwards, a row at a time. */
-import { CR, LF } from "./lines.ts";
-import { InputFault } from "./row.ts";
-import { Splitter } from "./splitter.ts";
+import { CR, LF } from "../input/line-counter.ts";
+import { InputError } from "../input/row.ts";
+import { JsonSplitter } from "./splitter.ts";
 
 const QUOTE = 0x22;
 const COMMA = 0x2c;
@@ -16,7 +16,7 @@ export function isSpace(byte: number): boolean {
 }
 
 /** JSON Lines. A broken row cannot run on into the next. */
-export class LineSplitter extends Splitter {
+export class LineSplitter extends JsonSplitter {
   protected readonly adviceOnLength: string =
     "If the line holds a list of rows, add --format json, or pick the list out with jq.";
 
@@ -32,7 +32,7 @@ export class LineSplitter extends Splitter {
 }
 
 /** Values one after another, laid out in any way, as jq prints them. */
-export class ValueSplitter extends Splitter {
+export class ValueSplitter extends JsonSplitter {
   protected readonly adviceOnLength: string =
     "Look for a bracket that is never closed. If the rows lie inside it, pick them out: jq -c '.rows[]' FILE.";
   private depth: number = 0;
@@ -70,7 +70,7 @@ export class ValueSplitter extends Splitter {
   }
 
   private stepInString(byte: number, at: number): void {
-    if (byte === LF || byte === CR) throw new InputFault(this.lines.line, "a JSON string does not end on its line.");
+    if (byte === LF || byte === CR) throw new InputError(this.lines.line, "a JSON string does not end on its line.");
     if (this.escaped) this.escaped = false;
     else if (byte === BACKSLASH) this.escaped = true;
     else if (byte === QUOTE) {
@@ -88,10 +88,10 @@ export class ArraySplitter extends ValueSplitter {
     const { expected } = this;
     if (expected === "[" && byte === OPEN_ARRAY) this.expected = "value";
     else if (expected === "[" || expected === "nothing") {
-      throw new InputFault(this.lines.line, "more follows the array's end. If each line is a row, add --format jsonl.");
+      throw new InputError(this.lines.line, "more follows the array's end. If each line is a row, add --format jsonl.");
     } else if (byte === CLOSE_ARRAY) this.expected = "nothing";
     else if ((byte === COMMA) !== (expected === "comma")) {
-      throw new InputFault(this.lines.line, `the array has a comma ${byte === COMMA ? "too many" : "missing"}.`);
+      throw new InputError(this.lines.line, `the array has a comma ${byte === COMMA ? "too many" : "missing"}.`);
     } else this.expected = byte === COMMA ? "value" : "comma";
     return this.expected === "comma";
   }
@@ -99,6 +99,6 @@ export class ArraySplitter extends ValueSplitter {
   /** An open row is not handed on: a number that was cut short would pass for a whole one. */
   protected override finish(): void {
     if (this.expected === "nothing") return;
-    throw new InputFault(this.openLine || this.lines.line, "the file ends before its array does. Was it cut short?");
+    throw new InputError(this.openLine || this.lines.line, "the file ends before its array does. Was it cut short?");
   }
 }

@@ -1,9 +1,9 @@
 /** Finds fields in checked JSON text. Parsing it would round a long number that serves as a key. */
-import { JsonScanner } from "../../../packages/wire/json.ts";
-import { quoted } from "../terminal/printable.ts";
-import { indexOfName } from "./field-name.ts";
-import { OPEN_ARRAY, OPEN_OBJECT } from "./json-splitters.ts";
-import { InputFault } from "./row.ts";
+import { JsonScanner } from "../../../../packages/wire/json.ts";
+import { quoted } from "../../terminal/printable.ts";
+import { indexOfName } from "../input/field-name.ts";
+import { InputError } from "../input/row.ts";
+import { OPEN_ARRAY, OPEN_OBJECT } from "./splitters.ts";
 
 interface Members {
   /** An array's are its indexes. */
@@ -16,7 +16,7 @@ export function valuesAt(json: Buffer, path: string, line: number): string[] | u
   if (!value) return undefined;
   return (value[0] === OPEN_ARRAY ? membersOf(value).values : [value]).flatMap((item) => {
     if (item[0] === OPEN_ARRAY || item[0] === OPEN_OBJECT) {
-      throw new InputFault(
+      throw new InputError(
         line,
         `the field ${quoted(path)} is not a plain value. Name a part of it with a dotted path.`,
       );

@@ -1,15 +1,15 @@
-import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
-import { LineCounter } from "./lines.ts";
-import { rowTooLong, runOf } from "./row.ts";
+import { MAX_DATA_BYTES } from "../../../../packages/wire/limits.ts";
+import { LineCounter } from "../input/line-counter.ts";
+import { rowTooLong, collectRun } from "../input/row.ts";
 
 /** The text of one row. */
-export interface Piece {
+export interface RowText {
   line: number;
   bytes: Buffer;
 }
 
 /** Cuts a text into rows as its chunks arrive. Each byte is looked at once, and at most one row is held. */
-export abstract class Splitter {
+export abstract class JsonSplitter {
   protected readonly lines: LineCounter = new LineCounter();
   /** The line on which the open row began, or 0 between rows. */
   protected openLine: number = 0;
@@ -19,11 +19,11 @@ export abstract class Splitter {
   private start: number = 0;
   private earlier: Buffer[] = [];
   private earlierBytes: number = 0;
-  private pieces: Piece[] = [];
+  private texts: RowText[] = [];
 
   /** Adds the rows that end in `chunk` to `pieces`. No chunk marks the end of the text. */
-  private split(chunk: Buffer | undefined, pieces: Piece[]): void {
-    this.pieces = pieces;
+  private split(chunk: Buffer | undefined, texts: RowText[]): void {
+    this.texts = texts;
     this.chunk = chunk ?? Buffer.alloc(0);
     this.start = 0;
     if (!chunk) return this.finish();
@@ -36,9 +36,9 @@ export abstract class Splitter {
     this.earlier.push(chunk.subarray(this.start));
   }
 
-  async *splitAll(text: AsyncIterable<Buffer>): AsyncGenerator<Piece[]> {
-    for await (const chunk of text) yield* runOf<Piece>((pieces) => this.split(chunk, pieces));
-    yield* runOf<Piece>((pieces) => this.split(undefined, pieces));
+  async *splitAll(text: AsyncIterable<Buffer>): AsyncGenerator<RowText[]> {
+    for await (const chunk of text) yield* collectRun<RowText>((texts) => this.split(chunk, texts));
+    yield* collectRun<RowText>((texts) => this.split(undefined, texts));
   }
 
   protected abstract step(byte: number, at: number): void;
@@ -54,7 +54,7 @@ export abstract class Splitter {
   protected close(end: number): void {
     const length = this.lengthTo(end);
     const last = this.chunk.subarray(this.start, end);
-    this.pieces.push({
+    this.texts.push({
       line: this.openLine,
       bytes: length === last.length ? last : Buffer.concat([...this.earlier, last]),
     });

@@ -1,5 +1,5 @@
-import { quoted } from "../terminal/printable.ts";
-import { InputFault } from "./row.ts";
+import { quoted } from "../../terminal/printable.ts";
+import { InputError } from "./row.ts";
 
 const MAX_LISTED = 30;
 
@@ -15,7 +15,7 @@ export function indexOfName(names: readonly string[], wanted: string, line: numb
   const folded = foldName(wanted);
   const alike = [...new Set(names.filter((name) => foldName(name) === folded))];
   if (alike.length > 1) {
-    throw new InputFault(line, `the field ${quoted(wanted)} could be any of ${listNames(alike)}. Spell it exactly.`);
+    throw new InputError(line, `the field ${quoted(wanted)} could be any of ${listNames(alike)}. Spell it exactly.`);
   }
   return alike.length === 0 ? -1 : names.lastIndexOf(alike[0]!);
 }

@@ -1,14 +1,14 @@
 import { CsvError, parse } from "csv-parse/sync";
-import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
-import { CR, LF, LineCounter } from "./lines.ts";
-import { InputFault, rowTooLong } from "./row.ts";
+import { MAX_DATA_BYTES } from "../../../../packages/wire/limits.ts";
+import { CR, LF, LineCounter } from "../input/line-counter.ts";
+import { InputError, rowTooLong } from "../input/row.ts";
 
 const NEWLINE = Buffer.from("\n");
 const LENGTH_ADVICE = "Look for a quote that is never closed.";
 const QUOTE_ADVICE =
   'A quote inside a quoted cell is written "". If quotes are plain text in this file, add --no-quotes.';
 
-export interface Dialect {
+export interface CsvDialect {
   /** One ASCII character. */
   delimiter: string;
   /** Whether a space after a delimiter belongs to the delimiter. */
@@ -26,12 +26,12 @@ export interface CsvRow {
  * counted here: it counts a quoted CRLF as two lines, and its `max_record_size` does not bound a row of empty cells.
  */
 export class CsvReader {
-  private readonly dialect: Dialect;
+  private readonly dialect: CsvDialect;
   private readonly lines: LineCounter;
   /** The text from the start of the next row. */
   private rest: Buffer = Buffer.alloc(0);
 
-  constructor(dialect: Dialect, firstLine: number) {
+  constructor(dialect: CsvDialect, firstLine: number) {
     this.dialect = dialect;
     this.lines = new LineCounter(firstLine);
   }
@@ -69,7 +69,7 @@ export class CsvReader {
     }
     passEmptyLines();
     this.rest = text.subarray(at);
-    if (!chunk && at < text.length) throw new InputFault(this.lines.line, `a quote is never closed. ${QUOTE_ADVICE}`);
+    if (!chunk && at < text.length) throw new InputError(this.lines.line, `a quote is never closed. ${QUOTE_ADVICE}`);
     if (this.rest.length > MAX_DATA_BYTES) throw rowTooLong(this.lines.line, LENGTH_ADVICE);
   }
 
@@ -87,7 +87,7 @@ export class CsvReader {
         new LineCounter(this.lines.line).pass(Buffer.from(row.slice(0, end))).line;
       const [first, last] = [lineAt(index), lineAt(index + cell.length)];
       const where = last === first ? "" : `, on line ${last}`;
-      throw new InputFault(first, `a quote is not closed, or text follows its end${where}. ${QUOTE_ADVICE}`);
+      throw new InputError(first, `a quote is not closed, or text follows its end${where}. ${QUOTE_ADVICE}`);
     }
   }
 }

@@ -1,24 +1,24 @@
-import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { JsonScanner } from "../../../packages/wire/json.ts";
-import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
-import { quoted } from "../terminal/printable.ts";
-import { valuesAt } from "./json-field.ts";
-import { ArraySplitter, isSpace, LineSplitter, OPEN_ARRAY, ValueSplitter } from "./json-splitters.ts";
-import { CR, LF, LineCounter } from "./lines.ts";
-import type { Lookahead } from "./lookahead.ts";
-import { InputFault, type Row, runOf } from "./row.ts";
-import type { Piece, Splitter } from "./splitter.ts";
+import { WeftlogError } from "../../../../packages/wire/errors.ts";
+import { JsonScanner } from "../../../../packages/wire/json.ts";
+import { MAX_DATA_BYTES } from "../../../../packages/wire/limits.ts";
+import { quoted } from "../../terminal/printable.ts";
+import { CR, LF, LineCounter } from "../input/line-counter.ts";
+import type { Lookahead } from "../input/lookahead.ts";
+import { InputError, type InputRow, collectRun } from "../input/row.ts";
+import { valuesAt } from "./field-path.ts";
+import type { RowText, JsonSplitter } from "./splitter.ts";
+import { ArraySplitter, isSpace, LineSplitter, OPEN_ARRAY, ValueSplitter } from "./splitters.ts";
 
 /** `stated` is the user's word. `hinted` is the file's name, which people choose loosely. */
 export async function* jsonRows(
   text: Lookahead,
   stated: string | undefined,
   hinted: string | undefined,
-): AsyncGenerator<Row[]> {
+): AsyncGenerator<InputRow[]> {
   const splitter = stated === "jsonl" ? new LineSplitter() : await chooseSplitter(text, stated, hinted);
-  for await (const pieces of splitter.splitAll(text)) {
-    yield* runOf<Row>((rows) => {
-      for (const piece of pieces) rows.push(rowOf(piece));
+  for await (const texts of splitter.splitAll(text)) {
+    yield* collectRun<InputRow>((rows) => {
+      for (const rowText of texts) rows.push(rowOf(rowText));
     });
   }
 }
@@ -27,7 +27,7 @@ async function chooseSplitter(
   text: Lookahead,
   stated: string | undefined,
   hinted: string | undefined,
-): Promise<Splitter> {
+): Promise<JsonSplitter> {
   const first = await firstByte(text);
   if (first === OPEN_ARRAY && stated === "json") return new ArraySplitter();
   const [line = "", next] = await firstLines(text, first === OPEN_ARRAY ? 2 : 1);
@@ -68,7 +68,7 @@ function isJson(bytes: Buffer): boolean {
   }
 }
 
-function rowOf({ line, bytes }: Piece): Row {
+function rowOf({ line, bytes }: RowText): InputRow {
   const scanner = new JsonScanner("the row", bytes);
   try {
     scanner.skipValue();
@@ -79,6 +79,6 @@ function rowOf({ line, bytes }: Piece): Row {
     if (!(error instanceof WeftlogError)) throw error;
     const rest = bytes.toString("utf8", scanner.at, scanner.at + 24).split(/[\r\n]/)[0]!;
     const reason = `${error.message.replace(/ at byte \d+$/, "")}, at ${rest === "" ? "its end" : quoted(rest)}.`;
-    throw new InputFault(new LineCounter(line).pass(bytes.subarray(0, scanner.at)).line, reason);
+    throw new InputError(new LineCounter(line).pass(bytes.subarray(0, scanner.at)).line, reason);
   }
 }

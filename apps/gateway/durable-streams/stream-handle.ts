@@ -32,42 +32,42 @@ import type { CallRequest, Service } from "../contract/service.ts";
 import type { Share } from "../fairness/byte-budget.ts";
 import { readWithinBudget } from "../records/budgeted-read.ts";
 import { Reader } from "../records/reader-quota.ts";
-import { type Part, recordOf } from "./messages.ts";
-import type { Producer } from "./requests.ts";
+import { type BodySlice, recordOfSlice } from "./body-codec.ts";
+import type { StreamProducer } from "./parse-request.ts";
 
 /** A tag's older marks are trimmed each time that it has had this many more. */
 const TRIM_EVERY = 128;
 
-type Place = Pick<Producer, "epoch" | "seq">;
+type ProducerNumbers = Pick<StreamProducer, "epoch" | "seq">;
 
 /** A stream as of one position of the log. */
-export interface State {
+export interface StreamState {
   position: number;
   /** The seq of its first mark. All its data comes after. */
   start: number;
   settings: Settings;
   isClosed: boolean;
   /** Only if it was closed by the producer that was asked about. */
-  closedAt: Place | undefined;
+  closedAt: ProducerNumbers | undefined;
   usedAtMs: number;
   writerSeq: string | undefined;
-  producer: Place | undefined;
+  producer: ProducerNumbers | undefined;
   counts: Map<string, number>;
 }
 
-interface Look {
+interface StateLookup {
   producerId?: string | undefined;
   position?: number | undefined;
 }
 
 /** What one append does. */
-export interface Change {
-  parts?: readonly Part[];
+export interface StreamChange {
+  slices?: readonly BodySlice[];
   /** By tag. Each is written on the condition that its tag has no newer mark, except `used`. */
   marks: Record<string, object>;
 }
 
-export interface StreamOptions {
+export interface StreamHandleOptions {
   service: Service;
   token: string;
   tenant: string;
@@ -80,7 +80,7 @@ export interface StreamOptions {
    */
   isPrivileged?: boolean;
   /** A write that is over its tenant's rate is held until this aborts, and with none is refused. */
-  patience?: AbortSignal | undefined;
+  quotaWaitSignal?: AbortSignal | undefined;
   /** Is told each higher position that it sees. */
   onPosition?: (position: number) => void;
 }
@@ -96,29 +96,29 @@ export function isOutdated(error: unknown): boolean {
 }
 
 /** One request's handle on a stream's two books. */
-export class Stream {
-  readonly options: StreamOptions;
+export class StreamHandle {
+  readonly options: StreamHandleOptions;
   readonly path: string;
   readonly marksBook: string;
   /** The highest position that it has seen. */
   position: number = 0;
 
-  constructor(options: StreamOptions) {
+  constructor(options: StreamHandleOptions) {
     this.options = options;
     this.path = options.path;
     this.marksBook = options.path + STREAM_STATE_SUFFIX;
   }
 
   /** Linearizable, unless it is given a position. It also gives a stream that has expired. */
-  async find(look: Look = {}): Promise<State | undefined> {
-    const state = await this.load(look);
+  async find(lookup: StateLookup = {}): Promise<StreamState | undefined> {
+    const state = await this.load(lookup);
     // A body can take long to arrive, and meanwhile its token may end, or its tenant's name pass to another.
     if (this.options.isPrivileged) await this.call("tenant.access", {});
     return state;
   }
 
-  async get(look?: Look): Promise<State> {
-    const state = await this.find(look);
+  async get(lookup?: StateLookup): Promise<StreamState> {
+    const state = await this.find(lookup);
     if (state !== undefined && Date.now() < expiryOf(state)) return state;
     throw this.missing();
   }
@@ -127,7 +127,7 @@ export class Stream {
    * Its state, if it is open and has nothing after this seq as far as this gateway knows. That is enough to start waiting,
    * and spares each idle poll a read barrier, which in a cluster is a write to the metalog.
    */
-  async quietAt(seq: number): Promise<State | undefined> {
+  async stateIfIdleAt(seq: number): Promise<StreamState | undefined> {
     const state = await this.find({ position: seq });
     const isOpen = state !== undefined && !state.isClosed && Date.now() < expiryOf(state);
     return isOpen && (await this.tail(state)) <= seq ? state : undefined;
@@ -138,13 +138,13 @@ export class Stream {
   }
 
   /** The seq at which its data ends, as of that state or later. */
-  async tail({ start, position }: Pick<State, "start" | "position">): Promise<number> {
+  async tail({ start, position }: Pick<StreamState, "start" | "position">): Promise<number> {
     const { last, floor } = await this.call("book.get", { book: this.path, position }, this.token);
     return Math.max(start, last, floor);
   }
 
   /** Writes the first marks and records. Gives the seq at which its data then ends. */
-  async begin(settings: Settings, { parts = [], marks }: Change): Promise<number> {
+  async begin(settings: Settings, { slices = [], marks }: StreamChange): Promise<number> {
     const expires = settings.ttlSeconds !== undefined || settings.expiresAt !== undefined;
     const opening = { ...markOf("stream", settings, 0), tags: ["stream", ...(expires ? [EXPIRING_TAG] : [])] };
     // There is always a second mark, so that a deletion leaves a floor past the start: see `change`.
@@ -153,25 +153,25 @@ export class Stream {
       { book: this.marksBook, tag: "stream", after: 0 },
       { book: this.path, after: 0 },
     ];
-    const first = await this.append([opening, ...rest], parts, unless);
-    return parts.length > 0 ? first + rest.length + parts.length : first;
+    const first = await this.append([opening, ...rest], slices, unless);
+    return slices.length > 0 ? first + rest.length + slices.length : first;
   }
 
   /** Fails as outdated unless the stream is still as `state` has it. Gives the last seq written. */
-  async change(state: State, { parts = [], marks }: Change): Promise<number> {
+  async change(state: StreamState, { slices = [], marks }: StreamChange): Promise<number> {
     const book = this.marksBook;
-    const relied = new Set(["stream", ...(parts.length > 0 ? ["closed"] : []), ...Object.keys(marks)]);
+    const relied = new Set(["stream", ...(slices.length > 0 ? ["closed"] : []), ...Object.keys(marks)]);
     relied.delete("used");
     // The start lies below the floor of a book that was deleted and made again, even before that has a mark.
     const unless = [...relied].map((tag) => ({ book, tag, after: tag === "stream" ? state.start : state.position }));
     const written = Object.entries(marks).map(([tag, value]) => markOf(tag, value, state.counts.get(tag) ?? 0));
-    const first = await this.append(written, parts, unless);
+    const first = await this.append(written, slices, unless);
     for (const { tags, mark } of written) {
       if (mark.count % TRIM_EVERY !== 0) continue;
       // The next trim makes up for one that fails.
       await this.call("book.trim", { book, tag: tags[0]!, through: first - 1 }, this.token).catch(() => {});
     }
-    return first + written.length + parts.length - 1;
+    return first + written.length + slices.length - 1;
   }
 
   /** Does nothing if either book has had a record since. */
@@ -187,10 +187,10 @@ export class Stream {
     params: Omit<Params<Name>, "tenant">,
     token: string = this.options.token,
   ): Promise<Result<Name>> {
-    const { service, tenant, patience } = this.options;
+    const { service, tenant, quotaWaitSignal } = this.options;
     const request = { name, params: { ...params, tenant } } as CallRequest<Name>;
-    const answer = await service.call(token, request, patience && { signal: patience, canWait: true });
-    this.saw(answer.position ?? 0);
+    const answer = await service.call(token, request, quotaWaitSignal && { signal: quotaWaitSignal, canWait: true });
+    this.notePosition(answer.position ?? 0);
     return answer.result;
   }
 
@@ -202,7 +202,7 @@ export class Stream {
     const read = (): Promise<Page> =>
       replies ? readWithinBudget({ service, token, replies, signal }, request) : service.read(token, request, signal);
     const page = await this.paced(read);
-    this.saw(page.position);
+    this.notePosition(page.position);
     return page;
   }
 
@@ -216,33 +216,33 @@ export class Stream {
     return this.options.isPrivileged ? this.options.service.ownToken : this.options.token;
   }
 
-  private saw(position: number): void {
+  private notePosition(position: number): void {
     if (position <= this.position) return;
     this.position = position;
     this.options.onPosition?.(position);
   }
 
   /** Gives the first seq written. It uses no producer, which has a quota. */
-  private async append(marks: NewMark[], parts: readonly Part[], unless: FrameCondition[]): Promise<number> {
-    const { service, tenant, patience } = this.options;
-    const frame = this.frameOf(marks, parts, unless);
+  private async append(marks: NewMark[], slices: readonly BodySlice[], unless: FrameCondition[]): Promise<number> {
+    const { service, tenant, quotaWaitSignal } = this.options;
+    const frame = this.frameOf(marks, slices, unless);
     // Building a large frame and checking it each take long enough for a turn of their own.
     if (frame.length > MAX_DATA_BYTES) await nextTurn();
-    const { first, refusals, position } = await service.append(this.token, { tenant, frame }, patience);
-    this.saw(position);
+    const { first, refusals, position } = await service.append(this.token, { tenant, frame }, quotaWaitSignal);
+    this.notePosition(position);
     if (refusals.length > 0) throw WeftlogError.from(unpackRefusals(refusals)[0]!.problem);
     return first;
   }
 
-  private frameOf(marks: NewMark[], parts: readonly Part[], unless: FrameCondition[]): Uint8Array {
+  private frameOf(marks: NewMark[], slices: readonly BodySlice[], unless: FrameCondition[]): Uint8Array {
     const builder = new FrameBuilder();
-    builder.begin(marks.length + parts.length, unless);
+    builder.begin(marks.length + slices.length, unless);
     for (const { tags, mark } of marks) builder.record(this.marksBook, { tags }, JSON.stringify(mark), false);
-    for (const part of parts) builder.record(this.path, ...recordOf(part));
+    for (const slice of slices) builder.record(this.path, ...recordOfSlice(slice));
     return builder.finish();
   }
 
-  private async load({ producerId, position }: Look): Promise<State | undefined> {
+  private async load({ producerId, position }: StateLookup): Promise<StreamState | undefined> {
     const tags = ["stream", "closed", "used", "seq", ...(producerId === undefined ? [] : [producerTag(producerId)])];
     const request = { book: this.marksBook, latest: true, maxBytes: MAX_MARK_BYTES };
     try {
@@ -274,18 +274,18 @@ function markOf(tag: string, value: object, before: number): NewMark {
   return { tags: [tag], mark: { format: MARK_FORMAT, count: before + 1, atMs: Date.now(), value } };
 }
 
-function stateOf(tags: string[], marks: (Mark | undefined)[], start: number, position: number): State {
+function stateOf(tags: string[], marks: (Mark | undefined)[], start: number, position: number): StreamState {
   const [first, closed, used, seq, producer] = marks;
-  const place = producer?.value as Place | undefined;
+  const numbers = producer?.value as ProducerNumbers | undefined;
   return {
     position,
     start,
     settings: first!.value as Settings,
     isClosed: closed !== undefined,
-    closedAt: place && (closed?.value as { by?: string } | undefined)?.by === tags[4] ? place : undefined,
+    closedAt: numbers && (closed?.value as { by?: string } | undefined)?.by === tags[4] ? numbers : undefined,
     usedAtMs: (used ?? first!).atMs,
     writerSeq: (seq?.value as { seq: string } | undefined)?.seq,
-    producer: place,
+    producer: numbers,
     counts: new Map(marks.map((mark, at) => [tags[at]!, mark?.count ?? 0])),
   };
 }

@@ -3,10 +3,10 @@ import { MAX_DATA_BYTES, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { checkName, type NameKind } from "../../../packages/wire/names.ts";
 import { Failure } from "../terminal/failure.ts";
 import { counted, quoted } from "../terminal/printable.ts";
-import { InputFault, type Row, type Rows, rowTooLong, runOf } from "./row.ts";
+import { InputError, type InputRow, type Rows, rowTooLong, collectRun } from "./input/row.ts";
 
 /** A row as it will be appended, checked against every limit so that the server has no cause to refuse it. */
-export interface Entry {
+export interface MappedRow {
   line: number;
   tenant: string;
   record: NewRecord & { data: JsonText };
@@ -14,7 +14,7 @@ export interface Entry {
   bytes: number;
 }
 
-export interface Mapping {
+export interface FieldMapping {
   tenant?: string | undefined;
   tenantFrom?: string | undefined;
   key?: string | undefined;
@@ -23,11 +23,11 @@ export interface Mapping {
   allowMissing?: boolean | undefined;
 }
 
-export function fieldsOf({ tenantFrom, key, tag = [] }: Mapping): string[] {
+export function mappedFields({ tenantFrom, key, tag = [] }: FieldMapping): string[] {
   return [tenantFrom, key, ...tag].filter((field) => field !== undefined);
 }
 
-export async function* entriesOf(rows: Rows, mapping: Mapping): AsyncGenerator<Entry[]> {
+export async function* mapRows(rows: Rows, mapping: FieldMapping): AsyncGenerator<MappedRow[]> {
   const { skip = 0 } = mapping;
   let seen = 0;
   for await (const run of rows) {
@@ -35,9 +35,9 @@ export async function* entriesOf(rows: Rows, mapping: Mapping): AsyncGenerator<E
     const wanted = run.slice(Math.max(0, skip - seen));
     seen += run.length;
     for (let at = 0; at < wanted.length;) {
-      yield* runOf<Entry>((entries) => {
+      yield* collectRun<MappedRow>((entries) => {
         for (let bytes = 0; at < wanted.length && bytes < MAX_DATA_BYTES; bytes += entries.at(-1)!.bytes) {
-          entries.push(entryOf(wanted[at++]!, mapping));
+          entries.push(mapRow(wanted[at++]!, mapping));
         }
       });
     }
@@ -46,16 +46,16 @@ export async function* entriesOf(rows: Rows, mapping: Mapping): AsyncGenerator<E
 }
 
 /** JSON has no header to show a misspelt field, which would otherwise leave every record without its key or tag. */
-function checkFieldsOccur(rows: readonly Row[], mapping: Mapping): void {
-  const missing = fieldsOf(mapping).find((field) => rows.every((row) => !hasField(row, field)));
+function checkFieldsOccur(rows: readonly InputRow[], mapping: FieldMapping): void {
+  const missing = mappedFields(mapping).find((field) => rows.every((row) => !hasField(row, field)));
   if (missing === undefined) return;
   const [line, data] = [rows[0]!.line, rows[0]!.text()];
   const advice = missing === mapping.tenantFrom ? "" : " If later rows have it, add --allow-missing.";
   const where = rows.length === 1 ? "the first row" : `any of the first ${counted(rows.length, "row")}`;
-  throw new InputFault(line, `the field ${quoted(missing)} is not in ${where}, such as ${quoted(data)}.${advice}`);
+  throw new InputError(line, `the field ${quoted(missing)} is not in ${where}, such as ${quoted(data)}.${advice}`);
 }
 
-function hasField(row: Row, field: string): boolean {
+function hasField(row: InputRow, field: string): boolean {
   try {
     return row.valuesOf(field) !== undefined;
   } catch {
@@ -64,7 +64,7 @@ function hasField(row: Row, field: string): boolean {
   }
 }
 
-function entryOf(row: Row, mapping: Mapping): Entry {
+function mapRow(row: InputRow, mapping: FieldMapping): MappedRow {
   const { line } = row;
   const data = row.text();
   const dataBytes = Buffer.byteLength(data);
@@ -81,39 +81,39 @@ function entryOf(row: Row, mapping: Mapping): Entry {
   };
 }
 
-function tenantOf(row: Row, field: string): string {
+function tenantOf(row: InputRow, field: string): string {
   const tenant = oneValue(row, field, "name", "tenant");
   if (tenant === undefined)
-    throw new InputFault(row.line, `the row has no tenant: ${quoted(field)} is empty or missing.`);
+    throw new InputError(row.line, `the row has no tenant: ${quoted(field)} is empty or missing.`);
   return tenant;
 }
 
-function oneValue(row: Row, field: string, kind: NameKind, role: string): string | undefined {
+function oneValue(row: InputRow, field: string, kind: NameKind, role: string): string | undefined {
   const values = filledValues(row, field);
   if (values.length > 1)
-    throw new InputFault(row.line, `${quoted(field)} holds several values, and a row has one ${role}.`);
+    throw new InputError(row.line, `${quoted(field)} holds several values, and a row has one ${role}.`);
   return values[0] === undefined ? undefined : checked(row, kind, role, values[0]);
 }
 
-function tagsOf(row: Row, fields: readonly string[]): string[] {
+function tagsOf(row: InputRow, fields: readonly string[]): string[] {
   const tags = new Set<string>();
   for (const field of fields) {
     for (const value of filledValues(row, field)) tags.add(checked(row, "label", "tag", `${field}:${value}`));
   }
-  if (tags.size > MAX_TAGS) throw new InputFault(row.line, `the row has ${tags.size} tags; the limit is ${MAX_TAGS}.`);
+  if (tags.size > MAX_TAGS) throw new InputError(row.line, `the row has ${tags.size} tags; the limit is ${MAX_TAGS}.`);
   return [...tags];
 }
 
 /** Space around a value is an accident of typing, and must not make another tenant or key. The data keeps it. */
-function filledValues(row: Row, field: string): string[] {
+function filledValues(row: InputRow, field: string): string[] {
   return (row.valuesOf(field) ?? []).map((value) => value.trim()).filter((value) => value !== "");
 }
 
-function checked(row: Row, kind: NameKind, role: string, name: string): string {
+function checked(row: InputRow, kind: NameKind, role: string, name: string): string {
   try {
     checkName(kind, role, name);
     return name;
   } catch (error) {
-    throw new InputFault(row.line, `the ${(error as Error).message}: ${quoted(name)}.`);
+    throw new InputError(row.line, `the ${(error as Error).message}: ${quoted(name)}.`);
   }
 }

@@ -1,10 +1,10 @@
-import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
-import { type ColumnOptions, Columns } from "./csv-columns.ts";
-import { findDialect, findHeader, type Sample } from "./csv-layout.ts";
-import { CsvReader, type Dialect } from "./csv-reader.ts";
-import { LineCounter, offsetOfLine } from "./lines.ts";
-import type { Lookahead } from "./lookahead.ts";
-import { InputFault, type Notify, type Row, runOf } from "./row.ts";
+import { MAX_DATA_BYTES } from "../../../../packages/wire/limits.ts";
+import { LineCounter, offsetOfLine } from "../input/line-counter.ts";
+import type { Lookahead } from "../input/lookahead.ts";
+import { InputError, type NotifyUser, type InputRow, collectRun } from "../input/row.ts";
+import { type ColumnOptions, CsvColumns } from "./columns.ts";
+import { findDialect, findHeader, type CsvSample } from "./detect-layout.ts";
+import { CsvReader, type CsvDialect } from "./reader.ts";
 
 const SAMPLE_LINES = 100;
 const SAMPLE_BYTES = 4 * MAX_DATA_BYTES;
@@ -18,7 +18,7 @@ export interface CsvOptions extends ColumnOptions {
 }
 
 interface Layout {
-  dialect: Dialect;
+  dialect: CsvDialect;
   /** The header's line, or with `columns` the first row's. */
   line: number;
 }
@@ -27,16 +27,16 @@ export async function* csvRows(
   text: Lookahead,
   options: CsvOptions,
   usualDelimiter: string,
-  notify: Notify,
-): AsyncGenerator<Row[]> {
+  notify: NotifyUser,
+): AsyncGenerator<InputRow[]> {
   const { dialect, line } = await skipToTable(text, options, usualDelimiter, notify);
   const reader = new CsvReader(dialect, line);
-  let columns = options.columns && new Columns({ line, cells: options.columns }, options, notify);
-  const rowsOf = (chunk: Buffer | undefined): Iterable<Row[]> =>
-    runOf<Row>((rows) =>
+  let columns = options.columns && new CsvColumns({ line, cells: options.columns }, options, notify);
+  const rowsOf = (chunk: Buffer | undefined): Iterable<InputRow[]> =>
+    collectRun<InputRow>((rows) =>
       reader.read(chunk, (row) => {
         if (columns) rows.push(columns.rowOf(row));
-        else columns = new Columns(row, options, notify);
+        else columns = new CsvColumns(row, options, notify);
       }),
     );
   for await (const chunk of text) yield* rowsOf(chunk);
@@ -47,16 +47,16 @@ async function skipToTable(
   text: Lookahead,
   options: CsvOptions,
   usualDelimiter: string,
-  notify: Notify,
+  notify: NotifyUser,
 ): Promise<Layout> {
   // Excel's way of naming the delimiter.
   const declared = /^"?sep=([\t -~])"?[,;\t]*[\r\n]/i.exec((await peekLines(text, 1)).toString("latin1"))?.[1];
   const firstLine = options.headerLine ?? (declared ? 2 : 1);
   await dropLines(text, firstLine - 1);
   const { fields, quotes = true } = options;
-  const sample: Sample = { text: await peekLines(text, SAMPLE_LINES), firstLine, quotes, fields };
+  const sample: CsvSample = { text: await peekLines(text, SAMPLE_LINES), firstLine, quotes, fields };
   if (options.headerLine !== undefined && sample.text.length === 0) {
-    throw new InputFault(firstLine, "the file ends before this line. Check --header-line.");
+    throw new InputError(firstLine, "the file ends before this line. Check --header-line.");
   }
   const dialect = findDialect(sample, options.delimiter ?? declared, usualDelimiter);
   if (options.headerLine !== undefined || options.columns) return { dialect, line: firstLine };

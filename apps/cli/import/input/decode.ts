@@ -1,10 +1,10 @@
 import { isAscii } from "node:buffer";
 import { getBOMEncoding, normalizeEncoding, TextDecoder } from "@exodus/bytes/encoding.js";
-import { EXIT, Failure } from "../terminal/failure.ts";
-import { quoted } from "../terminal/printable.ts";
-import { LF, LineCounter } from "./lines.ts";
+import { EXIT, Failure } from "../../terminal/failure.ts";
+import { quoted } from "../../terminal/printable.ts";
+import { LF, LineCounter } from "./line-counter.ts";
 import { Lookahead } from "./lookahead.ts";
-import { InputFault } from "./row.ts";
+import { InputError } from "./row.ts";
 
 const HEAD_BYTES = 256;
 /** With its line end, which in UTF-16 has a zero byte whatever the language. */
@@ -16,7 +16,7 @@ const NOT_TEXT: [magic: string, advice: string][] = [
 ];
 
 /** Turns a file's bytes into UTF-8 without a byte order mark. Nothing is ever replaced: what cannot be read is a fault. */
-export async function* textOf(source: AsyncIterable<Buffer>, named: string | undefined): AsyncGenerator<Buffer> {
+export async function* decodeToUtf8(source: AsyncIterable<Buffer>, named: string | undefined): AsyncGenerator<Buffer> {
   const bytes = new Lookahead(source);
   const head = await bytes.peek((chunk, total) => total >= HEAD_BYTES || (total >= 8 && chunk.includes(LF)));
   const marked = getBOMEncoding(head);
@@ -33,7 +33,7 @@ export async function* textOf(source: AsyncIterable<Buffer>, named: string | und
     lines.pass(text.subarray(doubtAt));
     // Other encodings can pass for UTF-8 by chance, so next to a fault only ASCII is trusted.
     yield fault ? text.subarray(0, doubtAt) : text;
-    if (fault) throw new InputFault(lines.line, `${fault} ${adviceOn(marked !== null, assumedFrom)}`);
+    if (fault) throw new InputError(lines.line, `${fault} ${adviceOn(marked !== null, assumedFrom)}`);
   }
 }
 

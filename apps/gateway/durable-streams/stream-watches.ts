@@ -2,54 +2,54 @@ import { onAbort } from "../../../packages/primitives/abort.ts";
 /** The waiting reads behind live readers. Readers at one place share them, and they outlast the gap between two polls. */
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import type { Share } from "../fairness/byte-budget.ts";
-import type { State, Stream } from "./stream.ts";
+import type { StreamState, StreamHandle } from "./stream-handle.ts";
 
 /** A watch with no reader ends after this long, or up to twice that, so that a crowd's leaving is no burst of work. */
 const LINGER_MS = 1000;
 /** Timers cannot be set for just any time. */
-const MOST_WAIT_MS = 24 * 3600 * 1000;
+const MAX_WAIT_MS = 24 * 3600 * 1000;
 /** About what a watch's objects take. */
 const WATCH_BYTES = 16 * 1024;
 
 /** Where a reader has found nothing more. */
-export interface Place {
-  stream: Stream;
+export interface WatchPoint {
+  stream: StreamHandle;
   live: string | undefined;
   after: number;
 }
 
-type Outcome = { position: number } | { error: unknown };
+type WatchResult = { position: number } | { error: unknown };
 
 interface Watch {
   /** The newest that any of its readers has seen. */
-  state: State;
-  waiters: Set<(outcome?: Outcome) => void>;
+  state: StreamState;
+  waiters: Set<(outcome?: WatchResult) => void>;
   ended: AbortController;
   linger: NodeJS.Timeout | undefined;
 }
 
-export class Watches {
-  private readonly byPlace: Map<string, Watch> = new Map();
+export class StreamWatches {
+  private readonly byPoint: Map<string, Watch> = new Map();
 
   /** The stream's state, if a watch shows that it is open and has had nothing new since. */
-  stateAt(place: Place): State | undefined {
-    return this.byPlace.get(keyOf(place))?.state;
+  stateAt(point: WatchPoint): StreamState | undefined {
+    return this.byPoint.get(keyOf(point))?.state;
   }
 
   /**
    * Resolves with a position at which the stream may have changed since `state`, or with nothing once the time is up or
    * the reader has left. A new watch counts against `requests` while it lasts.
    */
-  wait(place: Place, state: State, waitMs: number, requests: Share): Promise<number | undefined> {
-    const { signal } = place.stream.options;
+  wait(point: WatchPoint, state: StreamState, waitMs: number, requests: Share): Promise<number | undefined> {
+    const { signal } = point.stream.options;
     if (signal.aborted) return Promise.resolve(undefined);
-    const key = keyOf(place);
-    const watch = this.byPlace.get(key) ?? this.start(key, place.stream, state, requests);
+    const key = keyOf(point);
+    const watch = this.byPoint.get(key) ?? this.start(key, point.stream, state, requests);
     if (state.position > watch.state.position) watch.state = state;
     clearTimeout(watch.linger);
     return new Promise((resolve, reject) => {
-      const timer = setTimeout(() => settle(), Math.min(waitMs, MOST_WAIT_MS));
-      const settle = (outcome?: Outcome): void => {
+      const timer = setTimeout(() => settle(), Math.min(waitMs, MAX_WAIT_MS));
+      const settle = (outcome?: WatchResult): void => {
         clearTimeout(timer);
         release();
         watch.waiters.delete(settle);
@@ -64,14 +64,14 @@ export class Watches {
     });
   }
 
-  private start(key: string, { options, path, marksBook }: Stream, state: State, requests: Share): Watch {
+  private start(key: string, { options, path, marksBook }: StreamHandle, state: StreamState, requests: Share): Watch {
     const { service, token, tenant } = options;
     const watch: Watch = { state, waiters: new Set(), ended: new AbortController(), linger: undefined };
     const { position } = state;
-    const request = { tenant, after: position, position, limit: 1, onlyUpToBytes: 0, waitMs: MOST_WAIT_MS };
-    const read = (more: Partial<ReadRequest>): Promise<Outcome> =>
+    const request = { tenant, after: position, position, limit: 1, onlyUpToBytes: 0, waitMs: MAX_WAIT_MS };
+    const read = (more: Partial<ReadRequest>): Promise<WatchResult> =>
       service.read(token, { ...request, ...more }, watch.ended.signal).catch((error: unknown) => ({ error }));
-    this.byPlace.set(key, watch);
+    this.byPoint.set(key, watch);
     requests.take(WATCH_BYTES);
     void Promise.race([read({ book: path }), read({ book: marksBook, tags: ["closed"] })]).then((outcome) => {
       requests.give(WATCH_BYTES);
@@ -82,7 +82,7 @@ export class Watches {
   }
 
   private end(key: string, watch: Watch): void {
-    if (this.byPlace.get(key) === watch) this.byPlace.delete(key);
+    if (this.byPoint.get(key) === watch) this.byPoint.delete(key);
     clearTimeout(watch.linger);
     // With no reason, each abort would build an exception and its stack.
     watch.ended.abort(null);
@@ -90,6 +90,6 @@ export class Watches {
 }
 
 /** The token is part of it, since a watch ends with its token. An event reader may stop short of a split character. */
-function keyOf({ stream: { options }, live, after }: Place): string {
+function keyOf({ stream: { options }, live, after }: WatchPoint): string {
   return `${after}\n${live}\n${options.token}\n${options.tenant}\n${options.path}`;
 }

@@ -5,7 +5,7 @@ export function linkTo(...steps: string[]): string {
   return `#/${steps.map(encodeURIComponent).join("/")}`;
 }
 
-export function usePlace(): string[] {
+export function useViewPath(): string[] {
   const [hash, setHash] = useState(location.hash);
   useEffect(() => {
     const follow = (): void => setHash(location.hash);

@@ -1,10 +1,10 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { type Api, hasCode, path } from "./api.ts";
-import { POLL_MS, type Polled, rest } from "./polling.ts";
+import { POLL_MS, type Polled, pauseUntilVisible } from "./polling.ts";
 import { useSession } from "./session.ts";
 import { parsePage, type TailPage, type TailRecord } from "./tail-page.ts";
 
-export interface Stream {
+export interface TailSource {
   tenant: string;
   book: string;
   /** Empty for the whole book. */
@@ -19,7 +19,7 @@ const REDRAW_MS = 400;
  * A stream's newest records, newest first and with no gap between them. It reads backward from the end, so a book of
  * any rate costs a few pages a second and the view cannot fall behind.
  */
-export function useTail(stream: Stream, isPaused: boolean): Omit<Polled<TailRecord[]>, "refresh"> {
+export function useTail(stream: TailSource, isPaused: boolean): Omit<Polled<TailRecord[]>, "refresh"> {
   const { api } = useSession();
   const [state, setState] = useState<{ value?: TailRecord[]; error?: unknown }>({});
   const seen = useRef<TailPage | undefined>(undefined);
@@ -31,13 +31,13 @@ export function useTail(stream: Stream, isPaused: boolean): Omit<Polled<TailReco
         const older = page.more ? [] : (seen.current?.records ?? []);
         seen.current = { ...page, records: [...page.records, ...older].slice(0, TAIL_RECORDS) };
         setState({ value: seen.current.records });
-        await rest(REDRAW_MS, signal);
+        await pauseUntilVisible(REDRAW_MS, signal);
       } catch (error) {
         if (signal.aborted) return;
         // Starting afresh after any failure also covers a book that was deleted or restored meanwhile.
         seen.current = undefined;
         setState(({ value }) => ({ value: hasCode(error, "not_found") ? undefined : value, error }));
-        await rest(POLL_MS, signal);
+        await pauseUntilVisible(POLL_MS, signal);
       }
     }
   }
@@ -52,7 +52,12 @@ export function useTail(stream: Stream, isPaused: boolean): Omit<Polled<TailReco
   return { value: state.value, error: state.error };
 }
 
-async function nextPage(api: Api, stream: Stream, after: number | undefined, signal: AbortSignal): Promise<TailPage> {
+async function nextPage(
+  api: Api,
+  stream: TailSource,
+  after: number | undefined,
+  signal: AbortSignal,
+): Promise<TailPage> {
   const route = path`tenants/${stream.tenant}/books/${stream.book}/records`;
   const query = { tag: stream.tag, after, onTrimmed: "skip" };
   if (after !== undefined) await api.getBytes(route, signal, { ...query, limit: 1, wait: WAIT_SECONDS });
