@@ -1,9 +1,9 @@
 export interface Placed {
-  /** Where it stands in its heap. So an item is in one heap at most, and can leave from the middle. */
+  /** The item's index, which the heap keeps, so that `remove` needs no search. An item can be in only one heap. */
   place: number;
 }
 
-/** A binary heap, least first. An item's order must not change while it is inside. */
+/** A binary min-heap. The fields by which an item is compared must not change while it is in the heap. */
 export class Heap<Item extends Placed> {
   private readonly items: Item[] = [];
   private readonly compare: (a: Item, b: Item) => number;

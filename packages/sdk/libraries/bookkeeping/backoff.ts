@@ -1,7 +1,7 @@
 import { pause } from "../../../primitives/abort.ts";
-import { invalid } from "../../../wire/errors.ts";
+import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { type ErrorCode, WeftlogError } from "../../index.ts";
-import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { checkFields, checkInteger, invalid } from "../../internal.ts";
 
 export interface RetryOptions {
   /** Tries in all, the first included. 3 by default; may be `Infinity`. */
@@ -18,7 +18,7 @@ export type Retry = Record<keyof RetryOptions, number>;
 const MAX_TIMER_MS = 2 ** 31 - 1;
 /** For a loop that `persist` does not fit. */
 export const OUTAGE_PAUSE_MS: number = 250;
-const OUTAGE: Retry = { attempts: Infinity, backoffMs: 20, maxBackoffMs: 1000 };
+const OUTAGE: Backoff = { backoffMs: 20, maxBackoffMs: 1000 };
 
 export function checkDuration(field: string, ms: number | undefined, least: number): void {
   checkInteger(field, ms, least);
@@ -32,11 +32,6 @@ export function retryOf(options: RetryOptions = {}): Retry {
   checkDuration("retry.backoffMs", backoffMs, 0);
   checkDuration("retry.maxBackoffMs", maxBackoffMs, 0);
   return { attempts, backoffMs, maxBackoffMs };
-}
-
-/** The pause after this many failures in a row, from 1. */
-export function delayMs({ backoffMs, maxBackoffMs }: Retry, failures: number): number {
-  return Math.min(backoffMs * 2 ** Math.min(failures - 1, 31), maxBackoffMs);
 }
 
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is WeftlogError {
@@ -72,6 +67,6 @@ export async function persist<Value>(
     } catch (error) {
       if (!passes(error)) throw error;
     }
-    await pause(delayMs(OUTAGE, failures), signal);
+    await pause(retryDelayMs(OUTAGE, failures), signal);
   }
 }

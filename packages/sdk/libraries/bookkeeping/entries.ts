@@ -4,8 +4,7 @@
  *   u8    format
  *   for each entry, to the end:  blob space, blob key, blob value (JSON text; empty where the key was deleted)
  */
-import { ByteReader, ByteWriter } from "../../../wire/bytes.ts";
-import { MAX_DATA_BYTES } from "../../../wire/limits.ts";
+import { ByteReader, ByteWriter, MAX_DATA_BYTES } from "../../internal.ts";
 import { checkFormat } from "./format.ts";
 
 const FORMAT = 1;

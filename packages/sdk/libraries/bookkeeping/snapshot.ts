@@ -2,8 +2,7 @@
  * A snapshot of any size. Its parts are records under one tag, each with the snapshot's id as its key. Anyone may write
  * parts at any time: they count for nothing until a fenced record of the library's own holds the `Snapshot`.
  */
-import { WeftlogError } from "../../../wire/errors.ts";
-import type { Book } from "../../index.ts";
+import { type Book, WeftlogError } from "../../index.ts";
 import { randomId } from "./ids.ts";
 
 export interface Snapshot {

@@ -1,7 +1,6 @@
-/** What callers and workers of an app share: its book, and a queue for each function. */
-import { invalid } from "../../../wire/errors.ts";
-import { checkName, HIDDEN_MARK } from "../../../wire/names.ts";
 import type { Book, Tenant } from "../../index.ts";
+/** What callers and workers of an app share: its book, and a queue for each function. */
+import { checkName, HIDDEN_MARK, invalid } from "../../internal.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { type Queue, queue } from "../queue/index.ts";

@@ -1,14 +1,12 @@
 import { handled } from "../../../primitives/abort.ts";
-import { invalid } from "../../../wire/errors.ts";
-import type { Book, NewRecord, Tenant } from "../../index.ts";
-import { checkFields } from "../../internal/checks.ts";
-import { type Eventually, resultOf } from "../../internal/eventually.ts";
+import type { Book, Eventually, NewRecord, Tenant } from "../../index.ts";
+import { checkFields, invalid, resultOf } from "../../internal.ts";
 import { checkDuration, outlast, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import { AsyncScope } from "../handlers/async-scope.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
 import type { Queue } from "../queue/index.ts";
 import type { Store, TransactionBody, TransactionOptions } from "../store/index.ts";
-import { release } from "./locks.ts";
+import { acquire, release } from "./locks.ts";
 import { invokeChild, runStep, runTransaction, sleepFor } from "./perform.ts";
 import type { Operation } from "./records.ts";
 import type { Run } from "./run.ts";
@@ -146,7 +144,7 @@ export class Call {
     body: (lock: HeldLock) => Eventually<Result>,
   ): Promise<Result> {
     const { run } = this;
-    const held = await run.operate("lock", name, (operation) => run.place.locks.acquire(run, operation, ttlMs));
+    const held = await run.operate("lock", name, (operation) => acquire(run, operation, ttlMs));
     const leftMs = Math.min((held.value as number) - Date.now(), ttlMs);
     const expiry = leftMs > 0 ? AbortSignal.timeout(leftMs) : AbortSignal.abort();
     try {

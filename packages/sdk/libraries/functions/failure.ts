@@ -1,4 +1,4 @@
-import { stringify } from "../../internal/stringify.ts";
+import { stringify } from "../../internal.ts";
 import { nameOfError } from "../handlers/error-name.ts";
 
 /** An error as it is logged, with those of its own fields that are small and plain JSON. */

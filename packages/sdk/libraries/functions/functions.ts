@@ -1,8 +1,6 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
-import { invalid } from "../../../wire/errors.ts";
-import { checkName } from "../../../wire/names.ts";
 import { type Abortable, type LogRecord, type Tenant, WeftlogError } from "../../index.ts";
-import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
 import { checkDuration, hasCode } from "../bookkeeping/backoff.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { App } from "./app.ts";

@@ -1,11 +1,11 @@
+import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { WeftlogError } from "../../index.ts";
-import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
 import type { App } from "./app.ts";
 import type { Failure } from "./failure.ts";
 import type { Identity } from "./records.ts";
 
 /** Each try adds to the journal, and a worker's code seldom fits a second time if it did not the first. */
-const RETRY: Retry = { attempts: Infinity, backoffMs: 1000, maxBackoffMs: 3_600_000 };
+const RETRY: Backoff = { backoffMs: 1000, maxBackoffMs: 3_600_000 };
 const LEAST_PASS_MS = 1000;
 /** Each misfit adds this to the delay of all, so that a worker passes on 500 messages a second at most. */
 const PASS_MS_EACH = 2;
@@ -34,7 +34,7 @@ export class Misfits {
   add({ id, run }: Identity, { message }: Failure): void {
     if (this.byRun.size === MAX_KNOWN) this.byRun.clear();
     const tries = (this.byRun.get(run)?.tries ?? 0) + 1;
-    this.byRun.set(run, { tries, notBeforeMs: performance.now() + delayMs(RETRY, tries) });
+    this.byRun.set(run, { tries, notBeforeMs: performance.now() + retryDelayMs(RETRY, tries) });
     if (tries > 1) return;
     const { name, tenant } = this.app;
     tenant.warn(

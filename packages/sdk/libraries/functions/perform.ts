@@ -1,6 +1,7 @@
-/** How each kind of operation comes by its result, when the journal has none. */
 import { pause, unlessAborted } from "../../../primitives/abort.ts";
-import { delayMs, hasCode, OUTAGE_PAUSE_MS, outlast, type Retry } from "../bookkeeping/backoff.ts";
+/** How each kind of operation comes by its result, when the journal has none. */
+import { retryDelayMs } from "../../../primitives/backoff.ts";
+import { hasCode, OUTAGE_PAUSE_MS, outlast, type Retry } from "../bookkeeping/backoff.ts";
 import type { Store, Transaction, TransactionBody, TransactionOptions } from "../store/index.ts";
 import type { Step } from "./call.ts";
 import type { Loan } from "./journal.ts";
@@ -29,7 +30,7 @@ export async function runStep(
       const isMisuse = hasCode(error, "invalid") && error.details.field === "call";
       if (attempt >= retry.attempts || isMisuse) throw error;
     }
-    await pause(delayMs(retry, attempt), signal);
+    await pause(retryDelayMs(retry, attempt), signal);
     // Endless retries must not outlast a take-over.
     await run.journal.refresh();
     if (!run.mayPerform(operation)) return;

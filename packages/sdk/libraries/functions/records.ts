@@ -1,5 +1,5 @@
-import type { LogRecord, NewRecord } from "../../index.ts";
 /** The records of an app's book, and the messages of its queues. docs/formats.md describes both. */
+import type { LogRecord, NewRecord } from "../../index.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import type { Failure } from "./failure.ts";
 

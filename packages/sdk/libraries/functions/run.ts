@@ -1,5 +1,5 @@
-import { resultOf } from "../../internal/eventually.ts";
 /** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
+import { resultOf } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { QUARANTINE, takeTurn, type Turn } from "../handlers/quarantine.ts";
 import type { Slot } from "../handlers/slots.ts";

@@ -1,9 +1,5 @@
-import { utf8 } from "../../../wire/bytes.ts";
-import { tooLarge } from "../../../wire/errors.ts";
-import { MAX_DATA_BYTES } from "../../../wire/limits.ts";
-import { checkName } from "../../../wire/names.ts";
 import { JsonText } from "../../index.ts";
-import { stringify } from "../../internal/stringify.ts";
+import { checkName, MAX_DATA_BYTES, stringify, tooLarge, utf8 } from "../../internal.ts";
 
 /** These leave room for the rest of a record, and for a tag's prefix. */
 const MAX_VALUE_BYTES = MAX_DATA_BYTES - 8192;

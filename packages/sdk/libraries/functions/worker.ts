@@ -1,7 +1,8 @@
-import { linkedAbort, onAbort, pause } from "../../../primitives/abort.ts";
-import { invalid } from "../../../wire/errors.ts";
+import { linkedAbort, onAbort } from "../../../primitives/abort.ts";
+import { KeyedQueue } from "../../../primitives/keyed-queue.ts";
+import { within } from "../../../primitives/within.ts";
 import type { Abortable } from "../../index.ts";
-import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { checkFields, checkInteger, invalid } from "../../internal.ts";
 import { checkDuration, isPassing, outlast, type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_PATIENCE_MS } from "../bookkeeping/leases.ts";
@@ -10,7 +11,6 @@ import type { Message, Queue } from "../queue/index.ts";
 import type { App } from "./app.ts";
 import { Call, type Handler, type Handlers } from "./call.ts";
 import { claim } from "./claim.ts";
-import { Locks } from "./locks.ts";
 import { Misfits } from "./misfits.ts";
 import { type Dispatch, FORMAT } from "./records.ts";
 import { Run } from "./run.ts";
@@ -42,7 +42,8 @@ export interface Workplace {
   maxCrashes: number;
   slots: Slots;
   misfits: Misfits;
-  locks: Locks;
+  /** By name of a lock. Of the runs of this worker that want it, only the first polls the log. */
+  lockWaiters: KeyedQueue;
   /** Whether so many runs are in memory that none should stay there just to wait. */
   isCrowded(): boolean;
   /** Aborted once the worker has stopped for good. */
@@ -116,7 +117,7 @@ class Shift {
       maxCrashes,
       slots: new Slots(concurrency, () => this.fill()),
       misfits: new Misfits(app),
-      locks: new Locks(),
+      lockWaiters: new KeyedQueue(),
       isCrowded: () => this.runs.size > concurrency + MAX_WAITING_RUNS,
       gone: this.gone.signal,
     };
@@ -128,9 +129,9 @@ class Shift {
     this.fill();
     await new Promise<void>((resolve) => onAbort(this.stop.signal, resolve));
     for (const run of this.runs.keys()) run.leave(false);
-    await this.drain(STOP_PATIENCE_MS);
+    await within(STOP_PATIENCE_MS, Promise.all(this.tasks));
     for (const run of this.runs.keys()) run.leave(true);
-    await this.drain(PARTING_PATIENCE_MS);
+    await within(PARTING_PATIENCE_MS, Promise.all(this.tasks));
     clearInterval(beats);
     this.gone.abort();
     for (const run of this.runs.keys()) run.stop(false);
@@ -186,11 +187,5 @@ class Shift {
       this.stop.abort();
     });
     this.tasks.add(task);
-  }
-
-  private async drain(patienceMs: number): Promise<void> {
-    const done = new AbortController();
-    await Promise.race([Promise.all(this.tasks), pause(patienceMs, done.signal)]);
-    done.abort();
   }
 }

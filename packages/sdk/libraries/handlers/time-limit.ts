@@ -1,5 +1,6 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
-import { type Eventually, resultOf } from "../../internal/eventually.ts";
+import type { Eventually } from "../../index.ts";
+import { resultOf } from "../../internal.ts";
 
 /** Aborts the handler's signal after `timeoutMs`, and fails without waiting for it, since it may never settle. */
 export function timeLimited<Value>(

@@ -1,4 +1,4 @@
-import { WeftlogError } from "../../../wire/errors.ts";
+import { WeftlogError } from "../../index.ts";
 import type { Ledger } from "./ledger.ts";
 import type { Action } from "./records.ts";
 

@@ -1,4 +1,4 @@
-import { MAX_COUNTED_RECORDS } from "../../../wire/limits.ts";
+import { MAX_COUNTED_RECORDS } from "../../internal.ts";
 import type { Bodies } from "./bodies.ts";
 import type { Ledger } from "./ledger.ts";
 import { type Admission, ALL_LANES, arrivalOf, type Claim, DELAYED_LANE, ENTRY_TAG, pushTag } from "./records.ts";

@@ -1,5 +1,5 @@
-import { TRACEPARENT } from "../../../wire/telemetry.ts";
 import type { Codec, LogRecord } from "../../index.ts";
+import { TRACEPARENT } from "../../internal.ts";
 import type { Ledger } from "./ledger.ts";
 import { KEPT_TAG, pushTag } from "./records.ts";
 import type { Slot } from "./state.ts";

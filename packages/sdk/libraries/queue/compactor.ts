@@ -1,7 +1,5 @@
-import { textOf } from "../../../wire/bytes.ts";
-import { parseTraceparent, TRACEPARENT } from "../../../wire/telemetry.ts";
 import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
-import { withTrace } from "../../telemetry/headers.ts";
+import { parseTraceparent, textOf, TRACEPARENT, withTrace } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { writeSnapshot } from "../bookkeeping/snapshot.ts";
 import { reportUpkeep } from "../bookkeeping/upkeep.ts";

@@ -1,6 +1,5 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
-import { WeftlogError } from "../../../wire/errors.ts";
-import type { AppendOptions, Book, LogRecord, NewRecord } from "../../index.ts";
+import { type AppendOptions, type Book, type LogRecord, type NewRecord, WeftlogError } from "../../index.ts";
 import { hasCode, isOutage, persist } from "../bookkeeping/backoff.ts";
 import { Changes } from "../bookkeeping/changes.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
@@ -9,8 +8,15 @@ import { type Base, replay } from "../bookkeeping/replay.ts";
 import { fold, type Outcome } from "./fold.ts";
 import { packState, unpackPart } from "./packing.ts";
 import type { Home } from "./queue-book.ts";
-import { BASE_TAG, ENTRY_TAG, type Entry, QUEUE_FORMAT, type Settings, SNAPSHOT_TAG } from "./records.ts";
-import type { StoredEntry } from "./records.ts";
+import {
+  BASE_TAG,
+  type Entry,
+  ENTRY_TAG,
+  QUEUE_FORMAT,
+  type Settings,
+  SNAPSHOT_TAG,
+  type StoredEntry,
+} from "./records.ts";
 import { QueueState, type Slot } from "./state.ts";
 
 export interface Written {

@@ -1,5 +1,4 @@
-import { checkText } from "../../../wire/names.ts";
-import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { checkFields, checkInteger, checkText } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/backoff.ts";
 import { reasonOf } from "./actions.ts";
 import type { Delivery } from "./popper.ts";

@@ -1,6 +1,5 @@
-import { invalid } from "../../../wire/errors.ts";
 import type { Abortable, Codec } from "../../index.ts";
-import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { checkFields, checkInteger, invalid } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/backoff.ts";
 import { MAX_PARTITIONS } from "./records.ts";
 

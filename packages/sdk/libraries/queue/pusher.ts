@@ -1,12 +1,16 @@
 import { abortable, unlessAborted } from "../../../primitives/abort.ts";
-import { invalid } from "../../../wire/errors.ts";
-import { checkName } from "../../../wire/names.ts";
 import { type Appended, type Codec, JsonText, type NewRecord, partitionOf } from "../../index.ts";
-import { checkFields, checkInteger } from "../../internal/checks.ts";
-import { stringify } from "../../internal/stringify.ts";
-import { activeTrace, withTrace } from "../../telemetry/headers.ts";
-import { isObserved } from "../../telemetry/instruments.ts";
-import { Operation } from "../../telemetry/operation.ts";
+import {
+  activeTrace,
+  checkFields,
+  checkInteger,
+  checkName,
+  invalid,
+  isObserved,
+  Operation,
+  stringify,
+  withTrace,
+} from "../../internal.ts";
 import type { Room } from "../bookkeeping/upkeep.ts";
 import { checkSignal, type PushOptions } from "./options.ts";
 import type { Home } from "./queue-book.ts";

@@ -1,7 +1,5 @@
-import { invalid } from "../../../wire/errors.ts";
-import { HIDDEN_MARK } from "../../../wire/names.ts";
 import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../index.ts";
-import type { Subject } from "../../telemetry/operation.ts";
+import { HIDDEN_MARK, invalid, type Subject } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { randomId } from "../bookkeeping/ids.ts";

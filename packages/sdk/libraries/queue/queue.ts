@@ -1,8 +1,6 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
-import { invalid, WeftlogError } from "../../../wire/errors.ts";
-import { checkName } from "../../../wire/names.ts";
-import type { Abortable, Codec, JsonText, Tenant } from "../../index.ts";
-import { checkFields, checkInteger } from "../../internal/checks.ts";
+import { type Abortable, type Codec, type JsonText, type Tenant, WeftlogError } from "../../index.ts";
+import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
 import { checkDuration, hasCode } from "../bookkeeping/backoff.ts";
 import { reportUpkeep, Room } from "../bookkeeping/upkeep.ts";
 import { reasonOf } from "./actions.ts";

@@ -1,5 +1,5 @@
-import type { LogRecord } from "../../index.ts";
 /** What a queue's book holds. docs/formats.md describes it. */
+import type { LogRecord } from "../../index.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import type { Snapshot } from "../bookkeeping/snapshot.ts";
 

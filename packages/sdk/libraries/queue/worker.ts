@@ -1,13 +1,19 @@
 import { isObservable } from "rxjs";
 import { onAbort } from "../../../primitives/abort.ts";
+import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { within } from "../../../primitives/within.ts";
-import { invalid, WeftlogError } from "../../../wire/errors.ts";
-import type { Abortable } from "../../index.ts";
-import { checkFields, checkInteger } from "../../internal/checks.ts";
-import { lastOf, resultOf } from "../../internal/eventually.ts";
-import { isObserved } from "../../telemetry/instruments.ts";
-import { processing, type Subject } from "../../telemetry/operation.ts";
-import { checkDuration, delayMs, outlast, type Retry } from "../bookkeeping/backoff.ts";
+import { type Abortable, WeftlogError } from "../../index.ts";
+import {
+  checkFields,
+  checkInteger,
+  invalid,
+  isObserved,
+  lastOf,
+  processing,
+  resultOf,
+  type Subject,
+} from "../../internal.ts";
+import { checkDuration, outlast } from "../bookkeeping/backoff.ts";
 import { Changes } from "../bookkeeping/changes.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
 import { QUARANTINE, takeTurn } from "../handlers/quarantine.ts";
@@ -94,7 +100,7 @@ export class QueueWorker<Data> implements Worker {
   readonly closed: Promise<void>;
   private readonly supply: Supply<Data>;
   private readonly handler: WorkHandler<Data>;
-  private readonly retry: Retry;
+  private readonly backoff: Backoff;
   private readonly stopping: AbortController = new AbortController();
   private readonly timeoutMs: number | undefined;
   /** Those whose handlers run, and suspects that wait for their turn. */
@@ -122,7 +128,7 @@ export class QueueWorker<Data> implements Worker {
     this.supply = supply;
     this.handler = handler;
     this.timeoutMs = options.timeoutMs;
-    this.retry = { attempts: Infinity, backoffMs, maxBackoffMs };
+    this.backoff = { backoffMs, maxBackoffMs };
     this.closed = this.run(options).finally(onAbort(options.signal, () => this.stopping.abort()));
   }
 
@@ -204,7 +210,7 @@ export class QueueWorker<Data> implements Worker {
     } catch (error) {
       // The handler was told to stop, so its error is no fault of the message.
       if (this.isInterrupted) return () => message.release();
-      return () => message.nack({ delayMs: delayMs(this.retry, message.attempt), reason: reasonOf(error) });
+      return () => message.nack({ delayMs: retryDelayMs(this.backoff, message.attempt), reason: reasonOf(error) });
     } finally {
       this.held.delete(message);
       if (--this.handlers === 0) this.changes.notify();

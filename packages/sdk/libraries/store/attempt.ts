@@ -1,7 +1,6 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
-import { invalid, WeftlogError } from "../../../wire/errors.ts";
-import { MAX_CONDITIONS } from "../../../wire/limits.ts";
-import type { Condition, Tenant } from "../../index.ts";
+import { type Condition, type Tenant, WeftlogError } from "../../index.ts";
+import { invalid, MAX_CONDITIONS } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { isOutOfRoom } from "../bookkeeping/upkeep.ts";
 import { noteWrite } from "./own-writes.ts";

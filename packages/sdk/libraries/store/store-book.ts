@@ -1,9 +1,9 @@
-import { MAX_CONDITIONS } from "../../../wire/limits.ts";
+import { KeyedQueue } from "../../../primitives/keyed-queue.ts";
 import type { AppendOptions, Book, Consistency, NewRecord, Tenant, WeftlogError } from "../../index.ts";
+import { MAX_CONDITIONS } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
 import { Room } from "../bookkeeping/upkeep.ts";
-import { Turns } from "./turns.ts";
 import { Upkeep } from "./upkeep.ts";
 import { Version } from "./versions.ts";
 
@@ -34,7 +34,8 @@ export class Shelf {
   readonly title: string;
   readonly upkeep: Upkeep;
   readonly room: Room = new Room(() => this.upkeep.free(), "To make room in a store, delete keys and call compact()");
-  readonly turns: Turns = new Turns();
+  /** By `id` of a key: the transactions that lost on it. Run side by side, most would lose to each other again. */
+  readonly retries: KeyedQueue = new KeyedQueue();
   private made: Promise<void> | undefined;
   private gathering: SharedLookup | undefined;
 

@@ -1,9 +1,7 @@
 import type { Observable } from "rxjs";
 import { unlessAborted } from "../../../primitives/abort.ts";
-import { invalid } from "../../../wire/errors.ts";
-import { checkName, checkText } from "../../../wire/names.ts";
 import type { Abortable, Tenant } from "../../index.ts";
-import { checkFields } from "../../internal/checks.ts";
+import { checkFields, checkName, checkText, invalid } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { observeKey } from "./observe.ts";
 import { noteWrite } from "./own-writes.ts";

@@ -1,5 +1,5 @@
-import { MAX_CONDITIONS } from "../../../wire/limits.ts";
 import type { Book } from "../../index.ts";
+import { MAX_CONDITIONS } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { Version } from "./versions.ts";
 

@@ -1,9 +1,7 @@
 import { pause, unlessAborted } from "../../../primitives/abort.ts";
-import { invalid, WeftlogError } from "../../../wire/errors.ts";
-import type { Abortable, Appended } from "../../index.ts";
-import { checkFields } from "../../internal/checks.ts";
-import { type Eventually, resultOf } from "../../internal/eventually.ts";
-import { delayMs, type Retry } from "../bookkeeping/backoff.ts";
+import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
+import { type Abortable, type Appended, type Eventually, WeftlogError } from "../../index.ts";
+import { checkFields, invalid, resultOf } from "../../internal.ts";
 import { Attempt } from "./attempt.ts";
 import { OwnWrites } from "./own-writes.ts";
 import type { Shelf } from "./store-book.ts";
@@ -24,12 +22,14 @@ export type TransactionBody<Value, Result> = (tx: Transaction<Value>) => Eventua
 /** `undefined` where the body must run again. */
 type Outcome<Result> = { result: Result } | undefined;
 
-const CONFLICT: Retry = { attempts: Infinity, backoffMs: 2, maxBackoffMs: 200 };
+const CONFLICT: Backoff = { backoffMs: 2, maxBackoffMs: 200 };
 /** Watching a body slows the whole process, so it waits for this many conflicts. */
 const WATCH_AFTER_CONFLICTS = 4;
 /** One write from the body may be a lazy start, which the next run does not repeat. */
 const MOST_OWN_CONFLICTS = 2;
 const WARN_AFTER_CONFLICTS = 100;
+/** A retry holds up the next one for this long at most, since its body may be slow, or wait for that very one. */
+const MAX_HOLD_MS = 250;
 
 /** Runs the body until it commits, throws, or is stopped. */
 export async function transact<Value, Result>(
@@ -48,15 +48,21 @@ export async function transact<Value, Result>(
     const next = (attempt = new Attempt(options, [...asked.values()]));
     const own = conflicts < WATCH_AFTER_CONFLICTS ? undefined : new OwnWrites();
     const retry = async (): Promise<Outcome<Result>> => {
-      if (conflicts > 1) await pause(Math.random() * delayMs(CONFLICT, conflicts - 1), signal);
+      if (conflicts > 1) await pause(Math.random() * retryDelayMs(CONFLICT, conflicts - 1), signal);
       return run<Value, Result>(shelf, next, own ? (tx) => own.watch(() => call(tx)) : call, signal);
     };
-    outcome = await (changed === undefined ? retry() : shelf.turns.take(changed.id, signal, retry));
+    outcome = await (changed === undefined ? retry() : queued(shelf.retries.acquire(changed.id, signal), retry));
     const lostOn = next.reads.changed;
     ownConflicts = lostOn !== undefined && own?.has(lostOn) ? ownConflicts + 1 : 0;
     if (ownConflicts === MOST_OWN_CONFLICTS) throw selfConflict(lostOn!);
   }
   return outcome.result;
+}
+
+async function queued<Result>(acquiring: Promise<() => void>, retry: () => Promise<Result>): Promise<Result> {
+  const release = await acquiring;
+  const timer = setTimeout(release, MAX_HOLD_MS);
+  return retry().finally(() => (clearTimeout(timer), release()));
 }
 
 function selfConflict({ shelf, key }: Slot): WeftlogError {

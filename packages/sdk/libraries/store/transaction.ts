@@ -1,7 +1,6 @@
 import { handled } from "../../../primitives/abort.ts";
-import { invalid } from "../../../wire/errors.ts";
 import type { Condition, NewRecord } from "../../index.ts";
-import { checkFields } from "../../internal/checks.ts";
+import { checkFields, invalid } from "../../internal.ts";
 import type { Attempt } from "./attempt.ts";
 import { type Shelf, shelves } from "./store-book.ts";
 import type { Store } from "./store.ts";

@@ -1,10 +1,10 @@
+import type { Book } from "../../index.ts";
 /*
  * Decides when to compact. Writers add what they wrote to a ledger, and the one that takes it past the size of the live
  * data sweeps. So the work is in proportion to the writes, and needs no timer or leader. The ledger only sets the pace:
  * nothing that is read depends on it.
  */
-import { MAX_COUNTED_RECORDS } from "../../../wire/limits.ts";
-import type { Book } from "../../index.ts";
+import { MAX_COUNTED_RECORDS } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 import { reportUpkeep } from "../bookkeeping/upkeep.ts";

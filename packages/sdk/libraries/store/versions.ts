@@ -1,3 +1,4 @@
+import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
 /*
  * Each write is one record, with its key as the only tag and the whole value, so a key's last record is all there is
  * to read.
@@ -5,11 +6,7 @@
  *   data     {"format":1,"value":…}, and with no value for a delete
  *   headers  none, or { version } on a copy: the seq of the write that compaction moved forward
  */
-import { tooLarge } from "../../../wire/errors.ts";
-import { MAX_DATA_BYTES } from "../../../wire/limits.ts";
-import { checkName } from "../../../wire/names.ts";
-import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
-import { stringify } from "../../internal/stringify.ts";
+import { checkName, MAX_DATA_BYTES, stringify, tooLarge } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/format.ts";
 
 export const FORMAT: number = 1;

@@ -1,7 +1,5 @@
-import { invalid } from "../../../../wire/errors.ts";
-import { checkName } from "../../../../wire/names.ts";
 import type { LogRecord } from "../../../index.ts";
-import { checkFields, checkInteger } from "../../../internal/checks.ts";
+import { checkFields, checkInteger, checkName, invalid } from "../../../internal.ts";
 import { WAY_ON, whereIs } from "../membership/dead-letters.ts";
 
 /** Milliseconds since 1970, a `Date`, or RFC 3339 text. A date alone means its midnight in UTC. */

@@ -1,6 +1,5 @@
 import type { Observable } from "rxjs";
-import { invalid } from "../../../../wire/errors.ts";
-import { checkFields } from "../../../internal/checks.ts";
+import { checkFields, invalid } from "../../../internal.ts";
 import { checkOutputBook } from "../processor/output.ts";
 import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
 import { EventTimeDrive } from "./event-time-drive.ts";

@@ -1,9 +1,9 @@
-import type { Book, LogRecord } from "../../../index.ts";
 /**
  * A record that waits for partners is a timer that holds it, set for the first time at which none can come. Its name is
  * its side, "l" or "r", and its seq in 11 digits of base 36, so that records of one event time sort by seq.
  */
-import { type Eventually, resultOf } from "../../../internal/eventually.ts";
+import type { Book, Eventually, LogRecord } from "../../../index.ts";
+import { resultOf } from "../../../internal.ts";
 import { Step } from "../processor/step.ts";
 import { checkFunction } from "./event-time-options.ts";
 import { keep, type KeptRecord, restore } from "./join-record.ts";

@@ -1,11 +1,10 @@
+import type { Book, LogRecord, Schema } from "../../../index.ts";
 /**
  * A record as a join keeps it in its state. The data is kept as stored, so that every digit comes back.
  *
  *   { seq, time, tags?, headers?, and either text (the JSON source) or base64 }
  */
-import { textOf, utf8 } from "../../../../wire/bytes.ts";
-import type { Book, LogRecord } from "../../../index.ts";
-import { type Schema, validate, withOutput } from "../../../model/schema.ts";
+import { textOf, utf8, validate, withOutput } from "../../../internal.ts";
 
 export type KeptRecord = Pick<LogRecord, "seq" | "time" | "headers"> & {
   tags?: string[];

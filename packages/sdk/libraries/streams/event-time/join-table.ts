@@ -1,10 +1,7 @@
 /** A key's row is the entry of that key in the space "row" of the state, as `join-record.ts` keeps a record. */
 import type { Observable } from "rxjs";
-import { textOf } from "../../../../wire/bytes.ts";
-import { invalid } from "../../../../wire/errors.ts";
-import { type Book, type LogRecord, partitionOf } from "../../../index.ts";
-import { checkFields } from "../../../internal/checks.ts";
-import type { Eventually } from "../../../internal/eventually.ts";
+import { type Book, type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
+import { checkFields, invalid, textOf } from "../../../internal.ts";
 import { WAY_ON } from "../membership/dead-letters.ts";
 import { feed } from "../membership/feed.ts";
 import { decoded, isUndecodable } from "../membership/undecodable.ts";

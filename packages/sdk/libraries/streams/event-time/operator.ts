@@ -1,5 +1,4 @@
-import type { LogRecord } from "../../../index.ts";
-import type { Eventually } from "../../../internal/eventually.ts";
+import type { Eventually, LogRecord } from "../../../index.ts";
 import type { KeyTimers } from "./key-timers.ts";
 import type { LaneOf, QueuedTimer } from "./timer-queue.ts";
 

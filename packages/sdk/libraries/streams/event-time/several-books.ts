@@ -1,14 +1,11 @@
-import { invalid } from "../../../../wire/errors.ts";
 import type { Book, Tenant } from "../../../index.ts";
-import { checkedSource, Control, type ControlOptions } from "../membership/control.ts";
+import { invalid } from "../../../internal.ts";
+import { checkedSource, Control, type ControlOptions, MAX_BOOKS } from "../membership/control.ts";
 import { deferringDecodeErrors } from "../membership/undecodable.ts";
 import { mergePages } from "../rx/merge.ts";
 
 /** A book, all the books of a tenant, or some of them. */
 export type Input<Data> = Book<Data, never> | Tenant | readonly Book<Data, never>[];
-
-/** Each book's time is stored with every cursor, in a note of bounded size. */
-export const MAX_BOOKS: number = 8;
 
 /** The names of the books that are read. None for a tenant. */
 export function namesOf<Data>(input: Input<Data>): string[] {

@@ -1,7 +1,5 @@
-import { invalid } from "../../../../wire/errors.ts";
-import { checkText } from "../../../../wire/names.ts";
-import type { LogRecord } from "../../../index.ts";
-import type { Eventually } from "../../../internal/eventually.ts";
+import type { Eventually, LogRecord } from "../../../index.ts";
+import { checkText, invalid } from "../../../internal.ts";
 import { Step } from "../processor/step.ts";
 import { checkFunction, millisecondsOf, type Time } from "./event-time-options.ts";
 import type { KeyTimers } from "./key-timers.ts";

@@ -1,8 +1,7 @@
 /** An open window is a timer at its end, named by its start, that holds its aggregate. */
 import { isObservable } from "rxjs";
-import { invalid } from "../../../../wire/errors.ts";
-import type { LogRecord } from "../../../index.ts";
-import type { Eventually } from "../../../internal/eventually.ts";
+import type { Eventually, LogRecord } from "../../../index.ts";
+import { invalid } from "../../../internal.ts";
 import { Step } from "../processor/step.ts";
 import { Calendar } from "./calendar.ts";
 import { checkFunction } from "./event-time-options.ts";

@@ -1,5 +1,4 @@
-import { invalid } from "../../../../wire/errors.ts";
-import { checkFields } from "../../../internal/checks.ts";
+import { checkFields, invalid } from "../../../internal.ts";
 import { Calendar, type CalendarUnit } from "./calendar.ts";
 import { checkDuration } from "./event-time-options.ts";
 

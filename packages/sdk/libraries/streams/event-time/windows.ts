@@ -1,7 +1,6 @@
 import type { Observable } from "rxjs";
-import { checkName } from "../../../../wire/names.ts";
 import type { Abortable } from "../../../index.ts";
-import { checkFields } from "../../../internal/checks.ts";
+import { checkFields, checkName } from "../../../internal.ts";
 import { lookUp } from "../processor/lookup.ts";
 import { checkOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import { type StoredTimer, TIMER_SPACE } from "./key-timers.ts";

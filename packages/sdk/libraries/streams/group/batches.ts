@@ -1,6 +1,6 @@
 import { onAbort } from "../../../../primitives/abort.ts";
-import type { Handler, LogRecord } from "../../../index.ts";
-import { type Eventually, resultOf } from "../../../internal/eventually.ts";
+import type { Eventually, Handler, LogRecord } from "../../../index.ts";
+import { resultOf } from "../../../internal.ts";
 import { isUndecodable } from "../membership/undecodable.ts";
 import type { Attempts, Ending } from "./group-attempts.ts";
 import type { Pace, Runner } from "./runner.ts";

@@ -1,7 +1,8 @@
 import { pause } from "../../../../primitives/abort.ts";
-import { type Book, type Handler, type LogRecord, partitionOf } from "../../../index.ts";
-import { type Eventually, resultOf } from "../../../internal/eventually.ts";
-import { delayMs, hasCode, persist, type Retry } from "../../bookkeeping/backoff.ts";
+import { retryDelayMs } from "../../../../primitives/backoff.ts";
+import { type Book, type Eventually, type Handler, type LogRecord, partitionOf } from "../../../index.ts";
+import { resultOf } from "../../../internal.ts";
+import { hasCode, persist, type Retry } from "../../bookkeeping/backoff.ts";
 import { timeLimited } from "../../handlers/time-limit.ts";
 import { copyOf, deadLetterOf } from "../membership/dead-letters.ts";
 import type { Share } from "../membership/share.ts";
@@ -72,7 +73,7 @@ export class Attempts<Data> {
       if (share.leaving.aborted && error === share.leaving.reason) break;
       if (error instanceof CrashError) return { error, attempts: error.attempts };
       if (attempts >= most) return { error, attempts };
-      await pause(delayMs(this.rules.retry, attempts), pace.over).catch(() => {});
+      await pause(retryDelayMs(this.rules.retry, attempts), pace.over).catch(() => {});
       while (!pace.mayStart() && !pace.isOver()) await pace.ready();
       if (pace.isOver()) break;
       try {

@@ -1,8 +1,6 @@
 import type { Observable } from "rxjs";
-import { invalid } from "../../../../wire/errors.ts";
 import type { Abortable, Book, Handler, LogRecord, Tenant } from "../../../index.ts";
-import { checkFields, checkInteger } from "../../../internal/checks.ts";
-import { observed } from "../../../telemetry/handlers.ts";
+import { checkFields, checkInteger, invalid, observed } from "../../../internal.ts";
 import { checkDuration, persist, type Retry, retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
 import { ensureBook } from "../../bookkeeping/books.ts";
 import { DEFAULT_LEASE_MS, STOP_PATIENCE_MS } from "../../bookkeeping/leases.ts";
@@ -13,16 +11,16 @@ import {
   Control,
   CONTROL_FIELDS,
   type ControlOptions,
+  type GroupInfo,
   listControls,
   type ListGroupsOptions,
-  type GroupInfo,
   selectionOf,
   type Settings,
 } from "../membership/control.ts";
 import { checkDeadLetter } from "../membership/dead-letters.ts";
 import { MEMBER_FIELDS, type MemberOptions } from "../membership/member.ts";
 import { deferringDecodeErrors } from "../membership/undecodable.ts";
-import { type BatchHandler, Batches, type BatchOptions } from "./batches.ts";
+import { Batches, type BatchHandler, type BatchOptions } from "./batches.ts";
 import { Deliveries, delivering, type Delivery, type DeliveryOptions } from "./deliveries.ts";
 import { GroupWork, type Manner } from "./group-work.ts";
 import { Lanes } from "./lanes.ts";

@@ -1,6 +1,6 @@
 import { isObservable } from "rxjs";
 import type { Handler, LogRecord } from "../../../index.ts";
-import { lastOf } from "../../../internal/eventually.ts";
+import { lastOf } from "../../../internal.ts";
 import type { Attempts } from "./group-attempts.ts";
 import { type Pace, PagedRunner, type Runner } from "./runner.ts";
 

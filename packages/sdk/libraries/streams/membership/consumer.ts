@@ -1,6 +1,6 @@
-import type { Abortable } from "../../../index.ts";
 /// <reference lib="esnext.disposable" preserve="true" />
-import { checkFields } from "../../../internal/checks.ts";
+import type { Abortable } from "../../../index.ts";
+import { checkFields } from "../../../internal.ts";
 import type { Control } from "./control.ts";
 import { describe, type GroupDescription } from "./describe.ts";
 import type { MemberOptions } from "./member.ts";

@@ -1,8 +1,13 @@
-import { invalid } from "../../../../wire/errors.ts";
-import { MAX_GROUP_PARTITIONS } from "../../../../wire/limits.ts";
-import { checkName, checkText, HIDDEN_MARK } from "../../../../wire/names.ts";
 import { type Abortable, type Book, type BookInfo, type Tenant, WeftlogError } from "../../../index.ts";
-import { checkFields, checkInteger } from "../../../internal/checks.ts";
+import {
+  checkFields,
+  checkInteger,
+  checkName,
+  checkText,
+  HIDDEN_MARK,
+  invalid,
+  MAX_GROUP_PARTITIONS,
+} from "../../../internal.ts";
 import { hasCode } from "../../bookkeeping/backoff.ts";
 import { checkFormat } from "../../bookkeeping/format.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
@@ -45,6 +50,8 @@ export interface Settings {
 }
 
 export const CONTROL_FIELDS: readonly string[] = ["partitions", "tag", "bookPrefix", "onTrimmed"];
+/** The most books that one processor reads. Each one's event time is stored in every cursor's note, which is small. */
+export const MAX_BOOKS: number = 8;
 const DEFAULT_PARTITIONS = 16;
 
 /** With no `$` in it, a name cannot pass for a book that hangs under another's control book. */

@@ -1,6 +1,5 @@
-import { invalid } from "../../../../wire/errors.ts";
-import { checkName } from "../../../../wire/names.ts";
 import { type Book, JsonText, type LogRecord, type NewRecord, type Tenant } from "../../../index.ts";
+import { checkName, invalid } from "../../../internal.ts";
 import { nameOfError } from "../../handlers/error-name.ts";
 
 const MAX_CAUSE_CHARACTERS = 1000;

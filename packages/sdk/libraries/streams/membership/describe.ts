@@ -1,8 +1,7 @@
 import type { Abortable } from "../../../index.ts";
-import { checkFields } from "../../../internal/checks.ts";
-import { MAX_BOOKS } from "../event-time/several-books.ts";
+import { checkFields } from "../../../internal.ts";
 import { ControlBook } from "./control-book.ts";
-import { type Control, type Identity, identityOf, selectionOf } from "./control.ts";
+import { type Control, type Identity, identityOf, MAX_BOOKS, selectionOf } from "./control.ts";
 import { ownedBy } from "./roster.ts";
 
 export interface MemberInfo {

@@ -1,4 +1,4 @@
-import { tooLarge } from "../../../../wire/errors.ts";
+import { tooLarge } from "../../../internal.ts";
 import { hasCode, persist } from "../../bookkeeping/backoff.ts";
 import type { ControlBook } from "./control-book.ts";
 import { selectionOf } from "./control.ts";

@@ -1,8 +1,7 @@
-import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
 /** The engine under groups and processors: it keeps a member's lease, and runs its work on one share after another. */
-import { invalid } from "../../../../wire/errors.ts";
-import { checkName } from "../../../../wire/names.ts";
+import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
 import type { Condition } from "../../../index.ts";
+import { checkName, invalid } from "../../../internal.ts";
 import { checkDuration, hasCode, isOutage, persist } from "../../bookkeeping/backoff.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
 import { DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_PATIENCE_MS } from "../../bookkeeping/leases.ts";

@@ -1,5 +1,5 @@
-import type { Condition } from "../../../index.ts";
 /** What a member should do, from the roster and the time alone. There is no clock or I/O here. */
+import type { Condition } from "../../../index.ts";
 import { BEATS_PER_LEASE, Leases } from "../../bookkeeping/leases.ts";
 import { beatTag, type Entry, fenceTag, ownedBy, RESET_TAG, type Roster } from "./roster.ts";
 

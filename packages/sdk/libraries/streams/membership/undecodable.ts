@@ -3,7 +3,7 @@
  * page.
  */
 import type { Book, Codec, LogRecord, Schema, Tenant } from "../../../index.ts";
-import { refusedRecord, validate, type Validation } from "../../../model/schema.ts";
+import { refusedRecord, validate, type Validation } from "../../../internal.ts";
 
 class Undecodable {
   readonly errorOf: (record: LogRecord) => unknown;

@@ -1,12 +1,19 @@
-/** Outputs are checked and copied as they are emitted, so that a bad one fails its own step and never a commit. */
-import { ByteReader, ByteWriter } from "../../../../wire/bytes.ts";
-import { invalid } from "../../../../wire/errors.ts";
-import { MAX_JSON_DEPTH } from "../../../../wire/limits.ts";
-import { checkName, checkText, HIDDEN_MARK } from "../../../../wire/names.ts";
-import { type RecordLabels, RecordView, writeRecord } from "../../../../wire/record.ts";
 import { JsonText, type NewRecord } from "../../../index.ts";
-import { checkFields } from "../../../internal/checks.ts";
-import { stringify } from "../../../internal/stringify.ts";
+/** Outputs are checked and copied as they are emitted, so that a bad one fails its own step and never a commit. */
+import {
+  ByteReader,
+  ByteWriter,
+  checkFields,
+  checkName,
+  checkText,
+  HIDDEN_MARK,
+  invalid,
+  MAX_JSON_DEPTH,
+  type RecordLabels,
+  RecordView,
+  stringify,
+  writeRecord,
+} from "../../../internal.ts";
 
 /** Names the tenant-wide processor that wrote a record, so that it can skip it. */
 export const ORIGIN_HEADER: string = "weftlog-processor";

@@ -1,8 +1,6 @@
 import type { Observable } from "rxjs";
-import { invalid } from "../../../../wire/errors.ts";
-import { checkName } from "../../../../wire/names.ts";
 import type { Abortable, Book, Tenant } from "../../../index.ts";
-import { checkFields, checkInteger } from "../../../internal/checks.ts";
+import { checkFields, checkInteger, checkName, invalid } from "../../../internal.ts";
 import { checkDuration, retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
 import { Consumer } from "../membership/consumer.ts";
 import {
@@ -10,9 +8,9 @@ import {
   Control,
   CONTROL_FIELDS,
   type ControlOptions,
+  type GroupInfo,
   listControls,
   type ListGroupsOptions,
-  type GroupInfo,
 } from "../membership/control.ts";
 import { checkDeadLetter } from "../membership/dead-letters.ts";
 import { MEMBER_FIELDS, type MemberOptions } from "../membership/member.ts";

@@ -1,6 +1,5 @@
-import { type LogRecord, partitionOf } from "../../../index.ts";
 /** The plain processor's drive: a step for each record. */
-import type { Eventually } from "../../../internal/eventually.ts";
+import { type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
 import { feed } from "../membership/feed.ts";
 import type { Outcome, Run, Task } from "./run.ts";
 import { Step } from "./step.ts";

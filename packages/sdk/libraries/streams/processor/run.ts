@@ -1,10 +1,9 @@
 import { isObservable } from "rxjs";
 import { abortable, linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
-import type { Book, LogRecord } from "../../../index.ts";
-import { type Eventually, isPromiseLike, lastOf, resultOf } from "../../../internal/eventually.ts";
-import { processRecord } from "../../../telemetry/handlers.ts";
-import { isObserved } from "../../../telemetry/instruments.ts";
-import { delayMs, hasCode, type Retry } from "../../bookkeeping/backoff.ts";
+import { retryDelayMs } from "../../../../primitives/backoff.ts";
+import type { Book, Eventually, LogRecord } from "../../../index.ts";
+import { isObserved, isPromiseLike, lastOf, processRecord, resultOf } from "../../../internal.ts";
+import { hasCode, type Retry } from "../../bookkeeping/backoff.ts";
 import { timeLimited } from "../../handlers/time-limit.ts";
 import type { Control } from "../membership/control.ts";
 import { copyOf, deadLetterOf, failureHeaders } from "../membership/dead-letters.ts";
@@ -259,7 +258,7 @@ export class Run<Result> {
     if (this.share.leaving.aborted) throw LEFT;
     if (error instanceof CrashError) failures = error.attempts;
     else if (failures < retry.attempts) {
-      await pause(delayMs(retry, failures), this.share.leaving).catch(() => {});
+      await pause(retryDelayMs(retry, failures), this.share.leaving).catch(() => {});
       return this.prepare(task, failures);
     }
     if (deadLetter === undefined) throw error;

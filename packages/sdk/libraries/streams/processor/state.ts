@@ -1,5 +1,5 @@
-import type { Book } from "../../../index.ts";
 /** One partition's keyed state: whole in memory, and in a book as a snapshot and the changes since. */
+import type { Book } from "../../../index.ts";
 import { type Entry, packEntries, unpackEntries } from "../../bookkeeping/entries.ts";
 import { type Base, type Journal, replay } from "../../bookkeeping/replay.ts";
 

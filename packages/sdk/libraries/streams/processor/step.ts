@@ -1,4 +1,4 @@
-import { invalid } from "../../../../wire/errors.ts";
+import { invalid } from "../../../internal.ts";
 import type { Output } from "./output.ts";
 import type { Transaction } from "./transaction.ts";
 

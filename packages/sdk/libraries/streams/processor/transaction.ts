@@ -1,8 +1,5 @@
-import { utf8 } from "../../../../wire/bytes.ts";
-import { invalid, tooLarge, WeftlogError } from "../../../../wire/errors.ts";
-import { checkText } from "../../../../wire/names.ts";
-import { JsonText } from "../../../index.ts";
-import { stringify } from "../../../internal/stringify.ts";
+import { JsonText, WeftlogError } from "../../../index.ts";
+import { checkText, invalid, stringify, tooLarge, utf8 } from "../../../internal.ts";
 import { type Entry, MAX_ENTRY_BYTES } from "../../bookkeeping/entries.ts";
 import { type CheckedOutput, copyOutput, type Output, weighOutput } from "./output.ts";
 import type { PartitionState } from "./state.ts";

@@ -1,8 +1,7 @@
 import { Observable } from "rxjs";
 import { linkedAbort } from "../../../../primitives/abort.ts";
-import { invalid } from "../../../../wire/errors.ts";
 import type { Book, Filter, LogRecord, ReadOptions, RecordPage, Selection, Tenant } from "../../../index.ts";
-import { checkFields, checkInteger } from "../../../internal/checks.ts";
+import { checkFields, checkInteger, invalid } from "../../../internal.ts";
 import { Inlet, type Pages } from "./merge-input.ts";
 
 type Share = Pick<Filter, "tag" | "partition" | "shard" | "bookPrefix">;

@@ -1,8 +1,7 @@
 import { isObservable, Observable, Subject, type Subscriber, takeUntil } from "rxjs";
 import { onAbort } from "../../../../primitives/abort.ts";
-import { invalid, WeftlogError } from "../../../../wire/errors.ts";
-import type { Abortable, Appended, Book, NewRecord, Tenant } from "../../../index.ts";
-import { checkFields, checkInteger } from "../../../internal/checks.ts";
+import { type Abortable, type Appended, type Book, type NewRecord, type Tenant, WeftlogError } from "../../../index.ts";
+import { checkFields, checkInteger, invalid } from "../../../internal.ts";
 
 const DEFAULT_MAX_PENDING = 100_000;
 

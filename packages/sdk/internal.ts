@@ -1,0 +1,33 @@
+/**
+ * All that the libraries take from the SDK and the protocol beyond the public entry, `index.ts`. A library imports only
+ * those two files and `packages/primitives`. The package does not export this one, so it may change in any release.
+ */
+
+// Argument checks, so that a library refuses bad input by the SDK's rules and in its words.
+export { invalid, tooLarge } from "../wire/errors.ts";
+export { checkName, checkText } from "../wire/names.ts";
+export { checkFields, checkInteger } from "./internal/checks.ts";
+export { stringify } from "./internal/stringify.ts";
+
+// The protocol's limits, within which a library sizes its appends and reads, and the mark in a hidden book's name.
+export { MAX_CONDITIONS, MAX_COUNTED_RECORDS, MAX_DATA_BYTES } from "../wire/limits.ts";
+export { MAX_GROUP_PARTITIONS, MAX_JSON_DEPTH } from "../wire/limits.ts";
+export { HIDDEN_MARK } from "../wire/names.ts";
+
+// Encodings: to pack snapshots, to name a timer briefly, and to check a processor's output as the server will.
+export { ByteReader, ByteWriter, textOf, utf8 } from "../wire/bytes.ts";
+export { hashText } from "../wire/partition.ts";
+export { type RecordLabels, RecordView, writeRecord } from "../wire/record.ts";
+
+// A library's handler may return a value, a promise or an Observable, as the SDK's own handlers may.
+export { isPromiseLike, lastOf, resultOf } from "./internal/eventually.ts";
+
+// Groups and processors apply a book's schema themselves, so that a bad record fails alone and not with its page.
+export { refusedRecord, validate, type Validation, withOutput } from "./model/schema.ts";
+
+// Tracing: a push and each call of a handler get a span, and a message carries its trace from one to the other.
+export { parseTraceparent, TRACEPARENT } from "../wire/telemetry.ts";
+export { observed, processRecord } from "./telemetry/handlers.ts";
+export { activeTrace, withTrace } from "./telemetry/headers.ts";
+export { isObserved } from "./telemetry/instruments.ts";
+export { Operation, processing, type Subject } from "./telemetry/operation.ts";
