@@ -1,14 +1,17 @@
 import { headOf, openBody, openTrustedBody } from "./batch.ts";
 import type { MessageOf, Wanted } from "./messages.ts";
+import { type Pending, PendingRequests } from "./pending-requests.ts";
 import type { Host } from "./ports.ts";
 import type { LogState } from "./state.ts";
 import type { Timing } from "./timing.ts";
 
-/** `corrupt`: every holder answered, and none has a good copy. `unavailable`: some did not answer in time. */
+/**
+ * A fetch's items, or why it failed. `corrupt`: every holder answered, and none has a good copy. `unavailable`: some
+ * holder did not answer in time. `dropped`: the segment no longer exists.
+ */
 export type Fetched = { items: Uint8Array[]; reclaimedAt: number } | "corrupt" | "unavailable" | "dropped";
 
 interface Fetch {
-  id: number;
   segment: number;
   wanted: Wanted;
   done(result: Fetched): void;
@@ -16,40 +19,46 @@ interface Fetch {
   tries: number;
   /** The holder whose answer is awaited. */
   asked: string | undefined;
-  retryAtMs: number;
   /** Holders that have said that they cannot serve it. */
   lacking: Set<string>;
 }
 
-/** Gets heads, bodies or batches from whichever holder of a segment has them sound. */
+/** Fetches heads, bodies or batches from a segment's holders, asking one after another until one has a good copy. */
 export class Fetcher {
   private readonly host: Host;
   private readonly id: string;
   private readonly state: LogState;
   private readonly timing: Timing;
   private readonly open: typeof openBody;
-  private readonly fetches: Map<number, Fetch> = new Map();
-  /** When each holder last let a fetch time out. The longest ago is asked first. */
+  private readonly fetches: PendingRequests<Fetch>;
+  /** When each holder last let a fetch time out. One that never did, or did longest ago, is asked first. */
   private readonly missedMs: Map<string, number> = new Map();
-  private nextId: number;
 
-  /** `isAlone` if storage is in this process. It verifies what it serves, and nothing can damage that on the way. */
+  /** With `isAlone`, storage runs in this process and has verified each body, so it is not verified again. */
   constructor(host: Host, id: string, state: LogState, timing: Timing, isAlone: boolean = false) {
     this.open = isAlone ? openTrustedBody : openBody;
     this.host = host;
     this.id = id;
     this.state = state;
     this.timing = timing;
-    // A storage server keeps its id over a restart, and must not take an answer meant for its last run.
-    this.nextId = Math.floor(host.random() * 2 ** 48);
+    this.fetches = new PendingRequests(host, {
+      send: (fetch) => this.ask(fetch),
+      shouldGiveUp: (fetch) => this.isDropped(fetch) || this.hasTimedOut(fetch),
+      gaveUp: (fetch) => {
+        if (this.isDropped(fetch)) return fetch.done("dropped");
+        this.noteMiss(fetch);
+        fetch.done("unavailable");
+      },
+    });
+    // Ids start at random: a storage server keeps its address over a restart, and must not take a reply to its last
+    // run.
+    this.fetches.nextId = Math.floor(host.random() * 2 ** 48);
   }
 
-  /** Bodies come without their checksum; heads and batches as stored. */
+  /** Bodies are given without their checksum. Heads and whole batches are given as they are stored. */
   fetch(segment: number, wanted: Wanted, done: (result: Fetched) => void): void {
-    const progress = { startedMs: this.host.monotonicMs(), tries: 0, asked: undefined, retryAtMs: 0 };
-    const fetch: Fetch = { id: this.nextId++, segment, wanted, done, lacking: new Set(), ...progress };
-    this.fetches.set(fetch.id, fetch);
-    this.ask(fetch);
+    const startedMs = this.host.monotonicMs();
+    this.fetches.add({ segment, wanted, done, startedMs, tries: 0, asked: undefined, lacking: new Set() }, Infinity);
   }
 
   receive({ id, from, position, reclaimedAt, items }: MessageOf<"fetched">): void {
@@ -57,25 +66,28 @@ export class Fetcher {
     if (fetch === undefined) return;
     this.missedMs.delete(from);
     const sound = verify(fetch, items, this.open);
-    if (sound !== undefined) return this.finish(fetch, { items: sound, reclaimedAt });
+    if (sound !== undefined) return this.fetches.take(id)?.done({ items: sound, reclaimedAt });
     if (from === fetch.asked) fetch.asked = undefined;
-    // A server that is ahead of us may have handed the segment to one that we do not know of yet.
+    // A holder that is further along the metalog may have handed the segment over to a server that we do not know of
+    // yet, so its empty answer does not count towards `corrupt`.
     if (position > this.state.position) return;
     this.host.note("debug", "fetch passed to another holder", { segment: fetch.segment, server: from });
     fetch.lacking.add(from);
-    if (this.candidates(fetch).length === 0 && !this.isDropped(fetch)) this.finish(fetch, "corrupt");
-    else if (fetch.asked === undefined) this.ask(fetch);
+    if (this.candidates(fetch).length === 0 && !this.isDropped(fetch)) this.fetches.take(id)?.done("corrupt");
+    else if (fetch.asked === undefined) this.fetches.send(fetch);
   }
 
   tick(): void {
-    const nowMs = this.host.monotonicMs();
-    for (const fetch of this.fetches.values()) {
-      if (this.isDropped(fetch)) this.finish(fetch, "dropped");
-      if (nowMs < fetch.retryAtMs || this.isDropped(fetch)) continue;
-      if (fetch.asked !== undefined) this.missedMs.set(fetch.asked, nowMs);
-      if (nowMs - fetch.startedMs >= this.timing.giveUpMs) this.finish(fetch, "unavailable");
-      else this.ask(fetch);
-    }
+    this.fetches.tick();
+  }
+
+  /** The holder that was asked last always gets its full time to answer. */
+  private hasTimedOut({ startedMs, resendAtMs }: Pending<Fetch>): boolean {
+    return this.host.monotonicMs() >= Math.max(resendAtMs, startedMs + this.timing.giveUpMs);
+  }
+
+  private noteMiss({ asked }: Fetch): void {
+    if (asked !== undefined) this.missedMs.set(asked, this.host.monotonicMs());
   }
 
   private isDropped({ segment }: Fetch): boolean {
@@ -87,21 +99,16 @@ export class Fetcher {
     return holders.filter((holder) => holder !== this.id && !fetch.lacking.has(holder));
   }
 
-  private ask(fetch: Fetch): void {
+  private ask(fetch: Pending<Fetch>): number {
+    this.noteMiss(fetch);
     const candidates = this.candidates(fetch);
     const missed = (holder: string): number => this.missedMs.get(holder) ?? -1;
     const longestAgo = Math.min(...candidates.map(missed));
     const best = candidates.filter((holder) => missed(holder) === longestAgo);
     fetch.asked = best[Math.floor(this.host.random() * best.length)];
-    fetch.retryAtMs = this.host.monotonicMs() + this.timing.retryMs * Math.min(++fetch.tries, 5);
-    if (fetch.asked === undefined) return;
-    const { id, segment, wanted } = fetch;
-    this.host.send(fetch.asked, { type: "fetch", from: this.id, id, segment, wanted });
-  }
-
-  private finish(fetch: Fetch, result: Fetched): void {
-    this.fetches.delete(fetch.id);
-    fetch.done(result);
+    const { id, segment, wanted, asked } = fetch;
+    if (asked !== undefined) this.host.send(asked, { type: "fetch", from: this.id, id, segment, wanted });
+    return this.timing.retryMs * Math.min(++fetch.tries, 5);
   }
 }
 

@@ -134,15 +134,6 @@ export interface GatewayHeartbeat extends Heartbeat {
   erased: number;
 }
 
-/** What one tenant uses on one gateway. */
-export interface TenantUse {
-  tenant: number;
-  /** A second, and 0 where there is no quota: appended bytes, appended records, and bytes read. */
-  rates: number[];
-  subscriptions: number;
-  waitingBytes: number;
-}
-
 export type Message =
   /** `traces` are the `traceparent`s of the batch's sampled frames. */
   | { type: "store"; batch: Uint8Array; traces?: string[] | undefined }
@@ -160,7 +151,7 @@ export type Message =
   | { type: "survey"; from: string; id: number; segment: number; numbers: number[]; after: Point }
   /** As of the seq `position`. Nothing for a batch that the index has not got to. */
   | { type: "surveyed"; id: number; position: number; survivals: (Survival | undefined)[] }
-  | { type: "leader-request"; from: string; id: number; petition: LeaderRequest }
+  | { type: "leader-request"; from: string; id: number; request: LeaderRequest }
   | { type: "leader-reply"; id: number; ruling: LeaderReply }
   /** A gateway that indexes the log offers to answer for it at the address `from`. */
   | { type: "offer"; from: string }
@@ -170,7 +161,8 @@ export type Message =
   /** The answer to a repeat of a request that is still being served, such as one that a quota holds back. */
   | { type: "serving"; id: number }
   | { type: "abort"; from: string; id: number }
-  | { type: "uses"; from: string; uses: TenantUse[] }
+  /** Between gateways. The log only carries it: the layer that sends it declares the shape of its body. */
+  | { type: "opaque"; body: unknown; isBulk: boolean }
   | StorageHeartbeat
   | OrdererHeartbeat
   | GatewayHeartbeat;
@@ -185,11 +177,21 @@ const CONSTANT: ReadonlySet<Message["type"]> = new Set(["store", "head", "report
 const packr = new Packr({ useRecords: false });
 
 export function isBulk(message: Message): boolean {
-  return BULK.has(message.type);
+  return message.type === "opaque" ? message.isBulk : BULK.has(message.type);
 }
 
 export function isConstant(message: Message): boolean {
   return CONSTANT.has(message.type);
+}
+
+/** Wraps a message of a higher layer. Its `type` must differ from that of any other body sent to the same address. */
+export function opaque<Body extends { type: string }>(body: Body, bulk: boolean = false): Message {
+  return { type: "opaque", body, isBulk: bulk };
+}
+
+/** The body of an opaque message. The caller must check its `type`, since it may be another sender's. */
+export function opaqueBody<Body extends { type: string }>(message: Message): Body | undefined {
+  return message.type === "opaque" ? (message.body as Body) : undefined;
 }
 
 export function encodeMessage(message: Message): Uint8Array {

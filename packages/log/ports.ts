@@ -11,8 +11,6 @@ export const GATEWAYS: Address = "gateways";
 export const ORDERERS: Address = "orderers";
 /** Gateways that do not index the log, and forward its requests. */
 export const FORWARDERS: Address = "forwarders";
-/** Gateways that index the log, as they keep its tenants to their quotas. */
-export const ACCOUNTANTS: Address = "accountants";
 
 export type Level = "debug" | "info" | "warn" | "error";
 

@@ -1,68 +1,75 @@
-import type { Message } from "../../../packages/log/messages.ts";
+import { type Message, opaque, opaqueBody } from "../../../packages/log/messages.ts";
+import { PendingRequests } from "../../../packages/log/pending-requests.ts";
 import type { Address, Host, Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 
-/** Every gateway, whichever logs it indexes. */
+/** The address of every gateway, whichever logs it indexes. */
 const POLLED: Address = "polled";
+
+type PollMessage<Question> =
+  | { type: "poll-presence"; from: Address }
+  | { type: "poll-question"; from: Address; id: number; question: Question }
+  | { type: "poll-answer"; from: Address; id: number; answer: unknown };
 
 export interface PollOptions<Question> {
   host: Host;
   timing: Timing;
-  /** The gateway run's id. */
+  /** The id of this run of the gateway. */
   id: string;
-  /** It changes nothing, since a question may come twice. */
+  /** Must have no side effects, since a question may arrive twice. */
   answer(question: Question): unknown;
 }
 
 interface Round<Question> {
   question: Question;
-  silent: Set<Address>;
+  unanswered: Set<Address>;
   answers: unknown[];
-  repeatAtMs: number;
-  deadlineMs: number;
-  done(answers: unknown[]): void;
+  done: (answers: unknown[]) => void;
 }
 
-/** Asks all the gateways of a cluster one question, this one too. One that has gone silent is left out. */
+/** Asks every gateway of a cluster, this one included, the same question. A gateway that fails is left out. */
 export class Poll<Question> implements Role {
   readonly addresses: readonly [Address, Address];
   private readonly options: PollOptions<Question>;
-  /** When each was last heard. */
+  /** When each other gateway last announced itself. */
   private readonly peers: Map<Address, number> = new Map();
-  private readonly rounds: Map<number, Round<Question>> = new Map();
-  private nextId: number = 1;
-  private offerAtMs: number = -Infinity;
+  private readonly rounds: PendingRequests<Round<Question>>;
+  private announceAtMs: number = -Infinity;
 
   constructor(options: PollOptions<Question>) {
     this.options = options;
     this.addresses = [`poll-${options.id}`, POLLED];
+    this.rounds = new PendingRequests(options.host, {
+      send: ({ id, question, unanswered }) => {
+        for (const peer of unanswered)
+          this.send(peer, { type: "poll-question", from: this.addresses[0], id, question });
+        return options.timing.retryMs;
+      },
+      shouldGiveUp: (round) => this.isComplete(round),
+      gaveUp: ({ done, answers }) => done(answers),
+    });
   }
 
   ask(question: Question): Promise<unknown[]> {
-    const { host, timing } = this.options;
     return new Promise((done) => {
-      const [silent, answers] = [new Set(this.peers.keys()), [this.options.answer(question)]];
-      const deadlineMs = host.monotonicMs() + timing.giveUpMs;
-      const round = { question, silent, answers, repeatAtMs: -Infinity, deadlineMs, done };
-      this.rounds.set(this.nextId, round);
-      this.pursue(this.nextId++, round);
+      const [unanswered, answers] = [new Set(this.peers.keys()), [this.options.answer(question)]];
+      if (unanswered.size === 0) done(answers);
+      else this.rounds.add({ question, unanswered, answers, done }, this.options.timing.giveUpMs);
     });
   }
 
   receive(message: Message): void {
-    const { host } = this.options;
-    const [self] = this.addresses;
-    if (message.type === "offer" && message.from !== self) {
-      this.peers.set(message.from, host.monotonicMs());
-    } else if (message.type === "forward") {
-      const value = [self, this.options.answer(message.values[0] as Question)];
-      host.send(message.from, { type: "forwarded", id: message.id, value });
-    } else if (message.type === "forwarded") {
-      const [from, answer] = message.value as [Address, unknown];
-      const round = this.rounds.get(message.id);
-      if (!round?.silent.delete(from)) return;
-      round.answers.push(answer);
-      this.pursue(message.id, round);
+    const body = opaqueBody<PollMessage<Question>>(message);
+    const [from] = this.addresses;
+    if (body?.type === "poll-presence" && body.from !== from) {
+      this.peers.set(body.from, this.options.host.monotonicMs());
+    } else if (body?.type === "poll-question") {
+      this.send(body.from, { type: "poll-answer", from, id: body.id, answer: this.options.answer(body.question) });
+    } else if (body?.type === "poll-answer") {
+      const round = this.rounds.get(body.id);
+      if (!round?.unanswered.delete(body.from)) return;
+      round.answers.push(body.answer);
+      if (this.isComplete(round)) this.rounds.take(body.id)?.done(round.answers);
     }
   }
 
@@ -70,30 +77,25 @@ export class Poll<Question> implements Role {
     const { host, timing } = this.options;
     const nowMs = host.monotonicMs();
     for (const [peer, atMs] of this.peers) if (nowMs - atMs > timing.detectMs) this.peers.delete(peer);
-    for (const [id, round] of this.rounds) this.pursue(id, round);
-    if (nowMs < this.offerAtMs) return;
-    this.offerAtMs = nowMs + timing.heartbeatMs;
-    host.send(POLLED, { type: "offer", from: this.addresses[0] });
+    this.rounds.tick();
+    if (nowMs < this.announceAtMs) return;
+    this.announceAtMs = nowMs + timing.heartbeatMs;
+    this.send(POLLED, { type: "poll-presence", from: this.addresses[0] });
   }
 
   /** Ends each round with the answers that it has. */
   close(): void {
     this.peers.clear();
-    for (const [id, round] of this.rounds) this.pursue(id, round);
+    this.rounds.tick();
   }
 
-  private pursue(id: number, round: Round<Question>): void {
-    const { host, timing } = this.options;
-    const nowMs = host.monotonicMs();
-    for (const peer of round.silent) if (!this.peers.has(peer)) round.silent.delete(peer);
-    if (round.silent.size === 0 || nowMs > round.deadlineMs) {
-      this.rounds.delete(id);
-      return round.done(round.answers);
-    }
-    if (nowMs < round.repeatAtMs) return;
-    round.repeatAtMs = nowMs + timing.retryMs;
-    const [from] = this.addresses;
-    for (const peer of round.silent)
-      host.send(peer, { type: "forward", from, id, floor: 0, method: "poll", values: [round.question] });
+  /** Stops waiting for the gateways that have failed, and says whether all the others have answered. */
+  private isComplete({ unanswered }: Round<Question>): boolean {
+    for (const peer of unanswered) if (!this.peers.has(peer)) unanswered.delete(peer);
+    return unanswered.size === 0;
+  }
+
+  private send(to: Address, body: PollMessage<Question>): void {
+    this.options.host.send(to, opaque(body, body.type !== "poll-presence"));
   }
 }

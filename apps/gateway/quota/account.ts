@@ -1,4 +1,3 @@
-import type { TenantUse } from "../../../packages/log/messages.ts";
 import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
 import { overQuota } from "../../../packages/vlog/index/refusals.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
@@ -16,6 +15,15 @@ const LEAST_FRAME_BYTES = 16 * 1024;
 const RATES = ["appendBytesPerSecond", "appendRecordsPerSecond", "readBytesPerSecond"] as const;
 /** For a quota that no clock frees. */
 const UNKNOWN_WAIT_MS = 1000;
+
+/** What one tenant uses on one gateway, as gateways tell each other. */
+export interface TenantUse {
+  tenant: number;
+  /** The use of each of `RATES`, per second. It is 0 for a rate that has no quota. */
+  rates: number[];
+  subscriptions: number;
+  waitingBytes: number;
+}
 
 /** What a frame takes of its tenant's rates. A command or a no-op counts as one record. */
 export interface Cost {

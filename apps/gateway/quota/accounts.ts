@@ -1,5 +1,5 @@
-import type { Message, TenantUse } from "../../../packages/log/messages.ts";
-import { ACCOUNTANTS, type Address, type Host, type Role } from "../../../packages/log/ports.ts";
+import { type Message, opaque, opaqueBody } from "../../../packages/log/messages.ts";
+import type { Address, Host, Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { SYSTEM_TENANT } from "../../../packages/vlog/index/catalog.ts";
 import { commandPart } from "../../../packages/vlog/index/frame-header.ts";
@@ -7,7 +7,7 @@ import { quotaOf } from "../../../packages/vlog/index/usage.ts";
 import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
-import { Account } from "./account.ts";
+import { Account, type TenantUse } from "./account.ts";
 import { FramesInFlight } from "./frames-in-flight.ts";
 
 /** A use that has not changed is repeated this often, and one that is not heard again is dropped after three such times. */
@@ -15,6 +15,10 @@ const REPEAT_MS = 1000;
 const COUNT_READS_MS = 60_000;
 const TENANTS_A_MESSAGE = 2000;
 const NO_QUOTA: Quota = {};
+/** The address of the `Accounts` of every gateway that indexes the log. */
+const ACCOUNTS: Address = "accounts";
+
+export type UsesMessage = { type: "uses"; from: string; uses: TenantUse[] };
 
 interface Kept {
   account: Account;
@@ -24,7 +28,7 @@ interface Kept {
 
 /** The accounts of the tenants that are active on one log. It tells the other gateways what each uses here. */
 export class Accounts implements Role {
-  readonly addresses: readonly Address[] = [ACCOUNTANTS];
+  readonly addresses: readonly Address[] = [ACCOUNTS];
   private readonly host: Host;
   private readonly logs: VirtualLogs;
   private readonly id: string;
@@ -67,11 +71,12 @@ export class Accounts implements Role {
   }
 
   receive(message: Message): void {
-    if (message.type !== "uses" || message.from === this.id) return;
+    const body = opaqueBody<UsesMessage>(message);
+    if (body?.type !== "uses" || body.from === this.id) return;
     const atMs = this.host.monotonicMs();
-    for (const use of message.uses) {
-      if (isNothing(use)) this.kept.get(use.tenant)?.account.peers.delete(message.from);
-      else this.of(use.tenant).peers.set(message.from, { use, atMs });
+    for (const use of body.uses) {
+      if (isNothing(use)) this.kept.get(use.tenant)?.account.peers.delete(body.from);
+      else this.of(use.tenant).peers.set(body.from, { use, atMs });
     }
   }
 
@@ -94,7 +99,10 @@ export class Accounts implements Role {
       if (account.isIdle && kept.told === undefined) this.kept.delete(tenant);
     }
     while (uses.length > 0) {
-      this.host.send(ACCOUNTANTS, { type: "uses", from: this.id, uses: uses.splice(0, TENANTS_A_MESSAGE) });
+      this.host.send(
+        ACCOUNTS,
+        opaque<UsesMessage>({ type: "uses", from: this.id, uses: uses.splice(0, TENANTS_A_MESSAGE) }),
+      );
     }
   }
 

@@ -257,7 +257,7 @@ export class Orderer implements Role {
     else this.aggregator.pass(progress);
   }
 
-  private petition({ from, id, petition }: MessageOf<"leader-request">): void {
+  private petition({ from, id, request: petition }: MessageOf<"leader-request">): void {
     if (!this.sequencer.leads) return;
     const rule = (ruling: LeaderReply): void => this.options.host.send(from, { type: "leader-reply", id, ruling });
     if (petition.type === "status") return rule({ position: this.state.position, result: this.report() });

@@ -1,6 +1,7 @@
 import { headOf, thinBatch } from "../../../packages/log/batch.ts";
 import { type CompactionDecision, gone } from "../../../packages/log/compaction/compactor.ts";
 import type { Janitor, MessageOf, Survival } from "../../../packages/log/messages.ts";
+import { PendingRequests } from "../../../packages/log/pending-requests.ts";
 import type { Disk, Host, Stored } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";
 import { type Task, wait } from "../../../packages/log/task.ts";
@@ -12,64 +13,61 @@ export interface ReclaimOptions {
   disk: Disk;
   state: LogState;
   timing: Timing;
-
   copies: Copies;
   id: string;
   damaged(segment: number, number: number): void;
 }
 
+interface Survey {
+  janitor: string;
+  segment: number;
+  numbers: number[];
+  done: (answer: MessageOf<"surveyed"> | undefined) => void;
+}
+
 /**
- * Learns from the janitor, a gateway, which records of stored batches still live. Storage asks, rather than being told
- * of each death, so nothing is missed by a server that was away or that got its copy late.
+ * Asks the janitor, a gateway, which records of stored batches are still live. Storage asks instead of being told of
+ * each deletion, so a server that was away, or that got its copy late, misses nothing.
  */
 export class Reclaim {
   /** Named by the leader, which names none while indexes disagree. */
   janitor: Janitor | undefined;
   private readonly options: ReclaimOptions;
-  private asked: { id: number; untilMs: number; done(answer?: MessageOf<"surveyed">): void } | undefined;
+  private readonly surveys: PendingRequests<Survey>;
 
   constructor(options: ReclaimOptions) {
-    this.options = options;
+    const { host, state, id: from } = (this.options = options);
+    this.surveys = new PendingRequests(host, {
+      send: ({ janitor, id, segment, numbers }) => {
+        host.send(janitor, { type: "survey", from, id, segment, numbers, after: state.erasure });
+        return Infinity;
+      },
+      gaveUp: ({ done }) => done(undefined),
+    });
   }
 
   receive(answer: MessageOf<"surveyed">): void {
-    if (answer.id === this.asked?.id) this.end(answer);
+    this.surveys.take(answer.id)?.done(answer);
   }
 
   tick(): void {
-    if (this.options.host.monotonicMs() > (this.asked?.untilMs ?? Infinity)) this.end(undefined);
+    this.surveys.tick();
   }
 
   *judge(segment: number, batches: Stored[]): Task<CompactionDecision[] | undefined> {
-    const { copies } = this.options;
+    const { host, timing, copies } = this.options;
     if (batches.every(({ number }) => number >= copies.written(segment))) return batches.map(() => gone(true));
     for (let tries = 0; tries < 3 && this.janitor !== undefined; tries++) {
-      const answer = yield* this.ask(this.janitor.id, segment, batches, 3 ** tries);
+      const survey = { janitor: this.janitor.id, segment, numbers: batches.map(({ number }) => number) };
+      // Each try has a random id, so that an answer to an earlier try, or to an earlier run, is never taken for it.
+      const [id, timeoutMs] = [Math.floor(host.random() * 2 ** 48), 3 ** tries * 5 * timing.retryMs];
+      const answer = yield* wait<MessageOf<"surveyed"> | undefined>((done) =>
+        this.surveys.add({ ...survey, done }, timeoutMs, id),
+      );
       if (answer !== undefined)
         return batches.map((batch, at) => this.fateOf(batch, answer.survivals[at], answer.position));
     }
     return undefined;
-  }
-
-  private *ask(
-    janitor: string,
-    segment: number,
-    batches: Stored[],
-    patience: number,
-  ): Task<MessageOf<"surveyed"> | undefined> {
-    const { host, state, timing } = this.options;
-    const id = Math.floor(host.random() * 2 ** 48);
-    const numbers = batches.map(({ number }) => number);
-    host.send(janitor, { type: "survey", from: this.options.id, id, segment, numbers, after: state.erasure });
-    return yield* wait(
-      (done) => (this.asked = { id, untilMs: host.monotonicMs() + patience * 5 * timing.retryMs, done }),
-    );
-  }
-
-  private end(answer: MessageOf<"surveyed"> | undefined): void {
-    const { asked } = this;
-    this.asked = undefined;
-    asked?.done(answer);
   }
 
   private fateOf(batch: Stored, survival: Survival | undefined, position: number): CompactionDecision {

@@ -1,63 +1,43 @@
-import type { LeaderRequest, LeaderReply } from "../../log/messages.ts";
+import type { LeaderReply, LeaderRequest } from "../../log/messages.ts";
+import { PendingRequests } from "../../log/pending-requests.ts";
 import type { Host } from "../../log/ports.ts";
 import type { LogState } from "../../log/state.ts";
 import type { Timing } from "../../log/timing.ts";
 
-interface Asked {
-  petition: LeaderRequest;
-  done(ruling: LeaderReply | undefined): void;
-  startedMs: number;
-  sentMs: number;
-}
+type OnReply = (reply: LeaderReply | undefined) => void;
 
-/** Asks the leader for things, again and again until it rules. */
+/** Sends a gateway's requests to the log's leader, and resends each until it is answered or times out. */
 export class LeaderClient {
-  private readonly host: Host;
-  private readonly id: string;
-  private readonly state: LogState;
   private readonly timing: Timing;
-  private readonly asked: Map<number, Asked> = new Map();
-  private nextId: number = 1;
+  private readonly pending: PendingRequests<{ request: LeaderRequest; done: OnReply }>;
 
-  constructor(host: Host, id: string, state: LogState, timing: Timing) {
-    this.host = host;
-    this.id = id;
-    this.state = state;
+  constructor(host: Host, from: string, state: LogState, timing: Timing) {
     this.timing = timing;
+    this.pending = new PendingRequests(host, {
+      send: ({ id, request }) => {
+        if (state.leader !== undefined) host.send(state.leader.id, { type: "leader-request", from, id, request });
+        return timing.retryMs;
+      },
+      gaveUp: ({ done }) => done(undefined),
+    });
   }
 
-  /** `done` gets `undefined` if no leader ruled in time. Returns the way to stop asking, after which it gets nothing. */
-  ask(petition: LeaderRequest, done: (ruling: LeaderReply | undefined) => void = () => {}): () => void {
-    const id = this.nextId++;
-    const asked = { petition, done, startedMs: this.host.monotonicMs(), sentMs: 0 };
-    this.asked.set(id, asked);
-    this.send(id, asked);
-    return () => void this.asked.delete(id);
+  /** `done` gets `undefined` if no leader replies in time. Returns a function that cancels, without calling `done`. */
+  ask(request: LeaderRequest, done: OnReply = () => {}): () => void {
+    const { id } = this.pending.add({ request, done }, this.timing.giveUpMs);
+    return () => void this.pending.take(id);
   }
 
-  receive(id: number, ruling: LeaderReply | undefined): void {
-    const asked = this.asked.get(id);
-    this.asked.delete(id);
-    asked?.done(ruling);
+  receive(id: number, reply: LeaderReply): void {
+    this.pending.take(id)?.done(reply);
   }
 
-  /** For when the leader has changed. */
+  /** Resends every pending request at once. Call it when the leader has changed. */
   repeatAll(): void {
-    for (const [id, asked] of this.asked) this.send(id, asked);
+    for (const request of this.pending.values()) this.pending.send(request);
   }
 
   tick(): void {
-    const nowMs = this.host.monotonicMs();
-    for (const [id, asked] of this.asked) {
-      if (nowMs - asked.startedMs >= this.timing.giveUpMs) this.receive(id, undefined);
-      else if (nowMs - asked.sentMs >= this.timing.retryMs) this.send(id, asked);
-    }
-  }
-
-  private send(id: number, asked: Asked): void {
-    const { leader } = this.state;
-    asked.sentMs = this.host.monotonicMs();
-    if (leader !== undefined)
-      this.host.send(leader.id, { type: "leader-request", from: this.id, id, petition: asked.petition });
+    this.pending.tick();
   }
 }

@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import type { UsesMessage } from "../../../apps/gateway/quota/accounts.ts";
+import { opaqueBody } from "../../../packages/log/messages.ts";
 import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import type { Random } from "../../../testbed/random.ts";
 import { Agreement } from "../checkers/agreement.ts";
@@ -46,7 +48,8 @@ export class World {
       if (message.type === "gateway-heartbeat") this.agreement.hear(message);
       if (message.type === "storage-heartbeat") this.erased.set(message.from, message.erased);
       if (message.type === "durable") this.trace.tally("count relayed by an aggregator");
-      if (message.type === "uses" && message.uses.some(({ rates }) => rates.some(Boolean)))
+      const body = opaqueBody<UsesMessage>(message);
+      if (body?.type === "uses" && body.uses.some(({ rates }) => rates.some(Boolean)))
         this.trace.tally("gateways share a rate");
     });
     for (const machine of this.machines) this.clock.after(random.between(0, 30), () => machine.start());
