@@ -6,7 +6,8 @@
  * (`janitor/retention.ts`). So any gateway can become the janitor, and no verdict depends on these rows.
  */
 import type { Retention } from "../../wire/calls.ts";
-import { HIDDEN_MARK, STREAM_STATE_SUFFIX } from "../../wire/names.ts";
+import { hiddenBookHas } from "../../wire/hidden-books.ts";
+import { HIDDEN_MARK } from "../../wire/names.ts";
 import type { BookRow, Catalog, Leap, TokenRow } from "./catalog.ts";
 import { keyOfId, keyOfName, keyOfSeq, WHOLE_TENANT } from "./store/keys.ts";
 import type { Table } from "./store/table.ts";
@@ -49,7 +50,7 @@ export function noteAppend(catalog: Catalog, tenant: number, book: BookRow, seq:
 
 /** Has the janitor look at a Durable Stream's state, unless it means to anyway: see `janitor/stream-expiry.ts`. */
 export function noteStream(catalog: Catalog, tenant: number, { id, name }: BookRow): void {
-  if (!name.endsWith(STREAM_STATE_SUFFIX) || catalog.streamChecks.get(keyOfId(tenant) + keyOfId(id))) return;
+  if (!hiddenBookHas(name, "holdsExpiry") || catalog.streamChecks.get(keyOfId(tenant) + keyOfId(id))) return;
   setStreamCheck(catalog, tenant, id, AT_ONCE);
 }
 

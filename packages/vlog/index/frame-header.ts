@@ -22,6 +22,7 @@ import { MAX_APPEND_RECORDS, MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../..
 import type { NameBytes } from "./book-ids.ts";
 import { SYSTEM_TENANT } from "./catalog.ts";
 import type { Command } from "./commands.ts";
+import { NO_KEY } from "./postings/posting.ts";
 import { byteText } from "./store/keys.ts";
 
 export const APPENDS: number = 0;
@@ -31,8 +32,7 @@ export const IMPORT: number = 3;
 export const HAS_KEY: number = 1;
 export const HAS_TAGS: number = 2;
 
-/** The key hash of a record with no key. Real ones are not negative. */
-export const NO_KEY: number = -1;
+export { NO_KEY };
 
 /** The body of a frame that has one slot and no record. */
 export const ONE_HOLE: Uint8Array = new Uint8Array(1);

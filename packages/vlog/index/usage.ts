@@ -1,7 +1,7 @@
 /** What each tenant uses, as the fold counts it, and which quota holds for it. */
 import type { Quota } from "../../wire/calls.ts";
+import { hiddenBookHas } from "../../wire/hidden-books.ts";
 import { PRODUCER_IDLE_MS } from "../../wire/limits.ts";
-import { HIDDEN_MARK, STREAM_STATE_SUFFIX } from "../../wire/names.ts";
 import type { Catalog, StoredBookSettings, TenantRow, UsageRow } from "./catalog.ts";
 import { keyOfId } from "./store/keys.ts";
 
@@ -64,10 +64,8 @@ export function metadataBytesOf(settings: StoredBookSettings | undefined): numbe
   return typeof settings?.metadata === "string" ? Buffer.byteLength(settings.metadata) : 0;
 }
 
-/** Whether this book has a group's cursors or a stream's renewals. A tenant that is full needs both to go on. */
 export function isProgressBook(name: string): boolean {
-  const mark = name.indexOf(HIDDEN_MARK);
-  return mark >= 0 && (name.startsWith("/$group/", mark) || name.slice(mark) === STREAM_STATE_SUFFIX);
+  return hiddenBookHas(name, "holdsProgress");
 }
 
 /** Counting by the hour needs no visit to a producer when it is forgotten, so it can decide verdicts. */

@@ -3,6 +3,7 @@
  * every dead tag, so it does for those that groups and processors name: see `Catalog.tagLosses`.
  */
 import type { Task } from "../../log/task.ts";
+import { hiddenBookHas } from "../../wire/hidden-books.ts";
 import { MAX_NAME_BYTES } from "../../wire/limits.ts";
 import { type BookRow, type Catalog, highestOf, type TagFloorRow, trimSeqOf } from "../index/catalog.ts";
 import {
@@ -22,7 +23,6 @@ export const MOST_WATCHED_TAGS: number = 1024;
 export const MOST_BOOK_ROWS: number = 4096;
 /** Each may have 16 KiB of metadata to parse. */
 const SLICE_BOOKS = 64;
-const CONTROL_BOOK = /\/\$(?:group|processor)\/[^$]+$/;
 
 /** Watches the tags that the tenant's control books name, and forgets the others. Not while postings are sifted. */
 export function* watchTags(scene: JanitorContext, tenant: number): Task {
@@ -63,7 +63,7 @@ export function* watchTags(scene: JanitorContext, tenant: number): Task {
 
 /** As byte texts. Any token that may consume can write a control book's metadata, so its shape is not trusted. */
 function tagsNamedBy({ name, settings: { metadata } }: BookRow): string[] {
-  if (metadata === undefined || !CONTROL_BOOK.test(name)) return [];
+  if (metadata === undefined || !hiddenBookHas(name, "listsTags")) return [];
   try {
     const { tags = [] } = JSON.parse(metadata) as { tags?: unknown[] };
     const keys = tags.filter((tag) => typeof tag === "string").map(keyOfName);

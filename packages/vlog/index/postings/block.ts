@@ -8,10 +8,9 @@
  * Two chunks of a stream join with one distance between them, so merging never decodes a posting.
  */
 import { ByteReader, ByteWriter } from "../../../wire/bytes.ts";
-import { NO_KEY } from "../frame-header.ts";
 import { byteText, isTenantStream, keyOfId, keyOfSeq } from "../store/keys.ts";
 import type { Write } from "../store/store.ts";
-import type { Posting, Visitor } from "./posting.ts";
+import { NO_KEY, type Posting, type Visitor } from "./posting.ts";
 
 const BLOCK_BYTES = 4040;
 /** Small enough that little of a block is left empty, and that a search decodes little that it does not need. */

@@ -1,3 +1,6 @@
+/** The key hash of a record that has no key. Real hashes are never negative. */
+export const NO_KEY: number = -1;
+
 /** One record in one stream. */
 export interface Posting {
   seq: number;
