@@ -47,10 +47,9 @@ async function exportTraces(protocol: Protocol, resource: Resource): Promise<Pro
     ? import("@opentelemetry/exporter-trace-otlp-http")
     : import("@opentelemetry/exporter-trace-otlp-proto"));
   const spanProcessors = [new BatchSpanProcessor(new OTLPTraceExporter())];
-  const { RootDraws } = await import("./root-sampler.ts");
-  const draws = RootDraws.fromEnv();
-  const provider = new BasicTracerProvider({ resource, spanProcessors, ...(draws && { idGenerator: draws }) });
-  trace.setGlobalTracerProvider(draws?.before(provider) ?? provider);
+  // The provider chooses its sampler from OTEL_TRACES_SAMPLER and OTEL_TRACES_SAMPLER_ARG.
+  const provider = new BasicTracerProvider({ resource, spanProcessors });
+  trace.setGlobalTracerProvider(provider);
   return provider;
 }
 

@@ -1,12 +1,9 @@
-import { type Context, context, type ContextManager } from "@opentelemetry/api";
+import { type Context, context } from "@opentelemetry/api";
 import { isSampled, type TraceContext } from "../../wire/telemetry.ts";
 import { Operation } from "./operation.ts";
 
-type Contexts = Pick<ContextManager, "active">;
-
 /** The sends of this tick that the next append may join. All are of one tenant and context. */
 interface Tick {
-  readonly contexts: Contexts;
   tenant: string | undefined;
   parent: Context | undefined;
   last: Send | undefined;
@@ -20,20 +17,11 @@ let tick: Tick | undefined;
 
 function beginTick(): Tick {
   void Promise.resolve().then(endTick);
-  const contexts = contextManager();
-  return { contexts, tenant: undefined, parent: undefined, last: undefined, handle: undefined, earlier: undefined };
+  return { tenant: undefined, parent: undefined, last: undefined, handle: undefined, earlier: undefined };
 }
 
 function endTick(): void {
   tick = undefined;
-}
-
-/**
- * `context.active()` finds its manager and checks its version at each call, which is half of what tracing adds to an
- * append. The way to the manager is not public, so the API itself stands in if that goes.
- */
-function contextManager(): Contexts {
-  return (context as unknown as { _getContextManager?(): Contexts })["_getContextManager"]?.() ?? context;
 }
 
 /**
@@ -60,7 +48,7 @@ export class Send {
   /** The caller owes an answer for the append. `handle` is given if all its appends have this destination. */
   static join(tenant: string, destination: string | undefined, messages: number, handle: object | undefined): Send {
     const open = (tick ??= beginTick());
-    const parent = open.contexts.active();
+    const parent = context.active();
     if (open.parent !== parent || open.tenant !== tenant) {
       open.tenant = tenant;
       open.parent = parent;
@@ -77,7 +65,7 @@ export class Send {
   /** The same for the handle that joined last, which is most appends. It is flat, since a call costs 1% of an append. */
   static rejoin(handle: object, messages: number): Send | undefined {
     const open = tick;
-    if (open?.handle !== handle || open.contexts.active() !== open.parent) return undefined;
+    if (open?.handle !== handle || context.active() !== open.parent) return undefined;
     const send = open.last!;
     send.unanswered++;
     send.messages += messages;

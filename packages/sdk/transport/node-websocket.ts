@@ -1,6 +1,6 @@
 // For a browser, bundlers replace `ws` by the stub that it ships, and this file is never loaded.
 import type { Socket } from "node:net";
-import WebSocket, * as ws from "ws";
+import WebSocket from "ws";
 import { abortable } from "../../primitives/abort.ts";
 import { WeftlogError } from "../../wire/errors.ts";
 import { returnMemory } from "../../wire/message-memory.ts";
@@ -8,17 +8,10 @@ import type { ChannelListener } from "../../wire/socket.ts";
 import type { MeteredChannel } from "./link.ts";
 
 /** A little more than a full frame of small appends, which so stays whole. */
-const PIECE_BYTES = 320 * 1024;
+const FRAGMENT_BYTES = 320 * 1024;
 
-const WORTH_A_WRITE_BYTES = 32 * 1024;
-
-const CONTINUATION = 0;
-const BINARY = 2;
-
-/** `ws` exports this, and its types leave it out. */
-interface Framing {
-  Sender: { frame(data: Buffer, options: Record<string, number | boolean>): [head: Buffer, body: Buffer] };
-}
+/** A message of this size is written at once, and does not wait for others to share the system call. */
+const FLUSH_BYTES = 32 * 1024;
 
 export function dialNode(url: string, listener: ChannelListener, signal: AbortSignal): Promise<MeteredChannel> {
   return abortable(signal, (resolve, reject) => {
@@ -55,27 +48,16 @@ function refusal(url: string, status: number): WeftlogError {
 function channelOf(socket: WebSocket, tcp: Socket): MeteredChannel {
   let bytesSincePing = 0;
 
-  function count(bytes: number): void {
-    bytesSincePing += bytes;
-    if (bytesSincePing < PIECE_BYTES / 2) return;
-    bytesSincePing = 0;
-    socket.ping();
-  }
-
-  function sendLarge(message: Uint8Array, sent: (() => void) | undefined): void {
-    const written = (): void => {
-      returnMemory(message);
-      sent?.();
-    };
-    for (let at = 0; at < message.length; at += PIECE_BYTES) {
-      const piece = message.subarray(at, at + PIECE_BYTES);
-      const fin = at + piece.length === message.length;
-      const [head, body] = frameInPlace(piece, at === 0 ? BINARY : CONTINUATION, fin);
-      tcp.write(head);
-      tcp.write(body, fin ? written : undefined);
-      count(piece.length);
+  function sendInFragments(message: Uint8Array, written: () => void): void {
+    for (let at = 0; at < message.length; at += FRAGMENT_BYTES) {
+      const fragment = message.subarray(at, at + FRAGMENT_BYTES);
+      const fin = at + fragment.length === message.length;
+      socket.send(fragment, { fin }, fin ? written : undefined);
+      bytesSincePing += fragment.length;
+      if (bytesSincePing < FRAGMENT_BYTES / 2) continue;
+      bytesSincePing = 0;
+      socket.ping();
     }
-    tcp.uncork();
   }
 
   return {
@@ -86,21 +68,13 @@ function channelOf(socket: WebSocket, tcp: Socket): MeteredChannel {
         tcp.cork();
         process.nextTick(() => tcp.uncork());
       }
-      if (message.length >= WORTH_A_WRITE_BYTES && socket.readyState === WebSocket.OPEN)
-        return sendLarge(message, sent);
-      socket.send(message, sent);
-      count(message.length);
+      sendInFragments(message, () => {
+        returnMemory(message);
+        sent?.();
+      });
+      if (message.length >= FLUSH_BYTES) tcp.uncork();
     },
     // No closing handshake: nobody waits for an answer by now, and a silent peer would hold up the process's exit.
     close: () => socket.terminate(),
   };
-}
-
-/**
- * Masks the piece where it lies. `socket.send` would mask it into new memory, and so make a busy program collect its
- * whole heap several times a second. With no compression `ws` queues nothing, so its frames and these stay in order.
- */
-function frameInPlace(piece: Uint8Array, opcode: number, fin: boolean): [head: Buffer, body: Buffer] {
-  const data = Buffer.from(piece.buffer, piece.byteOffset, piece.length);
-  return (ws as unknown as Framing).Sender.frame(data, { opcode, fin, mask: true, readOnly: false });
 }
