@@ -1,27 +1,29 @@
+import { Heap, type Placed } from "./heap.ts";
+
 /** Weights beyond these count as these, so that no cost is lost in rounding. */
-const LEAST_WEIGHT = 1e-3;
-const MOST_WEIGHT = 1e6;
+const MIN_WEIGHT = 1e-3;
+const MAX_WEIGHT = 1e6;
 const CLOCK_RESTARTS_AT = 1e12;
 const MAX_IDLE_FLOWS = 1024;
 /** How many keys `take` passes over before it gives up. */
 const LOOK_AHEAD = 16;
 
-interface Link<Item> {
+interface Entry<Item> {
   item: Item;
   cost: number;
   arrival: number;
-  next: Link<Item> | undefined;
+  next: Entry<Item> | undefined;
 }
 
-interface Flow<Key, Item> {
+interface Flow<Key, Item> extends Placed {
   key: Key;
   weight: number;
   /** The cost that it has been served, over its weight, on the queue's clock. */
   served: number;
   /** What `served` will be after its first item, as of when it was put in the heap. */
   rank: number;
-  first: Link<Item> | undefined;
-  last: Link<Item> | undefined;
+  first: Entry<Item> | undefined;
+  last: Entry<Item> | undefined;
 }
 
 /**
@@ -34,7 +36,7 @@ export class FairQueue<Key, Item> {
   cost: number = 0;
   private readonly flows: Map<Key, Flow<Key, Item>> = new Map();
   /** The flows that have items, as a binary heap. */
-  private heap: Flow<Key, Item>[] = [];
+  private readonly heap: Heap<Flow<Key, Item>> = new Heap<Flow<Key, Item>>(byRank);
   private clock: number = 0;
   private arrivals: number = 0;
 
@@ -46,10 +48,10 @@ export class FairQueue<Key, Item> {
   /** With no `weight`, a key keeps the one it has, which is at first 1. */
   push(key: Key, item: Item, cost: number, weight?: number): void {
     const flow = this.flows.get(key) ?? this.addFlow(key);
-    const link = { item, cost, arrival: this.arrivals++, next: undefined };
-    if (weight !== undefined) flow.weight = Math.min(Math.max(weight, LEAST_WEIGHT), MOST_WEIGHT);
+    const entry = { item, cost, arrival: this.arrivals++, next: undefined };
+    if (weight !== undefined) flow.weight = Math.min(Math.max(weight, MIN_WEIGHT), MAX_WEIGHT);
     if (flow.first === undefined) flow.served = Math.max(flow.served, this.clock);
-    if (this.link(flow, link)) this.insert(flow);
+    if (this.append(flow, entry)) this.insert(flow);
   }
 
   /** The item whose turn it is. A key whose first item may not go is passed over, and keeps its place. */
@@ -70,31 +72,32 @@ export class FairQueue<Key, Item> {
 
   /** Takes items out at no cost to their keys, and gives them in the order of their arrival. */
   remove(isRemoved: (item: Item) => boolean): Item[] {
-    const removed: Link<Item>[] = [];
-    const flows = this.heap;
-    [this.heap, this.size, this.cost] = [[], 0, 0];
+    const removed: Entry<Item>[] = [];
+    const flows: Flow<Key, Item>[] = [];
+    for (let flow = this.pop(); flow !== undefined; flow = this.pop()) flows.push(flow);
+    this.size = this.cost = 0;
     for (const flow of flows) {
-      let link = flow.first;
+      let entry = flow.first;
       flow.first = flow.last = undefined;
-      while (link !== undefined) {
-        const { next } = link;
-        link.next = undefined;
-        if (isRemoved(link.item)) removed.push(link);
-        else if (this.link(flow, link)) this.insert(flow);
-        link = next;
+      while (entry !== undefined) {
+        const { next } = entry;
+        entry.next = undefined;
+        if (isRemoved(entry.item)) removed.push(entry);
+        else if (this.append(flow, entry)) this.insert(flow);
+        entry = next;
       }
     }
     return removed.sort((a, b) => a.arrival - b.arrival).map(({ item }) => item);
   }
 
   /** Says whether it is the flow's only item. */
-  private link(flow: Flow<Key, Item>, link: Link<Item>): boolean {
-    if (flow.last === undefined) flow.first = link;
-    else flow.last.next = link;
-    flow.last = link;
+  private append(flow: Flow<Key, Item>, entry: Entry<Item>): boolean {
+    if (flow.last === undefined) flow.first = entry;
+    else flow.last.next = entry;
+    flow.last = entry;
     this.size++;
-    this.cost += link.cost;
-    return flow.first === link;
+    this.cost += entry.cost;
+    return flow.first === entry;
   }
 
   private serve(flow: Flow<Key, Item>): Item {
@@ -115,43 +118,26 @@ export class FairQueue<Key, Item> {
   }
 
   private addFlow(key: Key): Flow<Key, Item> {
-    if (this.flows.size >= 2 * this.heap.length + MAX_IDLE_FLOWS)
+    if (this.flows.size >= 2 * this.heap.size + MAX_IDLE_FLOWS)
       for (const idle of this.flows.values()) if (idle.first === undefined) this.flows.delete(idle.key);
-    const flow = { key, weight: 1, served: 0, rank: 0, first: undefined, last: undefined };
+    const flow = { key, weight: 1, served: 0, rank: 0, place: 0, first: undefined, last: undefined };
     this.flows.set(key, flow);
     return flow;
   }
 
   private insert(flow: Flow<Key, Item>): void {
-    const { heap } = this;
     flow.rank = rankOf(flow);
-    let at = heap.length;
-    for (; at > 0 && precedes(flow, heap[(at - 1) >> 1]!); at = (at - 1) >> 1) heap[at] = heap[(at - 1) >> 1]!;
-    heap[at] = flow;
+    this.heap.add(flow);
   }
 
   /** A flow that was charged or reweighed while in the heap finds its new place when it comes to the top. */
   private pop(): Flow<Key, Item> | undefined {
-    for (let top = this.heap[0]; top !== undefined; top = this.heap[0]) {
-      this.dropTop();
+    for (let top = this.heap.first; top !== undefined; top = this.heap.first) {
+      this.heap.remove(top);
       if (top.rank === rankOf(top)) return top;
       this.insert(top);
     }
     return undefined;
-  }
-
-  private dropTop(): void {
-    const { heap } = this;
-    const last = heap.pop()!;
-    if (heap.length === 0) return;
-    let at = 0;
-    for (let child = 1; child < heap.length; child = 2 * at + 1) {
-      if (child + 1 < heap.length && precedes(heap[child + 1]!, heap[child]!)) child++;
-      if (!precedes(heap[child]!, last)) break;
-      heap[at] = heap[child]!;
-      at = child;
-    }
-    heap[at] = last;
   }
 }
 
@@ -159,6 +145,6 @@ function rankOf({ served, first, weight }: Flow<unknown, unknown>): number {
   return served + first!.cost / weight;
 }
 
-function precedes(a: Flow<unknown, unknown>, b: Flow<unknown, unknown>): boolean {
-  return a.rank === b.rank ? a.first!.arrival < b.first!.arrival : a.rank < b.rank;
+function byRank(a: Flow<unknown, unknown>, b: Flow<unknown, unknown>): number {
+  return a.rank - b.rank || a.first!.arrival - b.first!.arrival;
 }

@@ -29,7 +29,6 @@ export { connect, type ConnectOptions } from "./handles/connect.ts";
 export type { Appended } from "./append/core/outgoing.ts";
 export { type Codec, JsonText } from "./model/data.ts";
 export type { Eventually } from "./internal/eventually.ts";
-export type { Handler } from "./read/observables.ts";
 export type {
   Abortable,
   AppendOptions,
@@ -45,7 +44,7 @@ export type {
   Selection,
   SubscribeOptions,
 } from "./model/options.ts";
-export type { Latest, LogRecord, NewRecord, RecordPage } from "./model/records.ts";
+export type { Handler, Latest, LogRecord, NewRecord, RecordPage } from "./model/records.ts";
 export type { Tenant } from "./handles/tenant.ts";
 export type { Tokens } from "./handles/tokens.ts";
 export type { Schema } from "./model/schema.ts";

@@ -1,12 +1,12 @@
 import { type Histogram, type Meter, metrics, type ObservableCallback } from "@opentelemetry/api";
-import { SCOPE, SECONDS_BUCKETS } from "../wire/telemetry.ts";
+import { SCOPE, SECONDS_BUCKETS } from "./conventions.ts";
 import { DEFAULT_MAX_TENANTS, TenantLabels } from "./tenant-labels.ts";
 
 /** These hold tenants' names, and are capped. Every other label must have few values. */
 const TENANT_LABELS = ["tenant", "victim", "culprit"];
 
 /** A meter takes a run of times far more cheaply than lone ones, between which its code leaves the processor's caches. */
-const HELD_TIMES = 128;
+const BUFFERED_DURATIONS = 128;
 
 export type Labels = Readonly<Record<string, string>>;
 export type Report = (value: number, labels?: Labels) => void;
@@ -31,7 +31,7 @@ export interface Family extends Metric {
   series: Series[];
 }
 
-interface Source extends Omit<Family, "series"> {
+interface Registered extends Omit<Family, "series"> {
   kept: Map<string, Series>;
   readers: ((report: Report) => void)[];
 }
@@ -43,8 +43,8 @@ interface Source extends Omit<Family, "series"> {
 export class Metrics {
   private readonly meter: Meter = metrics.getMeter(SCOPE);
   private readonly tenants: TenantLabels;
-  private readonly sources: Map<string, Source> = new Map();
-  private heldTimes: { instrument: Histogram; seconds: number; labels: Labels }[] = [];
+  private readonly registered: Map<string, Registered> = new Map();
+  private buffered: { instrument: Histogram; seconds: number; labels: Labels }[] = [];
   private readonly cleanups: (() => void)[] = [];
 
   constructor(maxTenants: number = DEFAULT_MAX_TENANTS) {
@@ -53,18 +53,18 @@ export class Metrics {
 
   /** `read` is called at each collection, also just after the server has stopped. Equal labels are summed. */
   observe(kind: "counter" | "gauge", metric: Metric, read: (report: Report) => void): void {
-    this.sourceOf(kind, metric).readers.push(read);
+    this.register(kind, metric).readers.push(read);
   }
 
   /** Returns the way to add to it. Unlike an observed counter, it never falls when a tenant's state is dropped. */
   counter(metric: Metric): Report {
-    const { kept } = this.sourceOf("counter", metric);
+    const { kept } = this.register("counter", metric);
     return (value, labels = {}) => void (this.seriesIn(kept, labels).value += value);
   }
 
   /** Returns the way to record a time in seconds. Its labels must name no tenant: a meter never drops their series. */
   histogram({ name, description }: Metric): Report {
-    const { kept } = this.sourceOf("histogram", { name, description, unit: "s" });
+    const { kept } = this.register("histogram", { name, description, unit: "s" });
     const advice = { explicitBucketBoundaries: [...SECONDS_BUCKETS] };
     const instrument = this.meter.createHistogram(name, { description, unit: "s", advice });
     return (seconds, labels = {}) => {
@@ -73,49 +73,49 @@ export class Metrics {
       series.buckets ??= [...SECONDS_BUCKETS.map(() => 0), 0];
       series.buckets[bucket < 0 ? SECONDS_BUCKETS.length : bucket]!++;
       series.value += seconds;
-      if (this.heldTimes.push({ instrument, seconds, labels }) >= HELD_TIMES) this.recordTimes();
+      if (this.buffered.push({ instrument, seconds, labels }) >= BUFFERED_DURATIONS) this.flushDurations();
     };
   }
 
   collect(): Family[] {
-    return [...this.sources.values()].map((source) => ({ ...source, series: this.read(source) }));
+    return [...this.registered.values()].map((source) => ({ ...source, series: this.read(source) }));
   }
 
   /** Lets go of the meter provider, which may outlive the server. */
   close(): void {
-    this.recordTimes();
+    this.flushDurations();
     for (const cleanup of this.cleanups.splice(0)) cleanup();
   }
 
-  private recordTimes(): void {
-    const held = this.heldTimes;
-    this.heldTimes = [];
-    for (const { instrument, seconds, labels } of held) instrument.record(seconds, labels);
+  private flushDurations(): void {
+    const durations = this.buffered;
+    this.buffered = [];
+    for (const { instrument, seconds, labels } of durations) instrument.record(seconds, labels);
   }
 
-  private sourceOf(kind: Family["kind"], metric: Metric): Source {
-    const known = this.sources.get(metric.name);
+  private register(kind: Family["kind"], metric: Metric): Registered {
+    const known = this.registered.get(metric.name);
     if (known !== undefined) return known;
-    const source: Source = { ...metric, kind, kept: new Map(), readers: [] };
-    this.sources.set(metric.name, source);
+    const source: Registered = { ...metric, kind, kept: new Map(), readers: [] };
+    this.registered.set(metric.name, source);
     if (kind !== "histogram") this.publish(source);
     return source;
   }
 
-  private publish(source: Source): void {
+  private publish(source: Registered): void {
     const { name, kind, description, unit = "" } = source;
     const create = kind === "counter" ? "createObservableCounter" : "createObservableGauge";
     const instrument = this.meter[create](name, { description, unit });
     const callback: ObservableCallback = (result) => {
       // A meter calls this as it begins to collect, so the histograms lack nothing.
-      this.recordTimes();
+      this.flushDurations();
       for (const { value, labels } of this.read(source)) result.observe(value, labels);
     };
     instrument.addCallback(callback);
     this.cleanups.push(() => instrument.removeCallback(callback));
   }
 
-  private read({ kept, readers }: Source): Series[] {
+  private read({ kept, readers }: Registered): Series[] {
     this.dropUnused(kept);
     const seen = new Map<string, Series>();
     for (const read of readers) read((value, labels = {}) => void (this.seriesIn(seen, labels).value += value));

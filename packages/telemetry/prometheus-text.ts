@@ -1,5 +1,5 @@
 /** Prometheus's text format, version 0.0.4. Names are translated as OpenTelemetry's collector translates them. */
-import { SECONDS_BUCKETS } from "../wire/telemetry.ts";
+import { SECONDS_BUCKETS } from "./conventions.ts";
 import type { Family, Labels, Series } from "./metrics.ts";
 
 export const PROMETHEUS_TYPE: string = "text/plain; version=0.0.4; charset=utf-8";

@@ -1,5 +1,6 @@
 import { type Attributes, ROOT_CONTEXT, type Span, type SpanKind, trace, type Tracer } from "@opentelemetry/api";
-import { parseTraceparent, SCOPE, wallMsOf } from "../wire/telemetry.ts";
+import { parseTraceparent } from "../wire/telemetry.ts";
+import { SCOPE, wallMsOf } from "./conventions.ts";
 
 export interface SpanStart {
   /** A `traceparent`. With none, or a bad one, the span starts a trace. */

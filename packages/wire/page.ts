@@ -48,13 +48,14 @@ export function auxOf({ aux }: Page): Map<number, Uint8Array> | undefined {
 
 /** Enough for the fields of a message that has a page and nothing else. */
 const HEADROOM_BYTES = 48;
-const ROOMY_PAGE_BYTES = 4096;
+const LARGE_PAGE_BYTES = 4096;
 /** Large pages' records, before which that room is still unused. */
-const roomy = new WeakSet<Uint8Array>();
+const withHeadroom = new WeakSet<Uint8Array>();
 
 /** `head` and then the records, with no copy of them. It can be done once, and only with a large page's. */
 export function prefixed(head: Uint8Array, records: Uint8Array): Uint8Array | undefined {
-  if (records.length < ROOMY_PAGE_BYTES || head.length > HEADROOM_BYTES || !roomy.delete(records)) return undefined;
+  if (records.length < LARGE_PAGE_BYTES || head.length > HEADROOM_BYTES || !withHeadroom.delete(records))
+    return undefined;
   const whole = new Uint8Array(records.buffer, records.byteOffset - head.length, head.length + records.length);
   whole.set(head);
   return whole;
@@ -70,7 +71,7 @@ export class PageWriter {
 
   reserve(bytes: number): void {
     const { out } = this;
-    if (bytes < ROOMY_PAGE_BYTES || out.length > 0) return out.reserve(bytes);
+    if (bytes < LARGE_PAGE_BYTES || out.length > 0) return out.reserve(bytes);
     out.bytes = takeMemory(bytes + HEADROOM_BYTES);
     out.length = this.headroomBytes = HEADROOM_BYTES;
   }
@@ -96,7 +97,7 @@ export class PageWriter {
   finish(): Uint8Array {
     if (this.count === 0) return NO_BYTES;
     const records = this.out.bytes.subarray(this.headroomBytes, this.out.length);
-    if (this.headroomBytes > 0) roomy.add(records);
+    if (this.headroomBytes > 0) withHeadroom.add(records);
     return records;
   }
 }

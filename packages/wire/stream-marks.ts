@@ -8,7 +8,7 @@ export const MARK_FORMAT: number = 1;
 export const MAX_MARK_BYTES: number = 16 * 1024;
 /** A use is written down only this often, so a stream may outlive its time to live by as much. */
 const SLACK_SHARE = 0.1;
-const MOST_SLACK_MS = 60_000;
+const MAX_SLACK_MS = 60_000;
 
 export interface Mark {
   /** How many its tag has had. */
@@ -43,7 +43,7 @@ export function isRenewalDue({ settings: { ttlSeconds }, usedAtMs }: Use): boole
 }
 
 function slackMsOf(ttlSeconds: number): number {
-  return Math.min(1000 * ttlSeconds * SLACK_SHARE, MOST_SLACK_MS);
+  return Math.min(1000 * ttlSeconds * SLACK_SHARE, MAX_SLACK_MS);
 }
 
 /** Each is checked, since a token that may manage a stream can also write to its state by the other routes. */
@@ -55,9 +55,8 @@ export function marksIn(page: Page): [seq: number, mark: Mark][] {
     const mark: unknown = record.binary || data.length > MAX_MARK_BYTES ? null : JSON.parse(textOf(data));
     if (!isMark(mark, record.tags().includes("stream"))) {
       const message = `record ${seq} of ${JSON.stringify(book)} is not a stream's state in format ${MARK_FORMAT}`;
-      throw new WeftlogError("invalid", `${message}; delete the book, or upgrade if a later release wrote it`, {
-        book,
-      });
+      const advice = "delete the book, or upgrade if a later release wrote it";
+      throw new WeftlogError("invalid", `${message}; ${advice}`, { book });
     }
     marks.push([seq, mark]);
   }

@@ -47,7 +47,7 @@ export class ModelWorld {
     this.outbox = new Outbox("tenant", retryMs, {
       now: () => this.time,
       randomBytes: (count) => new Uint8Array(new Uint32Array([++this.ids, 0, 0, 0]).buffer, 0, count),
-      weigh: (change) => void (this.waitingBytes += change),
+      addWaitingBytes: (change) => void (this.waitingBytes += change),
       send: (request, reply) => this.send(request, reply),
       askPlacements: (books, reply) => {
         this.asked.push(books);

@@ -8,8 +8,8 @@ import {
   type MetricData,
   type MetricProducer,
 } from "@opentelemetry/sdk-metrics";
+import { SCOPE, SECONDS_BUCKETS } from "../../../packages/telemetry/conventions.ts";
 import type { Family, Metrics, Series } from "../../../packages/telemetry/metrics.ts";
-import { SCOPE, SECONDS_BUCKETS } from "../../../packages/wire/telemetry.ts";
 
 /** Exports just what `/metrics` shows. The SDK's instruments would repeat a series for ever, and stop at 2,000. */
 export function producerOf(metrics: Metrics, resource: Resource): MetricProducer {
@@ -18,9 +18,8 @@ export function producerOf(metrics: Metrics, resource: Resource): MetricProducer
     collect() {
       const endTime = millisToHrTime(Date.now());
       const families = metrics.collect().filter(({ series }) => series.length > 0);
-      const scopeMetrics = [
-        { scope: { name: SCOPE }, metrics: families.map((each) => dataOf(each, startTime, endTime)) },
-      ];
+      const data = families.map((each) => dataOf(each, startTime, endTime));
+      const scopeMetrics = [{ scope: { name: SCOPE }, metrics: data }];
       return Promise.resolve({ resourceMetrics: { resource, scopeMetrics }, errors: [] });
     },
   };

@@ -9,7 +9,7 @@ import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { describe } from "../terminal/failure.ts";
 import type { Exports, Protocol } from "./otel-settings.ts";
 
-const COMPLAINT_MS = 60_000;
+const WARNING_INTERVAL_MS = 60_000;
 
 export interface Provider {
   shutdown(): Promise<void>;
@@ -28,7 +28,7 @@ export async function startExporting(
   let quietUntilMs = -Infinity;
   setGlobalErrorHandler((error) => {
     if (performance.now() < quietUntilMs) return;
-    quietUntilMs = performance.now() + COMPLAINT_MS;
+    quietUntilMs = performance.now() + WARNING_INTERVAL_MS;
     logger.warn({ cause: describe(error) }, "telemetry could not be exported, and is dropped");
   });
   const resource = defaultResource()
@@ -62,13 +62,11 @@ async function exportMetrics(protocol: Protocol, resource: Resource, metrics: Me
   const exportTimeoutMillis = Math.min(durationMs("OTEL_METRIC_EXPORT_TIMEOUT", 30_000), exportIntervalMillis);
   const exporter = new OTLPMetricExporter();
   const metricProducers = [(await import("./metric-producer.ts")).producerOf(metrics, resource)];
-  const readers = [
-    new PeriodicExportingMetricReader({ exporter, exportIntervalMillis, exportTimeoutMillis, metricProducers }),
-  ];
-  return new MeterProvider({ resource, readers });
+  const options = { exporter, exportIntervalMillis, exportTimeoutMillis, metricProducers };
+  return new MeterProvider({ resource, readers: [new PeriodicExportingMetricReader(options)] });
 }
 
-function durationMs(variable: string, usualMs: number): number {
+function durationMs(variable: string, defaultMs: number): number {
   const ms = getNumberFromEnv(variable) ?? 0;
-  return ms > 0 ? ms : usualMs;
+  return ms > 0 ? ms : defaultMs;
 }

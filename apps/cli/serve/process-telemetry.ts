@@ -7,7 +7,7 @@ import { exportsOf } from "./otel-settings.ts";
 /** How long a collector that does not answer may hold up a stop. */
 const FLUSH_MS = 2000;
 
-export interface Identity {
+export interface ProcessIdentity {
   role: "gateway" | "storage" | "orderer" | undefined;
   name: string;
   metricsTenants?: number | undefined;
@@ -15,7 +15,7 @@ export interface Identity {
 
 /** Runs a server with the telemetry that the environment asks for, and sends what is left of it afterwards. */
 export async function withTelemetry(
-  { role, name, metricsTenants }: Identity,
+  { role, name, metricsTenants }: ProcessIdentity,
   logger: Logger,
   run: (metrics: Metrics) => Promise<void>,
 ): Promise<void> {

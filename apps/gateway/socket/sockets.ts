@@ -75,13 +75,8 @@ export class Sockets {
     const onWelcome = (token: string, identity: Identity): void => {
       // Which tenant a message of the admin's is for shows only once it is whole.
       const { bodies } = budgets.allowanceOf(token, identity, `$socket-${++this.count}`);
-      intake = new SocketIntake({
-        peer,
-        connection,
-        bodies,
-        scheduler: this.context.scheduler(),
-        tenant: identity.tenant ?? "",
-      });
+      const tenant = identity.tenant ?? "";
+      intake = new SocketIntake({ peer, connection, bodies, scheduler: this.context.scheduler(), tenant });
       connections.claim(socket as Socket, identity);
     };
     const end = (): void => {
@@ -106,7 +101,7 @@ export class Sockets {
       end();
     });
     socket.on("data", (chunk: Buffer) => intake?.chunk(chunk.length));
-    limitStranger(peer, socket, connection);
+    limitUnauthenticated(peer, socket, connection);
     answerPings(peer);
     dropWhenStuck(peer, socket, traffic, this.silenceMs);
   }
@@ -144,7 +139,7 @@ function close(peer: WebSocket, code: number): void {
 }
 
 /** `ws` would buffer a whole message of the largest size from someone who has shown no token. */
-function limitStranger(peer: WebSocket, socket: Duplex, connection: Connection): void {
+function limitUnauthenticated(peer: WebSocket, socket: Duplex, connection: Connection): void {
   let bytes = 0;
   socket.on("data", function count(chunk: Buffer) {
     bytes += chunk.length;

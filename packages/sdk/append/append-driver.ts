@@ -1,11 +1,11 @@
+import type { Placements } from "../../wire/calls.ts";
 import { type Problem, problemOf } from "../../wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../wire/limits.ts";
 import { MAX_MESSAGE_BYTES } from "../../wire/socket.ts";
 import { now } from "../internal/clock.ts";
 import { isPassing } from "../internal/retry.ts";
-import type { Session } from "../session/session.ts";
 import { isObserved } from "../telemetry/instruments.ts";
-import type { Sender } from "../transport/connection.ts";
+import type { GatewayConnection, WaitingSender } from "../transport/connection.ts";
 import { Outbox } from "./core/outbox.ts";
 import type { Append, Caller, Ports } from "./core/outgoing.ts";
 
@@ -15,8 +15,17 @@ const ENVELOPE_BYTES = MAX_MESSAGE_BYTES - MAX_APPEND_BYTES;
 /** A long tick sends this much at a time, so that the server works on its first appends while it makes the rest. */
 const BURST_BYTES = 240 * 1024;
 
+/** The part of a client's `Session` that appends need. */
+export interface AppendSession {
+  readonly connection: GatewayConnection;
+  readonly retryMs: number;
+  readonly positions: { saw(tenant: string, position: number | undefined): void };
+  placements(tenant: string, books: string[]): Promise<Placements>;
+  checkOpen(): void;
+}
+
 interface Hooks {
-  weighed(changeBytes: number): void;
+  addWaitingBytes(changeBytes: number): void;
   pumped(): void;
 }
 
@@ -24,7 +33,7 @@ interface Hooks {
 export class AppendDriver {
   readonly outbox: Outbox;
   waitingBytes: number = 0;
-  private readonly session: Session;
+  private readonly session: AppendSession;
   private readonly tenant: string;
   private readonly hooks: Hooks;
   private isScheduled: boolean = false;
@@ -32,7 +41,7 @@ export class AppendDriver {
   /** What waited after the last pump, less what has been answered since. */
   private pumpedBytes: number = 0;
   private timer: ReturnType<typeof setTimeout> | undefined;
-  private readonly sender: Sender = {
+  private readonly sender: WaitingSender = {
     trySend: () => {
       this.schedule();
       return true;
@@ -44,7 +53,7 @@ export class AppendDriver {
     },
   };
 
-  constructor(session: Session, tenant: string, hooks: Hooks) {
+  constructor(session: AppendSession, tenant: string, hooks: Hooks) {
     this.session = session;
     this.tenant = tenant;
     this.hooks = hooks;
@@ -53,10 +62,10 @@ export class AppendDriver {
       randomBytes: (count) => crypto.getRandomValues(new Uint8Array(count)),
       send: (request, reply) => this.send(request, reply),
       askPlacements: (books, reply) => this.askPlacements(books, reply),
-      weigh: (changeBytes) => {
+      addWaitingBytes: (changeBytes) => {
         this.waitingBytes += changeBytes;
         if (changeBytes < 0) this.pumpedBytes += changeBytes;
-        hooks.weighed(changeBytes);
+        hooks.addWaitingBytes(changeBytes);
       },
     });
   }
@@ -90,15 +99,15 @@ export class AppendDriver {
 
   private pump(): void {
     clearTimeout(this.timer);
-    const wakeAt = this.outbox.pump();
-    if (wakeAt < Infinity) this.timer = setTimeout(() => this.pump(), Math.max(Math.ceil(wakeAt - now()), 1));
+    const wakeAtMs = this.outbox.pump();
+    if (wakeAtMs < Infinity) this.timer = setTimeout(() => this.pump(), Math.max(Math.ceil(wakeAtMs - now()), 1));
     this.pumpedBytes = this.waitingBytes;
     this.hooks.pumped();
   }
 
   private send(...[request, reply]: Parameters<Ports["send"]>): boolean {
     const { connection, positions } = this.session;
-    const ticket = connection.link?.tryRequest<"append">({
+    const sent = connection.link?.tryRequest<"append">({
       tenant: this.tenant,
       message: { type: "append", id: 0, request },
       bytes: request.frame.length + ENVELOPE_BYTES,
@@ -110,8 +119,8 @@ export class AppendDriver {
         this.schedule();
       },
     });
-    if (ticket === undefined) connection.enqueue(this.tenant, this.sender);
-    return ticket !== undefined;
+    if (sent === undefined) connection.enqueue(this.tenant, this.sender);
+    return sent !== undefined;
   }
 
   private giveUp({ code, message }: Problem): void {

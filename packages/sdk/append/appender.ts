@@ -1,19 +1,17 @@
 import { abortable } from "../../primitives/abort.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
-import { checkFields } from "../internal/checks.ts";
-import type { Abortable, AppendOptions } from "../model/options.ts";
-import { encodeAppend, type NewRecord, type Source } from "../model/records.ts";
-import type { Session } from "../session/session.ts";
+import { type Abortable, type AppendOptions, signalOf } from "../model/options.ts";
+import { encodeAppend, type NewRecord, type RecordSource } from "../model/records.ts";
 import { Send } from "../telemetry/send.ts";
-import { AppendDriver } from "./append-driver.ts";
+import { AppendDriver, type AppendSession } from "./append-driver.ts";
 import type { Appended, Caller, Observer } from "./core/outgoing.ts";
 import { appendTraced, observerOf } from "./observed-append.ts";
 
 /** Past this many tenants, an idle one's producers are dropped to make way. */
 const MAX_TENANTS = 10_000;
 
-interface Watcher {
+interface Waiter {
   isMet(): boolean;
   resolve(): void;
 }
@@ -38,19 +36,19 @@ class PromiseCaller implements Caller {
 
 /** Takes a client's appends to the driver of their tenant, and bounds what they hold while they wait. */
 export class Appender {
-  private readonly session: Session;
+  private readonly session: AppendSession;
   private readonly maxBytes: number;
   private readonly drivers: Map<string, AppendDriver> = new Map();
-  private readonly watchers: Set<Watcher> = new Set();
+  private readonly waiters: Set<Waiter> = new Set();
   private waitingBytes: number = 0;
 
-  constructor(session: Session, maxBytes: number) {
+  constructor(session: AppendSession, maxBytes: number) {
     this.session = session;
     this.maxBytes = maxBytes;
   }
 
   append<Data>(
-    source: Source<Data>,
+    source: RecordSource<Data>,
     records: NewRecord | readonly NewRecord[],
     options: AppendOptions | undefined,
   ): Promise<Appended> {
@@ -80,8 +78,7 @@ export class Appender {
   }
 
   async room(tenant: string, options: Abortable): Promise<void> {
-    checkFields("options", options, ["signal"]);
-    return this.until(() => this.holdsUnder(1 / 4, this.drivers.get(tenant)), options.signal);
+    return this.until(() => this.holdsUnder(1 / 4, this.drivers.get(tenant)), signalOf(options));
   }
 
   /** Resolves once every append has its answer. */
@@ -110,18 +107,18 @@ export class Appender {
 
   private until(isMet: () => boolean, signal: AbortSignal | undefined): Promise<void> {
     return abortable(signal, (resolve) => {
-      const watcher = { isMet, resolve };
+      const waiter = { isMet, resolve };
       if (isMet()) resolve();
-      else this.watchers.add(watcher);
-      return () => this.watchers.delete(watcher);
+      else this.waiters.add(waiter);
+      return () => this.waiters.delete(waiter);
     });
   }
 
-  private wakeWatchers(): void {
-    for (const watcher of this.watchers) {
-      if (!watcher.isMet()) continue;
-      this.watchers.delete(watcher);
-      watcher.resolve();
+  private wakeWaiters(): void {
+    for (const waiter of this.waiters) {
+      if (!waiter.isMet()) continue;
+      this.waiters.delete(waiter);
+      waiter.resolve();
     }
   }
 
@@ -129,8 +126,8 @@ export class Appender {
     checkName("name", "tenant", tenant);
     if (this.drivers.size >= MAX_TENANTS) this.dropOneIdle();
     const driver = new AppendDriver(this.session, tenant, {
-      weighed: (changeBytes) => void (this.waitingBytes += changeBytes),
-      pumped: () => this.wakeWatchers(),
+      addWaitingBytes: (changeBytes) => void (this.waitingBytes += changeBytes),
+      pumped: () => this.wakeWaiters(),
     });
     this.drivers.set(tenant, driver);
     return driver;

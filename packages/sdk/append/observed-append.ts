@@ -1,19 +1,16 @@
 import { WeftlogError } from "../../wire/errors.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
 import { parseTraceparent, type TraceContext, TRACEPARENT } from "../../wire/telemetry.ts";
-import type { Source } from "../model/records.ts";
+import type { RecordSource } from "../model/records.ts";
 import { tracedHeaders } from "../telemetry/headers.ts";
 import { Send } from "../telemetry/send.ts";
+import type { AppendDriver } from "./append-driver.ts";
 import type { Append, Caller, EncodedRecord, Observer } from "./core/outgoing.ts";
 
 /** Keeps a gateway from starting a trace of its own. */
 const UNSAMPLED: Observer = withoutSpan({ traceId: "f".repeat(32), spanId: "f".repeat(16), traceFlags: 0 });
 
-interface Target {
-  append(append: Append, caller: Caller): void;
-}
-
-type Handle = Pick<Source<unknown>, "tenant" | "book">;
+type Handle = Pick<RecordSource<unknown>, "tenant" | "book">;
 
 /** The caller owes it one `succeeded` or `failed`. */
 export function observerOf(handle: Handle, records: EncodedRecord[]): Observer {
@@ -30,10 +27,8 @@ function bookkeeping({ headers }: EncodedRecord): Observer {
 }
 
 function withoutSpan(trace: TraceContext): Observer {
-  return { trace, marksRecords: false, succeeded: ignore, failed: ignore };
+  return { trace, marksRecords: false, succeeded() {}, failed() {} };
 }
-
-function ignore(): void {}
 
 /** The one book that is not hidden; `undefined` if there are several, and `null` if there is none. */
 function destinationOf(records: EncodedRecord[]): string | undefined | null {
@@ -47,7 +42,7 @@ function destinationOf(records: EncodedRecord[]): string | undefined | null {
 }
 
 /** An append that the headers would take past a limit goes without them. */
-export function appendTraced(target: Target, append: Append, caller: Caller, trace: TraceContext): void {
+export function appendTraced(driver: AppendDriver, append: Append, caller: Caller, trace: TraceContext): void {
   // The copies are built as the originals were. A spread would give them other shapes, and so slow every later append.
   const records: EncodedRecord[] = [];
   for (const record of append.records) {
@@ -56,19 +51,19 @@ export function appendTraced(target: Target, append: Append, caller: Caller, tra
   }
   const { unless, idempotencyKey, shard, overdraft } = append;
   try {
-    target.append({ records, unless, idempotencyKey, shard, overdraft }, caller);
+    driver.append({ records, unless, idempotencyKey, shard, overdraft }, caller);
   } catch (error) {
     if (!(error instanceof WeftlogError) || error.code !== "too_large") throw error;
-    target.append(append, caller);
+    driver.append(append, caller);
   }
 }
 
 /** Appends mostly follow others to the same book. */
-let lastShown: string | undefined;
+let lastVisibleBook: string | undefined;
 
 function isHidden(book: string): boolean {
-  if (book === lastShown || typeof book !== "string") return false;
+  if (book === lastVisibleBook || typeof book !== "string") return false;
   if (book.includes(HIDDEN_MARK)) return true;
-  lastShown = book;
+  lastVisibleBook = book;
   return false;
 }

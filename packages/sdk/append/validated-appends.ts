@@ -3,23 +3,30 @@ import { invalid } from "../../wire/errors.ts";
 import { checkFields } from "../internal/checks.ts";
 import { encodeData, JsonText } from "../model/data.ts";
 import type { AppendOptions } from "../model/options.ts";
-import { BOOK_RECORD_FIELDS, type NewRecord, type Source } from "../model/records.ts";
+import { BOOK_RECORD_FIELDS, type NewRecord, type RecordSource } from "../model/records.ts";
 import { refusedAppend, type Schema, validateAll, type Validation } from "../model/schema.ts";
-import type { Session } from "../session/session.ts";
+import type { Appender } from "./appender.ts";
 import type { Appended } from "./core/outgoing.ts";
+
+/** The part of a client's `Session` that validated appends need. */
+interface ValidatingSession {
+  readonly appender: Appender;
+  readonly closeHooks: { add(hook: () => unknown): () => void };
+  checkOpen(): void;
+}
 
 /**
  * The appends of a handle with a schema. It judges data as a reader will get it, after a trip through JSON, and what is
  * stored is its input. So whatever is taken can be read, and a schema that transforms does so once.
  */
 export class ValidatedAppends<Data> {
-  private readonly session: Session;
-  private readonly source: Source<Data>;
+  private readonly session: ValidatingSession;
+  private readonly source: RecordSource<Data>;
   private readonly schema: Schema<unknown, Data>;
   /** Settles once the client has the last append that waits for a schema's promise. Later ones stay behind it. */
   private last: Promise<unknown> | undefined;
 
-  constructor(session: Session, source: Source<Data>, schema: Schema<unknown, Data>) {
+  constructor(session: ValidatingSession, source: RecordSource<Data>, schema: Schema<unknown, Data>) {
     this.session = session;
     this.source = source;
     this.schema = schema;
@@ -43,7 +50,7 @@ export class ValidatedAppends<Data> {
       if (this.last === last) this.last = undefined;
       release();
     });
-    const release = this.session.handover.add(() => last);
+    const release = this.session.closeHooks.add(() => last);
     this.last = last;
     return unlessAborted(options?.signal, async () => (await handed).appended);
   }

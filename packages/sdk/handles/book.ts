@@ -59,7 +59,7 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
   async create(options: BookSettings & Abortable = {}): Promise<BookInfo & { created: boolean }> {
     checkFields("options", options, SETTINGS_FIELDS);
     const { signal, ...settings } = options;
-    return this.replacing(this.session.call("book.create", { ...settings, ...this.address }, signal));
+    return this.invalidatingPlacement(this.session.call("book.create", { ...settings, ...this.address }, signal));
   }
 
   async get(options: Consistency = {}): Promise<BookInfo> {
@@ -71,14 +71,14 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
   async update(options: Changes<BookSettings> & Abortable): Promise<BookInfo> {
     checkFields("options", options, SETTINGS_FIELDS);
     const { signal, ...changes } = options;
-    return this.replacing(this.session.call("book.update", { ...changes, ...this.address }, signal));
+    return this.invalidatingPlacement(this.session.call("book.update", { ...changes, ...this.address }, signal));
   }
 
   /** With `unlessAfter` it is refused if the book, or any of its bookkeeping, has a record past that seq. */
   async delete(options: { unlessAfter?: number | undefined } & Abortable = {}): Promise<void> {
     checkFields("options", options, ["unlessAfter", "signal"]);
     const { unlessAfter, signal } = options;
-    await this.replacing(this.session.call("book.delete", { ...this.address, unlessAfter }, signal));
+    await this.invalidatingPlacement(this.session.call("book.delete", { ...this.address, unlessAfter }, signal));
   }
 
   /** Appends one record or several, accepted or refused as a whole, and resolves once they are durable. */
@@ -116,12 +116,7 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
     const encoded = typeof data === "string" ? { value: data, binary: false } : { value: base64Of(data), binary: true };
     const position = this.session.positions.highest(this.address.tenant);
     this.session.checkOpen();
-    await this.session.callOnce(
-      "book.setAux",
-      { ...this.address, position, seq, name, ...encoded },
-      options.signal,
-      false,
-    );
+    await this.session.callOnce("book.setAux", { ...this.address, position, seq, name, ...encoded }, options.signal);
   }
 
   /** The last seq of the book and of each tag named, 0 for none. */
@@ -138,7 +133,7 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
   }
 
   /** Awaits a call that may give the book another placement. */
-  private replacing<Result>(call: Promise<Result>): Promise<Result> {
+  private invalidatingPlacement<Result>(call: Promise<Result>): Promise<Result> {
     return call.finally(() => this.session.appender.forgetPlacement(this.address.tenant, this.name));
   }
 }

@@ -5,9 +5,9 @@ import type { Activity, Interference } from "../../wire/interference.ts";
 import type { ClusterStatus } from "../../wire/status.ts";
 import { checkFields, checkInteger } from "../internal/checks.ts";
 import { consoleWarner } from "../internal/warnings.ts";
-import type { Abortable, ClientOptions, ListOptions } from "../model/options.ts";
+import { type Abortable, type ClientOptions, type ListOptions, signalOf } from "../model/options.ts";
 import { Session } from "../session/session.ts";
-import { Connection } from "../transport/connection.ts";
+import { GatewayConnection } from "../transport/connection.ts";
 import type { Dialer } from "../transport/link.ts";
 import { Logs, Servers, Shards } from "./cluster.ts";
 import { listAll } from "./lists.ts";
@@ -56,8 +56,7 @@ export class Client implements AsyncDisposable {
 
   /** What holds for tenants that have no setting of their own. For the admin. */
   async defaults(options: Abortable = {}): Promise<Defaults> {
-    checkFields("options", options, ["signal"]);
-    return this.session.call("defaults.get", {}, options.signal);
+    return this.session.call("defaults.get", {}, signalOf(options));
   }
 
   /** A field that is given replaces the old value whole; `null` removes it. For the admin. */
@@ -68,26 +67,22 @@ export class Client implements AsyncDisposable {
 
   /** The logs, shards and servers. For the admin. */
   async status(options: Abortable = {}): Promise<ClusterStatus> {
-    checkFields("options", options, ["signal"]);
-    return this.session.call("cluster.status", {}, options.signal);
+    return this.session.call("cluster.status", {}, signalOf(options));
   }
 
   /** Who slowed whom in the last minute, worst first. For the admin. */
   async interference(options: Abortable = {}): Promise<Interference> {
-    checkFields("options", options, ["signal"]);
-    return this.session.call("cluster.interference", {}, options.signal);
+    return this.session.call("cluster.interference", {}, signalOf(options));
   }
 
   /** Tenants' rates, latency and waits in the last seconds. A tenant's token gets only its own row. */
   async activity(options: Abortable = {}): Promise<Activity> {
-    checkFields("options", options, ["signal"]);
-    return this.session.call("activity.get", {}, options.signal);
+    return this.session.call("activity.get", {}, signalOf(options));
   }
 
   /** Erases now all that was trimmed or deleted. `absent` names the storage servers that are down. For the admin. */
   async reclaim(options: Abortable = {}): Promise<{ absent: string[] }> {
-    checkFields("options", options, ["signal"]);
-    return this.session.call("cluster.reclaim", {}, options.signal);
+    return this.session.call("cluster.reclaim", {}, signalOf(options));
   }
 
   /** Resumes retention after a leap of the clock. With `ignore` the leap ages no record. For the admin. */
@@ -98,8 +93,7 @@ export class Client implements AsyncDisposable {
 
   /** Drops every tenant's auxiliary data, on every gateway. For the admin. */
   async clearAux(options: Abortable = {}): Promise<void> {
-    checkFields("options", options, ["signal"]);
-    await this.session.call("cluster.clearAux", {}, options.signal);
+    await this.session.call("cluster.clearAux", {}, signalOf(options));
   }
 
   /** Lets libraries hand over, ends subscriptions, finishes the appends that are waiting, and disconnects. */
@@ -129,7 +123,7 @@ export async function connectOver(options: ConnectOverOptions): Promise<Client> 
   checkInteger("connectTimeoutMs", connectTimeoutMs, 1);
   checkInteger("maxWaitingBytes", maxWaitingBytes, 1);
   if (typeof onWarning !== "function") throw invalid("onWarning", "must be a function");
-  const connection = new Connection(dialers, { token, silenceMs, connectTimeoutMs });
+  const connection = new GatewayConnection(dialers, { token, silenceMs, connectTimeoutMs });
   await connection.open(options.signal);
   return new Client(new Session(connection, { retryMs, maxWaitingBytes, onWarning }), options.onClose);
 }

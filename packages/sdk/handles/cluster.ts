@@ -2,7 +2,7 @@
 import type { FinalizeOptions, ShardSettings } from "../../wire/calls.ts";
 import type { LogStatus, ServerStatus, ShardStatus } from "../../wire/status.ts";
 import { checkFields } from "../internal/checks.ts";
-import type { Abortable } from "../model/options.ts";
+import { type Abortable, signalOf } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
 
 export interface OfLog extends Abortable {
@@ -45,14 +45,12 @@ export class Logs {
   }
 
   async list(options: Abortable = {}): Promise<LogStatus[]> {
-    checkFields("options", options, ["signal"]);
-    return (await this.session.call("log.list", {}, options.signal)).logs;
+    return (await this.session.call("log.list", {}, signalOf(options))).logs;
   }
 
   /** Idempotent. */
   async add(log: string, options: Abortable = {}): Promise<LogStatus & { created: boolean }> {
-    checkFields("options", options, ["signal"]);
-    return this.session.call("log.add", { log }, options.signal);
+    return this.session.call("log.add", { log }, signalOf(options));
   }
 }
 
@@ -65,13 +63,11 @@ export class Servers {
 
   /** Starts to move all data off a storage server, named or by id. It may be stopped once its state is "drained". */
   async drain(server: string, options: Abortable = {}): Promise<ServerStatus> {
-    checkFields("options", options, ["signal"]);
-    return this.session.call("server.drain", { server }, options.signal);
+    return this.session.call("server.drain", { server }, signalOf(options));
   }
 
   /** Takes a gateway, orderer or storage server that is down off the list, by name or id. */
   async remove(server: string, options: Abortable = {}): Promise<void> {
-    checkFields("options", options, ["signal"]);
-    await this.session.call("server.remove", { server }, options.signal);
+    await this.session.call("server.remove", { server }, signalOf(options));
   }
 }

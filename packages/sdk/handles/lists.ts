@@ -2,10 +2,8 @@ import { DEFAULT_LIST_ITEMS } from "../../wire/limits.ts";
 import { checkInteger } from "../internal/checks.ts";
 import type { ListOptions } from "../model/options.ts";
 
-type FetchItems<Item> = (range: {
-  after: string | undefined;
-  limit: number;
-}) => Promise<{ items: Item[]; next: string | undefined }>;
+type Range = { after: string | undefined; limit: number };
+type FetchItems<Item> = (range: Range) => Promise<{ items: Item[]; next: string | undefined }>;
 
 export async function* listAll<Item>(options: ListOptions, fetch: FetchItems<Item>): AsyncGenerator<Item, void> {
   checkInteger("limit", options.limit, 1);

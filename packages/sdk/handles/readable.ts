@@ -1,17 +1,17 @@
 import type { Observable } from "rxjs";
 import type { Count } from "../../wire/calls.ts";
 import type { Abortable, CountOptions, PageOptions, ReadOptions, SubscribeOptions } from "../model/options.ts";
-import type { LogRecord, RecordPage, Source } from "../model/records.ts";
-import { consume, type Handler, observe } from "../read/observables.ts";
-import { countRecords, readOnePage, readPages, readRecords } from "../read/reads.ts";
+import type { Handler, LogRecord, RecordPage, RecordSource } from "../model/records.ts";
+import { consume, observe } from "../read/observables.ts";
+import { countMatches, readOnePage, readPages, readRecords } from "../read/reads.ts";
 import type { Session } from "../session/session.ts";
 
 /** What a book and a tenant have in common: a sequence of records. */
 export abstract class Readable<Data> {
   protected readonly session: Session;
-  protected readonly source: Source<Data>;
+  protected readonly source: RecordSource<Data>;
 
-  constructor(session: Session, source: Source<Data>) {
+  constructor(session: Session, source: RecordSource<Data>) {
     this.session = session;
     this.source = source;
   }
@@ -32,7 +32,7 @@ export abstract class Readable<Data> {
 
   /** How many records a read would give, from the index alone. */
   count(options: CountOptions = {}): Promise<Count> {
-    return countRecords(this.session, this.source, options);
+    return countMatches(this.session, this.source, options);
   }
 
   /** Emits records as fast as they arrive. For work that takes time, use `consume`. */

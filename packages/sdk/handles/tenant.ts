@@ -8,6 +8,7 @@ import {
   type Consistency,
   CONSISTENCY_FIELDS,
   type ListOptions,
+  signalOf,
 } from "../model/options.ts";
 import type { NewRecord } from "../model/records.ts";
 import { checkSchema } from "../model/schema.ts";
@@ -32,7 +33,7 @@ export class Tenant extends Readable<unknown> {
 
   /** Aborted when the client's `close` is called. */
   get closing(): AbortSignal {
-    return this.session.handover.signal;
+    return this.session.closeHooks.signal;
   }
 
   /**
@@ -42,7 +43,7 @@ export class Tenant extends Readable<unknown> {
   beforeClose(hook: () => unknown): () => void {
     if (typeof hook !== "function") throw invalid("hook", "must be a function");
     this.session.checkOpen();
-    return this.session.handover.add(hook);
+    return this.session.closeHooks.add(hook);
   }
 
   /** Tells the client's `onWarning` of trouble that no call waits for. */
@@ -54,8 +55,7 @@ export class Tenant extends Readable<unknown> {
 
   /** What the client's own token may do here. */
   async access(options: Abortable = {}): Promise<Access> {
-    checkFields("options", options, ["signal"]);
-    return this.session.call("tenant.access", { tenant: this.name }, options.signal);
+    return this.session.call("tenant.access", { tenant: this.name }, signalOf(options));
   }
 
   book<Data = unknown, Input = Data>(name: string, options: BookOptions<Data, Input> = {}): Book<Data, Input> {
@@ -78,14 +78,12 @@ export class Tenant extends Readable<unknown> {
   }
 
   async get(options: Abortable = {}): Promise<TenantInfo> {
-    checkFields("options", options, ["signal"]);
-    return this.session.call("tenant.get", { tenant: this.name }, options.signal);
+    return this.session.call("tenant.get", { tenant: this.name }, signalOf(options));
   }
 
   /** What the tenant uses, and the quota in force. */
   async usage(options: Abortable = {}): Promise<Usage> {
-    checkFields("options", options, ["signal"]);
-    return this.session.call("tenant.usage", { tenant: this.name }, options.signal);
+    return this.session.call("tenant.usage", { tenant: this.name }, signalOf(options));
   }
 
   /** A field that is given replaces the old value whole; `null` removes it. */
@@ -108,8 +106,7 @@ export class Tenant extends Readable<unknown> {
 
   /** Drops all the tenant's auxiliary data, on every gateway. */
   async clearAux(options: Abortable = {}): Promise<void> {
-    checkFields("options", options, ["signal"]);
-    await this.session.call("tenant.clearAux", { tenant: this.name }, options.signal);
+    await this.session.call("tenant.clearAux", { tenant: this.name }, signalOf(options));
   }
 
   /** The tenant's books by name. `hidden` adds the libraries' bookkeeping. */

@@ -1,6 +1,6 @@
 import type { TokenInfo, TokenSettings } from "../../wire/calls.ts";
 import { checkFields } from "../internal/checks.ts";
-import type { Abortable, ListOptions } from "../model/options.ts";
+import { type Abortable, type ListOptions, signalOf } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
 import { listAll } from "./lists.ts";
 
@@ -22,8 +22,7 @@ export class Tokens {
   }
 
   async get(id: string, options: Abortable = {}): Promise<TokenInfo> {
-    checkFields("options", options, ["signal"]);
-    return this.session.call("token.get", { tenant: this.tenant, id }, options.signal);
+    return this.session.call("token.get", { tenant: this.tenant, id }, signalOf(options));
   }
 
   async *list(options: Omit<ListOptions, "prefix"> = {}): AsyncGenerator<TokenInfo, void> {
@@ -36,7 +35,6 @@ export class Tokens {
 
   /** Revokes the token, and ends its subscriptions. */
   async delete(id: string, options: Abortable = {}): Promise<void> {
-    checkFields("options", options, ["signal"]);
-    await this.session.call("token.delete", { tenant: this.tenant, id }, options.signal);
+    await this.session.call("token.delete", { tenant: this.tenant, id }, signalOf(options));
   }
 }

@@ -1,7 +1,7 @@
 import type { WeftlogError } from "../../wire/errors.ts";
 
 const PERIOD_MS = 60_000;
-const MOST_A_PERIOD = 20;
+const MAX_PER_PERIOD = 20;
 
 /** Prints a message once a minute at most, and only so many in all, since a thousand tenants may fail alike. */
 export function consoleWarner(): (warning: WeftlogError) => void {
@@ -12,7 +12,7 @@ export function consoleWarner(): (warning: WeftlogError) => void {
       printed.clear();
       periodEndsAtMs = performance.now() + PERIOD_MS;
     }
-    if (printed.has(message) || printed.size === MOST_A_PERIOD) return;
+    if (printed.has(message) || printed.size === MAX_PER_PERIOD) return;
     printed.add(message);
     console.warn(`weftlog: ${message}`);
   };

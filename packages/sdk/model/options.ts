@@ -1,6 +1,7 @@
 import { invalid, type WeftlogError } from "../../wire/errors.ts";
 import type { Overdraft } from "../../wire/frame.ts";
 import type { Partition } from "../../wire/partition.ts";
+import { checkFields } from "../internal/checks.ts";
 
 export interface ClientOptions {
   /** How long an append, a read or a call is retried. 30,000 by default; may be `Infinity`. */
@@ -127,6 +128,12 @@ export const SELECTION_FIELDS: readonly string[] = [
   "aux",
   ...CONSISTENCY_FIELDS,
 ];
+
+/** The signal of a call that takes no other option. Throws if `options` has any other field. */
+export function signalOf(options: Abortable): AbortSignal | undefined {
+  checkFields("options", options, ["signal"]);
+  return options.signal;
+}
 
 export function listOf(field: string, value: string | readonly string[] | undefined): string[] | undefined {
   if (value === undefined) return undefined;

@@ -4,6 +4,7 @@ import { checkName } from "../../wire/names.ts";
 import type { RecordLabels } from "../../wire/record.ts";
 import type { Append, EncodedRecord } from "../append/core/outgoing.ts";
 import { checkFields } from "../internal/checks.ts";
+import type { Eventually } from "../internal/eventually.ts";
 import { type Codec, encodeData, type JsonText } from "./data.ts";
 import type { AppendOptions, Condition } from "./options.ts";
 import type { Schema } from "./schema.ts";
@@ -30,6 +31,9 @@ export interface LogRecord<Data = unknown> {
   readonly aux?: unknown;
 }
 
+/** The signal is aborted when the subscription ends. */
+export type Handler<Data, Result> = (record: LogRecord<Data>, signal: AbortSignal) => Eventually<Result>;
+
 export interface Latest<Data = unknown> {
   /** For each tag, its last record that is kept. */
   records: (LogRecord<Data> | undefined)[];
@@ -48,7 +52,7 @@ export interface RecordPage<Data = unknown> {
 }
 
 /** What a handle reads and appends to: a book, or with none, all the books of its tenant. */
-export interface Source<Data> {
+export interface RecordSource<Data> {
   tenant: string;
   book: string | undefined;
   codec: Codec<Data> | undefined;
@@ -61,7 +65,7 @@ const APPEND_FIELDS = ["unless", "idempotencyKey", "shard", "overdraft", "signal
 const CONDITION_FIELDS = ["book", "tag", "after"];
 
 export function encodeAppend<Data>(
-  source: Source<Data>,
+  source: RecordSource<Data>,
   records: NewRecord | readonly NewRecord[],
   options: AppendOptions | undefined,
 ): Append {
@@ -84,13 +88,13 @@ function withOptions(book: string | undefined, records: EncodedRecord[], options
 }
 
 /** `map` would pass over an array's holes, and `Array.from` is slow. */
-function encodeRecords<Data>(source: Source<Data>, records: readonly NewRecord[]): EncodedRecord[] {
+function encodeRecords<Data>(source: RecordSource<Data>, records: readonly NewRecord[]): EncodedRecord[] {
   const encoded: EncodedRecord[] = [];
   for (const record of records) encoded.push(encodeRecord(source, record));
   return encoded;
 }
 
-function encodeRecord<Data>(source: Source<Data>, record: NewRecord & { book?: string }): EncodedRecord {
+function encodeRecord<Data>(source: RecordSource<Data>, record: NewRecord & { book?: string }): EncodedRecord {
   checkFields("record", record, source.book === undefined ? TENANT_RECORD_FIELDS : BOOK_RECORD_FIELDS);
   const book = source.book ?? record.book;
   if (book === undefined) throw invalid("book", "is needed in each record of an append to a tenant");

@@ -1,7 +1,7 @@
 import { ByteWriter, textOf } from "../../wire/bytes.ts";
 import { AUX_BINARY, auxOf, type Page, PageReader } from "../../wire/page.ts";
 import type { Codec } from "../model/data.ts";
-import type { LogRecord, Source } from "../model/records.ts";
+import type { LogRecord, RecordSource } from "../model/records.ts";
 import { type Schema, validateAll, withOutput } from "../model/schema.ts";
 
 /** About how much of a page is decoded at a time. */
@@ -73,14 +73,17 @@ export interface Decoder<Data> {
 /** For the first `count` records of a page. It is a promise only where there is a schema, which may need one. */
 export function decoderOf<Data>(
   page: Page,
-  { codec, schema }: Source<Data>,
+  { codec, schema }: RecordSource<Data>,
   count: number = page.count,
 ): Decoder<Data> | Promise<Decoder<Data>> {
   const decoder = new PageDecoder(page, codec, count);
   return schema === undefined ? decoder : validating(allOf(decoder), schema);
 }
 
-export function decodePage<Data>(page: Page, source: Source<Data>): LogRecord<Data>[] | Promise<LogRecord<Data>[]> {
+export function decodePage<Data>(
+  page: Page,
+  source: RecordSource<Data>,
+): LogRecord<Data>[] | Promise<LogRecord<Data>[]> {
   const decoder = decoderOf(page, source);
   return decoder instanceof Promise ? decoder.then(allOf) : allOf(decoder);
 }
@@ -112,10 +115,8 @@ export function untilRefused<Data>(decoder: Decoder<Data>): Prefix<Data> {
 }
 
 async function validating<Data>(all: LogRecord<Data>[], schema: Schema<unknown, Data>): Promise<Decoder<Data>> {
-  const validations = await validateAll(
-    schema,
-    all.map(({ data }) => data),
-  );
+  const values = all.map(({ data }) => data);
+  const validations = await validateAll(schema, values);
   let next = 0;
   return {
     more(records) {

@@ -1,7 +1,7 @@
 import { invalid } from "../../wire/errors.ts";
 import { checkFields, checkInteger } from "../internal/checks.ts";
 import { CONSISTENCY_FIELDS, type LatestOptions } from "../model/options.ts";
-import type { Latest, LogRecord, Source } from "../model/records.ts";
+import type { Latest, LogRecord, RecordSource } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
 import { decodePage } from "./decoding.ts";
 
@@ -10,7 +10,7 @@ const LATEST_FIELDS = ["tags", "before", "aux", ...CONSISTENCY_FIELDS];
 /** One request, unless the records are too large for one page. */
 export async function readLatest<Data>(
   session: Session,
-  source: Source<Data>,
+  source: RecordSource<Data>,
   options: LatestOptions,
 ): Promise<Latest<Data>> {
   checkFields("options", options, LATEST_FIELDS);

@@ -2,19 +2,16 @@ import { isObservable, Observable, type Subscriber } from "rxjs";
 import { linkedAbort } from "../../primitives/abort.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkFields } from "../internal/checks.ts";
-import { type Eventually, lastOf } from "../internal/eventually.ts";
+import { lastOf } from "../internal/eventually.ts";
 import type { SubscribeOptions } from "../model/options.ts";
-import type { LogRecord, Source } from "../model/records.ts";
+import type { Handler, LogRecord, RecordSource } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
 import { observed } from "../telemetry/handlers.ts";
 import { SUBSCRIBE_FIELDS, takePages } from "./reads.ts";
 
-/** The signal is aborted when the subscription ends. */
-export type Handler<Data, Result> = (record: LogRecord<Data>, signal: AbortSignal) => Eventually<Result>;
-
 export function observe<Data>(
   session: Session,
-  source: Source<Data>,
+  source: RecordSource<Data>,
   options: SubscribeOptions,
 ): Observable<LogRecord<Data>> {
   return following(session, options, async (subscriber, signal) => {
@@ -27,7 +24,7 @@ export function observe<Data>(
 /** The handler runs inside the loop that pulls pages, which is what paces the server. */
 export function consume<Data, Result>(
   session: Session,
-  source: Source<Data>,
+  source: RecordSource<Data>,
   options: SubscribeOptions,
   handler: Handler<Data, Result>,
 ): Observable<Result> {

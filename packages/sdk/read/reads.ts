@@ -15,7 +15,7 @@ import {
   type Selection,
   SELECTION_FIELDS,
 } from "../model/options.ts";
-import type { LogRecord, RecordPage, Source } from "../model/records.ts";
+import type { LogRecord, RecordPage, RecordSource } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
 import { decodePage, type Decoder, decoderOf, type Prefix, untilRefused } from "./decoding.ts";
 import { flatten } from "./flatten.ts";
@@ -28,7 +28,7 @@ const PAGE_FIELDS = [...SELECTION_FIELDS, "limit", "direction", "waitMs"];
 
 export async function readOnePage<Data>(
   session: Session,
-  source: Source<Data>,
+  source: RecordSource<Data>,
   options: PageOptions,
 ): Promise<RecordPage<Data>> {
   checkFields("options", options, PAGE_FIELDS);
@@ -42,7 +42,7 @@ export async function readOnePage<Data>(
 
 export async function readFirst<Data>(
   session: Session,
-  source: Source<Data>,
+  source: RecordSource<Data>,
   selection: Selection & { onlyAux?: boolean | undefined },
   direction: "forward" | "backward",
 ): Promise<LogRecord<Data> | undefined> {
@@ -55,9 +55,9 @@ export async function readFirst<Data>(
   return isLost ? readFirst(session, source, { ...selection, before: record.seq }, direction) : record;
 }
 
-export async function countRecords<Data>(
+export async function countMatches<Data>(
   session: Session,
-  source: Source<Data>,
+  source: RecordSource<Data>,
   options: CountOptions,
 ): Promise<Count> {
   checkFields("options", options, [...FILTER_FIELDS, "limit", "cursors", ...CONSISTENCY_FIELDS]);
@@ -68,7 +68,7 @@ export async function countRecords<Data>(
 
 export function readRecords<Data>(
   session: Session,
-  source: Source<Data>,
+  source: RecordSource<Data>,
   options: ReadOptions,
 ): AsyncGenerator<LogRecord<Data>, void> {
   async function* lists(): AsyncGenerator<Iterator<LogRecord<Data>, void>, void> {
@@ -79,7 +79,7 @@ export function readRecords<Data>(
 
 export async function* readPages<Data>(
   session: Session,
-  source: Source<Data>,
+  source: RecordSource<Data>,
   options: ReadOptions,
 ): AsyncGenerator<RecordPage<Data>, void> {
   for await (const { all, page, isCutShort } of takePages(session, source, options)) {
@@ -106,7 +106,7 @@ interface TakenPage<Data> {
 /** The pages of a read, within its limit. Asking for the next one says that all of the last has been taken. */
 export async function* takePages<Data>(
   session: Session,
-  source: Source<Data>,
+  source: RecordSource<Data>,
   options: ReadOptions,
 ): AsyncGenerator<TakenPage<Data>, void> {
   checkFields("options", options, READ_FIELDS);
@@ -149,13 +149,13 @@ export async function* takePages<Data>(
   }
 }
 
-function requestFor<Data>(source: Source<Data>, selection: Selection): ReadRequest {
+function requestFor<Data>(source: RecordSource<Data>, selection: Selection): ReadRequest {
   const { onTrimmed, trimsAfter, aux } = selection;
   checkInteger("trimsAfter", trimsAfter, 0);
   return Object.assign(filterFor(source, selection), { onTrimmed, trimsAfter, aux });
 }
 
-function filterFor<Data>({ tenant, book }: Source<Data>, filter: Filter): RecordFilter {
+function filterFor<Data>({ tenant, book }: RecordSource<Data>, filter: Filter): RecordFilter {
   const { after, before, partition, bookPrefix, hidden } = filter;
   checkName("name", "tenant", tenant);
   checkInteger("after", after, 0);

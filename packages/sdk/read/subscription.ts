@@ -6,9 +6,9 @@ import { pageCost } from "../../wire/socket.ts";
 import { backoffMs, isPassing } from "../internal/retry.ts";
 import type { Consistency } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
-import type { Connection, Sender } from "../transport/connection.ts";
+import type { GatewayConnection, WaitingSender } from "../transport/connection.ts";
 import { encode } from "../transport/exchange.ts";
-import type { Link, Reply, Request, Ticket } from "../transport/link.ts";
+import type { Link, Reply, LinkRequest, SentRequest } from "../transport/link.ts";
 
 /** How far the server may run ahead of the consumer, give or take a page. */
 const CREDIT_BYTES = 1024 * 1024;
@@ -34,7 +34,9 @@ export async function* subscribe(
     for (let failures = 1; ; failures++) {
       const { position, isImplicit } = session.positionFor(tenant, consistency);
       try {
-        for await (const page of new Feed(session.connection, { ...request, position }).pages(controller.signal)) {
+        for await (const page of new OpenSubscription(session.connection, { ...request, position }).pages(
+          controller.signal,
+        )) {
           session.positions.saw(tenant, page.position, true);
           yield page;
           if (page.cursor >= before - 1) return;
@@ -61,28 +63,20 @@ export async function* subscribe(
 }
 
 /** One `subscribe` request, and the pages that it has brought and the consumer has yet to take. */
-class Feed implements Sender {
-  private readonly connection: Connection;
-  private readonly request: Request<"subscribe">;
-  private ticket: Ticket | undefined;
+class OpenSubscription implements WaitingSender {
+  private readonly connection: GatewayConnection;
+  private readonly request: LinkRequest<"subscribe">;
+  private sent: SentRequest | undefined;
   private arrived: Page[] = [];
   private problem: Problem | undefined;
   private wake: (() => void) | undefined;
 
-  constructor(connection: Connection, request: ReadRequest) {
-    const message = {
-      type: "subscribe",
-      id: 0,
-      request: { ...request, maxBytes: PAGE_BYTES },
-      creditBytes: CREDIT_BYTES,
-    } as const;
+  constructor(connection: GatewayConnection, read: ReadRequest) {
+    const request = { ...read, maxBytes: PAGE_BYTES };
+    const message = { type: "subscribe", id: 0, request, creditBytes: CREDIT_BYTES } as const;
+    const { bytes } = encode(message);
     this.connection = connection;
-    this.request = {
-      tenant: request.tenant,
-      message,
-      bytes: encode(message).bytes,
-      receive: (reply) => this.receive(reply),
-    };
+    this.request = { tenant: read.tenant, message, bytes, receive: (reply) => this.receive(reply) };
   }
 
   /** A page's credit is due back when the next is asked for. It ends only by throwing. */
@@ -99,7 +93,7 @@ class Feed implements Sender {
           yield page;
           dueBytes += pageCost(page);
           if (dueBytes < CREDIT_LOT_BYTES) continue;
-          this.ticket?.credit(dueBytes);
+          this.sent?.credit(dueBytes);
           dueBytes = 0;
         } else if (this.problem !== undefined) throw WeftlogError.from(this.problem);
         else await new Promise<void>((resolve) => (this.wake = resolve));
@@ -117,8 +111,8 @@ class Feed implements Sender {
       this.unreachable({ code: "too_large", message, field: "subscriptions", limit });
       return true;
     }
-    this.ticket = link.tryRequest(this.request);
-    return this.ticket !== undefined;
+    this.sent = link.tryRequest(this.request);
+    return this.sent !== undefined;
   }
 
   unreachable(problem: Problem): void {
@@ -134,7 +128,7 @@ class Feed implements Sender {
 
   private stop(): void {
     this.connection.withdraw(this.request.tenant, this);
-    this.ticket?.cancel();
+    this.sent?.cancel();
     this.arrived = [];
     this.wake?.();
   }

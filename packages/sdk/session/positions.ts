@@ -1,9 +1,15 @@
-/** Past this many tenants all are forgotten, which only makes the next reads linearizable. */
+import { LRUCache } from "lru-cache";
+
+/** Forgetting a tenant is safe: it only makes the tenant's next read linearizable. */
 const MAX_TENANTS = 100_000;
 
 /** The highest position that the client has seen of each tenant. Tenants may live on different logs. */
 export class Positions {
-  private readonly tenants: Map<string, { highest: number; hasRead: boolean }> = new Map();
+  // With `max` in place of `maxSize`, each client would allocate all the entries at once.
+  private readonly tenants: LRUCache<string, { highest: number; hasRead: boolean }> = new LRUCache({
+    maxSize: MAX_TENANTS,
+    sizeCalculation: () => 1,
+  });
 
   highest(tenant: string): number {
     return this.tenants.get(tenant)?.highest ?? 0;
@@ -17,13 +23,9 @@ export class Positions {
   saw(tenant: string, position: number | undefined, isRead: boolean = false): void {
     if (position === undefined) return;
     const known = this.tenants.get(tenant);
-    if (known === undefined) {
-      if (this.tenants.size >= MAX_TENANTS) this.tenants.clear();
-      this.tenants.set(tenant, { highest: position, hasRead: isRead });
-    } else {
-      known.highest = Math.max(known.highest, position);
-      known.hasRead ||= isRead;
-    }
+    if (known === undefined) return void this.tenants.set(tenant, { highest: position, hasRead: isRead });
+    known.highest = Math.max(known.highest, position);
+    known.hasRead ||= isRead;
   }
 
   forget(tenant: string): void {

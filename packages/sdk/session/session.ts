@@ -8,10 +8,10 @@ import { checkInteger } from "../internal/checks.ts";
 import { now } from "../internal/clock.ts";
 import { backoffMs, isPassing } from "../internal/retry.ts";
 import type { Consistency } from "../model/options.ts";
-import { CLOSED, type Connection } from "../transport/connection.ts";
+import { CLOSED, type GatewayConnection } from "../transport/connection.ts";
 import { exchange } from "../transport/exchange.ts";
 import { type Effect, effectOf } from "./call-effects.ts";
-import { Handover } from "./handover.ts";
+import { CloseHooks } from "./close-hooks.ts";
 import { Positions } from "./positions.ts";
 
 /** `setTimeout` takes no more. */
@@ -19,17 +19,20 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** What all the handles of one client share. It adds retries and positions to the connection's single tries. */
 export class Session {
-  readonly connection: Connection;
+  readonly connection: GatewayConnection;
   readonly retryMs: number;
   readonly onWarning: (warning: WeftlogError) => void;
   readonly positions: Positions = new Positions();
   readonly appender: Appender;
-  readonly handover: Handover = new Handover();
+  readonly closeHooks: CloseHooks = new CloseHooks();
   private isOpen: boolean = true;
   private readonly closeBegun: AbortController = new AbortController();
   private readonly closeDone: AbortController = new AbortController();
 
-  constructor(connection: Connection, options: Pick<Session, "retryMs" | "onWarning"> & { maxWaitingBytes: number }) {
+  constructor(
+    connection: GatewayConnection,
+    options: Pick<Session, "retryMs" | "onWarning"> & { maxWaitingBytes: number },
+  ) {
     this.connection = connection;
     this.retryMs = options.retryMs;
     this.onWarning = options.onWarning;
@@ -47,7 +50,7 @@ export class Session {
 
   async call<Name extends CallName>(name: Name, params: Params<Name>, signal?: AbortSignal): Promise<Result<Name>> {
     this.checkOpen();
-    return this.retrying(effectOf(name, params), signal, () => this.callOnce(name, params, signal, false));
+    return this.retrying(effectOf(name, params), signal, () => this.callOnce(name, params, signal));
   }
 
   /** A call that reads at a position. */
@@ -63,20 +66,21 @@ export class Session {
 
   /** Works while closing, since the appends that are being finished may need it. */
   placements(tenant: string, books: string[]): Promise<Placements> {
-    return this.retrying("none", undefined, () =>
-      this.callOnce("book.placements", { tenant, books }, undefined, false),
-    );
+    return this.retrying("none", undefined, () => this.callOnce("book.placements", { tenant, books }, undefined));
   }
 
   /** Each try writes its position and its wait into `request`, since a copy would be much of a small read's cost. */
   read(request: ReadRequest, options: Consistency): Promise<Page> {
     const { tenant, waitMs } = request;
-    const startedAt = waitMs ? now() : 0;
+    const startedAtMs = waitMs ? now() : 0;
     return this.reading(tenant, options, async (position) => {
       request.position = position;
-      if (waitMs) request.waitMs = Math.max(waitMs - Math.floor(now() - startedAt), 0);
+      if (waitMs) request.waitMs = Math.max(waitMs - Math.floor(now() - startedAtMs), 0);
       const message = { type: "read", id: 0, request } as const;
-      const { page } = await this.noting(tenant, exchange<"read">(this.connection, tenant, message, options.signal));
+      const { page } = await this.trackingPosition(
+        tenant,
+        exchange<"read">(this.connection, tenant, message, options.signal),
+      );
       this.positions.saw(tenant, page.position, true);
       return page;
     });
@@ -92,9 +96,9 @@ export class Session {
   }
 
   async close(): Promise<void> {
-    const deadline = setTimeout(() => this.connection.endPatience(), Math.min(this.retryMs, MAX_TIMER_MS));
-    const handedOver = this.handover.begin(WeftlogError.from(CLOSED));
-    if (handedOver !== undefined) await handedOver;
+    const deadline = setTimeout(() => this.connection.markOverdue(), Math.min(this.retryMs, MAX_TIMER_MS));
+    const hooksDone = this.closeHooks.begin(WeftlogError.from(CLOSED));
+    if (hooksDone !== undefined) await hooksDone;
     this.isOpen = false;
     this.closeBegun.abort(WeftlogError.from(CLOSED));
     await this.appender.finish();
@@ -124,17 +128,17 @@ export class Session {
     name: Name,
     params: Params<Name>,
     signal: AbortSignal | undefined,
-    isRead: boolean,
+    isRead: boolean = false,
   ): Promise<Result<Name>> {
     const tenant = "tenant" in params ? params.tenant : "";
     const message = { type: "call", id: 0, name, params } as const;
-    const { answer } = await this.noting(tenant, exchange<"call">(this.connection, tenant, message, signal));
+    const { answer } = await this.trackingPosition(tenant, exchange<"call">(this.connection, tenant, message, signal));
     this.positions.saw(tenant, answer.position, isRead);
     return answer.result as Result<Name>;
   }
 
   /** A refusal is something seen, too: a read after it must not show an older state. */
-  private noting<Value>(tenant: string, reply: Promise<Value>): Promise<Value> {
+  private trackingPosition<Value>(tenant: string, reply: Promise<Value>): Promise<Value> {
     return reply.catch((error: unknown) => {
       if (error instanceof WeftlogError) this.positions.saw(tenant, error.details.position);
       throw error;
@@ -146,7 +150,7 @@ export class Session {
     signal: AbortSignal | undefined,
     attempt: () => Promise<Value>,
   ): Promise<Value> {
-    let giveUpAt: number | undefined;
+    let giveUpAtMs: number | undefined;
     let mayHaveHappened = false;
     for (let failures = 1; ; failures++) {
       try {
@@ -154,8 +158,8 @@ export class Session {
       } catch (error) {
         if (signal?.aborted || !(error instanceof WeftlogError) || !isPassing(error)) throw error;
         mayHaveHappened ||= effect !== "none" && error.code === "outcome_unknown";
-        giveUpAt ??= now() + this.retryMs;
-        const mayRetry = now() < giveUpAt && !(mayHaveHappened && effect === "once");
+        giveUpAtMs ??= now() + this.retryMs;
+        const mayRetry = now() < giveUpAtMs && !(mayHaveHappened && effect === "once");
         if (mayRetry && (await this.backOff(failures, signal))) continue;
         if (!mayHaveHappened) throw new WeftlogError("unavailable", error.message, error.details);
         throw new WeftlogError("outcome_unknown", `the call may or may not have taken effect: ${error.message}`);

@@ -1,6 +1,6 @@
 import { TRACEPARENT } from "../../wire/telemetry.ts";
-import type { Handler, LogRecord } from "../index.ts";
 import { resultOf } from "../internal/eventually.ts";
+import type { Handler, LogRecord } from "../model/records.ts";
 import { isObserved } from "./instruments.ts";
 import { processing } from "./operation.ts";
 

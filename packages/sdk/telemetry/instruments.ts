@@ -1,12 +1,9 @@
 /** The program's own providers, looked up at each use, since it may set them after it has connected. */
 import { type Counter, createNoopMeter, type Histogram, type Meter, type MeterProvider } from "@opentelemetry/api";
 import { metrics, ProxyTracerProvider, trace, type Tracer, type TracerProvider } from "@opentelemetry/api";
-import { SCOPE, SECONDS_BUCKETS } from "../../wire/telemetry.ts";
+import { SCOPE, SECONDS_BUCKETS } from "../../telemetry/conventions.ts";
 
-export interface Instruments {
-  send: { duration: Histogram; messages: Counter };
-  process: { duration: Histogram; messages: Counter };
-}
+type Instruments = Record<"send" | "process", { duration: Histogram; messages: Counter }>;
 
 let tracing: { provider: TracerProvider; tracer: Tracer } | undefined;
 let metering: { provider: MeterProvider; instruments: Instruments | undefined } | undefined;

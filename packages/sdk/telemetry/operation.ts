@@ -1,7 +1,9 @@
 /** Spans and metrics by OpenTelemetry's messaging conventions. */
 import { type Attributes, context, type Link, type Span, SpanKind, SpanStatusCode, trace } from "@opentelemetry/api";
+import { SCOPE, wallMsOf } from "../../telemetry/conventions.ts";
 import { WeftlogError } from "../../wire/errors.ts";
-import { parseTraceparent, SCOPE, type TraceContext, wallMsOf } from "../../wire/telemetry.ts";
+import { parseTraceparent, type TraceContext } from "../../wire/telemetry.ts";
+import { isPromiseLike } from "../internal/eventually.ts";
 import { activeInstruments, activeTracer } from "./instruments.ts";
 
 export interface Subject {
@@ -78,7 +80,7 @@ export function processing<Result>(
   const { span } = operation;
   try {
     const result = span ? context.with(trace.setSpan(context.active(), span), handle) : handle();
-    if (typeof (result as PromiseLike<unknown> | undefined)?.then !== "function") {
+    if (!isPromiseLike(result)) {
       operation.succeeded(seq);
       return result;
     }

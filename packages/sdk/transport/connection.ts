@@ -5,20 +5,20 @@ import { type Dialer, Link, type LinkOptions } from "./link.ts";
 
 /** An upload of this size can sit in the system's buffers, where its progress cannot be seen. */
 const LARGE_UPLOAD_BYTES = 256 * 1024;
-const MAX_PATIENCE = 16;
+const MAX_SILENCE_FACTOR = 16;
 /** However many senders wait, the gateways are dialled no more often than this. */
 const REDIAL_PAUSE_MS = 50;
 
 export const CLOSED: Problem = { code: "unavailable", message: "the client is closed" };
 
 /** Something that waits for a link with room. It leaves the queue on returning true, or on being told `unreachable`. */
-export interface Sender {
+export interface WaitingSender {
   trySend(link: Link): boolean;
   unreachable(problem: Problem): void;
 }
 
 /** Holds a link to the first gateway that answers, and makes a new one when a sender needs it. */
-export class Connection {
+export class GatewayConnection {
   /** The link that has been welcomed and has not ended. */
   link: Link | undefined;
   /** Closing has taken `retryMs`. Appends that get through are still finished, but none is held or tried again. */
@@ -26,7 +26,7 @@ export class Connection {
   private readonly dialers: readonly Dialer[];
   private readonly options: LinkOptions;
   /** By tenant, so that one which has used up its share holds up no other. */
-  private readonly queues: Map<string, Set<Sender>> = new Map();
+  private readonly queues: Map<string, Set<WaitingSender>> = new Map();
   private readonly closed: AbortController = new AbortController();
   /** Links to gateways that were left for failing, and still owe answers. */
   private readonly retiring: Set<Link> = new Set();
@@ -35,7 +35,7 @@ export class Connection {
   private isDialling: boolean = false;
   private lastRoundFailed: boolean = false;
   /** Multiplies `silenceMs`. It grows while large uploads seem silent, so that one gets through a slow network. */
-  private patience: number = 1;
+  private silenceFactor: number = 1;
 
   constructor(dialers: readonly Dialer[], options: LinkOptions) {
     this.dialers = dialers;
@@ -57,24 +57,24 @@ export class Connection {
   }
 
   /** Sends at once if there is room, also ahead of appends that wait for more: a quota may keep those for long. */
-  send(tenant: string, sender: Sender): void {
+  send(tenant: string, sender: WaitingSender): void {
     if (this.link === undefined || !sender.trySend(this.link)) this.enqueue(tenant, sender);
   }
 
   /** Never calls the sender before it returns. */
-  enqueue(tenant: string, sender: Sender): void {
-    this.queues.set(tenant, (this.queues.get(tenant) ?? new Set<Sender>()).add(sender));
+  enqueue(tenant: string, sender: WaitingSender): void {
+    this.queues.set(tenant, (this.queues.get(tenant) ?? new Set<WaitingSender>()).add(sender));
     if (this.link === undefined && !this.isDialling) void this.reconnect();
   }
 
-  withdraw(tenant: string, sender: Sender): void {
+  withdraw(tenant: string, sender: WaitingSender): void {
     const queue = this.queues.get(tenant);
     if (queue?.delete(sender) && queue.size === 0) this.queues.delete(tenant);
   }
 
-  endPatience(): void {
+  markOverdue(): void {
     this.isOverdue = true;
-    for (const link of [this.link, ...this.retiring]) link?.endPatience();
+    for (const link of [this.link, ...this.retiring]) link?.markOverdue();
   }
 
   close(): void {
@@ -109,14 +109,14 @@ export class Connection {
 
   private dial(dialer: Dialer): Promise<Problem | undefined> {
     return abortable(this.closed.signal, (resolve) => {
-      const options = { ...this.options, silenceMs: this.options.silenceMs * this.patience };
+      const options = { ...this.options, silenceMs: this.options.silenceMs * this.silenceFactor };
       const link: Link = new Link(dialer, options, {
         welcomed: () => {
           this.link = link;
-          if (this.isOverdue) link.endPatience();
+          if (this.isOverdue) link.markOverdue();
           resolve(undefined);
         },
-        room: () => this.serveQueued(),
+        windowFreed: () => this.serveQueued(),
         failing: () => this.leave(link, dialer),
         closed: (problem, unansweredBytes) => {
           this.retiring.delete(link);
@@ -138,7 +138,7 @@ export class Connection {
 
   private lose(silentBytes: number): void {
     this.link = undefined;
-    this.patience = silentBytes >= LARGE_UPLOAD_BYTES ? Math.min(this.patience * 2, MAX_PATIENCE) : 1;
+    this.silenceFactor = silentBytes >= LARGE_UPLOAD_BYTES ? Math.min(this.silenceFactor * 2, MAX_SILENCE_FACTOR) : 1;
     if (this.queues.size > 0 && !this.isDialling) void this.reconnect();
   }
 

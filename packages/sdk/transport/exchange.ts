@@ -1,8 +1,8 @@
 import { abortable } from "../../primitives/abort.ts";
 import { invalid, type Problem, tooLarge, WeftlogError } from "../../wire/errors.ts";
 import { encodeClientMessage, MAX_MESSAGE_BYTES } from "../../wire/socket.ts";
-import type { Connection, Sender } from "./connection.ts";
-import type { Reply, RequestMessage, Ticket } from "./link.ts";
+import type { GatewayConnection, WaitingSender } from "./connection.ts";
+import type { Reply, RequestMessage, SentRequest } from "./link.ts";
 
 /** The most that an id adds to a message that was encoded with id 0. */
 const ID_BYTES = 8;
@@ -22,7 +22,7 @@ export function encode(message: RequestMessage<"call" | "read" | "subscribe">): 
 
 /** Tries a call or a read once. It fails with `unavailable` if it never left, and `outcome_unknown` if it was lost. */
 export function exchange<Type extends "call" | "read">(
-  connection: Connection,
+  connection: GatewayConnection,
   tenant: string,
   message: RequestMessage<Type>,
   signal: AbortSignal | undefined,
@@ -34,15 +34,15 @@ export function exchange<Type extends "call" | "read">(
       if (reply.type === "error") fail(reply.problem);
       else resolve(reply as Exclude<Reply<Type>, { type: "error" }>);
     };
-    let ticket: Ticket | undefined;
-    const sender: Sender = {
-      trySend: (link) => (ticket = link.tryRequest<Type>({ tenant, message, encoded, bytes, receive })) !== undefined,
+    let sent: SentRequest | undefined;
+    const sender: WaitingSender = {
+      trySend: (link) => (sent = link.tryRequest<Type>({ tenant, message, encoded, bytes, receive })) !== undefined,
       unreachable: fail,
     };
     connection.send(tenant, sender);
     return () => {
       connection.withdraw(tenant, sender);
-      ticket?.cancel();
+      sent?.cancel();
     };
   });
 }

@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
-import { Heartbeat, SILENT_TICKS, type Traffic } from "./heartbeat.ts";
+import { Heartbeat, SILENT_TICKS, type ByteCounts } from "./heartbeat.ts";
 
-function states(ticks: number, traffic: (tick: number) => Traffic) {
+function states(ticks: number, counts: (tick: number) => ByteCounts) {
   const heartbeat = new Heartbeat();
-  return Array.from({ length: ticks }, (_, tick) => heartbeat.tick(traffic(tick)));
+  return Array.from({ length: ticks }, (_, tick) => heartbeat.tick(counts(tick)));
 }
 
 test("silence brings a ping, and then death within the deadline", () => {

@@ -2,7 +2,7 @@
 export const SILENT_TICKS: number = 5;
 
 /** Running totals of bytes. The channel may count the last two in its own way, as long as they rise. */
-export interface Traffic {
+export interface ByteCounts {
   /** Given to the channel. */
   queued: number;
   /** Of those, how many have left this process. */
@@ -13,25 +13,25 @@ export interface Traffic {
 /** Decides, a tick at a time, when to ping and when a connection is dead. */
 export class Heartbeat {
   private quietTicks: number = 0;
-  private last: Traffic = { queued: 0, sent: 0, received: 0 };
+  private last: ByteCounts = { queued: 0, sent: 0, received: 0 };
   /** While a ping is unanswered, how many bytes had been queued ahead of it. */
   private pingBehind: number | undefined;
 
-  tick(traffic: Traffic): "alive" | "ping" | "dead" {
+  tick(counts: ByteCounts): "alive" | "ping" | "dead" {
     const { last } = this;
-    this.last = traffic;
-    if (traffic.received > last.received) {
+    this.last = counts;
+    if (counts.received > last.received) {
       this.quietTicks = 0;
       this.pingBehind = undefined;
       return "alive";
     }
     if (this.pingBehind === undefined) {
       this.quietTicks = 1;
-      this.pingBehind = traffic.queued;
+      this.pingBehind = counts.queued;
       return "ping";
     }
     // Only bytes ahead of the ping excuse it. A dead connection's buffers go on taking small messages for long.
-    const isUploading = last.sent < this.pingBehind && traffic.sent > last.sent;
+    const isUploading = last.sent < this.pingBehind && counts.sent > last.sent;
     this.quietTicks = isUploading ? 0 : this.quietTicks + 1;
     return this.quietTicks >= SILENT_TICKS - 1 ? "dead" : "alive";
   }

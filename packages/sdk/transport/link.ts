@@ -12,9 +12,9 @@ import {
 } from "../../wire/socket.ts";
 import { now } from "../internal/clock.ts";
 import { isPassing } from "../internal/retry.ts";
-import { Failures } from "./failures.ts";
+import { FailureStreaks } from "./failure-streaks.ts";
 import { Heartbeat, SILENT_TICKS } from "./heartbeat.ts";
-import { Window } from "./window.ts";
+import { SendWindow } from "./send-window.ts";
 
 /** A channel that can tell how far a large message has got, in either direction. */
 export interface MeteredChannel extends Channel {
@@ -37,7 +37,7 @@ export type RequestMessage<Type extends RequestType> = {
 }[Type];
 export type Reply<Type extends RequestType> = Extract<ServerMessage, { type: ReplyTypes[Type] | "error" }>;
 
-export interface Request<Type extends RequestType> {
+export interface LinkRequest<Type extends RequestType> {
   tenant: string;
   /** The link fills in the id. */
   message: RequestMessage<Type>;
@@ -50,7 +50,7 @@ export interface Request<Type extends RequestType> {
 }
 
 /** A request that has been sent. */
-export interface Ticket {
+export interface SentRequest {
   credit(creditBytes: number): void;
   /** For a read or a subscription. */
   cancel(): void;
@@ -65,7 +65,7 @@ export interface LinkOptions {
 export interface LinkEvents {
   welcomed(): void;
   /** Some of the window came back. */
-  room(): void;
+  windowFreed(): void;
   /** The gateway has answered nothing but `unavailable` or `outcome_unknown` for a while. */
   failing(): void;
   /** `unansweredBytes` is given where the connection was judged silent. */
@@ -84,15 +84,15 @@ interface Unanswered {
 
 /** The client's end of the protocol in `wire/socket.ts`, for the life of one channel. */
 export class Link implements ChannelListener {
-  window: Window | undefined;
+  window: SendWindow | undefined;
   private readonly options: LinkOptions;
   private readonly events: LinkEvents;
   private readonly ended: AbortController = new AbortController();
   private readonly unanswered: Map<number, Unanswered> = new Map();
-  private readonly failures: Failures = new Failures();
+  private readonly failures: FailureStreaks = new FailureStreaks();
   private isRetiring: boolean = false;
   private channel: MeteredChannel | undefined;
-  private outlet: FairChannel | undefined;
+  private fairChannel: FairChannel | undefined;
   private timer: ReturnType<typeof setInterval>;
   private nextId: number = 1;
   private queuedBytes: number = 0;
@@ -109,19 +109,13 @@ export class Link implements ChannelListener {
   }
 
   /** Sends the request if the window has room for it. */
-  tryRequest<Type extends RequestType>(request: Request<Type>): Ticket | undefined {
+  tryRequest<Type extends RequestType>(request: LinkRequest<Type>): SentRequest | undefined {
     const { tenant, message, bytes } = request;
     const account = message.type === "subscribe" ? undefined : tenant;
-    if (this.ended.signal.aborted || this.isRetiring || !this.window?.tryTake(account, bytes)) return undefined;
+    if (this.ended.signal.aborted || this.isRetiring || !this.window?.tryAcquire(account, bytes)) return undefined;
     const id = this.nextId++;
-    this.unanswered.set(id, {
-      type: message.type,
-      tenant,
-      sentAtMs: now(),
-      account,
-      bytes,
-      receive: (reply) => request.receive(reply as Reply<Type>),
-    });
+    const receive = (reply: ServerMessage): void => request.receive(reply as Reply<Type>);
+    this.unanswered.set(id, { type: message.type, tenant, sentAtMs: now(), account, bytes, receive });
     this.sendBytes(tenant, request.encoded ? withId(request.encoded, id) : encodeClientMessage({ ...message, id }));
     return {
       credit: (creditBytes) => {
@@ -130,7 +124,7 @@ export class Link implements ChannelListener {
       cancel: () => {
         if (!this.release(id)) return;
         this.send({ type: "cancel", id }, tenant);
-        this.events.room();
+        this.events.windowFreed();
       },
     };
   }
@@ -160,7 +154,7 @@ export class Link implements ChannelListener {
   }
 
   /** From now on the gateway refuses the appends that a quota would hold, and those that it holds. */
-  endPatience(): void {
+  markOverdue(): void {
     this.send({ type: "cancel", id: 0 });
   }
 
@@ -181,13 +175,13 @@ export class Link implements ChannelListener {
     const channel = await dialer(this, this.ended.signal);
     if (this.ended.signal.aborted) return channel.close();
     this.channel = channel;
-    this.outlet = new FairChannel(channel);
+    this.fairChannel = new FairChannel(channel);
     this.send({ type: "hello", id: 0, version: SOCKET_VERSION, token: this.options.token });
   }
 
   private welcome(limits: Extract<ServerMessage, { type: "welcome" }>): void {
     if (this.window !== undefined) return this.close("the server said welcome twice");
-    this.window = new Window(limits);
+    this.window = new SendWindow(limits);
     const heartbeat = new Heartbeat();
     clearInterval(this.timer);
     this.timer = setInterval(() => this.beat(heartbeat), this.options.silenceMs / SILENT_TICKS);
@@ -197,7 +191,7 @@ export class Link implements ChannelListener {
   private beat(heartbeat: Heartbeat): void {
     const state = heartbeat.tick({
       queued: this.queuedBytes,
-      sent: this.queuedBytes - (this.outlet?.heldBytes ?? 0) - (this.channel?.unsentBytes?.() ?? 0),
+      sent: this.queuedBytes - (this.fairChannel?.heldBytes ?? 0) - (this.channel?.unsentBytes?.() ?? 0),
       received: this.receivedMessages + (this.channel?.receivedBytes?.() ?? 0),
     });
     if (state === "ping") this.send({ type: "ping", id: 0 });
@@ -212,11 +206,11 @@ export class Link implements ChannelListener {
     const isLast = request.account !== undefined || message.type === "error";
     if (isLast) this.release(message.id);
     request.receive(message);
-    this.judge(request, message);
-    if (isLast) this.events.room();
+    this.trackFailures(request, message);
+    if (isLast) this.events.windowFreed();
   }
 
-  private judge({ type, sentAtMs }: Unanswered, reply: ServerMessage): void {
+  private trackFailures({ type, sentAtMs }: Unanswered, reply: ServerMessage): void {
     if (this.isRetiring) {
       if (this.unanswered.size === 0) this.close("the gateway keeps failing");
     } else if (reply.type !== "error" || !isPassing(reply.problem)) this.failures.served(type, now());
@@ -225,7 +219,7 @@ export class Link implements ChannelListener {
 
   private release(id: number): boolean {
     const request = this.unanswered.get(id);
-    if (request !== undefined) this.window?.give(request.account, request.bytes);
+    if (request !== undefined) this.window?.release(request.account, request.bytes);
     return this.unanswered.delete(id);
   }
 
@@ -236,7 +230,7 @@ export class Link implements ChannelListener {
 
   private sendBytes(tenant: string | undefined, bytes: Uint8Array): void {
     this.queuedBytes += bytes.length;
-    this.outlet?.send(tenant || undefined, bytes);
+    this.fairChannel?.send(tenant || undefined, bytes);
   }
 
   private end(problem: Problem, unansweredBytes?: number): void {

@@ -61,7 +61,7 @@ export class Client {
     this.outbox = new Outbox(tenant.plan.name, retryMs, {
       now: () => world.clock.nowMs,
       randomBytes: (count) => Uint8Array.from({ length: count }, () => ids.integer(0, 255)),
-      weigh: () => {},
+      addWaitingBytes: () => {},
       askPlacements: (books, reply) => this.callForOutbox(front.placements(tenant.id, books), reply),
       send: (request, reply) => {
         const isConnected = this.link.connect();

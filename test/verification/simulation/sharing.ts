@@ -27,7 +27,7 @@ export function watchSharing({ trace }: World, process: Process, gateway: Virtua
     wasFull.set(lane, segment!);
     const { bytes, submissions } = lane.unordered.at(-1)!;
     if (lane["window"].total - bytes.length >= SHARED_WINDOW_BYTES) trace.tally("light frame passes a full window");
-    const waitingSinceMs = Math.min(...lane.queue["heap"].map(({ first }) => first!.item.arrivedMs));
+    const waitingSinceMs = Math.min(...lane.queue["heap"]["items"].map(({ first }) => first!.item.arrivedMs));
     if (submissions[0]!.arrivedMs > waitingSinceMs) trace.tally("frame passes another tenant's in the fair queue");
   };
   process.inspect = () => {

@@ -1,3 +1,4 @@
+import { listAt } from "../../../primitives/list-at.ts";
 import { placedBy, type Placement } from "../../../wire/placement.ts";
 import type { EncodedRecord } from "./outgoing.ts";
 
@@ -16,66 +17,63 @@ interface BookOrder<Frame> {
  */
 export class CallOrder<Frame> {
   private readonly books: Map<string, BookOrder<Frame>> = new Map();
-  private readonly marks: Map<Frame, [BookOrder<Frame>, string][]> = new Map();
-  private readonly listed: Map<Frame, string[]> = new Map();
+  private readonly indexed: Map<Frame, [BookOrder<Frame>, string][]> = new Map();
+  private readonly unindexed: Map<Frame, string[]> = new Map();
   /** The frame that was listed last, for as long as nothing has been marked since. */
-  private listing: { frame: Frame; books: string[] } | undefined;
-  private readonly inLine: (frame: Frame, other: Frame) => boolean;
+  private lastUnindexed: { frame: Frame; books: string[] } | undefined;
+  private readonly stayInOrder: (frame: Frame, other: Frame) => boolean;
   private readonly follow: (frame: Frame, earlier: Frame) => void;
 
   /** `inLine` says whether two frames keep their order by themselves. */
-  constructor(follow: (frame: Frame, earlier: Frame) => void, inLine: (frame: Frame, other: Frame) => boolean) {
-    this.inLine = inLine;
+  constructor(follow: (frame: Frame, earlier: Frame) => void, stayInOrder: (frame: Frame, other: Frame) => boolean) {
+    this.stayInOrder = stayInOrder;
     this.follow = follow;
   }
 
   /** Notes that the record went into the frame, and calls `follow` for each other frame that must come first. */
   note(frame: Frame, record: EncodedRecord, placement: Placement | undefined): void {
-    const list = placement?.by === undefined ? this.listOf(frame) : undefined;
+    const list = placement?.by === undefined ? this.unindexedBooksOf(frame) : undefined;
     if (list !== undefined) return void list.push(record.book);
-    if (this.listed.size > 0) this.markListed();
-    this.mark(frame, this.orderOf(record.book, placement?.by), (placement && placedBy(placement, record)) ?? "");
+    if (this.unindexed.size > 0) this.indexAll();
+    this.index(frame, this.orderOf(record.book, placement?.by), (placement && placedBy(placement, record)) ?? "");
   }
 
   /** The frame, and all that it had to follow, has been answered. */
   finish(frame: Frame): void {
-    for (const [order, label] of this.marks.get(frame) ?? []) {
+    for (const [order, label] of this.indexed.get(frame) ?? []) {
       if (order.latest.get(label) === frame) order.latest.delete(label);
       if (order.latest.size === 0 && this.books.get(order.book) === order) this.books.delete(order.book);
     }
-    this.marks.delete(frame);
-    this.listed.delete(frame);
-    if (this.listing?.frame === frame) this.listing = undefined;
+    this.indexed.delete(frame);
+    this.unindexed.delete(frame);
+    if (this.lastUnindexed?.frame === frame) this.lastUnindexed = undefined;
   }
 
-  private listOf(frame: Frame): string[] | undefined {
-    if (this.listing?.frame === frame) return this.listing.books;
-    if (!this.inLine(frame, frame)) return undefined;
-    for (const other of this.marks.keys()) if (!this.inLine(frame, other)) return undefined;
-    const [first = frame] = this.listed.keys();
-    if (!this.inLine(frame, first)) return undefined;
-    this.listing = { frame, books: this.listed.get(frame) ?? [] };
-    this.listed.set(frame, this.listing.books);
-    return this.listing.books;
+  private unindexedBooksOf(frame: Frame): string[] | undefined {
+    if (this.lastUnindexed?.frame === frame) return this.lastUnindexed.books;
+    if (!this.stayInOrder(frame, frame)) return undefined;
+    for (const other of this.indexed.keys()) if (!this.stayInOrder(frame, other)) return undefined;
+    const [first = frame] = this.unindexed.keys();
+    if (!this.stayInOrder(frame, first)) return undefined;
+    this.lastUnindexed = { frame, books: listAt(this.unindexed, frame) };
+    return this.lastUnindexed.books;
   }
 
-  private markListed(): void {
-    for (const [frame, books] of this.listed)
-      for (const book of books) this.mark(frame, this.orderOf(book, undefined), "");
-    this.listed.clear();
-    this.listing = undefined;
+  private indexAll(): void {
+    for (const [frame, books] of this.unindexed)
+      for (const book of books) this.index(frame, this.orderOf(book, undefined), "");
+    this.unindexed.clear();
+    this.lastUnindexed = undefined;
   }
 
-  private mark(frame: Frame, order: BookOrder<Frame>, label: string): void {
+  private index(frame: Frame, order: BookOrder<Frame>, label: string): void {
     const latest = order.latest.get(label);
     if (latest === frame) return;
     for (const earlier of latest === undefined ? order.inherited : [latest]) {
       if (earlier !== frame) this.follow(frame, earlier);
     }
     order.latest.set(label, frame);
-    const marks = this.marks.get(frame);
-    if (marks === undefined) this.marks.set(frame, [[order, label]]);
-    else marks.push([order, label]);
+    listAt(this.indexed, frame).push([order, label]);
   }
 
   private orderOf(book: string, by: Placement["by"]): BookOrder<Frame> {

@@ -4,7 +4,7 @@ import { MAX_APPEND_RECORDS } from "../../../wire/limits.ts";
 import { takeMemory } from "../../../wire/message-memory.ts";
 import { type Append, APPEND_OVERHEAD_BYTES, type Caller, type Ports, writeAppend } from "./outgoing.ts";
 import { PendingFrame } from "./pending-frame.ts";
-import { Producer, type ProducerOptions } from "./producer.ts";
+import { FrameProducer, type ProducerOptions } from "./producer.ts";
 
 /** A frame of several appends stays near this size, so that several are in flight and none holds up a batch. */
 export const FRAME_BYTES: number = 256 * 1024;
@@ -13,28 +13,28 @@ export const FRAME_BYTES: number = 256 * 1024;
 let spareBuilder: FrameBuilder | undefined;
 
 /** A frame's place in line. */
-export interface Turn {
-  readonly lane: FramePacker;
+export interface QueuedFrame {
+  readonly packer: FramePacker;
   readonly frame: PendingFrame;
   /** Frames that must be finished before this one is sent. They are sealed, so that these links form no cycle. */
-  readonly follows: Set<Turn>;
+  readonly follows: Set<QueuedFrame>;
   /** Its callers have been told, and so have those of every frame before it in its lane. */
   finished: boolean;
 }
 
 /** Packs the appends for one target into frames, and hands each to the target's producer when its turn comes. */
 export class FramePacker {
-  readonly producer: Producer;
+  readonly producer: FrameProducer;
   private readonly options: ProducerOptions;
   private readonly ports: Ports;
-  private open: { turn: Turn; builder: FrameBuilder } | undefined;
-  private readonly sealed: Turn[] = [];
-  private readonly handedOver: Turn[] = [];
+  private open: { queued: QueuedFrame; builder: FrameBuilder } | undefined;
+  private readonly sealed: QueuedFrame[] = [];
+  private readonly handedOver: QueuedFrame[] = [];
 
   constructor(options: ProducerOptions, ports: Ports) {
     this.options = options;
     this.ports = ports;
-    this.producer = new Producer(options, ports);
+    this.producer = new FrameProducer(options, ports);
   }
 
   get isIdle(): boolean {
@@ -42,9 +42,9 @@ export class FramePacker {
   }
 
   /** Returns the frame that took the append, or throws if the append breaks a rule. */
-  add(append: Append, caller: Caller): Turn {
-    if (!this.hasRoomFor(append)) this.seal();
-    const { turn, builder } = this.open ?? this.newFrame(append);
+  add(append: Append, caller: Caller): QueuedFrame {
+    if (!this.fits(append)) this.seal();
+    const { queued, builder } = this.open ?? this.newFrame(append);
     const sizeBefore = builder.size;
     try {
       writeAppend(builder, append);
@@ -54,28 +54,28 @@ export class FramePacker {
       this.seal();
       return this.add(append, caller);
     }
-    this.open ??= { turn, builder };
-    turn.frame.add(caller, builder.size - sizeBefore + APPEND_OVERHEAD_BYTES);
-    return turn;
+    this.open ??= { queued, builder };
+    queued.frame.add(caller, builder.size - sizeBefore + APPEND_OVERHEAD_BYTES);
+    return queued;
   }
 
   /** Whether the producer's numbers keep this frame in order with the lane's others. */
-  keepsInOrder(turn: Turn): boolean {
-    return turn.lane === this && this.options.numbered;
+  keepsInOrder(queued: QueuedFrame): boolean {
+    return queued.packer === this && this.options.numbered;
   }
 
   /** Makes `turn`, of this lane, wait for `earlier`, unless they are kept in order anyway. */
-  follow(turn: Turn, earlier: Turn): void {
+  follow(queued: QueuedFrame, earlier: QueuedFrame): void {
     if (earlier.finished || this.keepsInOrder(earlier)) return;
-    if (earlier.lane.open?.turn === earlier) earlier.lane.seal();
-    turn.follows.add(earlier);
+    if (earlier.packer.open?.queued === earlier) earlier.packer.seal();
+    queued.follows.add(earlier);
   }
 
   /** Takes out the frames that are finished. */
-  takeFinished(): Turn[] {
-    const firstUntold = this.handedOver.findIndex(({ frame }) => !frame.told);
-    const finished = this.handedOver.splice(0, firstUntold < 0 ? Infinity : firstUntold);
-    for (const turn of finished) turn.finished = true;
+  takeFinished(): QueuedFrame[] {
+    const firstUnsettled = this.handedOver.findIndex(({ frame }) => !frame.isSettled);
+    const finished = this.handedOver.splice(0, firstUnsettled < 0 ? Infinity : firstUnsettled);
+    for (const queued of finished) queued.finished = true;
     return finished;
   }
 
@@ -83,39 +83,39 @@ export class FramePacker {
   handOver(): void {
     for (;;) {
       if (this.sealed.length === 0 && !this.producer.isBehind) this.seal();
-      const turn = this.sealed[0];
-      if (turn === undefined) return;
-      for (const earlier of turn.follows) if (!earlier.finished) return;
-      turn.follows.clear();
+      const queued = this.sealed[0];
+      if (queued === undefined) return;
+      for (const earlier of queued.follows) if (!earlier.finished) return;
+      queued.follows.clear();
       this.sealed.shift();
-      this.handedOver.push(turn);
-      this.producer.add(turn.frame);
+      this.handedOver.push(queued);
+      this.producer.add(queued.frame);
     }
   }
 
   seal(): void {
     if (this.open === undefined) return;
-    const { turn, builder } = this.open;
-    turn.frame.bytes = builder.finish(takeMemory(builder.size));
+    const { queued, builder } = this.open;
+    queued.frame.bytes = builder.finish(takeMemory(builder.size));
     if (builder.capacity <= 4 * FRAME_BYTES) spareBuilder = builder;
-    turn.frame.sealedAt = this.ports.now();
-    this.sealed.push(turn);
+    queued.frame.sealedAtMs = this.ports.now();
+    this.sealed.push(queued);
     this.open = undefined;
   }
 
-  private hasRoomFor({ records, shard }: Append): boolean {
-    if (this.open === undefined || !this.options.numbered || this.open.turn.frame.shard !== shard) return false;
+  private fits({ records, shard }: Append): boolean {
+    if (this.open === undefined || !this.options.numbered || this.open.queued.frame.shard !== shard) return false;
     const { builder } = this.open;
     let size = builder.size;
     for (const { data } of records) size += data.length;
-    const mostBytes = Math.min(this.producer.frameBytes ?? Infinity, FRAME_BYTES);
-    return size <= mostBytes && builder.records + records.length <= MAX_APPEND_RECORDS;
+    const maxBytes = Math.min(this.producer.frameBytes ?? Infinity, FRAME_BYTES);
+    return size <= maxBytes && builder.records + records.length <= MAX_APPEND_RECORDS;
   }
 
-  private newFrame({ shard, idempotencyKey }: Append): { turn: Turn; builder: FrameBuilder } {
+  private newFrame({ shard, idempotencyKey }: Append): { queued: QueuedFrame; builder: FrameBuilder } {
     const frame = new PendingFrame(this.ports, shard, idempotencyKey);
     const builder = spareBuilder ?? new FrameBuilder();
     spareBuilder = undefined;
-    return { turn: { lane: this, frame, follows: new Set(), finished: false }, builder };
+    return { queued: { packer: this, frame, follows: new Set(), finished: false }, builder };
   }
 }

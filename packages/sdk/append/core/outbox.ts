@@ -3,14 +3,14 @@ import { chooseShard } from "../../../wire/placement.ts";
 import type { Verdict } from "../../../wire/requests.ts";
 import { isPassing } from "../../internal/retry.ts";
 import { CallOrder } from "./call-order.ts";
-import { FramePacker, type Turn } from "./frame-packer.ts";
+import { FramePacker, type QueuedFrame } from "./frame-packer.ts";
 import type { Append, Caller, Ports } from "./outgoing.ts";
 import { type PlacementOf, PlacementCache } from "./placement-cache.ts";
 
 /** Past this many lanes idle ones are dropped. Only names of shards that do not exist can make so many. */
-const MAX_LANES = 256;
+const MAX_PACKERS = 256;
 const ANYWHERE = Symbol("anywhere");
-const KEYED = Symbol("keyed");
+const IDEMPOTENT = Symbol("keyed");
 
 /**
  * All the unanswered appends of one tenant. An append passes the router, which knows its book's placement, joins a
@@ -23,103 +23,104 @@ export class Outbox {
   private readonly tenant: string;
   private readonly retryMs: number;
   private readonly ports: Ports;
-  private readonly router: PlacementCache;
-  private readonly lanes: Map<string | symbol, FramePacker> = new Map();
-  private readonly order: CallOrder<Turn> = new CallOrder(
-    (turn, earlier) => turn.lane.follow(turn, earlier),
-    (turn, other) => turn.lane.keepsInOrder(other),
+  private readonly placements: PlacementCache;
+  private readonly packers: Map<string | symbol, FramePacker> = new Map();
+  private readonly order: CallOrder<QueuedFrame> = new CallOrder(
+    (queued, earlier) => queued.packer.follow(queued, earlier),
+    (queued, other) => queued.packer.keepsInOrder(other),
   );
   /** Spreads clients over a book's set of shards, while each stays on one. */
   private readonly spread: number;
-  private unreachableSince: number = Infinity;
+  private unreachableSinceMs: number = Infinity;
   /** The record noted last, if its book has one order. The next of that book in that frame adds nothing. */
-  private noted: { turn: Turn; book: string } | undefined;
+  private lastNoted: { queued: QueuedFrame; book: string } | undefined;
 
   constructor(tenant: string, retryMs: number, ports: Ports) {
     this.tenant = tenant;
     this.retryMs = retryMs;
     this.ports = { ...ports, send: (request, reply) => this.send(ports, request, reply) };
-    this.router = new PlacementCache(ports, (append, caller, placementOf) => this.route(append, caller, placementOf));
+    this.placements = new PlacementCache(ports, (append, caller, placementOf) =>
+      this.route(append, caller, placementOf),
+    );
     this.spread = ports.randomBytes(1)[0]!;
   }
 
   /** Copies the append, or throws if it breaks a rule. */
   append(append: Append, caller: Caller): void {
-    this.router.add(append, caller);
+    this.placements.add(append, caller);
   }
 
   /** Sends what may be sent. Returns when to call again, if nothing else happens first. */
   pump(): number {
-    this.router.pump();
-    let wakeAt = Infinity;
-    this.untilStill(() => {
-      wakeAt = Infinity;
-      for (const lane of this.lanes.values()) {
-        lane.handOver();
-        wakeAt = Math.min(wakeAt, lane.producer.pump());
+    this.placements.pump();
+    let wakeAtMs = Infinity;
+    this.repeatWhileFramesFinish(() => {
+      wakeAtMs = Infinity;
+      for (const packer of this.packers.values()) {
+        packer.handOver();
+        wakeAtMs = Math.min(wakeAtMs, packer.producer.pump());
         // Numbering may just have emptied the backlog that kept the open frame growing.
-        lane.handOver();
-        wakeAt = Math.min(wakeAt, lane.producer.pump());
+        packer.handOver();
+        wakeAtMs = Math.min(wakeAtMs, packer.producer.pump());
       }
     });
-    if (this.isIdle) this.unreachableSince = Infinity;
-    return wakeAt;
+    if (this.isIdle) this.unreachableSinceMs = Infinity;
+    return wakeAtMs;
   }
 
   /** No gateway could be reached, or the one that was refused the token. If it `isFinal`, nothing is tried again. */
   unreachable(problem: Problem, isFinal: boolean = false): void {
-    this.unreachableSince = Math.min(this.unreachableSince, this.ports.now());
-    this.untilStill(() => {
-      for (const lane of this.lanes.values()) {
-        lane.seal();
-        lane.handOver();
-        lane.producer.unreachable(problem, this.unreachableSince, isFinal || !isPassing(problem));
+    this.unreachableSinceMs = Math.min(this.unreachableSinceMs, this.ports.now());
+    this.repeatWhileFramesFinish(() => {
+      for (const packer of this.packers.values()) {
+        packer.seal();
+        packer.handOver();
+        packer.producer.unreachable(problem, this.unreachableSinceMs, isFinal || !isPassing(problem));
       }
     });
   }
 
   /** With no book, forgets all that is known of the tenant's log. */
   forgetPlacement(book?: string): void {
-    this.router.forget(book);
+    this.placements.forget(book);
   }
 
   private get isIdle(): boolean {
-    for (const lane of this.lanes.values()) if (!lane.isIdle) return false;
+    for (const packer of this.packers.values()) if (!packer.isIdle) return false;
     return true;
   }
 
   private route(append: Append, caller: Caller, placementOf: PlacementOf): void {
-    const turn = this.laneFor(append, placementOf).add(append, caller);
+    const queued = this.packerFor(append, placementOf).add(append, caller);
     for (const record of append.records) {
-      if (turn === this.noted?.turn && record.book === this.noted.book) continue;
+      if (queued === this.lastNoted?.queued && record.book === this.lastNoted.book) continue;
       const placement = placementOf(record.book);
-      this.order.note(turn, record, placement);
-      this.noted = placement?.by === undefined ? { turn, book: record.book } : undefined;
+      this.order.note(queued, record, placement);
+      this.lastNoted = placement?.by === undefined ? { queued, book: record.book } : undefined;
     }
   }
 
-  private laneFor({ records, shard, idempotencyKey }: Append, placementOf: PlacementOf): FramePacker {
-    if (idempotencyKey !== undefined) return this.lane(KEYED);
+  private packerFor({ records, shard, idempotencyKey }: Append, placementOf: PlacementOf): FramePacker {
+    if (idempotencyKey !== undefined) return this.packerNamed(IDEMPOTENT);
     const first = records[0]!;
     const placement = placementOf(first.book);
-    return this.lane(shard ?? (placement === undefined ? ANYWHERE : chooseShard(placement, first, this.spread)));
+    return this.packerNamed(shard ?? (placement === undefined ? ANYWHERE : chooseShard(placement, first, this.spread)));
   }
 
-  private lane(name: string | symbol): FramePacker {
-    const known = this.lanes.get(name);
+  private packerNamed(name: string | symbol): FramePacker {
+    const known = this.packers.get(name);
     if (known !== undefined) return known;
-    if (this.lanes.size >= MAX_LANES) for (const [other, lane] of this.lanes) if (lane.isIdle) this.lanes.delete(other);
+    if (this.packers.size >= MAX_PACKERS)
+      for (const [other, packer] of this.packers) if (packer.isIdle) this.packers.delete(other);
     const target = typeof name === "string" ? name : undefined;
-    const lane = new FramePacker(
-      { tenant: this.tenant, target, numbered: name !== KEYED, retryMs: this.retryMs },
-      this.ports,
-    );
-    this.lanes.set(name, lane);
-    return lane;
+    const { tenant, retryMs } = this;
+    const packer = new FramePacker({ tenant, target, numbered: name !== IDEMPOTENT, retryMs }, this.ports);
+    this.packers.set(name, packer);
+    return packer;
   }
 
   /** A frame that finishes may free another in any lane. */
-  private untilStill(step: () => void): void {
+  private repeatWhileFramesFinish(step: () => void): void {
     this.finishFrames();
     do step();
     while (this.finishFrames());
@@ -127,9 +128,9 @@ export class Outbox {
 
   private finishFrames(): boolean {
     let any = false;
-    for (const lane of this.lanes.values()) {
-      for (const turn of lane.takeFinished()) {
-        this.order.finish(turn);
+    for (const packer of this.packers.values()) {
+      for (const queued of packer.takeFinished()) {
+        this.order.finish(queued);
         any = true;
       }
     }
@@ -138,10 +139,10 @@ export class Outbox {
 
   private send(ports: Ports, ...[request, reply]: Parameters<Ports["send"]>): boolean {
     const sent = ports.send(request, (answer: Verdict | Problem) => {
-      if (!("code" in answer)) this.router.heardVersion(answer.placementVersion);
+      if (!("code" in answer)) this.placements.sawVersion(answer.placementVersion);
       reply(answer);
     });
-    if (sent) this.unreachableSince = Infinity;
+    if (sent) this.unreachableSinceMs = Infinity;
     return sent;
   }
 }

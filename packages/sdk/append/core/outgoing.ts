@@ -79,7 +79,7 @@ export interface Ports {
   /** Calls `book.placements`, with retries. */
   askPlacements(books: string[], reply: (answer: Placements | Problem) => void): void;
   /** The bytes that unanswered appends hold have changed by this much. */
-  weigh(changeBytes: number): void;
+  addWaitingBytes(changeBytes: number): void;
 }
 
 /** What an unanswered append costs beyond its encoding: a promise and its caller. */

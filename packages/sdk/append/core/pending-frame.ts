@@ -10,8 +10,8 @@ import { type Caller, type Observer, type Ports, refuse } from "./outgoing.ts";
 export class PendingFrame {
   /** Empty until the frame is sealed, and again once its callers have been told. */
   bytes: Uint8Array = NO_BYTES;
-  sealedAt: number = 0;
-  told: boolean = false;
+  sealedAtMs: number = 0;
+  isSettled: boolean = false;
   /** The shard that the user named. */
   readonly shard: string | undefined;
   readonly idempotencyKey: string | undefined;
@@ -20,9 +20,9 @@ export class PendingFrame {
   private readonly callers: Caller[] = [];
   private lastObserver: Observer | undefined;
   private costBytes: number = 0;
-  private readonly ports: Pick<Ports, "weigh">;
+  private readonly ports: Pick<Ports, "addWaitingBytes">;
 
-  constructor(ports: Pick<Ports, "weigh">, shard?: string, idempotencyKey?: string) {
+  constructor(ports: Pick<Ports, "addWaitingBytes">, shard?: string, idempotencyKey?: string) {
     this.ports = ports;
     this.shard = shard;
     this.idempotencyKey = idempotencyKey;
@@ -32,7 +32,7 @@ export class PendingFrame {
     if (caller.observer !== this.lastObserver) this.addTraceOf(caller.observer);
     this.callers.push(caller);
     this.costBytes += costBytes;
-    this.ports.weigh(costBytes);
+    this.ports.addWaitingBytes(costBytes);
   }
 
   /** Tells each caller its part of a `judged` verdict. */
@@ -62,7 +62,7 @@ export class PendingFrame {
 
   /** Does nothing if the callers have been told already. */
   fail(problem: Problem): void {
-    if (this.told) return;
+    if (this.isSettled) return;
     const error = WeftlogError.from(problem);
     for (const caller of this.takeCallers()) refuse(caller, error);
   }
@@ -79,10 +79,10 @@ export class PendingFrame {
   private takeCallers(): Caller[] {
     // Emptied and not replaced: once it is in the old generation, a dead list would keep its callers alive.
     const callers = this.callers.splice(0);
-    this.told = true;
+    this.isSettled = true;
     returnMemory(this.bytes);
     this.bytes = NO_BYTES;
-    this.ports.weigh(-this.costBytes);
+    this.ports.addWaitingBytes(-this.costBytes);
     this.costBytes = 0;
     return callers;
   }

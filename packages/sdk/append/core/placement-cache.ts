@@ -12,7 +12,7 @@ const MAX_CACHED_PLACEMENTS = 10_000;
 export type PlacementOf = (book: string) => ResolvedPlacement | undefined;
 type Route = (append: Append, caller: Caller, placementOf: PlacementOf) => void;
 
-interface Held {
+interface WaitingAppend {
   append: Append;
   caller: Caller;
   costBytes: number;
@@ -27,8 +27,8 @@ export class PlacementCache {
   private fixed: boolean = false;
   private version: number | undefined;
   private readonly cache: Map<string, ResolvedPlacement | undefined> = new Map();
-  private readonly cached: PlacementOf = (book) => this.cache.get(book);
-  private held: Held[] = [];
+  private readonly placementOf: PlacementOf = (book) => (this.fixed ? undefined : this.cache.get(book));
+  private waiting: WaitingAppend[] = [];
   private asking: boolean = false;
   /** Something was forgotten while a question was out, so its answer may be out of date. */
   private answerIsStale: boolean = false;
@@ -39,29 +39,28 @@ export class PlacementCache {
   }
 
   add(append: Append, caller: Caller): void {
-    if (this.held.length > 0 || !this.knows(append)) this.hold(append, caller);
-    else this.route(append, caller, this.fixed ? anywhere : this.cached);
+    if (this.waiting.length > 0 || !this.knows(append)) this.addWaiting(append, caller);
+    else this.route(append, caller, this.placementOf);
   }
 
-  private hold(append: Append, caller: Caller): void {
+  private addWaiting(append: Append, caller: Caller): void {
     // Checked now, so that a bad name cannot spoil the question for the others.
     const builder = new FrameBuilder();
     writeAppend(builder, append);
     const costBytes = builder.size + APPEND_OVERHEAD_BYTES;
-    this.held.push({ append: copyOf(append), caller, costBytes });
-    this.ports.weigh(costBytes);
+    this.waiting.push({ append: copyOf(append), caller, costBytes });
+    this.ports.addWaitingBytes(costBytes);
   }
 
   pump(): void {
-    if (this.asking || this.held.length === 0) return;
-    const firstUnknown = this.held.findIndex(({ append }) => !this.knows(append));
-    for (const each of this.release(firstUnknown < 0 ? Infinity : firstUnknown)) {
-      this.route(each.append, each.caller, this.fixed ? anywhere : this.cached);
-    }
-    if (this.held.length > 0) this.ask();
+    if (this.asking || this.waiting.length === 0) return;
+    const firstUnknown = this.waiting.findIndex(({ append }) => !this.knows(append));
+    const known = this.release(firstUnknown < 0 ? Infinity : firstUnknown);
+    for (const { append, caller } of known) this.route(append, caller, this.placementOf);
+    if (this.waiting.length > 0) this.ask();
   }
 
-  heardVersion(version: number): void {
+  sawVersion(version: number): void {
     if (version === this.version) return;
     this.version = version;
     this.cache.clear();
@@ -82,7 +81,7 @@ export class PlacementCache {
   private ask(): void {
     const wanted = new Set<string>();
     let count = 0;
-    for (const { append } of this.held) {
+    for (const { append } of this.waiting) {
       if (wanted.size >= DEFAULT_LIST_ITEMS || wanted.size + append.records.length > MAX_LIST_ITEMS) break;
       for (const { book } of append.records) wanted.add(book);
       count++;
@@ -109,7 +108,7 @@ export class PlacementCache {
   }
 
   private remember(version: number, answers: Map<string, ResolvedPlacement | undefined>): void {
-    this.heardVersion(version);
+    this.sawVersion(version);
     if (this.cache.size + answers.size > MAX_CACHED_PLACEMENTS) this.cache.clear();
     for (const [book, placement] of answers) this.cache.set(book, placement);
   }
@@ -123,9 +122,9 @@ export class PlacementCache {
     }
   }
 
-  private release(count: number): Held[] {
-    const released = this.held.splice(0, count);
-    this.ports.weigh(-released.reduce((sum, { costBytes }) => sum + costBytes, 0));
+  private release(count: number): WaitingAppend[] {
+    const released = this.waiting.splice(0, count);
+    this.ports.addWaitingBytes(-released.reduce((sum, { costBytes }) => sum + costBytes, 0));
     return released;
   }
 }

@@ -1,3 +1,4 @@
+import { invariant } from "../../../primitives/invariant.ts";
 import type { Problem } from "../../../wire/errors.ts";
 import { NO_OP_FRAME } from "../../../wire/frame.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../../wire/limits.ts";
@@ -30,7 +31,7 @@ interface Slot {
 }
 
 /** Numbers frames, and retries them so that each is written at most once, and in order. */
-export class Producer {
+export class FrameProducer {
   /** As the last verdict advised. */
   frameBytes: number | undefined;
   private readonly options: ProducerOptions;
@@ -39,19 +40,19 @@ export class Producer {
   private nextNumber: number = 0;
   /** The id is of no more use. Nothing is sent until every try is back, and then a new one is taken. */
   private retiring: boolean = false;
-  private lastVerdictAt: number;
+  private lastVerdictAtMs: number;
   /** By rising number. */
   private slots: Slot[] = [];
   private backlog: PendingFrame[] = [];
   private failures: number = 0;
-  private failingSince: number = Infinity;
-  private retryAt: number = -Infinity;
+  private failingSinceMs: number = Infinity;
+  private retryAtMs: number = -Infinity;
 
   constructor(options: ProducerOptions, ports: Ports) {
     this.options = options;
     this.ports = ports;
     this.id = ports.randomBytes(PRODUCER_ID_BYTES);
-    this.lastVerdictAt = ports.now();
+    this.lastVerdictAtMs = ports.now();
   }
 
   /** Whether frames are waiting for a number. */
@@ -66,14 +67,14 @@ export class Producer {
   /** Sends what may be sent. Returns when to call again, if no answer comes first. */
   pump(): number {
     const now = this.ports.now();
-    if (now - this.lastVerdictAt > RENEW_AFTER_MS) this.retiring = true;
+    if (now - this.lastVerdictAtMs > RENEW_AFTER_MS) this.retiring = true;
     if (this.retiring && !this.renew(now)) return Infinity;
     // Numbers that are only left to be given up wait for the next frame: nothing else depends on them.
-    if (!this.isBehind && this.slots.every(({ frame }) => frame.told)) {
+    if (!this.isBehind && this.slots.every(({ frame }) => frame.isSettled)) {
       this.recover();
       return Infinity;
     }
-    if (now < this.retryAt) return this.retryAt;
+    if (now < this.retryAtMs) return this.retryAtMs;
     this.assignNumbers();
     for (const slot of this.slots) if (!slot.trying && !this.send(slot)) break;
     return Infinity;
@@ -81,7 +82,7 @@ export class Producer {
 
   /** No gateway has been within reach since then. A problem that `isFinal` fails every frame at once. */
   unreachable(problem: Problem, since: number, isFinal: boolean): void {
-    this.failingSince = Math.min(this.failingSince, since);
+    this.failingSinceMs = Math.min(this.failingSinceMs, since);
     this.backOff();
     this.giveUp(problem, isFinal ? Infinity : this.ports.now() - this.options.retryMs);
     for (const slot of this.slots) if (slot.givenUpFor !== undefined && !slot.trying) this.abandon(slot, problem);
@@ -95,6 +96,10 @@ export class Producer {
   }
 
   private send(slot: Slot): boolean {
+    invariant(
+      slot.number - this.slots[0]!.number < PRODUCER_WINDOW,
+      "a frame is sent only within its producer's window",
+    );
     const wasOldest = slot === this.slots[0];
     slot.trying = this.ports.send(this.requestFor(slot), (answer) => {
       slot.trying = false;
@@ -116,14 +121,12 @@ export class Producer {
     if (verdict.outcome === "early" || verdict.outcome === "forgotten") {
       // With every earlier number judged before this try left, the index has lost the producer: the tenant was made
       // again, or the log restored. Otherwise the try merely overtook an earlier number.
-      if (wasOldest && slot.number > 0) {
-        this.retiring = true;
-        return;
-      }
-      return this.rejected(slot, { code: "unavailable", message: "the log did not take the appends in their order" });
+      if (wasOldest && slot.number > 0) this.retiring = true;
+      else this.rejected(slot, { code: "unavailable", message: "the log did not take the appends in their order" });
+      return;
     }
     this.remove(slot);
-    this.lastVerdictAt = this.ports.now();
+    this.lastVerdictAtMs = this.ports.now();
     this.frameBytes = verdict.frameBytes;
     this.recover();
     if (verdict.outcome === "judged") slot.frame.settle(verdict);
@@ -149,7 +152,7 @@ export class Producer {
 
   /** Gives up the frames that have been failing since `cutoff` or longer, apart from those that are being tried. */
   private giveUp(problem: Problem, cutoff: number): void {
-    const isDue = (frame: PendingFrame): boolean => Math.max(frame.sealedAt, this.failingSince) <= cutoff;
+    const isDue = (frame: PendingFrame): boolean => Math.max(frame.sealedAtMs, this.failingSinceMs) <= cutoff;
     for (const slot of this.slots) {
       if (!slot.trying && slot.givenUpFor === undefined && isDue(slot.frame)) this.giveUpSlot(slot, problem);
     }
@@ -176,11 +179,11 @@ export class Producer {
     for (const slot of this.slots) {
       if (slot.maybeWritten) this.abandon(slot, { message: "the log no longer knows its producer" });
     }
-    this.backlog = [...this.slots.map(({ frame }) => frame).filter((frame) => !frame.told), ...this.backlog];
+    this.backlog = [...this.slots.map(({ frame }) => frame).filter((frame) => !frame.isSettled), ...this.backlog];
     this.slots = [];
     this.id = this.ports.randomBytes(PRODUCER_ID_BYTES);
     this.nextNumber = 0;
-    this.lastVerdictAt = now;
+    this.lastVerdictAtMs = now;
     this.retiring = false;
     return true;
   }
@@ -192,14 +195,14 @@ export class Producer {
   /** Tries that fail together count as one failure. */
   private backOff(): void {
     const now = this.ports.now();
-    this.failingSince = Math.min(this.failingSince, now);
-    if (now >= this.retryAt) this.retryAt = now + backoffMs(++this.failures);
+    this.failingSinceMs = Math.min(this.failingSinceMs, now);
+    if (now >= this.retryAtMs) this.retryAtMs = now + backoffMs(++this.failures);
   }
 
   private recover(): void {
     this.failures = 0;
-    this.failingSince = Infinity;
-    this.retryAt = -Infinity;
+    this.failingSinceMs = Infinity;
+    this.retryAtMs = -Infinity;
   }
 }
 

@@ -1,3 +1,5 @@
+import { invariant } from "../../primitives/invariant.ts";
+
 /** What the server lets one connection leave unanswered. */
 export interface WindowLimits {
   windowBytes: number;
@@ -9,7 +11,7 @@ const RESERVE = 3 / 8;
 /** A call or a read, but no append, is within this part. It must not wait for appends that it may be meant to free. */
 const SMALL = 1 / 8192;
 
-interface Use {
+interface Usage {
   bytes: number;
   requests: number;
 }
@@ -19,10 +21,10 @@ interface Use {
  * for the next. Subscriptions never give their share back by themselves, so they are kept out of their tenant's
  * account, and have a bound of their own.
  */
-export class Window {
+export class SendWindow {
   private readonly limits: WindowLimits;
-  private readonly total: Use = { bytes: 0, requests: 0 };
-  private readonly tenants: Map<string, Use> = new Map();
+  private readonly total: Usage = { bytes: 0, requests: 0 };
+  private readonly tenants: Map<string, Usage> = new Map();
   private subscriptions: number = 0;
 
   constructor(limits: WindowLimits) {
@@ -42,7 +44,7 @@ export class Window {
   }
 
   /** `tenant` is absent for a subscription. */
-  tryTake(tenant: string | undefined, bytes: number): boolean {
+  tryAcquire(tenant: string | undefined, bytes: number): boolean {
     const freeBytes = this.limits.windowBytes - this.total.bytes;
     const freeRequests = this.limits.maxRequests - this.total.requests;
     if (bytes > freeBytes || freeRequests < 1) return false;
@@ -59,7 +61,8 @@ export class Window {
     return true;
   }
 
-  give(tenant: string | undefined, bytes: number): void {
+  release(tenant: string | undefined, bytes: number): void {
+    invariant(this.total.requests > 0, "a request returns its share of the window only once");
     this.count(tenant, -bytes, -1);
   }
 

@@ -2,10 +2,10 @@ import { onAbort } from "../../primitives/abort.ts";
 import { resultOf } from "../internal/eventually.ts";
 
 /** A hook may itself be waiting for `close`, or for a server that is gone. */
-const HANDOVER_MS = 10_000;
+const HOOKS_TIMEOUT_MS = 10_000;
 
 /** The first step of closing a client, in which libraries finish what they have begun. */
-export class Handover {
+export class CloseHooks {
   private readonly begun: AbortController = new AbortController();
   private readonly running: Promise<unknown>[] = [];
 
@@ -24,7 +24,7 @@ export class Handover {
     this.begun.abort(reason);
     if (this.running.length === 0) return undefined;
     return new Promise((resolve) => {
-      const timer = setTimeout(resolve, HANDOVER_MS);
+      const timer = setTimeout(resolve, HOOKS_TIMEOUT_MS);
       void this.finished().then(() => {
         clearTimeout(timer);
         resolve();
