@@ -96,7 +96,7 @@ describe("appends", () => {
     expect(await dataOf(book.read())).toEqual([0, 1, 2]);
   });
 
-  test("large frames arrive whole across cuts, though their memory is masked and reused", async () => {
+  test("large frames arrive whole across cuts, though their memory is reused", async () => {
     const { proxy, book, truth } = await proxied();
     const kibibytes = [31, 33, 70, 200, 200, 320, 700];
     const sent = range(84).map((index) => Buffer.alloc(1024 * kibibytes[index % kibibytes.length]!, `${index},`));
