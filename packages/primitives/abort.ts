@@ -1,4 +1,4 @@
-/** Runs `start`, which returns how to stop. An abort calls that, and rejects with the signal's reason. */
+/** A promise that can be aborted. `start` may return a clean-up, which an abort calls after rejecting the promise. */
 export function abortable<Value>(
   signal: AbortSignal | undefined,
   start: (resolve: (value: Value) => void, reject: (error: unknown) => void) => (() => void) | void,
@@ -9,19 +9,19 @@ export function abortable<Value>(
     signal.throwIfAborted();
     const stop = start(resolve, reject);
     release = onAbort(signal, () => {
-      // First, because stopping may fail the work with another error.
+      // Reject first, because `stop` may fail the work with another error.
       reject(signal.reason);
       stop?.();
     });
   }).finally(() => release?.());
 }
 
-/** Stops the waiting, and leaves the work to those who share it. */
+/** Awaits `start()` unless the signal aborts first. The work itself goes on, since others may share it. */
 export function unlessAborted<Result>(signal: AbortSignal | undefined, start: () => Promise<Result>): Promise<Result> {
   return abortable(signal, (resolve, reject) => void start().then(resolve, reject));
 }
 
-/** A user may start several things and await them in turn. If the first fails, the others must not end the process. */
+/** Prevents an unhandled rejection of a promise that is awaited only later, or never if an earlier one fails. */
 export function handled<Result>(promise: Promise<Result>): Promise<Result> {
   promise.catch(() => {});
   return promise;
@@ -37,8 +37,8 @@ export function pause(ms: number, signal: AbortSignal | undefined): Promise<void
 const listeners = new WeakMap<AbortSignal, Set<() => void>>();
 
 /**
- * Calls `listener` on abort, at once if that has happened, and returns how to stop listening. Thousands of appends may
- * share a signal, and an event target is slow with so many listeners, and warns, so it gets only one.
+ * Calls `listener` on abort, at once if already aborted. Returns a function that removes it. Thousands of appends may
+ * share a signal, and an `EventTarget` with so many listeners is slow and warns, so the signal itself gets only one.
  */
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
   if (signal?.aborted) listener();

@@ -1,4 +1,4 @@
-/** How many of the indexes from 0 up to `length` pass `holds`, which must pass a start of them and none after. */
+/** Binary search: the first index for which `holds` is false, or `length`. It must be false for all later ones too. */
 export function countWhile(length: number, holds: (index: number) => boolean): number {
   let low = 0;
   for (let high = length; low < high;) {

@@ -1,11 +1,12 @@
 import { Heap, type Placed } from "./heap.ts";
 
-/** Weights beyond these count as these, so that no cost is lost in rounding. */
+/** Weights are clamped to this range, so that no cost is lost in rounding. */
 const MIN_WEIGHT = 1e-3;
 const MAX_WEIGHT = 1e6;
+/** Past this, the virtual clock is reset when the queue is next empty, before it loses precision. */
 const CLOCK_RESTARTS_AT = 1e12;
 const MAX_IDLE_FLOWS = 1024;
-/** How many keys `take` passes over before it gives up. */
+/** How many keys `take` skips before it gives up. */
 const LOOK_AHEAD = 16;
 
 interface Entry<Item> {
@@ -18,29 +19,29 @@ interface Entry<Item> {
 interface Flow<Key, Item> extends Placed {
   key: Key;
   weight: number;
-  /** The cost that it has been served, over its weight, on the queue's clock. */
+  /** The flow's virtual time: it rises by the cost of each item served, divided by the weight. */
   served: number;
-  /** What `served` will be after its first item, as of when it was put in the heap. */
+  /** The virtual finish time of its first item, as computed when the flow was put in the heap. */
   rank: number;
   first: Entry<Item> | undefined;
   last: Entry<Item> | undefined;
 }
 
 /**
- * A weighted fair queue. Each key's items leave in order, and keys that keep items waiting are served cost in
- * proportion to their weights. An idle key saves nothing up: it comes back level with the key that was served last.
+ * A weighted fair queue. Each key's items leave in order, and busy keys share the total cost served in proportion to
+ * their weights. An idle key earns no credit: it resumes at the virtual time of the key that was served last.
  */
 export class FairQueue<Key, Item> {
   size: number = 0;
-  /** Of all that waits. */
+  /** The total cost of the items in the queue. */
   cost: number = 0;
   private readonly flows: Map<Key, Flow<Key, Item>> = new Map();
-  /** The flows that have items, as a binary heap. */
+  /** The flows that have items, by virtual finish time. */
   private readonly heap: Heap<Flow<Key, Item>> = new Heap<Flow<Key, Item>>(byRank);
   private clock: number = 0;
   private arrivals: number = 0;
 
-  /** How many keys it remembers. */
+  /** How many keys the queue keeps state for, including idle ones. */
   get keys(): number {
     return this.flows.size;
   }
@@ -54,7 +55,7 @@ export class FairQueue<Key, Item> {
     if (this.append(flow, entry)) this.insert(flow);
   }
 
-  /** The item whose turn it is. A key whose first item may not go is passed over, and keeps its place. */
+  /** Removes the next item. A key whose first item fails `mayGo` is skipped, and keeps its place. */
   take(mayGo?: (item: Item) => boolean): Item | undefined {
     const passed: Flow<Key, Item>[] = [];
     let flow = this.pop();
@@ -70,7 +71,7 @@ export class FairQueue<Key, Item> {
     if (flow !== undefined) flow.served += cost / flow.weight;
   }
 
-  /** Takes items out at no cost to their keys, and gives them in the order of their arrival. */
+  /** Removes the matching items without charging their keys, and returns them in order of arrival. */
   remove(isRemoved: (item: Item) => boolean): Item[] {
     const removed: Entry<Item>[] = [];
     const flows: Flow<Key, Item>[] = [];
@@ -90,7 +91,7 @@ export class FairQueue<Key, Item> {
     return removed.sort((a, b) => a.arrival - b.arrival).map(({ item }) => item);
   }
 
-  /** Says whether it is the flow's only item. */
+  /** Adds an entry to the end of a flow, and returns whether it is the flow's only one. */
   private append(flow: Flow<Key, Item>, entry: Entry<Item>): boolean {
     if (flow.last === undefined) flow.first = entry;
     else flow.last.next = entry;
@@ -102,7 +103,7 @@ export class FairQueue<Key, Item> {
 
   private serve(flow: Flow<Key, Item>): Item {
     const { item, cost, next } = flow.first!;
-    // A dead link in the old generation would keep every later item alive until a full garbage collection.
+    // A dead entry in V8's old generation would keep every later item alive until a full garbage collection.
     flow.first!.next = undefined;
     this.clock = Math.max(this.clock, flow.served);
     flow.served = flow.rank;
@@ -130,7 +131,7 @@ export class FairQueue<Key, Item> {
     this.heap.add(flow);
   }
 
-  /** A flow that was charged or reweighed while in the heap finds its new place when it comes to the top. */
+  /** Removes the first flow. One whose cost or weight changed in the heap is reinserted when it reaches the top. */
   private pop(): Flow<Key, Item> | undefined {
     for (let top = this.heap.first; top !== undefined; top = this.heap.first) {
       this.heap.remove(top);

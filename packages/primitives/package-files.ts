@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-/** The path of a file that ships with the package. This module lies deeper once built, so the root is looked for. */
+/** The path of a file that ships with the package. It searches for the root, since the build moves this module. */
 export function packageFile(path: string): string {
   let directory = dirname(fileURLToPath(import.meta.url));
   while (!existsSync(join(directory, "package.json")) && dirname(directory) !== directory) {

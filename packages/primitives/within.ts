@@ -1,4 +1,4 @@
-/** What `work` gives, or `late` if it takes longer than that. The work itself goes on. */
+/** The result of `work`, or `late` if that takes longer than `timeoutMs`. The work itself is not stopped. */
 export function within<Result, Late = undefined>(
   timeoutMs: number,
   work: Promise<Result>,

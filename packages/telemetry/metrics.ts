@@ -2,10 +2,10 @@ import { type Histogram, type Meter, metrics, type ObservableCallback } from "@o
 import { SCOPE, SECONDS_BUCKETS } from "./conventions.ts";
 import { DEFAULT_MAX_TENANTS, TenantLabels } from "./tenant-labels.ts";
 
-/** These hold tenants' names, and are capped. Every other label must have few values. */
+/** Labels whose values are tenants' names, which `TenantLabels` limits. Every other label must have few values. */
 const TENANT_LABELS = ["tenant", "victim", "culprit"];
 
-/** A meter takes a run of times far more cheaply than lone ones, between which its code leaves the processor's caches. */
+/** Durations go to the meter in batches. One at a time costs far more, as its code leaves the CPU caches in between. */
 const BUFFERED_DURATIONS = 128;
 
 export type Labels = Readonly<Record<string, string>>;
@@ -51,18 +51,18 @@ export class Metrics {
     this.tenants = new TenantLabels(maxTenants);
   }
 
-  /** `read` is called at each collection, also just after the server has stopped. Equal labels are summed. */
+  /** `read` is called at each collection, even just after the server stops. Values with equal labels are summed. */
   observe(kind: "counter" | "gauge", metric: Metric, read: (report: Report) => void): void {
     this.register(kind, metric).readers.push(read);
   }
 
-  /** Returns the way to add to it. Unlike an observed counter, it never falls when a tenant's state is dropped. */
+  /** Returns a function that adds to the counter. Unlike an observed one, it never falls when a tenant is unloaded. */
   counter(metric: Metric): Report {
     const { kept } = this.register("counter", metric);
     return (value, labels = {}) => void (this.seriesIn(kept, labels).value += value);
   }
 
-  /** Returns the way to record a time in seconds. Its labels must name no tenant: a meter never drops their series. */
+  /** Returns a function that records seconds. Labels must not name a tenant, since a meter never drops a series. */
   histogram({ name, description }: Metric): Report {
     const { kept } = this.register("histogram", { name, description, unit: "s" });
     const advice = { explicitBucketBoundaries: [...SECONDS_BUCKETS] };
@@ -81,7 +81,7 @@ export class Metrics {
     return [...this.registered.values()].map((source) => ({ ...source, series: this.read(source) }));
   }
 
-  /** Lets go of the meter provider, which may outlive the server. */
+  /** Unregisters from the meter provider, which may outlive the server. */
   close(): void {
     this.flushDurations();
     for (const cleanup of this.cleanups.splice(0)) cleanup();
@@ -107,7 +107,7 @@ export class Metrics {
     const create = kind === "counter" ? "createObservableCounter" : "createObservableGauge";
     const instrument = this.meter[create](name, { description, unit });
     const callback: ObservableCallback = (result) => {
-      // A meter calls this as it begins to collect, so the histograms lack nothing.
+      // A meter calls this as it begins to collect, so flushing here keeps the histograms complete.
       this.flushDurations();
       for (const { value, labels } of this.read(source)) result.observe(value, labels);
     };
@@ -132,7 +132,7 @@ export class Metrics {
     }
     const known = all.get(key);
     if (known !== undefined) return known;
-    // Here too, since nobody may ever collect.
+    // Also drop unused series here, since the metrics may never be collected.
     if (all.size % DEFAULT_MAX_TENANTS === 0) this.dropUnused(all);
     const series = { labels, value: 0 };
     all.set(key, series);

@@ -11,7 +11,7 @@ export interface SpanStart {
   attributes: Attributes;
 }
 
-/** A server's parents are always named, since one turn of its event loop serves many traces. */
+/** Takes the parent explicitly, not from the active context, since one turn of a server's loop serves many traces. */
 export function startSpan(
   name: string,
   { parent, startMs, kind, attributes }: SpanStart,

@@ -1,13 +1,13 @@
 export const DEFAULT_MAX_TENANTS: number = 100;
-/** No tenant's name starts with `$`. */
+/** The label for all tenants over the limit. No tenant's name starts with `$`. */
 const OTHER_TENANTS = "$other";
 const IDLE_MS = 10 * 60_000;
 
-/** Decides which tenants have series of their own. A place is kept until its tenant has been idle for a while. */
+/** Limits how many tenants have their own series. A tenant can lose its series only after `IDLE_MS` of no use. */
 export class TenantLabels {
   private readonly max: number;
   private readonly usedMs: Map<string, number> = new Map();
-  /** No place can be free before then. */
+  /** The earliest time of the next search for idle tenants. */
   private sweepAtMs: number = -Infinity;
 
   constructor(max: number) {
@@ -24,7 +24,7 @@ export class TenantLabels {
     return label === OTHER_TENANTS || this.usedMs.has(label);
   }
 
-  /** Says whether it freed a place. */
+  /** Drops idle tenants, and returns whether another tenant now fits. */
   private sweep(nowMs: number): boolean {
     if (nowMs < this.sweepAtMs) return false;
     this.sweepAtMs = nowMs + IDLE_MS / 10;

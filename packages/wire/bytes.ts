@@ -1,10 +1,10 @@
 import { WeftlogError } from "./errors.ts";
 
 const encoder = new TextEncoder();
-// A leading U+FEFF is part of a name, not a mark to strip.
+// A leading U+FEFF is part of the text. Without `ignoreBOM`, the decoder would strip it.
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
-/** Below this length a loop beats a call into the runtime. */
+/** Up to this many bytes, a loop is faster than a call into the runtime. */
 const SHORT = 24;
 
 export const NO_BYTES: Uint8Array = new Uint8Array(0);
@@ -19,7 +19,7 @@ export function textOf(bytes: Uint8Array, start: number = 0, end: number = bytes
   return charactersOf(bytes, start, end);
 }
 
-/** A character for each of a few bytes. Four at a time, since each step makes a new string. */
+/** Decodes a few bytes as one character each. It takes four at a time, since each step allocates a string. */
 export function charactersOf(bytes: Uint8Array, start: number, end: number): string {
   let text = "";
   let at = start;
@@ -43,7 +43,7 @@ const SLAB_BYTES = 8 * 1024;
 let slab = new ArrayBuffer(0);
 let slabUsed = 0;
 
-/** Small arrays share a slab, as Node's small Buffers do: memory of its own costs more than filling one. */
+/** Small arrays share a slab, as Node's small Buffers do, since allocating one costs more than filling it. */
 export function allocate(size: number): Uint8Array {
   if (size > SLAB_BYTES / 4) return new Uint8Array(size);
   if (slabUsed + size > slab.byteLength) [slab, slabUsed] = [new ArrayBuffer(SLAB_BYTES), 0];
@@ -51,7 +51,7 @@ export function allocate(size: number): Uint8Array {
   return new Uint8Array(slab, slabUsed - size, size);
 }
 
-/** A growing buffer. Integers are little-endian; a varint is LEB128, below 2^53; a blob is a varint length and bytes. */
+/** A growing buffer. Integers are little-endian, a varint is LEB128 below 2^53, a blob a varint length and bytes. */
 export class ByteWriter {
   bytes: Uint8Array;
   length: number = 0;
@@ -69,7 +69,7 @@ export class ByteWriter {
     this.moveTo(new Uint8Array(Math.max(this.bytes.length * 2, this.length + count)));
   }
 
-  /** Goes on in other memory, which must hold what is written so far. */
+  /** Continues in other memory, which must be large enough for what is written so far. */
   moveTo(memory: Uint8Array): void {
     memory.set(this.view());
     this.bytes = memory;
@@ -94,7 +94,7 @@ export class ByteWriter {
     this.bytes[this.length++] = value;
   }
 
-  /** Apart from `varint`, which so stays small enough to be inlined. */
+  /** Separate from `varint`, so that V8 finds that small enough to inline. */
   private longVarint(value: number): void {
     this.reserve(varintBytes(value));
     while (value > 0x7fffffff) {
@@ -235,7 +235,7 @@ export class ByteReader {
     return value;
   }
 
-  /** The number of items that follow. Each takes a byte at least, so a lie cannot make us allocate. */
+  /** Reads a count of items. Each takes at least a byte, so a false count cannot cause a large allocation. */
   count(): number {
     const count = this.varint();
     if (count > this.end - this.at) throw malformed("it counts more items than it holds");

@@ -25,7 +25,7 @@ export interface ErrorDetails {
   field?: string;
   /** `too_large`, `quota_exceeded`: the limit that was passed. */
   limit?: number;
-  /** `quota_exceeded`: when to try again, where waiting is the cure. */
+  /** `quota_exceeded`: how long to wait before trying again, if waiting helps. */
   retryAfterMs?: number;
   /** The book and tag of the stream that a refusal is about. */
   book?: string;
@@ -81,7 +81,7 @@ export function tooLarge(field: string, limit: number, unit: string): WeftlogErr
 /** A message may quote what a client sent, which can be of any length. */
 const MAX_MESSAGE_CHARACTERS = 4096;
 
-/** Anything but a `WeftlogError` is a bug of ours, and its text is not for clients. */
+/** An error as a client may see it. Anything but a `WeftlogError` is a bug, whose text is kept from clients. */
 export function problemOf(error: unknown): Problem {
   if (!(error instanceof WeftlogError)) {
     return { code: "internal", message: "the server failed unexpectedly; its log has the cause" };

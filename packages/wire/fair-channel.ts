@@ -1,7 +1,7 @@
 import { FairQueue } from "../primitives/fair-queue.ts";
 import type { Channel } from "./socket.ts";
 
-/** What the channel may hold, and so the most that a message waits behind in this process, beside one of any size. */
+/** How much unsent data the channel is given. A message waits behind at most this, plus one message of any size. */
 const UNSENT_BYTES = 256 * 1024;
 
 interface Held {
@@ -10,8 +10,8 @@ interface Held {
 }
 
 /**
- * Lets tenants that share a connection take turns at sending. A tenant's messages stay in order. Until a second tenant
- * sends, it holds nothing back.
+ * Fair queueing for the tenants that share a connection. Each tenant's messages stay in order. Until a second tenant
+ * sends, messages go straight to the channel.
  */
 export class FairChannel {
   private readonly channel: Channel;
@@ -39,14 +39,14 @@ export class FairChannel {
     this.pump();
   }
 
-  /** Sends all that it holds first. */
+  /** Sends all queued messages, and then closes the channel. */
   close(): void {
     for (const { message, sent } of this.queue.remove(() => true)) this.channel.send(message, sent);
     this.channel.close();
   }
 
   private pump(): void {
-    // A channel may call back at once.
+    // A channel may call `sent` synchronously, which would re-enter this loop.
     if (this.isSending) return;
     this.isSending = true;
     while (this.queue.size > 0 && this.unsentBytes < UNSENT_BYTES) {

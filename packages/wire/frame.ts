@@ -27,7 +27,7 @@ import { type RecordLabels, writeRecord } from "./record.ts";
 /** The most that the counts and blob lengths at a frame's start can take. */
 const PREFIX_BYTES = 18;
 
-/** What an append may pass a quota for: to finish work that was begun, or to free room. The second reaches further. */
+/** Why an append may exceed a quota: "drain" finishes begun work, and "upkeep", which may go further, frees space. */
 export type Overdraft = "drain" | "upkeep";
 export const OVERDRAFTS: readonly Overdraft[] = ["drain", "upkeep"];
 
@@ -56,12 +56,12 @@ export class FrameBuilder {
   private lastIndex: number = 0;
   private readonly mark = { appends: 0, records: 0, tags: 0, conditions: 0, books: 0, names: 0, plan: 0, body: 0 };
 
-  /** The encoded size so far, at most. */
+  /** An upper bound of the encoded size so far. */
   get size(): number {
     return PREFIX_BYTES + this.names.length + this.plan.length + this.body.length;
   }
 
-  /** The memory that it keeps. */
+  /** The bytes of memory that the builder keeps allocated. */
   get capacity(): number {
     return this.names.bytes.length + this.plan.bytes.length + this.body.bytes.length;
   }

@@ -1,4 +1,4 @@
-/** Where tenants meet: a gateway's event loop, a shard's window of writes, and a shard's reads from storage. */
+/** What tenants compete for: a gateway's event loop, a shard's window of writes, and a shard's reads from storage. */
 export const RESOURCES = ["cpu", "window", "reads"] as const;
 export type Resource = (typeof RESOURCES)[number];
 
@@ -15,7 +15,7 @@ export interface Interference {
   pairs: InterferencePair[];
 }
 
-/** It names no other tenant, so the tenant itself may see it. */
+/** One tenant's recent rates and waits. It names no other tenant, so the tenant itself may see it. */
 export interface TenantActivity {
   tenant: string;
   appendRecordsPerSecond: number;
@@ -25,9 +25,9 @@ export interface TenantActivity {
   /** From a frame's admission to its verdict, within 10%. Absent if it appended nothing. */
   appendP50Ms?: number;
   appendP99Ms?: number;
-  /** Held back by its own quota. */
+  /** Time that the tenant waited for its own quota. */
   throttledSeconds: number;
-  /** Behind other tenants. */
+  /** Time that the tenant waited behind other tenants. */
   waitedSeconds: number;
 }
 

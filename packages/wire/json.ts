@@ -167,7 +167,7 @@ export function checkJson(field: string, bytes: Uint8Array, start: number = 0, e
   scanner.expectEnd();
 }
 
-/** The same for text that is about to be parsed, since each of its items will then take some tens of bytes. */
+/** As `checkJson`, for text that is to be parsed. It also limits the items, since each then takes tens of bytes. */
 export function checkParsable(field: string, bytes: Uint8Array, start: number): void {
   const scanner = new JsonScanner(field, bytes, start);
   scanner.itemsLeft = MAX_PARSED_ITEMS;

@@ -6,7 +6,7 @@ export const MAX_DATA_BYTES: number = MIB;
 export const MAX_APPEND_BYTES: number = 8 * MIB;
 export const MAX_APPEND_RECORDS: number = 10_000;
 export const MAX_TAGS: number = 64;
-/** On all of an append's records together. The index takes a frame in one go, and this keeps that short. */
+/** Over all records of an append. The index applies a frame in one step, and this limit keeps that step short. */
 export const MAX_APPEND_TAGS: number = 50_000;
 export const MAX_CONDITIONS: number = 1024;
 /** Over all the appends of a frame, for the same reason. */
@@ -15,7 +15,7 @@ export const MAX_JSON_DEPTH: number = 128;
 /** In the JSON of one call or read on the socket. The largest that is valid names 65,536 partitions. */
 export const MAX_PARSED_ITEMS: number = 100_000;
 export const MAX_NAME_BYTES: number = 255;
-/** A library's bookkeeping book: the name of its book, then a suffix from `/$` on. */
+/** For the name of a library's hidden book: the name of the user's book, then a suffix that starts with `/$`. */
 export const MAX_HIDDEN_NAME_BYTES: number = KIB;
 /** All names and values of one record's headers, encoded. */
 export const MAX_HEADERS_BYTES: number = 64 * KIB;
@@ -40,7 +40,7 @@ export const MAX_COPIES: number = 9;
 /** The quota `tokens` where none is set. */
 export const DEFAULT_TOKENS: number = 100_000;
 
-/** The index keeps this many verdicts a producer, so none may run this far past its oldest unanswered frame. */
+/** The index keeps this many verdicts for each producer, so a producer's unanswered frames must span no more. */
 export const PRODUCER_WINDOW: number = 32;
 /** Log time after which an idle producer, or an idempotency key, is forgotten. */
 export const PRODUCER_IDLE_MS: number = 24 * 3600 * 1000;

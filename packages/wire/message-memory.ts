@@ -1,17 +1,17 @@
-/* New memory for a large page or frame costs as much as filling it does, and brings the next full collection nearer. */
+/** A pool for large pages and frames. Allocating one costs as much as filling it, and hastens a full collection. */
 import { allocate } from "./bytes.ts";
 
 const MIN_POOLED_BYTES = 64 * 1024;
 const MAX_SPARE_BYTES = 16 * 1024 * 1024;
-/** Sizes are rounded up to this many steps between two powers of two, so that like messages fit each other's memory. */
+/** Sizes are rounded up to this many steps between two powers of two, so that similar messages can reuse a buffer. */
 const STEPS = 8;
 
-/** Oldest first. */
+/** Buffers that are free for reuse, oldest first. */
 const spare: ArrayBuffer[] = [];
-/** What was given out and has not come back. */
+/** Buffers that `takeMemory` gave out and that have not been returned. */
 const lent = new WeakSet<ArrayBufferLike>();
 
-/** At least so many bytes, which may still hold an earlier message. */
+/** Memory of at least this size. It is not zeroed, and may still hold an earlier message. */
 export function takeMemory(bytes: number): Uint8Array {
   if (bytes < MIN_POOLED_BYTES) return allocate(bytes);
   const step = 2 ** Math.floor(Math.log2(bytes)) / STEPS;
@@ -23,8 +23,8 @@ export function takeMemory(bytes: number): Uint8Array {
 }
 
 /**
- * Takes back the memory under a message, if it came from `takeMemory`. Nobody may look at the message afterwards, so
- * a transport does this only if it has copied it out of the process.
+ * Returns a message's memory to the pool, if it came from `takeMemory`. The message must not be used afterwards, so a
+ * transport calls this only once the bytes have left the process.
  */
 export function returnMemory({ buffer }: Uint8Array): void {
   if (buffer.byteLength < MIN_POOLED_BYTES || !lent.delete(buffer)) return;

@@ -31,7 +31,7 @@ export interface Page {
   count: number;
   records: Uint8Array;
   aux?: Uint8Array | undefined;
-  /** The answer to `latest`: a seq for each tag, 0 for none. With `more`, only some of those records are in the page. */
+  /** The answer to `latest`: a seq for each tag, 0 for none. With `more`, the page has only some of the records. */
   latest?: { seqs: number[]; floor: number } | undefined;
 }
 
@@ -46,13 +46,13 @@ export function auxOf({ aux }: Page): Map<number, Uint8Array> | undefined {
   return values;
 }
 
-/** Enough for the fields of a message that has a page and nothing else. */
+/** Space left before a large page's records, so that the message's head can be written there with no copy. */
 const HEADROOM_BYTES = 48;
 const LARGE_PAGE_BYTES = 4096;
-/** Large pages' records, before which that room is still unused. */
+/** The records of large pages whose headroom is still unused. */
 const withHeadroom = new WeakSet<Uint8Array>();
 
-/** `head` and then the records, with no copy of them. It can be done once, and only with a large page's. */
+/** Writes `head` into the records' headroom, and returns both. Returns `undefined` if there is no unused headroom. */
 export function prefixed(head: Uint8Array, records: Uint8Array): Uint8Array | undefined {
   if (records.length < LARGE_PAGE_BYTES || head.length > HEADROOM_BYTES || !withHeadroom.delete(records))
     return undefined;

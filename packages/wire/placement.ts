@@ -7,7 +7,7 @@ export interface Placement {
   by?: "key" | "tag";
 }
 
-/** A placement with its shards spelt out: never an empty list. */
+/** A placement whose shards are listed. The list is never empty. */
 export interface ResolvedPlacement extends Placement {
   shards: string[];
 }
@@ -18,7 +18,7 @@ export function placedBy(placement: Placement, record: RecordLabels): string | u
   return placement.by === "key" ? record.key : record.tags?.[0];
 }
 
-/** The shard for an append whose first record is `record`. `spread` picks within the set where nothing else does. */
+/** The shard for an append whose first record is `record`. `spread` chooses if no key or tag does. */
 export function chooseShard(placement: ResolvedPlacement, record: RecordLabels, spread: number): string {
   const { shards } = placement;
   const label = placedBy(placement, record);

@@ -38,7 +38,7 @@ export function writeRecord(out: ByteWriter, labels: RecordLabels, data: Uint8Ar
   out.raw(data);
 }
 
-/** Apart from `writeRecord`, so that a rare record with labels does not keep that from being inlined. */
+/** Separate from `writeRecord`, so that V8 can still inline the fast path for bytes with no labels. */
 function writeInFull(out: ByteWriter, labels: RecordLabels, data: Uint8Array | string, binary: boolean): void {
   const { tags, key, headers } = labels;
   if (tags !== undefined && !Array.isArray(tags)) throw invalid("tags", "must be an array of strings");
@@ -71,7 +71,7 @@ function writeTags(out: ByteWriter, tags: readonly unknown[]): void {
   for (const tag of tags) writeLabel(out, "tags", tag);
 }
 
-/** Frozen headers cannot have changed since they were last encoded. */
+/** The last frozen headers and their encoding, which can be reused since they cannot have changed. */
 let lastFrozen: { headers: unknown; bytes: Uint8Array } | undefined;
 
 function writeHeaders(out: ByteWriter, headers: unknown): void {
@@ -164,7 +164,7 @@ export class RecordView {
     return this.bytes.subarray(this.dataStart, this.end);
   }
 
-  /** Throws unless the record keeps every limit. A server trusts no client to have used `writeRecord`. */
+  /** Throws unless the record is valid and within every limit. A client may not have used `writeRecord`. */
   check(): void {
     if (this.end - this.dataStart > MAX_DATA_BYTES) throw tooLarge("data", MAX_DATA_BYTES, "bytes");
     if (this.dataStart > this.tagsStart) this.checkLabels();

@@ -64,7 +64,7 @@ export class RefusalWriter {
   private readonly texts: Map<string | Problem, number> = new Map();
   private last: number = 0;
 
-  /** One object that is given many times is written once. */
+  /** If the same `problem` object is added many times, its text is written only once. */
   add(append: number, problem: Problem): void {
     this.write(append, problem.code, AS_JSON, [problem], []);
   }
@@ -126,7 +126,7 @@ export function eachRefusal(
   }
 }
 
-/** The same refusals, of which those past so many bytes have only their code. */
+/** The same refusals, with the details dropped from those that end after the first `detailedBytes`. */
 export function abridgeRefusals(packed: Uint8Array, detailedBytes: number): Uint8Array {
   if (packed.length <= detailedBytes) return packed;
   const out = new ByteWriter(2 * detailedBytes);

@@ -70,7 +70,7 @@ export interface ChannelListener {
 export const CLIENT_TYPES = ["hello", "append", "call", "read", "subscribe", "credit", "cancel", "ping"] as const;
 const SERVER_TYPES = ["welcome", "verdict", "answer", "page", "error", "pong"] as const;
 
-/** Never 0, so that empty pages cannot pile up at a subscriber that has stopped taking them. */
+/** The credit that a page uses. It is never 0, so that empty pages cannot pile up at a stalled subscriber. */
 export function pageCost(page: Page): number {
   return page.records.length + (page.aux?.length ?? 0) + 8 * (page.latest?.seqs.length ?? 0) + 256;
 }
@@ -116,7 +116,7 @@ export function decodeServerMessage(bytes: Uint8Array): ServerMessage {
   return { ...(readJson(reader) as object), type, id } as ServerMessage;
 }
 
-/** Small messages are written one after another into a slab, since memory of its own costs more than encoding one. */
+/** Small messages are written one after another into a slab, since allocating costs more than encoding one. */
 const SLAB_BYTES = 32 * 1024;
 let slab = new Uint8Array(0);
 
@@ -174,7 +174,7 @@ function readAppend(reader: ByteReader): AppendRequest {
   const id = reader.blob();
   const number = reader.varint();
   if (id.length !== 0 && id.length !== PRODUCER_ID_BYTES) throw malformed("a producer id has the wrong length");
-  // A copy, since whoever keeps a view of the id keeps the whole message.
+  // Copy the id, since a view of it would keep the whole message in memory.
   const producer = id.length === 0 ? undefined : { id: new Uint8Array(id), number };
   return { tenant, shard, target, idempotencyKey, traces, producer, frame: reader.rest() };
 }

@@ -25,7 +25,10 @@ export interface ServerStatus {
   id: string;
   name: string;
   role: "gateway" | "storage" | "orderer";
-  /** "up" or "down". For storage also "spare", "full", "draining" and "drained"; for orderers "leader", "aggregator" and "standby". */
+  /**
+   * "up" or "down". Storage may also be "spare", "full", "draining" or "drained", and an orderer "leader", "aggregator"
+   * or "standby".
+   */
   state: string;
   zone?: string;
   /** For an aggregator: the orderer that it reports to, and how many messages it has sent there. */
@@ -42,9 +45,9 @@ export interface LogStatus {
   /** The last seq given out. */
   position: number;
   entries: number;
-  /** Those of them that are still kept. The rest went behind a checkpoint. */
+  /** How many of the metalog's entries are still kept. The rest were dropped after a checkpoint. */
   keptEntries: number;
-  /** Log time leapt, and retention by age waits for an operator. */
+  /** Log time jumped ahead, so retention by age is paused until an operator confirms the clock. */
   retentionPaused?: boolean;
   /** Why it takes no appends now. */
   trouble?: string;

@@ -1,4 +1,4 @@
-/** The records that hold a Durable Stream's state, and the expiry that follows from them. */
+/** Marks are the records that hold a Durable Stream's state. This has their format, and the rule for expiry. */
 import { textOf } from "./bytes.ts";
 import { WeftlogError } from "./errors.ts";
 import { type Page, PageReader } from "./page.ts";
@@ -6,15 +6,15 @@ import { type Page, PageReader } from "./page.ts";
 export const MARK_FORMAT: number = 1;
 /** Far more than the gateway writes. A larger record is refused without being parsed. */
 export const MAX_MARK_BYTES: number = 16 * 1024;
-/** A use is written down only this often, so a stream may outlive its time to live by as much. */
+/** A use is recorded only once in this share of the time to live, so a stream may expire that much later. */
 const SLACK_SHARE = 0.1;
 const MAX_SLACK_MS = 60_000;
 
 export interface Mark {
-  /** How many its tag has had. */
+  /** How many marks have been written with this mark's tag. */
   count: number;
   format: number;
-  /** By the gateway's clock, which also judges expiry. The log's own time stays ahead for good after a wrong leap. */
+  /** By the gateway's clock, which also decides expiry. Log time would stay ahead for good after a wrong jump. */
   atMs: number;
   value: object;
 }
@@ -32,7 +32,7 @@ interface Use {
   usedAtMs: number;
 }
 
-/** The time by which it has expired, unless it is used before. */
+/** The time at which the stream expires, unless it is used before then. */
 export function expiryOf({ settings, usedAtMs }: Use): number {
   const { ttlSeconds, expiresAt = Infinity } = settings;
   return ttlSeconds === undefined ? expiresAt : usedAtMs + 1000 * ttlSeconds + slackMsOf(ttlSeconds);
@@ -46,7 +46,7 @@ function slackMsOf(ttlSeconds: number): number {
   return Math.min(1000 * ttlSeconds * SLACK_SHARE, MAX_SLACK_MS);
 }
 
-/** Each is checked, since a token that may manage a stream can also write to its state by the other routes. */
+/** The marks in a page. Each is validated, since a token that manages a stream can append anything to its state. */
 export function marksIn(page: Page): [seq: number, mark: Mark][] {
   const marks: [number, Mark][] = [];
   for (const reader = new PageReader(page); reader.next();) {

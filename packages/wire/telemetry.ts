@@ -12,7 +12,7 @@ export interface TraceContext {
   traceFlags: number;
 }
 
-/** A later version may add fields. No id is all zeros. */
+/** Versions after 00 may add fields. Version ff, and ids of all zeros, are invalid. */
 const TRACEPARENT_FORM = /^(?!ff|00-.{53})[\da-f]{2}-(?!0{32})([\da-f]{32})-(?!0{16})([\da-f]{16})-([\da-f]{2})(?:-|$)/;
 
 export function isSampled({ traceFlags }: TraceContext): boolean {
@@ -23,7 +23,7 @@ export function formatTraceparent(context: TraceContext): string {
   return `00-${context.traceId}-${context.spanId}-${isSampled(context) ? "01" : "00"}`;
 }
 
-/** As W3C asks, a bad one is ignored. */
+/** Returns `undefined` for a malformed header, which the W3C specification says to ignore. */
 export function parseTraceparent(text: string | undefined): (TraceContext & { isRemote: true }) | undefined {
   const match = text === undefined ? null : TRACEPARENT_FORM.exec(text);
   if (match === null) return undefined;

@@ -11,7 +11,7 @@ import {
 import { SCOPE, SECONDS_BUCKETS } from "../../../packages/telemetry/conventions.ts";
 import type { Family, Metrics, Series } from "../../../packages/telemetry/metrics.ts";
 
-/** Exports just what `/metrics` shows. The SDK's instruments would repeat a series for ever, and stop at 2,000. */
+/** Exports exactly what `/metrics` shows. OpenTelemetry's instruments never drop a series, and stop at 2,000. */
 export function producerOf(metrics: Metrics, resource: Resource): MetricProducer {
   const startTime = millisToHrTime(Date.now());
   return {

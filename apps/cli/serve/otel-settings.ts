@@ -5,7 +5,7 @@
 const PROTOCOLS = ["http/protobuf", "http/json"] as const;
 export type Protocol = (typeof PROTOCOLS)[number];
 
-/** A signal with no protocol is not exported. */
+/** The protocol by which traces and metrics are exported, or `undefined` where they are not. */
 export interface Exports {
   traces: Protocol | undefined;
   metrics: Protocol | undefined;
@@ -45,7 +45,7 @@ export function exportsOf(env: NodeJS.ProcessEnv): Exports {
 
   if (choicesIn("OTEL_SDK_DISABLED", ["true", "false"]).includes("true"))
     return { traces: undefined, metrics: undefined, problems };
-  // `/metrics` is always there.
+  // "prometheus" is accepted and changes nothing, since `/metrics` is always served.
   const metrics = protocolOf("METRICS", ["otlp", "none", "prometheus"]);
   if (metrics) choicesIn("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", ["cumulative"]);
   return { traces: protocolOf("TRACES", ["otlp", "none"]), metrics, problems };

@@ -1,4 +1,4 @@
-/** Loaded only when something is to be exported, and never by the embedded way. */
+/** Exports traces and metrics over OTLP. Loaded only if something is exported, and never by `weftlog/embedded`. */
 import { diag, DiagLogLevel, trace } from "@opentelemetry/api";
 import { getNumberFromEnv, setGlobalErrorHandler } from "@opentelemetry/core";
 import { defaultResource, detectResources, envDetector, type Resource } from "@opentelemetry/resources";
@@ -15,7 +15,7 @@ export interface Provider {
   shutdown(): Promise<void>;
 }
 
-/** Sets the process's global tracer provider. It adds to `exports.problems` those that OpenTelemetry's packages find. */
+/** Sets the global tracer provider. Settings that OpenTelemetry's packages reject are added to `exports.problems`. */
 export async function startExporting(
   exports: Exports,
   attributes: Record<string, string>,
@@ -23,7 +23,7 @@ export async function startExporting(
   logger: Logger,
 ): Promise<Provider[]> {
   const warn = (problem: string): void => void exports.problems.add(problem);
-  // The packages tell only this logger of the values that they ignore. Later they would repeat each failed export to it.
+  // The packages report ignored settings only to this logger. It is disabled below, or it would get each failed export.
   diag.setLogger({ error: warn, warn, info: warn, debug: warn, verbose: warn }, DiagLogLevel.WARN);
   let quietUntilMs = -Infinity;
   setGlobalErrorHandler((error) => {

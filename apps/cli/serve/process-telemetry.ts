@@ -4,7 +4,7 @@ import { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { orAborted } from "../terminal/interrupt.ts";
 import { exportsOf } from "./otel-settings.ts";
 
-/** How long a collector that does not answer may hold up a stop. */
+/** How long a collector that does not answer may delay the shutdown. */
 const FLUSH_MS = 2000;
 
 export interface ProcessIdentity {
@@ -13,7 +13,7 @@ export interface ProcessIdentity {
   metricsTenants?: number | undefined;
 }
 
-/** Runs a server with the telemetry that the environment asks for, and sends what is left of it afterwards. */
+/** Runs a server with the telemetry that the environment asks for, and flushes that telemetry when it stops. */
 export async function withTelemetry(
   { role, name, metricsTenants }: ProcessIdentity,
   logger: Logger,

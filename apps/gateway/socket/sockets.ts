@@ -32,7 +32,7 @@ export class UpgradeOnlyToSocket extends IncomingMessage {
   }
 }
 
-/** The SDK's WebSockets. Each carries a `Connection`, whose hello has the token, so the handshake needs none. */
+/** Serves the SDK's WebSockets. The HTTP handshake needs no token: each `Connection` gets one in its `hello`. */
 export class Sockets {
   private readonly context: Context;
   private readonly silenceMs: number;
@@ -45,7 +45,7 @@ export class Sockets {
     autoPong: false,
   });
 
-  /** A peer is dropped when for `silenceMs` it has sent nothing though it was pinged, or has taken no message. */
+  /** A peer is dropped if, for `silenceMs`, it sends nothing despite pings, or reads no message sent to it. */
   constructor(context: Context, silenceMs: number) {
     this.context = context;
     this.silenceMs = silenceMs;
@@ -73,7 +73,7 @@ export class Sockets {
     const onBug = (error: unknown): void => void this.context.report(error);
     let intake: SocketIntake | undefined;
     const onWelcome = (token: string, identity: Identity): void => {
-      // Which tenant a message of the admin's is for shows only once it is whole.
+      // An admin's message shows its tenant only once it is whole, so until then it is charged to the socket.
       const { bodies } = budgets.allowanceOf(token, identity, `$socket-${++this.count}`);
       const tenant = identity.tenant ?? "";
       intake = new SocketIntake({ peer, connection, bodies, scheduler: this.context.scheduler(), tenant });
@@ -109,11 +109,11 @@ export class Sockets {
 
 interface Traffic {
   sentMessages: number;
-  /** Whether the server has stopped reading, so that silence is not the peer's. */
+  /** Whether the server has stopped reading the socket, in which case silence is not the peer's fault. */
   isPaused(): boolean;
 }
 
-/** Messages of one turn, such as the verdicts of a batch, leave in one write. */
+/** Messages of one turn of the event loop, such as the verdicts of a batch, leave in one write. */
 function channelOf(peer: WebSocket, socket: Duplex, traffic: Traffic, broken: () => void): Channel {
   return {
     send(message, sent) {
@@ -122,7 +122,7 @@ function channelOf(peer: WebSocket, socket: Duplex, traffic: Traffic, broken: ()
         process.nextTick(() => socket.uncork());
       }
       peer.send(message, (error) => {
-        // The close comes turns later, and until then each failed page would make room to read another.
+        // End at once. The `close` event comes later, and until then each failed page would cause another read.
         if (error) broken();
         else returnMemory(message);
         traffic.sentMessages++;
@@ -138,7 +138,7 @@ function close(peer: WebSocket, code: number): void {
   setTimeout(() => peer.terminate(), CLOSE_TIMEOUT_MS).unref();
 }
 
-/** `ws` would buffer a whole message of the largest size from someone who has shown no token. */
+/** Limits the bytes before `hello` is accepted. Otherwise `ws` would buffer a full-size message with no token. */
 function limitUnauthenticated(peer: WebSocket, socket: Duplex, connection: Connection): void {
   let bytes = 0;
   socket.on("data", function count(chunk: Buffer) {
@@ -148,7 +148,7 @@ function limitUnauthenticated(peer: WebSocket, socket: Duplex, connection: Conne
   });
 }
 
-/** One pong at a time, for the latest ping, so that a peer that pings and never reads queues nothing. */
+/** Sends one pong at a time, for the latest ping, so that pongs cannot pile up for a peer that never reads. */
 function answerPings(peer: WebSocket): void {
   let latest: Buffer | undefined;
   let isSending = false;

@@ -9,10 +9,10 @@ import type { GatewayConnection, WaitingSender } from "../transport/connection.t
 import { Outbox } from "./core/outbox.ts";
 import type { Append, Caller, Ports } from "./core/outgoing.ts";
 
-/** The most that an append's message takes beyond its frame. */
+/** The most bytes that an `append` message needs in addition to its frame. */
 const ENVELOPE_BYTES = MAX_MESSAGE_BYTES - MAX_APPEND_BYTES;
 
-/** A long tick sends this much at a time, so that the server works on its first appends while it makes the rest. */
+/** A loop that appends without yielding sends after this many bytes, so that the server can start on them. */
 const BURST_BYTES = 240 * 1024;
 
 /** The part of a client's `Session` that appends need. */
@@ -29,7 +29,7 @@ interface Hooks {
   pumped(): void;
 }
 
-/** Joins one tenant's outbox to the connection, the clock and the event loop. */
+/** Runs one tenant's `Outbox`, which does no I/O itself, on the real connection, clock and event loop. */
 export class AppendDriver {
   readonly outbox: Outbox;
   waitingBytes: number = 0;
@@ -38,7 +38,7 @@ export class AppendDriver {
   private readonly hooks: Hooks;
   private isScheduled: boolean = false;
   private wasObserved: boolean = false;
-  /** What waited after the last pump, less what has been answered since. */
+  /** The part of `waitingBytes` that the last pump already saw. The rest counts towards `BURST_BYTES`. */
   private pumpedBytes: number = 0;
   private timer: ReturnType<typeof setTimeout> | undefined;
   private readonly sender: WaitingSender = {
@@ -70,7 +70,7 @@ export class AppendDriver {
     });
   }
 
-  /** Asked once a tick, since looking for the program's providers costs a tenth of an append. */
+  /** Whether telemetry is on. It is checked once a tick, since the check costs a tenth of an append. */
   get isObserved(): boolean {
     if (!this.isScheduled) this.wasObserved = isObserved();
     return this.wasObserved;
@@ -87,7 +87,7 @@ export class AppendDriver {
     this.session.connection.withdraw(this.tenant, this.sender);
   }
 
-  /** A microtask is late enough for the calls of one tick to share a frame, and makes a lone append wait for nothing. */
+  /** Pumps in a microtask, so that the appends of one tick share a frame and a lone append waits for no timer. */
   private schedule(): void {
     if (this.isScheduled) return;
     this.isScheduled = true;

@@ -8,7 +8,7 @@ import { AppendDriver, type AppendSession } from "./append-driver.ts";
 import type { Appended, Caller, Observer } from "./core/outgoing.ts";
 import { appendTraced, observerOf } from "./observed-append.ts";
 
-/** Past this many tenants, an idle one's producers are dropped to make way. */
+/** With this many drivers, adding one drops the driver of an idle tenant, and with it that tenant's producers. */
 const MAX_TENANTS = 10_000;
 
 interface Waiter {
@@ -17,8 +17,8 @@ interface Waiter {
 }
 
 /**
- * A class, since V8 moves a literal whose objects outlive a collection to the old generation. There each dead one would
- * keep its promise alive, which costs a busy program an eighth of its appends.
+ * This is a class because V8 starts to allocate an object literal in the old generation once its objects survive
+ * collections. There a dead caller keeps its promise alive, which costs a busy program an eighth of its throughput.
  */
 class PromiseCaller implements Caller {
   declare readonly records: number;
@@ -34,7 +34,7 @@ class PromiseCaller implements Caller {
   }
 }
 
-/** Takes a client's appends to the driver of their tenant, and bounds what they hold while they wait. */
+/** Passes each append to its tenant's driver, and limits the memory that unanswered appends hold. */
 export class Appender {
   private readonly session: AppendSession;
   private readonly maxBytes: number;
@@ -92,7 +92,7 @@ export class Appender {
     this.drivers.get(tenant)?.outbox.forgetPlacement(book);
   }
 
-  /** A tenant gets a part of what the others leave, so that slow ones cannot make the client refuse or pause the rest. */
+  /** Whether a tenant holds less than `part` of what the others leave free. So a slow tenant cannot block the rest. */
   private holdsUnder(part: number, driver: AppendDriver | undefined): boolean {
     const own = driver?.waitingBytes ?? 0;
     return own < part * (this.maxBytes - (this.waitingBytes - own));

@@ -7,12 +7,12 @@ import { Send } from "../telemetry/send.ts";
 import type { AppendDriver } from "./append-driver.ts";
 import type { Append, Caller, EncodedRecord, Observer } from "./core/outgoing.ts";
 
-/** Keeps a gateway from starting a trace of its own. */
+/** An unsampled trace context. A frame that carries one keeps the gateway from starting a trace of its own. */
 const UNSAMPLED: Observer = withoutSpan({ traceId: "f".repeat(32), spanId: "f".repeat(16), traceFlags: 0 });
 
 type Handle = Pick<RecordSource<unknown>, "tenant" | "book">;
 
-/** The caller owes it one `succeeded` or `failed`. */
+/** The observer for an append. The caller must report the outcome to it once, by `succeeded` or `failed`. */
 export function observerOf(handle: Handle, records: EncodedRecord[]): Observer {
   const { tenant, book } = handle;
   const destination = book === undefined ? destinationOf(records) : isHidden(book) ? null : book;
@@ -20,7 +20,7 @@ export function observerOf(handle: Handle, records: EncodedRecord[]): Observer {
   return Send.join(tenant, destination, records.length, book === undefined ? undefined : handle);
 }
 
-/** A library's own append has no span, but continues a trace that it names. */
+/** A library's append to hidden books gets no span. If its first record has a `traceparent`, it joins that trace. */
 function bookkeeping({ headers }: EncodedRecord): Observer {
   const trace = parseTraceparent(headers?.[TRACEPARENT]);
   return trace === undefined ? UNSAMPLED : withoutSpan(trace);
@@ -30,7 +30,7 @@ function withoutSpan(trace: TraceContext): Observer {
   return { trace, marksRecords: false, succeeded() {}, failed() {} };
 }
 
-/** The one book that is not hidden; `undefined` if there are several, and `null` if there is none. */
+/** The name of the only visible book among the records: `undefined` if there are several, `null` if none. */
 function destinationOf(records: EncodedRecord[]): string | undefined | null {
   let book: string | null = null;
   for (const record of records) {
@@ -41,9 +41,9 @@ function destinationOf(records: EncodedRecord[]): string | undefined | null {
   return book;
 }
 
-/** An append that the headers would take past a limit goes without them. */
+/** Appends with a `traceparent` header on each visible record, or without if that would exceed a size limit. */
 export function appendTraced(driver: AppendDriver, append: Append, caller: Caller, trace: TraceContext): void {
-  // The copies are built as the originals were. A spread would give them other shapes, and so slow every later append.
+  // Keep the fields in the originals' order. A spread would give V8 a second object shape, and slow every append.
   const records: EncodedRecord[] = [];
   for (const record of append.records) {
     const { book, tags, key, data } = record;
@@ -58,7 +58,7 @@ export function appendTraced(driver: AppendDriver, append: Append, caller: Calle
   }
 }
 
-/** Appends mostly follow others to the same book. */
+/** Saves `isHidden` its search in the usual case, where an append goes to the same book as the one before. */
 let lastVisibleBook: string | undefined;
 
 function isHidden(book: string): boolean {

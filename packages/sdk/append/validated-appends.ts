@@ -16,14 +16,14 @@ interface ValidatingSession {
 }
 
 /**
- * The appends of a handle with a schema. It judges data as a reader will get it, after a trip through JSON, and what is
- * stored is its input. So whatever is taken can be read, and a schema that transforms does so once.
+ * Validates the appends of a book handle that has a schema. The schema sees the data as a reader will, after a round
+ * trip through JSON, so whatever is accepted can be read. The input is stored, so a transform runs once, on reading.
  */
 export class ValidatedAppends<Data> {
   private readonly session: ValidatingSession;
   private readonly source: RecordSource<Data>;
   private readonly schema: Schema<unknown, Data>;
-  /** Settles once the client has the last append that waits for a schema's promise. Later ones stay behind it. */
+  /** Settles when the last append with an async validation has reached the appender. Later appends queue behind it. */
   private last: Promise<unknown> | undefined;
 
   constructor(session: ValidatingSession, source: RecordSource<Data>, schema: Schema<unknown, Data>) {

@@ -26,17 +26,17 @@ import type { Tenant } from "./tenant.ts";
 const SETTINGS_FIELDS = ["retention", "placement", "metadata", "signal"];
 const NEXT_FIELDS = [...SELECTION_FIELDS, "waitMs"];
 const PREV_FIELDS = [...SELECTION_FIELDS, "onlyAux"];
-/** With no other option, `readPrev` asks what `latest` answers with less work. */
+/** A `readPrev` for one tag with only these options is answered by `latest`, which costs the server less. */
 const LAST_FIELDS = ["tag", "aux", ...CONSISTENCY_FIELDS];
 
 export interface BookOptions<Data = unknown, Input = Data> {
-  /** Stores the data as bytes of its own making. */
+  /** Encodes the data as bytes, in place of JSON. */
   codec?: Codec<Data> | undefined;
   /** Checks the JSON that is appended or read, and gives its types. */
   schema?: Schema<Input, Data> | undefined;
 }
 
-/** A handle on a book. Making one asks nothing of the server. It reads `Data`, and appends `Input`. */
+/** A handle on a book. Creating the handle sends no request. It reads `Data`, and appends `Input`. */
 export class Book<Data = unknown, Input = Data> extends Readable<Data> {
   readonly name: string;
   readonly tenant: Tenant;
@@ -55,7 +55,7 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
     this.address = { tenant: tenant.name, book: name };
   }
 
-  /** Makes the book unless it exists, and never changes one that does. */
+  /** Creates the book unless it exists. An existing book keeps its settings. */
   async create(options: BookSettings & Abortable = {}): Promise<BookInfo & { created: boolean }> {
     checkFields("options", options, SETTINGS_FIELDS);
     const { signal, ...settings } = options;
@@ -74,7 +74,7 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
     return this.invalidatingPlacement(this.session.call("book.update", { ...changes, ...this.address }, signal));
   }
 
-  /** With `unlessAfter` it is refused if the book, or any of its bookkeeping, has a record past that seq. */
+  /** With `unlessAfter`, it is refused if the book or any of its hidden books has a record after that seq. */
   async delete(options: { unlessAfter?: number | undefined } & Abortable = {}): Promise<void> {
     checkFields("options", options, ["unlessAfter", "signal"]);
     const { unlessAfter, signal } = options;
@@ -86,7 +86,7 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
     return this.validated?.append(records, options) ?? this.session.appender.append(this.source, records, options);
   }
 
-  /** The first match past `after`. With `waitMs` it waits that long for one. */
+  /** The first matching record after the seq `after`. With `waitMs`, it waits up to that long for one. */
   async readNext(options: Selection & { waitMs?: number | undefined } = {}): Promise<LogRecord<Data> | undefined> {
     checkFields("options", options, NEXT_FIELDS);
     if (options.waitMs === undefined) return readFirst(this.session, this.source, options, "forward");
@@ -94,7 +94,7 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
     return page.records[0] ?? (page.more ? this.readNext({ ...options, after: page.cursor }) : undefined);
   }
 
-  /** The last match short of `before`; with `onlyAux`, the last that has the value which `aux` names. */
+  /** The last matching record before the seq `before`. With `onlyAux`, the last that has the value named by `aux`. */
   async readPrev(options: Selection & { onlyAux?: boolean | undefined } = {}): Promise<LogRecord<Data> | undefined> {
     checkFields("options", options, PREV_FIELDS);
     const { tag, aux, position, linearizable, signal } = options;
@@ -103,12 +103,12 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
     return (await this.latest({ tags: [tag], aux, position, linearizable, signal })).records[0];
   }
 
-  /** The last record of each tag short of `before`, all as of one position. */
+  /** The last record of each tag before the seq `before`, all read at one position of the log. */
   latest(options: LatestOptions): Promise<Latest<Data>> {
     return readLatest(this.session, this.source, options);
   }
 
-  /** Gives a record an auxiliary value, JSON or bytes, which the gateway may lose at any time. It is tried once. */
+  /** Attaches an auxiliary value, JSON or bytes, to a record. The gateway may lose it at any time. Not retried. */
   async setAux(seq: number, name: string, value: unknown, options: Abortable = {}): Promise<void> {
     checkFields("options", options, ["signal"]);
     const data = encodeData(value, undefined);
@@ -132,7 +132,7 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
     return this.session.call("book.trim", { ...range, ...this.address }, signal);
   }
 
-  /** Awaits a call that may give the book another placement. */
+  /** Awaits a call that may change the book's placement, and then drops the cached placement. */
   private invalidatingPlacement<Result>(call: Promise<Result>): Promise<Result> {
     return call.finally(() => this.session.appender.forgetPlacement(this.address.tenant, this.name));
   }

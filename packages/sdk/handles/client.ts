@@ -54,7 +54,7 @@ export class Client implements AsyncDisposable {
     });
   }
 
-  /** What holds for tenants that have no setting of their own. For the admin. */
+  /** The settings that apply to tenants that have none of their own. For the admin. */
   async defaults(options: Abortable = {}): Promise<Defaults> {
     return this.session.call("defaults.get", {}, signalOf(options));
   }
@@ -85,7 +85,7 @@ export class Client implements AsyncDisposable {
     return this.session.call("cluster.reclaim", {}, signalOf(options));
   }
 
-  /** Resumes retention after a leap of the clock. With `ignore` the leap ages no record. For the admin. */
+  /** Resumes retention after a jump of the clock. With `ignore`, the jump does not age records. For the admin. */
   async confirmClock(options: Abortable & { ignore?: boolean | undefined } = {}): Promise<void> {
     checkFields("options", options, ["ignore", "signal"]);
     await this.session.call("cluster.confirmClock", { ignore: options.ignore }, options.signal);
@@ -96,7 +96,7 @@ export class Client implements AsyncDisposable {
     await this.session.call("cluster.clearAux", {}, signalOf(options));
   }
 
-  /** Lets libraries hand over, ends subscriptions, finishes the appends that are waiting, and disconnects. */
+  /** Runs the `beforeClose` hooks, ends subscriptions, finishes the appends that are waiting, and disconnects. */
   close(): Promise<void> {
     this.closing ??= this.session.close().then(this.onClose);
     return this.closing;

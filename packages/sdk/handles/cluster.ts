@@ -1,4 +1,4 @@
-/** The admin's handles on the shape of a cluster. */
+/** The admin's handles on a cluster's shards, logs and servers. */
 import type { FinalizeOptions, ShardSettings } from "../../wire/calls.ts";
 import type { LogStatus, ServerStatus, ShardStatus } from "../../wire/status.ts";
 import { checkFields } from "../internal/checks.ts";
@@ -6,7 +6,7 @@ import { type Abortable, signalOf } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
 
 export interface OfLog extends Abortable {
-  /** The first log by default; for a list, all. */
+  /** The first log by default. A list covers all logs by default. */
   log?: string | undefined;
 }
 
@@ -22,14 +22,14 @@ export class Shards {
     return (await this.session.call("shard.list", { log: options.log }, options.signal)).shards;
   }
 
-  /** With a name, `shard`, it is idempotent. Without one it is not repeated once it may have taken effect. */
+  /** Idempotent if `shard` gives a name. Without a name, it is not retried once it may have taken effect. */
   async add(options: ShardSettings & OfLog & { shard?: string } = {}): Promise<ShardStatus & { created: boolean }> {
     checkFields("options", options, ["shard", "log", "policy", "copies", "servers", "signal"]);
     const { signal, ...params } = options;
     return this.session.call("shard.add", params, signal);
   }
 
-  /** Resolves once it is announced. Writers then move away, and the shard stays readable. */
+  /** Resolves once the finalization is announced. Writers then move to other shards, and this one stays readable. */
   async finalize(shard: string, options: FinalizeOptions & OfLog = {}): Promise<ShardStatus> {
     checkFields("options", options, ["log", "successor", "graceSeconds", "signal"]);
     const { signal, ...params } = options;

@@ -45,7 +45,7 @@ export abstract class Readable<Data> {
     return consume(this.session, this.source, options, handler);
   }
 
-  /** Resolves once this tenant's unanswered appends take less than half of what they may. */
+  /** Backpressure: resolves once this tenant's unanswered appends hold less than half of the memory that they may. */
   room(options: Abortable = {}): Promise<void> {
     return this.session.appender.room(this.source.tenant, options);
   }

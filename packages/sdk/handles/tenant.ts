@@ -20,7 +20,7 @@ import { Tokens } from "./tokens.ts";
 
 type TenantRecord = NewRecord & { book: string };
 
-/** A handle on a tenant. Its reads and appends span its books. Making one asks nothing of the server. */
+/** A handle on a tenant. Its reads and appends span its books. Creating the handle sends no request. */
 export class Tenant extends Readable<unknown> {
   readonly name: string;
   readonly tokens: Tokens;
@@ -37,8 +37,8 @@ export class Tenant extends Readable<unknown> {
   }
 
   /**
-   * Has the client's `close` wait for `hook`, for 10 seconds at most. The client works as ever until then, so the hook
-   * can write what it must. Returns the way to take the hook back.
+   * Makes the client's `close` run `hook` and wait for it, for 10 seconds at most. The client keeps working until then,
+   * so the hook can still append. Returns a function that removes the hook.
    */
   beforeClose(hook: () => unknown): () => void {
     if (typeof hook !== "function") throw invalid("hook", "must be a function");
@@ -46,14 +46,14 @@ export class Tenant extends Readable<unknown> {
     return this.session.closeHooks.add(hook);
   }
 
-  /** Tells the client's `onWarning` of trouble that no call waits for. */
+  /** Passes an error of background work, which no call could throw, to the client's `onWarning`. */
   warn({ code, message, details, cause }: WeftlogError): void {
     const warning = new WeftlogError(code, `tenant ${JSON.stringify(this.name)}: ${message}`, details, { cause });
-    // In a task of its own, so that a listener that throws cannot break the work that warned.
+    // In a microtask, so that a listener that throws cannot break the code that called `warn`.
     queueMicrotask(() => this.session.onWarning(warning));
   }
 
-  /** What the client's own token may do here. */
+  /** What the client's token may do in this tenant. */
   async access(options: Abortable = {}): Promise<Access> {
     return this.session.call("tenant.access", { tenant: this.name }, signalOf(options));
   }
@@ -68,7 +68,7 @@ export class Tenant extends Readable<unknown> {
     return new Book(this.session, this, name, options);
   }
 
-  /** Makes the tenant unless it exists, and never changes one that does. */
+  /** Creates the tenant unless it exists. An existing tenant keeps its settings. */
   async create(
     options: TenantSettings & { log?: string | undefined } & Abortable = {},
   ): Promise<TenantInfo & { created: boolean }> {
@@ -98,7 +98,7 @@ export class Tenant extends Readable<unknown> {
     try {
       await this.session.call("tenant.delete", { tenant: this.name }, options.signal);
     } finally {
-      // The name may come back on another log.
+      // A new tenant of this name may be on another log, where these would be wrong.
       this.session.positions.forget(this.name);
       this.session.appender.forgetPlacement(this.name);
     }

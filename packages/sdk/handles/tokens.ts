@@ -14,7 +14,7 @@ export class Tokens {
     this.tenant = tenant;
   }
 
-  /** The secret, `token`, is given this once. */
+  /** The result has the secret, `token`, which cannot be read again later. */
   async create(options: TokenSettings & Abortable = {}): Promise<TokenInfo & { token: string }> {
     checkFields("options", options, ["scopes", "bookPrefix", "expiresAt", "signal"]);
     const { signal, ...settings } = options;

@@ -1,7 +1,7 @@
 /** Checks of the options that a program passes to the SDK and its libraries. */
 import { invalid } from "../../wire/errors.ts";
 
-/** A misspelt field that was ignored could turn a conditional append into a plain one. */
+/** Throws on an unknown field. Ignoring a misspelt one could turn a conditional append into a plain one. */
 export function checkFields(what: string, value: unknown, known: readonly string[]): void {
   if (typeof value !== "object" || value === null || Array.isArray(value)) throw invalid(what, "must be an object");
   for (const field in value) {

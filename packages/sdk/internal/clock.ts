@@ -1,10 +1,10 @@
-/** No adjustment of the wall clock is this large, short of a sleep of the machine or a gross correction. */
+/** If the wall clock gains this much on the monotonic clock at once, the machine is taken to have been asleep. */
 const SLEEP_MS = 3_600_000;
 
 let sleptMs = 0;
 let offsetMs = Date.now() - performance.now();
 
-/** Monotonic milliseconds that count a long sleep of the machine, during which the log may forget a producer. */
+/** Monotonic milliseconds. They include a long sleep of the machine, during which the log may forget a producer. */
 export function now(): number {
   const monotonic = performance.now();
   const offset = Date.now() - monotonic;

@@ -4,7 +4,7 @@ import { abortable } from "../../primitives/abort.ts";
 
 export type Eventually<Value> = Value | Observable<Value> | PromiseLike<Value | Observable<Value>>;
 
-/** The signal is asked for only if there is an Observable, since some are costly to make. */
+/** `signal` is read only if the handler returns an Observable, since it may be a getter that is costly to run. */
 interface Scope {
   readonly signal?: AbortSignal | undefined;
 }
@@ -13,14 +13,14 @@ export function isPromiseLike(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | undefined)?.then === "function";
 }
 
-/** Its last value, or `undefined` if it emits none. An abort unsubscribes and rejects, since the work is unfinished. */
+/** An Observable's last value, or `undefined` if it emits none. An abort unsubscribes, and rejects the promise. */
 export function lastOf<Value>(source: Observable<Value>, signal: AbortSignal | undefined): Promise<Value> {
   return abortable(signal, (resolve, reject) => {
     let last: Value;
     const subscription = source.subscribe({
       next: (value) => (last = value),
       error: reject,
-      // One that ends itself on the signal, as with `takeUntil`, has not finished either.
+      // An Observable that completes because of the abort, as with `takeUntil`, has not finished its work.
       complete: () => (signal?.aborted ? reject(signal.reason) : resolve(last)),
     });
     return () => subscription.unsubscribe();

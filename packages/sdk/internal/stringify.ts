@@ -1,8 +1,8 @@
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 
 /**
- * The JSON text of a value. One that would not come back as it was given is refused.
- * With `allowsUndefined`, an array may hold `undefined`, which becomes `null`.
+ * The JSON text of a value. Throws if JSON would lose part of it, as with `NaN` or a `Map`. With `allowsUndefined`, an
+ * array may hold `undefined`, which becomes `null`.
  */
 export function stringify(field: string, data: unknown, allowsUndefined: boolean = false): string {
   if (Number.isFinite(data)) return String(data);
@@ -18,7 +18,7 @@ export function stringify(field: string, data: unknown, allowsUndefined: boolean
   }
 }
 
-/** `JSON.stringify` turns these into `null` or `{}` without a word. It has already refused cycles. */
+/** Throws on values that `JSON.stringify` silently turns into `null` or `{}`. That has already refused cycles. */
 function checkNothingLost(field: string, value: unknown, allowsUndefined: boolean): void {
   if (typeof value === "string" || typeof value === "boolean" || value === null) return;
   if (typeof value === "number") {

@@ -3,7 +3,7 @@ import type { WeftlogError } from "../../wire/errors.ts";
 const PERIOD_MS = 60_000;
 const MAX_PER_PERIOD = 20;
 
-/** Prints a message once a minute at most, and only so many in all, since a thousand tenants may fail alike. */
+/** The default `onWarning`. It drops repeats and limits the rate, since a thousand tenants may fail in one way. */
 export function consoleWarner(): (warning: WeftlogError) => void {
   const printed = new Set<string>();
   let periodEndsAtMs = 0;

@@ -33,7 +33,7 @@ export function encodeData<Data>(data: unknown, codec: Codec<Data> | undefined):
   return bytes;
 }
 
-/** In pieces, since a function takes only so many arguments. */
+/** Converts in chunks, since the number of arguments to `String.fromCharCode` is limited. */
 export function base64Of(bytes: Uint8Array): string {
   let text = "";
   for (let at = 0; at < bytes.length; at += 8192)

@@ -6,13 +6,13 @@ import { checkFields } from "../internal/checks.ts";
 export interface ClientOptions {
   /** How long an append, a read or a call is retried. 30,000 by default; may be `Infinity`. */
   retryMs?: number | undefined;
-  /** A connection that shows no life for this long is replaced. 10,000 by default. */
+  /** A connection that receives nothing for this long is replaced. 10,000 by default. */
   silenceMs?: number | undefined;
   /** How long one gateway has to accept a connection. 5,000 by default. */
   connectTimeoutMs?: number | undefined;
-  /** The most that unanswered appends may hold; a tenant may take half of what the others leave. 256 MiB by default. */
+  /** The memory for unanswered appends, 256 MiB by default. A tenant may take half of what the others leave. */
   maxWaitingBytes?: number | undefined;
-  /** Told of trouble that no call waits for, such as a compaction that failed. By default it goes to `console.warn`. */
+  /** Called with errors of background work, such as a failed compaction. By default they go to `console.warn`. */
   onWarning?: ((warning: WeftlogError) => void) | undefined;
 }
 
@@ -21,9 +21,9 @@ export interface Abortable {
 }
 
 export interface Consistency extends Abortable {
-  /** See at least this much of the log, such as a position that another client was given. */
+  /** Read the log at this position or a later one. Use it to see what another client has seen. */
   position?: number | undefined;
-  /** See everything that anyone had been told was written when the read began. */
+  /** See every append that was acknowledged, to any client, before the read began. */
   linearizable?: boolean | undefined;
 }
 
@@ -62,7 +62,7 @@ export interface Filter {
 
 export interface Selection extends Filter, Consistency {
   onTrimmed?: "fail" | "skip" | undefined;
-  /** A position. Trims made up to it are skipped, and a later one that overtakes the read fails it. */
+  /** A position. The read skips what was trimmed up to then, and fails if a later trim removes unread records. */
   trimsAfter?: number | undefined;
   /** The name of the auxiliary value to give as each record's `aux`. */
   aux?: string | undefined;
@@ -79,7 +79,7 @@ export interface LatestOptions extends Consistency {
 export interface CountOptions extends Filter, Consistency {
   /** Where to stop counting. 1,000,000 by default. */
   limit?: number | undefined;
-  /** A seq for each of up to 1,024 partitions. Each is counted past its own, up to `limit`, and all in one pass. */
+  /** A seq for each of up to 1,024 partitions. One pass counts each partition after its seq, up to `limit`. */
   cursors?: number[] | undefined;
 }
 
@@ -93,7 +93,7 @@ export interface PageOptions extends Selection {
 export interface SubscribeOptions extends Selection {
   /** The most records to give, over all pages. */
   limit?: number | undefined;
-  /** Told a seq to resume from, once every match up to it has been taken. It moves while nothing matches, too. */
+  /** Called with a seq to resume from, once every match up to it is consumed. It also advances with no matches. */
   onCursor?: ((cursor: number) => void) | undefined;
 }
 

@@ -1,6 +1,4 @@
-/**
- * A book's schema: the part of the Standard Schema interface that validation needs, and the errors that it leads to.
- */
+/** A book's schema: the part of the Standard Schema interface that validation needs, and the errors it leads to. */
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 
 interface Issue {
@@ -27,7 +25,7 @@ export function checkSchema(schema: Schema<unknown, unknown>): void {
   throw invalid("schema", "must be a Standard Schema, such as zod's");
 }
 
-/** What the schema's own code throws counts as an issue, so that it too is reported with its record. */
+/** An exception from the schema counts as a validation issue, so that it too is reported with its record. */
 export function validate<Output>(
   schema: Schema<unknown, Output>,
   value: unknown,
@@ -40,7 +38,7 @@ export function validate<Output>(
   }
 }
 
-/** The output for each value. It is a promise only if the schema gives one. */
+/** Validates each value. The result is a promise only if the schema is asynchronous. */
 export function validateAll<Output>(
   schema: Schema<unknown, Output>,
   values: unknown[],

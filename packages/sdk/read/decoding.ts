@@ -14,7 +14,7 @@ const COMMA = 0x2c;
 
 const scratch = new ByteWriter(2 * RUN_BYTES);
 
-/** `raw`, `binary` and `aux` are on the prototype, since hiding own properties costs more than all else about a record. */
+/** `raw`, `binary` and `aux` are getters: defining non-enumerable own properties would dominate decoding. */
 class DecodedRecord<Data> implements LogRecord<Data> {
   declare seq: number;
   declare time: string;
@@ -27,7 +27,7 @@ class DecodedRecord<Data> implements LogRecord<Data> {
   readonly #start: number;
   readonly #end: number;
   readonly #binary: boolean;
-  /** Until it is first asked for. */
+  /** Decoded into `#aux` on first use. */
   #encodedAux: Uint8Array | undefined;
   #aux: unknown;
 
@@ -61,16 +61,16 @@ class DecodedRecord<Data> implements LogRecord<Data> {
     return this.#aux;
   }
 }
-// So that it is printed and compared as a plain object.
+// Makes a record print and compare as a plain object.
 Object.defineProperty(DecodedRecord.prototype, "constructor", { value: Object });
 
-/** Gives a page's records as they are asked for, so that those before one that is refused are still delivered. */
+/** Decodes a page on demand, so that the records before one that a codec or schema refuses are still delivered. */
 export interface Decoder<Data> {
   /** Adds the next few records to `records`, and says whether there were any. */
   more(records: LogRecord<Data>[]): boolean;
 }
 
-/** For the first `count` records of a page. It is a promise only where there is a schema, which may need one. */
+/** A decoder for the first `count` records of a page. With a schema it is a promise, as validation may be async. */
 export function decoderOf<Data>(
   page: Page,
   { codec, schema }: RecordSource<Data>,
@@ -100,8 +100,8 @@ export interface Prefix<Data> {
 }
 
 /**
- * The records before the first that is refused. It throws only if there is none before, so a caller that reads on past
- * the refused record misses nothing else.
+ * Decodes up to the first record that a codec or schema refuses. It throws only if that is the very first record, so a
+ * caller that resumes after the refused record misses nothing else.
  */
 export function untilRefused<Data>(decoder: Decoder<Data>): Prefix<Data> {
   const records: LogRecord<Data>[] = [];
@@ -153,7 +153,7 @@ class PageDecoder<Data> implements Decoder<Data> {
     return records.length > length;
   }
 
-  /** The server has checked that each is one JSON value, and parsing many as one array is far faster. */
+  /** Parses many records as one JSON array, which is far faster. The server has checked that each is one value. */
   private addRun(records: LogRecord<Data>[]): void {
     const view = this.reader.record;
     const unparsed: LogRecord<Data>[] = [];
@@ -171,7 +171,7 @@ class PageDecoder<Data> implements Decoder<Data> {
     for (let at = 0; at < unparsed.length; at++) unparsed[at]!.data = values[at]!;
   }
 
-  /** Small copies share a slab, as Node's small Buffers do: memory of its own costs more than the rest of a record. */
+  /** Small copies share a slab, as Node's small Buffers do: allocating for each would dominate decoding. */
   private copyOfData(): Uint8Array {
     const { bytes, dataStart, end } = this.reader.record;
     if (end - dataStart > SLAB_BYTES / 2) return bytes.slice(dataStart, end);
@@ -199,7 +199,7 @@ const DAY_MS = 86_400_000;
 const TWO_DIGITS = Array.from({ length: 100 }, (_, number) => String(number).padStart(2, "0"));
 let day = { number: -1, text: "" };
 
-/** As `toISOString`, which would cost more than all the rest of a small record. */
+/** The same text as `toISOString`, which would take longer than all the rest of decoding a small record. */
 function timeText(timeMs: number): string {
   const number = Math.floor(timeMs / DAY_MS);
   if (number !== day.number) day = { number, text: new Date(timeMs).toISOString().slice(0, -"00:00:00.000Z".length) };

@@ -1,9 +1,9 @@
-/** What the runtime gives every async iterator, such as the way for `await using` to end it. */
+/** The prototype of all async iterators. It has what the runtime adds, such as support for `await using`. */
 const ASYNC_ITERATOR: object = Object.getPrototypeOf(Object.getPrototypeOf(async function* () {}.prototype));
 
 /**
- * Behaves as a generator of `for await (const items of lists) yield* items`. That would make several promises for each
- * item, which costs more than decoding a small record. This makes one.
+ * Equivalent to a generator that runs `for await (const items of lists) yield* items`, but with one promise for each
+ * item. A real generator makes several, which costs more than decoding a small record.
  */
 export function flatten<Item>(lists: AsyncGenerator<Iterator<Item, void>, void>): AsyncGenerator<Item, void> {
   return new Flattened(lists) as Flattened<Item> & AsyncGenerator<Item, void>;
@@ -14,7 +14,7 @@ type Step<Item> = IteratorResult<Item, void>;
 class Flattened<Item> {
   readonly #lists: AsyncGenerator<Iterator<Item, void>, void>;
   #items: Iterator<Item, void> | undefined;
-  /** Calls that have no answer yet, and the last of them. A later call waits behind them. */
+  /** How many calls are pending, and the last of them. As with a generator, a new call queues behind them. */
   #unanswered: number = 0;
   #last: Promise<unknown> | undefined;
 

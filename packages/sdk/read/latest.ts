@@ -7,7 +7,7 @@ import { decodePage } from "./decoding.ts";
 
 const LATEST_FIELDS = ["tags", "before", "aux", ...CONSISTENCY_FIELDS];
 
-/** One request, unless the records are too large for one page. */
+/** Reads the last record of each tag. That takes one request, unless the records do not fit in one page. */
 export async function readLatest<Data>(
   session: Session,
   source: RecordSource<Data>,
@@ -30,7 +30,7 @@ export async function readLatest<Data>(
     const tags = request.tags.filter((_tag, at) => seqs[at] !== 0 && !found.has(seqs[at]!));
     const rest = { ...request, tags, before: Math.min(before ?? Infinity, position + 1) };
     page = await session.read(rest, { position, signal });
-    // A trim has taken one since the first page.
+    // A trim has removed one of the records since the first page, so start again.
     if (page.latest!.seqs.includes(0)) return readLatest(session, source, options);
   }
   return { records: seqs.map((seq) => found.get(seq)), position, floor };

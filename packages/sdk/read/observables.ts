@@ -21,7 +21,7 @@ export function observe<Data>(
   });
 }
 
-/** The handler runs inside the loop that pulls pages, which is what paces the server. */
+/** The handler runs inside the loop that pulls pages, so a slow handler applies backpressure to the server. */
 export function consume<Data, Result>(
   session: Session,
   source: RecordSource<Data>,

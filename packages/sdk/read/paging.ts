@@ -6,8 +6,8 @@ import type { ReadOptions } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
 
 /**
- * The first page's position is the end, so that writers cannot keep the read going. A consumer that has come back for a
- * second page is likely to want them all, so from then on the server reads each page while the last is consumed.
+ * The pages of a read that does not follow. It ends at the first page's position, so that writers cannot keep it going.
+ * A consumer that asks for a second page probably wants all, so from then on the next page is prefetched.
  */
 export async function* pagesToEnd(
   session: Session,
@@ -43,7 +43,7 @@ export async function* pagesToEnd(
   }
 }
 
-/** In Node, requests leave on the next tick, which would not come while the consumer goes from promise to promise. */
+/** In Node, requests are written on `nextTick`, which never comes while the consumer only awaits settled promises. */
 function requestsSent(): Promise<void> | undefined {
   const node = (globalThis as { process?: { nextTick?(task: () => void): void } }).process;
   return node?.nextTick && new Promise((resolve) => node.nextTick!(resolve));

@@ -50,7 +50,7 @@ export async function readFirst<Data>(
   const request = Object.assign(requestFor(source, selection), { direction, limit: 1, onlyAux });
   const page = await session.read(request, selection);
   const [record] = await decodePage(page, source);
-  // The gateway learns that a value is damaged only when it reads it.
+  // The gateway finds that an auxiliary value is damaged only after choosing its record. Then look further back.
   const isLost = onlyAux && record !== undefined && page.aux === undefined;
   return isLost ? readFirst(session, source, { ...selection, before: record.seq }, direction) : record;
 }
@@ -96,14 +96,14 @@ function pageOf<Data>(page: Page, records: LogRecord<Data>[], isCutShort: boolea
 
 interface TakenPage<Data> {
   page: Page;
-  /** Take either these, which are decoded as they are asked for, or all at once. */
+  /** The records, decoded on demand. Use either this or `all`, which decodes them at once. */
   records: Generator<LogRecord<Data>, void>;
   all: () => Prefix<Data>;
   /** The read's limit falls within the page. */
   isCutShort: boolean;
 }
 
-/** The pages of a read, within its limit. Asking for the next one says that all of the last has been taken. */
+/** The pages of a read, up to its limit. Asking for the next page reports the previous one to `onCursor`. */
 export async function* takePages<Data>(
   session: Session,
   source: RecordSource<Data>,
@@ -167,7 +167,7 @@ function filterFor<Data>({ tenant, book }: RecordSource<Data>, filter: Filter): 
 
 function timeOf(since: Selection["since"]): number | undefined {
   if (since === undefined) return undefined;
-  // `Date` would also take "5", and read a time with no zone as local.
+  // `Date` would also accept "5", and would read a time with no zone as local time.
   const isVague = typeof since === "string" && !/^\d{4}-\d\d-\d\d([T ].+(Z|[+-]\d\d:\d\d))?$/i.test(since);
   const timeMs = isVague || since === null ? NaN : new Date(since).getTime();
   if (Number.isNaN(timeMs)) throw invalid("since", "must be a Date, an RFC 3339 time, or milliseconds since 1970");

@@ -10,15 +10,15 @@ import type { GatewayConnection, WaitingSender } from "../transport/connection.t
 import { encode } from "../transport/exchange.ts";
 import type { Link, Reply, LinkRequest, SentRequest } from "../transport/link.ts";
 
-/** How far the server may run ahead of the consumer, give or take a page. */
+/** Flow control: how many bytes the server may send ahead of the consumer. The last page may exceed it. */
 const CREDIT_BYTES = 1024 * 1024;
 /** Well under the credit, so that the server reads the next pages while the consumer works on one. */
 const PAGE_BYTES = CREDIT_BYTES / 4;
 
-/** Credit goes back in lots of this much, so that a small live page costs the server no message. */
+/** Credit is returned once this much is due, so that each small page does not cost a `credit` message. */
 export const CREDIT_LOT_BYTES: number = CREDIT_BYTES / 16;
 
-/** Pages without end, over as many connections as it takes. It stops quietly when the client is closed. */
+/** Follows a read, and subscribes again after a lost connection. It ends without an error if the client closes. */
 export async function* subscribe(
   session: Session,
   first: ReadRequest,
@@ -62,7 +62,7 @@ export async function* subscribe(
   }
 }
 
-/** One `subscribe` request, and the pages that it has brought and the consumer has yet to take. */
+/** One `subscribe` request, and the pages that have arrived for it but are not yet consumed. */
 class OpenSubscription implements WaitingSender {
   private readonly connection: GatewayConnection;
   private readonly request: LinkRequest<"subscribe">;
@@ -79,7 +79,7 @@ class OpenSubscription implements WaitingSender {
     this.request = { tenant: read.tenant, message, bytes, receive: (reply) => this.receive(reply) };
   }
 
-  /** A page's credit is due back when the next is asked for. It ends only by throwing. */
+  /** A page's credit is due when the consumer asks for the next page. The generator ends only by throwing. */
   async *pages(signal: AbortSignal): AsyncGenerator<Page, void> {
     signal.throwIfAborted();
     this.connection.send(this.request.tenant, this);

@@ -1,10 +1,10 @@
 import { onAbort } from "../../primitives/abort.ts";
 import { resultOf } from "../internal/eventually.ts";
 
-/** A hook may itself be waiting for `close`, or for a server that is gone. */
+/** The wait for hooks is limited, since a hook may itself be waiting for `close`, or for a server that is gone. */
 const HOOKS_TIMEOUT_MS = 10_000;
 
-/** The first step of closing a client, in which libraries finish what they have begun. */
+/** The hooks that run as the first step of closing a client, so that libraries can finish their work. */
 export class CloseHooks {
   private readonly begun: AbortController = new AbortController();
   private readonly running: Promise<unknown>[] = [];
@@ -13,13 +13,13 @@ export class CloseHooks {
     return this.begun.signal;
   }
 
-  /** One that is added during the handover runs at once. */
+  /** Returns a function that removes the hook. A hook that is added after `begin` runs at once. */
   add(hook: () => unknown): () => void {
     const run = async (): Promise<unknown> => resultOf(hook(), {});
     return onAbort(this.signal, () => this.running.push(run().catch(() => {})));
   }
 
-  /** Runs the hooks side by side. Gives `undefined` if there are none, so that `close` can take effect at once. */
+  /** Runs the hooks concurrently. Returns `undefined` if there are none, so that `close` takes effect at once. */
   begin(reason: Error): Promise<void> | undefined {
     this.begun.abort(reason);
     if (this.running.length === 0) return undefined;

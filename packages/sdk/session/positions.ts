@@ -3,7 +3,7 @@ import { LRUCache } from "lru-cache";
 /** Forgetting a tenant is safe: it only makes the tenant's next read linearizable. */
 const MAX_TENANTS = 100_000;
 
-/** The highest position that the client has seen of each tenant. Tenants may live on different logs. */
+/** The highest log position seen for each tenant, since tenants may be on different logs. It gives read-your-writes. */
 export class Positions {
   // With `max` in place of `maxSize`, each client would allocate all the entries at once.
   private readonly tenants: LRUCache<string, { highest: number; hasRead: boolean }> = new LRUCache({
@@ -15,7 +15,7 @@ export class Positions {
     return this.tenants.get(tenant)?.highest ?? 0;
   }
 
-  /** Until it has, the client sends no position: its first read must see what others wrote before it began. */
+  /** A tenant's first read sends no position, which makes it linearizable: it must see what others wrote before. */
   hasRead(tenant: string): boolean {
     return this.tenants.get(tenant)?.hasRead ?? false;
   }

@@ -14,10 +14,10 @@ import { type Effect, effectOf } from "./call-effects.ts";
 import { CloseHooks } from "./close-hooks.ts";
 import { Positions } from "./positions.ts";
 
-/** `setTimeout` takes no more. */
+/** The longest delay that `setTimeout` accepts. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
-/** What all the handles of one client share. It adds retries and positions to the connection's single tries. */
+/** The state that all handles of one client share. It adds retries and read-your-writes to the connection. */
 export class Session {
   readonly connection: GatewayConnection;
   readonly retryMs: number;
@@ -39,7 +39,7 @@ export class Session {
     this.appender = new Appender(this, options.maxWaitingBytes);
   }
 
-  /** Aborted once `close` has had the handover, and takes no more requests. */
+  /** Aborted once `close` has run the close hooks. From then on the session takes no new requests. */
   get closing(): AbortSignal {
     return this.closeBegun.signal;
   }
@@ -53,7 +53,7 @@ export class Session {
     return this.retrying(effectOf(name, params), signal, () => this.callOnce(name, params, signal));
   }
 
-  /** A call that reads at a position. */
+  /** A call that reads the index, with the same consistency options as a read of records. */
   query<Name extends "book.get" | "book.list" | "book.tail" | "tenant.count">(
     name: Name,
     params: Params<Name>,
@@ -64,12 +64,12 @@ export class Session {
     );
   }
 
-  /** Works while closing, since the appends that are being finished may need it. */
+  /** Also works while the client is closing, since the appends that it is finishing may need placements. */
   placements(tenant: string, books: string[]): Promise<Placements> {
     return this.retrying("none", undefined, () => this.callOnce("book.placements", { tenant, books }, undefined));
   }
 
-  /** Each try writes its position and its wait into `request`, since a copy would be much of a small read's cost. */
+  /** Each try overwrites `position` and `waitMs` in `request`, since copying it would noticeably slow a small read. */
   read(request: ReadRequest, options: Consistency): Promise<Page> {
     const { tenant, waitMs } = request;
     const startedAtMs = waitMs ? now() : 0;
@@ -86,7 +86,7 @@ export class Session {
     });
   }
 
-  /** The position to send with a read, and whether it is the client's own rather than the user's. */
+  /** The position to send with a read. It `isImplicit` if it comes from `positions`, and not from the user. */
   positionFor(tenant: string, options: Consistency): { position: number | undefined; isImplicit: boolean } {
     checkInteger("position", options.position, 0);
     const isFirst = options.position === undefined && !this.positions.hasRead(tenant);
@@ -107,7 +107,10 @@ export class Session {
     this.connection.close();
   }
 
-  /** The client's own position is stale after a restore, or if the tenant was made again on another log. */
+  /**
+   * Runs a read with retries. If the server refuses an implicit position as stale, as after a restore or when the
+   * tenant was recreated on another log, that position is dropped and the read runs again.
+   */
   private async reading<Value>(
     tenant: string,
     options: Consistency,
@@ -137,7 +140,7 @@ export class Session {
     return answer.result as Result<Name>;
   }
 
-  /** A refusal is something seen, too: a read after it must not show an older state. */
+  /** Records the position that an error carries, so that a later read cannot show an older state than the error did. */
   private trackingPosition<Value>(tenant: string, reply: Promise<Value>): Promise<Value> {
     return reply.catch((error: unknown) => {
       if (error instanceof WeftlogError) this.positions.saw(tenant, error.details.position);
@@ -167,7 +170,7 @@ export class Session {
     }
   }
 
-  /** Gives false if the client was closed meanwhile. */
+  /** Pauses before a retry. Returns false if the client was closed meanwhile. */
   private async backOff(failures: number, signal: AbortSignal | undefined): Promise<boolean> {
     const { controller, release } = linkedAbort(signal, this.closeDone.signal);
     try {

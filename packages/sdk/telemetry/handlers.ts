@@ -4,7 +4,7 @@ import type { Handler, LogRecord } from "../model/records.ts";
 import { isObserved } from "./instruments.ts";
 import { processing } from "./operation.ts";
 
-/** The same handler, with a `process` span around each call once the program has a provider. */
+/** Wraps a handler, so that each call runs in a `process` span whenever the program has telemetry on. */
 export function observed<Data, Result>(
   handler: Handler<Data, Result>,
   tenant: string,

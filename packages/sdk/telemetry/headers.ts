@@ -8,13 +8,13 @@ export function activeTrace(): TraceContext | undefined {
 
 let last: { span: TraceContext; headers: Readonly<Record<string, string>> } | undefined;
 
-/** One frozen object for all of a span's records, which is then encoded only once. */
+/** All records of a span share one frozen object, whose encoding `writeRecord` can then reuse. */
 function onlyTrace(span: TraceContext): Readonly<Record<string, string>> {
   if (last?.span !== span) last = { span, headers: Object.freeze({ [TRACEPARENT]: formatTraceparent(span) }) };
   return last.headers;
 }
 
-/** A record's headers with a sampled span's `traceparent`, unless they have their own, or are to be refused. */
+/** Adds a sampled span's `traceparent` to a record's headers, unless they already have one or are invalid. */
 export function tracedHeaders({ headers }: RecordLabels, span: TraceContext | undefined): RecordLabels["headers"] {
   if (span === undefined || !isSampled(span)) return headers;
   if (headers === undefined) return onlyTrace(span);

@@ -1,4 +1,4 @@
-/** The program's own providers, looked up at each use, since it may set them after it has connected. */
+/** The program's OpenTelemetry providers are looked up at each use, since it may set them after connecting. */
 import { type Counter, createNoopMeter, type Histogram, type Meter, type MeterProvider } from "@opentelemetry/api";
 import { metrics, ProxyTracerProvider, trace, type Tracer, type TracerProvider } from "@opentelemetry/api";
 import { SCOPE, SECONDS_BUCKETS } from "../../telemetry/conventions.ts";
@@ -11,7 +11,7 @@ let metering: { provider: MeterProvider; instruments: Instruments | undefined } 
 export function activeTracer(): Tracer | undefined {
   const provider = trace.getTracerProvider();
   if (provider === tracing?.provider) return tracing.tracer;
-  // Until a provider is set, the API gives a proxy with nothing behind it.
+  // Until a provider is set, the API returns a proxy that has no delegate.
   const tracer =
     provider instanceof ProxyTracerProvider ? provider.getDelegateTracer(SCOPE) : provider.getTracer(SCOPE);
   tracing = tracer && { provider, tracer };

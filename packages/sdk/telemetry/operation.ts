@@ -13,7 +13,7 @@ export interface Subject {
   group?: string | undefined;
 }
 
-/** One send, or one handling of a record, from now until `end`. */
+/** The span and metrics of one send, or one call of a handler. It lasts until `succeeded` or `failed`. */
 export class Operation {
   readonly span: Span | undefined;
   messages: number = 1;
@@ -37,7 +37,7 @@ export class Operation {
       attributes,
       links,
     });
-    // Not on the metrics, where nothing would cap the tenants.
+    // Only the span names the tenant. On a metric, the number of series would be unbounded.
     this.span?.setAttribute("weftlog.tenant", tenant);
   }
 
@@ -46,7 +46,7 @@ export class Operation {
     return own && (this.span!.isRecording() || trace.isSpanContextValid(own)) ? own : undefined;
   }
 
-  /** `seq` is that of its first record. */
+  /** `seq` is that of the operation's first record. */
   succeeded(seq: number): void {
     if (this.span?.isRecording()) this.span.setAttribute("messaging.message.id", String(seq));
     this.end(this.attributes);
@@ -69,7 +69,7 @@ export class Operation {
   }
 }
 
-/** Runs `handle` inside a `process` span that links to the record's trace. What was synchronous stays so. */
+/** Runs `handle` inside a `process` span that links to the record's trace. A synchronous result stays synchronous. */
 export function processing<Result>(
   subject: Subject,
   { seq, traceparent }: { seq: number; traceparent: string | undefined },
@@ -84,7 +84,7 @@ export function processing<Result>(
       operation.succeeded(seq);
       return result;
     }
-    // One promise for both, since a thenable may do its work each time that it is asked.
+    // Return this promise in place of the thenable, which may repeat its work on each call of `then`.
     const promise = Promise.resolve(result);
     promise.then(
       () => operation.succeeded(seq),

@@ -2,14 +2,14 @@ import { type Context, context } from "@opentelemetry/api";
 import { isSampled, type TraceContext } from "../../wire/telemetry.ts";
 import { Operation } from "./operation.ts";
 
-/** The sends of this tick that the next append may join. All are of one tenant and context. */
+/** The sends begun in this tick, which the next append may join. All have the same tenant and parent context. */
 interface Tick {
   tenant: string | undefined;
   parent: Context | undefined;
   last: Send | undefined;
-  /** The book's handle that joined `last`, for as long as that takes more. */
+  /** The book handle whose append joined `last`. It is cleared when `last` ends. */
   handle: object | undefined;
-  /** By destination. Most ticks have only one, and so no map. */
+  /** The tick's other sends, by destination. Most ticks have only one send, and need no map. */
   earlier: Map<string | undefined, Send> | undefined;
 }
 
@@ -25,8 +25,8 @@ function endTick(): void {
 }
 
 /**
- * Appends to one book that are called in one tick and under one span. They share a frame, and so are one batch by the
- * messaging conventions. A span for each, sampled or not, would cost more than the append.
+ * One span for the appends to one book that are made in one tick under one parent span. They share a frame, so
+ * OpenTelemetry's messaging conventions count them as a batch. A span for each would cost more than the append.
  */
 export class Send {
   readonly trace: TraceContext | undefined;
@@ -45,7 +45,7 @@ export class Send {
     this.marksRecords = this.trace !== undefined && isSampled(this.trace);
   }
 
-  /** The caller owes an answer for the append. `handle` is given if all its appends have this destination. */
+  /** Adds an append, whose outcome the caller must report. Pass `handle` if it always appends to this destination. */
   static join(tenant: string, destination: string | undefined, messages: number, handle: object | undefined): Send {
     const open = (tick ??= beginTick());
     const parent = context.active();
@@ -62,7 +62,7 @@ export class Send {
     return send;
   }
 
-  /** The same for the handle that joined last, which is most appends. It is flat, since a call costs 1% of an append. */
+  /** The fast path of `join`, for the same handle again. It repeats code, since a call costs 1% of an append. */
   static rejoin(handle: object, messages: number): Send | undefined {
     const open = tick;
     if (open?.handle !== handle || context.active() !== open.parent) return undefined;
@@ -88,7 +88,7 @@ export class Send {
     this.answered(1);
   }
 
-  /** One with nothing unanswered has ended, since its appends were refused at once. */
+  /** Whether an append may join. A send with nothing unanswered has ended: all its appends were refused at once. */
   takes(destination: string | undefined): boolean {
     return this.destination === destination && this.unanswered > 0;
   }

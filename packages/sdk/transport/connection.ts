@@ -3,7 +3,7 @@ import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import { isPassing } from "../internal/retry.ts";
 import { type Dialer, Link, type LinkOptions } from "./link.ts";
 
-/** An upload of this size can sit in the system's buffers, where its progress cannot be seen. */
+/** An upload of this size can sit in the kernel's buffers, where it makes the connection look silent. */
 const LARGE_UPLOAD_BYTES = 256 * 1024;
 const MAX_SILENCE_FACTOR = 16;
 /** However many senders wait, the gateways are dialled no more often than this. */
@@ -11,30 +11,30 @@ const REDIAL_PAUSE_MS = 50;
 
 export const CLOSED: Problem = { code: "unavailable", message: "the client is closed" };
 
-/** Something that waits for a link with room. It leaves the queue on returning true, or on being told `unreachable`. */
+/** Waits for a link with space in its window. It is dequeued when `trySend` returns true, or on `unreachable`. */
 export interface WaitingSender {
   trySend(link: Link): boolean;
   unreachable(problem: Problem): void;
 }
 
-/** Holds a link to the first gateway that answers, and makes a new one when a sender needs it. */
+/** Holds a link to the first gateway that answers, and reconnects when a sender needs a link and there is none. */
 export class GatewayConnection {
   /** The link that has been welcomed and has not ended. */
   link: Link | undefined;
-  /** Closing has taken `retryMs`. Appends that get through are still finished, but none is held or tried again. */
+  /** `close` has been waiting for `retryMs`. Appends are still sent, but are not retried or held back by a quota. */
   isOverdue: boolean = false;
   private readonly dialers: readonly Dialer[];
   private readonly options: LinkOptions;
-  /** By tenant, so that one which has used up its share holds up no other. */
+  /** A queue for each tenant, so that a tenant that has used up its share of the window blocks no other. */
   private readonly queues: Map<string, Set<WaitingSender>> = new Map();
   private readonly closed: AbortController = new AbortController();
-  /** Links to gateways that were left for failing, and still owe answers. */
+  /** Links that were replaced because their gateway kept failing, and that still have requests in flight. */
   private readonly retiring: Set<Link> = new Set();
-  /** Where the next round of dialling starts: at the top, or just past a gateway that was left. */
+  /** The index at which the next round of dialling starts: 0, or the one after a gateway that kept failing. */
   private firstDialer: number = 0;
   private isDialling: boolean = false;
   private lastRoundFailed: boolean = false;
-  /** Multiplies `silenceMs`. It grows while large uploads seem silent, so that one gets through a slow network. */
+  /** Multiplies `silenceMs`. It doubles when a large upload times out, so that one can get through a slow network. */
   private silenceFactor: number = 1;
 
   constructor(dialers: readonly Dialer[], options: LinkOptions) {
@@ -56,7 +56,7 @@ export class GatewayConnection {
     });
   }
 
-  /** Sends at once if there is room, also ahead of appends that wait for more: a quota may keep those for long. */
+  /** Sends at once if the window has space, even ahead of queued appends, which a quota may delay for a long time. */
   send(tenant: string, sender: WaitingSender): void {
     if (this.link === undefined || !sender.trySend(this.link)) this.enqueue(tenant, sender);
   }
@@ -92,7 +92,7 @@ export class GatewayConnection {
     else this.refuseQueued(problem ?? { code: "unavailable", message: "the gateway closed the connection at once" });
   }
 
-  /** Gives nothing on success. A refusal, as of the token, says more than a gateway that is down, so it is preferred. */
+  /** Returns `undefined` on success. A permanent error, such as a bad token, is reported ahead of transient ones. */
   private async dialEach(): Promise<Problem | undefined> {
     if (this.lastRoundFailed) await pause(REDIAL_PAUSE_MS, this.closed.signal);
     const problems: Problem[] = [];

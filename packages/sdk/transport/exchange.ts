@@ -7,7 +7,7 @@ import type { Reply, RequestMessage, SentRequest } from "./link.ts";
 /** The most that an id adds to a message that was encoded with id 0. */
 const ID_BYTES = 8;
 
-/** Also refuses what would end the connection for every other request. */
+/** Encodes a request. Throws if it is too large, since the server would close the connection that others share. */
 export function encode(message: RequestMessage<"call" | "read" | "subscribe">): { encoded: Uint8Array; bytes: number } {
   let encoded: Uint8Array;
   try {
@@ -20,7 +20,7 @@ export function encode(message: RequestMessage<"call" | "read" | "subscribe">): 
   return { encoded, bytes };
 }
 
-/** Tries a call or a read once. It fails with `unavailable` if it never left, and `outcome_unknown` if it was lost. */
+/** Sends a call or read once. It fails with `unavailable` if never sent, and `outcome_unknown` if unanswered. */
 export function exchange<Type extends "call" | "read">(
   connection: GatewayConnection,
   tenant: string,

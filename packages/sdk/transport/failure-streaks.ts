@@ -1,9 +1,9 @@
-/** Longer than a cluster takes to replace a leader or a storage server, which another gateway would wait for too. */
+/** Longer than a cluster takes to replace a leader or storage server. During that, another gateway is no better. */
 const MAX_STREAK_MS = 2000;
 
 /**
- * Notices a gateway that answers, but only ever with "not now", as one cut off from its cluster does. Each kind of
- * request is judged apart, since such a gateway can still serve reads from what it has.
+ * Detects a gateway that answers only with transient errors, as it does when cut off from its cluster. Each kind of
+ * request is tracked separately, since such a gateway can still serve reads from its own index and cache.
  */
 export class FailureStreaks {
   private readonly kinds: Map<string, { servedAtMs: number; failingSinceMs?: number }> = new Map();
@@ -12,7 +12,7 @@ export class FailureStreaks {
     this.kinds.set(kind, { servedAtMs: nowMs });
   }
 
-  /** Whether it is time to try another gateway. */
+  /** Records a transient error, and returns whether it is time to try another gateway. */
   failed(kind: string, sentAtMs: number, nowMs: number): boolean {
     const known = this.kinds.get(kind) ?? { servedAtMs: sentAtMs };
     known.failingSinceMs ??= Math.max(sentAtMs, known.servedAtMs);

@@ -1,4 +1,4 @@
-/** The deadline in ticks. Counting ticks, not reading a clock, makes a stall of this process count as only one. */
+/** The timeout, in ticks. Counting ticks, and not reading a clock, makes a stall of this process count as one. */
 export const SILENT_TICKS: number = 5;
 
 /** Running totals of bytes. The channel may count the last two in its own way, as long as they rise. */
@@ -10,7 +10,7 @@ export interface ByteCounts {
   received: number;
 }
 
-/** Decides, a tick at a time, when to ping and when a connection is dead. */
+/** A failure detector for one connection. On each tick it decides whether to ping, or to give the connection up. */
 export class Heartbeat {
   private quietTicks: number = 0;
   private last: ByteCounts = { queued: 0, sent: 0, received: 0 };
@@ -30,7 +30,8 @@ export class Heartbeat {
       this.pingBehind = counts.queued;
       return "ping";
     }
-    // Only bytes ahead of the ping excuse it. A dead connection's buffers go on taking small messages for long.
+    // Progress counts as life only for bytes queued before the ping: a dead socket's buffers keep taking small
+    // messages.
     const isUploading = last.sent < this.pingBehind && counts.sent > last.sent;
     this.quietTicks = isUploading ? 0 : this.quietTicks + 1;
     return this.quietTicks >= SILENT_TICKS - 1 ? "dead" : "alive";

@@ -41,9 +41,9 @@ export interface LinkRequest<Type extends RequestType> {
   tenant: string;
   /** The link fills in the id. */
   message: RequestMessage<Type>;
-  /** The message with id 0, where that is at hand. */
+  /** The message encoded with id 0, if the caller already has it. */
   encoded?: Uint8Array;
-  /** The encoded size, at most. */
+  /** An upper bound of the encoded size. */
   bytes: number;
   /** A lost connection arrives as the error `outcome_unknown`. */
   receive(reply: Reply<Type>): void;
@@ -64,11 +64,11 @@ export interface LinkOptions {
 
 export interface LinkEvents {
   welcomed(): void;
-  /** Some of the window came back. */
+  /** A request has ended, and returned its share of the send window. */
   windowFreed(): void;
   /** The gateway has answered nothing but `unavailable` or `outcome_unknown` for a while. */
   failing(): void;
-  /** `unansweredBytes` is given where the connection was judged silent. */
+  /** `unansweredBytes` is given only if the link was closed because the gateway was silent. */
   closed(problem: Problem, unansweredBytes?: number): void;
 }
 
@@ -76,7 +76,7 @@ interface Unanswered {
   type: RequestType;
   tenant: string;
   sentAtMs: number;
-  /** Absent for a subscription. */
+  /** The tenant whose share of the window the request uses. Absent for a subscription. */
   account: string | undefined;
   bytes: number;
   receive(reply: ServerMessage): void;
@@ -108,7 +108,7 @@ export class Link implements ChannelListener {
     this.dial(dialer).catch((error: unknown) => this.closed(error instanceof Error ? error : undefined));
   }
 
-  /** Sends the request if the window has room for it. */
+  /** Sends the request, or returns `undefined` if it does not fit in the send window or the link is ending. */
   tryRequest<Type extends RequestType>(request: LinkRequest<Type>): SentRequest | undefined {
     const { tenant, message, bytes } = request;
     const account = message.type === "subscribe" ? undefined : tenant;
@@ -134,7 +134,7 @@ export class Link implements ChannelListener {
     this.receivedMessages++;
     let message: ServerMessage;
     try {
-      // Node hands over its own subclass, whose `slice` does not copy.
+      // In Node this is a `Buffer`, whose `slice` does not copy. Decoders need a plain `Uint8Array`.
       message = decodeServerMessage(new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length));
     } catch {
       return this.close("the server does not speak Weftlog's protocol");
@@ -153,12 +153,12 @@ export class Link implements ChannelListener {
     this.end({ code: "unavailable", message: reason });
   }
 
-  /** From now on the gateway refuses the appends that a quota would hold, and those that it holds. */
+  /** Tells the gateway to refuse, from now on, the appends that a quota is delaying or would delay. */
   markOverdue(): void {
     this.send({ type: "cancel", id: 0 });
   }
 
-  /** Gives up reads and subscriptions, and closes once the rest is answered: only the answer says what was written. */
+  /** Fails reads and subscriptions, and closes after the answers to appends and calls, which tell what was written. */
   retire(): void {
     this.isRetiring = true;
     const problem: Problem = { code: "unavailable", message: "the gateway keeps failing" };
@@ -223,7 +223,7 @@ export class Link implements ChannelListener {
     return this.unanswered.delete(id);
   }
 
-  /** What follows up a request names its tenant, so as not to overtake it. */
+  /** For `credit` and `cancel`, pass the request's tenant, so that the message cannot overtake the request. */
   private send(message: ClientMessage, tenant?: string): void {
     this.sendBytes(tenant, encodeClientMessage(message));
   }

@@ -7,7 +7,7 @@ import { returnMemory } from "../../wire/message-memory.ts";
 import type { ChannelListener } from "../../wire/socket.ts";
 import type { MeteredChannel } from "./link.ts";
 
-/** A little more than a full frame of small appends, which so stays whole. */
+/** A little more than a full frame of small appends, so that such a frame is sent as one fragment. */
 const FRAGMENT_BYTES = 320 * 1024;
 
 /** A message of this size is written at once, and does not wait for others to share the system call. */
@@ -36,14 +36,14 @@ export function dialNode(url: string, listener: ChannelListener, signal: AbortSi
   });
 }
 
-/** A proxy may answer anything while its gateway restarts, so no status is taken as final. */
+/** Every status counts as transient, since a proxy may answer anything while its gateway restarts. */
 function refusal(url: string, status: number): WeftlogError {
   return new WeftlogError("unavailable", `${url} answered HTTP ${status}; is that the address of a Weftlog gateway?`);
 }
 
 /**
- * Megabytes of an upload can wait in buffers where its progress cannot be seen. So it goes in pieces with WebSocket
- * pings between them, whose pongs show that the server is still receiving.
+ * Megabytes of an upload can wait in buffers, where their progress cannot be seen. So a large message is sent in
+ * fragments with WebSocket pings between them. The pongs show that the server is still receiving.
  */
 function channelOf(socket: WebSocket, tcp: Socket): MeteredChannel {
   let bytesSincePing = 0;
@@ -63,7 +63,7 @@ function channelOf(socket: WebSocket, tcp: Socket): MeteredChannel {
   return {
     receivedBytes: () => tcp.bytesRead,
     send(message, sent) {
-      // The requests of one turn leave in one write.
+      // The requests of one turn of the event loop leave in one write.
       if (tcp.writableCorked === 0) {
         tcp.cork();
         process.nextTick(() => tcp.uncork());

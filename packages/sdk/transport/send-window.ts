@@ -6,9 +6,12 @@ export interface WindowLimits {
   maxRequests: number;
 }
 
-/** The part of the window that is only for tenants who hold little. A quota may hold back the others' for long. */
+/** The part of the window kept for tenants with little in flight. A quota may delay the others' requests for long. */
 const RESERVE = 3 / 8;
-/** A call or a read, but no append, is within this part. It must not wait for appends that it may be meant to free. */
+/**
+ * A request within this part of the window may exceed its tenant's share of bytes. That lets a call or a read pass the
+ * tenant's delayed appends, which it may be meant to unblock.
+ */
 const SMALL = 1 / 8192;
 
 interface Usage {
@@ -17,9 +20,9 @@ interface Usage {
 }
 
 /**
- * Shares a connection's window among tenants. Each may take half of what the others leave, so that some is always left
- * for the next. Subscriptions never give their share back by themselves, so they are kept out of their tenant's
- * account, and have a bound of their own.
+ * Shares a connection's flow-control window among tenants. Each may take half of what the others leave, so that some is
+ * always left for the next. A subscription holds its part until it is cancelled, so subscriptions do not count against
+ * their tenant's share, and have a limit of their own.
  */
 export class SendWindow {
   private readonly limits: WindowLimits;
@@ -51,7 +54,7 @@ export class SendWindow {
     const own = tenant === undefined ? undefined : this.tenants.get(tenant);
     if (own !== undefined) {
       if (own.requests + 1 > (own.requests + freeRequests) / 2) return false;
-      // A few small reads must not keep out an append that is larger than the share.
+      // A tenant with little in flight may exceed its share. Otherwise a few small reads would block a large append.
       const holdsLittle = own.bytes < freeBytes / 64;
       const { windowBytes } = this.limits;
       const shareBytes = Math.min((freeBytes - own.bytes) / 2, freeBytes - RESERVE * windowBytes);

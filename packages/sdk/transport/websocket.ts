@@ -19,7 +19,7 @@ interface Globals {
   WebSocket?: new (url: string) => StandardSocket;
 }
 
-/** Node gets `ws` even where it has a `WebSocket`, which can neither drop a dead connection nor say why one failed. */
+/** In Node this uses `ws`: the built-in `WebSocket` can neither drop a dead connection nor say why one failed. */
 export function webSocketDialer(url: string): Dialer {
   return async (listener, signal) => {
     if ((globalThis as Globals).process?.versions?.node === undefined) return dialStandard(url, listener, signal);

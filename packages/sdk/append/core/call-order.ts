@@ -5,26 +5,29 @@ import type { EncodedRecord } from "./outgoing.ts";
 interface BookOrder<Frame> {
   book: string;
   by: Placement["by"];
-  /** The latest unfinished frame of each key or tag that the book is placed by; "" stands for none. */
+  /** The latest unfinished frame for each key or tag that the book is placed by. Other records go under "". */
   latest: Map<string, Frame>;
-  /** Unfinished frames from when the book was placed in another way. Every later record follows them. */
+  /** Frames that were unfinished when the book's `by` changed. Every later record must wait for them. */
   inherited: Frame[];
 }
 
 /**
- * Knows which unfinished frames a record must follow: those of its book, or of its key or tag where placed by one. While
- * all frames are in one line there is nothing to follow, so their books are only listed until a frame leaves that line.
+ * Keeps appends in call order across producers. A frame must wait for earlier unfinished frames with records of the
+ * same book, or if the book is placed by key or tag, of the same key or tag.
+ *
+ * Usually all frames go through one producer, whose numbers keep them in order. Their books are then only noted in
+ * `unindexed`, which is cheap, and are indexed when a frame goes another way.
  */
 export class CallOrder<Frame> {
   private readonly books: Map<string, BookOrder<Frame>> = new Map();
   private readonly indexed: Map<Frame, [BookOrder<Frame>, string][]> = new Map();
   private readonly unindexed: Map<Frame, string[]> = new Map();
-  /** The frame that was listed last, for as long as nothing has been marked since. */
+  /** The entry of `unindexed` that was used last. */
   private lastUnindexed: { frame: Frame; books: string[] } | undefined;
   private readonly stayInOrder: (frame: Frame, other: Frame) => boolean;
   private readonly follow: (frame: Frame, earlier: Frame) => void;
 
-  /** `inLine` says whether two frames keep their order by themselves. */
+  /** `follow` makes a frame wait for an earlier one. `stayInOrder` says whether two frames need no such wait. */
   constructor(follow: (frame: Frame, earlier: Frame) => void, stayInOrder: (frame: Frame, other: Frame) => boolean) {
     this.stayInOrder = stayInOrder;
     this.follow = follow;
@@ -38,7 +41,7 @@ export class CallOrder<Frame> {
     this.index(frame, this.orderOf(record.book, placement?.by), (placement && placedBy(placement, record)) ?? "");
   }
 
-  /** The frame, and all that it had to follow, has been answered. */
+  /** Forgets a frame, once it and all the frames that it waited for have been answered. */
   finish(frame: Frame): void {
     for (const [order, label] of this.indexed.get(frame) ?? []) {
       if (order.latest.get(label) === frame) order.latest.delete(label);
@@ -49,6 +52,7 @@ export class CallOrder<Frame> {
     if (this.lastUnindexed?.frame === frame) this.lastUnindexed = undefined;
   }
 
+  /** The list to note the frame's books in, or `undefined` if it may have to wait for a frame and so needs indexing. */
   private unindexedBooksOf(frame: Frame): string[] | undefined {
     if (this.lastUnindexed?.frame === frame) return this.lastUnindexed.books;
     if (!this.stayInOrder(frame, frame)) return undefined;

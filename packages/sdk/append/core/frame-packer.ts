@@ -6,23 +6,23 @@ import { type Append, APPEND_OVERHEAD_BYTES, type Caller, type Ports, writeAppen
 import { PendingFrame } from "./pending-frame.ts";
 import { FrameProducer, type ProducerOptions } from "./producer.ts";
 
-/** A frame of several appends stays near this size, so that several are in flight and none holds up a batch. */
+/** The target size of a frame. It is small enough that several are in flight, and that none delays a server's batch. */
 export const FRAME_BYTES: number = 256 * 1024;
 
-/** A builder that has grown to a frame's size, for whichever lane opens the next. One for each lane would add up. */
+/** One grown builder, reused by whichever packer opens the next frame. One for each packer would waste memory. */
 let spareBuilder: FrameBuilder | undefined;
 
-/** A frame's place in line. */
+/** A frame in its packer's queue. */
 export interface QueuedFrame {
   readonly packer: FramePacker;
   readonly frame: PendingFrame;
-  /** Frames that must be finished before this one is sent. They are sealed, so that these links form no cycle. */
+  /** Frames that must finish before this one is sent. Each is sealed when it is added, so there can be no cycle. */
   readonly follows: Set<QueuedFrame>;
-  /** Its callers have been told, and so have those of every frame before it in its lane. */
+  /** This frame and all earlier frames of its packer are settled. */
   finished: boolean;
 }
 
-/** Packs the appends for one target into frames, and hands each to the target's producer when its turn comes. */
+/** Packs the appends for one target shard into frames, and gives each to its producer once it may be sent. */
 export class FramePacker {
   readonly producer: FrameProducer;
   private readonly options: ProducerOptions;
@@ -59,19 +59,19 @@ export class FramePacker {
     return queued;
   }
 
-  /** Whether the producer's numbers keep this frame in order with the lane's others. */
+  /** Whether the frame is one of this packer's, and is kept in order with the others by the producer's numbers. */
   keepsInOrder(queued: QueuedFrame): boolean {
     return queued.packer === this && this.options.numbered;
   }
 
-  /** Makes `turn`, of this lane, wait for `earlier`, unless they are kept in order anyway. */
+  /** Makes `queued`, a frame of this packer, wait for `earlier`, unless the producer keeps them in order anyway. */
   follow(queued: QueuedFrame, earlier: QueuedFrame): void {
     if (earlier.finished || this.keepsInOrder(earlier)) return;
     if (earlier.packer.open?.queued === earlier) earlier.packer.seal();
     queued.follows.add(earlier);
   }
 
-  /** Takes out the frames that are finished. */
+  /** Removes and returns the frames that are finished. */
   takeFinished(): QueuedFrame[] {
     const firstUnsettled = this.handedOver.findIndex(({ frame }) => !frame.isSettled);
     const finished = this.handedOver.splice(0, firstUnsettled < 0 ? Infinity : firstUnsettled);
@@ -79,7 +79,7 @@ export class FramePacker {
     return finished;
   }
 
-  /** The open frame is left to grow for as long as it could not be sent anyway. */
+  /** Gives the producer the frames that wait for no other. While it has a backlog, the open frame keeps growing. */
   handOver(): void {
     for (;;) {
       if (this.sealed.length === 0 && !this.producer.isBehind) this.seal();

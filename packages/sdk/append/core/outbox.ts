@@ -7,17 +7,18 @@ import { FramePacker, type QueuedFrame } from "./frame-packer.ts";
 import type { Append, Caller, Ports } from "./outgoing.ts";
 import { type PlacementOf, PlacementCache } from "./placement-cache.ts";
 
-/** Past this many lanes idle ones are dropped. Only names of shards that do not exist can make so many. */
+/** With this many packers, idle ones are dropped. Only appends that name nonexistent shards can create so many. */
 const MAX_PACKERS = 256;
 const ANYWHERE = Symbol("anywhere");
 const IDEMPOTENT = Symbol("keyed");
 
 /**
- * All the unanswered appends of one tenant. An append passes the router, which knows its book's placement, joins a
- * frame in the lane of its target, and is sent by that lane's producer.
+ * All the unanswered appends of one tenant. An append waits in the `PlacementCache` until its book's placement is
+ * known, joins a frame in the `FramePacker` of its target shard, and is sent by that packer's `FrameProducer`. Appends
+ * with no placement share one packer, and those with an idempotency key another.
  *
- * The driver calls `pump` after `append`, after any reply, when there is room to send again, and at the time that
- * `pump` last returned.
+ * The outbox does no I/O. Its driver must call `pump` after `append`, after any reply, when the connection can send
+ * again, and at the time that `pump` last returned.
  */
 export class Outbox {
   private readonly tenant: string;
@@ -29,10 +30,10 @@ export class Outbox {
     (queued, earlier) => queued.packer.follow(queued, earlier),
     (queued, other) => queued.packer.keepsInOrder(other),
   );
-  /** Spreads clients over a book's set of shards, while each stays on one. */
+  /** A random number that picks among a book's shards, so that each client keeps to one and clients spread out. */
   private readonly spread: number;
   private unreachableSinceMs: number = Infinity;
-  /** The record noted last, if its book has one order. The next of that book in that frame adds nothing. */
+  /** The frame and book last given to `order`, unless placed by key or tag. Noting them again would add nothing. */
   private lastNoted: { queued: QueuedFrame; book: string } | undefined;
 
   constructor(tenant: string, retryMs: number, ports: Ports) {
@@ -45,7 +46,7 @@ export class Outbox {
     this.spread = ports.randomBytes(1)[0]!;
   }
 
-  /** Copies the append, or throws if it breaks a rule. */
+  /** Takes a copy of the append. Throws if it is invalid or over a limit. */
   append(append: Append, caller: Caller): void {
     this.placements.add(append, caller);
   }
@@ -59,7 +60,7 @@ export class Outbox {
       for (const packer of this.packers.values()) {
         packer.handOver();
         wakeAtMs = Math.min(wakeAtMs, packer.producer.pump());
-        // Numbering may just have emptied the backlog that kept the open frame growing.
+        // That pump may have emptied the producer's backlog, in which case the open frame can be sent too.
         packer.handOver();
         wakeAtMs = Math.min(wakeAtMs, packer.producer.pump());
       }
@@ -80,7 +81,7 @@ export class Outbox {
     });
   }
 
-  /** With no book, forgets all that is known of the tenant's log. */
+  /** Forgets the cached placement of a book, or with no book, all that is cached about the tenant's log. */
   forgetPlacement(book?: string): void {
     this.placements.forget(book);
   }
@@ -119,7 +120,7 @@ export class Outbox {
     return packer;
   }
 
-  /** A frame that finishes may free another in any lane. */
+  /** Repeats `step` until no more frames finish, since a finished frame may unblock frames of any packer. */
   private repeatWhileFramesFinish(step: () => void): void {
     this.finishFrames();
     do step();

@@ -1,4 +1,4 @@
-/** Appends on their way out, and what the logic in this folder needs from the world. */
+/** The types that this folder shares: an outgoing append, its caller, and the ports to the clock and the network. */
 import type { Placements } from "../../../wire/calls.ts";
 import type { Problem, WeftlogError } from "../../../wire/errors.ts";
 import type { FrameBuilder, FrameCondition, Overdraft } from "../../../wire/frame.ts";
@@ -29,18 +29,18 @@ export interface Appended {
   time: string;
 }
 
-/** Follows appends for the program's telemetry. It hears each answer before the caller does. */
+/** Reports appends to the program's telemetry. It learns each outcome before the caller's code runs. */
 export interface Observer {
-  /** Sampled or not. With none, the gateway may start a trace. */
+  /** The append's trace, sampled or not. If there is none, the gateway may start one. */
   readonly trace: TraceContext | undefined;
-  /** Whether the records are to name that trace in a header. */
+  /** Whether the records get a `traceparent` header that names the trace. */
   readonly marksRecords: boolean;
-  /** Of a run of appends, with the seq of the first. */
+  /** Reports consecutive appends that succeeded. `seq` is that of the first one's first record. */
   succeeded(seq: number, appends: number): void;
   failed(error: unknown): void;
 }
 
-/** Whoever waits for an append. Exactly one of its functions is called, once, and must not call back in. */
+/** The code that waits for an append. One of its functions is called, once, and must not call into the outbox. */
 export interface Caller {
   records: number;
   readonly observer?: Observer | undefined;
@@ -65,22 +65,22 @@ export function writeAppend(builder: FrameBuilder, append: Append): void {
   }
 }
 
-/** None of these may call back before it returns. */
+/** What the outbox needs from its driver. No function may call its `reply` before it returns. */
 export interface Ports {
-  /** Milliseconds on a clock that never falls. */
+  /** Milliseconds on a monotonic clock. */
   now(): number;
   randomBytes(count: number): Uint8Array;
   /**
-   * Tries a request once, and later calls `reply` once: with `outcome_unknown` if the connection is lost. Returns false
-   * if nothing could be sent; the driver then calls `pump` when there is room, or `unreachable`. It must copy the frame,
-   * whose memory serves another once the callers are told.
+   * Sends a request once, and later calls `reply` once, with `outcome_unknown` if the connection is lost. Returns false
+   * if nothing could be sent; the driver then calls `pump` when it can send again, or else `unreachable`. It must copy
+   * the frame, whose memory is reused once the frame is settled.
    */
   send(request: AppendRequest, reply: (answer: Verdict | Problem) => void): boolean;
   /** Calls `book.placements`, with retries. */
   askPlacements(books: string[], reply: (answer: Placements | Problem) => void): void;
-  /** The bytes that unanswered appends hold have changed by this much. */
+  /** Reports a change in the memory that unanswered appends hold. It is negative when appends are answered. */
   addWaitingBytes(changeBytes: number): void;
 }
 
-/** What an unanswered append costs beyond its encoding: a promise and its caller. */
+/** The memory that an unanswered append takes in addition to its encoding: a promise and its caller. */
 export const APPEND_OVERHEAD_BYTES: number = 128;

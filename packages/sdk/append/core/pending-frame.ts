@@ -8,9 +8,10 @@ import { type Caller, type Observer, type Ports, refuse } from "./outgoing.ts";
 
 /** A frame and the callers of its appends, in order. */
 export class PendingFrame {
-  /** Empty until the frame is sealed, and again once its callers have been told. */
+  /** Empty until the frame is sealed, and again once it is settled. */
   bytes: Uint8Array = NO_BYTES;
   sealedAtMs: number = 0;
+  /** Every caller has been given its result or its error. */
   isSettled: boolean = false;
   /** The shard that the user named. */
   readonly shard: string | undefined;
@@ -35,13 +36,13 @@ export class PendingFrame {
     this.ports.addWaitingBytes(costBytes);
   }
 
-  /** Tells each caller its part of a `judged` verdict. */
+  /** Resolves or rejects each caller, according to a verdict whose outcome is `judged`. */
   settle({ first, time: timeMs, refusals: packed, position }: Verdict): void {
     const refusals = unpackRefusals(packed);
     const time = new Date(timeMs).toISOString();
     const callers = this.takeCallers();
     let refused = 0;
-    /** Accepted appends in a row with one observer, which hears of them together. */
+    /** Consecutive accepted appends with the same observer, which are reported to it in one call. */
     let run = { observer: undefined as Observer | undefined, first, appends: 0 };
     for (let index = 0; index < callers.length; index++) {
       const caller = callers[index]!;
@@ -60,7 +61,7 @@ export class PendingFrame {
     run.observer?.succeeded(run.first, run.appends);
   }
 
-  /** Does nothing if the callers have been told already. */
+  /** Rejects every caller, unless the frame is already settled. */
   fail(problem: Problem): void {
     if (this.isSettled) return;
     const error = WeftlogError.from(problem);
@@ -77,7 +78,7 @@ export class PendingFrame {
   }
 
   private takeCallers(): Caller[] {
-    // Emptied and not replaced: once it is in the old generation, a dead list would keep its callers alive.
+    // Empty the array in place. A discarded array in V8's old generation would keep its callers alive.
     const callers = this.callers.splice(0);
     this.isSettled = true;
     returnMemory(this.bytes);

@@ -8,7 +8,7 @@ import { type Append, APPEND_OVERHEAD_BYTES, type Caller, type Ports, refuse, wr
 
 const MAX_CACHED_PLACEMENTS = 10_000;
 
-/** `undefined` means anywhere. */
+/** A book's placement, or `undefined` if its records may go to any shard. */
 export type PlacementOf = (book: string) => ResolvedPlacement | undefined;
 type Route = (append: Append, caller: Caller, placementOf: PlacementOf) => void;
 
@@ -20,17 +20,18 @@ interface WaitingAppend {
 
 const anywhere: PlacementOf = () => undefined;
 
-/** Passes appends on in call order, each once the placement of its books is known. */
+/** Caches books' placements. It routes appends in call order, so all wait while the gateway is asked about one. */
 export class PlacementCache {
   private readonly ports: Ports;
   private readonly route: Route;
+  /** The log will only ever have one shard, so no placement needs to be looked up. */
   private fixed: boolean = false;
   private version: number | undefined;
   private readonly cache: Map<string, ResolvedPlacement | undefined> = new Map();
   private readonly placementOf: PlacementOf = (book) => (this.fixed ? undefined : this.cache.get(book));
   private waiting: WaitingAppend[] = [];
   private asking: boolean = false;
-  /** Something was forgotten while a question was out, so its answer may be out of date. */
+  /** The cache was invalidated while a request was in flight, so the reply may be stale and is not cached. */
   private answerIsStale: boolean = false;
 
   constructor(ports: Ports, route: Route) {
@@ -44,7 +45,7 @@ export class PlacementCache {
   }
 
   private addWaiting(append: Append, caller: Caller): void {
-    // Checked now, so that a bad name cannot spoil the question for the others.
+    // Encoding validates the append, so that a bad book name cannot fail the placement request of other appends.
     const builder = new FrameBuilder();
     writeAppend(builder, append);
     const costBytes = builder.size + APPEND_OVERHEAD_BYTES;
@@ -113,7 +114,7 @@ export class PlacementCache {
     for (const [book, placement] of answers) this.cache.set(book, placement);
   }
 
-  /** After a final refusal the appends go anywhere, to get their own answers: the tenant may exist by then. */
+  /** After a permanent error the appends go to any shard, to get their own answers: the tenant may exist by then. */
   private refused(count: number, problem: Problem): void {
     const error = new WeftlogError("unavailable", `the append was not written: ${problem.message}`);
     for (const { append, caller } of this.release(count)) {

@@ -7,38 +7,41 @@ import { backoffMs, isPassing } from "../../internal/retry.ts";
 import type { Ports } from "./outgoing.ts";
 import type { PendingFrame } from "./pending-frame.ts";
 
-/** An id with no verdict for this long is dropped, well before the index may forget it and judge number 0 twice. */
+/** An id is replaced after this long with no verdict, well before the index may forget it and accept frame 0 twice. */
 export const RENEW_AFTER_MS: number = PRODUCER_IDLE_MS / 4;
 
 export interface ProducerOptions {
   tenant: string;
   target: string | undefined;
-  /** False for frames that have an idempotency key. They go with no id, and leave no number to give up. */
+  /** False for frames with an idempotency key. Those carry no producer id or number, so a failure leaves no gap. */
   numbered: boolean;
   retryMs: number;
 }
 
-/** A number that has no verdict yet. */
+/** A frame number that has no verdict yet. */
 interface Slot {
   number: number;
   frame: PendingFrame;
-  /** A try awaits its answer. There is never more than one. */
+  /** A request for this number is in flight. There is never more than one. */
   trying: boolean;
-  /** A try that carried the frame's data got no clear answer. */
+  /** A request that carried the frame's data ended in `outcome_unknown`. */
   maybeWritten: boolean;
-  /** Why the number is being given up. From then on its tries are no-ops. */
+  /** Why the frame was given up. From then on a no-op frame is sent in its place, to use up its number. */
   givenUpFor: Problem | undefined;
 }
 
-/** Numbers frames, and retries them so that each is written at most once, and in order. */
+/**
+ * An idempotent producer. It numbers its frames under a random id, and the index accepts each number once and in order.
+ * So a frame can be retried until it has a verdict, and is still written at most once.
+ */
 export class FrameProducer {
-  /** As the last verdict advised. */
+  /** The frame size that the gateway advised in its last verdict, if any. */
   frameBytes: number | undefined;
   private readonly options: ProducerOptions;
   private readonly ports: Ports;
   private id: Uint8Array;
   private nextNumber: number = 0;
-  /** The id is of no more use. Nothing is sent until every try is back, and then a new one is taken. */
+  /** The id must be replaced. Nothing is sent until every request in flight is answered and a new id is taken. */
   private retiring: boolean = false;
   private lastVerdictAtMs: number;
   /** By rising number. */
@@ -69,7 +72,7 @@ export class FrameProducer {
     const now = this.ports.now();
     if (now - this.lastVerdictAtMs > RENEW_AFTER_MS) this.retiring = true;
     if (this.retiring && !this.renew(now)) return Infinity;
-    // Numbers that are only left to be given up wait for the next frame: nothing else depends on them.
+    // If only given-up numbers remain, their no-ops can wait for the next real frame: nothing else depends on them.
     if (!this.isBehind && this.slots.every(({ frame }) => frame.isSettled)) {
       this.recover();
       return Infinity;
@@ -80,7 +83,7 @@ export class FrameProducer {
     return Infinity;
   }
 
-  /** No gateway has been within reach since then. A problem that `isFinal` fails every frame at once. */
+  /** Reports that no gateway has been reachable `since` that time. If `isFinal`, every frame fails at once. */
   unreachable(problem: Problem, since: number, isFinal: boolean): void {
     this.failingSinceMs = Math.min(this.failingSinceMs, since);
     this.backOff();
@@ -119,8 +122,8 @@ export class FrameProducer {
 
   private answered(slot: Slot, verdict: Verdict, wasOldest: boolean): void {
     if (verdict.outcome === "early" || verdict.outcome === "forgotten") {
-      // With every earlier number judged before this try left, the index has lost the producer: the tenant was made
-      // again, or the log restored. Otherwise the try merely overtook an earlier number.
+      // If every earlier number had its verdict before this request was sent, the index has lost the producer: the
+      // tenant was recreated, or the log restored. Otherwise the request only overtook an earlier number.
       if (wasOldest && slot.number > 0) this.retiring = true;
       else this.rejected(slot, { code: "unavailable", message: "the log did not take the appends in their order" });
       return;
@@ -136,7 +139,7 @@ export class FrameProducer {
   private rejected(slot: Slot, problem: Problem): void {
     if (slot.givenUpFor !== undefined) {
       this.abandon(slot, problem);
-      // Where even a no-op is refused, the number can never be used up.
+      // If even the no-op is refused for good, the number can never be used up, so the id must be replaced.
       if (!isPassing(problem) && slot === this.slots[0]) {
         this.retiring = true;
         return;
@@ -150,7 +153,7 @@ export class FrameProducer {
     this.giveUp(problem, this.ports.now() - this.options.retryMs);
   }
 
-  /** Gives up the frames that have been failing since `cutoff` or longer, apart from those that are being tried. */
+  /** Gives up the frames that have been failing since `cutoff` or earlier, except those with a request in flight. */
   private giveUp(problem: Problem, cutoff: number): void {
     const isDue = (frame: PendingFrame): boolean => Math.max(frame.sealedAtMs, this.failingSinceMs) <= cutoff;
     for (const slot of this.slots) {
@@ -160,7 +163,7 @@ export class FrameProducer {
     for (const frame of this.backlog.splice(0, firstKept < 0 ? Infinity : firstKept)) frame.fail(notWritten(problem));
   }
 
-  /** The callers of a frame that may have been written wait for one try of the no-op, whose verdict will say. */
+  /** If the frame may have been written, its callers wait for one try of the no-op, whose verdict shows if it was. */
   private giveUpSlot(slot: Slot, problem: Problem): void {
     slot.givenUpFor = problem;
     if (!slot.maybeWritten) slot.frame.fail(notWritten(problem));
@@ -173,7 +176,10 @@ export class FrameProducer {
     frame.fail({ code: "outcome_unknown", message: `the append may or may not have been written: ${cause.message}` });
   }
 
-  /** Under a new id the index would not know a repeat, so only frames that cannot have been written move. */
+  /**
+   * Takes a new id, unless a request is in flight. The index cannot detect a duplicate across ids, so only frames that
+   * cannot have been written are sent again. The others fail with `outcome_unknown`.
+   */
   private renew(now: number): boolean {
     if (this.slots.some((slot) => slot.trying)) return false;
     for (const slot of this.slots) {
@@ -192,7 +198,7 @@ export class FrameProducer {
     this.slots = this.slots.filter((other) => other !== slot);
   }
 
-  /** Tries that fail together count as one failure. */
+  /** Requests that fail during one back-off pause count as one failure. */
   private backOff(): void {
     const now = this.ports.now();
     this.failingSinceMs = Math.min(this.failingSinceMs, now);
