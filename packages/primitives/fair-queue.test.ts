@@ -86,5 +86,5 @@ test("idle keys are forgotten", () => {
     queue.push(each, each, 1);
     queue.take();
   }
-  expect(queue.keys).toBeLessThanOrEqual(1024);
+  expect(queue["flows"].size).toBeLessThanOrEqual(1024);
 });

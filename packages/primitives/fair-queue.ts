@@ -41,11 +41,6 @@ export class FairQueue<Key, Item> {
   private clock: number = 0;
   private arrivals: number = 0;
 
-  /** How many keys the queue keeps state for, including idle ones. */
-  get keys(): number {
-    return this.flows.size;
-  }
-
   /** With no `weight`, a key keeps the one it has, which is at first 1. */
   push(key: Key, item: Item, cost: number, weight?: number): void {
     const flow = this.flows.get(key) ?? this.addFlow(key);

@@ -7,7 +7,7 @@
  *   [blob headers: a name blob and a value blob for each]
  *   data, to the end
  */
-import { ByteReader, type ByteWriter, malformed } from "./bytes.ts";
+import { ByteReader, type ByteWriter, malformed, NO_BYTES } from "./bytes.ts";
 import { invalid, tooLarge } from "./errors.ts";
 import { checkJson } from "./json.ts";
 import { MAX_DATA_BYTES, MAX_HEADERS_BYTES, MAX_TAGS } from "./limits.ts";
@@ -116,7 +116,7 @@ export class RecordView {
   headersStart: number = -1;
   dataStart: number = 0;
   end: number = 0;
-  private readonly reader: ByteReader = new ByteReader(new Uint8Array(0));
+  private readonly reader: ByteReader = new ByteReader(NO_BYTES);
 
   get bytes(): Uint8Array {
     return this.reader.bytes;

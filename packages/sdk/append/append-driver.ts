@@ -128,12 +128,10 @@ export class AppendDriver {
   }
 
   private askPlacements(...[books, reply]: Parameters<Ports["askPlacements"]>): void {
-    void this.session
-      .placements(this.tenant, books)
-      .catch(problemOf)
-      .then((answer) => {
-        reply(answer);
-        this.schedule();
-      });
+    const answered = this.session.placements(this.tenant, books).catch(problemOf);
+    void answered.then((answer) => {
+      reply(answer);
+      this.schedule();
+    });
   }
 }

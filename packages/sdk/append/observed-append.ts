@@ -8,12 +8,10 @@ import type { AppendDriver } from "./append-driver.ts";
 import type { Append, Caller, EncodedRecord, Observer } from "./core/outgoing.ts";
 
 /** An unsampled trace context. A frame that carries one keeps the gateway from starting a trace of its own. */
-const UNSAMPLED: Observer = withoutSpan({ traceId: "f".repeat(32), spanId: "f".repeat(16), traceFlags: 0 });
-
-type Handle = Pick<RecordSource<unknown>, "tenant" | "book">;
+const UNSAMPLED: TraceContext = { traceId: "f".repeat(32), spanId: "f".repeat(16), traceFlags: 0 };
 
 /** The observer for an append. The caller must report the outcome to it once, by `succeeded` or `failed`. */
-export function observerOf(handle: Handle, records: EncodedRecord[]): Observer {
+export function observerOf(handle: RecordSource<unknown>, records: EncodedRecord[]): Observer {
   const { tenant, book } = handle;
   const destination = book === undefined ? destinationOf(records) : isHidden(book) ? null : book;
   if (destination === null) return bookkeeping(records[0]!);
@@ -22,11 +20,7 @@ export function observerOf(handle: Handle, records: EncodedRecord[]): Observer {
 
 /** A library's append to hidden books gets no span. If its first record has a `traceparent`, it joins that trace. */
 function bookkeeping({ headers }: EncodedRecord): Observer {
-  const trace = parseTraceparent(headers?.[TRACEPARENT]);
-  return trace === undefined ? UNSAMPLED : withoutSpan(trace);
-}
-
-function withoutSpan(trace: TraceContext): Observer {
+  const trace = parseTraceparent(headers?.[TRACEPARENT]) ?? UNSAMPLED;
   return { trace, marksRecords: false, succeeded() {}, failed() {} };
 }
 

@@ -13,13 +13,9 @@ import { Logs, Servers, Shards } from "./cluster.ts";
 import { listAll } from "./lists.ts";
 import { Tenant } from "./tenant.ts";
 
-export type { Dialer };
-
-const sessions = new WeakMap<Client, Session>();
-
 /** For the command line's backups and exports, whose calls are no part of the public API. */
 export function sessionOf(client: Client): Session {
-  return sessions.get(client)!;
+  return client["session"];
 }
 
 export class Client implements AsyncDisposable {
@@ -32,7 +28,6 @@ export class Client implements AsyncDisposable {
 
   constructor(session: Session, onClose?: () => Promise<void>) {
     this.session = session;
-    sessions.set(this, session);
     this.onClose = onClose;
     this.shards = new Shards(session);
     this.logs = new Logs(session);

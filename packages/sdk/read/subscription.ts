@@ -107,7 +107,8 @@ class OpenSubscription implements WaitingSender {
   trySend(link: Link): boolean {
     if (link.window?.takesSubscriptions === false) {
       const limit = link.window.maxSubscriptions;
-      const message = `a client can hold ${limit} subscriptions: end some, read across the tenant, or use another client`;
+      const advice = "end some, read across the tenant, or use another client";
+      const message = `a client can hold ${limit} subscriptions: ${advice}`;
       this.unreachable({ code: "too_large", message, field: "subscriptions", limit });
       return true;
     }

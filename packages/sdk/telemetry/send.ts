@@ -16,12 +16,8 @@ interface Tick {
 let tick: Tick | undefined;
 
 function beginTick(): Tick {
-  void Promise.resolve().then(endTick);
+  void Promise.resolve().then(() => (tick = undefined));
   return { tenant: undefined, parent: undefined, last: undefined, handle: undefined, earlier: undefined };
-}
-
-function endTick(): void {
-  tick = undefined;
 }
 
 /**

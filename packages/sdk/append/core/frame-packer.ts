@@ -41,7 +41,7 @@ export class FramePacker {
     return this.open === undefined && this.sealed.length === 0 && this.handedOver.length === 0;
   }
 
-  /** Returns the frame that took the append, or throws if the append breaks a rule. */
+  /** Returns the frame that took the append, or throws if the append is invalid or over a limit. */
   add(append: Append, caller: Caller): QueuedFrame {
     if (!this.fits(append)) this.seal();
     const { queued, builder } = this.open ?? this.newFrame(append);

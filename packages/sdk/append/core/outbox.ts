@@ -10,7 +10,7 @@ import { type PlacementOf, PlacementCache } from "./placement-cache.ts";
 /** With this many packers, idle ones are dropped. Only appends that name nonexistent shards can create so many. */
 const MAX_PACKERS = 256;
 const ANYWHERE = Symbol("anywhere");
-const IDEMPOTENT = Symbol("keyed");
+const IDEMPOTENT = Symbol("idempotent");
 
 /**
  * All the unanswered appends of one tenant. An append waits in the `PlacementCache` until its book's placement is
@@ -40,9 +40,7 @@ export class Outbox {
     this.tenant = tenant;
     this.retryMs = retryMs;
     this.ports = { ...ports, send: (request, reply) => this.send(ports, request, reply) };
-    this.placements = new PlacementCache(ports, (append, caller, placementOf) =>
-      this.route(append, caller, placementOf),
-    );
+    this.placements = new PlacementCache(ports, this.route.bind(this));
     this.spread = ports.randomBytes(1)[0]!;
   }
 
@@ -69,7 +67,7 @@ export class Outbox {
     return wakeAtMs;
   }
 
-  /** No gateway could be reached, or the one that was refused the token. If it `isFinal`, nothing is tried again. */
+  /** Reports that no gateway could be reached, or that one refused the token. If `isFinal`, nothing is retried. */
   unreachable(problem: Problem, isFinal: boolean = false): void {
     this.unreachableSinceMs = Math.min(this.unreachableSinceMs, this.ports.now());
     this.repeatWhileFramesFinish(() => {

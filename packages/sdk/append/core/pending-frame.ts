@@ -21,9 +21,9 @@ export class PendingFrame {
   private readonly callers: Caller[] = [];
   private lastObserver: Observer | undefined;
   private costBytes: number = 0;
-  private readonly ports: Pick<Ports, "addWaitingBytes">;
+  private readonly ports: Ports;
 
-  constructor(ports: Pick<Ports, "addWaitingBytes">, shard?: string, idempotencyKey?: string) {
+  constructor(ports: Ports, shard?: string, idempotencyKey?: string) {
     this.ports = ports;
     this.shard = shard;
     this.idempotencyKey = idempotencyKey;
