@@ -3,18 +3,18 @@ import { invalid, tooLarge } from "./errors.ts";
 import { MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "./limits.ts";
 import { endOfCharacter } from "./utf8.ts";
 
-/** What marks a book as a library's bookkeeping. */
+/** A book with this in its name is hidden: it holds a library's bookkeeping. `hidden-books.ts` lists the kinds. */
 export const HIDDEN_MARK: string = "/$";
-/** Ends the name of the book that has a Durable Stream's state. */
+/** The suffix of the hidden book that holds a Durable Stream's state. */
 export const STREAM_STATE_SUFFIX: string = "/$stream";
-/** Tags the state of each stream that can expire. */
+/** The tag on the first state record of a Durable Stream that can expire. */
 export const EXPIRING_TAG: string = "stream:expires";
 
 const DOT = 0x2e;
 const DOLLAR = 0x24;
 const SLASH = 0x2f;
 
-/** A label is a tag or a key. A name is a label that can also stand in a path; a book's may have a hidden suffix. */
+/** A label is a tag or a key. A name must also be safe in a URL's path. A book's name may add a hidden suffix. */
 export type NameKind = "label" | "name" | "book";
 
 /** Throws unless the bytes are a valid name of that kind. */
@@ -29,7 +29,7 @@ export function checkNameBytes(kind: NameKind, field: string, bytes: Uint8Array,
   }
 }
 
-/** Valid as any kind of name, and far quicker to recognize. */
+/** The fast path: a name that matches is valid as any kind, and need not be encoded to be checked. */
 const PLAIN_NAME = /^\w[ -~]{0,254}$/;
 const scratch = new ByteWriter(4 * MAX_HIDDEN_NAME_BYTES);
 
@@ -41,12 +41,13 @@ export function checkName(kind: NameKind, field: string, name: unknown): asserts
   checkNameBytes(kind, field, scratch.bytes, 0, scratch.length);
 }
 
-/** Encoding would turn a lone surrogate into U+FFFD without a word, so it is refused first. */
+/** Refuses a lone surrogate, which encoding as UTF-8 would silently turn into U+FFFD. */
 export function checkText(field: string, text: unknown): asserts text is string {
   if (typeof text !== "string") throw invalid(field, "must be a string");
   if (!text.isWellFormed()) throw invalid(field, "must be well-formed Unicode");
 }
 
+/** Only a hidden book's name may be longer than `MAX_NAME_BYTES`, and only by its suffix. */
 function checkLongName(kind: NameKind, field: string, bytes: Uint8Array, start: number, end: number): void {
   const last = kind === "book" ? Math.min(start + MAX_NAME_BYTES, end - 2) : -1;
   for (let at = start; at <= last; at++) {

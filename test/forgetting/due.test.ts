@@ -9,7 +9,7 @@ import { streamKey } from "../../packages/vlog/index/store/keys.ts";
 import { LmdbIndexStore } from "../../packages/vlog/index/store/lmdb.ts";
 import { usageOf } from "../../packages/vlog/index/usage.ts";
 import { purge } from "../../packages/vlog/janitor/purge.ts";
-import { Retention } from "../../packages/vlog/janitor/retention.ts";
+import { RetentionSweeper } from "../../packages/vlog/janitor/retention.ts";
 import { StreamExpiry } from "../../packages/vlog/janitor/stream-expiry.ts";
 import { range } from "../client/records.ts";
 import { partOf } from "../index/pair.ts";
@@ -35,7 +35,7 @@ class Gateway {
   private startRound;
   private readonly Work;
 
-  constructor(limits = FLUSH_LIMITS, Work: typeof Retention | typeof StreamExpiry = Retention) {
+  constructor(limits = FLUSH_LIMITS, Work: typeof RetentionSweeper | typeof StreamExpiry = RetentionSweeper) {
     this.Work = Work;
     this.rig = new Rig(limits);
     this.start();

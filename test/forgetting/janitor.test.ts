@@ -5,8 +5,8 @@ import { commandPart, importPart } from "../../packages/vlog/index/frame-header.
 import { FLUSH_LIMITS } from "../../packages/vlog/index/log-index.ts";
 import { CHECKPOINT_LIMITS } from "../../packages/vlog/janitor/context.ts";
 import { Janitor } from "../../packages/vlog/janitor/janitor.ts";
-import { survey } from "../../packages/vlog/janitor/live-slots.ts";
-import { Retention } from "../../packages/vlog/janitor/retention.ts";
+import { findLiveSlots } from "../../packages/vlog/janitor/live-slots.ts";
+import { RetentionSweeper } from "../../packages/vlog/janitor/retention.ts";
 import { range } from "../client/records.ts";
 import { partOf } from "../index/pair.ts";
 import { Rig } from "../index/rig.ts";
@@ -36,7 +36,7 @@ function stage() {
   };
   const startSweeps = (retention) => {
     command({ type: "createBook", book: "book", settings: { retention } });
-    tasks.run(new Retention(scene, () => true).run());
+    tasks.run(new RetentionSweeper(scene, () => true).run());
     pass(1000);
   };
   command({ type: "openTenant", name: "acme", settings: {} });
@@ -76,7 +76,7 @@ test("a batch of refused records has no survivor, though an import later brings 
   command({ type: "beginImport", through });
   command({ type: "createBook", book: "book", settings: {} });
   rig.write([importPart(records(2), { seqs: [through - 1, through], times: [1, 1] })]);
-  const slotsOf = (number) => survey(scene, 1, number).next().value.slots;
+  const slotsOf = (number) => findLiveSlots(scene, 1, number).next().value.slots;
   expect([slotsOf(1), slotsOf(4)]).toEqual([[], "all"]);
 });
 

@@ -16,53 +16,54 @@ import { ScanFilter } from "./scan-filter.ts";
 
 export const DEFAULT_CACHE_BYTES: number = 64 * 1024 * 1024;
 
-/** A body this small is fetched whole, since its neighbours may be next; but not for a partition, whose never are. */
+/** A body this small is fetched whole, since its other records may be read next. A partition's reader never does so. */
 const SMALL_BODY_BYTES = 8 * 1024;
-/** One fetch makes storage verify about this much at most, and return about this much. */
+/** The limits of one fetch: roughly how much storage must verify for it, and how much it returns. */
 const FETCH_VERIFIED_BYTES = 16 * 1024 * 1024;
 const FETCH_BYTES = 900 * 1024;
-const UNASKED_BYTES = 32 * 1024;
-/** Longer than a subscriber waits between two reads. */
+/** A body above this size is cached only if there is a sign that it will be read: see `remember` and `ScanFilter`. */
+const LARGE_BODY_BYTES = 32 * 1024;
+/** How long a tenant counts as a reader after a read. It is longer than a subscriber waits between two reads. */
 const READER_MS = 10_000;
 const SCAN_SLOTS = 8;
 const PIECE_OVERHEAD_BYTES = 400;
 
 const record = new RecordView();
 
-/** Some records of one batch. The slots rise. */
+/** The records that a read needs from one batch: their slots in rising order, and their total size. */
 export interface Need {
   place: Place;
   slots: number[];
   bytes: number;
 }
 
-/** A batch's whole body, or only the slots of one need. */
+/** A batch's whole body, or only the slots that one read needed. */
 export class Piece {
   readonly body: Uint8Array;
   readonly isWhole: boolean;
   readonly slots: number;
-  /** An index that has reached this seq knows why each hole is one. */
+  /** A hole is a slot with no record. An index that has reached this seq knows the reason for each hole here. */
   readonly reclaimedAt: number;
-  private known: Uint32Array | undefined;
+  private cachedOffsets: Uint32Array | undefined;
 
   constructor(body: Uint8Array, slots: number, isWhole: boolean, reclaimedAt: number = 0) {
     this.reclaimedAt = reclaimedAt;
-    // A part of a plain array is several times cheaper to make than one of a `Buffer`.
+    // `subarray` is several times cheaper on a plain `Uint8Array` than on a `Buffer`.
     this.body = new Uint8Array(body.buffer, body.byteOffset, body.length);
     this.slots = slots;
     this.isWhole = isWhole;
   }
 
   get offsets(): Uint32Array {
-    return (this.known ??= slotOffsets(this.body, this.slots));
+    return (this.cachedOffsets ??= slotOffsets(this.body, this.slots));
   }
 
-  /** A record has its length and its flags at least. */
+  /** A hole takes one byte at most, and a record has at least its length and its flags. */
   isHole(slot: number): boolean {
     return this.offsets[slot + 1]! - this.offsets[slot]! <= 1;
   }
 
-  /** `undefined` for a hole. */
+  /** Returns `undefined` for a hole. */
   tagsAt(slot: number): string[] | undefined {
     if (this.isHole(slot)) return undefined;
     const reader = new ByteReader(this.body, this.offsets[slot]);
@@ -71,13 +72,13 @@ export class Piece {
   }
 }
 
-export interface Reader {
+export interface BodyReader {
   tenant: number;
-  /** It reads a partition, so no other record is to be fetched. */
+  /** Whether it reads one partition. Then only the records that it needs are fetched. */
   isShare?: boolean;
 }
 
-export interface BodiesOptions {
+export interface BodyCacheOptions {
   host: Host;
   fetcher: Fetcher;
   head: LogState;
@@ -86,7 +87,7 @@ export interface BodiesOptions {
 }
 
 interface Load {
-  /** A whole body goes by its first seq. */
+  /** The cache key: the batch's first seq for a whole body, and that with the slots for a part. */
   key: number | string;
   need: Need;
   isWhole: boolean;
@@ -94,47 +95,42 @@ interface Load {
 
 type Loaded = (piece: Piece | Problem) => void;
 
-/** The record cache, bounded in bytes, and the way to storage behind it. A tenant's readers share their fetches. */
+/** The record cache, bounded in bytes. It fetches misses from storage, and a tenant's readers share their fetches. */
 export class BodyCache {
   private readonly cache: FairCache<Piece>;
-  private readonly probation: ScanFilter<Piece>;
+  private readonly scanFilter: ScanFilter<Piece>;
   private readonly fetches: FetchQueue;
-  private readonly fetcher: Fetcher;
-  private readonly shares: TenantWeights;
+  private readonly options: BodyCacheOptions;
   private readonly loading: Map<string, Loaded[]> = new Map();
-  private readonly head: LogState;
-  private readonly host: Host;
   /** The tenants that have read since `readersAtMs`, and those of the period before. */
   private readers: [Set<number>, Set<number>] = [new Set(), new Set()];
   private readersAtMs: number = 0;
 
-  constructor({ host, fetcher, head, shares, cacheBytes }: BodiesOptions) {
-    this.host = host;
-    this.head = head;
-    this.fetcher = fetcher;
-    this.shares = shares;
+  constructor(options: BodyCacheOptions) {
+    const { host, shares, cacheBytes } = options;
+    this.options = options;
     this.cache = new FairCache(host, shares, cacheBytes);
-    this.probation = new ScanFilter(cacheBytes);
+    this.scanFilter = new ScanFilter(cacheBytes);
     this.fetches = new FetchQueue(host, shares);
   }
 
-  /** To be told of each read, also of one that finds nothing yet. */
+  /** Call this for every read, also one that finds nothing yet. */
   sawReader(tenant: number): void {
     this.readers[0].add(tenant);
   }
 
   /**
-   * Keeps a body that this gateway wrote. `extraBytes` is what else it keeps alive. A large one is kept only for a tenant
-   * that reads here: each 64 MiB that passes through the cache costs a full garbage collection.
+   * Caches a body that this gateway wrote. `extraBytes` is the rest of the buffer that it keeps alive. A large body is
+   * cached only if its tenant reads here, since each 64 MiB that passes through costs a full garbage collection.
    */
   remember(tenant: number, first: number, slots: number, body: Uint8Array, extraBytes: number): void {
-    if (body.length > UNASKED_BYTES && !this.isRead(tenant)) return;
+    if (body.length > LARGE_BODY_BYTES && !this.isRead(tenant)) return;
     const piece = new Piece(body, slots, true);
     this.cache.set(tenant, first, piece, sizeOf(first, piece) + extraBytes);
   }
 
-  /** Gets a piece, or a problem, for each need, at once if all are cached. */
-  load(needs: readonly Need[], done: (pieces: (Piece | Problem)[]) => void, reader?: Reader): void {
+  /** Calls back with a piece or a problem for each need. It does so at once if all are cached. */
+  load(needs: readonly Need[], done: (pieces: (Piece | Problem)[]) => void, reader?: BodyReader): void {
     const { tenant = SYSTEM_TENANT, isShare = false } = reader ?? {};
     const pieces: (Piece | Problem)[] = [];
     const bySegment = new Map<number, Load[]>();
@@ -154,12 +150,12 @@ export class BodyCache {
         listAt(bySegment, need.place.segment).push(load);
     });
     if (missing === 0) done(pieces);
-    const mostVerified = this.shares.isShared ? TURN_BYTES : FETCH_VERIFIED_BYTES;
+    const mostVerified = this.options.shares.isShared ? TURN_BYTES : FETCH_VERIFIED_BYTES;
     for (const loads of bySegment.values())
       for (const group of splitBySize(loads, mostVerified)) this.fetch(tenant, group);
   }
 
-  /** As `load` if all is cached. Otherwise it fetches nothing, and never calls back. */
+  /** Like `load` if all needs are cached. Otherwise it fetches nothing, and never calls back. */
   loadIfCached(needs: readonly Need[], done: (pieces: Piece[]) => void): void {
     const pieces: Piece[] = [];
     for (const need of needs) {
@@ -172,17 +168,19 @@ export class BodyCache {
 
   private get(key: Load["key"]): Piece | undefined {
     const piece = this.cache.get(key);
-    if (piece === undefined) return this.probation.get(key);
-    if (piece.body.length > UNASKED_BYTES && this.shares.isShared) this.probation.sawHit(key, piece.body.length);
+    if (piece === undefined) return this.scanFilter.get(key);
+    const bytes = piece.body.length;
+    if (bytes > LARGE_BODY_BYTES && this.options.shares.isShared) this.scanFilter.sawHit(key, bytes);
     return piece;
   }
 
   private isRead(tenant: number): boolean {
-    const nowMs = this.host.monotonicMs();
+    const nowMs = this.options.host.monotonicMs();
     if (nowMs - this.readersAtMs > READER_MS) [this.readers, this.readersAtMs] = [[new Set(), this.readers[0]], nowMs];
     return this.readers[0].has(tenant) || this.readers[1].has(tenant);
   }
 
+  /** Decides whether to load the whole body or only the slots needed. `before` is the read's previous need. */
   private plan(need: Need, isShare: boolean, before?: Need): Load {
     const { first, slots, bodyBytes } = need.place;
     const isWorthIt =
@@ -192,15 +190,15 @@ export class BodyCache {
   }
 
   private fetch(tenant: number, loads: Load[]): void {
-    const parts = loads.map(({ need, isWhole }): BodyPart => {
-      return isWhole ? { number: need.place.number } : { number: need.place.number, slots: need.slots };
-    });
+    const parts = loads.map(({ need: { place, slots }, isWhole }): BodyPart =>
+      isWhole ? { number: place.number } : { number: place.number, slots },
+    );
     const { segment } = loads[0]!.need.place;
     const bytes = loads.reduce((sum, { need }) => sum + need.place.bodyBytes + PIECE_OVERHEAD_BYTES, 0);
     const start = (done: () => void): void =>
-      this.fetcher.fetch(segment, { kind: "bodies", parts }, (result) => {
+      this.options.fetcher.fetch(segment, { kind: "bodies", parts }, (result) => {
         done();
-        // Each may still have a good copy somewhere, though no one holder has them all.
+        // No one server has all these batches intact, but each batch may still have a good copy somewhere.
         if (result === "corrupt" && loads.length > 1) for (const load of loads) this.fetch(tenant, [load]);
         else loads.forEach((load, index) => this.finish(tenant, load, result, index));
       });
@@ -209,13 +207,13 @@ export class BodyCache {
 
   private finish(tenant: number, { key, need, isWhole }: Load, result: Fetched, index: number): void {
     const slots = isWhole ? need.place.slots : need.slots.length;
-    const found = result === "dropped" ? { items: [], reclaimedAt: this.head.droppedAt } : result;
+    const found = result === "dropped" ? { items: [], reclaimedAt: this.options.head.droppedAt } : result;
     const piece =
       typeof found === "string"
         ? problemOf(found, need.place)
-        : new Piece(apart(found.items[index] ?? NO_BYTES), slots, isWhole, found.reclaimedAt);
+        : new Piece(detached(found.items[index] ?? NO_BYTES), slots, isWhole, found.reclaimedAt);
     if (piece instanceof Piece) this.keep(tenant, key, piece);
-    // Emptied, since the map's outgrown tables still point to it, and would keep each piece until a full collection.
+    // The list is emptied, as the map's old hash tables point to it and would keep pieces until a full collection.
     const waiting = this.loading.get(`${tenant}/${key}`)!.splice(0);
     this.loading.delete(`${tenant}/${key}`);
     for (const loaded of waiting) loaded(piece);
@@ -223,7 +221,7 @@ export class BodyCache {
 
   private keep(tenant: number, key: Load["key"], piece: Piece): void {
     const size = sizeOf(key, piece) + piece.body.buffer.byteLength - piece.body.length;
-    if (this.shares.isShared && size > UNASKED_BYTES && this.probation.offer(key, piece, size)) return;
+    if (this.options.shares.isShared && size > LARGE_BODY_BYTES && this.scanFilter.offer(key, piece, size)) return;
     this.cache.set(tenant, key, piece, size);
   }
 }
@@ -232,25 +230,21 @@ function sizeOf(key: Load["key"], piece: Piece): number {
   return piece.body.length + 4 * piece.slots + String(key).length + PIECE_OVERHEAD_BYTES;
 }
 
-/** A copy where one cached piece would keep much more alive, such as a whole reply. */
-function apart(bytes: Uint8Array): Uint8Array {
+/** Copies bytes that lie in a much larger buffer, such as a whole reply, so that the cache does not keep it alive. */
+function detached(bytes: Uint8Array): Uint8Array {
   return bytes.buffer.byteLength > 1.125 * bytes.length ? new Uint8Array(bytes) : bytes;
 }
 
 /**
- * A run of neighbours that is long, or goes on from the end of the batch before. The reader's next step is likely to want
- * the rest, which storage would verify again.
+ * Whether a need looks like part of a scan: consecutive slots that are many, or that continue from the end of the batch
+ * before. The reader will probably want the rest of the body next, which storage would have to verify again.
  */
 function isScan(need: Need, before: Need | undefined): boolean {
   const { slots, bytes, place } = need;
   if (slots.at(-1)! - slots[0]! >= slots.length) return false;
   if (slots.length >= SCAN_SLOTS && bytes > place.bodyBytes / 16) return true;
-  return (
-    slots[0] === 0 &&
-    before !== undefined &&
-    before.slots.length >= SCAN_SLOTS &&
-    before.slots.at(-1) === before.place.slots - 1
-  );
+  if (slots[0] !== 0 || before === undefined) return false;
+  return before.slots.length >= SCAN_SLOTS && before.slots.at(-1) === before.place.slots - 1;
 }
 
 function splitBySize(loads: Load[], mostVerified: number): Load[][] {

@@ -1,21 +1,22 @@
 import type { Host } from "../../log/ports.ts";
 import type { TenantWeights } from "../fairness/tenant-weights.ts";
 
-/** A tenant that has not used the cache for this long has no share to defend. */
+/** A tenant that has not used the cache for this long is evicted from first, however little it holds. */
 export const IDLE_MS: number = 60_000;
-/** How many owners one eviction looks at, beside the one that adds and the one that lost last. */
+/** How many owners one eviction compares, besides the one that is adding and the one last evicted from. */
 const SAMPLED_OWNERS = 4;
 const OWNER_OVERHEAD_BYTES = 1024;
 
 type Key = number | string;
+type Weights = Pick<TenantWeights, "accountOf" | "weightOf">;
 
 interface Owner<Value> {
   tenant: number;
   weight: number;
-  /** Cleared by a hit, and set when it is next looked at, which spares a hit the clock. */
+  /** When it was last used. A hit only clears this, and the next eviction sets it, so a hit need not read the clock. */
   usedMs: number | undefined;
   bytes: number;
-  /** Oldest first. `hand` walks them, since finding a set's first item anew gets slow as items leave. */
+  /** Oldest first. `hand` is kept open, since a new iterator gets slow to find the first item as items are deleted. */
   entries: Set<Entry<Value>>;
   hand: Iterator<Entry<Value>, undefined>;
 }
@@ -29,25 +30,21 @@ interface Entry<Value> {
 }
 
 /**
- * A cache bounded in bytes, of which one tenant may have all. Room is made by the tenant that holds most for its
- * weight, so a scan or a flood evicts its own values once it has its share. Within a tenant the oldest goes, unless it
- * was used since its last turn: so a hit only sets a flag.
+ * A cache that is bounded in bytes and shared by tenants. A lone tenant may fill it. Eviction takes from the tenant
+ * that holds most for its weight, so a scan or a flood evicts its own values once it has its share. Within a tenant it
+ * is the CLOCK algorithm, so a hit only sets a flag. `lru-cache` has one order for all keys, and cannot do this.
  */
 export class FairCache<Value extends object> {
   private readonly host: Pick<Host, "monotonicMs">;
-  private readonly shares: Pick<TenantWeights, "accountOf" | "weightOf">;
+  private readonly shares: Weights;
   private readonly maxBytes: number;
   private readonly owners: Map<number, Owner<Value>> = new Map();
   private readonly entries: Map<Key, Entry<Value>> = new Map();
   private round: Iterator<Owner<Value>, undefined> = this.owners.values();
-  private lastLoser: Owner<Value> | undefined;
+  private lastEvicted: Owner<Value> | undefined;
   private bytes: number = 0;
 
-  constructor(
-    host: Pick<Host, "monotonicMs">,
-    shares: Pick<TenantWeights, "accountOf" | "weightOf">,
-    maxBytes: number,
-  ) {
+  constructor(host: Pick<Host, "monotonicMs">, shares: Weights, maxBytes: number) {
     this.host = host;
     this.shares = shares;
     this.maxBytes = maxBytes;
@@ -65,7 +62,7 @@ export class FairCache<Value extends object> {
     return entry.value;
   }
 
-  /** A key that is there already stays its first owner's. */
+  /** Replacing a key's value does not change its owner. */
   set(tenant: number, key: Key, value: Value, size: number): void {
     if (size > this.maxBytes) return;
     const old = this.entries.get(key);
@@ -79,7 +76,7 @@ export class FairCache<Value extends object> {
     this.bytes += size;
     this.entries.set(key, entry);
     while (this.bytes + (this.owners.size - 1) * OWNER_OVERHEAD_BYTES > this.maxBytes)
-      this.evict(this.chooseLoser(owner));
+      this.evict(this.chooseOwner(owner));
   }
 
   private ownerFor(tenant: number): Owner<Value> {
@@ -91,21 +88,19 @@ export class FairCache<Value extends object> {
     return owner;
   }
 
-  /** The last loser stays a candidate, so the choice settles on the largest owner without a search of them all. */
-  private chooseLoser(adding: Owner<Value>): Owner<Value> {
+  /** Picks the owner to evict from. The last pick stays a candidate, so sampling converges on the largest owner. */
+  private chooseOwner(adding: Owner<Value>): Owner<Value> {
     const nowMs = adding.usedMs!;
-    const excess = (owner: Owner<Value>): number =>
-      owner.entries.size === 0
-        ? -1
-        : nowMs - (owner.usedMs ??= nowMs) > IDLE_MS
-          ? Infinity
-          : owner.bytes / owner.weight;
-    let loser = this.lastLoser && excess(this.lastLoser) > excess(adding) ? this.lastLoser : adding;
+    const excess = (owner: Owner<Value>): number => {
+      if (owner.entries.size === 0) return -1;
+      return nowMs - (owner.usedMs ??= nowMs) > IDLE_MS ? Infinity : owner.bytes / owner.weight;
+    };
+    let chosen = this.lastEvicted && excess(this.lastEvicted) > excess(adding) ? this.lastEvicted : adding;
     for (let left = Math.min(SAMPLED_OWNERS, this.owners.size); left > 0; left--) {
       const other = this.round.next().value ?? (this.round = this.owners.values()).next().value!;
-      if (excess(other) > excess(loser)) loser = other;
+      if (excess(other) > excess(chosen)) chosen = other;
     }
-    return (this.lastLoser = loser);
+    return (this.lastEvicted = chosen);
   }
 
   private evict({ entries, hand }: Owner<Value>): void {

@@ -1,10 +1,10 @@
 import type { Host } from "../../log/ports.ts";
 import { FairQueue } from "../../primitives/fair-queue.ts";
-import { Holdings, type TenantWeights } from "../fairness/tenant-weights.ts";
+import { BytesByTenant, type TenantWeights } from "../fairness/tenant-weights.ts";
 
-/** With this much being read, only a tenant that has no fetch under way may start one. */
+/** While this much is being fetched, only a tenant that has no fetch in flight may start one. */
 const WINDOW_BYTES = 2 * 1024 * 1024;
-/** Storage may be on this same event loop, so one turn asks it for about this much at most. */
+/** Storage may run on this same event loop, so one turn of the loop asks it for about this much at most. */
 export const TURN_BYTES: number = 256 * 1024;
 
 export interface BodyFetch {
@@ -14,12 +14,12 @@ export interface BodyFetch {
   start(done: () => void): void;
 }
 
-/** The way to storage for reads. While several tenants are active they take turns at it, by weight. */
+/** Starts reads' fetches from storage. While several tenants are active, they take turns by weight. */
 export class FetchQueue {
   private readonly host: Pick<Host, "later">;
   private readonly shares: TenantWeights;
   private readonly queue: FairQueue<number, BodyFetch> = new FairQueue();
-  private readonly underWay: Holdings = new Holdings();
+  private readonly inFlight: BytesByTenant = new BytesByTenant();
   private turnBytes: number = 0;
 
   constructor(host: Pick<Host, "later">, shares: TenantWeights) {
@@ -35,9 +35,9 @@ export class FetchQueue {
   }
 
   private pump(): void {
-    const { underWay } = this;
+    const { inFlight } = this;
     while (this.queue.size > 0 && this.turnBytes < TURN_BYTES) {
-      const fetch = this.queue.take(({ tenant }) => underWay.total < WINDOW_BYTES || underWay.of(tenant) === 0);
+      const fetch = this.queue.take(({ tenant }) => inFlight.total < WINDOW_BYTES || inFlight.of(tenant) === 0);
       if (fetch === undefined) return;
       if (this.turnBytes === 0) this.host.later(() => this.nextTurn());
       this.turnBytes += fetch.bytes;
@@ -52,9 +52,9 @@ export class FetchQueue {
 
   private start(fetch: BodyFetch): void {
     const { tenant, bytes } = fetch;
-    this.underWay.add(tenant, bytes);
+    this.inFlight.add(tenant, bytes);
     fetch.start(() => {
-      this.underWay.add(tenant, -bytes);
+      this.inFlight.add(tenant, -bytes);
       this.pump();
     });
   }

@@ -4,9 +4,9 @@ import { LRUCache } from "lru-cache";
 const MOST_HELD_BYTES = 4 * 1024 * 1024;
 
 /**
- * Keeps what a scan reads once out of the record cache. A buffer that passes through the cache grows old, and only a full
- * garbage collection frees it, which every tenant waits for. Here it is dropped while still young. Only its key is
- * remembered, for as long as the cache would have kept it, and if it is fetched again in that time it is worth caching.
+ * Keeps what a scan reads once out of the record cache. A buffer that passes through that cache reaches V8's old
+ * generation, and only a full garbage collection frees it, which stalls every tenant. Here it is dropped while young.
+ * Its key is remembered for as long as the cache would have kept it, and a second fetch in that time is cached.
  */
 export class ScanFilter<Value extends object> {
   private readonly held: LRUCache<number | string, Value>;
@@ -21,12 +21,12 @@ export class ScanFilter<Value extends object> {
     return this.held.get(key);
   }
 
-  /** To be told of a hit in the cache, which brings every other value nearer to being evicted, as a miss does. */
+  /** Call this for a hit in the record cache. Like a miss, a hit brings every other key nearer to eviction. */
   sawHit(key: number | string, size: number): void {
     this.seen.set(key, true, { size });
   }
 
-  /** Says whether it took the value. It refuses one that it has seen before. */
+  /** Returns whether it took the value. It refuses a key that it has seen before, which belongs in the record cache. */
   offer(key: number | string, value: Value, size: number): boolean {
     if (this.seen.delete(key)) return false;
     this.seen.set(key, true, { size });

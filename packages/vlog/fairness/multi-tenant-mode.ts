@@ -1,7 +1,7 @@
-/** How long one tenant's request keeps the others to short steps, in case another follows. */
+/** How long the mode stays on after work from a second tenant, in case more follows. */
 export const COMPANY_MS: number = 5000;
 
-/** Tells whether several tenants are active. Fairness has a price, which a tenant that is alone should not pay. */
+/** Tells whether several tenants are active. Fair scheduling costs throughput, which a lone tenant should not pay. */
 export class MultiTenantMode<Tenant> {
   private readonly nowMs: () => number;
   private last: Tenant | undefined;

@@ -2,28 +2,28 @@ import type { Host } from "../../log/ports.ts";
 import { type Catalog, SYSTEM_TENANT } from "../index/catalog.ts";
 import { MultiTenantMode } from "./multi-tenant-mode.ts";
 
-/** What the queues and the cache of one log need to know to be fair. It decides who waits, and never a verdict. */
+/** What one log's queues and cache need in order to share fairly. It decides who waits, and never a verdict. */
 export class TenantWeights {
   private readonly catalog: Pick<Catalog, "tenant">;
-  private readonly company: MultiTenantMode<number>;
+  private readonly mode: MultiTenantMode<number>;
   private readonly isFair: boolean;
 
   constructor(host: Pick<Host, "monotonicMs">, catalog: Pick<Catalog, "tenant">, isFair: boolean = true) {
     this.catalog = catalog;
-    this.company = new MultiTenantMode(() => host.monotonicMs());
+    this.mode = new MultiTenantMode(() => host.monotonicMs());
     this.isFair = isFair;
   }
 
-  /** Whether several tenants have used the log of late, through this gateway or another. */
+  /** Whether several tenants have used the log recently, through this gateway or another. */
   get isShared(): boolean {
-    return this.company.isShared;
+    return this.mode.isShared;
   }
 
   saw(tenant: number): void {
-    if (this.isFair && tenant !== SYSTEM_TENANT) this.company.saw(tenant);
+    if (this.isFair && tenant !== SYSTEM_TENANT) this.mode.saw(tenant);
   }
 
-  /** Whose share a tenant's work counts against. With fairness off all have one, so the first to come is served first. */
+  /** The account that a tenant's work is charged to. With fairness off all share one: first come, first served. */
   accountOf(tenant: number): number {
     return this.isFair ? tenant : SYSTEM_TENANT;
   }
@@ -33,8 +33,8 @@ export class TenantWeights {
   }
 }
 
-/** Bytes by tenant. A tenant that holds none takes no memory. */
-export class Holdings {
+/** A count of bytes for each tenant, and their total. A tenant at zero takes no memory. */
+export class BytesByTenant {
   total: number = 0;
   private readonly bytes: Map<number, number> = new Map();
 

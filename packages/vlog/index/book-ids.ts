@@ -1,8 +1,3 @@
-/*
- * A slot is 64 bytes, so that finding a book costs the processor one miss and makes no string:
- *
- *   u32 tenant, u32 book id (0 once it is forgotten), u8 length of the name (0 in a free slot), the name
- */
 import { hashBytes } from "../../wire/partition.ts";
 
 const SLOT_BYTES = 64;
@@ -11,7 +6,7 @@ const NAME_AT = 9;
 const FIRST_SLOTS = 64;
 const MOST_SLOTS = 2 ** 18;
 const GROWTH = 4;
-/** A name lies within this many slots of its hash. A slot is never freed, so a search also ends at a free one. */
+/** A name lies within this many slots of its hash. Slots are never freed, so a search can stop at a free one. */
 const PROBES = 8;
 
 /** Where a name lies in some bytes. */
@@ -21,7 +16,12 @@ export interface NameBytes {
   end: number;
 }
 
-/** A bounded cache of living books' ids by their names, for the fold. Longer names than a slot holds are not kept. */
+/**
+ * A bounded cache of book ids by name, which the fold consults for each book of each frame. It is a hash table in one
+ * array, and not an `lru-cache`, so that a lookup makes no string and touches one cache line. A slot is 64 bytes: u32
+ * tenant, u32 book id (0 once forgotten), u8 length of the name (0 in a free slot), and the name. Longer names are not
+ * cached.
+ */
 export class BookIds {
   private readonly mostSlots: number;
   private bytes: Uint8Array = new Uint8Array(FIRST_SLOTS * SLOT_BYTES);
@@ -32,7 +32,7 @@ export class BookIds {
     this.mostSlots = mostSlots;
   }
 
-  /** 0 if it is not known. */
+  /** Returns 0 on a miss. */
   get(tenant: number, name: NameBytes): number {
     const at = this.find(tenant, name);
     return at < 0 ? 0 : this.words[at / 4 + 1]!;
@@ -57,26 +57,26 @@ export class BookIds {
     if (at >= 0) this.words[at / 4 + 1] = 0;
   }
 
-  /** Where the name's slot starts. If it has none, the complement of where the slot that it should take starts. */
+  /** The offset of the name's slot. If it has none, the bitwise complement of the offset of the slot to put it in. */
   private find(tenant: number, name: NameBytes): number {
     const mask = this.bytes.length - 1;
     const home = Math.imul(hashBytes(name.bytes, name.start, name.end) + tenant, SLOT_BYTES) & mask;
     for (let probe = 0; probe < PROBES; probe++) {
       const at = (home + probe * SLOT_BYTES) & mask;
       if (this.bytes[at + LENGTH_AT] === 0) return ~at;
-      if (this.words[at / 4] === tenant && this.spells(at, name)) return at;
+      if (this.words[at / 4] === tenant && this.holdsName(at, name)) return at;
     }
     return ~home;
   }
 
-  private spells(at: number, { bytes, start, end }: NameBytes): boolean {
+  private holdsName(at: number, { bytes, start, end }: NameBytes): boolean {
     if (this.bytes[at + LENGTH_AT] !== end - start) return false;
     for (let nth = end - start - 1; nth >= 0; nth--)
       if (this.bytes[at + NAME_AT + nth] !== bytes[start + nth]) return false;
     return true;
   }
 
-  /** The larger table starts empty, since moving every name at once would hold up requests. */
+  /** The larger table starts empty, since rehashing every name at once would block the event loop. */
   private growIfCrowded(): void {
     const slots = this.bytes.length / SLOT_BYTES;
     if (2 * this.used < slots || slots >= this.mostSlots) return;

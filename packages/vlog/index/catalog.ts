@@ -4,11 +4,12 @@ import type { Refusal } from "../../wire/refusals.ts";
 import { BookIds } from "./book-ids.ts";
 import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
 import type { IndexStore } from "./store/store.ts";
-import { Table } from "./store/table.ts";
+import { Table, type Weigh } from "./store/table.ts";
 
-/** Owns the directory, on the first log. It has no row and no book. */
+/** The tenant of the system's own commands and checkpoints. It has no row and no book. */
 export const SYSTEM_TENANT: number = 0;
 
+/** A tenant's id and physical log. The directory of all tenants is kept by the first log. */
 export interface DirectoryRow {
   name: string;
   id: number;
@@ -24,13 +25,13 @@ export interface TenantRow {
   books: number;
   /** Rises whenever a book's placement comes, changes or goes. */
   placementVersion: number;
-  /** The seq of its last trim, or deletion of a book. All its records that were stored later live. */
+  /** The seq of its last trim or deletion of a book. None of its records with a later seq has been removed. */
   diedAt?: number | undefined;
   /** Auxiliary values from before this seq are void. */
   auxClearedAt?: number | undefined;
-  /** Its seqs up to here are from another log: see `origins.ts`. */
+  /** Its records up to this seq were imported from another log: see `imported-seqs.ts`. */
   importedThrough?: number | undefined;
-  /** While an import is under way, the last old seq that has come. */
+  /** Set during an import: the original seq of the last record imported so far. */
   importingAt?: number | undefined;
   /** A deleted tenant keeps its row, so that a late command cannot open it again. */
   deleted: boolean;
@@ -48,12 +49,13 @@ export interface BookRow {
   name: string;
   createdAt: number;
   settings: StoredBookSettings;
+  /** Records up to and including this seq are trimmed. */
   floor: number;
   /** The seq of the trim that set the floor. */
   trimmedAt?: number | undefined;
-  /** The part of the floor whose tags the index cannot know: inherited, imported, or set under format 1. */
+  /** The tags of records up to this floor are unknown, because it was inherited, imported, or set in format 1. */
   unlisted?: TagFloorRow | undefined;
-  /** Whether any of its tags was ever trimmed. Only then can a record past the floor be dead. */
+  /** Whether any of its tags was ever trimmed. Only then can a record past the floor have been removed. */
   hasTagFloors: boolean;
   /** A deleted book keeps its row, so that a new one of its name inherits the floor. */
   deleted: boolean;
@@ -71,7 +73,7 @@ export interface TokenRow {
   createdAt: number;
 }
 
-/** One imported frame: the seq of its first slot here, and its records' old seqs and times. */
+/** One imported frame: the seq of its first slot in this log, and its records' original seqs and times. */
 export interface OriginRow {
   first: number;
   seqs: number[];
@@ -81,9 +83,9 @@ export interface OriginRow {
 export interface KeptVerdict {
   first: number;
   time: number;
-  /** The number went to a no-op. */
+  /** The producer gave up on this frame, and used its number for a no-op. */
   givenUp: boolean;
-  /** Packed, as a byte text. Format 1 kept a list. */
+  /** The packed refusals, as a byte text. Format 1 kept a list. */
   refusals: string | Refusal[];
 }
 
@@ -92,7 +94,7 @@ export interface ProducerRow {
   /** The index's steady time when it was last used. */
   usedAt: number;
   digest: string;
-  /** Those of the numbers just before `next`. */
+  /** The verdicts on its latest frames, up to number `next - 1`. Retries are answered from them. */
   verdicts: KeptVerdict[];
 }
 
@@ -103,34 +105,34 @@ export interface UsageRow {
   /** As gateways have reported them. */
   readBytes: number;
   storedBytes: number;
-  /** The part of the stored bytes that is in consumer groups' books. */
+  /** The part of `storedBytes` that is in progress books, such as those of consumer groups. */
   progressBytes: number;
-  /** Of the metadata of its books, as JSON text. The quota `storedBytes` limits the sum of this and the stored bytes. */
+  /** The size of its books' metadata, as JSON. The quota `storedBytes` limits the sum of this and `storedBytes`. */
   metadataBytes: number;
-  /** Those that exist now. */
+  /** How many books and tokens exist. */
   books: number;
   tokens: number;
-  /** How many were last used in each hour of steady time. */
+  /** For each hour of steady time, how many producers were last used in it. */
   producers: [hour: number, count: number][];
 }
 
-/** A book's records between two seqs: see `refunds.ts`. */
-export interface RefundRow {
+/** A range of trimmed records that the tenant's `storedBytes` still includes: see `trimmed-bytes.ts`. */
+export interface TrimmedBytesRow {
   after: number;
   through: number;
   isProgress: boolean;
 }
 
-/** A change that bears on retention: see `deadlines.ts`. */
+/** Says that a book's retention deadline must be worked out again: see `deadlines.ts`. */
 export interface ReviewRow {
-  /** Of the change. */
+  /** The seq of the change that made the review necessary. */
   seq: number;
-  /** For all of a tenant's books: the id from which to go on. */
+  /** In a review of all of a tenant's books, the id of the next book. */
   from?: number;
 }
 
-/** The key says all. */
-type Mark = Record<string, never>;
+/** A row with no value: all its information is in its key. */
+type EmptyRow = Record<string, never>;
 
 /** A step of log time so long that the clock may have been wrong. */
 export interface Leap {
@@ -142,16 +144,16 @@ export interface Leap {
 
 /** What the fold knows of the log as a whole. */
 export interface Facts {
-  /** Of the rows' layout. The first had no number: see `migration.ts`. */
+  /** The version of the rows' layout. Absent in version 1: see `migration.ts`. */
   version?: number;
   /** The last tenant id given out. */
   lastTenant: number;
-  /** The last seq at which any record died, or was refused. */
+  /** The last seq at which any record died, which means that it was trimmed, deleted or refused. */
   diedAt: number;
-  /** `diedAt` as of when enough had last died for storage to look for it, and about how many bytes have died since. */
+  /** `diedAt` when storage was last told to reclaim space, and roughly how many bytes have died since. */
   reclaimableAt: number;
   deadBytes: number;
-  /** Of all tenants. */
+  /** The sum over all tenants. */
   storedBytes: number;
   /** The seq of the last command to erase. */
   erasureAskedAt: number;
@@ -169,64 +171,56 @@ export function noFacts(): Facts {
   return { version: INDEX_VERSION, lastTenant: 0, storedBytes: 0, ...deaths, usesRetention: false, leaps: [] };
 }
 
-/** All that the index knows beside where records are. */
-export class Catalog {
-  readonly directory: Table<DirectoryRow>;
-  readonly tenants: Table<TenantRow>;
-  readonly tokens: Table<TokenRow>;
-  readonly books: Table<BookRow>;
-  readonly bookNames: Table<{ name: string }>;
-  readonly tagFloors: Table<TagFloorRow>;
-  readonly producers: Table<ProducerRow>;
-  readonly usage: Table<UsageRow>;
-  readonly trimmedBytes: Table<RefundRow>;
-  readonly origins: Table<OriginRow>;
-  readonly imports: Table<{ first: number; last: number }>;
-  /** The trims whose postings were purged, by `trimmedAt`. Kept by purges, not by the fold. */
-  readonly losses: Table<{ book: number; floor: number }>;
+/** Opens tables on one store, and lists them for flushes. */
+class TableSet {
+  readonly tables: Pick<Table<object>, "unflushed" | "unflushedBytes" | "freeze" | "thaw">[] = [];
+  protected readonly open: <Row extends object>(prefix: string, cacheMib: number, weigh?: Weigh<Row>) => Table<Row>;
+
+  constructor(store: IndexStore, cacheShare: number) {
+    this.open = (prefix, cacheMib, weigh) => {
+      const table = new Table(store, prefix, cacheMib * cacheShare * 1024 * 1024, weigh);
+      this.tables.push(table);
+      return table;
+    };
+  }
+}
+
+/** All that the index knows except where records are. `store/keys.ts` describes each table's keys, by its prefix. */
+export class Catalog extends TableSet {
+  readonly directory: Table<DirectoryRow> = this.open("d", 4);
+  readonly tenants: Table<TenantRow> = this.open("t", 4);
+  readonly tokens: Table<TokenRow> = this.open("k", 4);
+  readonly books: Table<BookRow> = this.open("b", 48, weighBook);
+  readonly bookNames: Table<{ name: string }> = this.open("i", 16, ({ name }) => 2 * name.length);
+  readonly tagFloors: Table<TagFloorRow> = this.open("f", 4);
+  readonly producers: Table<ProducerRow> = this.open("w", 4, weighProducer);
+  readonly usage: Table<UsageRow> = this.open("u", 4);
+  readonly trimmedBytes: Table<TrimmedBytesRow> = this.open("x", 1);
+  readonly origins: Table<OriginRow> = this.open("o", 4, ({ seqs }) => 16 * seqs.length);
+  readonly imports: Table<{ first: number; last: number }> = this.open("v", 1);
+  /** The trims whose postings were purged, by `trimmedAt`. Purges write this table and the next; the fold does not. */
+  readonly losses: Table<{ book: number; floor: number }> = this.open("l", 1);
   /**
-   * Kept by purges too. A tag is watched if it has a row for `WHOLE_TENANT`, and then each of its purged postings lies
-   * at or under the floor of that row or of its book's row, and was trimmed by that row's `trimmedAt`.
+   * What purges took from watched tags. A tag is watched if it has a row for `WHOLE_TENANT`. Each of its purged
+   * postings then lies at or under the floor of that row or of its book's row, and was trimmed by that row's
+   * `trimmedAt`.
    */
-  readonly tagLosses: Table<TagFloorRow>;
-  readonly reviews: Table<ReviewRow>;
-  readonly deadlines: Table<{ at: number }>;
-  readonly deadlinesByTime: Table<Mark>;
-  readonly streamChecks: Table<{ at: number }>;
-  readonly streamChecksByTime: Table<Mark>;
-  readonly tokensByExpiry: Table<Mark>;
-  /** The seq of each tenant's last trim or deletion, until a purge has passed it. */
-  readonly deaths: Table<{ seq: number }>;
-  readonly tables: Pick<Table<object>, "unflushed" | "unflushedBytes" | "freeze" | "thaw">[];
+  readonly tagLosses: Table<TagFloorRow> = this.open("n", 1);
+  readonly reviews: Table<ReviewRow> = this.open("c", 1);
+  readonly deadlines: Table<{ at: number }> = this.open("a", 4);
+  readonly deadlinesByTime: Table<EmptyRow> = this.open("e", 1);
+  readonly streamChecks: Table<{ at: number }> = this.open("h", 1);
+  readonly streamChecksByTime: Table<EmptyRow> = this.open("j", 1);
+  readonly tokensByExpiry: Table<EmptyRow> = this.open("y", 1);
+  /** The seq of each tenant's last trim or deletion, until a purge has dealt with it. */
+  readonly deaths: Table<{ seq: number }> = this.open("g", 1);
   readonly facts: Facts;
-  /** Whoever deletes a book must have this forget it. So must whoever wants retention to hear of its next append. */
+  /** A book must be dropped from this cache when it is deleted, and when `noteAppend` must see its next append. */
   readonly bookIds: BookIds = new BookIds();
 
   constructor(store: IndexStore, facts: Facts, cacheShare: number = 1) {
-    const MIB = cacheShare * 1024 * 1024;
+    super(store, cacheShare);
     this.facts = facts;
-    this.tables = [
-      (this.directory = new Table(store, "d", 4 * MIB)),
-      (this.tenants = new Table(store, "t", 4 * MIB)),
-      (this.tokens = new Table(store, "k", 4 * MIB)),
-      (this.books = new Table(store, "b", 48 * MIB, weighBook)),
-      (this.bookNames = new Table(store, "i", 16 * MIB, ({ name }) => 2 * name.length)),
-      (this.tagFloors = new Table(store, "f", 4 * MIB)),
-      (this.producers = new Table(store, "w", 4 * MIB, weighProducer)),
-      (this.usage = new Table(store, "u", 4 * MIB)),
-      (this.trimmedBytes = new Table(store, "x", MIB)),
-      (this.origins = new Table(store, "o", 4 * MIB, ({ seqs }) => 16 * seqs.length)),
-      (this.imports = new Table(store, "v", MIB)),
-      (this.losses = new Table(store, "l", MIB)),
-      (this.tagLosses = new Table(store, "n", MIB)),
-      (this.reviews = new Table(store, "c", MIB)),
-      (this.deadlines = new Table(store, "a", 4 * MIB)),
-      (this.deadlinesByTime = new Table(store, "e", MIB)),
-      (this.streamChecks = new Table(store, "h", MIB)),
-      (this.streamChecksByTime = new Table(store, "j", MIB)),
-      (this.tokensByExpiry = new Table(store, "y", MIB)),
-      (this.deaths = new Table(store, "g", MIB)),
-    ];
   }
 
   tenant(id: number): TenantRow | undefined {
@@ -245,26 +239,26 @@ export class Catalog {
     return living(this.books.get(keyOfId(tenant) + key));
   }
 
-  /** Ids are never used again, so this finds no later book of the same name. */
+  /** Ids are never reused, so this does not find a later book of the same name. */
   bookById(tenant: number, id: number): BookRow | undefined {
     const name = this.bookNames.get(keyOfId(tenant) + keyOfId(id))?.name;
     const book = name === undefined ? undefined : this.book(tenant, name);
     return book?.id === id ? book : undefined;
   }
 
-  /** The highest seq that a trim took from the tag or from its book. `tag` is a byte text. */
+  /** The seq up to which the tag, or its whole book, is trimmed. `tag` is a byte text. */
   floorOf(tenant: number, book: BookRow, tag: string | undefined): number {
     if (tag === undefined || !book.hasTagFloors) return book.floor;
     return Math.max(book.floor, this.tagFloors.get(streamKey(tenant, book.id, tag))?.floor ?? 0);
   }
 }
 
-/** The seq of the trim that set a floor. Where the row does not say, the earliest that it can have been. */
+/** The seq of the trim that set a floor. If the row does not say, the earliest seq that the trim can have had. */
 export function trimSeqOf({ floor, trimmedAt }: TagFloorRow): number {
   return trimmedAt ?? floor + 1;
 }
 
-/** A floor that stands for both: it lies past every cursor that either does, and is as recent. */
+/** Merges two floors into one that is as high as the higher and as recent as the more recent. */
 export function highestOf(a: TagFloorRow | undefined, b: TagFloorRow): TagFloorRow {
   return a === undefined ? b : { floor: Math.max(a.floor, b.floor), trimmedAt: Math.max(trimSeqOf(a), trimSeqOf(b)) };
 }
@@ -279,7 +273,5 @@ function living<Row extends { deleted: boolean }>(row: Row | undefined): Row | u
 }
 
 function weighProducer({ verdicts }: ProducerRow): number {
-  let bytes = 0;
-  for (const { refusals } of verdicts) bytes += refusals.length;
-  return bytes;
+  return verdicts.reduce((bytes, { refusals }) => bytes + refusals.length, 0);
 }

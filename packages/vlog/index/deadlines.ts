@@ -1,8 +1,8 @@
 /*
- * What falls due later is listed by time, so that the janitor looks only at the front of the list.
+ * Retention deadlines, expiry checks and token expiries are listed by time, so the janitor reads only what is due.
  *
- * A book has a deadline while retention has a record of it to wait for. The fold does not work deadlines out. It notes
- * a review for each book whose deadline may have moved, and every gateway works those off in the background
+ * A book has a deadline while it holds a record that retention will trim. The fold does not compute deadlines. It asks
+ * for a review of each book whose deadline may have moved, and every gateway does those reviews in the background
  * (`janitor/retention.ts`). So any gateway can become the janitor, and no verdict depends on these rows.
  */
 import type { Retention } from "../../wire/calls.ts";
@@ -14,11 +14,11 @@ import type { Table } from "./store/table.ts";
 
 /** The deadline of a book that is over its limit of bytes. */
 export const AT_ONCE: number = 0;
-/** The length of the time that starts a key. */
+/** The length of the time at the start of a key in a table by time. */
 export const TIME_BYTES: number = 7;
 const SLICE_KEYS = 64;
 
-/** The retention in force, if it limits anything. A library needs all its bookkeeping, so its books never inherit. */
+/** A book's retention, if it limits anything. Hidden books do not inherit the tenant's: a library needs them whole. */
 export function retentionOf(catalog: Catalog, id: number, book: BookRow): Retention | undefined {
   const tenant = catalog.tenant(id);
   if (tenant === undefined || tenant.importingAt !== undefined) return undefined;
@@ -36,19 +36,19 @@ export function reviewTenant(catalog: Catalog, tenant: number, seq: number): voi
 }
 
 /**
- * For an append to a book that is not in `catalog.bookIds`. Other appends cost retention nothing: a review takes its
- * book out of that cache if the next append can move the deadline.
+ * Asks for a review if this append may move the book's deadline. The fold calls it only for a book that is not in
+ * `catalog.bookIds`, so most appends pay nothing. A review drops a book from that cache if its next append matters.
  */
 export function noteAppend(catalog: Catalog, tenant: number, book: BookRow, seq: number): void {
   noteStream(catalog, tenant, book);
   const retention = retentionOf(catalog, tenant, book);
   if (retention === undefined) return;
-  // By age, only the oldest record counts.
+  // A deadline by age depends only on the oldest record, so an append cannot move it.
   if (retention.bytes === undefined && hasDeadline(catalog, tenant, book.id)) return;
   reviewBook(catalog, tenant, book.id, seq);
 }
 
-/** Has the janitor look at a Durable Stream's state, unless it means to anyway: see `janitor/stream-expiry.ts`. */
+/** Schedules an expiry check, if the book holds an expiry and none is scheduled: see `janitor/stream-expiry.ts`. */
 export function noteStream(catalog: Catalog, tenant: number, { id, name }: BookRow): void {
   if (!hiddenBookHas(name, "holdsExpiry") || catalog.streamChecks.get(keyOfId(tenant) + keyOfId(id))) return;
   setStreamCheck(catalog, tenant, id, AT_ONCE);
@@ -58,22 +58,17 @@ export function hasDeadline(catalog: Catalog, tenant: number, book: number): boo
   return catalog.deadlines.get(keyOfId(tenant) + keyOfId(book)) !== undefined;
 }
 
-/** `at` is a time without leaps. It may be too early, which costs a review. */
-export function setDeadline(catalog: Catalog, tenant: number, book: number, at: number | undefined): void {
+/** `at` is log time as `withoutLeaps` gives it, or absent for no deadline. One that is too early costs a review. */
+export function setDeadline(catalog: Catalog, tenant: number, book: number, at?: number): void {
   setTime(catalog.deadlines, catalog.deadlinesByTime, keyOfId(tenant) + keyOfId(book), at);
 }
 
-/** `at` is by the wall clock, as a stream's expiry is. */
-export function setStreamCheck(catalog: Catalog, tenant: number, book: number, at: number | undefined): void {
+/** `at` is wall-clock time, as a Durable Stream's expiry is. */
+export function setStreamCheck(catalog: Catalog, tenant: number, book: number, at?: number): void {
   setTime(catalog.streamChecks, catalog.streamChecksByTime, keyOfId(tenant) + keyOfId(book), at);
 }
 
-function setTime(
-  times: Catalog["deadlines"],
-  byTime: Catalog["deadlinesByTime"],
-  key: string,
-  at: number | undefined,
-): void {
+function setTime(times: Table<{ at: number }>, byTime: Catalog["deadlinesByTime"], key: string, at?: number): void {
   const old = times.get(key)?.at;
   if (old === at) return;
   times.set(key, at === undefined ? undefined : { at });
@@ -89,12 +84,12 @@ export function keyOfTime(time: number): string {
   return keyOfSeq(Math.min(Math.max(Math.ceil(time), 0), Number.MAX_SAFE_INTEGER));
 }
 
-/** Confirming a leap takes it off the list, which only makes the deadlines that were set meanwhile too early. */
+/** Subtracts the leaps before `time`. Confirming a leap unlists it, which at worst makes some deadlines too early. */
 export function withoutLeaps(time: number, leaps: Leap[]): number {
   return leaps.reduce((rest, { from, to }) => rest - Math.max(Math.min(time, to) - from, 0), time);
 }
 
-/** The keys of a table by time, up to and with `now`. The table may change between two slices. */
+/** The keys of a table by time that are due at `now`, in slices. The table may change between two slices. */
 export function* dueSlices<Row extends object>(table: Table<Row>, now: number): Generator<string[]> {
   const end = keyOfTime(now + 1);
   for (let from = ""; ;) {

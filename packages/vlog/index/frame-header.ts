@@ -1,11 +1,12 @@
 /*
- * A batch's header is a row of frame headers. Each starts with what a reader needs to step over it:
+ * A batch's header is a sequence of frame headers. Each starts with what a reader needs to skip it. A slot is the
+ * place of one seq in the batch's body. A stub is an append that the gateway refused: it keeps its slots, as holes.
  *
  *   varint  tenant id, varint slots
  *   blob    u8 kind, then
  *     kind 1, a command:  its JSON. One slot.
- * kind 2, a chunk of a checkpoint: varint, its size. One slot, whose body is the chunk.
- * kind 3, an import:  for each slot varints, its record's old seq and time; then as kind 0, from the kind on
+ *     kind 2, a chunk of a checkpoint: varint, its size. One slot, whose body is the chunk.
+ *     kind 3, an import:  for each slot varints, its record's old seq and time; then as kind 0, from the kind on
  *     kind 0, appends:    blob producer id (empty for none), varint number, blob digest (empty for none)
  *                         varint books, and a name blob for each
  *                         for each append, to the end (a no-op has none, and one slot):
@@ -45,7 +46,7 @@ export function wrapHeader(tenant: number, slots: number, content: Uint8Array): 
   return out.view();
 }
 
-/** `undefined` at the header's end, or where it cannot be read further. The slots that remain then hold nothing. */
+/** Returns `undefined` at the header's end, or where it is malformed. The batch's remaining slots then hold nothing. */
 export function nextFrame(reader: ByteReader): { tenant: number; slots: number; content: ByteReader } | undefined {
   if (reader.done) return undefined;
   try {
@@ -81,31 +82,31 @@ export function importPart({ header, slots, body }: BatchPart, old: { seqs: numb
   return { slots, header: wrapHeader(tenant, slots, content.view()), body };
 }
 
-/** Names and tags here are byte texts. */
-export interface Condition {
+/** `book` is an index into the frame's names, and `tag` is a byte text. */
+export interface HeaderCondition {
   book: number;
   tag: string | undefined;
   after: number;
 }
 
 /**
- * One frame of appends, decoded whole before any of it is judged, so that a malformed one changes nothing. The columns
- * are reused from frame to frame.
+ * The header of one frame of appends. It is decoded whole before any append is judged, so that a malformed frame
+ * changes nothing. Its arrays are reused from frame to frame.
  */
 export class DecodedAppends {
   producer: string = "";
   number: number = 0;
   digest: string = "";
-  /** How many it names. */
+  /** How many books the frame names. */
   books: number = 0;
   appends: number = 0;
   /** For an import: the seqs and times that its records had. */
   old: { seqs: number[]; times: number[] } | undefined;
-  /** By append: the index of its first record, and after the last one the count of all. */
+  /** For each append, the index of its first record. One more entry holds the count of all records. */
   readonly firstRecord: Uint32Array = new Uint32Array(MAX_APPEND_RECORDS + 1);
   readonly stubs: Map<number, Problem> = new Map();
-  readonly conditions: Map<number, Condition[]> = new Map();
-  /** By record. */
+  readonly conditions: Map<number, HeaderCondition[]> = new Map();
+  /** These four have an entry for each record. */
   readonly book: Uint32Array = new Uint32Array(MAX_APPEND_RECORDS);
   readonly size: Uint32Array = new Uint32Array(MAX_APPEND_RECORDS);
   readonly keyHash: Float64Array = new Float64Array(MAX_APPEND_RECORDS);
@@ -114,7 +115,7 @@ export class DecodedAppends {
   private readonly names: number[] = [];
   private readonly name: NameBytes = { bytes: NO_BYTES, start: 0, end: 0 };
 
-  /** `reader` stands after the kind. Throws if the header is malformed. */
+  /** `reader` must be just past the kind. Throws if the header is malformed. */
   decode(reader: ByteReader, slots: number, kind: number = APPENDS): void {
     if (slots > MAX_APPEND_RECORDS) throw malformed("a frame has too many records");
     this.old = kind === IMPORT ? readOld(reader, slots) : undefined;
@@ -133,7 +134,7 @@ export class DecodedAppends {
     if (slots !== Math.max(records, 1)) throw malformed("a frame's records do not fill its slots");
   }
 
-  /** Valid until the next call. */
+  /** The result is valid until the next call. */
   nameBytes(book: number): NameBytes {
     this.name.start = this.names[2 * book]!;
     this.name.end = this.names[2 * book + 1]!;
@@ -178,13 +179,11 @@ export class DecodedAppends {
   }
 
   private decodeConditions(reader: ByteReader, count: number): void {
-    const conditions = Array.from({ length: count }, (): Condition => {
-      return {
-        book: this.readBook(reader),
-        tag: readText(reader, MAX_NAME_BYTES) || undefined,
-        after: reader.varint(),
-      };
-    });
+    const conditions = Array.from({ length: count }, (): HeaderCondition => ({
+      book: this.readBook(reader),
+      tag: readText(reader, MAX_NAME_BYTES) || undefined,
+      after: reader.varint(),
+    }));
     this.conditions.set(this.appends, conditions);
   }
 

@@ -1,6 +1,6 @@
 /**
- * An imported tenant keeps its old seqs, which other tenants of this log may have too. Its streams list the old seqs,
- * and these rows lead from them to the slots where the records really are, and back.
+ * An imported tenant keeps its original seqs, which other tenants of this log may have too. Its postings hold the
+ * original seqs. The tables `origins` and `imports` map them to the slots that hold the records, and back.
  */
 import { countWhile } from "../../primitives/bisect.ts";
 import type { Catalog, OriginRow } from "./catalog.ts";
@@ -23,7 +23,7 @@ export function originsIn(catalog: Catalog, tenant: number, first: number, end: 
   return rows;
 }
 
-/** Where one tenant's seqs are, and when they were ordered, whether here or before an import. */
+/** Finds the slot and the time of one tenant's seqs, whether they were ordered in this log or imported. */
 export class Timeline {
   private readonly catalog: Catalog;
   private readonly places: Places;
@@ -38,29 +38,27 @@ export class Timeline {
     this.importedThrough = catalog.tenant(tenant)?.importedThrough ?? 0;
   }
 
-  /** The slot and time of the first imported record from `seq` on. `undefined` past the import. */
+  /** The slot and time of the first imported record from `seq` on, or `undefined` if there is none. */
   origin(seq: number): { slot: number; time: number } | undefined {
     if (seq > this.importedThrough) return undefined;
-    if (this.row === undefined || seq < this.row.seqs[0]! || seq > this.row.seqs.at(-1)!) this.load(seq);
-    const { row } = this;
-    const at = row && countWhile(row.seqs.length, (index) => row.seqs[index]! < seq);
-    return row && { slot: row.first + at!, time: row.times[at!]! };
+    if (this.row === undefined || seq < this.row.seqs[0]! || seq > this.row.seqs.at(-1)!) {
+      const scope = keyOfId(this.tenant);
+      this.row = this.catalog.origins.first(scope, scope + keyOfSeq(seq))?.[1];
+    }
+    if (this.row === undefined) return undefined;
+    const { first, seqs, times } = this.row;
+    const at = countWhile(seqs.length, (index) => seqs[index]! < seq);
+    return { slot: first + at, time: times[at]! };
   }
 
   timeOf(seq: number): number {
     return this.origin(seq)?.time ?? this.places.timeFrom(seq);
   }
 
-  /** A seq that parts the tenant's records from before `time` from the rest. */
+  /** A seq such that the tenant's records up to it are from before `time`, and its later ones are not. */
   lastBefore(time: number, position: number): number {
     const imported = countWhile(this.importedThrough, (index) => (this.origin(index + 1)?.time ?? Infinity) < time);
     if (this.origin(imported + 1) !== undefined) return imported;
     return Math.max(this.importedThrough, this.places.lastBefore(time, position));
-  }
-
-  private load(seq: number): void {
-    const scope = keyOfId(this.tenant);
-    this.row = undefined;
-    this.catalog.origins.scan(scope, scope + keyOfSeq(seq), (_key, row) => !(this.row = row));
   }
 }

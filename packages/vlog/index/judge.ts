@@ -1,4 +1,4 @@
-/** The verdicts on a frame of appends: producers first, then tenants and books, then conditions. */
+/** Judges a frame of appends: first its producer's number, then whether its books exist, then its conditions. */
 import { NO_BYTES } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../wire/limits.ts";
@@ -6,40 +6,23 @@ import { abridgeRefusals, packRefusals, RefusalWriter } from "../../wire/refusal
 import type { Outcome } from "../../wire/requests.ts";
 import type { BookRow, Catalog, OriginRow, ProducerRow, TenantRow } from "./catalog.ts";
 import { noteAppend } from "./deadlines.ts";
-import type { Condition, DecodedAppends } from "./frame-header.ts";
+import type { FoldContext } from "./fold-context.ts";
+import type { HeaderCondition, DecodedAppends } from "./frame-header.ts";
 import { addOrigins } from "./imported-seqs.ts";
-import type { LastRecordCache } from "./last-record-cache.ts";
-import type { Postings } from "./postings/postings.ts";
 import { BEING_IMPORTED, noSuchTenant, overQuota } from "./refusals.ts";
 import { bytesOfKey, byteText, keyOfId, keyOfSeq, nameOfKey, streamKey, WHOLE_TENANT } from "./store/keys.ts";
-import type { TagCount, TagCounts } from "./tag-counts.ts";
+import type { TagCount } from "./tag-counts.ts";
 import { addUsage, countProducers, isProgressBook, quotaOf, useProducer } from "./usage.ts";
-
-export interface AppendContext {
-  catalog: Catalog;
-  postings: Postings;
-  ends: LastRecordCache;
-  tagCounts: TagCounts;
-  tenant: number;
-  /** The seq of the frame's first slot. */
-  first: number;
-  time: number;
-  steadyTime: number;
-  /** Whether anyone waits for one of the tenant's streams. */
-  isWatched: boolean;
-  /** Told of the tenant's stream, and if it is watched, of each book's that the frame may have added to. */
-  touch(stream: string): void;
-}
 
 export interface Judgement {
   outcome: Outcome;
   first: number;
   time: number;
-  /** Packed. */
+  /** The frame's refused appends, in the packed form of `wire/refusals.ts`. */
   refusals: Uint8Array;
 }
 
-/** A kept verdict has the details of its first refusals, up to this size, and the codes of the others. */
+/** A verdict that is kept for retries has this many bytes of its refusals' details, and then only their codes. */
 const KEPT_DETAILS_BYTES = 32 * 1024;
 
 const TOO_OLD: Problem = { code: "outcome_unknown", message: "the frame's number is older than the verdicts kept" };
@@ -58,7 +41,7 @@ export function livingProducer(catalog: Catalog, key: string, steadyTime: number
   return stored !== undefined && !isForgotten(stored, steadyTime) ? stored : undefined;
 }
 
-/** The answer to a frame whose number the producer has used already. */
+/** Answers a retry, which is a frame whose number its producer has used already, from the verdicts kept. */
 export function judgeRepeat(producer: ProducerRow, number: number, digest: string): Judgement | Problem {
   const kept = producer.verdicts.at(number - producer.next);
   if (producer.digest !== digest) return MISMATCH;
@@ -67,16 +50,16 @@ export function judgeRepeat(producer: ProducerRow, number: number, digest: strin
   return { outcome: kept.givenUp ? "given_up" : "judged", first: kept.first, time: kept.time, refusals };
 }
 
-/** A problem is about the whole frame, and uses up no number. */
-export function judgeFrame(scene: AppendContext, frame: DecodedAppends): Judgement | Problem {
-  const { catalog, first, time, steadyTime } = scene;
-  const tenant = catalog.tenant(scene.tenant);
+/** Returns a problem if the frame is refused as a whole. Such a frame does not use up its producer's number. */
+export function judgeFrame(context: FoldContext, frame: DecodedAppends): Judgement | Problem {
+  const { catalog, seq: first, time, steadyTime } = context;
+  const tenant = catalog.tenant(context.tenant);
   if (tenant === undefined) return noSuchTenant();
-  if (frame.old !== undefined) return judgeImport(scene, tenant, frame, frame.old);
+  if (frame.old !== undefined) return judgeImport(context, tenant, frame, frame.old);
   if (tenant.importingAt !== undefined) return BEING_IMPORTED;
   if (frame.producer === "")
-    return { outcome: "judged", first, time, refusals: new Appends(scene, tenant, frame).judge() };
-  const key = keyOfId(scene.tenant) + frame.producer;
+    return { outcome: "judged", first, time, refusals: new FrameJudge(context, tenant, frame).judge() };
+  const key = keyOfId(context.tenant) + frame.producer;
   const producer = livingProducer(catalog, key, steadyTime);
   const limit = producer === undefined ? quotaOf(catalog, tenant).producers : undefined;
   if (limit !== undefined && countProducers(catalog, tenant.id, steadyTime) >= limit)
@@ -84,7 +67,7 @@ export function judgeFrame(scene: AppendContext, frame: DecodedAppends): Judgeme
   const next = producer?.next ?? 0;
   if (frame.number > next) return { outcome: producer ? "early" : "forgotten", first: 0, time, refusals: NO_BYTES };
   if (producer !== undefined && frame.number < next) return judgeRepeat(producer, frame.number, frame.digest);
-  const refusals = new Appends(scene, tenant, frame).judge();
+  const refusals = new FrameJudge(context, tenant, frame).judge();
   const givenUp = frame.appends === 0;
   const verdict = { first, time, givenUp, refusals: byteText(abridgeRefusals(refusals, KEPT_DETAILS_BYTES)) };
   const verdicts = [...(producer?.verdicts.slice(1 - PRODUCER_WINDOW) ?? []), verdict];
@@ -94,12 +77,12 @@ export function judgeFrame(scene: AppendContext, frame: DecodedAppends): Judgeme
 }
 
 function judgeImport(
-  scene: AppendContext,
+  context: FoldContext,
   tenant: TenantRow,
   frame: DecodedAppends,
   old: Omit<OriginRow, "first">,
 ): Judgement | Problem {
-  const { catalog, first, time } = scene;
+  const { catalog, seq: first, time } = context;
   const { importingAt, importedThrough = 0 } = tenant;
   const last = old.seqs.at(-1) ?? Infinity;
   if (importingAt === undefined || frame.appends !== 1 || last > importedThrough) return NOT_IMPORTING;
@@ -107,7 +90,7 @@ function judgeImport(
     const isRepeat = catalog.origins.get(keyOfId(tenant.id) + keyOfSeq(last))?.seqs[0] === old.seqs[0];
     return isRepeat ? { outcome: "judged", first, time, refusals: NO_BYTES } : NOT_IMPORTING;
   }
-  const refusals = new Appends(scene, tenant, frame).judge();
+  const refusals = new FrameJudge(context, tenant, frame).judge();
   if (refusals.length === 0) {
     catalog.tenants.set(keyOfId(tenant.id), { ...tenant, importingAt: last });
     addOrigins(catalog, tenant.id, { first, ...old });
@@ -115,11 +98,11 @@ function judgeImport(
   return { outcome: "judged", first, time, refusals };
 }
 
-/** Judges a frame's appends in turn, and indexes each accepted one before it looks at the next. */
-class Appends {
-  private readonly scene: AppendContext;
+/** Judges a frame's appends in order. Each accepted one is indexed at once, so the next one's conditions see it. */
+class FrameJudge {
+  private readonly context: FoldContext;
   private readonly frame: DecodedAppends;
-  /** These three are by a book's index in the frame. Most appends need only the id, which is 0 for a missing book. */
+  /** These three go by a book's index in the frame. Most appends need only the id, which is 0 for a missing book. */
   private readonly ids: number[] = [];
   private readonly rows: Map<number, BookRow | undefined> = new Map();
   private readonly progressBooks: Set<number> = new Set();
@@ -131,10 +114,10 @@ class Appends {
   private bytes: number = 0;
   private progressBytes: number = 0;
 
-  constructor(scene: AppendContext, row: TenantRow, frame: DecodedAppends) {
-    const { catalog, tenant } = scene;
-    this.tagCount = scene.tagCounts.kept(tenant, quotaOf(catalog, row).tags !== undefined);
-    this.scene = scene;
+  constructor(context: FoldContext, row: TenantRow, frame: DecodedAppends) {
+    const { catalog, tenant } = context;
+    this.tagCount = context.tagCounts.kept(tenant, quotaOf(catalog, row).tags !== undefined);
+    this.context = context;
     this.frame = frame;
     for (let book = 0; book < frame.books; book++) {
       this.ids.push(catalog.bookIds.get(tenant, frame.nameBytes(book)) || this.findId(book));
@@ -142,58 +125,53 @@ class Appends {
     this.tenantStream = streamKey(tenant, WHOLE_TENANT);
   }
 
-  /** Gives the refusals, packed. */
+  /** Returns the refusals, packed. */
   judge(): Uint8Array {
-    const { frame, scene } = this;
+    const { frame, context } = this;
     const mayRefuse = frame.stubs.size > 0 || frame.conditions.size > 0 || this.ids.includes(0);
     if (!mayRefuse) this.post(0, frame.firstRecord[frame.appends]!);
     for (let append = 0; mayRefuse && append < frame.appends; append++) {
       if (!this.refuse(append)) this.post(frame.firstRecord[append]!, frame.firstRecord[append + 1]!);
     }
     if (this.records > 0) {
-      scene.postings.fresh.post(this.tenantStream, "", this.records);
+      context.postings.fresh.post(this.tenantStream, "", this.records);
       this.count();
     }
-    scene.touch(this.tenantStream);
-    if (scene.isWatched) for (const id of this.ids) scene.touch(streamKey(scene.tenant, id));
+    context.touch(context.tenant, this.tenantStream);
+    if (context.isWatched(context.tenant))
+      for (const id of this.ids) context.touch(context.tenant, streamKey(context.tenant, id));
     return this.writer?.finish() ?? NO_BYTES;
   }
 
-  /** Groups' books are left out of the cache, so that no name found there needs a second look. */
+  /** Looks up a book that `bookIds` lacks. Progress books are never cached there, so a hit is never one of them. */
   private findId(book: number): number {
-    const { frame, scene } = this;
+    const { frame, context } = this;
     const row = this.rowOf(book);
     const id = row?.id ?? 0;
-    if (row !== undefined) noteAppend(scene.catalog, scene.tenant, row, scene.first);
+    if (row !== undefined) noteAppend(context.catalog, context.tenant, row, context.seq);
     if (isProgressBook(frame.nameKey(book))) this.progressBooks.add(book);
-    else if (id !== 0) scene.catalog.bookIds.set(scene.tenant, frame.nameBytes(book), id);
+    else if (id !== 0) context.catalog.bookIds.set(context.tenant, frame.nameBytes(book), id);
     return id;
   }
 
   private rowOf(book: number): BookRow | undefined {
-    const { frame, scene, rows } = this;
-    if (!rows.has(book)) rows.set(book, scene.catalog.bookByKey(scene.tenant, frame.nameKey(book)));
+    const { frame, context, rows } = this;
+    if (!rows.has(book)) rows.set(book, context.catalog.bookByKey(context.tenant, frame.nameKey(book)));
     return rows.get(book);
   }
 
-  /** What an import brings was appended, and billed, elsewhere. */
+  /** Adds the accepted records to the tenant's usage. Imported ones count as stored, but were appended elsewhere. */
   private count(): void {
-    const { records, bytes, progressBytes, scene } = this;
-    const isNew = this.frame.old === undefined;
-    const amounts = {
-      storedBytes: bytes,
-      progressBytes,
-      appendedRecords: isNew ? records : 0,
-      appendedBytes: isNew ? bytes : 0,
-    };
-    addUsage(scene.catalog, scene.tenant, amounts);
+    const { records, bytes, progressBytes, context } = this;
+    const [appendedRecords, appendedBytes] = this.frame.old === undefined ? [records, bytes] : [0, 0];
+    addUsage(context.catalog, context.tenant, { storedBytes: bytes, progressBytes, appendedRecords, appendedBytes });
   }
 
   private get refusals(): RefusalWriter {
     return (this.writer ??= new RefusalWriter());
   }
 
-  /** Says whether it refused the append. */
+  /** Refuses the append if it is a stub, names a missing book, or fails a condition. Returns whether it did. */
   private refuse(append: number): boolean {
     const { frame } = this;
     const stub = frame.stubs.get(append);
@@ -219,41 +197,42 @@ class Appends {
     return true;
   }
 
-  /** A tag's own floor plays no part: its last seq counts until a trim of the book passes it. */
-  private refuseIfFailed(append: number, { book: index, tag, after }: Condition): boolean {
+  /** Judges one condition. A trim of the tag is ignored: its last record counts until the book is trimmed past it. */
+  private refuseIfFailed(append: number, { book: index, tag, after }: HeaderCondition): boolean {
     const book = this.rowOf(index)!;
     if (after > 0 && after < book.floor) {
       this.refusals.trimmed(append, book.name, book.floor);
       return true;
     }
-    const last = this.scene.postings.last(streamKey(this.scene.tenant, book.id, tag), Math.max(after, book.floor));
+    const last = this.context.postings.last(streamKey(this.context.tenant, book.id, tag), Math.max(after, book.floor));
     if (last > 0) this.refusals.conditionFailed(append, book.name, tag && nameOfKey(tag), after, last);
     return last > 0;
   }
 
+  /** Indexes the frame's records from `start` up to `end`, under their books and their tags. */
   private post(start: number, end: number): void {
-    const { frame, scene } = this;
-    const memtable = scene.postings.fresh;
+    const { frame, context } = this;
+    const memtable = context.postings.fresh;
     const hasProgress = this.progressBooks.size > 0;
     this.records += end - start;
     for (let record = start, runStart = start; record < end; record++) {
       const book = frame.book[record]!;
       const id = this.ids[book]!;
-      const seq = frame.old?.seqs[record] ?? scene.first + record;
+      const seq = frame.old?.seqs[record] ?? context.seq + record;
       memtable.add(seq, frame.size[record]!, frame.keyHash[record]!, id);
       this.bytes += frame.size[record]!;
       if (hasProgress && this.progressBooks.has(book)) this.progressBytes += frame.size[record]!;
-      // Neighbours in one book are posted together.
+      // Consecutive records of one book are posted together.
       if (record + 1 === end || frame.book[record + 1] !== book) {
-        memtable.postToBook(scene.tenant, id, record + 1 - runStart);
+        memtable.postToBook(context.tenant, id, record + 1 - runStart);
         runStart = record + 1;
       }
       const tags = frame.tags[record];
       if (tags === undefined) continue;
-      const stream = streamKey(scene.tenant, id);
+      const stream = streamKey(context.tenant, id);
       for (const tag of tags) {
         this.tagCount?.use(this.rowOf(book)!, stream, tag);
-        scene.ends.posted(stream, tag, seq, frame.size[record]!);
+        context.lastRecords.posted(stream, tag, seq, frame.size[record]!);
         memtable.post(stream, tag);
         memtable.post(this.tenantStream, tag);
       }

@@ -1,27 +1,28 @@
 const MAX_BYTES = 32 * 1024 * 1024;
-const END_OVERHEAD_BYTES = 160;
+const ENTRY_OVERHEAD_BYTES = 160;
 const BOOK_OVERHEAD_BYTES = 320;
-/** A larger record costs more to copy than to find. */
+/** A larger record is not cached, since copying it costs more than finding it. */
 export const MAX_RECORD_BYTES: number = 1024;
 
-/** A tag's last record, or with seq 0 the lack of one. It may lie under a floor, which every reader minds. */
-export interface End {
+/** A tag's last record. Seq 0 means that it has none. It may be trimmed, so a reader must check the floor. */
+export interface LastRecord {
   seq: number;
   size: number;
-  /** Once it has been read: its blob as a byte text, and its time. */
+  /** The encoded record as a byte text, and its time. Both are filled in when it is first read. */
   blob: string | undefined;
   time: number;
   isUsed: boolean;
 }
 
 /**
- * The last record of the tags that readers ask for, kept level by the fold. So a store's hot keys cost the same however old
- * its log is. It is bounded in bytes: a hand goes round, and drops what nobody has asked for since it last passed.
+ * Caches the last record of each tag that readers ask for, and the fold keeps it up to date. So a store's hot key costs
+ * one lookup, however old its record is. It is bounded in bytes and evicts by the CLOCK algorithm. It does not use
+ * `lru-cache`, for which the fold would have to build a key string for every tag of every record.
  */
 export class LastRecordCache {
   /** By the book's stream, then by tag. */
-  private readonly books: Map<string, Map<string, End>> = new Map();
-  private readonly hand: Iterator<void> = this.goRound();
+  private readonly books: Map<string, Map<string, LastRecord>> = new Map();
+  private readonly hand: Iterator<void> = this.sweep();
   private readonly maxBytes: number;
   private bytes: number = 0;
 
@@ -29,59 +30,59 @@ export class LastRecordCache {
     this.maxBytes = maxBytes;
   }
 
-  get(book: string, tag: string): End | undefined {
-    const end = this.books.get(book)?.get(tag);
-    if (end !== undefined) end.isUsed = true;
-    return end;
+  get(book: string, tag: string): LastRecord | undefined {
+    const record = this.books.get(book)?.get(tag);
+    if (record !== undefined) record.isUsed = true;
+    return record;
   }
 
-  add(book: string, tag: string, { seq, size }: Pick<End, "seq" | "size">): End {
-    this.makeRoom();
-    const end: End = { seq, size, blob: undefined, time: 0, isUsed: true };
-    const tags = this.books.get(book) ?? new Map<string, End>();
-    this.bytes += END_OVERHEAD_BYTES + tag.length + (tags.size === 0 ? BOOK_OVERHEAD_BYTES : 0);
-    this.books.set(book, tags.set(tag, end));
-    return end;
+  add(book: string, tag: string, { seq, size }: Pick<LastRecord, "seq" | "size">): LastRecord {
+    this.evict();
+    const record: LastRecord = { seq, size, blob: undefined, time: 0, isUsed: true };
+    const tags = this.books.get(book) ?? new Map<string, LastRecord>();
+    this.bytes += ENTRY_OVERHEAD_BYTES + tag.length + (tags.size === 0 ? BOOK_OVERHEAD_BYTES : 0);
+    this.books.set(book, tags.set(tag, record));
+    return record;
   }
 
-  /** To be told of every record that gets a tag. */
+  /** The fold must call this for every tag of every record. */
   posted(book: string, tag: string, seq: number, size: number): void {
-    const end = this.books.get(book)?.get(tag);
-    if (end === undefined) return;
-    this.bytes -= end.blob?.length ?? 0;
-    end.seq = seq;
-    end.size = size;
-    end.blob = undefined;
+    const record = this.books.get(book)?.get(tag);
+    if (record === undefined) return;
+    this.bytes -= record.blob?.length ?? 0;
+    record.seq = seq;
+    record.size = size;
+    record.blob = undefined;
   }
 
-  /** Keeps a record that was read, if it is still its tag's last. */
+  /** Caches a record that was read, if it is still its tag's last. */
   fill(book: string, tag: string, { seq, time }: { seq: number; time: number }, blob: Uint8Array): void {
-    const end = this.books.get(book)?.get(tag);
-    if (end?.seq !== seq || end.blob !== undefined || blob.length > MAX_RECORD_BYTES) return;
-    end.blob = Buffer.from(blob.buffer, blob.byteOffset, blob.length).toString("latin1");
-    end.time = time;
+    const record = this.books.get(book)?.get(tag);
+    if (record?.seq !== seq || record.blob !== undefined || blob.length > MAX_RECORD_BYTES) return;
+    record.blob = Buffer.from(blob.buffer, blob.byteOffset, blob.length).toString("latin1");
+    record.time = time;
     this.bytes += blob.length;
-    this.makeRoom();
+    this.evict();
   }
 
-  private makeRoom(): void {
+  private evict(): void {
     while (this.bytes > this.maxBytes) this.hand.next();
   }
 
-  /** Stops after each end that it drops. */
-  private *goRound(): Generator<void> {
+  /** The clock's hand. It drops what nobody has asked for since it last passed, and yields after each drop. */
+  private *sweep(): Generator<void> {
     for (;;) {
       for (const [book, tags] of this.books) {
-        for (const [tag, end] of tags) {
-          if (end.isUsed) end.isUsed = false;
+        for (const [tag, record] of tags) {
+          if (record.isUsed) record.isUsed = false;
           else yield this.drop(book, tags, tag);
         }
       }
     }
   }
 
-  private drop(book: string, tags: Map<string, End>, tag: string): void {
-    this.bytes -= END_OVERHEAD_BYTES + tag.length + (tags.get(tag)!.blob?.length ?? 0);
+  private drop(book: string, tags: Map<string, LastRecord>, tag: string): void {
+    this.bytes -= ENTRY_OVERHEAD_BYTES + tag.length + (tags.get(tag)!.blob?.length ?? 0);
     tags.delete(tag);
     if (tags.size > 0) return;
     this.books.delete(book);

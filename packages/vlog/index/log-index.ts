@@ -3,8 +3,10 @@ import type { Host } from "../../log/ports.ts";
 import { LogState } from "../../log/state.ts";
 import { ByteReader, NO_BYTES, textOf } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
+import { applyCommand } from "./apply-command.ts";
 import { Catalog, noFacts, SYSTEM_TENANT } from "./catalog.ts";
-import { applyCommand, type Effect } from "./commands.ts";
+import type { Effect } from "./commands.ts";
+import type { FoldContext } from "./fold-context.ts";
 import { APPENDS, CHUNK, COMMAND, DecodedAppends, IMPORT, nextFrame } from "./frame-header.ts";
 import { isForgotten, type Judgement, judgeFrame } from "./judge.ts";
 import { LastRecordCache } from "./last-record-cache.ts";
@@ -19,15 +21,15 @@ import { TrimmedBytes } from "./trimmed-bytes.ts";
 import { addDeadBytes } from "./usage.ts";
 import { hashWith } from "./verdict-hash.ts";
 
-/** What the index decided about one frame. A problem is about all of it. */
+/** What the index decided about one frame: its appends' verdicts, a command's effect, or a refusal of all of it. */
 export type Decision = { judgement: Judgement } | { effect: Effect } | { problem: Problem };
 
-/** When what is held in memory is worth writing. They also bound what a restart replays. */
+/** The index is flushed to its store when any of these is reached. They also bound what a restart must replay. */
 export interface FlushLimits {
   postings: number;
   streams: number;
   rows: number;
-  /** Metalog entries, or batches. */
+  /** Metalog entries or batches, whichever are more. */
   steps: number;
   ageMs: number;
 }
@@ -40,7 +42,7 @@ export const FLUSH_LIMITS: FlushLimits = {
   ageMs: 10_000,
 };
 
-/** No entry ages producers by more than this, so that a clock that leaps ahead cannot forget one that is retrying. */
+/** One entry adds at most this to steady time, so a clock that jumps cannot expire a producer that is retrying. */
 const MAX_STEADY_STEP_MS = 3_600_000;
 /** A forward step of the clock by more than this is not believed until the admin confirms it. */
 export const LEAP_MS: number = 31 * 24 * 3_600_000;
@@ -48,12 +50,16 @@ const FLUSH_ROW_BYTES = 8 * 1024 * 1024;
 const PRODUCERS_SWEPT_A_FLUSH = 16;
 const MALFORMED: Decision = { problem: { code: "invalid", message: "the frame's header is malformed" } };
 
-/** Fully rewritten for each frame, and folding never waits, so all indexes can share one. */
+/** One decoder serves all indexes, since each frame overwrites it and folding a frame is synchronous. */
 const decoded = new DecodedAppends();
 
-/** The fold of one log's ordered headers. What it decides depends on nothing but those and the cuts' times. */
+/**
+ * The index of one physical log. It is a fold: it takes the headers of batches in the log's order, judges each frame,
+ * and records the result in the catalog, the postings and the places. Its verdicts depend only on those headers and on
+ * the times of the cuts, so every gateway reaches the same ones, and a replay reaches them again.
+ */
 export class LogIndex {
-  /** The metalog up to the entry being folded. Whoever feeds the index moves it on. */
+  /** The metalog's state, including the entry that is being folded. The `Indexer` advances it. */
   readonly state: LogState;
   readonly catalog: Catalog;
   readonly postings: Postings;
@@ -63,26 +69,26 @@ export class LogIndex {
   readonly tagCounts: TagCounts;
   /** The last seq folded. */
   position: number;
-  /** Log time without its leaps. */
+  /** Log time, with each entry's step capped at `MAX_STEADY_STEP_MS`. Producers expire by it. */
   steadyTime: number;
   /** A rolling hash of all verdicts, by which indexes check that they agree. */
   verdictHash: number;
-  /** Told of streams that may have changed, and with no stream of a tenant whose rights or books may have. */
+  /** Called for each stream that may have grown, and with no stream if a tenant's rights or books may have changed. */
   touch: (tenant: number, stream?: string) => void = () => {};
+  /** Whether any reader waits on the tenant. If none does, `touch` is not called for each of its books. */
   isWatched: (tenant: number) => boolean = () => true;
-  /** The position from which the last purge worked, and the last erasure that the store has been rewritten for. */
+  /** The position at which the last purge began, and the seq of the last erasure that the store was rewritten for. */
   purgedAt: number;
   erasedAt: number;
   isFlushing: boolean = false;
-  /** The metalog position of the last flush begun. */
+  /** The metalog position at which the latest flush began. */
   flushedPosition: number;
   private readonly host: Host;
   private readonly store: IndexStore;
   private readonly limits: FlushLimits;
   private time: number;
-
   private flushedMs: number;
-  /** Flushes begun, ended, and owed. */
+  /** How many flushes have begun and ended, and how many must begin to satisfy `demandFlush`. */
   private readonly flushes = { begun: 0, ended: 0, demanded: 0 };
   private sweptTo: string = "";
 
@@ -108,7 +114,7 @@ export class LogIndex {
     this.flushedMs = host.monotonicMs();
   }
 
-  /** Changes whenever enough more may have died to be worth looking for. */
+  /** Changes when enough records have died, or a checkpoint was taken, for storage to look for space to reclaim. */
   get deathsVersion(): number {
     return this.catalog.facts.reclaimableAt + (this.state.checkpoints.at(-1)?.namedAt ?? 0);
   }
@@ -141,6 +147,7 @@ export class LogIndex {
     }
     this.position = end;
     this.places.add({ ...place, tenants: [...tenants] });
+    // A slot that got neither a posting nor a command was refused, so storage can reclaim it.
     if (this.postings.fresh.records - recordsBefore + commands < slots) {
       this.catalog.facts.diedAt = end;
       addDeadBytes(this.catalog, bodyBytes);
@@ -148,7 +155,7 @@ export class LogIndex {
     return decisions;
   }
 
-  /** Whether folding should wait for the flush under way, to keep memory bounded. */
+  /** Whether the fold should wait for the running flush to end, which keeps memory bounded. */
   get isOverfull(): boolean {
     return this.isFlushing && this.fullness() >= 1.5;
   }
@@ -158,36 +165,32 @@ export class LogIndex {
     return this.rowFullness() >= 1;
   }
 
-  /** Asks for a flush at the next chance. Returns the way to tell when all that the index has now is stored. */
+  /** Asks for a flush at the next chance. The function returned tells when all that the index now holds is stored. */
   demandFlush(): () => boolean {
     const wanted = (this.flushes.demanded = this.flushes.begun + 1);
     return () => this.flushes.ended >= wanted;
   }
 
-  /** Only between entries. `force` flushes whatever there is. Says whether a flush is under way. */
+  /** Call only between entries. `force` ignores the limits. Returns whether a flush is running. */
   flushIfDue(force: boolean = false): boolean {
     const isDemanded = this.flushes.demanded > this.flushes.begun;
-    // A start can redo what background work did, so a stop does not wait for its rows.
+    // A forced flush is for a stop. It need not wait for rows that background work changed: a start redoes that work.
     const hasRows = !force && this.rowFullness() > 0;
     const hasMoved = this.state.position > this.flushedPosition;
     const isStale = isDemanded || hasMoved || hasRows || this.postings.hasRetiredRuns;
     if (this.isFlushing || !isStale) return this.isFlushing;
-    // The first flush comes at once, because it is what ties the directory to its cluster.
+    // The first flush is not delayed, because the stored manifest is what ties the data directory to its cluster.
     const isOld = this.flushedPosition === 0 || this.host.monotonicMs() - this.flushedMs >= this.limits.ageMs;
     if (force || isDemanded || isOld || this.fullness() >= 1) this.flush();
     return this.isFlushing;
   }
 
   private decide(tenant: number, slots: number, content: ByteReader): Decision {
-    const { catalog, postings, lastRecords: ends, trimmedBytes, tagCounts, time, steadyTime } = this;
     if (content.done || tenant > MAX_ID) return MALFORMED;
     const kind = content.u8();
     if (kind === COMMAND && slots === 1) {
-      const effect = applyCommand(
-        { catalog, postings, trimmedBytes, tagCounts, tenant, seq: this.position + 1, time },
-        textOf(content.rest()),
-      );
-      // Nobody can be waiting on what was only just made.
+      const effect = applyCommand(this.contextFor(tenant), textOf(content.rest()));
+      // No reader can be waiting on a tenant, book or token that was only just created.
       if (effect.created === undefined && effect.token === undefined) this.touch(tenant);
       return { effect };
     }
@@ -198,16 +201,17 @@ export class LogIndex {
     } catch {
       return MALFORMED;
     }
-    const touch = (stream: string): void => this.touch(tenant, stream);
-    const isWatched = this.isWatched(tenant);
-    const result = judgeFrame(
-      { catalog, postings, ends, tagCounts, tenant, first: this.position + 1, time, steadyTime, isWatched, touch },
-      decoded,
-    );
+    const result = judgeFrame(this.contextFor(tenant), decoded);
     return "code" in result ? { problem: result } : { judgement: result };
   }
 
-  /** Posted like a record, so that a survey of its batch finds it. */
+  private contextFor(tenant: number): FoldContext {
+    const { catalog, postings, lastRecords, trimmedBytes, tagCounts, time, steadyTime, isWatched, touch } = this;
+    const seq = this.position + 1;
+    return { catalog, postings, lastRecords, trimmedBytes, tagCounts, tenant, seq, time, steadyTime, isWatched, touch };
+  }
+
+  /** A chunk of a checkpoint gets a posting, as a record does, so that `findLiveSlots` finds it in its batch. */
   private takeChunk(size: number): Decision {
     const first = this.position + 1;
     this.postings.fresh.add(first, Math.min(size, 2 ** 30), NO_KEY, WHOLE_TENANT);
@@ -215,16 +219,12 @@ export class LogIndex {
     return { judgement: { outcome: "judged", first, time: this.time, refusals: NO_BYTES } };
   }
 
+  /** How near the unflushed state is to its limits. At 1 a flush is due. */
   private fullness(): number {
-    const { limits } = this;
-    const { fresh } = this.postings;
+    const { limits, postings } = this;
     const steps = Math.max(this.places.unflushed, this.state.position - this.flushedPosition);
-    return Math.max(
-      fresh.postings / limits.postings,
-      fresh.streamCount / limits.streams,
-      this.rowFullness(),
-      steps / limits.steps,
-    );
+    const ofPostings = Math.max(postings.fresh.postings / limits.postings, postings.fresh.streamCount / limits.streams);
+    return Math.max(ofPostings, this.rowFullness(), steps / limits.steps);
   }
 
   private rowFullness(): number {
@@ -257,11 +257,11 @@ export class LogIndex {
     });
   }
 
-  /** Forgotten producers already count as absent, so when their rows go changes no verdict. */
+  /** Deletes the rows of some expired producers. They count as absent already, so no verdict depends on when. */
   private sweepProducers(): void {
     const { producers } = this.catalog;
     const forgotten: string[] = [];
-    // In step with what is added, so that sweeping keeps up at any rate and idle producers cost nothing.
+    // The sweep grows with the rows written, so it keeps up at any rate, and idle producers cost nothing.
     let left = PRODUCERS_SWEPT_A_FLUSH + 2 * producers.unflushed;
     producers.scan("", this.sweptTo, (key, producer) => {
       if (isForgotten(producer, this.steadyTime)) forgotten.push(key);

@@ -5,7 +5,7 @@ import type { RunInfo } from "./postings/run.ts";
 
 export const MANIFEST_KEY: string = "m";
 
-/** What makes a stored index whole. It is written last, in one transaction with the rows of the same moment. */
+/** The root of a stored index. A flush writes it last, in one transaction with the catalog's rows of that moment. */
 export interface Manifest {
   /** The metalog's state at the entry that the stored index ends with. */
   state: LogState;
@@ -17,7 +17,7 @@ export interface Manifest {
   erasedAt: number;
 }
 
-/** Captures all but the runs now, and encodes it once they are known. */
+/** Copies the state at the start of a flush. The function returned encodes it once the flush knows its runs. */
 export function captureManifest({ state, ...rest }: Omit<Manifest, "runs">): (runs: RunInfo[]) => Uint8Array {
   const moment = { ...structuredClone(rest), state: textOf(state.encode()) };
   return (runs) => utf8(JSON.stringify({ ...moment, runs }));

@@ -1,7 +1,7 @@
 /*
- * An index of version 1, from a data directory or a checkpoint, lacks what the fold now keeps beside its rows: the
- * counts of tokens and of metadata, the lists of expiries and of deaths, and the deadlines of retention. Its purges
- * did not note which tags they took.
+ * Upgrades an index of version 1, from a data directory or a checkpoint. That version has no counts of tokens and of
+ * metadata, no lists of expiries and of deaths, and no retention deadlines. Its purges did not note which tags they
+ * removed postings of.
  */
 import type { Task } from "../../log/task.ts";
 import { type Catalog, INDEX_VERSION, type TenantRow } from "./catalog.ts";
@@ -11,7 +11,7 @@ import { metadataBytesOf, usageOf } from "./usage.ts";
 
 const SLICE_ROWS = 500;
 
-/** Nothing may be folded meanwhile. It only sets what follows from the old rows, so after a crash it starts again. */
+/** The fold must be paused meanwhile. All it writes derives from the old rows, so after a crash it can start over. */
 export function* migrate(catalog: Catalog, pause: () => Task): Task {
   let storedBytes = 0;
   for (const tenants of catalog.tenants.slices(SLICE_ROWS)) {
@@ -25,7 +25,7 @@ export function* migrate(catalog: Catalog, pause: () => Task): Task {
   Object.assign(facts, { version: INDEX_VERSION, storedBytes, deadBytes: 0, reclaimableAt: facts.diedAt });
 }
 
-/** Returns its stored bytes. */
+/** Returns the tenant's stored bytes. */
 function* migrateTenant(catalog: Catalog, { id, diedAt }: TenantRow, pause: () => Task): Task<number> {
   let [tokens, metadataBytes] = [0, 0];
   for (const rows of catalog.tokens.slices(SLICE_ROWS, keyOfId(id))) {
@@ -37,13 +37,13 @@ function* migrateTenant(catalog: Catalog, { id, diedAt }: TenantRow, pause: () =
   for (const rows of catalog.books.slices(SLICE_ROWS, keyOfId(id))) {
     for (const [key, book] of rows) {
       metadataBytes += metadataBytesOf(book.settings);
-      if (!book.deleted && retentionOf(catalog, id, book) !== undefined) reviewBook(catalog, id, book.id, 0);
-      if (!book.deleted) noteStream(catalog, id, book);
-      if (!book.deleted && book.floor > 0) {
-        catalog.books.set(key, { ...book, unlisted: { floor: book.floor, trimmedAt: book.trimmedAt ?? diedAt } });
-      }
-      // The fold keeps no such row now, and how many a deletion passes over is part of its verdict.
+      // Version 2 keeps no such row, and the rows that a deletion skips affect its verdict.
       if (book.deleted && book.floor === 0) catalog.books.set(key, undefined);
+      if (book.deleted) continue;
+      if (retentionOf(catalog, id, book) !== undefined) reviewBook(catalog, id, book.id, 0);
+      noteStream(catalog, id, book);
+      const unlisted = { floor: book.floor, trimmedAt: book.trimmedAt ?? diedAt };
+      if (book.floor > 0) catalog.books.set(key, { ...book, unlisted });
     }
     if (rows.length === SLICE_ROWS) yield* pause();
   }

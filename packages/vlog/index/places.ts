@@ -1,48 +1,49 @@
 /*
- * A block of places, in varints. For each batch in the log's order:
- *   first seq and time (each as the distance from the place before, or from 0), slots, segment, number, header bytes,
- *   body bytes, the count of its tenants, and their ids
+ * A place says which batch holds a range of seqs. Places are stored in blocks of varints. For each batch, in the log's
+ * order: first seq and time (each as the difference from the place before, or from 0), slots, segment, number, header
+ * bytes, body bytes, the count of its tenants, and their ids.
  *
- * A block of batches leads back from a segment to its places, in varints: the number of its first batch, then each
- * batch's first seq as the distance from the one before, or from 0.
+ * A block of batches maps a segment's batches back to their places. It holds, as varints, the number of its first
+ * batch, and then each batch's first seq as the difference from the one before, or from 0.
  */
 import type { BatchId } from "../../log/batch.ts";
 import { countWhile } from "../../primitives/bisect.ts";
+import { invariant } from "../../primitives/invariant.ts";
 import { listAt } from "../../primitives/list-at.ts";
 import { ByteReader, ByteWriter } from "../../wire/bytes.ts";
 import { keyOfSeq, seqOfKey } from "./store/keys.ts";
-import type { IndexStore, Write } from "./store/store.ts";
+import { firstRow, type IndexStore, type Write } from "./store/store.ts";
 
 const BLOCK_PLACES = 128;
 const CACHED_BLOCKS = 512;
 const SWEPT_BLOCKS = 256;
 
-/** Where a stretch of seqs is stored, and when it was ordered. */
+/** Where a range of seqs is stored, and when it was ordered. */
 export interface Place extends BatchId {
   first: number;
   slots: number;
   time: number;
   headerBytes: number;
   bodyBytes: number;
-  /** Whose frames it has. Their streams tell which of its records live. */
+  /** The tenants that have frames in the batch. Their postings tell which of its records are live. */
   tenants: number[];
 }
 
-/** Maps seqs to batches and to times, and batches to seqs. It has an entry a batch, not a record. */
+/** Maps seqs to batches and to times, and batches to seqs. It has one entry for each batch, not for each record. */
 export class Places {
   private readonly store: IndexStore;
-  /** Those that the store does not have yet. */
+  /** The places that are not in the store yet. The first `frozen` of them are being flushed. */
   private readonly recent: Place[] = [];
   private readonly recentBySegment: Map<number, Place[]> = new Map();
   private frozen: number = 0;
-  /** For the next flush. Blocks are encoded as they fill, since thousands of places at once would hold up requests. */
+  /** The blocks for the next flush. Each is encoded as it fills, since encoding all at once would block requests. */
   private readonly writes: Write[] = [];
   /** The places of the blocks that are not full yet. */
   private readonly filling: Place[] = [];
   private readonly fillingBySegment: Map<number, Place[]> = new Map();
-  /** Decoded blocks in the log's order, so that scattered reads find theirs without asking the store. */
+  /** A cache of decoded blocks, in the log's order. It is searched by range, which `lru-cache` cannot do. */
   private readonly blocks: Place[][] = [];
-  /** Reads mostly go on in the block where the last one ended. */
+  /** Most reads continue in the block where the last one ended. */
   private lastBlock: Place[] = [];
   private lastBatches: { segment: number; from: number; firsts: number[] } | undefined;
 
@@ -55,6 +56,7 @@ export class Places {
   }
 
   add(place: Place): void {
+    invariant(this.recent.length === 0 || place.first >= endOf(this.recent), "batches take rising seqs");
     this.recent.push(place);
     listAt(this.recentBySegment, place.segment).push(place);
     if (this.filling.push(place) === BLOCK_PLACES) this.writes.push(placesBlock(this.filling.splice(0)));
@@ -62,7 +64,7 @@ export class Places {
     if (ofSegment.push(place) === BLOCK_PLACES) this.writes.push(batchesBlock(ofSegment.splice(0)));
   }
 
-  /** `undefined` if the seq's segment was dropped and has left the index. */
+  /** Returns `undefined` if the seq's segment was dropped and its places were purged. */
   of(seq: number): Place | undefined {
     const place = this.from(seq);
     return place !== undefined && place.first <= seq ? place : undefined;
@@ -104,7 +106,7 @@ export class Places {
     for (const place of this.recent) listAt(this.recentBySegment, place.segment).push(place);
   }
 
-  /** The removals of some stored blocks that have only dropped segments, and where to go on from. Start with "". */
+  /** Returns the removals of some blocks whose segments are all dropped, and the next `from`. Start with "". */
   findDropped(from: string, isDropped: (segment: number) => boolean): { writes: Write[]; next: string | undefined } {
     const writes: Write[] = [];
     let [next, left]: [string | undefined, number] = [undefined, SWEPT_BLOCKS];
@@ -117,7 +119,7 @@ export class Places {
     return { writes, next };
   }
 
-  /** The place that has the seq, or else the next one. */
+  /** The place that holds the seq, or else the next one. */
   private from(seq: number): Place | undefined {
     const isRecent = this.recent.length > 0 && seq >= this.recent[0]!.first;
     if (!isRecent && !covers(this.lastBlock, seq)) this.lastBlock = this.load(seq);
@@ -129,23 +131,22 @@ export class Places {
     const { blocks } = this;
     const at = countWhile(blocks.length, (index) => endOf(blocks[index]!) <= seq);
     if (covers(blocks[at] ?? [], seq)) return blocks[at]!;
-    let places: Place[] = [];
-    this.store.scan(`p${keyOfSeq(seq)}`, "q", (_key, block) => !(places = decodePlaces(block)));
+    const block = firstRow(this.store, `p${keyOfSeq(seq)}`, "q")?.value;
+    const places = block === undefined ? [] : decodePlaces(block);
     if (!covers(places, seq)) return places;
     blocks.splice(at, 0, places);
-    // The seq picks the one to go, which is as good as chance.
+    // Evicts at random, with the seq as the source of chance.
     if (blocks.length > CACHED_BLOCKS) blocks.splice(seq % blocks.length, 1);
     return places;
   }
 
   private loadBatches(segment: number, number: number): void {
-    this.store.scan(batchesKey({ segment, number }), batchesKey({ segment: segment + 1, number: 0 }), (_key, block) => {
-      const reader = new ByteReader(block);
-      const [from, firsts] = [reader.varint(), [] as number[]];
-      while (!reader.done) firsts.push((firsts.at(-1) ?? 0) + reader.varint());
-      this.lastBatches = { segment, from, firsts };
-      return false;
-    });
+    const row = firstRow(this.store, batchesKey({ segment, number }), batchesKey({ segment: segment + 1, number: 0 }));
+    if (row === undefined) return;
+    const reader = new ByteReader(row.value);
+    const [from, firsts] = [reader.varint(), [] as number[]];
+    while (!reader.done) firsts.push((firsts.at(-1) ?? 0) + reader.varint());
+    this.lastBatches = { segment, from, firsts };
   }
 }
 
@@ -154,22 +155,6 @@ function batchesKey({ segment, number }: BatchId): string {
 }
 
 function placesBlock(places: Place[]): Write {
-  return [`p${keyOfSeq(endOf(places) - 1)}`, encodePlaces(places)];
-}
-
-function batchesBlock(places: Place[]): Write {
-  return [batchesKey(places.at(-1)!), encodeBatches(places)];
-}
-
-function endOf(places: Place[]): number {
-  return places.at(-1)!.first + places.at(-1)!.slots;
-}
-
-function covers(places: Place[], seq: number): boolean {
-  return places.length > 0 && seq >= places[0]!.first && seq < endOf(places);
-}
-
-function encodePlaces(places: Place[]): Uint8Array {
   const out = new ByteWriter(24 * places.length);
   let before = { first: 0, time: 0 };
   for (const place of places) {
@@ -184,7 +169,22 @@ function encodePlaces(places: Place[]): Uint8Array {
     for (const tenant of place.tenants) out.varint(tenant);
     before = place;
   }
-  return out.view();
+  return [`p${keyOfSeq(endOf(places) - 1)}`, out.view()];
+}
+
+function batchesBlock(places: Place[]): Write {
+  const out = new ByteWriter(4 * places.length);
+  out.varint(places[0]!.number);
+  places.forEach(({ first }, at) => out.varint(first - (places[at - 1]?.first ?? 0)));
+  return [batchesKey(places.at(-1)!), out.view()];
+}
+
+function endOf(places: Place[]): number {
+  return places.at(-1)!.first + places.at(-1)!.slots;
+}
+
+function covers(places: Place[], seq: number): boolean {
+  return places.length > 0 && seq >= places[0]!.first && seq < endOf(places);
 }
 
 function decodePlaces(block: Uint8Array): Place[] {
@@ -198,11 +198,4 @@ function decodePlaces(block: Uint8Array): Place[] {
     places.push({ first, time, ...sizes, tenants: Array.from({ length: reader.count() }, next) });
   }
   return places;
-}
-
-function encodeBatches(places: Place[]): Uint8Array {
-  const out = new ByteWriter(4 * places.length);
-  out.varint(places[0]!.number);
-  places.forEach(({ first }, at) => out.varint(first - (places[at - 1]?.first ?? 0)));
-  return out.view();
 }

@@ -6,7 +6,7 @@ export { conditionFailed, noSuchBook, trimmed } from "../../wire/refusals.ts";
 
 export const BEING_IMPORTED: Problem = { code: "unavailable", message: "the tenant is being imported; try again" };
 
-const CURES: Record<keyof Quota, string> = {
+const REMEDIES: Record<keyof Quota, string> = {
   appendBytesPerSecond: "append more slowly",
   appendRecordsPerSecond: "append more slowly",
   readBytesPerSecond: "read more slowly",
@@ -20,8 +20,8 @@ const CURES: Record<keyof Quota, string> = {
 };
 
 export function overQuota(field: keyof Quota, limit: number): Problem {
-  const cure = limit === 0 ? "" : `${CURES[field]}, or `;
-  const message = `the tenant's quota ${field} of ${limit} does not allow this; ${cure}ask the admin to raise it`;
+  const remedy = limit === 0 ? "" : `${REMEDIES[field]}, or `;
+  const message = `the tenant's quota ${field} of ${limit} does not allow this; ${remedy}ask the admin to raise it`;
   return { code: "quota_exceeded", message, field, limit };
 }
 

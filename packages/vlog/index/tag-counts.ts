@@ -5,7 +5,7 @@ import type { Postings } from "./postings/postings.ts";
 import { idOfKey, keyOfId, LAST_BYTE, streamKey, tagOfStream, WHOLE_TENANT } from "./store/keys.ts";
 
 const SLICE_CHUNKS = 1024;
-/** Searches of the runs that one frame may cost the fold. */
+/** The most searches of the runs that the fold makes for one frame. Further tags are assumed to be new. */
 const FRAME_SEARCHES = 1024;
 const MAX_TENANTS = 100_000;
 
@@ -16,59 +16,59 @@ export interface TagContext {
 }
 
 /** Whether a tag, as a byte text, has a record in this book that no trim has removed. */
-export function hasTag(scene: Omit<TagContext, "host">, tenant: number, book: BookRow, tag: string): boolean {
-  return scene.postings.last(streamKey(tenant, book.id, tag), scene.catalog.floorOf(tenant, book, tag)) > 0;
+export function hasTag(context: Omit<TagContext, "host">, tenant: number, book: BookRow, tag: string): boolean {
+  return context.postings.last(streamKey(tenant, book.id, tag), context.catalog.floorOf(tenant, book, tag)) > 0;
 }
 
-/** The same as far as the newest postings show, which takes no search. `parent` is the book's stream. */
-export function hasFreshTag(scene: Omit<TagContext, "host">, book: BookRow, parent: string, tag: string): boolean {
-  const last = scene.postings.fresh.lastOfTag(parent, tag);
-  return last > 0 && last > scene.catalog.floorOf(idOfKey(parent, 0), book, tag);
+/** Like `hasTag`, but it looks only at the memtable, so it is cheap and may miss. `parent` is the book's stream. */
+export function hasFreshTag(context: Omit<TagContext, "host">, book: BookRow, parent: string, tag: string): boolean {
+  const last = context.postings.fresh.lastOfTag(parent, tag);
+  return last > 0 && last > context.catalog.floorOf(idOfKey(parent, 0), book, tag);
 }
 
-/** What a count under way needs, to see the tenant as it was when the count began. */
+/** What a running count needs in order to see the tenant as it was when the count began. */
 interface Snapshot {
   /** The tenant's last seq. */
   through: number;
   rewrites: number;
-  /** The tags that were found in memory. Runs may have them too. */
+  /** The streams of the tags that were found in the memtables. The runs may have them too. */
   recent: Set<string>;
-  /** What trims and deletions have replaced since: books by id, and tags' floors by stream. */
+  /** The old values that trims and deletions have since replaced: books by id, and tags' floors by stream. */
   books: Map<number, BookRow>;
   floors: Map<string, number>;
 }
 
-/** The tags in use in one tenant's books. It is counted once from the postings, and the fold then tells it of each tag. */
+/** How many tags one tenant uses. They are counted once from the postings, and the fold then adds each new one. */
 export class TagCount {
-  /** Some tags were counted as new without a look. */
+  /** Whether some tags were assumed to be new without a search. */
   hasGuessed: boolean = false;
-  /** Those that were in use when the count began, and those that have come into use since. */
+  /** The tags that were in use when the count began, and those that have come into use since. */
   private counted: number = 0;
   private added: number = 0;
   private snapshot: Snapshot | undefined;
   private readonly waiting: (() => void)[] = [];
-  private readonly scene: TagContext;
+  private readonly context: TagContext;
   private readonly tenant: number;
   private diedAt: number | undefined;
   private searchesLeft: number = 0;
 
-  constructor(scene: TagContext, tenant: number) {
-    this.scene = scene;
+  constructor(context: TagContext, tenant: number) {
+    this.context = context;
     this.tenant = tenant;
     this.begin();
   }
 
-  /** Exact, or too high if the count is stale. */
+  /** `undefined` while the count runs. Then it is exact, or too high if `isStale`. */
   get tags(): number | undefined {
     return this.snapshot === undefined ? this.counted + this.added : undefined;
   }
 
-  /** Whether a trim may have ended some of them, or some may have been counted twice. */
+  /** Whether the count may be too high, because a trim may have removed a tag or one may have been counted twice. */
   get isStale(): boolean {
-    return this.hasGuessed || this.scene.catalog.tenant(this.tenant)?.diedAt !== this.diedAt;
+    return this.hasGuessed || this.context.catalog.tenant(this.tenant)?.diedAt !== this.diedAt;
   }
 
-  /** Calls back, perhaps at once, with the exact count of now or, if that is not known, of when the count began. */
+  /** Calls back, perhaps at once, with the current count or, if that is stale, with the count when counting began. */
   whenCounted(done: (tags: number) => void): void {
     if (this.snapshot === undefined) done(this.isStale ? this.counted : this.counted + this.added);
     else this.waiting.push(() => this.whenCounted(done));
@@ -78,12 +78,12 @@ export class TagCount {
     this.searchesLeft = FRAME_SEARCHES;
   }
 
-  /** Before a record is posted under the tag. */
+  /** The fold calls this before it posts a record under the tag. */
   use(book: BookRow, parent: string, tag: string): void {
-    if (hasFreshTag(this.scene, book, parent, tag)) return;
+    if (hasFreshTag(this.context, book, parent, tag)) return;
     const isGuess = --this.searchesLeft < 0;
     this.hasGuessed ||= isGuess;
-    if (isGuess || !hasTag(this.scene, this.tenant, book, tag)) this.added++;
+    if (isGuess || !hasTag(this.context, this.tenant, book, tag)) this.added++;
   }
 
   beforeRemoval(book: BookRow, tag: string | undefined): void {
@@ -92,11 +92,11 @@ export class TagCount {
     if (!books.has(book.id)) books.set(book.id, book);
     if (tag === undefined) return;
     const stream = streamKey(this.tenant, book.id, tag);
-    if (!floors.has(stream)) floors.set(stream, this.scene.catalog.floorOf(this.tenant, books.get(book.id)!, tag));
+    if (!floors.has(stream)) floors.set(stream, this.context.catalog.floorOf(this.tenant, books.get(book.id)!, tag));
   }
 
   private begin(): void {
-    const { catalog, postings } = this.scene;
+    const { catalog, postings } = this.context;
     const through = postings.last(streamKey(this.tenant, WHOLE_TENANT), 0);
     const recent = new Set<string>();
     this.snapshot = { through, rewrites: postings.rewrites, recent, books: new Map(), floors: new Map() };
@@ -110,16 +110,16 @@ export class TagCount {
     const { recent } = this.snapshot!;
     for (let left = SLICE_CHUNKS, end = ends.next(); !end.done; end = ends.next()) {
       if (this.wasInUse(...end.value)) recent.add(end.value[0]);
-      if (--left === 0) return this.scene.host.later(() => this.countRecent(ends));
+      if (--left === 0) return this.context.host.later(() => this.countRecent(ends));
     }
     this.counted = recent.size;
     this.countFrom(streamKey(this.tenant, WHOLE_TENANT + 1));
   }
 
   private countFrom(from: string): void {
-    const { postings, host } = this.scene;
+    const { postings, host } = this.context;
     const { recent, rewrites } = this.snapshot!;
-    // A purge has taken postings that the snapshot needs.
+    // A purge may have removed postings that the snapshot needs, so the count starts over.
     if (postings.rewrites !== rewrites && this.isStale) return this.begin();
     const ends = postings.endsInRuns(keyOfId(this.tenant), from, SLICE_CHUNKS);
     for (const [stream, last] of ends) if (!recent.has(stream) && this.wasInUse(stream, last)) this.counted++;
@@ -130,7 +130,7 @@ export class TagCount {
   }
 
   private wasInUse(stream: string, last: number): boolean {
-    const { catalog, postings } = this.scene;
+    const { catalog, postings } = this.context;
     const { through, books, floors } = this.snapshot!;
     const [id, tag] = [idOfKey(stream, 4), tagOfStream(stream)];
     const book = tag === "" ? undefined : (books.get(id) ?? catalog.bookById(this.tenant, id));
@@ -140,19 +140,16 @@ export class TagCount {
   }
 }
 
-/** Keeping a count costs a lookup for each tag of each record, so only tenants with a quota of tags have one kept. */
+/** Tenants' tag counts. Updating one costs a lookup for each tag of each record, so only a tag quota keeps it alive. */
 export class TagCounts {
-  private readonly scene: TagContext;
-  private readonly counts: LRUCache<number, TagCount> = new LRUCache({
-    maxSize: MAX_TENANTS,
-    sizeCalculation: () => 1,
-  });
+  private readonly context: TagContext;
+  private readonly counts: LRUCache<number, TagCount> = new LRUCache({ maxSize: MAX_TENANTS });
 
-  constructor(scene: TagContext) {
-    this.scene = scene;
+  constructor(context: TagContext) {
+    this.context = context;
   }
 
-  /** For the fold, at each frame. It must tell a count that goes on of every tag. */
+  /** Returns the count that the fold must update for this frame. It drops a finished count that no quota needs. */
   kept(tenant: number, isLimited: boolean): TagCount | undefined {
     const count = this.counts.peek(tenant);
     count?.beginFrame();
@@ -161,17 +158,17 @@ export class TagCounts {
     return undefined;
   }
 
-  /** For the fold: before a trim of the book or of one tag of it, and before the book's deletion. */
+  /** The fold calls this before it trims the book or one of its tags, and before it deletes the book. */
   beforeRemoval(tenant: number, book: BookRow, tag: string | undefined): void {
     this.counts.peek(tenant)?.beforeRemoval(book, tag);
   }
 
-  /** The count as it stands, which may be stale or under way. */
+  /** The tenant's count, which may be stale or still running. If there is none, this starts one. */
   of(tenant: number): TagCount {
     return this.counts.get(tenant) ?? this.begin(tenant);
   }
 
-  /** Calls back, perhaps at once, with a count that knows of every trim so far. */
+  /** Calls back, perhaps at once, with a count that reflects every trim so far. */
   recount(tenant: number, done: (tags: number) => void): void {
     const count = this.of(tenant);
     const wasStale = count.isStale;
@@ -183,8 +180,8 @@ export class TagCounts {
   }
 
   private begin(tenant: number): TagCount {
-    const count = new TagCount(this.scene, tenant);
-    this.counts.set(tenant, count);
+    const count = new TagCount(this.context, tenant);
+    this.counts.set(tenant, count, { size: 1 });
     return count;
   }
 }

@@ -1,5 +1,5 @@
 import type { Host } from "../../log/ports.ts";
-import type { BookRow, Catalog, RefundRow } from "./catalog.ts";
+import type { BookRow, Catalog, TrimmedBytesRow } from "./catalog.ts";
 import type { Postings } from "./postings/postings.ts";
 import { idOfKey, keyOfId, keyOfSeq, streamKey } from "./store/keys.ts";
 import { addDeadBytes, addUsage, isProgressBook } from "./usage.ts";
@@ -7,8 +7,8 @@ import { addDeadBytes, addUsage, isProgressBook } from "./usage.ts";
 const SLICE_POSTINGS = 16_384;
 
 /**
- * Takes what trims and deletions remove off their tenants' stored bytes. Only the postings know the sizes, so a large
- * trim leaves a row, which is worked off in slices. No verdict depends on when; but no purge may come first.
+ * Subtracts trimmed and deleted records from their tenants' stored bytes. Only the postings know the records' sizes, so
+ * a large trim leaves a row that is processed in slices. No verdict depends on when, but a purge must wait for it.
  */
 export class TrimmedBytes {
   private readonly host: Pick<Host, "later">;
@@ -38,11 +38,11 @@ export class TrimmedBytes {
     else done();
   }
 
-  /** For the records past the book's present floor, up to `through`. The `books` of one command share one slice. */
+  /** Subtracts the records from the book's floor to `through`. The `books` that one command deletes share a slice. */
   add(tenant: number, book: BookRow, through: number, books: number = 1): void {
     if (through === book.floor) return;
     const row = { after: book.floor, through, isProgress: isProgressBook(book.name) };
-    const rest = this.refund(tenant, book.id, row, Math.ceil(SLICE_POSTINGS / books));
+    const rest = this.subtract(tenant, book.id, row, Math.ceil(SLICE_POSTINGS / books));
     if (rest === undefined) return;
     this.catalog.trimmedBytes.set(keyOfId(tenant) + keyOfId(book.id) + keyOfSeq(through), rest);
     this.start();
@@ -58,23 +58,18 @@ export class TrimmedBytes {
     this.isWorking = false;
     if (found !== undefined) {
       const [key, row] = found;
-      this.catalog.trimmedBytes.set(key, this.refund(idOfKey(key, 0), idOfKey(key, 4), row));
+      this.catalog.trimmedBytes.set(key, this.subtract(idOfKey(key, 0), idOfKey(key, 4), row, SLICE_POSTINGS));
       this.start();
     }
     for (const wake of this.waiting.splice(0)) wake();
   }
 
-  /** Refunds one slice, and returns what is left. */
-  private refund(
-    tenant: number,
-    book: number,
-    row: RefundRow,
-    postings: number = SLICE_POSTINGS,
-  ): RefundRow | undefined {
+  /** Subtracts the sizes of at most `postings` records, and returns the range that is left. */
+  private subtract(tenant: number, book: number, row: TrimmedBytesRow, postings: number): TrimmedBytesRow | undefined {
     if (this.catalog.tenant(tenant) === undefined) return undefined;
-    const stretch = { stream: streamKey(tenant, book), after: row.after, before: row.through + 1, backward: false };
+    const range = { stream: streamKey(tenant, book), after: row.after, before: row.through + 1, backward: false };
     let [after, bytes, left] = [row.after, 0, postings];
-    const isWhole = this.postings.scan(stretch, (seq, size) => {
+    const isWhole = this.postings.scan(range, (seq, size) => {
       after = seq;
       bytes += size;
       return --left > 0;

@@ -23,7 +23,7 @@ const UNUSED: UsageRow = {
 
 export type Amounts = Partial<Omit<UsageRow, "producers">>;
 
-/** The tenant's own, over the server's defaults. */
+/** The tenant's quota: its own limits, and the server's defaults for those that it does not set. */
 export function quotaOf({ facts }: Catalog, { settings }: TenantRow): Quota {
   const { quota: own } = settings;
   return own && facts.defaultQuota ? { ...facts.defaultQuota, ...own } : (own ?? facts.defaultQuota ?? NO_QUOTA);
@@ -50,8 +50,8 @@ export function addUsage(catalog: Catalog, tenant: number, amounts: Amounts, pro
 }
 
 /**
- * After `facts.diedAt` has moved. Storage looks for dead records in all its files, so it is only told once enough
- * have died to be worth that.
+ * Call this after setting `facts.diedAt`. Storage has to search all its files for dead records, so it is told only once
+ * enough bytes have died to be worth that.
  */
 export function addDeadBytes({ facts }: Catalog, bytes: number): void {
   facts.deadBytes += bytes;
@@ -68,7 +68,7 @@ export function isProgressBook(name: string): boolean {
   return hiddenBookHas(name, "holdsProgress");
 }
 
-/** Counting by the hour needs no visit to a producer when it is forgotten, so it can decide verdicts. */
+/** Producers are counted by the hour of their last use. So the count needs no sweep, and verdicts can depend on it. */
 export function countProducers(catalog: Catalog, tenant: number, steadyTime: number): number {
   return recentHours(catalog, tenant, steadyTime).reduce((sum, [, count]) => sum + count, 0);
 }
@@ -81,12 +81,8 @@ export function useProducer(catalog: Catalog, tenant: number, usedAt: number | u
   const hours = new Map(recentHours(catalog, tenant, steadyTime));
   if (from !== undefined) hours.set(from, (hours.get(from) ?? 0) - 1);
   hours.set(to, (hours.get(to) ?? 0) + 1);
-  addUsage(
-    catalog,
-    tenant,
-    {},
-    [...hours].filter(([, count]) => count > 0),
-  );
+  const producers = [...hours].filter(([, count]) => count > 0);
+  addUsage(catalog, tenant, {}, producers);
 }
 
 function recentHours(catalog: Catalog, tenant: number, steadyTime: number): UsageRow["producers"] {

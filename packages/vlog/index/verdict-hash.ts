@@ -1,4 +1,4 @@
-/** The rolling hash of all verdicts, by which indexes check that they agree. Stored hashes depend on every number here. */
+/** The rolling hash of all verdicts, by which indexes check that they agree. It is stored, so no number may change. */
 import type { ErrorCode } from "../../wire/errors.ts";
 import { eachRefusal } from "../../wire/refusals.ts";
 import type { Outcome } from "../../wire/requests.ts";

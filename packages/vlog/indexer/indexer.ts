@@ -6,6 +6,7 @@ import { Follower } from "../../log/follower.ts";
 import type { Host, Metalog } from "../../log/ports.ts";
 import type { LogState, Move } from "../../log/state.ts";
 import type { Timing } from "../../log/timing.ts";
+import { invariant } from "../../primitives/invariant.ts";
 import type { BodyCache } from "../cache/body-cache.ts";
 import type { TenantWeights } from "../fairness/tenant-weights.ts";
 import { SYSTEM_TENANT } from "../index/catalog.ts";
@@ -16,10 +17,10 @@ import { batchKey, type Writer } from "../write/writer.ts";
 
 const HEADS_BYTES = 32 * 1024 * 1024;
 const HEAD_OVERHEAD_BYTES = 256;
-/** Folding gives way to I/O after this many slots in one go. */
+/** Folding yields to the event loop after this many slots, or after the second number if several tenants are active. */
 const SLICE_SLOTS = 32_768;
 const SHARED_SLICE_SLOTS = 4096;
-/** Tags and conditions take no slot, so they count by their bytes. */
+/** Tags and conditions take time but no slots, so a large header counts as one slot for each of this many bytes. */
 const HEADER_BYTES_A_SLOT = 8;
 
 export interface IndexerOptions {
@@ -38,25 +39,25 @@ export interface IndexerOptions {
   advanced(): void;
   /** Called for each entry, as soon as it is wholly folded. */
   passed(position: number): void;
-  /** The entries or headers that the index needs next are gone. */
+  /** Called if the entries or headers that the index needs next have been reclaimed. */
   overtaken(): void;
 }
 
 /**
- * Feeds the index: for each entry in turn, the heads of the batches that it orders. It follows the metalog on its own,
- * since it may lag while it waits for a head, and fetching that head needs the holders of today.
+ * Feeds the index: for each metalog entry in turn, it folds the heads of the batches that the entry orders. It has a
+ * follower of its own, since the index may lag while it waits for a head, and fetching that head needs the newest state
+ * to know which servers hold it.
  */
 export class Indexer {
   readonly follower: Follower;
-  /** The position of the last entry that is wholly folded, and the verdicts' hash there. */
+  /** The position of the last entry that is wholly folded, and the hash of the verdicts up to it. */
   folded: { position: number; verdictHash: number };
   private readonly options: IndexerOptions;
-  private readonly heads: LRUCache<string, BatchHead> = new LRUCache({
-    maxSize: HEADS_BYTES,
-    sizeCalculation: (head) => head.headBytes + HEAD_OVERHEAD_BYTES,
-  });
-  /** What is left of the entry in hand. */
+  /** The heads of other gateways' batches, until they are folded. */
+  private readonly heads: LRUCache<string, BatchHead> = new LRUCache({ maxSize: HEADS_BYTES });
+  /** The batches of the current entry that are still to be folded. */
   private moves: Move[] | undefined;
+  /** Whether the current entry skips seqs. */
   private jumps: boolean = false;
   private isWaiting: boolean = false;
   private isWorking: boolean = false;
@@ -67,28 +68,26 @@ export class Indexer {
     this.options = options;
     this.folded = { position: index.state.position, verdictHash: index.verdictHash };
     const applied = (entry: Entry | undefined, moves: Move[]): void => {
+      invariant(this.moves === undefined, "an entry is wholly folded before the next is applied");
       this.jumps = entry?.changes.some(({ type }) => type === "jump" || type === "restore") ?? false;
       index.beginEntry(index.state.time);
       this.moves = moves;
       this.follower.pause();
       this.work();
     };
-    this.follower = new Follower({
-      host,
-      metalog,
-      timing,
-      state: index.state,
-      applied,
-      overtaken: () => this.overtaken(),
-    });
+    const overtaken = (): false => {
+      options.overtaken();
+      return false;
+    };
+    this.follower = new Follower({ host, metalog, timing, state: index.state, applied, overtaken });
   }
 
   /** Takes a head from another gateway's broadcast, or from storage. */
   offerHead(bytes: Uint8Array): void {
-    // A copy, so that the cache does not keep alive the larger buffer that the bytes came in.
+    // The bytes are copied, so that the cache does not keep alive the larger buffer that they came in.
     const head = decodeHead(Buffer.from(bytes));
     if (head === undefined) return;
-    this.heads.set(batchKey(head), head);
+    this.heads.set(batchKey(head), head, { size: head.headBytes + HEAD_OVERHEAD_BYTES });
     this.options.meter.heard(head);
   }
 
@@ -99,12 +98,12 @@ export class Indexer {
     this.work();
   }
 
-  /** Says whether a flush is under way. */
+  /** Returns whether a flush is running. */
   flushIfDue(force: boolean): boolean {
     return this.moves === undefined && this.options.index.flushIfDue(force);
   }
 
-  /** Folds as far as it can. Worth calling whenever the head state has moved. */
+  /** Folds as far as it can. Call it whenever `head` has advanced. */
   work(): void {
     if (this.isWorking) return;
     const { index } = this.options;
@@ -122,11 +121,7 @@ export class Indexer {
     if (this.folded.position + index.position > before) this.options.advanced();
   }
 
-  private overtaken(): false {
-    this.options.overtaken();
-    return false;
-  }
-
+  /** Returns whether the entry is wholly folded. If not, a later `work` goes on with it. */
   private foldEntry(moves: Move[]): boolean {
     const { index, head, host } = this.options;
     if (this.isWaiting || index.isOverfull || index.state.position > head.position) return false;
@@ -144,6 +139,7 @@ export class Indexer {
     return false;
   }
 
+  /** Folds one batch, and answers its frames if this gateway wrote it. Returns false if its head is missing. */
   private foldBatch(id: BatchId): boolean {
     const { index, writer, bodies, meter } = this.options;
     const own = writer.orderedBatch(id);
@@ -158,7 +154,7 @@ export class Indexer {
       this.heads.delete(batchKey(id));
     } else {
       const owner = ownerOf(own);
-      // A checkpoint's chunks are not read here, and would push out records that are.
+      // A checkpoint's chunks are not cached: nobody reads them here, and they would evict records.
       if (owner !== SYSTEM_TENANT)
         bodies.remember(owner, first, head.slots, trustedBody(own.bytes, head), head.headBytes);
       writer.finish(own, decisions);
@@ -188,14 +184,14 @@ export class Indexer {
       }
       if (result === "unavailable") return done();
       const isGone = (bytes: Uint8Array): boolean => decodeHead(bytes)!.header.length === 0;
-      if (result === "dropped" || result.items.some(isGone)) return void this.overtaken();
+      if (result === "dropped" || result.items.some(isGone)) return this.options.overtaken();
       for (const bytes of result.items.toReversed()) this.offerHead(bytes);
       done();
     });
   }
 }
 
-/** The tenant of its largest frame. */
+/** The tenant whose share of the cache a batch counts against: that of its largest frame. */
 function ownerOf({ submissions }: OwnBatch): number {
   return submissions.reduce((largest, frame) => (frame.body.length > largest.body.length ? frame : largest)).tenant;
 }

@@ -1,12 +1,12 @@
 import type { Resource } from "../../wire/interference.ts";
-import { Timeline } from "./timeline.ts";
+import { ServiceHistory } from "./service-history.ts";
 
-/** A tenant's load is the time for which it was served, halved this often. Steady use of a tenth peaks at 100 ms. */
+/** A tenant's load is the time for which it was served, halved this often. Steady use of 10% peaks at 100 ms. */
 const HALF_LIFE_MS = 500;
 const HEAVY_MS = 60;
 const FORGOTTEN_MS = 0.25;
-/** Tenants whose loads are within this factor are equals, and do not blame each other. */
-const EQUALS = 3;
+/** A tenant is blamed only if its load is at least this many times its victim's. */
+const BLAME_RATIO = 3;
 
 export interface Charge {
   culprit: number;
@@ -15,13 +15,13 @@ export interface Charge {
 }
 
 /**
- * Who is served by one resource. Only heavy tenants can be blamed, so only they have a timeline. Loads add up to a
- * second at most, so there are few of those, and a wait costs the same however many tenants there are.
+ * Tracks which tenants one resource serves. Only heavy tenants can be blamed, so only they have a history. All loads
+ * add up to a second at most, so few are heavy, and charging a wait costs the same however many tenants there are.
  */
 export class Contention {
   private readonly resource: Resource;
   private readonly loads: Map<number, number> = new Map();
-  private readonly heavy: Map<number, Timeline> = new Map();
+  private readonly heavy: Map<number, ServiceHistory> = new Map();
   private halvedMs: number = -Infinity;
   private busyUntilMs: number = -Infinity;
 
@@ -33,7 +33,7 @@ export class Contention {
     return this.heavy.size > 0;
   }
 
-  /** For work that overlaps other work: gives the start of the part of its time that no earlier claim has. */
+  /** For work that may overlap earlier work. Returns the start of the part of its time that is not claimed yet. */
   claim(fromMs: number, toMs: number): number {
     const startMs = Math.max(fromMs, this.busyUntilMs);
     this.busyUntilMs = toMs;
@@ -44,17 +44,17 @@ export class Contention {
     this.age(toMs);
     const load = (this.loads.get(tenant) ?? 0) + ms;
     this.loads.set(tenant, load);
-    if (load >= HEAVY_MS && !this.heavy.has(tenant)) this.heavy.set(tenant, new Timeline());
+    if (load >= HEAVY_MS && !this.heavy.has(tenant)) this.heavy.set(tenant, new ServiceHistory());
     this.heavy.get(tenant)?.add(fromMs, toMs, ms);
   }
 
-  /** Adds a charge for each tenant that the victim waited behind. `part` is how much of the wait is still unexplained. */
+  /** Adds a charge for each tenant that the victim waited behind. `part` is the share of the wait still unexplained. */
   blame(victim: number, sinceMs: number, nowMs: number, part: number, charges: Charge[]): void {
     this.age(nowMs);
     const own = this.loads.get(victim) ?? 0;
-    for (const [culprit, timeline] of this.heavy) {
-      if (this.loads.get(culprit)! < EQUALS * own) continue;
-      const ms = part * Math.min(timeline.servedSince(sinceMs), nowMs - sinceMs);
+    for (const [culprit, history] of this.heavy) {
+      if (this.loads.get(culprit)! < BLAME_RATIO * own) continue;
+      const ms = part * Math.min(history.servedSince(sinceMs), nowMs - sinceMs);
       if (ms > 0) charges.push({ culprit, resource: this.resource, ms });
     }
   }

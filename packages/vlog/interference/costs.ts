@@ -3,10 +3,10 @@ import { ByteReader } from "../../wire/bytes.ts";
 import { APPENDS, DecodedAppends, nextFrame } from "../index/frame-header.ts";
 import type { Submission } from "../write/shard-writer.ts";
 
-/** What a frame and a record cost beside their bytes, in bytes. */
+/** The fixed costs of a frame and of a record, expressed in bytes. */
 const FRAME_COST = 512;
 export const RECORD_COST: number = 128;
-/** Where records are smaller on average, their count says enough. */
+/** If a batch's records are smaller on average, their mean size is used, which saves decoding the header. */
 const LARGE_RECORD_BYTES = 512;
 
 const decoded = new DecodedAppends();
@@ -25,7 +25,7 @@ export class Costs {
     for (const { tenant, slots, body } of submissions) this.add(tenant, costOf(slots, body.length));
   }
 
-  /** Of another gateway's batch, only the head is at hand. */
+  /** For another gateway's batch, of which only the head is known here. */
   addForeign({ header, slots, bodyBytes }: BatchHead): void {
     const reader = new ByteReader(header);
     const meanBytes = bodyBytes / slots;

@@ -1,7 +1,7 @@
 const BUCKETS_A_DOUBLING = 4;
 const SHORTEST_MS = 1 / 64;
 
-/** What one tenant did for a while. Plain data, so that gateways can send it and add it up. */
+/** One tenant's activity over some time. It is plain data, so that gateways can send it and add it up. */
 export interface Counts {
   appendRecords: number;
   appendBytes: number;
@@ -9,7 +9,7 @@ export interface Counts {
   readBytes: number;
   throttledMs: number;
   waitedMs: number;
-  /** How many frames fell in each bucket of latency. */
+  /** A histogram of frames' latencies, in logarithmic buckets. */
   latencies: Record<number, number>;
 }
 
@@ -37,7 +37,7 @@ export function countLatency({ latencies }: Counts, ms: number): void {
 
 export function latencyAt({ latencies }: Counts, quantile: number): number | undefined {
   let left = quantile * Object.values(latencies).reduce((sum, count) => sum + count, 0);
-  // Whole-number keys come in rising order.
+  // An object lists its integer keys in rising order.
   const found = Object.entries(latencies).find(([, count]) => (left -= count) <= 0);
   return found && SHORTEST_MS * 2 ** (Number(found[0]) / BUCKETS_A_DOUBLING);
 }

@@ -5,7 +5,7 @@ import { APPENDS, wrapHeader } from "../index/frame-header.ts";
 import { Ledger } from "./ledger.ts";
 import { Meter } from "./meter.ts";
 import { activityOf, interferenceOf, MAX_ROWS } from "./reports.ts";
-import { Timeline } from "./timeline.ts";
+import { ServiceHistory } from "./service-history.ts";
 
 const MIB = 1024 * 1024;
 const QUIET = Array.from({ length: 49 }, (_, index) => index + 1);
@@ -170,7 +170,7 @@ test("gateways' rates and latencies add up, and overlapping delays by a quota co
 });
 
 test("a timeline that has grown coarse still answers for a long wait", () => {
-  const timeline = new Timeline();
+  const timeline = new ServiceHistory();
   repeat(100_000, (turn) => timeline.add(2 * turn, 2 * turn + 1, 1));
   expect(timeline.servedSince(199_990)).toBeCloseTo(5, 0);
   expect(timeline.servedSince(50_000) / 75_000).toBeCloseTo(1, 2);

@@ -3,11 +3,13 @@ import type { Resource } from "../../wire/interference.ts";
 import { SYSTEM_TENANT } from "../index/catalog.ts";
 import { type Charge, Contention } from "./contention.ts";
 import { addCounts, bytesOf, type Counts, noCounts } from "./counts.ts";
-import { Sliding } from "./sliding.ts";
+import { SlidingWindow } from "./sliding-window.ts";
 
-/** A slice that seems longer was most likely stopped by the system or the collector, which is not its tenant's doing. */
+/** Caps the charge for one slice of work. A longer one was probably paused by the system or the garbage collector. */
 const MAX_SLICE_MS = 10;
 const MAX_MARKS = 20_000;
+const PAIRS_WINDOW = { spanMs: 60_000, steps: 20, maxKeys: 2000 };
+const COUNTS_WINDOW = { spanMs: 10_000, steps: 5, maxKeys: 10_000 };
 
 export interface NamedCharge {
   victim: string;
@@ -30,25 +32,15 @@ export interface LedgerOptions {
 
 type Pair = Charge & { victim: number };
 
-/** One gateway's account of who waited behind whom. Each log feeds it through a `Meter`. */
+/** One gateway's account of which tenant waited behind which. Each of its logs feeds it through a `Meter`. */
 export class Ledger {
-  /** Told of each charge as it is made. */
+  /** Called with each charge as it is made. */
   onCharge: ((victim: number, charge: Charge) => void) | undefined;
   private readonly options: LedgerOptions;
   private readonly cpu: Contention = new Contention("cpu");
-  private readonly pairs: Sliding<string, Pair> = new Sliding({
-    spanMs: 60_000,
-    steps: 20,
-    maxKeys: 2000,
-    weigh: ({ ms }) => ms,
-  });
-  private readonly counts: Sliding<number, Counts> = new Sliding({
-    spanMs: 10_000,
-    steps: 5,
-    maxKeys: 10_000,
-    weigh: bytesOf,
-  });
-  /** By tenant: up to when its waits, and its quota's delays, are counted. Those that overlap count once. */
+  private readonly pairs: SlidingWindow<string, Pair> = new SlidingWindow(PAIRS_WINDOW, ({ ms }) => ms);
+  private readonly counts: SlidingWindow<number, Counts> = new SlidingWindow(COUNTS_WINDOW, bytesOf);
+  /** For each tenant, up to when its waits and its quota's delays are counted, so that overlaps count once. */
   private readonly waitedUntil: Map<number, number> = new Map();
   private readonly throttledUntil: Map<number, number> = new Map();
   private turnStartMs: number | undefined;
@@ -79,7 +71,7 @@ export class Ledger {
     });
   }
 
-  /** Whom a request has waited behind, on the event loop and at `others`. No moment is charged twice. */
+  /** Divides a request's wait among the tenants served meanwhile, by the event loop and then by `others`. */
   explain(victim: number, sinceMs: number, nowMs: number, others: readonly Contention[]): Charge[] {
     const charges: Charge[] = [];
     if (nowMs <= sinceMs) return charges;
@@ -90,10 +82,10 @@ export class Ledger {
     return charges;
   }
 
-  /** A request that was first seen at `seenMs` has been answered. */
+  /** Charges the wait of a request that was first seen at `seenMs` and has just been answered. */
   waited(victim: number, seenMs: number, nowMs: number, others: readonly Contention[]): void {
     if (victim === SYSTEM_TENANT || !(this.cpu.isContended || others.some((each) => each.isContended))) return;
-    // Before it was seen it lay in a socket, on average for half a turn of the event loop.
+    // Before the request was seen it lay in a socket, on average for half a turn of the event loop.
     const unseenMs = this.cpu.isContended ? Math.min(this.lastTurnMs / 2, MAX_SLICE_MS) : 0;
     const sinceMs = advance(this.waitedUntil, victim, seenMs - unseenMs, nowMs);
     for (const charge of this.explain(victim, sinceMs, nowMs, others)) {
@@ -104,14 +96,14 @@ export class Ledger {
     }
   }
 
-  /** The tenant's own quota holds it back for the next `ms`. */
+  /** Notes that the tenant's own quota delays it for the next `ms`. */
   throttled(tenant: number, ms: number): void {
     const nowMs = this.options.host.monotonicMs();
     const fromMs = advance(this.throttledUntil, tenant, nowMs, nowMs + ms);
     this.countsOf(tenant, nowMs).throttledMs += Math.max(nowMs + ms - fromMs, 0);
   }
 
-  /** The last minute's worst, among tenants that still exist. */
+  /** The largest charges of the last minute, among tenants that still exist. */
   recentCharges(limit: number): NamedCharge[] {
     const sums = new Map<string, Pair>();
     for (const step of this.pairs.recent(this.options.host.monotonicMs())) {
@@ -126,7 +118,7 @@ export class Ledger {
     return named;
   }
 
-  /** The last seconds of the tenants that moved the most bytes, or of `only` one. */
+  /** The last 10 seconds' counts of the tenants that moved the most bytes, or of the tenant `only`. */
   recentCounts(limit: number, only?: number): NamedCounts {
     const nowMs = this.options.host.monotonicMs();
     const sums = new Map<number, Counts>();
@@ -143,7 +135,7 @@ export class Ledger {
   }
 }
 
-/** Moves a tenant's mark to the end of a span, and gives the start of the part of it that lies past the old mark. */
+/** Moves a tenant's mark to the end of a span. Returns the start of the part of the span past the old mark. */
 function advance(marks: Map<number, number>, tenant: number, fromMs: number, toMs: number): number {
   const markMs = marks.get(tenant) ?? -Infinity;
   if (marks.size >= MAX_MARKS) marks.clear();

@@ -11,9 +11,9 @@ import { RECORD_COST, Costs } from "./costs.ts";
 import { countLatency } from "./counts.ts";
 import type { Ledger } from "./ledger.ts";
 
-/** A trip to storage takes time even when it carries nothing. That part is as dear as these bytes, and nobody's fault. */
+/** The fixed cost of a round trip to storage, expressed in bytes. It is charged to no tenant. */
 const TRIP_COST = 16 * 1024;
-/** Storage that does less than this is stalled, which is not the doing of the tenant whose turn it is. */
+/** Storage that is slower than this is stalled, and the extra time is not charged to the tenant being served. */
 const SLOWEST_COST_A_MS = 2048;
 const NO_SHARD = "";
 
@@ -30,7 +30,7 @@ export interface Blame {
   ms: number;
 }
 
-/** One log's hooks into the gateway's ledger. It knows who is served by each of the log's shards. */
+/** One log's hooks into the gateway's ledger. It tracks which tenants each shard serves, in writes and in reads. */
 export class Meter {
   readonly ledger: Ledger;
   private readonly host: Pick<Host, "monotonicMs">;
@@ -50,7 +50,7 @@ export class Meter {
     return this.host.monotonicMs();
   }
 
-  /** Does synchronous work for a tenant. */
+  /** Runs synchronous work, and charges its time to the tenant. */
   run<Value>(tenant: number, work: () => Value): Value {
     const fromMs = this.now();
     try {
@@ -60,7 +60,7 @@ export class Meter {
     }
   }
 
-  /** A host whose tasks are work for the tenant. */
+  /** Wraps a host so that the time of each of its tasks is charged to the tenant. */
   timing(tenant: number, host: Pick<Host, "later">): Pick<Host, "later"> {
     return { later: (task) => host.later(() => this.run(tenant, task)) };
   }
@@ -79,7 +79,7 @@ export class Meter {
     this.heardMs.set(head, this.now());
   }
 
-  /** The index has folded the batch, which it began at `fromMs`. The caller then owes `settle`. */
+  /** The index has folded the batch, starting at `fromMs`. The caller must call `settle` afterwards. */
   folded(head: BatchHead, own: OwnBatch | undefined, fromMs: number): void {
     const nowMs = this.now();
     const costs = new Costs();
@@ -96,7 +96,7 @@ export class Meter {
     }
   }
 
-  /** Batches that were ordered together shared a commit. Its time is divided first, and then their waits are charged. */
+  /** Divides each commit's time among the batches that were ordered together, and then charges their frames' waits. */
   settle(): void {
     if (this.commits.size === 0) return;
     const nowMs = this.now();
@@ -104,11 +104,11 @@ export class Meter {
       divide(this.resourcesOf(shard)[0], costs, sentMs, nowMs);
       for (const batch of batches) for (const frame of batch) this.appended(frame, shard, nowMs);
     }
-    // V8 links a cleared map's old table to its new one, and that chain would keep every frame until a full collection.
+    // Not `clear()`: V8 links a cleared map's old table to the new, which keeps every frame until a full collection.
     this.commits = new Map();
   }
 
-  /** Storage has answered a tenant's read. Gives the shard that did the most. */
+  /** Storage has answered a tenant's read. Returns the shard that did the most work for it. */
   fetched(tenant: number, needs: readonly Need[], fromMs: number): string {
     const byShard = new Map<string, Costs>();
     for (const { place, slots, bytes } of needs) {
@@ -121,7 +121,7 @@ export class Meter {
     return [...byShard].reduce((most, each) => (each[1].total > most[1].total ? each : most))[0];
   }
 
-  /** A read that began at `sinceMs` has its page. With no shard, it was all cached. */
+  /** A read that began at `sinceMs` has its page. `shard` is undefined if all of it came from the cache. */
   delivered(tenant: number, page: Page, sinceMs: number, shard: string | undefined): void {
     if (page.count === 0) return;
     const nowMs = this.now();
@@ -142,7 +142,7 @@ export class Meter {
       });
   }
 
-  /** What `explain` said of the frame that was submitted with this list of traces. */
+  /** What `explain` returned for the frame that was submitted with this very array of traces. */
   blamesOf(traces: readonly string[]): Blame[] {
     return this.blames.get(traces) ?? [];
   }

@@ -5,8 +5,8 @@ import type { Meter } from "./meter.ts";
 
 type Done = (outcome: PageOutcome) => void;
 
-/** Runs a read in a scene that times its every slice, and its every trip to storage. */
-export function meteredRead(meter: Meter, scene: ReadContext, query: Query, done: Done): void {
+/** Runs a read, and charges each of its slices and each of its fetches from storage to its tenant. */
+export function meteredRead(meter: Meter, context: ReadContext, query: Query, done: Done): void {
   const { tenant } = query;
   const read = query.latest ? readLatest : readPage;
   const sinceMs = meter.now();
@@ -19,12 +19,14 @@ export function meteredRead(meter: Meter, scene: ReadContext, query: Query, done
       shard = meter.fetched(tenant, needs, fromMs);
       meter.run(tenant, () => loaded(pieces));
     };
-    scene.bodies.load(needs, arrived, ...rest);
+    context.bodies.load(needs, arrived, ...rest);
     isCached = false;
   };
   const finish: Done = (outcome) => {
     if ("records" in outcome) meter.delivered(tenant, outcome, sinceMs, shard);
     done(outcome);
   };
-  meter.run(tenant, () => read({ ...scene, host: meter.timing(tenant, scene.host), bodies: { load } }, query, finish));
+  meter.run(tenant, () =>
+    read({ ...context, host: meter.timing(tenant, context.host), bodies: { load } }, query, finish),
+  );
 }

@@ -1,10 +1,10 @@
-/** Adds up what each gateway's ledger says. */
+/** Adds up the gateways' ledgers into the reports of the API. */
 import type { Activity, Interference, TenantActivity } from "../../wire/interference.ts";
 import { addCounts, type Counts, latencyAt, noCounts } from "./counts.ts";
 import type { NamedCharge, NamedCounts } from "./ledger.ts";
 
 export const MAX_ROWS: number = 1000;
-/** Less than this in a minute is noise. */
+/** A pair with less waiting than this in a minute is noise, and is left out. */
 const LEAST_MS = 5;
 
 export function interferenceOf(ledgers: readonly NamedCharge[][]): Interference {

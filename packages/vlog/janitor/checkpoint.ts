@@ -1,18 +1,16 @@
 /*
- * A checkpoint is the index's stored rows, in chunks that go into the log like records of the system's tenant:
+ * A checkpoint is the index's stored rows, in chunks that go into the log like records of the system tenant:
  *
  *   u8      version
  *   varint  the seq, segment, batch and slot of the chunk before it; zeros in the first. Version 1 lacks these.
  *   for each row: blob key, blob value
  *
  * The metalog names only the last chunk, so loading goes backwards. The manifest is in the chunk that is loaded last,
- * so a store that is loaded part-way never passes for a whole one.
+ * so a partly loaded store is never mistaken for a whole index.
  */
 import type { Checkpoint, ChunkPlace } from "../../log/entry.ts";
 import type { Fetched, Fetcher } from "../../log/fetcher.ts";
-import type { LeaderReply, Wanted } from "../../log/messages.ts";
-import type { Host } from "../../log/ports.ts";
-import type { LogState } from "../../log/state.ts";
+import type { Wanted } from "../../log/messages.ts";
 import { type Task, wait } from "../../log/task.ts";
 import { ByteReader, ByteWriter, NO_BYTES } from "../../wire/bytes.ts";
 import { SYSTEM_TENANT } from "../index/catalog.ts";
@@ -21,57 +19,55 @@ import type { Decision } from "../index/log-index.ts";
 import { decodeManifest, MANIFEST_KEY } from "../index/manifest.ts";
 import { bytesOfKey, byteText, idOfKey, LAST_BYTE } from "../index/store/keys.ts";
 import type { IndexSnapshot, IndexStore, Write } from "../index/store/store.ts";
-import type { JanitorContext } from "./context.ts";
+import { askLeader, type JanitorContext } from "./context.ts";
 
 const CHUNK_VERSION = 2;
 const NO_CHUNK: ChunkPlace = [0, 0, 0, 0];
 const SHARED_CHUNK_BYTES = 64 * 1024;
 const SHARED_GROWTH = 1 / 512;
 
-/** Copies the stored index into the log, and has the leader name it. Says whether that worked. */
-export function* takeCheckpoint(scene: JanitorContext): Task<boolean> {
-  const snapshot = scene.store.snapshot();
-  const checkpoint = yield* writeChunks(scene, snapshot);
+/** Copies the stored index into the log, and has the leader record it in the metalog. Returns whether that worked. */
+export function* takeCheckpoint(context: JanitorContext): Task<boolean> {
+  const snapshot = context.store.snapshot();
+  const checkpoint = yield* writeChunks(context, snapshot);
   snapshot.close();
   if (checkpoint === undefined) return false;
-  const ruling = yield* wait<LeaderReply | undefined>((done) =>
-    scene.leaderClient.ask({ type: "checkpoint", checkpoint }, done),
-  );
-  if (ruling === undefined || ruling.problem !== undefined) return false;
-  scene.host.note("info", "checkpoint taken", { position: checkpoint.seq, bytes: checkpoint.bytes });
-  yield* scene.tasks.until(() => scene.index.state.position >= ruling.position);
+  const reply = yield* askLeader(context, { type: "checkpoint", checkpoint });
+  if (reply === undefined || reply.problem !== undefined) return false;
+  context.host.note("info", "checkpoint taken", { position: checkpoint.seq, bytes: checkpoint.bytes });
+  yield* context.tasks.until(() => context.index.state.position >= reply.position);
   return true;
 }
 
-function* writeChunks(scene: JanitorContext, snapshot: IndexSnapshot): Task<Checkpoint | undefined> {
+function* writeChunks(context: JanitorContext, snapshot: IndexSnapshot): Task<Checkpoint | undefined> {
   const { state, erasedAt } = decodeManifest(snapshot.get(MANIFEST_KEY)!);
   const checkpoint: Checkpoint = { position: state.position, seq: state.seq, erasedAt, bytes: 0, chunks: [] };
-  for (const chunk of chunksOf(scene, snapshot, checkpoint)) {
+  for (const chunk of chunksOf(context, snapshot, checkpoint)) {
     const decision = yield* wait<Decision>((done) =>
-      scene.submit({ tenant: SYSTEM_TENANT, ...chunkPart(chunk) }, done),
+      context.submit({ tenant: SYSTEM_TENANT, ...chunkPart(chunk) }, done),
     );
     if (!("judgement" in decision)) return undefined;
     const seq = decision.judgement.first;
-    const { segment, number, first } = scene.index.places.of(seq)!;
+    const { segment, number, first } = context.index.places.of(seq)!;
     checkpoint.chunks = [[seq, segment, number, seq - first]];
-    checkpoint.chain ??= { writer: scene.index.state.segments.get(segment)!.writer, from: seq };
+    checkpoint.chain ??= { writer: context.index.state.segments.get(segment)!.writer, from: seq };
     checkpoint.bytes += chunk.length;
   }
   return checkpoint;
 }
 
-/** Others wait while a chunk is made and committed. But each costs a round trip, so they grow with the checkpoint. */
+/** With several tenants, chunks start small so as not to delay them. Each costs a round trip, so later ones grow. */
 export function nextChunkBytes({ limits: { chunkBytes }, shares }: JanitorContext, { bytes }: Checkpoint): number {
   if (!shares.isShared) return chunkBytes;
   return Math.min(chunkBytes, Math.max(SHARED_CHUNK_BYTES, Math.ceil(bytes * SHARED_GROWTH)));
 }
 
-/** `checkpoint` must have each chunk added before the next is asked for. */
-function* chunksOf(scene: JanitorContext, snapshot: IndexSnapshot, checkpoint: Checkpoint): Generator<Uint8Array> {
+/** The caller must add each chunk to `checkpoint` before it asks for the next, which points back to it. */
+function* chunksOf(context: JanitorContext, snapshot: IndexSnapshot, checkpoint: Checkpoint): Generator<Uint8Array> {
   const manifest = snapshot.get(MANIFEST_KEY)!;
   const runs = new Set(decodeManifest(manifest).runs.map(({ id }) => id));
   for (let from: string | undefined = "\0"; from !== undefined;) {
-    const chunkBytes = nextChunkBytes(scene, checkpoint);
+    const chunkBytes = nextChunkBytes(context, checkpoint);
     const out = new ByteWriter(chunkBytes + 8192);
     const start = from;
     out.u8(CHUNK_VERSION);
@@ -89,19 +85,14 @@ function* chunksOf(scene: JanitorContext, snapshot: IndexSnapshot, checkpoint: C
   }
 }
 
-export interface Loading {
-  host: Host;
-  fetcher: Fetcher;
-  store: IndexStore;
-  head: LogState;
-}
+type CheckpointSource = Pick<JanitorContext, "host" | "store" | "head"> & { fetcher: Fetcher };
 
-/** Fills an empty store. After "superseded" it may hold part of a checkpoint that was reclaimed meanwhile. */
-export function* loadNewestCheckpoint(loading: Loading): Task<"loaded" | "superseded" | "none"> {
-  const { host, store, head } = loading;
+/** Fills an empty store. After "superseded" the store may hold part of a checkpoint that was reclaimed meanwhile. */
+export function* loadNewestCheckpoint(source: CheckpointSource): Task<"loaded" | "superseded" | "none"> {
+  const { host, store, head } = source;
   const isNeeded = head.olderCheckpoint !== undefined;
   for (const checkpoint of head.checkpoints.toReversed()) {
-    const outcome = yield* load(loading, checkpoint);
+    const outcome = yield* load(source, checkpoint);
     if (outcome === "loaded") host.note("info", "index loaded from a checkpoint", { position: checkpoint.seq });
     if (outcome !== "lost") return outcome;
     host.note("error", "a checkpoint has no sound copy", { position: checkpoint.seq });
@@ -111,7 +102,8 @@ export function* loadNewestCheckpoint(loading: Loading): Task<"loaded" | "supers
   return "none";
 }
 
-function* load({ fetcher, store, head }: Loading, { chunks }: Checkpoint): Task<"loaded" | "lost" | "superseded"> {
+function* load(source: CheckpointSource, { chunks }: Checkpoint): Task<"loaded" | "lost" | "superseded"> {
+  const { fetcher, store, head } = source;
   for (const pending = chunks.toReversed(); pending.length > 0;) {
     const [seq, segment, number, slot] = pending.pop()!;
     const wanted: Wanted = { kind: "bodies", parts: [{ number, slots: [slot] }] };

@@ -1,6 +1,7 @@
+import type { LeaderReply, LeaderRequest } from "../../log/messages.ts";
 import type { Host } from "../../log/ports.ts";
 import type { LogState } from "../../log/state.ts";
-import type { Tasks } from "../../log/task.ts";
+import { type Task, type Tasks, wait } from "../../log/task.ts";
 import type { Timing } from "../../log/timing.ts";
 import type { BodyCache } from "../cache/body-cache.ts";
 import type { TenantWeights } from "../fairness/tenant-weights.ts";
@@ -9,11 +10,11 @@ import type { IndexStore } from "../index/store/store.ts";
 import type { LeaderClient } from "../leader/leader-client.ts";
 import type { Frame } from "../write/shard-writer.ts";
 
-/** When a checkpoint is worth taking, and how it is cut up. */
+/** When a checkpoint is due, and the size of its chunks. */
 export interface CheckpointLimits {
-  /** It must free at least this much, and more than the last one's size. */
+  /** One is due when it would free more than this, and more than the size of the last one. */
   freedBytes: number;
-  /** Or the metalog has grown by this many entries. */
+  /** One is also due when the metalog has grown by this many entries. */
   entries: number;
   chunkBytes: number;
 }
@@ -40,4 +41,9 @@ export interface JanitorContext {
   /** Erases what the gateway keeps about dead records outside the index. */
   erase?: ((done: () => void) => void) | undefined;
   submit: (frame: Frame, answer: (decision: Decision) => void) => void;
+}
+
+/** Returns `undefined` if no leader replied in time. */
+export function askLeader({ leaderClient }: JanitorContext, request: LeaderRequest): Task<LeaderReply | undefined> {
+  return wait((done) => leaderClient.ask(request, done));
 }

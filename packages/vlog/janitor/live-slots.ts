@@ -5,42 +5,42 @@ import { Piece } from "../cache/body-cache.ts";
 import { type BookRow, SYSTEM_TENANT } from "../index/catalog.ts";
 import { originsIn, Timeline } from "../index/imported-seqs.ts";
 import type { Place } from "../index/places.ts";
-import type { Visitor } from "../index/postings/posting.ts";
+import type { PostingVisitor } from "../index/postings/posting.ts";
 import { keyOfName, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
 import type { JanitorContext } from "./context.ts";
 
-/** A batch's own fields and checksums, at most. */
+/** An upper bound on the size of a batch's own fields and checksums. */
 const BATCH_OVERHEAD_BYTES = 48;
 
-/** A record that a trim of tags may have killed. */
-interface Suspect {
+/** A record whose book has trimmed tags. It is dead if all its tags are trimmed past it. */
+interface TagTrimCandidate {
   tenant: number;
   seq: number;
   slot: number;
   book: BookRow;
 }
 
-/** The size of each slot's record, or 0 where none lives. A batch may have thousands, so they get no objects. */
+/** The size of each slot's record, or 0 if it is not live. A typed array, since a batch may have thousands. */
 type Sizes = Uint32Array;
 
 /**
- * What must be kept of a batch, as the index stands. The dead stay dead, so the answer is safe for ever after.
- * `undefined` if the index has not got to the batch.
+ * What storage must keep of a batch, or `undefined` if the index has not reached it. A dead record stays dead, so the
+ * answer is safe to act on at any later time.
  */
-export function* survey(scene: JanitorContext, segment: number, number: number): Task<Survival | undefined> {
-  const { index } = scene;
+export function* findLiveSlots(context: JanitorContext, segment: number, number: number): Task<Survival | undefined> {
+  const { index } = context;
   const place = index.places.ofBatch({ segment, number });
   if (place === undefined) return undefined;
   const header = place.first + place.slots - 1 > (index.state.olderCheckpoint?.seq ?? 0);
   const headBytes = BATCH_OVERHEAD_BYTES + (header ? place.headerBytes : 0);
-  if (isUntouched(scene, place)) return { slots: "all", header, bytes: headBytes + place.bodyBytes };
+  if (isUntouched(context, place)) return { slots: "all", header, bytes: headBytes + place.bodyBytes };
   const sizes: Sizes = new Uint32Array(place.slots);
-  const suspects = place.tenants.flatMap((tenant) => markLiving(scene, place, tenant, sizes));
-  if (suspects.length > 0) yield* clearTagTrimmed(scene, place, suspects, sizes);
+  const candidates = place.tenants.flatMap((tenant) => markLiving(context, place, tenant, sizes));
+  if (candidates.length > 0) yield* clearTagTrimmed(context, place, candidates, sizes);
   return { slots: sizes.includes(0) ? slotsOf(sizes) : "all", header, bytes: headBytes + bodyBytesOf(sizes) };
 }
 
-/** Whether it has tenants' records, and nothing in the whole log has died since it was ordered. */
+/** Whether the batch holds only tenants' records, and nothing in the whole log has died since it was ordered. */
 function isUntouched({ index }: JanitorContext, { first, tenants }: Place): boolean {
   return index.catalog.facts.diedAt < first && tenants.length > 0 && !tenants.includes(SYSTEM_TENANT);
 }
@@ -51,7 +51,7 @@ function slotsOf(sizes: Sizes): number[] {
   return slots;
 }
 
-/** A hole takes a byte, except at the end. */
+/** The size of the body once it is compacted. A hole takes a byte, except at the end. */
 function bodyBytesOf(sizes: Sizes): number {
   let bytes = 0;
   for (let slot = sizes.findLastIndex((size) => size > 0); slot >= 0; slot--)
@@ -59,23 +59,24 @@ function bodyBytesOf(sizes: Sizes): number {
   return bytes;
 }
 
-function markLiving({ index }: JanitorContext, place: Place, tenant: number, sizes: Sizes): Suspect[] {
+/** Sets the sizes of one tenant's live records in the batch. Returns those that trims of tags may have removed. */
+function markLiving({ index }: JanitorContext, place: Place, tenant: number, sizes: Sizes): TagTrimCandidate[] {
   const { catalog, postings, state } = index;
   const row = catalog.tenant(tenant);
   if (tenant !== SYSTEM_TENANT && row === undefined) return [];
   const timeline = new Timeline(index, tenant);
   const books = new Map<number, BookRow | undefined>();
-  // Where there are many books, looking each up is most of the cost.
+  // Books are looked up only if the tenant has trimmed or deleted since, as with many books that is most of the cost.
   const mayHaveDied = (row?.diedAt ?? 0) >= place.first;
-  const suspects: Suspect[] = [];
-  const mark: Visitor = (seq, size, _keyHash, id) => {
+  const candidates: TagTrimCandidate[] = [];
+  const mark: PostingVisitor = (seq, size, _keyHash, id) => {
     if (mayHaveDied && !books.has(id)) books.set(id, catalog.bookById(tenant, id));
     const book = mayHaveDied ? books.get(id) : undefined;
     if (tenant === SYSTEM_TENANT && !state.needsChunk(seq, place.segment)) return true;
     if (mayHaveDied && (book === undefined || seq <= book.floor)) return true;
     const slot = (timeline.origin(seq)?.slot ?? seq) - place.first;
     sizes[slot] = size;
-    if (book?.hasTagFloors) suspects.push({ tenant, seq, slot, book });
+    if (book?.hasTagFloors) candidates.push({ tenant, seq, slot, book });
     return true;
   };
   const stream = streamKey(tenant, WHOLE_TENANT);
@@ -84,18 +85,23 @@ function markLiving({ index }: JanitorContext, place: Place, tenant: number, siz
   const end = place.first + place.slots;
   const imported = row?.importedThrough === undefined ? [] : originsIn(catalog, tenant, place.first, end);
   for (const { seqs } of imported) markBetween(seqs[0]!, seqs.at(-1)!);
-  // The seqs up to an import's end are another log's, and say nothing of the slots here.
+  // Seqs up to the end of an import are those of another log, and do not name slots of this one.
   markBetween(Math.max(place.first, (row?.importedThrough ?? 0) + 1), end - 1);
-  return suspects;
+  return candidates;
 }
 
-/** Only a record's body has all its tags. One that cannot be read now is taken to live. */
-function* clearTagTrimmed({ index, bodies }: JanitorContext, place: Place, suspects: Suspect[], sizes: Sizes): Task {
-  const slots = suspects.sort((a, b) => a.slot - b.slot).map(({ slot }) => slot);
+/** Only a record's body lists all its tags, so this reads the bodies. A record that cannot be read counts as live. */
+function* clearTagTrimmed(
+  { index, bodies }: JanitorContext,
+  place: Place,
+  candidates: TagTrimCandidate[],
+  sizes: Sizes,
+): Task {
+  const slots = candidates.sort((a, b) => a.slot - b.slot).map(({ slot }) => slot);
   const need = { place, slots, bytes: slots.reduce((sum, slot) => sum + sizes[slot]!, 0) };
   const piece = yield* wait<unknown>((done) => bodies.load([need], ([loaded]) => done(loaded)));
   if (!(piece instanceof Piece) || piece.reclaimedAt > index.position) return;
-  for (const [at, { seq, slot, tenant, book }] of suspects.entries()) {
+  for (const [at, { seq, slot, tenant, book }] of candidates.entries()) {
     const tags = piece.tagsAt(piece.isWhole ? slot : at);
     const isTrimmed = (tag: string): boolean => seq <= index.catalog.floorOf(tenant, book, keyOfName(tag));
     if (tags === undefined || (tags.length > 0 && tags.every(isTrimmed))) sizes[slot] = 0;

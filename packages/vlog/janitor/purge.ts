@@ -2,64 +2,65 @@ import { type Task, wait } from "../../log/task.ts";
 import { ByteWriter } from "../../wire/bytes.ts";
 import { type BookRow, Catalog, SYSTEM_TENANT, trimSeqOf } from "../index/catalog.ts";
 import { expiryKey, setDeadline, setStreamCheck } from "../index/deadlines.ts";
-import { type Chunk, decodePostings, writePosting } from "../index/postings/block.ts";
+import { type PostingChunk, decodePostings, writePosting } from "../index/postings/block.ts";
 import type { Posting } from "../index/postings/posting.ts";
 import { idOfKey, isTenantStream, keyOfId, keyOfSeq, tagOfStream } from "../index/store/keys.ts";
 import type { JanitorContext } from "./context.ts";
-import { forEachRow, pause, type Rows, SLICE_ROWS } from "./slices.ts";
+import { forEachRow, pause, type SlicedTable, SLICE_ROWS } from "./slices.ts";
 import { WatchedTags, watchTags } from "./watched-tags.ts";
 
-/** Takes what is dead out of the index. No verdict depends on any of it, so each gateway does this in its own time. */
-export function* purge(scene: JanitorContext): Task {
-  const { index } = scene;
+/** Removes dead postings and rows from the index. No verdict depends on them, so each gateway purges when it likes. */
+export function* purge(context: JanitorContext): Task {
+  const { index } = context;
   const position = index.position;
-  yield* flushed(scene);
-  yield* reviewWatchedTags(scene);
-  yield* purgePostings(scene);
-  yield* purgeRows(scene, position);
-  if (index.state.droppedAt >= index.purgedAt) yield* purgePlaces(scene);
+  yield* flushed(context);
+  yield* reviewWatchedTags(context);
+  yield* purgePostings(context);
+  yield* purgeRows(context, position);
+  if (index.state.droppedAt >= index.purgedAt) yield* purgePlaces(context);
   index.purgedAt = position;
-  yield* flushed(scene);
-  yield* scene.tasks.until(() => !index.postings.isRemoving);
+  yield* flushed(context);
+  yield* context.tasks.until(() => !index.postings.isRemoving);
 }
 
-/** Waits until the store has all that the index has now. */
+/** Waits until the store has all that the index holds at this moment. */
 export function* flushed({ index, tasks }: JanitorContext): Task {
   yield* tasks.until(index.demandFlush());
 }
 
-/** Only a tenant that has trimmed has postings to lose, and deleting a control book lists its tenant too. */
-function* reviewWatchedTags(scene: JanitorContext): Task {
-  const { catalog } = scene.index;
-  for (const deaths of catalog.deaths.slices(SLICE_ROWS)) {
-    for (const [key] of deaths) {
-      const tenant = idOfKey(key, 0);
-      if (catalog.tenant(tenant) !== undefined) yield* watchTags(scene, tenant);
-      yield* pause(scene);
-    }
+/** Updates the watched tags of the tenants in `deaths`, which lists all that have trimmed or deleted a book. */
+function* reviewWatchedTags(context: JanitorContext): Task {
+  for (const tenant of tenantsWithDeaths(context)) {
+    if (context.index.catalog.tenant(tenant) !== undefined) yield* watchTags(context, tenant);
+    yield* pause(context);
   }
+}
+
+function* tenantsWithDeaths({ index }: JanitorContext): Generator<number> {
+  for (const rows of index.catalog.deaths.slices(SLICE_ROWS)) for (const [key] of rows) yield idOfKey(key, 0);
 }
 
 function* purgePostings({ index, store, tasks }: JanitorContext): Task {
   const { postings, catalog } = index;
   yield* tasks.until(() => !postings.isMerging && !index.isFlushing);
-  // Judged by the stored rows alone: after a crash the log is replayed from them, and must find what it found before.
+  // Only the stored rows decide what is dead: after a crash the fold replays from them, and needs the same postings.
   const stored = new Catalog(store, catalog.facts, 1 / 8);
-  const sieve = new Sieve(stored, catalog, (seq) => index.state.needsChunk(seq));
-  const adopt = yield* wait<() => void>((done) => postings.rewrite((chunk) => sieve.sift(chunk), done));
-  // No manifest may name the new run without the rows of its losses, and refunds need the postings that it lacks.
+  const filter = new DeadPostingFilter(stored, catalog, (seq) => index.state.needsChunk(seq));
+  const adopt = yield* wait<() => void>((done) => postings.rewrite((chunk) => filter.sift(chunk), done));
+  // A manifest must not name the new run without its rows of losses, and `TrimmedBytes` needs the dead postings.
   yield* tasks.until(() => !index.isFlushing && index.trimmedBytes.isSettled);
   adopt();
 }
 
-class Sieve {
+/** Takes the dead postings out of each chunk, and records what was lost. */
+class DeadPostingFilter {
   private readonly catalog: Catalog;
-  /** Told of each trim whose postings go, so that a reader can still learn of the gap. */
+  /** The current catalog. Each trim whose postings are removed is noted in it, so that readers can learn of the gap. */
   private readonly live: Catalog;
   private readonly needsChunk: (seq: number) => boolean;
   private readonly out: ByteWriter = new ByteWriter(1024);
   private stream: { key: string; tenant: number; book: number; tag: string } = { key: "", tenant: 0, book: 0, tag: "" };
-  /** Those of the stream's tenant, once it has lost something. */
+  /** The watched tags of the current stream's tenant. They are loaded at its first loss. */
   private watched: WatchedTags | undefined;
   /** The book whose loss was noted last. */
   private noted: BookRow | undefined;
@@ -71,7 +72,7 @@ class Sieve {
     this.needsChunk = needsChunk;
   }
 
-  sift(chunk: Chunk): Chunk | undefined {
+  sift(chunk: PostingChunk): PostingChunk | undefined {
     if (chunk.stream !== this.stream.key) {
       const key = chunk.stream;
       if (idOfKey(key, 0) !== this.stream.tenant) this.watched = undefined;
@@ -103,10 +104,7 @@ class Sieve {
     return false;
   }
 
-  /**
-   * Called for a dead posting of any stream: a trim may be stored after the tenant's streams were sifted, and before
-   * its books' are.
-   */
+  /** Called for every kind of stream, as a trim may be stored between the sifting of a tenant's and of its books'. */
   private noteLoss(book: BookRow, seq: number): void {
     const { live } = this;
     const { tenant, tag } = this.stream;
@@ -117,7 +115,7 @@ class Sieve {
     if (live.losses.get(key) === undefined) live.losses.set(key, { book: book.id, floor: book.floor });
   }
 
-  private filter(chunk: Chunk, lives: (posting: Posting) => boolean): Chunk | undefined {
+  private filter(chunk: PostingChunk, lives: (posting: Posting) => boolean): PostingChunk | undefined {
     const all = decodePostings(chunk);
     const kept = all.filter(lives);
     if (kept.length === 0 || kept.length === all.length) return kept.length === 0 ? undefined : chunk;
@@ -132,46 +130,41 @@ class Sieve {
 }
 
 /** Visits only the tenants that have trimmed or deleted something. Those that did so after `position` stay listed. */
-function* purgeRows(scene: JanitorContext, position: number): Task {
-  const { catalog } = scene.index;
-  for (const deaths of catalog.deaths.slices(SLICE_ROWS)) {
-    for (const [key] of deaths) {
-      const tenant = idOfKey(key, 0);
-      const row = catalog.deaths.get(key)!;
-      yield* catalog.tenant(tenant) === undefined ? purgeDeleted(scene, tenant) : purgeTrimmed(scene, tenant);
-      if (row.seq <= position && catalog.deaths.get(key)!.seq === row.seq) catalog.deaths.set(key, undefined);
-      yield* pause(scene);
-    }
+function* purgeRows(context: JanitorContext, position: number): Task {
+  const { catalog } = context.index;
+  for (const tenant of tenantsWithDeaths(context)) {
+    const key = keyOfId(tenant);
+    const { seq } = catalog.deaths.get(key)!;
+    yield* catalog.tenant(tenant) === undefined ? purgeDeleted(context, tenant) : purgeTrimmed(context, tenant);
+    if (seq <= position && catalog.deaths.get(key)!.seq === seq) catalog.deaths.set(key, undefined);
+    yield* pause(context);
   }
 }
 
-function* purgeDeleted(scene: JanitorContext, tenant: number): Task {
-  const { catalog } = scene.index;
-  yield* forEachRow(scene, catalog.tokens, tenant, (key, token) => {
+function* purgeDeleted(context: JanitorContext, tenant: number): Task {
+  const { catalog } = context.index;
+  yield* forEachRow(context, catalog.tokens, tenant, (key, token) => {
     catalog.tokens.set(key, undefined);
     if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(tenant, token), undefined);
   });
-  yield* forEachRow(scene, catalog.deadlines, tenant, (key) =>
-    setDeadline(catalog, tenant, idOfKey(key, 4), undefined),
-  );
-  yield* forEachRow(scene, catalog.streamChecks, tenant, (key) =>
-    setStreamCheck(catalog, tenant, idOfKey(key, 4), undefined),
-  );
+  const { deadlines, streamChecks } = catalog;
+  yield* forEachRow(context, deadlines, tenant, (key) => setDeadline(catalog, tenant, idOfKey(key, 4)));
+  yield* forEachRow(context, streamChecks, tenant, (key) => setStreamCheck(catalog, tenant, idOfKey(key, 4)));
   const { books, bookNames, producers, origins, imports, losses, tagLosses, tagFloors } = catalog;
-  const tables: Rows<object>[] = [books, bookNames, producers, origins, imports, losses, tagLosses, tagFloors];
-  for (const table of tables) yield* forEachRow(scene, table, tenant, (key) => table.set(key, undefined));
+  const tables: SlicedTable<object>[] = [books, bookNames, producers, origins, imports, losses, tagLosses, tagFloors];
+  for (const table of tables) yield* forEachRow(context, table, tenant, (key) => table.set(key, undefined));
 }
 
-function* purgeTrimmed(scene: JanitorContext, tenant: number): Task {
-  const { catalog } = scene.index;
-  // A book's latest loss stands for its earlier ones.
+function* purgeTrimmed(context: JanitorContext, tenant: number): Task {
+  const { catalog } = context.index;
+  // A book's latest loss covers its earlier ones, so only that is kept.
   const latest = new Map<number, string>();
-  yield* forEachRow(scene, catalog.losses, tenant, (key, { book }) => {
+  yield* forEachRow(context, catalog.losses, tenant, (key, { book }) => {
     const dead = catalog.bookById(tenant, book) === undefined ? key : latest.get(book);
     if (dead !== undefined) catalog.losses.set(dead, undefined);
     latest.set(book, key);
   });
-  yield* forEachRow(scene, catalog.tagFloors, tenant, (key, { floor }) => {
+  yield* forEachRow(context, catalog.tagFloors, tenant, (key, { floor }) => {
     if (floor <= (catalog.bookById(tenant, idOfKey(key, 4))?.floor ?? Infinity)) catalog.tagFloors.set(key, undefined);
   });
 }

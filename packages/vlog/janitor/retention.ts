@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
-import { type Task, wait } from "../../log/task.ts";
+import type { Task } from "../../log/task.ts";
 import type { BookRow, Leap, ReviewRow } from "../index/catalog.ts";
 import type { Command } from "../index/commands.ts";
 import {
@@ -16,57 +16,57 @@ import { commandPart } from "../index/frame-header.ts";
 import { Timeline } from "../index/imported-seqs.ts";
 import type { Posting } from "../index/postings/posting.ts";
 import { idOfKey, keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
-import type { JanitorContext } from "./context.ts";
+import { askLeader, type JanitorContext } from "./context.ts";
 import { pause } from "./slices.ts";
 
 const SLICE_ROWS = 64;
 const SLICE_POSTINGS = 16_384;
-/** How many books of a tenant whose default has changed are reviewed in a round, before other tenants have their turn. */
+/** When a tenant's default changes, a round reviews this many of its books, and then goes on to other tenants. */
 const BOOKS_A_ROUND = 2048;
 const MOST_UNANSWERED = 512;
-/** A round rests this many times as long as its reviews took, which bounds what tenants can make them cost. */
+/** After a round the loop rests this many times as long as the reviews took, which bounds their share of the CPU. */
 const REST_FACTOR = 4;
 const MAX_REST_MS = 10_000;
 /** An idle log gets an entry this often, so that a month of quiet is not taken for a leap of the clock. */
 const KEEP_TIME_MS = 24 * 3600 * 1000;
 
-/** The newest records of a book that fit a limit: those between two seqs. */
+/** The newest records of a book that fit its limit of bytes: those after `after`, up to and including `through`. */
 interface Measure {
   limit: number;
   after: number;
   through: number;
   bytes: number;
-  /** The count of purges when it was taken. */
+  /** `Postings.rewrites` when this was measured. */
   rewrites: number;
 }
 
 /**
- * Keeps books' deadlines level with the fold (see `index/deadlines.ts`). On the janitor it also appends ordinary trims
- * and revocations for the books and tokens that are due. Two gateways that both do so do no harm.
+ * Does the reviews that keep books' deadlines up to date (see `index/deadlines.ts`). On the janitor it also appends
+ * ordinary trims and revocations for the books and tokens that are due. It is harmless if two gateways both do so.
  */
-export class Retention {
-  private readonly scene: JanitorContext;
+export class RetentionSweeper {
+  private readonly context: JanitorContext;
   private readonly isJanitor: () => boolean;
   private readonly measures: LRUCache<string, Measure> = new LRUCache({ max: 100_000 });
-  /** A log time, and when it was first seen here. */
+  /** The latest log time, and the monotonic time at which this gateway first saw it. */
   private seen: { time: number; atMs: number } | undefined;
   private warnedOf: number = 0;
   private unanswered: number = 0;
 
-  constructor(scene: JanitorContext, isJanitor: () => boolean) {
-    this.scene = scene;
+  constructor(context: JanitorContext, isJanitor: () => boolean) {
+    this.context = context;
     this.isJanitor = isJanitor;
   }
 
   *run(): Task {
-    const { host, tasks, timing } = this.scene;
+    const { host, tasks, timing } = this.context;
     for (let restMs = 5 * timing.heartbeatMs; ;) {
       yield* tasks.sleep(restMs);
       if (this.isJanitor()) yield* this.keepTime();
       const startMs = host.monotonicMs();
-      const isLevel = yield* this.workOffReviews();
+      const isDone = yield* this.doReviews();
       const owedMs = Math.min(REST_FACTOR * (host.monotonicMs() - startMs), MAX_REST_MS);
-      restMs = Math.max(owedMs, isLevel ? 5 * timing.heartbeatMs : 0);
+      restMs = Math.max(owedMs, isDone ? 5 * timing.heartbeatMs : 0);
       if (!this.isJanitor() || this.seen === undefined) continue;
       yield* this.trimDueBooks();
       yield* this.revokeExpiredTokens();
@@ -74,57 +74,57 @@ export class Retention {
     }
   }
 
-  /** The monotonic clock carries log time on, since the wall clock here may be wrong and an idle log has no entries. */
+  /** Log time, extrapolated by the monotonic clock: an idle log has no entries, and the wall clock may be wrong. */
   private get logTime(): number {
-    return this.seen!.time + Math.floor(this.scene.host.monotonicMs() - this.seen!.atMs);
+    return this.seen!.time + Math.floor(this.context.host.monotonicMs() - this.seen!.atMs);
   }
 
   private *keepTime(): Task {
-    const { host, index, leaderClient } = this.scene;
+    const { host, index } = this.context;
     const { facts, tokensByExpiry } = index.catalog;
     if (this.seen === undefined && !facts.usesRetention && tokensByExpiry.first() === undefined) return;
-    // The last entry may be old, and only a new one tells what time it is.
+    // The last entry may be old, so a barrier adds a new one that has the current log time.
     if (this.seen === undefined || host.monotonicMs() - this.seen.atMs > KEEP_TIME_MS)
-      yield* wait((done) => leaderClient.ask({ type: "barrier" }, () => done()));
+      yield* askLeader(this.context, { type: "barrier" });
     if (this.seen?.time !== index.state.time) this.seen = { time: index.state.time, atMs: host.monotonicMs() };
   }
 
-  /** Says whether it left no tenant's books for the next round. */
-  private *workOffReviews(): Task<boolean> {
-    const { reviews } = this.scene.index.catalog;
-    let isLevel = true;
+  /** Does the pending reviews. Returns false if some of a tenant's books are left for the next round. */
+  private *doReviews(): Task<boolean> {
+    const { reviews } = this.context.index.catalog;
+    let isDone = true;
     for (const rows of reviews.slices(SLICE_ROWS)) {
       for (const [key, row] of rows) {
         const [tenant, book] = [idOfKey(key, 0), idOfKey(key, 4)];
         let rest: ReviewRow | undefined;
         if (book === WHOLE_TENANT) rest = yield* this.reviewSomeBooks(tenant, row);
         else yield* this.review(tenant, book);
-        isLevel &&= rest === undefined;
-        // The row goes last, so that a crash loses no review, and stays if there has been another change meanwhile.
+        isDone &&= rest === undefined;
+        // The row is removed last, so a crash loses no review. It stays if another change came meanwhile.
         if (reviews.get(key)!.seq === row.seq) reviews.set(key, rest);
       }
-      if (rows.length === SLICE_ROWS) yield* pause(this.scene);
+      if (rows.length === SLICE_ROWS) yield* pause(this.context);
     }
-    return isLevel;
+    return isDone;
   }
 
-  /** Returns what is left to do. */
+  /** Returns the review of the books that are left, if any. */
   private *reviewSomeBooks(tenant: number, { seq, from = 0 }: ReviewRow): Task<ReviewRow | undefined> {
     const scope = keyOfId(tenant);
     let left = BOOKS_A_ROUND;
-    for (const rows of this.scene.index.catalog.bookNames.slices(SLICE_ROWS, scope, scope + keyOfId(from))) {
+    for (const rows of this.context.index.catalog.bookNames.slices(SLICE_ROWS, scope, scope + keyOfId(from))) {
       for (const [key] of rows) {
         if (left-- === 0) return { seq, from: idOfKey(key, 4) };
         yield* this.review(tenant, idOfKey(key, 4));
       }
-      yield* pause(this.scene);
+      yield* pause(this.context);
     }
     return undefined;
   }
 
-  /** Sets a book's deadline. Returns the book, if it has one. */
+  /** Sets a book's deadline. If it has one, returns the book, and the seq to trim through for its size (or 0). */
   private *review(tenant: number, id: number): Task<{ book: BookRow; bySize: number } | undefined> {
-    const { catalog } = this.scene.index;
+    const { catalog } = this.context.index;
     const before = catalog.bookById(tenant, id);
     const retention = before && retentionOf(catalog, tenant, before);
     if (before === undefined || retention === undefined) {
@@ -134,7 +134,7 @@ export class Retention {
     const { seconds, bytes } = retention;
     if (bytes !== undefined) catalog.bookIds.forget(tenant, before.name);
     const fitsAfter = bytes === undefined ? 0 : yield* this.measure(streamKey(tenant, id), before.floor, bytes);
-    // Measuring gives way to other work. A change meanwhile has asked for a review of its own.
+    // Measuring yields, so the book may have changed. Such a change has asked for a review of its own.
     const book = catalog.bookById(tenant, id);
     if (book === undefined || !isDeepStrictEqual(retentionOf(catalog, tenant, book), retention)) return undefined;
     const bySize = fitsAfter > book.floor ? fitsAfter : 0;
@@ -146,7 +146,7 @@ export class Retention {
   }
 
   private deadlineByAge(tenant: number, book: BookRow, seconds: number | undefined): number | undefined {
-    const { index } = this.scene;
+    const { index } = this.context;
     if (seconds === undefined) return undefined;
     const [oldest] = this.page(streamKey(tenant, book.id), book.floor, Infinity, 1);
     if (oldest === undefined) return undefined;
@@ -154,10 +154,11 @@ export class Retention {
   }
 
   private *trimDueBooks(): Task {
-    const { deadlinesByTime, facts } = this.scene.index.catalog;
-    const doubted = facts.leaps.find(({ isIgnored }) => !isIgnored);
-    if (doubted !== undefined && deadlinesByTime.first("", keyOfTime(AT_ONCE + 1)) !== undefined) this.warn(doubted);
-    const now = doubted === undefined ? withoutLeaps(this.logTime, facts.leaps) : AT_ONCE;
+    const { deadlinesByTime, facts } = this.context.index.catalog;
+    const unconfirmed = facts.leaps.find(({ isIgnored }) => !isIgnored);
+    if (unconfirmed !== undefined && deadlinesByTime.first("", keyOfTime(AT_ONCE + 1)) !== undefined)
+      this.warn(unconfirmed);
+    const now = unconfirmed === undefined ? withoutLeaps(this.logTime, facts.leaps) : AT_ONCE;
     for (const keys of dueSlices(deadlinesByTime, now)) {
       for (const key of keys) {
         const tenant = idOfKey(key, TIME_BYTES);
@@ -165,13 +166,13 @@ export class Retention {
         const through = due === undefined ? 0 : Math.max(due.bySize, this.byAge(tenant, due.book));
         if (through > 0) yield* this.submit(tenant, { type: "trim", book: due!.book.name, through });
       }
-      yield* pause(this.scene);
+      yield* pause(this.context);
     }
   }
 
   /** The last seq that is too old, or 0. */
   private byAge(tenant: number, book: BookRow): number {
-    const { index } = this.scene;
+    const { index } = this.context;
     const { leaps } = index.catalog.facts;
     const seconds = retentionOf(index.catalog, tenant, book)?.seconds;
     if (seconds === undefined || leaps.some(({ isIgnored }) => !isIgnored)) return 0;
@@ -184,42 +185,42 @@ export class Retention {
     return index.postings.last(streamKey(tenant, book.id), book.floor, before);
   }
 
-  /** Gateways judge tokens by their wall clocks. A revocation is for good, so the log's time must agree. */
+  /** Gateways expire tokens by their wall clocks. A revocation cannot be undone, so the log's time must agree too. */
   private *revokeExpiredTokens(): Task {
-    const { host, index } = this.scene;
+    const { host, index } = this.context;
     const { catalog } = index;
-    const doubted = catalog.facts.leaps.filter(({ isIgnored }) => !isIgnored);
-    const now = Math.min(host.wallMs(), withoutLeaps(this.logTime, doubted));
+    const unconfirmed = catalog.facts.leaps.filter(({ isIgnored }) => !isIgnored);
+    const now = Math.min(host.wallMs(), withoutLeaps(this.logTime, unconfirmed));
     for (const keys of dueSlices(catalog.tokensByExpiry, now)) {
       for (const key of keys) {
         const tenant = idOfKey(key, TIME_BYTES);
         if (catalog.tenant(tenant) === undefined) catalog.tokensByExpiry.set(key, undefined);
         else yield* this.submit(tenant, { type: "revokeToken", id: nameOfKey(key.slice(TIME_BYTES + 4)) });
       }
-      yield* pause(this.scene);
+      yield* pause(this.context);
     }
   }
 
-  /** If the command fails, what it was for stays due, and the next round tries again. */
+  /** If the command fails, its book or token stays due, and the next round tries again. */
   private *submit(tenant: number, command: Command): Task {
     this.unanswered++;
-    this.scene.submit({ tenant, ...commandPart(tenant, command) }, () => this.unanswered--);
-    yield* this.scene.tasks.until(() => this.unanswered < MOST_UNANSWERED);
+    this.context.submit({ tenant, ...commandPart(tenant, command) }, () => this.unanswered--);
+    yield* this.context.tasks.until(() => this.unanswered < MOST_UNANSWERED);
   }
 
   private warn({ from, to }: Leap): void {
     const fields = { from: new Date(from), to: new Date(to) };
     if (this.warnedOf !== to)
-      this.scene.host.note("warn", "the clock leapt, so retention by age is paused: see `weftlog clock`", fields);
+      this.context.host.note("warn", "the clock leapt, so retention by age is paused: see `weftlog clock`", fields);
     this.warnedOf = to;
   }
 
-  /** The seq after which the records fit. Each posting is looked at twice in its life: when it comes, and when it goes. */
+  /** The seq after which the records fit `limit`. Sums are cached, so a posting is added once and subtracted once. */
   private *measure(stream: string, floor: number, limit: number): Task<number> {
-    const { index, tasks } = this.scene;
+    const { index, tasks } = this.context;
     const { rewrites } = index.postings;
     const known = this.measures.get(stream);
-    // A higher limit may have room for records that it left out. Trimmed ones can be taken off the sum until a purge.
+    // The cached sum is void if a higher limit may fit records that it left out, or if trimmed ones in it were purged.
     const holds =
       known !== undefined &&
       (limit <= known.limit || known.after <= floor) &&
@@ -237,7 +238,7 @@ export class Retention {
       if (page.length === SLICE_POSTINGS) yield* tasks.breathe();
     }
     if (index.postings.rewrites !== rewrites) {
-      // A purge may have taken postings that are in the sum.
+      // A purge may have removed postings that are in the sum.
       this.measures.delete(stream);
       return yield* this.measure(stream, floor, limit);
     }
@@ -246,6 +247,6 @@ export class Retention {
   }
 
   private page(stream: string, after: number, before: number, limit: number = SLICE_POSTINGS): Posting[] {
-    return this.scene.index.postings.search({ stream, after, before, backward: false, limit });
+    return this.context.index.postings.search({ stream, after, before, backward: false, limit });
   }
 }

@@ -5,23 +5,23 @@ import type { JanitorContext } from "./context.ts";
 
 export const SLICE_ROWS: number = 500;
 
-export type Rows<Row extends object> = Pick<Table<Row>, "slices" | "set">;
+export type SlicedTable<Row extends object> = Pick<Table<Row>, "slices" | "set">;
 
-/** Between two slices of work on rows: lets requests have a turn, and keeps the rows that wait for a flush bounded. */
+/** Call this between two slices of work. It lets requests run, and waits for a flush if too many rows are unflushed. */
 export function* pause({ index, tasks }: Pick<JanitorContext, "index" | "tasks">): Task {
   yield* tasks.breathe();
   yield* tasks.until(() => !index.isFull);
 }
 
 export function* forEachRow<Row extends object>(
-  scene: JanitorContext,
-  table: Rows<Row>,
+  context: JanitorContext,
+  table: SlicedTable<Row>,
   tenant: number,
   visit: (key: string, row: Row) => void,
   sliceRows: number = SLICE_ROWS,
 ): Task {
   for (const rows of table.slices(sliceRows, keyOfId(tenant))) {
     for (const [key, row] of rows) visit(key, row);
-    if (rows.length === sliceRows) yield* pause(scene);
+    if (rows.length === sliceRows) yield* pause(context);
   }
 }

@@ -10,10 +10,10 @@ import { LEAP_MS } from "../index/log-index.ts";
 import { idOfKey, keyOfName, streamKey } from "../index/store/keys.ts";
 import { readLatest } from "../read/latest.ts";
 import type { PageOutcome } from "../read/page-read.ts";
-import type { JanitorContext } from "./context.ts";
+import { askLeader, type JanitorContext } from "./context.ts";
 import { pause } from "./slices.ts";
 
-/** For a renewal that is on its way, and for gateways' clocks that differ a little. */
+/** How long after its expiry a stream is deleted. It allows for a renewal in flight, and for clocks that differ. */
 const GRACE_MS = 10_000;
 const RETRY_MS = 60_000;
 
@@ -21,27 +21,27 @@ interface Expired {
   tenant: number;
   path: string;
   dueMs: number;
-  /** Of the look that found it expired. */
+  /** The position of the read that found it expired. The deletion is refused if the stream was written after it. */
   position: number;
 }
 
 /**
- * Deletes the Durable Streams that have expired. The fold lists each new stream, and the janitor reads its state and
- * lists it again for when it would expire. A renewal changes no list, and is found then.
+ * Deletes expired Durable Streams. The fold schedules a check for each new stream. The janitor reads the stream's
+ * state, and schedules the next check for when it would expire. A renewal moves no check: that check finds it.
  */
 export class StreamExpiry {
-  private readonly scene: JanitorContext;
+  private readonly context: JanitorContext;
   private readonly isJanitor: () => boolean;
   private readonly clockOriginMs: number;
 
-  constructor(scene: JanitorContext, isJanitor: () => boolean) {
-    this.scene = scene;
+  constructor(context: JanitorContext, isJanitor: () => boolean) {
+    this.context = context;
     this.isJanitor = isJanitor;
-    this.clockOriginMs = scene.host.wallMs() - scene.host.monotonicMs();
+    this.clockOriginMs = context.host.wallMs() - context.host.monotonicMs();
   }
 
   *run(): Task {
-    const { host, index, tasks, timing } = this.scene;
+    const { host, index, tasks, timing } = this.context;
     for (;;) {
       yield* tasks.sleep(5 * timing.heartbeatMs);
       if (!this.mayDelete) continue;
@@ -50,23 +50,23 @@ export class StreamExpiry {
         for (const key of keys) {
           const found = yield* this.check(idOfKey(key, TIME_BYTES), idOfKey(key, TIME_BYTES + 4));
           if (found !== undefined) expired.push(found);
-          yield* pause(this.scene);
+          yield* pause(this.context);
         }
         if (expired.length > 0) yield* this.delete(expired);
       }
     }
   }
 
-  /** As with retention, a leap of the clock deletes nothing. */
+  /** As with retention, nothing is deleted after a leap of the clock until the admin has confirmed or ignored it. */
   private get mayDelete(): boolean {
-    const { host, index } = this.scene;
+    const { host, index } = this.context;
     const hasLeapt = host.wallMs() - host.monotonicMs() - this.clockOriginMs > LEAP_MS;
     return this.isJanitor() && !hasLeapt && index.catalog.facts.leaps.every(({ isIgnored }) => isIgnored);
   }
 
-  /** Sets the time of the stream's next check, which for an expired one is in case its deletion fails. */
+  /** Checks one stream and schedules its next check. An expired one gets a next check too, in case deletion fails. */
   private *check(tenant: number, id: number): Task<Expired | undefined> {
-    const { host, index } = this.scene;
+    const { host, index } = this.context;
     const { catalog, postings } = index;
     const bookNow = (): BookRow | undefined => catalog.tenant(tenant) && catalog.bookById(tenant, id);
     const checkAt = (at: number | undefined): undefined => {
@@ -74,11 +74,11 @@ export class StreamExpiry {
     };
     const book = bookNow();
     const expiring = streamKey(tenant, id, keyOfName(EXPIRING_TAG));
-    // If its first append was refused, the next must ask for a check again, and a cached id would keep it from that.
+    // If its first append was refused, the next must schedule a check again, and a cached id would prevent that.
     if (book !== undefined && postings.last(streamKey(tenant, id), 0) === 0) catalog.bookIds.forget(tenant, book.name);
     if (book === undefined || postings.last(expiring, book.floor) === 0) return checkAt(undefined);
     const query = { tenant, book: book.name, tags: ["stream", "used"], latest: true };
-    const page = yield* wait<PageOutcome>((done) => readLatest(this.scene, query, done));
+    const page = yield* wait<PageOutcome>((done) => readLatest(this.context, query, done));
     const nowMs = host.wallMs();
     if (!("records" in page) || catalog.tenant(tenant)?.importingAt !== undefined) return checkAt(nowMs + RETRY_MS);
     const dueMs = expiryIn(page) + GRACE_MS;
@@ -89,10 +89,10 @@ export class StreamExpiry {
     return { tenant, path, dueMs, position: page.position };
   }
 
-  /** The log's time must agree, and a new entry shows a leap that came before this process started. */
+  /** The log's time must agree too. The barrier adds an entry, which reveals a leap from before this process began. */
   private *delete(expired: Expired[]): Task {
-    const { index, leaderClient, submit, tasks } = this.scene;
-    yield* wait((done) => leaderClient.ask({ type: "barrier" }, () => done()));
+    const { index, submit, tasks } = this.context;
+    yield* askLeader(this.context, { type: "barrier" });
     let unanswered = 0;
     for (const { tenant, path, dueMs, position } of expired) {
       if (!this.mayDelete || dueMs - GRACE_MS > index.state.time) continue;

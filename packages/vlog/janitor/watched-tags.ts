@@ -1,6 +1,7 @@
 /*
- * A purge takes away the postings by which a read could tell that a trim spared its tags. It cannot keep something for
- * every dead tag, so it does for those that groups and processors name: see `Catalog.tagLosses`.
+ * A read by tags uses the postings of trimmed records to tell whether a trim took any record with its tags. A purge
+ * removes those postings. It cannot keep a summary for every tag, so it keeps one for the watched tags: those that a
+ * control book lists, as groups and processors do. See `Catalog.tagLosses`.
  */
 import type { Task } from "../../log/task.ts";
 import { hiddenBookHas } from "../../wire/hidden-books.ts";
@@ -18,22 +19,22 @@ import {
 import type { JanitorContext } from "./context.ts";
 import { forEachRow } from "./slices.ts";
 
-/** For each tenant. Past either, reads fail where they cannot be sure. */
+/** Limits for each tenant. Beyond them, a read fails as trimmed if the index cannot tell that it lost nothing. */
 export const MOST_WATCHED_TAGS: number = 1024;
 export const MOST_BOOK_ROWS: number = 4096;
-/** Each may have 16 KiB of metadata to parse. */
+/** Slices are small, since each book may have 16 KiB of metadata to parse. */
 const SLICE_BOOKS = 64;
 
-/** Watches the tags that the tenant's control books name, and forgets the others. Not while postings are sifted. */
-export function* watchTags(scene: JanitorContext, tenant: number): Task {
-  const { catalog } = scene.index;
+/** Watches the tags that the tenant's control books list, and no others. It must not run while postings are sifted. */
+export function* watchTags(context: JanitorContext, tenant: number): Task {
+  const { catalog } = context.index;
   const { tagLosses } = catalog;
   const watched = new Set<string>();
-  yield* forEachRow(scene, tagLosses, tenant, (key) => {
+  yield* forEachRow(context, tagLosses, tenant, (key) => {
     if (bookOfTagLoss(key) === WHOLE_TENANT) watched.add(tagOfTagLoss(key));
   });
 
-  // A tag keeps its place while it is named, since its evidence could not be had again.
+  // A watched tag stays watched while any book lists it, since its rows could not be rebuilt.
   const [kept, added] = [new Set<string>(), new Set<string>()];
   const gather = (_key: string, book: BookRow): void => {
     for (const tag of tagsNamedBy(book)) {
@@ -41,19 +42,19 @@ export function* watchTags(scene: JanitorContext, tenant: number): Task {
       else if (added.size < MOST_WATCHED_TAGS) added.add(tag);
     }
   };
-  yield* forEachRow(scene, catalog.books, tenant, gather, SLICE_BOOKS);
+  yield* forEachRow(context, catalog.books, tenant, gather, SLICE_BOOKS);
 
-  // The row that says that a tag is watched comes before those of its books, so it never outlasts them.
-  yield* forEachRow(scene, tagLosses, tenant, (key) => {
+  // The row that marks a tag as watched sorts before its books' rows, so it is always removed first.
+  yield* forEachRow(context, tagLosses, tenant, (key) => {
     const book = bookOfTagLoss(key);
     const isDeleted = book !== WHOLE_TENANT && catalog.bookById(tenant, book) === undefined;
     if (isDeleted || !kept.has(tagOfTagLoss(key))) tagLosses.set(key, undefined);
   });
 
   if (added.size === 0) return;
-  // Whatever earlier purges took may have had the new tags.
+  // Any record that an earlier purge removed may have had the newly watched tags.
   let unwatched: TagFloorRow = { floor: 0 };
-  yield* forEachRow(scene, catalog.losses, tenant, (key, { floor }) => {
+  yield* forEachRow(context, catalog.losses, tenant, (key, { floor }) => {
     unwatched = highestOf(unwatched, { floor, trimmedAt: seqOfKey(key, 4) });
   });
   for (const tag of [...added].slice(0, MOST_WATCHED_TAGS - kept.size)) {
@@ -61,7 +62,7 @@ export function* watchTags(scene: JanitorContext, tenant: number): Task {
   }
 }
 
-/** As byte texts. Any token that may consume can write a control book's metadata, so its shape is not trusted. */
+/** Returns byte texts. Any token that may consume can write a control book's metadata, so its shape is not trusted. */
 function tagsNamedBy({ name, settings: { metadata } }: BookRow): string[] {
   if (metadata === undefined || !hiddenBookHas(name, "listsTags")) return [];
   try {
@@ -73,7 +74,7 @@ function tagsNamedBy({ name, settings: { metadata } }: BookRow): string[] {
   }
 }
 
-/** Writes down what one purge takes from one tenant's watched tags. */
+/** Records what one purge removes from one tenant's watched tags. */
 export class WatchedTags {
   private readonly tagLosses: Catalog["tagLosses"];
   private readonly tenant: number;

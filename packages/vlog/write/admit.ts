@@ -1,5 +1,5 @@
 import type { BatchPart } from "../../log/batch.ts";
-import { type ByteReader, ByteWriter, malformed, NO_BYTES, textOf } from "../../wire/bytes.ts";
+import { ByteWriter, malformed, NO_BYTES, textOf } from "../../wire/bytes.ts";
 import { type Problem, tooLarge, WeftlogError } from "../../wire/errors.ts";
 import {
   type FrameSections,
@@ -17,19 +17,19 @@ import { type Refusal, withoutDetails } from "../../wire/refusals.ts";
 import { APPENDS, HAS_KEY, HAS_TAGS, ONE_HOLE, wrapHeader } from "../index/frame-header.ts";
 
 const MAX_FRAME_BOOKS = MAX_APPEND_RECORDS + MAX_FRAME_CONDITIONS;
-/** The SDK sends none, and each costs an exception. */
+/** A frame with more invalid book names is refused whole, since each costs an exception. The SDK sends none. */
 const MAX_BAD_NAMES = 64;
-/** Stubs with this many different problems are written whole. Further ones have only their code. */
+/** A frame's stubs carry this many different problems in full. Further ones carry only their code. */
 const MAX_STUB_PROBLEMS = 256;
 const SLICE_BYTES = 64 * 1024;
-/** A bad record counts as this many more bytes of a slice, since its exception takes time too. */
+/** An invalid record counts as this many more bytes of a slice, since its exception takes time too. */
 const FAULT_BYTES = 1024;
 
 /** Who sends a frame, and what they may do. */
 export interface Sender {
   tenant: number;
   producer?: { id: Uint8Array; number: number; digest?: Uint8Array } | undefined;
-  /** Says why a book may not be used in this way. Absent if all may. */
+  /** Returns the reason if a book may not be used in this way. Absent if the sender may use every book. */
   forbids?: ((book: string, use: BookUse) => Problem | undefined) | undefined;
   /** Appends that are refused already, by their index. */
   refusals?: ReadonlyMap<number, Problem> | undefined;
@@ -39,24 +39,24 @@ export interface Sender {
   isImport?: boolean | undefined;
 }
 
-/** `lead` is the book of an append's first record, which decides where the append goes. */
+/** `lead` is the book of an append's first record, which decides the append's shard. */
 export type BookUse = "append" | "lead" | "condition";
 
-/** The records of a frame that are at fault, by where each starts in it. */
+/** The problems of a frame's invalid records, by each record's offset in the frame. */
 export type RecordFaults = ReadonlyMap<number, Problem>;
 
 export interface Admitted extends BatchPart {
   appends: number;
   /** The appends that the gateway itself refuses. They are in the header as stubs, and in the body as holes. */
   stubs: Refusal[];
-  /** The appends that ask for an overdraft. Only the gateway's quotas care, so the header does not say. */
+  /** The appends that ask for an overdraft. Only the gateway's quotas use this, so it is not in the header. */
   overdrafts?: Map<number, Overdraft> | undefined;
 }
 
 const content = new ByteWriter(4096);
 const record = new RecordView();
 
-/** Checks every byte of a client's frame, and derives its header. Throws if the frame as a whole is at fault. */
+/** Validates every byte of a client's frame, and derives its header. Throws if the frame as a whole is invalid. */
 export function admit(frame: Uint8Array, sender: Sender): Admitted {
   const { stackTraceLimit } = Error;
   try {
@@ -66,7 +66,7 @@ export function admit(frame: Uint8Array, sender: Sender): Admitted {
   }
 }
 
-/** Checks a frame's records, and yields between slices. Given the result as `faults`, `admit` does not check them again. */
+/** Validates a large frame's records in slices. Pass the result to `admit` as `faults`, and it skips that work. */
 export function* checkRecords(frame: Uint8Array): Generator<void, RecordFaults> {
   const { records, body } = openFrame(frame);
   const faults = new Map<number, Problem>();
@@ -82,7 +82,7 @@ export function* checkRecords(frame: Uint8Array): Generator<void, RecordFaults> 
   return faults;
 }
 
-/** Checks one record. If it is sound, the shared view `record` is left open on it. */
+/** Validates one record. If it is valid, the shared view `record` is left open on it. */
 function faultOf(frame: Uint8Array, start: number, end: number): Problem | undefined {
   try {
     record.open(frame, start, end);
@@ -93,23 +93,23 @@ function faultOf(frame: Uint8Array, start: number, end: number): Problem | undef
   }
 }
 
-/** The book and labels of a frame's first record, which decide where a frame with no producer goes. */
+/** The book and labels of a frame's first record, which decide the shard of a frame that has no producer. */
 export function leadOf(frame: Uint8Array): { book: string; labels: RecordLabels } {
   const { names, plan, body } = openFrame(frame);
+  // A count of 0 announces an overdraft: its kind, and then the real count of records.
   if (plan.varint() === 0) {
     plan.u8();
     plan.varint();
   }
-  for (let conditions = plan.varint(); conditions > 0; conditions--) skipCondition(plan);
+  for (let conditions = plan.varint(); conditions > 0; conditions--) {
+    // Skips a condition's book, tag and seq.
+    plan.varint();
+    plan.blob();
+    plan.varint();
+  }
   for (let before = plan.varint(); before > 0; before--) names.blob();
   record.open(frame, body.skip(body.varint()), body.at);
   return { book: names.text(), labels: { key: record.key(), tags: record.tags() } };
-}
-
-function skipCondition(plan: ByteReader): void {
-  plan.varint();
-  plan.blob();
-  plan.varint();
 }
 
 class Admission {
@@ -120,17 +120,17 @@ class Admission {
   private readonly names: number[] = [];
   private readonly badNames: Map<number, Problem> = new Map();
   private readonly stubs: Refusal[] = [];
-  /** Most records are for the same book as the one before, which need not be asked about again. */
+  /** The last book allowed for each use. Most records are for the same book as the one before, and skip the check. */
   private readonly lastAllowed: Record<BookUse, number> = { append: -1, lead: -1, condition: -1 };
-  /** The body so far, needed only once a stub has put holes in it. */
+  /** The body so far. It is only assembled from pieces once a stub has put holes in it. */
   private readonly pieces: Uint8Array[] = [];
-  /** By its JSON, the first append that has each problem. */
+  /** For each problem's JSON, the first append that has it. Later stubs refer to that append. */
   private firstStubs: Map<string, number> | undefined;
   private overdrafts: Map<number, Overdraft> | undefined;
   private tags: number = 0;
   private conditions: number = 0;
   private pieceStart: number;
-  /** The first fault of the append in hand. The walk goes on past it, to find where the next append starts. */
+  /** The first problem of the current append. Parsing continues past it, to find where the next append starts. */
   private problem: Problem | undefined;
 
   constructor(frame: Uint8Array, sender: Sender) {
@@ -198,7 +198,7 @@ class Admission {
     content.length = headerStart;
     content.varint(2 * records + 1);
     this.writeStub(append, this.problem);
-    // Thousands more may follow, and most of an exception's cost is its stack.
+    // Thousands more refusals may follow, and most of an exception's cost is its stack. `admit` restores the limit.
     Error.stackTraceLimit = 0;
     this.pieces.push(this.frame.subarray(this.pieceStart, bodyStart), new Uint8Array(records));
     this.pieceStart = body.at;

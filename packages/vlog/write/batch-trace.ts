@@ -5,7 +5,7 @@ import type { Submission } from "./shard-writer.ts";
 /** The most traces that one batch takes to storage and the orderer. */
 const MAX_BATCH_TRACES = 64;
 
-/** The gateway's stages of a batch that has sampled frames. Each stage is a span in each of their traces. */
+/** Records the gateway's spans for a batch that has sampled frames. Each span goes into each of their traces. */
 export class BatchTrace {
   readonly parents: string[];
   private readonly host: Host;

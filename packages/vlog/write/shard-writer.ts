@@ -3,25 +3,26 @@ import { GATEWAYS, type Host } from "../../log/ports.ts";
 import type { LogState, Segment } from "../../log/state.ts";
 import type { Timing } from "../../log/timing.ts";
 import { FairQueue } from "../../primitives/fair-queue.ts";
-import { Holdings, type TenantWeights } from "../fairness/tenant-weights.ts";
+import { invariant } from "../../primitives/invariant.ts";
+import { BytesByTenant, type TenantWeights } from "../fairness/tenant-weights.ts";
 import type { Decision } from "../index/log-index.ts";
 import type { LeaderClient } from "../leader/leader-client.ts";
 import { BatchTrace } from "./batch-trace.ts";
 
-/** A batch takes frames until it is this large. Larger ones would make a read of one record verify more. */
+/** A batch takes frames until it is this large. Storage verifies a whole batch to read one record of it. */
 const BATCH_BYTES = 256 * 1024;
-/** Or until its headers are this large, since the index folds a batch in one go. */
+/** A batch also ends when its headers are this large, since the index folds a batch without yielding. */
 const BATCH_HEADER_BYTES = 64 * 1024;
+/** The window limits the bytes that have been sent to a shard and are not ordered yet. */
 const WINDOW_BYTES = 8 * 1024 * 1024;
-/** With this many batches unordered, only full ones leave. That is how load makes batches grow. */
+/** With this many batches unordered, only full ones are sent. So batches grow under load. */
 const WINDOW_SMALL_BATCHES = 4;
-/** The window while several tenants are active. Every frame waits for the commits of what is in it. */
+/** The window while several tenants are active. It is small, since a new frame waits for all that is in it. */
 export const SHARED_WINDOW_BYTES: number = 512 * 1024;
-/** A tenant may have this much unordered whatever the others have. */
+/** While several tenants are active, each may have this much unordered even if the window is full. */
 const LIGHT_BYTES = 32 * 1024;
-
-/** A report of room is some heartbeats old, and other gateways heard it too. */
-const ROOM_SHARE = 1 / 8;
+/** The part of a shard's reported free space that one gateway may use. The report is old, and others use it too. */
+const FREE_SPACE_SHARE = 1 / 8;
 
 /** Segments are sealed at this size, so that repair and reclaim work in pieces. */
 export interface SegmentLimits {
@@ -33,14 +34,14 @@ export const SEGMENT_LIMITS: SegmentLimits = { bytes: 256 * 1024 * 1024, batches
 
 /** One frame on its way into the log. */
 export interface Frame extends BatchPart {
-  /** It has records. */
+  /** Whether it holds a client's appends, and not a command or a chunk of a checkpoint. */
   isData?: boolean | undefined;
-  /** A full disk refuses it. Only what frees room, and the system's own bookkeeping, may use the reserve. */
+  /** Whether a full disk refuses it. Only what frees space, and the system's bookkeeping, may use the reserve. */
   needsRoom?: boolean | undefined;
   tenant: number;
-  /** Frames with the same text here are kept in order. */
+  /** Frames with the same value here are written in the order of their submission. */
   producer?: string | undefined;
-  /** Absent for anywhere. */
+  /** The shard to write it to. If absent, the writer chooses. */
   shard?: string | undefined;
   /** The `traceparent`s under which its stages are recorded. */
   traces?: string[] | undefined;
@@ -52,6 +53,7 @@ export interface Submission extends Frame {
   answer: ((decision: Decision) => void) | undefined;
 }
 
+/** A batch that this gateway wrote, with the frames that wait for their verdicts. */
 export interface OwnBatch {
   head: BatchHead;
   bytes: Uint8Array;
@@ -62,7 +64,7 @@ export interface OwnBatch {
 
 export interface ShardWriterOptions {
   host: Host;
-  /** This gateway run's id. */
+  /** The id of this run of the gateway. */
   id: string;
   state: LogState;
   timing: Timing;
@@ -72,7 +74,8 @@ export interface ShardWriterOptions {
   nextRequest(): number;
 }
 
-interface Writing {
+/** The segment being written, and how much has been sent to it. */
+interface OpenSegment {
   segment: Segment;
   batches: number;
   slots: number;
@@ -80,25 +83,25 @@ interface Writing {
   isSealing: boolean;
 }
 
-export function sizeOf(part: BatchPart): number {
+export function frameBytes(part: BatchPart): number {
   return part.header.length + part.body.length;
 }
 
-/** A gateway's way to one shard: a queue of frames, the segment that it writes, and that segment's unordered batches. */
+/** Writes to one shard. It queues frames, packs them into batches, and keeps each batch until a cut orders it. */
 export class ShardWriter {
   readonly shard: string;
   readonly queue: FairQueue<number, Submission> = new FairQueue();
   readonly unordered: OwnBatch[] = [];
-  /** Until then the leader is taken at its word that the shard cannot take a segment. */
+  /** The leader would not open a segment on the shard, or did not answer. It is not asked again before this time. */
   blockedUntilMs: number = -Infinity;
-  /** The leader's reason. */
+  /** The reason that the leader gave. */
   blockedBy: string | undefined;
-  /** What records may still take on the shard, and how much of that this gateway may send before it hears again. */
-  private roomBytes: number = Infinity;
+  /** The shard's free space for records, and how much this gateway may still send before the next report. */
+  private freeBytes: number = Infinity;
   private allowanceBytes: number = Infinity;
   private readonly options: ShardWriterOptions;
-  private readonly window: Holdings = new Holdings();
-  private writing: Writing | undefined;
+  private readonly window: BytesByTenant = new BytesByTenant();
+  private writing: OpenSegment | undefined;
   private opening: { request: number; cancel(): void } | undefined;
   private resends: number = 0;
 
@@ -115,26 +118,26 @@ export class ShardWriter {
     return this.options.host.monotonicMs() < this.blockedUntilMs;
   }
 
-  get isShortOfRoom(): boolean {
-    return this.roomBytes < Infinity;
+  get isShortOfSpace(): boolean {
+    return this.freeBytes < Infinity;
   }
 
   add(submission: Submission): void {
     const { shares } = this.options;
     const { tenant } = submission;
-    this.queue.push(shares.accountOf(tenant), submission, sizeOf(submission), shares.weightOf(tenant));
+    this.queue.push(shares.accountOf(tenant), submission, frameBytes(submission), shares.weightOf(tenant));
   }
 
-  hearRoom(bytes: number): void {
-    this.roomBytes = bytes;
-    this.allowanceBytes = bytes > 0 ? bytes * ROOM_SHARE : Infinity;
+  setFreeBytes(bytes: number): void {
+    this.freeBytes = bytes;
+    this.allowanceBytes = bytes > 0 ? bytes * FREE_SPACE_SHARE : Infinity;
   }
 
-  hasRoomFor(frame: Frame): boolean {
-    return !frame.needsRoom || sizeOf(frame) < this.roomBytes;
+  hasSpaceFor(frame: Frame): boolean {
+    return !frame.needsRoom || frameBytes(frame) < this.freeBytes;
   }
 
-  /** Sends what the window has room for. It never waits for a batch to fill. */
+  /** Sends as much as the window allows. It never delays a batch on a timer. */
   pump(): void {
     const { writing, options } = this;
     if (writing === undefined) return this.open();
@@ -148,7 +151,7 @@ export class ShardWriter {
     }
   }
 
-  /** To be told of each segment of this gateway as it opens. One that nobody waits for any more is left to idle out. */
+  /** Call this for each segment that opens for this gateway. One that is no longer wanted is sealed once idle. */
   opened(segment: Segment): void {
     if (segment.request !== this.opening?.request) return;
     this.opening.cancel();
@@ -156,11 +159,13 @@ export class ShardWriter {
     this.writing = { segment, batches: 0, slots: 0, bytes: 0, isSealing: false };
   }
 
-  /** To be called after each entry. Returns the batches that it ordered; those that a seal left out go back in line. */
+  /** Call this after each entry. Returns the batches that it ordered. Those that a seal excluded are queued again. */
   settle(): OwnBatch[] {
     if (this.writing === undefined) return [];
     const { segment } = this.writing;
-    const ordered = this.unordered.splice(0, this.unordered.length - (this.writing.batches - segment.batches));
+    const pending = this.writing.batches - segment.batches;
+    invariant(pending >= 0 && pending <= this.unordered.length, "a cut only advances, over batches that were sent");
+    const ordered = this.unordered.splice(0, this.unordered.length - pending);
     if (ordered.length > 0) this.resends = 0;
     for (const { submissions } of ordered) this.leaveWindow(submissions);
     if (segment.sealed) {
@@ -183,28 +188,30 @@ export class ShardWriter {
     for (const batch of this.unordered) this.transmit(batch);
   }
 
-  /** Among tenants, one's large batches must not hold back another's small one. */
+  /** Whether to let the next batch grow. With several tenants only small batches count, so large ones delay nobody. */
   private waitsToGrow(): boolean {
     if (this.queue.cost >= BATCH_BYTES || this.unordered.length < WINDOW_SMALL_BATCHES) return false;
     if (!this.options.shares.isShared) return true;
     return this.unordered.filter(({ bytes }) => bytes.length <= LIGHT_BYTES).length >= WINDOW_SMALL_BATCHES;
   }
 
-  /** Among tenants a large frame travels alone, so that nobody else's records are read or evicted with it. */
+  /** With several tenants a large frame gets its own batch, so that no other records are read or evicted with it. */
   private takeBatch(): Submission[] {
     const { window } = this;
     const { isShared } = this.options.shares;
-    const hasRoom = window.total < (isShared ? SHARED_WINDOW_BYTES : WINDOW_BYTES);
+    const isWindowOpen = window.total < (isShared ? SHARED_WINDOW_BYTES : WINDOW_BYTES);
     const submissions: Submission[] = [];
     const mayGo = (frame: Submission): boolean => {
-      if (!isShared) return hasRoom;
-      if (sizeOf(frame) > LIGHT_BYTES) return hasRoom && submissions.length === 0;
-      return hasRoom || (window.of(frame.tenant) + sizeOf(frame) <= LIGHT_BYTES && window.total < 2 * WINDOW_BYTES);
+      if (!isShared) return isWindowOpen;
+      if (frameBytes(frame) > LIGHT_BYTES) return isWindowOpen && submissions.length === 0;
+      return (
+        isWindowOpen || (window.of(frame.tenant) + frameBytes(frame) <= LIGHT_BYTES && window.total < 2 * WINDOW_BYTES)
+      );
     };
     for (let bytes = 0, headerBytes = 0; bytes < BATCH_BYTES && headerBytes < BATCH_HEADER_BYTES;) {
       const frame = this.queue.take(mayGo);
       if (frame === undefined) break;
-      const size = sizeOf(frame);
+      const size = frameBytes(frame);
       submissions.push(frame);
       window.add(frame.tenant, size);
       this.allowanceBytes -= size;
@@ -216,32 +223,32 @@ export class ShardWriter {
   }
 
   private leaveWindow(submissions: Submission[]): void {
-    for (const frame of submissions) this.window.add(frame.tenant, -sizeOf(frame));
+    for (const frame of submissions) this.window.add(frame.tenant, -frameBytes(frame));
   }
 
   private open(): void {
     if (this.opening !== undefined || this.queue.size === 0 || !this.isActive || this.isBlocked) return;
     const { host, leaderClient, timing, state } = this.options;
     const request = this.options.nextRequest();
-    const cancel = leaderClient.ask({ type: "open", shard: this.shard, request }, (ruling) => {
-      // A granted request ends in `opened`, when its entry arrives.
-      if (ruling !== undefined && ruling.problem === undefined && ruling.position > state.position) return;
+    const cancel = leaderClient.ask({ type: "open", shard: this.shard, request }, (reply) => {
+      // If the request was granted, `opened` is called when its entry arrives.
+      if (reply !== undefined && reply.problem === undefined && reply.position > state.position) return;
       this.opening = undefined;
-      this.blockedBy = ruling?.problem?.message;
+      this.blockedBy = reply?.problem?.message;
       this.blockedUntilMs = host.monotonicMs() + timing.retryMs;
     });
     this.opening = { request, cancel };
   }
 
-  private sealWhenDrained(writing: Writing): void {
+  private sealWhenDrained(writing: OpenSegment): void {
     if (this.unordered.length > 0 || writing.isSealing) return;
     writing.isSealing = true;
-    this.options.leaderClient.ask({ type: "seal", segment: writing.segment.id }, (ruling) => {
-      writing.isSealing = ruling !== undefined;
+    this.options.leaderClient.ask({ type: "seal", segment: writing.segment.id }, (reply) => {
+      writing.isSealing = reply !== undefined;
     });
   }
 
-  private send(writing: Writing, submissions: Submission[]): void {
+  private send(writing: OpenSegment, submissions: Submission[]): void {
     const bytes = encodeBatch({ segment: writing.segment.id, number: writing.batches++ }, writing.slots, submissions);
     const head = decodeHead(bytes)!;
     const trace = BatchTrace.begin(this.options.host, this.shard, head, submissions);

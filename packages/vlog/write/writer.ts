@@ -1,16 +1,17 @@
 import type { BatchId } from "../../log/batch.ts";
 import type { Entry } from "../../log/entry.ts";
+import { invariant } from "../../primitives/invariant.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_WINDOW } from "../../wire/limits.ts";
-import { Holdings } from "../fairness/tenant-weights.ts";
+import { BytesByTenant } from "../fairness/tenant-weights.ts";
 import type { Decision } from "../index/log-index.ts";
-import { ShardWriter, type ShardWriterOptions, type OwnBatch, sizeOf, type Submission } from "./shard-writer.ts";
+import { ShardWriter, type ShardWriterOptions, type OwnBatch, frameBytes, type Submission } from "./shard-writer.ts";
 
 const MAX_WAITING_BYTES = 128 * 1024 * 1024;
 /** What a waiting frame costs beside its bytes. */
 const SUBMISSION_OVERHEAD_BYTES = 512;
 const MAX_PRODUCER_FRAMES = 4 * PRODUCER_WINDOW;
-/** The lane of frames that have no shard to go to yet. */
+/** The name under which frames queue while the log has no active shard. */
 const NOWHERE = "";
 
 const BUSY: Problem = {
@@ -31,15 +32,18 @@ export function batchKey({ segment, number }: BatchId): string {
   return `${segment}.${number}`;
 }
 
-/** Takes frames, picks a shard for each, and holds them until the index has judged them. */
+/**
+ * The start of a log's write path. It picks a shard for each frame and queues it in that shard's `ShardWriter`. Once a
+ * cut has ordered the frame's batch and the index has folded it, `finish` answers the frame with its verdict.
+ */
 export class Writer {
   private readonly options: ShardWriterOptions;
-  private readonly lanes: Map<string, ShardWriter> = new Map();
-  /** A producer stays in one lane while it has unordered frames, or they could overtake each other. */
-  private readonly bound: Map<string, { lane: ShardWriter; frames: number }> = new Map();
-  /** Ordered, and not yet folded. */
+  private readonly shardWriters: Map<string, ShardWriter> = new Map();
+  /** A producer is bound to one shard while it has unordered frames, or they could overtake each other. */
+  private readonly bound: Map<string, { shardWriter: ShardWriter; frames: number }> = new Map();
+  /** The batches that are ordered and not yet folded. */
   private readonly ordered: Map<string, OwnBatch> = new Map();
-  private readonly waiting: Holdings = new Holdings();
+  private readonly waiting: BytesByTenant = new BytesByTenant();
   private isScheduled: boolean = false;
   private requests: number = 0;
   private turn: number = 0;
@@ -52,9 +56,11 @@ export class Writer {
     return this.waiting.total === 0;
   }
 
-  /** Whether a batch has waited so long for its place in the log that its senders were told that the outcome is unknown. */
+  /** Whether a batch has stayed unordered for so long that its senders were told that the outcome is unknown. */
   get isStuck(): boolean {
-    return [...this.lanes.values()].some(({ unordered }) => unordered[0]?.submissions.some(({ answer }) => !answer));
+    return [...this.shardWriters.values()].some(({ unordered }) =>
+      unordered[0]?.submissions.some(({ answer }) => !answer),
+    );
   }
 
   submit(submission: Submission): void {
@@ -65,28 +71,31 @@ export class Writer {
     this.enqueue(submission);
     if (this.isScheduled) return;
     this.isScheduled = true;
-    // Frames that arrive in this same turn share the batch.
+    // Sending waits for the end of this turn of the event loop, so that the frames of one turn share a batch.
     host.later(() => {
       this.isScheduled = false;
       this.pump();
     });
   }
 
-  hearRooms(rooms: readonly [shard: string, roomBytes: number][]): void {
+  /** Takes the leader's report of the shards that are short of disk space. */
+  hearRooms(rooms: readonly [shard: string, freeBytes: number][]): void {
     const short = new Map(rooms);
-    for (const shard of short.keys()) this.laneOf(shard);
-    for (const lane of this.lanes.values()) lane.hearRoom(short.get(lane.shard) ?? Infinity);
+    for (const shard of short.keys()) this.writerFor(shard);
+    for (const shardWriter of this.shardWriters.values())
+      shardWriter.setFreeBytes(short.get(shardWriter.shard) ?? Infinity);
     this.pump();
   }
 
-  /** To be told of each entry once the state includes it. */
+  /** Call this for each metalog entry, once the state includes it. */
   applied(entry: Entry): void {
     const { state, id } = this.options;
     if (entry.changes.some((change) => change.type === "open" && change.writer === id)) {
-      for (const segment of state.open.values()) if (segment.writer === id) this.laneOf(segment.shard).opened(segment);
+      for (const segment of state.open.values())
+        if (segment.writer === id) this.writerFor(segment.shard).opened(segment);
     }
-    for (const lane of this.lanes.values()) {
-      for (const batch of lane.settle()) {
+    for (const shardWriter of this.shardWriters.values()) {
+      for (const batch of shardWriter.settle()) {
         this.ordered.set(batchKey(batch.head), batch);
         batch.trace?.ordered();
         for (const submission of batch.submissions) this.unbind(submission);
@@ -95,13 +104,15 @@ export class Writer {
     this.pump();
   }
 
-  /** The ordered batch with this id, if it is ours. The caller then owes `finish`. */
+  /** The ordered batch with this id, if this gateway wrote it. The caller must then call `finish`. */
   orderedBatch(id: BatchId): OwnBatch | undefined {
     return this.ordered.get(batchKey(id));
   }
 
   finish(batch: OwnBatch, decisions: Decision[]): void {
-    this.ordered.delete(batchKey(batch.head));
+    const wasWaiting = this.ordered.delete(batchKey(batch.head));
+    invariant(wasWaiting, "a batch is answered once, after it is ordered");
+    invariant(decisions.length === batch.submissions.length, "the index decides each frame of a batch");
     batch.trace?.folded();
     batch.submissions.forEach((submission, index) => {
       this.hold(submission, -1);
@@ -112,27 +123,27 @@ export class Writer {
   tick(): void {
     const { host, timing } = this.options;
     this.giveUpOn(host.monotonicMs() - timing.giveUpMs);
-    for (const lane of this.lanes.values()) lane.resend();
+    for (const shardWriter of this.shardWriters.values()) shardWriter.resend();
     this.pump();
   }
 
-  /** Answers all that arrived by `arrivedMs`. Only what is in no batch can be promised never to be written. */
+  /** Fails the frames that arrived by `arrivedMs`. One that was sent may yet be ordered, so its outcome is unknown. */
   giveUpOn(arrivedMs: number): void {
     const isOverdue = (submission: Submission): boolean => submission.arrivedMs <= arrivedMs;
     const sent = [...this.ordered.values()];
-    for (const lane of this.lanes.values()) {
-      sent.push(...lane.unordered);
-      const message = `${lane.blockedBy ?? "no shard took the append in time"}; nothing was written`;
-      this.refuse(lane, isOverdue, { code: "unavailable", message });
+    for (const shardWriter of this.shardWriters.values()) {
+      sent.push(...shardWriter.unordered);
+      const message = `${shardWriter.blockedBy ?? "no shard took the append in time"}; nothing was written`;
+      this.refuse(shardWriter, isOverdue, { code: "unavailable", message });
     }
     for (const { submissions } of sent)
       for (const late of submissions.filter(isOverdue)) answer(late, { problem: UNKNOWN });
   }
 
-  /** A full queue refuses those who filled it. The others have as much again. */
+  /** A full queue refuses the tenants that hold more than an equal share. Others may fill it to twice its size. */
   private isFullFor({ tenant, producer }: Submission): boolean {
     const { waiting } = this;
-    // Only repeats get this far, and each costs the index as much as the verdict that it repeats.
+    // Only retries can pass this limit, and each costs the index as much as the verdict that it repeats.
     if (producer !== undefined && (this.bound.get(producer)?.frames ?? 0) >= MAX_PRODUCER_FRAMES) return true;
     if (waiting.total <= MAX_WAITING_BYTES) return false;
     const ownBytes = waiting.of(this.options.shares.accountOf(tenant));
@@ -143,8 +154,8 @@ export class Writer {
     this.waiting.add(this.options.shares.accountOf(submission.tenant), sign * costOf(submission));
   }
 
-  private refuse(lane: ShardWriter, isRefused: (submission: Submission) => boolean, problem: Problem): void {
-    for (const submission of lane.queue.remove(isRefused)) {
+  private refuse(shardWriter: ShardWriter, isRefused: (submission: Submission) => boolean, problem: Problem): void {
+    for (const submission of shardWriter.queue.remove(isRefused)) {
       this.unbind(submission);
       this.hold(submission, -1);
       answer(submission, { problem });
@@ -152,18 +163,23 @@ export class Writer {
   }
 
   private pump(): void {
-    for (const lane of this.lanes.values()) {
-      if (lane.queue.size > 0 && lane.unordered.length === 0 && (!lane.isActive || lane.isBlocked)) this.reroute(lane);
+    for (const shardWriter of this.shardWriters.values()) {
+      if (
+        shardWriter.queue.size > 0 &&
+        shardWriter.unordered.length === 0 &&
+        (!shardWriter.isActive || shardWriter.isBlocked)
+      )
+        this.reroute(shardWriter);
     }
-    for (const lane of this.lanes.values()) {
-      if (lane.isShortOfRoom) this.refuse(lane, (frame) => !lane.hasRoomFor(frame), DISK_FULL);
-      lane.pump();
+    for (const shardWriter of this.shardWriters.values()) {
+      if (shardWriter.isShortOfSpace) this.refuse(shardWriter, (frame) => !shardWriter.hasSpaceFor(frame), DISK_FULL);
+      shardWriter.pump();
     }
   }
 
-  /** Nothing of the lane is in flight, so its frames can move without overtaking any. */
-  private reroute(lane: ShardWriter): void {
-    const submissions = lane.queue.remove(() => true);
+  /** Moves a shard's queue to other shards. It has nothing in flight, so no frame can overtake another. */
+  private reroute(shardWriter: ShardWriter): void {
+    const submissions = shardWriter.queue.remove(() => true);
     for (const submission of submissions) this.unbind(submission);
     for (const submission of submissions) this.enqueue(submission);
   }
@@ -171,9 +187,9 @@ export class Writer {
   private enqueue(submission: Submission): void {
     const { producer } = submission;
     const binding = producer === undefined ? undefined : this.bound.get(producer);
-    const lane = binding?.lane ?? this.choose(submission);
-    if (producer !== undefined) this.bound.set(producer, { lane, frames: (binding?.frames ?? 0) + 1 });
-    lane.add(submission);
+    const shardWriter = binding?.shardWriter ?? this.choose(submission);
+    if (producer !== undefined) this.bound.set(producer, { shardWriter, frames: (binding?.frames ?? 0) + 1 });
+    shardWriter.add(submission);
   }
 
   private unbind({ producer }: Submission): void {
@@ -184,27 +200,27 @@ export class Writer {
     const { shard } = frame;
     const { state } = this.options;
     const heir = shard === undefined ? undefined : state.heirOf(shard);
-    if (heir !== undefined) return this.laneOf(heir.name);
+    if (heir !== undefined) return this.writerFor(heir.name);
     const active = state.activeShards();
-    if (active.length === 1) return this.laneOf(active[0]!.name);
-    const lanes = active.map(({ name }) => this.laneOf(name));
-    // Prefer shards that keep up, and among those take turns.
-    const backlog = (lane: ShardWriter): number =>
-      lane.isBlocked || !lane.hasRoomFor(frame) ? Infinity : lane.unordered.length;
-    const least = Math.min(...lanes.map(backlog));
-    const best = lanes.filter((lane) => backlog(lane) === least);
-    return best[this.turn++ % best.length] ?? this.laneOf(NOWHERE);
+    if (active.length === 1) return this.writerFor(active[0]!.name);
+    const shardWriters = active.map(({ name }) => this.writerFor(name));
+    // Prefers the shards with the fewest unordered batches, and takes those in rotation.
+    const backlog = (shardWriter: ShardWriter): number =>
+      shardWriter.isBlocked || !shardWriter.hasSpaceFor(frame) ? Infinity : shardWriter.unordered.length;
+    const least = Math.min(...shardWriters.map(backlog));
+    const best = shardWriters.filter((shardWriter) => backlog(shardWriter) === least);
+    return best[this.turn++ % best.length] ?? this.writerFor(NOWHERE);
   }
 
-  private laneOf(shard: string): ShardWriter {
-    let lane = this.lanes.get(shard);
-    if (lane === undefined) this.lanes.set(shard, (lane = new ShardWriter(shard, this.options)));
-    return lane;
+  private writerFor(shard: string): ShardWriter {
+    let shardWriter = this.shardWriters.get(shard);
+    if (shardWriter === undefined) this.shardWriters.set(shard, (shardWriter = new ShardWriter(shard, this.options)));
+    return shardWriter;
   }
 }
 
 function costOf(submission: Submission): number {
-  return sizeOf(submission) + SUBMISSION_OVERHEAD_BYTES;
+  return frameBytes(submission) + SUBMISSION_OVERHEAD_BYTES;
 }
 
 function answer(submission: Submission, decision: Decision): void {

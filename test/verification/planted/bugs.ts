@@ -220,7 +220,7 @@ export const BUGS = {
     checker: "(isolation|outcomes)",
     says: /(only another tenant had used|was acknowledged at seq)/,
     needsTenants: true,
-    patches: [{ file: JUDGE, from: "keyOfId(scene.tenant) + frame.producer", to: "keyOfId(1) + frame.producer" }],
+    patches: [{ file: JUDGE, from: "keyOfId(context.tenant) + frame.producer", to: "keyOfId(1) + frame.producer" }],
   },
   "streams that are keyed by the lowest byte of their tenant's id": {
     checker: "isolation",
@@ -259,6 +259,6 @@ export const BUGS = {
     checker: "ledger",
     says: /tenant (\d+) is charged .* for \1$/,
     seed: 15,
-    patches: [{ file: "packages/vlog/interference/contention.ts", from: "< EQUALS * own", to: "< own" }],
+    patches: [{ file: "packages/vlog/interference/contention.ts", from: "< BLAME_RATIO * own", to: "< own" }],
   },
 } satisfies Record<string, Bug>;

@@ -32,10 +32,10 @@ export function watchSharing({ trace }: World, process: Process, gateway: Virtua
   };
   process.inspect = () => {
     if (!gateway.shares.isShared) return;
-    if (!writer.isIdle) writer["lanes"].forEach(lookAtLane);
+    if (!writer.isIdle) writer["shardWriters"].forEach(lookAtLane);
     if (fetches["queue"].size > 0)
       trace.tally(fetches["turnBytes"] > 0 ? "fetch waits for its turn" : "fetch window is full");
-    if (cache["lastLoser"] && cache["owners"].size > 1) trace.tally("cache evicts among tenants");
+    if (cache["lastEvicted"] && cache["owners"].size > 1) trace.tally("cache evicts among tenants");
     if (indexer["isWaiting"] && indexer["sliceSlots"] > SHARED_SLICE_SLOTS)
       trace.tally("fold stops after a short slice");
   };

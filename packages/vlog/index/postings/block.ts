@@ -1,5 +1,6 @@
 /*
- * A block of postings: chunks in the order of (stream, seq), which fill one LMDB page together.
+ * A run is stored as blocks of about one LMDB page. A block holds chunks, sorted by stream and then by seq. A chunk
+ * holds consecutive postings of one stream.
  *
  *   chunk:    blob stream, varint first seq, varint last seq - first seq, blob of postings
  *   posting:  varint distance from the one before (the first has none), varint 2 * size + (1 for a key),
@@ -7,16 +8,17 @@
  *
  * Two chunks of a stream join with one distance between them, so merging never decodes a posting.
  */
+import { invariant } from "../../../primitives/invariant.ts";
 import { ByteReader, ByteWriter } from "../../../wire/bytes.ts";
 import { byteText, isTenantStream, keyOfId, keyOfSeq } from "../store/keys.ts";
 import type { Write } from "../store/store.ts";
-import { NO_KEY, type Posting, type Visitor } from "./posting.ts";
+import { NO_KEY, type Posting, type PostingVisitor } from "./posting.ts";
 
 const BLOCK_BYTES = 4040;
-/** Small enough that little of a block is left empty, and that a search decodes little that it does not need. */
+/** Small enough that blocks are nearly full, and that a search decodes few postings that it does not need. */
 export const CHUNK_BYTES: number = 480;
 
-export interface Chunk {
+export interface PostingChunk {
   stream: string;
   first: number;
   last: number;
@@ -37,8 +39,13 @@ export function writePosting(out: ByteWriter, size: number, keyHash: number, boo
   if (book !== undefined) out.varint(book);
 }
 
-/** Visits those of a chunk's postings that lie between two seqs, and says whether the visitor still wants more. */
-export function scanChunk({ stream, first, postings }: Chunk, after: number, before: number, visit: Visitor): boolean {
+/** Visits a chunk's postings between two seqs, both exclusive. Returns false if the visitor stopped the scan. */
+export function scanChunk(
+  { stream, first, postings }: PostingChunk,
+  after: number,
+  before: number,
+  visit: PostingVisitor,
+): boolean {
   const reader = new ByteReader(postings);
   const hasBook = isTenantStream(stream);
   for (let seq = first; seq < before; seq += reader.varint()) {
@@ -51,44 +58,44 @@ export function scanChunk({ stream, first, postings }: Chunk, after: number, bef
   return true;
 }
 
-export function decodePostings(chunk: Chunk): Posting[] {
+export function decodePostings(chunk: PostingChunk): Posting[] {
   const decoded: Posting[] = [];
   scanChunk(chunk, -1, Infinity, (seq, size, keyHash, book) => decoded.push({ seq, size, keyHash, book }) > 0);
   return decoded;
 }
 
 /** All of a block's chunks, or only those of one stream. */
-export function decodeChunks(block: Uint8Array, only?: string): Chunk[] {
+export function decodeChunks(block: Uint8Array, only?: string): PostingChunk[] {
   const reader = new ByteReader(block);
-  const chunks: Chunk[] = [];
+  const chunks: PostingChunk[] = [];
   while (!reader.done) {
     const start = reader.skip(reader.varint());
     const end = reader.at;
     const first = reader.varint();
     const last = first + reader.varint();
     const postingsStart = reader.skip(reader.varint());
-    if (only !== undefined && !spells(block, start, end, only)) continue;
+    if (only !== undefined && !equalsText(block, start, end, only)) continue;
     const postings = block.subarray(postingsStart, reader.at);
     chunks.push({ stream: only ?? byteText(block, start, end), first, last, postings });
   }
   return chunks;
 }
 
-function spells(bytes: Uint8Array, start: number, end: number, text: string): boolean {
+function equalsText(bytes: Uint8Array, start: number, end: number, text: string): boolean {
   if (end - start !== text.length) return false;
-  // Neighbours share their start, so a difference shows sooner from the end.
+  // Neighbouring streams share a prefix, so comparing from the end finds a difference sooner.
   for (let at = text.length - 1; at >= 0; at--) if (bytes[start + at] !== text.charCodeAt(at)) return false;
   return true;
 }
 
 /** Packs chunks, given in order, into the blocks of one run. */
 export class BlockWriter {
-  /** Finished blocks. The caller takes them as they gather. */
+  /** The finished blocks. The caller removes them as it stores them. */
   readonly writes: Write[] = [];
   private readonly run: number;
   private readonly block: ByteWriter = new ByteWriter(2 * BLOCK_BYTES);
   private blockEnd: { stream: string; last: number } = { stream: "", last: 0 };
-  /** The chunk in hand, which the next may still join. */
+  /** The postings of the open chunk, to which the next chunk may still be joined. */
   private readonly postings: ByteWriter = new ByteWriter(2 * CHUNK_BYTES);
   private stream: string = "";
   private first: number = 0;
@@ -98,7 +105,8 @@ export class BlockWriter {
     this.run = run;
   }
 
-  add({ stream, first, last, postings }: Chunk): void {
+  add({ stream, first, last, postings }: PostingChunk): void {
+    invariant(stream === this.stream ? first > this.last : stream > this.stream, "a run is sorted by stream and seq");
     if (stream === this.stream && this.postings.length + postings.length <= CHUNK_BYTES) {
       this.postings.varint(first - this.last);
     } else {

@@ -3,27 +3,27 @@ import { countWhile } from "../../../primitives/bisect.ts";
 /** About 1% of the streams that a run lacks pass its filter. */
 const BITS_A_STREAM = 10;
 const PROBES = 6;
-/** A part is made in one go, so it is small enough not to hold up requests. */
+/** A part's bits are computed in one go, so a part is small enough not to block requests. */
 const PART_STREAMS = 4096;
-/** Of a larger run only the first streams are filtered. Such runs are few, and this bounds the filters' memory. */
+/** Bounds a filter's memory. In a run with more streams, which is rare, the later ones always pass. */
 const MAX_PARTS = 2048;
 
 interface Part {
-  /** The last of its streams. */
+  /** The last stream in this part. */
   last: string;
   bits: Uint8Array;
 }
 
 /**
- * Bloom filters of a run's streams, which spare a search the runs that lack its stream. They are made as the run is written
- * and never stored, so after a restart the older runs have none until they are merged.
+ * A Bloom filter of a run's streams, which lets a search skip a run that lacks its stream. It is built as the run is
+ * written and is never stored, so after a restart the older runs have none until they are merged.
  */
 export class BloomFilter {
   private readonly parts: Part[] = [];
   private hashes: number[] = [];
   private last: string = "";
 
-  /** Streams come in order, and may repeat. */
+  /** Streams must be added in order, and may repeat. */
   add(stream: string): void {
     if (stream === this.last || this.parts.length === MAX_PARTS) return;
     this.last = stream;
@@ -43,7 +43,7 @@ export class BloomFilter {
     this.hashes = [];
   }
 
-  /** Only once the last part has ended. */
+  /** Valid only after the final `endPart`. */
   mayHave(stream: string): boolean {
     const { parts } = this;
     const bits = parts[countWhile(parts.length, (index) => parts[index]!.last < stream)]?.bits;
@@ -62,7 +62,7 @@ function bitOf(bits: Uint8Array, hash: number, probe: number): number {
   return ((hash + Math.imul(probe, stride)) >>> 2) % (8 * bits.length);
 }
 
-/** FNV-1a, with a last mix since streams differ mostly at their end. */
+/** FNV-1a with a final mix, since streams differ mostly in their last bytes. */
 function hashStream(stream: string): number {
   let hash = 0x811c9dc5;
   for (let at = 0; at < stream.length; at++) hash = Math.imul(hash ^ stream.charCodeAt(at), 0x01000193);

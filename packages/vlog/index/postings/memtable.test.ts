@@ -10,8 +10,8 @@ const BOOKS = [1, 2, 3];
 
 function scanned(memtable, book) {
   const seqs = [];
-  const stretch = { stream: streamKey(TENANT, book), after: 0, before: Infinity, backward: false };
-  memtable.scan(stretch, (seq) => seqs.push(seq) > 0);
+  const range = { stream: streamKey(TENANT, book), after: 0, before: Infinity, backward: false };
+  memtable.scan(range, (seq) => seqs.push(seq) > 0);
   return seqs;
 }
 

@@ -9,30 +9,31 @@ import {
   streamOfTag,
   tagOfStream,
 } from "../store/keys.ts";
-import { type Chunk, CHUNK_BYTES, writePosting } from "./block.ts";
-import type { Posting, PostingSource, Stretch, Visitor } from "./posting.ts";
+import { type PostingChunk, CHUNK_BYTES, writePosting } from "./block.ts";
+import type { Posting, PostingSource, StreamRange, PostingVisitor } from "./posting.ts";
 
-/** Seq, size, key hash, book, and a link. */
+/** A row's columns are its seq, size, key hash, book and link. */
 const COLUMNS = 5;
 /**
- * The first row of a book's range links to the book's row before it. The last of several has minus their count, so
- * that listing a busy book takes a step for each range, and does not hold up requests for a million rows.
+ * The link column chains a book's rows backwards, by ranges of consecutive rows. A range's first row holds the book's
+ * previous row. If the range has several rows, its last holds minus their count. So listing a busy book takes one step
+ * for each range, and not one for each of a million rows.
  */
 const LINK = 4;
 const NO_ROW = -1;
-/** Rows come in pages, since copying them all into a larger array would hold up requests. */
+/** Rows are allocated in pages, since copying them all into a larger array would block requests. */
 const PAGE_BITS = 10;
 const PAGE_MASK = (1 << PAGE_BITS) - 1;
 
-/** So many keys are sorted in one go. */
+/** The most keys that `sortedLazily` sorts without first splitting them. */
 const SORTED_AT_ONCE = 8192;
 
-/** Runs of neighbouring rows, as pairs: a run's first row, and the one past its last. */
+/** Ranges of consecutive rows, as pairs: a range's first row, and the row after its last. */
 type Ranges = number[];
 
 /**
- * The newest postings, not yet in a run. A record is a row of numbers, and a stream is a list of rows. A book's rows are
- * only chained, and listed when they are read, so that an append to one of very many books touches little memory.
+ * The newest postings, which are not in a run yet. A record is a row of numbers, and a stream is a list of rows. A
+ * book's rows are only chained, and are listed when read, so an append to one of many books touches little memory.
  */
 export class Memtable implements PostingSource {
   records: number = 0;
@@ -44,16 +45,16 @@ export class Memtable implements PostingSource {
   /** Each book's last row, by tenant and book. */
   private readonly books: Map<number, Map<number, number>> = new Map();
   private bookCount: number = 0;
-  /** By a book's stream: its rows as of when it was last read. */
+  /** For each book's stream that has been read, its rows as of the last read. */
   private readonly listed: Map<string, Ranges> = new Map();
   /**
-   * All other streams, by their parent and then their tag, so that posting builds no key. A lone row stands without a
-   * list, since most tags have one record.
+   * The streams of tenants and of tags, by parent stream and then by tag, so that posting builds no key. A single row
+   * is kept as a number and not as a list, since most tags have one record.
    */
   private readonly streams: Map<string, Map<string, number | Ranges>> = new Map();
   private otherCount: number = 0;
 
-  /** Takes its pages from `spare` while that has any. */
+  /** `spare` is a pool of pages to reuse, which successive memtables share. */
   constructor(spare: Float64Array[]) {
     this.spare = spare;
   }
@@ -62,7 +63,7 @@ export class Memtable implements PostingSource {
     return this.otherCount + this.bookCount;
   }
 
-  /** Adds a record, for `post` to put into its streams. Seqs must rise within a stream. */
+  /** Adds a record's row. `post` and `postToBook` then put it into streams. Seqs must rise within a stream. */
   add(seq: number, size: number, keyHash: number, book: number): void {
     const row = this.records++;
     const at = COLUMNS * (row & PAGE_MASK);
@@ -76,13 +77,13 @@ export class Memtable implements PostingSource {
     page[at + 3] = book;
   }
 
-  /** Ends its use. Its pages replace the spare ones: left as garbage, they would soon force a full collection. */
+  /** Returns the pages to the pool once they are flushed. As garbage they would soon force a full collection. */
   retire(): void {
     this.spare.length = 0;
     for (const page of this.pages.splice(0)) this.spare.push(page);
   }
 
-  /** Puts the records added last into their book's stream. */
+  /** Puts the last `count` records into their book's stream. */
   postToBook(tenant: number, book: number, count: number): void {
     let lastRows = this.books.get(tenant);
     if (lastRows === undefined) this.books.set(tenant, (lastRows = new Map()));
@@ -97,7 +98,7 @@ export class Memtable implements PostingSource {
     this.postings += count;
   }
 
-  /** Puts them into any other stream: a tag of a book or a tenant, or with the tag "" a whole tenant. */
+  /** Puts the last `count` records into the stream of a tag, or with the tag "" into that of the whole tenant. */
   post(parent: string, tag: string, count: number = 1): void {
     let tags = this.streams.get(parent);
     if (tags === undefined) this.streams.set(parent, (tags = new Map()));
@@ -113,7 +114,7 @@ export class Memtable implements PostingSource {
     else known.push(start, end);
   }
 
-  scan({ stream, after, before, backward }: Stretch, visit: Visitor): boolean {
+  scan({ stream, after, before, backward }: StreamRange, visit: PostingVisitor): boolean {
     const ranges = this.rangesOf(stream);
     const [low, high] = [this.rowPast(ranges, after), this.rowPast(ranges, before - 1)];
     const first = 2 * countWhile(ranges.length / 2, (range) => ranges[2 * range + 1]! <= low);
@@ -125,12 +126,12 @@ export class Memtable implements PostingSource {
     return true;
   }
 
-  /** The stream's last posting short of `before`. */
+  /** The stream's last posting with a seq below `before`. */
   last(stream: string, before: number): Posting | undefined {
     const row = this.lastRowOf(stream);
     if (row === undefined) return undefined;
     let found: Posting | undefined;
-    const take: Visitor = (seq, size, keyHash, book) => !(found = { seq, size, keyHash, book });
+    const take: PostingVisitor = (seq, size, keyHash, book) => !(found = { seq, size, keyHash, book });
     if (this.seqOf(row) < before) this.visitRows(row, row + 1, true, take);
     else this.scan({ stream, after: 0, before, backward: true }, take);
     return found;
@@ -160,12 +161,12 @@ export class Memtable implements PostingSource {
     }
   }
 
-  /** Everything, in order. A chunk's bytes are valid until the next is asked for. */
-  *chunks(): Generator<Chunk> {
+  /** All postings, sorted as a run needs them. A chunk's bytes are valid until the next chunk is asked for. */
+  *chunks(): Generator<PostingChunk> {
     const out = new ByteWriter(2 * CHUNK_BYTES);
     for (const [stream, ranges] of this.inOrder()) {
-      const place = { at: 0, row: ranges[0]! };
-      while (place.at < ranges.length) yield this.encode(out, stream, ranges, place);
+      const cursor = { at: 0, row: ranges[0]! };
+      while (cursor.at < ranges.length) yield this.encode(out, stream, ranges, cursor);
     }
   }
 
@@ -188,10 +189,10 @@ export class Memtable implements PostingSource {
       yield* sortedLazily(Array.from(this.streams.get(parent)!.keys(), (tag) => streamOfTag(parent, tag)));
   }
 
-  /** Moves `place` past the rows that it takes. */
-  private encode(out: ByteWriter, stream: string, ranges: Ranges, place: { at: number; row: number }): Chunk {
+  /** Encodes one chunk from the row at `cursor` on, and moves `cursor` past it. */
+  private encode(out: ByteWriter, stream: string, ranges: Ranges, cursor: { at: number; row: number }): PostingChunk {
     const withBook = isTenantStream(stream);
-    let { at, row } = place;
+    let { at, row } = cursor;
     const first = this.seqOf(row);
     let last = first;
     for (out.length = 0; at < ranges.length && out.length < CHUNK_BYTES;) {
@@ -202,12 +203,12 @@ export class Memtable implements PostingSource {
       writePosting(out, page[column + 1]!, page[column + 2]!, withBook ? page[column + 3]! : undefined);
       if (++row === ranges[at + 1] && (at += 2) < ranges.length) row = ranges[at]!;
     }
-    place.at = at;
-    place.row = row;
+    cursor.at = at;
+    cursor.row = row;
     return { stream, first, last, postings: out.view() };
   }
 
-  private visitRows(start: number, end: number, backward: boolean, visit: Visitor): boolean {
+  private visitRows(start: number, end: number, backward: boolean, visit: PostingVisitor): boolean {
     for (let step = 0; step < end - start; step++) {
       const row = backward ? end - 1 - step : start + step;
       const page = this.pages[row >>> PAGE_BITS]!;
@@ -231,7 +232,7 @@ export class Memtable implements PostingSource {
     return this.streams.get(parentOfStream(stream))?.get(tagOfStream(stream));
   }
 
-  /** A book's rows from `from` through `last`. */
+  /** Follows a book's links back from row `last`, and returns its rows from `from` on. */
   private chain(last: number, from: number): Ranges {
     const backward: number[] = [];
     for (let row = last; row >= from;) {
@@ -242,7 +243,7 @@ export class Memtable implements PostingSource {
     return backward.reverse();
   }
 
-  /** The first row of the range that ends with this one. */
+  /** The first row of the range that ends with the row `last`. */
   private startOf(last: number): number {
     const link = this.linkOf(last);
     return link < NO_ROW ? last + 1 + link : last;
@@ -272,7 +273,7 @@ export class Memtable implements PostingSource {
     return typeof known === "number" ? [known, known + 1] : known;
   }
 
-  /** The first of these rows whose seq is past this one, or else a row past them all. */
+  /** The first row in `ranges` whose seq is above `seq`. If there is none, a row number above them all. */
   private rowPast(ranges: Ranges, seq: number): number {
     const at = 2 * countWhile(ranges.length / 2, (range) => this.seqOf(ranges[2 * range + 1]! - 1) <= seq);
     if (at === ranges.length) return this.records;
@@ -285,7 +286,7 @@ function lastOf(rows: number | Ranges): number {
   return typeof rows === "number" ? rows : rows[rows.length - 1]! - 1;
 }
 
-/** A quicksort that does only the work that the next key needs, since sorting all at once would hold up requests. */
+/** A quicksort that does only the work that the next key needs, since sorting all at once would block requests. */
 function* sortedLazily(keys: string[]): Generator<string, void> {
   const parts = [keys];
   for (let part = parts.pop(); part !== undefined; part = parts.pop()) {
@@ -293,12 +294,9 @@ function* sortedLazily(keys: string[]): Generator<string, void> {
     const sample = part.length > SORTED_AT_ONCE ? part.filter((_, at) => at % stride === 0).sort() : [];
     const pivot = sample[sample.length >> 1];
     const low = pivot === undefined ? [] : part.filter((key) => key < pivot);
-    // Keys can be chosen so that every split is uneven, which would take quadratic time.
-    if (Math.min(low.length, part.length - low.length) <= part.length / 8) yield* part.sort();
-    else
-      parts.push(
-        part.filter((key) => key >= pivot!),
-        low,
-      );
+    const high = pivot === undefined ? [] : part.filter((key) => key >= pivot);
+    // A tenant can choose tags so that every split is uneven, which would take quadratic time.
+    if (Math.min(low.length, high.length) <= part.length / 8) yield* part.sort();
+    else parts.push(high, low);
   }
 }

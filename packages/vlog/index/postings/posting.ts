@@ -1,37 +1,36 @@
 /** The key hash of a record that has no key. Real hashes are never negative. */
 export const NO_KEY: number = -1;
 
-/** One record in one stream. */
+/** One record's entry in one stream. A stream is the records of a tenant or a book, or those of them with one tag. */
 export interface Posting {
   seq: number;
-  /** Of the encoded record. */
+  /** The size of the encoded record, in bytes. */
   size: number;
-  /** `NO_KEY` for a record without one. */
   keyHash: number;
-  /** Its book's id, in a tenant's streams. Elsewhere the stream says it. */
+  /** The id of the record's book. Only a tenant's streams are sure to have it: a book's stream names its book. */
   book: number;
 }
 
-/** The postings of a stream between two seqs, which are left out. Backward, newest first. */
-export interface Stretch {
+/** The postings of a stream between two seqs, both exclusive. With `backward` they come newest first. */
+export interface StreamRange {
   stream: string;
   after: number;
   before: number;
   backward: boolean;
 }
 
-/** The first `limit` postings of a stretch. */
-export interface Search extends Stretch {
+/** The first `limit` postings of a range. */
+export interface Search extends StreamRange {
   limit: number;
 }
 
-/** Takes a posting field by field, so that passing one over allocates nothing. Says whether it wants more. */
-export type Visitor = (seq: number, size: number, keyHash: number, book: number) => boolean;
+/** Takes a posting field by field, so that a scan allocates nothing for it. Returns whether the scan should go on. */
+export type PostingVisitor = (seq: number, size: number, keyHash: number, book: number) => boolean;
 
-/** The postings of all streams for a stretch of the log. */
+/** A memtable or a run: the postings of all streams for one range of the log. */
 export interface PostingSource {
   readonly firstSeq: number;
   readonly lastSeq: number;
-  /** Says whether the visitor still wants more. */
-  scan(stretch: Stretch, visit: Visitor): boolean;
+  /** Returns false if the visitor stopped the scan. */
+  scan(range: StreamRange, visit: PostingVisitor): boolean;
 }

@@ -1,36 +1,40 @@
 import type { Host } from "../../../log/ports.ts";
+import { invariant } from "../../../primitives/invariant.ts";
 import { idOfKey } from "../store/keys.ts";
-import type { IndexStore, Write } from "../store/store.ts";
-import { BlockWriter, type Chunk, runPrefix } from "./block.ts";
+import { firstRow, type IndexStore, type Write } from "../store/store.ts";
+import { BlockWriter, type PostingChunk, runPrefix } from "./block.ts";
 import { BloomFilter } from "./bloom-filter.ts";
 import { Memtable } from "./memtable.ts";
-import type { Posting, PostingSource, Search, Stretch, Visitor } from "./posting.ts";
+import type { Posting, PostingSource, Search, StreamRange, PostingVisitor } from "./posting.ts";
 import { mergeChunks, Run, type RunInfo } from "./run.ts";
 
-/** This many runs of one level become one of the next. */
+/** This many runs of one level are merged into one run of the next. */
 const MERGE_WIDTH = 8;
-/** Background work gives way to requests after this many bytes of postings. */
+/** Writing a run yields to the event loop after this many bytes of postings. */
 const SLICE_BYTES = 64 * 1024;
 const BLOCKS_A_WRITE = 1024;
-/** Both are this many times smaller while several tenants are active. */
+/** Slices and writes are this many times smaller while several tenants are active. */
 const SHARED_DIVISOR = 16;
-/** But a slice grows with what was appended since the last, or a flood would outrun its own purge. */
+/** A small slice grows by this much for each posting added since the last, so that flushes and purges keep up. */
 const BYTES_A_NEW_POSTING = 12;
-/** Smaller than the other, so that removing old runs keeps ahead of writing new ones. */
+/** Smaller than `SHARED_DIVISOR`, so that old runs are removed faster than new ones are written. */
 const SHARED_REMOVAL_DIVISOR = 8;
 
-type Sift = (chunk: Chunk) => Chunk | undefined;
+/** Returns what is to be kept of a chunk, if anything. */
+type Sift = (chunk: PostingChunk) => PostingChunk | undefined;
 
 /**
- * Finds each stream's seqs. New postings gather in memory and are written as a sorted run; runs cover consecutive
- * stretches of the log and are merged in the background. So every write is sequential, however many streams there are.
+ * Finds the seqs of each stream. It is a log-structured merge tree: new postings gather in a memtable, which a flush
+ * writes as a sorted run. Runs cover consecutive ranges of the log, and are merged in the background. So every write is
+ * sequential, however many streams there are.
  */
 export class Postings {
   private readonly sparePages: Float64Array[] = [];
   fresh: Memtable = new Memtable(this.sparePages);
-  /** How often dead postings were taken out. A search that spans one may have missed some. */
+  /** How many purges have removed dead postings. A search that spans a purge may have missed some. */
   rewrites: number = 0;
   isShared: () => boolean = () => false;
+  /** The memtable that is being flushed. */
   private frozen: Memtable | undefined;
   /** Oldest first. */
   private readonly runs: Run[];
@@ -38,7 +42,7 @@ export class Postings {
   private readonly store: IndexStore;
   private nextRun: number;
   private readonly mergingLevels: Set<number> = new Set();
-  /** Runs that a merge replaced. The stored manifest may still name them. */
+  /** The runs that a merge replaced. They are removed after the next flush, as the stored manifest may name them. */
   private retired: number[] = [];
   private removing: number = 0;
   private isRewriting: boolean = false;
@@ -67,8 +71,9 @@ export class Postings {
     return this.removing > 0;
   }
 
-  /** Merges all runs into one, with what `sift` leaves of them. Not while merging. `done` gets the way to put it to use. */
+  /** Merges all runs into one that has what `sift` keeps. Calling `adopt` then replaces the old runs with it. */
   rewrite(sift: Sift, done: (adopt: () => void) => void): void {
+    invariant(!this.isMerging && !this.isRewriting, "runs are rewritten only while no merge reads them");
     const inputs = [...this.runs];
     if (inputs.length === 0) return done(() => {});
     this.isRewriting = true;
@@ -81,12 +86,11 @@ export class Postings {
     );
   }
 
-  /** Says whether it reached the end of the stretch. */
-  scan(stretch: Stretch, visit: Visitor): boolean {
+  /** Returns false if the visitor stopped the scan. */
+  scan(range: StreamRange, visit: PostingVisitor): boolean {
     const sources: PostingSource[] = [...this.runs, ...(this.frozen ? [this.frozen] : []), this.fresh];
-    for (const source of stretch.backward ? sources.reverse() : sources) {
-      if (source.lastSeq > stretch.after && source.firstSeq < stretch.before && !source.scan(stretch, visit))
-        return false;
+    for (const source of range.backward ? sources.reverse() : sources) {
+      if (source.lastSeq > range.after && source.firstSeq < range.before && !source.scan(range, visit)) return false;
     }
     return true;
   }
@@ -98,26 +102,26 @@ export class Postings {
     return found;
   }
 
-  /** The highest seq of a stream between two seqs, which are left out; 0 if there is none. */
+  /** The highest seq of a stream between two seqs, both exclusive, or 0 if there is none. */
   last(stream: string, after: number, before: number = Infinity): number {
     return this.latest(stream, after, before)?.seq ?? 0;
   }
 
-  /** The same, as a posting. */
+  /** Like `last`, but returns the whole posting. */
   latest(stream: string, after: number, before: number): Posting | undefined {
     const known = this.fresh.last(stream, before) ?? this.frozen?.last(stream, before);
     if (known !== undefined) return known.seq > after ? known : undefined;
     return this.search({ stream, after, before, backward: true, limit: 1 })[0];
   }
 
-  /** The streams that start with `prefix` and have postings in no run yet, each with its last seq. */
+  /** The streams in the memtables that start with `prefix`, each with its last seq. */
   endsInMemory(prefix: string): Map<string, number> {
     const ends = new Map(this.frozen?.ends(prefix));
     for (const [stream, last] of this.fresh.ends(prefix)) ends.set(stream, last);
     return ends;
   }
 
-  /** The same for those that are in runs: in order from `from` on, as far as so many chunks reach. */
+  /** Like `endsInMemory`, for the runs. It starts at the stream `from`, and reads at most `chunks` chunks. */
   endsInRuns(prefix: string, from: string, chunks: number): Map<string, number> {
     const ends = new Map<string, number>();
     for (const { stream, last } of mergeChunks(this.runs, from)) {
@@ -129,10 +133,7 @@ export class Postings {
     return ends;
   }
 
-  /**
-   * Writes the postings so far as a run. `record` then gets the list of runs for a manifest, and calls back once that
-   * is durable.
-   */
+  /** Writes the memtable as a run. `record` must then store a manifest with these runs, and call `recorded`. */
   flush(record: (runs: RunInfo[], recorded: () => void) => void): void {
     const finish = (): void => {
       const retired = this.retired.splice(0);
@@ -143,6 +144,7 @@ export class Postings {
         this.mergeIfDue();
       });
     };
+    invariant(this.frozen === undefined, "one flush runs at a time");
     const frozen = this.fresh;
     if (frozen.records === 0) return finish();
     [this.frozen, this.fresh] = [frozen, new Memtable(this.sparePages)];
@@ -169,16 +171,9 @@ export class Postings {
   }
 
   private merge(inputs: Run[], level: number, sift: Sift | undefined, done: (run: Run) => void): void {
-    this.writeRun(
-      mergeChunks(inputs),
-      {
-        level,
-        firstSeq: Math.min(...inputs.map((run) => run.firstSeq)),
-        lastSeq: Math.max(...inputs.map((run) => run.lastSeq)),
-      },
-      done,
-      sift,
-    );
+    const firstSeq = Math.min(...inputs.map((run) => run.firstSeq));
+    const lastSeq = Math.max(...inputs.map((run) => run.lastSeq));
+    this.writeRun(mergeChunks(inputs), { level, firstSeq, lastSeq }, done, sift);
   }
 
   private replace(inputs: Run[], run: Run): void {
@@ -186,7 +181,12 @@ export class Postings {
     this.retired.push(...inputs.map(({ id }) => id));
   }
 
-  private writeRun(chunks: Iterator<Chunk>, info: Omit<RunInfo, "id">, done: (run: Run) => void, sift?: Sift): void {
+  private writeRun(
+    chunks: Iterator<PostingChunk>,
+    info: Omit<RunInfo, "id">,
+    done: (run: Run) => void,
+    sift?: Sift,
+  ): void {
     const id = this.nextRun++;
     const blocks = new BlockWriter(id);
     const filter = new BloomFilter();
@@ -225,11 +225,7 @@ export class Postings {
   }
 
   private firstRunFrom(id: number): number | undefined {
-    let found: number | undefined;
-    this.store.scan(runPrefix(id), "s", (key) => {
-      found = idOfKey(key, 1);
-      return false;
-    });
-    return found;
+    const row = firstRow(this.store, runPrefix(id), "s");
+    return row && idOfKey(row.key, 1);
   }
 }

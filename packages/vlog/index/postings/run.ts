@@ -1,7 +1,7 @@
-import type { IndexStore } from "../store/store.ts";
-import { blockKey, type Chunk, decodeChunks, decodePostings, runPrefix, scanChunk } from "./block.ts";
+import { firstRow, type IndexStore } from "../store/store.ts";
+import { blockKey, type PostingChunk, decodeChunks, decodePostings, runPrefix, scanChunk } from "./block.ts";
 import type { BloomFilter } from "./bloom-filter.ts";
-import type { PostingSource, Stretch, Visitor } from "./posting.ts";
+import type { PostingSource, StreamRange, PostingVisitor } from "./posting.ts";
 
 export interface RunInfo {
   id: number;
@@ -13,7 +13,7 @@ export interface RunInfo {
 
 const RECENT_BLOCKS = 8;
 
-/** The postings of one stretch of the log, as sorted blocks that never change. */
+/** The postings of one range of the log, as sorted blocks that never change. */
 export class Run implements PostingSource, RunInfo {
   readonly id: number;
   readonly level: number;
@@ -21,7 +21,7 @@ export class Run implements PostingSource, RunInfo {
   readonly lastSeq: number;
   private readonly store: IndexStore;
   private readonly filter: BloomFilter | undefined;
-  /** The blocks at which the latest forward scans began. No other block has a key from `from` up to `key`. */
+  /** The first blocks of the latest forward scans. Each answers a range of keys, so `lru-cache` cannot hold them. */
   private readonly recent: { from: string; key: string; block: Uint8Array }[] = [];
 
   constructor(store: IndexStore, info: RunInfo, filter?: BloomFilter) {
@@ -33,13 +33,13 @@ export class Run implements PostingSource, RunInfo {
     this.lastSeq = info.lastSeq;
   }
 
-  scan(stretch: Stretch, visit: Visitor): boolean {
-    const { stream, after, before, backward } = stretch;
+  scan(range: StreamRange, visit: PostingVisitor): boolean {
+    const { stream, after, before, backward } = range;
     if (this.filter?.mayHave(stream) === false) return true;
     const lowest = blockKey(this.id, stream, after + 1);
     const highest = blockKey(this.id, stream, Math.min(before - 1, this.lastSeq));
     let wantsMore = true;
-    const take = (block: Uint8Array): boolean => (wantsMore = scanBlock(block, stretch, visit));
+    const take = (block: Uint8Array): boolean => (wantsMore = scanBlock(block, range, visit));
     // A block is keyed by its last posting, so the one that holds the end of the range has a key at or past it.
     if (!backward) {
       this.scanBlocks(lowest, (key, block) => take(block) && key < highest);
@@ -51,20 +51,17 @@ export class Run implements PostingSource, RunInfo {
     return wantsMore;
   }
 
-  /** Every chunk in order, from the block where `stream` would be. It reads a block at a time, so it may be left waiting. */
-  *chunks(stream: string = ""): Generator<Chunk> {
+  /** Every chunk in order, from the block where `stream` would be. It holds no cursor open, so it may be paused. */
+  *chunks(stream: string = ""): Generator<PostingChunk> {
     for (let from = runPrefix(this.id) + stream; ;) {
-      let next: Uint8Array | undefined;
-      this.store.scan(from, runPrefix(this.id + 1), (key, block) => {
-        [from, next] = [`${key}\0`, block];
-        return false;
-      });
-      if (next === undefined) return;
-      yield* decodeChunks(next);
+      const row = firstRow(this.store, from, runPrefix(this.id + 1));
+      if (row === undefined) return;
+      from = `${row.key}\0`;
+      yield* decodeChunks(row.value);
     }
   }
 
-  /** A reader's next scan mostly begins in the same block, and a search of the store would be half of a small read. */
+  /** A reader's next scan usually begins in the same block, and seeking it in the store would double a small read. */
   private scanBlocks(from: string, visit: (key: string, block: Uint8Array) => boolean): void {
     const { recent } = this;
     const known = recent.find((each) => each.from <= from && from <= each.key);
@@ -78,7 +75,11 @@ export class Run implements PostingSource, RunInfo {
   }
 }
 
-function scanBlock(block: Uint8Array, { stream, after, before, backward }: Stretch, visit: Visitor): boolean {
+function scanBlock(
+  block: Uint8Array,
+  { stream, after, before, backward }: StreamRange,
+  visit: PostingVisitor,
+): boolean {
   const chunks = decodeChunks(block, stream).filter(({ first, last }) => last > after && first < before);
   if (!backward) return chunks.every((chunk) => scanChunk(chunk, after, before, visit));
   return chunks.reverse().every((chunk) =>
@@ -88,10 +89,10 @@ function scanBlock(block: Uint8Array, { stream, after, before, backward }: Stret
   );
 }
 
-/** The chunks of consecutive runs as those of one. Runs do not overlap, so a stream's chunks just follow each other. */
-export function* mergeChunks(runs: readonly Run[], from: string = ""): Generator<Chunk> {
+/** Merges the chunks of consecutive runs. Within a stream, an older run's chunks come before a newer run's. */
+export function* mergeChunks(runs: readonly Run[], from: string = ""): Generator<PostingChunk> {
   const sources = runs.map((run) => run.chunks(from));
-  const heads = sources.map((source) => source.next().value as Chunk | undefined);
+  const heads = sources.map((source) => source.next().value as PostingChunk | undefined);
   for (;;) {
     let least = -1;
     for (let index = 0; index < heads.length; index++) {
@@ -99,6 +100,6 @@ export function* mergeChunks(runs: readonly Run[], from: string = ""): Generator
     }
     if (least < 0) return;
     yield heads[least]!;
-    heads[least] = sources[least]!.next().value as Chunk | undefined;
+    heads[least] = sources[least]!.next().value as PostingChunk | undefined;
   }
 }

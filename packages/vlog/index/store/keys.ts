@@ -6,12 +6,12 @@
  *   d name                        the directory (first log only): a tenant's id and log
  *   t tenant:4                    a tenant
  *   k tenant:4 id                 a token
- *   b tenant:4 name               a book, or what a deleted one leaves
+ *   b tenant:4 name               a book, or the floor that a deleted one leaves
  *   i tenant:4 book:4             a book's name by its id
  *   f stream                      a trimmed tag's floor
  *   w tenant:4 id:16              a producer
  *   u tenant:4                    what a tenant uses
- *   x tenant:4 book:4 seq:7       trimmed records, by their last seq, that its stored bytes still include
+ *   x tenant:4 book:4 seq:7       trimmed records, by their last seq, that `storedBytes` still includes
  *   o tenant:4 seq:7              an imported frame, by its last old seq
  *   v tenant:4 seq:7              the same, by its first slot
  *   l tenant:4 seq:7              a trim, by its own seq, whose postings were purged
@@ -80,7 +80,7 @@ export function streamKey(tenant: number, book: number, tag: string = ""): strin
   return keyOfId(tenant) + keyOfId(book) + String.fromCharCode(tag.length) + tag;
 }
 
-/** The stream of the same book, or tenant, with no tag. */
+/** The parent of a tag's stream is the stream of its whole book, or tenant. */
 export function parentOfStream(stream: string): string {
   return stream.length === TAG_AT ? stream : `${stream.slice(0, TAG_AT - 1)}\0`;
 }
@@ -89,7 +89,7 @@ export function streamOfTag(parent: string, tag: string): string {
   return parent.slice(0, TAG_AT - 1) + String.fromCharCode(tag.length) + tag;
 }
 
-/** Whether it is all of one book. */
+/** Whether it is the stream of a whole book, and not of a tag or a tenant. */
 export function isBookStream(stream: string): boolean {
   return stream.length === TAG_AT && idOfKey(stream, 4) !== WHOLE_TENANT;
 }
@@ -98,7 +98,7 @@ export function tagOfStream(stream: string): string {
   return stream.slice(TAG_AT);
 }
 
-/** `tag` is a byte text. With no book, it is what the keys of all the tag's rows start with. */
+/** `tag` is a byte text. With no book, this is the prefix of all the tag's keys. */
 export function tagLossKey(tenant: number, tag: string, book?: number): string {
   return keyOfId(tenant) + String.fromCharCode(tag.length) + tag + (book === undefined ? "" : keyOfId(book));
 }
@@ -111,7 +111,7 @@ export function bookOfTagLoss(key: string): number {
   return idOfKey(key, key.length - 4);
 }
 
-/** Postings of such a stream also say which book each record is in. */
+/** Whether the stream spans a tenant's books. Its postings then also say which book each record is in. */
 export function isTenantStream(stream: string): boolean {
   return idOfKey(stream, 4) === WHOLE_TENANT;
 }

@@ -1,4 +1,6 @@
-/* Each value is stored after a u32 CRC-32 of its key and itself, since LMDB gives back flipped bits without a word. */
+/*
+ * Each value is stored behind a u32 CRC-32 of its key and itself, since LMDB does not detect flipped bits.
+ */
 import { renameSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import { crc32 } from "node:zlib";
@@ -17,9 +19,9 @@ import {
 } from "../../../log/disk/lmdb.ts";
 import { WeftlogError } from "../../../wire/errors.ts";
 import { bytesOfKey, byteText, LAST_BYTE } from "./keys.ts";
-import type { IndexSnapshot, IndexStore, Visitor, Write } from "./store.ts";
+import type { IndexSnapshot, IndexStore, RowVisitor, Write } from "./store.ts";
 
-/** Address space only. The map grows when the file passes it. */
+/** The size of the memory map, which takes only address space. It grows when the file outgrows it. */
 const MAP_BYTES = 2 ** 30;
 const PAGE_BYTES = 4096;
 const COPIED_BYTES_A_COMMIT = 1024 * 1024;
@@ -27,11 +29,11 @@ const COPIED_BYTES_A_COMMIT = 1024 * 1024;
 export interface IndexFaults {
   /** A write failed. */
   fail(error: Error): void;
-  /** A row failed its checksum. The read that met it throws afterwards. */
+  /** A row failed its checksum, or the file shrank. The read that found it then throws. */
   damaged(): void;
 }
 
-/** Reads all of it, since a flipped bit in a key would make a row seem absent without any read meeting it. */
+/** Describes any damage in an index file. It reads all rows, since a damaged key would only make a row seem absent. */
 export function faultOfIndex(path: string): string | undefined {
   return withPages(path, (pages) => {
     let damagedRow: string | undefined;
@@ -69,14 +71,10 @@ export class LmdbIndexStore implements IndexStore {
     return stored && this.verified(bytes, stored);
   }
 
-  scan(from: string, to: string, visit: Visitor, transaction?: Transaction): void {
+  scan(from: string, to: string, visit: RowVisitor, transaction?: Transaction): void {
     this.checkSize();
-    const range = this.database.getRange({
-      start: bytesOfKey(from),
-      end: bytesOfKey(to),
-      reverse: to < from,
-      transaction,
-    });
+    const [start, end] = [bytesOfKey(from), bytesOfKey(to)];
+    const range = this.database.getRange({ start, end, reverse: to < from, transaction });
     for (const { key, value } of range) if (!visit(byteText(key), this.verified(key, value))) return;
   }
 
@@ -96,11 +94,11 @@ export class LmdbIndexStore implements IndexStore {
     this.enqueue(() => this.put(this.database, writes), done);
   }
 
-  /** Row by row into a new file, because even LMDB's compacting copy keeps the unused bytes of its pages. */
+  /** Copies row by row into a new file, because even LMDB's compacting copy keeps the unused bytes of its pages. */
   rewrite(done: () => void): void {
     this.enqueue(async () => {
       const fresh = `${this.path}.new`;
-      const copy = await this.withRoom(0, () => openLmdb(fresh, MAP_BYTES));
+      const copy = await this.withSpace(0, () => openLmdb(fresh, MAP_BYTES));
       try {
         for (let from: string | undefined = "\0"; from !== undefined && !this.stopped;)
           from = await this.copySome(copy, from);
@@ -111,7 +109,7 @@ export class LmdbIndexStore implements IndexStore {
     }, done);
   }
 
-  /** Finishes the write under way and drops the rest, which a restart makes again. */
+  /** Finishes the running write and drops the queued ones. The next start replays the log and makes them again. */
   async close(): Promise<void> {
     this.stopped = true;
     await this.writing;
@@ -121,12 +119,12 @@ export class LmdbIndexStore implements IndexStore {
   }
 
   /**
-   * Windows renames no file that LMDB has open, and reads must not pause. A handle that has written closes only
-   * after a wait, so one that merely reads serves meanwhile: that kind closes at once.
+   * Swaps in the rewritten file without pausing reads. Windows cannot rename a file that LMDB has open, and a handle
+   * that has written closes asynchronously. So a read-only handle, which closes at once, serves until the rename.
    */
   private async replaceWith(fresh: string): Promise<void> {
     const old = this.database;
-    this.database = await this.withRoom(0, () => openLmdb(fresh, MAP_BYTES, true));
+    this.database = await this.withSpace(0, () => openLmdb(fresh, MAP_BYTES, true));
     await old.close();
     void this.database.close();
     renameSync(fresh, this.path);
@@ -146,12 +144,12 @@ export class LmdbIndexStore implements IndexStore {
     return rows.length === 0 ? undefined : `${rows.at(-1)![0]}\0`;
   }
 
-  /** A changed row may cost a page of its own. */
+  /** Reserves disk space first. Each changed row may need a new page, up to the size of the whole file. */
   private async put(database: Lmdb, writes: Write[]): Promise<void> {
     this.checkSize();
     const pageBytes = Math.min(writes.length * PAGE_BYTES, this.seenBytes);
     const bytes = writes.reduce((sum, [, value]) => sum + 2 * (value?.length ?? 0), pageBytes);
-    await this.withRoom(bytes, () =>
+    await this.withSpace(bytes, () =>
       commit(database, () => {
         for (const [text, value] of writes) {
           const key = bytesOfKey(text);
@@ -162,16 +160,15 @@ export class LmdbIndexStore implements IndexStore {
     );
   }
 
-  private withRoom<Result>(bytes: number, work: () => Result | Promise<Result>): Promise<Result> {
+  private withSpace<Result>(bytes: number, work: () => Result | Promise<Result>): Promise<Result> {
     return this.space.write(bytes + 16 * PAGE_BYTES, () => this.stopped, work);
   }
 
   private verified(key: Uint8Array, stored: Uint8Array): Uint8Array {
-    const value = withoutChecksum(stored, crc32(key));
-    return value ?? this.damaged();
+    return withoutChecksum(stored, crc32(key)) ?? this.damaged();
   }
 
-  /** Touching a mapped page past the file's end would end the process with SIGBUS. Once a turn keeps it cheap. */
+  /** Detects a truncated file, whose mapped pages would raise SIGBUS. Synchronous reads in a row share one check. */
   private checkSize(): void {
     if (this.isChecked) return;
     const size = statSync(this.path, { throwIfNoEntry: false })?.size ?? 0;

@@ -10,14 +10,14 @@ const packr = new Packr({ useRecords: false });
 const ABSENT = false;
 /** What a cached row costs beside its encoded size: its objects, its key and the cache's own links. */
 const ROW_OVERHEAD_BYTES = 200;
-/** More new keys than this are quicker to sort in than to insert one by one. */
+/** With more new keys than this, sorting all keys again is quicker than inserting each. */
 const MOST_INSERTS = 256;
 
-/** About how many bytes a row has beyond those that every row of its table has. */
-type Weigh<Row> = (row: Row) => number;
+/** Estimates the bytes of a row's variable part, such as its strings and lists. */
+export type Weigh<Row> = (row: Row) => number;
 
-/** Changes that the store does not have yet, in key order when asked. */
-class Changes<Row> {
+/** Rows that the store does not have yet. Their keys are sorted only when a scan needs them. */
+class PendingRows<Row> {
   readonly rows: Map<string, Row | typeof ABSENT> = new Map();
   bytes: number = 0;
   private sorted: string[] = [];
@@ -49,15 +49,15 @@ class Changes<Row> {
   }
 }
 
-/** Rows of one kind, written back lazily behind a bounded cache. A row never changes: `set` a new one. */
+/** Rows of one kind, with an LRU cache for reads and a write-back buffer. Rows are immutable: `set` a new one. */
 export class Table<Row extends object> {
   private readonly store: IndexStore;
   private readonly prefix: string;
   private readonly cache: LRUCache<string, Row | typeof ABSENT>;
   private readonly weigh: Weigh<Row> | undefined;
-  private fresh: Changes<Row> = new Changes();
-  /** Those of the flush under way. */
-  private frozen: Changes<Row> = new Changes();
+  private fresh: PendingRows<Row> = new PendingRows();
+  /** The changes that the running flush is writing. */
+  private frozen: PendingRows<Row> = new PendingRows();
 
   /** `weigh` is for a table whose rows can be large. */
   constructor(store: IndexStore, prefix: string, cacheBytes: number, weigh?: Weigh<Row>) {
@@ -113,7 +113,7 @@ export class Table<Row extends object> {
     return found;
   }
 
-  /** The rows that `scan` would visit, so many at a time. The table may change between two slices. */
+  /** The rows that `scan` would visit, `size` at a time. The table may change between two slices. */
   *slices(size: number, prefix: string = "", start: string = ""): Generator<[key: string, row: Row][]> {
     for (let from: string | undefined = start; from !== undefined;) {
       const rows: [key: string, row: Row][] = [];
@@ -123,15 +123,15 @@ export class Table<Row extends object> {
     }
   }
 
-  /** Starts a flush: returns the writes that bring the store level with this moment. */
+  /** Starts a flush: returns the writes that bring the store up to date. */
   freeze(): Write[] {
-    [this.frozen, this.fresh] = [this.fresh, new Changes()];
+    [this.frozen, this.fresh] = [this.fresh, new PendingRows()];
     return [...this.frozen.rows].map(([key, row]) => [this.prefix + key, row ? packr.pack(row) : undefined]);
   }
 
   /** Ends a flush, whose writes the store now has. */
   thaw(): void {
-    this.frozen = new Changes();
+    this.frozen = new PendingRows();
   }
 
   private changed(key: string): Row | typeof ABSENT | undefined {

@@ -1,13 +1,15 @@
+import { countWhile } from "../../primitives/bisect.ts";
+
 const RESOLUTION_MS = 1;
 const MAX_POINTS = 2048;
 
-/** How long one tenant had been served in all, as a function of time: points, joined by straight lines. */
-export class Timeline {
+/** The total time for which one tenant has been served, as a piecewise linear function of time. */
+export class ServiceHistory {
   private times: number[] = [];
   private totals: number[] = [];
   private total: number = 0;
 
-  /** It was served for `ms`, spread evenly between two times. */
+  /** Adds `ms` of service, spread evenly between two times. */
   add(fromMs: number, toMs: number, ms: number): void {
     if (fromMs > (this.times.at(-1) ?? -Infinity)) this.mark(fromMs);
     this.total += ms;
@@ -16,16 +18,11 @@ export class Timeline {
 
   servedSince(sinceMs: number): number {
     const { times, totals } = this;
-    let [low, high] = [0, times.length];
-    while (low < high) {
-      const middle = (low + high) >>> 1;
-      if (times[middle]! <= sinceMs) low = middle + 1;
-      else high = middle;
-    }
-    if (low === times.length) return 0;
-    if (low === 0) return this.total - totals[0]!;
-    const part = (sinceMs - times[low - 1]!) / (times[low]! - times[low - 1]!);
-    return this.total - totals[low - 1]! - part * (totals[low]! - totals[low - 1]!);
+    const next = countWhile(times.length, (index) => times[index]! <= sinceMs);
+    if (next === times.length) return 0;
+    if (next === 0) return this.total - totals[0]!;
+    const part = (sinceMs - times[next - 1]!) / (times[next]! - times[next - 1]!);
+    return this.total - totals[next - 1]! - part * (totals[next]! - totals[next - 1]!);
   }
 
   private mark(atMs: number): void {
@@ -34,7 +31,7 @@ export class Timeline {
     this.times[index] = atMs;
     this.totals[index] = this.total;
     if (index < MAX_POINTS) return;
-    // The past grows coarser and is not dropped, so a wait of any length can be answered.
+    // Old points are thinned and not dropped, so that a wait of any length can be answered.
     const isKept = (_: number, each: number): boolean => each % 2 === 0 || each > MAX_POINTS / 2;
     this.times = this.times.filter(isKept);
     this.totals = this.totals.filter(isKept);

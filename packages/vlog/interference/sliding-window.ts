@@ -1,23 +1,24 @@
-export interface SlidingOptions<Value> {
+interface WindowSize {
   spanMs: number;
   steps: number;
-  /** For each step. Beyond it the lighter half is dropped. */
+  /** The most keys in one step. When it is reached, the lighter half is dropped. */
   maxKeys: number;
-  weigh(value: Value): number;
 }
 
-/** Values by key for each step of the recent past. The oldest step leaves whole, so nothing older than the span shows. */
-export class Sliding<Key, Value> {
-  private readonly options: SlidingOptions<Value>;
+/** Values by key over the recent past, kept in steps. A step expires whole, so nothing older than the span shows. */
+export class SlidingWindow<Key, Value> {
+  private readonly size: WindowSize;
+  private readonly weigh: (value: Value) => number;
   private readonly stepMs: number;
   private steps: { startMs: number; values: Map<Key, Value> }[] = [];
 
-  constructor(options: SlidingOptions<Value>) {
-    this.options = options;
-    this.stepMs = options.spanMs / options.steps;
+  constructor(size: WindowSize, weigh: (value: Value) => number) {
+    this.weigh = weigh;
+    this.size = size;
+    this.stepMs = size.spanMs / size.steps;
   }
 
-  /** The key's value in the present step. */
+  /** The key's value in the current step. `make` creates it if there is none. */
   at(nowMs: number, key: Key, make: () => Value): Value {
     let step = this.steps.at(-1);
     if (step === undefined || nowMs >= step.startMs + this.stepMs) {
@@ -27,7 +28,7 @@ export class Sliding<Key, Value> {
     }
     const found = step.values.get(key);
     if (found !== undefined) return found;
-    if (step.values.size >= this.options.maxKeys) step.values = this.heavierHalf(step.values);
+    if (step.values.size >= this.size.maxKeys) step.values = this.heavierHalf(step.values);
     const made = make();
     step.values.set(key, made);
     return made;
@@ -41,15 +42,14 @@ export class Sliding<Key, Value> {
 
   /** How far back `recent` reaches. */
   coveredMs(nowMs: number): number {
-    return this.options.spanMs - this.stepMs + (nowMs % this.stepMs);
+    return this.size.spanMs - this.stepMs + (nowMs % this.stepMs);
   }
 
   private expire(nowMs: number): void {
-    this.steps = this.steps.filter(({ startMs }) => nowMs - startMs < this.options.spanMs);
+    this.steps = this.steps.filter(({ startMs }) => nowMs - startMs < this.size.spanMs);
   }
 
   private heavierHalf(values: Map<Key, Value>): Map<Key, Value> {
-    const { options } = this;
-    return new Map([...values].sort((a, b) => options.weigh(b[1]) - options.weigh(a[1])).slice(0, values.size >> 1));
+    return new Map([...values].sort((a, b) => this.weigh(b[1]) - this.weigh(a[1])).slice(0, values.size >> 1));
   }
 }

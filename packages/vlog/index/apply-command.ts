@@ -1,0 +1,320 @@
+/** Applies commands to the catalog. This is part of the fold, so every gateway must get the same result. */
+import type { Changes, TenantSettings } from "../../wire/calls.ts";
+import type { Problem } from "../../wire/errors.ts";
+import { MAX_HIDDEN_NAME_BYTES } from "../../wire/limits.ts";
+import { HIDDEN_MARK } from "../../wire/names.ts";
+import { type BookRow, type Catalog, highestOf, SYSTEM_TENANT, type TenantRow } from "./catalog.ts";
+import { type Command, type Effect, fitsKey, parseCommand } from "./commands.ts";
+import { expiryKey, hasDeadline, reviewBook, reviewTenant, setStreamCheck } from "./deadlines.ts";
+import type { FoldContext } from "./fold-context.ts";
+import { conditionFailed, noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
+import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
+import { addDeadBytes, addUsage, metadataBytesOf, quotaOf, usageOf } from "./usage.ts";
+
+/** The commands that only the system tenant may give. */
+const SYSTEM_TYPES = ["register", "unregister", "erase", "confirmClock", "setDefaultQuota", "countReads"] as const;
+
+type CommandOf<Type> = Extract<Command, { type: Type }>;
+type SystemCommand = CommandOf<(typeof SYSTEM_TYPES)[number]>;
+
+const MALFORMED: Effect = { problem: { code: "invalid", message: "the command is malformed" } };
+
+/** One command deletes at most this many of a book's hidden books. Verdicts depend on this number and the next. */
+const MOST_HIDDEN_BOOKS = 2048;
+/** The row of a hidden book that is deleted already is only skipped, so it counts as this fraction of a book. */
+const DELETED_ROW_COST = 1 / 8;
+const TOO_MANY_TO_CHECK: Problem = {
+  code: "too_large",
+  message: `the book has too many hidden books (about ${MOST_HIDDEN_BOOKS} or more) to check at once; delete it without unlessAfter`,
+};
+const MOST_MEASURED_POSTINGS = 4096;
+
+export function applyCommand(context: FoldContext, json: string): Effect {
+  const command = parseCommand(json);
+  if (command === undefined) return MALFORMED;
+  if (isOfSystem(command)) return context.tenant === SYSTEM_TENANT ? applyToSystem(context, command) : MALFORMED;
+  if (command.type === "clearAux") return clearAux(context);
+  if (command.type === "openTenant") return openTenant(context, command);
+  if (command.type === "closeTenant") return closeTenant(context);
+  const tenant = context.catalog.tenant(context.tenant);
+  if (tenant === undefined) return { problem: noSuchTenant() };
+  if (command.type === "updateTenant") return updateTenant(context, tenant, command);
+  if (command.type === "addToken") return addToken(context, command);
+  if (command.type === "revokeToken") return revokeToken(context, command);
+  if (command.type === "beginImport") return beginImport(context, tenant, command);
+  if (command.type === "endImport") return endImport(context, tenant);
+  if (command.type === "createBook") return createBook(context, tenant, command);
+  const book = context.catalog.book(context.tenant, command.book);
+  if (book === undefined) return { problem: noSuchBook(command.book) };
+  if (command.type === "trim") return trim(context, book, command);
+  if (command.type === "importFloor") return importFloor(context, tenant, book, command);
+  if (command.type === "deleteBook") return deleteBook(context, book, command);
+  if (command.changes.retention !== undefined) reviewBook(context.catalog, context.tenant, book.id, context.seq);
+  return { book: putBook(context, { ...book, settings: changed(book.settings, command.changes) }, book) };
+}
+
+/** A change of `null` removes its setting. */
+function changed<Settings extends object>(settings: Settings, changes: Changes<Settings>): Settings {
+  const entries = Object.entries({ ...settings, ...changes });
+  return Object.fromEntries(entries.filter(([, value]) => value !== null)) as Settings;
+}
+
+function isOfSystem(command: Command): command is SystemCommand {
+  return SYSTEM_TYPES.some((type) => type === command.type);
+}
+
+function applyToSystem({ catalog, seq }: FoldContext, command: SystemCommand): Effect {
+  const { facts } = catalog;
+  switch (command.type) {
+    case "erase":
+      facts.erasureAskedAt = seq;
+      return { seq };
+    case "confirmClock":
+      // A leap that really happened leaves the list. One that did not stays on it, so that its time is left out.
+      if (command.ignore) facts.leaps = facts.leaps.map((leap) => ({ ...leap, isIgnored: true }));
+      else facts.leaps = facts.leaps.filter(({ isIgnored }) => isIgnored);
+      return { seq };
+    case "setDefaultQuota":
+      facts.defaultQuota = Object.keys(command.quota).length === 0 ? undefined : command.quota;
+      return {};
+    case "countReads":
+      for (const [id, readBytes] of command.reads) if (catalog.tenant(id)) addUsage(catalog, id, { readBytes });
+      return {};
+    default:
+      return changeDirectory(catalog, command);
+  }
+}
+
+function changeDirectory(catalog: Catalog, command: CommandOf<"register" | "unregister">): Effect {
+  const key = keyOfName(command.name);
+  const existing = catalog.directory.get(key);
+  if (command.type === "unregister") {
+    if (existing?.id === command.id) catalog.directory.set(key, undefined);
+    return {};
+  }
+  if (existing !== undefined) return { entry: existing };
+  const entry = { name: command.name, id: ++catalog.facts.lastTenant, log: command.log };
+  catalog.directory.set(key, entry);
+  return { entry };
+}
+
+/**
+ * Voids a tenant's auxiliary data, or for the system tenant everyone's. It is a command so that it also reaches a
+ * gateway that is down.
+ */
+function clearAux(context: FoldContext): Effect {
+  const { catalog, seq } = context;
+  const tenant = catalog.tenant(context.tenant);
+  if (context.tenant === SYSTEM_TENANT) catalog.facts.auxClearedAt = seq;
+  else if (tenant === undefined) return { problem: noSuchTenant() };
+  else putTenant(context, { ...tenant, auxClearedAt: seq });
+  return { seq };
+}
+
+function putTenant({ catalog }: FoldContext, tenant: TenantRow): TenantRow {
+  catalog.facts.usesRetention ||= tenant.settings.retention !== undefined;
+  catalog.tenants.set(keyOfId(tenant.id), tenant);
+  return tenant;
+}
+
+/** Notes that the command removed records of the tenant, so that the next purge visits it. */
+function noteDeath(context: FoldContext): void {
+  const { catalog, tenant, seq } = context;
+  catalog.facts.diedAt = seq;
+  catalog.deaths.set(keyOfId(tenant), { seq });
+  putTenant(context, { ...catalog.tenants.get(keyOfId(tenant))!, diedAt: seq });
+}
+
+function newTenant({ tenant: id, time }: FoldContext, name: string, settings: TenantSettings): TenantRow {
+  return { id, name, createdAt: time, settings, books: 0, placementVersion: 0, deleted: false };
+}
+
+function openTenant(context: FoldContext, { name, settings }: CommandOf<"openTenant">): Effect {
+  const existing = context.catalog.tenants.get(keyOfId(context.tenant));
+  if (existing === undefined) return { created: true, tenant: putTenant(context, newTenant(context, name, settings)) };
+  return existing.deleted ? { problem: noSuchTenant(name) } : { created: false, tenant: existing };
+}
+
+function updateTenant(context: FoldContext, tenant: TenantRow, { changes }: CommandOf<"updateTenant">): Effect {
+  const settings = changed(tenant.settings, changes);
+  const [old, next] = [tenant.settings.retention, settings.retention];
+  if (old?.seconds !== next?.seconds || old?.bytes !== next?.bytes)
+    reviewTenant(context.catalog, tenant.id, context.seq);
+  return { tenant: putTenant(context, { ...tenant, settings }) };
+}
+
+function closeTenant(context: FoldContext): Effect {
+  const { catalog, tenant } = context;
+  const existed = catalog.tenant(tenant) !== undefined;
+  const { storedBytes } = usageOf(catalog, tenant);
+  putTenant(context, { ...newTenant(context, "", {}), deleted: true });
+  noteDeath(context);
+  addUsage(catalog, tenant, { storedBytes: -storedBytes });
+  addDeadBytes(catalog, storedBytes);
+  catalog.usage.set(keyOfId(tenant), undefined);
+  return existed ? {} : { problem: noSuchTenant() };
+}
+
+/** The limit is a field of the command, so that old commands, which have none, replay with the same verdicts. */
+function addToken(context: FoldContext, { token: given, limit = Infinity }: CommandOf<"addToken">): Effect {
+  const { catalog, tenant, time } = context;
+  if (usageOf(catalog, tenant).tokens >= limit) return { problem: overQuota("tokens", limit) };
+  // A repeated command replaces the token that the first one added.
+  revokeToken(context, given);
+  const token = { ...given, createdAt: time };
+  catalog.tokens.set(keyOfId(tenant) + keyOfName(token.id), token);
+  if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(tenant, token), {});
+  addUsage(catalog, tenant, { tokens: 1 });
+  return { token };
+}
+
+function revokeToken({ catalog, tenant }: FoldContext, { id }: { id: string }): Effect {
+  const token = catalog.token(tenant, id);
+  if (token === undefined) return { problem: noSuchToken(id) };
+  catalog.tokens.set(keyOfId(tenant) + keyOfName(id), undefined);
+  if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(tenant, token), undefined);
+  addUsage(catalog, tenant, { tokens: -1 });
+  return {};
+}
+
+function putBook(context: FoldContext, book: BookRow, old: BookRow | undefined): BookRow {
+  context.catalog.facts.usesRetention ||= book.settings.retention !== undefined;
+  const leavesNothing = book.deleted && book.floor === 0;
+  context.catalog.books.set(keyOfId(context.tenant) + keyOfName(book.name), leavesNothing ? undefined : book);
+  if (book.settings.metadata !== old?.settings.metadata) {
+    const metadataBytes = metadataBytesOf(book.settings) - metadataBytesOf(old?.settings);
+    addUsage(context.catalog, context.tenant, { metadataBytes });
+  }
+  if (book.deleted) context.catalog.bookIds.forget(context.tenant, book.name);
+  if (book.deleted) setStreamCheck(context.catalog, context.tenant, book.id, undefined);
+  if (book.settings.placement !== old?.settings.placement) {
+    const tenant = context.catalog.tenant(context.tenant)!;
+    putTenant(context, { ...tenant, placementVersion: tenant.placementVersion + 1 });
+  }
+  return book;
+}
+
+function createBook(context: FoldContext, tenant: TenantRow, command: CommandOf<"createBook">): Effect {
+  const { catalog, time } = context;
+  const { book: name, settings } = command;
+  const old = catalog.books.get(keyOfId(tenant.id) + keyOfName(name));
+  if (old?.deleted === false) return { created: false, book: old };
+  const { books: limit = Infinity } = quotaOf(catalog, tenant);
+  if (usageOf(catalog, tenant.id).books >= limit && tenant.importingAt === undefined) {
+    return { problem: overQuota("books", limit) };
+  }
+  addUsage(catalog, tenant.id, { books: 1 });
+  const id = putTenant(context, { ...tenant, books: tenant.books + 1 }).books;
+  catalog.bookNames.set(keyOfId(tenant.id) + keyOfId(id), { name });
+  const book = { id, name, createdAt: time, settings, floor: old?.floor ?? 0, hasTagFloors: false, deleted: false };
+  const inherited = book.floor > 0 && { unlisted: { floor: book.floor, trimmedAt: context.seq } };
+  return { created: true, book: putBook(context, { ...book, ...inherited }, undefined) };
+}
+
+/**
+ * Deletes a book and its hidden books. If those are too many for one command, it deletes some of them, keeps the book,
+ * and returns the `from` for the next command.
+ */
+function deleteBook(context: FoldContext, book: BookRow, { unlessAfter, from }: CommandOf<"deleteBook">): Effect {
+  const { catalog, postings, tenant } = context;
+  const { hidden, next } = hiddenBooksOf(context, book, from);
+  if (next !== undefined && typeof unlessAfter === "number") return { problem: TOO_MANY_TO_CHECK };
+  const deleting = next === undefined ? [book, ...hidden] : hidden;
+  if (typeof unlessAfter === "number") {
+    for (const { id, name, floor } of deleting) {
+      const last = postings.last(streamKey(tenant, id), Math.max(unlessAfter, floor));
+      if (last > 0) return { problem: conditionFailed(name, undefined, unlessAfter, last) };
+    }
+  }
+  noteDeath(context);
+  addUsage(catalog, tenant, { books: -deleting.length });
+  for (const each of deleting) {
+    const floor = postings.last(streamKey(tenant, each.id), each.floor) || each.floor;
+    beforeRemoval(context, each);
+    context.trimmedBytes.add(tenant, each, floor, deleting.length);
+    putBook(context, { ...each, settings: {}, floor, deleted: true }, each);
+    catalog.bookNames.set(keyOfId(tenant) + keyOfId(each.id), undefined);
+  }
+  return next === undefined ? {} : { from: next };
+}
+
+/** Lists the hidden books that this command deletes. Commands of format 1 have no `from`, and delete them all. */
+function hiddenBooksOf(context: FoldContext, book: BookRow, from: unknown): { hidden: BookRow[]; next?: string } {
+  const scope = keyOfId(context.tenant);
+  const found: { hidden: BookRow[]; next?: string } = { hidden: [] };
+  const isSliced = typeof from === "string";
+  const start = isSliced && fitsKey(from, MAX_HIDDEN_NAME_BYTES) ? scope + keyOfName(from) : "";
+  let left = isSliced ? MOST_HIDDEN_BOOKS : Infinity;
+  context.catalog.books.scan(scope + keyOfName(book.name + HIDDEN_MARK), start, (_key, row) => {
+    left -= row.deleted ? DELETED_ROW_COST : 1;
+    if (left < 0) found.next = row.name;
+    else if (!row.deleted) found.hidden.push(row);
+    return left >= 0;
+  });
+  return found;
+}
+
+/** Tells the tag count and retention that records of the book, or of one of its tags, are about to be removed. */
+function beforeRemoval({ catalog, tagCounts, tenant, seq }: FoldContext, book: BookRow, tag?: string): void {
+  tagCounts.beforeRemoval(tenant, book, tag);
+  if (tag === undefined && hasDeadline(catalog, tenant, book.id)) reviewBook(catalog, tenant, book.id, seq);
+}
+
+/** The floor moves to the last existing record up to `through`, so a trim never removes a later append. */
+function trim(context: FoldContext, book: BookRow, command: CommandOf<"trim">): Effect {
+  const { catalog, postings, tenant } = context;
+  const tag = command.tag === undefined ? undefined : keyOfName(command.tag);
+  const stream = streamKey(tenant, book.id, tag);
+  const old = catalog.floorOf(tenant, book, tag);
+  const floor = postings.last(stream, old, command.through + 1);
+  return floor === 0 ? { floor: old } : raiseFloor(context, book, tag, floor);
+}
+
+function beginImport(context: FoldContext, tenant: TenantRow, { through }: CommandOf<"beginImport">): Effect {
+  if (tenant.books > 0 || through >= context.seq) {
+    return { problem: { code: "invalid", message: "only a new tenant with no book can take an import" } };
+  }
+  return { tenant: putTenant(context, { ...tenant, importedThrough: through, importingAt: 0 }) };
+}
+
+/** Retention skips a tenant during its import, so all its books need a review afterwards. */
+function endImport(context: FoldContext, tenant: TenantRow): Effect {
+  if (tenant.importingAt !== undefined) reviewTenant(context.catalog, tenant.id, context.seq);
+  return { tenant: putTenant(context, { ...tenant, importingAt: undefined }) };
+}
+
+/** Sets a floor that an imported book had. Unlike a trim's floor, it is the seq of a record that is not in this log. */
+function importFloor(
+  context: FoldContext,
+  tenant: TenantRow,
+  book: BookRow,
+  command: CommandOf<"importFloor">,
+): Effect {
+  if (tenant.importingAt === undefined || command.floor > tenant.importedThrough!) return MALFORMED;
+  const tag = command.tag === undefined ? undefined : keyOfName(command.tag);
+  const floor = Math.max(command.floor, context.catalog.floorOf(tenant.id, book, tag));
+  const unlisted = highestOf(book.unlisted, { floor, trimmedAt: context.seq });
+  return raiseFloor(context, { ...book, unlisted }, tag, floor);
+}
+
+function raiseFloor(context: FoldContext, book: BookRow, tag: string | undefined, floor: number): Effect {
+  const { catalog, tenant, seq: trimmedAt } = context;
+  noteDeath(context);
+  beforeRemoval(context, book, tag);
+  if (tag === undefined) {
+    context.trimmedBytes.add(tenant, book, floor);
+  } else {
+    addDeadBytes(catalog, bytesOfTag(context, book, tag, floor));
+    catalog.tagFloors.set(streamKey(tenant, book.id, tag), { floor, trimmedAt });
+  }
+  putBook(context, tag === undefined ? { ...book, floor, trimmedAt } : { ...book, hasTagFloors: true }, book);
+  return { floor };
+}
+
+/** The most bytes that a trim of the tag can free. `Infinity` if it has too many records to add up during the fold. */
+function bytesOfTag({ catalog, postings, tenant }: FoldContext, book: BookRow, tag: string, through: number): number {
+  const stream = streamKey(tenant, book.id, tag);
+  const after = catalog.floorOf(tenant, book, tag);
+  const found = postings.search({ stream, after, before: through + 1, backward: false, limit: MOST_MEASURED_POSTINGS });
+  return found.length < MOST_MEASURED_POSTINGS ? found.reduce((sum, { size }) => sum + size, 0) : Infinity;
+}
