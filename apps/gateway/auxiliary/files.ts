@@ -7,7 +7,7 @@
  *   blob    the key: the record's seq, a colon, the value's name
  *   value, to the end
  *
- * They are never synced and never mapped, so whatever happens to them is an error that can be caught.
+ * The files are never synced or memory-mapped, so a failing disk gives an error that can be caught, and not a signal.
  */
 import { constants } from "node:fs";
 import { mkdir, open, readdir, readFile, rm, truncate } from "node:fs/promises";
@@ -43,7 +43,7 @@ export class AuxFiles {
     this.cluster = cluster;
   }
 
-  /** Oldest first. */
+  /** Lists the files of all tenants, oldest first. */
   async list(): Promise<AuxFileId[]> {
     await mkdir(this.folder, { recursive: true, mode: 0o700 });
     const matches = (await readdir(this.folder)).map((name) => FILE_NAME.exec(name));
@@ -64,15 +64,15 @@ export class AuxFiles {
     return bytes;
   }
 
-  /** Visits a file's entries up to the first that is not sound, and cuts the file off there. */
-  async scan(file: AuxFileId, context: (entry: AuxEntry, extent: FileExtent) => void): Promise<void> {
+  /** Calls `onEntry` for each entry up to the first damaged one, and truncates the file there. */
+  async scan(file: AuxFileId, onEntry: (entry: AuxEntry, extent: FileExtent) => void): Promise<void> {
     const bytes = await readFile(this.pathOf(file));
     let offset = 0;
     while (offset + HEAD_BYTES < bytes.length) {
       const length = 4 + bytes.readUInt32LE(offset);
       const entry = this.decode(file.tenant, bytes.subarray(offset, offset + length));
       if (entry === undefined) break;
-      context(entry, { offset, length });
+      onEntry(entry, { offset, length });
       offset += length;
     }
     if (offset < bytes.length) await truncate(this.pathOf(file), offset);
@@ -84,7 +84,7 @@ export class AuxFiles {
     return this.decode(file.tenant, buffer);
   }
 
-  /** At a stated offset, so that a write that failed does not shift the later ones. */
+  /** Writes at an explicit offset, so that a failed write does not shift the entries after it. */
   async write(file: AuxFileId, offset: number, entries: Uint8Array[]): Promise<void> {
     if (offset === 0) await mkdir(this.folder, { recursive: true, mode: 0o700 });
     const handle = await open(this.pathOf(file), constants.O_WRONLY | constants.O_CREAT, 0o600);

@@ -1,31 +1,31 @@
 import { AuxFiles } from "./files.ts";
-import { type ValueLocation, TenantValues, type TenantAuxFile, type AuxUsage } from "./tenant-values.ts";
+import { type AuxUsage, type TenantAuxFile, TenantValues, type ValueLocation } from "./tenant-values.ts";
 
 const MIB = 1024 * 1024;
 export const DEFAULT_AUX_BYTES: number = 256 * MIB;
 const MAX_FILE_BYTES = 8 * MIB;
-/** Past this a value is kept only in memory, since the disk is not keeping up. */
+/** With more than this waiting to be written, the disk is not keeping up, and new values are kept only in memory. */
 const MAX_UNWRITTEN_BYTES = 32 * MIB;
 const WRITE_DELAY_MS = 100;
-/** Room is made in steps, so that the tenants need not be ranked for each value. */
+/** Eviction goes down to this share of the limit, so that the tenants are not sorted again for every new value. */
 const FULLNESS_AFTER_EVICTING = 0.9;
 
 export interface AuxStoreOptions {
   folder: string;
   cluster: string;
-  /** On disk. An eighth as much is cached in memory. */
+  /** The limit on disk. The cache in memory holds an eighth as much. */
   bytes: number;
-  /** Whether the disk has more room than records need. */
+  /** Whether the disk has free space beyond what is reserved for records. */
   hasRoom(): boolean;
-  /** Whether a tenant's values, the first of which was set at this position, must all go. */
+  /** Whether all of a tenant's values must be dropped, given the log position at which the oldest was set. */
   isVoid(tenant: number, oldest: number): boolean;
-  /** Told of the first failure of the disk after each success. */
+  /** Called when the disk fails. Of a run of consecutive failures, only the first is reported. */
   warn(error: unknown): void;
 }
 
-/** One log's auxiliary values. No method fails: whatever goes wrong only loses values. */
+/** Stores one log's auxiliary values, which clients cache on records. No method throws: a failure only loses values. */
 export class AuxStore {
-  /** Resolves once the last run's files have been read. Only `close` and `sweep` may be called before. */
+  /** Resolves once the existing files have been indexed. Until then only `close` and `sweep` may be called. */
   readonly loaded: Promise<void>;
   isLoaded: boolean = false;
   private readonly options: AuxStoreOptions;
@@ -35,7 +35,7 @@ export class AuxStore {
   private readonly unwritten: Map<TenantAuxFile, { offset: number; entries: Uint8Array[] }> = new Map();
   private unwrittenBytes: number = 0;
   private nextFile: number = 1;
-  /** The end of the queue of all that touches the disk. */
+  /** Disk operations run one at a time. This resolves when the last one queued has finished. */
   private diskQueue: Promise<void> = Promise.resolve();
   private timer: NodeJS.Timeout | undefined;
   private isFailing: boolean = false;
@@ -47,7 +47,7 @@ export class AuxStore {
     this.loaded = this.enqueue(() => this.load()).then(() => void (this.isLoaded = true));
   }
 
-  /** `position` is one at which the value's record was known to live. */
+  /** `position` is a log position at which the value's record was known not to be trimmed. */
   set(tenant: number, key: string, value: Uint8Array, position: number): void {
     if (this.isClosed || this.options.isVoid(tenant, position)) return;
     const values = this.shelfOf(tenant) ?? this.addTenant(tenant);
@@ -61,11 +61,11 @@ export class AuxStore {
     this.evictOverLimits();
   }
 
-  /** The tenant's values, if it has any that still count. */
+  /** The tenant's values, if it has any. If they have become void, they are dropped here. */
   shelfOf(tenant: number): TenantValues | undefined {
     const values = this.tenants.get(tenant);
     if (values === undefined || !this.options.isVoid(tenant, values.oldest)) return values;
-    this.dropWhile(values, () => true);
+    this.dropFiles(values);
     return undefined;
   }
 
@@ -87,15 +87,15 @@ export class AuxStore {
   }
 
   /**
-   * Removes the void values of these tenants, or of all. If records need the space it removes every value. Resolves once
-   * their files are gone.
+   * Drops the void values of the given tenants, or of all tenants. If records need the disk space, it drops every
+   * value. Resolves once the files are deleted.
    */
   async sweep(tenants?: number[]): Promise<void> {
     await this.loaded;
     if (this.isClosed) return;
     try {
       if (this.tenants.size > 0 && !this.options.hasRoom())
-        for (const values of this.tenants.values()) this.dropWhile(values, () => true);
+        for (const values of this.tenants.values()) this.dropFiles(values);
       for (const tenant of tenants ?? this.tenants.keys()) this.shelfOf(tenant);
     } catch (error) {
       this.options.warn(error);
@@ -120,8 +120,8 @@ export class AuxStore {
       await this.files
         .scan(id, ({ key, position }, { length }) => values.add(key, position, length))
         .catch((error: unknown) => this.options.warn(error));
-      // What a file holds that cannot be read is of unknown age, so no erasure could judge it.
-      if (file.length === 0) this.dropWhile(values, () => true);
+      // An unreadable file's values are of unknown age, so an erasure could miss them. Drop all of this tenant's.
+      if (file.length === 0) this.dropFiles(values);
       this.evictOverLimits();
     }
   }
@@ -133,25 +133,24 @@ export class AuxStore {
   }
 
   private evictOverLimits(): void {
-    const { bytes } = this.options;
-    this.evict("diskBytes", bytes, (values, isTooFull) => this.dropWhile(values, isTooFull));
-    this.evict("memoryBytes", bytes / 8, (values, isTooFull) => values.uncacheWhile(isTooFull));
+    this.evict("diskBytes", this.options.bytes);
+    this.evict("memoryBytes", this.options.bytes / 8);
   }
 
-  /** Takes from the largest first, and never from a tenant within an equal share. */
-  private evict(
-    kind: keyof AuxUsage,
-    limit: number,
-    shed: (values: TenantValues, isTooFull: () => boolean) => void,
-  ): void {
-    if (this.usage[kind] <= limit) return;
-    const target = FULLNESS_AFTER_EVICTING * limit;
-    const share = target / this.tenants.size;
-    for (const values of [...this.tenants.values()].sort((a, b) => b[kind] - a[kind]))
-      shed(values, () => this.usage[kind] > target && values[kind] > share);
+  /** Evicts from the largest tenants first, and never from a tenant that is within an equal share of the limit. */
+  private evict(kind: keyof AuxUsage, limitBytes: number): void {
+    if (this.usage[kind] <= limitBytes) return;
+    const targetBytes = FULLNESS_AFTER_EVICTING * limitBytes;
+    const shareBytes = targetBytes / this.tenants.size;
+    for (const values of [...this.tenants.values()].sort((a, b) => b[kind] - a[kind])) {
+      const isTooFull = (): boolean => this.usage[kind] > targetBytes && values[kind] > shareBytes;
+      if (kind === "diskBytes") this.dropFiles(values, isTooFull);
+      else values.uncacheWhile(isTooFull);
+    }
   }
 
-  private dropWhile(values: TenantValues, isTooFull: () => boolean): void {
+  /** Deletes the tenant's oldest files while `isTooFull` holds. By default it deletes them all. */
+  private dropFiles(values: TenantValues, isTooFull: () => boolean = () => true): void {
     while (values.files.length > 0 && isTooFull()) {
       const file = values.dropFile();
       this.unwrittenBytes -= sizeOf(this.unwritten.get(file)?.entries ?? []);

@@ -1,6 +1,7 @@
-import type { FileExtent, AuxFileId } from "./files.ts";
+import { invariant } from "../../../packages/primitives/invariant.ts";
+import type { AuxFileId, FileExtent } from "./files.ts";
 
-/** An entry counts as this much of the disk at least, which bounds the memory that lists them. */
+/** An entry is charged at least this much disk space, which bounds the memory of the index of entries. */
 const MIN_ENTRY_BYTES = 1024;
 const CACHED_OVERHEAD_BYTES = 300;
 
@@ -14,23 +15,23 @@ export interface ValueLocation extends FileExtent {
   file: TenantAuxFile;
 }
 
-/** What all the shelves of a store hold. */
+/** The bytes used by one tenant, or by all the tenants of a store. */
 export interface AuxUsage {
   diskBytes: number;
   memoryBytes: number;
 }
 
-/** One tenant's auxiliary values: where each is on disk, and copies of those used last. */
+/** One tenant's auxiliary values: an index of where each is on disk, and an LRU cache of the values. */
 export class TenantValues implements AuxUsage {
   readonly tenant: number;
   /** Oldest first. */
   readonly files: TenantAuxFile[] = [];
   readonly locations: Map<string, ValueLocation> = new Map();
-  /** No value was set before this position of the log. */
+  /** A lower bound on the log positions at which these values were set. */
   oldest: number = Infinity;
   diskBytes: number = 0;
   memoryBytes: number = 0;
-  /** The least recently used first. */
+  /** In order of use, oldest first. It has no limit of its own: `AuxStore` evicts across tenants. */
   private readonly cache: Map<string, Uint8Array> = new Map();
   private readonly total: AuxUsage;
 
@@ -44,9 +45,10 @@ export class TenantValues implements AuxUsage {
     return this.files.at(-1)!;
   }
 
-  /** Notes an entry at the end of the newest file. */
+  /** Indexes an entry at the end of the newest file. The caller writes it. */
   add(key: string, position: number, length: number): ValueLocation {
-    const file = this.files.at(-1)!;
+    const file = this.files.at(-1);
+    invariant(file, "a tenant begins a file before it adds a value");
     const location = { file, offset: file.length, length };
     const chargedBytes = Math.max(length, MIN_ENTRY_BYTES);
     this.locations.set(key, location);
@@ -82,7 +84,7 @@ export class TenantValues implements AuxUsage {
     }
   }
 
-  /** Forgets the oldest file, for the caller to remove. */
+  /** Drops the oldest file and its values from the index. The caller deletes the file. */
   dropFile(): TenantAuxFile {
     const file = this.files.shift()!;
     for (const key of file.keys) if (this.locations.get(key)?.file === file) this.forget(key);

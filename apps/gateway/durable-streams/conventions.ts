@@ -1,4 +1,4 @@
-/** What sets replies of the stream routes apart, even refusals that never reach a route. */
+/** The headers and statuses of all replies on the stream routes, including errors raised before a route is reached. */
 import type { FastifyReply } from "fastify";
 import { ERROR_STATUS, type Problem } from "../../../packages/wire/errors.ts";
 import { isFromProducer } from "./parse-request.ts";
@@ -6,14 +6,14 @@ import { isFromProducer } from "./parse-request.ts";
 export const METHODS = ["GET", "HEAD", "PUT", "POST", "DELETE"] as const;
 const OWN_HEADERS = "Stream-Seq, Stream-TTL, Stream-Expires-At, Stream-Closed, Producer-Epoch, Producer-Seq";
 
-/** Any page may call, since a token is the only credential. */
+/** CORS allows every origin. That is safe because the only credential is a bearer token, never a cookie. */
 export const REPLY_HEADERS: Record<string, string> = {
   "Access-Control-Allow-Origin": "*",
   "Access-Control-Expose-Headers":
     `${OWN_HEADERS}, Stream-Next-Offset, Stream-Cursor, Stream-Up-To-Date, Stream-SSE-Data-Encoding, ` +
     "Producer-Expected-Seq, Producer-Received-Seq, ETag, Location, Retry-After, Weftlog-Position",
   "Cache-Control": "no-store",
-  // A writer chooses the content type, and the console shares this origin.
+  // A writer can make a stream HTML. Its scripts must not run on this origin, which the console shares.
   "Content-Security-Policy": "sandbox; default-src 'none'",
   "Cross-Origin-Resource-Policy": "cross-origin",
   Vary: "Authorization",
@@ -23,12 +23,12 @@ export const REPLY_HEADERS: Record<string, string> = {
 const PREFLIGHT_HEADERS = {
   "Access-Control-Allow-Origin": "*",
   "Access-Control-Allow-Methods": METHODS.join(", "),
-  // The star does not cover a token.
+  // The wildcard does not cover Authorization, so that is named too.
   "Access-Control-Allow-Headers": "Authorization, *",
   "Access-Control-Max-Age": "600",
 };
 
-/** By its text, since the router may have refused it. */
+/** Matches the raw URL, because the router may have rejected it before matching a route. */
 export function isStreamUrl(url: string): boolean {
   return /^\/v1\/tenants\/[^/?]*\/streams\//.test(url);
 }
@@ -37,11 +37,11 @@ export function sendPreflight(reply: FastifyReply): FastifyReply {
   return reply.code(204).headers(PREFLIGHT_HEADERS).send();
 }
 
-/** The protocol's own client reads some statuses in ways of its own. */
+/** The HTTP status for an error. It differs from the usual one where the protocol's reference client would loop. */
 export function streamStatusOf(reply: FastifyReply, { code, retryAfterMs }: Problem): number {
-  // It retries a 429 for ever.
+  // The client retries a 429 for ever, which is futile for a quota that waiting does not free.
   if (code === "quota_exceeded" && retryAfterMs === undefined) return 402;
-  // Its producer takes any 403 for a stale epoch, and with `autoClaim` tries ever higher ones.
+  // The client's producer takes any 403 for a stale epoch, and with `autoClaim` tries ever higher epochs.
   if (code === "forbidden" && isFromProducer(reply.request.raw) && !reply.hasHeader("Producer-Epoch")) return 401;
   return ERROR_STATUS[code];
 }

@@ -1,36 +1,37 @@
-/** Answers each method, once the caller's rights have been checked. */
+/** One handler for each HTTP method of a stream. The caller's rights have been checked before a handler runs. */
 import type { FastifyReply } from "fastify";
 import { linkedAbort } from "../../../packages/primitives/abort.ts";
 import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
 import { within } from "../../../packages/primitives/within.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../../packages/wire/limits.ts";
-import { expiryOf, isRenewalDue } from "../../../packages/wire/stream-marks.ts";
+import { isRenewalDue } from "../../../packages/wire/stream-marks.ts";
 import type { Admitted } from "../http/admission.ts";
 import type { Context } from "../http/caller.ts";
 import { throughOutage, whileAllowed } from "../http/patience.ts";
 import { POSITION_HEADER } from "../http/problem.ts";
 import { readBody } from "../http/request-body.ts";
 import { Reader } from "../records/reader-quota.ts";
-import { contentKindOf, type BodySlice, splitBody } from "./body-codec.ts";
-import { asksToClose, type StreamRead, parseRead, parseSettings, parseAppend } from "./parse-request.ts";
-import { type StreamReadContext, answerEvents, answerLongPoll, answerToEnd } from "./read-replies.ts";
-import { isOutdated, type StreamState, StreamHandle, type StreamHandleOptions } from "./stream-handle.ts";
+import { type BodySlice, contentKindOf, splitBody } from "./body-codec.ts";
+import { asksToClose, parseAppend, parseRead, parseSettings, type StreamRead } from "./parse-request.ts";
+import { answerEvents, answerLongPoll, answerToEnd, type StreamReadContext } from "./read-replies.ts";
+import { hasExpired, isOutdated, StreamHandle, type StreamHandleOptions, type StreamState } from "./stream-handle.ts";
 import { StreamReader } from "./stream-reader.ts";
 import { StreamWatches } from "./stream-watches.ts";
 import {
   appendToStream,
   createStream,
-  endHeaders,
   deleteExpired,
-  type StreamWriteReply,
-  StreamProtocolError,
+  endHeaders,
+  StreamError,
+  type WriteReply,
 } from "./stream-writes.ts";
 
-/** A long poll is answered by then, even if a quota holds its read back. */
+/** A long poll is answered within this time, even if a quota delays its read. */
 const MAX_POLL_MS = 30_000;
+/** How long past the poll's own timeout its reads may take. */
 const POLL_GRACE_MS = 5000;
-/** The longest that a read waits for its renewal, which a quota may hold for longer. */
+/** How long a read waits for the stream's time to live to be renewed. A quota may delay the renewal for longer. */
 const RENEWAL_WAIT_MS = 1000;
 
 export interface StreamTimes {
@@ -46,7 +47,7 @@ export interface StreamCall extends Admitted {
 export class StreamHandlers {
   private readonly context: Context;
   private readonly longPollMs: number;
-  /** A producer's pipelined appends must not overtake each other. */
+  /** Runs each producer's pipelined appends one at a time, so that they stay in order. */
   private readonly producerQueues: KeyedQueue = new KeyedQueue();
   private readonly renewals: KeyedQueue = new KeyedQueue();
   private readonly watches: StreamWatches = new StreamWatches();
@@ -63,9 +64,10 @@ export class StreamHandlers {
     const body = await readBody(call.reply, MAX_APPEND_BYTES);
     if (body.length > 0) call.rights.require("append", call.path);
     const slices = await this.split(call, settings.contentType, body);
-    // It takes three writes, so under a low rate every try would be refused at the last.
+    const marks: Record<string, object> = asksToClose(headers) ? { closed: {} } : {};
+    // Creation takes three writes. They wait for quota, or a low rate limit would refuse the last one on every try.
     const stream = this.streamOf(call, { isPrivileged: true, quotaWaitSignal: call.exchange.signal });
-    await answerWith(call.reply, createStream(stream, settings, slices, asksToClose(headers)));
+    await answerWith(call.reply, createStream(stream, settings, { slices, marks }));
     if (call.reply.statusCode === 201) call.reply.header("Location", locationOf(call.reply));
   }
 
@@ -76,23 +78,23 @@ export class StreamHandlers {
     const bytes = await readBody(reply, MAX_APPEND_BYTES);
     let slices: Promise<BodySlice[]> | undefined;
     const body = { isEmpty: bytes.length === 0, slices: () => (slices ??= this.split(call, contentType ?? "", bytes)) };
-    const once = (quotaWaitSignal?: AbortSignal): Promise<StreamWriteReply> =>
+    const once = (quotaWaitSignal?: AbortSignal): Promise<WriteReply> =>
       appendToStream(this.streamOf(call, { isPrivileged: true, quotaWaitSignal }), write, body);
     if (producer === undefined && writerSeq === undefined) return answerWith(reply, once());
     const checkCaller = (): Promise<unknown> => this.context.service.authenticate(call.token);
-    // The protocol's own producer never sends an append again, and its numbers make it safe to do that here.
-    const persistently = (): Promise<StreamWriteReply> =>
+    // The reference client's producer never retries, so the gateway does. Producer-Seq makes a repeat harmless.
+    const withRetries = (): Promise<WriteReply> =>
       throughOutage(exchange.signal, () => whileAllowed(exchange.signal, checkCaller, once));
     const key = JSON.stringify([tenant, path, producer?.id]);
-    return answerWith(reply, this.producerQueues.join(key, producer === undefined ? () => once() : persistently));
+    return answerWith(reply, this.producerQueues.join(key, producer === undefined ? () => once() : withRetries));
   }
 
   async DELETE(call: StreamCall): Promise<void> {
     const stream = this.streamOf(call, { isPrivileged: true });
     const state = await stream.find();
-    const hasExpired = state !== undefined && Date.now() >= expiryOf(state);
-    if (hasExpired) await deleteExpired(stream, state);
-    if (state === undefined || hasExpired) throw stream.missing();
+    const isExpired = state !== undefined && hasExpired(state);
+    if (isExpired) await deleteExpired(stream, state);
+    if (state === undefined || isExpired) throw stream.missing();
     await stream.call("book.delete", { book: call.path });
     call.reply.code(204);
   }
@@ -109,7 +111,7 @@ export class StreamHandlers {
   async GET(call: StreamCall): Promise<void> {
     const { token, tenant, reply } = call;
     const request = parseRead(call.query, reply.request.headers);
-    // Only this status keeps an EventSource from connecting again for ever.
+    // 204 is the only successful status that stops an EventSource from reconnecting for ever.
     if (request.hasSeenEnd) return void reply.code(204);
     if (request.live === "long-poll") return this.poll(call, request);
     const stream = this.streamOf(call);
@@ -126,7 +128,7 @@ export class StreamHandlers {
     call: StreamCall,
     stream: StreamHandle,
     request: StreamRead,
-    answer: (readContext: StreamReadContext) => Promise<void>,
+    answer: (read: StreamReadContext) => Promise<void>,
     known?: StreamState,
   ): Promise<void> {
     const renew = (state: StreamState): Promise<void> => this.renew(call, state);
@@ -144,8 +146,7 @@ export class StreamHandlers {
     try {
       const stream = this.streamOf(call, { signal: controller.signal });
       const idleState = await this.stateIfIdle(stream, request);
-      const answer = (readContext: StreamReadContext): Promise<void> =>
-        answerLongPoll(readContext, idleState !== undefined, endMs);
+      const answer = (read: StreamReadContext): Promise<void> => answerLongPoll(read, idleState !== undefined, endMs);
       await this.read(call, stream, request, answer, idleState);
     } catch (error) {
       throw controller.signal.reason instanceof WeftlogError ? controller.signal.reason : error;
@@ -155,32 +156,23 @@ export class StreamHandlers {
     }
   }
 
-  /** A poll that follows an empty one finds the state in that one's watch, and reads nothing. */
+  /** The state of a stream with nothing past the offset. After an empty poll its watch has this, so nothing is read. */
   private async stateIfIdle(stream: StreamHandle, { start, live }: StreamRead): Promise<StreamState | undefined> {
     if (typeof start !== "number") return undefined;
     const watched = this.watches.stateAt({ stream, live, after: start });
-    const holds = watched !== undefined && !isRenewalDue(watched) && Date.now() < expiryOf(watched);
-    return holds ? watched : stream.stateIfIdleAt(start);
+    return watched && !isRenewalDue(watched) && !hasExpired(watched) ? watched : stream.stateIfIdleAt(start);
   }
 
   /**
-   * A lost renewal would lose the stream, so it waits out the tenant's rate, even after its reader has left. A read is
-   * served even if its renewal cannot be written. Readers who come together share one.
+   * Renews the stream's time to live. Without that the stream would expire, so the write waits for the tenant's quota
+   * even after the reader has left. The read is served even if the write fails. Concurrent readers share one renewal.
    */
   private async renew({ token, tenant, path }: StreamCall, state: StreamState): Promise<void> {
     const { context } = this;
     const { signal } = this.closing;
-    const options = {
-      service: context.service,
-      token,
-      tenant,
-      path,
-      signal,
-      quotaWaitSignal: signal,
-      isPrivileged: true,
-    };
+    const options = { service: context.service, token, tenant, path, signal };
     const renew = (): Promise<unknown> =>
-      new StreamHandle(options)
+      new StreamHandle({ ...options, quotaWaitSignal: signal, isPrivileged: true })
         .change(state, { marks: { used: {} } })
         .catch((error: unknown) => isOutdated(error) || context.report(error));
     await within(RENEWAL_WAIT_MS, this.renewals.share(JSON.stringify([tenant, path]), renew));
@@ -199,17 +191,17 @@ export class StreamHandlers {
   }
 }
 
-async function answerWith(reply: FastifyReply, outcome: Promise<StreamWriteReply>): Promise<void> {
+async function answerWith(reply: FastifyReply, outcome: Promise<WriteReply>): Promise<void> {
   try {
     const { status, headers } = await outcome;
     reply.code(status).headers(headers);
   } catch (error) {
-    if (error instanceof StreamProtocolError) reply.headers(error.headers);
+    if (error instanceof StreamError) reply.headers(error.headers);
     throw error;
   }
 }
 
-/** Behind a proxy, the scheme is the one that the client used. */
+/** The request's absolute URL. Behind a proxy, X-Forwarded-Proto gives the scheme that the client used. */
 function locationOf({ request: { headers, protocol, url } }: FastifyReply): string {
   const path = url.split("?", 1)[0]!;
   const origin = `${headers["x-forwarded-proto"] === "https" ? "https" : protocol}://${headers.host ?? ""}`;

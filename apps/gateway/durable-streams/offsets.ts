@@ -1,8 +1,8 @@
-/** The protocol's opaque tokens. An offset is a seq, padded so that text order is seq order. */
+/** Offsets and cursors, which are opaque to clients. An offset is a seq, zero-padded so that it sorts as text. */
 import { invalid } from "../../../packages/wire/errors.ts";
 
 const OFFSET_DIGITS = 16;
-/** The protocol counts cursors in steps of 20 s from this day, and lets a collision skip up to an hour. */
+/** By the protocol, a cursor counts steps of 20 s since this day, plus up to an hour of jitter if it would repeat. */
 const CURSOR_EPOCH_MS = Date.UTC(2024, 9, 9);
 const CURSOR_STEP_MS = 20_000;
 const MAX_SKIPPED_STEPS = 180;
@@ -22,7 +22,7 @@ export function parseOffset(field: string, text: string): StartOffset {
   return seq;
 }
 
-/** Always past the client's last one, so that no cache answers its next poll with this reply. */
+/** A cursor greater than the one that the client sent, so that no cache answers its next poll with this reply. */
 export function cursorAfter(echoed: string | undefined): string {
   const present = Math.floor((Date.now() - CURSOR_EPOCH_MS) / CURSOR_STEP_MS);
   const last = /^\d{1,15}$/.test(echoed ?? "") ? Number(echoed) : -1;

@@ -20,7 +20,7 @@ const DATA = {
 };
 const EVENTS = { "text/event-stream": { schema: Type.String({ description: "`data` and `control` events." }) } };
 const EXPIRY = { "Stream-TTL": optional(whole()), "Stream-Expires-At": optional(TIME) };
-const PRODUCER_NUMBERS = { "Producer-Epoch": optional(whole()), "Producer-Seq": optional(whole()) };
+const PRODUCER = { "Producer-Epoch": optional(whole()), "Producer-Seq": optional(whole()) };
 const END = { "Stream-Next-Offset": TEXT, "Stream-Closed": FLAG };
 const READ_END = { ...END, "Stream-Up-To-Date": FLAG, "Stream-Cursor": TEXT };
 
@@ -36,16 +36,11 @@ export const STREAM_OPERATIONS: Record<string, StreamOperation> = {
   },
   post: {
     summary: "Append to a Durable Stream, close it, or both",
-    headers: {
-      "Producer-Id": optional(TEXT),
-      ...PRODUCER_NUMBERS,
-      "Stream-Seq": optional(TEXT),
-      "Stream-Closed": FLAG,
-    },
+    headers: { "Producer-Id": optional(TEXT), ...PRODUCER, "Stream-Seq": optional(TEXT), "Stream-Closed": FLAG },
     body: DATA,
     responses: {
-      200: { description: "A producer's append is durable", headers: { ...END, ...PRODUCER_NUMBERS } },
-      204: { description: "Appended with no producer, closed, or repeated", headers: { ...END, ...PRODUCER_NUMBERS } },
+      200: { description: "A producer's append is durable", headers: { ...END, ...PRODUCER } },
+      204: { description: "Appended with no producer, closed, or repeated", headers: { ...END, ...PRODUCER } },
     },
   },
   get: {

@@ -1,4 +1,4 @@
-/** What a request's path, headers and query ask for. */
+/** Parses and validates the path, headers and query of a stream request. */
 import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { checkName, HIDDEN_MARK } from "../../../packages/wire/names.ts";
@@ -11,7 +11,7 @@ const MEDIA_TYPE = /^[\w!#$%&'*+.^`|~-]+\/[\w!#$%&'*+.^`|~-]+[ \t]*(;[ -~]*)?$/;
 const MAX_TEXT_LENGTH = 1024;
 const RFC_3339 = /^(\d{4}-\d\d-\d\d)[Tt]([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)$/;
 const FORK_HEADERS = ["stream-forked-from", "stream-fork-offset", "stream-fork-sub-offset"];
-/** Where the protocol keeps its subscriptions. */
+/** The path segment that the protocol reserves for webhook subscriptions. */
 const RESERVED_SEGMENT = "__ds";
 /** The id of the event that ends a closed stream. */
 export const LAST_EVENT_ID: string = "closed";
@@ -25,7 +25,7 @@ export interface StreamProducer {
 export interface StreamAppend {
   contentType: string | undefined;
   producer: StreamProducer | undefined;
-  /** `Stream-Seq`. */
+  /** The `Stream-Seq` header, which must sort after that of the previous append. */
   writerSeq: string | undefined;
   closes: boolean;
 }
@@ -34,7 +34,7 @@ export interface StreamRead {
   start: StartOffset;
   live: "long-poll" | "sse" | undefined;
   cursor: string | undefined;
-  /** An `EventSource` has come back after the stream's last event. */
+  /** Whether this is an `EventSource` that reconnects after the last event of a closed stream. */
   hasSeenEnd: boolean;
 }
 
@@ -67,13 +67,13 @@ export function parseAppend(headers: IncomingHttpHeaders): StreamAppend {
   };
 }
 
-/** The protocol ignores any other value. */
+/** By the protocol, any value of `Stream-Closed` other than "true" is ignored. */
 export function asksToClose(headers: IncomingHttpHeaders): boolean {
   return String(headers["stream-closed"]).toLowerCase() === "true";
 }
 
-/** A POST that only closes may have any content type. One that also has a body is then refused for having none. */
-export function dropUnreadableType(headers: IncomingHttpHeaders): void {
+/** Removes a malformed content type from a closing POST, which needs none unless it has a body. */
+export function dropInvalidContentType(headers: IncomingHttpHeaders): void {
   const type = headers["content-type"] ?? "";
   if (asksToClose(headers) && (type.length > MAX_TEXT_LENGTH || !MEDIA_TYPE.test(type))) delete headers["content-type"];
 }
@@ -82,7 +82,7 @@ export function isFromProducer({ method, headers }: IncomingMessage): boolean {
   return method === "POST" && "producer-id" in headers;
 }
 
-/** Unlike on the other routes, an unknown parameter is passed over, as the protocol asks. */
+/** Unknown query parameters are ignored, as the protocol requires. The other routes reject them. */
 export function parseRead(query: Query, headers: IncomingHttpHeaders): StreamRead {
   const [offset, live, cursor] = ["offset", "live", "cursor"].map((name) => {
     const values = query.get(name);
@@ -135,7 +135,7 @@ function parseWholeNumber(name: string, text: string): number {
 function parseTime(name: string, text: string): number {
   const day = RFC_3339.exec(text)?.[1];
   const ms = Date.parse(text.toUpperCase());
-  // The parser would take 30 February for a day in March.
+  // Date.parse would accept 30 February as a day in March.
   if (day === undefined || Number.isNaN(ms) || !new Date(day).toISOString().startsWith(day)) {
     throw invalid(name, "must be an RFC 3339 time");
   }

@@ -1,28 +1,28 @@
-/** The three ways to answer a read: all that there is, a long poll, and server-sent events. */
+/** The three ways to answer a read: with all the data so far, as a long poll, or as server-sent events. */
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import { TLSSocket } from "node:tls";
 import type { FastifyReply } from "fastify";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import type { Context } from "../http/caller.ts";
 import { EVENTS_HEADERS, HEARTBEAT, sendUntilEnd, write } from "../http/event-stream.ts";
-import { joinFragments, dataLines, type ContentKind, type ReplyFragment, wholeTextCount } from "./body-codec.ts";
+import { type ContentKind, dataLines, type Fragment, joinFragments, wholeTextCount } from "./body-codec.ts";
 import { cursorAfter, offsetOf } from "./offsets.ts";
 import { LAST_EVENT_ID, type StreamRead } from "./parse-request.ts";
 import type { StreamChunk, StreamReader } from "./stream-reader.ts";
 import { endHeaders } from "./stream-writes.ts";
 
-/** Proxies close a stream that is silent for a minute. */
+/** Proxies close a connection that is silent for a minute. */
 const HEARTBEAT_MS = 25_000;
-/** How far an event is drawn out in search of an append that ends with a whole character. */
+/** The most text that is joined into one event while looking for a record that ends with a whole character. */
 const MAX_JOINED_BYTES = 8 * 1024 * 1024;
-/** About what the objects of one piece take. */
+/** The approximate memory of one fragment, apart from its data. */
 const FRAGMENT_OVERHEAD_BYTES = 128;
 
 const UP_TO_DATE = { "Stream-Up-To-Date": "true" };
 const BASE64 = { "Stream-SSE-Data-Encoding": "base64" };
 const EVENTS_CACHING = { "Cache-Control": "private, no-cache, no-store, no-transform" };
 
-/** How far a chunk goes: part of the way, to the present end, or to the end of a closed stream. */
+/** Where a chunk ends: before the end of the data, at the current end, or at the end of a closed stream. */
 type ChunkEnd = "part" | "end" | "closed";
 
 export interface StreamReadContext {
@@ -32,11 +32,11 @@ export interface StreamReadContext {
   reply: FastifyReply;
 }
 
-/** The protocol's own client makes one request for a read that is not live, and takes what comes for all of it. */
-export async function answerToEnd(readContext: StreamReadContext): Promise<void> {
-  const { context, reader, reply } = readContext;
+/** Streams every page in one response, since the reference client makes one request for a read that is not live. */
+export async function answerToEnd(read: StreamReadContext): Promise<void> {
+  const { context, reader, reply } = read;
   try {
-    for (let isFirst = true; await sendPage(readContext, isFirst); isFirst = false) await reader.keepAlive();
+    for (let isFirst = true; await sendPage(read, isFirst); isFirst = false) await reader.keepAlive();
   } catch (error) {
     if (!reply.sent) throw error;
     if (!reply.request.admitted.exchange.signal.aborted) context.report(error);
@@ -44,9 +44,9 @@ export async function answerToEnd(readContext: StreamReadContext): Promise<void>
   }
 }
 
-/** It gives one page, so that it ends in its time. `isQuiet` says that the reader is known to be at the end of an open stream. */
-export async function answerLongPoll(readContext: StreamReadContext, isIdle: boolean, endMs: number): Promise<void> {
-  const { reader, request, reply } = readContext;
+/** Sends one page at most, to finish on time. `isIdle` means that the reader is known to be at an open stream's end. */
+export async function answerLongPoll(read: StreamReadContext, isIdle: boolean, endMs: number): Promise<void> {
+  const { reader, request, reply } = read;
   let hasNewData = !isIdle && (await reader.hasNewData());
   while (!hasNewData && !reader.state.isClosed && (await reader.wait(endMs - performance.now()))) {
     hasNewData = await reader.hasNewData();
@@ -55,11 +55,11 @@ export async function answerLongPoll(readContext: StreamReadContext, isIdle: boo
   const chunk = hasNewData ? await reader.read() : undefined;
   if (!(chunk?.isLast ?? state.isClosed)) reply.header("Stream-Cursor", cursorAfter(request.cursor));
   if (chunk === undefined) reply.code(204).headers({ ...endHeaders(after, state.isClosed), ...UP_TO_DATE });
-  else if (setReadHeaders(readContext, chunk)) reply.send(joinFragments(reader.kind, chunk.fragments));
+  else if (setReadHeaders(read, chunk)) reply.send(joinFragments(reader.kind, chunk.fragments));
 }
 
-export async function answerEvents(readContext: StreamReadContext): Promise<void> {
-  const { context, reader, reply } = readContext;
+export async function answerEvents(read: StreamReadContext): Promise<void> {
+  const { context, reader, reply } = read;
   const { signal } = reply.request.admitted.exchange;
   const heartbeat = setInterval(() => {
     if (reply.sent && reply.raw.writableLength === 0) reply.raw.write(HEARTBEAT);
@@ -67,9 +67,9 @@ export async function answerEvents(readContext: StreamReadContext): Promise<void
   await sendUntilEnd(context, reply.raw, async () => {
     try {
       for (let isUpToDate = false; !signal.aborted;) {
-        const reach = await sendEvents(readContext, !isUpToDate);
-        if (reach === "closed") return;
-        isUpToDate = reach === "end";
+        const end = await sendEvents(read, !isUpToDate);
+        if (end === "closed") return;
+        isUpToDate = end === "end";
         await (isUpToDate ? reader.wait() : reader.refreshState());
       }
     } finally {
@@ -78,35 +78,35 @@ export async function answerEvents(readContext: StreamReadContext): Promise<void
   });
 }
 
-/** Says whether more follows. */
-async function sendPage(readContext: StreamReadContext, isFirst: boolean): Promise<boolean> {
-  const { reader, reply } = readContext;
+/** Sends the next page, and returns whether more follow. */
+async function sendPage(read: StreamReadContext, isFirst: boolean): Promise<boolean> {
+  const { reader, reply } = read;
   const { fragments, from, to, isUpToDate } = await reader.read();
   if (isFirst) {
     const end = isUpToDate ? to : await reader.end();
-    if (!setReadHeaders(readContext, { fragments, from, to: end, isUpToDate: true, isLast: reader.state.isClosed }))
+    if (!setReadHeaders(read, { fragments, from, to: end, isUpToDate: true, isLast: reader.state.isClosed }))
       return false;
   }
-  const body = joinFragments(reader.kind, fragments.splice(0), isFirst, isUpToDate);
+  const body = joinFragments(reader.kind, fragments.splice(0), { isFirst, isLast: isUpToDate });
   reader.advanceTo(to);
   if (isFirst && isUpToDate) reply.send(body);
-  else await send(readContext, body);
+  else await send(read, body);
   if (!isFirst && isUpToDate) reply.raw.end();
   return !isUpToDate;
 }
 
-/** With no news it sends nothing, unless a control event is owed. */
-async function sendEvents(readContext: StreamReadContext, owesControl: boolean): Promise<ChunkEnd> {
-  const { reader, request, reply } = readContext;
+/** Sends the next chunk as events. With no new data it sends nothing, unless `owesControl` asks for a control event. */
+async function sendEvents(read: StreamReadContext, owesControl: boolean): Promise<ChunkEnd> {
+  const { reader, request, reply } = read;
   const chunk = (await readWhole(reader)) ?? (await readJoined(reader));
   reader.advanceTo(chunk.to);
   if (!reply.sent) reply.headers({ ...EVENTS_HEADERS, ...EVENTS_CACHING, ...(reader.kind === "bytes" && BASE64) });
   if (chunk.fragments.length === 0 && !chunk.isLast && !owesControl) reader.hold(0);
-  else await send(readContext, eventsOf(reader.kind, chunk, chunk.fragments.splice(0), request.cursor));
+  else await send(read, eventsOf(reader.kind, chunk, chunk.fragments.splice(0), request.cursor));
   return endOf(chunk);
 }
 
-/** Writes the next stretch of a long reply, and holds its cost until the socket has room for more. */
+/** Writes part of a streamed response. The bytes count against the reply budget until the socket has drained. */
 async function send({ reader, reply }: StreamReadContext, bytes: Buffer): Promise<void> {
   if (!reply.sent) reply.hijack().raw.writeHead(200, reply.getHeaders() as OutgoingHttpHeaders);
   reader.hold(bytes.length);
@@ -118,7 +118,7 @@ function endOf({ isLast, isUpToDate }: StreamChunk): ChunkEnd {
   return isLast ? "closed" : isUpToDate ? "end" : "part";
 }
 
-/** Sets a reply's headers, and says whether it needs a body. A tenant's data is never for a shared cache. */
+/** Sets the headers, and returns false for a 304, which has no body. A tenant's data must not enter a shared cache. */
 function setReadHeaders({ reader, request, reply }: StreamReadContext, chunk: StreamChunk): boolean {
   const { start, settings } = reader.state;
   reply.headers({ ...endHeaders(chunk.to, chunk.isLast), ...(chunk.isUpToDate && UP_TO_DATE) });
@@ -132,35 +132,38 @@ function setReadHeaders({ reader, request, reply }: StreamReadContext, chunk: St
   return reply.statusCode !== 304;
 }
 
-/** The head has promised more. HTTP/1.0, which nginx speaks by default, would take a plain close for the body's end. */
+/**
+ * Breaks off a response whose headers were sent. Over HTTP/1.0, which nginx speaks by default, a plain close would look
+ * like the end of the body, so the socket is reset.
+ */
 function abortResponse(response: ServerResponse): void {
   const { socket, httpVersion } = response.req;
   if (httpVersion === "1.0" && !(socket instanceof TLSSocket) && !socket.destroyed) socket.resetAndDestroy();
   else response.destroy();
 }
 
-/** An event is text of its own, so a character that is split between appends waits for its rest. */
+/** Reads a chunk. Clients decode each event separately, so a character split between appends waits for its rest. */
 async function readWhole(reader: StreamReader): Promise<StreamChunk | undefined> {
   const chunk = await reader.read();
   return reader.kind === "text" ? wholeTextOf(chunk) : chunk;
 }
 
-/** For text of which a whole page has no append that ends with a whole character. */
+/** Joins pages of text, for the rare case that no record in a whole page ends with a whole character. */
 async function readJoined(reader: StreamReader): Promise<StreamChunk> {
   await reader.reserve(MAX_JOINED_BYTES + 2 * MAX_DATA_BYTES);
   for (let chunk = await reader.read(); ;) {
     const whole = wholeTextOf(chunk);
     if (whole !== undefined) return whole;
     const { fragments, from, to } = chunk;
-    if (fragments.reduce((bytes, { raw }) => bytes + raw.length + FRAGMENT_OVERHEAD_BYTES, 0) > MAX_JOINED_BYTES)
-      return chunk;
+    const joinedBytes = fragments.reduce((bytes, { raw }) => bytes + raw.length + FRAGMENT_OVERHEAD_BYTES, 0);
+    if (joinedBytes > MAX_JOINED_BYTES) return chunk;
     reader.advanceTo(to);
     const next = await reader.read();
     chunk = { ...next, from, fragments: [...fragments, ...next.fragments] };
   }
 }
 
-/** `undefined` if there is none in it, and more to read. */
+/** Cuts a chunk back to its last whole character. Returns `undefined` if that leaves nothing and more can be read. */
 function wholeTextOf(chunk: StreamChunk): StreamChunk | undefined {
   const count = wholeTextCount(chunk.fragments);
   if (chunk.isLast || count === chunk.fragments.length) return chunk;
@@ -169,13 +172,8 @@ function wholeTextOf(chunk: StreamChunk): StreamChunk | undefined {
   return { ...chunk, fragments, to: fragments.at(-1)?.seq ?? chunk.from };
 }
 
-/** The ids are ours, and let a plain `EventSource` resume. */
-function eventsOf(
-  kind: ContentKind,
-  chunk: StreamChunk,
-  fragments: ReplyFragment[],
-  cursor: string | undefined,
-): Buffer {
+/** A data event and a control event. Their ids are not part of the protocol: they let a plain `EventSource` resume. */
+function eventsOf(kind: ContentKind, chunk: StreamChunk, fragments: Fragment[], cursor: string | undefined): Buffer {
   const offset = offsetOf(chunk.to);
   const control = {
     streamNextOffset: offset,

@@ -5,7 +5,7 @@ import type { Needs } from "../http/admission.ts";
 import type { Context } from "../http/caller.ts";
 import { METHODS, REPLY_HEADERS, sendPreflight } from "./conventions.ts";
 import { StreamHandlers, type StreamTimes } from "./handlers.ts";
-import { checkSupported, dropUnreadableType, isFromProducer } from "./parse-request.ts";
+import { checkSupported, dropInvalidContentType, isFromProducer } from "./parse-request.ts";
 
 const URL_PATTERN = "/v1/tenants/:tenant/streams/*";
 
@@ -28,9 +28,9 @@ export function addStreamRoutes(app: FastifyInstance, context: Context, times: S
       method,
       url: URL_PATTERN,
       config: { cors: false, needs, mustPersist: isFromProducer },
-      // Before Fastify looks at the content type.
+      // This hook runs before Fastify parses the content type, and would reject a malformed one.
       onRequest: (request, _reply, done) => {
-        if (method === "POST") dropUnreadableType(request.raw.headers);
+        if (method === "POST") dropInvalidContentType(request.raw.headers);
         done();
       },
       async handler({ params: { tenant, "*": path }, headers, admitted }, reply) {

@@ -1,14 +1,14 @@
 /*
- * A stream is two books. The one named by its path has only its data. `PATH/$stream` has its state, as marks: the last
- * record of each of these tags.
+ * A stream is stored in two books. The book named by its path holds only its data. The book `PATH/$stream` holds its
+ * state as small JSON records, called marks. For each of these tags, the latest mark is the current value:
  *
- *   stream          its settings. Its seq is where the stream starts. It is also tagged `stream:expires` if it does.
- *   closed          no more may be appended
- *   used            when it was last used, for a time to live
+ *   stream          the settings. The stream starts at this mark's seq. Also tagged `stream:expires` if it can expire.
+ *   closed          present once no more may be appended
+ *   used            when the stream was last used, for its time to live
  *   seq             the last `Stream-Seq`
- *   producer:HASH   a producer's epoch and last number
+ *   producer:HASH   a producer's epoch and last sequence number
  *
- * Every change is one append, on the condition that the marks it relied on have not changed. So gateways need no lock.
+ * Every change is one append, conditional on the marks that it relied on being unchanged. So gateways need no lock.
  */
 import { hash } from "node:crypto";
 import { setImmediate as nextTurn } from "node:timers/promises";
@@ -35,23 +35,24 @@ import { Reader } from "../records/reader-quota.ts";
 import { type BodySlice, recordOfSlice } from "./body-codec.ts";
 import type { StreamProducer } from "./parse-request.ts";
 
-/** A tag's older marks are trimmed each time that it has had this many more. */
+/** The superseded marks of a tag are trimmed after every so many writes of that tag. */
 const TRIM_EVERY = 128;
 
-type ProducerNumbers = Pick<StreamProducer, "epoch" | "seq">;
+export type ProducerNumbers = Pick<StreamProducer, "epoch" | "seq">;
 
 /** A stream as of one position of the log. */
 export interface StreamState {
   position: number;
-  /** The seq of its first mark. All its data comes after. */
+  /** The seq of the `stream` mark. All of the stream's data has higher seqs. */
   start: number;
   settings: Settings;
   isClosed: boolean;
-  /** Only if it was closed by the producer that was asked about. */
+  /** The numbers of the append that closed the stream, if the producer in the lookup sent it. */
   closedAt: ProducerNumbers | undefined;
   usedAtMs: number;
   writerSeq: string | undefined;
   producer: ProducerNumbers | undefined;
+  /** By tag: how many marks it has had. */
   counts: Map<string, number>;
 }
 
@@ -60,10 +61,10 @@ interface StateLookup {
   position?: number | undefined;
 }
 
-/** What one append does. */
+/** The data and the marks that one append writes atomically. */
 export interface StreamChange {
   slices?: readonly BodySlice[];
-  /** By tag. Each is written on the condition that its tag has no newer mark, except `used`. */
+  /** The new value for each tag. Except for `used`, the append fails if one of these tags has a newer mark. */
   marks: Record<string, object>;
 }
 
@@ -72,24 +73,28 @@ export interface StreamHandleOptions {
   token: string;
   tenant: string;
   path: string;
-  /** Ends the waits of reads. */
+  /** Aborts reads that are waiting. */
   signal: AbortSignal;
   /**
-   * Reads and writes marks on the gateway's own authority, since a reader's token cannot renew a stream, nor a writer's
-   * read its marks. The caller's rights must have been checked.
+   * Use the gateway's own token, because a reader's token cannot renew a stream, and a writer's cannot read its marks.
+   * The caller's rights must already have been checked.
    */
   isPrivileged?: boolean;
-  /** A write that is over its tenant's rate is held until this aborts, and with none is refused. */
+  /** If set, a write over the tenant's rate limit waits until this aborts. Otherwise it is refused at once. */
   quotaWaitSignal?: AbortSignal | undefined;
-  /** Is told each higher position that it sees. */
+  /** Called whenever `position` rises. */
   onPosition?: (position: number) => void;
+}
+
+export function hasExpired(state: StreamState): boolean {
+  return Date.now() >= expiryOf(state);
 }
 
 export function producerTag(id: string): string {
   return `producer:${hash("sha256", id, "base64url").slice(0, 22)}`;
 }
 
-/** Whether the log refused a change because the stream has changed, or gone. Our own refusals name no book. */
+/** Whether the log refused a call because the stream changed or was deleted. A `StreamError` names no book. */
 export function isOutdated(error: unknown): boolean {
   if (!(error instanceof WeftlogError) || error.details.book === undefined) return false;
   return error.code === "condition_failed" || error.code === "trimmed" || error.code === "not_found";
@@ -100,7 +105,7 @@ export class StreamHandle {
   readonly options: StreamHandleOptions;
   readonly path: string;
   readonly marksBook: string;
-  /** The highest position that it has seen. */
+  /** The highest log position in any answer so far. */
   position: number = 0;
 
   constructor(options: StreamHandleOptions) {
@@ -109,27 +114,27 @@ export class StreamHandle {
     this.marksBook = options.path + STREAM_STATE_SUFFIX;
   }
 
-  /** Linearizable, unless it is given a position. It also gives a stream that has expired. */
+  /** Loads the state, even of an expired stream. The read is linearizable unless the lookup gives a position. */
   async find(lookup: StateLookup = {}): Promise<StreamState | undefined> {
     const state = await this.load(lookup);
-    // A body can take long to arrive, and meanwhile its token may end, or its tenant's name pass to another.
+    // Check the caller again: while a slow body arrived, its token may have ended or its tenant been replaced.
     if (this.options.isPrivileged) await this.call("tenant.access", {});
     return state;
   }
 
   async get(lookup?: StateLookup): Promise<StreamState> {
     const state = await this.find(lookup);
-    if (state !== undefined && Date.now() < expiryOf(state)) return state;
+    if (state !== undefined && !hasExpired(state)) return state;
     throw this.missing();
   }
 
   /**
-   * Its state, if it is open and has nothing after this seq as far as this gateway knows. That is enough to start waiting,
-   * and spares each idle poll a read barrier, which in a cluster is a write to the metalog.
+   * The state, if the stream is open and this gateway knows of no data after `seq`. That may be stale, but is enough to
+   * start waiting. It spares each idle poll a read barrier, which in a cluster is a write to the metalog.
    */
   async stateIfIdleAt(seq: number): Promise<StreamState | undefined> {
     const state = await this.find({ position: seq });
-    const isOpen = state !== undefined && !state.isClosed && Date.now() < expiryOf(state);
+    const isOpen = state !== undefined && !state.isClosed && !hasExpired(state);
     return isOpen && (await this.tail(state)) <= seq ? state : undefined;
   }
 
@@ -137,17 +142,17 @@ export class StreamHandle {
     return new WeftlogError("not_found", `there is no stream ${JSON.stringify(this.path)}, or it has expired`);
   }
 
-  /** The seq at which its data ends, as of that state or later. */
+  /** The seq at which the stream's data ends, as of the given position or later. */
   async tail({ start, position }: Pick<StreamState, "start" | "position">): Promise<number> {
     const { last, floor } = await this.call("book.get", { book: this.path, position }, this.token);
     return Math.max(start, last, floor);
   }
 
-  /** Writes the first marks and records. Gives the seq at which its data then ends. */
+  /** Writes a new stream's first marks and data. Returns the seq at which its data ends. */
   async begin(settings: Settings, { slices = [], marks }: StreamChange): Promise<number> {
     const expires = settings.ttlSeconds !== undefined || settings.expiresAt !== undefined;
     const opening = { ...markOf("stream", settings, 0), tags: ["stream", ...(expires ? [EXPIRING_TAG] : [])] };
-    // There is always a second mark, so that a deletion leaves a floor past the start: see `change`.
+    // Always write a second mark, so that deleting the book leaves its floor above `start`. `change` relies on that.
     const rest = Object.entries({ used: {}, ...marks }).map(([tag, value]) => markOf(tag, value, 0));
     const unless = [
       { book: this.marksBook, tag: "stream", after: 0 },
@@ -157,31 +162,31 @@ export class StreamHandle {
     return slices.length > 0 ? first + rest.length + slices.length : first;
   }
 
-  /** Fails as outdated unless the stream is still as `state` has it. Gives the last seq written. */
+  /** Appends a change and returns its last seq. Throws an `isOutdated` error if it conflicts with one after `state`. */
   async change(state: StreamState, { slices = [], marks }: StreamChange): Promise<number> {
     const book = this.marksBook;
     const relied = new Set(["stream", ...(slices.length > 0 ? ["closed"] : []), ...Object.keys(marks)]);
     relied.delete("used");
-    // The start lies below the floor of a book that was deleted and made again, even before that has a mark.
+    // If the book was deleted and recreated, `start` is below its floor, so this fails even before it has a new mark.
     const unless = [...relied].map((tag) => ({ book, tag, after: tag === "stream" ? state.start : state.position }));
     const written = Object.entries(marks).map(([tag, value]) => markOf(tag, value, state.counts.get(tag) ?? 0));
     const first = await this.append(written, slices, unless);
     for (const { tags, mark } of written) {
       if (mark.count % TRIM_EVERY !== 0) continue;
-      // The next trim makes up for one that fails.
+      // A failure is ignored, since the next trim covers these marks too.
       await this.call("book.trim", { book, tag: tags[0]!, through: first - 1 }, this.token).catch(() => {});
     }
     return first + written.length + slices.length - 1;
   }
 
-  /** Does nothing if either book has had a record since. */
+  /** Deletes the stream, unless either of its books has a record after the given seq. */
   async deleteUnlessAfter(unlessAfter: number): Promise<void> {
     await this.call("book.delete", { book: this.path, unlessAfter }, this.token).catch((error: unknown) => {
       if (!isOutdated(error)) throw error;
     });
   }
 
-  /** With the caller's token, unless told otherwise. */
+  /** Makes a service call for the stream's tenant, by default with the caller's token. */
   async call<Name extends CallName>(
     name: Name,
     params: Omit<Params<Name>, "tenant">,
@@ -194,7 +199,7 @@ export class StreamHandle {
     return answer.result;
   }
 
-  /** It waits out the tenant's rate. With `replies`, the page's cost is taken from that budget, for the caller to give back. */
+  /** Reads a page, waiting for quota. With `replies`, the page is charged to that budget, and the caller frees it. */
   async read(asked: Omit<ReadRequest, "tenant">, replies?: Share): Promise<Page> {
     const { token } = this;
     const { service, tenant, signal } = this.options;
@@ -206,7 +211,7 @@ export class StreamHandle {
     return page;
   }
 
-  /** Repeats a read that the tenant's rate refuses, each time its turn comes. */
+  /** Runs a read, and retries it when the tenant's rate limit allows if that refused it. */
   paced<Value>(read: () => Promise<Value>): Promise<Value> {
     const { service, tenant, signal } = this.options;
     return new Reader(service, this.token, tenant).paced(read, signal);
@@ -222,11 +227,11 @@ export class StreamHandle {
     this.options.onPosition?.(position);
   }
 
-  /** Gives the first seq written. It uses no producer, which has a quota. */
+  /** Returns the first seq written. The append has no idempotent producer, since those count against a quota. */
   private async append(marks: NewMark[], slices: readonly BodySlice[], unless: FrameCondition[]): Promise<number> {
     const { service, tenant, quotaWaitSignal } = this.options;
     const frame = this.frameOf(marks, slices, unless);
-    // Building a large frame and checking it each take long enough for a turn of their own.
+    // Building a large frame and validating it are both slow, so let other work run between them.
     if (frame.length > MAX_DATA_BYTES) await nextTurn();
     const { first, refusals, position } = await service.append(this.token, { tenant, frame }, quotaWaitSignal);
     this.notePosition(position);
@@ -249,7 +254,7 @@ export class StreamHandle {
       const first = await this.read({ ...request, tags, position });
       const { seqs } = first.latest!;
       const marks = new Map(marksIn(first));
-      // A low rate of reading keeps pages small.
+      // A low read quota makes pages small, so the marks may take several reads.
       for (let page = first; page.more;) {
         const rest = tags.filter((_tag, at) => seqs[at] !== 0 && !marks.has(seqs[at]!));
         page = await this.read({ ...request, tags: rest, before: first.position + 1, position: first.position });

@@ -3,21 +3,21 @@ import { MAX_PAGE_RECORDS } from "../../../packages/wire/limits.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
 import { expiryOf, isRenewalDue } from "../../../packages/wire/stream-marks.ts";
 import type { Allowance } from "../fairness/request-cost.ts";
-import { type ContentKind, contentKindOf, type ReplyFragment, fragmentsOf } from "./body-codec.ts";
+import { type ContentKind, contentKindOf, type Fragment, fragmentsOf } from "./body-codec.ts";
 import type { StartOffset } from "./offsets.ts";
-import type { StreamState, StreamHandle } from "./stream-handle.ts";
+import type { StreamHandle, StreamState } from "./stream-handle.ts";
 import type { StreamWatches } from "./stream-watches.ts";
 
-/** A stalled reader holds one page. */
+/** The size of one read, and so the memory that a stalled reader holds. */
 const PAGE_BYTES = 256 * 1024;
 
-/** A stretch of a stream, between two offsets. */
+/** The data of a stream between two offsets. */
 export interface StreamChunk {
-  fragments: ReplyFragment[];
+  fragments: Fragment[];
   from: number;
   to: number;
   isUpToDate: boolean;
-  /** The stream is closed, and this reaches its end. */
+  /** Whether the stream is closed and this chunk reaches its end. */
   isLast: boolean;
 }
 
@@ -29,11 +29,11 @@ interface ReaderDependencies {
   renew(state: StreamState): Promise<void>;
 }
 
-/** Takes one reader through a stream, with that reader's own rights. Each look at the stream renews it. */
+/** One client's read of a stream, with that client's rights. Loading the state also renews the time to live. */
 export class StreamReader {
   readonly kind: ContentKind;
   state: StreamState;
-  /** The next read goes on after this seq. */
+  /** The next read starts after this seq. */
   after: number;
   private readonly stream: StreamHandle;
   private readonly dependencies: ReaderDependencies;
@@ -61,7 +61,7 @@ export class StreamReader {
     return new StreamReader(dependencies, state, after, start);
   }
 
-  /** Sets what it holds of the budget for replies, without waiting for room. */
+  /** Sets how many bytes this reader holds of the memory budget for replies. It does not wait if the budget is full. */
   hold(bytes: number): void {
     const { replies } = this.dependencies.allowance;
     replies.take(bytes);
@@ -69,7 +69,7 @@ export class StreamReader {
     this.heldBytes = bytes;
   }
 
-  /** Waits, holding nothing, until it can hold this much. Reads then take no more, until the next `hold`. */
+  /** Releases what it holds and waits for `bytes` of the budget. That covers all reads until the next `hold`. */
   async reserve(bytes: number): Promise<void> {
     this.hold(0);
     await this.dependencies.allowance.replies.reserve(bytes, this.stream.options.signal);
@@ -77,8 +77,8 @@ export class StreamReader {
   }
 
   /**
-   * The next page, up to the last look at the stream: what follows that may be of another stream with its name. Its cost
-   * is held until the next `hold`.
+   * Reads the next page, but not past the position of `state`: later records may belong to a new stream of the same
+   * name. The page counts against the reply budget until the next `hold`.
    */
   async read(): Promise<StreamChunk> {
     const { stream, after } = this;
@@ -93,12 +93,12 @@ export class StreamReader {
     return { fragments, from: after, to, isUpToDate: !page.more, isLast: isClosed && !page.more };
   }
 
-  /** An offset after all that the last look saw, and before all else. */
+  /** The seq at which the stream's data ended when `state` was loaded. */
   async end(): Promise<number> {
     return Math.min(await this.stream.tail(this.state), this.state.position);
   }
 
-  /** Whether a read would give anything, or fail for a trim. It reads no record. */
+  /** Whether `read` would return data or fail because of a trim. It reads no records. */
   async hasNewData(): Promise<boolean> {
     const { stream, state } = this;
     const { last, floor } = await stream.call("book.get", { book: stream.path, position: state.position });
@@ -112,18 +112,18 @@ export class StreamReader {
     this.after = seq;
   }
 
-  /** Waits until the stream may have changed, and looks at it again. Gives false if the time ran out, or the reader left. */
+  /** Waits until the stream may have changed, and reloads its state. Returns false on a timeout or a disconnect. */
   async wait(maxMs: number = Infinity): Promise<boolean> {
     const { stream, state, after } = this;
     const { watches, live, allowance } = this.dependencies;
-    // It wakes in time to renew a time to live, or to see an expiry.
-    const ownMs = (expiryOf(state) - Date.now()) / (state.settings.ttlSeconds === undefined ? 1 : 2);
-    const waitMs = Math.max(Math.ceil(Math.min(maxMs, ownMs)), 1);
+    // Wake halfway to the expiry to renew a time to live, or at a fixed expiry to notice it.
+    const wakeMs = (expiryOf(state) - Date.now()) / (state.settings.ttlSeconds === undefined ? 1 : 2);
+    const waitMs = Math.max(Math.ceil(Math.min(maxMs, wakeMs)), 1);
     const position = await stream.paced(() => watches.wait({ stream, live, after }, state, waitMs, allowance.requests));
     const { service, signal, tenant } = stream.options;
-    // Thousands may leave in one turn of the event loop, and the rest of their replies can wait.
+    // Thousands of clients may disconnect at once. Queue their clean-up, so that it does not block the event loop.
     if (signal.aborted) await service.scheduler?.queueUp(tenant);
-    if (signal.aborted || (position === undefined && maxMs < ownMs)) return false;
+    if (signal.aborted || (position === undefined && maxMs < wakeMs)) return false;
     await this.refreshState(Math.max(position ?? 0, state.position));
     return true;
   }
@@ -135,7 +135,7 @@ export class StreamReader {
     this.state = state;
   }
 
-  /** Renews the stream during a long read, which still ends where it would have. */
+  /** Renews the time to live during a long read, without moving the position at which the read ends. */
   async keepAlive(): Promise<void> {
     const { state } = this;
     if (!isRenewalDue(state)) return;

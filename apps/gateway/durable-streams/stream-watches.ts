@@ -1,17 +1,20 @@
+/*
+ * A watch is a blocking read that wakes live readers when a stream gets data or is closed. Readers at the same offset
+ * share one. It lingers after they leave, so that the next long poll can reuse it.
+ */
 import { onAbort } from "../../../packages/primitives/abort.ts";
-/** The waiting reads behind live readers. Readers at one place share them, and they outlast the gap between two polls. */
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import type { Share } from "../fairness/byte-budget.ts";
-import type { StreamState, StreamHandle } from "./stream-handle.ts";
+import type { StreamHandle, StreamState } from "./stream-handle.ts";
 
-/** A watch with no reader ends after this long, or up to twice that, so that a crowd's leaving is no burst of work. */
+/** A watch with no readers ends after one to two times this. The jitter spreads the work when many leave at once. */
 const LINGER_MS = 1000;
-/** Timers cannot be set for just any time. */
+/** A longer wait is cut to this, since `setTimeout` overflows on very long delays. */
 const MAX_WAIT_MS = 24 * 3600 * 1000;
-/** About what a watch's objects take. */
+/** The approximate memory of one watch. */
 const WATCH_BYTES = 16 * 1024;
 
-/** Where a reader has found nothing more. */
+/** The offset at which a live reader waits for more data. */
 export interface WatchPoint {
   stream: StreamHandle;
   live: string | undefined;
@@ -21,7 +24,7 @@ export interface WatchPoint {
 type WatchResult = { position: number } | { error: unknown };
 
 interface Watch {
-  /** The newest that any of its readers has seen. */
+  /** The newest state that any of its readers has loaded. */
   state: StreamState;
   waiters: Set<(outcome?: WatchResult) => void>;
   ended: AbortController;
@@ -31,14 +34,14 @@ interface Watch {
 export class StreamWatches {
   private readonly byPoint: Map<string, Watch> = new Map();
 
-  /** The stream's state, if a watch shows that it is open and has had nothing new since. */
+  /** The stream's state, if a watch waits at this point, which shows that the stream is open and has no new data. */
   stateAt(point: WatchPoint): StreamState | undefined {
     return this.byPoint.get(keyOf(point))?.state;
   }
 
   /**
-   * Resolves with a position at which the stream may have changed since `state`, or with nothing once the time is up or
-   * the reader has left. A new watch counts against `requests` while it lasts.
+   * Resolves with a log position at which the stream may have changed since `state`, or with `undefined` on a timeout
+   * or if the client left. A new watch counts against the `requests` memory budget until it ends.
    */
   wait(point: WatchPoint, state: StreamState, waitMs: number, requests: Share): Promise<number | undefined> {
     const { signal } = point.stream.options;
@@ -84,12 +87,15 @@ export class StreamWatches {
   private end(key: string, watch: Watch): void {
     if (this.byPoint.get(key) === watch) this.byPoint.delete(key);
     clearTimeout(watch.linger);
-    // With no reason, each abort would build an exception and its stack.
+    // Without a reason, each abort would build an exception with a stack trace, which is slow.
     watch.ended.abort(null);
   }
 }
 
-/** The token is part of it, since a watch ends with its token. An event reader may stop short of a split character. */
+/**
+ * The key has the token, because a watch ends when its token does. It has the mode, because an SSE reader may wait
+ * before a split character, where a long poll would find data.
+ */
 function keyOf({ stream: { options }, live, after }: WatchPoint): string {
   return `${after}\n${live}\n${options.token}\n${options.tenant}\n${options.path}`;
 }

@@ -1,30 +1,38 @@
-/** Creating, appending and closing. Each looks at the stream, decides, and starts again if the stream changed meanwhile. */
+/** The rules for creating, appending and closing. Each loads the state, decides, and retries if the state changed. */
 import { LEAP_MS } from "../../../packages/vlog/index/log-index.ts";
 import { type ErrorCode, invalid, WeftlogError } from "../../../packages/wire/errors.ts";
-import { expiryOf, isRenewalDue, type Settings } from "../../../packages/wire/stream-marks.ts";
+import { isRenewalDue, type Settings } from "../../../packages/wire/stream-marks.ts";
 import type { BodySlice } from "./body-codec.ts";
 import { offsetOf } from "./offsets.ts";
-import { essenceOf, type StreamProducer, type StreamAppend } from "./parse-request.ts";
-import { type StreamChange, isOutdated, producerTag, type StreamState, type StreamHandle } from "./stream-handle.ts";
+import { essenceOf, type StreamAppend, type StreamProducer } from "./parse-request.ts";
+import {
+  hasExpired,
+  isOutdated,
+  type ProducerNumbers,
+  producerTag,
+  type StreamChange,
+  type StreamHandle,
+  type StreamState,
+} from "./stream-handle.ts";
 
-/** Each lost race is another writer's success, so only a storm of them uses these up. */
+/** A retry means that another writer succeeded, so only very heavy contention reaches this limit. */
 const MAX_TRIES = 64;
 
 export type ProtocolHeaders = Record<string, string | number>;
 
-export interface StreamWriteReply {
+export interface WriteReply {
   status: number;
   headers: ProtocolHeaders;
 }
 
 export interface AppendBody {
   isEmpty: boolean;
-  /** Asked for late, since a conflict with the stream is told before a fault in the body. */
+  /** Parses the body. It is called late, because a conflict with the stream is reported ahead of a malformed body. */
   slices(): Promise<BodySlice[]>;
 }
 
-/** A refusal for which the protocol has headers. */
-export class StreamProtocolError extends WeftlogError {
+/** An error whose reply carries headers of the protocol. */
+export class StreamError extends WeftlogError {
   readonly headers: ProtocolHeaders;
 
   constructor(code: ErrorCode, message: string, headers: ProtocolHeaders = {}) {
@@ -37,29 +45,30 @@ export function endHeaders(tail: number, isClosed: boolean): ProtocolHeaders {
   return { "Stream-Next-Offset": offsetOf(tail), ...(isClosed && { "Stream-Closed": "true" }) };
 }
 
-export function createStream(
-  stream: StreamHandle,
-  settings: Settings,
-  slices: BodySlice[],
-  closes: boolean,
-): Promise<StreamWriteReply> {
-  const change: StreamChange = { slices, marks: closes ? { closed: {} } : {} };
-  return retryIfOutdated(async () => {
+export function createStream(stream: StreamHandle, settings: Settings, change: StreamChange): Promise<WriteReply> {
+  const closes = "closed" in change.marks;
+  const replyOf = (status: number, { contentType }: Settings, tail: number): WriteReply => ({
+    status,
+    headers: { "Content-Type": contentType, ...endHeaders(tail, closes) },
+  });
+  return retryIfOutdated(stream, async () => {
     const state = await stream.find();
-    if (state !== undefined && Date.now() < expiryOf(state)) return confirmExisting(stream, state, settings, closes);
+    if (state !== undefined && !hasExpired(state)) {
+      checkSameStream(state, settings, closes);
+      return replyOf(200, state.settings, await stream.tail(state));
+    }
     if (state !== undefined) await deleteExpired(stream, state);
-    const tail = await createBooksAndBegin(stream, settings, change);
-    return { status: 201, headers: { "Content-Type": settings.contentType, ...endHeaders(tail, closes) } };
-  }, stream);
+    return replyOf(201, settings, await createBooksAndBegin(stream, settings, change));
+  });
 }
 
-export function appendToStream(stream: StreamHandle, write: StreamAppend, body: AppendBody): Promise<StreamWriteReply> {
+export function appendToStream(stream: StreamHandle, write: StreamAppend, body: AppendBody): Promise<WriteReply> {
   const { producer, closes } = write;
   if (body.isEmpty && !closes) throw invalid("body", "must not be empty, unless Stream-Closed is true");
   if (!body.isEmpty && write.contentType === undefined) {
     throw invalid("Content-Type", "must be given with a body, as a media type");
   }
-  return retryIfOutdated(async () => {
+  return retryIfOutdated(stream, async () => {
     const state = await stream.get({ producerId: producer?.id });
     if (state.isClosed) return answerClosed(stream, state, producer, body);
     if (!body.isEmpty) checkType(state.settings.contentType, write.contentType!, producer);
@@ -71,13 +80,14 @@ export function appendToStream(stream: StreamHandle, write: StreamAppend, body: 
     const tail = body.isEmpty ? await stream.tail({ ...state, position: last }) : last;
     const status = producer !== undefined && !body.isEmpty ? 200 : 204;
     return { status, headers: { ...endHeaders(tail, closes), ...producerHeaders(producer) } };
-  }, stream);
+  });
 }
 
-/** Deletes it, unless it was renewed or made anew since it was looked at. */
+/** Deletes an expired stream, unless it has been renewed or recreated since its state was loaded. */
 export async function deleteExpired(stream: StreamHandle, { position }: StreamState): Promise<void> {
   const { service } = stream.options;
-  // As with retention, a leap of the clock deletes nothing. The log notices one that came before this process.
+  // As with retention, a jump of the clock must not delete data. A jump since this process started is detected here,
+  // and an earlier one shows as `retentionPaused`.
   const hasLeapt = Date.now() - (performance.timeOrigin + performance.now()) > LEAP_MS;
   const { log } = await stream.call("tenant.get", {});
   const { logs } = (await service.call(service.ownToken, { name: "log.list", params: {} })).result;
@@ -87,10 +97,7 @@ export async function deleteExpired(stream: StreamHandle, { position }: StreamSt
   await stream.deleteUnlessAfter(position);
 }
 
-async function retryIfOutdated(
-  attempt: () => Promise<StreamWriteReply>,
-  stream: StreamHandle,
-): Promise<StreamWriteReply> {
+async function retryIfOutdated(stream: StreamHandle, attempt: () => Promise<WriteReply>): Promise<WriteReply> {
   for (let tries = 0; tries < MAX_TRIES; tries++) {
     try {
       return await attempt();
@@ -101,71 +108,55 @@ async function retryIfOutdated(
   throw new WeftlogError("unavailable", `stream ${JSON.stringify(stream.path)} keeps changing; try again`);
 }
 
-/** The books do not inherit the tenant's retention, since a stream has its own expiry. */
+/** Creates both books with no retention, overriding the tenant's, because a stream has its own expiry. */
 async function createBooksAndBegin(stream: StreamHandle, settings: Settings, change: StreamChange): Promise<number> {
   const { path: book, marksBook } = stream;
   const { created, last, floor } = await stream.call("book.create", { book, retention: {} });
-  // The second look at the book tells a plain one from a stream that came and went.
+  // Records without marks mean a plain book. Reading its tail again rules out a stream created and deleted meanwhile.
   if (
     last > 0 &&
     (await stream.find()) === undefined &&
     (await stream.tail({ start: 0, position: stream.position })) === last
   ) {
-    throw new StreamProtocolError(
-      "condition_failed",
-      `${JSON.stringify(book)} is a book with records, and not a stream`,
-    );
+    throw conflict(`${JSON.stringify(book)} is a book with records, and not a stream`);
   }
   try {
     await stream.call("book.create", { book: marksBook, retention: {} });
     return await stream.begin(settings, change);
   } catch (error) {
-    // A refusal leaves no books behind, unless someone else has written to them.
+    // Remove the books that were just created, unless someone else has written to them.
     if (created && !isOutdated(error)) await stream.deleteUnlessAfter(floor).catch(() => {});
     throw error;
   }
 }
 
-async function confirmExisting(
-  stream: StreamHandle,
-  state: StreamState,
-  asked: Settings,
-  closes: boolean,
-): Promise<StreamWriteReply> {
-  const { contentType, ttlSeconds, expiresAt } = state.settings;
-  checkType(contentType, asked.contentType);
-  if (ttlSeconds !== asked.ttlSeconds || expiresAt !== asked.expiresAt) {
-    throw new StreamProtocolError("condition_failed", "the stream exists with another expiry");
+/** A repeated PUT succeeds only if it asks for the stream as it is. */
+function checkSameStream({ settings, isClosed }: StreamState, asked: Settings, closes: boolean): void {
+  checkType(settings.contentType, asked.contentType);
+  if (settings.ttlSeconds !== asked.ttlSeconds || settings.expiresAt !== asked.expiresAt) {
+    throw conflict("the stream exists with another expiry");
   }
-  if (state.isClosed !== closes) {
-    throw new StreamProtocolError("condition_failed", `the stream exists and is ${state.isClosed ? "closed" : "open"}`);
-  }
-  return { status: 200, headers: { "Content-Type": contentType, ...endHeaders(await stream.tail(state), closes) } };
+  if (isClosed !== closes) throw conflict(`the stream exists and is ${isClosed ? "closed" : "open"}`);
 }
 
 function checkType(own: string, given: string, producer?: StreamProducer): void {
-  if (essenceOf(own) !== essenceOf(given)) {
-    throw conflict(`the stream's content type is ${own}, and not ${given}`, producer);
-  }
+  if (essenceOf(own) === essenceOf(given)) return;
+  throw conflict(`the stream's content type is ${own}, and not ${given}`, producer);
 }
 
-/** The protocol's own producer takes any 409 for a gap, and sends again without end, unless its own number is expected. */
-function conflict(
-  message: string,
-  producer: StreamProducer | undefined,
-  headers: ProtocolHeaders = {},
-): StreamProtocolError {
+/** A 409. The reference producer takes it for a gap and resends for ever, unless the expected seq is its own. */
+function conflict(message: string, producer?: StreamProducer, headers: ProtocolHeaders = {}): StreamError {
   const numbers = producer && { "Producer-Expected-Seq": producer.seq, "Producer-Received-Seq": producer.seq };
-  return new StreamProtocolError("condition_failed", message, { ...headers, ...numbers });
+  return new StreamError("condition_failed", message, { ...headers, ...numbers });
 }
 
-/** Closing again is harmless, and so is a repeat of the very append that closed it. */
+/** Answers a write to a closed stream. Closing it again succeeds, and so does a repeat of the append that closed it. */
 async function answerClosed(
   stream: StreamHandle,
   state: StreamState,
   producer: StreamProducer | undefined,
   body: AppendBody,
-): Promise<StreamWriteReply> {
+): Promise<WriteReply> {
   const { closedAt } = state;
   const isSame = producer ? closedAt?.epoch === producer.epoch && closedAt.seq === producer.seq : body.isEmpty;
   if (isSame) return unchanged(stream, state);
@@ -173,7 +164,7 @@ async function answerClosed(
   throw conflict("the stream is closed", producer, endHeaders(await stream.tail(state), true));
 }
 
-async function unchanged(stream: StreamHandle, state: StreamState): Promise<StreamWriteReply> {
+async function unchanged(stream: StreamHandle, state: StreamState): Promise<WriteReply> {
   const headers = { ...endHeaders(await stream.tail(state), state.isClosed), ...producerHeaders(state.producer) };
   return { status: 204, headers };
 }
@@ -181,10 +172,10 @@ async function unchanged(stream: StreamHandle, state: StreamState): Promise<Stre
 function checkEpoch({ producer: known }: StreamState, { epoch }: StreamProducer): void {
   if (known === undefined || epoch >= known.epoch) return;
   const message = `the producer's epoch ${epoch} has been replaced by ${known.epoch}`;
-  throw new StreamProtocolError("forbidden", message, { "Producer-Epoch": known.epoch });
+  throw new StreamError("forbidden", message, { "Producer-Epoch": known.epoch });
 }
 
-/** Throws unless it is a repeat or the producer's next append. */
+/** Whether this append was already written. Throws if it is neither a repeat nor the producer's next append. */
 function isRepeat(state: StreamState, producer: StreamProducer): boolean {
   const { producer: known } = state;
   const { epoch, seq } = producer;
@@ -193,23 +184,23 @@ function isRepeat(state: StreamState, producer: StreamProducer): boolean {
   const next = known?.epoch === epoch ? known.seq + 1 : 0;
   if (seq <= next) return seq < next;
   const headers = { "Producer-Expected-Seq": next, "Producer-Received-Seq": seq };
-  throw new StreamProtocolError("condition_failed", `the producer's next number is ${next}, and not ${seq}`, headers);
+  throw conflict(`the producer's next number is ${next}, and not ${seq}`, undefined, headers);
 }
 
 function marksOf(state: StreamState, { producer, writerSeq, closes }: StreamAppend): StreamChange["marks"] {
-  // Node gives a header's bytes as Latin-1, so this compares bytes.
+  // Node decodes headers as Latin-1, so this compares bytes, as the protocol requires.
   if (writerSeq !== undefined && state.writerSeq !== undefined && writerSeq <= state.writerSeq) {
     throw conflict(`Stream-Seq must sort after ${JSON.stringify(state.writerSeq)}`, producer);
   }
   const by = producer && producerTag(producer.id);
   const marks: StreamChange["marks"] = {};
-  if (producer !== undefined) marks[by!] = { epoch: producer.epoch, seq: producer.seq };
+  if (producer && by) marks[by] = { epoch: producer.epoch, seq: producer.seq };
   if (writerSeq !== undefined) marks.seq = { seq: writerSeq };
   if (closes) marks.closed = { by };
   if (isRenewalDue(state)) marks.used = {};
   return marks;
 }
 
-function producerHeaders(numbers: Pick<StreamProducer, "epoch" | "seq"> | undefined): ProtocolHeaders {
+function producerHeaders(numbers: ProducerNumbers | undefined): ProtocolHeaders {
   return numbers === undefined ? {} : { "Producer-Epoch": numbers.epoch, "Producer-Seq": numbers.seq };
 }
