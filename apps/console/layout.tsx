@@ -1,4 +1,4 @@
-/** What surrounds every view, and which view an address leads to. */
+/** The header around every view, and the router that picks the view from the URL. */
 import type { JSX } from "preact";
 import { Brand, Heading, Links, Name } from "./parts/text.tsx";
 import { useSession } from "./state/session.ts";
@@ -20,19 +20,14 @@ export function Layout({ isReached, onSignOut }: { isReached: boolean; onSignOut
   const asked = useViewPath();
   const home = ownTenant === undefined ? ["tenants"] : ["tenants", ownTenant];
   const viewPath = asked.length === 0 ? home : asked;
-  const links = [...ADMIN_VIEWS].map(([name, { label }]) => ({
-    label,
-    to: linkTo(name),
-    isHere: viewPath[0] === name,
-  }));
   return (
     <>
       <header class="top">
         <a href="#/" class="brand">
           <Brand />
         </a>
-        {ownTenant === undefined && <Links label="Views" links={links} />}
-        <span class="holder">{ownTenant === undefined ? "Admin" : <Name of={ownTenant} />}</span>
+        {ownTenant === undefined && <Links label="Views" views={[...ADMIN_VIEWS]} current={viewPath[0]} />}
+        <span class="signed-in">{ownTenant === undefined ? "Admin" : <Name of={ownTenant} />}</span>
         <button type="button" onClick={onSignOut}>
           Sign out
         </button>

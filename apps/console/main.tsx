@@ -9,6 +9,7 @@ function Console(): JSX.Element {
   const [credentials, setCredentials] = useState(loadCredentials);
   const [hasEnded, setHasEnded] = useState(false);
 
+  /** `isForced` means that the token has expired or was revoked. */
   function change(next: Credentials | undefined, isForced: boolean = false): void {
     saveCredentials(next);
     setCredentials(next);
@@ -16,24 +17,18 @@ function Console(): JSX.Element {
   }
 
   if (credentials === undefined) return <SignIn hasEnded={hasEnded} onSignIn={change} />;
-  return <SignedIn credentials={credentials} onLeave={(isForced) => change(undefined, isForced)} />;
+  return <SignedIn {...credentials} onLeave={(isForced) => change(undefined, isForced)} />;
 }
 
-function SignedIn({
-  credentials,
-  onLeave,
-}: {
-  credentials: Credentials;
-  onLeave: (isForced: boolean) => void;
-}): JSX.Element {
+function SignedIn({ token, tenant, onLeave }: Credentials & { onLeave: (isForced: boolean) => void }): JSX.Element {
   const [isReached, setIsReached] = useState(true);
   const session = useMemo(() => {
-    const api = new Api(credentials.token, { reached: setIsReached, tokenEnded: () => onLeave(true) });
-    return { api, ownTenant: credentials.tenant };
-  }, [credentials]);
+    const api = new Api(token, { reached: setIsReached, tokenEnded: () => onLeave(true) });
+    return { api, ownTenant: tenant };
+  }, [token, tenant]);
 
   function signOut(): void {
-    // The next person at this tab is not to learn what was being looked at.
+    // Clear the URL, so that the next person at this tab does not learn what was being viewed.
     history.replaceState(null, "", location.pathname);
     onLeave(false);
   }

@@ -4,14 +4,14 @@ import { ErrorNotice } from "./loaded.tsx";
 import { Name } from "./text.tsx";
 
 interface FormProps {
-  /** The words on its button. */
+  /** The label of the submit button. */
   action: string;
-  /** Gives what to tell the user. If it throws, what was typed stays. */
+  /** Returns the notice to show. If it throws, the form shows the error and keeps what was typed. */
   submit: (fields: FormFields) => Promise<ComponentChildren>;
   children: ComponentChildren;
 }
 
-/** What was typed. An optional field that was left empty is undefined, and so is left out of a request. */
+/** A form's values. An empty field is `undefined`, and so is left out of a request. */
 export class FormFields {
   private readonly data: FormData;
 
@@ -27,7 +27,7 @@ export class FormFields {
     return this.all(name)[0] || undefined;
   }
 
-  /** The field is in units of `unit`. */
+  /** The field's number multiplied by `unit`, and rounded up. */
   whole(name: string, unit: number = 1): number | undefined {
     const text = this.text(name);
     return text === undefined ? undefined : Math.ceil(Number(text) * unit);
@@ -93,7 +93,7 @@ export function NumberField({ label, ...input }: FieldProps): JSX.Element {
   );
 }
 
-/** Creating never changes what exists, and the user must not think that it did. */
+/** Says whether it was created, because creating something that exists does not apply the form's settings. */
 export function Created({ name, created }: { name: string; created: boolean }): JSX.Element {
   return (
     <p class={`notice ${created ? "good" : "warn"}`}>

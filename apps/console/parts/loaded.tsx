@@ -1,14 +1,15 @@
 import type { ComponentChildren, JSX } from "preact";
 import { hasCode, Unreachable } from "../state/api.ts";
+import type { Loadable } from "../state/polling.ts";
 
 interface LoadedProps<Value> {
-  from: { value: Value | undefined; error: unknown };
+  from: Loadable<Value>;
   children: (value: Value) => ComponentChildren;
 }
 
-/** Shows a value, that it is on its way, or why it is not. */
+/** Renders a value once it has loaded, and otherwise a placeholder or the error. */
 export function Loaded<Value>({ from: { value, error }, children }: LoadedProps<Value>): JSX.Element {
-  // The frame says once, for all that is on the page, that the server is gone.
+  // An unreachable server is reported once for the whole page, by the layout.
   const needsNoNotice = error === undefined || error instanceof Unreachable;
   return (
     <>

@@ -1,12 +1,18 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
+import type { QueryParams } from "../state/api.ts";
+import type { Get, Loadable } from "../state/polling.ts";
+import { Loaded } from "./loaded.tsx";
+import { Table, type TableProps } from "./table.tsx";
 
 export const PAGE_ROWS: number = 20;
 
+export type TablePage<Row> = { rows: Row[]; next: string | undefined };
+
 export interface Paging {
-  /** What a list's route takes for the page in view. */
+  /** The query parameters that fetch the current page. */
   query: { prefix: string; after: string | undefined; limit: number };
-  /** The `after` of every page but the first, up to the one in view. */
+  /** The `after` of each page from the second to the current one. */
   cursors: string[];
   go(cursors: string[]): void;
   search(prefix: string): void;
@@ -20,6 +26,17 @@ export function usePaging(): Paging {
     go: (next) => set({ prefix, cursors: next }),
     search: (next) => set({ prefix: next, cursors: [] }),
   };
+}
+
+/** Fetches a page from a list route, whose reply has the items under `field`. */
+export async function getPage<Row>(
+  get: Get,
+  route: string,
+  field: string,
+  query: QueryParams,
+): Promise<TablePage<Row>> {
+  const reply = await get<Record<string, Row[]> & { next?: string }>(route, query);
+  return { rows: reply[field] ?? [], next: reply.next };
 }
 
 export function Search({ paging }: { paging: Paging }): JSX.Element {
@@ -36,8 +53,19 @@ export function Search({ paging }: { paging: Paging }): JSX.Element {
   );
 }
 
-/** Its buttons stay where they are and are never `disabled`, either of which would drop the focus. */
-export function Pager({ paging, next }: { paging: Paging; next: string | undefined }): JSX.Element | null {
+type PagedTableProps<Row> = Omit<TableProps<Row>, "rows"> & { from: Loadable<TablePage<Row>>; paging: Paging };
+
+export function PagedTable<Row>({ from, paging, ...table }: PagedTableProps<Row>): JSX.Element {
+  return (
+    <>
+      <Loaded from={from}>{({ rows }) => <Table {...table} rows={rows} />}</Loaded>
+      <Pager paging={paging} next={from.value?.next} />
+    </>
+  );
+}
+
+/** The buttons are never removed or `disabled` once used, because either would drop the keyboard focus. */
+function Pager({ paging, next }: { paging: Paging; next: string | undefined }): JSX.Element | null {
   const { cursors } = paging;
   const [wasNeeded, setWasNeeded] = useState(false);
   if (!wasNeeded && cursors.length === 0 && next === undefined) return null;

@@ -4,16 +4,16 @@ import { useLayoutEffect } from "preact/hooks";
 export interface TableColumn<Row> {
   title: string;
   cell: (row: Row) => ComponentChildren;
-  /** A figure stands to the right, and a wide column takes the spare room. */
+  /** "figure" is aligned right, "wide" takes the spare width, and "unbroken" does not wrap. */
   kind?: "figure" | "wide" | "unbroken";
 }
 
-interface TableProps<Row> {
+export interface TableProps<Row> {
   label: string;
   columns: TableColumn<Row>[];
   rows: readonly Row[];
   keyOf: (row: Row) => string | number;
-  /** What stands in place of a table with no rows. */
+  /** Shown in place of a table with no rows. */
   empty: ComponentChildren;
 }
 
@@ -21,7 +21,7 @@ export function Table<Row>({ label, columns, rows, keyOf, empty }: TableProps<Ro
   useKeptFocus();
   if (rows.length === 0) return <p class="empty">{empty}</p>;
   return (
-    // It can be focused, so that keys scroll it on a narrow screen.
+    // Focusable, so that the arrow keys can scroll it on a narrow screen.
     <div class="scroller" role="group" aria-label={label} tabIndex={0}>
       <table aria-label={label}>
         <thead>
@@ -47,7 +47,7 @@ export function Table<Row>({ label, columns, rows, keyOf, empty }: TableProps<Ro
   );
 }
 
-/** A browser takes the focus from a row that moves, as rows do when they are ranked afresh. */
+/** Restores the focus, which a browser drops when the focused row moves, as it does when rows are sorted again. */
 function useKeptFocus(): void {
   const focused = document.activeElement;
   useLayoutEffect(() => {

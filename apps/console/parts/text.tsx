@@ -4,7 +4,7 @@ import { linkTo } from "../state/view-path.ts";
 
 export type Tone = "good" | "warn" | "bad" | "plain";
 
-/** Users' text. It is isolated, so that a right-to-left name cannot reorder what stands around it. */
+/** Text that a user chose. It is isolated, so that a right-to-left name cannot reorder the text around it. */
 export function Name({ of }: { of: string }): JSX.Element {
   return <bdi class="name">{of}</bdi>;
 }
@@ -72,18 +72,20 @@ export function Card({ title, children }: { title: string; children: ComponentCh
   );
 }
 
-interface Link {
+interface LinksProps {
   label: string;
-  to: string;
-  isHere: boolean;
+  views: [name: string, view: { label: string }][];
+  current: string | undefined;
+  /** The view path that each name is appended to. */
+  under?: string[];
 }
 
-export function Links({ label, links }: { label: string; links: Link[] }): JSX.Element {
+export function Links({ label, views, current, under = [] }: LinksProps): JSX.Element {
   return (
     <nav aria-label={label}>
-      {links.map((link) => (
-        <a href={link.to} aria-current={link.isHere ? "page" : undefined}>
-          {link.label}
+      {views.map(([name, view]) => (
+        <a href={linkTo(...under, name)} aria-current={name === current ? "page" : undefined}>
+          {view.label}
         </a>
       ))}
     </nav>

@@ -1,12 +1,14 @@
-/** The public HTTP API under one token, which is all that the console can reach. */
+/** A client for the public HTTP API with one token. The console has no other way to reach the server. */
 import { textOf } from "../../../packages/wire/bytes.ts";
 import { type ErrorCode, invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkText } from "../../../packages/wire/names.ts";
 
 export type QueryParams = Record<string, string | number | undefined>;
 
+type RawReply = { isOk: boolean; body: Uint8Array };
+
 export interface ApiListener {
-  /** After each request: whether a gateway answered it. */
+  /** Called after each request, with whether a gateway answered it. */
   reached(isReached: boolean): void;
   tokenEnded(): void;
 }
@@ -24,7 +26,7 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): boolean {
   return error instanceof WeftlogError && codes.includes(error.code);
 }
 
-/** A template whose values are names. A browser would take `..` for a step up, and ask for something else. */
+/** A template tag that encodes names into a route. It rejects `.` and `..`, which a browser would resolve. */
 export function path(parts: TemplateStringsArray, ...names: string[]): string {
   for (const name of names) {
     checkText("name", name);
@@ -67,11 +69,7 @@ export class Api {
     throw new WeftlogError(code, detail);
   }
 
-  private async exchange(
-    route: string,
-    init: RequestInit,
-    signal: AbortSignal | undefined,
-  ): Promise<{ isOk: boolean; body: Uint8Array } | undefined> {
+  private async exchange(route: string, init: RequestInit, signal?: AbortSignal): Promise<RawReply | undefined> {
     const timeout = AbortSignal.timeout(TIMEOUT_MS);
     const response = await fetch(`v1/${route}`, {
       ...init,
@@ -79,7 +77,7 @@ export class Api {
       cache: "no-store",
       signal: signal === undefined ? timeout : AbortSignal.any([signal, timeout]),
     });
-    // Anything but JSON is the page of a proxy that has lost the gateway.
+    // A reply that is not JSON is the error page of a proxy that cannot reach the gateway.
     if (!response.headers.get("Content-Type")?.includes("json")) return undefined;
     return { isOk: response.ok, body: new Uint8Array(await response.arrayBuffer()) };
   }

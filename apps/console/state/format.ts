@@ -2,7 +2,7 @@ const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 const ROUGH = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 
-/** Stands where there is no figure. */
+/** Shown in place of a missing value. */
 export const NONE: string = "–";
 
 export function count(value: number): string {
@@ -23,7 +23,7 @@ export function seconds(value: number | undefined): string {
   return milliseconds(value ? value * 1000 : undefined);
 }
 
-/** Of an RFC 3339 time in UTC, as the server gives them. */
+/** Formats an RFC 3339 time in UTC, which is how the server gives times. */
 export function dateTime(time: string): string {
   return `${time.slice(0, 19).replace("T", " ")} UTC`;
 }

@@ -1,6 +1,6 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { type Api, hasCode, path } from "./api.ts";
-import { POLL_MS, type Polled, pauseUntilVisible } from "./polling.ts";
+import { type Loadable, pauseUntilVisible, POLL_MS } from "./polling.ts";
 import { useSession } from "./session.ts";
 import { parsePage, type TailPage, type TailRecord } from "./tail-page.ts";
 
@@ -16,25 +16,25 @@ const WAIT_SECONDS = 10;
 const REDRAW_MS = 400;
 
 /**
- * A stream's newest records, newest first and with no gap between them. It reads backward from the end, so a book of
- * any rate costs a few pages a second and the view cannot fall behind.
+ * A book's newest records, newest first and without gaps. It reads backward from the end, so it fetches only a few
+ * pages a second however fast the book grows, and never falls behind.
  */
-export function useTail(stream: TailSource, isPaused: boolean): Omit<Polled<TailRecord[]>, "refresh"> {
+export function useTail(source: TailSource, isPaused: boolean): Loadable<TailRecord[]> {
   const { api } = useSession();
-  const [state, setState] = useState<{ value?: TailRecord[]; error?: unknown }>({});
+  const [state, setState] = useState<Loadable<TailRecord[]>>({});
   const seen = useRef<TailPage | undefined>(undefined);
 
   async function follow(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       try {
-        const page = await nextPage(api, stream, seen.current?.position, signal);
+        const page = await nextPage(api, source, seen.current?.position, signal);
         const older = page.more ? [] : (seen.current?.records ?? []);
         seen.current = { ...page, records: [...page.records, ...older].slice(0, TAIL_RECORDS) };
         setState({ value: seen.current.records });
         await pauseUntilVisible(REDRAW_MS, signal);
       } catch (error) {
         if (signal.aborted) return;
-        // Starting afresh after any failure also covers a book that was deleted or restored meanwhile.
+        // Starting again after any failure also handles a book that was deleted or restored meanwhile.
         seen.current = undefined;
         setState(({ value }) => ({ value: hasCode(error, "not_found") ? undefined : value, error }));
         await pauseUntilVisible(POLL_MS, signal);
@@ -42,24 +42,19 @@ export function useTail(stream: TailSource, isPaused: boolean): Omit<Polled<Tail
     }
   }
 
-  // Not a later effect, or records could still come in after "paused" is shown.
+  // A layout effect runs before the paint. With `useEffect`, records could still arrive after "paused" is shown.
   useLayoutEffect(() => {
     const stop = new AbortController();
     if (!isPaused) void follow(stop.signal);
     return () => stop.abort();
   }, [isPaused]);
 
-  return { value: state.value, error: state.error };
+  return state;
 }
 
-async function nextPage(
-  api: Api,
-  stream: TailSource,
-  after: number | undefined,
-  signal: AbortSignal,
-): Promise<TailPage> {
-  const route = path`tenants/${stream.tenant}/books/${stream.book}/records`;
-  const query = { tag: stream.tag, after, onTrimmed: "skip" };
+async function nextPage(api: Api, of: TailSource, after: number | undefined, signal: AbortSignal): Promise<TailPage> {
+  const route = path`tenants/${of.tenant}/books/${of.book}/records`;
+  const query = { tag: of.tag, after, onTrimmed: "skip" };
   if (after !== undefined) await api.getBytes(route, signal, { ...query, limit: 1, wait: WAIT_SECONDS });
   return parsePage(await api.getBytes(route, signal, { ...query, limit: TAIL_RECORDS, direction: "backward" }));
 }

@@ -24,7 +24,7 @@ export function useSession(): ConsoleSession {
   return useContext(SessionContext)!;
 }
 
-/** The admin is told by a call that is answered even while no log has a leader, when the console is needed most. */
+/** Finds out whose token it is. It asks for `logs`, which works with no leader, when the console is needed most. */
 export async function identify(token: string): Promise<Credentials> {
   if (!/^[!-~]+$/.test(token)) throw invalid("the token", "must be ASCII text without spaces");
   const api = new Api(token);
@@ -38,7 +38,7 @@ export async function identify(token: string): Promise<Credentials> {
   }
 }
 
-/** Kept for this tab alone. A browser that forbids storage only asks again after a reload. */
+/** Saves them for this tab only. If the browser forbids storage, the user just signs in again after a reload. */
 export function saveCredentials(credentials: Credentials | undefined): void {
   try {
     if (credentials === undefined) sessionStorage.removeItem(STORAGE_KEY);

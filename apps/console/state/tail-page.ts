@@ -8,7 +8,7 @@ export interface TailRecord {
   tags: string[];
   key?: string;
   headers?: Record<string, string>;
-  /** The start of the data: its source text, or for bytes, hexadecimal. */
+  /** The start of the data: JSON as its source text, and binary data in hexadecimal. */
   shown: string;
   isBinary: boolean;
   isCut: boolean;
@@ -49,7 +49,7 @@ function readRecords(json: JsonScanner): object[] {
 }
 
 function textData(source: Uint8Array): Data {
-  // As a stream, so that a character that the cut splits is left out.
+  // In stream mode the decoder leaves out a character that the cut has split.
   const shown = new TextDecoder().decode(source.subarray(0, SHOWN_TEXT_BYTES), { stream: true });
   return { shown, isBinary: false, isCut: source.length > SHOWN_TEXT_BYTES, sizeBytes: source.length };
 }
@@ -61,7 +61,7 @@ function binaryData(octets: string): Data {
   return { shown: pairs.join(" "), isBinary: true, isCut: octets.length > pairs.length, sizeBytes: octets.length };
 }
 
-/** `each` must step over the field's value. */
+/** `each` must consume the field's value. */
 function eachField(json: JsonScanner, each: (name: string) => void): void {
   json.expect("{");
   for (; !json.accept("}"); json.accept(",")) {

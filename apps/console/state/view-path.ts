@@ -1,4 +1,4 @@
-/** A view's address is the URL's fragment, which never reaches a server. */
+/** A view's path, such as #/tenants/acme/books, is in the URL's fragment, which is never sent to a server. */
 import { useEffect, useState } from "preact/hooks";
 
 export function linkTo(...steps: string[]): string {

@@ -1,9 +1,8 @@
 import type { JSX } from "preact";
 import type { BookInfo, Result, Retention } from "../../../packages/wire/calls.ts";
-import { Created, type FormFields, Form, NumberField, TextField } from "../parts/form.tsx";
-import { Loaded } from "../parts/loaded.tsx";
-import { Pager, Search, usePaging } from "../parts/paging.tsx";
-import { type TableColumn, Table } from "../parts/table.tsx";
+import { Created, Form, type FormFields, NumberField, TextField } from "../parts/form.tsx";
+import { getPage, PagedTable, Search, usePaging } from "../parts/paging.tsx";
+import type { TableColumn } from "../parts/table.tsx";
 import { Card, NameLink } from "../parts/text.tsx";
 import { path } from "../state/api.ts";
 import { bytes, count, dateTime, NONE } from "../state/format.ts";
@@ -16,10 +15,7 @@ export function BooksView({ tenant }: { tenant: string }): JSX.Element {
   const { api } = useSession();
   const paging = usePaging();
   const { query } = paging;
-  const list = usePolled(
-    (signal) => api.get<Result<"book.list">>(path`tenants/${tenant}/books`, signal, query),
-    [query],
-  );
+  const list = usePolled((get) => getPage<BookInfo>(get, path`tenants/${tenant}/books`, "books", query), [query]);
   const columns: TableColumn<BookInfo>[] = [
     { title: "Book", cell: ({ name }) => <NameLink of={name} to={["tenants", tenant, "books", name]} /> },
     { title: "Last seq", kind: "figure", cell: ({ last }) => last || NONE },
@@ -42,12 +38,14 @@ export function BooksView({ tenant }: { tenant: string }): JSX.Element {
     <>
       <Card title="Books">
         <Search paging={paging} />
-        <Loaded from={list}>
-          {({ books }) => (
-            <Table label="Books" columns={columns} rows={books} keyOf={({ name }) => name} empty={empty} />
-          )}
-        </Loaded>
-        <Pager paging={paging} next={list.value?.next} />
+        <PagedTable
+          label="Books"
+          from={list}
+          paging={paging}
+          columns={columns}
+          keyOf={(row) => row.name}
+          empty={empty}
+        />
       </Card>
       <Card title="New book">
         <Form action="Create book" submit={create}>

@@ -1,11 +1,10 @@
 import type { JSX } from "preact";
 import type { ClusterStatus, LogStatus, ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
 import { Loaded } from "../parts/loaded.tsx";
-import { type TableColumn, Table } from "../parts/table.tsx";
+import { Table, type TableColumn } from "../parts/table.tsx";
 import { Badge, Card, Chips, Heading, Name, type Tone } from "../parts/text.tsx";
 import { count, NONE } from "../state/format.ts";
 import { usePolled } from "../state/polling.ts";
-import { useSession } from "../state/session.ts";
 
 type Health = [tone: Tone, words: string];
 
@@ -39,8 +38,7 @@ const LOGS: TableColumn<LogStatus>[] = [
 const NO_LEADER = "None can be listed while no leader answers.";
 
 export function ClusterView(): JSX.Element {
-  const { api } = useSession();
-  const polled = usePolled((signal) => api.get<ClusterStatus>("cluster", signal));
+  const polled = usePolled((get) => get<ClusterStatus>("cluster"));
   return (
     <>
       <Heading title="Cluster">Shards, servers and logs, as each log's leader sees them.</Heading>

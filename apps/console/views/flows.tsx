@@ -1,18 +1,19 @@
-/** Who slows whom as a picture: culprits on the left, victims on the right, and between them a band for each wait. */
+/** A flow diagram of who slows whom: culprits on the left, victims on the right, and a band for each wait. */
 import type { JSX } from "preact";
-import { type InterferencePair, RESOURCES, type Resource } from "../../../packages/wire/interference.ts";
+import { type InterferencePair, type Resource, RESOURCES } from "../../../packages/wire/interference.ts";
 import { Name } from "../parts/text.tsx";
 import { seconds } from "../state/format.ts";
 
 type Side = "culprit" | "victim";
 
+/** A tenant on one side of the diagram, with the sum of its bands. */
 interface End {
   tenant: string;
   seconds: number;
 }
 
 const MAX_BANDS = 10;
-/** The picture's units are a hundredth of its width, and a pixel of its height. */
+/** In the SVG's coordinates, x is a percentage of the width and y is in pixels. */
 const ROW_PX = 62;
 const WIDEST_END_PX = 44;
 const THINNEST_BAND_PX = 2;
@@ -35,7 +36,7 @@ export function Flows({ pairs: all }: { pairs: InterferencePair[] }): JSX.Elemen
   const rank = (pair: InterferencePair): number =>
     culprits.findIndex(({ tenant }) => tenant === pair.culprit) * victims.length +
     victims.findIndex(({ tenant }) => tenant === pair.victim);
-  // In this order the bands of one end do not cross each other.
+  // In this order, the bands that meet at one tenant do not cross each other.
   const pairs = worst.toSorted((a, b) => rank(a) - rank(b));
   const heightPx = Math.max(culprits.length, victims.length, worst.length / 2, 2) * ROW_PX;
   const pxPerSecond = WIDEST_END_PX / Math.max(culprits[0]!.seconds, victims[0]!.seconds);
@@ -89,7 +90,7 @@ function endsOf(pairs: InterferencePair[], side: Side): End[] {
   return Array.from(sums, ([tenant, sum]) => ({ tenant, seconds: sum })).sort((a, b) => b.seconds - a.seconds);
 }
 
-/** For each pair, the top of its band on one side. Ends share the height evenly, and their bands lie edge to edge. */
+/** The top of each pair's band on one side. Tenants are spaced evenly, and each one's bands lie edge to edge. */
 function stack(pairs: InterferencePair[], side: Side, ends: End[], heightPx: number, pxPerSecond: number): number[] {
   const middleOf = (index: number): number => ((index + 0.5) * heightPx) / ends.length;
   const tops = new Map(ends.map((end, index) => [end.tenant, middleOf(index) - (end.seconds * pxPerSecond) / 2]));

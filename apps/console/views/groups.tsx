@@ -1,13 +1,11 @@
 import type { JSX } from "preact";
 import type { GroupDescription, GroupInfo } from "../../../packages/sdk/libraries/streams/index.ts";
-import { Loaded } from "../parts/loaded.tsx";
-import { Pager, usePaging } from "../parts/paging.tsx";
-import { type TableColumn, Table } from "../parts/table.tsx";
+import { getPage, PagedTable, type TablePage, usePaging } from "../parts/paging.tsx";
+import type { TableColumn } from "../parts/table.tsx";
 import { Badge, Card, Chips, Name, NameLink } from "../parts/text.tsx";
-import { type Api, hasCode, path, type QueryParams } from "../state/api.ts";
+import { hasCode, path, type QueryParams } from "../state/api.ts";
 import { count } from "../state/format.ts";
-import { usePolled } from "../state/polling.ts";
-import { useSession } from "../state/session.ts";
+import { type Get, usePolled } from "../state/polling.ts";
 
 type GroupKind = "groups" | "processors";
 type GroupRow = GroupDescription & { controlBook: string };
@@ -27,9 +25,8 @@ export function GroupsView({ tenant }: { tenant: string }): JSX.Element {
 }
 
 function GroupsOfKind({ tenant, kind }: { tenant: string; kind: GroupKind }): JSX.Element {
-  const { api } = useSession();
   const paging = usePaging();
-  const list = usePolled((signal) => loadPage(api, tenant, kind, paging.query, signal), [paging.query]);
+  const list = usePolled((get) => loadPage(get, tenant, kind, paging.query), [paging.query]);
   const { title, empty } = WORDS[kind];
   const columns: TableColumn<GroupRow>[] = [
     { title: "Name", cell: ({ name }) => <Name of={name} /> },
@@ -39,36 +36,22 @@ function GroupsOfKind({ tenant, kind }: { tenant: string; kind: GroupKind }): JS
     { title: "Partitions", kind: "figure", cell: ({ partitions }) => count(partitions.length) },
     { title: "Lag, records", kind: "figure", cell: ({ lag, lagCapped }) => `${lagCapped ? "over " : ""}${count(lag)}` },
   ];
+  const keyOf = (row: GroupRow): string => row.controlBook;
   return (
     <Card title={title}>
-      <Loaded from={list}>
-        {({ rows }) => (
-          <Table label={title} columns={columns} rows={rows} keyOf={(row) => row.controlBook} empty={empty} />
-        )}
-      </Loaded>
-      <Pager paging={paging} next={list.value?.next} />
+      <PagedTable label={title} from={list} paging={paging} columns={columns} keyOf={keyOf} empty={empty} />
     </Card>
   );
 }
 
-/** Lag is counted on request, so the groups are asked about one after another. */
-async function loadPage(
-  api: Api,
-  tenant: string,
-  kind: GroupKind,
-  query: QueryParams,
-  signal: AbortSignal,
-): Promise<{ rows: GroupRow[]; next: string | undefined }> {
-  const list = await api.get<Record<GroupKind, GroupInfo[]> & { next?: string }>(
-    path`tenants/${tenant}/${kind}`,
-    signal,
-    query,
-  );
+/** The server computes a group's lag on request, so the groups are fetched one at a time, to limit the load. */
+async function loadPage(get: Get, tenant: string, kind: GroupKind, query: QueryParams): Promise<TablePage<GroupRow>> {
+  const list = await getPage<GroupInfo>(get, path`tenants/${tenant}/${kind}`, kind, query);
   const rows: GroupRow[] = [];
-  for (const { name, book, bookPrefix, controlBook } of list[kind]) {
+  for (const { name, book, bookPrefix, controlBook } of list.rows) {
     const source = book === undefined ? path`tenants/${tenant}` : path`tenants/${tenant}/books/${book}`;
     try {
-      const description = await api.get<GroupDescription>(source + path`/${kind}/${name}`, signal, { bookPrefix });
+      const description = await get<GroupDescription>(source + path`/${kind}/${name}`, { bookPrefix });
       rows.push({ ...description, controlBook });
     } catch (error) {
       if (!hasCode(error, "not_found")) throw error;

@@ -1,16 +1,15 @@
 import type { JSX } from "preact";
-import type { Interference as Reply, InterferencePair, TenantActivity } from "../../../packages/wire/interference.ts";
+import type { Interference, InterferencePair, TenantActivity } from "../../../packages/wire/interference.ts";
 import { Loaded } from "../parts/loaded.tsx";
 import { PAGE_ROWS } from "../parts/paging.tsx";
-import { type TableColumn, Table } from "../parts/table.tsx";
+import { Table, type TableColumn } from "../parts/table.tsx";
 import { Card, Heading, TenantLink } from "../parts/text.tsx";
 import { seconds } from "../state/format.ts";
 import { usePolled } from "../state/polling.ts";
-import { useSession } from "../state/session.ts";
 import { Flows, ResourceName } from "./flows.tsx";
 import { rateColumns, useActivity } from "./rates.tsx";
 
-const CALM = "No tenant has slowed another in the last minute.";
+const NO_WAITS = "No tenant has slowed another in the last minute.";
 const BUSIEST_ROWS = 10;
 
 const PAIRS: TableColumn<InterferencePair>[] = [
@@ -26,8 +25,7 @@ const BUSIEST: TableColumn<TenantActivity>[] = [
 ];
 
 export function InterferenceView(): JSX.Element {
-  const { api } = useSession();
-  const interference = usePolled((signal) => api.get<Reply>("interference", signal));
+  const interference = usePolled((get) => get<Interference>("interference"));
   const activity = useActivity();
   return (
     <>
@@ -35,7 +33,7 @@ export function InterferenceView(): JSX.Element {
         Each wait of the last minute, charged to the other tenants that were served during it.
       </Heading>
       <Loaded from={interference}>
-        {({ pairs }) => (pairs.length === 0 ? <p class="empty">{CALM}</p> : <Waits pairs={pairs} />)}
+        {({ pairs }) => (pairs.length === 0 ? <p class="empty">{NO_WAITS}</p> : <Waits pairs={pairs} />)}
       </Loaded>
       <Card title="Busiest tenants">
         <Loaded from={activity}>
@@ -61,7 +59,7 @@ function Waits({ pairs }: { pairs: InterferencePair[] }): JSX.Element {
         <Flows pairs={pairs} />
       </Card>
       <Card title="Waits, worst first">
-        <Table label="Waits" columns={PAIRS} rows={pairs.slice(0, PAGE_ROWS)} keyOf={keyOf} empty={CALM} />
+        <Table label="Waits" columns={PAIRS} rows={pairs.slice(0, PAGE_ROWS)} keyOf={keyOf} empty={NO_WAITS} />
         {pairs.length > PAGE_ROWS && <p class="hint">And {pairs.length - PAGE_ROWS} shorter ones.</p>}
       </Card>
     </div>

@@ -5,7 +5,6 @@ import type { Activity, TenantActivity } from "../../../packages/wire/interferen
 import type { TableColumn } from "../parts/table.tsx";
 import { bytes, count, milliseconds, NONE, seconds } from "../state/format.ts";
 import { type Polled, usePolled } from "../state/polling.ts";
-import { useSession } from "../state/session.ts";
 
 export interface RateFigure {
   title: string;
@@ -33,8 +32,7 @@ export const RATES: RateFigure[] = [
 ];
 
 export function useActivity(): Polled<Activity> {
-  const { api } = useSession();
-  return usePolled((signal) => api.get<Activity>("activity", signal));
+  return usePolled((get) => get<Activity>("activity"));
 }
 
 export function rateColumns<Row>(activityOf: (row: Row) => TenantActivity | undefined): TableColumn<Row>[] {
@@ -61,15 +59,12 @@ export function quotaUsesOf(usage: Usage, activity: TenantActivity | undefined):
     subscriptions: ["Subscriptions", usage.subscriptions, count],
     waitingBytes: ["Bytes waiting", usage.waitingBytes, bytes],
   };
-  return Object.entries(uses).map(([name, [title, used, format]]) => ({
-    title,
-    used,
-    limit: usage.quota[name as keyof Quota],
-    format,
-  }));
+  return Object.entries(uses).map(([name, [title, used, format]]) => {
+    return { title, used, limit: usage.quota[name as keyof Quota], format };
+  });
 }
 
-/** A limit of 0 leaves no room at all. */
+/** The share of its limit that is used. A limit of 0 counts as full. */
 export function percentOf({ used, limit = Infinity }: QuotaUse): number {
   return limit === 0 ? 100 : (100 * used) / limit;
 }

@@ -1,16 +1,12 @@
 import type { JSX } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { type FormFields, Form } from "../parts/form.tsx";
+import { Form, type FormFields } from "../parts/form.tsx";
 import { Brand } from "../parts/text.tsx";
 import { type Credentials, identify } from "../state/session.ts";
 
-export function SignIn({
-  hasEnded,
-  onSignIn,
-}: {
-  hasEnded: boolean;
-  onSignIn: (credentials: Credentials) => void;
-}): JSX.Element {
+type SignInProps = { hasEnded: boolean; onSignIn: (credentials: Credentials) => void };
+
+export function SignIn({ hasEnded, onSignIn }: SignInProps): JSX.Element {
   const input = useRef<HTMLInputElement>(null);
   useLayoutEffect(() => {
     document.title = "Sign in · Weftlog";

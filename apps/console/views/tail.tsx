@@ -2,10 +2,10 @@ import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import { FormFields, TextField } from "../parts/form.tsx";
 import { Loaded } from "../parts/loaded.tsx";
-import { type TableColumn, Table } from "../parts/table.tsx";
+import { Table, type TableColumn } from "../parts/table.tsx";
 import { Badge, Card, Chips, Heading, Name, TenantLink } from "../parts/text.tsx";
 import { bytes } from "../state/format.ts";
-import { type TailSource, TAIL_RECORDS, useTail } from "../state/live-tail.ts";
+import { TAIL_RECORDS, type TailSource, useTail } from "../state/live-tail.ts";
 import type { TailRecord } from "../state/tail-page.ts";
 
 const COLUMNS: TableColumn<TailRecord>[] = [
@@ -39,22 +39,22 @@ export function TailView({ tenant, book }: { tenant: string; book: string }): JS
             {isPaused ? "Resume" : "Pause"}
           </button>
         </form>
-        <Records key={tag} stream={{ tenant, book, tag }} isPaused={isPaused} />
+        <Records key={tag} source={{ tenant, book, tag }} isPaused={isPaused} />
       </Card>
     </>
   );
 }
 
-function Records({ stream, isPaused }: { stream: TailSource; isPaused: boolean }): JSX.Element {
-  const tail = useTail(stream, isPaused);
-  const empty = `${stream.tag ? "No record has this tag" : "No records yet"}. New ones appear here as they come.`;
+function Records({ source, isPaused }: { source: TailSource; isPaused: boolean }): JSX.Element {
+  const tail = useTail(source, isPaused);
+  const empty = `${source.tag ? "No record has this tag" : "No records yet"}. New ones appear here as they come.`;
   const state = isPaused ? "paused" : tail.error === undefined ? "following" : "interrupted";
   return (
     <>
       <p role="status" class="hint">
         <Badge tone={state === "following" ? "good" : "warn"}>{state}</Badge> The newest {TAIL_RECORDS} records at most
-        {stream.tag && " with the tag "}
-        <Name of={stream.tag} />.
+        {source.tag && " with the tag "}
+        <Name of={source.tag} />.
       </p>
       <Loaded from={tail}>
         {(records) => <Table label="Records" columns={COLUMNS} rows={records} keyOf={({ seq }) => seq} empty={empty} />}

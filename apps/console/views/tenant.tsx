@@ -6,11 +6,9 @@ import { Card, Heading, Links, Name } from "../parts/text.tsx";
 import { path } from "../state/api.ts";
 import { count, dateTime } from "../state/format.ts";
 import { usePolled } from "../state/polling.ts";
-import { useSession } from "../state/session.ts";
-import { linkTo } from "../state/view-path.ts";
 import { BooksView } from "./books.tsx";
 import { GroupsView } from "./groups.tsx";
-import { Gauge, percentOf, RATES, type QuotaUse, useActivity, quotaUsesOf } from "./rates.tsx";
+import { Gauge, percentOf, type QuotaUse, quotaUsesOf, RATES, useActivity } from "./rates.tsx";
 import { TokensView } from "./tokens.tsx";
 
 const SECTIONS = {
@@ -19,7 +17,7 @@ const SECTIONS = {
   tokens: { label: "Tokens", View: TokensView },
 };
 
-/** Where the server ends its list of active tenants. */
+/** The most tenants that the server lists in its report of activity. */
 const MAX_ACTIVE_TENANTS = 1000;
 
 type Section = keyof typeof SECTIONS;
@@ -29,14 +27,9 @@ export function isSection(name: string): name is Section {
 }
 
 export function TenantView({ tenant, section }: { tenant: string; section: Section }): JSX.Element {
-  const { api } = useSession();
-  const info = usePolled((signal) => api.get<TenantInfo>(path`tenants/${tenant}`, signal));
+  const info = usePolled((get) => get<TenantInfo>(path`tenants/${tenant}`));
   const { View } = SECTIONS[section];
-  const links = Object.entries(SECTIONS).map(([name, { label }]) => ({
-    label,
-    to: linkTo("tenants", tenant, name),
-    isHere: name === section,
-  }));
+  const sections = Object.entries(SECTIONS);
   return (
     <>
       <Heading title={tenant}>{info.value && <About of={info.value} />}</Heading>
@@ -44,7 +37,7 @@ export function TenantView({ tenant, section }: { tenant: string; section: Secti
         {() => (
           <>
             <Figures tenant={tenant} />
-            <Links label="Parts of the tenant" links={links} />
+            <Links label="Parts of the tenant" views={sections} current={section} under={["tenants", tenant]} />
             <View tenant={tenant} />
           </>
         )}
@@ -62,8 +55,7 @@ function About({ of: { log, weight = 1, createdAt } }: { of: TenantInfo }): JSX.
 }
 
 function Figures({ tenant }: { tenant: string }): JSX.Element {
-  const { api } = useSession();
-  const usage = usePolled((signal) => api.get<Usage>(path`tenants/${tenant}/usage`, signal));
+  const usage = usePolled((get) => get<Usage>(path`tenants/${tenant}/usage`));
   const activity = useActivity();
   const own = activity.value?.tenants.find((each) => each.tenant === tenant);
   return (
@@ -85,30 +77,27 @@ function whyAbsent({ seconds, tenants }: Activity): string {
 }
 
 function Rates({ of }: { of: TenantActivity }): JSX.Element {
-  return (
-    <dl class="tiles">
-      {RATES.map(({ title, text }) => (
-        <div>
-          <dt>{title}</dt>
-          <dd>
-            <b>{text(of)}</b>
-          </dd>
-        </div>
-      ))}
-    </dl>
-  );
+  return <Tiles of={RATES.map(({ title, text }) => ({ title, figure: text(of) }))} />;
 }
 
 function Uses({ of }: { of: QuotaUse[] }): JSX.Element {
+  return <Tiles of={of.map((use) => ({ title: use.title, figure: use.format(use.used), gauge: gaugeOf(use) }))} />;
+}
+
+function gaugeOf(use: QuotaUse): JSX.Element {
+  if (use.limit === undefined) return <span class="gauge">no limit</span>;
+  return <Gauge percent={percentOf(use)} caption={`of ${use.format(use.limit)}`} />;
+}
+
+function Tiles({ of }: { of: { title: string; figure: string; gauge?: JSX.Element }[] }): JSX.Element {
   return (
     <dl class="tiles">
-      {of.map((use) => (
+      {of.map(({ title, figure, gauge }) => (
         <div>
-          <dt>{use.title}</dt>
+          <dt>{title}</dt>
           <dd>
-            <b>{use.format(use.used)}</b>
-            {use.limit === undefined && <span class="gauge">no limit</span>}
-            {use.limit !== undefined && <Gauge percent={percentOf(use)} caption={`of ${use.format(use.limit)}`} />}
+            <b>{figure}</b>
+            {gauge}
           </dd>
         </div>
       ))}

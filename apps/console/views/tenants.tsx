@@ -1,31 +1,26 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import type { Result, Usage } from "../../../packages/wire/calls.ts";
+import type { Result, TenantInfo, Usage } from "../../../packages/wire/calls.ts";
 import type { Activity, TenantActivity } from "../../../packages/wire/interference.ts";
-import { Created, type FormFields, Form, NumberField, TextField } from "../parts/form.tsx";
-import { Loaded } from "../parts/loaded.tsx";
-import { Pager, type Paging, Search, usePaging } from "../parts/paging.tsx";
-import { type TableColumn, Table } from "../parts/table.tsx";
+import { Created, Form, type FormFields, NumberField, TextField } from "../parts/form.tsx";
+import { getPage, PagedTable, type Paging, Search, type TablePage, usePaging } from "../parts/paging.tsx";
+import type { TableColumn } from "../parts/table.tsx";
 import { Card, Heading, TenantLink } from "../parts/text.tsx";
-import { type Api, hasCode, path } from "../state/api.ts";
+import { hasCode, path } from "../state/api.ts";
 import { bytes, NONE } from "../state/format.ts";
-import { usePolled } from "../state/polling.ts";
+import { type Get, usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
-import { Gauge, percentOf, rateColumns, quotaUsesOf } from "./rates.tsx";
+import { Gauge, percentOf, quotaUsesOf, rateColumns } from "./rates.tsx";
 
 interface TenantRow {
   name: string;
   activity: TenantActivity | undefined;
-  /** Absent while its log cannot answer, which must not hide the tenants of other logs. */
+  /** `undefined` while the tenant's log is unavailable, which must not hide the tenants of other logs. */
   usage: Usage | undefined;
 }
 
-interface Names {
-  names: string[];
-  next: string | undefined;
-}
-
 const MIB = 1024 * 1024;
+const nameOf = ({ name }: { name: string }): string => name;
 
 const COLUMNS: TableColumn<TenantRow>[] = [
   { title: "Tenant", cell: ({ name }) => <TenantLink tenant={name} /> },
@@ -38,7 +33,7 @@ export function TenantsView(): JSX.Element {
   const { api } = useSession();
   const paging = usePaging();
   const [isActiveOnly, setIsActiveOnly] = useState(false);
-  const list = usePolled((signal) => loadPage(api, paging, isActiveOnly, signal), [paging.query, isActiveOnly]);
+  const list = usePolled((get) => loadPage(get, paging, isActiveOnly), [paging.query, isActiveOnly]);
   const none = isActiveOnly ? "No tenant is active now." : "No tenants yet. Create the first one below.";
   const empty = paging.query.prefix ? "No tenant here has a name that starts that way." : none;
 
@@ -69,12 +64,7 @@ export function TenantsView(): JSX.Element {
             Only active ones, busiest first
           </label>
         </div>
-        <Loaded from={list}>
-          {({ rows }) => (
-            <Table label="Tenants" columns={COLUMNS} rows={rows} keyOf={({ name }) => name} empty={empty} />
-          )}
-        </Loaded>
-        <Pager paging={paging} next={list.value?.next} />
+        <PagedTable label="Tenants" from={list} paging={paging} columns={COLUMNS} keyOf={nameOf} empty={empty} />
       </div>
       <Card title="New tenant">
         <Form action="Create tenant" submit={create}>
@@ -88,19 +78,14 @@ export function TenantsView(): JSX.Element {
   );
 }
 
-/** Usage is asked for only of the tenants in view. */
-async function loadPage(
-  api: Api,
-  { query }: Paging,
-  isActiveOnly: boolean,
-  signal: AbortSignal,
-): Promise<{ rows: TenantRow[]; next: string | undefined }> {
-  const { tenants: active } = await api.get<Activity>("activity", signal);
-  const { names, next } = isActiveOnly ? activeNames(active, query) : await listedNames(api, query, signal);
+/** Fetches usage only for the tenants on this page. */
+async function loadPage(get: Get, { query }: Paging, isActiveOnly: boolean): Promise<TablePage<TenantRow>> {
+  const { tenants: active } = await get<Activity>("activity");
+  const { rows: names, next } = isActiveOnly ? activeNames(active, query) : await listedNames(get, query);
   const rows = names.map(async (name) => ({
     name,
     activity: active.find(({ tenant }) => tenant === name),
-    usage: await api.get<Usage>(path`tenants/${name}/usage`, signal).catch((error: unknown) => {
+    usage: await get<Usage>(path`tenants/${name}/usage`).catch((error: unknown) => {
       if (!hasCode(error, "not_found", "unavailable")) throw error;
       return undefined;
     }),
@@ -108,16 +93,16 @@ async function loadPage(
   return { rows: await Promise.all(rows), next };
 }
 
-async function listedNames(api: Api, query: Paging["query"], signal: AbortSignal): Promise<Names> {
-  const { tenants, next } = await api.get<Result<"tenant.list">>("tenants", signal, query);
-  return { names: tenants.map(({ name }) => name), next };
+async function listedNames(get: Get, query: Paging["query"]): Promise<TablePage<string>> {
+  const { rows, next } = await getPage<TenantInfo>(get, "tenants", "tenants", query);
+  return { rows: rows.map(nameOf), next };
 }
 
-/** The ranking shifts, so a page of it starts at a rank and not after a name. */
-function activeNames(active: TenantActivity[], { prefix, after = "0", limit }: Paging["query"]): Names {
+/** The ranking keeps changing, so here `after` is a rank and not a name. */
+function activeNames(active: TenantActivity[], { prefix, after = "0", limit }: Paging["query"]): TablePage<string> {
   const names = active.map(({ tenant }) => tenant).filter((name) => name.startsWith(prefix));
   const end = Number(after) + limit;
-  return { names: names.slice(Number(after), end), next: end < names.length ? String(end) : undefined };
+  return { rows: names.slice(Number(after), end), next: end < names.length ? String(end) : undefined };
 }
 
 function FullestQuota({ of: { usage, activity } }: { of: TenantRow }): JSX.Element {

@@ -1,10 +1,9 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import { type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
-import { type FormFields, Form, NumberField, TextField } from "../parts/form.tsx";
-import { Loaded } from "../parts/loaded.tsx";
-import { Pager, usePaging } from "../parts/paging.tsx";
-import { type TableColumn, Table } from "../parts/table.tsx";
+import { Form, type FormFields, NumberField, TextField } from "../parts/form.tsx";
+import { getPage, PagedTable, usePaging } from "../parts/paging.tsx";
+import type { TableColumn } from "../parts/table.tsx";
 import { Card, Chips, Name } from "../parts/text.tsx";
 import { path } from "../state/api.ts";
 import { dateTime } from "../state/format.ts";
@@ -12,6 +11,7 @@ import { usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";
 
 const DAY_MS = 86_400_000;
+const EMPTY = "No tokens yet.";
 
 const COLUMNS: TableColumn<TokenInfo>[] = [
   { title: "Id", kind: "unbroken", cell: ({ id }) => <code>{id}</code> },
@@ -26,7 +26,7 @@ export function TokensView({ tenant }: { tenant: string }): JSX.Element {
   const paging = usePaging();
   const { query } = paging;
   const route = (): string => path`tenants/${tenant}/tokens`;
-  const list = usePolled((signal) => api.get<Result<"token.list">>(route(), signal, query), [query]);
+  const list = usePolled((get) => getPage<TokenInfo>(get, route(), "tokens", query), [query]);
 
   async function create(fields: FormFields): Promise<JSX.Element> {
     const lifeMs = fields.whole("days", DAY_MS);
@@ -42,12 +42,7 @@ export function TokensView({ tenant }: { tenant: string }): JSX.Element {
   return (
     <>
       <Card title="Tokens">
-        <Loaded from={list}>
-          {({ tokens }) => (
-            <Table label="Tokens" columns={COLUMNS} rows={tokens} keyOf={({ id }) => id} empty="No tokens yet." />
-          )}
-        </Loaded>
-        <Pager paging={paging} next={list.value?.next} />
+        <PagedTable label="Tokens" from={list} paging={paging} columns={COLUMNS} keyOf={({ id }) => id} empty={EMPTY} />
       </Card>
       <Card title="New token">
         <Form action="Create token" submit={create}>
