@@ -10,6 +10,6 @@ try {
 } catch (error) {
   exitCode = reportError(error);
 }
-// A command that failed may leave stdin or a socket open, which would keep the process alive.
+// Exit explicitly: a failed command may leave stdin or a socket open, which would keep the process alive.
 await flushOutput();
 process.exit(exitCode);

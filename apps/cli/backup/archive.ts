@@ -1,10 +1,11 @@
 /*
  * A backup is a folder:
  *
- *   backup.json      the manifest. It is replaced last, so a backup that is cut short leaves the one before it whole.
- *   NNNNNNNN.pack    values of one log, each as: varint series, varint number, blob. Series 0 has metalog entries.
+ *   backup.json      the manifest. It is replaced last, so an interrupted backup leaves the previous one intact.
+ *   NNNNNNNN.pack    values of one log, each as: varint series, varint number, blob. Series 0 holds the metalog's
+ *                    entries, and any other series the batches of the segment with that id.
  *
- * Packs never change. Of two values with one key, the later counts.
+ * Packs never change. If two values have the same series and number, the later one counts.
  */
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -26,7 +27,7 @@ export interface PackFile {
 }
 
 export interface LogBackup {
-  /** The metalog's state at the backup's moment, deflated. It names every entry and batch that a restore needs. */
+  /** The metalog's state at the time of the backup, deflated. It names every entry and batch that a restore needs. */
   state: string;
   packs: PackFile[];
 }
@@ -47,7 +48,7 @@ export function logStateOf({ state }: Pick<LogBackup, "state">): LogState {
   return LogState.decode(LogState.inflate(state));
 }
 
-/** The oldest entry from which an index and a follower can start. */
+/** The position of the oldest entry that an index or a metalog follower needs in order to start. */
 export function firstNeededEntry(state: LogState): number {
   return state.olderCheckpoint?.position ?? 1;
 }
@@ -74,7 +75,7 @@ export function readManifest(folder: string): BackupManifest | undefined {
   return manifest;
 }
 
-/** Then removes the packs that it does not name: pruned ones, and those of a backup that was cut short. */
+/** Writes the manifest, and then deletes the packs that it does not name: pruned ones and an interrupted backup's. */
 export function writeManifest(folder: string, logs: LogBackup[]): void {
   syncDirectory(folder);
   writeDurably(join(folder, MANIFEST), `${JSON.stringify({ format: FORMAT, time: new Date().toISOString(), logs })}\n`);
@@ -82,8 +83,11 @@ export function writeManifest(folder: string, logs: LogBackup[]): void {
   for (const name of packNames(folder)) if (!named.has(name)) rmSync(join(folder, name));
 }
 
-export function isBackupFile(name: string): boolean {
-  return PACK_NAME.test(name) || name.startsWith(MANIFEST) || name === "lock";
+/** Throws unless the folder is empty, holds a backup, or holds only what an interrupted first backup left. */
+export function checkBackupFolder(folder: string): void {
+  const isOurs = (name: string): boolean => PACK_NAME.test(name) || name.startsWith(MANIFEST) || name === "lock";
+  if (readManifest(folder) !== undefined || readdirSync(folder).every(isOurs)) return;
+  throw new Failure(`${folder} has other files, and is no backup. Use an empty folder.`);
 }
 
 export function* readPack(folder: string, pack: PackFile): Generator<PackValue> {
@@ -96,7 +100,7 @@ export function* readPack(folder: string, pack: PackFile): Generator<PackValue> 
   }
 }
 
-/** Adds values to a log's copy, a pack at a time. */
+/** Writes values into new pack files, and adds each finished file to `packs`. */
 export class PackWriter {
   bytes: number = 0;
   private readonly folder: string;

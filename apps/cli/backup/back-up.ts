@@ -1,4 +1,4 @@
-import { existsSync, readdirSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { verifyBatch } from "../../../packages/log/batch.ts";
 import { lockDirectory } from "../../../packages/log/disk/directory-lock.ts";
@@ -9,12 +9,12 @@ import type { LogState } from "../../../packages/log/state.ts";
 import type { Session } from "../../../packages/sdk/session/session.ts";
 import { Failure } from "../terminal/failure.ts";
 import {
+  checkBackupFolder,
   firstNeededEntry,
-  isBackupFile,
   type LogBackup,
+  logStateOf,
   PackWriter,
   readManifest,
-  logStateOf,
   writeManifest,
 } from "./archive.ts";
 
@@ -23,26 +23,23 @@ export interface BackupReport {
   logs: { name: string; position: number }[];
 }
 
-/** Copies a running server or cluster into `folder`. With `prune` it copies all afresh, and then removes the old packs. */
+/** Copies a running server or cluster into `folder`. With `prune` it copies everything, and deletes the old packs. */
 export async function backUp(session: Session, folder: string, prune: boolean): Promise<BackupReport> {
   makeDirectory(folder);
-  if (readManifest(folder) === undefined && !readdirSync(folder).every(isBackupFile)) {
-    throw new Failure(`${folder} has other files, and is no backup. Use an empty folder.`);
-  }
+  checkBackupFolder(folder);
   const unlock = lockDirectory(folder);
   try {
     const earlier = readManifest(folder)?.logs ?? [];
     if (!prune) requirePacks(folder, earlier);
     const copiers: LogCopier[] = [];
-    // The first log names the others, and goes first, so that each tenant that it lists is in a later copy.
+    // The first log lists the other logs and the tenants. It is copied first, so its tenants all exist in the later
+    // copies.
     for (let names = ["main"]; copiers.length < names.length; names = copiers[0]!.state!.logs) {
       copiers.push(new LogCopier(session, folder, names[copiers.length]!, earlier[copiers.length]));
       await copiers.at(-1)!.copy(prune);
     }
-    writeManifest(
-      folder,
-      copiers.map((copier) => copier.result),
-    );
+    const logs = copiers.map((copier) => copier.result);
+    writeManifest(folder, logs);
     return {
       copiedBytes: copiers.reduce((sum, { writer }) => sum + writer.bytes, 0),
       logs: copiers.map(({ name, state }) => ({ name, position: state!.seq })),
@@ -52,7 +49,7 @@ export async function backUp(session: Session, folder: string, prune: boolean): 
   }
 }
 
-/** What is new would be of no use without them. */
+/** An incremental backup is useless without the earlier packs. */
 function requirePacks(folder: string, logs: LogBackup[]): void {
   const paths = logs.flatMap(({ packs }) => packs.map(({ name }) => join(folder, name)));
   const missing = paths.find((path) => !existsSync(path));
@@ -67,7 +64,7 @@ class LogCopier {
   state: LogState | undefined;
   private readonly session: Session;
   private readonly folder: string;
-  /** By series: how many of its first values are copied, or are not needed. */
+  /** By series: the number of the first value that still has to be copied. */
   private readonly copied: Map<number, number> = new Map();
 
   constructor(session: Session, folder: string, name: string, earlier: LogBackup | undefined) {
@@ -79,11 +76,11 @@ class LogCopier {
     this.writer = new PackWriter(folder, this.result.packs);
   }
 
-  /** Reclaim goes on meanwhile. If it took something that the chosen moment needs, the moment moves on. */
+  /** Copies the log as of one metalog state. If reclaim removes data that the state needs, it takes a newer state. */
   async copy(prune: boolean): Promise<void> {
     if (prune) this.result.packs.length = 0;
     else if (this.state !== undefined) this.countAsCopied(this.state);
-    for (let isWhole = false; !isWhole;) {
+    for (let isComplete = false; !isComplete;) {
       const { state: deflated } = await this.session.call("backup.state", { log: this.name });
       const state = logStateOf({ state: deflated });
       if (this.state !== undefined && this.state.cluster !== state.cluster) {
@@ -91,7 +88,7 @@ class LogCopier {
           `${this.folder} is a backup of another server, or of this one before a restore. Use a new folder.`,
         );
       }
-      isWhole = (await this.copyEntries(state)) && (await this.copyBatches(state));
+      isComplete = (await this.copyEntries(state)) && (await this.copyBatches(state));
       [this.state, this.result.state] = [state, deflated];
     }
     this.writer.flush();
@@ -104,7 +101,7 @@ class LogCopier {
 
   private async copyEntries(state: LogState): Promise<boolean> {
     let count = Math.max(this.copied.get(ENTRY_SERIES) ?? 0, firstNeededEntry(state) - 1);
-    // Two copies of one data directory share a cluster's id, and only their entries tell them apart.
+    // Two copies of a data directory have the same cluster id, so the last entry is fetched again to compare hashes.
     const earlier = this.state?.position === count && count >= firstNeededEntry(state) ? this.state : undefined;
     if (count > state.position) throw this.diverged();
     if (earlier !== undefined) count--;
@@ -122,7 +119,7 @@ class LogCopier {
   }
 
   private async copyBatches(state: LogState): Promise<boolean> {
-    let isWhole = true;
+    let isComplete = true;
     for (const { id: segment, batches: to } of state.segments.values()) {
       for (let from = this.copied.get(segment) ?? 0; from < to; this.copied.set(segment, from)) {
         const { batches } = await this.session.call("backup.batches", { log: this.name, segment, from, to });
@@ -131,12 +128,12 @@ class LogCopier {
           const bytes = Buffer.from(text, "base64");
           const head = verifyBatch(bytes);
           if (head === undefined) throw new Failure(`batch ${from} of segment ${segment} arrived damaged. Try again.`);
-          isWhole &&= head.reclaimedAt < state.seq;
+          isComplete &&= head.reclaimedAt < state.seq;
           this.writer.add({ series: segment, number: from++, bytes });
         }
       }
     }
-    return isWhole;
+    return isComplete;
   }
 
   private diverged(): Failure {

@@ -1,41 +1,46 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AppendOutcome, Metalog, Trimmed } from "../../../packages/log/ports.ts";
+import type { Network } from "../../../packages/log/runtime/cluster-process.ts";
 import { Failure } from "../terminal/failure.ts";
 
 const RETRY_MS = 100;
 const TIMEOUT_MS = 30_000;
 
-/** Entries from `first` to `last`, fetched as they are needed. */
+/** The metalog entries at positions `first` to `last`, which are read on demand. */
 export interface EntryRange {
   first: number;
   last: number;
   at(position: number): Uint8Array;
 }
 
-/** Throws unless the metalog is empty, or holds the start of these same entries. */
-export async function checkLoadable(metalog: Metalog, entries: EntryRange): Promise<void> {
-  const found = await untilAnswered(() => read(metalog, 1));
-  const [position, kept] = Array.isArray(found)
-    ? [1, found]
-    : [found.first, await untilAnswered(() => read(metalog, found.first))];
-  const oldest = Array.isArray(kept) ? kept[0] : undefined;
-  if (oldest !== undefined && (position !== entries.first || !isSame(oldest, entries.at(position)))) {
-    throw inUse();
-  }
+/** Loads each log's entries into its metalog. All are checked first, so that a refusal leaves every one unchanged. */
+export async function loadMetalogs(network: Network, logs: EntryRange[]): Promise<void> {
+  for (const [log, entries] of logs.entries()) await checkLoadable(network.metalog(log), entries);
+  for (const [log, entries] of logs.entries()) await loadMetalog(network.metalog(log), entries);
 }
 
-/** Fills an empty metalog. If it is cut short, it can be run again. */
-export async function loadMetalog(metalog: Metalog, entries: EntryRange): Promise<void> {
+/** Throws unless the metalog is empty, or holds the start of these same entries. */
+async function checkLoadable(metalog: Metalog, entries: EntryRange): Promise<void> {
+  const found = await untilAnswered(() => read(metalog, 1));
+  const position = Array.isArray(found) ? 1 : found.first;
+  const kept = Array.isArray(found) ? found : await untilAnswered(() => read(metalog, position));
+  const oldest = Array.isArray(kept) ? kept[0] : undefined;
+  if (oldest !== undefined && (position !== entries.first || Buffer.compare(oldest, entries.at(position)) !== 0))
+    throw inUse();
+}
+
+/** Fills an empty metalog. If it is interrupted, it can be run again. */
+async function loadMetalog(metalog: Metalog, entries: EntryRange): Promise<void> {
   for (let position = entries.first; position <= entries.last; position++) {
     const entry = entries.at(position);
     await untilAnswered(async () => {
-      // Trimming an empty metalog makes its positions start later.
+      // Trimming an empty metalog makes its first position `position`, and not 1.
       if (position === entries.first && position > 1) metalog.trim(position);
       if ((await new Promise<AppendOutcome>((done) => metalog.append(position - 1, entry, done))) === "appended")
         return true;
       const found = await read(metalog, position);
       if (!Array.isArray(found) || found.length === 0) return undefined;
-      if (isSame(found[0]!, entry)) return true;
+      if (Buffer.compare(found[0]!, entry) === 0) return true;
       throw inUse();
     });
   }
@@ -51,10 +56,6 @@ async function untilAnswered<Value>(attempt: () => Promise<Value | undefined>): 
     if (value !== undefined) return value;
   }
   throw new Failure("JetStream does not answer, or does not take the metalog's entries.");
-}
-
-function isSame(a: Uint8Array, b: Uint8Array): boolean {
-  return Buffer.compare(a, b) === 0;
 }
 
 function inUse(): Failure {

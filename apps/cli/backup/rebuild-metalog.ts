@@ -8,9 +8,12 @@ import { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
 import { logFolder } from "../../storage/lmdb/file-list.ts";
 import { openFiles } from "../../storage/lmdb/open-files.ts";
 import { Failure } from "../terminal/failure.ts";
-import { checkLoadable, type EntryRange, loadMetalog } from "./load-metalog.ts";
+import { type EntryRange, loadMetalogs } from "./load-metalog.ts";
 
-/** Fills empty JetStream streams from a stopped orderer's copy. Gives each log's last position. With no `connect` it only looks. */
+/**
+ * Fills empty JetStream streams from a stopped orderer's copy of the metalog, and returns each log's last position.
+ * Without `connect` it only checks the copy.
+ */
 export async function rebuildMetalog(data: string, connect?: RoleOptions["connect"]): Promise<number[]> {
   if (!existsSync(logFolder(data, 0))) throw new Failure(`${data} is not an orderer's data directory.`);
   const running = await Lifetime.begin(data, "orderer", async (life) => {
@@ -19,11 +22,7 @@ export async function rebuildMetalog(data: string, connect?: RoleOptions["connec
     for (let log = 0; existsSync(logFolder(data, log)); log++) {
       copies.push(entriesOf(life.keep(openFiles(life, log, space, undefined)), logFolder(data, log)));
     }
-    if (connect !== undefined) {
-      const network = life.keep(await connect(life.fail));
-      for (const [log, entries] of copies.entries()) await checkLoadable(network.metalog(log), entries);
-      for (const [log, entries] of copies.entries()) await loadMetalog(network.metalog(log), entries);
-    }
+    if (connect !== undefined) await loadMetalogs(life.keep(await connect(life.fail)), copies);
     return { positions: copies.map(({ last }) => last) };
   });
   await running.close();

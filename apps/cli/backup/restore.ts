@@ -13,16 +13,19 @@ import type { Policy } from "../../../packages/wire/status.ts";
 import { quorumFor } from "../../orderer/core/settings.ts";
 import { durable, openFiles } from "../../storage/lmdb/open-files.ts";
 import { Failure } from "../terminal/failure.ts";
-import { firstNeededEntry, type LogBackup, readManifest, logStateOf, readPack } from "./archive.ts";
-import { checkLoadable, type EntryRange, loadMetalog } from "./load-metalog.ts";
+import { firstNeededEntry, type LogBackup, logStateOf, readManifest, readPack } from "./archive.ts";
+import { type EntryRange, loadMetalogs } from "./load-metalog.ts";
 
-/** Seqs jump at least this far, and to a point that rises with the date faster than any log's seqs do. */
+/**
+ * A restored log must not reuse a seq that the original went on to assign. So its seqs jump by at least MIN_JUMP, and
+ * to a floor that grows with the date faster than any log's seqs can.
+ */
 const MIN_JUMP = 2 ** 32;
 const JUMP_EPOCH_MS = Date.UTC(2026, 0);
 const SEQS_PER_MS = 4096;
 const MAX_DATED_SEQ = 2 ** 52;
 
-/** A cluster to restore into. The data directory becomes its first storage server, and repair makes the other copies. */
+/** A cluster to restore into. The data directory becomes its first storage server. Repair makes the other copies. */
 export interface ClusterTarget {
   name: string;
   policy: Policy;
@@ -46,7 +49,7 @@ export async function restore(source: string, data: string, target?: ClusterTarg
   if (existsSync(data) && readdirSync(data).some((name) => name !== "lost+found")) {
     throw new Failure(`${data} is not empty. Restore into a new directory.`);
   }
-  // A NATS that is refused must not cost the whole copy, and leave a directory to be emptied.
+  // Try NATS first, so that a refusal does not come after the whole copy, and leave a directory to clean up.
   await (await target?.connect(() => {}))?.close();
   const running = await Lifetime.begin(data, target ? "storage" : "embedded", async (life) => {
     const marker = join(life.directory.path, RESTORING_FILE);
@@ -89,25 +92,22 @@ class Restoration {
       const disk = life.keep(openFiles(life, log, this.space, undefined));
       restored.push(await this.restoreLog(copy, disk));
     }
-    if (target === undefined) return;
-    const network = life.keep(await target.connect(life.fail));
-    for (const [log, entries] of restored.entries()) await checkLoadable(network.metalog(log), entries);
-    for (const [log, entries] of restored.entries()) await loadMetalog(network.metalog(log), entries);
+    if (target !== undefined) await loadMetalogs(life.keep(await target.connect(life.fail)), restored);
   }
 
   private async restoreLog(copy: LogBackup, disk: Disk): Promise<EntryRange> {
     const state = logStateOf(copy);
     const first = firstNeededEntry(state);
     await this.copyValues(copy, state, disk);
-    const entry = this.lastEntry(state);
+    const entry = this.restoreEntry(state);
     const bytes = encodeEntry(entry);
     disk.put(ENTRY_SERIES, state.position, bytes);
     state.apply(entry, hashEntry(bytes));
-    // From an earlier state, storage would take these segments for other servers', and drop them.
+    // Save the state with the restore entry applied. By an older one, storage would drop these segments as not its own.
     disk.putNote("storage", state.encode());
     keepEntriesFrom(disk, first);
     await durable(disk);
-    // In a cluster the entries are only passing through.
+    // A cluster keeps its metalog in JetStream, so the entries are needed here only until they are loaded there.
     if (this.target !== undefined) keepEntriesFrom(disk, state.position + 1);
     return { first, last: state.position, at: (position) => disk.get(ENTRY_SERIES, position - 1)! };
   }
@@ -131,26 +131,13 @@ class Restoration {
     }
   }
 
-  /** The date keeps a second restore of one backup clear of the seqs that the first went on to use. */
-  private lastEntry(state: LogState): Entry {
+  /** The entry that gives the log a new cluster id, servers and seq. The date keeps the seqs of two restores apart. */
+  private restoreEntry(state: LogState): Entry {
     const { cluster, servers } = this;
     const policy = this.target?.policy ?? "replace";
     const seq = Math.max(state.seq + MIN_JUMP, Math.min((Date.now() - JUMP_EPOCH_MS) * SEQS_PER_MS, MAX_DATED_SEQ));
-    const change: Change = {
-      type: "restore",
-      cluster,
-      seq,
-      policy,
-      quorum: quorumFor(policy, servers.length),
-      servers,
-    };
-    return {
-      number: state.entries + 1,
-      previous: state.hash,
-      time: state.time,
-      author: "restore",
-      cut: [],
-      changes: [change],
-    };
+    const quorum = quorumFor(policy, servers.length);
+    const changes: Change[] = [{ type: "restore", cluster, seq, policy, quorum, servers }];
+    return { number: state.entries + 1, previous: state.hash, time: state.time, author: "restore", cut: [], changes };
   }
 }

@@ -50,7 +50,7 @@ export function verifyDirectory(directory: string): VerifyReport {
 class LogCheck {
   private readonly folder: string;
   private readonly result: VerifyReport;
-  /** By series: the numbers that some file has, sound or not. */
+  /** By series: the numbers of the values found in any file, damaged or not. */
   private readonly seen: Map<number, Set<number>> = new Map();
   private readonly entries: Map<number, Uint8Array> = new Map();
   private readonly notes: Map<string, Uint8Array> = new Map();
@@ -63,7 +63,7 @@ class LogCheck {
   run(server: string): void {
     const { files, fault } = readFileList(this.folder);
     if (fault !== undefined) this.result.findings.push(fault);
-    // Newest first, since a value that a newer file has again no longer matters.
+    // Newest first, because a value in a newer file supersedes the same value in an older one.
     for (const { id } of files.filter(({ isStray }) => !isStray).reverse()) this.checkFile(pathOf(this.folder, id));
     const last = [...(this.seen.get(ENTRY_SERIES) ?? [])].reduce((most, number) => Math.max(most, number), -1);
     this.checkPresent(ENTRY_SERIES, firstEntry({ getNote: (name) => this.notes.get(name) }) - 1, last + 1);
@@ -90,6 +90,7 @@ class LogCheck {
     reader.close();
   }
 
+  /** Returns true the first time that it is given a key. */
   private markSeen({ series, number }: Key): boolean {
     const numbers = this.seen.get(series) ?? new Set();
     this.seen.set(series, numbers);
@@ -103,7 +104,7 @@ class LogCheck {
     return decodeEntry(bytes) !== undefined;
   }
 
-  /** As storage last saved it, and then as far as the entries here lead. */
+  /** The log's state as storage last saved it, plus the later entries found here. */
   private state(): LogState {
     const saved = this.notes.get("storage");
     const state = saved === undefined ? new LogState() : LogState.decode(saved);
@@ -119,14 +120,12 @@ class LogCheck {
     const numbers = [...(this.seen.get(series) ?? [])]
       .filter((number) => number >= from && number < to)
       .sort((a, b) => a - b);
-    [...numbers, to].reduce((expected, number) => {
-      if (number > expected)
-        this.result.findings.push({
-          path: this.folder,
-          fault: `it lacks ${describeRange(series, expected, number - 1)}`,
-        });
-      return number + 1;
-    }, from);
+    let expected = from;
+    for (const number of [...numbers, to]) {
+      const fault = number > expected && `it lacks ${describeRange(series, expected, number - 1)}`;
+      if (fault) this.result.findings.push({ path: this.folder, fault });
+      expected = number + 1;
+    }
   }
 }
 

@@ -4,9 +4,11 @@ import { extname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { ReaperCommand } from "./orphan-reaper.ts";
 
-/** Longer than a gateway gives its requests to finish. */
+/** How long a child has to exit before it is killed. It is longer than a gateway waits for its requests to finish. */
 const STOP_MS = 15_000;
 const LOG_TAIL_LINES = 5;
+/** Each child has its own process group, so that Ctrl-C reaches only the parent, which stops the children in order. */
+const DETACHED = { detached: true, windowsHide: true };
 
 export type ChildRole = "nats" | "storage" | "orderer" | "gateway";
 
@@ -18,7 +20,7 @@ export interface ChildSpec {
   cwd?: string;
 }
 
-/** The command that runs a module of apps/cli, built or not. Once bundled, this code is as deep as it is here. */
+/** The command that runs a module of apps/cli, from source or built. The bundle must lie as deep as this file. */
 export function nodeCommand(module: string): string[] {
   const url = new URL(`../${module}${extname(import.meta.url)}`, import.meta.url);
   return [process.execPath, fileURLToPath(url)];
@@ -29,7 +31,7 @@ export class ClusterChild {
   readonly role: ChildRole;
   readonly name: string;
   readonly logFile: string;
-  /** Resolves with how it ended. */
+  /** Resolves with `exitReason`: a signal, an exit code, or why it could not be started. */
   readonly ended: Promise<string>;
   /** The first line of its stdout, which a role prints once it runs. */
   readyLine: string | undefined;
@@ -41,14 +43,7 @@ export class ClusterChild {
     this.name = name;
     this.logFile = logFile;
     const log = openSync(logFile, "a", 0o600);
-    // In a group of its own, so that Ctrl-C reaches only the parent, which stops the children in order.
-    this.process = spawn(program!, args, {
-      env,
-      cwd,
-      detached: true,
-      windowsHide: true,
-      stdio: ["ignore", "pipe", log],
-    });
+    this.process = spawn(program!, args, { env, cwd, ...DETACHED, stdio: ["ignore", "pipe", log] });
     closeSync(log);
     this.process.stdout!.setEncoding("utf8").on("data", (text: string) => (this.readyLine ??= text.split("\n")[0]));
     this.ended = new Promise<string>((resolve) => {
@@ -67,7 +62,7 @@ export class ClusterChild {
 
   async stop(): Promise<void> {
     this.process.kill("SIGTERM");
-    // It may have been frozen, to try out a failure. Windows has no such signal, and would throw.
+    // The user may have paused it with SIGSTOP, to try out a failure. Windows has no SIGCONT, and would throw.
     if (process.platform !== "win32") this.process.kill("SIGCONT");
     const timer = setTimeout(() => this.process.kill("SIGKILL"), STOP_MS);
     await this.ended;
@@ -85,7 +80,7 @@ export class ClusterChildren {
     this.logs = logs;
     mkdirSync(logs, { recursive: true });
     const [node, ...args] = nodeCommand("cluster/orphan-reaper");
-    this.reaper = spawn(node!, args, { detached: true, windowsHide: true, stdio: ["pipe", "ignore", "ignore"] });
+    this.reaper = spawn(node!, args, { ...DETACHED, stdio: ["pipe", "ignore", "ignore"] });
     this.reaper.stdin!.on("error", () => undefined);
   }
 
@@ -101,7 +96,7 @@ export class ClusterChildren {
     return child;
   }
 
-  /** Gateways go first, while their appends can still finish. Orderers go before storage, lest they take it for failed. */
+  /** Gateways stop first, so that appends can finish. Orderers stop before storage, or they would see it as failed. */
   async stop(): Promise<void> {
     for (const role of ["gateway", "orderer", "storage", "nats"]) {
       await Promise.all(this.all.filter((child) => child.role === role).map((child) => child.stop()));

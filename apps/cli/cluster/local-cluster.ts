@@ -1,10 +1,10 @@
 /*
  * A cluster of real processes on this machine, in one directory:
  *
- *   admin-token  server.json     for the local CLI
+ *   admin-token  server.json     how a local CLI finds and signs in to it
  *   cluster.json                 the processes, while it runs
  *   nats.env                     how to reach its NATS, for roles started by hand
- *   nats/  storage-N/  orderer-N/  gateway-N/      each process's own
+ *   nats/  storage-N/  orderer-N/  gateway-N/      the data directory of each process
  *   logs/NAME.log
  */
 import { readdirSync, rmSync } from "node:fs";
@@ -19,13 +19,13 @@ import { publishAddress, withdrawAddress } from "../options/server-address.ts";
 import { Failure } from "../terminal/failure.ts";
 import { orAborted } from "../terminal/interrupt.ts";
 import { note } from "../terminal/output.ts";
-import { type ClusterChild, ClusterChildren, nodeCommand, type ChildRole } from "./children.ts";
+import { type ChildRole, type ClusterChild, ClusterChildren, nodeCommand } from "./children.ts";
 import { findNatsServer, type NatsVariables, startNats } from "./local-nats.ts";
 
 const ORDERERS = 2;
 const START_MS = 120_000;
 const POLL_MS = 25;
-/** Settings that would point a child elsewhere, or give several the same identity. */
+/** Variables that would point a child at another cluster, or give several children the same identity. */
 const NOT_INHERITED = /^WEFTLOG_(NATS|NATS_.*|TLS_.*|NAME|ZONE|LOGS)$/;
 
 export interface ClusterPlan {
@@ -49,7 +49,7 @@ export interface ClusterProcess {
   shard: string | undefined;
 }
 
-/** Runs until `stop` aborts, whichever of its processes end meanwhile. */
+/** Runs until `stop` aborts. A process that exits after start-up is reported, and not restarted. */
 export async function runCluster(
   plan: ClusterPlan,
   stop: AbortSignal,
@@ -86,19 +86,19 @@ class LocalCluster {
 
   async start(natsServer: string): Promise<ClusterProcess[]> {
     const { plan, children } = this;
-    const bus = await this.until("NATS", startNats(children, natsServer, join(plan.data, "nats")));
-    const exported = Object.entries(bus).map(([name, value]) => `export ${name}=${value}\n`);
+    const nats = await this.until("NATS", startNats(children, natsServer, join(plan.data, "nats")));
+    const exported = Object.entries(nats).map(([name, value]) => `export ${name}=${value}\n`);
     writeDurably(join(plan.data, "nats.env"), exported.join(""));
 
-    const gateways = plan.gateways.map((flags, index) => this.startRole("gateway", index, flags, bus));
+    const gateways = plan.gateways.map((flags, index) => this.startRole("gateway", index, flags, nats));
     const storage = Array.from({ length: this.storageCount() }, (_, index) =>
-      this.startRole("storage", index, [], bus),
+      this.startRole("storage", index, [], nats),
     );
     await this.until("the storage servers and gateways", () =>
       [...gateways, ...storage].every((each) => each.readyLine),
     );
-    // Last, so that the first leader does not take a server that is still starting for one that failed.
-    for (let index = 0; index < ORDERERS; index++) this.startRole("orderer", index, plan.ordererFlags, bus);
+    // Orderers start last, so that the first leader does not treat a server that is still starting as failed.
+    for (let index = 0; index < ORDERERS; index++) this.startRole("orderer", index, plan.ordererFlags, nats);
     const urls = gateways.map((gateway) => urlOf(gateway)!);
     for (const url of urls) await this.until(url, () => this.isReady(url));
     const status = await this.until("the shards", () => this.statusIfComplete(urls));
@@ -111,24 +111,24 @@ class LocalCluster {
     return processes;
   }
 
-  /** Others may soon have the process ids and the ports that these files name. */
+  /** Removes the files that name process ids and ports, since other programs may reuse those. */
   async removeRunFiles(): Promise<void> {
     for (const file of ["cluster.json", "nats.env"]) rmSync(join(this.plan.data, file), { force: true });
     await withdrawAddress(this.plan.data);
   }
 
-  /** A server of an earlier run may hold data, whatever the flags say now. */
+  /** Includes every storage server of an earlier run, since it may hold data even if the flags ask for fewer. */
   private storageCount(): number {
     const numbers = readdirSync(this.plan.data).map((name) => Number(/^storage-(\d{1,3})$/.exec(name)?.[1] ?? 0));
     return Math.max(this.plan.storageServers, ...numbers);
   }
 
-  private startRole(role: ChildRole, index: number, flags: string[], bus: NatsVariables): ClusterChild {
+  private startRole(role: ChildRole, index: number, flags: string[], nats: NatsVariables): ClusterChild {
     const name = `${role}-${index + 1}`;
     const own = ["--name", name, "--data", join(this.plan.data, name)];
     if (role !== "gateway") own.push("--metrics-port=0");
     const inherited = Object.entries(process.env).filter(([variable]) => !NOT_INHERITED.test(variable));
-    const env = { ...Object.fromEntries(inherited), ...bus, WEFTLOG_ADMIN_TOKEN: this.token };
+    const env = { ...Object.fromEntries(inherited), ...nats, WEFTLOG_ADMIN_TOKEN: this.token };
     const command = [...nodeCommand("main"), role, ...own, ...this.plan.commonFlags, ...flags];
     return this.children.start({ role, name, command, env });
   }
@@ -145,11 +145,12 @@ class LocalCluster {
     const live = new Set(status.servers.filter(({ state }) => state !== "down").map(({ name }) => name));
     const allLive = this.children.all.every(({ role, name }) => role === "nats" || live.has(name));
     const shards = status.shards.filter(({ log }) => log === status.logs[0]?.name);
-    // The shards of an earlier run, with other flags, may have left too few spares for the rest.
+    // Shards from an earlier run with other flags may leave too few spares for all the shards that were asked for.
     const spares = status.servers.filter(({ state }) => state === "spare");
     return allLive && (shards.length >= this.plan.shards || spares.length < this.plan.copies) ? status : undefined;
   }
 
+  /** Polls `probe` until it returns a truthy value. Throws if a child exits, or if start-up takes too long. */
   private async until<Value>(what: string, probe: () => Value | Promise<Value>): Promise<NonNullable<Value>> {
     for (;;) {
       const ended = this.children.all.find((child) => child.exitReason !== undefined);
@@ -164,9 +165,8 @@ class LocalCluster {
   }
 
   private async reportEnd(child: ClusterChild): Promise<void> {
-    const exitReason = await child.ended;
-    if (!this.stop.aborted)
-      note(`${child.name} ended (${exitReason}), and is not restarted. Its log is ${child.logFile}.`);
+    const reason = await child.ended;
+    if (!this.stop.aborted) note(`${child.name} ended (${reason}), and is not restarted. Its log is ${child.logFile}.`);
   }
 }
 

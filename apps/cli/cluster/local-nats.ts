@@ -12,7 +12,7 @@ import type { ClusterChildren } from "./children.ts";
 
 const PROGRAM = "nats-server";
 
-/** The variables that point a role at it. */
+/** The environment variables that point a role at this server. */
 export type NatsVariables = Record<string, string>;
 
 export function findNatsServer(): string {
@@ -34,17 +34,13 @@ export function findNatsServer(): string {
   );
 }
 
-/** The result gives the variables once the server listens. */
-export function startNats(
-  children: ClusterChildren,
-  program: string,
-  directory: string,
-): () => NatsVariables | undefined {
+/** Starts the server. The returned function gives `undefined` until the server listens. */
+export function startNats(children: ClusterChildren, path: string, directory: string): () => NatsVariables | undefined {
   const ports = join(directory, "ports");
   rmSync(ports, { recursive: true, force: true });
   mkdirSync(ports, { recursive: true, mode: 0o700 });
   const token = `wl_nats_${randomBytes(24).toString("hex")}`;
-  // Paths are relative, so that none of the user's needs quoting.
+  // The paths are relative, so that the user's directory name never has to be quoted.
   const configuration = `server_name: weftlog
 host: 127.0.0.1
 port: -1
@@ -55,7 +51,7 @@ authorization { token: "${token}" }
 jetstream { store_dir: ".", sync_interval: always }
 `;
   writeDurably(join(directory, "nats.conf"), configuration);
-  children.start({ role: "nats", name: "nats", command: [program, "--config", "nats.conf"], cwd: directory });
+  children.start({ role: "nats", name: "nats", command: [path, "--config", "nats.conf"], cwd: directory });
   return () => {
     const [file] = readdirSync(ports);
     const announced = file === undefined ? "" : readFileSync(join(ports, file), "utf8");

@@ -1,6 +1,6 @@
 /*
- * A process that outlives `weftlog cluster` by a moment, so that killing that leaves no orphans. It reads lines of
- * "+PID" and "-PID". When its input ends, however that came about, it kills what is still listed.
+ * A separate process that kills the children of `weftlog cluster` if that is itself killed. It reads "+PID" and "-PID"
+ * lines from stdin. When stdin closes, for any reason, it kills the processes that are still listed.
  */
 import { createInterface } from "node:readline";
 

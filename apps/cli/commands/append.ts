@@ -7,7 +7,6 @@ import { isUtf8 } from "../../../packages/wire/utf8.ts";
 import { integer, pairs, repeated } from "../options/arguments.ts";
 import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
 import { describe, EXIT, Failure } from "../terminal/failure.ts";
-import { printResult } from "../terminal/output.ts";
 
 interface Options extends ClientOptions {
   tenant: string;
@@ -62,7 +61,7 @@ async function append(argument: string | undefined, options: Options): Promise<v
   await withClient(options, async (client) => {
     const handle = client.tenant(tenant).book(book);
     const { first, last, time } = await handle.append({ data, key, tags, headers }, { unless, idempotencyKey, shard });
-    await printResult(options, { first, last, time }, `Appended at seq ${last}.`);
+    return { value: { first, last, time }, text: `Appended at seq ${last}.` };
   });
 }
 
@@ -71,7 +70,7 @@ async function readStdin(): Promise<Buffer> {
   let totalBytes = 0;
   for await (const chunk of process.stdin as AsyncIterable<Buffer>) {
     totalBytes += chunk.length;
-    // Room for a byte order mark and a line end, which are not stored.
+    // Allow five more bytes for a byte order mark and a line end, which are not stored.
     if (totalBytes > MAX_DATA_BYTES + 5) throw tooLarge("data", MAX_DATA_BYTES, "bytes");
     chunks.push(chunk);
   }

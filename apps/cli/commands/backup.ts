@@ -60,13 +60,12 @@ async function backUp(folder: string, options: ClientOptions & { prune?: boolean
   await withSession(options, async (session) => {
     const report = await module.backUp(session, folder, options.prune ?? false);
     const text = `Backed up ${through(report.logs)}, copying ${report.copiedBytes.toLocaleString("en-US")} bytes.`;
-    await printResult(options, report, text);
+    return { value: report, text };
   });
 }
 
 async function restore(folder: string, flags: NatsFlags & CopiesFlags): Promise<void> {
   const module = await import("../backup/restore.ts");
-
   const settings = ordererSettings({ ...DEFAULT_SETTINGS, ...flags });
   const role = await roleOf(flags);
   const target = role && { ...role, policy: settings.policy, copies: copiesFor(settings.policy, settings) };
@@ -80,11 +79,8 @@ async function rebuild(flags: NatsFlags & { dryRun?: boolean }): Promise<void> {
   const role = flags.dryRun ? undefined : await roleOf(flags);
   const entries = await rebuildMetalog(flags.data, role?.connect);
   const verb = role === undefined ? "The copy goes" : "Rebuilt";
-  await printResult(
-    flags,
-    { entries },
-    entries.map((last, log) => `${verb} through entry ${last} of log ${log}.`).join("\n"),
-  );
+  const lines = entries.map((last, log) => `${verb} through entry ${last} of log ${log}.`);
+  await printResult(flags, { entries }, lines.join("\n"));
 }
 
 async function roleOf(flags: NatsFlags): Promise<RoleOptions | undefined> {

@@ -1,12 +1,12 @@
 import { type Command, Option } from "commander";
-import type { Book, BookSettings } from "../../../packages/sdk/index.ts";
+import type { BookSettings, Client, ListOptions } from "../../../packages/sdk/index.ts";
 import { commaList, integer, jsonObject, repeated, someOf } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
-import { addRetentionOptions, retentionOf } from "../options/retention-options.ts";
+import { clientCommand, type ClientOptions, connected, withClient } from "../options/client-command.ts";
+import { addRetentionOptions, type RetentionFlags, retentionOf, withUnset } from "../options/settings-options.ts";
 import { confirming } from "../terminal/confirmation.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
-import { fieldTable, printResult, table } from "../terminal/output.ts";
+import { type CommandOutput, table } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
 const SETTINGS = ["retention", "placement", "metadata"] as const;
@@ -15,10 +15,7 @@ interface Options extends ClientOptions {
   tenant: string;
 }
 
-interface SettingsOptions extends Options {
-  /** In seconds. */
-  retention?: number;
-  retentionBytes?: number;
+interface SettingsOptions extends Options, RetentionFlags {
   shards?: string[];
   placeBy?: "key" | "tag";
   metadata?: Record<string, unknown>;
@@ -40,28 +37,28 @@ export function addBook(program: Command): void {
   const book = program.command("book").description("manage a tenant's books").addHelpText("after", HELP);
   const add = (usage: string, description: string): Command =>
     clientCommand(book, usage, description).requiredOption("--tenant <name>", "the tenant");
-  withSettings(add("create <name>", "make a book, unless it exists")).action(create);
+  withSettings(add("create <name>", "make a book, unless it exists")).action(connected(create));
   add("list", "list books by name")
     .option("--prefix <text>", "only names that start with this")
     .option("--after <name>", "only names after this one")
     .option("--limit <count>", "at most this many", integer(1))
     .option("--hidden", "also the libraries' bookkeeping")
-    .action(list);
-  add("show <name>", "show a book's settings, floor and last seq").action(show);
+    .action(connected(list));
+  add("show <name>", "show a book's settings, floor and last seq").action(connected(show));
   withSettings(add("update <name>", "replace settings of a book, each as a whole"))
     .option("--unset <setting>", `remove ${SETTINGS.join(", ")}`, someOf(SETTINGS))
     .action(update);
   confirming<Options>(
     add("delete <name>", "delete a book with its records"),
     (name, { tenant }) => `Delete book ${quoted(name)} of tenant ${quoted(tenant)} with its records?`,
-  ).action(remove);
+  ).action(connected(remove));
   add("tail <name>", "show the last seq of a book and of tags")
     .option("--tag <tag>", "also this tag's; may be repeated", repeated)
-    .action(tail);
+    .action(connected(tail));
   confirming(add("trim <name>", "remove a book's oldest records"), askToTrim)
     .requiredOption("--through <seq>", "the last seq to remove", integer(0))
     .option("--tag <tag>", "trim only this tag")
-    .action(trim);
+    .action(connected(trim));
 }
 
 function withSettings(command: Command): Command {
@@ -79,62 +76,43 @@ function settingsOf({ shards, placeBy, metadata, ...flags }: SettingsOptions): B
   };
 }
 
-function withBook(name: string, options: Options, work: (book: Book) => Promise<void>): Promise<void> {
-  return withClient(options, (client) => work(client.tenant(options.tenant).book(name)));
+async function create(client: Client, name: string, options: SettingsOptions): Promise<CommandOutput> {
+  const info = await client.tenant(options.tenant).book(name).create(settingsOf(options));
+  const text = info.created ? `Created book ${quoted(name)}.` : `Book ${quoted(name)} exists, and is unchanged.`;
+  return { value: info, text };
 }
 
-function create(name: string, options: SettingsOptions): Promise<void> {
-  return withBook(name, options, async (book) => {
-    const info = await book.create(settingsOf(options));
-    const text = info.created ? `Created book ${quoted(name)}.` : `Book ${quoted(name)} exists, and is unchanged.`;
-    await printResult(options, info, text);
-  });
-}
-
-function list(options: Options & { prefix?: string; after?: string; limit?: number; hidden?: boolean }): Promise<void> {
+function list(client: Client, options: Options & ListOptions & { hidden?: boolean }): Promise<void> {
   const { tenant, prefix, after, limit, hidden } = options;
-  return withClient(options, (client) =>
-    printList(options, "books", client.tenant(tenant).books({ prefix, after, limit, hidden }), {
-      NAME: (book) => book.name,
-      LAST: (book) => book.last,
-      FLOOR: (book) => book.floor,
-      CREATED: (book) => book.createdAt,
-    }),
-  );
+  return printList(options, "books", client.tenant(tenant).books({ prefix, after, limit, hidden }), {
+    NAME: (book) => book.name,
+    LAST: (book) => book.last,
+    FLOOR: (book) => book.floor,
+    CREATED: (book) => book.createdAt,
+  });
 }
 
-function show(name: string, options: Options): Promise<void> {
-  return withBook(name, options, async (book) => {
-    const info = await book.get();
-    await printResult(options, info, fieldTable(info));
-  });
+async function show(client: Client, name: string, { tenant }: Options): Promise<CommandOutput> {
+  return { value: await client.tenant(tenant).book(name).get() };
 }
 
 function update(name: string, options: SettingsOptions): Promise<void> {
-  const settings = settingsOf(options);
-  const both = options.unset?.find((setting) => setting in settings);
-  if (both) throw new Failure(`${both} cannot be both set and unset.`, EXIT.usage);
-  const changes = { ...settings, ...Object.fromEntries((options.unset ?? []).map((setting) => [setting, null])) };
+  const changes = withUnset(settingsOf(options), options.unset);
   if (Object.keys(changes).length === 0) throw new Failure("give a setting to change. --help lists them.", EXIT.usage);
-  return withBook(name, options, async (book) => {
-    const info = await book.update(changes);
-    await printResult(options, info, fieldTable(info));
-  });
+  return withClient(options, async (client) => ({
+    value: await client.tenant(options.tenant).book(name).update(changes),
+  }));
 }
 
-function remove(name: string, options: Options): Promise<void> {
-  return withBook(name, options, async (book) => {
-    await book.delete();
-    await printResult(options, { name, deleted: true }, `Deleted book ${quoted(name)}.`);
-  });
+async function remove(client: Client, name: string, { tenant }: Options): Promise<CommandOutput> {
+  await client.tenant(tenant).book(name).delete();
+  return { value: { name, deleted: true }, text: `Deleted book ${quoted(name)}.` };
 }
 
-function tail(name: string, options: Options & { tag?: string[] }): Promise<void> {
-  return withBook(name, options, async (book) => {
-    const result = await book.tail({ tag: options.tag });
-    const tags = result.tags.map(({ tag, last }) => [`tag ${tag}`, last]);
-    await printResult(options, result, table([["position", result.position], ["last", result.last], ...tags]));
-  });
+async function tail(client: Client, name: string, options: Options & { tag?: string[] }): Promise<CommandOutput> {
+  const result = await client.tenant(options.tenant).book(name).tail({ tag: options.tag });
+  const tags = result.tags.map((each) => [`tag ${each.tag}`, each.last]);
+  return { value: result, text: table([["position", result.position], ["last", result.last], ...tags]) };
 }
 
 function askToTrim(name: string, { tenant, through, tag }: TrimOptions): string {
@@ -142,9 +120,7 @@ function askToTrim(name: string, { tenant, through, tag }: TrimOptions): string 
   return `Trim ${ofTag}book ${quoted(name)} of tenant ${quoted(tenant)} through seq ${through}?`;
 }
 
-function trim(name: string, options: TrimOptions): Promise<void> {
-  return withBook(name, options, async (book) => {
-    const result = await book.trim({ through: options.through, tag: options.tag });
-    await printResult(options, result, `Trimmed. The floor is ${result.floor}.`);
-  });
+async function trim(client: Client, name: string, { tenant, through, tag }: TrimOptions): Promise<CommandOutput> {
+  const result = await client.tenant(tenant).book(name).trim({ through, tag });
+  return { value: result, text: `Trimmed. The floor is ${result.floor}.` };
 }

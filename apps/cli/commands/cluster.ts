@@ -2,7 +2,8 @@ import { join } from "node:path";
 import type { Command } from "commander";
 import { copiesFor } from "../../orderer/core/settings.ts";
 import type { ClusterPlan, ClusterProcess } from "../cluster/local-cluster.ts";
-import { dataOption, fairnessOption, integer, envOption } from "../options/arguments.ts";
+import { addOptions, dataOption, envOption, integer } from "../options/arguments.ts";
+import { fairnessOption } from "../options/gateway-options.ts";
 import { addressOptions, logLevelOption } from "../options/listen-options.ts";
 import { metricsTenantsOption } from "../options/metrics-options.ts";
 import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
@@ -38,18 +39,14 @@ Examples:
 
 export function addCluster(program: Command): void {
   const command = program.command("cluster").description("run a cluster of real processes on this machine");
-  for (const option of [dataOption("where all its processes keep their data"), ...addressOptions()]) {
-    command.addOption(option);
-  }
-  command
-    .addOption(envOption("--gateways <count>", "how many gateways", integer(1, MAX_PROCESSES)).default(2))
-    .addOption(
-      envOption("--spares <count>", "storage servers beyond the shards'", integer(0, MAX_PROCESSES)).default(1),
-    );
-  addTimingOptions(addOrdererOptions(command, 2))
-    .addOption(fairnessOption())
-    .addOption(metricsTenantsOption())
-    .addOption(logLevelOption())
+  addOptions(command, [
+    dataOption("where all its processes keep their data"),
+    ...addressOptions(),
+    envOption("--gateways <count>", "how many gateways", integer(1, MAX_PROCESSES)).default(2),
+    envOption("--spares <count>", "storage servers beyond the shards'", integer(0, MAX_PROCESSES)).default(1),
+  ]);
+  addTimingOptions(addOrdererOptions(command, 2));
+  addOptions(command, [fairnessOption(), metricsTenantsOption(), logLevelOption()])
     .addHelpText("after", HELP)
     .action(cluster);
 }
@@ -64,7 +61,7 @@ async function cluster(options: Options): Promise<void> {
 function planOf(options: Options): ClusterPlan {
   const { data, host, port, shards, policy, copies, fanIn, autoHigh, autoLow, autoSustainMs } = options;
   checkTiming(options);
-  // Said here too, since what the processes log goes to files.
+  // The children report these too, but only in their log files.
   for (const problem of exportsOf(process.env).problems) note(`A telemetry setting is ignored: ${problem}.`);
   const copiesPerShard = copiesFor(policy, ordererSettings(options));
   const storageServers = shards * copiesPerShard + options.spares;

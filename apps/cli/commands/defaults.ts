@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import type { Defaults, Quota } from "../../../packages/sdk/index.ts";
 import { jsonObject, someOf } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { clientCommand, type ClientOptions, connected, withClient } from "../options/client-command.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
-import { fieldTable, printResult } from "../terminal/output.ts";
+import type { CommandOutput } from "../terminal/output.ts";
 
 interface Options extends ClientOptions {
   quota?: Quota;
@@ -20,6 +20,7 @@ export function addDefaults(program: Command): void {
     .command("defaults")
     .description("manage the quota of tenants that have none of their own")
     .addHelpText("after", HELP);
+  const show = connected(async (client) => outputOf(await client.defaults()));
   clientCommand(defaults, "show", "show the default quota").action(show);
   clientCommand(defaults, "update", "replace the default quota")
     .option("--quota <json>", "the limits, as a JSON object", jsonObject)
@@ -27,21 +28,13 @@ export function addDefaults(program: Command): void {
     .action(update);
 }
 
-function show(options: Options): Promise<void> {
-  return withClient(options, async (client) => print(options, await client.defaults()));
-}
-
 function update(options: Options): Promise<void> {
   const { quota, unset = [] } = options;
   if (Boolean(quota) === unset.includes("quota"))
     throw new Failure("give either --quota or --unset quota.", EXIT.usage);
-  return withClient(options, async (client) => print(options, await client.updateDefaults({ quota: quota ?? null })));
+  return withClient(options, async (client) => outputOf(await client.updateDefaults({ quota: quota ?? null })));
 }
 
-function print(options: Options, defaults: Defaults): Promise<void> {
-  return printResult(
-    options,
-    defaults,
-    defaults.quota === undefined ? "There is no default quota." : fieldTable(defaults),
-  );
+function outputOf(defaults: Defaults): CommandOutput {
+  return { value: defaults, text: defaults.quota === undefined ? "There is no default quota." : undefined };
 }

@@ -9,7 +9,7 @@ import { InputFile } from "../import/input/file.ts";
 import { mapRows } from "../import/map-rows.ts";
 import { readRows } from "../import/read-rows.ts";
 import { RowImporter } from "../import/row-importer.ts";
-import { EXIT, Failure } from "../terminal/failure.ts";
+import { interrupted } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { note } from "../terminal/output.ts";
 
@@ -31,7 +31,7 @@ export interface DemoResult {
   records: number;
   total: number;
   subscribers: number;
-  /** By falling total. */
+  /** Sorted by total, highest first. */
   operators: Sum[];
   credit: string;
 }
@@ -44,7 +44,7 @@ export async function runDemo(): Promise<DemoResult> {
     try {
       await importStrikes(client, stop);
       const result = await sumCosts(client);
-      if (stop.aborted) throw new Failure("interrupted.", EXIT.interrupted);
+      if (stop.aborted) throw interrupted();
       return result;
     } finally {
       await client.close();
@@ -81,12 +81,9 @@ function sumOfTenant(client: Client, tenant: string): Observable<Sum> {
     range(0, PARTITIONS).pipe(
       mergeMap((index) => book.observe({ partition: { index, of: PARTITIONS }, before: last + 1 })),
     );
+  const zero = { tenant, records: 0, total: 0 };
   return from(book.tail()).pipe(
     mergeMap(({ last }) => subscribers(last)),
-    reduce((sum, { data }) => ({ tenant, records: sum.records + 1, total: sum.total + Number(data[COST]) }), {
-      tenant,
-      records: 0,
-      total: 0,
-    }),
+    reduce((sum, { data }) => ({ tenant, records: sum.records + 1, total: sum.total + Number(data[COST]) }), zero),
   );
 }

@@ -7,7 +7,7 @@ import { clientCommand, type ClientOptions, withClient } from "../options/client
 import { confirming } from "../terminal/confirmation.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
-import { fieldTable, printResult, table } from "../terminal/output.ts";
+import { type CommandOutput, fieldTable, table } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
 interface Options extends ClientOptions {
@@ -26,7 +26,7 @@ export function addGroup(program: Command): void {
   const group = program.command("group").description("watch and rewind consumer groups").addHelpText("after", HELP);
   addShared(group, "group");
   named(group, "rewind", "move a group's cursors, back or forward")
-    .addOption(new Option("--after <seq>", "go on past this seq; 0 for the oldest record").argParser(integer(0)))
+    .option("--after <seq>", "go on past this seq; 0 for the oldest record", integer(0))
     .addOption(
       new Option("--since <time>", "go on from this time or so long ago").argParser(time("ago")).conflicts("after"),
     )
@@ -35,17 +35,13 @@ export function addGroup(program: Command): void {
 }
 
 function addShared(parent: Command, noun: Noun): void {
-  subcommand(parent, "list", `list a book's ${noun}s, or all of a tenant's`).action((options: Options) =>
-    list(noun, options),
-  );
-  named(parent, "show", `show a ${noun}'s lag, members and partitions`).action((name: string, options: Options) =>
-    show(noun, name, options),
-  );
+  subcommand(parent, "list", `list a book's ${noun}s, or all of a tenant's`).action(list.bind(null, noun));
+  named(parent, "show", `show a ${noun}'s lag, members and partitions`).action(show.bind(null, noun));
   confirming<Options>(
     named(parent, "delete", `delete a ${noun}, and stop its members`),
     (name, { tenant }) =>
       `Delete ${noun} ${quoted(name)} of tenant ${quoted(tenant)} with its ${noun === "group" ? "cursors" : "state"}?`,
-  ).action((name: string, options: Options) => remove(noun, name, options));
+  ).action(remove.bind(null, noun));
 }
 
 function subcommand(parent: Command, usage: string, description: string): Command {
@@ -61,7 +57,7 @@ function named(parent: Command, verb: string, description: string): Command {
 
 async function withSource(
   options: Options,
-  work: (source: Book | Tenant, kinds: typeof GROUP_KINDS) => Promise<void>,
+  work: (source: Book | Tenant, kinds: typeof GROUP_KINDS) => Promise<CommandOutput | void>,
 ): Promise<void> {
   const kinds = (await import("../../../packages/sdk/libraries/streams/kinds.ts")).GROUP_KINDS;
   await withClient(options, (client) => {
@@ -85,7 +81,7 @@ function list(noun: Noun, options: Options): Promise<void> {
 function show(noun: Noun, name: string, options: Options): Promise<void> {
   return withSource(options, async (source, kinds) => {
     const description = await kinds[noun].handle(source, name, { bookPrefix: options.bookPrefix }).describe();
-    await printResult(options, description, tablesOf(description));
+    return { value: description, text: tablesOf(description) };
   });
 }
 
@@ -104,13 +100,13 @@ async function rewind(name: string, options: Options & { after?: number; since?:
   if ((after ?? since) === undefined) throw new Failure("say where to, with --after or --since.", EXIT.usage);
   await withSource(options, async (source, kinds) => {
     const result = await kinds.group.handle(source, name, { bookPrefix }).rewind({ after, since });
-    await printResult(options, result, `Group ${quoted(name)} goes on after seq ${result.cursor}.`);
+    return { value: result, text: `Group ${quoted(name)} goes on after seq ${result.cursor}.` };
   });
 }
 
 function remove(noun: Noun, name: string, options: Options): Promise<void> {
   return withSource(options, async (source, kinds) => {
     await kinds[noun].handle(source, name, { bookPrefix: options.bookPrefix }).delete();
-    await printResult(options, { name, deleted: true }, `Deleted ${noun} ${quoted(name)}.`);
+    return { value: { name, deleted: true }, text: `Deleted ${noun} ${quoted(name)}.` };
   });
 }

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
-import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
-import { printResult } from "../terminal/output.ts";
+import type { Client } from "../../../packages/sdk/index.ts";
+import { clientCommand, connected } from "../options/client-command.ts";
+import type { CommandOutput } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 import { logTable } from "../terminal/status-tables.ts";
 
@@ -11,20 +12,16 @@ Examples:
 
 export function addLog(program: Command): void {
   const log = program.command("log").description("manage a cluster's physical logs").addHelpText("after", HELP);
-  clientCommand(log, "add <name>", "add a log, unless it exists").action(add);
-  clientCommand(log, "list", "list logs").action(list);
+  clientCommand(log, "add <name>", "add a log, unless it exists").action(connected(add));
+  clientCommand(log, "list", "list logs").action(connected(list));
 }
 
-function add(name: string, options: ClientOptions): Promise<void> {
-  return withClient(options, async (client) => {
-    const info = await client.logs.add(name);
-    await printResult(options, info, info.created ? `Added log ${quoted(name)}.` : `Log ${quoted(name)} exists.`);
-  });
+async function add(client: Client, name: string): Promise<CommandOutput> {
+  const info = await client.logs.add(name);
+  return { value: info, text: info.created ? `Added log ${quoted(name)}.` : `Log ${quoted(name)} exists.` };
 }
 
-function list(options: ClientOptions): Promise<void> {
-  return withClient(options, async (client) => {
-    const logs = await client.logs.list();
-    await printResult(options, { logs }, logTable(logs));
-  });
+async function list(client: Client): Promise<CommandOutput> {
+  const logs = await client.logs.list();
+  return { value: { logs }, text: logTable(logs) };
 }

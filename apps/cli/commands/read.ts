@@ -1,8 +1,8 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
-import type { LogRecord, Partition, ReadOptions } from "../../../packages/sdk/index.ts";
+import type { Client, LogRecord, Partition, ReadOptions } from "../../../packages/sdk/index.ts";
 import { MAX_PARTITIONS } from "../../../packages/wire/limits.ts";
 import { integer, repeated, time } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { clientCommand, type ClientOptions, connected } from "../options/client-command.ts";
 import { print } from "../terminal/output.ts";
 
 interface Options extends ClientOptions {
@@ -43,7 +43,7 @@ export function addRead(program: Command): void {
     .option("-f, --follow", "keep printing records as they arrive")
     .option("--data-only", "print only each record's data")
     .addHelpText("after", HELP)
-    .action(read);
+    .action(connected(read));
 }
 
 function partitionOf(text: string): Partition {
@@ -52,16 +52,14 @@ function partitionOf(text: string): Partition {
   throw new InvalidArgumentError(`It must be I/N, such as 0/4, with I below N and N at most ${MAX_PARTITIONS}.`);
 }
 
-function read(options: Options): Promise<void> {
+async function read(client: Client, options: Options): Promise<void> {
   const { book, tag, after, before, since, limit, partition, shard, onTrimmed, follow } = options;
   const direction = options.backward ? "backward" : "forward";
   const selection: ReadOptions = { tag, after, before, since, limit, partition, shard, onTrimmed, follow, direction };
-  return withClient(options, async (client) => {
-    const tenant = client.tenant(options.tenant);
-    for await (const { records } of (book === undefined ? tenant : tenant.book(book)).pages(selection)) {
-      if (records.length > 0) await print(records.map(options.dataOnly ? dataText : recordText).join("\n"));
-    }
-  });
+  const tenant = client.tenant(options.tenant);
+  for await (const { records } of (book === undefined ? tenant : tenant.book(book)).pages(selection)) {
+    if (records.length > 0) await print(records.map(options.dataOnly ? dataText : recordText).join("\n"));
+  }
 }
 
 function recordText(record: LogRecord): string {
@@ -70,7 +68,7 @@ function recordText(record: LogRecord): string {
   return `${head},"${record.binary ? "dataBase64" : "data"}":${dataText(record)}}`;
 }
 
-/** In JSON text, a raw line break or tab can only stand between tokens. */
+/** A record's data on one line. In JSON a raw line break or tab can only be white space, so a space can replace it. */
 function dataText({ raw, binary }: LogRecord): string {
   const bytes = Buffer.from(raw.buffer, raw.byteOffset, raw.length);
   if (binary) return `"${bytes.toString("base64")}"`;

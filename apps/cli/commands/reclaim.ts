@@ -1,5 +1,6 @@
 import type { Command } from "commander";
-import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import type { Client } from "../../../packages/sdk/index.ts";
+import { clientCommand, type ClientOptions, connected } from "../options/client-command.ts";
 import { confirming } from "../terminal/confirmation.ts";
 import { Failure } from "../terminal/failure.ts";
 import { printResult } from "../terminal/output.ts";
@@ -18,34 +19,27 @@ When a log's time steps forward by over a month, retention by age pauses, in cas
 export function addReclaim(program: Command): void {
   clientCommand(program, "reclaim", "erase what was trimmed or deleted, now")
     .addHelpText("after", RECLAIM_HELP)
-    .action(reclaim);
+    .action(connected(reclaim));
   const clock = program
     .command("clock")
     .description("resume retention after a leap of the clock")
     .addHelpText("after", CLOCK_HELP);
-  confirming(
-    clientCommand(clock, "confirm", "that time really passed: old records go"),
-    () => "Let retention remove every record that is too old by the new time?",
-  ).action((options: ClientOptions) => resumeRetention(options, false));
-  clientCommand(clock, "ignore", "the clock was wrong: the leap ages no record").action((options: ClientOptions) =>
-    resumeRetention(options, true),
-  );
+  const question = "Let retention remove every record that is too old by the new time?";
+  const confirm = clientCommand(clock, "confirm", "that time really passed: old records go");
+  confirming(confirm, () => question).action(resumeRetention(false));
+  clientCommand(clock, "ignore", "the clock was wrong: the leap ages no record").action(resumeRetention(true));
 }
 
-function reclaim(options: ClientOptions): Promise<void> {
-  return withClient(options, async (client) => {
-    const report = await client.reclaim();
-    await printResult(options, report, "Reclaimed on every server that is up.");
-    if (report.absent.length === 0) return;
-    throw new Failure(
-      `these servers are down, and erase their share when they return: ${report.absent.map(quoted).join(", ")}`,
-    );
-  });
+async function reclaim(client: Client, options: ClientOptions): Promise<void> {
+  const report = await client.reclaim();
+  await printResult(options, report, "Reclaimed on every server that is up.");
+  const absent = report.absent.map(quoted).join(", ");
+  if (absent) throw new Failure(`these servers are down, and erase their share when they return: ${absent}`);
 }
 
-function resumeRetention(options: ClientOptions, ignore: boolean): Promise<void> {
-  return withClient(options, async (client) => {
+function resumeRetention(ignore: boolean): () => Promise<void> {
+  return connected(async (client) => {
     await client.confirmClock({ ignore });
-    await printResult(options, { ignored: ignore }, "Retention by age is not paused now.");
+    return { value: { ignored: ignore }, text: "Retention by age is not paused now." };
   });
 }

@@ -1,17 +1,10 @@
 import type { Command } from "commander";
-import {
-  auxOption,
-  bytesOfMb,
-  cacheOption,
-  commaList,
-  fairnessOption,
-  positiveNumber,
-  envOption,
-} from "../options/arguments.ts";
-import { addListenOptions, type ListenOptions, logLevelOption } from "../options/listen-options.ts";
+import { bytesOfMb, commaList, envOption, positiveNumber } from "../options/arguments.ts";
+import { addGatewayOptions, type GatewayFlags, gatewaySettings } from "../options/gateway-options.ts";
+import { logLevelOption } from "../options/listen-options.ts";
 import { addScrapeOptions, type ScrapeFlags } from "../options/metrics-options.ts";
 import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
-import { checkRoleFlags, serverName, roleCommand, type RoleFlags } from "../options/role-options.ts";
+import { checkRoleFlags, roleCommand, type RoleFlags, serverName } from "../options/role-options.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 
@@ -27,10 +20,7 @@ Example:
 }
 
 export function addRoles(program: Command): void {
-  addListenOptions(roleCommand(program, "gateway", "run a cluster's gateway, which serves clients"))
-    .addOption(cacheOption())
-    .addOption(auxOption())
-    .addOption(fairnessOption())
+  addGatewayOptions(roleCommand(program, "gateway", "run a cluster's gateway, which serves clients"))
     .addOption(envOption("--logs <names>", "index only these logs, and forward requests for the others", commaList))
     .addHelpText("after", help("Give every gateway the same WEFTLOG_ADMIN_TOKEN.", "gateway --host 0.0.0.0"))
     .action(gateway);
@@ -40,29 +30,20 @@ export function addRoles(program: Command): void {
     .addOption(logLevelOption())
     .addHelpText("after", help("It registers itself, and is a spare until a shard needs it.", "storage --zone a"))
     .action(storage);
-  addOrdererOptions(
-    addScrapeOptions(roleCommand(program, "orderer", "run a cluster's orderer, which leads or stands by")),
-  )
+  const ordering = roleCommand(program, "orderer", "run a cluster's orderer, which leads or stands by");
+  addOrdererOptions(addScrapeOptions(ordering))
     .addOption(logLevelOption())
     .addHelpText("after", help("Give every orderer the same settings.", "orderer --shards 2"))
     .action(orderer);
 }
 
-async function gateway(
-  flags: RoleFlags & ListenOptions & { cacheMb?: number; auxMb?: number; fairness: string; logs?: string[] },
-): Promise<void> {
+async function gateway(flags: RoleFlags & GatewayFlags & { logs?: string[] }): Promise<void> {
   checkRoleFlags(flags);
   if (flags.logs?.length === 0) throw new Failure("--logs must name a log. Leave it out for all.", EXIT.usage);
   const stop = interruptSignal();
   const { serveUntilStopped } = await import("../serve/listen.ts");
   const { startingGateway } = await import("../serve/starting-gateway.ts");
-  const own = {
-    adminToken: process.env.WEFTLOG_ADMIN_TOKEN || undefined,
-    cacheBytes: bytesOfMb(flags.cacheMb),
-    auxBytes: bytesOfMb(flags.auxMb),
-    isFair: flags.fairness === "on",
-    indexes: flags.logs,
-  };
+  const own = { ...gatewaySettings(flags), indexes: flags.logs };
   await serveUntilStopped({
     options: flags,
     stop,
@@ -77,10 +58,8 @@ async function storage(flags: RoleFlags & ScrapeFlags & { zone?: string; repairM
   const stop = interruptSignal();
   const { runRole } = await import("../serve/run-role.ts");
   const { startStorage } = await import("../../storage/server.ts");
-  const repairBytesPerSecond = bytesOfMb(flags.repairMbPerSecond);
-  await runRole("storage", flags, stop, (options) =>
-    startStorage({ ...options, zone: flags.zone, repairBytesPerSecond }),
-  );
+  const own = { zone: flags.zone, repairBytesPerSecond: bytesOfMb(flags.repairMbPerSecond) };
+  await runRole("storage", flags, stop, (options) => startStorage({ ...options, ...own }));
 }
 
 async function orderer(flags: RoleFlags & ScrapeFlags & OrdererFlags): Promise<void> {

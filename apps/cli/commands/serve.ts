@@ -1,17 +1,14 @@
 import { join, relative, resolve } from "node:path";
 import type { Command } from "commander";
 import { packageFile } from "../../../packages/primitives/package-files.ts";
-import { auxOption, bytesOfMb, cacheOption, dataOption, fairnessOption, minFreeOption } from "../options/arguments.ts";
-import { addListenOptions, type ListenOptions } from "../options/listen-options.ts";
+import { bytesOfMb, dataOption, minFreeOption } from "../options/arguments.ts";
+import { addGatewayOptions, type GatewayFlags, gatewaySettings } from "../options/gateway-options.ts";
 import { isLoopback } from "../options/server-address.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { shellWord } from "../terminal/printable.ts";
 
-interface ServeOptions extends ListenOptions {
+interface ServeOptions extends GatewayFlags {
   data: string;
-  cacheMb?: number;
-  auxMb?: number;
-  fairness: string;
   minFreeMb?: number;
 }
 
@@ -25,10 +22,7 @@ Examples:
 
 export function addServe(program: Command): void {
   const command = program.command("serve").description("run the whole platform in one process");
-  addListenOptions(command.addOption(dataOption("where the log is kept")))
-    .addOption(cacheOption())
-    .addOption(auxOption())
-    .addOption(fairnessOption())
+  addGatewayOptions(command.addOption(dataOption("where the log is kept")))
     .addOption(minFreeOption())
     .addHelpText("after", HELP)
     .action(serve);
@@ -38,27 +32,16 @@ async function serve(options: ServeOptions): Promise<void> {
   const stop = interruptSignal();
   const { serveUntilStopped } = await import("../serve/listen.ts");
   const { startSingleProcess } = await import("../../embedded/single-process.ts");
-  const { data } = options;
-  const adminToken = process.env.WEFTLOG_ADMIN_TOKEN || undefined;
-  const sizes = { cacheBytes: bytesOfMb(options.cacheMb), auxBytes: bytesOfMb(options.auxMb) };
+  const settings = { ...gatewaySettings(options), data: options.data, minFreeBytes: bytesOfMb(options.minFreeMb) };
   await serveUntilStopped({
     options,
     stop,
-    start: (logger, metrics) =>
-      startSingleProcess({
-        data,
-        adminToken,
-        logger,
-        metrics,
-        isFair: options.fairness === "on",
-        ...sizes,
-        minFreeBytes: bytesOfMb(options.minFreeMb),
-      }),
-    announce: (url) => process.stdout.write(welcome(url, data, adminToken !== undefined)),
+    start: (logger, metrics) => startSingleProcess({ ...settings, logger, metrics }),
+    announce: (url) => process.stdout.write(welcome(url, options.data, settings.adminToken !== undefined)),
   });
 }
 
-/** Names where the token is, never the token: this text ends up in logs and screenshots. */
+/** The text names where the token is, never the token itself, because it ends up in logs and screenshots. */
 function welcome(url: string, data: string, tokenGiven: boolean): string {
   const token = tokenGiven ? '"$WEFTLOG_ADMIN_TOKEN"' : `"$(cat ${shellWord(join(data, "admin-token"))})"`;
   const sample = shellWord(relative(".", packageFile("examples/data/birdstrikes.csv")));

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import type { Client, ServerStatus } from "../../../packages/sdk/index.ts";
-import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
-import { printResult } from "../terminal/output.ts";
+import { clientCommand, connected } from "../options/client-command.ts";
+import type { CommandOutput } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 import { serverTable } from "../terminal/status-tables.ts";
 
@@ -18,24 +18,24 @@ export function addServer(program: Command): void {
   const server = program.command("server").description("manage a cluster's servers").addHelpText("after", HELP);
   clientCommand(server, "drain <name>", "move all data off a storage server, named or by id, for good")
     .option("--wait", "return only when it holds nothing")
-    .action(drain);
-  clientCommand(server, "remove <name>", "take a server that is down, named or by id, off the list").action(remove);
-  clientCommand(server, "list", "list gateways, storage servers and orderers").action(list);
+    .action(connected(drain));
+  clientCommand(server, "remove <name>", "take a server that is down, named or by id, off the list").action(
+    connected(remove),
+  );
+  clientCommand(server, "list", "list gateways, storage servers and orderers").action(connected(list));
 }
 
-function drain(name: string, options: ClientOptions & { wait?: boolean }): Promise<void> {
-  return withClient(options, async (client) => {
-    const begun = await client.servers.drain(name);
-    const server = options.wait ? await untilDrained(client, begun) : begun;
-    const advice = server.state === "drained" ? "It may be stopped for good." : "Its data is moved in the background.";
-    await printResult(options, server, `Server ${quoted(server.name)} is ${server.state}. ${advice}`);
-  });
+async function drain(client: Client, name: string, options: { wait?: boolean }): Promise<CommandOutput> {
+  const begun = await client.servers.drain(name);
+  const server = options.wait ? await untilDrained(client, begun) : begun;
+  const advice = server.state === "drained" ? "It may be stopped for good." : "Its data is moved in the background.";
+  return { value: server, text: `Server ${quoted(server.name)} is ${server.state}. ${advice}` };
 }
 
 async function untilDrained(client: Client, begun: ServerStatus): Promise<ServerStatus> {
   for (; ; await sleep(POLL_MS)) {
     const { logs, servers } = await client.status();
-    // A log without a leader says nothing of what the server holds for it.
+    // While a log has no leader, the status leaves out what the server holds for that log.
     if (logs.some(({ leader }) => leader === undefined)) continue;
     // A draining server that is down leaves the list once nothing depends on it.
     const server = servers.find(({ id }) => id === begun.id) ?? { ...begun, state: "drained" };
@@ -43,16 +43,12 @@ async function untilDrained(client: Client, begun: ServerStatus): Promise<Server
   }
 }
 
-function remove(name: string, options: ClientOptions): Promise<void> {
-  return withClient(options, async (client) => {
-    await client.servers.remove(name);
-    await printResult(options, {}, `Removed server ${quoted(name)}.`);
-  });
+async function remove(client: Client, name: string): Promise<CommandOutput> {
+  await client.servers.remove(name);
+  return { value: {}, text: `Removed server ${quoted(name)}.` };
 }
 
-function list(options: ClientOptions): Promise<void> {
-  return withClient(options, async (client) => {
-    const { servers } = await client.status();
-    await printResult(options, { servers }, serverTable(servers));
-  });
+async function list(client: Client): Promise<CommandOutput> {
+  const { servers } = await client.status();
+  return { value: { servers }, text: serverTable(servers) };
 }

@@ -1,9 +1,10 @@
 import { type Command, Option } from "commander";
+import type { Client } from "../../../packages/sdk/index.ts";
 import { MAX_COPIES } from "../../../packages/wire/limits.ts";
 import { POLICIES, type Policy } from "../../../packages/wire/status.ts";
 import { commaList, durationSeconds, integer } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
-import { printResult } from "../terminal/output.ts";
+import { clientCommand, type ClientOptions, connected } from "../options/client-command.ts";
+import type { CommandOutput } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 import { shardTable } from "../terminal/status-tables.ts";
 
@@ -31,49 +32,37 @@ export function addShard(program: Command): void {
     .addOption(new Option("--policy <policy>", "what it does when a server fails").choices(POLICIES))
     .option("--copies <count>", "how many servers hold each record", integer(1, MAX_COPIES))
     .option("--servers <names>", "its storage servers, with commas (default: spares first)", commaList)
-    .action(add);
+    .action(connected(add));
   clientCommand(shard, "finalize <name>", "move writers off a shard, which stays readable")
     .option("--log <name>", "its log (default: the first)")
     .option("--successor <shard>", "the shard that inherits its placements")
     .option("--grace <duration>", "how long writers have to move (default: 10s)", graceSeconds)
     .addOption(new Option("--now", "seal it at once").conflicts("grace"))
-    .action(finalize);
-  clientCommand(shard, "list", "list shards").option("--log <name>", "only this log's").action(list);
+    .action(connected(finalize));
+  clientCommand(shard, "list", "list shards").option("--log <name>", "only this log's").action(connected(list));
 }
 
 function graceSeconds(text: string): number {
   return /^0s?$/.test(text) ? 0 : durationSeconds(text);
 }
 
-function add(shard: string | undefined, options: Options): Promise<void> {
+async function add(client: Client, shard: string | undefined, options: Options): Promise<CommandOutput> {
   const { log, policy, copies, servers } = options;
-  return withClient(options, async (client) => {
-    const info = await client.shards.add({ shard, log, policy, copies, servers });
-    const name = quoted(info.name);
-    const on = info.servers.map(quoted).join(", ");
-    await printResult(
-      options,
-      info,
-      info.created ? `Added shard ${name} on ${on}.` : `Shard ${name} exists, and is unchanged.`,
-    );
-  });
+  const info = await client.shards.add({ shard, log, policy, copies, servers });
+  const name = quoted(info.name);
+  const on = info.servers.map(quoted).join(", ");
+  const text = info.created ? `Added shard ${name} on ${on}.` : `Shard ${name} exists, and is unchanged.`;
+  return { value: info, text };
 }
 
-function finalize(shard: string, options: Options): Promise<void> {
+async function finalize(client: Client, shard: string, options: Options): Promise<CommandOutput> {
   const { log, successor, now, grace } = options;
-  return withClient(options, async (client) => {
-    const info = await client.shards.finalize(shard, { log, successor, graceSeconds: now ? 0 : grace });
-    await printResult(
-      options,
-      info,
-      `Shard ${quoted(shard)} is ${info.state}. Its successor is ${quoted(info.successor ?? "")}.`,
-    );
-  });
+  const info = await client.shards.finalize(shard, { log, successor, graceSeconds: now ? 0 : grace });
+  const text = `Shard ${quoted(shard)} is ${info.state}. Its successor is ${quoted(info.successor ?? "")}.`;
+  return { value: info, text };
 }
 
-function list(options: Options): Promise<void> {
-  return withClient(options, async (client) => {
-    const shards = await client.shards.list({ log: options.log });
-    await printResult(options, { shards }, shardTable(shards));
-  });
+async function list(client: Client, { log }: Options): Promise<CommandOutput> {
+  const shards = await client.shards.list({ log });
+  return { value: { shards }, text: shardTable(shards) };
 }

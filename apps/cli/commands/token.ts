@@ -1,9 +1,10 @@
 import { type Command, Option } from "commander";
+import type { Client } from "../../../packages/sdk/index.ts";
 import { type Scope, SCOPES } from "../../../packages/wire/calls.ts";
 import { someOf, time } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { clientCommand, type ClientOptions, connected } from "../options/client-command.ts";
 import { printList } from "../terminal/listing.ts";
-import { fieldTable, note, printResult } from "../terminal/output.ts";
+import { type CommandOutput, note } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
 interface Options extends ClientOptions {
@@ -27,44 +28,34 @@ export function addToken(program: Command): void {
     .addOption(new Option("--scope <scopes>", `any of ${SCOPES.join(", ")} (default: all)`).argParser(someOf(SCOPES)))
     .option("--book-prefix <text>", "reach only books whose names start with this")
     .option("--expires <time>", "a time, or a duration from now such as 30d", time("ahead"))
-    .action(create);
-  add("list", "list tokens, without their secrets").action(list);
-  add("show <id>", "show what a token may do").action(show);
-  add("delete <id>", "revoke a token, and end its subscriptions").alias("revoke").action(remove);
+    .action(connected(create));
+  add("list", "list tokens, without their secrets").action(connected(list));
+  add("show <id>", "show what a token may do").action(connected(show));
+  add("delete <id>", "revoke a token, and end its subscriptions").alias("revoke").action(connected(remove));
 }
 
-function create(options: Options): Promise<void> {
-  const { tenant, scope, bookPrefix, expires } = options;
-  return withClient(options, async (client) => {
-    const settings = { scopes: scope && [...new Set(scope)], bookPrefix, expiresAt: expires?.toISOString() };
-    const info = await client.tenant(tenant).tokens.create(settings);
-    if (!options.json) note(`Created token ${info.id}. Its secret cannot be shown again.`);
-    await printResult(options, info, info.token);
+async function create(client: Client, { tenant, scope, bookPrefix, expires, json }: Options): Promise<CommandOutput> {
+  const settings = { scopes: scope && [...new Set(scope)], bookPrefix, expiresAt: expires?.toISOString() };
+  const info = await client.tenant(tenant).tokens.create(settings);
+  if (!json) note(`Created token ${info.id}. Its secret cannot be shown again.`);
+  return { value: info, text: info.token };
+}
+
+function list(client: Client, options: Options): Promise<void> {
+  return printList(options, "tokens", client.tenant(options.tenant).tokens.list(), {
+    ID: (token) => token.id,
+    SCOPES: (token) => token.scopes.join(","),
+    PREFIX: (token) => token.bookPrefix,
+    EXPIRES: (token) => token.expiresAt,
+    CREATED: (token) => token.createdAt,
   });
 }
 
-function list(options: Options): Promise<void> {
-  return withClient(options, (client) =>
-    printList(options, "tokens", client.tenant(options.tenant).tokens.list(), {
-      ID: (token) => token.id,
-      SCOPES: (token) => token.scopes.join(","),
-      PREFIX: (token) => token.bookPrefix,
-      EXPIRES: (token) => token.expiresAt,
-      CREATED: (token) => token.createdAt,
-    }),
-  );
+async function show(client: Client, id: string, { tenant }: Options): Promise<CommandOutput> {
+  return { value: await client.tenant(tenant).tokens.get(id) };
 }
 
-function show(id: string, options: Options): Promise<void> {
-  return withClient(options, async (client) => {
-    const info = await client.tenant(options.tenant).tokens.get(id);
-    await printResult(options, info, fieldTable(info));
-  });
-}
-
-function remove(id: string, options: Options): Promise<void> {
-  return withClient(options, async (client) => {
-    await client.tenant(options.tenant).tokens.delete(id);
-    await printResult(options, { id, deleted: true }, `Revoked token ${quoted(id)}.`);
-  });
+async function remove(client: Client, id: string, { tenant }: Options): Promise<CommandOutput> {
+  await client.tenant(tenant).tokens.delete(id);
+  return { value: { id, deleted: true }, text: `Revoked token ${quoted(id)}.` };
 }

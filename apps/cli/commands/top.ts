@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import type { Client } from "../../../packages/sdk/index.ts";
-import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { clientCommand, type ClientOptions, connected } from "../options/client-command.ts";
+import { ignoring } from "../terminal/failure.ts";
 import { interruptSignal, orAborted } from "../terminal/interrupt.ts";
 import { print, printResult } from "../terminal/output.ts";
 import { describeTop, type TopView } from "../terminal/top-screen.ts";
@@ -22,31 +22,24 @@ export function addTop(program: Command): void {
   clientCommand(program, "top", "show each tenant's load and latency, and who is slowing whom")
     .option("--once", "print one view and end")
     .addHelpText("after", HELP)
-    .action(top);
+    .action(connected(top));
 }
 
-function top(options: ClientOptions & { once?: boolean }): Promise<void> {
-  return withClient(options, async (client) => {
-    const signal = interruptSignal();
-    while (!signal.aborted) {
-      const view = await orAborted(fetchView(client), signal);
-      if (view === undefined) return;
-      if (options.once) return printResult(options, view, describeTop(view));
-      if (process.stdout.isTTY && !options.json) await redraw(view);
-      else await printResult(options, view, `${describeTop(view)}\n`);
-      await orAborted(sleep(REFRESH_MS, undefined, { signal }), signal);
-    }
-  });
+async function top(client: Client, options: ClientOptions & { once?: boolean }): Promise<void> {
+  const signal = interruptSignal();
+  while (!signal.aborted) {
+    const view = await orAborted(fetchView(client), signal);
+    if (view === undefined) return;
+    if (options.once) return printResult(options, view, describeTop(view));
+    if (process.stdout.isTTY && !options.json) await redraw(view);
+    else await printResult(options, view, `${describeTop(view)}\n`);
+    await orAborted(sleep(REFRESH_MS, undefined, { signal }), signal);
+  }
 }
 
 async function fetchView(client: Client): Promise<TopView> {
-  const [activity, interference] = await Promise.all([client.activity(), client.interference().catch(unlessForbidden)]);
-  return { ...activity, ...interference };
-}
-
-function unlessForbidden(error: unknown): undefined {
-  if (!(error instanceof WeftlogError) || error.code !== "forbidden") throw error;
-  return undefined;
+  const parts = await Promise.all([client.activity(), client.interference().catch(ignoring("forbidden"))]);
+  return { ...parts[0], ...parts[1] };
 }
 
 function redraw(view: TopView): Promise<void> {

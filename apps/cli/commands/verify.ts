@@ -24,10 +24,7 @@ async function verify(options: { data: string; json?: boolean }): Promise<void> 
   const { verifyDirectory } = await import("../backup/verify.ts");
   const result = verifyDirectory(options.data);
   const lines = result.findings.map(({ path, fault }) => printable(`${path}: ${fault}`));
-  await printResult(
-    options,
-    result,
-    [...lines, `Checked ${result.values} batches and entries in ${result.files} files.`].join("\n"),
-  );
+  const summary = `Checked ${result.values} batches and entries in ${result.files} files.`;
+  await printResult(options, result, [...lines, summary].join("\n"));
   if (lines.length > 0) throw new Failure(`${printable(options.data)} is damaged.`);
 }

@@ -2,10 +2,10 @@ import { checkName } from "../../../packages/wire/names.ts";
 import { type ClientOptions, withClient } from "../options/client-command.ts";
 import { describe, EXIT, exitCodeOf, Failure } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
-import { printJson, printResult } from "../terminal/output.ts";
+import { printJson } from "../terminal/output.ts";
 import { counted, printable, quoted } from "../terminal/printable.ts";
 import { InputFile } from "./input/file.ts";
-import { mapRows, mappedFields, type FieldMapping } from "./map-rows.ts";
+import { type FieldMapping, mappedFields, mapRows } from "./map-rows.ts";
 import { ProgressBar } from "./progress-bar.ts";
 import { type FileReadOptions, readRows } from "./read-rows.ts";
 import { formatResumeMark, KEY_HOURS, parseResumeMark } from "./resume-mark.ts";
@@ -25,14 +25,12 @@ export async function importFile(path: string, options: ImportOptions): Promise<
   const source = await InputFile.open(path);
   await withClient(options, async (client) => {
     const importer = new RowImporter(client, book, mark);
-    try {
-      await load(source, importer, options);
-    } catch (error) {
-      throw await failureWithAdvice(error, source, importer, options);
-    }
+    await load(source, importer, options).catch(async (error: unknown) => {
+      throw await withResumeAdvice(error, source.name, importer, options);
+    });
     const owner = tenant === undefined ? "each row's tenant" : `tenant ${quoted(tenant)}`;
     const text = `Imported ${counted(importer.imported, "row")} into book ${quoted(book)} of ${owner}.`;
-    await printResult(options, { imported: importer.imported, skipped: skip }, text);
+    return { value: { imported: importer.imported, skipped: skip }, text };
   });
 }
 
@@ -42,23 +40,24 @@ async function load(source: InputFile, importer: RowImporter, options: ImportOpt
     const reading = { ...options, name: source.name, fields: mappedFields(options) };
     const rows = readRows(source, reading, (text) => bar.note(text));
     await importer.load(mapRows(rows, options), interruptSignal("wait"));
-    // A file with no rows leaves its book too, so that what reads it next need not fail.
+    // Create the book even if the file has no rows, so that a later read does not fail.
     if (options.tenant !== undefined) await importer.ensureBook(options.tenant);
   } finally {
     bar.close();
   }
 }
 
-async function failureWithAdvice(
+/** The error to end with, which says how much was imported and how to resume. With --json it also prints that. */
+async function withResumeAdvice(
   error: unknown,
-  source: InputFile,
+  file: string,
   importer: RowImporter,
   options: ImportOptions,
 ): Promise<Failure> {
   const { imported, unfinished } = importer;
   const skip = (options.skip ?? 0) + importer.completedRows;
   const resume = unfinished && formatResumeMark(unfinished);
-  const cause = `${printable(source.name)}: ${describe(error)}`;
+  const cause = `${printable(file)}: ${describe(error)}`;
   if (options.json) await printJson({ imported, skip, resume, error: cause }).catch(() => undefined);
   const doubt = unfinished?.key ? ", and the server did not answer for some more" : "";
   const when = unfinished?.key ? ` within ${KEY_HOURS} hours` : "";

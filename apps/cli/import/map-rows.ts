@@ -3,17 +3,18 @@ import { MAX_DATA_BYTES, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { checkName, type NameKind } from "../../../packages/wire/names.ts";
 import { Failure } from "../terminal/failure.ts";
 import { counted, quoted } from "../terminal/printable.ts";
-import { InputError, type InputRow, type Rows, rowTooLong, collectRun } from "./input/row.ts";
+import { collectRun, InputError, type InputRow, type Rows, rowTooLong } from "./input/row.ts";
 
 /** A row as it will be appended, checked against every limit so that the server has no cause to refuse it. */
 export interface MappedRow {
   line: number;
   tenant: string;
   record: NewRecord & { data: JsonText };
-  /** At least its encoded size. */
+  /** An upper bound on its encoded size. */
   bytes: number;
 }
 
+/** The options that say which fields of a row become its tenant, key and tags, and which rows to skip. */
 export interface FieldMapping {
   tenant?: string | undefined;
   tenantFrom?: string | undefined;
@@ -45,7 +46,7 @@ export async function* mapRows(rows: Rows, mapping: FieldMapping): AsyncGenerato
   if (seen < skip) throw new Failure(`--skip is ${skip}, but there are only ${counted(seen, "row")}.`);
 }
 
-/** JSON has no header to show a misspelt field, which would otherwise leave every record without its key or tag. */
+/** Catches a misspelt field in JSON, which has no header to check it against. Records would lack their key or tag. */
 function checkFieldsOccur(rows: readonly InputRow[], mapping: FieldMapping): void {
   const missing = mappedFields(mapping).find((field) => rows.every((row) => !hasField(row, field)));
   if (missing === undefined) return;
@@ -59,7 +60,7 @@ function hasField(row: InputRow, field: string): boolean {
   try {
     return row.valuesOf(field) !== undefined;
   } catch {
-    // It is there, but unusable. That is said when the row's turn comes.
+    // The field exists but its value is unusable. `mapRow` reports that when it reaches the row.
     return true;
   }
 }
@@ -72,20 +73,14 @@ function mapRow(row: InputRow, mapping: FieldMapping): MappedRow {
   const key = mapping.key === undefined ? undefined : oneValue(row, mapping.key, "label", "key");
   const tags = tagsOf(row, mapping.tag ?? []);
   const labelBytes = tags.reduce((sum, tag) => sum + 3 * tag.length + 2, 3 * (key?.length ?? 0));
-  const record = { data: new JsonText(data), key, tags };
-  return {
-    line,
-    tenant: mapping.tenant ?? tenantOf(row, mapping.tenantFrom!),
-    record,
-    bytes: dataBytes + labelBytes + 16,
-  };
+  const tenant = mapping.tenant ?? tenantOf(row, mapping.tenantFrom!);
+  return { line, tenant, record: { data: new JsonText(data), key, tags }, bytes: dataBytes + labelBytes + 16 };
 }
 
 function tenantOf(row: InputRow, field: string): string {
   const tenant = oneValue(row, field, "name", "tenant");
-  if (tenant === undefined)
-    throw new InputError(row.line, `the row has no tenant: ${quoted(field)} is empty or missing.`);
-  return tenant;
+  if (tenant !== undefined) return tenant;
+  throw new InputError(row.line, `the row has no tenant: ${quoted(field)} is empty or missing.`);
 }
 
 function oneValue(row: InputRow, field: string, kind: NameKind, role: string): string | undefined {
@@ -104,7 +99,7 @@ function tagsOf(row: InputRow, fields: readonly string[]): string[] {
   return [...tags];
 }
 
-/** Space around a value is an accident of typing, and must not make another tenant or key. The data keeps it. */
+/** A field's values, trimmed, so that stray spaces do not make another tenant or key. The record's data keeps them. */
 function filledValues(row: InputRow, field: string): string[] {
   return (row.valuesOf(field) ?? []).map((value) => value.trim()).filter((value) => value !== "");
 }

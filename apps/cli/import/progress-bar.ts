@@ -5,13 +5,13 @@ const REDRAW_MS = 100;
 const WIDTH = 30;
 const CLEAR_LINE = "\r\x1b[K";
 
-export interface Progress {
+interface Progress {
   rows: number;
   /** From 0 to 1. Unknown for a pipe. */
   fractionRead: number | undefined;
 }
 
-/** Draws on stderr, and only where that is a terminal. */
+/** Draws on stderr, and only if that is a terminal. */
 export class ProgressBar {
   private readonly timer: NodeJS.Timeout | undefined;
 

@@ -3,7 +3,7 @@ import { type CsvOptions, csvRows } from "./csv/rows.ts";
 import { decodeToUtf8 } from "./input/decode.ts";
 import { gunzipped } from "./input/gunzip.ts";
 import { Lookahead } from "./input/lookahead.ts";
-import type { NotifyUser, InputRow } from "./input/row.ts";
+import type { InputRow, NotifyUser } from "./input/row.ts";
 import { firstByte, jsonRows } from "./json/rows.ts";
 import { OPEN_ARRAY, OPEN_OBJECT } from "./json/splitters.ts";
 
@@ -25,7 +25,7 @@ export interface FileReadOptions extends CsvOptions {
   encoding?: string | undefined;
 }
 
-/** Reads a file of any size as rows, holding no more than its first lines and one run. */
+/** Reads a file of any size as rows. It keeps only the file's first lines and one run of rows in memory. */
 export async function* readRows(
   source: AsyncIterable<Buffer>,
   options: FileReadOptions,
@@ -34,9 +34,9 @@ export async function* readRows(
   const text = new Lookahead(decodeToUtf8(gunzipped(source), options.encoding));
   const hinted = EXTENSIONS[extname(options.name.toLowerCase().replace(/\.gz$/, ""))];
   const format = options.format ?? hinted ?? (await sniffFormat(text, options));
-  if (format === "json" || format === "jsonl") return yield* jsonRows(text, options.format, hinted);
+  if (format === "json" || format === "jsonl") return yield* jsonRows(text, { stated: options.format, hinted });
   const delimiter = options.delimiter ?? (options.format === "tsv" ? "\t" : undefined);
-  yield* csvRows(text, { ...options, delimiter }, format === "tsv" ? "\t" : ",", notify);
+  yield* csvRows(text, { ...options, delimiter, usualDelimiter: format === "tsv" ? "\t" : "," }, notify);
 }
 
 async function sniffFormat(text: Lookahead, { delimiter, headerLine, columns }: FileReadOptions): Promise<FileFormat> {

@@ -4,9 +4,9 @@
  *   ROWS-DIGEST-DONE[-KEY]
  *
  *   ROWS    how many rows the round has
- *   DIGEST  the start of a hash of them, to notice another file or another --skip
- *   DONE    hex; a bit for each of its tenants, set where that tenant's rows are in
- *   KEY     the round's idempotency key, where some append went unanswered: nine base-36 digits of time, then random
+ *   DIGEST  the start of a hash of those rows, to detect a different file or --skip
+ *   DONE    hex; a bit for each of the round's tenants, set if that tenant's rows were written
+ *   KEY     the round's idempotency key, if an append went unanswered: nine base-36 digits of time, then random
  */
 import { createHash, randomBytes } from "node:crypto";
 import { PRODUCER_IDLE_MS } from "../../../packages/wire/limits.ts";
@@ -15,7 +15,7 @@ import { quoted } from "../terminal/printable.ts";
 import type { ImportRound } from "./rounds.ts";
 
 const TIME_DIGITS = 9;
-/** The server forgets a key by its own clock. */
+/** How long a mark's key stays usable. The server expires keys by its own clock, so this leaves an hour of margin. */
 export const KEY_HOURS: number = PRODUCER_IDLE_MS / 3_600_000 - 1;
 
 export interface ResumeMark {

@@ -1,22 +1,22 @@
 import { type Client, WeftlogError } from "../../../packages/sdk/index.ts";
-import { describe, EXIT, exitCodeOf, Failure } from "../terminal/failure.ts";
+import { describe, exitCodeOf, Failure, ignoring, interrupted } from "../terminal/failure.ts";
 import { orAborted } from "../terminal/interrupt.ts";
 import { quoted } from "../terminal/printable.ts";
 import type { MappedRow } from "./map-rows.ts";
 import { digestOf, newIdempotencyKey, type ResumeMark } from "./resume-mark.ts";
 import { type ImportRound, RoundReader } from "./rounds.ts";
 
-/** How long an interrupted import waits to learn what became of its last round. */
+/** How long an interrupted import waits for the answers to its last round. */
 const GRACE_MS = 3000;
 const MAX_REMEMBERED_TENANTS = 100_000;
 
-/** Appends entries in rounds, and knows at every moment how to go on if it had to stop. */
+/** Appends rows in rounds (see rounds.ts), and keeps the state that is needed to resume if it stops. */
 export class RowImporter {
-  /** The rows that this run saw go in. */
+  /** The number of rows whose append this run saw succeed. */
   imported: number = 0;
-  /** The rows of the rounds that are wholly in. */
+  /** The number of rows in completed rounds, which a resumed import skips. */
   completedRows: number = 0;
-  /** The next round, if it may be partly in. */
+  /** The first round that is not complete, if part of it may have been written. */
   unfinished: ResumeMark | undefined;
   private readonly client: Client;
   private readonly book: string;
@@ -43,19 +43,19 @@ export class RowImporter {
       await orAborted(Promise.all([...round.byTenant.keys()].map((tenant) => this.ensureBook(tenant))), stop);
       if (stop.aborted) throw interrupted();
       const sending = this.send(round, giveUp.signal);
-      // The next round is read while this one is written. Its fault, if any, is heard in its turn.
+      // Read the next round while this one is written. An error in it is raised when the loop next awaits it.
       upcoming = reader.next();
       upcoming.catch(() => undefined);
       await sending;
     }
   }
 
-  /** A token that may not create may still append. If the book is missing, the append says so. */
+  /** Creates the tenant and its book if the token may. If it may not, a missing book makes the append fail. */
   async ensureBook(name: string): Promise<void> {
     if (this.prepared.has(name)) return;
     const tenant = this.client.tenant(name);
-    await tenant.create().catch(ignoreForbidden);
-    await tenant.book(this.book).create().catch(ignoreForbidden);
+    await tenant.create().catch(ignoring("forbidden"));
+    await tenant.book(this.book).create().catch(ignoring("forbidden"));
     if (this.prepared.size === MAX_REMEMBERED_TENANTS) this.prepared.clear();
     this.prepared.add(name);
   }
@@ -64,50 +64,41 @@ export class RowImporter {
     const earlierKey = this.unfinished?.key;
     const key = earlierKey ?? newIdempotencyKey();
     let done = this.unfinished?.done ?? 0n;
-    const faults: { error: unknown; first: MappedRow }[] = [];
+    const failures: { error: unknown; first: MappedRow }[] = [];
     const appends = [...round.byTenant].map(async ([tenant, rows], index) => {
       const bit = 1n << BigInt(index);
       if (done & bit) return;
       try {
         const records = rows.map(({ record }) => record);
-        await this.client
-          .tenant(tenant)
-          .book(this.book)
-          .append(records, { idempotencyKey: `import-${key}` });
+        const book = this.client.tenant(tenant).book(this.book);
+        await book.append(records, { idempotencyKey: `import-${key}` });
         done |= bit;
         this.imported += rows.length;
       } catch (error) {
-        faults.push({ error, first: rows[0]! });
+        failures.push({ error, first: rows[0]! });
       }
     });
     const answered = await orAborted(Promise.all(appends), giveUp);
-    if (answered && faults.length === 0) {
+    if (answered && failures.length === 0) {
       this.completedRows += round.rows.length;
       this.unfinished = undefined;
       return;
     }
-    const inDoubt = !answered || faults.some(({ error }) => leavesDoubt(error, earlierKey !== undefined));
+    const inDoubt = !answered || failures.some(({ error }) => leavesDoubt(error, earlierKey !== undefined));
     const mark = { rows: round.rows.length, digest: digestOf(round), done, key: inDoubt ? key : undefined };
     this.unfinished = inDoubt || done !== 0n ? mark : undefined;
     if (!answered) throw interrupted();
-    const { error, first } = faults.sort((a, b) => a.first.line - b.first.line)[0]!;
+    const { error, first } = failures.sort((a, b) => a.first.line - b.first.line)[0]!;
     throw new Failure(`line ${first.line}, tenant ${quoted(first.tenant)}: ${describe(error)}`, exitCodeOf(error));
   }
 }
 
 /**
- * A refusal says that this try wrote nothing, which settles nothing about an earlier run's try. Only a missing book
- * does, and then the key must go, since the server would repeat that verdict for it.
+ * Whether the rows may have been written despite this error. A refusal shows that this attempt wrote nothing, but says
+ * nothing about an earlier run's attempt. Only a missing book settles that, and then the idempotency key must be
+ * dropped, because the server would repeat the refusal for that key.
  */
 function leavesDoubt(error: unknown, triedBefore: boolean): boolean {
   if (!(error instanceof WeftlogError)) return true;
   return triedBefore ? error.code !== "not_found" : error.code === "outcome_unknown" || error.code === "internal";
-}
-
-function ignoreForbidden(error: unknown): void {
-  if (!(error instanceof WeftlogError && error.code === "forbidden")) throw error;
-}
-
-function interrupted(): Failure {
-  return new Failure("interrupted.", EXIT.interrupted);
 }

@@ -1,5 +1,5 @@
-/** Parsers for the values of options. */
-import { InvalidArgumentError, Option } from "commander";
+/** Parsers for the values of options, and the options that commands of every kind share. */
+import { type Command, InvalidArgumentError, Option } from "commander";
 
 export function integer(min: number, max: number = Number.MAX_SAFE_INTEGER): (text: string) => number {
   return (text) => {
@@ -19,7 +19,7 @@ export function repeated(text: string, earlier: string[] = []): string[] {
   return [...earlier, text];
 }
 
-/** For values that hold no comma: the option may be repeated, or given a list. */
+/** Collects values from a comma-separated list, from repeats of the option, or both. */
 export function commaList(text: string, earlier: string[] = []): string[] {
   const items = text.split(",").map((item) => item.trim());
   return [...earlier, ...items.filter((item) => item !== "")];
@@ -47,7 +47,7 @@ export function time(direction: "ago" | "ahead"): (text: string) => Date {
     const day = TIME.exec(text)?.[1];
     let date = new Date(Number.NaN);
     if (seconds !== undefined) date = new Date(Date.now() + (direction === "ago" ? -1000 : 1000) * seconds);
-    // Date takes 30 February for a day in March.
+    // Date would accept 30 February as a day in March.
     else if (day !== undefined && new Date(day).toJSON()?.startsWith(day)) date = new Date(text);
     if (!Number.isNaN(date.getTime())) return date;
     throw new InvalidArgumentError(
@@ -57,26 +57,14 @@ export function time(direction: "ago" | "ahead"): (text: string) => Date {
 }
 
 export function dataOption(description: string): Option {
-  return new Option("--data <dir>", description).env("WEFTLOG_DATA").default("./data").argParser(nonEmpty);
+  return envOption("--data <dir>", description, nonEmpty).default("./data");
 }
 
-const MEBIBYTE: number = 1024 * 1024;
-
-export function cacheOption(): Option {
-  return envOption("--cache-mb <size>", "memory for recent records, in MiB", integer(1, 1024 * 1024));
+export function addOptions(command: Command, options: Option[]): Command {
+  return options.reduce((each, option) => each.addOption(option), command);
 }
 
-export function fairnessOption(): Option {
-  return envOption("--fairness <mode>", "off serves tenants in the order in which they come")
-    .choices(["on", "off"])
-    .default("on");
-}
-
-export function auxOption(): Option {
-  return envOption("--aux-mb <size>", "disk for auxiliary data, in MiB; 0 keeps none", integer(0, 16 * 1024));
-}
-
-/** An option that also comes from the variable of its name: `--fan-in` from WEFTLOG_FAN_IN. */
+/** An option that can also be set by the environment variable of its name: `--fan-in` by WEFTLOG_FAN_IN. */
 export function envOption<Value>(
   flags: string,
   description: string,
@@ -128,5 +116,5 @@ export function minFreeOption(): Option {
 }
 
 export function bytesOfMb(mebibytes: number | undefined): number | undefined {
-  return mebibytes === undefined ? undefined : mebibytes * MEBIBYTE;
+  return mebibytes === undefined ? undefined : mebibytes * 1024 * 1024;
 }

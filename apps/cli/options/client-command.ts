@@ -1,12 +1,13 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { type Command, Option } from "commander";
+import type { Command } from "commander";
 import type { Client } from "../../../packages/sdk/index.ts";
 import type { Session } from "../../../packages/sdk/session/session.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { describe, EXIT, exitCodeOf, Failure } from "../terminal/failure.ts";
+import { type CommandOutput, fieldTable, printResult } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
-import { dataOption, durationSeconds } from "./arguments.ts";
+import { dataOption, durationSeconds, envOption } from "./arguments.ts";
 import { DEFAULT_PORT } from "./listen-options.ts";
 import { isLoopback, isRunning, readAddress } from "./server-address.ts";
 
@@ -25,22 +26,36 @@ export function clientCommand(parent: Command, usage: string, description: strin
     .command(usage)
     .description(description)
     .optionsGroup("Connection:")
-    .addOption(new Option("--url <url>", "the server, or several with commas").env("WEFTLOG_URL"))
-    .addOption(new Option("--token <token>", "prefer the variable: other users can see arguments").env("WEFTLOG_TOKEN"))
+    .addOption(envOption("--url <url>", "the server, or several with commas"))
+    .addOption(envOption("--token <token>", "prefer the variable: other users can see arguments"))
     .addOption(dataOption("a local server's data directory, to find its URL and admin token"))
     .option("--retry-for <duration>", "how long to wait for a server that was lost (default: 30s)", durationSeconds)
     .optionsGroup("Options:")
     .option("--json", "print JSON, for scripts");
 }
 
-/** After a failure the client is left open: closing it would wait for appends that the user was told are in doubt. */
-export async function withClient(options: ClientOptions, work: (client: Client) => Promise<void>): Promise<void> {
+type CommandWork<Args extends unknown[]> = (...args: Args) => Promise<CommandOutput | void>;
+
+/** A command's action that connects, and calls `work` with the client and then the command's arguments and options. */
+export function connected<Args extends unknown[]>(
+  work: CommandWork<[Client, ...Args]>,
+): (...args: Args) => Promise<void> {
+  // Commander passes the command's arguments, then its options, and last the command.
+  return (...args) => withClient(args.at(-2) as ClientOptions, (client) => work(client, ...args));
+}
+
+/**
+ * Connects, runs `work`, and prints what it returns. After a failure the client is left open, because closing it would
+ * wait for appends that the user has been told are in doubt.
+ */
+export async function withClient(options: ClientOptions, work: CommandWork<[Client]>): Promise<void> {
   const client = await connectTo(options);
-  await work(client);
+  const output = await work(client);
+  if (output) await printResult(options, output.value, output.text ?? fieldTable(output.value));
   await client.close();
 }
 
-export async function withSession(options: ClientOptions, work: (session: Session) => Promise<void>): Promise<void> {
+export async function withSession(options: ClientOptions, work: CommandWork<[Session]>): Promise<void> {
   const { sessionOf } = await import("../../../packages/sdk/handles/client.ts");
   await withClient(options, (client) => work(sessionOf(client)));
 }
@@ -52,11 +67,8 @@ async function connectTo(options: ClientOptions): Promise<Client> {
   try {
     return await connect({ url: urls, token, retryMs: options.retryFor && options.retryFor * 1000 });
   } catch (error) {
-    if (
-      error instanceof WeftlogError &&
-      error.code === "unauthenticated" &&
-      token === process.env.WEFTLOG_TOKEN?.trim()
-    ) {
+    const isFromVariable = token === process.env.WEFTLOG_TOKEN?.trim();
+    if (isFromVariable && error instanceof WeftlogError && error.code === "unauthenticated") {
       error.message += `. It is that of WEFTLOG_TOKEN; unset that to use the admin token in ${options.data}`;
     }
     if (exitCodeOf(error) !== EXIT.unreachable) throw error;
@@ -82,7 +94,7 @@ async function localUrl(data: string): Promise<string> {
   );
 }
 
-/** The user did not ask for this token to be used, so it never leaves the machine. */
+/** The local server's admin token. The user did not ask for it to be used, so it is sent only to loopback. */
 async function localToken(data: string, urls: readonly string[]): Promise<string> {
   const remote = urls.find((url) => !isLoopback(new URL(url)));
   if (remote) {

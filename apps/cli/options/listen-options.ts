@@ -1,5 +1,5 @@
-import { type Command, Option } from "commander";
-import { commaList, integer, nonEmpty, envOption } from "./arguments.ts";
+import type { Command, Option } from "commander";
+import { addOptions, commaList, envOption, integer, nonEmpty } from "./arguments.ts";
 import { metricsTenantsOption } from "./metrics-options.ts";
 
 export const DEFAULT_PORT: number = 4620;
@@ -18,11 +18,8 @@ export interface ListenOptions {
 
 export function addressOptions(): Option[] {
   return [
-    new Option("--host <address>", "address to listen on").env("WEFTLOG_HOST").default("127.0.0.1").argParser(nonEmpty),
-    new Option("--port <number>", "port to listen on; 0 takes a free one")
-      .env("WEFTLOG_PORT")
-      .default(DEFAULT_PORT)
-      .argParser(integer(0, 65_535)),
+    envOption("--host <address>", "address to listen on", nonEmpty).default("127.0.0.1"),
+    envOption("--port <number>", "port to listen on; 0 takes a free one", integer(0, 65_535)).default(DEFAULT_PORT),
   ];
 }
 
@@ -32,19 +29,14 @@ export function logLevelOption(): Option {
 
 /** The options of every command that serves HTTP. */
 export function addListenOptions(command: Command): Command {
-  const options = [
+  const longPoll = "how long a Durable Streams long poll waits";
+  return addOptions(command, [
     ...addressOptions(),
-    new Option("--tls-cert <file>", "serve HTTPS with this PEM certificate chain").env("WEFTLOG_TLS_CERT"),
-    new Option("--tls-key <file>", "the certificate's PEM private key").env("WEFTLOG_TLS_KEY"),
-    new Option("--cors <origin>", "let pages of this origin call the API; repeat it, or use commas")
-      .env("WEFTLOG_CORS")
-      .argParser(commaList),
-    envOption("--long-poll-ms <number>", "how long a Durable Streams long poll waits", integer(1, 30_000)).default(
-      20_000,
-    ),
+    envOption("--tls-cert <file>", "serve HTTPS with this PEM certificate chain"),
+    envOption("--tls-key <file>", "the certificate's PEM private key"),
+    envOption("--cors <origin>", "let pages of this origin call the API; repeat it, or use commas", commaList),
+    envOption("--long-poll-ms <number>", longPoll, integer(1, 30_000)).default(20_000),
     metricsTenantsOption(),
     logLevelOption(),
-  ];
-  for (const option of options) command.addOption(option);
-  return command;
+  ]);
 }

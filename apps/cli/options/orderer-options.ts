@@ -3,7 +3,7 @@ import { MAX_COPIES } from "../../../packages/wire/limits.ts";
 import { POLICIES, type Policy } from "../../../packages/wire/status.ts";
 import { type AutoScaling, DEFAULT_SETTINGS, type OrdererSettings } from "../../orderer/core/settings.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
-import { integer, positiveNumber, envOption } from "./arguments.ts";
+import { addOptions, envOption, integer, positiveNumber } from "./arguments.ts";
 
 const MAX_FIRST_SHARDS = 1024;
 const DEFAULT_SUSTAIN_MS = 60_000;
@@ -23,30 +23,23 @@ export interface OrdererFlags extends CopiesFlags {
 
 export function addOrdererOptions(command: Command, shards: number = DEFAULT_SETTINGS.shards): Command {
   const { fanIn } = DEFAULT_SETTINGS;
-  const options = [
-    envOption("--shards <count>", "how many shards a new cluster starts with", integer(1, MAX_FIRST_SHARDS)).default(
-      shards,
-    ),
-
+  const firstShards = "how many shards a new cluster starts with";
+  addOptions(command, [
+    envOption("--shards <count>", firstShards, integer(1, MAX_FIRST_SHARDS)).default(shards),
     envOption("--fan-in <count>", "shards that one orderer hears without aggregators", integer(2)).default(fanIn),
     envOption("--auto-high <rate>", "add a shard above this many records a second for each", positiveNumber),
     envOption("--auto-low <rate>", "finalize it if the others would then stay below this", positiveNumber),
     envOption("--auto-sustain-ms <ms>", `how long a rate must last (default: ${DEFAULT_SUSTAIN_MS})`, integer(100)),
-  ];
-  for (const option of options) command.addOption(option);
+  ]);
   return addCopiesOptions(command);
 }
 
 export function addCopiesOptions(command: Command): Command {
-  return command
-    .addOption(
-      envOption("--policy <policy>", "what a shard does when a server fails")
-        .choices(POLICIES)
-        .default(DEFAULT_SETTINGS.policy),
-    )
-    .addOption(
-      envOption("--copies <count>", "servers a shard (default: 3 for mask, otherwise 2)", integer(1, MAX_COPIES)),
-    );
+  const { policy } = DEFAULT_SETTINGS;
+  return addOptions(command, [
+    envOption("--policy <policy>", "what a shard does when a server fails").choices(POLICIES).default(policy),
+    envOption("--copies <count>", "servers a shard (default: 3 for mask, otherwise 2)", integer(1, MAX_COPIES)),
+  ]);
 }
 
 export function ordererSettings(flags: OrdererFlags): OrdererSettings {

@@ -1,4 +1,4 @@
-/** The options that the roles of a cluster share. Each also comes from the variable of its name. */
+/** The options that the roles of a cluster share. Each can also be set by an environment variable. */
 import { createHash } from "node:crypto";
 import { hostname } from "node:os";
 import { basename, resolve } from "node:path";
@@ -6,7 +6,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { DEFAULT_DETECT_MS } from "../../../packages/log/timing.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { EXIT, Failure } from "../terminal/failure.ts";
-import { commaList, dataOption, integer, minFreeOption, nonEmpty, envOption } from "./arguments.ts";
+import { addOptions, commaList, dataOption, envOption, integer, minFreeOption, nonEmpty } from "./arguments.ts";
 
 const HOUR_MS = 3_600_000;
 
@@ -36,9 +36,8 @@ export interface RoleFlags extends TimingFlags {
 
 export function roleCommand(program: Command, role: string, description: string): Command {
   const command = addNatsOptions(program.command(role).description(description), true);
-  return addTimingOptions(
-    command.addOption(dataOption("this process's own directory")).addOption(nameOption()).addOption(minFreeOption()),
-  );
+  addOptions(command, [dataOption("this process's own directory"), nameOption(), minFreeOption()]);
+  return addTimingOptions(command);
 }
 
 export function nameOption(): Option {
@@ -47,25 +46,20 @@ export function nameOption(): Option {
 
 export function addNatsOptions(command: Command, isMandatory: boolean): Command {
   const secret = "prefer the variable: other users can see arguments";
-  return command
-    .optionsGroup("NATS:")
-    .addOption(envOption("--nats <urls>", "the NATS servers, with commas", commaList).makeOptionMandatory(isMandatory))
-    .addOption(envOption("--nats-prefix <word>", "keeps clusters that share a NATS account apart", nonEmpty))
-    .addOption(envOption("--nats-creds <file>", "a credentials file"))
-    .addOption(envOption("--nats-user <name>", "a user, with --nats-password"))
-    .addOption(envOption("--nats-password <password>", secret))
-    .addOption(envOption("--nats-token <token>", secret))
-    .addOption(envOption("--nats-tls-ca <file>", "require TLS, and trust this PEM authority"))
-    .addOption(envOption("--nats-tls-cert <file>", "a PEM client certificate"))
-    .addOption(envOption("--nats-tls-key <file>", "its PEM private key"))
-    .addOption(
-      envOption("--nats-monitor <urls>", "every server's monitoring port, to verify that it always fsyncs", commaList),
-    )
-    .addOption(
-      envOption("--nats-replicas <count>", "of a new metalog (default: 3, or 1 on a lone server)", integer(1, 5)),
-    )
-    .addOption(new Option("--nats-allow-unsafe", "accept a NATS server that is too old, or not known to always fsync"))
-    .optionsGroup("Options:");
+  return addOptions(command.optionsGroup("NATS:"), [
+    envOption("--nats <urls>", "the NATS servers, with commas", commaList).makeOptionMandatory(isMandatory),
+    envOption("--nats-prefix <word>", "keeps clusters that share a NATS account apart", nonEmpty),
+    envOption("--nats-creds <file>", "a credentials file"),
+    envOption("--nats-user <name>", "a user, with --nats-password"),
+    envOption("--nats-password <password>", secret),
+    envOption("--nats-token <token>", secret),
+    envOption("--nats-tls-ca <file>", "require TLS, and trust this PEM authority"),
+    envOption("--nats-tls-cert <file>", "a PEM client certificate"),
+    envOption("--nats-tls-key <file>", "its PEM private key"),
+    envOption("--nats-monitor <urls>", "every server's monitoring port, to verify that it always fsyncs", commaList),
+    envOption("--nats-replicas <count>", "of a new metalog (default: 3, or 1 on a lone server)", integer(1, 5)),
+    new Option("--nats-allow-unsafe", "accept a NATS server that is too old, or not known to always fsync"),
+  ]).optionsGroup("Options:");
 }
 
 export function addTimingOptions(command: Command): Command {
@@ -102,7 +96,7 @@ export function checkRoleFlags(flags: RoleFlags): void {
   }
 }
 
-/** Commander would take any value of a switch's variable for yes, "false" too. */
+/** Reads the variable itself, because Commander would treat any value of it as true, even "false". */
 export function allowsUnsafeNats(flags: RoleFlags): boolean {
   const text = process.env.WEFTLOG_NATS_ALLOW_UNSAFE ?? "";
   if (!/^(1|true|0|false|)$/i.test(text))
@@ -110,7 +104,7 @@ export function allowsUnsafeNats(flags: RoleFlags): boolean {
   return flags.natsAllowUnsafe ?? /^(1|true)$/i.test(text);
 }
 
-/** Stays the same across restarts. The hash tells apart the likes of /disk1/data and /disk2/data. */
+/** A name that is stable across restarts. The hash tells apart paths such as /disk1/data and /disk2/data. */
 export function defaultName(data: string): string {
   const path = resolve(data);
   const words = [hostname().split(".")[0]!, basename(path)].map((word) => word.replaceAll(/[^\w-]/g, "").slice(0, 40));

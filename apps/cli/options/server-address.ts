@@ -30,7 +30,7 @@ export async function readAddress(data: string): Promise<ServerAddress | undefin
   }
 }
 
-/** A killed server leaves its address behind, and anyone may have its port by now. */
+/** A killed server leaves its address file behind, and another program may have taken its port since. */
 export function isRunning({ pid }: ServerAddress): boolean {
   try {
     return process.kill(pid, 0);

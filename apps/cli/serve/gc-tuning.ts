@@ -1,7 +1,7 @@
 /*
- * A server passes far more bytes through buffers than its heap holds. V8 counts them against the heap's limit, which it
- * sets at a small multiple of the heap: left alone, it collects the whole heap several times a second. Only the `weftlog`
- * command's own processes are tuned, and never a program that embeds the log.
+ * A server moves far more bytes through buffers than it keeps on the heap. V8 counts them towards the next full garbage
+ * collection, whose threshold is a small multiple of the heap, so untuned it runs several full collections a second.
+ * Only the `weftlog` command's own processes are tuned, never a program that embeds the log.
  */
 import { PerformanceObserver } from "node:perf_hooks";
 import { getHeapStatistics, setFlagsFromString } from "node:v8";
@@ -9,11 +9,12 @@ import { getHeapStatistics, setFlagsFromString } from "node:v8";
 const HEADROOM_BYTES = 128 * 1024 * 1024;
 const MIN_GROWTH_PERCENT = 50;
 
-/** V8 takes the growth as a share, so that must follow the heap: one set for a small heap would let a large one balloon. */
+/** Keeps HEADROOM_BYTES between collections. V8 takes a percentage, so that is recomputed as the heap changes size. */
 export function tuneGarbageCollection(): void {
   let percent = 0;
   new PerformanceObserver(() => {
-    const wanted = Math.max(Math.ceil((100 * HEADROOM_BYTES) / getHeapStatistics().used_heap_size), MIN_GROWTH_PERCENT);
+    const heapBytes = getHeapStatistics().used_heap_size;
+    const wanted = Math.max(Math.ceil((100 * HEADROOM_BYTES) / heapBytes), MIN_GROWTH_PERCENT);
     if (Math.abs(wanted - percent) < percent / 4) return;
     percent = wanted;
     setFlagsFromString(`--heap-growing-percent=${percent}`);

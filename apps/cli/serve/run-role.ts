@@ -26,9 +26,8 @@ export function runRole(
   const { name = defaultName(flags.data), metricsHost, metricsPort } = flags;
   return withTelemetry({ role, name }, logger, async (metrics) => {
     const listener = metricsPort === undefined ? undefined : await listenForScrapes(metrics, metricsHost, metricsPort);
-    await runUntil(stop, start, roleOptions(flags, logger, metrics, stop), listener?.url).finally(() =>
-      listener?.close(),
-    );
+    const running = runUntil(stop, start, roleOptions(flags, logger, metrics, stop), listener?.url);
+    await running.finally(() => listener?.close());
   });
 }
 
@@ -56,7 +55,7 @@ async function runUntil(
   logger.info({}, "stopped");
 }
 
-/** `signal` ends the wait for NATS. */
+/** Turns flags into a role's options. `signal` aborts the wait for NATS. */
 export function roleOptions(flags: RoleFlags, logger: Logger, metrics: Metrics, signal: AbortSignal): RoleOptions {
   const allowUnsafe = allowsUnsafeNats(flags);
   const connect = async (fail: (error: Error) => void): Promise<Network> => {
@@ -83,13 +82,6 @@ export function roleOptions(flags: RoleFlags, logger: Logger, metrics: Metrics, 
     });
   };
   const { data, name = defaultName(data) } = flags;
-  return {
-    data,
-    name,
-    logger,
-    metrics,
-    minFreeBytes: bytesOfMb(flags.minFreeMb),
-    timing: timingFor(flags.detectMs, flags.absenceMs),
-    connect,
-  };
+  const timing = timingFor(flags.detectMs, flags.absenceMs);
+  return { data, name, logger, metrics, minFreeBytes: bytesOfMb(flags.minFreeMb), timing, connect };
 }

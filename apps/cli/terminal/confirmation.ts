@@ -2,7 +2,7 @@ import { createInterface } from "node:readline";
 import type { Command, OptionValues } from "commander";
 import { Failure } from "./failure.ts";
 
-/** For a command that destroys data. A person at a terminal is asked first; a script is not. */
+/** Makes a destructive command ask for confirmation at a terminal. Scripts, and users of --yes, are not asked. */
 export function confirming<Options extends OptionValues>(
   command: Command,
   question: (name: string, options: Options) => string,
@@ -16,7 +16,7 @@ export function confirming<Options extends OptionValues>(
   });
 }
 
-/** Empty at the end of the input. */
+/** Returns "" at the end of the input. */
 async function readLine(): Promise<string> {
   for await (const line of createInterface({ input: process.stdin })) return line;
   return "";

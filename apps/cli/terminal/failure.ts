@@ -1,5 +1,5 @@
 import { CommanderError } from "commander";
-import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { type ErrorCode, WeftlogError } from "../../../packages/wire/errors.ts";
 import { printable, printableLines } from "./printable.ts";
 
 export const EXIT = { ok: 0, failed: 1, usage: 2, unreachable: 3, interrupted: 130 } as const;
@@ -21,8 +21,19 @@ export class Failure extends Error {
   }
 }
 
-/** Whoever read stdout has left, as `head` does. That ends the command, and is no fault. */
+/** The reader of stdout has closed it, as `head` does. That ends the command successfully. */
 export class OutputClosed extends Error {}
+
+export function interrupted(): Failure {
+  return new Failure("interrupted.", EXIT.interrupted);
+}
+
+/** A handler for `catch` that turns the server's errors of one code into `undefined`, and rethrows all others. */
+export function ignoring(code: ErrorCode): (error: unknown) => undefined {
+  return (error) => {
+    if (!(error instanceof WeftlogError && error.code === code)) throw error;
+  };
+}
 
 export function describe(error: unknown): string {
   if (error instanceof Failure) return error.message;

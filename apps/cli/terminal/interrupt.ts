@@ -1,11 +1,12 @@
+import { onAbort } from "../../../packages/primitives/abort.ts";
 import { EXIT } from "./failure.ts";
 
-/** `npm` passes on the signal that the terminal has already sent to the whole group, so one press can arrive twice. */
+/** A second signal within this time is ignored: `npm` forwards the Ctrl-C that the terminal has already sent us. */
 const ECHO_MS = 500;
 
 /**
- * Aborts on the first SIGINT or SIGTERM, so that a command can stop in good order. A later one ends the process, unless
- * the command has last words that must not be lost.
+ * Aborts on the first SIGINT or SIGTERM, so that a command can stop cleanly. A second one exits the process, unless
+ * `onRepeat` is "wait", which is for commands that must still print how to resume, or clean up.
  */
 export function interruptSignal(onRepeat: "exit" | "wait" = "exit"): AbortSignal {
   const controller = new AbortController();
@@ -19,12 +20,10 @@ export function interruptSignal(onRepeat: "exit" | "wait" = "exit"): AbortSignal
   return controller.signal;
 }
 
-/** Resolves as `work` does, or with `undefined` on an abort. Unlike a race it leaves nothing attached to the signal. */
+/** Settles as `work` does, or resolves with `undefined` on an abort. Unlike a race, it leaks no abort listeners. */
 export function orAborted<Result>(work: Promise<Result>, signal: AbortSignal): Promise<Result | undefined> {
   return new Promise((resolve, reject) => {
-    const abort = (): void => resolve(undefined);
-    if (signal.aborted) abort();
-    signal.addEventListener("abort", abort);
-    void work.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
+    const release = onAbort(signal, () => resolve(undefined));
+    void work.then(resolve, reject).finally(release);
   });
 }

@@ -1,8 +1,8 @@
-import { type TableCell, print, table } from "./output.ts";
+import { print, table, type TableCell } from "./output.ts";
 
 const ITEMS_AT_ONCE = 1000;
 
-/** Prints a list of any length a part at a time: as a table, or as the object `{ [name]: [...] }` that HTTP gives. */
+/** Prints a list of any length in bounded memory: as a table, or as `{ [name]: [...] }`, as the HTTP API gives it. */
 export async function printList<Item>(
   options: { json?: boolean },
   name: string,

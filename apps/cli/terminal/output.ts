@@ -1,13 +1,19 @@
 import { OutputClosed } from "./failure.ts";
 import { printable, printableLines } from "./printable.ts";
 
-/** `print` learns of a failed write through its callback. Unheard, the same error would end the process. */
+/** What a command prints: `value` with --json, and otherwise `text`, which defaults to a table of `value`'s fields. */
+export interface CommandOutput {
+  value: object;
+  text?: string | undefined;
+}
+
+/** Without these listeners a failed write would crash the process. `print` gets the error through its callback. */
 export function watchOutput(): void {
   process.stdout.on("error", () => undefined);
   process.stderr.on("error", () => undefined);
 }
 
-/** Writes a line or several to stdout, and resolves once they have left, so that a slow reader slows the command. */
+/** Writes lines to stdout, and resolves once they are flushed, so that a slow reader slows the command. */
 export function print(text: string): Promise<void> {
   return new Promise((resolve, reject) => {
     process.stdout.write(`${process.stdout.isTTY ? printableLines(text) : text}\n`, (error) => {
@@ -26,7 +32,7 @@ export function printResult(options: { json?: boolean }, value: unknown, text: s
   return options.json ? printJson(value) : print(text);
 }
 
-/** Says something on stderr, apart from the command's result. */
+/** Prints a remark that is not part of the command's result, on stderr. */
 export function note(text: string): void {
   process.stderr.write(`${printableLines(text)}\n`);
 }
@@ -41,7 +47,7 @@ export function table(rows: readonly (readonly TableCell[])[]): string {
   return lines.map((line) => line.trimEnd()).join("\n");
 }
 
-/** An object's fields, one a line. */
+/** A table with a row for each defined field of an object. */
 export function fieldTable(value: object): string {
   const present = Object.entries(value).filter(([, field]) => field !== undefined);
   return table(present.map(([name, field]) => [name, typeof field === "string" ? field : JSON.stringify(field)]));

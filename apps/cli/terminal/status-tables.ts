@@ -14,24 +14,16 @@ export function shardTable(shards: readonly ShardStatus[]): string {
     const copies = `${shard.liveCopies}/${shard.copies}`;
     return [name, log, state, policy, copies, repairing, records, successor, shard.servers.join(",") || undefined];
   });
-  return table([
-    ["SHARD", "LOG", "STATE", "POLICY", "COPIES", "REPAIRING", "RECORDS", "SUCCESSOR", "SERVERS"],
-    ...rows,
-  ]);
+  const header = ["SHARD", "LOG", "STATE", "POLICY", "COPIES", "REPAIRING", "RECORDS", "SUCCESSOR", "SERVERS"];
+  return table([header, ...rows]);
 }
 
 export function serverTable(servers: readonly ServerStatus[]): string {
   const sorted = servers.toSorted(
     (a, b) => a.role.localeCompare(b.role) || a.name.localeCompare(b.name, "en", { numeric: true }),
   );
-  const rows = sorted.map(({ name, role, state, zone, lag, parent, id }) => [
-    name,
-    role,
-    state,
-    zone,
-    state === "down" ? undefined : lag,
-    parent,
-    id,
-  ]);
+  const rows = sorted.map(({ name, role, state, zone, lag, parent, id }) => {
+    return [name, role, state, zone, state === "down" ? undefined : lag, parent, id];
+  });
   return table([["SERVER", "ROLE", "STATE", "ZONE", "LAG", "PARENT", "ID"], ...rows]);
 }

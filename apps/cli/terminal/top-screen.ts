@@ -1,17 +1,17 @@
 import type { Activity, Interference, InterferencePair, TenantActivity } from "../../../packages/wire/interference.ts";
-import { type TableCell, table } from "./output.ts";
+import { table, type TableCell } from "./output.ts";
 
-/** Only the admin gets the pairs. */
+/** What `weftlog top` shows. The pairs of tenants that slow each other are present only for the admin. */
 export type TopView = Activity & Partial<Interference>;
 
 const TENANT_COLUMNS = ["TENANT", "APPENDS/S", "IN B/S", "OUT B/S", "P50 MS", "P99 MS", "THROTTLED S", "WAITED S"];
 const PAIR_COLUMNS = ["VICTIM", "CULPRIT", "RESOURCE", "SECONDS"];
-/** Titles, headings, gaps and the cursor's line. */
+/** The lines taken by titles, headings, gaps and the cursor. */
 const FRAME_LINES = 8;
 
 const figures = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
 
-/** In about so many lines. */
+/** Renders the view, leaving out rows to fit about `lines` lines. */
 export function describeTop({ seconds, tenants, pairs }: TopView, lines: number = Infinity): string {
   const maxRows = Math.max(lines - FRAME_LINES, 2);
   const pairRows = Math.min(pairs?.length ?? 0, Math.max(Math.floor(maxRows / 2), maxRows - tenants.length));

@@ -10,13 +10,15 @@ import { HIDDEN_MARK } from "../../../packages/wire/names.ts";
 import { PageReader } from "../../../packages/wire/page.ts";
 import type { RecordLabels } from "../../../packages/wire/record.ts";
 import { Failure } from "../terminal/failure.ts";
-import { type TenantFileLine, TENANT_FILE_FORMAT, withEndLine } from "./tenant-file.ts";
+import { TENANT_FILE_FORMAT, type TenantFileLine, withEndLine } from "./tenant-file.ts";
 
 const PAGE = { limit: 1000, maxBytes: 1024 * 1024 };
 
 interface BookWithFloors extends ExportedBook {
   tags: TagFloor[];
 }
+
+type BooksByName = Map<string, BookWithFloors>;
 
 interface ExportedRecord {
   seq: number;
@@ -38,10 +40,8 @@ export async function exportTenant(session: Session, tenant: string, path: strin
   const report = { books: 0, records: 0, position: 0 };
   const partial = `${path}.partial`;
   try {
-    await pipeline(
-      withEndLine(linesOf(session, tenant, report)),
-      createWriteStream(partial, { mode: 0o600, flush: true }),
-    );
+    const text = withEndLine(linesOf(session, tenant, report));
+    await pipeline(text, createWriteStream(partial, { mode: 0o600, flush: true }));
     await rename(partial, path);
     return report;
   } finally {
@@ -61,24 +61,21 @@ async function* linesOf(session: Session, tenant: string, report: ExportReport):
   yield* floorLines(books, await listBooks(session, tenant), through);
 }
 
-/** Placements name the old log's shards, so only their way of spreading goes along. */
+/** A placement names shards of the old log, so only its `by` setting is exported. */
 function bookLine({ name, retention, metadata, placement }: BookWithFloors): TenantFileLine {
-  return {
-    type: "book",
-    book: name,
-    settings: { retention, metadata, placement: placement?.by && { by: placement.by } },
-  };
+  const settings = { retention, metadata, placement: placement?.by && { by: placement.by } };
+  return { type: "book", book: name, settings };
 }
 
-/** Before the living books, since deleting a book takes its hidden ones along, and those may be younger. */
+/** Deleted books come first: deleting a book also deletes its hidden books, which may have been created since. */
 function* deletedLines(books: BookWithFloors[]): Generator<TenantFileLine> {
   yield* books.map(bookLine);
   for (const { name: book, floor } of books) yield { type: "floor", book, floor };
   for (const { name: book } of books) yield { type: "deleted", book };
 }
 
-async function listBooks(session: Session, tenant: string): Promise<Map<string, BookWithFloors>> {
-  const books = new Map<string, BookWithFloors>();
+async function listBooks(session: Session, tenant: string): Promise<BooksByName> {
+  const books: BooksByName = new Map();
   let after: string | undefined;
   do {
     const page = await session.call("export.books", { tenant, after });
@@ -105,15 +102,13 @@ async function* recordLines(
   session: Session,
   tenant: string,
   through: number,
-  books: Map<string, BookWithFloors>,
+  books: BooksByName,
   report: ExportReport,
 ): AsyncGenerator<TenantFileLine> {
   const placeholders = placeholdersOf(books);
   for (let after = 0, time = 0; after < through;) {
-    const page = await session.read(
-      { tenant, after, before: through + 1, hidden: true, ...PAGE },
-      { position: through },
-    );
+    const request = { tenant, after, before: through + 1, hidden: true, ...PAGE };
+    const page = await session.read(request, { position: through });
     const records = new Map<number, ExportedRecord>();
     while (placeholders.length > 0 && placeholders.at(-1)!.seq <= page.cursor)
       records.set(placeholders.at(-1)!.seq, placeholders.pop()!);
@@ -128,8 +123,11 @@ async function* recordLines(
   }
 }
 
-/** Conditions still see a trimmed tag's last seq, so a record that is dead on arrival stands in for it. Last first. */
-function placeholdersOf(books: Map<string, BookWithFloors>): ExportedRecord[] {
+/**
+ * A condition on a fully trimmed tag still sees the tag's last seq. To keep that, the file has a placeholder record at
+ * that seq, which the tag's floor then trims. The result is sorted by falling seq.
+ */
+function placeholdersOf(books: BooksByName): ExportedRecord[] {
   const bySeq = new Map<number, ExportedRecord>();
   for (const { name: book, tags } of books.values()) {
     for (const { tag, last: seq } of tags.filter(({ floor, last }) => last === floor)) {
@@ -153,17 +151,13 @@ function recordsLine(records: ExportedRecord[]): TenantFileLine {
   return { type: "records", frame, seqs: records.map(({ seq }) => seq), times: records.map(({ time }) => time) };
 }
 
-/** A trim during the export may have taken records before they were read, so the later floors count. */
-function* floorLines(
-  before: Map<string, BookWithFloors>,
-  now: Map<string, BookWithFloors>,
-  through: number,
-): Generator<TenantFileLine> {
+/** A trim during the export may have removed records before they were read, so the floors at its end are exported. */
+function* floorLines(before: BooksByName, now: BooksByName, through: number): Generator<TenantFileLine> {
   const floorsOf = ({ tags }: BookWithFloors): unknown => tags.map(({ tag, floor }) => [tag, floor]);
   for (const [book, old] of before) {
     const { floor, tags, deleted, createdAt } = now.get(book) ?? { ...old, deleted: true };
     const isSameBook = deleted === old.deleted && createdAt === old.createdAt;
-    // A library trims only behind a snapshot, which may be later than the export.
+    // A library trims its hidden book up to a snapshot, and that snapshot may be too new to be in the export.
     const isTrimSafe = floor <= through && (floor === old.floor || !book.includes(HIDDEN_MARK));
     if (!isSameBook || !isTrimSafe || !isDeepStrictEqual(floorsOf({ ...old, tags }), floorsOf(old)))
       throw changed(book);

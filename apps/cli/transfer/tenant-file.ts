@@ -1,6 +1,6 @@
 /*
- * An exported tenant is JSON Lines: a "tenant" line, then "book", "records", "floor" and "deleted" lines in the order in
- * which an import needs them, and last an "end" line with the SHA-256 of all the lines before it.
+ * An exported tenant is JSON Lines: a "tenant" line, then "book", "records", "floor" and "deleted" lines in the order
+ * in which an import needs them, and last an "end" line with the SHA-256 of all the lines before it.
  */
 import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
@@ -28,7 +28,7 @@ export async function* withEndLine(lines: AsyncIterable<TenantFileLine>): AsyncG
   yield `${JSON.stringify({ type: "end", sha256: hash.digest("hex") })}\n`;
 }
 
-/** Throws at the end if the file is cut short or changed, so read it through once before acting on it. */
+/** A truncated or altered file is detected only at its end, so read it through once before acting on it. */
 export async function* readTenantFile(path: string): AsyncGenerator<TenantFileLine> {
   const hash = createHash("sha256");
   const input = createReadStream(path);

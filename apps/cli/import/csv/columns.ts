@@ -1,6 +1,6 @@
 import { counted, quoted } from "../../terminal/printable.ts";
 import { indexOfName, listNames } from "../input/field-name.ts";
-import { InputError, type NotifyUser, type InputRow } from "../input/row.ts";
+import { InputError, type InputRow, type NotifyUser } from "../input/row.ts";
 import { type CsvRow, isBlank } from "./reader.ts";
 
 const TOTAL = /^(grand |sub)?(total|sum)s?:?$/i;
@@ -11,17 +11,17 @@ export interface ColumnOptions {
   allowRagged?: boolean | undefined;
 }
 
-/** Turns rows of cells into JSON objects of strings. The text is built directly, which keeps any name and their order. */
+/** Turns rows of cells into JSON objects of strings. Building the text directly keeps every name, and their order. */
 export class CsvColumns {
   private readonly header: CsvRow;
   private readonly allowRagged: boolean;
   private readonly notify: NotifyUser;
   private readonly names: string[] = [];
-  /** Each name as JSON, with its colon. */
+  /** Each name as a JSON string followed by a colon. */
   private readonly labels: string[] = [];
   private readonly taken: Set<string>;
   private readonly lastSuffix: Map<string, number> = new Map();
-  /** Up to the last column that the header names. */
+  /** The number of columns, not counting unnamed ones at the end. */
   private readonly width: number;
   private readonly fieldColumns: Map<string, number> = new Map();
   private readonly noted: Set<string> = new Set();
@@ -87,7 +87,7 @@ export class CsvColumns {
     throw new InputError(this.header.line, `no column is named ${quoted(field)}. There are ${listNames(this.names)}.`);
   }
 
-  /** Nothing says which cell is missing or split, so every later one may stand under the wrong name. */
+  /** Rejects a row of the wrong width: after a missing or split cell, values would land under the wrong names. */
   private checkRagged(line: number, cells: readonly string[]): void {
     const fits = cells.length >= this.width && cells.slice(this.header.cells.length).every(isBlank);
     if (fits || this.allowRagged) return;
@@ -98,7 +98,7 @@ export class CsvColumns {
     );
   }
 
-  /** Such a row may be meant for the eye only, but leaving it out on a guess could lose data. */
+  /** Warns once of each kind of row that may not be data, such as a total. Dropping it on a guess could lose data. */
   private noteOddRow(line: number, cells: readonly string[]): void {
     const oddity = this.oddityOf(cells);
     if (oddity === undefined || this.noted.has(oddity)) return;

@@ -1,9 +1,9 @@
-/** Works out a table's delimiter and header line from its first lines. */
+/** Detects a table's delimiter and header line from its first lines. */
 import { Failure } from "../../terminal/failure.ts";
 import { quoted } from "../../terminal/printable.ts";
 import { foldName } from "../input/field-name.ts";
 import { InputError } from "../input/row.ts";
-import { type CsvRow, CsvReader, type CsvDialect, isBlank } from "./reader.ts";
+import { type CsvDialect, CsvReader, type CsvRow, isBlank } from "./reader.ts";
 
 const DELIMITERS = [",", ";", "\t", "|"];
 const MAX_TITLE_ROWS = 30;
@@ -18,9 +18,9 @@ export interface CsvSample {
 
 interface ParsedSample {
   dialect: CsvDialect;
-  /** Without the blank ones. */
+  /** The rows that are not blank. */
   rows: CsvRow[];
-  /** The usual number of cells in a row, and how many rows have it. */
+  /** The most common number of cells in a row. `agreeing` is how many rows have it. */
   width: number;
   agreeing: number;
 }
@@ -32,6 +32,7 @@ export function findDialect(sample: CsvSample, delimiter: string | undefined, us
   return { ...parsed.dialect, spaced };
 }
 
+/** Picks the delimiter that gives the most rows of equal width. A tab wins a tie. `usual` is for a single column. */
 function bestParse(sample: CsvSample, usual: string): ParsedSample {
   const tables = DELIMITERS.map((delimiter) => parseSample(sample, delimiter)).filter(({ width }) => width > 1);
   const named = tables.filter(({ rows }) => rowNaming(rows, sample.fields) !== undefined);
@@ -51,13 +52,13 @@ function parseSample(sample: CsvSample, delimiter: string, spaced: boolean = fal
   try {
     for (const chunk of [sample.text, undefined]) reader.read(chunk, (row) => rows.push(row));
   } catch (error) {
-    // The wrong delimiter or the sample's end may be to blame. A true fault is met again when the rows are read.
+    // The error may come from a wrong delimiter or the sample's end. A real one is raised again when rows are read.
     if (!(error instanceof Failure)) throw error;
   }
   return { dialect, rows, ...usualWidth(rows) };
 }
 
-/** Rows of one cell count half, so that a few titles do not outvote a short table. */
+/** The most common width. Rows of one cell count half, so that a few titles do not outvote a short table. */
 function usualWidth(rows: readonly CsvRow[]): { width: number; agreeing: number } {
   const counts = new Map<number, number>();
   for (const { cells } of rows) counts.set(cells.length, (counts.get(cells.length) ?? 0) + 1);
@@ -82,7 +83,7 @@ export function findHeader(sample: CsvSample, dialect: CsvDialect): { line: numb
   return { line: header.line, titled: header !== rows[0] };
 }
 
-/** A cell of data may happen to hold a field's name, and so may a title. */
+/** The row that has all the user's fields, unless it looks like data or a title that merely contains their names. */
 function namedHeader(rows: readonly CsvRow[], fields: readonly string[]): CsvRow | undefined {
   const header = rowNaming(rows, fields);
   if (!header) return undefined;
@@ -102,7 +103,10 @@ function guessHeader(rows: readonly CsvRow[], width: number): CsvRow {
   );
 }
 
-/** One cell above a wider table is a title. Several may be a short header, unless something sets them apart. */
+/**
+ * Counts the title rows above the header. A row with one filled cell above a wider table is a title. A row with several
+ * may be a header that is too short, so it is a title only if a gap or the types of the cells set it apart.
+ */
 function countTitles(rows: readonly CsvRow[], width: number): number {
   const fullest = Math.max(...rows.filter(({ cells }) => cells.length === width).map(filledCells));
   // A spreadsheet pads its titles with empty cells.
@@ -110,8 +114,8 @@ function countTitles(rows: readonly CsvRow[], width: number): number {
   const start = rows.findIndex((row) => row.cells.length === width && !isPadded(row));
   if (start <= 0) return 0;
   const [above, top, below] = [rows[start - 1]!, rows[start]!, rows[start + 1]];
-  const headsFigures = !top.cells.some(isNumeric) && below?.cells.some(isNumeric);
-  const isApart = top.line - above.line > 1 || headsFigures;
+  const headsNumbers = !top.cells.some(isNumeric) && below?.cells.some(isNumeric);
+  const isApart = top.line - above.line > 1 || headsNumbers;
   return rows.findIndex((row, index) => {
     if (index === start) return true;
     if (filledCells(row) === 1 || /^#|:$/.test(row.cells[0]!.trim())) return false;
@@ -127,7 +131,7 @@ function filledCells({ cells }: CsvRow): number {
   return cells.filter((cell) => !isBlank(cell)).length;
 }
 
-/** Whether a row has figures just where the next one has them. Years are common as names of columns. */
+/** Whether a row has numbers in the same columns as the next row. Years do not count, since they often name columns. */
 function isLikeData(row: CsvRow, next: CsvRow): boolean {
   const alike = row.cells.every((cell, column) => {
     const below = next.cells[column] ?? "";

@@ -22,13 +22,14 @@ export interface CsvRow {
 }
 
 /**
- * Hands whole lines to csv-parse, since its stream holds a row back until the next one begins. Lines and sizes are
- * counted here: it counts a quoted CRLF as two lines, and its `max_record_size` does not bound a row of empty cells.
+ * Parses CSV by passing whole lines to csv-parse's synchronous parser, because its stream holds back each row until the
+ * next begins. Lines and sizes are counted here, because csv-parse counts a quoted CRLF as two lines, and its
+ * `max_record_size` does not limit a row of empty cells.
  */
 export class CsvReader {
   private readonly dialect: CsvDialect;
   private readonly lines: LineCounter;
-  /** The text from the start of the next row. */
+  /** The text that has not yet formed a whole row. */
   private rest: Buffer = Buffer.alloc(0);
 
   constructor(dialect: CsvDialect, firstLine: number) {
@@ -36,7 +37,7 @@ export class CsvReader {
     this.lines = new LineCounter(firstLine);
   }
 
-  /** Calls `onRow` for each row that ends in `chunk` and is not blank. No chunk marks the end of the text. */
+  /** Calls `onRow` for each row that ends in `chunk` and is not blank. Pass `undefined` at the end of the text. */
   read(chunk: Buffer | undefined, onRow: (row: CsvRow) => void): void {
     const { delimiter, spaced, quotes } = this.dialect;
     const text = Buffer.concat([this.rest, chunk ?? NEWLINE]);
@@ -92,7 +93,7 @@ export class CsvReader {
   }
 }
 
-/** DOS programs end a file with Ctrl-Z. */
+/** Ctrl-Z counts as blank, because DOS programs end a file with it. */
 export function isBlank(cell: string): boolean {
   return cell.trim() === "" || cell === "\x1a";
 }

@@ -1,10 +1,10 @@
 import { MAX_DATA_BYTES } from "../../../../packages/wire/limits.ts";
 import { LineCounter, offsetOfLine } from "../input/line-counter.ts";
 import type { Lookahead } from "../input/lookahead.ts";
-import { InputError, type NotifyUser, type InputRow, collectRun } from "../input/row.ts";
+import { collectRun, InputError, type InputRow, type NotifyUser } from "../input/row.ts";
 import { type ColumnOptions, CsvColumns } from "./columns.ts";
-import { findDialect, findHeader, type CsvSample } from "./detect-layout.ts";
-import { CsvReader, type CsvDialect } from "./reader.ts";
+import { type CsvSample, findDialect, findHeader } from "./detect-layout.ts";
+import { type CsvDialect, CsvReader } from "./reader.ts";
 
 const SAMPLE_LINES = 100;
 const SAMPLE_BYTES = 4 * MAX_DATA_BYTES;
@@ -17,19 +17,13 @@ export interface CsvOptions extends ColumnOptions {
   quotes?: boolean | undefined;
 }
 
-interface Layout {
-  dialect: CsvDialect;
-  /** The header's line, or with `columns` the first row's. */
-  line: number;
+interface TableOptions extends CsvOptions {
+  /** The delimiter to assume if the sample shows none. */
+  usualDelimiter: string;
 }
 
-export async function* csvRows(
-  text: Lookahead,
-  options: CsvOptions,
-  usualDelimiter: string,
-  notify: NotifyUser,
-): AsyncGenerator<InputRow[]> {
-  const { dialect, line } = await skipToTable(text, options, usualDelimiter, notify);
+export async function* csvRows(text: Lookahead, options: TableOptions, notify: NotifyUser): AsyncGenerator<InputRow[]> {
+  const [dialect, line] = await skipToTable(text, options, notify);
   const reader = new CsvReader(dialect, line);
   let columns = options.columns && new CsvColumns({ line, cells: options.columns }, options, notify);
   const rowsOf = (chunk: Buffer | undefined): Iterable<InputRow[]> =>
@@ -43,13 +37,9 @@ export async function* csvRows(
   yield* rowsOf(undefined);
 }
 
-async function skipToTable(
-  text: Lookahead,
-  options: CsvOptions,
-  usualDelimiter: string,
-  notify: NotifyUser,
-): Promise<Layout> {
-  // Excel's way of naming the delimiter.
+/** Drops the text above the table. Returns the dialect, and the line of the header (with `columns`, the first row). */
+async function skipToTable(text: Lookahead, options: TableOptions, notify: NotifyUser): Promise<[CsvDialect, number]> {
+  // Excel declares the delimiter in a first line such as "sep=;".
   const declared = /^"?sep=([\t -~])"?[,;\t]*[\r\n]/i.exec((await peekLines(text, 1)).toString("latin1"))?.[1];
   const firstLine = options.headerLine ?? (declared ? 2 : 1);
   await dropLines(text, firstLine - 1);
@@ -58,15 +48,15 @@ async function skipToTable(
   if (options.headerLine !== undefined && sample.text.length === 0) {
     throw new InputError(firstLine, "the file ends before this line. Check --header-line.");
   }
-  const dialect = findDialect(sample, options.delimiter ?? declared, usualDelimiter);
-  if (options.headerLine !== undefined || options.columns) return { dialect, line: firstLine };
+  const dialect = findDialect(sample, options.delimiter ?? declared, options.usualDelimiter);
+  if (options.headerLine !== undefined || options.columns) return [dialect, firstLine];
   const { line, titled } = findHeader(sample, dialect);
   if (titled) notify(`The header is on line ${line}; what stands above it is left out. --header-line overrules that.`);
   await dropLines(text, line - firstLine);
-  return { dialect, line };
+  return [dialect, line];
 }
 
-/** The same lines however the text arrives, so that a resumed import reads the file as the first one did. */
+/** The next `count` lines. The result is independent of chunk sizes, so a resumed import detects the same layout. */
 async function peekLines(text: Lookahead, count: number): Promise<Buffer> {
   const lines = new LineCounter();
   // One line more shows whether the last one ends in CR or CRLF.

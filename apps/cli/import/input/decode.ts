@@ -4,10 +4,10 @@ import { EXIT, Failure } from "../../terminal/failure.ts";
 import { quoted } from "../../terminal/printable.ts";
 import { LF, LineCounter } from "./line-counter.ts";
 import { Lookahead } from "./lookahead.ts";
-import { InputError } from "./row.ts";
+import { InputError, succeeds } from "./row.ts";
 
 const HEAD_BYTES = 256;
-/** With its line end, which in UTF-16 has a zero byte whatever the language. */
+/** This includes the line's end, which in UTF-16 has a zero byte whatever the language. */
 const NUL_IN_FIRST_LINE = /^[^\r\n]*[\r\n]?\0/;
 const NOT_TEXT: [magic: string, advice: string][] = [
   ["504b0304", "a ZIP archive or a workbook. Unpack it, or save the sheet as CSV"],
@@ -15,7 +15,7 @@ const NOT_TEXT: [magic: string, advice: string][] = [
   ["255044462d", "a PDF document. Export the data as CSV or JSON"],
 ];
 
-/** Turns a file's bytes into UTF-8 without a byte order mark. Nothing is ever replaced: what cannot be read is a fault. */
+/** Converts a file's bytes to UTF-8 without a byte order mark. Invalid bytes are an error, and are never replaced. */
 export async function* decodeToUtf8(source: AsyncIterable<Buffer>, named: string | undefined): AsyncGenerator<Buffer> {
   const bytes = new Lookahead(source);
   const head = await bytes.peek((chunk, total) => total >= HEAD_BYTES || (total >= 8 && chunk.includes(LF)));
@@ -31,7 +31,7 @@ export async function* decodeToUtf8(source: AsyncIterable<Buffer>, named: string
     lines.pass(text.subarray(0, doubtAt));
     if (!fault && doubtAt < text.length) assumedFrom ??= lines.line;
     lines.pass(text.subarray(doubtAt));
-    // Other encodings can pass for UTF-8 by chance, so next to a fault only ASCII is trusted.
+    // Other encodings can look like UTF-8 by chance, so in a chunk with an error only the leading ASCII is trusted.
     yield fault ? text.subarray(0, doubtAt) : text;
     if (fault) throw new InputError(lines.line, `${fault} ${adviceOn(marked !== null, assumedFrom)}`);
   }
@@ -52,9 +52,7 @@ function checkStart(head: Buffer, encoding: string, named: string | undefined): 
   }
 }
 
-/**
- * A decoder does not say where it failed, so a second one follows a chunk behind, and takes a bad chunk byte by byte.
- */
+/** A decoder does not say where it failed, so a second one repeats each chunk, and takes a bad one byte by byte. */
 async function* decode(
   bytes: AsyncIterable<Buffer>,
   encoding: string,
@@ -71,15 +69,6 @@ async function* decode(
   }
   if (succeeds(() => ahead.decode())) return;
   yield { text: Buffer.alloc(0), fault: `the file ends in the middle of a character, or is not ${encoding}.` };
-}
-
-function succeeds(step: () => void): boolean {
-  try {
-    step();
-    return true;
-  } catch {
-    return false;
-  }
 }
 
 function adviceOn(isMarked: boolean, assumedFrom: number | undefined): string {

@@ -7,9 +7,9 @@ export function foldName(name: string): string {
   return name.normalize("NFKC").trim().toLowerCase();
 }
 
-/** Finds a name as typed, or else the only one that differs in case or surrounding space. -1 if there is none. */
+/** Finds a name exactly, or else the only one that differs just in case or surrounding space. Returns -1 for none. */
 export function indexOfName(names: readonly string[], wanted: string, line: number): number {
-  // Of a JSON object's repeated names the last counts, as it will for those who read the record.
+  // If a JSON object repeats a name, the last one wins, as it will for readers of the record.
   const exact = names.lastIndexOf(wanted);
   if (exact >= 0) return exact;
   const folded = foldName(wanted);

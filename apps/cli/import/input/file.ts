@@ -25,7 +25,7 @@ export class InputFile implements AsyncIterable<Buffer> {
     throw new Failure(`cannot read ${path}: it is a directory.`);
   }
 
-  /** How much has been read, if the size is known. */
+  /** From 0 to 1, or `undefined` if the size is unknown. */
   get fractionRead(): number | undefined {
     return this.totalBytes > 0 ? this.readBytes / this.totalBytes : undefined;
   }

@@ -4,12 +4,10 @@ import { describe, Failure } from "../../terminal/failure.ts";
 import { Lookahead } from "./lookahead.ts";
 
 const MAGIC = "1f8b";
-/** As a file is read, so that runs of rows are as long with gzip as without. */
+/** The chunk size of a file stream, so that runs of rows are equally long with and without gzip. */
 const CHUNK_BYTES = 64 * 1024;
 
-/**
- * Unpacks gzip no faster than it is read, and passes other bytes on. It goes by the content, since stdin has no name.
- */
+/** Decompresses gzip, with backpressure, and passes anything else through. It goes by content: stdin has no name. */
 export async function* gunzipped(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
   const bytes = new Lookahead(source);
   const head = await bytes.peek((_chunk, total) => total >= 2);

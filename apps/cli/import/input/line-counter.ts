@@ -1,7 +1,7 @@
 export const LF: number = 0x0a;
 export const CR: number = 0x0d;
 
-/** Follows the line number through a text in which LF, CRLF and CR each end a line. */
+/** Tracks the line number in a text in which LF, CRLF and CR each end a line. */
 export class LineCounter {
   line: number;
   private previous: number = 0;
@@ -21,7 +21,7 @@ export class LineCounter {
   }
 }
 
-/** Where a line starts, or the text's length if it has fewer. */
+/** The offset at which a line starts, or the text's length if it has fewer lines. */
 export function offsetOfLine(text: Uint8Array, line: number): number {
   const counter = new LineCounter();
   let at = 0;

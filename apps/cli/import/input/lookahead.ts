@@ -1,6 +1,6 @@
 /**
- * A stream whose start can be looked at before it is read. A fault in that start is thrown at once: a layout guessed
- * from a part of it could differ from the one that the next run finds, and `--skip` would then count other rows.
+ * A stream whose start can be inspected before it is consumed. A read error during `peek` is thrown at once: a layout
+ * guessed from partial data could differ from the next run's, and `--skip` would then count different rows.
  */
 export class Lookahead implements AsyncIterable<Buffer> {
   private readonly source: AsyncIterator<Buffer>;
@@ -11,7 +11,7 @@ export class Lookahead implements AsyncIterable<Buffer> {
     this.source = source[Symbol.asyncIterator]();
   }
 
-  /** Returns the start of the stream: all of it, or up to the chunk for which `isEnough`, shown each in turn, holds. */
+  /** Passes each chunk to `isEnough` until that returns true or the stream ends, and returns the bytes so far. */
   async peek(isEnough: (chunk: Buffer, totalBytes: number) => boolean): Promise<Buffer> {
     let totalBytes = 0;
     for (let index = 0; index < this.held.length || (await this.pull()); index++) {

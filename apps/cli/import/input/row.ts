@@ -3,15 +3,15 @@ import { Failure } from "../../terminal/failure.ts";
 
 /** One row of a file, whatever its format. */
 export interface InputRow {
-  /** Where it starts, from 1. */
+  /** The line on which it starts, counted from 1. */
   line: number;
-  /** The row as JSON. Made on demand, since a long header can make it far larger than its source. */
+  /** The row as JSON. It is built on demand, since long column names can make it far larger than its source. */
   text(): string;
-  /** The texts under a field: none for null, several for an array, `undefined` where the row lacks the field. */
+  /** A field's values as text: none for null, several for an array, and `undefined` if the row lacks the field. */
   valuesOf(field: string): string[] | undefined;
 }
 
-/** Rows come in runs, since awaiting each would cost more than reading it. A fault follows the last good row. */
+/** Rows come in arrays, called runs, since awaiting each row would cost more than parsing it. */
 export type Rows = AsyncIterable<InputRow[]>;
 
 /** Tells the user of a choice that was made for them. */
@@ -27,7 +27,7 @@ export function rowTooLong(line: number, advice: string = ""): InputError {
   return new InputError(line, `the row is over a record's limit of ${MAX_DATA_BYTES} bytes. ${advice}`.trimEnd());
 }
 
-/** Yields what `fill` gathered as one run, also where it then threw. */
+/** Yields what `fill` collects as one run. If `fill` throws, the rows before the error are yielded first. */
 export function* collectRun<Item>(fill: (items: Item[]) => void): Generator<Item[]> {
   const items: Item[] = [];
   try {
@@ -37,4 +37,13 @@ export function* collectRun<Item>(fill: (items: Item[]) => void): Generator<Item
     throw error;
   }
   if (items.length > 0) yield items;
+}
+
+export function succeeds(step: () => void): boolean {
+  try {
+    step();
+    return true;
+  } catch {
+    return false;
+  }
 }

@@ -1,4 +1,4 @@
-/** Finds fields in checked JSON text. Parsing it would round a long number that serves as a key. */
+/** Looks up dotted paths in valid JSON text. `JSON.parse` is avoided, since it would round a long number in a key. */
 import { JsonScanner } from "../../../../packages/wire/json.ts";
 import { quoted } from "../../terminal/printable.ts";
 import { indexOfName } from "../input/field-name.ts";
@@ -6,7 +6,7 @@ import { InputError } from "../input/row.ts";
 import { OPEN_ARRAY, OPEN_OBJECT } from "./splitters.ts";
 
 interface Members {
-  /** An array's are its indexes. */
+  /** For an array, the indexes. */
   names: string[];
   values: Buffer[];
 }
@@ -16,17 +16,15 @@ export function valuesAt(json: Buffer, path: string, line: number): string[] | u
   if (!value) return undefined;
   return (value[0] === OPEN_ARRAY ? membersOf(value).values : [value]).flatMap((item) => {
     if (item[0] === OPEN_ARRAY || item[0] === OPEN_OBJECT) {
-      throw new InputError(
-        line,
-        `the field ${quoted(path)} is not a plain value. Name a part of it with a dotted path.`,
-      );
+      const advice = "Name a part of it with a dotted path.";
+      throw new InputError(line, `the field ${quoted(path)} is not a plain value. ${advice}`);
     }
     const text = item.toString();
     return text === "null" ? [] : [text.startsWith('"') ? (JSON.parse(text) as string) : text];
   });
 }
 
-/** A name may hold dots itself, so the longest one that leads somewhere wins. */
+/** A name may itself contain dots, so the longest name under which the rest of the path is found wins. */
 function find(json: Buffer, path: string, line: number): Buffer | undefined {
   if (json.length === 4 && json.toString() === "null") return json;
   const { names, values } = membersOf(json);

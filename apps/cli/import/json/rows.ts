@@ -4,18 +4,27 @@ import { MAX_DATA_BYTES } from "../../../../packages/wire/limits.ts";
 import { quoted } from "../../terminal/printable.ts";
 import { CR, LF, LineCounter } from "../input/line-counter.ts";
 import type { Lookahead } from "../input/lookahead.ts";
-import { InputError, type InputRow, collectRun } from "../input/row.ts";
+import { collectRun, InputError, type InputRow, succeeds } from "../input/row.ts";
 import { valuesAt } from "./field-path.ts";
-import type { RowText, JsonSplitter } from "./splitter.ts";
-import { ArraySplitter, isSpace, LineSplitter, OPEN_ARRAY, ValueSplitter } from "./splitters.ts";
+import {
+  ArraySplitter,
+  isSpace,
+  type JsonSplitter,
+  LineSplitter,
+  OPEN_ARRAY,
+  type RowText,
+  ValueSplitter,
+} from "./splitters.ts";
 
-/** `stated` is the user's word. `hinted` is the file's name, which people choose loosely. */
-export async function* jsonRows(
-  text: Lookahead,
-  stated: string | undefined,
-  hinted: string | undefined,
-): AsyncGenerator<InputRow[]> {
-  const splitter = stated === "jsonl" ? new LineSplitter() : await chooseSplitter(text, stated, hinted);
+interface FormatHints {
+  /** From --format. */
+  stated: string | undefined;
+  /** From the file's extension. People choose that loosely, so the content can overrule it. */
+  hinted: string | undefined;
+}
+
+export async function* jsonRows(text: Lookahead, hints: FormatHints): AsyncGenerator<InputRow[]> {
+  const splitter = await chooseSplitter(text, hints);
   for await (const texts of splitter.splitAll(text)) {
     yield* collectRun<InputRow>((rows) => {
       for (const rowText of texts) rows.push(rowOf(rowText));
@@ -23,15 +32,12 @@ export async function* jsonRows(
   }
 }
 
-async function chooseSplitter(
-  text: Lookahead,
-  stated: string | undefined,
-  hinted: string | undefined,
-): Promise<JsonSplitter> {
+async function chooseSplitter(text: Lookahead, { stated, hinted }: FormatHints): Promise<JsonSplitter> {
+  if (stated === "jsonl") return new LineSplitter();
   const first = await firstByte(text);
   if (first === OPEN_ARRAY && stated === "json") return new ArraySplitter();
   const [line = "", next] = await firstLines(text, first === OPEN_ARRAY ? 2 : 1);
-  const isWhole = isJson(Buffer.from(line));
+  const isWhole = succeeds(() => rowOf({ line: 1, bytes: Buffer.from(line) }));
   if (first !== OPEN_ARRAY) return isWhole && hinted !== "json" ? new LineSplitter() : new ValueSplitter();
   return isWhole && (next !== undefined || hinted === "jsonl") ? new LineSplitter() : new ArraySplitter();
 }
@@ -42,7 +48,7 @@ export async function firstByte(text: Lookahead): Promise<number | undefined> {
   return head.find((byte) => !isSpace(byte));
 }
 
-/** The first lines that are not blank, as far as they lie within a row's limit. */
+/** The first lines that are not blank: at least `count`, unless the text ends or they are too long to be rows. */
 async function firstLines(text: Lookahead, count: number): Promise<string[]> {
   let ended = 0;
   let filled = false;
@@ -57,15 +63,6 @@ async function firstLines(text: Lookahead, count: number): Promise<string[]> {
     .toString()
     .split(/[\r\n]/)
     .filter((line) => line.trim() !== "");
-}
-
-function isJson(bytes: Buffer): boolean {
-  try {
-    rowOf({ line: 1, bytes });
-    return true;
-  } catch {
-    return false;
-  }
 }
 
 function rowOf({ line, bytes }: RowText): InputRow {

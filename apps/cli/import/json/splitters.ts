@@ -1,7 +1,7 @@
-/** These only find where values end. What lies between is checked afterwards, a row at a time. */
-import { CR, LF } from "../input/line-counter.ts";
-import { InputError } from "../input/row.ts";
-import { JsonSplitter } from "./splitter.ts";
+/** Splitters find where each JSON value ends. The values themselves are validated afterwards, in rows.ts. */
+import { MAX_DATA_BYTES } from "../../../../packages/wire/limits.ts";
+import { CR, LF, LineCounter } from "../input/line-counter.ts";
+import { collectRun, InputError, rowTooLong } from "../input/row.ts";
 
 const QUOTE = 0x22;
 const COMMA = 0x2c;
@@ -15,7 +15,77 @@ export function isSpace(byte: number): boolean {
   return byte === 0x20 || byte === LF || byte === CR || byte === 0x09;
 }
 
-/** JSON Lines. A broken row cannot run on into the next. */
+/** The text of one row. */
+export interface RowText {
+  line: number;
+  bytes: Buffer;
+}
+
+/** Cuts a text into rows as its chunks arrive. Each byte is looked at once, and at most one row is held. */
+export abstract class JsonSplitter {
+  protected readonly lines: LineCounter = new LineCounter();
+  /** The line on which the open row began, or 0 between rows. */
+  protected openLine: number = 0;
+  /** What to tell the user when a row passes the limit. */
+  protected abstract readonly adviceOnLength: string;
+  private chunk: Buffer = Buffer.alloc(0);
+  private start: number = 0;
+  private earlier: Buffer[] = [];
+  private earlierBytes: number = 0;
+  private texts: RowText[] = [];
+
+  /** Adds the rows that end in `chunk` to `texts`. `chunk` is `undefined` at the end of the text. */
+  private split(chunk: Buffer | undefined, texts: RowText[]): void {
+    this.texts = texts;
+    this.chunk = chunk ?? Buffer.alloc(0);
+    this.start = 0;
+    if (!chunk) return this.finish();
+    for (let at = 0; at < chunk.length; at++) {
+      this.step(chunk[at]!, at);
+      this.lines.step(chunk[at]!);
+    }
+    if (this.openLine === 0) return;
+    this.earlierBytes = this.lengthTo(chunk.length);
+    this.earlier.push(chunk.subarray(this.start));
+  }
+
+  async *splitAll(text: AsyncIterable<Buffer>): AsyncGenerator<RowText[]> {
+    for await (const chunk of text) yield* collectRun<RowText>((texts) => this.split(chunk, texts));
+    yield* collectRun<RowText>((texts) => this.split(undefined, texts));
+  }
+
+  protected abstract step(byte: number, at: number): void;
+
+  /** Called at the end of the text. Closes the last row, or throws if the text may not end here. */
+  protected finish(): void {
+    if (this.openLine > 0) this.close(0);
+  }
+
+  protected open(at: number): void {
+    this.openLine = this.lines.line;
+    this.start = at;
+  }
+
+  protected close(end: number): void {
+    const length = this.lengthTo(end);
+    const last = this.chunk.subarray(this.start, end);
+    this.texts.push({
+      line: this.openLine,
+      bytes: length === last.length ? last : Buffer.concat([...this.earlier, last]),
+    });
+    if (this.earlier.length > 0) this.earlier = [];
+    this.earlierBytes = 0;
+    this.openLine = 0;
+  }
+
+  private lengthTo(end: number): number {
+    const length = this.earlierBytes + end - this.start;
+    if (length > MAX_DATA_BYTES) throw rowTooLong(this.openLine, this.adviceOnLength);
+    return length;
+  }
+}
+
+/** JSON Lines: one row on each line, so a malformed row cannot run on into the next. */
 export class LineSplitter extends JsonSplitter {
   protected readonly adviceOnLength: string =
     "If the line holds a list of rows, add --format json, or pick the list out with jq.";
@@ -24,10 +94,6 @@ export class LineSplitter extends JsonSplitter {
     if (this.openLine === 0) {
       if (!isSpace(byte)) this.open(at);
     } else if (byte === LF || byte === CR) this.close(at);
-  }
-
-  protected finish(): void {
-    if (this.openLine > 0) this.close(0);
   }
 }
 
@@ -48,13 +114,9 @@ export class ValueSplitter extends JsonSplitter {
     }
   }
 
-  /** Is shown every byte between values but white space. */
+  /** Called for every byte between values, except white space. */
   protected startsValue(_byte: number): boolean {
     return true;
-  }
-
-  protected finish(): void {
-    if (this.openLine > 0) this.close(0);
   }
 
   private stepInside(byte: number, at: number): void {
@@ -80,7 +142,7 @@ export class ValueSplitter extends JsonSplitter {
   }
 }
 
-/** The elements of one array. A comma after the last is let pass, since it can mean nothing else. */
+/** The elements of one array. A trailing comma is accepted, since it is unambiguous. */
 export class ArraySplitter extends ValueSplitter {
   private expected: "[" | "value" | "comma" | "nothing" = "[";
 
@@ -96,7 +158,7 @@ export class ArraySplitter extends ValueSplitter {
     return this.expected === "comma";
   }
 
-  /** An open row is not handed on: a number that was cut short would pass for a whole one. */
+  /** An unfinished row is not emitted, because a truncated number would look like a whole one. */
   protected override finish(): void {
     if (this.expected === "nothing") return;
     throw new InputError(this.openLine || this.lines.line, "the file ends before its array does. Was it cut short?");
