@@ -1,7 +1,8 @@
 import { pause } from "../../../primitives/abort.ts";
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { type ErrorCode, WeftlogError } from "../../index.ts";
-import { checkFields, checkInteger, invalid } from "../../internal.ts";
+import { checkFields, checkInteger } from "../../internal.ts";
+import { checkDuration } from "./checks.ts";
 
 export interface RetryOptions {
   /** Tries in all, the first included. 3 by default; may be `Infinity`. */
@@ -14,16 +15,9 @@ export interface RetryOptions {
 
 export type Retry = Record<keyof RetryOptions, number>;
 
-/** A timer that is set for longer fires at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
 /** For a loop that `persist` does not fit. */
 export const OUTAGE_PAUSE_MS: number = 250;
 const OUTAGE: Backoff = { backoffMs: 20, maxBackoffMs: 1000 };
-
-export function checkDuration(field: string, ms: number | undefined, least: number): void {
-  checkInteger(field, ms, least);
-  if (ms !== undefined && ms > MAX_TIMER_MS) throw invalid(field, `must be at most ${MAX_TIMER_MS}`);
-}
 
 export function retryOf(options: RetryOptions = {}): Retry {
   checkFields("retry", options, ["attempts", "backoffMs", "maxBackoffMs"]);
@@ -42,6 +36,11 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is Weftlog
 export function isOutage(error: unknown): boolean {
   if (hasCode(error, "quota_exceeded")) return error.details.field === "maxWaitingBytes";
   return hasCode(error, "unavailable", "outcome_unknown");
+}
+
+/** Whether another writer came first. A trim past the position of a condition refuses the append too. */
+export function isConflict(error: unknown): error is WeftlogError {
+  return hasCode(error, "condition_failed", "trimmed");
 }
 
 /** An outage, a spent quota or a full disk. */

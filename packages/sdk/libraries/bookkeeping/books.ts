@@ -14,3 +14,22 @@ export async function ensureBook(book: Book, signal: AbortSignal | undefined): P
     });
   }
 }
+
+/** Refuses what a library did not write, or wrote in a format that this release does not know. */
+export function checkFormat(book: string, found: unknown, known: number): void {
+  if (typeof found === "number" && found >= 1 && found <= known) return;
+  const reason =
+    typeof found === "number" && found > known
+      ? `has format ${found}, and this release of weftlog knows only ${known}: upgrade it`
+      : "holds something that its library did not write: delete it, or use another name";
+  throw new WeftlogError("invalid", `book ${JSON.stringify(book)} ${reason}`, { book });
+}
+
+/** Makes a name fit to be a part of a book's name. Without a `$`, it cannot pass for another library's hidden book. */
+export function escapeName(name: string): string {
+  return name.replace(/[%$]/g, encodeURIComponent);
+}
+
+export function unescapeName(escaped: string): string {
+  return escaped.replace(/%2[45]/g, decodeURIComponent);
+}

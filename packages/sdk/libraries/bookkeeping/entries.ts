@@ -5,7 +5,7 @@
  *   for each entry, to the end:  blob space, blob key, blob value (JSON text; empty where the key was deleted)
  */
 import { ByteReader, ByteWriter, MAX_DATA_BYTES } from "../../internal.ts";
-import { checkFormat } from "./format.ts";
+import { checkFormat } from "./books.ts";
 
 const FORMAT = 1;
 const PART_BYTES = 256 * 1024;

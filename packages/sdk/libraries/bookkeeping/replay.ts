@@ -38,11 +38,3 @@ export async function replay(
   }
   return cursor;
 }
-
-/**
- * Drops what a base has replaced, abandoned snapshots too. Call it only once the base is durably named. It needs no
- * fence: bases only move on, so a late trim takes nothing that a newer one needs.
- */
-export async function trimBehind(journal: Journal, base: Base, signal: AbortSignal | undefined): Promise<void> {
-  await journal.book.trim({ through: base.after, signal });
-}

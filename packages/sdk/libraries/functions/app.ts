@@ -1,7 +1,7 @@
 import type { Book, Tenant } from "../../index.ts";
-/** What callers and workers of an app share: its book, and a queue for each function. */
 import { checkName, HIDDEN_MARK, invalid } from "../../internal.ts";
-import { ensureBook } from "../bookkeeping/books.ts";
+/** What callers and workers of an app share: its book, and a queue for each function. */
+import { ensureBook, escapeName } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { type Queue, queue } from "../queue/index.ts";
 import { Endings } from "./endings.ts";
@@ -32,7 +32,7 @@ export class App {
   /** A new handle, for a worker to pop from and close. */
   openQueue(name: string): Queue<Dispatch> {
     const options = { partitions: PARTITIONS, maxAttempts: Infinity };
-    return queue<Dispatch>(this.tenant, `${this.book.name}/${name.replace(/[%$]/g, encodeURIComponent)}`, options);
+    return queue<Dispatch>(this.tenant, `${this.book.name}/${escapeName(name)}`, options);
   }
 
   ensure(book: string): Promise<void> {

@@ -1,7 +1,8 @@
 import { handled } from "../../../primitives/abort.ts";
 import type { Book, Eventually, NewRecord, Tenant } from "../../index.ts";
 import { checkFields, invalid, resultOf } from "../../internal.ts";
-import { checkDuration, outlast, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
+import { outlast, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
+import { checkDuration } from "../bookkeeping/checks.ts";
 import { AsyncScope } from "../handlers/async-scope.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
 import type { Queue } from "../queue/index.ts";

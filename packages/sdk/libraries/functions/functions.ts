@@ -1,7 +1,8 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
 import { type Abortable, type LogRecord, type Tenant, WeftlogError } from "../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
-import { checkDuration, hasCode } from "../bookkeeping/backoff.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import { checkDuration } from "../bookkeeping/checks.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { App } from "./app.ts";
 import type { Handlers } from "./call.ts";
@@ -160,11 +161,7 @@ export class Functions {
     }
   }
 
-  private async lookUp(
-    id: string,
-    signal: AbortSignal | undefined,
-    explains: boolean = false,
-  ): Promise<Status | undefined> {
+  private async lookUp(id: string, signal?: AbortSignal, explains: boolean = false): Promise<Status | undefined> {
     checkLabel("id", id);
     try {
       const record = await this.app.book.readPrev({ tag: idTag(id), linearizable: true, signal });

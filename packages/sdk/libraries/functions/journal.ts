@@ -1,11 +1,11 @@
+import { pause } from "../../../primitives/abort.ts";
+import type { Condition, LogRecord } from "../../index.ts";
 /**
  * One invocation's records, as one worker knows them. Every append is conditional on the journal having nothing that
  * the worker has not seen. So the first result of an operation wins, with the effects that share its append, and every
  * worker sees results in one order. After a trim the floor refuses the append, and the worker reads the journal again.
  */
-import { pause } from "../../../primitives/abort.ts";
-import type { Condition, LogRecord } from "../../index.ts";
-import { hasCode, isPassing, OUTAGE_PAUSE_MS, outlast } from "../bookkeeping/backoff.ts";
+import { hasCode, isConflict, isPassing, OUTAGE_PAUSE_MS, outlast } from "../bookkeeping/backoff.ts";
 import type { App } from "./app.ts";
 import type { Failure } from "./failure.ts";
 import { type Entry, firstSeqOf, runTag, type Start, storedIn, type TenantRecord } from "./records.ts";
@@ -136,11 +136,8 @@ export class Journal {
     const records = batch.map(({ entry }) => app.record(entry)).concat(batch.flatMap((write) => write.records ?? []));
     const theirs = batch[0]!.unless ?? [];
     try {
-      const { first, last } = await app.tenant.append(records, {
-        unless: [this.condition(), ...theirs],
-        overdraft: "drain",
-        signal,
-      });
+      const unless = [this.condition(), ...theirs];
+      const { first, last } = await app.tenant.append(records, { unless, overdraft: "drain", signal });
       this.position = last;
       batch.forEach(({ entry }, at) => this.apply(entry, first + at));
       return true;
@@ -159,7 +156,7 @@ export class Journal {
   /** Throws the error again unless it calls for another try. One whose outcome is unknown may be tried again safely. */
   private async catchUpAfter(error: unknown): Promise<void> {
     if (isPassing(error)) await pause(OUTAGE_PAUSE_MS, this.signal);
-    else if (!hasCode(error, "condition_failed", "trimmed") || error.details.book !== this.app.book.name) throw error;
+    else if (!isConflict(error) || error.details.book !== this.app.book.name) throw error;
     await this.read();
   }
 

@@ -1,9 +1,9 @@
-/** A run's last write. Each gives false if the journal has overtaken it. */
 import { outlast } from "../bookkeeping/backoff.ts";
+/** A run's last write. Each gives false if the journal has overtaken it. */
+import { MAX_TIMER_MS } from "../bookkeeping/checks.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { headingOf, type Outcome } from "./records.ts";
 import type { Run } from "./run.ts";
-import { MAX_DELAY_MS } from "./waits.ts";
 
 /** A child's result reaches its parent's journal in the same append, so no trim can come between. */
 export async function writeEnd(ending: Run, outcome: Outcome): Promise<boolean> {
@@ -26,7 +26,8 @@ export async function writeSuspension(run: Run, wakeAtMs: number, isWanted: () =
   const message = { ...identity, ticket: randomId() };
   const records = [];
   if (wakeAtMs < Infinity) {
-    const delayMs = Math.min(Math.max(wakeAtMs - Date.now(), 0), MAX_DELAY_MS);
+    // A sleep that is longer than any timer wakes on the way, and is suspended again.
+    const delayMs = Math.min(Math.max(wakeAtMs - Date.now(), 0), MAX_TIMER_MS);
     records.push(await outlast(place.gone, () => place.app.dispatch(journal.start!.function, message, delayMs)));
   }
   return journal.write({ entry: { type: "suspend", ...message, error: run.operations.divergence }, records, isWanted });

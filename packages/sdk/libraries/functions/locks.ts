@@ -1,7 +1,7 @@
 import { onAbort, pause } from "../../../primitives/abort.ts";
-/** A lock is the last record of its tag. It is taken and released in the appends of its holder's journal. */
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
-import { hasCode, outlast } from "../bookkeeping/backoff.ts";
+/** A lock is the last record of its tag. It is taken and released in the appends of its holder's journal. */
+import { isConflict, outlast } from "../bookkeeping/backoff.ts";
 import { type Lock, lockTag, type Operation, storedIn } from "./records.ts";
 import type { Run } from "./run.ts";
 
@@ -55,7 +55,7 @@ async function replace(run: Run, operation: Operation, lock: Lock, after: number
     await run.log(operation, { value: lock.untilMs }, { records: [app.record(lock)], unless });
     return true;
   } catch (error) {
-    if (hasCode(error, "condition_failed", "trimmed")) return false;
+    if (isConflict(error)) return false;
     throw error;
   }
 }

@@ -37,9 +37,8 @@ export class Misfits {
     this.byRun.set(run, { tries, notBeforeMs: performance.now() + retryDelayMs(RETRY, tries) });
     if (tries > 1) return;
     const { name, tenant } = this.app;
-    tenant.warn(
-      new WeftlogError("invalid", `invocation ${JSON.stringify(id)} of app ${JSON.stringify(name)}: ${message}`),
-    );
+    const title = `invocation ${JSON.stringify(id)} of app ${JSON.stringify(name)}`;
+    tenant.warn(new WeftlogError("invalid", `${title}: ${message}`));
   }
 
   has({ run }: Identity): boolean {

@@ -2,6 +2,7 @@
  * A function's operations, matched to its journal by the order of their calls. Results reach the function in the
  * journal's order, each in a task of its own. So concurrent branches, and races, go the same way on every replay.
  */
+import { invariant } from "../../../primitives/invariant.ts";
 import { type Failure, FunctionError } from "./failure.ts";
 import type { Entry, Operation, Result } from "./records.ts";
 
@@ -57,7 +58,8 @@ export class Operations {
   }
 
   deliver(): void {
-    const n = this.next()!;
+    const n = this.next();
+    invariant(n !== undefined, "a result is delivered only when one is ready");
     const [{ value, error }, seq] = this.results.get(n)!;
     const called = this.called.get(n)!;
     for (const known of [this.called, this.begun, this.results]) known.delete(n);

@@ -1,14 +1,14 @@
 import { pause, unlessAborted } from "../../../primitives/abort.ts";
-/** How each kind of operation comes by its result, when the journal has none. */
 import { retryDelayMs } from "../../../primitives/backoff.ts";
 import { hasCode, OUTAGE_PAUSE_MS, outlast, type Retry } from "../bookkeeping/backoff.ts";
+/** How each kind of operation comes by its result, when the journal has none. */
+import { MAX_TIMER_MS } from "../bookkeeping/checks.ts";
 import type { Store, Transaction, TransactionBody, TransactionOptions } from "../store/index.ts";
 import type { Step } from "./call.ts";
 import type { Loan } from "./journal.ts";
 import type { Operation, Result } from "./records.ts";
 import type { Run } from "./run.ts";
 import { asLogged } from "./values.ts";
-import { MAX_DELAY_MS } from "./waits.ts";
 
 /** Abandons a transaction. It is no outcome, and must never be logged as one. */
 const UNWANTED = new Error("the transaction is no longer wanted");
@@ -43,7 +43,7 @@ export async function sleepFor(run: Run, operation: Operation, ms: number): Prom
   const untilMs = run.operations.beginningOf(operation.n)?.untilMs;
   if (untilMs === undefined) return;
   run.wait(operation, { untilMs });
-  while (Date.now() < untilMs) await pause(Math.min(untilMs - Date.now(), MAX_DELAY_MS), run.signal);
+  while (Date.now() < untilMs) await pause(Math.min(untilMs - Date.now(), MAX_TIMER_MS), run.signal);
   await run.log(operation, {});
 }
 

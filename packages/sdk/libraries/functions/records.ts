@@ -1,6 +1,6 @@
 /** The records of an app's book, and the messages of its queues. docs/formats.md describes both. */
 import type { LogRecord, NewRecord } from "../../index.ts";
-import { checkFormat } from "../bookkeeping/format.ts";
+import { checkFormat } from "../bookkeeping/books.ts";
 import type { Failure } from "./failure.ts";
 
 export const FORMAT: number = 2;

@@ -1,6 +1,7 @@
-/** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
 import { resultOf } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/backoff.ts";
+/** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
+import { inNextTask } from "../handlers/next-task.ts";
 import { QUARANTINE, takeTurn, type Turn } from "../handlers/quarantine.ts";
 import type { Slot } from "../handlers/slots.ts";
 import type { Message } from "../queue/index.ts";
@@ -12,9 +13,6 @@ import type { Dispatch, Entry, Identity, Operation, Outcome } from "./records.ts
 import { asLogged } from "./values.ts";
 import { planFor, type Wait } from "./waits.ts";
 import type { Workplace } from "./worker.ts";
-
-const inNextTask: (task: () => void) => unknown =
-  (globalThis as { setImmediate?: (task: () => void) => unknown }).setImmediate ?? ((task) => setTimeout(task, 0));
 
 export class Run {
   readonly place: Workplace;

@@ -39,11 +39,8 @@ async function sweep(app: App, keepMs: number, intervalMs: number, signal: Abort
   if (oldest === undefined || Date.parse(oldest.time) > Date.now() - keepMs) return;
 
   const fence = (after: number): Condition => ({ book: book.name, tag: SWEEP_TAG, after });
-  const opened = await tenant.append(app.record({ type: "sweep", through }), {
-    unless: [fence(position)],
-    overdraft: "upkeep",
-    signal,
-  });
+  const opening = app.record({ type: "sweep", through });
+  const opened = await tenant.append(opening, { unless: [fence(position)], overdraft: "upkeep", signal });
   const cutoffMs = Date.parse(opened.time) - keepMs;
   for (let last = opened.last; ;) {
     const page = await book.page({ after: through, limit: PAGE_RECORDS, onTrimmed: "skip", signal });

@@ -1,5 +1,6 @@
 import { JsonText } from "../../index.ts";
-import { checkName, MAX_DATA_BYTES, stringify, tooLarge, utf8 } from "../../internal.ts";
+import { checkName, MAX_DATA_BYTES, stringify } from "../../internal.ts";
+import { checkBytes } from "../bookkeeping/checks.ts";
 
 /** These leave room for the rest of a record, and for a tag's prefix. */
 const MAX_VALUE_BYTES = MAX_DATA_BYTES - 8192;
@@ -7,7 +8,7 @@ const MAX_LABEL_BYTES = 200;
 
 export function checkLabel(field: string, label: unknown): asserts label is string {
   checkName("label", field, label);
-  if (exceeds(label, MAX_LABEL_BYTES)) throw tooLarge(field, MAX_LABEL_BYTES, "bytes");
+  checkBytes(field, label, MAX_LABEL_BYTES);
 }
 
 /**
@@ -17,7 +18,7 @@ export function checkLabel(field: string, label: unknown): asserts label is stri
 export function asLogged(field: string, value: unknown): unknown {
   if (value === undefined) return undefined;
   const text = stringify(field, value instanceof JsonText ? JSON.parse(value.text) : value, true);
-  if (exceeds(text, MAX_VALUE_BYTES)) throw tooLarge(field, MAX_VALUE_BYTES, "bytes");
+  checkBytes(field, text, MAX_VALUE_BYTES);
   return JSON.parse(text);
 }
 
@@ -38,8 +39,4 @@ export function digestOf(text: string): string {
     low = (low * 92_821 + text.charCodeAt(at)) % 4_294_967_279;
   }
   return `${high.toString(16)}-${low.toString(16)}`;
-}
-
-function exceeds(text: string, bytes: number): boolean {
-  return text.length * 3 > bytes && utf8(text).length > bytes;
 }

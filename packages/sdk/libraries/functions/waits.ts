@@ -5,8 +5,6 @@ export interface Wait {
   polls?: boolean;
 }
 
-/** A longer sleep wakes this often, to be suspended again. */
-export const MAX_DELAY_MS: number = 2 ** 31 - 1;
 /** A short wait is cheaper in memory than as a suspension and a replay. */
 const LINGER_MS = 1000;
 
@@ -17,10 +15,8 @@ export function planFor(
   isCrowded: boolean,
 ): { lingerMs: number; wakeAtMs: number } | undefined {
   const soonMs = nowMs + LINGER_MS;
-  const wakeAtMs = waits.reduce(
-    (ms, { untilMs = Infinity, polls }) => Math.min(ms, polls ? soonMs : untilMs),
-    Infinity,
-  );
+  let wakeAtMs = Infinity;
+  for (const { untilMs = Infinity, polls } of waits) wakeAtMs = Math.min(wakeAtMs, polls ? soonMs : untilMs);
   if (isCrowded) return { lingerMs: 0, wakeAtMs };
   if (wakeAtMs <= soonMs) return undefined;
   return { lingerMs: waits.some(({ untilMs }) => untilMs === undefined) ? LINGER_MS : 0, wakeAtMs };

@@ -1,3 +1,5 @@
+import { invariant } from "../../../primitives/invariant.ts";
+
 /** A number of places, given out in the order asked. */
 export class Slots {
   /** Below 0 while some wait. */
@@ -29,6 +31,7 @@ export class Slots {
       this.onFree?.();
     };
     const slot = { isGranted: false, granted, release };
+    invariant(this.line.size === Math.max(-this.free, 0), "callers wait only while no permit is free");
     if (this.free-- > 0) grant!();
     else this.line.add(grant!);
     return slot;

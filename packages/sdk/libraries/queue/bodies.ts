@@ -1,8 +1,7 @@
 import type { Codec, LogRecord } from "../../index.ts";
-import { TRACEPARENT } from "../../internal.ts";
+import { TRACEPARENT, utf8 } from "../../internal.ts";
 import type { Ledger } from "./ledger.ts";
-import { KEPT_TAG, pushTag } from "./records.ts";
-import type { Slot } from "./state.ts";
+import { dataTagOf, type Slot } from "./state.ts";
 
 /** A message's data, apart from the page that it came in. */
 export interface Body {
@@ -18,7 +17,7 @@ const MAX_READ_BYTES = 1024 * 1024;
 
 export function decoded<Data>(data: unknown, codec: Codec<Data> | undefined): Data {
   if (codec === undefined) return data as Data;
-  return codec.decode(data instanceof Uint8Array ? data : new TextEncoder().encode(JSON.stringify(data)));
+  return codec.decode(data instanceof Uint8Array ? data : utf8(JSON.stringify(data)));
 }
 
 /** Finds messages' data, and keeps a little of what it read ahead. */
@@ -113,11 +112,11 @@ interface Run {
 
 function runsOf(slots: readonly Slot[]): Run[] {
   const runs = new Map<string, Run>();
-  for (const { id, at, lane, bytes } of slots.toSorted((a, b) => a.at - b.at)) {
-    const tag = at === id ? pushTag(lane) : KEPT_TAG;
-    const run = runs.get(tag) ?? { tag, wanted: new Map<number, number>(), bytes };
-    run.wanted.set(at, id);
-    run.bytes = Math.max(run.bytes, bytes);
+  for (const slot of slots.toSorted((a, b) => a.at - b.at)) {
+    const tag = dataTagOf(slot);
+    const run = runs.get(tag) ?? { tag, wanted: new Map<number, number>(), bytes: 0 };
+    run.wanted.set(slot.at, slot.id);
+    run.bytes = Math.max(run.bytes, slot.bytes);
     runs.set(tag, run);
   }
   return [...runs.values()];

@@ -1,6 +1,6 @@
 import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
 import { parseTraceparent, textOf, TRACEPARENT, withTrace } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
+import { isConflict } from "../bookkeeping/backoff.ts";
 import { writeSnapshot } from "../bookkeeping/snapshot.ts";
 import { reportUpkeep } from "../bookkeeping/upkeep.ts";
 import type { Backlog } from "./backlog.ts";
@@ -8,7 +8,7 @@ import type { Bodies } from "./bodies.ts";
 import type { Ledger } from "./ledger.ts";
 import { packState } from "./packing.ts";
 import { BASE_TAG, delayedTag, ENTRY_TAG, KEPT_TAG, PUSH_HEADERS, pushTag, SNAPSHOT_TAG } from "./records.ts";
-import type { Slot } from "./state.ts";
+import { dataTagOf, type Slot } from "./state.ts";
 
 /** Either is reason enough for a snapshot, once the work is also twice the weight of what it would hold. */
 const EVERY_ENTRIES = 1024;
@@ -78,7 +78,7 @@ export class Compactor {
     await this.running;
     await this.backlog.refresh();
     await this.compact(true).catch((error: unknown) => {
-      if (!hasCode(error, "condition_failed", "trimmed")) throw error;
+      if (!isConflict(error)) throw error;
       // A rival's snapshot came first.
       return this.backlog.refresh().then(() => this.clear(this.ledger.state.baseAt));
     });
@@ -190,9 +190,9 @@ export class Compactor {
     const { book, state, signal } = this.ledger;
     const spent = new Map([[KEPT_TAG, state.position]]);
     for (const [lane, through] of admitted) spent.set(pushTag(lane), through);
-    for (const { id, at, lane } of state.slots.values()) {
-      const tag = at === id ? pushTag(lane) : KEPT_TAG;
-      spent.set(tag, Math.min(spent.get(tag) ?? Infinity, at - 1));
+    for (const slot of state.slots.values()) {
+      const tag = dataTagOf(slot);
+      spent.set(tag, Math.min(spent.get(tag) ?? Infinity, slot.at - 1));
     }
     for (const lane of admitted.keys()) spent.set(delayedTag(lane), spent.get(pushTag(lane))!);
     for (const tag of [ENTRY_TAG, BASE_TAG, SNAPSHOT_TAG]) spent.set(tag, entriesThrough);

@@ -1,8 +1,8 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
 import { type AppendOptions, type Book, type LogRecord, type NewRecord, WeftlogError } from "../../index.ts";
 import { hasCode, isOutage, persist } from "../bookkeeping/backoff.ts";
+import { checkFormat } from "../bookkeeping/books.ts";
 import { Changes } from "../bookkeeping/changes.ts";
-import { checkFormat } from "../bookkeeping/format.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { type Base, replay } from "../bookkeeping/replay.ts";
 import { fold, type Outcome } from "./fold.ts";
@@ -90,11 +90,8 @@ export class Ledger {
     const sentAtMs = performance.now();
     this.awaited.set(n, undefined);
     try {
-      const { last: seq, time } = await this.book.append([...before, { tags, data }], {
-        unless,
-        overdraft: "upkeep",
-        signal,
-      });
+      const records = [...before, { tags, data }];
+      const { last: seq, time } = await this.book.append(records, { unless, overdraft: "upkeep", signal });
       this.offsetMs = Date.parse(time) - sentAtMs;
       await this.reach(seq);
       this.onWritten();

@@ -1,5 +1,5 @@
 import { checkFields, checkInteger, checkText } from "../../internal.ts";
-import { checkDuration } from "../bookkeeping/backoff.ts";
+import { checkDuration } from "../bookkeeping/checks.ts";
 import { reasonOf } from "./actions.ts";
 import type { Delivery } from "./popper.ts";
 import type { Action } from "./records.ts";

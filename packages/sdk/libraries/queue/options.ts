@@ -1,6 +1,6 @@
 import type { Abortable, Codec } from "../../index.ts";
 import { checkFields, checkInteger, invalid } from "../../internal.ts";
-import { checkDuration } from "../bookkeeping/backoff.ts";
+import { checkDuration } from "../bookkeeping/checks.ts";
 import { MAX_PARTITIONS } from "./records.ts";
 
 export interface QueueOptions<Data> {

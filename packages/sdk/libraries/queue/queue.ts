@@ -1,7 +1,8 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
 import { type Abortable, type Codec, type JsonText, type Tenant, WeftlogError } from "../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
-import { checkDuration, hasCode } from "../bookkeeping/backoff.ts";
+import { hasCode } from "../bookkeeping/backoff.ts";
+import { checkDuration } from "../bookkeeping/checks.ts";
 import { reportUpkeep, Room } from "../bookkeeping/upkeep.ts";
 import { reasonOf } from "./actions.ts";
 import { decoded } from "./bodies.ts";
@@ -91,11 +92,8 @@ export class Queue<Data = unknown> {
     tenant.closing.throwIfAborted();
     const visibilityMs = async (): Promise<number> => (await home.open()).visibilityMs;
     const take = (asked: PopOptions): Promise<Job<Data> | undefined> => this.take(asked, true);
-    const worker = new QueueWorker(
-      { subject: home.subject, closing: tenant.closing, visibilityMs, take },
-      handler,
-      options,
-    );
+    const supply = { subject: home.subject, closing: tenant.closing, visibilityMs, take };
+    const worker = new QueueWorker(supply, handler, options);
     this.workers.add(worker);
     const closed = this.inUse(() => worker.closed).finally(() => this.workers.delete(worker));
     return { closed, close: () => worker.close() };

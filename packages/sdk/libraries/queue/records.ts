@@ -1,6 +1,6 @@
 /** What a queue's book holds. docs/formats.md describes it. */
 import type { LogRecord } from "../../index.ts";
-import { checkFormat } from "../bookkeeping/format.ts";
+import { checkFormat } from "../bookkeeping/books.ts";
 import type { Snapshot } from "../bookkeeping/snapshot.ts";
 
 export const QUEUE_FORMAT: number = 2;

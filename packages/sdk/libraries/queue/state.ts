@@ -1,6 +1,6 @@
 /** The messages that have been admitted and not finished. It holds no data, and knows no time but the log's. */
 import { Heap, type Placed } from "../../../primitives/heap.ts";
-import { ALL_LANES } from "./records.ts";
+import { ALL_LANES, KEPT_TAG, pushTag } from "./records.ts";
 
 /** A `waiting` message stands behind an earlier one of its key. */
 export type Phase = "waiting" | "delayed" | "ready" | "inFlight" | "dead";
@@ -44,6 +44,11 @@ const BYTES_PER_WEIGHT = 256;
 /** What a message costs to keep or to copy, where an entry costs 1. */
 export function weightOf(slot: Slot): number {
   return 1 + Math.floor(slot.bytes / BYTES_PER_WEIGHT);
+}
+
+/** The tag of the record that holds the message's data. */
+export function dataTagOf({ id, at, lane }: Slot): string {
+  return at === id ? pushTag(lane) : KEPT_TAG;
 }
 
 export class QueueState {

@@ -13,8 +13,9 @@ import {
   resultOf,
   type Subject,
 } from "../../internal.ts";
-import { checkDuration, outlast } from "../bookkeeping/backoff.ts";
+import { outlast } from "../bookkeeping/backoff.ts";
 import { Changes } from "../bookkeeping/changes.ts";
+import { checkDuration } from "../bookkeeping/checks.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
 import { QUARANTINE, takeTurn } from "../handlers/quarantine.ts";
 import { Slots } from "../handlers/slots.ts";
@@ -143,10 +144,8 @@ export class QueueWorker<Data> implements Worker {
       const ms = visibilityMs ?? usualMs;
       const beat = setInterval(() => this.extendAll(), ms / BEATS_PER_LEASE);
       let patience: ReturnType<typeof setTimeout> | undefined;
-      const forget = onAbort(
-        this.supply.closing,
-        () => (patience = setTimeout(() => this.interrupt(), CLOSING_PATIENCE_MS)),
-      );
+      const interruptLater = (): void => void (patience = setTimeout(() => this.interrupt(), CLOSING_PATIENCE_MS));
+      const forget = onAbort(this.supply.closing, interruptLater);
       await Promise.all(Array.from({ length: concurrency }, () => this.runLane(ms)));
       forget();
       clearTimeout(patience);
@@ -187,10 +186,8 @@ export class QueueWorker<Data> implements Worker {
       if (this.trial === trial) this.trial = undefined;
     });
     this.trial = trial;
-    await within(
-      DRAIN_MS,
-      this.changes.until(() => this.handlers === 0),
-    );
+    const drained = this.changes.until(() => this.handlers === 0);
+    await within(DRAIN_MS, drained);
     const isStarted = await this.persist(() => job.start());
     await this.settle(isStarted ? await this.handle(message, attempt) : () => message.release());
     this.held.delete(message);
@@ -240,9 +237,8 @@ export class QueueWorker<Data> implements Worker {
         .extend()
         .then((isHeld) => {
           if (isHeld || !this.held.has(message)) return;
-          attempt.abort(
-            new WeftlogError("condition_failed", `message ${message.id} outlived its visibility, and was taken`),
-          );
+          const reason = `message ${message.id} outlived its visibility, and was taken`;
+          attempt.abort(new WeftlogError("condition_failed", reason));
         })
         .catch(() => {})
         .finally(() => this.extending.delete(message));

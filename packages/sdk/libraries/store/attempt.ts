@@ -1,7 +1,7 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
 import { type Condition, type Tenant, WeftlogError } from "../../index.ts";
 import { invalid, MAX_CONDITIONS } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
+import { isConflict } from "../bookkeeping/backoff.ts";
 import { isOutOfRoom } from "../bookkeeping/upkeep.ts";
 import { noteWrite } from "./own-writes.ts";
 import { Reads } from "./reads.ts";
@@ -83,9 +83,8 @@ export class Attempt {
         .catch(async (error: unknown) => {
           if (mayFreeRoom && isOutOfRoom(error) && (await freeRoom(shelves))) return "freed" as const;
           if (shelves.filter((shelf) => shelf.isMissing(error)).length > 0) return "destroyed" as const;
-          const isRefusal = hasCode(error, "condition_failed", "trimmed");
-          if (isRefusal && guarded.some(({ shelf }) => shelf.book.name === error.details.book))
-            return "refused" as const;
+          const isOurs = isConflict(error) && guarded.some(({ shelf }) => shelf.book.name === error.details.book);
+          if (isOurs) return "refused" as const;
           throw error;
         });
       if (outcome === "destroyed") return false;

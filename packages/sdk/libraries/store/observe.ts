@@ -1,26 +1,16 @@
-import { Observable } from "rxjs";
-import { linkedAbort } from "../../../primitives/abort.ts";
+import type { Observable } from "rxjs";
 import { hasCode, persist } from "../bookkeeping/backoff.ts";
+import { abortableObservable } from "../bookkeeping/observable.ts";
 import type { Shelf } from "./store-book.ts";
 import { Version } from "./versions.ts";
 
 /** Unsubscribing, the signal and closing the client all stop it quietly. */
 export function observeKey(shelf: Shelf, key: string, stop: AbortSignal | undefined): Observable<unknown> {
-  return new Observable((subscriber) => {
-    const { controller, release } = linkedAbort(stop, shelf.book.tenant.closing);
-    const { signal } = controller;
-    const emit = (value: unknown): void => {
-      if (!signal.aborted) subscriber.next(value);
-    };
-    follow(shelf, key, emit, signal).then(
-      () => subscriber.complete(),
-      (error: unknown) => (signal.aborted ? subscriber.complete() : subscriber.error(error)),
-    );
-    return () => {
-      release();
-      controller.abort();
-    };
-  });
+  const stops = [stop, shelf.book.tenant.closing];
+  return abortableObservable(
+    () => stops,
+    (emit, signal) => follow(shelf, key, emit, signal),
+  );
 }
 
 async function follow(shelf: Shelf, key: string, emit: (value: unknown) => void, signal: AbortSignal): Promise<void> {

@@ -1,3 +1,4 @@
+import { invariant } from "../../../primitives/invariant.ts";
 import { type Slot, View } from "./view.ts";
 
 /**
@@ -75,7 +76,8 @@ export class Reads {
   }
 
   private isSameIn(next: View, { id, shelf }: Slot): boolean {
-    const { versions, position } = this.view!;
+    invariant(this.view !== undefined, "only a transaction that has read checks its reads");
+    const { versions, position } = this.view;
     const version = next.versions.get(id);
     if (version !== undefined) return version.writtenAt <= position;
     // No record is left, so the key is absent, but a trim may have taken the delete that made it so.

@@ -7,7 +7,7 @@ import { observeKey } from "./observe.ts";
 import { noteWrite } from "./own-writes.ts";
 import { MAX_LOOKUP_KEYS, Shelf, shelves } from "./store-book.ts";
 import { transact, type TransactionBody, type TransactionOptions } from "./transact.ts";
-import { checkKey, textOf, Version, writeOf } from "./versions.ts";
+import { checkKey, jsonOfValue, Version, writeOf } from "./versions.ts";
 import { slotOf, View } from "./view.ts";
 
 export interface GetOptions extends Abortable {
@@ -58,7 +58,7 @@ export class Store<Value = unknown> {
 
   /** Resolves once the value is durable. It is copied at the call. */
   async set(key: string, value: Value, options: Abortable = {}): Promise<void> {
-    await this.write(key, textOf(value), options);
+    await this.write(key, jsonOfValue(value), options);
   }
 
   async delete(key: string, options: Abortable = {}): Promise<void> {

@@ -1,6 +1,6 @@
 import type { Book } from "../../index.ts";
 import { MAX_CONDITIONS } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
+import { isConflict } from "../bookkeeping/backoff.ts";
 import { Version } from "./versions.ts";
 
 export interface Moved {
@@ -40,7 +40,7 @@ async function copyLive(book: Book, values: Version[]): Promise<Version[]> {
       if (live.length > 0) await book.append(copies, { unless, overdraft: "upkeep" });
       break;
     } catch (error) {
-      if (!hasCode(error, "condition_failed", "trimmed")) throw error;
+      if (!isConflict(error)) throw error;
     }
   }
   return live;

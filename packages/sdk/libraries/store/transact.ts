@@ -3,7 +3,7 @@ import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { type Abortable, type Appended, type Eventually, WeftlogError } from "../../index.ts";
 import { checkFields, invalid, resultOf } from "../../internal.ts";
 import { Attempt } from "./attempt.ts";
-import { OwnWrites } from "./own-writes.ts";
+import { ownWrites, writeNameOf } from "./own-writes.ts";
 import type { Shelf } from "./store-book.ts";
 import { Transaction } from "./transaction.ts";
 import type { Slot } from "./view.ts";
@@ -46,14 +46,14 @@ export async function transact<Value, Result>(
     const { asked, changed } = attempt.reads;
     if (conflicts === WARN_AFTER_CONFLICTS && changed !== undefined) shelf.book.tenant.warn(starved(changed));
     const next = (attempt = new Attempt(options, [...asked.values()]));
-    const own = conflicts < WATCH_AFTER_CONFLICTS ? undefined : new OwnWrites();
+    const own = conflicts < WATCH_AFTER_CONFLICTS ? undefined : new Set<string>();
     const retry = async (): Promise<Outcome<Result>> => {
       if (conflicts > 1) await pause(Math.random() * retryDelayMs(CONFLICT, conflicts - 1), signal);
-      return run<Value, Result>(shelf, next, own ? (tx) => own.watch(() => call(tx)) : call, signal);
+      return run<Value, Result>(shelf, next, own ? (tx) => ownWrites.run(own, () => call(tx)) : call, signal);
     };
     outcome = await (changed === undefined ? retry() : queued(shelf.retries.acquire(changed.id, signal), retry));
     const lostOn = next.reads.changed;
-    ownConflicts = lostOn !== undefined && own?.has(lostOn) ? ownConflicts + 1 : 0;
+    ownConflicts = lostOn !== undefined && own?.has(writeNameOf(lostOn)) ? ownConflicts + 1 : 0;
     if (ownConflicts === MOST_OWN_CONFLICTS) throw selfConflict(lostOn!);
   }
   return outcome.result;

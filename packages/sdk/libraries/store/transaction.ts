@@ -4,7 +4,7 @@ import { checkFields, invalid } from "../../internal.ts";
 import type { Attempt } from "./attempt.ts";
 import { type Shelf, shelves } from "./store-book.ts";
 import type { Store } from "./store.ts";
-import { checkKey, textOf } from "./versions.ts";
+import { checkKey, jsonOfValue } from "./versions.ts";
 import { type Slot, slotOf } from "./view.ts";
 
 export type CarriedRecord = NewRecord & { book: string };
@@ -29,7 +29,7 @@ export class Transaction<Value = unknown> {
 
   /** The value is copied at the call. */
   set(key: string, value: Value): void {
-    this.attempt.write(this.slot(key), textOf(value));
+    this.attempt.write(this.slot(key), jsonOfValue(value));
   }
 
   delete(key: string): void {

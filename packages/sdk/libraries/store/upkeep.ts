@@ -1,12 +1,12 @@
 import type { Book } from "../../index.ts";
+import { MAX_COUNTED_RECORDS } from "../../internal.ts";
 /*
  * Decides when to compact. Writers add what they wrote to a ledger, and the one that takes it past the size of the live
  * data sweeps. So the work is in proportion to the writes, and needs no timer or leader. The ledger only sets the pace:
  * nothing that is read depends on it.
  */
-import { MAX_COUNTED_RECORDS } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
-import { checkFormat } from "../bookkeeping/format.ts";
+import { isConflict } from "../bookkeeping/backoff.ts";
+import { checkFormat } from "../bookkeeping/books.ts";
 import { reportUpkeep } from "../bookkeeping/upkeep.ts";
 import { sweep } from "./sweep.ts";
 import { FORMAT } from "./versions.ts";
@@ -115,14 +115,8 @@ export class Upkeep {
   private async finish(through: number, isToEnd: boolean, signal: AbortSignal | undefined): Promise<void> {
     const { objects, bytes } = await sweep(this.book, through, signal);
     const live = { liveBytes: bytes + objects * RECORD_BYTES, liveObjects: objects };
-    const since = isToEnd
-      ? await this.book.count({
-          after: through,
-          limit: Math.min(objects + 1, MAX_COUNTED_RECORDS),
-          linearizable: true,
-          signal,
-        })
-      : undefined;
+    const limit = Math.min(objects + 1, MAX_COUNTED_RECORDS);
+    const since = isToEnd ? await this.book.count({ after: through, limit, linearizable: true, signal }) : undefined;
     const isFull = since?.count === objects;
     await this.change((cycle, position) =>
       cycle.began > through && !isToEnd
@@ -143,7 +137,7 @@ export class Upkeep {
         if (data.began !== before.began) await this.ledger.trim({ through: last - 1 });
         return [before, data];
       } catch (error) {
-        if (!hasCode(error, "condition_failed", "trimmed")) throw error;
+        if (!isConflict(error)) throw error;
       }
     }
   }

@@ -1,4 +1,6 @@
 import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
+import { checkName, MAX_DATA_BYTES, stringify, textOf } from "../../internal.ts";
+import { checkFormat } from "../bookkeeping/books.ts";
 /*
  * Each write is one record, with its key as the only tag and the whole value, so a key's last record is all there is
  * to read.
@@ -6,13 +8,10 @@ import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
  *   data     {"format":1,"value":…}, and with no value for a delete
  *   headers  none, or { version } on a copy: the seq of the write that compaction moved forward
  */
-import { checkName, MAX_DATA_BYTES, stringify, tooLarge } from "../../internal.ts";
-import { checkFormat } from "../bookkeeping/format.ts";
+import { checkBytes } from "../bookkeeping/checks.ts";
 
 export const FORMAT: number = 1;
 const MAX_VALUE_BYTES = MAX_DATA_BYTES - 64;
-const decoder = new TextDecoder();
-const encoder = new TextEncoder();
 
 interface Stored {
   format?: unknown;
@@ -23,11 +22,9 @@ export function checkKey(key: unknown): void {
   checkName("label", "key", key);
 }
 
-export function textOf(value: unknown): string {
+export function jsonOfValue(value: unknown): string {
   const text = stringify("value", value);
-  // A UTF-16 unit takes at most three bytes, so few values need measuring.
-  const isTooLarge = text.length * 3 > MAX_VALUE_BYTES && encoder.encode(text).length > MAX_VALUE_BYTES;
-  if (isTooLarge) throw tooLarge("value", MAX_VALUE_BYTES, "bytes");
+  checkBytes("value", text, MAX_VALUE_BYTES);
   return text;
 }
 
@@ -60,13 +57,13 @@ export class Version {
 
   /** A value that nobody else holds. */
   take(): unknown {
-    const stored = (this.isTaken ? JSON.parse(decoder.decode(this.record.raw)) : this.record.data) as Stored;
+    const stored = (this.isTaken ? JSON.parse(textOf(this.record.raw)) : this.record.data) as Stored;
     this.isTaken = true;
     return stored.value;
   }
 
   copy(): NewRecord {
-    const data = new JsonText(decoder.decode(this.record.raw));
+    const data = new JsonText(textOf(this.record.raw));
     return { tags: [this.key], headers: { version: String(this.writtenAt) }, data };
   }
 }

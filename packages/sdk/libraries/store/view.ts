@@ -1,3 +1,4 @@
+import { listAt } from "../../../primitives/list-at.ts";
 import { type Lookup, MAX_LOOKUP_KEYS, type Shelf } from "./store-book.ts";
 import type { Version } from "./versions.ts";
 
@@ -76,13 +77,10 @@ function requestsFor(slots: readonly Slot[]): Slot[][] {
   const requests: Slot[][] = [];
   const open = new Map<string, Slot[]>();
   for (const slot of slots) {
-    const request = open.get(slot.shelf.book.name);
-    if (request !== undefined && request.length < MAX_LOOKUP_KEYS) {
-      request.push(slot);
-    } else {
-      requests.push([slot]);
-      open.set(slot.shelf.book.name, requests.at(-1)!);
-    }
+    const { name } = slot.shelf.book;
+    if (open.get(name)?.length === MAX_LOOKUP_KEYS) open.delete(name);
+    const request = listAt(open, name);
+    if (request.push(slot) === 1) requests.push(request);
   }
   return requests;
 }

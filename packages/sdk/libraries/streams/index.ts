@@ -14,7 +14,7 @@ export type { EventTime, Time } from "./event-time/event-time-options.ts";
 export type { EventTimeOptions } from "./event-time/event-time.ts";
 export { joinTable, type TableJoin } from "./event-time/join-table.ts";
 export { type Join, join, type JoinOptions } from "./event-time/join.ts";
-export type { TimedHandlers, TimedStep, Timer } from "./event-time/timer-operator.ts";
+export type { TimedHandlers, TimedStep, Timer } from "./event-time/timers.ts";
 export { type TimedProcessor, timedProcessor } from "./event-time/timers.ts";
 export type { Aggregate, Window } from "./event-time/window-operator.ts";
 export { calendar, session, sliding, tumbling, type WindowShape } from "./event-time/window-shapes.ts";

@@ -1,9 +1,9 @@
-import { type LogRecord, partitionOf } from "../../../index.ts";
 /**
  * The drive of a processor in event time. For each record: move the watermark, fire what that makes due, handle the record,
  * and fire what it set in the past. Each firing is a step of its own, so commits fall among them as they fill. After a
  * crash the same record moves the watermark again, and the timers that are left fire.
  */
+import { type LogRecord, partitionOf } from "../../../index.ts";
 import { hashText, invalid } from "../../../internal.ts";
 import { copyOf, WAY_ON, whereIs } from "../membership/dead-letters.ts";
 import { feed } from "../membership/feed.ts";

@@ -1,9 +1,9 @@
-import type { Book, LogRecord, Schema } from "../../../index.ts";
 /**
  * A record as a join keeps it in its state. The data is kept as stored, so that every digit comes back.
  *
  *   { seq, time, tags?, headers?, and either text (the JSON source) or base64 }
  */
+import type { Book, LogRecord, Schema } from "../../../index.ts";
 import { textOf, utf8, validate, withOutput } from "../../../internal.ts";
 
 export type KeptRecord = Pick<LogRecord, "seq" | "time" | "headers"> & {

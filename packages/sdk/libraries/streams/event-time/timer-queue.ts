@@ -1,4 +1,5 @@
 /** The timers of some partitions in the order in which they fire. An index in memory, rebuilt from the state. */
+import { countWhile } from "../../../../primitives/bisect.ts";
 import { Heap, type Placed } from "../../../../primitives/heap.ts";
 
 export interface QueuedTimer {
@@ -116,12 +117,7 @@ class Lane {
   }
 
   private placeOf(timer: QueuedTimer): number {
-    let [low, high] = [this.start, this.timers.length];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if (compareTimers(this.timers[middle]!, timer) < 0) low = middle + 1;
-      else high = middle;
-    }
-    return low;
+    const { timers, start } = this;
+    return start + countWhile(timers.length - start, (at) => compareTimers(timers[start + at]!, timer) < 0);
   }
 }

@@ -1,6 +1,6 @@
 import type { Handler, LogRecord } from "../../../index.ts";
 import type { Attempts } from "./group-attempts.ts";
-import { type Pace, PagedRunner, type Runner } from "./runner.ts";
+import { type KeySeqs, type Pace, PagedRunner, type Runner } from "./runner.ts";
 
 /** A record that is committed only once it is acknowledged. The first call of either function counts. */
 export interface Delivery<Data = unknown> {
@@ -36,25 +36,21 @@ export function delivering<Data>(emit: (delivery: Delivery<Data>) => void): Hand
 export class Deliveries<Data> extends PagedRunner<Data> implements Runner<Data> {
   private readonly maxUnacked: number;
   private readonly handler: Handler<Data, void>;
-  private readonly pace: Pace;
-  private readonly attempts: Attempts<Data>;
   /** The key of each unacknowledged record, by its seq, oldest first. */
   private readonly unacked: Map<number, string | undefined> = new Map();
   private isFilling: boolean = false;
 
   constructor(maxUnacked: number, handler: Handler<Data, void>, pace: Pace, attempts: Attempts<Data>) {
-    super();
+    super(pace, attempts);
     this.maxUnacked = maxUnacked;
     this.handler = handler;
-    this.pace = pace;
-    this.attempts = attempts;
   }
 
   get oldest(): number {
     return this.unacked.keys().next().value ?? Infinity;
   }
 
-  unfinished(): { key: string | undefined; seqs: number[] }[] {
+  unfinished(): KeySeqs[] {
     return Array.from(this.unacked, ([seq, key]) => ({ key, seqs: [seq] }));
   }
 

@@ -1,5 +1,6 @@
 import { partitionOf } from "../../../index.ts";
 import type { Progress, Share } from "../membership/share.ts";
+import type { KeySeqs } from "./runner.ts";
 
 /** Left with a cursor that an unfinished record holds back: up to `through`, only the `pending` remain to be done. */
 interface Note {
@@ -33,7 +34,7 @@ export class GroupProgress {
   }
 
   /** Given that all the due records up to `reached` are finished, but for these. */
-  at(reached: number, unfinished: { key: string | undefined; seqs: number[] }[]): Progress {
+  at(reached: number, unfinished: KeySeqs[]): Progress {
     const { of, noteBytes } = this.share;
     const open = new Map([...this.share.cursors.keys()].map((partition) => [partition, [] as number[]]));
     for (const { key, seqs } of unfinished) open.get(partitionOf({ key, seq: seqs[0]! }, of))!.push(...seqs);

@@ -1,8 +1,9 @@
 import type { Observable } from "rxjs";
 import type { Abortable, Book, Handler, LogRecord, Tenant } from "../../../index.ts";
 import { checkFields, checkInteger, invalid, observed } from "../../../internal.ts";
-import { checkDuration, persist, type Retry, retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
+import { persist, type Retry, retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
 import { ensureBook } from "../../bookkeeping/books.ts";
+import { checkDuration } from "../../bookkeeping/checks.ts";
 import { DEFAULT_LEASE_MS, STOP_PATIENCE_MS } from "../../bookkeeping/leases.ts";
 import { Consumer } from "../membership/consumer.ts";
 import { ControlBook } from "../membership/control-book.ts";
@@ -129,7 +130,7 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
     const settings = await control.get(signal);
     const cursor = await this.cursorFor(settings, options);
     const log = await ControlBook.read(control, settings, signal);
-    await control.tenant.append(log.record({ type: "rewind", cursor }), { overdraft: "upkeep", signal });
+    await log.append({ type: "rewind", cursor }, [], signal);
     return { cursor };
   }
 
@@ -139,7 +140,7 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
     const { commitMs = 100, leaseMs = DEFAULT_LEASE_MS, timeoutMs, deadLetter } = this.options;
     const times = { commitMs, timeoutMs, idleCommitMs: leaseMs, patienceMs: Math.min(leaseMs, STOP_PATIENCE_MS) };
     const deadLetters = deadLetter === undefined ? undefined : control.tenant.book(deadLetter);
-    return this.members.observe((subscriber, stop) => {
+    return this.asMember((subscriber, stop) => {
       const manner = mannerOf((value) => subscriber.next(value));
       const plan = { ...times, ...manner, control, name, stop, retry, deadLetters };
       return async (share) => {
@@ -160,14 +161,8 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
   private async cursorFor(settings: Settings, { after, since, signal }: RewindOptions): Promise<number> {
     const { source } = this.control;
     // The read also refuses a seq that was trimmed, or that lies past the log's end.
-    for await (const page of source.pages({
-      ...selectionOf(settings),
-      after,
-      since,
-      limit: 1,
-      linearizable: true,
-      signal,
-    })) {
+    const options = { ...selectionOf(settings), after, since, limit: 1, linearizable: true, signal };
+    for await (const page of source.pages(options)) {
       if (after !== undefined) break;
       if (page.records[0] !== undefined) return page.records[0].seq - 1;
       if (!page.more) return page.position;

@@ -2,7 +2,7 @@ import { isObservable } from "rxjs";
 import type { Handler, LogRecord } from "../../../index.ts";
 import { lastOf } from "../../../internal.ts";
 import type { Attempts } from "./group-attempts.ts";
-import { type Pace, PagedRunner, type Runner } from "./runner.ts";
+import { type KeySeqs, type Pace, PagedRunner, type Runner } from "./runner.ts";
 
 /** The most records that may wait behind an earlier one of their key. */
 const MAX_WAITING = 1000;
@@ -25,8 +25,6 @@ interface Lane<Data> {
  */
 export class Lanes<Data, Result> extends PagedRunner<Data> implements Runner<Data> {
   private readonly plan: LanePlan<Data, Result>;
-  private readonly pace: Pace;
-  private readonly attempts: Attempts<Data>;
   /** Those that run, and those that stopped short of their record. */
   private readonly lanes: Set<Lane<Data>> = new Set();
   private readonly byKey: Map<string, Lane<Data>> = new Map();
@@ -34,10 +32,8 @@ export class Lanes<Data, Result> extends PagedRunner<Data> implements Runner<Dat
   private isHalted: boolean = false;
 
   constructor(plan: LanePlan<Data, Result>, pace: Pace, attempts: Attempts<Data>) {
-    super();
+    super(pace, attempts);
     this.plan = plan;
-    this.pace = pace;
-    this.attempts = attempts;
   }
 
   get oldest(): number {
@@ -46,7 +42,7 @@ export class Lanes<Data, Result> extends PagedRunner<Data> implements Runner<Dat
     return oldest;
   }
 
-  unfinished(): { key: string | undefined; seqs: number[] }[] {
+  unfinished(): KeySeqs[] {
     const keys = new Map([...this.byKey].map(([key, lane]) => [lane, key]));
     return [...this.lanes].map((lane) => ({
       key: keys.get(lane),

@@ -1,4 +1,9 @@
+import { invariant } from "../../../../primitives/invariant.ts";
 import type { LogRecord } from "../../../index.ts";
+import type { Attempts } from "./group-attempts.ts";
+
+/** Some seqs of one key, and so of one partition, in rising order. */
+export type KeySeqs = { key: string | undefined; seqs: number[] };
 
 /** Gives a share's records to a group's handler, and knows which are unfinished: `Lanes`, `Batches` or `Deliveries`. */
 export interface Runner<Data> {
@@ -11,8 +16,7 @@ export interface Runner<Data> {
   readonly through: number;
   /** The seq of the oldest record that is begun and not finished. */
   readonly oldest: number;
-  /** Runs of rising seqs, each of one key and so of one partition. */
-  unfinished(): { key: string | undefined; seqs: number[] }[];
+  unfinished(): KeySeqs[];
   add(records: LogRecord<Data>[], cursor: number): void;
 }
 
@@ -32,10 +36,17 @@ export interface Pace {
 /** The base of `Lanes` and `Deliveries`. Both hold one page, and start its records singly. */
 export abstract class PagedRunner<Data> {
   finished: number = 0;
+  protected readonly pace: Pace;
+  protected readonly attempts: Attempts<Data>;
   protected running: number = 0;
   private records: LogRecord<Data>[] = [];
   private next: number = 0;
   private cursor: number = 0;
+
+  constructor(pace: Pace, attempts: Attempts<Data>) {
+    this.pace = pace;
+    this.attempts = attempts;
+  }
 
   get wantsPage(): boolean {
     return this.next === this.records.length;
@@ -50,6 +61,7 @@ export abstract class PagedRunner<Data> {
   }
 
   add(records: LogRecord<Data>[], cursor: number): void {
+    invariant(this.wantsPage, "a runner gets a page only once it has taken every record of the last");
     this.records = records;
     this.next = 0;
     this.cursor = cursor;

@@ -1,21 +1,25 @@
+import { Observable, type Subscriber } from "rxjs";
+import { linkedAbort } from "../../../../primitives/abort.ts";
 /// <reference lib="esnext.disposable" preserve="true" />
 import type { Abortable } from "../../../index.ts";
 import { checkFields } from "../../../internal.ts";
 import type { Control } from "./control.ts";
 import { describe, type GroupDescription } from "./describe.ts";
-import type { MemberOptions } from "./member.ts";
-import { Members } from "./members.ts";
+import { checkMemberOptions, type MemberOptions, runMember, type Work } from "./member.ts";
 
 /** What the handles on groups and on processors share. Making one asks nothing of the server. */
 export abstract class Consumer<Data> implements AsyncDisposable {
   readonly name: string;
   protected readonly control: Control<Data>;
-  protected readonly members: Members;
+  private readonly memberOptions: MemberOptions;
+  /** For each running member: how to stop it, and its end. */
+  private readonly running: Map<AbortController, Promise<void>> = new Map();
 
   protected constructor(control: Control<Data>, options: MemberOptions) {
+    checkMemberOptions(options);
     this.name = control.name;
     this.control = control;
-    this.members = new Members(control, options);
+    this.memberOptions = { ...options };
   }
 
   describe(options: Abortable = {}): Promise<GroupDescription> {
@@ -30,11 +34,34 @@ export abstract class Consumer<Data> implements AsyncDisposable {
   }
 
   /** Stops this handle's members, and resolves once they have committed and handed over. */
-  close(): Promise<void> {
-    return this.members.close();
+  async close(): Promise<void> {
+    for (const controller of this.running.keys()) controller.abort();
+    await Promise.all(this.running.values());
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  /** Each subscription is a member. `stop` is aborted when it is told to go. */
+  protected asMember<Result>(workOf: (subscriber: Subscriber<Result>, stop: AbortSignal) => Work): Observable<Result> {
+    return new Observable((subscriber) => {
+      const { controller, release } = linkedAbort(this.memberOptions.signal, this.control.tenant.closing);
+      const { signal } = controller;
+      const run = async (): Promise<void> => {
+        await runMember(this.control, { ...this.memberOptions, signal }, workOf(subscriber, signal));
+      };
+      const ended = run()
+        .finally(() => {
+          release();
+          this.running.delete(controller);
+        })
+        .then(
+          () => subscriber.complete(),
+          (error: unknown) => subscriber.error(error),
+        );
+      this.running.set(controller, ended);
+      return () => controller.abort();
+    });
   }
 }

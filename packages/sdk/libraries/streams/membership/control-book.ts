@@ -1,7 +1,7 @@
-import type { Book, LogRecord, NewRecord } from "../../../index.ts";
+import type { Book, Condition, LogRecord, NewRecord } from "../../../index.ts";
 import { hasCode, persist } from "../../bookkeeping/backoff.ts";
+import { checkFormat } from "../../bookkeeping/books.ts";
 import { Changes } from "../../bookkeeping/changes.ts";
-import { checkFormat } from "../../bookkeeping/format.ts";
 import { type Control, notOurs, type Settings } from "./control.ts";
 import { CONTROL_FORMAT, type Entry, firstRoster, fold, type Roster, SNAPSHOT_TAG, tagOf } from "./roster.ts";
 
@@ -51,6 +51,13 @@ export class ControlBook {
     return { book: this.book.name, tags: [tagOf(entry), ...tags], data };
   }
 
+  /** Appends an entry, unless one of the conditions on this book fails. Gives its seq. */
+  async append(entry: Entry, conditions: Condition[], signal?: AbortSignal, ...tags: string[]): Promise<number> {
+    const { book } = this;
+    const unless = conditions.map((condition) => ({ ...condition, book: book.name }));
+    return (await book.tenant.append(this.record(entry, ...tags), { unless, overdraft: "upkeep", signal })).last;
+  }
+
   /** Keeps the roster current until the signal aborts. */
   async follow(witness: Witness, signal: AbortSignal): Promise<void> {
     for (;;) {
@@ -80,12 +87,8 @@ export class ControlBook {
   async snapshot(signal: AbortSignal): Promise<void> {
     const { roster, snapshotAt: through } = this;
     // The condition keeps an older roster from following a newer one.
-    const unless = [{ book: this.book.name, tag: SNAPSHOT_TAG, after: roster.position }];
-    const { last } = await this.control.tenant.append(this.record({ type: "snapshot", roster }), {
-      unless,
-      overdraft: "upkeep",
-      signal,
-    });
+    const unless = [{ tag: SNAPSHOT_TAG, after: roster.position }];
+    const last = await this.append({ type: "snapshot", roster }, unless, signal);
     if (through > 0) await this.book.trim({ through, signal });
     await this.reach(last, signal);
   }

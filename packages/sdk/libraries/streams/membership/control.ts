@@ -9,7 +9,7 @@ import {
   MAX_GROUP_PARTITIONS,
 } from "../../../internal.ts";
 import { hasCode } from "../../bookkeeping/backoff.ts";
-import { checkFormat } from "../../bookkeeping/format.ts";
+import { checkFormat, escapeName, unescapeName } from "../../bookkeeping/books.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
 import { CONTROL_FORMAT } from "./roster.ts";
 import type { Share } from "./share.ts";
@@ -53,15 +53,6 @@ export const CONTROL_FIELDS: readonly string[] = ["partitions", "tag", "bookPref
 /** The most books that one processor reads. Each one's event time is stored in every cursor's note, which is small. */
 export const MAX_BOOKS: number = 8;
 const DEFAULT_PARTITIONS = 16;
-
-/** With no `$` in it, a name cannot pass for a book that hangs under another's control book. */
-function escapeName(name: string): string {
-  return name.replace(/[%$]/g, (character) => (character === "%" ? "%25" : "%24"));
-}
-
-function unescapeName(escaped: string): string {
-  return escaped.replace(/%2[45]/g, (code) => (code === "%25" ? "%" : "$"));
-}
 
 /** A handle on the control book of a group or a processor. Making one asks nothing of the server. */
 export class Control<Data = unknown> {
@@ -141,12 +132,8 @@ export class Control<Data = unknown> {
     const { partitions = DEFAULT_PARTITIONS, fixed } = this.options;
     const bookPrefix = "tenant" in this.source ? undefined : await this.bookPrefix(signal);
     const about = { book: this.home, bookPrefix, tags: this.tags };
-    const { position: began } = await this.source.count({
-      ...selectionOf(about),
-      limit: 1,
-      linearizable: true,
-      signal,
-    });
+    const selection = selectionOf(about);
+    const { position: began } = await this.source.count({ ...selection, limit: 1, linearizable: true, signal });
     const metadata = { format: CONTROL_FORMAT, id: randomId(), ...about, partitions, began, fixed };
     return this.checked(await (await this.book(signal)).create({ metadata, signal }));
   }
@@ -184,10 +171,8 @@ export class Control<Data = unknown> {
     for (const [field, asked] of Object.entries({ ...fixed, partitions, tag: this.tags })) {
       const was = JSON.stringify(made[field]) ?? "none";
       if (asked === undefined || JSON.stringify(asked) === was) continue;
-      throw invalid(
-        field,
-        `was fixed as ${was} when ${this.title} was made: ask for that, delete it, or use another name`,
-      );
+      const advice = "ask for that, delete it, or use another name";
+      throw invalid(field, `was fixed as ${was} when ${this.title} was made: ${advice}`);
     }
     return settings;
   }

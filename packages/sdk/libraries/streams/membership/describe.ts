@@ -55,11 +55,6 @@ export async function describe(control: Control, options: Abortable = {}): Promi
     lag: counts.reduce((sum, each) => sum + each.counts![partition]!, 0),
   }));
   const lag = counts.reduce((sum, { count }) => sum + count, 0);
-  return {
-    ...identityOf(control.name, settings),
-    lag,
-    lagCapped: counts.some(({ more }) => more),
-    members,
-    partitions,
-  };
+  const lagCapped = counts.some(({ more }) => more);
+  return { ...identityOf(control.name, settings), lag, lagCapped, members, partitions };
 }

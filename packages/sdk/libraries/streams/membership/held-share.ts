@@ -1,5 +1,7 @@
-import { tooLarge } from "../../../internal.ts";
-import { hasCode, persist } from "../../bookkeeping/backoff.ts";
+import { invariant } from "../../../../primitives/invariant.ts";
+import { isConflict, persist } from "../../bookkeeping/backoff.ts";
+import { checkBytes } from "../../bookkeeping/checks.ts";
+import { inNextTask } from "../../handlers/next-task.ts";
 import type { ControlBook } from "./control-book.ts";
 import { selectionOf } from "./control.ts";
 import type { Membership } from "./membership.ts";
@@ -12,10 +14,6 @@ const ALL_NOTES_BYTES = 512 * 1024;
 const TURN_MS = 5;
 
 type Commit = Extract<Entry, { type: "commit" }>;
-
-function nextTurn(): Promise<void> {
-  return new Promise((resolve) => (typeof setImmediate === "function" ? setImmediate(resolve) : setTimeout(resolve)));
-}
 
 /** The share of a member, from the moment at which it is made. */
 export class HeldShare implements Share {
@@ -51,6 +49,7 @@ export class HeldShare implements Share {
     this.terms = membership.terms(roster);
     this.began = roster.began;
     this.basis = roster.position;
+    invariant(this.terms.size > 0, "a member works only while it owns a partition");
     for (const partition of this.terms.keys()) {
       const { cursor, note, crashes, blamed } = roster.slots[partition]!;
       if (crashes !== undefined) this.crashed.set(partition, { crashes, blamed });
@@ -120,7 +119,7 @@ export class HeldShare implements Share {
   private async awaitTurn(): Promise<void> {
     const { membership, leaving } = this;
     await this.log.changes.until(() => performance.now() < membership.leaseEndsAtMs, leaving).catch(() => {});
-    await nextTurn();
+    await new Promise<void>(inNextTask);
     if (!leaving.aborted) this.turnEndsAtMs = Math.min(performance.now() + TURN_MS, membership.leaseEndsAtMs);
     this.turn = undefined;
   }
@@ -137,8 +136,7 @@ export class HeldShare implements Share {
     const marks = [...cursors].map(([partition, cursor]): Mark => {
       const note = notes?.get(partition);
       if (note === undefined) return [partition, cursor];
-      const bytes = new TextEncoder().encode(JSON.stringify(note)).length;
-      if (bytes > this.noteBytes) throw tooLarge("a partition's note", this.noteBytes, "bytes");
+      checkBytes("a partition's note", JSON.stringify(note), this.noteBytes);
       return [partition, cursor, note];
     });
     const { membership, basis, trial } = this;
@@ -158,14 +156,10 @@ export class HeldShare implements Share {
         const fence = membership.fence(Math.max(log.roster.position, this.lastCommit));
         const unless = fence.map((condition) => ({ ...condition, book: log.book.name }));
         try {
-          const { last } = await log.book.tenant.append([...records, log.record(entry)], {
-            unless,
-            overdraft,
-            signal,
-          });
-          return (this.lastCommit = last);
+          const all = [...records, log.record(entry)];
+          return (this.lastCommit = (await log.book.tenant.append(all, { unless, overdraft, signal })).last);
         } catch (error) {
-          if (!hasCode(error, "condition_failed", "trimmed")) throw error;
+          if (!isConflict(error)) throw error;
         }
         await log.sync(signal);
       }

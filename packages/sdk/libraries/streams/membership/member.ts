@@ -1,8 +1,9 @@
-/** The engine under groups and processors: it keeps a member's lease, and runs its work on one share after another. */
 import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
 import type { Condition } from "../../../index.ts";
 import { checkName, invalid } from "../../../internal.ts";
-import { checkDuration, hasCode, isOutage, persist } from "../../bookkeeping/backoff.ts";
+import { hasCode, isConflict, isOutage, persist } from "../../bookkeeping/backoff.ts";
+/** The engine under groups and processors: it keeps a member's lease, and runs its work on one share after another. */
+import { checkDuration } from "../../bookkeeping/checks.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
 import { DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_PATIENCE_MS } from "../../bookkeeping/leases.ts";
 import { ControlBook } from "./control-book.ts";
@@ -176,7 +177,7 @@ class Member {
         await Promise.all(evictions.map(({ entry, unless }) => this.write(entry, unless)));
         if (log.isSnapshotDue) await log.snapshot(this.gone.signal);
       } catch (error) {
-        if (!isOutage(error) && !hasCode(error, "condition_failed", "trimmed")) throw error;
+        if (!isOutage(error) && !isConflict(error)) throw error;
       }
     }
   }
@@ -198,14 +199,7 @@ class Member {
 
   /** Appends, and waits until the roster shows it. */
   private async write(entry: Entry, conditions: Condition[] = [], tags: string[] = []): Promise<void> {
-    const { log } = this;
     const { signal } = this.gone;
-    const unless = conditions.map((condition) => ({ ...condition, book: log.book.name }));
-    const { last } = await this.control.tenant.append(log.record(entry, ...tags), {
-      unless,
-      overdraft: "upkeep",
-      signal,
-    });
-    await log.reach(last, signal);
+    await this.log.reach(await this.log.append(entry, conditions, signal, ...tags), signal);
   }
 }

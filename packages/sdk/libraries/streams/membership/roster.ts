@@ -92,13 +92,9 @@ export function fold(roster: Roster, entry: Entry, seq: number, time: string): v
   roster.position = seq;
   switch (entry.type) {
     case "beat": {
-      const at = members.findIndex(({ id }) => id === entry.member);
-      members[at < 0 ? members.length : at] = {
-        id: entry.member,
-        name: entry.name,
-        leaseMs: entry.leaseMs,
-        seenAt: time,
-      };
+      const { member: id, name, leaseMs } = entry;
+      const at = members.findIndex((member) => member.id === id);
+      members[at < 0 ? members.length : at] = { id, name, leaseMs, seenAt: time };
       return;
     }
     case "claim":

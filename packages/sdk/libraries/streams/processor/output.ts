@@ -1,5 +1,5 @@
-import { JsonText, type NewRecord } from "../../../index.ts";
 /** Outputs are checked and copied as they are emitted, so that a bad one fails its own step and never a commit. */
+import { JsonText, type NewRecord } from "../../../index.ts";
 import {
   ByteReader,
   ByteWriter,

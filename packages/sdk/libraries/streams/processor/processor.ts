@@ -1,7 +1,8 @@
 import type { Observable } from "rxjs";
 import type { Abortable, Book, Tenant } from "../../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../../internal.ts";
-import { checkDuration, retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
+import { retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
+import { checkDuration } from "../../bookkeeping/checks.ts";
 import { Consumer } from "../membership/consumer.ts";
 import {
   checkedSource,
@@ -64,7 +65,7 @@ export abstract class Engine<Data> extends Consumer<Data> {
 
   /** Each subscription is a worker. `driveOf` is called for each, and what it throws goes to the error channel. */
   protected drive<Result>(driveOf: () => Drive<Result>): Observable<Result> {
-    return this.members.observe((subscriber, stop) => {
+    return this.asMember((subscriber, stop) => {
       const onResult = (result: Result): void => subscriber.next(result);
       return processorWork({ ...this.rules, control: this.control, stop, onResult }, driveOf());
     });
@@ -95,13 +96,8 @@ export class Processor<Data, State> extends Engine<Data> {
   async get(key: string, options: Abortable = {}): Promise<State | undefined> {
     checkName("label", "key", key);
     checkFields("options", options, ["signal"]);
-    const found = await lookUp(
-      this.control,
-      key,
-      (space, each) => space === USER_SPACE && each === key,
-      options.signal,
-    );
-    return found.get(key) as State | undefined;
+    const isWanted = (space: string, each: string): boolean => space === USER_SPACE && each === key;
+    return (await lookUp(this.control, key, isWanted, options.signal)).get(key) as State | undefined;
   }
 }
 

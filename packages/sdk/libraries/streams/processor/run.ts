@@ -42,6 +42,9 @@ export interface Outcome<Result> {
   result: Result | undefined;
 }
 
+/** A synchronous step costs no promise. */
+type Prepared<Result> = Outcome<Result> | Promise<Outcome<Result>>;
+
 /** Gives a run its steps, until its share is leaving. */
 export type Drive<Result> = (run: Run<Result>) => Promise<void>;
 
@@ -146,7 +149,7 @@ export class Run<Result> {
       for (let wait = this.hindrance(); wait !== undefined; wait = this.hindrance()) await wait;
       const task = taskOf(items[at]!);
       const transaction = new Transaction(this.context, task.partition, task.key);
-      let outcome: Outcome<Result> | Promise<Outcome<Result>>;
+      let outcome: Prepared<Result>;
       try {
         let result: unknown = this.handle(task, transaction);
         if (isPromiseLike(result)) result = await result;
@@ -160,7 +163,7 @@ export class Run<Result> {
   }
 
   /** Runs a step, with its retries, and changes nothing. No other step may be using its keys. */
-  prepare(task: Task<Result>, failures: number = 0): Outcome<Result> | Promise<Outcome<Result>> {
+  prepare(task: Task<Result>, failures: number = 0): Prepared<Result> {
     const wait = this.hindrance();
     if (wait !== undefined) return wait.then(() => this.prepare(task, failures));
     const transaction = new Transaction(this.context, task.partition, task.key);
@@ -196,9 +199,8 @@ export class Run<Result> {
   }
 
   isOwnOutput(record: LogRecord): boolean {
-    return record.headers !== undefined && this.context.origin !== undefined
-      ? record.headers[ORIGIN_HEADER] === this.context.origin
-      : false;
+    const { origin } = this.context;
+    return origin !== undefined && record.headers?.[ORIGIN_HEADER] === origin;
   }
 
   /** What to wait for, if no step may start now. */
@@ -226,12 +228,7 @@ export class Run<Result> {
     return timeLimited(timeoutMs, transaction.signal, (signal) => task.handle(Object.assign(transaction, { signal })));
   }
 
-  private succeed(
-    task: Task<Result>,
-    failures: number,
-    transaction: Transaction,
-    result: Result,
-  ): Outcome<Result> | Promise<Outcome<Result>> {
+  private succeed(task: Task<Result>, failures: number, transaction: Transaction, result: Result): Prepared<Result> {
     transaction.end();
     const outcome = { transaction, succeeded: true, result };
     const making = this.settings.outputBooks.ensure(transaction.outputs);
@@ -242,12 +239,7 @@ export class Run<Result> {
     );
   }
 
-  private fail(
-    task: Task<Result>,
-    failures: number,
-    transaction: Transaction,
-    error: unknown,
-  ): Promise<Outcome<Result>> {
+  private fail(task: Task<Result>, failures: number, transaction: Transaction, error: unknown): Prepared<Result> {
     transaction.end();
     return this.afterFailure(task, failures + 1, error);
   }

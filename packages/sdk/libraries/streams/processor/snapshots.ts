@@ -1,6 +1,5 @@
 import { isOutage } from "../../bookkeeping/backoff.ts";
 import { packEntries } from "../../bookkeeping/entries.ts";
-import { trimBehind } from "../../bookkeeping/replay.ts";
 import { writeSnapshot } from "../../bookkeeping/snapshot.ts";
 import type { PartitionState } from "./state.ts";
 
@@ -23,17 +22,14 @@ export async function takeSnapshot(
   const { journal, changedBytes } = partition;
   try {
     const { position: after } = await journal.book.tail({ signal });
-    const snapshot = await writeSnapshot(
-      journal.book,
-      journal.snapshotTag,
-      packEntries(partition.everything()),
-      signal,
-    );
+    const parts = packEntries(partition.everything());
+    const snapshot = await writeSnapshot(journal.book, journal.snapshotTag, parts, signal);
     signal.throwIfAborted();
     partition.base = { after, snapshot };
     partition.changedBytes -= changedBytes;
     await commitAll();
-    await trimBehind(journal, { after }, signal);
+    // This drops abandoned snapshots too. It needs no fence: bases only move on, so a late trim harms no newer one.
+    await journal.book.trim({ through: after, signal });
   } catch (error) {
     // The next snapshot does what this one left undone.
     if (!signal.aborted && !isOutage(error)) throw error;

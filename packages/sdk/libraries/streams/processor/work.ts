@@ -49,10 +49,8 @@ class HeldState {
     const recoverSome = async (): Promise<void> => {
       for (const [index, term] of missing) {
         const note = notes.get(index) as Note | undefined;
-        held.set(index, {
-          term,
-          state: await persist(leaving, () => PartitionState.recover(controlBook, index, note, leaving)),
-        });
+        const state = await persist(leaving, () => PartitionState.recover(controlBook, index, note, leaving));
+        held.set(index, { term, state });
       }
     };
     // All must have ended before the next share looks at what is held.

@@ -1,7 +1,8 @@
-import { Observable } from "rxjs";
+import type { Observable } from "rxjs";
 import { linkedAbort } from "../../../../primitives/abort.ts";
 import type { Book, Filter, LogRecord, ReadOptions, RecordPage, Selection, Tenant } from "../../../index.ts";
 import { checkFields, checkInteger, invalid } from "../../../internal.ts";
+import { abortableObservable } from "../../bookkeeping/observable.ts";
 import { Inlet, type Pages } from "./merge-input.ts";
 
 type Share = Pick<Filter, "tag" | "partition" | "shard" | "bookPrefix">;
@@ -20,23 +21,12 @@ export function mergeOrdered<Data = unknown>(
   inputs: readonly MergeInput<Data>[],
   options: MergeOptions = {},
 ): Observable<LogRecord<Data>> {
-  return new Observable((subscriber) => {
+  const stops = (): (AbortSignal | undefined)[] => {
     checkFields("options", options, MERGE_FIELDS);
-    const { controller, release } = linkedAbort(options.signal);
-    const { signal } = controller;
-    const emit = async (): Promise<void> => {
-      for await (const { records } of mergePages(inputs, { ...options, signal, follow: true })) {
-        for (const record of records) if (!signal.aborted) subscriber.next(record);
-      }
-    };
-    emit().then(
-      () => subscriber.complete(),
-      (error: unknown) => (signal.aborted ? subscriber.complete() : subscriber.error(error)),
-    );
-    return () => {
-      release();
-      controller.abort();
-    };
+    return [options.signal];
+  };
+  return abortableObservable(stops, async (emit, signal) => {
+    for await (const page of mergePages(inputs, { ...options, signal, follow: true })) page.records.forEach(emit);
   });
 }
 

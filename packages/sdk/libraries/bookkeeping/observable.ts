@@ -1,0 +1,21 @@
+import { Observable } from "rxjs";
+import { linkedAbort } from "../../../primitives/abort.ts";
+
+/** Runs `produce` for each subscription. Unsubscribing aborts its signal, and so does any of `stops`, which completes. */
+export function abortableObservable<Value>(
+  stops: () => (AbortSignal | undefined)[],
+  produce: (emit: (value: Value) => void, signal: AbortSignal) => Promise<void>,
+): Observable<Value> {
+  return new Observable((subscriber) => {
+    const { controller, release } = linkedAbort(...stops());
+    const { signal } = controller;
+    produce((value) => signal.aborted || subscriber.next(value), signal).then(
+      () => subscriber.complete(),
+      (error: unknown) => (signal.aborted ? subscriber.complete() : subscriber.error(error)),
+    );
+    return () => {
+      release();
+      controller.abort();
+    };
+  });
+}
