@@ -31,7 +31,7 @@ const BACKGROUND = [
  * or the telemetry of the whole process, so each gets its own.
  */
 const ISOLATED = [
-  "packages/sdk/libraries/streams/*/{log-time,trials}.test.ts",
+  "packages/sdk/libraries/streams/*/{log-time,crash-search}.test.ts",
   "packages/telemetry/metrics.test.ts",
   "test/cluster/telemetry.test.ts",
   "test/durable-streams/expiry.test.ts",

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { fold } from "../../../packages/sdk/libraries/queue/fold.ts";
+import { foldEntry } from "../../../packages/sdk/libraries/queue/fold.ts";
 import { packState, unpackPart } from "../../../packages/sdk/libraries/queue/packing.ts";
-import type { Action, Arrival, Entry } from "../../../packages/sdk/libraries/queue/records.ts";
+import type { QueueAction, Arrival, QueueEntry } from "../../../packages/sdk/libraries/queue/records.ts";
 import { QueueState } from "../../../packages/sdk/libraries/queue/state.ts";
 import { Random } from "../../../testbed/random.ts";
 
@@ -22,7 +22,7 @@ interface Plain {
 class Model {
   list: Plain[] = [];
 
-  apply(entry: Entry, seq: number, now: number, admitted: Arrival[]) {
+  apply(entry: QueueEntry, seq: number, now: number, admitted: Arrival[]) {
     const accepted = entry.type === "act" ? entry.actions.map((action) => this.act(action, now)) : [];
     for (const each of this.list) {
       if (each.out && each.until <= now) each.out = each.attempts >= MAX_ATTEMPTS ? this.bury(each) : false;
@@ -39,7 +39,7 @@ class Model {
     return { accepted, claimed: claimed.map(({ id, attempts }) => [id, attempts]) };
   }
 
-  private act([verb, id, claim, ms]: Action, now: number) {
+  private act([verb, id, claim, ms]: QueueAction, now: number) {
     const each = this.list.find((message) => message.id === id)!;
     if (claim === undefined ? !each?.dead : each?.claim !== claim) return false;
     if (verb === "ack" || verb === "discard" || verb === "redrive") this.list.splice(this.list.indexOf(each), 1);
@@ -56,9 +56,9 @@ class Model {
   }
 }
 
-function randomAction(random: Random, [id, claim]: [number, number]): Action {
+function randomAction(random: Random, [id, claim]: [number, number]): QueueAction {
   const ms = random.integer(0, 20);
-  return random.pick<Action>([
+  return random.pick<QueueAction>([
     ["ack", id, claim],
     ["nack", id, claim, ms, "no"],
     ["nack", id, claim, 0, "no"],
@@ -88,7 +88,7 @@ function compare(seed: number) {
     const key = random.chance(0.7) ? `k${partition}${random.integer(0, 2)}` : null;
     const line = pushes[partition]!;
     if (random.chance(0.4)) line.push([seq - 2 + partition, 1, key, random.chance(0.2) ? now + 15 : 0]);
-    let entry: Entry = {
+    let entry: QueueEntry = {
       type: "act",
       actions: [0, 1].map(() => randomAction(random, random.pick(receipts.slice(-8)))),
     };
@@ -103,7 +103,7 @@ function compare(seed: number) {
       admitted = line.slice(taken[partition], to);
       taken[partition]! += admitted.length;
     }
-    const { accepted, claimed } = fold(state, entry, seq, now);
+    const { accepted, claimed } = foldEntry(state, entry, seq, now);
     const outcome = { accepted, claimed: claimed.map(({ id, attempts }) => [id, attempts]) };
     expect(outcome, `SEED=${seed} at ${seq}`).toEqual(model.apply(entry, seq, now, admitted));
     expect(state.liveWeight, `SEED=${seed} at ${seq}`).toBe(model.list.length);

@@ -2,9 +2,9 @@ import { lastValueFrom, take, toArray } from "rxjs";
 import { beforeAll, beforeEach, expect, test } from "vitest";
 import { type Book, connect, type ConnectOptions, type Tenant } from "../../../packages/sdk/index.ts";
 import { consumerGroup } from "../../../packages/sdk/libraries/streams/index.ts";
+import type { Assignment } from "../../../packages/sdk/libraries/streams/membership/assignment.ts";
 import { Control } from "../../../packages/sdk/libraries/streams/membership/control.ts";
 import { runMember } from "../../../packages/sdk/libraries/streams/membership/member.ts";
-import type { Share } from "../../../packages/sdk/libraries/streams/membership/share.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { startProxy } from "../../../testbed/proxy.ts";
 import { type Server, startServer } from "../../../testbed/server.ts";
@@ -37,7 +37,7 @@ async function bookVia(options: Partial<ConnectOptions>) {
 
 /** A member whose commits the test makes itself. */
 async function holdShare(source: Book<number>, leaseMs: number) {
-  const shares: Share[] = [];
+  const shares: Assignment[] = [];
   const stop = new AbortController();
   const ended = runMember(new Control(source, "group", "billing", {}), { leaseMs, signal: stop.signal }, (share) => {
     shares.push(share);
@@ -130,7 +130,7 @@ test("a member that is cut off starts no handler past its lease, and is not desc
 test("a member that wakes to its successor's trim joins again", async () => {
   const proxy = await startProxy(server.url);
   const control = new Control(await bookVia({ url: proxy.url }), "group", "billing", {});
-  const [stop, woken, shares] = [new AbortController(), gate(), [] as Share[]];
+  const [stop, woken, shares] = [new AbortController(), gate(), [] as Assignment[]];
   const ended = runMember(control, { leaseMs: 500, signal: stop.signal }, async (share) => {
     if (shares.push(share) > 1) return stop.abort();
     proxy.stall();

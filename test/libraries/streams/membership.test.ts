@@ -1,45 +1,45 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { type Intent, Membership } from "../../../packages/sdk/libraries/streams/membership/membership.ts";
 import {
-  type Entry,
-  firstRoster,
-  fold,
+  type ControlEntry,
+  initialState,
+  foldControl,
   ownedBy,
-  type Roster,
+  type GroupState,
   tagOf,
-} from "../../../packages/sdk/libraries/streams/membership/roster.ts";
+} from "../../../packages/sdk/libraries/streams/membership/group-state.ts";
+import { type ConditionalEntry, Membership } from "../../../packages/sdk/libraries/streams/membership/membership.ts";
 
 const LEASE_MS = 1000;
 const STEP_MS = 50;
 
 /** A control book that judges conditions as the index does, with members whose reads and writes can be held up. */
 class World {
-  readonly log: Entry[] = [];
-  readonly roster: Roster;
+  readonly log: ControlEntry[] = [];
+  readonly state: GroupState;
   readonly members: Model[] = [];
   nowMs = 0;
   private joined = 0;
 
   constructor(partitions: number) {
-    this.roster = firstRoster({ partitions, began: 0 });
+    this.state = initialState({ partitions, began: 0 });
   }
 
   join() {
     this.members.push(new Model(this, `m${this.joined++}`));
   }
 
-  append({ entry, unless = [] }: Intent) {
+  append({ entry, unless = [] }: ConditionalEntry) {
     if (unless.some(({ tag, after }) => this.log.slice(after).some((other) => tagOf(other) === tag))) return undefined;
     if (entry.type === "commit") {
       // An accepted commit may carry outputs, so it must be the owner's, and follow on from the last one.
-      const { slots } = this.roster;
+      const { slots } = this.state;
       const strays = entry.marks.filter(
         ([at, cursor]) => slots[at]!.owner !== entry.member || slots[at]!.cursor !== cursor - 1,
       );
       if (strays.length > 0) throw new Error(`${entry.member} committed ${JSON.stringify(strays)} out of turn`);
     }
-    fold(this.roster, entry, this.log.push(entry), "");
+    foldControl(this.state, entry, this.log.push(entry), "");
     return this.log.length;
   }
 
@@ -57,15 +57,15 @@ class World {
   }
 
   counts() {
-    return this.members.map(({ core }) => ownedBy(this.roster, core.id).length);
+    return this.members.map(({ core }) => ownedBy(this.state, core.id).length);
   }
 }
 
 class Model {
   readonly core: Membership;
   private readonly world: World;
-  private readonly roster: Roster;
-  private outbox: Intent[] = [];
+  private readonly state: GroupState;
+  private outbox: ConditionalEntry[] = [];
   private wroteThrough = 0;
   private beatAtMs = -Infinity;
   private isBeatOut = false;
@@ -73,37 +73,37 @@ class Model {
   constructor(world: World, id: string) {
     this.world = world;
     this.core = new Membership(id, LEASE_MS);
-    this.roster = structuredClone(world.roster);
-    this.core.loaded(this.roster, world.nowMs);
+    this.state = structuredClone(world.state);
+    this.core.loaded(this.state, world.nowMs);
   }
 
   read() {
     const { log, nowMs } = this.world;
-    for (const entry of log.slice(this.roster.position)) {
-      fold(this.roster, entry, this.roster.position + 1, "");
+    for (const entry of log.slice(this.state.position)) {
+      foldControl(this.state, entry, this.state.position + 1, "");
       this.core.saw(entry, nowMs);
     }
     if (!this.isBeatOut || this.outbox.length > 0) return;
-    this.core.beatCameBack(this.roster, this.beatAtMs, nowMs);
+    this.core.beatCameBack(this.state, this.beatAtMs, nowMs);
     this.isBeatOut = false;
   }
 
   decide() {
-    const { core, roster, outbox } = this;
+    const { core, state, outbox } = this;
     const { nowMs } = this.world;
-    if (outbox.length > 0 || roster.position < this.wroteThrough) return;
+    if (outbox.length > 0 || state.position < this.wroteThrough) return;
     const member = core.id;
-    if (nowMs - this.beatAtMs >= core.beatEveryMs(roster)) {
+    if (nowMs - this.beatAtMs >= core.beatEveryMs(state)) {
       outbox.push({ entry: { type: "beat", member, name: member, leaseMs: LEASE_MS } });
       [this.beatAtMs, this.isBeatOut] = [nowMs, true];
     }
-    const marks = ownedBy(roster, member).map((at): [number, number] => [at, roster.slots[at]!.cursor + 1]);
-    const commit: Entry = { type: "commit", member, n: core.nextCommit(), basis: roster.position, marks };
+    const marks = ownedBy(state, member).map((at): [number, number] => [at, state.slots[at]!.cursor + 1]);
+    const commit: ControlEntry = { type: "commit", member, n: core.nextCommit(), basis: state.position, marks };
     // Twice, as after an answer that was lost.
     if (this.isBeatOut)
-      outbox.push(...[commit, commit].map((entry) => ({ entry, unless: core.fence(roster.position) })));
-    const move = core.move(roster);
-    outbox.push(...(move ? [{ entry: move }] : []), ...core.evictions(roster, nowMs));
+      outbox.push(...[commit, commit].map((entry) => ({ entry, unless: core.fence(state.position) })));
+    const move = core.move(state);
+    outbox.push(...(move ? [{ entry: move }] : []), ...core.evictions(state, nowMs));
   }
 
   write() {
@@ -138,7 +138,7 @@ test("whatever members do, only an owner commits, and they settle evenly with th
       const counts = world.counts();
       expect(counts.reduce((sum, count) => sum + count)).toBe(partitions);
       expect(Math.max(...counts) - Math.min(...counts)).toBeLessThanOrEqual(1);
-      expect(world.roster.members).toHaveLength(counts.length);
+      expect(world.state.members).toHaveLength(counts.length);
     };
     world.join();
     world.settle();

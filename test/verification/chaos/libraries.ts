@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
 import { isPassing } from "../../../packages/sdk/internal/retry.ts";
-import { persist } from "../../../packages/sdk/libraries/bookkeeping/backoff.ts";
+import { retryOutages } from "../../../packages/sdk/libraries/bookkeeping/retry.ts";
 import { type Call, functions } from "../../../packages/sdk/libraries/functions/index.ts";
 import { queue } from "../../../packages/sdk/libraries/queue/index.ts";
 import { store } from "../../../packages/sdk/libraries/store/index.ts";
@@ -196,7 +196,7 @@ export class LibraryWorkload {
 
   /** Under its id a start may be repeated until it is known to have happened. */
   private invoke({ app }: Handles, id: number) {
-    return persist(this.working.signal, () => app.invoke("pay", id, { id: `${id}`, signal: this.working.signal }));
+    return retryOutages(this.working.signal, () => app.invoke("pay", id, { id: `${id}`, signal: this.working.signal }));
   }
 }
 

@@ -1,5 +1,5 @@
 import { type Book, WeftlogError } from "../../index.ts";
-import { hasCode } from "./backoff.ts";
+import { hasCode } from "./retry.ts";
 
 /** Makes a missing book, free of the tenant's default retention. */
 export async function ensureBook(book: Book, signal: AbortSignal | undefined): Promise<void> {

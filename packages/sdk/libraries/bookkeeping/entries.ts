@@ -13,10 +13,10 @@ const PART_BYTES = 256 * 1024;
 /** The most that an entry's space, key and value may take together. */
 export const MAX_ENTRY_BYTES: number = MAX_DATA_BYTES - 16;
 
-export type Entry = [space: string, key: string, text: string | undefined];
+export type KeyedEntry = [space: string, key: string, text: string | undefined];
 
 /** Takes entries only as parts are asked for. */
-export function* packEntries(entries: Iterable<Entry>): Generator<Uint8Array, void> {
+export function* packEntries(entries: Iterable<KeyedEntry>): Generator<Uint8Array, void> {
   const out = new ByteWriter(1024);
   out.u8(FORMAT);
   for (const [space, key, text] of entries) {
@@ -32,7 +32,7 @@ export function* packEntries(entries: Iterable<Entry>): Generator<Uint8Array, vo
   if (out.length > 1) yield out.view();
 }
 
-export function unpackEntries(book: string, part: Uint8Array, visit: (...entry: Entry) => void): void {
+export function unpackEntries(book: string, part: Uint8Array, visit: (...entry: KeyedEntry) => void): void {
   const reader = new ByteReader(part);
   checkFormat(book, reader.u8(), FORMAT);
   while (!reader.done) visit(reader.text(), reader.text(), reader.text() || undefined);

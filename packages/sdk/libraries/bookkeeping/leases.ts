@@ -2,13 +2,13 @@ export const DEFAULT_LEASE_MS: number = 10_000;
 export const MIN_LEASE_MS: number = 50;
 export const BEATS_PER_LEASE: number = 4;
 /** How long a stop waits for the work, which may hang in a handler, and then for the server, which may be away. */
-export const STOP_PATIENCE_MS: number = 5000;
+export const STOP_TIMEOUT_MS: number = 5000;
 
 /**
  * Others' leases, as one observer sees them. Its clock runs only while it is known to be in touch with the log, so
  * neither an outage nor a freeze of its own counts against anybody. Times are monotonic, and passed in.
  */
-export class Leases {
+export class LeaseTracker {
   private readonly endsAtMs: Map<string, number> = new Map();
   private clockMs: number = 0;
   private readAtMs: number = 0;

@@ -1,19 +1,19 @@
 /** State that is kept in a book as a snapshot and the changes since. */
 import type { Book, LogRecord } from "../../index.ts";
-import { readSnapshot, type Snapshot } from "./snapshot.ts";
+import { readSnapshot, type SnapshotRef } from "./snapshot.ts";
 
 /** Where the state is kept. */
-export interface Journal {
+export interface Changelog {
   book: Book;
   changesTag: string;
   snapshotTag: string;
 }
 
 /** Where a replay starts. The snapshot has every change up to `after`, and its parts lie past that. */
-export interface Base {
+export interface ReplayBase {
   after: number;
   /** Without one the state starts empty. */
-  snapshot?: Snapshot | undefined;
+  snapshot?: SnapshotRef | undefined;
 }
 
 export interface Replayer {
@@ -23,8 +23,8 @@ export interface Replayer {
 
 /** Plays the snapshot, then all the changes that anyone had been told were written. Gives the seq that it reached. */
 export async function replay(
-  { book, changesTag, snapshotTag }: Journal,
-  { after, snapshot }: Base,
+  { book, changesTag, snapshotTag }: Changelog,
+  { after, snapshot }: ReplayBase,
   replayer: Replayer,
   signal: AbortSignal | undefined,
 ): Promise<number> {

@@ -5,7 +5,7 @@
 import { type Book, WeftlogError } from "../../index.ts";
 import { randomId } from "./ids.ts";
 
-export interface Snapshot {
+export interface SnapshotRef {
   id: string;
   parts: number;
   /** The seqs of the first and last part; 0 where there is none. */
@@ -19,7 +19,7 @@ export async function writeSnapshot(
   tag: string,
   parts: Iterable<Uint8Array>,
   signal: AbortSignal | undefined,
-): Promise<Snapshot> {
+): Promise<SnapshotRef> {
   const snapshot = { id: randomId(), parts: 0, first: 0, last: 0 };
   for (const data of parts) {
     const { last } = await book.append({ tags: [tag], key: snapshot.id, data }, { overdraft: "upkeep", signal });
@@ -34,7 +34,7 @@ export async function writeSnapshot(
 export async function* readSnapshot(
   book: Book,
   tag: string,
-  { id, parts, first, last }: Snapshot,
+  { id, parts, first, last }: SnapshotRef,
   signal: AbortSignal | undefined,
 ): AsyncGenerator<Uint8Array, void> {
   if (parts === 0) return;

@@ -4,11 +4,18 @@ import { checkName, HIDDEN_MARK, invalid } from "../../internal.ts";
 import { ensureBook, escapeName } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { type Queue, queue } from "../queue/index.ts";
-import { Endings } from "./endings.ts";
-import { type Dispatch, FORMAT, type Start, type Stored, tagsOf, type TenantRecord } from "./records.ts";
+import { EndSubscription } from "./end-subscription.ts";
+import {
+  type Dispatch,
+  FUNCTIONS_FORMAT,
+  type StartEntry,
+  type AppRecord,
+  tagsOf,
+  type TenantRecord,
+} from "./records.ts";
 import { asLogged, canonicalText, checkLabel, digestOf } from "./values.ts";
 
-export type Request = Pick<Start, "id" | "function" | "book" | "input" | "parent">;
+export type StartRequest = Pick<StartEntry, "id" | "function" | "book" | "input" | "parent">;
 
 const MAX_KNOWN = 10_000;
 const MAX_DISPATCHED_INPUT_LENGTH = 4096;
@@ -18,7 +25,7 @@ export class App {
   readonly tenant: Tenant;
   readonly name: string;
   readonly book: Book;
-  readonly endings: Endings;
+  readonly ends: EndSubscription;
   private readonly queues: Map<string, Queue<Dispatch>> = new Map();
   private readonly books: Map<string, Promise<void>> = new Map();
 
@@ -26,7 +33,7 @@ export class App {
     this.tenant = tenant;
     this.name = name;
     this.book = tenant.book(`${name}${HIDDEN_MARK}functions`);
-    this.endings = new Endings(this.book);
+    this.ends = new EndSubscription(this.book);
   }
 
   /** A new handle, for a worker to pop from and close. */
@@ -55,17 +62,17 @@ export class App {
     this.queues.clear();
   }
 
-  record(stored: Stored): TenantRecord {
-    return { book: this.book.name, tags: tagsOf(stored), data: { format: FORMAT, ...stored } };
+  record(stored: AppRecord): TenantRecord {
+    return { book: this.book.name, tags: tagsOf(stored), data: { format: FUNCTIONS_FORMAT, ...stored } };
   }
 
   dispatch(name: string, message: Omit<Dispatch, "format">, delayMs?: number): Promise<TenantRecord> {
     const handle = remembered(this.queues, name, () => this.openQueue(name));
-    return handle.prepare({ format: FORMAT, ...message }, { delayMs });
+    return handle.prepare({ format: FUNCTIONS_FORMAT, ...message }, { delayMs });
   }
 
   /** The records that start an invocation, to be appended together and in this order. */
-  async prepare(request: Request): Promise<{ start: Start; records: TenantRecord[] }> {
+  async prepare(request: StartRequest): Promise<{ start: StartEntry; records: TenantRecord[] }> {
     const { id, function: name, book } = request;
     checkLabel("id", id);
     checkLabel("function", name);
@@ -78,7 +85,7 @@ export class App {
     const text = canonicalText(input);
     const run = randomId();
     const startedAt = new Date().toISOString();
-    const start: Start = { type: "start", ...request, input, run, digest: digestOf(text), startedAt };
+    const start: StartEntry = { type: "start", ...request, input, run, digest: digestOf(text), startedAt };
     const isSmall = text.length <= MAX_DISPATCHED_INPUT_LENGTH;
     const message = await this.dispatch(name, { id, run, ticket: run, start: isSmall ? start : undefined });
     return { start, records: [this.record(start), message] };

@@ -1,16 +1,16 @@
 import { handled } from "../../../primitives/abort.ts";
 import type { Book, Eventually, NewRecord, Tenant } from "../../index.ts";
 import { checkFields, invalid, resultOf } from "../../internal.ts";
-import { outlast, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
+import { retryTransient, retryOf, type RetryOptions } from "../bookkeeping/retry.ts";
 import { AsyncScope } from "../handlers/async-scope.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
 import type { Queue } from "../queue/index.ts";
 import type { Store, TransactionBody, TransactionOptions } from "../store/index.ts";
-import { acquire, release } from "./locks.ts";
+import { acquireLock, releaseLock } from "./locks.ts";
 import { invokeChild, runStep, runTransaction, sleepFor } from "./perform.ts";
-import type { Operation } from "./records.ts";
-import type { Run } from "./run.ts";
+import type { CallOperation } from "./records.ts";
+import type { InvocationRun } from "./run.ts";
 import { asLogged, checkLabel } from "./values.ts";
 
 // oxlint-disable-next-line typescript/no-explicit-any -- a handler says for itself what input it takes
@@ -42,12 +42,12 @@ export class Call {
   readonly id: string;
   /** Reads through it see all that the caller had seen or written. */
   readonly book: Book;
-  private readonly run: Run;
+  private readonly run: InvocationRun;
   private readonly mark: symbol = Symbol();
 
-  constructor(run: Run) {
+  constructor(run: InvocationRun) {
     this.id = run.identity.id;
-    this.book = run.place.app.tenant.book(run.journal.start!.book);
+    this.book = run.worker.app.tenant.book(run.journal.start!.book);
     this.run = run;
   }
 
@@ -67,7 +67,7 @@ export class Call {
     checkFields("options", options, ["retry", "timeoutMs"]);
     const { timeoutMs } = options;
     checkDuration("timeoutMs", timeoutMs, 1);
-    const retry = options.retry === undefined ? this.run.place.retry : retryOf(options.retry);
+    const retry = options.retry === undefined ? this.run.worker.retry : retryOf(options.retry);
     const limited = (step: Step): Eventually<Result> =>
       timeoutMs === undefined ? body(step) : timeLimited(timeoutMs, step.signal, (signal) => body({ ...step, signal }));
     return this.operate("step", name, (operation) => runStep(this.run, operation, this.guarded(limited), retry));
@@ -108,7 +108,7 @@ export class Call {
     this.checkTenant("queue", queue?.tenant);
     checkFields("options", options, ["key", "delayMs"]);
     return this.operate("push", queue.name, async (operation) => {
-      const record = await outlast(this.signal, () => queue.prepare(job, options));
+      const record = await retryTransient(this.signal, () => queue.prepare(job, options));
       return this.run.log(operation, {}, { records: [record] });
     });
   }
@@ -145,20 +145,20 @@ export class Call {
     body: (lock: HeldLock) => Eventually<Result>,
   ): Promise<Result> {
     const { run } = this;
-    const held = await run.operate("lock", name, (operation) => acquire(run, operation, ttlMs));
+    const held = await run.operate("lock", name, (operation) => acquireLock(run, operation, ttlMs));
     const leftMs = Math.min((held.value as number) - Date.now(), ttlMs);
     const expiry = leftMs > 0 ? AbortSignal.timeout(leftMs) : AbortSignal.abort();
     try {
       return await resultOf(body({ token: held.seq, signal: expiry }), this);
     } finally {
-      await run.operate("unlock", name, (operation) => release(run, operation, held.n));
+      await run.operate("unlock", name, (operation) => releaseLock(run, operation, held.n));
     }
   }
 
   private operate<Result>(
-    kind: Operation["kind"],
+    kind: CallOperation["kind"],
     name: string,
-    perform: (operation: Operation) => Promise<unknown>,
+    perform: (operation: CallOperation) => Promise<unknown>,
   ): Promise<Result> {
     this.checkOutsideBody();
     return handled(this.run.operate(kind, name, perform).then(({ value }) => value as Result));

@@ -1,15 +1,15 @@
-import { outlast } from "../bookkeeping/backoff.ts";
+import { retryTransient } from "../bookkeeping/retry.ts";
 import type { Message } from "../queue/index.ts";
 import { writeEnd } from "./last-write.ts";
 import { type Dispatch, storedIn, ticketTag } from "./records.ts";
-import type { Run } from "./run.ts";
+import type { InvocationRun } from "./run.ts";
 
 /** Reads the journal and takes the invocation over. Gives false if the message has nothing left to do. */
-export async function claim(run: Run, message: Message<Dispatch>): Promise<boolean> {
-  const { journal, identity, place } = run;
+export async function claimInvocation(run: InvocationRun, message: Message<Dispatch>): Promise<boolean> {
+  const { journal, identity, worker } = run;
   const { attempt } = message;
   const { ticket, start, wake } = message.data;
-  await run.takeSlot();
+  await run.acquirePermit();
   if (start !== undefined && attempt === 1) {
     // A message's id is its seq, and it was appended with the start.
     journal.assume(start, message.id);
@@ -22,19 +22,19 @@ export async function claim(run: Run, message: Message<Dispatch>): Promise<boole
   if (journal.isOver || !isWanted()) return false;
   const crashed = attempt > 1 && !journal.isSuspended;
   const crashes = journal.crashes + Number(crashed);
-  const isSuspect = crashed && crashes >= Math.min(2, place.maxCrashes - 1) && crashes < place.maxCrashes;
+  const isSuspect = crashed && crashes >= Math.min(2, worker.maxCrashes - 1) && crashes < worker.maxCrashes;
   if (isSuspect) await run.takeQuarantine(crashes);
   const entry = { type: "resume" as const, ...identity, ticket, attempt, crashed, error: journal.mismatch };
   if (!(await journal.write({ entry, isWanted }))) return false;
-  if (journal.crashes < place.maxCrashes) return true;
+  if (journal.crashes < worker.maxCrashes) return true;
   const reason = `${crashes} workers in a row died or stalled in this invocation, with no step logged between`;
   await writeEnd(run, { error: { name: "CrashError", message: reason, code: "too_many_crashes" } });
   return false;
 }
 
 /** A parent that is awake finds a child's result by itself, and cannot be suspended without having read it. */
-async function isAwake({ identity, place: { app, gone: signal } }: Run): Promise<boolean> {
-  const last = await outlast(signal, () => app.book.readPrev({ tag: ticketTag(identity.run), signal }));
+async function isAwake({ identity, worker: { app, gone: signal } }: InvocationRun): Promise<boolean> {
+  const last = await retryTransient(signal, () => app.book.readPrev({ tag: ticketTag(identity.run), signal }));
   // A record with headers was carried forward, maybe past a later one.
   return last === undefined || (last.headers === undefined && storedIn(last).type === "resume");
 }

@@ -1,19 +1,19 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
 import { type Abortable, type LogRecord, type Tenant, WeftlogError } from "../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { randomId } from "../bookkeeping/ids.ts";
+import { hasCode } from "../bookkeeping/retry.ts";
 import { App } from "./app.ts";
 import type { Handlers } from "./call.ts";
 import { type Failure, FunctionError } from "./failure.ts";
 import {
-  type End,
+  type EndEntry,
   type Handoff,
-  type Heading,
+  type InvocationHeader,
   idTag,
   runTag,
-  type Start,
+  type StartEntry,
   storedIn,
   type TenantRecord,
   ticketTag,
@@ -102,7 +102,7 @@ export class Functions {
     // Copied at the call, as an append's data is.
     const copy = asLogged("input", input);
     signal?.throwIfAborted();
-    const watch = this.app.endings.watch(id);
+    const watch = this.app.ends.watch(id);
     try {
       // Before the first start there is no book to watch. That invocation is looked up, as a repeat is.
       await unlessAborted(signal, () => watch.ready.catch(() => {}));
@@ -121,16 +121,16 @@ export class Functions {
     const { waitMs = 0, signal } = options;
     const status = await this.lookUp(id, signal, true);
     if (status?.state !== "pending" || waitMs === 0) return status;
-    const patience = new AbortController();
-    const timer = setTimeout(() => patience.abort(), waitMs);
+    const deadline = new AbortController();
+    const timer = setTimeout(() => deadline.abort(), waitMs);
     try {
-      return await unlessAborted(signal, () => this.finished(id, patience.signal));
+      return await unlessAborted(signal, () => this.finished(id, deadline.signal));
     } catch (error) {
-      if (patience.signal.aborted) return status;
+      if (deadline.signal.aborted) return status;
       throw error;
     } finally {
       clearTimeout(timer);
-      patience.abort();
+      deadline.abort();
     }
   }
 
@@ -144,7 +144,7 @@ export class Functions {
     throw new WeftlogError("not_found", `${message}: it was never started, or has been trimmed`);
   }
 
-  private async append(start: Start, records: TenantRecord[], signal: AbortSignal | undefined): Promise<boolean> {
+  private async append(start: StartEntry, records: TenantRecord[], signal: AbortSignal | undefined): Promise<boolean> {
     const { tenant, book } = this.app;
     const tag = idTag(start.id);
     for (;;) {
@@ -156,7 +156,7 @@ export class Functions {
       }
       const first = await book.readPrev({ tag, signal });
       if (first === undefined) continue;
-      checkSame(storedIn<Start | End>(first), start);
+      checkSame(storedIn<StartEntry | EndEntry>(first), start);
       return false;
     }
   }
@@ -175,7 +175,7 @@ export class Functions {
   }
 
   /** A mismatch holds until the journal has a later record, which shows that some code has gone on. */
-  private async mismatchOf({ run }: Start, signal: AbortSignal | undefined): Promise<Failure | undefined> {
+  private async mismatchOf({ run }: StartEntry, signal: AbortSignal | undefined): Promise<Failure | undefined> {
     const { book } = this.app;
     const record = await book.readPrev({ tag: ticketTag(run), signal });
     const error = record && storedIn<Handoff>(record).error;
@@ -188,7 +188,7 @@ export class Functions {
   private async finished(id: string, signal: AbortSignal | undefined): Promise<Status | undefined> {
     for (;;) {
       signal?.throwIfAborted();
-      const watch = this.app.endings.watch(id);
+      const watch = this.app.ends.watch(id);
       try {
         await unlessAborted(signal, () => watch.ready);
         const status = await this.lookUp(id, signal);
@@ -202,7 +202,7 @@ export class Functions {
   }
 }
 
-function checkSame(first: Heading, repeat: Heading): void {
+function checkSame(first: InvocationHeader, repeat: InvocationHeader): void {
   const field = (["function", "book", "digest"] as const).find((name) => first[name] !== repeat[name]);
   if (field === undefined) return;
   const difference = field === "digest" ? "another input" : `the ${field} ${JSON.stringify(first[field])}`;
@@ -211,7 +211,7 @@ function checkSame(first: Heading, repeat: Heading): void {
 }
 
 function statusOf(record: LogRecord): Status {
-  const entry = storedIn<Start | End>(record);
+  const entry = storedIn<StartEntry | EndEntry>(record);
   const about = { id: entry.id, function: entry.function, book: entry.book, startedAt: entry.startedAt };
   if (entry.type === "start") return { ...about, state: "pending" };
   const { value: result, error } = entry;

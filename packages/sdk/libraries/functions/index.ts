@@ -1,4 +1,4 @@
-export type { RetryOptions } from "../bookkeeping/backoff.ts";
+export type { RetryOptions } from "../bookkeeping/retry.ts";
 export type { Call, Handler, Handlers, HeldLock, Step } from "./call.ts";
 export { type Failure, FunctionError } from "./failure.ts";
 export {

@@ -5,32 +5,32 @@ import type { Condition, LogRecord } from "../../index.ts";
  * the worker has not seen. So the first result of an operation wins, with the effects that share its append, and every
  * worker sees results in one order. After a trim the floor refuses the append, and the worker reads the journal again.
  */
-import { hasCode, isConflict, isPassing, OUTAGE_PAUSE_MS, outlast } from "../bookkeeping/backoff.ts";
+import { hasCode, isConflict, isTransient, OUTAGE_PAUSE_MS, retryTransient } from "../bookkeeping/retry.ts";
 import type { App } from "./app.ts";
 import type { Failure } from "./failure.ts";
-import { type Entry, firstSeqOf, runTag, type Start, storedIn, type TenantRecord } from "./records.ts";
+import { type JournalEntry, firstSeqOf, runTag, type StartEntry, storedIn, type TenantRecord } from "./records.ts";
 
 export interface Effects {
   records?: readonly TenantRecord[] | undefined;
   unless?: readonly Condition[] | undefined;
 }
 
-export interface Write extends Effects {
-  entry: Entry;
+export interface JournalWrite extends Effects {
+  entry: JournalEntry;
   /** Asked before each try, when the journal may have moved on. */
   isWanted: () => boolean;
 }
 
 /** The journal's turn, for an append that another makes. */
-export interface Loan {
+export interface Reservation {
   record: TenantRecord;
   condition: Condition;
   /** The record must have been the last of its append. */
   committed(last: number): void;
-  giveBack(): void;
+  release(): void;
 }
 
-interface Waiting extends Write {
+interface Waiting extends JournalWrite {
   isAlone: boolean;
   resolve(isWritten: boolean): void;
   reject(error: unknown): void;
@@ -39,7 +39,7 @@ interface Waiting extends Write {
 const MAX_BATCH_WRITES = 256;
 
 export class Journal {
-  start: Start | undefined;
+  start: StartEntry | undefined;
   /** It has ended, or ended long ago and been trimmed. */
   isOver: boolean = false;
   isSuspended: boolean = false;
@@ -52,15 +52,15 @@ export class Journal {
   mismatch: Failure | undefined;
   private readonly app: App;
   private readonly tag: string;
-  private readonly onEntry: (entry: Entry, seq: number) => void;
+  private readonly onEntry: (entry: JournalEntry, seq: number) => void;
   private readonly signal: AbortSignal;
   private position: number = 0;
   private waiting: Waiting[] = [];
   /** Reads and appends take turns. */
-  private turn: Promise<unknown> = Promise.resolve();
+  private lastTask: Promise<unknown> = Promise.resolve();
   private nextRefresh: Promise<void> | undefined;
 
-  constructor(app: App, run: string, onEntry: (entry: Entry, seq: number) => void, signal: AbortSignal) {
+  constructor(app: App, run: string, onEntry: (entry: JournalEntry, seq: number) => void, signal: AbortSignal) {
     this.app = app;
     this.tag = runTag(run);
     this.ticket = run;
@@ -69,47 +69,47 @@ export class Journal {
   }
 
   /** Takes the journal to hold only its start, as of a seq. If it holds more, the first append finds out. */
-  assume(start: Start, seq: number): void {
+  assume(start: StartEntry, seq: number): void {
     this.start = start;
     this.position = seq;
   }
 
   refresh(): Promise<void> {
-    return (this.nextRefresh ??= this.inTurn(() => {
+    return (this.nextRefresh ??= this.serially(() => {
       this.nextRefresh = undefined;
       return this.read();
     }));
   }
 
   /** Gives false if the write is no longer wanted. Fails if its own records or conditions are refused. */
-  write({ entry, records, unless, isWanted }: Write): Promise<boolean> {
+  write({ entry, records, unless, isWanted }: JournalWrite): Promise<boolean> {
     return new Promise((resolve, reject) => {
       this.waiting.push({ entry, records, unless, isWanted, isAlone: unless !== undefined, resolve, reject });
-      if (this.waiting.length === 1) void this.inTurn(() => this.flush());
+      if (this.waiting.length === 1) void this.serially(() => this.flush());
     });
   }
 
-  lend(entry: Entry): Promise<Loan> {
+  reserve(entry: JournalEntry): Promise<Reservation> {
     const record = this.app.record(entry);
     const committed = (last: number): void => {
       this.position = last;
       this.apply(entry, last);
     };
     return new Promise((resolve) => {
-      const hold = (giveBack: () => void): void =>
-        resolve({ record, condition: this.condition(), committed, giveBack });
-      void this.inTurn(() => new Promise(hold));
+      const hold = (release: () => void): void =>
+        resolve({ record, condition: this.condition(), committed, release: release });
+      void this.serially(() => new Promise(hold));
     });
   }
 
   /** After a loan's append has failed. Throws the error again unless it calls for another try. */
   recover(error: unknown): Promise<void> {
-    return this.inTurn(() => this.catchUpAfter(error));
+    return this.serially(() => this.catchUpAfter(error));
   }
 
-  private inTurn(task: () => Promise<void>): Promise<void> {
-    const done = this.turn.then(task);
-    this.turn = done.catch(() => {});
+  private serially(task: () => Promise<void>): Promise<void> {
+    const done = this.lastTask.then(task);
+    this.lastTask = done.catch(() => {});
     return done;
   }
 
@@ -131,7 +131,7 @@ export class Journal {
   }
 
   /** Gives false where another try is due. */
-  private async append(batch: Write[]): Promise<boolean> {
+  private async append(batch: JournalWrite[]): Promise<boolean> {
     const { app, signal } = this;
     const records = batch.map(({ entry }) => app.record(entry)).concat(batch.flatMap((write) => write.records ?? []));
     const theirs = batch[0]!.unless ?? [];
@@ -144,7 +144,7 @@ export class Journal {
     } catch (error) {
       await this.catchUpAfter(error);
       // A lock's condition is on this book too.
-      if (theirs.length > 0 && !isPassing(error)) throw error;
+      if (theirs.length > 0 && !isTransient(error)) throw error;
       return false;
     }
   }
@@ -155,7 +155,7 @@ export class Journal {
 
   /** Throws the error again unless it calls for another try. One whose outcome is unknown may be tried again safely. */
   private async catchUpAfter(error: unknown): Promise<void> {
-    if (isPassing(error)) await pause(OUTAGE_PAUSE_MS, this.signal);
+    if (isTransient(error)) await pause(OUTAGE_PAUSE_MS, this.signal);
     else if (!isConflict(error) || error.details.book !== this.app.book.name) throw error;
     await this.read();
   }
@@ -163,7 +163,7 @@ export class Journal {
   private async read(): Promise<void> {
     for (let after = this.position; ; after = 0) {
       try {
-        return await outlast(this.signal, () => this.readAfter(after));
+        return await retryTransient(this.signal, () => this.readAfter(after));
       } catch (error) {
         if (!hasCode(error, "trimmed")) throw error;
       }
@@ -183,10 +183,10 @@ export class Journal {
     }
     this.position = Math.max(this.position, position);
     this.isOver ||= !hasStart;
-    for (const [seq, record] of [...unseen].sort(([a], [b]) => a - b)) this.apply(storedIn<Entry>(record), seq);
+    for (const [seq, record] of [...unseen].sort(([a], [b]) => a - b)) this.apply(storedIn<JournalEntry>(record), seq);
   }
 
-  private apply(entry: Entry, seq: number): void {
+  private apply(entry: JournalEntry, seq: number): void {
     if (entry.type === "start") this.start = entry;
     if (entry.type === "end") this.isOver = true;
     this.mismatch = undefined;

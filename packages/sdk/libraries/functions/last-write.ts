@@ -1,34 +1,36 @@
-import { outlast } from "../bookkeeping/backoff.ts";
 /** A run's last write. Each gives false if the journal has overtaken it. */
 import { MAX_TIMER_MS } from "../bookkeeping/checks.ts";
 import { randomId } from "../bookkeeping/ids.ts";
-import { headingOf, type Outcome } from "./records.ts";
-import type { Run } from "./run.ts";
+import { retryTransient } from "../bookkeeping/retry.ts";
+import { headerOf, type CallOutcome } from "./records.ts";
+import type { InvocationRun } from "./run.ts";
 
 /** A child's result reaches its parent's journal in the same append, so no trim can come between. */
-export async function writeEnd(ending: Run, outcome: Outcome): Promise<boolean> {
+export async function writeEnd(ending: InvocationRun, outcome: CallOutcome): Promise<boolean> {
   const { journal } = ending;
-  const { app, gone } = ending.place;
+  const { app, gone } = ending.worker;
   const start = journal.start!;
   const records = [];
   if (start.parent !== undefined) {
     const { id, run, n, function: name } = start.parent;
     records.push(app.record({ type: "result", id, run, n, kind: "invoke", name: start.function, ...outcome }));
-    records.push(await outlast(gone, () => app.dispatch(name, { id, run, ticket: randomId(), wake: true })));
+    records.push(await retryTransient(gone, () => app.dispatch(name, { id, run, ticket: randomId(), wake: true })));
   }
-  const entry = { type: "end" as const, ...headingOf(start), ...outcome };
+  const entry = { type: "end" as const, ...headerOf(start), ...outcome };
   return journal.write({ entry, records, isWanted: () => ending.isOurs });
 }
 
 /** With no time to wake at, only a child's end resumes it. */
-export async function writeSuspension(run: Run, wakeAtMs: number, isWanted: () => boolean): Promise<boolean> {
-  const { journal, identity, place } = run;
+export async function writeSuspension(run: InvocationRun, wakeAtMs: number, isWanted: () => boolean): Promise<boolean> {
+  const { journal, identity, worker } = run;
   const message = { ...identity, ticket: randomId() };
   const records = [];
   if (wakeAtMs < Infinity) {
     // A sleep that is longer than any timer wakes on the way, and is suspended again.
     const delayMs = Math.min(Math.max(wakeAtMs - Date.now(), 0), MAX_TIMER_MS);
-    records.push(await outlast(place.gone, () => place.app.dispatch(journal.start!.function, message, delayMs)));
+    records.push(
+      await retryTransient(worker.gone, () => worker.app.dispatch(journal.start!.function, message, delayMs)),
+    );
   }
   return journal.write({ entry: { type: "suspend", ...message, error: run.operations.divergence }, records, isWanted });
 }

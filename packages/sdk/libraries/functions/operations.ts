@@ -4,7 +4,7 @@
  */
 import { invariant } from "../../../primitives/invariant.ts";
 import { type Failure, FunctionError } from "./failure.ts";
-import type { Entry, Operation, Result } from "./records.ts";
+import type { JournalEntry, CallOperation, ResultEntry } from "./records.ts";
 
 export interface Logged {
   n: number;
@@ -12,7 +12,7 @@ export interface Logged {
   seq: number;
 }
 
-interface Called extends Operation {
+interface Called extends CallOperation {
   resolve(logged: Logged): void;
   reject(error: unknown): void;
 }
@@ -22,15 +22,15 @@ export class Operations {
   divergence: Failure | undefined;
   private count: number = 0;
   private readonly called: Map<number, Called> = new Map();
-  private readonly begun: Map<number, Operation & { untilMs?: number }> = new Map();
+  private readonly begun: Map<number, CallOperation & { untilMs?: number }> = new Map();
   /** Those not yet delivered, in the journal's order. */
-  private readonly results: Map<number, [Result, seq: number]> = new Map();
+  private readonly results: Map<number, [ResultEntry, seq: number]> = new Map();
 
   get canDeliver(): boolean {
     return this.next() !== undefined;
   }
 
-  call(kind: Operation["kind"], name: string): { operation: Operation; logged: Promise<Logged> } {
+  call(kind: CallOperation["kind"], name: string): { operation: CallOperation; logged: Promise<Logged> } {
     const operation = { n: this.count++, kind, name };
     const logged = new Promise<Logged>((resolve, reject) => {
       this.called.set(operation.n, { n: operation.n, kind, name, resolve, reject });
@@ -39,7 +39,7 @@ export class Operations {
     return { operation, logged };
   }
 
-  saw(entry: Entry, seq: number): void {
+  saw(entry: JournalEntry, seq: number): void {
     // A child logs its result on no condition, so that may come second.
     if (entry.type === "result" && (entry.n < this.count ? !this.isOpen(entry.n) : this.results.has(entry.n))) return;
     if (entry.type === "begin") this.begun.set(entry.n, entry);
@@ -79,13 +79,13 @@ export class Operations {
     return undefined;
   }
 
-  private compare(logged: Operation | undefined): void {
+  private compare(logged: CallOperation | undefined): void {
     const called = logged && this.called.get(logged.n);
     if (called === undefined || (called.kind === logged!.kind && called.name === logged!.name)) return;
     this.diverge(logged!, `asked for ${titleOf(called)}`);
   }
 
-  private diverge(logged: Operation, instead: string): void {
+  private diverge(logged: CallOperation, instead: string): void {
     const message =
       `the function replayed differently: its call ${logged.n + 1} was ${titleOf(logged)}, and now it ${instead}. ` +
       "It stays pending, and goes on under code that fits: roll the change back, and serve it under a new function name. " +
@@ -94,6 +94,6 @@ export class Operations {
   }
 }
 
-function titleOf({ kind, name }: Operation): string {
+function titleOf({ kind, name }: CallOperation): string {
   return name === "" ? kind : `${kind} ${JSON.stringify(name)}`;
 }

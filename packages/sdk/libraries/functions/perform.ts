@@ -1,21 +1,21 @@
 import { pause, unlessAborted } from "../../../primitives/abort.ts";
 import { retryDelayMs } from "../../../primitives/backoff.ts";
-import { hasCode, OUTAGE_PAUSE_MS, outlast, type Retry } from "../bookkeeping/backoff.ts";
 /** How each kind of operation comes by its result, when the journal has none. */
 import { MAX_TIMER_MS } from "../bookkeeping/checks.ts";
+import { hasCode, OUTAGE_PAUSE_MS, retryTransient, type Retry } from "../bookkeeping/retry.ts";
 import type { Store, Transaction, TransactionBody, TransactionOptions } from "../store/index.ts";
 import type { Step } from "./call.ts";
-import type { Loan } from "./journal.ts";
-import type { Operation, Result } from "./records.ts";
-import type { Run } from "./run.ts";
+import type { Reservation } from "./journal.ts";
+import type { CallOperation, ResultEntry } from "./records.ts";
+import type { InvocationRun } from "./run.ts";
 import { asLogged } from "./values.ts";
 
 /** Abandons a transaction. It is no outcome, and must never be logged as one. */
 const UNWANTED = new Error("the transaction is no longer wanted");
 
 export async function runStep(
-  run: Run,
-  operation: Operation,
+  run: InvocationRun,
+  operation: CallOperation,
   body: (step: Step) => unknown,
   retry: Retry,
 ): Promise<void> {
@@ -38,7 +38,7 @@ export async function runStep(
   await run.log(operation, { value: asLogged("the step ran, but its result", value) });
 }
 
-export async function sleepFor(run: Run, operation: Operation, ms: number): Promise<void> {
+export async function sleepFor(run: InvocationRun, operation: CallOperation, ms: number): Promise<void> {
   await run.write({ type: "begin", ...run.identity, ...operation, untilMs: Math.ceil(Date.now() + ms) });
   const untilMs = run.operations.beginningOf(operation.n)?.untilMs;
   if (untilMs === undefined) return;
@@ -49,20 +49,22 @@ export async function sleepFor(run: Run, operation: Operation, ms: number): Prom
 
 /** The child logs the result. Its end only says when to look. */
 export async function invokeChild(
-  run: Run,
-  operation: Operation,
+  run: InvocationRun,
+  operation: CallOperation,
   child: { input: unknown; book: string },
 ): Promise<void> {
-  const { app } = run.place;
+  const { app } = run.worker;
   const { identity, journal, signal } = run;
   const id = run.keyOf(operation.n);
   const parent = { ...identity, function: journal.start!.function, n: operation.n };
   const start = async (): Promise<boolean> => {
-    const { records } = await outlast(signal, () => app.prepare({ id, function: operation.name, ...child, parent }));
+    const { records } = await retryTransient(signal, () =>
+      app.prepare({ id, function: operation.name, ...child, parent }),
+    );
     return run.write({ type: "begin", ...identity, ...operation }, { records });
   };
   while (run.mayPerform(operation)) {
-    const watch = app.endings.watch(id);
+    const watch = app.ends.watch(id);
     try {
       await watch.ready.catch(() => pause(OUTAGE_PAUSE_MS, signal));
       const isNew = run.operations.beginningOf(operation.n) === undefined && (await start());
@@ -79,33 +81,37 @@ export async function invokeChild(
 
 /** The store makes the append, with the result's record in it, so the journal lends it a turn. */
 export async function runTransaction<Value>(
-  run: Run,
-  operation: Operation,
+  run: InvocationRun,
+  operation: CallOperation,
   store: Store<Value>,
   body: TransactionBody<Value, unknown>,
   options: TransactionOptions,
 ): Promise<void> {
   const { journal, signal } = run;
-  let loan: Loan | undefined;
+  let reservation: Reservation | undefined;
   let isOver = false;
   const logging = async (tx: Transaction<Value>): Promise<void> => {
-    loan?.giveBack();
+    reservation?.release();
     const value = asLogged("the transaction's result", await body(tx));
-    const entry: Result = { type: "result", ...run.identity, ...operation, value };
-    loan = await journal.lend(entry);
-    if (isOver) return loan.giveBack();
-    if (run.isWanted(entry)) tx.append(loan.record, { unless: [loan.condition] });
+    const entry: ResultEntry = { type: "result", ...run.identity, ...operation, value };
+    reservation = await journal.reserve(entry);
+    if (isOver) return reservation.release();
+    if (run.isWanted(entry)) tx.append(reservation.record, { unless: [reservation.condition] });
     else throw UNWANTED;
   };
   while (run.mayPerform(operation)) {
     try {
-      return await store.transaction(logging, { ...options, signal, onCommit: ({ last }) => loan!.committed(last) });
+      return await store.transaction(logging, {
+        ...options,
+        signal,
+        onCommit: ({ last }) => reservation!.committed(last),
+      });
     } catch (error) {
       isOver = signal.aborted;
-      loan?.giveBack();
+      reservation?.release();
       if (error !== UNWANTED) await journal.recover(error);
     } finally {
-      loan?.giveBack();
+      reservation?.release();
     }
   }
 }

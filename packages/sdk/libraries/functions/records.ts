@@ -3,67 +3,72 @@ import type { LogRecord, NewRecord } from "../../index.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import type { Failure } from "./failure.ts";
 
-export const FORMAT: number = 2;
+export const FUNCTIONS_FORMAT: number = 2;
 export const END_TAG: string = "end";
 export const SWEEP_TAG: string = "sweep";
 
 export type TenantRecord = NewRecord & { book: string };
 
 /** `run` is random. It tells an invocation from an earlier one of the same id, which has been trimmed. */
-export interface Identity {
+export interface InvocationId {
   id: string;
   run: string;
 }
 
-export interface Outcome {
+export interface CallOutcome {
   value?: unknown;
   error?: Failure | undefined;
 }
 
 /** What a function asked for. `n` counts its calls from 0. */
-export interface Operation {
+export interface CallOperation {
   n: number;
   kind: "step" | "invoke" | "transaction" | "push" | "append" | "sleep" | "lock" | "unlock";
   name: string;
 }
 
 /** The end repeats this, because it outlives the start. */
-export interface Heading extends Identity {
+export interface InvocationHeader extends InvocationId {
   function: string;
   book: string;
   digest: string;
   startedAt: string;
 }
 
-export interface Start extends Heading {
+export interface StartEntry extends InvocationHeader {
   type: "start";
   input?: unknown;
-  parent?: (Identity & { function: string; n: number }) | undefined;
+  parent?: (InvocationId & { function: string; n: number }) | undefined;
 }
 
-export type End = Heading & Outcome & { type: "end" };
-export type Result = Identity & Operation & Outcome & { type: "result" };
+export type EndEntry = InvocationHeader & CallOutcome & { type: "end" };
+export type ResultEntry = InvocationId & CallOperation & CallOutcome & { type: "result" };
 
-export type Entry = Start | End | Result | (Identity & Operation & { type: "begin"; untilMs?: number }) | Handoff;
+export type JournalEntry =
+  | StartEntry
+  | EndEntry
+  | ResultEntry
+  | (InvocationId & CallOperation & { type: "begin"; untilMs?: number })
+  | Handoff;
 
 /**
  * `ticket` names the one message that may run the invocation from here on. `error` says why no code could go on with
  * it.
  */
-export type Handoff = Identity & { ticket: string; error?: Failure | undefined } & (
+export type Handoff = InvocationId & { ticket: string; error?: Failure | undefined } & (
     | { type: "suspend" }
     | { type: "resume"; attempt: number; crashed: boolean }
   );
 
 /** A release has `untilMs` 0. */
-export type Lock = { type: "lock"; name: string; holder: string; untilMs: number };
-export type Stored = Entry | Lock | { type: "sweep"; through: number };
+export type LockRecord = { type: "lock"; name: string; holder: string; untilMs: number };
+export type AppRecord = JournalEntry | LockRecord | { type: "sweep"; through: number };
 
 /** A queue's message. The first has `run` as its ticket, and a small start with it, which saves a read. */
-export interface Dispatch extends Identity {
+export interface Dispatch extends InvocationId {
   format: number;
   ticket: string;
-  start?: Start | undefined;
+  start?: StartEntry | undefined;
   /** A child has ended. Such a message may take over an invocation that is suspended. */
   wake?: boolean | undefined;
 }
@@ -84,7 +89,7 @@ export function lockTag(name: string): string {
   return `l:${name}`;
 }
 
-export function tagsOf(stored: Stored): string[] {
+export function tagsOf(stored: AppRecord): string[] {
   switch (stored.type) {
     case "start":
       return [runTag(stored.run), idTag(stored.id)];
@@ -102,8 +107,8 @@ export function tagsOf(stored: Stored): string[] {
   }
 }
 
-export function storedIn<Kind extends Stored = Stored>({ book, data }: LogRecord): Kind {
-  checkFormat(book, (data as { format?: unknown } | null)?.format, FORMAT);
+export function storedIn<Kind extends AppRecord = AppRecord>({ book, data }: LogRecord): Kind {
+  checkFormat(book, (data as { format?: unknown } | null)?.format, FUNCTIONS_FORMAT);
   return data as Kind;
 }
 
@@ -112,6 +117,6 @@ export function firstSeqOf({ seq, headers }: LogRecord): number {
   return Number(headers?.seq ?? seq);
 }
 
-export function headingOf({ id, run, function: name, book, digest, startedAt }: Heading): Heading {
+export function headerOf({ id, run, function: name, book, digest, startedAt }: InvocationHeader): InvocationHeader {
   return { id, run, function: name, book, digest, startedAt };
 }

@@ -1,22 +1,22 @@
 import { resultOf } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
+import { hasCode } from "../bookkeeping/retry.ts";
 /** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
 import { inNextTask } from "../handlers/next-task.ts";
-import { QUARANTINE, takeTurn, type Turn } from "../handlers/quarantine.ts";
-import type { Slot } from "../handlers/slots.ts";
+import { QUARANTINE, isolate, type Isolation } from "../handlers/quarantine.ts";
+import type { Permit } from "../handlers/semaphore.ts";
 import type { Message } from "../queue/index.ts";
 import { failureOf } from "./failure.ts";
 import { type Effects, Journal } from "./journal.ts";
 import { writeEnd, writeSuspension } from "./last-write.ts";
 import { type Logged, Operations } from "./operations.ts";
-import type { Dispatch, Entry, Identity, Operation, Outcome } from "./records.ts";
+import type { Dispatch, JournalEntry, InvocationId, CallOperation, CallOutcome } from "./records.ts";
 import { asLogged } from "./values.ts";
-import { planFor, type Wait } from "./waits.ts";
-import type { Workplace } from "./worker.ts";
+import { planFor, type OperationWait } from "./waits.ts";
+import type { WorkerContext } from "./worker.ts";
 
-export class Run {
-  readonly place: Workplace;
-  readonly identity: Identity;
+export class InvocationRun {
+  readonly worker: WorkerContext;
+  readonly identity: InvocationId;
   readonly journal: Journal;
   readonly operations: Operations = new Operations();
   /** Gives whether the message has done its job. If not, it is another worker's now. */
@@ -24,23 +24,23 @@ export class Run {
   private readonly ticket: string;
   private readonly attempt: number;
   private readonly leaving: AbortController = new AbortController();
-  private readonly waits: Map<number, Wait> = new Map();
-  private readonly working: Map<number, Operation["kind"]> = new Map();
+  private readonly waits: Map<number, OperationWait> = new Map();
+  private readonly working: Map<number, CallOperation["kind"]> = new Map();
   private settle!: { resolve(isDone: boolean): void; reject(error: unknown): void };
-  private state: "claiming" | "running" | "parting" | "stopped" = "claiming";
-  private slot: Slot | undefined;
-  private quarantine: Turn | undefined;
-  private outcome: Outcome | undefined;
+  private state: "claiming" | "running" | "finishing" | "stopped" = "claiming";
+  private permit: Permit | undefined;
+  private quarantine: Isolation | undefined;
+  private outcome: CallOutcome | undefined;
   private isReviewDue: boolean = false;
   private linger: ReturnType<typeof setTimeout> | undefined;
 
-  constructor(place: Workplace, { data: { id, run, ticket }, attempt }: Message<Dispatch>) {
-    this.place = place;
+  constructor(worker: WorkerContext, { data: { id, run, ticket }, attempt }: Message<Dispatch>) {
+    this.worker = worker;
     this.identity = { id, run };
     this.ticket = ticket;
     this.attempt = attempt;
-    this.slot = place.slots.take();
-    this.journal = new Journal(place.app, run, (entry, seq) => this.saw(entry, seq), place.gone);
+    this.permit = worker.permits.acquire();
+    this.journal = new Journal(worker.app, run, (entry, seq) => this.saw(entry, seq), worker.gone);
     this.stopped = new Promise((resolve, reject) => (this.settle = { resolve, reject }));
   }
 
@@ -57,22 +57,22 @@ export class Run {
     return this.journal.ticket === this.ticket && this.journal.attempt === this.attempt;
   }
 
-  async takeSlot(): Promise<void> {
-    if (!this.isLeaving) await (this.slot ??= this.place.slots.take()).granted;
+  async acquirePermit(): Promise<void> {
+    if (!this.isLeaving) await (this.permit ??= this.worker.permits.acquire()).granted;
   }
 
   async takeQuarantine(crashes: number): Promise<void> {
-    this.releaseSlots();
-    this.quarantine = await takeTurn([QUARANTINE], crashes, this.signal);
-    await this.takeSlot();
+    this.releasePermits();
+    this.quarantine = await isolate([QUARANTINE], crashes, this.signal);
+    await this.acquirePermit();
   }
 
   begin(body: () => unknown): void {
     this.state = "running";
-    const attempt = async (): Promise<Outcome> => ({
+    const attempt = async (): Promise<CallOutcome> => ({
       value: asLogged("the function's result", await resultOf(body(), this)),
     });
-    const settle = (outcome: Outcome): void => {
+    const settle = (outcome: CallOutcome): void => {
       if (!this.isLeaving) this.outcome = outcome;
       this.review();
     };
@@ -81,7 +81,11 @@ export class Run {
   }
 
   /** Gives an operation's logged result. Where there is none, `perform` must see to one, or throw what to log. */
-  operate(kind: Operation["kind"], name: string, perform: (operation: Operation) => Promise<unknown>): Promise<Logged> {
+  operate(
+    kind: CallOperation["kind"],
+    name: string,
+    perform: (operation: CallOperation) => Promise<unknown>,
+  ): Promise<Logged> {
     if (this.isLeaving || this.outcome !== undefined) return new Promise(() => {});
     const { operation, logged } = this.operations.call(kind, name);
     if (this.operations.isOpen(operation.n)) this.work(operation, perform).catch((error: unknown) => this.fail(error));
@@ -90,29 +94,29 @@ export class Run {
   }
 
   /** From here on the operation needs no slot, and does not keep the run from being suspended. */
-  wait({ n }: Operation, wait: Wait): void {
+  wait({ n }: CallOperation, wait: OperationWait): void {
     this.working.delete(n);
     if (this.operations.isOpen(n)) this.waits.set(n, wait);
     this.review();
   }
 
   /** Logs a result with its effects, unless the operation has one by then. */
-  log(operation: Operation, outcome: Outcome, effects?: Effects): Promise<boolean> {
+  log(operation: CallOperation, outcome: CallOutcome, effects?: Effects): Promise<boolean> {
     return this.write({ type: "result", ...this.identity, ...operation, ...outcome }, effects);
   }
 
-  write(entry: Entry & Operation, effects?: Effects): Promise<boolean> {
+  write(entry: JournalEntry & CallOperation, effects?: Effects): Promise<boolean> {
     return this.journal.write({ entry, ...effects, isWanted: () => this.isWanted(entry) });
   }
 
-  isWanted({ type, n }: Entry & Operation): boolean {
+  isWanted({ type, n }: JournalEntry & CallOperation): boolean {
     const { operations, journal } = this;
     if (this.state === "stopped" || journal.isOver || operations.divergence !== undefined) return false;
     return !journal.isSuspended && operations.isOpen(n) && (type === "result" || !operations.beginningOf(n));
   }
 
   /** A run that has been taken over may log what it had begun, but begins nothing more. */
-  mayPerform(operation: Operation): boolean {
+  mayPerform(operation: CallOperation): boolean {
     return this.isOurs && !this.isLeaving && this.isWanted({ type: "result", ...this.identity, ...operation });
   }
 
@@ -124,7 +128,7 @@ export class Run {
   /** Starts nothing more, and hands over once the operations at work have ended; with `atOnce`, without them. */
   leave(atOnce: boolean): void {
     this.leaving.abort(new Error("the worker is closing"));
-    this.releaseSlots();
+    this.releasePermits();
     if (atOnce) this.working.clear();
     this.review();
   }
@@ -132,7 +136,7 @@ export class Run {
   stop(isDone: boolean): void {
     this.state = "stopped";
     clearTimeout(this.linger);
-    this.releaseSlots();
+    this.releasePermits();
     // An abort is costly, and mostly nothing is left to hear it.
     const isFinished = this.isOurs && this.outcome !== undefined && this.waits.size + this.working.size === 0;
     if (!isFinished) this.leaving.abort();
@@ -144,10 +148,10 @@ export class Run {
     this.stop(false);
   }
 
-  private async work(operation: Operation, perform: (operation: Operation) => Promise<unknown>): Promise<void> {
+  private async work(operation: CallOperation, perform: (operation: CallOperation) => Promise<unknown>): Promise<void> {
     this.working.set(operation.n, operation.kind);
     try {
-      if (!this.slot?.isGranted) await this.takeSlot();
+      if (!this.permit?.isGranted) await this.acquirePermit();
       if (this.mayPerform(operation)) await perform(operation);
     } catch (error) {
       if (!this.isLeaving) await this.log(operation, { error: failureOf(error) });
@@ -157,7 +161,7 @@ export class Run {
     }
   }
 
-  private saw(entry: Entry, seq: number): void {
+  private saw(entry: JournalEntry, seq: number): void {
     this.operations.saw(entry, seq);
     if (entry.type === "result") this.waits.delete(entry.n);
     if (entry.type === "result" && this.state === "running") this.quarantine?.end();
@@ -184,34 +188,34 @@ export class Run {
     // An end waits for effects that were asked for, but not for a step, which may have lost a race because it hangs.
     for (const kind of this.working.values()) if (!isDecided || kind !== "step") return;
     if (journal.isOver || !this.isOurs) return this.stop(journal.isOver);
-    if (operations.divergence !== undefined) return this.part(() => this.setAside());
-    if (outcome !== undefined) return this.part(() => this.end(outcome));
-    if (this.isLeaving) return this.part(() => this.suspend(0));
-    if (this.waits.size > 0) this.rest();
+    if (operations.divergence !== undefined) return this.finish(() => this.setAside());
+    if (outcome !== undefined) return this.finish(() => this.end(outcome));
+    if (this.isLeaving) return this.finish(() => this.suspend(0));
+    if (this.waits.size > 0) this.idle();
   }
 
   private deliver(): void {
-    if (!this.slot?.isGranted) return void this.takeSlot().then(() => this.review());
+    if (!this.permit?.isGranted) return void this.acquirePermit().then(() => this.review());
     this.operations.deliver();
     this.review();
   }
 
-  private rest(): void {
-    this.releaseSlots();
-    const plan = planFor([...this.waits.values()], Date.now(), this.place.isCrowded());
+  private idle(): void {
+    this.releasePermits();
+    const plan = planFor([...this.waits.values()], Date.now(), this.worker.hasTooManyRuns());
     if (plan === undefined) return;
-    const suspend = (): void => this.part(() => this.suspend(plan.wakeAtMs));
+    const suspend = (): void => this.finish(() => this.suspend(plan.wakeAtMs));
     if (plan.lingerMs === 0) suspend();
     else this.linger = setTimeout(suspend, plan.lingerMs);
   }
 
   /** Tries a last write. One that the journal has overtaken leaves the run to decide again. */
-  private part(write: () => Promise<boolean>): void {
-    this.state = "parting";
+  private finish(write: () => Promise<boolean>): void {
+    this.state = "finishing";
     write().then(
       (isWritten) => {
         if (isWritten) return this.stop(true);
-        if (this.state === "parting") this.state = "running";
+        if (this.state === "finishing") this.state = "running";
         this.review();
       },
       (error: unknown) => this.fail(error),
@@ -219,7 +223,7 @@ export class Run {
   }
 
   /** A result that the log refuses, as one nested too deep, fails its invocation and not every worker in turn. */
-  private end(outcome: Outcome): Promise<boolean> {
+  private end(outcome: CallOutcome): Promise<boolean> {
     return writeEnd(this, outcome).catch((error: unknown) => {
       if (outcome.value === undefined || !hasCode(error, "invalid", "too_large")) throw error;
       return writeEnd(this, { error: failureOf(error) });
@@ -228,9 +232,9 @@ export class Run {
 
   /** The journal is sound and the code is not, so the invocation waits for a worker with other code. */
   private setAside(): Promise<boolean> {
-    const { misfits } = this.place;
-    misfits.add(this.identity, this.operations.divergence!);
-    return writeSuspension(this, Date.now() + misfits.passMs(0), () => this.isOurs);
+    const { mismatches } = this.worker;
+    mismatches.add(this.identity, this.operations.divergence!);
+    return writeSuspension(this, Date.now() + mismatches.passMs(0), () => this.isOurs);
   }
 
   private suspend(wakeAtMs: number): Promise<boolean> {
@@ -238,9 +242,9 @@ export class Run {
     return writeSuspension(this, wakeAtMs, () => this.isOurs && (wakeAtMs === 0 || isIdle()));
   }
 
-  private releaseSlots(): void {
-    this.slot?.release();
+  private releasePermits(): void {
+    this.permit?.release();
     this.quarantine?.end();
-    this.slot = undefined;
+    this.permit = undefined;
   }
 }

@@ -5,12 +5,12 @@
  */
 import { pause } from "../../../primitives/abort.ts";
 import type { Condition, LogRecord } from "../../index.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
-import { reportUpkeep } from "../bookkeeping/upkeep.ts";
+import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
+import { hasCode } from "../bookkeeping/retry.ts";
 import type { App } from "./app.ts";
-import { firstSeqOf, idTag, lockTag, type Stored, storedIn, SWEEP_TAG, type TenantRecord } from "./records.ts";
+import { firstSeqOf, idTag, lockTag, type AppRecord, storedIn, SWEEP_TAG, type TenantRecord } from "./records.ts";
 
-type Mark = Extract<Stored, { type: "sweep" }>;
+type Mark = Extract<AppRecord, { type: "sweep" }>;
 
 /** Each may need a condition. */
 const PAGE_RECORDS = 1000;
@@ -22,7 +22,7 @@ export async function keepSweeping(app: App, keepMs: number, signal: AbortSignal
     try {
       await sweep(app, keepMs, intervalMs, signal);
     } catch (error) {
-      if (!signal.aborted) reportUpkeep(app.tenant, `app ${JSON.stringify(app.name)}`, error);
+      if (!signal.aborted) warnCompactionFailed(app.tenant, `app ${JSON.stringify(app.name)}`, error);
     }
     await pause(intervalMs * (0.5 + Math.random()), signal);
   }
@@ -79,7 +79,7 @@ async function stillNeeded(
 }
 
 /** The tag whose last record says whether this one is needed. */
-function stateTagOf(stored: Stored): string {
+function stateTagOf(stored: AppRecord): string {
   if (stored.type === "sweep") return SWEEP_TAG;
   return stored.type === "lock" ? lockTag(stored.name) : idTag(stored.id);
 }

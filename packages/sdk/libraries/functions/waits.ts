@@ -1,5 +1,5 @@
 /** What an operation waits for, without a slot. With neither field it is a child, whose end sends a message. */
-export interface Wait {
+export interface OperationWait {
   untilMs?: number;
   /** Nothing would wake it, so it has to keep looking. */
   polls?: boolean;
@@ -10,14 +10,14 @@ const LINGER_MS = 1000;
 
 /** When to suspend a run that only waits, and until when. Gives nothing if it is to stay in memory. */
 export function planFor(
-  waits: Wait[],
+  waits: OperationWait[],
   nowMs: number,
-  isCrowded: boolean,
+  hasTooManyRuns: boolean,
 ): { lingerMs: number; wakeAtMs: number } | undefined {
   const soonMs = nowMs + LINGER_MS;
   let wakeAtMs = Infinity;
   for (const { untilMs = Infinity, polls } of waits) wakeAtMs = Math.min(wakeAtMs, polls ? soonMs : untilMs);
-  if (isCrowded) return { lingerMs: 0, wakeAtMs };
+  if (hasTooManyRuns) return { lingerMs: 0, wakeAtMs };
   if (wakeAtMs <= soonMs) return undefined;
   return { lingerMs: waits.some(({ untilMs }) => untilMs === undefined) ? LINGER_MS : 0, wakeAtMs };
 }

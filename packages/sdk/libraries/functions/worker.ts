@@ -3,18 +3,18 @@ import { KeyedQueue } from "../../../primitives/keyed-queue.ts";
 import { within } from "../../../primitives/within.ts";
 import type { Abortable } from "../../index.ts";
 import { checkFields, checkInteger, invalid } from "../../internal.ts";
-import { isPassing, outlast, type Retry, retryOf, type RetryOptions } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
-import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_PATIENCE_MS } from "../bookkeeping/leases.ts";
-import { Slots } from "../handlers/slots.ts";
+import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_TIMEOUT_MS } from "../bookkeeping/leases.ts";
+import { isTransient, retryTransient, type Retry, retryOf, type RetryOptions } from "../bookkeeping/retry.ts";
+import { Semaphore } from "../handlers/semaphore.ts";
 import type { Message, Queue } from "../queue/index.ts";
 import type { App } from "./app.ts";
 import { Call, type Handler, type Handlers } from "./call.ts";
-import { claim } from "./claim.ts";
-import { Misfits } from "./misfits.ts";
-import { type Dispatch, FORMAT } from "./records.ts";
-import { Run } from "./run.ts";
+import { claimInvocation } from "./claim.ts";
+import { type Dispatch, FUNCTIONS_FORMAT } from "./records.ts";
+import { ReplayMismatches } from "./replay-mismatches.ts";
+import { InvocationRun } from "./run.ts";
 import { keepSweeping } from "./sweep.ts";
 import { checkLabel } from "./values.ts";
 
@@ -37,16 +37,16 @@ export interface Worker {
 }
 
 /** What the runs of one worker share. */
-export interface Workplace {
+export interface WorkerContext {
   app: App;
   retry: Retry;
   maxCrashes: number;
-  slots: Slots;
-  misfits: Misfits;
+  permits: Semaphore;
+  mismatches: ReplayMismatches;
   /** By name of a lock. Of the runs of this worker that want it, only the first polls the log. */
   lockWaiters: KeyedQueue;
   /** Whether so many runs are in memory that none should stay there just to wait. */
-  isCrowded(): boolean;
+  hasTooManyRuns(): boolean;
   /** Aborted once the worker has stopped for good. */
   gone: AbortSignal;
 }
@@ -59,7 +59,7 @@ interface Served {
 
 const MAX_WAITING_RUNS = 10_000;
 const POP_WAIT_MS = 60_000;
-const PARTING_PATIENCE_MS = 3000;
+const HANDOVER_TIMEOUT_MS = 3000;
 
 export async function serve(app: App, handlers: Handlers, options: ServeOptions, keepMs: number): Promise<Worker> {
   checkArguments(handlers, options);
@@ -69,7 +69,7 @@ export async function serve(app: App, handlers: Handlers, options: ServeOptions,
   await Promise.all(Object.keys(handlers).map((name) => app.ensureQueue(name)));
   app.tenant.closing.throwIfAborted();
   const { controller, release } = linkedAbort(options.signal, app.tenant.closing);
-  const closed = new Shift(app, handlers, options, controller).work(keepMs).finally(() => {
+  const closed = new FunctionWorker(app, handlers, options, controller).work(keepMs).finally(() => {
     release();
     forget();
   });
@@ -97,13 +97,13 @@ function checkArguments(handlers: Handlers, options: ServeOptions): void {
 }
 
 /** A worker's life. An invocation's lease is the visibility timeout of its message. */
-class Shift {
-  private readonly place: Workplace;
+class FunctionWorker {
+  private readonly worker: WorkerContext;
   private readonly served: Served[];
   private readonly leaseMs: number;
   private readonly stop: AbortController;
   private readonly gone: AbortController = new AbortController();
-  private readonly runs: Map<Run, { message: Message<Dispatch>; isNew: boolean }> = new Map();
+  private readonly runs: Map<InvocationRun, { message: Message<Dispatch>; isNew: boolean }> = new Map();
   private readonly tasks: Set<Promise<void>> = new Set();
   private failure: { error: unknown } | undefined;
 
@@ -112,27 +112,27 @@ class Shift {
     this.leaseMs = leaseMs;
     this.stop = stop;
     this.served = Object.entries(handlers).map(([name, handler]) => ({ handler, queue: app.openQueue(name), pops: 0 }));
-    this.place = {
+    this.worker = {
       app,
       retry: retryOf(options.retry),
       maxCrashes,
-      slots: new Slots(concurrency, () => this.fill()),
-      misfits: new Misfits(app),
+      permits: new Semaphore(concurrency, () => this.fill()),
+      mismatches: new ReplayMismatches(app),
       lockWaiters: new KeyedQueue(),
-      isCrowded: () => this.runs.size > concurrency + MAX_WAITING_RUNS,
+      hasTooManyRuns: () => this.runs.size > concurrency + MAX_WAITING_RUNS,
       gone: this.gone.signal,
     };
   }
 
   async work(keepMs: number): Promise<void> {
     const beats = setInterval(() => this.extendLeases(), this.leaseMs / BEATS_PER_LEASE);
-    this.track(keepSweeping(this.place.app, keepMs, this.stop.signal));
+    this.track(keepSweeping(this.worker.app, keepMs, this.stop.signal));
     this.fill();
     await new Promise<void>((resolve) => onAbort(this.stop.signal, resolve));
     for (const run of this.runs.keys()) run.leave(false);
-    await within(STOP_PATIENCE_MS, Promise.all(this.tasks));
+    await within(STOP_TIMEOUT_MS, Promise.all(this.tasks));
     for (const run of this.runs.keys()) run.leave(true);
-    await within(PARTING_PATIENCE_MS, Promise.all(this.tasks));
+    await within(HANDOVER_TIMEOUT_MS, Promise.all(this.tasks));
     clearInterval(beats);
     this.gone.abort();
     for (const run of this.runs.keys()) run.stop(false);
@@ -143,27 +143,27 @@ class Shift {
   /** Any function may be the next to have work, so each asks for as many messages as there are free slots. */
   private fill(): void {
     if (this.stop.signal.aborted) return;
-    for (const served of this.served) while (served.pops < this.place.slots.free) this.track(this.take(served));
+    for (const served of this.served) while (served.pops < this.worker.permits.free) this.track(this.take(served));
   }
 
   private async take(served: Served): Promise<void> {
     const { signal } = this.stop;
     const options = { waitMs: POP_WAIT_MS, visibilityMs: this.leaseMs, signal };
     served.pops++;
-    const message = await outlast(signal, () => served.queue.pop(options));
+    const message = await retryTransient(signal, () => served.queue.pop(options));
     served.pops--;
     if (message === undefined) return this.fill();
-    checkFormat(served.queue.name, message.data?.format, FORMAT);
-    const { misfits } = this.place;
-    if (misfits.has(message.data)) {
+    checkFormat(served.queue.name, message.data?.format, FUNCTIONS_FORMAT);
+    const { mismatches } = this.worker;
+    if (mismatches.has(message.data)) {
       this.fill();
-      await message.nack({ delayMs: misfits.passMs(message.attempt) });
+      await message.nack({ delayMs: mismatches.passMs(message.attempt) });
       return;
     }
-    const run = new Run(this.place, message);
+    const run = new InvocationRun(this.worker, message);
     this.runs.set(run, { message, isNew: true });
     if (signal.aborted) run.leave(false);
-    claim(run, message).then(
+    claimInvocation(run, message).then(
       (isOurs) => (isOurs ? run.begin(() => served.handler(run.journal.start!.input, new Call(run))) : run.stop(true)),
       (error: unknown) => run.fail(error),
     );
@@ -183,7 +183,7 @@ class Shift {
     const settle = (): void => void this.tasks.delete(task);
     const task: Promise<void> = work.then(settle, (error: unknown) => {
       settle();
-      if (this.stop.signal.aborted || isPassing(error)) return;
+      if (this.stop.signal.aborted || isTransient(error)) return;
       this.failure = { error };
       this.stop.abort();
     });

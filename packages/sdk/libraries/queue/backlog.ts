@@ -1,9 +1,9 @@
 import { MAX_COUNTED_RECORDS } from "../../internal.ts";
-import type { Bodies } from "./bodies.ts";
-import type { Ledger } from "./ledger.ts";
-import { type Admission, ALL_LANES, arrivalOf, type Claim, DELAYED_LANE, ENTRY_TAG, pushTag } from "./records.ts";
+import type { BodyCache } from "./body-cache.ts";
+import type { EntryLog } from "./entry-log.ts";
+import { type Admission, ALL_LANES, arrivalOf, type ClaimEntry, DELAYED_LANE, ENTRY_TAG, pushTag } from "./records.ts";
 
-export type Plan = Pick<Claim, "admissions" | "prefer">;
+export type ClaimPlan = Pick<ClaimEntry, "admissions" | "prefer">;
 
 /** So many arrivals, each with the longest key, fit in a record. So do as many more with no key. */
 const MAX_ARRIVALS = 1536;
@@ -11,59 +11,59 @@ const LEAST_READ = 96;
 /** While a sub-queue has a message out, it is read no further than this past messages that must wait their turn. */
 const MAX_WAITING = 10_000;
 /** For so long after another handle's claim, this one goes its own way through the sub-queues. */
-const RIVALRY_MS = 200;
+const CONTENTION_MS = 200;
 const WATCH_MS = 30_000;
 /** How often a busy handle looks at every lane. */
-const SURVEY_MS = 1000;
+const REFRESH_ALL_MS = 1000;
 
 /** The pushes that no claim has admitted yet, of which a handle knows only where they end. */
 export class Backlog {
   /** The last push that is known of each lane, and the log's position at the last look. */
   private readonly lasts: number[] = ALL_LANES.map(() => 0);
   private position: number = 0;
-  private readonly ledger: Ledger;
-  private readonly bodies: Bodies;
+  private readonly log: EntryLog;
+  private readonly bodies: BodyCache;
   /**
    * The lanes in use beyond the sub-queues' own. Besides the delayed one, they are those of a handle that still pushes
    * as to an earlier queue of this name, which had more sub-queues.
    */
   private readonly sideLanes: number[] = [DELAYED_LANE];
-  private surveyedAtMs: number = -Infinity;
+  private refreshedAllAtMs: number = -Infinity;
   /** How many pushes the last read of a sub-queue gave that could go out, as a guess for the next. */
   private lastYield: number = LEAST_READ;
   /** The last read gave only delayed pushes, so the next takes all that it can in order to get past them. */
   private isAmongDelayed: boolean = false;
 
-  constructor(ledger: Ledger, bodies: Bodies) {
-    this.ledger = ledger;
+  constructor(log: EntryLog, bodies: BodyCache) {
+    this.log = log;
     this.bodies = bodies;
   }
 
   get lanes(): number[] {
-    return [...this.ledger.state.subQueues.keys(), ...this.sideLanes];
+    return [...this.log.state.subQueues.keys(), ...this.sideLanes];
   }
 
   /** Whether a claim is likely to be given something. */
-  get isPromising(): boolean {
-    const { state, nextTimerInMs } = this.ledger;
+  get mayHaveReady(): boolean {
+    const { state, nextTimerInMs } = this.log;
     if (nextTimerInMs <= 0 || this.sideLanes.some((lane) => this.hasUnread(lane))) return true;
     return state.subQueues.some(({ ready }, each) => ready.size > 0 || this.mayRead(each));
   }
 
   hasUnread(lane: number): boolean {
-    return this.lasts[lane]! > this.ledger.state.cursors[lane]!;
+    return this.lasts[lane]! > this.log.state.cursors[lane]!;
   }
 
   /** Learns of all entries that anyone had been told were written, and of all pushes to the known lanes. */
   async refresh(): Promise<void> {
-    const isDue = performance.now() - this.surveyedAtMs > SURVEY_MS;
-    if (isDue || !(await this.look(this.lanes)).isComplete) await this.survey();
+    const isDue = performance.now() - this.refreshedAllAtMs > REFRESH_ALL_MS;
+    if (isDue || !(await this.readTails(this.lanes)).isComplete) await this.refreshAll();
   }
 
   /** As `refresh`, for every lane. Gives the position as of which all are known. */
-  async survey(): Promise<number> {
-    this.surveyedAtMs = performance.now();
-    const { position } = await this.look(ALL_LANES);
+  async refreshAll(): Promise<number> {
+    this.refreshedAllAtMs = performance.now();
+    const { position } = await this.readTails(ALL_LANES);
     const known = new Set(this.lanes);
     this.sideLanes.unshift(...ALL_LANES.filter((lane) => this.lasts[lane]! > 0 && !known.has(lane)));
     return position;
@@ -71,12 +71,12 @@ export class Backlog {
 
   /** Resolves when the book has grown since the last refresh, or after a while. */
   async grown(signal: AbortSignal): Promise<void> {
-    await this.ledger.book.page({ after: this.position, limit: 1, waitMs: WATCH_MS, onTrimmed: "skip", signal });
+    await this.log.book.page({ after: this.position, limit: 1, waitMs: WATCH_MS, onTrimmed: "skip", signal });
   }
 
   /** Picks the sub-queues for a claim of `count` messages, and reads on in those that have too few ready. */
-  async plan(count: number): Promise<Plan> {
-    const { subQueues } = this.ledger.state;
+  async plan(count: number): Promise<ClaimPlan> {
+    const { subQueues } = this.log.state;
     const prefer: number[] = [];
     const toRead: number[] = [];
     const leastRead = this.isAmongDelayed ? MAX_ARRIVALS : LEAST_READ;
@@ -102,7 +102,7 @@ export class Backlog {
   }
 
   async count(lane: number, after: number): Promise<number> {
-    const { book, signal } = this.ledger;
+    const { book, signal } = this.log;
     if (this.lasts[lane]! <= after) return 0;
     return (await book.count({ tag: pushTag(lane), after, limit: MAX_COUNTED_RECORDS, signal })).count;
   }
@@ -111,27 +111,27 @@ export class Backlog {
    * A look is complete if the book's last record is an entry or in one of these lanes. Otherwise an unknown lane may
    * have it.
    */
-  private async look(lanes: readonly number[]): Promise<{ position: number; isComplete: boolean }> {
-    const { book, signal } = this.ledger;
+  private async readTails(lanes: readonly number[]): Promise<{ position: number; isComplete: boolean }> {
+    const { book, signal } = this.log;
     const tag = [...lanes.map(pushTag), ENTRY_TAG];
     const { position, last, tags } = await book.tail({ tag, linearizable: true, signal });
     for (const [at, lane] of lanes.entries()) this.lasts[lane] = Math.max(this.lasts[lane]!, tags[at]!.last);
     this.position = Math.max(this.position, position);
-    await this.ledger.reach(tags.at(-1)!.last);
+    await this.log.reach(tags.at(-1)!.last);
     return { position, isComplete: tags.some((each) => each.last === last) };
   }
 
   private mayRead(partition: number): boolean {
-    const { counts } = this.ledger.state.subQueues[partition]!;
+    const { counts } = this.log.state.subQueues[partition]!;
     return this.hasUnread(partition) && (counts.waiting < MAX_WAITING || counts.inFlight === 0);
   }
 
   /** A lone handle takes the oldest first. Rivals shuffle, so that they seldom read the same pushes. */
   private ranked(): number[] {
-    const { state, rivalAtMs } = this.ledger;
-    const hasRival = performance.now() - rivalAtMs < RIVALRY_MS;
+    const { state, otherClaimAtMs: rivalAtMs } = this.log;
+    const isContended = performance.now() - rivalAtMs < CONTENTION_MS;
     const ranks = state.subQueues.map(({ ready }, each) =>
-      hasRival ? Math.random() : (ready.first?.id ?? state.cursors[each]!),
+      isContended ? Math.random() : (ready.first?.id ?? state.cursors[each]!),
     );
     return [...ranks.keys()]
       .filter((partition) => state.subQueues[partition]!.ready.size > 0 || this.mayRead(partition))
@@ -140,7 +140,7 @@ export class Backlog {
 
   /** What a trim took had been admitted before, so it is safe to skip. */
   private async read(lane: number, limit: number): Promise<Admission> {
-    const { book, state, signal } = this.ledger;
+    const { book, state, signal } = this.log;
     const after = state.cursors[lane]!;
     const { records, cursor } = await book.page({ tag: pushTag(lane), after, limit, onTrimmed: "skip", signal });
     const arrivals = records.map((record) => {

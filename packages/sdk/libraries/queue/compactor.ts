@@ -1,14 +1,14 @@
 import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
 import { parseTraceparent, textOf, TRACEPARENT, withTrace } from "../../internal.ts";
-import { isConflict } from "../bookkeeping/backoff.ts";
+import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
+import { isConflict } from "../bookkeeping/retry.ts";
 import { writeSnapshot } from "../bookkeeping/snapshot.ts";
-import { reportUpkeep } from "../bookkeeping/upkeep.ts";
 import type { Backlog } from "./backlog.ts";
-import type { Bodies } from "./bodies.ts";
-import type { Ledger } from "./ledger.ts";
+import type { BodyCache } from "./body-cache.ts";
+import type { EntryLog } from "./entry-log.ts";
 import { packState } from "./packing.ts";
 import { BASE_TAG, delayedTag, ENTRY_TAG, KEPT_TAG, PUSH_HEADERS, pushTag, SNAPSHOT_TAG } from "./records.ts";
-import { dataTagOf, type Slot } from "./state.ts";
+import { dataTagOf, type MessageSlot } from "./state.ts";
 
 /** Either is reason enough for a snapshot, once the work is also twice the weight of what it would hold. */
 const EVERY_ENTRIES = 1024;
@@ -24,30 +24,30 @@ const MAX_MOVE_BYTES = 2 * 1024 * 1024;
 const MOVES_A_TRIM = 8;
 
 /** Bounds a queue's book. Any handle that writes entries may do it, and several at once do no harm. */
-export class Compactor {
-  private readonly ledger: Ledger;
+export class QueueCompactor {
+  private readonly log: EntryLog;
   private readonly backlog: Backlog;
-  private readonly bodies: Bodies;
+  private readonly bodies: BodyCache;
   /** Handles differ, so that the first to be due usually acts alone. */
-  private readonly patience: number = 1 + Math.random() / 2;
+  private readonly jitter: number = 1 + Math.random() / 2;
   private running: Promise<void> | undefined;
   private cancelWait: (() => void) | undefined;
   private notBeforeMs: number = 0;
   /** Whether this handle has written an entry since the queue last fell quiet. */
   private hasWritten: boolean = false;
 
-  constructor(ledger: Ledger, backlog: Backlog, bodies: Bodies) {
-    this.ledger = ledger;
+  constructor(log: EntryLog, backlog: Backlog, bodies: BodyCache) {
+    this.log = log;
     this.backlog = backlog;
     this.bodies = bodies;
   }
 
   /** Called after each of the handle's own entries. */
   consider(): void {
-    const { entries, finishedWeight, liveWeight } = this.ledger.state;
-    const isEnough = Math.max(entries / EVERY_ENTRIES, finishedWeight / EVERY_WEIGHT) >= this.patience;
-    if (isEnough && entries + finishedWeight >= 2 * liveWeight * this.patience) this.start(() => this.compact(false));
-    const { tenant } = this.ledger.book;
+    const { entries, finishedWeight, liveWeight } = this.log.state;
+    const isEnough = Math.max(entries / EVERY_ENTRIES, finishedWeight / EVERY_WEIGHT) >= this.jitter;
+    if (isEnough && entries + finishedWeight >= 2 * liveWeight * this.jitter) this.start(() => this.compact(false));
+    const { tenant } = this.log.book;
     this.hasWritten = true;
     if (this.cancelWait !== undefined || tenant.closing.aborted) return;
     const timer = setTimeout(() => this.considerQuiet(entries), QUIET_MS);
@@ -60,13 +60,13 @@ export class Compactor {
   }
 
   /** For when a quota has refused a push. Gives whether the book's floor has moved. */
-  async free(): Promise<boolean> {
-    const { book, signal } = this.ledger;
+  async reclaim(): Promise<boolean> {
+    const { book, signal } = this.log;
     const before = await book.get({ signal });
     const wasRunning = this.running !== undefined;
     await this.running;
     await this.backlog.refresh();
-    const { liveWeight, baseAt } = this.ledger.state;
+    const { liveWeight, baseAt } = this.log.state;
     const isWorthIt = this.garbageWeight * MOST_COPIES_WHEN_FULL > liveWeight;
     // With no garbage counted, the last compaction may still have stopped between its snapshot and its trim.
     this.start(() => (isWorthIt ? this.compact(true) : this.clear(baseAt)));
@@ -80,14 +80,14 @@ export class Compactor {
     await this.compact(true).catch((error: unknown) => {
       if (!isConflict(error)) throw error;
       // A rival's snapshot came first.
-      return this.backlog.refresh().then(() => this.clear(this.ledger.state.baseAt));
+      return this.backlog.refresh().then(() => this.clear(this.log.state.baseAt));
     });
   }
 
   /** For a handle or a client that closes. */
   async finish(): Promise<void> {
     await this.stop();
-    if (this.hasWritten && this.garbageWeight >= CLOSING_WEIGHT) this.start(() => this.tidy(undefined));
+    if (this.hasWritten && this.garbageWeight >= CLOSING_WEIGHT) this.start(() => this.compactIfQuiet(undefined));
     await this.stop();
   }
 
@@ -97,40 +97,41 @@ export class Compactor {
   }
 
   private get garbageWeight(): number {
-    const { finishedWeight, heldWeight } = this.ledger.state;
+    const { finishedWeight, heldWeight } = this.log.state;
     return finishedWeight + heldWeight;
   }
 
-  private get isUntidy(): boolean {
-    return this.garbageWeight > this.ledger.state.liveWeight;
+  private get isMostlyGarbage(): boolean {
+    return this.garbageWeight > this.log.state.liveWeight;
   }
 
   /** `entries` is the count of entries `QUIET_MS` ago. If it is unchanged, the queue has fallen quiet. */
   private considerQuiet(entries: number): void {
     this.cancelWait!();
     this.hasWritten = false;
-    if (!this.isUntidy) return;
-    if (this.ledger.state.entries === entries && this.running === undefined) this.start(() => this.tidy(entries));
+    if (!this.isMostlyGarbage) return;
+    if (this.log.state.entries === entries && this.running === undefined)
+      this.start(() => this.compactIfQuiet(entries));
     else this.consider();
   }
 
   /**
    * A queue that has fallen quiet is compacted once, if that frees more than it copies. The last to write sees to it.
    */
-  private async tidy(quietAtEntries: number | undefined): Promise<void> {
+  private async compactIfQuiet(quietAtEntries: number | undefined): Promise<void> {
     // A handle that does not follow the entries may have missed others' work.
     await this.backlog.refresh();
-    const isQuiet = quietAtEntries === undefined || quietAtEntries === this.ledger.state.entries;
-    if (isQuiet && this.isUntidy) await this.compact(true);
+    const isQuiet = quietAtEntries === undefined || quietAtEntries === this.log.state.entries;
+    if (isQuiet && this.isMostlyGarbage) await this.compact(true);
   }
 
   private start(work: () => Promise<void>): void {
-    const { book, title, signal } = this.ledger;
+    const { book, title, signal } = this.log;
     if (this.running !== undefined || performance.now() < this.notBeforeMs || signal.aborted) return;
     const running = (this.running = work()
       .catch((error: unknown) => {
         this.notBeforeMs = performance.now() + QUIET_MS;
-        if (!signal.aborted) reportUpkeep(book.tenant, title, error);
+        if (!signal.aborted) warnCompactionFailed(book.tenant, title, error);
       })
       .finally(() => {
         this.running = undefined;
@@ -141,11 +142,11 @@ export class Compactor {
 
   /** A busy queue's trim stays a snapshot behind, so that it seldom overtakes a handle that follows the entries. */
   private async compact(isFull: boolean): Promise<void> {
-    const { ledger } = this;
-    await ledger.checkSame();
-    const { position: after, baseAt: previous } = ledger.state;
-    const snapshot = await writeSnapshot(ledger.book, SNAPSHOT_TAG, packState(ledger.state), ledger.signal);
-    await ledger.write({ type: "base", after, snapshot, isFull }, [], [{ tag: BASE_TAG, after }]);
+    const { log } = this;
+    await log.checkSame();
+    const { position: after, baseAt: previous } = log.state;
+    const snapshot = await writeSnapshot(log.book, SNAPSHOT_TAG, packState(log.state), log.signal);
+    await log.write({ type: "base", after, snapshot, isFull }, [], [{ tag: BASE_TAG, after }]);
     await this.clear(isFull ? after : previous);
   }
 
@@ -158,7 +159,7 @@ export class Compactor {
     // Moving a message frees nothing if the backlog or the entries would stop the trim short of it anyway.
     const reach = Math.min(entriesThrough, ...admitted.values());
     // One that was admitted or moved since then is likely to be finished soon, and is left for the next time.
-    const old = [...this.ledger.state.slots.values()].filter(({ at, since }) => at <= reach && since <= entriesThrough);
+    const old = [...this.log.state.slots.values()].filter(({ at, since }) => at <= reach && since <= entriesThrough);
     let moves = 0;
     for (const batch of batchesOf(old.sort((a, b) => a.at - b.at))) {
       await this.move(batch);
@@ -169,25 +170,25 @@ export class Compactor {
 
   /** By lane: every push up to here has been admitted. A push that races with this lies past the survey's position. */
   private async admittedThrough(): Promise<Map<number, number>> {
-    const { backlog, ledger } = this;
-    const position = await backlog.survey();
+    const { backlog, log } = this;
+    const position = await backlog.refreshAll();
     const throughOf = async (lane: number): Promise<[number, number]> => {
       if (!backlog.hasUnread(lane)) return [lane, position];
-      const { book, state, signal } = ledger;
+      const { book, state, signal } = log;
       const first = await book.readNext({ tag: pushTag(lane), after: state.cursors[lane], onTrimmed: "skip", signal });
       return [lane, Math.min(position, (first?.seq ?? 1) - 1)];
     };
     return new Map(await Promise.all(backlog.lanes.map(throughOf)));
   }
 
-  private async move(slots: Slot[]): Promise<void> {
+  private async move(slots: MessageSlot[]): Promise<void> {
     const records = await this.bodies.records(slots, false);
     if (records.size === 0) return;
-    await this.ledger.write({ type: "move", ids: [...records.keys()] }, [...records.values()].map(copyOf));
+    await this.log.write({ type: "move", ids: [...records.keys()] }, [...records.values()].map(copyOf));
   }
 
   private async trim(admitted: Map<number, number>, entriesThrough: number): Promise<void> {
-    const { book, state, signal } = this.ledger;
+    const { book, state, signal } = this.log;
     const spent = new Map([[KEPT_TAG, state.position]]);
     for (const [lane, through] of admitted) spent.set(pushTag(lane), through);
     for (const slot of state.slots.values()) {
@@ -210,8 +211,8 @@ function copyOf({ raw, binary, headers }: LogRecord): NewRecord {
 }
 
 /** So many at a time as are safe to hold with their data. */
-export function* batchesOf(slots: readonly Slot[]): Generator<Slot[], void> {
-  let batch: Slot[] = [];
+export function* batchesOf(slots: readonly MessageSlot[]): Generator<MessageSlot[], void> {
+  let batch: MessageSlot[] = [];
   let bytes = 0;
   for (const slot of slots) {
     bytes += slot.bytes;

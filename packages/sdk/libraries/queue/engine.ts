@@ -1,56 +1,56 @@
-import { hasCode } from "../bookkeeping/backoff.ts";
-import { Actions } from "./actions.ts";
+import { hasCode } from "../bookkeeping/retry.ts";
+import { ActionWriter } from "./action-writer.ts";
 import { Backlog } from "./backlog.ts";
-import { Bodies } from "./bodies.ts";
-import { Compactor } from "./compactor.ts";
-import { Ledger } from "./ledger.ts";
+import { BodyCache } from "./body-cache.ts";
+import { QueueCompactor } from "./compactor.ts";
+import { EntryLog } from "./entry-log.ts";
 import { Popper } from "./popper.ts";
-import type { Home } from "./queue-book.ts";
-import type { Settings } from "./records.ts";
+import type { QueueBook } from "./queue-book.ts";
+import type { QueueSettings } from "./records.ts";
 
 /** All that a handle needs beyond pushing. While it has no call and no upkeep, it costs nothing but its memory. */
-export class Engine {
-  readonly ledger: Ledger;
-  readonly bodies: Bodies;
+export class QueueEngine {
+  readonly log: EntryLog;
+  readonly bodies: BodyCache;
   readonly backlog: Backlog;
-  readonly actions: Actions;
+  readonly actions: ActionWriter;
   readonly popper: Popper;
-  readonly compactor: Compactor;
-  private readonly life: AbortController = new AbortController();
+  readonly compactor: QueueCompactor;
+  private readonly lifetime: AbortController = new AbortController();
 
-  private constructor(home: Home, settings: Settings) {
-    this.ledger = new Ledger(home, settings, this.life.signal);
-    this.bodies = new Bodies(this.ledger);
-    this.backlog = new Backlog(this.ledger, this.bodies);
-    this.actions = new Actions(this.ledger);
-    this.popper = new Popper(this.ledger, this.backlog, this.bodies, this.actions);
-    this.compactor = new Compactor(this.ledger, this.backlog, this.bodies);
-    this.ledger.onWritten = () => this.compactor.consider();
-    this.ledger.onFailure = (error) => this.halt(home.explained(error));
-    this.ledger.onOrphans = (claimed) => claimed.forEach(({ id, claim }) => this.actions.release(id, claim));
+  private constructor(queueBook: QueueBook, settings: QueueSettings) {
+    this.log = new EntryLog(queueBook, settings, this.lifetime.signal);
+    this.bodies = new BodyCache(this.log);
+    this.backlog = new Backlog(this.log, this.bodies);
+    this.actions = new ActionWriter(this.log);
+    this.popper = new Popper(this.log, this.backlog, this.bodies, this.actions);
+    this.compactor = new QueueCompactor(this.log, this.backlog, this.bodies);
+    this.log.onWritten = () => this.compactor.consider();
+    this.log.onFailure = (error) => this.halt(queueBook.explained(error));
+    this.log.onOrphans = (claimed) => claimed.forEach(({ id, claim }) => this.actions.release(id, claim));
   }
 
-  static async start(home: Home): Promise<Engine> {
-    const engine = new Engine(home, await home.open());
-    await engine.ledger.load().catch((error: unknown) => Promise.reject(home.explained(error)));
+  static async start(queueBook: QueueBook): Promise<QueueEngine> {
+    const engine = new QueueEngine(queueBook, await queueBook.open());
+    await engine.log.load().catch((error: unknown) => Promise.reject(queueBook.explained(error)));
     return engine;
   }
 
   get isRunning(): boolean {
-    return !this.life.signal.aborted;
+    return !this.lifetime.signal.aborted;
   }
 
   /** Halts if the queue was deleted while the engine was not following it. */
   async checkAlive(): Promise<void> {
-    await this.ledger.checkSame().catch((error: unknown) => {
+    await this.log.checkSame().catch((error: unknown) => {
       if (!hasCode(error, "not_found")) throw error;
-      this.ledger.onFailure(error);
+      this.log.onFailure(error);
     });
   }
 
   /** Finishes what is being written. */
   async stop(reason: Error): Promise<void> {
-    await this.popper.dismiss();
+    await this.popper.endPops();
     await this.actions.drained();
     await this.compactor.finish();
     this.halt(reason);
@@ -58,7 +58,7 @@ export class Engine {
 
   /** Fails whatever waits. */
   halt(reason: unknown): void {
-    this.life.abort(reason);
+    this.lifetime.abort(reason);
     void this.compactor.stop();
   }
 }

@@ -1,17 +1,17 @@
 /** The rules of a queue: a pure function of its entries and their times, so every handle decides alike. */
-import type { Action, Admission, Claim, Entry } from "./records.ts";
-import { type Holder, newSlot, type QueueState, type Slot, weightOf } from "./state.ts";
+import type { QueueAction, Admission, ClaimEntry, QueueEntry } from "./records.ts";
+import { type Holder, newSlot, type QueueState, type MessageSlot, weightOf } from "./state.ts";
 
-export interface Outcome {
+export interface FoldOutcome {
   /** What a claim was given. */
-  claimed: Slot[];
+  claimed: MessageSlot[];
   /** Whether each action took effect. */
   accepted: boolean[];
 }
 
 const TIMED_OUT = "its visibility ran out";
 
-export function fold(state: QueueState, entry: Entry, seq: number, timeMs: number): Outcome {
+export function foldEntry(state: QueueState, entry: QueueEntry, seq: number, timeMs: number): FoldOutcome {
   state.position = seq;
   state.timeMs = timeMs;
   state.entries++;
@@ -35,7 +35,7 @@ function fireTimers(state: QueueState): void {
   }
 }
 
-function timeOut(state: QueueState, slot: Slot): void {
+function timeOut(state: QueueState, slot: MessageSlot): void {
   // It had not been started, so whatever killed its worker was something else.
   if (slot.holder === "quarantine") return release(state, slot);
   slot.crashes++;
@@ -46,15 +46,15 @@ function timeOut(state: QueueState, slot: Slot): void {
   if (slot.holder === "worker") slot.claim = claim;
 }
 
-function release(state: QueueState, slot: Slot, delayMs: number = 0): void {
+function release(state: QueueState, slot: MessageSlot, delayMs: number = 0): void {
   slot.attempts--;
   slot.claim = 0;
   state.offer(slot, delayMs > 0 ? state.timeMs + delayMs : 0);
 }
 
-function claim(state: QueueState, entry: Claim, seq: number): Slot[] {
+function claim(state: QueueState, entry: ClaimEntry, seq: number): MessageSlot[] {
   for (const admission of entry.admissions) admit(state, admission, seq);
-  const claimed: Slot[] = [];
+  const claimed: MessageSlot[] = [];
   for (const partition of [...entry.prefer, ...state.subQueues.keys()]) {
     const { ready } = state.subQueues[partition]!;
     for (let slot = ready.first; slot !== undefined && claimed.length < entry.count; slot = ready.first) {
@@ -73,7 +73,7 @@ function claim(state: QueueState, entry: Claim, seq: number): Slot[] {
  * A program that pops may expect several messages at once, so it gets one alone only as a last resort. A claim of
  * format 1 has no `isWorker`, and its consumer knew no `start`, so it puts nothing in quarantine.
  */
-function holderOf({ crashes, isLast }: Slot, { isWorker }: Claim): Holder {
+function holderOf({ crashes, isLast }: MessageSlot, { isWorker }: ClaimEntry): Holder {
   if (isWorker) return crashes > 0 ? "quarantine" : "worker";
   return isWorker === false && isLast && crashes > 1 ? "quarantine" : "pop";
 }
@@ -90,7 +90,7 @@ function admit(state: QueueState, { partition: lane, through, arrivals }: Admiss
   state.cursors[lane] = Math.max(cursor, through);
 }
 
-function act(state: QueueState, action: Action): boolean {
+function act(state: QueueState, action: QueueAction): boolean {
   const slot = state.slots.get(action[1]);
   if (slot === undefined) return false;
   if (action.length === 2 ? slot.phase !== "dead" : slot.claim !== action[2]) return false;

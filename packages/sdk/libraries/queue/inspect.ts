@@ -1,9 +1,9 @@
 import type { Codec } from "../../index.ts";
-import { decoded } from "./bodies.ts";
+import { decodeBody } from "./body-cache.ts";
 import { batchesOf } from "./compactor.ts";
-import type { Engine } from "./engine.ts";
+import type { QueueEngine } from "./engine.ts";
 import { arrivalOf, delayedTag } from "./records.ts";
-import type { Slot } from "./state.ts";
+import type { MessageSlot } from "./state.ts";
 
 export interface Depth {
   /** Those that wait their turn behind another of their key count too. */
@@ -22,12 +22,12 @@ export interface DeadLetter<Data> {
   reason: string;
 }
 
-export async function depthOf(engine: Engine): Promise<Depth> {
-  const { ledger, backlog } = engine;
-  await backlog.survey();
+export async function depthOf(engine: QueueEngine): Promise<Depth> {
+  const { log, backlog } = engine;
+  await backlog.refreshAll();
   const { lanes } = backlog;
-  if (lanes.some((lane) => backlog.hasUnread(lane)) || ledger.state.timers.size > 0) await ledger.tick();
-  const { slots, cursors, timeMs } = ledger.state;
+  if (lanes.some((lane) => backlog.hasUnread(lane)) || log.state.timers.size > 0) await log.tick();
+  const { slots, cursors, timeMs } = log.state;
   const depth = { ready: 0, delayed: 0, inFlight: 0, dead: 0 };
   for (const { phase, untilMs } of slots.values()) {
     depth[phase !== "waiting" ? phase : untilMs > timeMs ? "delayed" : "ready"]++;
@@ -43,8 +43,8 @@ export async function depthOf(engine: Engine): Promise<Depth> {
   return depth;
 }
 
-async function countDelayed({ ledger }: Engine, lane: number, after: number, timeMs: number): Promise<number> {
-  const { book, signal } = ledger;
+async function countDelayed({ log }: QueueEngine, lane: number, after: number, timeMs: number): Promise<number> {
+  const { book, signal } = log;
   let count = 0;
   for await (const { records } of book.pages({ tag: delayedTag(lane), after, onTrimmed: "skip", signal })) {
     count += records.filter((record) => arrivalOf(record)[3] > timeMs).length;
@@ -53,14 +53,14 @@ async function countDelayed({ ledger }: Engine, lane: number, after: number, tim
 }
 
 /** Oldest first. */
-export async function deadSlots({ ledger, backlog }: Engine): Promise<Slot[]> {
+export async function deadSlots({ log, backlog }: QueueEngine): Promise<MessageSlot[]> {
   await backlog.refresh();
-  if (ledger.state.timers.size > 0) await ledger.tick();
-  return [...ledger.state.slots.values()].filter(({ phase }) => phase === "dead").sort((a, b) => a.id - b.id);
+  if (log.state.timers.size > 0) await log.tick();
+  return [...log.state.slots.values()].filter(({ phase }) => phase === "dead").sort((a, b) => a.id - b.id);
 }
 
 export async function* deadLettersOf<Data>(
-  engine: Engine,
+  engine: QueueEngine,
   codec: Codec<Data> | undefined,
 ): AsyncGenerator<DeadLetter<Data>, void> {
   for (const batch of batchesOf(await deadSlots(engine))) {
@@ -75,7 +75,7 @@ export async function* deadLettersOf<Data>(
 
 function leniently<Data>(data: unknown, codec: Codec<Data> | undefined): Data {
   try {
-    return decoded(data, codec);
+    return decodeBody(data, codec);
   } catch {
     return data as Data;
   }

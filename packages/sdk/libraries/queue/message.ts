@@ -1,8 +1,8 @@
 import { checkFields, checkInteger, checkText } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
-import { reasonOf } from "./actions.ts";
-import type { Delivery } from "./popper.ts";
-import type { Action } from "./records.ts";
+import { reasonOf } from "./action-writer.ts";
+import type { ClaimedMessage } from "./popper.ts";
+import type { QueueAction } from "./records.ts";
 
 export interface NackOptions {
   /** How long until it is delivered again. 0 by default. */
@@ -35,9 +35,9 @@ export interface Message<Data> {
 }
 
 export function messageOf<Data>(
-  { id, key, attempt, claim, visibilityMs, body: { traceparent } }: Delivery,
+  { id, key, attempt, claim, visibilityMs, body: { traceparent } }: ClaimedMessage,
   data: Data,
-  send: (action: Action) => Promise<boolean>,
+  send: (action: QueueAction) => Promise<boolean>,
 ): Message<Data> {
   const message: Message<Data> = {
     id,

@@ -1,6 +1,6 @@
 /** A queue's state as parts, for a durable snapshot or for a view in auxiliary data. */
-import { type Entry, packEntries, unpackEntries } from "../bookkeeping/entries.ts";
-import { type Holder, newSlot, type Phase, type QueueState } from "./state.ts";
+import { type KeyedEntry, packEntries, unpackEntries } from "../bookkeeping/entries.ts";
+import { type Holder, newSlot, type MessagePhase, type QueueState } from "./state.ts";
 
 type Head = Pick<
   QueueState,
@@ -12,7 +12,7 @@ type Row = [
   key: string | null,
   at: number,
   since: number,
-  phase: Phase,
+  phase: MessagePhase,
   untilMs: number,
   attempts: number,
   claim: number,
@@ -28,7 +28,7 @@ export function packState(state: QueueState): Uint8Array[] {
   return [...packEntries(entriesOf(state))];
 }
 
-function* entriesOf(state: QueueState): Generator<Entry, void> {
+function* entriesOf(state: QueueState): Generator<KeyedEntry, void> {
   const { position, timeMs, baseAt, entries, finishedWeight, heldWeight, cursors } = state;
   const head: Head = { position, timeMs, baseAt, entries, finishedWeight, heldWeight, cursors };
   yield ["head", "", JSON.stringify(head)];

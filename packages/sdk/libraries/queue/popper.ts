@@ -1,12 +1,12 @@
 import { abortable, linkedAbort } from "../../../primitives/abort.ts";
-import { persist } from "../bookkeeping/backoff.ts";
-import type { Actions } from "./actions.ts";
+import { retryOutages } from "../bookkeeping/retry.ts";
+import type { ActionWriter } from "./action-writer.ts";
 import type { Backlog } from "./backlog.ts";
-import type { Bodies, Body } from "./bodies.ts";
-import type { Ledger } from "./ledger.ts";
+import type { BodyCache, MessageBody } from "./body-cache.ts";
+import type { EntryLog } from "./entry-log.ts";
 
 /** A message that a claim was given. */
-export interface Delivery {
+export interface ClaimedMessage {
   id: number;
   key: string | null;
   attempt: number;
@@ -15,47 +15,47 @@ export interface Delivery {
   crashes: number;
   isLast: boolean;
   visibilityMs: number;
-  body: Body;
+  body: MessageBody;
 }
 
 /** Pops on the same terms share a claim. */
-export interface Terms {
+export interface ClaimTerms {
   visibilityMs: number;
   isWorker: boolean;
 }
 
 interface Waiter {
-  terms: Terms;
+  terms: ClaimTerms;
   /** Its time has run out. */
   isLate: boolean;
   /** The queue has been seen empty since it came, and no claim is under way for it. */
-  isResting: boolean;
-  resolve(delivery: Delivery | undefined): void;
+  isIdle: boolean;
+  resolve(delivery: ClaimedMessage | undefined): void;
   reject(error: unknown): void;
 }
 
 const MAX_CLAIM_MESSAGES = 1024;
-const MAX_REST_MS = 60_000;
+const MAX_IDLE_WAIT_MS = 60_000;
 
 /** Serves a handle's pops in the order of their calls, with one claim at a time for all that wait. */
 export class Popper {
-  private readonly ledger: Ledger;
+  private readonly log: EntryLog;
   private readonly backlog: Backlog;
-  private readonly bodies: Bodies;
-  private readonly actions: Actions;
+  private readonly bodies: BodyCache;
+  private readonly actions: ActionWriter;
   private readonly waiters: Set<Waiter> = new Set();
   private serving: Promise<void> | undefined;
   private watching: AbortController | undefined;
   private shouldLook: boolean = false;
 
-  constructor(ledger: Ledger, backlog: Backlog, bodies: Bodies, actions: Actions) {
-    this.ledger = ledger;
+  constructor(log: EntryLog, backlog: Backlog, bodies: BodyCache, actions: ActionWriter) {
+    this.log = log;
     this.backlog = backlog;
     this.bodies = bodies;
     this.actions = actions;
   }
 
-  pop(waitMs: number, terms: Terms, signal: AbortSignal | undefined): Promise<Delivery | undefined> {
+  pop(waitMs: number, terms: ClaimTerms, signal: AbortSignal | undefined): Promise<ClaimedMessage | undefined> {
     return abortable(signal, (resolve, reject) => {
       const leave = (): void => {
         clearTimeout(timer);
@@ -65,7 +65,7 @@ export class Popper {
       const waiter: Waiter = {
         terms,
         isLate: waitMs === 0,
-        isResting: false,
+        isIdle: false,
         resolve: (delivery) => (leave(), resolve(delivery)),
         reject: (error) => (leave(), reject(error)),
       };
@@ -78,56 +78,56 @@ export class Popper {
   }
 
   /** Ends every pop with no message, and gives back what a claim under way brings. */
-  async dismiss(): Promise<void> {
+  async endPops(): Promise<void> {
     for (const waiter of this.waiters) waiter.resolve(undefined);
     await this.serving;
   }
 
   private timeOut(waiter: Waiter): void {
     waiter.isLate = true;
-    if (waiter.isResting) waiter.resolve(undefined);
+    if (waiter.isIdle) waiter.resolve(undefined);
   }
 
   private wake(): void {
     if (this.shouldLook) return;
     this.shouldLook = true;
-    this.ledger.changes.notify();
+    this.log.changes.notify();
   }
 
   private async serve(): Promise<void> {
     // Pops that are called together share the first claim.
     await Promise.resolve();
-    this.ledger.follow();
+    this.log.follow();
     while (this.waiters.size > 0) {
       try {
-        await (this.backlog.isPromising ? this.claim() : this.look());
+        await (this.backlog.mayHaveReady ? this.claim() : this.look());
       } catch (error) {
         for (const waiter of this.waiters) waiter.reject(error);
       }
     }
     this.watching?.abort();
     this.watching = undefined;
-    this.ledger.stopFollowing();
+    this.log.stopFollowing();
     this.serving = undefined;
   }
 
   private async claim(): Promise<void> {
-    const { ledger, backlog } = this;
+    const { log, backlog } = this;
     const { terms } = this.waiters.values().next().value!;
     const { visibilityMs } = terms;
     const plan = await backlog.plan(this.takers(terms).length);
     const takers = this.takers(terms);
     if (takers.length === 0) return;
-    for (const taker of takers) taker.isResting = false;
-    const { maxAttempts } = ledger.settings;
+    for (const taker of takers) taker.isIdle = false;
+    const { maxAttempts } = log.settings;
     // Looking meanwhile keeps a busy sub-queue from starving one that was empty.
     const refreshed = backlog.refresh().catch(() => {});
-    const written = await ledger.write({ type: "claim", ...plan, ...terms, count: takers.length, maxAttempts });
+    const written = await log.write({ type: "claim", ...plan, ...terms, count: takers.length, maxAttempts });
     const { seq } = written;
-    const claimed = written.outcome?.claimed ?? [...ledger.state.slots.values()].filter(({ claim }) => claim === seq);
-    let data: Map<number, Body> | undefined;
+    const claimed = written.outcome?.claimed ?? [...log.state.slots.values()].filter(({ claim }) => claim === seq);
+    let data: Map<number, MessageBody> | undefined;
     try {
-      data = await this.bodies.of(claimed);
+      data = await this.bodies.load(claimed);
     } finally {
       const present = this.takers(terms).values();
       for (const { id, key, attempts: attempt, claim, crashes: timeouts, holder, phase, isLast } of claimed) {
@@ -143,7 +143,7 @@ export class Popper {
     await refreshed;
   }
 
-  private takers({ visibilityMs, isWorker }: Terms): Waiter[] {
+  private takers({ visibilityMs, isWorker }: ClaimTerms): Waiter[] {
     const takers: Waiter[] = [];
     for (const waiter of this.waiters) {
       const isAlike = waiter.terms.visibilityMs === visibilityMs && waiter.terms.isWorker === isWorker;
@@ -157,28 +157,28 @@ export class Popper {
     const present = [...this.waiters];
     this.shouldLook = false;
     await this.backlog.refresh();
-    if (this.backlog.isPromising) return;
+    if (this.backlog.mayHaveReady) return;
     for (const waiter of present) {
-      waiter.isResting = true;
+      waiter.isIdle = true;
       if (waiter.isLate) waiter.resolve(undefined);
     }
-    while (this.waiters.size > 0 && !this.shouldLook && !this.backlog.isPromising) await this.rest();
+    while (this.waiters.size > 0 && !this.shouldLook && !this.backlog.mayHaveReady) await this.waitForChange();
   }
 
   /** Waits for an entry, a push, another pop or the next timer. */
-  private async rest(): Promise<void> {
-    const { ledger } = this;
-    const { first } = ledger.state.timers;
+  private async waitForChange(): Promise<void> {
+    const { log } = this;
+    const { first } = log.state.timers;
     let isDue = false;
-    const ring = (): void => {
+    const onTimer = (): void => {
       isDue = true;
-      ledger.changes.notify();
+      log.changes.notify();
     };
-    const timer = setTimeout(ring, Math.min(Math.ceil(ledger.nextTimerInMs), MAX_REST_MS));
+    const timer = setTimeout(onTimer, Math.min(Math.ceil(log.nextTimerInMs), MAX_IDLE_WAIT_MS));
     this.watch();
-    const isStirred = (): boolean => ledger.state.timers.first !== first || this.backlog.isPromising;
+    const hasChanged = (): boolean => log.state.timers.first !== first || this.backlog.mayHaveReady;
     try {
-      await ledger.changes.until(() => isDue || this.shouldLook || isStirred(), ledger.signal);
+      await log.changes.until(() => isDue || this.shouldLook || hasChanged(), log.signal);
     } finally {
       clearTimeout(timer);
     }
@@ -186,10 +186,10 @@ export class Popper {
 
   private watch(): void {
     if (this.watching !== undefined) return;
-    const { controller, release } = linkedAbort(this.ledger.signal);
+    const { controller, release } = linkedAbort(this.log.signal);
     this.watching = controller;
     // The look that follows meets any lasting failure, and reports it.
-    void persist(controller.signal, () => this.backlog.grown(controller.signal))
+    void retryOutages(controller.signal, () => this.backlog.grown(controller.signal))
       .catch(() => {})
       .then(() => {
         release();

@@ -11,10 +11,10 @@ import {
   stringify,
   withTrace,
 } from "../../internal.ts";
-import type { Room } from "../bookkeeping/upkeep.ts";
+import type { CompactingWriter } from "../bookkeeping/compaction.ts";
 import { checkSignal, type PushOptions } from "./options.ts";
-import type { Home } from "./queue-book.ts";
-import { DELAYED_LANE, delayedTag, PUSH_HEADERS, pushTag, type Settings } from "./records.ts";
+import type { QueueBook } from "./queue-book.ts";
+import { DELAYED_LANE, delayedTag, PUSH_HEADERS, pushTag, type QueueSettings } from "./records.ts";
 
 /** A push as a record for a tenant's `append`. */
 export interface PreparedPush extends NewRecord {
@@ -26,22 +26,22 @@ const PUSH_FIELDS = ["key", "delayMs", "signal"];
 const RUN_MESSAGES = 256;
 
 export class Pusher<Data> {
-  private readonly home: Home;
+  private readonly queueBook: QueueBook;
   private readonly codec: Codec<Data> | undefined;
-  private readonly room: Room;
+  private readonly writer: CompactingWriter;
   private keyless: number = RUN_MESSAGES * Math.floor(Math.random() * 2 ** 16);
   /** Pushes that wait for the book. Later ones must not overtake them. */
   private readonly early: Set<Promise<unknown>> = new Set();
 
-  constructor(home: Home, codec: Codec<Data> | undefined, room: Room) {
-    this.home = home;
-    this.room = room;
+  constructor(queueBook: QueueBook, codec: Codec<Data> | undefined, writer: CompactingWriter) {
+    this.queueBook = queueBook;
+    this.writer = writer;
     this.codec = codec;
   }
 
   async push(data: Data | JsonText, options: PushOptions): Promise<{ id: number }> {
     checkPush(options);
-    const { book, settings } = this.home;
+    const { book, settings } = this.queueBook;
     const copy = copyOf(this.encoded(data));
     if (settings === undefined || this.early.size > 0) return this.pushEarly(copy, options);
     return this.append(book, this.record(settings, copy, options), options);
@@ -50,8 +50,8 @@ export class Pusher<Data> {
   async prepare(data: Data | JsonText, options: PushOptions): Promise<PreparedPush> {
     checkPush(options);
     const copy = copyOf(this.encoded(data));
-    const settings = await unlessAborted(options.signal, () => this.home.open());
-    return { book: this.home.book.name, ...withTrace(this.record(settings, copy, options), activeTrace()) };
+    const settings = await unlessAborted(options.signal, () => this.queueBook.open());
+    return { book: this.queueBook.book.name, ...withTrace(this.record(settings, copy, options), activeTrace()) };
   }
 
   /** Resolves once the client has been given every push that was called. */
@@ -60,10 +60,10 @@ export class Pusher<Data> {
   }
 
   private pushEarly(data: unknown, options: PushOptions): Promise<{ id: number }> {
-    const { book } = this.home;
+    const { book } = this.queueBook;
     return abortable(options.signal, (resolve, reject) => {
       const release = book.tenant.beforeClose(() => this.handedOver());
-      const handed: Promise<void> = this.home
+      const handed: Promise<void> = this.queueBook
         .open()
         .then((settings) => void this.append(book, this.record(settings, data, options), options).then(resolve, reject))
         .catch(reject)
@@ -75,22 +75,22 @@ export class Pusher<Data> {
     });
   }
 
-  private append(book: Home["book"], record: NewRecord, { signal }: PushOptions): Promise<{ id: number }> {
-    const operation = isObserved() ? new Operation("push", this.home.subject) : undefined;
+  private append(book: QueueBook["book"], record: NewRecord, { signal }: PushOptions): Promise<{ id: number }> {
+    const operation = isObserved() ? new Operation("push", this.queueBook.subject) : undefined;
     const send = (): Promise<Appended> => book.append(withTrace(record, operation?.context), signal && { signal });
-    return (signal ? unlessAborted(signal, () => this.room.write(send)) : this.room.write(send)).then(
+    return (signal ? unlessAborted(signal, () => this.writer.write(send)) : this.writer.write(send)).then(
       ({ last }) => {
         operation?.succeeded(last);
         return { id: last };
       },
       (error: unknown) => {
         operation?.failed(error);
-        throw this.home.explained(error);
+        throw this.queueBook.explained(error);
       },
     );
   }
 
-  private record({ partitions }: Settings, data: unknown, { key, delayMs = 0 }: PushOptions): NewRecord {
+  private record({ partitions }: QueueSettings, data: unknown, { key, delayMs = 0 }: PushOptions): NewRecord {
     const keyless = delayMs > 0 ? DELAYED_LANE : Math.floor(this.keyless++ / RUN_MESSAGES) % partitions;
     const lane = key === undefined ? keyless : partitionOf({ key, seq: 0 }, partitions);
     if (delayMs === 0) return { tags: [pushTag(lane)], key, headers: PUSH_HEADERS, data };

@@ -1,23 +1,23 @@
 import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../index.ts";
 import { HIDDEN_MARK, invalid, type Subject } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
+import { hasCode } from "../bookkeeping/retry.ts";
 import type { QueueOptions } from "./options.ts";
-import { QUEUE_FORMAT, type Settings } from "./records.ts";
+import { QUEUE_FORMAT, type QueueSettings } from "./records.ts";
 
 const DEFAULTS = { partitions: 16, maxAttempts: 5, visibilityMs: 30_000 };
 
 /** A queue's book and its settings, as one handle asked for them. */
-export class Home {
+export class QueueBook {
   readonly book: Book;
   readonly subject: Subject;
   /** For messages: `queue "jobs"`. */
   readonly title: string;
   /** Known once `open` has resolved. */
-  settings: Settings | undefined;
+  settings: QueueSettings | undefined;
   private readonly asked: Partial<typeof DEFAULTS>;
-  private opening: Promise<Settings> | undefined;
+  private opening: Promise<QueueSettings> | undefined;
 
   constructor(tenant: Tenant, name: string, { partitions, maxAttempts, visibilityMs }: QueueOptions<unknown>) {
     this.book = tenant.book(`${name}${HIDDEN_MARK}queue`);
@@ -28,7 +28,7 @@ export class Home {
   }
 
   /** Makes the book if there is none. */
-  open(): Promise<Settings> {
+  open(): Promise<QueueSettings> {
     return (this.opening ??= this.getOrCreate().then(
       (info) => (this.settings = this.checked(info)),
       (error: unknown) => {
@@ -44,19 +44,19 @@ export class Home {
     this.settings = undefined;
   }
 
-  async checkSame({ id }: Settings, signal: AbortSignal): Promise<void> {
+  async checkSame({ id }: QueueSettings, signal: AbortSignal): Promise<void> {
     const { metadata } = await this.book.get({ signal });
-    if (metadata?.id !== id) throw this.gone();
+    if (metadata?.id !== id) throw this.deletedError();
   }
 
   /** Users know the queue, not its book. */
   explained(error: unknown): unknown {
     if (!hasCode(error, "not_found")) return error;
     this.forget();
-    return this.gone(error);
+    return this.deletedError(error);
   }
 
-  gone(cause?: unknown): WeftlogError {
+  deletedError(cause?: unknown): WeftlogError {
     return new WeftlogError("not_found", `${this.title} was deleted`, { book: this.book.name }, { cause });
   }
 
@@ -70,9 +70,9 @@ export class Home {
     return this.book.create({ metadata: { format: QUEUE_FORMAT, id: randomId(), ...DEFAULTS, ...this.asked } });
   }
 
-  private checked({ name, metadata }: BookInfo): Settings {
+  private checked({ name, metadata }: BookInfo): QueueSettings {
     checkFormat(name, metadata?.format, QUEUE_FORMAT);
-    const made = metadata as unknown as Settings;
+    const made = metadata as unknown as QueueSettings;
     const settings = { ...made, ...this.asked };
     if (settings.partitions === made.partitions) return settings;
     const advice = "ask for that, delete it, or use another name";

@@ -1,20 +1,20 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
 import { type Abortable, type Codec, type JsonText, type Tenant, WeftlogError } from "../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
-import { reportUpkeep, Room } from "../bookkeeping/upkeep.ts";
-import { reasonOf } from "./actions.ts";
-import { decoded } from "./bodies.ts";
-import { Engine } from "./engine.ts";
+import { warnCompactionFailed, CompactingWriter } from "../bookkeeping/compaction.ts";
+import { hasCode } from "../bookkeeping/retry.ts";
+import { reasonOf } from "./action-writer.ts";
+import { decodeBody } from "./body-cache.ts";
+import { QueueEngine } from "./engine.ts";
 import { type DeadLetter, deadLettersOf, deadSlots, type Depth, depthOf } from "./inspect.ts";
 import { type Message, messageOf } from "./message.ts";
 import { checkQueueOptions, checkSignal, type PopOptions, type PushOptions, type QueueOptions } from "./options.ts";
-import type { Delivery } from "./popper.ts";
+import type { ClaimedMessage } from "./popper.ts";
 import { type PreparedPush, Pusher } from "./pusher.ts";
-import { Home } from "./queue-book.ts";
-import type { Action } from "./records.ts";
-import { type Job, popAlone } from "./suspects.ts";
+import { QueueBook } from "./queue-book.ts";
+import type { QueueAction } from "./records.ts";
+import { type QueueJob, popAlone } from "./suspects.ts";
 import { QueueWorker, type Worker, type WorkHandler, type WorkOptions } from "./worker.ts";
 
 export interface DeadLetterSelection extends Abortable {
@@ -36,12 +36,12 @@ export function queue<Data = unknown>(tenant: Tenant, name: string, options: Que
 export class Queue<Data = unknown> {
   readonly tenant: Tenant;
   readonly name: string;
-  private readonly home: Home;
+  private readonly queueBook: QueueBook;
   private readonly codec: Codec<Data> | undefined;
   private readonly pusher: Pusher<Data>;
   private readonly workers: Set<Worker> = new Set();
-  private engine: Engine | undefined;
-  private starting: Promise<Engine> | undefined;
+  private engine: QueueEngine | undefined;
+  private starting: Promise<QueueEngine> | undefined;
   private readonly closeBegun: AbortController = new AbortController();
   private closing: Promise<void> | undefined;
   /** Running handlers may still push and settle until this is set. */
@@ -53,9 +53,9 @@ export class Queue<Data = unknown> {
   constructor(tenant: Tenant, name: string, options: QueueOptions<Data>) {
     this.tenant = tenant;
     this.name = name;
-    this.home = new Home(tenant, name, options);
+    this.queueBook = new QueueBook(tenant, name, options);
     this.codec = options.codec;
-    this.pusher = new Pusher(this.home, options.codec, new Room(() => this.freeRoom(), FULL_ADVICE));
+    this.pusher = new Pusher(this.queueBook, options.codec, new CompactingWriter(() => this.reclaim(), FULL_ADVICE));
   }
 
   /** Resolves once the message is durable. Pushes of one handle keep the order of their calls. */
@@ -88,12 +88,12 @@ export class Queue<Data = unknown> {
   /** Runs the handler on messages until the worker, this handle or the client is closed. */
   work(handler: WorkHandler<Data>, options: WorkOptions = {}): Worker {
     if (this.closing !== undefined) throw this.closedError();
-    const { home, tenant } = this;
+    const { queueBook, tenant } = this;
     tenant.closing.throwIfAborted();
-    const visibilityMs = async (): Promise<number> => (await home.open()).visibilityMs;
-    const take = (asked: PopOptions): Promise<Job<Data> | undefined> => this.take(asked, true);
-    const supply = { subject: home.subject, closing: tenant.closing, visibilityMs, take };
-    const worker = new QueueWorker(supply, handler, options);
+    const visibilityMs = async (): Promise<number> => (await queueBook.open()).visibilityMs;
+    const take = (asked: PopOptions): Promise<QueueJob<Data> | undefined> => this.take(asked, true);
+    const source = { subject: queueBook.subject, closing: tenant.closing, visibilityMs, take };
+    const worker = new QueueWorker(source, handler, options);
     this.workers.add(worker);
     const closed = this.inUse(() => worker.closed).finally(() => this.workers.delete(worker));
     return { closed, close: () => worker.close() };
@@ -143,39 +143,39 @@ export class Queue<Data = unknown> {
     checkFields("options", options, ["signal"]);
     await this.pusher.handedOver();
     try {
-      await this.home.book.delete(options);
+      await this.queueBook.book.delete(options);
     } catch (error) {
       if (!hasCode(error, "not_found")) throw error;
     } finally {
-      this.home.forget();
+      this.queueBook.forget();
     }
-    this.engine?.halt(this.home.gone());
+    this.engine?.halt(this.queueBook.deletedError());
   }
 
   private async shutDown(): Promise<void> {
     this.closeBegun.abort();
-    await Promise.all([...[...this.workers].map((worker) => worker.close()), this.engine?.popper.dismiss()]);
+    await Promise.all([...[...this.workers].map((worker) => worker.close()), this.engine?.popper.endPops()]);
     this.isClosed = true;
     await Promise.allSettled([this.pusher.handedOver(), this.starting]);
     await this.engine?.stop(this.closedError());
   }
 
-  private async take(options: PopOptions, isWorker: boolean): Promise<Job<Data> | undefined> {
+  private async take(options: PopOptions, isWorker: boolean): Promise<QueueJob<Data> | undefined> {
     const { waitMs = 0, signal } = options;
     const engine = this.followingEngine ?? (await this.started(signal));
-    const { visibilityMs = engine.ledger.settings.visibilityMs } = options;
+    const { visibilityMs = engine.log.settings.visibilityMs } = options;
     while (this.closing === undefined) {
       const delivery = await engine.popper.pop(waitMs, { visibilityMs, isWorker }, signal).catch(this.rethrow);
       if (delivery === undefined) break;
       const { id, claim, crashes, isLast } = delivery;
       const message = messageOf(delivery, undefined as Data, this.send);
-      const job: Job<Data> = {
+      const job: QueueJob<Data> = {
         message,
         visibilityMs,
         crashes,
         isLast,
         start: async () => (await this.send(["start", id, claim])) && this.decode(delivery, message),
-        putOff: (delayMs) => this.send(["release", id, claim, delayMs]),
+        postpone: (delayMs) => this.send(["release", id, claim, delayMs]),
       };
       if (crashes > 0 || (await this.decode(delivery, message))) return job;
     }
@@ -183,9 +183,9 @@ export class Queue<Data = unknown> {
   }
 
   /** Gives the message its data. One that the codec refuses becomes a dead letter, and this gives false. */
-  private async decode({ id, claim, body }: Delivery, message: { data: Data }): Promise<boolean> {
+  private async decode({ id, claim, body }: ClaimedMessage, message: { data: Data }): Promise<boolean> {
     try {
-      message.data = decoded(body.data, this.codec);
+      message.data = decodeBody(body.data, this.codec);
       return true;
     } catch (error) {
       await this.send(["bury", id, claim, reasonOf(error)]);
@@ -193,9 +193,9 @@ export class Queue<Data = unknown> {
     }
   }
 
-  private freeRoom(): Promise<boolean> {
-    return this.using(undefined, ({ compactor }) => compactor.free()).catch((error: unknown) => {
-      if (!this.isClosed) reportUpkeep(this.tenant, this.home.title, error);
+  private reclaim(): Promise<boolean> {
+    return this.using(undefined, ({ compactor }) => compactor.reclaim()).catch((error: unknown) => {
+      if (!this.isClosed) warnCompactionFailed(this.tenant, this.queueBook.title, error);
       return false;
     });
   }
@@ -213,37 +213,37 @@ export class Queue<Data = unknown> {
     });
   }
 
-  private readonly send = (action: Action): Promise<boolean> => {
+  private readonly send = (action: QueueAction): Promise<boolean> => {
     const { engine } = this;
     if (!engine?.isRunning || this.isClosed) return this.using(undefined, ({ actions }) => actions.send(action));
     return this.inUse(() => engine.actions.send(action).catch(this.rethrow));
   };
 
   private readonly rethrow = (error: unknown): never => {
-    throw this.home.explained(error);
+    throw this.queueBook.explained(error);
   };
 
   /** The engine, if it is subscribed to the entries. It would then have seen a deletion, and needs no `checkAlive`. */
-  private get followingEngine(): Engine | undefined {
+  private get followingEngine(): QueueEngine | undefined {
     const { engine } = this;
-    return engine?.isRunning && engine.ledger.isFollowing && !this.isClosed ? engine : undefined;
+    return engine?.isRunning && engine.log.isFollowing && !this.isClosed ? engine : undefined;
   }
 
-  private using<Value>(signal: AbortSignal | undefined, use: (engine: Engine) => Promise<Value>): Promise<Value> {
+  private using<Value>(signal: AbortSignal | undefined, use: (engine: QueueEngine) => Promise<Value>): Promise<Value> {
     return this.inUse(async () => {
       const engine = await this.started(signal);
       return unlessAborted(signal, () => use(engine).catch(this.rethrow));
     });
   }
 
-  private async started(signal: AbortSignal | undefined): Promise<Engine> {
+  private async started(signal: AbortSignal | undefined): Promise<QueueEngine> {
     checkSignal(signal);
     if (this.isClosed) throw this.closedError();
-    const start = async (): Promise<Engine> => {
+    const start = async (): Promise<QueueEngine> => {
       if (this.engine?.isRunning) await this.engine.checkAlive();
-      return this.engine?.isRunning ? this.engine : (this.engine = await Engine.start(this.home));
+      return this.engine?.isRunning ? this.engine : (this.engine = await QueueEngine.start(this.queueBook));
     };
-    const starting = (): Promise<Engine> => (this.starting ??= start().finally(() => (this.starting = undefined)));
+    const starting = (): Promise<QueueEngine> => (this.starting ??= start().finally(() => (this.starting = undefined)));
     return this.followingEngine ?? unlessAborted(signal, starting);
   }
 
@@ -259,6 +259,6 @@ export class Queue<Data = unknown> {
   }
 
   private closedError(): WeftlogError {
-    return new WeftlogError("invalid", `this handle on ${this.home.title} is closed; make another with queue()`);
+    return new WeftlogError("invalid", `this handle on ${this.queueBook.title} is closed; make another with queue()`);
   }
 }

@@ -1,7 +1,7 @@
 /** What a queue's book holds. docs/formats.md describes it. */
 import type { LogRecord } from "../../index.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
-import type { Snapshot } from "../bookkeeping/snapshot.ts";
+import type { SnapshotRef } from "../bookkeeping/snapshot.ts";
 
 export const QUEUE_FORMAT: number = 2;
 
@@ -30,7 +30,7 @@ export function delayedTag(lane: number): string {
 }
 
 /** The book's metadata. */
-export interface Settings {
+export interface QueueSettings {
   format: number;
   /** Tells the queue from an earlier one of the same name. */
   id: string;
@@ -51,7 +51,7 @@ export interface Admission {
   arrivals: Arrival[];
 }
 
-export interface Claim {
+export interface ClaimEntry {
   type: "claim";
   admissions: Admission[];
   count: number;
@@ -64,7 +64,7 @@ export interface Claim {
 }
 
 /** `claim` is the seq of the entry that gave the message out. */
-export type Action =
+export type QueueAction =
   | [verb: "ack" | "start", id: number, claim: number]
   | [verb: "release", id: number, claim: number, delayMs?: number]
   | [verb: "extend", id: number, claim: number, ms: number]
@@ -72,16 +72,16 @@ export type Action =
   | [verb: "bury", id: number, claim: number, reason: string]
   | [verb: "redrive" | "discard", id: number];
 
-export type Entry =
-  | Claim
-  | { type: "act"; actions: Action[] }
+export type QueueEntry =
+  | ClaimEntry
+  | { type: "act"; actions: QueueAction[] }
   /** The copies stand right before it, in this order. */
   | { type: "move"; ids: number[] }
   /** With `isFull`, all that is finished is then trimmed. Otherwise the trim stays a snapshot behind. */
-  | { type: "base"; after: number; snapshot: Snapshot; isFull?: boolean };
+  | { type: "base"; after: number; snapshot: SnapshotRef; isFull?: boolean };
 
 /** `by` and `n` let a handle know its own entries. */
-export type StoredEntry = Entry & { format: number; queue: string; by: string; n: number };
+export type StoredEntry = QueueEntry & { format: number; queue: string; by: string; n: number };
 
 export const PUSH_HEADERS: Record<string, string> = { format: String(QUEUE_FORMAT) };
 

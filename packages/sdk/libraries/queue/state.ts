@@ -3,12 +3,12 @@ import { Heap, type Placed } from "../../../primitives/heap.ts";
 import { ALL_LANES, KEPT_TAG, pushTag } from "./records.ts";
 
 /** A `waiting` message stands behind an earlier one of its key. */
-export type Phase = "waiting" | "delayed" | "ready" | "inFlight" | "dead";
+export type MessagePhase = "waiting" | "delayed" | "ready" | "inFlight" | "dead";
 
 /** Who a message was last given to. In `quarantine` its consumer holds it, and has yet to `start` it. */
 export type Holder = "pop" | "worker" | "quarantine";
 
-export interface Slot extends Placed {
+export interface MessageSlot extends Placed {
   readonly id: number;
   readonly lane: number;
   readonly key: string | null;
@@ -17,7 +17,7 @@ export interface Slot extends Placed {
   at: number;
   /** The seq of the entry that admitted it or last moved it. */
   since: number;
-  phase: Phase;
+  phase: MessagePhase;
   /** The log time at which its delay or its visibility ends. */
   untilMs: number;
   attempts: number;
@@ -31,23 +31,23 @@ export interface Slot extends Placed {
   /** Why it is dead. */
   reason: string;
   /** The next of its key. */
-  next: Slot | undefined;
+  next: MessageSlot | undefined;
 }
 
 export interface SubQueue {
-  readonly ready: Heap<Slot>;
-  readonly counts: Record<Phase, number>;
+  readonly ready: Heap<MessageSlot>;
+  readonly counts: Record<MessagePhase, number>;
 }
 
 const BYTES_PER_WEIGHT = 256;
 
 /** What a message costs to keep or to copy, where an entry costs 1. */
-export function weightOf(slot: Slot): number {
+export function weightOf(slot: MessageSlot): number {
   return 1 + Math.floor(slot.bytes / BYTES_PER_WEIGHT);
 }
 
 /** The tag of the record that holds the message's data. */
-export function dataTagOf({ id, at, lane }: Slot): string {
+export function dataTagOf({ id, at, lane }: MessageSlot): string {
   return at === id ? pushTag(lane) : KEPT_TAG;
 }
 
@@ -56,9 +56,11 @@ export class QueueState {
   /** By lane: pushes up to here have been admitted. The rest are backlog, of which nothing is in memory. */
   readonly cursors: number[] = ALL_LANES.map(() => 0);
   /** Those of a key stand in the order of their turns. */
-  readonly slots: Map<number, Slot> = new Map();
+  readonly slots: Map<number, MessageSlot> = new Map();
   /** Those delayed or in flight. */
-  readonly timers: Heap<Slot> = new Heap((a: Slot, b: Slot) => a.untilMs - b.untilMs || a.id - b.id);
+  readonly timers: Heap<MessageSlot> = new Heap(
+    (a: MessageSlot, b: MessageSlot) => a.untilMs - b.untilMs || a.id - b.id,
+  );
   /** Every entry up to here has been folded. */
   position: number = 0;
   /** The log time of the last entry. */
@@ -71,11 +73,11 @@ export class QueueState {
   /** Finished before that snapshot, and not yet trimmed. */
   heldWeight: number = 0;
   liveWeight: number = 0;
-  private readonly lastOfKey: Map<string, Slot> = new Map();
+  private readonly lastOfKey: Map<string, MessageSlot> = new Map();
 
   constructor(partitions: number) {
     this.subQueues = Array.from({ length: partitions }, () => ({
-      ready: new Heap((a: Slot, b: Slot) => a.id - b.id),
+      ready: new Heap((a: MessageSlot, b: MessageSlot) => a.id - b.id),
       counts: { waiting: 0, delayed: 0, ready: 0, inFlight: 0, dead: 0 },
     }));
   }
@@ -85,7 +87,7 @@ export class QueueState {
   }
 
   /** Takes in a slot in the phase that it names, and unless it is dead, at the end of its key's line. */
-  add(slot: Slot): void {
+  add(slot: MessageSlot): void {
     this.slots.set(slot.id, slot);
     this.liveWeight += weightOf(slot);
     this.enter(slot);
@@ -96,20 +98,20 @@ export class QueueState {
   }
 
   /** Takes in a slot that is to have its turn, now or after the others of its key. */
-  enqueue(slot: Slot): void {
+  enqueue(slot: MessageSlot): void {
     slot.phase = slot.key !== null && this.lastOfKey.has(slot.key) ? "waiting" : this.phaseAt(slot.untilMs);
     this.add(slot);
   }
 
   /** Not for a slot that is waiting. */
-  remove(slot: Slot): void {
-    if (slot.phase !== "dead") this.passTurn(slot);
+  remove(slot: MessageSlot): void {
+    if (slot.phase !== "dead") this.unblockNext(slot);
     this.leave(slot);
     this.slots.delete(slot.id);
     this.liveWeight -= weightOf(slot);
   }
 
-  shift(slot: Slot, phase: Phase, untilMs: number): void {
+  shift(slot: MessageSlot, phase: MessagePhase, untilMs: number): void {
     this.leave(slot);
     slot.phase = phase;
     slot.untilMs = untilMs;
@@ -117,44 +119,44 @@ export class QueueState {
   }
 
   /** Makes it ready at that log time. */
-  offer(slot: Slot, atMs: number): void {
+  offer(slot: MessageSlot, atMs: number): void {
     this.shift(slot, this.phaseAt(atMs), atMs);
   }
 
-  bury(slot: Slot, reason: string): void {
-    this.passTurn(slot);
+  bury(slot: MessageSlot, reason: string): void {
+    this.unblockNext(slot);
     this.shift(slot, "dead", 0);
     slot.claim = 0;
     slot.reason = reason;
   }
 
-  private phaseAt(dueMs: number): Phase {
+  private phaseAt(dueMs: number): MessagePhase {
     return dueMs > this.timeMs ? "delayed" : "ready";
   }
 
-  private passTurn(slot: Slot): void {
+  private unblockNext(slot: MessageSlot): void {
     if (slot.next !== undefined) this.offer(slot.next, slot.next.untilMs);
     else if (slot.key !== null) this.lastOfKey.delete(slot.key);
     slot.next = undefined;
   }
 
-  private enter(slot: Slot): void {
+  private enter(slot: MessageSlot): void {
     this.subQueueOf(slot.lane).counts[slot.phase]++;
     this.heapOf(slot)?.add(slot);
   }
 
-  private leave(slot: Slot): void {
+  private leave(slot: MessageSlot): void {
     this.subQueueOf(slot.lane).counts[slot.phase]--;
     this.heapOf(slot)?.remove(slot);
   }
 
-  private heapOf({ phase, lane }: Slot): Heap<Slot> | undefined {
+  private heapOf({ phase, lane }: MessageSlot): Heap<MessageSlot> | undefined {
     if (phase === "ready") return this.subQueueOf(lane).ready;
     return phase === "delayed" || phase === "inFlight" ? this.timers : undefined;
   }
 }
 
-export function newSlot(lane: number, id: number, bytes: number, key: string | null, since: number): Slot {
+export function newSlot(lane: number, id: number, bytes: number, key: string | null, since: number): MessageSlot {
   return {
     id,
     lane,

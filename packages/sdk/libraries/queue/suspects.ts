@@ -1,9 +1,9 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
-import { QUARANTINE, takeTurn } from "../handlers/quarantine.ts";
+import { QUARANTINE, isolate } from "../handlers/quarantine.ts";
 import type { Message } from "./message.ts";
 
 /** A message, and what its consumer needs in order to run it alone. */
-export interface Job<Data> {
+export interface QueueJob<Data> {
   /** A suspect's data is decoded only at `start`, since it may be the codec that kills the process. */
   message: Message<Data>;
   visibilityMs: number;
@@ -13,23 +13,23 @@ export interface Job<Data> {
   /** Makes a suspect's attempt count. Gives false if the message is no longer this consumer's, or cannot be decoded. */
   start(): Promise<boolean>;
   /** As `release`, but the message is delayed, so that those behind it come first. */
-  putOff(delayMs: number): Promise<boolean>;
+  postpone(delayMs: number): Promise<boolean>;
 }
 
-const PUT_OFF_MS = 250;
+const POSTPONE_MS = 250;
 
 /**
  * For `pop`: gives a suspect if no other is out in the process, and keeps the others back until it is settled or its
  * visibility ends. Otherwise the message goes back with its attempt.
  */
-export async function popAlone<Data>(job: Job<Data>, closing: AbortSignal[]): Promise<Message<Data> | undefined> {
+export async function popAlone<Data>(job: QueueJob<Data>, closing: AbortSignal[]): Promise<Message<Data> | undefined> {
   const { message, visibilityMs } = job;
   if (QUARANTINE.free < 1) {
-    await job.putOff(PUT_OFF_MS);
+    await job.postpone(POSTPONE_MS);
     return undefined;
   }
   const { controller, release } = linkedAbort(...closing);
-  const { end, ended } = await takeTurn([QUARANTINE], Infinity, controller.signal);
+  const { end, ended } = await isolate([QUARANTINE], Infinity, controller.signal);
   let timer: ReturnType<typeof setTimeout> | undefined = setTimeout(end, visibilityMs);
   void ended.then(() => {
     clearTimeout(timer);

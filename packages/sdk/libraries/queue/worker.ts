@@ -13,17 +13,17 @@ import {
   resultOf,
   type Subject,
 } from "../../internal.ts";
-import { outlast } from "../bookkeeping/backoff.ts";
-import { Changes } from "../bookkeeping/changes.ts";
+import { ChangeNotifier } from "../bookkeeping/change-notifier.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
-import { QUARANTINE, takeTurn } from "../handlers/quarantine.ts";
-import { Slots } from "../handlers/slots.ts";
+import { retryTransient } from "../bookkeeping/retry.ts";
+import { QUARANTINE, isolate } from "../handlers/quarantine.ts";
+import { Semaphore } from "../handlers/semaphore.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
-import { reasonOf } from "./actions.ts";
+import { reasonOf } from "./action-writer.ts";
 import type { Message } from "./message.ts";
 import { checkSignal, type PopOptions } from "./options.ts";
-import type { Job } from "./suspects.ts";
+import type { QueueJob } from "./suspects.ts";
 
 export interface WorkOptions extends Abortable {
   /** The most handlers that run at once. 16 by default. */
@@ -59,23 +59,23 @@ export interface Worker {
   close(): Promise<void>;
 }
 
-export interface Supply<Data> {
+export interface JobSource<Data> {
   subject: Subject;
   /** Aborted when the client begins to close. */
   closing: AbortSignal;
   visibilityMs(): Promise<number>;
-  take(options: PopOptions): Promise<Job<Data> | undefined>;
+  take(options: PopOptions): Promise<QueueJob<Data> | undefined>;
 }
 
 type Settle = () => Promise<boolean>;
 
 /** A closing client waits 10 s for its libraries. The rest is for handlers to stop, and their messages to go back. */
-const CLOSING_PATIENCE_MS = 8000;
+const CLOSING_GRACE_MS = 8000;
 /** How much of its turn a suspect spends waiting for the handlers that were running before. */
 const DRAIN_MS = 2500;
 const WORK_FIELDS = ["concurrency", "visibilityMs", "timeoutMs", "backoffMs", "maxBackoffMs", "signal"];
 
-class Running implements Attempt {
+class RunningAttempt implements Attempt {
   readonly id: number;
   readonly key: string | undefined;
   readonly attempt: number;
@@ -99,24 +99,24 @@ class Running implements Attempt {
 
 export class QueueWorker<Data> implements Worker {
   readonly closed: Promise<void>;
-  private readonly supply: Supply<Data>;
+  private readonly source: JobSource<Data>;
   private readonly handler: WorkHandler<Data>;
   private readonly backoff: Backoff;
   private readonly stopping: AbortController = new AbortController();
   private readonly timeoutMs: number | undefined;
   /** Those whose handlers run, and suspects that wait for their turn. */
-  private readonly held: Map<Message<Data>, Running> = new Map();
+  private readonly held: Map<Message<Data>, RunningAttempt> = new Map();
   private handlers: number = 0;
-  private readonly changes: Changes = new Changes();
-  private readonly suspects: Slots = new Slots(1);
+  private readonly changes: ChangeNotifier = new ChangeNotifier();
+  private readonly suspects: Semaphore = new Semaphore(1);
   /** Set while a suspect has the worker to itself. */
-  private trial: Promise<void> | undefined;
+  private isolating: Promise<void> | undefined;
   private isInterrupted: boolean = false;
   /** So that extensions do not pile up in an outage. */
   private readonly extending: Set<Message<Data>> = new Set();
   private failure: { error: unknown } | undefined;
 
-  constructor(supply: Supply<Data>, handler: WorkHandler<Data>, options: WorkOptions) {
+  constructor(source: JobSource<Data>, handler: WorkHandler<Data>, options: WorkOptions) {
     if (typeof handler !== "function") throw invalid("handler", "must be a function");
     checkFields("options", options, WORK_FIELDS);
     const { backoffMs = 100, maxBackoffMs = Math.max(backoffMs, 10_000) } = options;
@@ -126,7 +126,7 @@ export class QueueWorker<Data> implements Worker {
     checkDuration("backoffMs", backoffMs, 0);
     checkDuration("maxBackoffMs", maxBackoffMs, 0);
     checkSignal(options.signal);
-    this.supply = supply;
+    this.source = source;
     this.handler = handler;
     this.timeoutMs = options.timeoutMs;
     this.backoff = { backoffMs, maxBackoffMs };
@@ -139,34 +139,34 @@ export class QueueWorker<Data> implements Worker {
   }
 
   private async run({ concurrency = 16, visibilityMs }: WorkOptions): Promise<void> {
-    const usualMs = await this.persist(() => this.supply.visibilityMs());
+    const usualMs = await this.retried(() => this.source.visibilityMs());
     if (usualMs !== undefined) {
       const ms = visibilityMs ?? usualMs;
       const beat = setInterval(() => this.extendAll(), ms / BEATS_PER_LEASE);
-      let patience: ReturnType<typeof setTimeout> | undefined;
-      const interruptLater = (): void => void (patience = setTimeout(() => this.interrupt(), CLOSING_PATIENCE_MS));
-      const forget = onAbort(this.supply.closing, interruptLater);
-      await Promise.all(Array.from({ length: concurrency }, () => this.runLane(ms)));
+      let graceTimer: ReturnType<typeof setTimeout> | undefined;
+      const interruptLater = (): void => void (graceTimer = setTimeout(() => this.interrupt(), CLOSING_GRACE_MS));
+      const forget = onAbort(this.source.closing, interruptLater);
+      await Promise.all(Array.from({ length: concurrency }, () => this.runLoop(ms)));
       forget();
-      clearTimeout(patience);
+      clearTimeout(graceTimer);
       clearInterval(beat);
     }
     if (this.failure !== undefined) throw this.failure.error;
   }
 
   /** The next pop does not wait for the last ack, so that the two share a round trip. */
-  private async runLane(visibilityMs: number): Promise<void> {
+  private async runLoop(visibilityMs: number): Promise<void> {
     const options = { waitMs: Infinity, visibilityMs, signal: this.stopping.signal };
     let settled: Promise<unknown> | undefined;
     for (;;) {
-      while (this.trial !== undefined) await this.trial;
-      const job = await this.persist(() => this.supply.take(options));
+      while (this.isolating !== undefined) await this.isolating;
+      const job = await this.retried(() => this.source.take(options));
       if (job === undefined) break;
       const { message, crashes } = job;
       if (crashes > 0) await this.tryAlone(job);
-      else if (this.trial !== undefined) await this.settle(() => message.release());
+      else if (this.isolating !== undefined) await this.settle(() => message.release());
       else {
-        const outcome = await this.handle(message, new Running(message));
+        const outcome = await this.handle(message, new RunningAttempt(message));
         await settled;
         settled = this.settle(outcome);
       }
@@ -175,32 +175,32 @@ export class QueueWorker<Data> implements Worker {
   }
 
   /** Runs a suspect while this worker starts nothing else. */
-  private async tryAlone(job: Job<Data>): Promise<void> {
+  private async tryAlone(job: QueueJob<Data>): Promise<void> {
     const { message } = job;
     const { signal } = this.stopping;
-    const attempt = new Running(message);
+    const attempt = new RunningAttempt(message);
     this.held.set(message, attempt);
-    const lines = job.crashes > 1 || job.isLast ? [this.suspects, QUARANTINE] : [this.suspects];
-    const turn = await takeTurn(lines, job.isLast ? Infinity : job.crashes, signal);
-    const trial: Promise<void> = turn.ended.then(() => {
-      if (this.trial === trial) this.trial = undefined;
+    const semaphores = job.crashes > 1 || job.isLast ? [this.suspects, QUARANTINE] : [this.suspects];
+    const isolation = await isolate(semaphores, job.isLast ? Infinity : job.crashes, signal);
+    const trial: Promise<void> = isolation.ended.then(() => {
+      if (this.isolating === trial) this.isolating = undefined;
     });
-    this.trial = trial;
+    this.isolating = trial;
     const drained = this.changes.until(() => this.handlers === 0);
     await within(DRAIN_MS, drained);
-    const isStarted = await this.persist(() => job.start());
+    const isStarted = await this.retried(() => job.start());
     await this.settle(isStarted ? await this.handle(message, attempt) : () => message.release());
     this.held.delete(message);
-    turn.end();
+    isolation.end();
   }
 
-  private async handle(message: Message<Data>, attempt: Running): Promise<Settle> {
+  private async handle(message: Message<Data>, attempt: RunningAttempt): Promise<Settle> {
     this.held.set(message, attempt);
     this.handlers++;
     const { id: seq, traceparent } = message;
     try {
       const returned = await (isObserved()
-        ? processing(this.supply.subject, { seq, traceparent }, () => resultOf(this.call(message, attempt), attempt))
+        ? processing(this.source.subject, { seq, traceparent }, () => resultOf(this.call(message, attempt), attempt))
         : this.call(message, attempt));
       if (isObservable(returned)) await lastOf(returned, attempt.signal);
       return () => message.ack();
@@ -214,19 +214,19 @@ export class QueueWorker<Data> implements Worker {
     }
   }
 
-  private call({ data }: Message<Data>, running: Running): unknown {
+  private call({ data }: Message<Data>, running: RunningAttempt): unknown {
     if (this.timeoutMs === undefined) return this.handler(data, running);
     const { id, key, attempt } = running;
     return timeLimited(this.timeoutMs, running.signal, (signal) => this.handler(data, { id, key, attempt, signal }));
   }
 
   private settle(outcome: Settle): Promise<unknown> {
-    return outcome().catch(() => this.persist(outcome));
+    return outcome().catch(() => this.retried(outcome));
   }
 
   private interrupt(): void {
     this.isInterrupted = true;
-    for (const attempt of this.held.values()) attempt.abort(this.supply.closing.reason);
+    for (const attempt of this.held.values()) attempt.abort(this.source.closing.reason);
   }
 
   private extendAll(): void {
@@ -246,8 +246,8 @@ export class QueueWorker<Data> implements Worker {
   }
 
   /** Outlasts outages. Gives `undefined` once the worker stops, which any other failure makes it do. */
-  private persist<Value>(attempt: () => Promise<Value>): Promise<Value | undefined> {
-    return outlast(this.stopping.signal, attempt).catch((error: unknown) => {
+  private retried<Value>(attempt: () => Promise<Value>): Promise<Value | undefined> {
+    return retryTransient(this.stopping.signal, attempt).catch((error: unknown) => {
       if (!this.stopping.signal.aborted) this.failure = { error };
       this.stopping.abort();
       return undefined;

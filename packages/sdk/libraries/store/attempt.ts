@@ -1,39 +1,39 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
 import { type Condition, type Tenant, WeftlogError } from "../../index.ts";
 import { invalid, MAX_CONDITIONS } from "../../internal.ts";
-import { isConflict } from "../bookkeeping/backoff.ts";
-import { isOutOfRoom } from "../bookkeeping/upkeep.ts";
+import { isStorageFull } from "../bookkeeping/compaction.ts";
+import { isConflict } from "../bookkeeping/retry.ts";
 import { noteWrite } from "./own-writes.ts";
-import { Reads } from "./reads.ts";
-import type { Shelf } from "./store-book.ts";
+import { ReadSet } from "./read-set.ts";
+import type { KeyRef } from "./read-view.ts";
+import type { StoreBook } from "./store-book.ts";
 import type { TransactionOptions } from "./transact.ts";
 import type { CarriedRecord } from "./transaction.ts";
 import { writeOf } from "./versions.ts";
-import type { Slot } from "./view.ts";
 
 /** One run of a transaction's body, and its commit. */
-export class Attempt {
-  readonly reads: Reads;
+export class TransactionAttempt {
+  readonly reads: ReadSet;
   private readonly options: TransactionOptions;
   /** By slot id. No text is a delete. */
-  private readonly writes: Map<string, { slot: Slot; text: string | undefined }> = new Map();
+  private readonly writes: Map<string, { ref: KeyRef; text: string | undefined }> = new Map();
   private readonly carried: CarriedRecord[] = [];
   private readonly conditions: Condition[] = [];
   private readsInFlight: number = 0;
   private hasEnded: boolean = false;
 
-  constructor(options: TransactionOptions, expected: readonly Slot[]) {
+  constructor(options: TransactionOptions, expected: readonly KeyRef[]) {
     this.options = options;
-    this.reads = new Reads(expected);
+    this.reads = new ReadSet(expected);
   }
 
-  async read(slots: readonly Slot[]): Promise<unknown[]> {
+  async read(refs: readonly KeyRef[]): Promise<unknown[]> {
     this.checkRunning();
     // Own writes count as they are at the call.
-    const own = slots.map(({ id }) => this.writes.get(id));
+    const own = refs.map(({ id }) => this.writes.get(id));
     this.readsInFlight++;
     try {
-      const stored = (await this.reads.values(slots.filter((_, index) => own[index] === undefined))).values();
+      const stored = (await this.reads.values(refs.filter((_, index) => own[index] === undefined))).values();
       return own.map((write): unknown =>
         write === undefined ? stored.next().value : write.text && JSON.parse(write.text),
       );
@@ -42,9 +42,9 @@ export class Attempt {
     }
   }
 
-  write(slot: Slot, text: string | undefined): void {
+  write(ref: KeyRef, text: string | undefined): void {
     this.checkWritable();
-    this.writes.set(slot.id, { slot, text });
+    this.writes.set(ref.id, { ref, text });
   }
 
   carry(records: readonly CarriedRecord[], unless: readonly Condition[]): void {
@@ -65,35 +65,36 @@ export class Attempt {
     const { signal, onCommit } = this.options;
     const writes = [...this.writes.values()];
     const guarded = this.guarded();
-    const shelves = [...new Set([...writes.map(({ slot }) => slot), ...guarded].map(({ shelf }) => shelf))];
-    const records = writes.map(({ slot, text }) => ({ book: slot.shelf.book.name, ...writeOf(slot.key, text) }));
-    await unlessAborted(signal, () => Promise.all(shelves.map((shelf) => shelf.ensure())));
-    for (const { slot } of writes) noteWrite(slot);
+    const storeBooks = [...new Set([...writes.map(({ ref }) => ref), ...guarded].map(({ storeBook }) => storeBook))];
+    const records = writes.map(({ ref, text }) => ({ book: ref.storeBook.book.name, ...writeOf(ref.key, text) }));
+    await unlessAborted(signal, () => Promise.all(storeBooks.map((storeBook) => storeBook.ensure())));
+    for (const { ref } of writes) noteWrite(ref);
     // Deletes are how a full store gets room.
     const overdraft =
       this.carried.length === 0 && writes.every(({ text }) => text === undefined) ? "upkeep" : undefined;
-    for (let mayFreeRoom = true; ;) {
+    for (let mayReclaim = true; ;) {
       const after = this.reads.position;
       const unless = [
         ...this.conditions,
-        ...guarded.map(({ shelf, key }) => ({ book: shelf.book.name, tag: key, after })),
+        ...guarded.map(({ storeBook, key }) => ({ book: storeBook.book.name, tag: key, after })),
       ];
       const outcome = await tenant
         .append([...records, ...this.carried], { unless, overdraft, signal })
         .catch(async (error: unknown) => {
-          if (mayFreeRoom && isOutOfRoom(error) && (await freeRoom(shelves))) return "freed" as const;
-          if (shelves.filter((shelf) => shelf.isMissing(error)).length > 0) return "destroyed" as const;
-          const isOurs = isConflict(error) && guarded.some(({ shelf }) => shelf.book.name === error.details.book);
+          if (mayReclaim && isStorageFull(error) && (await reclaim(storeBooks))) return "freed" as const;
+          if (storeBooks.filter((storeBook) => storeBook.isMissing(error)).length > 0) return "destroyed" as const;
+          const isOurs =
+            isConflict(error) && guarded.some(({ storeBook }) => storeBook.book.name === error.details.book);
           if (isOurs) return "refused" as const;
           throw error;
         });
       if (outcome === "destroyed") return false;
       if (outcome === "freed") {
-        mayFreeRoom = false;
+        mayReclaim = false;
         continue;
       }
       if (outcome !== "refused") {
-        for (const { slot, text } of writes) slot.shelf.upkeep.wrote(slot.key, text);
+        for (const { ref, text } of writes) ref.storeBook.compactor.wrote(ref.key, text);
         onCommit?.(outcome);
         return true;
       }
@@ -103,17 +104,15 @@ export class Attempt {
   }
 
   /** The keys that must not have been written since the snapshot. A body that read nothing has no snapshot. */
-  private guarded(): Slot[] {
+  private guarded(): KeyRef[] {
     if (this.reads.given.size === 0) return [];
     const isSerializable = this.options.isolation !== "snapshot";
-    const slots = isSerializable
-      ? [...this.reads.given.values()]
-      : Array.from(this.writes.values(), ({ slot }) => slot);
+    const refs = isSerializable ? [...this.reads.given.values()] : Array.from(this.writes.values(), ({ ref }) => ref);
     const limit = MAX_CONDITIONS - this.conditions.length;
-    if (slots.length <= limit) return slots;
+    if (refs.length <= limit) return refs;
     const message = isSerializable
-      ? `a serializable transaction that writes may read ${limit} keys, not ${slots.length}; split it, or use isolation: "snapshot"`
-      : `a transaction under snapshot isolation may write ${limit} keys, not ${slots.length}; split it`;
+      ? `a serializable transaction that writes may read ${limit} keys, not ${refs.length}; split it, or use isolation: "snapshot"`
+      : `a transaction under snapshot isolation may write ${limit} keys, not ${refs.length}; split it`;
     throw new WeftlogError("too_large", message, { field: "keys", limit });
   }
 
@@ -127,6 +126,6 @@ export class Attempt {
   }
 }
 
-async function freeRoom(shelves: Shelf[]): Promise<boolean> {
-  return (await Promise.all(shelves.map(({ room }) => room.free()))).includes(true);
+async function reclaim(storeBooks: StoreBook[]): Promise<boolean> {
+  return (await Promise.all(storeBooks.map(({ writer: room }) => room.reclaim()))).includes(true);
 }

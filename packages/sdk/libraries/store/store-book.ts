@@ -1,18 +1,18 @@
 import { KeyedQueue } from "../../../primitives/keyed-queue.ts";
 import type { AppendOptions, Book, Consistency, NewRecord, Tenant, WeftlogError } from "../../index.ts";
 import { MAX_CONDITIONS } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
-import { Room } from "../bookkeeping/upkeep.ts";
-import { Upkeep } from "./upkeep.ts";
-import { Version } from "./versions.ts";
+import { CompactingWriter } from "../bookkeeping/compaction.ts";
+import { hasCode } from "../bookkeeping/retry.ts";
+import { StoreCompactor } from "./compactor.ts";
+import { KeyVersion } from "./versions.ts";
 
 /** The most that one request may ask for. */
 export const MAX_LOOKUP_KEYS: number = MAX_CONDITIONS;
 
-export interface Lookup {
+export interface KeyLookup {
   /** For each key, its last kept record. */
-  versions: (Version | undefined)[];
+  versions: (KeyVersion | undefined)[];
   position: number;
   floor: number;
 }
@@ -21,19 +21,22 @@ interface SharedLookup {
   /** Each key's place in the reply. */
   places: Map<string, number>;
   linearizable: boolean;
-  reply: Promise<Lookup>;
+  reply: Promise<KeyLookup>;
 }
 
 /** The shelf of each store handle, which is no part of its public face. */
-export const shelves: WeakMap<object, Shelf> = new WeakMap();
+export const storeBooks: WeakMap<object, StoreBook> = new WeakMap();
 
 /** A store's book. It is made by the first write, and reads as empty until then. */
-export class Shelf {
+export class StoreBook {
   readonly book: Book;
   /** For messages: `store "accounts"`. */
   readonly title: string;
-  readonly upkeep: Upkeep;
-  readonly room: Room = new Room(() => this.upkeep.free(), "To make room in a store, delete keys and call compact()");
+  readonly compactor: StoreCompactor;
+  readonly writer: CompactingWriter = new CompactingWriter(
+    () => this.compactor.reclaim(),
+    "To make room in a store, delete keys and call compact()",
+  );
   /** By `id` of a key: the transactions that lost on it. Run side by side, most would lose to each other again. */
   readonly retries: KeyedQueue = new KeyedQueue();
   private made: Promise<void> | undefined;
@@ -42,7 +45,7 @@ export class Shelf {
   constructor(tenant: Tenant, name: string) {
     this.book = tenant.book(`${name}/$store`);
     this.title = `store ${JSON.stringify(name)}`;
-    this.upkeep = new Upkeep(this.book, tenant.book(`${name}/$store/upkeep`), this.title);
+    this.compactor = new StoreCompactor(this.book, tenant.book(`${name}/$store/upkeep`), this.title);
   }
 
   /** All writers wait for one promise, which keeps them in call order. */
@@ -58,7 +61,7 @@ export class Shelf {
     } finally {
       release();
     }
-    await this.room.write(() => this.book.append(record, options));
+    await this.writer.write(() => this.book.append(record, options));
   }
 
   /** Whether the error says that the book is not there. The next `ensure` then looks again. */
@@ -73,9 +76,9 @@ export class Shelf {
   }
 
   /** The keys as they are now. The calls of one tick share a request. */
-  async now(keys: readonly string[], linearizable: boolean): Promise<Lookup> {
-    const hasRoom = this.gathering !== undefined && this.gathering.places.size + keys.length <= MAX_LOOKUP_KEYS;
-    const shared = hasRoom ? this.gathering! : this.gather();
+  async now(keys: readonly string[], linearizable: boolean): Promise<KeyLookup> {
+    const fits = this.gathering !== undefined && this.gathering.places.size + keys.length <= MAX_LOOKUP_KEYS;
+    const shared = fits ? this.gathering! : this.gather();
     shared.linearizable ||= linearizable;
     const places = keys.map((key) => {
       if (!shared.places.has(key)) shared.places.set(key, shared.places.size);
@@ -86,12 +89,12 @@ export class Shelf {
   }
 
   /** What is still kept of the keys as they were at a position. */
-  at(keys: readonly string[], position: number): Promise<Lookup> {
+  at(keys: readonly string[], position: number): Promise<KeyLookup> {
     return this.lookUp(keys, { before: position + 1, position });
   }
 
   private gather(): SharedLookup {
-    const send = (): Promise<Lookup> => {
+    const send = (): Promise<KeyLookup> => {
       if (this.gathering === shared) this.gathering = undefined;
       return this.lookUp([...shared.places.keys()], { linearizable: shared.linearizable });
     };
@@ -99,10 +102,10 @@ export class Shelf {
     return (this.gathering = shared);
   }
 
-  private async lookUp(tags: readonly string[], options: Consistency & { before?: number }): Promise<Lookup> {
+  private async lookUp(tags: readonly string[], options: Consistency & { before?: number }): Promise<KeyLookup> {
     try {
       const { records, position, floor } = await this.book.latest({ tags, ...options });
-      return { versions: records.map((record) => record && new Version(record)), position, floor };
+      return { versions: records.map((record) => record && new KeyVersion(record)), position, floor };
     } catch (error) {
       if (!this.isMissing(error) || error.details.position === undefined) throw error;
       return { versions: tags.map(() => undefined), position: error.details.position, floor: 0 };
@@ -111,7 +114,7 @@ export class Shelf {
 
   private async make(): Promise<void> {
     try {
-      await Promise.all([ensureBook(this.book, undefined), ensureBook(this.upkeep.ledger, undefined)]);
+      await Promise.all([ensureBook(this.book, undefined), ensureBook(this.compactor.cycleBook, undefined)]);
     } catch (error) {
       this.forget();
       throw error;

@@ -2,13 +2,13 @@ import type { Observable } from "rxjs";
 import { unlessAborted } from "../../../primitives/abort.ts";
 import type { Abortable, Tenant } from "../../index.ts";
 import { checkFields, checkName, checkText, invalid } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/backoff.ts";
+import { hasCode } from "../bookkeeping/retry.ts";
 import { observeKey } from "./observe.ts";
 import { noteWrite } from "./own-writes.ts";
-import { MAX_LOOKUP_KEYS, Shelf, shelves } from "./store-book.ts";
+import { refOf, ReadView } from "./read-view.ts";
+import { MAX_LOOKUP_KEYS, StoreBook, storeBooks } from "./store-book.ts";
 import { transact, type TransactionBody, type TransactionOptions } from "./transact.ts";
-import { checkKey, jsonOfValue, Version, writeOf } from "./versions.ts";
-import { slotOf, View } from "./view.ts";
+import { checkKey, jsonOfValue, KeyVersion, writeOf } from "./versions.ts";
 
 export interface GetOptions extends Abortable {
   /** True by default. False saves a cluster a round, and may miss other clients' latest writes, but never this one's. */
@@ -31,13 +31,13 @@ export function store<Value = unknown>(tenant: Tenant, name: string): Store<Valu
 export class Store<Value = unknown> {
   readonly tenant: Tenant;
   readonly name: string;
-  private readonly shelf: Shelf;
+  private readonly storeBook: StoreBook;
 
   constructor(tenant: Tenant, name: string) {
     this.tenant = tenant;
     this.name = name;
-    this.shelf = new Shelf(tenant, name);
-    shelves.set(this, this.shelf);
+    this.storeBook = new StoreBook(tenant, name);
+    storeBooks.set(this, this.storeBook);
   }
 
   async get(key: string, options?: GetOptions): Promise<Value | undefined> {
@@ -67,14 +67,14 @@ export class Store<Value = unknown> {
 
   /** Runs the body on a snapshot and commits its writes as one, again after each conflict. Gives what it returned. */
   transaction<Result>(body: TransactionBody<Value, Result>, options: TransactionOptions = {}): Promise<Result> {
-    return transact(this.shelf, body, options);
+    return transact(this.storeBook, body, options);
   }
 
   /** The key's present value, then the value after each write. `undefined` is absent. */
   observe(key: string, options: Abortable = {}): Observable<Value | undefined> {
     checkKey(key);
     checkFields("options", options, ["signal"]);
-    return observeKey(this.shelf, key, options.signal) as Observable<Value | undefined>;
+    return observeKey(this.storeBook, key, options.signal) as Observable<Value | undefined>;
   }
 
   /** The keys as of one moment, sorted. It reads the whole store. */
@@ -89,43 +89,43 @@ export class Store<Value = unknown> {
   async compact(options: Abortable = {}): Promise<void> {
     checkFields("options", options, ["signal"]);
     try {
-      await this.shelf.upkeep.compact(options.signal);
+      await this.storeBook.compactor.compact(options.signal);
     } catch (error) {
-      if (!this.shelf.isMissing(error)) throw error;
+      if (!this.storeBook.isMissing(error)) throw error;
     }
   }
 
   /** Deletes the store with all its objects. A later write makes a new one. */
   async destroy(options: Abortable = {}): Promise<void> {
-    for (const book of [this.shelf.book, this.shelf.upkeep.ledger]) {
+    for (const book of [this.storeBook.book, this.storeBook.compactor.cycleBook]) {
       await book.delete(options).catch((error: unknown) => {
         if (!hasCode(error, "not_found") || error.details.book === undefined) throw error;
       });
     }
-    this.shelf.forget();
+    this.storeBook.forget();
   }
 
-  private async versionsOf(keys: readonly string[], linearizable: boolean): Promise<(Version | undefined)[]> {
-    if (keys.length <= MAX_LOOKUP_KEYS) return (await this.shelf.now(keys, linearizable)).versions;
-    const slots = keys.map((key) => slotOf(this.shelf, key));
-    const { versions } = await View.now(slots, linearizable);
-    return slots.map(({ id }) => versions.get(id));
+  private async versionsOf(keys: readonly string[], linearizable: boolean): Promise<(KeyVersion | undefined)[]> {
+    if (keys.length <= MAX_LOOKUP_KEYS) return (await this.storeBook.now(keys, linearizable)).versions;
+    const refs = keys.map((key) => refOf(this.storeBook, key));
+    const { versions } = await ReadView.now(refs, linearizable);
+    return refs.map(({ id }) => versions.get(id));
   }
 
   private async write(key: string, text: string | undefined, options: Abortable): Promise<void> {
     checkKey(key);
     checkFields("options", options, ["signal"]);
-    const { shelf } = this;
+    const { storeBook } = this;
     const { signal } = options;
-    noteWrite({ shelf, key });
+    noteWrite({ storeBook, key });
     // Deletes are how a full store gets room.
     const overdraft = text === undefined ? "upkeep" : undefined;
     for (;;) {
       try {
-        await unlessAborted(signal, () => shelf.append(writeOf(key, text), { overdraft, signal }));
-        return shelf.upkeep.wrote(key, text);
+        await unlessAborted(signal, () => storeBook.append(writeOf(key, text), { overdraft, signal }));
+        return storeBook.compactor.wrote(key, text);
       } catch (error) {
-        if (!shelf.isMissing(error)) throw error;
+        if (!storeBook.isMissing(error)) throw error;
       }
     }
   }
@@ -134,14 +134,14 @@ export class Store<Value = unknown> {
     for (;;) {
       const keys = new Set<string>();
       try {
-        for await (const record of this.shelf.book.read({ linearizable: true, onTrimmed: "fail", signal })) {
-          const { key, isDelete } = new Version(record);
+        for await (const record of this.storeBook.book.read({ linearizable: true, onTrimmed: "fail", signal })) {
+          const { key, isDelete } = new KeyVersion(record);
           if (isDelete) keys.delete(key);
           else if (key.startsWith(prefix)) keys.add(key);
         }
         return [...keys].sort();
       } catch (error) {
-        if (this.shelf.isMissing(error)) return [];
+        if (this.storeBook.isMissing(error)) return [];
         if (!hasCode(error, "trimmed")) throw error;
       }
     }

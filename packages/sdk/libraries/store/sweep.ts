@@ -1,7 +1,7 @@
 import type { Book } from "../../index.ts";
 import { MAX_CONDITIONS } from "../../internal.ts";
-import { isConflict } from "../bookkeeping/backoff.ts";
-import { Version } from "./versions.ts";
+import { isConflict } from "../bookkeeping/retry.ts";
+import { KeyVersion } from "./versions.ts";
 
 export interface Moved {
   objects: number;
@@ -12,13 +12,13 @@ export interface Moved {
  * Trims a store's book through a seq, a page at a time, having first copied the page's live values forward. A trim only
  * ever takes records that have a later one, and deletes, so any number of sweeps may run at once, or stop anywhere.
  */
-export async function sweep(book: Book, through: number, signal: AbortSignal | undefined): Promise<Moved> {
+export async function sweepStore(book: Book, through: number, signal: AbortSignal | undefined): Promise<Moved> {
   const moved = { objects: 0, bytes: 0 };
   for (;;) {
     signal?.throwIfAborted();
     const { records } = await book.page({ before: through + 1, position: through, limit: MAX_CONDITIONS });
     if (records.length === 0) return moved;
-    const values = records.map((record) => new Version(record)).filter(({ isDelete }) => !isDelete);
+    const values = records.map((record) => new KeyVersion(record)).filter(({ isDelete }) => !isDelete);
     for (const { record } of await copyLive(book, values)) {
       moved.objects++;
       moved.bytes += record.raw.length;
@@ -28,7 +28,7 @@ export async function sweep(book: Book, through: number, signal: AbortSignal | u
 }
 
 /** Each refusal shows that one more of the values is dead, or that another sweep has passed, so this ends. */
-async function copyLive(book: Book, values: Version[]): Promise<Version[]> {
+async function copyLive(book: Book, values: KeyVersion[]): Promise<KeyVersion[]> {
   let live = values;
   while (live.length > 0) {
     const { tags, position } = await book.tail({ tag: [...new Set(live.map(({ key }) => key))] });

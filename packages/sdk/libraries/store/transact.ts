@@ -2,11 +2,11 @@ import { pause, unlessAborted } from "../../../primitives/abort.ts";
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { type Abortable, type Appended, type Eventually, WeftlogError } from "../../index.ts";
 import { checkFields, invalid, resultOf } from "../../internal.ts";
-import { Attempt } from "./attempt.ts";
+import { TransactionAttempt } from "./attempt.ts";
 import { ownWrites, writeNameOf } from "./own-writes.ts";
-import type { Shelf } from "./store-book.ts";
+import type { KeyRef } from "./read-view.ts";
+import type { StoreBook } from "./store-book.ts";
 import { Transaction } from "./transaction.ts";
-import type { Slot } from "./view.ts";
 
 export interface TransactionOptions extends Abortable {
   /** `"serializable"` by default: conflicts with writes to what it read. `"snapshot"`: to what it wrote. */
@@ -33,25 +33,25 @@ const MAX_HOLD_MS = 250;
 
 /** Runs the body until it commits, throws, or is stopped. */
 export async function transact<Value, Result>(
-  shelf: Shelf,
+  storeBook: StoreBook,
   body: TransactionBody<Value, Result>,
   options: TransactionOptions,
 ): Promise<Result> {
   checkArguments(body, options);
   const { signal } = options;
   const call = async (tx: Transaction<Value>): Promise<Result> => resultOf(body(tx), options);
-  let attempt = new Attempt(options, []);
-  let outcome = await run(shelf, attempt, call, signal);
+  let attempt = new TransactionAttempt(options, []);
+  let outcome = await run(storeBook, attempt, call, signal);
   for (let conflicts = 1, ownConflicts = 0; outcome === undefined; conflicts++) {
     const { asked, changed } = attempt.reads;
-    if (conflicts === WARN_AFTER_CONFLICTS && changed !== undefined) shelf.book.tenant.warn(starved(changed));
-    const next = (attempt = new Attempt(options, [...asked.values()]));
+    if (conflicts === WARN_AFTER_CONFLICTS && changed !== undefined) storeBook.book.tenant.warn(starved(changed));
+    const next = (attempt = new TransactionAttempt(options, [...asked.values()]));
     const own = conflicts < WATCH_AFTER_CONFLICTS ? undefined : new Set<string>();
     const retry = async (): Promise<Outcome<Result>> => {
       if (conflicts > 1) await pause(Math.random() * retryDelayMs(CONFLICT, conflicts - 1), signal);
-      return run<Value, Result>(shelf, next, own ? (tx) => ownWrites.run(own, () => call(tx)) : call, signal);
+      return run<Value, Result>(storeBook, next, own ? (tx) => ownWrites.run(own, () => call(tx)) : call, signal);
     };
-    outcome = await (changed === undefined ? retry() : queued(shelf.retries.acquire(changed.id, signal), retry));
+    outcome = await (changed === undefined ? retry() : queued(storeBook.retries.acquire(changed.id, signal), retry));
     const lostOn = next.reads.changed;
     ownConflicts = lostOn !== undefined && own?.has(writeNameOf(lostOn)) ? ownConflicts + 1 : 0;
     if (ownConflicts === MOST_OWN_CONFLICTS) throw selfConflict(lostOn!);
@@ -65,35 +65,35 @@ async function queued<Result>(acquiring: Promise<() => void>, retry: () => Promi
   return retry().finally(() => (clearTimeout(timer), release()));
 }
 
-function selfConflict({ shelf, key }: Slot): WeftlogError {
+function selfConflict({ storeBook, key }: KeyRef): WeftlogError {
   const message =
-    `the transaction can never commit: its own body writes the key ${JSON.stringify(key)} of ${shelf.title} ` +
+    `the transaction can never commit: its own body writes the key ${JSON.stringify(key)} of ${storeBook.title} ` +
     "outside it, each time that it runs. Pass tx to the code that writes the key, or call that after the transaction";
-  return new WeftlogError("invalid", message, { field: "body", book: shelf.book.name, tag: key });
+  return new WeftlogError("invalid", message, { field: "body", book: storeBook.book.name, tag: key });
 }
 
-function starved({ shelf, key }: Slot): WeftlogError {
+function starved({ storeBook, key }: KeyRef): WeftlogError {
   const message =
     `a transaction has lost ${WARN_AFTER_CONFLICTS} conflicts, the last on the key ${JSON.stringify(key)} of ` +
-    `${shelf.title}, and goes on trying. Shorten its body, and check that it does not cause that write itself`;
-  return new WeftlogError("condition_failed", message, { book: shelf.book.name, tag: key });
+    `${storeBook.title}, and goes on trying. Shorten its body, and check that it does not cause that write itself`;
+  return new WeftlogError("condition_failed", message, { book: storeBook.book.name, tag: key });
 }
 
 async function run<Value, Result>(
-  shelf: Shelf,
-  attempt: Attempt,
+  storeBook: StoreBook,
+  attempt: TransactionAttempt,
   body: (tx: Transaction<Value>) => Promise<Result>,
   signal: AbortSignal | undefined,
 ): Promise<Outcome<Result>> {
   let result!: Result;
   try {
-    result = await unlessAborted(signal, () => body(new Transaction(attempt, shelf)));
+    result = await unlessAborted(signal, () => body(new Transaction(attempt, storeBook)));
   } catch (error) {
     if (!attempt.reads.isLost) throw error;
   } finally {
     attempt.end();
   }
-  return !attempt.reads.isLost && (await attempt.commit(shelf.book.tenant)) ? { result } : undefined;
+  return !attempt.reads.isLost && (await attempt.commit(storeBook.book.tenant)) ? { result } : undefined;
 }
 
 function checkArguments(body: unknown, options: TransactionOptions): void {

@@ -1,22 +1,22 @@
 import { handled } from "../../../primitives/abort.ts";
 import type { Condition, NewRecord } from "../../index.ts";
 import { checkFields, invalid } from "../../internal.ts";
-import type { Attempt } from "./attempt.ts";
-import { type Shelf, shelves } from "./store-book.ts";
+import type { TransactionAttempt } from "./attempt.ts";
+import { type KeyRef, refOf } from "./read-view.ts";
+import { type StoreBook, storeBooks } from "./store-book.ts";
 import type { Store } from "./store.ts";
 import { checkKey, jsonOfValue } from "./versions.ts";
-import { type Slot, slotOf } from "./view.ts";
 
 export type CarriedRecord = NewRecord & { book: string };
 
 /** One store, as a transaction's body sees it: a snapshot, under the transaction's own writes. */
 export class Transaction<Value = unknown> {
-  private readonly attempt: Attempt;
-  private readonly shelf: Shelf;
+  private readonly attempt: TransactionAttempt;
+  private readonly storeBook: StoreBook;
 
-  constructor(attempt: Attempt, shelf: Shelf) {
+  constructor(attempt: TransactionAttempt, storeBook: StoreBook) {
     this.attempt = attempt;
-    this.shelf = shelf;
+    this.storeBook = storeBook;
   }
 
   get(key: string): Promise<Value | undefined> {
@@ -29,23 +29,23 @@ export class Transaction<Value = unknown> {
 
   /** The value is copied at the call. */
   set(key: string, value: Value): void {
-    this.attempt.write(this.slot(key), jsonOfValue(value));
+    this.attempt.write(this.ref(key), jsonOfValue(value));
   }
 
   delete(key: string): void {
-    this.attempt.write(this.slot(key), undefined);
+    this.attempt.write(this.ref(key), undefined);
   }
 
   /** Another store of the same tenant, within this transaction. */
   of<Other>(other: Store<Other>): Transaction<Other> {
-    const shelf = shelves.get(other);
-    if (shelf === undefined) throw invalid("store", "must be a store");
-    const { tenant } = this.shelf.book;
+    const storeBook = storeBooks.get(other);
+    if (storeBook === undefined) throw invalid("store", "must be a store");
+    const { tenant } = this.storeBook.book;
     // `closing` is one object for all handles of a client.
     if (other.tenant.name !== tenant.name || other.tenant.closing !== tenant.closing) {
       throw invalid("store", "must belong to the same tenant and client as the transaction");
     }
-    return new Transaction(this.attempt, shelf);
+    return new Transaction(this.attempt, storeBook);
   }
 
   /** Adds records and conditions of any of the tenant's books to the commit. The books must exist. */
@@ -61,11 +61,11 @@ export class Transaction<Value = unknown> {
 
   private async read(keys: readonly string[]): Promise<(Value | undefined)[]> {
     if (!Array.isArray(keys)) throw invalid("keys", "must be an array");
-    return (await this.attempt.read(Array.from(keys, (key: string) => this.slot(key)))) as (Value | undefined)[];
+    return (await this.attempt.read(Array.from(keys, (key: string) => this.ref(key)))) as (Value | undefined)[];
   }
 
-  private slot(key: string): Slot {
+  private ref(key: string): KeyRef {
     checkKey(key);
-    return slotOf(this.shelf, key);
+    return refOf(this.storeBook, key);
   }
 }

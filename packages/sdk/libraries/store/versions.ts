@@ -10,7 +10,7 @@ import { checkFormat } from "../bookkeeping/books.ts";
  */
 import { checkBytes } from "../bookkeeping/checks.ts";
 
-export const FORMAT: number = 1;
+export const STORE_FORMAT: number = 1;
 const MAX_VALUE_BYTES = MAX_DATA_BYTES - 64;
 
 interface Stored {
@@ -30,18 +30,21 @@ export function jsonOfValue(value: unknown): string {
 
 /** The record that sets a key to some JSON text, or with none, deletes it. */
 export function writeOf(key: string, text: string | undefined): NewRecord {
-  return { tags: [key], data: new JsonText(`{"format":${FORMAT}${text === undefined ? "" : `,"value":${text}`}}`) };
+  return {
+    tags: [key],
+    data: new JsonText(`{"format":${STORE_FORMAT}${text === undefined ? "" : `,"value":${text}`}}`),
+  };
 }
 
 /** One write of a key, as read from the book. */
-export class Version {
+export class KeyVersion {
   readonly record: LogRecord;
   readonly isDelete: boolean;
   private isTaken: boolean = false;
 
   constructor(record: LogRecord) {
     const stored = record.data as Stored | null;
-    checkFormat(record.book, record.tags.length === 1 ? stored?.format : undefined, FORMAT);
+    checkFormat(record.book, record.tags.length === 1 ? stored?.format : undefined, STORE_FORMAT);
     this.record = record;
     this.isDelete = stored!.value === undefined;
   }

@@ -1,6 +1,6 @@
-export type { RetryOptions } from "../bookkeeping/backoff.ts";
-export type { BatchHandler, BatchOptions } from "./group/batches.ts";
-export type { Delivery, DeliveryOptions } from "./group/deliveries.ts";
+export type { RetryOptions } from "../bookkeeping/retry.ts";
+export type { BatchHandler, BatchOptions } from "./group/batch-runner.ts";
+export type { Delivery, DeliveryOptions } from "./group/delivery-runner.ts";
 export type { ListGroupsOptions, GroupInfo } from "./membership/control.ts";
 export type { GroupDescription, MemberInfo, PartitionInfo } from "./membership/describe.ts";
 export { type ConsumerGroup, consumerGroup, type GroupOptions, listGroups, type RewindOptions } from "./group/group.ts";

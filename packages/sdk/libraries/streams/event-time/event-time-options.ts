@@ -1,6 +1,6 @@
 import type { LogRecord } from "../../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../../internal.ts";
-import { WAY_ON, whereIs } from "../membership/dead-letters.ts";
+import { DEAD_LETTER_ADVICE, whereIs } from "../membership/dead-letters.ts";
 
 /** Milliseconds since 1970, a `Date`, or RFC 3339 text. A date alone means its midnight in UTC. */
 export type Time = number | Date | string;
@@ -42,14 +42,14 @@ export function checkEventTime<Data>(eventTime: EventTime<Data>): void {
   if (watermark !== undefined && watermark !== "source" && watermark !== "partition") {
     throw invalid("eventTime.watermark", 'must be "source" or "partition"');
   }
-  checkDuration("eventTime.latenessMs", eventTime.latenessMs ?? 0, 0);
-  checkDuration("eventTime.idleMs", eventTime.idleMs ?? 1, 1);
+  checkTimeSpan("eventTime.latenessMs", eventTime.latenessMs ?? 0, 0);
+  checkTimeSpan("eventTime.idleMs", eventTime.idleMs ?? 1, 1);
   if (eventTime.maxAheadMs !== Infinity) checkInteger("eventTime.maxAheadMs", eventTime.maxAheadMs, 0);
   checkInteger("eventTime.endsAt", eventTime.endsAt, 0);
 }
 
 /** The upper bound keeps every sum of a time and a duration exact. */
-export function checkDuration(field: string, ms: number, least: number): void {
+export function checkTimeSpan(field: string, ms: number, least: number): void {
   if (Number.isInteger(ms) && ms >= least && ms <= LATEST - EARLIEST) return;
   throw invalid(field, `must be a whole number of milliseconds, from ${least} up to 10,000 years`);
 }
@@ -64,7 +64,7 @@ export function millisecondsOf(field: string, time: unknown, record?: LogRecord)
   if (typeof ms === "number" && ms >= EARLIEST && ms <= LATEST) return Math.floor(ms);
   const shown = typeof time === "string" ? JSON.stringify(time.slice(0, 64)) : typeof ms === "number" ? ms : typeof ms;
   const forms = "milliseconds since 1970, a Date, or RFC 3339 text with a zone";
-  const source = record === undefined ? "" : ` in ${whereIs(record)}; ${WAY_ON}`;
+  const source = record === undefined ? "" : ` in ${whereIs(record)}; ${DEAD_LETTER_ADVICE}`;
   throw invalid(field, `must be ${forms}, in the years 0 to 9999, but is ${shown}${source}`);
 }
 
@@ -72,7 +72,7 @@ export function eventTimeOf<Data>(eventTime: EventTime<Data>, record: LogRecord<
   const { maxAheadMs = DEFAULT_MAX_AHEAD_MS } = eventTime;
   const time = millisecondsOf("the event time", eventTime.of(record), record);
   if (time - logTime <= maxAheadMs) return time;
-  const reason = `is more than ${maxAheadMs} ms after ${whereIs(record)} was appended; raise maxAheadMs, or ${WAY_ON}`;
+  const reason = `is more than ${maxAheadMs} ms after ${whereIs(record)} was appended; raise maxAheadMs, or ${DEAD_LETTER_ADVICE}`;
   throw invalid("the event time", `${new Date(time).toISOString()} ${reason}`);
 }
 

@@ -2,7 +2,7 @@ import type { Observable } from "rxjs";
 import { checkFields, invalid } from "../../../internal.ts";
 import { checkOutputBook } from "../processor/output.ts";
 import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
-import { EventTimeDrive } from "./event-time-drive.ts";
+import { EventTimeDriver } from "./event-time-driver.ts";
 import { checkEventTime, type EventTime } from "./event-time-options.ts";
 import type { Operator } from "./operator.ts";
 import { controlOf, type Input, namesOf } from "./several-books.ts";
@@ -35,7 +35,7 @@ export abstract class EventTimeEngine<Data> extends Engine<Data> {
   protected operate<Result>(operatorOf: () => Operator<Data, Result>): Observable<Result> {
     return this.drive<Result>(() => {
       const operator = operatorOf();
-      return (run) => new EventTimeDrive(run, operator, this.eventTime, this.books).drive();
+      return (run) => new EventTimeDriver(run, operator, this.eventTime, this.books).drive();
     });
   }
 }

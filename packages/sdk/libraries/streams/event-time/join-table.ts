@@ -2,13 +2,13 @@
 import type { Observable } from "rxjs";
 import { type Book, type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
 import { checkFields, invalid, textOf } from "../../../internal.ts";
-import { WAY_ON } from "../membership/dead-letters.ts";
+import { DEAD_LETTER_ADVICE } from "../membership/dead-letters.ts";
 import { feed } from "../membership/feed.ts";
 import { decoded, isUndecodable } from "../membership/undecodable.ts";
 import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
-import type { Run } from "../processor/run.ts";
+import type { ProcessorRun } from "../processor/run.ts";
 import { Step } from "../processor/step.ts";
-import type { Transaction } from "../processor/transaction.ts";
+import type { StepTransaction } from "../processor/transaction.ts";
 import { checkFunction } from "./event-time-options.ts";
 import { keep, type KeptRecord, restore } from "./join-record.ts";
 import { controlOf } from "./several-books.ts";
@@ -39,15 +39,18 @@ export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
     });
   }
 
-  private async driveRows<Result>(run: Run<Result>, handler: RowHandler<Data, Row, Result, State>): Promise<void> {
-    for await (const { records, cursor } of feed(run.settings.control, run.share)) {
+  private async driveRows<Result>(
+    run: ProcessorRun<Result>,
+    handler: RowHandler<Data, Row, Result, State>,
+  ): Promise<void> {
+    for await (const { records, cursor } of feed(run.settings.control, run.assignment)) {
       for (const record of records) {
         const isRow = record.book === this.table.name;
-        const handle = (transaction: Transaction): Eventually<Result> =>
+        const handle = (transaction: StepTransaction): Eventually<Result> =>
           isRow
             ? (setRow(transaction, record) as Result)
             : this.withRow(transaction, decoded(record as LogRecord<Data>), handler);
-        const partition = run.partitions.get(partitionOf(record, run.share.of))!;
+        const partition = run.partitions.get(partitionOf(record, run.assignment.of))!;
         const pending = run.step({ partition, key: record.key, record, quiet: isRow, handle });
         if (pending !== undefined) await pending;
       }
@@ -57,7 +60,7 @@ export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
   }
 
   private withRow<Result>(
-    transaction: Transaction,
+    transaction: StepTransaction,
     record: LogRecord<Data>,
     handler: RowHandler<Data, Row, Result, State>,
   ): Eventually<Result> {
@@ -69,15 +72,16 @@ export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
   }
 }
 
-function setRow(transaction: Transaction, record: LogRecord): void {
+function setRow(transaction: StepTransaction, record: LogRecord): void {
   // A removal need not fit the table's schema.
   const isRemoval = isUndecodable(record) && !record.binary ? textOf(record.raw) === "null" : record.data === null;
   if (isRemoval) transaction.delete(ROW_SPACE, keyOf(transaction));
   else transaction.set(ROW_SPACE, keyOf(transaction), keep(decoded(record)));
 }
 
-function keyOf({ key }: Transaction): string {
-  if (key === undefined) throw invalid("key", `is needed in a join, so append or emit each record with one; ${WAY_ON}`);
+function keyOf({ key }: StepTransaction): string {
+  if (key === undefined)
+    throw invalid("key", `is needed in a join, so append or emit each record with one; ${DEAD_LETTER_ADVICE}`);
   return key;
 }
 

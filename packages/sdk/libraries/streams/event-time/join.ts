@@ -6,7 +6,7 @@ import { mergeAll, type Observable } from "rxjs";
 import type { Book, Eventually, LogRecord } from "../../../index.ts";
 import { resultOf } from "../../../internal.ts";
 import { Step } from "../processor/step.ts";
-import { checkDuration, checkFunction } from "./event-time-options.ts";
+import { checkTimeSpan, checkFunction } from "./event-time-options.ts";
 import { checkOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import { keep, type KeptRecord, restore } from "./join-record.ts";
 import type { KeyTimers } from "./key-timers.ts";
@@ -25,7 +25,7 @@ export class Join<Left, Right, State> extends EventTimeEngine<Left | Right> {
   constructor(left: Book<Left, never>, right: Book<Right, never>, name: string, options: JoinOptions<Left | Right>) {
     checkOptions(options, "withinMs");
     const { withinMs } = options;
-    checkDuration("withinMs", withinMs, 0);
+    checkTimeSpan("withinMs", withinMs, 0);
     super([left, right] as Book<Left | Right, never>[], name, options, { kind: "join", withinMs });
     this.sides = { left, right };
     this.withinMs = withinMs;
@@ -75,7 +75,7 @@ function joinOperator<Left, Right, Result, State>(
   }
 
   return {
-    laneOf: (name) => name[0]!,
+    seriesOf: (name) => name[0]!,
     emits: { onRecord: true, onTimer: false },
     onRecord(timers, record, time) {
       const [side, other] = record.book === books.left.name ? ["l", "r"] : ["r", "l"];

@@ -5,7 +5,7 @@
  *   space "timer", key: the record key, U+0000, the timer's name      value: [at] or [at, value]
  */
 import type { PartitionState } from "../processor/state.ts";
-import type { Transaction } from "../processor/transaction.ts";
+import type { StepTransaction } from "../processor/transaction.ts";
 import { type QueuedTimer, splitTimerId, timerId, type TimerQueue } from "./timer-queue.ts";
 
 export const TIMER_SPACE: string = "timer";
@@ -21,11 +21,11 @@ export function* storedTimers(state: PartitionState): Generator<QueuedTimer> {
 /** One key's timers, as one try of a step sees them. The queue learns of changes only once the step has succeeded. */
 export class KeyTimers {
   readonly key: string;
-  readonly transaction: Transaction;
+  readonly transaction: StepTransaction;
   private readonly queue: TimerQueue;
   private readonly changes: [name: string, at: number | undefined][] = [];
 
-  constructor(transaction: Transaction, key: string, queue: TimerQueue) {
+  constructor(transaction: StepTransaction, key: string, queue: TimerQueue) {
     this.transaction = transaction;
     this.key = key;
     this.queue = queue;
@@ -47,8 +47,8 @@ export class KeyTimers {
   }
 
   /** As they were when the step began. See `TimerQueue.range`. */
-  range(lane: string, at: number, test: (timer: QueuedTimer) => boolean): QueuedTimer[] {
-    return this.queue.range(this.key, lane, at, test);
+  range(series: string, at: number, test: (timer: QueuedTimer) => boolean): QueuedTimer[] {
+    return this.queue.range(this.key, series, at, test);
   }
 
   applyToQueue(): void {

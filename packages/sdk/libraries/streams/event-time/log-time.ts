@@ -4,16 +4,16 @@
  * there for a while: from records that follow one another closely, or from its answers to this worker.
  */
 import { within } from "../../../../primitives/within.ts";
-import { hasCode, isOutage } from "../../bookkeeping/backoff.ts";
+import { hasCode, isOutage } from "../../bookkeeping/retry.ts";
 import type { FeedPage } from "../membership/feed.ts";
-import type { Run } from "../processor/run.ts";
+import type { ProcessorRun } from "../processor/run.ts";
 
 export interface TimedPage<Data> extends FeedPage<Data> {
   /** No record that the feed has yet to give was sent before this. */
   logTime?: number | undefined;
 }
 
-export interface Watch {
+export interface SilenceWatch {
   /** The books of the feed, or none for a tenant's. */
   books: readonly string[];
   /** Whether the feed has every partition. */
@@ -24,7 +24,7 @@ export interface Watch {
 }
 
 /** How often a worker looks at log time in a silence. */
-const LOOK_MS = { least: 100, most: 1000 };
+const PROBE_MS = { least: 100, most: 1000 };
 /** A shorter gap between signs of the server is not taken for an absence, since a busy machine has those. */
 const LEAST_ABSENCE_MS = 500;
 /** Twice the SDK's longest pause between tries, so that every producer has reconnected and sent what it held. */
@@ -33,7 +33,7 @@ const RECONNECT_MS = 2000;
 const LEAST_ANSWERS = 3;
 
 /** Tracks how long the server has been there without a break, from times that are all of one clock. */
-class Presence {
+class Uptime {
   private readonly absenceMs: number;
   private sinceMs: number = 0;
   private lastMs: number = -Infinity;
@@ -62,13 +62,13 @@ class Presence {
 /** The feed's pages, and an empty one every so often in a silence. */
 export async function* withLogTime<Data, Result>(
   pages: AsyncGenerator<FeedPage<Data>, void>,
-  run: Run<Result>,
-  watch: Watch,
+  run: ProcessorRun<Result>,
+  watch: SilenceWatch,
 ): AsyncGenerator<TimedPage<Data>, void> {
-  const everyMs = Math.min(Math.max(watch.idleMs / 4, LOOK_MS.least), LOOK_MS.most);
+  const everyMs = Math.min(Math.max(watch.idleMs / 4, PROBE_MS.least), PROBE_MS.most);
   const absenceMs = Math.max(2 * everyMs, LEAST_ABSENCE_MS);
-  const [written, answered] = [new Presence(absenceMs), new Presence(absenceMs)];
-  let cursor = Math.min(...run.share.cursors.values());
+  const [written, answered] = [new Uptime(absenceMs), new Uptime(absenceMs)];
+  let cursor = Math.min(...run.assignment.cursors.values());
   let next: Promise<IteratorResult<FeedPage<Data>, void>> | undefined;
   try {
     for (;;) {
@@ -86,7 +86,7 @@ export async function* withLogTime<Data, Result>(
       if (records.length > 0) answered.saw(performance.now());
       else if (watch.isWanted()) {
         const askedAtMs = performance.now();
-        const answer = await look(run, watch, cursor);
+        const answer = await probeLogTime(run, watch, cursor);
         if (answer !== undefined) answered.took(performance.now() - askedAtMs);
         if (answer !== undefined && answered.saw(performance.now())) logTime = answer.silentUntil;
       }
@@ -99,21 +99,21 @@ export async function* withLogTime<Data, Result>(
 }
 
 /** Gives the time of the newest heartbeat or commit, if the feed has nothing unread, and `undefined` in an outage. */
-async function look<Result>(
-  run: Run<Result>,
-  watch: Watch,
+async function probeLogTime<Result>(
+  run: ProcessorRun<Result>,
+  watch: SilenceWatch,
   after: number,
 ): Promise<{ silentUntil?: number } | undefined> {
   const { control, controlBook } = run.settings;
-  const { selection, cursors, of, leaving: signal } = run.share;
+  const { selection, cursors, of, leaving: signal } = run.assignment;
   const sources = watch.books.length === 0 ? [control.source] : watch.books.map((name) => control.tenant.book(name));
   const partition = watch.whole ? undefined : { index: [...cursors.keys()], of };
   try {
     // A gateway that is cut off from its cluster would answer any other read.
-    const witness = await controlBook.readPrev({ linearizable: true, signal });
+    const latest = await controlBook.readPrev({ linearizable: true, signal });
     const range = { ...selection, partition, after, limit: 1, signal };
     const counts = await Promise.all(sources.map((source) => source.count(range)));
-    return witness && counts.every(({ count }) => count === 0) ? { silentUntil: Date.parse(witness.time) } : {};
+    return latest && counts.every(({ count }) => count === 0) ? { silentUntil: Date.parse(latest.time) } : {};
   } catch (error) {
     // The feed outlasts an outage, and reports a trim itself.
     if (signal.aborted || isOutage(error) || hasCode(error, "trimmed")) return undefined;

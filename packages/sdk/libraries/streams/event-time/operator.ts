@@ -1,11 +1,11 @@
 import type { Eventually, LogRecord } from "../../../index.ts";
 import type { KeyTimers } from "./key-timers.ts";
-import type { LaneOf, QueuedTimer } from "./timer-queue.ts";
+import type { SeriesOf, QueuedTimer } from "./timer-queue.ts";
 
 /** What timers, windows and joins each do in event time. Each call is one step, on one key. */
 export interface Operator<Data, Result> {
   /** Given if the operator searches a key's timers by time. */
-  laneOf?: LaneOf;
+  seriesOf?: SeriesOf;
   /** The calls whose results are emitted. */
   emits: { onRecord: boolean; onTimer: boolean };
   /** Late records never reach `onRecord`. By default, those before the watermark. */

@@ -1,29 +1,29 @@
 import type { PartitionState } from "../processor/state.ts";
 import { storedTimers } from "./key-timers.ts";
-import { compareTimers, type LaneOf, type QueuedTimer, TimerQueue } from "./timer-queue.ts";
-import { NO_PROGRESS, type Progress, watermarkAt, watermarkOf } from "./watermark.ts";
+import { compareTimers, type SeriesOf, type QueuedTimer, TimerQueue } from "./timer-queue.ts";
+import { NO_PROGRESS, type TimeProgress, watermarkAt, watermarkOf } from "./watermark.ts";
 
 /** The watermark and the timers of the partitions that keep one time: all of a worker's, or a single one. */
 export class Timeline {
   readonly timers: TimerQueue;
   /** Ahead of `progress` during a silence. That part is not stored, but each partition's `fired` is. */
   watermark: number;
-  private current: Progress;
+  private current: TimeProgress;
   /** Lowest cursor first. */
   private readonly partitions: { state: PartitionState; cursor: number }[];
 
   /** Reading resumes at the lowest cursor, so time resumes from what was stored with that one. */
-  constructor(states: readonly PartitionState[], cursors: ReadonlyMap<number, number>, laneOf: LaneOf | undefined) {
+  constructor(states: readonly PartitionState[], cursors: ReadonlyMap<number, number>, seriesOf: SeriesOf | undefined) {
     const partitions = states.map((state) => ({ state, cursor: cursors.get(state.index)! }));
     this.partitions = partitions.toSorted((a, b) => a.cursor - b.cursor);
-    this.current = (this.partitions[0]?.state.mark as Progress | undefined) ?? NO_PROGRESS;
+    this.current = (this.partitions[0]?.state.mark as TimeProgress | undefined) ?? NO_PROGRESS;
     this.watermark = watermarkOf(this.current);
-    this.timers = new TimerQueue(laneOf);
+    this.timers = new TimerQueue(seriesOf);
     const stored = states.flatMap((state) => [...storedTimers(state)]);
     for (const timer of stored.toSorted(compareTimers)) this.timers.set(timer);
   }
 
-  get progress(): Progress {
+  get progress(): TimeProgress {
     return this.current;
   }
 
@@ -32,7 +32,7 @@ export class Timeline {
     return first !== undefined && first.at <= this.watermark ? first : undefined;
   }
 
-  moveTo(progress: Progress): void {
+  moveTo(progress: TimeProgress): void {
     this.current = progress;
     this.watermark = Math.max(this.watermark, watermarkOf(progress));
   }

@@ -9,10 +9,10 @@ export interface QueuedTimer {
   readonly at: number;
 }
 
-type Entry = QueuedTimer & Placed;
+type HeapTimer = QueuedTimer & Placed;
 
 /** Sorts a key's timers into lanes, each of which can be searched by time. */
-export type LaneOf = (name: string) => string;
+export type SeriesOf = (name: string) => string;
 
 /** A key holds no control character, so the first one ends it. */
 export function timerId(key: string, name: string): string {
@@ -32,13 +32,13 @@ export function compareTimers(a: QueuedTimer, b: QueuedTimer): number {
 }
 
 export class TimerQueue {
-  private readonly heap: Heap<Entry> = new Heap<Entry>(compareTimers);
-  private readonly byId = new Map<string, Entry>();
-  private readonly lanes = new Map<string, Lane>();
-  private readonly laneOf: LaneOf | undefined;
+  private readonly heap: Heap<HeapTimer> = new Heap<HeapTimer>(compareTimers);
+  private readonly byId = new Map<string, HeapTimer>();
+  private readonly seriesById = new Map<string, TimerSeries>();
+  private readonly seriesOf: SeriesOf | undefined;
 
-  constructor(laneOf?: LaneOf) {
-    this.laneOf = laneOf;
+  constructor(seriesOf?: SeriesOf) {
+    this.seriesOf = seriesOf;
   }
 
   get first(): QueuedTimer | undefined {
@@ -54,11 +54,11 @@ export class TimerQueue {
     const entry = { partition, key, name, at, place: 0 };
     this.byId.set(id, entry);
     this.heap.add(entry);
-    if (this.laneOf === undefined) return;
-    const laneId = timerId(key, this.laneOf(name));
-    const lane = this.lanes.get(laneId);
-    if (lane === undefined) this.lanes.set(laneId, new Lane(entry));
-    else lane.add(entry);
+    if (this.seriesOf === undefined) return;
+    const seriesId = timerId(key, this.seriesOf(name));
+    const series = this.seriesById.get(seriesId);
+    if (series === undefined) this.seriesById.set(seriesId, new TimerSeries(entry));
+    else series.add(entry);
   }
 
   delete(key: string, name: string): void {
@@ -70,22 +70,22 @@ export class TimerQueue {
   }
 
   /** The timers of a key's lane in order, from the first that is set for `at` or later, while they pass the test. */
-  range(key: string, lane: string, at: number, test: (timer: QueuedTimer) => boolean): QueuedTimer[] {
-    return this.lanes.get(timerId(key, lane))?.range(at, test) ?? [];
+  range(key: string, series: string, at: number, test: (timer: QueuedTimer) => boolean): QueuedTimer[] {
+    return this.seriesById.get(timerId(key, series))?.range(at, test) ?? [];
   }
 
-  private unlink(entry: Entry): void {
+  private unlink(entry: HeapTimer): void {
     this.heap.remove(entry);
-    if (this.laneOf === undefined) return;
-    const laneId = timerId(entry.key, this.laneOf(entry.name));
-    const lane = this.lanes.get(laneId)!;
-    lane.remove(entry);
-    if (lane.isEmpty) this.lanes.delete(laneId);
+    if (this.seriesOf === undefined) return;
+    const seriesId = timerId(entry.key, this.seriesOf(entry.name));
+    const series = this.seriesById.get(seriesId)!;
+    series.remove(entry);
+    if (series.isEmpty) this.seriesById.delete(seriesId);
   }
 }
 
 /** A sorted list. Timers come near its end and fire from its start, and neither moves the rest. */
-class Lane {
+class TimerSeries {
   private timers: QueuedTimer[];
   private start = 0;
 

@@ -5,7 +5,7 @@
  */
 
 /** Plain JSON, stored with a partition's cursor and never changed in place. */
-export interface Progress {
+export interface TimeProgress {
   /** `null` until every input has spoken. */
   readonly watermark: number | null;
   /** For each input: its highest event time less the lateness, and the log time of its newest record. */
@@ -24,18 +24,18 @@ export interface WatermarkRules {
   formerIdleMs?: number | undefined;
 }
 
-export const NO_PROGRESS: Progress = { watermark: null, inputs: [] };
+export const NO_PROGRESS: TimeProgress = { watermark: null, inputs: [] };
 
 /** The progress once a record of `input` has been read. */
 export function withRecord(
   rules: WatermarkRules,
-  before: Progress,
+  before: TimeProgress,
   input: number,
   eventTime: number,
   logTime: number,
-): Progress {
+): TimeProgress {
   if (before.isEnded) return before;
-  const inputs: Progress["inputs"][number][] =
+  const inputs: TimeProgress["inputs"][number][] =
     before.inputs.length > 0 ? before.inputs.slice() : Array.from({ length: rules.inputs }, () => [null, logTime]);
   // An event cannot have happened after it was logged, so a fast clock must not make the others' records late.
   const reached = Math.min(eventTime, logTime) - rules.latenessMs;
@@ -47,18 +47,18 @@ export function withRecord(
   return { watermark: watermark === -Infinity ? null : watermark, inputs, format: 2 };
 }
 
-export function withEnd(before: Progress): Progress {
+export function withEnd(before: TimeProgress): TimeProgress {
   return before.isEnded ? before : { ...before, isEnded: true };
 }
 
-export function watermarkOf(progress: Progress): number {
+export function watermarkOf(progress: TimeProgress): number {
   return progress.isEnded ? Infinity : (progress.watermark ?? -Infinity);
 }
 
 /**
  * The watermark at a log time by which no further record had come, although one could have. It rises with that time.
  */
-export function watermarkAt(idleMs: number | undefined, progress: Progress, logTime: number): number {
+export function watermarkAt(idleMs: number | undefined, progress: TimeProgress, logTime: number): number {
   const watermark = watermarkOf(progress);
   if (idleMs === undefined || progress.inputs.length === 0) return watermark;
   const ofActive = slowest(idleMs, progress.inputs, logTime);
@@ -68,7 +68,7 @@ export function watermarkAt(idleMs: number | undefined, progress: Progress, logT
 }
 
 /** Leaves out the idle inputs. `Infinity` if all are. */
-function slowest(idleMs: number, inputs: Progress["inputs"], logTime: number): number {
+function slowest(idleMs: number, inputs: TimeProgress["inputs"], logTime: number): number {
   let least = Infinity;
   for (const input of inputs) {
     if (logTime - input[1] < idleMs) least = Math.min(least, input[0] ?? -Infinity);

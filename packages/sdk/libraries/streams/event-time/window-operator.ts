@@ -28,7 +28,7 @@ export interface Window<Value> {
 
 export type WindowHandler<Value, Result, State> = (window: Window<Value>, step: Step<State>) => Eventually<Result>;
 
-type Filling<Data> = Pick<Operator<Data, never>, "laneOf" | "isLate" | "onRecord">;
+type WindowAssigner<Data> = Pick<Operator<Data, never>, "seriesOf" | "isLate" | "onRecord">;
 
 export function windowOperator<Data, Value, Result, State>(
   shape: WindowShape,
@@ -39,19 +39,19 @@ export function windowOperator<Data, Value, Result, State>(
   checkFunction("aggregate.add", aggregate.add, "gives a window's value with one more record");
   checkFunction("handler", handler, "is given each window when it closes");
   return {
-    ...fillingOf(shape, aggregate),
+    ...assignerOf(shape, aggregate),
     emits: { onRecord: false, onTimer: true },
     onTimer: ({ transaction }, { key, name, at }, value) =>
       handler({ key, start: Number(name), end: at, value: value as Value }, new Step(transaction)),
   };
 }
 
-function fillingOf<Data, Value>(shape: WindowShape, aggregate: Aggregate<Data, Value>): Filling<Data> {
+function assignerOf<Data, Value>(shape: WindowShape, aggregate: Aggregate<Data, Value>): WindowAssigner<Data> {
   if ("unit" in shape) return periods(new Calendar(shape.unit, shape.timeZone), aggregate);
   return "gapMs" in shape ? sessions(shape.gapMs, aggregate) : fixed(shape.sizeMs, shape.everyMs, aggregate);
 }
 
-function periods<Data, Value>(calendar: Calendar, aggregate: Aggregate<Data, Value>): Filling<Data> {
+function periods<Data, Value>(calendar: Calendar, aggregate: Aggregate<Data, Value>): WindowAssigner<Data> {
   return {
     isLate: (time, watermark) => calendar.periodAt(time).end <= watermark,
     onRecord(timers, record, time) {
@@ -61,7 +61,7 @@ function periods<Data, Value>(calendar: Calendar, aggregate: Aggregate<Data, Val
   };
 }
 
-function fixed<Data, Value>(sizeMs: number, everyMs: number, aggregate: Aggregate<Data, Value>): Filling<Data> {
+function fixed<Data, Value>(sizeMs: number, everyMs: number, aggregate: Aggregate<Data, Value>): WindowAssigner<Data> {
   return {
     // A record counts in all of its windows or in none, so that the late book has exactly what is missing.
     isLate: (time, watermark) => firstStart(time, sizeMs, everyMs) + sizeMs <= watermark,
@@ -74,7 +74,7 @@ function fixed<Data, Value>(sizeMs: number, everyMs: number, aggregate: Aggregat
   };
 }
 
-function sessions<Data, Value>(gapMs: number, aggregate: Aggregate<Data, Value>): Filling<Data> {
+function sessions<Data, Value>(gapMs: number, aggregate: Aggregate<Data, Value>): WindowAssigner<Data> {
   checkFunction("aggregate.merge", aggregate.merge, "gives the value of two sessions that become one");
   function onRecord(timers: KeyTimers, record: LogRecord<Data>, time: number): void {
     let [start, end] = [time, time + gapMs];
@@ -89,7 +89,7 @@ function sessions<Data, Value>(gapMs: number, aggregate: Aggregate<Data, Value>)
     }
     timers.set(String(start), end, added(aggregate, value, record));
   }
-  return { laneOf: () => "", onRecord };
+  return { seriesOf: () => "", onRecord };
 }
 
 function added<Data, Value>(aggregate: Aggregate<Data, Value>, old: Value | undefined, record: LogRecord<Data>): Value {

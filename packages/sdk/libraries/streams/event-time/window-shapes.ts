@@ -1,6 +1,6 @@
 import { checkFields, invalid } from "../../../internal.ts";
 import { Calendar, type CalendarUnit } from "./calendar.ts";
-import { checkDuration } from "./event-time-options.ts";
+import { checkTimeSpan } from "./event-time-options.ts";
 
 export type WindowShape =
   | { readonly sizeMs: number; readonly everyMs: number }
@@ -39,12 +39,12 @@ export function checkShape(shape: WindowShape): WindowShape {
   }
   if ("unit" in shape) return checkCalendar(shape.unit, shape.timeZone);
   if ("gapMs" in shape) {
-    checkDuration("gapMs", shape.gapMs, 1);
+    checkTimeSpan("gapMs", shape.gapMs, 1);
     return { gapMs: shape.gapMs };
   }
   const { sizeMs, everyMs } = shape;
-  checkDuration("sizeMs", sizeMs, 1);
-  checkDuration("everyMs", everyMs, 1);
+  checkTimeSpan("sizeMs", sizeMs, 1);
+  checkTimeSpan("everyMs", everyMs, 1);
   if (everyMs > sizeMs) throw invalid("everyMs", "must be at most sizeMs, or some records would be in no window");
   if (sizeMs > everyMs * MAX_OVERLAP) throw invalid("everyMs", `must be at least sizeMs / ${MAX_OVERLAP}`);
   return { sizeMs, everyMs };

@@ -2,13 +2,13 @@ import { pause } from "../../../../primitives/abort.ts";
 import { retryDelayMs } from "../../../../primitives/backoff.ts";
 import { type Book, type Eventually, type Handler, type LogRecord, partitionOf } from "../../../index.ts";
 import { resultOf } from "../../../internal.ts";
-import { hasCode, persist, type Retry } from "../../bookkeeping/backoff.ts";
+import { hasCode, retryOutages, type Retry } from "../../bookkeeping/retry.ts";
 import { timeLimited } from "../../handlers/time-limit.ts";
+import type { Assignment } from "../membership/assignment.ts";
+import { CrashError, type CrashSearch } from "../membership/crash-search.ts";
 import { copyOf, deadLetterOf } from "../membership/dead-letters.ts";
-import type { Share } from "../membership/share.ts";
-import { CrashError, type Trials } from "../membership/trials.ts";
 import { decoded } from "../membership/undecodable.ts";
-import type { Pace } from "./runner.ts";
+import type { RunnerHost } from "./runner.ts";
 
 export interface AttemptRules {
   /** The group's name, which goes into its dead letters. */
@@ -19,11 +19,11 @@ export interface AttemptRules {
 }
 
 interface AttemptContext {
-  share: Share;
-  pace: Pace;
+  assignment: Assignment;
+  host: RunnerHost;
   /** The signal that handlers are given. */
   signal: AbortSignal;
-  trials: Trials | undefined;
+  crashSearch: CrashSearch | undefined;
   /** Ends the member. */
   fail(error: unknown): void;
 }
@@ -34,10 +34,10 @@ export interface Failed {
 }
 
 /** `undefined` where the record is left to the next share. */
-export type Ending<Result> = { result: Result } | Failed | undefined;
+export type AttemptResult<Result> = { result: Result } | Failed | undefined;
 
 /** How a group calls a handler, tries it again, and gives a record up. */
-export class Attempts<Data> {
+export class GroupAttempts<Data> {
   readonly signal: AbortSignal;
   readonly rules: AttemptRules;
   private readonly context: AttemptContext;
@@ -49,15 +49,15 @@ export class Attempts<Data> {
   }
 
   /** Whether records are being run one at a time, after a crash. */
-  get isTrying(): boolean {
-    return this.context.trials?.isNeeded === true;
+  get isSearching(): boolean {
+    return this.context.crashSearch?.isNeeded === true;
   }
 
   call<Result>(record: LogRecord<Data>, handler: Handler<Data, Result>): Eventually<Result> {
-    if (!this.isTrying) return this.limited(record, handler);
-    const { trials, share } = this.context;
+    if (!this.isSearching) return this.limited(record, handler);
+    const { crashSearch, assignment } = this.context;
     const work = (): Result | Promise<Result> => resultOf(this.limited(record, handler), this);
-    return trials!.run(partitionOf(record, share.of), `seq ${record.seq}`, work);
+    return crashSearch!.run(partitionOf(record, assignment.of), `seq ${record.seq}`, work);
   }
 
   /** Goes on after a first attempt has failed, up to `most` in all. */
@@ -66,16 +66,16 @@ export class Attempts<Data> {
     handler: Handler<Data, Result>,
     firstError: unknown,
     most: number = this.rules.retry.attempts,
-  ): Promise<Ending<Result>> {
-    const { pace, share } = this.context;
+  ): Promise<AttemptResult<Result>> {
+    const { host, assignment } = this.context;
     let error = firstError;
     for (let attempts = 1; !this.signal.aborted; attempts++) {
-      if (share.leaving.aborted && error === share.leaving.reason) break;
+      if (assignment.leaving.aborted && error === assignment.leaving.reason) break;
       if (error instanceof CrashError) return { error, attempts: error.attempts };
       if (attempts >= most) return { error, attempts };
-      await pause(retryDelayMs(this.rules.retry, attempts), pace.over).catch(() => {});
-      while (!pace.mayStart() && !pace.isOver()) await pace.ready();
-      if (pace.isOver()) break;
+      await pause(retryDelayMs(this.rules.retry, attempts), host.over).catch(() => {});
+      while (!host.mayStart() && !host.isOver()) await host.ready();
+      if (host.isOver()) break;
       try {
         return { result: await resultOf(this.call(record, handler), this) };
       } catch (next) {
@@ -92,10 +92,10 @@ export class Attempts<Data> {
     error: unknown,
     emit: (result: Result) => void,
   ): Promise<boolean> {
-    const ending = await this.retry(record, handler, error);
-    if (ending === undefined) return false;
-    if ("error" in ending) return this.giveUp(record, ending);
-    emit(ending.result);
+    const outcome = await this.retry(record, handler, error);
+    if (outcome === undefined) return false;
+    if ("error" in outcome) return this.giveUp(record, outcome);
+    emit(outcome.result);
     return true;
   }
 
@@ -105,10 +105,10 @@ export class Attempts<Data> {
    */
   async giveUp(record: LogRecord<Data>, { error, attempts }: Failed): Promise<boolean> {
     const { deadLetters, name } = this.rules;
-    const signal = this.context.share.lost;
+    const signal = this.context.assignment.lost;
     try {
       if (deadLetters === undefined) throw error;
-      await persist(signal, () =>
+      await retryOutages(signal, () =>
         deadLetters.append(deadLetterOf(record, name, error, attempts), { signal }).catch((refusal: unknown) => {
           // The record's own headers leave no room for the cause.
           if (!hasCode(refusal, "too_large")) throw refusal;
@@ -120,7 +120,7 @@ export class Attempts<Data> {
       this.context.fail(cause);
       return false;
     } finally {
-      if (error instanceof CrashError) error.letGo();
+      if (error instanceof CrashError) error.release();
     }
   }
 

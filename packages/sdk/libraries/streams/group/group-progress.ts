@@ -1,5 +1,5 @@
 import { partitionOf } from "../../../index.ts";
-import type { Progress, Share } from "../membership/share.ts";
+import type { CursorProgress, Assignment } from "../membership/assignment.ts";
 import type { KeySeqs } from "./runner.ts";
 
 /** Left with a cursor that an unfinished record holds back: up to `through`, only the `pending` remain to be done. */
@@ -13,14 +13,14 @@ const SEQ_BYTES = 17;
 
 /** Works out a group's cursors. Its notes let the next owner pass over what was finished ahead of them. */
 export class GroupProgress {
-  private readonly share: Share;
+  private readonly assignment: Assignment;
   private readonly notes: ReadonlyMap<number, Note>;
   private readonly pending: Set<number>;
   private readonly notedThrough: number;
 
-  constructor(share: Share) {
-    this.share = share;
-    this.notes = share.notes as ReadonlyMap<number, Note>;
+  constructor(assignment: Assignment) {
+    this.assignment = assignment;
+    this.notes = assignment.notes as ReadonlyMap<number, Note>;
     const notes = [...this.notes.values()];
     this.pending = new Set(notes.flatMap(({ pending }) => pending));
     this.notedThrough = Math.max(0, ...notes.map(({ through }) => through));
@@ -29,19 +29,19 @@ export class GroupProgress {
   /** Leaves out what an earlier share finished. */
   due<Item extends { key?: string; seq: number }>(records: Item[]): Item[] {
     if (records.length === 0 || records[0]!.seq > this.notedThrough) return records;
-    const throughOf = (record: Item): number => this.notes.get(partitionOf(record, this.share.of))?.through ?? 0;
+    const throughOf = (record: Item): number => this.notes.get(partitionOf(record, this.assignment.of))?.through ?? 0;
     return records.filter((record) => record.seq > throughOf(record) || this.pending.has(record.seq));
   }
 
   /** Given that all the due records up to `reached` are finished, but for these. */
-  at(reached: number, unfinished: KeySeqs[]): Progress {
-    const { of, noteBytes } = this.share;
-    const open = new Map([...this.share.cursors.keys()].map((partition) => [partition, [] as number[]]));
+  at(reached: number, unfinished: KeySeqs[]): CursorProgress {
+    const { of, noteBytes } = this.assignment;
+    const open = new Map([...this.assignment.cursors.keys()].map((partition) => [partition, [] as number[]]));
     for (const { key, seqs } of unfinished) open.get(partitionOf({ key, seq: seqs[0]! }, of))!.push(...seqs);
     const most = Math.floor(noteBytes / SEQ_BYTES) - 3;
     const cursors = new Map<number, number>();
     const notes = new Map<number, Note>();
-    for (const [partition, cursor] of this.share.cursors) {
+    for (const [partition, cursor] of this.assignment.cursors) {
       const old = this.notes.get(partition) ?? { through: cursor, pending: [] };
       const pending = [...open.get(partition)!, ...old.pending.filter((seq) => seq > reached)].sort((a, b) => a - b);
       const through = pending.length > most ? pending[most]! - 1 : Math.max(reached, old.through);

@@ -1,16 +1,16 @@
 import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
-import { Changes } from "../../bookkeeping/changes.ts";
+import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
+import type { CursorProgress, Assignment } from "../membership/assignment.ts";
 import type { Control } from "../membership/control.ts";
+import { CrashSearch } from "../membership/crash-search.ts";
 import { feed } from "../membership/feed.ts";
-import type { Progress, Share } from "../membership/share.ts";
-import { Trials } from "../membership/trials.ts";
-import { type AttemptRules, Attempts } from "./group-attempts.ts";
+import { type AttemptRules, GroupAttempts } from "./group-attempts.ts";
 import { GroupProgress } from "./group-progress.ts";
-import type { Pace, Runner } from "./runner.ts";
+import type { RunnerHost, Runner } from "./runner.ts";
 
 /** What differs between `consume`, `consumeBatch` and `deliveries`. */
-export interface Manner<Data> {
-  runnerOf(pace: Pace, attempts: Attempts<Data>): Runner<Data>;
+export interface ConsumeMode<Data> {
+  runnerOf(host: RunnerHost, attempts: GroupAttempts<Data>): Runner<Data>;
   /** About how many records are under way at once. */
   inFlight: number;
   /** A record may finish only once later ones have been given out, as in a buffer that waits to fill. */
@@ -19,7 +19,7 @@ export interface Manner<Data> {
   timeoutMs?: number | undefined;
 }
 
-export interface Consumption<Data> extends AttemptRules, Omit<Manner<Data>, "timeoutMs"> {
+export interface GroupPlan<Data> extends AttemptRules, Omit<ConsumeMode<Data>, "timeoutMs"> {
   control: Control<Data>;
   /** Aborted when the member is told to go. */
   stop: AbortSignal;
@@ -27,7 +27,7 @@ export interface Consumption<Data> extends AttemptRules, Omit<Manner<Data>, "tim
   /** How often a cursor is committed that moves only because nothing matches. */
   idleCommitMs: number;
   /** How long handlers are waited for once the share has failed or is lost. */
-  patienceMs: number;
+  graceMs: number;
 }
 
 /** How far reading may run past the oldest unfinished record. A record that waits keeps its whole page in memory. */
@@ -38,11 +38,11 @@ const RECORD_OVERHEAD_BYTES = 256;
 
 /** A group's work on one share. */
 export class GroupWork<Data> {
-  private readonly share: Share;
-  private readonly plan: Consumption<Data>;
+  private readonly assignment: Assignment;
+  private readonly plan: GroupPlan<Data>;
   private readonly progress: GroupProgress;
   private readonly runner: Runner<Data>;
-  private readonly changes: Changes = new Changes();
+  private readonly changes: ChangeNotifier = new ChangeNotifier();
   /** Aborted when no more handlers are to start. */
   private readonly over: AbortController = new AbortController();
   /** Aborted when those that run are to give up. */
@@ -52,11 +52,11 @@ export class GroupWork<Data> {
   private pages: { cursor: number; bytes: number }[] = [];
   private committed: { finished: number; through: number; atMs: number };
 
-  constructor(share: Share, plan: Consumption<Data>) {
-    this.share = share;
+  constructor(assignment: Assignment, plan: GroupPlan<Data>) {
+    this.assignment = assignment;
     this.plan = plan;
-    this.progress = new GroupProgress(share);
-    this.cancel = linkedAbort(share.lost, plan.stop);
+    this.progress = new GroupProgress(assignment);
+    this.cancel = linkedAbort(assignment.lost, plan.stop);
     this.committed = { finished: 0, through: 0, atMs: performance.now() };
     const fail = (error: unknown): void => this.fail(error);
     const commit = (): Promise<boolean> =>
@@ -64,16 +64,16 @@ export class GroupWork<Data> {
         () => true,
         (error: unknown) => (fail(error), false),
       );
-    const pace: Pace = {
-      mayStart: () => share.mayStart(),
-      ready: () => share.ready(),
+    const host: RunnerHost = {
+      mayStart: () => assignment.mayStart(),
+      ready: () => assignment.ready(),
       over: this.over.signal,
       isOver: () => this.isOver,
       changed: () => this.changes.notify(),
       commit,
     };
     const { control, inFlight, mayInterlock, retry, deadLetters } = plan;
-    const trials = Trials.afterCrash(share, {
+    const crashSearch = CrashSearch.afterCrash(assignment, {
       control,
       hasDeadLetter: deadLetters !== undefined,
       attempts: retry.attempts,
@@ -83,17 +83,17 @@ export class GroupWork<Data> {
       commit,
     });
     const { signal } = this.cancel.controller;
-    this.runner = plan.runnerOf(pace, new Attempts(plan, { share, pace, signal, trials, fail }));
+    this.runner = plan.runnerOf(host, new GroupAttempts(plan, { assignment, host, signal, crashSearch, fail }));
   }
 
   async run(): Promise<void> {
-    const { share, runner } = this;
-    share.onParting(() => this.reached());
-    for (const signal of [share.leaving, share.lost]) onAbort(signal, () => this.end());
+    const { assignment, runner } = this;
+    assignment.setFinalProgress(() => this.reached());
+    for (const signal of [assignment.leaving, assignment.lost]) onAbort(signal, () => this.end());
     const drained = new AbortController();
     this.keepCommitting(drained.signal).catch((error: unknown) => drained.signal.aborted || this.fail(error));
     this.read().catch((error: unknown) => this.isOver || this.fail(error));
-    await Promise.race([this.changes.until(() => this.isOver && runner.isIdle), this.outstay(drained.signal)]);
+    await Promise.race([this.changes.until(() => this.isOver && runner.isIdle), this.graceTimeout(drained.signal)]);
     drained.abort();
     if (!runner.isIdle) this.cancel.controller.abort();
     this.cancel.release();
@@ -106,11 +106,11 @@ export class GroupWork<Data> {
    * A handler that ignores its signal, or a buffer that will never fill, must not hold back a failure or the next
    * share.
    */
-  private async outstay(drained: AbortSignal): Promise<void> {
-    const { share, plan } = this;
+  private async graceTimeout(drained: AbortSignal): Promise<void> {
+    const { assignment, plan } = this;
     const isStuck = (): boolean => this.isOver && plan.mayInterlock === true;
-    await this.changes.until(() => this.failure !== undefined || share.lost.aborted || isStuck(), drained);
-    await pause(this.plan.patienceMs, drained);
+    await this.changes.until(() => this.failure !== undefined || assignment.lost.aborted || isStuck(), drained);
+    await pause(this.plan.graceMs, drained);
   }
 
   private end(): void {
@@ -122,31 +122,31 @@ export class GroupWork<Data> {
   private fail(error: unknown): void {
     this.failure ??= { error };
     this.end();
-    this.share.leave();
+    this.assignment.leave();
     this.cancel.controller.abort();
   }
 
   private async read(): Promise<void> {
-    const { runner, share, plan } = this;
+    const { runner, assignment, plan } = this;
     const skipped = "tenant" in plan.control.source ? undefined : plan.deadLetters?.name;
-    for await (const { records, cursor } of feed(plan.control, share)) {
+    for await (const { records, cursor } of feed(plan.control, assignment)) {
       if (this.isOver) return;
       const due = this.progress.due(skipped === undefined ? records : records.filter(({ book }) => book !== skipped));
       const bytes = due.reduce((sum, { raw }) => sum + raw.length + RECORD_OVERHEAD_BYTES, 0);
       if (bytes > 0) this.pages.push({ cursor, bytes });
       runner.add(due, cursor);
-      await this.changes.until(() => runner.wantsPage && this.hasRoom(), this.over.signal);
+      await this.changes.until(() => runner.wantsPage && this.mayReadAhead(), this.over.signal);
     }
   }
 
-  private hasRoom(): boolean {
+  private mayReadAhead(): boolean {
     const { oldest } = this.runner;
     this.pages = this.pages.filter(({ cursor }) => cursor >= oldest);
     const most = this.plan.mayInterlock ? INTERLOCKED_LOOK_AHEAD_BYTES : LOOK_AHEAD_BYTES;
     return this.pages.reduce((sum, { bytes }) => sum + bytes, 0) < most;
   }
 
-  private reached(): Progress {
+  private reached(): CursorProgress {
     return this.progress.at(this.runner.through, this.runner.unfinished());
   }
 
@@ -154,7 +154,7 @@ export class GroupWork<Data> {
     const { finished, through } = this.runner;
     this.committed = { finished, through, atMs: performance.now() };
     const { cursors, notes } = this.reached();
-    await this.share.commit(cursors, { notes });
+    await this.assignment.commit(cursors, { notes });
   }
 
   private async keepCommitting(signal: AbortSignal): Promise<void> {

@@ -1,10 +1,10 @@
 import type { Observable } from "rxjs";
 import type { Abortable, Book, Handler, LogRecord, Tenant } from "../../../index.ts";
 import { checkFields, checkInteger, invalid, observed } from "../../../internal.ts";
-import { persist, type Retry, retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
 import { ensureBook } from "../../bookkeeping/books.ts";
 import { checkDuration } from "../../bookkeeping/checks.ts";
-import { DEFAULT_LEASE_MS, STOP_PATIENCE_MS } from "../../bookkeeping/leases.ts";
+import { DEFAULT_LEASE_MS, STOP_TIMEOUT_MS } from "../../bookkeeping/leases.ts";
+import { retryOutages, type Retry, retryOf, type RetryOptions } from "../../bookkeeping/retry.ts";
 import { Consumer } from "../membership/consumer.ts";
 import { ControlBook } from "../membership/control-book.ts";
 import {
@@ -16,15 +16,15 @@ import {
   listControls,
   type ListGroupsOptions,
   selectionOf,
-  type Settings,
+  type ControlSettings,
 } from "../membership/control.ts";
 import { checkDeadLetter } from "../membership/dead-letters.ts";
 import { MEMBER_FIELDS, type MemberOptions } from "../membership/member.ts";
 import { deferringDecodeErrors } from "../membership/undecodable.ts";
-import { Batches, type BatchHandler, type BatchOptions } from "./batches.ts";
-import { Deliveries, delivering, type Delivery, type DeliveryOptions } from "./deliveries.ts";
-import { GroupWork, type Manner } from "./group-work.ts";
-import { Lanes } from "./lanes.ts";
+import { BatchRunner, type BatchHandler, type BatchOptions } from "./batch-runner.ts";
+import { DeliveryRunner, delivering, type Delivery, type DeliveryOptions } from "./delivery-runner.ts";
+import { GroupWork, type ConsumeMode } from "./group-work.ts";
+import { KeyOrderedRunner } from "./key-ordered-runner.ts";
 
 export interface GroupOptions extends ControlOptions, MemberOptions {
   /** How many records, each of another key, a member of `consume` handles at once. 16 by default. */
@@ -78,7 +78,7 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
       if (typeof handler !== "function") throw invalid("handler", "must be a function: consume(handler)");
       const { concurrency = 16 } = this.options;
       const plan = { concurrency, handler: this.observed(handler), emit };
-      return { inFlight: concurrency, runnerOf: (pace, attempts) => new Lanes(plan, pace, attempts) };
+      return { inFlight: concurrency, runnerOf: (host, attempts) => new KeyOrderedRunner(plan, host, attempts) };
     });
   }
 
@@ -94,7 +94,7 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
       const handlerOf = (batch: LogRecord<Data>[]): Handler<Data, Result> =>
         this.observed((_first, signal) => handler([...batch], signal));
       const plan = { maxRecords, maxWaitMs, handlerOf, emit };
-      return { inFlight: maxRecords, runnerOf: (pace, attempts) => new Batches(plan, pace, attempts) };
+      return { inFlight: maxRecords, runnerOf: (host, attempts) => new BatchRunner(plan, host, attempts) };
     });
   }
 
@@ -107,8 +107,8 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
       const { maxUnacked = 1000 } = options;
       checkInteger("maxUnacked", maxUnacked, 1);
       const handler = this.observed(delivering(emit));
-      const runnerOf: Manner<Data>["runnerOf"] = (pace, attempts) =>
-        new Deliveries(maxUnacked, handler, pace, attempts);
+      const runnerOf: ConsumeMode<Data>["runnerOf"] = (host, attempts) =>
+        new DeliveryRunner(maxUnacked, handler, host, attempts);
       // A delivery may wait long in the pipe and still succeed, so it has no time limit.
       return { inFlight: 1, mayInterlock: true, timeoutMs: undefined, runnerOf };
     });
@@ -135,21 +135,21 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
   }
 
   /** `mannerOf` is called for each subscription, and what it throws goes to the error channel. */
-  private observe<Value>(mannerOf: (emit: (value: Value) => void) => Manner<Data>): Observable<Value> {
+  private observe<Value>(modeOf: (emit: (value: Value) => void) => ConsumeMode<Data>): Observable<Value> {
     const { control, retry, name } = this;
     const { commitMs = 100, leaseMs = DEFAULT_LEASE_MS, timeoutMs, deadLetter } = this.options;
-    const times = { commitMs, timeoutMs, idleCommitMs: leaseMs, patienceMs: Math.min(leaseMs, STOP_PATIENCE_MS) };
+    const times = { commitMs, timeoutMs, idleCommitMs: leaseMs, graceMs: Math.min(leaseMs, STOP_TIMEOUT_MS) };
     const deadLetters = deadLetter === undefined ? undefined : control.tenant.book(deadLetter);
     return this.asMember((subscriber, stop) => {
-      const manner = mannerOf((value) => subscriber.next(value));
-      const plan = { ...times, ...manner, control, name, stop, retry, deadLetters };
-      return async (share) => {
+      const mode = modeOf((value) => subscriber.next(value));
+      const plan = { ...times, ...mode, control, name, stop, retry, deadLetters };
+      return async (assignment) => {
         try {
-          if (deadLetters) await persist(share.leaving, () => ensureBook(deadLetters, share.leaving));
+          if (deadLetters) await retryOutages(assignment.leaving, () => ensureBook(deadLetters, assignment.leaving));
         } catch (error) {
-          if (!share.leaving.aborted) throw error;
+          if (!assignment.leaving.aborted) throw error;
         }
-        if (!share.leaving.aborted) await new GroupWork(share, plan).run();
+        if (!assignment.leaving.aborted) await new GroupWork(assignment, plan).run();
       };
     });
   }
@@ -158,7 +158,7 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
     return observed(handler, this.control.tenant.name, this.name);
   }
 
-  private async cursorFor(settings: Settings, { after, since, signal }: RewindOptions): Promise<number> {
+  private async cursorFor(settings: ControlSettings, { after, since, signal }: RewindOptions): Promise<number> {
     const { source } = this.control;
     // The read also refuses a seq that was trimmed, or that lies past the log's end.
     const options = { ...selectionOf(settings), after, since, limit: 1, linearizable: true, signal };

@@ -1,6 +1,6 @@
 import { invariant } from "../../../../primitives/invariant.ts";
 import type { LogRecord } from "../../../index.ts";
-import type { Attempts } from "./group-attempts.ts";
+import type { GroupAttempts } from "./group-attempts.ts";
 
 /** Some seqs of one key, and so of one partition, in rising order. */
 export type KeySeqs = { key: string | undefined; seqs: number[] };
@@ -21,7 +21,7 @@ export interface Runner<Data> {
 }
 
 /** When a runner may start a handler. */
-export interface Pace {
+export interface RunnerHost {
   mayStart(): boolean;
   ready(): Promise<void>;
   /** Aborted when no more may ever start. `isOver` says the same, and is quicker to ask. */
@@ -36,15 +36,15 @@ export interface Pace {
 /** The base of `Lanes` and `Deliveries`. Both hold one page, and start its records singly. */
 export abstract class PagedRunner<Data> {
   finished: number = 0;
-  protected readonly pace: Pace;
-  protected readonly attempts: Attempts<Data>;
+  protected readonly host: RunnerHost;
+  protected readonly attempts: GroupAttempts<Data>;
   protected running: number = 0;
   private records: LogRecord<Data>[] = [];
   private next: number = 0;
   private cursor: number = 0;
 
-  constructor(pace: Pace, attempts: Attempts<Data>) {
-    this.pace = pace;
+  constructor(host: RunnerHost, attempts: GroupAttempts<Data>) {
+    this.host = host;
     this.attempts = attempts;
   }
 

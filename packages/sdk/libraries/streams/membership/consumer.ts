@@ -5,7 +5,7 @@ import type { Abortable } from "../../../index.ts";
 import { checkFields } from "../../../internal.ts";
 import type { Control } from "./control.ts";
 import { describe, type GroupDescription } from "./describe.ts";
-import { checkMemberOptions, type MemberOptions, runMember, type Work } from "./member.ts";
+import { checkMemberOptions, type MemberOptions, runMember, type AssignmentWork } from "./member.ts";
 
 /** What the handles on groups and on processors share. Making one asks nothing of the server. */
 export abstract class Consumer<Data> implements AsyncDisposable {
@@ -44,7 +44,9 @@ export abstract class Consumer<Data> implements AsyncDisposable {
   }
 
   /** Each subscription is a member. `stop` is aborted when it is told to go. */
-  protected asMember<Result>(workOf: (subscriber: Subscriber<Result>, stop: AbortSignal) => Work): Observable<Result> {
+  protected asMember<Result>(
+    workOf: (subscriber: Subscriber<Result>, stop: AbortSignal) => AssignmentWork,
+  ): Observable<Result> {
     return new Observable((subscriber) => {
       const { controller, release } = linkedAbort(this.memberOptions.signal, this.control.tenant.closing);
       const { signal } = controller;

@@ -1,15 +1,23 @@
 import type { Book, Condition, LogRecord, NewRecord } from "../../../index.ts";
-import { hasCode, persist } from "../../bookkeeping/backoff.ts";
 import { checkFormat } from "../../bookkeeping/books.ts";
-import { Changes } from "../../bookkeeping/changes.ts";
-import { type Control, notOurs, type Settings } from "./control.ts";
-import { CONTROL_FORMAT, type Entry, firstRoster, fold, type Roster, SNAPSHOT_TAG, tagOf } from "./roster.ts";
+import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
+import { hasCode, retryOutages } from "../../bookkeeping/retry.ts";
+import { type Control, foreignDataError, type ControlSettings } from "./control.ts";
+import {
+  CONTROL_FORMAT,
+  type ControlEntry,
+  initialState,
+  foldControl,
+  type GroupState,
+  SNAPSHOT_TAG,
+  tagOf,
+} from "./group-state.ts";
 
-type Stored = Entry & { format: number; id: string };
+type Stored = ControlEntry & { format: number; id: string };
 
-export interface Witness {
+export interface EntryObserver {
   loaded(): void;
-  saw(entry: Entry): void;
+  saw(entry: ControlEntry): void;
 }
 
 const SNAPSHOT_EVERY_RECORDS = 256;
@@ -19,24 +27,28 @@ const MAX_MEMBERS = 4096;
 /** A control book as one reader has folded it. */
 export class ControlBook {
   readonly book: Book;
-  readonly settings: Settings;
+  readonly settings: ControlSettings;
   /** Notified whenever the roster has moved on. */
-  readonly changes: Changes = new Changes();
-  roster: Roster;
+  readonly changes: ChangeNotifier = new ChangeNotifier();
+  state: GroupState;
   private readonly control: Control;
   /** The position of the roster in the latest snapshot. */
   private snapshotAt: number = 0;
   private sinceSnapshot: number = 0;
 
-  private constructor(control: Control, book: Book, settings: Settings) {
+  private constructor(control: Control, book: Book, settings: ControlSettings) {
     this.control = control;
     this.book = book;
     this.settings = settings;
-    this.roster = firstRoster(settings);
+    this.state = initialState(settings);
   }
 
   /** Reads to the present end. */
-  static async read(control: Control, settings: Settings, signal: AbortSignal | undefined): Promise<ControlBook> {
+  static async read(
+    control: Control,
+    settings: ControlSettings,
+    signal: AbortSignal | undefined,
+  ): Promise<ControlBook> {
     const read = new ControlBook(control, await control.book(signal), settings);
     await read.load(signal);
     return read;
@@ -46,49 +58,49 @@ export class ControlBook {
     return this.sinceSnapshot >= SNAPSHOT_EVERY_RECORDS;
   }
 
-  record(entry: Entry, ...tags: string[]): NewRecord & { book: string } {
+  record(entry: ControlEntry, ...tags: string[]): NewRecord & { book: string } {
     const data: Stored = { format: CONTROL_FORMAT, id: this.settings.id, ...entry };
     return { book: this.book.name, tags: [tagOf(entry), ...tags], data };
   }
 
   /** Appends an entry, unless one of the conditions on this book fails. Gives its seq. */
-  async append(entry: Entry, conditions: Condition[], signal?: AbortSignal, ...tags: string[]): Promise<number> {
+  async append(entry: ControlEntry, conditions: Condition[], signal?: AbortSignal, ...tags: string[]): Promise<number> {
     const { book } = this;
     const unless = conditions.map((condition) => ({ ...condition, book: book.name }));
     return (await book.tenant.append(this.record(entry, ...tags), { unless, overdraft: "upkeep", signal })).last;
   }
 
   /** Keeps the roster current until the signal aborts. */
-  async follow(witness: Witness, signal: AbortSignal): Promise<void> {
+  async follow(observer: EntryObserver, signal: AbortSignal): Promise<void> {
     for (;;) {
-      witness.loaded();
+      observer.loaded();
       this.changes.notify();
       try {
-        return await this.take({ follow: true, signal }, witness);
+        return await this.take({ follow: true, signal }, observer);
       } catch (error) {
         if (!hasCode(error, "trimmed")) throw this.control.explained(error);
       }
-      await persist(signal, () => this.load(signal));
+      await retryOutages(signal, () => this.load(signal));
     }
   }
 
   /** While following: waits until the roster shows a record. */
   reach(seq: number, signal: AbortSignal): Promise<void> {
-    return this.changes.until(() => this.roster.position >= seq, signal);
+    return this.changes.until(() => this.state.position >= seq, signal);
   }
 
   /** While following: waits until the roster shows all that has been written. */
   async sync(signal: AbortSignal): Promise<void> {
-    const { last } = await persist(signal, () => this.book.tail({ linearizable: true, signal }));
+    const { last } = await retryOutages(signal, () => this.book.tail({ linearizable: true, signal }));
     await this.reach(last, signal);
   }
 
   /** The trim stays a snapshot behind, so that it seldom overtakes a reader or a condition. */
   async snapshot(signal: AbortSignal): Promise<void> {
-    const { roster, snapshotAt: through } = this;
+    const { state, snapshotAt: through } = this;
     // The condition keeps an older roster from following a newer one.
-    const unless = [{ tag: SNAPSHOT_TAG, after: roster.position }];
-    const last = await this.append({ type: "snapshot", roster }, unless, signal);
+    const unless = [{ tag: SNAPSHOT_TAG, after: state.position }];
+    const last = await this.append({ type: "snapshot", roster: state }, unless, signal);
     if (through > 0) await this.book.trim({ through, signal });
     await this.reach(last, signal);
   }
@@ -108,35 +120,38 @@ export class ControlBook {
     }
   }
 
-  private restore(roster: Roster): void {
-    const isWhole = roster?.slots?.length === this.settings.partitions && roster.members?.length <= MAX_MEMBERS;
-    if (!isWhole) throw notOurs(this.book.name);
-    this.snapshotAt = roster.position;
-    if (roster.position > this.roster.position) this.roster = roster;
+  private restore(state: GroupState): void {
+    const isWhole = state?.slots?.length === this.settings.partitions && state.members?.length <= MAX_MEMBERS;
+    if (!isWhole) throw foreignDataError(this.book.name);
+    this.snapshotAt = state.position;
+    if (state.position > this.state.position) this.state = state;
   }
 
-  private async take(options: { follow?: boolean; signal: AbortSignal | undefined }, witness?: Witness): Promise<void> {
-    for await (const { records, cursor } of this.book.pages({ ...options, after: this.roster.position })) {
+  private async take(
+    options: { follow?: boolean; signal: AbortSignal | undefined },
+    observer?: EntryObserver,
+  ): Promise<void> {
+    for await (const { records, cursor } of this.book.pages({ ...options, after: this.state.position })) {
       for (const record of records) {
         const entry = this.isOwn(record) ? record.data : await this.entryOf(record, options.signal);
         if (entry === undefined) continue;
         this.fold(entry, record);
-        witness?.saw(entry);
+        observer?.saw(entry);
         this.sinceSnapshot = entry.type === "snapshot" ? 0 : this.sinceSnapshot + 1;
         if (entry.type === "snapshot") this.snapshotAt = entry.roster.position;
       }
-      this.roster.position = Math.max(this.roster.position, cursor);
+      this.state.position = Math.max(this.state.position, cursor);
       if (records.length > 0) this.changes.notify();
     }
   }
 
-  private fold(entry: Entry, { seq, time }: LogRecord): void {
+  private fold(entry: ControlEntry, { seq, time }: LogRecord): void {
     try {
-      fold(this.roster, entry, seq, time);
+      foldControl(this.state, entry, seq, time);
     } catch (error) {
-      throw notOurs(this.book.name, error);
+      throw foreignDataError(this.book.name, error);
     }
-    if (this.roster.members.length > MAX_MEMBERS) throw notOurs(this.book.name);
+    if (this.state.members.length > MAX_MEMBERS) throw foreignDataError(this.book.name);
   }
 
   private isOwn(record: LogRecord): record is LogRecord<Stored> {
@@ -146,7 +161,7 @@ export class ControlBook {
   }
 
   /** A record with another id means that the book was deleted and made again, and one of its writers has yet to learn. */
-  private async entryOf(record: LogRecord, signal: AbortSignal | undefined): Promise<Entry | undefined> {
+  private async entryOf(record: LogRecord, signal: AbortSignal | undefined): Promise<ControlEntry | undefined> {
     if (this.isOwn(record)) return record.data;
     await this.checkSame(signal);
     return undefined;
@@ -154,6 +169,6 @@ export class ControlBook {
 
   private async checkSame(signal: AbortSignal | undefined): Promise<void> {
     const { metadata } = await this.book.get({ signal });
-    if (metadata?.id !== this.settings.id) throw this.control.gone();
+    if (metadata?.id !== this.settings.id) throw this.control.deletedError();
   }
 }

@@ -8,13 +8,13 @@ import {
   invalid,
   MAX_GROUP_PARTITIONS,
 } from "../../../internal.ts";
-import { hasCode } from "../../bookkeeping/backoff.ts";
 import { checkFormat, escapeName, unescapeName } from "../../bookkeeping/books.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
-import { CONTROL_FORMAT } from "./roster.ts";
-import type { Share } from "./share.ts";
+import { hasCode } from "../../bookkeeping/retry.ts";
+import type { Assignment } from "./assignment.ts";
+import { CONTROL_FORMAT } from "./group-state.ts";
 
-export type Kind = "group" | "processor";
+export type ConsumerKind = "group" | "processor";
 
 /** All but the last are fixed when a group or processor is first made. One that is left out is taken as it was made. */
 export interface ControlOptions {
@@ -30,13 +30,13 @@ export interface ControlOptions {
 
 interface Extras {
   /** The book under which the control book hangs, where that is not the source. */
-  home?: string | undefined;
+  parentBook?: string | undefined;
   /** More settings to fix, as JSON. */
   fixed?: Record<string, unknown> | undefined;
 }
 
 /** A control book's metadata. */
-export interface Settings {
+export interface ControlSettings {
   format: number;
   /** Tells it from an earlier one of the same name. */
   id: string;
@@ -61,13 +61,13 @@ export class Control<Data = unknown> {
   readonly name: string;
   /** For messages: `group "billing"`. */
   readonly title: string;
-  readonly kind: Kind;
+  readonly kind: ConsumerKind;
   readonly onTrimmed: "fail" | "skip";
-  private readonly home: string | undefined;
+  private readonly parentBook: string | undefined;
   private readonly options: ControlOptions & Extras;
   private readonly tags: string[] | undefined;
 
-  constructor(source: Book<Data, never> | Tenant, kind: Kind, name: string, options: ControlOptions & Extras) {
+  constructor(source: Book<Data, never> | Tenant, kind: ConsumerKind, name: string, options: ControlOptions & Extras) {
     this.source = checkedSource(source);
     checkName("label", "name", name);
     checkInteger("partitions", options.partitions, 1);
@@ -84,18 +84,18 @@ export class Control<Data = unknown> {
     this.name = name;
     this.title = `${kind} ${JSON.stringify(name)}`;
     this.kind = kind;
-    this.home = options.home ?? ("tenant" in source ? source.name : undefined);
+    this.parentBook = options.parentBook ?? ("tenant" in source ? source.name : undefined);
     this.options = { ...options };
     this.tags = tagsOf(options.tag);
   }
 
   async book(signal?: AbortSignal): Promise<Book> {
-    const base = this.home ?? (await this.bookPrefix(signal));
+    const base = this.parentBook ?? (await this.bookPrefix(signal));
     return this.tenant.book(`${base}${HIDDEN_MARK}${this.kind}/${escapeName(this.name)}`);
   }
 
   /** The settings of one that exists. */
-  async get(signal?: AbortSignal): Promise<Settings> {
+  async get(signal?: AbortSignal): Promise<ControlSettings> {
     const book = await this.book(signal);
     const info = await book.get({ linearizable: true, signal }).catch((error: unknown) => {
       throw this.explained(error);
@@ -104,7 +104,7 @@ export class Control<Data = unknown> {
   }
 
   /** The settings, which this fixes if it is the first to ask. */
-  async open(signal?: AbortSignal): Promise<Settings> {
+  async open(signal?: AbortSignal): Promise<ControlSettings> {
     await this.checkReach(signal);
     const settings = await this.getOrCreate(signal);
     // A plain processor may look at windows or a join, but as a worker it would move their cursors past unseen records.
@@ -123,7 +123,7 @@ export class Control<Data = unknown> {
     throw new WeftlogError("forbidden", message, { field: "bookPrefix" });
   }
 
-  private async getOrCreate(signal: AbortSignal | undefined): Promise<Settings> {
+  private async getOrCreate(signal: AbortSignal | undefined): Promise<ControlSettings> {
     try {
       return await this.get(signal);
     } catch (error) {
@@ -131,7 +131,7 @@ export class Control<Data = unknown> {
     }
     const { partitions = DEFAULT_PARTITIONS, fixed } = this.options;
     const bookPrefix = "tenant" in this.source ? undefined : await this.bookPrefix(signal);
-    const about = { book: this.home, bookPrefix, tags: this.tags };
+    const about = { book: this.parentBook, bookPrefix, tags: this.tags };
     const selection = selectionOf(about);
     const { position: began } = await this.source.count({ ...selection, limit: 1, linearizable: true, signal });
     const metadata = { format: CONTROL_FORMAT, id: randomId(), ...about, partitions, began, fixed };
@@ -140,19 +140,21 @@ export class Control<Data = unknown> {
 
   async delete(signal?: AbortSignal): Promise<void> {
     // Settings that differ are no obstacle, since deleting is how they are changed.
-    const { home, options } = this;
-    await new Control(this.source, this.kind, this.name, { home, bookPrefix: options.bookPrefix }).get(signal);
+    const { parentBook, options } = this;
+    await new Control(this.source, this.kind, this.name, { parentBook, bookPrefix: options.bookPrefix }).get(signal);
     await (await this.book(signal)).delete({ signal });
   }
 
   /** Users know the group, not its control book. */
   explained(error: unknown): unknown {
-    return hasCode(error, "not_found") ? this.gone(error) : error;
+    return hasCode(error, "not_found") ? this.deletedError(error) : error;
   }
 
-  gone(cause?: unknown): WeftlogError {
+  deletedError(cause?: unknown): WeftlogError {
     const place =
-      this.home === undefined ? `tenant ${JSON.stringify(this.tenant.name)}` : `book ${JSON.stringify(this.home)}`;
+      this.parentBook === undefined
+        ? `tenant ${JSON.stringify(this.tenant.name)}`
+        : `book ${JSON.stringify(this.parentBook)}`;
     return new WeftlogError("not_found", `${this.title} of ${place} does not exist, or was deleted`, {}, { cause });
   }
 
@@ -160,9 +162,9 @@ export class Control<Data = unknown> {
     return this.options.bookPrefix ?? (await this.tenant.access({ signal })).bookPrefix ?? "";
   }
 
-  private checked(info: BookInfo): Settings {
+  private checked(info: BookInfo): ControlSettings {
     const settings = settingsOf(info);
-    if (settings.book !== this.home) {
+    if (settings.book !== this.parentBook) {
       const other = settings.book === undefined ? "all the books with that prefix" : "the book of that name";
       throw invalid("name", `is taken: ${this.title} is over ${other}; use another`);
     }
@@ -179,7 +181,10 @@ export class Control<Data = unknown> {
 }
 
 /** The options of a read that pick the records which a group or a processor is over. */
-export function selectionOf({ tags, bookPrefix }: Pick<Settings, "tags" | "bookPrefix">): Share["selection"] {
+export function selectionOf({
+  tags,
+  bookPrefix,
+}: Pick<ControlSettings, "tags" | "bookPrefix">): Assignment["selection"] {
   return { ...(tags && { tag: tags }), ...(bookPrefix && { bookPrefix }) };
 }
 
@@ -196,16 +201,16 @@ function tagsOf(tag: ControlOptions["tag"]): string[] | undefined {
   return tags;
 }
 
-function settingsOf({ name, metadata }: BookInfo): Settings {
+function settingsOf({ name, metadata }: BookInfo): ControlSettings {
   checkFormat(name, metadata?.format, CONTROL_FORMAT);
-  const settings = metadata as unknown as Settings;
+  const settings = metadata as unknown as ControlSettings;
   const { partitions } = settings;
   if (Number.isInteger(partitions) && partitions >= 1 && partitions <= MAX_GROUP_PARTITIONS) return settings;
-  throw notOurs(name);
+  throw foreignDataError(name);
 }
 
 /** A gateway reads control books for its routes, and any token that may consume can write them. */
-export function notOurs(book: string, cause?: unknown): WeftlogError {
+export function foreignDataError(book: string, cause?: unknown): WeftlogError {
   const message = `book ${JSON.stringify(book)} holds what no group or processor wrote; delete the book`;
   return new WeftlogError("invalid", message, { book }, { cause });
 }
@@ -232,14 +237,14 @@ export interface ListGroupsOptions extends Abortable {
   limit?: number | undefined;
 }
 
-export function identityOf(name: string, { book, bookPrefix, tags }: Settings): Identity {
+export function identityOf(name: string, { book, bookPrefix, tags }: ControlSettings): Identity {
   return { name, ...(book === undefined ? { bookPrefix: bookPrefix ?? "" } : { book }), ...(tags && { tags }) };
 }
 
 /** Those of a book, or all those of a tenant, whatever they are over. */
 export async function* listControls<Data>(
   source: Book<Data, never> | Tenant,
-  kind: Kind,
+  kind: ConsumerKind,
   options: ListGroupsOptions = {},
 ): AsyncGenerator<GroupInfo, void> {
   checkedSource(source);

@@ -44,7 +44,7 @@ function textOf(error: unknown): string {
 }
 
 /** For the errors about a record that no handler can mend. */
-export const WAY_ON: string = "to go on past such records, set deadLetter";
+export const DEAD_LETTER_ADVICE: string = "to go on past such records, set deadLetter";
 
 export function whereIs({ book, seq }: LogRecord): string {
   return `the record at seq ${seq} of book ${JSON.stringify(book)}`;

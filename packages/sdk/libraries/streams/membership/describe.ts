@@ -2,7 +2,7 @@ import type { Abortable } from "../../../index.ts";
 import { checkFields } from "../../../internal.ts";
 import { ControlBook } from "./control-book.ts";
 import { type Control, type Identity, identityOf, MAX_BOOKS, selectionOf } from "./control.ts";
-import { ownedBy } from "./roster.ts";
+import { ownedBy } from "./group-state.ts";
 
 export interface MemberInfo {
   id: string;
@@ -36,19 +36,19 @@ export async function describe(control: Control, options: Abortable = {}): Promi
   const { signal } = options;
   const settings = await control.get(signal);
   const askedAtMs = Date.now();
-  const { roster } = await ControlBook.read(control, settings, signal);
+  const { state } = await ControlBook.read(control, settings, signal);
   // Only members evict, so the last one to crash stays in the roster.
-  const members = roster.members
+  const members = state.members
     .filter(({ seenAt, leaseMs }) => Date.parse(seenAt) + leaseMs > askedAtMs)
-    .map((seat) => ({ ...seat, partitions: ownedBy(roster, seat.id) }));
+    .map((member) => ({ ...member, partitions: ownedBy(state, member.id) }));
   // A join reads more books than the one that it is listed under.
   const books = settings.fixed?.books as string[] | null | undefined;
   const sources = books?.slice(0, MAX_BOOKS).map((name) => control.tenant.book(name)) ?? [control.source];
-  const cursors = roster.slots.map(({ cursor }) => cursor);
+  const cursors = state.slots.map(({ cursor }) => cursor);
   const counts = await Promise.all(
     sources.map((source) => source.count({ ...selectionOf(settings), cursors, signal })),
   );
-  const partitions = roster.slots.map(({ cursor, owner }, partition) => ({
+  const partitions = state.slots.map(({ cursor, owner }, partition) => ({
     partition,
     cursor,
     owner: members.some(({ id }) => id === owner) ? owner : null,

@@ -1,7 +1,7 @@
 import { type LogRecord, partitionOf, WeftlogError } from "../../../index.ts";
-import { hasCode } from "../../bookkeeping/backoff.ts";
+import { hasCode } from "../../bookkeeping/retry.ts";
+import type { Assignment } from "./assignment.ts";
 import type { Control } from "./control.ts";
-import type { Share } from "./share.ts";
 
 export interface FeedPage<Data> {
   records: LogRecord<Data>[];
@@ -17,10 +17,10 @@ export interface FeedPage<Data> {
  */
 export async function* feed<Data>(
   control: Control<Data>,
-  share: Share,
+  assignment: Assignment,
   { whole = false }: { whole?: boolean | undefined } = {},
 ): AsyncGenerator<FeedPage<Data>, void> {
-  const { cursors, of, selection, began: trimsAfter, leaving: signal } = share;
+  const { cursors, of, selection, began: trimsAfter, leaving: signal } = assignment;
   const after = Math.min(...cursors.values());
   const unevenThrough = whole ? 0 : Math.max(...cursors.values());
   const partition = whole || cursors.size === of ? undefined : { index: [...cursors.keys()], of };

@@ -1,17 +1,17 @@
 import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
 import type { Condition } from "../../../index.ts";
 import { checkName, invalid } from "../../../internal.ts";
-import { hasCode, isConflict, isOutage, persist } from "../../bookkeeping/backoff.ts";
 /** The engine under groups and processors: it keeps a member's lease, and runs its work on one share after another. */
 import { checkDuration } from "../../bookkeeping/checks.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
-import { DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_PATIENCE_MS } from "../../bookkeeping/leases.ts";
+import { DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_TIMEOUT_MS } from "../../bookkeeping/leases.ts";
+import { hasCode, isConflict, isOutage, retryOutages } from "../../bookkeeping/retry.ts";
+import type { Assignment } from "./assignment.ts";
 import { ControlBook } from "./control-book.ts";
 import type { Control } from "./control.ts";
-import { HeldShare } from "./held-share.ts";
+import { type ControlEntry, RESET_TAG } from "./group-state.ts";
+import { MemberAssignment } from "./member-assignment.ts";
 import { Membership } from "./membership.ts";
-import { type Entry, RESET_TAG } from "./roster.ts";
-import type { Share } from "./share.ts";
 
 export interface MemberOptions {
   /** How long a member may be silent before its partitions go to others. 10,000 by default. */
@@ -23,7 +23,7 @@ export interface MemberOptions {
 }
 
 /** Returns once its share is leaving. What it throws, unless the share is lost, ends the member. */
-export type Work = (share: Share) => Promise<void>;
+export type AssignmentWork = (assignment: Assignment) => Promise<void>;
 
 export const MEMBER_FIELDS: readonly string[] = ["leaseMs", "member", "signal"];
 
@@ -34,7 +34,7 @@ export function checkMemberOptions({ leaseMs, member, signal }: MemberOptions): 
 }
 
 /** Resolves after a clean stop, by the signal or the client's close, which waits for it. */
-export async function runMember(control: Control, options: MemberOptions, work: Work): Promise<void> {
+export async function runMember(control: Control, options: MemberOptions, work: AssignmentWork): Promise<void> {
   const { tenant } = control;
   tenant.closing.throwIfAborted();
   const { controller, release } = linkedAbort(options.signal, tenant.closing);
@@ -46,10 +46,10 @@ export async function runMember(control: Control, options: MemberOptions, work: 
   });
 }
 
-async function join(control: Control, options: MemberOptions, work: Work, stop: AbortSignal): Promise<void> {
+async function join(control: Control, options: MemberOptions, work: AssignmentWork, stop: AbortSignal): Promise<void> {
   let log: ControlBook;
   try {
-    log = await persist(stop, async () => ControlBook.read(control, await control.open(stop), stop));
+    log = await retryOutages(stop, async () => ControlBook.read(control, await control.open(stop), stop));
   } catch (error) {
     if (stop.aborted) return;
     throw error;
@@ -61,10 +61,10 @@ class Member {
   private readonly control: Control;
   private readonly log: ControlBook;
   private readonly membership: Membership;
-  private readonly beat: Extract<Entry, { type: "beat" }>;
+  private readonly beat: Extract<ControlEntry, { type: "beat" }>;
   /** Aborted when the member has gone, which ends all its tasks. */
   private readonly gone: AbortController = new AbortController();
-  private share: HeldShare | undefined;
+  private assignment: MemberAssignment | undefined;
 
   constructor(control: Control, log: ControlBook, { leaseMs = DEFAULT_LEASE_MS, member }: MemberOptions) {
     const id = randomId();
@@ -74,81 +74,85 @@ class Member {
     this.beat = { type: "beat", member: id, name: member ?? id, leaseMs };
   }
 
-  async run(work: Work, stop: AbortSignal): Promise<void> {
-    onAbort(stop, () => this.share?.leave());
+  async run(work: AssignmentWork, stop: AbortSignal): Promise<void> {
+    onAbort(stop, () => this.assignment?.leave());
     try {
-      const tasks = [this.follow(), this.keepBeating(), this.keepHouse(), this.review()];
-      await Promise.race([this.serve(work, stop), this.outstay(stop), ...tasks]);
+      const tasks = [this.follow(), this.keepBeating(), this.evictAndSnapshot(), this.review()];
+      await Promise.race([this.serve(work, stop), this.stopTimeout(stop), ...tasks]);
     } catch (error) {
       const isOwnBook = hasCode(error, "not_found") && error.details.book === this.log.book.name;
-      throw isOwnBook ? this.control.gone(error) : error;
+      throw isOwnBook ? this.control.deletedError(error) : error;
     } finally {
-      await this.part();
+      await this.leave();
     }
   }
 
   /** Commits and leaves in one append. If that fails, the lease runs out instead. */
-  private async part(): Promise<void> {
-    const entries: Entry[] = [...(this.share?.parting() ?? []), { type: "leave", member: this.membership.id }];
+  private async leave(): Promise<void> {
+    const entries: ControlEntry[] = [
+      ...(this.assignment?.finalCommit() ?? []),
+      { type: "leave", member: this.membership.id },
+    ];
     this.gone.abort();
-    this.share?.lose();
+    this.assignment?.lose();
     const records = entries.map((entry) => this.log.record(entry));
     await this.control.tenant
-      .append(records, { overdraft: "upkeep", signal: AbortSignal.timeout(STOP_PATIENCE_MS) })
+      .append(records, { overdraft: "upkeep", signal: AbortSignal.timeout(STOP_TIMEOUT_MS) })
       .catch(() => {});
   }
 
-  private async outstay(stop: AbortSignal): Promise<void> {
+  private async stopTimeout(stop: AbortSignal): Promise<void> {
     await new Promise<void>((resolve) => onAbort(stop, resolve));
-    await pause(STOP_PATIENCE_MS, this.gone.signal);
+    await pause(STOP_TIMEOUT_MS, this.gone.signal);
   }
 
-  private async serve(work: Work, stop: AbortSignal): Promise<void> {
+  private async serve(work: AssignmentWork, stop: AbortSignal): Promise<void> {
     const { log, membership } = this;
-    const hasJob = (): boolean => membership.move(log.roster) !== undefined || membership.terms(log.roster).size > 0;
+    const hasJob = (): boolean => membership.move(log.state) !== undefined || membership.terms(log.state).size > 0;
     while (!stop.aborted) {
-      const move = membership.move(log.roster);
+      const move = membership.move(log.state);
       try {
         if (move !== undefined) await this.write(move);
         else if (!hasJob()) await log.changes.until(hasJob, stop);
       } catch (error) {
         if (stop.aborted) return;
         if (!isOutage(error)) throw error;
-        await pause(membership.beatEveryMs(log.roster), this.gone.signal);
+        await pause(membership.beatEveryMs(log.state), this.gone.signal);
         await log.sync(this.gone.signal);
       }
-      if (!stop.aborted && membership.move(log.roster) === undefined && hasJob()) await this.workOnShare(work, stop);
+      if (!stop.aborted && membership.move(log.state) === undefined && hasJob())
+        await this.workOnAssignment(work, stop);
     }
   }
 
-  private async workOnShare(work: Work, stop: AbortSignal): Promise<void> {
-    const share = (this.share = new HeldShare(this.log, this.membership));
+  private async workOnAssignment(work: AssignmentWork, stop: AbortSignal): Promise<void> {
+    const assignment = (this.assignment = new MemberAssignment(this.log, this.membership));
     try {
-      await work(share);
+      await work(assignment);
     } catch (error) {
       // A member that was away may meet its successor's trims before it hears that it has one.
       if (hasCode(error, "trimmed")) await this.log.sync(this.gone.signal);
-      if (!share.lost.aborted) throw error;
+      if (!assignment.lost.aborted) throw error;
     }
-    await share.settled(this.gone.signal);
+    await assignment.settled(this.gone.signal);
     if (stop.aborted) return;
-    this.share = undefined;
-    share.lose();
+    this.assignment = undefined;
+    assignment.lose();
   }
 
   private follow(): Promise<void> {
     const { log, membership } = this;
-    const witness = {
-      loaded: () => membership.loaded(log.roster, performance.now()),
-      saw: (entry: Entry) => membership.saw(entry, performance.now()),
+    const observer = {
+      loaded: () => membership.loaded(log.state, performance.now()),
+      saw: (entry: ControlEntry) => membership.saw(entry, performance.now()),
     };
-    return log.follow(witness, this.gone.signal);
+    return log.follow(observer, this.gone.signal);
   }
 
   /** Runs within each change, so that no handler starts between a fence's arrival and its effect. */
   private review(): Promise<void> {
     return this.log.changes.until(() => {
-      this.share?.review();
+      this.assignment?.review();
       return false;
     }, this.gone.signal);
   }
@@ -156,24 +160,24 @@ class Member {
   private async keepBeating(): Promise<void> {
     const { log, membership } = this;
     for (;;) {
-      const sentAtMs = await persist(this.gone.signal, async () => {
+      const sentAtMs = await retryOutages(this.gone.signal, async () => {
         const atMs = performance.now();
         // The first to join fences any member of a deleted book of the same name.
-        await this.write(this.beat, [], log.roster.members.length === 0 ? [RESET_TAG] : []);
+        await this.write(this.beat, [], log.state.members.length === 0 ? [RESET_TAG] : []);
         return atMs;
       });
-      membership.beatCameBack(log.roster, sentAtMs, performance.now());
+      membership.beatCameBack(log.state, sentAtMs, performance.now());
       log.changes.notify();
-      await this.rest(sentAtMs);
+      await this.waitOneBeat(sentAtMs);
     }
   }
 
-  private async keepHouse(): Promise<void> {
+  private async evictAndSnapshot(): Promise<void> {
     const { log, membership } = this;
     for (;;) {
-      await this.rest(performance.now());
+      await this.waitOneBeat(performance.now());
       try {
-        const evictions = membership.evictions(log.roster, performance.now());
+        const evictions = membership.evictions(log.state, performance.now());
         await Promise.all(evictions.map(({ entry, unless }) => this.write(entry, unless)));
         if (log.isSnapshotDue) await log.snapshot(this.gone.signal);
       } catch (error) {
@@ -183,8 +187,8 @@ class Member {
   }
 
   /** Waits until a beat's interval after `fromMs`. A newcomer with a shorter lease cuts that short. */
-  private async rest(fromMs: number): Promise<void> {
-    const everyMs = (): number => this.membership.beatEveryMs(this.log.roster);
+  private async waitOneBeat(fromMs: number): Promise<void> {
+    const everyMs = (): number => this.membership.beatEveryMs(this.log.state);
     const intervalMs = everyMs();
     const { controller, release } = linkedAbort(this.gone.signal);
     const { signal } = controller;
@@ -198,7 +202,7 @@ class Member {
   }
 
   /** Appends, and waits until the roster shows it. */
-  private async write(entry: Entry, conditions: Condition[] = [], tags: string[] = []): Promise<void> {
+  private async write(entry: ControlEntry, conditions: Condition[] = [], tags: string[] = []): Promise<void> {
     const { signal } = this.gone;
     await this.log.reach(await this.log.append(entry, conditions, signal, ...tags), signal);
   }

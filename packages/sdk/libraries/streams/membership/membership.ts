@@ -1,10 +1,10 @@
 /** What a member should do, from the roster and the time alone. There is no clock or I/O here. */
 import type { Condition } from "../../../index.ts";
-import { BEATS_PER_LEASE, Leases } from "../../bookkeeping/leases.ts";
-import { beatTag, type Entry, fenceTag, ownedBy, RESET_TAG, type Roster } from "./roster.ts";
+import { BEATS_PER_LEASE, LeaseTracker } from "../../bookkeeping/leases.ts";
+import { beatTag, type ControlEntry, fenceTag, ownedBy, RESET_TAG, type GroupState } from "./group-state.ts";
 
-export interface Intent {
-  entry: Entry;
+export interface ConditionalEntry {
+  entry: ControlEntry;
   unless?: Condition[];
 }
 
@@ -14,7 +14,7 @@ const LATENESS = 1.5;
 export class Membership {
   readonly id: string;
   private readonly leaseMs: number;
-  private readonly leases: Leases = new Leases();
+  private readonly leases: LeaseTracker = new LeaseTracker();
   private safeUntilMs: number = 0;
   private commits: number = 0;
 
@@ -29,30 +29,30 @@ export class Membership {
   }
 
   /** The shortest lease sets the pace, since only a member that beats can tell silence from an outage. */
-  beatEveryMs(roster: Roster): number {
-    return Math.min(this.leaseMs, ...roster.members.map(({ leaseMs }) => leaseMs)) / BEATS_PER_LEASE;
+  beatEveryMs(state: GroupState): number {
+    return Math.min(this.leaseMs, ...state.members.map(({ leaseMs }) => leaseMs)) / BEATS_PER_LEASE;
   }
 
   /** The roster was read afresh, so beats may have been missed. */
-  loaded(roster: Roster, nowMs: number): void {
-    for (const { id, leaseMs } of roster.members) this.leases.renew(id, leaseMs, nowMs);
+  loaded(state: GroupState, nowMs: number): void {
+    for (const { id, leaseMs } of state.members) this.leases.renew(id, leaseMs, nowMs);
   }
 
-  saw(entry: Entry, nowMs: number): void {
+  saw(entry: ControlEntry, nowMs: number): void {
     if (entry.type === "beat") this.leases.renew(entry.member, entry.leaseMs, nowMs);
   }
 
   /** The roster has reached a beat of this member's, and so shows any eviction from before it. */
-  beatCameBack(roster: Roster, sentAtMs: number, nowMs: number): void {
+  beatCameBack(state: GroupState, sentAtMs: number, nowMs: number): void {
     this.safeUntilMs = sentAtMs + this.leaseMs;
-    this.leases.inTouch(nowMs, LATENESS * this.beatEveryMs(roster));
+    this.leases.inTouch(nowMs, LATENESS * this.beatEveryMs(state));
   }
 
   /** An eviction fails if its member has shown life that this roster has yet to see. */
-  evictions(roster: Roster, nowMs: number): Intent[] {
-    return this.leases.expired(nowMs).flatMap((member): Intent[] => {
-      if (member !== this.id && roster.members.some(({ id }) => id === member)) {
-        const unless = [beatTag(member), fenceTag(member)].map((tag) => ({ tag, after: roster.position }));
+  evictions(state: GroupState, nowMs: number): ConditionalEntry[] {
+    return this.leases.expired(nowMs).flatMap((member): ConditionalEntry[] => {
+      if (member !== this.id && state.members.some(({ id }) => id === member)) {
+        const unless = [beatTag(member), fenceTag(member)].map((tag) => ({ tag, after: state.position }));
         return [{ entry: { type: "leave", member, isEviction: true }, unless }];
       }
       this.leases.forget(member);
@@ -61,23 +61,23 @@ export class Membership {
   }
 
   /** The claim or release that brings this member to its even part, if one can be made now. */
-  move(roster: Roster): Entry | undefined {
-    const free = ownedBy(roster, null);
-    for (const [member, lack] of lacks(roster)) {
-      const partitions = free.splice(0, Math.max(lack, 0));
+  move(state: GroupState): ControlEntry | undefined {
+    const free = ownedBy(state, null);
+    for (const [member, deficit] of deficits(state)) {
+      const partitions = free.splice(0, Math.max(deficit, 0));
       if (member !== this.id) continue;
-      if (lack < 0) return { type: "release", member, partitions: ownedBy(roster, member).slice(lack) };
+      if (deficit < 0) return { type: "release", member, partitions: ownedBy(state, member).slice(deficit) };
       return partitions.length > 0 ? { type: "claim", member, partitions } : undefined;
     }
     return undefined;
   }
 
-  terms(roster: Roster): Map<number, number> {
-    return new Map(ownedBy(roster, this.id).map((partition) => [partition, roster.slots[partition]!.term]));
+  terms(state: GroupState): Map<number, number> {
+    return new Map(ownedBy(state, this.id).map((partition) => [partition, state.slots[partition]!.term]));
   }
 
-  holds(roster: Roster, terms: ReadonlyMap<number, number>): boolean {
-    return [...terms].every(([at, term]) => roster.slots[at]!.owner === this.id && roster.slots[at]!.term === term);
+  holds(state: GroupState, terms: ReadonlyMap<number, number>): boolean {
+    return [...terms].every(([at, term]) => state.slots[at]!.owner === this.id && state.slots[at]!.term === term);
   }
 
   nextCommit(): number {
@@ -94,7 +94,7 @@ export class Membership {
  * How many partitions each member is short of its part, oldest member first. The odd ones go to members that have one
  * already, and otherwise by age, so that no move on the way changes anybody's part.
  */
-function lacks({ members, slots }: Roster): Map<string, number> {
+function deficits({ members, slots }: GroupState): Map<string, number> {
   const least = Math.floor(slots.length / members.length);
   const held = new Map(members.map(({ id }) => [id, 0]));
   for (const { owner } of slots) if (owner !== null) held.set(owner, held.get(owner)! + 1);

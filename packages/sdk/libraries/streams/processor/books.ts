@@ -1,6 +1,6 @@
 import type { Tenant } from "../../../index.ts";
-import { persist } from "../../bookkeeping/backoff.ts";
 import { ensureBook } from "../../bookkeeping/books.ts";
+import { retryOutages } from "../../bookkeeping/retry.ts";
 import { checkOutputBook, type Output } from "./output.ts";
 
 const MAX_KNOWN_BOOKS = 10_000;
@@ -27,7 +27,7 @@ export class OutputBooks {
     for (const { book } of outputs) {
       if (this.known.has(book)) continue;
       checkOutputBook("book", book);
-      await persist(this.signal, () => ensureBook(this.tenant.book(book), this.signal));
+      await retryOutages(this.signal, () => ensureBook(this.tenant.book(book), this.signal));
       this.known.add(book);
     }
   }

@@ -2,11 +2,11 @@
  * Gathers finished steps and commits them, one append at a time and in order, while further steps run. Memory is ahead of
  * the log by what is gathered here, so if a commit fails, the state is thrown away with it.
  */
-import { Changes } from "../../bookkeeping/changes.ts";
-import type { Share } from "../membership/share.ts";
+import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
+import type { Assignment } from "../membership/assignment.ts";
 import type { Output } from "./output.ts";
-import type { Note, PartitionState } from "./state.ts";
-import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type Transaction } from "./transaction.ts";
+import type { StateNote, PartitionState } from "./state.ts";
+import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type StepTransaction } from "./transaction.ts";
 
 /** Bounds the results that wait for a commit, and the work that a crash repeats. */
 const MAX_COMMIT_STEPS = 50_000;
@@ -24,7 +24,7 @@ interface Batch<Result> {
 
 interface Sealed<Result> extends Batch<Result> {
   cursors: Map<number, number>;
-  notes: Map<number, Note>;
+  notes: Map<number, StateNote>;
 }
 
 export interface CommitListener<Result> {
@@ -35,10 +35,10 @@ export interface CommitListener<Result> {
 export class Commits<Result> {
   /** Every partition has handled all up to here; some may have begun further on. */
   cursor: number = 0;
-  private readonly share: Share;
+  private readonly assignment: Assignment;
   private readonly partitions: ReadonlyMap<number, PartitionState>;
   private readonly listener: CommitListener<Result>;
-  private readonly changes: Changes = new Changes();
+  private readonly changes: ChangeNotifier = new ChangeNotifier();
   /** The first is in flight. */
   private readonly sealed: Sealed<Result>[] = [];
   private open: Batch<Result> = emptyBatch();
@@ -50,8 +50,12 @@ export class Commits<Result> {
   private timer: ReturnType<typeof setTimeout> | undefined;
   private failure: { error: unknown } | undefined;
 
-  constructor(share: Share, partitions: ReadonlyMap<number, PartitionState>, listener: CommitListener<Result>) {
-    this.share = share;
+  constructor(
+    assignment: Assignment,
+    partitions: ReadonlyMap<number, PartitionState>,
+    listener: CommitListener<Result>,
+  ) {
+    this.assignment = assignment;
     this.partitions = partitions;
     this.listener = listener;
   }
@@ -66,7 +70,7 @@ export class Commits<Result> {
   }
 
   /** Applies a step to the state. A commit never splits one, so a step that does not fit starts the next. */
-  add({ partition, writes, outputs, bytes }: Transaction): void {
+  add({ partition, writes, outputs, bytes }: StepTransaction): void {
     const isFull =
       this.open.steps >= MAX_COMMIT_STEPS ||
       this.open.bytes + bytes > MAX_COMMIT_BYTES ||
@@ -129,9 +133,9 @@ export class Commits<Result> {
   private seal(): void {
     const batch: Sealed<Result> = { ...this.open, cursors: new Map(), notes: new Map() };
     for (const [index, partition] of this.partitions) {
-      const { book, changesTag } = partition.journal;
+      const { book, changesTag } = partition.changelog;
       for (const data of partition.takeChanges()) batch.records.push({ book: book.name, tags: [changesTag], data });
-      batch.cursors.set(index, Math.max(this.share.cursors.get(index)!, this.cursor));
+      batch.cursors.set(index, Math.max(this.assignment.cursors.get(index)!, this.cursor));
       batch.notes.set(index, partition.note);
     }
     this.open = emptyBatch();
@@ -147,7 +151,7 @@ export class Commits<Result> {
     try {
       while (this.sealed.length > 0 && this.failure === undefined) {
         const { cursors, notes, records, results } = this.sealed[0]!;
-        await this.share.commit(cursors, { notes, records });
+        await this.assignment.commit(cursors, { notes, records });
         this.listener.committed(results);
         this.sealed.shift();
         this.counts.committed++;

@@ -1,8 +1,8 @@
 import { partitionOf } from "../../../index.ts";
-import { hasCode } from "../../bookkeeping/backoff.ts";
+import { hasCode } from "../../bookkeeping/retry.ts";
 import { ControlBook } from "../membership/control-book.ts";
 import type { Control } from "../membership/control.ts";
-import { journalOf, type Note, replayEntries } from "./state.ts";
+import { changelogOf, type StateNote, replayEntries } from "./state.ts";
 
 /** Reads a record key's partition as a worker would recover it, and gives the committed entries that are wanted. */
 export async function lookUp(
@@ -14,9 +14,9 @@ export async function lookUp(
   let failed: { after: number; error: unknown } | undefined;
   for (;;) {
     const settings = await control.get(signal);
-    const { book, roster } = await ControlBook.read(control, settings, signal);
+    const { book, state } = await ControlBook.read(control, settings, signal);
     const index = partitionOf({ key, seq: 0 }, settings.partitions);
-    const note = roster.slots[index]!.note as Note | undefined;
+    const note = state.slots[index]!.note as StateNote | undefined;
     if (note === undefined) return new Map();
     if (failed?.after === note.after) throw failed.error;
     const found = new Map<string, string>();
@@ -26,7 +26,7 @@ export async function lookUp(
       else found.set(each, text);
     };
     try {
-      await replayEntries(journalOf(book, index), note, visit, signal);
+      await replayEntries(changelogOf(book, index), note, visit, signal);
       return new Map(Array.from(found, ([each, text]) => [each, JSON.parse(text)]));
     } catch (error) {
       // A worker may have named a newer snapshot meanwhile, and trimmed this one.

@@ -1,8 +1,8 @@
 import type { Observable } from "rxjs";
 import type { Abortable, Book, Tenant } from "../../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../../internal.ts";
-import { retryOf, type RetryOptions } from "../../bookkeeping/backoff.ts";
 import { checkDuration } from "../../bookkeeping/checks.ts";
+import { retryOf, type RetryOptions } from "../../bookkeeping/retry.ts";
 import { Consumer } from "../membership/consumer.ts";
 import {
   checkedSource,
@@ -19,7 +19,7 @@ import { decoded, deferringDecodeErrors } from "../membership/undecodable.ts";
 import { lookUp } from "./lookup.ts";
 import { checkOutputBook } from "./output.ts";
 import { driveRecords, type StepHandler } from "./records.ts";
-import type { Drive, StepRules } from "./run.ts";
+import type { StepDriver, StepRules } from "./run.ts";
 import { USER_SPACE } from "./step.ts";
 import { processorWork } from "./work.ts";
 
@@ -64,7 +64,7 @@ export abstract class Engine<Data> extends Consumer<Data> {
   }
 
   /** Each subscription is a worker. `driveOf` is called for each, and what it throws goes to the error channel. */
-  protected drive<Result>(driveOf: () => Drive<Result>): Observable<Result> {
+  protected drive<Result>(driveOf: () => StepDriver<Result>): Observable<Result> {
     return this.asMember((subscriber, stop) => {
       const onResult = (result: Result): void => subscriber.next(result);
       return processorWork({ ...this.rules, control: this.control, stop, onResult }, driveOf());

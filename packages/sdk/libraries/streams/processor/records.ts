@@ -1,21 +1,21 @@
 /** The plain processor's drive: a step for each record. */
 import { type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
 import { feed } from "../membership/feed.ts";
-import type { Outcome, Run, Task } from "./run.ts";
+import type { StepOutcome, ProcessorRun, StepTask } from "./run.ts";
 import { Step } from "./step.ts";
 
 export type StepHandler<Data, State, Result> = (record: LogRecord<Data>, step: Step<State>) => Eventually<Result>;
 
 export async function driveRecords<Data, State, Result>(
-  run: Run<Result>,
+  run: ProcessorRun<Result>,
   handler: StepHandler<Data, State, Result>,
   concurrency: number,
 ): Promise<void> {
   const steps = concurrency === 1 ? undefined : new ConcurrentSteps(run, concurrency);
   try {
-    for await (const { records, cursor, more } of feed(run.settings.control, run.share)) {
-      const taskOf = (record: LogRecord<Data>): Task<Result> => ({
-        partition: run.partitions.get(partitionOf(record, run.share.of))!,
+    for await (const { records, cursor, more } of feed(run.settings.control, run.assignment)) {
+      const taskOf = (record: LogRecord<Data>): StepTask<Result> => ({
+        partition: run.partitions.get(partitionOf(record, run.assignment.of))!,
         key: record.key,
         record,
         handle: (transaction) => handler(record, new Step(transaction)),
@@ -41,7 +41,7 @@ export async function driveRecords<Data, State, Result>(
  * outputs are those of one step at a time. A failed step ends the run, and none behind it is applied.
  */
 class ConcurrentSteps<Result> {
-  private readonly run: Run<Result>;
+  private readonly run: ProcessorRun<Result>;
   private readonly limit: number;
   /** For each step that is not applied yet, oldest first, when it will be. */
   private readonly unapplied: Promise<void>[] = [];
@@ -49,16 +49,16 @@ class ConcurrentSteps<Result> {
   private last: Promise<void> = Promise.resolve();
   private afterLast: { callback?: () => void } = {};
 
-  constructor(run: Run<Result>, limit: number) {
+  constructor(run: ProcessorRun<Result>, limit: number) {
     this.run = run;
     this.limit = limit;
   }
 
   /** If this gives a promise, await it before the next step. */
-  start(task: Task<Result>): void | Promise<void> {
+  start(task: StepTask<Result>): void | Promise<void> {
     if (this.unapplied.length >= this.limit) return this.unapplied[0]!.then(() => this.start(task));
     const { key } = task;
-    const prepare = async (): Promise<Outcome<Result>> => this.run.prepare(task);
+    const prepare = async (): Promise<StepOutcome<Result>> => this.run.prepare(task);
     const outcome = (key === undefined ? undefined : this.lastOfKey.get(key))?.then(prepare) ?? prepare();
     // Its failure is met in its turn.
     outcome.catch(() => {});
@@ -69,7 +69,7 @@ class ConcurrentSteps<Result> {
       if (key !== undefined && this.lastOfKey.get(key) === applied) this.lastOfKey.delete(key);
       after.callback?.();
     });
-    applied.catch(() => this.run.share.leave());
+    applied.catch(() => this.run.assignment.leave());
     if (key !== undefined) this.lastOfKey.set(key, applied);
     this.unapplied.push(applied);
     this.last = applied;

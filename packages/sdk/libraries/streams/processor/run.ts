@@ -3,30 +3,30 @@ import { abortable, linkedAbort, onAbort, pause } from "../../../../primitives/a
 import { retryDelayMs } from "../../../../primitives/backoff.ts";
 import type { Book, Eventually, LogRecord } from "../../../index.ts";
 import { isObserved, isPromiseLike, lastOf, processRecord, resultOf } from "../../../internal.ts";
-import { hasCode, type Retry } from "../../bookkeeping/backoff.ts";
+import { hasCode, type Retry } from "../../bookkeeping/retry.ts";
 import { timeLimited } from "../../handlers/time-limit.ts";
+import type { Assignment } from "../membership/assignment.ts";
 import type { Control } from "../membership/control.ts";
+import { CrashError, CrashSearch } from "../membership/crash-search.ts";
 import { copyOf, deadLetterOf, failureHeaders } from "../membership/dead-letters.ts";
-import type { Share } from "../membership/share.ts";
-import { CrashError, Trials } from "../membership/trials.ts";
 import type { OutputBooks } from "./books.ts";
 import { Commits } from "./commits.ts";
 import { ORIGIN_HEADER } from "./output.ts";
 import { isSnapshotDue, takeSnapshot } from "./snapshots.ts";
 import type { PartitionState } from "./state.ts";
-import { Transaction, type TransactionContext } from "./transaction.ts";
+import { StepTransaction, type TransactionContext } from "./transaction.ts";
 
 /** One step: the handling of a record, or of something that follows from the state, such as a timer. */
-export interface Task<Result> {
+export interface StepTask<Result> {
   partition: PartitionState;
   key: string | undefined;
   /** The cursor moves to its seq with the step, so records must come in order. */
   record?: LogRecord | undefined;
   /** Where there is no record: what tells this step from the others of its partition. */
   name?: () => string;
-  handle(transaction: Transaction): Eventually<Result>;
+  handle(transaction: StepTransaction): Eventually<Result>;
   /** Writes what must hold even if the step is given up for a dead letter. */
-  otherwise?(transaction: Transaction): void;
+  otherwise?(transaction: StepTransaction): void;
   /** Called as the step is applied, with no commit between the two. */
   applied?(succeeded: boolean): void;
   /** The data of the dead letter, where there is no record. */
@@ -36,17 +36,17 @@ export interface Task<Result> {
 }
 
 /** A step that has run, and waits to be applied. */
-export interface Outcome<Result> {
-  transaction: Transaction;
+export interface StepOutcome<Result> {
+  transaction: StepTransaction;
   succeeded: boolean;
   result: Result | undefined;
 }
 
 /** A synchronous step costs no promise. */
-type Prepared<Result> = Outcome<Result> | Promise<Outcome<Result>>;
+type Prepared<Result> = StepOutcome<Result> | Promise<StepOutcome<Result>>;
 
 /** Gives a run its steps, until its share is leaving. */
-export type Drive<Result> = (run: Run<Result>) => Promise<void>;
+export type StepDriver<Result> = (run: ProcessorRun<Result>) => Promise<void>;
 
 export interface StepRules {
   retry: Retry;
@@ -69,12 +69,12 @@ export interface RunSettings<Result> extends StepRules {
 const LEFT = new Error("the processor left its partitions");
 
 /** The steps of one share. */
-export class Run<Result> {
-  readonly share: Share;
+export class ProcessorRun<Result> {
+  readonly assignment: Assignment;
   readonly partitions: ReadonlyMap<number, PartitionState>;
   readonly settings: RunSettings<Result>;
   private readonly commits: Commits<Result>;
-  private readonly trials: Trials | undefined;
+  private readonly crashSearch: CrashSearch | undefined;
   private readonly context: TransactionContext;
   /** Aborted once nothing more can be committed. */
   private readonly halt: AbortController;
@@ -84,25 +84,25 @@ export class Run<Result> {
   private isHalted: boolean = false;
   private isLeaving: boolean = false;
 
-  constructor(settings: RunSettings<Result>, share: Share, partitions: ReadonlyMap<number, PartitionState>) {
-    const halt = linkedAbort(share.lost);
+  constructor(settings: RunSettings<Result>, assignment: Assignment, partitions: ReadonlyMap<number, PartitionState>) {
+    const halt = linkedAbort(assignment.lost);
     const handlers = linkedAbort(settings.stop, halt.controller.signal);
     this.settings = settings;
     this.halt = halt.controller;
     this.release = () => [halt, handlers].forEach(({ release }) => release());
-    this.share = share;
+    this.assignment = assignment;
     onAbort(this.halt.signal, () => (this.isHalted = true));
-    onAbort(share.leaving, () => (this.isLeaving = true));
+    onAbort(assignment.leaving, () => (this.isLeaving = true));
     this.partitions = partitions;
     this.context = { signal: handlers.controller.signal, origin: settings.origin };
-    this.commits = new Commits(share, partitions, {
+    this.commits = new Commits(assignment, partitions, {
       committed: (results) => {
         for (const result of results) settings.onResult(result);
         this.snapshotIfDue();
       },
       failed: (error) => this.halt.abort(error),
     });
-    this.trials = Trials.afterCrash(share, {
+    this.crashSearch = CrashSearch.afterCrash(assignment, {
       control: settings.control,
       hasDeadLetter: settings.deadLetter !== undefined,
       attempts: settings.retry.attempts,
@@ -113,7 +113,7 @@ export class Run<Result> {
   }
 
   /** Resolves once every step that was applied is committed. Those before a failed step are committed too. */
-  async drive(drive: Drive<Result>): Promise<void> {
+  async drive(drive: StepDriver<Result>): Promise<void> {
     const work = async (): Promise<void> => {
       this.snapshotIfDue();
       try {
@@ -121,7 +121,7 @@ export class Run<Result> {
       } catch (error) {
         if (error !== LEFT && !(this.settings.stop.aborted && error === this.settings.stop.reason)) throw error;
       } finally {
-        this.share.leave();
+        this.assignment.leave();
         await this.commits.finish();
         await this.snapshotting;
       }
@@ -131,24 +131,24 @@ export class Run<Result> {
     } finally {
       this.commits.stop(LEFT);
       this.halt.abort(LEFT);
-      this.share.leave();
+      this.assignment.leave();
       this.release();
     }
   }
 
   /** Runs a step and applies it. If this gives a promise, await it before the next step. */
-  step(task: Task<Result>): void | Promise<void> {
+  step(task: StepTask<Result>): void | Promise<void> {
     const outcome = this.prepare(task);
     if (outcome instanceof Promise) return outcome.then((settled) => this.apply(task, settled));
     return this.apply(task, outcome);
   }
 
   /** As `step` for each item in turn, with no promise for a step but its handler's. */
-  async stepEach<Item>(items: readonly Item[], taskOf: (item: Item) => Task<Result>): Promise<void> {
+  async stepEach<Item>(items: readonly Item[], taskOf: (item: Item) => StepTask<Result>): Promise<void> {
     for (let at = 0; at < items.length; at++) {
-      for (let wait = this.hindrance(); wait !== undefined; wait = this.hindrance()) await wait;
+      for (let wait = this.waitBeforeStep(); wait !== undefined; wait = this.waitBeforeStep()) await wait;
       const task = taskOf(items[at]!);
-      const transaction = new Transaction(this.context, task.partition, task.key);
+      const transaction = new StepTransaction(this.context, task.partition, task.key);
       let outcome: Prepared<Result>;
       try {
         let result: unknown = this.handle(task, transaction);
@@ -163,10 +163,10 @@ export class Run<Result> {
   }
 
   /** Runs a step, with its retries, and changes nothing. No other step may be using its keys. */
-  prepare(task: Task<Result>, failures: number = 0): Prepared<Result> {
-    const wait = this.hindrance();
+  prepare(task: StepTask<Result>, failures: number = 0): Prepared<Result> {
+    const wait = this.waitBeforeStep();
     if (wait !== undefined) return wait.then(() => this.prepare(task, failures));
-    const transaction = new Transaction(this.context, task.partition, task.key);
+    const transaction = new StepTransaction(this.context, task.partition, task.key);
     try {
       const result = resultOf(this.handle(task, transaction), transaction);
       if (!(result instanceof Promise)) return this.succeed(task, failures, transaction, result);
@@ -179,7 +179,7 @@ export class Run<Result> {
     }
   }
 
-  apply(task: Task<Result>, { transaction, succeeded, result }: Outcome<Result>): void {
+  apply(task: StepTask<Result>, { transaction, succeeded, result }: StepOutcome<Result>): void {
     if (this.isHalted) throw LEFT;
     this.commits.add(transaction);
     if (task.record !== undefined) this.commits.advance(task.record.seq);
@@ -204,31 +204,36 @@ export class Run<Result> {
   }
 
   /** What to wait for, if no step may start now. */
-  private hindrance(): Promise<void> | undefined {
+  private waitBeforeStep(): Promise<void> | undefined {
     if (this.isLeaving) throw LEFT;
     if (this.commits.isBehind) return this.commits.caughtUp();
-    return this.share.mayStart() ? undefined : this.share.ready();
+    return this.assignment.mayStart() ? undefined : this.assignment.ready();
   }
 
-  private handle(task: Task<Result>, transaction: Transaction): Eventually<Result> {
-    if (this.trials?.isNeeded !== true) return this.observed(task, transaction);
+  private handle(task: StepTask<Result>, transaction: StepTransaction): Eventually<Result> {
+    if (this.crashSearch?.isNeeded !== true) return this.observed(task, transaction);
     const work = (): Result | Promise<Result> => resultOf(this.observed(task, transaction), transaction);
-    return this.trials.run(task.partition.index, task.name?.() ?? `seq ${task.record!.seq}`, work);
+    return this.crashSearch.run(task.partition.index, task.name?.() ?? `seq ${task.record!.seq}`, work);
   }
 
-  private observed(task: Task<Result>, transaction: Transaction): Eventually<Result> {
+  private observed(task: StepTask<Result>, transaction: StepTransaction): Eventually<Result> {
     if (task.record === undefined || !isObserved()) return this.limited(task, transaction);
     const { tenant, name } = this.settings.control;
     return processRecord(task.record, tenant.name, name, () => resultOf(this.limited(task, transaction), transaction));
   }
 
-  private limited(task: Task<Result>, transaction: Transaction): Eventually<Result> {
+  private limited(task: StepTask<Result>, transaction: StepTransaction): Eventually<Result> {
     const { timeoutMs } = this.settings;
     if (timeoutMs === undefined) return task.handle(transaction);
     return timeLimited(timeoutMs, transaction.signal, (signal) => task.handle(Object.assign(transaction, { signal })));
   }
 
-  private succeed(task: Task<Result>, failures: number, transaction: Transaction, result: Result): Prepared<Result> {
+  private succeed(
+    task: StepTask<Result>,
+    failures: number,
+    transaction: StepTransaction,
+    result: Result,
+  ): Prepared<Result> {
     transaction.end();
     const outcome = { transaction, succeeded: true, result };
     const making = this.settings.outputBooks.ensure(transaction.outputs);
@@ -239,39 +244,44 @@ export class Run<Result> {
     );
   }
 
-  private fail(task: Task<Result>, failures: number, transaction: Transaction, error: unknown): Prepared<Result> {
+  private fail(
+    task: StepTask<Result>,
+    failures: number,
+    transaction: StepTransaction,
+    error: unknown,
+  ): Prepared<Result> {
     transaction.end();
     return this.afterFailure(task, failures + 1, error);
   }
 
-  private async afterFailure(task: Task<Result>, failures: number, error: unknown): Promise<Outcome<Result>> {
+  private async afterFailure(task: StepTask<Result>, failures: number, error: unknown): Promise<StepOutcome<Result>> {
     const { control, retry, deadLetter, outputBooks } = this.settings;
     // A handler may have failed only because it was told to stop. The next owner tries again.
-    if (this.share.leaving.aborted) throw LEFT;
+    if (this.assignment.leaving.aborted) throw LEFT;
     if (error instanceof CrashError) failures = error.attempts;
     else if (failures < retry.attempts) {
-      await pause(retryDelayMs(retry, failures), this.share.leaving).catch(() => {});
+      await pause(retryDelayMs(retry, failures), this.assignment.leaving).catch(() => {});
       return this.prepare(task, failures);
     }
     if (deadLetter === undefined) throw error;
-    const transaction = new Transaction(this.context, task.partition, task.key);
+    const transaction = new StepTransaction(this.context, task.partition, task.key);
     task.otherwise?.(transaction);
     emitDeadLetter(transaction, task, { book: deadLetter, name: control.name, error, failures });
     await outputBooks.ensure(transaction.outputs);
-    if (error instanceof CrashError) error.letGo();
+    if (error instanceof CrashError) error.release();
     return { transaction, succeeded: false, result: undefined };
   }
 
   /** One at a time, and for the partition that has waited with the most changes. */
   private snapshotIfDue(): void {
-    if (this.snapshotting !== undefined || this.share.leaving.aborted) return;
+    if (this.snapshotting !== undefined || this.assignment.leaving.aborted) return;
     let chosen: PartitionState | undefined;
     for (const partition of this.partitions.values()) {
       if (!isSnapshotDue(partition, this.settings.snapshotBytes)) continue;
       if (partition.changedBytes > (chosen?.changedBytes ?? 0)) chosen = partition;
     }
     if (chosen === undefined) return;
-    this.snapshotting = takeSnapshot(chosen, () => this.commits.commitAll(), this.share.leaving).then(
+    this.snapshotting = takeSnapshot(chosen, () => this.commits.commitAll(), this.assignment.leaving).then(
       () => {
         this.snapshotting = undefined;
         this.snapshotIfDue();
@@ -282,8 +292,8 @@ export class Run<Result> {
 }
 
 function emitDeadLetter<Result>(
-  transaction: Transaction,
-  { record, key, describe }: Task<Result>,
+  transaction: StepTransaction,
+  { record, key, describe }: StepTask<Result>,
   { book, name, error, failures }: { book: string; name: string; error: unknown; failures: number },
 ): void {
   const headers = failureHeaders(name, error, failures);

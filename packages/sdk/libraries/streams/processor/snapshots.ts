@@ -1,5 +1,5 @@
-import { isOutage } from "../../bookkeeping/backoff.ts";
 import { packEntries } from "../../bookkeeping/entries.ts";
+import { isOutage } from "../../bookkeeping/retry.ts";
 import { writeSnapshot } from "../../bookkeeping/snapshot.ts";
 import type { PartitionState } from "./state.ts";
 
@@ -19,17 +19,17 @@ export async function takeSnapshot(
   commitAll: () => Promise<void>,
   signal: AbortSignal,
 ): Promise<void> {
-  const { journal, changedBytes } = partition;
+  const { changelog: changelog, changedBytes } = partition;
   try {
-    const { position: after } = await journal.book.tail({ signal });
+    const { position: after } = await changelog.book.tail({ signal });
     const parts = packEntries(partition.everything());
-    const snapshot = await writeSnapshot(journal.book, journal.snapshotTag, parts, signal);
+    const snapshot = await writeSnapshot(changelog.book, changelog.snapshotTag, parts, signal);
     signal.throwIfAborted();
     partition.base = { after, snapshot };
     partition.changedBytes -= changedBytes;
     await commitAll();
     // This drops abandoned snapshots too. It needs no fence: bases only move on, so a late trim harms no newer one.
-    await journal.book.trim({ through: after, signal });
+    await changelog.book.trim({ through: after, signal });
   } catch (error) {
     // The next snapshot does what this one left undone.
     if (!signal.aborted && !isOutage(error)) throw error;

@@ -1,37 +1,37 @@
 /** One partition's keyed state: whole in memory, and in a book as a snapshot and the changes since. */
 import type { Book } from "../../../index.ts";
-import { type Entry, packEntries, unpackEntries } from "../../bookkeeping/entries.ts";
-import { type Base, type Journal, replay } from "../../bookkeeping/replay.ts";
+import { type KeyedEntry, packEntries, unpackEntries } from "../../bookkeeping/entries.ts";
+import { type ReplayBase, type Changelog, replay } from "../../bookkeeping/replay.ts";
 
 /** What a record costs a replay beyond its data, so that many small changes lead to a snapshot too. */
 const RECORD_WEIGHT_BYTES = 128;
 
 /** What each commit leaves with a partition's cursor. */
-export interface Note extends Base {
+export interface StateNote extends ReplayBase {
   mark?: unknown;
   fired?: number | undefined;
 }
 
 /** A book for each partition, so that a trim leaves nothing in the index. They are deleted with the control book. */
-export function journalOf(controlBook: Book, partition: number): Journal {
+export function changelogOf(controlBook: Book, partition: number): Changelog {
   const book = controlBook.tenant.book(`${controlBook.name}/$state/${partition}`);
   return { book, changesTag: "changes", snapshotTag: "snapshot" };
 }
 
 /** Plays the entries that make up a partition's committed state. A later one replaces an earlier one of its key. */
 export async function replayEntries(
-  journal: Journal,
-  base: Base,
-  visit: (...entry: Entry) => void,
+  changelog: Changelog,
+  base: ReplayBase,
+  visit: (...entry: KeyedEntry) => void,
   signal: AbortSignal | undefined,
 ): Promise<{ changedBytes: number }> {
   let changedBytes = 0;
-  const part = (bytes: Uint8Array): void => unpackEntries(journal.book.name, bytes, visit);
+  const part = (bytes: Uint8Array): void => unpackEntries(changelog.book.name, bytes, visit);
   const change = ({ raw }: { raw: Uint8Array }): void => {
     changedBytes += raw.length + RECORD_WEIGHT_BYTES;
     part(raw);
   };
-  await replay(journal, base, { part, change }, signal);
+  await replay(changelog, base, { part, change }, signal);
   return { changedBytes };
 }
 
@@ -46,8 +46,8 @@ interface Cell {
 
 export class PartitionState {
   readonly index: number;
-  readonly journal: Journal;
-  base: Base;
+  readonly changelog: Changelog;
+  base: ReplayBase;
   /** Small JSON that every commit saves with the cursor. Assign it a new value; do not change the old one. */
   mark: unknown;
   /** The event time of the latest timer that has fired. Every commit saves it too. */
@@ -60,9 +60,9 @@ export class PartitionState {
   private readonly changed: Cell[] = [];
   private lastFound: Cell | undefined;
 
-  private constructor(journal: Journal, index: number, { mark, fired, ...base }: Note) {
+  private constructor(changelog: Changelog, index: number, { mark, fired, ...base }: StateNote) {
     this.index = index;
-    this.journal = journal;
+    this.changelog = changelog;
     this.base = base;
     this.mark = mark;
     this.fired = fired;
@@ -72,25 +72,25 @@ export class PartitionState {
   static async recover(
     controlBook: Book,
     index: number,
-    note: Note | undefined,
+    note: StateNote | undefined,
     signal: AbortSignal,
   ): Promise<PartitionState> {
-    const journal = journalOf(controlBook, index);
+    const changelog = changelogOf(controlBook, index);
     if (note === undefined) {
-      await journal.book.create({ signal });
-      return new PartitionState(journal, index, { after: (await journal.book.tail({ signal })).position });
+      await changelog.book.create({ signal });
+      return new PartitionState(changelog, index, { after: (await changelog.book.tail({ signal })).position });
     }
-    const state = new PartitionState(journal, index, note);
+    const state = new PartitionState(changelog, index, note);
     const restore = (space: string, key: string, text: string | undefined): void => {
       const cell = state.cell(space, key);
       state.store(cell, text);
       state.dropIfEmpty(cell);
     };
-    state.changedBytes = (await replayEntries(state.journal, note, restore, signal)).changedBytes;
+    state.changedBytes = (await replayEntries(state.changelog, note, restore, signal)).changedBytes;
     return state;
   }
 
-  get note(): Note {
+  get note(): StateNote {
     return { ...this.base, mark: this.mark, fired: this.fired };
   }
 
@@ -123,7 +123,7 @@ export class PartitionState {
    * Every entry, while steps go on. A key that changes meanwhile may show either value, or none, since its change is
    * replayed over the snapshot. A map yields its older keys first, so the count stops new ones from prolonging this.
    */
-  *everything(): Generator<Entry, void> {
+  *everything(): Generator<KeyedEntry, void> {
     for (const cells of this.spaces.values()) {
       let left = cells.size;
       for (const { space, key, text } of cells.values()) {
@@ -133,7 +133,7 @@ export class PartitionState {
     }
   }
 
-  private changes(): Entry[] {
+  private changes(): KeyedEntry[] {
     return this.changed.splice(0).map((cell) => {
       cell.isChanged = false;
       this.dropIfEmpty(cell);

@@ -1,15 +1,15 @@
 import { invalid } from "../../../internal.ts";
 import type { Output } from "./output.ts";
-import type { Transaction } from "./transaction.ts";
+import type { StepTransaction } from "./transaction.ts";
 
 /** The space of the state that handlers see. */
 export const USER_SPACE: string = "";
 
 /** The state of one key: any JSON value. */
 export class KeyState<Value> {
-  readonly #transaction: Transaction;
+  readonly #transaction: StepTransaction;
 
-  constructor(transaction: Transaction) {
+  constructor(transaction: StepTransaction) {
     this.#transaction = transaction;
   }
 
@@ -37,9 +37,9 @@ export class KeyState<Value> {
 export class Step<State = unknown> {
   /** The state of the record's key. */
   readonly state: KeyState<State>;
-  readonly #transaction: Transaction;
+  readonly #transaction: StepTransaction;
 
-  constructor(transaction: Transaction) {
+  constructor(transaction: StepTransaction) {
     this.state = new KeyState(transaction);
     this.#transaction = transaction;
   }

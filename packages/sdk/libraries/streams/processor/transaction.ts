@@ -1,6 +1,6 @@
 import { JsonText, WeftlogError } from "../../../index.ts";
 import { checkText, invalid, stringify, tooLarge, utf8 } from "../../../internal.ts";
-import { type Entry, MAX_ENTRY_BYTES } from "../../bookkeeping/entries.ts";
+import { type KeyedEntry, MAX_ENTRY_BYTES } from "../../bookkeeping/entries.ts";
 import { type CheckedOutput, copyOutput, type Output, weighOutput } from "./output.ts";
 import type { PartitionState } from "./state.ts";
 
@@ -21,17 +21,17 @@ export interface TransactionContext {
 }
 
 /** One try of a step. What it writes and emits stays here until the try has succeeded. */
-export class Transaction {
+export class StepTransaction {
   readonly partition: PartitionState;
   readonly key: string | undefined;
-  writes: Entry[] = NONE;
+  writes: KeyedEntry[] = NONE;
   outputs: CheckedOutput[] = NONE;
   /** A bound on what the writes and outputs add to an append. */
   bytes: number = 0;
   /** The handler's. A time limit replaces it. */
   signal: AbortSignal;
   private readonly context: TransactionContext;
-  private byKey: Map<string, Entry> | undefined;
+  private byKey: Map<string, KeyedEntry> | undefined;
   private hasEnded: boolean = false;
 
   constructor(context: TransactionContext, partition: PartitionState, key: string | undefined) {
@@ -73,7 +73,7 @@ export class Transaction {
   private write(space: string, key: string, text: string | undefined): void {
     this.checkOpen();
     if (key !== this.key) checkText("key", key);
-    const entry: Entry = [space, key, text];
+    const entry: KeyedEntry = [space, key, text];
     const bytes = weigh(space, key, text);
     if (bytes > MAX_ENTRY_BYTES) throw tooLarge("state", MAX_ENTRY_BYTES, "bytes for a key and its value");
     const written = this.written(space, key);
@@ -86,7 +86,7 @@ export class Transaction {
     this.byKey?.set(nameOf(space, key), entry);
   }
 
-  private written(space: string, key: string): Entry | undefined {
+  private written(space: string, key: string): KeyedEntry | undefined {
     if (this.writes.length > FEW_WRITES) {
       this.byKey ??= new Map(this.writes.map((entry) => [nameOf(entry[0], entry[1]), entry]));
       return this.byKey.get(nameOf(space, key));

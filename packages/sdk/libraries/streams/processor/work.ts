@@ -1,10 +1,10 @@
 import type { Book } from "../../../index.ts";
-import { persist } from "../../bookkeeping/backoff.ts";
-import type { Work } from "../membership/member.ts";
-import type { Share } from "../membership/share.ts";
+import { retryOutages } from "../../bookkeeping/retry.ts";
+import type { Assignment } from "../membership/assignment.ts";
+import type { AssignmentWork } from "../membership/member.ts";
 import { OutputBooks } from "./books.ts";
-import { type Drive, Run, type RunSettings } from "./run.ts";
-import { type Note, PartitionState } from "./state.ts";
+import { type StepDriver, ProcessorRun, type RunSettings } from "./run.ts";
+import { type StateNote, PartitionState } from "./state.ts";
 
 /** How many partitions recover at once, each with a page in memory. */
 const RECOVERIES = 16;
@@ -12,25 +12,25 @@ const RECOVERIES = 16;
 type Plan<Result> = Omit<RunSettings<Result>, "controlBook" | "outputBooks" | "origin">;
 
 /** What one worker does with each of its shares: recover the state that it lacks, then run. */
-export function processorWork<Result>(plan: Plan<Result>, drive: Drive<Result>): Work {
+export function processorWork<Result>(plan: Plan<Result>, drive: StepDriver<Result>): AssignmentWork {
   const { control, stop } = plan;
   const outputBooks = new OutputBooks(control.tenant, stop);
   const held = new HeldState();
   let controlBook: Book | undefined;
 
-  return async (share) => {
-    const { leaving } = share;
+  return async (assignment) => {
+    const { leaving } = assignment;
     let partitions: Map<number, PartitionState>;
     try {
-      controlBook ??= await persist(leaving, () => control.book(leaving));
-      partitions = await held.recover(controlBook, share);
+      controlBook ??= await retryOutages(leaving, () => control.book(leaving));
+      partitions = await held.recover(controlBook, assignment);
     } catch (error) {
       if (leaving.aborted) return;
       throw error;
     }
     const origin = "tenant" in control.source ? undefined : controlBook.name;
     try {
-      await new Run({ ...plan, controlBook, outputBooks, origin }, share, partitions).drive(drive);
+      await new ProcessorRun({ ...plan, controlBook, outputBooks, origin }, assignment, partitions).drive(drive);
     } catch (error) {
       held.forget();
       throw error;
@@ -42,14 +42,14 @@ export function processorWork<Result>(plan: Plan<Result>, drive: Drive<Result>):
 class HeldState {
   private readonly held: Map<number, { term: number; state: PartitionState }> = new Map();
 
-  async recover(controlBook: Book, { terms, notes, leaving }: Share): Promise<Map<number, PartitionState>> {
+  async recover(controlBook: Book, { terms, notes, leaving }: Assignment): Promise<Map<number, PartitionState>> {
     const { held } = this;
     for (const [index, { term }] of held) if (terms.get(index) !== term) held.delete(index);
     const missing = [...terms].filter(([index]) => !held.has(index)).values();
     const recoverSome = async (): Promise<void> => {
       for (const [index, term] of missing) {
-        const note = notes.get(index) as Note | undefined;
-        const state = await persist(leaving, () => PartitionState.recover(controlBook, index, note, leaving));
+        const note = notes.get(index) as StateNote | undefined;
+        const state = await retryOutages(leaving, () => PartitionState.recover(controlBook, index, note, leaving));
         held.set(index, { term, state });
       }
     };

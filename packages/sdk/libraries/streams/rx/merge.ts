@@ -3,7 +3,7 @@ import { linkedAbort } from "../../../../primitives/abort.ts";
 import type { Book, Filter, LogRecord, ReadOptions, RecordPage, Selection, Tenant } from "../../../index.ts";
 import { checkFields, checkInteger, invalid } from "../../../internal.ts";
 import { abortableObservable } from "../../bookkeeping/observable.ts";
-import { Inlet, type Pages } from "./merge-input.ts";
+import { MergeReader, type Pages } from "./merge-reader.ts";
 
 type Share = Pick<Filter, "tag" | "partition" | "shard" | "bookPrefix">;
 type MergeSource<Data> = Book<Data, never> | (unknown extends Data ? Tenant : never);
@@ -37,71 +37,73 @@ export async function* mergePages<Data = unknown>(
 ): AsyncGenerator<RecordPage<Data>, void> {
   checkFields("options", options, [...MERGE_FIELDS, "follow"]);
   checkInteger("before", options.before, 0);
-  const shares = sharesOf(inputs);
+  const selected = checkedInputs(inputs);
   const { follow = false, ...selection } = options;
-  const end = follow ? {} : await presentEnd(shares, selection);
+  const end = follow ? {} : await presentEnd(selected, selection);
   const { controller, release } = linkedAbort(options.signal);
   let wake: (() => void) | undefined;
-  const inlets = shares.map(({ source, ...share }) => {
-    return new Inlet(source, { ...selection, ...share, ...end, signal: controller.signal }, follow, () => wake?.());
+  const readers = selected.map(({ source, ...filter }) => {
+    return new MergeReader(source, { ...selection, ...filter, ...end, signal: controller.signal }, follow, () =>
+      wake?.(),
+    );
   });
   try {
     for (let cursor = options.after ?? 0; ;) {
       controller.signal.throwIfAborted();
-      const page = takePage(inlets);
-      const wanted = Math.max(...inlets.map((inlet) => inlet.lastHeld));
-      for (const inlet of inlets) inlet.fill(wanted);
+      const page = takePage(readers);
+      const wanted = Math.max(...readers.map((reader) => reader.lastHeld));
+      for (const reader of readers) reader.fill(wanted);
       if (page.cursor > cursor) {
         cursor = page.cursor;
         yield page;
         continue;
       }
-      const failure = inlets.find((inlet) => inlet.failure !== undefined)?.failure;
+      const failure = readers.find((reader) => reader.failure !== undefined)?.failure;
       if (failure !== undefined) throw failure.error;
-      if (inlets.some((inlet) => inlet.isOver && inlet.cursor <= cursor)) return;
+      if (readers.some((reader) => reader.isOver && reader.cursor <= cursor)) return;
       await new Promise<void>((resolve) => (wake = resolve));
     }
   } finally {
     release();
     controller.abort();
-    for (const inlet of inlets) inlet.close();
+    for (const reader of readers) reader.close();
   }
 }
 
 /** All that no input can still come before. */
-function takePage<Data>(inlets: Inlet<Data>[]): RecordPage<Data> {
-  const cursor = Math.min(...inlets.map((inlet) => inlet.cursor));
-  const position = Math.max(...inlets.map((inlet) => inlet.position));
+function takePage<Data>(readers: MergeReader<Data>[]): RecordPage<Data> {
+  const cursor = Math.min(...readers.map((reader) => reader.cursor));
+  const position = Math.max(...readers.map((reader) => reader.position));
   // The sort finds the inputs' sorted runs and merges them.
   const all = ([] as LogRecord<Data>[])
-    .concat(...inlets.map((inlet) => inlet.take(cursor)))
+    .concat(...readers.map((reader) => reader.take(cursor)))
     .sort((a, b) => a.seq - b.seq);
   const records = all.filter(({ seq }, at) => at === 0 || seq !== all[at - 1]!.seq);
-  return { records, cursor, position, more: inlets.some((inlet) => inlet.hasMore) };
+  return { records, cursor, position, more: readers.some((reader) => reader.hasMore) };
 }
 
 /** One end for all, or an input that ended early would leave a gap in the order. */
 async function presentEnd<Data>(
-  shares: { source: Pages<Data> }[],
+  selected: { source: Pages<Data> }[],
   { before = Infinity, signal }: MergeOptions,
 ): Promise<Pick<Selection, "before" | "position">> {
-  const sources = [...new Set(shares.map(({ source }) => source))];
+  const sources = [...new Set(selected.map(({ source }) => source))];
   const counts = await Promise.all(sources.map((source) => source.count({ before: 0, signal })));
   const position = Math.max(...counts.map((count) => count.position));
   return { before: Math.min(before, position + 1), position };
 }
 
-function sharesOf<Data>(inputs: readonly MergeInput<Data>[]): ({ source: Pages<Data> } & Share)[] {
+function checkedInputs<Data>(inputs: readonly MergeInput<Data>[]): ({ source: Pages<Data> } & Share)[] {
   if (!Array.isArray(inputs) || inputs.length === 0) throw invalid("inputs", "must be a list of at least one");
   const tenants = new Set<string>();
   return inputs.map((input: unknown) => {
-    const share = (isSource(input) ? { source: input } : input) as { source: unknown };
-    checkFields("inputs", share, INPUT_FIELDS);
-    const { source } = share;
+    const filter = (isSource(input) ? { source: input } : input) as { source: unknown };
+    checkFields("inputs", filter, INPUT_FIELDS);
+    const { source } = filter;
     if (!isSource(source)) throw invalid("source", "must be a book or a tenant");
     tenants.add("tenant" in source ? source.tenant.name : source.name);
     if (tenants.size > 1) throw invalid("inputs", "must all be of one tenant, since only its books share an order");
-    return share as { source: Pages<Data> };
+    return filter as { source: Pages<Data> };
   });
 }
 

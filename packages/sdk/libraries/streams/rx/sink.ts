@@ -38,15 +38,15 @@ export function sink<Item>(target: Target<Item>, options: SinkOptions<Item> = {}
       if (options.onOverflow !== undefined && typeof options.onOverflow !== "function") {
         throw invalid("onOverflow", "must be a function");
       }
-      const pouring = new Pouring(target, options, subscriber);
-      subscriber.add(() => pouring.stop());
-      subscriber.add(onAbort(options.signal, () => pouring.stop()));
-      if (!subscriber.closed) pouring.start(source);
+      const subscription = new SinkSubscription(target, options, subscriber);
+      subscriber.add(() => subscription.stop());
+      subscriber.add(onAbort(options.signal, () => subscription.stop()));
+      if (!subscriber.closed) subscription.start(source);
     });
 }
 
 /** One subscription to a sink. However its source ends, the appends already made are reported first. */
-class Pouring<Item> {
+class SinkSubscription<Item> {
   private readonly target: Target<Item>;
   private readonly maxPending: number;
   private readonly onOverflow: ((item: Item) => void) | undefined;

@@ -1,10 +1,10 @@
 import { invariant } from "../../../primitives/invariant.ts";
 
 /** A number of places, given out in the order asked. */
-export class Slots {
+export class Semaphore {
   /** Below 0 while some wait. */
   free: number;
-  private readonly line: Set<() => void> = new Set();
+  private readonly waiters: Set<() => void> = new Set();
   private readonly onFree: (() => void) | undefined;
 
   constructor(count: number, onFree?: () => void) {
@@ -13,12 +13,12 @@ export class Slots {
   }
 
   /** `release` gives up the slot, or the place in line, and may be repeated. */
-  take(): Slot {
+  acquire(): Permit {
     let isReleased = false;
     let grant: () => void;
     const granted = new Promise<void>((resolve) => {
       grant = () => {
-        slot.isGranted = true;
+        permit.isGranted = true;
         resolve();
       };
     });
@@ -26,19 +26,19 @@ export class Slots {
       if (isReleased) return;
       isReleased = true;
       this.free++;
-      const [next] = this.line.has(grant) ? [grant] : this.line;
-      if (next !== undefined && this.line.delete(next)) next();
+      const [next] = this.waiters.has(grant) ? [grant] : this.waiters;
+      if (next !== undefined && this.waiters.delete(next)) next();
       this.onFree?.();
     };
-    const slot = { isGranted: false, granted, release };
-    invariant(this.line.size === Math.max(-this.free, 0), "callers wait only while no permit is free");
+    const permit = { isGranted: false, granted, release };
+    invariant(this.waiters.size === Math.max(-this.free, 0), "callers wait only while no permit is free");
     if (this.free-- > 0) grant!();
-    else this.line.add(grant!);
-    return slot;
+    else this.waiters.add(grant!);
+    return permit;
   }
 }
 
-export interface Slot {
+export interface Permit {
   isGranted: boolean;
   /** Also resolves when the place in line is given up. */
   granted: Promise<void>;

@@ -1,15 +1,15 @@
 import type { Book } from "../../index.ts";
 import { MAX_COUNTED_RECORDS } from "../../internal.ts";
+import { checkFormat } from "../bookkeeping/books.ts";
+import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
 /*
  * Decides when to compact. Writers add what they wrote to a ledger, and the one that takes it past the size of the live
  * data sweeps. So the work is in proportion to the writes, and needs no timer or leader. The ledger only sets the pace:
  * nothing that is read depends on it.
  */
-import { isConflict } from "../bookkeeping/backoff.ts";
-import { checkFormat } from "../bookkeeping/books.ts";
-import { reportUpkeep } from "../bookkeeping/upkeep.ts";
-import { sweep } from "./sweep.ts";
-import { FORMAT } from "./versions.ts";
+import { isConflict } from "../bookkeeping/retry.ts";
+import { sweepStore } from "./sweep.ts";
+import { STORE_FORMAT } from "./versions.ts";
 
 /** What a record costs beyond its value, so that small ones count too. */
 const RECORD_BYTES = 256;
@@ -35,8 +35,8 @@ interface Cycle {
   isFull?: boolean;
 }
 
-export class Upkeep {
-  readonly ledger: Book<Cycle>;
+export class StoreCompactor {
+  readonly cycleBook: Book<Cycle>;
   private readonly book: Book;
   private readonly title: string;
   private unreported: { bytes: number; deletes: number } = { bytes: 0, deletes: 0 };
@@ -44,10 +44,10 @@ export class Upkeep {
   private untilReportBytes: number = Math.random() * REPORT_BYTES;
   private isBusy: boolean = false;
 
-  constructor(book: Book, ledger: Book, title: string) {
+  constructor(book: Book, cycleBook: Book, title: string) {
     this.book = book;
     this.title = title;
-    this.ledger = ledger as Book<Cycle>;
+    this.cycleBook = cycleBook as Book<Cycle>;
   }
 
   /** Counts a write, which has no text if it is a delete. */
@@ -66,10 +66,10 @@ export class Upkeep {
   }
 
   /** For when a quota has refused a write. Gives whether a sweep was worth making. */
-  async free(): Promise<boolean> {
+  async reclaim(): Promise<boolean> {
     const wasSwept = await this.inBackground(async () => {
-      const [{ last }, cycle] = await Promise.all([this.book.tail({ linearizable: true }), this.ledger.readPrev()]);
-      if (last === 0 || (cycle !== undefined && isTidy(cycle.data, last))) return false;
+      const [{ last }, cycle] = await Promise.all([this.book.tail({ linearizable: true }), this.cycleBook.readPrev()]);
+      if (last === 0 || (cycle !== undefined && isCompacted(cycle.data, last))) return false;
       await this.compact(undefined);
       return true;
     });
@@ -91,7 +91,7 @@ export class Upkeep {
     const { tenant } = this.book;
     if (tenant.closing.aborted) return undefined;
     const working = work().catch((error: unknown) => {
-      reportUpkeep(tenant, this.title, error);
+      warnCompactionFailed(tenant, this.title, error);
       return undefined;
     });
     return working.finally(tenant.beforeClose(() => working));
@@ -113,7 +113,7 @@ export class Upkeep {
 
   /** Sweeps, and begins the next cycle unless another sweep has. */
   private async finish(through: number, isToEnd: boolean, signal: AbortSignal | undefined): Promise<void> {
-    const { objects, bytes } = await sweep(this.book, through, signal);
+    const { objects, bytes } = await sweepStore(this.book, through, signal);
     const live = { liveBytes: bytes + objects * RECORD_BYTES, liveObjects: objects };
     const limit = Math.min(objects + 1, MAX_COUNTED_RECORDS);
     const since = isToEnd ? await this.book.count({ after: through, limit, linearizable: true, signal }) : undefined;
@@ -127,14 +127,14 @@ export class Upkeep {
 
   private async change(next: (cycle: Cycle, position: number) => Cycle): Promise<[before: Cycle, after: Cycle]> {
     for (;;) {
-      const { records, position } = await this.ledger.page({ direction: "backward", limit: 1 });
-      const first = { format: FORMAT, began: position, writtenBytes: 0, liveBytes: 0, liveObjects: 0 };
+      const { records, position } = await this.cycleBook.page({ direction: "backward", limit: 1 });
+      const first = { format: STORE_FORMAT, began: position, writtenBytes: 0, liveBytes: 0, liveObjects: 0 };
       const before = records[0]?.data ?? first;
-      checkFormat(this.ledger.name, before.format, FORMAT);
+      checkFormat(this.cycleBook.name, before.format, STORE_FORMAT);
       const data = next(before, position);
       try {
-        const { last } = await this.ledger.append({ data }, { unless: [{ after: position }], overdraft: "upkeep" });
-        if (data.began !== before.began) await this.ledger.trim({ through: last - 1 });
+        const { last } = await this.cycleBook.append({ data }, { unless: [{ after: position }], overdraft: "upkeep" });
+        if (data.began !== before.began) await this.cycleBook.trim({ through: last - 1 });
         return [before, data];
       } catch (error) {
         if (!isConflict(error)) throw error;
@@ -143,7 +143,7 @@ export class Upkeep {
   }
 }
 
-function isTidy({ isFull, began, liveBytes, writtenBytes }: Cycle, last: number): boolean {
+function isCompacted({ isFull, began, liveBytes, writtenBytes }: Cycle, last: number): boolean {
   if (!isFull) return false;
   return last <= began || (liveBytes > SMALL_STORE_BYTES && writtenBytes * MOST_COPIES_WHEN_FULL < liveBytes);
 }

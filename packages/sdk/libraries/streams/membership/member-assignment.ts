@@ -1,57 +1,57 @@
 import { invariant } from "../../../../primitives/invariant.ts";
-import { isConflict, persist } from "../../bookkeeping/backoff.ts";
 import { checkBytes } from "../../bookkeeping/checks.ts";
+import { isConflict, retryOutages } from "../../bookkeeping/retry.ts";
 import { inNextTask } from "../../handlers/next-task.ts";
+import type { CommitExtras, Cursors, CursorProgress, Assignment } from "./assignment.ts";
 import type { ControlBook } from "./control-book.ts";
 import { selectionOf } from "./control.ts";
+import type { ControlEntry, CursorMark, PartitionSlot, Trial } from "./group-state.ts";
 import type { Membership } from "./membership.ts";
-import type { Entry, Mark, Slot, Trial } from "./roster.ts";
-import type { CommitExtras, Cursors, Progress, Share } from "./share.ts";
 
 /** What all the notes may take together, so that a commit and a snapshot each fit a record. */
 const ALL_NOTES_BYTES = 512 * 1024;
 /** Handlers that never wait for I/O would otherwise keep timers and sockets, and so heartbeats, from running. */
-const TURN_MS = 5;
+const TIME_SLICE_MS = 5;
 
-type Commit = Extract<Entry, { type: "commit" }>;
+type Commit = Extract<ControlEntry, { type: "commit" }>;
 
 /** The share of a member, from the moment at which it is made. */
-export class HeldShare implements Share {
+export class MemberAssignment implements Assignment {
   readonly of: number;
-  readonly selection: Share["selection"];
-  readonly fixed: Share["fixed"];
+  readonly selection: Assignment["selection"];
+  readonly fixed: Assignment["fixed"];
   readonly cursors: Map<number, number> = new Map();
   readonly notes: Map<number, unknown> = new Map();
   readonly noteBytes: number;
   readonly terms: ReadonlyMap<number, number>;
   readonly began: number;
-  readonly crashed: Map<number, Pick<Slot, "crashes" | "blamed">> = new Map();
+  readonly crashed: Map<number, Pick<PartitionSlot, "crashes" | "blamed">> = new Map();
   trial: Trial | undefined;
   private readonly log: ControlBook;
   private readonly membership: Membership;
   private readonly basis: number;
-  private readonly leaver: AbortController = new AbortController();
-  private readonly loser: AbortController = new AbortController();
-  private turnEndsAtMs: number = 0;
-  private turn: Promise<void> | undefined;
+  private readonly leavingController: AbortController = new AbortController();
+  private readonly lostController: AbortController = new AbortController();
+  private sliceEndsAtMs: number = 0;
+  private nextSlice: Promise<void> | undefined;
   private commits: Promise<unknown> = Promise.resolve();
   private lastCommit: number = 0;
-  private progress: (() => Progress) | undefined;
+  private progress: (() => CursorProgress) | undefined;
 
   constructor(log: ControlBook, membership: Membership) {
-    const { roster } = log;
+    const { state } = log;
     this.log = log;
     this.membership = membership;
-    this.of = roster.slots.length;
+    this.of = state.slots.length;
     this.selection = selectionOf(log.settings);
     this.fixed = log.settings.fixed;
     this.noteBytes = Math.floor(ALL_NOTES_BYTES / this.of);
-    this.terms = membership.terms(roster);
-    this.began = roster.began;
-    this.basis = roster.position;
+    this.terms = membership.terms(state);
+    this.began = state.began;
+    this.basis = state.position;
     invariant(this.terms.size > 0, "a member works only while it owns a partition");
     for (const partition of this.terms.keys()) {
-      const { cursor, note, crashes, blamed } = roster.slots[partition]!;
+      const { cursor, note, crashes, blamed } = state.slots[partition]!;
       if (crashes !== undefined) this.crashed.set(partition, { crashes, blamed });
       this.cursors.set(partition, cursor);
       if (note !== undefined) this.notes.set(partition, structuredClone(note));
@@ -59,37 +59,37 @@ export class HeldShare implements Share {
   }
 
   get leaving(): AbortSignal {
-    return this.leaver.signal;
+    return this.leavingController.signal;
   }
 
   get lost(): AbortSignal {
-    return this.loser.signal;
+    return this.lostController.signal;
   }
 
   leave(): void {
-    this.turnEndsAtMs = 0;
-    this.leaver.abort();
+    this.sliceEndsAtMs = 0;
+    this.leavingController.abort();
   }
 
   lose(): void {
-    this.loser.abort();
+    this.lostController.abort();
     this.leave();
   }
 
   /** Ends the share if the roster calls for that. */
   review(): void {
     const { membership, log } = this;
-    if (!membership.holds(log.roster, this.terms)) this.lose();
-    else if (membership.move(log.roster) !== undefined) this.leave();
-    else if (membership.terms(log.roster).size > this.terms.size) this.leave();
+    if (!membership.holds(log.state, this.terms)) this.lose();
+    else if (membership.move(log.state) !== undefined) this.leave();
+    else if (membership.terms(log.state).size > this.terms.size) this.leave();
   }
 
   mayStart(): boolean {
-    return performance.now() < this.turnEndsAtMs;
+    return performance.now() < this.sliceEndsAtMs;
   }
 
   async ready(): Promise<void> {
-    while (!this.leaving.aborted && !this.mayStart()) await (this.turn ??= this.awaitTurn());
+    while (!this.leaving.aborted && !this.mayStart()) await (this.nextSlice ??= this.awaitSlice());
   }
 
   commit(cursors: Cursors, extras: CommitExtras = {}): Promise<number> {
@@ -101,12 +101,12 @@ export class HeldShare implements Share {
     return done;
   }
 
-  onParting(progress: () => Progress): void {
+  setFinalProgress(progress: () => CursorProgress): void {
     this.progress = progress;
   }
 
   /** A last commit. It needs no condition, as it carries nothing but cursors, which the fold takes only from an owner. */
-  parting(): Entry[] {
+  finalCommit(): ControlEntry[] {
     return this.progress === undefined || this.lost.aborted ? [] : [this.entryOf(this.progress())];
   }
 
@@ -116,24 +116,24 @@ export class HeldShare implements Share {
     await this.log.reach(this.lastCommit, signal);
   }
 
-  private async awaitTurn(): Promise<void> {
+  private async awaitSlice(): Promise<void> {
     const { membership, leaving } = this;
     await this.log.changes.until(() => performance.now() < membership.leaseEndsAtMs, leaving).catch(() => {});
     await new Promise<void>(inNextTask);
-    if (!leaving.aborted) this.turnEndsAtMs = Math.min(performance.now() + TURN_MS, membership.leaseEndsAtMs);
-    this.turn = undefined;
+    if (!leaving.aborted) this.sliceEndsAtMs = Math.min(performance.now() + TIME_SLICE_MS, membership.leaseEndsAtMs);
+    this.nextSlice = undefined;
   }
 
   /** A commit is recognised by the mark that it leaves, so one that moves no cursor repeats one. */
-  private async unchanged(): Promise<Progress> {
+  private async unchanged(): Promise<CursorProgress> {
     await this.log.reach(this.lastCommit, this.lost);
     const [partition = 0] = this.terms.keys();
-    const { cursor, note } = this.log.roster.slots[partition]!;
+    const { cursor, note } = this.log.state.slots[partition]!;
     return { cursors: new Map([[partition, cursor]]), notes: new Map([[partition, note]]) };
   }
 
-  private entryOf({ cursors, notes }: Progress): Commit {
-    const marks = [...cursors].map(([partition, cursor]): Mark => {
+  private entryOf({ cursors, notes }: CursorProgress): Commit {
+    const marks = [...cursors].map(([partition, cursor]): CursorMark => {
       const note = notes?.get(partition);
       if (note === undefined) return [partition, cursor];
       checkBytes("a partition's note", JSON.stringify(note), this.noteBytes);
@@ -147,13 +147,13 @@ export class HeldShare implements Share {
   private write(entry: Commit, records: CommitExtras["records"] = []): Promise<number> {
     const { log, membership, lost: signal } = this;
     const overdraft = records.length > 0 ? "drain" : "upkeep";
-    return persist(signal, async () => {
+    return retryOutages(signal, async () => {
       for (;;) {
-        const landed = log.roster.slots.find(({ commit }) => commit?.member === entry.member && commit.n === entry.n);
+        const landed = log.state.slots.find(({ commit }) => commit?.member === entry.member && commit.n === entry.n);
         if (landed !== undefined) return (this.lastCommit = landed.commit!.seq);
-        if (!membership.holds(log.roster, this.terms)) this.lose();
+        if (!membership.holds(log.state, this.terms)) this.lose();
         signal.throwIfAborted();
-        const fence = membership.fence(Math.max(log.roster.position, this.lastCommit));
+        const fence = membership.fence(Math.max(log.state.position, this.lastCommit));
         const unless = fence.map((condition) => ({ ...condition, book: log.book.name }));
         try {
           const all = [...records, log.record(entry)];

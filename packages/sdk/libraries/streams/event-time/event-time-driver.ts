@@ -5,10 +5,10 @@
  */
 import { type LogRecord, partitionOf } from "../../../index.ts";
 import { hashText, invalid } from "../../../internal.ts";
-import { copyOf, WAY_ON, whereIs } from "../membership/dead-letters.ts";
+import { copyOf, DEAD_LETTER_ADVICE, whereIs } from "../membership/dead-letters.ts";
 import { feed } from "../membership/feed.ts";
 import { decoded } from "../membership/undecodable.ts";
-import type { Run, Task } from "../processor/run.ts";
+import type { ProcessorRun, StepTask } from "../processor/run.ts";
 import type { PartitionState } from "../processor/state.ts";
 import { type EventTime, eventTimeOf } from "./event-time-options.ts";
 import { KeyTimers } from "./key-timers.ts";
@@ -20,8 +20,8 @@ import { type WatermarkRules, withEnd, withRecord } from "./watermark.ts";
 
 type Pending = void | Promise<void>;
 
-export class EventTimeDrive<Data, Result> {
-  private readonly run: Run<Result>;
+export class EventTimeDriver<Data, Result> {
+  private readonly run: ProcessorRun<Result>;
   private readonly operator: Operator<Data, Result>;
   private readonly eventTime: EventTime<Data>;
   private readonly books: readonly string[];
@@ -33,7 +33,7 @@ export class EventTimeDrive<Data, Result> {
 
   /** `books` are those to wait for, in a fixed order. With none, the source counts as one input. */
   constructor(
-    run: Run<Result>,
+    run: ProcessorRun<Result>,
     operator: Operator<Data, Result>,
     eventTime: EventTime<Data>,
     books: readonly string[],
@@ -43,11 +43,11 @@ export class EventTimeDrive<Data, Result> {
     this.eventTime = eventTime;
     this.books = books;
     const { latenessMs = 0, idleMs } = eventTime;
-    const formerIdleMs = (run.share.fixed?.idleMs ?? undefined) as number | undefined;
+    const formerIdleMs = (run.assignment.fixed?.idleMs ?? undefined) as number | undefined;
     this.rules = { inputs: Math.max(1, books.length), latenessMs, idleMs, formerIdleMs };
     const states = [...run.partitions.values()];
     const timelineOf = (members: PartitionState[]): Timeline =>
-      new Timeline(members, run.share.cursors, operator.laneOf);
+      new Timeline(members, run.assignment.cursors, operator.seriesOf);
     const isApart = eventTime.watermark === "partition";
     this.byPartition = isApart ? new Map(states.map((state) => [state.index, timelineOf([state])])) : undefined;
     this.timelines = [...(this.byPartition?.values() ?? [timelineOf(states)])];
@@ -55,8 +55,8 @@ export class EventTimeDrive<Data, Result> {
 
   async drive(): Promise<void> {
     const { run } = this;
-    const unevenThrough = Math.max(...run.share.cursors.values());
-    await this.endPage(Math.min(...run.share.cursors.values()), false);
+    const unevenThrough = Math.max(...run.assignment.cursors.values());
+    await this.endPage(Math.min(...run.assignment.cursors.values()), false);
     for await (const { records, cursor, logTime } of this.pages()) {
       for (const record of records) {
         const pending = run.isOwnOutput(record) ? undefined : this.take(record as LogRecord<Data>);
@@ -70,10 +70,10 @@ export class EventTimeDrive<Data, Result> {
   }
 
   private take(record: LogRecord<Data>): Pending {
-    const { partitions, share } = this.run;
-    const index = partitionOf(record, share.of);
+    const { partitions, assignment } = this.run;
+    const index = partitionOf(record, assignment.of);
     const timeline = this.byPartition?.get(index) ?? this.timelines[0]!;
-    const partition = record.seq > (share.cursors.get(index) ?? Infinity) ? partitions.get(index) : undefined;
+    const partition = record.seq > (assignment.cursors.get(index) ?? Infinity) ? partitions.get(index) : undefined;
     if (record.seq > (this.eventTime.endsAt ?? Infinity)) timeline.moveTo(withEnd(timeline.progress));
     const reading = this.read(record, timeline);
     const handle = (): Pending => {
@@ -89,7 +89,7 @@ export class EventTimeDrive<Data, Result> {
   private read(record: LogRecord<Data>, timeline: Timeline): number | { error: unknown } {
     try {
       if (record.key === undefined)
-        throw invalid("key", `is needed in event time, and ${whereIs(record)} has none; ${WAY_ON}`);
+        throw invalid("key", `is needed in event time, and ${whereIs(record)} has none; ${DEAD_LETTER_ADVICE}`);
       const logTime = this.logTimeOf(record);
       const time = eventTimeOf(this.eventTime, decoded(record), logTime);
       const input = Math.max(0, this.books.indexOf(record.book));
@@ -105,7 +105,7 @@ export class EventTimeDrive<Data, Result> {
     time: number | { error: unknown },
     partition: PartitionState,
     timeline: Timeline,
-  ): Task<Result> {
+  ): StepTask<Result> {
     const { operator, eventTime } = this;
     // An earlier owner may have seen a silence that this worker has not, and what it closed must stay closed.
     const watermark = Math.max(timeline.watermark, partition.fired ?? -Infinity);
@@ -140,12 +140,12 @@ export class EventTimeDrive<Data, Result> {
     }
   }
 
-  private timerTask(timer: QueuedTimer, timeline: Timeline): Task<Result> {
+  private timerTask(timer: QueuedTimer, timeline: Timeline): StepTask<Result> {
     const { key, name, at } = timer;
     const partition = this.run.partitions.get(timer.partition)!;
     let timers: KeyTimers;
     let held: unknown;
-    const remove: NonNullable<Task<Result>["otherwise"]> = (transaction) => {
+    const remove: NonNullable<StepTask<Result>["otherwise"]> = (transaction) => {
       timers = new KeyTimers(transaction, key, timeline.timers);
       held = timers.value(name);
       timers.delete(name);
@@ -194,7 +194,7 @@ export class EventTimeDrive<Data, Result> {
   private pages(): AsyncGenerator<TimedPage<unknown>, void> {
     const { run, books, timelines, rules } = this;
     const whole = this.byPartition === undefined;
-    const pages = feed(run.settings.control, run.share, { whole });
+    const pages = feed(run.settings.control, run.assignment, { whole });
     if (rules.idleMs === undefined) return pages;
     const isWanted = (): boolean => timelines.some(({ timers }) => timers.first !== undefined);
     return withLogTime(pages, run, { books, whole, idleMs: rules.idleMs, isWanted });

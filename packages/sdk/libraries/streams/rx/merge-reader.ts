@@ -6,7 +6,7 @@ export type Pages<Data> = {
 } & Pick<Tenant, "count">;
 
 /** One input of a merge. It holds a page at most, and asks for the next only when that has been taken. */
-export class Inlet<Data> {
+export class MergeReader<Data> {
   /** Every match up to here has arrived. */
   cursor: number;
   position: number = 0;

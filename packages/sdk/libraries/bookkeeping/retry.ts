@@ -17,7 +17,7 @@ export type Retry = Record<keyof RetryOptions, number>;
 
 /** For a loop that `persist` does not fit. */
 export const OUTAGE_PAUSE_MS: number = 250;
-const OUTAGE: Backoff = { backoffMs: 20, maxBackoffMs: 1000 };
+const OUTAGE_BACKOFF: Backoff = { backoffMs: 20, maxBackoffMs: 1000 };
 
 export function retryOf(options: RetryOptions = {}): Retry {
   checkFields("retry", options, ["attempts", "backoffMs", "maxBackoffMs"]);
@@ -44,28 +44,28 @@ export function isConflict(error: unknown): error is WeftlogError {
 }
 
 /** An outage, a spent quota or a full disk. */
-export function isPassing(error: unknown): boolean {
+export function isTransient(error: unknown): boolean {
   return isOutage(error) || hasCode(error, "quota_exceeded", "disk_full");
 }
 
 /** As `persist`, but through whatever passes. It is for workers, which must neither end of it nor blame their work. */
-export function outlast<Value>(signal: AbortSignal, attempt: () => Promise<Value>): Promise<Value> {
-  return persist(signal, attempt, isPassing);
+export function retryTransient<Value>(signal: AbortSignal, attempt: () => Promise<Value>): Promise<Value> {
+  return retryOutages(signal, attempt, isTransient);
 }
 
 /** Repeats through an outage of any length, until the signal aborts. The attempt must be safe to repeat. */
-export async function persist<Value>(
+export async function retryOutages<Value>(
   signal: AbortSignal,
   attempt: () => Promise<Value>,
-  passes: (error: unknown) => boolean = isOutage,
+  mayRetry: (error: unknown) => boolean = isOutage,
 ): Promise<Value> {
   for (let failures = 1; ; failures++) {
     signal.throwIfAborted();
     try {
       return await attempt();
     } catch (error) {
-      if (!passes(error)) throw error;
+      if (!mayRetry(error)) throw error;
     }
-    await pause(retryDelayMs(OUTAGE, failures), signal);
+    await pause(retryDelayMs(OUTAGE_BACKOFF, failures), signal);
   }
 }

@@ -1,8 +1,8 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
 import type { Book, LogRecord } from "../../index.ts";
-import { type End, END_TAG, storedIn } from "./records.ts";
+import { type EndEntry, END_TAG, storedIn } from "./records.ts";
 
-export interface Watch {
+export interface EndWatch {
   /** Once this has resolved no end is missed. One from before must be looked up. */
   ready: Promise<void>;
   /** Gives nothing if the subscription was lost: look the invocation up, and watch again. */
@@ -16,7 +16,7 @@ type Watcher = (end: LogRecord | undefined) => void;
 const LINGER_MS = 1000;
 
 /** One subscription to the ends of an app's invocations, for all who wait on any. */
-export class Endings {
+export class EndSubscription {
   private readonly book: Book;
   private readonly watchers: Map<string, Set<Watcher>> = new Map();
   private ready: Promise<void> | undefined;
@@ -28,7 +28,7 @@ export class Endings {
     this.book = book;
   }
 
-  watch(id: string): Watch {
+  watch(id: string): EndWatch {
     let watcher: Watcher;
     const ended = new Promise<LogRecord | undefined>((resolve) => (watcher = resolve));
     const all = this.watchers.get(id) ?? new Set();
@@ -54,7 +54,7 @@ export class Endings {
       const { position } = await this.book.tail({ signal });
       onReady();
       for await (const { records } of this.book.pages({ tag: END_TAG, after: position, follow: true, signal })) {
-        for (const record of records) this.watchers.get(storedIn<End>(record).id)?.forEach((tell) => tell(record));
+        for (const record of records) this.watchers.get(storedIn<EndEntry>(record).id)?.forEach((tell) => tell(record));
       }
     } catch (error) {
       // Once ready this does nothing. A cause that lasts is met again by the look-up.

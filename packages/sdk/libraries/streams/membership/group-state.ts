@@ -9,9 +9,9 @@ export const SNAPSHOT_TAG: string = "snapshot";
 export const RESET_TAG: string = "reset";
 
 /** The longest `blamed` list of a partition. It bounds the roster's size, and the crashes that a step can be allowed. */
-export const MOST_BLAMES: number = 12;
+export const MAX_BLAMES: number = 12;
 
-export type Mark = [partition: number, cursor: number, note?: unknown];
+export type CursorMark = [partition: number, cursor: number, note?: unknown];
 
 /** A member that looks for the cause of a crash says so in its commits, with the one step that it runs, if any. */
 export interface Trial {
@@ -19,16 +19,16 @@ export interface Trial {
   step?: string;
 }
 
-export type Entry =
+export type ControlEntry =
   | { type: "beat"; member: string; name: string; leaseMs: number }
   | { type: "claim" | "release"; member: string; partitions: number[] }
   /** `basis` is the position at which the member's share began, and `n` counts its commits. */
-  | { type: "commit"; member: string; n: number; basis: number; marks: Mark[]; trial?: Trial | undefined }
+  | { type: "commit"; member: string; n: number; basis: number; marks: CursorMark[]; trial?: Trial | undefined }
   | { type: "leave"; member: string; isEviction?: boolean }
   | { type: "rewind"; cursor: number }
-  | { type: "snapshot"; roster: Roster };
+  | { type: "snapshot"; roster: GroupState };
 
-export interface Seat {
+export interface MemberState {
   id: string;
   name: string;
   leaseMs: number;
@@ -36,7 +36,7 @@ export interface Seat {
   seenAt: string;
 }
 
-export interface Slot {
+export interface PartitionSlot {
   owner: string | null;
   /** The seq of the last claim or rewind. */
   term: number;
@@ -52,17 +52,17 @@ export interface Slot {
   blamed?: string[] | undefined;
 }
 
-export interface Roster {
+export interface GroupState {
   /** Every record up to here is folded in. */
   position: number;
   /** The log's position at the creation or the last rewind. */
   began: number;
   /** Oldest first. */
-  members: Seat[];
-  slots: Slot[];
+  members: MemberState[];
+  slots: PartitionSlot[];
 }
 
-export function firstRoster(settings: { partitions: number; began: number }): Roster {
+export function initialState(settings: { partitions: number; began: number }): GroupState {
   const { partitions, began } = settings;
   const slots = Array.from({ length: partitions }, () => ({ owner: null, term: 0, cursor: 0 }));
   return { position: began, began, members: [], slots };
@@ -77,19 +77,19 @@ export function fenceTag(member: string): string {
   return `fence:${member}`;
 }
 
-export function tagOf(entry: Entry): string {
+export function tagOf(entry: ControlEntry): string {
   if (entry.type === "snapshot") return SNAPSHOT_TAG;
   if (entry.type === "rewind") return RESET_TAG;
   return entry.type === "beat" || entry.type === "claim" ? beatTag(entry.member) : fenceTag(entry.member);
 }
 
-export function ownedBy(roster: Roster, member: string | null): number[] {
-  return roster.slots.flatMap(({ owner }, partition) => (owner === member ? [partition] : []));
+export function ownedBy(state: GroupState, member: string | null): number[] {
+  return state.slots.flatMap(({ owner }, partition) => (owner === member ? [partition] : []));
 }
 
-export function fold(roster: Roster, entry: Entry, seq: number, time: string): void {
-  const { members, slots } = roster;
-  roster.position = seq;
+export function foldControl(state: GroupState, entry: ControlEntry, seq: number, time: string): void {
+  const { members, slots } = state;
+  state.position = seq;
   switch (entry.type) {
     case "beat": {
       const { member: id, name, leaseMs } = entry;
@@ -99,11 +99,11 @@ export function fold(roster: Roster, entry: Entry, seq: number, time: string): v
     }
     case "claim":
       if (!members.some(({ id }) => id === entry.member)) return;
-      for (const slot of slotsOf(roster, entry.partitions, null))
+      for (const slot of slotsOf(state, entry.partitions, null))
         Object.assign(slot, { owner: entry.member, term: seq, trying: undefined });
       return;
     case "release":
-      for (const slot of slotsOf(roster, entry.partitions, entry.member)) slot.owner = null;
+      for (const slot of slotsOf(state, entry.partitions, entry.member)) slot.owner = null;
       return;
     case "commit":
       for (const [partition, cursor, note] of entry.marks) {
@@ -115,7 +115,7 @@ export function fold(roster: Roster, entry: Entry, seq: number, time: string): v
       }
       return;
     case "leave":
-      roster.members = members.filter(({ id }) => id !== entry.member);
+      state.members = members.filter(({ id }) => id !== entry.member);
       for (const slot of slots) {
         if (slot.owner !== entry.member) continue;
         slot.owner = null;
@@ -123,7 +123,7 @@ export function fold(roster: Roster, entry: Entry, seq: number, time: string): v
       }
       return;
     case "rewind":
-      roster.began = seq;
+      state.began = seq;
       for (const slot of slots)
         Object.assign(slot, { term: seq, cursor: entry.cursor, note: undefined, blamed: undefined });
       return;
@@ -132,12 +132,12 @@ export function fold(roster: Roster, entry: Entry, seq: number, time: string): v
   }
 }
 
-function countCrash(slot: Slot, at: number): void {
+function countCrash(slot: PartitionSlot, at: number): void {
   const { crashes, trying: step, blamed = [] } = slot;
   slot.crashes = { count: (crashes?.count ?? 0) + 1, at };
-  if (step !== undefined) slot.blamed = [...blamed, step].slice(-MOST_BLAMES);
+  if (step !== undefined) slot.blamed = [...blamed, step].slice(-MAX_BLAMES);
 }
 
-function slotsOf(roster: Roster, partitions: number[], owner: string | null): Slot[] {
-  return partitions.flatMap((partition) => roster.slots[partition] ?? []).filter((slot) => slot.owner === owner);
+function slotsOf(state: GroupState, partitions: number[], owner: string | null): PartitionSlot[] {
+  return partitions.flatMap((partition) => state.slots[partition] ?? []).filter((slot) => slot.owner === owner);
 }

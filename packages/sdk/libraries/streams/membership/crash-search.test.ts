@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { Trials } from "./trials.ts";
+import { CrashSearch } from "./crash-search.ts";
 
 beforeEach(() => void vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] }));
 afterEach(() => void vi.useRealTimers());
@@ -7,10 +7,10 @@ afterEach(() => void vi.useRealTimers());
 /** `events` gets each commit's named step, each step that starts, and each warning. */
 function searchAfter(count, rules, { events = [], blamed = [] } = {}) {
   const crashed = new Map([[0, { crashes: { count, at: 100 }, blamed }]]);
-  const share = { crashed, leaving: new AbortController().signal, ready: async () => {} };
+  const assignment = { crashed, leaving: new AbortController().signal, ready: async () => {} };
   const control = { title: 'group "g"', tenant: { warn: ({ message }) => events.push(message) } };
-  const commit = async () => events.push(`commit ${share.trial?.step ?? "no step"}`);
-  const trials = Trials.afterCrash(share, {
+  const commit = async () => events.push(`commit ${assignment.trial?.step ?? "no step"}`);
+  const crashSearch = CrashSearch.afterCrash(assignment, {
     control,
     hasDeadLetter: true,
     attempts: 3,
@@ -19,8 +19,8 @@ function searchAfter(count, rules, { events = [], blamed = [] } = {}) {
     commit,
     ...rules,
   });
-  const run = (step, work) => trials.run(0, step, () => (events.push(`run ${step}`), work));
-  return { trials, run, events };
+  const run = (step, work) => crashSearch.run(0, step, () => (events.push(`run ${step}`), work));
+  return { crashSearch, run, events };
 }
 
 test("a delivery that waits in a buffer is cleared in the log before the others run, so it is not blamed for them", async () => {
@@ -43,5 +43,5 @@ test("a last try excludes the suspects of a group with no dead letters, which na
   finish();
   await Promise.all([last, other]);
   expect(events.slice(3)).toEqual(["commit seq 7", "run seq 7"]);
-  expect(searchAfter(1, { hasDeadLetter: false }).trials).toBeUndefined();
+  expect(searchAfter(1, { hasDeadLetter: false }).crashSearch).toBeUndefined();
 });

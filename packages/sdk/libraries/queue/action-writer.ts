@@ -1,9 +1,9 @@
 import { WeftlogError } from "../../index.ts";
-import type { Ledger } from "./ledger.ts";
-import type { Action } from "./records.ts";
+import type { EntryLog } from "./entry-log.ts";
+import type { QueueAction } from "./records.ts";
 
 interface Pending {
-  action: Action;
+  action: QueueAction;
   resolve: (isAccepted: boolean) => void;
   reject: (error: unknown) => void;
 }
@@ -19,17 +19,17 @@ export function reasonOf(cause: unknown): string {
 }
 
 /** Writes acks, nacks and the like, as many to an entry as are waiting. */
-export class Actions {
-  private readonly ledger: Ledger;
+export class ActionWriter {
+  private readonly log: EntryLog;
   private readonly pending: Pending[] = [];
   private readonly writing: Set<Promise<void>> = new Set();
 
-  constructor(ledger: Ledger) {
-    this.ledger = ledger;
+  constructor(log: EntryLog) {
+    this.log = log;
   }
 
   /** Resolves with whether the action took effect. */
-  send(action: Action): Promise<boolean> {
+  send(action: QueueAction): Promise<boolean> {
     return new Promise((resolve, reject) => {
       if (this.pending.push({ action, resolve, reject }) === 1) queueMicrotask(() => this.flush());
     });
@@ -56,7 +56,7 @@ export class Actions {
 
   private async write(batch: Pending[]): Promise<void> {
     try {
-      const { outcome } = await this.ledger.write({ type: "act", actions: batch.map(({ action }) => action) });
+      const { outcome } = await this.log.write({ type: "act", actions: batch.map(({ action }) => action) });
       if (outcome === undefined) {
         throw new WeftlogError("outcome_unknown", "it was written, but trimmed before this handle read the result");
       }

@@ -1,7 +1,7 @@
 import { abortable } from "../../../primitives/abort.ts";
 
 /** Lets tasks wait for a condition on state that another task changes. */
-export class Changes {
+export class ChangeNotifier {
   private readonly watchers: Set<() => void> = new Set();
 
   notify(): void {

@@ -4,13 +4,13 @@
  */
 import { onAbort } from "../../../../primitives/abort.ts";
 import { WeftlogError } from "../../../index.ts";
-import { QUARANTINE, takeTurn, type Turn } from "../../handlers/quarantine.ts";
-import { Slots } from "../../handlers/slots.ts";
+import { QUARANTINE, isolate, type Isolation } from "../../handlers/quarantine.ts";
+import { Semaphore } from "../../handlers/semaphore.ts";
+import type { Assignment } from "./assignment.ts";
 import type { Control } from "./control.ts";
-import { MOST_BLAMES, type Trial } from "./roster.ts";
-import type { Share } from "./share.ts";
+import { MAX_BLAMES, type Trial } from "./group-state.ts";
 
-export interface TrialRules {
+export interface CrashSearchRules {
   control: Control;
   hasDeadLetter: boolean;
   /** Crashes count as attempts, so a step is given up after this many. */
@@ -38,19 +38,19 @@ export class CrashError extends Error {
   override readonly name: string = "CrashError";
   readonly attempts: number;
   /** Call once the step's dead letter is made. The next step waits for that, since it may kill too. */
-  readonly letGo: () => void;
+  readonly release: () => void;
 
   constructor(attempts: number, letGo: () => void) {
     super(`${attempts} workers in a row died or stalled while handling it`);
     this.attempts = attempts;
-    this.letGo = letGo;
+    this.release = letGo;
   }
 }
 
-export class Trials {
-  private readonly share: Share;
-  private readonly rules: TrialRules;
-  private readonly line: Slots = new Slots(1);
+export class CrashSearch {
+  private readonly assignment: Assignment;
+  private readonly rules: CrashSearchRules;
+  private readonly steps: Semaphore = new Semaphore(1);
   private readonly crashes: number;
   /** Later records cannot have caused the crash. */
   private readonly crashedAt: number;
@@ -61,40 +61,39 @@ export class Trials {
   /** The log may still have a step's name, which would take the blame for whatever runs next. */
   private isNamed: boolean = false;
 
-  private constructor(share: Share, rules: TrialRules, crashes: number) {
-    this.share = share;
+  private constructor(assignment: Assignment, rules: CrashSearchRules, crashes: number) {
+    this.assignment = assignment;
     this.rules = rules;
     this.crashes = crashes;
-    this.crashedAt = Math.max(...[...share.crashed.values()].map((slot) => slot.crashes!.at));
-    share.trial = BETWEEN_STEPS;
+    this.crashedAt = Math.max(...[...assignment.crashed.values()].map((permit) => permit.crashes!.at));
+    assignment.trial = BETWEEN_STEPS;
   }
 
   /**
    * Without dead letters a step cannot be given up, so the search begins only at the second crash. It still names the
    * step in a warning, and keeps it from running beside another tenant's last try.
    */
-  static afterCrash(share: Share, rules: TrialRules): Trials | undefined {
-    const crashes = Math.max(0, ...[...share.crashed.values()].map((slot) => slot.crashes!.count));
-    return crashes >= (rules.hasDeadLetter ? 1 : 2) ? new Trials(share, rules, crashes) : undefined;
+  static afterCrash(assignment: Assignment, rules: CrashSearchRules): CrashSearch | undefined {
+    const crashes = Math.max(0, ...[...assignment.crashed.values()].map((permit) => permit.crashes!.count));
+    return crashes >= (rules.hasDeadLetter ? 1 : 2) ? new CrashSearch(assignment, rules, crashes) : undefined;
   }
 
   /** Whether steps must go through `run`. Those in line come first, also once the search is over. */
   get isNeeded(): boolean {
-    return !this.isOver || this.line.free < 1;
+    return !this.isOver || this.steps.free < 1;
   }
 
   /**
    * Throws a `CrashError` for a step that is to be given up, and the reason of `leaving` for one that did not start.
    */
   async run<Result>(partition: number, step: string, work: () => Result | Promise<Result>): Promise<Result> {
-    const { share, rules } = this;
-    const slot = this.line.take();
-    const forget = onAbort(share.leaving, slot.release);
-    const letNextGo = (): void => (forget(), slot.release());
-    await slot.granted;
-    const blames = share.crashed.get(partition)?.blamed?.filter((each) => each === step).length ?? 0;
-    const most =
-      rules.attempts === Infinity ? Infinity : Math.min(Math.max(rules.attempts, LEAST_CRASHES), MOST_BLAMES);
+    const { assignment, rules } = this;
+    const permit = this.steps.acquire();
+    const forget = onAbort(assignment.leaving, permit.release);
+    const letNextGo = (): void => (forget(), permit.release());
+    await permit.granted;
+    const blames = assignment.crashed.get(partition)?.blamed?.filter((each) => each === step).length ?? 0;
+    const most = rules.attempts === Infinity ? Infinity : Math.min(Math.max(rules.attempts, LEAST_CRASHES), MAX_BLAMES);
     // The timer lets the step be counted as finished first, so that the next commit has it.
     if (rules.hasDeadLetter && blames + 1 >= most) throw new CrashError(blames + 1, () => setTimeout(letNextGo));
     if (!rules.hasDeadLetter && blames > 0) this.warn(`the last died at ${step}; set deadLetter to get past it`);
@@ -103,25 +102,29 @@ export class Trials {
       return work();
     }
     const crashes = rules.mayInterlock && blames === 0 ? 1 : this.crashes;
-    const turn = await takeTurn(this.crashes > 1 || blames > 0 ? [QUARANTINE] : [], crashes, share.leaving);
-    void turn.ended.then(letNextGo);
-    return this.runNamed({ partition, step }, turn, work);
+    const isolation = await isolate(this.crashes > 1 || blames > 0 ? [QUARANTINE] : [], crashes, assignment.leaving);
+    void isolation.ended.then(letNextGo);
+    return this.runNamed({ partition, step }, isolation, work);
   }
 
-  private async runNamed<Result>(trial: Trial, turn: Turn, work: () => Result | Promise<Result>): Promise<Result> {
-    const { share } = this;
+  private async runNamed<Result>(
+    trial: Trial,
+    isolation: Isolation,
+    work: () => Result | Promise<Result>,
+  ): Promise<Result> {
+    const { assignment } = this;
     try {
       this.running++;
-      share.leaving.throwIfAborted();
-      share.trial = trial;
+      assignment.leaving.throwIfAborted();
+      assignment.trial = trial;
       this.isNamed = true;
       await this.rules.commit();
       await this.mayStart();
       return await work();
     } finally {
       this.running--;
-      if (share.trial === trial || this.running === 0) this.clearName();
-      turn.end();
+      if (assignment.trial === trial || this.running === 0) this.clearName();
+      isolation.end();
     }
   }
 
@@ -137,9 +140,9 @@ export class Trials {
   }
 
   private async endSearch(): Promise<void> {
-    if (this.isNamed && !this.share.leaving.aborted) {
+    if (this.isNamed && !this.assignment.leaving.aborted) {
       this.isNamed = false;
-      this.share.trial = BETWEEN_STEPS;
+      this.assignment.trial = BETWEEN_STEPS;
       await this.rules.commit();
     }
     this.clearName();
@@ -151,12 +154,12 @@ export class Trials {
    * longer.
    */
   private clearName(): void {
-    this.share.trial = this.isOver && this.running === 0 ? undefined : BETWEEN_STEPS;
+    this.assignment.trial = this.isOver && this.running === 0 ? undefined : BETWEEN_STEPS;
   }
 
   private async mayStart(): Promise<void> {
-    await this.share.ready();
-    this.share.leaving.throwIfAborted();
+    await this.assignment.ready();
+    this.assignment.leaving.throwIfAborted();
   }
 
   private warn(advice: string): void {

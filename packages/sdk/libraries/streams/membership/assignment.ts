@@ -1,28 +1,28 @@
 import type { NewRecord } from "../../../index.ts";
-import type { Settings } from "./control.ts";
-import type { Slot, Trial } from "./roster.ts";
+import type { ControlSettings } from "./control.ts";
+import type { PartitionSlot, Trial } from "./group-state.ts";
 
 export type Cursors = ReadonlyMap<number, number>;
 
 /** How far some partitions have come. A partition that is given a cursor and no note loses its old note. */
-export interface Progress {
+export interface CursorProgress {
   cursors: Cursors;
   notes?: ReadonlyMap<number, unknown> | undefined;
 }
 
 export interface CommitExtras {
-  notes?: Progress["notes"];
+  notes?: CursorProgress["notes"];
   /** The commit adds one record to these, of its notes and some 30 bytes a partition. */
   records?: readonly (NewRecord & { book: string })[] | undefined;
 }
 
 /** The partitions that a member holds. It has one share at a time, and a new one whenever they change. */
-export interface Share {
+export interface Assignment {
   /** How many partitions there are in all. */
   readonly of: number;
   /** The options of a read that pick the source's records, as they were fixed. */
   readonly selection: { tag?: string[]; bookPrefix?: string };
-  readonly fixed: Settings["fixed"];
+  readonly fixed: ControlSettings["fixed"];
   /** As committed when the share began. */
   readonly cursors: Cursors;
   /** The JSON that the last commit left with each cursor. */
@@ -34,7 +34,7 @@ export interface Share {
   /** The log's position at the creation or the last rewind. It is the `trimsAfter` of reads. */
   readonly began: number;
   /** The partitions whose last owner crashed, as the roster had them when the share began. */
-  readonly crashed: ReadonlyMap<number, Pick<Slot, "crashes" | "blamed">>;
+  readonly crashed: ReadonlyMap<number, Pick<PartitionSlot, "crashes" | "blamed">>;
   /** Goes with each commit, for as long as it is set. */
   trial: Trial | undefined;
   /** Finish what is begun, commit and return: the member stops, or its partitions change. Aborted with `lost` too. */
@@ -54,5 +54,5 @@ export interface Share {
    */
   commit(cursors: Cursors, extras?: CommitExtras): Promise<number>;
   /** Names what to commit in the append by which the member leaves, whether or not the work has returned. */
-  onParting(progress: () => Progress): void;
+  setFinalProgress(progress: () => CursorProgress): void;
 }

@@ -2,7 +2,7 @@ import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { WeftlogError } from "../../index.ts";
 import type { App } from "./app.ts";
 import type { Failure } from "./failure.ts";
-import type { Identity } from "./records.ts";
+import type { InvocationId } from "./records.ts";
 
 /** Each try adds to the journal, and a worker's code seldom fits a second time if it did not the first. */
 const RETRY: Backoff = { backoffMs: 1000, maxBackoffMs: 3_600_000 };
@@ -17,7 +17,7 @@ const MAX_KNOWN = 100_000;
 /**
  * The invocations whose journals this worker's code did not fit. It passes their messages on, for other workers to try.
  */
-export class Misfits {
+export class ReplayMismatches {
   private readonly app: App;
   private readonly byRun: Map<string, { tries: number; notBeforeMs: number }> = new Map();
 
@@ -31,7 +31,7 @@ export class Misfits {
     return Math.max(LEAST_PASS_MS, byAge, PASS_MS_EACH * this.byRun.size);
   }
 
-  add({ id, run }: Identity, { message }: Failure): void {
+  add({ id, run }: InvocationId, { message }: Failure): void {
     if (this.byRun.size === MAX_KNOWN) this.byRun.clear();
     const tries = (this.byRun.get(run)?.tries ?? 0) + 1;
     this.byRun.set(run, { tries, notBeforeMs: performance.now() + retryDelayMs(RETRY, tries) });
@@ -41,7 +41,7 @@ export class Misfits {
     tenant.warn(new WeftlogError("invalid", `${title}: ${message}`));
   }
 
-  has({ run }: Identity): boolean {
+  has({ run }: InvocationId): boolean {
     return performance.now() < (this.byRun.get(run)?.notBeforeMs ?? 0);
   }
 }

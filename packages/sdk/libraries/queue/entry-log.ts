@@ -1,28 +1,28 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
 import { type AppendOptions, type Book, type LogRecord, type NewRecord, WeftlogError } from "../../index.ts";
-import { hasCode, isOutage, persist } from "../bookkeeping/backoff.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
-import { Changes } from "../bookkeeping/changes.ts";
+import { ChangeNotifier } from "../bookkeeping/change-notifier.ts";
 import { randomId } from "../bookkeeping/ids.ts";
-import { type Base, replay } from "../bookkeeping/replay.ts";
-import { fold, type Outcome } from "./fold.ts";
+import { type ReplayBase, replay } from "../bookkeeping/replay.ts";
+import { hasCode, isOutage, retryOutages } from "../bookkeeping/retry.ts";
+import { foldEntry, type FoldOutcome } from "./fold.ts";
 import { packState, unpackPart } from "./packing.ts";
-import type { Home } from "./queue-book.ts";
+import type { QueueBook } from "./queue-book.ts";
 import {
   BASE_TAG,
-  type Entry,
+  type QueueEntry,
   ENTRY_TAG,
   QUEUE_FORMAT,
-  type Settings,
+  type QueueSettings,
   SNAPSHOT_TAG,
   type StoredEntry,
 } from "./records.ts";
-import { QueueState, type Slot } from "./state.ts";
+import { QueueState, type MessageSlot } from "./state.ts";
 
-export interface Written {
+export interface WrittenEntry {
   seq: number;
   /** Absent where a trim overtook this handle, so that it has the entry only as part of a snapshot. */
-  outcome: Outcome | undefined;
+  outcome: FoldOutcome | undefined;
 }
 
 /**
@@ -36,24 +36,24 @@ const MAX_VIEW_SLOTS = 1024;
 const LINGER_MS = 100;
 
 /** A queue's entries as one handle has folded them, and its way to add more. It subscribes only while pops wait. */
-export class Ledger {
+export class EntryLog {
   readonly book: Book;
   readonly title: string;
-  readonly settings: Settings;
+  readonly settings: QueueSettings;
   readonly signal: AbortSignal;
   /** Notified whenever the state has moved on. */
-  readonly changes: Changes = new Changes();
+  readonly changes: ChangeNotifier = new ChangeNotifier();
   state: QueueState;
   /** When another handle last claimed, by the monotonic clock. */
-  rivalAtMs: number = -Infinity;
+  otherClaimAtMs: number = -Infinity;
   /** Told of a claim that was written after its append had failed. */
-  onOrphans: (claimed: Slot[]) => void = () => {};
+  onOrphans: (claimed: MessageSlot[]) => void = () => {};
   onWritten: () => void = () => {};
   /** Told that the entries can no longer be read, as when the queue is deleted. */
   onFailure: (error: unknown) => void = () => {};
-  private readonly home: Home;
+  private readonly queueBook: QueueBook;
   private readonly id: string = randomId();
-  private readonly awaited: Map<number, Outcome | undefined> = new Map();
+  private readonly awaited: Map<number, FoldOutcome | undefined> = new Map();
   private written: number = 0;
   /** Log time less monotonic time, as of this handle's last entry. It errs towards late. */
   private offsetMs: number | undefined;
@@ -61,10 +61,10 @@ export class Ledger {
   private linger: ReturnType<typeof setTimeout> | undefined;
   private catchingUp: Promise<void> | undefined;
 
-  constructor(home: Home, settings: Settings, signal: AbortSignal) {
-    this.home = home;
-    this.book = home.book;
-    this.title = home.title;
+  constructor(queueBook: QueueBook, settings: QueueSettings, signal: AbortSignal) {
+    this.queueBook = queueBook;
+    this.book = queueBook.book;
+    this.title = queueBook.title;
     this.settings = settings;
     this.signal = signal;
     this.state = new QueueState(settings.partitions);
@@ -82,7 +82,7 @@ export class Ledger {
   }
 
   /** Appends an entry, after the other records given, and waits until the state shows it. */
-  async write(entry: Entry, before: NewRecord[] = [], unless?: AppendOptions["unless"]): Promise<Written> {
+  async write(entry: QueueEntry, before: NewRecord[] = [], unless?: AppendOptions["unless"]): Promise<WrittenEntry> {
     const { signal } = this;
     const n = ++this.written;
     const data: StoredEntry = { format: QUEUE_FORMAT, queue: this.settings.id, by: this.id, n, ...entry };
@@ -162,7 +162,7 @@ export class Ledger {
 
   /** Fails if the book is by now that of another queue of this name. */
   checkSame(): Promise<void> {
-    return this.home.checkSame(this.settings, this.signal);
+    return this.queueBook.checkSame(this.settings, this.signal);
   }
 
   /** A subscription may begin while a plain read is under way, so each passes over what the other has folded. */
@@ -172,7 +172,7 @@ export class Ledger {
         for await (const page of this.book.pages({ tag: ENTRY_TAG, after: this.state.position, follow, signal })) {
           // Either this handle or the entry's writer has missed a deletion of the queue.
           if (page.records.some((record) => !this.entryOf(record))) await this.persist(signal, () => this.checkSame());
-          for (const record of page.records) if (record.seq > this.state.position) this.take(this.state, record);
+          for (const record of page.records) if (record.seq > this.state.position) this.apply(this.state, record);
           this.state.position = Math.max(this.state.position, page.cursor);
           this.changes.notify();
         }
@@ -186,16 +186,16 @@ export class Ledger {
 
   /** Outlasts an outage, but not the client, whose closing looks like one. */
   private persist(signal: AbortSignal, attempt: () => Promise<void>): Promise<void> {
-    return persist(signal, attempt, (error) => isOutage(error) && !this.book.tenant.closing.aborted);
+    return retryOutages(signal, attempt, (error) => isOutage(error) && !this.book.tenant.closing.aborted);
   }
 
-  private async latestBase(): Promise<Base> {
+  private async latestBase(): Promise<ReplayBase> {
     const record = await this.book.readPrev({ tag: BASE_TAG, linearizable: true, signal: this.signal });
     const entry = record && this.entryOf(record);
     return entry?.type === "base" ? entry : { after: 0 };
   }
 
-  private async replayed(base: Base, mayUseView: boolean): Promise<QueueState> {
+  private async replayed(base: ReplayBase, mayUseView: boolean): Promise<QueueState> {
     const { book, signal } = this;
     const state = new QueueState(this.settings.partitions);
     const part = (bytes: Uint8Array): void => unpackPart(book.name, state, bytes);
@@ -204,18 +204,18 @@ export class Ledger {
       part(viewed.aux);
       base = { after: viewed.seq };
     }
-    const journal = { book, changesTag: ENTRY_TAG, snapshotTag: SNAPSHOT_TAG };
-    state.position = await replay(journal, base, { part, change: (record) => this.take(state, record) }, signal);
+    const changelog = { book, changesTag: ENTRY_TAG, snapshotTag: SNAPSHOT_TAG };
+    state.position = await replay(changelog, base, { part, change: (record) => this.apply(state, record) }, signal);
     return state;
   }
 
-  private take(state: QueueState, record: LogRecord): void {
+  private apply(state: QueueState, record: LogRecord): void {
     const entry = this.entryOf(record);
     if (entry === undefined) return;
-    const outcome = fold(state, entry, record.seq, Date.parse(record.time));
+    const outcome = foldEntry(state, entry, record.seq, Date.parse(record.time));
     const isLive = state === this.state;
     if (entry.by !== this.id) {
-      if (isLive && outcome.claimed.length > 0) this.rivalAtMs = performance.now();
+      if (isLive && outcome.claimed.length > 0) this.otherClaimAtMs = performance.now();
       return;
     }
     if (this.awaited.has(entry.n)) this.awaited.set(entry.n, outcome);

@@ -2,8 +2,8 @@ import { onAbort } from "../../../../primitives/abort.ts";
 import type { Eventually, Handler, LogRecord } from "../../../index.ts";
 import { resultOf } from "../../../internal.ts";
 import { isUndecodable } from "../membership/undecodable.ts";
-import type { Attempts, Ending } from "./group-attempts.ts";
-import type { Pace, Runner } from "./runner.ts";
+import type { GroupAttempts, AttemptResult } from "./group-attempts.ts";
+import type { RunnerHost, Runner } from "./runner.ts";
 
 /** The signal is aborted when the member stops, or has lost its partitions. */
 export type BatchHandler<Data, Result> = (records: LogRecord<Data>[], signal: AbortSignal) => Eventually<Result>;
@@ -24,12 +24,12 @@ export interface BatchPlan<Data, Result> {
 }
 
 /** Runs one batch at a time, in the order of the log, and commits each. */
-export class Batches<Data, Result> implements Runner<Data> {
+export class BatchRunner<Data, Result> implements Runner<Data> {
   finished: number = 0;
   isIdle: boolean = true;
   private readonly plan: BatchPlan<Data, Result>;
-  private readonly pace: Pace;
-  private readonly attempts: Attempts<Data>;
+  private readonly host: RunnerHost;
+  private readonly attempts: GroupAttempts<Data>;
   /** The unfinished ones. The batch that runs stands first. */
   private records: LogRecord<Data>[] = [];
   private cursor: number = 0;
@@ -39,11 +39,11 @@ export class Batches<Data, Result> implements Runner<Data> {
   private dueAtMs: number = 0;
   private timer: ReturnType<typeof setTimeout> | undefined;
 
-  constructor(plan: BatchPlan<Data, Result>, pace: Pace, attempts: Attempts<Data>) {
+  constructor(plan: BatchPlan<Data, Result>, host: RunnerHost, attempts: GroupAttempts<Data>) {
     this.plan = plan;
-    this.pace = pace;
+    this.host = host;
     this.attempts = attempts;
-    onAbort(pace.over, () => clearTimeout(this.timer));
+    onAbort(host.over, () => clearTimeout(this.timer));
   }
 
   get wantsPage(): boolean {
@@ -72,7 +72,7 @@ export class Batches<Data, Result> implements Runner<Data> {
   private async run(): Promise<void> {
     if (!this.isIdle) return;
     clearTimeout(this.timer);
-    while (this.records.length > 0 && !this.pace.isOver()) {
+    while (this.records.length > 0 && !this.host.isOver()) {
       const waitMs = this.dueAtMs - performance.now();
       if (this.records.length < this.plan.maxRecords && waitMs > 0) {
         this.timer = setTimeout(() => void this.run(), waitMs);
@@ -82,41 +82,41 @@ export class Batches<Data, Result> implements Runner<Data> {
       this.running = this.nextSize();
       const isDone = await this.settle(this.running, false);
       this.isIdle = true;
-      this.pace.changed();
+      this.host.changed();
       if (!isDone) break;
     }
   }
 
   /** A record that may kill the process, or that cannot be decoded, is a batch of its own. */
   private nextSize(): number {
-    const batch = this.records.slice(0, this.attempts.isTrying ? 1 : this.plan.maxRecords);
+    const batch = this.records.slice(0, this.attempts.isSearching ? 1 : this.plan.maxRecords);
     const bad = batch.findIndex(isUndecodable);
     return bad < 0 ? batch.length : Math.max(bad, 1);
   }
 
   /** With dead letters, a batch that keeps failing is halved until the records at fault stand alone. */
   private async settle(size: number, isHalf: boolean): Promise<boolean> {
-    const { attempts, pace, plan } = this;
+    const { attempts, host, plan } = this;
     const batch = this.records.slice(0, size);
-    const ending = await this.attempt(batch, isHalf && size > 1 ? 1 : undefined);
-    if (ending === undefined) return false;
-    if ("error" in ending && size > 1 && attempts.rules.deadLetters !== undefined) {
+    const outcome = await this.attempt(batch, isHalf && size > 1 ? 1 : undefined);
+    if (outcome === undefined) return false;
+    if ("error" in outcome && size > 1 && attempts.rules.deadLetters !== undefined) {
       const half = Math.ceil(size / 2);
       return (await this.settle(half, true)) && this.settle(size - half, true);
     }
-    if ("error" in ending && !(await attempts.giveUp(batch[0]!, ending))) return false;
+    if ("error" in outcome && !(await attempts.giveUp(batch[0]!, outcome))) return false;
     this.records.splice(0, size);
     this.finished += size;
     this.running -= size;
-    if (!(await pace.commit())) return false;
-    if ("result" in ending) plan.emit(ending.result);
+    if (!(await host.commit())) return false;
+    if ("result" in outcome) plan.emit(outcome.result);
     return true;
   }
 
-  private async attempt(batch: LogRecord<Data>[], most: number | undefined): Promise<Ending<Result>> {
-    const { attempts, pace } = this;
-    while (!pace.mayStart() && !pace.isOver()) await pace.ready();
-    if (pace.isOver()) return undefined;
+  private async attempt(batch: LogRecord<Data>[], most: number | undefined): Promise<AttemptResult<Result>> {
+    const { attempts, host } = this;
+    while (!host.mayStart() && !host.isOver()) await host.ready();
+    if (host.isOver()) return undefined;
     const handler = this.plan.handlerOf(batch);
     try {
       return { result: await resultOf(attempts.call(batch[0]!, handler), attempts) };

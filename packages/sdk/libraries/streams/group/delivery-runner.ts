@@ -1,6 +1,6 @@
 import type { Handler, LogRecord } from "../../../index.ts";
-import type { Attempts } from "./group-attempts.ts";
-import { type KeySeqs, type Pace, PagedRunner, type Runner } from "./runner.ts";
+import type { GroupAttempts } from "./group-attempts.ts";
+import { type KeySeqs, type RunnerHost, PagedRunner, type Runner } from "./runner.ts";
 
 /** A record that is committed only once it is acknowledged. The first call of either function counts. */
 export interface Delivery<Data = unknown> {
@@ -33,15 +33,15 @@ export function delivering<Data>(emit: (delivery: Delivery<Data>) => void): Hand
 }
 
 /** Starts records in the order of the log. None waits for an earlier one of its key, or a buffer could never fill. */
-export class Deliveries<Data> extends PagedRunner<Data> implements Runner<Data> {
+export class DeliveryRunner<Data> extends PagedRunner<Data> implements Runner<Data> {
   private readonly maxUnacked: number;
   private readonly handler: Handler<Data, void>;
   /** The key of each unacknowledged record, by its seq, oldest first. */
   private readonly unacked: Map<number, string | undefined> = new Map();
   private isFilling: boolean = false;
 
-  constructor(maxUnacked: number, handler: Handler<Data, void>, pace: Pace, attempts: Attempts<Data>) {
-    super(pace, attempts);
+  constructor(maxUnacked: number, handler: Handler<Data, void>, host: RunnerHost, attempts: GroupAttempts<Data>) {
+    super(host, attempts);
     this.maxUnacked = maxUnacked;
     this.handler = handler;
   }
@@ -55,15 +55,15 @@ export class Deliveries<Data> extends PagedRunner<Data> implements Runner<Data> 
   }
 
   protected fill(): void {
-    const { pace } = this;
+    const { host } = this;
     if (this.isFilling) return;
     this.isFilling = true;
-    while (!this.wantsPage && this.unacked.size < this.maxUnacked && !pace.isOver()) {
-      if (!pace.mayStart()) return void pace.ready().then(() => this.resume());
+    while (!this.wantsPage && this.unacked.size < this.maxUnacked && !host.isOver()) {
+      if (!host.mayStart()) return void host.ready().then(() => this.resume());
       void this.deliver(this.nextRecord());
     }
     this.isFilling = false;
-    pace.changed();
+    host.changed();
   }
 
   private resume(): void {
