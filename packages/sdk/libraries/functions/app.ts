@@ -1,18 +1,12 @@
+/** What callers and workers of an app share: its book, and a queue for each function. */
 import type { Book, Tenant } from "../../index.ts";
 import { checkName, HIDDEN_MARK, invalid } from "../../internal.ts";
-/** What callers and workers of an app share: its book, and a queue for each function. */
 import { ensureBook, escapeName } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { type Queue, queue } from "../queue/index.ts";
 import { EndSubscription } from "./end-subscription.ts";
-import {
-  type Dispatch,
-  FUNCTIONS_FORMAT,
-  type StartEntry,
-  type AppRecord,
-  tagsOf,
-  type TenantRecord,
-} from "./records.ts";
+import { FUNCTIONS_FORMAT, tagsOf } from "./records.ts";
+import type { AppRecord, Dispatch, StartEntry, TenantRecord } from "./records.ts";
 import { asLogged, canonicalText, checkLabel, digestOf } from "./values.ts";
 
 export type StartRequest = Pick<StartEntry, "id" | "function" | "book" | "input" | "parent">;

@@ -2,7 +2,7 @@ import { handled } from "../../../primitives/abort.ts";
 import type { Book, Eventually, NewRecord, Tenant } from "../../index.ts";
 import { checkFields, invalid, resultOf } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
-import { retryTransient, retryOf, type RetryOptions } from "../bookkeeping/retry.ts";
+import { retryOf, type RetryOptions, retryTransient } from "../bookkeeping/retry.ts";
 import { AsyncScope } from "../handlers/async-scope.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
 import type { Queue } from "../queue/index.ts";
@@ -10,13 +10,14 @@ import type { Store, TransactionBody, TransactionOptions } from "../store/index.
 import { acquireLock, releaseLock } from "./locks.ts";
 import { invokeChild, runStep, runTransaction, sleepFor } from "./perform.ts";
 import type { CallOperation } from "./records.ts";
-import type { InvocationRun } from "./run.ts";
+import type { InvocationRun, Perform } from "./run.ts";
 import { asLogged, checkLabel } from "./values.ts";
 
 // oxlint-disable-next-line typescript/no-explicit-any -- a handler says for itself what input it takes
 export type Handler<Input = any, Result = unknown> = (input: Input, call: Call) => Eventually<Result>;
 export type Handlers = Readonly<Record<string, Handler>>;
 
+type LockBody<Result> = (lock: HeldLock) => Eventually<Result>;
 type BookRecord = NewRecord & { book?: string | undefined };
 
 export interface Step {
@@ -139,11 +140,7 @@ export class Call {
     return handled(this.locked(name, options.ttlMs, body));
   }
 
-  private async locked<Result>(
-    name: string,
-    ttlMs: number,
-    body: (lock: HeldLock) => Eventually<Result>,
-  ): Promise<Result> {
+  private async locked<Result>(name: string, ttlMs: number, body: LockBody<Result>): Promise<Result> {
     const { run } = this;
     const held = await run.operate("lock", name, (operation) => acquireLock(run, operation, ttlMs));
     const leftMs = Math.min((held.value as number) - Date.now(), ttlMs);
@@ -155,11 +152,7 @@ export class Call {
     }
   }
 
-  private operate<Result>(
-    kind: CallOperation["kind"],
-    name: string,
-    perform: (operation: CallOperation) => Promise<unknown>,
-  ): Promise<Result> {
+  private operate<Result>(kind: CallOperation["kind"], name: string, perform: Perform): Promise<Result> {
     this.checkOutsideBody();
     return handled(this.run.operate(kind, name, perform).then(({ value }) => value as Result));
   }

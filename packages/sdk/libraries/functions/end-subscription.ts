@@ -1,6 +1,6 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
 import type { Book, LogRecord } from "../../index.ts";
-import { type EndEntry, END_TAG, storedIn } from "./records.ts";
+import { END_TAG, type EndEntry, storedIn } from "./records.ts";
 
 export interface EndWatch {
   /** Once this has resolved no end is missed. One from before must be looked up. */

@@ -1,14 +1,14 @@
-import { pause } from "../../../primitives/abort.ts";
-import type { Condition, LogRecord } from "../../index.ts";
 /**
  * One invocation's records, as one worker knows them. Every append is conditional on the journal having nothing that
  * the worker has not seen. So the first result of an operation wins, with the effects that share its append, and every
  * worker sees results in one order. After a trim the floor refuses the append, and the worker reads the journal again.
  */
+import { pause } from "../../../primitives/abort.ts";
+import type { Condition, LogRecord } from "../../index.ts";
 import { hasCode, isConflict, isTransient, OUTAGE_PAUSE_MS, retryTransient } from "../bookkeeping/retry.ts";
 import type { App } from "./app.ts";
 import type { Failure } from "./failure.ts";
-import { type JournalEntry, firstSeqOf, runTag, type StartEntry, storedIn, type TenantRecord } from "./records.ts";
+import { firstSeqOf, type JournalEntry, runTag, type StartEntry, storedIn, type TenantRecord } from "./records.ts";
 
 export interface Effects {
   records?: readonly TenantRecord[] | undefined;

@@ -2,7 +2,7 @@
 import { MAX_TIMER_MS } from "../bookkeeping/checks.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { retryTransient } from "../bookkeeping/retry.ts";
-import { headerOf, type CallOutcome } from "./records.ts";
+import { type CallOutcome, headerOf } from "./records.ts";
 import type { InvocationRun } from "./run.ts";
 
 /** A child's result reaches its parent's journal in the same append, so no trim can come between. */
@@ -22,15 +22,14 @@ export async function writeEnd(ending: InvocationRun, outcome: CallOutcome): Pro
 
 /** With no time to wake at, only a child's end resumes it. */
 export async function writeSuspension(run: InvocationRun, wakeAtMs: number, isWanted: () => boolean): Promise<boolean> {
-  const { journal, identity, worker } = run;
+  const { journal, identity } = run;
+  const { app, gone } = run.worker;
   const message = { ...identity, ticket: randomId() };
   const records = [];
   if (wakeAtMs < Infinity) {
     // A sleep that is longer than any timer wakes on the way, and is suspended again.
     const delayMs = Math.min(Math.max(wakeAtMs - Date.now(), 0), MAX_TIMER_MS);
-    records.push(
-      await retryTransient(worker.gone, () => worker.app.dispatch(journal.start!.function, message, delayMs)),
-    );
+    records.push(await retryTransient(gone, () => app.dispatch(journal.start!.function, message, delayMs)));
   }
   return journal.write({ entry: { type: "suspend", ...message, error: run.operations.divergence }, records, isWanted });
 }

@@ -1,8 +1,8 @@
+/** A lock is the last record of its tag. It is taken and released in the appends of its holder's journal. */
 import { onAbort, pause } from "../../../primitives/abort.ts";
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
-/** A lock is the last record of its tag. It is taken and released in the appends of its holder's journal. */
 import { isConflict, retryTransient } from "../bookkeeping/retry.ts";
-import { type LockRecord, lockTag, type CallOperation, storedIn } from "./records.ts";
+import { type CallOperation, type LockRecord, lockTag, storedIn } from "./records.ts";
 import type { InvocationRun } from "./run.ts";
 
 const POLL: Backoff = { backoffMs: 2, maxBackoffMs: 100 };
@@ -20,7 +20,7 @@ export async function acquireLock(run: InvocationRun, operation: CallOperation, 
       const untilMs = Date.now() + ttlMs;
       const next: LockRecord = { type: "lock", name, holder: run.keyOf(operation.n), untilMs };
       const isFree = lock === undefined || lock.untilMs <= Date.now();
-      if (isFree && (await replace(run, operation, next, position))) return;
+      if (isFree && (await swap(run, operation, next, position))) return;
       // A worker that was taken over may have got the lock for this very operation.
       if (lock?.holder === next.holder) await run.journal.refresh();
       if (tries === 1) run.wait(operation, { polls: true });
@@ -37,7 +37,7 @@ export async function releaseLock(run: InvocationRun, operation: CallOperation, 
   for (;;) {
     const { lock, position } = await readLock(run, operation.name);
     if (lock?.holder !== run.keyOf(taken)) break;
-    if (await replace(run, operation, { ...lock, untilMs: 0 }, position)) return;
+    if (await swap(run, operation, { ...lock, untilMs: 0 }, position)) return;
   }
   await run.log(operation, {});
 }
@@ -53,12 +53,7 @@ async function readLock(
 }
 
 /** Gives false if the lock has changed since `after`. */
-async function replace(
-  run: InvocationRun,
-  operation: CallOperation,
-  lock: LockRecord,
-  after: number,
-): Promise<boolean> {
+async function swap(run: InvocationRun, operation: CallOperation, lock: LockRecord, after: number): Promise<boolean> {
   const { app } = run.worker;
   const unless = [{ book: app.book.name, tag: lockTag(lock.name), after }];
   try {

@@ -4,7 +4,7 @@
  */
 import { invariant } from "../../../primitives/invariant.ts";
 import { type Failure, FunctionError } from "./failure.ts";
-import type { JournalEntry, CallOperation, ResultEntry } from "./records.ts";
+import type { CallOperation, JournalEntry, ResultEntry } from "./records.ts";
 
 export interface Logged {
   n: number;

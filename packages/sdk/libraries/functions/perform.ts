@@ -1,8 +1,8 @@
+/** How each kind of operation comes by its result, when the journal has none. */
 import { pause, unlessAborted } from "../../../primitives/abort.ts";
 import { retryDelayMs } from "../../../primitives/backoff.ts";
-/** How each kind of operation comes by its result, when the journal has none. */
 import { MAX_TIMER_MS } from "../bookkeeping/checks.ts";
-import { hasCode, OUTAGE_PAUSE_MS, retryTransient, type Retry } from "../bookkeeping/retry.ts";
+import { hasCode, OUTAGE_PAUSE_MS, type Retry, retryTransient } from "../bookkeeping/retry.ts";
 import type { Store, Transaction, TransactionBody, TransactionOptions } from "../store/index.ts";
 import type { Step } from "./call.ts";
 import type { Reservation } from "./journal.ts";

@@ -44,12 +44,8 @@ export interface StartEntry extends InvocationHeader {
 export type EndEntry = InvocationHeader & CallOutcome & { type: "end" };
 export type ResultEntry = InvocationId & CallOperation & CallOutcome & { type: "result" };
 
-export type JournalEntry =
-  | StartEntry
-  | EndEntry
-  | ResultEntry
-  | (InvocationId & CallOperation & { type: "begin"; untilMs?: number })
-  | Handoff;
+type BeginEntry = InvocationId & CallOperation & { type: "begin"; untilMs?: number };
+export type JournalEntry = StartEntry | EndEntry | ResultEntry | BeginEntry | Handoff;
 
 /**
  * `ticket` names the one message that may run the invocation from here on. `error` says why no code could go on with

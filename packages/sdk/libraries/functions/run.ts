@@ -1,18 +1,21 @@
+/** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
 import { resultOf } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/retry.ts";
-/** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
 import { inNextTask } from "../handlers/next-task.ts";
-import { QUARANTINE, isolate, type Isolation } from "../handlers/quarantine.ts";
+import { isolate, type Isolation, QUARANTINE } from "../handlers/quarantine.ts";
 import type { Permit } from "../handlers/semaphore.ts";
 import type { Message } from "../queue/index.ts";
 import { failureOf } from "./failure.ts";
 import { type Effects, Journal } from "./journal.ts";
 import { writeEnd, writeSuspension } from "./last-write.ts";
 import { type Logged, Operations } from "./operations.ts";
-import type { Dispatch, JournalEntry, InvocationId, CallOperation, CallOutcome } from "./records.ts";
+import type { CallOperation, CallOutcome, Dispatch, InvocationId, JournalEntry } from "./records.ts";
 import { asLogged } from "./values.ts";
-import { planFor, type OperationWait } from "./waits.ts";
+import { type OperationWait, planFor } from "./waits.ts";
 import type { WorkerContext } from "./worker.ts";
+
+/** Carries out an operation that has no logged result. It must log one, or throw the error that is to be logged. */
+export type Perform = (operation: CallOperation) => Promise<unknown>;
 
 export class InvocationRun {
   readonly worker: WorkerContext;
@@ -81,11 +84,7 @@ export class InvocationRun {
   }
 
   /** Gives an operation's logged result. Where there is none, `perform` must see to one, or throw what to log. */
-  operate(
-    kind: CallOperation["kind"],
-    name: string,
-    perform: (operation: CallOperation) => Promise<unknown>,
-  ): Promise<Logged> {
+  operate(kind: CallOperation["kind"], name: string, perform: Perform): Promise<Logged> {
     if (this.isLeaving || this.outcome !== undefined) return new Promise(() => {});
     const { operation, logged } = this.operations.call(kind, name);
     if (this.operations.isOpen(operation.n)) this.work(operation, perform).catch((error: unknown) => this.fail(error));
@@ -148,7 +147,7 @@ export class InvocationRun {
     this.stop(false);
   }
 
-  private async work(operation: CallOperation, perform: (operation: CallOperation) => Promise<unknown>): Promise<void> {
+  private async work(operation: CallOperation, perform: Perform): Promise<void> {
     this.working.set(operation.n, operation.kind);
     try {
       if (!this.permit?.isGranted) await this.acquirePermit();

@@ -8,7 +8,7 @@ import type { Condition, LogRecord } from "../../index.ts";
 import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
 import { hasCode } from "../bookkeeping/retry.ts";
 import type { App } from "./app.ts";
-import { firstSeqOf, idTag, lockTag, type AppRecord, storedIn, SWEEP_TAG, type TenantRecord } from "./records.ts";
+import { type AppRecord, firstSeqOf, idTag, lockTag, storedIn, SWEEP_TAG, type TenantRecord } from "./records.ts";
 
 type Mark = Extract<AppRecord, { type: "sweep" }>;
 

@@ -6,7 +6,7 @@ import { checkFields, checkInteger, invalid } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_TIMEOUT_MS } from "../bookkeeping/leases.ts";
-import { isTransient, retryTransient, type Retry, retryOf, type RetryOptions } from "../bookkeeping/retry.ts";
+import { isTransient, type Retry, retryOf, type RetryOptions, retryTransient } from "../bookkeeping/retry.ts";
 import { Semaphore } from "../handlers/semaphore.ts";
 import type { Message, Queue } from "../queue/index.ts";
 import type { App } from "./app.ts";

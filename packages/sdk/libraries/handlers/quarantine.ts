@@ -25,11 +25,7 @@ const MAX_ISOLATION_MS = 3_600_000;
  * up the others. It grows with each crash, so that work which kills slowly is alone in the end. An abort ends the wait
  * or the turn.
  */
-export async function isolate(
-  semaphores: readonly Semaphore[],
-  crashes: number,
-  signal: AbortSignal,
-): Promise<Isolation> {
+export async function isolate(semaphores: Semaphore[], crashes: number, signal: AbortSignal): Promise<Isolation> {
   const permits: Permit[] = [];
   let timer: ReturnType<typeof setTimeout> | undefined;
   let end!: () => void;

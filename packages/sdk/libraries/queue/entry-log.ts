@@ -3,21 +3,14 @@ import { type AppendOptions, type Book, type LogRecord, type NewRecord, WeftlogE
 import { checkFormat } from "../bookkeeping/books.ts";
 import { ChangeNotifier } from "../bookkeeping/change-notifier.ts";
 import { randomId } from "../bookkeeping/ids.ts";
-import { type ReplayBase, replay } from "../bookkeeping/replay.ts";
+import { replay, type ReplayBase } from "../bookkeeping/replay.ts";
 import { hasCode, isOutage, retryOutages } from "../bookkeeping/retry.ts";
 import { foldEntry, type FoldOutcome } from "./fold.ts";
 import { packState, unpackPart } from "./packing.ts";
 import type { QueueBook } from "./queue-book.ts";
-import {
-  BASE_TAG,
-  type QueueEntry,
-  ENTRY_TAG,
-  QUEUE_FORMAT,
-  type QueueSettings,
-  SNAPSHOT_TAG,
-  type StoredEntry,
-} from "./records.ts";
-import { QueueState, type MessageSlot } from "./state.ts";
+import { BASE_TAG, ENTRY_TAG, QUEUE_FORMAT, SNAPSHOT_TAG } from "./records.ts";
+import type { QueueEntry, QueueSettings, StoredEntry } from "./records.ts";
+import { type MessageSlot, QueueState } from "./state.ts";
 
 export interface WrittenEntry {
   seq: number;

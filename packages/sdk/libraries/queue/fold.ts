@@ -1,6 +1,6 @@
 /** The rules of a queue: a pure function of its entries and their times, so every handle decides alike. */
-import type { QueueAction, Admission, ClaimEntry, QueueEntry } from "./records.ts";
-import { type Holder, newSlot, type QueueState, type MessageSlot, weightOf } from "./state.ts";
+import type { Admission, ClaimEntry, QueueAction, QueueEntry } from "./records.ts";
+import { type Holder, type MessageSlot, newSlot, type QueueState, weightOf } from "./state.ts";
 
 export interface FoldOutcome {
   /** What a claim was given. */

@@ -1,6 +1,6 @@
 /** A queue's state as parts, for a durable snapshot or for a view in auxiliary data. */
 import { type KeyedEntry, packEntries, unpackEntries } from "../bookkeeping/entries.ts";
-import { type Holder, newSlot, type MessagePhase, type QueueState } from "./state.ts";
+import { type Holder, type MessagePhase, newSlot, type QueueState } from "./state.ts";
 
 type Head = Pick<
   QueueState,

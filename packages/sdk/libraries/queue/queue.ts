@@ -2,7 +2,7 @@ import { unlessAborted } from "../../../primitives/abort.ts";
 import { type Abortable, type Codec, type JsonText, type Tenant, WeftlogError } from "../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
-import { warnCompactionFailed, CompactingWriter } from "../bookkeeping/compaction.ts";
+import { CompactingWriter, warnCompactionFailed } from "../bookkeeping/compaction.ts";
 import { hasCode } from "../bookkeeping/retry.ts";
 import { reasonOf } from "./action-writer.ts";
 import { decodeBody } from "./body-cache.ts";
@@ -14,7 +14,7 @@ import type { ClaimedMessage } from "./popper.ts";
 import { type PreparedPush, Pusher } from "./pusher.ts";
 import { QueueBook } from "./queue-book.ts";
 import type { QueueAction } from "./records.ts";
-import { type QueueJob, popAlone } from "./suspects.ts";
+import { popAlone, type QueueJob } from "./suspects.ts";
 import { QueueWorker, type Worker, type WorkHandler, type WorkOptions } from "./worker.ts";
 
 export interface DeadLetterSelection extends Abortable {

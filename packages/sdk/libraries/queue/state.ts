@@ -58,9 +58,7 @@ export class QueueState {
   /** Those of a key stand in the order of their turns. */
   readonly slots: Map<number, MessageSlot> = new Map();
   /** Those delayed or in flight. */
-  readonly timers: Heap<MessageSlot> = new Heap(
-    (a: MessageSlot, b: MessageSlot) => a.untilMs - b.untilMs || a.id - b.id,
-  );
+  readonly timers: Heap<MessageSlot> = new Heap<MessageSlot>((a, b) => a.untilMs - b.untilMs || a.id - b.id);
   /** Every entry up to here has been folded. */
   position: number = 0;
   /** The log time of the last entry. */

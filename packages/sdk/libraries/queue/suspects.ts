@@ -1,5 +1,5 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
-import { QUARANTINE, isolate } from "../handlers/quarantine.ts";
+import { isolate, QUARANTINE } from "../handlers/quarantine.ts";
 import type { Message } from "./message.ts";
 
 /** A message, and what its consumer needs in order to run it alone. */

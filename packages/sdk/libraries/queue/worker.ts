@@ -3,21 +3,13 @@ import { onAbort } from "../../../primitives/abort.ts";
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { within } from "../../../primitives/within.ts";
 import { type Abortable, WeftlogError } from "../../index.ts";
-import {
-  checkFields,
-  checkInteger,
-  invalid,
-  isObserved,
-  lastOf,
-  processing,
-  resultOf,
-  type Subject,
-} from "../../internal.ts";
+import { checkFields, checkInteger, invalid, isObserved, lastOf, processing, resultOf } from "../../internal.ts";
+import type { Subject } from "../../internal.ts";
 import { ChangeNotifier } from "../bookkeeping/change-notifier.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
 import { retryTransient } from "../bookkeeping/retry.ts";
-import { QUARANTINE, isolate } from "../handlers/quarantine.ts";
+import { isolate, QUARANTINE } from "../handlers/quarantine.ts";
 import { Semaphore } from "../handlers/semaphore.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
 import { reasonOf } from "./action-writer.ts";

@@ -1,12 +1,12 @@
-import type { Book } from "../../index.ts";
-import { MAX_COUNTED_RECORDS } from "../../internal.ts";
-import { checkFormat } from "../bookkeeping/books.ts";
-import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
 /*
  * Decides when to compact. Writers add what they wrote to a ledger, and the one that takes it past the size of the live
  * data sweeps. So the work is in proportion to the writes, and needs no timer or leader. The ledger only sets the pace:
  * nothing that is read depends on it.
  */
+import type { Book } from "../../index.ts";
+import { MAX_COUNTED_RECORDS } from "../../internal.ts";
+import { checkFormat } from "../bookkeeping/books.ts";
+import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
 import { isConflict } from "../bookkeeping/retry.ts";
 import { sweepStore } from "./sweep.ts";
 import { STORE_FORMAT } from "./versions.ts";

@@ -6,37 +6,27 @@ import { KeyVersion } from "./versions.ts";
 
 /** Unsubscribing, the signal and closing the client all stop it quietly. */
 export function observeKey(storeBook: StoreBook, key: string, stop: AbortSignal | undefined): Observable<unknown> {
-  const stops = [stop, storeBook.book.tenant.closing];
-  return abortableObservable(
-    () => stops,
-    (emit, signal) => follow(storeBook, key, emit, signal),
-  );
-}
-
-async function follow(
-  storeBook: StoreBook,
-  key: string,
-  emit: (value: unknown) => void,
-  signal: AbortSignal,
-): Promise<void> {
-  /** The write last shown: 0 for absent, and at first none. */
-  let shown: number | undefined;
-  const show = (version: KeyVersion | undefined): void => {
-    const writtenAt = version === undefined || version.isDelete ? 0 : version.writtenAt;
-    if (writtenAt !== shown) emit(version?.take());
-    shown = writtenAt;
-  };
-  await retryOutages(signal, () => storeBook.ensure());
-  for (;;) {
-    const { versions, position: after } = await retryOutages(signal, () => storeBook.now([key], true));
-    show(versions[0]);
-    try {
-      const records = storeBook.book.read({ tag: key, after, follow: true, onTrimmed: "fail", signal });
-      for await (const record of records) show(new KeyVersion(record));
-      return;
-    } catch (error) {
-      // Compaction has overtaken the subscription, which goes on from the present value.
-      if (!hasCode(error, "trimmed")) throw error;
+  const stops = (): (AbortSignal | undefined)[] => [stop, storeBook.book.tenant.closing];
+  return abortableObservable(stops, async (emit, signal) => {
+    /** The write last shown: 0 for absent, and at first none. */
+    let shown: number | undefined;
+    const show = (version: KeyVersion | undefined): void => {
+      const writtenAt = version === undefined || version.isDelete ? 0 : version.writtenAt;
+      if (writtenAt !== shown) emit(version?.take());
+      shown = writtenAt;
+    };
+    await retryOutages(signal, () => storeBook.ensure());
+    for (;;) {
+      const { versions, position: after } = await retryOutages(signal, () => storeBook.now([key], true));
+      show(versions[0]);
+      try {
+        const records = storeBook.book.read({ tag: key, after, follow: true, onTrimmed: "fail", signal });
+        for await (const record of records) show(new KeyVersion(record));
+        return;
+      } catch (error) {
+        // Compaction has overtaken the subscription, which goes on from the present value.
+        if (!hasCode(error, "trimmed")) throw error;
+      }
     }
-  }
+  });
 }

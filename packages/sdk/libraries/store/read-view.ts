@@ -58,11 +58,7 @@ export class ReadView {
   }
 
   /** Keeps what is sure, and gives the other slots. */
-  private accept(
-    refs: KeyRef[],
-    { versions }: KeyLookup,
-    isSure: (version: KeyVersion | undefined) => boolean,
-  ): KeyRef[] {
+  private accept(refs: KeyRef[], { versions }: KeyLookup, isSure: (version?: KeyVersion) => boolean): KeyRef[] {
     const doubtful: KeyRef[] = [];
     refs.forEach((ref, index) => {
       if (isSure(versions[index])) this.versions.set(ref.id, versions[index]);

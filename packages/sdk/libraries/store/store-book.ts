@@ -10,6 +10,8 @@ import { KeyVersion } from "./versions.ts";
 /** The most that one request may ask for. */
 export const MAX_LOOKUP_KEYS: number = MAX_CONDITIONS;
 
+const FULL_ADVICE = "To make room in a store, delete keys and call compact()";
+
 export interface KeyLookup {
   /** For each key, its last kept record. */
   versions: (KeyVersion | undefined)[];
@@ -33,10 +35,7 @@ export class StoreBook {
   /** For messages: `store "accounts"`. */
   readonly title: string;
   readonly compactor: StoreCompactor;
-  readonly writer: CompactingWriter = new CompactingWriter(
-    () => this.compactor.reclaim(),
-    "To make room in a store, delete keys and call compact()",
-  );
+  readonly writer: CompactingWriter = new CompactingWriter(() => this.compactor.reclaim(), FULL_ADVICE);
   /** By `id` of a key: the transactions that lost on it. Run side by side, most would lose to each other again. */
   readonly retries: KeyedQueue = new KeyedQueue();
   private made: Promise<void> | undefined;

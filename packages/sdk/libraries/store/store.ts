@@ -5,7 +5,7 @@ import { checkFields, checkName, checkText, invalid } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/retry.ts";
 import { observeKey } from "./observe.ts";
 import { noteWrite } from "./own-writes.ts";
-import { refOf, ReadView } from "./read-view.ts";
+import { ReadView, refOf } from "./read-view.ts";
 import { MAX_LOOKUP_KEYS, StoreBook, storeBooks } from "./store-book.ts";
 import { transact, type TransactionBody, type TransactionOptions } from "./transact.ts";
 import { checkKey, jsonOfValue, KeyVersion, writeOf } from "./versions.ts";

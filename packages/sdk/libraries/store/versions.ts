@@ -1,6 +1,3 @@
-import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
-import { checkName, MAX_DATA_BYTES, stringify, textOf } from "../../internal.ts";
-import { checkFormat } from "../bookkeeping/books.ts";
 /*
  * Each write is one record, with its key as the only tag and the whole value, so a key's last record is all there is
  * to read.
@@ -8,6 +5,9 @@ import { checkFormat } from "../bookkeeping/books.ts";
  *   data     {"format":1,"value":…}, and with no value for a delete
  *   headers  none, or { version } on a copy: the seq of the write that compaction moved forward
  */
+import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
+import { checkName, MAX_DATA_BYTES, stringify, textOf } from "../../internal.ts";
+import { checkFormat } from "../bookkeeping/books.ts";
 import { checkBytes } from "../bookkeeping/checks.ts";
 
 export const STORE_FORMAT: number = 1;

@@ -1,12 +1,12 @@
 export type { RetryOptions } from "../bookkeeping/retry.ts";
 export type { BatchHandler, BatchOptions } from "./group/batch-runner.ts";
 export type { Delivery, DeliveryOptions } from "./group/delivery-runner.ts";
-export type { ListGroupsOptions, GroupInfo } from "./membership/control.ts";
+export { type GroupInfo, listGroups, type ListGroupsOptions, listProcessors } from "./membership/listing.ts";
 export type { GroupDescription, MemberInfo, PartitionInfo } from "./membership/describe.ts";
-export { type ConsumerGroup, consumerGroup, type GroupOptions, listGroups, type RewindOptions } from "./group/group.ts";
+export { type ConsumerGroup, consumerGroup, type GroupOptions, type RewindOptions } from "./group/group.ts";
 export { type MergeInput, type MergeOptions, mergeOrdered, mergePages } from "./rx/merge.ts";
 export { type Sink, sink, type SinkOptions } from "./rx/sink.ts";
-export { listProcessors, type Processor, processor, type ProcessorOptions } from "./processor/processor.ts";
+export { type Processor, processor, type ProcessorOptions } from "./processor/processor.ts";
 export type { Output } from "./processor/output.ts";
 export type { StepHandler } from "./processor/records.ts";
 export type { KeyState, Step } from "./processor/step.ts";

@@ -7,6 +7,7 @@ const DAY_MS = 86_400_000;
 /** 1 January 1970 was a Thursday, and weeks start on Monday. */
 const DAYS_INTO_FIRST_WEEK = 3;
 const MAX_KNOWN_STARTS = 4096;
+const GMT_OFFSET = /GMT(?:(.)(\d+):(\d+)(?::(\d+))?)?/;
 
 /** For each unit, in UTC: the number of the period that holds a time, and the start of a numbered period. */
 const UNITS: Record<CalendarUnit, { numberAt(time: number): number; startOf(number: number): number }> = {
@@ -56,9 +57,7 @@ export class Calendar {
   }
 
   private offsetAt(time: number): number {
-    const [, sign, hours = 0, minutes = 0, seconds = 0] = /GMT(?:(.)(\d+):(\d+)(?::(\d+))?)?/.exec(
-      this.format.format(time),
-    )!;
+    const [, sign, hours = 0, minutes = 0, seconds = 0] = GMT_OFFSET.exec(this.format.format(time))!;
     return (sign === "+" ? 1000 : -1000) * (3600 * Number(hours) + 60 * Number(minutes) + Number(seconds));
   }
 }

@@ -6,7 +6,7 @@ import { mergeAll, type Observable } from "rxjs";
 import type { Book, Eventually, LogRecord } from "../../../index.ts";
 import { resultOf } from "../../../internal.ts";
 import { Step } from "../processor/step.ts";
-import { checkTimeSpan, checkFunction } from "./event-time-options.ts";
+import { checkFunction, checkTimeSpan } from "./event-time-options.ts";
 import { checkOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import { keep, type KeptRecord, restore } from "./join-record.ts";
 import type { KeyTimers } from "./key-timers.ts";

@@ -1,6 +1,6 @@
 import type { Eventually, LogRecord } from "../../../index.ts";
 import type { KeyTimers } from "./key-timers.ts";
-import type { SeriesOf, QueuedTimer } from "./timer-queue.ts";
+import type { QueuedTimer, SeriesOf } from "./timer-queue.ts";
 
 /** What timers, windows and joins each do in event time. Each call is one step, on one key. */
 export interface Operator<Data, Result> {

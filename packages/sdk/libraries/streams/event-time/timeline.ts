@@ -1,6 +1,6 @@
 import type { PartitionState } from "../processor/state.ts";
 import { storedTimers } from "./key-timers.ts";
-import { compareTimers, type SeriesOf, type QueuedTimer, TimerQueue } from "./timer-queue.ts";
+import { compareTimers, type QueuedTimer, type SeriesOf, TimerQueue } from "./timer-queue.ts";
 import { NO_PROGRESS, type TimeProgress, watermarkAt, watermarkOf } from "./watermark.ts";
 
 /** The watermark and the timers of the partitions that keep one time: all of a worker's, or a single one. */

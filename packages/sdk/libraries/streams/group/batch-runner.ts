@@ -2,8 +2,8 @@ import { onAbort } from "../../../../primitives/abort.ts";
 import type { Eventually, Handler, LogRecord } from "../../../index.ts";
 import { resultOf } from "../../../internal.ts";
 import { isUndecodable } from "../membership/undecodable.ts";
-import type { GroupAttempts, AttemptResult } from "./group-attempts.ts";
-import type { RunnerHost, Runner } from "./runner.ts";
+import type { AttemptResult, GroupAttempts } from "./group-attempts.ts";
+import type { Runner, RunnerHost } from "./runner.ts";
 
 /** The signal is aborted when the member stops, or has lost its partitions. */
 export type BatchHandler<Data, Result> = (records: LogRecord<Data>[], signal: AbortSignal) => Eventually<Result>;

@@ -1,6 +1,6 @@
 import type { Handler, LogRecord } from "../../../index.ts";
 import type { GroupAttempts } from "./group-attempts.ts";
-import { type KeySeqs, type RunnerHost, PagedRunner, type Runner } from "./runner.ts";
+import { type KeySeqs, PagedRunner, type Runner, type RunnerHost } from "./runner.ts";
 
 /** A record that is committed only once it is acknowledged. The first call of either function counts. */
 export interface Delivery<Data = unknown> {

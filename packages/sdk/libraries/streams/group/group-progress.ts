@@ -1,5 +1,5 @@
 import { partitionOf } from "../../../index.ts";
-import type { CursorProgress, Assignment } from "../membership/assignment.ts";
+import type { Assignment, CursorProgress } from "../membership/assignment.ts";
 import type { KeySeqs } from "./runner.ts";
 
 /** Left with a cursor that an unfinished record holds back: up to `through`, only the `pending` remain to be done. */

@@ -1,12 +1,12 @@
 import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
 import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
-import type { CursorProgress, Assignment } from "../membership/assignment.ts";
+import type { Assignment, CursorProgress } from "../membership/assignment.ts";
 import type { Control } from "../membership/control.ts";
 import { CrashSearch } from "../membership/crash-search.ts";
 import { feed } from "../membership/feed.ts";
 import { type AttemptRules, GroupAttempts } from "./group-attempts.ts";
 import { GroupProgress } from "./group-progress.ts";
-import type { RunnerHost, Runner } from "./runner.ts";
+import type { Runner, RunnerHost } from "./runner.ts";
 
 /** What differs between `consume`, `consumeBatch` and `deliveries`. */
 export interface ConsumeMode<Data> {

@@ -4,26 +4,17 @@ import { checkFields, checkInteger, invalid, observed } from "../../../internal.
 import { ensureBook } from "../../bookkeeping/books.ts";
 import { checkDuration } from "../../bookkeeping/checks.ts";
 import { DEFAULT_LEASE_MS, STOP_TIMEOUT_MS } from "../../bookkeeping/leases.ts";
-import { retryOutages, type Retry, retryOf, type RetryOptions } from "../../bookkeeping/retry.ts";
+import { type Retry, retryOf, type RetryOptions, retryOutages } from "../../bookkeeping/retry.ts";
 import { Consumer } from "../membership/consumer.ts";
 import { ControlBook } from "../membership/control-book.ts";
-import {
-  checkedSource,
-  Control,
-  CONTROL_FIELDS,
-  type ControlOptions,
-  type GroupInfo,
-  listControls,
-  type ListGroupsOptions,
-  selectionOf,
-  type ControlSettings,
-} from "../membership/control.ts";
+import { checkedSource, Control, CONTROL_FIELDS, selectionOf } from "../membership/control.ts";
+import type { ControlOptions, ControlSettings } from "../membership/control.ts";
 import { checkDeadLetter } from "../membership/dead-letters.ts";
 import { MEMBER_FIELDS, type MemberOptions } from "../membership/member.ts";
 import { deferringDecodeErrors } from "../membership/undecodable.ts";
-import { BatchRunner, type BatchHandler, type BatchOptions } from "./batch-runner.ts";
-import { DeliveryRunner, delivering, type Delivery, type DeliveryOptions } from "./delivery-runner.ts";
-import { GroupWork, type ConsumeMode } from "./group-work.ts";
+import { type BatchHandler, type BatchOptions, BatchRunner } from "./batch-runner.ts";
+import { delivering, type Delivery, type DeliveryOptions, DeliveryRunner } from "./delivery-runner.ts";
+import { type ConsumeMode, GroupWork } from "./group-work.ts";
 import { KeyOrderedRunner } from "./key-ordered-runner.ts";
 
 export interface GroupOptions extends ControlOptions, MemberOptions {
@@ -177,12 +168,4 @@ export function consumerGroup<Data = unknown>(
   options: GroupOptions = {},
 ): ConsumerGroup<Data> {
   return new ConsumerGroup(source, name, options);
-}
-
-/** The groups of a book, or all those of a tenant, whatever they are over. */
-export function listGroups<Data>(
-  source: Book<Data, never> | Tenant,
-  options: ListGroupsOptions = {},
-): AsyncGenerator<GroupInfo, void> {
-  return listControls(source, "group", options);
 }

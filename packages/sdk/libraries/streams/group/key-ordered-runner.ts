@@ -2,7 +2,7 @@ import { isObservable } from "rxjs";
 import type { Handler, LogRecord } from "../../../index.ts";
 import { lastOf } from "../../../internal.ts";
 import type { GroupAttempts } from "./group-attempts.ts";
-import { type KeySeqs, type RunnerHost, PagedRunner, type Runner } from "./runner.ts";
+import { type KeySeqs, PagedRunner, type Runner, type RunnerHost } from "./runner.ts";
 
 /** The most records that may wait behind an earlier one of their key. */
 const MAX_WAITING = 1000;

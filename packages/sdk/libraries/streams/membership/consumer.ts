@@ -1,11 +1,11 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 import { Observable, type Subscriber } from "rxjs";
 import { linkedAbort } from "../../../../primitives/abort.ts";
-/// <reference lib="esnext.disposable" preserve="true" />
 import type { Abortable } from "../../../index.ts";
 import { checkFields } from "../../../internal.ts";
 import type { Control } from "./control.ts";
 import { describe, type GroupDescription } from "./describe.ts";
-import { checkMemberOptions, type MemberOptions, runMember, type AssignmentWork } from "./member.ts";
+import { type AssignmentWork, checkMemberOptions, type MemberOptions, runMember } from "./member.ts";
 
 /** What the handles on groups and on processors share. Making one asks nothing of the server. */
 export abstract class Consumer<Data> implements AsyncDisposable {

@@ -1,17 +1,10 @@
-import type { Book, Condition, LogRecord, NewRecord } from "../../../index.ts";
+import type { Book, Condition, LogRecord, NewRecord, ReadOptions } from "../../../index.ts";
 import { checkFormat } from "../../bookkeeping/books.ts";
 import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
 import { hasCode, retryOutages } from "../../bookkeeping/retry.ts";
-import { type Control, foreignDataError, type ControlSettings } from "./control.ts";
-import {
-  CONTROL_FORMAT,
-  type ControlEntry,
-  initialState,
-  foldControl,
-  type GroupState,
-  SNAPSHOT_TAG,
-  tagOf,
-} from "./group-state.ts";
+import { type Control, type ControlSettings, foreignDataError } from "./control.ts";
+import { CONTROL_FORMAT, foldControl, initialState, SNAPSHOT_TAG, tagOf } from "./group-state.ts";
+import type { ControlEntry, GroupState } from "./group-state.ts";
 
 type Stored = ControlEntry & { format: number; id: string };
 
@@ -44,11 +37,7 @@ export class ControlBook {
   }
 
   /** Reads to the present end. */
-  static async read(
-    control: Control,
-    settings: ControlSettings,
-    signal: AbortSignal | undefined,
-  ): Promise<ControlBook> {
+  static async read(control: Control, settings: ControlSettings, signal?: AbortSignal): Promise<ControlBook> {
     const read = new ControlBook(control, await control.book(signal), settings);
     await read.load(signal);
     return read;
@@ -127,10 +116,7 @@ export class ControlBook {
     if (state.position > this.state.position) this.state = state;
   }
 
-  private async take(
-    options: { follow?: boolean; signal: AbortSignal | undefined },
-    observer?: EntryObserver,
-  ): Promise<void> {
+  private async take(options: Pick<ReadOptions, "follow" | "signal">, observer?: EntryObserver): Promise<void> {
     for await (const { records, cursor } of this.book.pages({ ...options, after: this.state.position })) {
       for (const record of records) {
         const entry = this.isOwn(record) ? record.data : await this.entryOf(record, options.signal);

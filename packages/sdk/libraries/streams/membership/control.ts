@@ -1,14 +1,6 @@
-import { type Abortable, type Book, type BookInfo, type Tenant, WeftlogError } from "../../../index.ts";
-import {
-  checkFields,
-  checkInteger,
-  checkName,
-  checkText,
-  HIDDEN_MARK,
-  invalid,
-  MAX_GROUP_PARTITIONS,
-} from "../../../internal.ts";
-import { checkFormat, escapeName, unescapeName } from "../../bookkeeping/books.ts";
+import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../../index.ts";
+import { checkInteger, checkName, checkText, HIDDEN_MARK, invalid, MAX_GROUP_PARTITIONS } from "../../../internal.ts";
+import { checkFormat, escapeName } from "../../bookkeeping/books.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
 import { hasCode } from "../../bookkeeping/retry.ts";
 import type { Assignment } from "./assignment.ts";
@@ -151,10 +143,8 @@ export class Control<Data = unknown> {
   }
 
   deletedError(cause?: unknown): WeftlogError {
-    const place =
-      this.parentBook === undefined
-        ? `tenant ${JSON.stringify(this.tenant.name)}`
-        : `book ${JSON.stringify(this.parentBook)}`;
+    const [noun, name] = this.parentBook === undefined ? ["tenant", this.tenant.name] : ["book", this.parentBook];
+    const place = `${noun} ${JSON.stringify(name)}`;
     return new WeftlogError("not_found", `${this.title} of ${place} does not exist, or was deleted`, {}, { cause });
   }
 
@@ -201,7 +191,7 @@ function tagsOf(tag: ControlOptions["tag"]): string[] | undefined {
   return tags;
 }
 
-function settingsOf({ name, metadata }: BookInfo): ControlSettings {
+export function settingsOf({ name, metadata }: BookInfo): ControlSettings {
   checkFormat(name, metadata?.format, CONTROL_FORMAT);
   const settings = metadata as unknown as ControlSettings;
   const { partitions } = settings;
@@ -213,55 +203,4 @@ function settingsOf({ name, metadata }: BookInfo): ControlSettings {
 export function foreignDataError(book: string, cause?: unknown): WeftlogError {
   const message = `book ${JSON.stringify(book)} holds what no group or processor wrote; delete the book`;
   return new WeftlogError("invalid", message, { book }, { cause });
-}
-
-/** What a group or a processor is over. */
-export interface Identity {
-  name: string;
-  /** Absent where it is over a tenant. */
-  book?: string;
-  bookPrefix?: string;
-  tags?: string[];
-}
-
-export interface GroupInfo extends Identity {
-  partitions: number;
-  createdAt: string;
-  /** The name of its control book, by which lists are sorted. */
-  controlBook: string;
-}
-
-export interface ListGroupsOptions extends Abortable {
-  /** The `controlBook` of the last one seen. */
-  after?: string | undefined;
-  limit?: number | undefined;
-}
-
-export function identityOf(name: string, { book, bookPrefix, tags }: ControlSettings): Identity {
-  return { name, ...(book === undefined ? { bookPrefix: bookPrefix ?? "" } : { book }), ...(tags && { tags }) };
-}
-
-/** Those of a book, or all those of a tenant, whatever they are over. */
-export async function* listControls<Data>(
-  source: Book<Data, never> | Tenant,
-  kind: ConsumerKind,
-  options: ListGroupsOptions = {},
-): AsyncGenerator<GroupInfo, void> {
-  checkedSource(source);
-  checkFields("options", options, ["after", "limit", "signal"]);
-  checkInteger("limit", options.limit, 1);
-  const { after, signal } = options;
-  const mark = `${HIDDEN_MARK}${kind}/`;
-  const [tenant, book] = "tenant" in source ? [source.tenant, source.name] : [source, undefined];
-  if ("tenant" in source) await source.get({ signal });
-  let left = options.limit ?? Infinity;
-  for await (const info of tenant.books({ prefix: book && book + mark, hidden: true, after, signal })) {
-    const at = info.name.lastIndexOf(HIDDEN_MARK);
-    if (at < 0 || !info.name.startsWith(mark, at) || info.metadata?.format === undefined) continue;
-    const settings = settingsOf(info);
-    if (book !== undefined && settings.book !== book) continue;
-    const identity = identityOf(unescapeName(info.name.slice(at + mark.length)), settings);
-    yield { ...identity, partitions: settings.partitions, createdAt: info.createdAt, controlBook: info.name };
-    if (--left === 0) return;
-  }
 }

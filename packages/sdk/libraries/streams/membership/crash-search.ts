@@ -4,7 +4,7 @@
  */
 import { onAbort } from "../../../../primitives/abort.ts";
 import { WeftlogError } from "../../../index.ts";
-import { QUARANTINE, isolate, type Isolation } from "../../handlers/quarantine.ts";
+import { isolate, type Isolation, QUARANTINE } from "../../handlers/quarantine.ts";
 import { Semaphore } from "../../handlers/semaphore.ts";
 import type { Assignment } from "./assignment.ts";
 import type { Control } from "./control.ts";
@@ -33,6 +33,8 @@ const LEAST_CRASHES = 3;
 const SEARCH_MS = [2000, 8000, 32_000, 128_000];
 /** The trial in a commit between two steps. Unlike an ordinary commit, it keeps the partitions' count of crashes. */
 const BETWEEN_STEPS: Trial = {};
+
+type Step<Result> = () => Result | Promise<Result>;
 
 export class CrashError extends Error {
   override readonly name: string = "CrashError";
@@ -86,7 +88,7 @@ export class CrashSearch {
   /**
    * Throws a `CrashError` for a step that is to be given up, and the reason of `leaving` for one that did not start.
    */
-  async run<Result>(partition: number, step: string, work: () => Result | Promise<Result>): Promise<Result> {
+  async run<Result>(partition: number, step: string, work: Step<Result>): Promise<Result> {
     const { assignment, rules } = this;
     const permit = this.steps.acquire();
     const forget = onAbort(assignment.leaving, permit.release);
@@ -107,11 +109,7 @@ export class CrashSearch {
     return this.runNamed({ partition, step }, isolation, work);
   }
 
-  private async runNamed<Result>(
-    trial: Trial,
-    isolation: Isolation,
-    work: () => Result | Promise<Result>,
-  ): Promise<Result> {
+  private async runNamed<Result>(trial: Trial, isolation: Isolation, work: Step<Result>): Promise<Result> {
     const { assignment } = this;
     try {
       this.running++;

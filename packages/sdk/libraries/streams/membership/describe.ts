@@ -1,8 +1,9 @@
 import type { Abortable } from "../../../index.ts";
 import { checkFields } from "../../../internal.ts";
 import { ControlBook } from "./control-book.ts";
-import { type Control, type Identity, identityOf, MAX_BOOKS, selectionOf } from "./control.ts";
+import { type Control, MAX_BOOKS, selectionOf } from "./control.ts";
 import { ownedBy } from "./group-state.ts";
+import { type Identity, identityOf } from "./listing.ts";
 
 export interface MemberInfo {
   id: string;
@@ -44,10 +45,8 @@ export async function describe(control: Control, options: Abortable = {}): Promi
   // A join reads more books than the one that it is listed under.
   const books = settings.fixed?.books as string[] | null | undefined;
   const sources = books?.slice(0, MAX_BOOKS).map((name) => control.tenant.book(name)) ?? [control.source];
-  const cursors = state.slots.map(({ cursor }) => cursor);
-  const counts = await Promise.all(
-    sources.map((source) => source.count({ ...selectionOf(settings), cursors, signal })),
-  );
+  const range = { ...selectionOf(settings), cursors: state.slots.map(({ cursor }) => cursor), signal };
+  const counts = await Promise.all(sources.map((source) => source.count(range)));
   const partitions = state.slots.map(({ cursor, owner }, partition) => ({
     partition,
     cursor,

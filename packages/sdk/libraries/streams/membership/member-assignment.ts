@@ -2,7 +2,7 @@ import { invariant } from "../../../../primitives/invariant.ts";
 import { checkBytes } from "../../bookkeeping/checks.ts";
 import { isConflict, retryOutages } from "../../bookkeeping/retry.ts";
 import { inNextTask } from "../../handlers/next-task.ts";
-import type { CommitExtras, Cursors, CursorProgress, Assignment } from "./assignment.ts";
+import type { Assignment, CommitExtras, CursorProgress, Cursors } from "./assignment.ts";
 import type { ControlBook } from "./control-book.ts";
 import { selectionOf } from "./control.ts";
 import type { ControlEntry, CursorMark, PartitionSlot, Trial } from "./group-state.ts";

@@ -1,7 +1,7 @@
+/** The engine under groups and processors: it keeps a member's lease, and runs its work on one share after another. */
 import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
 import type { Condition } from "../../../index.ts";
 import { checkName, invalid } from "../../../internal.ts";
-/** The engine under groups and processors: it keeps a member's lease, and runs its work on one share after another. */
 import { checkDuration } from "../../bookkeeping/checks.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
 import { DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_TIMEOUT_MS } from "../../bookkeeping/leases.ts";

@@ -1,7 +1,7 @@
 /** What a member should do, from the roster and the time alone. There is no clock or I/O here. */
 import type { Condition } from "../../../index.ts";
 import { BEATS_PER_LEASE, LeaseTracker } from "../../bookkeeping/leases.ts";
-import { beatTag, type ControlEntry, fenceTag, ownedBy, RESET_TAG, type GroupState } from "./group-state.ts";
+import { beatTag, type ControlEntry, fenceTag, type GroupState, ownedBy, RESET_TAG } from "./group-state.ts";
 
 export interface ConditionalEntry {
   entry: ControlEntry;

@@ -1,11 +1,11 @@
+import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
+import type { Assignment } from "../membership/assignment.ts";
+import type { Output } from "./output.ts";
 /**
  * Gathers finished steps and commits them, one append at a time and in order, while further steps run. Memory is ahead of
  * the log by what is gathered here, so if a commit fails, the state is thrown away with it.
  */
-import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
-import type { Assignment } from "../membership/assignment.ts";
-import type { Output } from "./output.ts";
-import type { StateNote, PartitionState } from "./state.ts";
+import type { Partitions, StateNote } from "./state.ts";
 import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type StepTransaction } from "./transaction.ts";
 
 /** Bounds the results that wait for a commit, and the work that a crash repeats. */
@@ -36,7 +36,7 @@ export class Commits<Result> {
   /** Every partition has handled all up to here; some may have begun further on. */
   cursor: number = 0;
   private readonly assignment: Assignment;
-  private readonly partitions: ReadonlyMap<number, PartitionState>;
+  private readonly partitions: Partitions;
   private readonly listener: CommitListener<Result>;
   private readonly changes: ChangeNotifier = new ChangeNotifier();
   /** The first is in flight. */
@@ -50,11 +50,7 @@ export class Commits<Result> {
   private timer: ReturnType<typeof setTimeout> | undefined;
   private failure: { error: unknown } | undefined;
 
-  constructor(
-    assignment: Assignment,
-    partitions: ReadonlyMap<number, PartitionState>,
-    listener: CommitListener<Result>,
-  ) {
+  constructor(assignment: Assignment, partitions: Partitions, listener: CommitListener<Result>) {
     this.assignment = assignment;
     this.partitions = partitions;
     this.listener = listener;

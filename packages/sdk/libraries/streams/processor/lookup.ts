@@ -2,7 +2,7 @@ import { partitionOf } from "../../../index.ts";
 import { hasCode } from "../../bookkeeping/retry.ts";
 import { ControlBook } from "../membership/control-book.ts";
 import type { Control } from "../membership/control.ts";
-import { changelogOf, type StateNote, replayEntries } from "./state.ts";
+import { changelogOf, replayEntries, type StateNote } from "./state.ts";
 
 /** Reads a record key's partition as a worker would recover it, and gives the committed entries that are wanted. */
 export async function lookUp(

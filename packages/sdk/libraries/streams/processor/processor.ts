@@ -4,15 +4,7 @@ import { checkFields, checkInteger, checkName, invalid } from "../../../internal
 import { checkDuration } from "../../bookkeeping/checks.ts";
 import { retryOf, type RetryOptions } from "../../bookkeeping/retry.ts";
 import { Consumer } from "../membership/consumer.ts";
-import {
-  checkedSource,
-  Control,
-  CONTROL_FIELDS,
-  type ControlOptions,
-  type GroupInfo,
-  listControls,
-  type ListGroupsOptions,
-} from "../membership/control.ts";
+import { checkedSource, Control, CONTROL_FIELDS, type ControlOptions } from "../membership/control.ts";
 import { checkDeadLetter } from "../membership/dead-letters.ts";
 import { MEMBER_FIELDS, type MemberOptions } from "../membership/member.ts";
 import { decoded, deferringDecodeErrors } from "../membership/undecodable.ts";
@@ -108,12 +100,4 @@ export function processor<Data = unknown, State = any>(
   options: ProcessorOptions = {},
 ): Processor<Data, State> {
   return new Processor(source, name, options);
-}
-
-/** The processors of a book, or all those of a tenant, whatever they are over. */
-export function listProcessors<Data>(
-  source: Book<Data, never> | Tenant,
-  options: ListGroupsOptions = {},
-): AsyncGenerator<GroupInfo, void> {
-  return listControls(source, "processor", options);
 }

@@ -1,7 +1,7 @@
 /** The plain processor's drive: a step for each record. */
 import { type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
 import { feed } from "../membership/feed.ts";
-import type { StepOutcome, ProcessorRun, StepTask } from "./run.ts";
+import type { ProcessorRun, StepOutcome, StepTask } from "./run.ts";
 import { Step } from "./step.ts";
 
 export type StepHandler<Data, State, Result> = (record: LogRecord<Data>, step: Step<State>) => Eventually<Result>;

@@ -13,7 +13,7 @@ import type { OutputBooks } from "./books.ts";
 import { Commits } from "./commits.ts";
 import { ORIGIN_HEADER } from "./output.ts";
 import { isSnapshotDue, takeSnapshot } from "./snapshots.ts";
-import type { PartitionState } from "./state.ts";
+import type { Partitions, PartitionState } from "./state.ts";
 import { StepTransaction, type TransactionContext } from "./transaction.ts";
 
 /** One step: the handling of a record, or of something that follows from the state, such as a timer. */
@@ -71,7 +71,7 @@ const LEFT = new Error("the processor left its partitions");
 /** The steps of one share. */
 export class ProcessorRun<Result> {
   readonly assignment: Assignment;
-  readonly partitions: ReadonlyMap<number, PartitionState>;
+  readonly partitions: Partitions;
   readonly settings: RunSettings<Result>;
   private readonly commits: Commits<Result>;
   private readonly crashSearch: CrashSearch | undefined;
@@ -84,7 +84,7 @@ export class ProcessorRun<Result> {
   private isHalted: boolean = false;
   private isLeaving: boolean = false;
 
-  constructor(settings: RunSettings<Result>, assignment: Assignment, partitions: ReadonlyMap<number, PartitionState>) {
+  constructor(settings: RunSettings<Result>, assignment: Assignment, partitions: Partitions) {
     const halt = linkedAbort(assignment.lost);
     const handlers = linkedAbort(settings.stop, halt.controller.signal);
     this.settings = settings;
@@ -244,17 +244,14 @@ export class ProcessorRun<Result> {
     );
   }
 
-  private fail(
+  private async fail(
     task: StepTask<Result>,
-    failures: number,
-    transaction: StepTransaction,
+    earlier: number,
+    failed: StepTransaction,
     error: unknown,
-  ): Prepared<Result> {
-    transaction.end();
-    return this.afterFailure(task, failures + 1, error);
-  }
-
-  private async afterFailure(task: StepTask<Result>, failures: number, error: unknown): Promise<StepOutcome<Result>> {
+  ): Promise<StepOutcome<Result>> {
+    failed.end();
+    let failures = earlier + 1;
     const { control, retry, deadLetter, outputBooks } = this.settings;
     // A handler may have failed only because it was told to stop. The next owner tries again.
     if (this.assignment.leaving.aborted) throw LEFT;

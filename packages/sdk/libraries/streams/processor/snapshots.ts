@@ -19,7 +19,7 @@ export async function takeSnapshot(
   commitAll: () => Promise<void>,
   signal: AbortSignal,
 ): Promise<void> {
-  const { changelog: changelog, changedBytes } = partition;
+  const { changelog, changedBytes } = partition;
   try {
     const { position: after } = await changelog.book.tail({ signal });
     const parts = packEntries(partition.everything());

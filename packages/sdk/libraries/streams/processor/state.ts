@@ -1,7 +1,7 @@
 /** One partition's keyed state: whole in memory, and in a book as a snapshot and the changes since. */
 import type { Book } from "../../../index.ts";
 import { type KeyedEntry, packEntries, unpackEntries } from "../../bookkeeping/entries.ts";
-import { type ReplayBase, type Changelog, replay } from "../../bookkeeping/replay.ts";
+import { type Changelog, replay, type ReplayBase } from "../../bookkeeping/replay.ts";
 
 /** What a record costs a replay beyond its data, so that many small changes lead to a snapshot too. */
 const RECORD_WEIGHT_BYTES = 128;
@@ -43,6 +43,8 @@ interface Cell {
   text: string | undefined;
   isChanged: boolean;
 }
+
+export type Partitions = ReadonlyMap<number, PartitionState>;
 
 export class PartitionState {
   readonly index: number;

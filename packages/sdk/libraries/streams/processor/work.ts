@@ -3,8 +3,8 @@ import { retryOutages } from "../../bookkeeping/retry.ts";
 import type { Assignment } from "../membership/assignment.ts";
 import type { AssignmentWork } from "../membership/member.ts";
 import { OutputBooks } from "./books.ts";
-import { type StepDriver, ProcessorRun, type RunSettings } from "./run.ts";
-import { type StateNote, PartitionState } from "./state.ts";
+import { ProcessorRun, type RunSettings, type StepDriver } from "./run.ts";
+import { type Partitions, PartitionState, type StateNote } from "./state.ts";
 
 /** How many partitions recover at once, each with a page in memory. */
 const RECOVERIES = 16;
@@ -20,7 +20,7 @@ export function processorWork<Result>(plan: Plan<Result>, drive: StepDriver<Resu
 
   return async (assignment) => {
     const { leaving } = assignment;
-    let partitions: Map<number, PartitionState>;
+    let partitions: Partitions;
     try {
       controlBook ??= await retryOutages(leaving, () => control.book(leaving));
       partitions = await held.recover(controlBook, assignment);
@@ -42,7 +42,7 @@ export function processorWork<Result>(plan: Plan<Result>, drive: StepDriver<Resu
 class HeldState {
   private readonly held: Map<number, { term: number; state: PartitionState }> = new Map();
 
-  async recover(controlBook: Book, { terms, notes, leaving }: Assignment): Promise<Map<number, PartitionState>> {
+  async recover(controlBook: Book, { terms, notes, leaving }: Assignment): Promise<Partitions> {
     const { held } = this;
     for (const [index, { term }] of held) if (terms.get(index) !== term) held.delete(index);
     const missing = [...terms].filter(([index]) => !held.has(index)).values();

@@ -1,0 +1,70 @@
+import type { Abortable, Book, Tenant } from "../../../index.ts";
+import { checkFields, checkInteger, HIDDEN_MARK } from "../../../internal.ts";
+import { unescapeName } from "../../bookkeeping/books.ts";
+import { checkedSource, type ConsumerKind, type ControlSettings, settingsOf } from "./control.ts";
+
+/** What a group or a processor is over. */
+export interface Identity {
+  name: string;
+  /** Absent where it is over a tenant. */
+  book?: string;
+  bookPrefix?: string;
+  tags?: string[];
+}
+
+export interface GroupInfo extends Identity {
+  partitions: number;
+  createdAt: string;
+  /** The name of its control book, by which lists are sorted. */
+  controlBook: string;
+}
+
+export interface ListGroupsOptions extends Abortable {
+  /** The `controlBook` of the last one seen. */
+  after?: string | undefined;
+  limit?: number | undefined;
+}
+
+export function identityOf(name: string, { book, bookPrefix, tags }: ControlSettings): Identity {
+  return { name, ...(book === undefined ? { bookPrefix: bookPrefix ?? "" } : { book }), ...(tags && { tags }) };
+}
+
+/** The groups of a book, or all those of a tenant, whatever they are over. */
+export function listGroups<Data>(
+  source: Book<Data, never> | Tenant,
+  options: ListGroupsOptions = {},
+): AsyncGenerator<GroupInfo, void> {
+  return listControls(source, "group", options);
+}
+
+/** The processors of a book, or all those of a tenant, whatever they are over. */
+export function listProcessors<Data>(
+  source: Book<Data, never> | Tenant,
+  options: ListGroupsOptions = {},
+): AsyncGenerator<GroupInfo, void> {
+  return listControls(source, "processor", options);
+}
+
+async function* listControls<Data>(
+  source: Book<Data, never> | Tenant,
+  kind: ConsumerKind,
+  options: ListGroupsOptions,
+): AsyncGenerator<GroupInfo, void> {
+  checkedSource(source);
+  checkFields("options", options, ["after", "limit", "signal"]);
+  checkInteger("limit", options.limit, 1);
+  const { after, signal } = options;
+  const mark = `${HIDDEN_MARK}${kind}/`;
+  const [tenant, book] = "tenant" in source ? [source.tenant, source.name] : [source, undefined];
+  if ("tenant" in source) await source.get({ signal });
+  let left = options.limit ?? Infinity;
+  for await (const info of tenant.books({ prefix: book && book + mark, hidden: true, after, signal })) {
+    const at = info.name.lastIndexOf(HIDDEN_MARK);
+    if (at < 0 || !info.name.startsWith(mark, at) || info.metadata?.format === undefined) continue;
+    const settings = settingsOf(info);
+    if (book !== undefined && settings.book !== book) continue;
+    const identity = identityOf(unescapeName(info.name.slice(at + mark.length)), settings);
+    yield { ...identity, partitions: settings.partitions, createdAt: info.createdAt, controlBook: info.name };
+    if (--left === 0) return;
+  }
+}
