@@ -1,10 +1,10 @@
-import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
-import type { Assignment } from "../membership/assignment.ts";
-import type { Output } from "./output.ts";
 /**
  * Gathers finished steps and commits them, one append at a time and in order, while further steps run. Memory is ahead of
  * the log by what is gathered here, so if a commit fails, the state is thrown away with it.
  */
+import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
+import type { Assignment } from "../membership/assignment.ts";
+import type { Output } from "./output.ts";
 import type { Partitions, StateNote } from "./state.ts";
 import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type StepTransaction } from "./transaction.ts";
 
