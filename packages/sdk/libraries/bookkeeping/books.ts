@@ -1,7 +1,7 @@
 import { type Book, WeftlogError } from "../../index.ts";
 import { hasCode } from "./retry.ts";
 
-/** Makes a missing book, free of the tenant's default retention. */
+/** Creates the book if it is missing. It gets no retention, so the tenant's default cannot trim a library's state. */
 export async function ensureBook(book: Book, signal: AbortSignal | undefined): Promise<void> {
   try {
     await book.get({ signal });

@@ -1,6 +1,6 @@
 import { abortable } from "../../../primitives/abort.ts";
 
-/** Lets tasks wait for a condition on state that another task changes. */
+/** A condition variable: tasks wait with `until`, and whoever changes the state calls `notify`. */
 export class ChangeNotifier {
   private readonly watchers: Set<() => void> = new Set();
 

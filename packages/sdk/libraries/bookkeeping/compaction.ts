@@ -1,11 +1,9 @@
-/** How a library frees its own room: what it does about a full quota, and about a compaction that fails. */
+/** What the libraries' compactions share: how a failed one is reported, and how a full quota starts one. */
 import { within } from "../../../primitives/within.ts";
 import { type Tenant, WeftlogError } from "../../index.ts";
 import { hasCode, isOutage } from "./retry.ts";
 
-/**
- * Warns, unless the cause is one that a sound system has: an outage, a rival that was faster, a deletion or a close.
- */
+/** Warns, unless the cause is normal: an outage, another handle that compacted first, a deletion or a close. */
 export function warnCompactionFailed(tenant: Tenant, title: string, cause: unknown): void {
   if (tenant.closing.aborted || isOutage(cause) || hasCode(cause, "condition_failed", "trimmed", "not_found")) return;
   const { code, details } = cause instanceof WeftlogError ? cause : { code: "internal" as const, details: {} };
@@ -17,12 +15,12 @@ export function isStorageFull(error: unknown): error is WeftlogError {
   return hasCode(error, "quota_exceeded") && ["storedBytes", "tags"].includes(error.details.field!);
 }
 
-/** Writes wait this long for a compaction at most. It goes on without them. */
+/** The longest that writes wait for a compaction. After that it continues in the background. */
 const MAX_COMPACTION_WAIT_MS = 10_000;
 
 /**
- * One handle's writes. When a quota refuses one, the library compacts, and the write is sent once more. Writes are
- * numbered by their calls, and one is not sent again behind a later one, since that would change their order.
+ * Sends one handle's writes. When a storage quota refuses one, the library compacts and the write is sent once more.
+ * Writes are numbered in call order. One is not retried after a later one was sent, since that would reorder them.
  */
 export class CompactingWriter {
   private readonly compact: () => Promise<boolean>;
@@ -36,7 +34,7 @@ export class CompactingWriter {
    */
   private lastSentSinceReclaim: number = 0;
 
-  /** `compact` gives whether it freed anything, and never rejects. `advice` says what else would. */
+  /** `compact` gives whether it freed anything, and never rejects. `advice` is added to a final quota error. */
   constructor(compact: () => Promise<boolean>, advice: string) {
     this.compact = compact;
     this.advice = advice;
@@ -60,7 +58,7 @@ export class CompactingWriter {
     }
   }
 
-  /** All who ask while a compaction runs share it. */
+  /** Compacts, and gives whether that freed anything. Callers that come while it runs share the one compaction. */
   reclaim(): Promise<boolean> {
     if (this.reclaiming !== undefined) return this.reclaiming;
     this.lastSentSinceReclaim = 0;

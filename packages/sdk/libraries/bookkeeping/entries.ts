@@ -15,7 +15,7 @@ export const MAX_ENTRY_BYTES: number = MAX_DATA_BYTES - 16;
 
 export type KeyedEntry = [space: string, key: string, text: string | undefined];
 
-/** Takes entries only as parts are asked for. */
+/** Packs lazily: it reads the entries for a part only when that part is asked for. */
 export function* packEntries(entries: Iterable<KeyedEntry>): Generator<Uint8Array, void> {
   const out = new ByteWriter(1024);
   out.u8(FORMAT);

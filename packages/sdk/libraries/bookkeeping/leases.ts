@@ -1,12 +1,12 @@
 export const DEFAULT_LEASE_MS: number = 10_000;
 export const MIN_LEASE_MS: number = 50;
 export const BEATS_PER_LEASE: number = 4;
-/** How long a stop waits for the work, which may hang in a handler, and then for the server, which may be away. */
+/** How long a stopping worker waits for its handlers, which may hang, and then for the server, which may be down. */
 export const STOP_TIMEOUT_MS: number = 5000;
 
 /**
- * Others' leases, as one observer sees them. Its clock runs only while it is known to be in touch with the log, so
- * neither an outage nor a freeze of its own counts against anybody. Times are monotonic, and passed in.
+ * A failure detector: tracks the leases of other members. Its clock runs only while the observer is known to reach the
+ * log, so an outage or a freeze of the observer expires nobody's lease. Times are monotonic, and are passed in.
  */
 export class LeaseTracker {
   private readonly endsAtMs: Map<string, number> = new Map();
@@ -14,7 +14,7 @@ export class LeaseTracker {
   private readAtMs: number = 0;
   private inTouchUntilMs: number = 0;
 
-  /** The observer has read back a write of its own, and expects to again within `forMs`. */
+  /** Call when the observer has read back its own write. The clock then runs for `forMs`, or until the next call. */
   inTouch(nowMs: number, forMs: number): void {
     this.advance(nowMs);
     this.inTouchUntilMs = nowMs + forMs;

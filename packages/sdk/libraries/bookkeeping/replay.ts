@@ -2,14 +2,14 @@
 import type { Book, LogRecord } from "../../index.ts";
 import { readSnapshot, type SnapshotRef } from "./snapshot.ts";
 
-/** Where the state is kept. */
+/** The book that holds the state, and the tags of its two kinds of record. */
 export interface Changelog {
   book: Book;
   changesTag: string;
   snapshotTag: string;
 }
 
-/** Where a replay starts. The snapshot has every change up to `after`, and its parts lie past that. */
+/** Where a replay starts. The snapshot includes every change up to `after`, and its own parts have later seqs. */
 export interface ReplayBase {
   after: number;
   /** Without one the state starts empty. */
@@ -21,7 +21,7 @@ export interface Replayer {
   change(record: LogRecord): void;
 }
 
-/** Plays the snapshot, then all the changes that anyone had been told were written. Gives the seq that it reached. */
+/** Replays the snapshot, then every later change that has been acknowledged. Gives the seq that it reached. */
 export async function replay(
   { book, changesTag, snapshotTag }: Changelog,
   { after, snapshot }: ReplayBase,

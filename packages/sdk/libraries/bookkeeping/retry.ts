@@ -5,9 +5,9 @@ import { checkFields, checkInteger } from "../../internal.ts";
 import { checkDuration } from "./checks.ts";
 
 export interface RetryOptions {
-  /** Tries in all, the first included. 3 by default; may be `Infinity`. */
+  /** The most attempts, including the first. 3 by default; may be `Infinity`. */
   attempts?: number | undefined;
-  /** The first pause, which doubles each time. 100 by default. */
+  /** The pause after the first failure, which doubles after each further one. 100 by default. */
   backoffMs?: number | undefined;
   /** The longest pause. 10,000 by default. */
   maxBackoffMs?: number | undefined;
@@ -15,7 +15,7 @@ export interface RetryOptions {
 
 export type Retry = Record<keyof RetryOptions, number>;
 
-/** For a loop that `persist` does not fit. */
+/** The pause between tries in an outage, for a loop that cannot use `retryOutages`. */
 export const OUTAGE_PAUSE_MS: number = 250;
 const OUTAGE_BACKOFF: Backoff = { backoffMs: 20, maxBackoffMs: 1000 };
 
@@ -32,7 +32,7 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is Weftlog
   return error instanceof WeftlogError && codes.includes(error.code);
 }
 
-/** Whether waiting is the cure: the server is away, or the client's own queue is full. */
+/** Whether the server cannot be reached, or the client's own send queue is full. Waiting cures both. */
 export function isOutage(error: unknown): boolean {
   if (hasCode(error, "quota_exceeded")) return error.details.field === "maxWaitingBytes";
   return hasCode(error, "unavailable", "outcome_unknown");
@@ -43,17 +43,17 @@ export function isConflict(error: unknown): error is WeftlogError {
   return hasCode(error, "condition_failed", "trimmed");
 }
 
-/** An outage, a spent quota or a full disk. */
+/** Whether the error may go away with no change to the request: an outage, an exceeded quota or a full disk. */
 export function isTransient(error: unknown): boolean {
   return isOutage(error) || hasCode(error, "quota_exceeded", "disk_full");
 }
 
-/** As `persist`, but through whatever passes. It is for workers, which must neither end of it nor blame their work. */
+/** As `retryOutages`, for any transient error. Such an error must neither stop a worker nor fail its job. */
 export function retryTransient<Value>(signal: AbortSignal, attempt: () => Promise<Value>): Promise<Value> {
   return retryOutages(signal, attempt, isTransient);
 }
 
-/** Repeats through an outage of any length, until the signal aborts. The attempt must be safe to repeat. */
+/** Retries with back-off through an outage of any length, until the signal aborts. `attempt` must be idempotent. */
 export async function retryOutages<Value>(
   signal: AbortSignal,
   attempt: () => Promise<Value>,

@@ -1,6 +1,7 @@
-/*
- * A snapshot of any size. Its parts are records under one tag, each with the snapshot's id as its key. Anyone may write
- * parts at any time: they count for nothing until a fenced record of the library's own holds the `Snapshot`.
+/**
+ * A snapshot of any size, split into parts. Each part is a record under one tag, with the snapshot's id as its key.
+ * Anyone may write parts at any time. They take effect only when the library stores their `SnapshotRef` in a
+ * conditional append.
  */
 import { type Book, WeftlogError } from "../../index.ts";
 import { randomId } from "./ids.ts";
@@ -13,7 +14,7 @@ export interface SnapshotRef {
   last: number;
 }
 
-/** Appends a part at a time, so that other appends get their turn. After a failure, start a new snapshot. */
+/** Appends one part at a time, so that other appends are not held up. After a failure, start a new snapshot. */
 export async function writeSnapshot(
   book: Book,
   tag: string,
@@ -30,7 +31,7 @@ export async function writeSnapshot(
   return snapshot;
 }
 
-/** Fails with `trimmed` if a part is gone, which means that a newer snapshot has been named. */
+/** Fails with `trimmed` if a part is gone, which means that a newer snapshot has replaced this one. */
 export async function* readSnapshot(
   book: Book,
   tag: string,

@@ -45,12 +45,12 @@ export class App {
     );
   }
 
-  /** Preparing a message makes the queue, and pushes nothing. */
+  /** Creates the function's queue if it is missing. Preparing a message does that, and pushes nothing. */
   async ensureQueue(name: string): Promise<void> {
     await this.dispatch(name, { id: "", run: "", ticket: "" });
   }
 
-  /** For when a book turns out to have been deleted. */
+  /** Call when a book turns out to have been deleted, so that the next use creates it again. */
   forgetBooks(): void {
     this.books.clear();
     this.queues.clear();

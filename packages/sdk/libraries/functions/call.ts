@@ -21,15 +21,15 @@ type LockBody<Result> = (lock: HeldLock) => Eventually<Result>;
 type BookRecord = NewRecord & { book?: string | undefined };
 
 export interface Step {
-  /** The same on every try and on every worker, and no other step's. Give it to a service as an idempotency key. */
+  /** An idempotency key for outside services: unique to this step, and the same on every try and every worker. */
   key: string;
-  /** Counts this worker's tries, from 1. */
+  /** Counts the tries on this worker, from 1. */
   attempt: number;
   signal: AbortSignal;
 }
 
 export interface HeldLock {
-  /** Higher for each holder than for the one before, so that a service can refuse a holder that has been overtaken. */
+  /** A fencing token: it rises with each holder, so a service can refuse a holder whose lock has expired. */
   token: number;
   /** Aborted when the lock expires. */
   signal: AbortSignal;
@@ -41,7 +41,7 @@ const bodies = new AsyncScope<symbol>();
 /** An invocation, as its function sees it. What is done through it is logged, and not done again on a replay. */
 export class Call {
   readonly id: string;
-  /** Reads through it see all that the caller had seen or written. */
+  /** The invocation's book. Reads through it see all that the caller had read or written. */
   readonly book: Book;
   private readonly run: InvocationRun;
   private readonly mark: symbol = Symbol();
@@ -57,7 +57,7 @@ export class Call {
     return this.run.signal;
   }
 
-  /** Runs the body, with retries, and logs what it returned or threw. An outside effect in it may repeat. */
+  /** Runs the body with retries, and logs its result or error. A side effect in the body may happen more than once. */
   step<Result>(
     name: string,
     body: (step: Step) => Eventually<Result>,
@@ -74,7 +74,7 @@ export class Call {
     return this.operate("step", name, (operation) => runStep(this.run, operation, this.guarded(limited), retry));
   }
 
-  /** Starts a function of the same app, once, and gives its result. */
+  /** Invokes another function of the same app exactly once, and gives its result. */
   invoke<Result = unknown>(
     name: string,
     input?: unknown,
@@ -86,7 +86,7 @@ export class Call {
     return this.operate("invoke", name, (operation) => invokeChild(this.run, operation, child));
   }
 
-  /** Commits once. What the body returns or throws is logged. */
+  /** Runs a store transaction that commits exactly once, and logs what the body returns or throws. */
   transaction<Value, Result>(
     store: Store<Value>,
     body: TransactionBody<Value, Result>,
@@ -100,7 +100,7 @@ export class Call {
     });
   }
 
-  /** Pushes once. */
+  /** Pushes a job to a queue exactly once. */
   push<Job>(
     queue: Queue<Job>,
     job: Job,
@@ -114,13 +114,13 @@ export class Call {
     });
   }
 
-  /** Appends once, to `call.book` unless a record names another. */
+  /** Appends exactly once, to `call.book` unless a record names another book. */
   append(records: BookRecord | readonly BookRecord[]): Promise<void> {
     const named = [records].flat().map((record) => ({ ...record, book: record?.book ?? this.book.name }));
     return this.operate("append", "", (operation) => this.run.log(operation, {}, { records: named }));
   }
 
-  /** Waits until a time that is logged, so that a replay waits only for what is left. */
+  /** Sleeps durably. The time to wake is logged, so a replay waits only for what is left. */
   sleep(ms: number): Promise<void> {
     if (!Number.isFinite(ms)) throw invalid("ms", "must be a finite number");
     return this.operate("sleep", "", (operation) => sleepFor(this.run, operation, ms));

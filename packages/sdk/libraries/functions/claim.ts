@@ -4,14 +4,14 @@ import { writeEnd } from "./last-write.ts";
 import { type Dispatch, storedIn, ticketTag } from "./records.ts";
 import type { InvocationRun } from "./run.ts";
 
-/** Reads the journal and takes the invocation over. Gives false if the message has nothing left to do. */
+/** Reads the journal, and makes this worker the invocation's owner. Gives false if the message is obsolete. */
 export async function claimInvocation(run: InvocationRun, message: Message<Dispatch>): Promise<boolean> {
   const { journal, identity, worker } = run;
   const { attempt } = message;
   const { ticket, start, wake } = message.data;
   await run.acquirePermit();
   if (start !== undefined && attempt === 1) {
-    // A message's id is its seq, and it was appended with the start.
+    // The start was appended with this message, whose id is its seq. So the journal need not be read.
     journal.assume(start, message.id);
     return true;
   }
@@ -32,9 +32,9 @@ export async function claimInvocation(run: InvocationRun, message: Message<Dispa
   return false;
 }
 
-/** A parent that is awake finds a child's result by itself, and cannot be suspended without having read it. */
+/** Whether a parent is running. If so it needs no wake-up, as it cannot suspend with a child's result unread. */
 async function isAwake({ identity, worker: { app, gone: signal } }: InvocationRun): Promise<boolean> {
   const last = await retryTransient(signal, () => app.book.readPrev({ tag: ticketTag(identity.run), signal }));
-  // A record with headers was carried forward, maybe past a later one.
+  // A record with headers is a copy that a sweep made, and may stand after a newer record.
   return last === undefined || (last.headers === undefined && storedIn(last).type === "resume");
 }

@@ -3,19 +3,19 @@ import type { Book, LogRecord } from "../../index.ts";
 import { END_TAG, type EndEntry, storedIn } from "./records.ts";
 
 export interface EndWatch {
-  /** Once this has resolved no end is missed. One from before must be looked up. */
+  /** No end is missed once this has resolved. An earlier end must be looked up. */
   ready: Promise<void>;
-  /** Gives nothing if the subscription was lost: look the invocation up, and watch again. */
+  /** Gives the end record, or `undefined` if the subscription was lost. Then look it up, and watch again. */
   ended: Promise<LogRecord | undefined>;
   stop(): void;
 }
 
 type Watcher = (end: LogRecord | undefined) => void;
 
-/** Calls that follow one another share a subscription too. */
+/** The subscription stays open for this long after its last watcher, so that successive calls share it. */
 const LINGER_MS = 1000;
 
-/** One subscription to the ends of an app's invocations, for all who wait on any. */
+/** One subscription to the end records of an app's invocations, shared by all who wait for any of them. */
 export class EndSubscription {
   private readonly book: Book;
   private readonly watchers: Map<string, Set<Watcher>> = new Map();
@@ -57,7 +57,7 @@ export class EndSubscription {
         for (const record of records) this.watchers.get(storedIn<EndEntry>(record).id)?.forEach((tell) => tell(record));
       }
     } catch (error) {
-      // Once ready this does nothing. A cause that lasts is met again by the look-up.
+      // After `onReady` this does nothing. The watchers then look their invocations up, and meet a lasting error there.
       onFailure(error);
     } finally {
       clearTimeout(this.linger);

@@ -21,10 +21,7 @@ const MAX_CAUSES = 4;
 /** The log refuses JSON that is nested much deeper. */
 const MAX_FIELD_BRACKETS = 100;
 
-/**
- * What a failed step, child or invocation throws, the first time as on a replay. It has all that was logged of the
- * original.
- */
+/** What a failed step, child or invocation throws, also on a replay. It has the logged fields of the original. */
 export class FunctionError extends Error {
   readonly [field: string]: unknown;
   override readonly name: string;
@@ -38,7 +35,7 @@ export class FunctionError extends Error {
     for (const [field, value] of Object.entries(fields)) if (!(field in this)) Object.assign(this, { [field]: value });
   }
 
-  /** So that a function may return what `Promise.allSettled` gave it. */
+  /** Lets a function return the outcomes of `Promise.allSettled`, which hold such errors. */
   toJSON(): Failure {
     return failureOf(this);
   }

@@ -18,7 +18,7 @@ export interface FunctionsOptions {
 }
 
 export interface StartOptions extends Abortable {
-  /** A repeat under the same id joins the first invocation. Random by default. */
+  /** Starting again with the same id joins the first invocation. Random by default. */
   id?: string | undefined;
   /** The function's `call.book`. By default the book of the app's name. */
   book?: string | undefined;
@@ -39,13 +39,13 @@ export interface Status {
   /** RFC 3339, in log time. */
   finishedAt?: string;
   result?: unknown;
-  /** Why it failed, or while it is pending, why the workers' code cannot go on with it. */
+  /** Why it failed. While it is pending: how the workers' code differs from its journal, if it does. */
   error?: Failure;
 }
 
 const START_FIELDS = ["id", "book", "signal"];
 
-/** A handle on an app: a set of named functions. Making one asks nothing of the server. */
+/** A handle on an app, which is a set of named functions. Making the handle sends no request. */
 export function functions(tenant: Tenant, name: string, options: FunctionsOptions = {}): Functions {
   return new Functions(tenant, name, options);
 }
@@ -90,12 +90,12 @@ export class Functions {
   async invoke<Result = unknown>(name: string, input?: unknown, options: StartOptions = {}): Promise<Result> {
     checkFields("options", options, START_FIELDS);
     const { id = randomId() + randomId(), signal } = options;
-    // Copied at the call, as an append's data is.
+    // The input is copied now, so the caller may change it during the awaits below.
     const copy = asLogged("input", input);
     signal?.throwIfAborted();
     const watch = this.app.ends.watch(id);
     try {
-      // Before the first start there is no book to watch. That invocation is looked up, as a repeat is.
+      // Before the app's first start there is no book to watch. The result is then looked up, as for a repeated id.
       await unlessAborted(signal, () => watch.ready.catch(() => {}));
       const { created } = await this.start(name, copy, { ...options, id });
       const end = created ? await unlessAborted(signal, () => watch.ended) : undefined;
@@ -165,7 +165,7 @@ export class Functions {
     }
   }
 
-  /** A mismatch holds until the journal has a later record, which shows that some code has gone on. */
+  /** The pending invocation's replay mismatch, if any. A later journal record shows that newer code got past it. */
   private async mismatchOf({ run }: StartEntry, signal: AbortSignal | undefined): Promise<Failure | undefined> {
     const { book } = this.app;
     const record = await book.readPrev({ tag: ticketTag(run), signal });

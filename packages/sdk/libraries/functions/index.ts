@@ -1,3 +1,4 @@
+/** `weftlog/functions`. Start at `functions.ts`. `worker.ts` pops invocations, and `run.ts` runs one on its journal. */
 export type { RetryOptions } from "../bookkeeping/retry.ts";
 export type { Call, Handler, Handlers, HeldLock, Step } from "./call.ts";
 export { type Failure, FunctionError } from "./failure.ts";

@@ -1,7 +1,7 @@
 /**
- * One invocation's records, as one worker knows them. Every append is conditional on the journal having nothing that
+ * One invocation's records, as one worker knows them. Every append is conditional on the journal having no record that
  * the worker has not seen. So the first result of an operation wins, with the effects that share its append, and every
- * worker sees results in one order. After a trim the floor refuses the append, and the worker reads the journal again.
+ * worker sees results in the same order. A trim also fails the condition, and the worker then reads the journal again.
  */
 import { pause } from "../../../primitives/abort.ts";
 import type { Condition, LogRecord } from "../../index.ts";
@@ -17,15 +17,15 @@ export interface Effects {
 
 export interface JournalWrite extends Effects {
   entry: JournalEntry;
-  /** Asked before each try, when the journal may have moved on. */
+  /** Checked before each try, since the journal may have gained records meanwhile. */
   isWanted: () => boolean;
 }
 
-/** The journal's turn, for an append that another makes. */
+/** Exclusive use of the journal, so that a store transaction can put a journal record in its own append. */
 export interface Reservation {
   record: TenantRecord;
   condition: Condition;
-  /** The record must have been the last of its append. */
+  /** Call after the append, with its last seq. `record` must have been its last record. */
   committed(last: number): void;
   release(): void;
 }
@@ -40,15 +40,15 @@ const MAX_BATCH_WRITES = 256;
 
 export class Journal {
   start: StartEntry | undefined;
-  /** It has ended, or ended long ago and been trimmed. */
+  /** Whether the invocation has ended. That includes one that ended so long ago that it was trimmed. */
   isOver: boolean = false;
   isSuspended: boolean = false;
-  /** The message that may run the invocation, and the delivery of it that does. */
+  /** The ticket of the queue message that may run the invocation, and which delivery of that message does. */
   ticket: string;
   attempt: number = 1;
-  /** Workers lost since the last progress. */
+  /** How many workers have died in this invocation since it last made progress. */
   crashes: number = 0;
-  /** Why the last worker's code could not go on, if nothing has been logged since. */
+  /** How the last worker's code differed from the journal, if nothing has been logged since. */
   mismatch: Failure | undefined;
   private readonly app: App;
   private readonly tag: string;
@@ -56,7 +56,7 @@ export class Journal {
   private readonly signal: AbortSignal;
   private position: number = 0;
   private waiting: Waiting[] = [];
-  /** Reads and appends take turns. */
+  /** Reads and appends run one at a time, each after this promise. */
   private lastTask: Promise<unknown> = Promise.resolve();
   private nextRefresh: Promise<void> | undefined;
 
@@ -68,7 +68,7 @@ export class Journal {
     this.signal = signal;
   }
 
-  /** Takes the journal to hold only its start, as of a seq. If it holds more, the first append finds out. */
+  /** Saves a read by assuming that the journal held only its start at `seq`. If not, the first append is refused. */
   assume(start: StartEntry, seq: number): void {
     this.start = start;
     this.position = seq;
@@ -81,7 +81,7 @@ export class Journal {
     }));
   }
 
-  /** Gives false if the write is no longer wanted. Fails if its own records or conditions are refused. */
+  /** Gives false if the write is no longer wanted. Rejects if its extra records or conditions are refused. */
   write({ entry, records, unless, isWanted }: JournalWrite): Promise<boolean> {
     return new Promise((resolve, reject) => {
       this.waiting.push({ entry, records, unless, isWanted, isAlone: unless !== undefined, resolve, reject });
@@ -102,7 +102,7 @@ export class Journal {
     });
   }
 
-  /** After a loan's append has failed. Throws the error again unless it calls for another try. */
+  /** Call when a reservation's append has failed. Rethrows the error unless the append should be retried. */
   recover(error: unknown): Promise<void> {
     return this.serially(() => this.catchUpAfter(error));
   }
@@ -130,7 +130,7 @@ export class Journal {
     }
   }
 
-  /** Gives false where another try is due. */
+  /** Gives false if the batch should be retried. */
   private async append(batch: JournalWrite[]): Promise<boolean> {
     const { app, signal } = this;
     const records = batch.map(({ entry }) => app.record(entry)).concat(batch.flatMap((write) => write.records ?? []));
@@ -143,7 +143,7 @@ export class Journal {
       return true;
     } catch (error) {
       await this.catchUpAfter(error);
-      // A lock's condition is on this book too.
+      // A lock's condition is on the same book, so the conflict may be the lock's. The caller must read it again.
       if (theirs.length > 0 && !isTransient(error)) throw error;
       return false;
     }
@@ -153,7 +153,7 @@ export class Journal {
     return { book: this.app.book.name, tag: this.tag, after: this.position };
   }
 
-  /** Throws the error again unless it calls for another try. One whose outcome is unknown may be tried again safely. */
+  /** Rethrows the error unless the append should be retried. The condition makes an unknown outcome safe to retry. */
   private async catchUpAfter(error: unknown): Promise<void> {
     if (isTransient(error)) await pause(OUTAGE_PAUSE_MS, this.signal);
     else if (!isConflict(error) || error.details.book !== this.app.book.name) throw error;

@@ -1,11 +1,11 @@
-/** A run's last write. Each gives false if the journal has overtaken it. */
+/** The two ways in which a run ends with a write. Each gives false if newer journal records made it obsolete. */
 import { MAX_TIMER_MS } from "../bookkeeping/checks.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { retryTransient } from "../bookkeeping/retry.ts";
 import { type CallOutcome, headerOf } from "./records.ts";
 import type { InvocationRun } from "./run.ts";
 
-/** A child's result reaches its parent's journal in the same append, so no trim can come between. */
+/** Ends the invocation. A child's result goes to its parent's journal in the same append, so no trim can lose it. */
 export async function writeEnd(ending: InvocationRun, outcome: CallOutcome): Promise<boolean> {
   const { journal } = ending;
   const { app, gone } = ending.worker;
@@ -20,7 +20,7 @@ export async function writeEnd(ending: InvocationRun, outcome: CallOutcome): Pro
   return journal.write({ entry, records, isWanted: () => ending.isOurs });
 }
 
-/** With no time to wake at, only a child's end resumes it. */
+/** Suspends the invocation until `wakeAtMs`. With `Infinity`, only the end of a child resumes it. */
 export async function writeSuspension(run: InvocationRun, wakeAtMs: number, isWanted: () => boolean): Promise<boolean> {
   const { journal, identity } = run;
   const { app, gone } = run.worker;

@@ -1,4 +1,4 @@
-/** A lock is the last record of its tag. It is taken and released in the appends of its holder's journal. */
+/** A lock's state is the last record with its tag. It changes in the same append as its holder's journal. */
 import { onAbort, pause } from "../../../primitives/abort.ts";
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { isConflict, retryTransient } from "../bookkeeping/retry.ts";
@@ -7,7 +7,7 @@ import type { InvocationRun } from "./run.ts";
 
 const POLL: Backoff = { backoffMs: 2, maxBackoffMs: 100 };
 
-/** The logged value is the time at which the lock expires. */
+/** Polls until it gets the lock. The operation's logged value is the time at which the lock expires. */
 export async function acquireLock(run: InvocationRun, operation: CallOperation, ttlMs: number): Promise<void> {
   const { name } = operation;
   const { lockWaiters } = run.worker;
@@ -21,7 +21,7 @@ export async function acquireLock(run: InvocationRun, operation: CallOperation, 
       const next: LockRecord = { type: "lock", name, holder: run.keyOf(operation.n), untilMs };
       const isFree = lock === undefined || lock.untilMs <= Date.now();
       if (isFree && (await swap(run, operation, next, position))) return;
-      // A worker that was taken over may have got the lock for this very operation.
+      // The invocation's previous worker may have got the lock for this operation. Then the journal has the result.
       if (lock?.holder === next.holder) await run.journal.refresh();
       if (tries === 1) run.wait(operation, { polls: true });
       await pause(retryDelayMs(POLL, tries), run.signal);
@@ -32,7 +32,7 @@ export async function acquireLock(run: InvocationRun, operation: CallOperation, 
   }
 }
 
-/** Leaves the lock alone if another has it by now. `taken` is the number of the operation that took it. */
+/** Releases the lock, unless another holder has it by now. `taken` is the number of the operation that took it. */
 export async function releaseLock(run: InvocationRun, operation: CallOperation, taken: number): Promise<void> {
   for (;;) {
     const { lock, position } = await readLock(run, operation.name);
@@ -52,7 +52,7 @@ async function readLock(
   return { lock: records[0] && storedIn<LockRecord>(records[0]), position };
 }
 
-/** Gives false if the lock has changed since `after`. */
+/** A compare-and-set that also logs the operation's result. Gives false if the lock has changed since `after`. */
 async function swap(run: InvocationRun, operation: CallOperation, lock: LockRecord, after: number): Promise<boolean> {
   const { app } = run.worker;
   const unless = [{ book: app.book.name, tag: lockTag(lock.name), after }];

@@ -1,6 +1,6 @@
 /**
- * A function's operations, matched to its journal by the order of their calls. Results reach the function in the
- * journal's order, each in a task of its own. So concurrent branches, and races, go the same way on every replay.
+ * Matches a function's operations to its journal by the order of their calls. Results reach the function in the
+ * journal's order, each in its own event loop task. So concurrent branches and races go the same way on every replay.
  */
 import { invariant } from "../../../primitives/invariant.ts";
 import { type Failure, FunctionError } from "./failure.ts";
@@ -18,12 +18,12 @@ interface Called extends CallOperation {
 }
 
 export class Operations {
-  /** Set once the code has gone another way than the journal. */
+  /** Set once the code has asked for other operations than those in the journal. */
   divergence: Failure | undefined;
   private count: number = 0;
   private readonly called: Map<number, Called> = new Map();
   private readonly begun: Map<number, CallOperation & { untilMs?: number }> = new Map();
-  /** Those not yet delivered, in the journal's order. */
+  /** The results that the function has not been given yet, in the journal's order. */
   private readonly results: Map<number, [ResultEntry, seq: number]> = new Map();
 
   get canDeliver(): boolean {
@@ -40,7 +40,7 @@ export class Operations {
   }
 
   saw(entry: JournalEntry, seq: number): void {
-    // A child logs its result on no condition, so that may come second.
+    // Ignore a second result. A child appends its result with no condition, so there may already be one.
     if (entry.type === "result" && (entry.n < this.count ? !this.isOpen(entry.n) : this.results.has(entry.n))) return;
     if (entry.type === "begin") this.begun.set(entry.n, entry);
     else if (entry.type === "result") this.results.set(entry.n, [entry, seq]);
@@ -67,7 +67,7 @@ export class Operations {
     else called.reject(new FunctionError(error));
   }
 
-  /** Once the function has ended, the journal must hold nothing that it never asked for. */
+  /** Call when the function has ended. It has diverged if the journal holds an operation that it never called. */
   checkEnd(): void {
     const logged = [...this.begun.values(), ...[...this.results.values()].map(([result]) => result)];
     const [missed] = logged.filter(({ n }) => n >= this.count).sort((a, b) => a.n - b.n);

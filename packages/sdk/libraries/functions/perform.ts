@@ -1,4 +1,4 @@
-/** How each kind of operation comes by its result, when the journal has none. */
+/** Carries out each kind of operation, when the journal has no result for it yet. */
 import { pause, unlessAborted } from "../../../primitives/abort.ts";
 import { retryDelayMs } from "../../../primitives/backoff.ts";
 import { MAX_TIMER_MS } from "../bookkeeping/checks.ts";
@@ -10,7 +10,7 @@ import type { CallOperation, ResultEntry } from "./records.ts";
 import type { InvocationRun } from "./run.ts";
 import { asLogged } from "./values.ts";
 
-/** Abandons a transaction. It is no outcome, and must never be logged as one. */
+/** Thrown to abandon a transaction. It must never be logged as the transaction's outcome. */
 const UNWANTED = new Error("the transaction is no longer wanted");
 
 export async function runStep(
@@ -31,7 +31,7 @@ export async function runStep(
       if (attempt >= retry.attempts || isMisuse) throw error;
     }
     await pause(retryDelayMs(retry, attempt), signal);
-    // Endless retries must not outlast a take-over.
+    // Stop retrying if another worker has taken the invocation over, since the retries may be endless.
     await run.journal.refresh();
     if (!run.mayPerform(operation)) return;
   }
@@ -47,7 +47,7 @@ export async function sleepFor(run: InvocationRun, operation: CallOperation, ms:
   await run.log(operation, {});
 }
 
-/** The child logs the result. Its end only says when to look. */
+/** Starts a child and waits. The child logs the result in this journal, and its end record says when to read it. */
 export async function invokeChild(
   run: InvocationRun,
   operation: CallOperation,
@@ -79,7 +79,7 @@ export async function invokeChild(
   }
 }
 
-/** The store makes the append, with the result's record in it, so the journal lends it a turn. */
+/** The result's record goes in the store's own commit, so the journal is reserved from the body's end until then. */
 export async function runTransaction<Value>(
   run: InvocationRun,
   operation: CallOperation,

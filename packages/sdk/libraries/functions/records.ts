@@ -9,7 +9,7 @@ export const SWEEP_TAG: string = "sweep";
 
 export type TenantRecord = NewRecord & { book: string };
 
-/** `run` is random. It tells an invocation from an earlier one of the same id, which has been trimmed. */
+/** `run` is random. It tells an invocation from an earlier one with the same `id` that has been trimmed. */
 export interface InvocationId {
   id: string;
   run: string;
@@ -20,14 +20,14 @@ export interface CallOutcome {
   error?: Failure | undefined;
 }
 
-/** What a function asked for. `n` counts its calls from 0. */
+/** One use of `Call` by a function. `n` counts them from 0. */
 export interface CallOperation {
   n: number;
   kind: "step" | "invoke" | "transaction" | "push" | "append" | "sleep" | "lock" | "unlock";
   name: string;
 }
 
-/** The end repeats this, because it outlives the start. */
+/** The fields that the end record repeats from the start record, because the start is trimmed first. */
 export interface InvocationHeader extends InvocationId {
   function: string;
   book: string;
@@ -47,10 +47,7 @@ export type ResultEntry = InvocationId & CallOperation & CallOutcome & { type: "
 type BeginEntry = InvocationId & CallOperation & { type: "begin"; untilMs?: number };
 export type JournalEntry = StartEntry | EndEntry | ResultEntry | BeginEntry | Handoff;
 
-/**
- * `ticket` names the one message that may run the invocation from here on. `error` says why no code could go on with
- * it.
- */
+/** Changes who may run the invocation: only the message with this `ticket`. `error` is a replay mismatch. */
 export type Handoff = InvocationId & { ticket: string; error?: Failure | undefined } & (
     | { type: "suspend" }
     | { type: "resume"; attempt: number; crashed: boolean }
@@ -60,12 +57,12 @@ export type Handoff = InvocationId & { ticket: string; error?: Failure | undefin
 export type LockRecord = { type: "lock"; name: string; holder: string; untilMs: number };
 export type AppRecord = JournalEntry | LockRecord | { type: "sweep"; through: number };
 
-/** A queue's message. The first has `run` as its ticket, and a small start with it, which saves a read. */
+/** A message in a function's queue. The first has `run` as its ticket, and a copy of a small start, to save a read. */
 export interface Dispatch extends InvocationId {
   format: number;
   ticket: string;
   start?: StartEntry | undefined;
-  /** A child has ended. Such a message may take over an invocation that is suspended. */
+  /** Set when a child has ended. Such a message may resume a suspended invocation, whatever its ticket. */
   wake?: boolean | undefined;
 }
 
@@ -108,7 +105,7 @@ export function storedIn<Kind extends AppRecord = AppRecord>({ book, data }: Log
   return data as Kind;
 }
 
-/** A record that was carried past a trim keeps its first seq, and with that its place in the journal. */
+/** A record's place in its journal. A copy that a sweep made has the original's seq in a header. */
 export function firstSeqOf({ seq, headers }: LogRecord): number {
   return Number(headers?.seq ?? seq);
 }

@@ -4,19 +4,17 @@ import type { App } from "./app.ts";
 import type { Failure } from "./failure.ts";
 import type { InvocationId } from "./records.ts";
 
-/** Each try adds to the journal, and a worker's code seldom fits a second time if it did not the first. */
+/** The worker retries seldom, since each try adds to the journal and its code is unlikely to match next time. */
 const RETRY: Backoff = { backoffMs: 1000, maxBackoffMs: 3_600_000 };
 const LEAST_PASS_MS = 1000;
-/** Each misfit adds this to the delay of all, so that a worker passes on 500 messages a second at most. */
+/** Each mismatched invocation adds this to the delay of all, so a worker hands back 500 messages a second at most. */
 const PASS_MS_EACH = 2;
-/** A message's delay also grows with its deliveries, so that an invocation which no code ever fits costs little. */
+/** A message's delay also grows with its deliveries, so an invocation that no code ever matches costs little. */
 const PASS_MS_A_DELIVERY = 250;
 const LONGEST_PASS_MS = 60_000;
 const MAX_KNOWN = 100_000;
 
-/**
- * The invocations whose journals this worker's code did not fit. It passes their messages on, for other workers to try.
- */
+/** The invocations whose journals this worker's code did not match. It hands their messages back for other workers. */
 export class ReplayMismatches {
   private readonly app: App;
   private readonly byRun: Map<string, { tries: number; notBeforeMs: number }> = new Map();
@@ -25,7 +23,7 @@ export class ReplayMismatches {
     this.app = app;
   }
 
-  /** How long until a message that was passed on is offered again. */
+  /** The delay before a message that was handed back is delivered again. */
   passMs(deliveries: number): number {
     const byAge = Math.min(PASS_MS_A_DELIVERY * deliveries, LONGEST_PASS_MS);
     return Math.max(LEAST_PASS_MS, byAge, PASS_MS_EACH * this.byRun.size);

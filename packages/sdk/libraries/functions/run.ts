@@ -1,4 +1,4 @@
-/** One stretch of an invocation on one worker: from a message's delivery to the end, a suspension or a take-over. */
+/** One run of an invocation on one worker: from a message's delivery to the end, a suspension or a takeover. */
 import { resultOf } from "../../internal.ts";
 import { hasCode } from "../bookkeeping/retry.ts";
 import { inNextTask } from "../handlers/next-task.ts";
@@ -22,7 +22,7 @@ export class InvocationRun {
   readonly identity: InvocationId;
   readonly journal: Journal;
   readonly operations: Operations = new Operations();
-  /** Gives whether the message has done its job. If not, it is another worker's now. */
+  /** Resolves when the run stops: with true if its message may be acknowledged, false if another worker needs it. */
   readonly stopped: Promise<boolean>;
   private readonly ticket: string;
   private readonly attempt: number;
@@ -83,7 +83,7 @@ export class InvocationRun {
     else attempt().then(settle, (error: unknown) => settle({ error: failureOf(error) }));
   }
 
-  /** Gives an operation's logged result. Where there is none, `perform` must see to one, or throw what to log. */
+  /** Gives an operation's logged result. If the journal has none, `perform` is called first. */
   operate(kind: CallOperation["kind"], name: string, perform: Perform): Promise<Logged> {
     if (this.isLeaving || this.outcome !== undefined) return new Promise(() => {});
     const { operation, logged } = this.operations.call(kind, name);
@@ -92,14 +92,14 @@ export class InvocationRun {
     return logged;
   }
 
-  /** From here on the operation needs no slot, and does not keep the run from being suspended. */
+  /** Marks an operation as only waiting. It then needs no permit, and does not keep the run from being suspended. */
   wait({ n }: CallOperation, wait: OperationWait): void {
     this.working.delete(n);
     if (this.operations.isOpen(n)) this.waits.set(n, wait);
     this.review();
   }
 
-  /** Logs a result with its effects, unless the operation has one by then. */
+  /** Logs a result with its effects, unless the operation already has a result. */
   log(operation: CallOperation, outcome: CallOutcome, effects?: Effects): Promise<boolean> {
     return this.write({ type: "result", ...this.identity, ...operation, ...outcome }, effects);
   }
@@ -114,17 +114,17 @@ export class InvocationRun {
     return !journal.isSuspended && operations.isOpen(n) && (type === "result" || !operations.beginningOf(n));
   }
 
-  /** A run that has been taken over may log what it had begun, but begins nothing more. */
+  /** Whether to start the operation. After a takeover a run may still log what it had begun, but starts nothing. */
   mayPerform(operation: CallOperation): boolean {
     return this.isOurs && !this.isLeaving && this.isWanted({ type: "result", ...this.identity, ...operation });
   }
 
-  /** A name for an operation that no other has. */
+  /** A key for operation `n` that is unique among all invocations. */
   keyOf(n: number): string {
     return `${this.identity.run}-${n}`;
   }
 
-  /** Starts nothing more, and hands over once the operations at work have ended; with `atOnce`, without them. */
+  /** Starts nothing more, and hands the invocation over once its running operations end, or with `atOnce`, now. */
   leave(atOnce: boolean): void {
     this.leaving.abort(new Error("the worker is closing"));
     this.releasePermits();
@@ -136,7 +136,7 @@ export class InvocationRun {
     this.state = "stopped";
     clearTimeout(this.linger);
     this.releasePermits();
-    // An abort is costly, and mostly nothing is left to hear it.
+    // An abort is costly, so it is skipped in the usual case, where no operation is left to listen for it.
     const isFinished = this.isOurs && this.outcome !== undefined && this.waits.size + this.working.size === 0;
     if (!isFinished) this.leaving.abort();
     this.settle.resolve(isDone);
@@ -167,7 +167,7 @@ export class InvocationRun {
     this.review();
   }
 
-  /** Decides in a task of its own, when the function has done all that it can with what it has been given. */
+  /** Schedules `decide` in a later task, by when the function has run as far as its results so far allow. */
   private review(): void {
     if (this.isReviewDue || this.state !== "running") return;
     this.isReviewDue = true;
@@ -184,7 +184,7 @@ export class InvocationRun {
     const { outcome } = this;
     const isDecided = outcome !== undefined || operations.divergence !== undefined;
     if (!isDecided && !this.isLeaving && operations.canDeliver) return this.deliver();
-    // An end waits for effects that were asked for, but not for a step, which may have lost a race because it hangs.
+    // Wait for running operations. An ended function does not wait for a step, which may have hung and lost a race.
     for (const kind of this.working.values()) if (!isDecided || kind !== "step") return;
     if (journal.isOver || !this.isOurs) return this.stop(journal.isOver);
     if (operations.divergence !== undefined) return this.finish(() => this.setAside());
@@ -208,7 +208,7 @@ export class InvocationRun {
     else this.linger = setTimeout(suspend, plan.lingerMs);
   }
 
-  /** Tries a last write. One that the journal has overtaken leaves the run to decide again. */
+  /** Tries to end or suspend the invocation. If the write has become obsolete, the run decides again. */
   private finish(write: () => Promise<boolean>): void {
     this.state = "finishing";
     write().then(
@@ -221,7 +221,7 @@ export class InvocationRun {
     );
   }
 
-  /** A result that the log refuses, as one nested too deep, fails its invocation and not every worker in turn. */
+  /** If the log refuses the result, as when it is nested too deep, the invocation fails, rather than each worker. */
   private end(outcome: CallOutcome): Promise<boolean> {
     return writeEnd(this, outcome).catch((error: unknown) => {
       if (outcome.value === undefined || !hasCode(error, "invalid", "too_large")) throw error;
@@ -229,7 +229,7 @@ export class InvocationRun {
     });
   }
 
-  /** The journal is sound and the code is not, so the invocation waits for a worker with other code. */
+  /** After a replay mismatch, suspends the invocation so that a worker with other code can try it. */
   private setAside(): Promise<boolean> {
     const { mismatches } = this.worker;
     mismatches.add(this.identity, this.operations.divergence!);

@@ -1,7 +1,7 @@
 /**
- * Trims an app's book by age. What is still needed among the old records, the journals of unfinished invocations and
- * locks that are held, is first appended again. Each such append ends in a mark, and is conditional on the mark before,
- * so that two workers never carry the same records.
+ * Trims an app's book by age. Old records that are still needed, which are the journals of unfinished invocations and
+ * the locks that are held, are first appended again. Each such append ends in a `sweep` record, and is conditional on
+ * the previous one, so two workers never copy the same records.
  */
 import { pause } from "../../../primitives/abort.ts";
 import type { Condition, LogRecord } from "../../index.ts";
@@ -12,7 +12,7 @@ import { type AppRecord, firstSeqOf, idTag, lockTag, storedIn, SWEEP_TAG, type T
 
 type Mark = Extract<AppRecord, { type: "sweep" }>;
 
-/** Each may need a condition. */
+/** Small enough for one append to have a condition for each record. */
 const PAGE_RECORDS = 1000;
 const MAX_INTERVAL_MS = 60_000;
 
@@ -32,7 +32,7 @@ async function sweep(app: App, keepMs: number, intervalMs: number, signal: Abort
   const { book, tenant } = app;
   const { records: marks, position } = await book.latest({ tags: [SWEEP_TAG], signal });
   const [mark] = marks;
-  // This worker's clock only says when to look. What is old enough is judged in log time.
+  // The worker's clock decides only when to sweep. Which records are old enough is judged in log time.
   if (mark !== undefined && Math.abs(Date.now() - Date.parse(mark.time)) < intervalMs / 2) return;
   let through = mark === undefined ? 0 : storedIn<Mark>(mark).through;
   const oldest = await book.readNext({ after: through, onTrimmed: "skip", signal });
@@ -59,7 +59,7 @@ async function sweep(app: App, keepMs: number, intervalMs: number, signal: Abort
   }
 }
 
-/** The conditions keep a copy from following its invocation's end, or a later state of its lock. */
+/** Copies of the records to keep. The conditions refuse them if an invocation ends or a lock changes meanwhile. */
 async function stillNeeded(
   { book }: App,
   old: LogRecord[],

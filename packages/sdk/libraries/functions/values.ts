@@ -2,7 +2,7 @@ import { JsonText } from "../../index.ts";
 import { checkName, MAX_DATA_BYTES, stringify } from "../../internal.ts";
 import { checkBytes } from "../bookkeeping/checks.ts";
 
-/** These leave room for the rest of a record, and for a tag's prefix. */
+/** These limits leave space for the record's other fields, and for a tag's prefix. */
 const MAX_VALUE_BYTES = MAX_DATA_BYTES - 8192;
 const MAX_LABEL_BYTES = 200;
 
@@ -11,10 +11,7 @@ export function checkLabel(field: string, label: unknown): asserts label is stri
   checkBytes(field, label, MAX_LABEL_BYTES);
 }
 
-/**
- * A value as a replay will see it. An array may hold `undefined`, as it does from `Promise.all` of steps with no
- * result.
- */
+/** A copy of a value as a replay will see it. An array may hold `undefined`, as from `Promise.all` of void steps. */
 export function asLogged(field: string, value: unknown): unknown {
   if (value === undefined) return undefined;
   const text = stringify(field, value instanceof JsonText ? JSON.parse(value.text) : value, true);
@@ -22,7 +19,7 @@ export function asLogged(field: string, value: unknown): unknown {
   return JSON.parse(text);
 }
 
-/** The JSON text of a logged value, whatever the order of its fields. */
+/** The JSON text of a logged value, with its fields sorted. */
 export function canonicalText(value: unknown): string {
   if (typeof value !== "object" || value === null) return JSON.stringify(value) ?? "";
   if (Array.isArray(value)) return `[${value.map(canonicalText).join()}]`;
@@ -30,7 +27,7 @@ export function canonicalText(value: unknown): string {
   return `{${fields.map(([name, field]) => `${JSON.stringify(name)}:${canonicalText(field)}`).join()}}`;
 }
 
-/** Catches an id that is reused by mistake. Whoever could forge one could as well append to the app's book. */
+/** A hash of the input, to catch an id reused by mistake. It need not be secure: a forger could write the book. */
 export function digestOf(text: string): string {
   let high = 1;
   let low = 1;

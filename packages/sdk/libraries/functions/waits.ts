@@ -1,14 +1,14 @@
-/** What an operation waits for, without a slot. With neither field it is a child, whose end sends a message. */
+/** What an idle operation waits for. With neither field it waits for a child, whose end sends a wake-up message. */
 export interface OperationWait {
   untilMs?: number;
-  /** Nothing would wake it, so it has to keep looking. */
+  /** Set for a lock. No message announces a release, so the operation has to poll. */
   polls?: boolean;
 }
 
 /** A short wait is cheaper in memory than as a suspension and a replay. */
 const LINGER_MS = 1000;
 
-/** When to suspend a run that only waits, and until when. Gives nothing if it is to stay in memory. */
+/** When to suspend a run whose operations all wait, and when to wake it. `undefined` keeps it in memory. */
 export function planFor(
   waits: OperationWait[],
   nowMs: number,

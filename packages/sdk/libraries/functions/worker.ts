@@ -23,7 +23,7 @@ export interface ServeOptions extends Abortable {
   concurrency?: number | undefined;
   /** How long this worker may be silent before its invocations go to others. 10,000 by default. */
   leaseMs?: number | undefined;
-  /** For the steps that have no `retry` of their own. */
+  /** The default for steps that have no `retry` of their own. */
   retry?: RetryOptions | undefined;
   /** An invocation fails once it has lost this many workers with no progress between. 5 by default. */
   maxCrashes?: number | undefined;
@@ -43,9 +43,9 @@ export interface WorkerContext {
   maxCrashes: number;
   permits: Semaphore;
   mismatches: ReplayMismatches;
-  /** By name of a lock. Of the runs of this worker that want it, only the first polls the log. */
+  /** Keyed by lock name. Of this worker's runs that want a lock, only the first polls the log. */
   lockWaiters: KeyedQueue;
-  /** Whether so many runs are in memory that none should stay there just to wait. */
+  /** Whether so many runs are in memory that those which only wait should be suspended at once. */
   hasTooManyRuns(): boolean;
   /** Aborted once the worker has stopped for good. */
   gone: AbortSignal;
@@ -96,7 +96,7 @@ function checkArguments(handlers: Handlers, options: ServeOptions): void {
   retryOf(options.retry);
 }
 
-/** A worker's life. An invocation's lease is the visibility timeout of its message. */
+/** Pops messages and runs their invocations. An invocation's lease is the visibility timeout of its message. */
 class FunctionWorker {
   private readonly worker: WorkerContext;
   private readonly served: Served[];
@@ -140,7 +140,7 @@ class FunctionWorker {
     if (this.failure !== undefined) throw this.failure.error;
   }
 
-  /** Any function may be the next to have work, so each asks for as many messages as there are free slots. */
+  /** Keeps as many pops open on each function's queue as there are free permits, since any may have work next. */
   private fill(): void {
     if (this.stop.signal.aborted) return;
     for (const served of this.served) while (served.pops < this.worker.permits.free) this.track(this.take(served));
@@ -167,11 +167,11 @@ class FunctionWorker {
       (isOurs) => (isOurs ? run.begin(() => served.handler(run.journal.start!.input, new Call(run))) : run.stop(true)),
       (error: unknown) => run.fail(error),
     );
-    // Without the acknowledgement the message comes again, and is then found to be spent.
+    // If the ack is lost, the message is delivered again and found to be obsolete.
     if (await run.stopped.finally(() => this.runs.delete(run))) await message.ack();
   }
 
-  /** Most invocations end before their second beat, and so need no extension. */
+  /** A run is skipped at its first beat. Most end before the second, and so never need an extension. */
   private extendLeases(): void {
     for (const held of this.runs.values()) {
       if (!held.isNew) this.track(held.message.extend(this.leaseMs));

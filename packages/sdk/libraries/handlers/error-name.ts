@@ -1,4 +1,4 @@
-/** A subclass that sets no `name` inherits "Error", and then its class's name says more. */
+/** The error's name. A subclass that sets no `name` inherits "Error", and then the class's name is used. */
 export function nameOfError(thrown: unknown): string {
   const { name } = Object(thrown) as { name?: unknown };
   const isInherited = thrown instanceof Error && name === "Error" && !Object.hasOwn(thrown, "name");

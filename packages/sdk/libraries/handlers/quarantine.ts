@@ -1,18 +1,17 @@
-/**
- * Work that was under way when a process died is suspect. Run one at a time, it can be blamed only for its own crashes.
- */
+/** Work that was running when a process died is a suspect. Run alone, it can be blamed only for its own crashes. */
 import { onAbort } from "../../../primitives/abort.ts";
 import { type Permit, Semaphore } from "./semaphore.ts";
 
 export interface Isolation {
-  /** Resolves at `end`, or when the turn has run out. */
+  /** Resolves when `end` is called, or when the time limit has passed. */
   readonly ended: Promise<void>;
   readonly end: () => void;
 }
 
 /**
- * One for the process, since a crash takes the work of every tenant and library in it. It is for work that has met two
- * crashes, or has no attempt left: one crash is usually nobody's fault, and may leave thousands of suspects.
+ * Lets one suspect run at a time in the whole process, since a crash hits every tenant and library in it. It is for
+ * work that has met two crashes, or is on its last attempt. One crash is usually nobody's fault, and may leave
+ * thousands of suspects.
  */
 export const QUARANTINE: Semaphore = new Semaphore(1);
 
@@ -21,9 +20,9 @@ const ISOLATION_GROWTH = 8;
 const MAX_ISOLATION_MS = 3_600_000;
 
 /**
- * Waits for each line in order, and holds them all. A turn runs out, so that a long job that was innocent does not hold
- * up the others. It grows with each crash, so that work which kills slowly is alone in the end. An abort ends the wait
- * or the turn.
+ * Acquires each semaphore in order, and holds them all. There is a time limit, so that a long but innocent job does not
+ * block the others. The limit grows with each crash, so that work which kills slowly does end up running alone. An
+ * abort ends both the wait and the isolation.
  */
 export async function isolate(semaphores: Semaphore[], crashes: number, signal: AbortSignal): Promise<Isolation> {
   const permits: Permit[] = [];

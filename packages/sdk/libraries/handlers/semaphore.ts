@@ -1,8 +1,8 @@
 import { invariant } from "../../../primitives/invariant.ts";
 
-/** A number of places, given out in the order asked. */
+/** A counting semaphore, whose permits are granted in the order of the calls. */
 export class Semaphore {
-  /** Below 0 while some wait. */
+  /** The free permits. It is negative while callers wait. */
   free: number;
   private readonly waiters: Set<() => void> = new Set();
   private readonly onFree: (() => void) | undefined;
@@ -12,7 +12,7 @@ export class Semaphore {
     this.onFree = onFree;
   }
 
-  /** `release` gives up the slot, or the place in line, and may be repeated. */
+  /** The permit's `release` gives it back, or cancels the wait for it. Calling that again does nothing. */
   acquire(): Permit {
     let isReleased = false;
     let grant: () => void;
@@ -40,7 +40,7 @@ export class Semaphore {
 
 export interface Permit {
   isGranted: boolean;
-  /** Also resolves when the place in line is given up. */
+  /** Also resolves if the wait is cancelled. */
   granted: Promise<void>;
   release: () => void;
 }

@@ -8,7 +8,7 @@ interface Pending {
   reject: (error: unknown) => void;
 }
 
-/** So many, each with the longest reason, fit in a record. */
+/** This many actions fit in a record, even if each has the longest reason. */
 const MAX_ENTRY_ACTIONS = 512;
 const MAX_REASON_LENGTH = 300;
 const MAX_ENTRIES_IN_FLIGHT = 4;
@@ -18,7 +18,7 @@ export function reasonOf(cause: unknown): string {
   return text.slice(0, MAX_REASON_LENGTH).toWellFormed();
 }
 
-/** Writes acks, nacks and the like, as many to an entry as are waiting. */
+/** Writes actions such as acks and nacks. Those that are waiting together share one entry. */
 export class ActionWriter {
   private readonly log: EntryLog;
   private readonly pending: Pending[] = [];
@@ -35,7 +35,7 @@ export class ActionWriter {
     });
   }
 
-  /** If this fails, the message returns when its visibility ends. */
+  /** Gives a message back. If the write fails, the message returns anyway when its visibility ends. */
   release(id: number, claim: number): void {
     this.send(["release", id, claim]).catch(() => {});
   }

@@ -5,33 +5,33 @@ import { type Admission, ALL_LANES, arrivalOf, type ClaimEntry, DELAYED_LANE, EN
 
 export type ClaimPlan = Pick<ClaimEntry, "admissions" | "prefer">;
 
-/** So many arrivals, each with the longest key, fit in a record. So do as many more with no key. */
+/** This many arrivals fit in a record, even with the longest keys, along with as many again that have no key. */
 const MAX_ARRIVALS = 1536;
 const LEAST_READ = 96;
-/** While a sub-queue has a message out, it is read no further than this past messages that must wait their turn. */
+/** While a sub-queue has a message in flight, reading stops once this many are waiting behind their keys. */
 const MAX_WAITING = 10_000;
-/** For so long after another handle's claim, this one goes its own way through the sub-queues. */
+/** For this long after another handle's claim, this handle reads the sub-queues in random order. */
 const CONTENTION_MS = 200;
 const WATCH_MS = 30_000;
-/** How often a busy handle looks at every lane. */
+/** How often a busy handle checks all lanes, and not only those that it knows to be in use. */
 const REFRESH_ALL_MS = 1000;
 
-/** The pushes that no claim has admitted yet, of which a handle knows only where they end. */
+/** The pushes that no claim has admitted to the state yet. A handle keeps only the last seq of each lane. */
 export class Backlog {
-  /** The last push that is known of each lane, and the log's position at the last look. */
+  /** The seq of each lane's last known push, and the log's position when those were read. */
   private readonly lasts: number[] = ALL_LANES.map(() => 0);
   private position: number = 0;
   private readonly log: EntryLog;
   private readonly bodies: BodyCache;
   /**
-   * The lanes in use beyond the sub-queues' own. Besides the delayed one, they are those of a handle that still pushes
-   * as to an earlier queue of this name, which had more sub-queues.
+   * The lanes in use that belong to no sub-queue: the delayed lane, and any that a stale handle still pushes to,
+   * because an earlier queue of this name had more sub-queues.
    */
   private readonly sideLanes: number[] = [DELAYED_LANE];
   private refreshedAllAtMs: number = -Infinity;
-  /** How many pushes the last read of a sub-queue gave that could go out, as a guess for the next. */
+  /** How many deliverable messages the last read of a sub-queue gave. It is the estimate for the next read. */
   private lastYield: number = LEAST_READ;
-  /** The last read gave only delayed pushes, so the next takes all that it can in order to get past them. */
+  /** Set if the last read gave only delayed pushes. The next then reads the most that it can, to get past them. */
   private isAmongDelayed: boolean = false;
 
   constructor(log: EntryLog, bodies: BodyCache) {
@@ -54,7 +54,7 @@ export class Backlog {
     return this.lasts[lane]! > this.log.state.cursors[lane]!;
   }
 
-  /** Learns of all entries that anyone had been told were written, and of all pushes to the known lanes. */
+  /** Catches up with every acknowledged entry, and with the last push of each known lane. */
   async refresh(): Promise<void> {
     const isDue = performance.now() - this.refreshedAllAtMs > REFRESH_ALL_MS;
     if (isDue || !(await this.readTails(this.lanes)).isComplete) await this.refreshAll();
@@ -74,7 +74,7 @@ export class Backlog {
     await this.log.book.page({ after: this.position, limit: 1, waitMs: WATCH_MS, onTrimmed: "skip", signal });
   }
 
-  /** Picks the sub-queues for a claim of `count` messages, and reads on in those that have too few ready. */
+  /** Picks the sub-queues for a claim of `count` messages, and reads more pushes for those with too few ready. */
   async plan(count: number): Promise<ClaimPlan> {
     const { subQueues } = this.log.state;
     const prefer: number[] = [];
@@ -107,10 +107,7 @@ export class Backlog {
     return (await book.count({ tag: pushTag(lane), after, limit: MAX_COUNTED_RECORDS, signal })).count;
   }
 
-  /**
-   * A look is complete if the book's last record is an entry or in one of these lanes. Otherwise an unknown lane may
-   * have it.
-   */
+  /** Reads the lanes' tails. `isComplete` is false if the book's last record may be in a lane that was not asked. */
   private async readTails(lanes: readonly number[]): Promise<{ position: number; isComplete: boolean }> {
     const { book, signal } = this.log;
     const tag = [...lanes.map(pushTag), ENTRY_TAG];
@@ -126,7 +123,7 @@ export class Backlog {
     return this.hasUnread(partition) && (counts.waiting < MAX_WAITING || counts.inFlight === 0);
   }
 
-  /** A lone handle takes the oldest first. Rivals shuffle, so that they seldom read the same pushes. */
+  /** The sub-queues to try, oldest first. Competing handles shuffle them, so they seldom read the same pushes. */
   private ranked(): number[] {
     const { state, otherClaimAtMs: rivalAtMs } = this.log;
     const isContended = performance.now() - rivalAtMs < CONTENTION_MS;
@@ -138,7 +135,7 @@ export class Backlog {
       .sort((a, b) => ranks[a]! - ranks[b]! || this.lasts[a]! - this.lasts[b]!);
   }
 
-  /** What a trim took had been admitted before, so it is safe to skip. */
+  /** Reads a lane's next pushes. Only admitted pushes are ever trimmed, so it is safe to skip a trim. */
   private async read(lane: number, limit: number): Promise<Admission> {
     const { book, state, signal } = this.log;
     const after = state.cursors[lane]!;
@@ -153,7 +150,7 @@ export class Backlog {
   }
 }
 
-/** How many of them could be out at once. */
+/** How many of the arrivals could be in flight at once, which is one for each key. */
 function usableOf({ arrivals }: Admission): number {
   return new Set(arrivals.map(([id, , key]) => key ?? id)).size;
 }

@@ -3,7 +3,7 @@ import { TRACEPARENT, utf8 } from "../../internal.ts";
 import type { EntryLog } from "./entry-log.ts";
 import { dataTagOf, type MessageSlot } from "./state.ts";
 
-/** A message's data, apart from the page that it came in. */
+/** A message's data. It is kept in place of the record, which would keep its whole page in memory. */
 export interface MessageBody {
   data: unknown;
   bytes: number;
@@ -20,10 +20,10 @@ export function decodeBody<Data>(data: unknown, codec: Codec<Data> | undefined):
   return codec.decode(data instanceof Uint8Array ? data : utf8(JSON.stringify(data)));
 }
 
-/** Finds messages' data, and keeps a little of what it read ahead. */
+/** Reads messages' data from the book, and caches what it has read ahead. */
 export class BodyCache {
   private readonly log: EntryLog;
-  /** By seq, in two generations, of which the older is dropped whole. */
+  /** Keyed by seq, in two generations. When the newer is full, the older is dropped whole. */
   private newer: Map<number, MessageBody> = new Map();
   private older: Map<number, MessageBody> = new Map();
   private newerBytes: number = 0;
@@ -43,7 +43,7 @@ export class BodyCache {
     this.newerBytes += body.bytes + OVERHEAD_BYTES;
   }
 
-  /** The body of each, by id, but for those that have been finished and trimmed meanwhile. */
+  /** The bodies by message id. A message that was finished and trimmed meanwhile is left out. */
   async load(slots: readonly MessageSlot[]): Promise<Map<number, MessageBody>> {
     const found = new Map<number, MessageBody>();
     const missing = slots.filter((slot) => {
@@ -56,14 +56,14 @@ export class BodyCache {
     return found;
   }
 
-  /** As `of`, but whole records, and from the log. */
+  /** As `load`, but gives whole records, and always reads them from the log. */
   async records(slots: readonly MessageSlot[], readsAhead: boolean): Promise<Map<number, LogRecord>> {
     const found = new Map<number, LogRecord>();
     for (let left = slots; left.length > 0;) {
       const places = new Map(left.map(({ id, at }) => [id, at]));
       await Promise.all(runsOf(left).map((run) => this.readRun(run, found, readsAhead)));
       if (left.every(({ id }) => found.has(id))) break;
-      // The rest were trimmed, so the entries say that they are finished or have moved.
+      // The rest were trimmed. So newer entries must say that each was finished, or where its copy is.
       await this.log.tick();
       const now = left.flatMap(({ id }) => (found.has(id) ? [] : (this.log.state.slots.get(id) ?? [])));
       left = now.filter(({ id, at }) => at !== places.get(id));
@@ -71,7 +71,7 @@ export class BodyCache {
     return found;
   }
 
-  /** Its taker may change the data, so a second delivery reads it anew. */
+  /** Removes the body from the cache, since a handler may change it. A second delivery reads it again. */
   private take(seq: number): MessageBody | undefined {
     const body = this.newer.get(seq) ?? this.older.get(seq);
     if (this.newer.delete(seq)) this.newerBytes -= body!.bytes + OVERHEAD_BYTES;
@@ -79,7 +79,7 @@ export class BodyCache {
     return body;
   }
 
-  /** Reads neighbours in pages, and leaps over the gaps between the others. */
+  /** Reads records that are close together in one page, and skips the gaps between the others. */
   private async readRun({ tag, wanted, bytes }: ReadRun, found: Map<number, LogRecord>, ahead: boolean): Promise<void> {
     const { book, signal } = this.log;
     const fitting = Math.min(Math.ceil(MAX_READ_BYTES / (bytes + 1)), MAX_READ_RECORDS);
@@ -104,9 +104,9 @@ function bodyOf({ data, raw, headers }: LogRecord): MessageBody {
 
 interface ReadRun {
   tag: string;
-  /** Ids by rising seq. */
+  /** Maps each record's seq to its message's id, by rising seq. */
   wanted: Map<number, number>;
-  /** Of the largest. */
+  /** The size of the largest of them. */
   bytes: number;
 }
 

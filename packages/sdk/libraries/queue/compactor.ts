@@ -10,25 +10,28 @@ import { packState } from "./packing.ts";
 import { BASE_TAG, delayedTag, ENTRY_TAG, KEPT_TAG, PUSH_HEADERS, pushTag, SNAPSHOT_TAG } from "./records.ts";
 import { dataTagOf, type MessageSlot } from "./state.ts";
 
-/** Either is reason enough for a snapshot, once the work is also twice the weight of what it would hold. */
+/** A snapshot is due after this many entries, or this much finished weight, if that is also twice the live weight. */
 const EVERY_ENTRIES = 1024;
 const EVERY_WEIGHT = 16_384;
 const QUIET_MS = 1000;
-/** A handle that closes compacts first if this much is finished. With no threshold, each short-lived handle would. */
+/** A closing handle compacts if there is this much garbage. With no threshold, every short-lived handle would. */
 const CLOSING_WEIGHT = 256;
-/** A full quota is worth copying up to this many times as much as is freed. */
+/** At a full quota, a compaction may copy up to this many times the weight that it frees. */
 const MOST_COPIES_WHEN_FULL = 8;
 const MAX_MOVE_MESSAGES = 1000;
 const MAX_MOVE_BYTES = 2 * 1024 * 1024;
-/** The originals are trimmed after this many batches, so that the copies fit a quota's overdraft. */
+/** The originals are trimmed after this many batches of copies, so that the copies fit in a quota's overdraft. */
 const MOVES_A_TRIM = 8;
 
-/** Bounds a queue's book. Any handle that writes entries may do it, and several at once do no harm. */
+/**
+ * Keeps a queue's book small. It writes a snapshot, copies the oldest unfinished messages forward, and trims. Any
+ * handle that writes entries may compact, and several at once do no harm.
+ */
 export class QueueCompactor {
   private readonly log: EntryLog;
   private readonly backlog: Backlog;
   private readonly bodies: BodyCache;
-  /** Handles differ, so that the first to be due usually acts alone. */
+  /** Scales this handle's thresholds, so that handles seldom compact at the same time. */
   private readonly jitter: number = 1 + Math.random() / 2;
   private running: Promise<void> | undefined;
   private cancelWait: (() => void) | undefined;
@@ -42,7 +45,7 @@ export class QueueCompactor {
     this.bodies = bodies;
   }
 
-  /** Called after each of the handle's own entries. */
+  /** Compacts if that is due. It is called after each entry that this handle writes. */
   consider(): void {
     const { entries, finishedWeight, liveWeight } = this.log.state;
     const isEnough = Math.max(entries / EVERY_ENTRIES, finishedWeight / EVERY_WEIGHT) >= this.jitter;
@@ -59,7 +62,7 @@ export class QueueCompactor {
     };
   }
 
-  /** For when a quota has refused a push. Gives whether the book's floor has moved. */
+  /** Compacts because a quota has refused a push. Gives whether anything was trimmed. */
   async reclaim(): Promise<boolean> {
     const { book, signal } = this.log;
     const before = await book.get({ signal });
@@ -79,12 +82,12 @@ export class QueueCompactor {
     await this.backlog.refresh();
     await this.compact(true).catch((error: unknown) => {
       if (!isConflict(error)) throw error;
-      // A rival's snapshot came first.
+      // Another handle wrote a snapshot first, so finish its compaction.
       return this.backlog.refresh().then(() => this.clear(this.log.state.baseAt));
     });
   }
 
-  /** For a handle or a client that closes. */
+  /** Call when the handle or its client closes. Compacts a last time if there is enough garbage. */
   async finish(): Promise<void> {
     await this.stop();
     if (this.hasWritten && this.garbageWeight >= CLOSING_WEIGHT) this.start(() => this.compactIfQuiet(undefined));
@@ -115,9 +118,7 @@ export class QueueCompactor {
     else this.consider();
   }
 
-  /**
-   * A queue that has fallen quiet is compacted once, if that frees more than it copies. The last to write sees to it.
-   */
+  /** Compacts a quiet queue once, if that frees more than it copies. The handle that wrote last does it. */
   private async compactIfQuiet(quietAtEntries: number | undefined): Promise<void> {
     // A handle that does not follow the entries may have missed others' work.
     await this.backlog.refresh();
@@ -140,7 +141,7 @@ export class QueueCompactor {
     const release = book.tenant.closing.aborted ? (): void => {} : book.tenant.beforeClose(() => running);
   }
 
-  /** A busy queue's trim stays a snapshot behind, so that it seldom overtakes a handle that follows the entries. */
+  /** Unless `isFull`, it trims only to the previous snapshot, so it seldom overtakes another handle's reading. */
   private async compact(isFull: boolean): Promise<void> {
     const { log } = this;
     await log.checkSame();
@@ -150,15 +151,13 @@ export class QueueCompactor {
     await this.clear(isFull ? after : previous);
   }
 
-  /**
-   * Moves the messages that are still needed out of what a snapshot has replaced, and trims that. It may be repeated.
-   */
+  /** Copies unfinished messages out of the range that a snapshot has replaced, and trims it. It is idempotent. */
   private async clear(entriesThrough: number): Promise<void> {
     if (entriesThrough === 0) return;
     const admitted = await this.admittedThrough();
     // Moving a message frees nothing if the backlog or the entries would stop the trim short of it anyway.
     const reach = Math.min(entriesThrough, ...admitted.values());
-    // One that was admitted or moved since then is likely to be finished soon, and is left for the next time.
+    // A message that was admitted or moved after the snapshot is likely to finish soon, so it is not copied yet.
     const old = [...this.log.state.slots.values()].filter(({ at, since }) => at <= reach && since <= entriesThrough);
     let moves = 0;
     for (const batch of batchesOf(old.sort((a, b) => a.at - b.at))) {
@@ -168,7 +167,7 @@ export class QueueCompactor {
     await this.trim(admitted, entriesThrough);
   }
 
-  /** By lane: every push up to here has been admitted. A push that races with this lies past the survey's position. */
+  /** For each lane, the seq up to which all pushes are admitted. A concurrent push lands after `position`. */
   private async admittedThrough(): Promise<Map<number, number>> {
     const { backlog, log } = this;
     const position = await backlog.refreshAll();
@@ -210,7 +209,7 @@ function copyOf({ raw, binary, headers }: LogRecord): NewRecord {
   return withTrace(copy, parseTraceparent(headers?.[TRACEPARENT]));
 }
 
-/** So many at a time as are safe to hold with their data. */
+/** Splits messages into batches whose data is small enough to hold in memory at once. */
 export function* batchesOf(slots: readonly MessageSlot[]): Generator<MessageSlot[], void> {
   let batch: MessageSlot[] = [];
   let bytes = 0;

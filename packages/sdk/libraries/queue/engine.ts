@@ -8,7 +8,7 @@ import { Popper } from "./popper.ts";
 import type { QueueBook } from "./queue-book.ts";
 import type { QueueSettings } from "./records.ts";
 
-/** All that a handle needs beyond pushing. While it has no call and no upkeep, it costs nothing but its memory. */
+/** The parts that a handle needs for all but pushing. While idle, it has no timer or subscription. */
 export class QueueEngine {
   readonly log: EntryLog;
   readonly bodies: BodyCache;
@@ -48,7 +48,7 @@ export class QueueEngine {
     });
   }
 
-  /** Finishes what is being written. */
+  /** Ends the pops, finishes the writes that are under way, and halts. */
   async stop(reason: Error): Promise<void> {
     await this.popper.endPops();
     await this.actions.drained();
@@ -56,7 +56,7 @@ export class QueueEngine {
     this.halt(reason);
   }
 
-  /** Fails whatever waits. */
+  /** Rejects every call that is waiting. */
   halt(reason: unknown): void {
     this.lifetime.abort(reason);
     void this.compactor.stop();

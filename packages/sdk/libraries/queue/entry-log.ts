@@ -14,41 +14,42 @@ import { type MessageSlot, QueueState } from "./state.ts";
 
 export interface WrittenEntry {
   seq: number;
-  /** Absent where a trim overtook this handle, so that it has the entry only as part of a snapshot. */
+  /** Absent if a trim overtook this handle, so that it learned the entry's effect only from a snapshot. */
   outcome: FoldOutcome | undefined;
 }
 
 /**
- * Format 1 had its views under another name. They lack the count of crashes, which a replay of the same entries finds.
+ * The name of a view: the state, cached as an entry's auxiliary data so that a new handle replays less. Format 1 used
+ * another name. Its views lack the counts of crashes, which a replay of the same entries finds.
  */
 const VIEW = "queue-2";
 const VIEW_EVERY_ENTRIES = 128;
 /** A larger state costs more to pack than its view saves. */
 const MAX_VIEW_SLOTS = 1024;
-/** Pops that follow one another share a subscription. */
+/** The subscription stays open for this long after the last pop, so that successive pops share it. */
 const LINGER_MS = 100;
 
-/** A queue's entries as one handle has folded them, and its way to add more. It subscribes only while pops wait. */
+/** Folds a queue's entries into one handle's state, and appends new ones. It subscribes only while pops wait. */
 export class EntryLog {
   readonly book: Book;
   readonly title: string;
   readonly settings: QueueSettings;
   readonly signal: AbortSignal;
-  /** Notified whenever the state has moved on. */
+  /** Notified whenever the state has changed. */
   readonly changes: ChangeNotifier = new ChangeNotifier();
   state: QueueState;
   /** When another handle last claimed, by the monotonic clock. */
   otherClaimAtMs: number = -Infinity;
-  /** Told of a claim that was written after its append had failed. */
+  /** Called with the messages of a claim that was written although its append failed, so that no pop gets them. */
   onOrphans: (claimed: MessageSlot[]) => void = () => {};
   onWritten: () => void = () => {};
-  /** Told that the entries can no longer be read, as when the queue is deleted. */
+  /** Called when the entries can no longer be read, as when the queue is deleted. */
   onFailure: (error: unknown) => void = () => {};
   private readonly queueBook: QueueBook;
   private readonly id: string = randomId();
   private readonly awaited: Map<number, FoldOutcome | undefined> = new Map();
   private written: number = 0;
-  /** Log time less monotonic time, as of this handle's last entry. It errs towards late. */
+  /** Log time minus monotonic time, as of this handle's last entry. It is too high by that request's travel time. */
   private offsetMs: number | undefined;
   private following: AbortController | undefined;
   private linger: ReturnType<typeof setTimeout> | undefined;
@@ -67,7 +68,7 @@ export class EntryLog {
     return this.following !== undefined;
   }
 
-  /** How long until an entry is likely to end a delay or a visibility. Only the entry's own time decides. */
+  /** An estimate of the time until the next delay or visibility ends. Only the log time of an entry ends one. */
   get nextTimerInMs(): number {
     const { first } = this.state.timers;
     if (first === undefined) return Infinity;
@@ -108,7 +109,7 @@ export class EntryLog {
     }
   }
 
-  /** Brings the state up to all that has been written, and up to the log's present time. */
+  /** Writes an empty entry, which brings the state up to the log's present end and time. */
   async tick(): Promise<void> {
     await this.write({ type: "act", actions: [] });
   }
@@ -144,7 +145,7 @@ export class EntryLog {
       await this.checkSame();
       const tried = base;
       base = await this.latestBase();
-      // A replay from 0 is not told of a trim, but none is made before there is a base.
+      // A replay from 0 does not fail at a trim. It is sound if there is still no base, since no trim precedes one.
       if (state instanceof QueueState && (tried.after > 0 || base.after === 0)) {
         if (state.position > this.state.position) this.state = state;
         return this.changes.notify();
@@ -153,12 +154,12 @@ export class EntryLog {
     }
   }
 
-  /** Fails if the book is by now that of another queue of this name. */
+  /** Fails if the queue was deleted, even if another has been made under its name. */
   checkSame(): Promise<void> {
     return this.queueBook.checkSame(this.settings, this.signal);
   }
 
-  /** A subscription may begin while a plain read is under way, so each passes over what the other has folded. */
+  /** A subscription may begin while a plain read is under way, so each skips the entries that the other has folded. */
   private async read(follow: boolean, signal: AbortSignal): Promise<void> {
     for (;;) {
       try {
@@ -177,7 +178,7 @@ export class EntryLog {
     }
   }
 
-  /** Outlasts an outage, but not the client, whose closing looks like one. */
+  /** Retries through an outage. A closing client gives the same errors, and those are not retried. */
   private persist(signal: AbortSignal, attempt: () => Promise<void>): Promise<void> {
     return retryOutages(signal, attempt, (error) => isOutage(error) && !this.book.tenant.closing.aborted);
   }
@@ -222,7 +223,7 @@ export class EntryLog {
     if (more === undefined) this.book.setAux(this.state.position, VIEW, view).catch(() => {});
   }
 
-  /** One with another id is from a handle on an earlier queue of this name. */
+  /** Gives `undefined` for an entry that a stale handle wrote for an earlier queue of this name. */
   private entryOf(record: LogRecord): StoredEntry | undefined {
     const entry = record.data as StoredEntry | null;
     checkFormat(this.book.name, entry?.format, QUEUE_FORMAT);

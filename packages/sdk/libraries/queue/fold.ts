@@ -1,9 +1,9 @@
-/** The rules of a queue: a pure function of its entries and their times, so every handle decides alike. */
+/** The rules of a queue. The state is a pure function of the entries and their times, so all handles agree on it. */
 import type { Admission, ClaimEntry, QueueAction, QueueEntry } from "./records.ts";
 import { type Holder, type MessageSlot, newSlot, type QueueState, weightOf } from "./state.ts";
 
 export interface FoldOutcome {
-  /** What a claim was given. */
+  /** The messages that a claim was given. */
   claimed: MessageSlot[];
   /** Whether each action took effect. */
   accepted: boolean[];
@@ -15,7 +15,7 @@ export function foldEntry(state: QueueState, entry: QueueEntry, seq: number, tim
   state.position = seq;
   state.timeMs = timeMs;
   state.entries++;
-  // Before the timers, so that a late ack of a last attempt still counts if nobody has noticed.
+  // Actions apply before timers, so a late ack of a last attempt counts if no other entry has timed it out.
   const accepted = entry.type === "act" ? entry.actions.map((action) => act(state, action)) : [];
   fireTimers(state);
   if (entry.type === "move") move(state, entry.ids, seq);
@@ -36,7 +36,7 @@ function fireTimers(state: QueueState): void {
 }
 
 function timeOut(state: QueueState, slot: MessageSlot): void {
-  // It had not been started, so whatever killed its worker was something else.
+  // The message had not been started, so it did not kill its worker, and the attempt does not count.
   if (slot.holder === "quarantine") return release(state, slot);
   slot.crashes++;
   if (!slot.isLast) return state.shift(slot, "ready", 0);
@@ -70,15 +70,15 @@ function claim(state: QueueState, entry: ClaimEntry, seq: number): MessageSlot[]
 }
 
 /**
- * A program that pops may expect several messages at once, so it gets one alone only as a last resort. A claim of
- * format 1 has no `isWorker`, and its consumer knew no `start`, so it puts nothing in quarantine.
+ * A worker gets any suspect in quarantine. A program that pops may expect several messages at once, so it gets one in
+ * quarantine only as a last resort. A claim of format 1 has no `isWorker` and no `start` action, so it never does.
  */
 function holderOf({ crashes, isLast }: MessageSlot, { isWorker }: ClaimEntry): Holder {
   if (isWorker) return crashes > 0 ? "quarantine" : "worker";
   return isWorker === false && isLast && crashes > 1 ? "quarantine" : "pop";
 }
 
-/** Handles may admit the same pushes, and only the first admission of each counts. */
+/** Adds pushes to the state. Several handles may admit the same push, and only the first admission counts. */
 function admit(state: QueueState, { partition: lane, through, arrivals }: Admission, seq: number): void {
   const cursor = state.cursors[lane]!;
   for (const [id, bytes, key, dueMs] of arrivals) {

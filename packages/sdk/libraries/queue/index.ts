@@ -1,3 +1,4 @@
+/** `weftlog/queue`. Start at `queue.ts`. `records.ts` has what is stored, and `fold.ts` the rules. */
 export type { DeadLetter, Depth } from "./inspect.ts";
 export type { Message, NackOptions } from "./message.ts";
 export type { PopOptions, PushOptions, QueueOptions } from "./options.ts";

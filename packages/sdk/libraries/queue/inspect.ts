@@ -6,7 +6,7 @@ import { arrivalOf, delayedTag } from "./records.ts";
 import type { MessageSlot } from "./state.ts";
 
 export interface Depth {
-  /** Those that wait their turn behind another of their key count too. */
+  /** Includes messages that wait behind an earlier one of their key. */
   ready: number;
   delayed: number;
   inFlight: number;
@@ -16,7 +16,7 @@ export interface Depth {
 export interface DeadLetter<Data> {
   id: number;
   key?: string;
-  /** The stored bytes, where the codec refuses them. */
+  /** If the codec refuses the data, this is the data as it was stored. */
   data: Data;
   attempts: number;
   reason: string;

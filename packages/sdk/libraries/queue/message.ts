@@ -12,25 +12,25 @@ export interface NackOptions {
 }
 
 /**
- * One delivery of a message. Each method resolves once its effect is durable: with `true`, or with `false` and no
- * effect if the delivery is over, because it was settled or the message has been given out again or dead-lettered.
+ * One delivery of a message. Each method resolves with `true` once its effect is durable. It resolves with `false`, and
+ * has no effect, if the delivery is over: the message was settled, delivered again or made a dead letter.
  */
 export interface Message<Data> {
   /** The seq of its push. */
   readonly id: number;
   readonly key?: string;
   readonly data: Data;
-  /** From 1. */
+  /** Counts the message's deliveries, from 1. */
   readonly attempt: number;
   /** The trace of its push, if that was sampled. */
   readonly traceparent?: string;
-  /** Finishes it. */
+  /** Finishes the message, so that it is never delivered again. */
   ack(): Promise<boolean>;
   /** Fails this attempt. */
   nack(options?: NackOptions): Promise<boolean>;
-  /** Hides it for so long from now, by default for as long as the pop did. */
+  /** Keeps the message hidden for `visibilityMs` from now, by default for as long as the pop did. */
   extend(visibilityMs?: number): Promise<boolean>;
-  /** Gives it back untried, so that this attempt does not count. */
+  /** Gives the message back, and this attempt does not count. */
   release(): Promise<boolean>;
 }
 

@@ -1,4 +1,4 @@
-/** A queue's state as parts, for a durable snapshot or for a view in auxiliary data. */
+/** Packs a queue's state into parts, for a durable snapshot or for a view in auxiliary data. */
 import { type KeyedEntry, packEntries, unpackEntries } from "../bookkeeping/entries.ts";
 import { type Holder, type MessagePhase, newSlot, type QueueState } from "./state.ts";
 
@@ -23,7 +23,7 @@ type Row = [
   crashes?: number,
 ];
 
-/** All at once, since the state moves on while the parts are written. */
+/** Packs all parts at once, since the state keeps changing while they are written. */
 export function packState(state: QueueState): Uint8Array[] {
   return [...packEntries(entriesOf(state))];
 }
@@ -39,7 +39,7 @@ function* entriesOf(state: QueueState): Generator<KeyedEntry, void> {
   }
 }
 
-/** Give a new state each part in order. */
+/** To restore a state, call this with a new one and each part in order. */
 export function unpackPart(book: string, state: QueueState, part: Uint8Array): void {
   unpackEntries(book, part, (space, id, text = "") => {
     if (space === "head") return restoreHead(state, JSON.parse(text) as Head);

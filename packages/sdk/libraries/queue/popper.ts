@@ -18,7 +18,7 @@ export interface ClaimedMessage {
   body: MessageBody;
 }
 
-/** Pops on the same terms share a claim. */
+/** Pops with equal terms share a claim. */
 export interface ClaimTerms {
   visibilityMs: number;
   isWorker: boolean;
@@ -26,9 +26,9 @@ export interface ClaimTerms {
 
 interface Waiter {
   terms: ClaimTerms;
-  /** Its time has run out. */
+  /** Whether the pop's `waitMs` has passed. */
   isLate: boolean;
-  /** The queue has been seen empty since it came, and no claim is under way for it. */
+  /** Whether the queue was seen empty after the pop began, and no claim is under way for it. */
   isIdle: boolean;
   resolve(delivery: ClaimedMessage | undefined): void;
   reject(error: unknown): void;
@@ -77,7 +77,7 @@ export class Popper {
     });
   }
 
-  /** Ends every pop with no message, and gives back what a claim under way brings. */
+  /** Resolves every pop with no message. The messages of a claim that is under way are released. */
   async endPops(): Promise<void> {
     for (const waiter of this.waiters) waiter.resolve(undefined);
     await this.serving;
@@ -120,7 +120,7 @@ export class Popper {
     if (takers.length === 0) return;
     for (const taker of takers) taker.isIdle = false;
     const { maxAttempts } = log.settings;
-    // Looking meanwhile keeps a busy sub-queue from starving one that was empty.
+    // Refresh during the claim, or a busy sub-queue would starve one that was empty at the last refresh.
     const refreshed = backlog.refresh().catch(() => {});
     const written = await log.write({ type: "claim", ...plan, ...terms, count: takers.length, maxAttempts });
     const { seq } = written;
@@ -152,7 +152,7 @@ export class Popper {
     return takers;
   }
 
-  /** Only a look that began after a pop may tell it that there is nothing. */
+  /** Refreshes, and waits while the queue is empty. Only pops that began before the refresh may give up. */
   private async look(): Promise<void> {
     const present = [...this.waiters];
     this.shouldLook = false;
@@ -188,7 +188,7 @@ export class Popper {
     if (this.watching !== undefined) return;
     const { controller, release } = linkedAbort(this.log.signal);
     this.watching = controller;
-    // The look that follows meets any lasting failure, and reports it.
+    // An error is ignored here. If it lasts, the refresh that follows meets it and reports it.
     void retryOutages(controller.signal, () => this.backlog.grown(controller.signal))
       .catch(() => {})
       .then(() => {

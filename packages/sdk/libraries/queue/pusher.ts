@@ -22,7 +22,7 @@ export interface PreparedPush extends NewRecord {
 }
 
 const PUSH_FIELDS = ["key", "delayMs", "signal"];
-/** Messages with no key go to one sub-queue for a run, so that they are read and claimed together. */
+/** This many successive messages with no key go to one sub-queue, so that they are read and claimed together. */
 const RUN_MESSAGES = 256;
 
 export class Pusher<Data> {
@@ -30,7 +30,7 @@ export class Pusher<Data> {
   private readonly codec: Codec<Data> | undefined;
   private readonly writer: CompactingWriter;
   private keyless: number = RUN_MESSAGES * Math.floor(Math.random() * 2 ** 16);
-  /** Pushes that wait for the book. Later ones must not overtake them. */
+  /** The pushes that wait for the queue's book to be opened. Later pushes must not overtake them. */
   private readonly early: Set<Promise<unknown>> = new Set();
 
   constructor(queueBook: QueueBook, codec: Codec<Data> | undefined, writer: CompactingWriter) {
@@ -54,7 +54,7 @@ export class Pusher<Data> {
     return { book: this.queueBook.book.name, ...withTrace(this.record(settings, copy, options), activeTrace()) };
   }
 
-  /** Resolves once the client has been given every push that was called. */
+  /** Resolves once every push so far has been passed to the client's `append`. */
   async handedOver(): Promise<void> {
     await Promise.allSettled(this.early);
   }
@@ -113,7 +113,7 @@ function checkPush(options: PushOptions): void {
   checkSignal(options.signal);
 }
 
-/** The caller may change its value while the push waits for the book, or for room. */
+/** Copies the data, since the caller may change it while the push waits for the book or for a compaction. */
 function copyOf(data: unknown): JsonText | Uint8Array {
   if (data instanceof JsonText) return data;
   return data instanceof Uint8Array ? new Uint8Array(data) : new JsonText(stringify("data", data));

@@ -8,11 +8,11 @@ import { QUEUE_FORMAT, type QueueSettings } from "./records.ts";
 
 const DEFAULTS = { partitions: 16, maxAttempts: 5, visibilityMs: 30_000 };
 
-/** A queue's book and its settings, as one handle asked for them. */
+/** A queue's book, and its settings with this handle's options applied. */
 export class QueueBook {
   readonly book: Book;
   readonly subject: Subject;
-  /** For messages: `queue "jobs"`. */
+  /** For error messages, such as `queue "jobs"`. */
   readonly title: string;
   /** Known once `open` has resolved. */
   settings: QueueSettings | undefined;
@@ -27,7 +27,7 @@ export class QueueBook {
     this.asked = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));
   }
 
-  /** Makes the book if there is none. */
+  /** Gives the settings, and creates the book if it is missing. */
   open(): Promise<QueueSettings> {
     return (this.opening ??= this.getOrCreate().then(
       (info) => (this.settings = this.checked(info)),
@@ -49,7 +49,7 @@ export class QueueBook {
     if (metadata?.id !== id) throw this.deletedError();
   }
 
-  /** Users know the queue, not its book. */
+  /** Rewords a `not_found` error to name the queue, since users do not know its book. */
   explained(error: unknown): unknown {
     if (!hasCode(error, "not_found")) return error;
     this.forget();
@@ -60,7 +60,7 @@ export class QueueBook {
     return new WeftlogError("not_found", `${this.title} was deleted`, { book: this.book.name }, { cause });
   }
 
-  /** It looks first, since a token that may not make books can still use a queue that exists. */
+  /** Reads before it creates, since a token that may not create books can still use a queue that exists. */
   private async getOrCreate(): Promise<BookInfo> {
     try {
       return await this.book.get({ linearizable: true });

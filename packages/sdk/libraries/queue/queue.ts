@@ -25,7 +25,7 @@ export interface DeadLetterSelection extends Abortable {
 const FULL_ADVICE = "A queue makes room as its messages are acknowledged, and its dead letters discarded";
 const POP_FIELDS = ["waitMs", "visibilityMs", "signal"];
 
-/** A handle on a queue. Making one asks nothing of the server, and its first use makes the queue if need be. */
+/** A handle on a queue. Making the handle sends no request, and its first use creates the queue if need be. */
 export function queue<Data = unknown>(tenant: Tenant, name: string, options: QueueOptions<Data> = {}): Queue<Data> {
   if (typeof (tenant as Partial<Tenant> | null)?.book !== "function") throw invalid("tenant", "must be a tenant");
   checkName("book", "name", name);
@@ -44,9 +44,9 @@ export class Queue<Data = unknown> {
   private starting: Promise<QueueEngine> | undefined;
   private readonly closeBegun: AbortController = new AbortController();
   private closing: Promise<void> | undefined;
-  /** Running handlers may still push and settle until this is set. */
+  /** Set late in `close`. Until then, handlers that are still running may push and settle. */
   private isClosed: boolean = false;
-  /** Calls and workers under way. With none, the client holds nothing of the handle. */
+  /** Counts calls and workers under way. At 0 the client has no reference to the handle, so it can be collected. */
   private uses: number = 0;
   private unhook: (() => void) | undefined;
 
@@ -182,7 +182,7 @@ export class Queue<Data = unknown> {
     return undefined;
   }
 
-  /** Gives the message its data. One that the codec refuses becomes a dead letter, and this gives false. */
+  /** Sets the message's data. If the codec refuses it, the message becomes a dead letter and this gives false. */
   private async decode({ id, claim, body }: ClaimedMessage, message: { data: Data }): Promise<boolean> {
     try {
       message.data = decodeBody(body.data, this.codec);

@@ -8,14 +8,14 @@ export const QUEUE_FORMAT: number = 2;
 export const ENTRY_TAG: string = "entry";
 export const BASE_TAG: string = "base";
 export const SNAPSHOT_TAG: string = "snapshot";
-/** Copies of old messages, made so that what lies around the originals can be trimmed. */
+/** The tag of old messages' copies, which compaction makes so that it can trim the originals. */
 export const KEPT_TAG: string = "kept";
 
 export const MAX_PARTITIONS: number = 256;
 
 /**
- * A lane is the pushes under one tag, which are admitted in order. Each sub-queue has the lane of its number. Delayed
- * pushes with no key have this one, so that no ready message stands behind them.
+ * A lane is the pushes under one tag, which are admitted in order. Sub-queue N reads lane N. Delayed pushes with no key
+ * go to this extra lane, so that no ready message waits behind them.
  */
 export const DELAYED_LANE: number = MAX_PARTITIONS;
 export const ALL_LANES: readonly number[] = Array.from({ length: DELAYED_LANE + 1 }, (_, lane) => lane);
@@ -40,12 +40,12 @@ export interface QueueSettings {
   visibilityMs: number;
 }
 
-/** All that the fold knows of a push. `dueMs` is log time, or 0 with no delay. */
+/** A push without its data, as an entry records it. `dueMs` is in log time, or 0 if there is no delay. */
 export type Arrival = [id: number, bytes: number, key: string | null, dueMs: number];
 
-/** Every push to a lane from a cursor that it once had, up to `through`. */
+/** Admits a lane's pushes to the state: all of them from a cursor that the lane once had, up to `through`. */
 export interface Admission {
-  /** The lane. */
+  /** The lane's number. */
   partition: number;
   through: number;
   arrivals: Arrival[];
@@ -75,12 +75,12 @@ export type QueueAction =
 export type QueueEntry =
   | ClaimEntry
   | { type: "act"; actions: QueueAction[] }
-  /** The copies stand right before it, in this order. */
+  /** The copies of these messages are the records right before this entry, in this order. */
   | { type: "move"; ids: number[] }
-  /** With `isFull`, all that is finished is then trimmed. Otherwise the trim stays a snapshot behind. */
+  /** Names a snapshot. With `isFull` the book is then trimmed up to it, and otherwise up to the previous one. */
   | { type: "base"; after: number; snapshot: SnapshotRef; isFull?: boolean };
 
-/** `by` and `n` let a handle know its own entries. */
+/** `by` is the writing handle's id and `n` counts its entries, so that a handle recognises its own. */
 export type StoredEntry = QueueEntry & { format: number; queue: string; by: string; n: number };
 
 export const PUSH_HEADERS: Record<string, string> = { format: String(QUEUE_FORMAT) };

@@ -1,11 +1,11 @@
-/** The messages that have been admitted and not finished. It holds no data, and knows no time but the log's. */
+/** The state of the messages that are admitted and not finished. It holds none of their data, and reads no clock. */
 import { Heap, type Placed } from "../../../primitives/heap.ts";
 import { ALL_LANES, KEPT_TAG, pushTag } from "./records.ts";
 
 /** A `waiting` message stands behind an earlier one of its key. */
 export type MessagePhase = "waiting" | "delayed" | "ready" | "inFlight" | "dead";
 
-/** Who a message was last given to. In `quarantine` its consumer holds it, and has yet to `start` it. */
+/** Who was last given the message. `quarantine` means a consumer that has yet to send its `start` action. */
 export type Holder = "pop" | "worker" | "quarantine";
 
 export interface MessageSlot extends Placed {
@@ -30,7 +30,7 @@ export interface MessageSlot extends Placed {
   crashes: number;
   /** Why it is dead. */
   reason: string;
-  /** The next of its key. */
+  /** The next message with the same key. */
   next: MessageSlot | undefined;
 }
 
@@ -53,11 +53,11 @@ export function dataTagOf({ id, at, lane }: MessageSlot): string {
 
 export class QueueState {
   readonly subQueues: SubQueue[];
-  /** By lane: pushes up to here have been admitted. The rest are backlog, of which nothing is in memory. */
+  /** For each lane, the seq up to which pushes are admitted. Later ones are the backlog, which is not in memory. */
   readonly cursors: number[] = ALL_LANES.map(() => 0);
-  /** Those of a key stand in the order of their turns. */
+  /** By message id. Messages of one key are in their order of delivery. */
   readonly slots: Map<number, MessageSlot> = new Map();
-  /** Those delayed or in flight. */
+  /** The messages that are delayed or in flight, by when that ends. */
   readonly timers: Heap<MessageSlot> = new Heap<MessageSlot>((a, b) => a.untilMs - b.untilMs || a.id - b.id);
   /** Every entry up to here has been folded. */
   position: number = 0;
@@ -65,10 +65,10 @@ export class QueueState {
   timeMs: number = 0;
   /** The position of the latest snapshot. */
   baseAt: number = 0;
-  /** The entries since that snapshot was named, and the weight of the messages that they finished. */
+  /** How many entries follow that snapshot's `base` entry, and the weight of the messages that they finished. */
   entries: number = 0;
   finishedWeight: number = 0;
-  /** Finished before that snapshot, and not yet trimmed. */
+  /** The weight of the messages that were finished before that snapshot, and are not yet trimmed. */
   heldWeight: number = 0;
   liveWeight: number = 0;
   private readonly lastOfKey: Map<string, MessageSlot> = new Map();
@@ -84,7 +84,7 @@ export class QueueState {
     return this.subQueues[lane % this.subQueues.length]!;
   }
 
-  /** Takes in a slot in the phase that it names, and unless it is dead, at the end of its key's line. */
+  /** Adds a slot in the phase that it already has. Unless it is dead, it becomes the last of its key. */
   add(slot: MessageSlot): void {
     this.slots.set(slot.id, slot);
     this.liveWeight += weightOf(slot);
@@ -95,13 +95,13 @@ export class QueueState {
     this.lastOfKey.set(slot.key, slot);
   }
 
-  /** Takes in a slot that is to have its turn, now or after the others of its key. */
+  /** Adds a slot for delivery. It waits if its key has an earlier message. */
   enqueue(slot: MessageSlot): void {
     slot.phase = slot.key !== null && this.lastOfKey.has(slot.key) ? "waiting" : this.phaseAt(slot.untilMs);
     this.add(slot);
   }
 
-  /** Not for a slot that is waiting. */
+  /** The slot must not be in the phase `waiting`. */
   remove(slot: MessageSlot): void {
     if (slot.phase !== "dead") this.unblockNext(slot);
     this.leave(slot);
@@ -116,7 +116,7 @@ export class QueueState {
     this.enter(slot);
   }
 
-  /** Makes it ready at that log time. */
+  /** Makes the message ready now, or delays it if the log time `atMs` is still ahead. */
   offer(slot: MessageSlot, atMs: number): void {
     this.shift(slot, this.phaseAt(atMs), atMs);
   }

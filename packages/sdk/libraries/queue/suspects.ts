@@ -2,7 +2,7 @@ import { linkedAbort } from "../../../primitives/abort.ts";
 import { isolate, QUARANTINE } from "../handlers/quarantine.ts";
 import type { Message } from "./message.ts";
 
-/** A message, and what its consumer needs in order to run it alone. */
+/** A popped message, with what its consumer needs to run it alone if it is suspected of a crash. */
 export interface QueueJob<Data> {
   /** A suspect's data is decoded only at `start`, since it may be the codec that kills the process. */
   message: Message<Data>;
@@ -12,15 +12,15 @@ export interface QueueJob<Data> {
   isLast: boolean;
   /** Makes a suspect's attempt count. Gives false if the message is no longer this consumer's, or cannot be decoded. */
   start(): Promise<boolean>;
-  /** As `release`, but the message is delayed, so that those behind it come first. */
+  /** As `release`, but delays the message, so that those behind it are delivered first. */
   postpone(delayMs: number): Promise<boolean>;
 }
 
 const POSTPONE_MS = 250;
 
 /**
- * For `pop`: gives a suspect if no other is out in the process, and keeps the others back until it is settled or its
- * visibility ends. Otherwise the message goes back with its attempt.
+ * Gives a suspect to `pop` if no other is running in the process, and holds the quarantine until it is settled or its
+ * visibility ends. If another is running, the message is postponed, and the attempt does not count.
  */
 export async function popAlone<Data>(job: QueueJob<Data>, closing: AbortSignal[]): Promise<Message<Data> | undefined> {
   const { message, visibilityMs } = job;

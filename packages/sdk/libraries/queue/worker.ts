@@ -20,7 +20,7 @@ import type { QueueJob } from "./suspects.ts";
 export interface WorkOptions extends Abortable {
   /** The most handlers that run at once. 16 by default. */
   concurrency?: number | undefined;
-  /** How soon others get the messages of a worker that died. A running handler's is extended. */
+  /** How soon the messages of a dead worker go to others. It is extended for as long as a handler runs. */
   visibilityMs?: number | undefined;
   /** How long a handler may take before its signal is aborted and the attempt fails. No limit by default. */
   timeoutMs?: number | undefined;
@@ -33,11 +33,9 @@ export interface WorkOptions extends Abortable {
 export interface Attempt {
   readonly id: number;
   readonly key: string | undefined;
-  /** From 1. */
+  /** Counts the message's deliveries, from 1. */
   readonly attempt: number;
-  /**
-   * Aborted at `timeoutMs`, when the message is no longer the worker's, and when a closing client cannot wait longer.
-   */
+  /** Aborted at `timeoutMs`, when the worker loses the message, or when a closing client cannot wait any longer. */
   readonly signal: AbortSignal;
 }
 
@@ -61,9 +59,9 @@ export interface JobSource<Data> {
 
 type Settle = () => Promise<boolean>;
 
-/** A closing client waits 10 s for its libraries. The rest is for handlers to stop, and their messages to go back. */
+/** A closing client waits 10 s. Handlers are aborted after this long, which leaves time to release their messages. */
 const CLOSING_GRACE_MS = 8000;
-/** How much of its turn a suspect spends waiting for the handlers that were running before. */
+/** The longest that a suspect waits for the handlers that were already running. It counts towards its isolation. */
 const DRAIN_MS = 2500;
 const WORK_FIELDS = ["concurrency", "visibilityMs", "timeoutMs", "backoffMs", "maxBackoffMs", "signal"];
 
@@ -79,7 +77,7 @@ class RunningAttempt implements Attempt {
     this.attempt = attempt;
   }
 
-  /** Made on demand, since it costs more than all else about a message. */
+  /** Made on demand, since an `AbortController` costs more than all other work on a message. */
   get signal(): AbortSignal {
     return (this.#controller ??= new AbortController()).signal;
   }
@@ -96,7 +94,7 @@ export class QueueWorker<Data> implements Worker {
   private readonly backoff: Backoff;
   private readonly stopping: AbortController = new AbortController();
   private readonly timeoutMs: number | undefined;
-  /** Those whose handlers run, and suspects that wait for their turn. */
+  /** The messages to extend: those whose handlers are running, and suspects that wait to run alone. */
   private readonly held: Map<Message<Data>, RunningAttempt> = new Map();
   private handlers: number = 0;
   private readonly changes: ChangeNotifier = new ChangeNotifier();
@@ -104,7 +102,7 @@ export class QueueWorker<Data> implements Worker {
   /** Set while a suspect has the worker to itself. */
   private isolating: Promise<void> | undefined;
   private isInterrupted: boolean = false;
-  /** So that extensions do not pile up in an outage. */
+  /** The messages with an extension in flight. They get no second one, or extensions would pile up in an outage. */
   private readonly extending: Set<Message<Data>> = new Set();
   private failure: { error: unknown } | undefined;
 
@@ -146,7 +144,7 @@ export class QueueWorker<Data> implements Worker {
     if (this.failure !== undefined) throw this.failure.error;
   }
 
-  /** The next pop does not wait for the last ack, so that the two share a round trip. */
+  /** Handles one message after another. A pop does not wait for the previous ack, so the two share a round trip. */
   private async runLoop(visibilityMs: number): Promise<void> {
     const options = { waitMs: Infinity, visibilityMs, signal: this.stopping.signal };
     let settled: Promise<unknown> | undefined;
@@ -237,7 +235,7 @@ export class QueueWorker<Data> implements Worker {
     }
   }
 
-  /** Outlasts outages. Gives `undefined` once the worker stops, which any other failure makes it do. */
+  /** Retries transient errors. Any other error stops the worker, and once it stops this gives `undefined`. */
   private retried<Value>(attempt: () => Promise<Value>): Promise<Value | undefined> {
     return retryTransient(this.stopping.signal, attempt).catch((error: unknown) => {
       if (!this.stopping.signal.aborted) this.failure = { error };

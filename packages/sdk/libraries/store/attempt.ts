@@ -15,7 +15,7 @@ import { writeOf } from "./versions.ts";
 export class TransactionAttempt {
   readonly reads: ReadSet;
   private readonly options: TransactionOptions;
-  /** By slot id. No text is a delete. */
+  /** By the key's `id`. A write with no text is a delete. */
   private readonly writes: Map<string, { ref: KeyRef; text: string | undefined }> = new Map();
   private readonly carried: CarriedRecord[] = [];
   private readonly conditions: Condition[] = [];
@@ -29,7 +29,7 @@ export class TransactionAttempt {
 
   async read(refs: readonly KeyRef[]): Promise<unknown[]> {
     this.checkRunning();
-    // Own writes count as they are at the call.
+    // A read sees the transaction's own writes as they are at the call, and not those made while it waits.
     const own = refs.map(({ id }) => this.writes.get(id));
     this.readsInFlight++;
     try {
@@ -57,9 +57,9 @@ export class TransactionAttempt {
     this.hasEnded = true;
   }
 
-  /** Gives false after a conflict. Only a refusal leads to another try, so nothing is ever applied twice. */
+  /** Gives false after a conflict. Only a refused append is retried, so nothing is ever applied twice. */
   async commit(tenant: Tenant): Promise<boolean> {
-    // What was to follow such a read can no longer be written, so the commit could be half of what was meant.
+    // The code after an unawaited read can no longer write, so the commit might hold only half of what was meant.
     if (this.readsInFlight > 0) throw invalid("body", "returned before one of its reads did; await every get");
     if (this.writes.size === 0 && this.carried.length === 0) return true;
     const { signal, onCommit } = this.options;
@@ -69,7 +69,7 @@ export class TransactionAttempt {
     const records = writes.map(({ ref, text }) => ({ book: ref.storeBook.book.name, ...writeOf(ref.key, text) }));
     await unlessAborted(signal, () => Promise.all(storeBooks.map((storeBook) => storeBook.ensure())));
     for (const { ref } of writes) noteWrite(ref);
-    // Deletes are how a full store gets room.
+    // Deletes may overdraw the quota, since they are how a full store frees space.
     const overdraft =
       this.carried.length === 0 && writes.every(({ text }) => text === undefined) ? "upkeep" : undefined;
     for (let mayReclaim = true; ;) {
@@ -98,7 +98,7 @@ export class TransactionAttempt {
         onCommit?.(outcome);
         return true;
       }
-      // Compaction's copies and trims fail conditions too, but change no value, so they need not cost a run.
+      // Compaction's copies and trims also fail conditions. They change no value, so the body need not run again.
       if (!(await this.reads.confirm(guarded))) return false;
     }
   }

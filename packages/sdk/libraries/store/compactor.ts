@@ -1,7 +1,7 @@
-/*
- * Decides when to compact. Writers add what they wrote to a ledger, and the one that takes it past the size of the live
- * data sweeps. So the work is in proportion to the writes, and needs no timer or leader. The ledger only sets the pace:
- * nothing that is read depends on it.
+/**
+ * Decides when to compact a store. Writers add the size of their writes to a counter in a second book. The writer that
+ * takes it past the size of the live data sweeps, and begins a new cycle. So the work is in proportion to the writes,
+ * and needs no timer or leader. The counter only sets the pace: no read depends on it.
  */
 import type { Book } from "../../index.ts";
 import { MAX_COUNTED_RECORDS } from "../../internal.ts";
@@ -15,23 +15,23 @@ import { STORE_FORMAT } from "./versions.ts";
 const RECORD_BYTES = 256;
 const REPORT_BYTES = 256 * 1024;
 const MIN_CYCLE_BYTES = 1024 * 1024;
-/** A sweep that has not ended when the writes reach this much of a cycle is taken to have died, and others join in. */
+/** If the writes reach this multiple of a cycle's, its sweep is taken to have died, and other writers sweep too. */
 const OVERDUE = 1.5;
 
 /** At a full quota, a store larger than this is swept again only once a 16th as much has been written. */
 const SMALL_STORE_BYTES = 8 * 1024 * 1024;
 const MOST_COPIES_WHEN_FULL = 16;
 
-/** The ledger's last record. */
+/** The time from one sweep to the next. The last record of `cycleBook` has the present one. */
 interface Cycle {
   format: number;
-  /** The position at which it began, and where the next sweep ends. So a cycle of history is always left for readers. */
+  /** The position at which the cycle began. The next sweep ends there, so readers keep a cycle of history. */
   began: number;
   writtenBytes: number;
   /** What the last sweep kept. */
   liveBytes: number;
   liveObjects: number;
-  /** The last sweep went to the end of the book while nobody wrote, and so left no replaced value before `began`. */
+  /** Whether the last sweep reached the book's end with no concurrent write, so that no garbage precedes `began`. */
   isFull?: boolean;
 }
 
@@ -40,7 +40,7 @@ export class StoreCompactor {
   private readonly book: Book;
   private readonly title: string;
   private unreported: { bytes: number; deletes: number } = { bytes: 0, deletes: 0 };
-  /** It starts at random, so that handles which write once and go away report their share too. */
+  /** Starts at random, so that on average even handles which write once and exit report what they wrote. */
   private untilReportBytes: number = Math.random() * REPORT_BYTES;
   private isBusy: boolean = false;
 
@@ -60,12 +60,12 @@ export class StoreCompactor {
     if (this.unreported.bytes > 0 && !this.isBusy) void this.work();
   }
 
-  /** Sweeps all that is there now. */
+  /** Sweeps the whole book. */
   async compact(signal: AbortSignal | undefined): Promise<void> {
     await this.finish((await this.book.tail({ linearizable: true, signal })).position, true, signal);
   }
 
-  /** For when a quota has refused a write. Gives whether a sweep was worth making. */
+  /** Compacts because a quota has refused a write, unless that would free too little. Gives whether it did. */
   async reclaim(): Promise<boolean> {
     const wasSwept = await this.inBackground(async () => {
       const [{ last }, cycle] = await Promise.all([this.book.tail({ linearizable: true }), this.cycleBook.readPrev()]);
@@ -79,14 +79,14 @@ export class StoreCompactor {
   private async work(): Promise<void> {
     this.isBusy = true;
     await this.inBackground(async () => {
-      // Lets the rest of the commit be counted.
+      // Wait a tick, so that the other writes of the same commit are counted too.
       await Promise.resolve();
       while (this.unreported.bytes > 0) await this.report();
     });
     this.isBusy = false;
   }
 
-  /** Work that fails stays due, so a later write takes it up. A closing client waits for it, and begins none. */
+  /** If the work fails, it stays due and a later write retries it. A closing client waits for it, but starts none. */
   private async inBackground<Value>(work: () => Promise<Value>): Promise<Value | undefined> {
     const { tenant } = this.book;
     if (tenant.closing.aborted) return undefined;
@@ -101,13 +101,13 @@ export class StoreCompactor {
     const { bytes, deletes } = this.unreported;
     this.unreported = { bytes: 0, deletes: 0 };
     const [before, { began, writtenBytes, liveBytes }] = await this.change((cycle) => {
-      // A delete does not know what it frees, so it counts as an average object, once gone and once no longer live.
+      // A delete's size is unknown, so it counts as an average object, twice: as more garbage, and as less live data.
       const freedBytes = Math.round((2 * deletes * cycle.liveBytes) / Math.max(cycle.liveObjects, 1));
       return { ...cycle, writtenBytes: cycle.writtenBytes + bytes + freedBytes };
     });
     const dueBytes = Math.max(liveBytes, MIN_CYCLE_BYTES);
     const isMine = before.writtenBytes < dueBytes && writtenBytes >= dueBytes;
-    // Without a signal: `close` gives the sweep its time to end, or short-lived programs would never finish one.
+    // The sweep has no signal, so `close` waits for it. Otherwise short-lived programs would never finish one.
     if (isMine || writtenBytes >= OVERDUE * dueBytes) await this.finish(began, false, undefined);
   }
 

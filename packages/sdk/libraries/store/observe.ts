@@ -8,7 +8,7 @@ import { KeyVersion } from "./versions.ts";
 export function observeKey(storeBook: StoreBook, key: string, stop: AbortSignal | undefined): Observable<unknown> {
   const stops = (): (AbortSignal | undefined)[] => [stop, storeBook.book.tenant.closing];
   return abortableObservable(stops, async (emit, signal) => {
-    /** The write last shown: 0 for absent, and at first none. */
+    /** The seq of the write that was last emitted, or 0 if the key was absent. It is unset until the first. */
     let shown: number | undefined;
     const show = (version: KeyVersion | undefined): void => {
       const writtenAt = version === undefined || version.isDelete ? 0 : version.writtenAt;
@@ -24,7 +24,7 @@ export function observeKey(storeBook: StoreBook, key: string, stop: AbortSignal 
         for await (const record of records) show(new KeyVersion(record));
         return;
       } catch (error) {
-        // Compaction has overtaken the subscription, which goes on from the present value.
+        // Compaction has overtaken the subscription, so start again from the present value.
         if (!hasCode(error, "trimmed")) throw error;
       }
     }

@@ -2,17 +2,17 @@ import { invariant } from "../../../primitives/invariant.ts";
 import { type KeyRef, ReadView } from "./read-view.ts";
 
 /**
- * What one run of a transaction's body has read: a snapshot, fixed by the first read. It moves to a later position
- * only if all that was read is the same there, so the body cannot tell.
+ * What one run of a transaction's body has read. The first read fixes the snapshot. The snapshot moves to a later
+ * position only if every value that was read is the same there, so the body cannot tell.
  */
 export class ReadSet {
-  /** Those whose values the body was given. */
+  /** The keys whose values the body was given. */
   readonly given: Map<string, KeyRef> = new Map();
-  /** All that are or were asked for. The next run fetches them at once, so that it cannot lose them in the same way. */
+  /** Every key that was asked for. A rerun fetches them in its first read, so a trim cannot fail it the same way. */
   readonly asked: Map<string, KeyRef> = new Map();
-  /** The snapshot was trimmed, and the run counts for nothing. */
+  /** Whether the snapshot was trimmed, so that the body must run again. */
   isLost: boolean = false;
-  /** The slot that kept the run from committing. */
+  /** The key whose change kept the run from committing. */
   changed: KeyRef | undefined;
   private readonly expected: readonly KeyRef[];
   private view: ReadView | undefined;
@@ -23,14 +23,14 @@ export class ReadSet {
     this.expected = expected;
   }
 
-  /** 0 before the first read. */
+  /** The snapshot's position, or 0 before the first read. */
   get position(): number {
     return this.view?.position ?? 0;
   }
 
   async values(refs: readonly KeyRef[]): Promise<unknown[]> {
     for (const ref of refs) this.asked.set(ref.id, ref);
-    // Another load may move the snapshot before this one goes on, so it looks again.
+    // This is a loop because a concurrent load may replace the snapshot before this call resumes.
     while (!this.isLost && refs.some(({ id }) => !this.view?.versions.has(id))) await this.load(refs);
     if (this.isLost) throw new Error("the transaction's snapshot was trimmed; it will run again on a new one");
     return refs.map((ref) => {
@@ -39,7 +39,7 @@ export class ReadSet {
     });
   }
 
-  /** Moves to the present for a commit, if none of these slots has been written since. */
+  /** Moves the snapshot to the present and gives true, unless one of these keys has been written since. */
   async confirm(guarded: readonly KeyRef[]): Promise<boolean> {
     for (const ref of guarded) this.asked.set(ref.id, ref);
     const next = await ReadView.now(guarded, false);
@@ -49,7 +49,7 @@ export class ReadSet {
     return true;
   }
 
-  /** Loads run one at a time, and each takes all that has been asked for meanwhile. */
+  /** Loads run one at a time, and each fetches all the keys that were asked for while it waited. */
   private load(refs: readonly KeyRef[]): Promise<unknown> {
     if (this.wanted === undefined) {
       const wanted = (this.wanted = new Map());
@@ -80,7 +80,7 @@ export class ReadSet {
     const { versions, position } = this.view;
     const version = next.versions.get(id);
     if (version !== undefined) return version.writtenAt <= position;
-    // No record is left, so the key is absent, but a trim may have taken the delete that made it so.
+    // The key has no record, so it is absent. But it may have changed, if a trim took the record of its delete.
     if (versions.has(id)) return versions.get(id)?.isDelete ?? true;
     return (next.floors.get(storeBook.book.name) ?? Infinity) <= position;
   }

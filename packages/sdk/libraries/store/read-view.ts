@@ -4,7 +4,7 @@ import type { KeyVersion } from "./versions.ts";
 
 /** A key of one store. */
 export interface KeyRef {
-  /** The same for every handle on the store. */
+  /** Identifies the key across all handles on the store. */
   id: string;
   storeBook: StoreBook;
   key: string;
@@ -17,7 +17,7 @@ export function refOf(storeBook: StoreBook, key: string): KeyRef {
 /** Some keys of a tenant's stores, all as they were at one position. */
 export class ReadView {
   readonly position: number;
-  /** By slot id. `undefined` is known to be absent. */
+  /** By the key's `id`. A value of `undefined` means that the key is known to be absent. */
   readonly versions: Map<string, KeyVersion | undefined> = new Map();
   /** By book: its floor at `position`, where that is known. */
   readonly floors: Map<string, number> = new Map();
@@ -26,7 +26,7 @@ export class ReadView {
     this.position = position;
   }
 
-  /** The present state of at least one slot. */
+  /** A view of the present. `refs` must not be empty. */
   static async now(refs: readonly KeyRef[], linearizable: boolean): Promise<ReadView> {
     const [first, ...rest] = requestsFor(refs) as [KeyRef[], ...KeyRef[][]];
     const { storeBook } = first[0]!;
@@ -39,7 +39,7 @@ export class ReadView {
     }
   }
 
-  /** Adds slots. Gives false if compaction has taken what one of them held at this position. */
+  /** Adds keys to the view. Gives false if compaction has trimmed what one of them held at the view's position. */
   async extend(refs: readonly KeyRef[]): Promise<boolean> {
     const outcomes = await Promise.all(requestsFor(refs).map((request) => this.add(request)));
     return outcomes.every(Boolean);
@@ -47,7 +47,7 @@ export class ReadView {
 
   private async add(refs: KeyRef[]): Promise<boolean> {
     const { storeBook } = refs[0]!;
-    // Most keys have not changed since. Asking for the present lets all transactions share a request, and finds copies.
+    // Most keys are unchanged. Reading the present lets transactions share a request, and finds compaction's copies.
     const now = await storeBook.now(keysOf(refs), false);
     const changed = this.accept(refs, now, (version) => (version?.writtenAt ?? now.floor) <= this.position);
     if (changed.length === 0) return true;
@@ -57,7 +57,7 @@ export class ReadView {
     return this.accept(changed, then, (version) => isWhole || version !== undefined).length === 0;
   }
 
-  /** Keeps what is sure, and gives the other slots. */
+  /** Keeps the versions that are sure to be those at the view's position, and gives the other keys. */
   private accept(refs: KeyRef[], { versions }: KeyLookup, isSure: (version?: KeyVersion) => boolean): KeyRef[] {
     const doubtful: KeyRef[] = [];
     refs.forEach((ref, index) => {
@@ -72,7 +72,7 @@ function keysOf(refs: readonly KeyRef[]): string[] {
   return refs.map(({ key }) => key);
 }
 
-/** Groups of one book, each small enough for a request. */
+/** Splits the keys into groups that are each of one book, and small enough for one request. */
 function requestsFor(refs: readonly KeyRef[]): KeyRef[][] {
   const requests: KeyRef[][] = [];
   const open = new Map<string, KeyRef[]>();

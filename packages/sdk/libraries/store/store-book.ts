@@ -13,7 +13,7 @@ export const MAX_LOOKUP_KEYS: number = MAX_CONDITIONS;
 const FULL_ADVICE = "To make room in a store, delete keys and call compact()";
 
 export interface KeyLookup {
-  /** For each key, its last kept record. */
+  /** For each key, its last record that has not been trimmed. */
   versions: (KeyVersion | undefined)[];
   position: number;
   floor: number;
@@ -26,17 +26,17 @@ interface SharedLookup {
   reply: Promise<KeyLookup>;
 }
 
-/** The shelf of each store handle, which is no part of its public face. */
+/** Maps each `Store` to its book, which transactions need and the public class must not show. */
 export const storeBooks: WeakMap<object, StoreBook> = new WeakMap();
 
 /** A store's book. It is made by the first write, and reads as empty until then. */
 export class StoreBook {
   readonly book: Book;
-  /** For messages: `store "accounts"`. */
+  /** For error messages, such as `store "accounts"`. */
   readonly title: string;
   readonly compactor: StoreCompactor;
   readonly writer: CompactingWriter = new CompactingWriter(() => this.compactor.reclaim(), FULL_ADVICE);
-  /** By `id` of a key: the transactions that lost on it. Run side by side, most would lose to each other again. */
+  /** Queues the transactions that lost a conflict on one key. Retried at once, most would lose to each other. */
   readonly retries: KeyedQueue = new KeyedQueue();
   private made: Promise<void> | undefined;
   private gathering: SharedLookup | undefined;
@@ -47,12 +47,12 @@ export class StoreBook {
     this.compactor = new StoreCompactor(this.book, tenant.book(`${name}/$store/upkeep`), this.title);
   }
 
-  /** All writers wait for one promise, which keeps them in call order. */
+  /** Creates the books if they are missing. All writers wait for the one promise, which keeps them in call order. */
   ensure(): Promise<void> {
     return (this.made ??= this.make());
   }
 
-  /** Appends in call order, with a signal or without. The client's `close` waits until it has been given the record. */
+  /** Appends in call order, with or without a signal. A closing client waits until it has been given the record. */
   async append(record: NewRecord, options: AppendOptions): Promise<void> {
     const release = this.book.tenant.beforeClose(() => this.made);
     try {
@@ -63,7 +63,7 @@ export class StoreBook {
     await this.writer.write(() => this.book.append(record, options));
   }
 
-  /** Whether the error says that the book is not there. The next `ensure` then looks again. */
+  /** Whether the error says that the book does not exist. If so, the next `ensure` checks again. */
   isMissing(error: unknown): error is WeftlogError {
     if (!hasCode(error, "not_found") || error.details.book !== this.book.name) return false;
     this.forget();
@@ -74,7 +74,7 @@ export class StoreBook {
     this.made = undefined;
   }
 
-  /** The keys as they are now. The calls of one tick share a request. */
+  /** The keys' present versions. Calls in the same tick share a request. */
   async now(keys: readonly string[], linearizable: boolean): Promise<KeyLookup> {
     const fits = this.gathering !== undefined && this.gathering.places.size + keys.length <= MAX_LOOKUP_KEYS;
     const shared = fits ? this.gathering! : this.gather();
@@ -87,7 +87,7 @@ export class StoreBook {
     return { versions: places.map((place) => versions[place]), position, floor };
   }
 
-  /** What is still kept of the keys as they were at a position. */
+  /** The keys' versions at a position, as far as they have not been trimmed. */
   at(keys: readonly string[], position: number): Promise<KeyLookup> {
     return this.lookUp(keys, { before: position + 1, position });
   }

@@ -11,7 +11,7 @@ import { transact, type TransactionBody, type TransactionOptions } from "./trans
 import { checkKey, jsonOfValue, KeyVersion, writeOf } from "./versions.ts";
 
 export interface GetOptions extends Abortable {
-  /** True by default. False saves a cluster a round, and may miss other clients' latest writes, but never this one's. */
+  /** True by default. False saves a cluster a round trip, but may miss the latest writes of other clients. */
   linearizable?: boolean | undefined;
 }
 
@@ -21,7 +21,7 @@ export interface KeysOptions extends Abortable {
 
 const GET_FIELDS = ["linearizable", "signal"];
 
-/** A handle on a tenant's durable JSON objects. Making one asks nothing of the server. */
+/** A handle on a store of durable JSON values. Making the handle sends no request. */
 export function store<Value = unknown>(tenant: Tenant, name: string): Store<Value> {
   if (typeof tenant?.book !== "function") throw invalid("tenant", "must be a tenant: store(client.tenant(…), name)");
   checkName("book", "name", name);
@@ -65,12 +65,12 @@ export class Store<Value = unknown> {
     await this.write(key, undefined, options);
   }
 
-  /** Runs the body on a snapshot and commits its writes as one, again after each conflict. Gives what it returned. */
+  /** Runs the body on a snapshot, commits its writes atomically, and gives its result. A conflict runs it again. */
   transaction<Result>(body: TransactionBody<Value, Result>, options: TransactionOptions = {}): Promise<Result> {
     return transact(this.storeBook, body, options);
   }
 
-  /** The key's present value, then the value after each write. `undefined` is absent. */
+  /** Emits the key's present value, then the value after each write. It emits `undefined` for an absent key. */
   observe(key: string, options: Abortable = {}): Observable<Value | undefined> {
     checkKey(key);
     checkFields("options", options, ["signal"]);
@@ -118,7 +118,7 @@ export class Store<Value = unknown> {
     const { storeBook } = this;
     const { signal } = options;
     noteWrite({ storeBook, key });
-    // Deletes are how a full store gets room.
+    // Deletes may overdraw the quota, since they are how a full store frees space.
     const overdraft = text === undefined ? "upkeep" : undefined;
     for (;;) {
       try {

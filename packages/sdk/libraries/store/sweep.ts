@@ -9,8 +9,8 @@ export interface Moved {
 }
 
 /**
- * Trims a store's book through a seq, a page at a time, having first copied the page's live values forward. A trim only
- * ever takes records that have a later one, and deletes, so any number of sweeps may run at once, or stop anywhere.
+ * Trims a store's book through a seq, a page at a time, after copying the page's live values forward. A trim only takes
+ * deletes, and records whose key has a later one. So any number of sweeps may run at once, or stop anywhere.
  */
 export async function sweepStore(book: Book, through: number, signal: AbortSignal | undefined): Promise<Moved> {
   const moved = { objects: 0, bytes: 0 };
@@ -27,7 +27,7 @@ export async function sweepStore(book: Book, through: number, signal: AbortSigna
   }
 }
 
-/** Each refusal shows that one more of the values is dead, or that another sweep has passed, so this ends. */
+/** Copies the values that are still live. The loop ends, as each conflict means a replaced value or another sweep. */
 async function copyLive(book: Book, values: KeyVersion[]): Promise<KeyVersion[]> {
   let live = values;
   while (live.length > 0) {

@@ -9,11 +9,11 @@ import type { StoreBook } from "./store-book.ts";
 import { Transaction } from "./transaction.ts";
 
 export interface TransactionOptions extends Abortable {
-  /** `"serializable"` by default: conflicts with writes to what it read. `"snapshot"`: to what it wrote. */
+  /** `"serializable"`, the default, conflicts with writes to keys that it read. `"snapshot"`, to keys that it wrote. */
   isolation?: "serializable" | "snapshot" | undefined;
   /** Makes a write an error. A body that only reads appends nothing either way. */
   readOnly?: boolean | undefined;
-  /** Told of the commit's append, if there is one. */
+  /** Called with the result of the commit's append, if the transaction wrote anything. */
   onCommit?: ((appended: Appended) => void) | undefined;
 }
 
@@ -23,9 +23,9 @@ export type TransactionBody<Value, Result> = (tx: Transaction<Value>) => Eventua
 type Outcome<Result> = { result: Result } | undefined;
 
 const CONFLICT: Backoff = { backoffMs: 2, maxBackoffMs: 200 };
-/** Watching a body slows the whole process, so it waits for this many conflicts. */
+/** Tracking a body's own writes slows every promise in the process, so it begins after this many conflicts. */
 const WATCH_AFTER_CONFLICTS = 4;
-/** One write from the body may be a lazy start, which the next run does not repeat. */
+/** One conflict with itself is forgiven, since the write may be a lazy initialisation that is not repeated. */
 const MOST_OWN_CONFLICTS = 2;
 const WARN_AFTER_CONFLICTS = 100;
 /** A retry holds up the next one for this long at most, since its body may be slow, or wait for that very one. */

@@ -9,7 +9,7 @@ import { checkKey, jsonOfValue } from "./versions.ts";
 
 export type CarriedRecord = NewRecord & { book: string };
 
-/** One store, as a transaction's body sees it: a snapshot, under the transaction's own writes. */
+/** One store as a transaction's body sees it: a snapshot, with the transaction's own writes on top. */
 export class Transaction<Value = unknown> {
   private readonly attempt: TransactionAttempt;
   private readonly storeBook: StoreBook;
@@ -41,7 +41,7 @@ export class Transaction<Value = unknown> {
     const storeBook = storeBooks.get(other);
     if (storeBook === undefined) throw invalid("store", "must be a store");
     const { tenant } = this.storeBook.book;
-    // `closing` is one object for all handles of a client.
+    // All handles of one client have the same `closing` signal, so it identifies the client.
     if (other.tenant.name !== tenant.name || other.tenant.closing !== tenant.closing) {
       throw invalid("store", "must belong to the same tenant and client as the transaction");
     }

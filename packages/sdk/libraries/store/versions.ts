@@ -28,7 +28,7 @@ export function jsonOfValue(value: unknown): string {
   return text;
 }
 
-/** The record that sets a key to some JSON text, or with none, deletes it. */
+/** The record that sets a key to some JSON text, or deletes the key if there is no text. */
 export function writeOf(key: string, text: string | undefined): NewRecord {
   return {
     tags: [key],
@@ -53,12 +53,12 @@ export class KeyVersion {
     return this.record.tags[0]!;
   }
 
-  /** The seq of the write itself, however often it has been copied. */
+  /** The seq of the original write, even if this record is a copy that compaction made. */
   get writtenAt(): number {
     return Number(this.record.headers?.version ?? this.record.seq);
   }
 
-  /** A value that nobody else holds. */
+  /** Gives the value. Each call gives a separate copy, which the caller may change. */
   take(): unknown {
     const stored = (this.isTaken ? JSON.parse(textOf(this.record.raw)) : this.record.data) as Stored;
     this.isTaken = true;

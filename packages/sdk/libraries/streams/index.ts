@@ -1,3 +1,4 @@
+/** `weftlog/streams`. Groups and processors both stand on `membership/`, and `event-time/` stands on processors. */
 export type { RetryOptions } from "../bookkeeping/retry.ts";
 export type { BatchHandler, BatchOptions } from "./group/batch-runner.ts";
 export type { Delivery, DeliveryOptions } from "./group/delivery-runner.ts";

@@ -1,4 +1,7 @@
-/** Groups and processors as an operator sees them, which is the same over HTTP and on the command line. */
+/**
+ * One table for groups and processors, for the gateway's routes and the CLI's commands. They import it lazily, since it
+ * loads RxJS and the SDK.
+ */
 import type { Book, Tenant } from "../../index.ts";
 import { type ConsumerGroup, consumerGroup, listGroups, listProcessors, processor } from "./index.ts";
 

@@ -1,6 +1,4 @@
-/**
- * Days, weeks and months in a time zone. Periods are numbered, and each starts at the first instant of its local date.
- */
+/** Days, weeks and months in a time zone. They are numbered, and each starts at the first instant of its local date. */
 export type CalendarUnit = "day" | "week" | "month";
 
 const DAY_MS = 86_400_000;
@@ -25,7 +23,7 @@ const UNITS: Record<CalendarUnit, { numberAt(time: number): number; startOf(numb
 export class Calendar {
   private readonly unit: CalendarUnit;
   private readonly format: Intl.DateTimeFormat;
-  /** By number, since asking for an offset costs far more than the rest of a step. */
+  /** Caches each period's start by its number, since a zone's offset costs far more to get than the rest of a step. */
   private readonly starts: Map<number, number> = new Map();
 
   /** Throws a `RangeError` for an unknown zone. */

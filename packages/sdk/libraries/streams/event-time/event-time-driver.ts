@@ -1,7 +1,7 @@
 /**
- * The drive of a processor in event time. For each record: move the watermark, fire what that makes due, handle the record,
- * and fire what it set in the past. Each firing is a step of its own, so commits fall among them as they fill. After a
- * crash the same record moves the watermark again, and the timers that are left fire.
+ * Feeds steps to a processor in event time. For each record it moves the watermark, fires the timers that are then due,
+ * handles the record, and fires any timer that the record set in the past. Each firing is a step of its own, so a
+ * commit may fall between two. After a crash the same record moves the watermark again, and the remaining timers fire.
  */
 import { type LogRecord, partitionOf } from "../../../index.ts";
 import { hashText, invalid } from "../../../internal.ts";
@@ -27,11 +27,11 @@ export class EventTimeDriver<Data, Result> {
   private readonly books: readonly string[];
   private readonly rules: WatermarkRules;
   private readonly timelines: Timeline[];
-  /** Unset where one timeline follows the whole source. */
+  /** Each partition's own timeline. Unset if one timeline follows the whole source. */
   private readonly byPartition: Map<number, Timeline> | undefined;
   private logTime = { text: "", ms: 0 };
 
-  /** `books` are those to wait for, in a fixed order. With none, the source counts as one input. */
+  /** `books` are the inputs that the watermark waits for, in a fixed order. With none, the source is one input. */
   constructor(
     run: ProcessorRun<Result>,
     operator: Operator<Data, Result>,
@@ -63,8 +63,8 @@ export class EventTimeDriver<Data, Result> {
         if (pending !== undefined) await pending;
       }
       await this.endPage(cursor, records.length > 0);
-      // A partition that an earlier owner took further already holds later records, so no silence before them may fire
-      // its timers.
+      // Up to `unevenThrough`, an earlier owner took some partition further, so that its state already includes later
+      // records. A silence before those must not fire its timers.
       if (logTime !== undefined && cursor >= unevenThrough) await this.waitUntil(logTime);
     }
   }
@@ -85,7 +85,7 @@ export class EventTimeDriver<Data, Result> {
     return firing === undefined ? handle() : firing.then(handle);
   }
 
-  /** Moves the watermark and gives the event time, or else why the record has none. That is its owner's failure. */
+  /** Moves the watermark and gives the event time. An error is returned, to fail the step of the record's owner. */
   private read(record: LogRecord<Data>, timeline: Timeline): number | { error: unknown } {
     try {
       if (record.key === undefined)
@@ -107,7 +107,7 @@ export class EventTimeDriver<Data, Result> {
     timeline: Timeline,
   ): StepTask<Result> {
     const { operator, eventTime } = this;
-    // An earlier owner may have seen a silence that this worker has not, and what it closed must stay closed.
+    // An earlier owner may have fired timers in a silence that this worker has not seen. Those windows stay closed.
     const watermark = Math.max(timeline.watermark, partition.fired ?? -Infinity);
     const isLate = typeof time === "number" && (operator.isLate?.(time, watermark) ?? time < watermark);
     let timers: KeyTimers | undefined;
@@ -153,7 +153,7 @@ export class EventTimeDriver<Data, Result> {
     return {
       partition,
       key,
-      // Hashed, since keys and names may be long, and this goes into the roster.
+      // Hashed, since keys and names may be long, and a crash search stores this in the group's state.
       name: () => `timer ${at} #${hashText(timerId(key, name)).toString(36)}`,
       quiet: !this.operator.emits.onTimer,
       handle: (transaction) => {
@@ -172,7 +172,7 @@ export class EventTimeDriver<Data, Result> {
   private async endPage(cursor: number, hadRecords: boolean): Promise<void> {
     const isEnded = cursor >= (this.eventTime.endsAt ?? Infinity);
     const endsNow = isEnded && this.timelines.some(({ progress }) => !progress.isEnded);
-    // What was due before the end fires as such, also when a crash fell between.
+    // Timers that were due before the input's end fire first, as ordinary timers, even if a crash came between.
     for (const timeline of this.timelines) await this.fireDue(timeline);
     for (const timeline of this.timelines) {
       if (isEnded) timeline.moveTo(withEnd(timeline.progress));

@@ -14,11 +14,11 @@ export interface EventTime<Data = unknown> {
   latenessMs?: number;
   /** Whose records move the watermark: those of the whole source, by default, or a partition's own. */
   watermark?: "source" | "partition";
-  /** After this long without a record, event time runs on with log time. It may be set or changed on any run. */
+  /** After this long without a record, event time advances with log time. It may be set or changed on any run. */
   idleMs?: number;
   /** An event time further than this ahead of its record's log time is a failure. An hour by default. */
   maxAheadMs?: number;
-  /** The last seq of a finite input. Once it is read, all that waits fires, and any later record is late. */
+  /** The last seq of a finite input. Once it is read, every timer fires, and any later record is late. */
   endsAt?: number;
 }
 
@@ -58,7 +58,7 @@ export function checkFunction(field: string, value: unknown, purpose: string): v
   if (typeof value !== "function") throw invalid(field, `must be a function that ${purpose}`);
 }
 
-/** Whole milliseconds since 1970. Give the `record` that the time is from, if there is one. */
+/** Converts a `Time` to whole milliseconds since 1970. `record` is named in the error, if the time is from one. */
 export function millisecondsOf(field: string, time: unknown, record?: LogRecord): number {
   const ms = typeof time === "string" ? parseTime(time) : time instanceof Date ? time.getTime() : time;
   if (typeof ms === "number" && ms >= EARLIEST && ms <= LATEST) return Math.floor(ms);

@@ -21,7 +21,7 @@ export abstract class EventTimeEngine<Data> extends Engine<Data> {
   private readonly eventTime: EventTime<Data>;
   private readonly books: string[];
 
-  /** `fixed` is what gives the stored timers their meaning. The options have passed `checkOptions`. */
+  /** `fixed` has the settings that stored timers depend on. The options must have passed `checkOptions`. */
   protected constructor(input: Input<Data>, name: string, options: EventTimeOptions<Data>, fixed: object) {
     const { late, latenessMs = 0, watermark = "source" } = options.eventTime;
     super(controlOf(input, name, options, { ...fixed, latenessMs, watermark }), options);

@@ -19,7 +19,7 @@ export function keep({ seq, time, tags, headers, raw, binary }: LogRecord): Kept
   return kept;
 }
 
-/** It is a promise only where the book has a schema. */
+/** The reverse of `keep`. It gives a promise only if the book has a schema. */
 export function restore<Data>(
   kept: KeptRecord,
   book: Book<Data, never>,

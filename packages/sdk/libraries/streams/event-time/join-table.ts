@@ -1,4 +1,4 @@
-/** A key's row is the entry of that key in the space "row" of the state, as `join-record.ts` keeps a record. */
+/** A key's row is stored in the space "row" of the processor's state, in the form of `join-record.ts`. */
 import type { Observable } from "rxjs";
 import { type Book, type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
 import { checkFields, invalid, textOf } from "../../../internal.ts";
@@ -73,7 +73,7 @@ export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
 }
 
 function setRow(transaction: StepTransaction, record: LogRecord): void {
-  // A removal need not fit the table's schema.
+  // A `null` removes the row, even if the table's schema would refuse it.
   const isRemoval = isUndecodable(record) && !record.binary ? textOf(record.raw) === "null" : record.data === null;
   if (isRemoval) transaction.delete(ROW_SPACE, keyOf(transaction));
   else transaction.set(ROW_SPACE, keyOf(transaction), keep(decoded(record)));

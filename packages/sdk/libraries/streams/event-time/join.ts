@@ -1,6 +1,6 @@
 /**
- * A record that waits for partners is a timer that holds it, set for the first time at which none can come. Its name is
- * its side, "l" or "r", and its seq in 11 digits of base 36, so that records of one event time sort by seq.
+ * A join stores each record as the value of a timer, set for the first time at which no partner can come. The timer's
+ * name is the side, "l" or "r", and the seq in 11 digits of base 36, so that records of one event time sort by seq.
  */
 import { mergeAll, type Observable } from "rxjs";
 import type { Book, Eventually, LogRecord } from "../../../index.ts";

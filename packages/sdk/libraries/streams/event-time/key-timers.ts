@@ -18,7 +18,7 @@ export function* storedTimers(state: PartitionState): Generator<QueuedTimer> {
   }
 }
 
-/** One key's timers, as one try of a step sees them. The queue learns of changes only once the step has succeeded. */
+/** One key's timers, as one try of a step sees them. The queue gets the changes only if the step succeeds. */
 export class KeyTimers {
   readonly key: string;
   readonly transaction: StepTransaction;
@@ -46,7 +46,7 @@ export class KeyTimers {
     this.changes.push([name, undefined]);
   }
 
-  /** As they were when the step began. See `TimerQueue.range`. */
+  /** Searches the timers as they were when the step began. See `TimerQueue.range`. */
   range(series: string, at: number, test: (timer: QueuedTimer) => boolean): QueuedTimer[] {
     return this.queue.range(this.key, series, at, test);
   }

@@ -1,7 +1,7 @@
 /**
- * Tells a worker up to what log time its source has been silent. A gap in the log is no proof of that, since the server
- * may have been away while producers held their records. So a silence counts only once the server is known to have been
- * there for a while: from records that follow one another closely, or from its answers to this worker.
+ * Tells a worker up to what log time its source has been silent. A gap in the log is no proof of silence, since the
+ * server may have been down while producers held their records. So a silence counts only once the server is known to
+ * have been up for a while: from records that follow one another closely, or from its answers to this worker.
  */
 import { within } from "../../../../primitives/within.ts";
 import { hasCode, isOutage } from "../../bookkeeping/retry.ts";
@@ -14,25 +14,25 @@ export interface TimedPage<Data> extends FeedPage<Data> {
 }
 
 export interface SilenceWatch {
-  /** The books of the feed, or none for a tenant's. */
+  /** The books that the feed reads. It is empty if the feed reads a whole tenant. */
   books: readonly string[];
   /** Whether the feed has every partition. */
   whole: boolean;
   idleMs: number;
-  /** Whether anything waits for time to pass. */
+  /** Whether any timer is waiting for time to pass. */
   isWanted(): boolean;
 }
 
-/** How often a worker looks at log time in a silence. */
+/** The bounds of the interval at which a worker probes log time during a silence. */
 const PROBE_MS = { least: 100, most: 1000 };
-/** A shorter gap between signs of the server is not taken for an absence, since a busy machine has those. */
+/** A shorter gap between signs of the server does not count as downtime, since a busy machine has such gaps. */
 const LEAST_ABSENCE_MS = 500;
 /** Twice the SDK's longest pause between tries, so that every producer has reconnected and sent what it held. */
 const RECONNECT_MS = 2000;
-/** A link's speed is known only after this many answers, since any one of them may have waited out an absence. */
+/** A link's latency is trusted only after this many answers, since any one may have been delayed by downtime. */
 const LEAST_ANSWERS = 3;
 
-/** Tracks how long the server has been there without a break, from times that are all of one clock. */
+/** Tracks how long the server has been up without a break. All times must be from one clock. */
 class Uptime {
   private readonly absenceMs: number;
   private sinceMs: number = 0;
@@ -44,13 +44,13 @@ class Uptime {
     this.absenceMs = absenceMs;
   }
 
-  /** On a slow link every answer takes long, and that is no absence. */
+  /** Notes an answer's latency. On a slow link every answer takes long, and that must not count as downtime. */
   took(ms: number): void {
     this.answers++;
     this.fastestMs = Math.min(this.fastestMs, ms);
   }
 
-  /** Notes a sign of the server, and gives whether it has now been there for `RECONNECT_MS`. */
+  /** Notes a sign that the server is up, and gives whether it has been up for `RECONNECT_MS`. */
   saw(atMs: number): boolean {
     const linkMs = this.answers < LEAST_ANSWERS ? 0 : 2 * this.fastestMs;
     if (atMs - this.lastMs > this.absenceMs + linkMs) this.sinceMs = atMs;
@@ -93,12 +93,12 @@ export async function* withLogTime<Data, Result>(
       yield { records, cursor, logTime };
     }
   } finally {
-    // Not awaited, since it queues behind a page that ends only when the share leaves.
+    // Not awaited, since it queues behind a pending page, which ends only when the assignment does.
     pages.return().catch(() => {});
   }
 }
 
-/** Gives the time of the newest heartbeat or commit, if the feed has nothing unread, and `undefined` in an outage. */
+/** If the feed has nothing unread, gives the time of the newest heartbeat or commit. `undefined` in an outage. */
 async function probeLogTime<Result>(
   run: ProcessorRun<Result>,
   watch: SilenceWatch,
@@ -109,7 +109,7 @@ async function probeLogTime<Result>(
   const sources = watch.books.length === 0 ? [control.source] : watch.books.map((name) => control.tenant.book(name));
   const partition = watch.whole ? undefined : { index: [...cursors.keys()], of };
   try {
-    // A gateway that is cut off from its cluster would answer any other read.
+    // The read is linearizable, since a gateway that is cut off from its cluster would answer any other kind.
     const latest = await controlBook.readPrev({ linearizable: true, signal });
     const range = { ...selection, partition, after, limit: 1, signal };
     const counts = await Promise.all(sources.map((source) => source.count(range)));

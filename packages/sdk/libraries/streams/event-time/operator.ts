@@ -2,13 +2,13 @@ import type { Eventually, LogRecord } from "../../../index.ts";
 import type { KeyTimers } from "./key-timers.ts";
 import type { QueuedTimer, SeriesOf } from "./timer-queue.ts";
 
-/** What timers, windows and joins each do in event time. Each call is one step, on one key. */
+/** The logic of timers, windows or a join, which `EventTimeDriver` runs. Each call is one step, on one key. */
 export interface Operator<Data, Result> {
-  /** Given if the operator searches a key's timers by time. */
+  /** Set if the operator searches a key's timers by time, with `KeyTimers.range`. */
   seriesOf?: SeriesOf;
-  /** The calls whose results are emitted. */
+  /** Which of the two calls have their results emitted to the subscriber. */
   emits: { onRecord: boolean; onTimer: boolean };
-  /** Late records never reach `onRecord`. By default, those before the watermark. */
+  /** Late records never reach `onRecord`. By default a record is late if its time is before the watermark. */
   isLate?(time: number, watermark: number): boolean;
   onRecord(timers: KeyTimers, record: LogRecord<Data>, time: number): Eventually<Result> | void;
   /** The timer is already deleted. `isEnded` says that the input has ended, so that time goes no further. */

@@ -13,7 +13,7 @@ export function namesOf<Data>(input: Input<Data>): string[] {
   return input.map(({ name }) => name);
 }
 
-/** The control book of a processor over several books hangs under the first. */
+/** The control book of a processor over several books is named after the first of them. */
 export function controlOf<Data>(
   input: Input<Data>,
   name: string,
@@ -47,7 +47,7 @@ function checkBooks<Data>(books: readonly Book<Data, never>[]): void {
   }
 }
 
-/** The first book, but for its `pages`, which are those of all the books in their total order. */
+/** A stand-in for the first book, whose `pages` merges all the books in the log's order. */
 function asOneBook<Data>(books: readonly Book<Data, never>[]): Book<Data, never> {
   const pages: Book<Data, never>["pages"] = ({ tag, partition, ...options } = {}) => {
     const inputs = books.map((book) => ({ source: deferringDecodeErrors(book) as Book<Data, never>, tag, partition }));

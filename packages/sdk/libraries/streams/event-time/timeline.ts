@@ -3,16 +3,16 @@ import { storedTimers } from "./key-timers.ts";
 import { compareTimers, type QueuedTimer, type SeriesOf, TimerQueue } from "./timer-queue.ts";
 import { NO_PROGRESS, type TimeProgress, watermarkAt, watermarkOf } from "./watermark.ts";
 
-/** The watermark and the timers of the partitions that keep one time: all of a worker's, or a single one. */
+/** A watermark and its timers. It covers all of a worker's partitions, or one with `watermark: "partition"`. */
 export class Timeline {
   readonly timers: TimerQueue;
-  /** Ahead of `progress` during a silence. That part is not stored, but each partition's `fired` is. */
+  /** Runs ahead of `progress` during a silence. That lead is not stored, but each partition's `fired` is. */
   watermark: number;
   private current: TimeProgress;
   /** Lowest cursor first. */
   private readonly partitions: { state: PartitionState; cursor: number }[];
 
-  /** Reading resumes at the lowest cursor, so time resumes from what was stored with that one. */
+  /** Reading resumes at the lowest cursor, so event time resumes from the progress that was stored with that one. */
   constructor(states: readonly PartitionState[], cursors: ReadonlyMap<number, number>, seriesOf: SeriesOf | undefined) {
     const partitions = states.map((state) => ({ state, cursor: cursors.get(state.index)! }));
     this.partitions = partitions.toSorted((a, b) => a.cursor - b.cursor);
@@ -37,12 +37,12 @@ export class Timeline {
     this.watermark = Math.max(this.watermark, watermarkOf(progress));
   }
 
-  /** No record but those already read has an earlier log time. */
+  /** Advances the watermark in a silence. Every record before `logTime` must have been read. */
   waitUntil(idleMs: number | undefined, logTime: number): void {
     this.watermark = Math.max(this.watermark, watermarkAt(idleMs, this.current, logTime));
   }
 
-  /** Call as the cursors move to `seq`. A partition that was taken further on keeps the progress of its own cursor. */
+  /** Marks the progress for a commit at `seq`. A partition whose cursor is further on keeps its own. */
   save(seq: number): void {
     for (const { state, cursor } of this.partitions) {
       if (cursor > seq) break;

@@ -11,10 +11,10 @@ export interface QueuedTimer {
 
 type HeapTimer = QueuedTimer & Placed;
 
-/** Sorts a key's timers into lanes, each of which can be searched by time. */
+/** Gives the series of a timer from its name. Each series of a key can be searched by time. */
 export type SeriesOf = (name: string) => string;
 
-/** A key holds no control character, so the first one ends it. */
+/** A key holds no control character, so the first U+0000 in an id ends the key. */
 export function timerId(key: string, name: string): string {
   return `${key}\0${name}`;
 }
@@ -69,7 +69,7 @@ export class TimerQueue {
     this.unlink(entry);
   }
 
-  /** The timers of a key's lane in order, from the first that is set for `at` or later, while they pass the test. */
+  /** The timers of a key's series in order, from the first that is set for `at` or later, while they pass `test`. */
   range(key: string, series: string, at: number, test: (timer: QueuedTimer) => boolean): QueuedTimer[] {
     return this.seriesById.get(timerId(key, series))?.range(at, test) ?? [];
   }
@@ -84,7 +84,7 @@ export class TimerQueue {
   }
 }
 
-/** A sorted list. Timers come near its end and fire from its start, and neither moves the rest. */
+/** A sorted list of timers. Most are added near its end and removed from its start, and both are cheap. */
 class TimerSeries {
   private timers: QueuedTimer[];
   private start = 0;

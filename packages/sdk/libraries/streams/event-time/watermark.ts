@@ -1,14 +1,14 @@
 /**
- * How far event time has come. The stored part is a function of the records read so far, their order and their log
- * times, so every worker and every replay finds the same. Only a silence takes it further. Times are milliseconds since
- * 1970.
+ * The watermark: how far event time has come. The stored part is a pure function of the records read so far, their
+ * order and their log times, so every worker and every replay computes the same. Only a silence takes it further. Times
+ * are milliseconds since 1970.
  */
 
 /** Plain JSON, stored with a partition's cursor and never changed in place. */
 export interface TimeProgress {
-  /** `null` until every input has spoken. */
+  /** `null` until every input has had a record. */
   readonly watermark: number | null;
-  /** For each input: its highest event time less the lateness, and the log time of its newest record. */
+  /** For each input: its highest event time minus the lateness, and the log time of its newest record. */
   readonly inputs: readonly (readonly [reached: number | null, heardAt: number])[];
   readonly isEnded?: true;
   /** Absent in format 1. */
@@ -16,11 +16,11 @@ export interface TimeProgress {
 }
 
 export interface WatermarkRules {
-  /** How many books are waited for. One that runs ahead must not make the records of another late. */
+  /** How many books the watermark waits for, so that one which runs ahead does not make another's records late. */
   inputs: number;
   latenessMs: number;
   idleMs: number | undefined;
-  /** The `idleMs` that format 1 fixed, if it made the processor. */
+  /** The `idleMs` in the processor's fixed settings, if it was created in format 1. */
   formerIdleMs?: number | undefined;
 }
 
@@ -40,8 +40,7 @@ export function withRecord(
   // An event cannot have happened after it was logged, so a fast clock must not make the others' records late.
   const reached = Math.min(eventTime, logTime) - rules.latenessMs;
   inputs[input] = [Math.max(inputs[input]![0] ?? -Infinity, reached), logTime];
-  // Format 1 let a gap before a record count as silence, and relied on that to keep the windows closed that it had
-  // fired.
+  // Format 1 counted a gap before a record as silence, and relied on that to keep its fired windows closed.
   const previous = watermarkAt(before.format ? undefined : rules.formerIdleMs, before, logTime);
   const watermark = Math.max(previous, slowest(Infinity, inputs, logTime));
   return { watermark: watermark === -Infinity ? null : watermark, inputs, format: 2 };
@@ -55,9 +54,7 @@ export function watermarkOf(progress: TimeProgress): number {
   return progress.isEnded ? Infinity : (progress.watermark ?? -Infinity);
 }
 
-/**
- * The watermark at a log time by which no further record had come, although one could have. It rises with that time.
- */
+/** The watermark after a silence that lasted until `logTime`, while the server was up. It rises with `logTime`. */
 export function watermarkAt(idleMs: number | undefined, progress: TimeProgress, logTime: number): number {
   const watermark = watermarkOf(progress);
   if (idleMs === undefined || progress.inputs.length === 0) return watermark;
@@ -67,7 +64,7 @@ export function watermarkAt(idleMs: number | undefined, progress: TimeProgress, 
   return reached + logTime - Math.max(...progress.inputs.map((input) => input[1]));
 }
 
-/** Leaves out the idle inputs. `Infinity` if all are. */
+/** The least progress among the inputs that are not idle, or `Infinity` if all are. */
 function slowest(idleMs: number, inputs: TimeProgress["inputs"], logTime: number): number {
   let least = Infinity;
   for (const input of inputs) {

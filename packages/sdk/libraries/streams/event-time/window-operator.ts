@@ -1,4 +1,4 @@
-/** An open window is a timer at its end, named by its start, that holds its aggregate. */
+/** An open window is stored as a timer that is set for its end, is named by its start, and holds its aggregate. */
 import { isObservable } from "rxjs";
 import type { Eventually, LogRecord } from "../../../index.ts";
 import { invalid } from "../../../internal.ts";
@@ -9,7 +9,7 @@ import type { KeyTimers } from "./key-timers.ts";
 import type { Operator } from "./operator.ts";
 import { firstStart, type WindowShape } from "./window-shapes.ts";
 
-/** Folds a window's records as they come, so that only the value is kept. It must be JSON. */
+/** Folds a window's records into one value as they come, so that only the value is stored. It must be JSON. */
 export interface Aggregate<Data, Value> {
   initial: () => Value;
   /** Gives the new value. It may change the old one, which is a copy. */
@@ -63,7 +63,7 @@ function periods<Data, Value>(calendar: Calendar, aggregate: Aggregate<Data, Val
 
 function fixed<Data, Value>(sizeMs: number, everyMs: number, aggregate: Aggregate<Data, Value>): WindowAssigner<Data> {
   return {
-    // A record counts in all of its windows or in none, so that the late book has exactly what is missing.
+    // A record counts in all of its windows or in none, so the late book has exactly the records that are missing.
     isLate: (time, watermark) => firstStart(time, sizeMs, everyMs) + sizeMs <= watermark,
     onRecord(timers, record, time) {
       for (let start = firstStart(time, sizeMs, everyMs); start <= time; start += everyMs) {

@@ -25,9 +25,7 @@ export function session(gapMs: number): WindowShape {
   return checkShape({ gapMs });
 }
 
-/**
- * The days, weeks or months of a time zone, such as `"America/New_York"`, or by default of UTC. Weeks start on Monday.
- */
+/** The days, weeks or months of a time zone, such as `"America/New_York"`. UTC by default. Weeks start on Monday. */
 export function calendar(unit: CalendarUnit, options: { timeZone?: string | undefined } = {}): WindowShape {
   checkFields("options", options, ["timeZone"]);
   return checkShape({ unit, timeZone: options.timeZone ?? "UTC" });

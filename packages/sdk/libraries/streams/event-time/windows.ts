@@ -24,7 +24,7 @@ export class Windows<Data, State> extends EventTimeEngine<Data> {
     this.shape = window;
   }
 
-  /** Each subscription is a worker. The handler's step for each closed window happens once; its result follows. */
+  /** Each subscription is a worker. The step for each closed window commits once, and then its result is emitted. */
   aggregate<Value, Result>(
     aggregate: Aggregate<Data, Value>,
     handler: WindowHandler<Value, Result, State>,

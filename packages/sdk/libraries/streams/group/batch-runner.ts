@@ -18,7 +18,7 @@ export interface BatchOptions {
 export interface BatchPlan<Data, Result> {
   maxRecords: number;
   maxWaitMs: number;
-  /** The call for a batch, as the handler of its first record. */
+  /** Wraps a batch's call as a handler of its first record, so that `GroupAttempts` can run it. */
   handlerOf(batch: LogRecord<Data>[]): Handler<Data, Result>;
   emit(result: Result): void;
 }
@@ -30,12 +30,12 @@ export class BatchRunner<Data, Result> implements Runner<Data> {
   private readonly plan: BatchPlan<Data, Result>;
   private readonly host: RunnerHost;
   private readonly attempts: GroupAttempts<Data>;
-  /** The unfinished ones. The batch that runs stands first. */
+  /** The unfinished records. Those of the running batch come first. */
   private records: LogRecord<Data>[] = [];
   private cursor: number = 0;
   /** How many of the first records are in the batch that runs. */
   private running: number = 0;
-  /** When the records behind the batch that runs have waited long enough. */
+  /** When the records behind the running batch will have waited for `maxWaitMs`. */
   private dueAtMs: number = 0;
   private timer: ReturnType<typeof setTimeout> | undefined;
 
@@ -94,7 +94,7 @@ export class BatchRunner<Data, Result> implements Runner<Data> {
     return bad < 0 ? batch.length : Math.max(bad, 1);
   }
 
-  /** With dead letters, a batch that keeps failing is halved until the records at fault stand alone. */
+  /** Handles and commits a batch. With `deadLetter`, one that keeps failing is halved to find the bad records. */
   private async settle(size: number, isHalf: boolean): Promise<boolean> {
     const { attempts, host, plan } = this;
     const batch = this.records.slice(0, size);

@@ -13,9 +13,7 @@ export interface Delivery<Data = unknown> {
 }
 
 export interface DeliveryOptions {
-  /**
-   * The most deliveries that may be unacknowledged. Keep it above the size of any buffer after them. 1,000 by default.
-   */
+  /** The most deliveries that may be unacknowledged. Keep it above the size of any later buffer. 1,000 by default. */
   maxUnacked?: number | undefined;
 }
 
@@ -32,7 +30,7 @@ export function delivering<Data>(emit: (delivery: Delivery<Data>) => void): Hand
     });
 }
 
-/** Starts records in the order of the log. None waits for an earlier one of its key, or a buffer could never fill. */
+/** Emits records in the log's order. None waits for an earlier one of its key, or a buffer could never fill. */
 export class DeliveryRunner<Data> extends PagedRunner<Data> implements Runner<Data> {
   private readonly maxUnacked: number;
   private readonly handler: Handler<Data, void>;

@@ -24,7 +24,7 @@ interface AttemptContext {
   /** The signal that handlers are given. */
   signal: AbortSignal;
   crashSearch: CrashSearch | undefined;
-  /** Ends the member. */
+  /** Stops the member with this error. */
   fail(error: unknown): void;
 }
 
@@ -33,7 +33,7 @@ export interface Failed {
   attempts: number;
 }
 
-/** `undefined` where the record is left to the next share. */
+/** `undefined` if the assignment ended first, so that the record is left for the partition's next owner. */
 export type AttemptResult<Result> = { result: Result } | Failed | undefined;
 
 /** How a group calls a handler, tries it again, and gives a record up. */
@@ -60,7 +60,7 @@ export class GroupAttempts<Data> {
     return crashSearch!.run(partitionOf(record, assignment.of), `seq ${record.seq}`, work);
   }
 
-  /** Goes on after a first attempt has failed, up to `most` in all. */
+  /** Retries after the first attempt has failed, up to `most` attempts in all. */
   async retry<Result>(
     record: LogRecord<Data>,
     handler: Handler<Data, Result>,
@@ -85,7 +85,7 @@ export class GroupAttempts<Data> {
     return undefined;
   }
 
-  /** As `retry` and then `giveUp`. Gives whether the record is done with, and never rejects. */
+  /** Calls `retry`, then `giveUp` if need be. Gives whether the record is finished, and never rejects. */
   async recover<Result>(
     record: LogRecord<Data>,
     handler: Handler<Data, Result>,
@@ -100,8 +100,8 @@ export class GroupAttempts<Data> {
   }
 
   /**
-   * Gives false if the member must end instead. The letter is durable before the record counts as finished, so a crash
-   * can repeat it but not lose it.
+   * Writes the record's dead letter, or stops the member and gives false. The letter is durable before the record
+   * counts as finished, so a crash can repeat it but not lose it.
    */
   async giveUp(record: LogRecord<Data>, { error, attempts }: Failed): Promise<boolean> {
     const { deadLetters, name } = this.rules;
@@ -110,7 +110,7 @@ export class GroupAttempts<Data> {
       if (deadLetters === undefined) throw error;
       await retryOutages(signal, () =>
         deadLetters.append(deadLetterOf(record, name, error, attempts), { signal }).catch((refusal: unknown) => {
-          // The record's own headers leave no room for the cause.
+          // The record's own headers leave no space for those that give the cause, so it goes without them.
           if (!hasCode(refusal, "too_large")) throw refusal;
           return deadLetters.append(copyOf(record), { signal });
         }),

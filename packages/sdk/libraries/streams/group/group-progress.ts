@@ -2,7 +2,7 @@ import { partitionOf } from "../../../index.ts";
 import type { Assignment, CursorProgress } from "../membership/assignment.ts";
 import type { KeySeqs } from "./runner.ts";
 
-/** Left with a cursor that an unfinished record holds back: up to `through`, only the `pending` remain to be done. */
+/** Stored with a cursor that an unfinished record holds back. Up to `through`, only `pending` is still to be done. */
 interface Note {
   through: number;
   pending: number[];
@@ -11,7 +11,7 @@ interface Note {
 /** The most that a seq and its comma take. */
 const SEQ_BYTES = 17;
 
-/** Works out a group's cursors. Its notes let the next owner pass over what was finished ahead of them. */
+/** Computes a group's cursors, and the notes that let the next owner skip records that were finished out of order. */
 export class GroupProgress {
   private readonly assignment: Assignment;
   private readonly notes: ReadonlyMap<number, Note>;
@@ -26,14 +26,14 @@ export class GroupProgress {
     this.notedThrough = Math.max(0, ...notes.map(({ through }) => through));
   }
 
-  /** Leaves out what an earlier share finished. */
+  /** Filters out the records that an earlier assignment finished. */
   due<Item extends { key?: string; seq: number }>(records: Item[]): Item[] {
     if (records.length === 0 || records[0]!.seq > this.notedThrough) return records;
     const throughOf = (record: Item): number => this.notes.get(partitionOf(record, this.assignment.of))?.through ?? 0;
     return records.filter((record) => record.seq > throughOf(record) || this.pending.has(record.seq));
   }
 
-  /** Given that all the due records up to `reached` are finished, but for these. */
+  /** The cursors and notes to commit, given that every record up to `reached` is finished, except `unfinished`. */
   at(reached: number, unfinished: KeySeqs[]): CursorProgress {
     const { of, noteBytes } = this.assignment;
     const open = new Map([...this.assignment.cursors.keys()].map((partition) => [partition, [] as number[]]));

@@ -13,7 +13,7 @@ export interface ConsumeMode<Data> {
   runnerOf(host: RunnerHost, attempts: GroupAttempts<Data>): Runner<Data>;
   /** About how many records are under way at once. */
   inFlight: number;
-  /** A record may finish only once later ones have been given out, as in a buffer that waits to fill. */
+  /** Whether a record may need later ones in order to finish, as in a buffer that waits until it is full. */
   mayInterlock?: boolean;
   /** If this field is present, even as `undefined`, it overrules the group's `timeoutMs`. */
   timeoutMs?: number | undefined;
@@ -21,22 +21,22 @@ export interface ConsumeMode<Data> {
 
 export interface GroupPlan<Data> extends AttemptRules, Omit<ConsumeMode<Data>, "timeoutMs"> {
   control: Control<Data>;
-  /** Aborted when the member is told to go. */
+  /** Aborted when the member is told to stop. */
   stop: AbortSignal;
   commitMs: number;
-  /** How often a cursor is committed that moves only because nothing matches. */
+  /** How often to commit a cursor that has moved only past records which the group does not read. */
   idleCommitMs: number;
-  /** How long handlers are waited for once the share has failed or is lost. */
+  /** How long to wait for running handlers once the assignment has failed or is lost. */
   graceMs: number;
 }
 
 /** How far reading may run past the oldest unfinished record. A record that waits keeps its whole page in memory. */
 const LOOK_AHEAD_BYTES = 16 * 1024 * 1024;
-/** Where records wait for later ones, this much can be in one buffer. */
+/** The larger limit with `mayInterlock`. It bounds what a user's buffer can hold. */
 const INTERLOCKED_LOOK_AHEAD_BYTES = 256 * 1024 * 1024;
 const RECORD_OVERHEAD_BYTES = 256;
 
-/** A group's work on one share. */
+/** A group's work on one assignment: it reads pages, gives them to a runner, and commits at intervals. */
 export class GroupWork<Data> {
   private readonly assignment: Assignment;
   private readonly plan: GroupPlan<Data>;
@@ -45,7 +45,7 @@ export class GroupWork<Data> {
   private readonly changes: ChangeNotifier = new ChangeNotifier();
   /** Aborted when no more handlers are to start. */
   private readonly over: AbortController = new AbortController();
-  /** Aborted when those that run are to give up. */
+  /** Aborted to tell running handlers to give up. */
   private readonly cancel: ReturnType<typeof linkedAbort>;
   private isOver: boolean = false;
   private failure: { error: unknown } | undefined;
@@ -97,15 +97,12 @@ export class GroupWork<Data> {
     drained.abort();
     if (!runner.isIdle) this.cancel.controller.abort();
     this.cancel.release();
-    // A member that is going commits as it leaves, in the same append.
+    // A member that is stopping does not commit here. Its last commit goes in the append by which it leaves.
     if (this.failure !== undefined) throw this.failure.error;
     if (!this.plan.stop.aborted) await this.commit();
   }
 
-  /**
-   * A handler that ignores its signal, or a buffer that will never fill, must not hold back a failure or the next
-   * share.
-   */
+  /** Limits the wait for handlers, since one may ignore its signal, or wait in a buffer that will never fill. */
   private async graceTimeout(drained: AbortSignal): Promise<void> {
     const { assignment, plan } = this;
     const isStuck = (): boolean => this.isOver && plan.mayInterlock === true;

@@ -29,7 +29,7 @@ export interface GroupOptions extends ControlOptions, MemberOptions {
   deadLetter?: string | undefined;
 }
 
-/** One of the two. */
+/** Give either `after` or `since`. */
 export interface RewindOptions extends Abortable {
   /** A seq, or 0 for the oldest record kept. */
   after?: number | undefined;
@@ -89,9 +89,7 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
     });
   }
 
-  /**
-   * Each subscription is a member. It emits records in the order of the log, and commits those that are acknowledged.
-   */
+  /** Each subscription is a member. It emits records in the log's order, and commits those that are acknowledged. */
   deliveries(options: DeliveryOptions = {}): Observable<Delivery<Data>> {
     return this.observe<Delivery<Data>>((emit) => {
       checkFields("options", options, ["maxUnacked"]);
@@ -125,7 +123,7 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
     return { cursor };
   }
 
-  /** `mannerOf` is called for each subscription, and what it throws goes to the error channel. */
+  /** `modeOf` is called for each subscription, and what it throws goes to the error channel. */
   private observe<Value>(modeOf: (emit: (value: Value) => void) => ConsumeMode<Data>): Observable<Value> {
     const { control, retry, name } = this;
     const { commitMs = 100, leaseMs = DEFAULT_LEASE_MS, timeoutMs, deadLetter } = this.options;

@@ -13,19 +13,19 @@ export interface KeyOrderedPlan<Data, Result> {
   emit: (result: Result) => void;
 }
 
-/** Runs one record at a time, and then those of the same key that came up meanwhile. */
+/** A loop that handles one record, and then the records of the same key that were read meanwhile. */
 interface KeyLoop<Data> {
   seq: number;
   waiting: LogRecord<Data>[];
 }
 
 /**
- * Runs records in order within a key, and different keys side by side. A lane is one loop, so a record costs no promise
- * but its handler's. What is unfinished is worked out when it is asked for, rather than tracked.
+ * Runs the records of one key in order, and different keys concurrently. Each `KeyLoop` is one async function, so a
+ * record costs no promise but its handler's. The unfinished records are computed on demand, rather than tracked.
  */
 export class KeyOrderedRunner<Data, Result> extends PagedRunner<Data> implements Runner<Data> {
   private readonly plan: KeyOrderedPlan<Data, Result>;
-  /** Those that run, and those that stopped short of their record. */
+  /** The running loops, and those that stopped with their record unfinished. */
   private readonly loops: Set<KeyLoop<Data>> = new Set();
   private readonly byKey: Map<string, KeyLoop<Data>> = new Map();
   private waiting: number = 0;
@@ -59,7 +59,7 @@ export class KeyOrderedRunner<Data, Result> extends PagedRunner<Data> implements
     }
   }
 
-  /** The next record whose key is free. Those that it passes join their key's lane. */
+  /** Gives the next record whose key is free. Records that it passes on the way are queued on their keys' loops. */
   private take(loop: KeyLoop<Data>): LogRecord<Data> | undefined {
     while (!this.wantsPage && this.waiting < MAX_WAITING) {
       const record = this.nextRecord();

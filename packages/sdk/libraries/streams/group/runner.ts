@@ -5,9 +5,9 @@ import type { GroupAttempts } from "./group-attempts.ts";
 /** Some seqs of one key, and so of one partition, in rising order. */
 export type KeySeqs = { key: string | undefined; seqs: number[] };
 
-/** Gives a share's records to a group's handler, and knows which are unfinished: `Lanes`, `Batches` or `Deliveries`. */
+/** Gives an assignment's records to a group's handler, and knows which are unfinished. Each `ConsumeMode` has one. */
 export interface Runner<Data> {
-  /** How many records are done with. */
+  /** How many records are finished. */
   readonly finished: number;
   readonly wantsPage: boolean;
   /** Whether no handler runs. */
@@ -20,20 +20,20 @@ export interface Runner<Data> {
   add(records: LogRecord<Data>[], cursor: number): void;
 }
 
-/** When a runner may start a handler. */
+/** What a runner needs from `GroupWork`. `mayStart` and `ready` are those of the `Assignment`. */
 export interface RunnerHost {
   mayStart(): boolean;
   ready(): Promise<void>;
-  /** Aborted when no more may ever start. `isOver` says the same, and is quicker to ask. */
+  /** Aborted when no more handlers may start. `isOver` says the same, and is faster to check. */
   readonly over: AbortSignal;
   isOver(): boolean;
   /** Call when the runner has fallen idle, or may want a page. */
   changed(): void;
-  /** Gives false if it failed, which ends the share. */
+  /** Gives false if the commit failed, which ends the assignment. */
   commit(): Promise<boolean>;
 }
 
-/** The base of `Lanes` and `Deliveries`. Both hold one page, and start its records singly. */
+/** The base of the runners that hold one page at a time, and start its records one by one. */
 export abstract class PagedRunner<Data> {
   finished: number = 0;
   protected readonly host: RunnerHost;
@@ -71,7 +71,7 @@ export abstract class PagedRunner<Data> {
   /** Starts as many records as may run. */
   protected abstract fill(): void;
 
-  /** Only while no page is wanted. */
+  /** Call only while `wantsPage` is false. */
   protected nextRecord(): LogRecord<Data> {
     return this.records[this.next++]!;
   }

@@ -7,12 +7,12 @@ import type { Control } from "./control.ts";
 import { describe, type GroupDescription } from "./describe.ts";
 import { type AssignmentWork, checkMemberOptions, type MemberOptions, runMember } from "./member.ts";
 
-/** What the handles on groups and on processors share. Making one asks nothing of the server. */
+/** The base of the handles on groups and on processors. Making a handle sends no request. */
 export abstract class Consumer<Data> implements AsyncDisposable {
   readonly name: string;
   protected readonly control: Control<Data>;
   private readonly memberOptions: MemberOptions;
-  /** For each running member: how to stop it, and its end. */
+  /** Maps the controller that stops each running member to the promise of its end. */
   private readonly running: Map<AbortController, Promise<void>> = new Map();
 
   protected constructor(control: Control<Data>, options: MemberOptions) {
@@ -43,7 +43,7 @@ export abstract class Consumer<Data> implements AsyncDisposable {
     return this.close();
   }
 
-  /** Each subscription is a member. `stop` is aborted when it is told to go. */
+  /** Runs a member for each subscription. `stop` is aborted when that member is told to stop. */
   protected asMember<Result>(
     workOf: (subscriber: Subscriber<Result>, stop: AbortSignal) => AssignmentWork,
   ): Observable<Result> {

@@ -14,18 +14,18 @@ export interface EntryObserver {
 }
 
 const SNAPSHOT_EVERY_RECORDS = 256;
-/** Four for each partition of the largest group. Each record is folded by a search among them. */
+/** Four for each partition of the largest group. It is bounded because folding a record searches the members. */
 const MAX_MEMBERS = 4096;
 
-/** A control book as one reader has folded it. */
+/** Reads a control book, folds its entries into a `GroupState`, and appends new ones. */
 export class ControlBook {
   readonly book: Book;
   readonly settings: ControlSettings;
-  /** Notified whenever the roster has moved on. */
+  /** Notified whenever the state has changed. */
   readonly changes: ChangeNotifier = new ChangeNotifier();
   state: GroupState;
   private readonly control: Control;
-  /** The position of the roster in the latest snapshot. */
+  /** The position of the state in the latest snapshot. */
   private snapshotAt: number = 0;
   private sinceSnapshot: number = 0;
 
@@ -59,7 +59,7 @@ export class ControlBook {
     return (await book.tenant.append(this.record(entry, ...tags), { unless, overdraft: "upkeep", signal })).last;
   }
 
-  /** Keeps the roster current until the signal aborts. */
+  /** Keeps the state current until the signal aborts. */
   async follow(observer: EntryObserver, signal: AbortSignal): Promise<void> {
     for (;;) {
       observer.loaded();
@@ -73,21 +73,21 @@ export class ControlBook {
     }
   }
 
-  /** While following: waits until the roster shows a record. */
+  /** Waits until the state includes the record at `seq`. `follow` must be running. */
   reach(seq: number, signal: AbortSignal): Promise<void> {
     return this.changes.until(() => this.state.position >= seq, signal);
   }
 
-  /** While following: waits until the roster shows all that has been written. */
+  /** Waits until the state includes all that has been written. `follow` must be running. */
   async sync(signal: AbortSignal): Promise<void> {
     const { last } = await retryOutages(signal, () => this.book.tail({ linearizable: true, signal }));
     await this.reach(last, signal);
   }
 
-  /** The trim stays a snapshot behind, so that it seldom overtakes a reader or a condition. */
+  /** Writes a snapshot. It trims only to the previous one, so the trim seldom overtakes a reader or a condition. */
   async snapshot(signal: AbortSignal): Promise<void> {
     const { state, snapshotAt: through } = this;
-    // The condition keeps an older roster from following a newer one.
+    // The condition keeps a snapshot of an older state from following a newer one.
     const unless = [{ tag: SNAPSHOT_TAG, after: state.position }];
     const last = await this.append({ type: "snapshot", roster: state }, unless, signal);
     if (through > 0) await this.book.trim({ through, signal });
@@ -146,7 +146,7 @@ export class ControlBook {
     return data?.id === this.settings.id;
   }
 
-  /** A record with another id means that the book was deleted and made again, and one of its writers has yet to learn. */
+  /** Another id means that the book was deleted and made again, and that this reader or the writer is stale. */
   private async entryOf(record: LogRecord, signal: AbortSignal | undefined): Promise<ControlEntry | undefined> {
     if (this.isOwn(record)) return record.data;
     await this.checkSame(signal);

@@ -8,9 +8,9 @@ import { CONTROL_FORMAT } from "./group-state.ts";
 
 export type ConsumerKind = "group" | "processor";
 
-/** All but the last are fixed when a group or processor is first made. One that is left out is taken as it was made. */
+/** All but `onTrimmed` are fixed when the group or processor is created. One that is left out keeps that value. */
 export interface ControlOptions {
-  /** 16 by default. */
+  /** How many partitions the records are split into. 16 by default. */
   partitions?: number | undefined;
   /** Only records with this tag, or with any of these. */
   tag?: string | readonly string[] | undefined;
@@ -21,16 +21,16 @@ export interface ControlOptions {
 }
 
 interface Extras {
-  /** The book under which the control book hangs, where that is not the source. */
+  /** The book that the control book is named after, if that is not the source. */
   parentBook?: string | undefined;
-  /** More settings to fix, as JSON. */
+  /** More settings to fix at the creation, as JSON. */
   fixed?: Record<string, unknown> | undefined;
 }
 
 /** A control book's metadata. */
 export interface ControlSettings {
   format: number;
-  /** Tells it from an earlier one of the same name. */
+  /** Tells this control book from an earlier one of the same name. */
   id: string;
   book?: string | undefined;
   bookPrefix?: string | undefined;
@@ -46,12 +46,12 @@ export const CONTROL_FIELDS: readonly string[] = ["partitions", "tag", "bookPref
 export const MAX_BOOKS: number = 8;
 const DEFAULT_PARTITIONS = 16;
 
-/** A handle on the control book of a group or a processor. Making one asks nothing of the server. */
+/** Finds, creates and deletes the control book of a group or a processor. `ControlBook` reads its entries. */
 export class Control<Data = unknown> {
   readonly source: Book<Data, never> | Tenant;
   readonly tenant: Tenant;
   readonly name: string;
-  /** For messages: `group "billing"`. */
+  /** For error messages, such as `group "billing"`. */
   readonly title: string;
   readonly kind: ConsumerKind;
   readonly onTrimmed: "fail" | "skip";
@@ -86,7 +86,7 @@ export class Control<Data = unknown> {
     return this.tenant.book(`${base}${HIDDEN_MARK}${this.kind}/${escapeName(this.name)}`);
   }
 
-  /** The settings of one that exists. */
+  /** Gives the settings, or fails with `not_found`. */
   async get(signal?: AbortSignal): Promise<ControlSettings> {
     const book = await this.book(signal);
     const info = await book.get({ linearizable: true, signal }).catch((error: unknown) => {
@@ -95,17 +95,17 @@ export class Control<Data = unknown> {
     return this.checked(info);
   }
 
-  /** The settings, which this fixes if it is the first to ask. */
+  /** Gives the settings. If the control book is missing, it is created with this handle's options. */
   async open(signal?: AbortSignal): Promise<ControlSettings> {
     await this.checkReach(signal);
     const settings = await this.getOrCreate(signal);
-    // A plain processor may look at windows or a join, but as a worker it would move their cursors past unseen records.
+    // A plain handle may describe windows or a join, but as their worker it would move the cursors past unseen records.
     const kind = settings.fixed?.kind;
     if (kind === this.options.fixed?.kind) return settings;
     throw invalid("name", `is taken: ${this.title} is of the kind ${JSON.stringify(kind)}; use another`);
   }
 
-  /** A token's prefix filters reads, so a member with a longer one would pass over the other books' records. */
+  /** A token's prefix filters reads, so a member whose token has a longer one would silently skip other books. */
   private async checkReach(signal: AbortSignal | undefined): Promise<void> {
     const { bookPrefix } = this.options;
     if (bookPrefix === undefined) return;
@@ -131,13 +131,13 @@ export class Control<Data = unknown> {
   }
 
   async delete(signal?: AbortSignal): Promise<void> {
-    // Settings that differ are no obstacle, since deleting is how they are changed.
+    // Check that it exists, but not that its settings match, since deleting it is how they are changed.
     const { parentBook, options } = this;
     await new Control(this.source, this.kind, this.name, { parentBook, bookPrefix: options.bookPrefix }).get(signal);
     await (await this.book(signal)).delete({ signal });
   }
 
-  /** Users know the group, not its control book. */
+  /** Rewords a `not_found` error to name the group or processor, since users do not know its control book. */
   explained(error: unknown): unknown {
     return hasCode(error, "not_found") ? this.deletedError(error) : error;
   }
@@ -170,7 +170,7 @@ export class Control<Data = unknown> {
   }
 }
 
-/** The options of a read that pick the records which a group or a processor is over. */
+/** The read options that select the records of a group or a processor. */
 export function selectionOf({
   tags,
   bookPrefix,
@@ -199,7 +199,7 @@ export function settingsOf({ name, metadata }: BookInfo): ControlSettings {
   throw foreignDataError(name);
 }
 
-/** A gateway reads control books for its routes, and any token that may consume can write them. */
+/** A control book's content is checked, since a gateway reads it and any token that may consume can write it. */
 export function foreignDataError(book: string, cause?: unknown): WeftlogError {
   const message = `book ${JSON.stringify(book)} holds what no group or processor wrote; delete the book`;
   return new WeftlogError("invalid", message, { book }, { cause });

@@ -1,6 +1,7 @@
 /**
- * Finds a step that kills its process. After a crash, the next owner of the partitions runs what may have been under
- * way one step at a time, and commits each step's name before it starts. If it dies too, its eviction blames that step.
+ * Finds a step that kills its process. After a crash, the partitions' next owner runs the steps that may have been
+ * under way one at a time, and commits each one's name, as a `Trial`, before it starts. If that owner dies too, its
+ * eviction blames the named step.
  */
 import { onAbort } from "../../../../primitives/abort.ts";
 import { WeftlogError } from "../../../index.ts";
@@ -17,9 +18,9 @@ export interface CrashSearchRules {
   attempts: number;
   /** About how many steps a worker has under way. */
   inFlight: number;
-  /** A step may need later ones in order to finish, as in a buffer. Then none can be tried alone. */
+  /** Whether a step may need later ones in order to finish, as in a buffer. Then none can be run alone. */
   mayInterlock?: boolean | undefined;
-  /** No record before this seq is unfinished. */
+  /** Gives a seq before which every record is finished. */
   oldest(): number;
   commit(): Promise<unknown>;
 }
@@ -29,7 +30,7 @@ export interface CrashSearchRules {
  * its group, but another tenant's may have killed the process. Only at the third was it the process's one suspect.
  */
 const LEAST_CRASHES = 3;
-/** How long steps are run alone, by the count of crashes. If that was too short, the next crash makes it longer. */
+/** How long a search lasts, by the count of crashes. If it was too short, the next crash makes it longer. */
 const SEARCH_MS = [2000, 8000, 32_000, 128_000];
 /** The trial in a commit between two steps. Unlike an ordinary commit, it keeps the partitions' count of crashes. */
 const BETWEEN_STEPS: Trial = {};
@@ -39,7 +40,7 @@ type Step<Result> = () => Result | Promise<Result>;
 export class CrashError extends Error {
   override readonly name: string = "CrashError";
   readonly attempts: number;
-  /** Call once the step's dead letter is made. The next step waits for that, since it may kill too. */
+  /** Call once the step's dead letter is made. The next step waits until then, since it may kill the process too. */
   readonly release: () => void;
 
   constructor(attempts: number, letGo: () => void) {
@@ -54,13 +55,13 @@ export class CrashSearch {
   private readonly rules: CrashSearchRules;
   private readonly steps: Semaphore = new Semaphore(1);
   private readonly crashes: number;
-  /** Later records cannot have caused the crash. */
+  /** The seq of the last eviction. Later records cannot have caused the crash. */
   private readonly crashedAt: number;
   private endsAtMs: number | undefined;
   private tried: number = 0;
   private running: number = 0;
   private isOver: boolean = false;
-  /** The log may still have a step's name, which would take the blame for whatever runs next. */
+  /** Whether the last commit may still name a step, which would be blamed for a crash in whatever runs next. */
   private isNamed: boolean = false;
 
   private constructor(assignment: Assignment, rules: CrashSearchRules, crashes: number) {
@@ -80,14 +81,12 @@ export class CrashSearch {
     return crashes >= (rules.hasDeadLetter ? 1 : 2) ? new CrashSearch(assignment, rules, crashes) : undefined;
   }
 
-  /** Whether steps must go through `run`. Those in line come first, also once the search is over. */
+  /** Whether steps must go through `run`. They must while any is queued, even after the search, to keep their order. */
   get isNeeded(): boolean {
     return !this.isOver || this.steps.free < 1;
   }
 
-  /**
-   * Throws a `CrashError` for a step that is to be given up, and the reason of `leaving` for one that did not start.
-   */
+  /** Runs a step alone. Throws a `CrashError` if it must be given up, or `leaving`'s reason if it did not start. */
   async run<Result>(partition: number, step: string, work: Step<Result>): Promise<Result> {
     const { assignment, rules } = this;
     const permit = this.steps.acquire();
@@ -147,10 +146,7 @@ export class CrashSearch {
     await this.mayStart();
   }
 
-  /**
-   * A step that outlasted its turn may still kill. Until it ends the count of crashes is kept, so that the next turn is
-   * longer.
-   */
+  /** A step that outlasted its isolation may still kill, so the count of crashes is kept, to lengthen the next. */
   private clearName(): void {
     this.assignment.trial = this.isOver && this.running === 0 ? undefined : BETWEEN_STEPS;
   }

@@ -10,7 +10,7 @@ export function checkDeadLetter<Data>(source: Book<Data, never> | Tenant, book: 
   if ("tenant" in source && source.name === book) throw invalid("deadLetter", "must not be the book that is consumed");
 }
 
-/** The record as it was stored. */
+/** A copy of the record as it was stored, ready to append. */
 export function copyOf({ raw, binary, key, tags, headers }: LogRecord): NewRecord {
   return { data: binary ? raw : new JsonText(new TextDecoder().decode(raw)), key, tags, headers };
 }
@@ -43,7 +43,7 @@ function textOf(error: unknown): string {
   }
 }
 
-/** For the errors about a record that no handler can mend. */
+/** Ends the message of an error about a bad record, which no retry can cure. */
 export const DEAD_LETTER_ADVICE: string = "to go on past such records, set deadLetter";
 
 export function whereIs({ book, seq }: LogRecord): string {

@@ -18,7 +18,7 @@ export interface PartitionInfo {
   partition: number;
   /** Every record of the partition up to here is done. */
   cursor: number;
-  /** A member's id. */
+  /** The id of the member that owns it. */
   owner: string | null;
   /** How many records lie past the cursor. */
   lag: number;
@@ -38,7 +38,7 @@ export async function describe(control: Control, options: Abortable = {}): Promi
   const settings = await control.get(signal);
   const askedAtMs = Date.now();
   const { state } = await ControlBook.read(control, settings, signal);
-  // Only members evict, so the last one to crash stays in the roster.
+  // Only a live member can evict, so the last member to crash stays in the state. Hide it once its lease has passed.
   const members = state.members
     .filter(({ seenAt, leaseMs }) => Date.parse(seenAt) + leaseMs > askedAtMs)
     .map((member) => ({ ...member, partitions: ownedBy(state, member.id) }));

@@ -5,15 +5,15 @@ import type { Control } from "./control.ts";
 
 export interface FeedPage<Data> {
   records: LogRecord<Data>[];
-  /** Every match up to here has been given. It may lie short of some partitions' own cursors. */
+  /** Every matching record up to here has been given. Some partitions' own cursors may be further on. */
   cursor: number;
   /** Whether further records are known to wait. */
   more?: boolean | undefined;
 }
 
 /**
- * The records of a share's partitions past their own cursors, over one subscription, until the share is leaving.
- * With `whole` it gives those of every partition, from the least cursor.
+ * Follows an assignment's partitions from their own cursors, over one subscription, until `leaving` is aborted. With
+ * `whole` it gives the records of every partition, from the lowest cursor.
  */
 export async function* feed<Data>(
   control: Control<Data>,

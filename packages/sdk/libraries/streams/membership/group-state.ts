@@ -1,19 +1,20 @@
 /**
- * The records of a control book, and their fold. docs/formats.md describes both; stored records must always fold as
- * they did. Whatever is appended, the fold gives a partition one owner, and takes its cursor from that owner alone.
+ * The entries of a control book, and how they fold into a group's state. docs/formats.md describes both. Stored entries
+ * must always fold as they did, and a snapshot stores `GroupState` as JSON, so its field names are fixed. Whatever is
+ * appended, a partition has at most one owner, and only that owner can commit its cursor.
  */
 export const CONTROL_FORMAT: number = 2;
 
 export const SNAPSHOT_TAG: string = "snapshot";
-/** On a record that ends every member's share. */
+/** The tag of a record that ends every member's assignment. */
 export const RESET_TAG: string = "reset";
 
-/** The longest `blamed` list of a partition. It bounds the roster's size, and the crashes that a step can be allowed. */
+/** The longest `blamed` list of a partition. It bounds the state's size, and the crashes that a step is allowed. */
 export const MAX_BLAMES: number = 12;
 
 export type CursorMark = [partition: number, cursor: number, note?: unknown];
 
-/** A member that looks for the cause of a crash says so in its commits, with the one step that it runs, if any. */
+/** Marks a commit as part of a crash search. It names the one step that the member is about to run, if any. */
 export interface Trial {
   partition?: number;
   step?: string;
@@ -22,7 +23,7 @@ export interface Trial {
 export type ControlEntry =
   | { type: "beat"; member: string; name: string; leaseMs: number }
   | { type: "claim" | "release"; member: string; partitions: number[] }
-  /** `basis` is the position at which the member's share began, and `n` counts its commits. */
+  /** `basis` is the position at which the member's assignment began, and `n` counts its commits. */
   | { type: "commit"; member: string; n: number; basis: number; marks: CursorMark[]; trial?: Trial | undefined }
   | { type: "leave"; member: string; isEviction?: boolean }
   | { type: "rewind"; cursor: number }
@@ -42,13 +43,13 @@ export interface PartitionSlot {
   term: number;
   cursor: number;
   note?: unknown;
-  /** Which commit set the cursor, so that one whose answer was lost can be recognised. */
+  /** The commit that set the cursor. A member whose append got no answer looks here to see if it was written. */
   commit?: { member: string; n: number; seq: number } | undefined;
   /** How many owners in a row were evicted with no ordinary commit between, and the seq of the last eviction. */
   crashes?: { count: number; at: number } | undefined;
   /** The step that the owner runs alone. */
   trying?: string | undefined;
-  /** The latest steps that an owner was evicted in, once for each time. */
+  /** The steps that were running alone when an owner was evicted, with an item for each eviction. */
   blamed?: string[] | undefined;
 }
 
@@ -72,7 +73,7 @@ export function beatTag(member: string): string {
   return `beat:${member}`;
 }
 
-/** On every record that takes a partition from the member or moves its cursors. */
+/** The tag of every record that takes a partition from the member or moves its cursors. */
 export function fenceTag(member: string): string {
   return `fence:${member}`;
 }

@@ -3,10 +3,10 @@ import { checkFields, checkInteger, HIDDEN_MARK } from "../../../internal.ts";
 import { unescapeName } from "../../bookkeeping/books.ts";
 import { checkedSource, type ConsumerKind, type ControlSettings, settingsOf } from "./control.ts";
 
-/** What a group or a processor is over. */
+/** The name of a group or a processor, and which records it reads. */
 export interface Identity {
   name: string;
-  /** Absent where it is over a tenant. */
+  /** Absent if it reads a whole tenant. */
   book?: string;
   bookPrefix?: string;
   tags?: string[];
@@ -20,7 +20,7 @@ export interface GroupInfo extends Identity {
 }
 
 export interface ListGroupsOptions extends Abortable {
-  /** The `controlBook` of the last one seen. */
+  /** For paging: the `controlBook` of the last item of the previous page. */
   after?: string | undefined;
   limit?: number | undefined;
 }
@@ -29,7 +29,7 @@ export function identityOf(name: string, { book, bookPrefix, tags }: ControlSett
   return { name, ...(book === undefined ? { bookPrefix: bookPrefix ?? "" } : { book }), ...(tags && { tags }) };
 }
 
-/** The groups of a book, or all those of a tenant, whatever they are over. */
+/** Lists the groups of a book. Given a tenant, it lists all of the tenant's groups, whatever they read. */
 export function listGroups<Data>(
   source: Book<Data, never> | Tenant,
   options: ListGroupsOptions = {},
@@ -37,7 +37,7 @@ export function listGroups<Data>(
   return listControls(source, "group", options);
 }
 
-/** The processors of a book, or all those of a tenant, whatever they are over. */
+/** Lists the processors of a book. Given a tenant, it lists all of the tenant's processors, whatever they read. */
 export function listProcessors<Data>(
   source: Book<Data, never> | Tenant,
   options: ListGroupsOptions = {},

@@ -8,14 +8,14 @@ import { selectionOf } from "./control.ts";
 import type { ControlEntry, CursorMark, PartitionSlot, Trial } from "./group-state.ts";
 import type { Membership } from "./membership.ts";
 
-/** What all the notes may take together, so that a commit and a snapshot each fit a record. */
+/** The most that all partitions' notes may take together, so that a commit and a snapshot each fit in a record. */
 const ALL_NOTES_BYTES = 512 * 1024;
-/** Handlers that never wait for I/O would otherwise keep timers and sockets, and so heartbeats, from running. */
+/** Handlers yield to the event loop this often. If they never waited for I/O, they would block the heartbeats. */
 const TIME_SLICE_MS = 5;
 
 type Commit = Extract<ControlEntry, { type: "commit" }>;
 
-/** The share of a member, from the moment at which it is made. */
+/** A member's partitions as of when this is constructed, and the commits that it makes for them. */
 export class MemberAssignment implements Assignment {
   readonly of: number;
   readonly selection: Assignment["selection"];
@@ -76,7 +76,7 @@ export class MemberAssignment implements Assignment {
     this.leave();
   }
 
-  /** Ends the share if the roster calls for that. */
+  /** Ends the assignment if the member has lost a partition, has gained one, or should claim or release some. */
   review(): void {
     const { membership, log } = this;
     if (!membership.holds(log.state, this.terms)) this.lose();
@@ -105,12 +105,12 @@ export class MemberAssignment implements Assignment {
     this.progress = progress;
   }
 
-  /** A last commit. It needs no condition, as it carries nothing but cursors, which the fold takes only from an owner. */
+  /** The commit to make on leaving. It needs no condition: it has only cursors, and the fold ignores a non-owner's. */
   finalCommit(): ControlEntry[] {
     return this.progress === undefined || this.lost.aborted ? [] : [this.entryOf(this.progress())];
   }
 
-  /** Waits until the roster shows all that this share has committed. */
+  /** Waits until the state includes every commit of this assignment. */
   async settled(signal: AbortSignal): Promise<void> {
     await this.commits;
     await this.log.reach(this.lastCommit, signal);
@@ -124,7 +124,7 @@ export class MemberAssignment implements Assignment {
     this.nextSlice = undefined;
   }
 
-  /** A commit is recognised by the mark that it leaves, so one that moves no cursor repeats one. */
+  /** A commit is recognised by the slots that it sets, so one that moves no cursor repeats a present one. */
   private async unchanged(): Promise<CursorProgress> {
     await this.log.reach(this.lastCommit, this.lost);
     const [partition = 0] = this.terms.keys();
@@ -143,7 +143,7 @@ export class MemberAssignment implements Assignment {
     return { type: "commit", member: membership.id, n: membership.nextCommit(), basis, marks, trial };
   }
 
-  /** Every try carries the tag that it is conditional on, so of all the tries of one commit at most one is accepted. */
+  /** Each try carries the fence tag that it is conditional on, so at most one try of a commit is accepted. */
   private write(entry: Commit, records: CommitExtras["records"] = []): Promise<number> {
     const { log, membership, lost: signal } = this;
     const overdraft = records.length > 0 ? "drain" : "upkeep";

@@ -1,4 +1,4 @@
-/** The engine under groups and processors: it keeps a member's lease, and runs its work on one share after another. */
+/** One member of a group or a processor. It keeps its lease alive, and works on one assignment after another. */
 import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
 import type { Condition } from "../../../index.ts";
 import { checkName, invalid } from "../../../internal.ts";
@@ -22,7 +22,7 @@ export interface MemberOptions {
   signal?: AbortSignal | undefined;
 }
 
-/** Returns once its share is leaving. What it throws, unless the share is lost, ends the member. */
+/** Must return once `leaving` is aborted. An error that it throws stops the member, unless the assignment is lost. */
 export type AssignmentWork = (assignment: Assignment) => Promise<void>;
 
 export const MEMBER_FIELDS: readonly string[] = ["leaseMs", "member", "signal"];
@@ -33,7 +33,7 @@ export function checkMemberOptions({ leaseMs, member, signal }: MemberOptions): 
   if (signal !== undefined && !(signal instanceof AbortSignal)) throw invalid("signal", "must be an AbortSignal");
 }
 
-/** Resolves after a clean stop, by the signal or the client's close, which waits for it. */
+/** Runs a member, and resolves when the signal or the client's `close` has stopped it. `close` waits for that. */
 export async function runMember(control: Control, options: MemberOptions, work: AssignmentWork): Promise<void> {
   const { tenant } = control;
   tenant.closing.throwIfAborted();
@@ -130,7 +130,7 @@ class Member {
     try {
       await work(assignment);
     } catch (error) {
-      // A member that was away may meet its successor's trims before it hears that it has one.
+      // A member that was cut off may meet its successor's trims before it learns that it was evicted.
       if (hasCode(error, "trimmed")) await this.log.sync(this.gone.signal);
       if (!assignment.lost.aborted) throw error;
     }
@@ -149,7 +149,7 @@ class Member {
     return log.follow(observer, this.gone.signal);
   }
 
-  /** Runs within each change, so that no handler starts between a fence's arrival and its effect. */
+  /** Reviews the assignment synchronously on each change, so no handler starts once the state shows it to be lost. */
   private review(): Promise<void> {
     return this.log.changes.until(() => {
       this.assignment?.review();
@@ -186,7 +186,7 @@ class Member {
     }
   }
 
-  /** Waits until a beat's interval after `fromMs`. A newcomer with a shorter lease cuts that short. */
+  /** Waits for one heartbeat interval from `fromMs`, or less if a member with a shorter lease joins. */
   private async waitOneBeat(fromMs: number): Promise<void> {
     const everyMs = (): number => this.membership.beatEveryMs(this.log.state);
     const intervalMs = everyMs();
@@ -201,7 +201,7 @@ class Member {
     }
   }
 
-  /** Appends, and waits until the roster shows it. */
+  /** Appends an entry, and waits until the state includes it. */
   private async write(entry: ControlEntry, conditions: Condition[] = [], tags: string[] = []): Promise<void> {
     const { signal } = this.gone;
     await this.log.reach(await this.log.append(entry, conditions, signal, ...tags), signal);

@@ -1,4 +1,4 @@
-/** What a member should do, from the roster and the time alone. There is no clock or I/O here. */
+/** Decides what a member should do, from the group's state and the time alone. It has no clock and no I/O. */
 import type { Condition } from "../../../index.ts";
 import { BEATS_PER_LEASE, LeaseTracker } from "../../bookkeeping/leases.ts";
 import { beatTag, type ControlEntry, fenceTag, type GroupState, ownedBy, RESET_TAG } from "./group-state.ts";
@@ -23,17 +23,17 @@ export class Membership {
     this.leaseMs = leaseMs;
   }
 
-  /** Before this time nobody can have found the lease expired. */
+  /** Until this time, no other member can have found this one's lease expired. */
   get leaseEndsAtMs(): number {
     return this.safeUntilMs;
   }
 
-  /** The shortest lease sets the pace, since only a member that beats can tell silence from an outage. */
+  /** The shortest lease sets everyone's pace, since a member needs its own beats to tell silence from an outage. */
   beatEveryMs(state: GroupState): number {
     return Math.min(this.leaseMs, ...state.members.map(({ leaseMs }) => leaseMs)) / BEATS_PER_LEASE;
   }
 
-  /** The roster was read afresh, so beats may have been missed. */
+  /** Call when the state was loaded afresh. Beats may have been missed, so every lease is renewed. */
   loaded(state: GroupState, nowMs: number): void {
     for (const { id, leaseMs } of state.members) this.leases.renew(id, leaseMs, nowMs);
   }
@@ -42,13 +42,13 @@ export class Membership {
     if (entry.type === "beat") this.leases.renew(entry.member, entry.leaseMs, nowMs);
   }
 
-  /** The roster has reached a beat of this member's, and so shows any eviction from before it. */
+  /** Call when the state includes a beat of this member's, and so includes any eviction from before it. */
   beatCameBack(state: GroupState, sentAtMs: number, nowMs: number): void {
     this.safeUntilMs = sentAtMs + this.leaseMs;
     this.leases.inTouch(nowMs, LATENESS * this.beatEveryMs(state));
   }
 
-  /** An eviction fails if its member has shown life that this roster has yet to see. */
+  /** Evicts members whose leases have expired. The conditions refuse that if the member has written meanwhile. */
   evictions(state: GroupState, nowMs: number): ConditionalEntry[] {
     return this.leases.expired(nowMs).flatMap((member): ConditionalEntry[] => {
       if (member !== this.id && state.members.some(({ id }) => id === member)) {
@@ -60,7 +60,7 @@ export class Membership {
     });
   }
 
-  /** The claim or release that brings this member to its even part, if one can be made now. */
+  /** The claim or release that brings this member to its fair number of partitions, if one can be made now. */
   move(state: GroupState): ControlEntry | undefined {
     const free = ownedBy(state, null);
     for (const [member, deficit] of deficits(state)) {
@@ -84,15 +84,15 @@ export class Membership {
     return ++this.commits;
   }
 
-  /** The conditions of a commit by a member that held its share at `after`. */
+  /** The conditions of a commit by a member that still held its assignment at `after`. */
   fence(after: number): Condition[] {
     return [fenceTag(this.id), RESET_TAG].map((tag) => ({ tag, after }));
   }
 }
 
 /**
- * How many partitions each member is short of its part, oldest member first. The odd ones go to members that have one
- * already, and otherwise by age, so that no move on the way changes anybody's part.
+ * How many partitions each member lacks of its fair number, oldest member first. If they do not divide evenly, the
+ * extra ones go to members that have one already, then by age, so that no move changes anybody's fair number.
  */
 function deficits({ members, slots }: GroupState): Map<string, number> {
   const least = Math.floor(slots.length / members.length);

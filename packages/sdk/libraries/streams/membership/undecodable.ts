@@ -1,7 +1,4 @@
-/**
- * A record that its book's codec or schema refuses fails in its own turn, as if the handler had thrown, not with its
- * page.
- */
+/** Defers the errors of a book's codec or schema, so that a bad record fails like a handler and not with its page. */
 import type { Book, Codec, LogRecord, Schema, Tenant } from "../../../index.ts";
 import { refusedRecord, validate, type Validation } from "../../../internal.ts";
 

@@ -5,7 +5,7 @@ import { checkOutputBook, type Output } from "./output.ts";
 
 const MAX_KNOWN_BOOKS = 10_000;
 
-/** Makes sure of each book before a step that emits to it is applied, so that the step takes the blame for a bad one. */
+/** Creates output books before a step that emits to them is applied, so a bad book fails the step and not a commit. */
 export class OutputBooks {
   private readonly tenant: Tenant;
   private readonly signal: AbortSignal;
@@ -16,7 +16,7 @@ export class OutputBooks {
     this.signal = signal;
   }
 
-  /** Gives no promise where there is nothing to wait for. */
+  /** Gives `undefined` in the usual case, where all the books are known, to save a promise. */
   ensure(outputs: readonly Output[]): Promise<void> | undefined {
     for (const { book } of outputs) if (!this.known.has(book)) return this.ensureAll(outputs);
     return undefined;

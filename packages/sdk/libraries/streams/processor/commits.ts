@@ -1,6 +1,6 @@
 /**
- * Gathers finished steps and commits them, one append at a time and in order, while further steps run. Memory is ahead of
- * the log by what is gathered here, so if a commit fails, the state is thrown away with it.
+ * Gathers finished steps and commits them, one append at a time and in order, while further steps run. The state in
+ * memory is ahead of the log by what is gathered here, so if a commit fails, that state must be thrown away.
  */
 import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
 import type { Assignment } from "../membership/assignment.ts";
@@ -10,7 +10,7 @@ import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type StepTransaction } from "./tr
 
 /** Bounds the results that wait for a commit, and the work that a crash repeats. */
 const MAX_COMMIT_STEPS = 50_000;
-/** A cursor that passed nothing is in no hurry. Each commit moves the log, so committing it at once would never end. */
+/** How often to commit a cursor that passed no record. Each commit moves the log, so doing it at once would loop. */
 const IDLE_COMMIT_MS = 10_000;
 /** How long a step waits for others to share its commit, while more records are at hand. */
 const GATHER_MS = 100;
@@ -33,19 +33,19 @@ export interface CommitListener<Result> {
 }
 
 export class Commits<Result> {
-  /** Every partition has handled all up to here; some may have begun further on. */
+  /** Every partition has handled all records up to here. Some may have begun from a later cursor. */
   cursor: number = 0;
   private readonly assignment: Assignment;
   private readonly partitions: Partitions;
   private readonly listener: CommitListener<Result>;
   private readonly changes: ChangeNotifier = new ChangeNotifier();
-  /** The first is in flight. */
+  /** The batches that are closed to more steps. The first is being committed. */
   private readonly sealed: Sealed<Result>[] = [];
   private open: Batch<Result> = emptyBatch();
   private counts = { sealed: 0, committed: 0 };
   private last = { cursor: 0, atMs: performance.now() };
   private isDue: boolean = false;
-  /** A flush came while a commit was in flight. */
+  /** Whether `flush` was called while a commit was in flight. */
   private isUrgent: boolean = false;
   private timer: ReturnType<typeof setTimeout> | undefined;
   private failure: { error: unknown } | undefined;
@@ -88,7 +88,7 @@ export class Commits<Result> {
     if (cursor > this.cursor) this.cursor = cursor;
   }
 
-  /** Asks for a commit. The timer sends it when a backlog or a slow handler keeps the flush away. */
+  /** Marks a commit as due. If a backlog or a slow handler delays `flush`, a timer calls it. */
   want(): void {
     this.isDue = true;
     this.timer ??= setTimeout(() => {
@@ -113,13 +113,13 @@ export class Commits<Result> {
     return this.until(() => this.counts.committed >= count);
   }
 
-  /** Commits the rest. */
+  /** Commits whatever is left, and waits for that. */
   async finish(): Promise<void> {
     if (this.isDue || this.cursor > this.last.cursor) this.seal();
     await this.until(() => this.sealed.length === 0);
   }
 
-  /** Nothing more is sent. */
+  /** Stops committing, and rejects every wait with the error. */
   stop(error: unknown): void {
     this.failure ??= { error };
     clearTimeout(this.timer);

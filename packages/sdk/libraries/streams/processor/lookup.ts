@@ -4,7 +4,7 @@ import { ControlBook } from "../membership/control-book.ts";
 import type { Control } from "../membership/control.ts";
 import { changelogOf, replayEntries, type StateNote } from "./state.ts";
 
-/** Reads a record key's partition as a worker would recover it, and gives the committed entries that are wanted. */
+/** Replays the partition that holds `key`, as a worker would, and gives its committed entries that are wanted. */
 export async function lookUp(
   control: Control,
   key: string,

@@ -15,13 +15,13 @@ import {
 } from "../../../internal.ts";
 import type { RecordLabels } from "../../../internal.ts";
 
-/** Names the tenant-wide processor that wrote a record, so that it can skip it. */
+/** A header that names the tenant-wide processor which wrote a record, so that it can skip its own outputs. */
 export const ORIGIN_HEADER: string = "weftlog-processor";
 
 const OUTPUT_FIELDS = ["book", "data", "tags", "key", "headers"];
 /** An append's own bytes for each record, at most. */
 const FRAMING_BYTES = 12;
-/** An output counts as this much for each tag at least, so that a commit's limit on bytes also keeps its tags within an append's. */
+/** Each tag counts as at least this much, so a commit within its limit on bytes is also within an append's on tags. */
 const TAG_BYTES = 136;
 
 export interface Output<Data = unknown> extends NewRecord<Data> {
@@ -45,11 +45,11 @@ export function checkOutputBook(field: string, book: string): void {
   if (book.includes(HIDDEN_MARK)) throw invalid(field, `must not hold "${HIDDEN_MARK}", which marks bookkeeping`);
 }
 
-/** Throws as the server would. Gives a bound on the bytes that the output adds to an append, but for its book's name. */
+/** Checks an output as the server would. Gives a bound on the bytes that it adds to an append, less its book's name. */
 export function weighOutput(output: CheckedOutput, isParsed: boolean, validKey: string | undefined): number {
   const { key, tags, headers, data } = output;
   const isBare = tags === undefined && headers === undefined && (key === undefined || key === validKey);
-  // JSON that we wrote can be at fault only by its size or depth, and this is too short for either.
+  // JSON from `stringify` can be refused only for its size or depth, and this text is too short for either.
   if (isBare && isParsed && data instanceof JsonText && data.text.length <= 2 * MAX_JSON_DEPTH) {
     return FRAMING_BYTES + 3 * (data.text.length + (key?.length ?? 0));
   }
@@ -77,7 +77,7 @@ function copyData(data: unknown): JsonText | Uint8Array {
   return data;
 }
 
-/** An origin that was copied from an input is dropped, or its processor would skip a record that is not its own. */
+/** Drops an origin that was copied from an input, or that processor would skip a record that is not its own. */
 function headersOf(given: Output["headers"], origin: string | undefined): Output["headers"] {
   if (given === undefined) return origin === undefined ? undefined : { [ORIGIN_HEADER]: origin };
   if (Object.prototype.toString.call(given) !== "[object Object]") {

@@ -15,7 +15,7 @@ import type { StepDriver, StepRules } from "./run.ts";
 import { USER_SPACE } from "./step.ts";
 import { processorWork } from "./work.ts";
 
-/** The options of all that is built on a processor. */
+/** The options that all kinds of processor share. */
 export interface EngineOptions extends ControlOptions, MemberOptions {
   retry?: RetryOptions | undefined;
   /** How long a handler may take before its signal is aborted and the attempt fails. No limit by default. */
@@ -41,7 +41,7 @@ export const ENGINE_FIELDS: readonly string[] = [
 ];
 const DEFAULT_SNAPSHOT_BYTES = 256 * 1024;
 
-/** What every kind of processor has, whatever gives it its steps. */
+/** The base of every kind of processor. A subclass supplies the steps, as a `StepDriver`. */
 export abstract class Engine<Data> extends Consumer<Data> {
   private readonly rules: StepRules;
 
@@ -75,7 +75,7 @@ export class Processor<Data, State> extends Engine<Data> {
     this.concurrency = options.concurrency ?? 1;
   }
 
-  /** Each subscription is a worker. What the handler does through its step happens once; its result follows the commit. */
+  /** Each subscription is a worker. A step takes effect exactly once, and its result is emitted after the commit. */
   run<Result>(handler: StepHandler<Data, State, Result>): Observable<Result> {
     return this.drive<Result>(() => {
       if (typeof handler !== "function") throw invalid("handler", "must be a function: run(handler)");

@@ -1,4 +1,4 @@
-/** The plain processor's drive: a step for each record. */
+/** The `StepDriver` of a plain processor, which makes one step for each record. */
 import { type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
 import { feed } from "../membership/feed.ts";
 import type { ProcessorRun, StepOutcome, StepTask } from "./run.ts";
@@ -37,13 +37,13 @@ export async function driveRecords<Data, State, Result>(
 }
 
 /**
- * Runs the steps of different keys at once, and applies all in their order. So a cursor says exactly what is done, and the
- * outputs are those of one step at a time. A failed step ends the run, and none behind it is applied.
+ * Runs the steps of different keys concurrently, but applies all in the log's order. So a cursor says exactly what is
+ * done, and the outputs are as if steps ran one at a time. A failed step ends the run, and no later one is applied.
  */
 class ConcurrentSteps<Result> {
   private readonly run: ProcessorRun<Result>;
   private readonly limit: number;
-  /** For each step that is not applied yet, oldest first, when it will be. */
+  /** A promise for each step that is not applied yet, oldest first. It resolves when the step is. */
   private readonly unapplied: Promise<void>[] = [];
   private readonly lastOfKey: Map<string, Promise<void>> = new Map();
   private last: Promise<void> = Promise.resolve();
@@ -60,7 +60,7 @@ class ConcurrentSteps<Result> {
     const { key } = task;
     const prepare = async (): Promise<StepOutcome<Result>> => this.run.prepare(task);
     const outcome = (key === undefined ? undefined : this.lastOfKey.get(key))?.then(prepare) ?? prepare();
-    // Its failure is met in its turn.
+    // The error is thrown below, when it is this step's turn to be applied.
     outcome.catch(() => {});
     const after = (this.afterLast = {} as typeof this.afterLast);
     const applied = this.last.then(async () => {

@@ -22,16 +22,16 @@ export interface StepTask<Result> {
   key: string | undefined;
   /** The cursor moves to its seq with the step, so records must come in order. */
   record?: LogRecord | undefined;
-  /** Where there is no record: what tells this step from the others of its partition. */
+  /** For a step with no record: a name that is unique in its partition, for a crash search. */
   name?: () => string;
   handle(transaction: StepTransaction): Eventually<Result>;
   /** Writes what must hold even if the step is given up for a dead letter. */
   otherwise?(transaction: StepTransaction): void;
   /** Called as the step is applied, with no commit between the two. */
   applied?(succeeded: boolean): void;
-  /** The data of the dead letter, where there is no record. */
+  /** For a step with no record: the data of its dead letter. */
   describe?: () => unknown;
-  /** Emits no result. */
+  /** If set, the step's result is not emitted. */
   quiet?: boolean | undefined;
 }
 
@@ -45,7 +45,7 @@ export interface StepOutcome<Result> {
 /** A synchronous step costs no promise. */
 type Prepared<Result> = StepOutcome<Result> | Promise<StepOutcome<Result>>;
 
-/** Gives a run its steps, until its share is leaving. */
+/** Gives a run its steps, until the assignment's `leaving` is aborted. */
 export type StepDriver<Result> = (run: ProcessorRun<Result>) => Promise<void>;
 
 export interface StepRules {
@@ -65,10 +65,10 @@ export interface RunSettings<Result> extends StepRules {
   onResult(result: Result): void;
 }
 
-/** Ends a drive from within a step that will not be taken, because the share is leaving. */
+/** Thrown in place of starting a step once the assignment is ending, to unwind the driver. */
 const LEFT = new Error("the processor left its partitions");
 
-/** The steps of one share. */
+/** A processor's work on one assignment: it runs steps with retries, commits them, and takes snapshots. */
 export class ProcessorRun<Result> {
   readonly assignment: Assignment;
   readonly partitions: Partitions;
@@ -80,7 +80,7 @@ export class ProcessorRun<Result> {
   private readonly halt: AbortController;
   private readonly release: () => void;
   private snapshotting: Promise<void> | undefined;
-  /** Copies of the signals' states, which are slow to ask for each step. */
+  /** These copy the two signals' `aborted`, which is too slow to read for each step. */
   private isHalted: boolean = false;
   private isLeaving: boolean = false;
 
@@ -162,7 +162,7 @@ export class ProcessorRun<Result> {
     }
   }
 
-  /** Runs a step, with its retries, and changes nothing. No other step may be using its keys. */
+  /** Runs a step with its retries, but does not apply it. No other step may be using its keys. */
   prepare(task: StepTask<Result>, failures: number = 0): Prepared<Result> {
     const wait = this.waitBeforeStep();
     if (wait !== undefined) return wait.then(() => this.prepare(task, failures));
@@ -187,7 +187,7 @@ export class ProcessorRun<Result> {
     task.applied?.(succeeded);
   }
 
-  /** Every partition has handled all up to here. With `isDue` that is worth a commit of its own. */
+  /** Notes that every partition has handled all up to `cursor`. With `isDue`, that alone is reason to commit. */
   advance(cursor: number, isDue: boolean = false): void {
     this.commits.advance(cursor);
     if (isDue) this.commits.want();
@@ -269,7 +269,7 @@ export class ProcessorRun<Result> {
     return { transaction, succeeded: false, result: undefined };
   }
 
-  /** One at a time, and for the partition that has waited with the most changes. */
+  /** Takes one snapshot at a time, for the due partition with the most changes. */
   private snapshotIfDue(): void {
     if (this.snapshotting !== undefined || this.assignment.leaving.aborted) return;
     let chosen: PartitionState | undefined;
@@ -298,7 +298,7 @@ function emitDeadLetter<Result>(
     const letter = record ? deadLetterOf(record, name, error, failures) : { key, headers, data: describe?.() ?? null };
     transaction.emit({ ...letter, book });
   } catch (refusal) {
-    // The record's own headers leave no room for the cause.
+    // The record's own headers leave no space for those that give the cause, so it goes without them.
     if (record === undefined || !hasCode(refusal, "too_large")) throw refusal;
     transaction.emit({ ...copyOf(record), book });
   }

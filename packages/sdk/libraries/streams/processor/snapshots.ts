@@ -3,7 +3,7 @@ import { isOutage } from "../../bookkeeping/retry.ts";
 import { writeSnapshot } from "../../bookkeeping/snapshot.ts";
 import type { PartitionState } from "./state.ts";
 
-/** Waiting for changes as large as the state keeps the cost of snapshots within that of the changes themselves. */
+/** A snapshot waits until the changes are as large as the state, so it never costs more than they did. */
 export function isSnapshotDue({ changedBytes, heldBytes }: PartitionState, leastBytes: number): boolean {
   return changedBytes >= Math.max(heldBytes, leastBytes);
 }
@@ -11,8 +11,9 @@ export function isSnapshotDue({ changedBytes, heldBytes }: PartitionState, least
 /**
  * Writes a snapshot while steps go on, names it in a commit, and trims what it replaces.
  *
- * Memory has every change that was committed by `after`, and the later ones are replayed over the snapshot. It may show
- * a value that is not committed yet, but the commit that names it comes after that value's, and only if that succeeded.
+ * Memory has every change that was committed by `after`, and a replay applies the later ones over the snapshot. The
+ * snapshot may hold a value that is not committed yet. That is safe, since the commit that names it is sent only after
+ * that value's commit has succeeded.
  */
 export async function takeSnapshot(
   partition: PartitionState,

@@ -1,4 +1,4 @@
-/** One partition's keyed state: whole in memory, and in a book as a snapshot and the changes since. */
+/** One partition's keyed state. All of it is in memory, and its book has a snapshot and the changes since. */
 import type { Book } from "../../../index.ts";
 import { type KeyedEntry, packEntries, unpackEntries } from "../../bookkeeping/entries.ts";
 import { type Changelog, replay, type ReplayBase } from "../../bookkeeping/replay.ts";
@@ -6,13 +6,13 @@ import { type Changelog, replay, type ReplayBase } from "../../bookkeeping/repla
 /** What a record costs a replay beyond its data, so that many small changes lead to a snapshot too. */
 const RECORD_WEIGHT_BYTES = 128;
 
-/** What each commit leaves with a partition's cursor. */
+/** What each commit stores with a partition's cursor: where its replay starts, and event time's progress. */
 export interface StateNote extends ReplayBase {
   mark?: unknown;
   fired?: number | undefined;
 }
 
-/** A book for each partition, so that a trim leaves nothing in the index. They are deleted with the control book. */
+/** Each partition has its own book, so a trim leaves nothing in the index. It is deleted with the control book. */
 export function changelogOf(controlBook: Book, partition: number): Changelog {
   const book = controlBook.tenant.book(`${controlBook.name}/$state/${partition}`);
   return { book, changesTag: "changes", snapshotTag: "snapshot" };
@@ -35,11 +35,11 @@ export async function replayEntries(
   return { changedBytes };
 }
 
-/** A key's value. A step that reads and then sets it looks it up once, since the last one found is remembered. */
+/** A key's value. The last cell found is cached, so a step that reads and then sets a key looks it up once. */
 interface Cell {
   readonly space: string;
   readonly key: string;
-  /** JSON text, so that no handler can change a value but by setting it. A deleted key's cell lasts until `takeChanges`. */
+  /** JSON text, so a handler can change it only by `set`. A deleted key keeps its cell until `takeChanges`. */
   text: string | undefined;
   isChanged: boolean;
 }
@@ -58,7 +58,7 @@ export class PartitionState {
   heldBytes: number = 0;
   changedBytes: number = 0;
   private readonly spaces: Map<string, Map<string, Cell>> = new Map();
-  /** Since `takeChanges`. */
+  /** The cells that have changed since the last `takeChanges`. */
   private readonly changed: Cell[] = [];
   private lastFound: Cell | undefined;
 
@@ -104,7 +104,7 @@ export class PartitionState {
     for (const { key, text } of this.spaces.get(space)?.values() ?? []) if (text !== undefined) yield [key, text];
   }
 
-  /** Gives the length of the change not yet taken that this one replaces, or 0. */
+  /** Sets or deletes a key. Gives the length of the uncommitted change that this one replaces, or 0. */
   put(space: string, key: string, text: string | undefined): number {
     const cell = this.cell(space, key);
     const replaced = cell.isChanged ? key.length + (cell.text?.length ?? 0) : 0;
@@ -122,8 +122,9 @@ export class PartitionState {
   }
 
   /**
-   * Every entry, while steps go on. A key that changes meanwhile may show either value, or none, since its change is
-   * replayed over the snapshot. A map yields its older keys first, so the count stops new ones from prolonging this.
+   * Yields every entry, while steps go on. A key that changes meanwhile may show either value, or none, since its
+   * change is replayed over the snapshot. A map yields older keys first, so the count keeps new ones from prolonging
+   * the loop.
    */
   *everything(): Generator<KeyedEntry, void> {
     for (const cells of this.spaces.values()) {

@@ -13,7 +13,7 @@ export class KeyState<Value> {
     this.#transaction = transaction;
   }
 
-  /** Gives a copy, at once: to change the state, `set` it. */
+  /** Gives a copy of the state, synchronously. To change the state, call `set`. */
   get(): Value | undefined {
     return this.#transaction.get(USER_SPACE, this.#key()) as Value | undefined;
   }

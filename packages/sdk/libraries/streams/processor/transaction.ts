@@ -4,14 +4,14 @@ import { type KeyedEntry, MAX_ENTRY_BYTES } from "../../bookkeeping/entries.ts";
 import { type CheckedOutput, copyOutput, type Output, weighOutput } from "./output.ts";
 import type { PartitionState } from "./state.ts";
 
-/** What one commit carries. The rest of an append's limits is for cursors, notes and the framing of changes. */
+/** The most that one commit carries. The rest of an append's limits is for cursors, notes and framing. */
 export const MAX_COMMIT_OUTPUTS: number = 8000;
 export const MAX_COMMIT_BYTES: number = 6 * 1024 * 1024;
 
-/** Past this many writes, a transaction finds its own by a map. */
+/** Past this many writes, a transaction looks its own writes up in a map instead of scanning them. */
 const FEW_WRITES = 8;
 const ENTRY_FRAMING_BYTES = 12;
-/** Shared, and never added to: see `extended`. */
+/** An empty list that all transactions share. Nothing is ever added to it: see `extended`. */
 const NONE: never[] = [];
 
 export interface TransactionContext {
@@ -28,7 +28,7 @@ export class StepTransaction {
   outputs: CheckedOutput[] = NONE;
   /** A bound on what the writes and outputs add to an append. */
   bytes: number = 0;
-  /** The handler's. A time limit replaces it. */
+  /** The signal that the handler sees. With a time limit, it is replaced by one that also aborts at the limit. */
   signal: AbortSignal;
   private readonly context: TransactionContext;
   private byKey: Map<string, KeyedEntry> | undefined;
@@ -105,7 +105,7 @@ export class StepTransaction {
   }
 }
 
-/** Most steps have one item, and the first `push` would make room for seventeen. */
+/** Adds an item. Most steps have one, and a `push` on an empty array would allocate space for seventeen. */
 function extended<Item>(list: Item[], item: Item): Item[] {
   if (list.length === 0) return [item];
   list.push(item);

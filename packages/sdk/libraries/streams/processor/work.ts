@@ -11,7 +11,7 @@ const RECOVERIES = 16;
 
 type Plan<Result> = Omit<RunSettings<Result>, "controlBook" | "outputBooks" | "origin">;
 
-/** What one worker does with each of its shares: recover the state that it lacks, then run. */
+/** A worker's work on each of its assignments: recover the partitions that it lacks, then run steps. */
 export function processorWork<Result>(plan: Plan<Result>, drive: StepDriver<Result>): AssignmentWork {
   const { control, stop } = plan;
   const outputBooks = new OutputBooks(control.tenant, stop);
@@ -38,7 +38,7 @@ export function processorWork<Result>(plan: Plan<Result>, drive: StepDriver<Resu
   };
 }
 
-/** The state in a worker's memory. Between shares it is just what was committed, and is good while the term lasts. */
+/** The partitions in a worker's memory. Between assignments each is as committed, and valid while its term lasts. */
 class HeldState {
   private readonly held: Map<number, { term: number; state: PartitionState }> = new Map();
 
@@ -53,7 +53,7 @@ class HeldState {
         held.set(index, { term, state });
       }
     };
-    // All must have ended before the next share looks at what is held.
+    // Even after a failure, every recovery must end before the next assignment looks at what is held.
     const outcomes = await Promise.allSettled(Array.from({ length: RECOVERIES }, recoverSome));
     for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
     return new Map([...terms.keys()].map((index) => [index, held.get(index)!.state]));

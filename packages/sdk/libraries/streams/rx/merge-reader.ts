@@ -7,7 +7,7 @@ export type Pages<Data> = {
 
 /** One input of a merge. It holds a page at most, and asks for the next only when that has been taken. */
 export class MergeReader<Data> {
-  /** Every match up to here has arrived. */
+  /** Every matching record up to here has arrived. */
   cursor: number;
   position: number = 0;
   isOver: boolean = false;
@@ -17,7 +17,7 @@ export class MergeReader<Data> {
   private readonly pages: AsyncGenerator<RecordPage<Data>, void>;
   private readonly changed: () => void;
   private held: LogRecord<Data>[] = [];
-  /** Whether a page is sure to come without our asking. The first one is. */
+  /** Whether a page is sure to come without a probe, as the first page is. */
   private expectsPage: boolean = true;
   private isPulling: boolean = false;
   private isProbing: boolean = false;
@@ -44,7 +44,7 @@ export class MergeReader<Data> {
     return this.held.splice(0, count < 0 ? this.held.length : count);
   }
 
-  /** Sees to it that the cursor moves on, and promptly as far as `wanted`, where other inputs have records waiting. */
+  /** Asks for the next page. It also probes if the cursor is short of `wanted`, where other inputs have records. */
   fill(wanted: number): void {
     if (this.held.length > 0 || this.isOver) return;
     if (!this.isPulling) void this.pull();
@@ -69,13 +69,13 @@ export class MergeReader<Data> {
     this.changed();
   }
 
-  /** An idle subscription tells its cursor only every few seconds, but a read at a position answers at once. */
+  /** An idle subscription reports its cursor only every few seconds, but a read at a position answers at once. */
   private async probe(position: number): Promise<void> {
     this.isProbing = true;
     try {
       this.accept(await this.source.page({ ...this.selection, after: this.cursor, limit: 1, position }));
     } catch {
-      // The subscription outlasts an outage, and meets any lasting fault itself.
+      // Leave it to the subscription, which retries through an outage, and reports any lasting error itself.
       this.expectsPage = true;
     }
     this.isProbing = false;

@@ -8,7 +8,7 @@ import { MergeReader, type Pages } from "./merge-reader.ts";
 type Share = Pick<Filter, "tag" | "partition" | "shard" | "bookPrefix">;
 type MergeSource<Data> = Book<Data, never> | (unknown extends Data ? Tenant : never);
 
-/** A book or a tenant, or a share of one. */
+/** A book or a tenant, or a filtered part of one. */
 export type MergeInput<Data = unknown> = MergeSource<Data> | ({ source: MergeSource<Data> } & Share);
 
 export type MergeOptions = Pick<Selection, "after" | "before" | "since" | "onTrimmed" | "trimsAfter" | "signal">;
@@ -16,7 +16,7 @@ export type MergeOptions = Pick<Selection, "after" | "before" | "since" | "onTri
 const INPUT_FIELDS = ["source", "tag", "partition", "shard", "bookPrefix"];
 const MERGE_FIELDS = ["after", "before", "since", "onTrimmed", "trimsAfter", "signal"];
 
-/** The records of one tenant's inputs in the total order, without end. One that several inputs have comes once. */
+/** Follows inputs of one tenant, and emits their records in the log's order. A record in several inputs comes once. */
 export function mergeOrdered<Data = unknown>(
   inputs: readonly MergeInput<Data>[],
   options: MergeOptions = {},
@@ -30,7 +30,7 @@ export function mergeOrdered<Data = unknown>(
   });
 }
 
-/** As `mergeOrdered`, a page at a time and at the pace of its loop: up to the present end, or with `follow`, for ever. */
+/** As `mergeOrdered`, but a page at a time as the caller asks. It stops at the present end, unless `follow` is set. */
 export async function* mergePages<Data = unknown>(
   inputs: readonly MergeInput<Data>[],
   options: MergeOptions & Pick<ReadOptions, "follow"> = {},
@@ -70,7 +70,7 @@ export async function* mergePages<Data = unknown>(
   }
 }
 
-/** All that no input can still come before. */
+/** Takes the records up to the lowest cursor, since no input can still bring an earlier one. */
 function takePage<Data>(readers: MergeReader<Data>[]): RecordPage<Data> {
   const cursor = Math.min(...readers.map((reader) => reader.cursor));
   const position = Math.max(...readers.map((reader) => reader.position));
@@ -82,7 +82,7 @@ function takePage<Data>(readers: MergeReader<Data>[]): RecordPage<Data> {
   return { records, cursor, position, more: readers.some((reader) => reader.hasMore) };
 }
 
-/** One end for all, or an input that ended early would leave a gap in the order. */
+/** Picks one end for all inputs, or an input that ended early would leave a gap in the order. */
 async function presentEnd<Data>(
   selected: { source: Pages<Data> }[],
   { before = Infinity, signal }: MergeOptions,

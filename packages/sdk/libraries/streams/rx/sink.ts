@@ -12,7 +12,7 @@ export interface SinkOptions<Item = unknown> extends Abortable {
   onOverflow?: ((item: Item) => void) | undefined;
 }
 
-/** Each item is one append: a record, or several that stand or fall together. */
+/** Each item is one atomic append, of a record or an array of records. */
 export type Sink<Item> = (source: Observable<Item> | Iterable<Item> | AsyncIterable<Item>) => Observable<Appended>;
 
 type OneOrMore<Item> = Item | readonly Item[];
@@ -112,7 +112,7 @@ class SinkSubscription<Item> {
   private append(item: Item): void {
     this.pending++;
     const appended = this.target.append(item);
-    // The source stops at once, though the failure is reported in its turn.
+    // The source stops at once, though the error is emitted only after the earlier appends' results.
     appended.catch(() => this.stop());
     this.reported = this.reported
       .then(() => appended)
