@@ -2,12 +2,6 @@
 export type { RetryOptions } from "../bookkeeping/retry.ts";
 export type { Call, Handler, Handlers, HeldLock, Step } from "./call.ts";
 export { type Failure, FunctionError } from "./failure.ts";
-export {
-  functions,
-  type Functions,
-  type FunctionsOptions,
-  type StartOptions,
-  type Status,
-  type StatusOptions,
-} from "./functions.ts";
+export { functions } from "./functions.ts";
+export type { Functions, FunctionsOptions, StartOptions, Status, StatusOptions } from "./functions.ts";
 export type { ServeOptions, Worker } from "./worker.ts";

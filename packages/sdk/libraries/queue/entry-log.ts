@@ -102,7 +102,7 @@ export class EntryLog {
     const { signal } = this;
     await this.changes.until(() => this.state.position >= seq || !this.isFollowing, signal);
     while (this.state.position < seq) {
-      await (this.catchingUp ??= this.persist(signal, () => this.read(false, signal))
+      await (this.catchingUp ??= this.retried(signal, () => this.read(false, signal))
         .catch(this.onFailure)
         .finally(() => (this.catchingUp = undefined)));
       signal.throwIfAborted();
@@ -165,7 +165,7 @@ export class EntryLog {
       try {
         for await (const page of this.book.pages({ tag: ENTRY_TAG, after: this.state.position, follow, signal })) {
           // Either this handle or the entry's writer has missed a deletion of the queue.
-          if (page.records.some((record) => !this.entryOf(record))) await this.persist(signal, () => this.checkSame());
+          if (page.records.some((record) => !this.entryOf(record))) await this.retried(signal, () => this.checkSame());
           for (const record of page.records) if (record.seq > this.state.position) this.apply(this.state, record);
           this.state.position = Math.max(this.state.position, page.cursor);
           this.changes.notify();
@@ -174,12 +174,12 @@ export class EntryLog {
       } catch (error) {
         if (!hasCode(error, "trimmed")) throw error;
       }
-      await this.persist(signal, () => this.load());
+      await this.retried(signal, () => this.load());
     }
   }
 
   /** Retries through an outage. A closing client gives the same errors, and those are not retried. */
-  private persist(signal: AbortSignal, attempt: () => Promise<void>): Promise<void> {
+  private retried(signal: AbortSignal, attempt: () => Promise<void>): Promise<void> {
     return retryOutages(signal, attempt, (error) => isOutage(error) && !this.book.tenant.closing.aborted);
   }
 

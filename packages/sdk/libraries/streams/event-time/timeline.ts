@@ -6,9 +6,9 @@ import { NO_PROGRESS, type TimeProgress, watermarkAt, watermarkOf } from "./wate
 /** A watermark and its timers. It covers all of a worker's partitions, or one with `watermark: "partition"`. */
 export class Timeline {
   readonly timers: TimerQueue;
+  progress: TimeProgress;
   /** Runs ahead of `progress` during a silence. That lead is not stored, but each partition's `fired` is. */
   watermark: number;
-  private current: TimeProgress;
   /** Lowest cursor first. */
   private readonly partitions: { state: PartitionState; cursor: number }[];
 
@@ -16,15 +16,11 @@ export class Timeline {
   constructor(states: readonly PartitionState[], cursors: ReadonlyMap<number, number>, seriesOf: SeriesOf | undefined) {
     const partitions = states.map((state) => ({ state, cursor: cursors.get(state.index)! }));
     this.partitions = partitions.toSorted((a, b) => a.cursor - b.cursor);
-    this.current = (this.partitions[0]?.state.mark as TimeProgress | undefined) ?? NO_PROGRESS;
-    this.watermark = watermarkOf(this.current);
+    this.progress = (this.partitions[0]?.state.mark as TimeProgress | undefined) ?? NO_PROGRESS;
+    this.watermark = watermarkOf(this.progress);
     this.timers = new TimerQueue(seriesOf);
     const stored = states.flatMap((state) => [...storedTimers(state)]);
     for (const timer of stored.toSorted(compareTimers)) this.timers.set(timer);
-  }
-
-  get progress(): TimeProgress {
-    return this.current;
   }
 
   get due(): QueuedTimer | undefined {
@@ -33,20 +29,20 @@ export class Timeline {
   }
 
   moveTo(progress: TimeProgress): void {
-    this.current = progress;
+    this.progress = progress;
     this.watermark = Math.max(this.watermark, watermarkOf(progress));
   }
 
   /** Advances the watermark in a silence. Every record before `logTime` must have been read. */
   waitUntil(idleMs: number | undefined, logTime: number): void {
-    this.watermark = Math.max(this.watermark, watermarkAt(idleMs, this.current, logTime));
+    this.watermark = Math.max(this.watermark, watermarkAt(idleMs, this.progress, logTime));
   }
 
   /** Marks the progress for a commit at `seq`. A partition whose cursor is further on keeps its own. */
   save(seq: number): void {
     for (const { state, cursor } of this.partitions) {
       if (cursor > seq) break;
-      state.mark = this.current;
+      state.mark = this.progress;
     }
   }
 }

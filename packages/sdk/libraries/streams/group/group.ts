@@ -5,12 +5,12 @@ import { ensureBook } from "../../bookkeeping/books.ts";
 import { checkDuration } from "../../bookkeeping/checks.ts";
 import { DEFAULT_LEASE_MS, STOP_TIMEOUT_MS } from "../../bookkeeping/leases.ts";
 import { type Retry, retryOf, type RetryOptions, retryOutages } from "../../bookkeeping/retry.ts";
-import { Consumer } from "../membership/consumer.ts";
+import { Consumer, CONSUMER_FIELDS } from "../membership/consumer.ts";
 import { ControlBook } from "../membership/control-book.ts";
-import { checkedSource, Control, CONTROL_FIELDS, selectionOf } from "../membership/control.ts";
+import { checkedSource, Control, selectionOf } from "../membership/control.ts";
 import type { ControlOptions, ControlSettings } from "../membership/control.ts";
 import { checkDeadLetter } from "../membership/dead-letters.ts";
-import { MEMBER_FIELDS, type MemberOptions } from "../membership/member.ts";
+import type { MemberOptions } from "../membership/member.ts";
 import { deferringDecodeErrors } from "../membership/undecodable.ts";
 import { type BatchHandler, type BatchOptions, BatchRunner } from "./batch-runner.ts";
 import { delivering, type Delivery, type DeliveryOptions, DeliveryRunner } from "./delivery-runner.ts";
@@ -37,15 +37,7 @@ export interface RewindOptions extends Abortable {
   since?: Date | string | number | undefined;
 }
 
-const GROUP_FIELDS = [
-  ...CONTROL_FIELDS,
-  ...MEMBER_FIELDS,
-  "concurrency",
-  "commitMs",
-  "retry",
-  "timeoutMs",
-  "deadLetter",
-];
+const GROUP_FIELDS = [...CONSUMER_FIELDS, "concurrency", "commitMs", "retry", "timeoutMs", "deadLetter"];
 
 /** A handle on a consumer group. */
 export class ConsumerGroup<Data = unknown> extends Consumer<Data> {

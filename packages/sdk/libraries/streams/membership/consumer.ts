@@ -7,6 +7,10 @@ import type { Control } from "./control.ts";
 import { describe, type GroupDescription } from "./describe.ts";
 import { type AssignmentWork, checkMemberOptions, type MemberOptions, runMember } from "./member.ts";
 
+const CONTROL_FIELDS = ["partitions", "tag", "bookPrefix", "onTrimmed"];
+/** The fields of `ControlOptions` and `MemberOptions`. */
+export const CONSUMER_FIELDS: readonly string[] = [...CONTROL_FIELDS, "leaseMs", "member", "signal"];
+
 /** The base of the handles on groups and on processors. Making a handle sends no request. */
 export abstract class Consumer<Data> implements AsyncDisposable {
   readonly name: string;

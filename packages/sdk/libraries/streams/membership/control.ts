@@ -41,7 +41,6 @@ export interface ControlSettings {
   fixed?: Record<string, unknown> | undefined;
 }
 
-export const CONTROL_FIELDS: readonly string[] = ["partitions", "tag", "bookPrefix", "onTrimmed"];
 /** The most books that one processor reads. Each one's event time is stored in every cursor's note, which is small. */
 export const MAX_BOOKS: number = 8;
 const DEFAULT_PARTITIONS = 16;

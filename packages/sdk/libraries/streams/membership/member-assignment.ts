@@ -32,6 +32,8 @@ export class MemberAssignment implements Assignment {
   private readonly basis: number;
   private readonly leavingController: AbortController = new AbortController();
   private readonly lostController: AbortController = new AbortController();
+  readonly leaving: AbortSignal = this.leavingController.signal;
+  readonly lost: AbortSignal = this.lostController.signal;
   private sliceEndsAtMs: number = 0;
   private nextSlice: Promise<void> | undefined;
   private commits: Promise<unknown> = Promise.resolve();
@@ -56,14 +58,6 @@ export class MemberAssignment implements Assignment {
       this.cursors.set(partition, cursor);
       if (note !== undefined) this.notes.set(partition, structuredClone(note));
     }
-  }
-
-  get leaving(): AbortSignal {
-    return this.leavingController.signal;
-  }
-
-  get lost(): AbortSignal {
-    return this.lostController.signal;
   }
 
   leave(): void {

@@ -25,8 +25,6 @@ export interface MemberOptions {
 /** Must return once `leaving` is aborted. An error that it throws stops the member, unless the assignment is lost. */
 export type AssignmentWork = (assignment: Assignment) => Promise<void>;
 
-export const MEMBER_FIELDS: readonly string[] = ["leaseMs", "member", "signal"];
-
 export function checkMemberOptions({ leaseMs, member, signal }: MemberOptions): void {
   checkDuration("leaseMs", leaseMs, MIN_LEASE_MS);
   if (member !== undefined) checkName("label", "member", member);

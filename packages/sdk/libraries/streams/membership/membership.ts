@@ -13,19 +13,15 @@ const LATENESS = 1.5;
 
 export class Membership {
   readonly id: string;
+  /** Until this time, no other member can have found this one's lease expired. */
+  leaseEndsAtMs: number = 0;
   private readonly leaseMs: number;
   private readonly leases: LeaseTracker = new LeaseTracker();
-  private safeUntilMs: number = 0;
   private commits: number = 0;
 
   constructor(id: string, leaseMs: number) {
     this.id = id;
     this.leaseMs = leaseMs;
-  }
-
-  /** Until this time, no other member can have found this one's lease expired. */
-  get leaseEndsAtMs(): number {
-    return this.safeUntilMs;
   }
 
   /** The shortest lease sets everyone's pace, since a member needs its own beats to tell silence from an outage. */
@@ -44,7 +40,7 @@ export class Membership {
 
   /** Call when the state includes a beat of this member's, and so includes any eviction from before it. */
   beatCameBack(state: GroupState, sentAtMs: number, nowMs: number): void {
-    this.safeUntilMs = sentAtMs + this.leaseMs;
+    this.leaseEndsAtMs = sentAtMs + this.leaseMs;
     this.leases.inTouch(nowMs, LATENESS * this.beatEveryMs(state));
   }
 

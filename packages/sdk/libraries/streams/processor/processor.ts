@@ -3,10 +3,10 @@ import type { Abortable, Book, Tenant } from "../../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../../internal.ts";
 import { checkDuration } from "../../bookkeeping/checks.ts";
 import { retryOf, type RetryOptions } from "../../bookkeeping/retry.ts";
-import { Consumer } from "../membership/consumer.ts";
-import { checkedSource, Control, CONTROL_FIELDS, type ControlOptions } from "../membership/control.ts";
+import { Consumer, CONSUMER_FIELDS } from "../membership/consumer.ts";
+import { checkedSource, Control, type ControlOptions } from "../membership/control.ts";
 import { checkDeadLetter } from "../membership/dead-letters.ts";
-import { MEMBER_FIELDS, type MemberOptions } from "../membership/member.ts";
+import type { MemberOptions } from "../membership/member.ts";
 import { decoded, deferringDecodeErrors } from "../membership/undecodable.ts";
 import { lookUp } from "./lookup.ts";
 import { checkOutputBook } from "./output.ts";
@@ -32,8 +32,7 @@ export interface ProcessorOptions extends EngineOptions {
 }
 
 export const ENGINE_FIELDS: readonly string[] = [
-  ...CONTROL_FIELDS,
-  ...MEMBER_FIELDS,
+  ...CONSUMER_FIELDS,
   "retry",
   "timeoutMs",
   "deadLetter",
