@@ -11,7 +11,7 @@ const FORMAT = 1;
 const PART_BYTES = 256 * 1024;
 
 /** The most that an entry's space, key and value may take together. */
-export const MAX_ENTRY_BYTES: number = MAX_DATA_BYTES - 16;
+export const MAX_KEYED_BYTES: number = MAX_DATA_BYTES - 16;
 
 export type KeyedEntry = [space: string, key: string, text: string | undefined];
 

@@ -1,7 +1,7 @@
 import { Observable } from "rxjs";
 import { linkedAbort } from "../../../primitives/abort.ts";
 
-/** Runs `produce` for each subscription. Unsubscribing aborts its signal, and so does any of `stops`, which completes. */
+/** Runs `produce` for each subscription. Unsubscribing aborts its signal. So does any of `stops`, with no error. */
 export function abortableObservable<Value>(
   stops: () => (AbortSignal | undefined)[],
   produce: (emit: (value: Value) => void, signal: AbortSignal) => Promise<void>,

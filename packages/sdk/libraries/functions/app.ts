@@ -7,7 +7,7 @@ import { type Queue, queue } from "../queue/index.ts";
 import { EndSubscription } from "./end-subscription.ts";
 import { FUNCTIONS_FORMAT, tagsOf } from "./records.ts";
 import type { AppRecord, Dispatch, StartEntry, TenantRecord } from "./records.ts";
-import { asLogged, canonicalText, checkLabel, digestOf } from "./values.ts";
+import { asLogged, canonicalText, checkLabel, inputDigestOf } from "./values.ts";
 
 export type StartRequest = Pick<StartEntry, "id" | "function" | "book" | "input" | "parent">;
 
@@ -79,7 +79,7 @@ export class App {
     const text = canonicalText(input);
     const run = randomId();
     const startedAt = new Date().toISOString();
-    const start: StartEntry = { type: "start", ...request, input, run, digest: digestOf(text), startedAt };
+    const start: StartEntry = { type: "start", ...request, input, run, digest: inputDigestOf(text), startedAt };
     const isSmall = text.length <= MAX_DISPATCHED_INPUT_LENGTH;
     const message = await this.dispatch(name, { id, run, ticket: run, start: isSmall ? start : undefined });
     return { start, records: [this.record(start), message] };

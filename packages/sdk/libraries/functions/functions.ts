@@ -10,7 +10,7 @@ import { type Failure, FunctionError } from "./failure.ts";
 import { idTag, runTag, storedIn, ticketTag } from "./records.ts";
 import type { EndEntry, Handoff, InvocationHeader, StartEntry, TenantRecord } from "./records.ts";
 import { asLogged, checkLabel } from "./values.ts";
-import { serve, type ServeOptions, type Worker } from "./worker.ts";
+import { type ServeOptions, startWorker, type Worker } from "./worker.ts";
 
 export interface FunctionsOptions {
   /** How long this handle's workers keep a finished invocation, and so its id. 86,400 by default. */
@@ -67,7 +67,7 @@ export class Functions {
 
   /** Runs these functions in this process, until the worker or the client is closed. */
   serve(handlers: Handlers, options: ServeOptions = {}): Promise<Worker> {
-    return serve(this.app, handlers, options, this.keepMs);
+    return startWorker(this.app, handlers, options, this.keepMs);
   }
 
   /** Resolves once the invocation is durable. It runs when a worker serves its function. */

@@ -96,8 +96,7 @@ export class Journal {
       this.apply(entry, last);
     };
     return new Promise((resolve) => {
-      const hold = (release: () => void): void =>
-        resolve({ record, condition: this.condition(), committed, release: release });
+      const hold = (release: () => void): void => resolve({ record, condition: this.condition(), committed, release });
       void this.serially(() => new Promise(hold));
     });
   }

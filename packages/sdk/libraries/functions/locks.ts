@@ -42,13 +42,9 @@ export async function releaseLock(run: InvocationRun, operation: CallOperation, 
   await run.log(operation, {});
 }
 
-async function readLock(
-  { worker, signal }: InvocationRun,
-  name: string,
-): Promise<{ lock: LockRecord | undefined; position: number }> {
-  const { records, position } = await retryTransient(signal, () =>
-    worker.app.book.latest({ tags: [lockTag(name)], signal }),
-  );
+async function readLock(run: InvocationRun, name: string): Promise<{ lock: LockRecord | undefined; position: number }> {
+  const options = { tags: [lockTag(name)], signal: run.signal };
+  const { records, position } = await retryTransient(run.signal, () => run.worker.app.book.latest(options));
   return { lock: records[0] && storedIn<LockRecord>(records[0]), position };
 }
 

@@ -28,7 +28,7 @@ export function canonicalText(value: unknown): string {
 }
 
 /** A hash of the input, to catch an id reused by mistake. It need not be secure: a forger could write the book. */
-export function digestOf(text: string): string {
+export function inputDigestOf(text: string): string {
   let high = 1;
   let low = 1;
   for (let at = 0; at < text.length; at++) {

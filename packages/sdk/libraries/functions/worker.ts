@@ -61,7 +61,12 @@ const MAX_WAITING_RUNS = 10_000;
 const POP_WAIT_MS = 60_000;
 const HANDOVER_TIMEOUT_MS = 3000;
 
-export async function serve(app: App, handlers: Handlers, options: ServeOptions, keepMs: number): Promise<Worker> {
+export async function startWorker(
+  app: App,
+  handlers: Handlers,
+  options: ServeOptions,
+  keepMs: number,
+): Promise<Worker> {
   checkArguments(handlers, options);
   options.signal?.throwIfAborted();
   app.forgetBooks();

@@ -13,7 +13,7 @@ const MAX_ENTRY_ACTIONS = 512;
 const MAX_REASON_LENGTH = 300;
 const MAX_ENTRIES_IN_FLIGHT = 4;
 
-export function reasonOf(cause: unknown): string {
+export function reasonText(cause: unknown): string {
   const text = cause instanceof Error ? cause.message : typeof cause === "string" ? cause : "it failed";
   return text.slice(0, MAX_REASON_LENGTH).toWellFormed();
 }

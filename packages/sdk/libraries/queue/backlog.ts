@@ -1,6 +1,6 @@
 import { MAX_COUNTED_RECORDS } from "../../internal.ts";
-import type { BodyCache } from "./body-cache.ts";
 import type { EntryLog } from "./entry-log.ts";
+import type { MessageBodies } from "./message-bodies.ts";
 import { type Admission, ALL_LANES, arrivalOf, type ClaimEntry, DELAYED_LANE, ENTRY_TAG, pushTag } from "./records.ts";
 
 export type ClaimPlan = Pick<ClaimEntry, "admissions" | "prefer">;
@@ -22,7 +22,7 @@ export class Backlog {
   private readonly lasts: number[] = ALL_LANES.map(() => 0);
   private position: number = 0;
   private readonly log: EntryLog;
-  private readonly bodies: BodyCache;
+  private readonly bodies: MessageBodies;
   /**
    * The lanes in use that belong to no sub-queue: the delayed lane, and any that a stale handle still pushes to,
    * because an earlier queue of this name had more sub-queues.
@@ -34,7 +34,7 @@ export class Backlog {
   /** Set if the last read gave only delayed pushes. The next then reads the most that it can, to get past them. */
   private isAmongDelayed: boolean = false;
 
-  constructor(log: EntryLog, bodies: BodyCache) {
+  constructor(log: EntryLog, bodies: MessageBodies) {
     this.log = log;
     this.bodies = bodies;
   }

@@ -4,8 +4,8 @@ import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
 import { isConflict } from "../bookkeeping/retry.ts";
 import { writeSnapshot } from "../bookkeeping/snapshot.ts";
 import type { Backlog } from "./backlog.ts";
-import type { BodyCache } from "./body-cache.ts";
 import type { EntryLog } from "./entry-log.ts";
+import type { MessageBodies } from "./message-bodies.ts";
 import { packState } from "./packing.ts";
 import { BASE_TAG, delayedTag, ENTRY_TAG, KEPT_TAG, PUSH_HEADERS, pushTag, SNAPSHOT_TAG } from "./records.ts";
 import { dataTagOf, type MessageSlot } from "./state.ts";
@@ -30,7 +30,7 @@ const MOVES_A_TRIM = 8;
 export class QueueCompactor {
   private readonly log: EntryLog;
   private readonly backlog: Backlog;
-  private readonly bodies: BodyCache;
+  private readonly bodies: MessageBodies;
   /** Scales this handle's thresholds, so that handles seldom compact at the same time. */
   private readonly jitter: number = 1 + Math.random() / 2;
   private running: Promise<void> | undefined;
@@ -39,7 +39,7 @@ export class QueueCompactor {
   /** Whether this handle has written an entry since the queue last fell quiet. */
   private hasWritten: boolean = false;
 
-  constructor(log: EntryLog, backlog: Backlog, bodies: BodyCache) {
+  constructor(log: EntryLog, backlog: Backlog, bodies: MessageBodies) {
     this.log = log;
     this.backlog = backlog;
     this.bodies = bodies;

@@ -1,9 +1,9 @@
 import { hasCode } from "../bookkeeping/retry.ts";
 import { ActionWriter } from "./action-writer.ts";
 import { Backlog } from "./backlog.ts";
-import { BodyCache } from "./body-cache.ts";
 import { QueueCompactor } from "./compactor.ts";
 import { EntryLog } from "./entry-log.ts";
+import { MessageBodies } from "./message-bodies.ts";
 import { Popper } from "./popper.ts";
 import type { QueueBook } from "./queue-book.ts";
 import type { QueueSettings } from "./records.ts";
@@ -11,7 +11,7 @@ import type { QueueSettings } from "./records.ts";
 /** The parts that a handle needs for all but pushing. While idle, it has no timer or subscription. */
 export class QueueEngine {
   readonly log: EntryLog;
-  readonly bodies: BodyCache;
+  readonly bodies: MessageBodies;
   readonly backlog: Backlog;
   readonly actions: ActionWriter;
   readonly popper: Popper;
@@ -20,7 +20,7 @@ export class QueueEngine {
 
   private constructor(queueBook: QueueBook, settings: QueueSettings) {
     this.log = new EntryLog(queueBook, settings, this.lifetime.signal);
-    this.bodies = new BodyCache(this.log);
+    this.bodies = new MessageBodies(this.log);
     this.backlog = new Backlog(this.log, this.bodies);
     this.actions = new ActionWriter(this.log);
     this.popper = new Popper(this.log, this.backlog, this.bodies, this.actions);

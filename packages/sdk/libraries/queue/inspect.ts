@@ -1,7 +1,7 @@
 import type { Codec } from "../../index.ts";
-import { decodeBody } from "./body-cache.ts";
 import { batchesOf } from "./compactor.ts";
 import type { QueueEngine } from "./engine.ts";
+import { decodeBody } from "./message-bodies.ts";
 import { arrivalOf, delayedTag } from "./records.ts";
 import type { MessageSlot } from "./state.ts";
 

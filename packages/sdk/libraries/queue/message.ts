@@ -1,6 +1,6 @@
 import { checkFields, checkInteger, checkText } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
-import { reasonOf } from "./action-writer.ts";
+import { reasonText } from "./action-writer.ts";
 import type { ClaimedMessage } from "./popper.ts";
 import type { QueueAction } from "./records.ts";
 
@@ -50,7 +50,7 @@ export function messageOf<Data>(
       const { delayMs = 0, reason = "it was refused with nack" } = options;
       checkInteger("delayMs", delayMs, 0);
       checkText("reason", reason);
-      return send(["nack", id, claim, delayMs, reasonOf(reason)]);
+      return send(["nack", id, claim, delayMs, reasonText(reason)]);
     },
     async extend(ms = visibilityMs) {
       checkDuration("visibilityMs", ms, 1);

@@ -1,7 +1,7 @@
 import type { Abortable, Codec } from "../../index.ts";
 import { checkFields, checkInteger, invalid } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
-import { MAX_PARTITIONS } from "./records.ts";
+import { MAX_SUB_QUEUES } from "./records.ts";
 
 export interface QueueOptions<Data> {
   /** The number of sub-queues, fixed when the queue is made. 16 by default. */
@@ -29,7 +29,7 @@ export function checkQueueOptions(options: QueueOptions<unknown>): void {
   checkFields("options", options, ["partitions", "maxAttempts", "visibilityMs", "codec"]);
   const { partitions, maxAttempts, visibilityMs, codec } = options;
   checkInteger("partitions", partitions, 1);
-  if ((partitions ?? 0) > MAX_PARTITIONS) throw invalid("partitions", `must be at most ${MAX_PARTITIONS}`);
+  if ((partitions ?? 0) > MAX_SUB_QUEUES) throw invalid("partitions", `must be at most ${MAX_SUB_QUEUES}`);
   if (maxAttempts !== Infinity) checkInteger("maxAttempts", maxAttempts, 1);
   checkDuration("visibilityMs", visibilityMs, 1);
   if (codec !== undefined && (typeof codec?.encode !== "function" || typeof codec.decode !== "function")) {

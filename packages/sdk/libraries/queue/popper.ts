@@ -2,8 +2,8 @@ import { abortable, linkedAbort } from "../../../primitives/abort.ts";
 import { retryOutages } from "../bookkeeping/retry.ts";
 import type { ActionWriter } from "./action-writer.ts";
 import type { Backlog } from "./backlog.ts";
-import type { BodyCache, MessageBody } from "./body-cache.ts";
 import type { EntryLog } from "./entry-log.ts";
+import type { MessageBodies, MessageBody } from "./message-bodies.ts";
 
 /** A message that a claim was given. */
 export interface ClaimedMessage {
@@ -41,14 +41,14 @@ const MAX_IDLE_WAIT_MS = 60_000;
 export class Popper {
   private readonly log: EntryLog;
   private readonly backlog: Backlog;
-  private readonly bodies: BodyCache;
+  private readonly bodies: MessageBodies;
   private readonly actions: ActionWriter;
   private readonly waiters: Set<Waiter> = new Set();
   private serving: Promise<void> | undefined;
   private watching: AbortController | undefined;
   private shouldLook: boolean = false;
 
-  constructor(log: EntryLog, backlog: Backlog, bodies: BodyCache, actions: ActionWriter) {
+  constructor(log: EntryLog, backlog: Backlog, bodies: MessageBodies, actions: ActionWriter) {
     this.log = log;
     this.backlog = backlog;
     this.bodies = bodies;

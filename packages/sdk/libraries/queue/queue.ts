@@ -4,10 +4,10 @@ import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { CompactingWriter, warnCompactionFailed } from "../bookkeeping/compaction.ts";
 import { hasCode } from "../bookkeeping/retry.ts";
-import { reasonOf } from "./action-writer.ts";
-import { decodeBody } from "./body-cache.ts";
+import { reasonText } from "./action-writer.ts";
 import { QueueEngine } from "./engine.ts";
 import { type DeadLetter, deadLettersOf, deadSlots, type Depth, depthOf } from "./inspect.ts";
+import { decodeBody } from "./message-bodies.ts";
 import { type Message, messageOf } from "./message.ts";
 import { checkQueueOptions, checkSignal, type PopOptions, type PushOptions, type QueueOptions } from "./options.ts";
 import type { ClaimedMessage } from "./popper.ts";
@@ -188,7 +188,7 @@ export class Queue<Data = unknown> {
       message.data = decodeBody(body.data, this.codec);
       return true;
     } catch (error) {
-      await this.send(["bury", id, claim, reasonOf(error)]);
+      await this.send(["bury", id, claim, reasonText(error)]);
       return false;
     }
   }

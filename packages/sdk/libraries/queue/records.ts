@@ -11,13 +11,13 @@ export const SNAPSHOT_TAG: string = "snapshot";
 /** The tag of old messages' copies, which compaction makes so that it can trim the originals. */
 export const KEPT_TAG: string = "kept";
 
-export const MAX_PARTITIONS: number = 256;
+export const MAX_SUB_QUEUES: number = 256;
 
 /**
  * A lane is the pushes under one tag, which are admitted in order. Sub-queue N reads lane N. Delayed pushes with no key
  * go to this extra lane, so that no ready message waits behind them.
  */
-export const DELAYED_LANE: number = MAX_PARTITIONS;
+export const DELAYED_LANE: number = MAX_SUB_QUEUES;
 export const ALL_LANES: readonly number[] = Array.from({ length: DELAYED_LANE + 1 }, (_, lane) => lane);
 
 export function pushTag(lane: number): string {

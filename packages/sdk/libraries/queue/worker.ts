@@ -12,7 +12,7 @@ import { retryTransient } from "../bookkeeping/retry.ts";
 import { isolate, QUARANTINE } from "../handlers/quarantine.ts";
 import { Semaphore } from "../handlers/semaphore.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
-import { reasonOf } from "./action-writer.ts";
+import { reasonText } from "./action-writer.ts";
 import type { Message } from "./message.ts";
 import { checkSignal, type PopOptions } from "./options.ts";
 import type { QueueJob } from "./suspects.ts";
@@ -197,7 +197,7 @@ export class QueueWorker<Data> implements Worker {
     } catch (error) {
       // The handler was told to stop, so its error is no fault of the message.
       if (this.isInterrupted) return () => message.release();
-      return () => message.nack({ delayMs: retryDelayMs(this.backoff, message.attempt), reason: reasonOf(error) });
+      return () => message.nack({ delayMs: retryDelayMs(this.backoff, message.attempt), reason: reasonText(error) });
     } finally {
       this.held.delete(message);
       if (--this.handlers === 0) this.changes.notify();

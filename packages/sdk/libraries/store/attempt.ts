@@ -127,5 +127,5 @@ export class TransactionAttempt {
 }
 
 async function reclaim(storeBooks: StoreBook[]): Promise<boolean> {
-  return (await Promise.all(storeBooks.map(({ writer: room }) => room.reclaim()))).includes(true);
+  return (await Promise.all(storeBooks.map(({ writer }) => writer.reclaim()))).includes(true);
 }

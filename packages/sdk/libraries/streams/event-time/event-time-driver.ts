@@ -10,11 +10,11 @@ import { feed } from "../membership/feed.ts";
 import { decoded } from "../membership/undecodable.ts";
 import type { ProcessorRun, StepTask } from "../processor/run.ts";
 import type { PartitionState } from "../processor/state.ts";
+import { EventClock } from "./event-clock.ts";
 import { type EventTime, eventTimeOf } from "./event-time-options.ts";
 import { KeyTimers } from "./key-timers.ts";
 import { type TimedPage, withLogTime } from "./log-time.ts";
 import type { Operator } from "./operator.ts";
-import { Timeline } from "./timeline.ts";
 import { type QueuedTimer, timerId } from "./timer-queue.ts";
 import { type WatermarkRules, withEnd, withRecord } from "./watermark.ts";
 
@@ -26,9 +26,9 @@ export class EventTimeDriver<Data, Result> {
   private readonly eventTime: EventTime<Data>;
   private readonly books: readonly string[];
   private readonly rules: WatermarkRules;
-  private readonly timelines: Timeline[];
-  /** Each partition's own timeline. Unset if one timeline follows the whole source. */
-  private readonly byPartition: Map<number, Timeline> | undefined;
+  private readonly clocks: EventClock[];
+  /** Each partition's own clock. Unset if one clock follows the whole source. */
+  private readonly byPartition: Map<number, EventClock> | undefined;
   private logTime = { text: "", ms: 0 };
 
   /** `books` are the inputs that the watermark waits for, in a fixed order. With none, the source is one input. */
@@ -46,11 +46,11 @@ export class EventTimeDriver<Data, Result> {
     const formerIdleMs = (run.assignment.fixed?.idleMs ?? undefined) as number | undefined;
     this.rules = { inputs: Math.max(1, books.length), latenessMs, idleMs, formerIdleMs };
     const states = [...run.partitions.values()];
-    const timelineOf = (members: PartitionState[]): Timeline =>
-      new Timeline(members, run.assignment.cursors, operator.seriesOf);
+    const clockOf = (members: PartitionState[]): EventClock =>
+      new EventClock(members, run.assignment.cursors, operator.seriesOf);
     const isApart = eventTime.watermark === "partition";
-    this.byPartition = isApart ? new Map(states.map((state) => [state.index, timelineOf([state])])) : undefined;
-    this.timelines = [...(this.byPartition?.values() ?? [timelineOf(states)])];
+    this.byPartition = isApart ? new Map(states.map((state) => [state.index, clockOf([state])])) : undefined;
+    this.clocks = [...(this.byPartition?.values() ?? [clockOf(states)])];
   }
 
   async drive(): Promise<void> {
@@ -72,28 +72,28 @@ export class EventTimeDriver<Data, Result> {
   private take(record: LogRecord<Data>): Pending {
     const { partitions, assignment } = this.run;
     const index = partitionOf(record, assignment.of);
-    const timeline = this.byPartition?.get(index) ?? this.timelines[0]!;
+    const clock = this.byPartition?.get(index) ?? this.clocks[0]!;
     const partition = record.seq > (assignment.cursors.get(index) ?? Infinity) ? partitions.get(index) : undefined;
-    if (record.seq > (this.eventTime.endsAt ?? Infinity)) timeline.moveTo(withEnd(timeline.progress));
-    const reading = this.read(record, timeline);
+    if (record.seq > (this.eventTime.endsAt ?? Infinity)) clock.moveTo(withEnd(clock.progress));
+    const reading = this.read(record, clock);
     const handle = (): Pending => {
       if (partition === undefined) return;
-      const pending = this.run.step(this.recordTask(record, reading, partition, timeline));
-      return pending === undefined ? this.fireDue(timeline) : pending.then(() => this.fireDue(timeline));
+      const pending = this.run.step(this.recordTask(record, reading, partition, clock));
+      return pending === undefined ? this.fireDue(clock) : pending.then(() => this.fireDue(clock));
     };
-    const firing = this.fireDue(timeline);
+    const firing = this.fireDue(clock);
     return firing === undefined ? handle() : firing.then(handle);
   }
 
   /** Moves the watermark and gives the event time. An error is returned, to fail the step of the record's owner. */
-  private read(record: LogRecord<Data>, timeline: Timeline): number | { error: unknown } {
+  private read(record: LogRecord<Data>, clock: EventClock): number | { error: unknown } {
     try {
       if (record.key === undefined)
         throw invalid("key", `is needed in event time, and ${whereIs(record)} has none; ${DEAD_LETTER_ADVICE}`);
       const logTime = this.logTimeOf(record);
       const time = eventTimeOf(this.eventTime, decoded(record), logTime);
       const input = Math.max(0, this.books.indexOf(record.book));
-      timeline.moveTo(withRecord(this.rules, timeline.progress, input, time, logTime));
+      clock.moveTo(withRecord(this.rules, clock.progress, input, time, logTime));
       return time;
     } catch (error) {
       return { error };
@@ -104,11 +104,11 @@ export class EventTimeDriver<Data, Result> {
     record: LogRecord<Data>,
     time: number | { error: unknown },
     partition: PartitionState,
-    timeline: Timeline,
+    clock: EventClock,
   ): StepTask<Result> {
     const { operator, eventTime } = this;
     // An earlier owner may have fired timers in a silence that this worker has not seen. Those windows stay closed.
-    const watermark = Math.max(timeline.watermark, partition.fired ?? -Infinity);
+    const watermark = Math.max(clock.watermark, partition.fired ?? -Infinity);
     const isLate = typeof time === "number" && (operator.isLate?.(time, watermark) ?? time < watermark);
     let timers: KeyTimers | undefined;
     return {
@@ -119,34 +119,34 @@ export class EventTimeDriver<Data, Result> {
       handle: (transaction) => {
         if (typeof time !== "number") throw time.error;
         if (isLate && eventTime.late !== "drop") transaction.emit({ ...copyOf(record), book: eventTime.late.book });
-        timers = new KeyTimers(transaction, record.key!, timeline.timers);
+        timers = new KeyTimers(transaction, record.key!, clock.timers);
         return (isLate ? undefined : operator.onRecord(timers, record, time)) as Result;
       },
       applied: (succeeded) => {
         if (succeeded) timers!.applyToQueue();
-        timeline.save(record.seq);
+        clock.save(record.seq);
       },
     };
   }
 
-  private fireDue(timeline: Timeline): Pending {
-    return timeline.due === undefined ? undefined : this.fireAll(timeline);
+  private fireDue(clock: EventClock): Pending {
+    return clock.due === undefined ? undefined : this.fireAll(clock);
   }
 
-  private async fireAll(timeline: Timeline): Promise<void> {
-    for (let timer = timeline.due; timer !== undefined; timer = timeline.due) {
-      const pending = this.run.step(this.timerTask(timer, timeline));
+  private async fireAll(clock: EventClock): Promise<void> {
+    for (let timer = clock.due; timer !== undefined; timer = clock.due) {
+      const pending = this.run.step(this.timerTask(timer, clock));
       if (pending !== undefined) await pending;
     }
   }
 
-  private timerTask(timer: QueuedTimer, timeline: Timeline): StepTask<Result> {
+  private timerTask(timer: QueuedTimer, clock: EventClock): StepTask<Result> {
     const { key, name, at } = timer;
     const partition = this.run.partitions.get(timer.partition)!;
     let timers: KeyTimers;
     let held: unknown;
     const remove: NonNullable<StepTask<Result>["otherwise"]> = (transaction) => {
-      timers = new KeyTimers(transaction, key, timeline.timers);
+      timers = new KeyTimers(transaction, key, clock.timers);
       held = timers.value(name);
       timers.delete(name);
     };
@@ -158,7 +158,7 @@ export class EventTimeDriver<Data, Result> {
       quiet: !this.operator.emits.onTimer,
       handle: (transaction) => {
         remove(transaction);
-        return this.operator.onTimer(timers, timer, held, timeline.watermark === Infinity) as Result;
+        return this.operator.onTimer(timers, timer, held, clock.watermark === Infinity) as Result;
       },
       otherwise: remove,
       describe: () => ({ key, name, at, value: held }),
@@ -171,32 +171,32 @@ export class EventTimeDriver<Data, Result> {
 
   private async endPage(cursor: number, hadRecords: boolean): Promise<void> {
     const isEnded = cursor >= (this.eventTime.endsAt ?? Infinity);
-    const endsNow = isEnded && this.timelines.some(({ progress }) => !progress.isEnded);
+    const endsNow = isEnded && this.clocks.some(({ progress }) => !progress.isEnded);
     // Timers that were due before the input's end fire first, as ordinary timers, even if a crash came between.
-    for (const timeline of this.timelines) await this.fireDue(timeline);
-    for (const timeline of this.timelines) {
-      if (isEnded) timeline.moveTo(withEnd(timeline.progress));
-      timeline.save(cursor);
+    for (const clock of this.clocks) await this.fireDue(clock);
+    for (const clock of this.clocks) {
+      if (isEnded) clock.moveTo(withEnd(clock.progress));
+      clock.save(cursor);
     }
     this.run.advance(cursor, hadRecords || endsNow);
-    for (const timeline of this.timelines) await this.fireDue(timeline);
+    for (const clock of this.clocks) await this.fireDue(clock);
     this.run.flush();
   }
 
   private async waitUntil(logTime: number): Promise<void> {
-    for (const timeline of this.timelines) {
-      timeline.waitUntil(this.rules.idleMs, logTime);
-      await this.fireDue(timeline);
+    for (const clock of this.clocks) {
+      clock.waitUntil(this.rules.idleMs, logTime);
+      await this.fireDue(clock);
     }
     this.run.flush();
   }
 
   private pages(): AsyncGenerator<TimedPage<unknown>, void> {
-    const { run, books, timelines, rules } = this;
+    const { run, books, clocks, rules } = this;
     const whole = this.byPartition === undefined;
     const pages = feed(run.settings.control, run.assignment, { whole });
     if (rules.idleMs === undefined) return pages;
-    const isWanted = (): boolean => timelines.some(({ timers }) => timers.first !== undefined);
+    const isWanted = (): boolean => clocks.some(({ timers }) => timers.first !== undefined);
     return withLogTime(pages, run, { books, whole, idleMs: rules.idleMs, isWanted });
   }
 

@@ -11,7 +11,7 @@ export interface EventTimeOptions<Data = unknown> extends EngineOptions {
   eventTime: EventTime<Data>;
 }
 
-export function checkOptions<Data>(options: EventTimeOptions<Data>, ...ownFields: string[]): void {
+export function checkTimedOptions<Data>(options: EventTimeOptions<Data>, ...ownFields: string[]): void {
   checkFields("options", options, [...ENGINE_FIELDS, "eventTime", ...ownFields]);
   checkEventTime(options.eventTime);
 }
@@ -21,7 +21,7 @@ export abstract class EventTimeEngine<Data> extends Engine<Data> {
   private readonly eventTime: EventTime<Data>;
   private readonly books: string[];
 
-  /** `fixed` has the settings that stored timers depend on. The options must have passed `checkOptions`. */
+  /** `fixed` has the settings that stored timers depend on. The options must have passed `checkTimedOptions`. */
   protected constructor(input: Input<Data>, name: string, options: EventTimeOptions<Data>, fixed: object) {
     const { late, latenessMs = 0, watermark = "source" } = options.eventTime;
     super(controlOf(input, name, options, { ...fixed, latenessMs, watermark }), options);

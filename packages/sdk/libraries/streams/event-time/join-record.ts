@@ -12,15 +12,15 @@ export type KeptRecord = Pick<LogRecord, "seq" | "time" | "headers"> & {
   base64?: string;
 };
 
-export function keep({ seq, time, tags, headers, raw, binary }: LogRecord): KeptRecord {
+export function keepRecord({ seq, time, tags, headers, raw, binary }: LogRecord): KeptRecord {
   const kept: KeptRecord = { seq, time, tags: tags.length > 0 ? tags : undefined, headers };
   if (binary) kept.base64 = btoa(Array.from(raw, (byte) => String.fromCharCode(byte)).join(""));
   else kept.text = textOf(raw);
   return kept;
 }
 
-/** The reverse of `keep`. It gives a promise only if the book has a schema. */
-export function restore<Data>(
+/** The reverse of `keepRecord`. It gives a promise only if the book has a schema. */
+export function restoreRecord<Data>(
   kept: KeptRecord,
   book: Book<Data, never>,
   key: string,

@@ -10,7 +10,7 @@ import type { ProcessorRun } from "../processor/run.ts";
 import { Step } from "../processor/step.ts";
 import type { StepTransaction } from "../processor/transaction.ts";
 import { checkFunction } from "./event-time-options.ts";
-import { keep, type KeptRecord, restore } from "./join-record.ts";
+import { keepRecord, type KeptRecord, restoreRecord } from "./join-record.ts";
 import { controlOf } from "./several-books.ts";
 
 export type RowHandler<Data, Row, Result, State> = (
@@ -66,7 +66,7 @@ export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
   ): Eventually<Result> {
     const key = keyOf(transaction);
     const kept = transaction.get(ROW_SPACE, key) as KeptRecord | undefined;
-    const row = kept && restore(kept, this.table as Book<NonNullable<Row>, never>, key);
+    const row = kept && restoreRecord(kept, this.table as Book<NonNullable<Row>, never>, key);
     const step = new Step<State>(transaction);
     return row instanceof Promise ? row.then((found) => handler(record, found, step)) : handler(record, row, step);
   }
@@ -76,7 +76,7 @@ function setRow(transaction: StepTransaction, record: LogRecord): void {
   // A `null` removes the row, even if the table's schema would refuse it.
   const isRemoval = isUndecodable(record) && !record.binary ? textOf(record.raw) === "null" : record.data === null;
   if (isRemoval) transaction.delete(ROW_SPACE, keyOf(transaction));
-  else transaction.set(ROW_SPACE, keyOf(transaction), keep(decoded(record)));
+  else transaction.set(ROW_SPACE, keyOf(transaction), keepRecord(decoded(record)));
 }
 
 function keyOf({ key }: StepTransaction): string {

@@ -7,8 +7,8 @@ import type { Book, Eventually, LogRecord } from "../../../index.ts";
 import { resultOf } from "../../../internal.ts";
 import { Step } from "../processor/step.ts";
 import { checkFunction, checkTimeSpan } from "./event-time-options.ts";
-import { checkOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
-import { keep, type KeptRecord, restore } from "./join-record.ts";
+import { checkTimedOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
+import { keepRecord, type KeptRecord, restoreRecord } from "./join-record.ts";
 import type { KeyTimers } from "./key-timers.ts";
 import type { Operator } from "./operator.ts";
 
@@ -23,7 +23,7 @@ export class Join<Left, Right, State> extends EventTimeEngine<Left | Right> {
   private readonly withinMs: number;
 
   constructor(left: Book<Left, never>, right: Book<Right, never>, name: string, options: JoinOptions<Left | Right>) {
-    checkOptions(options, "withinMs");
+    checkTimedOptions(options, "withinMs");
     const { withinMs } = options;
     checkTimeSpan("withinMs", withinMs, 0);
     super([left, right] as Book<Left | Right, never>[], name, options, { kind: "join", withinMs });
@@ -67,8 +67,8 @@ function joinOperator<Left, Right, Result, State>(
     for (const name of partners) {
       const kept = timers.value(name) as KeptRecord;
       const result = name.startsWith("r")
-        ? handler(record as LogRecord<Left>, await restore(kept, books.right, timers.key), step)
-        : handler(await restore(kept, books.left, timers.key), record as LogRecord<Right>, step);
+        ? handler(record as LogRecord<Left>, await restoreRecord(kept, books.right, timers.key), step)
+        : handler(await restoreRecord(kept, books.left, timers.key), record as LogRecord<Right>, step);
       results.push(await resultOf(result, step));
     }
     return results;
@@ -81,7 +81,7 @@ function joinOperator<Left, Right, Result, State>(
       const [side, other] = record.book === books.left.name ? ["l", "r"] : ["r", "l"];
       const expiry = time + withinMs + 1;
       const partners = timers.range(other, expiry - withinMs, ({ at }) => at <= expiry + withinMs);
-      timers.set(side + record.seq.toString(36).padStart(11, "0"), expiry, keep(record));
+      timers.set(side + record.seq.toString(36).padStart(11, "0"), expiry, keepRecord(record));
       const names = partners.map(({ name }) => name);
       return names.length === 0 ? [] : pair(timers, record, names);
     },

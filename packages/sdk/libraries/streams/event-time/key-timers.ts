@@ -1,6 +1,6 @@
 /**
- * A timer is an entry of a partition's state, so it is set and fired as exactly once as the state changes. It can hold a
- * value: a window is a timer at its end with its aggregate, and a record that waits in a join is one at its expiry.
+ * A timer is an entry of a partition's state, so it is set and fired exactly once, like any change of state. It can
+ * hold a value: a window is a timer that holds its aggregate, and a record that waits in a join is one that holds it.
  *
  *   space "timer", key: the record key, U+0000, the timer's name      value: [at] or [at, value]
  */

@@ -3,7 +3,7 @@ import type { Eventually, LogRecord } from "../../../index.ts";
 import { checkText, invalid } from "../../../internal.ts";
 import { Step } from "../processor/step.ts";
 import { checkFunction, millisecondsOf, type Time } from "./event-time-options.ts";
-import { checkOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
+import { checkTimedOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import type { KeyTimers } from "./key-timers.ts";
 import type { Operator } from "./operator.ts";
 import type { Input } from "./several-books.ts";
@@ -66,7 +66,7 @@ function timerOperator<Data, Result, State>(handlers: TimedHandlers<Data, Result
 /** A handle on a processor whose steps can set timers in event time. */
 export class TimedProcessor<Data, State> extends EventTimeEngine<Data> {
   constructor(source: Input<Data>, name: string, options: EventTimeOptions<Data>) {
-    checkOptions(options);
+    checkTimedOptions(options);
     super(source, name, options, { kind: "timers" });
   }
 

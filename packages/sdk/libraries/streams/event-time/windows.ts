@@ -2,7 +2,7 @@ import type { Observable } from "rxjs";
 import type { Abortable } from "../../../index.ts";
 import { checkFields, checkName } from "../../../internal.ts";
 import { lookUp } from "../processor/lookup.ts";
-import { checkOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
+import { checkTimedOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import { type StoredTimer, TIMER_SPACE } from "./key-timers.ts";
 import type { Input } from "./several-books.ts";
 import { splitTimerId, timerId } from "./timer-queue.ts";
@@ -18,7 +18,7 @@ export class Windows<Data, State> extends EventTimeEngine<Data> {
   private readonly shape: WindowShape;
 
   constructor(source: Input<Data>, name: string, options: WindowsOptions<Data>) {
-    checkOptions(options, "window");
+    checkTimedOptions(options, "window");
     const window = checkShape(options.window);
     super(source, name, options, { kind: "windows", window });
     this.shape = window;

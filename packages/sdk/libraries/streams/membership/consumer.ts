@@ -4,7 +4,7 @@ import { linkedAbort } from "../../../../primitives/abort.ts";
 import type { Abortable } from "../../../index.ts";
 import { checkFields } from "../../../internal.ts";
 import type { Control } from "./control.ts";
-import { describe, type GroupDescription } from "./describe.ts";
+import { describeConsumer, type GroupDescription } from "./describe.ts";
 import { type AssignmentWork, checkMemberOptions, type MemberOptions, runMember } from "./member.ts";
 
 const CONTROL_FIELDS = ["partitions", "tag", "bookPrefix", "onTrimmed"];
@@ -27,7 +27,7 @@ export abstract class Consumer<Data> implements AsyncDisposable {
   }
 
   describe(options: Abortable = {}): Promise<GroupDescription> {
-    return describe(this.control, options);
+    return describeConsumer(this.control, options);
   }
 
   /** Stops this handle's members and forgets the cursors and any state. Members elsewhere fail with `not_found`. */

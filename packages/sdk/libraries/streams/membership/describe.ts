@@ -32,7 +32,7 @@ export interface GroupDescription extends Identity {
   partitions: PartitionInfo[];
 }
 
-export async function describe(control: Control, options: Abortable = {}): Promise<GroupDescription> {
+export async function describeConsumer(control: Control, options: Abortable = {}): Promise<GroupDescription> {
   checkFields("options", options, ["signal"]);
   const { signal } = options;
   const settings = await control.get(signal);

@@ -1,6 +1,6 @@
 import { JsonText, WeftlogError } from "../../../index.ts";
 import { checkText, invalid, stringify, tooLarge, utf8 } from "../../../internal.ts";
-import { type KeyedEntry, MAX_ENTRY_BYTES } from "../../bookkeeping/entries.ts";
+import { type KeyedEntry, MAX_KEYED_BYTES } from "../../bookkeeping/entries.ts";
 import { type CheckedOutput, copyOutput, type Output, weighOutput } from "./output.ts";
 import type { PartitionState } from "./state.ts";
 
@@ -75,7 +75,7 @@ export class StepTransaction {
     if (key !== this.key) checkText("key", key);
     const entry: KeyedEntry = [space, key, text];
     const bytes = weigh(space, key, text);
-    if (bytes > MAX_ENTRY_BYTES) throw tooLarge("state", MAX_ENTRY_BYTES, "bytes for a key and its value");
+    if (bytes > MAX_KEYED_BYTES) throw tooLarge("state", MAX_KEYED_BYTES, "bytes for a key and its value");
     const written = this.written(space, key);
     this.grow(bytes - (written === undefined ? 0 : weigh(...written)));
     if (written !== undefined) {

@@ -4,7 +4,7 @@ import { compareTimers, type QueuedTimer, type SeriesOf, TimerQueue } from "./ti
 import { NO_PROGRESS, type TimeProgress, watermarkAt, watermarkOf } from "./watermark.ts";
 
 /** A watermark and its timers. It covers all of a worker's partitions, or one with `watermark: "partition"`. */
-export class Timeline {
+export class EventClock {
   readonly timers: TimerQueue;
   progress: TimeProgress;
   /** Runs ahead of `progress` during a silence. That lead is not stored, but each partition's `fired` is. */

@@ -21,7 +21,7 @@ export function decodeBody<Data>(data: unknown, codec: Codec<Data> | undefined):
 }
 
 /** Reads messages' data from the book, and caches what it has read ahead. */
-export class BodyCache {
+export class MessageBodies {
   private readonly log: EntryLog;
   /** Keyed by seq, in two generations. When the newer is full, the older is dropped whole. */
   private newer: Map<number, MessageBody> = new Map();
