@@ -320,7 +320,7 @@ test("a janitor looks at a stream once, and again when it may have expired, thro
   ];
   const left = () => range(1000).filter((n) => rig.index.catalog.book(n + 1, "s")).length;
   const rows = () =>
-    ["streamChecks", "streamChecksByTime"].map((table) => [...rig.index.catalog[table].slices(Infinity)].flat().length);
+    ["expiryChecks", "expiryChecksByTime"].map((table) => [...rig.index.catalog[table].slices(Infinity)].flat().length);
   rig.write(range(1000).flatMap((n) => partsOf(n + 1)));
   await gateway.round();
   await gateway.round();

@@ -5,7 +5,7 @@ import { MAX_HIDDEN_NAME_BYTES } from "../../wire/limits.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
 import { type BookRow, type Catalog, highestOf, SYSTEM_TENANT, type TenantRow } from "./catalog.ts";
 import { type Command, type Effect, fitsKey, parseCommand } from "./commands.ts";
-import { expiryKey, hasDeadline, reviewBook, reviewTenant, setStreamCheck } from "./deadlines.ts";
+import { expiryKey, hasDeadline, reviewBook, reviewTenant, setExpiryCheck } from "./deadlines.ts";
 import type { FoldContext } from "./fold-context.ts";
 import { conditionFailed, noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
 import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
@@ -47,7 +47,7 @@ export function applyCommand(context: FoldContext, json: string): Effect {
   const book = context.catalog.book(context.tenant, command.book);
   if (book === undefined) return { problem: noSuchBook(command.book) };
   if (command.type === "trim") return trim(context, book, command);
-  if (command.type === "importFloor") return importFloor(context, tenant, book, command);
+  if (command.type === "importFloor") return importFloor(context, tenant, book, command.floor, command.tag);
   if (command.type === "deleteBook") return deleteBook(context, book, command);
   if (command.changes.retention !== undefined) reviewBook(context.catalog, context.tenant, book.id, context.seq);
   return { book: putBook(context, { ...book, settings: changed(book.settings, command.changes) }, book) };
@@ -98,10 +98,7 @@ function changeDirectory(catalog: Catalog, command: CommandOf<"register" | "unre
   return { entry };
 }
 
-/**
- * Voids a tenant's auxiliary data, or for the system tenant everyone's. It is a command so that it also reaches a
- * gateway that is down.
- */
+/** Voids a tenant's auxiliary data, or the whole log's. It is a command so as to reach a gateway that is down. */
 function clearAux(context: FoldContext): Effect {
   const { catalog, seq } = context;
   const tenant = catalog.tenant(context.tenant);
@@ -186,7 +183,7 @@ function putBook(context: FoldContext, book: BookRow, old: BookRow | undefined):
     addUsage(context.catalog, context.tenant, { metadataBytes });
   }
   if (book.deleted) context.catalog.bookIds.forget(context.tenant, book.name);
-  if (book.deleted) setStreamCheck(context.catalog, context.tenant, book.id, undefined);
+  if (book.deleted) setExpiryCheck(context.catalog, context.tenant, book.id, undefined);
   if (book.settings.placement !== old?.settings.placement) {
     const tenant = context.catalog.tenant(context.tenant)!;
     putTenant(context, { ...tenant, placementVersion: tenant.placementVersion + 1 });
@@ -284,15 +281,10 @@ function endImport(context: FoldContext, tenant: TenantRow): Effect {
 }
 
 /** Sets a floor that an imported book had. Unlike a trim's floor, it is the seq of a record that is not in this log. */
-function importFloor(
-  context: FoldContext,
-  tenant: TenantRow,
-  book: BookRow,
-  command: CommandOf<"importFloor">,
-): Effect {
-  if (tenant.importingAt === undefined || command.floor > tenant.importedThrough!) return MALFORMED;
-  const tag = command.tag === undefined ? undefined : keyOfName(command.tag);
-  const floor = Math.max(command.floor, context.catalog.floorOf(tenant.id, book, tag));
+function importFloor(context: FoldContext, tenant: TenantRow, book: BookRow, wanted: number, tagName?: string): Effect {
+  if (tenant.importingAt === undefined || wanted > tenant.importedThrough!) return MALFORMED;
+  const tag = tagName === undefined ? undefined : keyOfName(tagName);
+  const floor = Math.max(wanted, context.catalog.floorOf(tenant.id, book, tag));
   const unlisted = highestOf(book.unlisted, { floor, trimmedAt: context.seq });
   return raiseFloor(context, { ...book, unlisted }, tag, floor);
 }

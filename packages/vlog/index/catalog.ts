@@ -40,7 +40,7 @@ export interface TenantRow {
 export interface StoredBookSettings {
   retention?: Retention;
   placement?: Placement;
-  /** As JSON text, so that any key survives. */
+  /** Kept as JSON text, since a key such as `__proto__` would not survive the encoding of rows. */
   metadata?: string;
 }
 
@@ -73,12 +73,14 @@ export interface TokenRow {
   createdAt: number;
 }
 
-/** One imported frame: the seq of its first slot in this log, and its records' original seqs and times. */
-export interface OriginRow {
-  first: number;
+/** The seqs and times that the records of one imported frame had in their original log. */
+export interface Origins {
   seqs: number[];
   times: number[];
 }
+
+/** `first` is the seq of the frame's first slot in this log. */
+export type OriginRow = Origins & { first: number };
 
 export interface KeptVerdict {
   first: number;
@@ -98,11 +100,11 @@ export interface ProducerRow {
   verdicts: KeptVerdict[];
 }
 
-/** Bytes are those of encoded records. */
+/** What one tenant uses. Bytes are counted as the sizes of the encoded records. */
 export interface UsageRow {
   appendedRecords: number;
   appendedBytes: number;
-  /** As gateways have reported them. */
+  /** The fold cannot see reads, so gateways report them in `countReads` commands. */
   readBytes: number;
   storedBytes: number;
   /** The part of `storedBytes` that is in progress books, such as those of consumer groups. */
@@ -209,8 +211,8 @@ export class Catalog extends TableSet {
   readonly reviews: Table<ReviewRow> = this.open("c", 1);
   readonly deadlines: Table<{ at: number }> = this.open("a", 4);
   readonly deadlinesByTime: Table<EmptyRow> = this.open("e", 1);
-  readonly streamChecks: Table<{ at: number }> = this.open("h", 1);
-  readonly streamChecksByTime: Table<EmptyRow> = this.open("j", 1);
+  readonly expiryChecks: Table<{ at: number }> = this.open("h", 1);
+  readonly expiryChecksByTime: Table<EmptyRow> = this.open("j", 1);
   readonly tokensByExpiry: Table<EmptyRow> = this.open("y", 1);
   /** The seq of each tenant's last trim or deletion, until a purge has dealt with it. */
   readonly deaths: Table<{ seq: number }> = this.open("g", 1);

@@ -40,7 +40,7 @@ export function reviewTenant(catalog: Catalog, tenant: number, seq: number): voi
  * `catalog.bookIds`, so most appends pay nothing. A review drops a book from that cache if its next append matters.
  */
 export function noteAppend(catalog: Catalog, tenant: number, book: BookRow, seq: number): void {
-  noteStream(catalog, tenant, book);
+  scheduleExpiryCheck(catalog, tenant, book);
   const retention = retentionOf(catalog, tenant, book);
   if (retention === undefined) return;
   // A deadline by age depends only on the oldest record, so an append cannot move it.
@@ -49,9 +49,9 @@ export function noteAppend(catalog: Catalog, tenant: number, book: BookRow, seq:
 }
 
 /** Schedules an expiry check, if the book holds an expiry and none is scheduled: see `janitor/stream-expiry.ts`. */
-export function noteStream(catalog: Catalog, tenant: number, { id, name }: BookRow): void {
-  if (!hiddenBookHas(name, "holdsExpiry") || catalog.streamChecks.get(keyOfId(tenant) + keyOfId(id))) return;
-  setStreamCheck(catalog, tenant, id, AT_ONCE);
+export function scheduleExpiryCheck(catalog: Catalog, tenant: number, { id, name }: BookRow): void {
+  if (!hiddenBookHas(name, "holdsExpiry") || catalog.expiryChecks.get(keyOfId(tenant) + keyOfId(id))) return;
+  setExpiryCheck(catalog, tenant, id, AT_ONCE);
 }
 
 export function hasDeadline(catalog: Catalog, tenant: number, book: number): boolean {
@@ -64,8 +64,8 @@ export function setDeadline(catalog: Catalog, tenant: number, book: number, at?:
 }
 
 /** `at` is wall-clock time, as a Durable Stream's expiry is. */
-export function setStreamCheck(catalog: Catalog, tenant: number, book: number, at?: number): void {
-  setTime(catalog.streamChecks, catalog.streamChecksByTime, keyOfId(tenant) + keyOfId(book), at);
+export function setExpiryCheck(catalog: Catalog, tenant: number, book: number, at?: number): void {
+  setTime(catalog.expiryChecks, catalog.expiryChecksByTime, keyOfId(tenant) + keyOfId(book), at);
 }
 
 function setTime(times: Table<{ at: number }>, byTime: Catalog["deadlinesByTime"], key: string, at?: number): void {

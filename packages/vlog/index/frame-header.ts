@@ -21,7 +21,7 @@ import { allocate, ByteReader, ByteWriter, malformed, NO_BYTES } from "../../wir
 import type { Problem } from "../../wire/errors.ts";
 import { MAX_APPEND_RECORDS, MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../../wire/limits.ts";
 import type { NameBytes } from "./book-ids.ts";
-import { SYSTEM_TENANT } from "./catalog.ts";
+import { type Origins, SYSTEM_TENANT } from "./catalog.ts";
 import type { Command } from "./commands.ts";
 import { NO_KEY } from "./postings/posting.ts";
 import { byteText } from "./store/keys.ts";
@@ -72,7 +72,7 @@ export function chunkPart(chunk: Uint8Array): BatchPart {
   return { slots: 1, header: wrapHeader(SYSTEM_TENANT, 1, content.view()), body: body.view() };
 }
 
-export function importPart({ header, slots, body }: BatchPart, old: { seqs: number[]; times: number[] }): BatchPart {
+export function importPart({ header, slots, body }: BatchPart, old: Origins): BatchPart {
   const [reader, content] = [new ByteReader(header), new ByteWriter()];
   const [tenant] = [reader.varint(), reader.varint()];
   content.u8(IMPORT);
@@ -101,7 +101,7 @@ export class DecodedAppends {
   books: number = 0;
   appends: number = 0;
   /** For an import: the seqs and times that its records had. */
-  old: { seqs: number[]; times: number[] } | undefined;
+  old: Origins | undefined;
   /** For each append, the index of its first record. One more entry holds the count of all records. */
   readonly firstRecord: Uint32Array = new Uint32Array(MAX_APPEND_RECORDS + 1);
   readonly stubs: Map<number, Problem> = new Map();
@@ -201,8 +201,8 @@ function readStub(reader: ByteReader, earlier: Map<number, Problem>): Problem {
   return problem;
 }
 
-function readOld(reader: ByteReader, slots: number): { seqs: number[]; times: number[] } {
-  const old = { seqs: [] as number[], times: [] as number[] };
+function readOld(reader: ByteReader, slots: number): Origins {
+  const old: Origins = { seqs: [], times: [] };
   for (let slot = 0; slot < slots; slot++) {
     const seq = reader.varint();
     if (seq <= (old.seqs.at(-1) ?? 0)) throw malformed("imported seqs must rise");

@@ -4,7 +4,7 @@ import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../wire/limits.ts";
 import { abridgeRefusals, packRefusals, RefusalWriter } from "../../wire/refusals.ts";
 import type { Outcome } from "../../wire/requests.ts";
-import type { BookRow, Catalog, OriginRow, ProducerRow, TenantRow } from "./catalog.ts";
+import type { BookRow, Catalog, Origins, ProducerRow, TenantRow } from "./catalog.ts";
 import { noteAppend } from "./deadlines.ts";
 import type { FoldContext } from "./fold-context.ts";
 import type { HeaderCondition, DecodedAppends } from "./frame-header.ts";
@@ -21,6 +21,9 @@ export interface Judgement {
   /** The frame's refused appends, in the packed form of `wire/refusals.ts`. */
   refusals: Uint8Array;
 }
+
+/** A problem refuses the frame as a whole, and does not use up its producer's number. */
+type FrameResult = Judgement | Problem;
 
 /** A verdict that is kept for retries has this many bytes of its refusals' details, and then only their codes. */
 const KEPT_DETAILS_BYTES = 32 * 1024;
@@ -42,7 +45,7 @@ export function livingProducer(catalog: Catalog, key: string, steadyTime: number
 }
 
 /** Answers a retry, which is a frame whose number its producer has used already, from the verdicts kept. */
-export function judgeRepeat(producer: ProducerRow, number: number, digest: string): Judgement | Problem {
+export function judgeRepeat(producer: ProducerRow, number: number, digest: string): FrameResult {
   const kept = producer.verdicts.at(number - producer.next);
   if (producer.digest !== digest) return MISMATCH;
   if (kept === undefined) return TOO_OLD;
@@ -50,8 +53,7 @@ export function judgeRepeat(producer: ProducerRow, number: number, digest: strin
   return { outcome: kept.givenUp ? "given_up" : "judged", first: kept.first, time: kept.time, refusals };
 }
 
-/** Returns a problem if the frame is refused as a whole. Such a frame does not use up its producer's number. */
-export function judgeFrame(context: FoldContext, frame: DecodedAppends): Judgement | Problem {
+export function judgeFrame(context: FoldContext, frame: DecodedAppends): FrameResult {
   const { catalog, seq: first, time, steadyTime } = context;
   const tenant = catalog.tenant(context.tenant);
   if (tenant === undefined) return noSuchTenant();
@@ -76,12 +78,7 @@ export function judgeFrame(context: FoldContext, frame: DecodedAppends): Judgeme
   return { outcome: givenUp ? "given_up" : "judged", first, time, refusals };
 }
 
-function judgeImport(
-  context: FoldContext,
-  tenant: TenantRow,
-  frame: DecodedAppends,
-  old: Omit<OriginRow, "first">,
-): Judgement | Problem {
+function judgeImport(context: FoldContext, tenant: TenantRow, frame: DecodedAppends, old: Origins): FrameResult {
   const { catalog, seq: first, time } = context;
   const { importingAt, importedThrough = 0 } = tenant;
   const last = old.seqs.at(-1) ?? Infinity;
@@ -183,10 +180,8 @@ class FrameJudge {
       if (this.refuseIfMissing(append, frame.book[record]!)) return true;
     }
     const conditions = frame.conditions.get(append) ?? [];
-    return (
-      conditions.some(({ book }) => this.refuseIfMissing(append, book)) ||
-      conditions.some((condition) => this.refuseIfFailed(append, condition))
-    );
+    if (conditions.some(({ book }) => this.refuseIfMissing(append, book))) return true;
+    return conditions.some((condition) => this.refuseIfFailed(append, condition));
   }
 
   private refuseIfMissing(append: number, book: number): boolean {

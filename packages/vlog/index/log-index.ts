@@ -102,8 +102,9 @@ export class LogIndex {
     this.catalog = new Catalog(store, manifest?.facts ?? noFacts());
     this.postings = new Postings(host, store, manifest?.runs ?? []);
     this.places = new Places(store);
-    this.trimmedBytes = new TrimmedBytes(host, this.catalog, this.postings);
-    this.tagCounts = new TagCounts({ host, catalog: this.catalog, postings: this.postings });
+    const counting = { host, catalog: this.catalog, postings: this.postings };
+    this.trimmedBytes = new TrimmedBytes(counting);
+    this.tagCounts = new TagCounts(counting);
     this.position = this.state.seq;
     this.time = this.state.time;
     this.steadyTime = manifest?.steadyTime ?? 0;

@@ -5,7 +5,7 @@
  */
 import type { Task } from "../../log/task.ts";
 import { type Catalog, INDEX_VERSION, type TenantRow } from "./catalog.ts";
-import { expiryKey, noteStream, retentionOf, reviewBook } from "./deadlines.ts";
+import { expiryKey, scheduleExpiryCheck, retentionOf, reviewBook } from "./deadlines.ts";
 import { keyOfId } from "./store/keys.ts";
 import { metadataBytesOf, usageOf } from "./usage.ts";
 
@@ -41,7 +41,7 @@ function* migrateTenant(catalog: Catalog, { id, diedAt }: TenantRow, pause: () =
       if (book.deleted && book.floor === 0) catalog.books.set(key, undefined);
       if (book.deleted) continue;
       if (retentionOf(catalog, id, book) !== undefined) reviewBook(catalog, id, book.id, 0);
-      noteStream(catalog, id, book);
+      scheduleExpiryCheck(catalog, id, book);
       const unlisted = { floor: book.floor, trimmedAt: book.trimmedAt ?? diedAt };
       if (book.floor > 0) catalog.books.set(key, { ...book, unlisted });
     }

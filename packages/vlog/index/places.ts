@@ -12,7 +12,7 @@ import { invariant } from "../../primitives/invariant.ts";
 import { listAt } from "../../primitives/list-at.ts";
 import { ByteReader, ByteWriter } from "../../wire/bytes.ts";
 import { keyOfSeq, seqOfKey } from "./store/keys.ts";
-import { firstRow, type IndexStore, type Write } from "./store/store.ts";
+import { firstRow, type IndexStore, type RowWrite } from "./store/store.ts";
 
 const BLOCK_PLACES = 128;
 const CACHED_BLOCKS = 512;
@@ -37,7 +37,7 @@ export class Places {
   private readonly recentBySegment: Map<number, Place[]> = new Map();
   private frozen: number = 0;
   /** The blocks for the next flush. Each is encoded as it fills, since encoding all at once would block requests. */
-  private readonly writes: Write[] = [];
+  private readonly writes: RowWrite[] = [];
   /** The places of the blocks that are not full yet. */
   private readonly filling: Place[] = [];
   private readonly fillingBySegment: Map<number, Place[]> = new Map();
@@ -91,7 +91,7 @@ export class Places {
   }
 
   /** Starts a flush: returns the writes for all places so far. */
-  freeze(): Write[] {
+  freeze(): RowWrite[] {
     this.frozen = this.recent.length;
     if (this.filling.length > 0) this.writes.push(placesBlock(this.filling.splice(0)));
     for (const places of this.fillingBySegment.values()) if (places.length > 0) this.writes.push(batchesBlock(places));
@@ -107,8 +107,8 @@ export class Places {
   }
 
   /** Returns the removals of some blocks whose segments are all dropped, and the next `from`. Start with "". */
-  findDropped(from: string, isDropped: (segment: number) => boolean): { writes: Write[]; next: string | undefined } {
-    const writes: Write[] = [];
+  findDropped(from: string, isDropped: (segment: number) => boolean): { writes: RowWrite[]; next: string | undefined } {
+    const writes: RowWrite[] = [];
     let [next, left]: [string | undefined, number] = [undefined, SWEPT_BLOCKS];
     this.store.scan(from || "p", "r", (key, block) => {
       const segments = key.startsWith("q") ? [seqOfKey(key, 1)] : decodePlaces(block).map(({ segment }) => segment);
@@ -154,7 +154,7 @@ function batchesKey({ segment, number }: BatchId): string {
   return `q${keyOfSeq(segment)}${keyOfSeq(number)}`;
 }
 
-function placesBlock(places: Place[]): Write {
+function placesBlock(places: Place[]): RowWrite {
   const out = new ByteWriter(24 * places.length);
   let before = { first: 0, time: 0 };
   for (const place of places) {
@@ -172,7 +172,7 @@ function placesBlock(places: Place[]): Write {
   return [`p${keyOfSeq(endOf(places) - 1)}`, out.view()];
 }
 
-function batchesBlock(places: Place[]): Write {
+function batchesBlock(places: Place[]): RowWrite {
   const out = new ByteWriter(4 * places.length);
   out.varint(places[0]!.number);
   places.forEach(({ first }, at) => out.varint(first - (places[at - 1]?.first ?? 0)));

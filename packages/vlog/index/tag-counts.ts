@@ -2,26 +2,29 @@ import { LRUCache } from "lru-cache";
 import type { Host } from "../../log/ports.ts";
 import type { BookRow, Catalog } from "./catalog.ts";
 import type { Postings } from "./postings/postings.ts";
-import { idOfKey, keyOfId, LAST_BYTE, streamKey, tagOfStream, WHOLE_TENANT } from "./store/keys.ts";
+import { idOfKey, LAST_BYTE, streamKey, tagOfStream, WHOLE_TENANT } from "./store/keys.ts";
 
 const SLICE_CHUNKS = 1024;
 /** The most searches of the runs that the fold makes for one frame. Further tags are assumed to be new. */
 const FRAME_SEARCHES = 1024;
 const MAX_TENANTS = 100_000;
 
-export interface TagContext {
+/** What the counts that follow the fold in the background may use. */
+export interface CountingContext {
   host: Pick<Host, "later">;
   catalog: Catalog;
   postings: Postings;
 }
 
+type TagSource = Omit<CountingContext, "host">;
+
 /** Whether a tag, as a byte text, has a record in this book that no trim has removed. */
-export function hasTag(context: Omit<TagContext, "host">, tenant: number, book: BookRow, tag: string): boolean {
+export function hasTag(context: TagSource, tenant: number, book: BookRow, tag: string): boolean {
   return context.postings.last(streamKey(tenant, book.id, tag), context.catalog.floorOf(tenant, book, tag)) > 0;
 }
 
 /** Like `hasTag`, but it looks only at the memtable, so it is cheap and may miss. `parent` is the book's stream. */
-export function hasFreshTag(context: Omit<TagContext, "host">, book: BookRow, parent: string, tag: string): boolean {
+export function hasFreshTag(context: TagSource, book: BookRow, parent: string, tag: string): boolean {
   const last = context.postings.fresh.lastOfTag(parent, tag);
   return last > 0 && last > context.catalog.floorOf(idOfKey(parent, 0), book, tag);
 }
@@ -47,12 +50,12 @@ export class TagCount {
   private added: number = 0;
   private snapshot: Snapshot | undefined;
   private readonly waiting: (() => void)[] = [];
-  private readonly context: TagContext;
+  private readonly context: CountingContext;
   private readonly tenant: number;
   private diedAt: number | undefined;
   private searchesLeft: number = 0;
 
-  constructor(context: TagContext, tenant: number) {
+  constructor(context: CountingContext, tenant: number) {
     this.context = context;
     this.tenant = tenant;
     this.begin();
@@ -103,7 +106,7 @@ export class TagCount {
     this.diedAt = catalog.tenant(this.tenant)?.diedAt;
     this.hasGuessed = false;
     this.added = 0;
-    this.countRecent(postings.endsInMemory(keyOfId(this.tenant)).entries());
+    this.countRecent(postings.endsInMemory(this.tenant).entries());
   }
 
   private countRecent(ends: Iterator<[stream: string, last: number], undefined>): void {
@@ -121,7 +124,7 @@ export class TagCount {
     const { recent, rewrites } = this.snapshot!;
     // A purge may have removed postings that the snapshot needs, so the count starts over.
     if (postings.rewrites !== rewrites && this.isStale) return this.begin();
-    const ends = postings.endsInRuns(keyOfId(this.tenant), from, SLICE_CHUNKS);
+    const ends = postings.endsInRuns(this.tenant, from, SLICE_CHUNKS);
     for (const [stream, last] of ends) if (!recent.has(stream) && this.wasInUse(stream, last)) this.counted++;
     const reached = [...ends.keys()].at(-1);
     if (reached !== undefined) return host.later(() => this.countFrom(reached + LAST_BYTE));
@@ -142,10 +145,10 @@ export class TagCount {
 
 /** Tenants' tag counts. Updating one costs a lookup for each tag of each record, so only a tag quota keeps it alive. */
 export class TagCounts {
-  private readonly context: TagContext;
+  private readonly context: CountingContext;
   private readonly counts: LRUCache<number, TagCount> = new LRUCache({ maxSize: MAX_TENANTS });
 
-  constructor(context: TagContext) {
+  constructor(context: CountingContext) {
     this.context = context;
   }
 

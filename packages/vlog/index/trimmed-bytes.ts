@@ -1,7 +1,6 @@
-import type { Host } from "../../log/ports.ts";
-import type { BookRow, Catalog, TrimmedBytesRow } from "./catalog.ts";
-import type { Postings } from "./postings/postings.ts";
+import type { BookRow, TrimmedBytesRow } from "./catalog.ts";
 import { idOfKey, keyOfId, keyOfSeq, streamKey } from "./store/keys.ts";
+import type { CountingContext } from "./tag-counts.ts";
 import { addDeadBytes, addUsage, isProgressBook } from "./usage.ts";
 
 const SLICE_POSTINGS = 16_384;
@@ -11,17 +10,13 @@ const SLICE_POSTINGS = 16_384;
  * a large trim leaves a row that is processed in slices. No verdict depends on when, but a purge must wait for it.
  */
 export class TrimmedBytes {
-  private readonly host: Pick<Host, "later">;
-  private readonly catalog: Catalog;
-  private readonly postings: Postings;
+  private readonly context: CountingContext;
   private readonly waiting: (() => void)[] = [];
   private isWorking: boolean = false;
 
-  constructor(host: Pick<Host, "later">, catalog: Catalog, postings: Postings) {
-    this.host = host;
-    this.catalog = catalog;
-    this.postings = postings;
-    if (this.catalog.trimmedBytes.first() !== undefined) this.start();
+  constructor(context: CountingContext) {
+    this.context = context;
+    if (this.context.catalog.trimmedBytes.first() !== undefined) this.start();
   }
 
   get isSettled(): boolean {
@@ -29,7 +24,7 @@ export class TrimmedBytes {
   }
 
   isOwed(tenant: number): boolean {
-    return this.isWorking && this.catalog.trimmedBytes.first(keyOfId(tenant)) !== undefined;
+    return this.isWorking && this.context.catalog.trimmedBytes.first(keyOfId(tenant)) !== undefined;
   }
 
   /** Calls back, perhaps at once, when the tenant's stored bytes are exact. */
@@ -44,21 +39,22 @@ export class TrimmedBytes {
     const row = { after: book.floor, through, isProgress: isProgressBook(book.name) };
     const rest = this.subtract(tenant, book.id, row, Math.ceil(SLICE_POSTINGS / books));
     if (rest === undefined) return;
-    this.catalog.trimmedBytes.set(keyOfId(tenant) + keyOfId(book.id) + keyOfSeq(through), rest);
+    this.context.catalog.trimmedBytes.set(keyOfId(tenant) + keyOfId(book.id) + keyOfSeq(through), rest);
     this.start();
   }
 
   private start(): void {
-    if (!this.isWorking) this.host.later(() => this.work());
+    if (!this.isWorking) this.context.host.later(() => this.work());
     this.isWorking = true;
   }
 
   private work(): void {
-    const found = this.catalog.trimmedBytes.first();
+    const { trimmedBytes } = this.context.catalog;
+    const found = trimmedBytes.first();
     this.isWorking = false;
     if (found !== undefined) {
       const [key, row] = found;
-      this.catalog.trimmedBytes.set(key, this.subtract(idOfKey(key, 0), idOfKey(key, 4), row, SLICE_POSTINGS));
+      trimmedBytes.set(key, this.subtract(idOfKey(key, 0), idOfKey(key, 4), row, SLICE_POSTINGS));
       this.start();
     }
     for (const wake of this.waiting.splice(0)) wake();
@@ -66,16 +62,16 @@ export class TrimmedBytes {
 
   /** Subtracts the sizes of at most `postings` records, and returns the range that is left. */
   private subtract(tenant: number, book: number, row: TrimmedBytesRow, postings: number): TrimmedBytesRow | undefined {
-    if (this.catalog.tenant(tenant) === undefined) return undefined;
+    if (this.context.catalog.tenant(tenant) === undefined) return undefined;
     const range = { stream: streamKey(tenant, book), after: row.after, before: row.through + 1, backward: false };
     let [after, bytes, left] = [row.after, 0, postings];
-    const isWhole = this.postings.scan(range, (seq, size) => {
+    const isWhole = this.context.postings.scan(range, (seq, size) => {
       after = seq;
       bytes += size;
       return --left > 0;
     });
-    addUsage(this.catalog, tenant, { storedBytes: -bytes, progressBytes: row.isProgress ? -bytes : 0 });
-    addDeadBytes(this.catalog, bytes);
+    addUsage(this.context.catalog, tenant, { storedBytes: -bytes, progressBytes: row.isProgress ? -bytes : 0 });
+    addDeadBytes(this.context.catalog, bytes);
     return isWhole ? undefined : { ...row, after };
   }
 }

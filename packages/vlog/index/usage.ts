@@ -21,7 +21,7 @@ const UNUSED: UsageRow = {
   producers: [],
 };
 
-export type Amounts = Partial<Omit<UsageRow, "producers">>;
+type Amounts = Partial<Omit<UsageRow, "producers">>;
 
 /** The tenant's quota: its own limits, and the server's defaults for those that it does not set. */
 export function quotaOf({ facts }: Catalog, { settings }: TenantRow): Quota {

@@ -45,7 +45,7 @@ function bytesIn(content: ByteReader, slots: number): number {
     if (content.u8() !== APPENDS) return 0;
     decoded.decode(content, slots);
   } catch {
-    // The index has refused it as malformed.
+    // The header is malformed, and the index has refused the frame.
     return 0;
   }
   let bytes = 0;

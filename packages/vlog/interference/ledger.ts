@@ -26,7 +26,7 @@ export interface NamedCounts {
 
 export interface LedgerOptions {
   host: Pick<Host, "monotonicMs" | "later">;
-  /** `undefined` once the tenant is deleted. */
+  /** Returns `undefined` once the tenant is deleted. */
   nameOf(tenant: number): string | undefined;
 }
 

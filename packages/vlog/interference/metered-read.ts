@@ -26,7 +26,6 @@ export function meteredRead(meter: Meter, context: ReadContext, query: Query, do
     if ("records" in outcome) meter.delivered(tenant, outcome, sinceMs, shard);
     done(outcome);
   };
-  meter.run(tenant, () =>
-    read({ ...context, host: meter.timing(tenant, context.host), bodies: { load } }, query, finish),
-  );
+  const host = meter.timing(tenant, context.host);
+  meter.run(tenant, () => read({ ...context, host, bodies: { load } }, query, finish));
 }

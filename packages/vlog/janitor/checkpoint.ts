@@ -18,7 +18,7 @@ import { chunkPart } from "../index/frame-header.ts";
 import type { Decision } from "../index/log-index.ts";
 import { decodeManifest, MANIFEST_KEY } from "../index/manifest.ts";
 import { bytesOfKey, byteText, idOfKey, LAST_BYTE } from "../index/store/keys.ts";
-import type { IndexSnapshot, IndexStore, Write } from "../index/store/store.ts";
+import type { IndexSnapshot, IndexStore, RowWrite } from "../index/store/store.ts";
 import { askLeader, type JanitorContext } from "./context.ts";
 
 const CHUNK_VERSION = 2;
@@ -43,9 +43,8 @@ function* writeChunks(context: JanitorContext, snapshot: IndexSnapshot): Task<Ch
   const { state, erasedAt } = decodeManifest(snapshot.get(MANIFEST_KEY)!);
   const checkpoint: Checkpoint = { position: state.position, seq: state.seq, erasedAt, bytes: 0, chunks: [] };
   for (const chunk of chunksOf(context, snapshot, checkpoint)) {
-    const decision = yield* wait<Decision>((done) =>
-      context.submit({ tenant: SYSTEM_TENANT, ...chunkPart(chunk) }, done),
-    );
+    const frame = { tenant: SYSTEM_TENANT, ...chunkPart(chunk) };
+    const decision = yield* wait<Decision>((done) => context.submit(frame, done));
     if (!("judgement" in decision)) return undefined;
     const seq = decision.judgement.first;
     const { segment, number, first } = context.index.places.of(seq)!;
@@ -121,19 +120,19 @@ function* load(source: CheckpointSource, { chunks }: Checkpoint): Task<"loaded" 
 
 function* clear(store: IndexStore): Task {
   for (;;) {
-    const writes: Write[] = [];
+    const writes: RowWrite[] = [];
     store.scan("\0", LAST_BYTE, (key) => writes.push([key, undefined]) < 1024);
     if (writes.length === 0) return;
     yield* wait((done) => store.write(writes, done));
   }
 }
 
-function decodeChunk(chunk: Uint8Array): { before: ChunkPlace; rows: Write[] } {
+function decodeChunk(chunk: Uint8Array): { before: ChunkPlace; rows: RowWrite[] } {
   const reader = new ByteReader(chunk);
   const version = reader.u8();
   if (version > CHUNK_VERSION) throw new Error("the checkpoint is in a newer format. Upgrade Weftlog.");
   const before = version === 1 ? NO_CHUNK : (NO_CHUNK.map(() => reader.varint()) as ChunkPlace);
-  const rows: Write[] = [];
+  const rows: RowWrite[] = [];
   while (!reader.done) rows.push([byteText(reader.blob()), reader.blob()]);
   return { before, rows };
 }

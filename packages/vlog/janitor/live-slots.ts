@@ -13,7 +13,7 @@ import type { JanitorContext } from "./context.ts";
 const BATCH_OVERHEAD_BYTES = 48;
 
 /** A record whose book has trimmed tags. It is dead if all its tags are trimmed past it. */
-interface TagTrimCandidate {
+interface Candidate {
   tenant: number;
   seq: number;
   slot: number;
@@ -60,7 +60,7 @@ function bodyBytesOf(sizes: Sizes): number {
 }
 
 /** Sets the sizes of one tenant's live records in the batch. Returns those that trims of tags may have removed. */
-function markLiving({ index }: JanitorContext, place: Place, tenant: number, sizes: Sizes): TagTrimCandidate[] {
+function markLiving({ index }: JanitorContext, place: Place, tenant: number, sizes: Sizes): Candidate[] {
   const { catalog, postings, state } = index;
   const row = catalog.tenant(tenant);
   if (tenant !== SYSTEM_TENANT && row === undefined) return [];
@@ -68,7 +68,7 @@ function markLiving({ index }: JanitorContext, place: Place, tenant: number, siz
   const books = new Map<number, BookRow | undefined>();
   // Books are looked up only if the tenant has trimmed or deleted since, as with many books that is most of the cost.
   const mayHaveDied = (row?.diedAt ?? 0) >= place.first;
-  const candidates: TagTrimCandidate[] = [];
+  const candidates: Candidate[] = [];
   const mark: PostingVisitor = (seq, size, _keyHash, id) => {
     if (mayHaveDied && !books.has(id)) books.set(id, catalog.bookById(tenant, id));
     const book = mayHaveDied ? books.get(id) : undefined;
@@ -91,12 +91,8 @@ function markLiving({ index }: JanitorContext, place: Place, tenant: number, siz
 }
 
 /** Only a record's body lists all its tags, so this reads the bodies. A record that cannot be read counts as live. */
-function* clearTagTrimmed(
-  { index, bodies }: JanitorContext,
-  place: Place,
-  candidates: TagTrimCandidate[],
-  sizes: Sizes,
-): Task {
+function* clearTagTrimmed(context: JanitorContext, place: Place, candidates: Candidate[], sizes: Sizes): Task {
+  const { index, bodies } = context;
   const slots = candidates.sort((a, b) => a.slot - b.slot).map(({ slot }) => slot);
   const need = { place, slots, bytes: slots.reduce((sum, slot) => sum + sizes[slot]!, 0) };
   const piece = yield* wait<unknown>((done) => bodies.load([need], ([loaded]) => done(loaded)));

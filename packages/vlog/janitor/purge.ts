@@ -1,7 +1,7 @@
 import { type Task, wait } from "../../log/task.ts";
 import { ByteWriter } from "../../wire/bytes.ts";
 import { type BookRow, Catalog, SYSTEM_TENANT, trimSeqOf } from "../index/catalog.ts";
-import { expiryKey, setDeadline, setStreamCheck } from "../index/deadlines.ts";
+import { expiryKey, setDeadline, setExpiryCheck } from "../index/deadlines.ts";
 import { type PostingChunk, decodePostings, writePosting } from "../index/postings/block.ts";
 import type { Posting } from "../index/postings/posting.ts";
 import { idOfKey, isTenantStream, keyOfId, keyOfSeq, tagOfStream } from "../index/store/keys.ts";
@@ -147,9 +147,9 @@ function* purgeDeleted(context: JanitorContext, tenant: number): Task {
     catalog.tokens.set(key, undefined);
     if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(tenant, token), undefined);
   });
-  const { deadlines, streamChecks } = catalog;
+  const { deadlines, expiryChecks } = catalog;
   yield* forEachRow(context, deadlines, tenant, (key) => setDeadline(catalog, tenant, idOfKey(key, 4)));
-  yield* forEachRow(context, streamChecks, tenant, (key) => setStreamCheck(catalog, tenant, idOfKey(key, 4)));
+  yield* forEachRow(context, expiryChecks, tenant, (key) => setExpiryCheck(catalog, tenant, idOfKey(key, 4)));
   const { books, bookNames, producers, origins, imports, losses, tagLosses, tagFloors } = catalog;
   const tables: SlicedTable<object>[] = [books, bookNames, producers, origins, imports, losses, tagLosses, tagFloors];
   for (const table of tables) yield* forEachRow(context, table, tenant, (key) => table.set(key, undefined));

@@ -4,7 +4,7 @@ import { EXPIRING_TAG, STREAM_STATE_SUFFIX } from "../../wire/names.ts";
 import type { Page } from "../../wire/page.ts";
 import { expiryOf, marksIn, type Settings } from "../../wire/stream-marks.ts";
 import type { BookRow } from "../index/catalog.ts";
-import { dueSlices, setStreamCheck, TIME_BYTES } from "../index/deadlines.ts";
+import { dueSlices, setExpiryCheck, TIME_BYTES } from "../index/deadlines.ts";
 import { commandPart } from "../index/frame-header.ts";
 import { LEAP_MS } from "../index/log-index.ts";
 import { idOfKey, keyOfName, streamKey } from "../index/store/keys.ts";
@@ -45,7 +45,7 @@ export class StreamExpiry {
     for (;;) {
       yield* tasks.sleep(5 * timing.heartbeatMs);
       if (!this.mayDelete) continue;
-      for (const keys of dueSlices(index.catalog.streamChecksByTime, host.wallMs())) {
+      for (const keys of dueSlices(index.catalog.expiryChecksByTime, host.wallMs())) {
         const expired: Expired[] = [];
         for (const key of keys) {
           const found = yield* this.check(idOfKey(key, TIME_BYTES), idOfKey(key, TIME_BYTES + 4));
@@ -70,7 +70,7 @@ export class StreamExpiry {
     const { catalog, postings } = index;
     const bookNow = (): BookRow | undefined => catalog.tenant(tenant) && catalog.bookById(tenant, id);
     const checkAt = (at: number | undefined): undefined => {
-      setStreamCheck(catalog, tenant, id, bookNow() === undefined ? undefined : at);
+      setExpiryCheck(catalog, tenant, id, bookNow() === undefined ? undefined : at);
     };
     const book = bookNow();
     const expiring = streamKey(tenant, id, keyOfName(EXPIRING_TAG));

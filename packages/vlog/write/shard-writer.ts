@@ -34,7 +34,7 @@ export const SEGMENT_LIMITS: SegmentLimits = { bytes: 256 * 1024 * 1024, batches
 
 /** One frame on its way into the log. */
 export interface Frame extends BatchPart {
-  /** Whether it holds a client's appends, and not a command or a chunk of a checkpoint. */
+  /** Whether it has a client's records. Only such frames count in the tenant's activity. */
   isData?: boolean | undefined;
   /** Whether a full disk refuses it. Only what frees space, and the system's bookkeeping, may use the reserve. */
   needsRoom?: boolean | undefined;
@@ -203,10 +203,9 @@ export class ShardWriter {
     const submissions: Submission[] = [];
     const mayGo = (frame: Submission): boolean => {
       if (!isShared) return isWindowOpen;
-      if (frameBytes(frame) > LIGHT_BYTES) return isWindowOpen && submissions.length === 0;
-      return (
-        isWindowOpen || (window.of(frame.tenant) + frameBytes(frame) <= LIGHT_BYTES && window.total < 2 * WINDOW_BYTES)
-      );
+      const size = frameBytes(frame);
+      if (size > LIGHT_BYTES) return isWindowOpen && submissions.length === 0;
+      return isWindowOpen || (window.of(frame.tenant) + size <= LIGHT_BYTES && window.total < 2 * WINDOW_BYTES);
     };
     for (let bytes = 0, headerBytes = 0; bytes < BATCH_BYTES && headerBytes < BATCH_HEADER_BYTES;) {
       const frame = this.queue.take(mayGo);

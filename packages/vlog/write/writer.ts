@@ -58,9 +58,8 @@ export class Writer {
 
   /** Whether a batch has stayed unordered for so long that its senders were told that the outcome is unknown. */
   get isStuck(): boolean {
-    return [...this.shardWriters.values()].some(({ unordered }) =>
-      unordered[0]?.submissions.some(({ answer }) => !answer),
-    );
+    const oldest = [...this.shardWriters.values()].flatMap(({ unordered }) => unordered[0]?.submissions ?? []);
+    return oldest.some(({ answer }) => answer === undefined);
   }
 
   submit(submission: Submission): void {
@@ -151,7 +150,8 @@ export class Writer {
   }
 
   private hold(submission: Submission, sign: 1 | -1): void {
-    this.waiting.add(this.options.shares.accountOf(submission.tenant), sign * costOf(submission));
+    const bytes = frameBytes(submission) + SUBMISSION_OVERHEAD_BYTES;
+    this.waiting.add(this.options.shares.accountOf(submission.tenant), sign * bytes);
   }
 
   private refuse(shardWriter: ShardWriter, isRefused: (submission: Submission) => boolean, problem: Problem): void {
@@ -164,12 +164,8 @@ export class Writer {
 
   private pump(): void {
     for (const shardWriter of this.shardWriters.values()) {
-      if (
-        shardWriter.queue.size > 0 &&
-        shardWriter.unordered.length === 0 &&
-        (!shardWriter.isActive || shardWriter.isBlocked)
-      )
-        this.reroute(shardWriter);
+      const hasOnlyQueued = shardWriter.queue.size > 0 && shardWriter.unordered.length === 0;
+      if (hasOnlyQueued && (!shardWriter.isActive || shardWriter.isBlocked)) this.reroute(shardWriter);
     }
     for (const shardWriter of this.shardWriters.values()) {
       if (shardWriter.isShortOfSpace) this.refuse(shardWriter, (frame) => !shardWriter.hasSpaceFor(frame), DISK_FULL);
@@ -217,10 +213,6 @@ export class Writer {
     if (shardWriter === undefined) this.shardWriters.set(shard, (shardWriter = new ShardWriter(shard, this.options)));
     return shardWriter;
   }
-}
-
-function costOf(submission: Submission): number {
-  return frameBytes(submission) + SUBMISSION_OVERHEAD_BYTES;
 }
 
 function answer(submission: Submission, decision: Decision): void {

@@ -1,4 +1,4 @@
-import type { IndexStore, Write } from "../../../packages/vlog/index/store/store.ts";
+import type { IndexStore, RowWrite } from "../../../packages/vlog/index/store/store.ts";
 import { countWhile } from "../checkers/streams.ts";
 import type { Process } from "./process.ts";
 import type { WriteQueue } from "./write-queue.ts";
@@ -34,7 +34,7 @@ export class MemoryStore {
     }
   }
 
-  private write(writes: Write[]) {
+  private write(writes: RowWrite[]) {
     for (const [key, value] of writes) {
       const index = countWhile(this.keys, (other) => other < key);
       if (value === undefined) {

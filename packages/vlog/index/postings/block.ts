@@ -11,7 +11,7 @@
 import { invariant } from "../../../primitives/invariant.ts";
 import { ByteReader, ByteWriter } from "../../../wire/bytes.ts";
 import { byteText, isTenantStream, keyOfId, keyOfSeq } from "../store/keys.ts";
-import type { Write } from "../store/store.ts";
+import type { RowWrite } from "../store/store.ts";
 import { NO_KEY, type Posting, type PostingVisitor } from "./posting.ts";
 
 const BLOCK_BYTES = 4040;
@@ -40,15 +40,10 @@ export function writePosting(out: ByteWriter, size: number, keyHash: number, boo
 }
 
 /** Visits a chunk's postings between two seqs, both exclusive. Returns false if the visitor stopped the scan. */
-export function scanChunk(
-  { stream, first, postings }: PostingChunk,
-  after: number,
-  before: number,
-  visit: PostingVisitor,
-): boolean {
-  const reader = new ByteReader(postings);
-  const hasBook = isTenantStream(stream);
-  for (let seq = first; seq < before; seq += reader.varint()) {
+export function scanChunk(chunk: PostingChunk, after: number, before: number, visit: PostingVisitor): boolean {
+  const reader = new ByteReader(chunk.postings);
+  const hasBook = isTenantStream(chunk.stream);
+  for (let seq = chunk.first; seq < before; seq += reader.varint()) {
     const sizeAndKey = reader.varint();
     const keyHash = sizeAndKey & 1 ? reader.u32() : NO_KEY;
     const book = hasBook ? reader.varint() : 0;
@@ -91,7 +86,7 @@ function equalsText(bytes: Uint8Array, start: number, end: number, text: string)
 /** Packs chunks, given in order, into the blocks of one run. */
 export class BlockWriter {
   /** The finished blocks. The caller removes them as it stores them. */
-  readonly writes: Write[] = [];
+  readonly writes: RowWrite[] = [];
   private readonly run: number;
   private readonly block: ByteWriter = new ByteWriter(2 * BLOCK_BYTES);
   private blockEnd: { stream: string; last: number } = { stream: "", last: 0 };

@@ -143,22 +143,13 @@ export class Memtable implements PostingSource {
     return rows === undefined ? 0 : this.seqOf(lastOf(rows));
   }
 
-  /** The streams that start with `prefix`, each with its last seq. */
-  *ends(prefix: string): Generator<[stream: string, last: number]> {
+  /** One tenant's streams, each with its last seq. */
+  *ends(tenant: number): Generator<[stream: string, last: number]> {
     for (const [parent, tags] of this.streams) {
-      if (!parent.startsWith(prefix.slice(0, 8))) continue;
-      for (const [tag, rows] of tags) {
-        const stream = streamOfTag(parent, tag);
-        if (stream.startsWith(prefix)) yield [stream, this.seqOf(lastOf(rows))];
-      }
+      if (idOfKey(parent, 0) !== tenant) continue;
+      for (const [tag, rows] of tags) yield [streamOfTag(parent, tag), this.seqOf(lastOf(rows))];
     }
-    for (const [tenant, lastRows] of this.books) {
-      if (!streamKey(tenant, 0).startsWith(prefix.slice(0, 4))) continue;
-      for (const [book, row] of lastRows) {
-        const stream = streamKey(tenant, book);
-        if (stream.startsWith(prefix)) yield [stream, this.seqOf(row)];
-      }
-    }
+    for (const [book, row] of this.books.get(tenant) ?? []) yield [streamKey(tenant, book), this.seqOf(row)];
   }
 
   /** All postings, sorted as a run needs them. A chunk's bytes are valid until the next chunk is asked for. */

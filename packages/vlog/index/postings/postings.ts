@@ -1,7 +1,7 @@
 import type { Host } from "../../../log/ports.ts";
 import { invariant } from "../../../primitives/invariant.ts";
 import { idOfKey } from "../store/keys.ts";
-import { firstRow, type IndexStore, type Write } from "../store/store.ts";
+import { firstRow, type IndexStore, type RowWrite } from "../store/store.ts";
 import { BlockWriter, type PostingChunk, runPrefix } from "./block.ts";
 import { BloomFilter } from "./bloom-filter.ts";
 import { Memtable } from "./memtable.ts";
@@ -22,6 +22,7 @@ const SHARED_REMOVAL_DIVISOR = 8;
 
 /** Returns what is to be kept of a chunk, if anything. */
 type Sift = (chunk: PostingChunk) => PostingChunk | undefined;
+type NewRun = Omit<RunInfo, "id">;
 
 /**
  * Finds the seqs of each stream. It is a log-structured merge tree: new postings gather in a memtable, which a flush
@@ -114,19 +115,19 @@ export class Postings {
     return this.search({ stream, after, before, backward: true, limit: 1 })[0];
   }
 
-  /** The streams in the memtables that start with `prefix`, each with its last seq. */
-  endsInMemory(prefix: string): Map<string, number> {
-    const ends = new Map(this.frozen?.ends(prefix));
-    for (const [stream, last] of this.fresh.ends(prefix)) ends.set(stream, last);
+  /** One tenant's streams in the memtables, each with its last seq. */
+  endsInMemory(tenant: number): Map<string, number> {
+    const ends = new Map(this.frozen?.ends(tenant));
+    for (const [stream, last] of this.fresh.ends(tenant)) ends.set(stream, last);
     return ends;
   }
 
   /** Like `endsInMemory`, for the runs. It starts at the stream `from`, and reads at most `chunks` chunks. */
-  endsInRuns(prefix: string, from: string, chunks: number): Map<string, number> {
+  endsInRuns(tenant: number, from: string, chunks: number): Map<string, number> {
     const ends = new Map<string, number>();
     for (const { stream, last } of mergeChunks(this.runs, from)) {
       if (stream < from) continue;
-      if (!stream.startsWith(prefix)) break;
+      if (idOfKey(stream, 0) !== tenant) break;
       if (--chunks === 0) return ends.set(stream, this.last(stream, 0));
       ends.set(stream, last);
     }
@@ -181,12 +182,7 @@ export class Postings {
     this.retired.push(...inputs.map(({ id }) => id));
   }
 
-  private writeRun(
-    chunks: Iterator<PostingChunk>,
-    info: Omit<RunInfo, "id">,
-    done: (run: Run) => void,
-    sift?: Sift,
-  ): void {
+  private writeRun(chunks: Iterator<PostingChunk>, info: NewRun, done: (run: Run) => void, sift?: Sift): void {
     const id = this.nextRun++;
     const blocks = new BlockWriter(id);
     const filter = new BloomFilter();
@@ -217,7 +213,7 @@ export class Postings {
   }
 
   private remove(id: number): void {
-    const writes: Write[] = [];
+    const writes: RowWrite[] = [];
     const most = BLOCKS_A_WRITE / (this.isShared() ? SHARED_REMOVAL_DIVISOR : 1);
     this.store.scan(runPrefix(id), runPrefix(id + 1), (key) => writes.push([key, undefined]) < most);
     if (writes.length > 0) this.store.write(writes, () => this.remove(id));

@@ -1,7 +1,7 @@
 import { firstRow, type IndexStore } from "../store/store.ts";
 import { blockKey, type PostingChunk, decodeChunks, decodePostings, runPrefix, scanChunk } from "./block.ts";
 import type { BloomFilter } from "./bloom-filter.ts";
-import type { PostingSource, StreamRange, PostingVisitor } from "./posting.ts";
+import type { Posting, PostingSource, StreamRange, PostingVisitor } from "./posting.ts";
 
 export interface RunInfo {
   id: number;
@@ -75,18 +75,13 @@ export class Run implements PostingSource, RunInfo {
   }
 }
 
-function scanBlock(
-  block: Uint8Array,
-  { stream, after, before, backward }: StreamRange,
-  visit: PostingVisitor,
-): boolean {
+function scanBlock(block: Uint8Array, range: StreamRange, visit: PostingVisitor): boolean {
+  const { stream, after, before, backward } = range;
   const chunks = decodeChunks(block, stream).filter(({ first, last }) => last > after && first < before);
   if (!backward) return chunks.every((chunk) => scanChunk(chunk, after, before, visit));
-  return chunks.reverse().every((chunk) =>
-    decodePostings(chunk)
-      .reverse()
-      .every(({ seq, size, keyHash, book }) => seq <= after || seq >= before || visit(seq, size, keyHash, book)),
-  );
+  const take = ({ seq, size, keyHash, book }: Posting): boolean =>
+    seq <= after || seq >= before || visit(seq, size, keyHash, book);
+  return chunks.reverse().every((chunk) => decodePostings(chunk).reverse().every(take));
 }
 
 /** Merges the chunks of consecutive runs. Within a stream, an older run's chunks come before a newer run's. */

@@ -19,7 +19,7 @@
  *   c tenant:4 book:4             a book whose deadline may be out of date; for book 0, all the tenant's books
  *   a tenant:4 book:4             a book's deadline: when retention next has something to trim
  *   e time:7 tenant:4 book:4      the same, by time
- *   h tenant:4 book:4             when the janitor next checks whether a Durable Stream has expired
+ *   h tenant:4 book:4             when the janitor next checks whether the expiry that this book holds has passed
  *   j time:7 tenant:4 book:4      the same, by time
  *   y time:7 tenant:4 id          a token, by its expiry
  *   g tenant:4                    a tenant that may have dead rows, for the next purge

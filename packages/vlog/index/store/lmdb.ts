@@ -19,7 +19,7 @@ import {
 } from "../../../log/disk/lmdb.ts";
 import { WeftlogError } from "../../../wire/errors.ts";
 import { bytesOfKey, byteText, LAST_BYTE } from "./keys.ts";
-import type { IndexSnapshot, IndexStore, RowVisitor, Write } from "./store.ts";
+import type { IndexSnapshot, IndexStore, RowVisitor, RowWrite } from "./store.ts";
 
 /** The size of the memory map, which takes only address space. It grows when the file outgrows it. */
 const MAP_BYTES = 2 ** 30;
@@ -27,7 +27,6 @@ const PAGE_BYTES = 4096;
 const COPIED_BYTES_A_COMMIT = 1024 * 1024;
 
 export interface IndexFaults {
-  /** A write failed. */
   fail(error: Error): void;
   /** A row failed its checksum, or the file shrank. The read that found it then throws. */
   damaged(): void;
@@ -90,7 +89,7 @@ export class LmdbIndexStore implements IndexStore {
     };
   }
 
-  write(writes: Write[], done: () => void): void {
+  write(writes: RowWrite[], done: () => void): void {
     this.enqueue(() => this.put(this.database, writes), done);
   }
 
@@ -134,7 +133,7 @@ export class LmdbIndexStore implements IndexStore {
   }
 
   private async copySome(copy: Lmdb, from: string): Promise<string | undefined> {
-    const rows: Write[] = [];
+    const rows: RowWrite[] = [];
     let bytes = 0;
     this.scan(from, LAST_BYTE, (key, value) => {
       rows.push([key, value]);
@@ -145,7 +144,7 @@ export class LmdbIndexStore implements IndexStore {
   }
 
   /** Reserves disk space first. Each changed row may need a new page, up to the size of the whole file. */
-  private async put(database: Lmdb, writes: Write[]): Promise<void> {
+  private async put(database: Lmdb, writes: RowWrite[]): Promise<void> {
     this.checkSize();
     const pageBytes = Math.min(writes.length * PAGE_BYTES, this.seenBytes);
     const bytes = writes.reduce((sum, [, value]) => sum + 2 * (value?.length ?? 0), pageBytes);

@@ -1,5 +1,5 @@
 /** A key and its new value, which is never empty, or `undefined` to remove it. Keys are byte texts: see `keys.ts`. */
-export type Write = [key: string, value: Uint8Array | undefined];
+export type RowWrite = [key: string, value: Uint8Array | undefined];
 
 export type RowVisitor = (key: string, value: Uint8Array) => boolean;
 
@@ -26,7 +26,7 @@ export interface IndexStore extends IndexView {
   /** Erases from the disk all that was removed or overwritten. No snapshot may be open. */
   rewrite(done: () => void): void;
   /** Applies the writes atomically, in the order of the calls. Reads may see them before `done`, and do after it. */
-  write(writes: Write[], done: () => void): void;
+  write(writes: RowWrite[], done: () => void): void;
 }
 
 /** The first row that `scan` would visit. */

@@ -2,7 +2,7 @@ import { LRUCache } from "lru-cache";
 import { Packr } from "msgpackr";
 import { countWhile } from "../../../primitives/bisect.ts";
 import { LAST_BYTE } from "./keys.ts";
-import type { IndexStore, Write } from "./store.ts";
+import type { IndexStore, RowWrite } from "./store.ts";
 
 const packr = new Packr({ useRecords: false });
 
@@ -124,7 +124,7 @@ export class Table<Row extends object> {
   }
 
   /** Starts a flush: returns the writes that bring the store up to date. */
-  freeze(): Write[] {
+  freeze(): RowWrite[] {
     [this.frozen, this.fresh] = [this.fresh, new PendingRows()];
     return [...this.frozen.rows].map(([key, row]) => [this.prefix + key, row ? packr.pack(row) : undefined]);
   }
