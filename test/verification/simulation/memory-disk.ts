@@ -25,6 +25,12 @@ interface File {
 
 const keyOf = (series: number, number: number) => series * 2 ** 32 + number;
 
+/** The first values, up to the one that reaches `maxBytes`. */
+function within(values: Stored[], maxBytes: number) {
+  let total = 0;
+  return values.filter(({ bytes }) => (total += bytes) - bytes < maxBytes);
+}
+
 /** What is durable on one disk. It outlives the processes that open it. */
 export class MemoryDisk {
   private files: File[] = [];
@@ -53,7 +59,7 @@ export class MemoryDisk {
       get: (series, number) => this.get(series, number),
       drop: (series, from) => queue.add({ write: () => this.drop(series, from) }),
       counts: () => this.counts(),
-      putNote: (name, value) => queue.add({ write: () => this.notes.set(name, value) }),
+      putNote: (name, value) => queue.add({ write: () => this.putNote(name, value) }),
       getNote: (name) => this.notes.get(name),
       whenDurable: (done) => queue.add({ done: () => process.run(done) }),
       space: () => AMPLE,
@@ -63,7 +69,7 @@ export class MemoryDisk {
         const { writtenBytes: bytes, hasRemoved } = this.files.find((file) => file.id === id)!;
         return { id, bytes, hasRemoved, isNewest: id === this.files.at(-1)!.id, isDamaged: false };
       },
-      list: (id, after, maxValues) => this.list(id, after).slice(0, Math.min(maxValues, 5)),
+      list: (id, after, maxValues, maxBytes) => within(this.list(id, after).slice(0, Math.min(maxValues, 5)), maxBytes),
       roll: () => queue.add({ write: () => this.roll() }),
       unlink: (id) => queue.add({ write: () => void (this.files = this.files.filter((file) => file.id !== id)) }),
     };
@@ -91,9 +97,18 @@ export class MemoryDisk {
     this.files.push({ id: (this.files.at(-1)?.id ?? 0) + 1, values: new Map(), writtenBytes: 0, hasRemoved: false });
   }
 
-  private put(value: Value) {
+  private writableFile() {
     if ((this.files.at(-1)?.writtenBytes ?? Infinity) >= this.fileBytes) this.roll();
-    const file = this.files.at(-1)!;
+    return this.files.at(-1)!;
+  }
+
+  private putNote(name: string, value: Uint8Array) {
+    this.writableFile();
+    this.notes.set(name, value);
+  }
+
+  private put(value: Value) {
+    const file = this.writableFile();
     file.values.set(keyOf(value.series, value.number), value);
     file.writtenBytes += value.bytes.length;
     this.watcher?.put(value.series, value.number, value.bytes);

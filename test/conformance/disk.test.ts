@@ -1,0 +1,33 @@
+import { describe, expect } from "vitest";
+import { SegmentFiles } from "../../apps/storage/lmdb/segment-files.ts";
+import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
+import { defer } from "../../testbed/cleanup.ts";
+import { Random } from "../../testbed/random.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
+import { Clock } from "../verification/simulation/clock.ts";
+import { MemoryDisk } from "../verification/simulation/memory-disk.ts";
+import type { Process } from "../verification/simulation/process.ts";
+import { WriteQueue } from "../verification/simulation/write-queue.ts";
+import { diskConformance } from "./disk.ts";
+
+describe("LMDB files", () => {
+  diskConformance((fileBytes) => {
+    const folder = scratchDir();
+    const fail = (fault: unknown) => expect.unreachable(String(fault));
+    const open = () => new SegmentFiles(folder, { fail, damaged: fail }, new DiskSpace(folder, { fileBytes }));
+    let disk = open();
+    defer(() => disk.close());
+    return { disk, reopen: () => disk.close().then(() => (disk = open())) };
+  });
+});
+
+describe("the simulator's disk", () => {
+  diskConformance((fileBytes) => {
+    const [clock, memory] = [new Clock(), new MemoryDisk(fileBytes)];
+    const timer = setInterval(() => clock.runFor(100), 1);
+    defer(() => clearInterval(timer));
+    const process = { run: (task: () => void) => task() } as Process;
+    const open = () => memory.open(process, new WriteQueue(clock, new Random(1), 1));
+    return { disk: open(), reopen: async () => open() };
+  });
+});
