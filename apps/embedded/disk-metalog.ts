@@ -1,11 +1,12 @@
 import { firstEntry, keepEntriesFrom } from "../../packages/log/kept-entries.ts";
 import { type AppendOutcome, type Disk, ENTRY_SERIES, type Metalog, type Trimmed } from "../../packages/log/ports.ts";
+import { invariant } from "../../packages/primitives/invariant.ts";
 
 const READ_ENTRIES = 1024;
 
 /**
- * The metalog of one process, kept among its batches. Since a disk keeps the order of writes, a cut can never be
- * durable before the batches that it orders, and usually shares their commit.
+ * The metalog of a single process, kept in the same files as its batches. A disk keeps the order of writes, so a cut is
+ * never durable before the batches that it orders, and it usually shares their commit.
  */
 export class DiskMetalog implements Metalog {
   private readonly disk: Disk;
@@ -23,7 +24,8 @@ export class DiskMetalog implements Metalog {
     if (after !== this.written) return this.disk.whenDurable(() => done("conflict"));
     this.disk.put(ENTRY_SERIES, this.written++, entry);
     this.disk.whenDurable(() => {
-      this.durable = after + 1;
+      invariant(this.durable === after, "the metalog's position rises by one");
+      this.durable++;
       done("appended");
     });
   }
@@ -37,7 +39,7 @@ export class DiskMetalog implements Metalog {
     if (from < first) return this.later(() => done({ first }));
     const entries: Uint8Array[] = [];
     for (let position = from; position <= this.durable && entries.length < READ_ENTRIES; position++) {
-      // A lost entry reads as an unreadable one, which followers know how to report.
+      // A lost entry is given as an empty one. Followers find that unreadable, and report it.
       entries.push(this.disk.get(ENTRY_SERIES, position - 1) ?? new Uint8Array(0));
     }
     this.later(() => done(entries));

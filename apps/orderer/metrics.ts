@@ -2,7 +2,7 @@ import { perLog } from "../../packages/log/runtime/metrics.ts";
 import type { Metrics } from "../../packages/telemetry/metrics.ts";
 import type { Orderer } from "./core/orderer.ts";
 
-/** Only the leader tells of shards and servers. */
+/** Only the leader reports the metrics of shards and servers. */
 export function observeOrderer(metrics: Metrics, roles: readonly Orderer[]): void {
   const each = perLog(metrics, roles);
   each("gauge", { name: "weftlog.orderer.leads", description: "1 on the log's leader." }, (role, report) =>

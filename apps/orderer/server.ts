@@ -14,22 +14,13 @@ export function startOrderer(options: RoleOptions & { settings: OrdererSettings 
     const diskOf = disks(life, options);
     const common = { id: randomId(), name, timing, settings, isAlone: false };
     const running = new RolePerLog<Orderer>(await joinCluster(life, options), ({ host, metalog }, log, first) => {
-      return new Orderer({
-        ...common,
-        host,
-        metalog,
-        disk: diskOf(log),
-        log,
-        cluster: first?.state.cluster ?? randomId(),
-      });
+      const cluster = first?.state.cluster ?? randomId();
+      return new Orderer({ ...common, host, metalog, disk: diskOf(log), log, cluster });
     });
     observeOrderer(options.metrics, running.roles);
     life.onHalt(() => running.stop());
-    life.onClose(() => {
-      const deadlineMs = performance.now() + 2 * timing.detectMs;
-      const isRelieved = (): boolean => !running.roles.map((role) => role.retire()).includes(true);
-      return until(() => life.fault !== undefined || isRelieved() || performance.now() > deadlineMs);
-    });
+    const hasHandedOver = (): boolean => !running.roles.map((role) => role.retire()).includes(true);
+    life.onClose(() => until(() => life.fault !== undefined || hasHandedOver(), 2 * timing.detectMs));
     return {};
   });
 }

@@ -1,4 +1,4 @@
-/** A cluster's storage server. It starts at once, and serves when the rest of the cluster lets it. */
+/** A cluster's storage server. It starts at once, and takes batches once it has caught up with the metalog. */
 import { type RoleOptions, joinCluster } from "../../packages/log/runtime/cluster-process.ts";
 import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
 import { RolePerLog } from "../../packages/log/runtime/running.ts";
@@ -16,9 +16,9 @@ export function startStorage(options: StorageServerOptions): Promise<Running> {
   return Lifetime.begin(options.data, "storage", async (life) => {
     const { id } = life.directory;
     const diskOf = disks(life, options);
-    const seats = (): number =>
+    const shardCount = (): number =>
       running.roles.flatMap(({ state }) => state.activeShards()).filter(({ servers }) => servers.includes(id)).length;
-    const common = { id, name, zone, timing, repairBytesPerSecond, seats, sharesCommit: false };
+    const common = { id, name, zone, timing, repairBytesPerSecond, shardCount, sharesCommit: false };
     const running: RolePerLog<Storage> = new RolePerLog(await joinCluster(life, options), ({ host, metalog }, log) => {
       return new Storage({ ...common, host, metalog, disk: diskOf(log) });
     });

@@ -1,17 +1,17 @@
 /*
- * A batch, the same bytes on the bus and on disk.
+ * The format of a batch, which is the same on the bus and on disk.
  *
  *   u32     CRC-32 of all from here to the header's end
  *   u8      format version
  *   varint  segment, number, first slot, slots, the body's size as first written,
- *           and the seq at which the last thing that was reclaimed from it was dead, or 0
- *   blob    the header, which only the index understands. Empty once it has gone behind a checkpoint.
+ *           and `reclaimedAt`
+ *   blob    the header, which only the index understands. Compaction empties it once checkpoints cover it.
  *   ------- a batch cut off here is its "head": all that an index needs
  *   u32     CRC-32 of the body, seeded with the segment and number
  *   body:   a blob for each slot. An empty blob is a hole: a command, a no-op, or a record refused or reclaimed.
  *           Holes at the end may be left out.
  *
- * A slot is what takes a seq. `first slot` counts the slots of the segment's earlier batches.
+ * Each slot takes one seq. `first slot` counts the slots of the segment's earlier batches.
  */
 import { crc32 } from "node:zlib";
 import { ByteReader, ByteWriter, NO_BYTES } from "../wire/bytes.ts";
@@ -28,12 +28,14 @@ export interface BatchHead extends BatchId {
   firstSlot: number;
   slots: number;
   bodyBytes: number;
-  /** An index that has reached this seq knows why each hole is one. */
+  /** An index at this seq knows that every record which compaction removed was deleted. 0 if none was removed. */
   reclaimedAt: number;
   header: Uint8Array;
   /** Where the head ends in the batch. */
   headBytes: number;
 }
+
+type HeadFields = Omit<BatchHead, "header" | "headBytes">;
 
 /** What one frame adds to a batch. */
 export interface BatchPart {
@@ -48,7 +50,7 @@ export function encodeBatch(id: BatchId, firstSlot: number, parts: readonly Batc
   return assemble({ ...id, firstSlot, slots, bodyBytes: sizeOfAll(bodies), reclaimedAt: 0 }, headers, bodies);
 }
 
-/** The batch with only these slots, which must rise, and perhaps with no header. `undefined` if its body is damaged. */
+/** Rewrites a batch with only the `kept` slots (ascending) and header. `undefined` if its body is damaged. */
 export function thinBatch(
   batch: Uint8Array,
   head: BatchHead,
@@ -80,11 +82,7 @@ function sizeOfAll(pieces: readonly Uint8Array[]): number {
   return pieces.reduce((sum, piece) => sum + piece.length, 0);
 }
 
-function assemble(
-  head: Omit<BatchHead, "header" | "headBytes">,
-  headers: Uint8Array[],
-  bodies: Uint8Array[],
-): Uint8Array {
+function assemble(head: HeadFields, headers: Uint8Array[], bodies: Uint8Array[]): Uint8Array {
   const { segment, number, firstSlot, slots, bodyBytes, reclaimedAt } = head;
   const headerBytes = sizeOfAll(headers);
   const out = new ByteWriter(0);
@@ -101,7 +99,7 @@ function assemble(
   return out.view();
 }
 
-/** The head of a batch, or of a head alone. `undefined` if it is damaged. */
+/** Decodes the head of a whole batch, or a head on its own. `undefined` if it is damaged. */
 export function decodeHead(bytes: Uint8Array): BatchHead | undefined {
   try {
     const reader = new ByteReader(bytes);
@@ -123,36 +121,36 @@ export function decodeHead(bytes: Uint8Array): BatchHead | undefined {
   }
 }
 
-/** The head, if it is sound and is that of batch `id`. */
+/** Decodes a head. `undefined` if it is missing, is damaged, or belongs to a batch other than `id`. */
 export function headOf(id: BatchId, bytes: Uint8Array | undefined): BatchHead | undefined {
   const head = bytes && decodeHead(bytes);
   return head?.segment === id.segment && head.number === id.number ? head : undefined;
 }
 
-/** A body with its checksum before it, as it stands after a head or travels alone. `undefined` if it is damaged. */
+/** Verifies a body against the checksum that precedes it, and returns it without. `undefined` if it is damaged. */
 export function openBody(id: BatchId, sealed: Uint8Array): Uint8Array | undefined {
   if (sealed.length < CRC_BYTES) return undefined;
   const body = sealed.subarray(CRC_BYTES);
   return crc32(body, seedOf(id)) === new ByteReader(sealed).u32() ? body : undefined;
 }
 
-/** As `openBody`, for one that this process has just verified. */
+/** Like `openBody`, but skips the check. For a body that this process has just verified. */
 export function openTrustedBody(_id: BatchId, sealed: Uint8Array): Uint8Array {
   return sealed.subarray(CRC_BYTES);
 }
 
-/** The body of a batch that never left this process. */
+/** The body, unchecked. For a batch that never left this process. */
 export function trustedBody(batch: Uint8Array, head: BatchHead): Uint8Array {
   return batch.subarray(head.headBytes + CRC_BYTES);
 }
 
-/** The head, if both it and the body are sound. */
-export function verifyBatch(bytes: Uint8Array): BatchHead | undefined {
-  const head = decodeHead(bytes);
+/** Checks a whole batch and returns its head. `undefined` if it is damaged, or is not batch `id` if that is given. */
+export function verifyBatch(bytes: Uint8Array, id?: BatchId): BatchHead | undefined {
+  const head = id === undefined ? decodeHead(bytes) : headOf(id, bytes);
   return head && openBody(head, bytes.subarray(head.headBytes)) && head;
 }
 
-/** Where each slot's blob starts, and last where the body ends. */
+/** The offset in the body of each slot's blob, followed by the offset at which the last one ends. */
 export function slotOffsets(body: Uint8Array, slots: number): Uint32Array {
   const offsets = new Uint32Array(slots + 1);
   const reader = new ByteReader(body);
@@ -163,7 +161,7 @@ export function slotOffsets(body: Uint8Array, slots: number): Uint32Array {
   return offsets;
 }
 
-/** A body of the chosen slots alone, under a fresh checksum. The slots must rise. */
+/** Builds a body of only the chosen slots (ascending), with a new checksum before it. */
 export function chooseSlots(id: BatchId, body: Uint8Array, slots: readonly number[]): Uint8Array {
   const offsets = slotOffsets(body, (slots.at(-1) ?? -1) + 1);
   const out = new ByteWriter(slots.reduce((sum, slot) => sum + offsets[slot + 1]! - offsets[slot]!, CRC_BYTES));
@@ -173,7 +171,7 @@ export function chooseSlots(id: BatchId, body: Uint8Array, slots: readonly numbe
   return out.view();
 }
 
-/** Ties a body to its batch, so that a sound body in the wrong place is still caught. */
+/** Seeds a body's checksum with its batch's id, so that an intact body of another batch fails the check. */
 function seedOf({ segment, number }: BatchId): number {
   return (Math.imul(segment, 0x9e3779b1) + number) >>> 0;
 }

@@ -1,5 +1,5 @@
 /*
- * A metalog entry, the same bytes in LMDB and in JetStream.
+ * The format of a metalog entry, which is the same in LMDB and in JetStream.
  *
  *   u32     CRC-32 of the rest
  *   u8      format version
@@ -17,7 +17,7 @@ import { crc32 } from "node:zlib";
 import { ByteReader, ByteWriter, textOf } from "../wire/bytes.ts";
 import type { Policy, ServerStatus } from "../wire/status.ts";
 
-/** The version of everything that a cluster stores. Every entry names it, so an older release stops at the first new one. */
+/** The version of all that a cluster stores. Each entry names it, so an older release stops at the first newer one. */
 export const FORMAT: number = 2;
 /** The version of the rules by which an index gives verdicts. */
 export const RULES: number = 1;
@@ -25,7 +25,7 @@ export const RULES: number = 1;
 const HASH_BYTES = 16;
 export const NO_HASH: string = "00".repeat(HASH_BYTES);
 
-/** How much of a segment is durable, or ordered. Both counts run from its start. */
+/** How many of a segment's batches and records, counted from its start, are durable or ordered. */
 export type Progress = [segment: number, batches: number, records: number];
 
 export interface ShardPlan {
@@ -33,11 +33,11 @@ export interface ShardPlan {
   policy: Policy;
   servers: string[];
   quorum: number;
-  /** The request that made it, so that a repeat makes no second one; "automatic" for the automatic policy. */
+  /** The request that added the shard, so that a repeat adds no second one. "automatic" if the auto-scaler did. */
   origin: string;
 }
 
-/** The most that an entry may take: a NATS message of the default size, less its headers. */
+/** The largest entry: NATS's default limit on a message, less the message's headers. */
 export const MAX_ENTRY_BYTES: number = 1024 * 1024 - 256;
 
 export type ChunkPlace = [seq: number, segment: number, number: number, slot: number];
@@ -46,16 +46,16 @@ export type ChunkPlace = [seq: number, segment: number, number: number, slot: nu
 export interface Checkpoint {
   position: number;
   seq: number;
-  /** The last erasure that the index had been through. */
+  /** The seq of the last erasure that the index had carried out. */
   erasedAt: number;
   bytes: number;
-  /** Where loading starts. Each chunk names the one written before it, so this has only the last. Format 1 listed all. */
+  /** The last chunk, where loading starts: each chunk names the one before it. Format 1 listed all chunks here. */
   chunks: ChunkPlace[];
-  /** The chunks that are not listed are those that this gateway wrote from this seq on. */
+  /** The other chunks are those that the gateway `writer` wrote from seq `from` on. */
   chain?: { writer: string; from: number };
 }
 
-/** A process that is expected to run. It is known by its name, since gateways and orderers get a new id for each run. */
+/** A process that should be running. It is known by name, since gateways and orderers get a new id in each run. */
 export interface Member {
   role: ServerStatus["role"];
   name: string;
@@ -65,38 +65,38 @@ export type Change =
   | { type: "genesis"; cluster: string; log: number; format: number; rules: number }
   /** The entry's author leads from here on. */
   | { type: "lead"; name: string }
-  /** On the first log only: one more log, numbered by its place in the list. */
+  /** Adds a log, whose number is its index in `LogState.logs`. Only in the first log's metalog. */
   | { type: "log"; name: string }
   | { type: "join"; server: string; name: string; zone?: string | undefined }
   | { type: "drain"; server: string }
   | { type: "forget"; server: string }
-  /** Status lists the member as down whenever it is silent. */
+  /** From here on, status lists the member as down whenever it is silent. */
   | { type: "expect"; member: Member }
   | { type: "release"; member: Member }
   | { type: "shard"; shard: ShardPlan }
-  /** The servers for the shard's future segments. */
+  /** Sets the servers that will hold the shard's future segments. */
   | { type: "seat"; shard: string; servers: string[] }
-  /** Writers are to leave the shard, by `deadline` in log time. */
+  /** Tells writers to move from the shard to its successor by `deadline`, which is in log time. */
   | { type: "finalizing"; shard: string; successor: string; deadline: number }
   | { type: "finalized"; shard: string }
   | { type: "open"; shard: string; writer: string; request: number }
   | { type: "seal"; segment: number }
-  /** `to` is to copy a sealed segment, in order to take the place of `from`. */
+  /** Starts re-replication: the recruit `to` is to copy a sealed segment, to replace the holder `from`. */
   | { type: "recruit"; segment: number; from: string; to: string }
   | { type: "dismiss"; segment: number }
-  /** The recruit's copy is durable: it is a holder now, and the one that it replaces is not. */
+  /** The recruit's copy is durable, so it becomes a holder, and the server that it replaces stops being one. */
   | { type: "handover"; segment: number }
-  /** Nothing in the sealed segment lives, and no index will ever need its headers. */
+  /** Deletes a sealed segment that has no live record, and whose headers no index will need again. */
   | { type: "drop"; segment: number }
   /** `before` is the state before this entry, deflated and in base64, for a follower that lacks the earlier entries. */
   | { type: "checkpoint"; checkpoint: Checkpoint; before: string }
-  /** Storage is to erase at once all that is dead at this entry. */
+  /** Tells storage to erase at once everything that was deleted before this entry. */
   | { type: "erase" }
-  /** The next seq given out is past this one. */
+  /** Skips seqs: the next one given out is higher than `seq`. */
   | { type: "jump"; seq: number }
   /**
-   * Ends a metalog that came from a backup, and makes it a new cluster's. Seqs jump to `seq`, and cursors between are
-   * of a lost future. The first of `servers` has every segment. Any others never existed: repair replaces them.
+   * Makes a metalog from a backup that of a new cluster. Seqs jump to `seq`, past those that the old cluster may have
+   * used since. The first of `servers` has every segment. Any others are placeholders, which repair replaces.
    */
   | {
       type: "restore";
@@ -134,7 +134,7 @@ export function encodeEntry(entry: Entry): Uint8Array {
   return bytes;
 }
 
-/** "newer" for a sound entry of a format that this version does not know; `undefined` for anything else unreadable. */
+/** Returns "newer" for an intact entry of a later format, and `undefined` for anything else that is unreadable. */
 export function decodeEntry(bytes: Uint8Array): Entry | "newer" | undefined {
   try {
     const reader = new ByteReader(bytes);

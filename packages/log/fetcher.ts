@@ -1,14 +1,11 @@
-import { headOf, openBody, openTrustedBody } from "./batch.ts";
+import { headOf, openBody, openTrustedBody, verifyBatch } from "./batch.ts";
 import type { MessageOf, Wanted } from "./messages.ts";
 import { type Pending, PendingRequests } from "./pending-requests.ts";
 import type { Host } from "./ports.ts";
 import type { LogState } from "./state.ts";
 import type { Timing } from "./timing.ts";
 
-/**
- * A fetch's items, or why it failed. `corrupt`: every holder answered, and none has a good copy. `unavailable`: some
- * holder did not answer in time. `dropped`: the segment no longer exists.
- */
+/** `corrupt`: no holder has a good copy. `unavailable`: some did not answer in time. `dropped`: the segment is gone. */
 export type Fetched = { items: Uint8Array[]; reclaimedAt: number } | "corrupt" | "unavailable" | "dropped";
 
 interface Fetch {
@@ -50,8 +47,7 @@ export class Fetcher {
         fetch.done("unavailable");
       },
     });
-    // Ids start at random: a storage server keeps its address over a restart, and must not take a reply to its last
-    // run.
+    // A storage server keeps its address over a restart. Random ids keep it from taking a reply to its last run.
     this.fetches.nextId = Math.floor(host.random() * 2 ** 48);
   }
 
@@ -117,9 +113,9 @@ function verify({ segment, wanted }: Fetch, items: Uint8Array[], open: typeof op
     const bodies = wanted.parts.map(({ number }, index) => items[index] && open({ segment, number }, items[index]));
     return bodies.every((body) => body !== undefined) ? bodies : undefined;
   }
-  const isSound = (item: Uint8Array, index: number): boolean => {
-    const head = headOf({ segment, number: wanted.from + index }, item);
-    return head !== undefined && (wanted.kind === "heads" || !!openBody(head, item.subarray(head.headBytes)));
+  const isSound = (item: Uint8Array, index: number): unknown => {
+    const id = { segment, number: wanted.from + index };
+    return wanted.kind === "heads" ? headOf(id, item) : verifyBatch(item, id);
   };
   return items.length > 0 && items.every(isSound) ? items : undefined;
 }

@@ -10,28 +10,28 @@ export interface FollowerOptions {
   host: Host;
   metalog: Metalog;
   timing: Timing;
-  /** Where to go on from. The follower changes it in place. */
+  /** The state to continue from. The follower changes it in place. */
   state: LogState;
-  /** Called for each position in turn, once the state includes it. A void one has no entry. */
+  /** Called after each position is applied. `entry` is `undefined` if it is void: unreadable, or not in the chain. */
   applied(entry: Entry | undefined, moves: Move[], bytes: Uint8Array): void;
   /**
-   * The entries that the state needs next are gone, and those from `first` on are kept. Returning true lets the state
-   * leap to the first checkpoint's entry; false stops the follower.
+   * Called when the entries that the state needs next have been trimmed, so that the metalog starts at `first`. The
+   * state then leaps to the copy in the first checkpoint's entry. Returning false stops the follower instead.
    */
   overtaken?(first: number): boolean;
-  /** Told of the kept entries that a leap passes over. */
+  /** Called for each untrimmed entry that a leap passes over. */
   skipped?(position: number, bytes: Uint8Array): void;
-  /** Told once the state has leapt. */
+  /** Called after a leap has replaced the state. */
   leapt?(): void;
 }
 
 /**
- * Keeps a `LogState` level with a metalog. Entries come from the leader's broadcast when that works, and from the
- * metalog otherwise. Every read starts one entry back, which is how a fork or a shrinking metalog is noticed.
+ * Keeps a `LogState` up to date. Entries usually come from the leader's broadcast, and missed ones are read from the
+ * metalog. Every read starts at the last entry applied, in order to notice a metalog that has forked or shrunk.
  */
 export class Follower {
   readonly state: LogState;
-  /** Whether it has once read to about the metalog's end. Until then it takes nothing from the bus. */
+  /** Whether a read has come near the metalog's end yet. Until then, broadcast entries are ignored. */
   started: boolean = false;
   /** Whether the last read of the metalog worked. */
   isReachable: boolean = true;
@@ -43,10 +43,10 @@ export class Follower {
   private draining: boolean = false;
   private reading: boolean = false;
   private failed: boolean = false;
-  /** Where the search for a checkpoint's entry has got to, while there is one. */
+  /** During a search for a checkpoint's entry to leap to: the next position to read. */
   private seeking: number | undefined;
   private lastReadMs: number = -Infinity;
-  /** An applied entry that the last read did not show. Reads ask for it until one does, wherever the state has got to. */
+  /** An applied entry that the last read did not return. Reads keep asking for it, even if the state moves on. */
   private missing: { position: number; positionHash: string; sinceMs: number } | undefined;
 
   constructor(options: FollowerOptions) {
@@ -55,7 +55,7 @@ export class Follower {
     options.host.soon(() => this.read());
   }
 
-  /** Takes an entry that is known to stand at `position`. */
+  /** Takes an entry that is known to be in the metalog at `position`, such as one that the leader broadcast. */
   offer(position: number, bytes: Uint8Array): void {
     if (position <= this.state.position) return;
     this.learn(position);
@@ -122,7 +122,7 @@ export class Follower {
         return void this.fail("this data directory belongs to another cluster. Use an empty one.");
       }
       options.host.note("info", "leapt to a checkpoint's entry", { position: from + index });
-      state.become(before);
+      state.load(before);
       this.seeking = undefined;
       for (const position of this.ahead.keys()) if (position <= state.position) this.ahead.delete(position);
       options.leapt?.();
@@ -136,7 +136,7 @@ export class Follower {
     const { host, timing } = this.options;
     const advice = "Either this data directory belongs to another cluster, or the metalog was damaged or replaced.";
     if (bytes === undefined) {
-      // A stale replica of a busy log may always lack the newest entry, but not the same one for long.
+      // A stale replica of a busy metalog may always lack the newest entry, but never the same entry for long.
       this.missing ??= { position, positionHash: hash, sinceMs: host.monotonicMs() };
       if (host.monotonicMs() - this.missing.sinceMs < timing.giveUpMs) return false;
       return this.fail(`the metalog has shrunk: it ends before entry ${position}, which was applied here. ${advice}`);
@@ -147,7 +147,7 @@ export class Follower {
   }
 
   private take(after: number, entries: Uint8Array[]): void {
-    // On a busy log no read ever comes back empty, so a short one must do.
+    // On a busy log no read comes back empty, so a short read counts as having reached the end.
     if (entries.length <= NEAR_END_ENTRIES) this.started = true;
     entries.forEach((bytes, index) => {
       if (after + index >= this.state.position) this.ahead.set(after + index + 1, bytes);
@@ -200,7 +200,7 @@ interface Opened {
   hash: string;
 }
 
-/** The followers of one process are handed the same bytes in turn. A state keeps no part of a cut, so they can share it. */
+/** The last entry decoded that has only a cut. A process's followers share it, which is safe: none keeps a cut. */
 let lastCut: Opened | undefined;
 
 function open(bytes: Uint8Array): Opened {

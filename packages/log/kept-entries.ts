@@ -2,7 +2,7 @@ import type { Disk } from "./ports.ts";
 
 const NOTE = "first-entry";
 
-/** The position of the oldest metalog entry that a disk still keeps. Older ones go when their file is reclaimed. */
+/** The position of the oldest metalog entry that a disk keeps. Compaction removes the older ones. */
 export function firstEntry(disk: Pick<Disk, "getNote">): number {
   return Number(Buffer.from(disk.getNote(NOTE) ?? []).toString()) || 1;
 }

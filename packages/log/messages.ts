@@ -1,4 +1,4 @@
-/** What roles say to each other. On the bus a message is MessagePack of [version, message]. Any may come twice or never. */
+/** The messages between roles. On the bus each is MessagePack of [version, message], and may come twice or never. */
 import { Packr } from "msgpackr";
 import type { Problem } from "../wire/errors.ts";
 import type { LogStatus, Policy, ServerStatus, ShardStatus } from "../wire/status.ts";
@@ -8,9 +8,9 @@ import type { Tree } from "./tree.ts";
 
 export const BUS_VERSION: number = 2;
 
-/** What a holder is asked for. Each item of the reply is checked by its own checksum. */
+/** What a fetch asks of a segment's holder. Each item of the reply has its own checksum. */
 export type Wanted =
-  /** Consecutive heads, or whole batches: at least one, and at most those before `to`. */
+  /** Consecutive heads or whole batches, starting at `from`. The reply may end before `to`, which is exclusive. */
   | { kind: "heads" | "batches"; from: number; to: number }
   /** A body for each part: whole, or of the chosen slots. */
   | { kind: "bodies"; parts: BodyPart[] };
@@ -20,58 +20,58 @@ export interface BodyPart {
   slots?: number[] | undefined;
 }
 
-/** What only the leader can do. */
+/** What gateways ask of a log's leader, for themselves or for the admin. */
 export type LeaderRequest =
   | { type: "open"; shard: string; request: number }
   | { type: "seal"; segment: number }
-  /** Answered by an entry that was appended after it arrived. */
+  /** For linearizable reads. The reply has the position of an entry that was appended after the request arrived. */
   | { type: "barrier" }
   | { type: "status" }
   | { type: "checkpoint"; checkpoint: Checkpoint }
   | { type: "drop"; segment: number }
   | { type: "jump"; seq: number }
-  /** Storage is to erase all that was dead at this seq. */
+  /** Has storage erase everything that had been deleted by this seq. */
   | { type: "erase"; seq: number }
   | { type: "addShard"; name?: string; policy?: Policy; copies?: number; servers?: string[] }
   | { type: "finalizeShard"; shard: string; successor?: string; graceMs?: number }
   | { type: "drain"; server: string }
-  /** Takes the servers of this name or id that are down off the list. */
+  /** Stops listing the servers of this name or id that are down. */
   | { type: "remove"; server: string }
   /** For the first log's leader. */
   | { type: "addLog"; name: string };
 
 export interface LeaderReply {
-  /** The metalog position from which the petition holds. */
+  /** A metalog position by which the request has taken effect. */
   position: number;
   problem?: Problem | undefined;
   result?: unknown;
 }
 
-/** The result of a `status` petition. Only the first log knows the logs' names, so the asker fills them in. */
+/** The result of a `status` request. Only the first log knows the logs' names, so the sender fills them in. */
 export interface LogReport {
   log: Omit<LogStatus, "name">;
   shards: Omit<ShardStatus, "log">[];
   servers: ServerStatus[];
-  /** By id: the last erasure that each live storage server and gateway has finished. */
+  /** For each live storage server and gateway, by id: the seq of the last erasure that it has finished. */
   erased: Record<string, number>;
-  /** The last erasure that both checkpoints have been through. */
+  /** The seq of the last erasure that came before both of the kept checkpoints. */
   checkpointsErased: number;
   /** Why nothing can be erased, if that is so. */
   cannotErase?: string | undefined;
 }
 
-/** What is to be kept of one batch. */
+/** The parts of one batch that are still needed, and that compaction must keep. */
 export interface Survival {
   slots: number[] | "all";
   header: boolean;
-  /** The batch's size afterwards, at most. */
+  /** An upper bound on the batch's size after compaction. */
   bytes: number;
 }
 
-/** The gateway that does a log's forgetting. */
-export interface Janitor {
+/** The gateway that runs a log's retention and checkpoints, and tells storage which records are live. */
+export interface JanitorStatus {
   id: string;
-  /** Changes whenever more may have died. */
+  /** Changes whenever more records may have been deleted, so that storage looks at its files again. */
   deathsVersion: number;
 }
 
@@ -85,19 +85,19 @@ interface Heartbeat {
 export interface StorageHeartbeat extends Heartbeat {
   type: "storage-heartbeat";
   zone?: string | undefined;
-  /** Its open segments. */
+  /** How much of each of its open segments is durable. */
   progress: Progress[];
-  /** How many shards it sits in, over all logs. */
-  seats: number;
-  /** Segments that it holds, or is to hold, and has not got whole. */
+  /** How many active shards it is a server of, over all logs. */
+  shardCount: number;
+  /** Segments that it holds, or is recruited for, and of which its copy is incomplete. */
   lacking: number[];
-  /** Sealed segments that it was recruited for and has whole. */
+  /** Sealed segments that it is recruited for, and of which its copy is complete. */
   copied: number[];
   /** See `Space`. */
   roomBytes: number;
   /** Open segments of which a batch did not fit on its disk. */
   refused: number[];
-  /** The last erasure that it has finished. */
+  /** The seq of the last erasure that it has finished. */
   erased: number;
 }
 
@@ -105,17 +105,17 @@ export interface OrdererHeartbeat extends Heartbeat {
   type: "orderer-heartbeat";
   /** It is being stopped on purpose. */
   isLeaving: boolean;
-  /** From a leader that hears too few storage servers: how many it does hear. */
+  /** Set by a leader that hears too few storage servers: the number that it does hear. */
   hearsOnly?: number | undefined;
   /** As an aggregator: whom it reports to, and how many messages it has sent up. */
   parent?: string | undefined;
   relayed: number;
   /** From the leader. */
   tree?: Tree;
-  janitor?: Janitor | undefined;
+  janitor?: JanitorStatus | undefined;
   /** The shards that are short of disk space, with the bytes that records may still take. */
   rooms?: [shard: string, roomBytes: number][];
-  /** Why the log cannot take appends, from the leader. From another: why its bid for the lead is stuck. */
+  /** From the leader: why the log takes no appends. From a standby: why its bid for the lead is stuck. */
   trouble?: string | undefined;
 }
 
@@ -130,14 +130,14 @@ export interface GatewayHeartbeat extends Heartbeat {
   disagrees: boolean;
   retentionPaused: boolean;
   deathsVersion: number;
-  /** The last erasure that its index has been through. */
+  /** The seq of the last erasure that its index has carried out. */
   erased: number;
 }
 
 export type Message =
   /** `traces` are the `traceparent`s of the batch's sampled frames. */
   | { type: "store"; batch: Uint8Array; traces?: string[] | undefined }
-  /** From storage to the leader, ahead of the batch's report. */
+  /** Tells the leader that a batch is traced. Storage sends it before it reports the batch. */
   | { type: "traced"; segment: number; number: number; traces: string[] }
   | { type: "head"; from: string; head: Uint8Array }
   | { type: "report"; from: string; progress: Progress[] }
@@ -145,11 +145,11 @@ export type Message =
   | { type: "durable"; progress: Progress[] }
   | { type: "entry"; position: number; entry: Uint8Array }
   | { type: "fetch"; from: string; id: number; segment: number; wanted: Wanted }
-  /** No items if the holder lacks any that it must give. */
+  /** `items` is empty if the holder cannot serve the fetch. */
   | { type: "fetched"; from: string; id: number; position: number; reclaimedAt: number; items: Uint8Array[] }
-  /** Storage asks the janitor, whose index must have got as far as `after`. */
+  /** Storage asks the janitor what is live in these batches. The janitor's index must have reached `after`. */
   | { type: "survey"; from: string; id: number; segment: number; numbers: number[]; after: Point }
-  /** As of the seq `position`. Nothing for a batch that the index has not got to. */
+  /** The janitor's answer, as of the seq `position`. `undefined` for a batch that its index has not reached. */
   | { type: "surveyed"; id: number; position: number; survivals: (Survival | undefined)[] }
   | { type: "leader-request"; from: string; id: number; request: LeaderRequest }
   | { type: "leader-reply"; id: number; ruling: LeaderReply }
@@ -171,7 +171,7 @@ export type MessageOf<Type extends Message["type"]> = Extract<Message, { type: T
 
 const BULK: ReadonlySet<Message["type"]> = new Set(["store", "head", "fetched", "surveyed", "forward", "forwarded"]);
 
-/** Nobody changes any part of these once they are sent. */
+/** Nobody changes these messages after sending them, so within one process they need not be copied. */
 const CONSTANT: ReadonlySet<Message["type"]> = new Set(["store", "head", "report", "entry", "fetch", "fetched"]);
 
 const packr = new Packr({ useRecords: false });
@@ -198,9 +198,9 @@ export function encodeMessage(message: Message): Uint8Array {
   return packr.pack([BUS_VERSION, message]);
 }
 
-/** The version of a message that `decodeMessage` refused, if that was the reason. */
+/** The bus version of a message that `decodeMessage` refused, if it is another release's. */
 export function foreignVersionOf(bytes: Uint8Array): number | undefined {
-  // MessagePack's array of two, and then a small integer, which stands for itself.
+  // In MessagePack, 0x92 starts an array of two, and an integer below 0x80 is that one byte.
   const [start, version = BUS_VERSION] = bytes;
   return start === 0x92 && version < 0x80 && version !== BUS_VERSION ? version : undefined;
 }

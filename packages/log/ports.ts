@@ -1,6 +1,6 @@
 /**
- * What protocol logic may ask of the world. A role is synchronous and reaches the bus, the disk, the clock and chance
- * only through these, so one seed can replay a whole cluster. No callback runs before the call that took it returns.
+ * The ports of the protocol. A role is synchronous, and uses the bus, the disk, clocks and randomness only through
+ * them, so the simulator can replay a cluster from a seed. A callback never runs before the call that took it returns.
  */
 import type { Message } from "./messages.ts";
 
@@ -14,48 +14,48 @@ export const FORWARDERS: Address = "forwarders";
 
 export type Level = "debug" | "info" | "warn" | "error";
 
-/** One role's view of its process. It belongs to one log, and so do the addresses. */
+/** What a role needs from its process. A host belongs to one log, and its addresses are those of that log. */
 export interface Host {
   /** Never falls. For timeouts. */
   monotonicMs(): number;
   /** May jump either way. */
   wallMs(): number;
-  /** From 0 up to 1. */
+  /** At least 0, and less than 1. */
   random(): number;
   /** May lose, repeat, delay and reorder. */
   send(to: Address, message: Message): void;
-  /** The same as a `send` to each, where that is cheaper. */
+  /** Has the effect of a `send` to each address, and may be cheaper. */
   sendToEach?(addresses: readonly Address[], message: Message): void;
   /** Runs `task` before any more I/O. */
   soon(task: () => void): void;
   /** Runs `task` after I/O has had a turn. */
   later(task: () => void): void;
-  /** `event` is fixed text, so that events can be counted. */
+  /** Writes a log line. `event` must be fixed text, so that events can be counted. */
   note(level: Level, event: string, fields?: Record<string, unknown>): void;
   /** Records a stage that ends now, as a span under each of these `traceparent`s. It has no effect on the protocol. */
   span?(name: string, parents: readonly string[], startMs: number, attributes: Record<string, string | number>): void;
-  /** Stops the process: going on could give wrong answers. */
+  /** Stops the process. For a fault after which it could give wrong answers. */
   fail(reason: string): void;
 }
 
 export interface Role {
   readonly addresses: readonly Address[];
   receive(message: Message): void;
-  /** Called every `TICK_MS`, or in a single process that has no work, less often. */
+  /** Called every `TICK_MS`. An idle single process calls it less often. */
   tick(): void;
 }
 
 export const TICK_MS: number = 25;
 
-/** Carries bytes to whoever listens to a subject now, the sender too. It may lose, repeat, delay and reorder. */
+/** Delivers bytes to a subject's current subscribers, the sender too. It may lose, repeat, delay and reorder. */
 export interface Bus {
-  /** Any size. `bulk` traffic does not hold up the rest. The bytes must not change afterwards. */
+  /** The bytes may have any size, and must not change afterwards. `bulk` messages do not delay the others. */
   publish(subject: string, bytes: Uint8Array, bulk: boolean): void;
-  /** The same as a `publish` of bulk to each of these subjects, which differ. */
+  /** Has the effect of a bulk `publish` to each subject. The subjects must be distinct. */
   publishToEach?(subjects: readonly string[], bytes: Uint8Array): void;
-  /** Only within one process: publishes a message as it is, which spares its bytes a copy. */
+  /** Publishes a message without encoding or copying it. Only a bus within one process has this. */
   hand?(subject: string, message: Message): void;
-  /** Returns the way to stop listening. */
+  /** Returns a function that unsubscribes. */
   subscribe(subject: string, listener: (payload: Uint8Array | Message) => void): () => void;
   /** Why this process is cut off, if that is known. */
   trouble?(): string | undefined;
@@ -74,11 +74,11 @@ export interface Metalog {
   /** Appends only if the list's length is `after`. `appended` means durable. */
   append(after: number, entry: Uint8Array, done: (outcome: AppendOutcome) => void): void;
   /**
-   * Some durable entries from position `from` on, with no gap; `undefined` if the list cannot be read now. It may be
+   * Gives some durable entries from position `from` on, with no gap, or `undefined` if the read failed. A read may be
    * stale, so an empty answer does not prove that the list ends there.
    */
   read(from: number, done: (entries: Uint8Array[] | Trimmed | undefined) => void): void;
-  /** Lets go of the entries before a position, if it can. Positions do not change. */
+  /** Deletes the entries before a position, if it can. The others keep their positions. */
   trim(before: number): void;
   /** The largest entry that it takes now, if it has a limit of its own. */
   maxEntryBytes?(): number | undefined;
@@ -86,11 +86,11 @@ export interface Metalog {
   trouble?(): string | undefined;
 }
 
-/** The series that holds metalog entries. Segments have the others, by id. */
+/** The series of a `Disk` that holds metalog entries. Each other series is a segment, and has its id. */
 export const ENTRY_SERIES: number = 0;
 
 /**
- * One log's share of a data directory: series of values numbered from 0, and a few named notes. Writes become durable
+ * One log's files: series of values numbered from 0, and a few small named values, the notes. Writes become durable
  * in the order in which they were made, and reads see only what is durable. A write that fails stops the process.
  */
 export interface Disk {
@@ -98,7 +98,7 @@ export interface Disk {
   get(series: number, number: number): Uint8Array | undefined;
   /** Removes the values from `from` on. */
   drop(series: number, from: number): void;
-  /** Each series with one more than its highest number. */
+  /** For each series, its highest number plus one. */
   counts(): Map<number, number>;
   putNote(name: string, value: Uint8Array): void;
   getNote(name: string): Uint8Array | undefined;
@@ -109,10 +109,10 @@ export interface Disk {
   /** How often a file was found damaged. */
   readonly damages: number;
 
-  /** The files that hold all this, oldest first. A put goes to the newest, and supersedes an older file's value. */
+  /** The ids of the files, oldest first. A put goes to the newest file, and supersedes an older file's value. */
   files(): number[];
   describe(file: number): DiskFile;
-  /** A file's next values after `after`, all of one series: at least one if there are any, and within the limits. */
+  /** A file's next values, all of one series: at least one if any is left, and no more once a limit is reached. */
   list(file: number, after: Stored | undefined, maxValues: number, maxBytes: number): Stored[];
   /** Starts a new file. */
   roll(): void;
@@ -122,7 +122,7 @@ export interface Disk {
 
 export interface Space {
   freeBytes: number;
-  /** What records may still take. Below 0 the disk counts as full, and only what frees space is written. */
+  /** The free bytes less the reserve. Below 0 the disk counts as full, and only what frees space is written. */
   roomBytes: number;
 }
 

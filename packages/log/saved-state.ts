@@ -4,7 +4,7 @@ import { LogState } from "./state.ts";
 const SAVE_EVERY_ENTRIES = 10_000;
 const SAVE_EVERY_MS = 30_000;
 
-/** A role's `LogState`, noted on its disk now and then so that a restart reads only the metalog's end. */
+/** A role's `LogState`, saved to its disk periodically so that a restart replays only the end of the metalog. */
 export class SavedState {
   readonly state: LogState;
   /** A restart will begin at this position or later. */
@@ -25,7 +25,7 @@ export class SavedState {
     this.savedMs = host.monotonicMs();
   }
 
-  /** The first save comes at once, because it is what ties the directory to its cluster. */
+  /** The first save is due at once, because the saved state is what ties the directory to its cluster. */
   get isDue(): boolean {
     const unsaved = this.state.position - this.savedPosition;
     if (unsaved === 0) return false;

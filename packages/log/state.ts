@@ -1,17 +1,20 @@
 import { deflateSync, inflateSync } from "node:zlib";
+import { invariant } from "../primitives/invariant.ts";
 import { textOf, utf8 } from "../wire/bytes.ts";
 import type { ShardState } from "../wire/status.ts";
 import { type Change, type Checkpoint, type Entry, type Member, NO_HASH, type ShardPlan } from "./entry.ts";
 
 export const FIRST_LOG_NAME: string = "main";
 
-/** Starts the names of a restore's servers that never existed. */
+/** The prefix of the names of a restore's placeholder servers, which stand for copies that repair has yet to make. */
 export const MISSING_COPY: string = "missing-copy-";
 
-/** So many servers, shards and segments fit for certain. */
+/** A state with no more servers, members, shards and segments than this always fits in a checkpoint's entry. */
 const FEW_PARTS = 5000;
-/** Leaves room in a NATS message of 1 MiB for a cut. */
+/** The largest state in a checkpoint's entry. It leaves room for a cut in a NATS message of 1 MiB. */
 export const MAX_DEFLATED_BYTES: number = 600_000;
+
+type ChangeOf<Type> = Extract<Change, { type: Type }>;
 
 export interface Server {
   id: string;
@@ -34,7 +37,7 @@ export interface Segment {
   request: number;
   holders: string[];
   quorum: number;
-  /** The ordered counts. */
+  /** How many of its batches and records cuts have ordered. */
   batches: number;
   records: number;
   sealed: boolean;
@@ -49,29 +52,29 @@ export interface Point {
   seq: number;
 }
 
-/** With the position and the last seq at the entry that named it. */
+/** A checkpoint, with the position of the entry that named it and the last seq at that entry. */
 export interface NamedCheckpoint extends Checkpoint {
   namedAt: number;
   namedSeq: number;
 }
 
-/** The batches of one segment that a cut orders: from `from` up to, and without, `to`. */
+/** The batches of one segment that a cut orders: from `from` up to, but not including, `to`. */
 export interface Move {
   segment: number;
   from: number;
   to: number;
 }
 
-/** The fold of a metalog up to `position`. Every role keeps one, and all agree. */
+/** The result of applying a metalog's entries up to `position`. Every role keeps one. Its fields are stored. */
 export class LogState {
   /** Empty before entry 1. */
   cluster: string = "";
   log: number = 0;
-  /** Places read in the metalog, void ones included. */
+  /** How many entries have been read from the metalog, void ones included. */
   position: number = 0;
-  /** The hash of what stands at `position`, void or not. */
+  /** The hash of the entry at `position`, void or not. */
   positionHash: string = NO_HASH;
-  /** The length of the chain, and the hash of its last entry. */
+  /** The length of the hash chain, which leaves out void entries, and the hash of its last entry. */
   entries: number = 0;
   hash: string = NO_HASH;
   time: number = 0;
@@ -86,7 +89,7 @@ export class LogState {
   checkpoints: NamedCheckpoint[] = [];
   /** The last seq at the last entry that dropped a segment. */
   droppedAt: number = 0;
-  /** Between each pair lie the seqs that a restore left behind. */
+  /** The ranges of seqs that restores skipped, ends excluded. A cursor in one points at records that were lost. */
   lost: [after: number, before: number][] = [];
   /** The last entry that asked storage to erase. */
   erasure: Point = { position: 0, seq: 0 };
@@ -99,10 +102,10 @@ export class LogState {
   readonly open: Map<number, Segment> = new Map();
 
   static decode(bytes: Uint8Array): LogState {
-    return new LogState().become(bytes);
+    return new LogState().load(bytes);
   }
 
-  /** Headers and entries before this one may go. */
+  /** The older of the two kept checkpoints. Headers and metalog entries from before it may be deleted. */
   get olderCheckpoint(): NamedCheckpoint | undefined {
     return this.checkpoints.at(-2);
   }
@@ -112,8 +115,8 @@ export class LogState {
   }
 
   /**
-   * Whether a chunk is part of a checkpoint that is kept, or may be part of the next. A deposed janitor's chunks can lie
-   * among a checkpoint's, and have rows that were erased since. Only the chunk's segment tells them apart.
+   * Whether a chunk belongs to a kept checkpoint, or may belong to the next one. A deposed janitor's chunks can lie
+   * among a checkpoint's and hold rows that were erased since. Only the writer of the chunk's segment tells them apart.
    */
   needsChunk(seq: number, segment?: number): boolean {
     const isKept = this.checkpoints.some(({ chunks, chain }) => {
@@ -130,7 +133,7 @@ export class LogState {
     return parts > FEW_PARTS && this.deflate().length > MAX_DEFLATED_BYTES;
   }
 
-  /** As it stands in a checkpoint's entry. */
+  /** The state, in the form that a checkpoint's entry holds. */
   deflate(): string {
     return deflateSync(this.encode()).toString("base64");
   }
@@ -139,8 +142,8 @@ export class LogState {
     return inflateSync(Buffer.from(text, "base64"));
   }
 
-  /** Takes on an encoded state in place, since many hold on to this object. */
-  become(bytes: Uint8Array): this {
+  /** Replaces this state with an encoded one. It does so in place, because many objects refer to this one. */
+  load(bytes: Uint8Array): this {
     const { servers, members = [], shards, segments, ...fields } = JSON.parse(textOf(bytes)) as Snapshot;
     for (const map of [this.servers, this.members, this.shards, this.segments, this.open]) map.clear();
     Object.assign(this, fields);
@@ -162,16 +165,17 @@ export class LogState {
 
   /** Applies the entry at the next position, which must extend the chain. */
   apply(entry: Entry, hash: string): Move[] {
+    invariant(entry.number === this.entries + 1, "each entry's number is one more than the last");
     this.pass(hash);
     this.entries = entry.number;
     this.hash = hash;
     this.time = Math.max(this.time, entry.time);
-    const moves = entry.cut.map(([id, batches, records]) => this.order(this.open.get(id)!, batches, records));
+    const moves = entry.cut.map(([id, batches, records]) => this.order(id, batches, records));
     for (const change of entry.changes) this.change(change, entry.author);
     return moves;
   }
 
-  /** Steps over the next position. */
+  /** Advances by one position, and changes nothing else. That is all that a void entry does. */
   pass(hash: string): void {
     this.position++;
     this.positionHash = hash;
@@ -181,15 +185,18 @@ export class LogState {
     return [...this.shards.values()].filter((shard) => shard.state === "active");
   }
 
-  /** The shard that takes the appends placed on `name`: itself, or the end of its line of successors. */
+  /** The shard that takes the appends placed on `name`: that shard itself, or the last in its chain of successors. */
   heirOf(name: string): Shard | undefined {
     let shard = this.shards.get(name);
     while (shard?.successor !== undefined) shard = this.shards.get(shard.successor);
     return shard;
   }
 
-  private order(segment: Segment, batches: number, records: number): Move {
-    const move = { segment: segment.id, from: segment.batches, to: batches };
+  private order(id: number, batches: number, records: number): Move {
+    const segment = this.open.get(id);
+    invariant(segment, "a cut orders batches of open segments only");
+    invariant(batches > segment.batches && records >= segment.records, "a cut only moves a segment forward");
+    const move = { segment: id, from: segment.batches, to: batches };
     this.seq += records - segment.records;
     this.shards.get(segment.shard)!.records += records - segment.records;
     segment.batches = batches;
@@ -210,10 +217,8 @@ export class LogState {
         this.logs.push(change.name);
         return;
       case "checkpoint":
-        this.checkpoints = [
-          ...this.checkpoints.slice(-1),
-          { ...change.checkpoint, namedAt: this.position, namedSeq: this.seq },
-        ];
+        this.checkpoints = this.checkpoints.slice(-1);
+        this.checkpoints.push({ ...change.checkpoint, namedAt: this.position, namedSeq: this.seq });
         return;
       case "jump":
         this.seq = Math.max(this.seq, change.seq);
@@ -228,9 +233,12 @@ export class LogState {
         this.droppedAt = this.seq;
         return;
       case "join":
+        return this.join(change);
       case "drain":
+        this.servers.get(change.server)!.draining = true;
+        return;
       case "forget":
-        return this.changeServer(change);
+        return void this.servers.delete(change.server);
       case "expect":
         return void this.members.set(memberId(change.member), change.member);
       case "release":
@@ -247,7 +255,7 @@ export class LogState {
     }
   }
 
-  private restore({ cluster, seq, policy, quorum, servers }: Extract<Change, { type: "restore" }>): void {
+  private restore({ cluster, seq, policy, quorum, servers }: ChangeOf<"restore">): void {
     const ids = servers.map(({ id }) => id);
     this.lost.push([this.seq, seq]);
     Object.assign(this, { cluster, seq, leader: undefined });
@@ -260,19 +268,15 @@ export class LogState {
     for (const shard of this.shards.values()) Object.assign(shard, { policy, quorum, servers: [...ids] });
   }
 
-  private changeServer(change: Extract<Change, { server: string }>): void {
-    const id = change.server;
-    const draining = change.type === "drain" || this.servers.get(id)?.draining === true;
-    if (change.type === "forget") this.servers.delete(id);
-    else if (change.type === "drain") this.servers.get(id)!.draining = true;
-    else this.servers.set(id, { id, name: change.name, zone: change.zone, draining });
-    if (change.type === "join") this.members.delete(memberId({ role: "storage", name: change.name }));
+  private join({ server: id, name, zone }: ChangeOf<"join">): void {
+    this.servers.set(id, { id, name, zone, draining: this.servers.get(id)?.draining === true });
+    this.members.delete(memberId({ role: "storage", name }));
   }
 
-  private changeShard(change: Extract<Change, { type: "shard" | "seat" | "finalizing" | "finalized" }>): void {
+  private changeShard(change: ChangeOf<"shard" | "seat" | "finalizing" | "finalized">): void {
     if (change.type === "shard" || change.type === "finalizing") this.shardsVersion++;
     if (change.type === "shard") {
-      // A spread would give each shard a hidden class of its own, and every cut would pay for that.
+      // A spread would give each shard its own hidden class in V8, which would slow every cut.
       const { name, policy, servers, quorum, origin } = change.shard;
       this.shards.set(name, { name, policy, servers, quorum, origin, state: "active", records: 0 });
       return;
@@ -283,7 +287,7 @@ export class LogState {
     if (change.type === "finalizing") Object.assign(shard, { successor: change.successor, deadline: change.deadline });
   }
 
-  private openSegment({ shard, writer, request }: Extract<Change, { type: "open" }>): void {
+  private openSegment({ shard, writer, request }: ChangeOf<"open">): void {
     const { servers, quorum } = this.shards.get(shard)!;
     const counts = { batches: 0, records: 0, sealed: false, changedAt: this.position };
     this.addSegment({ id: this.nextSegment++, shard, writer, request, holders: [...servers], quorum, ...counts });
@@ -302,6 +306,7 @@ export class LogState {
       if (segment.batches === 0) this.segments.delete(segment.id);
       return;
     }
+    invariant(segment.sealed, "an open segment's holders never change");
     segment.changedAt = this.position;
     if (change.type === "handover") {
       const { from, to } = segment.recruit!;

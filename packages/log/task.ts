@@ -1,8 +1,8 @@
 import type { Host } from "./ports.ts";
 
 /**
- * Long background work, written as a generator so that it reads in order and still needs no promise: each `yield`
- * hands over a function that starts something and calls back.
+ * Long background work. It is a generator, which reads like an async function and needs no promise, so the simulator
+ * can run it. Each `yield` gives a function that starts something, and that calls back to resume the task.
  */
 export type Task<Result = void> = Generator<(resume: (value?: unknown) => void) => void, Result, unknown>;
 
@@ -11,9 +11,9 @@ export function* wait<Value = void>(start: (done: (value: Value) => void) => voi
   return (yield start) as Value;
 }
 
-const STINT_MS = 1;
+const SLICE_MS = 1;
 
-/** Runs a role's tasks, and gives them the passing of time. */
+/** Runs a role's tasks. The role must call `tick`, which wakes those that wait for a time or a condition. */
 export class Tasks {
   private readonly host: Host;
   private waiting: { holds: () => boolean; resume: () => void }[] = [];
@@ -49,7 +49,7 @@ export class Tasks {
     }
   }
 
-  /** Looks once a tick. */
+  /** Waits until `holds`, which is checked on every tick. */
   *until(holds: () => boolean): Task {
     if (!holds()) yield* wait((resume) => this.waiting.push({ holds, resume }));
   }
@@ -59,18 +59,18 @@ export class Tasks {
     yield* this.until(() => this.host.monotonicMs() >= endMs);
   }
 
-  /** For work that can wait: each call lets requests have a turn, and after a millisecond of it, the rest of the tick. */
+  /** Gives a pause for low-priority work. It lets I/O run, and after each `SLICE_MS` it waits for the next tick. */
   pace(): () => Task {
     const { host } = this;
     let sinceMs = host.monotonicMs();
-    const rest = (resume: () => void): void => {
-      if (host.monotonicMs() - sinceMs < STINT_MS) return host.later(resume);
+    const pause = (resume: () => void): void => {
+      if (host.monotonicMs() - sinceMs < SLICE_MS) return host.later(resume);
       this.waiting.push({ holds: () => true, resume: () => ((sinceMs = host.monotonicMs()), resume()) });
     };
-    return () => wait(rest);
+    return () => wait(pause);
   }
 
-  /** Lets requests have a turn. */
+  /** Pauses until I/O has had a turn. */
   *breathe(): Task {
     yield* wait((resume) => this.host.later(resume));
   }

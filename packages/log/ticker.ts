@@ -1,24 +1,24 @@
 import { TICK_MS } from "./ports.ts";
 
-const RESTING_TICK_MS = 8 * TICK_MS;
-/** So many ticks with no work come before a rest. */
+const IDLE_TICK_MS = 8 * TICK_MS;
+/** After this many ticks with no work, the timer slows to `IDLE_TICK_MS`. */
 const QUIET_TICKS = 4;
 
 /**
- * One timer for the ticks of several roles. Waking up is most of what an idle process costs, so where no other process
- * waits for its heartbeats, it may tick less often while its roles have no work.
+ * One timer for the ticks of several roles. Waking up is most of what an idle process costs, so with `slowsWhenIdle` it
+ * ticks less often while its roles have no work. That is only for a process whose heartbeats no other process awaits.
  */
 export class Ticker {
-  private readonly mayRest: boolean;
+  private readonly slowsWhenIdle: boolean;
   private readonly ticks: Set<() => void> = new Set();
   private timer: NodeJS.Timeout | undefined;
   private quietTicks: number = 0;
 
-  constructor(mayRest: boolean) {
-    this.mayRest = mayRest;
+  constructor(slowsWhenIdle: boolean) {
+    this.slowsWhenIdle = slowsWhenIdle;
   }
 
-  /** Returns the way to remove it. */
+  /** Returns a function that removes it. */
   add(tick: () => void): () => void {
     this.ticks.add(tick);
     this.quietTicks = 0;
@@ -37,8 +37,8 @@ export class Ticker {
   private tickEvery(ms: number): void {
     clearInterval(this.timer);
     this.timer = setInterval(() => {
-      if (this.mayRest && ++this.quietTicks === QUIET_TICKS) this.tickEvery(RESTING_TICK_MS);
-      // Timers fire before sockets are read. After a stall, a tick must see the heartbeats that came meanwhile.
+      if (this.slowsWhenIdle && ++this.quietTicks === QUIET_TICKS) this.tickEvery(IDLE_TICK_MS);
+      // Timers fire before sockets are read. `setImmediate` lets a tick see the heartbeats that came during a stall.
       for (const tick of this.ticks) setImmediate(tick);
     }, ms);
   }

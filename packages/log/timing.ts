@@ -1,4 +1,4 @@
-/** Time limits that all roles of a cluster should share. They decide who tries what when, never what is true. */
+/** Timeouts, which all roles of a cluster should share. They decide when a role tries something, and never safety. */
 export interface Timing {
   /** Silence after which a process counts as failed. */
   detectMs: number;
@@ -7,9 +7,9 @@ export interface Timing {
   retryMs: number;
   /** How long an append or a read may wait inside a gateway before it fails. */
   giveUpMs: number;
-  /** A gateway that has not been level with a leader for this long stops serving. */
+  /** A gateway stops serving once its index has not caught up with a leader for this long. */
   outOfTouchMs: number;
-  /** An open segment that has not moved for this long is sealed. */
+  /** An open segment is sealed once no cut has ordered any of its batches for this long. */
   idleSegmentMs: number;
   /** How long a server may be away before its copies are made again elsewhere. */
   absenceMs: number;
@@ -17,7 +17,7 @@ export interface Timing {
 
 export const DEFAULT_DETECT_MS: number = 1000;
 
-/** Within one process nobody fails alone, so silence only ever means a stall. */
+/** For a single process. No role there can fail on its own, so silence means a stall, and nobody is suspected. */
 export function timingAlone(): Timing {
   return { ...timingFor(), detectMs: Infinity, absenceMs: Infinity, outOfTouchMs: Infinity };
 }

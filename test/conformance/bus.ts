@@ -5,7 +5,7 @@ import { textOf, utf8 } from "../../packages/wire/bytes.ts";
 /** Two ends of one new, healthy bus. `settle` resolves once their subscriptions are in force. */
 export type BusFactory = () => Promise<{ near: Bus; far: Bus; settle: () => Promise<void> }>;
 
-const PATIENCE = { timeout: 30_000, interval: 5 };
+const POLLING = { timeout: 30_000, interval: 5 };
 
 function listen(bus: Bus, subject: string) {
   const heard = new Set<string>();
@@ -19,7 +19,7 @@ export function busConformance(make: BusFactory) {
     const listeners = [listen(near, "0.a"), listen(far, "0.a"), listen(far, "0.a")];
     await settle();
     for (const text of ["one", "two", ""]) near.publish("0.a", utf8(text), bulk);
-    for (const { heard } of listeners) await expect.poll(() => heard, PATIENCE).toEqual(new Set(["one", "two", ""]));
+    for (const { heard } of listeners) await expect.poll(() => heard, POLLING).toEqual(new Set(["one", "two", ""]));
   });
 
   test("a listener hears no other subject, and nothing once it has stopped", async () => {
@@ -30,7 +30,7 @@ export function busConformance(make: BusFactory) {
     near.publish("0.nobody", utf8("lost"), false);
     near.publish("0.a", utf8("one"), false);
     stopped.stop();
-    await expect.poll(() => staying.heard, PATIENCE).toEqual(new Set(["one"]));
+    await expect.poll(() => staying.heard, POLLING).toEqual(new Set(["one"]));
     for (const { heard } of [stopped, ...others]) expect(heard.size).toBe(0);
   });
 
@@ -40,7 +40,7 @@ export function busConformance(make: BusFactory) {
     await settle();
     near.publish("0.a", utf8("one"), false);
     expect(heard.size).toBe(0);
-    await expect.poll(() => heard.size, PATIENCE).toBe(1);
+    await expect.poll(() => heard.size, POLLING).toBe(1);
   });
 
   test("large messages from two senders at once arrive whole", async () => {
@@ -51,6 +51,6 @@ export function busConformance(make: BusFactory) {
     await settle();
     near.publish("0.a", messages[0]!, true);
     far.publish("0.a", messages[1]!, true);
-    await expect.poll(() => arrived, PATIENCE).toEqual(new Set([0, 1]));
+    await expect.poll(() => arrived, POLLING).toEqual(new Set([0, 1]));
   });
 }

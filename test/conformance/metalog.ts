@@ -5,7 +5,7 @@ import { textOf, utf8 } from "../../packages/wire/bytes.ts";
 /** Two writers' handles on one new, empty, healthy metalog. `reopen` drops both, and opens what they stored. */
 export type MetalogFactory = () => Promise<{ metalog: Metalog; rival: Metalog; reopen: () => Promise<Metalog> }>;
 
-const PATIENCE = { timeout: 30_000, interval: 5 };
+const POLLING = { timeout: 30_000, interval: 5 };
 
 function append(metalog: Metalog, after: number, text: string) {
   return new Promise<AppendOutcome>((resolve) => metalog.append(after, utf8(text), resolve));
@@ -21,7 +21,7 @@ async function expectFrom(metalog: Metalog, from: number, expected: string[]) {
       texts.push(...some.map((bytes) => textOf(bytes)));
     }
   };
-  await expect.poll(readAll, PATIENCE).toEqual(expected);
+  await expect.poll(readAll, POLLING).toEqual(expected);
 }
 
 /** What every metalog must do. */
@@ -42,7 +42,7 @@ export function metalogConformance(make: MetalogFactory) {
     const { metalog, reopen } = await make();
     for (const [after, text] of ["a", "b", "c", "d"].entries()) await append(metalog, after, text);
     metalog.trim(3);
-    await expect.poll(() => new Promise((done) => metalog.read(2, done)), PATIENCE).toEqual({ first: 3 });
+    await expect.poll(() => new Promise((done) => metalog.read(2, done)), POLLING).toEqual({ first: 3 });
     const reopened = await reopen();
     expect(await append(reopened, 4, "e")).toBe("appended");
     await expectFrom(reopened, 3, ["c", "d", "e"]);
@@ -75,6 +75,6 @@ export function metalogConformance(make: MetalogFactory) {
     metalog.append(5, utf8("conflicts"), () => calls++);
     metalog.read(1, () => calls++);
     expect(calls).toBe(0);
-    await expect.poll(() => calls, PATIENCE).toBe(3);
+    await expect.poll(() => calls, POLLING).toBe(3);
   });
 }

@@ -1,6 +1,6 @@
 import { dirname, join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { serve } from "../../apps/storage/core/serve.ts";
+import { serveFetch } from "../../apps/storage/core/serve.ts";
 import { type BatchPart, decodeHead, encodeBatch } from "../../packages/log/batch.ts";
 import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { type Change, type Entry, NO_HASH, type Progress } from "../../packages/log/entry.ts";
@@ -127,7 +127,7 @@ export class Rig {
       send: (_to, message) => {
         if (message.type !== "fetch") return;
         this.fetches++;
-        const { items } = serve(disk, message.segment, message.wanted);
+        const { items } = serveFetch(disk, message.segment, message.wanted);
         later(() =>
           fetcher.receive({ type: "fetched", from: "s", id: message.id, position: 0, reclaimedAt: 0, items }),
         );

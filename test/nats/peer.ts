@@ -1,8 +1,9 @@
 import { jetstreamManager } from "@nats-io/jetstream";
 import { connect } from "@nats-io/transport-node";
-import { connectNats, type NatsNetwork } from "../../packages/log/nats/network.ts";
+import { connectNats } from "../../packages/log/nats/network.ts";
 import type { NatsOptions } from "../../packages/log/nats/options.ts";
 import type { AppendOutcome, Bus, Metalog } from "../../packages/log/ports.ts";
+import type { Network } from "../../packages/log/runtime/cluster-process.ts";
 import { textOf, utf8 } from "../../packages/wire/bytes.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { monitorsByUrl, type Nats, startNats } from "../../testbed/nats.ts";
@@ -100,7 +101,7 @@ export async function settle(...buses: Bus[]) {
 
 /** Both suites, with the two ends on different servers where there are several. */
 export function natsConformance(nats: () => Nats) {
-  const pair = (prefix: string): Promise<NatsNetwork[]> =>
+  const pair = (prefix: string): Promise<Network[]> =>
     Promise.all([0, -1].map((index) => join([nats().urls.at(index)!], { prefix })));
   busConformance(async () => {
     const [near, far] = (await pair("bus")).map(({ bus }) => bus);

@@ -6,14 +6,15 @@ import type { FramesInFlight } from "./frames-in-flight.ts";
 import { TokenBucket, shareOf } from "./token-bucket.ts";
 import { WaitQueue, RECHECK_MS, type Waiter } from "./wait-queue.ts";
 
+/** Bursts too small for other tenants to feel: see `TokenBucket`. */
 const HARMLESS_BYTES = 64 * 1024;
 const HARMLESS_RECORDS = 100;
-/** A held tenant's pages and frames are this part of a bucket. Each is a burst at full speed, so small ones spread it evenly. */
-const PIECES_A_BUCKET = 16;
-const LEAST_FRAME_BYTES = 16 * 1024;
+/** A throttled tenant's pages and frames are this fraction of a bucket. Small ones spread its traffic evenly. */
+const PIECES_PER_BUCKET = 16;
+const MIN_FRAME_BYTES = 16 * 1024;
 /** In the order of `TenantUse.rates`. */
 const RATES = ["appendBytesPerSecond", "appendRecordsPerSecond", "readBytesPerSecond"] as const;
-/** For a quota that no clock frees. */
+/** The wait for a quota that time does not free, such as `waitingBytes`. */
 const UNKNOWN_WAIT_MS = 1000;
 
 /** What one tenant uses on one gateway, as gateways tell each other. */
@@ -35,35 +36,35 @@ interface Promised {
   bytes: number;
   /** The streams of new tags, each with the number of frames that bring it. */
   tags: Map<string, number>;
-  /** Where frames wait while the tenant, or a large frame's tags, are counted; and how many do. */
+  /** Where frames wait while the tenant's usage, or a large frame's tags, are counted. `waiting` is their number. */
   line: KeyedQueue;
   waiting: number;
 }
 
 export interface AccountContext {
   nowMs(): number;
-  /** As it is now. */
+  /** The tenant's current quota. */
   quota(): Quota;
   throttled(ms: number): void;
-  crossing: FramesInFlight;
+  inFlight: FramesInFlight;
 }
 
-/** What one tenant has under way on this gateway, and what the other gateways say that it has on them. */
+/** Holds one tenant to its rates on this gateway, given what other gateways report that it uses on them. */
 export class Account {
-  /** Those of this gateway's own readers. */
+  /** The number of subscriptions that clients have on this gateway directly. */
   followers: number = 0;
-  /** Those that other gateways forward: by id, when each lapses unless it is renewed. */
+  /** Subscriptions that other gateways forward: by id, when each lease expires unless it is renewed. */
   readonly leases: Map<string, number> = new Map();
   readonly peers: Map<string, { use: TenantUse; atMs: number }> = new Map();
-  /** Of appends that have been admitted and have no verdict yet: see `room.ts`. */
+  /** What is reserved for appends that are admitted and have no verdict yet: see `records/storage-quota.ts`. */
   readonly promised: Promised = { bytes: 0, tags: new Map(), line: new KeyedQueue(), waiting: 0 };
   /** Read here, and not yet counted in the log. */
   readBytes: number = 0;
   private heldBytes: number = 0;
-  /** The quota that the buckets were last set from, if it limits no rate. */
+  /** The last quota seen, if it limits no rate. While it stays the same, the buckets need no refill. */
   private unlimited: Quota | undefined;
   private writingBytes: number = 0;
-  private readonly scene: AccountContext;
+  private readonly context: AccountContext;
   private readonly bytes: TokenBucket = new TokenBucket(HARMLESS_BYTES);
   private readonly records: TokenBucket = new TokenBucket(HARMLESS_RECORDS);
   private readonly reads: TokenBucket = new TokenBucket(HARMLESS_BYTES);
@@ -71,8 +72,8 @@ export class Account {
   private readonly frames: WaitQueue<Waiter & Cost> = new WaitQueue();
   private readonly readers: WaitQueue<Waiter> = new WaitQueue(1);
 
-  constructor(scene: AccountContext) {
-    this.scene = scene;
+  constructor(context: AccountContext) {
+    this.context = context;
   }
 
   get waitingBytes(): number {
@@ -96,48 +97,48 @@ export class Account {
     return sum;
   }
 
-  /** The use of each limited rate, a second, over the time since the last call. */
+  /** The use of each limited rate, per second, since the last call. */
   measure(elapsedMs: number): number[] {
     if (!this.buckets.every((bucket) => bucket.isFull)) this.refill();
     return this.buckets.map((bucket) => Math.ceil((1000 * bucket.takeRefilled()) / elapsedMs));
   }
 
   /**
-   * Lets a frame through now, or returns the wait for its turn. With no `patience` it is refused instead. Once it is
-   * through, `endFrame` is owed.
+   * Admits a frame at once if the quota allows. Otherwise it returns a promise of the frame's turn, which `waitSignal`
+   * can abort, or with no signal it throws. Each admitted frame must be followed by `endFrame`.
    */
-  beginFrame(cost: Cost, patience: AbortSignal | undefined): Promise<void> | undefined {
+  beginFrame(cost: Cost, waitSignal: AbortSignal | undefined): Promise<void> | undefined {
     const quota = this.refill();
-    const refusal = this.refusalOf(quota, cost, patience !== undefined);
+    const refusal = this.refusalOf(quota, cost, waitSignal !== undefined);
     if (refusal === undefined && this.frames.isEmpty) {
       this.take(cost, 1);
       this.startWriting(cost);
       return undefined;
     }
-    if (patience !== undefined) return this.hold(cost, patience);
+    if (waitSignal !== undefined) return this.hold(cost, waitSignal);
     const [field, waitMs] = refusal ?? [RATES.find((rate) => rate in quota) ?? "waitingBytes", 1];
     throw this.refuse(field, quota, waitMs);
   }
 
   endFrame({ bytes }: Cost): void {
     this.writingBytes -= bytes;
-    this.scene.crossing.leave();
+    this.context.inFlight.leave();
     if (!this.frames.isEmpty) this.frames.advance();
   }
 
-  /** The size to advise for frames like this one. */
+  /** The frame size to advise a throttled client, for records of this frame's size. */
   frameBytes({ bytes, records }: Cost): number | undefined {
     const capacity = Math.min(this.bytes.capacity, (this.records.capacity * bytes) / records);
-    return capacity < Infinity ? Math.ceil(Math.max(capacity / PIECES_A_BUCKET, LEAST_FRAME_BYTES)) : undefined;
+    return capacity < Infinity ? Math.ceil(Math.max(capacity / PIECES_PER_BUCKET, MIN_FRAME_BYTES)) : undefined;
   }
 
-  /** The most that a page should have now. Throws if earlier pages have not been paid for. */
+  /** The largest page that may be read now. Throws while the bucket is still overdrawn by earlier pages. */
   pageBytes(): number {
     const quota = this.refill();
     const waitMs = this.readWaitMs(quota);
     if (waitMs > 0) throw this.refuse("readBytesPerSecond", quota, waitMs);
     const { capacity } = this.reads;
-    return Math.ceil(Math.max(capacity / PIECES_A_BUCKET, Math.min(capacity, HARMLESS_BYTES)));
+    return Math.ceil(Math.max(capacity / PIECES_PER_BUCKET, Math.min(capacity, HARMLESS_BYTES)));
   }
 
   countRead(bytes: number): void {
@@ -156,7 +157,7 @@ export class Account {
     this.readers.fail(error);
   }
 
-  /** A frame that can wait pays in full before it goes. One that cannot may be too large for the bucket, and pays after. */
+  /** A frame that can wait pays in full first. One that cannot may overdraw a full bucket, so that any size can go. */
   private refusalOf(quota: Quota, cost: Cost, paysFirst: boolean): [field: keyof Quota, waitMs: number] | undefined {
     requireAboveZero(quota, "appendBytesPerSecond", "appendRecordsPerSecond");
     const bytesMs = this.bytes.waitMs(cost.bytes);
@@ -168,7 +169,7 @@ export class Account {
     return fits(quota, this.waitingBytes, cost) ? undefined : ["waitingBytes", UNKNOWN_WAIT_MS];
   }
 
-  private hold(cost: Cost, patience: AbortSignal): Promise<void> {
+  private hold(cost: Cost, waitSignal: AbortSignal): Promise<void> {
     let isPaid = false;
     const waitMs = (): number => {
       const quota = this.refill();
@@ -176,7 +177,7 @@ export class Account {
       if (!isPaid) this.take(cost, 1);
       isPaid = true;
       const leftMs = Math.max(this.bytes.waitMs(0), this.records.waitMs(0)) || this.yieldMs(cost);
-      if (leftMs > 0) this.scene.throttled(Math.min(leftMs, RECHECK_MS));
+      if (leftMs > 0) this.context.throttled(Math.min(leftMs, RECHECK_MS));
       if (leftMs > 0 || !fits(quota, this.writingBytes, cost)) return leftMs || UNKNOWN_WAIT_MS;
       this.heldBytes -= cost.bytes;
       this.startWriting(cost);
@@ -186,26 +187,26 @@ export class Account {
       this.heldBytes -= cost.bytes;
       if (!isPaid) return;
       this.take(cost, -1);
-      this.scene.crossing.forget(this.frames);
+      this.context.inFlight.forget(this.frames);
     };
     this.heldBytes += cost.bytes;
-    return this.frames.join({ ...cost, waitMs, withdraw }, patience);
+    return this.frames.join({ ...cost, waitMs, withdraw }, waitSignal);
   }
 
-  /** How long a frame that is paid for waits for a gap, at most. */
+  /** How much longer a frame that is paid for should wait for a moment with no other frame in flight. */
   private yieldMs({ bytes, records }: Cost): number {
-    const { crossing } = this.scene;
-    // The frames behind it are taken to be like it.
-    const behind = crossing.isBusy ? this.heldBytes / bytes - 1 : 0;
+    const { inFlight } = this.context;
+    // The frames behind it are assumed to have the same size.
+    const behind = inFlight.isBusy ? this.heldBytes / bytes - 1 : 0;
     const slackMs = Math.max(this.bytes.slackMs(behind * bytes), this.records.slackMs(behind * records));
-    if (slackMs > 0) crossing.awaitGap(this.frames);
-    else crossing.forget(this.frames);
+    if (slackMs > 0) inFlight.awaitGap(this.frames);
+    else inFlight.forget(this.frames);
     return slackMs;
   }
 
   private startWriting({ bytes }: Cost): void {
     this.writingBytes += bytes;
-    this.scene.crossing.enter();
+    this.context.inFlight.enter();
   }
 
   private take({ bytes, records }: Cost, sign: 1 | -1): void {
@@ -219,10 +220,10 @@ export class Account {
   }
 
   private refill(): Quota {
-    const quota = this.scene.quota();
+    const quota = this.context.quota();
     if (quota === this.unlimited) return quota;
     this.unlimited = RATES.some((field) => quota[field] !== undefined) ? undefined : quota;
-    const nowMs = this.scene.nowMs();
+    const nowMs = this.context.nowMs();
     // A rate of 0 refuses everything before any bucket is asked.
     RATES.forEach((field, at) => this.buckets[at]!.refill(nowMs, this.shareOf(quota[field] || Infinity, at)));
     return quota;
@@ -230,24 +231,22 @@ export class Account {
 
   private shareOf(rate: number, at: number): number {
     if (rate === Infinity || this.peers.size === 0) return rate;
-    return shareOf(
-      rate,
-      Array.from(this.peers.values(), ({ use }) => use.rates[at] ?? 0),
-    );
+    const others = Array.from(this.peers.values(), ({ use }) => use.rates[at] ?? 0);
+    return shareOf(rate, others);
   }
 
   private refuse(field: keyof Quota, quota: Quota, waitMs: number): WeftlogError {
-    if (field !== "waitingBytes") this.scene.throttled(Math.min(waitMs, UNKNOWN_WAIT_MS));
+    if (field !== "waitingBytes") this.context.throttled(Math.min(waitMs, UNKNOWN_WAIT_MS));
     return WeftlogError.from({ ...overQuota(field, quota[field] ?? 0), retryAfterMs: Math.ceil(waitMs) });
   }
 }
 
-/** A frame that is larger than the whole quota goes alone. */
+/** Whether a frame fits the quota of waiting bytes. One that is larger than the whole quota goes alone. */
 function fits({ waitingBytes = Infinity }: Quota, aheadBytes: number, { bytes }: Cost): boolean {
   return aheadBytes === 0 || aheadBytes + bytes <= waitingBytes;
 }
 
-/** No wait would end, so even those who could wait are refused. */
+/** Throws for a quota of 0, even if the request could wait, since the wait would never end. */
 function requireAboveZero(quota: Quota, ...fields: (keyof Quota)[]): void {
   for (const field of fields) if (quota[field] === 0) throw WeftlogError.from(overQuota(field, 0));
 }

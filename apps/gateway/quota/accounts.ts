@@ -10,20 +10,20 @@ import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import { Account, type TenantUse } from "./account.ts";
 import { FramesInFlight } from "./frames-in-flight.ts";
 
-/** A use that has not changed is repeated this often, and one that is not heard again is dropped after three such times. */
+/** An unchanged use is reported again this often. Another gateway's report expires after three such periods. */
 const REPEAT_MS = 1000;
 const COUNT_READS_MS = 60_000;
-const TENANTS_A_MESSAGE = 2000;
+const TENANTS_PER_MESSAGE = 2000;
 const NO_QUOTA: Quota = {};
 /** The address of the `Accounts` of every gateway that indexes the log. */
 const ACCOUNTS: Address = "accounts";
 
 export type UsesMessage = { type: "uses"; from: string; uses: TenantUse[] };
 
-interface Kept {
+interface Tracked {
   account: Account;
-  /** What the other gateways were last told, if that was not nothing. */
-  told?: { use: TenantUse; atMs: number } | undefined;
+  /** The last report to the other gateways, unless it said that nothing is used. */
+  reported?: { use: TenantUse; atMs: number } | undefined;
 }
 
 /** The accounts of the tenants that are active on one log. It tells the other gateways what each uses here. */
@@ -32,9 +32,9 @@ export class Accounts implements Role {
   private readonly host: Host;
   private readonly logs: VirtualLogs;
   private readonly id: string;
-  private readonly beatMs: number;
-  private readonly kept: Map<number, Kept> = new Map();
-  private readonly crossing: FramesInFlight;
+  private readonly measureEveryMs: number;
+  private readonly tracked: Map<number, Tracked> = new Map();
+  private readonly inFlight: FramesInFlight;
   private measuredMs: number;
   private countedReadsMs: number;
 
@@ -42,14 +42,14 @@ export class Accounts implements Role {
     this.host = host;
     this.logs = logs;
     this.id = id;
-    this.crossing = new FramesInFlight(host, () => logs.shares.isShared);
-    this.beatMs = logs.isAlone ? REPEAT_MS : Math.min(timing.heartbeatMs, REPEAT_MS);
+    this.inFlight = new FramesInFlight(host, () => logs.shares.isShared);
+    this.measureEveryMs = logs.isAlone ? REPEAT_MS : Math.min(timing.heartbeatMs, REPEAT_MS);
     this.measuredMs = this.countedReadsMs = host.monotonicMs();
   }
 
-  /** An idle account is dropped, so ask again after each wait. */
+  /** An idle account is dropped, so call this again after each `await` instead of keeping the result. */
   of(tenant: number): Account {
-    const known = this.kept.get(tenant);
+    const known = this.tracked.get(tenant);
     if (known !== undefined) return known.account;
     const { catalog } = this.logs.index;
     const account = new Account({
@@ -59,15 +59,15 @@ export class Accounts implements Role {
         return row === undefined ? NO_QUOTA : quotaOf(catalog, row);
       },
       throttled: (ms) => this.logs.meter.throttled(tenant, ms),
-      crossing: this.crossing,
+      inFlight: this.inFlight,
     });
-    this.kept.set(tenant, { account });
+    this.tracked.set(tenant, { account });
     return account;
   }
 
-  /** Ends every wait. */
+  /** Fails every request that waits for a quota. */
   fail(problem: Problem): void {
-    for (const { account } of this.kept.values()) account.fail(() => WeftlogError.from(problem));
+    for (const { account } of this.tracked.values()) account.fail(() => WeftlogError.from(problem));
   }
 
   receive(message: Message): void {
@@ -75,7 +75,7 @@ export class Accounts implements Role {
     if (body?.type !== "uses" || body.from === this.id) return;
     const atMs = this.host.monotonicMs();
     for (const use of body.uses) {
-      if (isNothing(use)) this.kept.get(use.tenant)?.account.peers.delete(body.from);
+      if (isNothing(use)) this.tracked.get(use.tenant)?.account.peers.delete(body.from);
       else this.of(use.tenant).peers.set(body.from, { use, atMs });
     }
   }
@@ -83,37 +83,37 @@ export class Accounts implements Role {
   tick(): void {
     const nowMs = this.host.monotonicMs();
     const elapsedMs = nowMs - this.measuredMs;
-    if (elapsedMs < this.beatMs) return;
+    if (elapsedMs < this.measureEveryMs) return;
     this.measuredMs = nowMs;
     if (nowMs - this.countedReadsMs >= COUNT_READS_MS && this.logs.whyNotReady() === undefined) this.countReads(nowMs);
     const uses: TenantUse[] = [];
-    for (const [tenant, kept] of this.kept) {
-      const { account } = kept;
+    for (const [tenant, tracked] of this.tracked) {
+      const { account } = tracked;
       dropLapsed(account, nowMs);
       const { waitingBytes, subscriptions } = account;
       const use = { tenant, rates: account.measure(elapsedMs), subscriptions, waitingBytes };
-      if (!this.logs.isAlone && isNews(use, kept.told, nowMs)) {
+      if (!this.logs.isAlone && shouldReport(use, tracked.reported, nowMs)) {
         uses.push(use);
-        kept.told = isNothing(use) ? undefined : { use, atMs: nowMs };
+        tracked.reported = isNothing(use) ? undefined : { use, atMs: nowMs };
       }
-      if (account.isIdle && kept.told === undefined) this.kept.delete(tenant);
+      if (account.isIdle && tracked.reported === undefined) this.tracked.delete(tenant);
     }
     while (uses.length > 0) {
       this.host.send(
         ACCOUNTS,
-        opaque<UsesMessage>({ type: "uses", from: this.id, uses: uses.splice(0, TENANTS_A_MESSAGE) }),
+        opaque<UsesMessage>({ type: "uses", from: this.id, uses: uses.splice(0, TENANTS_PER_MESSAGE) }),
       );
     }
   }
 
-  /** Nothing is sent again unless it is known not to have been written, so that nobody is billed twice. */
+  /** Writes the bytes read to the log. They are retried only if known to be unwritten, so nobody is billed twice. */
   private countReads(nowMs: number): void {
     this.countedReadsMs = nowMs;
     const all: [tenant: number, bytes: number][] = [];
-    for (const [tenant, { account }] of this.kept) if (account.readBytes > 0) all.push([tenant, account.readBytes]);
+    for (const [tenant, { account }] of this.tracked) if (account.readBytes > 0) all.push([tenant, account.readBytes]);
     for (const [tenant] of all) this.of(tenant).readBytes = 0;
     while (all.length > 0) {
-      const reads = all.splice(0, TENANTS_A_MESSAGE);
+      const reads = all.splice(0, TENANTS_PER_MESSAGE);
       const frame = { tenant: SYSTEM_TENANT, ...commandPart(SYSTEM_TENANT, { type: "countReads", reads }) };
       this.logs.submit(frame, (decision) => {
         if (!("problem" in decision) || decision.problem.code === "outcome_unknown") return;
@@ -125,7 +125,7 @@ export class Accounts implements Role {
 
 function dropLapsed({ peers, leases }: Account, nowMs: number): void {
   for (const [peer, { atMs }] of peers) if (nowMs - atMs > 3 * REPEAT_MS) peers.delete(peer);
-  // A renewal goes to the end, so they lapse in order.
+  // A renewed lease moves to the end of the map, so the map is in order of expiry.
   for (const [id, untilMs] of leases) {
     if (untilMs > nowMs) return;
     leases.delete(id);
@@ -136,9 +136,9 @@ function isNothing({ rates, subscriptions, waitingBytes }: TenantUse): boolean {
   return subscriptions + waitingBytes === 0 && rates.every((rate) => rate === 0);
 }
 
-function isNews(use: TenantUse, told: Kept["told"], nowMs: number): boolean {
-  if (told === undefined) return !isNothing(use);
-  const { rates, subscriptions, waitingBytes } = told.use;
+function shouldReport(use: TenantUse, reported: Tracked["reported"], nowMs: number): boolean {
+  if (reported === undefined) return !isNothing(use);
+  const { rates, subscriptions, waitingBytes } = reported.use;
   const isSame = use.subscriptions === subscriptions && use.waitingBytes === waitingBytes;
-  return !isSame || use.rates.some((rate, at) => rate !== rates[at]) || nowMs - told.atMs >= REPEAT_MS;
+  return !isSame || use.rates.some((rate, at) => rate !== rates[at]) || nowMs - reported.atMs >= REPEAT_MS;
 }

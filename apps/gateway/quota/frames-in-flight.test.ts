@@ -11,10 +11,10 @@ afterEach(() => void vi.useRealTimers());
 
 /** One tenant has used up its bucket and has frames in line. The other has a frame under way. */
 function setUp(quota, { isShared = true, frames = 200 } = {}) {
-  const crossing = new FramesInFlight({ later: (task) => void setImmediate(task) }, () => isShared);
+  const inFlight = new FramesInFlight({ later: (task) => void setImmediate(task) }, () => isShared);
   const gone = { frames: 0, throttledToMs: 0 };
   const throttled = (ms) => (gone.throttledToMs = Date.now() + ms);
-  const accountWith = (own) => new Account({ nowMs: Date.now, quota: () => own, throttled, crossing });
+  const accountWith = (own) => new Account({ nowMs: Date.now, quota: () => own, throttled, inFlight });
   const [held, other] = [accountWith(quota), accountWith({})];
   for (let left = 10; left > 0; left--) {
     expect(held.beginFrame(FRAME, undefined)).toBeUndefined();

@@ -5,8 +5,8 @@ interface Yielder {
 }
 
 /**
- * The frames that all tenants have under way on one log. A tenant that is held to its rate is late already, so among
- * tenants its frames look for a gap in these: on a busy machine they would add to the very stalls that others feel most.
+ * Counts all tenants' frames in flight on one log. While several tenants are active, a throttled tenant's frame waits
+ * briefly for a gap with none in flight. It is late anyway, and would otherwise add to the others' worst latencies.
  */
 export class FramesInFlight {
   private readonly host: Pick<Host, "later">;

@@ -1,9 +1,9 @@
-/** A bucket holds this much time at its rate, so that a tenant cannot save up for a burst that others would feel. */
+/** A bucket holds its rate for this much time, so a tenant cannot save up for a burst that others would feel. */
 const BURST_MS = 100;
 
-/** A token bucket that may be overdrawn, so that no size waits for ever. */
+/** A token bucket that may be overdrawn, so that an amount larger than the bucket does not wait for ever. */
 export class TokenBucket {
-  /** A second. `Infinity` for no limit. */
+  /** Tokens per second. `Infinity` for no limit. */
   private rate: number = Infinity;
   private balance: number = 0;
   private atMs: number = 0;
@@ -19,7 +19,7 @@ export class TokenBucket {
     return Math.max((this.rate * BURST_MS) / 1000, Math.min(this.rate, this.harmless));
   }
 
-  /** Whether forgetting it would change nothing. */
+  /** A full bucket is the same as a new one, so it can be dropped. */
   get isFull(): boolean {
     return this.rate === Infinity || this.balance >= this.capacity;
   }
@@ -49,14 +49,14 @@ export class TokenBucket {
   }
 
   /**
-   * How long a paid amount can wait at no loss of rate: until what is `behind` it could be paid for too, and no longer
-   * than leaves half of the bucket for other delays.
+   * How long a request that has paid can be delayed without lowering the tenant's rate: until the bucket could also pay
+   * for the amount queued `behind` it, but only until it is half full, which leaves the rest for other delays.
    */
   slackMs(behind: number): number {
     return this.waitMs(Math.min(behind, (this.rate * BURST_MS) / 2000));
   }
 
-  /** What has flowed in since this was last asked. A full bucket takes nothing in, so this measures use. */
+  /** The tokens added since the last call. A full bucket gains none, so this measures use. */
   takeRefilled(): number {
     const { refilled } = this;
     this.refilled = 0;
@@ -65,8 +65,8 @@ export class TokenBucket {
 }
 
 /**
- * One gateway's part of a rate, given what the others use: each that uses less than an equal part keeps what it uses, and
- * the rest is split evenly. No gateway is ever left with nothing, so one whose demand rises is heard, and gains.
+ * This gateway's max-min fair share of a rate: each other gateway that uses less than an equal share keeps what it
+ * uses, and the rest is split evenly. No share is ever 0, so a gateway whose demand rises can show it, and gets more.
  */
 export function shareOf(rate: number, others: readonly number[]): number {
   let left = rate;

@@ -1,14 +1,14 @@
 import { onAbort } from "../../../packages/primitives/abort.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 
-/** The first in line is asked again at least this often, since a quota may have been raised. */
+/** The request at the front is asked again at least this often, since its quota may have been raised. */
 export const RECHECK_MS: number = 50;
 
 /** A request that waits for its tenant's quota. */
 export interface Waiter {
-  /** Asked only of the first in line. 0 lets it through; it may throw to refuse it. */
+  /** How much longer it must wait. Asked only at the front of the queue. 0 lets it through, and a throw refuses it. */
   waitMs(): number;
-  /** It leaves without having been let through. */
+  /** Called if it leaves the queue without having been let through. */
   withdraw?(): void;
 }
 
@@ -17,7 +17,7 @@ type Settle = (error?: unknown) => void;
 /** Lets requests through in the order in which they came. */
 export class WaitQueue<Item extends Waiter> {
   private readonly waiting: Map<Item, Settle> = new Map();
-  /** Between two that are let through. For requests whose cost is known only afterwards. */
+  /** The pause after each request that is let through. For requests whose cost is known only afterwards. */
   private readonly gapMs: number;
   private timer: NodeJS.Timeout | undefined;
 
@@ -49,7 +49,7 @@ export class WaitQueue<Item extends Waiter> {
     });
   }
 
-  /** To be called when the first may be able to go sooner than it said. */
+  /** Lets through those that are ready. Call it when the first may be ready sooner than it said. */
   advance(): void {
     clearTimeout(this.timer);
     for (const [item, settle] of this.waiting) {

@@ -2,9 +2,9 @@ import type { Progress } from "../../../packages/log/entry.ts";
 import type { Host } from "../../../packages/log/ports.ts";
 import { parentOf, type Tree } from "../../../packages/log/tree.ts";
 
-/** A standby's part in the tree: it passes up, as one message a turn, the counts that it has found durable. */
+/** A standby's job in the tree. It sends counts that are durable on a quorum to its parent, in one message a turn. */
 export class Aggregator {
-  /** Who gets them. `undefined` while this orderer is not in the tree. */
+  /** `undefined` while this orderer is not in the tree. */
   parent: string | undefined;
   /** How many messages it has sent up. */
   relayed: number = 0;

@@ -45,11 +45,8 @@ export class AutoScaler {
     const { view, auto } = this;
     const { policy } = view.settings;
     const servers = chooseServers(view, { count: copiesFor(policy, view.settings), onlySpares: true });
-    const why = {
-      recordsPerSecond: Math.round(Math.min(...this.rates) / shards),
-      above: auto.high,
-      forMs: auto.sustainMs,
-    };
+    const recordsPerSecond = Math.round(Math.min(...this.rates) / shards);
+    const why = { recordsPerSecond, above: auto.high, forMs: auto.sustainMs };
     this.rates = [];
     if (servers === undefined) {
       view.host.note("warn", "load calls for a shard, but there are too few spares", why);
@@ -65,12 +62,8 @@ export class AutoScaler {
     const shard = view.state.activeShards().findLast(({ origin }) => origin === AUTOMATIC);
     if (shard === undefined) return [];
     const recordsPerSecond = Math.round(Math.max(...this.rates) / (shards - 1));
-    view.host.note("info", "shard is finalized as idle", {
-      shard: shard.name,
-      recordsPerSecond,
-      below: auto.low,
-      forMs: auto.sustainMs,
-    });
+    const why = { recordsPerSecond, below: auto.low, forMs: auto.sustainMs };
+    view.host.note("info", "shard is finalized as idle", { shard: shard.name, ...why });
     return announceFinalizing(view, shard, pickSuccessor(view, shard)!.name, DEFAULT_GRACE_MS);
   }
 }

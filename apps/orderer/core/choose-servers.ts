@@ -1,40 +1,38 @@
 import type { ShardPlan } from "../../../packages/log/entry.ts";
 import type { Server } from "../../../packages/log/state.ts";
+import { invariant } from "../../../packages/primitives/invariant.ts";
 import type { Policy } from "../../../packages/wire/status.ts";
-import { roomOf, seatCounts, type LeaderView } from "./leader-view.ts";
+import { roomBytesOf, shardCounts, type LeaderView } from "./leader-view.ts";
 import { quorumFor } from "./settings.ts";
 
-export interface Seats {
+interface ServersWanted {
   count: number;
-  /** Servers that stay, and count. */
+  /** Servers that are already chosen. They are part of `count`. */
   keep?: readonly string[];
   avoid?: readonly string[];
-  /** Taken before others, zones allowing. */
+  /** Chosen before other servers, unless those are in a less used zone or these are full. */
   prefer?: readonly string[];
   onlySpares?: boolean;
 }
 
 /**
- * Fills the seats with live servers: in a zone of their own if there is one, then spares, then the least used.
- * `undefined` if there are too few, since copies are never lowered.
+ * Chooses live servers for a shard or a segment. It prefers an unused zone, then free disk space, then the servers in
+ * the fewest shards. `undefined` if there are too few, since the number of copies is never lowered.
  */
-export function chooseServers(view: LeaderView, wanted: Seats): string[] | undefined {
-  const { state, roster } = view;
+export function chooseServers(view: LeaderView, wanted: ServersWanted): string[] | undefined {
+  const { state, detector } = view;
   const { count, keep = [], avoid = [], prefer = [] } = wanted;
-  const seats = seatCounts(view);
+  const shardsOf = shardCounts(view);
   const chosen = [...keep];
+  const isTaken = (id: string): boolean => chosen.includes(id) || (wanted.onlySpares === true && shardsOf.has(id));
   const isFree = ({ id, draining }: Server): boolean =>
-    roster.isLive(id) &&
-    !draining &&
-    !chosen.includes(id) &&
-    !avoid.includes(id) &&
-    !(wanted.onlySpares && seats.has(id));
+    detector.isLive(id) && !draining && !avoid.includes(id) && !isTaken(id);
   const rankOf = ({ id, zone }: Server): number[] => [
     zone === undefined ? 0 : chosen.filter((other) => state.servers.get(other)?.zone === zone).length,
-    roomOf(view, [id]) > 0 ? 0 : 1,
+    roomBytesOf(view, [id]) > 0 ? 0 : 1,
     prefer.includes(id) ? 0 : 1,
-    seats.get(id) ?? 0,
-    roster.last("storage-heartbeat", id)?.seats ?? 0,
+    shardsOf.get(id) ?? 0,
+    detector.last("storage-heartbeat", id)?.shardCount ?? 0,
   ];
   while (chosen.length < count) {
     const ranked = [...state.servers.values()].filter(isFree).map((server) => ({ server, rank: rankOf(server) }));
@@ -45,16 +43,13 @@ export function chooseServers(view: LeaderView, wanted: Seats): string[] | undef
   return chosen;
 }
 
-export function planShard(
-  { state }: LeaderView,
-  policy: Policy,
-  servers: string[],
-  origin: string,
-  name?: string,
-): ShardPlan {
+export function planShard(view: LeaderView, policy: Policy, servers: string[], origin: string): ShardPlan {
+  const { state } = view;
+  const quorum = quorumFor(policy, servers.length);
+  invariant(quorum <= servers.length, "a quorum is at most the number of copies");
   let number = state.shards.size + 1;
   while (state.shards.has(`s${number}`)) number++;
-  return { name: name ?? `s${number}`, policy, servers, quorum: quorumFor(policy, servers.length), origin };
+  return { name: `s${number}`, policy, servers, quorum, origin };
 }
 
 export function sharesZone({ state }: LeaderView, servers: readonly string[]): boolean {

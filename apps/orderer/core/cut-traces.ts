@@ -5,7 +5,7 @@ import type { LogState } from "../../../packages/log/state.ts";
 
 const MAX_BATCHES = 1024;
 
-/** Gives each traced batch a span, from when the leader knows it durable until a cut has ordered it. */
+/** Records a span for each traced batch, from when the leader learns that it is durable until a cut orders it. */
 export class CutTraces {
   private readonly host: Host;
   private readonly state: LogState;
@@ -16,7 +16,7 @@ export class CutTraces {
     this.state = state;
   }
 
-  /** Every holder tells of the batch, so the word may come after its cut. */
+  /** Every holder announces the batch, so an announcement may come after the batch's cut. */
   hear(batch: MessageOf<"traced">): void {
     const key = `${batch.segment}.${batch.number}`;
     const isUnordered = batch.number >= (this.state.open.get(batch.segment)?.batches ?? Infinity);
@@ -29,7 +29,7 @@ export class CutTraces {
     }
   }
 
-  /** To be called after each entry. */
+  /** Call this after each entry. */
   applied(): void {
     for (const [key, { segment: id, number, traces, durableMs }] of this.batches) {
       const segment = this.state.segments.get(id);

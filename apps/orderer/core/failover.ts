@@ -8,7 +8,7 @@ const MAX_DOUBLINGS = 4;
 /** Takes failed and draining servers out of active shards, by each shard's policy, one shard at a time. */
 export class Failover {
   private readonly view: LeaderView;
-  /** By shard: when it was last changed, and how many changes came in a row before that. */
+  /** For each shard's exponential back-off: when it last changed, and how many changes came in quick succession. */
   private readonly changed: Map<string, { atMs: number; streak: number }> = new Map();
 
   constructor(view: LeaderView) {
@@ -25,15 +25,15 @@ export class Failover {
     return [];
   }
 
-  /** Mask rides out an absence, as long as it has its quorum. */
+  /** A shard that still has its quorum, as one under the mask policy may, keeps a silent server until it is gone. */
   private mustLeave(shard: Shard, id: string): boolean {
     const { view } = this;
     if (isDraining(view, id)) return true;
-    if (!view.roster.isSuspected(id)) return false;
+    if (!view.detector.isSuspected(id)) return false;
     return !hasQuorum(view, shard.servers, shard.quorum) || isGone(view, id);
   }
 
-  /** Replaces as many as it can, provided that the shard then works. */
+  /** Replaces as many of the leaving servers as it can, provided that the shard then has a quorum. */
   private refill(shard: Shard, leaving: string[]): string[] | undefined {
     for (let count = leaving.length; count > 0; count--) {
       const keep = shard.servers.filter((id) => !leaving.slice(0, count).includes(id));

@@ -9,28 +9,37 @@ import { DEFAULT_SETTINGS } from "./settings.ts";
 
 function listening() {
   const [host, timing] = [new ManualHost(), timingFor()];
-  const roster = new FailureDetector(host, timing);
-  const calm = { position: 0, progress: [], seats: 0, lacking: [], copied: [], roomBytes: 1, refused: [], erased: 0 };
-  const hear = (from: string, name: string) => roster.hear({ type: "storage-heartbeat", from, name, ...calm });
-  return { host, timing, roster, hear };
+  const detector = new FailureDetector(host, timing);
+  const calm = {
+    position: 0,
+    progress: [],
+    shardsOf: 0,
+    lacking: [],
+    copied: [],
+    roomBytes: 1,
+    refused: [],
+    erased: 0,
+  };
+  const hear = (from: string, name: string) => detector.hear({ type: "storage-heartbeat", from, name, ...calm });
+  return { host, timing, detector, hear };
 }
 
 test("a new server supersedes only those last heard under its name, until they report again", () => {
-  const { host, timing, roster, hear } = listening();
-  const live = () => ["old", "renamed", "new"].filter((id) => roster.isLive(id));
+  const { host, timing, detector, hear } = listening();
+  const live = () => ["old", "renamed", "new"].filter((id) => detector.isLive(id));
   hear("renamed", "a");
   hear("renamed", "b");
   hear("old", "a");
   hear("new", "a");
-  expect([live(), roster.namesakes("a")]).toEqual([
+  expect([live(), detector.namesakes("a")]).toEqual([
     ["renamed", "new"],
     ["old", "new"],
   ]);
   hear("old", "a");
   expect(live()).toEqual(["old", "renamed", "new"]);
   host.monotonic = 3 * timing.absenceMs;
-  roster.tick();
-  expect([live(), roster.namesakes("a"), roster.namesakes("b")]).toEqual([[], [], []]);
+  detector.tick();
+  expect([live(), detector.namesakes("a"), detector.namesakes("b")]).toEqual([[], [], []]);
 });
 
 test("more servers than one entry takes join over several", () => {

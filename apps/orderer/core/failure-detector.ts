@@ -12,14 +12,14 @@ interface Heard {
   isSuperseded?: boolean;
 }
 
-/** Whom this orderer has heard from, what they last said, and how long they have been silent. */
+/** Remembers each process's last heartbeat, and suspects a process that has been silent for `detectMs`. */
 export class FailureDetector {
   private readonly host: Host;
   private readonly timing: Timing;
   private readonly heard: Map<string, Heard> = new Map();
   /** By name, the storage servers that have reported under it. */
   private readonly named: Map<string, Set<string>> = new Map();
-  /** Since when this orderer has been listening without a break. Silence before then may have been its own. */
+  /** Since when this orderer has run without a stall. Silence before then may have been its own fault. */
   private listeningSinceMs: number;
   private lastTickMs: number;
 
@@ -52,7 +52,7 @@ export class FailureDetector {
     for (const { heartbeat, atMs } of this.heard.values()) if (atMs < oldestMs) this.forget(heartbeat.from);
   }
 
-  /** Gives everyone the benefit of the doubt for a whole timeout. */
+  /** Restarts every timeout, so that nobody is suspected for `detectMs`. */
   listenAfresh(): void {
     this.listeningSinceMs = this.host.monotonicMs();
   }
@@ -65,7 +65,7 @@ export class FailureDetector {
     return this.silentMs(id) > this.timing.detectMs;
   }
 
-  /** Really heard of late. Just after a stall a process may be neither this nor suspected. */
+  /** Whether a heartbeat came recently. Just after a stall, a process may be neither live nor suspected. */
   isLive(id: string): boolean {
     const heard = this.heard.get(id);
     return heard !== undefined && this.isFresh(heard, this.host.monotonicMs());
@@ -98,7 +98,7 @@ export class FailureDetector {
   }
 
   private isFresh({ atMs, isSuperseded }: Heard, nowMs: number): boolean {
-    // Within one process nobody is ever suspected, yet a gateway's run can end.
+    // In a single process `detectMs` is infinite, but a gateway's run can still end, so there is a second limit.
     return !isSuperseded && nowMs - atMs <= Math.min(this.timing.detectMs, 10 * this.timing.heartbeatMs);
   }
 

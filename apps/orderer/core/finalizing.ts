@@ -4,7 +4,7 @@ import { hasQuorum, sealWhere, type LeaderView } from "./leader-view.ts";
 
 export const DEFAULT_GRACE_MS: number = 10_000;
 
-/** The other active shard that should inherit: one that works, and has inherited least. */
+/** Picks the active shard to take over a shard's appends: one with a quorum, that succeeds the fewest shards. */
 export function pickSuccessor(view: LeaderView, shard: Shard): Shard | undefined {
   const { state } = view;
   const inherited = new Map<Shard | undefined, number>();
@@ -14,19 +14,14 @@ export function pickSuccessor(view: LeaderView, shard: Shard): Shard | undefined
   }
   const rankOf = (heir: Shard): number =>
     (hasQuorum(view, heir.servers, heir.quorum) ? 0 : state.shards.size) + inherited.get(heir)!;
-  return state
-    .activeShards()
-    .filter((other) => other !== shard)
-    .sort((a, b) => rankOf(a) - rankOf(b))[0];
+  const others = state.activeShards().filter((other) => other !== shard);
+  return others.sort((a, b) => rankOf(a) - rankOf(b))[0];
 }
 
-/** Tells writers to leave a shard. With no grace it is sealed in the same entry. */
+/** Tells writers to leave a shard within `graceMs`. If that is 0, the same entry seals its segments. */
 export function announceFinalizing(view: LeaderView, shard: Shard, successor: string, graceMs: number): Change[] {
-  const deadline = view.logTime() + graceMs;
-  return [
-    { type: "finalizing", shard: shard.name, successor, deadline },
-    ...(graceMs === 0 ? finish(view, shard) : []),
-  ];
+  const announce: Change = { type: "finalizing", shard: shard.name, successor, deadline: view.logTime() + graceMs };
+  return graceMs === 0 ? [announce, ...finish(view, shard)] : [announce];
 }
 
 /** Ends the finalizing of one shard that its writers have left, or whose grace is over. */

@@ -9,8 +9,8 @@ const STARTING_ORIGIN = "start";
 export const MAX_DOWN_MEMBERS: number = 256;
 
 /** Registers the servers that report, whether new, or back after they were forgotten. Each is a spare at first. */
-export function joins({ state, roster, host }: LeaderView): Change[] {
-  const unknown = roster.live("storage-heartbeat").filter(({ from, name, zone }) => {
+export function joins({ state, detector, host }: LeaderView): Change[] {
+  const unknown = detector.live("storage-heartbeat").filter(({ from, name, zone }) => {
     const known = state.servers.get(from);
     return known === undefined || known.name !== name || known.zone !== zone;
   });
@@ -20,21 +20,19 @@ export function joins({ state, roster, host }: LeaderView): Change[] {
   });
 }
 
-/** Forgets absent servers on which nothing depends any more. One that was not drained or replaced stays expected. */
+/** Forgets absent servers that nothing depends on. One that was not drained or replaced stays listed as down. */
 export function departures(view: LeaderView): Change[] {
-  const { state, roster } = view;
-  return departedServers(view)
-    .slice(0, MAX_CHANGES)
-    .flatMap((server): Change[] => {
-      const { name, draining } = state.servers.get(server)!;
-      const isOver =
-        draining || name.startsWith(MISSING_COPY) || roster.namesakes(name).some((id) => roster.isLive(id));
-      const forget: Change = { type: "forget", server };
-      return isOver ? [forget] : [forget, { type: "expect", member: { role: "storage", name } }];
-    });
+  const { state, detector } = view;
+  const departed = departedServers(view).slice(0, MAX_CHANGES);
+  return departed.flatMap((server): Change[] => {
+    const { name, draining } = state.servers.get(server)!;
+    const isReplaced = name.startsWith(MISSING_COPY) || detector.namesakes(name).some((id) => detector.isLive(id));
+    const forget: Change = { type: "forget", server };
+    return draining || isReplaced ? [forget] : [forget, { type: "expect", member: { role: "storage", name } }];
+  });
 }
 
-/** Expects the gateways and orderers that report, until they say that they are being stopped. */
+/** Records each gateway and orderer that reports as a member, until it says that it is being stopped. */
 export function expectations(view: LeaderView): Change[] {
   const { members } = view.state;
   const changes: Change[] = [];
@@ -45,30 +43,30 @@ export function expectations(view: LeaderView): Change[] {
   return changes.slice(0, MAX_CHANGES);
 }
 
-/** In the order in which they came to be expected. */
+/** The members that are silent, in the order in which they became members. */
 export function downMembers(view: LeaderView): Member[] {
   const heard = heardMembers(view);
   return [...view.state.members].filter(([id]) => !heard.has(id)).map(([, member]) => member);
 }
 
-function heardMembers({ roster }: LeaderView): Map<string, { member: Member; isLeaving: boolean }> {
+function heardMembers({ detector }: LeaderView): Map<string, { member: Member; isLeaving: boolean }> {
   const heard = new Map<string, { member: Member; isLeaving: boolean }>();
   for (const role of ["gateway", "orderer"] as const) {
-    for (const { from, name, isLeaving = false } of roster.newest(`${role}-heartbeat`)) {
+    for (const { from, name, isLeaving = false } of detector.newest(`${role}-heartbeat`)) {
       const member = { role, name };
-      // A process says only once that it leaves, so that counts even if the leader was held up.
-      if (isLeaving || roster.isLive(from)) heard.set(memberId(member), { member, isLeaving });
+      // A process announces only once that it is leaving, so that counts even if the heartbeat is old by now.
+      if (isLeaving || detector.isLive(from)) heard.set(memberId(member), { member, isLeaving });
     }
   }
   return heard;
 }
 
-/** The next of the shards that a log starts with. `calmMs` is how long ago the last server joined. */
-export function startingShard(view: LeaderView, calmMs: number): Change[] {
+/** Adds the next of the shards that a log starts with. `sinceJoinMs` is how long ago the last server joined. */
+export function startingShard(view: LeaderView, sinceJoinMs: number): Change[] {
   const { state, settings, timing } = view;
   if (state.shards.size >= (state.log === 0 ? settings.shards : 1)) return [];
   const servers = chooseServers(view, { count: copiesFor(settings.policy, settings), onlySpares: true });
-  // Servers start in any order, and one in a zone of its own may be about to turn up.
-  if (servers === undefined || (sharesZone(view, servers) && calmMs < timing.absenceMs)) return [];
+  // Wait a while before putting two copies in one zone: a server in another zone may be about to start.
+  if (servers === undefined || (sharesZone(view, servers) && sinceJoinMs < timing.absenceMs)) return [];
   return [{ type: "shard", shard: planShard(view, settings.policy, servers, STARTING_ORIGIN) }];
 }

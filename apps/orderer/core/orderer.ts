@@ -1,26 +1,10 @@
-import { Compactor } from "../../../packages/log/compaction/compactor.ts";
+import { FileCompactor } from "../../../packages/log/compaction/compactor.ts";
 import { type Change, type Entry, FORMAT, type Progress, RULES } from "../../../packages/log/entry.ts";
 import { Follower } from "../../../packages/log/follower.ts";
 import { firstEntry, keepEntriesFrom } from "../../../packages/log/kept-entries.ts";
-import type {
-  Janitor,
-  LogReport,
-  Message,
-  MessageOf,
-  OrdererHeartbeat,
-  LeaderReply,
-} from "../../../packages/log/messages.ts";
-import {
-  type Address,
-  type Disk,
-  ENTRY_SERIES,
-  EVERYONE,
-  GATEWAYS,
-  type Host,
-  type Metalog,
-  ORDERERS,
-  type Role,
-} from "../../../packages/log/ports.ts";
+import type { JanitorStatus, LeaderReply, LogReport, Message, MessageOf } from "../../../packages/log/messages.ts";
+import type { Address, Disk, Host, Metalog, Role } from "../../../packages/log/ports.ts";
+import { ENTRY_SERIES, EVERYONE, GATEWAYS, ORDERERS } from "../../../packages/log/ports.ts";
 import { SavedState } from "../../../packages/log/saved-state.ts";
 import type { LogState, Move } from "../../../packages/log/state.ts";
 import { Tasks, wait } from "../../../packages/log/task.ts";
@@ -31,17 +15,17 @@ import { Aggregator } from "./aggregator.ts";
 import { CutTraces } from "./cut-traces.ts";
 import { Election } from "./election.ts";
 import { FailureDetector } from "./failure-detector.ts";
-import { consider, type Grant } from "./leader-requests.ts";
-import { hasQuorum, isDeaf, roomOf, sealWhere, type LeaderView } from "./leader-view.ts";
+import { decideRequest, type Approval } from "./leader-requests.ts";
+import { hasQuorum, isIsolated, roomBytesOf, sealWhere, type LeaderView } from "./leader-view.ts";
 import { QuorumCounts } from "./quorum-counts.ts";
 import { Sequencer } from "./sequencer.ts";
 import type { OrdererSettings } from "./settings.ts";
 import { reportOn } from "./status.ts";
 import { Supervisor } from "./supervisor.ts";
 
-/** More than gateways could write between two heartbeats. */
+/** A shard with this much space is not announced as short of it. Gateways cannot write so much between heartbeats. */
 const AMPLE_ROOM_BYTES = 1024 * 1024 * 1024;
-const REST_MS_A_SERVER = 0.1;
+const WATCH_MS_PER_SERVER = 0.1;
 
 export interface OrdererOptions {
   host: Host;
@@ -67,8 +51,8 @@ export class Orderer implements Role {
   private readonly view: LeaderView;
   private readonly saved: SavedState;
   private readonly follower: Follower;
-  private readonly tally: QuorumCounts;
-  private readonly roster: FailureDetector;
+  private readonly quorumCounts: QuorumCounts;
+  private readonly detector: FailureDetector;
   private readonly sequencer: Sequencer;
   private readonly election: Election;
   private readonly supervisor: Supervisor;
@@ -88,46 +72,37 @@ export class Orderer implements Role {
     this.saved = new SavedState(host, options.disk, "orderer");
     const state = (this.state = this.saved.state);
     const follower = (this.follower = new Follower({
-      host,
-      metalog,
-      timing,
+      ...options,
       state,
       applied: this.applied.bind(this),
       overtaken: (first) => this.overtaken(first),
       skipped: (position, bytes) => this.copy(position, bytes),
       leapt: () => this.supervisor.startAfresh(),
     }));
-    const tally = (this.tally = new QuorumCounts(state));
-    const roster = (this.roster = new FailureDetector(host, timing));
-    this.sequencer = new Sequencer({ host, metalog, timing, id, follower, tally });
-    this.view = {
-      host,
-      state,
-      roster,
-      timing,
-      settings,
-      isAlone,
-      logTime: () => this.sequencer.logTime(),
-      maxEntryBytes: () => this.sequencer.maxEntryBytes,
-    };
-    this.election = new Election(this.view, tally, id);
+    const quorumCounts = (this.quorumCounts = new QuorumCounts(state));
+    const detector = (this.detector = new FailureDetector(host, timing));
+    this.sequencer = new Sequencer({ host, metalog, timing, id, follower, quorumCounts });
+    const logTime = (): number => this.sequencer.logTime();
+    const maxEntryBytes = (): number => this.sequencer.maxEntryBytes;
+    this.view = { host, state, detector, timing, settings, isAlone, logTime, maxEntryBytes };
+    this.election = new Election(this.view, quorumCounts, id);
     this.supervisor = new Supervisor(this.view);
     this.aggregator = new Aggregator(host, id);
     this.traces = new CutTraces(host, state);
     this.tasks = new Tasks(host);
-    if (!isAlone) this.reclaimCopy();
+    if (!isAlone) this.compactCopy();
   }
 
   get leads(): boolean {
     return this.sequencer.leads;
   }
 
-  /** Only from the leader. */
+  /** The log's status. `undefined` unless this orderer leads. */
   report(): LogReport | undefined {
     return this.leads ? reportOn(this.view, this.trouble()) : undefined;
   }
 
-  /** Asks a standby to take over, ahead of a planned stop. Says whether there is still one to wait for. */
+  /** Asks a standby to take over before a planned stop. Returns true while the handover is worth waiting for. */
   retire(): boolean {
     if (!this.isRetiring) {
       this.isRetiring = true;
@@ -136,26 +111,26 @@ export class Orderer implements Role {
     return this.sequencer.leads && this.standbys().length > 0;
   }
 
-  /** For a planned stop. */
+  /** Saves the state before a planned stop, so that the next start replays less. */
   saveState(): void {
     this.saved.save();
   }
 
   receive(message: Message): void {
     if (message.type === "entry") return this.follower.offer(message.position, message.entry);
-    if (message.type === "storage-heartbeat" || message.type === "gateway-heartbeat") this.roster.hear(message);
+    if (message.type === "storage-heartbeat" || message.type === "gateway-heartbeat") this.detector.hear(message);
     if (message.type === "orderer-heartbeat") return this.hearOrderer(message);
-    if (message.type === "leader-request") return this.petition(message);
+    if (message.type === "leader-request") return this.handleRequest(message);
     if (message.type === "traced") return this.traces.hear(message);
-    if (message.type === "durable") for (const each of message.progress) this.onQuorum(this.tally.raise(each));
+    if (message.type === "durable") for (const each of message.progress) this.onQuorum(this.quorumCounts.raise(each));
     if (message.type === "report" || message.type === "storage-heartbeat") {
-      for (const each of message.progress) this.onQuorum(this.tally.report(message.from, each));
+      for (const each of message.progress) this.onQuorum(this.quorumCounts.report(message.from, each));
     }
   }
 
   tick(): void {
     this.follower.tick();
-    this.roster.tick();
+    this.detector.tick();
     this.sequencer.tick();
     this.tasks.tick();
     if (!this.follower.started) return;
@@ -164,17 +139,20 @@ export class Orderer implements Role {
     if (this.options.host.monotonicMs() >= this.watchAtMs) this.watch();
   }
 
-  /** This looks at every server, so with hundreds of them it rests between looks, unless something has changed. */
+  /**
+   * Supervises as the leader, or else considers a bid. Either looks at every server, so with hundreds of them this runs
+   * less often than every tick, unless an entry has changed something.
+   */
   private watch(): void {
     const { host, timing } = this.options;
-    this.watchAtMs = host.monotonicMs() + Math.min(timing.heartbeatMs, REST_MS_A_SERVER * this.state.servers.size);
+    this.watchAtMs = host.monotonicMs() + Math.min(timing.heartbeatMs, WATCH_MS_PER_SERVER * this.state.servers.size);
     if (this.sequencer.leads) this.sequencer.propose("supervise", { decide: () => this.supervisor.next() });
     else if (!this.isRetiring && !this.sequencer.isBusy) this.considerBid();
   }
 
   private considerBid(): void {
     const { host, cluster, log, name, isAlone } = this.options;
-    // Alone, the directory's lock shows that the last run is over, and with it the writers of its segments.
+    // In a single process the directory's lock proves that the last run is over, so its segments are sealed too.
     const reason = isAlone ? "the process starts" : this.election.reasonToBid();
     if (reason === undefined) return;
     host.note(isAlone ? "debug" : "info", `orderer bids for the lead: ${reason}`);
@@ -188,7 +166,7 @@ export class Orderer implements Role {
     if (entry !== undefined) this.supervisor.applied(entry, moves);
     for (const change of entry?.changes ?? []) {
       this.watchAtMs = -Infinity;
-      if (change.type === "seal") this.tally.forget(change.segment);
+      if (change.type === "seal") this.quorumCounts.forget(change.segment);
       if (change.type === "lead") this.leaderChanged();
       if (change.type === "checkpoint") this.trim();
     }
@@ -205,7 +183,7 @@ export class Orderer implements Role {
     return true;
   }
 
-  /** The entry that the older checkpoint ends with stays, since a follower confirms its state against it. */
+  /** Trims the metalog before the older checkpoint. The entry at its position stays, for followers to check by. */
   private trim(): void {
     const first = this.state.olderCheckpoint?.position;
     if (first === undefined) return;
@@ -213,39 +191,32 @@ export class Orderer implements Role {
     if (this.sequencer.leads) this.options.metalog.trim(first);
   }
 
-  private reclaimCopy(): void {
+  /** Frees the space of trimmed entries in this orderer's copy of the metalog. Its disk has no batches to judge. */
+  private compactCopy(): void {
     const { host, disk, timing } = this.options;
-    const never = { demand: () => 0, judge: () => wait<undefined>((done) => done(undefined)) };
-    const compactor = new Compactor({
-      host,
-      disk,
-      tasks: this.tasks,
-      restMs: 10 * timing.heartbeatMs,
-      version: () => firstEntry(disk),
-      ...never,
-    });
-    this.tasks.run(compactor.run());
+    const noBatches = { erasure: () => 0, judge: () => wait<undefined>((done) => done(undefined)) };
+    const schedule = { tasks: this.tasks, intervalMs: 10 * timing.heartbeatMs, version: () => firstEntry(disk) };
+    this.tasks.run(new FileCompactor({ host, disk, ...schedule, ...noBatches }).run());
   }
 
-  /** It stays the same for as long as it can, since a new one must measure everything again. */
-  private nameJanitor(): Janitor | undefined {
-    const gateways = this.roster.live("gateway-heartbeat").filter(({ isServing }) => isServing);
+  /** Keeps the same janitor for as long as possible, since a new one must measure everything again. */
+  private nameJanitor(): JanitorStatus | undefined {
+    const gateways = this.detector.live("gateway-heartbeat").filter(({ isServing }) => isServing);
     const chosen = gateways.find(({ from }) => from === this.janitor) ?? gateways[0];
     this.janitor = chosen?.from;
-    return chosen && !gateways.some(({ disagrees }) => disagrees)
-      ? { id: chosen.from, deathsVersion: chosen.deathsVersion }
-      : undefined;
+    if (gateways.some(({ disagrees }) => disagrees)) return undefined;
+    return chosen && { id: chosen.from, deathsVersion: chosen.deathsVersion };
   }
 
   private leaderChanged(): void {
     this.election.leaderChanged();
     this.aggregator.follow(undefined);
     this.heartbeatAtMs = -Infinity;
-    if (this.sequencer.leads) this.roster.listenAfresh();
+    if (this.sequencer.leads) this.detector.listenAfresh();
   }
 
-  private hearOrderer(heartbeat: OrdererHeartbeat): void {
-    this.roster.hear(heartbeat);
+  private hearOrderer(heartbeat: MessageOf<"orderer-heartbeat">): void {
+    this.detector.hear(heartbeat);
     this.follower.learn(heartbeat.position);
     if (heartbeat.from === this.state.leader?.id) this.aggregator.follow(heartbeat.tree);
   }
@@ -257,49 +228,40 @@ export class Orderer implements Role {
     else this.aggregator.pass(progress);
   }
 
-  private petition({ from, id, request: petition }: MessageOf<"leader-request">): void {
+  private handleRequest({ from, id, request }: MessageOf<"leader-request">): void {
     if (!this.sequencer.leads) return;
-    const rule = (ruling: LeaderReply): void => this.options.host.send(from, { type: "leader-reply", id, ruling });
-    if (petition.type === "status") return rule({ position: this.state.position, result: this.report() });
+    const reply = (ruling: LeaderReply): void => this.options.host.send(from, { type: "leader-reply", id, ruling });
+    if (request.type === "status") return reply({ position: this.state.position, result: this.report() });
     const origin = `${from} ${id}`;
-    let outcome: Grant | Problem;
+    let outcome: Approval | Problem;
     const decide = (): Change[] => {
-      outcome = consider(this.view, petition, from, origin);
+      outcome = decideRequest(this.view, request, from, origin);
       if ("changes" in outcome) return outcome.changes;
-      // A refusal promises nothing, so it needs no entry. A blocked gateway would otherwise fill the metalog.
-      rule({ position: this.state.position, problem: outcome });
+      // A refusal needs no entry, since it promises nothing. A blocked gateway's retries would fill the metalog.
+      reply({ position: this.state.position, problem: outcome });
       return [];
     };
     const done = (position: number): void => {
-      if ("changes" in outcome) rule({ position, result: outcome.result?.() });
+      if ("changes" in outcome) reply({ position, result: outcome.result?.() });
     };
     this.sequencer.propose(origin, { decide, done, needsEntry: () => "changes" in outcome });
   }
 
   private standbys(): string[] {
-    const others = this.roster
-      .live("orderer-heartbeat")
-      .filter(({ from, isLeaving }) => from !== this.options.id && !isLeaving);
-    return others.map(({ from }) => from);
+    const staying = this.detector.live("orderer-heartbeat").filter(({ isLeaving }) => !isLeaving);
+    return staying.map(({ from }) => from).filter((id) => id !== this.options.id);
   }
 
   private heartbeat(): void {
     const { host, timing, settings, id, name } = this.options;
     const { parent, relayed } = this.aggregator;
-    const common = {
-      type: "orderer-heartbeat" as const,
-      from: id,
-      name,
-      position: this.state.position,
-      parent,
-      relayed,
-      isLeaving: this.isRetiring,
-    };
+    const [position, isLeaving] = [this.state.position, this.isRetiring];
+    const common = { type: "orderer-heartbeat" as const, from: id, name, position, parent, relayed, isLeaving };
     this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
     const stuck = this.sequencer.trouble();
     this.logTrouble(stuck);
     if (!this.sequencer.leads) {
-      // With no leader, only a bidder can tell the gateways why.
+      // With no leader, only an orderer whose bid is stuck can tell the gateways why.
       for (const to of stuck === undefined ? [ORDERERS] : [ORDERERS, GATEWAYS])
         host.send(to, { ...common, trouble: stuck });
       return;
@@ -307,11 +269,11 @@ export class Orderer implements Role {
     const shards = this.state.activeShards();
     host.send(EVERYONE, {
       ...common,
-      hearsOnly: isDeaf(this.view) ? this.roster.live("storage-heartbeat").length : undefined,
+      hearsOnly: isIsolated(this.view) ? this.detector.live("storage-heartbeat").length : undefined,
       tree: planTree(id, this.standbys(), shards.length, settings.fanIn),
       janitor: this.nameJanitor(),
       rooms: shards
-        .map(({ name: shard, servers }): [string, number] => [shard, roomOf(this.view, servers)])
+        .map(({ name: shard, servers }): [string, number] => [shard, roomBytesOf(this.view, servers)])
         .filter(([, bytes]) => bytes < AMPLE_ROOM_BYTES),
       trouble: this.trouble(),
     });
@@ -325,9 +287,8 @@ export class Orderer implements Role {
   }
 
   private trouble(): string | undefined {
-    const hasWorkingShard = this.state
-      .activeShards()
-      .some(({ servers, quorum }) => hasQuorum(this.view, servers, quorum));
+    const shards = this.state.activeShards();
+    const hasWorkingShard = shards.some(({ servers, quorum }) => hasQuorum(this.view, servers, quorum));
     return this.sequencer.trouble() ?? (hasWorkingShard ? undefined : "no shard has enough live storage servers");
   }
 }

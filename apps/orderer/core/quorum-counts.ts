@@ -1,14 +1,14 @@
 import type { Progress } from "../../../packages/log/entry.ts";
 import type { LogState } from "../../../packages/log/state.ts";
 
-/** At 18 bytes each at most, these take under a third of an entry. */
+/** The most segments in one cut. At up to 18 bytes each, they take under a third of an entry. */
 export const MAX_CUT_SEGMENTS: number = 16_384;
 
-/** Turns servers' reports into how much of each open segment is durable on a quorum. All of it is soft state. */
+/** Works out from servers' reports how much of each open segment is durable on a quorum. None of it is stored. */
 export class QuorumCounts {
   private readonly state: LogState;
   private readonly reports: Map<number, Map<string, Progress>> = new Map();
-  /** Only the segments that are durable beyond what is ordered, so that a cut costs what moved. */
+  /** Only the segments with durable batches that are not yet ordered, so that idle segments cost a cut nothing. */
   private readonly durable: Map<number, Progress> = new Map();
 
   constructor(state: LogState) {
@@ -27,7 +27,7 @@ export class QuorumCounts {
     return onQuorum && this.raise(onQuorum);
   }
 
-  /** Takes a count that is known to be durable on a quorum, and returns it if it is news. */
+  /** Takes a count that is known to be durable on a quorum. Returns it if it is higher than any known before. */
   raise(progress: Progress): Progress | undefined {
     const [id, batches] = progress;
     const ordered = this.state.open.get(id)?.batches ?? Infinity;
@@ -42,7 +42,7 @@ export class QuorumCounts {
       if (batches <= (this.state.open.get(id)?.batches ?? Infinity)) this.durable.delete(id);
     }
     const cut = [...this.durable.values()];
-    // Those that do not fit come first next time.
+    // If some segments do not fit, move the others to the back, so that the next cut starts with those left out.
     if (cut.splice(MAX_CUT_SEGMENTS).length > 0) {
       for (const progress of cut) {
         this.durable.delete(progress[0]);
@@ -53,7 +53,7 @@ export class QuorumCounts {
   }
 
   /** Whether a cut would order anything. */
-  hasNews(): boolean {
+  hasUnordered(): boolean {
     for (const [id, batches] of this.durable.values()) {
       if (batches > (this.state.open.get(id)?.batches ?? Infinity)) return true;
       this.durable.delete(id);

@@ -3,6 +3,7 @@ import type { Follower } from "../../../packages/log/follower.ts";
 import { EVERYONE, type Host, type Metalog } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
+import { invariant } from "../../../packages/primitives/invariant.ts";
 import { LogClock } from "./log-clock.ts";
 import type { QuorumCounts } from "./quorum-counts.ts";
 
@@ -11,7 +12,7 @@ const STUCK = "the metalog takes no entries";
 
 /** Something that the leader wants in the metalog. */
 export interface Proposal {
-  /** Works out the changes from the state that they will follow. Asked again if that entry loses. */
+  /** Works out the changes from the current state. Called again if a rival's entry takes the position first. */
   decide(): Change[];
   /** Whether to append an entry even for no change, which proves that the state was current. */
   needsEntry?(): boolean;
@@ -25,7 +26,7 @@ interface Attempt {
   proposals: Map<string, Proposal>;
   hasCheckpoint: boolean;
   startedMs: number;
-  /** When to send the same bytes again; never, while an answer is awaited. */
+  /** When to send the same bytes again. Infinite while the metalog's answer is awaited. */
   retryAtMs: number;
 }
 
@@ -33,7 +34,7 @@ export interface SequencerOptions {
   host: Host;
   metalog: Metalog;
   follower: Follower;
-  tally: QuorumCounts;
+  quorumCounts: QuorumCounts;
   timing: Timing;
   id: string;
 }
@@ -66,7 +67,7 @@ export class Sequencer {
     return Math.min(MAX_ENTRY_BYTES, this.options.metalog.maxEntryBytes?.() ?? Infinity);
   }
 
-  /** Says so, and why, if an entry has been waiting for long. */
+  /** Says that the metalog takes no entries, and why, once an attempt has been waiting for `detectMs`. */
   trouble(): string | undefined {
     const { host, timing, metalog } = this.options;
     if (host.monotonicMs() - (this.attempt?.startedMs ?? Infinity) <= timing.detectMs) return undefined;
@@ -79,19 +80,19 @@ export class Sequencer {
     return this.clock.next(this.state.time);
   }
 
-  /** Dropped unless this orderer leads when its turn comes. */
+  /** Queues a proposal. It is dropped unless this orderer leads when its turn comes. */
   propose(key: string, proposal: Proposal): void {
     if (this.proposals.size >= MAX_PROPOSALS || this.attempt?.proposals.has(key)) return;
     this.proposals.set(key, proposal);
     this.wake();
   }
 
-  /** Bids for the lead with an entry that has these changes. Only while not busy. */
+  /** Bids for the lead with an entry that has these changes. It must not be called while `isBusy`. */
   bid(changes: Change[]): void {
     this.append(changes, new Map());
   }
 
-  /** Appends an entry shortly, if there is anything to say. */
+  /** Appends an entry soon, if there is a proposal or anything to order. */
   wake(): void {
     if (this.isScheduled || this.attempt !== undefined) return;
     this.isScheduled = true;
@@ -101,7 +102,7 @@ export class Sequencer {
     });
   }
 
-  /** To be told of every position applied. Reading its own bytes back is the only way that an attempt wins. */
+  /** Call this for every position applied. An attempt has won only when its own bytes are applied here. */
   applied(bytes: Uint8Array): void {
     const { attempt, state } = this;
     if (attempt !== undefined && state.position > attempt.after) {
@@ -116,7 +117,7 @@ export class Sequencer {
     const { attempt } = this;
     if (attempt === undefined || this.options.host.monotonicMs() < attempt.retryAtMs) return;
     if (!attempt.hasCheckpoint || attempt.bytes.length <= this.maxEntryBytes) return this.send(attempt);
-    // The limit was lowered after the checkpoint was granted. Asked again, it is refused, and appends go on.
+    // The size limit fell after the checkpoint was approved. Decided again, it is refused, and appends go on.
     this.attempt = undefined;
     this.proposals = new Map([...attempt.proposals, ...this.proposals]);
     this.wake();
@@ -138,7 +139,7 @@ export class Sequencer {
     if (!this.leads) return this.proposals.clear();
     const taken = new Map<string, Proposal>();
     let changes: Change[] = [];
-    // Only one proposal may change anything, since the next would have to see its changes.
+    // Only one proposal in an entry may change anything, since the next would have to see its changes.
     for (const [key, proposal] of this.proposals) {
       this.proposals.delete(key);
       taken.set(key, proposal);
@@ -146,21 +147,17 @@ export class Sequencer {
       if (changes.length > 0) break;
     }
     const isAwaited = [...taken.values()].some((proposal) => proposal.needsEntry?.());
-    if (changes.length > 0 || isAwaited || this.options.tally.hasNews()) this.append(changes, taken);
+    if (changes.length > 0 || isAwaited || this.options.quorumCounts.hasUnordered()) this.append(changes, taken);
   }
 
   private append(changes: Change[], proposals: Map<string, Proposal>): void {
     const { state, options } = this;
+    invariant(this.attempt === undefined, "an orderer appends one entry at a time");
     const link = { number: state.entries + 1, previous: state.hash, author: options.id };
-    const bytes = encodeEntry({ ...link, time: this.logTime(), cut: options.tally.cut(), changes });
-    this.attempt = {
-      after: state.position,
-      bytes,
-      proposals,
-      hasCheckpoint: changes.some(({ type }) => type === "checkpoint"),
-      startedMs: options.host.monotonicMs(),
-      retryAtMs: Infinity,
-    };
+    const bytes = encodeEntry({ ...link, time: this.logTime(), cut: options.quorumCounts.cut(), changes });
+    const hasCheckpoint = changes.some(({ type }) => type === "checkpoint");
+    const startedMs = options.host.monotonicMs();
+    this.attempt = { after: state.position, bytes, proposals, hasCheckpoint, startedMs, retryAtMs: Infinity };
     this.send(this.attempt);
   }
 

@@ -9,14 +9,14 @@ export interface AutoScaling {
   sustainMs: number;
 }
 
-/** How a leader shapes its log. All orderers of a cluster should have the same. */
+/** How a leader sets up its log's shards. All orderers of a cluster should have the same settings. */
 export interface OrdererSettings {
   /** How many shards the first log starts with, as servers turn up for them. Later logs start with one. */
   shards: number;
-  /** For those, and for added shards that name none. */
+  /** The policy and copies of the starting shards, and of added shards that name none. */
   policy: Policy;
   copies?: number | undefined;
-  /** How many shards, or aggregators, one orderer hears before standbys are put between. */
+  /** The most shards or aggregators that report to one orderer. Beyond it, standbys become aggregators. */
   fanIn: number;
   auto?: AutoScaling | undefined;
 }

@@ -3,18 +3,18 @@ import type { Move, Segment } from "../../../packages/log/state.ts";
 import { AutoScaler } from "./auto-scaler.ts";
 import { Failover } from "./failover.ts";
 import { finishFinalizing } from "./finalizing.ts";
-import { hasQuorum, isDeaf, MAX_CHANGES, sealWhere, type LeaderView } from "./leader-view.ts";
+import { hasQuorum, isIsolated, MAX_CHANGES, sealWhere, type LeaderView } from "./leader-view.ts";
 import { departures, expectations, joins, startingShard } from "./membership.ts";
-import { recruiting } from "./re-replication.ts";
+import { reReplicate } from "./re-replication.ts";
 
-/** Works out what the leader should change of its own accord. */
+/** Decides the changes that the leader makes without being asked: joins, failovers, seals, repairs and scaling. */
 export class Supervisor {
   private readonly view: LeaderView;
   private readonly failover: Failover;
   private readonly autoScaler: AutoScaler | undefined;
   private readonly movedMs: Map<number, number> = new Map();
   private joinedMs: number;
-  private surveyedMs: number = -Infinity;
+  private maintainedMs: number = -Infinity;
 
   constructor(view: LeaderView) {
     const { auto } = view.settings;
@@ -25,7 +25,7 @@ export class Supervisor {
     this.startAfresh();
   }
 
-  /** For a state that did not come about entry by entry. */
+  /** Restarts the open segments' idle timers. For a state that was loaded, and not reached entry by entry. */
   startAfresh(): void {
     this.movedMs.clear();
     for (const id of this.view.state.open.keys()) this.movedMs.set(id, this.view.host.monotonicMs());
@@ -45,41 +45,41 @@ export class Supervisor {
   /** The changes of the most urgent task that has any. */
   next(): Change[] {
     const { view } = this;
-    // A leader that hears few servers must not move data about on its own word. A seal is harmless.
-    // Servers that it stops hearing at once time out one by one, so this looks at who is half-way there too.
-    const isHearing = !isDeaf(view, view.timing.detectMs / 2);
-    const ifHearing = (task: () => Change[]) => (): Change[] => (isHearing ? task() : []);
+    // An isolated leader must not move data, though it may seal, which is harmless. Servers that are cut off together
+    // time out one by one, so the check uses half the timeout to see them all in time.
+    const isConnected = !isIsolated(view, view.timing.detectMs / 2);
+    const ifConnected = (task: () => Change[]) => (): Change[] => (isConnected ? task() : []);
     const tasks = [
       () => joins(view),
-      ifHearing(() => this.failover.next()),
-      () => sealWhere(view, (segment) => this.isOver(segment)).slice(0, MAX_CHANGES),
+      ifConnected(() => this.failover.next()),
+      () => sealWhere(view, (segment) => this.shouldSeal(segment)).slice(0, MAX_CHANGES),
       () => finishFinalizing(view),
       () => startingShard(view, view.host.monotonicMs() - this.joinedMs),
-      () => this.survey(isHearing),
-      ifHearing(() => this.autoScaler?.next() ?? []),
+      () => this.maintain(isConnected),
+      ifConnected(() => this.autoScaler?.next() ?? []),
     ];
     return tasks.reduce<Change[]>((changes, task) => (changes.length > 0 ? changes : task()), []);
   }
 
-  /** Sealing a segment that cannot move tells its writer for certain what was not written. */
-  private isOver({ id, writer, holders, quorum }: Segment): boolean {
+  /** Whether to seal a segment. Sealing one that is stuck tells its writer for certain what was not written. */
+  private shouldSeal({ id, writer, holders, quorum }: Segment): boolean {
     const { view } = this;
     const quietMs = view.host.monotonicMs() - this.movedMs.get(id)!;
     // A new gateway's first segment may open before its first heartbeat comes.
-    const isOrphan = view.roster.isSuspected(writer) && quietMs > view.timing.detectMs;
+    const isOrphan = view.detector.isSuspected(writer) && quietMs > view.timing.detectMs;
     if (isOrphan) view.host.note("debug", "silent gateway's segment is sealed", { segment: id });
-    const isRefused = holders.some((holder) => view.roster.last("storage-heartbeat", holder)?.refused.includes(id));
+    const isRefused = holders.some((holder) => view.detector.last("storage-heartbeat", holder)?.refused.includes(id));
     return isOrphan || isRefused || quietMs > view.timing.idleSegmentMs || !hasQuorum(view, holders, quorum);
   }
 
-  /** These tasks look at every segment, so they run only as often as news of them can come. */
-  private survey(isHearing: boolean): Change[] {
+  /** Membership and re-replication look at every segment, so they run only once in each heartbeat period. */
+  private maintain(isConnected: boolean): Change[] {
     const { view } = this;
-    if (view.host.monotonicMs() - this.surveyedMs < view.timing.heartbeatMs) return [];
-    this.surveyedMs = view.host.monotonicMs();
+    if (view.host.monotonicMs() - this.maintainedMs < view.timing.heartbeatMs) return [];
+    this.maintainedMs = view.host.monotonicMs();
     const expected = view.isAlone ? [] : expectations(view);
-    if (expected.length > 0 || !isHearing) return expected;
-    const changes = recruiting(view);
+    if (expected.length > 0 || !isConnected) return expected;
+    const changes = reReplicate(view);
     return changes.length > 0 ? changes : departures(view);
   }
 }

@@ -1,24 +1,36 @@
 import { type BatchHead, headOf } from "../../../packages/log/batch.ts";
 import type { Progress } from "../../../packages/log/entry.ts";
-import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import { type Disk, ENTRY_SERIES, type Host } from "../../../packages/log/ports.ts";
+import type { LogState } from "../../../packages/log/state.ts";
+import type { Timing } from "../../../packages/log/timing.ts";
+import { invariant } from "../../../packages/primitives/invariant.ts";
 
-/** Past these, batches are turned away as if the bus had lost them, and their writers send them again. */
+/** Beyond these limits batches are dropped, as if the bus had lost them, and their writers send them again. */
 const MAX_UNSYNCED_BYTES = 64 * 1024 * 1024;
 const MAX_EARLY_BYTES = 32 * 1024 * 1024;
-
+/** How far back from a copy's end a start looks for an intact batch. */
 const MAX_DAMAGED_AT_END = 100_000;
 
+/** What repair, reclaim and the scrub all work with. */
+export interface StorageContext {
+  host: Host;
+  disk: Disk;
+  state: LogState;
+  timing: Timing;
+  copies: Copies;
+}
+
 interface Copy {
-  /** Batches given to the disk. */
+  /** How many batches have been passed to the disk, durable or not. */
   written: number;
-  /** The unbroken start that is durable. */
+  /** How many batches, and their records, are durable, with no gap from the segment's start. */
   batches: number;
   records: number;
-  /** Batches that came before one that precedes them. */
+  /** Batches that arrived out of order. They wait in memory for those before them. */
   early: Map<number, { head: BatchHead; bytes: Uint8Array }>;
 }
 
-/** This server's copies of segments. Each is written in order, so a count says all there is to know of it. */
+/** This server's copies of segments. Each is written in order, so a count of batches describes it fully. */
 export class Copies {
   private readonly disk: Disk;
   private readonly sharesCommit: boolean;
@@ -29,7 +41,7 @@ export class Copies {
 
   /**
    * With `sharesCommit` the metalog is on this same disk. A cut is then written after the batches that it orders and
-   * cannot be durable without them, so they count as soon as they are written.
+   * cannot be durable without them, so they count as durable at once. `grew` is called when a durable count rises.
    */
   constructor(disk: Disk, sharesCommit: boolean, grew: (segment: number) => void) {
     this.disk = disk;
@@ -73,7 +85,7 @@ export class Copies {
     }
   }
 
-  /** Drops what a seal left out. */
+  /** Truncates a copy to a sealed segment's length, which drops the batches that no cut ordered. */
   endAt([segment, batches, records]: Progress): void {
     const copy = this.copies.get(segment);
     if (copy === undefined) return;
@@ -113,6 +125,7 @@ export class Copies {
   }
 
   private write(copy: Copy, head: BatchHead, bytes: Uint8Array): void {
+    invariant(head.number === copy.written, "a copy is written in order, with no gap");
     copy.written++;
     this.disk.put(head.segment, head.number, bytes);
     if (this.sharesCommit) return this.count(copy, head);

@@ -1,19 +1,12 @@
 import { headOf, thinBatch } from "../../../packages/log/batch.ts";
 import { type CompactionDecision, gone } from "../../../packages/log/compaction/compactor.ts";
-import type { Janitor, MessageOf, Survival } from "../../../packages/log/messages.ts";
+import type { JanitorStatus, MessageOf, Survival } from "../../../packages/log/messages.ts";
 import { PendingRequests } from "../../../packages/log/pending-requests.ts";
-import type { Disk, Host, Stored } from "../../../packages/log/ports.ts";
-import type { LogState } from "../../../packages/log/state.ts";
+import type { Stored } from "../../../packages/log/ports.ts";
 import { type Task, wait } from "../../../packages/log/task.ts";
-import type { Timing } from "../../../packages/log/timing.ts";
-import type { Copies } from "./copies.ts";
+import type { StorageContext } from "./copies.ts";
 
-export interface ReclaimOptions {
-  host: Host;
-  disk: Disk;
-  state: LogState;
-  timing: Timing;
-  copies: Copies;
+interface ReclaimOptions extends StorageContext {
   id: string;
   damaged(segment: number, number: number): void;
 }
@@ -30,8 +23,8 @@ interface Survey {
  * each deletion, so a server that was away, or that got its copy late, misses nothing.
  */
 export class Reclaim {
-  /** Named by the leader, which names none while indexes disagree. */
-  janitor: Janitor | undefined;
+  /** As the leader last announced it. The leader names none while the gateways' indexes disagree. */
+  janitor: JanitorStatus | undefined;
   private readonly options: ReclaimOptions;
   private readonly surveys: PendingRequests<Survey>;
 
@@ -65,12 +58,12 @@ export class Reclaim {
         this.surveys.add({ ...survey, done }, timeoutMs, id),
       );
       if (answer !== undefined)
-        return batches.map((batch, at) => this.fateOf(batch, answer.survivals[at], answer.position));
+        return batches.map((batch, at) => this.decisionFor(batch, answer.survivals[at], answer.position));
     }
     return undefined;
   }
 
-  private fateOf(batch: Stored, survival: Survival | undefined, position: number): CompactionDecision {
+  private decisionFor(batch: Stored, survival: Survival | undefined, position: number): CompactionDecision {
     const keptBytes = Math.min(survival?.bytes ?? Infinity, batch.bytes);
     const hasDead = survival !== undefined && survival.slots !== "all";
     const copy = (): void => this.keep(batch, this.thinned(batch, survival, position));
@@ -78,12 +71,9 @@ export class Reclaim {
     return { keptBytes, erases, copy };
   }
 
-  /** A damaged batch is kept as it is, until another holder's replaces it. */
-  private thinned(
-    { series: segment, number }: Stored,
-    survival: Survival | undefined,
-    position: number,
-  ): Uint8Array | undefined {
+  /** The batch without its dead parts. A damaged batch is kept as it is, until another holder's copy replaces it. */
+  private thinned(batch: Stored, survival: Survival | undefined, position: number): Uint8Array | undefined {
+    const { series: segment, number } = batch;
     const bytes = this.options.disk.get(segment, number);
     if (bytes === undefined || survival === undefined) return bytes;
     const head = headOf({ segment, number }, bytes);
@@ -92,7 +82,7 @@ export class Reclaim {
     return thin ?? bytes;
   }
 
-  /** Its segment may have been dropped meanwhile, and must not come back. */
+  /** Writes a batch to the newest file, unless its segment was dropped in the meantime. */
   private keep({ series, number }: Stored, bytes: Uint8Array | undefined): void {
     if (bytes !== undefined && number < this.options.copies.written(series))
       this.options.disk.put(series, number, bytes);

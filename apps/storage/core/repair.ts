@@ -1,37 +1,30 @@
 import { type BatchId, decodeHead } from "../../../packages/log/batch.ts";
 import type { Fetcher } from "../../../packages/log/fetcher.ts";
-import type { Disk, Host } from "../../../packages/log/ports.ts";
-import type { LogState, Segment } from "../../../packages/log/state.ts";
-import type { Timing } from "../../../packages/log/timing.ts";
-import type { Copies } from "./copies.ts";
+import type { Segment } from "../../../packages/log/state.ts";
+import type { StorageContext } from "./copies.ts";
 
 const MAX_PULLS = 4;
 const MAX_DAMAGED = 1024;
 
-export interface RepairOptions {
-  host: Host;
-  disk: Disk;
-  state: LogState;
-  timing: Timing;
-  copies: Copies;
+interface RepairOptions extends StorageContext {
   fetcher: Fetcher;
-  /** The pace of copying sealed segments while the log takes appends. An idle log is not paced. */
+  /** The limit on copying sealed segments while the log takes appends. There is none on an idle log. */
   bytesPerSecond: number;
-  keeps: (segment: Segment | undefined) => segment is Segment;
+  shouldHold: (segment: Segment | undefined) => segment is Segment;
 }
 
-/** Pulls from other holders whatever this server should have and has not, up to each segment's ordered count. */
+/** Fetches from other holders the ordered batches that this server should have, and that are missing or damaged. */
 export class Repair {
   private readonly options: RepairOptions;
-  /** Sealed segments that are not yet whole here, in the order in which they get their turn. */
+  /** Sealed segments whose copy here is incomplete, in the order in which they are pulled. */
   private readonly sealed: Set<number> = new Set();
-  /** The ordered counts of open segments a moment ago. What was ordered since may well be on its way. */
+  /** Open segments' ordered counts at the sample before last. Batches ordered since may still be on their way. */
   private overdue: Map<number, number> = new Map();
   private sampled: Map<number, number> = new Map();
   private sampledMs: number = -Infinity;
   private readonly pulling: Set<number> = new Set();
-  private readonly restingUntilMs: Map<number, number> = new Map();
-  private readonly mending: Set<string> = new Set();
+  private readonly backOffUntilMs: Map<number, number> = new Map();
+  private readonly replacing: Set<string> = new Set();
   private pacedUntilMs: number = -Infinity;
   private sampledSeq: number = 0;
   private isLogBusy: boolean = false;
@@ -40,22 +33,23 @@ export class Repair {
     this.options = options;
   }
 
-  get isBusyMending(): boolean {
-    return this.mending.size >= MAX_PULLS;
+  get isBusyReplacing(): boolean {
+    return this.replacing.size >= MAX_PULLS;
   }
 
-  /** To be called when holders have changed. */
-  survey(): void {
-    const { state, keeps } = this.options;
-    for (const segment of state.segments.values()) if (segment.sealed && keeps(segment)) this.sealed.add(segment.id);
+  /** Queues every sealed segment that this server should hold. Call it when holders have changed. */
+  queueSealed(): void {
+    const { state, shouldHold } = this.options;
+    for (const segment of state.segments.values())
+      if (segment.sealed && shouldHold(segment)) this.sealed.add(segment.id);
   }
 
-  /** The segments that are not whole and durable here. */
+  /** The segments whose durable copy here is incomplete. */
   lacking(): number[] {
-    const { state, copies, keeps } = this.options;
+    const { state, copies, shouldHold } = this.options;
     for (const id of this.sealed) {
       const segment = state.segments.get(id);
-      if (!keeps(segment) || copies.progress(id)[1] >= segment.batches) this.sealed.delete(id);
+      if (!shouldHold(segment) || copies.progress(id)[1] >= segment.batches) this.sealed.delete(id);
     }
     return [...new Set([...this.sealed, ...this.laggingOpen()])];
   }
@@ -67,41 +61,41 @@ export class Repair {
   }
 
   /** Replaces a batch that was found damaged with another holder's. */
-  mend({ segment, number }: BatchId): void {
-    const { host, fetcher, disk, state, keeps } = this.options;
+  replaceDamaged({ segment, number }: BatchId): void {
+    const { host, fetcher, disk, state, shouldHold } = this.options;
     const key = `${segment}.${number}`;
-    if (this.mending.has(key) || this.mending.size >= MAX_DAMAGED) return;
+    if (this.replacing.has(key) || this.replacing.size >= MAX_DAMAGED) return;
     host.note("error", "damaged batch found", { segment, batch: number });
     if (state.segments.get(segment)?.holders.length === 1 && state.segments.get(segment)?.recruit === undefined) return;
-    this.mending.add(key);
+    this.replacing.add(key);
     fetcher.fetch(segment, { kind: "batches", from: number, to: number + 1 }, (result) => {
-      this.mending.delete(key);
-      if (typeof result === "string" || !keeps(state.segments.get(segment))) return;
+      this.replacing.delete(key);
+      if (typeof result === "string" || !shouldHold(state.segments.get(segment))) return;
       disk.put(segment, number, result.items[0]!);
       host.note("info", "damaged batch replaced", { segment, batch: number });
     });
   }
 
   private sample(): void {
-    const { host, state, keeps, timing } = this.options;
-    const ordered = new Map([...state.open.values()].filter(keeps).map(({ id, batches }) => [id, batches]));
-    // After a start or a stall nothing is on its way any more, and the last sample would hide all that was missed.
+    const { host, state, shouldHold, timing } = this.options;
+    const ordered = new Map([...state.open.values()].filter(shouldHold).map(({ id, batches }) => [id, batches]));
+    // After a start or a stall no batch is still on its way, and the old sample would hide those that were missed.
     const isFresh = host.monotonicMs() - this.sampledMs < 2 * timing.retryMs;
     this.overdue = isFresh ? this.sampled : ordered;
     this.sampled = ordered;
     this.sampledMs = host.monotonicMs();
     this.isLogBusy = state.seq > this.sampledSeq;
     this.sampledSeq = state.seq;
-    for (const [id, untilMs] of this.restingUntilMs) if (untilMs <= this.sampledMs) this.restingUntilMs.delete(id);
+    for (const [id, untilMs] of this.backOffUntilMs) if (untilMs <= this.sampledMs) this.backOffUntilMs.delete(id);
   }
 
   private laggingOpen(): number[] {
-    const { copies, state, keeps } = this.options;
+    const { copies, state, shouldHold } = this.options;
     const lagging: number[] = [];
     for (const segment of state.open.values()) {
       // A writer sends in order, so an ordered batch that a later one has overtaken is lost, and not on its way.
       const dueBatches = copies.hasGap(segment.id) ? segment.batches : (this.overdue.get(segment.id) ?? 0);
-      if (copies.written(segment.id) < dueBatches && keeps(segment)) lagging.push(segment.id);
+      if (copies.written(segment.id) < dueBatches && shouldHold(segment)) lagging.push(segment.id);
     }
     return lagging;
   }
@@ -115,16 +109,16 @@ export class Repair {
   }
 
   private pull(id: number): void {
-    const { host, state, copies, fetcher, keeps, timing, disk } = this.options;
+    const { host, state, copies, fetcher, shouldHold, timing, disk } = this.options;
     const segment = state.segments.get(id);
     const from = copies.written(id);
-    if (!keeps(segment) || from >= segment.batches || this.pulling.has(id) || this.restingUntilMs.has(id)) return;
+    if (!shouldHold(segment) || from >= segment.batches || this.pulling.has(id) || this.backOffUntilMs.has(id)) return;
     this.pulling.add(id);
     fetcher.fetch(id, { kind: "batches", from, to: segment.batches }, (result) => {
       if (typeof result !== "string") {
         this.take(id, result.items);
       } else {
-        this.restingUntilMs.set(id, host.monotonicMs() + 5 * timing.retryMs);
+        this.backOffUntilMs.set(id, host.monotonicMs() + 5 * timing.retryMs);
         if (this.sealed.delete(id)) this.sealed.add(id);
       }
       disk.whenDurable(() => {
@@ -135,9 +129,9 @@ export class Repair {
   }
 
   private take(id: number, batches: Uint8Array[]): void {
-    const { host, state, copies, keeps, bytesPerSecond } = this.options;
+    const { host, state, copies, shouldHold, bytesPerSecond } = this.options;
     const segment = state.segments.get(id);
-    if (!keeps(segment)) return;
+    if (!shouldHold(segment)) return;
     host.note("debug", segment.sealed ? "sealed segment pulled" : "open segment pulled", { segment: id });
     for (const batch of batches) copies.add(decodeHead(batch)!, batch);
     if (!segment.sealed || !this.isLogBusy) return;

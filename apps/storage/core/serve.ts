@@ -2,13 +2,13 @@ import { chooseSlots, headOf, openBody } from "../../../packages/log/batch.ts";
 import type { BodyPart, Wanted } from "../../../packages/log/messages.ts";
 import type { Disk } from "../../../packages/log/ports.ts";
 
-/** A run of heads or batches ends once this much has been read for it. */
+/** A reply of heads or batches ends once it is this large. One of heads also ends after reading 16 times this. */
 const RUN_BYTES = 1024 * 1024;
 const RUN_ITEMS = 2048;
 
 export interface Served {
   items: Uint8Array[];
-  /** For bodies: the highest that any of their heads has. */
+  /** For bodies: the highest `reclaimedAt` of their batches. */
   reclaimedAt?: number;
   /** For bodies: the size of their batches, each of which was read whole to be verified. */
   readBytes?: number;
@@ -16,17 +16,14 @@ export interface Served {
   lacking?: number;
 }
 
-/** Answers a fetch from the disk. Nothing leaves unverified. */
-export function serve(disk: Disk, segment: number, wanted: Wanted): Served {
+/** Answers a fetch from the disk. It verifies everything that it returns. */
+export function serveFetch(disk: Disk, segment: number, wanted: Wanted): Served {
   if (wanted.kind === "bodies") return serveBodies(disk, segment, wanted.parts);
   const items: Uint8Array[] = [];
   const to = Math.min(wanted.to, wanted.from + RUN_ITEMS);
   const budgetBytes = wanted.kind === "heads" ? 16 * RUN_BYTES : RUN_BYTES;
-  for (
-    let number = wanted.from, read = 0, given = 0;
-    number < to && read < budgetBytes && given < RUN_BYTES;
-    number++
-  ) {
+  let [read, given] = [0, 0];
+  for (let number = wanted.from; number < to && read < budgetBytes && given < RUN_BYTES; number++) {
     const batch = disk.get(segment, number);
     const head = headOf({ segment, number }, batch);
     if (batch === undefined || head === undefined) return { items, lacking: number };
@@ -45,12 +42,11 @@ function serveBodies(disk: Disk, segment: number, parts: BodyPart[]): Served {
   for (const { number, slots } of parts) {
     const batch = disk.get(segment, number);
     const head = headOf({ segment, number }, batch);
-    const sealed = head && batch!.subarray(head.headBytes);
-    const body = sealed && openBody(head, sealed);
-    if (body === undefined) return { items: [], lacking: number };
-    items.push(slots === undefined ? sealed! : chooseSlots(head!, body, slots));
-    reclaimedAt = Math.max(reclaimedAt, head!.reclaimedAt);
-    readBytes += batch!.length;
+    const body = batch && head && openBody(head, batch.subarray(head.headBytes));
+    if (!batch || !head || !body) return { items: [], lacking: number };
+    items.push(slots === undefined ? batch.subarray(head.headBytes) : chooseSlots(head, body, slots));
+    reclaimedAt = Math.max(reclaimedAt, head.reclaimedAt);
+    readBytes += batch.length;
   }
   return { items, reclaimedAt, readBytes };
 }

@@ -1,22 +1,22 @@
 /*
- * A log's folder has NNNNNNNNNN.mdb files and `files.json`, which lists them oldest first. The list is how a missing file
- * is noticed, and it gives the extents of all but the newest, so that a start need not open them.
+ * A log's folder has NNNNNNNNNN.mdb files and `files.json`, which lists them oldest first. The list shows when a file
+ * is missing, and it gives the extents of all but the newest, so that a start need not open them.
  */
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { writeDurably } from "../../../packages/log/disk/data-directory.ts";
 import { PlainReader } from "./file-reader.ts";
-import type { Extent } from "./segment-file.ts";
+import type { SeriesExtent } from "./segment-file.ts";
 
 const LIST = "files.json";
 const FILE_NAME = /^\d{10}\.mdb$/;
 
 export interface Listed {
   id: number;
-  /** Absent where only the file itself can tell. */
-  extents?: Extent[] | undefined;
-  /** It is in the folder and not in the list: a crash came while it was being made or unlinked. */
+  /** Absent for the newest file and for unlisted ones, whose extents must be read from the file itself. */
+  extents?: SeriesExtent[] | undefined;
+  /** The file is in the folder but not in the list, since a crash interrupted its creation or deletion. */
   isStray?: boolean;
 }
 
@@ -29,7 +29,7 @@ export function pathOf(folder: string, id: number): string {
   return join(folder, `${String(id).padStart(10, "0")}.mdb`);
 }
 
-/** The files that should be there, and any others that are. A lost list is a fault only if there are files. */
+/** The listed files, and any others in the folder. A missing list is a fault only if there are files. */
 export function readFileList(folder: string): { files: Listed[]; fault?: { path: string; fault: string } } {
   const path = join(folder, LIST);
   const present = readdirSync(folder)
@@ -49,7 +49,7 @@ export function writeFileList(folder: string, files: Listed[]): void {
   writeDurably(join(folder, LIST), `${JSON.stringify({ crc32: crc32(JSON.stringify(files)), files })}\n`);
 }
 
-/** A newer file gets values only once it is listed, so one that has some shows that the list is out of date. */
+/** A new file gets values only after it is listed, so an unlisted one with values means that the list is stale. */
 function hasValues(path: string): boolean {
   const reader = new PlainReader(path, false);
   reader.close();

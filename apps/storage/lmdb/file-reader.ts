@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { type Inspection, LmdbPages, type Row } from "../../../packages/log/disk/lmdb-pages.ts";
+import { type Inspection, LmdbPages, type LmdbRow } from "../../../packages/log/disk/lmdb-pages.ts";
 import type { Lmdb } from "../../../packages/log/disk/lmdb.ts";
 import {
   decodeNoteKey,
@@ -15,16 +15,16 @@ import {
 /** Reads one of a log's files. */
 export interface FileReader {
   get(key: Key): Uint8Array | undefined;
-  /** 0 if it is not here. It costs no copy of a large value. */
+  /** The size of a value, or 0 if the file does not have it. A large value is not copied. */
   bytesOf(key: Key): number;
   /** The keys from `from` on. */
   keys(from: Key | undefined, limit: number): Key[];
   lastNumber(series: number): number;
-  /** Each with its checksum before it. */
+  /** The notes as they are stored, each with its checksum before it. */
   notes(): [name: string, stored: Uint8Array][];
 }
 
-/** A sound file, through LMDB. */
+/** Reads an intact file, through LMDB. */
 export class MappedReader implements FileReader {
   private readonly database: Lmdb;
 
@@ -33,7 +33,7 @@ export class MappedReader implements FileReader {
   }
 
   get(key: Key): Uint8Array | undefined {
-    // `getBinary` would zero the copy before it filled it. These bytes last until the next read, and run on past `length`.
+    // `getBinary` would first zero its copy. This buffer is valid until the next read, and is longer than `length`.
     const found = this.database.getBinaryFast(valueKey(key));
     if (found === undefined) return undefined;
     const value = Buffer.allocUnsafeSlow(found.length);
@@ -61,16 +61,16 @@ export class MappedReader implements FileReader {
   }
 }
 
-/** Any file, by plain reads: whatever can still be found in a damaged one, and nothing in a missing one. */
+/** Reads a file without LMDB, so it is safe on a damaged one. It gives what can still be found there, if anything. */
 export class PlainReader implements FileReader {
   readonly inspection: Inspection;
   private readonly pages: LmdbPages | undefined;
-  private readonly rows: Map<string, Row> = new Map();
+  private readonly rows: Map<string, LmdbRow> = new Map();
   private sorted: Key[];
 
   /** With `scavenges` it also takes rows from pages that the tree no longer leads to. */
   constructor(path: string, scavenges: boolean) {
-    const keep = (row: Row): void => {
+    const keep = (row: LmdbRow): void => {
       const name = row.key.toString("latin1");
       if (!this.rows.has(name)) this.rows.set(name, { ...row, key: Buffer.from(row.key) });
     };
@@ -105,7 +105,7 @@ export class PlainReader implements FileReader {
     });
   }
 
-  /** In memory only. */
+  /** Hides the values with these keys. The file itself is not changed. */
   forget(isGone: (key: Key) => boolean): void {
     for (const key of this.sorted.filter(isGone)) this.rows.delete(valueKey(key).toString("latin1"));
     this.sorted = this.sorted.filter((key) => !isGone(key));
@@ -115,7 +115,7 @@ export class PlainReader implements FileReader {
     this.pages?.close();
   }
 
-  private rowOf(key: Key): Row | undefined {
+  private rowOf(key: Key): LmdbRow | undefined {
     return this.rows.get(valueKey(key).toString("latin1"));
   }
 }

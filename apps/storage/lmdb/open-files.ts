@@ -9,11 +9,11 @@ import { logFolder } from "./file-list.ts";
 import type { Damage } from "./segment-file.ts";
 import { SegmentFiles } from "./segment-files.ts";
 
-/** Keeps frequent restarts from leaving many tiny files. */
+/** A smaller file is not worth closing. Frequent restarts would otherwise leave many tiny files. */
 const WORTH_A_FILE_BYTES = 128 * 1024;
 const ADVICE = "so it is not known which records were acknowledged. Check with `weftlog verify`, and restore a backup.";
 
-/** A cluster's server goes on with what is left of damaged files, since others have the rest. */
+/** Opens a log's files in a cluster. Damage is logged and not fatal, since other servers have copies. */
 export function openFiles(life: Lifetime, log: number, space: DiskSpace, logger: Logger | undefined): SegmentFiles {
   const damaged = ({ path, fault }: Damage): void => logger?.error({ log, path, fault }, "a file is damaged");
   return new SegmentFiles(logFolder(life.directory.path, log), { fail: life.fail, damaged }, space);
@@ -28,7 +28,10 @@ export function disks(life: Lifetime, options: RoleOptions): (log: number) => Di
   return (log) => (opened[log] = openFiles(life, log, space, options.logger));
 }
 
-/** A single process has the only metalog. Going on without its end would lose records silently, and use seqs twice. */
+/**
+ * Opens a single process's files. They have the only copy of the metalog, so damage to its end is fatal: going on would
+ * lose records silently, and give out their seqs again.
+ */
 export function openOnlyFiles(life: Lifetime, space: DiskSpace, logger: Logger): SegmentFiles {
   const folder = logFolder(life.directory.path, 0);
   const damaged = ({ path, fault, mayHaveLostEnd }: Damage): void => {
@@ -47,8 +50,8 @@ export function openOnlyFiles(life: Lifetime, space: DiskSpace, logger: Logger):
 }
 
 /**
- * Copies the metalog's end, from the entry before `position` on, into a new file. A start needs nothing else, so damage
- * to a file of records, while the server is stopped, then costs only those records.
+ * Copies the metalog's end, from the entry before `position` on, into a new file. The next start needs only that file,
+ * so if a file of records is damaged while the server is stopped, only those records are lost.
  */
 export async function setEndApart(files: SegmentFiles, position: number): Promise<void> {
   await durable(files);

@@ -16,7 +16,7 @@ import { type FileReader, MappedReader, PlainReader } from "./file-reader.ts";
 export type Put = (Key | { name: string }) & { value: Uint8Array };
 
 /** The lowest and highest number that a file has of one series. It need not have all between. */
-export interface Extent {
+export interface SeriesExtent {
   series: number;
   first: number;
   last: number;
@@ -25,7 +25,7 @@ export interface Extent {
 export interface Damage {
   path: string;
   fault: string;
-  /** It is the newest file, and what was last written to it cannot be told. */
+  /** It is the newest file, and its last writes may be among those lost. */
   mayHaveLostEnd: boolean;
 }
 
@@ -35,26 +35,27 @@ export interface FileEvents {
 }
 
 /**
- * One LMDB file of a log. It is checked and opened on first use, so that a start does not cost more as files gather.
- * A damaged one is never mapped: what is left of it is read plainly, until reclaim moves that to a sound file.
+ * One LMDB file of a log. It is checked and opened on first use, so a start takes no longer with many files. A damaged
+ * file is never mapped: a `PlainReader` serves what is left of it, until compaction moves that to an intact file.
  */
 export class SegmentFile {
   readonly id: number;
   readonly path: string;
-  /** As the manifest has them, or as they were written since. */
-  extents: Extent[];
+  /** From `files.json`, and kept up to date by later writes. */
+  extents: SeriesExtent[];
+  /** While it is, a write may be under way. */
+  isOpenForWriting: boolean = false;
   private readonly capBytes: number;
   private readonly events: FileEvents;
   private database: Lmdb | undefined;
-  private isWritable: boolean = false;
   private closing: Promise<unknown> | undefined;
   private opened: FileReader | undefined;
-  /** The largest that it has been seen. A mapped file that shrinks would end the process with SIGBUS. */
+  /** The largest size seen. Reading a mapped file that has shrunk would kill the process with SIGBUS. */
   private seenBytes: number = 0;
   private isChecked: boolean = false;
   private isInspected: boolean = false;
 
-  constructor(id: number, path: string, extents: Extent[], capBytes: number, events: FileEvents) {
+  constructor(id: number, path: string, extents: SeriesExtent[], capBytes: number, events: FileEvents) {
     this.id = id;
     this.path = path;
     this.extents = extents;
@@ -75,7 +76,7 @@ export class SegmentFile {
     return !(this.reader instanceof PlainReader);
   }
 
-  /** Asking whether it is sound has just looked at its size. */
+  /** Whether it is intact and below its cap. `isSound` refreshes `seenBytes`, so one `stat` answers both. */
   get hasRoom(): boolean {
     this.isChecked = false;
     return this.isSound && this.seenBytes < this.capBytes;
@@ -86,7 +87,7 @@ export class SegmentFile {
     return !(reader instanceof PlainReader) || reader.inspection.hasAllKeys;
   }
 
-  /** Whether it has bytes that belong to no value. */
+  /** Whether it may still hold the bytes of values that were dropped. */
   get hasRemoved(): boolean {
     return !this.isSound || this.database!.doesExist(REMOVED_KEY);
   }
@@ -95,11 +96,11 @@ export class SegmentFile {
     this.map(true);
   }
 
-  /** Frees its descriptors, and the megabytes that LMDB keeps for writing, until it is next used. Not during a write. */
+  /** Closes it until its next use, which frees descriptors and LMDB's write buffers. Never call it during a write. */
   release(): void {
     if (this.opened instanceof PlainReader) return;
     this.closing = Promise.all([this.closing, this.database?.close()]);
-    [this.database, this.opened, this.isWritable] = [undefined, undefined, false];
+    [this.database, this.opened, this.isOpenForWriting] = [undefined, undefined, false];
   }
 
   /** Releases it, and waits until it is closed. Windows could not open it again before that. */
@@ -108,18 +109,13 @@ export class SegmentFile {
     await this.closing;
   }
 
-  /** Whether a write may be under way. */
-  get isOpenForWriting(): boolean {
-    return this.isWritable;
-  }
-
   sizeBytes(): number {
     const size = statSync(this.path, { throwIfNoEntry: false })?.size ?? 0;
     this.seenBytes = Math.max(this.seenBytes, size);
     return size;
   }
 
-  /** A note that fails its checksum is left out. Each has a fallback: an older one, or the metalog. */
+  /** A note that fails its checksum is left out. Its owner falls back on an older note, or on the metalog. */
   notes(): [name: string, value: Uint8Array][] {
     return this.reader.notes().flatMap(([name, stored]): [string, Uint8Array][] => {
       const value = withoutChecksum(stored);
@@ -128,16 +124,14 @@ export class SegmentFile {
     });
   }
 
-  /** For a file that the manifest does not describe. It costs two seeks a series, however many values there are. */
+  /** Reads the extents from the file itself. It takes two seeks for each series, however many values there are. */
   findExtents(): void {
     const { reader } = this;
     this.extents = [];
-    for (
-      let [key] = reader.keys(undefined, 1);
-      key !== undefined;
-      [key] = reader.keys({ series: key.series, number: MAX_NUMBER }, 1)
-    ) {
+    let [key] = reader.keys(undefined, 1);
+    while (key !== undefined) {
       this.extents.push({ series: key.series, first: key.number, last: this.lastOf(key) });
+      [key] = reader.keys({ series: key.series, number: MAX_NUMBER }, 1);
     }
   }
 
@@ -155,12 +149,8 @@ export class SegmentFile {
     const { reader } = this;
     if (reader instanceof PlainReader) return reader.forget((key) => key.series === series && key.number >= from);
     const database = this.forWriting();
-    const keys = [
-      ...database.getKeys({
-        start: valueKey({ series, number: from }),
-        end: valueKey({ series, number: MAX_NUMBER }),
-      }),
-    ];
+    const [start, end] = [from, MAX_NUMBER].map((number) => valueKey({ series, number }));
+    const keys = [...database.getKeys({ start, end })];
     await commit(database, () => {
       void database.put(REMOVED_KEY, REMOVED_KEY);
       for (const key of keys) void database.remove(key);
@@ -177,7 +167,7 @@ export class SegmentFile {
     removeLmdb(this.path);
   }
 
-  /** It looks once for a run of reads, such as one fetch. */
+  /** Checks the size once for each synchronous run of reads, such as one fetch. */
   private hasShrunk(): boolean {
     if (this.isChecked) return false;
     this.isChecked = true;
@@ -186,20 +176,20 @@ export class SegmentFile {
   }
 
   private forWriting(): Lmdb {
-    if (!this.isWritable) this.map(true);
+    if (!this.isOpenForWriting) this.map(true);
     return this.database!;
   }
 
   private map(isWritable: boolean): FileReader {
     this.release();
     this.database = openLmdb(this.path, 2 * this.capBytes, !isWritable);
-    [this.isWritable, this.isInspected] = [isWritable, true];
+    [this.isOpenForWriting, this.isInspected] = [isWritable, true];
     this.sizeBytes();
     this.events.mapped(this);
     return (this.opened = new MappedReader(this.database));
   }
 
-  /** A flipped bit in the last key leaves the keys in order, and would make the series seem endless. */
+  /** Checks the last key against its batch: a flipped bit there leaves the keys in order, but inflates the count. */
   private lastOf({ series, number: first }: Key): number {
     const number = this.reader.lastNumber(series);
     const head = series === ENTRY_SERIES ? undefined : decodeHead(this.reader.get({ series, number })!);

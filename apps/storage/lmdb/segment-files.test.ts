@@ -14,7 +14,7 @@ const VALUE_BYTES = 50_000;
 const durable = (disk: Disk) => new Promise<void>((resolve) => disk.whenDurable(resolve));
 const firstBytes = (disk: Disk, count: number) => Array.from({ length: count }, (_, at) => disk.get(1, at)?.[0]);
 
-function start(mostMapped?: number) {
+function start(maxMapped?: number) {
   const folder = scratchDir();
   const damages: unknown[] = [];
   const open = () =>
@@ -22,7 +22,7 @@ function start(mostMapped?: number) {
       folder,
       { fail: (error) => expect.unreachable(error.message), damaged: (damage) => void damages.push(damage) },
       new DiskSpace(folder, { fileBytes: CAP_BYTES }),
-      mostMapped,
+      maxMapped,
     );
   let files = open();
   defer(() => files.close());

@@ -3,24 +3,26 @@ import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
 import { makeDirectory, removeLmdb, syncDirectory } from "../../../packages/log/disk/lmdb.ts";
 import type { Disk, DiskFile, Space, Stored } from "../../../packages/log/ports.ts";
 import { microtasksDone } from "../../../packages/log/runtime/running.ts";
+import { invariant } from "../../../packages/primitives/invariant.ts";
+import { listAt } from "../../../packages/primitives/list-at.ts";
 import type { Key } from "./file-keys.ts";
 import { type Listed, pathOf, readFileList, writeFileList } from "./file-list.ts";
-import { type Damage, type Extent, SegmentFile, type Put } from "./segment-file.ts";
+import { type Damage, type SeriesExtent, SegmentFile, type Put } from "./segment-file.ts";
 
 const PAGE_BYTES = 4096;
 /** What a commit may need beside its values: copies of the tree's pages, or a new file. */
 const COMMIT_BYTES = 64 * 1024;
-/** Each costs three descriptors and some memory, and a log may have any number. Fewer under a low limit on open files. */
+/** How many files stay mapped. Each takes three descriptors and some memory, and a log may have any number. */
 const MAPPED_FILES = Math.min(256, Math.floor(descriptorLimit() / 16));
 
 export interface FileFaults {
-  /** A write failed, and nothing more is written. */
+  /** Called when a write has failed. Nothing more is written. */
   fail: (error: Error) => void;
-  /** What is left of the file is still served. It may throw, to refuse a start. */
+  /** Called for a damaged file, whose remains are still served. It may throw, to refuse a start. */
   damaged: (damage: Damage) => void;
 }
 
-/** Puts that share a commit, then perhaps a change to the files, then those who wait for both. */
+/** One step of the write queue: puts that share a commit, then perhaps a change to the files, then callbacks. */
 interface Step {
   puts: Put[];
   change?: () => Promise<void>;
@@ -39,10 +41,10 @@ export class SegmentFiles implements Disk {
   /** Oldest first. */
   private readonly all: SegmentFile[] = [];
   private readonly mapped: Set<SegmentFile> = new Set();
-  private readonly mostMapped: number;
+  private readonly maxMapped: number;
   /** By series, oldest file first. */
-  private readonly extents: Map<number, { file: SegmentFile; extent: Extent }[]> = new Map();
-  /** Each new file starts with all of them, so no older file is needed for its notes. */
+  private readonly extents: Map<number, { file: SegmentFile; extent: SeriesExtent }[]> = new Map();
+  /** The current notes. Each new file starts with a copy of them all, so no older file is needed for its notes. */
   private readonly notes: Map<string, Uint8Array>;
   private readonly steps: Step[] = [];
   private queuedBytes: number = 0;
@@ -50,9 +52,9 @@ export class SegmentFiles implements Disk {
   private isClosing: boolean = false;
   private stopped: boolean = false;
 
-  constructor(folder: string, faults: FileFaults, diskSpace: DiskSpace, mostMapped: number = MAPPED_FILES) {
+  constructor(folder: string, faults: FileFaults, diskSpace: DiskSpace, maxMapped: number = MAPPED_FILES) {
     makeDirectory(folder);
-    this.mostMapped = mostMapped;
+    this.maxMapped = maxMapped;
     this.folder = folder;
     this.diskSpace = diskSpace;
     this.faults = faults;
@@ -88,7 +90,7 @@ export class SegmentFiles implements Disk {
   }
 
   counts(): Map<number, number> {
-    const countOf = (all: { extent: Extent }[]): number =>
+    const countOf = (all: { extent: SeriesExtent }[]): number =>
       all.reduce((most, { extent }) => Math.max(most, extent.last + 1), 0);
     return new Map([...this.extents].map(([series, all]) => [series, countOf(all)]));
   }
@@ -105,7 +107,7 @@ export class SegmentFiles implements Disk {
     (this.steps.at(-1) ?? this.openStep()).waiting.push(done);
   }
 
-  /** As it will be once the writes made so far are done. */
+  /** The space as it will be once the queued writes are done. */
   space(): Space {
     const { freeBytes, roomBytes } = this.diskSpace.measure();
     return { freeBytes: freeBytes - this.queuedBytes, roomBytes: roomBytes - this.queuedBytes };
@@ -141,10 +143,12 @@ export class SegmentFiles implements Disk {
 
   unlink(id: number): void {
     this.openStep().change = async (): Promise<void> => {
-      const [file] = this.all.splice(this.all.indexOf(this.fileOf(id)), 1);
+      const file = this.fileOf(id);
+      invariant(file !== this.all.at(-1), "the newest file, which has the notes, is never unlinked");
+      this.all.splice(this.all.indexOf(file), 1);
       await this.withRoom(() => this.filesChanged());
-      this.mapped.delete(file!);
-      await file!.unlink();
+      this.mapped.delete(file);
+      await file.unlink();
       syncDirectory(this.folder);
     };
   }
@@ -171,7 +175,7 @@ export class SegmentFiles implements Disk {
     else this.indexExtents();
   }
 
-  private fileAt(id: number, extents: Extent[]): SegmentFile {
+  private fileAt(id: number, extents: SeriesExtent[]): SegmentFile {
     return new SegmentFile(id, pathOf(this.folder, id), extents, this.diskSpace.fileBytes, {
       damaged: (file, fault) =>
         this.report({ path: file.path, fault, mayHaveLostEnd: file === this.all.at(-1) && !file.hasAllKeys }),
@@ -179,10 +183,10 @@ export class SegmentFiles implements Disk {
     });
   }
 
-  /** The file that has been mapped for longest makes way. */
+  /** Records that a file is mapped. Over the limit, it releases the read-only file that was mapped longest ago. */
   private keepMapped(file: SegmentFile): void {
     this.mapped.delete(file);
-    if (this.mapped.add(file).size <= this.mostMapped) return;
+    if (this.mapped.add(file).size <= this.maxMapped) return;
     for (const other of this.mapped) {
       if (other.isOpenForWriting || other === file) continue;
       this.mapped.delete(other);
@@ -199,7 +203,7 @@ export class SegmentFiles implements Disk {
     return this.all.find((file) => file.id === id)!;
   }
 
-  /** Those that may have the key, newest first. */
+  /** The files that may have the key, newest first. */
   private filesWith({ series, number }: Key): SegmentFile[] {
     const within = this.extents.get(series)?.filter(({ extent }) => number >= extent.first && number <= extent.last);
     return within?.map(({ file }) => file).reverse() ?? [];
@@ -207,22 +211,18 @@ export class SegmentFiles implements Disk {
 
   private filesChanged(): void {
     const newest = this.all.at(-1);
-    writeFileList(
-      this.folder,
-      this.all.map((file): Listed => ({ id: file.id, extents: file === newest ? undefined : file.extents })),
-    );
+    const listed = (file: SegmentFile): Listed => ({
+      id: file.id,
+      extents: file === newest ? undefined : file.extents,
+    });
+    writeFileList(this.folder, this.all.map(listed));
     this.indexExtents();
   }
 
   private indexExtents(): void {
     this.extents.clear();
-    for (const file of this.all) for (const extent of file.extents) this.indexExtent(file, extent);
-  }
-
-  private indexExtent(file: SegmentFile, extent: Extent): void {
-    const known = this.extents.get(extent.series);
-    if (known === undefined) this.extents.set(extent.series, [{ file, extent }]);
-    else known.push({ file, extent });
+    for (const file of this.all)
+      for (const extent of file.extents) listAt(this.extents, extent.series).push({ file, extent });
   }
 
   private openStep(): Step {
@@ -237,7 +237,8 @@ export class SegmentFiles implements Disk {
   private async writeSteps(): Promise<void> {
     try {
       while (this.steps.length > 0) {
-        // All that follows from the last commit, such as the next cut, joins this one. With no commit, nothing else yields.
+        // Let the writes that follow from the last commit, such as the next cut, join this one. A step with no commit
+        // must yield to I/O here, since nothing else in it would.
         await microtasksDone();
         if (this.steps[0]!.puts.length === 0) await new Promise(setImmediate);
         await this.perform(this.steps.shift()!);
@@ -251,7 +252,7 @@ export class SegmentFiles implements Disk {
   }
 
   private async perform({ puts, change, waiting }: Step): Promise<void> {
-    if (puts.length > 0 && !this.hasWritableFile()) await this.startFile();
+    if (puts.length > 0 && !this.all.at(-1)?.hasRoom) await this.startFile();
     if (puts.length > 0) await this.write(this.all.at(-1)!, puts);
     if (change !== undefined) await change();
     for (const done of waiting) done();
@@ -259,11 +260,6 @@ export class SegmentFiles implements Disk {
 
   private withRoom(work: () => void | Promise<void>, bytes: number = COMMIT_BYTES): Promise<void> {
     return this.diskSpace.write(bytes, () => this.isClosing, work);
-  }
-
-  private hasWritableFile(): boolean {
-    const newest = this.all.at(-1);
-    return newest !== undefined && newest.hasRoom;
   }
 
   private async write(file: SegmentFile, puts: Put[]): Promise<void> {
@@ -281,8 +277,9 @@ export class SegmentFiles implements Disk {
     if (last?.file === file) {
       [last.extent.first, last.extent.last] = [Math.min(last.extent.first, number), Math.max(last.extent.last, number)];
     } else {
-      file.extents.push({ series, first: number, last: number });
-      this.indexExtent(file, file.extents.at(-1)!);
+      const extent = { series, first: number, last: number };
+      file.extents.push(extent);
+      listAt(this.extents, series).push({ file, extent });
     }
   }
 

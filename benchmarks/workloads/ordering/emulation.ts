@@ -120,7 +120,7 @@ export class Emulation {
   }
 
   private heartbeats(): Uint8Array[] {
-    const calm = { seats: 1, erased: 0, roomBytes: 1e12, refused: [], lacking: [], copied: [] };
+    const calm = { shardCount: 1, erased: 0, roomBytes: 1e12, refused: [], lacking: [], copied: [] };
     const { position } = this.state;
     return this.seats.flatMap((servers, shard) =>
       servers.map((from, seat) => {

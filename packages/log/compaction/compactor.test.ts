@@ -6,7 +6,7 @@ import { scratchDir } from "../../../testbed/scratch.ts";
 import { until } from "../../../testbed/until.ts";
 import { DiskSpace } from "../disk/disk-space.ts";
 import { Tasks } from "../task.ts";
-import { Compactor } from "./compactor.ts";
+import { FileCompactor } from "./compactor.ts";
 
 test.each([0, 2 ** 31, 2 ** 40])(
   "an erasure judges each value of the newest file once, from number %d",
@@ -21,13 +21,13 @@ test.each([0, 2 ** 31, 2 ** 40])(
     const host = Object.assign(new ManualHost(), { soon: setImmediate, later: setImmediate });
     const tasks = new Tasks(host);
     const judged: number[][] = [];
-    const compactor = new Compactor({
+    const compactor = new FileCompactor({
       host,
       disk,
       tasks,
-      restMs: 8,
+      intervalMs: 8,
       version: () => 0,
-      demand: () => 1,
+      erasure: () => 1,
       *judge(_segment, batches) {
         judged.push(...batches.map(({ series, number }) => [series, number]));
         yield* tasks.breathe();
@@ -38,7 +38,7 @@ test.each([0, 2 ** 31, 2 ** 40])(
     await new Promise((resolve) => setImmediate(resolve));
     host.monotonic++;
     tasks.tick();
-    await until("the erasure", () => compactor.met === 1 || judged.length > keys.length);
+    await until("the erasure", () => compactor.finishedErasure === 1 || judged.length > keys.length);
     expect(judged).toEqual(keys);
   },
 );

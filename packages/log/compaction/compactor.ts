@@ -1,29 +1,29 @@
 import { firstEntry } from "../kept-entries.ts";
 import { type Disk, type DiskFile, ENTRY_SERIES, type Host, type Stored } from "../ports.ts";
 import { type Task, type Tasks, wait } from "../task.ts";
-import { Sample } from "./sample.ts";
+import { FileSample } from "./sample.ts";
 
 /** A file is rewritten once this share of it is dead, which keeps a disk under 1.7 times its live data. */
 const DEAD_SHARE = 0.4;
-/** A file is looked at again after this share of its age, since what has lived long tends to live on. */
-const REST_SHARE = 1 / 8;
-const MAX_REST_MS = 600_000;
+/** A file is checked again after this share of its age, since records that have lived long tend to live on. */
+const INTERVAL_SHARE = 1 / 8;
+const MAX_INTERVAL_MS = 600_000;
 const SPARE_BYTES = 768 * 1024;
 const STEP_VALUES = 1024;
-/** Where nothing else breaks up the work. */
+/** A smaller step, for sampling, which never waits for the janitor and so would otherwise block requests. */
 const LISTED_VALUES = 64;
 const STEP_BYTES = 4 * 1024 * 1024;
-/** A file of this size is judged by a sample, unless room is short. */
+/** A file of at least this size is judged from a sample, unless disk space is short. */
 const SAMPLED_BYTES = 8 * 1024 * 1024;
-/** Numbers are stored in 48 bits, and a list starts one after this. */
+/** Listing after this number skips the rest of a series. Numbers have 48 bits, and `list` adds one. */
 const PAST_ANY_NUMBER = 2 ** 48 - 2;
 const COPY_BYTES_PER_SECOND = 128 * 1024 * 1024;
 
-/** What is to become of one stored value. */
+/** What compaction does with one stored value. */
 export interface CompactionDecision {
-  /** About how large it would be afterwards. */
+  /** The value's approximate size after compaction. */
   keptBytes: number;
-  /** Whether some of what would go is a user's, and not only bookkeeping. It may cost a read. */
+  /** Whether compaction would remove a user's data, and not only bookkeeping. Finding out may take a read. */
   erases(): boolean;
   /** Writes what is kept to the newest file. */
   copy(): void;
@@ -33,169 +33,167 @@ export interface CompactorOptions {
   host: Host;
   disk: Disk;
   tasks: Tasks;
-  /** The shortest rest between two looks at a file. */
-  restMs: number;
-  /** Changes whenever more may have died. */
+  /** The shortest time between two checks of a file. */
+  intervalMs: number;
+  /** Changes whenever more values may have died. */
   version(): number;
-  /** Rises when an operator wants all that is dead erased now. */
-  demand(): number;
-
-  /** The fates of batches of one segment; `undefined` if they cannot be learnt now. */
+  /** The seq of the last erasure asked for. When it rises, every file with a user's dead data is rewritten at once. */
+  erasure(): number;
+  /** Decides on batches of one segment. `undefined` if that is not possible now. */
   judge(segment: number, batches: Stored[]): Task<CompactionDecision[] | undefined>;
 }
 
-interface Measure {
+interface DeadBytes {
   deadShare: number;
   keptBytes: number;
   erases: boolean;
 }
 
-interface Look {
+interface FileCheck {
   firstSeenMs: number;
   atMs: number;
   version: number;
   bytes: number;
-  /** Of the file as it was at that size. */
-  sample?: { bytes: number; of: Sample };
+  /** A sample, and the size that the file had when it was taken. */
+  sample?: { bytes: number; of: FileSample };
 }
 
-/** Frees disk space. LMDB files never shrink, so it copies a file's survivors to the newest file and unlinks it. */
-export class Compactor {
-  /** The last demand that it has met. */
-  met: number;
+/** Frees disk space. LMDB files never shrink, so it copies a file's live values to the newest file and unlinks it. */
+export class FileCompactor {
+  /** The seq of the last erasure that it has finished. */
+  finishedErasure: number;
   private readonly options: CompactorOptions;
-  private readonly looks: Map<number, Look> = new Map();
+  private readonly checks: Map<number, FileCheck> = new Map();
 
   constructor(options: CompactorOptions) {
     this.options = options;
-    this.met = Number(Buffer.from(options.disk.getNote("erased") ?? []).toString());
+    this.finishedErasure = Number(Buffer.from(options.disk.getNote("erased") ?? []).toString());
   }
 
-  /** Whether room matters more than pace. */
+  /** Whether the disk is full. Compaction is then not paced, and also takes files with less dead data. */
   private get isUrgent(): boolean {
     return this.options.disk.space().roomBytes <= 0;
   }
 
-  /** A file that was not worth rewriting may be so once the disk is full. */
+  /** Changes when files should be checked again: more has died, a file is damaged, or the disk has filled up. */
   private version(): number {
     return 2 * (this.options.version() + this.options.disk.damages) + Number(this.isUrgent);
   }
 
   /** Runs for ever. */
   *run(): Task {
-    const { disk, tasks, restMs } = this.options;
+    const { disk, tasks, intervalMs } = this.options;
     for (;;) {
-      yield* tasks.sleep(restMs / 8);
-      const demand = this.options.demand();
-      if (demand > this.met) yield* this.erase(demand);
+      yield* tasks.sleep(intervalMs / 8);
+      const erasure = this.options.erasure();
+      if (erasure > this.finishedErasure) yield* this.erase(erasure);
       for (const id of disk.files()) {
-        if (this.options.demand() === demand && this.isDue(id)) yield* this.look(disk.describe(id));
+        if (this.options.erasure() === erasure && this.isDue(id)) yield* this.check(disk.describe(id));
       }
     }
   }
 
-  private *erase(demand: number): Task {
+  private *erase(erasure: number): Task {
     const { disk } = this.options;
     yield* wait((done) => disk.whenDurable(done));
     for (const id of disk.files()) {
       const file = disk.describe(id);
       const found = yield* this.measure(file, true);
       if (found === undefined) return;
-      if (
-        (found.erases || found.deadShare >= DEAD_SHARE) &&
-        !(this.hasSpaceFor(found) && (yield* this.compact(file, false)))
-      )
-        return;
+      const isWorthIt = found.erases || found.deadShare >= DEAD_SHARE;
+      if (isWorthIt && !(this.hasSpaceFor(found) && (yield* this.compact(file, false)))) return;
     }
-    disk.putNote("erased", Buffer.from(String(demand)));
+    disk.putNote("erased", Buffer.from(String(erasure)));
     yield* wait((done) => disk.whenDurable(done));
-    this.met = demand;
+    this.finishedErasure = erasure;
   }
 
   private isDue(id: number): boolean {
-    const { host, disk, restMs } = this.options;
+    const { host, disk, intervalMs } = this.options;
     const nowMs = host.monotonicMs();
-    const look = this.looks.get(id) ?? { firstSeenMs: nowMs, atMs: nowMs, version: -1, bytes: 0 };
-    this.looks.set(id, look);
-    const ageRestMs = this.isUrgent ? 0 : Math.min((look.atMs - look.firstSeenMs) * REST_SHARE, MAX_REST_MS);
-    if (nowMs - look.atMs < Math.max(restMs, ageRestMs) || look.version === this.version()) return false;
+    const check = this.checks.get(id) ?? { firstSeenMs: nowMs, atMs: nowMs, version: -1, bytes: 0 };
+    this.checks.set(id, check);
+    const ageIntervalMs = this.isUrgent
+      ? 0
+      : Math.min((check.atMs - check.firstSeenMs) * INTERVAL_SHARE, MAX_INTERVAL_MS);
+    if (nowMs - check.atMs < Math.max(intervalMs, ageIntervalMs) || check.version === this.version()) return false;
     const file = disk.describe(id);
-    // The newest file is left alone while it grows, or its survivors would be copied over and over.
-    const isGrowing = file.isNewest && file.bytes !== look.bytes;
-    Object.assign(look, { atMs: nowMs, bytes: file.bytes });
+    // The newest file is left alone while it grows, or its live values would be copied over and over.
+    const isGrowing = file.isNewest && file.bytes !== check.bytes;
+    Object.assign(check, { atMs: nowMs, bytes: file.bytes });
     return !isGrowing;
   }
 
-  private *look(file: DiskFile): Task {
+  private *check(file: DiskFile): Task {
     const version = this.version();
-    const isRoomy = !this.isUrgent && this.hasSpaceFor({ keptBytes: file.bytes });
-    const isSampled = isRoomy && file.bytes >= SAMPLED_BYTES && !file.hasRemoved;
+    const hasSpace = !this.isUrgent && this.hasSpaceFor({ keptBytes: file.bytes });
+    const isSampled = hasSpace && file.bytes >= SAMPLED_BYTES && !file.hasRemoved;
     const found = yield* isSampled ? this.estimate(file) : this.measure(file, false);
     if (found === undefined) return;
     const { isUrgent } = this;
     if (!file.isDamaged && found.deadShare < (isUrgent ? DEAD_SHARE / 4 : DEAD_SHARE))
-      this.looks.get(file.id)!.version = version;
+      this.checks.get(file.id)!.version = version;
     else if (this.hasSpaceFor(found)) yield* this.compact(file, !isUrgent);
   }
 
-  private hasSpaceFor({ keptBytes }: Pick<Measure, "keptBytes">): boolean {
+  private hasSpaceFor({ keptBytes }: Pick<DeadBytes, "keptBytes">): boolean {
     // A copy that used the last free bytes would block every write behind it, its own unlink too.
     return keptBytes === 0 || this.options.disk.space().freeBytes > 1.25 * keptBytes + SPARE_BYTES;
   }
 
-  private *measure(file: DiskFile, isErasing: boolean): Task<Measure | undefined> {
+  private *measure(file: DiskFile, isErasing: boolean): Task<DeadBytes | undefined> {
     let [held, kept, erases] = [0, 0, file.hasRemoved];
     for (const values of this.stepsOf(file)) {
-      const fates = yield* this.judge(values[0]!.series, values);
-      if (fates === undefined) return undefined;
-      held += bytesOf(values);
-      kept += fates.reduce((sum, fate) => sum + fate.keptBytes, 0);
-      erases ||= isErasing && fates.some((fate) => fate.erases());
+      const decisions = yield* this.judge(values[0]!.series, values);
+      if (decisions === undefined) return undefined;
+      held += values.reduce((sum, { bytes }) => sum + bytes, 0);
+      kept += decisions.reduce((sum, decision) => sum + decision.keptBytes, 0);
+      erases ||= isErasing && decisions.some((decision) => decision.erases());
       yield* this.options.tasks.breathe();
     }
-    // What was removed still takes up its pages, and only the file's size tells how much that is.
+    // Dropped values still take up their pages, and only the file's size tells how much that is.
     const bytes = file.hasRemoved ? file.bytes : held;
     return { deadShare: bytes === 0 ? Number(!file.isNewest) : 1 - kept / bytes, keptBytes: kept, erases };
   }
 
-  private *estimate(file: DiskFile): Task<Measure | undefined> {
+  private *estimate(file: DiskFile): Task<DeadBytes | undefined> {
     let [held, kept] = [0, 0];
     for (const picks of (yield* this.sampleOf(file)).steps()) {
-      const fates = yield* this.judge(picks[0]!.series, picks);
-      if (fates === undefined) return undefined;
+      const decisions = yield* this.judge(picks[0]!.series, picks);
+      if (decisions === undefined) return undefined;
       for (const [at, { weight, bytes }] of picks.entries()) {
         held += weight;
-        kept += (weight * fates[at]!.keptBytes) / bytes;
+        kept += (weight * decisions[at]!.keptBytes) / bytes;
       }
     }
     if (held === 0) return yield* this.measure(file, false);
     return { deadShare: 1 - kept / held, keptBytes: kept, erases: false };
   }
 
-  private *sampleOf(file: DiskFile): Task<Sample> {
-    const look = this.looks.get(file.id)!;
-    if (look.sample?.bytes === file.bytes && !file.isNewest) return look.sample.of;
-    const sample = new Sample(file.bytes, () => this.options.host.random());
-    const rest = this.options.tasks.pace();
+  private *sampleOf(file: DiskFile): Task<FileSample> {
+    const check = this.checks.get(file.id)!;
+    if (check.sample?.bytes === file.bytes && !file.isNewest) return check.sample.of;
+    const sample = new FileSample(file.bytes, () => this.options.host.random());
+    const pause = this.options.tasks.pace();
     for (const values of this.stepsOf(file, LISTED_VALUES)) {
       for (const value of values) sample.offer(value);
-      yield* rest();
+      yield* pause();
     }
-    look.sample = { bytes: file.bytes, of: sample };
+    check.sample = { bytes: file.bytes, of: sample };
     return sample;
   }
 
-  /** A crash part-way leaves some values twice, which is harmless: the newer counts, and the older is dead. */
+  /** Rewrites a file. A crash part-way leaves some values in two files, which is harmless, since the newer counts. */
   private *compact(file: DiskFile, isPaced: boolean): Task<boolean> {
     const { host, disk, tasks } = this.options;
     if (disk.files().at(-1) === file.id) disk.roll();
     yield* wait((done) => disk.whenDurable(done));
     let unsyncedBytes = 0;
     for (const values of this.stepsOf(file)) {
-      const fates = yield* this.judge(values[0]!.series, values);
-      if (fates === undefined) return false;
-      for (const fate of fates) fate.copy();
-      unsyncedBytes += fates.reduce((sum, fate) => sum + fate.keptBytes, 0);
+      const decisions = yield* this.judge(values[0]!.series, values);
+      if (decisions === undefined) return false;
+      for (const decision of decisions) decision.copy();
+      unsyncedBytes += decisions.reduce((sum, decision) => sum + decision.keptBytes, 0);
       // Waiting for a commit at every step would leave reclaim slower than a busy log's appends.
       if (unsyncedBytes < STEP_BYTES) {
         yield* tasks.breathe();
@@ -207,12 +205,12 @@ export class Compactor {
     }
     disk.unlink(file.id);
     yield* wait((done) => disk.whenDurable(done));
-    this.looks.delete(file.id);
+    this.checks.delete(file.id);
     host.note("debug", "file reclaimed", { file: file.id });
     return true;
   }
 
-  /** A file's values in steps, each within one series. It does not chase the end of a file that still grows. */
+  /** Lists a file's values in steps, each within one series. It does not keep following a file that still grows. */
   private *stepsOf(file: DiskFile, maxValues: number = STEP_VALUES): Generator<Stored[], void> {
     const { disk } = this.options;
     const counts = disk.files().at(-1) === file.id ? disk.counts() : undefined;
@@ -226,12 +224,12 @@ export class Compactor {
     }
   }
 
-  /** A fate for each value; `undefined` if they cannot be learnt now. */
+  /** A decision for each value. `undefined` if that is not possible now. */
   private *judge(series: number, values: Stored[]): Task<CompactionDecision[] | undefined> {
     const current = values.filter(({ isSuperseded }) => !isSuperseded);
-    const fates = series === ENTRY_SERIES ? this.judgeEntries(current) : yield* this.options.judge(series, current);
+    const decisions = series === ENTRY_SERIES ? this.judgeEntries(current) : yield* this.options.judge(series, current);
     let next = 0;
-    return fates && values.map(({ isSuperseded }) => (isSuperseded ? gone(true) : fates[next++]!));
+    return decisions && values.map(({ isSuperseded }) => (isSuperseded ? gone(true) : decisions[next++]!));
   }
 
   private judgeEntries(entries: Stored[]): CompactionDecision[] {
@@ -241,10 +239,7 @@ export class Compactor {
   }
 }
 
-function bytesOf(values: Stored[]): number {
-  return values.reduce((sum, { bytes }) => sum + bytes, 0);
-}
-
+/** The decision for a value of which nothing is kept. */
 export function gone(erases: boolean): CompactionDecision {
   return { keptBytes: 0, erases: () => erases, copy: () => {} };
 }

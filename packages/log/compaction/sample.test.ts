@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { Random } from "../../../testbed/random.ts";
-import { Sample } from "./sample.ts";
+import { FileSample } from "./sample.ts";
 
 const SHAPES = {
   "the oldest are dead": (number: number) => ({ bytes: 500, isDead: number < 9000 }),
@@ -14,7 +14,7 @@ test.each(Object.entries(SHAPES))("a sample tells a file's dead share where %s",
   const truth = bytesOf(values.filter(({ isDead }) => isDead)) / bytesOf(values);
   for (let seed = 1; seed <= 10; seed++) {
     const random = new Random(seed);
-    const sample = new Sample(bytesOf(values), () => random.integer(0, 999_999) / 1e6);
+    const sample = new FileSample(bytesOf(values), () => random.integer(0, 999_999) / 1e6);
     values.forEach(({ bytes }, number) => sample.offer({ series: 1, number, bytes, isSuperseded: false }));
     const picks = sample.steps().flat();
     const dead = picks.reduce((sum, { number, weight }) => sum + (values[number].isDead ? weight : 0), 0);
@@ -24,7 +24,7 @@ test.each(Object.entries(SHAPES))("a sample tells a file's dead share where %s",
 });
 
 test("a sample's steps keep to one series each, and say which values are superseded", () => {
-  const sample = new Sample(300, () => 0.5);
+  const sample = new FileSample(300, () => 0.5);
   const values = [1, 1, 2].map((series, number) => ({ series, number, bytes: 100, isSuperseded: number === 1 }));
   for (const value of values) sample.offer(value);
   expect(sample.steps()).toMatchObject([values.slice(0, 2), values.slice(2)]);

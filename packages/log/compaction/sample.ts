@@ -1,6 +1,6 @@
 import type { Stored } from "../ports.ts";
 
-/** A file's dead share is then known to within about 5 points, and far better where its oldest values die first. */
+/** With this many, a file's dead share is known within about 5 points; far better if its oldest values die first. */
 const PICKS = 100;
 /** Series, number, bytes and weight. */
 const COLUMNS = 4;
@@ -11,10 +11,10 @@ export interface Sampled extends Stored {
 }
 
 /**
- * The values at about a hundred places of a file, one by chance in each hundredth of its bytes. Judging them costs the same
- * however many values the file has. It is kept for as long as the file is, so it is packed into numbers.
+ * A stratified sample of a file: the value at one random byte in each hundredth of it. Judging the sample costs the
+ * same however many values the file has. It is kept for as long as the file is, so it is packed into numbers.
  */
-export class Sample {
+export class FileSample {
   private readonly strideBytes: number;
   private readonly random: () => number;
   private readonly rows: number[] = [];
@@ -28,7 +28,7 @@ export class Sample {
     this.nextPlace = random() * this.strideBytes;
   }
 
-  /** To be given all the file's values, in order. */
+  /** Must be called for each of the file's values, in order. */
   offer({ series, number, bytes, isSuperseded }: Stored): void {
     const before = this.strides;
     this.seenBytes += bytes;
@@ -37,7 +37,7 @@ export class Sample {
     this.rows.push(series, number, isSuperseded ? -bytes : bytes, (this.strides - before) * this.strideBytes);
   }
 
-  /** In steps, each within one series. */
+  /** The sampled values, grouped by series. */
   steps(): Sampled[][] {
     const steps: Sampled[][] = [];
     for (let at = 0; at < this.rows.length; at += COLUMNS) {

@@ -9,7 +9,7 @@ const IDENTITY_FILE = "weftlog.json";
 /** Present while a restore is filling the directory. */
 export const RESTORING_FILE: string = "restoring";
 
-/** What a directory serves. Their files differ in meaning, so one cannot stand in for another. */
+/** The kind of server that a directory is for. Their files differ in meaning, so no kind can use another's. */
 export type DirectoryKind = "embedded" | "cluster" | "gateway" | "storage" | "orderer";
 
 interface Identity {
@@ -20,9 +20,9 @@ interface Identity {
 
 export interface DataDirectory {
   path: string;
-  /** Made with the directory: a server is its disk. */
+  /** Chosen when the directory is made. It is a storage server's id, so an empty disk makes a new server. */
   id: string;
-  /** As it was found. */
+  /** The format that the directory had when it was opened. */
   format: number;
   /** Makes older releases refuse the directory. It must come before the first write to it. */
   raiseFormat(): void;
@@ -50,7 +50,7 @@ export function openDataDirectory(given: string, kind: DirectoryKind): DataDirec
   }
 }
 
-/** Writes a small file whole or not at all, for its owner's eyes only. */
+/** Writes a small file atomically and durably. Only its owner may read it. */
 export function writeDurably(path: string, text: string): void {
   writeFileSync(`${path}.new`, text, { mode: 0o600, flush: true });
   renameSync(`${path}.new`, path);

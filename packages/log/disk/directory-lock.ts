@@ -17,7 +17,7 @@ const byAddon: Attempt = (descriptor) => {
   return addon.tryLock(descriptor);
 };
 
-/** The lock belongs to the open file, which this process keeps when the command has ended. */
+/** The lock belongs to the open file, so this process still holds it after the `flock` command has exited. */
 const byCommand: Attempt = (descriptor) => {
   if (process.platform !== "linux") return undefined;
   const { status, stderr } = spawnSync("flock", ["-n", "3"], { stdio: ["ignore", "ignore", "pipe", descriptor] });
@@ -26,8 +26,8 @@ const byCommand: Attempt = (descriptor) => {
 };
 
 /**
- * Returns the way to unlock it. The system frees the lock if the process dies. On Linux the two kinds of lock do not
- * see each other, and containers with different C libraries may share a volume, so it takes every kind that it can.
+ * Returns a function that unlocks it. The system frees the lock if the process dies. On Linux the two kinds of lock do
+ * not see each other, and containers with different C libraries may share a volume, so it takes every kind that it can.
  */
 export function lockDirectory(path: string): () => void {
   const lock = openSync(join(path, "lock"), "a+", 0o600);

@@ -7,16 +7,16 @@ import type { Space } from "../ports.ts";
 
 const POLL_MS = 50;
 const MIB = 1024 * 1024;
-/** No disk is written this fast, so with this much room a reading holds for this long. */
+/** With this much room, a measurement is reused for `AMPLE_MS`. No disk is written fast enough to fill it sooner. */
 const AMPLE_BYTES = 4096 * MIB;
 const AMPLE_MS = 50;
 const MAX_FILE_BYTES = 64 * MIB;
 const MAX_BALLAST_BYTES = 8 * MIB;
-/** Room to copy a file's survivors, for the index, and for what is in flight when the watermark is reached. */
+/** The default watermark, in files. It leaves space for compaction, the index, and the writes in flight. */
 const RESERVED_FILES = 4;
-/** How long a refused write is believed over `statfs`. Then making the ballast again tries the disk. */
+/** After a write found no space, `statfs` is distrusted for this long. Then rewriting the ballast tests the disk. */
 const DOUBT_MS = 1000;
-/** Shorter, or the ballast would take back the room that a retry needs. */
+/** Must be below `DOUBT_MS`, or the ballast would take back the space before the retry could use it. */
 const RETRY_MS = DOUBT_MS / 4;
 const USUAL_BLOCK_BYTES = 4096;
 
@@ -33,7 +33,7 @@ export interface DiskSizes {
  * Since others may fill the same disk, a ballast file holds some of that reserve, and is given up when it is needed.
  */
 export class DiskSpace {
-  /** Smaller on a small disk, so that reclaim has files to work on before the disk is full. */
+  /** The size at which a storage file is closed. Less on a small disk, so that compaction has files to work on. */
   readonly fileBytes: number;
   private readonly directory: string;
   private readonly ballast: string;
@@ -41,7 +41,7 @@ export class DiskSpace {
   private readonly watermarkBytes: number;
   private readonly blockBytes: number;
   private hasBallast: boolean;
-  /** What `statfs` called free when a write last found no room, as it does under a user's quota. */
+  /** What `statfs` reported as free when a write last found no space, as happens under a user's disk quota. */
   private unusable: { bytes: number; atMs: number } = { bytes: 0, atMs: -Infinity };
   private last: { space: Space; untilMs: number } = { space: { freeBytes: 0, roomBytes: 0 }, untilMs: 0 };
 
@@ -83,7 +83,7 @@ export class DiskSpace {
    */
   async write<Result>(bytes: number, isGivenUp: () => boolean, work: () => Result | Promise<Result>): Promise<Result> {
     for (;;) {
-      // What frees space must be tried even while the disk is doubted.
+      // A write that would free space must be tried even while `statfs` is distrusted.
       const hasRoom = this.measure().freeBytes + this.doubtedBytes() >= bytes;
       const startMs = performance.now();
       try {
@@ -96,7 +96,7 @@ export class DiskSpace {
     }
   }
 
-  /** LMDB gives the same error for a full disk as for a failed sync, so a write of our own tells them apart. */
+  /** Whether a write failed for lack of space. LMDB gives the same error for a failed sync, so a test write decides. */
   private wasFull(sinceMs: number, bytes: number): boolean {
     if (this.unusable.atMs < sinceMs) this.setBallast(this.ballastBytes + bytes);
     this.setBallast(0);
@@ -132,7 +132,7 @@ export class DiskSpace {
 
 function isLackOfRoom(error: unknown): boolean {
   const { code, errno } = error as NodeJS.ErrnoException;
-  // Node gives no code for a spent quota.
+  // Node gives no `code` for an exceeded disk quota.
   return code === "ENOSPC" || errno === -constants.errno.EDQUOT;
 }
 

@@ -7,7 +7,7 @@
  *   page     u64 number, u64 transaction, u16, u16 flags, u16 lower, u16 upper; then a u16 offset for each node
  *   node     u32 size of the value (in a branch, u48 child), u16 flags, u16 size of the key; key; value
  *   a large value's node has instead: u64 first page, u64 transaction, u64 pages. The value follows that page's header.
- *   a list of free pages has i64s: their count, then each a page, or 0, or minus a length before a stretch's first page.
+ *   a list of free pages has i64s: their count, then each a page, 0, or minus the length of the run that follows.
  *   pages 0 and 1 each hold a root for the free pages and one for the data. That of the later transaction counts.
  */
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
@@ -28,7 +28,7 @@ const USUAL_PAGE_BYTES = 4096;
 const MAX_DEPTH = 32;
 
 /** Where one value lies in the file. */
-export interface Row {
+export interface LmdbRow {
   key: Buffer;
   offset: number;
   bytes: number;
@@ -37,7 +37,7 @@ export interface Row {
 export interface Inspection {
   /** The first thing found wrong. */
   fault: string | undefined;
-  /** Every key of the last commit was found, though a value may be out of reach. */
+  /** Whether every key of the last commit was found. A key's value may still be unreadable. */
   hasAllKeys: boolean;
 }
 
@@ -50,7 +50,7 @@ export class LmdbPages {
   private readonly descriptor: number;
   private readonly size: number;
   private readonly branches: Set<number> = new Set();
-  /** By page: whether the data is in it. */
+  /** For each page, 1 if the tree uses it. */
   private readonly used: Uint8Array;
   private pageBytes: number = USUAL_PAGE_BYTES;
   private lastPage: number = Infinity;
@@ -67,20 +67,20 @@ export class LmdbPages {
     closeSync(this.descriptor);
   }
 
-  /** Shorter than asked for where the file ends. */
+  /** Returns fewer bytes if the file ends first. */
   read(offset: number, bytes: number): Buffer {
     const buffer = Buffer.allocUnsafe(Math.max(0, Math.min(bytes, this.size - offset)));
     return buffer.subarray(0, buffer.length === 0 ? 0 : readSync(this.descriptor, buffer, 0, buffer.length, offset));
   }
 
   /** Checks the structure, and visits in order every row that it can reach. */
-  inspect(visit: (row: Row) => void = () => {}): Inspection {
+  inspect(visit: (row: LmdbRow) => void = () => {}): Inspection {
     const meta = this.newestMeta();
     this.branches.clear();
     if (meta !== undefined) {
       this.lastPage = u64(meta, META_AT.lastPage);
       if (!this.walkTree(meta.subarray(META_AT.dataTree), visit, true)) this.hasAllKeys = false;
-      const freeLists: Row[] = [];
+      const freeLists: LmdbRow[] = [];
       this.walkTree(meta.subarray(META_AT.freeTree), (row) => freeLists.push(row), false);
       if (!freeLists.every((row) => this.areFree(row))) this.note("its list of free pages is damaged");
     }
@@ -88,7 +88,7 @@ export class LmdbPages {
   }
 
   /** Visits the rows of every page that looks like a leaf, newest first. Some may be stale, or of no commit. */
-  scavenge(visit: (row: Row) => void): void {
+  scavenge(visit: (row: LmdbRow) => void): void {
     const leaves: { number: number; transaction: number }[] = [];
     for (let number = 2; (number + 1) * this.pageBytes <= this.size; number++) {
       const header = this.read(number * this.pageBytes, HEADER);
@@ -100,8 +100,8 @@ export class LmdbPages {
       this.walk(number, 1, {}, visit, false);
   }
 
-  /** LMDB would write over whatever such a list names. */
-  private areFree({ offset, bytes }: Row): boolean {
+  /** Checks that a list of free pages names no page that is in use, which LMDB would overwrite. */
+  private areFree({ offset, bytes }: LmdbRow): boolean {
     const list = this.read(offset, bytes);
     const count = list.length < 8 ? Infinity : u64(list, 0);
     if (8 * (count + 1) > list.length) return false;
@@ -124,7 +124,7 @@ export class LmdbPages {
   private newestMeta(): Buffer | undefined {
     const first = this.read(0, META_BYTES);
     const stated = pageBytesIn(first);
-    // Where the first does not tell, the second is the one that lies at the page size which it states.
+    // If the first meta page is damaged, look for the second: it lies at an offset equal to its stated page size.
     const found = (): number | undefined =>
       PAGE_SIZES.find((size) => pageBytesIn(this.read(size, META_BYTES)) === size);
     this.pageBytes = PAGE_SIZES.includes(stated) ? stated : (found() ?? USUAL_PAGE_BYTES);
@@ -132,18 +132,13 @@ export class LmdbPages {
     metas.sort((a, b) => u64(b, META_AT.transaction) - u64(a, META_AT.transaction));
     if (metas.length === 2 && areTwins(metas[0]!, metas[1]!) && stated === this.pageBytes) return metas[0];
     this.hasAllKeys = false;
-    this.note(
-      this.size === 0
-        ? "it is empty"
-        : this.size < 2 * this.pageBytes
-          ? "it is cut short"
-          : "its first pages are damaged",
-    );
+    if (this.size === 0) this.note("it is empty");
+    else this.note(this.size < 2 * this.pageBytes ? "it is cut short" : "its first pages are damaged");
     return metas[0];
   }
 
-  /** Says whether it met as many rows as the tree counts. */
-  private walkTree(tree: Buffer, visit: (row: Row) => void, isSorted: boolean): boolean {
+  /** Returns whether it found as many rows as the tree's own count. */
+  private walkTree(tree: Buffer, visit: (row: LmdbRow) => void, isSorted: boolean): boolean {
     const depth = tree.readUInt16LE(TREE_AT.depth);
     const isEmpty = depth === 0 && tree.readBigInt64LE(TREE_AT.root) === -1n;
     const rows = isEmpty ? 0 : this.walk(u64(tree, TREE_AT.root), depth, {}, visit, isSorted);
@@ -151,8 +146,14 @@ export class LmdbPages {
     return rows === u64(tree, TREE_AT.entries);
   }
 
-  /** Returns how many rows it met. It enters no branch twice, so no damage can make it loop. */
-  private walk(number: number, depth: number, bounds: Bounds, visit: (row: Row) => void, isSorted: boolean): number {
+  /** Returns how many rows it found. It enters no branch twice, so no damage can make it loop. */
+  private walk(
+    number: number,
+    depth: number,
+    bounds: Bounds,
+    visit: (row: LmdbRow) => void,
+    isSorted: boolean,
+  ): number {
     if (depth > MAX_DEPTH || (depth > 1 && this.branches.has(number)))
       return this.note(`page ${number} is damaged`) ?? 0;
     if (depth > 1) this.branches.add(number);
@@ -187,7 +188,7 @@ export class LmdbPages {
     return nodes.filter(fits);
   }
 
-  private visitLeafNode(page: Buffer, number: number, at: number, key: Buffer, visit: (row: Row) => void): 1 {
+  private visitLeafNode(page: Buffer, number: number, at: number, key: Buffer, visit: (row: LmdbRow) => void): 1 {
     const [bytes, flags, start] = [page.readUInt32LE(at), page.readUInt16LE(at + 4), at + NODE_HEADER + key.length];
     if (flags > LARGE || start + (flags === LARGE ? 24 : bytes) > page.length) {
       this.note(`page ${number} is damaged`);
@@ -229,15 +230,13 @@ function pageBytesIn(page: Buffer): number {
   return isMeta(page) ? page.readUInt32LE(META_AT.pageBytes) : 0;
 }
 
-/** Commits write the two in turn, and change no setting. A wrong transaction id would bring back an older commit. */
+/** Commits alternate between the meta pages, and change no setting. A damaged id could revive an older commit. */
 function areTwins(newer: Buffer, older: Buffer): boolean {
   const settings = [META_AT.freeTree, META_AT.dataTree].map((at) => [at, at + TREE_AT.flags + 2] as const);
-  const step = u64(newer, META_AT.transaction) - u64(older, META_AT.transaction);
-  const isInTurn = step === 1 && u64(newer, META_AT.transaction) % 2 === u64(newer, 0);
-  const isNew = u64(newer, META_AT.transaction) === 0;
-  return (
-    (isInTurn || isNew) && settings.every(([from, to]) => newer.subarray(from, to).equals(older.subarray(from, to)))
-  );
+  const transaction = u64(newer, META_AT.transaction);
+  const isInTurn = transaction - u64(older, META_AT.transaction) === 1 && transaction % 2 === u64(newer, 0);
+  const isSame = ([from, to]: readonly number[]): boolean => newer.subarray(from, to).equals(older.subarray(from, to));
+  return (isInTurn || transaction === 0) && settings.every(isSame);
 }
 
 function areInOrder(keys: Buffer[], { from, to }: Bounds): boolean {

@@ -4,7 +4,7 @@ import { crc32 } from "node:zlib";
 import * as lmdb from "lmdb";
 import { ByteReader } from "../../wire/bytes.ts";
 
-/** LMDB touches no more of a lock file than this, with the few readers that we have. */
+/** With as few readers as we have, LMDB uses no more of a lock file than this. */
 const LOCK_BYTES = 4096;
 
 export type Lmdb = lmdb.RootDatabase<Uint8Array, Uint8Array>;
@@ -12,11 +12,11 @@ export type Lmdb = lmdb.RootDatabase<Uint8Array, Uint8Array>;
 /** Opens or makes one LMDB file, set up so that an awaited write is durable and is not seen before. */
 export function openLmdb(path: string, mapSize: number, readOnly: boolean = false): Lmdb {
   const isNew = !existsSync(path);
-  // The directory is locked, so nobody uses the table of readers that a lock file holds, and it may be damaged.
+  // The lock file may be damaged. It is safe to replace, since the directory's lock keeps other readers out.
   rmSync(`${path}-lock`, { force: true });
   let database: Lmdb;
   try {
-    // LMDB would map an empty one, and on a full disk die of SIGBUS. This throws instead.
+    // LMDB would map a sparse lock file, and die of SIGBUS on a full disk. Writing it out here throws instead.
     writeFileSync(`${path}-lock`, Buffer.alloc(LOCK_BYTES));
     database = lmdb.open({
       path,
@@ -29,12 +29,13 @@ export function openLmdb(path: string, mapSize: number, readOnly: boolean = fals
       keyEncoding: "binary",
     });
   } catch (error) {
-    // Half a file would fail the next try too.
+    // A half-made file would make the next try fail too.
     if (isNew) removeLmdb(path);
     throw error;
   }
-  // The library lists every file that it ever opened, with its buffers, and uses the list for nothing.
-  (lmdb as unknown as { allDbs: Map<string, unknown> }).allDbs.clear();
+  // lmdb keeps every file that it opened, closed or not, in a map that it never reads. That leaks the file's last
+  // writes, often a megabyte. The map is exported but undocumented, and no documented call removes a file from it.
+  (lmdb as unknown as { allDbs?: Map<string, unknown> }).allDbs?.clear();
   if (isNew) syncDirectory(dirname(path));
   return database;
 }

@@ -1,32 +1,30 @@
 import type { Bus } from "../ports.ts";
-import type { Channel } from "./channel.ts";
+import type { NatsChannel } from "./channel.ts";
 
 type Listener = (bytes: Uint8Array) => void;
 
-/** No wildcard, no space, and short, since a very long subject drops the connection. */
+/** A valid subject has no wildcard or space. It is also short, since NATS drops a connection for a very long one. */
 const SUBJECT = /^[\w-]{1,64}(\.[\w-]{1,64}){0,3}$/;
 
-/** The bus on core NATS. Bulk has a connection of its own at both ends, so nothing else queues behind it. */
+/** The bus on core NATS. Bulk messages have their own connection, so that other messages never queue behind them. */
 export class NatsBus implements Bus {
-  private readonly control: Channel;
-  private readonly bulk: Channel;
+  private readonly control: NatsChannel;
+  private readonly bulk: NatsChannel;
   private readonly subjects: Map<string, { listeners: Set<Listener>; stops: (() => void)[] }> = new Map();
 
-  constructor(control: Channel, bulk: Channel) {
+  constructor(control: NatsChannel, bulk: NatsChannel) {
     this.control = control;
     this.bulk = bulk;
   }
 
   publish(subject: string, bytes: Uint8Array, bulk: boolean): void {
-    // An address can come from a message, and nobody can listen to a malformed one.
+    // The address may have come from a message. A malformed one has no subscriber, so nothing is lost.
     if (SUBJECT.test(subject)) (bulk ? this.bulk : this.control).publish(subject, bytes);
   }
 
   publishToEach(subjects: readonly string[], bytes: Uint8Array): void {
-    this.bulk.publishToEach(
-      subjects.filter((subject) => SUBJECT.test(subject)),
-      bytes,
-    );
+    const valid = subjects.filter((subject) => SUBJECT.test(subject));
+    this.bulk.publishToEach(valid, bytes);
   }
 
   subscribe(subject: string, listener: Listener): () => void {
@@ -48,8 +46,8 @@ export class NatsBus implements Bus {
   private listen(subject: string): { listeners: Set<Listener>; stops: (() => void)[] } {
     const listeners = new Set<Listener>();
     const deliver: Listener = (bytes) => listeners.forEach((listener) => listener(bytes));
-    const stops = [this.control, this.bulk].map((channel) => channel.subscribe(subject, deliver));
-    const entry = { listeners, stops: [...stops, this.bulk.subscribeShared(subject, deliver)] };
+    const stops = [this.control, this.bulk].flatMap((channel) => channel.subscribe(subject, deliver));
+    const entry = { listeners, stops: [...stops, ...this.bulk.subscribeShared(subject, deliver)] };
     this.subjects.set(subject, entry);
     return entry;
   }

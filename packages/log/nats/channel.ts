@@ -3,7 +3,7 @@ import { type Msg, type NatsConnection, PermissionViolationError, type Status } 
 import { within } from "../../primitives/within.ts";
 import { tryToConnect } from "./dial.ts";
 import { fragmentsOf, Reassembler } from "./fragments.ts";
-import { type NatsOptions, Refusal } from "./options.ts";
+import { type NatsOptions, NatsRefusal } from "./options.ts";
 import { Outflow } from "./outflow.ts";
 import { checkVersion, payloadProblem } from "./safety.ts";
 
@@ -17,14 +17,14 @@ const DIAGNOSE_MS = 1000;
 
 /** How many subjects one shared message can name. */
 const PLACES = [0, 1, 2];
-/** Fills a place. It is no valid subject. */
+/** Fills an unused place of a shared message. It is not a valid subject, so nobody listens for it. */
 const NOBODY = "~";
 
 /**
- * One connection's share of the bus. Whole messages go to `ROOT.whole.SUBJECT`, fragments to `ROOT.part.SUBJECT`.
- * A message for several subjects goes once, to `ROOT.shared.A.B.C`, and each listens for itself in every place.
+ * One NATS connection of the bus. Whole messages go to `ROOT.whole.SUBJECT`, and fragments to `ROOT.part.SUBJECT`. A
+ * message for several subjects is sent once, to `ROOT.shared.A.B.C`, so A subscribes to `A.*.*`, `*.A.*` and `*.*.A`.
  */
-export class Channel {
+export class NatsChannel {
   /** Why it cannot reconnect, once that is known. */
   trouble: string | undefined;
   private readonly connection: NatsConnection;
@@ -43,14 +43,13 @@ export class Channel {
     this.root = root;
     this.options = options;
     this.outflow = new Outflow(connection, LIMITS);
-    this.timer = setInterval(() => this.tidy(), REASSEMBLY_MS / 2).unref();
+    this.timer = setInterval(() => this.sweep(), REASSEMBLY_MS / 2).unref();
     this.watch().catch((error: Error) => options.fail(error));
   }
 
   publish(subject: string, bytes: Uint8Array): void {
-    const { info } = this.connection;
-    if (this.state !== "connected" || info === undefined) return;
-    const maxBytes = Math.min(info.max_payload, MAX_PIECE_BYTES);
+    const maxBytes = this.maxPieceBytes();
+    if (maxBytes === undefined) return;
     const isTaken =
       bytes.length <= maxBytes
         ? this.outflow.send(`${this.root}.whole.${subject}`, [bytes], bytes.length)
@@ -59,42 +58,29 @@ export class Channel {
   }
 
   publishToEach(subjects: readonly string[], bytes: Uint8Array): void {
-    const { info } = this.connection;
-    if (this.state !== "connected" || info === undefined) return;
-    if (bytes.length > Math.min(info.max_payload, MAX_PIECE_BYTES)) {
-      return subjects.forEach((subject) => this.publish(subject, bytes));
-    }
+    if (bytes.length > (this.maxPieceBytes() ?? -1)) return subjects.forEach((subject) => this.publish(subject, bytes));
     for (let first = 0; first < subjects.length; first += PLACES.length) {
       const tokens = PLACES.map((place) => tokenOf(subjects[first + place] ?? NOBODY));
       if (!this.outflow.send(`${this.root}.shared.${tokens.join(".")}`, [bytes], bytes.length)) this.dropped++;
     }
   }
 
-  /** For what `publishToEach` sends in one piece. */
-  subscribeShared(subject: string, listener: (bytes: Uint8Array) => void): () => void {
-    if (this.connection.isClosed()) return () => {};
-    const subscriptions = PLACES.map((own) => {
-      const tokens = PLACES.map((place) => (place === own ? tokenOf(subject) : "*"));
-      return this.listen(`shared.${tokens.join(".")}`, listener);
-    });
-    return () => subscriptions.forEach((subscription) => subscription.unsubscribe());
+  /** Subscribes to what `publishToEach` sends in one piece. */
+  subscribeShared(subject: string, listener: (bytes: Uint8Array) => void): (() => void)[] {
+    const tokensFor = (own: number): string[] => PLACES.map((place) => (place === own ? tokenOf(subject) : "*"));
+    return PLACES.map((own) => this.listen(`shared.${tokensFor(own).join(".")}`, listener));
   }
 
-  /** At most once at a time for a subject. */
-  subscribe(subject: string, listener: (bytes: Uint8Array) => void): () => void {
-    if (this.connection.isClosed()) return () => {};
-    const whole = this.listen(`whole.${subject}`, listener);
-    const parts = this.listen(`part.${subject}`, (fragment) => {
+  /** Returns the functions that unsubscribe. A subject may have one listener only, since fragments are joined once. */
+  subscribe(subject: string, listener: (bytes: Uint8Array) => void): (() => void)[] {
+    const join = (fragment: Uint8Array): void => {
       const message = this.reassembler.add(fragment, performance.now());
       if (message !== undefined) listener(message);
-    });
-    return () => {
-      whole.unsubscribe();
-      parts.unsubscribe();
     };
+    return [this.listen(`whole.${subject}`, listener), this.listen(`part.${subject}`, join)];
   }
 
-  /** Gives what was published a moment to leave. */
+  /** Waits up to `CLOSE_MS` for what was published to be sent. */
   async close(): Promise<void> {
     const wasConnected = this.state === "connected";
     this.state = "closed";
@@ -104,9 +90,17 @@ export class Channel {
     await this.connection.close();
   }
 
-  private listen(pattern: string, take: (bytes: Uint8Array) => void): { unsubscribe(): void } {
+  /** `undefined` while nothing can be sent. */
+  private maxPieceBytes(): number | undefined {
+    const { info } = this.connection;
+    return this.state === "connected" && info !== undefined ? Math.min(info.max_payload, MAX_PIECE_BYTES) : undefined;
+  }
+
+  private listen(pattern: string, take: (bytes: Uint8Array) => void): () => void {
+    if (this.connection.isClosed()) return () => {};
     const callback = (error: Error | null, message: Msg): void => (error ? undefined : take(message.data));
-    return this.connection.subscribe(`${this.root}.${pattern}`, { callback });
+    const subscription = this.connection.subscribe(`${this.root}.${pattern}`, { callback });
+    return () => subscription.unsubscribe();
   }
 
   private async drain(): Promise<void> {
@@ -136,11 +130,11 @@ export class Channel {
       const problem = payloadProblem(this.connection.info);
       if (problem !== undefined) logger.error({ channel: this.root, problem }, "NATS's max_payload was lowered");
     } else if (status.type === "error") {
-      this.complain(status.error);
+      this.reportError(status.error);
     }
   }
 
-  /** The client retries for ever, and tells nobody why a try failed. A connection of our own finds out. */
+  /** The NATS client reconnects for ever, and never says why a try failed. So this opens a test connection to see. */
   private async diagnose(): Promise<void> {
     const isAway = (): boolean => this.state === "disconnected";
     const logged = new Set<string>();
@@ -151,13 +145,13 @@ export class Channel {
       this.trouble = error.message;
       if (logged.has(error.message)) continue;
       logged.add(error.message);
-      const level = error instanceof Refusal ? "error" : "warn";
+      const level = error instanceof NatsRefusal ? "error" : "warn";
       this.options.logger[level]({ channel: this.root, reason: error.message }, "cannot reconnect to NATS");
     }
     this.isDiagnosing = false;
   }
 
-  private complain(error: Error): void {
+  private reportError(error: Error): void {
     // Asking the system account about fsync is allowed to fail.
     if (error instanceof PermissionViolationError && error.subject.startsWith("$SYS.")) return;
     if (error instanceof PermissionViolationError) {
@@ -168,7 +162,7 @@ export class Channel {
     }
   }
 
-  private tidy(): void {
+  private sweep(): void {
     this.reassembler.expire(performance.now() - REASSEMBLY_MS);
     if (this.dropped === 0) return;
     this.options.logger.warn({ channel: this.root, messages: this.dropped }, "NATS is too slow: messages dropped");

@@ -11,8 +11,8 @@ import {
   TimeoutError,
   UserAuthenticationExpiredError,
 } from "@nats-io/transport-node";
-import { type NatsOptions, Refusal } from "./options.ts";
-import { keepTrying, reasonOf } from "./retry.ts";
+import { type NatsOptions, NatsRefusal } from "./options.ts";
+import { keepTrying, natsReason } from "./retry.ts";
 
 const STAY_CONNECTED: NodeConnectionOptions = {
   maxReconnectAttempts: -1,
@@ -48,7 +48,7 @@ export async function tryToConnect(options: NatsOptions): Promise<Error | undefi
     await connection.close();
     return undefined;
   } catch (error) {
-    return error instanceof Refusal ? error : explain(error, "NATS", options.tls !== undefined);
+    return error instanceof NatsRefusal ? error : explain(error, "NATS", options.tls !== undefined);
   }
 }
 
@@ -59,20 +59,20 @@ function settingsFor(options: NatsOptions): NodeConnectionOptions {
 }
 
 function explain(error: unknown, where: string, usesTls: boolean): Error {
-  const reason = reasonOf(error);
+  const reason = natsReason(error);
   if (error instanceof AuthorizationError || error instanceof UserAuthenticationExpiredError) {
-    // A server that is only slow says this too.
-    if (!/timeout/i.test(reason)) return new Refusal(`${where} refused the credentials (${reason})`);
+    // An authorization timeout only means that the server is slow, so it is retried.
+    if (!/timeout/i.test(reason)) return new NatsRefusal(`${where} refused the credentials (${reason})`);
   }
   const code = (error as NodeJS.ErrnoException | undefined)?.code ?? "";
-  // OpenSSL's own message differs each time. An alert is what the server has against this client.
+  // A TLS alert is the server's objection to this client. The code is used, since OpenSSL's message varies.
   const alert = /_ALERT_(\w+)$/.exec(code)?.[1]?.toLowerCase().replaceAll("_", " ");
   if (alert !== undefined)
-    return new Refusal(`TLS with ${where} failed: it refused this client's certificate or settings (${alert})`);
+    return new NatsRefusal(`TLS with ${where} failed: it refused this client's certificate or settings (${alert})`);
   if (/CERT|SSL|TLS|SIGNATURE/.test(code) || (error instanceof InvalidArgumentError && reason.includes("tls"))) {
-    return new Refusal(`TLS with ${where} failed: ${reason}`);
+    return new NatsRefusal(`TLS with ${where} failed: ${reason}`);
   }
-  if (/does not support 'tls'/.test(reason)) return new Refusal(`TLS with ${where} failed: it offers none`);
+  if (/does not support 'tls'/.test(reason)) return new NatsRefusal(`TLS with ${where} failed: it offers none`);
   // A server rejects a client's certificate after the handshake, and the client may see only what follows.
   const isCutShort = error instanceof TimeoutError || code === "ECONNRESET" || code === "EPIPE";
   const hint = usesTls && isCutShort ? "; it may want a client certificate, or another one" : "";
@@ -84,15 +84,15 @@ function parseServer(text: string, index: number): URL {
   const url = URL.canParse(full) ? new URL(full) : undefined;
   if (url?.hostname && ["nats:", "tls:"].includes(url.protocol)) return url;
   // The text may hold a password, so it is not repeated.
-  throw new Refusal(`NATS server ${index + 1} must look like nats://HOST:PORT or tls://HOST:PORT`);
+  throw new NatsRefusal(`NATS server ${index + 1} must look like nats://HOST:PORT or tls://HOST:PORT`);
 }
 
 function credentials({ creds, user, password, token }: NatsOptions, urls: URL[]): NodeConnectionOptions {
   if ([creds, user, token].filter((given) => given !== undefined).length > 1) {
-    throw new Refusal("give NATS only one of a credentials file, a user and a token");
+    throw new NatsRefusal("give NATS only one of a credentials file, a user and a token");
   }
-  if (password !== undefined && user === undefined) throw new Refusal("a NATS password needs a user");
-  if (creds !== undefined) return { authenticator: renewing(creds) };
+  if (password !== undefined && user === undefined) throw new NatsRefusal("a NATS password needs a user");
+  if (creds !== undefined) return { authenticator: rereadingAuthenticator(creds) };
   if (user !== undefined) return { user, pass: password ?? "" };
   if (token !== undefined) return { token };
   const url = urls.find(({ username }) => username !== "");
@@ -101,7 +101,7 @@ function credentials({ creds, user, password, token }: NatsOptions, urls: URL[])
   return url.password === "" ? { token: name } : { user: name, pass: decodeURIComponent(url.password) };
 }
 
-function renewing(path: string): Authenticator {
+function rereadingAuthenticator(path: string): Authenticator {
   let authenticator = fromCredsFile(path);
   return (nonce) => {
     try {
@@ -121,7 +121,7 @@ function fromCredsFile(path: string): Authenticator {
   try {
     authenticator("trial");
   } catch (error) {
-    throw new Refusal(`${path} is not a NATS credentials file: ${reasonOf(error)}`);
+    throw new NatsRefusal(`${path} is not a NATS credentials file: ${natsReason(error)}`);
   }
   return authenticator;
 }
@@ -129,7 +129,7 @@ function fromCredsFile(path: string): Authenticator {
 function encryption({ tls }: NatsOptions, urls: URL[]): NodeConnectionOptions {
   if (tls === undefined && urls.every(({ protocol }) => protocol !== "tls:")) return {};
   if ((tls?.cert === undefined) !== (tls?.key === undefined)) {
-    throw new Refusal("a client certificate for NATS and its key must be given together");
+    throw new NatsRefusal("a client certificate for NATS and its key must be given together");
   }
   const pem: { ca?: string; cert?: string; key?: string } = {};
   for (const part of ["ca", "cert", "key"] as const) {
@@ -138,10 +138,10 @@ function encryption({ tls }: NatsOptions, urls: URL[]): NodeConnectionOptions {
   try {
     createSecureContext(pem);
   } catch (error) {
-    throw new Refusal(`the TLS files for NATS cannot be used: ${reasonOf(error)}`);
+    throw new NatsRefusal(`the TLS files for NATS cannot be used: ${natsReason(error)}`);
   }
   const hosts = urls.map(({ hostname }) => hostname.replace(/^\[|\]$/g, ""));
-  // For a server dialled by address the client names no host, and Node would then ask for "localhost".
+  // For a server dialled by IP address the client gives no host name, and Node would check for "localhost".
   const identify = (name: string, certificate: PeerCertificate): Error | undefined => {
     const errors = (name === "localhost" ? hosts : [name]).map((host) => checkServerIdentity(host, certificate));
     return errors.includes(undefined) ? undefined : errors[0];
@@ -155,6 +155,6 @@ function readText(path: string, what: string): string {
   try {
     return readFileSync(path, "utf8");
   } catch (error) {
-    throw new Refusal(`the NATS ${what} file cannot be read: ${reasonOf(error)}`);
+    throw new NatsRefusal(`the NATS ${what} file cannot be read: ${natsReason(error)}`);
   }
 }

@@ -4,10 +4,11 @@
  *     message id (12 bytes) | index (u32) | count (u32) | some of the message
  */
 import { randomBytes } from "node:crypto";
+import { LRUCache } from "lru-cache";
 
 const ID_BYTES = 12;
 export const FRAGMENT_HEADER_BYTES: number = ID_BYTES + 8;
-/** What a fragment is charged beyond its length, so that tiny ones are bounded too. */
+/** Added to each fragment's length against the memory limit, so that the number of tiny ones is bounded too. */
 const OVERHEAD_BYTES = 256;
 
 /** Makes each fragment only when it is asked for. None is longer than `maxBytes`. */
@@ -29,28 +30,30 @@ interface Unfinished {
   lastHeardMs: number;
 }
 
-/** Joins fragments that come in any order, any number of times. Past its bound it forgets the stalest message. */
+/** Joins fragments, which may come in any order and more than once. Past `maxBytes` it drops the stalest message. */
 export class Reassembler {
-  heldBytes: number = 0;
-  private readonly maxBytes: number;
-  /** By id, the one heard of longest ago first. */
-  private readonly unfinished: Map<string, Unfinished> = new Map();
+  private readonly unfinished: LRUCache<string, Unfinished>;
 
   constructor(maxBytes: number) {
-    this.maxBytes = maxBytes;
+    this.unfinished = new LRUCache({ maxSize: maxBytes, sizeCalculation: ({ bytes }) => bytes });
   }
 
-  /** Gives the message that this fragment completes. One that makes no sense is ignored. */
+  get heldBytes(): number {
+    return this.unfinished.calculatedSize;
+  }
+
+  /** Returns the message that this fragment completes, if any. A malformed fragment is ignored. */
   add(fragment: Uint8Array, nowMs: number): Uint8Array | undefined {
     if (fragment.length <= FRAGMENT_HEADER_BYTES) return undefined;
     const bytes = Buffer.from(fragment.buffer, fragment.byteOffset, fragment.length);
     const id = bytes.toString("latin1", 0, ID_BYTES);
     const index = bytes.readUInt32BE(ID_BYTES);
     const count = bytes.readUInt32BE(ID_BYTES + 4);
-    const message = this.unfinished.get(id) ?? { count, parts: new Map(), bytes: 0, lastHeardMs: nowMs };
+    const message = this.unfinished.peek(id) ?? { count, parts: new Map(), bytes: 0, lastHeardMs: nowMs };
     if (index >= count || count !== message.count || message.parts.has(index)) return undefined;
 
-    this.forget(id);
+    // The cache measures an item only when it is added.
+    this.unfinished.delete(id);
     message.parts.set(index, bytes.subarray(FRAGMENT_HEADER_BYTES));
     if (message.parts.size === count) {
       return Buffer.concat(Array.from({ length: count }, (_, nth) => message.parts.get(nth)!));
@@ -58,25 +61,12 @@ export class Reassembler {
     message.bytes += fragment.length + OVERHEAD_BYTES;
     message.lastHeardMs = nowMs;
     this.unfinished.set(id, message);
-    this.heldBytes += message.bytes;
-    this.forgetWhile(() => this.heldBytes > this.maxBytes);
     return undefined;
   }
 
   /** Forgets the messages of which nothing has come since `sinceMs`. */
   expire(sinceMs: number): void {
-    this.forgetWhile(({ lastHeardMs }) => lastHeardMs < sinceMs);
-  }
-
-  private forgetWhile(holds: (stalest: Unfinished) => boolean): void {
-    for (const [id, message] of this.unfinished) {
-      if (!holds(message)) return;
-      this.forget(id);
-    }
-  }
-
-  private forget(id: string): void {
-    this.heldBytes -= this.unfinished.get(id)?.bytes ?? 0;
-    this.unfinished.delete(id);
+    const stale = [...this.unfinished].filter(([, { lastHeardMs }]) => lastHeardMs < sinceMs);
+    for (const [id] of stale) this.unfinished.delete(id);
   }
 }

@@ -5,18 +5,18 @@ import { within } from "../../primitives/within.ts";
 import type { AppendOutcome, Metalog, Trimmed } from "../ports.ts";
 import { until } from "../runtime/running.ts";
 import type { NatsOptions } from "./options.ts";
-import { keepTrying, reasonOf } from "./retry.ts";
+import { keepTrying, natsReason } from "./retry.ts";
 import { HEADER_BYTES, payloadProblem, type SyncCheck } from "./safety.ts";
-import { MissingEntry, StreamReader } from "./stream-reader.ts";
+import { MissingEntry, JetStreamReader } from "./stream-reader.ts";
 import { apiCode, ensureStream, STREAM_NOT_FOUND, type StreamNames, streamNames } from "./stream.ts";
 
-/** For one request to JetStream, and for a whole call. */
+/** The timeout of one request to JetStream. `CALL_MS` is that of a whole call, which may take several. */
 export const REQUEST_MS: number = 1000;
 const CALL_MS = 2000;
 const ROUTE_POLL_MS = 10;
-/** The last sequence is another, or another write for it is under way. */
+/** JetStream's codes for "wrong last sequence" and "another write at that sequence is under way". */
 const CONFLICTS = [10071, 10164];
-/** The account's limit is reached; the server's is, in two wordings. */
+/** JetStream's codes for storage that is full: the account's, and in two forms the server's. */
 const FULL = [10002, 10023, 10047];
 const IS_FULL = "JetStream's storage is full";
 
@@ -30,7 +30,7 @@ export class NatsMetalog implements Metalog {
   private readonly sync: SyncCheck;
   private readonly names: StreamNames;
   private readonly options: NatsOptions;
-  private readonly reader: StreamReader;
+  private readonly reader: JetStreamReader;
   private opening: Promise<void> | undefined;
   private isOpen: boolean = false;
   private hasWritten: boolean = false;
@@ -39,20 +39,14 @@ export class NatsMetalog implements Metalog {
   private readonly faults: Partial<Record<Kind, string | undefined>> = {};
 
   /** `options.signal` must abort when the connection is closed. */
-  constructor(
-    connection: NatsConnection,
-    manager: JetStreamManager,
-    sync: SyncCheck,
-    log: number,
-    options: NatsOptions,
-  ) {
-    this.connection = connection;
+  constructor(manager: JetStreamManager, sync: SyncCheck, log: number, options: NatsOptions) {
+    this.connection = sync.connection;
     this.manager = manager;
     this.client = manager.jetstream();
     this.sync = sync;
     this.names = streamNames(log, options.prefix);
     this.options = options;
-    this.reader = new StreamReader(manager, this.names);
+    this.reader = new JetStreamReader(manager, this.names);
   }
 
   /** Waits until the stream exists and is fit for use. */
@@ -64,21 +58,17 @@ export class NatsMetalog implements Metalog {
   }
 
   append(after: number, entry: Uint8Array, done: (outcome: AppendOutcome) => void): void {
-    this.call("append", () => this.publish(after, entry), "unknown", done);
+    void this.call("append", () => this.publish(after, entry), "unknown").then(done);
   }
 
   read(from: number, done: (entries: Uint8Array[] | Trimmed | undefined) => void): void {
-    this.call<Uint8Array[] | Trimmed | undefined>("read", () => this.reader.read(from), undefined, done);
+    void this.call("read", () => this.reader.read(from), undefined).then(done);
   }
 
   /** If this fails, the next checkpoint trims further anyway. */
   trim(before: number): void {
-    this.call<unknown>(
-      "trim",
-      () => this.manager.streams.purge(this.names.name, { seq: before }),
-      undefined,
-      () => {},
-    );
+    const purge = (): Promise<unknown> => this.manager.streams.purge(this.names.name, { seq: before });
+    void this.call("trim", purge, undefined);
   }
 
   maxEntryBytes(): number | undefined {
@@ -107,14 +97,14 @@ export class NatsMetalog implements Metalog {
   }
 
   /**
-   * A server of a cluster learns the route to a new stream a moment after the stream is said to exist, and until then
-   * a message reaches nobody. Later the same answer means an outage, which the caller should hear of at once.
+   * Publishes, and until the first success retries on "no responders": a clustered NATS server learns the route to a
+   * new stream a moment after it is made. Later that error means an outage, which the caller should hear of at once.
    */
   private async reachStream(after: number, entry: Uint8Array): Promise<PubAck> {
     const deadlineMs = performance.now() + REQUEST_MS;
     for (;;) {
       try {
-        // No message id: a repeat must conflict, not be answered for the first try.
+        // There is no message id, so a repeat conflicts. With one, JetStream would acknowledge it as a duplicate.
         return await this.client.publish(this.names.subject, entry, { expect: { lastSequence: after }, retries: 1 });
       } catch (error) {
         if (this.hasWritten || !reachedNobody(error) || performance.now() > deadlineMs) throw error;
@@ -123,17 +113,12 @@ export class NatsMetalog implements Metalog {
     }
   }
 
-  private call<Result>(
-    kind: Kind,
-    work: () => Promise<Result>,
-    otherwise: Result,
-    done: (result: Result) => void,
-  ): void {
+  /** Runs `work` once the stream is open. Gives `otherwise` if it fails or times out, and never rejects. */
+  private call<Result>(kind: Kind, work: () => Promise<Result>, otherwise: Result): Promise<Result> {
     const attempt = async (): Promise<Result> => {
       if (this.opening === undefined) this.open().catch((error: Error) => this.refuse(error));
       // Polled, since calls that all awaited one promise would pile up for as long as JetStream is away.
-      const deadlineMs = performance.now() + REQUEST_MS;
-      if (!this.isOpen) await until(() => this.isOpen || performance.now() > deadlineMs);
+      if (!this.isOpen) await until(() => this.isOpen, REQUEST_MS);
       if (!this.isOpen) throw new Error(`the stream ${this.names.name} cannot be opened`);
       const result = await work();
       this.faults[kind] = undefined;
@@ -144,7 +129,7 @@ export class NatsMetalog implements Metalog {
       this.notice(error);
       return otherwise;
     });
-    void within(CALL_MS, noticing, otherwise).then(done, () => done(otherwise));
+    return within(CALL_MS, noticing, otherwise).catch(() => otherwise);
   }
 
   private refuse(error: Error): void {
@@ -165,14 +150,14 @@ export class NatsMetalog implements Metalog {
 
 function explain(error: unknown, before: string | undefined): string {
   if (FULL.includes(apiCode(error) ?? 0)) {
-    return `${IS_FULL} (${reasonOf(error)}). Raise its max_file_store, or the account's limit.`;
+    return `${IS_FULL} (${natsReason(error)}). Raise its max_file_store, or the account's limit.`;
   }
   if (error instanceof TimeoutError || reachedNobody(error)) {
-    // In a cluster a full server says so once, and then gives up the stream's lead.
+    // In a NATS cluster a full server says so once, and then steps down as the stream's leader.
     if (before?.startsWith(IS_FULL)) return before;
     return "JetStream does not answer: it may be electing a leader, lack a quorum, or be out of storage";
   }
-  return reasonOf(error);
+  return natsReason(error);
 }
 
 function reachedNobody(error: unknown): boolean {

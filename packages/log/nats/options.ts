@@ -5,7 +5,7 @@ export const DEFAULT_PREFIX: string = "weftlog";
 export interface NatsOptions {
   /** Each is `HOST:PORT` or a `nats://` or `tls://` URL, which may hold a user and password, or a token. */
   servers: readonly string[];
-  /** Starts every subject and stream name, so that several clusters can share one NATS. */
+  /** The prefix of every subject and stream name, so that several clusters can share one NATS. */
   prefix?: string | undefined;
   /** The path of a NATS credentials file. */
   creds?: string | undefined;
@@ -23,26 +23,26 @@ export interface NatsOptions {
   logger: Logger;
   /** Ends the wait for NATS to come up. */
   signal?: AbortSignal | undefined;
-  /** Told of a later fault that the process must not outlive. */
+  /** Called on a fatal fault after connecting. It must stop the process. */
   fail(error: Error): void;
 }
 
-/** A fault that trying again cannot cure. */
-export class Refusal extends Error {}
+/** A fault that retrying cannot cure, such as bad credentials. */
+export class NatsRefusal extends Error {}
 
-export function checkOptions({ servers, prefix = DEFAULT_PREFIX, replicas = 1, monitors = [] }: NatsOptions): void {
-  if (servers.length === 0) throw new Refusal("no NATS server was named");
+export function checkNatsOptions({ servers, prefix = DEFAULT_PREFIX, replicas = 1, monitors = [] }: NatsOptions): void {
+  if (servers.length === 0) throw new NatsRefusal("no NATS server was named");
   if (!/^[\w-]{1,32}$/.test(prefix)) {
-    throw new Refusal(`the NATS prefix ${JSON.stringify(prefix)} must be 1 to 32 letters, digits, "_" or "-"`);
+    throw new NatsRefusal(`the NATS prefix ${JSON.stringify(prefix)} must be 1 to 32 letters, digits, "_" or "-"`);
   }
-  if (![1, 2, 3, 4, 5].includes(replicas)) throw new Refusal(`a metalog can have 1 to 5 replicas, not ${replicas}`);
+  if (![1, 2, 3, 4, 5].includes(replicas)) throw new NatsRefusal(`a metalog can have 1 to 5 replicas, not ${replicas}`);
   if (!monitors.every((url) => /^https?:\/\//.test(url) && URL.canParse(url))) {
-    throw new Refusal("a NATS monitoring URL must look like http://HOST:8222");
+    throw new NatsRefusal("a NATS monitoring URL must look like http://HOST:8222");
   }
 }
 
 /** Throws, unless the operator has accepted the risk. */
 export function refuseUnsafe({ allowUnsafe, logger }: NatsOptions, problem: string): void {
-  if (!allowUnsafe) throw new Refusal(`${problem} To accept the risk of losing records, pass --nats-allow-unsafe.`);
+  if (!allowUnsafe) throw new NatsRefusal(`${problem} To accept the risk of losing records, pass --nats-allow-unsafe.`);
   logger.warn({ problem }, "using NATS although it is unsafe");
 }

@@ -1,6 +1,4 @@
-/** The NATS client buffers without bound, so this decides how much it is given. */
-
-/** What a message is charged beyond its length, so that tiny ones are bounded too. */
+/** Added to each message's length against the limits, so that the number of tiny ones is bounded too. */
 const OVERHEAD_BYTES = 128;
 
 export interface Pipe {
@@ -23,6 +21,7 @@ interface Waiting {
   next?: Waiting;
 }
 
+/** Flow control for a NATS connection. The client buffers without bound, so this limits what it is given. */
 export class Outflow {
   private readonly pipe: Pipe;
   private readonly limits: OutflowLimits;
@@ -41,7 +40,7 @@ export class Outflow {
     return this.first === undefined;
   }
 
-  /** Takes all the pieces of a message of `length` bytes, or none, and says which. With room they leave at once. */
+  /** Queues the pieces of a message of `length` bytes, and sends what fits the window. False if it is dropped. */
   send(subject: string, pieces: Iterable<Uint8Array, void>, length: number): boolean {
     if (this.queuedBytes >= this.limits.queueBytes) return false;
     const waiting: Waiting = { subject, pieces: pieces[Symbol.iterator](), bytes: length + OVERHEAD_BYTES };
@@ -53,7 +52,7 @@ export class Outflow {
     return true;
   }
 
-  /** Drops all that waits. After a reconnection it would be stale, and its senders repeat what matters. */
+  /** Drops the queue. After a reconnection it would be stale, and senders repeat the messages that matter. */
   reset(): void {
     this.first = this.last = undefined;
     this.queuedBytes = 0;
@@ -81,12 +80,9 @@ export class Outflow {
     const { window } = this;
     const { bytes } = window;
     window.isFlushing = true;
-    const isConfirmed = await this.pipe.flush().then(
-      () => true,
-      () => false,
-    );
+    const failure = await this.pipe.flush().catch(() => "lost");
     if (window !== this.window) return;
-    if (!isConfirmed) return this.reset();
+    if (failure === "lost") return this.reset();
     window.isFlushing = false;
     window.bytes -= bytes;
     this.pump();

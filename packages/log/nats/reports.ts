@@ -1,7 +1,7 @@
-/** A NATS server's settings show on its monitoring port, and to an account that imports the system account's survey. */
+/** Gets NATS servers' settings: from their monitoring ports, or else from the system account, if that is allowed. */
 import type { NatsConnection, ServerInfo } from "@nats-io/transport-node";
 import { within } from "../../primitives/within.ts";
-import { reasonOf } from "./retry.ts";
+import { natsReason } from "./retry.ts";
 
 const ANSWER_MS = 2000;
 const SURVEY_MS = 500;
@@ -29,10 +29,10 @@ export interface Reports {
 
 type Answer = { host: string } & ({ varz: Varz; peers: unknown[] } | { reason: string; isPending: boolean });
 
-/** Throws while NATS is away. */
+/** Throws while NATS is unreachable. */
 export async function gatherReports(connection: NatsConnection, monitors: readonly string[]): Promise<Reports> {
   const answers = await Promise.all(monitors.map(ask));
-  // A server gets a new id when it restarts, so the one that is compared must be known to hold still.
+  // A server gets a new id when it restarts. A round trip shows that `info` is not that of an earlier run.
   await within(ANSWER_MS, connection.flush());
   const { info } = connection;
   if (info === undefined) throw new Error("not connected");
@@ -63,11 +63,11 @@ async function ask(monitor: string): Promise<Answer> {
     if (isVarz(varz) && Array.isArray(routes)) return { host, varz, peers: routes.map((route) => route?.remote_id) };
     return { host, reason: "its /varz and /routez are not a NATS server's", isPending: false };
   } catch (error) {
-    return { host, reason: reasonOf((error as Error).cause ?? error), isPending: true };
+    return { host, reason: natsReason((error as Error).cause ?? error), isPending: true };
   }
 }
 
-/** Throws if there may be an answer later. */
+/** Throws only for a failure that may pass. Returns `undefined` if the page is not JSON. */
 async function page(monitor: string, name: string): Promise<unknown> {
   const url = new URL(monitor);
   url.pathname = url.pathname.replace(/\/?(varz)?$/, `/${name}`);

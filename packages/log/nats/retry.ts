@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "../runtime/driver.ts";
-import { Refusal } from "./options.ts";
+import { NatsRefusal } from "./options.ts";
 
 const RETRY_MS = 100;
 const REMIND_MS = 10_000;
 
-/** Tries until `attempt` works, is refused or `signal` aborts. While it waits, it says why now and then. */
+/** Retries until `attempt` succeeds, throws a `NatsRefusal`, or `signal` aborts. It logs why it waits now and then. */
 export async function keepTrying<Result>(
   event: string,
   { logger, signal }: { logger: Logger; signal?: AbortSignal | undefined },
@@ -17,17 +17,17 @@ export async function keepTrying<Result>(
     try {
       return await attempt();
     } catch (error) {
-      if (error instanceof Refusal) throw error;
+      if (error instanceof NatsRefusal) throw error;
       signal?.throwIfAborted();
       if (performance.now() >= remindAtMs) {
         remindAtMs = performance.now() + REMIND_MS;
-        logger.warn({ reason: reasonOf(error) }, event);
+        logger.warn({ reason: natsReason(error) }, event);
       }
     }
     await sleep(RETRY_MS);
   }
 }
 
-export function reasonOf(error: unknown): string {
+export function natsReason(error: unknown): string {
   return error instanceof Error ? error.message.trim() || error.name : "the connection was closed";
 }

@@ -1,7 +1,7 @@
-/** Whether the NATS servers can keep a metalog: recent enough, syncing every write, and taking large enough messages. */
+/** Checks that NATS can keep a metalog: its servers are recent, sync every write, and take large enough messages. */
 import type { NatsConnection, ServerInfo } from "@nats-io/transport-node";
 import { MAX_ENTRY_BYTES } from "../entry.ts";
-import { type NatsOptions, Refusal, refuseUnsafe } from "./options.ts";
+import { type NatsOptions, NatsRefusal, refuseUnsafe } from "./options.ts";
 import { gatherReports, type Varz } from "./reports.ts";
 import { keepTrying } from "./retry.ts";
 import { isSupportedVersion, OLDEST_VERSION } from "./version.ts";
@@ -17,7 +17,7 @@ interface Finding {
   unsafe: string | undefined;
   /** What could not be verified. */
   unseen: string | undefined;
-  /** Whether the rest may yet be seen, with no change of flags. */
+  /** Whether the servers that did not report may still do so, with no change of flags. */
   isPending: boolean;
 }
 
@@ -35,7 +35,7 @@ export function payloadProblem(server: ServerInfo | undefined): string | undefin
 
 /** Verifies that every running server syncs every write, at the start and again while entries are appended. */
 export class SyncCheck {
-  private readonly connection: NatsConnection;
+  readonly connection: NatsConnection;
   private readonly options: NatsOptions;
   private unsafe: string | undefined;
   private checked: { server: string | undefined; atMs: number } = { server: undefined, atMs: 0 };
@@ -57,7 +57,7 @@ export class SyncCheck {
     });
   }
 
-  /** Why nothing may be appended: a server has come back unsafe. It answers from the last check, and may start the next. */
+  /** Why nothing may be appended, if a server has restarted unsafe. It uses the last check, and may start the next. */
   hazard(): string | undefined {
     const { server, atMs } = this.checked;
     const isOld = performance.now() - atMs > (this.unsafe === undefined ? RECHECK_MS : RECHECK_UNSAFE_MS);
@@ -66,7 +66,7 @@ export class SyncCheck {
     return this.unsafe;
   }
 
-  /** A monitoring port that falls silent changes nothing, either way. */
+  /** If some server does not report, and none is seen to be unsafe, the last result stands. */
   private async recheck(): Promise<void> {
     this.isChecking = true;
     const finding = await this.inspect().catch(() => undefined);
@@ -91,11 +91,11 @@ export class SyncCheck {
   }
 }
 
-/** What the connected server says of itself. */
+/** Checks the version and the `max_payload` that the connected server announces. */
 export function checkServer({ info }: NatsConnection, options: NatsOptions): void {
   checkVersion(info, options);
   const problem = payloadProblem(info);
-  if (problem !== undefined) throw new Refusal(problem);
+  if (problem !== undefined) throw new NatsRefusal(problem);
 }
 
 function versionProblem({ server_name, version }: Pick<Varz, "server_name" | "version">): string | undefined {
@@ -106,5 +106,6 @@ function versionProblem({ server_name, version }: Pick<Varz, "server_name" | "ve
 
 function syncProblem({ server_name, jetstream }: Varz): string | undefined {
   if (jetstream?.config === undefined || jetstream.config.sync_always === true) return undefined;
-  return `NATS server ${server_name} does not fsync every write, so a power cut can undo the metalog. Give it ${SYNC_SETTING}.`;
+  const problem = `NATS server ${server_name} does not fsync every write, so a power cut can undo the metalog.`;
+  return `${problem} Give it ${SYNC_SETTING}.`;
 }

@@ -3,7 +3,7 @@ import { nanos } from "@nats-io/transport-node";
 import type { Trimmed } from "../ports.ts";
 import type { StreamNames } from "./stream.ts";
 
-/** Up to this many entries are asked for one by one, all at once. More are worth a consumer. */
+/** Up to this many entries are read with parallel gets. For more, a consumer is made. */
 const FEW = 32;
 const PAGE_ENTRIES = 4096;
 const PAGE_MS = 1000;
@@ -13,10 +13,10 @@ const CONSUMER_IDLE_MS = 5000;
 export class MissingEntry extends Error {}
 
 /** Reads runs of entries. It avoids direct gets, which are often stale, and checks every sequence itself. */
-export class StreamReader {
+export class JetStreamReader {
   private readonly manager: JetStreamManager;
   private readonly names: StreamNames;
-  /** Making a consumer needs more of NATS to work than a get does, so after a failure gets take over for a while. */
+  /** Making a consumer fails in more kinds of outage than a get does, so after a failure gets are used for a while. */
   private avoidConsumersUntilMs: number = 0;
 
   constructor(manager: JetStreamManager, names: StreamNames) {
@@ -49,17 +49,15 @@ export class StreamReader {
     return entries;
   }
 
-  /** A stream that was purged whole must not pass for a new one. */
+  /** Throws for a stream whose entries were all purged, which must not be mistaken for a new one. */
   private async readEmpty(from: number): Promise<Uint8Array[]> {
     const { state } = await this.manager.streams.info(this.names.name);
     return state.last_seq < from ? [] : this.unbroken(from, await this.get(from, 1));
   }
 
   private get(from: number, count: number): Promise<(StoredMsg | null)[]> {
-    const { streams } = this.manager;
-    return Promise.all(
-      Array.from({ length: count }, (_, nth) => streams.getMessage(this.names.name, { seq: from + nth })),
-    );
+    const at = (seq: number): Promise<StoredMsg | null> => this.manager.streams.getMessage(this.names.name, { seq });
+    return Promise.all(Array.from({ length: count }, (_, nth) => at(from + nth)));
   }
 
   private async page(from: number, count: number): Promise<{ seq: number; data: Uint8Array }[]> {

@@ -1,10 +1,10 @@
 /** The JetStream stream that holds one log's metalog. An entry's position is its message's sequence. */
 import { JetStreamApiError, type JetStreamManager, type StreamConfig } from "@nats-io/jetstream";
 import type { NatsConnection } from "@nats-io/transport-node";
-import { DEFAULT_PREFIX, type NatsOptions, Refusal, refuseUnsafe } from "./options.ts";
+import { DEFAULT_PREFIX, type NatsOptions, NatsRefusal, refuseUnsafe } from "./options.ts";
 
 export const STREAM_NOT_FOUND: number = 10059;
-/** JetStream is off for the account; the subject is another stream's; a lone server cannot replicate; a limit is due. */
+/** JetStream's codes for: not enabled, subject in use, replicas on a lone server, and a size limit is required. */
 const INCURABLE = [10039, 10065, 10074, 10113];
 
 export interface StreamNames {
@@ -20,7 +20,7 @@ export function apiCode(error: unknown): number | undefined {
   return error instanceof JetStreamApiError ? error.code : undefined;
 }
 
-/** Makes the stream unless it exists, and checks its settings. Rivals may do so at once, since they ask for the same. */
+/** Makes the stream if it is missing, and checks its settings. Processes may race here, since all ask for the same. */
 export async function ensureStream(
   connection: NatsConnection,
   { streams }: JetStreamManager,
@@ -29,9 +29,9 @@ export async function ensureStream(
 ): Promise<void> {
   const { info } = connection;
   if (info === undefined) throw new Error("not connected");
-  // A server names its cluster before it has met any peer, so a cluster that is still forming is waited for.
+  // A server names its cluster before it has met a peer, so a cluster that is forming is not taken for one server.
   const isClustered = Boolean(info.cluster);
-  if (!isClustered && !info.jetstream) throw new Refusal(`NATS server ${info.server_name} runs without JetStream`);
+  if (!isClustered && !info.jetstream) throw new NatsRefusal(`NATS server ${info.server_name} runs without JetStream`);
   const replicas = options.replicas ?? (isClustered ? 3 : 1);
   const wanted = { name, subjects: [subject], storage: "file", num_replicas: replicas, deny_delete: true } as const;
   const { config } = await streams
@@ -42,11 +42,11 @@ export async function ensureStream(
     })
     .catch((error: Error) => {
       const problem = `the stream ${name}, replicated ${replicas} times, cannot be opened: ${error.message}`;
-      throw INCURABLE.includes(apiCode(error) ?? 0) ? new Refusal(problem) : new Error(problem);
+      throw INCURABLE.includes(apiCode(error) ?? 0) ? new NatsRefusal(problem) : new Error(problem);
     });
   const faults = unsafeSettings(config, subject);
   if (faults.length > 0) {
-    throw new Refusal(`the stream ${name} cannot hold a metalog: ${faults.join("; ")}. Change it, or the prefix.`);
+    throw new NatsRefusal(`the stream ${name} cannot hold a metalog: ${faults.join("; ")}. Change it, or the prefix.`);
   }
   if (config.num_replicas < replicas) {
     refuseUnsafe(options, `The stream ${name} has ${config.num_replicas} of ${replicas} replicas. Give it more.`);

@@ -1,4 +1,4 @@
-/** Apart from the other adapters, so that asking about a version does not load the NATS client. */
+/** This is a file of its own, so that checking a version does not load the NATS client. */
 export const OLDEST_VERSION: string = "2.10.27";
 
 /** Whether `text` holds a nats-server version, and it is recent enough to keep a durable metalog. */

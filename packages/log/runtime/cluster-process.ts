@@ -11,7 +11,7 @@ import { until } from "./running.ts";
 /** How a process reaches the others. */
 export interface Network {
   bus: Bus;
-  metalog(log: number): Metalog;
+  metalog: (log: number) => Metalog;
   close(): Promise<void>;
 }
 
@@ -22,28 +22,24 @@ export interface RoleOptions extends DiskSizes {
   logger: Logger;
   metrics: Metrics;
   timing: Timing;
-
   /** Called once the directory is locked. `fail` stops the process. */
   connect: (fail: (error: Error) => void) => Promise<Network>;
 }
 
-/** A role that is refused here leaves its directory as it was, so the release that wrote it can still be started. */
+/** Connects, and only then raises the directory's format, so the older release still starts if this one fails. */
 export async function joinCluster(life: Lifetime, options: RoleOptions): Promise<DriverDependencies> {
-  const network = life.keep(await options.connect(life.fail));
-  const { logger, metrics } = options;
-  const metalog = (log: number): Metalog => network.metalog(log);
-  const dependencies = { bus: network.bus, metalog, logger, metrics, fail: life.fail };
+  const { bus, metalog } = life.keep(await options.connect(life.fail));
+  const dependencies = { bus, metalog, logger: options.logger, metrics: options.metrics, fail: life.fail };
   if (life.directory.format < FORMAT) await listenForLeader(dependencies, options.timing);
   if (life.fault !== undefined) throw life.fault;
   life.directory.raiseFormat();
   return dependencies;
 }
 
-/** The driver fails the process if the leader is of another release. */
+/** Waits briefly for a leader's broadcast. The driver stops the process if that is from another release. */
 async function listenForLeader(dependencies: DriverDependencies, { heartbeatMs }: Timing): Promise<void> {
   const driver = new Driver(dependencies, 0);
-  const deadlineMs = performance.now() + 5 * heartbeatMs;
   driver.run({ addresses: [EVERYONE], receive: () => {}, tick: () => {} });
-  await until(() => driver.hasHeardLeader || performance.now() > deadlineMs);
+  await until(() => driver.hasHeardLeader, 5 * heartbeatMs);
   driver.stop();
 }

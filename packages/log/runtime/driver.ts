@@ -22,9 +22,9 @@ export interface DriverDependencies {
   logger: Logger;
   metrics: Metrics;
   metalog(log: number): Metalog;
-  /** By default each driver has one that never rests. */
+  /** By default each driver has its own, which never slows down. */
   ticker?: Ticker | undefined;
-  /** Told of a fault that the process must not outlive. */
+  /** Called on a fatal fault. It must stop the process. */
   fail(error: Error): void;
 }
 
@@ -94,11 +94,9 @@ export class Driver {
       if (address === EVERYONE) this.hasHeardLeader = true;
       role.receive(message);
     });
-    for (const address of role.addresses) {
-      this.cleanups.push(
-        this.dependencies.bus.subscribe(`${this.log}.${address}`, (payload) => receive(address, payload)),
-      );
-    }
+    const { bus } = this.dependencies;
+    for (const address of role.addresses)
+      this.cleanups.push(bus.subscribe(`${this.log}.${address}`, (payload) => receive(address, payload)));
     this.cleanups.push(this.ticker.add(this.guard(() => role.tick())));
     return role;
   }
@@ -108,7 +106,7 @@ export class Driver {
     for (const cleanup of this.cleanups.splice(0)) cleanup();
   }
 
-  /** The process that joins a running cluster of another release is the one that stops. The cluster only reports it. */
+  /** Handles a message of another release. A process that is joining the cluster stops, and a member only logs it. */
   private hearForeign(address: Address, version: number | undefined): void {
     if (version === undefined) return;
     if (address === EVERYONE && !this.hasHeardLeader) {
@@ -128,7 +126,7 @@ export class Driver {
     this.dependencies.fail(error);
   }
 
-  /** A role that threw may be half-way through a change, so it must not run again. */
+  /** Wraps a call into the role. A role that throws may be half-way through a change, so it never runs again. */
   private guard<Arguments extends unknown[]>(task: (...values: Arguments) => void): (...values: Arguments) => void {
     return (...values) => {
       if (this.stopped) return;

@@ -2,13 +2,13 @@ import { type DataDirectory, type DirectoryKind, openDataDirectory } from "../di
 
 /** Roles that run in this process. */
 export interface Running {
-  /** Resolves on a fault that they must not outlive, such as a failed sync. They do nothing more afterwards. */
+  /** Resolves on a fatal fault, such as a failed sync. The roles do nothing more afterwards. */
   failed: Promise<Error>;
-  /** Finishes what is in flight, writes out what is worth keeping, and unlocks the directory. */
+  /** Finishes what is in flight, writes out what a restart can use, and unlocks the directory. */
   close(): Promise<void>;
 }
 
-/** Owns a locked data directory and all that is started on it, and stops them in the reverse order. */
+/** Owns a locked data directory and everything that is started on it, which it stops in reverse order. */
 export class Lifetime implements Running {
   readonly directory: DataDirectory;
   readonly failed: Promise<Error>;
@@ -24,7 +24,7 @@ export class Lifetime implements Running {
     this.onClose(() => directory.unlock());
   }
 
-  /** Runs `start`, and undoes what it did if it fails. */
+  /** Locks the directory and runs `start`. If that fails, it closes whatever had been started. */
   static async begin<Extra>(
     data: string,
     kind: DirectoryKind,
@@ -36,7 +36,7 @@ export class Lifetime implements Running {
       if (life.fault !== undefined) throw life.fault;
       return { ...extra, failed: life.failed, close: () => life.close() };
     } catch (error) {
-      // Why the start failed matters more than why the undoing did.
+      // The error of the start matters more than any error of the clean-up.
       await life.close().catch(() => {});
       throw error;
     }
@@ -56,7 +56,7 @@ export class Lifetime implements Running {
     this.closers.push(close);
   }
 
-  /** For what must also stop at once on a fault. */
+  /** Like `onClose`, but `halt` is also called at once on a fault. */
   onHalt(halt: () => void): void {
     this.halts.push(halt);
     this.onClose(halt);

@@ -1,4 +1,4 @@
-/** Metrics that every role's process has, and the means to declare a metric for each log. */
+/** The metrics that every server has, and `perLog`, which declares a metric with a value for each log. */
 import type { Metric, Metrics, Report } from "../../telemetry/metrics.ts";
 import type { DiskSpace } from "../disk/disk-space.ts";
 import { FIRST_LOG_NAME, type LogState } from "../state.ts";

@@ -5,20 +5,21 @@ import { Driver, type DriverDependencies } from "./driver.ts";
 
 const POLL_MS = 2;
 
-/** For starting and stopping, where a short poll is simpler than a signal from inside a role. */
-export async function until(holds: () => boolean): Promise<void> {
-  while (!holds()) await sleep(POLL_MS);
+/** Polls until `holds` or the timeout. For starting and stopping, where that is simpler than a signal from a role. */
+export async function until(holds: () => boolean, timeoutMs: number = Infinity): Promise<void> {
+  const deadlineMs = performance.now() + timeoutMs;
+  while (!holds() && performance.now() <= deadlineMs) await sleep(POLL_MS);
 }
 
 /** Runs one role for each log of the cluster, and starts another whenever the first log names one more. */
-export class RolePerLog<Running extends Role & { state: LogState }> {
-  readonly roles: Running[] = [];
+export class RolePerLog<LogRole extends Role & { state: LogState }> {
+  readonly roles: LogRole[] = [];
   private readonly drivers: Driver[] = [];
   private readonly timer: NodeJS.Timeout;
 
   constructor(
     dependencies: DriverDependencies,
-    make: (driver: Driver, log: number, first: Running | undefined) => Running,
+    make: (driver: Driver, log: number, first: LogRole | undefined) => LogRole,
   ) {
     const add = (): void => {
       const log = this.roles.length;
@@ -38,7 +39,7 @@ export class RolePerLog<Running extends Role & { state: LogState }> {
   }
 }
 
-/** A tick that a microtask asks for runs once there is no microtask left. */
+/** Resolves once no microtask is left, and before any I/O. That is when a microtask's `nextTick` runs. */
 export async function microtasksDone(): Promise<void> {
   await Promise.resolve();
   await new Promise((resolve) => process.nextTick(resolve));

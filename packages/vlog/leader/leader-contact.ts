@@ -4,15 +4,16 @@ import type { Timing } from "../../log/timing.ts";
 
 const KEPT_HASHES = 4096;
 
-/** How well a gateway is in touch: whether it keeps level with a leader, and whether other indexes agree with its own. */
+/** Tracks, from heartbeats, whether a gateway's index keeps up with the leader and agrees with other gateways'. */
 export class LeaderContact {
   private readonly host: Host;
   private readonly timing: Timing;
-  /** When the leader last was where this index has since got to. */
-  private levelMs: number | undefined;
+  /** Time of the newest leader heartbeat whose position this index has reached. It bounds how stale a read can be. */
+  private caughtUpMs: number | undefined;
+  /** The oldest leader heartbeat that the index has not caught up with. */
   private awaited: { position: number; atMs: number } | undefined;
   private leader: { trouble: string | undefined; atMs: number } | undefined;
-  private bidder: { trouble: string; atMs: number } | undefined;
+  private standby: { trouble: string; atMs: number } | undefined;
   private readonly hashes: Map<number, number> = new Map();
   private disagreement: { gateway: string; atMs: number } | undefined;
 
@@ -22,16 +23,16 @@ export class LeaderContact {
   }
 
   get wasLevel(): boolean {
-    return this.levelMs !== undefined;
+    return this.caughtUpMs !== undefined;
   }
 
   get hasHeardLeader(): boolean {
     return this.leader !== undefined;
   }
 
-  /** It may then have missed a revocation, so it must not serve. */
+  /** Whether the index is too stale to serve: it may have missed the revocation of a token. */
   get isLost(): boolean {
-    return this.host.monotonicMs() - (this.levelMs ?? Infinity) > this.timing.outOfTouchMs;
+    return this.host.monotonicMs() - (this.caughtUpMs ?? Infinity) > this.timing.outOfTouchMs;
   }
 
   get disagrees(): boolean {
@@ -48,19 +49,19 @@ export class LeaderContact {
     return leader && this.isRecent(leader.atMs) ? leader.trouble : this.leaderless("no orderer leads the log");
   }
 
-  /** Adds why no orderer can take the lead, if one has said. */
+  /** Adds to `text` the reason why no orderer can take the lead, if a standby has reported one. */
   leaderless(text: string): string {
-    return this.bidder && this.isRecent(this.bidder.atMs) ? `${text}, since ${this.bidder.trouble}` : text;
+    return this.standby && this.isRecent(this.standby.atMs) ? `${text}, since ${this.standby.trouble}` : text;
   }
 
   hearBidder({ trouble }: OrdererHeartbeat): void {
-    if (trouble !== undefined) this.bidder = { trouble, atMs: this.host.monotonicMs() };
+    if (trouble !== undefined) this.standby = { trouble, atMs: this.host.monotonicMs() };
   }
 
   hearLeader({ position, trouble }: OrdererHeartbeat, folded: number): void {
     const atMs = this.host.monotonicMs();
     this.leader = { trouble, atMs };
-    if (folded >= position) [this.levelMs, this.awaited] = [atMs, undefined];
+    if (folded >= position) [this.caughtUpMs, this.awaited] = [atMs, undefined];
     else this.awaited ??= { position, atMs };
   }
 
@@ -70,12 +71,12 @@ export class LeaderContact {
     this.disagreement = { gateway: name, atMs: this.host.monotonicMs() };
   }
 
-  /** To be told of each entry that the index has folded. */
+  /** Call this after the index has folded each entry. */
   passed(position: number, verdictHash: number): void {
     this.hashes.set(position, verdictHash);
     this.hashes.delete(position - KEPT_HASHES);
     if (this.awaited !== undefined && position >= this.awaited.position) {
-      [this.levelMs, this.awaited] = [this.awaited.atMs, undefined];
+      [this.caughtUpMs, this.awaited] = [this.awaited.atMs, undefined];
     }
   }
 }

@@ -7,33 +7,33 @@ const BEHIND: Problem = { code: "unavailable", message: "the gateway could not c
 
 export type CaughtUp = (problem?: Problem) => void;
 
-export interface CatchUpOptions {
+export interface ReadBarrierOptions {
   host: Host;
   timing: Timing;
   leaderClient: LeaderClient;
-  /** The metalog position up to which the index is whole. */
+  /** The metalog position up to which the index has folded every entry. */
   folded(): number;
-  /** Told of a position that the metalog is known to have reached. */
+  /** Called with a position that the metalog is known to have reached. */
   learn(position: number): void;
 }
 
 interface Round {
   waiting: CaughtUp[];
   startedMs: number;
-  /** Where the leader put its entry, once it has said. */
+  /** The position of the leader's entry, once the leader has replied. */
   position?: number;
 }
 
 /**
- * Makes reads linearizable: an entry that the leader appends after a read began follows every append that was answered
- * before it. Readers share a round only if they were waiting when it began.
+ * Makes reads linearizable. A read has the leader append an entry, and waits for the index to reach it: that entry
+ * follows every append answered before the read began. Reads share a round only if they were waiting when it began.
  */
 export class ReadBarrier {
-  private readonly options: CatchUpOptions;
+  private readonly options: ReadBarrierOptions;
   private next: CaughtUp[] = [];
   private round: Round | undefined;
 
-  constructor(options: CatchUpOptions) {
+  constructor(options: ReadBarrierOptions) {
     this.options = options;
   }
 
@@ -41,7 +41,7 @@ export class ReadBarrier {
     if (this.next.push(done) === 1) this.options.host.soon(() => this.begin());
   }
 
-  /** To be called when the index has moved, and now and then. */
+  /** Call this whenever the index has advanced, and on each tick. */
   check(): void {
     const { round, options } = this;
     if (round?.position === undefined) return;
@@ -53,10 +53,10 @@ export class ReadBarrier {
     if (this.round !== undefined || this.next.length === 0) return;
     const round: Round = { waiting: this.next, startedMs: this.options.host.monotonicMs() };
     [this.round, this.next] = [round, []];
-    this.options.leaderClient.ask({ type: "barrier" }, (ruling) => {
-      if (ruling === undefined) return this.end(round, BEHIND);
-      round.position = ruling.position;
-      this.options.learn(ruling.position);
+    this.options.leaderClient.ask({ type: "barrier" }, (reply) => {
+      if (reply === undefined) return this.end(round, BEHIND);
+      round.position = reply.position;
+      this.options.learn(reply.position);
       this.check();
     });
   }

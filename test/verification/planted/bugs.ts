@@ -88,7 +88,7 @@ export const BUGS = {
         }`,
       },
       { file: SEQUENCER, from: "Map<string, Proposal>): void {", to: "Map<string, Proposal>, stale?): void {" },
-      { file: SEQUENCER, from: "cut: options.tally.cut()", to: "cut: stale ?? options.tally.cut()" },
+      { file: SEQUENCER, from: "cut: options.quorumCounts.cut()", to: "cut: stale ?? options.quorumCounts.cut()" },
     ],
   },
   "a reused segment id, taken back from an empty segment": {
