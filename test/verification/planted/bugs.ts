@@ -20,7 +20,7 @@ export const BUGS = {
   "a reclaim that takes the first records past a trim": {
     checker: "reclaim",
     says: /went while they lived/,
-    seed: 106,
+    seed: 149,
     patches: [{ file: SURVEY, from: "seq <= book.floor))", to: "seq <= book.floor + 3))" }],
   },
   "headers dropped behind the newer checkpoint": {
@@ -56,7 +56,7 @@ export const BUGS = {
   "a holder dropped before its replacement is durable": {
     checker: "durability",
     says: /takes over segment \d+ without a whole copy/,
-    seed: 14,
+    seed: 4,
     patches: [{ file: RECRUITING, from: "heartbeat?.copied.includes(segment.id) &&", to: "heartbeat &&" }],
   },
   "a holder that deletes its copy as soon as a replacement is named": {
@@ -75,7 +75,7 @@ export const BUGS = {
   "a cut without compare-and-set, which lands after whatever came first": {
     checker: "cuts",
     says: /is not open, or does not move forward/,
-    seed: 19,
+    seed: 8,
     patches: [
       { file: SEQUENCER, from: "type Change, encodeEntry", to: "type Change, decodeEntry, encodeEntry" },
       {
@@ -133,7 +133,7 @@ export const BUGS = {
   "an SDK that says `unavailable` of what may have been written": {
     checker: "outcomes",
     says: /was refused as unavailable, but is at/,
-    seed: 34,
+    seed: 44,
     patches: [
       { file: "packages/sdk/append/core/producer.ts", from: 'problem.code === "outcome_unknown"', to: "false" },
     ],
@@ -164,7 +164,7 @@ export const BUGS = {
   "an index that restarts without its producers": {
     checker: "indexes",
     says: /differs from/,
-    seed: 34,
+    seed: 42,
     patches: [
       {
         file: "packages/vlog/index/log-index.ts",
@@ -187,7 +187,7 @@ export const BUGS = {
   "a read that joins a barrier round already under way": {
     checker: "linearizable reads",
     says: /was answered at \d+, when \d+ was known/,
-    seed: 30,
+    seed: 24,
     patches: [
       {
         file: "packages/vlog/leader/read-barrier.ts",
@@ -199,7 +199,7 @@ export const BUGS = {
   "a cursor at the end of the log, though the index has not got there": {
     checker: "subscriptions",
     says: /where the log has/,
-    seed: 35,
+    seed: 74,
     patches: [{ file: "packages/vlog/read/page-read.ts", from: "?? 0, before - 1)", to: "?? 0, this.scene.head.seq)" }],
   },
   "batches that a seal left out and that are never sent again": {
@@ -213,7 +213,7 @@ export const BUGS = {
   "no repair of a lost server's sealed segments": {
     checker: "liveness",
     says: /is still held by .*, which is lost/,
-    seed: 14,
+    seed: 4,
     patches: [{ file: RECRUITING, from: " || isGone(view, id)", to: "" }],
   },
   "one row for the producers of two tenants that chose the same id": {
