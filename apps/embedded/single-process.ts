@@ -8,14 +8,13 @@ import { FIRST_LOG_NAME } from "../../packages/log/state.ts";
 import { Ticker } from "../../packages/log/ticker.ts";
 import { timingAlone } from "../../packages/log/timing.ts";
 import { Metrics } from "../../packages/telemetry/metrics.ts";
-import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/cache/body-cache.ts";
+import { answerFrom, DEFAULT_CACHE_BYTES } from "../../packages/vlog/open.ts";
 import { keptAdminToken } from "../gateway/auth/admin-token.ts";
-import type { LogService } from "../gateway/contract/log-service.ts";
 import type { Service } from "../gateway/contract/service.ts";
 import { Scheduler } from "../gateway/fairness/event-loop-scheduler.ts";
+import type { LogService } from "../gateway/log/log-service.ts";
+import type { Logs } from "../gateway/log/logs.ts";
 import { IndexedLog } from "../gateway/routing/indexed-log.ts";
-import { answerFrom } from "../gateway/routing/interference.ts";
-import type { Logs } from "../gateway/routing/logs.ts";
 import { Router } from "../gateway/routing/router.ts";
 import { Orderer } from "../orderer/core/orderer.ts";
 import { DEFAULT_SETTINGS, type OrdererSettings } from "../orderer/core/settings.ts";
@@ -93,7 +92,7 @@ function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
     driver.stop();
     if (life.fault !== undefined || disk.space().roomBytes <= 0) return undefined;
     for (const role of roles) role.saveState();
-    const position = Math.min(log.log.role.index.flushedPosition, ...roles.map(({ state }) => state.position));
+    const position = Math.min(log.flushedPosition, ...roles.map(({ state }) => state.position));
     return Promise.race([setEndApart(disk, position), life.failed]);
   });
   return log;
@@ -102,17 +101,16 @@ function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
 function onlyLog(life: Lifetime, indexed: IndexedLog): Logs {
   return {
     mode: "embedded",
-    cluster: indexed.log.state.cluster,
-    scheduler: indexed.log.scheduler,
+    cluster: indexed.vlog.describe().cluster,
+    scheduler: indexed.service.log.scheduler,
     names: [FIRST_LOG_NAME],
     get first(): LogService {
       return indexed.service;
     },
-    get: async (number) => (number === 0 ? indexed.service : undefined),
-    local: (number) => (number === 0 ? indexed.service : undefined),
+    get: (number) => (number === 0 ? indexed.service : undefined),
+    local: (number) => (number === 0 && indexed.vlog.isServing ? indexed.vlog : undefined),
     refresh: async () => {},
-    askLedgers: async (question) =>
-      indexed.log.isServing ? [answerFrom(indexed.log.role.meter.ledger, question)] : [],
+    askLedgers: async (question) => (indexed.vlog.isServing ? [answerFrom(indexed.ledger, question)] : []),
     whyNotReady: () => (life.isOver ? "the server is stopping" : indexed.whyNotServing()),
   };
 }

@@ -178,73 +178,92 @@ interface AtPosition {
   position?: number;
 }
 type Nothing = Record<string, never>;
+
+/**
+ * What a second try does if the first one happened: nothing at all, nothing more, or something else. A client never
+ * repeats a call of the last kind after a lost answer.
+ */
+export type RetryEffect = "none" | "idempotent" | "once";
+
 interface Call<Params, Result> {
-  params: Params;
-  result: Result;
+  effect: RetryEffect | ((params: Params) => RetryEffect);
+  /** Never set. It only carries the two types. */
+  types?: { params: Params; result: Result };
 }
 
-export interface Calls {
-  "tenant.create": Call<OfTenant & TenantSettings & { log?: string }, TenantInfo & { created: boolean }>;
-  "tenant.get": Call<OfTenant, TenantInfo>;
-  "tenant.update": Call<OfTenant & Changes<TenantSettings>, TenantInfo>;
-  "tenant.delete": Call<OfTenant, Nothing>;
-  "tenant.list": Call<ListOptions, { tenants: TenantInfo[]; next?: string }>;
-  "tenant.usage": Call<OfTenant, Usage>;
-  "tenant.access": Call<OfTenant, Access>;
+function call<Params, Result>(effect: Call<Params, Result>["effect"]): Call<Params, Result> {
+  return { effect };
+}
+
+/** The gateway's side of each call (its schema, rights, routes and handler) is in `apps/gateway/calls`. */
+const CALLS = {
+  "tenant.create": call<OfTenant & TenantSettings & { log?: string }, TenantInfo & { created: boolean }>("idempotent"),
+  "tenant.get": call<OfTenant, TenantInfo>("none"),
+  "tenant.update": call<OfTenant & Changes<TenantSettings>, TenantInfo>("idempotent"),
+  "tenant.delete": call<OfTenant, Nothing>("once"),
+  "tenant.list": call<ListOptions, { tenants: TenantInfo[]; next?: string }>("none"),
+  "tenant.usage": call<OfTenant, Usage>("none"),
+  "tenant.access": call<OfTenant, Access>("none"),
   /** Of one book, or across the tenant. */
-  "tenant.count": Call<RecordFilter & { cursors?: number[] | undefined }, Count>;
-  "tenant.clearAux": Call<OfTenant, Nothing>;
-  "book.create": Call<OfBook & BookSettings, BookInfo & { created: boolean }>;
-  "book.get": Call<OfBook & AtPosition, BookInfo>;
-  "book.update": Call<OfBook & Changes<BookSettings>, BookInfo>;
-  "book.delete": Call<OfBook & { unlessAfter?: number | undefined }, Nothing>;
-  "book.list": Call<OfTenant & ListOptions & AtPosition & { hidden?: boolean }, { books: BookInfo[]; next?: string }>;
-  "book.tail": Call<OfBook & AtPosition & { tags?: string[] }, Tail>;
-  "book.trim": Call<OfBook & { through: number; tag?: string }, { floor: number }>;
+  "tenant.count": call<RecordFilter & { cursors?: number[] | undefined }, Count>("none"),
+  "tenant.clearAux": call<OfTenant, Nothing>("idempotent"),
+  "book.create": call<OfBook & BookSettings, BookInfo & { created: boolean }>("idempotent"),
+  "book.get": call<OfBook & AtPosition, BookInfo>("none"),
+  "book.update": call<OfBook & Changes<BookSettings>, BookInfo>("idempotent"),
+  "book.delete": call<OfBook & { unlessAfter?: number | undefined }, Nothing>("once"),
+  "book.list": call<OfTenant & ListOptions & AtPosition & { hidden?: boolean }, { books: BookInfo[]; next?: string }>(
+    "none",
+  ),
+  "book.tail": call<OfBook & AtPosition & { tags?: string[] }, Tail>("none"),
+  "book.trim": call<OfBook & { through: number; tag?: string }, { floor: number }>("idempotent"),
   /** `value` is JSON text, or with `binary`, base64. */
-  "book.setAux": Call<OfBook & AtPosition & { seq: number; name: string; value: string; binary: boolean }, Nothing>;
+  "book.setAux": call<OfBook & AtPosition & { seq: number; name: string; value: string; binary: boolean }, Nothing>(
+    "idempotent",
+  ),
   /** At most `MAX_LIST_ITEMS` books. Any token of the tenant may ask. */
-  "book.placements": Call<OfTenant & { books: string[] }, Placements>;
-  "export.books": Call<OfTenant & ListOptions, { books: ExportedBook[]; next?: string }>;
-  "export.tagFloors": Call<OfBook & { after?: string }, { tags: TagFloor[]; next?: string }>;
+  "book.placements": call<OfTenant & { books: string[] }, Placements>("none"),
+  "export.books": call<OfTenant & ListOptions, { books: ExportedBook[]; next?: string }>("none"),
+  "export.tagFloors": call<OfBook & { after?: string }, { tags: TagFloor[]; next?: string }>("none"),
   /** For a tenant with no book yet, whose old seqs go up to `through`. It takes no appends until `import.end`. */
-  "import.begin": Call<OfTenant & { through: number }, Nothing>;
+  "import.begin": call<OfTenant & { through: number }, Nothing>("idempotent"),
   /** One append, in base64, with its records' old seqs and times. Seqs rise from call to call; a repeat does nothing. */
-  "import.records": Call<OfTenant & { frame: string; seqs: number[]; times: number[] }, Nothing>;
-  "import.floor": Call<OfBook & { tag?: string; floor: number }, Nothing>;
-  "import.end": Call<OfTenant, Nothing>;
-  "token.create": Call<OfTenant & TokenSettings, TokenInfo & { token: string }>;
-  "token.get": Call<OfToken, TokenInfo>;
-  "token.delete": Call<OfToken, Nothing>;
-  "token.list": Call<OfTenant & Omit<ListOptions, "prefix">, { tokens: TokenInfo[]; next?: string }>;
+  "import.records": call<OfTenant & { frame: string; seqs: number[]; times: number[] }, Nothing>("idempotent"),
+  "import.floor": call<OfBook & { tag?: string; floor: number }, Nothing>("idempotent"),
+  "import.end": call<OfTenant, Nothing>("idempotent"),
+  "token.create": call<OfTenant & TokenSettings, TokenInfo & { token: string }>("once"),
+  "token.get": call<OfToken, TokenInfo>("none"),
+  "token.delete": call<OfToken, Nothing>("once"),
+  "token.list": call<OfTenant & Omit<ListOptions, "prefix">, { tokens: TokenInfo[]; next?: string }>("none"),
   /** A tenant's token gets only its own row. */
-  "activity.get": Call<Nothing, Activity>;
-  "cluster.interference": Call<Nothing, Interference>;
-  "defaults.get": Call<Nothing, Defaults>;
-  "defaults.update": Call<Changes<Defaults>, Defaults>;
-  "cluster.status": Call<Nothing, ClusterStatus>;
+  "activity.get": call<Nothing, Activity>("none"),
+  "cluster.interference": call<Nothing, Interference>("none"),
+  "defaults.get": call<Nothing, Defaults>("none"),
+  "defaults.update": call<Changes<Defaults>, Defaults>("idempotent"),
+  "cluster.status": call<Nothing, ClusterStatus>("none"),
   /** Erases all that is dead, on every server that is up, and answers when that is done. */
-  "cluster.reclaim": Call<Nothing, { absent: string[] }>;
+  "cluster.reclaim": call<Nothing, { absent: string[] }>("idempotent"),
   /** Ends the pause that a leap of the clock put on retention. With `ignore` the leap ages no record. */
-  "cluster.confirmClock": Call<{ ignore?: boolean }, Nothing>;
-  "cluster.clearAux": Call<Nothing, Nothing>;
+  "cluster.confirmClock": call<{ ignore?: boolean }, Nothing>("idempotent"),
+  "cluster.clearAux": call<Nothing, Nothing>("idempotent"),
   /** The metalog's state now, deflated and in base64, as are the entries and batches below. */
-  "backup.state": Call<{ log: string }, { state: string }>;
+  "backup.state": call<{ log: string }, { state: string }>("none"),
   /** None if they are gone. */
-  "backup.entries": Call<{ log: string; from: number }, { entries: string[] }>;
-  "backup.batches": Call<{ log: string; segment: number; from: number; to: number }, { batches: string[] }>;
-  "shard.list": Call<OfLog, { shards: ShardStatus[] }>;
-  /** Idempotent only with a name. */
-  "shard.add": Call<OfLog & ShardSettings & { shard?: string }, ShardStatus & { created: boolean }>;
-  "shard.finalize": Call<OfLog & FinalizeOptions & { shard: string }, ShardStatus>;
+  "backup.entries": call<{ log: string; from: number }, { entries: string[] }>("none"),
+  "backup.batches": call<{ log: string; segment: number; from: number; to: number }, { batches: string[] }>("none"),
+  "shard.list": call<OfLog, { shards: ShardStatus[] }>("none"),
+  "shard.add": call<OfLog & ShardSettings & { shard?: string }, ShardStatus & { created: boolean }>(({ shard }) =>
+    shard === undefined ? "once" : "idempotent",
+  ),
+  "shard.finalize": call<OfLog & FinalizeOptions & { shard: string }, ShardStatus>("idempotent"),
   /** By name or id. It answers at once; the server may be stopped for good when its state is "drained". */
-  "server.drain": Call<{ server: string }, ServerStatus>;
+  "server.drain": call<{ server: string }, ServerStatus>("idempotent"),
   /** By name or id. Only for a server that is down. */
-  "server.remove": Call<{ server: string }, Nothing>;
-  "log.list": Call<Nothing, { logs: LogStatus[] }>;
-  "log.add": Call<{ log: string }, LogStatus & { created: boolean }>;
-}
+  "server.remove": call<{ server: string }, Nothing>("once"),
+  "log.list": call<Nothing, { logs: LogStatus[] }>("none"),
+  "log.add": call<{ log: string }, LogStatus & { created: boolean }>("idempotent"),
+};
 
+type Calls = { [Name in keyof typeof CALLS]: NonNullable<(typeof CALLS)[Name]["types"]> };
 export type CallName = keyof Calls;
 export type Params<Name extends CallName> = Calls[Name]["params"];
 export type Result<Name extends CallName> = Calls[Name]["result"];
@@ -253,4 +272,9 @@ export interface Answer<Name extends CallName = CallName> {
   result: Result<Name>;
   /** Present where the answer came from a tenant's log. */
   position?: number;
+}
+
+export function effectOf<Name extends CallName>(name: Name, params: Params<Name>): RetryEffect {
+  const { effect } = CALLS[name] as Call<Params<Name>, unknown>;
+  return typeof effect === "function" ? effect(params) : effect;
 }

@@ -1,5 +1,5 @@
 import { beforeAll, describe, expect, test } from "vitest";
-import { CALL_PARAMS } from "../../apps/gateway/contract/schemas.ts";
+import { CALLS } from "../../apps/gateway/calls/calls.ts";
 import { CALL_ROUTES } from "../../apps/gateway/http/routes/calls.ts";
 import { until } from "../../testbed/until.ts";
 import { EVENTS, eventsOf, expectProblem, type Gateway, MIB, startGateway } from "./gateway.ts";
@@ -184,7 +184,7 @@ describe("a tenant's token gets the same refusal for another tenant as for one t
         from: 1,
         to: 2,
       });
-      const calls = Object.entries(CALL_PARAMS).map(([name, fields]) => {
+      const calls = Object.entries(CALLS).map(([name, { params: fields }]) => {
         const params = values.filter(([field]) => field in fields && (field !== "books" || name === "book.placements"));
         return { type: "call", name, params: Object.fromEntries(params) };
       });

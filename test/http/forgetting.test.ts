@@ -1,5 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
-import { CALL_PARAMS } from "../../apps/gateway/contract/schemas.ts";
+import { CALLS } from "../../apps/gateway/calls/calls.ts";
 import { expectProblem, type Gateway, startGateway } from "./gateway.ts";
 import { dial, frameOf, problemIn } from "./raw-socket.ts";
 
@@ -40,7 +40,7 @@ test("a token with every scope is refused backups, exports, imports and cluster 
     "cluster.reclaim": {},
     "cluster.confirmClock": { ignore: true },
   };
-  const known = Object.keys(CALL_PARAMS).filter((name) => /^(backup|export|import|cluster)\./.test(name));
+  const known = Object.keys(CALLS).filter((name) => /^(backup|export|import|cluster)\./.test(name));
   expect(Object.keys(calls).toSorted()).toEqual(known.toSorted());
   const socket = await dial(gateway.url, (await own.token()).token);
   for (const [name, params] of Object.entries(calls)) {

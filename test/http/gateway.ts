@@ -5,6 +5,7 @@ import { expect } from "vitest";
 import { startSingleProcess } from "../../apps/embedded/single-process.ts";
 import type { Service } from "../../apps/gateway/contract/service.ts";
 import { buildHttpServer, type HttpOptions } from "../../apps/gateway/http-server.ts";
+import { andThen } from "../../packages/primitives/maybe-promise.ts";
 import { Metrics } from "../../packages/telemetry/metrics.ts";
 import { ERROR_STATUS, type ErrorCode } from "../../packages/wire/errors.ts";
 import { defer } from "../../testbed/cleanup.ts";
@@ -44,26 +45,23 @@ export async function startGateway(options: Partial<HttpOptions> = {}) {
     scheduler: real.scheduler,
     call: (token, request, options) => real.call(token, request, options),
     whyNotReady: () => real.whyNotReady(),
-    readAtOnce(token, request) {
-      const page = real.readAtOnce!(token, request);
-      if (page !== undefined) tap.reads++;
-      tap.readBytes += page?.records.length ?? 0;
-      return page;
-    },
     claim: (token, claim, signal) => real.claim(token, claim, signal),
-    async append(token, request, patience) {
+    async append(token, request, holdUntil) {
       tap.appends++;
       const held = tap.beforeAppend();
       if (held !== undefined) await held;
-      return real.append(token, request, patience);
+      return real.append(token, request, holdUntil);
     },
-    async read(token, request, signal) {
+    read(token, request, signal) {
       const kind = request.waitMs ? "waiting" : "reading";
       tap.reads++;
       tap[kind]++;
-      const page = await real.read(token, request, signal).finally(() => tap[kind]--);
-      tap.readBytes += page.records.length;
-      return page;
+      const reading = real.read(token, request, signal);
+      if (!(reading instanceof Promise)) tap[kind]--;
+      return andThen(reading instanceof Promise ? reading.finally(() => tap[kind]--) : reading, (page) => {
+        tap.readBytes += page.records.length;
+        return page;
+      });
     },
   };
   const metrics = new Metrics();

@@ -309,12 +309,13 @@ describe("long work", () => {
   });
 
   test("stops before reclaim's next step when its caller leaves", async () => {
-    using petition = vi.spyOn(LocalLog.prototype, "petition");
+    using admin = vi.spyOn(LocalLog.prototype, "admin");
     const controller = new AbortController();
     const reclaiming = gateway.service.call(gateway.admin, { name: "cluster.reclaim", params: {} }, controller);
     controller.abort();
     await expect(reclaiming).rejects.toMatchObject({ code: "unavailable" });
-    expect(petition.mock.calls.map(([{ type }]) => type)).toEqual(["status"]);
+    const toLeader = admin.mock.calls.filter(([name]) => name === "askLeader");
+    expect(toLeader.map(([, { type }]) => type)).toEqual(["status"]);
   });
 
   test("for a group's lag is one pass, however many partitions it has", async () => {

@@ -1,7 +1,8 @@
 /** Every request that a tenant's token can send, in its plain form and in its extreme ones. */
 import { hash } from "node:crypto";
 import { gzipSync } from "node:zlib";
-import { CALL_PARAMS, closed, READ_FIELDS } from "../../apps/gateway/contract/schemas.ts";
+import { CALLS } from "../../apps/gateway/calls/calls.ts";
+import { closed, READ_FIELDS } from "../../apps/gateway/contract/schemas.ts";
 import { ByteWriter, utf8 } from "../../packages/wire/bytes.ts";
 import { FrameBuilder } from "../../packages/wire/frame.ts";
 import { MAX_APPEND_RECORDS, MAX_APPEND_TAGS, MAX_FRAME_CONDITIONS } from "../../packages/wire/limits.ts";
@@ -139,7 +140,7 @@ export const SOCKET_FORMS: Record<ClientMessage["type"], () => Forms> = {
   cancel: () => [{ kind: "cancel", form: "plain", bytes: () => message("cancel", "{}") }],
   credit: () => [{ kind: "credit", form: "plain", bytes: () => message("credit", '{"creditBytes":1}') }],
   call: () =>
-    Object.entries(CALL_PARAMS).flatMap(([name, fields]) => {
+    Object.entries(CALLS).flatMap(([name, { params: fields }]) => {
       const names = /\.(get|list|tail|count|usage|placements)$/.test(name)
         ? TO_READ
         : /\.(delete|trim)$/.test(name)

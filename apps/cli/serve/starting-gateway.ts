@@ -56,10 +56,9 @@ function onceThere(service: () => Service | undefined): Service {
     },
     authenticate: (token) => service()?.authenticate(token) ?? refuse(),
     call: (token, request, options) => service()?.call(token, request, options) ?? refuse(),
-    append: (token, request, patience) => service()?.append(token, request, patience) ?? refuse(),
+    append: (token, request, holdUntil) => service()?.append(token, request, holdUntil) ?? refuse(),
     claim: (token, claim, signal) => service()?.claim(token, claim, signal) ?? refuse(),
     read: (token, request, signal) => service()?.read(token, request, signal) ?? refuse(),
-    readAtOnce: (token, request) => service()?.readAtOnce?.(token, request),
     whyNotReady: () => (service() === undefined ? WAITING : service()?.whyNotReady()),
   };
 }

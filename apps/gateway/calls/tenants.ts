@@ -1,53 +1,112 @@
-/** A tenant's life in its own log. Its name's life in the directory is in `directory.ts`. */
-import type { TenantRow } from "../../../packages/vlog/index/catalog.ts";
-import type { Params, Result, TenantInfo } from "../../../packages/wire/calls.ts";
-import type { TenantContext } from "../auth/tenant-context.ts";
-import type { OpenLog } from "../log/log-handle.ts";
+import { Type } from "typebox";
+import { activityOf, type NamedCounts } from "../../../packages/vlog/contract.ts";
+import type { Answer } from "../../../packages/wire/calls.ts";
+import { MAX_COUNTED_RECORDS, MAX_GROUP_PARTITIONS } from "../../../packages/wire/limits.ts";
+import { forbidden, Rights } from "../../../packages/wire/rights.ts";
+import { addressOf } from "../auth/tokens.ts";
+import { REPLIES } from "../contract/replies.ts";
+import { FILTER, LISTING, OF_TENANT, optional, removable, TENANT_SETTINGS, TEXT, whole } from "../contract/schemas.ts";
+import type { Logs } from "../log/logs.ts";
+import { tenantInfo } from "../log/open-log.ts";
+import { clearAux } from "../records/auxiliary.ts";
 import { change } from "../records/command-quota.ts";
+import { getUsage } from "../records/rate-accounting.ts";
+import { count } from "../records/read.ts";
+import { ANY_TOKEN, type CallsOf, may, route, TENANT_PATH } from "./call.ts";
 
-export async function openTenant(
-  log: OpenLog,
-  id: number,
-  params: Params<"tenant.create">,
-): Promise<Result<"tenant.create">> {
-  const { tenant: name, weight, quota, retention } = params;
-  if (log.catalog.tenant(id) !== undefined) await log.reach();
-  const existing = log.catalog.tenant(id);
-  if (existing !== undefined) return { ...infoOf(log, existing), created: false };
-  const { tenant, created } = await log.command(id, {
-    type: "openTenant",
-    name,
-    settings: { weight, quota, retention },
-  });
-  return { ...infoOf(log, tenant!), created: created! };
-}
+const ONLY_ADMIN = "only the admin token may make, change or delete a tenant";
 
-export function getTenant({ log, tenant }: TenantContext): TenantInfo {
-  return infoOf(log, tenant);
-}
+export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
+  "tenant.list": {
+    params: LISTING,
+    needs: ANY_TOKEN,
+    routes: [route("GET", "/v1/tenants", REPLIES.tenants, "List tenants")],
+    answerSize: "list",
+    forAdmin: async ({ directory }, params) => ({ result: await directory.list(params) }),
+    async forToken({ service, token, tenant }, { prefix = "", after = "" }) {
+      const { result, position } = await service.call(token, { name: "tenant.get", params: { tenant } });
+      const isListed = tenant.startsWith(prefix) && Buffer.compare(Buffer.from(tenant), Buffer.from(after)) > 0;
+      return { result: { tenants: isListed ? [result] : [] }, position };
+    },
+  },
+  "tenant.create": {
+    params: { ...OF_TENANT, ...TENANT_SETTINGS, log: optional(TEXT) },
+    needs: ANY_TOKEN,
+    routes: [route("PUT", TENANT_PATH, REPLIES.madeTenant, "Make a tenant, unless it exists", "maybe")],
+    forAdmin: ({ directory }, params) => directory.create(params),
+    // Creating is idempotent, so that a program which starts with it also runs under its tenant's own token.
+    inTenant({ log, tenant }, { tenant: _name, ...settings }) {
+      if (Object.keys(settings).length > 0) throw forbidden(ONLY_ADMIN);
+      return { ...tenantInfo(log, tenant), created: false };
+    },
+  },
+  "tenant.get": {
+    params: OF_TENANT,
+    needs: ANY_TOKEN,
+    routes: [route("GET", TENANT_PATH, REPLIES.tenant, "Show a tenant")],
+    isRead: true,
+    inTenant: ({ log, tenant }) => tenantInfo(log, tenant),
+  },
+  "tenant.update": {
+    params: { ...OF_TENANT, ...removable(TENANT_SETTINGS) },
+    needs: may("manage"),
+    routes: [route("PATCH", TENANT_PATH, REPLIES.tenant, "Change a tenant's settings")],
+    async inTenant(context, { weight, quota, retention }) {
+      const { log, rights } = context;
+      // A tenant's own token may change only the retention, and only if it reaches all the books.
+      if (weight !== undefined || quota !== undefined || !rights.reaches(""))
+        rights.requireAdmin("change this of a tenant");
+      const { tenant } = await change(context, { type: "updateTenant", changes: { weight, quota, retention } });
+      return tenantInfo(log, tenant!);
+    },
+  },
+  "tenant.delete": {
+    params: OF_TENANT,
+    needs: ANY_TOKEN,
+    routes: [route("DELETE", TENANT_PATH, REPLIES.nothing, "Delete a tenant with its books and tokens")],
+    forAdmin: ({ directory }, { tenant }) => directory.delete(tenant).then(() => ({ result: {} })),
+    inTenant: () => Promise.reject(forbidden(ONLY_ADMIN)),
+  },
+  "tenant.usage": {
+    params: OF_TENANT,
+    needs: (rights) => rights.requireOverview("usage"),
+    routes: [route("GET", `${TENANT_PATH}/usage`, REPLIES.usage, "Show what a tenant uses, and its quota")],
+    isRead: true,
+    inTenant: getUsage,
+  },
+  "tenant.access": { params: OF_TENANT, needs: ANY_TOKEN, inTenant: ({ rights }) => rights.access },
+  // As for a read, the rights that it needs depend on its filter, so the handler checks them.
+  "tenant.count": {
+    params: {
+      ...FILTER,
+      limit: optional(whole(1, MAX_COUNTED_RECORDS)),
+      cursors: optional(Type.Array(whole(), { minItems: 1, maxItems: MAX_GROUP_PARTITIONS })),
+    },
+    needs: ANY_TOKEN,
+    isRead: true,
+    inTenant: count,
+  },
+  "tenant.clearAux": {
+    params: OF_TENANT,
+    needs: may("manage"),
+    routes: [route("DELETE", `${TENANT_PATH}/aux`, REPLIES.nothing, "Drop a tenant's auxiliary data")],
+    inTenant: clearAux,
+  },
+  "activity.get": {
+    params: {},
+    needs: ANY_TOKEN,
+    routes: [route("GET", "/v1/activity", REPLIES.activity, "Show tenants' recent rates, latency and waits")],
+    forAdmin: ({ logs }) => activity(logs),
+    async forToken({ logs, service, token, tenant }) {
+      const { result } = await service.call(token, { name: "tenant.access", params: { tenant } });
+      new Rights(result).requireOverview("activity");
+      await logs.scheduler.queueUp(tenant);
+      return activity(logs, addressOf(token)!.tenant);
+    },
+  },
+};
 
-export async function updateTenant(
-  context: TenantContext,
-  { weight, quota, retention }: Params<"tenant.update">,
-): Promise<TenantInfo> {
-  const { log, rights } = context;
-  if (weight !== undefined || quota !== undefined || !rights.reaches(""))
-    rights.requireAdmin("change this of a tenant");
-  rights.require("manage");
-  return infoOf(log, (await change(context, { type: "updateTenant", changes: { weight, quota, retention } })).tenant!);
-}
-
-export async function closeTenant(log: OpenLog, id: number): Promise<Result<"tenant.delete">> {
-  await log.command(id, { type: "closeTenant" });
-  return {};
-}
-
-function infoOf(log: OpenLog, { name, createdAt, settings, importingAt }: TenantRow): TenantInfo {
-  return {
-    name,
-    log: log.name,
-    createdAt: new Date(createdAt).toISOString(),
-    ...settings,
-    ...(importingAt !== undefined && { importing: true }),
-  };
+/** Of every tenant, or `only` of the one with that id. */
+async function activity(logs: Logs, only?: number): Promise<Answer<"activity.get">> {
+  return { result: activityOf((await logs.askLedgers({ about: "counts", only })) as NamedCounts[]) };
 }

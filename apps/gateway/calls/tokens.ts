@@ -1,68 +1,69 @@
-import type { TokenRow } from "../../../packages/vlog/index/catalog.ts";
-import { noSuchToken } from "../../../packages/vlog/index/refusals.ts";
-import { keyOfId } from "../../../packages/vlog/index/store/keys.ts";
-import { quotaOf } from "../../../packages/vlog/index/usage.ts";
-import { type Access, type Params, type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
+import { noSuchToken, type TokenRow } from "../../../packages/vlog/contract.ts";
+import { type Params, type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { DEFAULT_TOKENS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
-import { forbidden, type Grant } from "../auth/rights.ts";
-import { nextSlice, type TenantContext } from "../auth/tenant-context.ts";
+import { forbidden, type Grant } from "../../../packages/wire/rights.ts";
+import type { TenantContext } from "../auth/tenant-context.ts";
 import { hashToken, mintToken } from "../auth/tokens.ts";
-import { list } from "../log/listing.ts";
+import { REPLIES } from "../contract/replies.ts";
+import { OF_TENANT, PAGING, TEXT, TOKEN_SETTINGS } from "../contract/schemas.ts";
+import { findFresh } from "../log/open-log.ts";
 import { change, removing } from "../records/command-quota.ts";
+import { type CallsOf, may, route, TENANT_PATH } from "./call.ts";
 
-export async function createToken(
-  context: TenantContext,
-  params: Params<"token.create">,
-): Promise<Result<"token.create">> {
-  const { log, tenant, rights } = context;
-  rights.require("manage");
+const TOKENS_PATH = `${TENANT_PATH}/tokens`;
+const OF_TOKEN = { ...OF_TENANT, id: TEXT };
+
+export const TOKEN_CALLS: CallsOf<"token"> = {
+  "token.create": {
+    params: { ...OF_TENANT, ...TOKEN_SETTINGS },
+    needs: may("manage"),
+    routes: [route("POST", TOKENS_PATH, REPLIES.madeToken, "Make a token", "always")],
+    inTenant: createToken,
+  },
+  "token.list": {
+    params: { ...OF_TENANT, ...PAGING },
+    needs: may("manage"),
+    routes: [route("GET", TOKENS_PATH, REPLIES.tokens, "List tokens")],
+    isRead: true,
+    answerSize: "list",
+    async inTenant({ vlog, tenant, rights, signal }, params) {
+      const { items, ...next } = await vlog.listTokens(tenant, rights.grant, params, signal);
+      return { tokens: items.map(infoOf), ...next };
+    },
+  },
+  "token.get": {
+    params: OF_TOKEN,
+    needs: may("manage"),
+    routes: [route("GET", `${TOKENS_PATH}/:id`, REPLIES.token, "Show a token")],
+    isRead: true,
+    inTenant: async (context, { id }) => infoOf(await findToken(context, id)),
+  },
+  "token.delete": {
+    params: OF_TOKEN,
+    needs: may("manage"),
+    routes: [route("DELETE", `${TOKENS_PATH}/:id`, REPLIES.nothing, "Revoke a token")],
+    inTenant: (context, { id }) =>
+      removing(context, ["token", id], async () => {
+        await findToken(context, id);
+        await change(context, { type: "revokeToken", id });
+        return {};
+      }),
+  },
+};
+
+async function createToken(context: TenantContext, params: Params<"token.create">): Promise<Result<"token.create">> {
+  const { vlog, tenant, rights } = context;
   const grant = grantOf(params, rights.grant);
   if (!rights.covers(grant)) throw forbidden("a token cannot make one with more scopes, books or time than it has");
-  const { id, token } = mintToken(log.state.log, tenant.id);
-  const { tokens: limit = DEFAULT_TOKENS } = quotaOf(log.catalog, tenant);
+  const { id, token } = mintToken(vlog.describe().number, tenant.id);
+  const { tokens: limit = DEFAULT_TOKENS } = vlog.quota(tenant);
   const effect = await change(context, { type: "addToken", token: { id, hash: hashToken(token), ...grant }, limit });
   return { ...infoOf(effect.token!), token };
 }
 
-export function getAccess({ rights }: TenantContext): Access {
-  const { scopes, bookPrefix } = rights.grant;
-  return { scopes, ...(bookPrefix !== undefined && { bookPrefix }) };
-}
-
-export async function getToken(context: TenantContext, { id }: Params<"token.get">): Promise<TokenInfo> {
-  return infoOf(await findToken(context, id));
-}
-
-export async function deleteToken(
-  context: TenantContext,
-  { id }: Params<"token.delete">,
-): Promise<Result<"token.delete">> {
-  await removing(context, ["token", id], async () => {
-    await findToken(context, id);
-    await change(context, { type: "revokeToken", id });
-  });
-  return {};
-}
-
-export async function listTokens(context: TenantContext, params: Params<"token.list">): Promise<Result<"token.list">> {
-  const { log, tenant, rights } = context;
-  rights.require("manage");
-  const { items, ...next } = await list(
-    {
-      table: log.catalog.tokens,
-      scope: keyOfId(tenant.id),
-      nameOf: ({ id }) => id,
-      itemOf: (row) => (rights.covers(row) ? infoOf(row) : undefined),
-    },
-    params,
-    () => nextSlice(context),
-  );
-  return { tokens: items, ...next };
-}
-
-/** What is left out is as wide as the token that asks. */
+/** A setting that is left out is taken from the token that asks. */
 function grantOf(params: Params<"token.create">, own: Grant): Grant {
   const { scopes = own.scopes, bookPrefix = own.bookPrefix } = params;
   if (scopes.length === 0) throw invalid("scopes", "must name at least one scope");
@@ -73,10 +74,9 @@ function grantOf(params: Params<"token.create">, own: Grant): Grant {
 }
 
 /** A token cannot see, and so cannot revoke, one that is wider than itself. */
-async function findToken({ log, tenant, rights }: TenantContext, id: string): Promise<TokenRow> {
-  rights.require("manage");
+async function findToken({ vlog, tenant, rights }: TenantContext, id: string): Promise<TokenRow> {
   checkName("label", "id", id);
-  const row = await log.find(() => log.catalog.token(tenant.id, id));
+  const row = await findFresh(vlog, () => vlog.token(tenant.id, id));
   if (row === undefined || !rights.covers(row)) throw WeftlogError.from(noSuchToken(id));
   return row;
 }

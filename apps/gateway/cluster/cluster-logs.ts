@@ -5,13 +5,14 @@ import { TICK_MS } from "../../../packages/log/ports.ts";
 import { Driver, type DriverDependencies } from "../../../packages/log/runtime/driver.ts";
 import { FIRST_LOG_NAME } from "../../../packages/log/state.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
-import { Ledger } from "../../../packages/vlog/interference/ledger.ts";
-import type { LogService } from "../contract/log-service.ts";
+import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
+import type { LedgerQuestion, VirtualLogs } from "../../../packages/vlog/contract.ts";
+import { answerFrom, Ledger } from "../../../packages/vlog/open.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
+import type { LogService } from "../log/log-service.ts";
+import type { Logs } from "../log/logs.ts";
 import { IndexedLog } from "../routing/indexed-log.ts";
-import { answerFrom, type Question } from "../routing/interference.ts";
 import { LocalLog } from "../routing/local-log.ts";
-import type { Logs } from "../routing/logs.ts";
 import { Poll } from "./poll.ts";
 import { Relay } from "./relay.ts";
 import { RemoteLog } from "./remote-log.ts";
@@ -49,7 +50,7 @@ export class ClusterLogs implements Logs {
   private readonly reached: Reached[] = [];
   private readonly ledger: Ledger;
   private readonly pollDriver: Driver;
-  private readonly poll: Poll<Question>;
+  private readonly poll: Poll<LedgerQuestion>;
   private readonly timer: NodeJS.Timeout;
   private isClosed: boolean = false;
 
@@ -57,7 +58,7 @@ export class ClusterLogs implements Logs {
     this.options = options;
     const { host } = (this.pollDriver = new Driver(options.dependencies, 0));
     this.ledger = new Ledger({ host, nameOf: (tenant) => this.nameOf(tenant) });
-    const answer = (question: Question): unknown => answerFrom(this.ledger, question);
+    const answer = (question: LedgerQuestion): unknown => answerFrom(this.ledger, question);
     this.poll = this.pollDriver.run(new Poll({ host, timing: options.timing, id: this.id, answer }));
     this.add(FIRST_LOG_NAME);
     // While the first log cannot answer there is nothing to learn, and `whyNotReady` says why.
@@ -72,26 +73,21 @@ export class ClusterLogs implements Logs {
     return this.reached[0]!.service();
   }
 
-  async get(log: number): Promise<LogService | undefined> {
-    if (log >= this.names.length) await this.refresh();
+  get(log: number): MaybePromise<LogService | undefined> {
     const reached = this.reached[log];
-    // A log that was only just added needs a moment for its leader and its first shard.
-    const isStarting = (): boolean =>
-      performance.now() - reached!.startedMs < this.options.timing.giveUpMs && !this.isClosed;
-    while (log > 0 && reached?.whyNotServing() !== undefined && isStarting()) await sleep(TICK_MS);
-    return reached?.service();
+    return reached && (log === 0 || !reached.whyNotServing()) ? reached.service() : this.awaitLog(log);
   }
 
-  local(log: number): LocalLog | undefined {
+  local(log: number): VirtualLogs | undefined {
     const service = this.reached[log]?.service();
-    return service instanceof LocalLog ? service : undefined;
+    return service instanceof LocalLog && service.log.vlog.isServing ? service.log.vlog : undefined;
   }
 
   refresh(): Promise<void> {
     return this.learn(true);
   }
 
-  askLedgers(question: Question): Promise<unknown[]> {
+  askLedgers(question: LedgerQuestion): Promise<unknown[]> {
     return this.poll.ask(question);
   }
 
@@ -114,12 +110,22 @@ export class ClusterLogs implements Logs {
     await Promise.all(this.reached.map((reached) => reached.stop(isOrderly)));
   }
 
+  /** A log that was only just added needs a moment to get a leader and its first shard. */
+  private async awaitLog(log: number): Promise<LogService | undefined> {
+    if (log >= this.names.length) await this.refresh();
+    const reached = this.reached[log];
+    if (reached === undefined) return undefined;
+    const deadlineMs = reached.startedMs + this.options.timing.giveUpMs;
+    while (reached.whyNotServing() && performance.now() < deadlineMs && !this.isClosed) await sleep(TICK_MS);
+    return reached.service();
+  }
+
   private nameOf(tenant: number): string | undefined {
-    return this.names.map((_, log) => this.local(log)?.nameOf(tenant)).find((name) => name !== undefined);
+    return this.names.map((_, log) => this.local(log)?.tenant(tenant)?.name).find((name) => name !== undefined);
   }
 
   private async learn(current: boolean): Promise<void> {
-    const { cluster, names } = await this.first.describe(current);
+    const { cluster, names } = await this.first.admin("describe", current);
     this.cluster = cluster;
     try {
       while (!this.isClosed && this.names.length < names.length) this.add(names[this.names.length]!);

@@ -1,10 +1,11 @@
 import { setImmediate as turn } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { opaque } from "../../../packages/log/messages.ts";
 import { timingFor } from "../../../packages/log/timing.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { ManualHost } from "../../../testbed/manual-host.ts";
-import type { LogService } from "../contract/log-service.ts";
+import type { LogService } from "../log/log-service.ts";
 import { Relay } from "./relay.ts";
 import { RemoteLog } from "./remote-log.ts";
 
@@ -20,16 +21,19 @@ function pair(methods: Partial<Record<keyof LogService, unknown>> = {}) {
   const relay = new Relay({ host, timing, id: "indexer", log: () => log, isServing: () => true });
   const remote = new RemoteLog(host, timing, "forwarder", "main");
   async function deliver(...messages) {
-    for (const message of messages) for (const role of [relay, remote]) role.receive(message);
+    for (const message of messages) for (const role of [relay, remote]) role.receive(opaque(message));
     await turn();
   }
   /** Lets time pass with the offers heard, and gives all else that was sent. */
   function pass(ms = 0) {
     host.monotonic += ms;
     relay.tick();
-    for (const message of host.sent) if (message.type === "offer") remote.receive(message);
+    for (const message of host.sent) if (message.body.type === "offer") remote.receive(message);
     remote.tick();
-    return host.sent.splice(0).filter(({ type }) => type !== "offer");
+    return host.sent
+      .splice(0)
+      .map(({ body }) => body)
+      .filter(({ type }) => type !== "offer");
   }
   pass();
   const send = (tenant: string) => remote.append(CALLER, { tenant, frame: new Uint8Array() });

@@ -1,11 +1,12 @@
-import type { Message, MessageOf } from "../../../packages/log/messages.ts";
+import { type Message, opaqueBody } from "../../../packages/log/messages.ts";
 import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { AppendRequest, ReadRequest } from "../../../packages/wire/requests.ts";
-import type { Principal, LogService, TenantCallName } from "../contract/log-service.ts";
 import type { CallRequest, Claim } from "../contract/service.ts";
-import { isHarmless, type Method } from "./forwarding.ts";
+import type { AdminArguments } from "../log/admin-requests.ts";
+import type { LogService, Principal } from "../log/log-service.ts";
+import { type Forwarding, type ForwardingOf, isHarmless, type Method, sendForwarding } from "./forwarding.ts";
 
 /** Far longer than any message can be under way, or any forwarder repeats one. */
 const FORGET_FORWARDER_MS = 3_600_000;
@@ -15,7 +16,7 @@ interface Forwarder {
   heardMs: number;
   running: Map<number, AbortController>;
   /** Kept until the floor passes them, so that a repeated request changes nothing twice. */
-  answers: Map<number, MessageOf<"forwarded">>;
+  answers: Map<number, ForwardingOf<"forwarded">>;
 }
 
 export interface RelayOptions {
@@ -41,8 +42,9 @@ export class Relay implements Role {
   }
 
   receive(message: Message): void {
-    if (message.type === "forward") this.take(message);
-    else if (message.type === "abort") this.forwarders.get(message.from)?.running.get(message.id)?.abort();
+    const body = opaqueBody<Forwarding>(message);
+    if (body?.type === "forward") this.take(body);
+    else if (body?.type === "abort") this.forwarders.get(body.from)?.running.get(body.id)?.abort();
   }
 
   tick(): void {
@@ -50,12 +52,12 @@ export class Relay implements Role {
     const nowMs = host.monotonicMs();
     if (nowMs < this.offerAtMs) return;
     this.offerAtMs = nowMs + timing.heartbeatMs;
-    if (this.options.isServing()) host.send(FORWARDERS, { type: "offer", from: this.addresses[0] });
+    if (this.options.isServing()) sendForwarding(host, FORWARDERS, { type: "offer", from: this.addresses[0] });
     for (const [id, { heardMs }] of this.forwarders)
       if (nowMs - heardMs > FORGET_FORWARDER_MS) this.forwarders.delete(id);
   }
 
-  private take(request: MessageOf<"forward">): void {
+  private take(request: ForwardingOf<"forward">): void {
     const { host } = this.options;
     const { from, id, floor, method } = request;
     const forwarder = this.forwarders.get(from) ?? { floor, heardMs: 0, running: new Map(), answers: new Map() };
@@ -65,41 +67,52 @@ export class Relay implements Role {
       for (const old of forwarder.answers.keys()) if (old < floor) forwarder.answers.delete(old);
     forwarder.floor = Math.max(forwarder.floor, floor);
     const kept = forwarder.answers.get(id);
-    if (kept !== undefined) host.send(from, kept);
+    if (kept !== undefined) sendForwarding(host, from, kept);
     else if (forwarder.running.has(id)) this.reassure(request);
     else if (isHarmless(method) || id >= forwarder.floor) void this.answer(forwarder, request);
   }
 
   /** A quota may hold these back for any length of time. */
-  private reassure({ from, id, method }: MessageOf<"forward">): void {
+  private reassure({ from, id, method }: ForwardingOf<"forward">): void {
     if (method === "append" || method === "call" || method === "claim")
-      this.options.host.send(from, { type: "serving", id });
+      sendForwarding(this.options.host, from, { type: "serving", id });
   }
 
-  private async answer(forwarder: Forwarder, { from, id, method, values }: MessageOf<"forward">): Promise<void> {
+  private async answer(forwarder: Forwarder, { from, id, method, values }: ForwardingOf<"forward">): Promise<void> {
     const { host } = this.options;
     const controller = new AbortController();
-    const answer: MessageOf<"forwarded"> = { type: "forwarded", id };
+    const answer: ForwardingOf<"forwarded"> = { type: "forwarded", id };
     forwarder.running.set(id, controller);
     try {
-      answer.value = await this.run(method as Method, values, controller.signal);
+      answer.value = await this.run(method, values, controller.signal);
     } catch (error) {
       if (!(error instanceof WeftlogError)) host.note("error", "a forwarded request failed", { err: error });
       answer.problem = problemOf(error);
     }
     forwarder.running.delete(id);
     if (!isHarmless(method)) forwarder.answers.set(id, answer);
-    host.send(from, answer);
+    sendForwarding(host, from, answer);
   }
 
+  /** An abort signal cannot be forwarded, so `signal` stands in for the sender's. */
   private async run(method: Method, values: unknown[], signal: AbortSignal): Promise<unknown> {
     const log = this.options.log();
-    if (method === "read") return log.read(values[0] as Principal, values[1] as ReadRequest, signal);
-    if (method === "claim") return log.claim(values[0] as Principal, values[1] as Claim, signal);
-    if (method === "append")
-      return log.append(values[0] as Principal, values[1] as AppendRequest, values[2] ? signal : undefined);
-    if (method !== "call") return Reflect.apply(log[method], log, values);
-    const request = JSON.parse(values[1] as string) as CallRequest<TenantCallName>;
-    return JSON.stringify(await log.call(values[0] as Principal, request, { signal, canWait: values[2] === true }));
+    const [principal, request, canWait] = values as [Principal, unknown, boolean];
+    switch (method) {
+      case "authenticate":
+        return log.authenticate(values[0] as string);
+      case "read":
+        return log.read(principal, request as ReadRequest, signal);
+      case "claim":
+        return log.claim(principal, request as Claim, signal);
+      case "append":
+        return log.append(principal, request as AppendRequest, canWait ? signal : undefined);
+      case "call":
+        return JSON.stringify(
+          await log.call(principal, JSON.parse(request as string) as CallRequest, { signal, canWait }),
+        );
+      default:
+        return log.admin(method, ...(values as AdminArguments<typeof method>));
+    }
   }
 }

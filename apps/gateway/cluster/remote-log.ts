@@ -1,29 +1,26 @@
 import { randomUUID } from "node:crypto";
-import { LRUCache } from "lru-cache";
-import type { Message, LeaderRequest } from "../../../packages/log/messages.ts";
+import { type Message, opaqueBody } from "../../../packages/log/messages.ts";
+import { type Pending, PendingRequests } from "../../../packages/log/pending-requests.ts";
 import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { onAbort } from "../../../packages/primitives/abort.ts";
-import type { DirectoryRow } from "../../../packages/vlog/index/catalog.ts";
-import type { Answer, ListOptions, Quota, Result } from "../../../packages/wire/calls.ts";
+import type { Answer } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { Principal, LogService, TenantCallName } from "../contract/log-service.ts";
 import type { CallOptions, CallRequest, Claim, Identity } from "../contract/service.ts";
-import type { CopyCallName } from "../log/backup-reads.ts";
+import type { AdminArguments, AdminRequestName, AdminResult } from "../log/admin-requests.ts";
+import type { LogService, Principal } from "../log/log-service.ts";
 import { LEASE_MS } from "../records/reader-quota.ts";
-import { isHarmless, type Method } from "./forwarding.ts";
+import { type Forwarding, isHarmless, type Method, sendForwarding } from "./forwarding.ts";
 
 interface Forwarded {
   method: Method;
   values: unknown[];
   peer: string;
-  repeatAfterMs: number;
-  repeatAtMs: number;
-  deadlineMs: number;
+  resendAfterMs: number;
   isAborted: boolean;
-  /** Its sender waits until it aborts, however long that is. */
+  /** Whether its sender waits until it aborts, however long that is. */
   isPatient: boolean;
   settle(problem: Problem | undefined, value?: unknown): void;
 }
@@ -37,11 +34,9 @@ export class RemoteLog implements LogService, Role {
   private readonly name: string;
   /** When each gateway last offered to answer. The first live one gets everything, so that frames keep their order. */
   private readonly peers: Map<string, number> = new Map();
-  private readonly pending: Map<number, Forwarded> = new Map();
+  private readonly pending: PendingRequests<Forwarded>;
   /** The ids of the pending requests that change something and are not held, in rising order. */
   private readonly changing: Set<number> = new Set();
-  private readonly rows: LRUCache<string, DirectoryRow> = new LRUCache({ max: 10_000 });
-  private nextId: number = 1;
   private isClosed: boolean = false;
 
   constructor(host: Host, timing: Timing, id: string, name: string) {
@@ -50,6 +45,11 @@ export class RemoteLog implements LogService, Role {
     this.id = id;
     this.name = name;
     this.addresses = [id, FORWARDERS];
+    this.pending = new PendingRequests(host, {
+      send: (request) => this.send(request),
+      shouldGiveUp: ({ peer }) => !this.peers.has(peer),
+      gaveUp: (request) => this.abandon(request),
+    });
   }
 
   whyNotReady(): string | undefined {
@@ -61,21 +61,22 @@ export class RemoteLog implements LogService, Role {
   }
 
   /** As JSON text, because MessagePack decoders rename some keys that users' metadata may have. */
-  async call(caller: Principal, request: CallRequest<TenantCallName>, options: CallOptions = {}): Promise<Answer> {
-    const values = [caller, JSON.stringify(request), options.canWait ?? false];
+  async call(principal: Principal, request: CallRequest, options: CallOptions = {}): Promise<Answer> {
+    const values = [principal, JSON.stringify(request), options.canWait ?? false];
     return JSON.parse(await this.forward("call", values, 0, options.signal)) as Answer;
   }
 
-  append(caller: Principal, request: AppendRequest, patience?: AbortSignal): Promise<Verdict> {
-    return this.forward("append", [caller, request, patience !== undefined], 0, patience);
+  append(principal: Principal, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict> {
+    return this.forward("append", [principal, request, holdUntil !== undefined], 0, holdUntil);
   }
 
-  async claim(caller: Principal, claim: Claim, signal?: AbortSignal): Promise<void> {
-    if (claim.type !== "follow") return this.forward("claim", [caller, claim], 0, signal);
+  async claim(principal: Principal, claim: Claim, signal?: AbortSignal): Promise<void> {
+    if (claim.type !== "follow") return this.forward("claim", [principal, claim], 0, signal);
     const lease = { tenant: claim.tenant, id: randomUUID() };
     // What fails these also fails the subscription's next read, or lets the lease lapse.
-    const tell = (type: "renew" | "unsubscribe"): void => void this.claim(caller, { type, ...lease }).catch(() => {});
-    await this.claim(caller, { type: "subscribe", ...lease });
+    const tell = (type: "renew" | "unsubscribe"): void =>
+      void this.claim(principal, { type, ...lease }).catch(() => {});
+    await this.claim(principal, { type: "subscribe", ...lease });
     const timer = setInterval(() => tell("renew"), LEASE_MS / 3).unref();
     onAbort(signal, () => {
       clearInterval(timer);
@@ -83,81 +84,31 @@ export class RemoteLog implements LogService, Role {
     });
   }
 
-  read(caller: Principal, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
-    return this.forward("read", [caller, request], request.waitMs && (request.idleWaitMs ?? request.waitMs), signal);
+  read(principal: Principal, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
+    return this.forward("read", [principal, request], request.waitMs && (request.idleWaitMs ?? request.waitMs), signal);
   }
 
-  petition(petition: LeaderRequest): Promise<unknown> {
-    return this.forward("petition", [petition]);
-  }
-
-  askErasure(): Promise<number> {
-    return this.forward("askErasure", []);
-  }
-
-  confirmClock(ignore: boolean): Promise<void> {
-    return this.forward("confirmClock", [ignore]);
-  }
-
-  clearAux(): Promise<void> {
-    return this.forward("clearAux", []);
-  }
-
-  defaultQuota(): Promise<Quota> {
-    return this.forward("defaultQuota", []);
-  }
-
-  setDefaultQuota(quota: Quota): Promise<void> {
-    return this.forward("setDefaultQuota", [quota]);
-  }
-
-  copy(request: CallRequest<CopyCallName>): Promise<Result<CopyCallName>> {
-    return this.forward("copy", [request]);
-  }
-
-  describe(current: boolean): Promise<{ cluster: string; names: string[] }> {
-    return this.forward("describe", [current]);
-  }
-
-  async lookUp(name: string, current: boolean): Promise<DirectoryRow | undefined> {
-    const row =
-      (current ? undefined : this.rows.get(name)) ??
-      (await this.forward<DirectoryRow | undefined>("lookUp", [name, current]));
-    this.rows.set(name, row);
-    return row;
-  }
-
-  listDirectory(options: ListOptions): Promise<{ rows: DirectoryRow[]; next?: string }> {
-    return this.forward("listDirectory", [options]);
-  }
-
-  register(name: string, log: number): Promise<DirectoryRow> {
-    return this.forward("register", [name, log]);
-  }
-
-  unregister(row: DirectoryRow): Promise<void> {
-    this.rows.delete(row.name);
-    return this.forward("unregister", [row]);
+  admin<Name extends AdminRequestName>(name: Name, ...values: AdminArguments<Name>): AdminResult<Name> {
+    return this.forward(name, values) as AdminResult<Name>;
   }
 
   receive(message: Message): void {
-    if (message.type === "offer") this.peers.set(message.from, this.host.monotonicMs());
-    else if (message.type === "forwarded") this.pending.get(message.id)?.settle(message.problem, message.value);
-    else if (message.type === "serving") this.extend(message.id);
+    const body = opaqueBody<Forwarding>(message);
+    if (body?.type === "offer") this.peers.set(body.from, this.host.monotonicMs());
+    else if (body?.type === "forwarded") this.pending.take(body.id)?.settle(body.problem, body.value);
+    else if (body?.type === "serving") this.extend(body.id);
   }
 
   tick(): void {
     const nowMs = this.host.monotonicMs();
     for (const [peer, atMs] of this.peers) if (nowMs - atMs > this.timing.detectMs) this.peers.delete(peer);
-    for (const [id, request] of this.pending) {
-      if (!this.peers.has(request.peer) || nowMs > request.deadlineMs) this.abandon(request);
-      else if (nowMs >= request.repeatAtMs) this.send(id, request);
-    }
+    this.pending.tick();
   }
 
   close(): void {
     this.isClosed = true;
-    for (const request of this.pending.values()) this.abandon(request);
+    this.peers.clear();
+    this.pending.tick();
   }
 
   private forward<Value>(method: Method, values: unknown[], waitMs: number = 0, signal?: AbortSignal): Promise<Value> {
@@ -168,39 +119,31 @@ export class RemoteLog implements LogService, Role {
       );
     }
     return new Promise((resolve, reject) => {
-      const id = this.nextId++;
-      const abort = (): void => {
-        request.isAborted = true;
-        this.send(id, request);
-      };
+      const id = this.pending.nextId++;
       const settle = (problem: Problem | undefined, value?: unknown): void => {
-        this.pending.delete(id);
         this.changing.delete(id);
         stopListening();
         if (problem === undefined) resolve(value as Value);
         else reject(WeftlogError.from(problem));
       };
-      const times = {
-        repeatAfterMs: this.timing.retryMs,
-        repeatAtMs: 0,
-        deadlineMs: this.host.monotonicMs() + waitMs + 3 * this.timing.giveUpMs,
-      };
       const [isAborted, isPatient] = [signal?.aborted ?? false, signal !== undefined];
-      const request: Forwarded = { method, values, peer, isAborted, isPatient, settle, ...times };
-      this.pending.set(id, request);
+      const { retryMs: resendAfterMs, giveUpMs } = this.timing;
+      const stopListening = onAbort(isAborted ? undefined : signal, () => {
+        request.isAborted = true;
+        this.pending.send(request);
+      });
       if (!isHarmless(method)) this.changing.add(id);
-      const stopListening = onAbort(isAborted ? undefined : signal, abort);
-      this.send(id, request);
+      const forwarded = { method, values, peer, resendAfterMs, isAborted, isPatient, settle };
+      const request = this.pending.add(forwarded, waitMs + 3 * giveUpMs, id);
     });
   }
 
-  private send(id: number, request: Forwarded): void {
-    const { method, values, peer } = request;
-    const [floor = this.nextId] = this.changing;
-    request.repeatAfterMs = Math.min(2 * request.repeatAfterMs, 2 * this.timing.detectMs);
-    request.repeatAtMs = this.host.monotonicMs() + request.repeatAfterMs;
-    this.host.send(peer, { type: "forward", from: this.id, id, floor, method, values });
-    if (request.isAborted) this.host.send(peer, { type: "abort", from: this.id, id });
+  private send(request: Pending<Forwarded>): number {
+    const { id, method, values, peer } = request;
+    const [floor = this.pending.nextId] = this.changing;
+    sendForwarding(this.host, peer, { type: "forward", from: this.id, id, floor, method, values });
+    if (request.isAborted) sendForwarding(this.host, peer, { type: "abort", from: this.id, id });
+    return (request.resendAfterMs = Math.min(2 * request.resendAfterMs, 2 * this.timing.detectMs));
   }
 
   /**

@@ -1,15 +1,17 @@
-/** What replies and appends look like, for the OpenAPI description. A test holds real replies against these. */
 import { type TProperties, type TSchema, Type } from "typebox";
 import { type BookInfo, SCOPES, type TenantInfo, type TokenInfo, type Usage } from "../../../packages/wire/calls.ts";
 import { ERROR_STATUS, type ErrorDetails } from "../../../packages/wire/errors.ts";
 import { type InterferencePair, RESOURCES, type TenantActivity } from "../../../packages/wire/interference.ts";
 import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { type LogStatus, POLICIES, type ServerStatus, type ShardStatus } from "../../../packages/wire/status.ts";
+/** What replies and appends look like, for the OpenAPI description. A test holds real replies against these. */
 import {
   BOOK_SETTINGS,
   choice,
   closed,
   type Fields,
+  FLAG,
+  optional,
   QUOTA,
   TENANT_SETTINGS,
   TEXT,
@@ -18,12 +20,10 @@ import {
   whole,
 } from "./schemas.ts";
 
-const optional = Type.Optional;
 const COUNT = whole();
-const FLAG = Type.Boolean();
 
 const TENANT: Fields<TenantInfo> = {
-  importing: optional(Type.Boolean()),
+  importing: optional(FLAG),
   name: TEXT,
   log: TEXT,
   createdAt: TIME,
@@ -51,7 +51,7 @@ const LOG: Fields<LogStatus> = {
   position: COUNT,
   entries: COUNT,
   keptEntries: COUNT,
-  retentionPaused: optional(Type.Boolean()),
+  retentionPaused: optional(FLAG),
   trouble: optional(TEXT),
 };
 

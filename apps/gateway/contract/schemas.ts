@@ -1,16 +1,12 @@
-/** The shapes of calls and reads, for HTTP and the socket alike. Names, rights and frames are the service's to check. */
 import { type TObject, type TProperties, type TSchema, Type } from "typebox";
 import { Compile, type Validator } from "typebox/compile";
 import type { TLocalizedValidationError } from "typebox/error";
 import { Errors } from "typebox/value";
-import { type CallName, type Params, type Quota, SCOPES } from "../../../packages/wire/calls.ts";
+import { type Quota, SCOPES } from "../../../packages/wire/calls.ts";
+/** The shapes of calls and reads, for HTTP and the socket alike. Names, rights and frames are the service's to check. */
 import { invalid, tooLarge, type WeftlogError } from "../../../packages/wire/errors.ts";
 import {
-  MAX_APPEND_RECORDS,
   MAX_CONDITIONS,
-  MAX_COPIES,
-  MAX_COUNTED_RECORDS,
-  MAX_GROUP_PARTITIONS,
   MAX_LIST_ITEMS,
   MAX_PAGE_BYTES,
   MAX_PAGE_RECORDS,
@@ -18,8 +14,6 @@ import {
   MAX_WAIT_MS,
 } from "../../../packages/wire/limits.ts";
 import type { ReadRequest, RecordFilter } from "../../../packages/wire/requests.ts";
-import { POLICIES } from "../../../packages/wire/status.ts";
-import type { CallRequest } from "./service.ts";
 
 /** A schema for each field of a type, so that the compiler notices when the two part. */
 export type Fields<Shape> = { [Field in keyof Required<Shape>]: TSchema };
@@ -27,10 +21,6 @@ export type Fields<Shape> = { [Field in keyof Required<Shape>]: TSchema };
 /** A reader may ask about as many tags as an append may set conditions on. */
 const MAX_ASKED_TAGS = MAX_CONDITIONS;
 const MAX_LISTED_SHARDS = 1024;
-const MAX_GRACE_SECONDS = 3600;
-/** A log that jumped further would soon run out of seqs. */
-const MAX_IMPORTED_SEQ = 2 ** 53 - 2 ** 48;
-const MAX_KEY_NUMBER = 2 ** 47;
 const MAX_ECHOED_CHARACTERS = 64;
 
 export function closed(fields: TProperties): TObject {
@@ -45,7 +35,8 @@ export function choice(values: readonly string[]): TSchema {
   return { type: "string", enum: values };
 }
 
-const optional = Type.Optional;
+export const optional = Type.Optional;
+export const FLAG: TSchema = Type.Boolean();
 export const NO_FIELDS: TProperties = {};
 export const TEXT: TSchema = Type.String();
 /** The pattern rules out the bracketed zone names that the format alone lets through. */
@@ -53,7 +44,7 @@ export const TIME: TSchema = Type.String({ format: "date-time", pattern: "[0-9Zz
 
 const AMOUNT = optional(whole());
 const SHARDS = Type.Array(TEXT, { minItems: 1, maxItems: MAX_LISTED_SHARDS });
-const TAGS = Type.Array(TEXT, { maxItems: MAX_ASKED_TAGS });
+export const TAGS = Type.Array(TEXT, { maxItems: MAX_ASKED_TAGS });
 
 export const QUOTA: Fields<Quota> = {
   appendBytesPerSecond: AMOUNT,
@@ -88,19 +79,8 @@ export const TOKEN_SETTINGS = {
   expiresAt: optional(TIME),
 };
 
-const SHARD_SETTINGS = {
-  policy: optional(choice(POLICIES)),
-  copies: optional(whole(1, MAX_COPIES)),
-  servers: optional(Type.Array(TEXT, { maxItems: MAX_COPIES })),
-};
-
-const FINALIZE_OPTIONS = {
-  successor: optional(TEXT),
-  graceSeconds: optional(Type.Number({ minimum: 0, maximum: MAX_GRACE_SECONDS })),
-};
-
 /** The same settings, each of which `null` removes. */
-function removable<Settings extends Record<string, { type: string }>>(settings: Settings): Fields<Settings> {
+export function removable<Settings extends Record<string, { type: string }>>(settings: Settings): Fields<Settings> {
   const fields = Object.entries(settings).map(([name, schema]) => [
     name,
     optional({ ...schema, type: [schema.type, "null"] }),
@@ -108,17 +88,14 @@ function removable<Settings extends Record<string, { type: string }>>(settings: 
   return Object.fromEntries(fields) as Fields<Settings>;
 }
 
-const OF_LOG = { log: optional(TEXT) };
-const PER_RECORD = Type.Array(whole(), { minItems: 1, maxItems: MAX_APPEND_RECORDS });
-const OF_TENANT = { tenant: TEXT };
-const OF_BOOK = { tenant: TEXT, book: TEXT };
-const OF_TOKEN = { tenant: TEXT, id: TEXT };
-const AT_POSITION = { position: optional(whole()) };
+export const OF_TENANT = { tenant: TEXT };
+export const OF_BOOK = { tenant: TEXT, book: TEXT };
+export const AT_POSITION = { position: optional(whole()) };
 export const PAGING = { after: optional(TEXT), limit: optional(whole(1, MAX_LIST_ITEMS)) };
-const LISTING = { prefix: optional(TEXT), ...PAGING };
+export const LISTING = { prefix: optional(TEXT), ...PAGING };
 
 const PARTITION_INDEX = { ...whole(0, MAX_PARTITIONS - 1) };
-const FILTER: Omit<Fields<RecordFilter>, "limit"> = {
+export const FILTER: Omit<Fields<RecordFilter>, "limit"> = {
   ...OF_TENANT,
   ...AT_POSITION,
   book: optional(TEXT),
@@ -140,68 +117,10 @@ const FILTER: Omit<Fields<RecordFilter>, "limit"> = {
   ),
   shards: optional(SHARDS),
   bookPrefix: optional(TEXT),
-  hidden: optional(Type.Boolean()),
+  hidden: optional(FLAG),
 };
 
-export const CALL_PARAMS: { [Name in CallName]: Fields<Params<Name>> } = {
-  "tenant.create": { ...OF_TENANT, ...TENANT_SETTINGS, log: optional(TEXT) },
-  "tenant.get": OF_TENANT,
-  "tenant.update": { ...OF_TENANT, ...removable(TENANT_SETTINGS) },
-  "tenant.delete": OF_TENANT,
-  "tenant.list": LISTING,
-  "tenant.usage": OF_TENANT,
-  "tenant.access": OF_TENANT,
-  "tenant.count": {
-    ...FILTER,
-    limit: optional(whole(1, MAX_COUNTED_RECORDS)),
-    cursors: optional(Type.Array(whole(), { minItems: 1, maxItems: MAX_GROUP_PARTITIONS })),
-  },
-  "tenant.clearAux": OF_TENANT,
-  "book.create": { ...OF_BOOK, ...BOOK_SETTINGS },
-  "book.get": { ...OF_BOOK, ...AT_POSITION },
-  "book.update": { ...OF_BOOK, ...removable(BOOK_SETTINGS) },
-  "book.delete": { ...OF_BOOK, unlessAfter: optional(whole()) },
-  "book.list": { ...OF_TENANT, ...LISTING, ...AT_POSITION, hidden: optional(Type.Boolean()) },
-  "book.tail": { ...OF_BOOK, ...AT_POSITION, tags: optional(TAGS) },
-  "book.trim": { ...OF_BOOK, through: whole(), tag: optional(TEXT) },
-  "book.setAux": { ...OF_BOOK, ...AT_POSITION, seq: whole(1), name: TEXT, value: TEXT, binary: Type.Boolean() },
-  "book.placements": { ...OF_TENANT, books: Type.Array(TEXT, { maxItems: MAX_LIST_ITEMS }) },
-  "export.books": { ...OF_TENANT, ...LISTING },
-  "export.tagFloors": { ...OF_BOOK, after: optional(TEXT) },
-  "import.begin": { ...OF_TENANT, through: whole(0, MAX_IMPORTED_SEQ) },
-  "import.records": { ...OF_TENANT, frame: TEXT, seqs: PER_RECORD, times: PER_RECORD },
-  "import.floor": { ...OF_BOOK, tag: optional(TEXT), floor: whole() },
-  "import.end": OF_TENANT,
-  "token.create": { ...OF_TENANT, ...TOKEN_SETTINGS },
-  "token.get": OF_TOKEN,
-  "token.delete": OF_TOKEN,
-  "token.list": { ...OF_TENANT, ...PAGING },
-  "activity.get": {},
-  "cluster.interference": {},
-  "defaults.get": {},
-  "defaults.update": removable({ quota: TENANT_SETTINGS.quota }),
-  "cluster.status": {},
-  "cluster.reclaim": {},
-  "cluster.confirmClock": { ignore: optional(Type.Boolean()) },
-  "cluster.clearAux": {},
-  "backup.state": { log: TEXT },
-  "backup.entries": { log: TEXT, from: whole(1) },
-  "backup.batches": {
-    log: TEXT,
-    segment: whole(1, MAX_KEY_NUMBER),
-    from: whole(0, MAX_KEY_NUMBER),
-    to: whole(1, MAX_KEY_NUMBER),
-  },
-  "shard.list": OF_LOG,
-  "shard.add": { ...OF_LOG, ...SHARD_SETTINGS, shard: optional(TEXT) },
-  "shard.finalize": { ...OF_LOG, ...FINALIZE_OPTIONS, shard: TEXT },
-  "server.drain": { server: TEXT },
-  "server.remove": { server: TEXT },
-  "log.list": {},
-  "log.add": { log: TEXT },
-};
-
-/** The others are the gateway's own. */
+/** The two fields that are left out are set only by the gateway. */
 export const READ_FIELDS: Fields<Omit<ReadRequest, "idleWaitMs" | "onlyUpToBytes">> = {
   ...FILTER,
   limit: optional(whole(1, MAX_PAGE_RECORDS)),
@@ -211,8 +130,8 @@ export const READ_FIELDS: Fields<Omit<ReadRequest, "idleWaitMs" | "onlyUpToBytes
   onTrimmed: optional(choice(["fail", "skip"])),
   trimsAfter: optional(whole()),
   aux: optional(TEXT),
-  onlyAux: optional(Type.Boolean()),
-  latest: optional(Type.Boolean()),
+  onlyAux: optional(FLAG),
+  latest: optional(FLAG),
 };
 
 const LATEST_FIELDS: TProperties = {
@@ -221,14 +140,8 @@ const LATEST_FIELDS: TProperties = {
   tags: TAGS,
   before: optional(whole()),
   aux: optional(TEXT),
-  latest: Type.Boolean(),
+  latest: FLAG,
 };
-
-export function checkCall(name: unknown, params: unknown): CallRequest {
-  if (typeof name !== "string" || !Object.hasOwn(CALL_PARAMS, name)) throw invalid("name", "is not a known call");
-  checkFields(CALL_PARAMS[name as CallName], params, "params");
-  return { name, params } as CallRequest;
-}
 
 export function checkRead(value: unknown): ReadRequest {
   const request = value as ReadRequest;

@@ -1,3 +1,4 @@
+import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import type { Access, Answer, CallName, Params } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
@@ -28,21 +29,21 @@ export interface Service {
    * used up no number, unless its code is `outcome_unknown`. With no producer, a refusal that needs no log to see is a
    * rejection too. The frame's bytes must not change afterwards.
    *
-   * A frame that is over its tenant's rate is held until `patience` aborts, and with none is refused.
+   * A frame that is over its tenant's rate is held until `holdUntil` aborts, and with none is refused.
    */
-  append(token: string, request: AppendRequest, patience?: AbortSignal): Promise<Verdict>;
+  append(token: string, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict>;
 
   /**
-   * A waiting read ends early with its first match, or with an error if its book is deleted or its token ends. Aborting
-   * it yields the page as it stands, or fails it if it is in the middle of a long search. A subscription is this call repeated, with the last page's cursor and position.
+   * The page comes synchronously if nothing has to be waited for, as when its records are cached.
+   *
+   * A read with `waitMs` ends at its first match, or with an error if its book is deleted or its token ends. Aborting
+   * it gives the page as it stands, or fails it in the middle of a long search. A subscription is this call repeated,
+   * with the last page's cursor and position.
    */
-  read(token: string, request: ReadRequest, signal?: AbortSignal): Promise<Page>;
+  read(token: string, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page>;
 
-  /** A read that is over its tenant's rate is refused. A reader who can wait claims a turn: see `quota/claims.ts`. */
+  /** A read that is over its tenant's rate is refused. A reader who can wait claims a turn: see `records/reader-quota.ts`. */
   claim(token: string, claim: Claim, signal?: AbortSignal): Promise<void>;
-
-  /** What `read` would give, if that takes no waiting and does not fail. */
-  readAtOnce?(token: string, request: ReadRequest): Page | undefined;
 
   /** Why the gateway cannot serve now, or `undefined` if it can. */
   whyNotReady(): string | undefined;

@@ -1,7 +1,7 @@
 /** The Durable Streams protocol, at `/v1/tenants/{tenant}/streams/{path…}`. */
 import type { FastifyInstance } from "fastify";
-import type { Action } from "../auth/rights.ts";
-import type { Needs } from "../http/admission.ts";
+import type { Action } from "../../../packages/wire/rights.ts";
+import type { Needs } from "../calls/call.ts";
 import type { Context } from "../http/caller.ts";
 import { METHODS, REPLY_HEADERS, sendPreflight } from "./conventions.ts";
 import { StreamHandlers, type StreamTimes } from "./handlers.ts";

@@ -204,7 +204,7 @@ export class StreamHandle {
     const { token } = this;
     const { service, tenant, signal } = this.options;
     const request = { ...asked, tenant };
-    const read = (): Promise<Page> =>
+    const read = async (): Promise<Page> =>
       replies ? readWithinBudget({ service, token, replies, signal }, request) : service.read(token, request, signal);
     const page = await this.paced(read);
     this.notePosition(page.position);
@@ -212,7 +212,7 @@ export class StreamHandle {
   }
 
   /** Runs a read, and retries it when the tenant's rate limit allows if that refused it. */
-  paced<Value>(read: () => Promise<Value>): Promise<Value> {
+  async paced<Value>(read: () => Promise<Value>): Promise<Value> {
     const { service, tenant, signal } = this.options;
     return new Reader(service, this.token, tenant).paced(read, signal);
   }

@@ -73,7 +73,9 @@ export class StreamWatches {
     const { position } = state;
     const request = { tenant, after: position, position, limit: 1, onlyUpToBytes: 0, waitMs: MAX_WAIT_MS };
     const read = (more: Partial<ReadRequest>): Promise<WatchResult> =>
-      service.read(token, { ...request, ...more }, watch.ended.signal).catch((error: unknown) => ({ error }));
+      Promise.resolve(service.read(token, { ...request, ...more }, watch.ended.signal)).catch((error: unknown) => ({
+        error,
+      }));
     this.byPoint.set(key, watch);
     requests.take(WATCH_BYTES);
     void Promise.race([read({ book: path }), read({ book: marksBook, tags: ["closed"] })]).then((outcome) => {

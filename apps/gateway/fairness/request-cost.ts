@@ -1,3 +1,6 @@
+import { getHeapStatistics } from "node:v8";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { MAX_LIST_BYTES, MAX_METADATA_BYTES, MAX_PARSED_ITEMS } from "../../../packages/wire/limits.ts";
 /*
  * The one rule for what requests may hold of a gateway's memory, on the socket, over HTTP and as Durable Streams.
  *
@@ -9,11 +12,6 @@
  *
  * A holder of one may wait for a later one and never for an earlier one, so no two requests can wait for each other.
  */
-import { getHeapStatistics } from "node:v8";
-import type { CallName } from "../../../packages/wire/calls.ts";
-import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { MAX_LIST_BYTES, MAX_METADATA_BYTES, MAX_PARSED_ITEMS } from "../../../packages/wire/limits.ts";
-import type { Identity } from "../contract/service.ts";
 import { ByteBudget, Share } from "./byte-budget.ts";
 
 const MIB = 1024 * 1024;
@@ -66,7 +64,12 @@ export class Budgets {
    * The admin's token serves all tenants, so it has a tenant's limits for each one that it names, and for replies those
    * of its `connection`. They are apart from the tenant's own, so that the admin can deal with one that has no room.
    */
-  allowanceOf(token: string, { tenant }: Identity, name: string, connection?: ByteBudget): Allowance {
+  allowanceOf(
+    token: string,
+    { tenant }: { tenant?: string | undefined },
+    name: string,
+    connection?: ByteBudget,
+  ): Allowance {
     const shareOf = (kind: Kind): Share => {
       if (tenant !== undefined)
         return new Share([
@@ -94,29 +97,24 @@ export function tooManyOpen(): WeftlogError {
   return new WeftlogError("unavailable", message);
 }
 
-const LISTS: ReadonlySet<CallName> = new Set([
-  "tenant.list",
-  "book.list",
-  "book.placements",
-  "token.list",
-  "export.books",
-  "export.tagFloors",
-  "backup.state",
-  "backup.entries",
-  "backup.batches",
-]);
-const WITH_METADATA: ReadonlySet<CallName> = new Set(["book.create", "book.get", "book.update"]);
+/** How large a call's answer can be, if it is not small: a page of a list, or a book's metadata. */
+export type AnswerSize = "list" | "metadata" | undefined;
 
 /**
- * Takes room for a call's answer, and says from where and how much. Only a list waits for room. Any other answer is small, and is part of
- * its open request: a change that a quota holds must not keep the budget for replies from its token's reads.
+ * Reserves memory for a call's answer, and says from which budget and how much. Only a list waits for room among the
+ * replies. Any other answer counts as part of its open request, since a change that a quota holds back must not take
+ * the room that its token's reads need.
  */
-export async function holdAnswer(allowance: Allowance, name: CallName, signal: AbortSignal): Promise<[Share, number]> {
-  if (LISTS.has(name)) {
+export async function holdAnswer(
+  allowance: Allowance,
+  size: AnswerSize,
+  signal: AbortSignal,
+): Promise<[Share, number]> {
+  if (size === "list") {
     await allowance.replies.reserve(MAX_LIST_BYTES, signal);
     return [allowance.replies, MAX_LIST_BYTES];
   }
-  const bytes = WITH_METADATA.has(name) ? MAX_METADATA_BYTES : 0;
+  const bytes = size === "metadata" ? MAX_METADATA_BYTES : 0;
   allowance.requests.take(bytes);
   return [allowance.requests, bytes];
 }

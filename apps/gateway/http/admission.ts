@@ -1,19 +1,17 @@
-/**
- * Every route passes through here unless it declares itself open, so that a new one cannot forget a check. In order:
- * the token, its tenant, its rights, and the cost of an open request (`request-cost.ts`). No body has been read yet.
- */
 import type { IncomingMessage } from "node:http";
 import type { FastifyInstance, FastifyRequest } from "fastify";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
-import { forbidden, Rights } from "../auth/rights.ts";
+import { forbidden, Rights } from "../../../packages/wire/rights.ts";
+import type { Needs } from "../calls/call.ts";
+/**
+ * Every route passes through here unless it declares itself open, so that a new one cannot forget a check. In order:
+ * the token, its tenant, its rights, and the cost of an open request (`request-cost.ts`). No body has been read yet.
+ */
 import { type Allowance, openRequest } from "../fairness/request-cost.ts";
-import { type HttpCaller, callerOf, type Context } from "./caller.ts";
+import { callerOf, type Context, type HttpCaller } from "./caller.ts";
 import type { Exchange } from "./open-requests.ts";
 import { throughOutage } from "./patience.ts";
-
-/** Throws unless a token with these rights has any business on the route. The service checks again, and in full. */
-export type Needs = (rights: Rights, path: { book?: string; "*"?: string }) => void;
 
 export interface Admitted extends HttpCaller {
   rights: Rights;
@@ -25,7 +23,7 @@ declare module "fastify" {
   interface FastifyContextConfig {
     /** It needs no token, and its reply is small or is shared by all requests. */
     isOpen?: boolean;
-    /** By default a token that can only read may use GET and HEAD, and no other method. */
+    /** The service checks again, and in full. By default a token that can only read may use only GET and HEAD. */
     needs?: Needs | undefined;
     /** Whether this client would never send its request again, so that a passing failure must not refuse it. */
     mustPersist?: (request: IncomingMessage) => boolean;
@@ -37,8 +35,6 @@ declare module "fastify" {
     admitted: Admitted;
   }
 }
-
-export const ANY_TOKEN: Needs = () => {};
 
 /** To be called before any route is added. */
 export function admitRequests(app: FastifyInstance, context: Context): void {

@@ -1,5 +1,6 @@
-/** Describes the API from the same tables and schemas that serve it. */
 import { Type, type TProperties, type TSchema } from "typebox";
+import { BOOK_PATH, TENANT_PATH } from "../calls/call.ts";
+/** Describes the API from the same tables and schemas that serve it. */
 import { appendSchema, PARTS, REPLIES } from "../contract/replies.ts";
 import { closed, TEXT, whole } from "../contract/schemas.ts";
 import { STREAM_OPERATIONS } from "../durable-streams/operations.ts";
@@ -8,7 +9,7 @@ import { POSITION_HEADER, PROBLEM_TYPE } from "../http/problem.ts";
 import { LATEST_QUERY, READ_QUERY } from "../http/read-query.ts";
 import { JSON_TYPE, LINES_TYPE } from "../http/request-body.ts";
 import { AUX_ROUTE } from "../http/routes/aux.ts";
-import { BOOK_PATH, CALL_ROUTES, type JsonRoute, namesInPath, TENANT_PATH } from "../http/routes/calls.ts";
+import { CALL_ROUTES, type JsonRoute, namesInPath } from "../http/routes/calls.ts";
 import { LIBRARY_ROUTES } from "../http/routes/libraries.ts";
 import { NamedSchemas } from "./named-schemas.ts";
 

@@ -4,7 +4,7 @@ import type { Timing } from "../../../packages/log/timing.ts";
 import { SYSTEM_TENANT } from "../../../packages/vlog/index/catalog.ts";
 import { commandPart } from "../../../packages/vlog/index/frame-header.ts";
 import { quotaOf } from "../../../packages/vlog/index/usage.ts";
-import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import type { GatewayRole } from "../../../packages/vlog/role/gateway-role.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import { Account, type TenantUse } from "./account.ts";
@@ -30,7 +30,7 @@ interface Tracked {
 export class Accounts implements Role {
   readonly addresses: readonly Address[] = [ACCOUNTS];
   private readonly host: Host;
-  private readonly logs: VirtualLogs;
+  private readonly logs: GatewayRole;
   private readonly id: string;
   private readonly measureEveryMs: number;
   private readonly tracked: Map<number, Tracked> = new Map();
@@ -38,7 +38,7 @@ export class Accounts implements Role {
   private measuredMs: number;
   private countedReadsMs: number;
 
-  constructor(host: Host, timing: Timing, id: string, logs: VirtualLogs) {
+  constructor(host: Host, timing: Timing, id: string, logs: GatewayRole) {
     this.host = host;
     this.logs = logs;
     this.id = id;

@@ -1,54 +1,55 @@
-/** Auxiliary values as callers see them. A seq names one record of a tenant for ever, so a key needs no book. */
-import type { Catalog } from "../../../packages/vlog/index/catalog.ts";
+import type { VirtualLogs } from "../../../packages/vlog/contract.ts";
 import { ByteWriter, utf8 } from "../../../packages/wire/bytes.ts";
 import type { Params, Result } from "../../../packages/wire/calls.ts";
 import { invalid, tooLarge } from "../../../packages/wire/errors.ts";
 import { checkJson } from "../../../packages/wire/json.ts";
 import { MAX_AUX_BYTES, MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
+/** Auxiliary values as callers see them. A seq names one record of a tenant for ever, so a key needs no book. */
 import { AUX_BINARY, AUX_JSON, type Page, PageReader } from "../../../packages/wire/page.ts";
-import { forbidden } from "../auth/rights.ts";
-import type { TenantContext } from "../auth/tenant-context.ts";
-import { findBook } from "../calls/books.ts";
+import { forbidden } from "../../../packages/wire/rights.ts";
+import { findBook, type TenantContext } from "../auth/tenant-context.ts";
+import type { AuxStore } from "../auxiliary/store.ts";
 import { change, withinAppendRates } from "./command-quota.ts";
 
-/** A value may sum up any of its tenant's records. So an erasure takes all that are older than the tenant's last trim. */
-export function isVoid(catalog: Catalog, tenant: number, oldest: number): boolean {
-  const row = catalog.tenant(tenant);
+/**
+ * Whether the tenant's values are void, given the position at which the oldest was set. A value may sum up any of its
+ * tenant's records, so an erasure voids all that are older than the tenant's last trim.
+ */
+export function isVoid(vlog: VirtualLogs, tenant: number, oldest: number): boolean {
+  const row = vlog.tenant(tenant);
   if (row === undefined) return true;
-  const { auxClearedAt = 0, erasureAskedAt } = catalog.facts;
+  const { auxClearedAt = 0, erasureAskedAt } = vlog.facts();
   return oldest < Math.max(auxClearedAt, row.auxClearedAt ?? 0, Math.min(erasureAskedAt, row.diedAt ?? 0));
 }
 
+/** A value for a record that does not exist, or was trimmed, is dropped. */
 export async function setAux(context: TenantContext, params: Params<"book.setAux">): Promise<Result<"book.setAux">> {
-  const { log, tenant } = context;
+  const { log, vlog, tenant } = context;
   const { book, seq, name } = params;
   checkName("label", "name", name);
-  await findBook(context, "append", book);
+  await findBook(context, book);
   const value = valueOf(params);
-  if (seq > log.position) await log.reach();
+  if (seq > vlog.position) await vlog.reach();
   await log.aux().loaded;
-  const only = { after: seq - 1, before: seq + 1, limit: 1, onTrimmed: "skip" } as const;
-  const { count, position } = await withinAppendRates(context, value.length, () =>
-    log.read({ tenant: tenant.id, book, ...only }),
-  );
+  const only = { tenant: tenant.name, book, after: seq - 1, before: seq + 1, limit: 1, onTrimmed: "skip" } as const;
+  const { count, position } = await withinAppendRates(context, value.length, async () => vlog.read(tenant, only));
   if (count > 0) log.aux().set(tenant.id, keyOf(seq, name), value, position);
   return {};
 }
 
 /** Voids the tenant's values on every gateway. */
 export async function clearAux(context: TenantContext): Promise<Result<"tenant.clearAux">> {
-  const { log, rights } = context;
-  rights.require("manage");
-  if (!rights.reaches("")) throw forbidden("only a token for all the tenant's books may clear its auxiliary data");
+  if (!context.rights.reaches(""))
+    throw forbidden("only a token for all the tenant's books may clear its auxiliary data");
   await change(context, { type: "clearAux" });
-  await log.aux().sweep([context.tenant.id]);
+  await context.log.aux().sweep([context.tenant.id]);
   return {};
 }
 
 /** Tells which seqs have a value of this name. */
-export function hasAux({ log, tenant }: TenantContext, name: string): (seq: number) => boolean {
-  const shelf = log.aux().shelfOf(tenant.id);
+export function hasAux(store: AuxStore, tenant: number, name: string): (seq: number) => boolean {
+  const shelf = store.shelfOf(tenant);
   return (seq) => shelf?.locations.has(keyOf(seq, name)) ?? false;
 }
 

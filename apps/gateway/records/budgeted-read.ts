@@ -1,3 +1,4 @@
+import { awaited, eagerly, type MaybePromise, type Steps } from "../../../packages/primitives/maybe-promise.ts";
 import { MAX_DATA_BYTES, MAX_HEADERS_BYTES, MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import { continued, type ReadRequest } from "../../../packages/wire/requests.ts";
@@ -24,26 +25,30 @@ export interface PageSource {
  * A read that may wait, for a record or in a cluster for the metalog, reserves nothing, or idle readers would starve
  * the busy ones. So it takes only a small page, and a larger one is read again once there is room for it.
  */
-export async function readWithinBudget(source: PageSource, request: ReadRequest): Promise<Page> {
+export function readWithinBudget(source: PageSource, request: ReadRequest): MaybePromise<Page> {
+  const mayWait = request.waitMs || request.latest || request.position === undefined;
+  return eagerly(mayWait ? readUnreserved(source, request) : readReserved(source, request));
+}
+
+function* readUnreserved(source: PageSource, request: ReadRequest): Steps<Page> {
   const { service, token, replies, signal } = source;
-  if (!request.waitMs && !request.latest && request.position !== undefined) return readReserved(source, request);
   const onlyUpToBytes = request.aux === undefined && replies.hasRoom ? SMALL_PAGE_BYTES : 0;
-  const page = await service.read(token, { ...request, onlyUpToBytes }, signal);
+  const page = yield* awaited(service.read(token, { ...request, onlyUpToBytes }, signal));
   if (page.count === 0 ? page.more : !replies.hasRoom) {
     // A wait may have passed records that do not match, and a trim of those is no loss.
     const rest = request.waitMs && page.count === 0 ? continued(request, page) : request;
-    return readReserved(source, { ...rest, waitMs: 0, position: page.position });
+    return yield* readReserved(source, { ...rest, waitMs: 0, position: page.position });
   }
   replies.take(pageCost(page));
   return page;
 }
 
-async function readReserved({ service, token, replies, signal }: PageSource, request: ReadRequest): Promise<Page> {
+function* readReserved({ service, token, replies, signal }: PageSource, request: ReadRequest): Steps<Page> {
   const recordBytes = RECORD_BYTES + (request.limit === 1 ? 0 : (request.maxBytes ?? MAX_PAGE_BYTES));
   const mostBytes = recordBytes + (request.aux === undefined ? 0 : RECORD_BYTES + MAX_PAGE_BYTES);
-  await replies.reserve(mostBytes, signal);
+  yield replies.reserve(mostBytes, signal);
   try {
-    const page = await service.read(token, request, signal);
+    const page = yield* awaited(service.read(token, request, signal));
     replies.take(pageCost(page));
     return page;
   } finally {

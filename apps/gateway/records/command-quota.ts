@@ -1,20 +1,17 @@
 /** What a tenant's commands take of its rates, its stored bytes and the disk. */
-import type { Command, Effect } from "../../../packages/vlog/index/commands.ts";
+import type { Command, Effect } from "../../../packages/vlog/contract.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
-import { roomForMetadata } from "./storage-quota.ts";
 
 /**
- * Writes a command for a caller. What frees room is never held back, and may use a full disk's reserve: each such
- * command removes something that was paid for. All others count as an append of one record.
+ * Writes a command for a caller. It counts against the tenant's rates as an append of one record. The exception is a
+ * command that frees space: it is never held back and may use a full disk's reserve, since it removes something that
+ * was paid for.
  */
-export async function change(context: TenantContext, command: Command): Promise<Effect> {
-  const { log, tenant, rights } = context;
-  if (freesRoom(command)) return log.command(tenant.id, command);
-  const needsRoom = !rights.isAdmin || adds(command);
-  return withinAppendRates(context, Buffer.byteLength(JSON.stringify(command)), async () => {
-    const release = await roomForMetadata(context, command);
-    return log.command(tenant.id, command, needsRoom).finally(release);
-  });
+export function change(context: TenantContext, command: Command): Promise<Effect> {
+  const { vlog, tenant, rights } = context;
+  if (freesRoom(command)) return vlog.command(tenant.id, command);
+  const bytes = Buffer.byteLength(JSON.stringify(command));
+  return withinAppendRates(context, bytes, () => vlog.command(tenant.id, command, !rights.isAdmin || adds(command)));
 }
 
 /** The admin is not charged, since it must be able to manage a tenant whose rate is used up, or is 0. */

@@ -2,8 +2,8 @@ import { type Span, SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import { activeTracer } from "../../../packages/sdk/telemetry/instruments.ts";
 import type { Metrics, Report } from "../../../packages/telemetry/metrics.ts";
 import { endSpan, startSpan } from "../../../packages/telemetry/spans.ts";
-import type { Blame } from "../../../packages/vlog/interference/meter.ts";
-import { problemOf } from "../../../packages/wire/errors.ts";
+import type { Blame } from "../../../packages/vlog/contract.ts";
+import type { Problem } from "../../../packages/wire/errors.ts";
 import { openFrame } from "../../../packages/wire/frame.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import { eachRefusal } from "../../../packages/wire/refusals.ts";
@@ -12,6 +12,12 @@ import { formatTraceparent, isSampled, MAX_FRAME_TRACES } from "../../../package
 import type { TenantContext } from "../auth/tenant-context.ts";
 
 const NO_PARENT = [undefined];
+
+interface ObservedAppend {
+  /** The request to pass on. Its traces are the spans that this gateway sampled. */
+  request: AppendRequest;
+  end(outcome: Verdict | Problem, blames?: readonly Blame[]): void;
+}
 
 /** Counts and traces what tenants ask of one log, a frame or a page at a time. */
 export class Traffic {
@@ -32,34 +38,29 @@ export class Traffic {
     };
   }
 
-  /** `write` gets the request with the sampled spans of this gateway as its traces. */
-  async append(
-    context: TenantContext,
-    request: AppendRequest,
-    write: (request: AppendRequest) => Promise<Verdict>,
-  ): Promise<Verdict> {
+  /** Starts timing and tracing a frame. `end` is owed, with what came of it. */
+  beginAppend(context: TenantContext, request: AppendRequest): ObservedAppend {
     const startMs = performance.now();
     const tenant = context.tenant.name;
     const spans = startSpans(context, request, startMs);
     const traces = spans.length > 0 ? spans.map((span) => formatTraceparent(span.spanContext())) : undefined;
-    try {
-      const verdict = await write(traces || request.traces?.length ? { ...request, traces } : request);
-      if (verdict.outcome === "judged") this.judged(tenant, request.frame, verdict);
-      for (const span of spans) span.setAttribute("weftlog.outcome", verdict.outcome);
-      return verdict;
-    } catch (error) {
-      const { code } = problemOf(error);
-      this.reports.refusals(1, { tenant, code });
-      for (const span of spans) span.setAttribute("error.type", code).setStatus({ code: SpanStatusCode.ERROR });
-      throw error;
-    } finally {
+    const end: ObservedAppend["end"] = (outcome, blames = []) => {
+      if ("code" in outcome) {
+        const { code } = outcome;
+        this.reports.refusals(1, { tenant, code });
+        for (const span of spans) span.setAttribute("error.type", code).setStatus({ code: SpanStatusCode.ERROR });
+      } else {
+        if (outcome.outcome === "judged") this.judged(tenant, request.frame, outcome);
+        for (const span of spans) span.setAttribute("weftlog.outcome", outcome.outcome);
+      }
       this.reports.duration((performance.now() - startMs) / 1000, this.log);
-      if (traces !== undefined) endSpans(spans, context.log.role.meter.blamesOf(traces));
-    }
+      if (traces !== undefined) endSpans(spans, blames);
+    };
+    return { request: traces || request.traces?.length ? { ...request, traces } : request, end };
   }
 
-  read<Read extends Page | undefined>(tenant: string, page: Read): Read {
-    if (page === undefined || page.count === 0) return page;
+  read(tenant: string, page: Page): Page {
+    if (page.count === 0) return page;
     this.reports.readRecords(page.count, { tenant });
     this.reports.readBytes(page.records.length, { tenant });
     return page;

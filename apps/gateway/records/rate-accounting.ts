@@ -1,11 +1,9 @@
-import { countProducers, quotaOf, usageOf } from "../../../packages/vlog/index/usage.ts";
-import type { Query } from "../../../packages/vlog/read/page-read.ts";
 import type { Usage } from "../../../packages/wire/calls.ts";
 import { openFrame } from "../../../packages/wire/frame.ts";
+import { hiddenBookHas } from "../../../packages/wire/hidden-books.ts";
 import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
-import { STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
-import type { AppendRequest, RecordFilter } from "../../../packages/wire/requests.ts";
+import type { AppendRequest, ReadRequest, RecordFilter } from "../../../packages/wire/requests.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
 import type { Cost } from "../quota/account.ts";
 
@@ -14,7 +12,7 @@ export function costOf({ frame }: AppendRequest): Cost {
 }
 
 /** Throws while the tenant is over its rate, and otherwise keeps the page small enough to be no burst. */
-export function withinRate({ log, tenant, rights }: TenantContext, query: Query): Query {
+export function withinRate({ log, tenant, rights }: TenantContext, query: ReadRequest): ReadRequest {
   if (rights.isAdmin && isOfStreamState(query)) return query;
   const maxBytes = log.accounts.of(tenant.id).pageBytes();
   return maxBytes < (query.maxBytes ?? MAX_PAGE_BYTES) ? { ...query, maxBytes } : query;
@@ -28,29 +26,17 @@ export function countRead({ log, tenant, rights }: TenantContext, filter: Record
 
 /** The gateway reads that to append to a stream, which a rate of reading may not hold up. */
 function isOfStreamState({ book }: Pick<RecordFilter, "book">): boolean {
-  return book?.endsWith(STREAM_STATE_SUFFIX) === true;
+  return hiddenBookHas(book ?? "", "holdsExpiry");
 }
 
-export async function getUsage({ log, tenant, rights }: TenantContext): Promise<Usage> {
-  rights.requireOverview("usage");
-  const tags = await log.recount(tenant.id, true);
-  const { storedBytes, metadataBytes, books, tokens, appendedRecords, appendedBytes, readBytes } = usageOf(
-    log.catalog,
-    tenant.id,
-  );
+export async function getUsage({ log, vlog, tenant }: TenantContext): Promise<Usage> {
+  const indexed = await vlog.usage(tenant.id);
   const account = log.accounts.of(tenant.id);
   return {
-    quota: quotaOf(log.catalog, tenant),
-    storedBytes,
-    metadataBytes,
-    books,
-    tokens,
-    tags,
-    producers: countProducers(log.catalog, tenant.id, log.role.index.steadyTime),
+    quota: vlog.quota(tenant),
+    ...indexed,
     subscriptions: account.total("subscriptions"),
     waitingBytes: account.total("waitingBytes"),
-    appendedRecords,
-    appendedBytes,
-    readBytes: readBytes + account.readBytes,
+    readBytes: indexed.readBytes + account.readBytes,
   };
 }

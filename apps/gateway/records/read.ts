@@ -1,95 +1,62 @@
-import { BEING_IMPORTED } from "../../../packages/vlog/index/refusals.ts";
-import { streamKey, WHOLE_TENANT } from "../../../packages/vlog/index/store/keys.ts";
-import type { Query } from "../../../packages/vlog/read/page-read.ts";
-import type { Count } from "../../../packages/wire/calls.ts";
+import { awaited, eagerly, type Steps } from "../../../packages/primitives/maybe-promise.ts";
+import { BEING_IMPORTED } from "../../../packages/vlog/contract.ts";
+import type { Count, Params } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import { continued, type ReadRequest, type RecordFilter } from "../../../packages/wire/requests.ts";
-import {
-  authorize,
-  authorizeAt,
-  isImported,
-  nextSlice,
-  recognize,
-  takeTurn,
-  type TenantContext,
-  withPosition,
-} from "../auth/tenant-context.ts";
-import type { Principal } from "../contract/log-service.ts";
-import type { OpenLog } from "../log/log-handle.ts";
-import { hasAux, withAux } from "./auxiliary.ts";
-import { requireShards } from "./placements.ts";
+import { authorize, authorizeAt, isImported, type TenantContext, withPosition } from "../auth/tenant-context.ts";
+import type { Principal } from "../log/log-service.ts";
+import { findFresh, type OpenLog } from "../log/open-log.ts";
+import { withAux } from "./auxiliary.ts";
 import { countRead, withinRate } from "./rate-accounting.ts";
 
-/** Reads a page, and if asked to, waits for its first match. */
-export async function read(log: OpenLog, caller: Principal, request: ReadRequest, signal?: AbortSignal): Promise<Page> {
-  const { waitMs = 0 } = request;
-  const idleWaitMs = waitMs && (request.idleWaitMs ?? waitMs);
+/** Reads a page, and if the request has `waitMs`, waits for its first match. A read that needs no wait is synchronous. */
+export function* readPage(log: OpenLog, principal: Principal, request: ReadRequest, signal?: AbortSignal): Steps<Page> {
+  const { vlog } = log;
   const startMs = performance.now();
-  let context = await authorizeAt(log, caller, request.tenant, request.position);
-  await withPosition(log, () => prepare(context, request));
-  if (request.aux !== undefined) await log.aux().loaded;
-  for (let next = request; ;) {
-    const turn = takeTurn(context);
-    if (turn !== undefined) await turn;
-    // Watching starts before the read, so that nothing can slip in between.
-    const change = waitMs > 0 ? watch(context, request) : undefined;
+  let context = yield* authorizeAt(log, principal, request.tenant, request.position);
+  for (let next = request; ; context = yield* awaited(authorize(log, principal, request.tenant))) {
     try {
-      const query = queryOf(context, next);
-      const page = await withPosition(log, () =>
-        log.read(withinRate(context, query), () => nextSlice({ ...context, signal })),
-      );
-      const mostMs = page.count === 0 && idleWaitMs > waitMs && isIdle(context, request) ? idleWaitMs : waitMs;
-      const leftMs = startMs + mostMs - performance.now();
-      const isOver = leftMs <= 0 || signal?.aborted || page.cursor + 1 >= (request.before ?? Infinity);
-      if (page.count > 0 || page.more || page.backward || change === undefined || isOver) {
-        return countRead(
-          context,
-          request,
-          request.aux === undefined ? page : await withAux(context, page, request.aux),
-        );
+      if (next === request) yield* prepare(context, request);
+      yield vlog.takeTurn(context.tenant);
+      const page = yield* awaited(vlog.read(context.tenant, withinRate(context, withinReach(context, next)), signal));
+      const leftMs =
+        isFinal(request, page) || signal?.aborted ? 0 : startMs + waitMsOf(context, request) - performance.now();
+      if (leftMs <= 0) {
+        return countRead(context, request, request.aux ? yield* awaited(withAux(context, page, request.aux)) : page);
       }
       next = continued(next, page);
-      await change.wait(Math.min(leftMs, (context.rights.grant.expiresAt ?? Infinity) - Date.now()), signal);
-    } finally {
-      change?.stop();
+      // Waking when the token expires lets the next round refuse it.
+      const timeoutMs = Math.min(leftMs, (context.rights.grant.expiresAt ?? Infinity) - Date.now());
+      yield vlog.waitForChange(context.tenant.id, { book: request.book, position: page.position, timeoutMs }, signal);
+    } catch (error) {
+      throw withPosition(vlog, error);
     }
-    context = await authorize(log, caller, request.tenant);
   }
 }
 
-/** The page, if `read` would neither wait nor look further into the request. It throws only as `read` would. */
-export function readAtOnce(log: OpenLog, caller: Principal, request: ReadRequest): Page | undefined {
-  const { role } = log;
-  const { book, after = 0, before, position } = request;
-  if (book === undefined || request.waitMs || request.shards !== undefined || request.aux !== undefined)
-    return undefined;
-  if (!log.isServing || !role.hasReached(position) || !role.hasReached(after)) return undefined;
-  if (before !== undefined && log.state.isLost(before - 1)) return undefined;
-  const context = recognize(log, caller);
-  if (context?.tenant.name !== request.tenant || context.tenant.importingAt !== undefined) return undefined;
-  if (!log.scheduler.isAlone(context.tenant.name)) return undefined;
-  checkFilter(context, request);
-  context.rights.require("read", book);
-  const page = role.readAtOnce(withinRate(context, { ...request, tenant: context.tenant.id }));
-  return page && countRead(context, request, page);
+export async function count(context: TenantContext, filter: Params<"tenant.count">): Promise<Count> {
+  await eagerly(prepare(context, filter));
+  return context.vlog.count(context.tenant, withinReach(context, filter), context.signal);
 }
 
-export async function count(context: TenantContext, filter: RecordFilter): Promise<Count> {
-  await prepare(context, filter);
-  return context.log.count(queryOf(context, filter), () => nextSlice(context));
+/** Whether the page is the answer, however long the reader could still wait. */
+function isFinal({ waitMs, before = Infinity }: ReadRequest, page: Page): boolean {
+  return !waitMs || page.count > 0 || page.more || page.backward || page.cursor + 1 >= before;
 }
 
-function queryOf(context: TenantContext, request: ReadRequest): Query {
-  const { tenant, rights } = context;
-  const { bookPrefix = "" } = request;
-  return {
-    ...request,
-    tenant: tenant.id,
-    admits: request.onlyAux ? hasAux(context, request.aux!) : undefined,
-    bookPrefix: rights.reaches(bookPrefix) ? bookPrefix : rights.grant.bookPrefix,
-  };
+/** `idleWaitMs` counts while no record at all, matching or not, has come past the reader's cursor. */
+function waitMsOf(
+  { vlog, tenant }: TenantContext,
+  { book, after = 0, waitMs = 0, idleWaitMs = 0 }: ReadRequest,
+): number {
+  return idleWaitMs > waitMs && !vlog.hasRecordsAfter(tenant.id, book, after) ? idleWaitMs : waitMs;
+}
+
+/** Narrows a read across the tenant to the books that the token reaches. */
+function withinReach({ rights }: TenantContext, request: ReadRequest): ReadRequest {
+  return rights.reaches(request.bookPrefix ?? "") ? request : { ...request, bookPrefix: rights.grant.bookPrefix };
 }
 
 function checkFilter({ rights }: TenantContext, { book, tags = [], partition, bookPrefix }: RecordFilter): void {
@@ -104,52 +71,21 @@ function checkFilter({ rights }: TenantContext, { book, tags = [], partition, bo
   if (!rights.grant.bookPrefix?.startsWith(bookPrefix)) rights.require("read", bookPrefix);
 }
 
-async function prepare(context: TenantContext, request: ReadRequest): Promise<void> {
-  const { log, tenant, rights } = context;
-  const isLost = (seq: number): boolean => log.state.isLost(seq) && !isImported(context, seq);
-  const { book, after } = request;
+/** Checks the request, and waits until the index knows all that the request refers to. */
+function* prepare(context: TenantContext, request: ReadRequest): Steps<void> {
+  const { log, vlog, tenant, rights } = context;
+  const isLost = (seq: number): boolean => vlog.isLost(seq) && !isImported(context, seq);
+  const { book, after, before = 0 } = request;
   checkFilter(context, request);
   if (request.aux !== undefined) checkName("label", "aux", request.aux);
   if (request.direction === "backward" && request.waitMs) throw invalid("wait", "does not go with a backward read");
   rights.require("read", book);
   if (tenant.importingAt !== undefined) throw WeftlogError.from(BEING_IMPORTED);
-  if (request.shards !== undefined) await requireShards(log, "shard", request.shards);
-  if (after !== undefined && (after > log.position || isLost(after))) await log.reach(after);
+  if (request.shards !== undefined) yield vlog.requireShards("shard", request.shards);
+  // `reach` fails for a seq that was lost, or that lies past the log's end.
+  if (after !== undefined && (after > vlog.position || isLost(after))) yield vlog.reach(after);
   // A backward page's cursor is one more than a seq.
-  const startsAtBefore = request.latest || request.direction === "backward";
-  if (startsAtBefore && isLost((request.before ?? 0) - 1)) await log.reach(request.before! - 1);
-  if (book !== undefined && request.position !== undefined) await log.find(() => log.catalog.book(tenant.id, book));
-}
-
-interface Change {
-  wait(ms: number, signal: AbortSignal | undefined): Promise<void>;
-  stop(): void;
-}
-
-function streamOf({ log, tenant }: TenantContext, { book }: ReadRequest): string {
-  const id = book === undefined ? undefined : log.catalog.book(tenant.id, book)?.id;
-  return streamKey(tenant.id, id ?? WHOLE_TENANT);
-}
-
-/** Whether the read's book, or its tenant, has no record at all past its cursor. */
-function isIdle(context: TenantContext, request: ReadRequest): boolean {
-  return context.log.role.index.postings.last(streamOf(context, request), request.after ?? 0) === 0;
-}
-
-function watch(context: TenantContext, request: ReadRequest): Change {
-  let hasChanged = false;
-  let wake = (): void => void (hasChanged = true);
-  const stop = context.log.role.watchers.watch(context.tenant.id, streamOf(context, request), () => wake());
-  const wait = (ms: number, signal: AbortSignal | undefined): Promise<void> =>
-    new Promise((resolve) => {
-      if (hasChanged) return resolve();
-      const timer = setTimeout(() => wake(), Math.ceil(ms));
-      wake = (): void => {
-        clearTimeout(timer);
-        signal?.removeEventListener("abort", wake);
-        resolve();
-      };
-      signal?.addEventListener("abort", wake);
-    });
-  return { wait, stop };
+  if ((request.latest || request.direction === "backward") && isLost(before - 1)) yield vlog.reach(before - 1);
+  if (book !== undefined && request.position !== undefined) yield findFresh(vlog, () => vlog.book(tenant.id, book));
+  if (request.aux !== undefined) yield log.aux().loaded;
 }

@@ -1,21 +1,26 @@
 import { onAbort } from "../../../packages/primitives/abort.ts";
-/** What readers ask of their tenant's account. The two ends may be on different gateways. */
-import { overQuota } from "../../../packages/vlog/index/refusals.ts";
-import { quotaOf } from "../../../packages/vlog/index/usage.ts";
+import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
+import { overQuota } from "../../../packages/vlog/contract.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
 import type { Claim, Service } from "../contract/service.ts";
 
+/** What readers ask of their tenant's account. The two ends may be on different gateways. */
+
 /** Only a lease whose end was never told, as when its gateway died, counts for this long. */
 export const LEASE_MS: number = 30_000;
 
-export async function grant({ log, tenant, rights }: TenantContext, claim: Claim, signal?: AbortSignal): Promise<void> {
+export async function grant(
+  { log, vlog, tenant, rights }: TenantContext,
+  claim: Claim,
+  signal?: AbortSignal,
+): Promise<void> {
   const account = log.accounts.of(tenant.id);
   if (claim.type === "turn") return account.awaitReadTurn(signal ?? new AbortController().signal);
   rights.require("read");
   if (claim.type !== "follow") account.leases.delete(claim.id);
   if (claim.type === "unsubscribe") return;
-  const { subscriptions: limit = Infinity } = quotaOf(log.catalog, tenant);
+  const { subscriptions: limit = Infinity } = vlog.quota(tenant);
   if (claim.type !== "renew" && account.total("subscriptions") >= limit) {
     throw WeftlogError.from(overQuota("subscriptions", limit));
   }
@@ -37,15 +42,14 @@ export class Reader {
   }
 
   /** Repeats a read that the rate refuses, each time its turn comes. It waits outside `read`, so it holds nothing. */
-  async paced<Value>(read: () => Promise<Value>, signal: AbortSignal): Promise<Value> {
-    for (;;) {
-      try {
-        return await read();
-      } catch (error) {
-        if (!(error instanceof WeftlogError) || error.details.retryAfterMs === undefined) throw error;
-      }
+  paced<Value>(read: () => MaybePromise<Value>, signal: AbortSignal): MaybePromise<Value> {
+    const reading = read();
+    if (!(reading instanceof Promise)) return reading;
+    return reading.catch(async (error: unknown) => {
+      if (!(error instanceof WeftlogError) || error.details.retryAfterMs === undefined) throw error;
       await this.service.claim(this.token, { type: "turn", tenant: this.tenant }, signal);
-    }
+      return this.paced(read, signal);
+    });
   }
 
   /** Counts as one of the tenant's subscriptions while `serve` runs. */

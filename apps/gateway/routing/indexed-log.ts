@@ -5,18 +5,21 @@ import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
 import { removeLmdb } from "../../../packages/log/disk/lmdb.ts";
 import { Driver, type DriverDependencies } from "../../../packages/log/runtime/driver.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
-import { faultOfIndex, LmdbIndexStore } from "../../../packages/vlog/index/store/lmdb.ts";
-import type { Ledger } from "../../../packages/vlog/interference/ledger.ts";
-import { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import type { Metrics } from "../../../packages/telemetry/metrics.ts";
+import type { VirtualLogs } from "../../../packages/vlog/contract.ts";
+import {
+  faultOfIndex,
+  type Ledger,
+  LmdbIndexStore,
+  openVirtualLogs,
+  reportCharges,
+  type RunningLog,
+} from "../../../packages/vlog/open.ts";
 import { AuxStore, DEFAULT_AUX_BYTES } from "../auxiliary/store.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
-import { OpenLog } from "../log/log-handle.ts";
 import { Accounts } from "../quota/accounts.ts";
-import { isVoid } from "../records/auxiliary.ts";
-import { Traffic } from "../records/metrics.ts";
-import { reportCharges } from "./interference.ts";
+import { hasAux, isVoid } from "../records/auxiliary.ts";
 import { LocalLog } from "./local-log.ts";
-import { observeLog } from "./log-metrics.ts";
 
 const DAMAGED = "the index is damaged, so it is rebuilt";
 const REOPENING = "the gateway is rebuilding its index";
@@ -42,7 +45,7 @@ export interface IndexedLogOptions {
 interface Run {
   driver: Driver;
   store: LmdbIndexStore;
-  log: OpenLog;
+  running: RunningLog;
   service: LocalLog;
 }
 
@@ -72,13 +75,13 @@ export class IndexedLog {
       removeLmdb(this.path);
     }
     this.run = this.start();
-    observeLog(options.dependencies.metrics, this);
+    this.observe(options.dependencies.metrics);
     this.sweeper = setInterval(() => this.sweepAux(), SWEEP_MS).unref();
   }
 
-  /** Of the present run. Ask again for each request. */
-  get log(): OpenLog {
-    return this.run.log;
+  /** These two are of the present run, so ask again for each request. */
+  get vlog(): VirtualLogs {
+    return this.run.running.vlog;
   }
 
   get service(): LocalLog {
@@ -86,11 +89,11 @@ export class IndexedLog {
   }
 
   whyNotServing(): string | undefined {
-    return this.reopening === undefined ? this.log.role.whyNotServing() : REOPENING;
+    return this.reopening === undefined ? this.vlog.whyNotServing() : REOPENING;
   }
 
   whyNotReady(): string | undefined {
-    return this.reopening === undefined ? this.log.role.whyNotReady() : REOPENING;
+    return this.reopening === undefined ? this.vlog.whyNotReady() : REOPENING;
   }
 
   /** Stops at once, failing what waits. */
@@ -98,7 +101,7 @@ export class IndexedLog {
     this.isClosed = true;
     clearInterval(this.sweeper);
     this.run.driver.stop();
-    this.run.log.close();
+    closeRun(this.run);
   }
 
   /** Lets what is in flight finish first, for as long as `isOrderly`. */
@@ -106,10 +109,33 @@ export class IndexedLog {
     this.isClosed = true;
     clearInterval(this.sweeper);
     if (this.reopening !== undefined) return this.reopening.then(() => this.auxStore?.close());
-    await this.run.log.finish(isOrderly);
-    if (isOrderly()) this.run.log.role.leave();
+    const { running } = this.run;
+    await running.drain(isOrderly);
+    closeRun(this.run);
+    await running.flush(isOrderly);
+    if (isOrderly()) running.role.leave();
     this.halt();
     await Promise.all([this.run.store.close(), this.auxStore?.close()]);
+  }
+
+  /** The metalog position from which the index would replay, if the process started now. */
+  get flushedPosition(): number {
+    return this.run.running.role.index.flushedPosition;
+  }
+
+  /** Of a gateway that has only this log. */
+  get ledger(): Ledger {
+    return this.run.running.role.meter.ledger;
+  }
+
+  private observe(metrics: Metrics): void {
+    const gauge = (name: string, description: string, read: () => number): void =>
+      metrics.observe("gauge", { name, description }, (report) => report(read(), { log: this.options.logName }));
+    gauge("weftlog.gateway.ready", "1 while appends can get through.", () => Number(!this.whyNotReady()));
+    gauge("weftlog.index.position", "The last seq that the index has folded.", () => this.vlog.position);
+    gauge("weftlog.index.lag", "Seqs that are ordered and not yet folded.", () =>
+      Math.max(0, this.vlog.describe().orderedSeq - this.vlog.position),
+    );
   }
 
   /** Opened on first use, since only then is the cluster known. */
@@ -117,17 +143,17 @@ export class IndexedLog {
     const { directory, number, space, dependencies, auxBytes = DEFAULT_AUX_BYTES } = this.options;
     return (this.auxStore ??= new AuxStore({
       folder: join(directory, "auxiliary", String(number)),
-      cluster: this.log.state.cluster,
+      cluster: this.vlog.describe().cluster,
       bytes: auxBytes,
       hasRoom: () => space.measure().roomBytes > 0,
-      isVoid: (tenant, oldest) => this.reopening !== undefined || isVoid(this.log.catalog, tenant, oldest),
+      isVoid: (tenant, oldest) => this.reopening !== undefined || isVoid(this.vlog, tenant, oldest),
       warn: (err) => dependencies.logger.warn({ log: number, err }, "some auxiliary data is lost, which costs speed"),
     }));
   }
 
   private sweepAux(): void {
-    if (!this.log.isServing) return;
-    const { auxClearedAt = 0, erasureAskedAt } = this.log.catalog.facts;
+    if (!this.vlog.isServing) return;
+    const { auxClearedAt = 0, erasureAskedAt } = this.vlog.facts();
     const voidedAt = Math.max(auxClearedAt, erasureAskedAt);
     void this.aux().sweep(voidedAt === this.sweptAt ? [...this.changed] : undefined);
     this.sweptAt = voidedAt;
@@ -136,7 +162,7 @@ export class IndexedLog {
 
   private start(): Run {
     this.sweptAt = undefined;
-    const { dependencies, number, logName, name, timing, cacheBytes, isAlone, space } = this.options;
+    const { dependencies, number, logName, name, timing, cacheBytes, isAlone, space, scheduler } = this.options;
     const driver = new Driver(dependencies, number);
     const { host, metalog } = driver;
     const reopen = (wipe: boolean): void => this.reopen(wipe);
@@ -147,7 +173,10 @@ export class IndexedLog {
     const fail = (error: Error): void => void (this.reopening ?? dependencies.fail(error));
     const store = new LmdbIndexStore(this.path, { fail, damaged }, space);
     const hasRoom = (): boolean => space.measure().roomBytes > 0;
-    const role = new VirtualLogs({
+    const running = openVirtualLogs({
+      logName,
+      scheduler,
+      hasAux: (tenant, auxName) => hasAux(this.aux(), tenant, auxName),
       host,
       metalog,
       store,
@@ -155,7 +184,7 @@ export class IndexedLog {
       id: randomId(),
       name,
       cacheBytes,
-      isFair: this.options.scheduler.isFair,
+      isFair: scheduler.isFair,
       isAlone,
       reopen,
       hasRoom,
@@ -165,20 +194,25 @@ export class IndexedLog {
       },
       erase: (done) => void this.aux().sweep().then(done),
     });
+    const { role, vlog } = running;
     const accounts = driver.run(new Accounts(host, timing, randomId(), role));
     reportCharges(role.meter.ledger, dependencies.metrics);
-    const log = new OpenLog(logName, driver.run(role), accounts, this.options.scheduler, () => this.aux());
-    return { driver, store, log, service: new LocalLog(log, new Traffic(dependencies.metrics, logName)) };
+    driver.run(role);
+    const service = new LocalLog(
+      { name: logName, vlog, scheduler, accounts, aux: () => this.aux() },
+      dependencies.metrics,
+    );
+    return { driver, store, running, service };
   }
 
   private reopen(wipe: boolean): void {
     if (this.reopening !== undefined || this.isClosed) return;
-    const { driver, log, store } = this.run;
+    const { driver, store } = this.run;
     driver.stop();
     // Not from within the role, which may be half-way through a change.
     this.reopening = Promise.resolve()
       .then(async () => {
-        log.close(REOPENING);
+        closeRun(this.run, REOPENING);
         await store.close();
         if (wipe) removeLmdb(this.path);
         if (this.isClosed) return;
@@ -187,4 +221,8 @@ export class IndexedLog {
       })
       .catch((error: unknown) => this.options.dependencies.fail(error as Error));
   }
+}
+
+function closeRun({ running, service }: Run, reason?: string): void {
+  service.log.accounts.fail(running.close(reason));
 }

@@ -10,19 +10,19 @@ import {
   type ClientMessage,
   decodeClientMessage,
   encodeServerMessage,
-  pageCost,
   type ServerMessage,
   SOCKET_VERSION,
 } from "../../../packages/wire/socket.ts";
-import { checkCall, checkRead } from "../contract/schemas.ts";
+import { callNamed, checkCall } from "../calls/calls.ts";
+import { checkRead } from "../contract/schemas.ts";
 import type { Identity, Service } from "../contract/service.ts";
 import { ByteBudget } from "../fairness/byte-budget.ts";
 import {
   type Allowance,
   type Budgets,
+  holdAnswer,
   openRequest,
   REPLY_BYTES,
-  holdAnswer,
   tooManyOpen,
 } from "../fairness/request-cost.ts";
 import { PageSender } from "./page-sender.ts";
@@ -38,7 +38,6 @@ const UNSENT_OVERHEAD_BYTES = 512;
 /** And what a frame does until its verdict. */
 const FRAME_OVERHEAD_BYTES = 2048;
 const LIGHT_BYTES = 32 * 1024;
-const SMALL_READ_RECORDS = 32;
 const HELLO_TIMEOUT_MS = 10_000;
 
 export interface ConnectionOptions {
@@ -85,6 +84,8 @@ export class Connection implements ChannelListener {
   private allowance: { name: string; of: Allowance } | undefined;
   /** Aborted when frames that a quota holds back are no longer worth waiting for. */
   private readonly patience: AbortController = new AbortController();
+  /** Left unused by a read that was answered synchronously. Making one costs about as much as such a read. */
+  private spareController: AbortController | undefined;
 
   constructor(options: ConnectionOptions) {
     this.options = options;
@@ -199,7 +200,6 @@ export class Connection implements ChannelListener {
     if (this.unansweredBytes + bytes > WINDOW_BYTES) throw tooLarge("window", WINDOW_BYTES, "unanswered bytes");
     const tenant = tenantOf(message);
     const allowance = this.allowanceFor(tenant);
-    if (type === "read" && this.answerAtOnce(message, allowance)) return;
     const request: Unanswered = {
       tenant: type === "call" ? undefined : tenant,
       bytes,
@@ -219,23 +219,6 @@ export class Connection implements ChannelListener {
     if (this.allowance?.name === name) return this.allowance.of;
     this.allowance = { name, of: this.options.budgets.allowanceOf(this.token, this.identity!, name, this.replies) };
     return this.allowance.of;
-  }
-
-  /** Most small reads need no waiting, and so none of the means to queue or cancel them. */
-  private answerAtOnce({ id, request }: Message<"read">, { replies }: Allowance): boolean {
-    // One record that is not cached would waste all the work on the others.
-    const isSmall = ((request?.latest ? request.tags?.length : request?.limit) ?? Infinity) <= SMALL_READ_RECORDS;
-    if (!isSmall || this.state !== "open" || !replies.hasRoom) return false;
-    try {
-      const page = this.options.service.readAtOnce?.(this.token, checkRead(request));
-      if (page === undefined) return false;
-      const costBytes = pageCost(page);
-      replies.take(costBytes);
-      this.send({ type: "page", id, page }, () => replies.give(costBytes));
-    } catch (error) {
-      this.send(this.errorFor(id, error));
-    }
-    return true;
   }
 
   /** Reaches `service.append` without an await, which keeps a producer's frames in order. */
@@ -263,9 +246,12 @@ export class Connection implements ChannelListener {
   private async serve(message: Exclude<Request, { type: "append" }>, request: Unanswered): Promise<void> {
     if (this.state === "draining") throw stopping();
     const costBytes = openRequest(request.allowance, request.bytes);
-    const { signal } = (request.cancelled = new AbortController());
+    const { signal } = (request.cancelled = this.spareController ?? new AbortController());
+    this.spareController = undefined;
     try {
-      await (message.type === "call" ? this.call(message, request, signal) : this.read(message, request, signal));
+      const work = message.type === "call" ? this.call(message, request, signal) : this.read(message, request, signal);
+      if (!this.unanswered.has(message.id) && !signal.aborted) this.spareController = request.cancelled;
+      await work;
     } finally {
       request.allowance.requests.give(costBytes);
     }
@@ -273,7 +259,7 @@ export class Connection implements ChannelListener {
 
   private async call({ id, name, params }: Message<"call">, request: Unanswered, signal: AbortSignal): Promise<void> {
     const call = checkCall(name, params);
-    const [share, answerBytes] = await holdAnswer(request.allowance, call.name, signal);
+    const [share, answerBytes] = await holdAnswer(request.allowance, callNamed(call.name).answerSize, signal);
     try {
       const answer = await this.options.service.call(this.token, call, { signal, canWait: true });
       if (this.unanswered.get(id) !== request) return;

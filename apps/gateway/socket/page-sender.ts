@@ -71,7 +71,8 @@ export class PageSender {
 
   private async readAndSend(request: ReadRequest, accept: (page: Page) => boolean): Promise<boolean> {
     const { source } = this;
-    const page = await this.reader.paced(() => readWithinBudget(source, request), source.signal);
+    const reading = this.reader.paced(() => readWithinBudget(source, request), source.signal);
+    const page = reading instanceof Promise ? await reading : reading;
     try {
       if (source.signal.aborted || !accept(page)) return false;
       await this.send(page);

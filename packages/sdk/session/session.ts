@@ -1,5 +1,12 @@
 import { linkedAbort, pause } from "../../primitives/abort.ts";
-import type { CallName, Params, Placements, Result } from "../../wire/calls.ts";
+import {
+  type CallName,
+  type Params,
+  type Placements,
+  type Result,
+  effectOf,
+  type RetryEffect,
+} from "../../wire/calls.ts";
 import { WeftlogError } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import type { ReadRequest } from "../../wire/requests.ts";
@@ -10,7 +17,6 @@ import { backoffMs, isPassing } from "../internal/retry.ts";
 import type { Consistency } from "../model/options.ts";
 import { CLOSED, type GatewayConnection } from "../transport/connection.ts";
 import { exchange } from "../transport/exchange.ts";
-import { type Effect, effectOf } from "./call-effects.ts";
 import { CloseHooks } from "./close-hooks.ts";
 import { Positions } from "./positions.ts";
 
@@ -149,7 +155,7 @@ export class Session {
   }
 
   private async retrying<Value>(
-    effect: Effect,
+    effect: RetryEffect,
     signal: AbortSignal | undefined,
     attempt: () => Promise<Value>,
   ): Promise<Value> {

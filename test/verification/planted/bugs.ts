@@ -178,7 +178,7 @@ export const BUGS = {
     says: /brought position/,
     patches: [
       {
-        file: "packages/vlog/virtual-logs.ts",
+        file: "packages/vlog/role/gateway-role.ts",
         from: "position !== undefined && position <= this.index.position",
         to: "position !== undefined",
       },
@@ -246,7 +246,11 @@ export const BUGS = {
     says: /took storedBytes to/,
     seed: 5,
     patches: [
-      { file: "apps/gateway/records/storage-quota.ts", from: " + promised.bytes + need.bytes", to: " + need.bytes" },
+      {
+        file: "packages/vlog/operations/storage-quota.ts",
+        from: " + promised.bytes + need.bytes",
+        to: " + need.bytes",
+      },
     ],
   },
   "a trim that gives no stored bytes back": {

@@ -1,11 +1,8 @@
 /** What apps/gateway/service does with a request on its way to the role, without tokens and without promises. */
 import { hash } from "node:crypto";
-import { Rights } from "../../../apps/gateway/auth/rights.ts";
 import type { TenantContext } from "../../../apps/gateway/auth/tenant-context.ts";
-import type { OpenLog } from "../../../apps/gateway/log/log-handle.ts";
-import { resolvePlacement } from "../../../apps/gateway/records/placements.ts";
+import type { OpenLog } from "../../../apps/gateway/log/open-log.ts";
 import { costOf } from "../../../apps/gateway/records/rate-accounting.ts";
-import { limitsRoom, needsOf, takeRoom } from "../../../apps/gateway/records/storage-quota.ts";
 import type { LeaderRequest, LeaderReply } from "../../../packages/log/messages.ts";
 import type { Command, Effect } from "../../../packages/vlog/index/commands.ts";
 import { commandPart } from "../../../packages/vlog/index/frame-header.ts";
@@ -13,6 +10,8 @@ import type { Judgement } from "../../../packages/vlog/index/judge.ts";
 import { noSuchTenant } from "../../../packages/vlog/index/refusals.ts";
 import { byteText, keyOfId, streamKey } from "../../../packages/vlog/index/store/keys.ts";
 import { countProducers, quotaOf, usageOf } from "../../../packages/vlog/index/usage.ts";
+import { resolvePlacement } from "../../../packages/vlog/operations/placement.ts";
+import { limitsRoom, needsOf, takeRoom } from "../../../packages/vlog/operations/storage-quota.ts";
 import { admit } from "../../../packages/vlog/write/admit.ts";
 import type { Placements } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
@@ -23,6 +22,7 @@ import {
   type ReadRequest,
   type Verdict,
 } from "../../../packages/wire/requests.ts";
+import { Rights } from "../../../packages/wire/rights.ts";
 import type { UsageCall } from "../checkers/history.ts";
 import type { Process } from "./process.ts";
 

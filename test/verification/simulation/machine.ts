@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { DiskMetalog } from "../../../apps/embedded/disk-metalog.ts";
 import { Scheduler } from "../../../apps/gateway/fairness/event-loop-scheduler.ts";
-import { OpenLog } from "../../../apps/gateway/log/log-handle.ts";
+import { OpenLog } from "../../../apps/gateway/log/open-log.ts";
 import { Accounts } from "../../../apps/gateway/quota/accounts.ts";
 import { Orderer } from "../../../apps/orderer/core/orderer.ts";
 import { Storage } from "../../../apps/storage/core/storage.ts";
-import { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import { GatewayRole } from "../../../packages/vlog/role/gateway-role.ts";
 import type { MemoryDisk } from "./memory-disk.ts";
 import { MemoryStore } from "./memory-store.ts";
 import { Process } from "./process.ts";
@@ -106,7 +106,7 @@ export class Machine {
     if (roles.includes("gateway")) {
       const store = this.store.open(process, storeQueue);
       const role = process.add(
-        new VirtualLogs({ ...shared, ...gateway, store, id: runId, reopen: (wipe) => this.reopen(wipe) }),
+        new GatewayRole({ ...shared, ...gateway, store, id: runId, reopen: (wipe) => this.reopen(wipe) }),
       );
       const accounts = process.add(new Accounts(host, timing, `${runId}.accounts`, role));
       this.log = new OpenLog("main", role, accounts, new Scheduler(), () =>

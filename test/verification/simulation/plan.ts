@@ -1,6 +1,6 @@
 import type { OrdererSettings } from "../../../apps/orderer/core/settings.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
-import type { VirtualLogsOptions } from "../../../packages/vlog/virtual-logs.ts";
+import type { GatewayRoleOptions } from "../../../packages/vlog/role/gateway-role.ts";
 import type { Random } from "../../../testbed/random.ts";
 import type { Crowd } from "./population.ts";
 
@@ -30,7 +30,7 @@ export interface Plan {
   zones: number;
   settings: OrdererSettings;
   timing: Timing;
-  gateway: Pick<VirtualLogsOptions, "cacheBytes" | "flushLimits" | "segmentLimits" | "checkpointLimits">;
+  gateway: Pick<GatewayRoleOptions, "cacheBytes" | "flushLimits" | "segmentLimits" | "checkpointLimits">;
   /** The size at which a disk starts a new file. */
   fileBytes: number;
   repairBytesPerSecond: number | undefined;

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import type { VirtualLogs } from "../../../packages/vlog/virtual-logs.ts";
+import type { GatewayRole } from "../../../packages/vlog/role/gateway-role.ts";
 import { type ShardWriter, SHARED_WINDOW_BYTES } from "../../../packages/vlog/write/shard-writer.ts";
 import type { Process } from "./process.ts";
 import type { World } from "./world.ts";
@@ -10,7 +10,7 @@ const SHARED_SLICE_SLOTS = 4096;
  * Counts the states that only a gateway with several tenants gets into. They come too often in a real server to be
  * logged, so this looks at private fields, between the process's tasks. It changes nothing.
  */
-export function watchSharing({ trace }: World, process: Process, gateway: VirtualLogs) {
+export function watchSharing({ trace }: World, process: Process, gateway: GatewayRole) {
   const { bodies, indexer, writer } = {
     bodies: gateway["bodies"],
     indexer: gateway["indexer"],

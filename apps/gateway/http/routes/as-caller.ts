@@ -1,4 +1,5 @@
 import type { FastifyReply } from "fastify";
+import type { MaybePromise } from "../../../../packages/primitives/maybe-promise.ts";
 import type { Tenant } from "../../../../packages/sdk/index.ts";
 import { tooLarge, WeftlogError } from "../../../../packages/wire/errors.ts";
 import type { Service } from "../../contract/service.ts";
@@ -63,7 +64,7 @@ function onBehalf(service: Service, { exchange, allowance: { requests } }: Admit
     exchange.take(requests, bytes);
   };
   // A library may parse a megabyte as soon as it has an answer. Taking a turn first charges that time to the tenant.
-  const inTurn = async <Value>(answer: Promise<Value>): Promise<Value> => {
+  const inTurn = async <Value>(answer: MaybePromise<Value>): Promise<Value> => {
     const value = await answer;
     await service.scheduler?.take(tenant);
     return value;

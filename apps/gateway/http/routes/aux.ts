@@ -3,14 +3,16 @@ import { Type } from "typebox";
 import { textOf } from "../../../../packages/wire/bytes.ts";
 import { invalid } from "../../../../packages/wire/errors.ts";
 import { MAX_AUX_BYTES } from "../../../../packages/wire/limits.ts";
+import { BOOK_PATH } from "../../calls/call.ts";
+import { CALLS, checkCall } from "../../calls/calls.ts";
 import { REPLIES } from "../../contract/replies.ts";
-import { checkCall, NO_FIELDS, TEXT, unknownField } from "../../contract/schemas.ts";
+import { NO_FIELDS, TEXT, unknownField } from "../../contract/schemas.ts";
 import type { Context } from "../caller.ts";
 import { JsonBody } from "../json-body.ts";
 import { POSITION_HEADER } from "../problem.ts";
 import { typedQuery } from "../query.ts";
 import { JSON_TYPE, mediaTypeOf, readBody } from "../request-body.ts";
-import { BOOK_PATH, type JsonRoute } from "./calls.ts";
+import type { JsonRoute } from "./calls.ts";
 
 /** Room for the largest value in base64. */
 const MAX_BODY_BYTES = 2 * MAX_AUX_BYTES;
@@ -22,7 +24,7 @@ export const AUX_ROUTE: JsonRoute = {
   summary: "Give a record an auxiliary value, which may be lost at any time",
   reply: REPLIES.nothing,
   query: NO_FIELDS,
-  needs: (rights, { book }) => rights.require("append", book),
+  needs: CALLS["book.setAux"].needs,
   body: { data: Type.Optional(Type.Unknown()), dataBase64: Type.Optional(TEXT) },
 };
 

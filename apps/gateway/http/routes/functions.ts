@@ -2,9 +2,9 @@ import { Type } from "typebox";
 import type { Tenant } from "../../../../packages/sdk/index.ts";
 import type { Functions, Status } from "../../../../packages/sdk/libraries/functions/index.ts";
 import { WeftlogError } from "../../../../packages/wire/errors.ts";
+import { TENANT_PATH } from "../../calls/call.ts";
 import { choice, closed, type Fields, TEXT, TIME } from "../../contract/schemas.ts";
 import { WAIT } from "../read-query.ts";
-import { TENANT_PATH } from "./calls.ts";
 import type { LibraryRoute } from "./libraries.ts";
 
 /** Which invocation a request is about, and for how many seconds to wait for its end. */

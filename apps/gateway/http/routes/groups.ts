@@ -2,13 +2,13 @@ import { type TProperties, Type } from "typebox";
 import type { Book, Tenant } from "../../../../packages/sdk/index.ts";
 import type { GroupDescription, GroupInfo } from "../../../../packages/sdk/libraries/streams/index.ts";
 import type { GROUP_KINDS, Noun } from "../../../../packages/sdk/libraries/streams/kinds.ts";
+import { PARSED_SETTINGS_FACTOR } from "../../../../packages/vlog/contract.ts";
 import type { ListOptions } from "../../../../packages/wire/calls.ts";
 import { DEFAULT_LIST_ITEMS, MAX_LIST_BYTES } from "../../../../packages/wire/limits.ts";
+import { BOOK_PATH, TENANT_PATH } from "../../calls/call.ts";
 import { REPLIES } from "../../contract/replies.ts";
 import { closed, type Fields, PAGING, TEXT, TIME, whole } from "../../contract/schemas.ts";
-import { PARSED_SETTINGS_FACTOR } from "../../log/listing.ts";
 import { firstMillisecondFrom } from "../read-query.ts";
-import { BOOK_PATH, TENANT_PATH } from "./calls.ts";
 import type { LibraryRoute } from "./libraries.ts";
 
 /** Which group a request is about. */

@@ -1,7 +1,7 @@
 import type { FastifyInstance } from "fastify";
 import type { Metrics } from "../../../../packages/telemetry/metrics.ts";
 import { PROMETHEUS_TYPE, prometheusText } from "../../../../packages/telemetry/prometheus-text.ts";
-import { forbidden } from "../../auth/rights.ts";
+import { forbidden } from "../../../../packages/wire/rights.ts";
 import { NO_FIELDS } from "../../contract/schemas.ts";
 import { typedQuery } from "../query.ts";
 

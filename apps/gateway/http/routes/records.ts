@@ -6,10 +6,10 @@ import { checkName, checkNameBytes } from "../../../../packages/wire/names.ts";
 import { unpackRefusals } from "../../../../packages/wire/refusals.ts";
 import type { ReadRequest } from "../../../../packages/wire/requests.ts";
 import { pageCost } from "../../../../packages/wire/socket.ts";
+import { BOOK_PATH, type Needs, TENANT_PATH } from "../../calls/call.ts";
 import { NO_FIELDS } from "../../contract/schemas.ts";
 import { readWithinBudget } from "../../records/budgeted-read.ts";
 import { prefersEvents } from "../accept.ts";
-import type { Needs } from "../admission.ts";
 import { sliceJson, sliceLines } from "../append-body.ts";
 import type { Context } from "../caller.ts";
 import { streamEvents } from "../event-stream.ts";
@@ -19,7 +19,6 @@ import { typedQuery } from "../query.ts";
 import { latestRequestOf, readRequestOf } from "../read-query.ts";
 import { JSON_TYPE, LINES_TYPE, mediaTypeOf, readBody } from "../request-body.ts";
 import { addAuxRoute } from "./aux.ts";
-import { BOOK_PATH, TENANT_PATH } from "./calls.ts";
 
 interface OfRecords {
   Params: { tenant: string; book?: string };

@@ -1,7 +1,7 @@
 import type { LogReport } from "../../../packages/log/messages.ts";
 import { memberId } from "../../../packages/log/state.ts";
 import type { ClusterStatus, ServerStatus } from "../../../packages/wire/status.ts";
-import type { Logs } from "./logs.ts";
+import type { Logs } from "../log/logs.ts";
 
 /** Puts together what each log's leader says. */
 export async function clusterStatus(logs: Logs): Promise<ClusterStatus> {
@@ -36,7 +36,7 @@ function merge(listed: ServerStatus[]): ServerStatus[] {
 
 /** A log with no leader is part of the answer, not a reason to give none. */
 async function reportOf(logs: Logs, log: number): Promise<LogReport | undefined> {
-  const asked = (await logs.get(log))?.petition({ type: "status" });
+  const asked = (await logs.get(log))?.admin("askLeader", { type: "status" });
   return (await asked?.catch(() => undefined)) as LogReport | undefined;
 }
 

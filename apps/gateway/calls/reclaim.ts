@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { LogReport } from "../../../packages/log/messages.ts";
+import { ABANDONED } from "../../../packages/vlog/contract.ts";
 import type { Result } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { ABANDONED } from "../log/log-handle.ts";
-import type { Logs } from "./logs.ts";
+import { knownLog, type Logs } from "../log/logs.ts";
 
 const POLL_MS = 50;
-const FULL_PATIENCE_MS = 60_000;
+const FULL_DISK_WAIT_MS = 60_000;
 
 /**
  * Erases what is dead now, and waits. First every index is purged and two checkpoints are taken, which frees the
@@ -20,9 +20,9 @@ export async function reclaim(logs: Logs, signal?: AbortSignal): Promise<Result<
 }
 
 async function reclaimLog(logs: Logs, log: number, signal: AbortSignal | undefined): Promise<string[]> {
-  const asked = await (await logs.get(log))!.askErasure();
+  const asked = (await (await knownLog(logs, log)).admin("command", { type: "erase" })).seq!;
   const { position } = (await reportWhen(logs, log, signal, (report) => report.checkpointsErased >= asked)).log;
-  await (await logs.get(log))!.petition({ type: "erase", seq: position });
+  await (await knownLog(logs, log)).admin("askLeader", { type: "erase", seq: position });
   const { servers } = await reportWhen(logs, log, signal, ({ servers: all, erased }) =>
     all.every(({ id, role }) => (erased[id] ?? Infinity) >= (role === "storage" ? position : asked)),
   );
@@ -36,13 +36,13 @@ async function reportWhen(
   holds: (report: LogReport) => boolean,
 ): Promise<LogReport> {
   for (let roomyMs = performance.now(); ; await sleep(POLL_MS)) {
-    const report = (await (await logs.get(log))!.petition({ type: "status" })) as LogReport;
+    const report = (await (await knownLog(logs, log)).admin("askLeader", { type: "status" })) as LogReport;
     if (holds(report)) return report;
     if (signal?.aborted) throw WeftlogError.from(ABANDONED);
     if (report.cannotErase) throw new WeftlogError("unavailable", `nothing can be erased: ${report.cannotErase}`);
     const full = report.servers.find(({ state }) => state === "full");
     if (full === undefined) roomyMs = performance.now();
-    else if (performance.now() - roomyMs > FULL_PATIENCE_MS) {
+    else if (performance.now() - roomyMs > FULL_DISK_WAIT_MS) {
       const message = `${JSON.stringify(full.name)} is too full to finish erasing; trim more or add space, and it goes on`;
       throw new WeftlogError("disk_full", message);
     }

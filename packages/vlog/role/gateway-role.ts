@@ -1,40 +1,40 @@
-import type { Entry } from "../log/entry.ts";
-import { Fetcher } from "../log/fetcher.ts";
-import { Follower } from "../log/follower.ts";
-import type { Message, OrdererHeartbeat } from "../log/messages.ts";
-import { type Address, EVERYONE, GATEWAYS, type Host, type Metalog, ORDERERS, type Role } from "../log/ports.ts";
-import { LogState } from "../log/state.ts";
-import { type Task, Tasks } from "../log/task.ts";
-import type { Timing } from "../log/timing.ts";
-import type { Count } from "../wire/calls.ts";
-import type { Problem } from "../wire/errors.ts";
-import type { Page } from "../wire/page.ts";
-import { BodyCache } from "./cache/body-cache.ts";
-import { TenantWeights } from "./fairness/tenant-weights.ts";
-import { INDEX_VERSION } from "./index/catalog.ts";
-import { type Decision, type FlushLimits, LogIndex } from "./index/log-index.ts";
-import { migrate } from "./index/migration.ts";
-import { LAST_BYTE } from "./index/store/keys.ts";
-import type { IndexStore } from "./index/store/store.ts";
-import { Indexer } from "./indexer/indexer.ts";
-import { Ledger } from "./interference/ledger.ts";
-import { Meter } from "./interference/meter.ts";
-import { meteredRead } from "./interference/metered-read.ts";
-import { loadNewestCheckpoint } from "./janitor/checkpoint.ts";
-import { CHECKPOINT_LIMITS, type CheckpointLimits } from "./janitor/context.ts";
-import { Janitor } from "./janitor/janitor.ts";
-import { pause } from "./janitor/slices.ts";
-import { LeaderClient } from "./leader/leader-client.ts";
-import { LeaderContact } from "./leader/leader-contact.ts";
-import { ReadBarrier, type CaughtUp } from "./leader/read-barrier.ts";
-import { countRecords } from "./read/count.ts";
-import type { Query } from "./read/page-read.ts";
-import type { ReadContext } from "./read/posting-scan.ts";
-import { Watchers } from "./read/watchers.ts";
-import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "./write/shard-writer.ts";
-import { DISK_FULL, Writer } from "./write/writer.ts";
+import type { Entry } from "../../log/entry.ts";
+import { Fetcher } from "../../log/fetcher.ts";
+import { Follower } from "../../log/follower.ts";
+import type { Message, OrdererHeartbeat } from "../../log/messages.ts";
+import { type Address, EVERYONE, GATEWAYS, type Host, type Metalog, ORDERERS, type Role } from "../../log/ports.ts";
+import { LogState } from "../../log/state.ts";
+import { type Task, Tasks } from "../../log/task.ts";
+import type { Timing } from "../../log/timing.ts";
+import type { Count } from "../../wire/calls.ts";
+import type { Problem } from "../../wire/errors.ts";
+import type { Page } from "../../wire/page.ts";
+import { BodyCache } from "../cache/body-cache.ts";
+import { TenantWeights } from "../fairness/tenant-weights.ts";
+import { INDEX_VERSION } from "../index/catalog.ts";
+import { type Decision, type FlushLimits, LogIndex } from "../index/log-index.ts";
+import { migrate } from "../index/migration.ts";
+import { LAST_BYTE } from "../index/store/keys.ts";
+import type { IndexStore } from "../index/store/store.ts";
+import { Indexer } from "../indexer/indexer.ts";
+import { Ledger } from "../interference/ledger.ts";
+import { Meter } from "../interference/meter.ts";
+import { meteredRead } from "../interference/metered-read.ts";
+import { loadNewestCheckpoint } from "../janitor/checkpoint.ts";
+import { CHECKPOINT_LIMITS, type CheckpointLimits } from "../janitor/context.ts";
+import { Janitor } from "../janitor/janitor.ts";
+import { pause } from "../janitor/slices.ts";
+import { LeaderClient } from "../leader/leader-client.ts";
+import { LeaderContact } from "../leader/leader-contact.ts";
+import { type CaughtUp, ReadBarrier } from "../leader/read-barrier.ts";
+import { countRecords } from "../read/count.ts";
+import type { Query } from "../read/page-read.ts";
+import type { ReadContext } from "../read/posting-scan.ts";
+import { Watchers } from "../read/watchers.ts";
+import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "../write/shard-writer.ts";
+import { DISK_FULL, Writer } from "../write/writer.ts";
 
-export interface VirtualLogsOptions {
+export interface GatewayRoleOptions {
   host: Host;
   metalog: Metalog;
   store: IndexStore;
@@ -63,7 +63,7 @@ export interface VirtualLogsOptions {
 }
 
 /** The gateway role for one physical log: it writes frames, keeps the index, and reads books. */
-export class VirtualLogs implements Role {
+export class GatewayRole implements Role {
   readonly addresses: readonly Address[];
   /** The newest state of the metalog that this gateway knows. */
   readonly state: LogState;
@@ -73,7 +73,7 @@ export class VirtualLogs implements Role {
   readonly leaderClient: LeaderClient;
   readonly meter: Meter;
   readonly watchers: Watchers = new Watchers();
-  private readonly options: VirtualLogsOptions;
+  private readonly options: GatewayRoleOptions;
   private readonly follower: Follower;
 
   readonly shares: TenantWeights;
@@ -89,7 +89,7 @@ export class VirtualLogs implements Role {
   private hasCaughtUp: boolean = false;
   private heartbeatAtMs: number = -Infinity;
 
-  constructor(options: VirtualLogsOptions) {
+  constructor(options: GatewayRoleOptions) {
     const { host, metalog, timing, id } = options;
     const index = (this.index = new LogIndex(host, options.store, options.flushLimits));
     const state = (this.state = LogState.decode(index.state.encode()));
@@ -233,24 +233,6 @@ export class VirtualLogs implements Role {
       this.options.host.note("debug", "read overtaken by reclaim");
       this.reach(outcome.reclaimedAt, (problem) => (problem ? done(problem) : this.read(query, done)));
     });
-  }
-
-  /** The page, if reading it neither waits nor fails. */
-  readAtOnce(query: Query): Page | undefined {
-    const bodies: ReadContext["bodies"] = { load: (needs, done) => this.bodies.loadIfCached(needs, done) };
-    const scene = { host: { later: (): void => {} }, index: this.index, bodies, head: this.state };
-    let page: Page | undefined;
-    this.bodies.sawReader(query.tenant);
-    meteredRead(this.meter, scene, query, (outcome) => {
-      if ("records" in outcome) page = outcome;
-    });
-    return page;
-  }
-
-  /** Whether `reach` would succeed without waiting. */
-  hasReached(position: number | undefined): boolean {
-    if (position === undefined) return this.options.isAlone && this.hasCaughtUp;
-    return position <= this.index.position && !this.state.isLost(position);
   }
 
   count(query: Query, done: (count: Count | Problem) => void): void {

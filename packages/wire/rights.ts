@@ -1,7 +1,7 @@
-import type { TokenRow } from "../../../packages/vlog/index/catalog.ts";
-import { type Scope, SCOPES } from "../../../packages/wire/calls.ts";
-import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
-import { HIDDEN_MARK, STREAM_STATE_SUFFIX } from "../../../packages/wire/names.ts";
+import { type Access, type Scope, SCOPES } from "./calls.ts";
+import { type Problem, WeftlogError } from "./errors.ts";
+import { hiddenBookHas } from "./hidden-books.ts";
+import { HIDDEN_MARK } from "./names.ts";
 
 /**
  * What can be done to a book. `create` and `trim` stand apart from `manage`, because other scopes have a share in them.
@@ -17,11 +17,13 @@ const SCOPES_FOR: Record<Action, Scope[]> = {
   manage: ["manage"],
 };
 const CONSUMER_ACTIONS: Action[] = ["create", "append", "trim"];
-const CONSUMER_SUFFIXES = ["/$group/", "/$processor/"];
-/** Whoever can read and append to these can already finish or delete all that they hold, so a trim is no new power. */
-const UPKEEP_SUFFIXES = /^\/\$(queue|store|functions)(\/|$)/;
 
-export type Grant = Pick<TokenRow, "scopes" | "bookPrefix" | "expiresAt">;
+/** What a token was given. `expiresAt` is in milliseconds since 1970. */
+export interface Grant {
+  scopes: Scope[];
+  bookPrefix?: string | undefined;
+  expiresAt?: number | undefined;
+}
 
 export function unauthenticated(): WeftlogError {
   return new WeftlogError("unauthenticated", "the token is missing, unknown, expired or revoked");
@@ -44,6 +46,11 @@ export class Rights {
     return this === Rights.ADMIN;
   }
 
+  get access(): Access {
+    const { scopes, bookPrefix } = this.grant;
+    return { scopes, ...(bookPrefix !== undefined && { bookPrefix }) };
+  }
+
   /** Whether any frame will do, so that its books need not be looked at one by one. */
   get mayAppendAnything(): boolean {
     return this.grant.bookPrefix === undefined && this.has("append") && this.has("read") && this.has("manage");
@@ -59,14 +66,15 @@ export class Rights {
       const message = `the token reaches only books that start with ${JSON.stringify(this.grant.bookPrefix)}`;
       return { code: "forbidden", message };
     }
-    // A stream's state can have its book deleted, so changing that needs the right to delete the book.
-    if (book?.endsWith(STREAM_STATE_SUFFIX) && action !== "read" && action !== "inspect") {
-      const problem = this.refusal("manage", book.slice(0, -STREAM_STATE_SUFFIX.length));
+    // Its expiry can have a book deleted, so changing the expiry needs the right to delete that book.
+    if (book !== undefined && action !== "read" && action !== "inspect" && hiddenBookHas(book, "holdsExpiry")) {
+      const problem = this.refusal("manage", book.slice(0, book.lastIndexOf(HIDDEN_MARK)));
       if (problem !== undefined) return problem;
     }
     if (this.has(action)) return undefined;
-    if (action === "trim" && needsUpkeep(book) && this.has("read") && this.has("append")) return undefined;
-    const isConsuming = book !== undefined && isConsumersWork(action, book);
+    const isWriter = this.has("read") && this.has("append");
+    if (action === "trim" && isWriter && hiddenBookHas(book ?? "", "isTrimmedByWriters")) return undefined;
+    const isConsuming = CONSUMER_ACTIONS.includes(action) && hiddenBookHas(book ?? "", "isOpenToConsumers");
     if (isConsuming && this.grant.scopes.includes("consume")) return undefined;
     const scope = isConsuming ? "consume" : SCOPES_FOR[action][0];
     return { code: "forbidden", message: `the token lacks the "${scope}" scope` };
@@ -103,16 +111,4 @@ export class Rights {
   private has(action: Action): boolean {
     return SCOPES_FOR[action].some((scope) => this.grant.scopes.includes(scope));
   }
-}
-
-function needsUpkeep(book: string = ""): boolean {
-  const mark = book.indexOf(HIDDEN_MARK);
-  return mark >= 0 && UPKEEP_SUFFIXES.test(book.slice(mark));
-}
-
-/** Only the first mark counts, or `jobs/$queue/$group/` would open other libraries' books. */
-function isConsumersWork(action: Action, book: string): boolean {
-  if (!CONSUMER_ACTIONS.includes(action)) return false;
-  const mark = book.indexOf(HIDDEN_MARK);
-  return mark >= 0 && CONSUMER_SUFFIXES.some((suffix) => book.startsWith(suffix, mark));
 }

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
-import { ByteWriter } from "../../../packages/wire/bytes.ts";
-import { openFrame } from "../../../packages/wire/frame.ts";
-import { RecordView, writeRecord } from "../../../packages/wire/record.ts";
-import { TRACEPARENT } from "../../../packages/wire/telemetry.ts";
+import { ByteWriter } from "../../wire/bytes.ts";
+import { openFrame } from "../../wire/frame.ts";
+import { RecordView, writeRecord } from "../../wire/record.ts";
+import { TRACEPARENT } from "../../wire/telemetry.ts";
 
 const record = new RecordView();
 

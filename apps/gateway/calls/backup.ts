@@ -1,0 +1,28 @@
+import type { Params, Result } from "../../../packages/wire/calls.ts";
+import { type Fields, TEXT, whole } from "../contract/schemas.ts";
+import type { CallRequest } from "../contract/service.ts";
+import type { BackupCallName } from "../log/admin-requests.ts";
+import { knownLog, numberOfLog } from "../log/logs.ts";
+import { adminCall, type Call, type CallsOf } from "./call.ts";
+
+/** Segments and batches are numbered within this, so that a number fits the keys of storage. */
+const MAX_KEY_NUMBER = 2 ** 47;
+
+export const BACKUP_CALLS: CallsOf<"backup"> = {
+  "backup.state": backupCall("backup.state", { log: TEXT }),
+  "backup.entries": backupCall("backup.entries", { log: TEXT, from: whole(1) }),
+  "backup.batches": backupCall("backup.batches", {
+    log: TEXT,
+    segment: whole(1, MAX_KEY_NUMBER),
+    from: whole(0, MAX_KEY_NUMBER),
+    to: whole(1, MAX_KEY_NUMBER),
+  }),
+};
+
+function backupCall<Name extends BackupCallName>(name: Name, fields: Fields<Params<Name>>): Call<Name> {
+  const call = adminCall<Name>(fields, async (logs, params) => {
+    const log = await knownLog(logs, await numberOfLog(logs, params.log));
+    return (await log.admin("backup", { name, params } as CallRequest<BackupCallName>)) as Result<Name>;
+  });
+  return { ...call, answerSize: "list" };
+}

@@ -1,0 +1,40 @@
+import type { Defaults, Params, Quota } from "../../../packages/wire/calls.ts";
+import { REPLIES } from "../contract/replies.ts";
+import { removable, TENANT_SETTINGS } from "../contract/schemas.ts";
+import { knownLog, type Logs } from "../log/logs.ts";
+/** The server's defaults. The first log's are the ones shown, and each other log has a copy. */
+import { adminCall, type CallsOf, route } from "./call.ts";
+
+export const DEFAULTS_CALLS: CallsOf<"defaults"> = {
+  "defaults.get": adminCall({}, getDefaults, route("GET", "/v1/defaults", REPLIES.defaults, "Show the default quota")),
+  "defaults.update": adminCall<"defaults.update">(
+    removable({ quota: TENANT_SETTINGS.quota }),
+    updateDefaults,
+    route("PATCH", "/v1/defaults", REPLIES.defaults, "Change the default quota"),
+  ),
+};
+
+async function getDefaults(logs: Logs): Promise<Defaults> {
+  return defaultsOf(await logs.first.admin("defaultQuota"));
+}
+
+/** The first log comes last, so that a change which failed half-way does not look done. */
+async function updateDefaults(logs: Logs, { quota }: Params<"defaults.update">): Promise<Defaults> {
+  if (quota === undefined) return getDefaults(logs);
+  await logs.refresh();
+  for (const log of [...logs.names.keys()].reverse()) await setDefaultQuota(logs, log, quota ?? {});
+  return defaultsOf(quota ?? {});
+}
+
+export async function copyDefaults(logs: Logs, to: number): Promise<void> {
+  const { quota } = await getDefaults(logs);
+  if (quota !== undefined) await setDefaultQuota(logs, to, quota);
+}
+
+async function setDefaultQuota(logs: Logs, log: number, quota: Quota): Promise<void> {
+  await (await knownLog(logs, log)).admin("command", { type: "setDefaultQuota", quota });
+}
+
+function defaultsOf(quota: Quota): Defaults {
+  return Object.keys(quota).length === 0 ? {} : { quota };
+}

@@ -1,0 +1,105 @@
+import type { LeaderRequest } from "../../../packages/log/messages.ts";
+import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
+import {
+  type Command,
+  type DirectoryRow,
+  type Effect,
+  SYSTEM_TENANT,
+  type VirtualLogs,
+} from "../../../packages/vlog/contract.ts";
+import type { Answer, CallName, ListOptions, Quota, Result, TenantSettings } from "../../../packages/wire/calls.ts";
+import type { CallRequest } from "../contract/service.ts";
+import { type OpenLog, tenantInfo } from "./open-log.ts";
+
+/**
+ * What a gateway asks of a log on the admin's authority, apart from calls within a tenant. An entry here is all that a
+ * new request needs: it is forwarded by name to a gateway that indexes the log, so it must take and give plain data.
+ */
+
+/** These change nothing, so a forwarded one may be run twice. Unless `current`, an answer may be out of date. */
+const QUERIES = {
+  /** Only the first log knows the names of the cluster's logs. */
+  async describe({ vlog }: OpenLog, current: boolean): Promise<{ cluster: string; names: string[] }> {
+    await serving(vlog, current);
+    return vlog.describe();
+  },
+  /** Each log has a copy, since verdicts depend on it. */
+  async defaultQuota({ vlog }: OpenLog): Promise<Quota> {
+    await serving(vlog, true);
+    return vlog.facts().defaultQuota ?? {};
+  },
+  async lookUp({ vlog }: OpenLog, name: string, current: boolean): Promise<DirectoryRow | undefined> {
+    await serving(vlog, current);
+    return vlog.directoryRow(name);
+  },
+  async listDirectory({ vlog }: OpenLog, options: ListOptions): Promise<{ items: DirectoryRow[]; next?: string }> {
+    await serving(vlog, true);
+    return vlog.listDirectory(options);
+  },
+  async backup({ vlog }: OpenLog, { name, params }: CallRequest<BackupCallName>): Promise<Result<BackupCallName>> {
+    vlog.requireServing();
+    if (name === "backup.entries") return vlog.backupEntries(params.from);
+    return name === "backup.batches" ? vlog.backupBatches(params) : vlog.backupState();
+  },
+};
+
+const CHANGES = {
+  /** Resolves with the leader's result, once the index includes what the request changed. */
+  async askLeader({ vlog }: OpenLog, request: LeaderRequest): Promise<unknown> {
+    // An operator needs the status most when the log cannot serve.
+    if (request.type === "status") return vlog.askLeader(request);
+    vlog.requireServing();
+    const result = await vlog.askLeader(request);
+    await vlog.reach();
+    return result;
+  },
+  /** A command about the whole log or the directory, which belongs to no tenant. */
+  async command({ vlog, aux }: OpenLog, command: Command): Promise<Effect> {
+    // To unregister is the second half of a deletion, which waits for the log rather than stay half done.
+    if (command.type !== "unregister") vlog.requireServing();
+    const effect = await vlog.command(SYSTEM_TENANT, command, command.type === "register");
+    if (command.type === "clearAux") await aux().sweep();
+    return effect;
+  },
+  async openTenant(log: OpenLog, id: number, name: string, settings: TenantSettings): Promise<Answer<"tenant.create">> {
+    const { vlog } = log;
+    vlog.requireServing();
+    if (vlog.tenant(id) !== undefined) await vlog.reach();
+    const existing = vlog.tenant(id);
+    const effect = existing
+      ? { tenant: existing, created: false }
+      : await vlog.command(id, { type: "openTenant", name, settings });
+    return { result: { ...tenantInfo(log, effect.tenant!), created: effect.created! }, position: vlog.position };
+  },
+  async closeTenant({ vlog }: OpenLog, id: number): Promise<void> {
+    vlog.requireServing();
+    await vlog.command(id, { type: "closeTenant" });
+  },
+};
+
+export type BackupCallName = Extract<CallName, `backup.${string}`>;
+
+type Requests = typeof QUERIES & typeof CHANGES;
+export type AdminRequestName = keyof Requests;
+export type AdminArguments<Name extends AdminRequestName> =
+  Parameters<Requests[Name]> extends [OpenLog, ...infer Rest] ? Rest : never;
+export type AdminResult<Name extends AdminRequestName> = ReturnType<Requests[Name]>;
+
+const REQUESTS: Requests = { ...QUERIES, ...CHANGES };
+
+export function answerAdmin<Name extends AdminRequestName>(
+  log: OpenLog,
+  name: Name,
+  values: unknown[],
+): AdminResult<Name> {
+  return Reflect.apply(REQUESTS[name], undefined, [log, ...values]) as AdminResult<Name>;
+}
+
+export function isAdminQuery(name: string): boolean {
+  return Object.hasOwn(QUERIES, name);
+}
+
+function serving(vlog: VirtualLogs, current: boolean): MaybePromise<void> {
+  vlog.requireServing();
+  return current ? vlog.reach() : undefined;
+}

@@ -1,0 +1,38 @@
+import { invariant } from "../../../packages/primitives/invariant.ts";
+import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
+import type { LedgerQuestion, VirtualLogs } from "../../../packages/vlog/contract.ts";
+import { invalid } from "../../../packages/wire/errors.ts";
+import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
+import type { LogService } from "./log-service.ts";
+
+/** The cluster's physical logs, as one gateway reaches them. A log's number is its place among the names. */
+export interface Logs {
+  readonly mode: "embedded" | "cluster";
+  readonly cluster: string;
+  readonly scheduler: Scheduler;
+  readonly names: readonly string[];
+  /** The first log, which has the directory. */
+  readonly first: LogService;
+  /** `undefined` if there is no such log. It waits only for a log that is new to this gateway. */
+  get(log: number): MaybePromise<LogService | undefined>;
+  /** The log, if this gateway indexes it and can serve it. */
+  local(log: number): VirtualLogs | undefined;
+  /** Brings `names` up to date. */
+  refresh(): Promise<void>;
+  /** Asks the interference ledger of each gateway that is up. */
+  askLedgers(question: LedgerQuestion): Promise<unknown[]>;
+  whyNotReady(): string | undefined;
+}
+
+export async function numberOfLog(logs: Logs, name: string): Promise<number> {
+  if (!logs.names.includes(name)) await logs.refresh();
+  if (logs.names.includes(name)) return logs.names.indexOf(name);
+  throw invalid("log", `names ${JSON.stringify(name)}, which is no log; there are: ${logs.names.join(", ")}`);
+}
+
+/** For a number that came from `names` or from the directory. */
+export async function knownLog(logs: Logs, number: number): Promise<LogService> {
+  const log = await logs.get(number);
+  invariant(log, "a log that was named exists, since logs are never removed");
+  return log;
+}

@@ -1,0 +1,37 @@
+import type { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
+import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
+import type { TenantRow, VirtualLogs } from "../../../packages/vlog/contract.ts";
+import type { TenantInfo } from "../../../packages/wire/calls.ts";
+import type { AuxStore } from "../auxiliary/store.ts";
+import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
+import type { Accounts } from "../quota/accounts.ts";
+
+/** One physical log that this gateway indexes, with what the gateway keeps beside it. */
+export interface OpenLog {
+  name: string;
+  vlog: VirtualLogs;
+  scheduler: Scheduler;
+  /** Each active tenant's rates and subscriptions. */
+  accounts: Accounts;
+  /** Only while the log serves. */
+  aux: () => AuxStore;
+  /** Lets a tenant delete one book with many hidden books at a time. */
+  largeDeletions: KeyedQueue;
+  /** Lets one removal of a thing be under way at a time: see `removing`. */
+  removals: KeyedQueue;
+}
+
+/** What `find` gives. If it gives nothing, the index may be behind, so it is asked again after catching up. */
+export function findFresh<Found>(vlog: VirtualLogs, find: () => Found | undefined): MaybePromise<Found | undefined> {
+  return find() ?? andThen(vlog.reach(), find);
+}
+
+export function tenantInfo(log: OpenLog, { name, createdAt, settings, importingAt }: TenantRow): TenantInfo {
+  return {
+    name,
+    log: log.name,
+    createdAt: new Date(createdAt).toISOString(),
+    ...settings,
+    ...(importingAt !== undefined && { importing: true }),
+  };
+}

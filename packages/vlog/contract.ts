@@ -1,0 +1,153 @@
+import type { LeaderRequest } from "../log/messages.ts";
+import type { MaybePromise } from "../primitives/maybe-promise.ts";
+import type {
+  BookInfo,
+  Count,
+  ExportedBook,
+  ListOptions,
+  Params,
+  Placements,
+  Quota,
+  Result,
+  Usage,
+} from "../wire/calls.ts";
+import type { Page } from "../wire/page.ts";
+import type { ResolvedPlacement } from "../wire/placement.ts";
+import type { AppendRequest, ReadRequest } from "../wire/requests.ts";
+import type { Grant } from "../wire/rights.ts";
+import type { BookRow, DirectoryRow, Facts, TenantRow, TokenRow } from "./index/catalog.ts";
+import type { Command, Effect } from "./index/commands.ts";
+/**
+ * All that a gateway may ask of one physical log. Nothing else in this package is for the gateway, except that
+ * `open.ts` starts a log.
+ *
+ * Arguments and results are plain data, apart from the signals that end a wait: no callbacks, no objects of the index
+ * and none of its keys. Rows are never changed in place, so a caller may keep one. A failure is a `WeftlogError`.
+ *
+ * Lookups are synchronous, and show the index at `position`. That may be behind other gateways, so a caller that
+ * finds nothing calls `reach` and looks again before it reports the thing as missing.
+ */
+import type { Appended } from "./operations/append.ts";
+import type { Listed } from "./operations/lists.ts";
+import type { ChangeWait } from "./operations/read.ts";
+
+export { SYSTEM_TENANT } from "./index/catalog.ts";
+export type { BookRow, DirectoryRow, StoredBookSettings, TenantRow, TokenRow } from "./index/catalog.ts";
+export type { Command, Effect } from "./index/commands.ts";
+export { LEAP_MS } from "./index/log-index.ts";
+export { BEING_IMPORTED, noSuchTenant, noSuchToken, overQuota } from "./index/refusals.ts";
+export type { Blame } from "./interference/meter.ts";
+export { activityOf, interferenceOf } from "./interference/reports.ts";
+export type { LedgerQuestion } from "./interference/questions.ts";
+export type { NamedCharge, NamedCounts } from "./interference/ledger.ts";
+export type { Appended } from "./operations/append.ts";
+export { ABANDONED } from "./operations/context.ts";
+export { PARSED_SETTINGS_FACTOR } from "./operations/lists.ts";
+
+export interface VirtualLogs extends Availability, Lookups, Records, Lists, Administration {}
+
+interface Availability {
+  /** The last seq that the index has applied. */
+  readonly position: number;
+  /** Whether the whole log runs in this process. */
+  readonly isAlone: boolean;
+  /** Whether several tenants have been active lately, so that work should come in short slices. */
+  readonly isShared: boolean;
+  /** Why requests must be refused now, if they must. */
+  whyNotServing(): string | undefined;
+  /** Why an append would not get through now. Requests may still be taken, and then wait. */
+  whyNotReady(): string | undefined;
+  /** Whether the log is open, and has no reason to refuse requests. */
+  readonly isServing: boolean;
+  /** Throws `unavailable` unless it `isServing`. */
+  requireServing(): void;
+  /** `names` lists the cluster's logs, and only the first log has it. `orderedSeq` may be ahead of `position`. */
+  describe(): { cluster: string; number: number; names: string[]; orderedSeq: number };
+  /**
+   * Waits until the index has applied `position`. With none, it waits for every append that any gateway answered
+   * before this call, which makes the next lookup or read linearizable. Fails with `stale_cursor` if the log has no
+   * such position.
+   */
+  reach(position?: number): MaybePromise<void>;
+  /** Whether the seq was given out after the backup from which this log was restored. */
+  isLost(seq: number): boolean;
+}
+
+/** Tenants are known by id. A tenant or book that was deleted is not found. */
+interface Lookups {
+  facts(): Pick<Facts, "defaultQuota" | "auxClearedAt" | "erasureAskedAt">;
+  /** A tenant's id and log, by its name. Only the first log has the directory. */
+  directoryRow(name: string): DirectoryRow | undefined;
+  tenant(id: number): TenantRow | undefined;
+  /** The tenant's own quota over the default one. It is the same object until either changes, unless both are set. */
+  quota(tenant: TenantRow): Quota;
+  token(tenant: number, id: string): TokenRow | undefined;
+  book(tenant: number, name: string): BookRow | undefined;
+  bookInfo(tenant: number, book: BookRow): BookInfo;
+  /** How many hidden books belong to this one, deleted ones too. It stops counting at `most`. */
+  countHiddenBooks(tenant: number, book: string, most: number): number;
+  /** The last seq of a book, or of a tag in it, that no trim of the whole book has passed; or 0. */
+  lastSeq(tenant: number, book: BookRow, tag?: string): number;
+  /** Whether the book, or with none the tenant, has any record past `seq`. */
+  hasRecordsAfter(tenant: number, book: string | undefined, seq: number): boolean;
+  /** The present floor if a trim through this seq would remove nothing, and otherwise `undefined`. */
+  floorIfNothingToTrim(tenant: number, book: BookRow, tag: string | undefined, through: number): number | undefined;
+  /** The shards that may take the book's records, or `undefined` for any. */
+  placement(book: BookRow): ResolvedPlacement | undefined;
+  /** `version` and `fixed` of the call `book.placements`. */
+  placementState(tenant: TenantRow): Omit<Placements, "placements">;
+}
+
+interface Records {
+  /**
+   * Checks a frame against the sender's grant and the tenant's quotas of space, writes it, and resolves once it is
+   * durable, ordered and judged. A rejection means that nothing was written, unless its code is `outcome_unknown`.
+   * Frames of one producer enter the log in the order of these calls, or are judged `early`.
+   */
+  append(tenant: TenantRow, request: AppendRequest, grant: Grant): Promise<Appended>;
+  /** Writes one append of an export, with its old seqs and times. A repeat does nothing. */
+  importRecords(tenant: number, records: Omit<Params<"import.records">, "tenant">): Promise<void>;
+  /**
+   * Writes a change to a tenant, book or token, and resolves with its effect. A command that `needsRoom` is refused on
+   * a full disk; any other may use the disk's reserve.
+   */
+  command(tenant: number, command: Command, needsRoom?: boolean): Promise<Effect>;
+  /** One page as of `position`, synchronously if its records are cached. It checks no rights, and never waits for more. */
+  read(tenant: TenantRow, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page>;
+  count(tenant: TenantRow, filter: Params<"tenant.count">, signal?: AbortSignal): MaybePromise<Count>;
+  /**
+   * Resolves once a read that was empty at `position` is worth repeating: the book (or with none, any of the tenant's)
+   * or the tenant's tokens may have changed, the time is up, the signal has aborted, or the log no longer serves.
+   */
+  waitForChange(tenant: number, wait: ChangeWait, signal?: AbortSignal): Promise<void>;
+  /** Waits for the tenant's share of the event loop. A tenant that is alone need not wait. */
+  takeTurn(tenant: TenantRow): MaybePromise<void>;
+  /** Comes before work that may be long. It always waits for a turn, and fails if the signal has aborted meanwhile. */
+  nextSlice(tenant: TenantRow, signal?: AbortSignal): Promise<void>;
+  /** Tells the interference ledger that the tenant's own quota holds it back for this long. */
+  noteThrottled(tenant: number, ms: number): void;
+  /** Exact: it first waits until every trim has been counted. */
+  usage(tenant: number): Promise<Omit<Usage, "quota" | "subscriptions" | "waitingBytes">>;
+}
+
+/** Each gives one page in the order of names as bytes. Long ones go in slices, and stop when the signal aborts. */
+interface Lists {
+  listDirectory(options: ListOptions): Promise<Listed<DirectoryRow>>;
+  listBooks(tenant: TenantRow, options: Params<"book.list">, signal?: AbortSignal): Promise<Listed<BookInfo>>;
+  /** Hidden books too, and deleted ones whose floor a new book of their name would inherit. */
+  exportBooks(tenant: TenantRow, options: ListOptions, signal?: AbortSignal): Promise<Listed<ExportedBook>>;
+  /** Only the tokens that can do nothing beyond `grant`. */
+  listTokens(tenant: TenantRow, grant: Grant, options: ListOptions, signal?: AbortSignal): Promise<Listed<TokenRow>>;
+  listTagFloors(tenant: number, book: string, after?: string): Result<"export.tagFloors">;
+}
+
+interface Administration {
+  /** Fails with `invalid`, naming `field`, unless the log has all these shards. */
+  requireShards(field: string, names?: readonly string[]): Promise<void>;
+  /** Resolves with the leading orderer's result. */
+  askLeader(request: LeaderRequest): Promise<unknown>;
+  /** The three parts of a backup, as they are stored. */
+  backupState(): Promise<Result<"backup.state">>;
+  backupEntries(from: number): Promise<Result<"backup.entries">>;
+  backupBatches(range: Omit<Params<"backup.batches">, "log">): Promise<Result<"backup.batches">>;
+}

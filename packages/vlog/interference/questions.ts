@@ -1,0 +1,20 @@
+import type { Metrics } from "../../telemetry/metrics.ts";
+/** What leaves a gateway's ledger: its answers to the calls that gather all gateways' ledgers, and its metric. */
+import type { Ledger, NamedCharge, NamedCounts } from "./ledger.ts";
+import { MAX_ROWS } from "./reports.ts";
+
+export type LedgerQuestion = { about: "charges" } | { about: "counts"; only?: number | undefined };
+
+export function answerFrom(ledger: Ledger, question: LedgerQuestion): NamedCharge[] | NamedCounts {
+  return question.about === "charges" ? ledger.recentCharges(MAX_ROWS) : ledger.recentCounts(MAX_ROWS, question.only);
+}
+
+export function reportCharges(ledger: Ledger, metrics: Metrics): void {
+  const description = "How long the victim waited while the resource served the culprit.";
+  const report = metrics.counter({ name: "weftlog.interference", unit: "s", description });
+  ledger.onCharge = (tenant, charge) => {
+    const [victim, culprit] = [ledger.nameOf(tenant), ledger.nameOf(charge.culprit)];
+    if (victim !== undefined && culprit !== undefined)
+      report(charge.ms / 1000, { victim, culprit, resource: charge.resource });
+  };
+}

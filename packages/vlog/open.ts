@@ -1,0 +1,155 @@
+import { until } from "../log/runtime/running.ts";
+import type { BookInfo, ExportedBook } from "../wire/calls.ts";
+import { type Problem, WeftlogError } from "../wire/errors.ts";
+import { HIDDEN_MARK } from "../wire/names.ts";
+import type { VirtualLogs } from "./contract.ts";
+import type { BookRow } from "./index/catalog.ts";
+import { keyOfName } from "./index/store/keys.ts";
+import { countProducers, quotaOf, usageOf } from "./index/usage.ts";
+/** Starts one log, for whoever assembles a gateway. The requests that follow go through `contract.ts`. */
+import { append, importRecords } from "./operations/append.ts";
+import { backupBatches, backupEntries, backupState } from "./operations/backup.ts";
+import { bookInfo, countHiddenBooks, floorIfNothingToTrim, lastSeq } from "./operations/books.ts";
+import { writeCommand } from "./operations/command.ts";
+import { OperationContext, type TenantScheduler } from "./operations/context.ts";
+import { listBooks, listDirectory, listTagFloors, listTokens } from "./operations/lists.ts";
+import { placementVersion, requireShards, resolvePlacement } from "./operations/placement.ts";
+import { type AuxFilter, count, hasRecordsAfter, read, waitForChange } from "./operations/read.ts";
+import { StorageQuota } from "./operations/storage-quota.ts";
+import { GatewayRole, type GatewayRoleOptions } from "./role/gateway-role.ts";
+
+export { DEFAULT_CACHE_BYTES } from "./cache/body-cache.ts";
+export { faultOfIndex, LmdbIndexStore } from "./index/store/lmdb.ts";
+export { Ledger } from "./interference/ledger.ts";
+export { answerFrom, reportCharges } from "./interference/questions.ts";
+
+const FINISH_MS = 15_000;
+const STOPPING: Problem = { code: "unavailable", message: "the server is stopping" };
+
+export interface VirtualLogsOptions extends GatewayRoleOptions {
+  /** The physical log's name, for messages. */
+  logName: string;
+  scheduler: TenantScheduler;
+  hasAux: AuxFilter;
+}
+
+export interface RunningLog {
+  /** To be given the bus's messages and the clock's ticks, by a `Driver` or the simulator. */
+  role: GatewayRole;
+  vlog: VirtualLogs;
+  /** Takes no more requests, and waits for the frames in flight, for as long as `isOrderly` holds. */
+  drain(isOrderly: () => boolean): Promise<void>;
+  /** Fails all that waits, and all that comes later. Gives the problem with which they fail. */
+  close(reason?: string): Problem;
+  /** After `drain` and `close`: writes the index out, so that the next start replays nothing. */
+  flush(isOrderly: () => boolean): Promise<void>;
+}
+
+export function openVirtualLogs(options: VirtualLogsOptions): RunningLog {
+  const role = new GatewayRole(options);
+  const context = new OperationContext(role, options.scheduler);
+  let deadlineMs = Infinity;
+  return {
+    role,
+    vlog: contractOf(context, options),
+    drain(isOrderly) {
+      deadlineMs = performance.now() + FINISH_MS;
+      context.closed ??= STOPPING;
+      return until(() => !isOrderly() || performance.now() > deadlineMs || role.isIdle);
+    },
+    close: (reason) => context.close(reason === undefined ? STOPPING : unavailable(reason)),
+    flush: (isOrderly) => until(() => !isOrderly() || performance.now() > deadlineMs || !role.flush()),
+  };
+}
+
+function unavailable(reason: string): Problem {
+  return { code: "unavailable", message: `${reason}; try again` };
+}
+
+/** Binds each call of the contract to the code that does it. */
+function contractOf(context: OperationContext, { logName, hasAux, isAlone }: VirtualLogsOptions): VirtualLogs {
+  const { role, catalog } = context;
+  const { index, state } = role;
+  const storageQuota = new StorageQuota(context);
+  return {
+    isAlone,
+    get position() {
+      return index.position;
+    },
+    get isShared() {
+      return role.shares.isShared;
+    },
+    get isServing() {
+      return context.closed === undefined && role.whyNotServing() === undefined;
+    },
+    whyNotServing: () => role.whyNotServing(),
+    whyNotReady: () => role.whyNotReady(),
+    requireServing() {
+      const reason = role.whyNotServing();
+      if (context.closed || reason !== undefined) throw WeftlogError.from(context.closed ?? unavailable(reason!));
+    },
+    describe: () => ({ cluster: state.cluster, number: state.log, names: [...state.logs], orderedSeq: state.seq }),
+    reach: (position) => context.reach(position),
+    isLost: (seq) => state.isLost(seq),
+
+    facts: () => catalog.facts,
+    directoryRow: (name) => catalog.directory.get(keyOfName(name)),
+    tenant: (id) => catalog.tenant(id),
+    quota: (tenant) => quotaOf(catalog, tenant),
+    token: (tenant, id) => catalog.token(tenant, id),
+    book: (tenant, name) => catalog.book(tenant, name),
+    bookInfo: (tenant, book) => bookInfo(index, tenant, book),
+    countHiddenBooks: (tenant, book, most) => countHiddenBooks(index, tenant, book, most),
+    lastSeq: (tenant, book, tag) => lastSeq(index, tenant, book, tag),
+    hasRecordsAfter: (tenant, book, seq) => hasRecordsAfter(index, tenant, book, seq),
+    floorIfNothingToTrim: (tenant, book, tag, through) => floorIfNothingToTrim(index, tenant, book, tag, through),
+    placement: (book) => resolvePlacement(state, book),
+    placementState: (tenant) => ({
+      version: placementVersion(context, tenant),
+      fixed: isAlone && state.shards.size === 1,
+    }),
+
+    append: (tenant, request, grant) => append(context, storageQuota, tenant, request, grant),
+    importRecords: (tenant, records) => importRecords(context, tenant, records),
+    command: (tenant, command, needsRoom = false) => writeCommand(context, storageQuota, tenant, command, needsRoom),
+    read: (tenant, request, signal) => read(context, hasAux, tenant, request, signal),
+    count: (tenant, filter, signal) => count(context, tenant, filter, signal),
+    waitForChange: (tenant, change, signal) => waitForChange(context, tenant, change, signal),
+    takeTurn: (tenant) => context.takeTurn(tenant),
+    nextSlice: (tenant, signal) => context.nextSlice(tenant, signal),
+    noteThrottled: (tenant, ms) => role.meter.throttled(tenant, ms),
+    async usage(tenant) {
+      const tags = await context.recount(tenant, true);
+      const { progressBytes: _internal, ...usage } = usageOf(catalog, tenant);
+      return { ...usage, tags, producers: countProducers(catalog, tenant, index.steadyTime) };
+    },
+
+    listDirectory: (options) => listDirectory(context, options),
+    listBooks(tenant, options, signal) {
+      const isShown = (book: BookRow): boolean => !book.deleted && (options.hidden || !book.name.includes(HIDDEN_MARK));
+      const itemOf = (book: BookRow): BookInfo | undefined =>
+        isShown(book) ? bookInfo(index, tenant.id, book) : undefined;
+      return listBooks(context, tenant, itemOf, options, signal);
+    },
+    exportBooks(tenant, options, signal) {
+      const itemOf = (book: BookRow): ExportedBook | undefined =>
+        !book.deleted || book.floor > 0
+          ? { ...bookInfo(index, tenant.id, book), deleted: book.deleted, hasTagFloors: book.hasTagFloors }
+          : undefined;
+      return listBooks(context, tenant, itemOf, options, signal);
+    },
+    listTokens: (tenant, grant, options, signal) => listTokens(context, tenant, grant, options, signal),
+    listTagFloors: (tenant, book, after) => listTagFloors(index, tenant, book, after),
+
+    requireShards: (field, names) => requireShards(context, field, names),
+    async askLeader(request) {
+      const silence: Problem = { code: "outcome_unknown", message: `no orderer of log "${logName}" answered` };
+      return context.ask((settle) =>
+        role.leaderClient.ask(request, (reply) => settle(reply ? reply.problem : silence, reply?.result)),
+      );
+    },
+    backupState: () => backupState(context),
+    backupEntries: (from) => backupEntries(context, from),
+    backupBatches: (range) => backupBatches(context, range),
+  };
+}

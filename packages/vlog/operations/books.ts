@@ -1,0 +1,42 @@
+/** What the index can say about one book without reading a record. */
+import type { BookInfo } from "../../wire/calls.ts";
+import { HIDDEN_MARK } from "../../wire/names.ts";
+import type { BookRow } from "../index/catalog.ts";
+import type { LogIndex } from "../index/log-index.ts";
+import { keyOfId, keyOfName, streamKey } from "../index/store/keys.ts";
+
+export function bookInfo(index: LogIndex, tenant: number, book: BookRow): BookInfo {
+  const { metadata, ...settings } = book.settings;
+  return {
+    name: book.name,
+    createdAt: new Date(book.createdAt).toISOString(),
+    floor: book.floor,
+    last: lastSeq(index, tenant, book),
+    ...settings,
+    ...(metadata !== undefined && { metadata: JSON.parse(metadata) as Record<string, unknown> }),
+  };
+}
+
+export function lastSeq({ lastRecords, postings }: LogIndex, tenant: number, book: BookRow, tag?: string): number {
+  const tagKey = tag === undefined ? undefined : keyOfName(tag);
+  const cached = tagKey === undefined ? undefined : lastRecords.get(streamKey(tenant, book.id), tagKey);
+  if (cached !== undefined) return cached.seq > book.floor ? cached.seq : 0;
+  return postings.last(streamKey(tenant, book.id, tagKey), book.floor);
+}
+
+export function floorIfNothingToTrim(
+  { catalog, postings }: LogIndex,
+  tenant: number,
+  book: BookRow,
+  tag: string | undefined,
+  through: number,
+): number | undefined {
+  const tagKey = tag === undefined ? undefined : keyOfName(tag);
+  const floor = catalog.floorOf(tenant, book, tagKey);
+  return postings.last(streamKey(tenant, book.id, tagKey), floor, through + 1) === 0 ? floor : undefined;
+}
+
+export function countHiddenBooks({ catalog }: LogIndex, tenant: number, book: string, most: number): number {
+  const [hidden = []] = catalog.books.slices(most, keyOfId(tenant) + keyOfName(book + HIDDEN_MARK));
+  return hidden.length;
+}
