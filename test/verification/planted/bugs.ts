@@ -248,7 +248,7 @@ export const BUGS = {
     patches: [
       {
         file: "packages/vlog/operations/storage-quota.ts",
-        from: " + promised.bytes + need.bytes",
+        from: " + reserved.bytes + need.bytes",
         to: " + need.bytes",
       },
     ],

@@ -1,9 +1,10 @@
 /** What apps/gateway/service does with a request on its way to the role, without tokens and without promises. */
 import { hash } from "node:crypto";
-import type { TenantContext } from "../../../apps/gateway/auth/tenant-context.ts";
-import type { OpenLog } from "../../../apps/gateway/log/open-log.ts";
+import type { Accounts } from "../../../apps/gateway/quota/accounts.ts";
 import { costOf } from "../../../apps/gateway/records/rate-accounting.ts";
 import type { LeaderRequest, LeaderReply } from "../../../packages/log/messages.ts";
+import type { LogState } from "../../../packages/log/state.ts";
+import type { Catalog, TenantRow } from "../../../packages/vlog/index/catalog.ts";
 import type { Command, Effect } from "../../../packages/vlog/index/commands.ts";
 import { commandPart } from "../../../packages/vlog/index/frame-header.ts";
 import type { Judgement } from "../../../packages/vlog/index/judge.ts";
@@ -11,7 +12,9 @@ import { noSuchTenant } from "../../../packages/vlog/index/refusals.ts";
 import { byteText, keyOfId, streamKey } from "../../../packages/vlog/index/store/keys.ts";
 import { countProducers, quotaOf, usageOf } from "../../../packages/vlog/index/usage.ts";
 import { resolvePlacement } from "../../../packages/vlog/operations/placement.ts";
-import { limitsRoom, needsOf, takeRoom } from "../../../packages/vlog/operations/storage-quota.ts";
+import { findNeeds } from "../../../packages/vlog/operations/storage-needs.ts";
+import type { StorageQuota } from "../../../packages/vlog/operations/storage-quota.ts";
+import type { GatewayRole } from "../../../packages/vlog/role/gateway-role.ts";
 import { admit } from "../../../packages/vlog/write/admit.ts";
 import type { Placements } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
@@ -22,9 +25,16 @@ import {
   type ReadRequest,
   type Verdict,
 } from "../../../packages/wire/requests.ts";
-import { Rights } from "../../../packages/wire/rights.ts";
 import type { UsageCall } from "../checkers/history.ts";
 import type { Process } from "./process.ts";
+
+export interface OpenLog {
+  role: GatewayRole;
+  catalog: Catalog;
+  state: LogState;
+  accounts: Accounts;
+  storageQuota: StorageQuota;
+}
 
 /** The one that every run has. */
 export const TENANT = 1;
@@ -48,22 +58,30 @@ export function append(tenant: number, request: AppendRequest): Request<Verdict>
       account.endFrame(cost);
       reply(answer);
     };
-    const visit = { log, tenant: log.catalog.tenant(tenant)!, rights: Rights.ADMIN };
-    if (!limitsRoom(visit)) return write(visit, request, end);
+    const visit = { log, tenant: log.catalog.tenant(tenant)! };
+    if (!log.storageQuota.limits(visit.tenant)) return write(visit, request, end);
     count(log, tenant, () => write(visit, request, end));
   });
 }
 
-function write(visit: TenantContext, request: AppendRequest, reply: (answer: Verdict | Problem) => void) {
+function write(
+  visit: { log: OpenLog; tenant: TenantRow },
+  request: AppendRequest,
+  reply: (answer: Verdict | Problem) => void,
+) {
   const { frame, producer, idempotencyKey, shard, target } = request;
-  const { role } = visit.log;
+  const { role, storageQuota } = visit.log;
   const tenant = visit.tenant.id;
   const digestOf = (data: string | Uint8Array) => hash("sha256", data, "buffer").subarray(0, PRODUCER_ID_BYTES);
   const keyed = idempotencyKey ? { id: digestOf(idempotencyKey), number: 0, digest: digestOf(frame) } : undefined;
   const sender = { tenant, producer: keyed ?? producer };
   const admitted = admit(frame, sender);
   const quota = quotaOf(visit.log.catalog, visit.tenant);
-  const room = limitsRoom(visit) ? takeRoom(visit, quota, needsOf(visit, quota, admitted)) : undefined;
+  const needs = () => {
+    const steps = findNeeds(role.index, visit.tenant, quota, admitted);
+    for (let step = steps.next(); ; step = steps.next()) if (step.done) return step.value;
+  };
+  const room = storageQuota.limits(visit.tenant) ? storageQuota["take"](tenant, quota, needs()) : undefined;
   const part = room?.refusals.size ? admit(frame, { ...sender, refusals: room.refusals }) : admitted;
   const route = { producer: producer && keyOfId(tenant) + byteText(producer.id), shard: shard ?? target };
   role.submit({ tenant, ...part, ...route, isData: part.appends > 0 }, (decision) => {

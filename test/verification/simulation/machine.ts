@@ -1,11 +1,12 @@
-import assert from "node:assert/strict";
 import { DiskMetalog } from "../../../apps/embedded/disk-metalog.ts";
 import { Scheduler } from "../../../apps/gateway/fairness/event-loop-scheduler.ts";
-import { OpenLog } from "../../../apps/gateway/log/open-log.ts";
 import { Accounts } from "../../../apps/gateway/quota/accounts.ts";
 import { Orderer } from "../../../apps/orderer/core/orderer.ts";
 import { Storage } from "../../../apps/storage/core/storage.ts";
+import { OperationContext } from "../../../packages/vlog/operations/context.ts";
+import { StorageQuota } from "../../../packages/vlog/operations/storage-quota.ts";
 import { GatewayRole } from "../../../packages/vlog/role/gateway-role.ts";
+import type { OpenLog } from "./front.ts";
 import type { MemoryDisk } from "./memory-disk.ts";
 import { MemoryStore } from "./memory-store.ts";
 import { Process } from "./process.ts";
@@ -109,9 +110,13 @@ export class Machine {
         new GatewayRole({ ...shared, ...gateway, store, id: runId, reopen: (wipe) => this.reopen(wipe) }),
       );
       const accounts = process.add(new Accounts(host, timing, `${runId}.accounts`, role));
-      this.log = new OpenLog("main", role, accounts, new Scheduler(), () =>
-        assert.fail("no auxiliary data is simulated"),
-      );
+      this.log = {
+        role,
+        accounts,
+        catalog: role.index.catalog,
+        state: role.state,
+        storageQuota: new StorageQuota(new OperationContext(role, new Scheduler())),
+      };
       watchSharing(world, process, role);
     }
   }
