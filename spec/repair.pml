@@ -81,7 +81,7 @@ inline chooseFrom(set, chosen) {
   fi
 }
 
-/* recruiting.ts. Any server may be suspected or draining, so any holder may leave and any recruit be dismissed. */
+/* re-replication.ts. Any server may be suspected or draining, so any holder may leave and any recruit be dismissed. */
 #define view at[position]
 inline decide() {
   if
