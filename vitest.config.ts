@@ -1,5 +1,5 @@
 import { relative } from "node:path";
-import { defineConfig } from "vitest/config";
+import { defineConfig, type TestProjectInlineConfiguration } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 /**
@@ -11,7 +11,7 @@ const CLUSTER = "test/cluster/**/!(command|conformance|jetstream|placement|telem
 /** The protocol's own suite allows half a second for some steps. It mostly waits, while the checks run at low priority. */
 const TIMED = "test/durable-streams/conformance-*.test.ts";
 
-/** These mostly compute, and meet no short timeout. `npm test` runs them at low priority, in the time that the others wait. */
+/** These mostly compute, and meet no short timeout. `npm test` runs them at low priority, while the others wait. */
 const BACKGROUND = [
   "test/{index,package}/*.test.ts",
   "test/verification/*/*.test.ts",
@@ -27,16 +27,44 @@ const BACKGROUND = [
 ];
 
 /**
+ * The files of `npm run test:quick`: every unit test, and the cheaper tests of each area. None may need a program of
+ * testbed/programs.ts. With the checks they should take about 150 seconds of CPU time.
+ */
+const QUICK = [
+  "{apps,packages}/**/*.test.ts",
+  "test/public-api/*.test.ts",
+  "test/docs/{links,paths}.test.ts",
+  "test/http/!(events|reference|routes|socket).test.ts",
+  "test/client/{conformance,protocol,schema}.test.ts",
+  "test/durable-streams/platform.test.ts",
+  "test/libraries/queue/{fold,queue}.test.ts",
+  "test/libraries/store/{store,transactions}.test.ts",
+  "test/libraries/streams/{event-time,group,membership,piping}.test.ts",
+  "test/index/{cases,large-commands,malformed}.test.ts",
+  "test/reads/{cache,latest,operators}.test.ts",
+  "test/fairness/{reads,window}.test.ts",
+  "test/quotas/commands.test.ts",
+  "test/forgetting/janitor.test.ts",
+  "test/verification/checkers/*.test.ts",
+  "test/verification/simulation/{ordering,reconfiguration,status,tenants}.test.ts",
+];
+
+/** The files of `ISOLATED` that the quick tier runs too. */
+const QUICK_ISOLATED = [
+  "packages/sdk/libraries/streams/*/{log-time,crash-search}.test.ts",
+  "packages/telemetry/metrics.test.ts",
+  "test/libraries/functions/functions.test.ts",
+];
+
+/**
  * Files share their worker's modules, since loading and warming these anew costs seconds a file. These change the clock
  * or the telemetry of the whole process, so each gets its own.
  */
 const ISOLATED = [
-  "packages/sdk/libraries/streams/*/{log-time,crash-search}.test.ts",
-  "packages/telemetry/metrics.test.ts",
+  ...QUICK_ISOLATED,
   "test/cluster/telemetry.test.ts",
   "test/durable-streams/expiry.test.ts",
   "test/forgetting/retention.test.ts",
-  "test/libraries/functions/functions.test.ts",
   "test/http/socket.test.ts",
   "test/telemetry/sdk.test.ts",
 ];
@@ -66,47 +94,48 @@ class LongFirst extends BaseSequencer {
   }
 }
 
-export default defineConfig({
+const ALL_PROJECTS: TestProjectInlineConfiguration[] = [
+  { extends: true, test: { name: "timed", include: [TIMED], maxWorkers: 2, sequence: { groupOrder: 1 } } },
+  {
+    extends: true,
+    test: { name: "cluster", include: [CLUSTER], isolate: false, maxWorkers: 1, sequence: { groupOrder: 2 } },
+  },
+  {
+    extends: true,
+    test: {
+      name: "shared",
+      include: ["{apps,packages,test}/**/*.test.ts"],
+      exclude: [CLUSTER, TIMED, ...BACKGROUND, ...ISOLATED, "**/node_modules/**"],
+      isolate: false,
+      ...SIDE_BY_SIDE,
+    },
+  },
+  { extends: true, test: { name: "isolated", include: ISOLATED, ...SIDE_BY_SIDE } },
+  {
+    extends: true,
+    test: {
+      name: "background",
+      include: BACKGROUND,
+      isolate: false,
+      testTimeout: 600_000,
+      maxWorkers: 2,
+      sequence: { groupOrder: 4 },
+    },
+  },
+];
+
+const QUICK_PROJECTS: TestProjectInlineConfiguration[] = [
+  { extends: true, test: { name: "shared", include: QUICK, exclude: ISOLATED, isolate: false, ...SIDE_BY_SIDE } },
+  { extends: true, test: { name: "isolated", include: QUICK_ISOLATED, ...SIDE_BY_SIDE } },
+];
+
+export default defineConfig(({ mode }) => ({
   test: {
     setupFiles: ["test/support/setup.ts"],
     // Generous, because these only end a hang: no test judges speed.
     testTimeout: 120_000,
     hookTimeout: 120_000,
     sequence: { sequencer: LongFirst },
-    projects: [
-      { extends: true, test: { name: "timed", include: [TIMED], maxWorkers: 2, sequence: { groupOrder: 1 } } },
-      {
-        extends: true,
-        test: {
-          name: "cluster",
-          include: [CLUSTER],
-          isolate: false,
-          maxWorkers: 1,
-          sequence: { groupOrder: 2 },
-        },
-      },
-      {
-        extends: true,
-        test: {
-          name: "shared",
-          include: ["{apps,packages,test}/**/*.test.ts"],
-          exclude: [CLUSTER, TIMED, ...BACKGROUND, ...ISOLATED, "**/node_modules/**"],
-          isolate: false,
-          ...SIDE_BY_SIDE,
-        },
-      },
-      { extends: true, test: { name: "isolated", include: ISOLATED, ...SIDE_BY_SIDE } },
-      {
-        extends: true,
-        test: {
-          name: "background",
-          include: BACKGROUND,
-          isolate: false,
-          testTimeout: 600_000,
-          maxWorkers: 2,
-          sequence: { groupOrder: 4 },
-        },
-      },
-    ],
+    projects: mode === "quick" ? QUICK_PROJECTS : ALL_PROJECTS,
   },
-});
+}));

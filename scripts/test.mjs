@@ -1,4 +1,6 @@
 /*
+ * `npm test`, and with `--quick`, `npm run test:quick`. Other arguments go to Vitest.
+ *
  * Every check runs even if an earlier one failed. A failed check counts as one failure in the last line.
  *
  * Tests of real processes spend much of their time waiting. What only computes runs beside them at low priority, and
@@ -14,15 +16,19 @@ const CHECKS = {
   format: ["oxfmt", "--check"],
   types: ["npm", "run", "--silent", "typecheck"],
   "unused code": ["knip"],
+  "folder cycles": ["tsx", "scripts/cycles.ts"],
 };
 
 const LOW_PRIORITY = ["nice", "-n", "10"];
 
-const tally = { passed: 0, failed: 0, broken: [] };
+const isQuick = process.argv.includes("--quick");
+const vitestArgs = process.argv.slice(2).filter((arg) => arg !== "--quick");
+
+const results = { passed: 0, failed: 0, broken: [] };
 
 function fail(name, failures = 1) {
-  tally.failed += failures;
-  tally.broken.push(name);
+  results.failed += failures;
+  results.broken.push(name);
 }
 
 async function step(name, command, { isLive = false } = {}) {
@@ -41,12 +47,18 @@ async function test(name, vitest, options) {
   const path = join(folder, "report.json");
   const reporters = ["--reporter=default", "--reporter=json", `--outputFile.json=${path}`];
   // The user's filter may match in only one of the two runs.
-  const succeeded = await step(name, [...vitest, ...reporters, "--passWithNoTests", ...process.argv.slice(2)], options);
+  const succeeded = await step(name, [...vitest, ...reporters, "--passWithNoTests", ...vitestArgs], options);
   const report = existsSync(path) ? JSON.parse(readFileSync(path, "utf8")) : undefined;
   rmSync(folder, { recursive: true });
-  tally.passed += report?.numPassedTests ?? 0;
+  results.passed += report?.numPassedTests ?? 0;
   // A file that does not load, or an unhandled error, fails the run but no test.
   if (!succeeded) fail(name, report?.numFailedTests || 1);
+}
+
+const build = () => check("build", [process.execPath, "scripts/build.mjs"]);
+
+async function runChecks() {
+  for (const [name, command] of Object.entries(CHECKS)) await check(name, [...LOW_PRIORITY, ...command]);
 }
 
 async function runForeground(programs) {
@@ -55,20 +67,26 @@ async function runForeground(programs) {
 }
 
 async function runBackground(programs) {
-  for (const [name, command] of Object.entries(CHECKS)) await check(name, [...LOW_PRIORITY, ...command]);
+  await runChecks();
   await programs;
   await test("background tests", [...LOW_PRIORITY, "vitest", "run", "--project=background"]);
 }
 
 async function runAll() {
-  if (!install()) return fail("install");
   const programs = check("programs", ["tsx", "scripts/programs.ts"]);
-  await check("build", [process.execPath, "scripts/build.mjs"]);
+  await build();
   await Promise.all([runForeground(programs), runBackground(programs)]);
-  if (tally.passed + tally.failed === 0) fail("no test was run");
 }
 
-await runAll();
-if (tally.broken.length > 0) console.log(`Failed: ${tally.broken.join(", ")}`);
-console.log(`${tally.passed} passed, ${tally.failed} failed`);
-process.exitCode = tally.failed === 0 ? 0 : 1;
+/** vitest.config.ts lists the files of the quick tier. */
+async function runQuick() {
+  await build();
+  await Promise.all([test("tests", ["vitest", "run", "--mode=quick"], { isLive: true }), runChecks()]);
+}
+
+if (install()) await (isQuick ? runQuick() : runAll());
+else fail("install");
+if (results.passed + results.failed === 0) fail("no test was run");
+if (results.broken.length > 0) console.log(`Failed: ${results.broken.join(", ")}`);
+console.log(`${results.passed} passed, ${results.failed} failed`);
+process.exitCode = results.failed === 0 ? 0 : 1;
