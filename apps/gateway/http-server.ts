@@ -2,42 +2,44 @@ import { createServer, type RequestListener, type Server, type ServerOptions } f
 import { createServer as createTlsServer } from "node:https";
 import type { Socket } from "node:net";
 import cors from "@fastify/cors";
-import { fastify, type FastifyInstance } from "fastify";
+import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from "fastify";
 import type { Logger } from "pino";
 import { within } from "../../packages/primitives/within.ts";
 import type { Metrics } from "../../packages/telemetry/metrics.ts";
-import { invalid, type Problem, problemOf, WeftlogError } from "../../packages/wire/errors.ts";
+import { invalid, problemOf, WeftlogError } from "../../packages/wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES } from "../../packages/wire/limits.ts";
 import { SOCKET_PATH } from "../../packages/wire/socket.ts";
 import type { Service } from "./contract/service.ts";
+import { isStreamUrl, sendStreamProblem } from "./durable-streams/conventions.ts";
 import type { StreamTimes } from "./durable-streams/handlers.ts";
 import { addStreamRoutes } from "./durable-streams/routes.ts";
 import { Scheduler } from "./fairness/event-loop-scheduler.ts";
-import { Budgets } from "./fairness/request-cost.ts";
+import { MemoryBudgets } from "./fairness/request-cost.ts";
 import { admitRequests } from "./http/admission.ts";
 import type { Context } from "./http/caller.ts";
-import { ConnectionLimit, mostConnections } from "./http/connection-limit.ts";
-import { Exchanges } from "./http/open-requests.ts";
+import { ConnectionLimit, defaultMaxConnections } from "./http/connection-limit.ts";
+import { JSON_REPLY_TYPE, JSON_TYPE } from "./http/media-types.ts";
+import { OpenRequests } from "./http/open-requests.ts";
 import { fromFastify, MAX_HEAD_BYTES, POSITION_HEADER, refuseConnection, sendProblem } from "./http/problem.ts";
-import { JSON_TYPE } from "./http/request-body.ts";
+import { addAuxRoute } from "./http/routes/aux.ts";
 import { addCallRoutes } from "./http/routes/calls.ts";
 import { addConsoleRoutes } from "./http/routes/console.ts";
 import { addLibraryRoutes } from "./http/routes/libraries.ts";
 import { addMetricsRoute } from "./http/routes/metrics.ts";
 import { addRecordRoutes } from "./http/routes/records.ts";
 import { describeApi } from "./openapi/describe.ts";
-import { Sockets, UpgradeOnlyToSocket } from "./socket/sockets.ts";
+import { SocketServer, UpgradeOnlyToSocket } from "./socket/socket-server.ts";
 
 export interface Timeouts extends StreamTimes {
-  /** For a TLS handshake, and for a request's head. */
+  /** For a TLS handshake, and for a request's line and headers to arrive. */
   headMs: number;
   /** For a whole request to arrive. Its reply may take any time. */
   requestMs: number;
   /** For a WebSocket's peer to show any sign of life. */
   silenceMs: number;
-  /** For a client to take any of its reply. */
+  /** For a client to read any more of its reply. */
   writeMs: number;
-  /** For what is in flight when the server closes. */
+  /** For the requests in flight to be answered, once the server closes. */
   graceMs: number;
 }
 
@@ -63,45 +65,43 @@ const TIMEOUTS: Timeouts = {
 };
 /** Longer than the minute for which common load balancers keep an idle connection. */
 const KEEP_ALIVE_MS = 72_000;
+const TOO_MANY_CONNECTIONS = "closing connections, since there are too many; raise `ulimit -n` or add a gateway";
 
 /** Builds the server, which is not yet listening. Its `close()` ends streams and polls, and lets appends answer. */
 export async function buildHttpServer(options: HttpOptions): Promise<FastifyInstance> {
-  const { service, logger, corsOrigins = [], maxConnections = mostConnections() } = options;
+  const { service, logger, corsOrigins = [], maxConnections = defaultMaxConnections() } = options;
   const timeouts = { ...TIMEOUTS, ...options.timeouts };
-  const exchanges = new Exchanges();
-  const ownTurns = new Scheduler();
+  const openRequests = new OpenRequests();
+  const schedulerUntilStarted = new Scheduler();
   const context: Context = {
     service,
-    exchanges,
-    budgets: new Budgets(),
-    connections: new ConnectionLimit(maxConnections, () =>
-      logger.warn(
-        { maxConnections },
-        "closing connections, since there are too many; raise `ulimit -n` or add a gateway",
-      ),
-    ),
-    scheduler: () => service.scheduler ?? ownTurns,
-    report: (error) => report(logger, error),
+    openRequests,
+    memory: new MemoryBudgets(),
+    connections: new ConnectionLimit(maxConnections, () => logger.warn({ maxConnections }, TOO_MANY_CONNECTIONS)),
+    scheduler: () => service.scheduler ?? schedulerUntilStarted,
+    report: (error) => {
+      const problem = problemOf(error);
+      if (problem.code === "internal" || problem.code === "corrupt") logger.error({ err: error }, "a request failed");
+      return problem;
+    },
   };
-  const held = {
-    name: "weftlog.held",
-    unit: "By",
-    description: "What requests hold of each budget for memory.",
-  } as const;
-  options.metrics?.observe("gauge", held, (report) => {
-    for (const [budget, bytes] of context.budgets.held()) report(bytes, { budget });
+  const description = "What requests hold of each budget for memory.";
+  options.metrics?.observe("gauge", { name: "weftlog.held", unit: "By", description }, (report) => {
+    for (const [budget, bytes] of context.memory.held()) report(bytes, { budget });
   });
-  const sockets = new Sockets(context, timeouts.silenceMs);
+  const sockets = new SocketServer(context, timeouts.silenceMs);
+  const sendError = (error: unknown, { url }: FastifyRequest, reply: FastifyReply): void =>
+    (isStreamUrl(url) ? sendStreamProblem : sendProblem)(reply, context.report(fromFastify(error)));
 
   // Fastify gets no logger: its lines quote URLs, which may hold a token.
   const app = fastify({
     serverFactory: (handler) =>
       nodeServer(options.tls, timeouts, (request, response) => {
-        if (exchanges.begin(response)) handler(request, response);
+        if (openRequests.begin(response)) handler(request, response);
       }),
     routerOptions: { maxParamLength: 3 * MAX_HIDDEN_NAME_BYTES, querystringParser: () => ({}) },
-    frameworkErrors: (error, _request, reply) => sendProblem(reply, context.report(fromFastify(error))),
-    // Fastify would load its own compilers at each start.
+    frameworkErrors: sendError,
+    // No route gives Fastify a schema. Without these stand-ins it would still load its compilers at each start.
     schemaController: { compilersFactory: { buildValidator: () => noSchemas, buildSerializer: () => noSchemas } },
     clientErrorHandler: refuseConnection,
     exposeHeadRoutes: false,
@@ -111,13 +111,13 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   });
   app.server.on("upgrade", (request, socket, head) => sockets.upgrade(request, socket, head));
   app.server.on("connection", (socket: Socket) => context.connections.accept(socket));
-  // Node times out any socket that is quiet, also one whose request waits for records.
-  app.server.setTimeout(timeouts.writeMs, (socket: Socket) => exchanges.isServing(socket) || socket.destroy());
+  // Node reports any quiet socket as timed out. One that waits for the server, as in a long poll, must stay open.
+  app.server.setTimeout(timeouts.writeMs, (socket: Socket) => openRequests.isServing(socket) || socket.destroy());
   // Routes read their own bodies, once they have checked the token.
   app.removeAllContentTypeParsers();
-  // JSON is named because Fastify finds a named type much faster.
+  // The wildcard would cover JSON too, but Fastify finds the parser of a named type much faster.
   for (const type of [JSON_TYPE, "*"]) app.addContentTypeParser(type, (_request, _body, done) => done(null));
-  app.setErrorHandler((error, _request, reply) => sendProblem(reply, context.report(fromFastify(error))));
+  app.setErrorHandler(sendError);
   app.setNotFoundHandler(({ method }) => {
     throw new WeftlogError("not_found", `no ${method} route has this path; /openapi.json lists them all`);
   });
@@ -126,7 +126,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   if (logger.isLevelEnabled("debug")) logRequests(app, logger);
   admitRequests(app, context);
   app.addHook("preClose", async () => {
-    if (!(await within(timeouts.graceMs, Promise.all([exchanges.stop(), sockets.drain()])))) {
+    if (!(await within(timeouts.graceMs, Promise.all([openRequests.stop(), sockets.drain()])))) {
       logger.warn({ graceMs: timeouts.graceMs }, "cutting off requests that are still unanswered");
     }
     sockets.cut();
@@ -137,6 +137,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   addMetricsRoute(app, options.metrics);
   addCallRoutes(app, context);
   addRecordRoutes(app, context);
+  addAuxRoute(app, context);
   addLibraryRoutes(app, context);
   addStreamRoutes(app, context, timeouts);
   return app;
@@ -157,14 +158,14 @@ function nodeServer(tls: HttpOptions["tls"], timeouts: Timeouts, handler: Reques
   const server = tls
     ? createTlsServer({ ...settings, ...tls, handshakeTimeout: timeouts.headMs }, handler)
     : createServer(settings, handler);
-  // Left to itself, Node would invite the body before the token and the length are checked.
+  // By default Node sends `100 Continue` at once, before the token and the body's length have been checked.
   return server.on("checkContinue", handler).on("checkExpectation", handler);
 }
 
 function addOpenRoutes(app: FastifyInstance, service: Service): void {
   const open = { exposeHeadRoute: true, config: { isOpen: true } };
   const description = Buffer.from(JSON.stringify(describeApi()));
-  app.get("/openapi.json", open, (_request, reply) => reply.type(`${JSON_TYPE}; charset=utf-8`).send(description));
+  app.get("/openapi.json", open, (_request, reply) => reply.type(JSON_REPLY_TYPE).send(description));
   app.get("/healthz", open, () => ({ status: "ok" }));
   app.get("/readyz", open, () => {
     const reason = service.whyNotReady();
@@ -196,18 +197,12 @@ async function allowOrigins(app: FastifyInstance, origins: string[]): Promise<vo
   });
 }
 
-/** The route's pattern stands in for the URL. */
+/** Logs the route's pattern and not the URL, which may hold a token. */
 function logRequests(app: FastifyInstance, logger: Logger): void {
   app.addHook("onResponse", ({ method, routeOptions }, { statusCode, elapsedTime }, done) => {
     logger.debug({ method, route: routeOptions.url, status: statusCode, elapsedMs: elapsedTime }, "request");
     done();
   });
-}
-
-function report(logger: Logger, error: unknown): Problem {
-  const problem = problemOf(error);
-  if (problem.code === "internal" || problem.code === "corrupt") logger.error({ err: error }, "a request failed");
-  return problem;
 }
 
 function noSchemas(): never {

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { Budgets, REPLY_BYTES } from "../../apps/gateway/fairness/request-cost.ts";
-import { Connection, MAX_REQUESTS, WINDOW_BYTES } from "../../apps/gateway/socket/connection.ts";
+import { MemoryBudgets, REPLY_BYTES } from "../../apps/gateway/fairness/request-cost.ts";
+import { ServerConnection, MAX_REQUESTS, WINDOW_BYTES } from "../../apps/gateway/socket/connection.ts";
 import { localClient } from "../../apps/gateway/socket/local-client.ts";
 import { ByteWriter, utf8 } from "../../packages/wire/bytes.ts";
 import {
@@ -28,9 +28,9 @@ function deafConnection() {
   const unsent: { bytes: Uint8Array; sent?: () => void }[] = [];
   const close = vi.fn<() => void>();
   const channel = { send: (bytes: Uint8Array, sent?: () => void) => void unsent.push({ bytes, sent }), close };
-  const connection = new Connection({
+  const connection = new ServerConnection({
     service: gateway.service,
-    budgets: new Budgets(),
+    memory: new MemoryBudgets(),
     channel,
     onBug: (bug) => expect.fail(String(bug)),
   });

@@ -4,7 +4,7 @@ import { createSecureContext } from "node:tls";
 import type { Logger } from "pino";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import type { Service } from "../../gateway/contract/service.ts";
-import { buildHttpServer } from "../../gateway/http-server.ts";
+import { buildHttpServer, type HttpOptions } from "../../gateway/http-server.ts";
 import type { ListenOptions } from "../options/listen-options.ts";
 import { defaultName } from "../options/role-options.ts";
 import { isLoopback, publishAddress, withdrawAddress } from "../options/server-address.ts";
@@ -17,7 +17,7 @@ import { withTelemetry } from "./process-telemetry.ts";
 /** What stands behind the HTTP server: all roles in one process, or a cluster's gateway. */
 export interface Backend {
   service: Service;
-  /** Resolves on a fault that the process cannot go on after. */
+  /** Resolves with a fatal error, if there is one. */
   failed: Promise<Error>;
   close(): Promise<void>;
 }
@@ -32,16 +32,7 @@ export interface Serving {
   stop: AbortSignal;
 }
 
-interface Tls {
-  cert: Buffer;
-  key: Buffer;
-}
-
-interface Means {
-  logger: Logger;
-  metrics: Metrics;
-  tls: Tls | undefined;
-}
+type Tls = HttpOptions["tls"];
 
 /** Serves until `stop` aborts. Throws if the backend fails, or cannot start or listen. */
 export async function serveUntilStopped(serving: Serving): Promise<void> {
@@ -52,7 +43,7 @@ export async function serveUntilStopped(serving: Serving): Promise<void> {
   await withTelemetry({ role: serving.role, name, metricsTenants }, logger, async (metrics) => {
     const backend = await serving.start(logger, metrics);
     try {
-      await serveBackend(serving, backend, { logger, metrics, tls });
+      await serveBackend(serving, backend, { service: backend.service, logger, metrics, tls });
     } catch (error) {
       await backend.close().catch((cause: unknown) => logger.error({ err: cause }, "could not close"));
       throw error;
@@ -62,16 +53,10 @@ export async function serveUntilStopped(serving: Serving): Promise<void> {
   logger.info("stopped");
 }
 
-async function serveBackend(serving: Serving, backend: Backend, { logger, metrics, tls }: Means): Promise<void> {
+async function serveBackend(serving: Serving, backend: Backend, options: HttpOptions): Promise<void> {
   const { host, port, cors, data, longPollMs } = serving.options;
-  const http = await buildHttpServer({
-    service: backend.service,
-    logger,
-    metrics,
-    tls,
-    corsOrigins: cors,
-    timeouts: { longPollMs },
-  });
+  const { logger, tls } = options;
+  const http = await buildHttpServer({ ...options, corsOrigins: cors, timeouts: { longPollMs } });
   try {
     await http.listen({ host, port }).catch((error: unknown) => {
       throw cannotListen(error, serving.options);
@@ -81,7 +66,7 @@ async function serveBackend(serving: Serving, backend: Backend, { logger, metric
     if (!tls && !isLoopback(new URL(urlOf(bound.address, bound.port, tls, {})))) {
       logger.warn({ host }, "listening beyond this machine without TLS: tokens and records travel in the clear");
     }
-    // A full disk must not keep the server from serving reads and trims.
+    // A failure only warns, since a full disk must not keep the server from serving reads and trims.
     await publishAddress(data, url).catch((error: unknown) => logger.warn({ err: error }, "could not note the URL"));
     serving.announce(url);
     const fault = await orAborted(backend.failed, serving.stop);
@@ -92,10 +77,10 @@ async function serveBackend(serving: Serving, backend: Backend, { logger, metric
   }
 }
 
-/** No client can dial "every interface". */
+/** A client cannot connect to a wildcard address, so the announced URL has the loopback address instead. */
 const DIALLED_AS: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
 
-function urlOf(host: string, port: number, tls: Tls | undefined, aliases: Record<string, string> = DIALLED_AS): string {
+function urlOf(host: string, port: number, tls: Tls, aliases: Record<string, string> = DIALLED_AS): string {
   const name = aliases[host] ?? host;
   return `${tls ? "https" : "http"}://${isIPv6(name) ? `[${name}]` : name}:${port}`;
 }
@@ -108,7 +93,7 @@ function cannotListen(error: unknown, { host, port }: ListenOptions): Failure {
   return new Failure(`cannot listen on ${host} port ${port}: ${describe(error)}. Check --host and --port.`);
 }
 
-async function loadTls({ tlsCert, tlsKey }: ListenOptions): Promise<Tls | undefined> {
+async function loadTls({ tlsCert, tlsKey }: ListenOptions): Promise<Tls> {
   if (tlsCert === undefined && tlsKey === undefined) return undefined;
   if (!tlsCert || !tlsKey) throw new Failure("TLS needs both --tls-cert and --tls-key.", EXIT.usage);
   try {

@@ -1,10 +1,10 @@
+/** The shapes of replies and appends, for the OpenAPI description. A test checks real replies against them. */
 import { type TProperties, type TSchema, Type } from "typebox";
 import { type BookInfo, SCOPES, type TenantInfo, type TokenInfo, type Usage } from "../../../packages/wire/calls.ts";
 import { ERROR_STATUS, type ErrorDetails } from "../../../packages/wire/errors.ts";
 import { type InterferencePair, RESOURCES, type TenantActivity } from "../../../packages/wire/interference.ts";
 import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { type LogStatus, POLICIES, type ServerStatus, type ShardStatus } from "../../../packages/wire/status.ts";
-/** What replies and appends look like, for the OpenAPI description. A test holds real replies against these. */
 import {
   BOOK_SETTINGS,
   choice,
@@ -131,7 +131,7 @@ function listOf(fields: TProperties): TSchema {
   return Type.Array(closed(fields));
 }
 
-/** Objects that stand within others. The description names each, and each reply, after its key. */
+/** Objects nested in replies. Here and in `REPLIES`, the key becomes the schema's name in the description. */
 export const PARTS: Record<string, TSchema> = {
   record: RECORD,
   quota: closed(QUOTA),
@@ -180,7 +180,7 @@ export const REPLIES = {
   problem: closed({ title: TEXT, status: COUNT, code: choice(Object.keys(ERROR_STATUS)), detail: TEXT, ...DETAILS }),
 } satisfies Record<string, TSchema>;
 
-/** Across a tenant, each record and condition names its book. */
+/** With `namesBooks`, for the route of a whole tenant, each record and condition names its book. */
 export function appendSchema(namesBooks: boolean): TSchema {
   const book: TProperties = namesBooks ? { book: TEXT } : {};
   const condition = closed({ ...book, tag: optional(TEXT), after: COUNT });

@@ -8,28 +8,28 @@ import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
  * All that a gateway does, apart from how requests reach it. HTTP, the socket and the embedded client are thin layers
  * over this.
  *
- * Every method checks the token afresh, and fails with a `WeftlogError`, which carries `details.position` where it came
- * from a log that the token may see. Arguments must already have the shape of their type (see `schemas.ts`); names,
- * limits, frames and rights are checked here.
+ * Every method checks the token afresh. It fails with a `WeftlogError`, which has `details.position` if it came from a
+ * log that the token may see. The caller checks the shapes of arguments (`validation.ts`), and the service checks
+ * names, limits, frames and rights.
  */
 export interface Service {
-  /** For the layers' own work for a tenant, such as decoding. */
+  /** Gives turns to the work that a transport does for a tenant, such as decoding. Absent until it has started. */
   readonly scheduler?: Scheduler | undefined;
 
-  /** Has the admin's rights, for the layers' own bookkeeping. It is made at each start, and never leaves the process. */
+  /** A token with the admin's rights, for a transport's own bookkeeping. Made at each start, and never sent out. */
   readonly ownToken: string;
 
-  /** Resolves with what the token is, if it is valid. */
+  /** Resolves with the token's tenant and rights, or rejects if the token is not valid. */
   authenticate(token: string): Promise<Identity>;
 
   call<Name extends CallName>(token: string, request: CallRequest<Name>, options?: CallOptions): Promise<Answer<Name>>;
 
   /**
-   * Frames of one producer enter the log in the order of these calls, or are judged `early`. A rejection says that this try wrote nothing and
-   * used up no number, unless its code is `outcome_unknown`. With no producer, a refusal that needs no log to see is a
-   * rejection too. The frame's bytes must not change afterwards.
+   * Frames of one producer enter the log in the order of these calls, or are judged `early`. The frame's bytes must not
+   * change afterwards. A frame over its tenant's rate is held until `holdUntil` aborts, or with no signal is refused.
    *
-   * A frame that is over its tenant's rate is held until `holdUntil` aborts, and with none is refused.
+   * A rejection means that this attempt wrote nothing and used up no frame number, unless its code is
+   * `outcome_unknown`. For a frame with no producer, a refusal that is found before it is written is a rejection too.
    */
   append(token: string, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict>;
 
@@ -37,12 +37,12 @@ export interface Service {
    * The page comes synchronously if nothing has to be waited for, as when its records are cached.
    *
    * A read with `waitMs` ends at its first match, or with an error if its book is deleted or its token ends. Aborting
-   * it gives the page as it stands, or fails it in the middle of a long search. A subscription is this call repeated,
+   * a waiting read gives the page so far, and aborting a long search fails it. A subscription is this call repeated,
    * with the last page's cursor and position.
    */
   read(token: string, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page>;
 
-  /** A read that is over its tenant's rate is refused. A reader who can wait claims a turn: see `records/reader-quota.ts`. */
+  /** Draws on a tenant's quotas for readers. See `records/reader-quota.ts`. */
   claim(token: string, claim: Claim, signal?: AbortSignal): Promise<void>;
 
   /** Why the gateway cannot serve now, or `undefined` if it can. */
@@ -57,10 +57,11 @@ export interface CallOptions {
 }
 
 export type Claim =
+  /** Waits until the tenant's rate allows a read. `read` itself refuses one that is over the rate. */
   | { type: "turn"; tenant: string }
   /** Counts as a subscription until the claim's signal aborts. */
   | { type: "follow"; tenant: string }
-  /** The same from another gateway, as a lease, since that gateway may die. */
+  /** A subscription on another gateway. It counts as a lease, which expires if that gateway dies. */
   | { type: "subscribe" | "renew" | "unsubscribe"; tenant: string; id: string };
 
 export interface Identity {

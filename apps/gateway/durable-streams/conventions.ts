@@ -1,6 +1,7 @@
 /** The headers and statuses of all replies on the stream routes, including errors raised before a route is reached. */
 import type { FastifyReply } from "fastify";
 import { ERROR_STATUS, type Problem } from "../../../packages/wire/errors.ts";
+import { sendProblem } from "../http/problem.ts";
 import { isFromProducer } from "./parse-request.ts";
 
 export const METHODS = ["GET", "HEAD", "PUT", "POST", "DELETE"] as const;
@@ -37,8 +38,14 @@ export function sendPreflight(reply: FastifyReply): FastifyReply {
   return reply.code(204).headers(PREFLIGHT_HEADERS).send();
 }
 
+export function sendStreamProblem(reply: FastifyReply, problem: Problem): void {
+  // A browser shows an error to a page only if the request's preflight succeeded.
+  if (reply.request.method === "OPTIONS") sendPreflight(reply);
+  else sendProblem(reply.headers(REPLY_HEADERS), problem, streamStatusOf(reply, problem));
+}
+
 /** The HTTP status for an error. It differs from the usual one where the protocol's reference client would loop. */
-export function streamStatusOf(reply: FastifyReply, { code, retryAfterMs }: Problem): number {
+function streamStatusOf(reply: FastifyReply, { code, retryAfterMs }: Problem): number {
   // The client retries a 429 for ever, which is futile for a quota that waiting does not free.
   if (code === "quota_exceeded" && retryAfterMs === undefined) return 402;
   // The client's producer takes any 403 for a stale epoch, and with `autoClaim` tries ever higher epochs.

@@ -1,16 +1,20 @@
 import { onAbort } from "../../../packages/primitives/abort.ts";
+import { invariant } from "../../../packages/primitives/invariant.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 
-/** While others have used a budget up, a key that holds less than this still has room, up to twice the total. */
+/** Once the total is used up, a key that holds less than this still has room, until twice the total is held. */
 const LIGHT_BYTES = 256 * 1024;
 
-/** Lends bytes to keys, within a limit for each and one for all. A taker may overdraw it, so no size waits for ever. */
+/**
+ * Counts the bytes that each key holds, against a limit for one key and a total for all. A key with any room left may
+ * take any amount, even past the limit, so that a large request does not wait for ever.
+ */
 export class ByteBudget {
   heldBytes: number = 0;
   private readonly totalBytes: number;
   private readonly eachBytes: number;
   private readonly held: Map<string, number> = new Map();
-  /** Keys take turns: one that was served goes to the end. */
+  /** Each key's waiters, oldest first. Keys are served round-robin: one that was served moves to the end. */
   private readonly waiting: Map<string, Set<() => void>> = new Map();
 
   constructor(totalBytes: number, eachBytes: number = totalBytes) {
@@ -26,24 +30,25 @@ export class ByteBudget {
   /** Takes without waiting, whether there is room or not. */
   take(key: string, bytes: number): void {
     const heldBytes = (this.held.get(key) ?? 0) + bytes;
+    invariant(heldBytes >= 0, "no more bytes are given back to a budget than were taken");
     if (heldBytes === 0) this.held.delete(key);
     else this.held.set(key, heldBytes);
     this.heldBytes += bytes;
   }
 
-  /** Takes once there is room. Rejects, having taken nothing, if aborted while there is none. */
+  /** Waits for room, and then takes. If aborted while it waits, it rejects and takes nothing. */
   async reserve(key: string, bytes: number, signal: AbortSignal): Promise<void> {
     if (this.hasRoom(key)) return this.take(key, bytes);
     await new Promise<void>((resolve, reject) => {
-      const line = this.waiting.get(key) ?? new Set();
+      const waiters = this.waiting.get(key) ?? new Set();
       const admit = (): void => {
         stopListening();
         this.take(key, bytes);
         resolve();
       };
-      this.waiting.set(key, line.add(admit));
+      this.waiting.set(key, waiters.add(admit));
       const stopListening = onAbort(signal, () => {
-        if (line.delete(admit) && line.size === 0) this.waiting.delete(key);
+        if (waiters.delete(admit) && waiters.size === 0) this.waiting.delete(key);
         reject(new WeftlogError("unavailable", "the request was ended while it waited for its turn"));
       });
     });
@@ -52,28 +57,28 @@ export class ByteBudget {
   give(key: string, bytes: number): void {
     const wasUsedUp = this.heldBytes >= this.totalBytes;
     this.take(key, -bytes);
-    // Unless the total was the limit, other keys wait for their own bytes.
+    // If the total was not used up, other keys are waiting at their own limits, and these bytes do not help them.
     if (!wasUsedUp) while (this.admitNext(key));
     else for (const each of this.waiting.keys()) this.admitNext(each);
   }
 
   private admitNext(key: string): boolean {
-    const line = this.waiting.get(key);
-    if (line === undefined || !this.hasRoom(key)) return false;
-    const [admit] = line;
-    line.delete(admit!);
+    const waiters = this.waiting.get(key);
+    if (waiters === undefined || !this.hasRoom(key)) return false;
+    const [admit] = waiters;
+    waiters.delete(admit!);
     this.waiting.delete(key);
-    if (line.size > 0) this.waiting.set(key, line);
+    if (waiters.size > 0) this.waiting.set(key, waiters);
     admit!();
     return true;
   }
 }
 
-/** One caller's part in several budgets, each under its own key. It has room when all of them have. */
+/** The budgets that one caller's bytes count against, such as its token's and its tenant's. All must have room. */
 export class Share {
   private readonly parts: readonly [budget: ByteBudget, key: string][];
 
-  /** Narrowest first, so that whoever waits for a narrow budget holds nothing of a wider one. */
+  /** `parts` has the narrowest budget first, so that whoever waits for a narrow one holds nothing of a wider one. */
   constructor(parts: readonly [budget: ByteBudget, key: string][]) {
     this.parts = parts;
   }

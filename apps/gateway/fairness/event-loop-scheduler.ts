@@ -2,13 +2,13 @@ import { microtasksDone } from "../../../packages/log/runtime/running.ts";
 import { FairQueue } from "../../../packages/primitives/fair-queue.ts";
 import { MultiTenantMode } from "../../../packages/vlog/fairness/multi-tenant-mode.ts";
 
-/** Tasks give way to sockets and the disk once they have had this much of a turn of the event loop. */
+/** While several tenants are active, tasks yield to I/O once they have used this much of an iteration of the loop. */
 const SLICE_MS = 0.25;
-/** The same for a tenant that is alone. Without it, a second tenant's first request would never be read. */
+/** The same while one tenant is active. With no such limit, a second tenant's first request would never be read. */
 const LONE_SLICE_MS = 20;
 /**
  * After a task that took longer than this, its tenant gets no turn for `REST_SHARE` of that time. Another tenant's
- * append needs several turns of the event loop, and without the rest it could wait behind a long task in each.
+ * append needs several iterations of the event loop, and could otherwise wait behind a long task in each.
  */
 const LONG_TASK_MS = 25;
 const REST_SHARE = 0.5;
@@ -19,51 +19,52 @@ interface Waiter {
 }
 
 /**
- * Shares a gateway's event loop among tenants, by weight. A task is all that follows from a turn until it next waits
- * for I/O or for another turn, and its tenant is charged the time that this took.
+ * Shares a gateway's event loop among tenants, by weight. Code awaits a *turn* before it works for a tenant. A *task*
+ * is all that then runs until it next waits for I/O or for another turn, and the tenant is charged the task's time.
  */
 export class Scheduler {
   readonly isFair: boolean;
   private readonly nowMs: () => number;
-  private readonly company: MultiTenantMode<string>;
+  private readonly multiTenantMode: MultiTenantMode<string>;
   private readonly queue: FairQueue<string, Waiter> = new FairQueue();
   private readonly resting: Set<string> = new Set();
-  /** When this turn of the loop first had work. Absent until it has. */
+  /** When this iteration of the event loop first had work. Absent until it has. */
   private startMs: number | undefined;
-  /** What queued tasks have taken of this turn of the loop. */
+  /** The time that queued tasks have used in this iteration. */
   private spentMs: number = 0;
   private isServing: boolean = false;
 
   constructor(isFair: boolean = true, nowMs: () => number = () => performance.now()) {
     this.isFair = isFair;
     this.nowMs = nowMs;
-    this.company = new MultiTenantMode(nowMs);
+    this.multiTenantMode = new MultiTenantMode(nowMs);
   }
 
+  /** Whether several tenants are active. */
   get isShared(): boolean {
-    return this.company.isShared;
+    return this.multiTenantMode.isShared;
   }
 
-  /** Whether this turn of the event loop has run for so long that further work must queue. */
+  /** Whether this iteration of the event loop has run for so long that further work must queue. */
   get isLate(): boolean {
-    return this.nowMs() - this.beginTurn() > LONE_SLICE_MS;
+    return this.nowMs() - this.beginIteration() > LONE_SLICE_MS;
   }
 
   /** Notes that the tenant is active, and says whether it may go on without queueing. */
   isAlone(tenant: string): boolean {
-    if (this.isFair) this.company.saw(tenant);
+    if (this.isFair) this.multiTenantMode.saw(tenant);
     return !this.isShared && !this.isServing && this.queue.size === 0 && !this.isLate;
   }
 
   /**
-   * Resolves when it is the tenant's turn, in the order of its calls. A tenant that is alone gets no promise, and should
-   * then do its work at once. With no `weight`, the tenant's last one counts.
+   * Resolves when it is the tenant's turn, in the order of that tenant's calls. A tenant that is alone gets no promise,
+   * and should do its work at once. With no `weight`, the weight that was last given for the tenant applies.
    */
   take(tenant: string, weight?: number): Promise<void> | undefined {
     return this.isAlone(tenant) ? undefined : this.queueUp(tenant, weight);
   }
 
-  /** Queues even a tenant that is alone, for work that may be long. It does not count the tenant as active. */
+  /** Like `take`, for work that may be long: it queues even a tenant that is alone, and does not mark it active. */
   queueUp(name: string, weight?: number): Promise<void> {
     const tenant = this.isFair ? name : "";
     return new Promise((resume) => {
@@ -93,7 +94,7 @@ export class Scheduler {
       const waiter = this.queue.take(({ tenant }) => !this.resting.has(tenant));
       if (waiter === undefined) break;
       const { tenant, resume } = waiter;
-      this.beginTurn();
+      this.beginIteration();
       const startMs = this.nowMs();
       resume();
       await microtasksDone();
@@ -113,12 +114,12 @@ export class Scheduler {
     }, ms);
   }
 
-  private beginTurn(): number {
-    if (this.startMs === undefined) setImmediate(() => this.nextTurn());
+  private beginIteration(): number {
+    if (this.startMs === undefined) setImmediate(() => this.endIteration());
     return (this.startMs ??= this.nowMs());
   }
 
-  private nextTurn(): void {
+  private endIteration(): void {
     this.startMs = undefined;
     this.spentMs = 0;
     void this.serve();

@@ -1,34 +1,35 @@
-import { getHeapStatistics } from "node:v8";
-import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { MAX_LIST_BYTES, MAX_METADATA_BYTES, MAX_PARSED_ITEMS } from "../../../packages/wire/limits.ts";
-/*
- * The one rule for what requests may hold of a gateway's memory, on the socket, over HTTP and as Durable Streams.
+/**
+ * Bounds the memory that requests hold in a gateway, on the socket, over HTTP and as Durable Streams.
  *
  * Whatever a request holds is in one of three budgets, and counts against its token, its tenant and the gateway:
  *
- *   requests  the objects of a request that is open. It may stay open for long, so past the limit a new one is refused.
+ *   requests  the objects of an open request. It may stay open for long, so past the limit a new one is refused.
  *   bodies    what a client sent, from before it is read until it is answered. Past the limit, no more is read.
  *   replies   what a client gets, from before it is made until it has been sent. Past the limit, no more is made.
  *
- * A holder of one may wait for a later one and never for an earlier one, so no two requests can wait for each other.
+ * To rule out deadlock, a request that holds bytes of one budget may wait only for a budget further down this list.
  */
+import { getHeapStatistics } from "node:v8";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { MAX_LIST_BYTES, MAX_METADATA_BYTES, MAX_PARSED_ITEMS } from "../../../packages/wire/limits.ts";
 import { ByteBudget, Share } from "./byte-budget.ts";
 
 const MIB = 1024 * 1024;
-/** Of bodies, and again of replies. */
+/** The limits for a gateway and for a tenant. Each holds for bodies, and separately for replies. */
 const GATEWAY_BYTES = 256 * MIB;
 const TENANT_BYTES = 96 * MIB;
 const TOKEN_BODY_BYTES = 64 * MIB;
-/** For a token, and for a connection of the admin's. */
+/** The limit on replies for a tenant's token, and for one of the admin's sockets. */
 export const REPLY_BYTES: number = 32 * MIB;
 
 /** The promises, closures and buffers of an open request, beside what was parsed for it. */
 const OPEN_REQUEST_BYTES = 8 * 1024;
 /** `[{},{},…]` takes this many times its length once it is parsed. */
 const PARSED_FACTOR = 24;
+/** What one value of JSON may take once it is parsed. */
 export const PARSED_ITEM_BYTES: number = 72;
 
-/** What one caller may hold. */
+/** The three budgets, as they apply to one caller. */
 export interface Allowance {
   requests: Share;
   bodies: Share;
@@ -37,7 +38,7 @@ export interface Allowance {
 
 type Kind = keyof Allowance;
 
-export class Budgets {
+export class MemoryBudgets {
   private readonly byToken: Record<Kind, ByteBudget>;
   private readonly byTenant: Record<Kind, ByteBudget>;
 
@@ -61,30 +62,21 @@ export class Budgets {
   }
 
   /**
-   * The admin's token serves all tenants, so it has a tenant's limits for each one that it names, and for replies those
-   * of its `connection`. They are apart from the tenant's own, so that the admin can deal with one that has no room.
+   * `tenant` is the token's, and absent for the admin. The admin has a tenant's limits for each `name` that it acts on,
+   * counted apart from the tenant's own so that it can manage one with no room. Its replies also count in `socket`.
    */
-  allowanceOf(
-    token: string,
-    { tenant }: { tenant?: string | undefined },
-    name: string,
-    connection?: ByteBudget,
-  ): Allowance {
-    const shareOf = (kind: Kind): Share => {
-      if (tenant !== undefined)
-        return new Share([
-          [this.byToken[kind], token],
-          [this.byTenant[kind], tenant],
-        ]);
-      const own: [ByteBudget, string][] = kind === "replies" && connection ? [[connection, name]] : [];
-      return new Share([...own, [this.byTenant[kind], `$admin ${name}`]]);
+  forCaller(token: string, tenant: string | undefined, name: string, socket?: ByteBudget): Allowance {
+    const budgetFor = (kind: Kind): Share => {
+      const byTenant: [ByteBudget, string] = [this.byTenant[kind], tenant ?? `$admin ${name}`];
+      if (tenant !== undefined) return new Share([[this.byToken[kind], token], byTenant]);
+      return new Share(kind === "replies" && socket ? [[socket, name], byTenant] : [byTenant]);
     };
-    return { requests: shareOf("requests"), bodies: shareOf("bodies"), replies: shareOf("replies") };
+    return { requests: budgetFor("requests"), bodies: budgetFor("bodies"), replies: budgetFor("replies") };
   }
 }
 
-/** Takes the cost of an open request whose arguments are so many bytes of text, and gives that cost. */
-export function openRequest({ requests }: Allowance, textBytes: number): number {
+/** Charges for an open request with `textBytes` of arguments. Returns the bytes, which the caller must give back. */
+export function chargeRequest({ requests }: Allowance, textBytes: number): number {
   if (!requests.hasRoom) throw tooManyOpen();
   const bytes =
     OPEN_REQUEST_BYTES + textBytes + Math.min(PARSED_FACTOR * textBytes, PARSED_ITEM_BYTES * MAX_PARSED_ITEMS);
@@ -101,11 +93,11 @@ export function tooManyOpen(): WeftlogError {
 export type AnswerSize = "list" | "metadata" | undefined;
 
 /**
- * Reserves memory for a call's answer, and says from which budget and how much. Only a list waits for room among the
- * replies. Any other answer counts as part of its open request, since a change that a quota holds back must not take
- * the room that its token's reads need.
+ * Reserves memory for a call's answer, and returns the budget and the bytes to give back. Only a list waits for room
+ * among the replies. Any other answer counts as part of its open request, since a write that a quota holds back must
+ * not take the room that its token's reads need.
  */
-export async function holdAnswer(
+export async function reserveAnswer(
   allowance: Allowance,
   size: AnswerSize,
   signal: AbortSignal,

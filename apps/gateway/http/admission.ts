@@ -1,33 +1,40 @@
+/**
+ * Admission control. Every route passes through it unless it declares itself open, so a new route cannot forget a
+ * check. Before any of the body is read, it checks the token, the token's tenant and rights, and the memory budget.
+ */
 import type { IncomingMessage } from "node:http";
 import type { FastifyInstance, FastifyRequest } from "fastify";
-import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
 import { forbidden, Rights } from "../../../packages/wire/rights.ts";
 import type { Needs } from "../calls/call.ts";
-/**
- * Every route passes through here unless it declares itself open, so that a new one cannot forget a check. In order:
- * the token, its tenant, its rights, and the cost of an open request (`request-cost.ts`). No body has been read yet.
- */
-import { type Allowance, openRequest } from "../fairness/request-cost.ts";
-import { callerOf, type Context, type HttpCaller } from "./caller.ts";
-import type { Exchange } from "./open-requests.ts";
+import type { Identity } from "../contract/service.ts";
+import { type Allowance, chargeRequest } from "../fairness/request-cost.ts";
+import type { PageSource } from "../records/budgeted-read.ts";
+import type { Context } from "./caller.ts";
+import type { RequestLifetime } from "./open-requests.ts";
 import { throughOutage } from "./patience.ts";
+import { parseQuery, type Query } from "./query.ts";
 
-export interface Admitted extends HttpCaller {
+export interface Admitted {
+  token: string;
+  identity: Identity;
+  /** Without `access_token`. */
+  query: Query;
   rights: Rights;
   allowance: Allowance;
-  exchange: Exchange;
+  exchange: RequestLifetime;
 }
 
 declare module "fastify" {
   interface FastifyContextConfig {
-    /** It needs no token, and its reply is small or is shared by all requests. */
+    /** The route needs no token. Nothing bounds its requests, so its reply must be small or shared by all. */
     isOpen?: boolean;
-    /** The service checks again, and in full. By default a token that can only read may use only GET and HEAD. */
+    /** An early check of rights, which the service repeats. By default a read-only token gets only GET and HEAD. */
     needs?: Needs | undefined;
-    /** Whether this client would never send its request again, so that a passing failure must not refuse it. */
+    /** Whether this request's client never retries, so that the gateway must retry a transient failure for it. */
     mustPersist?: (request: IncomingMessage) => boolean;
-    /** The server's `--cors` does not apply to it. */
+    /** The server's `--cors` does not apply to the route. */
     cors?: false;
   }
   interface FastifyRequest {
@@ -38,11 +45,11 @@ declare module "fastify" {
 
 /** To be called before any route is added. */
 export function admitRequests(app: FastifyInstance, context: Context): void {
-  const { exchanges } = context;
+  const { openRequests } = context;
   app.decorateRequest("admitted");
   app.addHook("onRequest", ({ method }, { raw: response }, done) => {
-    exchanges.check(response);
-    // A reply that waited behind others would hold memory that they may need in order to finish.
+    openRequests.check(response);
+    // A pipelined read waits for the replies before it. Its page would hold memory that they may need to finish.
     if (response.socket === null && isSafe(method)) response.once("socket", () => setImmediate(done));
     else done();
   });
@@ -50,7 +57,7 @@ export function admitRequests(app: FastifyInstance, context: Context): void {
     const { handler, config = {} } = route;
     if (config.isOpen || route.method === "OPTIONS") return;
     route.handler = function (request, reply) {
-      const exchange = exchanges.of(reply.raw);
+      const exchange = openRequests.of(reply.raw);
       return exchange.handle(async () => {
         const once = (): Promise<Admitted> => admit(context, request, exchange, config.needs);
         request.admitted = await (config.mustPersist?.(request.raw) ? throughOutage(exchange.signal, once) : once());
@@ -66,12 +73,21 @@ export function admitRequests(app: FastifyInstance, context: Context): void {
   });
 }
 
-async function admit(context: Context, request: FastifyRequest, exchange: Exchange, needs?: Needs): Promise<Admitted> {
+async function admit(
+  context: Context,
+  request: FastifyRequest,
+  exchange: RequestLifetime,
+  needs?: Needs,
+): Promise<Admitted> {
   const { raw, method } = request;
   const path = request.params as { tenant?: string; book?: string };
-  const { token, identity, query } = await callerOf(context.service, raw);
+  const { token, isInUrl, query } = findToken(raw);
+  const identity = await context.service.authenticate(token);
+  if (isInUrl && !identity.readOnly) {
+    throw forbidden("only a read-only token may stand in a URL; send this one as Authorization");
+  }
   context.connections.claim(raw.socket, identity);
-  // The same words whether or not the other tenant exists.
+  // The error is the same whether or not the tenant in the path exists.
   if ((identity.tenant ?? path.tenant) !== (path.tenant ?? identity.tenant)) {
     throw forbidden("the token is not for this tenant");
   }
@@ -84,10 +100,30 @@ async function admit(context: Context, request: FastifyRequest, exchange: Exchan
     if (error instanceof WeftlogError && position !== undefined) error.details.position = position;
     throw error;
   }
-  const allowance = context.budgets.allowanceOf(token, identity, path.tenant?.slice(0, MAX_NAME_BYTES) ?? "");
+  const allowance = context.memory.forCaller(token, identity.tenant, path.tenant?.slice(0, MAX_NAME_BYTES) ?? "");
   const headBytes = raw.rawHeaders.reduce((sum, text) => sum + text.length, raw.url!.length);
-  exchange.keep(allowance.requests, openRequest(allowance, headBytes));
+  exchange.keep(allowance.requests, chargeRequest(allowance, headBytes));
   return { token, identity, query, rights, allowance, exchange };
+}
+
+function findToken(request: IncomingMessage): { token: string; isInUrl: boolean; query: Query } {
+  const url = request.url ?? "";
+  // Node reads a URL's raw bytes as Latin-1, which would turn a UTF-8 name into a different name.
+  if (/[^ -~]/.test(url)) throw invalid("URL", "must be percent-encoded UTF-8");
+  const query = parseQuery(url);
+  const inUrl = query.get("access_token");
+  query.delete("access_token");
+  const { authorization } = request.headers;
+  if (inUrl !== undefined && (inUrl.length > 1 || authorization !== undefined)) {
+    throw invalid("access_token", "must be the request's only token");
+  }
+  const token = inUrl?.[0] ?? /^Bearer +(\S+)$/i.exec(authorization ?? "")?.[1];
+  if (token === undefined) throw new WeftlogError("unauthenticated", "send a token, as Authorization: Bearer TOKEN");
+  return { token, isInUrl: inUrl !== undefined, query };
+}
+
+export function pageSourceOf({ service }: Context, { token, allowance, exchange }: Admitted): PageSource {
+  return { service, token, replies: allowance.replies, signal: exchange.signal };
 }
 
 function isSafe(method: string): boolean {

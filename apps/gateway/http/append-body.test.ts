@@ -8,7 +8,7 @@ import * as slicing from "./append-body.ts";
 const whole = (slice) => (body, book) => {
   for (let steps = slice(body, book), step = steps.next(); ; step = steps.next()) if (step.done) return step.value;
 };
-const [sliceJson, sliceLines] = [whole(slicing.sliceJson), whole(slicing.sliceLines)];
+const [parseJsonAppend, parseLinesAppend] = [whole(slicing.parseJsonAppend), whole(slicing.parseLinesAppend)];
 
 const runs = { seed: 3, numRuns: 1000 };
 const label = fc.string({ unit: fc.constantFrom("a", "\\", '"', "é", "😀", "}"), minLength: 1, maxLength: 30 });
@@ -47,7 +47,7 @@ function frameOf({ records, unless }: Pick<Append, "records" | "unless">) {
 test("a body becomes the frame of its records, with each data's source text untouched", () => {
   fc.assert(
     fc.property(append, (sample) => {
-      expect(sliceJson(bodyOf(sample), "b").frame).toEqual(frameOf(sample));
+      expect(parseJsonAppend(bodyOf(sample), "b").frame).toEqual(frameOf(sample));
     }),
     runs,
   );
@@ -61,10 +61,10 @@ test("a damaged body is refused unless JSON.parse takes it too, and leaves nothi
       const damaged = cut ? body.subarray(0, at % body.length) : body.with(at % body.length, byte);
       let records: number;
       try {
-        records = sliceJson(damaged, "b").records;
+        records = parseJsonAppend(damaged, "b").records;
       } catch (error) {
         expect(error).toBeInstanceOf(WeftlogError);
-        expect(sliceJson(body, "b").frame).toEqual(frameOf(sample));
+        expect(parseJsonAppend(body, "b").frame).toEqual(frameOf(sample));
         return;
       }
       expect(JSON.parse(strict.decode(damaged)).records).toHaveLength(records);
@@ -80,7 +80,7 @@ test("lines become records, whatever ends them", () => {
     fc.property(lines, ends, fc.constantFrom("", "\ufeff"), fc.boolean(), (sources, end, mark, ended) => {
       const records = sources.map((source) => ({ labels: {}, source, dataFirst: true }));
       const body = utf8(mark + sources.join(end) + (ended ? end : ""));
-      expect(sliceLines(body, "b").frame).toEqual(frameOf({ records, unless: [] }));
+      expect(parseLinesAppend(body, "b").frame).toEqual(frameOf({ records, unless: [] }));
     }),
     runs,
   );

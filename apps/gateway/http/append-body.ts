@@ -1,4 +1,4 @@
-/** Turns the body of an append into a frame. `data` goes from one to the other as source text, and is never parsed. */
+/** Turns the body of an append into a frame. Each record's `data` is copied as source text, and never parsed. */
 import { allocate, ByteWriter, textOf } from "../../../packages/wire/bytes.ts";
 import { invalid, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { FrameBuilder, type FrameCondition } from "../../../packages/wire/frame.ts";
@@ -6,21 +6,15 @@ import { JsonScanner } from "../../../packages/wire/json.ts";
 import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_HEADERS_BYTES, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { checkName, type NameKind } from "../../../packages/wire/names.ts";
 import { type RecordLabels, writeRecord } from "../../../packages/wire/record.ts";
-import { fieldIn, unknownField } from "../contract/schemas.ts";
+import { fieldIn, unknownField } from "../contract/validation.ts";
 import { JsonBody, startOfText } from "./json-body.ts";
 
-export interface SlicedAppend {
-  frame: Uint8Array;
-  records: number;
-  shard?: string | undefined;
-}
+/** Parsing yields after each slice of the body, so that other tenants get a turn. */
+type AppendParsing = Generator<void, { frame: Uint8Array; records: number; shard?: string | undefined }>;
 
-/** The work yields after each slice. */
-export type Slicing = Generator<void, SlicedAppend>;
-
-interface Draft extends RecordLabels {
-  book: string | undefined;
-  data: Uint8Array | undefined;
+interface ParsedRecord extends RecordLabels {
+  book: string;
+  data: Uint8Array;
   binary: boolean;
 }
 
@@ -28,9 +22,9 @@ const LINE_FEED = 0x0a;
 const SLICE_BYTES = 64 * 1024;
 
 /** `book` is the one in the URL. Without one, each record and condition names its own. */
-export function* sliceJson(body: Uint8Array, book: string | undefined): Slicing {
+export function* parseJsonAppend(body: Uint8Array, book: string | undefined): AppendParsing {
   const json = new JsonBody(body);
-  let records: Records | undefined;
+  let records: RecordEncoder | undefined;
   let conditions: FrameCondition[] | undefined;
   let shard: string | undefined;
   if (json.isEmpty) throw invalid("records", "is required");
@@ -45,8 +39,8 @@ export function* sliceJson(body: Uint8Array, book: string | undefined): Slicing 
   return { frame: records.frame(conditions), records: records.count, shard };
 }
 
-function* readRecords(json: JsonBody, book: string | undefined): Generator<void, Records> {
-  const records = new Records(json.bytes.length);
+function* readRecords(json: JsonBody, book: string | undefined): Generator<void, RecordEncoder> {
+  const records = new RecordEncoder(json.bytes.length);
   let sliceEnd = SLICE_BYTES;
   for (const index of json.items("records")) {
     const path = `records[${index}]`;
@@ -58,10 +52,10 @@ function* readRecords(json: JsonBody, book: string | undefined): Generator<void,
   return records;
 }
 
-/** One record's data a line. Blank lines do not count. */
-export function* sliceLines(body: Uint8Array, book: string | undefined): Slicing {
+/** Parses NDJSON, in which each line is one record's data. Blank lines are skipped. */
+export function* parseLinesAppend(body: Uint8Array, book: string | undefined): AppendParsing {
   if (book === undefined) throw invalid("Content-Type", "must be application/json here, since a line names no book");
-  const records = new Records(body.length);
+  const records = new RecordEncoder(body.length);
   for (let line = 1, start = startOfText(body), sliceEnd = SLICE_BYTES; start < body.length; line++) {
     const feed = body.indexOf(LINE_FEED, start);
     const end = feed < 0 ? body.length : feed;
@@ -86,30 +80,30 @@ function valueOfLine(line: JsonScanner): Uint8Array | undefined {
 
 function listOf<Item>(json: JsonBody, path: string, limit: number, read: (path: string) => Item): Item[] {
   const items: Item[] = [];
-  json.eachItem(path, (index) => {
+  for (const index of json.items(path)) {
     if (index >= limit) throw tooLarge(path, limit, "items");
     items.push(read(`${path}[${index}]`));
-  });
+  }
   return items;
 }
 
-function readRecord(json: JsonBody, path: string, book: string | undefined): Draft {
-  const draft: Draft = { book, data: undefined, binary: false };
-  json.eachField(path, (name) => {
+function readRecord(json: JsonBody, path: string, book: string | undefined): ParsedRecord {
+  const record: Partial<ParsedRecord> = { book, data: undefined, binary: false };
+  for (const name of json.fields(path)) {
     const field = `${path}.${name}`;
     if (name === "data" || name === "dataBase64") {
-      if (draft.data !== undefined) throw invalid(path, "must have data or dataBase64, not both");
-      draft.binary = name === "dataBase64";
-      draft.data = draft.binary ? readBase64(json, field) : json.source(field);
-    } else if (name === "tags") draft.tags = listOf(json, field, MAX_TAGS, (tag) => json.string(tag));
-    else if (name === "key") draft.key = json.string(field);
-    else if (name === "headers") draft.headers = readHeaders(json, field);
-    else if (name === "book" && book === undefined) draft.book = json.string(field);
+      if (record.data !== undefined) throw invalid(path, "must have data or dataBase64, not both");
+      record.binary = name === "dataBase64";
+      record.data = record.binary ? readBase64(json, field) : json.source(field);
+    } else if (name === "tags") record.tags = listOf(json, field, MAX_TAGS, (tag) => json.string(tag));
+    else if (name === "key") record.key = json.string(field);
+    else if (name === "headers") record.headers = readHeaders(json, field);
+    else if (name === "book" && book === undefined) record.book = json.string(field);
     else throw unknownField(path, name);
-  });
-  if (draft.data === undefined) throw invalid(`${path}.data`, "is required");
-  if (draft.book === undefined) throw invalid(`${path}.book`, "is required");
-  return draft;
+  }
+  if (record.data === undefined) throw invalid(`${path}.data`, "is required");
+  if (record.book === undefined) throw invalid(`${path}.book`, "is required");
+  return record as ParsedRecord;
 }
 
 /** Node's decoder skips what it does not understand, so the bytes must encode back to the same text. */
@@ -122,26 +116,28 @@ function readBase64(json: JsonBody, path: string): Uint8Array {
 
 function readHeaders(json: JsonBody, path: string): Record<string, string> {
   const pairs: [string, string][] = [];
-  json.eachField(path, (name) => {
-    // Each takes three bytes at least, so more than this many cannot fit.
+  for (const name of json.fields(path)) {
+    // An encoded header takes at least three bytes, so more than this many cannot fit.
     if (pairs.length > MAX_HEADERS_BYTES / 3) throw tooLarge(path, MAX_HEADERS_BYTES, "bytes");
     pairs.push([name, json.string(fieldIn(path, name))]);
-  });
+  }
   return Object.fromEntries(pairs);
 }
 
-function readCondition(json: JsonBody, path: string, book: string | undefined): FrameCondition {
-  const condition: { book: string | undefined; tag?: string; after?: number } = { book };
-  json.eachField(path, (name) => {
+function readCondition(json: JsonBody, path: string, bookInUrl: string | undefined): FrameCondition {
+  let book = bookInUrl;
+  let tag: string | undefined;
+  let after: number | undefined;
+  for (const name of json.fields(path)) {
     const field = `${path}.${name}`;
-    if (name === "after") condition.after = readSeq(json, field);
-    else if (name === "tag") condition.tag = readName(json, "label", field);
-    else if (name === "book" && book === undefined) condition.book = readName(json, "book", field);
+    if (name === "after") after = readSeq(json, field);
+    else if (name === "tag") tag = readName(json, "label", field);
+    else if (name === "book" && bookInUrl === undefined) book = readName(json, "book", field);
     else throw unknownField(path, name);
-  });
-  if (condition.after === undefined) throw invalid(`${path}.after`, "is required");
-  if (condition.book === undefined) throw invalid(`${path}.book`, "is required");
-  return { book: condition.book, tag: condition.tag, after: condition.after };
+  }
+  if (after === undefined) throw invalid(`${path}.after`, "is required");
+  if (book === undefined) throw invalid(`${path}.book`, "is required");
+  return { book, tag, after };
 }
 
 function readSeq(json: JsonBody, path: string): number {
@@ -156,12 +152,12 @@ function readName(json: JsonBody, kind: NameKind, path: string): string {
   return name;
 }
 
-/** Small appends share a builder, which saves growing one for each. A large one would leave it large. */
+/** Small appends share a builder, which saves growing one for each. A large append would leave it large. */
 const SMALL_BODY_BYTES = 64 * 1024;
 const sharedBuilder = new FrameBuilder();
 
-/** Records are encoded as they are read, since their labels would take ten times the memory as objects. */
-class Records {
+/** Encodes records as they are parsed. As objects, their tags and headers would take ten times the memory. */
+class RecordEncoder {
   private readonly blobs: ByteWriter;
   private readonly list: { path: string; book: string; end: number; tags: number }[] = [];
 
@@ -174,14 +170,14 @@ class Records {
   }
 
   /** `path` is what errors call the record. */
-  add(path: string, draft: Draft): void {
+  add(path: string, record: ParsedRecord): void {
     if (this.count === MAX_APPEND_RECORDS) throw tooLarge("records", MAX_APPEND_RECORDS, "items");
     try {
-      writeRecord(this.blobs, draft, draft.data!, draft.binary);
+      writeRecord(this.blobs, record, record.data, record.binary);
     } catch (error) {
-      throw within(path, error);
+      throw inRecord(path, error);
     }
-    this.list.push({ path, book: draft.book!, end: this.blobs.length, tags: draft.tags?.length ?? 0 });
+    this.list.push({ path, book: record.book, end: this.blobs.length, tags: record.tags?.length ?? 0 });
   }
 
   frame(conditions: FrameCondition[] | undefined): Uint8Array {
@@ -197,13 +193,13 @@ class Records {
       return builder.finish();
     } catch (error) {
       builder.undo();
-      throw path === undefined ? error : within(path, error);
+      throw path === undefined ? error : inRecord(path, error);
     }
   }
 }
 
-/** The builder names a record's field, but not which record. Its messages start with that field. */
-function within(path: string, error: unknown): unknown {
+/** Prefixes an encoder's error, whose message starts with a field's name, with the path of the record. */
+function inRecord(path: string, error: unknown): unknown {
   if (!(error instanceof WeftlogError) || error.details.field === "append") return error;
   const field = `${path}.${error.details.field}`;
   return new WeftlogError(error.code, `${path}.${error.message}`, { ...error.details, field });

@@ -1,7 +1,7 @@
 import { textOf } from "../../../packages/wire/bytes.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { checkJson, JsonScanner } from "../../../packages/wire/json.ts";
-import { fieldIn, unknownField } from "../contract/schemas.ts";
+import { fieldIn, unknownField } from "../contract/validation.ts";
 
 const QUOTE = 0x22;
 const OPEN_ARRAY = 0x5b;
@@ -22,7 +22,7 @@ export class JsonBody extends JsonScanner {
     return this.peek() < 0;
   }
 
-  /** Gives each field's name at the start of its value, which the caller must step over. `path` is "" for the whole body. */
+  /** Yields each field's name, and the caller must then consume its value. `path` is "" for the whole body. */
   *fields(path: string): Generator<string, void> {
     this.open(OPEN_OBJECT, path, "must be a JSON object");
     if (this.accept("}")) return;
@@ -37,7 +37,7 @@ export class JsonBody extends JsonScanner {
     this.expect("}");
   }
 
-  /** The same for an array's items, by their index. */
+  /** Yields the index of each item of an array, and the caller must then consume the item. */
   *items(path: string): Generator<number, void> {
     this.open(OPEN_ARRAY, path, "must be an array");
     if (this.accept("]")) return;
@@ -45,14 +45,6 @@ export class JsonBody extends JsonScanner {
     do yield index++;
     while (this.accept(","));
     this.expect("]");
-  }
-
-  eachField(path: string, each: (name: string) => void): void {
-    for (const name of this.fields(path)) each(name);
-  }
-
-  eachItem(path: string, each: (index: number) => void): void {
-    for (const index of this.items(path)) each(index);
   }
 
   string(path: string): string {
@@ -70,10 +62,11 @@ export class JsonBody extends JsonScanner {
     return this.bytes.subarray(start, this.at);
   }
 
-  /** Steps over the next value, whose depth must have been checked, to see that no field in it comes twice. */
+  /** Skips the next value, and throws if a field in it comes twice. It recurses, so check the depth first. */
   skipUnique(path: string): void {
-    if (this.peek() === OPEN_OBJECT) this.eachField(path, (name) => this.skipUnique(fieldIn(path, name)));
-    else if (this.peek() === OPEN_ARRAY) this.eachItem(path, (index) => this.skipUnique(`${path}[${index}]`));
+    const first = this.peek();
+    if (first === OPEN_OBJECT) for (const name of this.fields(path)) this.skipUnique(fieldIn(path, name));
+    else if (first === OPEN_ARRAY) for (const index of this.items(path)) this.skipUnique(`${path}[${index}]`);
     else this.skipValue();
   }
 
@@ -91,7 +84,7 @@ export class JsonBody extends JsonScanner {
   }
 }
 
-/** The fields of a call's body, whose names must be among those of `known`. An empty body has none. */
+/** Parses a call's body, an object that may have only the keys of `known`. An empty body counts as `{}`. */
 export function parseFields(body: Uint8Array, known: object): Record<string, unknown> {
   const json = new JsonBody(body);
   if (json.isEmpty) return {};

@@ -3,17 +3,17 @@ import type { Socket } from "node:net";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Share } from "../fairness/byte-budget.ts";
 
-/** Pipelined requests wait in memory for their turn. */
+/** Pipelined requests wait in memory. More than this are refused, and at twice as many the connection is closed. */
 const MAX_PIPELINED = 32;
 
-/** One request and its reply. What it holds goes back once the reply has been sent and its handler has ended. */
-export class Exchange {
+/** A request's abort signal and budgeted bytes. The bytes go back once its reply is over and its handler has ended. */
+export class RequestLifetime {
   /** Whether the reply has been sent, or its client has left. */
   isOver: boolean = false;
   private isHandling: boolean = false;
   private isAborted: boolean = false;
   private controller: AbortController | undefined;
-  private readonly held: [share: Share, bytes: number][] = [];
+  private readonly held: [budget: Share, bytes: number][] = [];
 
   /** Aborts when the client has left or the server stops. */
   get signal(): AbortSignal {
@@ -22,23 +22,22 @@ export class Exchange {
     return this.controller.signal;
   }
 
-  /** For bytes that have been taken from the share already. */
-  keep(share: Share, bytes: number): void {
-    this.held.push([share, bytes]);
+  /** Takes charge of bytes that were already taken from the budget, to give them back at the end. */
+  keep(budget: Share, bytes: number): void {
+    this.held.push([budget, bytes]);
     this.releaseIfDone();
   }
 
-  /** Whether the share has room or not. */
-  take(share: Share, bytes: number): void {
-    share.take(bytes);
-    this.keep(share, bytes);
+  /** Takes bytes until the end of the request, whether the budget has room or not. */
+  take(budget: Share, bytes: number): void {
+    budget.take(bytes);
+    this.keep(budget, bytes);
   }
 
-  /** Waits for room in the share. */
-  async reserve(share: Share, bytes: number): Promise<void> {
-    if (share.hasRoom) return this.take(share, bytes);
-    await share.reserve(bytes, this.signal);
-    this.keep(share, bytes);
+  /** Like `take`, but first waits for room. */
+  async reserve(budget: Share, bytes: number): Promise<void> {
+    await budget.reserve(bytes, this.signal);
+    this.keep(budget, bytes);
   }
 
   async handle<Result>(handler: () => Promise<Result>): Promise<Result> {
@@ -51,7 +50,7 @@ export class Exchange {
     }
   }
 
-  /** For long work that is worth finishing while the server stops, but not once its client has left. */
+  /** Throws if the client has left. Unlike `signal`, it lets long work finish while the server stops. */
   readonly stopIfOver: () => void = () => {
     if (this.isOver) throw new WeftlogError("unavailable", "the client has left");
   };
@@ -68,22 +67,22 @@ export class Exchange {
   }
 
   private releaseIfDone(): void {
-    if (this.isOver && !this.isHandling) for (const [share, bytes] of this.held.splice(0)) share.give(bytes);
+    if (this.isOver && !this.isHandling) for (const [budget, bytes] of this.held.splice(0)) budget.give(bytes);
   }
 }
 
-/** Shared, since making an error for each would stall the server when thousands of clients leave at once. */
+/** One abort reason for all: an error for each request would stall the server when thousands leave at once. */
 const ENDED = new DOMException("the client has left, or the server is stopping", "AbortError");
 
-/** The requests that have no whole reply yet. It tells them when their client leaves or the server stops. */
-export class Exchanges {
+/** Tracks the requests that are not fully answered, and aborts them when their client leaves or the server stops. */
+export class OpenRequests {
   isStopping: boolean = false;
-  /** Node tells only the reply whose turn it is that its socket closed, so the others are found through this. */
-  private readonly bySocket: Map<Socket, Map<ServerResponse, Exchange>> = new Map();
+  /** When a socket closes, Node tells only the reply being written. This finds those pipelined behind it. */
+  private readonly bySocket: Map<Socket, Map<ServerResponse, RequestLifetime>> = new Map();
   private count: number = 0;
   private whenIdle: (() => void) | undefined;
 
-  /** Says whether the request is taken on. If it is one too many for its connection, that is closed. */
+  /** Starts tracking a request. Returns false if its socket is closed, or has just been for pipelining too many. */
   begin(response: ServerResponse): boolean {
     const { socket } = response.req;
     if (socket.destroyed) return false;
@@ -92,7 +91,7 @@ export class Exchanges {
       socket.destroy();
       return false;
     }
-    open.set(response, new Exchange());
+    open.set(response, new RequestLifetime());
     this.count++;
     response.on("close", () => this.end(open, response));
     return true;
@@ -106,10 +105,11 @@ export class Exchanges {
     }
   }
 
-  of(response: ServerResponse): Exchange {
+  /** For a request whose client has already left, it gives a lifetime that is over. */
+  of(response: ServerResponse): RequestLifetime {
     const known = this.bySocket.get(response.req.socket)?.get(response);
     if (known !== undefined) return known;
-    const over = new Exchange();
+    const over = new RequestLifetime();
     over.end();
     return over;
   }
@@ -131,10 +131,10 @@ export class Exchanges {
     if (this.count > 0) await new Promise<void>((resolve) => (this.whenIdle = resolve));
   }
 
-  private openOn(socket: Socket): Map<ServerResponse, Exchange> {
+  private openOn(socket: Socket): Map<ServerResponse, RequestLifetime> {
     const known = this.bySocket.get(socket);
     if (known !== undefined) return known;
-    const open = new Map<ServerResponse, Exchange>();
+    const open = new Map<ServerResponse, RequestLifetime>();
     this.bySocket.set(socket, open);
     socket.once("close", () => {
       this.bySocket.delete(socket);
@@ -143,7 +143,7 @@ export class Exchanges {
     return open;
   }
 
-  private end(open: Map<ServerResponse, Exchange>, response: ServerResponse): void {
+  private end(open: Map<ServerResponse, RequestLifetime>, response: ServerResponse): void {
     open.get(response)?.end();
     if (open.delete(response) && --this.count === 0) this.whenIdle?.();
   }

@@ -8,10 +8,10 @@ const RECORD_TEXT_BYTES = 128;
 const SLICE_BYTES = 64 * 1024;
 const [SEQ_FIELD, DATA_FIELD, AUX_FIELD] = [utf8('{"seq":'), utf8(',"data'), utf8(',"aux')];
 
-/** Text a slice at a time. The last slice is the generator's result, so that text of one slice is known to be whole. */
-export type Slices = Generator<Buffer, Buffer>;
+/** Text in slices. The last is returned and not yielded, so the first `next()` shows whether there is only one. */
+export type TextSlices = Generator<Buffer, Buffer>;
 
-export function* pageJson(page: Page): Slices {
+export function* pageJson(page: Page): TextSlices {
   const text = new RecordText(page);
   text.out.rawText('{"records":[');
   for (let index = 0; text.reader.next(); index++) {
@@ -25,8 +25,8 @@ export function* pageJson(page: Page): Slices {
   return bufferOf(text.out.view());
 }
 
-/** An event for each record, and an id alone where the cursor lies past the last of them. No slice splits an event. */
-export function* pageEvents(page: Page): Slices {
+/** An event for each record, then a bare id if the cursor lies past the last record. No slice splits an event. */
+export function* pageEvents(page: Page): TextSlices {
   const text = new RecordText(page);
   const { out, reader } = text;
   while (reader.next()) {
@@ -41,7 +41,7 @@ export function* pageEvents(page: Page): Slices {
   return bufferOf(out.view());
 }
 
-/** In valid JSON a raw line break can stand only between tokens, where a space means the same. */
+/** A line break would end an event's `data`. Valid JSON has one only between tokens, where a space does as well. */
 function joinLines(bytes: Uint8Array, start: number, end: number): void {
   for (let at = start; at < end; at++) if (bytes[at] === 0x0a || bytes[at] === 0x0d) bytes[at] = 0x20;
 }
@@ -54,7 +54,7 @@ class RecordText {
   readonly reader: PageReader;
   readonly out: ByteWriter;
   private readonly aux: Map<number, Uint8Array> | undefined;
-  /** Neighbours mostly share their time and book, so the text of both is kept. */
+  /** Consecutive records mostly have the same time and book, so the text of those fields is cached. */
   private shared: { time: number; book: string; text: Uint8Array } = { time: -1, book: "", text: NO_BYTES };
 
   constructor(page: Page) {

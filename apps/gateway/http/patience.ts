@@ -1,5 +1,5 @@
+/** Waits and retries on behalf of clients that never send a failed request again. */
 import { linkedAbort, pause } from "../../../packages/primitives/abort.ts";
-/** For clients that never send a refused request again, on whose behalf the gateway waits and retries. */
 import { backoffMs, isPassing } from "../../../packages/sdk/internal/retry.ts";
 import { problemOf } from "../../../packages/wire/errors.ts";
 
@@ -7,29 +7,32 @@ import { problemOf } from "../../../packages/wire/errors.ts";
 const OUTAGE_MS = 60_000;
 const RECHECK_MS = 1000;
 
-/** Repeats a step that is safe to repeat, while it fails for a passing reason. */
+/** Retries an idempotent step while its errors are transient. On giving up, it prefers to throw `outcome_unknown`. */
 export async function throughOutage<Result>(signal: AbortSignal, step: () => Promise<Result>): Promise<Result> {
   let giveUpMs: number | undefined;
-  let unknown: unknown;
+  let unknownOutcome: unknown;
   for (let failures = 1; ; failures++) {
     try {
       return await step();
     } catch (error) {
       const problem = problemOf(error);
       if (!isPassing(problem)) throw error;
-      if (problem.code === "outcome_unknown") unknown = error;
+      if (problem.code === "outcome_unknown") unknownOutcome = error;
       giveUpMs ??= performance.now() + OUTAGE_MS;
       await pause(backoffMs(failures), signal).catch(() => {});
-      if (signal.aborted || performance.now() > giveUpMs) throw unknown ?? error;
+      if (signal.aborted || performance.now() > giveUpMs) throw unknownOutcome ?? error;
     }
   }
 }
 
-/** An append is held on the gateway's own authority. So its caller's is checked meanwhile, and a failure ends the hold. */
+/**
+ * For an append that is made with the gateway's own token and may be held by a quota. Meanwhile `check` tests the
+ * caller's token each second, and if that fails the hold is aborted.
+ */
 export async function whileAllowed<Result>(
   signal: AbortSignal,
   check: () => Promise<unknown>,
-  work: (patience: AbortSignal) => Promise<Result>,
+  work: (holdUntil: AbortSignal) => Promise<Result>,
 ): Promise<Result> {
   const { controller, release } = linkedAbort(signal);
   const timer = setInterval(() => void check().catch(() => controller.abort()), RECHECK_MS);

@@ -3,28 +3,21 @@ import type { Duplex } from "node:stream";
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { ERROR_STATUS, invalid, type Problem, tooLarge, type WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES } from "../../../packages/wire/limits.ts";
-import { isStreamUrl, REPLY_HEADERS, sendPreflight, streamStatusOf } from "../durable-streams/conventions.ts";
+import { EVENTS_TYPE, PROBLEM_TYPE } from "./media-types.ts";
 
-export const PROBLEM_TYPE: string = "application/problem+json";
-const EVENTS_TYPE = "text/event-stream";
 export const POSITION_HEADER: string = "Weftlog-Position";
 export const MAX_HEAD_BYTES: number = 64 * 1024;
 
-/** An `EventSource` waits this long before it connects again, and up to as long again, so that many do not come at once. */
+/** An `EventSource` is told to reconnect after one to two times this, at random, so that clients are spread out. */
 const RECONNECT_MS = 1000;
 
-/** RFC 9457, with the code and the details as members. */
+/** An error as RFC 9457 problem details, with its code and details as extra members. */
 export function problemJson({ code, message, ...details }: Problem, status: number = ERROR_STATUS[code]): string {
   return JSON.stringify({ title: STATUS_CODES[status], status, code, detail: message, ...details });
 }
 
-export function sendProblem(reply: FastifyReply, problem: Problem): void {
+export function sendProblem(reply: FastifyReply, problem: Problem, status: number = ERROR_STATUS[problem.code]): void {
   const { code, position, retryAfterMs = code === "unavailable" ? 1 : undefined } = problem;
-  const isStream = isStreamUrl(reply.request.url);
-  // A page can read a refusal only if its preflight passed.
-  if (isStream && reply.request.method === "OPTIONS") return void sendPreflight(reply);
-  if (isStream) reply.headers(REPLY_HEADERS);
-  const status = isStream ? streamStatusOf(reply, problem) : ERROR_STATUS[code];
   if (position !== undefined) reply.header(POSITION_HEADER, position);
   if (shouldReconnect(reply.request, problem)) return askToReconnect(reply, problem);
   if (status === 401) reply.header("WWW-Authenticate", "Bearer");
@@ -35,19 +28,19 @@ export function sendProblem(reply: FastifyReply, problem: Problem): void {
     .send(Buffer.from(problemJson(problem, status)));
 }
 
-/** Whether an `EventSource` has met something that will pass. Any status but 200 would stop it for good. */
+/** Whether this is a transient error for an `EventSource`, which never reconnects after a status other than 200. */
 function shouldReconnect({ method, headers }: FastifyRequest, { code, field, limit, retryAfterMs }: Problem): boolean {
   if (method !== "GET" || headers.accept !== EVENTS_TYPE) return false;
-  // Its last connection may still be counted.
+  // The client is reconnecting, and its previous connection may still count against the quota.
   if (code === "quota_exceeded" && field === "subscriptions") return limit !== 0 && "last-event-id" in headers;
   return code === "unavailable" || code === "outcome_unknown" || retryAfterMs !== undefined;
 }
 
-/** The id is repeated, since by the standard an event with none, on a new connection, clears the client's last one. */
+/** Repeats the client's last event id, which an event with no id on a new connection would clear, by the standard. */
 function askToReconnect(reply: FastifyReply, problem: Problem): void {
   const retryMs = Math.max(problem.retryAfterMs ?? 0, Math.round(RECONNECT_MS * (1 + Math.random())));
   const id = String(reply.request.headers["last-event-id"] ?? "");
-  // A new connection may reach another gateway.
+  // The connection is closed, so that the next one may reach another gateway.
   reply.code(200).headers({ "Content-Type": EVENTS_TYPE, "Cache-Control": "no-store", Connection: "close" });
   reply.send(Buffer.from(`retry: ${retryMs}\nid: ${id}\nevent: problem\ndata: ${problemJson(problem)}\n\n`));
 }
@@ -66,7 +59,7 @@ export function fromFastify(error: unknown): unknown {
   }
 }
 
-/** Answers what never became a request, or stopped being one. */
+/** Answers on the bare socket when there is no request to reply to, as for malformed HTTP or a timeout. */
 export function refuseConnection(error: { code?: string }, socket: Duplex): void {
   if (!socket.writable || error.code === "ECONNRESET") return void socket.destroy();
   const refusal = refusalOf(error.code);
@@ -76,7 +69,7 @@ export function refuseConnection(error: { code?: string }, socket: Duplex): void
     `Content-Type: ${PROBLEM_TYPE}`,
     `Content-Length: ${Buffer.byteLength(body)}`,
     "Connection: close",
-    // The URL is not known, and may be a stream's, which any page may call. The reply tells nothing of the server.
+    // The URL is unknown, and may be of a route that allows every origin. The reply reveals nothing of the server.
     "Access-Control-Allow-Origin: *",
   ];
   socket.write(`${head.join("\r\n")}\r\n\r\n${body}`);

@@ -1,11 +1,11 @@
 import type { TProperties } from "typebox";
 import { invalid } from "../../../packages/wire/errors.ts";
-import { checkFields, fieldIn } from "../contract/schemas.ts";
+import { checkFields, fieldIn } from "../contract/validation.ts";
 
 /** Each parameter's values, in the order given. */
 export type Query = Map<string, string[]>;
 
-/** Fastify's parser passes a bad escape through as text, which would quietly name another tag. */
+/** Replaces Fastify's parser, which passes a bad escape through as text and so would silently name another tag. */
 export function parseQuery(url: string): Query {
   const query: Query = new Map();
   const start = url.indexOf("?");
@@ -29,7 +29,7 @@ function decode(text: string, field: string): string {
   }
 }
 
-/** Gives each parameter the type of its schema, and checks it. */
+/** Converts each parameter to the type of its schema, and checks it. */
 export function typedQuery(query: Query, fields: TProperties): Record<string, unknown> {
   const typed: Record<string, unknown> = {};
   for (const [name, values] of query) {
@@ -42,7 +42,7 @@ export function typedQuery(query: Query, fields: TProperties): Record<string, un
   return typed;
 }
 
-/** Only the plain spelling counts. Anything else stays text, which the schema then refuses. */
+/** Converts only plain forms, and not `1e3` or `0x10`. Anything else stays text, which the schema then refuses. */
 function typedValue(text: string, type: string): unknown {
   if (type === "integer" && /^\d+$/.test(text)) return Number(text);
   if (type === "number" && /^\d+(\.\d+)?$/.test(text)) return Number(text);

@@ -3,26 +3,23 @@ import { invalid } from "../../../packages/wire/errors.ts";
 import { MAX_WAIT_MS } from "../../../packages/wire/limits.ts";
 import type { Partition } from "../../../packages/wire/partition.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
-import { checkRead, READ_FIELDS, TIME } from "../contract/schemas.ts";
+import { optional, READ_FIELDS, TIME } from "../contract/schemas.ts";
+import { checkRead } from "../contract/validation.ts";
 import { type Query, typedQuery } from "./query.ts";
 
 const { tags, shards, after, before, limit, direction, position, onTrimmed, trimsAfter, bookPrefix, hidden } =
   READ_FIELDS;
 
-export const WAIT: TSchema = Type.Optional(
-  Type.Number({ minimum: 0, maximum: MAX_WAIT_MS / 1000, description: "Seconds" }),
-);
+export const WAIT: TSchema = optional(Type.Number({ minimum: 0, maximum: MAX_WAIT_MS / 1000, description: "Seconds" }));
 
 export const READ_QUERY: TProperties = {
   tag: tags,
   after,
   before,
-  since: Type.Optional(TIME),
+  since: optional(TIME),
   limit,
   direction,
-  partition: Type.Optional(
-    Type.String({ description: "I/N: partition I, from 0, of N. I may be a list, as in 0,3/16" }),
-  ),
+  partition: optional(Type.String({ description: "I/N: partition I, from 0, of N. I may be a list, as in 0,3/16" })),
   shard: shards,
   wait: WAIT,
   position,
@@ -66,7 +63,7 @@ export function readRequestOf(path: { tenant: string; book?: string }, query: Qu
   });
 }
 
-/** Log time is whole milliseconds since 1970, without leap seconds. `time` is valid RFC 3339. */
+/** Rounds a valid RFC 3339 time up to log time, which is whole milliseconds since 1970 without leap seconds. */
 export function firstMillisecondFrom(time: string): number {
   const [, minute, second, fraction = "", zone] = /^(.{16}):(\d\d)(?:\.(\d+))?(.+)$/.exec(time.toUpperCase())!;
   const milliseconds = Number(fraction.slice(0, 3).padEnd(3, "0")) + (/[1-9]/.test(fraction.slice(3)) ? 1 : 0);

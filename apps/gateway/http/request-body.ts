@@ -1,35 +1,21 @@
-import type { IncomingMessage, ServerResponse } from "node:http";
+import type { ServerResponse } from "node:http";
 import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
 import type { FastifyReply } from "fastify";
 import { invalid, tooLarge } from "../../../packages/wire/errors.ts";
 
-export const JSON_TYPE: string = "application/json";
-export const LINES_TYPE: string = "application/x-ndjson";
-
-/** Besides JSON's own: what curl and fetch declare when they are not told. No cookie is a credential, so this is safe. */
-const TAKEN_AS_JSON = new Set(["", JSON_TYPE, "application/x-www-form-urlencoded", "text/plain"]);
-/** A body up to this size counts as part of its request, so that it never waits behind a large one. */
+/** A body up to this size is charged to the budget for requests, so that it never waits behind a large body. */
 const SMALL_BYTES = 64 * 1024;
 
-/** Which of `accepted` the body is. */
-export function mediaTypeOf({ headers }: IncomingMessage, accepted: readonly string[]): string {
-  if (headers["content-type"] === JSON_TYPE && accepted.includes(JSON_TYPE)) return JSON_TYPE;
-  const declared = (headers["content-type"] ?? "").split(";", 1)[0]!.trim().toLowerCase();
-  const type = TAKEN_AS_JSON.has(declared) || declared.endsWith("+json") ? JSON_TYPE : declared;
-  if (!accepted.includes(type)) throw invalid("Content-Type", `must be ${accepted.join(" or ")}`);
-  return type;
-}
-
-/** Reads a body once its caller's budget has room for it. The limit holds for what is sent, and for what that unpacks to. */
+/** Reads a body once the caller's budget has room. `limitBytes` applies both before and after decompression. */
 export async function readBody({ request, raw: response }: FastifyReply, limitBytes: number): Promise<Uint8Array> {
-  const { headers, admitted } = request;
+  const { headers } = request;
   const encoding = headers["content-encoding"]?.trim().toLowerCase() ?? "identity";
   const isPacked = encoding === "gzip" || encoding === "x-gzip";
   if (!isPacked && encoding !== "identity") throw invalid("Content-Encoding", "must be gzip, or absent");
   const sentBytes = headers["transfer-encoding"] === undefined ? Number(headers["content-length"] ?? 0) : limitBytes;
   if (sentBytes > limitBytes) throw tooLarge("body", limitBytes, "bytes");
-  const { exchange, allowance } = admitted;
+  const { exchange, allowance } = request.admitted;
   if (isPacked || sentBytes > SMALL_BYTES) await exchange.reserve(allowance.bodies, isPacked ? limitBytes : sentBytes);
   else exchange.take(allowance.requests, sentBytes);
   const body = await collect(response, limitBytes);
@@ -49,8 +35,8 @@ async function unpack(packed: Uint8Array, limitBytes: number): Promise<Uint8Arra
 /** What is left of a refused body is read and thrown away, so that a client still sending it gets to see the reply. */
 function collect(response: ServerResponse, limitBytes: number): Promise<Uint8Array> {
   const request = response.req;
-  if (request.headers.expect?.toLowerCase() === "100-continue" && request.httpVersion !== "1.0")
-    response.writeContinue();
+  const expectsContinue = request.headers.expect?.toLowerCase() === "100-continue";
+  if (expectsContinue && request.httpVersion !== "1.0") response.writeContinue();
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let size = 0;

@@ -1,15 +1,15 @@
+/** Builds the OpenAPI description from the same route tables and schemas that serve requests. */
 import { Type, type TProperties, type TSchema } from "typebox";
 import { BOOK_PATH, TENANT_PATH } from "../calls/call.ts";
-/** Describes the API from the same tables and schemas that serve it. */
 import { appendSchema, PARTS, REPLIES } from "../contract/replies.ts";
 import { closed, TEXT, whole } from "../contract/schemas.ts";
 import { STREAM_OPERATIONS } from "../durable-streams/operations.ts";
-import { EVENTS_TYPE } from "../http/event-stream.ts";
-import { POSITION_HEADER, PROBLEM_TYPE } from "../http/problem.ts";
+import { EVENTS_TYPE, JSON_TYPE, LINES_TYPE, PROBLEM_TYPE } from "../http/media-types.ts";
+import { POSITION_HEADER } from "../http/problem.ts";
 import { LATEST_QUERY, READ_QUERY } from "../http/read-query.ts";
-import { JSON_TYPE, LINES_TYPE } from "../http/request-body.ts";
 import { AUX_ROUTE } from "../http/routes/aux.ts";
-import { CALL_ROUTES, type JsonRoute, namesInPath } from "../http/routes/calls.ts";
+import { CALL_ROUTES, namesInPath } from "../http/routes/calls.ts";
+import type { JsonRoute } from "../http/routes/json-route.ts";
 import { LIBRARY_ROUTES } from "../http/routes/libraries.ts";
 import { NamedSchemas } from "./named-schemas.ts";
 
@@ -18,7 +18,8 @@ type Operation = [path: string, method: string, description: object];
 const POSITION = { [POSITION_HEADER]: { description: "How far the index had applied the log.", schema: whole() } };
 const PROBLEM = { $ref: "#/components/responses/problem" };
 const READERS = [{ bearer: [] }, { accessToken: [] }];
-const PLACES: Record<string, string> = { requestBody: ".request", responses: ".reply" };
+/** What an unnamed schema adds to its operation's id, to make its name. */
+const NAME_SUFFIXES: Record<string, string> = { requestBody: ".request", responses: ".reply" };
 const LATEST_ROUTE: JsonRoute = {
   method: "GET",
   path: `${BOOK_PATH}/latest`,
@@ -30,12 +31,11 @@ const LATEST_ROUTE: JsonRoute = {
 
 export function describeApi(): object {
   const operations = [
-    probe("/healthz", "health", "Whether the process is up", REPLIES.health),
-    probe("/readyz", "ready", "Whether it can serve", REPLIES.health),
-    probe("/openapi.json", "openapi", "This description", Type.Object({})),
-    metricsOperation(),
-    ...[...CALL_ROUTES, ...LIBRARY_ROUTES].map(jsonOperation),
-    ...[LATEST_ROUTE, AUX_ROUTE].map(jsonOperation),
+    probe("/healthz", "health", "Whether the process is up", json(REPLIES.health)),
+    probe("/readyz", "ready", "Whether it can serve", json(REPLIES.health)),
+    probe("/openapi.json", "openapi", "This description", json(Type.Object({}))),
+    probe("/metrics", "metrics", "This process's metrics, for Prometheus", { "text/plain": { schema: TEXT } }, false),
+    ...[...CALL_ROUTES, ...LIBRARY_ROUTES, LATEST_ROUTE, AUX_ROUTE].map(jsonOperation),
     ...recordOperations("book", `${BOOK_PATH}/records`),
     ...recordOperations("tenant", `${TENANT_PATH}/records`),
     ...streamOperations(),
@@ -63,14 +63,10 @@ export function describeApi(): object {
   };
 }
 
-function probe(path: string, operationId: string, summary: string, reply: TSchema): Operation {
-  const responses = { 200: { description: "OK", content: json(reply) }, default: PROBLEM };
-  return [path, "get", { operationId, summary, security: [], responses }];
-}
-
-function metricsOperation(): Operation {
-  const responses = { 200: { description: "OK", content: { "text/plain": { schema: TEXT } } }, default: PROBLEM };
-  return ["/metrics", "get", { operationId: "metrics", summary: "This process's metrics, for Prometheus", responses }];
+/** A route with no parameters, which is about the process and not a log. */
+function probe(path: string, operationId: string, summary: string, content: object, isOpen = true): Operation {
+  const responses = { 200: { description: "OK", content }, default: PROBLEM };
+  return [path, "get", { operationId, summary, security: isOpen ? [] : undefined, responses }];
 }
 
 function jsonOperation({ method, path, id, summary, reply, creates, query, body }: JsonRoute): Operation {
@@ -141,25 +137,20 @@ function streamOperations(): Operation[] {
   });
 }
 
-/** A copy of part of the description, in which each schema refers to named ones. */
+/** A copy of part of the description, with a reference to a named schema in place of each object's. */
 function withNames(part: unknown, schemas: NamedSchemas, place: string = ""): unknown {
   if (Array.isArray(part)) return part.map((item) => withNames(item, schemas, place));
   if (typeof part !== "object" || part === null) return part;
   const { operationId = place } = part as { operationId?: string };
   const fields = Object.entries(part).map(([key, value]) => {
     if (key === "schema") return [key, schemas.refer(value as TSchema, place)];
-    return [key, withNames(value, schemas, operationId + (PLACES[key] ?? ""))];
+    return [key, withNames(value, schemas, operationId + (NAME_SUFFIXES[key] ?? ""))];
   });
   return Object.fromEntries(fields);
 }
 
-function parametersIn(place: "query" | "header", fields: TProperties): object[] {
-  return Object.entries(fields).map(([name, schema]) => ({
-    name,
-    in: place,
-    required: !Type.IsOptional(schema),
-    schema,
-  }));
+function parametersIn(at: "query" | "header", fields: TProperties): object[] {
+  return Object.entries(fields).map(([name, schema]) => ({ name, in: at, required: !Type.IsOptional(schema), schema }));
 }
 
 function response(description: string, content: object): object {

@@ -1,4 +1,4 @@
-/** Gives each object in the OpenAPI description a name, from which a generator makes a type's. */
+/** Gives each object in the OpenAPI description a name, which a client generator uses for its type. */
 import type { TSchema } from "typebox";
 
 const MAX_INT32 = 2 ** 31 - 1;
@@ -13,17 +13,17 @@ interface Schema {
 export class NamedSchemas {
   /** For `components.schemas`. */
   readonly all: Record<string, object> = {};
-  /** By the schema's text, so that a shape has one name wherever it stands. */
+  /** Keyed by the schema's JSON, so that a shape has one name wherever it appears. */
   private readonly names: Map<string, string> = new Map();
 
-  /** These keep their names. Any other object is named after where it first stands. */
+  /** The `known` schemas are named by their keys. Any other object is named after the place where it first appears. */
   constructor(known: Record<string, TSchema>) {
     for (const [name, schema] of Object.entries(known).toReversed()) {
       this.names.set(JSON.stringify(schema), pascalCase(name));
     }
   }
 
-  /** The schema with references in place of its objects, and with the width of its large integers. */
+  /** Copies a schema, with a `$ref` in place of each object and a `format` (int32 or int64) on each integer. */
   refer(given: TSchema, place: string): object {
     const schema = given as Schema;
     const { properties, items, maximum = Infinity } = schema;

@@ -1,3 +1,4 @@
+import { invariant } from "../../../packages/primitives/invariant.ts";
 import { ByteReader, malformed } from "../../../packages/wire/bytes.ts";
 import { invalid, problemOf, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { FairChannel } from "../../../packages/wire/fair-channel.ts";
@@ -14,38 +15,39 @@ import {
   SOCKET_VERSION,
 } from "../../../packages/wire/socket.ts";
 import { callNamed, checkCall } from "../calls/calls.ts";
-import { checkRead } from "../contract/schemas.ts";
 import type { Identity, Service } from "../contract/service.ts";
+import { checkRead } from "../contract/validation.ts";
 import { ByteBudget } from "../fairness/byte-budget.ts";
 import {
   type Allowance,
-  type Budgets,
-  holdAnswer,
-  openRequest,
+  chargeRequest,
+  type MemoryBudgets,
   REPLY_BYTES,
+  reserveAnswer,
   tooManyOpen,
 } from "../fairness/request-cost.ts";
 import { PageSender } from "./page-sender.ts";
 
 const MIB = 1024 * 1024;
+/** The window: how many bytes and requests a client may have unanswered. The welcome tells it both. */
 export const WINDOW_BYTES: number = 32 * MIB;
 export const MAX_REQUESTS: number = 4096;
 export const MAX_HELLO_BYTES: number = 4096;
-/** Only a client that goes on asking while it takes no answers gets this far. */
+/** Past this the connection is closed. Only a client that keeps sending while it reads no replies gets so far. */
 const MAX_UNSENT_BYTES = 3 * REPLY_BYTES;
 /** What a queued message costs beyond its bytes. */
 const UNSENT_OVERHEAD_BYTES = 512;
-/** And what a frame does until its verdict. */
+/** What a frame costs beyond its bytes, until it has its verdict. */
 const FRAME_OVERHEAD_BYTES = 2048;
 const LIGHT_BYTES = 32 * 1024;
 const HELLO_TIMEOUT_MS = 10_000;
 
-export interface ConnectionOptions {
+export interface ServerConnectionOptions {
   service: Service;
-  budgets: Budgets;
+  memory: MemoryBudgets;
   channel: Channel;
   onWelcome?(token: string, identity: Identity): void;
-  /** Told of failures that are bugs of the server's, whose text the client does not get. */
+  /** Called with each failure that is a bug in the server. The client is not sent its text. */
   onBug(error: unknown): void;
 }
 
@@ -53,10 +55,10 @@ type Message<Type> = Extract<ClientMessage, { type: Type }>;
 
 type Request = Message<"append" | "call" | "read" | "subscribe">;
 
-/** A request's share of the window. */
-interface Unanswered {
+/** A request that counts against the window. */
+interface UnansweredRequest {
   bytes: number;
-  /** Whose turn its replies take. Absent for a call. */
+  /** The tenant in whose queue of the channel its replies wait. Absent for a call. */
   tenant: string | undefined;
   allowance: Allowance;
   /** Absent for an append, which cannot be cancelled. */
@@ -66,28 +68,28 @@ interface Unanswered {
 }
 
 /** The server's end of the protocol in `wire/socket.ts`. */
-export class Connection implements ChannelListener {
+export class ServerConnection implements ChannelListener {
   private state: "new" | "authenticating" | "open" | "draining" | "closed" = "new";
   private token: string = "";
-  private readonly options: ConnectionOptions;
+  private readonly options: ServerConnectionOptions;
   private readonly channel: FairChannel;
   private readonly helloTimer: NodeJS.Timeout;
-  private readonly unanswered: Map<number, Unanswered> = new Map();
+  private readonly unanswered: Map<number, UnansweredRequest> = new Map();
   private unansweredBytes: number = 0;
   private unsentBytes: number = 0;
-  /** Those of them that are verdicts and errors. */
+  /** The part of `unsentBytes` that is verdicts and errors, for which no memory was reserved. */
   private unreservedBytes: number = 0;
   private isPongUnsent: boolean = false;
   private identity: Identity | undefined;
   private readonly replies: ByteBudget = new ByteBudget(REPLY_BYTES);
-  /** The last that was needed. Only the admin has more than one. */
-  private allowance: { name: string; of: Allowance } | undefined;
+  /** Cached for the tenant that was last named. Only the admin's connection can serve more than one. */
+  private lastBudgets: { name: string; of: Allowance } | undefined;
   /** Aborted when frames that a quota holds back are no longer worth waiting for. */
-  private readonly patience: AbortController = new AbortController();
+  private readonly stopHolding: AbortController = new AbortController();
   /** Left unused by a read that was answered synchronously. Making one costs about as much as such a read. */
   private spareController: AbortController | undefined;
 
-  constructor(options: ConnectionOptions) {
+  constructor(options: ServerConnectionOptions) {
     this.options = options;
     this.channel = new FairChannel(options.channel);
     const late = (): void => this.fail(new WeftlogError("unavailable", `no welcome within ${HELLO_TIMEOUT_MS} ms`));
@@ -98,7 +100,7 @@ export class Connection implements ChannelListener {
     return this.state === "open" || this.state === "draining";
   }
 
-  /** Whether a message needs no room among the bodies: it is small and no append, and the client takes its answers. */
+  /** Whether a message may skip the budget for bodies: it is small, is no append, and the client reads its replies. */
   isLight(bytes: Uint8Array): boolean {
     return bytes.length <= LIGHT_BYTES && CLIENT_TYPES[bytes[0]!] !== "append" && this.unreservedBytes <= LIGHT_BYTES;
   }
@@ -113,7 +115,7 @@ export class Connection implements ChannelListener {
     }
   }
 
-  /** Shows the client that the server lives. One that is still unsent does so as well as many. */
+  /** Shows the client that the server is alive. At most one pong is queued at a time. */
   pong(): void {
     if (this.isPongUnsent) return;
     this.isPongUnsent = true;
@@ -123,7 +125,7 @@ export class Connection implements ChannelListener {
   closed(): void {
     this.state = "closed";
     clearTimeout(this.helloTimer);
-    this.patience.abort();
+    this.stopHolding.abort();
     for (const { cancelled } of this.unanswered.values()) cancelled?.abort(null);
     this.unanswered.clear();
   }
@@ -132,7 +134,7 @@ export class Connection implements ChannelListener {
   drain(): void {
     if (!this.isWelcome) return this.close();
     this.state = "draining";
-    this.patience.abort();
+    this.stopHolding.abort();
     for (const [id, request] of this.unanswered) {
       if (request.isCall) request.cancelled?.abort(null);
       else this.cancel(id);
@@ -174,13 +176,13 @@ export class Connection implements ChannelListener {
       case "credit":
         return this.unanswered.get(message.id)?.pages?.credit(checkCredit(message.creditBytes));
       case "cancel":
-        return message.id === 0 ? this.patience.abort() : this.cancel(message.id);
+        return message.id === 0 ? this.stopHolding.abort() : this.cancel(message.id);
       default:
         return this.start(message, bytes.length);
     }
   }
 
-  /** JSON that nests too deep or has too many items is a fault of one request's arguments, so it spares the connection. */
+  /** JSON that nests too deep or has too many items fails only its request. Other bad bytes fail the connection. */
   private decode(bytes: Uint8Array): ClientMessage | undefined {
     try {
       return decodeClientMessage(bytes);
@@ -200,12 +202,8 @@ export class Connection implements ChannelListener {
     if (this.unansweredBytes + bytes > WINDOW_BYTES) throw tooLarge("window", WINDOW_BYTES, "unanswered bytes");
     const tenant = tenantOf(message);
     const allowance = this.allowanceFor(tenant);
-    const request: Unanswered = {
-      tenant: type === "call" ? undefined : tenant,
-      bytes,
-      allowance,
-      isCall: type === "call",
-    };
+    const isCall = type === "call";
+    const request: UnansweredRequest = { tenant: isCall ? undefined : tenant, bytes, allowance, isCall };
     this.unanswered.set(id, request);
     this.unansweredBytes += bytes;
     const served = type === "append" ? this.append(message, request) : this.serve(message, request);
@@ -215,24 +213,25 @@ export class Connection implements ChannelListener {
   }
 
   private allowanceFor(tenant: string = ""): Allowance {
-    const name = this.identity!.tenant ?? tenant;
-    if (this.allowance?.name === name) return this.allowance.of;
-    this.allowance = { name, of: this.options.budgets.allowanceOf(this.token, this.identity!, name, this.replies) };
-    return this.allowance.of;
+    const { identity, token, replies } = this;
+    invariant(identity, "a connection takes requests only after its welcome");
+    const name = identity.tenant ?? tenant;
+    if (this.lastBudgets?.name !== name) {
+      this.lastBudgets = { name, of: this.options.memory.forCaller(token, identity.tenant, name, replies) };
+    }
+    return this.lastBudgets.of;
   }
 
   /** Reaches `service.append` without an await, which keeps a producer's frames in order. */
-  private async append(
-    { id, request }: Message<"append">,
-    { bytes, allowance: { bodies } }: Unanswered,
-  ): Promise<void> {
+  private async append({ id, request }: Message<"append">, { bytes, allowance }: UnansweredRequest): Promise<void> {
+    const { bodies } = allowance;
     if (this.state === "draining") throw stopping();
-    // A tenant's own socket is not read while it has no room. The admin's must go on for the other tenants.
+    // With no room, a tenant's own socket is paused. The admin's serves other tenants too, so the frame is refused.
     if (this.identity!.tenant === undefined && !bodies.hasRoom) throw tooManyOpen();
     bodies.take(bytes + FRAME_OVERHEAD_BYTES);
     try {
-      const verdict = await this.options.service.append(this.token, request, this.patience.signal);
-      // A repeat of a few bytes can get a large kept verdict. It is safe to send again.
+      const verdict = await this.options.service.append(this.token, request, this.stopHolding.signal);
+      // A repeated frame of a few bytes can fetch a large stored verdict. The client can safely repeat it once more.
       if (verdict.refusals.length > bytes + FRAME_OVERHEAD_BYTES && !bodies.hasRoom) {
         throw new WeftlogError("outcome_unknown", "the gateway has no room for the verdict; send the frame again");
       }
@@ -243,9 +242,9 @@ export class Connection implements ChannelListener {
   }
 
   /** A request's cost is held until its work has ended, which may be after its caller has left. */
-  private async serve(message: Exclude<Request, { type: "append" }>, request: Unanswered): Promise<void> {
+  private async serve(message: Exclude<Request, { type: "append" }>, request: UnansweredRequest): Promise<void> {
     if (this.state === "draining") throw stopping();
-    const costBytes = openRequest(request.allowance, request.bytes);
+    const costBytes = chargeRequest(request.allowance, request.bytes);
     const { signal } = (request.cancelled = this.spareController ?? new AbortController());
     this.spareController = undefined;
     try {
@@ -257,19 +256,23 @@ export class Connection implements ChannelListener {
     }
   }
 
-  private async call({ id, name, params }: Message<"call">, request: Unanswered, signal: AbortSignal): Promise<void> {
+  private async call(
+    { id, name, params }: Message<"call">,
+    request: UnansweredRequest,
+    signal: AbortSignal,
+  ): Promise<void> {
     const call = checkCall(name, params);
-    const [share, answerBytes] = await holdAnswer(request.allowance, callNamed(call.name).answerSize, signal);
+    const [budget, answerBytes] = await reserveAnswer(request.allowance, callNamed(call.name).answerSize, signal);
     try {
       const answer = await this.options.service.call(this.token, call, { signal, canWait: true });
       if (this.unanswered.get(id) !== request) return;
       await new Promise<void>((sent) => this.answer({ type: "answer", id, answer }, sent));
     } finally {
-      share.give(answerBytes);
+      budget.give(answerBytes);
     }
   }
 
-  private read(message: Message<"read" | "subscribe">, request: Unanswered, signal: AbortSignal): Promise<void> {
+  private read(message: Message<"read" | "subscribe">, request: UnansweredRequest, signal: AbortSignal): Promise<void> {
     const { id, type } = message;
     const send = (page: Page): Promise<void> =>
       new Promise((sent) => {
@@ -287,7 +290,7 @@ export class Connection implements ChannelListener {
     const cancelled = this.unanswered.get(id)?.cancelled;
     if (cancelled === undefined) return;
     this.release(id);
-    // A reason saves making an exception, which counts when thousands leave at once.
+    // Giving a reason avoids building an exception, which matters when thousands of requests end at once.
     cancelled.abort(null);
     this.closeIfDrained();
   }
@@ -309,7 +312,7 @@ export class Connection implements ChannelListener {
     const bytes = encodeServerMessage(message);
     const costBytes = bytes.length + UNSENT_OVERHEAD_BYTES;
     const request = this.unanswered.get(message.id);
-    // Nothing is reserved for these. Counting them with the bodies stops the reading of a client that takes none.
+    // Verdicts and errors have no reservation. Charging them as bodies pauses a client that does not read them.
     const isUnreserved = this.isWelcome && (message.type === "verdict" || message.type === "error");
     const bodies = isUnreserved ? (request?.allowance ?? this.allowanceFor()).bodies : undefined;
     bodies?.take(costBytes);
@@ -344,7 +347,7 @@ export class Connection implements ChannelListener {
   }
 }
 
-/** The request has not been checked yet. */
+/** The tenant that a request names. The request has not been validated yet, so this assumes nothing of its shape. */
 function tenantOf(message: Request): string | undefined {
   const { tenant } = ((message.type === "call" ? message.params : message.request) ?? {}) as { tenant?: unknown };
   return typeof tenant === "string" ? tenant.slice(0, MAX_NAME_BYTES) : undefined;

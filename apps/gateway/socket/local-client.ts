@@ -1,11 +1,11 @@
 import { type Client, connectOver, type ConnectOverOptions } from "../../../packages/sdk/handles/client.ts";
 import type { Channel, ChannelListener } from "../../../packages/wire/socket.ts";
 import type { Service } from "../contract/service.ts";
-import { Budgets } from "../fairness/request-cost.ts";
-import { Connection } from "./connection.ts";
+import { MemoryBudgets } from "../fairness/request-cost.ts";
+import { ServerConnection } from "./connection.ts";
 
-/** Apart from a server's, since a route that uses such a client already holds its caller's share of those. */
-const budgets = new Budgets();
+/** Separate from the HTTP server's budgets, since a route that uses such a client has already charged those. */
+const memory = new MemoryBudgets();
 
 /** A client in this process. It speaks the socket's protocol, so it behaves as a remote one does. */
 export function localClient(
@@ -16,7 +16,7 @@ export function localClient(
   return connectOver({ ...options, dialers: [async (listener) => dialLocally(service, listener)], token });
 }
 
-/** Joins a listener to a new connection. Neither end is ever called from within its own `send`. */
+/** Connects `client` to a new server-side connection. Messages arrive in a microtask, never from within `send`. */
 export function dialLocally(service: Service, client: ChannelListener): Channel {
   let isOpen = true;
 
@@ -40,7 +40,8 @@ export function dialLocally(service: Service, client: ChannelListener): Channel 
     };
   }
 
-  const server: Connection = new Connection({ service, budgets, channel: channelTo(() => client), onBug: warn });
+  const channel = channelTo(() => client);
+  const server = new ServerConnection({ service, memory, channel, onBug: warn });
   return channelTo(() => server);
 }
 

@@ -4,16 +4,16 @@ import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
-import { Subscription } from "../contract/subscription.ts";
+import { SubscriptionCursor } from "../contract/subscription.ts";
 import { type PageSource, readWithinBudget } from "../records/budgeted-read.ts";
 import { Reader } from "../records/reader-quota.ts";
 
-/** A subscription's page while several tenants are active. It is encoded and sent in one go. */
+/** The size of a subscription's page while several tenants are active. Encoding and sending one does not yield. */
 const SHARED_PAGE_BYTES = 256 * 1024;
 
 /**
  * Serves one read or subscription of a connection, within the caller's budget and the subscriber's credit. Once the
- * source's signal aborts nothing more is sent, and `readOnce` or `subscribe` settles in either way.
+ * source's signal aborts nothing more is sent, and `readOnce` or `subscribe` may either resolve or reject.
  */
 export class PageSender {
   private readonly source: PageSource;
@@ -47,13 +47,13 @@ export class PageSender {
   private async follow(): Promise<void> {
     const { request } = this;
     const { service, signal } = this.source;
-    const subscription = new Subscription(request);
+    const subscription = new SubscriptionCursor(request);
     let isFirst = true;
     const accept = (page: Page): boolean => {
-      const isNews = subscription.advance(page) || isFirst;
+      const isWorthSending = subscription.advance(page) || isFirst;
       isFirst = false;
-      if (isNews) this.creditBytes -= pageCost(page);
-      return isNews;
+      if (isWorthSending) this.creditBytes -= pageCost(page);
+      return isWorthSending;
     };
     onAbort(signal, () => this.wake?.());
     while (!signal.aborted) {
@@ -64,7 +64,7 @@ export class PageSender {
       const mostBytes = service.scheduler?.isShared ? SHARED_PAGE_BYTES : MAX_PAGE_BYTES;
       const maxBytes = Math.min(request.maxBytes ?? mostBytes, mostBytes, this.creditBytes);
       const sent = await this.readAndSend({ ...subscription.next, maxBytes }, accept);
-      // In one process the rest of this loop can run on microtasks alone, and would then shut out timers and the disk.
+      // With an in-process client this loop can run on microtasks alone, which would starve timers and I/O.
       if (!sent || !subscription.next.waitMs) await nextTurn();
     }
   }

@@ -2,32 +2,32 @@ import type { WebSocket } from "ws";
 import { MAX_MESSAGE_BYTES } from "../../../packages/wire/socket.ts";
 import type { Share } from "../fairness/byte-budget.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
-import type { Connection } from "./connection.ts";
+import type { ServerConnection } from "./connection.ts";
 
-/** One read from a socket. A message that has not ended within so many bytes needs room in the budget. */
+/** The size of one read from a socket. A message that is still incomplete after so many bytes must reserve memory. */
 const CHUNK_BYTES = 64 * 1024;
 const MESSAGES_A_SLICE = 32;
-/** The frame around a ping or a pong. */
+/** The WebSocket framing of a ping or a pong. */
 const CONTROL_BYTES = 6;
-/** A client takes a server that it does not hear from for dead. */
+/** How often a client is sent a pong while its socket is paused for memory. It takes a silent server for dead. */
 const PONG_MS = 250;
 
 export interface IntakeOptions {
   peer: WebSocket;
-  connection: Connection;
+  connection: ServerConnection;
   bodies: Share;
   scheduler: Scheduler;
-  /** Whose turns its messages take. */
+  /** The tenant in whose name the socket's messages are scheduled. */
   tenant: string;
 }
 
-/** Passes a socket's messages on as fast as its caller's budget and its tenant's turns allow, and reads no further ahead. */
+/** Backpressure for a socket: passes messages on as the budget and the scheduler allow, and pauses it otherwise. */
 export class SocketIntake {
   isPaused: boolean = false;
   private readonly options: IntakeOptions;
   private readonly closed: AbortController = new AbortController();
   private readonly inbox: Uint8Array[] = [];
-  /** Read since the last chunk in which a message ended. */
+  /** The bytes read since the last chunk in which a message ended. */
   private partialBytes: number = 0;
   private hasMessageEnded: boolean = false;
   /** Whether room for a message of the largest size is reserved. */
@@ -72,7 +72,7 @@ export class SocketIntake {
     this.isPaused = true;
     peer.pause();
     while (this.inbox.length > 0 && (connection.isLight(this.inbox[0]!) || (await this.reserve()))) {
-      // Not behind the tenant's own work, since a message or the close that follows may be what ends that work.
+      // Queued apart from the tenant's other work, since a waiting message, or a close, may be what ends that work.
       await scheduler.queueUp(`$sockets ${tenant}`);
       for (let left = MESSAGES_A_SLICE; left > 0 && this.inbox.length > 0 && this.mayPass(this.inbox[0]!); left--) {
         connection.message(this.inbox.shift()!);
@@ -83,7 +83,7 @@ export class SocketIntake {
     setImmediate(() => {
       this.isPaused = false;
       peer.resume();
-      // `ws` may have had more in hand when it was paused.
+      // `ws` may have delivered messages from its buffer after it was paused.
       if (this.inbox.length > 0) void this.catchUp();
     });
   }
@@ -101,7 +101,7 @@ export class SocketIntake {
     return this.hasReserved;
   }
 
-  /** Gives false if the socket closed first. */
+  /** Waits for room for a message of the largest size. Returns false if the socket closed first. */
   private async reserve(): Promise<boolean> {
     const { bodies, connection } = this.options;
     const { signal } = this.closed;

@@ -2,17 +2,18 @@ import type { FastifyReply } from "fastify";
 import type { MaybePromise } from "../../../../packages/primitives/maybe-promise.ts";
 import type { Tenant } from "../../../../packages/sdk/index.ts";
 import { tooLarge, WeftlogError } from "../../../../packages/wire/errors.ts";
+import { delegateTo } from "../../contract/delegate.ts";
 import type { Service } from "../../contract/service.ts";
 import { PARSED_ITEM_BYTES, tooManyOpen } from "../../fairness/request-cost.ts";
 import type { Admitted } from "../admission.ts";
 import type { Context } from "../caller.ts";
 import { POSITION_HEADER } from "../problem.ts";
 
-/** Enough to outlast a seal. The caller is the one to retry for longer, and can try another gateway. */
+/** Long enough to outlast the seal of a segment. Longer retries are left to the caller, who can try another gateway. */
 const RETRY_MS = 2000;
-/** A client, its connection and a library's handle. */
+/** The memory of a client, its connection and a library's handle. */
 const CLIENT_BYTES = 48 * 1024;
-/** A library decodes a page in one go. */
+/** Small, since a library decodes a whole page without yielding. */
 const PAGE_BYTES = 64 * 1024;
 /** No library needs this much to answer a request, unless a tenant has filled its books with something else. */
 const MOST_READ_BYTES = 16 * 1024 * 1024;
@@ -27,7 +28,7 @@ const [COMMA, OPEN_ARRAY, OPEN_OBJECT] = [0x2c, 0x5b, 0x7b];
  */
 export async function asCaller<Result>(
   { service }: Context,
-  caller: { token: string; tenant: string },
+  tenant: string,
   reply: FastifyReply,
   work: (tenant: Tenant, signal: AbortSignal) => Promise<Result>,
 ): Promise<Result> {
@@ -37,26 +38,26 @@ export async function asCaller<Result>(
   const { admitted } = reply.request;
   const { signal } = admitted.exchange;
   admitted.exchange.take(admitted.allowance.requests, CLIENT_BYTES);
-  const client = await localClient(onBehalf(service, admitted, caller.tenant), caller.token, { retryMs: RETRY_MS });
+  const client = await localClient(meteredService(service, admitted, tenant), admitted.token, { retryMs: RETRY_MS });
   try {
-    await service.scheduler?.take(caller.tenant);
-    return await work(client.tenant(caller.tenant), signal);
+    await service.scheduler?.take(tenant);
+    return await work(client.tenant(tenant), signal);
   } catch (error) {
     if (!signal.aborted || error !== signal.reason) throw error;
     const code = ["GET", "HEAD"].includes(reply.request.method) ? "unavailable" : "outcome_unknown";
     throw new WeftlogError(code, "the server is stopping; try again");
   } finally {
-    const position = sessionOf(client).positions.highest(caller.tenant);
+    const position = sessionOf(client).positions.highest(tenant);
     if (position > 0 && !reply.raw.headersSent) reply.header(POSITION_HEADER, position);
     await client.close();
   }
 }
 
 /**
- * What a library reads, it parses and may keep until the request ends, so that counts as part of the request's cost.
- * Closing a client waits for its appends, so a quota must not hold them once nobody waits for the reply.
+ * The service as a library sees it. A library parses what it reads and may keep it until the request ends, so that is
+ * charged to the request. Closing a client waits for its appends, so a quota holds them only while the caller waits.
  */
-function onBehalf(service: Service, { exchange, allowance: { requests } }: Admitted, tenant: string): Service {
+function meteredService(service: Service, { exchange, allowance: { requests } }: Admitted, tenant: string): Service {
   let readBytes = 0;
   let largestAnswerBytes = 0;
   const hold = (bytes: number): void => {
@@ -70,13 +71,11 @@ function onBehalf(service: Service, { exchange, allowance: { requests } }: Admit
     return value;
   };
   return {
-    scheduler: service.scheduler,
-    ownToken: service.ownToken,
+    ...delegateTo(() => service),
     append: (token, request) => service.append(token, request, exchange.signal),
-    authenticate: service.authenticate.bind(service),
     async call(token, request, options) {
       const answer = await inTurn(service.call(token, request, options));
-      // A library goes through a list a page at a time.
+      // A library keeps one page of a list at a time, so only the largest answer is charged.
       const moreBytes = parsedBytesOf(Buffer.from(JSON.stringify(answer))) - largestAnswerBytes;
       if (moreBytes > 0) hold(moreBytes);
       largestAnswerBytes += Math.max(moreBytes, 0);
@@ -84,22 +83,20 @@ function onBehalf(service: Service, { exchange, allowance: { requests } }: Admit
     },
     async read(token, request, signal) {
       const page = await inTurn(service.read(token, { ...request, maxBytes: PAGE_BYTES }, signal));
-      // A subscription may go on for minutes, and a library keeps nothing of it but the record that ends its wait.
+      // A subscription is not charged. It may last minutes, and a library keeps only the record that ends its wait.
       if (request.idleWaitMs !== undefined) return page;
       readBytes += page.records.length;
       if (readBytes > MOST_READ_BYTES) throw tooLarge("bookkeeping", MOST_READ_BYTES, "bytes a request");
       hold(parsedBytesOf(page.records));
       return page;
     },
-    claim: service.claim.bind(service),
-    whyNotReady: service.whyNotReady.bind(service),
   };
 }
 
-/** At most, since those within strings count too. */
+/** An upper bound on the memory of this JSON once parsed. It also counts commas and brackets inside strings. */
 function parsedBytesOf(json: Uint8Array): number {
   let items = 0;
-  // Until it has been compiled, `for...of` takes five times as long.
+  // Until V8 has optimised this function, `for...of` takes five times as long.
   for (let at = 0; at < json.length; at++) {
     const byte = json[at];
     if (byte === COMMA || byte === OPEN_ARRAY || byte === OPEN_OBJECT) items++;

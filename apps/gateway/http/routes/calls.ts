@@ -1,28 +1,11 @@
-import type { FastifyInstance, FastifyReply } from "fastify";
+import type { FastifyInstance } from "fastify";
 import type { TProperties } from "typebox";
 import type { CallName } from "../../../../packages/wire/calls.ts";
-import type { Needs, Route } from "../../calls/call.ts";
 import { CALLS, checkCall } from "../../calls/calls.ts";
-import { checkFields, NO_FIELDS } from "../../contract/schemas.ts";
-import { holdAnswer, openRequest } from "../../fairness/request-cost.ts";
+import { reserveAnswer } from "../../fairness/request-cost.ts";
 import type { Context } from "../caller.ts";
-import { parseFields } from "../json-body.ts";
 import { POSITION_HEADER } from "../problem.ts";
-import { typedQuery } from "../query.ts";
-import { JSON_TYPE, mediaTypeOf, readBody } from "../request-body.ts";
-
-const MAX_CALL_BYTES = 256 * 1024;
-/** A larger body takes long enough to parse, and to use, that each takes a turn. */
-const SMALL_CALL_BYTES = 4096;
-
-/** A route that takes and gives small JSON. */
-export interface JsonRoute extends Route {
-  id: string;
-  /** The params that are not in the path. */
-  query: TProperties;
-  body?: TProperties | undefined;
-  needs?: Needs | undefined;
-}
+import { addJsonRoute, type JsonRoute } from "./json-route.ts";
 
 export const CALL_ROUTES: readonly (JsonRoute & { call: CallName })[] = (Object.keys(CALLS) as CallName[]).flatMap(
   (call) => {
@@ -32,7 +15,7 @@ export const CALL_ROUTES: readonly (JsonRoute & { call: CallName })[] = (Object.
       for (const name of namesInPath(route.path)) delete rest[name];
       const hasBody = route.method !== "GET" && route.method !== "DELETE";
       const fields = hasBody ? { query: {}, body: rest } : { query: renamed(rest, "tags", "tag") };
-      // A GET has no body to refuse early, so the service's own check is enough.
+      // Rights are checked early only to avoid reading a body. For a GET, the service's own check is enough.
       return { id: call, ...route, ...fields, call, needs: route.method === "GET" ? undefined : needs };
     });
   },
@@ -42,51 +25,21 @@ export function namesInPath(path: string): string[] {
   return Array.from(path.matchAll(/:(\w+)/g), (match) => match[1]!);
 }
 
-/** A list is a repeated parameter in a query, where its name is singular. */
+/** In a query, a list is a repeated parameter with a singular name: `tags` is written `tag=a&tag=b`. */
 function renamed<Value>(fields: Record<string, Value>, from: string, to: string): Record<string, Value> {
   return Object.fromEntries(Object.entries(fields).map(([name, value]) => [name === from ? to : name, value]));
 }
 
-export async function bodyFields(
-  { scheduler }: Context,
-  { body = NO_FIELDS }: Pick<JsonRoute, "body">,
-  reply: FastifyReply,
-): Promise<unknown> {
-  mediaTypeOf(reply.request.raw, [JSON_TYPE]);
-  const text = await readBody(reply, MAX_CALL_BYTES);
-  const { allowance, exchange, identity } = reply.request.admitted;
-  exchange.keep(allowance.requests, openRequest(allowance, text.length));
-  if (text.length > SMALL_CALL_BYTES) await scheduler().queueUp(identity.tenant ?? "");
-  const fields = parseFields(text, body);
-  checkFields(body, fields, "body");
-  if (text.length > SMALL_CALL_BYTES) await scheduler().queueUp(identity.tenant ?? "");
-  return fields;
-}
-
-export function isCreation({ creates }: Pick<JsonRoute, "creates">, result: object): boolean {
-  return creates === "always" || ("created" in result && result.created === true);
-}
-
 export function addCallRoutes(app: FastifyInstance, context: Context): void {
-  const { service } = context;
-  for (const { method, path, call, creates, query, body, needs } of CALL_ROUTES) {
-    app.route<{ Params: Record<string, string> }>({
-      method,
-      url: path,
-      exposeHeadRoute: true,
-      config: { needs },
-      async handler(request, reply) {
-        const { token, allowance, exchange } = request.admitted;
-        const params = renamed(typedQuery(request.admitted.query, query), "tag", "tags");
-        if (method !== "GET") Object.assign(params, await bodyFields(context, { body }, reply));
-        const checked = checkCall(call, { ...params, ...request.params });
-        exchange.keep(...(await holdAnswer(allowance, CALLS[call].answerSize, exchange.signal)));
-        const { result, position } = await service.call(token, checked, { signal: exchange.signal });
-        if (position !== undefined) reply.header(POSITION_HEADER, position);
-        if (isCreation({ creates }, result)) reply.code(201);
-        reply.header("Cache-Control", "no-store");
-        return result;
-      },
+  for (const route of CALL_ROUTES) {
+    addJsonRoute(app, context, route, async (params, reply) => {
+      const { token, allowance, exchange } = reply.request.admitted;
+      const call = checkCall(route.call, route.body ? params : renamed(params, "tag", "tags"));
+      exchange.keep(...(await reserveAnswer(allowance, CALLS[route.call].answerSize, exchange.signal)));
+      const { result, position } = await context.service.call(token, call, { signal: exchange.signal });
+      if (position !== undefined) reply.header(POSITION_HEADER, position);
+      reply.header("Cache-Control", "no-store");
+      return result;
     });
   }
 }

@@ -3,7 +3,7 @@ import type { Tenant } from "../../../../packages/sdk/index.ts";
 import type { Functions, Status } from "../../../../packages/sdk/libraries/functions/index.ts";
 import { WeftlogError } from "../../../../packages/wire/errors.ts";
 import { TENANT_PATH } from "../../calls/call.ts";
-import { choice, closed, type Fields, TEXT, TIME } from "../../contract/schemas.ts";
+import { choice, closed, type Fields, optional, TEXT, TIME } from "../../contract/schemas.ts";
 import { WAIT } from "../read-query.ts";
 import type { LibraryRoute } from "./libraries.ts";
 
@@ -15,10 +15,9 @@ interface Params {
   wait?: number;
 }
 
-const optional = Type.Optional;
 const PATH = `${TENANT_PATH}/functions/:app/:name/invocations/:id`;
 const ANY_JSON = optional(Type.Unknown());
-/** An error's own plain fields come beside these, and its `cause` has the same form. */
+/** A failed invocation's error. It may have further plain fields, and its `cause` has the same form. */
 const FAILURE = {
   name: TEXT,
   message: TEXT,
@@ -37,7 +36,17 @@ const STATUS: Fields<Status> = {
   error: optional(Type.Object(FAILURE, { additionalProperties: true })),
 };
 
-export const FUNCTION_ROUTES: readonly LibraryRoute[] = [startRoute("PUT"), startRoute("POST"), statusRoute()];
+const STATUS_ROUTE: LibraryRoute<Params> = {
+  method: "GET",
+  path: PATH,
+  id: "invocation.get",
+  summary: "Show an invocation's state, and its result or error",
+  query: { wait: WAIT },
+  reply: closed(STATUS),
+  answer: async (tenant, params, signal) => statusOf(await appOf(tenant, params), params, signal),
+};
+
+export const FUNCTION_ROUTES: readonly LibraryRoute[] = [startRoute("PUT"), startRoute("POST"), STATUS_ROUTE];
 
 function startRoute(method: "PUT" | "POST"): LibraryRoute<Params & { input?: unknown; book?: string }> {
   return {
@@ -58,24 +67,12 @@ function startRoute(method: "PUT" | "POST"): LibraryRoute<Params & { input?: unk
   };
 }
 
-function statusRoute(): LibraryRoute<Params> {
-  return {
-    method: "GET",
-    path: PATH,
-    id: "invocation.get",
-    summary: "Show an invocation's state, and its result or error",
-    query: { wait: WAIT },
-    reply: closed(STATUS),
-    answer: async (tenant, params, signal) => statusOf(await appOf(tenant, params), params, signal),
-  };
-}
-
 /** Loaded on first use, as the SDK is. */
 async function appOf(tenant: Tenant, { app }: Params): Promise<Functions> {
   return (await import("../../../../packages/sdk/libraries/functions/index.ts")).functions(tenant, app);
 }
 
-/** An id belongs to the whole app, so the path may name the wrong function. That is refused before any waiting. */
+/** Ids are unique in the whole app, so the path may name the wrong function. That fails before any waiting. */
 async function statusOf(app: Functions, { name, id, wait = 0 }: Params, signal: AbortSignal): Promise<Status> {
   let status = await app.status(id, { signal });
   if (status?.function === name && status.state === "pending" && wait > 0) {

@@ -7,7 +7,7 @@ import type { ListOptions } from "../../../../packages/wire/calls.ts";
 import { DEFAULT_LIST_ITEMS, MAX_LIST_BYTES } from "../../../../packages/wire/limits.ts";
 import { BOOK_PATH, TENANT_PATH } from "../../calls/call.ts";
 import { REPLIES } from "../../contract/replies.ts";
-import { closed, type Fields, PAGING, TEXT, TIME, whole } from "../../contract/schemas.ts";
+import { closed, type Fields, optional, PAGING, TEXT, TIME, whole } from "../../contract/schemas.ts";
 import { firstMillisecondFrom } from "../read-query.ts";
 import type { LibraryRoute } from "./libraries.ts";
 
@@ -18,7 +18,6 @@ interface Params {
   bookPrefix?: string;
 }
 
-const optional = Type.Optional;
 const COUNT = whole();
 const SOURCE = { name: TEXT, book: optional(TEXT), bookPrefix: optional(TEXT), tags: optional(Type.Array(TEXT)) };
 const INFO: Fields<GroupInfo> = { ...SOURCE, partitions: COUNT, createdAt: TIME, controlBook: TEXT };
@@ -32,6 +31,7 @@ const DESCRIPTION: Fields<GroupDescription> = {
 
 const NOUNS: Noun[] = ["group", "processor"];
 
+/** A group reads one book or a whole tenant, and each has its own routes. */
 interface Place {
   within: "book" | "tenant";
   path: string;

@@ -9,23 +9,22 @@ import { pageCost } from "../../../../packages/wire/socket.ts";
 import { BOOK_PATH, type Needs, TENANT_PATH } from "../../calls/call.ts";
 import { NO_FIELDS } from "../../contract/schemas.ts";
 import { readWithinBudget } from "../../records/budgeted-read.ts";
-import { prefersEvents } from "../accept.ts";
-import { sliceJson, sliceLines } from "../append-body.ts";
+import { pageSourceOf } from "../admission.ts";
+import { parseJsonAppend, parseLinesAppend } from "../append-body.ts";
 import type { Context } from "../caller.ts";
 import { streamEvents } from "../event-stream.ts";
+import { JSON_REPLY_TYPE, JSON_TYPE, LINES_TYPE, mediaTypeOf, prefersEvents } from "../media-types.ts";
 import { pageJson } from "../page-text.ts";
 import { POSITION_HEADER } from "../problem.ts";
 import { typedQuery } from "../query.ts";
 import { latestRequestOf, readRequestOf } from "../read-query.ts";
-import { JSON_TYPE, LINES_TYPE, mediaTypeOf, readBody } from "../request-body.ts";
-import { addAuxRoute } from "./aux.ts";
+import { readBody } from "../request-body.ts";
 
 interface OfRecords {
   Params: { tenant: string; book?: string };
 }
 
 const APPEND_TYPES = [JSON_TYPE, LINES_TYPE];
-const JSON_REPLY_TYPE = `${JSON_TYPE}; charset=utf-8`;
 
 const MAY_APPEND: Needs = (rights, { book }) =>
   book === undefined ? rights.requireWriter() : rights.require("append", book);
@@ -33,12 +32,15 @@ const MAY_APPEND: Needs = (rights, { book }) =>
 export function addRecordRoutes(app: FastifyInstance, context: Context): void {
   for (const path of [`${BOOK_PATH}/records`, `${TENANT_PATH}/records`]) {
     app.post<OfRecords>(path, { config: { needs: MAY_APPEND } }, (request, reply) => append(context, request, reply));
-    app.get<OfRecords>(path, { exposeHeadRoute: true }, (request, reply) => read(context, request, reply));
+    app.get<OfRecords>(path, { exposeHeadRoute: true }, (request, reply) => {
+      const read = readRequestOf(request.params, request.admitted.query);
+      const wantsEvents = request.method === "GET" && prefersEvents(request.headers.accept);
+      return wantsEvents ? streamEvents(context, read, reply) : sendPage(context, read, reply);
+    });
   }
   app.get<OfRecords>(`${BOOK_PATH}/latest`, { exposeHeadRoute: true }, (request, reply) =>
     sendPage(context, latestRequestOf(request.params, request.admitted.query), reply),
   );
-  addAuxRoute(app, context);
 }
 
 async function append(context: Context, request: FastifyRequest<OfRecords>, reply: FastifyReply): Promise<string> {
@@ -47,12 +49,12 @@ async function append(context: Context, request: FastifyRequest<OfRecords>, repl
   if (query.size > 0) typedQuery(query, NO_FIELDS);
   if (book !== undefined) checkName("book", "book", book);
   const idempotencyKey = idempotencyKeyOf(request.headers["idempotency-key"]);
-  const slice = mediaTypeOf(request.raw, APPEND_TYPES) === LINES_TYPE ? sliceLines : sliceJson;
+  const parse = mediaTypeOf(request.raw, APPEND_TYPES) === LINES_TYPE ? parseLinesAppend : parseJsonAppend;
   const body = await readBody(reply, MAX_APPEND_BYTES);
   const scheduler = context.scheduler();
   const turn = scheduler.take(tenant);
   if (turn !== undefined) await turn;
-  const { frame, records, shard } = await scheduler.run(tenant, slice(body, book), exchange.stopIfOver);
+  const { frame, records, shard } = await scheduler.run(tenant, parse(body, book), exchange.stopIfOver);
 
   const traces = request.headers.traceparent === undefined ? undefined : [String(request.headers.traceparent)];
   const verdict = await context.service.append(token, { tenant, frame, shard, idempotencyKey, traces });
@@ -63,7 +65,7 @@ async function append(context: Context, request: FastifyRequest<OfRecords>, repl
   return `{"first":${first},"last":${first + records - 1},"time":"${timeText(time)}"}`;
 }
 
-/** The appends of one cut share their time. */
+/** Cached, since all the appends that one cut orders have the same time. */
 let lastTime = { ms: -1, text: "" };
 
 function timeText(ms: number): string {
@@ -72,8 +74,8 @@ function timeText(ms: number): string {
 }
 
 /**
- * Node gives a header's bytes as Latin-1. As UTF-8 they are the same key that the SDK would send. The header's
- * specification puts the key in quotes, and most clients do not, so both spell the same key.
+ * Node decodes a header as Latin-1. Its bytes are decoded again as UTF-8, to get the key that the SDK would send. The
+ * header's specification puts the key in quotes and most clients do not, so both forms mean the same key.
  */
 function idempotencyKeyOf(header: string | string[] | undefined): string | undefined {
   if (header === undefined) return undefined;
@@ -83,29 +85,11 @@ function idempotencyKeyOf(header: string | string[] | undefined): string | undef
   return bytes.toString();
 }
 
-function read(
-  context: Context,
-  request: FastifyRequest<OfRecords>,
-  reply: FastifyReply,
-): Promise<Buffer | Readable | void> {
-  const wanted = readRequestOf(request.params, request.admitted.query);
-  const wantsEvents = request.method === "GET" && prefersEvents(request.headers.accept);
-  return wantsEvents ? streamEvents(context, wanted, reply) : sendPage(context, wanted, reply);
-}
-
 /** A page's text can be many times its size, so it is made a slice at a time, as the client takes it. */
-async function sendPage(
-  { service, scheduler }: Context,
-  request: ReadRequest,
-  reply: FastifyReply,
-): Promise<Buffer | Readable> {
-  const {
-    token,
-    allowance: { replies },
-    exchange,
-  } = reply.request.admitted;
-  const page = await readWithinBudget({ service, token, replies, signal: exchange.signal }, request);
-  exchange.keep(replies, pageCost(page));
+async function sendPage(context: Context, request: ReadRequest, reply: FastifyReply): Promise<Buffer | Readable> {
+  const { admitted } = reply.request;
+  const page = await readWithinBudget(pageSourceOf(context, admitted), request);
+  admitted.exchange.keep(admitted.allowance.replies, pageCost(page));
   reply.header(POSITION_HEADER, page.position).header("Cache-Control", "no-store").type(JSON_REPLY_TYPE);
   const text = pageJson(page);
   const first = text.next();
@@ -114,7 +98,7 @@ async function sendPage(
     for (let slice = first; ; slice = text.next()) {
       yield slice.value;
       if (slice.done) return;
-      await scheduler().queueUp(request.tenant);
+      await context.scheduler().queueUp(request.tenant);
     }
   }
   return Readable.from(slices(), { objectMode: false, highWaterMark: 1 });

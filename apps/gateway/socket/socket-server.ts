@@ -8,7 +8,7 @@ import { type Channel, MAX_MESSAGE_BYTES, SOCKET_PATH } from "../../../packages/
 import type { Identity } from "../contract/service.ts";
 import type { Context } from "../http/caller.ts";
 import { refuseConnection } from "../http/problem.ts";
-import { Connection, MAX_HELLO_BYTES } from "./connection.ts";
+import { ServerConnection, MAX_HELLO_BYTES } from "./connection.ts";
 import { SocketIntake } from "./socket-intake.ts";
 
 const GOING_AWAY = 1001;
@@ -32,11 +32,11 @@ export class UpgradeOnlyToSocket extends IncomingMessage {
   }
 }
 
-/** Serves the SDK's WebSockets. The HTTP handshake needs no token: each `Connection` gets one in its `hello`. */
-export class Sockets {
+/** Serves the SDK's WebSockets. The HTTP handshake needs no token: each connection gets one in its `hello`. */
+export class SocketServer {
   private readonly context: Context;
   private readonly silenceMs: number;
-  private readonly open: Map<WebSocket, Connection> = new Map();
+  private readonly open: Map<WebSocket, ServerConnection> = new Map();
   private count: number = 0;
   private readonly server: WebSocketServer = new WebSocketServer({
     noServer: true,
@@ -53,7 +53,7 @@ export class Sockets {
   }
 
   upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void {
-    if (this.context.exchanges.isStopping) return void socket.destroy();
+    if (this.context.openRequests.isStopping) return void socket.destroy();
     this.server.handleUpgrade(request, socket, head, (peer) => this.serve(peer, socket));
   }
 
@@ -69,33 +69,30 @@ export class Sockets {
   }
 
   private serve(peer: WebSocket, socket: Duplex): void {
-    const { service, budgets, connections } = this.context;
+    const { service, memory, connections } = this.context;
     const onBug = (error: unknown): void => void this.context.report(error);
     let intake: SocketIntake | undefined;
     const onWelcome = (token: string, identity: Identity): void => {
       // An admin's message shows its tenant only once it is whole, so until then it is charged to the socket.
-      const { bodies } = budgets.allowanceOf(token, identity, `$socket-${++this.count}`);
+      const { bodies } = memory.forCaller(token, identity.tenant, `$socket-${++this.count}`);
       const tenant = identity.tenant ?? "";
       intake = new SocketIntake({ peer, connection, bodies, scheduler: this.context.scheduler(), tenant });
       connections.claim(socket as Socket, identity);
     };
-    const end = (): void => {
+    const end = (closeCode?: number): void => {
       intake?.close();
       connection.closed();
+      if (closeCode !== undefined) close(peer, closeCode);
     };
     const traffic = { sentMessages: 0, isPaused: (): boolean => intake?.isPaused ?? false };
     const channel = channelOf(peer, socket, traffic, end);
-    const connection: Connection = new Connection({ service, budgets, channel, onWelcome, onBug });
+    const connection: ServerConnection = new ServerConnection({ service, memory, channel, onWelcome, onBug });
     this.open.set(peer, connection);
     peer.on("message", (data: Buffer, isBinary) => {
-      if (isBinary) return (intake ?? connection).message(new Uint8Array(data.buffer, data.byteOffset, data.length));
-      end();
-      close(peer, UNSUPPORTED_DATA);
+      if (isBinary) (intake ?? connection).message(new Uint8Array(data.buffer, data.byteOffset, data.length));
+      else end(UNSUPPORTED_DATA);
     });
-    peer.on("error", () => {
-      end();
-      close(peer, GOING_AWAY);
-    });
+    peer.on("error", () => end(GOING_AWAY));
     peer.on("close", () => {
       this.open.delete(peer);
       end();
@@ -139,7 +136,7 @@ function close(peer: WebSocket, code: number): void {
 }
 
 /** Limits the bytes before `hello` is accepted. Otherwise `ws` would buffer a full-size message with no token. */
-function limitUnauthenticated(peer: WebSocket, socket: Duplex, connection: Connection): void {
+function limitUnauthenticated(peer: WebSocket, socket: Duplex, connection: ServerConnection): void {
   let bytes = 0;
   socket.on("data", function count(chunk: Buffer) {
     bytes += chunk.length;
