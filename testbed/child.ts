@@ -89,7 +89,8 @@ export class Child {
       const status = this.process.exitCode ?? this.process.signalCode;
       throw new Error(`${this.#command} ended (${status}) before printing ${pattern}:\n${this.output()}`);
     };
-    return until(`${this.#command} to print ${pattern}`, probe, timeoutMs);
+    // A short, even pause, since benchmarks time a start by this wait.
+    return until(`${this.#command} to print ${pattern}`, probe, timeoutMs, 10);
   }
 
   destroy(): void {

@@ -22,10 +22,11 @@ test("a server reclaims under reads, rebuilds its index, and is backed up and re
   await erased.setAux((await erased.append({ data: 1 })).last, "view", "a-name-to-erase");
   await client.tenant("erased").delete();
   let isReclaimed = false;
-  const reading = until("the reclaim", async () => {
+  const read = async () => {
     expect((await book.count()).count).toBe(100);
     return isReclaimed;
-  });
+  };
+  const reading = until("the reclaim", read, undefined, 10);
   await Promise.all([reading, client.reclaim().then(() => (isReclaimed = true))]);
   expect(filesWith(server.data, "a-name-to-erase")).toEqual([]);
 

@@ -27,6 +27,8 @@ export interface TurmoilOptions {
 }
 
 const FAULTS = ["kill", "freeze", "restart", "freeze", "kill"] as const;
+/** Short, so that a fault strikes while the round's work is still under way. */
+const PROGRESS_PAUSE_MS = 10;
 
 /** Resolves once all the work is done. The workers run on until the test ends. */
 export async function underTurmoil(options: TurmoilOptions): Promise<void> {
@@ -60,7 +62,8 @@ class Turmoil {
       await Promise.all(this.workers.map((worker) => worker.printed(/^started$/m)));
       const before = await options.progress();
       await options.beforeRound(round);
-      await this.until("progress", async () => (await options.progress()) > before || options.isDone());
+      const hasProgressed = async (): Promise<boolean> => (await options.progress()) > before || options.isDone();
+      await this.until("progress", hasProgressed, PROGRESS_PAUSE_MS);
       const victim = this.below(this.workers.length);
       if (fault === "kill") await this.kill(victim);
       else if (fault === "freeze") await this.freeze(victim);
@@ -95,12 +98,13 @@ class Turmoil {
     return new Child(process.execPath, ["--input-type=module", "--eval", source, "--", ...args], { cwd: ROOT, env });
   }
 
-  private async until(what: string, isMet: () => Promise<boolean>): Promise<void> {
-    await until(what, () => {
+  private async until(what: string, isMet: () => Promise<boolean>, pauseMs?: number): Promise<void> {
+    const probe = (): Promise<boolean> => {
       const ended = this.workers.find((worker) => !worker.running);
       if (ended !== undefined) throw new Error(`a worker ended:\n${ended.output()}`);
       return isMet();
-    });
+    };
+    await until(what, probe, undefined, pauseMs);
   }
 
   /** A linear congruential generator; its high bits are the good ones. */
