@@ -7,13 +7,15 @@ import { collect, dataOf, range, recordsOf } from "./records.ts";
 
 const MIB = 1024 * 1024;
 
+/** Counts over all the suites, so that two of them can share a server. */
+let tenants = 0;
+
 /** What every `Client` must do, whatever is behind it. `makeClient` gives one with the admin's token. */
 export function clientConformance(name: string, makeClient: () => Promise<Client>): void {
   describe(name, () => {
     let client: Client;
     let tenant: Tenant;
     let book: Book;
-    let tenants = 0;
 
     beforeAll(async () => {
       client = await makeClient();
