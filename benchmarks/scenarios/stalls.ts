@@ -23,6 +23,7 @@ const ANSWER_MS = 2000;
 /** For the work that a request leaves behind, such as a flush of the index. */
 const AFTERMATH_MS = { small: 5, large: 300 };
 const LARGE_BYTES = 50_000;
+const QUICK_COUNTS = { idleTenants: 10, booksWithMetadata: 10, taggedAppends: 1 };
 
 interface Stall {
   request: string;
@@ -34,7 +35,7 @@ export async function run({ quick, disk, case: only = "" }: Settings): Promise<R
   const server = await startServer({ data: scratchDir(disk) });
   const admin = await connect({ url: server.url, token: server.token });
   defer(() => admin.close());
-  const { token, quietToken, mend } = await makeTenants(admin, server.url);
+  const { token, quietToken, mend } = await makeTenants(admin, server.url, quick ? QUICK_COUNTS : undefined);
   const book = (await connectTo({ url: server.url, token: quietToken })).tenant("quiet").book("book");
   const paths = await describedPaths(server);
   const requests = [...httpRequests(paths, token), ...socketRequests()].filter(

@@ -1,5 +1,5 @@
-import { type Book, type Client, JsonText, type Tenant } from "../../packages/sdk/index.ts";
 /** A thousand tenants, of which one is quiet, one has the data that is dearest to serve, and the rest are idle. */
+import { type Book, type Client, JsonText, type Tenant } from "../../packages/sdk/index.ts";
 import { functions } from "../../packages/sdk/libraries/functions/index.ts";
 import { Control } from "../../packages/sdk/libraries/streams/membership/control.ts";
 import type { Names } from "./extremes.ts";
@@ -37,10 +37,19 @@ export interface Tenants {
 const times = <Item>(length: number, item: (index: number) => Item): Item[] =>
   Array.from({ length }, (_, index) => item(index));
 
-export async function makeTenants(admin: Client, url: string): Promise<Tenants> {
-  await Promise.all(
-    [TENANT, "quiet", ...times(998, (index) => `idle-${index}`)].map((name) => admin.tenant(name).create()),
-  );
+/** How many there are of the things that take long to make. */
+interface Counts {
+  idleTenants: number;
+  booksWithMetadata: number;
+  /** Each has 10,000 records with a tag. */
+  taggedAppends: number;
+}
+
+const FULL_COUNTS: Counts = { idleTenants: 998, booksWithMetadata: 1000, taggedAppends: 20 };
+
+export async function makeTenants(admin: Client, url: string, counts: Counts = FULL_COUNTS): Promise<Tenants> {
+  const idle = times(counts.idleTenants, (index) => `idle-${index}`);
+  await Promise.all([TENANT, "quiet", ...idle].map((name) => admin.tenant(name).create()));
   const [noisy, quiet] = [admin.tenant(TENANT), admin.tenant("quiet")];
   await quiet.book("book").create();
   // Never reached, but judging them is work too.
@@ -55,8 +64,8 @@ export async function makeTenants(admin: Client, url: string): Promise<Tenants> 
   await Promise.all([
     mend(),
     noisy.book(TO_CHANGE.book!).create(),
-    fillBook(noisy.book(TO_READ.book!)),
-    makeBooks(noisy),
+    fillBook(noisy.book(TO_READ.book!), counts),
+    makeBooks(noisy, counts),
     functions(noisy, TO_READ.app!).start(
       TO_READ.name!,
       times(300_000, () => ({})),
@@ -72,7 +81,7 @@ export async function makeTenants(admin: Client, url: string): Promise<Tenants> 
   return { token, quietToken: (await quiet.tokens.create()).token, mend };
 }
 
-async function fillBook(book: Book): Promise<void> {
+async function fillBook(book: Book, { taggedAppends }: Counts): Promise<void> {
   await book.create();
   // Control characters take six times their size as JSON.
   const large = { data: "x".repeat(1_000_000), headers: { h: "\u0001".repeat(60_000) }, tags: ["x"] };
@@ -81,15 +90,15 @@ async function fillBook(book: Book): Promise<void> {
     await book.setAux(last, TO_READ.aux!, large.data);
   }
   await Promise.all(
-    times(20, (round) =>
+    times(taggedAppends, (round) =>
       book.append(times(10_000, (index) => ({ data: 0, key: `k${index}`, tags: [`${(round % 5) * 10_000 + index}`] }))),
     ),
   );
 }
 
-async function makeBooks(tenant: Tenant): Promise<void> {
+async function makeBooks(tenant: Tenant, { booksWithMetadata }: Counts): Promise<void> {
   const metadata = { a: JSON.parse(`[${"[[[[]]]],".repeat(1750)}0]`) as unknown };
-  await Promise.all(times(1000, (index) => tenant.book(`metadata-${index}`).create({ metadata })));
+  await Promise.all(times(booksWithMetadata, (index) => tenant.book(`metadata-${index}`).create({ metadata })));
   const longNames = ["a", "b"].map((letter) => `long/$${letter.repeat(1000)}`);
   await Promise.all(longNames.map((name) => tenant.book(name).create()));
   await tenant.append(times(10_000, (index) => ({ book: longNames[index % 2]!, data: new JsonText("0") })));
