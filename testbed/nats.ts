@@ -47,6 +47,9 @@ export function natsFlags({ urls, monitors }: Nats): string[] {
   return ["--nats", urls.join(","), "--nats-monitor", monitors.join(",")];
 }
 
+/** Kept, since finding the program runs it to ask for its version. */
+let natsServerPath: string | undefined;
+
 interface Jsz {
   account_details?: { stream_detail?: { name: string; cluster?: { leader?: string } }[] }[];
 }
@@ -54,7 +57,7 @@ interface Jsz {
 /** Real nats-servers on loopback, which end with the test. They listen on return, but may have elected nobody yet. */
 export async function startNats(setup: NatsSetup = {}): Promise<Nats> {
   const { servers = 1, jetstream = true, advertise = true, down = [] } = setup;
-  const program = programPath("nats-server");
+  const program = (natsServerPath ??= programPath("nats-server"));
   const folder = scratchDir(setup.disk);
   const ports = await Promise.all(Array.from({ length: 3 * servers }, freePort));
   const addresses = ports.map((port) => `127.0.0.1:${port}`);
