@@ -56,7 +56,7 @@ export class Account {
   /** Subscriptions that other gateways forward: by id, when each lease expires unless it is renewed. */
   readonly leases: Map<string, number> = new Map();
   readonly peers: Map<string, { use: TenantUse; atMs: number }> = new Map();
-  /** What is reserved for appends that are admitted and have no verdict yet: see `records/storage-quota.ts`. */
+  /** What is reserved for appends that are admitted and have no verdict yet: see `operations/storage-quota.ts`. */
   readonly promised: Promised = { bytes: 0, tags: new Map(), line: new KeyedQueue(), waiting: 0 };
   /** Read here, and not yet counted in the log. */
   readBytes: number = 0;

@@ -1,4 +1,4 @@
-/** What apps/gateway/service does with a request on its way to the role, without tokens and without promises. */
+/** What the gateway does with a request on its way to the role, without tokens and without promises. */
 import { hash } from "node:crypto";
 import type { Accounts } from "../../../apps/gateway/quota/accounts.ts";
 import { costOf } from "../../../apps/gateway/records/rate-accounting.ts";
