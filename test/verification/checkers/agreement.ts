@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import type { IndexClaim } from "./replay.ts";
 
-/** Hears what gateways say of their indexes, and throws at the moment that two claims differ. */
+/** Compares the verdict hashes in gateways' heartbeats, and throws as soon as two differ at one position. */
 export class Agreement {
   /** The first claim for each position. */
   readonly claims = new Map<number, IndexClaim>();

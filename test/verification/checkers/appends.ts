@@ -30,7 +30,7 @@ export function* checkOutcomes({ appends }: History, log: LogRecord[]) {
   }
 }
 
-/** An append whose caller was not told its fate may land late, so it binds none that follow. */
+/** Appends keep their order. One whose outcome is unknown may land late, so later ones may overtake it. */
 export function* checkProducerOrder({ appends }: History, log: LogRecord[]) {
   const seqs = seqsByValue(log);
   const last = new Map<string, number>();

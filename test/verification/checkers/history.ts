@@ -77,6 +77,8 @@ export interface History {
 export interface BookCreation extends Span {
   book: string;
   outcome?: "exists" | ErrorCode;
+  /** The quota that refused it; by default `books`. Making a book also counts against the rates of appends. */
+  refusedBy?: string | undefined;
 }
 
 export interface UsageCall extends Span {
@@ -84,10 +86,10 @@ export interface UsageCall extends Span {
   usage?: Pick<Usage, "appendedRecords" | "appendedBytes" | "storedBytes" | "books" | "tags" | "producers">;
 }
 
-/** One life of a tenant. If it is deleted and made again, that is another. */
+/** A tenant from its creation to its deletion. A later tenant of the same name has another history. */
 export interface TenantHistory extends History {
   name: string;
-  /** It never changes. */
+  /** The same for the whole history. */
   quota: Quota;
   creations: BookCreation[];
   usages: UsageCall[];

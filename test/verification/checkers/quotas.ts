@@ -2,7 +2,7 @@ import type { Quota } from "../../../packages/wire/calls.ts";
 import { asWritten, bytesOf, distinct, surelyKept, tagsOf } from "./amounts.ts";
 import type { AppendCall, LogRecord, Span, TenantHistory } from "./history.ts";
 
-const ROOM = { storedBytes: bytesOf, tags: tagsOf };
+const AMOUNT_OF = { storedBytes: bytesOf, tags: tagsOf };
 
 /** No quota is passed, and none refuses what fits. */
 export function* checkQuotas(history: TenantHistory, log: LogRecord[]) {
@@ -19,19 +19,22 @@ export function* checkQuotas(history: TenantHistory, log: LogRecord[]) {
   if (senders > (quota.producers ?? Infinity)) yield `${senders} senders got past producers of ${quota.producers}`;
   // Gateways judge the rest, which are exact only on one of them.
   const exact = appends.filter(({ endedMs = Infinity }) => endedMs < oneGatewayUntilMs);
-  yield* checkRoom("storedBytes", history, exact, log);
-  yield* checkRoom("tags", history, beforeATrimRaces(history, exact), log);
+  yield* checkStorageQuota("storedBytes", history, exact, log);
+  yield* checkStorageQuota("tags", history, beforeATrimRaces(history, exact), log);
   yield* checkRate(exact, quota.appendRecordsPerSecond ?? Infinity);
 }
 
-function* checkBooks({ creations, quota: { books: limit = Infinity } }: TenantHistory) {
+function* checkBooks({ creations, quota }: TenantHistory) {
+  const limit = quota.books ?? Infinity;
   const made = distinct(
     creations.filter(({ outcome }) => outcome === "exists"),
     ({ book }) => book,
   );
   if (made > limit) yield `${made} books got past books of ${limit}`;
-  for (const { book, outcome, endedMs } of creations) {
+  for (const { book, outcome, endedMs, refusedBy = "books" } of creations) {
     if (outcome !== "quota_exceeded") continue;
+    if (!(refusedBy in quota)) yield `book ${book} was refused by ${refusedBy}, which the tenant does not limit`;
+    if (refusedBy !== "books") continue;
     const others = creations.filter(
       (each) => each.book !== book && each.outcome !== outcome && each.startedMs <= endedMs!,
     );
@@ -39,7 +42,12 @@ function* checkBooks({ creations, quota: { books: limit = Infinity } }: TenantHi
   }
 }
 
-function* checkRoom(field: keyof typeof ROOM, history: TenantHistory, calls: AppendCall[], log: LogRecord[]) {
+function* checkStorageQuota(
+  field: keyof typeof AMOUNT_OF,
+  history: TenantHistory,
+  calls: AppendCall[],
+  log: LogRecord[],
+) {
   const limit = history.quota[field];
   if (limit === undefined) return;
   const acknowledged = new Set(
@@ -50,11 +58,11 @@ function* checkRoom(field: keyof typeof ROOM, history: TenantHistory, calls: App
     const { outcome, records, refusedBy, endedMs } = call;
     if (typeof outcome === "number") {
       const upToIt = stored.filter(({ seq }) => seq < outcome + records.length);
-      const used = ROOM[field](surelyKept(history, upToIt, call));
+      const used = AMOUNT_OF[field](surelyKept(history, upToIt, call));
       if (used > limit) yield `${records[0]!.value} took ${field} to ${used}, past ${limit}`;
     } else if (refusedBy === field) {
       const offered = history.appends.filter(({ startedMs }) => startedMs <= endedMs!).flatMap((each) => each.records);
-      if (ROOM[field](offered) <= limit) yield `${records[0]!.value} was refused by ${field}, though it fitted`;
+      if (AMOUNT_OF[field](offered) <= limit) yield `${records[0]!.value} was refused by ${field}, though it fitted`;
     }
   }
 }

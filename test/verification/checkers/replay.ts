@@ -3,13 +3,13 @@ import { NO_HASH } from "../../../packages/log/entry.ts";
 import { SYSTEM_TENANT } from "../../../packages/vlog/index/catalog.ts";
 import { LogIndex } from "../../../packages/vlog/index/log-index.ts";
 import type { Place } from "../../../packages/vlog/index/places.ts";
-import { streamKey, WHOLE_TENANT } from "../../../packages/vlog/index/store/keys.ts";
+import { keyOfName, streamKey, WHOLE_TENANT } from "../../../packages/vlog/index/store/keys.ts";
 import type { IndexStore } from "../../../packages/vlog/index/store/store.ts";
 import { ByteReader, textOf } from "../../../packages/wire/bytes.ts";
 import { RecordView } from "../../../packages/wire/record.ts";
 import { ManualHost } from "../../../testbed/manual-host.ts";
 import type { LogRecord } from "./history.ts";
-import type { Ledger, Reclaimed } from "./ledger.ts";
+import type { LogMonitor, Reclaimed } from "./log-monitor.ts";
 
 const EMPTY_STORE = { get: () => undefined, scan: () => {} } as Partial<IndexStore> as IndexStore;
 
@@ -24,20 +24,20 @@ export interface IndexClaim {
 export class Replay {
   /** Violations: what left a disk while it lived, or while a checkpoint still needed its header. */
   readonly reclaimedAlive: string[] = [];
-  private readonly ledger: Ledger;
+  private readonly monitor: LogMonitor;
   private readonly index = new LogIndex(new ManualHost(), EMPTY_STORE);
   private readonly hashes = [0];
 
-  constructor(ledger: Ledger) {
+  constructor(monitor: LogMonitor) {
     const { index } = this;
-    this.ledger = ledger;
-    const reclaimed = ledger.reclaimed.toSorted((a, b) => b.seq - a.seq);
-    for (const entry of ledger.entries) {
+    this.monitor = monitor;
+    const reclaimed = monitor.reclaimed.toSorted((a, b) => b.seq - a.seq);
+    for (const entry of monitor.entries) {
       const moves = entry ? index.state.apply(entry, NO_HASH) : [];
       index.beginEntry(index.state.time);
       for (const { segment, from, to } of moves) {
         for (let number = from; number < to; number++) {
-          index.fold(decodeHead(ledger.batch(segment, number))!);
+          index.fold(decodeHead(monitor.batch(segment, number))!);
           while ((reclaimed.at(-1)?.seq ?? Infinity) <= index.position) this.checkReclaimed(reclaimed.pop()!);
         }
       }
@@ -77,6 +77,11 @@ export class Replay {
     return wrong.map(({ name, position }) => `indexes: that of ${name} differs from a replay at position ${position}`);
   }
 
+  /** The id that the directory has for a name, at the end of the log. */
+  idOf(name: string) {
+    return this.index.catalog.directory.get(keyOfName(name))!.id;
+  }
+
   /** The tenant's accepted records, also once it is deleted. Their data is a JSON string. */
   logOf(tenant: number): LogRecord[] {
     const { postings, places, catalog, position } = this.index;
@@ -84,7 +89,7 @@ export class Replay {
     const record = new RecordView();
     return postings.search({ stream: streamKey(tenant, WHOLE_TENANT), ...range }).map(({ seq, book }) => {
       const { segment, number, first, slots } = places.of(seq)!;
-      const batch = this.ledger.batch(segment, number);
+      const batch = this.monitor.batch(segment, number);
       const body = trustedBody(batch, decodeHead(batch)!);
       const reader = new ByteReader(body, slotOffsets(body, slots)[seq - first]);
       record.open(body, reader.skip(reader.varint()), reader.at);

@@ -20,19 +20,19 @@ export const BUGS = {
   "a reclaim that takes the first records past a trim": {
     checker: "reclaim",
     says: /went while they lived/,
-    seed: 149,
+    seed: 386,
     patches: [{ file: SURVEY, from: "seq <= book.floor))", to: "seq <= book.floor + 3))" }],
   },
   "headers dropped behind the newer checkpoint": {
     checker: "reclaim",
     says: /went before two checkpoints had passed it/,
-    seed: 4,
+    seed: 7,
     patches: [{ file: SURVEY, from: "index.state.olderCheckpoint?.seq", to: "index.state.checkpoints.at(-1)?.seq" }],
   },
   "an erasure that passes over files that are mostly alive": {
     checker: "erasure",
     says: /still has slots/,
-    seed: 6,
+    seed: 17,
     patches: [{ file: "packages/log/compaction/compactor.ts", from: "found.erases || ", to: "" }],
   },
   "a report before fsync": {
@@ -56,13 +56,13 @@ export const BUGS = {
   "a holder dropped before its replacement is durable": {
     checker: "durability",
     says: /takes over segment \d+ without a whole copy/,
-    seed: 4,
+    seed: 6,
     patches: [{ file: RECRUITING, from: "heartbeat?.copied.includes(segment.id) &&", to: "heartbeat &&" }],
   },
   "a holder that deletes its copy as soon as a replacement is named": {
     checker: "durability",
     says: /dropped batch/,
-    seed: 36,
+    seed: 41,
     patches: [
       {
         file: "apps/storage/core/storage.ts",
@@ -75,7 +75,7 @@ export const BUGS = {
   "a cut without compare-and-set, which lands after whatever came first": {
     checker: "cuts",
     says: /is not open, or does not move forward/,
-    seed: 8,
+    seed: 9,
     patches: [
       { file: SEQUENCER, from: "type Change, encodeEntry", to: "type Change, decodeEntry, encodeEntry" },
       {
@@ -94,7 +94,7 @@ export const BUGS = {
   "a reused segment id, taken back from an empty segment": {
     checker: "one value per slot",
     says: /is used again/,
-    seed: 6,
+    seed: 2,
     patches: [
       {
         file: "packages/log/state.ts",
@@ -106,13 +106,13 @@ export const BUGS = {
   "log time that follows the wall clock back": {
     checker: "log time",
     says: /it falls/,
-    seed: 8,
+    seed: 9,
     patches: [{ file: "apps/orderer/core/log-clock.ts", from: "Math.max(last, Math.floor(slow))", to: "wall" }],
   },
   "no deduplication": {
     checker: "exactly once",
     says: /is in the log twice/,
-    seed: 6,
+    seed: 12,
     patches: [
       { file: JUDGE, from: "producer !== undefined && frame.number < next", to: "false" },
       { file: JUDGE, from: "next: next + 1", to: "next: Math.max(next, frame.number + 1)" },
@@ -133,7 +133,7 @@ export const BUGS = {
   "an SDK that says `unavailable` of what may have been written": {
     checker: "outcomes",
     says: /was refused as unavailable, but is at/,
-    seed: 44,
+    seed: 6,
     patches: [
       { file: "packages/sdk/append/core/producer.ts", from: 'problem.code === "outcome_unknown"', to: "false" },
     ],
@@ -141,7 +141,7 @@ export const BUGS = {
   "an acknowledgement of a retry with the retry's own seq": {
     checker: "outcomes",
     says: /was acknowledged at seq \d+, but is at/,
-    seed: 6,
+    seed: 12,
     patches: [
       {
         file: JUDGE,
@@ -153,18 +153,19 @@ export const BUGS = {
   "an append that does not wait for earlier ones under another producer": {
     checker: "producer order",
     says: /overtook/,
+    seed: 2,
     patches: [{ file: "packages/sdk/append/core/call-order.ts", from: "this.follow(frame, earlier);", to: ";" }],
   },
   "a condition that misses the very next seq": {
     checker: "conditions",
     says: /was accepted, though/,
-    seed: 10,
+    seed: 46,
     patches: [{ file: JUDGE, from: "Math.max(after, book.floor)", to: "Math.max(after + 1, book.floor)" }],
   },
   "an index that restarts without its producers": {
     checker: "indexes",
     says: /differs from/,
-    seed: 42,
+    seed: 70,
     patches: [
       {
         file: "packages/vlog/index/log-index.ts",
@@ -176,6 +177,7 @@ export const BUGS = {
   "a read that does not wait for the position that it brings": {
     checker: "pages",
     says: /brought position/,
+    seed: 9,
     patches: [
       {
         file: "packages/vlog/role/gateway-role.ts",
@@ -187,7 +189,6 @@ export const BUGS = {
   "a read that joins a barrier round already under way": {
     checker: "linearizable reads",
     says: /was answered at \d+, when \d+ was known/,
-    seed: 24,
     patches: [
       {
         file: "packages/vlog/leader/read-barrier.ts",
@@ -199,13 +200,13 @@ export const BUGS = {
   "a cursor at the end of the log, though the index has not got there": {
     checker: "subscriptions",
     says: /where the log has/,
-    seed: 74,
+    seed: 47,
     patches: [{ file: "packages/vlog/read/page-read.ts", from: "?? 0, before - 1)", to: "?? 0, this.scene.head.seq)" }],
   },
   "batches that a seal left out and that are never sent again": {
     checker: "liveness",
     says: /every call is answered/,
-    seed: 6,
+    seed: 2,
     patches: [
       { file: "packages/vlog/write/shard-writer.ts", from: "[...excluded, ...this.queue", to: "[...this.queue" },
     ],
@@ -213,18 +214,19 @@ export const BUGS = {
   "no repair of a lost server's sealed segments": {
     checker: "liveness",
     says: /is still held by .*, which is lost/,
-    seed: 4,
     patches: [{ file: RECRUITING, from: " || isGone(view, id)", to: "" }],
   },
   "one row for the producers of two tenants that chose the same id": {
     checker: "(isolation|outcomes)",
     says: /(only another tenant had used|was acknowledged at seq)/,
+    seed: 2,
     needsTenants: true,
     patches: [{ file: JUDGE, from: "keyOfId(context.tenant) + frame.producer", to: "keyOfId(1) + frame.producer" }],
   },
   "streams that are keyed by the lowest byte of their tenant's id": {
     checker: "isolation",
     says: /which is of/,
+    seed: 140,
     needsTenants: true,
     patches: [
       {
@@ -232,6 +234,8 @@ export const BUGS = {
         from: "return keyOfId(tenant) + keyOfId(book)",
         to: "return keyOfId(tenant % 256) + keyOfId(book)",
       },
+      // The index's own invariant would stop the run at its first flush, before any checker has had its turn.
+      { file: "packages/vlog/index/postings/block.ts", from: ": stream > this.stream,", to: ": true," },
     ],
   },
   "a fetch queue that never begins its next turn": {
@@ -244,7 +248,7 @@ export const BUGS = {
   "a quota of stored bytes that forgets the appends in flight": {
     checker: "quotas",
     says: /took storedBytes to/,
-    seed: 5,
+    seed: 64,
     patches: [
       {
         file: "packages/vlog/operations/storage-quota.ts",

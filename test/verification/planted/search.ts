@@ -12,10 +12,10 @@ export interface Search {
 
 const OTHERS_KEPT = 5;
 
-function search(seeds: number, pattern: RegExp, first: number, oneTenant: boolean): Search {
+async function search(seeds: number, pattern: RegExp, first: number, oneTenant: boolean): Promise<Search> {
   const others: string[] = [];
   for (const seed of new Set([first, ...Array.from({ length: seeds }, (_, index) => index + 1)])) {
-    const { failure } = simulate(seed, { oneTenant });
+    const { failure } = await simulate(seed, { oneTenant });
     if (failure === undefined) continue;
     if (failure.split("\n").every((line) => pattern.test(line))) return { found: { seed, failure }, others };
     if (others.length < OTHERS_KEPT) others.push(`seed ${seed}: ${failure}`);
@@ -24,4 +24,4 @@ function search(seeds: number, pattern: RegExp, first: number, oneTenant: boolea
 }
 
 const [seeds, pattern, first, mode] = process.argv.slice(2);
-console.log(JSON.stringify(search(Number(seeds), new RegExp(pattern!), Number(first), mode === "one-tenant")));
+console.log(JSON.stringify(await search(Number(seeds), new RegExp(pattern!), Number(first), mode === "one-tenant")));

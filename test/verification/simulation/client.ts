@@ -2,8 +2,10 @@ import assert from "node:assert/strict";
 import { Outbox } from "../../../packages/sdk/append/core/outbox.ts";
 import { isPassing } from "../../../packages/sdk/internal/retry.ts";
 import { textOf } from "../../../packages/wire/bytes.ts";
+import type { CallName, Params } from "../../../packages/wire/calls.ts";
 import type { Problem } from "../../../packages/wire/errors.ts";
 import { type Page, PageReader } from "../../../packages/wire/page.ts";
+import type { ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { Random } from "../../../testbed/random.ts";
 import type {
   AppendCall,
@@ -16,8 +18,8 @@ import type {
   TrimCall,
   UsageCall,
 } from "../checkers/history.ts";
-import * as front from "./front.ts";
-import { Link, NO_GATEWAY } from "./link.ts";
+import { callOf, Connection, NO_GATEWAY, type Request } from "./connection.ts";
+import { ADMIN_TOKEN } from "./gateway.ts";
 import type { Machine } from "./machine.ts";
 import type { Tenant } from "./tenant.ts";
 import type { World } from "./world.ts";
@@ -28,17 +30,28 @@ const PAUSE_MS = 30;
 const WAIT_MS = 150;
 const RECORDS_TRACED = 5;
 
-export interface AppendWish {
+export interface AppendSpec {
   records: { book: string; tags?: string[]; key?: string | undefined; padding?: number }[];
   unless?: Stream[];
   isIdempotent?: boolean;
 }
 
-/** A user of one tenant: the SDK's outbox, and reads. It notes in the history all that it asks and is told. */
+export interface ClientOptions {
+  /** How long the outbox tries to get an append through. */
+  retryMs: number;
+  /** The gateways that it may use. By default, all. */
+  gateways?: Machine[];
+  /** Whether a request that is over a rate is held, as on the SDK's socket, or refused, as over HTTP. */
+  canWait?: boolean;
+  /** Whether it uses the admin's token in place of the tenant's, so that the gateway asks the directory. */
+  isAdmin?: boolean;
+}
+
+/** A user of one tenant. It appends through the SDK's outbox, and records each request and answer in the history. */
 export class Client {
   readonly name: string;
   readonly tenant: Tenant;
-  readonly link: Link;
+  readonly connection: Connection;
   /** The highest seq or position that it has been told. */
   position = 0;
   /** How many of its calls have no answer yet. */
@@ -46,41 +59,48 @@ export class Client {
   private readonly world: World;
   private readonly history: TenantHistory;
   private readonly outbox: Outbox;
+  private readonly options: ClientOptions;
   private wakeAtMs = Infinity;
   private wasCutOff = false;
   private values = 0;
 
-  constructor(world: World, tenant: Tenant, name: string, retryMs: number, gateways?: Machine[]) {
+  constructor(world: World, tenant: Tenant, name: string, options: ClientOptions) {
     this.world = world;
+    this.options = options;
     // Each tenant's first client draws the same producer ids, and so does each second one.
     const ids = new Random(tenant.clients.length);
     this.tenant = tenant;
     this.history = tenant.history;
     this.name = `${tenant.history.name}/${name}`;
-    this.link = new Link(world, gateways);
-    this.outbox = new Outbox(tenant.plan.name, retryMs, {
+    this.connection = new Connection(world, options.gateways);
+    this.outbox = new Outbox(tenant.plan.name, options.retryMs, {
       now: () => world.clock.nowMs,
       randomBytes: (count) => Uint8Array.from({ length: count }, () => ids.integer(0, 255)),
       addWaitingBytes: () => {},
-      askPlacements: (books, reply) => this.callForOutbox(front.placements(tenant.id, books), reply),
+      askPlacements: (books, reply) => this.callForOutbox(this.callOf("book.placements", { books }), reply),
       send: (request, reply) => {
-        const isConnected = this.link.connect();
-        if (isConnected) this.callForOutbox(tenant.noting(front.append(tenant.id, request)), reply);
+        const isConnected = this.connection.connect();
+        const append: Request<Verdict> = (service, signal) => {
+          tenant.noteAppendAt(service);
+          return service.append(this.token, request, options.canWait ? signal : undefined);
+        };
+        if (isConnected) this.callForOutbox(append, reply);
         else this.wasCutOff = true;
         return isConnected;
       },
     });
   }
 
-  append({ records: wished, unless = [], isIdempotent = false }: AppendWish, done?: () => void) {
-    const records = wished.map((record) => ({ tags: [], ...record, value: `${this.name}-${++this.values}` }));
+  append({ records: given, unless = [], isIdempotent = false }: AppendSpec, done?: () => void) {
+    const records = given.map((record) => ({ tags: [], ...record, value: `${this.name}-${++this.values}` }));
     const orders = records.map(({ book, key }) => `${this.name}/${book}/${book === KEYED_BOOK ? key : ""}`);
     // Other tenants use the same keys.
     const idempotencyKey = isIdempotent ? `key${++this.tenant.keys}` : undefined;
     const startedMs = this.begin("append", { records: records.slice(0, RECORDS_TRACED), unless });
     const call: AppendCall = { startedMs, orders, records, unless, sender: idempotencyKey ?? this.name };
     const tell = (outcome: NonNullable<AppendCall["outcome"]>, refusedBy?: string) => {
-      if (refusedBy !== undefined) this.world.trace.tally(`append over the quota ${refusedBy}`);
+      if (refusedBy !== undefined) this.world.trace.increment(`append over the quota ${refusedBy}`);
+      assert(outcome !== "unauthenticated" || this.history.deletion, "outcomes: a valid token is refused");
       assert(call.outcome === undefined, "outcomes: a caller is told twice");
       const event = `append ${typeof outcome === "number" ? "acknowledged" : outcome}`;
       Object.assign(call, { outcome, refusedBy, endedMs: this.end(event, { value: records[0]!.value, outcome }) });
@@ -108,7 +128,7 @@ export class Client {
   read(request: Stream & { position?: number | undefined; limit?: number }, done?: (call: ReadCall) => void) {
     const call: ReadCall = { ...request, startedMs: this.begin("read", request) };
     this.history.reads.push(call);
-    this.link.call(front.read(this.tenant.id, { ...request, tags: tagsOf(request) }), (page) => {
+    this.connection.send(this.readOf({ ...request, tags: tagsOf(request) }), (page) => {
       if ("code" in page) this.expectHarmless(page);
       else call.page = { ...page, records: this.open(page) };
       call.endedMs = this.end("code" in page ? `read ${page.code}` : "read answered", call.page);
@@ -123,7 +143,7 @@ export class Client {
     const call: SubscriptionCall = { ...stream, startedMs: clock.nowMs, records: [], cursor: stream.after };
     const request = { book: stream.book, tags: tagsOf(stream), limit: 5, waitMs: WAIT_MS };
     const next = () =>
-      this.link.call(front.read(this.tenant.id, { ...request, after: call.cursor, position: call.cursor }), (page) => {
+      this.connection.send(this.readOf({ ...request, after: call.cursor, position: call.cursor }), (page) => {
         if (call.endedMs !== undefined) return;
         if ("code" in page) {
           this.expectHarmless(page);
@@ -143,8 +163,8 @@ export class Client {
   trim(book: string, through: number) {
     const call: TrimCall = { book, through, startedMs: this.begin("trim", { book, through }) };
     this.history.trims.push(call);
-    this.link.call(front.command({ type: "trim", book, through }, this.tenant.id), (effect) => {
-      call.floor = "code" in effect ? undefined : effect.floor;
+    this.connection.send(this.callOf("book.trim", { book, through }), (answer) => {
+      call.floor = "code" in answer ? undefined : answer.floor;
       call.endedMs = this.end("trim answered", { floor: call.floor });
     });
   }
@@ -152,8 +172,9 @@ export class Client {
   createBook(book: string) {
     const call: BookCreation = { book, startedMs: this.begin("create", { book }) };
     this.history.creations.push(call);
-    this.link.call(front.command({ type: "createBook", book, settings: {} }, this.tenant.id), (effect) => {
-      call.outcome = "code" in effect ? effect.code : "exists";
+    this.connection.send(this.callOf("book.create", { book }), (answer) => {
+      call.outcome = "code" in answer ? answer.code : "exists";
+      if ("code" in answer && answer.code === "quota_exceeded") call.refusedBy = answer.field;
       call.endedMs = this.end(`create: ${call.outcome}`, { book });
     });
   }
@@ -161,7 +182,7 @@ export class Client {
   askUsage(done?: (call: UsageCall) => void) {
     const call: UsageCall = { startedMs: this.begin("usage", {}) };
     this.history.usages.push(call);
-    this.link.call(front.usage(this.tenant.id), (usage) => {
+    this.connection.send(this.callOf("tenant.usage", {}), (usage) => {
       if ("code" in usage) this.expectHarmless(usage);
       else call.usage = usage;
       call.endedMs = this.end("usage answered", call.usage);
@@ -169,21 +190,17 @@ export class Client {
     });
   }
 
-  /** Repeats a request that does no harm when repeated, until it succeeds or fails with the code `final`. */
-  persist<Answer extends object>(request: front.Request<Answer>, done: (answer: Answer) => void, final?: string) {
-    this.link.call(request, (answer) => {
-      const isOver = !("code" in answer) || answer.code === final;
-      if (isOver) done(answer as Answer);
-      else this.world.clock.after(PAUSE_MS, () => this.persist(request, done, final));
-    });
+  readOf(request: Omit<ReadRequest, "tenant">): Request<Page> {
+    return (service, signal) => service.read(this.token, { ...request, tenant: this.tenant.plan.name }, signal);
   }
 
-  /** As `persist`, and runs the clock meanwhile. */
-  insist<Answer extends object>(what: string, request: front.Request<Answer>) {
-    let result: Answer | undefined;
-    this.persist(request, (answer) => (result = answer));
-    this.world.until(what, () => result);
-    return result!;
+  private callOf<Name extends CallName>(name: Name, params: Omit<Params<Name>, "tenant">) {
+    const inTenant = { ...params, tenant: this.tenant.plan.name } as Params<Name>;
+    return callOf(this.token, name, inTenant, this.options.canWait);
+  }
+
+  private get token() {
+    return this.options.isAdmin ? ADMIN_TOKEN : this.tenant.token;
   }
 
   private begin(event: string, fields: object) {
@@ -198,9 +215,9 @@ export class Client {
     return this.world.clock.nowMs;
   }
 
-  /** No fault that the copies tolerate may show as damage, a missing book or a cursor from the future. */
+  /** The simulated faults never destroy a quorum, so no read may fail with damage, a missing book or a stale cursor. */
   private expectHarmless(problem: Problem) {
-    const isDeleted = problem.code === "not_found" && this.history.deletion !== undefined;
+    const isDeleted = ["not_found", "unauthenticated"].includes(problem.code) && this.history.deletion !== undefined;
     assert(
       isPassing(problem) || problem.code === "trimmed" || isDeleted,
       `pages: a read fails as ${problem.code}: ${problem.message}`,
@@ -216,12 +233,10 @@ export class Client {
     return records;
   }
 
-  private callForOutbox<Answer extends object>(
-    request: front.Request<Answer>,
-    reply: (answer: Answer | Problem) => void,
-  ) {
-    this.link.call(request, (answer) => {
-      if ("outcome" in answer) this.world.trace.tally(`verdict: ${String(answer.outcome)}`);
+  private callForOutbox<Answer extends object>(request: Request<Answer>, reply: (answer: Answer | Problem) => void) {
+    this.connection.send(request, (answer) => {
+      if ("outcome" in answer) this.world.trace.increment(`verdict: ${String(answer.outcome)}`);
+      if ("frameBytes" in answer && answer.frameBytes) this.world.trace.increment("frame is held to its rate");
       if ("code" in answer && answer.code === "outcome_unknown") this.tenant.endOneGateway();
       reply(answer);
       this.wakeAt(this.world.clock.nowMs);

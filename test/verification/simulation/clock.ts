@@ -1,3 +1,5 @@
+import { endTurn, isInTurn, withVirtualGlobals } from "./virtual-globals.ts";
+
 interface Timer {
   atMs: number;
   order: number;
@@ -9,6 +11,7 @@ export class Clock {
   nowMs = 0;
   private readonly heap: Timer[] = [];
   private timers = 0;
+  private failure: { error: unknown } | undefined;
 
   after(delayMs: number, task: () => void) {
     this.at(this.nowMs + delayMs, task);
@@ -25,14 +28,25 @@ export class Clock {
     heap[index] = timer;
   }
 
+  /** Makes `runFor` throw. For code in a microtask, whose own exception would not get there. */
+  fail(error: unknown) {
+    this.failure ??= { error };
+  }
+
+  /** Runs the tasks that fall due. After a gateway's task, it lets that gateway's microtasks finish. */
   runFor(ms: number) {
     const endMs = this.nowMs + ms;
-    while (this.heap.length > 0 && this.heap[0]!.atMs <= endMs) {
-      const { atMs, task } = this.takeFirst();
-      this.nowMs = atMs;
-      task();
-    }
-    this.nowMs = endMs;
+    return withVirtualGlobals(async () => {
+      for (;;) {
+        if (isInTurn()) await endTurn();
+        if (this.failure !== undefined) throw this.failure.error;
+        if (this.heap.length === 0 || this.heap[0]!.atMs > endMs) break;
+        const { atMs, task } = this.takeFirst();
+        this.nowMs = atMs;
+        task();
+      }
+      this.nowMs = endMs;
+    });
   }
 
   private takeFirst() {

@@ -2,35 +2,38 @@ import { expect, test } from "vitest";
 import { MAX_CUT_SEGMENTS, QuorumCounts } from "../../../apps/orderer/core/quorum-counts.ts";
 import { LogState } from "../../../packages/log/state.ts";
 import { range } from "../../client/records.ts";
-import { Stage } from "./stage.ts";
+import { Scenario } from "./scenario.ts";
 
 const checkpointing = (chunkBytes) => ({
   gateway: { cacheBytes: 1, checkpointLimits: { freedBytes: 1e9, entries: 12, chunkBytes } },
 });
 
-function appendUntil(stage, holds) {
+async function appendUntil(scenario, holds) {
   const seqs = [];
   while (!holds()) {
-    expect(seqs.push(stage.append())).toBeLessThan(1000);
-    stage.clock.runFor(20);
+    expect(seqs.push(await scenario.append())).toBeLessThan(1000);
+    await scenario.clock.runFor(20);
   }
   return seqs;
 }
 
-test("the metalog names one chunk of a checkpoint, from which an empty index finds them all", () => {
-  const stage = new Stage(checkpointing(1));
-  const seqs = appendUntil(stage, () => stage.changes("checkpoint").length >= 3);
-  const { checkpoint } = stage.changes("checkpoint").at(-1);
+test("the metalog names one chunk of a checkpoint, from which an empty index finds them all", async () => {
+  const scenario = await Scenario.start(checkpointing(1));
+  const seqs = await appendUntil(scenario, () => scenario.changes("checkpoint").length >= 3);
+  const { checkpoint } = scenario.changes("checkpoint").at(-1);
   expect(checkpoint.chunks).toHaveLength(1);
   expect(checkpoint.chunks[0][0] - checkpoint.chain.from).toBeGreaterThan(5);
 
-  const gateway = stage.all("gateway").at(-1);
+  const gateway = scenario.all("gateway").at(-1);
   gateway.loseIndex();
   gateway.start();
-  stage.until("the gateway serves", () => gateway.gateway && gateway.gateway.whyNotServing() === undefined);
-  expect(stage.trace.count("index loaded from a checkpoint")).toBe(1);
-  expect(stage.read()).toEqual(seqs);
-  stage.verify();
+  await scenario.until(
+    "the gateway serves",
+    () => gateway.gateway && gateway.gateway.role.whyNotServing() === undefined,
+  );
+  expect(scenario.trace.count("index loaded from a checkpoint")).toBe(1);
+  expect(await scenario.read()).toEqual(seqs);
+  await scenario.verify();
 });
 
 test("of the chunks between a checkpoint's first and last, another gateway's are not kept", () => {
@@ -41,12 +44,12 @@ test("of the chunks between a checkpoint's first and last, another gateway's are
   expect([keptIn(0), keptIn(1)]).toEqual([[5, 6, 7, 9], [9]]);
 });
 
-test("appends go on when the metalog turns out to take no entry as large as a checkpoint's", () => {
-  const stage = new Stage({ ...checkpointing(1e5), orderers: 1 });
-  const open = stage.metalog.open.bind(stage.metalog);
+test("appends go on when the metalog turns out to take no entry as large as a checkpoint's", async () => {
+  const scenario = await Scenario.start({ ...checkpointing(1e5), orderers: 1 });
+  const open = scenario.metalog.open.bind(scenario.metalog);
   // As with NATS, the writer learns of the limit by breaking it.
   let knownLimit;
-  stage.metalog.open = (machine, process) => {
+  scenario.metalog.open = (machine, process) => {
     const metalog = open(machine, process);
     const append = (after, entry, done) => {
       if (entry.length <= 500) return metalog.append(after, entry, done);
@@ -55,13 +58,16 @@ test("appends go on when the metalog turns out to take no entry as large as a ch
     };
     return { ...metalog, append, maxEntryBytes: () => knownLimit };
   };
-  const { leader } = stage;
+  const { leader } = scenario;
   leader.crash();
   leader.start();
-  stage.until("it leads again", () => stage.state.leader.id === leader.runId);
-  const seqs = appendUntil(stage, () => stage.trace.count("a checkpoint is too large for a metalog entry") > 0);
-  seqs.push(stage.append());
-  expect(stage.read()).toEqual(seqs);
+  await scenario.until("it leads again", () => scenario.state.leader.id === leader.runId);
+  const seqs = await appendUntil(
+    scenario,
+    () => scenario.trace.count("a checkpoint is too large for a metalog entry") > 0,
+  );
+  seqs.push(await scenario.append());
+  expect(await scenario.read()).toEqual(seqs);
 });
 
 test("a cut has a bounded number of segments, and those left out come first in the next", () => {

@@ -1,18 +1,17 @@
 import { copiesFor } from "../../../apps/orderer/core/settings.ts";
-import type { Message, LeaderRequest } from "../../../packages/log/messages.ts";
+import type { Message } from "../../../packages/log/messages.ts";
 import type { Client } from "./client.ts";
-import * as front from "./front.ts";
 import type { Machine } from "./machine.ts";
 import { POLICIES } from "./plan.ts";
 import type { World } from "./world.ts";
 
-export interface Scene {
+export interface FaultTargets {
   world: World;
   clients: Client[];
 }
 
-/** Starts a fault. If it lasts, returns the way to end it. */
-type Fault = (scene: Scene) => (() => void) | void;
+/** Starts a fault. If it lasts, returns the function that ends it. */
+type Fault = (targets: FaultTargets) => (() => void) | void;
 
 const MESSAGE_TYPES: Message["type"][] = [
   "store",
@@ -42,27 +41,25 @@ export const PROCESS_FAULTS: Record<string, Fault> = {
   clockJump({ world }) {
     victim(world).wallOffsetMs += world.random.between(-1, 1) * world.random.pick([500, 60_000, 1e10]);
   },
-  lostConnection: ({ world, clients }) => world.random.pick(clients).link.drop(),
+  lostConnection: ({ world, clients }) => world.random.pick(clients).connection.drop(),
   busyGateway({ world, clients }) {
-    const { link } = world.random.pick(clients);
-    link.refusalChance = 0.3;
-    return () => void (link.refusalChance = 0);
-  },
-  addShard(scene) {
-    const { random, plan } = scene.world;
-    // A late heartbeat can make a lost disk seem live, so only ask for what the machines can seat.
-    const seatable = POLICIES.filter((policy) => copiesFor(policy, plan.settings) <= plan.storages);
-    ask(scene, { type: "addShard", policy: random.pick(seatable) });
-  },
-  finalizeShard(scene) {
-    const { random, state } = scene.world;
-    const shard = random.pick([...state.shards.keys()]) ?? "s1";
-    ask(scene, { type: "finalizeShard", shard, graceMs: random.pick([0, 30, 500]) });
+    const { connection } = world.random.pick(clients);
+    connection.refusalChance = 0.3;
+    return () => void (connection.refusalChance = 0);
   },
 };
 
 export const CLUSTER_FAULTS: Record<string, Fault> = {
   ...PROCESS_FAULTS,
+  addShard({ world: { admin, random, plan } }) {
+    // A late heartbeat can make a lost disk seem live, so ask only for as many copies as there are machines.
+    const possible = POLICIES.filter((policy) => copiesFor(policy, plan.settings) <= plan.storages);
+    admin.call("shard.add", { policy: random.pick(possible) });
+  },
+  finalizeShard({ world: { admin, random, state } }) {
+    const shard = random.pick([...state.shards.keys()]) ?? "s1";
+    admin.call("shard.finalize", { shard, graceSeconds: random.pick([0, 0.03, 0.5]) });
+  },
   lostDisk({ world }) {
     const machine = world.random.pick(world.random.chance(0.8) ? world.all("storage") : world.machines);
     if (!toleratesLossOf(world, machine)) return undefined;
@@ -108,25 +105,27 @@ export const CLUSTER_FAULTS: Record<string, Fault> = {
     machine?.process?.run(() => machine.orderer?.retire());
     return () => crash(machine ? [machine] : [])();
   },
-  drain(scene) {
-    const { world } = scene;
+  drain({ world }) {
     if (!canSpareAServer(world)) return;
     const { diskId } = world.random.pick(world.all("storage"));
     world.trace.event(diskId, "drain is asked");
-    ask(scene, { type: "drain", server: diskId });
+    world.admin.call("server.drain", { server: diskId });
   },
   lostMachine({ world }) {
     const machine = victim(world);
     const role = machine.roles[0]!;
-    const hasPeer = world.all(role).some((other) => other !== machine && !other.isScrapped);
+    const hasPeer = world.all(role).some((other) => other !== machine && !other.isLostForGood);
     if (role === "storage" ? !canSpareAServer(world) || !toleratesLossOf(world, machine) : !hasPeer) return;
     world.trace.event(machine.name, `${role} is lost for good`);
     machine.replaceDisk();
-    machine.isScrapped = true;
+    machine.isLostForGood = true;
   },
 };
 
-/** One at most, and only where the rest can seat the widest shard, or the run could never return to full copies. */
+/**
+ * A run takes away one storage server at most, and only if enough are left for the shard with the most copies.
+ * Otherwise it could never return to full copies.
+ */
 function canSpareAServer({ trace, plan }: World) {
   const spared = trace.count("drain is asked") + trace.count("storage is lost for good");
   return spared === 0 && plan.storages > Math.max(plan.settings.copies!, 3);
@@ -137,7 +136,7 @@ function crash(machines: Machine[]) {
   return () => machines.forEach((machine) => machine.start());
 }
 
-/** The leader more often than its share. */
+/** A random machine, with extra weight on the leader. */
 function victim(world: World) {
   return (world.random.chance(0.2) ? world.leader : undefined) ?? world.random.pick(world.machines);
 }
@@ -146,11 +145,7 @@ function some({ machines, random }: World) {
   return new Set(machines.filter(() => random.chance(0.5)));
 }
 
-function ask({ world, clients }: Scene, petition: LeaderRequest) {
-  world.random.pick(clients).link.call(front.petition(petition), () => {});
-}
-
-/** A batch is on a quorum, so its group may be short of one disk fewer than that. */
+/** A batch is sure to be on only a quorum of its servers, so fewer than a quorum of them may lose their disks. */
 function toleratesLossOf(world: World, doomed: Machine) {
   const kept = new Set(world.machines.filter((machine) => machine !== doomed).map(({ diskId }) => diskId));
   const { shards, segments } = world.state;

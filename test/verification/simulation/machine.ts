@@ -1,35 +1,29 @@
 import { DiskMetalog } from "../../../apps/embedded/disk-metalog.ts";
-import { Scheduler } from "../../../apps/gateway/fairness/event-loop-scheduler.ts";
-import { Accounts } from "../../../apps/gateway/quota/accounts.ts";
 import { Orderer } from "../../../apps/orderer/core/orderer.ts";
 import { Storage } from "../../../apps/storage/core/storage.ts";
-import { OperationContext } from "../../../packages/vlog/operations/context.ts";
-import { StorageQuota } from "../../../packages/vlog/operations/storage-quota.ts";
-import { GatewayRole } from "../../../packages/vlog/role/gateway-role.ts";
-import type { OpenLog } from "./front.ts";
+import { type Gateway, startGateway } from "./gateway.ts";
 import type { MemoryDisk } from "./memory-disk.ts";
 import { MemoryStore } from "./memory-store.ts";
 import { Process } from "./process.ts";
-import { watchSharing } from "./sharing.ts";
 import type { World } from "./world.ts";
 import { WriteQueue } from "./write-queue.ts";
 
 export type RoleName = "gateway" | "storage" | "orderer";
 
-/** A name, a disk and a wall clock, and the process that runs there, if one does. With all three roles it is embedded. */
+/** A name, a disk, a wall clock, and perhaps a running process. With all three roles, it is the embedded server. */
 export class Machine {
   readonly name: string;
   readonly roles: RoleName[];
   wallOffsetMs = 0;
   /** It never starts again, so the others must do without it. */
-  isScrapped = false;
+  isLostForGood = false;
   /** The id of its data directory, and so of its storage server. */
   diskId!: string;
   disk!: MemoryDisk;
   /** The id of its latest run, as a gateway or an orderer. */
   runId = "";
   process: Process | undefined;
-  log: OpenLog | undefined;
+  gateway: Gateway | undefined;
   orderer: Orderer | undefined;
   private store!: MemoryStore;
   private queues: WriteQueue[] = [];
@@ -46,12 +40,8 @@ export class Machine {
     this.replaceDisk();
   }
 
-  get gateway() {
-    return this.log?.role;
-  }
-
   start() {
-    if (this.process !== undefined || this.isScrapped) return;
+    if (this.process !== undefined || this.isLostForGood) return;
     const process = (this.process = new Process(this.world, this));
     this.runId = `${this.name}.run${++this.runs}`;
     this.world.trace.event(this.name, "process starts");
@@ -61,7 +51,7 @@ export class Machine {
   crash() {
     const { process, world } = this;
     if (process === undefined) return;
-    this.process = this.log = this.orderer = undefined;
+    this.process = this.gateway = this.orderer = undefined;
     process.kill();
     const lost = this.queues.reduce((sum, queue) => sum + queue.crash(), 0);
     world.trace.event(this.name, lost > 0 ? "crash drops unsynced writes" : "crash");
@@ -106,18 +96,8 @@ export class Machine {
     }
     if (roles.includes("gateway")) {
       const store = this.store.open(process, storeQueue);
-      const role = process.add(
-        new GatewayRole({ ...shared, ...gateway, store, id: runId, reopen: (wipe) => this.reopen(wipe) }),
-      );
-      const accounts = process.add(new Accounts(host, timing, `${runId}.accounts`, role));
-      this.log = {
-        role,
-        accounts,
-        catalog: role.index.catalog,
-        state: role.state,
-        storageQuota: new StorageQuota(new OperationContext(role, new Scheduler())),
-      };
-      watchSharing(world, process, role);
+      const reopen = (wipe: boolean) => this.reopen(wipe);
+      this.gateway = startGateway(world, process, { ...shared, ...gateway, store, id: runId, reopen });
     }
   }
 }

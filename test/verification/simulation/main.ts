@@ -15,14 +15,15 @@ interface Options {
   oneTenant?: boolean;
 }
 
-interface Share {
+/** The results of one thread. */
+interface JobResults {
   results: Omit<Outcome, "counts">[];
   /** By event: how many runs reached it. */
   reached: Map<string, number>;
 }
 
 if (isMainThread) await main();
-else parentPort!.postMessage(runShare(workerData as Options & { job: number }));
+else parentPort!.postMessage(await runSeeds(workerData as Options & { job: number }));
 
 async function main() {
   const options = new Command("simulate")
@@ -35,11 +36,11 @@ async function main() {
     .parse()
     .opts<Options>();
   const jobs = options.trace ? 1 : Math.min(options.jobs, options.runs);
-  const shares =
+  const finished =
     jobs === 1
-      ? [runShare({ ...options, jobs, job: 0 })]
+      ? [await runSeeds({ ...options, jobs, job: 0 })]
       : await Promise.all(Array.from({ length: jobs }, (_, job) => runInWorker({ ...options, jobs, job })));
-  process.exitCode = report(shares) > 0 ? 1 : 0;
+  process.exitCode = report(finished) > 0 ? 1 : 0;
 }
 
 function wholeFrom(least: number) {
@@ -50,27 +51,27 @@ function wholeFrom(least: number) {
 }
 
 async function runInWorker(options: Options & { job: number }) {
-  const [share] = await once(new Worker(new URL(import.meta.url), { workerData: options }), "message");
-  return share as Share;
+  const [outcomes] = await once(new Worker(new URL(import.meta.url), { workerData: options }), "message");
+  return outcomes as JobResults;
 }
 
-function runShare({ seed, runs, jobs, job, trace, oneTenant }: Options & { job: number }): Share {
-  const share: Share = { results: [], reached: new Map() };
+async function runSeeds({ seed, runs, jobs, job, trace, oneTenant }: Options & { job: number }): Promise<JobResults> {
+  const outcomes: JobResults = { results: [], reached: new Map() };
   for (let run = job; run < runs; run += jobs) {
-    const { counts, ...result } = simulate(seed + run, { print: trace ? console.log : undefined, oneTenant });
-    share.results.push(result);
-    for (const event of counts.keys()) share.reached.set(event, (share.reached.get(event) ?? 0) + 1);
+    const { counts, ...result } = await simulate(seed + run, { print: trace ? console.log : undefined, oneTenant });
+    outcomes.results.push(result);
+    for (const event of counts.keys()) outcomes.reached.set(event, (outcomes.reached.get(event) ?? 0) + 1);
   }
-  return share;
+  return outcomes;
 }
 
 /** Returns the number of failures. A rare path that a long run never reaches counts as one. */
-function report(shares: Share[]) {
-  const results = shares.flatMap((share) => share.results).sort((a, b) => a.seed - b.seed);
+function report(finished: JobResults[]) {
+  const results = finished.flatMap((outcomes) => outcomes.results).sort((a, b) => a.seed - b.seed);
   const failures = results.flatMap(({ seed, failure }) => (failure === undefined ? [] : `seed ${seed}: ${failure}`));
   if (results.length > 1) console.log("Runs that reached each rare path:");
   for (const path of results.length > 1 ? RARE_PATHS : []) {
-    const runs = shares.reduce((sum, { reached }) => sum + (reached.get(path) ?? 0), 0);
+    const runs = finished.reduce((sum, { reached }) => sum + (reached.get(path) ?? 0), 0);
     console.log(`${String(runs).padStart(8)}  ${path}`);
     if (runs === 0 && results.length >= SEEDS_FOR_ALL_PATHS) failures.push(`no run reached "${path}"`);
   }

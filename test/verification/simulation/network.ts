@@ -7,23 +7,23 @@ import type { World } from "./world.ts";
 /** Says which messages are lost. */
 export type Block = (message: Message, from: Machine, to: Machine) => boolean;
 
-/** The chance of each mishap, for each message and receiver. */
-export interface Weather {
+/** The chance that a message is lost, repeated or delayed, drawn for each of its receivers. */
+export interface BusFaultRates {
   loss: number;
   repeat: number;
   delay: number;
   maxDelayMs: number;
   /** A machine that gets everything late, and so lives in the past without missing anything. */
-  laggard?: { name: string; lagMs: number } | undefined;
+  lagging?: { name: string; lagMs: number } | undefined;
 }
 
-export const CALM: Weather = { loss: 0, repeat: 0, delay: 0, maxDelayMs: 0 };
+export const NO_BUS_FAULTS: BusFaultRates = { loss: 0, repeat: 0, delay: 0, maxDelayMs: 0 };
 
-/** The bus. Even when it is calm, messages overtake each other. */
+/** The bus. Even with no faults, messages overtake each other. */
 export class Network {
-  weather = CALM;
+  faultRates = NO_BUS_FAULTS;
   readonly blocks = new Set<Block>();
-  /** Each is told of every message sent. */
+  /** Listeners that are told of every message sent. */
   readonly taps: ((message: Message, from: Machine, to: Address) => void)[] = [];
   private readonly world: World;
 
@@ -31,7 +31,7 @@ export class Network {
     this.world = world;
   }
 
-  /** Returns the way to lift it. */
+  /** Drops the messages that match, until the function that it returns is called. */
   block(block: Block) {
     this.blocks.add(block);
     return () => void this.blocks.delete(block);
@@ -59,10 +59,10 @@ export class Network {
 
   private carry(machine: Machine, to: Address, message: Message) {
     const { random, clock, plan } = this.world;
-    const { loss, repeat, delay, maxDelayMs, laggard } = this.weather;
+    const { loss, repeat, delay, maxDelayMs, lagging } = this.faultRates;
     if (random.chance(loss)) return;
     const deliver = () => machine.process?.receive(to, message);
-    const lagMs = laggard?.name === machine.name ? laggard.lagMs : 0;
+    const lagMs = lagging?.name === machine.name ? lagging.lagMs : 0;
     clock.after(lagMs + random.between(0.1, random.chance(delay) ? maxDelayMs : plan.latencyMs), deliver);
     if (random.chance(repeat)) clock.after(random.between(0.1, maxDelayMs), deliver);
   }

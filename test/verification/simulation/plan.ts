@@ -2,7 +2,7 @@ import type { OrdererSettings } from "../../../apps/orderer/core/settings.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import type { GatewayRoleOptions } from "../../../packages/vlog/role/gateway-role.ts";
 import type { Random } from "../../../testbed/random.ts";
-import type { Crowd } from "./population.ts";
+import type { TenantMix } from "./tenant-set.ts";
 
 export const POLICIES = ["mask", "replace", "finalize"] as const;
 
@@ -37,11 +37,15 @@ export interface Plan {
   latencyMs: number;
   syncMs: number;
   metalogMs: number;
+  /** About how long a task of the service seems to take, to the scheduler of the gateway's event loop. */
+  taskMs: number;
+  /** Whether all that crosses the `VirtualLogs` contract is copied, to show that it is plain data. */
+  clonesContract: boolean;
   /** The most entries that one read gives. */
   metalogPage: number;
 }
 
-export function drawPlan(random: Random, { flood, idle }: Crowd): Plan {
+export function drawPlan(random: Random, { flood, idle }: TenantMix): Plan {
   const policy = random.pick(POLICIES);
   const copies = policy === "mask" ? random.pick([3, 3, 3, 3, 3, 5]) : random.pick([1, 2, 2, 2, 2, 3]);
   const shards = copies > 2 ? random.pick([1, 1, 2]) : random.integer(1, 3);
@@ -60,6 +64,8 @@ export function drawPlan(random: Random, { flood, idle }: Crowd): Plan {
     latencyMs: random.pick([0.5, 3, 12]),
     syncMs: random.pick([1, 5, 20]),
     metalogMs: random.pick([1, 4, 12]),
+    taskMs: random.pick([0, 0.1]),
+    clonesContract: random.chance(0.1),
     metalogPage: random.pick([8, 64, 1024]),
   };
   if (flood !== undefined || idle > FEW_TENANTS) enlarge(plan, random);

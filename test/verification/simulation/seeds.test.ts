@@ -13,14 +13,19 @@ test("300 seeds pass every checker", async () => {
   expect(code).toBe(0);
 });
 
-test("a seed replays exactly, traced or not and whatever ran before, and other seeds differ", () => {
+test("a seed replays exactly, traced or not and whatever ran before, and other seeds differ", async () => {
   const seeds = [1, 2, 3, 4, 5, 6, 7, 8];
-  const traced = (seed: number) => {
-    const lines: string[] = [];
-    return { hash: simulate(seed, { print: (line) => lines.push(line) }).hash, text: lines.join("\n") };
+  const runEach = async (order: number[], isTraced: boolean) => {
+    const results: { hash: number; text: string }[] = [];
+    for (const seed of order) {
+      const lines: string[] = [];
+      const { hash } = await simulate(seed, { print: isTraced ? (line) => lines.push(line) : undefined });
+      results.push({ hash, text: lines.join("\n") });
+    }
+    return results;
   };
-  const runs = seeds.map(traced);
-  expect(seeds.toReversed().map(traced).toReversed()).toEqual(runs);
-  expect(seeds.map((seed) => simulate(seed).hash)).toEqual(runs.map(({ hash }) => hash));
+  const runs = await runEach(seeds, true);
+  expect((await runEach(seeds.toReversed(), true)).toReversed()).toEqual(runs);
+  expect((await runEach(seeds, false)).map(({ hash }) => hash)).toEqual(runs.map(({ hash }) => hash));
   expect(new Set(runs.map(({ hash }) => hash)).size).toBe(seeds.length);
 });

@@ -5,19 +5,19 @@ import type { World } from "./world.ts";
 
 const TIMEOUT_MS = 60;
 
-/** The chance of each mishap, for each call. */
-export interface MetalogWeather {
+/** The chance that an append has an unknown outcome, and that a read is stale. */
+export interface MetalogFaultRates {
   unknown: number;
   stale: number;
   /** How far behind a stale read is, and how late an append may land, at most. */
   lagMs: number;
 }
 
-export const SOUND: MetalogWeather = { unknown: 0, stale: 0, lagMs: 0 };
+export const NO_METALOG_FAULTS: MetalogFaultRates = { unknown: 0, stale: 0, lagMs: 0 };
 
 /** A cluster's metalog. It keeps the port's promises, and no more than those. */
 export class SharedMetalog {
-  weather = SOUND;
+  faultRates = NO_METALOG_FAULTS;
   /** Each says which machines cannot reach it. */
   readonly outages = new Set<(machine: Machine) => boolean>();
   readonly entries: { bytes: Uint8Array; atMs: number }[] = [];
@@ -52,7 +52,7 @@ export class SharedMetalog {
   /** Appends with no comparison, as something that is no orderer might. */
   push(bytes: Uint8Array) {
     this.entries.push({ bytes, atMs: this.world.clock.nowMs });
-    this.world.entered(bytes);
+    this.world.noteEntry(bytes);
   }
 
   private latencyMs() {
@@ -61,11 +61,11 @@ export class SharedMetalog {
 
   private append(after: number, entry: Uint8Array): AppendOutcome {
     const { random, clock, trace } = this.world;
-    if (!random.chance(this.weather.unknown)) return this.compareAndSet(after, entry) ? "appended" : "conflict";
-    const fate = random.pick(["lost", "landed", "late"]);
-    if (fate === "landed") this.compareAndSet(after, entry);
-    if (fate === "late") {
-      clock.after(random.between(0, this.weather.lagMs), () => {
+    if (!random.chance(this.faultRates.unknown)) return this.compareAndSet(after, entry) ? "appended" : "conflict";
+    const outcome = random.pick(["lost", "landed", "late"]);
+    if (outcome === "landed") this.compareAndSet(after, entry);
+    if (outcome === "late") {
+      clock.after(random.between(0, this.faultRates.lagMs), () => {
         if (this.compareAndSet(after, entry)) trace.event("metalog", "append lands late");
       });
     }
@@ -81,7 +81,7 @@ export class SharedMetalog {
   private read(from: number) {
     if (from < this.first) return { first: this.first };
     const { random, clock, plan } = this.world;
-    const seenMs = clock.nowMs - (random.chance(this.weather.stale) ? random.between(0, this.weather.lagMs) : 0);
+    const seenMs = clock.nowMs - (random.chance(this.faultRates.stale) ? random.between(0, this.faultRates.lagMs) : 0);
     const page = this.entries.slice(from - 1, from - 1 + plan.metalogPage);
     return page.filter(({ atMs }) => atMs <= seenMs).map(({ bytes }) => bytes);
   }

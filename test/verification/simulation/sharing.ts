@@ -20,30 +20,30 @@ export function watchSharing({ trace }: World, process: Process, gateway: Gatewa
   const wasFull = new WeakMap<ShardWriter, number>();
   const lookAtLane = (lane: ShardWriter) => {
     const segment = lane["writing"]?.segment.id;
-    if (wasFull.has(lane) && wasFull.get(lane) !== segment) trace.tally("seal meets a narrow window");
+    if (wasFull.has(lane) && wasFull.get(lane) !== segment) trace.increment("seal meets a narrow window");
     wasFull.delete(lane);
     if (lane.queue.size === 0 || lane["window"].total < SHARED_WINDOW_BYTES) return;
-    trace.tally("narrow window is full");
+    trace.increment("narrow window is full");
     wasFull.set(lane, segment!);
     const { bytes, submissions } = lane.unordered.at(-1)!;
-    if (lane["window"].total - bytes.length >= SHARED_WINDOW_BYTES) trace.tally("light frame passes a full window");
+    if (lane["window"].total - bytes.length >= SHARED_WINDOW_BYTES) trace.increment("light frame passes a full window");
     const waitingSinceMs = Math.min(...lane.queue["heap"]["items"].map(({ first }) => first!.item.arrivedMs));
-    if (submissions[0]!.arrivedMs > waitingSinceMs) trace.tally("frame passes another tenant's in the fair queue");
+    if (submissions[0]!.arrivedMs > waitingSinceMs) trace.increment("frame passes another tenant's in the fair queue");
   };
   process.inspect = () => {
     if (!gateway.shares.isShared) return;
     if (!writer.isIdle) writer["shardWriters"].forEach(lookAtLane);
     if (fetches["queue"].size > 0)
-      trace.tally(fetches["turnBytes"] > 0 ? "fetch waits for its turn" : "fetch window is full");
-    if (cache["lastEvicted"] && cache["owners"].size > 1) trace.tally("cache evicts among tenants");
+      trace.increment(fetches["turnBytes"] > 0 ? "fetch waits for its turn" : "fetch window is full");
+    if (cache["lastEvicted"] && cache["owners"].size > 1) trace.increment("cache evicts among tenants");
     if (indexer["isWaiting"] && indexer["sliceSlots"] > SHARED_SLICE_SLOTS)
-      trace.tally("fold stops after a short slice");
+      trace.increment("fold stops after a short slice");
   };
   gateway.meter.ledger.onCharge = (victim, { culprit, resource, ms }) => {
     assert(
       victim !== culprit && ms > 0 && ms < Infinity,
       `ledger: tenant ${culprit} is charged ${ms} ms for ${victim}`,
     );
-    trace.tally(`ledger charges for ${resource}`);
+    trace.increment(`ledger charges for ${resource}`);
   };
 }

@@ -1,10 +1,10 @@
+import { addressOf } from "../../../apps/gateway/auth/tokens.ts";
+import type { Service } from "../../../apps/gateway/contract/service.ts";
 import type { TenantSettings } from "../../../packages/wire/calls.ts";
 import type { Placement } from "../../../packages/wire/placement.ts";
 import { type BookCreation, emptyHistory, type Span, type TenantHistory } from "../checkers/history.ts";
-import { Client, KEYED_BOOK } from "./client.ts";
-import * as front from "./front.ts";
-import type { Machine } from "./machine.ts";
-import type { Process } from "./process.ts";
+import { Client, type ClientOptions, KEYED_BOOK } from "./client.ts";
+import { ADMIN_TOKEN } from "./gateway.ts";
 import type { World } from "./world.ts";
 
 const PLACEMENTS: Record<string, Placement | undefined> = {
@@ -15,14 +15,15 @@ const PLACEMENTS: Record<string, Placement | undefined> = {
 export const BOOKS = Object.keys(PLACEMENTS);
 
 export interface TenantPlan {
-  id: number;
+  /** Counts the run's tenants, from 1. Its id is the directory's to choose. */
+  number: number;
   name: string;
   settings: TenantSettings;
-  /** It has one book, and nobody appends to it. */
+  /** It has one book and no token, and nobody appends to it. */
   isIdle?: boolean;
 }
 
-/** One life of a tenant, and its clients. */
+/** A tenant from its creation to its deletion, and its clients. One that later takes its name is another `Tenant`. */
 export class Tenant {
   readonly plan: TenantPlan;
   readonly history: TenantHistory;
@@ -31,21 +32,24 @@ export class Tenant {
   readonly books: string[];
   /** Whether it has been made, with all its books. */
   isOpen = false;
+  /** What its clients authenticate with. It is the admin's until the tenant has one of its own. */
+  token = ADMIN_TOKEN;
   /** How many idempotency keys it has used. */
   keys = 0;
   private readonly world: World;
-  private firstGateway: Process | undefined;
+  private firstGateway: Service | undefined;
 
   constructor(world: World, plan: TenantPlan) {
-    const turn = plan.id % BOOKS.length;
+    const turn = plan.number % BOOKS.length;
     this.world = world;
     this.plan = plan;
     this.books = [...BOOKS.slice(turn), ...BOOKS.slice(0, turn)].slice(0, plan.isIdle ? 1 : undefined);
-    this.history = { ...emptyHistory(`${plan.name}#${plan.id}`, plan.settings.quota), oneGatewayUntilMs: Infinity };
+    this.history = { ...emptyHistory(`${plan.name}#${plan.number}`, plan.settings.quota), oneGatewayUntilMs: Infinity };
   }
 
+  /** As its token shows. An idle tenant has none. */
   get id() {
-    return this.plan.id;
+    return addressOf(this.token)?.tenant;
   }
 
   get isSettled() {
@@ -54,16 +58,23 @@ export class Tenant {
     return this.isOpen && !isDeleting && this.clients.every(({ unanswered }) => unanswered === 0);
   }
 
-  addClient(name: string, retryMs: number, gateways?: Machine[]) {
-    const client = new Client(this.world, this, name, retryMs, gateways);
+  addClient(name: string, options: ClientOptions) {
+    const client = new Client(this.world, this, name, options);
     this.clients.push(client);
     return client;
   }
 
-  open(admin = this.clients[0]!) {
-    const { id, name, settings } = this.plan;
-    admin.persist(front.command({ type: "openTenant", name, settings }, id), () => {
-      for (const book of this.books) this.makeBook(admin, book);
+  /** Has the admin make the tenant, its token and its books. */
+  open() {
+    const { admin } = this.world;
+    const { name: tenant, settings, isIdle } = this.plan;
+    const makeBooks = () => this.books.forEach((book) => this.makeBook(book));
+    admin.retry("tenant.create", { tenant, ...settings }, () => {
+      if (isIdle) return makeBooks();
+      admin.retry("token.create", { tenant }, ({ token }) => {
+        this.token = token;
+        makeBooks();
+      });
     });
   }
 
@@ -74,32 +85,26 @@ export class Tenant {
       deletion.endedMs = this.world.clock.nowMs;
       done();
     };
-    this.clients[0]!.persist(front.command({ type: "closeTenant" }, this.id), deleted, "not_found");
+    this.world.admin.retry("tenant.delete", { tenant: this.plan.name }, deleted, "not_found");
   }
 
-  /** The same request, which also notes whether a second gateway has now had an append of this tenant. */
-  noting<Answer>(request: front.Request<Answer>): front.Request<Answer> {
-    return (log, reply, process) => {
-      if (process !== (this.firstGateway ??= process)) this.endOneGateway();
-      request(log, reply, process);
-    };
+  /** Some quotas are exact only while one gateway has had all of a tenant's appends, so the checkers must know. */
+  noteAppendAt(gateway: Service) {
+    if (gateway !== (this.firstGateway ??= gateway)) this.endOneGateway();
   }
 
   endOneGateway() {
     this.history.oneGatewayUntilMs = Math.min(this.history.oneGatewayUntilMs, this.world.clock.nowMs);
   }
 
-  private makeBook(admin: Client, book: string) {
+  private makeBook(book: string) {
     const { creations } = this.history;
     const placement = PLACEMENTS[book];
     const creation: BookCreation = { book, startedMs: this.world.clock.nowMs };
     creations.push(creation);
-    admin.persist(
-      front.command({ type: "createBook", book, settings: placement ? { placement } : {} }, this.id),
-      () => {
-        Object.assign(creation, { outcome: "exists", endedMs: this.world.clock.nowMs });
-        this.isOpen = creations.every(({ outcome }) => outcome === "exists");
-      },
-    );
+    this.world.admin.retry("book.create", { tenant: this.plan.name, book, ...(placement && { placement }) }, () => {
+      Object.assign(creation, { outcome: "exists", endedMs: this.world.clock.nowMs });
+      this.isOpen = creations.every(({ outcome }) => outcome === "exists");
+    });
   }
 }

@@ -4,10 +4,11 @@ import type { Clock } from "./clock.ts";
 
 export type Print = (line: string) => void;
 
-/** Hashes all that happens in a run, counts its events, and tells of them if anyone listens. */
+/** Hashes all that happens in a run, counts its events, and prints them if asked to. */
 export class Trace {
   hash = 0;
   readonly counts = new Map<string, number>();
+  readonly listeners: ((who: string, event: string) => void)[] = [];
   private readonly clock: Clock;
   private readonly print: Print | undefined;
 
@@ -20,14 +21,15 @@ export class Trace {
     return this.counts.get(event) ?? 0;
   }
 
-  tally(event: string) {
+  increment(event: string) {
     this.counts.set(event, this.count(event) + 1);
   }
 
-  /** `event` is fixed text. */
+  /** `event` must be fixed text, since events are counted by it. What varies goes in `fields`. */
   event(who: string, event: string, fields?: object) {
-    this.tally(event);
+    this.increment(event);
     this.absorb(who + event);
+    for (const listener of this.listeners) listener(who, event);
     this.print?.(this.line(who, event, fields));
   }
 

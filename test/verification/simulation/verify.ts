@@ -13,23 +13,25 @@ const PAUSE_MS = 50;
  * With no fault left: all work must finish, copies return to full and every gateway serve. Then every checker runs.
  * The first tenant must have no quota, and never be deleted.
  */
-export function settleAndVerify(world: World, tenants: Tenant[], erases = false) {
-  world.until("every call is answered", () => tenants.every(({ isSettled }) => isSettled));
-  world.settle(() => world.missingCopy());
-  if (erases) eraseAndVerify(world, tenants[0]!.clients[0]!);
-  probeGateways(world, tenants);
+export async function settleAndVerify(world: World, tenants: Tenant[], erases = false) {
+  await world.until("every call is answered", () => tenants.every(({ isSettled }) => isSettled));
+  await world.settle(() => world.missingCopy());
+  if (erases) await eraseAndVerify(world);
+  await probeGateways(world, tenants);
   const { seq } = world.state;
   const subscriptions = tenants.flatMap(({ history }) => history.subscriptions);
-  world.until("every subscriber has caught up", () =>
+  await world.until("every subscriber has caught up", () =>
     subscriptions.every(({ cursor, endedMs }) => endedMs !== undefined || cursor >= seq),
   );
-  world.settle(() => world.missingCopy());
-  const replay = new Replay(world.ledger);
+  await world.settle(() => world.missingCopy());
+  const replay = new Replay(world.monitor);
   const claims = [...world.agreement.claims.values()];
   const violations = [
     ...replay.reclaimedAlive,
     ...replay.checkIndexes(claims),
-    ...checkTenants(tenants.map(({ id, history }) => ({ history, log: replay.logOf(id) }))),
+    ...checkTenants(
+      tenants.map(({ id, plan, history }) => ({ history, log: replay.logOf(id ?? replay.idOf(plan.name)) })),
+    ),
   ];
   assert(violations.length === 0, firstOfEachChecker(violations).join("\n"));
 }
@@ -43,13 +45,14 @@ function firstOfEachChecker(violations: string[]) {
  * Through each gateway, appends to the first tenant, and gets its books whole and then its usage. The other active
  * tenants, and one idle one, are read through one gateway each.
  */
-function probeGateways(world: World, tenants: Tenant[]) {
-  const running = world.all("gateway").filter(({ isScrapped }) => !isScrapped);
-  world.settle(() =>
-    running.map(({ gateway }) => (gateway ? gateway.whyNotReady() : "a gateway is starting")).find(Boolean),
+async function probeGateways(world: World, tenants: Tenant[]) {
+  const running = world.all("gateway").filter(({ isLostForGood }) => !isLostForGood);
+  await world.settle(() =>
+    running.map(({ gateway }) => (gateway ? gateway.service.whyNotReady() : "a gateway is starting")).find(Boolean),
   );
   const [first, ...others] = tenants.filter(({ plan }, index) => !plan.isIdle || !tenants[index - 1]!.plan.isIdle);
-  const probeOf = (tenant: Tenant, machine: Machine) => tenant.addClient(`probe-${machine.name}`, 10_000, [machine]);
+  const probeOf = (tenant: Tenant, machine: Machine) =>
+    tenant.addClient(`probe-${machine.name}`, { retryMs: 10_000, gateways: [machine] });
   const probes = [
     ...running.map((machine) => probeOf(first!, machine)),
     ...others.map((tenant) => probeOf(tenant, world.random.pick(running))),
@@ -67,8 +70,8 @@ function probeGateways(world: World, tenants: Tenant[]) {
     for (const book of probe.tenant.books)
       untilAnswered(probe, (done) => probe.read({ book, after: 0, limit: 10_000 }, ({ page }) => done(page)));
   }
-  world.until("every gateway takes an append", () => appends.every(({ outcome }) => typeof outcome === "number"));
-  world.until("every gateway gives every book", () => unfinished === 0);
+  await world.until("every gateway takes an append", () => appends.every(({ outcome }) => typeof outcome === "number"));
+  await world.until("every gateway gives every book", () => unfinished === 0);
   for (const probe of probes) untilAnswered(probe, (done) => probe.askUsage(({ usage }) => done(usage)));
-  world.until("every gateway gives every usage", () => unfinished === 0);
+  await world.until("every gateway gives every usage", () => unfinished === 0);
 }

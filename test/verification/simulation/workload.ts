@@ -1,20 +1,20 @@
 import type { Random } from "../../../testbed/random.ts";
 import type { AppendCall, Stream } from "../checkers/history.ts";
 import type { Client } from "./client.ts";
-import { startErasure } from "./erasure.ts";
-import * as front from "./front.ts";
-import { type Flood, type Population, WEIGHTS } from "./population.ts";
+import { callOf } from "./connection.ts";
+import { ADMIN_TOKEN } from "./gateway.ts";
+import { type Flood, type TenantSet, WEIGHTS } from "./tenant-set.ts";
 import { BOOKS } from "./tenant.ts";
 import type { World } from "./world.ts";
 
 const TAGS = ["red", "blue"];
-/** The small appends that meet a flood. */
+/** How many small appends other clients make during a flood. */
 const NEIGHBOURS_APPENDS = 4;
 
 interface Operation {
   /** Each seed picks one of these as the operation's weight. */
   weights: number[];
-  start(client: Client, random: Random, population: Population): void;
+  start(client: Client, random: Random, tenantSet: TenantSet): void;
 }
 
 export const OPERATIONS: Record<string, Operation> = {
@@ -66,29 +66,30 @@ export const OPERATIONS: Record<string, Operation> = {
     },
   },
   subscribe: { weights: [0, 0.5], start: (client, random) => client.subscribe(drawStream(client, random)) },
-  erase: { weights: [0, 0, 0.5], start: startErasure },
+  erase: {
+    weights: [0, 0, 0.5],
+    start: ({ connection }) => connection.send(callOf(ADMIN_TOKEN, "cluster.reclaim", {}), () => {}),
+  },
   trim: {
     weights: [0, 1, 2],
     start: (client, random) => client.trim(random.pick(BOOKS), random.integer(0, client.position + 5)),
   },
   createBook: { weights: [0, 1], start: (client, random) => client.createBook(`extra${random.integer(1, 4)}`) },
   usage: { weights: [0, 1], start: (client) => client.askUsage() },
-  reweigh: {
+  changeWeight: {
     weights: [0, 0.5],
-    start({ link, tenant }, random) {
-      link.call(
-        front.command({ type: "updateTenant", changes: { weight: random.pick(WEIGHTS) } }, tenant.id),
-        () => {},
-      );
+    start({ connection, tenant }, random) {
+      const changes = { tenant: tenant.plan.name, weight: random.pick(WEIGHTS) };
+      connection.send(callOf(ADMIN_TOKEN, "tenant.update", changes), () => {});
     },
   },
-  replaceTenant: { weights: [0, 0, 1], start: ({ tenant }, _, population) => population.replace(tenant) },
+  replaceTenant: { weights: [0, 0, 1], start: ({ tenant }, _, tenantSet) => tenantSet.replace(tenant) },
 };
 
 /** The heavy tenant appends more at once than a shared gateway lets through, and reads it all back at once. */
-export function startFlood({ clock, random }: World, population: Population, { appends, records, padding }: Flood) {
-  const heavy = population.heavy!.clients[0]!;
-  const wish = {
+export function startFlood({ clock, random }: World, tenantSet: TenantSet, { appends, records, padding }: Flood) {
+  const heavy = tenantSet.heavy!.clients[0]!;
+  const append = {
     records: Array.from({ length: records }, () => ({ book: "pinned", padding })),
     isIdempotent: random.chance(0.5),
   };
@@ -101,10 +102,10 @@ export function startFlood({ clock, random }: World, population: Population, { a
   };
   for (let index = 0; index < appends; index++) {
     // Apart, so that each is a frame.
-    clock.after(index / 10, () => calls.push(heavy.append(wish, readBack)));
+    clock.after(index / 10, () => calls.push(heavy.append(append, readBack)));
   }
   for (let left = NEIGHBOURS_APPENDS; left > 0; left--) {
-    clock.after(random.between(1, 10), () => population.pickClient().append({ records: [{ book: "pinned" }] }));
+    clock.after(random.between(1, 10), () => tenantSet.pickClient().append({ records: [{ book: "pinned" }] }));
   }
 }
 

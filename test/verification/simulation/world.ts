@@ -5,16 +5,19 @@ import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import type { Random } from "../../../testbed/random.ts";
 import { Agreement } from "../checkers/agreement.ts";
 import { missingCopies } from "../checkers/copies.ts";
-import { Ledger } from "../checkers/ledger.ts";
+import { LogMonitor } from "../checkers/log-monitor.ts";
+import { Admin } from "./admin.ts";
 import { Clock } from "./clock.ts";
 import { Machine, type RoleName } from "./machine.ts";
 import { MemoryDisk } from "./memory-disk.ts";
-import { CALM, Network } from "./network.ts";
+import { NO_BUS_FAULTS, Network } from "./network.ts";
 import type { Plan } from "./plan.ts";
-import { SharedMetalog, SOUND } from "./shared-metalog.ts";
+import { SharedMetalog, NO_METALOG_FAULTS } from "./shared-metalog.ts";
 import { type Print, Trace } from "./trace.ts";
+import { withVirtualGlobals } from "./virtual-globals.ts";
 
-const PATIENCE_MS = 20_000;
+/** A wait for something that must happen fails after this much virtual time. */
+const LIVENESS_TIMEOUT_MS = 20_000;
 const POLL_MS = 10;
 
 /** One log's machines, bus and metalog, on virtual time. A broken invariant throws out of whatever runs the clock. */
@@ -25,8 +28,9 @@ export class World {
   readonly trace: Trace;
   readonly network = new Network(this);
   readonly metalog = new SharedMetalog(this);
-  readonly ledger = new Ledger((server, segment, number) => !!this.disks.get(server)?.get(segment, number));
+  readonly monitor = new LogMonitor((server, segment, number) => !!this.disks.get(server)?.get(segment, number));
   readonly machines: Machine[];
+  readonly admin = new Admin(this);
   readonly agreement = new Agreement();
   /** By storage server: the last erasure that it says it has finished. */
   readonly erased = new Map<string, number>();
@@ -47,17 +51,17 @@ export class World {
     this.network.taps.push((message) => {
       if (message.type === "gateway-heartbeat") this.agreement.hear(message);
       if (message.type === "storage-heartbeat") this.erased.set(message.from, message.erased);
-      if (message.type === "durable") this.trace.tally("count relayed by an aggregator");
+      if (message.type === "durable") this.trace.increment("count relayed by an aggregator");
       const body = opaqueBody<UsesMessage>(message);
       if (body?.type === "uses" && body.uses.some(({ rates }) => rates.some(Boolean)))
-        this.trace.tally("gateways share a rate");
+        this.trace.increment("gateways share a rate");
     });
     for (const machine of this.machines) this.clock.after(random.between(0, 30), () => machine.start());
   }
 
   /** The metalog's true state. */
   get state() {
-    return this.ledger.state;
+    return this.monitor.state;
   }
 
   get leader() {
@@ -68,30 +72,33 @@ export class World {
     return this.machines.filter(({ roles }) => roles.includes(role));
   }
 
-  /** Runs until `obstacle` names nothing, and fails with what it names if that takes too long. */
-  settle(obstacle: () => string | undefined) {
-    const deadlineMs = this.clock.nowMs + PATIENCE_MS;
-    for (let reason = obstacle(); reason !== undefined; reason = obstacle()) {
-      assert(this.clock.nowMs < deadlineMs, `liveness: ${reason}`);
-      this.clock.runFor(POLL_MS);
-    }
+  /** Runs the clock until `whyNotYet` gives no reason. If that takes too long, it fails with the last reason. */
+  settle(whyNotYet: () => string | undefined) {
+    const deadlineMs = this.clock.nowMs + LIVENESS_TIMEOUT_MS;
+    return withVirtualGlobals(async () => {
+      for (let reason = whyNotYet(); reason !== undefined; reason = whyNotYet()) {
+        assert(this.clock.nowMs < deadlineMs, `liveness: ${reason}`);
+        await this.clock.runFor(POLL_MS);
+      }
+    });
   }
 
   until(what: string, holds: () => unknown) {
-    this.settle(() => (holds() ? undefined : `it never happens that ${what}`));
+    return this.settle(() => (holds() ? undefined : `it never happens that ${what}`));
   }
 
+  /** Describes a copy that a segment should have on a running server and lacks, if there is one. */
   missingCopy() {
     const running = this.all("storage").filter(({ process }) => process !== undefined);
-    return missingCopies(this.ledger, new Set(running.map(({ diskId }) => diskId))).next().value ?? undefined;
+    return missingCopies(this.monitor, new Set(running.map(({ diskId }) => diskId))).next().value ?? undefined;
   }
 
   /** Ends every fault but wrong wall clocks and lost disks. */
   heal() {
     this.trace.event("world", "faults stop");
-    this.network.weather = CALM;
+    this.network.faultRates = NO_BUS_FAULTS;
     this.network.blocks.clear();
-    this.metalog.weather = SOUND;
+    this.metalog.faultRates = NO_METALOG_FAULTS;
     this.metalog.outages.clear();
     for (const machine of this.machines) {
       machine.process?.resume();
@@ -99,24 +106,25 @@ export class World {
     }
   }
 
-  entered(bytes: Uint8Array) {
-    this.ledger.appended(bytes);
-    const { author, cut, changes } = this.ledger.entries.at(-1) ?? {};
+  /** To be called with each entry that becomes part of the metalog. */
+  noteEntry(bytes: Uint8Array) {
+    this.monitor.appended(bytes);
+    const { author, cut, changes } = this.monitor.entries.at(-1) ?? {};
     this.trace.event("metalog", "entry", { position: this.state.position, author, cut, changes });
-    for (const { type } of changes ?? []) this.trace.tally(`entry: ${type}`);
+    for (const { type } of changes ?? []) this.trace.increment(`entry: ${type}`);
   }
 
   newDisk(id: string, roles: RoleName[]) {
     if (!roles.includes("storage")) return new MemoryDisk(this.plan.fileBytes);
     const disk = new MemoryDisk(this.plan.fileBytes, {
       put: (series, number, value) => {
-        if (series !== ENTRY_SERIES) this.ledger.stored(series, number, value);
+        if (series !== ENTRY_SERIES) this.monitor.stored(series, number, value);
         // An older entry is only moving to another file.
-        else if (number === this.state.position) this.entered(value);
+        else if (number === this.state.position) this.noteEntry(value);
       },
       drop: (series, from) => {
         this.trace.event(id, from === 0 ? "copy dropped" : "end of a copy dropped", { segment: series });
-        this.ledger.dropped(id, series, from);
+        this.monitor.dropped(id, series, from);
       },
     });
     this.disks.set(id, disk);

@@ -18,7 +18,7 @@ export interface Reclaimed {
 }
 
 /** Watches all that becomes durable in one log, and throws at the moment that an invariant breaks. */
-export class Ledger {
+export class LogMonitor {
   readonly state = new LogState();
   /** By position, from 1. A void one has no entry. */
   readonly entries: (Entry | undefined)[] = [];
@@ -35,7 +35,7 @@ export class Ledger {
     return this.batches.get(`${segment}.${number}`)!;
   }
 
-  /** The first value of a slot is kept. A later one may only lack what was reclaimed. */
+  /** Notes a batch that a disk has stored. Every copy must equal the first, apart from slots that were reclaimed. */
   stored(segment: number, number: number, bytes: Uint8Array) {
     const known = this.batches.get(`${segment}.${number}`) ?? bytes;
     this.batches.set(`${segment}.${number}`, known);
@@ -70,7 +70,7 @@ export class Ledger {
     assert(!isNeeded, `durability: ${server} dropped batch ${id}.${from}, which is ordered and which it holds`);
   }
 
-  /** Takes what stands at the metalog's next position. */
+  /** Applies and checks the metalog's next entry, which may be void. */
   appended(bytes: Uint8Array) {
     const { state } = this;
     const entry = decodeEntry(bytes);
@@ -114,7 +114,7 @@ export class Ledger {
     return new Map([...this.state.segments.values()].map((segment) => [segment, segment.holders]));
   }
 
-  private checkHolders(before: ReturnType<Ledger["holdersOfSegments"]>) {
+  private checkHolders(before: ReturnType<LogMonitor["holdersOfSegments"]>) {
     for (const segment of this.state.segments.values()) {
       const { id, holders, sealed } = segment;
       const old = before.get(segment);

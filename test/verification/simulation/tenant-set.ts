@@ -1,7 +1,6 @@
 import type { Quota, TenantSettings } from "../../../packages/wire/calls.ts";
 import type { Random } from "../../../testbed/random.ts";
 import type { Client } from "./client.ts";
-import { TENANT } from "./front.ts";
 import { Tenant, type TenantPlan } from "./tenant.ts";
 import type { World } from "./world.ts";
 
@@ -17,9 +16,8 @@ const QUOTAS: Quota[] = [
   { tags: 2 },
   { appendRecordsPerSecond: 6 },
 ];
-/** Active tenants' ids are this far apart, so that some differ in only the lowest byte, and some in only a higher one. */
-const ID_STEPS = [1, 256, 65_536];
-const FIRST_IDLE_ID = 1000;
+/** With this many tenants made between two others, the ids of those two have the same lowest byte. */
+const IDS_BETWEEN = 255;
 
 /** What the heavy tenant appends at one moment. `padding` is for each record. */
 export interface Flood {
@@ -35,57 +33,60 @@ const FLOODS = {
   overAShortSlice: { appends: 1, records: 4200, padding: 0 },
 };
 
-/** The tenants that a seed has. */
-export interface Crowd {
+/** How many tenants of each kind a seed has. */
+export interface TenantMix {
   active: number;
   idle: number;
-  /** That of the last active tenant. */
+  /** If there is one, the last active tenant is the heavy one that sends it. */
   flood: Flood | undefined;
 }
 
-/** The dear ones are rare, so that a seed stays cheap. */
-export function drawCrowd(random: Random): Crowd {
+/** The costly mixes are rare, so that a seed stays cheap. */
+export function drawTenantMix(random: Random): TenantMix {
   if (random.chance(0.2)) return { active: 1, idle: 0, flood: undefined };
   const flood = random.weighted({ none: 85, overTheNarrowWindow: 11, overTheFetchWindow: 2, overAShortSlice: 2 })!;
   return {
     active: random.pick([2, 2, 3]),
-    idle: random.chance(0.01) ? 1000 : random.pick([0, 4, 12]),
+    idle: random.chance(0.03) ? random.pick([IDS_BETWEEN, IDS_BETWEEN, 1000]) : random.pick([0, 4, 12]),
     flood: flood === "none" ? undefined : FLOODS[flood],
   };
 }
 
 /** A run's tenants. They all have the same names for books and tags, and the same producer ids and idempotency keys. */
-export class Population {
-  readonly crowd: Crowd;
+export class TenantSet {
+  readonly mix: TenantMix;
   /** Deleted ones too. The first has no quota, and is never deleted. */
   readonly tenants: Tenant[] = [];
   readonly clients: Client[] = [];
   readonly heavy: Tenant | undefined;
   private readonly world: World;
-  private readonly idStep: number;
 
-  constructor(world: World, crowd: Crowd) {
+  constructor(world: World, mix: TenantMix) {
     this.world = world;
-    this.crowd = crowd;
-    this.idStep = world.random.pick(ID_STEPS);
-    for (let index = 0; index < crowd.active; index++) {
-      const isHeavy = crowd.flood !== undefined && index === crowd.active - 1;
+    this.mix = mix;
+    for (let index = 0; index < mix.active; index++) {
+      const isHeavy = mix.flood !== undefined && index === mix.active - 1;
       const tenant = this.addActive(isHeavy ? "heavy" : `tenant${index + 1}`, this.drawSettings(index > 0 && !isHeavy));
       if (isHeavy) this.heavy = tenant;
     }
-    for (let index = 0; index < crowd.idle; index++) {
-      this.add({ id: FIRST_IDLE_ID + 2 * index, name: `idle${index + 1}`, settings: {}, isIdle: true });
+    for (let index = 0; index < mix.idle; index++) {
+      this.add({ name: `idle${index + 1}`, settings: {}, isIdle: true });
     }
-    if (crowd.idle >= 1000) world.trace.tally("a thousand tenants");
+    if (mix.idle >= 1000) world.trace.increment("a thousand tenants");
   }
 
   /** Runs the clock until the tenants and their books exist. */
-  open() {
-    for (const tenant of this.tenants) tenant.open(this.clients[0]);
-    this.world.until("the tenants are made", () => this.tenants.every(({ isOpen }) => isOpen));
+  async open() {
+    const idle = this.tenants.filter(({ plan }) => plan.isIdle);
+    // The directory gives out ids in order, so this gives the first two active tenants the ids 1 and 257.
+    const early = idle.length < IDS_BETWEEN ? [] : [this.tenants.slice(0, 1), idle.slice(0, IDS_BETWEEN)];
+    for (const group of [...early, this.tenants]) {
+      for (const tenant of group) if (!tenant.isOpen) tenant.open();
+      await this.world.until("the tenants are made", () => group.every(({ isOpen }) => isOpen));
+    }
   }
 
-  /** One of any tenant that has been made, even if it is gone. */
+  /** A client of any tenant that has been made, even if that tenant has been deleted since. */
   pickClient() {
     return this.world.random.pick(this.clients.filter(({ tenant }) => tenant.isOpen));
   }
@@ -94,7 +95,7 @@ export class Population {
   replace(tenant: Tenant) {
     if (tenant === this.tenants[0] || tenant.history.deletion !== undefined) return;
     tenant.delete(() => {
-      this.world.trace.tally("tenant is made again");
+      this.world.trace.increment("tenant is made again");
       this.addActive(tenant.plan.name, this.drawSettings(true)).open();
     });
   }
@@ -107,16 +108,19 @@ export class Population {
 
   private addActive(name: string, settings: TenantSettings) {
     const { random } = this.world;
-    const earlier = this.tenants.filter(({ plan }) => !plan.isIdle).length;
-    const tenant = this.add({ id: TENANT + earlier * this.idStep, name, settings });
-    for (let left = random.integer(1, earlier === 0 ? 3 : 2); left > 0; left--) {
-      this.clients.push(tenant.addClient(`client${left}`, random.pick([150, 1000, 30_000])));
+    const isFirst = this.tenants.length === 0;
+    const tenant = this.add({ name, settings });
+    for (let left = random.integer(1, isFirst ? 3 : 2); left > 0; left--) {
+      // The admin's token would follow a name to its next tenant, so it is used only for the one that is never deleted.
+      const isAdmin = isFirst && random.chance(0.3);
+      const options = { retryMs: random.pick([150, 1000, 30_000]), canWait: random.chance(0.5), isAdmin };
+      this.clients.push(tenant.addClient(`client${left}`, options));
     }
     return tenant;
   }
 
-  private add(plan: TenantPlan) {
-    const tenant = new Tenant(this.world, plan);
+  private add(plan: Omit<TenantPlan, "number">) {
+    const tenant = new Tenant(this.world, { ...plan, number: this.tenants.length + 1 });
     this.tenants.push(tenant);
     if (!plan.isIdle) this.world.trace.event("world", "tenant is planned", plan);
     return tenant;
