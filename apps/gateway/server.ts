@@ -1,4 +1,4 @@
-/** A cluster's gateway. It is apart from the other roles so that they start without loading it. */
+/** Starts a cluster's gateway, and gives its `Service`. `http-server.ts` puts that on a port. */
 import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { type RoleOptions, joinCluster } from "../../packages/log/runtime/cluster-process.ts";
 import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";

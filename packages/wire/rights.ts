@@ -3,9 +3,7 @@ import { type Problem, WeftlogError } from "./errors.ts";
 import { hiddenBookHas } from "./hidden-books.ts";
 import { HIDDEN_MARK } from "./names.ts";
 
-/**
- * What can be done to a book. `create` and `trim` stand apart from `manage`, because other scopes have a share in them.
- */
+/** What can be done to a book. `create` and `trim` need the `manage` scope, except on some libraries' hidden books. */
 export type Action = "read" | "append" | "inspect" | "create" | "trim" | "manage";
 
 const SCOPES_FOR: Record<Action, Scope[]> = {
@@ -51,7 +49,7 @@ export class Rights {
     return { scopes, ...(bookPrefix !== undefined && { bookPrefix }) };
   }
 
-  /** Whether any frame will do, so that its books need not be looked at one by one. */
+  /** Whether it may send any frame at all, so that a frame's books need not be checked one by one. */
   get mayAppendAnything(): boolean {
     return this.grant.bookPrefix === undefined && this.has("append") && this.has("read") && this.has("manage");
   }
@@ -60,7 +58,7 @@ export class Rights {
     return book.startsWith(this.grant.bookPrefix ?? "");
   }
 
-  /** With no book, the question is about the tenant as far as the token reaches. */
+  /** Why the action is not allowed, or `undefined` if it is. With no book, only the token's scopes count. */
   refusal(action: Action, book?: string): Problem | undefined {
     if (book !== undefined && !this.reaches(book)) {
       const message = `the token reaches only books that start with ${JSON.stringify(this.grant.bookPrefix)}`;
@@ -85,7 +83,7 @@ export class Rights {
     if (problem !== undefined) throw WeftlogError.from(problem);
   }
 
-  /** Whether the token can append to any book at all. If not, its frames need no look. */
+  /** Throws if the token can append to no book at all, so that its frames are refused unread. */
   requireWriter(): void {
     if (!this.grant.scopes.includes("consume")) this.require("append");
   }

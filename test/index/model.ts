@@ -1,6 +1,6 @@
 /** The rules of virtual logs, written the slow and obvious way: one list of records, filtered for each question. */
 import type { Command } from "../../packages/vlog/index/commands.ts";
-import type { Query } from "../../packages/vlog/read/page-read.ts";
+import type { IndexQuery } from "../../packages/vlog/read/page-read.ts";
 import { ByteReader, ByteWriter } from "../../packages/wire/bytes.ts";
 import type { FrameCondition } from "../../packages/wire/frame.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../packages/wire/limits.ts";
@@ -142,7 +142,7 @@ export class Model {
     return verdict;
   }
 
-  read(query: Query): { code: string } | { records: object[]; more: boolean } {
+  read(query: IndexQuery): { code: string } | { records: object[]; more: boolean } {
     const { after = 0, before, tags, since = 0 } = query;
     const backward = query.direction === "backward";
     const book = query.book === undefined ? undefined : this.book(query.tenant, query.book);
@@ -215,7 +215,7 @@ function floorOf(book: Book, tag: string | undefined) {
   return Math.max(book.floor, book.tagFloors.get(tag ?? "") ?? 0);
 }
 
-function matches({ owner, seq, time, tags, key, shard }: Stored, query: Query) {
+function matches({ owner, seq, time, tags, key, shard }: Stored, query: IndexQuery) {
   if (owner.tenant !== query.tenant || owner.deleted) return false;
   if (seq <= (query.after ?? 0) || seq >= (query.before ?? Infinity) || time < (query.since ?? 0)) return false;
   const isShown = owner.name.startsWith(query.bookPrefix ?? "") && !owner.name.includes("/$");

@@ -4,7 +4,7 @@ import { commandPart } from "../../packages/vlog/index/frame-header.ts";
 import type { Decision } from "../../packages/vlog/index/log-index.ts";
 import { keyOfName, streamKey } from "../../packages/vlog/index/store/keys.ts";
 import { countProducers, usageOf } from "../../packages/vlog/index/usage.ts";
-import type { Query } from "../../packages/vlog/read/page-read.ts";
+import type { IndexQuery } from "../../packages/vlog/read/page-read.ts";
 import { admit } from "../../packages/vlog/write/admit.ts";
 import { textOf } from "../../packages/wire/bytes.ts";
 import { FrameBuilder } from "../../packages/wire/frame.ts";
@@ -66,14 +66,14 @@ export class Pair {
   }
 
   /** Reads up to so many pages, each from the cursor of the one before. */
-  async read(query: Query, pages = 4): Promise<void> {
+  async read(query: IndexQuery, pages = 4): Promise<void> {
     const page = await this.rig.read(query);
     const found = "code" in page ? { code: page.code } : { records: recordsOf(page), more: page.more };
     expect(found, JSON.stringify(query)).toEqual(this.model.read(query));
     if ("code" in page) return void this.seen.add(`read ${page.code}`);
     expect(page.position).toBe(this.model.position);
     const next = { ...query, [page.backward ? "before" : "after"]: page.cursor };
-    const all = (from: Query) =>
+    const all = (from: IndexQuery) =>
       (this.model.read({ ...from, onTrimmed: "skip", limit: Infinity, maxBytes: Infinity }) as { records: object[] })
         .records;
     expect(all(next).length, `the cursor of ${JSON.stringify(query)}`).toBe(all(query).length - page.count);

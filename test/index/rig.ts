@@ -12,7 +12,7 @@ import { TenantWeights } from "../../packages/vlog/fairness/tenant-weights.ts";
 import { type Decision, type FlushLimits, LogIndex } from "../../packages/vlog/index/log-index.ts";
 import { LmdbIndexStore } from "../../packages/vlog/index/store/lmdb.ts";
 import type { IndexStore } from "../../packages/vlog/index/store/store.ts";
-import { type Query, readPage } from "../../packages/vlog/read/page-read.ts";
+import { type IndexQuery, readPage } from "../../packages/vlog/read/page-read.ts";
 import type { Problem } from "../../packages/wire/errors.ts";
 import type { Page } from "../../packages/wire/page.ts";
 import { defer } from "../../testbed/cleanup.ts";
@@ -65,7 +65,7 @@ export class Rig {
     this.enter([], []);
   }
 
-  read(query: Query): Promise<Page | Problem> {
+  read(query: IndexQuery): Promise<Page | Problem> {
     const { host, index, bodies } = this;
     return new Promise((resolve) => readPage({ host, index, bodies, head: index.state }, query, resolve));
   }

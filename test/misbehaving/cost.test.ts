@@ -6,7 +6,7 @@ import { REPLY_BYTES } from "../../apps/gateway/fairness/request-cost.ts";
 import { LocalLog } from "../../apps/gateway/routing/local-log.ts";
 import { localClient } from "../../apps/gateway/socket/local-client.ts";
 import { consumerGroup } from "../../packages/sdk/libraries/streams/index.ts";
-import { Walk } from "../../packages/vlog/read/posting-scan.ts";
+import { PostingScan } from "../../packages/vlog/read/posting-scan.ts";
 import { FrameBuilder, NO_OP_FRAME } from "../../packages/wire/frame.ts";
 import { MAX_APPEND_TAGS, MAX_LIST_BYTES } from "../../packages/wire/limits.ts";
 import { unpackRefusals } from "../../packages/wire/refusals.ts";
@@ -33,13 +33,13 @@ async function noisy(settings?: object) {
 /** Counts the steps that reads and counts take through the index. */
 function countSteps() {
   // A spy would keep every step's postings.
-  const real = Object.getOwnPropertyDescriptor(Walk.prototype, "step")!.value;
+  const real = Object.getOwnPropertyDescriptor(PostingScan.prototype, "step")!.value;
   let steps = 0;
-  Walk.prototype.step = function (...values) {
+  PostingScan.prototype.step = function (...values) {
     steps++;
     return real.apply(this, values);
   };
-  defer(() => void (Walk.prototype.step = real));
+  defer(() => void (PostingScan.prototype.step = real));
   return () => steps;
 }
 

@@ -19,9 +19,9 @@ interface Digest {
 
 const MAX_DIGESTS = 10_000;
 const MAX_KEPT_LENGTH = 256;
-/** Only what follows from a token's text. Whether it is valid is looked up for each request. */
+/** Caches the parsing and hashing of tokens. Whether a token is valid is still looked up for each request. */
 const digests = new Map<string, Digest>();
-/** A request's token is asked about several times in a row, and the very same string compares without being read. */
+/** One request looks its token up several times. Comparing a string with itself is much faster than a map's lookup. */
 let last: { token: string; digest: Digest } | undefined;
 
 export function mintToken(log: number, tenant: number): { id: string; token: string } {
@@ -37,7 +37,7 @@ export function hashToken(token: string): string {
   return hash("sha256", token, "hex");
 }
 
-/** The time that this takes can tell something of a hash, from which no token follows. */
+/** The comparison need not take constant time: its timing could leak only the hash, which does not give the token. */
 export function matchesHash(token: string, expected: string): boolean {
   return digest(token).hash === expected;
 }

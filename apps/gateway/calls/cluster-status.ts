@@ -40,7 +40,7 @@ async function reportOf(logs: Logs, log: number): Promise<LogReport | undefined>
   return (await asked?.catch(() => undefined)) as LogReport | undefined;
 }
 
-/** A process serves every log. It is idle only if it is so in all of them. */
+/** A server takes part in every log, and counts as idle only if it is idle in all of them. */
 function combine(known: ServerStatus | undefined, next: ServerStatus): ServerStatus {
   if (known === undefined) return next;
   const isIdle = ["spare", "standby", "drained"].includes(known.state);

@@ -2,7 +2,7 @@ import type { Defaults, Params, Quota } from "../../../packages/wire/calls.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { removable, TENANT_SETTINGS } from "../contract/schemas.ts";
 import { knownLog, type Logs } from "../log/logs.ts";
-/** The server's defaults. The first log's are the ones shown, and each other log has a copy. */
+/** The server's defaults. Every log has a copy, and the first log's copy is the one that is shown. */
 import { adminCall, type CallsOf, route } from "./call.ts";
 
 export const DEFAULTS_CALLS: CallsOf<"defaults"> = {

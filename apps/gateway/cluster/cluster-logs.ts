@@ -31,7 +31,7 @@ export interface ClusterLogsOptions {
   indexes?: readonly string[] | undefined;
 }
 
-interface Reached {
+interface ClusterLog {
   service(): LogService;
   startedMs: number;
   whyNotServing(): string | undefined;
@@ -47,7 +47,7 @@ export class ClusterLogs implements Logs {
   readonly names: string[] = [];
   private readonly options: ClusterLogsOptions;
   private readonly id: string = randomId();
-  private readonly reached: Reached[] = [];
+  private readonly logs: ClusterLog[] = [];
   private readonly ledger: Ledger;
   private readonly pollDriver: Driver;
   private readonly poll: Poll<LedgerQuestion>;
@@ -70,16 +70,16 @@ export class ClusterLogs implements Logs {
   }
 
   get first(): LogService {
-    return this.reached[0]!.service();
+    return this.logs[0]!.service();
   }
 
   get(log: number): MaybePromise<LogService | undefined> {
-    const reached = this.reached[log];
-    return reached && (log === 0 || !reached.whyNotServing()) ? reached.service() : this.awaitLog(log);
+    const entry = this.logs[log];
+    return entry && (log === 0 || !entry.whyNotServing()) ? entry.service() : this.awaitLog(log);
   }
 
   local(log: number): VirtualLogs | undefined {
-    const service = this.reached[log]?.service();
+    const service = this.logs[log]?.service();
     return service instanceof LocalLog && service.log.vlog.isServing ? service.log.vlog : undefined;
   }
 
@@ -95,8 +95,8 @@ export class ClusterLogs implements Logs {
     if (this.isClosed) return "the server is stopping";
     const cutOff = this.options.dependencies.bus.trouble?.();
     if (cutOff !== undefined) return cutOff;
-    for (const [log, reached] of this.reached.entries()) {
-      const reason = reached.whyNotReady();
+    for (const [log, entry] of this.logs.entries()) {
+      const reason = entry.whyNotReady();
       if (reason !== undefined) return `log ${log}: ${reason}`;
     }
     return this.cluster === "" ? "the gateway is still learning which logs there are" : undefined;
@@ -107,17 +107,17 @@ export class ClusterLogs implements Logs {
     clearInterval(this.timer);
     this.pollDriver.stop();
     this.poll.close();
-    await Promise.all(this.reached.map((reached) => reached.stop(isOrderly)));
+    await Promise.all(this.logs.map((entry) => entry.stop(isOrderly)));
   }
 
   /** A log that was only just added needs a moment to get a leader and its first shard. */
   private async awaitLog(log: number): Promise<LogService | undefined> {
     if (log >= this.names.length) await this.refresh();
-    const reached = this.reached[log];
-    if (reached === undefined) return undefined;
-    const deadlineMs = reached.startedMs + this.options.timing.giveUpMs;
-    while (reached.whyNotServing() && performance.now() < deadlineMs && !this.isClosed) await sleep(TICK_MS);
-    return reached.service();
+    const entry = this.logs[log];
+    if (entry === undefined) return undefined;
+    const deadlineMs = entry.startedMs + this.options.timing.giveUpMs;
+    while (entry.whyNotServing() && performance.now() < deadlineMs && !this.isClosed) await sleep(TICK_MS);
+    return entry.service();
   }
 
   private nameOf(tenant: number): string | undefined {
@@ -137,11 +137,11 @@ export class ClusterLogs implements Logs {
   private add(name: string): void {
     const { dependencies, indexes } = this.options;
     const driver = new Driver(dependencies, this.names.length);
-    this.reached.push((indexes?.includes(name) ?? true) ? this.index(driver, name) : this.forward(driver, name));
+    this.logs.push((indexes?.includes(name) ?? true) ? this.index(driver, name) : this.forward(driver, name));
     this.names.push(name);
   }
 
-  private index(driver: Driver, logName: string): Reached {
+  private index(driver: Driver, logName: string): ClusterLog {
     const indexed = new IndexedLog({
       ...this.options,
       number: this.names.length,
@@ -162,7 +162,7 @@ export class ClusterLogs implements Logs {
     };
   }
 
-  private forward(driver: Driver, logName: string): Reached {
+  private forward(driver: Driver, logName: string): ClusterLog {
     const service = driver.run(new RemoteLog(driver.host, this.options.timing, this.id, logName));
     const whyNotReady = (): string | undefined => service.whyNotReady();
     const stop = async (): Promise<void> => {

@@ -15,7 +15,7 @@ interface Forwarder {
   floor: number;
   heardMs: number;
   running: Map<number, AbortController>;
-  /** Kept until the floor passes them, so that a repeated request changes nothing twice. */
+  /** Answers to changes, so that a repeated request is not run twice. Each is kept until `floor` passes its id. */
   answers: Map<number, ForwardingOf<"forwarded">>;
 }
 
@@ -72,7 +72,7 @@ export class Relay implements Role {
     else if (isHarmless(method) || id >= forwarder.floor) void this.answer(forwarder, request);
   }
 
-  /** A quota may hold these back for any length of time. */
+  /** Tells the sender to keep waiting. Only for the requests that a quota may hold back for any length of time. */
   private reassure({ from, id, method }: ForwardingOf<"forward">): void {
     if (method === "append" || method === "call" || method === "claim")
       sendForwarding(this.options.host, from, { type: "serving", id });

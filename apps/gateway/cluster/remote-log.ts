@@ -35,7 +35,7 @@ export class RemoteLog implements LogService, Role {
   /** When each gateway last offered to answer. The first live one gets everything, so that frames keep their order. */
   private readonly peers: Map<string, number> = new Map();
   private readonly pending: PendingRequests<Forwarded>;
-  /** The ids of the pending requests that change something and are not held, in rising order. */
+  /** The ids of the pending changes, in rising order. The lowest is sent as `floor`. */
   private readonly changing: Set<number> = new Set();
   private isClosed: boolean = false;
 
@@ -147,8 +147,9 @@ export class RemoteLog implements LogService, Role {
   }
 
   /**
-   * A held frame must not keep the floor down, or the relay would keep every later answer. Below the floor it still
-   * cannot run twice; only, if its answer is lost, its outcome may be unknown.
+   * The relay is still serving the request, so its deadline moves. A frame that a quota holds stops counting for `floor`,
+   * or the relay would have to keep every later answer meanwhile. The frame still cannot run twice, since the relay
+   * starts no change below `floor`. The price is that its outcome is unknown if its answer is lost.
    */
   private extend(id: number): void {
     const request = this.pending.get(id);

@@ -5,7 +5,7 @@ import { invalid, tooLarge } from "../../../packages/wire/errors.ts";
 import { checkJson } from "../../../packages/wire/json.ts";
 import { MAX_AUX_BYTES, MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
-/** Auxiliary values as callers see them. A seq names one record of a tenant for ever, so a key needs no book. */
+/** Setting and reading auxiliary values. They are keyed by seq and name: a seq names one record of a tenant for ever. */
 import { AUX_BINARY, AUX_JSON, type Page, PageReader } from "../../../packages/wire/page.ts";
 import { forbidden } from "../../../packages/wire/rights.ts";
 import { findBook, type TenantContext } from "../auth/tenant-context.ts";
@@ -53,7 +53,7 @@ export function hasAux(store: AuxStore, tenant: number, name: string): (seq: num
   return (seq) => shelf?.locations.has(keyOf(seq, name)) ?? false;
 }
 
-/** The page with its records' values, as many as fit another page's size. */
+/** Adds its records' values to a page, up to `MAX_PAGE_BYTES` of them. */
 export async function withAux({ log, tenant }: TenantContext, page: Page, name: string): Promise<Page> {
   const store = log.aux();
   const shelf = store.shelfOf(tenant.id);

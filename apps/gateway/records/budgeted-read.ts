@@ -22,8 +22,9 @@ export interface PageSource {
  * Reads a page within the caller's budget for replies. The page's `pageCost` has been taken from that budget, and the
  * caller gives it back once the page has been sent.
  *
- * A read that may wait, for a record or in a cluster for the metalog, reserves nothing, or idle readers would starve
- * the busy ones. So it takes only a small page, and a larger one is read again once there is room for it.
+ * Most reads first reserve room for the largest page that they could get. But a read that may wait, for a record or
+ * for the index to catch up, reserves nothing, or idle readers would use up the budget. It accepts only a small page,
+ * and if the page is larger, it reserves room and reads again.
  */
 export function readWithinBudget(source: PageSource, request: ReadRequest): MaybePromise<Page> {
   const mayWait = request.waitMs || request.latest || request.position === undefined;
@@ -35,7 +36,7 @@ function* readUnreserved(source: PageSource, request: ReadRequest): Steps<Page> 
   const onlyUpToBytes = request.aux === undefined && replies.hasRoom ? SMALL_PAGE_BYTES : 0;
   const page = yield* awaited(service.read(token, { ...request, onlyUpToBytes }, signal));
   if (page.count === 0 ? page.more : !replies.hasRoom) {
-    // A wait may have passed records that do not match, and a trim of those is no loss.
+    // The second read starts after the records that did not match, so that a trim of those cannot fail it.
     const rest = request.waitMs && page.count === 0 ? continued(request, page) : request;
     return yield* readReserved(source, { ...rest, waitMs: 0, position: page.position });
   }

@@ -27,21 +27,21 @@ export async function withinAppendRates<Value>(
   return write().finally(() => account.endFrame(cost));
 }
 
-/** A delete with a condition may fail, and so could be repeated without end. */
+/** A conditional delete is charged, since it can fail and so could be repeated for free without end. */
 function freesRoom(command: Command): boolean {
   if (command.type === "deleteBook") return command.unlessAfter === undefined;
   return command.type === "trim" || command.type === "revokeToken";
 }
 
-/** On a full disk the admin can still set quotas and retention. */
+/** The admin's other commands, such as setting quotas and retention, work on a full disk too. */
 function adds(command: Command): boolean {
   if (command.type === "updateBook") return typeof command.changes.metadata === "string";
   return command.type === "createBook" || command.type === "addToken";
 }
 
 /**
- * Lets one removal of a thing be under way at a time. `remove` checks that there is still something to remove, so that
- * repeats which come together are not all written for free.
+ * Runs removals of the same thing one after another. Removals are not charged, so without this a tenant could have many
+ * repeats written for free. `remove` must check that there is still something to remove.
  */
 export function removing<Result>(
   context: TenantContext,

@@ -20,7 +20,7 @@ interface ObservedAppend {
 }
 
 /** Counts and traces what tenants ask of one log, a frame or a page at a time. */
-export class Traffic {
+export class RecordMetrics {
   private readonly log: { log: string };
   private readonly reports: Record<"duration" | "records" | "bytes" | "refusals" | "readRecords" | "readBytes", Report>;
 
@@ -86,7 +86,7 @@ function startSpans({ log, tenant }: TenantContext, { traces, frame }: AppendReq
     .filter((span) => span.isRecording() && isSampled(span.spanContext()));
 }
 
-/** For each resource, how long the frame waited behind others, and behind whom the longest. */
+/** Adds to the spans, for each resource, how long the frame waited behind other tenants and behind which the longest. */
 function endSpans(spans: Span[], blames: readonly Blame[]): void {
   const attributes: Record<string, string | number> = {};
   for (const { resource, culprit, ms } of blames) {

@@ -11,7 +11,7 @@ export function costOf({ frame }: AppendRequest): Cost {
   return { records: Math.max(openFrame(frame).records, 1), bytes: frame.length };
 }
 
-/** Throws while the tenant is over its rate, and otherwise keeps the page small enough to be no burst. */
+/** Throws while the tenant is over its rate, and otherwise limits the page to a fraction of that rate. */
 export function withinRate({ log, tenant, rights }: TenantContext, query: ReadRequest): ReadRequest {
   if (rights.isAdmin && isOfStreamState(query)) return query;
   const maxBytes = log.accounts.of(tenant.id).pageBytes();
@@ -24,7 +24,7 @@ export function countRead({ log, tenant, rights }: TenantContext, filter: Record
   return page;
 }
 
-/** The gateway reads that to append to a stream, which a rate of reading may not hold up. */
+/** The gateway reads a Durable Stream's state for each append to it. The tenant's read rate must not delay appends. */
 function isOfStreamState({ book }: Pick<RecordFilter, "book">): boolean {
   return hiddenBookHas(book ?? "", "holdsExpiry");
 }

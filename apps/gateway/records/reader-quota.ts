@@ -5,12 +5,15 @@ import { WeftlogError } from "../../../packages/wire/errors.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
 import type { Claim, Service } from "../contract/service.ts";
 
-/** What readers ask of their tenant's account. The two ends may be on different gateways. */
+/**
+ * The quotas of read rate and of subscriptions. A `Reader` sends claims from the gateway that has the client, and
+ * `grantClaim` answers them on a gateway that indexes the tenant's log.
+ */
 
-/** Only a lease whose end was never told, as when its gateway died, counts for this long. */
+/** A forwarded subscription that is not renewed, as when its gateway has died, stops counting after this long. */
 export const LEASE_MS: number = 30_000;
 
-export async function grant(
+export async function grantClaim(
   { log, vlog, tenant, rights }: TenantContext,
   claim: Claim,
   signal?: AbortSignal,
@@ -29,7 +32,7 @@ export async function grant(
   onAbort(signal, () => account.followers--);
 }
 
-/** One reader's way to its tenant's quotas. */
+/** Keeps one reader within its tenant's quotas. */
 export class Reader {
   private readonly service: Service;
   private readonly token: string;
@@ -41,7 +44,7 @@ export class Reader {
     this.tenant = tenant;
   }
 
-  /** Repeats a read that the rate refuses, each time its turn comes. It waits outside `read`, so it holds nothing. */
+  /** Repeats a read that the rate refuses, each time its turn comes. While it waits, it holds no memory for a page. */
   paced<Value>(read: () => MaybePromise<Value>, signal: AbortSignal): MaybePromise<Value> {
     const reading = read();
     if (!(reading instanceof Promise)) return reading;

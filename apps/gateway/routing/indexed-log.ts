@@ -42,7 +42,7 @@ export interface IndexedLogOptions {
   ledger?: Ledger | undefined;
 }
 
-interface Run {
+interface IndexRun {
   driver: Driver;
   store: LmdbIndexStore;
   running: RunningLog;
@@ -50,18 +50,18 @@ interface Run {
 }
 
 /**
- * A log that this gateway indexes. When the index turns out damaged, or too far behind to go on, it starts a new run
- * of the role on an empty one, as a restart would.
+ * Starts and stops one log that this gateway indexes, with its index file and auxiliary values. If the index turns out
+ * damaged, or too far behind to go on, it starts the log again on an empty index, as a restart of the process would.
  */
 export class IndexedLog {
   private readonly options: IndexedLogOptions;
   private readonly path: string;
-  private run: Run;
+  private run: IndexRun;
   private auxStore: AuxStore | undefined;
   private readonly sweeper: NodeJS.Timeout;
   /** The tenants whose auxiliary values may have become void since the last sweep. */
   private readonly changed: Set<number> = new Set();
-  /** The last command that could void everyone's, as of this run's last sweep. */
+  /** At the last sweep, the seq of the latest command that could void every tenant's values. */
   private sweptAt: number | undefined;
   private reopening: Promise<void> | undefined;
   private isClosed: boolean = false;
@@ -160,7 +160,7 @@ export class IndexedLog {
     this.changed.clear();
   }
 
-  private start(): Run {
+  private start(): IndexRun {
     this.sweptAt = undefined;
     const { dependencies, number, logName, name, timing, cacheBytes, isAlone, space, scheduler } = this.options;
     const driver = new Driver(dependencies, number);
@@ -209,7 +209,7 @@ export class IndexedLog {
     if (this.reopening !== undefined || this.isClosed) return;
     const { driver, store } = this.run;
     driver.stop();
-    // Not from within the role, which may be half-way through a change.
+    // Deferred, since the role calls this and may be half-way through a change.
     this.reopening = Promise.resolve()
       .then(async () => {
         closeRun(this.run, REOPENING);
@@ -223,6 +223,6 @@ export class IndexedLog {
   }
 }
 
-function closeRun({ running, service }: Run, reason?: string): void {
+function closeRun({ running, service }: IndexRun, reason?: string): void {
   service.log.accounts.fail(running.close(reason));
 }

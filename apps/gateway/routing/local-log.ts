@@ -15,19 +15,19 @@ import type { CallOptions, CallRequest, Claim, Identity } from "../contract/serv
 import { type AdminArguments, type AdminRequestName, type AdminResult, answerAdmin } from "../log/admin-requests.ts";
 import type { LogService, Principal } from "../log/log-service.ts";
 import type { OpenLog } from "../log/open-log.ts";
-import { Traffic } from "../records/metrics.ts";
+import { RecordMetrics } from "../records/metrics.ts";
 import { costOf } from "../records/rate-accounting.ts";
 import { readPage } from "../records/read.ts";
-import { grant } from "../records/reader-quota.ts";
+import { grantClaim } from "../records/reader-quota.ts";
 
 /** Answers the requests for a log that this gateway indexes: it authorizes each, applies the tenant's rates, and asks `vlog`. */
 export class LocalLog implements LogService {
   readonly log: OpenLog;
-  private readonly traffic: Traffic;
+  private readonly metrics: RecordMetrics;
 
-  constructor(log: Omit<OpenLog, "largeDeletions" | "removals">, metrics: Metrics) {
+  constructor(log: Omit<OpenLog, "largeDeletions" | "removals">, registry: Metrics) {
     this.log = { ...log, largeDeletions: new KeyedQueue(), removals: new KeyedQueue() };
-    this.traffic = new Traffic(metrics, log.name);
+    this.metrics = new RecordMetrics(registry, log.name);
   }
 
   async authenticate(token: string): Promise<Identity> {
@@ -59,7 +59,7 @@ export class LocalLog implements LogService {
 
   async append(principal: Principal, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict> {
     const context = await authorize(this.log, principal, request.tenant);
-    const observed = this.traffic.beginAppend(context, request);
+    const observed = this.metrics.beginAppend(context, request);
     try {
       const { verdict, blames } = await this.appendWithinRate(context, principal, observed.request, holdUntil);
       observed.end(verdict, blames);
@@ -72,14 +72,14 @@ export class LocalLog implements LogService {
 
   async claim(principal: Principal, claim: Claim, signal?: AbortSignal): Promise<void> {
     const context = await authorize(this.log, principal, claim.tenant);
-    await grant(context, claim, signal).catch((error: unknown) => {
+    await grantClaim(context, claim, signal).catch((error: unknown) => {
       throw withPosition(context.vlog, error);
     });
   }
 
   read(principal: Principal, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page> {
     const reading = eagerly(readPage(this.log, principal, request, signal));
-    return andThen(reading, (page) => this.traffic.read(request.tenant, page));
+    return andThen(reading, (page) => this.metrics.read(request.tenant, page));
   }
 
   admin<Name extends AdminRequestName>(name: Name, ...values: AdminArguments<Name>): AdminResult<Name> {

@@ -1,12 +1,12 @@
 import { readLatest } from "../read/latest.ts";
-import { type PageOutcome, type Query, readPage } from "../read/page-read.ts";
+import { type PageOutcome, type IndexQuery, readPage } from "../read/page-read.ts";
 import type { ReadContext } from "../read/posting-scan.ts";
 import type { Meter } from "./meter.ts";
 
 type Done = (outcome: PageOutcome) => void;
 
 /** Runs a read, and charges each of its slices and each of its fetches from storage to its tenant. */
-export function meteredRead(meter: Meter, context: ReadContext, query: Query, done: Done): void {
+export function meteredRead(meter: Meter, context: ReadContext, query: IndexQuery, done: Done): void {
   const { tenant } = query;
   const read = query.latest ? readLatest : readPage;
   const sinceMs = meter.now();

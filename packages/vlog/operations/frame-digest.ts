@@ -9,7 +9,7 @@ const record = new RecordView();
 /** Headers are slow to decode, so the work yields after so many bytes of them. */
 const SLICE_BYTES = 64 * 1024;
 
-/** The SHA-256 of a frame as it would be without its records' `traceparent` headers, since a retry is another span. */
+/** The SHA-256 of a frame as it would be without its records' `traceparent` headers, which differ in each retry. */
 export function* digestOfFrame(frame: Uint8Array): Generator<void, Uint8Array> {
   const hash = createHash("sha256");
   const { body } = openFrame(frame);

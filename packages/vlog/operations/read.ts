@@ -8,7 +8,7 @@ import type { ReadRequest, RecordFilter } from "../../wire/requests.ts";
 import type { TenantRow } from "../index/catalog.ts";
 import type { LogIndex } from "../index/log-index.ts";
 import { streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
-import type { Query } from "../read/page-read.ts";
+import type { IndexQuery } from "../read/page-read.ts";
 import type { OperationContext } from "./context.ts";
 
 /** Gives the test of whether a record has an auxiliary value of this name. The gateway keeps those values. */
@@ -53,7 +53,7 @@ function queryOf(
   request: ReadRequest,
   signal: AbortSignal | undefined,
   fail: (problem: Problem) => void,
-): Query {
+): IndexQuery {
   const inTurn = (step: () => void): void =>
     void context.nextSlice(tenant, signal).then(step, (error: unknown) => fail(problemOf(error)));
   return { ...request, tenant: tenant.id, inTurn };

@@ -7,13 +7,13 @@ import { MAX_RECORD_BYTES } from "../index/last-record-cache.ts";
 import { noSuchBook, noSuchTenant } from "../index/refusals.ts";
 import { keyOfName, streamKey } from "../index/store/keys.ts";
 import { type Match, needsOf, type PageOutcome } from "./page-read.ts";
-import type { Query, ReadContext } from "./posting-scan.ts";
+import type { IndexQuery, ReadContext } from "./posting-scan.ts";
 
 interface Found {
   tag: string;
   seq: number;
   size: number;
-  /** These two are known if `Ends` had the record. */
+  /** The record's bytes, if the cache of last records had them. Only then is `time` known. */
   blob: string | undefined;
   time: number;
 }
@@ -21,13 +21,13 @@ interface Found {
 const scratch = Buffer.allocUnsafeSlow(MAX_RECORD_BYTES);
 
 /** Reads the last kept record of each tag, as of the index's position now. `done` may be called before this returns. */
-export function readLatest(scene: ReadContext, query: Query, done: (page: PageOutcome) => void): void {
-  const { index, head, bodies } = scene;
+export function readLatest(context: ReadContext, query: IndexQuery, done: (page: PageOutcome) => void): void {
+  const { index, head, bodies } = context;
   const { position } = index;
   if (index.catalog.tenant(query.tenant) === undefined) return done(noSuchTenant());
   const book = index.catalog.book(query.tenant, query.book!);
   if (book === undefined) return done(noSuchBook(query.book!));
-  const { found, seqs, floor } = findLatest(scene, query, book);
+  const { found, seqs, floor } = findLatest(context, query, book);
   const latest = { seqs, floor };
   const { fitting, more } = fit(found, query);
   const explainHole = (seq: number, reclaimedAt: number): PageOutcome =>
@@ -77,13 +77,13 @@ export function readLatest(scene: ReadContext, query: Query, done: (page: PageOu
   );
 }
 
-/** `floor` is the book's, or if higher, that of a tag with no record. */
+/** `floor` is the book's floor, or the highest floor of a tag that has no record left. */
 function findLatest(
   { index }: ReadContext,
-  { tenant, tags = [], before = Infinity }: Query,
+  { tenant, tags = [], before = Infinity }: IndexQuery,
   book: BookRow,
 ): { found: Found[]; seqs: number[]; floor: number } {
-  const { lastRecords: ends, postings } = index;
+  const { lastRecords, postings } = index;
   const bookStream = streamKey(tenant, book.id);
   const search = (tag: string, short: number): Pick<Found, "seq" | "size"> =>
     postings.latest(streamKey(tenant, book.id, tag), book.floor, short) ?? { seq: 0, size: 0 };
@@ -91,7 +91,7 @@ function findLatest(
   let { floor } = book;
   const seqs = tags.map((name) => {
     const tag = keyOfName(name);
-    const end = ends.get(bookStream, tag) ?? ends.add(bookStream, tag, search(tag, Infinity));
+    const end = lastRecords.get(bookStream, tag) ?? lastRecords.add(bookStream, tag, search(tag, Infinity));
     const { seq, size } = end.seq < before ? end : search(tag, before);
     const tagFloor = index.catalog.floorOf(tenant, book, tag);
     if (seq <= tagFloor) {
@@ -105,7 +105,7 @@ function findLatest(
 }
 
 /** Each record once, in rising order, up to the one that takes the page past its size. */
-function fit(found: Found[], query: Query): { fitting: Found[]; more: boolean } {
+function fit(found: Found[], query: IndexQuery): { fitting: Found[]; more: boolean } {
   const { maxBytes = MAX_PAGE_BYTES, onlyUpToBytes = Infinity } = query;
   const fitting: Found[] = [];
   let bytes = 0;

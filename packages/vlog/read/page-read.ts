@@ -6,19 +6,19 @@ import { type Need, Piece, problemOf } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
 import type { Place } from "../index/places.ts";
 import { noSuchBook, noSuchTenant, trimmed } from "../index/refusals.ts";
-import { type Query, type ReadContext, Walk } from "./posting-scan.ts";
-import { Trims } from "./trims.ts";
+import { type IndexQuery, type ReadContext, PostingScan } from "./posting-scan.ts";
+import { TrimRules } from "./trims.ts";
 
-export type { Query };
+export type { IndexQuery };
 
 const NONE: readonly number[] = [];
-/** A smaller first step is of a read that filters, or is cheap to copy. */
+/** A page's final size is forecast only from a first step larger than this. A smaller page is cheap to grow. */
 const FORECAST_BYTES = 32 * 1024;
 
-/** A record, or a run of `count` neighbours in one batch and one book, whose sizes `size` sums. */
+/** A record that the read wants, or `count` adjacent records of one batch and one book. `size` is their total. */
 export interface Match {
   seq: number;
-  /** Its place in its batch. */
+  /** Its index within its batch. */
   slot: number;
   time: number;
   size: number;
@@ -27,24 +27,27 @@ export interface Match {
   place: Place;
 }
 
-/** The read met something reclaimed that it did not know to be dead. It is to start again from this position. */
-export interface Overtaken {
+/**
+ * Storage has already freed a record that this index still lists as alive, so the index is behind a trim. The read must
+ * start again once the index has reached `reclaimedAt`.
+ */
+export interface Reclaimed {
   reclaimedAt: number;
 }
 
-export type PageOutcome = Page | Problem | Overtaken;
+export type PageOutcome = Page | Problem | Reclaimed;
 
 /** Reads one page, as of the index's position when it starts. `done` may be called before this returns. */
-export function readPage(scene: ReadContext, query: Query, done: (page: PageOutcome) => void): void {
-  new PageRead(scene, query, done).start();
+export function readPage(context: ReadContext, query: IndexQuery, done: (page: PageOutcome) => void): void {
+  new PageRead(context, query, done).start();
 }
 
 class PageRead {
-  private readonly scene: ReadContext;
-  private readonly query: Query;
+  private readonly context: ReadContext;
+  private readonly query: IndexQuery;
   private readonly done: (page: PageOutcome) => void;
-  private readonly walk: Walk;
-  private readonly trims: Trims;
+  private readonly scan: PostingScan;
+  private readonly trims: TrimRules;
   private readonly rewrites: number;
   private readonly limit: number;
   private readonly maxBytes: number;
@@ -54,22 +57,22 @@ class PageRead {
   private bytes: number = 0;
   private steps: number = 0;
 
-  constructor(scene: ReadContext, query: Query, done: (page: PageOutcome) => void) {
-    this.scene = scene;
+  constructor(context: ReadContext, query: IndexQuery, done: (page: PageOutcome) => void) {
+    this.context = context;
     this.query = query;
     this.done = done;
-    this.walk = new Walk(scene, query);
-    this.trims = new Trims(scene.index.catalog, query, this.walk);
-    this.rewrites = scene.index.postings.rewrites;
+    this.scan = new PostingScan(context, query);
+    this.trims = new TrimRules(context.index.catalog, query, this.scan);
+    this.rewrites = context.index.postings.rewrites;
     this.limit = query.limit ?? DEFAULT_PAGE_RECORDS;
     this.maxBytes = Math.max(1, Math.min(query.maxBytes ?? MAX_PAGE_BYTES, MAX_PAGE_BYTES));
   }
 
   start(): void {
     const { tenant, book } = this.query;
-    // A read that reclaim overtook starts again here, and would take a deleted tenant's holes for damage.
-    if (this.scene.index.catalog.tenant(tenant) === undefined) return this.done(noSuchTenant());
-    const problem = book !== undefined && this.walk.book === undefined ? noSuchBook(book) : this.trims.start();
+    // A restarted read may find its tenant deleted, and would then mistake the freed records for damage.
+    if (this.context.index.catalog.tenant(tenant) === undefined) return this.done(noSuchTenant());
+    const problem = book !== undefined && this.scan.book === undefined ? noSuchBook(book) : this.trims.start();
     if (problem === undefined) this.step();
     else this.done(problem);
   }
@@ -85,16 +88,16 @@ class PageRead {
 
   /** Picks the next matches from the index, up to one more than fits, which shows that there are more. */
   private step(): void {
-    const { walk } = this;
-    const { index } = this.scene;
+    const { scan } = this;
+    const { index } = this.context;
     if (index.postings.rewrites !== this.rewrites) return this.done({ reclaimedAt: index.position });
-    // A read that has had to go round again is filtering, so it looks further each time.
+    // A read that needs several steps is skipping many postings, so each step looks four times as far.
     const stride = 4 ** this.steps++;
     const wanted = (this.limit - this.out.count + 1) * stride;
     const matches: Match[] = [];
     let { bytes } = this;
     let { count } = this.out;
-    for (const { seq, size, book, following = NONE } of walk.step(wanted, this.maxBytes * stride, "runs")) {
+    for (const { seq, size, book, following = NONE } of scan.step(wanted, this.maxBytes * stride, "runs")) {
       for (let at = 0; at <= following.length; at++) {
         const match = this.match(seq + at, at === 0 ? size : following[at - 1]!, book);
         if (match === undefined) continue;
@@ -106,15 +109,15 @@ class PageRead {
         bytes += match.size + this.nameBytes(match, matches.at(-2)?.book ?? this.lastBook);
       }
     }
-    this.deliver(matches, walk.isAtEnd ? "end" : "unknown");
+    this.deliver(matches, scan.isAtEnd ? "end" : "unknown");
   }
 
   /**
-   * Lets a match take in the neighbours for which all that was found out about it holds too, as far as they fit in a
-   * page that has `count` and `bytes` before it. Their sizes start at `from`. Says how many it took.
+   * Adds the following records of the same batch to a match, so that they are copied in one piece, and returns how many.
+   * Their sizes are `sizes` from `from` on. It stops when the page, which has `count` and `bytes` so far, is full.
    */
   private extend(match: Match, sizes: readonly number[], from: number, count: number, bytes: number): number {
-    if (match.book.hasTagFloors || this.walk.timeline.origin(match.seq) !== undefined) return 0;
+    if (match.book.hasTagFloors || this.scan.timeline.origin(match.seq) !== undefined) return 0;
     const end = Math.min(sizes.length, from + match.place.slots - match.slot - 1);
     for (let at = from; at < end && !this.isFull(count + match.count, bytes + match.size); at++) {
       match.count++;
@@ -124,38 +127,39 @@ class PageRead {
   }
 
   private deliverFull(matches: Match[], extra: Match): void {
-    // Where tags were trimmed, only the record itself tells whether it is alive.
+    // Where tags were trimmed, only a record's body tells whether it is alive. So `extra` proves no more matches yet.
     if (!extra.book.hasTagFloors && !matches.some(({ book }) => book.hasTagFloors))
       return this.deliver(matches, "more");
-    this.walk.pass(extra.seq);
+    this.scan.pass(extra.seq);
     this.deliver([...matches, extra], "unknown");
   }
 
-  private match(seq: number, size: number, bookId: number): Match | Problem | Overtaken | undefined {
-    const { walk } = this;
+  private match(seq: number, size: number, bookId: number): Match | Problem | Reclaimed | undefined {
+    const { scan } = this;
     const { shards } = this.query;
-    const book = walk.bookOf(bookId);
-    if (book === undefined || (seq <= book.floor && !this.trims.counts(book))) return undefined;
-    const origin = walk.timeline.origin(seq);
+    const book = scan.bookOf(bookId);
+    if (book === undefined || (seq <= book.floor && !this.trims.failsRead(book))) return undefined;
+    const origin = scan.timeline.origin(seq);
     const at = origin?.slot ?? seq;
-    const place = walk.placeOf(at);
-    const { shard } = walk;
+    const place = scan.placeOf(at);
+    const { shard } = scan;
     if (shard !== undefined && shards?.length && !shards.includes(shard)) return undefined;
     if (seq <= book.floor) return trimmed(book.name, undefined, book.floor);
-    if (place === undefined || shard === undefined) return this.explainHole(seq, book, this.scene.head.droppedAt);
+    if (place === undefined || shard === undefined) return this.explainHole(seq, book, this.context.head.droppedAt);
     return { seq, slot: at - place.first, time: origin?.time ?? place.time, size, count: 1, book, place };
   }
 
-  /** Of the records that the index still lists, only one whose tags were all trimmed may be gone. */
-  private explainHole(seq: number, book: BookRow, reclaimedAt: number): Problem | Overtaken | undefined {
-    if (reclaimedAt > this.walk.position) return { reclaimedAt };
+  /** A record that the index lists is missing. That is fine only if all its tags were trimmed, or the index is behind. */
+  private explainHole(seq: number, book: BookRow, reclaimedAt: number): Problem | Reclaimed | undefined {
+    if (reclaimedAt > this.scan.position) return { reclaimedAt };
     return book.hasTagFloors
       ? this.trims.tagLoss(seq, book, undefined)
       : problemOf("corrupt", { first: seq, slots: 1 });
   }
 
+  /** Loads the matches' bodies into the page. `beyond` says whether further matches are known to follow. */
   private deliver(matches: Match[], beyond: "more" | "end" | "unknown"): void {
-    const { backward } = this.walk;
+    const { backward } = this.scan;
     const needs = needsOf(backward ? matches.toReversed() : matches);
     const bytes = needs.reduce((sum, need) => sum + need.bytes + 3 * need.slots.length, 32 + 8 * matches.length);
     if (matches.length > 0 && this.bytes + bytes + this.namesBytes(matches) > (this.query.onlyUpToBytes ?? Infinity)) {
@@ -163,13 +167,13 @@ class PageRead {
     }
     this.out.reserve(beyond === "unknown" && this.out.count === 0 ? this.forecast(bytes, matches) : bytes);
     const isShare = this.query.partition !== undefined;
-    this.scene.bodies.load(
+    this.context.bodies.load(
       needs,
       (pieces) => {
         const cut = this.write(matches, backward ? pieces.reverse() : pieces, backward ? needs.reverse() : needs);
         if (typeof cut === "object") return this.done(cut);
         if (cut || beyond !== "unknown") return this.finish(cut || beyond === "more");
-        this.scene.host.later(() => this.step());
+        this.context.host.later(() => this.step());
       },
       { tenant: this.query.tenant, isShare },
     );
@@ -179,7 +183,7 @@ class PageRead {
     return matches.reduce((sum, match, at) => sum + this.nameBytes(match, matches[at - 1]?.book), 0);
   }
 
-  /** What a page that takes several steps will need if it goes on as its first did. Growing it would copy it over and over. */
+  /** Estimates the size of a page of several steps from its first step, since growing it would copy it each time. */
   private forecast(bytes: number, matches: Match[]): number {
     if (bytes <= FORECAST_BYTES) return bytes;
     const count = matches.reduce((sum, match) => sum + match.count, 0);
@@ -187,15 +191,15 @@ class PageRead {
     return Math.ceil(bytes * Math.max(1, Math.min(this.limit / count, this.maxBytes / size + 1 / count) * 1.02));
   }
 
-  /** Says whether a living match was left over. */
-  private write(matches: Match[], pieces: (Piece | Problem)[], needs: Need[]): boolean | Problem | Overtaken {
+  /** Copies the matches into the page. Gives true if the page filled up before the last living one. */
+  private write(matches: Match[], pieces: (Piece | Problem)[], needs: Need[]): boolean | Problem | Reclaimed {
     let next = 0;
     for (const [index, piece] of pieces.entries()) {
       if (!(piece instanceof Piece)) return piece;
       const count = needs[index]!.slots.length;
       for (let step = 0; step < count;) {
         const match = matches[next++]!;
-        const slot = piece.isWhole ? match.slot : this.walk.backward ? count - 1 - step : step;
+        const slot = piece.isWhole ? match.slot : this.scan.backward ? count - 1 - step : step;
         step += match.count;
         const loss = match.count === 1 ? this.checkRecord(match, piece, slot) : this.checkRun(match, piece, slot);
         if (loss === undefined) continue;
@@ -213,37 +217,39 @@ class PageRead {
   }
 
   /** `undefined` for a dead record that the read may pass over. */
-  private checkRecord({ seq, book }: Match, piece: Piece, slot: number): "alive" | Problem | Overtaken | undefined {
+  private checkRecord({ seq, book }: Match, piece: Piece, slot: number): "alive" | Problem | Reclaimed | undefined {
     if (piece.isHole(slot)) return this.explainHole(seq, book, piece.reclaimedAt);
     const tags = book.hasTagFloors ? piece.tagsAt(slot) : undefined;
-    return tags !== undefined && this.trims.hasLeft(seq, book, tags) ? this.trims.tagLoss(seq, book, tags) : "alive";
+    return tags !== undefined && this.trims.isTrimmedByTags(seq, book, tags)
+      ? this.trims.tagLoss(seq, book, tags)
+      : "alive";
   }
 
-  /** No tag of its book had been trimmed when a run was made, so only a later trim or damage can have left a hole. */
-  private checkRun({ seq, count }: Match, piece: Piece, slot: number): "alive" | Problem | Overtaken {
+  /** Records are joined only in a book with no trimmed tag, so a hole among them means a later trim, or damage. */
+  private checkRun({ seq, count }: Match, piece: Piece, slot: number): "alive" | Problem | Reclaimed {
     const { reclaimedAt } = piece;
     for (let at = 0; at < count; at++) {
       if (!piece.isHole(slot + at)) continue;
-      return reclaimedAt > this.walk.position ? { reclaimedAt } : problemOf("corrupt", { first: seq + at, slots: 1 });
+      return reclaimedAt > this.scan.position ? { reclaimedAt } : problemOf("corrupt", { first: seq + at, slots: 1 });
     }
     return "alive";
   }
 
-  /** Drops what earlier steps found too, since a page that no limit cut short must be whole. */
+  /** The page would pass `onlyUpToBytes`. It comes with no records at all, and the caller asks again with more room. */
   private giveUp(): void {
-    const { position, backward } = this.walk;
+    const { position, backward } = this.scan;
     const cursor = backward ? (this.query.before ?? position + 1) : (this.query.after ?? 0);
     this.done({ cursor, position, more: true, backward, count: 0, records: NO_BYTES });
   }
 
   private finish(more: boolean): void {
     const { out } = this;
-    const { position, backward } = this.walk;
+    const { position, backward } = this.scan;
     this.done({ cursor: this.cursor(more), position, more, backward, count: out.count, records: out.finish() });
   }
 
   private cursor(more: boolean): number {
-    const { after, before, backward } = this.walk;
+    const { after, before, backward } = this.scan;
     if (more) return this.lastDelivered;
     if (backward) return Math.min(before, after + 1);
     return Math.max(this.query.after ?? 0, before - 1);

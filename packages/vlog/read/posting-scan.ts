@@ -18,11 +18,11 @@ const STEP_SEEN = 8 * STEP_POSTINGS;
 /** The same, and how many bytes of records it gives, while other tenants wait for their turn. */
 const SHORT_STEP = { postings: 512, seen: 8192, bytes: 128 * 1024 };
 
-export interface Query extends Omit<ReadRequest, "tenant" | "waitMs" | "idleWaitMs" | "position"> {
+export interface IndexQuery extends Omit<ReadRequest, "tenant" | "waitMs" | "idleWaitMs" | "position"> {
   tenant: number;
   /** For a count: see `count.ts`. */
   cursors?: number[] | undefined;
-  /** Which seqs may match at all. */
+  /** If given, only the seqs for which it is true can match. */
   admits?: ((seq: number) => boolean) | undefined;
   /** Calls back when the tenant may take the next step, or never if the work is to stop. */
   inTurn?: ((step: () => void) => void) | undefined;
@@ -37,28 +37,31 @@ export interface ReadContext {
   isShared?: boolean;
 }
 
-/** A posting, and the sizes of the postings of the same book whose seqs follow it without a gap. */
-export interface Run extends Posting {
+/** A posting, and the sizes of the same book's postings at the seqs right after it. */
+export interface PostingRange extends Posting {
   following: number[] | undefined;
 }
 
-/** Goes through the postings that a query selects, a step at a time, as of the index's position when it is made. */
-export class Walk {
+/**
+ * Goes through the postings that a query selects, a step at a time, as of the index's position when the scan began.
+ * A posting is the index's entry for one record: its seq, size, book and key's hash.
+ */
+export class PostingScan {
   readonly position: number;
   readonly backward: boolean;
   readonly tags: string[] | undefined;
   /** The one book, if the query names one and it exists. */
   readonly book: BookRow | undefined;
   readonly timeline: Timeline;
-  /** What is left to look at lies between these. */
+  /** The seqs that remain to be scanned lie strictly between these two. */
   after: number;
   before: number;
   isAtEnd: boolean = false;
-  /** That of the place found last, unless its segment was dropped. */
+  /** The shard of the batch that `placeOf` found last, unless its segment was dropped. */
   shard: string | undefined;
   private readonly index: LogIndex;
   private readonly head: LogState;
-  private readonly query: Query;
+  private readonly query: IndexQuery;
   private readonly most: typeof SHORT_STEP;
   /** For each partition, 1 if it is wanted. */
   private readonly partitions: Uint8Array | undefined;
@@ -66,7 +69,7 @@ export class Walk {
   private readonly books: Map<number, BookRow | undefined> = new Map();
   private place: Place | undefined;
 
-  constructor({ index, head, isShared }: ReadContext, query: Query) {
+  constructor({ index, head, isShared }: ReadContext, query: IndexQuery) {
     this.most = isShared ? SHORT_STEP : { postings: STEP_POSTINGS, seen: STEP_SEEN, bytes: Infinity };
     this.head = head;
     this.index = index;
@@ -83,19 +86,24 @@ export class Walk {
   }
 
   /**
-   * The next postings of the wanted partitions, `wanted` at most, and of each tag one past `wantedBytes` at most.
-   * `keeps` judges each as one of a tag. With `"runs"` in its place, a forward walk of one stream joins neighbours.
+   * Gives the next postings of the wanted partitions, `wanted` at most. Each tag's scan also stops one posting past
+   * `wantedBytes`. `keeps` filters the postings that were found under a tag. With `"runs"` in its place, a forward scan
+   * of one stream joins adjacent postings into a range.
    */
-  step(wanted: number, wantedBytes: number, keeps?: ((posting: Posting, tag: string) => boolean) | "runs"): Run[] {
+  step(
+    wanted: number,
+    wantedBytes: number,
+    keeps?: ((posting: Posting, tag: string) => boolean) | "runs",
+  ): PostingRange[] {
     const { most } = this;
     const [limit, maxBytes] = [Math.min(wanted, most.postings), Math.min(wantedBytes, most.bytes)];
     const tags = this.tags ?? [""];
     const sign = this.backward ? -1 : 1;
     const joins = keeps === "runs" && tags.length === 1 && !this.backward;
-    const scans = tags.map((tag) => this.scan(tag, limit, maxBytes, Math.ceil(most.seen / tags.length), joins));
+    const scans = tags.map((tag) => this.scanTag(tag, limit, maxBytes, Math.ceil(most.seen / tags.length), joins));
     this.books.clear();
     this.place = undefined;
-    // Only as far as the shortest scan went is everything known.
+    // Past the end of the shortest scan, one tag's postings are missing. So the merged result stops there.
     let reached = sign * Math.min(...scans.map((scan) => sign * scan.reached));
     const lists = scans.map(({ found }, at) =>
       typeof keeps === "function" ? found.filter((posting) => keeps(posting, tags[at]!)) : found,
@@ -111,7 +119,7 @@ export class Walk {
     return postings;
   }
 
-  /** Goes on from just past this seq. */
+  /** Makes the next step start just past this seq. */
   pass(seq: number): void {
     if (this.backward) this.before = seq;
     else this.after = seq;
@@ -137,18 +145,18 @@ export class Walk {
   }
 
   /** `reached` is the last seq looked at, or infinite at the stream's end. */
-  private scan(
+  private scanTag(
     tag: string,
     limit: number,
     maxBytes: number,
     mostSeen: number,
     joins: boolean,
-  ): { found: Run[]; reached: number } {
+  ): { found: PostingRange[]; reached: number } {
     const { after, before, backward, partitions } = this;
     const stream = streamKey(this.query.tenant, this.book?.id ?? WHOLE_TENANT, keyOfName(tag));
     const { admits } = this.query;
-    const found: Run[] = [];
-    let run: Run | undefined;
+    const found: PostingRange[] = [];
+    let run: PostingRange | undefined;
     let nextSeq = 0;
     let count = 0;
     let reached = backward ? -Infinity : Infinity;

@@ -27,7 +27,7 @@ export class Watchers {
     }
   }
 
-  /** Apart from `touch`, so that nobody looks at the index while it is half-way through a batch. */
+  /** Wakes those that `touch` noted. It is a separate step so that no reader sees the index half-way through a batch. */
   wakeTouched(): void {
     if (this.due.length > 0) for (const watching of this.due.splice(0)) for (const wake of watching) wake();
   }

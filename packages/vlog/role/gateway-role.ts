@@ -28,7 +28,7 @@ import { LeaderClient } from "../leader/leader-client.ts";
 import { LeaderContact } from "../leader/leader-contact.ts";
 import { type CaughtUp, ReadBarrier } from "../leader/read-barrier.ts";
 import { countRecords } from "../read/count.ts";
-import type { Query } from "../read/page-read.ts";
+import type { IndexQuery } from "../read/page-read.ts";
 import type { ReadContext } from "../read/posting-scan.ts";
 import { Watchers } from "../read/watchers.ts";
 import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "../write/shard-writer.ts";
@@ -51,9 +51,9 @@ export interface GatewayRoleOptions {
   reopen(wipe: boolean): void;
   /** Whether the index's own disk has room for it to grow. */
   hasRoom?(): boolean;
-  /** Erases what else this gateway keeps about dead records. */
+  /** Called during an erasure, to remove what the gateway keeps about dead records outside the index. */
   erase?: ((done: () => void) => void) | undefined;
-  /** Told when a command may have changed or removed something of a tenant. */
+  /** Called when a command may have changed or removed something of this tenant. */
   changed?: ((tenant: number) => void) | undefined;
   /** Shared by the gateway's logs. */
   ledger?: Ledger | undefined;
@@ -62,7 +62,10 @@ export interface GatewayRoleOptions {
   segmentLimits?: SegmentLimits | undefined;
 }
 
-/** The gateway role for one physical log: it writes frames, keeps the index, and reads books. */
+/**
+ * A gateway's part in one physical log. It connects the writer, the indexer, the cache and the janitor, and hands them
+ * the bus's messages and the clock's ticks. Like every role it is synchronous, and answers by callbacks.
+ */
 export class GatewayRole implements Role {
   readonly addresses: readonly Address[];
   /** The newest state of the metalog that this gateway knows. */
@@ -75,13 +78,12 @@ export class GatewayRole implements Role {
   readonly watchers: Watchers = new Watchers();
   private readonly options: GatewayRoleOptions;
   private readonly follower: Follower;
-
   readonly shares: TenantWeights;
   private readonly bodies: BodyCache;
   private readonly writer: Writer;
   private readonly indexer: Indexer;
-  private readonly catchUps: ReadBarrier;
-  private readonly contact: LeaderContact;
+  private readonly readBarrier: ReadBarrier;
+  private readonly leaderContact: LeaderContact;
   private readonly tasks: Tasks;
   private readonly janitor: Janitor;
   private readonly restoredPosition: number;
@@ -112,7 +114,7 @@ export class GatewayRole implements Role {
     this.metalog = metalog;
     this.addresses = [id, GATEWAYS, EVERYONE];
     this.restoredPosition = index.position;
-    const passed = (position: number): void => this.contact.passed(position, index.verdictHash);
+    const passed = (position: number): void => this.leaderContact.passed(position, index.verdictHash);
     this.indexer = new Indexer({
       host,
       metalog,
@@ -137,14 +139,14 @@ export class GatewayRole implements Role {
       overtaken: () => index.state.position === 0 || this.rebuild(),
     });
     const folded = (): number => this.indexer.folded.position;
-    this.catchUps = new ReadBarrier({
+    this.readBarrier = new ReadBarrier({
       host,
       timing,
       leaderClient,
       folded,
       learn: (position) => this.follower.learn(position),
     });
-    this.contact = new LeaderContact(host, timing);
+    this.leaderContact = new LeaderContact(host, timing);
     index.touch = (tenant, stream) => {
       shares.saw(tenant);
       this.watchers.touch(tenant, stream);
@@ -183,18 +185,18 @@ export class GatewayRole implements Role {
 
   /** Why requests must be refused, if they must. */
   whyNotServing(): string | undefined {
-    if (!this.contact.hasHeardLeader)
-      return this.contact.leaderless("the gateway waits for an orderer to lead the log");
+    if (!this.leaderContact.hasHeardLeader)
+      return this.leaderContact.leaderless("the gateway waits for an orderer to lead the log");
     if (!this.hasCaughtUp) return "the index is catching up with the log";
     if (this.state.shards.size === 0)
       return "the log has no shard yet: it waits for an orderer and enough storage servers";
-    return this.contact.isLost ? "the gateway is out of touch with the log's leader" : undefined;
+    return this.leaderContact.isLost ? "the gateway is out of touch with the log's leader" : undefined;
   }
 
   /** Why an append would not get through now. Requests are still taken, and wait. */
   whyNotReady(): string | undefined {
     const stuck = this.writer.isStuck ? "storage has not taken the appends that it was sent" : undefined;
-    if (this.follower.isReachable) return this.whyNotServing() ?? this.contact.trouble() ?? stuck;
+    if (this.follower.isReachable) return this.whyNotServing() ?? this.leaderContact.trouble() ?? stuck;
     return ["the metalog cannot be read", this.metalog.trouble?.()].filter(Boolean).join(": ");
   }
 
@@ -206,9 +208,9 @@ export class GatewayRole implements Role {
   }
 
   /** Calls back, perhaps at once, when the index has every append that was answered before this call. */
-  catchUp(done: CaughtUp): void {
+  private catchUp(done: CaughtUp): void {
     if (this.options.isAlone && this.hasCaughtUp) done();
-    else this.catchUps.wait(done);
+    else this.readBarrier.wait(done);
   }
 
   /** Calls back, perhaps at once, when the index has reached `position`. With none it catches up. */
@@ -226,19 +228,19 @@ export class GatewayRole implements Role {
     });
   }
 
-  read(query: Query, done: (page: Page | Problem) => void): void {
+  read(query: IndexQuery, done: (page: Page | Problem) => void): void {
     this.bodies.sawReader(query.tenant);
-    meteredRead(this.meter, this.sceneFor(query), query, (outcome) => {
+    meteredRead(this.meter, this.contextFor(query), query, (outcome) => {
       if (!("reclaimedAt" in outcome)) return done(outcome);
       this.options.host.note("debug", "read overtaken by reclaim");
       this.reach(outcome.reclaimedAt, (problem) => (problem ? done(problem) : this.read(query, done)));
     });
   }
 
-  count(query: Query, done: (count: Count | Problem) => void): void {
-    const scene = this.sceneFor(query);
-    const host = this.meter.timing(query.tenant, scene.host);
-    this.meter.run(query.tenant, () => countRecords({ ...scene, host }, query, done));
+  count(query: IndexQuery, done: (count: Count | Problem) => void): void {
+    const context = this.contextFor(query);
+    const host = this.meter.timing(query.tenant, context.host);
+    this.meter.run(query.tenant, () => countRecords({ ...context, host }, query, done));
   }
 
   /** Writes the index out, so that the next start replays nothing. Says whether that is still under way. */
@@ -263,24 +265,24 @@ export class GatewayRole implements Role {
     else if (message.type === "survey") this.janitor.answer(message);
     else if (message.type === "leader-reply") this.leaderClient.receive(message.id, message.ruling);
     else if (message.type === "orderer-heartbeat") this.hearOrderer(message);
-    else if (message.type === "gateway-heartbeat") this.contact.hearGateway(message);
+    else if (message.type === "gateway-heartbeat") this.leaderContact.hearGateway(message);
   }
 
   tick(): void {
     for (const part of [this.follower, this.leaderClient, this.fetcher, this.writer, this.indexer, this.tasks])
       part.tick();
-    this.catchUps.check();
+    this.readBarrier.check();
     if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
     if (!this.hasCaughtUp) this.checkStart();
-    // Waiting readers would hear of nothing. They are refused when they look, and can go to another gateway.
-    if (this.contact.isLost) this.watchers.wakeAll();
+    // A gateway that has lost the leader gets no new records. Woken readers are refused, and can try another gateway.
+    if (this.leaderContact.isLost) this.watchers.wakeAll();
   }
 
   private get isMigrated(): boolean {
     return this.index.catalog.facts.version === INDEX_VERSION;
   }
 
-  private sceneFor({ tenant, inTurn }: Query): ReadContext {
+  private contextFor({ tenant, inTurn }: IndexQuery): ReadContext {
     const { index, bodies, shares } = this;
     const { host } = this.options;
     const later = (step: () => void): void => (inTurn ? inTurn(() => host.soon(step)) : host.later(step));
@@ -290,8 +292,8 @@ export class GatewayRole implements Role {
 
   private hearOrderer(heartbeat: OrdererHeartbeat): void {
     this.follower.learn(heartbeat.position);
-    if (heartbeat.from !== this.state.leader?.id) return this.contact.hearBidder(heartbeat);
-    this.contact.hearLeader(heartbeat, this.indexer.folded.position);
+    if (heartbeat.from !== this.state.leader?.id) return this.leaderContact.hearBidder(heartbeat);
+    this.leaderContact.hearLeader(heartbeat, this.indexer.folded.position);
     this.writer.hearRooms(heartbeat.rooms ?? []);
     this.janitor.isChosen = heartbeat.janitor?.id === this.options.id;
   }
@@ -302,7 +304,7 @@ export class GatewayRole implements Role {
     return false;
   }
 
-  /** From the newest checkpoint that can be read, or if there is none yet, from the log's start. */
+  /** Fills the index from the newest checkpoint that can be read. With none, it replays the log from its start. */
   private *fillEmptyIndex(): Task {
     const { host, store } = this.options;
     let hasLeftovers = false;
@@ -329,12 +331,12 @@ export class GatewayRole implements Role {
   }
 
   private advanced(): void {
-    this.catchUps.check();
+    this.readBarrier.check();
     this.watchers.wakeTouched();
   }
 
   private checkStart(): void {
-    if (!this.follower.started || !this.contact.wasLevel || !this.isMigrated) return;
+    if (!this.follower.started || !this.leaderContact.wasLevel || !this.isMigrated) return;
     this.hasCaughtUp = true;
     this.janitor.start();
     this.options.host.note("info", "index ready", {
@@ -351,7 +353,7 @@ export class GatewayRole implements Role {
     const health = {
       isLeaving,
       isServing: this.whyNotServing() === undefined,
-      disagrees: this.contact.disagrees,
+      disagrees: this.leaderContact.disagrees,
       retentionPaused: this.index.catalog.facts.leaps.some(({ isIgnored }) => !isIgnored),
       deathsVersion,
       erased,
