@@ -4,7 +4,7 @@ import type { Socket } from "node:net";
 import cors from "@fastify/cors";
 import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from "fastify";
 import type { Logger } from "pino";
-import { within } from "../../packages/primitives/within.ts";
+import { within } from "../../packages/primitives/abort.ts";
 import type { Metrics } from "../../packages/telemetry/metrics.ts";
 import { invalid, problemOf, WeftlogError } from "../../packages/wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES } from "../../packages/wire/limits.ts";
@@ -16,8 +16,8 @@ import { addStreamRoutes } from "./durable-streams/routes.ts";
 import { Scheduler } from "./fairness/event-loop-scheduler.ts";
 import { MemoryBudgets } from "./fairness/request-cost.ts";
 import { admitRequests } from "./http/admission.ts";
-import type { Context } from "./http/caller.ts";
 import { ConnectionLimit, defaultMaxConnections } from "./http/connection-limit.ts";
+import type { HttpContext } from "./http/context.ts";
 import { JSON_REPLY_TYPE, JSON_TYPE } from "./http/media-types.ts";
 import { OpenRequests } from "./http/open-requests.ts";
 import { fromFastify, MAX_HEAD_BYTES, POSITION_HEADER, refuseConnection, sendProblem } from "./http/problem.ts";
@@ -73,7 +73,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   const timeouts = { ...TIMEOUTS, ...options.timeouts };
   const openRequests = new OpenRequests();
   const schedulerUntilStarted = new Scheduler();
-  const context: Context = {
+  const context: HttpContext = {
     service,
     openRequests,
     memory: new MemoryBudgets(),

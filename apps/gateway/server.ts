@@ -3,7 +3,7 @@ import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { type RoleOptions, joinCluster } from "../../packages/log/runtime/cluster-process.ts";
 import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
 import { observeDisk } from "../../packages/log/runtime/metrics.ts";
-import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/cache/body-cache.ts";
+import { DEFAULT_CACHE_BYTES } from "../../packages/vlog/open.ts";
 import { keptAdminToken } from "./auth/admin-token.ts";
 import { ClusterLogs } from "./cluster/cluster-logs.ts";
 import type { Service } from "./contract/service.ts";

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Book } from "weftlog";
-import { within } from "../../packages/primitives/within.ts";
+import { within } from "../../packages/primitives/abort.ts";
 import { connect } from "../../packages/sdk/index.ts";
 import { describedPaths } from "../../test/http/description.ts";
 import { httpRequests, type Request, socketRequests } from "../../test/misbehaving/requests.ts";

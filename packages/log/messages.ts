@@ -153,14 +153,6 @@ export type Message =
   | { type: "surveyed"; id: number; position: number; survivals: (Survival | undefined)[] }
   | { type: "leader-request"; from: string; id: number; request: LeaderRequest }
   | { type: "leader-reply"; id: number; ruling: LeaderReply }
-  /** A gateway that indexes the log offers to answer for it at the address `from`. */
-  | { type: "offer"; from: string }
-  /** `floor`: the sender waits for no request that changes anything with a lower id. */
-  | { type: "forward"; from: string; id: number; floor: number; method: string; values: unknown[] }
-  | { type: "forwarded"; id: number; value?: unknown; problem?: Problem }
-  /** The answer to a repeat of a request that is still being served, such as one that a quota holds back. */
-  | { type: "serving"; id: number }
-  | { type: "abort"; from: string; id: number }
   /** Between gateways. The log only carries it: the layer that sends it declares the shape of its body. */
   | { type: "opaque"; body: unknown; isBulk: boolean }
   | StorageHeartbeat
@@ -169,7 +161,7 @@ export type Message =
 
 export type MessageOf<Type extends Message["type"]> = Extract<Message, { type: Type }>;
 
-const BULK: ReadonlySet<Message["type"]> = new Set(["store", "head", "fetched", "surveyed", "forward", "forwarded"]);
+const BULK: ReadonlySet<Message["type"]> = new Set(["store", "head", "fetched", "surveyed"]);
 
 /** Nobody changes these messages after sending them, so within one process they need not be copied. */
 const CONSTANT: ReadonlySet<Message["type"]> = new Set(["store", "head", "report", "entry", "fetch", "fetched"]);

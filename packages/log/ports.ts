@@ -9,8 +9,6 @@ export type Address = string;
 export const EVERYONE: Address = "all";
 export const GATEWAYS: Address = "gateways";
 export const ORDERERS: Address = "orderers";
-/** Gateways that do not index the log, and forward its requests. */
-export const FORWARDERS: Address = "forwarders";
 
 export type Level = "debug" | "info" | "warn" | "error";
 

@@ -64,3 +64,15 @@ export function linkedAbort(...signals: (AbortSignal | undefined)[]): {
   const releases = signals.map((signal) => onAbort(signal, () => controller.abort(signal?.reason)));
   return { controller, release: () => releases.forEach((release) => release()) };
 }
+
+/** The result of `work`, or `late` if that takes longer than `timeoutMs`. The work itself is not stopped. */
+export function within<Result, Late = undefined>(
+  timeoutMs: number,
+  work: Promise<Result>,
+  late?: Late,
+): Promise<Result | Late> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => resolve(late as Late), timeoutMs);
+    void work.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}

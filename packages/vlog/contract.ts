@@ -1,3 +1,14 @@
+/**
+ * All that a gateway may ask of one physical log. Nothing else in this package is for the gateway, except that
+ * `open.ts` starts a log.
+ *
+ * Arguments and results are plain data, apart from the signals that end a wait: no callbacks, no objects of the index
+ * and none of its keys. Rows are never changed in place, so a caller may keep one. A failure is a `WeftlogError`.
+ *
+ * Lookups are synchronous, and show the index at `position`. That may be behind other gateways, so a caller that
+ * finds nothing calls `reach` and looks again before it reports the thing as missing.
+ */
+
 import type { LeaderRequest } from "../log/messages.ts";
 import type { MaybePromise } from "../primitives/maybe-promise.ts";
 import type {
@@ -17,16 +28,6 @@ import type { AppendRequest, ReadRequest } from "../wire/requests.ts";
 import type { Grant } from "../wire/rights.ts";
 import type { BookRow, DirectoryRow, Facts, TenantRow, TokenRow } from "./index/catalog.ts";
 import type { Command, Effect } from "./index/commands.ts";
-/**
- * All that a gateway may ask of one physical log. Nothing else in this package is for the gateway, except that
- * `open.ts` starts a log.
- *
- * Arguments and results are plain data, apart from the signals that end a wait: no callbacks, no objects of the index
- * and none of its keys. Rows are never changed in place, so a caller may keep one. A failure is a `WeftlogError`.
- *
- * Lookups are synchronous, and show the index at `position`. That may be behind other gateways, so a caller that
- * finds nothing calls `reach` and looks again before it reports the thing as missing.
- */
 import type { Appended } from "./operations/append.ts";
 import type { Listed } from "./operations/lists.ts";
 import type { ChangeWait } from "./operations/read.ts";

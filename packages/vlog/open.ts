@@ -1,3 +1,5 @@
+/** Starts one log, for whoever assembles a gateway. The requests that follow go through `contract.ts`. */
+
 import { until } from "../log/runtime/running.ts";
 import type { BookInfo, ExportedBook } from "../wire/calls.ts";
 import { type Problem, WeftlogError } from "../wire/errors.ts";
@@ -6,7 +8,6 @@ import type { VirtualLogs } from "./contract.ts";
 import type { BookRow } from "./index/catalog.ts";
 import { keyOfName } from "./index/store/keys.ts";
 import { countProducers, quotaOf, usageOf } from "./index/usage.ts";
-/** Starts one log, for whoever assembles a gateway. The requests that follow go through `contract.ts`. */
 import { append, importRecords } from "./operations/append.ts";
 import { backupBatches, backupEntries, backupState } from "./operations/backup.ts";
 import { bookInfo, countHiddenBooks, floorIfNothingToTrim, lastSeq } from "./operations/books.ts";

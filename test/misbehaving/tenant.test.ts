@@ -2,7 +2,7 @@ import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, expect, test } from "vitest";
-import { within } from "../../packages/primitives/within.ts";
+import { within } from "../../packages/primitives/abort.ts";
 import { connect } from "../../packages/sdk/index.ts";
 import { CLIENT_TYPES } from "../../packages/wire/socket.ts";
 import { defer } from "../../testbed/cleanup.ts";

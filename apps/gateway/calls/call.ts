@@ -1,7 +1,8 @@
+/** How a call is declared. Its types, and whether a client may retry it, are in `packages/wire/calls.ts`. */
+
 import type { TSchema } from "typebox";
 import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import type { Answer, CallName, Params, Result } from "../../../packages/wire/calls.ts";
-/** How a call is declared. Its types, and whether a client may retry it, are in `packages/wire/calls.ts`. */
 import type { Action, Rights } from "../../../packages/wire/rights.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
 import type { Fields } from "../contract/schemas.ts";

@@ -1,7 +1,7 @@
 import type { CallName } from "../../../packages/wire/calls.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
-import { checkFields } from "../contract/schemas.ts";
 import type { CallRequest } from "../contract/service.ts";
+import { checkFields } from "../contract/validation.ts";
 import { BACKUP_CALLS } from "./backup.ts";
 import { BOOK_CALLS } from "./books.ts";
 import type { Call } from "./call.ts";

@@ -1,3 +1,5 @@
+/** The admin's calls about the cluster itself. Most are requests to a log's leading orderer. */
+
 import { Type } from "typebox";
 import type { LeaderRequest } from "../../../packages/log/messages.ts";
 import { type Command, interferenceOf, type NamedCharge } from "../../../packages/vlog/contract.ts";
@@ -9,7 +11,6 @@ import { POLICIES, type ShardStatus } from "../../../packages/wire/status.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { choice, FLAG, optional, TEXT, whole } from "../contract/schemas.ts";
 import { knownLog, type Logs, numberOfLog } from "../log/logs.ts";
-/** The admin's calls about the cluster itself. Most are requests to a log's leading orderer. */
 import { adminCall, type CallsOf, route } from "./call.ts";
 import { clusterStatus } from "./cluster-status.ts";
 import { copyDefaults } from "./defaults.ts";

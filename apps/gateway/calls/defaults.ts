@@ -1,8 +1,9 @@
+/** The server's defaults. Every log has a copy, and the first log's copy is the one that is shown. */
+
 import type { Defaults, Params, Quota } from "../../../packages/wire/calls.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { removable, TENANT_SETTINGS } from "../contract/schemas.ts";
 import { knownLog, type Logs } from "../log/logs.ts";
-/** The server's defaults. Every log has a copy, and the first log's copy is the one that is shown. */
 import { adminCall, type CallsOf, route } from "./call.ts";
 
 export const DEFAULTS_CALLS: CallsOf<"defaults"> = {

@@ -1,8 +1,9 @@
+/** Moving one tenant between logs or clusters, with its seqs. The command line writes and reads the file in between. */
+
 import { Type } from "typebox";
 import { MAX_APPEND_RECORDS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { LISTING, OF_BOOK, OF_TENANT, optional, TEXT, whole } from "../contract/schemas.ts";
-/** Moving one tenant between logs or clusters, with its seqs. The command line writes and reads the file in between. */
 import { adminMay, type CallsOf } from "./call.ts";
 
 /** A log that jumped further would soon run out of seqs. */

@@ -109,14 +109,14 @@ test("an abort that is lost is repeated, and ends the waiting read", async () =>
   expect(await page).toBe("page");
 });
 
-test("an append that a quota holds back outlasts the time to give up, until its sender's patience ends", async () => {
-  const append = (_caller, _request, patience) =>
-    new Promise((end) => patience.addEventListener("abort", () => end("ended")));
+test("an append that a quota holds back outlasts the time to give up, until its sender aborts", async () => {
+  const append = (_caller, _request, holding) =>
+    new Promise((end) => holding.addEventListener("abort", () => end("ended")));
   const { remote, deliver, pass } = pair({ append });
-  const patience = new AbortController();
-  const answer = remote.append(CALLER, { tenant: "a", frame: new Uint8Array() }, patience.signal);
+  const holding = new AbortController();
+  const answer = remote.append(CALLER, { tenant: "a", frame: new Uint8Array() }, holding.signal);
   for (let ms = 0; ms < 10 * timing.giveUpMs; ms += timing.detectMs) await deliver(...pass(timing.detectMs));
-  patience.abort();
+  holding.abort();
   await deliver(...pass());
   await deliver(...pass());
   expect(await answer).toBe("ended");
@@ -124,14 +124,14 @@ test("an append that a quota holds back outlasts the time to give up, until its 
 
 test("a held append keeps no later answer from being forgotten, and still runs once", async () => {
   const runs: string[] = [];
-  const append = (_caller, { tenant }, patience) =>
+  const append = (_caller, { tenant }, holding) =>
     new Promise((end) => {
       runs.push(tenant);
-      patience?.addEventListener("abort", () => end("ended"));
+      holding?.addEventListener("abort", () => end("ended"));
     });
   const { remote, deliver, pass, send } = pair({ append });
-  const patience = new AbortController();
-  const answer = remote.append(CALLER, { tenant: "held", frame: new Uint8Array() }, patience.signal);
+  const holding = new AbortController();
+  const answer = remote.append(CALLER, { tenant: "held", frame: new Uint8Array() }, holding.signal);
   const [request] = pass();
   await deliver(request, request);
   await deliver(...pass());
@@ -139,7 +139,7 @@ test("a held append keeps no later answer from being forgotten, and still runs o
   const [later] = pass();
   expect(later).toMatchObject({ id: 2, floor: 2 });
   await deliver(later, request);
-  patience.abort();
+  holding.abort();
   await deliver(...pass());
   await deliver(...pass(), request);
   expect(await answer).toBe("ended");

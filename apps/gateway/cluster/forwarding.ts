@@ -1,5 +1,6 @@
-import { opaque } from "../../../packages/log/messages.ts";
 /** The protocol by which a gateway forwards requests, for a log that it does not index, to a gateway that does. */
+
+import { opaque } from "../../../packages/log/messages.ts";
 import type { Address, Host } from "../../../packages/log/ports.ts";
 import type { Problem } from "../../../packages/wire/errors.ts";
 import { type AdminRequestName, isAdminQuery } from "../log/admin-requests.ts";

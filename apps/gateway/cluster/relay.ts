@@ -1,12 +1,19 @@
 import { type Message, opaqueBody } from "../../../packages/log/messages.ts";
-import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
+import type { Address, Host, Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { AppendRequest, ReadRequest } from "../../../packages/wire/requests.ts";
 import type { CallRequest, Claim } from "../contract/service.ts";
 import type { AdminArguments } from "../log/admin-requests.ts";
 import type { LogService, Principal } from "../log/log-service.ts";
-import { type Forwarding, type ForwardingOf, isHarmless, type Method, sendForwarding } from "./forwarding.ts";
+import {
+  FORWARDERS,
+  type Forwarding,
+  type ForwardingOf,
+  isHarmless,
+  type Method,
+  sendForwarding,
+} from "./forwarding.ts";
 
 /** Far longer than any message can be under way, or any forwarder repeats one. */
 const FORGET_FORWARDER_MS = 3_600_000;

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { type Message, opaqueBody } from "../../../packages/log/messages.ts";
 import { type Pending, PendingRequests } from "../../../packages/log/pending-requests.ts";
-import { type Address, FORWARDERS, type Host, type Role } from "../../../packages/log/ports.ts";
+import type { Address, Host, Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import { onAbort } from "../../../packages/primitives/abort.ts";
 import type { Answer } from "../../../packages/wire/calls.ts";
@@ -12,7 +12,7 @@ import type { CallOptions, CallRequest, Claim, Identity } from "../contract/serv
 import type { AdminArguments, AdminRequestName, AdminResult } from "../log/admin-requests.ts";
 import type { LogService, Principal } from "../log/log-service.ts";
 import { LEASE_MS } from "../records/reader-quota.ts";
-import { type Forwarding, isHarmless, type Method, sendForwarding } from "./forwarding.ts";
+import { FORWARDERS, type Forwarding, isHarmless, type Method, sendForwarding } from "./forwarding.ts";
 
 interface Forwarded {
   method: Method;

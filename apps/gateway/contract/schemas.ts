@@ -11,8 +11,6 @@ import {
 } from "../../../packages/wire/limits.ts";
 import type { ReadRequest, RecordFilter } from "../../../packages/wire/requests.ts";
 
-export { checkFields } from "./validation.ts";
-
 /** A schema for each field of a type, so that the compiler notices a field that has none. */
 export type Fields<Shape> = { [Field in keyof Required<Shape>]: TSchema };
 

@@ -1,16 +1,15 @@
 /** One handler for each HTTP method of a stream. The caller's rights have been checked before a handler runs. */
 import type { FastifyReply } from "fastify";
-import { linkedAbort } from "../../../packages/primitives/abort.ts";
+import { linkedAbort, within } from "../../../packages/primitives/abort.ts";
 import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
-import { within } from "../../../packages/primitives/within.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../../packages/wire/limits.ts";
 import { isRenewalDue } from "../../../packages/wire/stream-marks.ts";
-import type { Admitted } from "../http/admission.ts";
-import type { Context } from "../http/caller.ts";
-import { throughOutage, whileAllowed } from "../http/patience.ts";
+import type { AdmittedRequest } from "../http/admission.ts";
+import type { HttpContext } from "../http/context.ts";
 import { POSITION_HEADER } from "../http/problem.ts";
 import { readBody } from "../http/request-body.ts";
+import { retryThroughOutage, whileAuthorized } from "../http/retry-for-client.ts";
 import { Reader } from "../records/reader-quota.ts";
 import { type BodySlice, contentKindOf, splitBody } from "./body-codec.ts";
 import { asksToClose, parseAppend, parseRead, parseSettings, type StreamRead } from "./parse-request.ts";
@@ -38,14 +37,14 @@ export interface StreamTimes {
   longPollMs: number;
 }
 
-export interface StreamCall extends Admitted {
+export interface StreamCall extends AdmittedRequest {
   tenant: string;
   path: string;
   reply: FastifyReply;
 }
 
 export class StreamHandlers {
-  private readonly context: Context;
+  private readonly context: HttpContext;
   private readonly longPollMs: number;
   /** Runs each producer's pipelined appends one at a time, so that they stay in order. */
   private readonly producerQueues: KeyedQueue = new KeyedQueue();
@@ -53,7 +52,7 @@ export class StreamHandlers {
   private readonly watches: StreamWatches = new StreamWatches();
   private readonly closing: AbortController = new AbortController();
 
-  constructor(context: Context, { longPollMs }: StreamTimes) {
+  constructor(context: HttpContext, { longPollMs }: StreamTimes) {
     this.context = context;
     this.longPollMs = Math.min(longPollMs, MAX_POLL_MS - 500);
   }
@@ -66,13 +65,13 @@ export class StreamHandlers {
     const slices = await this.split(call, settings.contentType, body);
     const marks: Record<string, object> = asksToClose(headers) ? { closed: {} } : {};
     // Creation takes three writes. They wait for quota, or a low rate limit would refuse the last one on every try.
-    const stream = this.streamOf(call, { isPrivileged: true, quotaWaitSignal: call.exchange.signal });
+    const stream = this.streamOf(call, { isPrivileged: true, quotaWaitSignal: call.lifetime.signal });
     await answerWith(call.reply, createStream(stream, settings, { slices, marks }));
     if (call.reply.statusCode === 201) call.reply.header("Location", locationOf(call.reply));
   }
 
   async POST(call: StreamCall): Promise<void> {
-    const { tenant, path, reply, exchange } = call;
+    const { tenant, path, reply, lifetime } = call;
     const write = parseAppend(reply.request.headers);
     const { producer, writerSeq, contentType } = write;
     const bytes = await readBody(reply, MAX_APPEND_BYTES);
@@ -84,7 +83,7 @@ export class StreamHandlers {
     const checkCaller = (): Promise<unknown> => this.context.service.authenticate(call.token);
     // The reference client's producer never retries, so the gateway does. Producer-Seq makes a repeat harmless.
     const withRetries = (): Promise<WriteReply> =>
-      throughOutage(exchange.signal, () => whileAllowed(exchange.signal, checkCaller, once));
+      retryThroughOutage(lifetime.signal, () => whileAuthorized(lifetime.signal, checkCaller, once));
     const key = JSON.stringify([tenant, path, producer?.id]);
     return answerWith(reply, this.producerQueues.join(key, producer === undefined ? () => once() : withRetries));
   }
@@ -132,14 +131,14 @@ export class StreamHandlers {
     known?: StreamState,
   ): Promise<void> {
     const renew = (state: StreamState): Promise<void> => this.renew(call, state);
-    const dependencies = { stream, live: request.live, allowance: call.allowance, watches: this.watches, renew };
+    const dependencies = { stream, live: request.live, budgets: call.budgets, watches: this.watches, renew };
     const reader = await StreamReader.open(dependencies, request.start, known);
     await answer({ context: this.context, reader, request, reply: call.reply }).finally(() => reader.hold(0));
   }
 
   private async poll(call: StreamCall, request: StreamRead): Promise<void> {
     const endMs = performance.now() + this.longPollMs;
-    const { controller, release } = linkedAbort(call.exchange.signal);
+    const { controller, release } = linkedAbort(call.lifetime.signal);
     const giveUp = (): void =>
       controller.abort(new WeftlogError("unavailable", "the read was held back, as by a quota; try again"));
     const timer = setTimeout(giveUp, Math.min(this.longPollMs + POLL_GRACE_MS, MAX_POLL_MS));
@@ -183,11 +182,11 @@ export class StreamHandlers {
     if (call.identity.position !== undefined) reply.header(POSITION_HEADER, call.identity.position);
     const onPosition = (position: number): void => void reply.header(POSITION_HEADER, position);
     const { service } = this.context;
-    return new StreamHandle({ service, token, tenant, path, signal: call.exchange.signal, onPosition, ...options });
+    return new StreamHandle({ service, token, tenant, path, signal: call.lifetime.signal, onPosition, ...options });
   }
 
-  private split({ tenant, exchange }: StreamCall, contentType: string, body: Uint8Array): Promise<BodySlice[]> {
-    return this.context.scheduler().run(tenant, splitBody(contentKindOf(contentType), body), exchange.stopIfOver);
+  private split({ tenant, lifetime }: StreamCall, contentType: string, body: Uint8Array): Promise<BodySlice[]> {
+    return this.context.scheduler().run(tenant, splitBody(contentKindOf(contentType), body), lifetime.stopIfOver);
   }
 }
 

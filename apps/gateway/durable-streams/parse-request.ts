@@ -3,7 +3,7 @@ import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { checkName, HIDDEN_MARK } from "../../../packages/wire/names.ts";
 import type { Settings } from "../../../packages/wire/stream-marks.ts";
-import type { Query } from "../http/query.ts";
+import type { QueryParams } from "../http/query.ts";
 import { parseOffset, type StartOffset } from "./offsets.ts";
 
 const DEFAULT_TYPE = "application/octet-stream";
@@ -83,7 +83,7 @@ export function isFromProducer({ method, headers }: IncomingMessage): boolean {
 }
 
 /** Unknown query parameters are ignored, as the protocol requires. The other routes reject them. */
-export function parseRead(query: Query, headers: IncomingHttpHeaders): StreamRead {
+export function parseRead(query: QueryParams, headers: IncomingHttpHeaders): StreamRead {
   const [offset, live, cursor] = ["offset", "live", "cursor"].map((name) => {
     const values = query.get(name);
     if (values !== undefined && values.length > 1) throw invalid(name, "must not be given twice");

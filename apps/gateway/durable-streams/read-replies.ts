@@ -3,8 +3,8 @@ import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import { TLSSocket } from "node:tls";
 import type { FastifyReply } from "fastify";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
-import type { Context } from "../http/caller.ts";
-import { EVENTS_HEADERS, HEARTBEAT, sendUntilEnd, write } from "../http/event-stream.ts";
+import type { HttpContext } from "../http/context.ts";
+import { EVENTS_HEADERS, HEARTBEAT, sendUntilEnd, writeEvents } from "../http/event-stream.ts";
 import { type ContentKind, dataLines, type Fragment, joinFragments, wholeTextCount } from "./body-codec.ts";
 import { cursorAfter, offsetOf } from "./offsets.ts";
 import { LAST_EVENT_ID, type StreamRead } from "./parse-request.ts";
@@ -26,7 +26,7 @@ const EVENTS_CACHING = { "Cache-Control": "private, no-cache, no-store, no-trans
 type ChunkEnd = "part" | "end" | "closed";
 
 export interface StreamReadContext {
-  context: Context;
+  context: HttpContext;
   reader: StreamReader;
   request: StreamRead;
   reply: FastifyReply;
@@ -39,7 +39,7 @@ export async function answerToEnd(read: StreamReadContext): Promise<void> {
     for (let isFirst = true; await sendPage(read, isFirst); isFirst = false) await reader.keepAlive();
   } catch (error) {
     if (!reply.sent) throw error;
-    if (!reply.request.admitted.exchange.signal.aborted) context.report(error);
+    if (!reply.request.admitted.lifetime.signal.aborted) context.report(error);
     abortResponse(reply.raw);
   }
 }
@@ -60,7 +60,7 @@ export async function answerLongPoll(read: StreamReadContext, isIdle: boolean, e
 
 export async function answerEvents(read: StreamReadContext): Promise<void> {
   const { context, reader, reply } = read;
-  const { signal } = reply.request.admitted.exchange;
+  const { signal } = reply.request.admitted.lifetime;
   const heartbeat = setInterval(() => {
     if (reply.sent && reply.raw.writableLength === 0) reply.raw.write(HEARTBEAT);
   }, HEARTBEAT_MS);
@@ -110,7 +110,7 @@ async function sendEvents(read: StreamReadContext, owesControl: boolean): Promis
 async function send({ reader, reply }: StreamReadContext, bytes: Buffer): Promise<void> {
   if (!reply.sent) reply.hijack().raw.writeHead(200, reply.getHeaders() as OutgoingHttpHeaders);
   reader.hold(bytes.length);
-  await write(reply.raw, bytes, reply.request.admitted.exchange.signal);
+  await writeEvents(reply.raw, bytes, reply.request.admitted.lifetime.signal);
   reader.hold(0);
 }
 

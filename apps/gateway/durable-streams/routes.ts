@@ -2,7 +2,7 @@
 import type { FastifyInstance } from "fastify";
 import type { Action } from "../../../packages/wire/rights.ts";
 import type { Needs } from "../calls/call.ts";
-import type { Context } from "../http/caller.ts";
+import type { HttpContext } from "../http/context.ts";
 import { METHODS, REPLY_HEADERS, sendPreflight } from "./conventions.ts";
 import { StreamHandlers, type StreamTimes } from "./handlers.ts";
 import { checkSupported, dropInvalidContentType, isFromProducer } from "./parse-request.ts";
@@ -17,7 +17,7 @@ const ACTIONS: Record<(typeof METHODS)[number], Action> = {
   DELETE: "manage",
 };
 
-export function addStreamRoutes(app: FastifyInstance, context: Context, times: StreamTimes): void {
+export function addStreamRoutes(app: FastifyInstance, context: HttpContext, times: StreamTimes): void {
   const handlers = new StreamHandlers(context, times);
   app.addHook("onClose", async () => handlers.close());
 

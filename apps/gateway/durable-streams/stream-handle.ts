@@ -29,7 +29,7 @@ import {
   type Settings,
 } from "../../../packages/wire/stream-marks.ts";
 import type { CallRequest, Service } from "../contract/service.ts";
-import type { Share } from "../fairness/byte-budget.ts";
+import type { BudgetChain } from "../fairness/byte-budget.ts";
 import { readWithinBudget } from "../records/budgeted-read.ts";
 import { Reader } from "../records/reader-quota.ts";
 import { type BodySlice, recordOfSlice } from "./body-codec.ts";
@@ -200,7 +200,7 @@ export class StreamHandle {
   }
 
   /** Reads a page, waiting for quota. With `replies`, the page is charged to that budget, and the caller frees it. */
-  async read(asked: Omit<ReadRequest, "tenant">, replies?: Share): Promise<Page> {
+  async read(asked: Omit<ReadRequest, "tenant">, replies?: BudgetChain): Promise<Page> {
     const { token } = this;
     const { service, tenant, signal } = this.options;
     const request = { ...asked, tenant };

@@ -2,7 +2,7 @@ import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_PAGE_RECORDS } from "../../../packages/wire/limits.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
 import { expiryOf, isRenewalDue } from "../../../packages/wire/stream-marks.ts";
-import type { Allowance } from "../fairness/request-cost.ts";
+import type { CallerBudgets } from "../fairness/request-cost.ts";
 import { type ContentKind, contentKindOf, type Fragment, fragmentsOf } from "./body-codec.ts";
 import type { StartOffset } from "./offsets.ts";
 import type { StreamHandle, StreamState } from "./stream-handle.ts";
@@ -24,7 +24,7 @@ export interface StreamChunk {
 interface ReaderDependencies {
   stream: StreamHandle;
   live: string | undefined;
-  allowance: Allowance;
+  budgets: CallerBudgets;
   watches: StreamWatches;
   renew(state: StreamState): Promise<void>;
 }
@@ -63,7 +63,7 @@ export class StreamReader {
 
   /** Sets how many bytes this reader holds of the memory budget for replies. It does not wait if the budget is full. */
   hold(bytes: number): void {
-    const { replies } = this.dependencies.allowance;
+    const { replies } = this.dependencies.budgets;
     replies.take(bytes);
     replies.give(this.heldBytes);
     this.heldBytes = bytes;
@@ -72,7 +72,7 @@ export class StreamReader {
   /** Releases what it holds and waits for `bytes` of the budget. That covers all reads until the next `hold`. */
   async reserve(bytes: number): Promise<void> {
     this.hold(0);
-    await this.dependencies.allowance.replies.reserve(bytes, this.stream.options.signal);
+    await this.dependencies.budgets.replies.reserve(bytes, this.stream.options.signal);
     this.heldBytes = bytes;
   }
 
@@ -85,7 +85,7 @@ export class StreamReader {
     const { position, isClosed } = this.state;
     const range = { book: stream.path, after, before: Math.max(position, after) + 1, position };
     const onTrimmed = this.skipsTrimmed ? "skip" : "fail";
-    const replies = this.heldBytes === 0 ? this.dependencies.allowance.replies : undefined;
+    const replies = this.heldBytes === 0 ? this.dependencies.budgets.replies : undefined;
     const page = await stream.read({ ...range, onTrimmed, limit: MAX_PAGE_RECORDS, maxBytes: PAGE_BYTES }, replies);
     if (replies !== undefined) this.heldBytes = pageCost(page);
     const fragments = fragmentsOf(this.kind, page);
@@ -115,11 +115,11 @@ export class StreamReader {
   /** Waits until the stream may have changed, and reloads its state. Returns false on a timeout or a disconnect. */
   async wait(maxMs: number = Infinity): Promise<boolean> {
     const { stream, state, after } = this;
-    const { watches, live, allowance } = this.dependencies;
+    const { watches, live, budgets } = this.dependencies;
     // Wake halfway to the expiry to renew a time to live, or at a fixed expiry to notice it.
     const wakeMs = (expiryOf(state) - Date.now()) / (state.settings.ttlSeconds === undefined ? 1 : 2);
     const waitMs = Math.max(Math.ceil(Math.min(maxMs, wakeMs)), 1);
-    const position = await stream.paced(() => watches.wait({ stream, live, after }, state, waitMs, allowance.requests));
+    const position = await stream.paced(() => watches.wait({ stream, live, after }, state, waitMs, budgets.requests));
     const { service, signal, tenant } = stream.options;
     // Thousands of clients may disconnect at once. Queue their clean-up, so that it does not block the event loop.
     if (signal.aborted) await service.scheduler?.queueUp(tenant);

@@ -4,7 +4,7 @@
  */
 import { onAbort } from "../../../packages/primitives/abort.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
-import type { Share } from "../fairness/byte-budget.ts";
+import type { BudgetChain } from "../fairness/byte-budget.ts";
 import type { StreamHandle, StreamState } from "./stream-handle.ts";
 
 /** A watch with no readers ends after one to two times this. The jitter spreads the work when many leave at once. */
@@ -43,7 +43,7 @@ export class StreamWatches {
    * Resolves with a log position at which the stream may have changed since `state`, or with `undefined` on a timeout
    * or if the client left. A new watch counts against the `requests` memory budget until it ends.
    */
-  wait(point: WatchPoint, state: StreamState, waitMs: number, requests: Share): Promise<number | undefined> {
+  wait(point: WatchPoint, state: StreamState, waitMs: number, requests: BudgetChain): Promise<number | undefined> {
     const { signal } = point.stream.options;
     if (signal.aborted) return Promise.resolve(undefined);
     const key = keyOf(point);
@@ -67,7 +67,12 @@ export class StreamWatches {
     });
   }
 
-  private start(key: string, { options, path, marksBook }: StreamHandle, state: StreamState, requests: Share): Watch {
+  private start(
+    key: string,
+    { options, path, marksBook }: StreamHandle,
+    state: StreamState,
+    requests: BudgetChain,
+  ): Watch {
     const { service, token, tenant } = options;
     const watch: Watch = { state, waiters: new Set(), ended: new AbortController(), linger: undefined };
     const { position } = state;

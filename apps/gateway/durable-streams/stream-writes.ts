@@ -1,5 +1,5 @@
 /** The rules for creating, appending and closing. Each loads the state, decides, and retries if the state changed. */
-import { LEAP_MS } from "../../../packages/vlog/index/log-index.ts";
+import { LEAP_MS } from "../../../packages/vlog/contract.ts";
 import { type ErrorCode, invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { isRenewalDue, type Settings } from "../../../packages/wire/stream-marks.ts";
 import type { BodySlice } from "./body-codec.ts";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { ByteBudget, Share } from "./byte-budget.ts";
+import { ByteBudget, BudgetChain } from "./byte-budget.ts";
 
 const MIB = 1024 * 1024;
 const never = new AbortController().signal;
@@ -36,7 +36,7 @@ test("whatever is asked and aborted, the limits hold, every other asker is serve
   const property = fc.asyncProperty(fc.array(ask, { maxLength: 60, size: "max" }), async (asks) => {
     const [tokens, tenants] = [new ByteBudget(Infinity, 2 * MIB), new ByteBudget(8 * MIB, 3 * MIB)];
     const outcomes = asks.map(async ({ tenant, token, mib, aborts }) => {
-      const share = new Share([
+      const share = new BudgetChain([
         [tokens, `${tenant}.${token}`],
         [tenants, `${tenant}`],
       ]);

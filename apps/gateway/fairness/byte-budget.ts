@@ -75,7 +75,7 @@ export class ByteBudget {
 }
 
 /** The budgets that one caller's bytes count against, such as its token's and its tenant's. All must have room. */
-export class Share {
+export class BudgetChain {
   private readonly parts: readonly [budget: ByteBudget, key: string][];
 
   /** `parts` has the narrowest budget first, so that whoever waits for a narrow one holds nothing of a wider one. */

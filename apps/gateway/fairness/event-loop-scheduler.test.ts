@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { COMPANY_MS } from "../../../packages/vlog/fairness/multi-tenant-mode.ts";
+import { COMPANY_MS } from "../../../packages/primitives/multi-tenant-mode.ts";
 import { Scheduler } from "./event-loop-scheduler.ts";
 
 /** On a clock that only tasks move, and only after an await, as a task's real work does. */

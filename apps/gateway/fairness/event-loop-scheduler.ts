@@ -1,6 +1,6 @@
 import { microtasksDone } from "../../../packages/log/runtime/running.ts";
 import { FairQueue } from "../../../packages/primitives/fair-queue.ts";
-import { MultiTenantMode } from "../../../packages/vlog/fairness/multi-tenant-mode.ts";
+import { MultiTenantMode } from "../../../packages/primitives/multi-tenant-mode.ts";
 
 /** While several tenants are active, tasks yield to I/O once they have used this much of an iteration of the loop. */
 const SLICE_MS = 0.25;

@@ -12,7 +12,7 @@
 import { getHeapStatistics } from "node:v8";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_LIST_BYTES, MAX_METADATA_BYTES, MAX_PARSED_ITEMS } from "../../../packages/wire/limits.ts";
-import { ByteBudget, Share } from "./byte-budget.ts";
+import { ByteBudget, BudgetChain } from "./byte-budget.ts";
 
 const MIB = 1024 * 1024;
 /** The limits for a gateway and for a tenant. Each holds for bodies, and separately for replies. */
@@ -30,13 +30,13 @@ const PARSED_FACTOR = 24;
 export const PARSED_ITEM_BYTES: number = 72;
 
 /** The three budgets, as they apply to one caller. */
-export interface Allowance {
-  requests: Share;
-  bodies: Share;
-  replies: Share;
+export interface CallerBudgets {
+  requests: BudgetChain;
+  bodies: BudgetChain;
+  replies: BudgetChain;
 }
 
-type Kind = keyof Allowance;
+type Kind = keyof CallerBudgets;
 
 export class MemoryBudgets {
   private readonly byToken: Record<Kind, ByteBudget>;
@@ -65,18 +65,18 @@ export class MemoryBudgets {
    * `tenant` is the token's, and absent for the admin. The admin has a tenant's limits for each `name` that it acts on,
    * counted apart from the tenant's own so that it can manage one with no room. Its replies also count in `socket`.
    */
-  forCaller(token: string, tenant: string | undefined, name: string, socket?: ByteBudget): Allowance {
-    const budgetFor = (kind: Kind): Share => {
+  forCaller(token: string, tenant: string | undefined, name: string, socket?: ByteBudget): CallerBudgets {
+    const budgetFor = (kind: Kind): BudgetChain => {
       const byTenant: [ByteBudget, string] = [this.byTenant[kind], tenant ?? `$admin ${name}`];
-      if (tenant !== undefined) return new Share([[this.byToken[kind], token], byTenant]);
-      return new Share(kind === "replies" && socket ? [[socket, name], byTenant] : [byTenant]);
+      if (tenant !== undefined) return new BudgetChain([[this.byToken[kind], token], byTenant]);
+      return new BudgetChain(kind === "replies" && socket ? [[socket, name], byTenant] : [byTenant]);
     };
     return { requests: budgetFor("requests"), bodies: budgetFor("bodies"), replies: budgetFor("replies") };
   }
 }
 
 /** Charges for an open request with `textBytes` of arguments. Returns the bytes, which the caller must give back. */
-export function chargeRequest({ requests }: Allowance, textBytes: number): number {
+export function chargeRequest({ requests }: CallerBudgets, textBytes: number): number {
   if (!requests.hasRoom) throw tooManyOpen();
   const bytes =
     OPEN_REQUEST_BYTES + textBytes + Math.min(PARSED_FACTOR * textBytes, PARSED_ITEM_BYTES * MAX_PARSED_ITEMS);
@@ -98,15 +98,15 @@ export type AnswerSize = "list" | "metadata" | undefined;
  * not take the room that its token's reads need.
  */
 export async function reserveAnswer(
-  allowance: Allowance,
+  budgets: CallerBudgets,
   size: AnswerSize,
   signal: AbortSignal,
-): Promise<[Share, number]> {
+): Promise<[BudgetChain, number]> {
   if (size === "list") {
-    await allowance.replies.reserve(MAX_LIST_BYTES, signal);
-    return [allowance.replies, MAX_LIST_BYTES];
+    await budgets.replies.reserve(MAX_LIST_BYTES, signal);
+    return [budgets.replies, MAX_LIST_BYTES];
   }
   const bytes = size === "metadata" ? MAX_METADATA_BYTES : 0;
-  allowance.requests.take(bytes);
-  return [allowance.requests, bytes];
+  budgets.requests.take(bytes);
+  return [budgets.requests, bytes];
 }

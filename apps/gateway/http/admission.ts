@@ -9,21 +9,21 @@ import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
 import { forbidden, Rights } from "../../../packages/wire/rights.ts";
 import type { Needs } from "../calls/call.ts";
 import type { Identity } from "../contract/service.ts";
-import { type Allowance, chargeRequest } from "../fairness/request-cost.ts";
+import { type CallerBudgets, chargeRequest } from "../fairness/request-cost.ts";
 import type { PageSource } from "../records/budgeted-read.ts";
-import type { Context } from "./caller.ts";
+import type { HttpContext } from "./context.ts";
 import type { RequestLifetime } from "./open-requests.ts";
-import { throughOutage } from "./patience.ts";
-import { parseQuery, type Query } from "./query.ts";
+import { parseQuery, type QueryParams } from "./query.ts";
+import { retryThroughOutage } from "./retry-for-client.ts";
 
-export interface Admitted {
+export interface AdmittedRequest {
   token: string;
   identity: Identity;
   /** Without `access_token`. */
-  query: Query;
+  query: QueryParams;
   rights: Rights;
-  allowance: Allowance;
-  exchange: RequestLifetime;
+  budgets: CallerBudgets;
+  lifetime: RequestLifetime;
 }
 
 declare module "fastify" {
@@ -39,12 +39,12 @@ declare module "fastify" {
   }
   interface FastifyRequest {
     /** Set on every route that is not open. */
-    admitted: Admitted;
+    admitted: AdmittedRequest;
   }
 }
 
 /** To be called before any route is added. */
-export function admitRequests(app: FastifyInstance, context: Context): void {
+export function admitRequests(app: FastifyInstance, context: HttpContext): void {
   const { openRequests } = context;
   app.decorateRequest("admitted");
   app.addHook("onRequest", ({ method }, { raw: response }, done) => {
@@ -57,28 +57,30 @@ export function admitRequests(app: FastifyInstance, context: Context): void {
     const { handler, config = {} } = route;
     if (config.isOpen || route.method === "OPTIONS") return;
     route.handler = function (request, reply) {
-      const exchange = openRequests.of(reply.raw);
-      return exchange.handle(async () => {
-        const once = (): Promise<Admitted> => admit(context, request, exchange, config.needs);
-        request.admitted = await (config.mustPersist?.(request.raw) ? throughOutage(exchange.signal, once) : once());
+      const lifetime = openRequests.of(reply.raw);
+      return lifetime.handle(async () => {
+        const once = (): Promise<AdmittedRequest> => admit(context, request, lifetime, config.needs);
+        request.admitted = await (config.mustPersist?.(request.raw)
+          ? retryThroughOutage(lifetime.signal, once)
+          : once());
         return handler.call(this, request, reply);
       });
     };
   });
   app.addHook("onSend", ({ admitted }, _reply, payload, done) => {
     if (admitted !== undefined && (typeof payload === "string" || payload instanceof Uint8Array)) {
-      admitted.exchange.take(admitted.allowance.replies, payload.length);
+      admitted.lifetime.take(admitted.budgets.replies, payload.length);
     }
     done();
   });
 }
 
 async function admit(
-  context: Context,
+  context: HttpContext,
   request: FastifyRequest,
-  exchange: RequestLifetime,
+  lifetime: RequestLifetime,
   needs?: Needs,
-): Promise<Admitted> {
+): Promise<AdmittedRequest> {
   const { raw, method } = request;
   const path = request.params as { tenant?: string; book?: string };
   const { token, isInUrl, query } = findToken(raw);
@@ -100,13 +102,13 @@ async function admit(
     if (error instanceof WeftlogError && position !== undefined) error.details.position = position;
     throw error;
   }
-  const allowance = context.memory.forCaller(token, identity.tenant, path.tenant?.slice(0, MAX_NAME_BYTES) ?? "");
+  const budgets = context.memory.forCaller(token, identity.tenant, path.tenant?.slice(0, MAX_NAME_BYTES) ?? "");
   const headBytes = raw.rawHeaders.reduce((sum, text) => sum + text.length, raw.url!.length);
-  exchange.keep(allowance.requests, chargeRequest(allowance, headBytes));
-  return { token, identity, query, rights, allowance, exchange };
+  lifetime.keep(budgets.requests, chargeRequest(budgets, headBytes));
+  return { token, identity, query, rights, budgets, lifetime };
 }
 
-function findToken(request: IncomingMessage): { token: string; isInUrl: boolean; query: Query } {
+function findToken(request: IncomingMessage): { token: string; isInUrl: boolean; query: QueryParams } {
   const url = request.url ?? "";
   // Node reads a URL's raw bytes as Latin-1, which would turn a UTF-8 name into a different name.
   if (/[^ -~]/.test(url)) throw invalid("URL", "must be percent-encoded UTF-8");
@@ -122,8 +124,8 @@ function findToken(request: IncomingMessage): { token: string; isInUrl: boolean;
   return { token, isInUrl: inUrl !== undefined, query };
 }
 
-export function pageSourceOf({ service }: Context, { token, allowance, exchange }: Admitted): PageSource {
-  return { service, token, replies: allowance.replies, signal: exchange.signal };
+export function pageSourceOf({ service }: HttpContext, { token, budgets, lifetime }: AdmittedRequest): PageSource {
+  return { service, token, replies: budgets.replies, signal: lifetime.signal };
 }
 
 function isSafe(method: string): boolean {

@@ -10,7 +10,7 @@ import { SubscriptionCursor } from "../contract/subscription.ts";
 import { readWithinBudget } from "../records/budgeted-read.ts";
 import { Reader } from "../records/reader-quota.ts";
 import { pageSourceOf } from "./admission.ts";
-import type { Context } from "./caller.ts";
+import type { HttpContext } from "./context.ts";
 import { EVENTS_TYPE } from "./media-types.ts";
 import { pageEvents } from "./page-text.ts";
 import { POSITION_HEADER, problemJson } from "./problem.ts";
@@ -24,12 +24,17 @@ export const HEARTBEAT: string = ":\n\n";
 export const EVENTS_HEADERS: Record<string, string> = { "Content-Type": EVENTS_TYPE, "X-Accel-Buffering": "no" };
 
 /** Serves a subscription as server-sent events. If the first read fails, it throws, for an ordinary error reply. */
-export function streamEvents(context: Context, request: ReadRequest, reply: FastifyReply): Promise<void> {
+export function streamEvents(context: HttpContext, request: ReadRequest, reply: FastifyReply): Promise<void> {
   const reader = new Reader(context.service, reply.request.admitted.token, request.tenant);
   return reader.subscribed(() => sendEvents(context, reader, request, reply));
 }
 
-async function sendEvents(context: Context, reader: Reader, request: ReadRequest, reply: FastifyReply): Promise<void> {
+async function sendEvents(
+  context: HttpContext,
+  reader: Reader,
+  request: ReadRequest,
+  reply: FastifyReply,
+): Promise<void> {
   const response = reply.raw;
   const source = pageSourceOf(context, reply.request.admitted);
   const { signal, replies } = source;
@@ -54,7 +59,7 @@ async function sendEvents(context: Context, reader: Reader, request: ReadRequest
     heartbeat.refresh();
     for (let slice, text = pageEvents(page); !slice?.done;) {
       if (slice !== undefined) await context.scheduler().queueUp(request.tenant);
-      await write(response, (slice = text.next()).value, signal);
+      await writeEvents(response, (slice = text.next()).value, signal);
     }
   };
   await sendUntilEnd(context, response, async () => {
@@ -71,7 +76,7 @@ async function sendEvents(context: Context, reader: Reader, request: ReadRequest
 
 /** Runs `send` and ends the response. Once the headers are out, a failure becomes a last event, unless aborted. */
 export async function sendUntilEnd(
-  context: Context,
+  context: HttpContext,
   response: ServerResponse,
   send: () => Promise<void>,
 ): Promise<void> {
@@ -102,7 +107,11 @@ function headersOf(reply: FastifyReply, first: Page): OutgoingHttpHeaders {
   };
 }
 
-export async function write(response: ServerResponse, events: Buffer | string, signal: AbortSignal): Promise<void> {
+export async function writeEvents(
+  response: ServerResponse,
+  events: Buffer | string,
+  signal: AbortSignal,
+): Promise<void> {
   if (!response.write(events)) await once(response, "drain", { signal });
   // Otherwise a cached backlog could be read and written on microtasks alone, and starve other requests.
   await nextTurn();

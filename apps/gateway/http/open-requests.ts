@@ -1,7 +1,7 @@
 import type { ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import type { Share } from "../fairness/byte-budget.ts";
+import type { BudgetChain } from "../fairness/byte-budget.ts";
 
 /** Pipelined requests wait in memory. More than this are refused, and at twice as many the connection is closed. */
 const MAX_PIPELINED = 32;
@@ -13,7 +13,7 @@ export class RequestLifetime {
   private isHandling: boolean = false;
   private isAborted: boolean = false;
   private controller: AbortController | undefined;
-  private readonly held: [budget: Share, bytes: number][] = [];
+  private readonly held: [budget: BudgetChain, bytes: number][] = [];
 
   /** Aborts when the client has left or the server stops. */
   get signal(): AbortSignal {
@@ -23,19 +23,19 @@ export class RequestLifetime {
   }
 
   /** Takes charge of bytes that were already taken from the budget, to give them back at the end. */
-  keep(budget: Share, bytes: number): void {
+  keep(budget: BudgetChain, bytes: number): void {
     this.held.push([budget, bytes]);
     this.releaseIfDone();
   }
 
   /** Takes bytes until the end of the request, whether the budget has room or not. */
-  take(budget: Share, bytes: number): void {
+  take(budget: BudgetChain, bytes: number): void {
     budget.take(bytes);
     this.keep(budget, bytes);
   }
 
   /** Like `take`, but first waits for room. */
-  async reserve(budget: Share, bytes: number): Promise<void> {
+  async reserve(budget: BudgetChain, bytes: number): Promise<void> {
     await budget.reserve(bytes, this.signal);
     this.keep(budget, bytes);
   }
@@ -123,9 +123,9 @@ export class OpenRequests {
   async stop(): Promise<void> {
     this.isStopping = true;
     for (const open of this.bySocket.values()) {
-      for (const [response, exchange] of open) {
+      for (const [response, lifetime] of open) {
         if (!response.headersSent) response.setHeader("Connection", "close");
-        exchange.abort();
+        lifetime.abort();
       }
     }
     if (this.count > 0) await new Promise<void>((resolve) => (this.whenIdle = resolve));

@@ -3,11 +3,11 @@ import { invalid } from "../../../packages/wire/errors.ts";
 import { checkFields, fieldIn } from "../contract/validation.ts";
 
 /** Each parameter's values, in the order given. */
-export type Query = Map<string, string[]>;
+export type QueryParams = Map<string, string[]>;
 
 /** Replaces Fastify's parser, which passes a bad escape through as text and so would silently name another tag. */
-export function parseQuery(url: string): Query {
-  const query: Query = new Map();
+export function parseQuery(url: string): QueryParams {
+  const query: QueryParams = new Map();
   const start = url.indexOf("?");
   if (start < 0) return query;
   for (const pair of url.slice(start + 1).split("&")) {
@@ -30,7 +30,7 @@ function decode(text: string, field: string): string {
 }
 
 /** Converts each parameter to the type of its schema, and checks it. */
-export function typedQuery(query: Query, fields: TProperties): Record<string, unknown> {
+export function typedQuery(query: QueryParams, fields: TProperties): Record<string, unknown> {
   const typed: Record<string, unknown> = {};
   for (const [name, values] of query) {
     if (!Object.hasOwn(fields, name)) throw invalid(fieldIn("", name), "is not a known query parameter");

@@ -15,9 +15,9 @@ export async function readBody({ request, raw: response }: FastifyReply, limitBy
   if (!isPacked && encoding !== "identity") throw invalid("Content-Encoding", "must be gzip, or absent");
   const sentBytes = headers["transfer-encoding"] === undefined ? Number(headers["content-length"] ?? 0) : limitBytes;
   if (sentBytes > limitBytes) throw tooLarge("body", limitBytes, "bytes");
-  const { exchange, allowance } = request.admitted;
-  if (isPacked || sentBytes > SMALL_BYTES) await exchange.reserve(allowance.bodies, isPacked ? limitBytes : sentBytes);
-  else exchange.take(allowance.requests, sentBytes);
+  const { lifetime, budgets } = request.admitted;
+  if (isPacked || sentBytes > SMALL_BYTES) await lifetime.reserve(budgets.bodies, isPacked ? limitBytes : sentBytes);
+  else lifetime.take(budgets.requests, sentBytes);
   const body = await collect(response, limitBytes);
   return isPacked && body.length > 0 ? unpack(body, limitBytes) : body;
 }

@@ -1,5 +1,4 @@
-import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
-import { overQuota } from "../../../packages/vlog/index/refusals.ts";
+import { overQuota } from "../../../packages/vlog/contract.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import type { FramesInFlight } from "./frames-in-flight.ts";
@@ -32,15 +31,6 @@ export interface Cost {
   records: number;
 }
 
-interface Promised {
-  bytes: number;
-  /** The streams of new tags, each with the number of frames that bring it. */
-  tags: Map<string, number>;
-  /** Where frames wait while the tenant's usage, or a large frame's tags, are counted. `waiting` is their number. */
-  line: KeyedQueue;
-  waiting: number;
-}
-
 export interface AccountContext {
   nowMs(): number;
   /** The tenant's current quota. */
@@ -56,8 +46,6 @@ export class Account {
   /** Subscriptions that other gateways forward: by id, when each lease expires unless it is renewed. */
   readonly leases: Map<string, number> = new Map();
   readonly peers: Map<string, { use: TenantUse; atMs: number }> = new Map();
-  /** What is reserved for appends that are admitted and have no verdict yet: see `operations/storage-quota.ts`. */
-  readonly promised: Promised = { bytes: 0, tags: new Map(), line: new KeyedQueue(), waiting: 0 };
   /** Read here, and not yet counted in the log. */
   readBytes: number = 0;
   private heldBytes: number = 0;

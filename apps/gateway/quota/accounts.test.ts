@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { timingFor } from "../../../packages/log/timing.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { Accounts } from "./accounts.ts";
 
 const RATE = 100_000;
@@ -11,10 +12,11 @@ function gateways(count) {
   const submitted = [];
   const logs = {
     isAlone: false,
-    index: { catalog: { tenant: () => tenant, facts: {} } },
-    meter: { throttled: () => {} },
+    tenant: () => tenant,
+    quota: () => tenant.settings.quota,
+    noteThrottled: () => {},
     whyNotReady: () => undefined,
-    submit: (frame, answer) => submitted.push({ text: Buffer.from(frame.header).toString(), answer }),
+    command: (_tenant, command) => new Promise((_done, fail) => submitted.push({ command, fail })),
   };
   let nowMs = 0;
   const sent = [];
@@ -93,11 +95,12 @@ test("a read is paid for although its account was dropped as idle meanwhile", ()
 test.each([
   ["unavailable", 700],
   ["outcome_unknown", 0],
-])("bytes read go to the log each minute; after %s, %i are still owed", (code, owed) => {
+])("bytes read go to the log each minute; after %s, %i are still owed", async (code, owed) => {
   const { all, run, submitted } = gateways(1);
   all[0].of(1).countRead(700);
   run(61, []);
-  expect(submitted).toMatchObject([{ text: expect.stringContaining('"reads":[[1,700]]') }]);
-  submitted[0].answer({ problem: { code } });
+  expect(submitted).toMatchObject([{ command: { reads: [[1, 700]] } }]);
+  submitted[0].fail(new WeftlogError(code, "it failed"));
+  await Promise.resolve();
   expect(all[0].of(1).readBytes).toBe(owed);
 });

@@ -1,12 +1,9 @@
 import { type Message, opaque, opaqueBody } from "../../../packages/log/messages.ts";
 import type { Address, Host, Role } from "../../../packages/log/ports.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
-import { SYSTEM_TENANT } from "../../../packages/vlog/index/catalog.ts";
-import { commandPart } from "../../../packages/vlog/index/frame-header.ts";
-import { quotaOf } from "../../../packages/vlog/index/usage.ts";
-import type { GatewayRole } from "../../../packages/vlog/role/gateway-role.ts";
+import { SYSTEM_TENANT, type VirtualLogs } from "../../../packages/vlog/contract.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
-import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
+import { type Problem, problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
 import { Account, type TenantUse } from "./account.ts";
 import { FramesInFlight } from "./frames-in-flight.ts";
 
@@ -30,7 +27,7 @@ interface Tracked {
 export class Accounts implements Role {
   readonly addresses: readonly Address[] = [ACCOUNTS];
   private readonly host: Host;
-  private readonly logs: GatewayRole;
+  private readonly vlog: VirtualLogs;
   private readonly id: string;
   private readonly measureEveryMs: number;
   private readonly tracked: Map<number, Tracked> = new Map();
@@ -38,12 +35,12 @@ export class Accounts implements Role {
   private measuredMs: number;
   private countedReadsMs: number;
 
-  constructor(host: Host, timing: Timing, id: string, logs: GatewayRole) {
+  constructor(host: Host, timing: Timing, id: string, vlog: VirtualLogs) {
     this.host = host;
-    this.logs = logs;
+    this.vlog = vlog;
     this.id = id;
-    this.inFlight = new FramesInFlight(host, () => logs.shares.isShared);
-    this.measureEveryMs = logs.isAlone ? REPEAT_MS : Math.min(timing.heartbeatMs, REPEAT_MS);
+    this.inFlight = new FramesInFlight(host, () => vlog.isShared);
+    this.measureEveryMs = vlog.isAlone ? REPEAT_MS : Math.min(timing.heartbeatMs, REPEAT_MS);
     this.measuredMs = this.countedReadsMs = host.monotonicMs();
   }
 
@@ -51,14 +48,13 @@ export class Accounts implements Role {
   of(tenant: number): Account {
     const known = this.tracked.get(tenant);
     if (known !== undefined) return known.account;
-    const { catalog } = this.logs.index;
     const account = new Account({
       nowMs: () => this.host.monotonicMs(),
       quota: () => {
-        const row = catalog.tenant(tenant);
-        return row === undefined ? NO_QUOTA : quotaOf(catalog, row);
+        const row = this.vlog.tenant(tenant);
+        return row === undefined ? NO_QUOTA : this.vlog.quota(row);
       },
-      throttled: (ms) => this.logs.meter.throttled(tenant, ms),
+      throttled: (ms) => this.vlog.noteThrottled(tenant, ms),
       inFlight: this.inFlight,
     });
     this.tracked.set(tenant, { account });
@@ -85,14 +81,14 @@ export class Accounts implements Role {
     const elapsedMs = nowMs - this.measuredMs;
     if (elapsedMs < this.measureEveryMs) return;
     this.measuredMs = nowMs;
-    if (nowMs - this.countedReadsMs >= COUNT_READS_MS && this.logs.whyNotReady() === undefined) this.countReads(nowMs);
+    if (nowMs - this.countedReadsMs >= COUNT_READS_MS && this.vlog.whyNotReady() === undefined) this.countReads(nowMs);
     const uses: TenantUse[] = [];
     for (const [tenant, tracked] of this.tracked) {
       const { account } = tracked;
       dropLapsed(account, nowMs);
       const { waitingBytes, subscriptions } = account;
       const use = { tenant, rates: account.measure(elapsedMs), subscriptions, waitingBytes };
-      if (!this.logs.isAlone && shouldReport(use, tracked.reported, nowMs)) {
+      if (!this.vlog.isAlone && shouldReport(use, tracked.reported, nowMs)) {
         uses.push(use);
         tracked.reported = isNothing(use) ? undefined : { use, atMs: nowMs };
       }
@@ -114,9 +110,8 @@ export class Accounts implements Role {
     for (const [tenant] of all) this.of(tenant).readBytes = 0;
     while (all.length > 0) {
       const reads = all.splice(0, TENANTS_PER_MESSAGE);
-      const frame = { tenant: SYSTEM_TENANT, ...commandPart(SYSTEM_TENANT, { type: "countReads", reads }) };
-      this.logs.submit(frame, (decision) => {
-        if (!("problem" in decision) || decision.problem.code === "outcome_unknown") return;
+      this.vlog.command(SYSTEM_TENANT, { type: "countReads", reads }).catch((error: unknown) => {
+        if (problemOf(error).code === "outcome_unknown") return;
         for (const [tenant, bytes] of reads) this.of(tenant).readBytes += bytes;
       });
     }

@@ -1,3 +1,5 @@
+/** Setting and reading auxiliary values. They are keyed by seq and name: a seq names one record of a tenant for ever. */
+
 import type { VirtualLogs } from "../../../packages/vlog/contract.ts";
 import { ByteWriter, utf8 } from "../../../packages/wire/bytes.ts";
 import type { Params, Result } from "../../../packages/wire/calls.ts";
@@ -5,7 +7,6 @@ import { invalid, tooLarge } from "../../../packages/wire/errors.ts";
 import { checkJson } from "../../../packages/wire/json.ts";
 import { MAX_AUX_BYTES, MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
-/** Setting and reading auxiliary values. They are keyed by seq and name: a seq names one record of a tenant for ever. */
 import { AUX_BINARY, AUX_JSON, type Page, PageReader } from "../../../packages/wire/page.ts";
 import { forbidden } from "../../../packages/wire/rights.ts";
 import { findBook, type TenantContext } from "../auth/tenant-context.ts";

@@ -4,7 +4,7 @@ import type { Page } from "../../../packages/wire/page.ts";
 import { continued, type ReadRequest } from "../../../packages/wire/requests.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
 import type { Service } from "../contract/service.ts";
-import type { Share } from "../fairness/byte-budget.ts";
+import type { BudgetChain } from "../fairness/byte-budget.ts";
 
 /** A page may pass its `maxBytes` by one record: its data, its headers, and as much again for its labels. */
 const RECORD_BYTES = MAX_DATA_BYTES + 2 * MAX_HEADERS_BYTES;
@@ -14,7 +14,7 @@ const SMALL_PAGE_BYTES = 32 * 1024;
 export interface PageSource {
   service: Service;
   token: string;
-  replies: Share;
+  replies: BudgetChain;
   signal: AbortSignal;
 }
 

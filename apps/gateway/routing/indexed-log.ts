@@ -195,7 +195,7 @@ export class IndexedLog {
       erase: (done) => void this.aux().sweep().then(done),
     });
     const { role, vlog } = running;
-    const accounts = driver.run(new Accounts(host, timing, randomId(), role));
+    const accounts = driver.run(new Accounts(host, timing, randomId(), vlog));
     reportCharges(role.meter.ledger, dependencies.metrics);
     driver.run(role);
     const service = new LocalLog(

@@ -19,7 +19,7 @@ import type { Identity, Service } from "../contract/service.ts";
 import { checkRead } from "../contract/validation.ts";
 import { ByteBudget } from "../fairness/byte-budget.ts";
 import {
-  type Allowance,
+  type CallerBudgets,
   chargeRequest,
   type MemoryBudgets,
   REPLY_BYTES,
@@ -60,7 +60,7 @@ interface UnansweredRequest {
   bytes: number;
   /** The tenant in whose queue of the channel its replies wait. Absent for a call. */
   tenant: string | undefined;
-  allowance: Allowance;
+  budgets: CallerBudgets;
   /** Absent for an append, which cannot be cancelled. */
   cancelled?: AbortController;
   isCall: boolean;
@@ -83,7 +83,7 @@ export class ServerConnection implements ChannelListener {
   private identity: Identity | undefined;
   private readonly replies: ByteBudget = new ByteBudget(REPLY_BYTES);
   /** Cached for the tenant that was last named. Only the admin's connection can serve more than one. */
-  private lastBudgets: { name: string; of: Allowance } | undefined;
+  private lastBudgets: { name: string; of: CallerBudgets } | undefined;
   /** Aborted when frames that a quota holds back are no longer worth waiting for. */
   private readonly stopHolding: AbortController = new AbortController();
   /** Left unused by a read that was answered synchronously. Making one costs about as much as such a read. */
@@ -201,9 +201,9 @@ export class ServerConnection implements ChannelListener {
     if (this.unanswered.size >= MAX_REQUESTS) throw tooLarge("window", MAX_REQUESTS, "unanswered requests");
     if (this.unansweredBytes + bytes > WINDOW_BYTES) throw tooLarge("window", WINDOW_BYTES, "unanswered bytes");
     const tenant = tenantOf(message);
-    const allowance = this.allowanceFor(tenant);
+    const budgets = this.budgetsFor(tenant);
     const isCall = type === "call";
-    const request: UnansweredRequest = { tenant: isCall ? undefined : tenant, bytes, allowance, isCall };
+    const request: UnansweredRequest = { tenant: isCall ? undefined : tenant, bytes, budgets, isCall };
     this.unanswered.set(id, request);
     this.unansweredBytes += bytes;
     const served = type === "append" ? this.append(message, request) : this.serve(message, request);
@@ -212,7 +212,7 @@ export class ServerConnection implements ChannelListener {
     });
   }
 
-  private allowanceFor(tenant: string = ""): Allowance {
+  private budgetsFor(tenant: string = ""): CallerBudgets {
     const { identity, token, replies } = this;
     invariant(identity, "a connection takes requests only after its welcome");
     const name = identity.tenant ?? tenant;
@@ -223,8 +223,8 @@ export class ServerConnection implements ChannelListener {
   }
 
   /** Reaches `service.append` without an await, which keeps a producer's frames in order. */
-  private async append({ id, request }: Message<"append">, { bytes, allowance }: UnansweredRequest): Promise<void> {
-    const { bodies } = allowance;
+  private async append({ id, request }: Message<"append">, { bytes, budgets }: UnansweredRequest): Promise<void> {
+    const { bodies } = budgets;
     if (this.state === "draining") throw stopping();
     // With no room, a tenant's own socket is paused. The admin's serves other tenants too, so the frame is refused.
     if (this.identity!.tenant === undefined && !bodies.hasRoom) throw tooManyOpen();
@@ -244,7 +244,7 @@ export class ServerConnection implements ChannelListener {
   /** A request's cost is held until its work has ended, which may be after its caller has left. */
   private async serve(message: Exclude<Request, { type: "append" }>, request: UnansweredRequest): Promise<void> {
     if (this.state === "draining") throw stopping();
-    const costBytes = chargeRequest(request.allowance, request.bytes);
+    const costBytes = chargeRequest(request.budgets, request.bytes);
     const { signal } = (request.cancelled = this.spareController ?? new AbortController());
     this.spareController = undefined;
     try {
@@ -252,7 +252,7 @@ export class ServerConnection implements ChannelListener {
       if (!this.unanswered.has(message.id) && !signal.aborted) this.spareController = request.cancelled;
       await work;
     } finally {
-      request.allowance.requests.give(costBytes);
+      request.budgets.requests.give(costBytes);
     }
   }
 
@@ -262,7 +262,7 @@ export class ServerConnection implements ChannelListener {
     signal: AbortSignal,
   ): Promise<void> {
     const call = checkCall(name, params);
-    const [budget, answerBytes] = await reserveAnswer(request.allowance, callNamed(call.name).answerSize, signal);
+    const [budget, answerBytes] = await reserveAnswer(request.budgets, callNamed(call.name).answerSize, signal);
     try {
       const answer = await this.options.service.call(this.token, call, { signal, canWait: true });
       if (this.unanswered.get(id) !== request) return;
@@ -279,7 +279,7 @@ export class ServerConnection implements ChannelListener {
         if (type === "read") this.answer({ type: "page", id, page }, sent);
         else this.send({ type: "page", id, page }, sent);
       });
-    const source = { service: this.options.service, token: this.token, replies: request.allowance.replies, signal };
+    const source = { service: this.options.service, token: this.token, replies: request.budgets.replies, signal };
     request.pages = new PageSender(source, checkRead(message.request), send);
     if (message.type === "read") return request.pages.readOnce();
     request.pages.credit(checkCredit(message.creditBytes));
@@ -314,7 +314,7 @@ export class ServerConnection implements ChannelListener {
     const request = this.unanswered.get(message.id);
     // Verdicts and errors have no reservation. Charging them as bodies pauses a client that does not read them.
     const isUnreserved = this.isWelcome && (message.type === "verdict" || message.type === "error");
-    const bodies = isUnreserved ? (request?.allowance ?? this.allowanceFor()).bodies : undefined;
+    const bodies = isUnreserved ? (request?.budgets ?? this.budgetsFor()).bodies : undefined;
     bodies?.take(costBytes);
     if (isUnreserved) this.unreservedBytes += costBytes;
     this.unsentBytes += costBytes;

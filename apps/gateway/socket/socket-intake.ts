@@ -1,6 +1,6 @@
 import type { WebSocket } from "ws";
 import { MAX_MESSAGE_BYTES } from "../../../packages/wire/socket.ts";
-import type { Share } from "../fairness/byte-budget.ts";
+import type { BudgetChain } from "../fairness/byte-budget.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import type { ServerConnection } from "./connection.ts";
 
@@ -15,7 +15,7 @@ const PONG_MS = 250;
 export interface IntakeOptions {
   peer: WebSocket;
   connection: ServerConnection;
-  bodies: Share;
+  bodies: BudgetChain;
   scheduler: Scheduler;
   /** The tenant in whose name the socket's messages are scheduled. */
   tenant: string;

@@ -6,7 +6,7 @@ import { NO_BYTES } from "../../../packages/wire/bytes.ts";
 import { returnMemory } from "../../../packages/wire/message-memory.ts";
 import { type Channel, MAX_MESSAGE_BYTES, SOCKET_PATH } from "../../../packages/wire/socket.ts";
 import type { Identity } from "../contract/service.ts";
-import type { Context } from "../http/caller.ts";
+import type { HttpContext } from "../http/context.ts";
 import { refuseConnection } from "../http/problem.ts";
 import { ServerConnection, MAX_HELLO_BYTES } from "./connection.ts";
 import { SocketIntake } from "./socket-intake.ts";
@@ -34,7 +34,7 @@ export class UpgradeOnlyToSocket extends IncomingMessage {
 
 /** Serves the SDK's WebSockets. The HTTP handshake needs no token: each connection gets one in its `hello`. */
 export class SocketServer {
-  private readonly context: Context;
+  private readonly context: HttpContext;
   private readonly silenceMs: number;
   private readonly open: Map<WebSocket, ServerConnection> = new Map();
   private count: number = 0;
@@ -46,7 +46,7 @@ export class SocketServer {
   });
 
   /** A peer is dropped if, for `silenceMs`, it sends nothing despite pings, or reads no message sent to it. */
-  constructor(context: Context, silenceMs: number) {
+  constructor(context: HttpContext, silenceMs: number) {
     this.context = context;
     this.silenceMs = silenceMs;
     this.server.on("wsClientError", (_error, socket) => refuseConnection({ code: "WEBSOCKET_HANDSHAKE" }, socket));

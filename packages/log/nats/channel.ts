@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Msg, type NatsConnection, PermissionViolationError, type Status } from "@nats-io/transport-node";
-import { within } from "../../primitives/within.ts";
+import { within } from "../../primitives/abort.ts";
 import { tryToConnect } from "./dial.ts";
 import { fragmentsOf, Reassembler } from "./fragments.ts";
 import { type NatsOptions, NatsRefusal } from "./options.ts";

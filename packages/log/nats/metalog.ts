@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { JetStreamClient, JetStreamManager, PubAck } from "@nats-io/jetstream";
 import { type NatsConnection, RequestError, TimeoutError } from "@nats-io/transport-node";
-import { within } from "../../primitives/within.ts";
+import { within } from "../../primitives/abort.ts";
 import type { AppendOutcome, Metalog, Trimmed } from "../ports.ts";
 import { until } from "../runtime/running.ts";
 import type { NatsOptions } from "./options.ts";

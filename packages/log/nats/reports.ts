@@ -1,6 +1,6 @@
 /** Gets NATS servers' settings: from their monitoring ports, or else from the system account, if that is allowed. */
 import type { NatsConnection, ServerInfo } from "@nats-io/transport-node";
-import { within } from "../../primitives/within.ts";
+import { within } from "../../primitives/abort.ts";
 import { natsReason } from "./retry.ts";
 
 const ANSWER_MS = 2000;

@@ -155,17 +155,6 @@ export class BodyCache {
       for (const group of splitBySize(loads, mostVerified)) this.fetch(tenant, group);
   }
 
-  /** Like `load` if all needs are cached. Otherwise it fetches nothing, and never calls back. */
-  loadIfCached(needs: readonly Need[], done: (pieces: Piece[]) => void): void {
-    const pieces: Piece[] = [];
-    for (const need of needs) {
-      const piece = this.get(need.place.first) ?? this.get(this.plan(need, false).key);
-      if (piece === undefined) return;
-      pieces.push(piece);
-    }
-    done(pieces);
-  }
-
   private get(key: Load["key"]): Piece | undefined {
     const piece = this.cache.get(key);
     if (piece === undefined) return this.scanFilter.get(key);

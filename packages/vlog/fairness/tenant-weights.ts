@@ -1,6 +1,6 @@
 import type { Host } from "../../log/ports.ts";
+import { MultiTenantMode } from "../../primitives/multi-tenant-mode.ts";
 import { type Catalog, SYSTEM_TENANT } from "../index/catalog.ts";
-import { MultiTenantMode } from "./multi-tenant-mode.ts";
 
 /** What one log's queues and cache need in order to share fairly. It decides who waits, and never a verdict. */
 export class TenantWeights {

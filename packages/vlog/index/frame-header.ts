@@ -33,8 +33,6 @@ export const IMPORT: number = 3;
 export const HAS_KEY: number = 1;
 export const HAS_TAGS: number = 2;
 
-export { NO_KEY };
-
 /** The body of a frame that has one slot and no record. */
 export const ONE_HOLE: Uint8Array = new Uint8Array(1);
 

@@ -1,5 +1,6 @@
-import type { Metrics } from "../../telemetry/metrics.ts";
 /** What leaves a gateway's ledger: its answers to the calls that gather all gateways' ledgers, and its metric. */
+
+import type { Metrics } from "../../telemetry/metrics.ts";
 import type { Ledger, NamedCharge, NamedCounts } from "./ledger.ts";
 import { MAX_ROWS } from "./reports.ts";
 

@@ -1,5 +1,6 @@
-import type { MaybePromise } from "../../primitives/maybe-promise.ts";
 /** A read's way from the contract to `read/`, and the wait of a reader who has found nothing. */
+
+import type { MaybePromise } from "../../primitives/maybe-promise.ts";
 import type { Count } from "../../wire/calls.ts";
 import { problemOf } from "../../wire/errors.ts";
 import type { Problem } from "../../wire/errors.ts";

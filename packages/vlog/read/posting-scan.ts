@@ -5,11 +5,10 @@ import { hashSeq, type Partition, partitionOfHash } from "../../wire/partition.t
 import type { ReadRequest } from "../../wire/requests.ts";
 import type { BodyCache } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
-import { NO_KEY } from "../index/frame-header.ts";
 import { Timeline } from "../index/imported-seqs.ts";
 import type { LogIndex } from "../index/log-index.ts";
 import type { Place } from "../index/places.ts";
-import type { Posting } from "../index/postings/posting.ts";
+import { NO_KEY, type Posting } from "../index/postings/posting.ts";
 import { keyOfName, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
 
 /** How many postings one step gives, and how many it looks at, before other work has a turn. */

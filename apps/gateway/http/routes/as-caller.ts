@@ -5,8 +5,8 @@ import { tooLarge, WeftlogError } from "../../../../packages/wire/errors.ts";
 import { delegateTo } from "../../contract/delegate.ts";
 import type { Service } from "../../contract/service.ts";
 import { PARSED_ITEM_BYTES, tooManyOpen } from "../../fairness/request-cost.ts";
-import type { Admitted } from "../admission.ts";
-import type { Context } from "../caller.ts";
+import type { AdmittedRequest } from "../admission.ts";
+import type { HttpContext } from "../context.ts";
 import { POSITION_HEADER } from "../problem.ts";
 
 /** Long enough to outlast the seal of a segment. Longer retries are left to the caller, who can try another gateway. */
@@ -27,7 +27,7 @@ const [COMMA, OPEN_ARRAY, OPEN_OBJECT] = [0x2c, 0x5b, 0x7b];
  * nothing of it outlives the request. An append without an idempotency key leaves a producer in the index for a day.
  */
 export async function asCaller<Result>(
-  { service }: Context,
+  { service }: HttpContext,
   tenant: string,
   reply: FastifyReply,
   work: (tenant: Tenant, signal: AbortSignal) => Promise<Result>,
@@ -36,8 +36,8 @@ export async function asCaller<Result>(
   const { localClient } = await import("../../socket/local-client.ts");
   const { sessionOf } = await import("../../../../packages/sdk/handles/client.ts");
   const { admitted } = reply.request;
-  const { signal } = admitted.exchange;
-  admitted.exchange.take(admitted.allowance.requests, CLIENT_BYTES);
+  const { signal } = admitted.lifetime;
+  admitted.lifetime.take(admitted.budgets.requests, CLIENT_BYTES);
   const client = await localClient(meteredService(service, admitted, tenant), admitted.token, { retryMs: RETRY_MS });
   try {
     await service.scheduler?.take(tenant);
@@ -57,12 +57,16 @@ export async function asCaller<Result>(
  * The service as a library sees it. A library parses what it reads and may keep it until the request ends, so that is
  * charged to the request. Closing a client waits for its appends, so a quota holds them only while the caller waits.
  */
-function meteredService(service: Service, { exchange, allowance: { requests } }: Admitted, tenant: string): Service {
+function meteredService(
+  service: Service,
+  { lifetime, budgets: { requests } }: AdmittedRequest,
+  tenant: string,
+): Service {
   let readBytes = 0;
   let largestAnswerBytes = 0;
   const hold = (bytes: number): void => {
     if (!requests.hasRoom) throw tooManyOpen();
-    exchange.take(requests, bytes);
+    lifetime.take(requests, bytes);
   };
   // A library may parse a megabyte as soon as it has an answer. Taking a turn first charges that time to the tenant.
   const inTurn = async <Value>(answer: MaybePromise<Value>): Promise<Value> => {
@@ -72,7 +76,7 @@ function meteredService(service: Service, { exchange, allowance: { requests } }:
   };
   return {
     ...delegateTo(() => service),
-    append: (token, request) => service.append(token, request, exchange.signal),
+    append: (token, request) => service.append(token, request, lifetime.signal),
     async call(token, request, options) {
       const answer = await inTurn(service.call(token, request, options));
       // A library keeps one page of a list at a time, so only the largest answer is charged.

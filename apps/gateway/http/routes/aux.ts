@@ -8,7 +8,7 @@ import { CALLS, checkCall } from "../../calls/calls.ts";
 import { REPLIES } from "../../contract/replies.ts";
 import { NO_FIELDS, optional, TEXT } from "../../contract/schemas.ts";
 import { unknownField } from "../../contract/validation.ts";
-import type { Context } from "../caller.ts";
+import type { HttpContext } from "../context.ts";
 import { JsonBody } from "../json-body.ts";
 import { JSON_TYPE, mediaTypeOf } from "../media-types.ts";
 import { POSITION_HEADER } from "../problem.ts";
@@ -29,7 +29,7 @@ export const AUX_ROUTE: JsonRoute = {
   body: { data: optional(Type.Unknown()), dataBase64: optional(TEXT) },
 };
 
-export function addAuxRoute(app: FastifyInstance, context: Context): void {
+export function addAuxRoute(app: FastifyInstance, context: HttpContext): void {
   const answer = async (params: Record<string, unknown>, reply: FastifyReply): Promise<object> => {
     const seq = /^\d+$/.test(String(params.seq)) ? Number(params.seq) : params.seq;
     const call = checkCall("book.setAux", { ...params, seq });

@@ -3,7 +3,7 @@ import type { TProperties } from "typebox";
 import type { CallName } from "../../../../packages/wire/calls.ts";
 import { CALLS, checkCall } from "../../calls/calls.ts";
 import { reserveAnswer } from "../../fairness/request-cost.ts";
-import type { Context } from "../caller.ts";
+import type { HttpContext } from "../context.ts";
 import { POSITION_HEADER } from "../problem.ts";
 import { addJsonRoute, type JsonRoute } from "./json-route.ts";
 
@@ -30,13 +30,13 @@ function renamed<Value>(fields: Record<string, Value>, from: string, to: string)
   return Object.fromEntries(Object.entries(fields).map(([name, value]) => [name === from ? to : name, value]));
 }
 
-export function addCallRoutes(app: FastifyInstance, context: Context): void {
+export function addCallRoutes(app: FastifyInstance, context: HttpContext): void {
   for (const route of CALL_ROUTES) {
     addJsonRoute(app, context, route, async (params, reply) => {
-      const { token, allowance, exchange } = reply.request.admitted;
+      const { token, budgets, lifetime } = reply.request.admitted;
       const call = checkCall(route.call, route.body ? params : renamed(params, "tag", "tags"));
-      exchange.keep(...(await reserveAnswer(allowance, CALLS[route.call].answerSize, exchange.signal)));
-      const { result, position } = await context.service.call(token, call, { signal: exchange.signal });
+      lifetime.keep(...(await reserveAnswer(budgets, CALLS[route.call].answerSize, lifetime.signal)));
+      const { result, position } = await context.service.call(token, call, { signal: lifetime.signal });
       if (position !== undefined) reply.header(POSITION_HEADER, position);
       reply.header("Cache-Control", "no-store");
       return result;

@@ -4,7 +4,7 @@ import type { Needs, Route } from "../../calls/call.ts";
 import { NO_FIELDS } from "../../contract/schemas.ts";
 import { checkFields } from "../../contract/validation.ts";
 import { chargeRequest } from "../../fairness/request-cost.ts";
-import type { Context } from "../caller.ts";
+import type { HttpContext } from "../context.ts";
 import { parseFields } from "../json-body.ts";
 import { JSON_TYPE, mediaTypeOf } from "../media-types.ts";
 import { typedQuery } from "../query.ts";
@@ -25,7 +25,7 @@ export interface JsonRoute extends Route {
 /** `answer` gets the parameters of the query, the body and the path in one object. */
 export function addJsonRoute(
   app: FastifyInstance,
-  context: Context,
+  context: HttpContext,
   { method, path, needs, query, body = NO_FIELDS, creates }: JsonRoute,
   answer: (params: Record<string, unknown>, reply: FastifyReply) => Promise<object>,
   readFields = (reply: FastifyReply): Promise<object> => readBodyFields(context, body, reply),
@@ -45,11 +45,11 @@ export function addJsonRoute(
   });
 }
 
-async function readBodyFields({ scheduler }: Context, schemas: TProperties, reply: FastifyReply): Promise<object> {
+async function readBodyFields({ scheduler }: HttpContext, schemas: TProperties, reply: FastifyReply): Promise<object> {
   mediaTypeOf(reply.request.raw, [JSON_TYPE]);
   const text = await readBody(reply, MAX_BODY_BYTES);
-  const { allowance, exchange, identity } = reply.request.admitted;
-  exchange.keep(allowance.requests, chargeRequest(allowance, text.length));
+  const { budgets, lifetime, identity } = reply.request.admitted;
+  lifetime.keep(budgets.requests, chargeRequest(budgets, text.length));
   if (text.length > SMALL_BODY_BYTES) await scheduler().queueUp(identity.tenant ?? "");
   const fields = parseFields(text, schemas);
   checkFields(schemas, fields, "body");

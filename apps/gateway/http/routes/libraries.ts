@@ -1,6 +1,6 @@
 import type { FastifyInstance } from "fastify";
 import type { Tenant } from "../../../../packages/sdk/index.ts";
-import type { Context } from "../caller.ts";
+import type { HttpContext } from "../context.ts";
 import { asCaller } from "./as-caller.ts";
 import { FUNCTION_ROUTES } from "./functions.ts";
 import { GROUP_ROUTES } from "./groups.ts";
@@ -14,7 +14,7 @@ export interface LibraryRoute<Params = unknown> extends JsonRoute {
 
 export const LIBRARY_ROUTES: readonly LibraryRoute[] = [...GROUP_ROUTES, ...FUNCTION_ROUTES];
 
-export function addLibraryRoutes(app: FastifyInstance, context: Context): void {
+export function addLibraryRoutes(app: FastifyInstance, context: HttpContext): void {
   for (const route of LIBRARY_ROUTES) {
     addJsonRoute(app, context, route, (params, reply) => {
       reply.header("Cache-Control", "no-store");

@@ -11,7 +11,7 @@ import { NO_FIELDS } from "../../contract/schemas.ts";
 import { readWithinBudget } from "../../records/budgeted-read.ts";
 import { pageSourceOf } from "../admission.ts";
 import { parseJsonAppend, parseLinesAppend } from "../append-body.ts";
-import type { Context } from "../caller.ts";
+import type { HttpContext } from "../context.ts";
 import { streamEvents } from "../event-stream.ts";
 import { JSON_REPLY_TYPE, JSON_TYPE, LINES_TYPE, mediaTypeOf, prefersEvents } from "../media-types.ts";
 import { pageJson } from "../page-text.ts";
@@ -29,7 +29,7 @@ const APPEND_TYPES = [JSON_TYPE, LINES_TYPE];
 const MAY_APPEND: Needs = (rights, { book }) =>
   book === undefined ? rights.requireWriter() : rights.require("append", book);
 
-export function addRecordRoutes(app: FastifyInstance, context: Context): void {
+export function addRecordRoutes(app: FastifyInstance, context: HttpContext): void {
   for (const path of [`${BOOK_PATH}/records`, `${TENANT_PATH}/records`]) {
     app.post<OfRecords>(path, { config: { needs: MAY_APPEND } }, (request, reply) => append(context, request, reply));
     app.get<OfRecords>(path, { exposeHeadRoute: true }, (request, reply) => {
@@ -43,8 +43,8 @@ export function addRecordRoutes(app: FastifyInstance, context: Context): void {
   );
 }
 
-async function append(context: Context, request: FastifyRequest<OfRecords>, reply: FastifyReply): Promise<string> {
-  const { token, query, exchange } = request.admitted;
+async function append(context: HttpContext, request: FastifyRequest<OfRecords>, reply: FastifyReply): Promise<string> {
+  const { token, query, lifetime } = request.admitted;
   const { tenant, book } = request.params;
   if (query.size > 0) typedQuery(query, NO_FIELDS);
   if (book !== undefined) checkName("book", "book", book);
@@ -54,7 +54,7 @@ async function append(context: Context, request: FastifyRequest<OfRecords>, repl
   const scheduler = context.scheduler();
   const turn = scheduler.take(tenant);
   if (turn !== undefined) await turn;
-  const { frame, records, shard } = await scheduler.run(tenant, parse(body, book), exchange.stopIfOver);
+  const { frame, records, shard } = await scheduler.run(tenant, parse(body, book), lifetime.stopIfOver);
 
   const traces = request.headers.traceparent === undefined ? undefined : [String(request.headers.traceparent)];
   const verdict = await context.service.append(token, { tenant, frame, shard, idempotencyKey, traces });
@@ -86,10 +86,10 @@ function idempotencyKeyOf(header: string | string[] | undefined): string | undef
 }
 
 /** A page's text can be many times its size, so it is made a slice at a time, as the client takes it. */
-async function sendPage(context: Context, request: ReadRequest, reply: FastifyReply): Promise<Buffer | Readable> {
+async function sendPage(context: HttpContext, request: ReadRequest, reply: FastifyReply): Promise<Buffer | Readable> {
   const { admitted } = reply.request;
   const page = await readWithinBudget(pageSourceOf(context, admitted), request);
-  admitted.exchange.keep(admitted.allowance.replies, pageCost(page));
+  admitted.lifetime.keep(admitted.budgets.replies, pageCost(page));
   reply.header(POSITION_HEADER, page.position).header("Cache-Control", "no-store").type(JSON_REPLY_TYPE);
   const text = pageJson(page);
   const first = text.next();

@@ -1,5 +1,5 @@
 /** What the libraries' compactions share: how a failed one is reported, and how a full quota starts one. */
-import { within } from "../../../primitives/within.ts";
+import { within } from "../../../primitives/abort.ts";
 import { type Tenant, WeftlogError } from "../../index.ts";
 import { hasCode, isOutage } from "./retry.ts";
 

@@ -1,6 +1,5 @@
-import { linkedAbort, onAbort } from "../../../primitives/abort.ts";
+import { linkedAbort, onAbort, within } from "../../../primitives/abort.ts";
 import { KeyedQueue } from "../../../primitives/keyed-queue.ts";
-import { within } from "../../../primitives/within.ts";
 import type { Abortable } from "../../index.ts";
 import { checkFields, checkInteger, invalid } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";

@@ -1,7 +1,6 @@
 import { isObservable } from "rxjs";
-import { onAbort } from "../../../primitives/abort.ts";
+import { onAbort, within } from "../../../primitives/abort.ts";
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
-import { within } from "../../../primitives/within.ts";
 import { type Abortable, WeftlogError } from "../../index.ts";
 import { checkFields, checkInteger, invalid, isObserved, lastOf, processing, resultOf } from "../../internal.ts";
 import type { Subject } from "../../internal.ts";

@@ -1,9 +1,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { NO_KEY } from "../frame-header.ts";
 import { streamKey } from "../store/keys.ts";
 import { decodePostings } from "./block.ts";
 import { Memtable } from "./memtable.ts";
+import { NO_KEY } from "./posting.ts";
 
 const TENANT = 1;
 const BOOKS = [1, 2, 3];

@@ -3,7 +3,7 @@
  * server may have been down while producers held their records. So a silence counts only once the server is known to
  * have been up for a while: from records that follow one another closely, or from its answers to this worker.
  */
-import { within } from "../../../../primitives/within.ts";
+import { within } from "../../../../primitives/abort.ts";
 import { hasCode, isOutage } from "../../bookkeeping/retry.ts";
 import type { FeedPage } from "../membership/feed.ts";
 import type { ProcessorRun } from "../processor/run.ts";

@@ -8,7 +8,7 @@ const OUTAGE_MS = 60_000;
 const RECHECK_MS = 1000;
 
 /** Retries an idempotent step while its errors are transient. On giving up, it prefers to throw `outcome_unknown`. */
-export async function throughOutage<Result>(signal: AbortSignal, step: () => Promise<Result>): Promise<Result> {
+export async function retryThroughOutage<Result>(signal: AbortSignal, step: () => Promise<Result>): Promise<Result> {
   let giveUpMs: number | undefined;
   let unknownOutcome: unknown;
   for (let failures = 1; ; failures++) {
@@ -29,7 +29,7 @@ export async function throughOutage<Result>(signal: AbortSignal, step: () => Pro
  * For an append that is made with the gateway's own token and may be held by a quota. Meanwhile `check` tests the
  * caller's token each second, and if that fails the hold is aborted.
  */
-export async function whileAllowed<Result>(
+export async function whileAuthorized<Result>(
   signal: AbortSignal,
   check: () => Promise<unknown>,
   work: (holdUntil: AbortSignal) => Promise<Result>,

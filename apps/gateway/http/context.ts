@@ -6,7 +6,7 @@ import type { ConnectionLimit } from "./connection-limit.ts";
 import type { OpenRequests } from "./open-requests.ts";
 
 /** What the routes of one server share. */
-export interface Context {
+export interface HttpContext {
   service: Service;
   openRequests: OpenRequests;
   memory: MemoryBudgets;
