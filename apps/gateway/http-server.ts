@@ -21,7 +21,7 @@ import type { HttpContext } from "./http/context.ts";
 import { JSON_REPLY_TYPE, JSON_TYPE } from "./http/media-types.ts";
 import { OpenRequests } from "./http/open-requests.ts";
 import { fromFastify, MAX_HEAD_BYTES, POSITION_HEADER, refuseConnection, sendProblem } from "./http/problem.ts";
-import { addAuxRoute } from "./http/routes/aux.ts";
+import { addAuxRoute } from "./http/routes/auxiliary.ts";
 import { addCallRoutes } from "./http/routes/calls.ts";
 import { addConsoleRoutes } from "./http/routes/console.ts";
 import { addLibraryRoutes } from "./http/routes/libraries.ts";

@@ -8,7 +8,7 @@ import { decodeEntry, hashEntry } from "../../../packages/log/entry.ts";
 import { firstEntry } from "../../../packages/log/kept-entries.ts";
 import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import { LogState } from "../../../packages/log/state.ts";
-import { faultOfIndex } from "../../../packages/vlog/index/store/lmdb.ts";
+import { faultOfIndex } from "../../../packages/vlog/open.ts";
 import type { Key } from "../../storage/lmdb/file-keys.ts";
 import { logFolder, pathOf, readFileList } from "../../storage/lmdb/file-list.ts";
 import { PlainReader } from "../../storage/lmdb/file-reader.ts";

@@ -7,7 +7,7 @@ import { STREAM_OPERATIONS } from "../durable-streams/operations.ts";
 import { EVENTS_TYPE, JSON_TYPE, LINES_TYPE, PROBLEM_TYPE } from "../http/media-types.ts";
 import { POSITION_HEADER } from "../http/problem.ts";
 import { LATEST_QUERY, READ_QUERY } from "../http/read-query.ts";
-import { AUX_ROUTE } from "../http/routes/aux.ts";
+import { AUX_ROUTE } from "../http/routes/auxiliary.ts";
 import { CALL_ROUTES, namesInPath } from "../http/routes/calls.ts";
 import type { JsonRoute } from "../http/routes/json-route.ts";
 import { LIBRARY_ROUTES } from "../http/routes/libraries.ts";
