@@ -13,7 +13,7 @@ import { keptAdminToken } from "../gateway/auth/admin-token.ts";
 import type { Service } from "../gateway/contract/service.ts";
 import { Scheduler } from "../gateway/fairness/event-loop-scheduler.ts";
 import type { LogService } from "../gateway/log/log-service.ts";
-import type { Logs } from "../gateway/log/logs.ts";
+import type { GatewayLogs } from "../gateway/log/logs.ts";
 import { IndexedLog } from "../gateway/routing/indexed-log.ts";
 import { Router } from "../gateway/routing/router.ts";
 import { Orderer } from "../orderer/core/orderer.ts";
@@ -98,7 +98,7 @@ function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
   return log;
 }
 
-function onlyLog(life: Lifetime, indexed: IndexedLog): Logs {
+function onlyLog(life: Lifetime, indexed: IndexedLog): GatewayLogs {
   return {
     mode: "embedded",
     cluster: indexed.vlog.describe().cluster,

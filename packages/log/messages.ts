@@ -61,7 +61,7 @@ export interface LogReport {
 }
 
 /** The parts of one batch that are still needed, and that compaction must keep. */
-export interface Survival {
+export interface LiveParts {
   slots: number[] | "all";
   header: boolean;
   /** An upper bound on the batch's size after compaction. */
@@ -114,7 +114,7 @@ export interface OrdererHeartbeat extends Heartbeat {
   tree?: Tree;
   janitor?: JanitorStatus | undefined;
   /** The shards that are short of disk space, with the bytes that records may still take. */
-  rooms?: [shard: string, roomBytes: number][];
+  shortShards?: [shard: string, roomBytes: number][];
   /** From the leader: why the log takes no appends. From a standby: why its bid for the lead is stuck. */
   trouble?: string | undefined;
 }
@@ -148,11 +148,11 @@ export type Message =
   /** `items` is empty if the holder cannot serve the fetch. */
   | { type: "fetched"; from: string; id: number; position: number; reclaimedAt: number; items: Uint8Array[] }
   /** Storage asks the janitor what is live in these batches. The janitor's index must have reached `after`. */
-  | { type: "survey"; from: string; id: number; segment: number; numbers: number[]; after: Point }
+  | { type: "live-slots-request"; from: string; id: number; segment: number; numbers: number[]; after: Point }
   /** The janitor's answer, as of the seq `position`. `undefined` for a batch that its index has not reached. */
-  | { type: "surveyed"; id: number; position: number; survivals: (Survival | undefined)[] }
+  | { type: "live-slots-reply"; id: number; position: number; liveParts: (LiveParts | undefined)[] }
   | { type: "leader-request"; from: string; id: number; request: LeaderRequest }
-  | { type: "leader-reply"; id: number; ruling: LeaderReply }
+  | { type: "leader-reply"; id: number; reply: LeaderReply }
   /** Between gateways. The log only carries it: the layer that sends it declares the shape of its body. */
   | { type: "opaque"; body: unknown; isBulk: boolean }
   | StorageHeartbeat
@@ -161,7 +161,7 @@ export type Message =
 
 export type MessageOf<Type extends Message["type"]> = Extract<Message, { type: Type }>;
 
-const BULK: ReadonlySet<Message["type"]> = new Set(["store", "head", "fetched", "surveyed"]);
+const BULK: ReadonlySet<Message["type"]> = new Set(["store", "head", "fetched", "live-slots-reply"]);
 
 /** Nobody changes these messages after sending them, so within one process they need not be copied. */
 const CONSTANT: ReadonlySet<Message["type"]> = new Set(["store", "head", "report", "entry", "fetch", "fetched"]);

@@ -111,7 +111,7 @@ export interface Disk {
   files(): number[];
   describe(file: number): DiskFile;
   /** A file's next values, all of one series: at least one if any is left, and no more once a limit is reached. */
-  list(file: number, after: Stored | undefined, maxValues: number, maxBytes: number): Stored[];
+  list(file: number, after: StoredValue | undefined, maxValues: number, maxBytes: number): StoredValue[];
   /** Starts a new file. */
   roll(): void;
   /** Deletes a file that is not the newest, and with it the values that were not put again. Notes stay. */
@@ -134,7 +134,7 @@ export interface DiskFile {
   isDamaged: boolean;
 }
 
-export interface Stored {
+export interface StoredValue {
   series: number;
   number: number;
   bytes: number;

@@ -186,7 +186,7 @@ export class LogState {
   }
 
   /** The shard that takes the appends placed on `name`: that shard itself, or the last in its chain of successors. */
-  heirOf(name: string): Shard | undefined {
+  successorOf(name: string): Shard | undefined {
     let shard = this.shards.get(name);
     while (shard?.successor !== undefined) shard = this.shards.get(shard.successor);
     return shard;

@@ -71,7 +71,7 @@ export class Tasks {
   }
 
   /** Pauses until I/O has had a turn. */
-  *breathe(): Task {
+  *yieldToIo(): Task {
     yield* wait((resume) => this.host.later(resume));
   }
 }

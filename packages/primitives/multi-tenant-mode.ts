@@ -1,5 +1,5 @@
 /** How long the mode stays on after work from a second tenant, in case more follows. */
-export const COMPANY_MS: number = 5000;
+export const MULTI_TENANT_MS: number = 5000;
 
 /** Tells whether several tenants are active. Fair scheduling costs throughput, which a lone tenant should not pay. */
 export class MultiTenantMode<Tenant> {
@@ -18,7 +18,7 @@ export class MultiTenantMode<Tenant> {
 
   saw(tenant: Tenant): void {
     if (tenant === this.last) return;
-    if (this.last !== undefined) this.untilMs = this.nowMs() + COMPANY_MS;
+    if (this.last !== undefined) this.untilMs = this.nowMs() + MULTI_TENANT_MS;
     this.last = tenant;
   }
 }

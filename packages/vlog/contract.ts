@@ -28,8 +28,8 @@ import type { AppendRequest, ReadRequest } from "../wire/requests.ts";
 import type { Grant } from "../wire/rights.ts";
 import type { BookRow, DirectoryRow, Facts, TenantRow, TokenRow } from "./index/catalog.ts";
 import type { Command, Effect } from "./index/commands.ts";
-import type { Appended } from "./operations/append.ts";
-import type { Listed } from "./operations/lists.ts";
+import type { JudgedFrame } from "./operations/append.ts";
+import type { ListPage } from "./operations/lists.ts";
 import type { ChangeWait } from "./operations/read.ts";
 
 export { SYSTEM_TENANT } from "./index/catalog.ts";
@@ -41,7 +41,7 @@ export type { Blame } from "./interference/meter.ts";
 export { activityOf, interferenceOf } from "./interference/reports.ts";
 export type { LedgerQuestion } from "./interference/questions.ts";
 export type { NamedCharge, NamedCounts } from "./interference/ledger.ts";
-export type { Appended } from "./operations/append.ts";
+export type { JudgedFrame } from "./operations/append.ts";
 export { ABANDONED } from "./operations/context.ts";
 export { PARSED_SETTINGS_FACTOR } from "./operations/lists.ts";
 
@@ -105,14 +105,14 @@ interface Records {
    * durable, ordered and judged. A rejection means that nothing was written, unless its code is `outcome_unknown`.
    * Frames of one producer enter the log in the order of these calls, or are judged `early`.
    */
-  append(tenant: TenantRow, request: AppendRequest, grant: Grant): Promise<Appended>;
+  append(tenant: TenantRow, request: AppendRequest, grant: Grant): Promise<JudgedFrame>;
   /** Writes one append of an export, with its old seqs and times. A repeat does nothing. */
   importRecords(tenant: number, records: Omit<Params<"import.records">, "tenant">): Promise<void>;
   /**
-   * Writes a change to a tenant, book or token, and resolves with its effect. A command that `needsRoom` is refused on
+   * Writes a change to a tenant, book or token, and resolves with its effect. A command that `needsSpace` is refused on
    * a full disk; any other may use the disk's reserve.
    */
-  command(tenant: number, command: Command, needsRoom?: boolean): Promise<Effect>;
+  command(tenant: number, command: Command, needsSpace?: boolean): Promise<Effect>;
   /** One page as of `position`, synchronously if its records are cached. It checks no rights, and never waits for more. */
   read(tenant: TenantRow, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page>;
   count(tenant: TenantRow, filter: Params<"tenant.count">, signal?: AbortSignal): MaybePromise<Count>;
@@ -133,12 +133,12 @@ interface Records {
 
 /** Each gives one page in the order of names as bytes. Long ones go in slices, and stop when the signal aborts. */
 interface Lists {
-  listDirectory(options: ListOptions): Promise<Listed<DirectoryRow>>;
-  listBooks(tenant: TenantRow, options: Params<"book.list">, signal?: AbortSignal): Promise<Listed<BookInfo>>;
+  listDirectory(options: ListOptions): Promise<ListPage<DirectoryRow>>;
+  listBooks(tenant: TenantRow, options: Params<"book.list">, signal?: AbortSignal): Promise<ListPage<BookInfo>>;
   /** Hidden books too, and deleted ones whose floor a new book of their name would inherit. */
-  exportBooks(tenant: TenantRow, options: ListOptions, signal?: AbortSignal): Promise<Listed<ExportedBook>>;
+  exportBooks(tenant: TenantRow, options: ListOptions, signal?: AbortSignal): Promise<ListPage<ExportedBook>>;
   /** Only the tokens that can do nothing beyond `grant`. */
-  listTokens(tenant: TenantRow, grant: Grant, options: ListOptions, signal?: AbortSignal): Promise<Listed<TokenRow>>;
+  listTokens(tenant: TenantRow, grant: Grant, options: ListOptions, signal?: AbortSignal): Promise<ListPage<TokenRow>>;
   listTagFloors(tenant: number, book: string, after?: string): Result<"export.tagFloors">;
 }
 

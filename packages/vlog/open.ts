@@ -13,15 +13,15 @@ import { backupBatches, backupEntries, backupState } from "./operations/backup.t
 import { bookInfo, countHiddenBooks, floorIfNothingToTrim, lastSeq } from "./operations/books.ts";
 import { writeCommand } from "./operations/command.ts";
 import { OperationContext, type TenantScheduler } from "./operations/context.ts";
-import { listBooks, listDirectory, listTagFloors, listTokens } from "./operations/lists.ts";
+import { pageOfBooks, listDirectory, listTagFloors, listTokens } from "./operations/lists.ts";
 import { placementVersion, requireShards, resolvePlacement } from "./operations/placement.ts";
-import { type AuxFilter, count, hasRecordsAfter, read, waitForChange } from "./operations/read.ts";
+import { type AuxFilter, countInIndex, hasRecordsAfter, readIndex, waitForChange } from "./operations/read.ts";
 import { StorageQuota } from "./operations/storage-quota.ts";
 import { GatewayRole, type GatewayRoleOptions } from "./role/gateway-role.ts";
 
 export { DEFAULT_CACHE_BYTES } from "./cache/body-cache.ts";
 export { faultOfIndex, LmdbIndexStore } from "./index/store/lmdb.ts";
-export { Ledger } from "./interference/ledger.ts";
+export { InterferenceLedger } from "./interference/ledger.ts";
 export { answerFrom, reportCharges } from "./interference/questions.ts";
 
 const FINISH_MS = 15_000;
@@ -78,7 +78,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
       return index.position;
     },
     get isShared() {
-      return role.shares.isShared;
+      return role.weights.isShared;
     },
     get isServing() {
       return context.closed === undefined && role.whyNotServing() === undefined;
@@ -112,9 +112,9 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
 
     append: (tenant, request, grant) => append(context, storageQuota, tenant, request, grant),
     importRecords: (tenant, records) => importRecords(context, tenant, records),
-    command: (tenant, command, needsRoom = false) => writeCommand(context, storageQuota, tenant, command, needsRoom),
-    read: (tenant, request, signal) => read(context, hasAux, tenant, request, signal),
-    count: (tenant, filter, signal) => count(context, tenant, filter, signal),
+    command: (tenant, command, needsSpace = false) => writeCommand(context, storageQuota, tenant, command, needsSpace),
+    read: (tenant, request, signal) => readIndex(context, hasAux, tenant, request, signal),
+    count: (tenant, filter, signal) => countInIndex(context, tenant, filter, signal),
     waitForChange: (tenant, change, signal) => waitForChange(context, tenant, change, signal),
     takeTurn: (tenant) => context.takeTurn(tenant),
     nextSlice: (tenant, signal) => context.nextSlice(tenant, signal),
@@ -130,14 +130,14 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
       const isShown = (book: BookRow): boolean => !book.deleted && (options.hidden || !book.name.includes(HIDDEN_MARK));
       const itemOf = (book: BookRow): BookInfo | undefined =>
         isShown(book) ? bookInfo(index, tenant.id, book) : undefined;
-      return listBooks(context, tenant, itemOf, options, signal);
+      return pageOfBooks(context, tenant, itemOf, options, signal);
     },
     exportBooks(tenant, options, signal) {
       const itemOf = (book: BookRow): ExportedBook | undefined =>
         !book.deleted || book.floor > 0
           ? { ...bookInfo(index, tenant.id, book), deleted: book.deleted, hasTagFloors: book.hasTagFloors }
           : undefined;
-      return listBooks(context, tenant, itemOf, options, signal);
+      return pageOfBooks(context, tenant, itemOf, options, signal);
     },
     listTokens: (tenant, grant, options, signal) => listTokens(context, tenant, grant, options, signal),
     listTagFloors: (tenant, book, after) => listTagFloors(index, tenant, book, after),

@@ -30,7 +30,7 @@ const [AS_JSON, MISSING, TRIMMED, FAILED] = [0, 1, 2, 3];
 /** Refusals past this size have only their code. No frame that the SDK fills comes near it. */
 const MAX_DETAILED_BYTES = 512 * 1024;
 
-export interface Refusal {
+export interface AppendRefusal {
   /** The append's index in its frame. */
   append: number;
   problem: Problem;
@@ -108,7 +108,7 @@ export class RefusalWriter {
   }
 }
 
-export function packRefusals(refusals: readonly Refusal[]): Uint8Array {
+export function packRefusals(refusals: readonly AppendRefusal[]): Uint8Array {
   if (refusals.length === 0) return NO_BYTES;
   const writer = new RefusalWriter();
   for (const { append, problem } of refusals) writer.add(append, problem);
@@ -139,8 +139,8 @@ export function abridgeRefusals(packed: Uint8Array, detailedBytes: number): Uint
   return out.view();
 }
 
-export function unpackRefusals(packed: Uint8Array): Refusal[] {
-  const refusals: Refusal[] = [];
+export function unpackRefusals(packed: Uint8Array): AppendRefusal[] {
+  const refusals: AppendRefusal[] = [];
   const texts: string[] = [];
   eachRefusal(packed, (append, code = "internal", start, end) => {
     const problem = start === end ? withoutDetails(code) : readProblem(new ByteReader(packed, start, end), texts);

@@ -10,7 +10,7 @@ export const MAX_MARK_BYTES: number = 16 * 1024;
 const SLACK_SHARE = 0.1;
 const MAX_SLACK_MS = 60_000;
 
-export interface Mark {
+export interface StreamMark {
   /** How many marks have been written with this mark's tag. */
   count: number;
   format: number;
@@ -20,7 +20,7 @@ export interface Mark {
 }
 
 /** The value of the mark that is tagged `stream`. */
-export interface Settings {
+export interface StreamSettings {
   contentType: string;
   ttlSeconds?: number | undefined;
   /** Milliseconds since 1970. */
@@ -28,7 +28,7 @@ export interface Settings {
 }
 
 interface Use {
-  settings: Settings;
+  settings: StreamSettings;
   usedAtMs: number;
 }
 
@@ -47,8 +47,8 @@ function slackMsOf(ttlSeconds: number): number {
 }
 
 /** The marks in a page. Each is validated, since a token that manages a stream can append anything to its state. */
-export function marksIn(page: Page): [seq: number, mark: Mark][] {
-  const marks: [number, Mark][] = [];
+export function marksIn(page: Page): [seq: number, mark: StreamMark][] {
+  const marks: [number, StreamMark][] = [];
   for (const reader = new PageReader(page); reader.next();) {
     const { seq, book, record } = reader;
     const data = record.data();
@@ -63,10 +63,10 @@ export function marksIn(page: Page): [seq: number, mark: Mark][] {
   return marks;
 }
 
-function isMark(data: unknown, hasSettings: boolean): data is Mark {
-  const { format, atMs, value } = (data ?? {}) as Partial<Mark>;
+function isMark(data: unknown, hasSettings: boolean): data is StreamMark {
+  const { format, atMs, value } = (data ?? {}) as Partial<StreamMark>;
   if (format !== MARK_FORMAT || typeof atMs !== "number" || typeof value !== "object" || value === null) return false;
   if (!hasSettings) return true;
-  const { contentType, ttlSeconds = 0, expiresAt = 0 } = value as Settings;
+  const { contentType, ttlSeconds = 0, expiresAt = 0 } = value as StreamSettings;
   return typeof contentType === "string" && Number.isFinite(ttlSeconds) && Number.isFinite(expiresAt);
 }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import type { Disk, Stored } from "../../packages/log/ports.ts";
+import type { Disk, StoredValue } from "../../packages/log/ports.ts";
 import { textOf, utf8 } from "../../packages/wire/bytes.ts";
 
 /** A new, empty, healthy disk, whose files are closed at `fileBytes`. `reopen` drops it, and opens what it stored. */
@@ -18,7 +18,7 @@ function putAll(disk: Disk, series: number, texts: string[], from = 0) {
 
 /** A list may be short, so this lists on to the file's end. */
 function stepsOf(disk: Disk, file: number, maxValues = 100, maxBytes = Infinity) {
-  const steps: Stored[][] = [];
+  const steps: StoredValue[][] = [];
   for (;;) {
     const step = disk.list(file, steps.at(-1)?.at(-1), maxValues, maxBytes);
     if (step.length === 0) return steps;

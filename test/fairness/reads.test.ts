@@ -7,8 +7,8 @@ const MIB = 2 ** 20;
 
 /** It has room for a hundred values. */
 function cacheOf(isFair = true) {
-  const { host, shares } = sharing(isFair);
-  const cache = new FairCache<object>(host, shares, 100.5 * MIB);
+  const { host, weights } = sharing(isFair);
+  const cache = new FairCache<object>(host, weights, 100.5 * MIB);
   const keys = new Map<number, string[]>();
   const add = (tenant: number, count: number) => {
     const own = keys.get(tenant) ?? [];
@@ -47,11 +47,11 @@ test("a tenant that has gone idle keeps no share of the cache", () => {
 });
 
 function storage() {
-  const { host, shares } = sharing();
-  const queue = new FetchQueue(host, shares);
+  const { host, weights } = sharing();
+  const queue = new FetchQueue(host, weights);
   const started: { tenant: number; done: () => void }[] = [];
   const add = (tenant: number, count: number) => {
-    shares.saw(tenant);
+    weights.saw(tenant);
     const start = (done: () => void) => void started.push({ tenant, done });
     for (let left = count; left > 0; left--) queue.add({ tenant, bytes: MIB / 4, start });
   };

@@ -8,5 +8,5 @@ export const [NOISY, QUIET, GOLD] = [1, 2, 3];
 export function sharing(isFair = true) {
   const host = new ManualHost();
   const tenant = (id: number) => ({ settings: id === GOLD ? { weight: 3 } : {} }) as TenantRow;
-  return { host, shares: new TenantWeights(host, { tenant }, isFair) };
+  return { host, weights: new TenantWeights(host, { tenant }, isFair) };
 }

@@ -15,14 +15,14 @@ const BODY = new Uint8Array(FRAME_BYTES);
 
 /** A lane to a shard that orders a batch only when the test says so. */
 function laneOf(isFair = true) {
-  const { host, shares } = sharing(isFair);
+  const { host, weights } = sharing(isFair);
   const state = { shards: new Map([["s", { state: "active" }]]) } as unknown as LogState;
   const leaderClient = { ask: () => () => {} } as unknown as LeaderClient;
-  const options = { host, shares, state, leaderClient, id: "g", timing: timingFor(), limits: SEGMENT_LIMITS };
+  const options = { host, weights, state, leaderClient, id: "g", timing: timingFor(), limits: SEGMENT_LIMITS };
   const lane = new ShardWriter("s", { ...options, nextRequest: () => 1 });
   const segment = { id: 1, request: 1, batches: 0, holders: [] } as unknown as Segment;
   const add = (tenant: number, count: number, bytes = FRAME_BYTES) => {
-    shares.saw(tenant);
+    weights.saw(tenant);
     for (let nth = 0; nth < count; nth++) {
       const part = { slots: 1, header: new Uint8Array(), body: BODY.subarray(0, bytes) };
       lane.add({ ...part, tenant, arrivedMs: nth, answer: undefined });

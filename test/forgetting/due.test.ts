@@ -200,7 +200,7 @@ test("a purge while a book is being measured costs it no record that fits", asyn
   await gateway.round();
   gateway.command(1, { type: "trim", book: "book", through: rig.index.position });
   append(4);
-  vi.spyOn(scene.tasks, "breathe").mockImplementationOnce(() => purge(scene));
+  vi.spyOn(scene.tasks, "yieldToIo").mockImplementationOnce(() => purge(scene));
   await gateway.round();
   expect([rig.index.postings.rewrites, gateway.held(1, "book")]).toEqual([1, 15_000]);
 });

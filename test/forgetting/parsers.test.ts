@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { PackWriter, readPack } from "../../apps/cli/backup/archive.ts";
-import { Failure } from "../../apps/cli/terminal/failure.ts";
+import { CommandFailure } from "../../apps/cli/terminal/failure.ts";
 import { readTenantFile, withEndLine } from "../../apps/cli/transfer/tenant-file.ts";
 import { valueKey } from "../../apps/storage/lmdb/file-keys.ts";
 import { PlainReader } from "../../apps/storage/lmdb/file-reader.ts";
@@ -88,7 +88,7 @@ test("a changed tenant file is refused by name, unless it still says the same", 
   for (const seed of range(300)) {
     writeFileSync(path, mutated(sound, new Random(seed)));
     const outcome = await collect(readTenantFile(path)).catch((error) => error);
-    const said = outcome instanceof Failure ? outcome.message.slice(0, path.length) : outcome;
+    const said = outcome instanceof CommandFailure ? outcome.message.slice(0, path.length) : outcome;
     expect([path, lines], `seed ${seed}`).toContainEqual(said);
   }
 });

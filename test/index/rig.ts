@@ -153,7 +153,7 @@ export class Rig {
       host: this.host,
       fetcher,
       head: this.index.state,
-      shares: new TenantWeights(this.host, this.index.catalog),
+      weights: new TenantWeights(this.host, this.index.catalog),
       cacheBytes: this.cacheBytes,
     });
   }

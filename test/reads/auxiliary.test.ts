@@ -52,7 +52,7 @@ test("a deleted tenant's values go, and no idle tenant's are looked at", async (
   };
   // A start looks at all of them once.
   await deleteTenant("0");
-  const looks = vi.spyOn(AuxStore.prototype, "shelfOf");
+  const looks = vi.spyOn(AuxStore.prototype, "valuesOf");
   onTestFinished(() => looks.mockRestore());
   await deleteTenant("1");
   expect(looks.mock.calls.length).toBeLessThan(10);
@@ -84,12 +84,12 @@ test("over HTTP values keep their digits, rights are checked, and a revoked toke
 });
 
 async function openStore(folder: string, changes = {}) {
-  const options = { folder, cluster: "one", bytes: MIB, hasRoom: () => true, isVoid: () => false, warn: () => {} };
+  const options = { folder, cluster: "one", bytes: MIB, hasFreeSpace: () => true, isVoid: () => false, warn: () => {} };
   const store = new AuxStore({ ...options, ...changes });
   await store.loaded;
   const get = async (tenant: number, key: string) => {
-    const shelf = store.shelfOf(tenant);
-    const value = shelf && (await store.get(shelf, key));
+    const values = store.valuesOf(tenant);
+    const value = values && (await store.get(values, key));
     return value && Buffer.from(value).toString().trim();
   };
   const set = (tenant: number, key: string) => store.set(tenant, key, Buffer.from(`value ${key}.`.padEnd(2000)), 1);
@@ -101,7 +101,7 @@ test("a tenant that floods the store loses its own oldest values, and nobody els
   const { store, get, set } = await openStore(folder);
   for (const key of range(100)) set(1, `${key}`);
   for (const key of range(3000)) set(2, `${key}`);
-  expect(store.shelfOf(1)!.memoryBytes + store.shelfOf(2)!.memoryBytes).toBeLessThanOrEqual(MIB / 8);
+  expect(store.valuesOf(1)!.memoryBytes + store.valuesOf(2)!.memoryBytes).toBeLessThanOrEqual(MIB / 8);
   for (const key of range(100)) expect(await get(1, `${key}`)).toBe(`value ${key}.`);
   expect([await get(2, "0"), await get(2, "2800")]).toEqual([undefined, "value 2800."]);
   await store.close();
@@ -133,13 +133,13 @@ test("another cluster's values are removed unread, and a full disk gets its spac
   const first = await openStore(folder);
   first.set(1, "a");
   await first.store.close();
-  let hasRoom = true;
-  const { store, get, set } = await openStore(folder, { cluster: "two", hasRoom: () => hasRoom });
+  let hasFreeSpace = true;
+  const { store, get, set } = await openStore(folder, { cluster: "two", hasFreeSpace: () => hasFreeSpace });
   expect(await get(1, "a")).toBeUndefined();
   for (const key of range(100)) set(1, `${key}`);
   expect(await get(1, "0")).toBe("value 0.");
   expect(filesWith(folder, "value a.")).toEqual([]);
-  hasRoom = false;
+  hasFreeSpace = false;
   await store.sweep();
   set(1, "late");
   await store.close();

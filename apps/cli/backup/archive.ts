@@ -15,7 +15,7 @@ import { syncDirectory } from "../../../packages/log/disk/lmdb.ts";
 import { FORMAT } from "../../../packages/log/entry.ts";
 import { LogState } from "../../../packages/log/state.ts";
 import { ByteReader, ByteWriter } from "../../../packages/wire/bytes.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 
 const MANIFEST = "backup.json";
 const PACK_NAME = /^\d{8}\.pack$/;
@@ -65,10 +65,10 @@ export function readManifest(folder: string): BackupManifest | undefined {
     if (!(manifest.format > FORMAT) && (manifest.logs.length === 0 || !manifest.logs.every(isSound)))
       throw new Error("unsound");
   } catch {
-    throw new Failure(`${path} is damaged.`);
+    throw new CommandFailure(`${path} is damaged.`);
   }
   if (manifest.format > FORMAT) {
-    throw new Failure(
+    throw new CommandFailure(
       `${folder} is a backup in format ${manifest.format}, and this version reads up to ${FORMAT}. Upgrade Weftlog.`,
     );
   }
@@ -87,14 +87,14 @@ export function writeManifest(folder: string, logs: LogBackup[]): void {
 export function checkBackupFolder(folder: string): void {
   const isOurs = (name: string): boolean => PACK_NAME.test(name) || name.startsWith(MANIFEST) || name === "lock";
   if (readManifest(folder) !== undefined || readdirSync(folder).every(isOurs)) return;
-  throw new Failure(`${folder} has other files, and is no backup. Use an empty folder.`);
+  throw new CommandFailure(`${folder} has other files, and is no backup. Use an empty folder.`);
 }
 
 export function* readPack(folder: string, pack: PackFile): Generator<PackValue> {
   const path = join(folder, pack.name);
-  if (!existsSync(path)) throw new Failure(`${path} is missing from the backup.`);
+  if (!existsSync(path)) throw new CommandFailure(`${path} is missing from the backup.`);
   const bytes = readFileSync(path);
-  if (crc32(bytes) !== pack.crc32) throw new Failure(`${path} is damaged: it fails its checksum.`);
+  if (crc32(bytes) !== pack.crc32) throw new CommandFailure(`${path} is damaged: it fails its checksum.`);
   for (const reader = new ByteReader(bytes); !reader.done;) {
     yield { series: reader.varint(), number: reader.varint(), bytes: reader.blob() };
   }

@@ -7,7 +7,7 @@ import { hashEntry } from "../../../packages/log/entry.ts";
 import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";
 import type { Session } from "../../../packages/sdk/session/session.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 import {
   checkBackupFolder,
   firstNeededEntry,
@@ -54,7 +54,7 @@ function requirePacks(folder: string, logs: LogBackup[]): void {
   const paths = logs.flatMap(({ packs }) => packs.map(({ name }) => join(folder, name)));
   const missing = paths.find((path) => !existsSync(path));
   if (missing !== undefined)
-    throw new Failure(`${missing} is missing from the backup. Use --prune to copy all afresh.`);
+    throw new CommandFailure(`${missing} is missing from the backup. Use --prune to copy all afresh.`);
 }
 
 class LogCopier {
@@ -84,7 +84,7 @@ class LogCopier {
       const { state: deflated } = await this.session.call("backup.state", { log: this.name });
       const state = logStateOf({ state: deflated });
       if (this.state !== undefined && this.state.cluster !== state.cluster) {
-        throw new Failure(
+        throw new CommandFailure(
           `${this.folder} is a backup of another server, or of this one before a restore. Use a new folder.`,
         );
       }
@@ -127,7 +127,8 @@ class LogCopier {
         for (const text of batches) {
           const bytes = Buffer.from(text, "base64");
           const head = verifyBatch(bytes);
-          if (head === undefined) throw new Failure(`batch ${from} of segment ${segment} arrived damaged. Try again.`);
+          if (head === undefined)
+            throw new CommandFailure(`batch ${from} of segment ${segment} arrived damaged. Try again.`);
           isComplete &&= head.reclaimedAt < state.seq;
           this.writer.add({ series: segment, number: from++, bytes });
         }
@@ -136,7 +137,7 @@ class LogCopier {
     return isComplete;
   }
 
-  private diverged(): Failure {
-    return new Failure(`${this.folder} has a history that this server does not share. Use a new folder.`);
+  private diverged(): CommandFailure {
+    return new CommandFailure(`${this.folder} has a history that this server does not share. Use a new folder.`);
   }
 }

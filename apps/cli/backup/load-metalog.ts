@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AppendOutcome, Metalog, Trimmed } from "../../../packages/log/ports.ts";
 import type { Network } from "../../../packages/log/runtime/cluster-process.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 
 const RETRY_MS = 100;
 const TIMEOUT_MS = 30_000;
@@ -55,11 +55,11 @@ async function untilAnswered<Value>(attempt: () => Promise<Value | undefined>): 
     const value = await attempt();
     if (value !== undefined) return value;
   }
-  throw new Failure("JetStream does not answer, or does not take the metalog's entries.");
+  throw new CommandFailure("JetStream does not answer, or does not take the metalog's entries.");
 }
 
-function inUse(): Failure {
-  return new Failure(
+function inUse(): CommandFailure {
+  return new CommandFailure(
     "this NATS already has another metalog. Stop its roles and delete its streams, or use another --nats-prefix.",
   );
 }

@@ -7,7 +7,7 @@ import type { RoleOptions } from "../../../packages/log/runtime/cluster-process.
 import { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
 import { logFolder } from "../../storage/lmdb/file-list.ts";
 import { openFiles } from "../../storage/lmdb/open-files.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 import { type EntryRange, loadMetalogs } from "./load-metalog.ts";
 
 /**
@@ -15,7 +15,7 @@ import { type EntryRange, loadMetalogs } from "./load-metalog.ts";
  * Without `connect` it only checks the copy.
  */
 export async function rebuildMetalog(data: string, connect?: RoleOptions["connect"]): Promise<number[]> {
-  if (!existsSync(logFolder(data, 0))) throw new Failure(`${data} is not an orderer's data directory.`);
+  if (!existsSync(logFolder(data, 0))) throw new CommandFailure(`${data} is not an orderer's data directory.`);
   const running = await Lifetime.begin(data, "orderer", async (life) => {
     const space = new DiskSpace(life.directory.path);
     const copies: EntryRange[] = [];
@@ -34,7 +34,7 @@ function entriesOf(disk: Disk, folder: string): EntryRange {
   const entries = { first: firstEntry(disk), last: disk.counts().get(ENTRY_SERIES) ?? 0, at };
   for (let position = entries.first; position <= entries.last; position++) {
     if (decodeEntry(at(position)) === undefined) {
-      throw new Failure(`entry ${position} in ${folder} is missing or damaged. Use another orderer's copy.`);
+      throw new CommandFailure(`entry ${position} in ${folder} is missing or damaged. Use another orderer's copy.`);
     }
   }
   return entries;

@@ -12,7 +12,7 @@ import { type LogState, MISSING_COPY } from "../../../packages/log/state.ts";
 import type { Policy } from "../../../packages/wire/status.ts";
 import { quorumFor } from "../../orderer/core/settings.ts";
 import { durable, openFiles } from "../../storage/lmdb/open-files.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 import { firstNeededEntry, type LogBackup, logStateOf, readManifest, readPack } from "./archive.ts";
 import { type EntryRange, loadMetalogs } from "./load-metalog.ts";
 
@@ -40,14 +40,14 @@ export interface RestoreReport {
 
 export async function restore(source: string, data: string, target?: ClusterTarget): Promise<RestoreReport> {
   const manifest = readManifest(source);
-  if (manifest === undefined) throw new Failure(`${source} is no backup: it has no backup.json.`);
+  if (manifest === undefined) throw new CommandFailure(`${source} is no backup: it has no backup.json.`);
   if (target === undefined && manifest.logs.length > 1) {
-    throw new Failure(
+    throw new CommandFailure(
       `${source} has ${manifest.logs.length} logs, and a single process has one. Restore it into a cluster.`,
     );
   }
   if (existsSync(data) && readdirSync(data).some((name) => name !== "lost+found")) {
-    throw new Failure(`${data} is not empty. Restore into a new directory.`);
+    throw new CommandFailure(`${data} is not empty. Restore into a new directory.`);
   }
   // Try NATS first, so that a refusal does not come after the whole copy, and leave a directory to clean up.
   await (await target?.connect(() => {}))?.close();
@@ -123,11 +123,12 @@ class Restoration {
         disk.put(series, number, bytes);
       }
       if (disk.space().freeBytes < 0)
-        throw new Failure(`${this.life.directory.path} has too little space for this backup.`);
+        throw new CommandFailure(`${this.life.directory.path} has too little space for this backup.`);
       await durable(disk);
     }
     for (const [series, { next, end }] of needed) {
-      if (next < end) throw new Failure(`${this.source} is incomplete: it lacks value ${next} of series ${series}.`);
+      if (next < end)
+        throw new CommandFailure(`${this.source} is incomplete: it lacks value ${next} of series ${series}.`);
     }
   }
 

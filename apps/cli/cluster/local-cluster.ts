@@ -16,7 +16,7 @@ import { connect } from "../../../packages/sdk/index.ts";
 import type { ClusterStatus } from "../../../packages/wire/status.ts";
 import { keptAdminToken } from "../../gateway/auth/admin-token.ts";
 import { publishAddress, withdrawAddress } from "../options/server-address.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 import { orAborted } from "../terminal/interrupt.ts";
 import { note } from "../terminal/output.ts";
 import { type ChildRole, type ClusterChild, ClusterChildren, nodeCommand } from "./children.ts";
@@ -154,11 +154,11 @@ class LocalCluster {
   private async until<Value>(what: string, probe: () => Value | Promise<Value>): Promise<NonNullable<Value>> {
     for (;;) {
       const ended = this.children.all.find((child) => child.exitReason !== undefined);
-      if (ended) throw new Failure(`${ended.name} did not start (${ended.exitReason}):\n${ended.logTail()}`);
+      if (ended) throw new CommandFailure(`${ended.name} did not start (${ended.exitReason}):\n${ended.logTail()}`);
       const value = await probe();
       if (value) return value;
       if (performance.now() > this.deadlineMs) {
-        throw new Failure(`gave up waiting for ${what}. The logs are in ${join(this.plan.data, "logs")}.`);
+        throw new CommandFailure(`gave up waiting for ${what}. The logs are in ${join(this.plan.data, "logs")}.`);
       }
       await sleep(POLL_MS, undefined, { signal: this.stop });
     }

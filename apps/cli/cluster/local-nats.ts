@@ -6,7 +6,7 @@ import { delimiter, join, resolve } from "node:path";
 import { writeDurably } from "../../../packages/log/disk/data-directory.ts";
 import { isSupportedVersion, OLDEST_VERSION } from "../../../packages/log/nats/version.ts";
 import { packageFile } from "../../../packages/primitives/package-files.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 import { printable } from "../terminal/printable.ts";
 import type { ClusterChildren } from "./children.ts";
 
@@ -28,7 +28,7 @@ export function findNatsServer(): string {
     if (isSupportedVersion(stdout)) return path;
     reason = `${path} is too old: it says "${printable(stdout.trim().slice(0, 80))}"`;
   }
-  throw new Failure(
+  throw new CommandFailure(
     `${reason}.\nA cluster needs ${PROGRAM} ${OLDEST_VERSION} or later (https://nats.io/download), on PATH or in ` +
       "WEFTLOG_NATS_SERVER. In a checkout, `npm run programs -- nats-server` fetches it.",
   );

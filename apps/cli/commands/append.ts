@@ -5,10 +5,10 @@ import { checkJson } from "../../../packages/wire/json.ts";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import { isUtf8 } from "../../../packages/wire/utf8.ts";
 import { integer, pairs, repeated } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
-import { describe, EXIT, Failure } from "../terminal/failure.ts";
+import { clientCommand, type ClientFlags, withClient } from "../options/client-command.ts";
+import { describeError, EXIT, CommandFailure } from "../terminal/failure.ts";
 
-interface Options extends ClientOptions {
+interface Options extends ClientFlags {
   tenant: string;
   book: string;
   key?: string;
@@ -53,7 +53,8 @@ function conditions(text: string, earlier: Condition[] = []): Condition[] {
 }
 
 async function append(argument: string | undefined, options: Options): Promise<void> {
-  if (argument === undefined && process.stdin.isTTY) throw new Failure("give the data, or pipe it in.", EXIT.usage);
+  if (argument === undefined && process.stdin.isTTY)
+    throw new CommandFailure("give the data, or pipe it in.", EXIT.usage);
   const bytes = argument === undefined || argument === "-" ? await readStdin() : Buffer.from(argument);
   const { JsonText } = await import("../../../packages/sdk/index.ts");
   const data = options.binary ? bytes : options.text ? plainText(bytes) : new JsonText(jsonText(bytes));
@@ -78,7 +79,7 @@ async function readStdin(): Promise<Buffer> {
 }
 
 function plainText(bytes: Buffer): string {
-  if (!isUtf8(bytes, 0, bytes.length)) throw new Failure("the data is not UTF-8. To store bytes, add --binary.");
+  if (!isUtf8(bytes, 0, bytes.length)) throw new CommandFailure("the data is not UTF-8. To store bytes, add --binary.");
   return bytes.toString();
 }
 
@@ -88,6 +89,8 @@ function jsonText(bytes: Buffer): string {
     checkJson("data", Buffer.from(text));
     return text;
   } catch (error) {
-    throw new Failure(`${describe(error)}\nFor plain text add --text. For many records use \`weftlog import\`.`);
+    throw new CommandFailure(
+      `${describeError(error)}\nFor plain text add --text. For many records use \`weftlog import\`.`,
+    );
   }
 }

@@ -3,10 +3,10 @@ import type { RoleOptions } from "../../../packages/log/runtime/cluster-process.
 import { DEFAULT_DETECT_MS } from "../../../packages/log/timing.ts";
 import { copiesFor, DEFAULT_SETTINGS } from "../../orderer/core/settings.ts";
 import { dataOption } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, withSession } from "../options/client-command.ts";
+import { clientCommand, type ClientFlags, withSession } from "../options/client-command.ts";
 import { addCopiesOptions, type CopiesFlags, ordererSettings } from "../options/orderer-options.ts";
 import { addNatsOptions, checkRoleFlags, nameOption, type RoleFlags } from "../options/role-options.ts";
-import { EXIT, Failure } from "../terminal/failure.ts";
+import { EXIT, CommandFailure } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { printResult } from "../terminal/output.ts";
 import { printable } from "../terminal/printable.ts";
@@ -55,7 +55,7 @@ function withTarget(command: Command, data: string): Command {
   return addNatsOptions(command, false).addOption(dataOption(data)).option("--json", "print JSON, for scripts");
 }
 
-async function backUp(folder: string, options: ClientOptions & { prune?: boolean }): Promise<void> {
+async function backUp(folder: string, options: ClientFlags & { prune?: boolean }): Promise<void> {
   const module = await import("../backup/back-up.ts");
   await withSession(options, async (session) => {
     const report = await module.backUp(session, folder, options.prune ?? false);
@@ -74,7 +74,7 @@ async function restore(folder: string, flags: NatsFlags & CopiesFlags): Promise<
 }
 
 async function rebuild(flags: NatsFlags & { dryRun?: boolean }): Promise<void> {
-  if (!flags.dryRun && flags.nats === undefined) throw new Failure("give --nats, or --dry-run.", EXIT.usage);
+  if (!flags.dryRun && flags.nats === undefined) throw new CommandFailure("give --nats, or --dry-run.", EXIT.usage);
   const { rebuildMetalog } = await import("../backup/rebuild-metalog.ts");
   const role = flags.dryRun ? undefined : await roleOf(flags);
   const entries = await rebuildMetalog(flags.data, role?.connect);

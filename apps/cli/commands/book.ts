@@ -1,17 +1,22 @@
 import { type Command, Option } from "commander";
 import type { BookSettings, Client, ListOptions } from "../../../packages/sdk/index.ts";
 import { commaList, integer, jsonObject, repeated, someOf } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, connected, withClient } from "../options/client-command.ts";
-import { addRetentionOptions, type RetentionFlags, retentionOf, withUnset } from "../options/settings-options.ts";
+import { clientCommand, type ClientFlags, connected, withClient } from "../options/client-command.ts";
+import {
+  addRetentionOptions,
+  type RetentionFlags,
+  retentionFromFlags,
+  withUnset,
+} from "../options/settings-options.ts";
 import { confirming } from "../terminal/confirmation.ts";
-import { EXIT, Failure } from "../terminal/failure.ts";
+import { EXIT, CommandFailure } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
 import { type CommandOutput, table } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
 const SETTINGS = ["retention", "placement", "metadata"] as const;
 
-interface Options extends ClientOptions {
+interface Options extends ClientFlags {
   tenant: string;
 }
 
@@ -70,7 +75,7 @@ function withSettings(command: Command): Command {
 
 function settingsOf({ shards, placeBy, metadata, ...flags }: SettingsOptions): BookSettings {
   return {
-    ...retentionOf(flags),
+    ...retentionFromFlags(flags),
     ...((shards ?? placeBy) ? { placement: { shards, by: placeBy } } : {}),
     ...(metadata ? { metadata } : {}),
   };
@@ -98,7 +103,8 @@ async function show(client: Client, name: string, { tenant }: Options): Promise<
 
 function update(name: string, options: SettingsOptions): Promise<void> {
   const changes = withUnset(settingsOf(options), options.unset);
-  if (Object.keys(changes).length === 0) throw new Failure("give a setting to change. --help lists them.", EXIT.usage);
+  if (Object.keys(changes).length === 0)
+    throw new CommandFailure("give a setting to change. --help lists them.", EXIT.usage);
   return withClient(options, async (client) => ({
     value: await client.tenant(options.tenant).book(name).update(changes),
   }));

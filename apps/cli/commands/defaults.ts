@@ -1,11 +1,11 @@
 import type { Command } from "commander";
 import type { Defaults, Quota } from "../../../packages/sdk/index.ts";
 import { jsonObject, someOf } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, connected, withClient } from "../options/client-command.ts";
-import { EXIT, Failure } from "../terminal/failure.ts";
+import { clientCommand, type ClientFlags, connected, withClient } from "../options/client-command.ts";
+import { EXIT, CommandFailure } from "../terminal/failure.ts";
 import type { CommandOutput } from "../terminal/output.ts";
 
-interface Options extends ClientOptions {
+interface Options extends ClientFlags {
   quota?: Quota;
   unset?: "quota"[];
 }
@@ -31,7 +31,7 @@ export function addDefaults(program: Command): void {
 function update(options: Options): Promise<void> {
   const { quota, unset = [] } = options;
   if (Boolean(quota) === unset.includes("quota"))
-    throw new Failure("give either --quota or --unset quota.", EXIT.usage);
+    throw new CommandFailure("give either --quota or --unset quota.", EXIT.usage);
   return withClient(options, async (client) => outputOf(await client.updateDefaults({ quota: quota ?? null })));
 }
 

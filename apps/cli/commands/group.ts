@@ -3,14 +3,14 @@ import type { Book, Tenant } from "../../../packages/sdk/index.ts";
 import type { GroupDescription } from "../../../packages/sdk/libraries/streams/index.ts";
 import type { GROUP_KINDS, Noun } from "../../../packages/sdk/libraries/streams/kinds.ts";
 import { integer, time } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, withClient } from "../options/client-command.ts";
+import { clientCommand, type ClientFlags, withClient } from "../options/client-command.ts";
 import { confirming } from "../terminal/confirmation.ts";
-import { EXIT, Failure } from "../terminal/failure.ts";
+import { EXIT, CommandFailure } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
 import { type CommandOutput, fieldTable, table } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
-interface Options extends ClientOptions {
+interface Options extends ClientFlags {
   tenant: string;
   book?: string;
   bookPrefix?: string;
@@ -97,7 +97,7 @@ function tablesOf({ members, partitions, lag, lagCapped, ...settings }: GroupDes
 
 async function rewind(name: string, options: Options & { after?: number; since?: Date }): Promise<void> {
   const { after, since, bookPrefix } = options;
-  if ((after ?? since) === undefined) throw new Failure("say where to, with --after or --since.", EXIT.usage);
+  if ((after ?? since) === undefined) throw new CommandFailure("say where to, with --after or --since.", EXIT.usage);
   await withSource(options, async (source, kinds) => {
     const result = await kinds.group.handle(source, name, { bookPrefix }).rewind({ after, since });
     return { value: result, text: `Group ${quoted(name)} goes on after seq ${result.cursor}.` };

@@ -2,10 +2,10 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import type { Client, LogRecord, Partition, ReadOptions } from "../../../packages/sdk/index.ts";
 import { MAX_PARTITIONS } from "../../../packages/wire/limits.ts";
 import { integer, repeated, time } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, connected } from "../options/client-command.ts";
+import { clientCommand, type ClientFlags, connected } from "../options/client-command.ts";
 import { print } from "../terminal/output.ts";
 
-interface Options extends ClientOptions {
+interface Options extends ClientFlags {
   tenant: string;
   book?: string;
   tag?: string[];

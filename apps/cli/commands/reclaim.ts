@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import type { Client } from "../../../packages/sdk/index.ts";
-import { clientCommand, type ClientOptions, connected } from "../options/client-command.ts";
+import { clientCommand, type ClientFlags, connected } from "../options/client-command.ts";
 import { confirming } from "../terminal/confirmation.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 import { printResult } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
@@ -30,11 +30,11 @@ export function addReclaim(program: Command): void {
   clientCommand(clock, "ignore", "the clock was wrong: the leap ages no record").action(resumeRetention(true));
 }
 
-async function reclaim(client: Client, options: ClientOptions): Promise<void> {
+async function reclaim(client: Client, options: ClientFlags): Promise<void> {
   const report = await client.reclaim();
   await printResult(options, report, "Reclaimed on every server that is up.");
   const absent = report.absent.map(quoted).join(", ");
-  if (absent) throw new Failure(`these servers are down, and erase their share when they return: ${absent}`);
+  if (absent) throw new CommandFailure(`these servers are down, and erase their share when they return: ${absent}`);
 }
 
 function resumeRetention(ignore: boolean): () => Promise<void> {

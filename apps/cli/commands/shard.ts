@@ -3,12 +3,12 @@ import type { Client } from "../../../packages/sdk/index.ts";
 import { MAX_COPIES } from "../../../packages/wire/limits.ts";
 import { POLICIES, type Policy } from "../../../packages/wire/status.ts";
 import { commaList, durationSeconds, integer } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, connected } from "../options/client-command.ts";
+import { clientCommand, type ClientFlags, connected } from "../options/client-command.ts";
 import type { CommandOutput } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 import { shardTable } from "../terminal/status-tables.ts";
 
-interface Options extends ClientOptions {
+interface Options extends ClientFlags {
   log?: string;
   policy?: Policy;
   copies?: number;

@@ -1,15 +1,20 @@
 import type { Command } from "commander";
 import type { Client, ListOptions, Quota } from "../../../packages/sdk/index.ts";
 import { integer, jsonObject, positiveNumber, someOf } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, connected, withClient, withSession } from "../options/client-command.ts";
-import { addRetentionOptions, type RetentionFlags, retentionOf, withUnset } from "../options/settings-options.ts";
+import { clientCommand, type ClientFlags, connected, withClient, withSession } from "../options/client-command.ts";
+import {
+  addRetentionOptions,
+  type RetentionFlags,
+  retentionFromFlags,
+  withUnset,
+} from "../options/settings-options.ts";
 import { confirming } from "../terminal/confirmation.ts";
-import { EXIT, Failure } from "../terminal/failure.ts";
+import { EXIT, CommandFailure } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
 import type { CommandOutput } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
-interface Options extends ClientOptions, ListOptions, RetentionFlags {
+interface Options extends ClientFlags, ListOptions, RetentionFlags {
   name?: string;
   log?: string;
   weight?: number;
@@ -58,7 +63,7 @@ function withSettings(command: Command): Command {
 
 async function create(client: Client, name: string, options: Options): Promise<CommandOutput> {
   const { log, weight, quota } = options;
-  const info = await client.tenant(name).create({ log, weight, quota, ...retentionOf(options) });
+  const info = await client.tenant(name).create({ log, weight, quota, ...retentionFromFlags(options) });
   const text = info.created ? `Created tenant ${quoted(name)}.` : `Tenant ${quoted(name)} exists, and is unchanged.`;
   return { value: info, text };
 }
@@ -82,9 +87,9 @@ async function usage(client: Client, name: string): Promise<CommandOutput> {
 
 function update(name: string, options: Options): Promise<void> {
   const { weight, quota, unset = [] } = options;
-  const settings = { weight, quota, ...retentionOf(options) };
+  const settings = { weight, quota, ...retentionFromFlags(options) };
   if (!Object.values(settings).some(Boolean) && unset.length === 0)
-    throw new Failure("give --retention, --retention-bytes, --weight, --quota or --unset.", EXIT.usage);
+    throw new CommandFailure("give --retention, --retention-bytes, --weight, --quota or --unset.", EXIT.usage);
   const changes = withUnset(settings, unset);
   return withClient(options, async (client) => ({ value: await client.tenant(name).update(changes) }));
 }

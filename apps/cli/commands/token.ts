@@ -2,12 +2,12 @@ import { type Command, Option } from "commander";
 import type { Client } from "../../../packages/sdk/index.ts";
 import { type Scope, SCOPES } from "../../../packages/wire/calls.ts";
 import { someOf, time } from "../options/arguments.ts";
-import { clientCommand, type ClientOptions, connected } from "../options/client-command.ts";
+import { clientCommand, type ClientFlags, connected } from "../options/client-command.ts";
 import { printList } from "../terminal/listing.ts";
 import { type CommandOutput, note } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
-interface Options extends ClientOptions {
+interface Options extends ClientFlags {
   tenant: string;
   scope?: Scope[];
   bookPrefix?: string;

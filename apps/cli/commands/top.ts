@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import type { Client } from "../../../packages/sdk/index.ts";
-import { clientCommand, type ClientOptions, connected } from "../options/client-command.ts";
+import { clientCommand, type ClientFlags, connected } from "../options/client-command.ts";
 import { ignoring } from "../terminal/failure.ts";
 import { interruptSignal, orAborted } from "../terminal/interrupt.ts";
 import { print, printResult } from "../terminal/output.ts";
@@ -25,7 +25,7 @@ export function addTop(program: Command): void {
     .action(connected(top));
 }
 
-async function top(client: Client, options: ClientOptions & { once?: boolean }): Promise<void> {
+async function top(client: Client, options: ClientFlags & { once?: boolean }): Promise<void> {
   const signal = interruptSignal();
   while (!signal.aborted) {
     const view = await orAborted(fetchView(client), signal);

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { dataOption } from "../options/arguments.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 import { printResult } from "../terminal/output.ts";
 import { printable } from "../terminal/printable.ts";
 
@@ -26,5 +26,5 @@ async function verify(options: { data: string; json?: boolean }): Promise<void> 
   const lines = result.findings.map(({ path, fault }) => printable(`${path}: ${fault}`));
   const summary = `Checked ${result.values} batches and entries in ${result.files} files.`;
   await printResult(options, result, [...lines, summary].join("\n"));
-  if (lines.length > 0) throw new Failure(`${printable(options.data)} is damaged.`);
+  if (lines.length > 0) throw new CommandFailure(`${printable(options.data)} is damaged.`);
 }

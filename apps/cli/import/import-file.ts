@@ -1,6 +1,6 @@
 import { checkName } from "../../../packages/wire/names.ts";
-import { type ClientOptions, withClient } from "../options/client-command.ts";
-import { describe, EXIT, exitCodeOf, Failure } from "../terminal/failure.ts";
+import { type ClientFlags, withClient } from "../options/client-command.ts";
+import { describeError, EXIT, exitCodeOf, CommandFailure } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { printJson } from "../terminal/output.ts";
 import { counted, printable, quoted } from "../terminal/printable.ts";
@@ -11,14 +11,14 @@ import { type FileReadOptions, readRows } from "./read-rows.ts";
 import { formatResumeMark, KEY_HOURS, parseResumeMark } from "./resume-mark.ts";
 import { RowImporter } from "./row-importer.ts";
 
-export interface ImportOptions extends ClientOptions, FieldMapping, Omit<FileReadOptions, "name" | "fields"> {
+export interface ImportOptions extends ClientFlags, FieldMapping, Omit<FileReadOptions, "name" | "fields"> {
   book: string;
   resume?: string;
 }
 
 export async function importFile(path: string, options: ImportOptions): Promise<void> {
   const { tenant, tenantFrom, book, skip = 0 } = options;
-  if ((tenant ?? tenantFrom) === undefined) throw new Failure("give --tenant or --tenant-from.", EXIT.usage);
+  if ((tenant ?? tenantFrom) === undefined) throw new CommandFailure("give --tenant or --tenant-from.", EXIT.usage);
   if (tenant !== undefined) checkName("name", "tenant", tenant);
   checkName("book", "book", book);
   const mark = options.resume === undefined ? undefined : parseResumeMark(options.resume);
@@ -53,11 +53,11 @@ async function withResumeAdvice(
   file: string,
   importer: RowImporter,
   options: ImportOptions,
-): Promise<Failure> {
+): Promise<CommandFailure> {
   const { imported, unfinished } = importer;
   const skip = (options.skip ?? 0) + importer.completedRows;
   const resume = unfinished && formatResumeMark(unfinished);
-  const cause = `${printable(file)}: ${describe(error)}`;
+  const cause = `${printable(file)}: ${describeError(error)}`;
   if (options.json) await printJson({ imported, skip, resume, error: cause }).catch(() => undefined);
   const doubt = unfinished?.key ? ", and the server did not answer for some more" : "";
   const when = unfinished?.key ? ` within ${KEY_HOURS} hours` : "";
@@ -67,5 +67,5 @@ async function withResumeAdvice(
     skip === 0 && !resume
       ? `Nothing was imported${instead ? ". Start again without --resume" : ""}.`
       : `${counted(imported, "row")} went in${doubt}. To go on without duplicates, run the same command${when} with ${flags}${instead}`;
-  return new Failure(`${cause}\n${advice}`, exitCodeOf(error));
+  return new CommandFailure(`${cause}\n${advice}`, exitCodeOf(error));
 }

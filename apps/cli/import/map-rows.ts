@@ -1,7 +1,7 @@
 import { JsonText, type NewRecord } from "../../../packages/sdk/index.ts";
 import { MAX_DATA_BYTES, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { checkName, type NameKind } from "../../../packages/wire/names.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 import { counted, quoted } from "../terminal/printable.ts";
 import { collectRun, InputError, type InputRow, type Rows, rowTooLong } from "./input/row.ts";
 
@@ -43,7 +43,7 @@ export async function* mapRows(rows: Rows, mapping: FieldMapping): AsyncGenerato
       });
     }
   }
-  if (seen < skip) throw new Failure(`--skip is ${skip}, but there are only ${counted(seen, "row")}.`);
+  if (seen < skip) throw new CommandFailure(`--skip is ${skip}, but there are only ${counted(seen, "row")}.`);
 }
 
 /** Catches a misspelt field in JSON, which has no header to check it against. Records would lack their key or tag. */

@@ -2,7 +2,7 @@ import { Readable } from "node:stream";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 import { mapRows } from "./map-rows.ts";
 import { readRows } from "./read-rows.ts";
 import { digestOf, parseResumeMark } from "./resume-mark.ts";
@@ -30,7 +30,7 @@ async function read(input, options = {}, sizes = [65_536]) {
       }
     }
   } catch (error) {
-    if (!(error instanceof Failure)) throw error;
+    if (!(error instanceof CommandFailure)) throw error;
     result.fault = error.message;
   }
   return { ...result, rows: result.texts.map((text) => JSON.parse(text)) };

@@ -1,5 +1,5 @@
 import { type Client, WeftlogError } from "../../../packages/sdk/index.ts";
-import { describe, exitCodeOf, Failure, ignoring, interrupted } from "../terminal/failure.ts";
+import { describeError, exitCodeOf, CommandFailure, ignoring, interrupted } from "../terminal/failure.ts";
 import { orAborted } from "../terminal/interrupt.ts";
 import { quoted } from "../terminal/printable.ts";
 import type { MappedRow } from "./map-rows.ts";
@@ -37,7 +37,9 @@ export class RowImporter {
       const round = await orAborted(upcoming, stop);
       if (stop.aborted) throw interrupted();
       if (this.unfinished && (!round || digestOf(round) !== this.unfinished.digest)) {
-        throw new Failure("--resume belongs to other rows. Give the same file, options and --skip as were printed.");
+        throw new CommandFailure(
+          "--resume belongs to other rows. Give the same file, options and --skip as were printed.",
+        );
       }
       if (!round) return;
       await orAborted(Promise.all([...round.byTenant.keys()].map((tenant) => this.ensureBook(tenant))), stop);
@@ -89,7 +91,10 @@ export class RowImporter {
     this.unfinished = inDoubt || done !== 0n ? mark : undefined;
     if (!answered) throw interrupted();
     const { error, first } = failures.sort((a, b) => a.first.line - b.first.line)[0]!;
-    throw new Failure(`line ${first.line}, tenant ${quoted(first.tenant)}: ${describe(error)}`, exitCodeOf(error));
+    throw new CommandFailure(
+      `line ${first.line}, tenant ${quoted(first.tenant)}: ${describeError(error)}`,
+      exitCodeOf(error),
+    );
   }
 }
 

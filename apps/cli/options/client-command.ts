@@ -4,14 +4,14 @@ import type { Command } from "commander";
 import type { Client } from "../../../packages/sdk/index.ts";
 import type { Session } from "../../../packages/sdk/session/session.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { describe, EXIT, exitCodeOf, Failure } from "../terminal/failure.ts";
+import { describeError, EXIT, exitCodeOf, CommandFailure } from "../terminal/failure.ts";
 import { type CommandOutput, fieldTable, printResult } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 import { dataOption, durationSeconds, envOption } from "./arguments.ts";
 import { DEFAULT_PORT } from "./listen-options.ts";
 import { isLoopback, isRunning, readAddress } from "./server-address.ts";
 
-export interface ClientOptions {
+export interface ClientFlags {
   url?: string;
   token?: string;
   data: string;
@@ -41,26 +41,26 @@ export function connected<Args extends unknown[]>(
   work: CommandWork<[Client, ...Args]>,
 ): (...args: Args) => Promise<void> {
   // Commander passes the command's arguments, then its options, and last the command.
-  return (...args) => withClient(args.at(-2) as ClientOptions, (client) => work(client, ...args));
+  return (...args) => withClient(args.at(-2) as ClientFlags, (client) => work(client, ...args));
 }
 
 /**
  * Connects, runs `work`, and prints what it returns. After a failure the client is left open, because closing it would
  * wait for appends that the user has been told are in doubt.
  */
-export async function withClient(options: ClientOptions, work: CommandWork<[Client]>): Promise<void> {
+export async function withClient(options: ClientFlags, work: CommandWork<[Client]>): Promise<void> {
   const client = await connectTo(options);
   const output = await work(client);
   if (output) await printResult(options, output.value, output.text ?? fieldTable(output.value));
   await client.close();
 }
 
-export async function withSession(options: ClientOptions, work: CommandWork<[Session]>): Promise<void> {
+export async function withSession(options: ClientFlags, work: CommandWork<[Session]>): Promise<void> {
   const { sessionOf } = await import("../../../packages/sdk/handles/client.ts");
   await withClient(options, (client) => work(sessionOf(client)));
 }
 
-async function connectTo(options: ClientOptions): Promise<Client> {
+async function connectTo(options: ClientFlags): Promise<Client> {
   const urls = (options.url || (await localUrl(options.data))).split(",").map(checkUrl);
   const token = options.token?.trim() || (await localToken(options.data, urls));
   const { connect } = await import("../../../packages/sdk/index.ts");
@@ -72,23 +72,26 @@ async function connectTo(options: ClientOptions): Promise<Client> {
       error.message += `. It is that of WEFTLOG_TOKEN; unset that to use the admin token in ${options.data}`;
     }
     if (exitCodeOf(error) !== EXIT.unreachable) throw error;
-    const advice = describe(error).includes("certificate")
+    const advice = describeError(error).includes("certificate")
       ? "To trust an authority of your own, set NODE_EXTRA_CA_CERTS to its PEM file."
       : "Start a server with `weftlog serve`, or set WEFTLOG_URL.";
-    throw new Failure(`cannot reach ${urls.join(" or ")}: ${describe(error)}\n${advice}`, EXIT.unreachable);
+    throw new CommandFailure(`cannot reach ${urls.join(" or ")}: ${describeError(error)}\n${advice}`, EXIT.unreachable);
   }
 }
 
 function checkUrl(text: string): string {
   if (/^(http|ws)s?:\/\//i.test(text.trim()) && URL.canParse(text)) return text.trim();
-  throw new Failure(`${quoted(text)} is not a server's URL, such as http://127.0.0.1:${DEFAULT_PORT}.`, EXIT.usage);
+  throw new CommandFailure(
+    `${quoted(text)} is not a server's URL, such as http://127.0.0.1:${DEFAULT_PORT}.`,
+    EXIT.usage,
+  );
 }
 
 async function localUrl(data: string): Promise<string> {
   const address = await readAddress(data);
   if (!address) return `http://127.0.0.1:${DEFAULT_PORT}`;
   if (isRunning(address)) return address.url;
-  throw new Failure(
+  throw new CommandFailure(
     `the server of ${data} is not running. Start it with \`weftlog serve\` or \`weftlog cluster\`.`,
     EXIT.unreachable,
   );
@@ -98,14 +101,17 @@ async function localUrl(data: string): Promise<string> {
 async function localToken(data: string, urls: readonly string[]): Promise<string> {
   const remote = urls.find((url) => !isLoopback(new URL(url)));
   if (remote) {
-    throw new Failure(`set WEFTLOG_TOKEN for ${remote}. A local admin token is sent only to loopback.`, EXIT.usage);
+    throw new CommandFailure(
+      `set WEFTLOG_TOKEN for ${remote}. A local admin token is sent only to loopback.`,
+      EXIT.usage,
+    );
   }
   const path = join(data, "admin-token");
   try {
     return process.env.WEFTLOG_ADMIN_TOKEN || (await readFile(path, "utf8")).trim();
   } catch (error) {
-    const reason = (error as NodeJS.ErrnoException).code === "ENOENT" ? `${path} does not exist` : describe(error);
+    const reason = (error as NodeJS.ErrnoException).code === "ENOENT" ? `${path} does not exist` : describeError(error);
     const advice = "Set WEFTLOG_TOKEN, name the server's directory with --data, or start one with `weftlog serve`.";
-    throw new Failure(`there is no token: ${reason}.\n${advice}`, EXIT.usage);
+    throw new CommandFailure(`there is no token: ${reason}.\n${advice}`, EXIT.usage);
   }
 }

@@ -5,7 +5,7 @@ import { basename, resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { DEFAULT_DETECT_MS } from "../../../packages/log/timing.ts";
 import { checkName } from "../../../packages/wire/names.ts";
-import { EXIT, Failure } from "../terminal/failure.ts";
+import { EXIT, CommandFailure } from "../terminal/failure.ts";
 import { addOptions, commaList, dataOption, envOption, integer, minFreeOption, nonEmpty } from "./arguments.ts";
 
 const HOUR_MS = 3_600_000;
@@ -71,13 +71,14 @@ export function addTimingOptions(command: Command): Command {
 }
 
 export function checkTiming({ detectMs, absenceMs = detectMs }: TimingFlags): void {
-  if (absenceMs < detectMs) throw new Failure(`--absence-ms must be at least --detect-ms, ${detectMs}.`, EXIT.usage);
+  if (absenceMs < detectMs)
+    throw new CommandFailure(`--absence-ms must be at least --detect-ms, ${detectMs}.`, EXIT.usage);
 }
 
 export function checkRoleFlags(flags: RoleFlags): void {
   checkTiming(flags);
   const refuse = (message: string): never => {
-    throw new Failure(message, EXIT.usage);
+    throw new CommandFailure(message, EXIT.usage);
   };
   // A URL is never echoed, since it may hold a password.
   if (flags.nats.some((url) => url.includes("@"))) {
@@ -100,7 +101,7 @@ export function checkRoleFlags(flags: RoleFlags): void {
 export function allowsUnsafeNats(flags: RoleFlags): boolean {
   const text = process.env.WEFTLOG_NATS_ALLOW_UNSAFE ?? "";
   if (!/^(1|true|0|false|)$/i.test(text))
-    throw new Failure("WEFTLOG_NATS_ALLOW_UNSAFE must be true or false.", EXIT.usage);
+    throw new CommandFailure("WEFTLOG_NATS_ALLOW_UNSAFE must be true or false.", EXIT.usage);
   return flags.natsAllowUnsafe ?? /^(1|true)$/i.test(text);
 }
 

@@ -8,7 +8,7 @@ import { buildHttpServer, type HttpOptions } from "../../gateway/http-server.ts"
 import type { ListenOptions } from "../options/listen-options.ts";
 import { defaultName } from "../options/role-options.ts";
 import { isLoopback, publishAddress, withdrawAddress } from "../options/server-address.ts";
-import { describe, EXIT, Failure } from "../terminal/failure.ts";
+import { describeError, EXIT, CommandFailure } from "../terminal/failure.ts";
 import { orAborted } from "../terminal/interrupt.ts";
 import { tuneGarbageCollection } from "./gc-tuning.ts";
 import { stderrLogger } from "./logger.ts";
@@ -70,7 +70,7 @@ async function serveBackend(serving: Serving, backend: Backend, options: HttpOpt
     await publishAddress(data, url).catch((error: unknown) => logger.warn({ err: error }, "could not note the URL"));
     serving.announce(url);
     const fault = await orAborted(backend.failed, serving.stop);
-    if (fault) throw new Failure(`the server stopped: ${describe(fault)}`);
+    if (fault) throw new CommandFailure(`the server stopped: ${describeError(fault)}`);
   } finally {
     await withdrawAddress(data).catch((error: unknown) => logger.warn({ err: error }, "could not remove the URL"));
     await http.close();
@@ -85,22 +85,26 @@ function urlOf(host: string, port: number, tls: Tls, aliases: Record<string, str
   return `${tls ? "https" : "http"}://${isIPv6(name) ? `[${name}]` : name}:${port}`;
 }
 
-function cannotListen(error: unknown, { host, port }: ListenOptions): Failure {
+function cannotListen(error: unknown, { host, port }: ListenOptions): CommandFailure {
   const { code } = error as NodeJS.ErrnoException;
   if (code === "EADDRINUSE") {
-    return new Failure(`port ${port} on ${host} is already in use. Stop what uses it, or choose another with --port.`);
+    return new CommandFailure(
+      `port ${port} on ${host} is already in use. Stop what uses it, or choose another with --port.`,
+    );
   }
-  return new Failure(`cannot listen on ${host} port ${port}: ${describe(error)}. Check --host and --port.`);
+  return new CommandFailure(`cannot listen on ${host} port ${port}: ${describeError(error)}. Check --host and --port.`);
 }
 
 async function loadTls({ tlsCert, tlsKey }: ListenOptions): Promise<Tls> {
   if (tlsCert === undefined && tlsKey === undefined) return undefined;
-  if (!tlsCert || !tlsKey) throw new Failure("TLS needs both --tls-cert and --tls-key.", EXIT.usage);
+  if (!tlsCert || !tlsKey) throw new CommandFailure("TLS needs both --tls-cert and --tls-key.", EXIT.usage);
   try {
     const tls = { cert: await readFile(tlsCert), key: await readFile(tlsKey) };
     createSecureContext(tls);
     return tls;
   } catch (error) {
-    throw new Failure(`cannot use the TLS certificate ${tlsCert} with the key ${tlsKey}: ${describe(error)}`);
+    throw new CommandFailure(
+      `cannot use the TLS certificate ${tlsCert} with the key ${tlsKey}: ${describeError(error)}`,
+    );
   }
 }

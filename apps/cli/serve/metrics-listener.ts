@@ -4,7 +4,7 @@ import type { AddressInfo } from "node:net";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { PROMETHEUS_TYPE, prometheusText } from "../../../packages/telemetry/prometheus-text.ts";
 import { hashToken, matchesHash } from "../../gateway/auth/tokens.ts";
-import { describe, EXIT, Failure } from "../terminal/failure.ts";
+import { describeError, EXIT, CommandFailure } from "../terminal/failure.ts";
 
 export interface MetricsListener {
   url: string;
@@ -14,12 +14,13 @@ export interface MetricsListener {
 /** Serves `/metrics` for a role that has no other HTTP. */
 export async function listenForScrapes(metrics: Metrics, host: string, port: number): Promise<MetricsListener> {
   const token = process.env.WEFTLOG_ADMIN_TOKEN;
-  if (!token) throw new Failure("--metrics-port needs WEFTLOG_ADMIN_TOKEN, which scrapers must send.", EXIT.usage);
+  if (!token)
+    throw new CommandFailure("--metrics-port needs WEFTLOG_ADMIN_TOKEN, which scrapers must send.", EXIT.usage);
   const hash = hashToken(token);
   const server = createServer((request, response) => answer(metrics, hash, request, response));
   await once(server.listen(port, host), "listening").catch((error: unknown) => {
     const advice = "Check --metrics-host and --metrics-port.";
-    throw new Failure(`cannot serve metrics on ${host} port ${port}: ${describe(error)}. ${advice}`);
+    throw new CommandFailure(`cannot serve metrics on ${host} port ${port}: ${describeError(error)}. ${advice}`);
   });
   const { address, family, port: bound } = server.address() as AddressInfo;
   return {
@@ -40,6 +41,6 @@ function answer(metrics: Metrics, adminHash: string, request: IncomingMessage, r
   try {
     send(200, prometheusText(metrics.collect()));
   } catch (error) {
-    send(500, `${describe(error)}\n`);
+    send(500, `${describeError(error)}\n`);
   }
 }

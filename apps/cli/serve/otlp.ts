@@ -6,7 +6,7 @@ import { resourceFromAttributes } from "@opentelemetry/resources";
 import type { Logger } from "../../../packages/log/runtime/driver.ts";
 import { packageVersion } from "../../../packages/primitives/package-files.ts";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
-import { describe } from "../terminal/failure.ts";
+import { describeError } from "../terminal/failure.ts";
 import type { Exports, Protocol } from "./otel-settings.ts";
 
 const WARNING_INTERVAL_MS = 60_000;
@@ -29,7 +29,7 @@ export async function startExporting(
   setGlobalErrorHandler((error) => {
     if (performance.now() < quietUntilMs) return;
     quietUntilMs = performance.now() + WARNING_INTERVAL_MS;
-    logger.warn({ cause: describe(error) }, "telemetry could not be exported, and is dropped");
+    logger.warn({ cause: describeError(error) }, "telemetry could not be exported, and is dropped");
   });
   const resource = defaultResource()
     .merge(resourceFromAttributes({ "service.version": packageVersion(), ...attributes }))

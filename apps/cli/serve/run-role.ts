@@ -6,7 +6,7 @@ import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { bytesOfMb } from "../options/arguments.ts";
 import type { ScrapeFlags } from "../options/metrics-options.ts";
 import { allowsUnsafeNats, defaultName, type RoleFlags } from "../options/role-options.ts";
-import { describe, Failure } from "../terminal/failure.ts";
+import { describeError, CommandFailure } from "../terminal/failure.ts";
 import { orAborted } from "../terminal/interrupt.ts";
 import { printable } from "../terminal/printable.ts";
 import { tuneGarbageCollection } from "./gc-tuning.ts";
@@ -48,7 +48,7 @@ async function runUntil(
     const fault = await orAborted(running.failed, stop);
     if (fault) {
       await running.close().catch((cause: unknown) => logger.error({ err: cause }, "could not close"));
-      throw new Failure(`the server stopped: ${describe(fault)}`);
+      throw new CommandFailure(`the server stopped: ${describeError(fault)}`);
     }
     await running.close();
   }

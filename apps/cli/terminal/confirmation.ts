@@ -1,6 +1,6 @@
 import { createInterface } from "node:readline";
 import type { Command, OptionValues } from "commander";
-import { Failure } from "./failure.ts";
+import { CommandFailure } from "./failure.ts";
 
 /** Makes a destructive command ask for confirmation at a terminal. Scripts, and users of --yes, are not asked. */
 export function confirming<Options extends OptionValues>(
@@ -12,7 +12,7 @@ export function confirming<Options extends OptionValues>(
     const isAttended = process.stdin.isTTY && process.stdout.isTTY && process.stderr.isTTY && !options.json;
     if (!isAttended || options.yes) return;
     process.stderr.write(`${question(command.args[0] ?? "", options)} This cannot be undone. [y/N] `);
-    if (!/^y(es)?$/i.test((await readLine()).trim())) throw new Failure("nothing was changed.");
+    if (!/^y(es)?$/i.test((await readLine()).trim())) throw new CommandFailure("nothing was changed.");
   });
 }
 

@@ -12,7 +12,7 @@ export const EXIT_HELP: string = `Exit codes:
   130  interrupted before the work was done`;
 
 /** A failure whose message is written for the user. */
-export class Failure extends Error {
+export class CommandFailure extends Error {
   readonly exitCode: number;
 
   constructor(message: string, exitCode: number = EXIT.failed) {
@@ -24,8 +24,8 @@ export class Failure extends Error {
 /** The reader of stdout has closed it, as `head` does. That ends the command successfully. */
 export class OutputClosed extends Error {}
 
-export function interrupted(): Failure {
-  return new Failure("interrupted.", EXIT.interrupted);
+export function interrupted(): CommandFailure {
+  return new CommandFailure("interrupted.", EXIT.interrupted);
 }
 
 /** A handler for `catch` that turns the server's errors of one code into `undefined`, and rethrows all others. */
@@ -35,14 +35,14 @@ export function ignoring(code: ErrorCode): (error: unknown) => undefined {
   };
 }
 
-export function describe(error: unknown): string {
-  if (error instanceof Failure) return error.message;
+export function describeError(error: unknown): string {
+  if (error instanceof CommandFailure) return error.message;
   if (error instanceof WeftlogError) return `${printable(error.message)} (${error.code})`;
   return printable(error instanceof Error ? error.message : String(error));
 }
 
 export function exitCodeOf(error: unknown): number {
-  if (error instanceof Failure) return error.exitCode;
+  if (error instanceof CommandFailure) return error.exitCode;
   const unanswered = error instanceof WeftlogError && ["unavailable", "outcome_unknown"].includes(error.code);
   return unanswered ? EXIT.unreachable : EXIT.failed;
 }
@@ -51,6 +51,6 @@ export function exitCodeOf(error: unknown): number {
 export function reportError(error: unknown): number {
   if (error instanceof OutputClosed) return EXIT.ok;
   if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.ok : EXIT.usage;
-  process.stderr.write(`weftlog: ${printableLines(describe(error))}\n`);
+  process.stderr.write(`weftlog: ${printableLines(describeError(error))}\n`);
   return exitCodeOf(error);
 }

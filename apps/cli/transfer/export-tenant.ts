@@ -9,7 +9,7 @@ import { MAX_APPEND_TAGS, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { HIDDEN_MARK } from "../../../packages/wire/names.ts";
 import { PageReader } from "../../../packages/wire/page.ts";
 import type { RecordLabels } from "../../../packages/wire/record.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 import { TENANT_FILE_FORMAT, type TenantFileLine, withEndLine } from "./tenant-file.ts";
 
 const PAGE = { limit: 1000, maxBytes: 1024 * 1024 };
@@ -167,8 +167,8 @@ function* floorLines(before: BooksByName, now: BooksByName, through: number): Ge
   }
 }
 
-function changed(book: string): Failure {
-  return new Failure(
+function changed(book: string): CommandFailure {
+  return new CommandFailure(
     `book ${JSON.stringify(book)} was made, trimmed or deleted during the export. Stop the tenant's writers, and try again.`,
   );
 }

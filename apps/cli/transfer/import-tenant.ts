@@ -1,7 +1,7 @@
 import { handled } from "../../../packages/primitives/abort.ts";
 import { invariant } from "../../../packages/primitives/invariant.ts";
 import type { Session } from "../../../packages/sdk/session/session.ts";
-import { Failure, ignoring } from "../terminal/failure.ts";
+import { CommandFailure, ignoring } from "../terminal/failure.ts";
 import { quoted } from "../terminal/printable.ts";
 import { readTenantFile, type TenantFileLine } from "./tenant-file.ts";
 
@@ -43,7 +43,7 @@ async function deleteUnfinishedImport(session: Session, tenant: string): Promise
   const existing = await session.call("tenant.get", { tenant }).catch(ignoring("not_found"));
   if (existing === undefined) return;
   if (!existing.importing)
-    throw new Failure(`tenant ${quoted(tenant)} exists. Delete it first, or give another --name.`);
+    throw new CommandFailure(`tenant ${quoted(tenant)} exists. Delete it first, or give another --name.`);
   await session.call("tenant.delete", { tenant });
 }
 

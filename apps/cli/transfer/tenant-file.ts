@@ -6,7 +6,7 @@ import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { createInterface } from "node:readline";
 import type { BookSettings, TenantSettings } from "../../../packages/wire/calls.ts";
-import { Failure } from "../terminal/failure.ts";
+import { CommandFailure } from "../terminal/failure.ts";
 
 export const TENANT_FILE_FORMAT: number = 1;
 
@@ -38,14 +38,14 @@ export async function* readTenantFile(path: string): AsyncGenerator<TenantFileLi
       const text = ++number === 1 ? raw.replace(/^\uFEFF/, "") : raw;
       const line = parse(text, path, number);
       if (line.type === "end" && line.sha256 === hash.digest("hex")) return;
-      if (line.type === "end") throw new Failure(`${path} is damaged: it fails its checksum.`);
+      if (line.type === "end") throw new CommandFailure(`${path} is damaged: it fails its checksum.`);
       hash.update(text);
       yield line;
     }
   } finally {
     input.destroy();
   }
-  throw new Failure(`${path} is cut short: it ends after line ${number}.`);
+  throw new CommandFailure(`${path} is cut short: it ends after line ${number}.`);
 }
 
 function parse(text: string, path: string, number: number): TenantFileLine | { type: "end"; sha256: string } {
@@ -55,10 +55,11 @@ function parse(text: string, path: string, number: number): TenantFileLine | { t
   } catch {
     // Reported below.
   }
-  if (number === 1 && line?.type !== "tenant") throw new Failure(`${path} is not from \`weftlog tenant export\`.`);
-  if (typeof line?.type !== "string") throw new Failure(`${path} is damaged or cut short at line ${number}.`);
+  if (number === 1 && line?.type !== "tenant")
+    throw new CommandFailure(`${path} is not from \`weftlog tenant export\`.`);
+  if (typeof line?.type !== "string") throw new CommandFailure(`${path} is damaged or cut short at line ${number}.`);
   if (line.type === "tenant" && line.format > TENANT_FILE_FORMAT) {
-    throw new Failure(
+    throw new CommandFailure(
       `${path} is in format ${line.format}, and this version reads up to ${TENANT_FILE_FORMAT}. Upgrade Weftlog.`,
     );
   }

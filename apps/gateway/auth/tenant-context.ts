@@ -17,14 +17,14 @@ export interface TenantContext extends CallOptions {
 }
 
 /** Finds the principal's tenant and rights. It reports a token or tenant as unknown only after catching up. */
-export function identify(log: OpenLog, principal: Principal): MaybePromise<TenantContext | undefined> {
+export function resolvePrincipal(log: OpenLog, principal: Principal): MaybePromise<TenantContext | undefined> {
   log.vlog.requireServing();
   return findFresh(log.vlog, () => lookUp(log, principal));
 }
 
 /** Fails unless the principal may act in the tenant called `name`. Its rights there are for the caller to check. */
 export function authorize(log: OpenLog, principal: Principal, name: string): MaybePromise<TenantContext> {
-  return andThen(identify(log, principal), (context) => {
+  return andThen(resolvePrincipal(log, principal), (context) => {
     if (context === undefined) throw "token" in principal ? unauthenticated() : WeftlogError.from(noSuchTenant(name));
     // The same words whether or not the other tenant exists.
     if (context.tenant.name !== name) throw forbidden("the token is not for this tenant");

@@ -16,7 +16,7 @@ export interface AuxStoreOptions {
   /** The limit on disk. The cache in memory holds an eighth as much. */
   bytes: number;
   /** Whether the disk has free space beyond what is reserved for records. */
-  hasRoom(): boolean;
+  hasFreeSpace(): boolean;
   /** Whether all of a tenant's values must be dropped, given the log position at which the oldest was set. */
   isVoid(tenant: number, oldest: number): boolean;
   /** Called when the disk fails. Of a run of consecutive failures, only the first is reported. */
@@ -50,7 +50,7 @@ export class AuxStore {
   /** `position` is a log position at which the value's record was known not to be trimmed. */
   set(tenant: number, key: string, value: Uint8Array, position: number): void {
     if (this.isClosed || this.options.isVoid(tenant, position)) return;
-    const values = this.shelfOf(tenant) ?? this.addTenant(tenant);
+    const values = this.valuesOf(tenant) ?? this.addTenant(tenant);
     const entry = this.files.encode(tenant, { position, key, value });
     const fileBytes = Math.min(this.options.bytes / 32, MAX_FILE_BYTES);
     if ((values.files.at(-1)?.chargedBytes ?? Infinity) >= fileBytes) values.beginFile(this.nextFile++);
@@ -62,7 +62,7 @@ export class AuxStore {
   }
 
   /** The tenant's values, if it has any. If they have become void, they are dropped here. */
-  shelfOf(tenant: number): TenantValues | undefined {
+  valuesOf(tenant: number): TenantValues | undefined {
     const values = this.tenants.get(tenant);
     if (values === undefined || !this.options.isVoid(tenant, values.oldest)) return values;
     this.dropFiles(values);
@@ -94,9 +94,9 @@ export class AuxStore {
     await this.loaded;
     if (this.isClosed) return;
     try {
-      if (this.tenants.size > 0 && !this.options.hasRoom())
+      if (this.tenants.size > 0 && !this.options.hasFreeSpace())
         for (const values of this.tenants.values()) this.dropFiles(values);
-      for (const tenant of tenants ?? this.tenants.keys()) this.shelfOf(tenant);
+      for (const tenant of tenants ?? this.tenants.keys()) this.valuesOf(tenant);
     } catch (error) {
       this.options.warn(error);
     }
@@ -174,7 +174,7 @@ export class AuxStore {
     for (const [file, { offset, entries }] of this.unwritten) {
       void this.enqueue(async () => {
         this.unwrittenBytes -= sizeOf(entries);
-        if (this.options.hasRoom()) await this.files.write(file, offset, entries);
+        if (this.options.hasFreeSpace()) await this.files.write(file, offset, entries);
       });
     }
     this.unwritten.clear();

@@ -3,7 +3,7 @@ import { type Fields, TEXT, whole } from "../contract/schemas.ts";
 import type { CallRequest } from "../contract/service.ts";
 import type { BackupCallName } from "../log/admin-requests.ts";
 import { knownLog, numberOfLog } from "../log/logs.ts";
-import { adminCall, type Call, type CallsOf } from "./call.ts";
+import { adminCall, type CallDeclaration, type CallsOf } from "./call.ts";
 
 /** Segments and batches are numbered within this, so that a number fits the keys of storage. */
 const MAX_KEY_NUMBER = 2 ** 47;
@@ -19,7 +19,7 @@ export const BACKUP_CALLS: CallsOf<"backup"> = {
   }),
 };
 
-function backupCall<Name extends BackupCallName>(name: Name, fields: Fields<Params<Name>>): Call<Name> {
+function backupCall<Name extends BackupCallName>(name: Name, fields: Fields<Params<Name>>): CallDeclaration<Name> {
   const call = adminCall<Name>(fields, async (logs, params) => {
     const log = await knownLog(logs, await numberOfLog(logs, params.log));
     return (await log.admin("backup", { name, params } as CallRequest<BackupCallName>)) as Result<Name>;

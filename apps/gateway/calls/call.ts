@@ -9,13 +9,13 @@ import type { Fields } from "../contract/schemas.ts";
 import type { Service } from "../contract/service.ts";
 import type { AnswerSize } from "../fairness/request-cost.ts";
 import type { Directory } from "../log/directory.ts";
-import type { Logs } from "../log/logs.ts";
+import type { GatewayLogs } from "../log/logs.ts";
 
 export const TENANT_PATH: string = "/v1/tenants/:tenant";
 export const BOOK_PATH: string = `${TENANT_PATH}/books/:book`;
 
 /** All that a gateway knows of a call. The socket, the HTTP routes and the OpenAPI description are made from this. */
-export interface Call<Name extends CallName> {
+export interface CallDeclaration<Name extends CallName> {
   /** A schema for each parameter. */
   params: Fields<Params<Name>>;
   /** Checked before the handler runs, and over HTTP also before the body is read. The handler may check more. */
@@ -37,10 +37,12 @@ export interface Call<Name extends CallName> {
 }
 
 /** The declarations of all the calls whose names start with one of these words. */
-export type CallsOf<Group extends string> = { [Name in Extract<CallName, `${Group}.${string}`>]: Call<Name> };
+export type CallsOf<Group extends string> = {
+  [Name in Extract<CallName, `${Group}.${string}`>]: CallDeclaration<Name>;
+};
 
 export interface GatewayContext {
-  logs: Logs;
+  logs: GatewayLogs;
   directory: Directory;
   service: Service;
   signal: AbortSignal | undefined;
@@ -86,9 +88,9 @@ export function route(
 /** Declares a call about the cluster itself, which is for the admin alone. */
 export function adminCall<Name extends CallName>(
   params: Fields<Params<Name>>,
-  handle: (logs: Logs, params: Params<Name>, signal: AbortSignal | undefined) => Promise<Result<Name>>,
+  handle: (logs: GatewayLogs, params: Params<Name>, signal: AbortSignal | undefined) => Promise<Result<Name>>,
   ...routes: Route[]
-): Call<Name> {
+): CallDeclaration<Name> {
   return {
     params,
     needs: adminMay("see or change the cluster"),

@@ -1,10 +1,10 @@
 import type { CallName } from "../../../packages/wire/calls.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import type { CallRequest } from "../contract/service.ts";
-import { checkFields } from "../contract/validation.ts";
+import { validateFields } from "../contract/validation.ts";
 import { BACKUP_CALLS } from "./backup.ts";
 import { BOOK_CALLS } from "./books.ts";
-import type { Call } from "./call.ts";
+import type { CallDeclaration } from "./call.ts";
 import { CLUSTER_CALLS } from "./cluster.ts";
 import { DEFAULTS_CALLS } from "./defaults.ts";
 import { TENANT_CALLS } from "./tenants.ts";
@@ -12,7 +12,7 @@ import { TOKEN_CALLS } from "./tokens.ts";
 import { TRANSFER_CALLS } from "./transfer.ts";
 
 /** Every call. One that is added to `packages/wire/calls.ts` does not compile until it is declared in one of these. */
-export const CALLS: { [Name in CallName]: Call<Name> } = {
+export const CALLS: { [Name in CallName]: CallDeclaration<Name> } = {
   ...CLUSTER_CALLS,
   ...BACKUP_CALLS,
   ...DEFAULTS_CALLS,
@@ -23,12 +23,12 @@ export const CALLS: { [Name in CallName]: Call<Name> } = {
 };
 
 /** For code that handles any call, and so cannot know the types of one. */
-export function callNamed(name: CallName): Call<CallName> {
-  return CALLS[name] as Call<CallName>;
+export function callNamed(name: CallName): CallDeclaration<CallName> {
+  return CALLS[name] as CallDeclaration<CallName>;
 }
 
 export function checkCall(name: unknown, params: unknown): CallRequest {
   if (typeof name !== "string" || !Object.hasOwn(CALLS, name)) throw invalid("name", "is not a known call");
-  checkFields(CALLS[name as CallName].params, params, "params");
+  validateFields(CALLS[name as CallName].params, params, "params");
   return { name, params } as CallRequest;
 }

@@ -1,10 +1,10 @@
 import type { LogReport } from "../../../packages/log/messages.ts";
 import { memberId } from "../../../packages/log/state.ts";
 import type { ClusterStatus, ServerStatus } from "../../../packages/wire/status.ts";
-import type { Logs } from "../log/logs.ts";
+import type { GatewayLogs } from "../log/logs.ts";
 
 /** Puts together what each log's leader says. */
-export async function clusterStatus(logs: Logs): Promise<ClusterStatus> {
+export async function clusterStatus(logs: GatewayLogs): Promise<ClusterStatus> {
   const status: ClusterStatus = { cluster: logs.cluster, mode: logs.mode, logs: [], shards: [], servers: [] };
   const names = [...logs.names];
   const reports = await Promise.all(names.map((_, log) => reportOf(logs, log)));
@@ -35,7 +35,7 @@ function merge(listed: ServerStatus[]): ServerStatus[] {
 }
 
 /** A log with no leader is part of the answer, not a reason to give none. */
-async function reportOf(logs: Logs, log: number): Promise<LogReport | undefined> {
+async function reportOf(logs: GatewayLogs, log: number): Promise<LogReport | undefined> {
   const asked = (await logs.get(log))?.admin("askLeader", { type: "status" });
   return (await asked?.catch(() => undefined)) as LogReport | undefined;
 }

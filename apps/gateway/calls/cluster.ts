@@ -10,7 +10,7 @@ import { checkName } from "../../../packages/wire/names.ts";
 import { POLICIES, type ShardStatus } from "../../../packages/wire/status.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { choice, FLAG, optional, TEXT, whole } from "../contract/schemas.ts";
-import { knownLog, type Logs, numberOfLog } from "../log/logs.ts";
+import { knownLog, type GatewayLogs, numberOfLog } from "../log/logs.ts";
 import { adminCall, type CallsOf, route } from "./call.ts";
 import { clusterStatus } from "./cluster-status.ts";
 import { copyDefaults } from "./defaults.ts";
@@ -93,19 +93,19 @@ export const CLUSTER_CALLS: CallsOf<"cluster" | "shard" | "log" | "server"> = {
   ),
 };
 
-async function commandEveryLog(logs: Logs, command: Command): Promise<Record<string, never>> {
+async function commandEveryLog(logs: GatewayLogs, command: Command): Promise<Record<string, never>> {
   await logs.refresh();
   for (const log of logs.names.keys()) await (await knownLog(logs, log)).admin("command", command);
   return {};
 }
 
-async function listShards(logs: Logs, { log }: Params<"shard.list">): Promise<Result<"shard.list">> {
+async function listShards(logs: GatewayLogs, { log }: Params<"shard.list">): Promise<Result<"shard.list">> {
   if (log !== undefined) await numberOfLog(logs, log);
   return { shards: (await clusterStatus(logs)).shards.filter((shard) => log === undefined || shard.log === log) };
 }
 
 async function addShard(
-  logs: Logs,
+  logs: GatewayLogs,
   { log, shard: name, ...settings }: Params<"shard.add">,
 ): Promise<Result<"shard.add">> {
   if (name !== undefined) checkName("name", "shard", name);
@@ -113,14 +113,14 @@ async function addShard(
 }
 
 function finalizeShard(
-  logs: Logs,
+  logs: GatewayLogs,
   { log, shard, successor, graceSeconds }: Params<"shard.finalize">,
 ): Promise<ShardStatus> {
   const graceMs = graceSeconds === undefined ? undefined : Math.round(1000 * graceSeconds);
   return askLeader<ShardStatus>(logs, log, { type: "finalizeShard", shard, successor, graceMs });
 }
 
-async function drainServer(logs: Logs, { server }: Params<"server.drain">): Promise<Result<"server.drain">> {
+async function drainServer(logs: GatewayLogs, { server }: Params<"server.drain">): Promise<Result<"server.drain">> {
   await logs.refresh();
   for (const log of logs.names) await askLeader(logs, log, { type: "drain", server });
   const { servers } = await clusterStatus(logs);
@@ -129,7 +129,7 @@ async function drainServer(logs: Logs, { server }: Params<"server.drain">): Prom
   return found.find(({ state }) => state !== "down") ?? found[0]!;
 }
 
-async function removeServer(logs: Logs, { server }: Params<"server.remove">): Promise<Result<"server.remove">> {
+async function removeServer(logs: GatewayLogs, { server }: Params<"server.remove">): Promise<Result<"server.remove">> {
   needCluster(logs);
   await logs.refresh();
   const status = await clusterStatus(logs);
@@ -143,7 +143,7 @@ async function removeServer(logs: Logs, { server }: Params<"server.remove">): Pr
   return {};
 }
 
-async function addLog(logs: Logs, { log: name }: Params<"log.add">): Promise<Result<"log.add">> {
+async function addLog(logs: GatewayLogs, { log: name }: Params<"log.add">): Promise<Result<"log.add">> {
   checkName("name", "log", name);
   const { created } = await askLeader<{ log: string; created: boolean }>(logs, undefined, { type: "addLog", name });
   const number = await numberOfLog(logs, name);
@@ -152,7 +152,7 @@ async function addLog(logs: Logs, { log: name }: Params<"log.add">): Promise<Res
 }
 
 async function askLeader<Reply extends { log: string }>(
-  logs: Logs,
+  logs: GatewayLogs,
   log: string | undefined,
   request: LeaderRequest,
 ): Promise<Reply> {
@@ -162,7 +162,7 @@ async function askLeader<Reply extends { log: string }>(
   return { log: logs.names[number], ...(result as object) } as Reply;
 }
 
-function needCluster(logs: Logs): void {
+function needCluster(logs: GatewayLogs): void {
   if (logs.mode === "embedded") {
     throw new WeftlogError(
       "invalid",

@@ -3,7 +3,7 @@
 import type { Defaults, Params, Quota } from "../../../packages/wire/calls.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { removable, TENANT_SETTINGS } from "../contract/schemas.ts";
-import { knownLog, type Logs } from "../log/logs.ts";
+import { knownLog, type GatewayLogs } from "../log/logs.ts";
 import { adminCall, type CallsOf, route } from "./call.ts";
 
 export const DEFAULTS_CALLS: CallsOf<"defaults"> = {
@@ -15,24 +15,24 @@ export const DEFAULTS_CALLS: CallsOf<"defaults"> = {
   ),
 };
 
-async function getDefaults(logs: Logs): Promise<Defaults> {
+async function getDefaults(logs: GatewayLogs): Promise<Defaults> {
   return defaultsOf(await logs.first.admin("defaultQuota"));
 }
 
 /** The first log comes last, so that a change which failed half-way does not look done. */
-async function updateDefaults(logs: Logs, { quota }: Params<"defaults.update">): Promise<Defaults> {
+async function updateDefaults(logs: GatewayLogs, { quota }: Params<"defaults.update">): Promise<Defaults> {
   if (quota === undefined) return getDefaults(logs);
   await logs.refresh();
   for (const log of [...logs.names.keys()].reverse()) await setDefaultQuota(logs, log, quota ?? {});
   return defaultsOf(quota ?? {});
 }
 
-export async function copyDefaults(logs: Logs, to: number): Promise<void> {
+export async function copyDefaults(logs: GatewayLogs, to: number): Promise<void> {
   const { quota } = await getDefaults(logs);
   if (quota !== undefined) await setDefaultQuota(logs, to, quota);
 }
 
-async function setDefaultQuota(logs: Logs, log: number, quota: Quota): Promise<void> {
+async function setDefaultQuota(logs: GatewayLogs, log: number, quota: Quota): Promise<void> {
   await (await knownLog(logs, log)).admin("command", { type: "setDefaultQuota", quota });
 }
 

@@ -3,7 +3,7 @@ import type { LogReport } from "../../../packages/log/messages.ts";
 import { ABANDONED } from "../../../packages/vlog/contract.ts";
 import type { Result } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { knownLog, type Logs } from "../log/logs.ts";
+import { knownLog, type GatewayLogs } from "../log/logs.ts";
 
 const POLL_MS = 50;
 const FULL_DISK_WAIT_MS = 60_000;
@@ -13,13 +13,13 @@ const FULL_DISK_WAIT_MS = 60_000;
  * headers; then storage rewrites the files that have anything dead. A server that is down does its part when it is back.
  * An abort ends the waiting, and with it the steps that have not been asked for yet.
  */
-export async function reclaim(logs: Logs, signal?: AbortSignal): Promise<Result<"cluster.reclaim">> {
+export async function reclaim(logs: GatewayLogs, signal?: AbortSignal): Promise<Result<"cluster.reclaim">> {
   await logs.refresh();
   const absent = await Promise.all([...logs.names.keys()].map((log) => reclaimLog(logs, log, signal)));
   return { absent: [...new Set(absent.flat())] };
 }
 
-async function reclaimLog(logs: Logs, log: number, signal: AbortSignal | undefined): Promise<string[]> {
+async function reclaimLog(logs: GatewayLogs, log: number, signal: AbortSignal | undefined): Promise<string[]> {
   const asked = (await (await knownLog(logs, log)).admin("command", { type: "erase" })).seq!;
   const { position } = (await reportWhen(logs, log, signal, (report) => report.checkpointsErased >= asked)).log;
   await (await knownLog(logs, log)).admin("askLeader", { type: "erase", seq: position });
@@ -30,7 +30,7 @@ async function reclaimLog(logs: Logs, log: number, signal: AbortSignal | undefin
 }
 
 async function reportWhen(
-  logs: Logs,
+  logs: GatewayLogs,
   log: number,
   signal: AbortSignal | undefined,
   holds: (report: LogReport) => boolean,

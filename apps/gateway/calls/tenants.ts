@@ -6,12 +6,12 @@ import { forbidden, Rights } from "../../../packages/wire/rights.ts";
 import { addressOf } from "../auth/tokens.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { FILTER, LISTING, OF_TENANT, optional, removable, TENANT_SETTINGS, TEXT, whole } from "../contract/schemas.ts";
-import type { Logs } from "../log/logs.ts";
+import type { GatewayLogs } from "../log/logs.ts";
 import { tenantInfo } from "../log/open-log.ts";
 import { clearAux } from "../records/auxiliary.ts";
 import { change } from "../records/command-quota.ts";
 import { getUsage } from "../records/rate-accounting.ts";
-import { count } from "../records/read.ts";
+import { serveCount } from "../records/read.ts";
 import { ANY_TOKEN, type CallsOf, may, route, TENANT_PATH } from "./call.ts";
 
 const ONLY_ADMIN = "only the admin token may make, change or delete a tenant";
@@ -84,7 +84,7 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
     },
     needs: ANY_TOKEN,
     isRead: true,
-    inTenant: count,
+    inTenant: serveCount,
   },
   "tenant.clearAux": {
     params: OF_TENANT,
@@ -107,6 +107,6 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
 };
 
 /** Of every tenant, or `only` of the one with that id. */
-async function activity(logs: Logs, only?: number): Promise<Answer<"activity.get">> {
+async function activity(logs: GatewayLogs, only?: number): Promise<Answer<"activity.get">> {
   return { result: activityOf((await logs.askLedgers({ about: "counts", only })) as NamedCounts[]) };
 }

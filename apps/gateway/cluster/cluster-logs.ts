@@ -7,10 +7,10 @@ import { FIRST_LOG_NAME } from "../../../packages/log/state.ts";
 import type { Timing } from "../../../packages/log/timing.ts";
 import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import type { LedgerQuestion, VirtualLogs } from "../../../packages/vlog/contract.ts";
-import { answerFrom, Ledger } from "../../../packages/vlog/open.ts";
+import { answerFrom, InterferenceLedger } from "../../../packages/vlog/open.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import type { LogService } from "../log/log-service.ts";
-import type { Logs } from "../log/logs.ts";
+import type { GatewayLogs } from "../log/logs.ts";
 import { IndexedLog } from "../routing/indexed-log.ts";
 import { LocalLog } from "../routing/local-log.ts";
 import { Poll } from "./poll.ts";
@@ -41,14 +41,14 @@ interface ClusterLog {
 }
 
 /** A cluster gateway's logs: it indexes some, forwards the others, and takes on new ones as they are added. */
-export class ClusterLogs implements Logs {
+export class ClusterLogs implements GatewayLogs {
   readonly mode = "cluster" as const;
   cluster: string = "";
   readonly names: string[] = [];
   private readonly options: ClusterLogsOptions;
   private readonly id: string = randomId();
   private readonly logs: ClusterLog[] = [];
-  private readonly ledger: Ledger;
+  private readonly ledger: InterferenceLedger;
   private readonly pollDriver: Driver;
   private readonly poll: Poll<LedgerQuestion>;
   private readonly timer: NodeJS.Timeout;
@@ -57,7 +57,7 @@ export class ClusterLogs implements Logs {
   constructor(options: ClusterLogsOptions) {
     this.options = options;
     const { host } = (this.pollDriver = new Driver(options.dependencies, 0));
-    this.ledger = new Ledger({ host, nameOf: (tenant) => this.nameOf(tenant) });
+    this.ledger = new InterferenceLedger({ host, nameOf: (tenant) => this.nameOf(tenant) });
     const answer = (question: LedgerQuestion): unknown => answerFrom(this.ledger, question);
     this.poll = this.pollDriver.run(new Poll({ host, timing: options.timing, id: this.id, answer }));
     this.add(FIRST_LOG_NAME);

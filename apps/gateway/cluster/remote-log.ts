@@ -8,7 +8,7 @@ import type { Answer } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { CallOptions, CallRequest, Claim, Identity } from "../contract/service.ts";
+import type { CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
 import type { AdminArguments, AdminRequestName, AdminResult } from "../log/admin-requests.ts";
 import type { LogService, Principal } from "../log/log-service.ts";
 import { LEASE_MS } from "../records/reader-quota.ts";
@@ -56,7 +56,7 @@ export class RemoteLog implements LogService, Role {
     return this.peers.size > 0 && !this.isClosed ? undefined : "no gateway that indexes the log is up";
   }
 
-  authenticate(token: string): Promise<Identity> {
+  authenticate(token: string): Promise<TokenIdentity> {
     return this.forward("authenticate", [token]);
   }
 

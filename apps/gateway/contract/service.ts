@@ -20,7 +20,7 @@ export interface Service {
   readonly ownToken: string;
 
   /** Resolves with the token's tenant and rights, or rejects if the token is not valid. */
-  authenticate(token: string): Promise<Identity>;
+  authenticate(token: string): Promise<TokenIdentity>;
 
   call<Name extends CallName>(token: string, request: CallRequest<Name>, options?: CallOptions): Promise<Answer<Name>>;
 
@@ -64,7 +64,7 @@ export type Claim =
   /** A subscription on another gateway. It counts as a lease, which expires if that gateway dies. */
   | { type: "subscribe" | "renew" | "unsubscribe"; tenant: string; id: string };
 
-export interface Identity {
+export interface TokenIdentity {
   /** Absent for the admin. */
   tenant?: string | undefined;
   /** Whether the token can do nothing but read. Only such a token may stand in a URL. */

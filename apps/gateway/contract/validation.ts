@@ -11,7 +11,7 @@ const MAX_ECHOED_CHARACTERS = 64;
 
 export function checkRead(value: unknown): ReadRequest {
   const request = value as ReadRequest;
-  checkFields(request?.latest ? LATEST_FIELDS : READ_FIELDS, value, "request");
+  validateFields(request?.latest ? LATEST_FIELDS : READ_FIELDS, value, "request");
   if (request.onlyAux && request.aux === undefined) throw invalid("onlyAux", "needs aux, the name of the value");
   if (request.trimsAfter !== undefined && (request.direction === "backward" || request.onTrimmed === "skip")) {
     throw invalid("trimsAfter", "goes only with a forward read that fails on a trim");
@@ -23,7 +23,7 @@ export function checkRead(value: unknown): ReadRequest {
 const validators: WeakMap<TProperties | TSchema, Validator> = new WeakMap();
 
 /** Throws unless `value` is an object of these fields and no others. `name` is what an error calls the whole value. */
-export function checkFields(fields: TProperties, value: unknown, name: string): void {
+export function validateFields(fields: TProperties, value: unknown, name: string): void {
   let validator = validators.get(fields);
   if (validator === undefined) validators.set(fields, (validator = Compile(closed(fields))));
   if (!validator.Check(value)) throw firstFault(closed(fields), value, "", name);

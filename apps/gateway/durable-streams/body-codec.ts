@@ -63,7 +63,7 @@ export function recordOfSlice({ bytes, as }: BodySlice): [labels: RecordLabels, 
   return as === "pack" ? [PACK, Buffer.concat([OPEN, bytes, CLOSE]), false] : [{}, bytes, as === "bytes"];
 }
 
-export function fragmentsOf(kind: ContentKind, page: Page): Fragment[] {
+export function messagePartsOf(kind: ContentKind, page: Page): Fragment[] {
   const fragments: Fragment[] = [];
   for (const reader = new PageReader(page); reader.next();) {
     fragments.push({ seq: reader.seq, raw: kind === "json" ? jsonOf(reader.record) : reader.record.data() });

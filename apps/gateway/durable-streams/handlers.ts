@@ -10,7 +10,7 @@ import type { HttpContext } from "../http/context.ts";
 import { POSITION_HEADER } from "../http/problem.ts";
 import { readBody } from "../http/request-body.ts";
 import { retryThroughOutage, whileAuthorized } from "../http/retry-for-client.ts";
-import { Reader } from "../records/reader-quota.ts";
+import { QuotaReader } from "../records/reader-quota.ts";
 import { type BodySlice, contentKindOf, splitBody } from "./body-codec.ts";
 import { asksToClose, parseAppend, parseRead, parseSettings, type StreamRead } from "./parse-request.ts";
 import { answerEvents, answerLongPoll, answerToEnd, type StreamReadContext } from "./read-replies.ts";
@@ -116,7 +116,7 @@ export class StreamHandlers {
     const stream = this.streamOf(call);
     if (request.live === undefined) return this.read(call, stream, request, answerToEnd);
     const follow = (): Promise<void> => this.read(call, stream, request, answerEvents);
-    return new Reader(this.context.service, token, tenant).subscribed(follow);
+    return new QuotaReader(this.context.service, token, tenant).subscribed(follow);
   }
 
   close(): void {

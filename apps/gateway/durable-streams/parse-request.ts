@@ -2,8 +2,8 @@
 import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { checkName, HIDDEN_MARK } from "../../../packages/wire/names.ts";
-import type { Settings } from "../../../packages/wire/stream-marks.ts";
-import type { QueryParams } from "../http/query.ts";
+import type { StreamSettings } from "../../../packages/wire/stream-marks.ts";
+import type { UrlQuery } from "../http/query.ts";
 import { parseOffset, type StartOffset } from "./offsets.ts";
 
 const DEFAULT_TYPE = "application/octet-stream";
@@ -48,7 +48,7 @@ export function checkSupported(path: string, headers: IncomingHttpHeaders): void
   if (path.includes(HIDDEN_MARK)) throw invalid("path", `must not hold "${HIDDEN_MARK}", which marks bookkeeping`);
 }
 
-export function parseSettings(headers: IncomingHttpHeaders): Settings {
+export function parseSettings(headers: IncomingHttpHeaders): StreamSettings {
   const [ttl, expiresAt] = [headerOf(headers, "Stream-TTL"), headerOf(headers, "Stream-Expires-At")];
   if (ttl !== undefined && expiresAt !== undefined) throw invalid("Stream-TTL", "does not go with Stream-Expires-At");
   return {
@@ -83,7 +83,7 @@ export function isFromProducer({ method, headers }: IncomingMessage): boolean {
 }
 
 /** Unknown query parameters are ignored, as the protocol requires. The other routes reject them. */
-export function parseRead(query: QueryParams, headers: IncomingHttpHeaders): StreamRead {
+export function parseRead(query: UrlQuery, headers: IncomingHttpHeaders): StreamRead {
   const [offset, live, cursor] = ["offset", "live", "cursor"].map((name) => {
     const values = query.get(name);
     if (values !== undefined && values.length > 1) throw invalid(name, "must not be given twice");

@@ -22,16 +22,16 @@ import { unpackRefusals } from "../../../packages/wire/refusals.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import {
   expiryOf,
-  type Mark,
+  type StreamMark,
   MARK_FORMAT,
   marksIn,
   MAX_MARK_BYTES,
-  type Settings,
+  type StreamSettings,
 } from "../../../packages/wire/stream-marks.ts";
 import type { CallRequest, Service } from "../contract/service.ts";
 import type { BudgetChain } from "../fairness/byte-budget.ts";
 import { readWithinBudget } from "../records/budgeted-read.ts";
-import { Reader } from "../records/reader-quota.ts";
+import { QuotaReader } from "../records/reader-quota.ts";
 import { type BodySlice, recordOfSlice } from "./body-codec.ts";
 import type { StreamProducer } from "./parse-request.ts";
 
@@ -45,7 +45,7 @@ export interface StreamState {
   position: number;
   /** The seq of the `stream` mark. All of the stream's data has higher seqs. */
   start: number;
-  settings: Settings;
+  settings: StreamSettings;
   isClosed: boolean;
   /** The numbers of the append that closed the stream, if the producer in the lookup sent it. */
   closedAt: ProducerNumbers | undefined;
@@ -149,7 +149,7 @@ export class StreamHandle {
   }
 
   /** Writes a new stream's first marks and data. Returns the seq at which its data ends. */
-  async begin(settings: Settings, { slices = [], marks }: StreamChange): Promise<number> {
+  async begin(settings: StreamSettings, { slices = [], marks }: StreamChange): Promise<number> {
     const expires = settings.ttlSeconds !== undefined || settings.expiresAt !== undefined;
     const opening = { ...markOf("stream", settings, 0), tags: ["stream", ...(expires ? [EXPIRING_TAG] : [])] };
     // Always write a second mark, so that deleting the book leaves its floor above `start`. `change` relies on that.
@@ -214,7 +214,7 @@ export class StreamHandle {
   /** Runs a read, and retries it when the tenant's rate limit allows if that refused it. */
   async paced<Value>(read: () => Promise<Value>): Promise<Value> {
     const { service, tenant, signal } = this.options;
-    return new Reader(service, this.token, tenant).paced(read, signal);
+    return new QuotaReader(service, this.token, tenant).paced(read, signal);
   }
 
   private get token(): string {
@@ -272,20 +272,20 @@ export class StreamHandle {
 
 interface NewMark {
   tags: string[];
-  mark: Mark;
+  mark: StreamMark;
 }
 
 function markOf(tag: string, value: object, before: number): NewMark {
   return { tags: [tag], mark: { format: MARK_FORMAT, count: before + 1, atMs: Date.now(), value } };
 }
 
-function stateOf(tags: string[], marks: (Mark | undefined)[], start: number, position: number): StreamState {
+function stateOf(tags: string[], marks: (StreamMark | undefined)[], start: number, position: number): StreamState {
   const [first, closed, used, seq, producer] = marks;
   const numbers = producer?.value as ProducerNumbers | undefined;
   return {
     position,
     start,
-    settings: first!.value as Settings,
+    settings: first!.value as StreamSettings,
     isClosed: closed !== undefined,
     closedAt: numbers && (closed?.value as { by?: string } | undefined)?.by === tags[4] ? numbers : undefined,
     usedAtMs: (used ?? first!).atMs,

@@ -3,7 +3,7 @@ import { MAX_PAGE_RECORDS } from "../../../packages/wire/limits.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
 import { expiryOf, isRenewalDue } from "../../../packages/wire/stream-marks.ts";
 import type { CallerBudgets } from "../fairness/request-cost.ts";
-import { type ContentKind, contentKindOf, type Fragment, fragmentsOf } from "./body-codec.ts";
+import { type ContentKind, contentKindOf, type Fragment, messagePartsOf } from "./body-codec.ts";
 import type { StartOffset } from "./offsets.ts";
 import type { StreamHandle, StreamState } from "./stream-handle.ts";
 import type { StreamWatches } from "./stream-watches.ts";
@@ -88,7 +88,7 @@ export class StreamReader {
     const replies = this.heldBytes === 0 ? this.dependencies.budgets.replies : undefined;
     const page = await stream.read({ ...range, onTrimmed, limit: MAX_PAGE_RECORDS, maxBytes: PAGE_BYTES }, replies);
     if (replies !== undefined) this.heldBytes = pageCost(page);
-    const fragments = fragmentsOf(this.kind, page);
+    const fragments = messagePartsOf(this.kind, page);
     const to = fragments.at(-1)?.seq ?? (this.skipsTrimmed ? await this.end() : after);
     return { fragments, from: after, to, isUpToDate: !page.more, isLast: isClosed && !page.more };
   }

@@ -1,7 +1,7 @@
 /** The rules for creating, appending and closing. Each loads the state, decides, and retries if the state changed. */
 import { LEAP_MS } from "../../../packages/vlog/contract.ts";
 import { type ErrorCode, invalid, WeftlogError } from "../../../packages/wire/errors.ts";
-import { isRenewalDue, type Settings } from "../../../packages/wire/stream-marks.ts";
+import { isRenewalDue, type StreamSettings } from "../../../packages/wire/stream-marks.ts";
 import type { BodySlice } from "./body-codec.ts";
 import { offsetOf } from "./offsets.ts";
 import { essenceOf, type StreamAppend, type StreamProducer } from "./parse-request.ts";
@@ -45,9 +45,13 @@ export function endHeaders(tail: number, isClosed: boolean): ProtocolHeaders {
   return { "Stream-Next-Offset": offsetOf(tail), ...(isClosed && { "Stream-Closed": "true" }) };
 }
 
-export function createStream(stream: StreamHandle, settings: Settings, change: StreamChange): Promise<WriteReply> {
+export function createStream(
+  stream: StreamHandle,
+  settings: StreamSettings,
+  change: StreamChange,
+): Promise<WriteReply> {
   const closes = "closed" in change.marks;
-  const replyOf = (status: number, { contentType }: Settings, tail: number): WriteReply => ({
+  const replyOf = (status: number, { contentType }: StreamSettings, tail: number): WriteReply => ({
     status,
     headers: { "Content-Type": contentType, ...endHeaders(tail, closes) },
   });
@@ -109,7 +113,11 @@ async function retryIfOutdated(stream: StreamHandle, attempt: () => Promise<Writ
 }
 
 /** Creates both books with no retention, overriding the tenant's, because a stream has its own expiry. */
-async function createBooksAndBegin(stream: StreamHandle, settings: Settings, change: StreamChange): Promise<number> {
+async function createBooksAndBegin(
+  stream: StreamHandle,
+  settings: StreamSettings,
+  change: StreamChange,
+): Promise<number> {
   const { path: book, marksBook } = stream;
   const { created, last, floor } = await stream.call("book.create", { book, retention: {} });
   // Records without marks mean a plain book. Reading its tail again rules out a stream created and deleted meanwhile.
@@ -131,7 +139,7 @@ async function createBooksAndBegin(stream: StreamHandle, settings: Settings, cha
 }
 
 /** A repeated PUT succeeds only if it asks for the stream as it is. */
-function checkSameStream({ settings, isClosed }: StreamState, asked: Settings, closes: boolean): void {
+function checkSameStream({ settings, isClosed }: StreamState, asked: StreamSettings, closes: boolean): void {
   checkType(settings.contentType, asked.contentType);
   if (settings.ttlSeconds !== asked.ttlSeconds || settings.expiresAt !== asked.expiresAt) {
     throw conflict("the stream exists with another expiry");

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { COMPANY_MS } from "../../../packages/primitives/multi-tenant-mode.ts";
+import { MULTI_TENANT_MS } from "../../../packages/primitives/multi-tenant-mode.ts";
 import { Scheduler } from "./event-loop-scheduler.ts";
 
 /** On a clock that only tasks move, and only after an await, as a task's real work does. */
@@ -16,12 +16,12 @@ function gateway() {
   return { clock, scheduler, order, work };
 }
 
-test("a tenant waits only while it has company, and never with fairness off", async () => {
+test("a tenant waits only while another is active, and never with fairness off", async () => {
   const { clock, scheduler } = gateway();
   expect(scheduler.take("a")).toBeUndefined();
   await expect(scheduler.take("b")).resolves.toBeUndefined();
   await new Promise(setImmediate);
-  clock.ms += COMPANY_MS;
+  clock.ms += MULTI_TENANT_MS;
   expect(scheduler.take("b")).toBeUndefined();
   const unfair = new Scheduler(false);
   expect([unfair.take("a"), unfair.take("b")]).toEqual([undefined, undefined]);

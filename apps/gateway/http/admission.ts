@@ -8,19 +8,19 @@ import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
 import { forbidden, Rights } from "../../../packages/wire/rights.ts";
 import type { Needs } from "../calls/call.ts";
-import type { Identity } from "../contract/service.ts";
+import type { TokenIdentity } from "../contract/service.ts";
 import { type CallerBudgets, chargeRequest } from "../fairness/request-cost.ts";
 import type { PageSource } from "../records/budgeted-read.ts";
 import type { HttpContext } from "./context.ts";
 import type { RequestLifetime } from "./open-requests.ts";
-import { parseQuery, type QueryParams } from "./query.ts";
+import { parseQuery, type UrlQuery } from "./query.ts";
 import { retryThroughOutage } from "./retry-for-client.ts";
 
 export interface AdmittedRequest {
   token: string;
-  identity: Identity;
+  identity: TokenIdentity;
   /** Without `access_token`. */
-  query: QueryParams;
+  query: UrlQuery;
   rights: Rights;
   budgets: CallerBudgets;
   lifetime: RequestLifetime;
@@ -108,7 +108,7 @@ async function admit(
   return { token, identity, query, rights, budgets, lifetime };
 }
 
-function findToken(request: IncomingMessage): { token: string; isInUrl: boolean; query: QueryParams } {
+function findToken(request: IncomingMessage): { token: string; isInUrl: boolean; query: UrlQuery } {
   const url = request.url ?? "";
   // Node reads a URL's raw bytes as Latin-1, which would turn a UTF-8 name into a different name.
   if (/[^ -~]/.test(url)) throw invalid("URL", "must be percent-encoded UTF-8");

@@ -2,7 +2,7 @@ import type { Socket } from "node:net";
 import { getHeapStatistics } from "node:v8";
 import { descriptorLimit } from "../../../packages/log/disk/descriptors.ts";
 import { invariant } from "../../../packages/primitives/invariant.ts";
-import type { Identity } from "../contract/service.ts";
+import type { TokenIdentity } from "../contract/service.ts";
 
 /** Kept for the log's files and the bus, as failing to open a file stops the server. At most half of all are kept. */
 const RESERVED_DESCRIPTORS = 4096;
@@ -65,7 +65,7 @@ export class ConnectionLimit {
   }
 
   /** A connection counts against the tenant whose token it carried last. */
-  claim(socket: Socket, { tenant = ADMIN }: Identity): void {
+  claim(socket: Socket, { tenant = ADMIN }: TokenIdentity): void {
     const connection = this.known.get(socket) ?? this.open.get(keyOf(socket));
     if (connection === undefined || connection.holder === tenant || !this.leave(connection)) return;
     this.known.set(socket, connection);

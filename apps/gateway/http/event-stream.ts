@@ -8,7 +8,7 @@ import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
 import { SubscriptionCursor } from "../contract/subscription.ts";
 import { readWithinBudget } from "../records/budgeted-read.ts";
-import { Reader } from "../records/reader-quota.ts";
+import { QuotaReader } from "../records/reader-quota.ts";
 import { pageSourceOf } from "./admission.ts";
 import type { HttpContext } from "./context.ts";
 import { EVENTS_TYPE } from "./media-types.ts";
@@ -25,13 +25,13 @@ export const EVENTS_HEADERS: Record<string, string> = { "Content-Type": EVENTS_T
 
 /** Serves a subscription as server-sent events. If the first read fails, it throws, for an ordinary error reply. */
 export function streamEvents(context: HttpContext, request: ReadRequest, reply: FastifyReply): Promise<void> {
-  const reader = new Reader(context.service, reply.request.admitted.token, request.tenant);
+  const reader = new QuotaReader(context.service, reply.request.admitted.token, request.tenant);
   return reader.subscribed(() => sendEvents(context, reader, request, reply));
 }
 
 async function sendEvents(
   context: HttpContext,
-  reader: Reader,
+  reader: QuotaReader,
   request: ReadRequest,
   reply: FastifyReply,
 ): Promise<void> {

@@ -1,13 +1,13 @@
 import type { TProperties } from "typebox";
 import { invalid } from "../../../packages/wire/errors.ts";
-import { checkFields, fieldIn } from "../contract/validation.ts";
+import { validateFields, fieldIn } from "../contract/validation.ts";
 
 /** Each parameter's values, in the order given. */
-export type QueryParams = Map<string, string[]>;
+export type UrlQuery = Map<string, string[]>;
 
 /** Replaces Fastify's parser, which passes a bad escape through as text and so would silently name another tag. */
-export function parseQuery(url: string): QueryParams {
-  const query: QueryParams = new Map();
+export function parseQuery(url: string): UrlQuery {
+  const query: UrlQuery = new Map();
   const start = url.indexOf("?");
   if (start < 0) return query;
   for (const pair of url.slice(start + 1).split("&")) {
@@ -30,7 +30,7 @@ function decode(text: string, field: string): string {
 }
 
 /** Converts each parameter to the type of its schema, and checks it. */
-export function typedQuery(query: QueryParams, fields: TProperties): Record<string, unknown> {
+export function typedQuery(query: UrlQuery, fields: TProperties): Record<string, unknown> {
   const typed: Record<string, unknown> = {};
   for (const [name, values] of query) {
     if (!Object.hasOwn(fields, name)) throw invalid(fieldIn("", name), "is not a known query parameter");
@@ -38,7 +38,7 @@ export function typedQuery(query: QueryParams, fields: TProperties): Record<stri
     if (type !== "array" && values.length > 1) throw invalid(name, "must not be given twice");
     typed[name] = type === "array" ? values : typedValue(values[0]!, type);
   }
-  checkFields(fields, typed, "query");
+  validateFields(fields, typed, "query");
   return typed;
 }
 

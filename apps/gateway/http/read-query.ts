@@ -5,7 +5,7 @@ import type { Partition } from "../../../packages/wire/partition.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import { optional, READ_FIELDS, TIME } from "../contract/schemas.ts";
 import { checkRead } from "../contract/validation.ts";
-import { type QueryParams, typedQuery } from "./query.ts";
+import { type UrlQuery, typedQuery } from "./query.ts";
 
 const { tags, shards, after, before, limit, direction, position, onTrimmed, trimsAfter, bookPrefix, hidden } =
   READ_FIELDS;
@@ -32,7 +32,7 @@ export const READ_QUERY: TProperties = {
 
 export const LATEST_QUERY: TProperties = { tag: tags, before, position, aux: READ_FIELDS.aux };
 
-export function latestRequestOf(path: { tenant: string; book?: string }, query: QueryParams): ReadRequest {
+export function latestRequestOf(path: { tenant: string; book?: string }, query: UrlQuery): ReadRequest {
   const { tag = [], ...rest } = typedQuery(query, LATEST_QUERY);
   return checkRead({ ...rest, tenant: path.tenant, book: path.book, tags: tag, latest: true });
 }
@@ -46,7 +46,7 @@ interface ReadQuery extends Pick<ReadRequest, "after" | "before" | "limit" | "di
   hidden?: boolean;
 }
 
-export function readRequestOf(path: { tenant: string; book?: string }, query: QueryParams): ReadRequest {
+export function readRequestOf(path: { tenant: string; book?: string }, query: UrlQuery): ReadRequest {
   if (query.get("since")?.[0]?.includes(" ")) {
     throw invalid("since", "must be an RFC 3339 time, with a T before the hour and a + written as %2B");
   }

@@ -1,6 +1,6 @@
 /** Waits and retries on behalf of clients that never send a failed request again. */
 import { linkedAbort, pause } from "../../../packages/primitives/abort.ts";
-import { backoffMs, isPassing } from "../../../packages/sdk/internal/retry.ts";
+import { backoffMs, isRetryable } from "../../../packages/sdk/internal/retry.ts";
 import { problemOf } from "../../../packages/wire/errors.ts";
 
 /** Longer than a failover, and shorter than the time that a request's body has to arrive. */
@@ -16,7 +16,7 @@ export async function retryThroughOutage<Result>(signal: AbortSignal, step: () =
       return await step();
     } catch (error) {
       const problem = problemOf(error);
-      if (!isPassing(problem)) throw error;
+      if (!isRetryable(problem)) throw error;
       if (problem.code === "outcome_unknown") unknownOutcome = error;
       giveUpMs ??= performance.now() + OUTAGE_MS;
       await pause(backoffMs(failures), signal).catch(() => {});

@@ -6,7 +6,7 @@ import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { hashText } from "../../../packages/wire/partition.ts";
 import type { LogStep } from "./log-service.ts";
-import { knownLog, type Logs, numberOfLog } from "./logs.ts";
+import { knownLog, type GatewayLogs, numberOfLog } from "./logs.ts";
 
 /**
  * Finds a tenant's log by its name, for the admin; a tenant's own token names the log. The first log has the directory.
@@ -15,11 +15,11 @@ import { knownLog, type Logs, numberOfLog } from "./logs.ts";
  * unregistered. A crash between the two steps leaves a name with no tenant, which the next create or delete cleans up.
  */
 export class Directory {
-  private readonly logs: Logs;
+  private readonly logs: GatewayLogs;
   /** Used only by a gateway that does not index the first log. A row here may be out of date. */
   private readonly remoteRows: LRUCache<string, DirectoryRow> = new LRUCache({ max: 10_000 });
 
-  constructor(logs: Logs) {
+  constructor(logs: GatewayLogs) {
     this.logs = logs;
   }
 

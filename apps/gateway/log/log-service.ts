@@ -2,7 +2,7 @@ import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts
 import type { Answer } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { CallOptions, CallRequest, Claim, Identity } from "../contract/service.ts";
+import type { CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
 import type { AdminArguments, AdminRequestName, AdminResult } from "./admin-requests.ts";
 
 /** Who asks: a tenant's token, which names its tenant; or the admin, with the tenant's id from the directory. */
@@ -13,7 +13,7 @@ export type Principal = { token: string } | { adminOf: number };
  * indexes the log, and otherwise a `RemoteLog`. Arguments and results are plain data, so that they can be forwarded.
  */
 export interface LogService {
-  authenticate(token: string): Promise<Identity>;
+  authenticate(token: string): Promise<TokenIdentity>;
   /** For a call that has an `inTenant` handler. */
   call(principal: Principal, request: CallRequest, options?: CallOptions): Promise<Answer>;
   append(principal: Principal, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict>;

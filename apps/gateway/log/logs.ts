@@ -6,7 +6,7 @@ import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import type { LogService } from "./log-service.ts";
 
 /** The cluster's physical logs, as one gateway reaches them. A log's number is its place among the names. */
-export interface Logs {
+export interface GatewayLogs {
   readonly mode: "embedded" | "cluster";
   readonly cluster: string;
   readonly scheduler: Scheduler;
@@ -24,14 +24,14 @@ export interface Logs {
   whyNotReady(): string | undefined;
 }
 
-export async function numberOfLog(logs: Logs, name: string): Promise<number> {
+export async function numberOfLog(logs: GatewayLogs, name: string): Promise<number> {
   if (!logs.names.includes(name)) await logs.refresh();
   if (logs.names.includes(name)) return logs.names.indexOf(name);
   throw invalid("log", `names ${JSON.stringify(name)}, which is no log; there are: ${logs.names.join(", ")}`);
 }
 
 /** For a number that came from `names` or from the directory. */
-export async function knownLog(logs: Logs, number: number): Promise<LogService> {
+export async function knownLog(logs: GatewayLogs, number: number): Promise<LogService> {
   const log = await logs.get(number);
   invariant(log, "a log that was named exists, since logs are never removed");
   return log;

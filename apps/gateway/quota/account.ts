@@ -42,7 +42,7 @@ export interface AccountContext {
 /** Holds one tenant to its rates on this gateway, given what other gateways report that it uses on them. */
 export class Account {
   /** The number of subscriptions that clients have on this gateway directly. */
-  followers: number = 0;
+  localSubscriptions: number = 0;
   /** Subscriptions that other gateways forward: by id, when each lease expires unless it is renewed. */
   readonly leases: Map<string, number> = new Map();
   readonly peers: Map<string, { use: TenantUse; atMs: number }> = new Map();
@@ -69,7 +69,7 @@ export class Account {
   }
 
   get subscriptions(): number {
-    return this.followers + this.leases.size;
+    return this.localSubscriptions + this.leases.size;
   }
 
   /** As of the last `measure`. */

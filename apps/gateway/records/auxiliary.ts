@@ -50,19 +50,19 @@ export async function clearAux(context: TenantContext): Promise<Result<"tenant.c
 
 /** Tells which seqs have a value of this name. */
 export function hasAux(store: AuxStore, tenant: number, name: string): (seq: number) => boolean {
-  const shelf = store.shelfOf(tenant);
-  return (seq) => shelf?.locations.has(keyOf(seq, name)) ?? false;
+  const values = store.valuesOf(tenant);
+  return (seq) => values?.locations.has(keyOf(seq, name)) ?? false;
 }
 
 /** Adds its records' values to a page, up to `MAX_PAGE_BYTES` of them. */
 export async function withAux({ log, tenant }: TenantContext, page: Page, name: string): Promise<Page> {
   const store = log.aux();
-  const shelf = store.shelfOf(tenant.id);
-  if (shelf === undefined) return page;
+  const values = store.valuesOf(tenant.id);
+  if (values === undefined) return page;
   const out = new ByteWriter(0);
   for (const reader = new PageReader(page); out.length < MAX_PAGE_BYTES && reader.next();) {
     const key = keyOf(reader.seq, name);
-    const value = shelf.locations.has(key) ? (shelf.cached(key) ?? (await store.get(shelf, key))) : undefined;
+    const value = values.locations.has(key) ? (values.cached(key) ?? (await store.get(values, key))) : undefined;
     if (value === undefined) continue;
     out.varint(reader.seq);
     out.blob(value);

@@ -9,7 +9,7 @@ import type { TenantContext } from "../auth/tenant-context.ts";
  */
 export function change(context: TenantContext, command: Command): Promise<Effect> {
   const { vlog, tenant, rights } = context;
-  if (freesRoom(command)) return vlog.command(tenant.id, command);
+  if (freesSpace(command)) return vlog.command(tenant.id, command);
   const bytes = Buffer.byteLength(JSON.stringify(command));
   return withinAppendRates(context, bytes, () => vlog.command(tenant.id, command, !rights.isAdmin || adds(command)));
 }
@@ -28,7 +28,7 @@ export async function withinAppendRates<Value>(
 }
 
 /** A conditional delete is charged, since it can fail and so could be repeated for free without end. */
-function freesRoom(command: Command): boolean {
+function freesSpace(command: Command): boolean {
   if (command.type === "deleteBook") return command.unlessAfter === undefined;
   return command.type === "trim" || command.type === "revokeToken";
 }

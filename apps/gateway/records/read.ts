@@ -12,7 +12,12 @@ import { withAux } from "./auxiliary.ts";
 import { countRead, withinRate } from "./rate-accounting.ts";
 
 /** Reads a page, and if the request has `waitMs`, waits for its first match. A read that needs no wait is synchronous. */
-export function* readPage(log: OpenLog, principal: Principal, request: ReadRequest, signal?: AbortSignal): Steps<Page> {
+export function* serveRead(
+  log: OpenLog,
+  principal: Principal,
+  request: ReadRequest,
+  signal?: AbortSignal,
+): Steps<Page> {
   const { vlog } = log;
   const startMs = performance.now();
   let context = yield* authorizeAt(log, principal, request.tenant, request.position);
@@ -36,7 +41,7 @@ export function* readPage(log: OpenLog, principal: Principal, request: ReadReque
   }
 }
 
-export async function count(context: TenantContext, filter: Params<"tenant.count">): Promise<Count> {
+export async function serveCount(context: TenantContext, filter: Params<"tenant.count">): Promise<Count> {
   await eagerly(prepare(context, filter));
   return context.vlog.count(context.tenant, withinReach(context, filter), context.signal);
 }

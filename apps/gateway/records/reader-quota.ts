@@ -28,12 +28,12 @@ export async function grantClaim(
     throw WeftlogError.from(overQuota("subscriptions", limit));
   }
   if (claim.type !== "follow") return void account.leases.set(claim.id, performance.now() + LEASE_MS);
-  account.followers++;
-  onAbort(signal, () => account.followers--);
+  account.localSubscriptions++;
+  onAbort(signal, () => account.localSubscriptions--);
 }
 
 /** Keeps one reader within its tenant's quotas. */
-export class Reader {
+export class QuotaReader {
   private readonly service: Service;
   private readonly token: string;
   private readonly tenant: string;

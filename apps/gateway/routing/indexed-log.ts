@@ -9,7 +9,7 @@ import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import type { VirtualLogs } from "../../../packages/vlog/contract.ts";
 import {
   faultOfIndex,
-  type Ledger,
+  type InterferenceLedger,
   LmdbIndexStore,
   openVirtualLogs,
   reportCharges,
@@ -39,7 +39,7 @@ export interface IndexedLogOptions {
   auxBytes?: number | undefined;
   isAlone: boolean;
   /** For a gateway of several logs, which share one. */
-  ledger?: Ledger | undefined;
+  ledger?: InterferenceLedger | undefined;
 }
 
 interface IndexRun {
@@ -124,7 +124,7 @@ export class IndexedLog {
   }
 
   /** Of a gateway that has only this log. */
-  get ledger(): Ledger {
+  get ledger(): InterferenceLedger {
     return this.run.running.role.meter.ledger;
   }
 
@@ -145,7 +145,7 @@ export class IndexedLog {
       folder: join(directory, "auxiliary", String(number)),
       cluster: this.vlog.describe().cluster,
       bytes: auxBytes,
-      hasRoom: () => space.measure().roomBytes > 0,
+      hasFreeSpace: () => space.measure().roomBytes > 0,
       isVoid: (tenant, oldest) => this.reopening !== undefined || isVoid(this.vlog, tenant, oldest),
       warn: (err) => dependencies.logger.warn({ log: number, err }, "some auxiliary data is lost, which costs speed"),
     }));
@@ -172,7 +172,7 @@ export class IndexedLog {
     };
     const fail = (error: Error): void => void (this.reopening ?? dependencies.fail(error));
     const store = new LmdbIndexStore(this.path, { fail, damaged }, space);
-    const hasRoom = (): boolean => space.measure().roomBytes > 0;
+    const hasFreeSpace = (): boolean => space.measure().roomBytes > 0;
     const running = openVirtualLogs({
       logName,
       scheduler,
@@ -187,7 +187,7 @@ export class IndexedLog {
       isFair: scheduler.isFair,
       isAlone,
       reopen,
-      hasRoom,
+      hasFreeSpace,
       ledger: this.options.ledger,
       changed: (tenant) => {
         if (this.sweptAt !== undefined) this.changed.add(tenant);

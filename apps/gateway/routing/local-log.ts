@@ -2,22 +2,22 @@ import { invariant } from "../../../packages/primitives/invariant.ts";
 import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
 import { andThen, eagerly, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
-import type { Appended } from "../../../packages/vlog/contract.ts";
+import type { JudgedFrame } from "../../../packages/vlog/contract.ts";
 import type { Answer } from "../../../packages/wire/calls.ts";
 import { problemOf } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { unauthenticated } from "../../../packages/wire/rights.ts";
-import { authorize, authorizeAt, identify, type TenantContext, withPosition } from "../auth/tenant-context.ts";
+import { authorize, authorizeAt, resolvePrincipal, type TenantContext, withPosition } from "../auth/tenant-context.ts";
 import { callNamed } from "../calls/calls.ts";
-import type { CallOptions, CallRequest, Claim, Identity } from "../contract/service.ts";
+import type { CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
 import { type AdminArguments, type AdminRequestName, type AdminResult, answerAdmin } from "../log/admin-requests.ts";
 import type { LogService, Principal } from "../log/log-service.ts";
 import type { OpenLog } from "../log/open-log.ts";
 import { RecordMetrics } from "../records/metrics.ts";
 import { costOf } from "../records/rate-accounting.ts";
-import { readPage } from "../records/read.ts";
+import { serveRead } from "../records/read.ts";
 import { grantClaim } from "../records/reader-quota.ts";
 
 /** Answers the requests for a log that this gateway indexes: it authorizes each, applies the tenant's rates, and asks `vlog`. */
@@ -30,8 +30,8 @@ export class LocalLog implements LogService {
     this.metrics = new RecordMetrics(registry, log.name);
   }
 
-  async authenticate(token: string): Promise<Identity> {
-    const context = await identify(this.log, { token });
+  async authenticate(token: string): Promise<TokenIdentity> {
+    const context = await resolvePrincipal(this.log, { token });
     if (context === undefined) throw unauthenticated();
     const { access } = context.rights;
     const readOnly = access.scopes.every((scope) => scope === "read");
@@ -78,7 +78,7 @@ export class LocalLog implements LogService {
   }
 
   read(principal: Principal, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page> {
-    const reading = eagerly(readPage(this.log, principal, request, signal));
+    const reading = eagerly(serveRead(this.log, principal, request, signal));
     return andThen(reading, (page) => this.metrics.read(request.tenant, page));
   }
 
@@ -91,7 +91,7 @@ export class LocalLog implements LogService {
     principal: Principal,
     request: AppendRequest,
     holdUntil: AbortSignal | undefined,
-  ): Promise<Appended> {
+  ): Promise<JudgedFrame> {
     rights.requireWriter();
     const [account, cost] = [log.accounts.of(tenant.id), costOf(request)];
     const held = account.beginFrame(cost, holdUntil);

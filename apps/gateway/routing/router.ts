@@ -6,21 +6,21 @@ import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire
 import { forbidden, unauthenticated } from "../../../packages/wire/rights.ts";
 import { addressOf, hashToken, matchesHash } from "../auth/tokens.ts";
 import { callNamed } from "../calls/calls.ts";
-import type { CallOptions, CallRequest, Claim, Identity, Service } from "../contract/service.ts";
+import type { CallOptions, CallRequest, Claim, TokenIdentity, Service } from "../contract/service.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { Directory } from "../log/directory.ts";
 import type { LogService, LogStep } from "../log/log-service.ts";
-import type { Logs } from "../log/logs.ts";
+import type { GatewayLogs } from "../log/logs.ts";
 
 /** The gateway's `Service`. It tells the admin's token from tenants' tokens, and takes each request to its tenant's log. */
 export class Router implements Service {
   readonly ownToken: string = randomBytes(32).toString("hex");
   private readonly ownHash: string = hashToken(this.ownToken);
   private readonly adminHash: string;
-  private readonly logs: Logs;
+  private readonly logs: GatewayLogs;
   private readonly directory: Directory;
 
-  constructor(logs: Logs, adminToken: string) {
+  constructor(logs: GatewayLogs, adminToken: string) {
     this.logs = logs;
     this.directory = new Directory(logs);
     this.adminHash = hashToken(adminToken);
@@ -30,7 +30,7 @@ export class Router implements Service {
     return this.logs.scheduler;
   }
 
-  async authenticate(token: string): Promise<Identity> {
+  async authenticate(token: string): Promise<TokenIdentity> {
     return this.isAdmin(token) ? { readOnly: false } : (await this.logOf(token)).authenticate(token);
   }
 

@@ -15,7 +15,7 @@ import {
   SOCKET_VERSION,
 } from "../../../packages/wire/socket.ts";
 import { callNamed, checkCall } from "../calls/calls.ts";
-import type { Identity, Service } from "../contract/service.ts";
+import type { TokenIdentity, Service } from "../contract/service.ts";
 import { checkRead } from "../contract/validation.ts";
 import { ByteBudget } from "../fairness/byte-budget.ts";
 import {
@@ -46,7 +46,7 @@ export interface ServerConnectionOptions {
   service: Service;
   memory: MemoryBudgets;
   channel: Channel;
-  onWelcome?(token: string, identity: Identity): void;
+  onWelcome?(token: string, identity: TokenIdentity): void;
   /** Called with each failure that is a bug in the server. The client is not sent its text. */
   onBug(error: unknown): void;
 }
@@ -80,7 +80,7 @@ export class ServerConnection implements ChannelListener {
   /** The part of `unsentBytes` that is verdicts and errors, for which no memory was reserved. */
   private unreservedBytes: number = 0;
   private isPongUnsent: boolean = false;
-  private identity: Identity | undefined;
+  private identity: TokenIdentity | undefined;
   private readonly replies: ByteBudget = new ByteBudget(REPLY_BYTES);
   /** Cached for the tenant that was last named. Only the admin's connection can serve more than one. */
   private lastBudgets: { name: string; of: CallerBudgets } | undefined;

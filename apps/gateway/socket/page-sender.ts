@@ -6,7 +6,7 @@ import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
 import { SubscriptionCursor } from "../contract/subscription.ts";
 import { type PageSource, readWithinBudget } from "../records/budgeted-read.ts";
-import { Reader } from "../records/reader-quota.ts";
+import { QuotaReader } from "../records/reader-quota.ts";
 
 /** The size of a subscription's page while several tenants are active. Encoding and sending one does not yield. */
 const SHARED_PAGE_BYTES = 256 * 1024;
@@ -18,7 +18,7 @@ const SHARED_PAGE_BYTES = 256 * 1024;
 export class PageSender {
   private readonly source: PageSource;
   private readonly request: ReadRequest;
-  private readonly reader: Reader;
+  private readonly reader: QuotaReader;
   /** Resolves once the page has left this process. */
   private readonly send: (page: Page) => Promise<void>;
   private creditBytes: number = 0;
@@ -27,7 +27,7 @@ export class PageSender {
   constructor(source: PageSource, request: ReadRequest, send: (page: Page) => Promise<void>) {
     this.source = source;
     this.request = request;
-    this.reader = new Reader(source.service, source.token, request.tenant);
+    this.reader = new QuotaReader(source.service, source.token, request.tenant);
     this.send = send;
   }
 

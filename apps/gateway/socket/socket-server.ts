@@ -5,7 +5,7 @@ import { type WebSocket, WebSocketServer } from "ws";
 import { NO_BYTES } from "../../../packages/wire/bytes.ts";
 import { returnMemory } from "../../../packages/wire/message-memory.ts";
 import { type Channel, MAX_MESSAGE_BYTES, SOCKET_PATH } from "../../../packages/wire/socket.ts";
-import type { Identity } from "../contract/service.ts";
+import type { TokenIdentity } from "../contract/service.ts";
 import type { HttpContext } from "../http/context.ts";
 import { refuseConnection } from "../http/problem.ts";
 import { ServerConnection, MAX_HELLO_BYTES } from "./connection.ts";
@@ -72,7 +72,7 @@ export class SocketServer {
     const { service, memory, connections } = this.context;
     const onBug = (error: unknown): void => void this.context.report(error);
     let intake: SocketIntake | undefined;
-    const onWelcome = (token: string, identity: Identity): void => {
+    const onWelcome = (token: string, identity: TokenIdentity): void => {
       // An admin's message shows its tenant only once it is whole, so until then it is charged to the socket.
       const { bodies } = memory.forCaller(token, identity.tenant, `$socket-${++this.count}`);
       const tenant = identity.tenant ?? "";

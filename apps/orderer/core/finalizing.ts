@@ -9,7 +9,7 @@ export function pickSuccessor(view: LeaderView, shard: Shard): Shard | undefined
   const { state } = view;
   const inherited = new Map<Shard | undefined, number>();
   for (const name of state.shards.keys()) {
-    const heir = state.heirOf(name);
+    const heir = state.successorOf(name);
     inherited.set(heir, (inherited.get(heir) ?? 0) + 1);
   }
   const rankOf = (heir: Shard): number =>

@@ -230,7 +230,7 @@ export class Orderer implements Role {
 
   private handleRequest({ from, id, request }: MessageOf<"leader-request">): void {
     if (!this.sequencer.leads) return;
-    const reply = (ruling: LeaderReply): void => this.options.host.send(from, { type: "leader-reply", id, ruling });
+    const reply = (reply: LeaderReply): void => this.options.host.send(from, { type: "leader-reply", id, reply });
     if (request.type === "status") return reply({ position: this.state.position, result: this.report() });
     const origin = `${from} ${id}`;
     let outcome: Approval | Problem;
@@ -272,7 +272,7 @@ export class Orderer implements Role {
       hearsOnly: isIsolated(this.view) ? this.detector.live("storage-heartbeat").length : undefined,
       tree: planTree(id, this.standbys(), shards.length, settings.fanIn),
       janitor: this.nameJanitor(),
-      rooms: shards
+      shortShards: shards
         .map(({ name: shard, servers }): [string, number] => [shard, roomBytesOf(this.view, servers)])
         .filter(([, bytes]) => bytes < AMPLE_ROOM_BYTES),
       trouble: this.trouble(),

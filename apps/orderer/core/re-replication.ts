@@ -49,7 +49,7 @@ function recruit(view: LeaderView, segment: Segment, leaving: Set<string>): Chan
   // A draining holder still has its copy, so a lost holder is replaced first.
   const from = candidates.find((id) => view.detector.isSuspected(id)) ?? candidates[0]!;
   const keep = holders.filter((id) => id !== from);
-  const prefer = view.state.heirOf(segment.shard)?.servers;
+  const prefer = view.state.successorOf(segment.shard)?.servers;
   const to = chooseServers(view, { count: holders.length, keep, avoid: holders, prefer })?.at(-1);
   return to === undefined ? [] : [{ type: "recruit", segment: segment.id, from, to }];
 }

@@ -1,8 +1,8 @@
 import { headOf, thinBatch } from "../../../packages/log/batch.ts";
 import { type CompactionDecision, gone } from "../../../packages/log/compaction/compactor.ts";
-import type { JanitorStatus, MessageOf, Survival } from "../../../packages/log/messages.ts";
+import type { JanitorStatus, MessageOf, LiveParts } from "../../../packages/log/messages.ts";
 import { PendingRequests } from "../../../packages/log/pending-requests.ts";
-import type { Stored } from "../../../packages/log/ports.ts";
+import type { StoredValue } from "../../../packages/log/ports.ts";
 import { type Task, wait } from "../../../packages/log/task.ts";
 import type { StorageContext } from "./copies.ts";
 
@@ -11,11 +11,11 @@ interface ReclaimOptions extends StorageContext {
   damaged(segment: number, number: number): void;
 }
 
-interface Survey {
+interface LiveSlotsRequest {
   janitor: string;
   segment: number;
   numbers: number[];
-  done: (answer: MessageOf<"surveyed"> | undefined) => void;
+  done: (answer: MessageOf<"live-slots-reply"> | undefined) => void;
 }
 
 /**
@@ -26,64 +26,64 @@ export class Reclaim {
   /** As the leader last announced it. The leader names none while the gateways' indexes disagree. */
   janitor: JanitorStatus | undefined;
   private readonly options: ReclaimOptions;
-  private readonly surveys: PendingRequests<Survey>;
+  private readonly requests: PendingRequests<LiveSlotsRequest>;
 
   constructor(options: ReclaimOptions) {
     const { host, state, id: from } = (this.options = options);
-    this.surveys = new PendingRequests(host, {
+    this.requests = new PendingRequests(host, {
       send: ({ janitor, id, segment, numbers }) => {
-        host.send(janitor, { type: "survey", from, id, segment, numbers, after: state.erasure });
+        host.send(janitor, { type: "live-slots-request", from, id, segment, numbers, after: state.erasure });
         return Infinity;
       },
       gaveUp: ({ done }) => done(undefined),
     });
   }
 
-  receive(answer: MessageOf<"surveyed">): void {
-    this.surveys.take(answer.id)?.done(answer);
+  receive(answer: MessageOf<"live-slots-reply">): void {
+    this.requests.take(answer.id)?.done(answer);
   }
 
   tick(): void {
-    this.surveys.tick();
+    this.requests.tick();
   }
 
-  *judge(segment: number, batches: Stored[]): Task<CompactionDecision[] | undefined> {
+  *judge(segment: number, batches: StoredValue[]): Task<CompactionDecision[] | undefined> {
     const { host, timing, copies } = this.options;
     if (batches.every(({ number }) => number >= copies.written(segment))) return batches.map(() => gone(true));
     for (let tries = 0; tries < 3 && this.janitor !== undefined; tries++) {
-      const survey = { janitor: this.janitor.id, segment, numbers: batches.map(({ number }) => number) };
+      const request = { janitor: this.janitor.id, segment, numbers: batches.map(({ number }) => number) };
       // Each try has a random id, so that an answer to an earlier try, or to an earlier run, is never taken for it.
       const [id, timeoutMs] = [Math.floor(host.random() * 2 ** 48), 3 ** tries * 5 * timing.retryMs];
-      const answer = yield* wait<MessageOf<"surveyed"> | undefined>((done) =>
-        this.surveys.add({ ...survey, done }, timeoutMs, id),
+      const answer = yield* wait<MessageOf<"live-slots-reply"> | undefined>((done) =>
+        this.requests.add({ ...request, done }, timeoutMs, id),
       );
       if (answer !== undefined)
-        return batches.map((batch, at) => this.decisionFor(batch, answer.survivals[at], answer.position));
+        return batches.map((batch, at) => this.decisionFor(batch, answer.liveParts[at], answer.position));
     }
     return undefined;
   }
 
-  private decisionFor(batch: Stored, survival: Survival | undefined, position: number): CompactionDecision {
-    const keptBytes = Math.min(survival?.bytes ?? Infinity, batch.bytes);
-    const hasDead = survival !== undefined && survival.slots !== "all";
-    const copy = (): void => this.keep(batch, this.thinned(batch, survival, position));
-    const erases = (): boolean => hasDead && (this.thinned(batch, survival, position)?.length ?? 0) !== batch.bytes;
+  private decisionFor(batch: StoredValue, live: LiveParts | undefined, position: number): CompactionDecision {
+    const keptBytes = Math.min(live?.bytes ?? Infinity, batch.bytes);
+    const hasDead = live !== undefined && live.slots !== "all";
+    const copy = (): void => this.keep(batch, this.thinned(batch, live, position));
+    const erases = (): boolean => hasDead && (this.thinned(batch, live, position)?.length ?? 0) !== batch.bytes;
     return { keptBytes, erases, copy };
   }
 
   /** The batch without its dead parts. A damaged batch is kept as it is, until another holder's copy replaces it. */
-  private thinned(batch: Stored, survival: Survival | undefined, position: number): Uint8Array | undefined {
+  private thinned(batch: StoredValue, live: LiveParts | undefined, position: number): Uint8Array | undefined {
     const { series: segment, number } = batch;
     const bytes = this.options.disk.get(segment, number);
-    if (bytes === undefined || survival === undefined) return bytes;
+    if (bytes === undefined || live === undefined) return bytes;
     const head = headOf({ segment, number }, bytes);
-    const thin = head && thinBatch(bytes, head, survival, position);
+    const thin = head && thinBatch(bytes, head, live, position);
     if (thin === undefined) this.options.damaged(segment, number);
     return thin ?? bytes;
   }
 
   /** Writes a batch to the newest file, unless its segment was dropped in the meantime. */
-  private keep({ series, number }: Stored, bytes: Uint8Array | undefined): void {
+  private keep({ series, number }: StoredValue, bytes: Uint8Array | undefined): void {
     if (bytes !== undefined && number < this.options.copies.written(series))
       this.options.disk.put(series, number, bytes);
   }

@@ -117,7 +117,7 @@ export class Storage implements Role {
     else if (message.type === "store") this.store(message);
     else if (message.type === "fetch") this.answer(message);
     else if (message.type === "fetched") this.fetcher.receive(message);
-    else if (message.type === "surveyed") this.reclaim.receive(message);
+    else if (message.type === "live-slots-reply") this.reclaim.receive(message);
   }
 
   tick(): void {

@@ -1,7 +1,7 @@
 import { descriptorLimit } from "../../../packages/log/disk/descriptors.ts";
 import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
 import { makeDirectory, removeLmdb, syncDirectory } from "../../../packages/log/disk/lmdb.ts";
-import type { Disk, DiskFile, Space, Stored } from "../../../packages/log/ports.ts";
+import type { Disk, DiskFile, Space, StoredValue } from "../../../packages/log/ports.ts";
 import { microtasksDone } from "../../../packages/log/runtime/running.ts";
 import { invariant } from "../../../packages/primitives/invariant.ts";
 import { listAt } from "../../../packages/primitives/list-at.ts";
@@ -123,9 +123,9 @@ export class SegmentFiles implements Disk {
     return { id, bytes: file.sizeBytes(), isNewest: file === this.all.at(-1), hasRemoved, isDamaged: !isSound };
   }
 
-  list(id: number, after: Key | undefined, maxValues: number, maxBytes: number): Stored[] {
+  list(id: number, after: Key | undefined, maxValues: number, maxBytes: number): StoredValue[] {
     const file = this.fileOf(id);
-    const values: Stored[] = [];
+    const values: StoredValue[] = [];
     let total = 0;
     for (const key of file.reader.keys(after && { series: after.series, number: after.number + 1 }, maxValues)) {
       if (total >= maxBytes || key.series !== (values[0] ?? key).series) break;

@@ -30,7 +30,7 @@ test.each([0, 2 ** 31, 2 ** 40])(
       erasure: () => 1,
       *judge(_segment, batches) {
         judged.push(...batches.map(({ series, number }) => [series, number]));
-        yield* tasks.breathe();
+        yield* tasks.yieldToIo();
         return batches.map(({ bytes }) => ({ keptBytes: bytes, erases: () => false, copy: () => {} }));
       },
     });

@@ -1,5 +1,5 @@
 import { firstEntry } from "../kept-entries.ts";
-import { type Disk, type DiskFile, ENTRY_SERIES, type Host, type Stored } from "../ports.ts";
+import { type Disk, type DiskFile, ENTRY_SERIES, type Host, type StoredValue } from "../ports.ts";
 import { type Task, type Tasks, wait } from "../task.ts";
 import { FileSample } from "./sample.ts";
 
@@ -40,7 +40,7 @@ export interface CompactorOptions {
   /** The seq of the last erasure asked for. When it rises, every file with a user's dead data is rewritten at once. */
   erasure(): number;
   /** Decides on batches of one segment. `undefined` if that is not possible now. */
-  judge(segment: number, batches: Stored[]): Task<CompactionDecision[] | undefined>;
+  judge(segment: number, batches: StoredValue[]): Task<CompactionDecision[] | undefined>;
 }
 
 interface DeadBytes {
@@ -149,7 +149,7 @@ export class FileCompactor {
       held += values.reduce((sum, { bytes }) => sum + bytes, 0);
       kept += decisions.reduce((sum, decision) => sum + decision.keptBytes, 0);
       erases ||= isErasing && decisions.some((decision) => decision.erases());
-      yield* this.options.tasks.breathe();
+      yield* this.options.tasks.yieldToIo();
     }
     // Dropped values still take up their pages, and only the file's size tells how much that is.
     const bytes = file.hasRemoved ? file.bytes : held;
@@ -196,7 +196,7 @@ export class FileCompactor {
       unsyncedBytes += decisions.reduce((sum, decision) => sum + decision.keptBytes, 0);
       // Waiting for a commit at every step would leave reclaim slower than a busy log's appends.
       if (unsyncedBytes < STEP_BYTES) {
-        yield* tasks.breathe();
+        yield* tasks.yieldToIo();
         continue;
       }
       yield* wait((done) => disk.whenDurable(done));
@@ -211,10 +211,10 @@ export class FileCompactor {
   }
 
   /** Lists a file's values in steps, each within one series. It does not keep following a file that still grows. */
-  private *stepsOf(file: DiskFile, maxValues: number = STEP_VALUES): Generator<Stored[], void> {
+  private *stepsOf(file: DiskFile, maxValues: number = STEP_VALUES): Generator<StoredValue[], void> {
     const { disk } = this.options;
     const counts = disk.files().at(-1) === file.id ? disk.counts() : undefined;
-    for (let last: Stored | undefined; ;) {
+    for (let last: StoredValue | undefined; ;) {
       const values = disk.list(file.id, last, maxValues, STEP_BYTES);
       last = values.at(-1);
       if (last === undefined) return;
@@ -225,14 +225,14 @@ export class FileCompactor {
   }
 
   /** A decision for each value. `undefined` if that is not possible now. */
-  private *judge(series: number, values: Stored[]): Task<CompactionDecision[] | undefined> {
+  private *judge(series: number, values: StoredValue[]): Task<CompactionDecision[] | undefined> {
     const current = values.filter(({ isSuperseded }) => !isSuperseded);
     const decisions = series === ENTRY_SERIES ? this.judgeEntries(current) : yield* this.options.judge(series, current);
     let next = 0;
     return decisions && values.map(({ isSuperseded }) => (isSuperseded ? gone(true) : decisions[next++]!));
   }
 
-  private judgeEntries(entries: Stored[]): CompactionDecision[] {
+  private judgeEntries(entries: StoredValue[]): CompactionDecision[] {
     const { disk } = this.options;
     const first = firstEntry(disk);
     return entries.map((entry) => (entry.number + 1 < first ? gone(false) : unchanged(disk, entry)));
@@ -244,7 +244,7 @@ export function gone(erases: boolean): CompactionDecision {
   return { keptBytes: 0, erases: () => erases, copy: () => {} };
 }
 
-function unchanged(disk: Disk, { series, number, bytes }: Stored): CompactionDecision {
+function unchanged(disk: Disk, { series, number, bytes }: StoredValue): CompactionDecision {
   const copy = (): void => {
     const value = disk.get(series, number);
     if (value !== undefined) disk.put(series, number, value);

@@ -1,11 +1,11 @@
-import type { Stored } from "../ports.ts";
+import type { StoredValue } from "../ports.ts";
 
 /** With this many, a file's dead share is known within about 5 points; far better if its oldest values die first. */
 const PICKS = 100;
 /** Series, number, bytes and weight. */
 const COLUMNS = 4;
 
-export interface Sampled extends Stored {
+export interface Sampled extends StoredValue {
   /** How many of the file's bytes it stands for. */
   weight: number;
 }
@@ -29,7 +29,7 @@ export class FileSample {
   }
 
   /** Must be called for each of the file's values, in order. */
-  offer({ series, number, bytes, isSuperseded }: Stored): void {
+  offer({ series, number, bytes, isSuperseded }: StoredValue): void {
     const before = this.strides;
     this.seenBytes += bytes;
     while (this.nextPlace < this.seenBytes) this.nextPlace = (++this.strides + this.random()) * this.strideBytes;

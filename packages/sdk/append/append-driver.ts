@@ -3,7 +3,7 @@ import { type Problem, problemOf } from "../../wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../wire/limits.ts";
 import { MAX_MESSAGE_BYTES } from "../../wire/socket.ts";
 import { now } from "../internal/clock.ts";
-import { isPassing } from "../internal/retry.ts";
+import { isRetryable } from "../internal/retry.ts";
 import { isObserved } from "../telemetry/instruments.ts";
 import type { GatewayConnection, WaitingSender } from "../transport/connection.ts";
 import { Outbox } from "./core/outbox.ts";
@@ -115,7 +115,7 @@ export class AppendDriver {
         const answer = message.type === "error" ? message.problem : message.verdict;
         positions.saw(this.tenant, answer.position);
         reply(answer);
-        if (connection.isOverdue && "code" in answer && isPassing(answer)) this.giveUp(answer);
+        if (connection.isOverdue && "code" in answer && isRetryable(answer)) this.giveUp(answer);
         this.schedule();
       },
     });

@@ -9,6 +9,6 @@ export function backoffMs(failures: number): number {
 }
 
 /** Whether the error is transient, so that a retry of the same request may succeed. */
-export function isPassing({ code }: Pick<Problem, "code">): boolean {
+export function isRetryable({ code }: Pick<Problem, "code">): boolean {
   return code === "unavailable" || code === "outcome_unknown";
 }

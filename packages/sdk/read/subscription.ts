@@ -3,7 +3,7 @@ import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import { continued, type ReadRequest } from "../../wire/requests.ts";
 import { pageCost } from "../../wire/socket.ts";
-import { backoffMs, isPassing } from "../internal/retry.ts";
+import { backoffMs, isRetryable } from "../internal/retry.ts";
 import type { Consistency } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
 import type { GatewayConnection, WaitingSender } from "../transport/connection.ts";
@@ -50,7 +50,7 @@ export async function* subscribe(
         if (error.code === "stale_cursor" && isImplicit && mayDropPosition) {
           session.positions.forget(tenant);
           mayDropPosition = false;
-        } else if (!isPassing(error)) throw error;
+        } else if (!isRetryable(error)) throw error;
       }
       await pause(backoffMs(failures), controller.signal);
     }

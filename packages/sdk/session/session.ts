@@ -13,7 +13,7 @@ import type { ReadRequest } from "../../wire/requests.ts";
 import { Appender } from "../append/appender.ts";
 import { checkInteger } from "../internal/checks.ts";
 import { now } from "../internal/clock.ts";
-import { backoffMs, isPassing } from "../internal/retry.ts";
+import { backoffMs, isRetryable } from "../internal/retry.ts";
 import type { Consistency } from "../model/options.ts";
 import { CLOSED, type GatewayConnection } from "../transport/connection.ts";
 import { exchange } from "../transport/exchange.ts";
@@ -165,7 +165,7 @@ export class Session {
       try {
         return await attempt();
       } catch (error) {
-        if (signal?.aborted || !(error instanceof WeftlogError) || !isPassing(error)) throw error;
+        if (signal?.aborted || !(error instanceof WeftlogError) || !isRetryable(error)) throw error;
         mayHaveHappened ||= effect !== "none" && error.code === "outcome_unknown";
         giveUpAtMs ??= now() + this.retryMs;
         const mayRetry = now() < giveUpAtMs && !(mayHaveHappened && effect === "once");

@@ -1,6 +1,6 @@
 import { abortable, pause } from "../../primitives/abort.ts";
 import { type Problem, WeftlogError } from "../../wire/errors.ts";
-import { isPassing } from "../internal/retry.ts";
+import { isRetryable } from "../internal/retry.ts";
 import { type Dialer, Link, type LinkOptions } from "./link.ts";
 
 /** An upload of this size can sit in the kernel's buffers, where it makes the connection look silent. */
@@ -104,7 +104,7 @@ export class GatewayConnection {
       problems.push(problem);
     }
     const message = `cannot connect: ${problems.map((problem) => problem.message).join("; ")}`;
-    return problems.find((problem) => !isPassing(problem)) ?? { code: "unavailable", message };
+    return problems.find((problem) => !isRetryable(problem)) ?? { code: "unavailable", message };
   }
 
   private dial(dialer: Dialer): Promise<Problem | undefined> {

@@ -11,7 +11,7 @@ import {
   withId,
 } from "../../wire/socket.ts";
 import { now } from "../internal/clock.ts";
-import { isPassing } from "../internal/retry.ts";
+import { isRetryable } from "../internal/retry.ts";
 import { FailureStreaks } from "./failure-streaks.ts";
 import { Heartbeat, SILENT_TICKS } from "./heartbeat.ts";
 import { SendWindow } from "./send-window.ts";
@@ -213,7 +213,7 @@ export class Link implements ChannelListener {
   private trackFailures({ type, sentAtMs }: Unanswered, reply: ServerMessage): void {
     if (this.isRetiring) {
       if (this.unanswered.size === 0) this.close("the gateway keeps failing");
-    } else if (reply.type !== "error" || !isPassing(reply.problem)) this.failures.served(type, now());
+    } else if (reply.type !== "error" || !isRetryable(reply.problem)) this.failures.served(type, now());
     else if (this.failures.failed(type, sentAtMs, now())) this.events.failing();
   }
 

@@ -31,7 +31,7 @@ const PIECE_OVERHEAD_BYTES = 400;
 const record = new RecordView();
 
 /** The records that a read needs from one batch: their slots in rising order, and their total size. */
-export interface Need {
+export interface BodyNeed {
   place: Place;
   slots: number[];
   bytes: number;
@@ -82,14 +82,14 @@ export interface BodyCacheOptions {
   host: Host;
   fetcher: Fetcher;
   head: LogState;
-  shares: TenantWeights;
+  weights: TenantWeights;
   cacheBytes: number;
 }
 
 interface Load {
   /** The cache key: the batch's first seq for a whole body, and that with the slots for a part. */
   key: number | string;
-  need: Need;
+  need: BodyNeed;
   isWhole: boolean;
 }
 
@@ -107,11 +107,11 @@ export class BodyCache {
   private readersAtMs: number = 0;
 
   constructor(options: BodyCacheOptions) {
-    const { host, shares, cacheBytes } = options;
+    const { host, weights, cacheBytes } = options;
     this.options = options;
-    this.cache = new FairCache(host, shares, cacheBytes);
+    this.cache = new FairCache(host, weights, cacheBytes);
     this.scanFilter = new ScanFilter(cacheBytes);
-    this.fetches = new FetchQueue(host, shares);
+    this.fetches = new FetchQueue(host, weights);
   }
 
   /** Call this for every read, also one that finds nothing yet. */
@@ -130,7 +130,7 @@ export class BodyCache {
   }
 
   /** Calls back with a piece or a problem for each need. It does so at once if all are cached. */
-  load(needs: readonly Need[], done: (pieces: (Piece | Problem)[]) => void, reader?: BodyReader): void {
+  load(needs: readonly BodyNeed[], done: (pieces: (Piece | Problem)[]) => void, reader?: BodyReader): void {
     const { tenant = SYSTEM_TENANT, isShare = false } = reader ?? {};
     const pieces: (Piece | Problem)[] = [];
     const bySegment = new Map<number, Load[]>();
@@ -150,7 +150,7 @@ export class BodyCache {
         listAt(bySegment, need.place.segment).push(load);
     });
     if (missing === 0) done(pieces);
-    const mostVerified = this.options.shares.isShared ? TURN_BYTES : FETCH_VERIFIED_BYTES;
+    const mostVerified = this.options.weights.isShared ? TURN_BYTES : FETCH_VERIFIED_BYTES;
     for (const loads of bySegment.values())
       for (const group of splitBySize(loads, mostVerified)) this.fetch(tenant, group);
   }
@@ -159,7 +159,7 @@ export class BodyCache {
     const piece = this.cache.get(key);
     if (piece === undefined) return this.scanFilter.get(key);
     const bytes = piece.body.length;
-    if (bytes > LARGE_BODY_BYTES && this.options.shares.isShared) this.scanFilter.sawHit(key, bytes);
+    if (bytes > LARGE_BODY_BYTES && this.options.weights.isShared) this.scanFilter.sawHit(key, bytes);
     return piece;
   }
 
@@ -170,7 +170,7 @@ export class BodyCache {
   }
 
   /** Decides whether to load the whole body or only the slots needed. `before` is the read's previous need. */
-  private plan(need: Need, isShare: boolean, before?: Need): Load {
+  private plan(need: BodyNeed, isShare: boolean, before?: BodyNeed): Load {
     const { first, slots, bodyBytes } = need.place;
     const isWorthIt =
       !isShare && (bodyBytes <= SMALL_BODY_BYTES || need.bytes > 0.75 * bodyBytes || isScan(need, before));
@@ -199,7 +199,7 @@ export class BodyCache {
     const found = result === "dropped" ? { items: [], reclaimedAt: this.options.head.droppedAt } : result;
     const piece =
       typeof found === "string"
-        ? problemOf(found, need.place)
+        ? fetchProblem(found, need.place)
         : new Piece(detached(found.items[index] ?? NO_BYTES), slots, isWhole, found.reclaimedAt);
     if (piece instanceof Piece) this.keep(tenant, key, piece);
     // The list is emptied, as the map's old hash tables point to it and would keep pieces until a full collection.
@@ -210,7 +210,7 @@ export class BodyCache {
 
   private keep(tenant: number, key: Load["key"], piece: Piece): void {
     const size = sizeOf(key, piece) + piece.body.buffer.byteLength - piece.body.length;
-    if (this.options.shares.isShared && size > LARGE_BODY_BYTES && this.scanFilter.offer(key, piece, size)) return;
+    if (this.options.weights.isShared && size > LARGE_BODY_BYTES && this.scanFilter.offer(key, piece, size)) return;
     this.cache.set(tenant, key, piece, size);
   }
 }
@@ -228,7 +228,7 @@ function detached(bytes: Uint8Array): Uint8Array {
  * Whether a need looks like part of a scan: consecutive slots that are many, or that continue from the end of the batch
  * before. The reader will probably want the rest of the body next, which storage would have to verify again.
  */
-function isScan(need: Need, before: Need | undefined): boolean {
+function isScan(need: BodyNeed, before: BodyNeed | undefined): boolean {
   const { slots, bytes, place } = need;
   if (slots.at(-1)! - slots[0]! >= slots.length) return false;
   if (slots.length >= SCAN_SLOTS && bytes > place.bodyBytes / 16) return true;
@@ -253,7 +253,10 @@ function splitBySize(loads: Load[], mostVerified: number): Load[][] {
   return groups;
 }
 
-export function problemOf(code: "corrupt" | "unavailable", { first, slots }: Pick<Place, "first" | "slots">): Problem {
+export function fetchProblem(
+  code: "corrupt" | "unavailable",
+  { first, slots }: Pick<Place, "first" | "slots">,
+): Problem {
   const seqs: [number, number] = [first, first + slots - 1];
   if (code === "unavailable") return { code, message: "no storage server with these records answered; try again" };
   return { code, message: `seqs ${seqs[0]} to ${seqs[1]} have no sound copy; read around them`, seqs };

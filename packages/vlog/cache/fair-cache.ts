@@ -36,7 +36,7 @@ interface Entry<Value> {
  */
 export class FairCache<Value extends object> {
   private readonly host: Pick<Host, "monotonicMs">;
-  private readonly shares: Weights;
+  private readonly weights: Weights;
   private readonly maxBytes: number;
   private readonly owners: Map<number, Owner<Value>> = new Map();
   private readonly entries: Map<Key, Entry<Value>> = new Map();
@@ -44,9 +44,9 @@ export class FairCache<Value extends object> {
   private lastEvicted: Owner<Value> | undefined;
   private bytes: number = 0;
 
-  constructor(host: Pick<Host, "monotonicMs">, shares: Weights, maxBytes: number) {
+  constructor(host: Pick<Host, "monotonicMs">, weights: Weights, maxBytes: number) {
     this.host = host;
-    this.shares = shares;
+    this.weights = weights;
     this.maxBytes = maxBytes;
   }
 
@@ -67,9 +67,9 @@ export class FairCache<Value extends object> {
     if (size > this.maxBytes) return;
     const old = this.entries.get(key);
     if (old !== undefined) this.remove(old);
-    const owner = this.ownerFor(old?.owner.tenant ?? this.shares.accountOf(tenant));
+    const owner = this.ownerFor(old?.owner.tenant ?? this.weights.accountOf(tenant));
     const entry = { key, value, size, owner, isUsed: false };
-    owner.weight = this.shares.weightOf(owner.tenant);
+    owner.weight = this.weights.weightOf(owner.tenant);
     owner.usedMs = this.host.monotonicMs();
     owner.bytes += size;
     owner.entries.add(entry);

@@ -17,20 +17,20 @@ export interface BodyFetch {
 /** Starts reads' fetches from storage. While several tenants are active, they take turns by weight. */
 export class FetchQueue {
   private readonly host: Pick<Host, "later">;
-  private readonly shares: TenantWeights;
+  private readonly weights: TenantWeights;
   private readonly queue: FairQueue<number, BodyFetch> = new FairQueue();
   private readonly inFlight: BytesByTenant = new BytesByTenant();
   private turnBytes: number = 0;
 
-  constructor(host: Pick<Host, "later">, shares: TenantWeights) {
+  constructor(host: Pick<Host, "later">, weights: TenantWeights) {
     this.host = host;
-    this.shares = shares;
+    this.weights = weights;
   }
 
   add(fetch: BodyFetch): void {
     const { tenant, bytes } = fetch;
-    if (!this.shares.isShared && this.queue.size === 0) return this.start(fetch);
-    this.queue.push(tenant, fetch, bytes, this.shares.weightOf(tenant));
+    if (!this.weights.isShared && this.queue.size === 0) return this.start(fetch);
+    this.queue.push(tenant, fetch, bytes, this.weights.weightOf(tenant));
     this.pump();
   }
 

@@ -1,6 +1,6 @@
 import type { Quota, Retention, Scope, TenantSettings } from "../../wire/calls.ts";
 import type { Placement } from "../../wire/placement.ts";
-import type { Refusal } from "../../wire/refusals.ts";
+import type { AppendRefusal } from "../../wire/refusals.ts";
 import { BookIds } from "./book-ids.ts";
 import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
 import type { IndexStore } from "./store/store.ts";
@@ -88,7 +88,7 @@ export interface KeptVerdict {
   /** The producer gave up on this frame, and used its number for a no-op. */
   givenUp: boolean;
   /** The packed refusals, as a byte text. Format 1 kept a list. */
-  refusals: string | Refusal[];
+  refusals: string | AppendRefusal[];
 }
 
 export interface ProducerRow {

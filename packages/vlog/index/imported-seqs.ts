@@ -24,7 +24,7 @@ export function originsIn(catalog: Catalog, tenant: number, first: number, end: 
 }
 
 /** Finds the slot and the time of one tenant's seqs, whether they were ordered in this log or imported. */
-export class Timeline {
+export class TenantTimeline {
   private readonly catalog: Catalog;
   private readonly places: Places;
   private readonly tenant: number;

@@ -33,7 +33,7 @@ export interface IndexerOptions {
   writer: Writer;
   fetcher: Fetcher;
   bodies: BodyCache;
-  shares: TenantWeights;
+  weights: TenantWeights;
   meter: Meter;
   /** Called when the index has moved. */
   advanced(): void;
@@ -125,7 +125,7 @@ export class Indexer {
   private foldEntry(moves: Move[]): boolean {
     const { index, head, host } = this.options;
     if (this.isWaiting || index.isOverfull || index.state.position > head.position) return false;
-    const mostSlots = this.options.shares.isShared ? SHARED_SLICE_SLOTS : SLICE_SLOTS;
+    const mostSlots = this.options.weights.isShared ? SHARED_SLICE_SLOTS : SLICE_SLOTS;
     for (const move of moves) {
       for (; move.from < move.to; move.from++) {
         if (this.sliceSlots > mostSlots) return this.waitFor((resume) => host.later(resume));

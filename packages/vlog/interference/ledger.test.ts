@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { ManualHost } from "../../../testbed/manual-host.ts";
 import { ByteWriter } from "../../wire/bytes.ts";
 import { APPENDS, wrapHeader } from "../index/frame-header.ts";
-import { Ledger } from "./ledger.ts";
+import { InterferenceLedger } from "./ledger.ts";
 import { Meter } from "./meter.ts";
 import { activityOf, interferenceOf, MAX_ROWS } from "./reports.ts";
 import { ServiceHistory } from "./service-history.ts";
@@ -15,7 +15,7 @@ const [CULPRIT, OTHER] = [50, 51];
 function gateway() {
   const host = new ManualHost();
   const deleted = new Set();
-  const ledger = new Ledger({ host, nameOf: (tenant) => (deleted.has(tenant) ? undefined : `t${tenant}`) });
+  const ledger = new InterferenceLedger({ host, nameOf: (tenant) => (deleted.has(tenant) ? undefined : `t${tenant}`) });
   const meter = new Meter(ledger, host, { segments: new Map([1, 2].map((id) => [id, { shard: `s${id}` }])) });
   const pass = (ms) => void (host.monotonic += ms);
   const frame = (tenant, slots = 1, size = 100) => {

@@ -33,7 +33,7 @@ export interface LedgerOptions {
 type Pair = Charge & { victim: number };
 
 /** One gateway's account of which tenant waited behind which. Each of its logs feeds it through a `Meter`. */
-export class Ledger {
+export class InterferenceLedger {
   /** Called with each charge as it is made. */
   onCharge: ((victim: number, charge: Charge) => void) | undefined;
   private readonly options: LedgerOptions;

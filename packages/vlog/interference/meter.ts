@@ -3,13 +3,13 @@ import type { Host } from "../../log/ports.ts";
 import type { LogState } from "../../log/state.ts";
 import type { Resource } from "../../wire/interference.ts";
 import type { Page } from "../../wire/page.ts";
-import type { Need } from "../cache/body-cache.ts";
+import type { BodyNeed } from "../cache/body-cache.ts";
 import { SYSTEM_TENANT } from "../index/catalog.ts";
 import type { OwnBatch, Submission } from "../write/shard-writer.ts";
 import { Contention } from "./contention.ts";
 import { RECORD_COST, Costs } from "./costs.ts";
 import { countLatency } from "./counts.ts";
-import type { Ledger } from "./ledger.ts";
+import type { InterferenceLedger } from "./ledger.ts";
 
 /** The fixed cost of a round trip to storage, expressed in bytes. It is charged to no tenant. */
 const TRIP_COST = 16 * 1024;
@@ -32,7 +32,7 @@ export interface Blame {
 
 /** One log's hooks into the gateway's ledger. It tracks which tenants each shard serves, in writes and in reads. */
 export class Meter {
-  readonly ledger: Ledger;
+  readonly ledger: InterferenceLedger;
   private readonly host: Pick<Host, "monotonicMs">;
   private readonly state: Pick<LogState, "segments">;
   private readonly shards: Map<string, readonly [window: Contention, reads: Contention]> = new Map();
@@ -40,7 +40,7 @@ export class Meter {
   private readonly blames: WeakMap<readonly string[], Blame[]> = new WeakMap();
   private commits: Map<string, Commit> = new Map();
 
-  constructor(ledger: Ledger, host: Pick<Host, "monotonicMs">, state: Pick<LogState, "segments">) {
+  constructor(ledger: InterferenceLedger, host: Pick<Host, "monotonicMs">, state: Pick<LogState, "segments">) {
     this.ledger = ledger;
     this.host = host;
     this.state = state;
@@ -109,7 +109,7 @@ export class Meter {
   }
 
   /** Storage has answered a tenant's read. Returns the shard that did the most work for it. */
-  fetched(tenant: number, needs: readonly Need[], fromMs: number): string {
+  fetched(tenant: number, needs: readonly BodyNeed[], fromMs: number): string {
     const byShard = new Map<string, Costs>();
     for (const { place, slots, bytes } of needs) {
       const shard = this.shardOf(place.segment);

@@ -1,16 +1,16 @@
 /** What leaves a gateway's ledger: its answers to the calls that gather all gateways' ledgers, and its metric. */
 
 import type { Metrics } from "../../telemetry/metrics.ts";
-import type { Ledger, NamedCharge, NamedCounts } from "./ledger.ts";
+import type { InterferenceLedger, NamedCharge, NamedCounts } from "./ledger.ts";
 import { MAX_ROWS } from "./reports.ts";
 
 export type LedgerQuestion = { about: "charges" } | { about: "counts"; only?: number | undefined };
 
-export function answerFrom(ledger: Ledger, question: LedgerQuestion): NamedCharge[] | NamedCounts {
+export function answerFrom(ledger: InterferenceLedger, question: LedgerQuestion): NamedCharge[] | NamedCounts {
   return question.about === "charges" ? ledger.recentCharges(MAX_ROWS) : ledger.recentCounts(MAX_ROWS, question.only);
 }
 
-export function reportCharges(ledger: Ledger, metrics: Metrics): void {
+export function reportCharges(ledger: InterferenceLedger, metrics: Metrics): void {
   const description = "How long the victim waited while the resource served the culprit.";
   const report = metrics.counter({ name: "weftlog.interference", unit: "s", description });
   ledger.onCharge = (tenant, charge) => {

@@ -4,7 +4,7 @@ import { nextChunkBytes } from "./checkpoint.ts";
 const MIB = 1024 * 1024;
 
 function chunksOf(totalBytes, isShared) {
-  const context = { limits: { chunkBytes: MIB }, shares: { isShared } };
+  const context = { limits: { chunkBytes: MIB }, weights: { isShared } };
   const sizes = [];
   for (let bytes = 0; bytes < totalBytes; bytes += sizes.at(-1)) sizes.push(nextChunkBytes(context, { bytes }));
   return sizes;

@@ -56,8 +56,8 @@ function* writeChunks(context: JanitorContext, snapshot: IndexSnapshot): Task<Ch
 }
 
 /** With several tenants, chunks start small so as not to delay them. Each costs a round trip, so later ones grow. */
-export function nextChunkBytes({ limits: { chunkBytes }, shares }: JanitorContext, { bytes }: Checkpoint): number {
-  if (!shares.isShared) return chunkBytes;
+export function nextChunkBytes({ limits: { chunkBytes }, weights }: JanitorContext, { bytes }: Checkpoint): number {
+  if (!weights.isShared) return chunkBytes;
   return Math.min(chunkBytes, Math.max(SHARED_CHUNK_BYTES, Math.ceil(bytes * SHARED_GROWTH)));
 }
 

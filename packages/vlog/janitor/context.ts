@@ -35,7 +35,7 @@ export interface JanitorContext {
   /** The newest state of the metalog that the gateway knows. */
   head: LogState;
   bodies: BodyCache;
-  shares: TenantWeights;
+  weights: TenantWeights;
   leaderClient: LeaderClient;
   limits: CheckpointLimits;
   /** Erases what the gateway keeps about dead records outside the index. */

@@ -1,4 +1,4 @@
-import type { MessageOf, Survival } from "../../log/messages.ts";
+import type { MessageOf, LiveParts } from "../../log/messages.ts";
 import type { Segment } from "../../log/state.ts";
 import { type Task, wait } from "../../log/task.ts";
 import { takeCheckpoint } from "./checkpoint.ts";
@@ -26,8 +26,8 @@ const MAX_RETRY_MS = 600_000;
 export class Janitor {
   isChosen: boolean = false;
   private readonly context: JanitorContext;
-  /** The storage servers whose surveys are being answered. Each gets one answer at a time, however often it asks. */
-  private readonly surveying: Set<string> = new Set();
+  /** The storage servers whose requests are being answered. Each gets one answer at a time, however often it asks. */
+  private readonly answering: Set<string> = new Set();
   private failures: number = 0;
   /** For each segment, how many of its first batches are known to hold nothing live. */
   private readonly deadBatches: Map<number, number> = new Map();
@@ -45,27 +45,27 @@ export class Janitor {
     tasks.run(this.dropSegments());
   }
 
-  /** Answers a survey, in which a storage server asks which slots of some batches are live. */
-  answer(request: MessageOf<"survey">): void {
+  /** Tells a storage server which slots of some batches are live. */
+  answer(request: MessageOf<"live-slots-request">): void {
     const { position, state } = this.context.index;
     const hasCaughtUp = position >= request.after.seq && state.position >= request.after.position;
-    if (!this.isChosen || !hasCaughtUp || this.surveying.has(request.from)) return;
-    this.surveying.add(request.from);
-    this.context.tasks.run(this.surveyFor(request));
+    if (!this.isChosen || !hasCaughtUp || this.answering.has(request.from)) return;
+    this.answering.add(request.from);
+    this.context.tasks.run(this.answerWithLiveSlots(request));
   }
 
-  private *surveyFor({ from, id, segment, numbers }: MessageOf<"survey">): Task {
-    const survivals: (Survival | undefined)[] = [];
+  private *answerWithLiveSlots({ from, id, segment, numbers }: MessageOf<"live-slots-request">): Task {
+    const liveParts: (LiveParts | undefined)[] = [];
     const { host, tasks } = this.context;
     let sliceMs = host.monotonicMs();
     for (const number of numbers) {
-      survivals.push(yield* findLiveSlots(this.context, segment, number));
-      if (host.monotonicMs() - sliceMs < (this.context.shares.isShared ? SHARED_SLICE_MS : SLICE_MS)) continue;
-      yield* tasks.breathe();
+      liveParts.push(yield* findLiveSlots(this.context, segment, number));
+      if (host.monotonicMs() - sliceMs < (this.context.weights.isShared ? SHARED_SLICE_MS : SLICE_MS)) continue;
+      yield* tasks.yieldToIo();
       sliceMs = host.monotonicMs();
     }
-    host.send(from, { type: "surveyed", id, position: this.context.index.position, survivals });
-    this.surveying.delete(from);
+    host.send(from, { type: "live-slots-reply", id, position: this.context.index.position, liveParts });
+    this.answering.delete(from);
   }
 
   /** Runs erasures, checkpoints and purges one at a time, since each works on the whole store. */
@@ -132,9 +132,9 @@ export class Janitor {
 
   private *isDead({ id, batches }: Segment): Task<boolean> {
     for (let number = this.deadBatches.get(id) ?? 0; number < batches; this.deadBatches.set(id, ++number)) {
-      if (number % SLICE_BATCHES === 0) yield* this.context.tasks.breathe();
-      const survival = yield* findLiveSlots(this.context, id, number);
-      if (survival === undefined || survival.header || survival.slots.length > 0) return false;
+      if (number % SLICE_BATCHES === 0) yield* this.context.tasks.yieldToIo();
+      const live = yield* findLiveSlots(this.context, id, number);
+      if (live === undefined || live.header || live.slots.length > 0) return false;
     }
     return true;
   }

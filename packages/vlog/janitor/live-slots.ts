@@ -1,9 +1,9 @@
-import type { Survival } from "../../log/messages.ts";
+import type { LiveParts } from "../../log/messages.ts";
 import { type Task, wait } from "../../log/task.ts";
 import { varintBytes } from "../../wire/bytes.ts";
 import { Piece } from "../cache/body-cache.ts";
 import { type BookRow, SYSTEM_TENANT } from "../index/catalog.ts";
-import { originsIn, Timeline } from "../index/imported-seqs.ts";
+import { originsIn, TenantTimeline } from "../index/imported-seqs.ts";
 import type { Place } from "../index/places.ts";
 import type { PostingVisitor } from "../index/postings/posting.ts";
 import { keyOfName, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
@@ -27,7 +27,7 @@ type Sizes = Uint32Array;
  * What storage must keep of a batch, or `undefined` if the index has not reached it. A dead record stays dead, so the
  * answer is safe to act on at any later time.
  */
-export function* findLiveSlots(context: JanitorContext, segment: number, number: number): Task<Survival | undefined> {
+export function* findLiveSlots(context: JanitorContext, segment: number, number: number): Task<LiveParts | undefined> {
   const { index } = context;
   const place = index.places.ofBatch({ segment, number });
   if (place === undefined) return undefined;
@@ -64,7 +64,7 @@ function markLiving({ index }: JanitorContext, place: Place, tenant: number, siz
   const { catalog, postings, state } = index;
   const row = catalog.tenant(tenant);
   if (tenant !== SYSTEM_TENANT && row === undefined) return [];
-  const timeline = new Timeline(index, tenant);
+  const timeline = new TenantTimeline(index, tenant);
   const books = new Map<number, BookRow | undefined>();
   // Books are looked up only if the tenant has trimmed or deleted since, as with many books that is most of the cost.
   const mayHaveDied = (row?.diedAt ?? 0) >= place.first;

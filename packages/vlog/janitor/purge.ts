@@ -6,7 +6,7 @@ import { type PostingChunk, decodePostings, writePosting } from "../index/postin
 import type { Posting } from "../index/postings/posting.ts";
 import { idOfKey, isTenantStream, keyOfId, keyOfSeq, tagOfStream } from "../index/store/keys.ts";
 import type { JanitorContext } from "./context.ts";
-import { forEachRow, pause, type SlicedTable, SLICE_ROWS } from "./slices.ts";
+import { forEachRow, endSlice, type SlicedTable, SLICE_ROWS } from "./slices.ts";
 import { WatchedTags, watchTags } from "./watched-tags.ts";
 
 /** Removes dead postings and rows from the index. No verdict depends on them, so each gateway purges when it likes. */
@@ -32,7 +32,7 @@ export function* flushed({ index, tasks }: JanitorContext): Task {
 function* reviewWatchedTags(context: JanitorContext): Task {
   for (const tenant of tenantsWithDeaths(context)) {
     if (context.index.catalog.tenant(tenant) !== undefined) yield* watchTags(context, tenant);
-    yield* pause(context);
+    yield* endSlice(context);
   }
 }
 
@@ -137,7 +137,7 @@ function* purgeRows(context: JanitorContext, position: number): Task {
     const { seq } = catalog.deaths.get(key)!;
     yield* catalog.tenant(tenant) === undefined ? purgeDeleted(context, tenant) : purgeTrimmed(context, tenant);
     if (seq <= position && catalog.deaths.get(key)!.seq === seq) catalog.deaths.set(key, undefined);
-    yield* pause(context);
+    yield* endSlice(context);
   }
 }
 

@@ -13,11 +13,11 @@ import {
   withoutLeaps,
 } from "../index/deadlines.ts";
 import { commandPart } from "../index/frame-header.ts";
-import { Timeline } from "../index/imported-seqs.ts";
+import { TenantTimeline } from "../index/imported-seqs.ts";
 import type { Posting } from "../index/postings/posting.ts";
 import { idOfKey, keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
 import { askLeader, type JanitorContext } from "./context.ts";
-import { pause } from "./slices.ts";
+import { endSlice } from "./slices.ts";
 
 const SLICE_ROWS = 64;
 const SLICE_POSTINGS = 16_384;
@@ -47,7 +47,7 @@ interface Measure {
 export class RetentionSweeper {
   private readonly context: JanitorContext;
   private readonly isJanitor: () => boolean;
-  private readonly measures: LRUCache<string, Measure> = new LRUCache({ max: 100_000 });
+  private readonly measures: LRUCache<string, Measure> = new LRUCache({ maxSize: 100_000, sizeCalculation: () => 1 });
   /** The latest log time, and the monotonic time at which this gateway first saw it. */
   private seen: { time: number; atMs: number } | undefined;
   private warnedOf: number = 0;
@@ -103,7 +103,7 @@ export class RetentionSweeper {
         // The row is removed last, so a crash loses no review. It stays if another change came meanwhile.
         if (reviews.get(key)!.seq === row.seq) reviews.set(key, rest);
       }
-      if (rows.length === SLICE_ROWS) yield* pause(this.context);
+      if (rows.length === SLICE_ROWS) yield* endSlice(this.context);
     }
     return isDone;
   }
@@ -117,7 +117,7 @@ export class RetentionSweeper {
         if (left-- === 0) return { seq, from: idOfKey(key, 4) };
         yield* this.review(tenant, idOfKey(key, 4));
       }
-      yield* pause(this.context);
+      yield* endSlice(this.context);
     }
     return undefined;
   }
@@ -150,7 +150,9 @@ export class RetentionSweeper {
     if (seconds === undefined) return undefined;
     const [oldest] = this.page(streamKey(tenant, book.id), book.floor, Infinity, 1);
     if (oldest === undefined) return undefined;
-    return withoutLeaps(new Timeline(index, tenant).timeOf(oldest.seq), index.catalog.facts.leaps) + 1000 * seconds + 1;
+    return (
+      withoutLeaps(new TenantTimeline(index, tenant).timeOf(oldest.seq), index.catalog.facts.leaps) + 1000 * seconds + 1
+    );
   }
 
   private *trimDueBooks(): Task {
@@ -166,7 +168,7 @@ export class RetentionSweeper {
         const through = due === undefined ? 0 : Math.max(due.bySize, this.byAge(tenant, due.book));
         if (through > 0) yield* this.submit(tenant, { type: "trim", book: due!.book.name, through });
       }
-      yield* pause(this.context);
+      yield* endSlice(this.context);
     }
   }
 
@@ -181,7 +183,7 @@ export class RetentionSweeper {
       (time, leap) => (leap.to > time && leap.to <= now ? time - (leap.to - leap.from) : time),
       now - 1000 * seconds,
     );
-    const before = new Timeline(index, tenant).lastBefore(cutoff, index.position) + 1;
+    const before = new TenantTimeline(index, tenant).lastBefore(cutoff, index.position) + 1;
     return index.postings.last(streamKey(tenant, book.id), book.floor, before);
   }
 
@@ -197,7 +199,7 @@ export class RetentionSweeper {
         if (catalog.tenant(tenant) === undefined) catalog.tokensByExpiry.set(key, undefined);
         else yield* this.submit(tenant, { type: "revokeToken", id: nameOfKey(key.slice(TIME_BYTES + 4)) });
       }
-      yield* pause(this.context);
+      yield* endSlice(this.context);
     }
   }
 
@@ -230,12 +232,12 @@ export class RetentionSweeper {
     for (let page: Posting[]; (page = this.page(stream, measure.through, end)).length > 0;) {
       for (const { size } of page) measure.bytes += size;
       measure.through = page.at(-1)!.seq;
-      if (page.length === SLICE_POSTINGS) yield* tasks.breathe();
+      if (page.length === SLICE_POSTINGS) yield* tasks.yieldToIo();
     }
     for (let page: Posting[]; measure.bytes > limit && (page = this.page(stream, measure.after, end)).length > 0;) {
       for (const { seq, size } of page)
         if (measure.bytes > limit) [measure.after, measure.bytes] = [seq, measure.bytes - size];
-      if (page.length === SLICE_POSTINGS) yield* tasks.breathe();
+      if (page.length === SLICE_POSTINGS) yield* tasks.yieldToIo();
     }
     if (index.postings.rewrites !== rewrites) {
       // A purge may have removed postings that are in the sum.

@@ -8,8 +8,8 @@ export const SLICE_ROWS: number = 500;
 export type SlicedTable<Row extends object> = Pick<Table<Row>, "slices" | "set">;
 
 /** Call this between two slices of work. It lets requests run, and waits for a flush if too many rows are unflushed. */
-export function* pause({ index, tasks }: Pick<JanitorContext, "index" | "tasks">): Task {
-  yield* tasks.breathe();
+export function* endSlice({ index, tasks }: Pick<JanitorContext, "index" | "tasks">): Task {
+  yield* tasks.yieldToIo();
   yield* tasks.until(() => !index.isFull);
 }
 
@@ -22,6 +22,6 @@ export function* forEachRow<Row extends object>(
 ): Task {
   for (const rows of table.slices(sliceRows, keyOfId(tenant))) {
     for (const [key, row] of rows) visit(key, row);
-    if (rows.length === sliceRows) yield* pause(context);
+    if (rows.length === sliceRows) yield* endSlice(context);
   }
 }

@@ -2,7 +2,7 @@ import { type Task, wait } from "../../log/task.ts";
 import { WeftlogError } from "../../wire/errors.ts";
 import { EXPIRING_TAG, STREAM_STATE_SUFFIX } from "../../wire/names.ts";
 import type { Page } from "../../wire/page.ts";
-import { expiryOf, marksIn, type Settings } from "../../wire/stream-marks.ts";
+import { expiryOf, marksIn, type StreamSettings } from "../../wire/stream-marks.ts";
 import type { BookRow } from "../index/catalog.ts";
 import { dueSlices, setExpiryCheck, TIME_BYTES } from "../index/deadlines.ts";
 import { commandPart } from "../index/frame-header.ts";
@@ -11,7 +11,7 @@ import { idOfKey, keyOfName, streamKey } from "../index/store/keys.ts";
 import { readLatest } from "../read/latest.ts";
 import type { PageOutcome } from "../read/page-read.ts";
 import { askLeader, type JanitorContext } from "./context.ts";
-import { pause } from "./slices.ts";
+import { endSlice } from "./slices.ts";
 
 /** How long after its expiry a stream is deleted. It allows for a renewal in flight, and for clocks that differ. */
 const GRACE_MS = 10_000;
@@ -50,7 +50,7 @@ export class StreamExpiry {
         for (const key of keys) {
           const found = yield* this.check(idOfKey(key, TIME_BYTES), idOfKey(key, TIME_BYTES + 4));
           if (found !== undefined) expired.push(found);
-          yield* pause(this.context);
+          yield* endSlice(this.context);
         }
         if (expired.length > 0) yield* this.delete(expired);
       }
@@ -110,7 +110,7 @@ function expiryIn(page: Page): number {
     const marks = new Map(marksIn(page));
     const [first, used] = page.latest!.seqs.map((seq) => marks.get(seq));
     if (first === undefined) return Infinity;
-    return expiryOf({ settings: first.value as Settings, usedAtMs: (used ?? first).atMs });
+    return expiryOf({ settings: first.value as StreamSettings, usedAtMs: (used ?? first).atMs });
   } catch (error) {
     if (error instanceof WeftlogError) return Infinity;
     throw error;

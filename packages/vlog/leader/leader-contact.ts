@@ -22,7 +22,7 @@ export class LeaderContact {
     this.timing = timing;
   }
 
-  get wasLevel(): boolean {
+  get hasCaughtUp(): boolean {
     return this.caughtUpMs !== undefined;
   }
 
@@ -31,7 +31,7 @@ export class LeaderContact {
   }
 
   /** Whether the index is too stale to serve: it may have missed the revocation of a token. */
-  get isLost(): boolean {
+  get isStale(): boolean {
     return this.host.monotonicMs() - (this.caughtUpMs ?? Infinity) > this.timing.outOfTouchMs;
   }
 
@@ -54,7 +54,7 @@ export class LeaderContact {
     return this.standby && this.isRecent(this.standby.atMs) ? `${text}, since ${this.standby.trouble}` : text;
   }
 
-  hearBidder({ trouble }: OrdererHeartbeat): void {
+  hearStandby({ trouble }: OrdererHeartbeat): void {
     if (trouble !== undefined) this.standby = { trouble, atMs: this.host.monotonicMs() };
   }
 

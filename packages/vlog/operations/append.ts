@@ -16,7 +16,7 @@ import { noSuchBook, overQuota } from "../index/refusals.ts";
 import { byteText, keyOfId } from "../index/store/keys.ts";
 import { countProducers, quotaOf } from "../index/usage.ts";
 import type { Blame } from "../interference/meter.ts";
-import { admit, type Admitted, type BookUse, checkRecords, type Sender } from "../write/admit.ts";
+import { admit, type Admitted, type BookUse, checkRecords, type FrameSender } from "../write/admit.ts";
 import type { OperationContext } from "./context.ts";
 import { digestOfFrame } from "./frame-digest.ts";
 import { mayUseShard, placementVersion, requireShards, shardOfFrame } from "./placement.ts";
@@ -28,7 +28,7 @@ const STALE_LOG_TIME_MS = 60_000;
 /** A larger frame has its records checked in slices. The SDK sends one only for a single large append. */
 const QUICK_FRAME_BYTES = 2 * 1024 * 1024;
 
-export interface Appended {
+export interface JudgedFrame {
   verdict: Verdict;
   /** For a traced frame, whom it waited behind. That names other tenants, so it must never reach the sender. */
   blames?: Blame[] | undefined;
@@ -40,10 +40,10 @@ export async function append(
   tenant: TenantRow,
   request: AppendRequest,
   grant: Grant,
-): Promise<Appended> {
+): Promise<JudgedFrame> {
   const { role, largeFrames } = context;
   const { frame, producer } = request;
-  const sender: Sender = { tenant: tenant.id, producer, forbids: forbidsOf(context, tenant, request, grant) };
+  const sender: FrameSender = { tenant: tenant.id, producer, forbids: forbidsOf(context, tenant, request, grant) };
   if (request.idempotencyKey !== undefined) sender.producer = await producerOfKey(context, tenant, request);
   if (request.shard !== undefined) await requireShards(context, "shard", [request.shard]);
   const turn = context.takeTurn(tenant);
@@ -83,7 +83,7 @@ export async function importRecords(
   if (admitted.appends !== 1 || records.seqs.length !== admitted.slots || records.times.length !== admitted.slots) {
     throw invalid("frame", "must be one append, with a seq and a time for each record");
   }
-  const decision = await context.submit({ tenant, ...importPart(admitted, records), isData: true, needsRoom: true });
+  const decision = await context.submit({ tenant, ...importPart(admitted, records), isData: true, needsSpace: true });
   const [refusal] = unpackRefusals(judgementOf(decision).refusals);
   if (refusal !== undefined) throw WeftlogError.from(refusal.problem);
 }
@@ -93,7 +93,7 @@ async function submit(
   tenant: TenantRow,
   request: AppendRequest,
   { slots, header, body, appends }: Admitted,
-): Promise<Appended> {
+): Promise<JudgedFrame> {
   const traces = request.traces?.length ? request.traces : undefined;
   const decision = await context.submit({
     tenant: tenant.id,
@@ -104,7 +104,7 @@ async function submit(
     shard: request.shard ?? (request.producer ? request.target : shardOfFrame(context, tenant.id, request.frame)),
     traces,
     isData: appends > 0,
-    needsRoom: true,
+    needsSpace: true,
   });
   return { verdict: verdictOf(context, tenant, decision), blames: traces && context.role.meter.blamesOf(traces) };
 }
@@ -126,7 +126,7 @@ async function producerOfKey(
   { scheduler }: OperationContext,
   tenant: TenantRow,
   { producer, idempotencyKey, frame }: AppendRequest,
-): Promise<Sender["producer"]> {
+): Promise<FrameSender["producer"]> {
   if (producer !== undefined) throw invalid("idempotencyKey", "cannot be combined with a producer");
   checkName("label", "idempotencyKey", idempotencyKey);
   const id = hash("sha256", idempotencyKey, "buffer").subarray(0, PRODUCER_ID_BYTES);
@@ -139,7 +139,7 @@ function forbidsOf(
   tenant: TenantRow,
   { shard }: AppendRequest,
   grant: Grant,
-): Sender["forbids"] {
+): FrameSender["forbids"] {
   const rights = new Rights(grant);
   if (rights.mayAppendAnything && shard === undefined) return undefined;
   return (name: string, use: BookUse): Problem | undefined => {
@@ -155,19 +155,22 @@ function producerKey(tenant: number, id: Uint8Array): string {
   return keyOfId(tenant) + byteText(id);
 }
 
-function producerRowOf({ catalog, role }: OperationContext, { tenant, producer }: Sender): ProducerRow | undefined {
+function producerRowOf(
+  { catalog, role }: OperationContext,
+  { tenant, producer }: FrameSender,
+): ProducerRow | undefined {
   return producer && livingProducer(catalog, producerKey(tenant, producer.id), role.index.steadyTime);
 }
 
 /** A repeated frame is not written again. It gets its first verdict, even if books or quotas have changed since. */
-function repeatOf(context: OperationContext, sender: Sender): Judgement | Problem | undefined {
+function repeatOf(context: OperationContext, sender: FrameSender): Judgement | Problem | undefined {
   const row = producerRowOf(context, sender);
   const { number = 0, digest = NO_BYTES } = sender.producer ?? {};
   return row !== undefined && number < row.next ? judgeRepeat(row, number, byteText(digest)) : undefined;
 }
 
 /** Whether the sender is a new producer, and the tenant has as many as its quota allows. */
-function exceedsProducers(context: OperationContext, tenant: TenantRow, sender: Sender): boolean {
+function exceedsProducers(context: OperationContext, tenant: TenantRow, sender: FrameSender): boolean {
   const { producers: limit } = quotaOf(context.catalog, tenant);
   if (limit === undefined || sender.producer === undefined || producerRowOf(context, sender)) return false;
   return countProducers(context.catalog, tenant.id, context.role.index.steadyTime) >= limit;
@@ -177,9 +180,9 @@ function exceedsProducers(context: OperationContext, tenant: TenantRow, sender: 
  * Brings the index and log time up to date, and refuses the producer if there is still no room for it. The index would
  * refuse its frame too, but only after the body had been stored.
  */
-async function refuseNewProducer(context: OperationContext, tenant: TenantRow, sender: Sender): Promise<void> {
+async function refuseNewProducer(context: OperationContext, tenant: TenantRow, sender: FrameSender): Promise<void> {
   if (Date.now() - context.role.state.time < STALE_LOG_TIME_MS) await context.reach();
-  else await context.submit({ tenant: tenant.id, ...admit(NO_OP_FRAME, { tenant: tenant.id }), needsRoom: true });
+  else await context.submit({ tenant: tenant.id, ...admit(NO_OP_FRAME, { tenant: tenant.id }), needsSpace: true });
   if (!exceedsProducers(context, tenant, sender)) return;
   throw WeftlogError.from(overQuota("producers", quotaOf(context.catalog, tenant).producers!));
 }
@@ -188,7 +191,7 @@ async function refuseNewProducer(context: OperationContext, tenant: TenantRow, s
  * A producer's frame must be written even if it is refused, to use up its number. A frame without a number, as from
  * HTTP, is refused here and never written.
  */
-async function admitUnnumbered(context: OperationContext, frame: Uint8Array, sender: Sender): Promise<Admitted> {
+async function admitUnnumbered(context: OperationContext, frame: Uint8Array, sender: FrameSender): Promise<Admitted> {
   const forbids = (book: string, use: BookUse): Problem | undefined =>
     sender.forbids?.(book, use) ??
     (context.catalog.book(sender.tenant, book) || repeatOf(context, sender) ? undefined : noSuchBook(book));

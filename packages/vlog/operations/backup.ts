@@ -3,7 +3,7 @@ import type { Fetched } from "../../log/fetcher.ts";
 import type { Trimmed } from "../../log/ports.ts";
 import type { Params, Result } from "../../wire/calls.ts";
 import { WeftlogError } from "../../wire/errors.ts";
-import { problemOf } from "../cache/body-cache.ts";
+import { fetchProblem } from "../cache/body-cache.ts";
 import type { OperationContext } from "./context.ts";
 
 const PAGE_BYTES = 1024 * 1024;
@@ -33,7 +33,7 @@ export async function backupBatches(
   if (fetched === "dropped") return { batches: [] };
   if (typeof fetched !== "string") return { batches: fetched.items.map(base64) };
   const place = context.role.index.places.ofBatch({ segment, number: from });
-  throw WeftlogError.from(problemOf(place === undefined ? "unavailable" : fetched, place ?? { first: 0, slots: 0 }));
+  throw WeftlogError.from(fetchProblem(place === undefined ? "unavailable" : fetched, place ?? { first: 0, slots: 0 }));
 }
 
 function base64(bytes: Uint8Array): string {

@@ -9,14 +9,14 @@ export async function writeCommand(
   storageQuota: StorageQuota,
   tenant: number,
   command: Command,
-  needsRoom: boolean,
+  needsSpace: boolean,
 ): Promise<Effect> {
   let release: (() => void) | undefined;
   if (command.type === "createBook" || command.type === "updateBook") {
     const { metadata } = command.type === "createBook" ? command.settings : command.changes;
     release = await storageQuota.reserveMetadata(tenant, command.book, metadata ?? undefined);
   }
-  const decision = await context.submit({ tenant, ...commandPart(tenant, command), needsRoom });
+  const decision = await context.submit({ tenant, ...commandPart(tenant, command), needsSpace });
   release?.();
   const effect = "effect" in decision ? decision.effect : (decision as Effect);
   if (effect.problem !== undefined) throw WeftlogError.from(effect.problem);

@@ -17,7 +17,7 @@ export const PARSED_SETTINGS_FACTOR: number = 16;
 const SLICE_ROWS = 500;
 const SLICE_BYTES = 256 * 1024;
 
-export interface Listed<Item> {
+export interface ListPage<Item> {
   items: Item[];
   /** The `after` of the following page, if there is one. */
   next?: string;
@@ -37,19 +37,19 @@ interface Listing<Row extends object, Item> {
 export function listDirectory(
   { catalog, scheduler }: OperationContext,
   options: ListOptions,
-): Promise<Listed<DirectoryRow>> {
+): Promise<ListPage<DirectoryRow>> {
   return list({ table: catalog.directory, scope: "", nameOf: ({ name }) => name, itemOf: (row) => row }, options, () =>
     scheduler.queueUp(""),
   );
 }
 
-export function listBooks<Item>(
+export function pageOfBooks<Item>(
   context: OperationContext,
   tenant: TenantRow,
   itemOf: (book: BookRow) => Item | undefined,
   options: ListOptions,
   signal: AbortSignal | undefined,
-): Promise<Listed<Item>> {
+): Promise<ListPage<Item>> {
   const bytesOf = ({ settings }: BookRow): number => PARSED_SETTINGS_FACTOR * JSON.stringify(settings).length;
   return list(
     { table: context.catalog.books, scope: keyOfId(tenant.id), nameOf: ({ name }) => name, itemOf, bytesOf },
@@ -64,7 +64,7 @@ export function listTokens(
   grant: Grant,
   options: ListOptions,
   signal: AbortSignal | undefined,
-): Promise<Listed<TokenRow>> {
+): Promise<ListPage<TokenRow>> {
   const rights = new Rights(grant);
   const itemOf = (row: TokenRow): TokenRow | undefined => (rights.covers(row) ? row : undefined);
   return list(
@@ -97,7 +97,7 @@ async function list<Row extends object, Item>(
   { table, scope, ...rows }: Listing<Row, Item>,
   { prefix = "", after, limit = DEFAULT_LIST_ITEMS }: ListOptions,
   nextSlice: () => Promise<void>,
-): Promise<Listed<Item>> {
+): Promise<ListPage<Item>> {
   const start = scope + keyOf("prefix", prefix);
   const items: Item[] = [];
   let from = after === undefined ? "" : `${scope}${keyOf("after", after)}\0`;

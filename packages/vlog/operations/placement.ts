@@ -20,7 +20,7 @@ export function placementVersion({ catalog, role }: OperationContext, tenant: Te
 /** A book may use the shards that its placement names, and the successors of those that were finalized. */
 export function mayUseShard(state: LogState, book: BookRow, shard: string): boolean {
   const shards = book.settings.placement?.shards ?? [];
-  return shards.length === 0 || shards.some((name) => name === shard || state.heirOf(name)?.name === shard);
+  return shards.length === 0 || shards.some((name) => name === shard || state.successorOf(name)?.name === shard);
 }
 
 /** The shard for a frame whose sender chose none, by the placement of its first record's book. */

@@ -21,7 +21,7 @@ export interface ChangeWait {
   timeoutMs: number;
 }
 
-export function read(
+export function readIndex(
   context: OperationContext,
   hasAux: AuxFilter,
   tenant: TenantRow,
@@ -35,7 +35,7 @@ export function read(
   });
 }
 
-export function count(
+export function countInIndex(
   context: OperationContext,
   tenant: TenantRow,
   filter: RecordFilter,

@@ -24,13 +24,13 @@ export interface BookTag {
 }
 
 /** What an append, or a command, would add. */
-export interface Need {
+export interface SpaceNeed {
   bytes: number;
   /** The tags that are not in use yet, by their streams. */
   tags: Map<string, BookTag>;
 }
 
-export interface AppendNeed extends Need {
+export interface AppendNeed extends SpaceNeed {
   append: number;
   /** Whether it writes only groups' cursors and streams' renewals. */
   isProgress: boolean;
@@ -51,7 +51,7 @@ export function* findNeeds(
   const isProgress = names.map((name) => hiddenBookHas(name, "holdsProgress"));
   const needs: AppendNeed[] = [];
   // Taken out before the first yield, since other frames will use the decoder meanwhile.
-  const tagged: { need: Need; name: string; tags: string[] }[] = [];
+  const tagged: { need: SpaceNeed; name: string; tags: string[] }[] = [];
   for (let append = 0; append < decoded.appends; append++) {
     if (decoded.stubs.has(append)) continue;
     const need: AppendNeed = {

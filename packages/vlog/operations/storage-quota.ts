@@ -11,7 +11,7 @@ import { hasFreshTag, hasTag } from "../index/tag-counts.ts";
 import { metadataBytesOf, quotaOf, usageOf } from "../index/usage.ts";
 import type { Admitted } from "../write/admit.ts";
 import type { OperationContext } from "./context.ts";
-import { type AppendNeed, type BookTag, findNeeds, type Need } from "./storage-needs.ts";
+import { type AppendNeed, type BookTag, findNeeds, type SpaceNeed } from "./storage-needs.ts";
 
 /**
  * The quotas of stored bytes and of tags. They are judged before a frame is written, so that the body of a refused
@@ -35,7 +35,7 @@ const QUICK_HEADER_BYTES = 4096;
 /** Other gateways' frames can spoil each count of tags, so a frame waits for this many at most. */
 const MOST_RECOUNTS = 4;
 
-export interface Reservation {
+export interface SpaceReservation {
   /** The appends that do not fit, by their index in the frame. */
   refusals: Map<number, Problem>;
   /** Gives back the share of the other appends. To be called when the frame has its verdict. */
@@ -71,7 +71,7 @@ export class StorageQuota {
   }
 
   /** Counts can be too high for a while after a trim. So before it refuses an append, this waits for exact ones. */
-  async reserve(tenant: TenantRow, admitted: Admitted): Promise<Reservation> {
+  async reserve(tenant: TenantRow, admitted: Admitted): Promise<SpaceReservation> {
     const { context, index } = this;
     const quota = quotaOf(index.catalog, tenant);
     const countsTags = quota.tags !== undefined;
@@ -117,7 +117,7 @@ export class StorageQuota {
   }
 
   /** `undefined` if the tags have not been counted yet, or if a refusal might rest on a count that is too high. */
-  private takeUnlessStale(tenant: number, quota: Quota, needs: AppendNeed[]): Reservation | undefined {
+  private takeUnlessStale(tenant: number, quota: Quota, needs: AppendNeed[]): SpaceReservation | undefined {
     const count = quota.tags === undefined ? undefined : this.index.tagCounts.of(tenant);
     if (count !== undefined && count.tags === undefined) return undefined;
     const reservation = this.take(tenant, quota, needs);
@@ -128,11 +128,11 @@ export class StorageQuota {
   }
 
   /** Judges on the counts as they stand. */
-  private take(tenant: number, quota: Quota, needs: AppendNeed[]): Reservation {
+  private take(tenant: number, quota: Quota, needs: AppendNeed[]): SpaceReservation {
     const reserved = this.reserved.get(tenant) ?? { bytes: 0, tags: new Map<string, number>(), holders: 0 };
     if (reserved.holders++ === 0) this.reserved.set(tenant, reserved);
     const refusals = new Map<number, Problem>();
-    const taken: Need = { bytes: 0, tags: new Map() };
+    const taken: SpaceNeed = { bytes: 0, tags: new Map() };
     for (const need of needs) {
       // Another frame may have brought a tag into use since the needs were found.
       for (const [stream, { book, parent, tag }] of need.tags)
@@ -152,7 +152,7 @@ export class StorageQuota {
     return { refusals, release: () => this.release(tenant, reserved, taken) };
   }
 
-  private release(tenant: number, reserved: Reserved, taken: Need): void {
+  private release(tenant: number, reserved: Reserved, taken: SpaceNeed): void {
     invariant(reserved.holders > 0, "a reservation is released once");
     if (--reserved.holders === 0) return void this.reserved.delete(tenant);
     reserved.bytes -= taken.bytes;
@@ -180,7 +180,7 @@ export class StorageQuota {
   private refusalOf(
     tenant: number,
     { storedBytes = Infinity, tags = Infinity }: Quota,
-    need: Need,
+    need: SpaceNeed,
   ): Problem | undefined {
     const reserved = this.reservedBy(tenant);
     const usage = usageOf(this.index.catalog, tenant);

@@ -1,8 +1,8 @@
 import { MAX_PAGE_BYTES } from "../../wire/limits.ts";
 import { PageWriter } from "../../wire/page.ts";
-import { Piece, problemOf } from "../cache/body-cache.ts";
+import { Piece, fetchProblem } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
-import { Timeline } from "../index/imported-seqs.ts";
+import { TenantTimeline } from "../index/imported-seqs.ts";
 import { MAX_RECORD_BYTES } from "../index/last-record-cache.ts";
 import { noSuchBook, noSuchTenant } from "../index/refusals.ts";
 import { keyOfName, streamKey } from "../index/store/keys.ts";
@@ -31,9 +31,9 @@ export function readLatest(context: ReadContext, query: IndexQuery, done: (page:
   const latest = { seqs, floor };
   const { fitting, more } = fit(found, query);
   const explainHole = (seq: number, reclaimedAt: number): PageOutcome =>
-    reclaimedAt > position ? { reclaimedAt } : problemOf("corrupt", { first: seq, slots: 1 });
+    reclaimedAt > position ? { reclaimedAt } : fetchProblem("corrupt", { first: seq, slots: 1 });
 
-  const timeline = new Timeline(index, query.tenant);
+  const timeline = new TenantTimeline(index, query.tenant);
   const matches: Match[] = [];
   for (const { seq, size, blob } of fitting) {
     if (blob !== undefined) continue;

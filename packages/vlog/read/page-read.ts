@@ -2,7 +2,7 @@ import { NO_BYTES } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { DEFAULT_PAGE_RECORDS, MAX_PAGE_BYTES } from "../../wire/limits.ts";
 import { type Page, PageWriter } from "../../wire/page.ts";
-import { type Need, Piece, problemOf } from "../cache/body-cache.ts";
+import { type BodyNeed, Piece, fetchProblem } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
 import type { Place } from "../index/places.ts";
 import { noSuchBook, noSuchTenant, trimmed } from "../index/refusals.ts";
@@ -154,7 +154,7 @@ class PageRead {
     if (reclaimedAt > this.scan.position) return { reclaimedAt };
     return book.hasTagFloors
       ? this.trims.tagLoss(seq, book, undefined)
-      : problemOf("corrupt", { first: seq, slots: 1 });
+      : fetchProblem("corrupt", { first: seq, slots: 1 });
   }
 
   /** Loads the matches' bodies into the page. `beyond` says whether further matches are known to follow. */
@@ -192,7 +192,7 @@ class PageRead {
   }
 
   /** Copies the matches into the page. Gives true if the page filled up before the last living one. */
-  private write(matches: Match[], pieces: (Piece | Problem)[], needs: Need[]): boolean | Problem | Reclaimed {
+  private write(matches: Match[], pieces: (Piece | Problem)[], needs: BodyNeed[]): boolean | Problem | Reclaimed {
     let next = 0;
     for (const [index, piece] of pieces.entries()) {
       if (!(piece instanceof Piece)) return piece;
@@ -230,7 +230,9 @@ class PageRead {
     const { reclaimedAt } = piece;
     for (let at = 0; at < count; at++) {
       if (!piece.isHole(slot + at)) continue;
-      return reclaimedAt > this.scan.position ? { reclaimedAt } : problemOf("corrupt", { first: seq + at, slots: 1 });
+      return reclaimedAt > this.scan.position
+        ? { reclaimedAt }
+        : fetchProblem("corrupt", { first: seq + at, slots: 1 });
     }
     return "alive";
   }
@@ -257,9 +259,9 @@ class PageRead {
 }
 
 /** Groups matches, in rising order, by their batch. */
-export function needsOf(matches: Match[]): Need[] {
-  const needs: Need[] = [];
-  let need: Need | undefined;
+export function needsOf(matches: Match[]): BodyNeed[] {
+  const needs: BodyNeed[] = [];
+  let need: BodyNeed | undefined;
   for (const { slot, size, count, place } of matches) {
     if (need?.place.first !== place.first) needs.push((need = { place, slots: [], bytes: 0 }));
     for (let at = 0; at < count; at++) need.slots.push(slot + at);

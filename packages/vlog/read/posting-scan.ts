@@ -5,7 +5,7 @@ import { hashSeq, type Partition, partitionOfHash } from "../../wire/partition.t
 import type { ReadRequest } from "../../wire/requests.ts";
 import type { BodyCache } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
-import { Timeline } from "../index/imported-seqs.ts";
+import { TenantTimeline } from "../index/imported-seqs.ts";
 import type { LogIndex } from "../index/log-index.ts";
 import type { Place } from "../index/places.ts";
 import { NO_KEY, type Posting } from "../index/postings/posting.ts";
@@ -51,7 +51,7 @@ export class PostingScan {
   readonly tags: string[] | undefined;
   /** The one book, if the query names one and it exists. */
   readonly book: BookRow | undefined;
-  readonly timeline: Timeline;
+  readonly timeline: TenantTimeline;
   /** The seqs that remain to be scanned lie strictly between these two. */
   after: number;
   before: number;
@@ -77,7 +77,7 @@ export class PostingScan {
     this.backward = query.direction === "backward";
     this.tags = query.tags?.length ? [...new Set(query.tags)] : undefined;
     this.book = query.book === undefined ? undefined : index.catalog.book(query.tenant, query.book);
-    this.timeline = new Timeline(index, query.tenant);
+    this.timeline = new TenantTimeline(index, query.tenant);
     this.partitions = query.partition && maskOf(query.partition);
     const sinceSeq = query.since === undefined ? 0 : this.timeline.lastBefore(query.since, this.position);
     this.after = Math.max(query.after ?? 0, sinceSeq);

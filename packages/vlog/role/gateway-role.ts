@@ -17,13 +17,13 @@ import { migrate } from "../index/migration.ts";
 import { LAST_BYTE } from "../index/store/keys.ts";
 import type { IndexStore } from "../index/store/store.ts";
 import { Indexer } from "../indexer/indexer.ts";
-import { Ledger } from "../interference/ledger.ts";
+import { InterferenceLedger } from "../interference/ledger.ts";
 import { Meter } from "../interference/meter.ts";
 import { meteredRead } from "../interference/metered-read.ts";
 import { loadNewestCheckpoint } from "../janitor/checkpoint.ts";
 import { CHECKPOINT_LIMITS, type CheckpointLimits } from "../janitor/context.ts";
 import { Janitor } from "../janitor/janitor.ts";
-import { pause } from "../janitor/slices.ts";
+import { endSlice } from "../janitor/slices.ts";
 import { LeaderClient } from "../leader/leader-client.ts";
 import { LeaderContact } from "../leader/leader-contact.ts";
 import { type CaughtUp, ReadBarrier } from "../leader/read-barrier.ts";
@@ -50,13 +50,13 @@ export interface GatewayRoleOptions {
   /** Stops this role and starts a new run of it, on the same store or, with `wipe`, an empty one. */
   reopen(wipe: boolean): void;
   /** Whether the index's own disk has room for it to grow. */
-  hasRoom?(): boolean;
+  hasFreeSpace?(): boolean;
   /** Called during an erasure, to remove what the gateway keeps about dead records outside the index. */
   erase?: ((done: () => void) => void) | undefined;
   /** Called when a command may have changed or removed something of this tenant. */
   changed?: ((tenant: number) => void) | undefined;
   /** Shared by the gateway's logs. */
-  ledger?: Ledger | undefined;
+  ledger?: InterferenceLedger | undefined;
   checkpointLimits?: CheckpointLimits | undefined;
   flushLimits?: FlushLimits | undefined;
   segmentLimits?: SegmentLimits | undefined;
@@ -78,7 +78,7 @@ export class GatewayRole implements Role {
   readonly watchers: Watchers = new Watchers();
   private readonly options: GatewayRoleOptions;
   private readonly follower: Follower;
-  readonly shares: TenantWeights;
+  readonly weights: TenantWeights;
   private readonly bodies: BodyCache;
   private readonly writer: Writer;
   private readonly indexer: Indexer;
@@ -97,18 +97,19 @@ export class GatewayRole implements Role {
     const state = (this.state = LogState.decode(index.state.encode()));
     const leaderClient = (this.leaderClient = new LeaderClient(host, id, state, timing));
     const fetcher = (this.fetcher = new Fetcher(host, id, state, timing, options.isAlone));
-    const shares = (this.shares = new TenantWeights(host, index.catalog, options.isFair));
+    const weights = (this.weights = new TenantWeights(host, index.catalog, options.isFair));
     const bodies = (this.bodies = new BodyCache({
       host,
       fetcher,
       head: state,
-      shares,
+      weights,
       cacheBytes: options.cacheBytes,
     }));
     const limits = options.segmentLimits ?? SEGMENT_LIMITS;
-    const writer = (this.writer = new Writer({ host, id, state, timing, leaderClient, shares, limits }));
+    const writer = (this.writer = new Writer({ host, id, state, timing, leaderClient, weights, limits }));
     const advanced = (): void => this.advanced();
-    const ledger = options.ledger ?? new Ledger({ host, nameOf: (tenant) => index.catalog.tenant(tenant)?.name });
+    const ledger =
+      options.ledger ?? new InterferenceLedger({ host, nameOf: (tenant) => index.catalog.tenant(tenant)?.name });
     const meter = (this.meter = new Meter(ledger, host, state));
     this.options = options;
     this.metalog = metalog;
@@ -124,7 +125,7 @@ export class GatewayRole implements Role {
       writer,
       fetcher,
       bodies,
-      shares,
+      weights,
       meter,
       advanced,
       passed,
@@ -148,12 +149,12 @@ export class GatewayRole implements Role {
     });
     this.leaderContact = new LeaderContact(host, timing);
     index.touch = (tenant, stream) => {
-      shares.saw(tenant);
+      weights.saw(tenant);
       this.watchers.touch(tenant, stream);
       if (stream === undefined) options.changed?.(tenant);
     };
     index.isWatched = (tenant) => this.watchers.has(tenant);
-    index.postings.isShared = () => shares.isShared;
+    index.postings.isShared = () => weights.isShared;
     const tasks = (this.tasks = new Tasks(host));
     this.janitor = new Janitor({
       host,
@@ -163,7 +164,7 @@ export class GatewayRole implements Role {
       store: options.store,
       head: state,
       bodies,
-      shares,
+      weights,
       leaderClient,
       limits: options.checkpointLimits ?? CHECKPOINT_LIMITS,
       submit: (frame, answer) => this.submit(frame, answer),
@@ -190,7 +191,7 @@ export class GatewayRole implements Role {
     if (!this.hasCaughtUp) return "the index is catching up with the log";
     if (this.state.shards.size === 0)
       return "the log has no shard yet: it waits for an orderer and enough storage servers";
-    return this.leaderContact.isLost ? "the gateway is out of touch with the log's leader" : undefined;
+    return this.leaderContact.isStale ? "the gateway is out of touch with the log's leader" : undefined;
   }
 
   /** Why an append would not get through now. Requests are still taken, and wait. */
@@ -201,10 +202,10 @@ export class GatewayRole implements Role {
   }
 
   submit(frame: Frame, answer: (decision: Decision) => void): void {
-    const { tenant, slots, header, body, producer, shard, isData, needsRoom, traces } = frame;
-    if (needsRoom && this.isDiskFull) return this.options.host.soon(() => answer({ problem: DISK_FULL }));
+    const { tenant, slots, header, body, producer, shard, isData, needsSpace, traces } = frame;
+    if (needsSpace && this.isDiskFull) return this.options.host.soon(() => answer({ problem: DISK_FULL }));
     const arrivedMs = this.options.host.monotonicMs();
-    this.writer.submit({ tenant, slots, header, body, producer, shard, isData, needsRoom, traces, arrivedMs, answer });
+    this.writer.submit({ tenant, slots, header, body, producer, shard, isData, needsSpace, traces, arrivedMs, answer });
   }
 
   /** Calls back, perhaps at once, when the index has every append that was answered before this call. */
@@ -262,8 +263,8 @@ export class GatewayRole implements Role {
     if (message.type === "entry") this.follower.offer(message.position, message.entry);
     else if (message.type === "head" && message.from !== this.options.id) this.indexer.offerHead(message.head);
     else if (message.type === "fetched") this.fetcher.receive(message);
-    else if (message.type === "survey") this.janitor.answer(message);
-    else if (message.type === "leader-reply") this.leaderClient.receive(message.id, message.ruling);
+    else if (message.type === "live-slots-request") this.janitor.answer(message);
+    else if (message.type === "leader-reply") this.leaderClient.receive(message.id, message.reply);
     else if (message.type === "orderer-heartbeat") this.hearOrderer(message);
     else if (message.type === "gateway-heartbeat") this.leaderContact.hearGateway(message);
   }
@@ -275,7 +276,7 @@ export class GatewayRole implements Role {
     if (this.options.host.monotonicMs() >= this.heartbeatAtMs) this.heartbeat();
     if (!this.hasCaughtUp) this.checkStart();
     // A gateway that has lost the leader gets no new records. Woken readers are refused, and can try another gateway.
-    if (this.leaderContact.isLost) this.watchers.wakeAll();
+    if (this.leaderContact.isStale) this.watchers.wakeAll();
   }
 
   private get isMigrated(): boolean {
@@ -283,18 +284,18 @@ export class GatewayRole implements Role {
   }
 
   private contextFor({ tenant, inTurn }: IndexQuery): ReadContext {
-    const { index, bodies, shares } = this;
+    const { index, bodies, weights } = this;
     const { host } = this.options;
     const later = (step: () => void): void => (inTurn ? inTurn(() => host.soon(step)) : host.later(step));
-    shares.saw(tenant);
-    return { host: { later }, index, bodies, head: this.state, isShared: shares.isShared };
+    weights.saw(tenant);
+    return { host: { later }, index, bodies, head: this.state, isShared: weights.isShared };
   }
 
   private hearOrderer(heartbeat: OrdererHeartbeat): void {
     this.follower.learn(heartbeat.position);
-    if (heartbeat.from !== this.state.leader?.id) return this.leaderContact.hearBidder(heartbeat);
+    if (heartbeat.from !== this.state.leader?.id) return this.leaderContact.hearStandby(heartbeat);
     this.leaderContact.hearLeader(heartbeat, this.indexer.folded.position);
-    this.writer.hearRooms(heartbeat.rooms ?? []);
+    this.writer.setFreeSpace(heartbeat.shortShards ?? []);
     this.janitor.isChosen = heartbeat.janitor?.id === this.options.id;
   }
 
@@ -318,7 +319,7 @@ export class GatewayRole implements Role {
 
   private *migrateIndex(): Task {
     this.options.host.note("info", "the index is from an earlier version, so it is migrated");
-    yield* migrate(this.index.catalog, () => pause({ index: this.index, tasks: this.tasks }));
+    yield* migrate(this.index.catalog, () => endSlice({ index: this.index, tasks: this.tasks }));
     this.index.demandFlush();
     this.indexer.follower.resume();
   }
@@ -336,7 +337,7 @@ export class GatewayRole implements Role {
   }
 
   private checkStart(): void {
-    if (!this.follower.started || !this.leaderContact.wasLevel || !this.isMigrated) return;
+    if (!this.follower.started || !this.leaderContact.hasCaughtUp || !this.isMigrated) return;
     this.hasCaughtUp = true;
     this.janitor.start();
     this.options.host.note("info", "index ready", {
@@ -348,7 +349,7 @@ export class GatewayRole implements Role {
   private heartbeat(isLeaving: boolean = false): void {
     const { host, timing, id, name } = this.options;
     this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
-    this.isDiskFull = this.options.hasRoom?.() === false;
+    this.isDiskFull = this.options.hasFreeSpace?.() === false;
     const { deathsVersion, erasedAt: erased } = this.index;
     const health = {
       isLeaving,

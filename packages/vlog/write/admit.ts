@@ -13,7 +13,7 @@ import { MAX_APPEND_RECORDS, MAX_APPEND_TAGS, MAX_CONDITIONS, MAX_FRAME_CONDITIO
 import { checkNameBytes } from "../../wire/names.ts";
 import { hashBytes } from "../../wire/partition.ts";
 import { type RecordLabels, RecordView } from "../../wire/record.ts";
-import { type Refusal, withoutDetails } from "../../wire/refusals.ts";
+import { type AppendRefusal, withoutDetails } from "../../wire/refusals.ts";
 import { APPENDS, HAS_KEY, HAS_TAGS, ONE_HOLE, wrapHeader } from "../index/frame-header.ts";
 
 const MAX_FRAME_BOOKS = MAX_APPEND_RECORDS + MAX_FRAME_CONDITIONS;
@@ -26,7 +26,7 @@ const SLICE_BYTES = 64 * 1024;
 const FAULT_BYTES = 1024;
 
 /** Who sends a frame, and what they may do. */
-export interface Sender {
+export interface FrameSender {
   tenant: number;
   producer?: { id: Uint8Array; number: number; digest?: Uint8Array } | undefined;
   /** Returns the reason if a book may not be used in this way. Absent if the sender may use every book. */
@@ -48,7 +48,7 @@ export type RecordFaults = ReadonlyMap<number, Problem>;
 export interface Admitted extends BatchPart {
   appends: number;
   /** The appends that the gateway itself refuses. They are in the header as stubs, and in the body as holes. */
-  stubs: Refusal[];
+  stubs: AppendRefusal[];
   /** The appends that ask for an overdraft. Only the gateway's quotas use this, so it is not in the header. */
   overdrafts?: Map<number, Overdraft> | undefined;
 }
@@ -57,7 +57,7 @@ const content = new ByteWriter(4096);
 const record = new RecordView();
 
 /** Validates every byte of a client's frame, and derives its header. Throws if the frame as a whole is invalid. */
-export function admit(frame: Uint8Array, sender: Sender): Admitted {
+export function admit(frame: Uint8Array, sender: FrameSender): Admitted {
   const { stackTraceLimit } = Error;
   try {
     return new Admission(frame, sender).run();
@@ -114,12 +114,12 @@ export function leadOf(frame: Uint8Array): { book: string; labels: RecordLabels 
 
 class Admission {
   private readonly frame: Uint8Array;
-  private readonly sender: Sender;
+  private readonly sender: FrameSender;
   private readonly sections: FrameSections;
   /** Where each book's name starts and ends, in pairs. */
   private readonly names: number[] = [];
   private readonly badNames: Map<number, Problem> = new Map();
-  private readonly stubs: Refusal[] = [];
+  private readonly stubs: AppendRefusal[] = [];
   /** The last book allowed for each use. Most records are for the same book as the one before, and skip the check. */
   private readonly lastAllowed: Record<BookUse, number> = { append: -1, lead: -1, condition: -1 };
   /** The body so far. It is only assembled from pieces once a stub has put holes in it. */
@@ -133,7 +133,7 @@ class Admission {
   /** The first problem of the current append. Parsing continues past it, to find where the next append starts. */
   private problem: Problem | undefined;
 
-  constructor(frame: Uint8Array, sender: Sender) {
+  constructor(frame: Uint8Array, sender: FrameSender) {
     this.frame = frame;
     this.sender = sender;
     this.sections = openFrame(frame);

@@ -37,7 +37,7 @@ export interface Frame extends BatchPart {
   /** Whether it has a client's records. Only such frames count in the tenant's activity. */
   isData?: boolean | undefined;
   /** Whether a full disk refuses it. Only what frees space, and the system's bookkeeping, may use the reserve. */
-  needsRoom?: boolean | undefined;
+  needsSpace?: boolean | undefined;
   tenant: number;
   /** Frames with the same value here are written in the order of their submission. */
   producer?: string | undefined;
@@ -70,7 +70,7 @@ export interface ShardWriterOptions {
   timing: Timing;
   leaderClient: LeaderClient;
   limits: SegmentLimits;
-  shares: TenantWeights;
+  weights: TenantWeights;
   nextRequest(): number;
 }
 
@@ -123,9 +123,9 @@ export class ShardWriter {
   }
 
   add(submission: Submission): void {
-    const { shares } = this.options;
+    const { weights } = this.options;
     const { tenant } = submission;
-    this.queue.push(shares.accountOf(tenant), submission, frameBytes(submission), shares.weightOf(tenant));
+    this.queue.push(weights.accountOf(tenant), submission, frameBytes(submission), weights.weightOf(tenant));
   }
 
   setFreeBytes(bytes: number): void {
@@ -134,7 +134,7 @@ export class ShardWriter {
   }
 
   hasSpaceFor(frame: Frame): boolean {
-    return !frame.needsRoom || frameBytes(frame) < this.freeBytes;
+    return !frame.needsSpace || frameBytes(frame) < this.freeBytes;
   }
 
   /** Sends as much as the window allows. It never delays a batch on a timer. */
@@ -191,14 +191,14 @@ export class ShardWriter {
   /** Whether to let the next batch grow. With several tenants only small batches count, so large ones delay nobody. */
   private waitsToGrow(): boolean {
     if (this.queue.cost >= BATCH_BYTES || this.unordered.length < WINDOW_SMALL_BATCHES) return false;
-    if (!this.options.shares.isShared) return true;
+    if (!this.options.weights.isShared) return true;
     return this.unordered.filter(({ bytes }) => bytes.length <= LIGHT_BYTES).length >= WINDOW_SMALL_BATCHES;
   }
 
   /** With several tenants a large frame gets its own batch, so that no other records are read or evicted with it. */
   private takeBatch(): Submission[] {
     const { window } = this;
-    const { isShared } = this.options.shares;
+    const { isShared } = this.options.weights;
     const isWindowOpen = window.total < (isShared ? SHARED_WINDOW_BYTES : WINDOW_BYTES);
     const submissions: Submission[] = [];
     const mayGo = (frame: Submission): boolean => {

@@ -65,7 +65,7 @@ export class Writer {
   submit(submission: Submission): void {
     const { host } = this.options;
     if (this.isFullFor(submission)) return host.soon(() => answer(submission, { problem: BUSY }));
-    this.options.shares.saw(submission.tenant);
+    this.options.weights.saw(submission.tenant);
     this.hold(submission, 1);
     this.enqueue(submission);
     if (this.isScheduled) return;
@@ -78,8 +78,8 @@ export class Writer {
   }
 
   /** Takes the leader's report of the shards that are short of disk space. */
-  hearRooms(rooms: readonly [shard: string, freeBytes: number][]): void {
-    const short = new Map(rooms);
+  setFreeSpace(shortShards: readonly [shard: string, freeBytes: number][]): void {
+    const short = new Map(shortShards);
     for (const shard of short.keys()) this.writerFor(shard);
     for (const shardWriter of this.shardWriters.values())
       shardWriter.setFreeBytes(short.get(shardWriter.shard) ?? Infinity);
@@ -145,13 +145,13 @@ export class Writer {
     // Only retries can pass this limit, and each costs the index as much as the verdict that it repeats.
     if (producer !== undefined && (this.bound.get(producer)?.frames ?? 0) >= MAX_PRODUCER_FRAMES) return true;
     if (waiting.total <= MAX_WAITING_BYTES) return false;
-    const ownBytes = waiting.of(this.options.shares.accountOf(tenant));
+    const ownBytes = waiting.of(this.options.weights.accountOf(tenant));
     return ownBytes >= MAX_WAITING_BYTES / waiting.tenants || waiting.total > 2 * MAX_WAITING_BYTES;
   }
 
   private hold(submission: Submission, sign: 1 | -1): void {
     const bytes = frameBytes(submission) + SUBMISSION_OVERHEAD_BYTES;
-    this.waiting.add(this.options.shares.accountOf(submission.tenant), sign * bytes);
+    this.waiting.add(this.options.weights.accountOf(submission.tenant), sign * bytes);
   }
 
   private refuse(shardWriter: ShardWriter, isRefused: (submission: Submission) => boolean, problem: Problem): void {
@@ -195,7 +195,7 @@ export class Writer {
   private choose(frame: Submission): ShardWriter {
     const { shard } = frame;
     const { state } = this.options;
-    const heir = shard === undefined ? undefined : state.heirOf(shard);
+    const heir = shard === undefined ? undefined : state.successorOf(shard);
     if (heir !== undefined) return this.writerFor(heir.name);
     const active = state.activeShards();
     if (active.length === 1) return this.writerFor(active[0]!.name);

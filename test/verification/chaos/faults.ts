@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Client, WeftlogError } from "../../../packages/sdk/index.ts";
-import { isPassing } from "../../../packages/sdk/internal/retry.ts";
+import { isRetryable } from "../../../packages/sdk/internal/retry.ts";
 import { type ClusterStatus, POLICIES, type ShardStatus } from "../../../packages/wire/status.ts";
 import type { Child } from "../../../testbed/child.ts";
 import type { Cluster, Member, RoleName } from "../../../testbed/cluster.ts";
@@ -200,7 +200,7 @@ export class Faults {
     try {
       await change(signal);
     } catch (error) {
-      const isRefusal = error instanceof WeftlogError && (isPassing(error) || error.code === "invalid");
+      const isRefusal = error instanceof WeftlogError && (isRetryable(error) || error.code === "invalid");
       if (!isRefusal && !signal.aborted) throw error;
       this.print(`a change of shards did not go through: ${(error as Error).message}`);
     }

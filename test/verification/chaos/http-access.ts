@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ErrorCode, WeftlogError } from "../../../packages/sdk/index.ts";
-import { isPassing } from "../../../packages/sdk/internal/retry.ts";
+import { isRetryable } from "../../../packages/sdk/internal/retry.ts";
 import type { Stream, WrittenRecord } from "../checkers/history.ts";
 import { type Access, type AppendOptions, toNewRecord, toSeen } from "./access.ts";
 
@@ -38,7 +38,7 @@ export class HttpAccess implements Access {
       try {
         return await this.json<{ first: number; last: number }>("/records", init);
       } catch (error) {
-        if (!(error instanceof WeftlogError) || !isPassing(error)) throw error;
+        if (!(error instanceof WeftlogError) || !isRetryable(error)) throw error;
         isInDoubt ||= error.code === "outcome_unknown";
         if (performance.now() > deadlineMs)
           throw isInDoubt ? new WeftlogError("outcome_unknown", error.message) : error;
@@ -66,7 +66,7 @@ export class HttpAccess implements Access {
         }
       } catch (error) {
         const failure = asWeftlogError(error);
-        if (!isPassing(failure)) throw failure;
+        if (!isRetryable(failure)) throw failure;
       }
       this.gateway++;
     }
@@ -79,7 +79,7 @@ export class HttpAccess implements Access {
       return (await response.json()) as Body;
     } catch (error) {
       const failure = asWeftlogError(error);
-      if (isPassing(failure)) this.gateway = gateway + 1;
+      if (isRetryable(failure)) this.gateway = gateway + 1;
       throw failure;
     }
   }

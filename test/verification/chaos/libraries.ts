@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
-import { isPassing } from "../../../packages/sdk/internal/retry.ts";
+import { isRetryable } from "../../../packages/sdk/internal/retry.ts";
 import { retryOutages } from "../../../packages/sdk/libraries/bookkeeping/retry.ts";
 import { type Call, functions } from "../../../packages/sdk/libraries/functions/index.ts";
 import { queue } from "../../../packages/sdk/libraries/queue/index.ts";
@@ -168,7 +168,7 @@ export class LibraryWorkload {
         fates.set(id, "done");
       } catch (error) {
         if (this.working.signal.aborted) return;
-        const isExcused = error instanceof WeftlogError && isPassing(error);
+        const isExcused = error instanceof WeftlogError && isRetryable(error);
         if (!isExcused) this.incidents.push(`a call of ${this.history.name} failed: ${String(error)}`);
         else if (error.code === "unavailable") fates.set(id, "refused");
       }

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Client, type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
-import { isPassing } from "../../../packages/sdk/internal/retry.ts";
+import { isRetryable } from "../../../packages/sdk/internal/retry.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import type { Cluster } from "../../../testbed/cluster.ts";
 import type { Random } from "../../../testbed/random.ts";
@@ -141,7 +141,7 @@ export class Tenants {
         this.lives++;
       } catch (error) {
         // A deletion that was repeated may land late, and take the next life.
-        const isExcused = error instanceof WeftlogError && (isPassing(error) || error.code === "not_found");
+        const isExcused = error instanceof WeftlogError && (isRetryable(error) || error.code === "not_found");
         if (!isExcused && !this.isStopping) this.incidents.push(`a passing tenant failed: ${String(error)}`);
       }
       await sleep(PASSING_PAUSE_MS);

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
-import { isPassing } from "../../../packages/sdk/internal/retry.ts";
+import { isRetryable } from "../../../packages/sdk/internal/retry.ts";
 import type { TenantSettings } from "../../../packages/wire/calls.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import type { Random } from "../../../testbed/random.ts";
@@ -243,7 +243,7 @@ export class Workload {
   private failed(what: string, error: unknown) {
     const whose = `${what} of ${this.plan.name}`;
     if (!(error instanceof WeftlogError)) this.incidents.push(`${whose} threw ${String(error)}`);
-    else if (!isPassing(error)) this.incidents.push(`${whose} failed as ${error.code}: ${error.message}`);
+    else if (!isRetryable(error)) this.incidents.push(`${whose} failed as ${error.code}: ${error.message}`);
   }
 
   private drawRecords() {

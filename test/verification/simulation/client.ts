@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { Outbox } from "../../../packages/sdk/append/core/outbox.ts";
-import { isPassing } from "../../../packages/sdk/internal/retry.ts";
+import { isRetryable } from "../../../packages/sdk/internal/retry.ts";
 import { textOf } from "../../../packages/wire/bytes.ts";
 import type { CallName, Params } from "../../../packages/wire/calls.ts";
 import type { Problem } from "../../../packages/wire/errors.ts";
@@ -147,7 +147,7 @@ export class Client {
         if (call.endedMs !== undefined) return;
         if ("code" in page) {
           this.expectHarmless(page);
-          if (!isPassing(page)) call.endedMs = clock.nowMs;
+          if (!isRetryable(page)) call.endedMs = clock.nowMs;
           else clock.after(PAUSE_MS, next);
           return;
         }
@@ -219,7 +219,7 @@ export class Client {
   private expectHarmless(problem: Problem) {
     const isDeleted = ["not_found", "unauthenticated"].includes(problem.code) && this.history.deletion !== undefined;
     assert(
-      isPassing(problem) || problem.code === "trimmed" || isDeleted,
+      isRetryable(problem) || problem.code === "trimmed" || isDeleted,
       `pages: a read fails as ${problem.code}: ${problem.message}`,
     );
   }

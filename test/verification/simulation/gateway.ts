@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import type { Service } from "../../../apps/gateway/contract/service.ts";
 import { Scheduler } from "../../../apps/gateway/fairness/event-loop-scheduler.ts";
-import type { Logs } from "../../../apps/gateway/log/logs.ts";
+import type { GatewayLogs } from "../../../apps/gateway/log/logs.ts";
 import { Accounts } from "../../../apps/gateway/quota/accounts.ts";
 import { LocalLog } from "../../../apps/gateway/routing/local-log.ts";
 import { Router } from "../../../apps/gateway/routing/router.ts";
@@ -36,15 +36,15 @@ export function startGateway(world: World, process: Process, options: GatewayRol
   const aux = () => assert.fail("no auxiliary data is simulated");
   const running = openVirtualLogs({ ...options, logName: FIRST_LOG_NAME, scheduler, hasAux: aux });
   const role = process.add(running.role);
-  const accounts = process.add(new Accounts(host, timing, `${id}.accounts`, role));
   const vlog = world.plan.clonesContract ? cloning(running.vlog) : running.vlog;
+  const accounts = process.add(new Accounts(host, timing, `${id}.accounts`, vlog));
   if (world.plan.clonesContract) world.trace.increment("contract is cloned");
   const log = new LocalLog({ name: FIRST_LOG_NAME, vlog, scheduler, accounts, aux }, new Metrics());
   watchSharing(world, process, role);
   return { role, service: new Router(onlyLog(log), ADMIN_TOKEN) };
 }
 
-function onlyLog(first: LocalLog): Logs {
+function onlyLog(first: LocalLog): GatewayLogs {
   const { vlog, scheduler } = first.log;
   return {
     mode: vlog.isAlone ? "embedded" : "cluster",

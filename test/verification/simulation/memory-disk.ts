@@ -1,4 +1,4 @@
-import type { Disk, Stored } from "../../../packages/log/ports.ts";
+import type { Disk, StoredValue } from "../../../packages/log/ports.ts";
 import type { Process } from "./process.ts";
 import type { WriteQueue } from "./write-queue.ts";
 
@@ -26,7 +26,7 @@ interface File {
 const keyOf = (series: number, number: number) => series * 2 ** 32 + number;
 
 /** The first values, up to the one that reaches `maxBytes`. */
-function within(values: Stored[], maxBytes: number) {
+function within(values: StoredValue[], maxBytes: number) {
   let total = 0;
   return values.filter(({ bytes }) => (total += bytes) - bytes < maxBytes);
 }
@@ -81,7 +81,7 @@ export class MemoryDisk {
     return counts;
   }
 
-  private list(id: number, after: Stored | undefined): Stored[] {
+  private list(id: number, after: StoredValue | undefined): StoredValue[] {
     const start = after === undefined ? -1 : keyOf(after.series, Math.min(after.number, 2 ** 32 - 1));
     const later = [...this.files.find((file) => file.id === id)!.values].filter(([key]) => key > start);
     later.sort(([a], [b]) => a - b);

@@ -134,7 +134,7 @@ test.each([
   "under %s, a server removed by %d ms of false suspicion comes back as a spare",
   async (policy, silentMs) => {
     const scenario = await Scenario.start({}, { policy });
-    const seated = () => scenario.serversOf(scenario.state.heirOf("s1")!.name);
+    const seated = () => scenario.serversOf(scenario.state.successorOf("s1")!.name);
     const [suspect, other] = seated();
     const seqs = [await scenario.append()];
     const lift = scenario.network.block(({ type }, from) => type === "storage-heartbeat" && from === suspect);

@@ -31,7 +31,7 @@ export function watchSharing({ trace }: World, process: Process, gateway: Gatewa
     if (submissions[0]!.arrivedMs > waitingSinceMs) trace.increment("frame passes another tenant's in the fair queue");
   };
   process.inspect = () => {
-    if (!gateway.shares.isShared) return;
+    if (!gateway.weights.isShared) return;
     if (!writer.isIdle) writer["shardWriters"].forEach(lookAtLane);
     if (fetches["queue"].size > 0)
       trace.increment(fetches["turnBytes"] > 0 ? "fetch waits for its turn" : "fetch window is full");

@@ -97,9 +97,9 @@ function describeMessage(message: Message) {
     case "leader-request":
       return `request ${message.request.type}`;
     case "leader-reply":
-      return `reply, as of entry ${message.ruling.position}`;
+      return `reply, as of entry ${message.reply.position}`;
     default:
-      return /heartbeat|opaque|survey/.test(message.type) ? undefined : message.type;
+      return /heartbeat|opaque|live-slots/.test(message.type) ? undefined : message.type;
   }
 }
 

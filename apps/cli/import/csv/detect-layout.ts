@@ -1,5 +1,5 @@
 /** Detects a table's delimiter and header line from its first lines. */
-import { Failure } from "../../terminal/failure.ts";
+import { CommandFailure } from "../../terminal/failure.ts";
 import { quoted } from "../../terminal/printable.ts";
 import { foldName } from "../input/field-name.ts";
 import { InputError } from "../input/row.ts";
@@ -53,7 +53,7 @@ function parseSample(sample: CsvSample, delimiter: string, spaced: boolean = fal
     for (const chunk of [sample.text, undefined]) reader.read(chunk, (row) => rows.push(row));
   } catch (error) {
     // The error may come from a wrong delimiter or the sample's end. A real one is raised again when rows are read.
-    if (!(error instanceof Failure)) throw error;
+    if (!(error instanceof CommandFailure)) throw error;
   }
   return { dialect, rows, ...usualWidth(rows) };
 }

@@ -1,6 +1,6 @@
 import { isAscii } from "node:buffer";
 import { getBOMEncoding, normalizeEncoding, TextDecoder } from "@exodus/bytes/encoding.js";
-import { EXIT, Failure } from "../../terminal/failure.ts";
+import { EXIT, CommandFailure } from "../../terminal/failure.ts";
 import { quoted } from "../../terminal/printable.ts";
 import { LF, LineCounter } from "./line-counter.ts";
 import { Lookahead } from "./lookahead.ts";
@@ -39,13 +39,16 @@ export async function* decodeToUtf8(source: AsyncIterable<Buffer>, named: string
 
 function checkStart(head: Buffer, encoding: string, named: string | undefined): void {
   if (named !== undefined && (normalizeEncoding(named) ?? "replacement") === "replacement") {
-    throw new Failure(`--encoding cannot be ${quoted(named)}. Try utf-16le, windows-1252 or shift_jis.`, EXIT.usage);
+    throw new CommandFailure(
+      `--encoding cannot be ${quoted(named)}. Try utf-16le, windows-1252 or shift_jis.`,
+      EXIT.usage,
+    );
   }
   const advice = NOT_TEXT.find(([magic]) => head.toString("hex").startsWith(magic))?.[1];
-  if (advice) throw new Failure(`this is not a text file: it is ${advice}.`);
+  if (advice) throw new CommandFailure(`this is not a text file: it is ${advice}.`);
   // NUL is a valid character, so the decoder would let these files through.
   if (named === undefined && NUL_IN_FIRST_LINE.test(new TextDecoder(encoding).decode(head))) {
-    throw new Failure(
+    throw new CommandFailure(
       "the first line has NUL characters. If it is UTF-16, or they are meant, name its encoding with --encoding. " +
         "UTF-32 must be converted to UTF-8, and an archive unpacked.",
     );

@@ -1,5 +1,5 @@
 import { open } from "node:fs/promises";
-import { describe, Failure } from "../../terminal/failure.ts";
+import { describeError, CommandFailure } from "../../terminal/failure.ts";
 
 /** The bytes of a file or of stdin. */
 export class InputFile implements AsyncIterable<Buffer> {
@@ -17,12 +17,14 @@ export class InputFile implements AsyncIterable<Buffer> {
   static async open(path: string): Promise<InputFile> {
     if (path === "-") return new InputFile("stdin", process.stdin, 0);
     const file = await open(path).catch((error: NodeJS.ErrnoException) => {
-      throw new Failure(`cannot read ${path}: ${error.code === "ENOENT" ? "there is no such file" : describe(error)}.`);
+      throw new CommandFailure(
+        `cannot read ${path}: ${error.code === "ENOENT" ? "there is no such file" : describeError(error)}.`,
+      );
     });
     const stats = await file.stat();
     if (!stats.isDirectory()) return new InputFile(path, file.createReadStream(), stats.isFile() ? stats.size : 0);
     await file.close();
-    throw new Failure(`cannot read ${path}: it is a directory.`);
+    throw new CommandFailure(`cannot read ${path}: it is a directory.`);
   }
 
   /** From 0 to 1, or `undefined` if the size is unknown. */

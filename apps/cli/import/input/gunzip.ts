@@ -1,6 +1,6 @@
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
-import { describe, Failure } from "../../terminal/failure.ts";
+import { describeError, CommandFailure } from "../../terminal/failure.ts";
 import { Lookahead } from "./lookahead.ts";
 
 const MAGIC = "1f8b";
@@ -17,10 +17,10 @@ export async function* gunzipped(source: AsyncIterable<Buffer>): AsyncGenerator<
     yield* pipeline(bytes, createGunzip({ chunkSize: CHUNK_BYTES }), () => undefined);
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
-    if (code === "Z_BUF_ERROR") throw new Failure("the gzip data ends too early. Was the file cut short?");
+    if (code === "Z_BUF_ERROR") throw new CommandFailure("the gzip data ends too early. Was the file cut short?");
     if (code !== "Z_DATA_ERROR") throw error;
-    throw new Failure(
-      `the gzip data is damaged (${describe(error)}). Damage can show late, so check any rows that went in against a sound copy.`,
+    throw new CommandFailure(
+      `the gzip data is damaged (${describeError(error)}). Damage can show late, so check any rows that went in against a sound copy.`,
     );
   }
 }

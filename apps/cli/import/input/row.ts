@@ -1,5 +1,5 @@
 import { MAX_DATA_BYTES } from "../../../../packages/wire/limits.ts";
-import { Failure } from "../../terminal/failure.ts";
+import { CommandFailure } from "../../terminal/failure.ts";
 
 /** One row of a file, whatever its format. */
 export interface InputRow {
@@ -17,7 +17,7 @@ export type Rows = AsyncIterable<InputRow[]>;
 /** Tells the user of a choice that was made for them. */
 export type NotifyUser = (text: string) => void;
 
-export class InputError extends Failure {
+export class InputError extends CommandFailure {
   constructor(line: number, reason: string) {
     super(`line ${line}: ${reason}`);
   }

@@ -2,7 +2,7 @@ import type { FastifyInstance, FastifyReply } from "fastify";
 import type { TProperties } from "typebox";
 import type { Needs, Route } from "../../calls/call.ts";
 import { NO_FIELDS } from "../../contract/schemas.ts";
-import { checkFields } from "../../contract/validation.ts";
+import { validateFields } from "../../contract/validation.ts";
 import { chargeRequest } from "../../fairness/request-cost.ts";
 import type { HttpContext } from "../context.ts";
 import { parseFields } from "../json-body.ts";
@@ -52,7 +52,7 @@ async function readBodyFields({ scheduler }: HttpContext, schemas: TProperties, 
   lifetime.keep(budgets.requests, chargeRequest(budgets, text.length));
   if (text.length > SMALL_BODY_BYTES) await scheduler().queueUp(identity.tenant ?? "");
   const fields = parseFields(text, schemas);
-  checkFields(schemas, fields, "body");
+  validateFields(schemas, fields, "body");
   if (text.length > SMALL_BODY_BYTES) await scheduler().queueUp(identity.tenant ?? "");
   return fields;
 }

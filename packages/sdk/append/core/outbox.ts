@@ -1,7 +1,7 @@
 import type { Problem } from "../../../wire/errors.ts";
 import { chooseShard } from "../../../wire/placement.ts";
 import type { Verdict } from "../../../wire/requests.ts";
-import { isPassing } from "../../internal/retry.ts";
+import { isRetryable } from "../../internal/retry.ts";
 import { CallOrder } from "./call-order.ts";
 import { FramePacker, type QueuedFrame } from "./frame-packer.ts";
 import type { Append, Caller, Ports } from "./outgoing.ts";
@@ -74,7 +74,7 @@ export class Outbox {
       for (const packer of this.packers.values()) {
         packer.seal();
         packer.handOver();
-        packer.producer.unreachable(problem, this.unreachableSinceMs, isFinal || !isPassing(problem));
+        packer.producer.unreachable(problem, this.unreachableSinceMs, isFinal || !isRetryable(problem));
       }
     });
   }

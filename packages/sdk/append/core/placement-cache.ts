@@ -3,7 +3,7 @@ import { type Problem, WeftlogError } from "../../../wire/errors.ts";
 import { FrameBuilder } from "../../../wire/frame.ts";
 import { DEFAULT_LIST_ITEMS, MAX_LIST_ITEMS } from "../../../wire/limits.ts";
 import type { ResolvedPlacement } from "../../../wire/placement.ts";
-import { isPassing } from "../../internal/retry.ts";
+import { isRetryable } from "../../internal/retry.ts";
 import { type Append, APPEND_OVERHEAD_BYTES, type Caller, type Ports, refuse, writeAppend } from "./outgoing.ts";
 
 const MAX_CACHED_PLACEMENTS = 10_000;
@@ -118,7 +118,7 @@ export class PlacementCache {
   private refused(count: number, problem: Problem): void {
     const error = new WeftlogError("unavailable", `the append was not written: ${problem.message}`);
     for (const { append, caller } of this.release(count)) {
-      if (isPassing(problem)) refuse(caller, error);
+      if (isRetryable(problem)) refuse(caller, error);
       else this.route(append, caller, anywhere);
     }
   }

@@ -3,7 +3,7 @@ import type { Problem } from "../../../wire/errors.ts";
 import { NO_OP_FRAME } from "../../../wire/frame.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../../wire/limits.ts";
 import { type AppendRequest, PRODUCER_ID_BYTES, type Verdict } from "../../../wire/requests.ts";
-import { backoffMs, isPassing } from "../../internal/retry.ts";
+import { backoffMs, isRetryable } from "../../internal/retry.ts";
 import type { Ports } from "./outgoing.ts";
 import type { PendingFrame } from "./pending-frame.ts";
 
@@ -140,11 +140,11 @@ export class FrameProducer {
     if (slot.givenUpFor !== undefined) {
       this.abandon(slot, problem);
       // If even the no-op is refused for good, the number can never be used up, so the id must be replaced.
-      if (!isPassing(problem) && slot === this.slots[0]) {
+      if (!isRetryable(problem) && slot === this.slots[0]) {
         this.retiring = true;
         return;
       }
-    } else if (isPassing(problem)) {
+    } else if (isRetryable(problem)) {
       slot.maybeWritten ||= problem.code === "outcome_unknown";
     } else {
       return this.giveUpSlot(slot, problem);
@@ -213,7 +213,7 @@ export class FrameProducer {
 }
 
 function notWritten(problem: Problem): Problem {
-  return isPassing(problem)
+  return isRetryable(problem)
     ? { code: "unavailable", message: `the append was not written: ${problem.message}` }
     : problem;
 }
