@@ -94,7 +94,7 @@ export const BOOK_CALLS: CallsOf<"book"> = {
     routes: [route("POST", `${BOOK_PATH}/trim`, REPLIES.trim, "Remove a book's or a tag's records through a seq")],
     inTenant: (context, params) => removing(context, ["records", params.book, params.tag], () => trim(context, params)),
   },
-  // Its route keeps the source text of the value, so it is written by hand: see `http/routes/aux.ts`.
+  // Its route keeps the source text of the value, so it is written by hand: see `http/routes/auxiliary.ts`.
   "book.setAux": {
     params: { ...OF_BOOK, ...AT_POSITION, seq: whole(1), name: TEXT, value: TEXT, binary: FLAG },
     needs: may("append"),
