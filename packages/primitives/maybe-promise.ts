@@ -34,3 +34,11 @@ export function andThen<Value, Next>(
 ): MaybePromise<Next> {
   return value instanceof Promise ? value.then(next) : next(value);
 }
+
+/** Like `catch`. A value that is there already has not failed. */
+export function orElse<Value>(
+  value: MaybePromise<Value>,
+  recover: (error: unknown) => Promise<Value>,
+): MaybePromise<Value> {
+  return value instanceof Promise ? value.catch(recover) : value;
+}

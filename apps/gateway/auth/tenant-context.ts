@@ -1,4 +1,4 @@
-import { andThen, awaited, type MaybePromise, type Steps } from "../../../packages/primitives/maybe-promise.ts";
+import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import { type BookRow, noSuchTenant, type TenantRow, type VirtualLogs } from "../../../packages/vlog/contract.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { noSuchBook } from "../../../packages/wire/refusals.ts";
@@ -32,22 +32,22 @@ export function authorize(log: OpenLog, principal: Principal, name: string): May
   });
 }
 
-/** Authorizes, waits for the position, and authorizes again if the index moved, since that may have revoked the token. */
-export function* authorizeAt(
+/** Authorizes, and waits for the position. After a wait it authorizes again, since the token may have been revoked. */
+export function authorizeAt(
   log: OpenLog,
   principal: Principal,
   name: string,
   position: number | undefined,
-): Steps<TenantContext> {
+): MaybePromise<TenantContext> {
   const { vlog } = log;
-  const context = yield* awaited(authorize(log, principal, name));
-  const before = vlog.position;
-  try {
-    if (!isImported(context, position)) yield vlog.reach(position);
-  } catch (error) {
-    throw withPosition(vlog, error);
-  }
-  return vlog.position === before ? context : yield* awaited(authorize(log, principal, name));
+  return andThen(authorize(log, principal, name), (context) => {
+    const reaching = isImported(context, position) ? undefined : vlog.reach(position);
+    if (!(reaching instanceof Promise)) return context;
+    return reaching.then(
+      () => authorize(log, principal, name),
+      (error: unknown) => Promise.reject(withPosition(vlog, error)),
+    );
+  });
 }
 
 export async function findBook({ vlog, tenant }: TenantContext, name: string): Promise<BookRow> {

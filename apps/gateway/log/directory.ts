@@ -1,12 +1,12 @@
 import { LRUCache } from "lru-cache";
-import { awaited, type MaybePromise, type Steps } from "../../../packages/primitives/maybe-promise.ts";
+import { andThen, type MaybePromise, orElse } from "../../../packages/primitives/maybe-promise.ts";
 import { type DirectoryRow, noSuchTenant } from "../../../packages/vlog/contract.ts";
 import type { Answer, ListOptions, Params, Result, TenantInfo } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { hashText } from "../../../packages/wire/partition.ts";
 import type { LogStep } from "./log-service.ts";
-import { knownLog, type GatewayLogs, numberOfLog } from "./logs.ts";
+import { type GatewayLogs, knownLog, numberOfLog } from "./logs.ts";
 
 /**
  * Finds a tenant's log by its name, for the admin; a tenant's own token names the log. The first log has the directory.
@@ -24,17 +24,15 @@ export class Directory {
   }
 
   /** Runs `step` in the tenant's log. If that log knows no such tenant, the name may belong to a newer one by now. */
-  *within<Value>(name: string, step: LogStep<Value>): Steps<Value> {
-    checkName("name", "tenant", name);
-    const row = (yield* awaited(this.knownRow(name))) ?? (yield* awaited(this.lookUp(name, true)));
-    if (row === undefined) throw WeftlogError.from(noSuchTenant(name));
+  within<Value>(name: string, step: LogStep<Value>): MaybePromise<Value> {
     try {
-      return yield* this.inLogOf(row, step);
+      checkName("name", "tenant", name);
     } catch (error) {
-      const current = isMissingTenant(error) ? yield* awaited(this.lookUp(name, true)) : undefined;
-      if (current === undefined || current.id === row.id) throw error;
-      return yield* this.inLogOf(current, step);
+      return Promise.reject(error as Error);
     }
+    const row = this.cachedRow(name);
+    if (row === undefined) return this.findRow(name).then((found) => this.inLogOf(found, step, true));
+    return this.inLogOf(row, step, true);
   }
 
   async create({
@@ -45,7 +43,7 @@ export class Directory {
     retention,
   }: Params<"tenant.create">): Promise<Answer<"tenant.create">> {
     checkName("name", "tenant", name);
-    const known = await this.knownRow(name);
+    const known = this.cachedRow(name) ?? (await this.lookUp(name, false));
     // By default the name's hash decides, which spreads tenants evenly with no shared counter.
     const home = log === undefined ? hashText(name) % this.logs.names.length : await numberOfLog(this.logs, log);
     for (let row = known ?? (await this.register(name, home)); ; row = await this.register(name, home)) {
@@ -74,9 +72,17 @@ export class Directory {
     return { tenants: tenants.filter((tenant) => tenant !== undefined), ...next };
   }
 
-  private *inLogOf<Value>(row: DirectoryRow, step: LogStep<Value>): Steps<Value> {
-    const log = yield* awaited(this.logs.get(row.log));
-    return yield* awaited(step(log!, { adminOf: row.id }));
+  private inLogOf<Value>(
+    { name, id, log }: DirectoryRow,
+    step: LogStep<Value>,
+    mayRetry: boolean,
+  ): MaybePromise<Value> {
+    const result = andThen(this.logs.get(log), (service) => step(service!, { adminOf: id }));
+    return orElse(result, async (error) => {
+      const current = mayRetry && isMissingTenant(error) ? await this.lookUp(name, true) : undefined;
+      if (current === undefined || current.id === id) throw error;
+      return this.inLogOf(current, step, false);
+    });
   }
 
   private async infoOf({ id, name, log }: DirectoryRow): Promise<TenantInfo> {
@@ -84,8 +90,14 @@ export class Directory {
     return (await (await knownLog(this.logs, log)).call({ adminOf: id }, request)).result as TenantInfo;
   }
 
-  private knownRow(name: string): MaybePromise<DirectoryRow | undefined> {
-    return this.logs.local(0)?.directoryRow(name) ?? this.remoteRows.get(name) ?? this.lookUp(name, false);
+  private cachedRow(name: string): DirectoryRow | undefined {
+    return this.logs.local(0)?.directoryRow(name) ?? this.remoteRows.get(name);
+  }
+
+  private async findRow(name: string): Promise<DirectoryRow> {
+    const row = (await this.lookUp(name, false)) ?? (await this.lookUp(name, true));
+    if (row === undefined) throw WeftlogError.from(noSuchTenant(name));
+    return row;
   }
 
   private async lookUp(name: string, current: boolean): Promise<DirectoryRow | undefined> {

@@ -34,7 +34,8 @@ export function readWithinBudget(source: PageSource, request: ReadRequest): Mayb
 function* readUnreserved(source: PageSource, request: ReadRequest): Steps<Page> {
   const { service, token, replies, signal } = source;
   const onlyUpToBytes = request.aux === undefined && replies.hasRoom ? SMALL_PAGE_BYTES : 0;
-  const page = yield* awaited(service.read(token, { ...request, onlyUpToBytes }, signal));
+  // A field that is added after a spread gives each object a hidden class of its own, which slows the whole read.
+  const page = yield* awaited(service.read(token, { onlyUpToBytes, ...request }, signal));
   if (page.count === 0 ? page.more : !replies.hasRoom) {
     // The second read starts after the records that did not match, so that a trim of those cannot fail it.
     const rest = request.waitMs && page.count === 0 ? continued(request, page) : request;

@@ -20,7 +20,7 @@ export function* serveRead(
 ): Steps<Page> {
   const { vlog } = log;
   const startMs = performance.now();
-  let context = yield* authorizeAt(log, principal, request.tenant, request.position);
+  let context = yield* awaited(authorizeAt(log, principal, request.tenant, request.position));
   for (let next = request; ; context = yield* awaited(authorize(log, principal, request.tenant))) {
     try {
       if (next === request) yield* prepare(context, request);

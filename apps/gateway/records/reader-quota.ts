@@ -1,5 +1,5 @@
 import { onAbort } from "../../../packages/primitives/abort.ts";
-import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
+import { type MaybePromise, orElse } from "../../../packages/primitives/maybe-promise.ts";
 import { overQuota } from "../../../packages/vlog/contract.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
@@ -46,9 +46,7 @@ export class QuotaReader {
 
   /** Repeats a read that the rate refuses, each time its turn comes. While it waits, it holds no memory for a page. */
   paced<Value>(read: () => MaybePromise<Value>, signal: AbortSignal): MaybePromise<Value> {
-    const reading = read();
-    if (!(reading instanceof Promise)) return reading;
-    return reading.catch(async (error: unknown) => {
+    return orElse(read(), async (error) => {
       if (!(error instanceof WeftlogError) || error.details.retryAfterMs === undefined) throw error;
       await this.service.claim(this.token, { type: "turn", tenant: this.tenant }, signal);
       return this.paced(read, signal);

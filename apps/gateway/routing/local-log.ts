@@ -43,9 +43,7 @@ export class LocalLog implements LogService {
     const { needs, isRead, inTenant } = callNamed(name);
     invariant(inTenant, "only a call with a handler for a tenant is routed to a log");
     const { tenant, book, position } = params as { tenant: string; book?: string; position?: number };
-    const authorized = isRead
-      ? eagerly(authorizeAt(log, principal, tenant, position))
-      : authorize(log, principal, tenant);
+    const authorized = isRead ? authorizeAt(log, principal, tenant, position) : authorize(log, principal, tenant);
     const context = { ...(await authorized), ...options };
     await log.vlog.nextSlice(context.tenant, context.signal);
     try {

@@ -1,12 +1,12 @@
 import { randomBytes } from "node:crypto";
-import { andThen, eagerly, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
+import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import type { Answer, CallName } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { forbidden, unauthenticated } from "../../../packages/wire/rights.ts";
 import { addressOf, hashToken, matchesHash } from "../auth/tokens.ts";
 import { callNamed } from "../calls/calls.ts";
-import type { CallOptions, CallRequest, Claim, TokenIdentity, Service } from "../contract/service.ts";
+import type { CallOptions, CallRequest, Claim, Service, TokenIdentity } from "../contract/service.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { Directory } from "../log/directory.ts";
 import type { LogService, LogStep } from "../log/log-service.ts";
@@ -68,7 +68,7 @@ export class Router implements Service {
   }
 
   private within<Value>(token: string, tenant: string, step: LogStep<Value>): MaybePromise<Value> {
-    if (this.isAdmin(token)) return eagerly(this.directory.within(tenant, step));
+    if (this.isAdmin(token)) return this.directory.within(tenant, step);
     return andThen(this.logOf(token), (log) => step(log, { token }));
   }
 

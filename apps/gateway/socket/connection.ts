@@ -1,4 +1,5 @@
 import { invariant } from "../../../packages/primitives/invariant.ts";
+import { eagerly, type MaybePromise, type Steps } from "../../../packages/primitives/maybe-promise.ts";
 import { ByteReader, malformed } from "../../../packages/wire/bytes.ts";
 import { invalid, problemOf, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { FairChannel } from "../../../packages/wire/fair-channel.ts";
@@ -15,7 +16,7 @@ import {
   SOCKET_VERSION,
 } from "../../../packages/wire/socket.ts";
 import { callNamed, checkCall } from "../calls/calls.ts";
-import type { TokenIdentity, Service } from "../contract/service.ts";
+import type { Service, TokenIdentity } from "../contract/service.ts";
 import { checkRead } from "../contract/validation.ts";
 import { ByteBudget } from "../fairness/byte-budget.ts";
 import {
@@ -204,9 +205,11 @@ export class ServerConnection implements ChannelListener {
     const budgets = this.budgetsFor(tenant);
     const isCall = type === "call";
     const request: UnansweredRequest = { tenant: isCall ? undefined : tenant, bytes, budgets, isCall };
+    const served = type === "append" ? this.append(message, request) : eagerly(this.serve(message, request));
+    // A read that was answered synchronously never enters the window.
+    if (served === undefined) return void (this.spareController = request.cancelled);
     this.unanswered.set(id, request);
     this.unansweredBytes += bytes;
-    const served = type === "append" ? this.append(message, request) : this.serve(message, request);
     served.catch((error: unknown) => {
       if (this.unanswered.get(id) === request) this.answer(this.errorFor(id, error));
     });
@@ -242,15 +245,13 @@ export class ServerConnection implements ChannelListener {
   }
 
   /** A request's cost is held until its work has ended, which may be after its caller has left. */
-  private async serve(message: Exclude<Request, { type: "append" }>, request: UnansweredRequest): Promise<void> {
+  private *serve(message: Exclude<Request, { type: "append" }>, request: UnansweredRequest): Steps<void> {
     if (this.state === "draining") throw stopping();
     const costBytes = chargeRequest(request.budgets, request.bytes);
     const { signal } = (request.cancelled = this.spareController ?? new AbortController());
     this.spareController = undefined;
     try {
-      const work = message.type === "call" ? this.call(message, request, signal) : this.read(message, request, signal);
-      if (!this.unanswered.has(message.id) && !signal.aborted) this.spareController = request.cancelled;
-      await work;
+      yield message.type === "call" ? this.call(message, request, signal) : this.read(message, request, signal);
     } finally {
       request.budgets.requests.give(costBytes);
     }
@@ -272,13 +273,14 @@ export class ServerConnection implements ChannelListener {
     }
   }
 
-  private read(message: Message<"read" | "subscribe">, request: UnansweredRequest, signal: AbortSignal): Promise<void> {
+  private read(
+    message: Message<"read" | "subscribe">,
+    request: UnansweredRequest,
+    signal: AbortSignal,
+  ): MaybePromise<void> {
     const { id, type } = message;
-    const send = (page: Page): Promise<void> =>
-      new Promise((sent) => {
-        if (type === "read") this.answer({ type: "page", id, page }, sent);
-        else this.send({ type: "page", id, page }, sent);
-      });
+    const send = (page: Page, sent: () => void): void =>
+      type === "read" ? this.answer({ type: "page", id, page }, sent) : this.send({ type: "page", id, page }, sent);
     const source = { service: this.options.service, token: this.token, replies: request.budgets.replies, signal };
     request.pages = new PageSender(source, checkRead(message.request), send);
     if (message.type === "read") return request.pages.readOnce();

@@ -2,14 +2,14 @@
 
 import type { MaybePromise } from "../../primitives/maybe-promise.ts";
 import type { Count } from "../../wire/calls.ts";
-import { problemOf } from "../../wire/errors.ts";
-import type { Problem } from "../../wire/errors.ts";
+import { type Problem, problemOf } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import type { ReadRequest, RecordFilter } from "../../wire/requests.ts";
 import type { TenantRow } from "../index/catalog.ts";
 import type { LogIndex } from "../index/log-index.ts";
 import { streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
 import type { IndexQuery } from "../read/page-read.ts";
+import type { Pacing } from "../read/posting-scan.ts";
 import type { OperationContext } from "./context.ts";
 
 /** Gives the test of whether a record has an auxiliary value of this name. The gateway keeps those values. */
@@ -29,9 +29,11 @@ export function readIndex(
   signal: AbortSignal | undefined,
 ): MaybePromise<Page> {
   return context.ask((settle) => {
-    const query = queryOf(context, tenant, request, signal, settle);
+    const query: IndexQuery = { ...request, tenant: tenant.id };
     if (request.onlyAux) query.admits = hasAux(tenant.id, request.aux!);
-    context.role.read(query, (page) => ("code" in page ? settle(page) : settle(undefined, page)));
+    context.role.read(query, pacing(context, tenant, signal, settle), (page) =>
+      "code" in page ? settle(page) : settle(undefined, page),
+    );
   });
 }
 
@@ -42,22 +44,20 @@ export function countInIndex(
   signal: AbortSignal | undefined,
 ): MaybePromise<Count> {
   return context.ask((settle) => {
-    const query = queryOf(context, tenant, filter, signal, settle);
-    context.role.count(query, (counted) => ("code" in counted ? settle(counted) : settle(undefined, counted)));
+    context.role.count({ ...filter, tenant: tenant.id }, pacing(context, tenant, signal, settle), (counted) =>
+      "code" in counted ? settle(counted) : settle(undefined, counted),
+    );
   });
 }
 
 /** Each step after the first waits for the tenant's turn. If the caller has left by then, the query fails. */
-function queryOf(
+function pacing(
   context: OperationContext,
   tenant: TenantRow,
-  request: ReadRequest,
   signal: AbortSignal | undefined,
   fail: (problem: Problem) => void,
-): IndexQuery {
-  const inTurn = (step: () => void): void =>
-    void context.nextSlice(tenant, signal).then(step, (error: unknown) => fail(problemOf(error)));
-  return { ...request, tenant: tenant.id, inTurn };
+): Pacing {
+  return (step) => void context.nextSlice(tenant, signal).then(step, (error: unknown) => fail(problemOf(error)));
 }
 
 export function hasRecordsAfter(index: LogIndex, tenant: number, book: string | undefined, seq: number): boolean {

@@ -23,9 +23,10 @@ export interface IndexQuery extends Omit<ReadRequest, "tenant" | "waitMs" | "idl
   cursors?: number[] | undefined;
   /** If given, only the seqs for which it is true can match. */
   admits?: ((seq: number) => boolean) | undefined;
-  /** Calls back when the tenant may take the next step, or never if the work is to stop. */
-  inTurn?: ((step: () => void) => void) | undefined;
 }
+
+/** Calls back when the tenant may take the next step of a read, or never if the read is to stop. */
+export type Pacing = (step: () => void) => void;
 
 export interface ReadContext {
   host: Pick<Host, "later">;

@@ -29,7 +29,7 @@ import { LeaderContact } from "../leader/leader-contact.ts";
 import { type CaughtUp, ReadBarrier } from "../leader/read-barrier.ts";
 import { countRecords } from "../read/count.ts";
 import type { IndexQuery } from "../read/page-read.ts";
-import type { ReadContext } from "../read/posting-scan.ts";
+import type { Pacing, ReadContext } from "../read/posting-scan.ts";
 import { Watchers } from "../read/watchers.ts";
 import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "../write/shard-writer.ts";
 import { DISK_FULL, Writer } from "../write/writer.ts";
@@ -229,17 +229,17 @@ export class GatewayRole implements Role {
     });
   }
 
-  read(query: IndexQuery, done: (page: Page | Problem) => void): void {
+  read(query: IndexQuery, inTurn: Pacing, done: (page: Page | Problem) => void): void {
     this.bodies.sawReader(query.tenant);
-    meteredRead(this.meter, this.contextFor(query), query, (outcome) => {
+    meteredRead(this.meter, this.contextFor(query.tenant, inTurn), query, (outcome) => {
       if (!("reclaimedAt" in outcome)) return done(outcome);
       this.options.host.note("debug", "read overtaken by reclaim");
-      this.reach(outcome.reclaimedAt, (problem) => (problem ? done(problem) : this.read(query, done)));
+      this.reach(outcome.reclaimedAt, (problem) => (problem ? done(problem) : this.read(query, inTurn, done)));
     });
   }
 
-  count(query: IndexQuery, done: (count: Count | Problem) => void): void {
-    const context = this.contextFor(query);
+  count(query: IndexQuery, inTurn: Pacing, done: (count: Count | Problem) => void): void {
+    const context = this.contextFor(query.tenant, inTurn);
     const host = this.meter.timing(query.tenant, context.host);
     this.meter.run(query.tenant, () => countRecords({ ...context, host }, query, done));
   }
@@ -283,10 +283,10 @@ export class GatewayRole implements Role {
     return this.index.catalog.facts.version === INDEX_VERSION;
   }
 
-  private contextFor({ tenant, inTurn }: IndexQuery): ReadContext {
+  private contextFor(tenant: number, inTurn: Pacing): ReadContext {
     const { index, bodies, weights } = this;
     const { host } = this.options;
-    const later = (step: () => void): void => (inTurn ? inTurn(() => host.soon(step)) : host.later(step));
+    const later = (step: () => void): void => inTurn(() => host.soon(step));
     weights.saw(tenant);
     return { host: { later }, index, bodies, head: this.state, isShared: weights.isShared };
   }
