@@ -8,13 +8,13 @@ import { FIRST_LOG_NAME } from "../../packages/log/state.ts";
 import { Ticker } from "../../packages/log/ticker.ts";
 import { timingAlone } from "../../packages/log/timing.ts";
 import { Metrics } from "../../packages/telemetry/metrics.ts";
-import { answerFrom, DEFAULT_CACHE_BYTES } from "../../packages/vlog/open.ts";
+import { answerFrom } from "../../packages/vlog/open.ts";
 import { keptAdminToken } from "../gateway/auth/admin-token.ts";
 import type { Service } from "../gateway/contract/service.ts";
 import { Scheduler } from "../gateway/fairness/event-loop-scheduler.ts";
 import type { LogService } from "../gateway/log/log-service.ts";
 import type { GatewayLogs } from "../gateway/log/logs.ts";
-import { IndexedLog } from "../gateway/routing/indexed-log.ts";
+import { type GatewaySettings, IndexedLog } from "../gateway/routing/indexed-log.ts";
 import { Router } from "../gateway/routing/router.ts";
 import { Orderer } from "../orderer/core/orderer.ts";
 import { DEFAULT_SETTINGS, type OrdererSettings } from "../orderer/core/settings.ts";
@@ -28,14 +28,10 @@ import { MemoryBus } from "./memory-bus.ts";
 const SILENT: Logger = { debug: () => {}, info: () => {}, warn: () => {}, error: () => {} };
 const ONE_COPY: OrdererSettings = { ...DEFAULT_SETTINGS, policy: "replace", copies: 1 };
 
-export interface SingleProcessOptions extends DiskSizes {
+export interface SingleProcessOptions extends DiskSizes, GatewaySettings {
   data: string;
-  adminToken?: string | undefined;
   logger?: Logger | undefined;
   metrics?: Metrics | undefined;
-  cacheBytes?: number | undefined;
-  isFair?: boolean | undefined;
-  auxBytes?: number | undefined;
 }
 
 export interface SingleProcess extends Running {
@@ -57,7 +53,7 @@ export function startSingleProcess(options: SingleProcessOptions): Promise<Singl
 }
 
 function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
-  const { logger = SILENT, metrics = new Metrics(), cacheBytes = DEFAULT_CACHE_BYTES } = options;
+  const { logger = SILENT, metrics = new Metrics() } = options;
   const { path: directory, id } = life.directory;
   const space = new DiskSpace(directory, options);
   const disk = openOnlyFiles(life, space, logger);
@@ -81,13 +77,8 @@ function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
   observeOrderer(metrics, [roles[0]]);
   observeStorage(metrics, [roles[1]]);
   observeDisk(metrics, space);
-  const gateway = { dependencies, directory, space, number: 0, logName: FIRST_LOG_NAME, name: "gateway", cacheBytes };
-  const log = new IndexedLog({
-    ...alone,
-    ...gateway,
-    scheduler: new Scheduler(options.isFair),
-    auxBytes: options.auxBytes,
-  });
+  const gateway = { dependencies, directory, space, name: "gateway", scheduler: new Scheduler(options.isFair) };
+  const log = new IndexedLog({ ...options, ...alone, ...gateway, number: 0, logName: FIRST_LOG_NAME });
   life.onClose(() => {
     driver.stop();
     if (life.fault !== undefined || disk.space().roomBytes <= 0) return undefined;

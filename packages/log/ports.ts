@@ -3,6 +3,7 @@
  * them, so the simulator can replay a cluster from a seed. A callback never runs before the call that took it returns.
  */
 import type { Message } from "./messages.ts";
+import type { Timing } from "./timing.ts";
 
 /** A process's id, or one of the groups below. Never a user's text. */
 export type Address = string;
@@ -139,4 +140,15 @@ export interface StoredValue {
   number: number;
   bytes: number;
   isSuperseded: boolean;
+}
+
+/** What every role is started with. */
+export interface RoleSetup {
+  host: Host;
+  metalog: Metalog;
+  timing: Timing;
+  /** Its address on the bus. For storage it is the data directory's id. Other roles take a new one for each run. */
+  id: string;
+  /** What status and logs call the process. */
+  name: string;
 }

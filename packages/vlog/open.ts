@@ -1,9 +1,10 @@
 /** Starts one log, for whoever assembles a gateway. The requests that follow go through `contract.ts`. */
 
 import { until } from "../log/runtime/running.ts";
-import type { BookInfo, ExportedBook } from "../wire/calls.ts";
+import type { BookInfo, Count, ExportedBook } from "../wire/calls.ts";
 import { type Problem, WeftlogError } from "../wire/errors.ts";
 import { HIDDEN_MARK } from "../wire/names.ts";
+import type { Page } from "../wire/page.ts";
 import type { VirtualLogs } from "./contract.ts";
 import type { BookRow } from "./index/catalog.ts";
 import { keyOfName } from "./index/store/keys.ts";
@@ -13,10 +14,11 @@ import { backupBatches, backupEntries, backupState } from "./operations/backup.t
 import { bookInfo, countHiddenBooks, floorIfNothingToTrim, lastSeq } from "./operations/books.ts";
 import { writeCommand } from "./operations/command.ts";
 import { OperationContext, type TenantScheduler } from "./operations/context.ts";
-import { pageOfBooks, listDirectory, listTagFloors, listTokens } from "./operations/lists.ts";
+import { listDirectory, listTagFloors, listTokens, pageOfBooks } from "./operations/lists.ts";
 import { placementVersion, requireShards, resolvePlacement } from "./operations/placement.ts";
-import { type AuxFilter, countInIndex, hasRecordsAfter, readIndex, waitForChange } from "./operations/read.ts";
+import { hasRecordsAfter, runQuery, waitForChange } from "./operations/read.ts";
 import { StorageQuota } from "./operations/storage-quota.ts";
+import type { IndexQuery } from "./read/page-read.ts";
 import { GatewayRole, type GatewayRoleOptions } from "./role/gateway-role.ts";
 
 export { DEFAULT_CACHE_BYTES } from "./cache/body-cache.ts";
@@ -31,7 +33,8 @@ export interface VirtualLogsOptions extends GatewayRoleOptions {
   /** The physical log's name, for messages. */
   logName: string;
   scheduler: TenantScheduler;
-  hasAux: AuxFilter;
+  /** Gives the test of whether a record has an auxiliary value of this name. The gateway keeps those values. */
+  hasAux: (tenant: number, name: string) => (seq: number) => boolean;
 }
 
 export interface RunningLog {
@@ -113,8 +116,15 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     append: (tenant, request, grant) => append(context, storageQuota, tenant, request, grant),
     importRecords: (tenant, records) => importRecords(context, tenant, records),
     command: (tenant, command, needsSpace = false) => writeCommand(context, storageQuota, tenant, command, needsSpace),
-    read: (tenant, request, signal) => readIndex(context, hasAux, tenant, request, signal),
-    count: (tenant, filter, signal) => countInIndex(context, tenant, filter, signal),
+    read(tenant, request, signal) {
+      const query: IndexQuery = { ...request, tenant: tenant.id };
+      if (request.onlyAux) query.admits = hasAux(tenant.id, request.aux!);
+      return runQuery<Page>(context, tenant, signal, (inTurn, done) => role.read(query, inTurn, done));
+    },
+    count: (tenant, filter, signal) =>
+      runQuery<Count>(context, tenant, signal, (inTurn, done) =>
+        role.count({ ...filter, tenant: tenant.id }, inTurn, done),
+      ),
     waitForChange: (tenant, change, signal) => waitForChange(context, tenant, change, signal),
     takeTurn: (tenant) => context.takeTurn(tenant),
     nextSlice: (tenant, signal) => context.nextSlice(tenant, signal),

@@ -1,8 +1,13 @@
 /** Exports traces and metrics over OTLP. Loaded only if something is exported, and never by `weftlog/embedded`. */
 import { diag, DiagLogLevel, trace } from "@opentelemetry/api";
 import { getNumberFromEnv, setGlobalErrorHandler } from "@opentelemetry/core";
-import { defaultResource, detectResources, envDetector, type Resource } from "@opentelemetry/resources";
-import { resourceFromAttributes } from "@opentelemetry/resources";
+import {
+  defaultResource,
+  detectResources,
+  envDetector,
+  type Resource,
+  resourceFromAttributes,
+} from "@opentelemetry/resources";
 import type { Logger } from "../../../packages/log/runtime/driver.ts";
 import { packageVersion } from "../../../packages/primitives/package-files.ts";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";

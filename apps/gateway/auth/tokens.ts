@@ -3,6 +3,7 @@
  * without a search. Only its SHA-256 is stored; with 192 random bits in it, a slow hash would add nothing.
  */
 import { hash, randomBytes } from "node:crypto";
+import { LRUCache } from "lru-cache";
 
 const TOKEN = /^wl_(\d{1,9})_(\d{1,9})_([0-9a-f]{16})_[0-9a-f]{48}$/;
 
@@ -17,10 +18,9 @@ interface Digest {
   hash: string;
 }
 
-const MAX_DIGESTS = 10_000;
 const MAX_KEPT_LENGTH = 256;
 /** Caches the parsing and hashing of tokens. Whether a token is valid is still looked up for each request. */
-const digests = new Map<string, Digest>();
+const digests = new LRUCache<string, Digest>({ max: 10_000 });
 /** One request looks its token up several times. Comparing a string with itself is much faster than a map's lookup. */
 let last: { token: string; digest: Digest } | undefined;
 
@@ -54,7 +54,6 @@ function findDigest(token: string): Digest {
   const match = TOKEN.exec(token);
   const address = match === null ? undefined : { log: Number(match[1]), tenant: Number(match[2]), id: match[3]! };
   const made = { address, hash: hashToken(token) };
-  if (digests.size >= MAX_DIGESTS) digests.clear();
   // A copy, since a part of a string keeps the whole of it alive.
   if (token.length <= MAX_KEPT_LENGTH) digests.set(structuredClone(token), structuredClone(made));
   return made;

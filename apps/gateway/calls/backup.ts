@@ -2,7 +2,7 @@ import type { Params, Result } from "../../../packages/wire/calls.ts";
 import { type Fields, TEXT, whole } from "../contract/schemas.ts";
 import type { CallRequest } from "../contract/service.ts";
 import type { BackupCallName } from "../log/admin-requests.ts";
-import { knownLog, numberOfLog } from "../log/logs.ts";
+import { askLog, numberOfLog } from "../log/logs.ts";
 import { adminCall, type CallDeclaration, type CallsOf } from "./call.ts";
 
 /** Segments and batches are numbered within this, so that a number fits the keys of storage. */
@@ -21,8 +21,8 @@ export const BACKUP_CALLS: CallsOf<"backup"> = {
 
 function backupCall<Name extends BackupCallName>(name: Name, fields: Fields<Params<Name>>): CallDeclaration<Name> {
   const call = adminCall<Name>(fields, async (logs, params) => {
-    const log = await knownLog(logs, await numberOfLog(logs, params.log));
-    return (await log.admin("backup", { name, params } as CallRequest<BackupCallName>)) as Result<Name>;
+    const request = { name, params } as CallRequest<BackupCallName>;
+    return (await askLog(logs, await numberOfLog(logs, params.log), "backup", request)) as Result<Name>;
   });
   return { ...call, answerSize: "list" };
 }

@@ -10,7 +10,7 @@ import { checkName } from "../../../packages/wire/names.ts";
 import { POLICIES, type ShardStatus } from "../../../packages/wire/status.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { choice, FLAG, optional, TEXT, whole } from "../contract/schemas.ts";
-import { knownLog, type GatewayLogs, numberOfLog } from "../log/logs.ts";
+import { askLog, type GatewayLogs, numberOfLog } from "../log/logs.ts";
 import { adminCall, type CallsOf, route } from "./call.ts";
 import { clusterStatus } from "./cluster-status.ts";
 import { copyDefaults } from "./defaults.ts";
@@ -95,7 +95,7 @@ export const CLUSTER_CALLS: CallsOf<"cluster" | "shard" | "log" | "server"> = {
 
 async function commandEveryLog(logs: GatewayLogs, command: Command): Promise<Record<string, never>> {
   await logs.refresh();
-  for (const log of logs.names.keys()) await (await knownLog(logs, log)).admin("command", command);
+  for (const log of logs.names.keys()) await askLog(logs, log, "command", command);
   return {};
 }
 
@@ -158,7 +158,7 @@ async function askLeader<Reply extends { log: string }>(
 ): Promise<Reply> {
   needCluster(logs);
   const number = log === undefined ? 0 : await numberOfLog(logs, log);
-  const result = await (await knownLog(logs, number)).admin("askLeader", request);
+  const result = await askLog(logs, number, "askLeader", request);
   return { log: logs.names[number], ...(result as object) } as Reply;
 }
 

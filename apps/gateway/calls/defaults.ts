@@ -3,7 +3,7 @@
 import type { Defaults, Params, Quota } from "../../../packages/wire/calls.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { removable, TENANT_SETTINGS } from "../contract/schemas.ts";
-import { knownLog, type GatewayLogs } from "../log/logs.ts";
+import { askLog, type GatewayLogs } from "../log/logs.ts";
 import { adminCall, type CallsOf, route } from "./call.ts";
 
 export const DEFAULTS_CALLS: CallsOf<"defaults"> = {
@@ -33,7 +33,7 @@ export async function copyDefaults(logs: GatewayLogs, to: number): Promise<void>
 }
 
 async function setDefaultQuota(logs: GatewayLogs, log: number, quota: Quota): Promise<void> {
-  await (await knownLog(logs, log)).admin("command", { type: "setDefaultQuota", quota });
+  await askLog(logs, log, "command", { type: "setDefaultQuota", quota });
 }
 
 function defaultsOf(quota: Quota): Defaults {

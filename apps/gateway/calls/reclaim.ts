@@ -3,7 +3,7 @@ import type { LogReport } from "../../../packages/log/messages.ts";
 import { ABANDONED } from "../../../packages/vlog/contract.ts";
 import type { Result } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { knownLog, type GatewayLogs } from "../log/logs.ts";
+import { askLog, type GatewayLogs } from "../log/logs.ts";
 
 const POLL_MS = 50;
 const FULL_DISK_WAIT_MS = 60_000;
@@ -20,9 +20,9 @@ export async function reclaim(logs: GatewayLogs, signal?: AbortSignal): Promise<
 }
 
 async function reclaimLog(logs: GatewayLogs, log: number, signal: AbortSignal | undefined): Promise<string[]> {
-  const asked = (await (await knownLog(logs, log)).admin("command", { type: "erase" })).seq!;
+  const asked = (await askLog(logs, log, "command", { type: "erase" })).seq!;
   const { position } = (await reportWhen(logs, log, signal, (report) => report.checkpointsErased >= asked)).log;
-  await (await knownLog(logs, log)).admin("askLeader", { type: "erase", seq: position });
+  await askLog(logs, log, "askLeader", { type: "erase", seq: position });
   const { servers } = await reportWhen(logs, log, signal, ({ servers: all, erased }) =>
     all.every(({ id, role }) => (erased[id] ?? Infinity) >= (role === "storage" ? position : asked)),
   );
@@ -36,7 +36,7 @@ async function reportWhen(
   holds: (report: LogReport) => boolean,
 ): Promise<LogReport> {
   for (let roomyMs = performance.now(); ; await sleep(POLL_MS)) {
-    const report = (await (await knownLog(logs, log)).admin("askLeader", { type: "status" })) as LogReport;
+    const report = (await askLog(logs, log, "askLeader", { type: "status" })) as LogReport;
     if (holds(report)) return report;
     if (signal?.aborted) throw WeftlogError.from(ABANDONED);
     if (report.cannotErase) throw new WeftlogError("unavailable", `nothing can be erased: ${report.cannotErase}`);

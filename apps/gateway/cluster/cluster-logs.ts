@@ -1,32 +1,21 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { randomId } from "../../../packages/log/disk/data-directory.ts";
-import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
 import { TICK_MS } from "../../../packages/log/ports.ts";
-import { Driver, type DriverDependencies } from "../../../packages/log/runtime/driver.ts";
+import { Driver } from "../../../packages/log/runtime/driver.ts";
 import { FIRST_LOG_NAME } from "../../../packages/log/state.ts";
-import type { Timing } from "../../../packages/log/timing.ts";
 import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import type { LedgerQuestion, VirtualLogs } from "../../../packages/vlog/contract.ts";
 import { answerFrom, InterferenceLedger } from "../../../packages/vlog/open.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import type { LogService } from "../log/log-service.ts";
 import type { GatewayLogs } from "../log/logs.ts";
-import { IndexedLog } from "../routing/indexed-log.ts";
+import { type GatewaySetup, IndexedLog } from "../routing/indexed-log.ts";
 import { LocalLog } from "../routing/local-log.ts";
 import { Poll } from "./poll.ts";
 import { Relay } from "./relay.ts";
 import { RemoteLog } from "./remote-log.ts";
 
-export interface ClusterLogsOptions {
-  scheduler: Scheduler;
-  dependencies: DriverDependencies;
-  timing: Timing;
-  directory: string;
-  space: DiskSpace;
-  name: string;
-  /** For each log that it indexes. */
-  cacheBytes: number;
-  auxBytes?: number | undefined;
+export interface ClusterLogsOptions extends GatewaySetup {
   /** The logs to index, by name. All if absent. */
   indexes?: readonly string[] | undefined;
 }
@@ -142,16 +131,11 @@ export class ClusterLogs implements GatewayLogs {
   }
 
   private index(driver: Driver, logName: string): ClusterLog {
-    const indexed = new IndexedLog({
-      ...this.options,
-      number: this.names.length,
-      logName,
-      isAlone: false,
-      ledger: this.ledger,
-    });
+    const { options, ledger } = this;
+    const indexed = new IndexedLog({ ...options, number: this.names.length, logName, isAlone: false, ledger });
     const isServing = (): boolean => !this.isClosed && !indexed.whyNotServing();
     driver.run(
-      new Relay({ host: driver.host, timing: this.options.timing, id: this.id, log: () => indexed.service, isServing }),
+      new Relay({ host: driver.host, timing: options.timing, id: this.id, log: () => indexed.service, isServing }),
     );
     return {
       service: () => indexed.service,

@@ -63,12 +63,13 @@ const CHANGES = {
   },
   async openTenant(log: OpenLog, id: number, name: string, settings: TenantSettings): Promise<Answer<"tenant.create">> {
     const { vlog } = log;
+    const { weight, quota, retention } = settings;
     vlog.requireServing();
     if (vlog.tenant(id) !== undefined) await vlog.reach();
     const existing = vlog.tenant(id);
     const effect = existing
       ? { tenant: existing, created: false }
-      : await vlog.command(id, { type: "openTenant", name, settings });
+      : await vlog.command(id, { type: "openTenant", name, settings: { weight, quota, retention } });
     return { result: { ...tenantInfo(log, effect.tenant!), created: effect.created! }, position: vlog.position };
   },
   async closeTenant({ vlog }: OpenLog, id: number): Promise<void> {

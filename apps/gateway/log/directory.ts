@@ -6,7 +6,7 @@ import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { hashText } from "../../../packages/wire/partition.ts";
 import type { LogStep } from "./log-service.ts";
-import { type GatewayLogs, knownLog, numberOfLog } from "./logs.ts";
+import { askLog, type GatewayLogs, numberOfLog } from "./logs.ts";
 
 /**
  * Finds a tenant's log by its name, for the admin; a tenant's own token names the log. The first log has the directory.
@@ -35,22 +35,14 @@ export class Directory {
     return this.inLogOf(row, step, true);
   }
 
-  async create({
-    tenant: name,
-    log,
-    weight,
-    quota,
-    retention,
-  }: Params<"tenant.create">): Promise<Answer<"tenant.create">> {
+  async create({ tenant: name, log, ...settings }: Params<"tenant.create">): Promise<Answer<"tenant.create">> {
     checkName("name", "tenant", name);
     const known = this.cachedRow(name) ?? (await this.lookUp(name, false));
     // By default the name's hash decides, which spreads tenants evenly with no shared counter.
     const home = log === undefined ? hashText(name) % this.logs.names.length : await numberOfLog(this.logs, log);
     for (let row = known ?? (await this.register(name, home)); ; row = await this.register(name, home)) {
       try {
-        return await (
-          await knownLog(this.logs, row.log)
-        ).admin("openTenant", row.id, name, { weight, quota, retention });
+        return await askLog(this.logs, row.log, "openTenant", row.id, name, settings);
       } catch (error) {
         if (!isMissingTenant(error)) throw error;
         await this.unregister(row);
@@ -62,7 +54,7 @@ export class Directory {
     checkName("name", "tenant", name);
     const row = await this.lookUp(name, true);
     if (row === undefined) throw WeftlogError.from(noSuchTenant(name));
-    await (await knownLog(this.logs, row.log)).admin("closeTenant", row.id).catch(unlessMissingTenant);
+    await askLog(this.logs, row.log, "closeTenant", row.id).catch(unlessMissingTenant);
     await this.unregister(row);
   }
 
@@ -87,7 +79,7 @@ export class Directory {
 
   private async infoOf({ id, name, log }: DirectoryRow): Promise<TenantInfo> {
     const request = { name: "tenant.get", params: { tenant: name } } as const;
-    return (await (await knownLog(this.logs, log)).call({ adminOf: id }, request)).result as TenantInfo;
+    return (await (await this.logs.get(log))!.call({ adminOf: id }, request)).result as TenantInfo;
   }
 
   private cachedRow(name: string): DirectoryRow | undefined {

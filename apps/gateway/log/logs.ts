@@ -3,6 +3,7 @@ import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts
 import type { LedgerQuestion, VirtualLogs } from "../../../packages/vlog/contract.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
+import type { AdminArguments, AdminRequestName, AdminResult } from "./admin-requests.ts";
 import type { LogService } from "./log-service.ts";
 
 /** The cluster's physical logs, as one gateway reaches them. A log's number is its place among the names. */
@@ -30,9 +31,14 @@ export async function numberOfLog(logs: GatewayLogs, name: string): Promise<numb
   throw invalid("log", `names ${JSON.stringify(name)}, which is no log; there are: ${logs.names.join(", ")}`);
 }
 
-/** For a number that came from `names` or from the directory. */
-export async function knownLog(logs: GatewayLogs, number: number): Promise<LogService> {
+/** Makes one of the requests of `admin-requests.ts`. `number` must come from `names` or from the directory. */
+export async function askLog<Name extends AdminRequestName>(
+  logs: GatewayLogs,
+  number: number,
+  name: Name,
+  ...values: AdminArguments<Name>
+): Promise<Awaited<AdminResult<Name>>> {
   const log = await logs.get(number);
   invariant(log, "a log that was named exists, since logs are never removed");
-  return log;
+  return await log.admin(name, ...values);
 }

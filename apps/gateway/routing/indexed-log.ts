@@ -8,6 +8,7 @@ import type { Timing } from "../../../packages/log/timing.ts";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import type { VirtualLogs } from "../../../packages/vlog/contract.ts";
 import {
+  DEFAULT_CACHE_BYTES,
   faultOfIndex,
   type InterferenceLedger,
   LmdbIndexStore,
@@ -25,18 +26,30 @@ const DAMAGED = "the index is damaged, so it is rebuilt";
 const REOPENING = "the gateway is rebuilding its index";
 const SWEEP_MS = 2000;
 
-export interface IndexedLogOptions {
+/** What an operator may set for a gateway, in a cluster or in a single process. */
+export interface GatewaySettings {
+  /** By default the one that is kept in the data directory. */
+  adminToken?: string | undefined;
+  /** These two hold for each log that it indexes. */
+  cacheBytes?: number | undefined;
+  auxBytes?: number | undefined;
+  isFair?: boolean | undefined;
+}
+
+/** What all the logs of one gateway share. */
+export interface GatewaySetup extends GatewaySettings {
   dependencies: DriverDependencies;
   timing: Timing;
   directory: string;
   space: DiskSpace;
-  number: number;
-  logName: string;
   /** The gateway's name. */
   name: string;
   scheduler: Scheduler;
-  cacheBytes: number;
-  auxBytes?: number | undefined;
+}
+
+export interface IndexedLogOptions extends GatewaySetup {
+  number: number;
+  logName: string;
   isAlone: boolean;
   /** For a gateway of several logs, which share one. */
   ledger?: InterferenceLedger | undefined;
@@ -162,7 +175,7 @@ export class IndexedLog {
 
   private start(): IndexRun {
     this.sweptAt = undefined;
-    const { dependencies, number, logName, name, timing, cacheBytes, isAlone, space, scheduler } = this.options;
+    const { dependencies, number, logName, timing, space, scheduler, cacheBytes = DEFAULT_CACHE_BYTES } = this.options;
     const driver = new Driver(dependencies, number);
     const { host, metalog } = driver;
     const reopen = (wipe: boolean): void => this.reopen(wipe);
@@ -172,23 +185,16 @@ export class IndexedLog {
     };
     const fail = (error: Error): void => void (this.reopening ?? dependencies.fail(error));
     const store = new LmdbIndexStore(this.path, { fail, damaged }, space);
-    const hasFreeSpace = (): boolean => space.measure().roomBytes > 0;
     const running = openVirtualLogs({
-      logName,
-      scheduler,
-      hasAux: (tenant, auxName) => hasAux(this.aux(), tenant, auxName),
+      ...this.options,
       host,
       metalog,
       store,
-      timing,
       id: randomId(),
-      name,
       cacheBytes,
-      isFair: scheduler.isFair,
-      isAlone,
       reopen,
-      hasFreeSpace,
-      ledger: this.options.ledger,
+      hasFreeSpace: () => space.measure().roomBytes > 0,
+      hasAux: (tenant, name) => hasAux(this.aux(), tenant, name),
       changed: (tenant) => {
         if (this.sweptAt !== undefined) this.changed.add(tenant);
       },
@@ -198,11 +204,8 @@ export class IndexedLog {
     const accounts = driver.run(new Accounts(host, timing, randomId(), vlog));
     reportCharges(role.meter.ledger, dependencies.metrics);
     driver.run(role);
-    const service = new LocalLog(
-      { name: logName, vlog, scheduler, accounts, aux: () => this.aux() },
-      dependencies.metrics,
-    );
-    return { driver, store, running, service };
+    const log = { name: logName, vlog, scheduler, accounts, aux: () => this.aux() };
+    return { driver, store, running, service: new LocalLog(log, dependencies.metrics) };
   }
 
   private reopen(wipe: boolean): void {

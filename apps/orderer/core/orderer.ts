@@ -3,12 +3,19 @@ import { type Change, type Entry, FORMAT, type Progress, RULES } from "../../../
 import { Follower } from "../../../packages/log/follower.ts";
 import { firstEntry, keepEntriesFrom } from "../../../packages/log/kept-entries.ts";
 import type { JanitorStatus, LeaderReply, LogReport, Message, MessageOf } from "../../../packages/log/messages.ts";
-import type { Address, Disk, Host, Metalog, Role } from "../../../packages/log/ports.ts";
-import { ENTRY_SERIES, EVERYONE, GATEWAYS, ORDERERS } from "../../../packages/log/ports.ts";
+import {
+  type Address,
+  type Disk,
+  ENTRY_SERIES,
+  EVERYONE,
+  GATEWAYS,
+  ORDERERS,
+  type Role,
+  type RoleSetup,
+} from "../../../packages/log/ports.ts";
 import { SavedState } from "../../../packages/log/saved-state.ts";
 import type { LogState, Move } from "../../../packages/log/state.ts";
 import { Tasks, wait } from "../../../packages/log/task.ts";
-import type { Timing } from "../../../packages/log/timing.ts";
 import { planTree } from "../../../packages/log/tree.ts";
 import type { Problem } from "../../../packages/wire/errors.ts";
 import { Aggregator } from "./aggregator.ts";
@@ -27,15 +34,9 @@ import { Supervisor } from "./supervisor.ts";
 const AMPLE_ROOM_BYTES = 1024 * 1024 * 1024;
 const WATCH_MS_PER_SERVER = 0.1;
 
-export interface OrdererOptions {
-  host: Host;
-  metalog: Metalog;
+export interface OrdererOptions extends RoleSetup {
   disk: Disk;
-  timing: Timing;
   settings: OrdererSettings;
-  /** New for each run. */
-  id: string;
-  name: string;
   log: number;
   /** The cluster's id, should this orderer be the one to write entry 1. */
   cluster: string;

@@ -4,11 +4,10 @@ import type { Entry, Progress } from "../../../packages/log/entry.ts";
 import { Fetcher } from "../../../packages/log/fetcher.ts";
 import { Follower } from "../../../packages/log/follower.ts";
 import type { Message, MessageOf } from "../../../packages/log/messages.ts";
-import { type Disk, EVERYONE, type Host, type Metalog, ORDERERS, type Role } from "../../../packages/log/ports.ts";
+import { type Disk, EVERYONE, ORDERERS, type Role, type RoleSetup } from "../../../packages/log/ports.ts";
 import { SavedState } from "../../../packages/log/saved-state.ts";
 import type { LogState, Segment } from "../../../packages/log/state.ts";
 import { type Task, Tasks } from "../../../packages/log/task.ts";
-import type { Timing } from "../../../packages/log/timing.ts";
 import { leafFor, type Tree } from "../../../packages/log/tree.ts";
 import { listAt } from "../../../packages/primitives/list-at.ts";
 import { Copies, type StorageContext } from "./copies.ts";
@@ -21,14 +20,8 @@ const SMALL_BATCH_BYTES = 4096;
 const LAST_RESERVE_BYTES = 1024 * 1024;
 const DEFAULT_REPAIR_BYTES_PER_SECOND = 16 * 1024 * 1024;
 
-export interface StorageOptions {
-  host: Host;
-  metalog: Metalog;
+export interface StorageOptions extends RoleSetup {
   disk: Disk;
-  timing: Timing;
-  /** The data directory's id. */
-  id: string;
-  name: string;
   zone?: string | undefined;
   /** The metalog is on the same disk: see `Copies`. */
   sharesCommit: boolean;

@@ -1,6 +1,16 @@
 /** The program's OpenTelemetry providers are looked up at each use, since it may set them after connecting. */
-import { type Counter, createNoopMeter, type Histogram, type Meter, type MeterProvider } from "@opentelemetry/api";
-import { metrics, ProxyTracerProvider, trace, type Tracer, type TracerProvider } from "@opentelemetry/api";
+import {
+  type Counter,
+  createNoopMeter,
+  type Histogram,
+  type Meter,
+  type MeterProvider,
+  metrics,
+  ProxyTracerProvider,
+  trace,
+  type Tracer,
+  type TracerProvider,
+} from "@opentelemetry/api";
 import { SCOPE, SECONDS_BUCKETS } from "../../telemetry/conventions.ts";
 
 type Instruments = Record<"send" | "process", { duration: Histogram; messages: Counter }>;

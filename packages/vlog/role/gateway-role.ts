@@ -2,10 +2,17 @@ import type { Entry } from "../../log/entry.ts";
 import { Fetcher } from "../../log/fetcher.ts";
 import { Follower } from "../../log/follower.ts";
 import type { Message, OrdererHeartbeat } from "../../log/messages.ts";
-import { type Address, EVERYONE, GATEWAYS, type Host, type Metalog, ORDERERS, type Role } from "../../log/ports.ts";
+import {
+  type Address,
+  EVERYONE,
+  GATEWAYS,
+  type Metalog,
+  ORDERERS,
+  type Role,
+  type RoleSetup,
+} from "../../log/ports.ts";
 import { LogState } from "../../log/state.ts";
 import { type Task, Tasks } from "../../log/task.ts";
-import type { Timing } from "../../log/timing.ts";
 import type { Count } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
@@ -34,14 +41,8 @@ import { Watchers } from "../read/watchers.ts";
 import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "../write/shard-writer.ts";
 import { DISK_FULL, Writer } from "../write/writer.ts";
 
-export interface GatewayRoleOptions {
-  host: Host;
-  metalog: Metalog;
+export interface GatewayRoleOptions extends RoleSetup {
   store: IndexStore;
-  timing: Timing;
-  /** New for each run, so that no run writes another's segments. */
-  id: string;
-  name: string;
   cacheBytes: number;
   /** False serves tenants in the order in which they come. */
   isFair?: boolean | undefined;
@@ -98,13 +99,8 @@ export class GatewayRole implements Role {
     const leaderClient = (this.leaderClient = new LeaderClient(host, id, state, timing));
     const fetcher = (this.fetcher = new Fetcher(host, id, state, timing, options.isAlone));
     const weights = (this.weights = new TenantWeights(host, index.catalog, options.isFair));
-    const bodies = (this.bodies = new BodyCache({
-      host,
-      fetcher,
-      head: state,
-      weights,
-      cacheBytes: options.cacheBytes,
-    }));
+    const shared = { host, metalog, timing, index, head: state, fetcher, leaderClient, weights };
+    const bodies = (this.bodies = new BodyCache({ ...shared, cacheBytes: options.cacheBytes }));
     const limits = options.segmentLimits ?? SEGMENT_LIMITS;
     const writer = (this.writer = new Writer({ host, id, state, timing, leaderClient, weights, limits }));
     const advanced = (): void => this.advanced();
@@ -116,21 +112,7 @@ export class GatewayRole implements Role {
     this.addresses = [id, GATEWAYS, EVERYONE];
     this.restoredPosition = index.position;
     const passed = (position: number): void => this.leaderContact.passed(position, index.verdictHash);
-    this.indexer = new Indexer({
-      host,
-      metalog,
-      timing,
-      index,
-      head: state,
-      writer,
-      fetcher,
-      bodies,
-      weights,
-      meter,
-      advanced,
-      passed,
-      overtaken: () => this.rebuild(),
-    });
+    this.indexer = new Indexer({ ...shared, writer, bodies, meter, advanced, passed, overtaken: () => this.rebuild() });
     this.follower = new Follower({
       host,
       metalog,
@@ -140,13 +122,7 @@ export class GatewayRole implements Role {
       overtaken: () => index.state.position === 0 || this.rebuild(),
     });
     const folded = (): number => this.indexer.folded.position;
-    this.readBarrier = new ReadBarrier({
-      host,
-      timing,
-      leaderClient,
-      folded,
-      learn: (position) => this.follower.learn(position),
-    });
+    this.readBarrier = new ReadBarrier({ ...shared, folded, learn: (position) => this.follower.learn(position) });
     this.leaderContact = new LeaderContact(host, timing);
     index.touch = (tenant, stream) => {
       weights.saw(tenant);
@@ -157,15 +133,10 @@ export class GatewayRole implements Role {
     index.postings.isShared = () => weights.isShared;
     const tasks = (this.tasks = new Tasks(host));
     this.janitor = new Janitor({
-      host,
-      timing,
+      ...shared,
       tasks,
-      index,
-      store: options.store,
-      head: state,
       bodies,
-      weights,
-      leaderClient,
+      store: options.store,
       limits: options.checkpointLimits ?? CHECKPOINT_LIMITS,
       submit: (frame, answer) => this.submit(frame, answer),
       erase: options.erase,
@@ -173,10 +144,6 @@ export class GatewayRole implements Role {
     if (index.state.position > 0 && this.isMigrated) return;
     this.indexer.follower.pause();
     tasks.run(this.isMigrated ? this.fillEmptyIndex() : this.migrateIndex());
-  }
-
-  get isAlone(): boolean {
-    return this.options.isAlone;
   }
 
   /** Whether no frame waits for its verdict. */

@@ -5,8 +5,14 @@ import { ensureBook, escapeName } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { type Queue, queue } from "../queue/index.ts";
 import { EndSubscription } from "./end-subscription.ts";
-import { FUNCTIONS_FORMAT, tagsOf } from "./records.ts";
-import type { AppRecord, Dispatch, StartEntry, TenantRecord } from "./records.ts";
+import {
+  type AppRecord,
+  type Dispatch,
+  FUNCTIONS_FORMAT,
+  type StartEntry,
+  tagsOf,
+  type TenantRecord,
+} from "./records.ts";
 import { asLogged, canonicalText, checkLabel, inputDigestOf } from "./values.ts";
 
 export type StartRequest = Pick<StartEntry, "id" | "function" | "book" | "input" | "parent">;

@@ -7,8 +7,17 @@ import { hasCode } from "../bookkeeping/retry.ts";
 import { App } from "./app.ts";
 import type { Handlers } from "./call.ts";
 import { type Failure, FunctionError } from "./failure.ts";
-import { idTag, runTag, storedIn, ticketTag } from "./records.ts";
-import type { EndEntry, Handoff, InvocationHeader, StartEntry, TenantRecord } from "./records.ts";
+import {
+  type EndEntry,
+  type Handoff,
+  idTag,
+  type InvocationHeader,
+  runTag,
+  type StartEntry,
+  storedIn,
+  type TenantRecord,
+  ticketTag,
+} from "./records.ts";
 import { asLogged, checkLabel } from "./values.ts";
 import { type ServeOptions, startWorker, type Worker } from "./worker.ts";
 

@@ -8,8 +8,15 @@ import { hasCode, isOutage, retryOutages } from "../bookkeeping/retry.ts";
 import { foldEntry, type FoldOutcome } from "./fold.ts";
 import { packState, unpackPart } from "./packing.ts";
 import type { QueueBook } from "./queue-book.ts";
-import { BASE_TAG, ENTRY_TAG, QUEUE_FORMAT, SNAPSHOT_TAG } from "./records.ts";
-import type { QueueEntry, QueueSettings, StoredEntry } from "./records.ts";
+import {
+  BASE_TAG,
+  ENTRY_TAG,
+  QUEUE_FORMAT,
+  type QueueEntry,
+  type QueueSettings,
+  SNAPSHOT_TAG,
+  type StoredEntry,
+} from "./records.ts";
 import { type MessageSlot, QueueState } from "./state.ts";
 
 export interface WrittenEntry {

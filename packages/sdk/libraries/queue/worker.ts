@@ -2,8 +2,16 @@ import { isObservable } from "rxjs";
 import { onAbort, within } from "../../../primitives/abort.ts";
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { type Abortable, WeftlogError } from "../../index.ts";
-import { checkFields, checkInteger, invalid, isObserved, lastOf, processing, resultOf } from "../../internal.ts";
-import type { Subject } from "../../internal.ts";
+import {
+  checkFields,
+  checkInteger,
+  invalid,
+  isObserved,
+  lastOf,
+  processing,
+  resultOf,
+  type Subject,
+} from "../../internal.ts";
 import { ChangeNotifier } from "../bookkeeping/change-notifier.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";

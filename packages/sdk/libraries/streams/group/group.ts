@@ -7,8 +7,13 @@ import { DEFAULT_LEASE_MS, STOP_TIMEOUT_MS } from "../../bookkeeping/leases.ts";
 import { type Retry, retryOf, type RetryOptions, retryOutages } from "../../bookkeeping/retry.ts";
 import { Consumer, CONSUMER_FIELDS } from "../membership/consumer.ts";
 import { ControlBook } from "../membership/control-book.ts";
-import { checkedSource, Control, selectionOf } from "../membership/control.ts";
-import type { ControlOptions, ControlSettings } from "../membership/control.ts";
+import {
+  checkedSource,
+  Control,
+  type ControlOptions,
+  type ControlSettings,
+  selectionOf,
+} from "../membership/control.ts";
 import { checkDeadLetter } from "../membership/dead-letters.ts";
 import type { MemberOptions } from "../membership/member.ts";
 import { deferringDecodeErrors } from "../membership/undecodable.ts";

@@ -3,8 +3,15 @@ import { checkFormat } from "../../bookkeeping/books.ts";
 import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
 import { hasCode, retryOutages } from "../../bookkeeping/retry.ts";
 import { type Control, type ControlSettings, foreignDataError } from "./control.ts";
-import { CONTROL_FORMAT, foldControl, initialState, SNAPSHOT_TAG, tagOf } from "./group-state.ts";
-import type { ControlEntry, GroupState } from "./group-state.ts";
+import {
+  CONTROL_FORMAT,
+  type ControlEntry,
+  foldControl,
+  type GroupState,
+  initialState,
+  SNAPSHOT_TAG,
+  tagOf,
+} from "./group-state.ts";
 
 type Stored = ControlEntry & { format: number; id: string };
 

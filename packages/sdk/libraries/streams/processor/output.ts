@@ -9,11 +9,11 @@ import {
   HIDDEN_MARK,
   invalid,
   MAX_JSON_DEPTH,
+  type RecordLabels,
   RecordView,
   stringify,
   writeRecord,
 } from "../../../internal.ts";
-import type { RecordLabels } from "../../../internal.ts";
 
 /** A header that names the tenant-wide processor which wrote a record, so that it can skip its own outputs. */
 export const ORIGIN_HEADER: string = "weftlog-processor";
