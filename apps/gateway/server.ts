@@ -1,9 +1,10 @@
+/** Starts a cluster's gateway, and gives its `Service`. `http-server.ts` puts that on a port. */
+
 import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { joinCluster, type RoleOptions } from "../../packages/log/runtime/cluster-process.ts";
 import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
 import { observeDisk } from "../../packages/log/runtime/metrics.ts";
 import { keptAdminToken } from "./auth/admin-token.ts";
-/** Starts a cluster's gateway, and gives its `Service`. `http-server.ts` puts that on a port. */
 import { ClusterLogs, type ClusterLogsOptions } from "./cluster/cluster-logs.ts";
 import type { Service } from "./contract/service.ts";
 import { Scheduler } from "./fairness/event-loop-scheduler.ts";

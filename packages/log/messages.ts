@@ -6,7 +6,7 @@ import type { Checkpoint, Progress } from "./entry.ts";
 import type { Point } from "./state.ts";
 import type { Tree } from "./tree.ts";
 
-export const BUS_VERSION: number = 2;
+export const BUS_VERSION: number = 3;
 
 /** What a fetch asks of a segment's holder. Each item of the reply has its own checksum. */
 export type Wanted =

@@ -2,7 +2,7 @@
 
 export type MaybePromise<Value> = Value | Promise<Value>;
 
-/** The body of such code. It uses `yield* awaited(x)` where an async function has `await x`, or `yield x` for no value. */
+/** The body of such code. In place of `await x` it has `yield* awaited(x)`, or `yield x` if it needs no value. */
 export type Steps<Result> = Generator<unknown, Result, unknown>;
 
 export function* awaited<Value>(value: MaybePromise<Value>): Steps<Value> {

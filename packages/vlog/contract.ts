@@ -51,9 +51,9 @@ interface Availability {
   /** The last seq that the index has applied. */
   readonly position: number;
   /** Whether the whole log runs in this process. */
-  readonly isAlone: boolean;
+  readonly isSingleProcess: boolean;
   /** Whether several tenants have been active lately, so that work should come in short slices. */
-  readonly isShared: boolean;
+  readonly hasSeveralActiveTenants: boolean;
   /** Why requests must be refused now, if they must. */
   whyNotServing(): string | undefined;
   /** Why an append would not get through now. Requests may still be taken, and then wait. */
@@ -76,7 +76,7 @@ interface Availability {
 
 /** Tenants are known by id. A tenant or book that was deleted is not found. */
 interface Lookups {
-  facts(): Pick<Facts, "defaultQuota" | "auxClearedAt" | "erasureAskedAt">;
+  logSettings(): Pick<Facts, "defaultQuota" | "auxClearedAt" | "erasureAskedAt">;
   /** A tenant's id and log, by its name. Only the first log has the directory. */
   directoryRow(name: string): DirectoryRow | undefined;
   tenant(id: number): TenantRow | undefined;
@@ -87,7 +87,7 @@ interface Lookups {
   bookInfo(tenant: number, book: BookRow): BookInfo;
   /** How many hidden books belong to this one, deleted ones too. It stops counting at `most`. */
   countHiddenBooks(tenant: number, book: string, most: number): number;
-  /** The last seq of a book, or of a tag in it, that no trim of the whole book has passed; or 0. */
+  /** The last seq of a book or of a tag in it; 0 if none, or the book is trimmed past it. Tag trims do not count. */
   lastSeq(tenant: number, book: BookRow, tag?: string): number;
   /** Whether the book, or with none the tenant, has any record past `seq`. */
   hasRecordsAfter(tenant: number, book: string | undefined, seq: number): boolean;
@@ -113,7 +113,7 @@ interface Records {
    * a full disk; any other may use the disk's reserve.
    */
   command(tenant: number, command: Command, needsSpace?: boolean): Promise<Effect>;
-  /** One page as of `position`, synchronously if its records are cached. It checks no rights, and never waits for more. */
+  /** One page as of `position`, synchronously if its records are cached. It checks no rights, and awaits no record. */
   read(tenant: TenantRow, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page>;
   count(tenant: TenantRow, filter: Params<"tenant.count">, signal?: AbortSignal): MaybePromise<Count>;
   /**

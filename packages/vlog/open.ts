@@ -76,11 +76,11 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
   const { index, state } = role;
   const storageQuota = new StorageQuota(context);
   return {
-    isAlone,
+    isSingleProcess: isAlone,
     get position() {
       return index.position;
     },
-    get isShared() {
+    get hasSeveralActiveTenants() {
       return role.weights.isShared;
     },
     get isServing() {
@@ -96,7 +96,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     reach: (position) => context.reach(position),
     isLost: (seq) => state.isLost(seq),
 
-    facts: () => catalog.facts,
+    logSettings: () => catalog.facts,
     directoryRow: (name) => catalog.directory.get(keyOfName(name)),
     tenant: (id) => catalog.tenant(id),
     quota: (tenant) => quotaOf(catalog, tenant),
@@ -131,7 +131,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     noteThrottled: (tenant, ms) => role.meter.throttled(tenant, ms),
     async usage(tenant) {
       const tags = await context.recount(tenant, true);
-      const { progressBytes: _internal, ...usage } = usageOf(catalog, tenant);
+      const { progressBytes: _internal, producers: _byHour, ...usage } = usageOf(catalog, tenant);
       return { ...usage, tags, producers: countProducers(catalog, tenant, index.steadyTime) };
     },
 

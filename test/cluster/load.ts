@@ -7,7 +7,6 @@ import { collect } from "../client/records.ts";
 
 const TENANT = "acme";
 const TURN_MS = 25;
-const EASED_TURN_MS = 125;
 const MAX_UNANSWERED = 2000;
 /** Each client has these writers. The book `keyed` is placed by key, which spreads them over the shards. */
 const STREAMS = [{ book: "anywhere" }, { book: "keyed", key: "a" }, { book: "keyed", key: "b" }];
@@ -34,7 +33,6 @@ export class Load {
   private readonly errors = [];
   private readonly seen = [];
   private started = 0;
-  private isEased = false;
   private timer;
   private subscription;
 
@@ -60,15 +58,6 @@ export class Load {
   async progress(records = 30) {
     const marks = this.writers.map(({ seqs }) => seqs.length + Math.ceil(records / this.writers.length));
     await this.until("every writer to get on", () => this.writers.every(({ seqs }, index) => seqs[marks[index]]));
-  }
-
-  /**
-   * Waits for something that takes its own time, such as a timeout or the start of a process. Meanwhile the same records
-   * a second go out in fewer bursts, which saves CPU time, since every burst makes each process write and sync.
-   */
-  async easedDuring<T>(wait: Promise<T>): Promise<T> {
-    this.isEased = true;
-    return wait.finally(() => (this.isEased = false));
   }
 
   /** Lets the open appends finish. None may have failed, and the subscriber and every gateway must show just those. */
@@ -113,7 +102,6 @@ export class Load {
     let [due, lastMs] = [0, performance.now()];
     this.timer = setInterval(() => {
       const nowMs = performance.now();
-      if (this.isEased && nowMs - lastMs < EASED_TURN_MS) return;
       due += ((nowMs - lastMs) * this.recordsPerSecond) / 1000;
       lastMs = nowMs;
       for (; due >= 1; due--) if (this.started - this.acknowledged < MAX_UNANSWERED) this.append();

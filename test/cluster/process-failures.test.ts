@@ -20,7 +20,7 @@ test("a standby takes over from a leader that is killed, frozen or cut off", asy
     await load.progress();
     await leaderOtherThan(cluster, leader);
     await leader[cure]();
-    await load.easedDuring(cluster.ready());
+    await cluster.ready();
     await load.progress();
   }
   await load.finishAndVerify();
@@ -42,7 +42,7 @@ test("clients leave a gateway that is killed, and it rebuilds its index from an 
   await first.wipe();
   await load.progress();
   await first.restart();
-  await load.easedDuring(first.ready());
+  await first.ready();
   expect(first.events("index ready").at(-1)).toMatchObject({ restoredPosition: 0 });
 
   await second.kill();
@@ -97,7 +97,7 @@ test("each role refuses a data directory of another cluster", async () => {
   const strangers = [];
   for (const { role, data } of old.cluster.members) strangers.push(await cluster.add(role, { data }));
   for (const stranger of strangers) {
-    await load.easedDuring(until(`${stranger.name} to end`, () => !stranger.child.running));
+    await until(`${stranger.name} to end`, () => !stranger.child.running);
     expect((await stranger.child.exited).code).toBeGreaterThan(0);
     expect(stranger.output()).toContain("another cluster");
   }

@@ -43,7 +43,7 @@ describe.each(POLICIES)("under %s", (policy) => {
     const { shard, victim, victimId, spare } = await survey(cluster);
     await victim[fault]();
     await load.progress();
-    await load.easedDuring(replaced(cluster, victimId));
+    await replaced(cluster, victimId);
     await expectPolicyFollowed(cluster, shard);
     await load.finishAndVerify();
     await cluster.repaired();
@@ -56,7 +56,7 @@ describe.each(POLICIES)("under %s", (policy) => {
     await victim.wipe();
     await victim.restart();
     await load.progress();
-    await load.easedDuring(replaced(cluster, victimId));
+    await replaced(cluster, victimId);
     await expectPolicyFollowed(cluster, shard);
     await load.finishAndVerify();
     await cluster.repaired();
@@ -69,7 +69,7 @@ test("under mask a server that was away for a short time catches up", async () =
   const { victim } = await survey(cluster);
   await victim.kill();
   await load.progress();
-  await load.easedDuring(cluster.until("a missing copy", (status) => activeShard(status)?.liveCopies === 2));
+  await cluster.until("a missing copy", (status) => activeShard(status)?.liveCopies === 2);
   await victim.restart();
   await cluster.repaired();
   await load.finishAndVerify();
@@ -87,7 +87,7 @@ test("a server that was cut off and replaced returns as a spare, and can take a 
     return serverNamed(status, victim.name) && serverNamed(status, spare.name)?.id;
   });
   await spare.kill();
-  await load.easedDuring(replaced(cluster, spareId));
+  await replaced(cluster, spareId);
   await load.finishAndVerify();
   await cluster.repaired();
   await load.verifyWithout(storageBut(cluster, victim));
@@ -143,7 +143,7 @@ test("a server is drained for good, but only if another can take its place", asy
   await expect(client.servers.drain(victim.name)).rejects.toMatchObject({ code: "invalid" });
 
   const heir = await cluster.add("storage");
-  await load.easedDuring(cluster.ready());
+  await cluster.ready();
   await client.servers.drain(victim.name);
   await cluster.until("the drain to end", (status) => serverNamed(status, victim.name)?.state === "drained");
   await victim.wipe();

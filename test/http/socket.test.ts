@@ -24,12 +24,12 @@ async function welcomed() {
 }
 
 /** A connection whose client reads nothing: no message counts as sent until the test says so. */
-function deafConnection() {
+function deafConnection(service = gateway.service) {
   const unsent: { bytes: Uint8Array; sent?: () => void }[] = [];
   const close = vi.fn<() => void>();
   const channel = { send: (bytes: Uint8Array, sent?: () => void) => void unsent.push({ bytes, sent }), close };
   const connection = new ServerConnection({
-    service: gateway.service,
+    service,
     memory: new MemoryBudgets(),
     channel,
     onBug: (bug) => expect.fail(String(bug)),
@@ -280,4 +280,19 @@ test("the in-process client speaks the same protocol, under its token", async ()
   expect(await own.data()).toEqual(["local"]);
   expect(onClose).toHaveBeenCalledOnce();
   await expect(localClient(gateway.service, "nonsense")).rejects.toMatchObject({ code: "unauthenticated" });
+});
+
+test("pages that are read synchronously queue as their tenant's, and so hold up no other tenant's page", async () => {
+  const page = { cursor: 1, position: 1, more: false, backward: false, count: 0, records: new Uint8Array(MIB / 2) };
+  const { unsent, send, greet } = deafConnection({ ...gateway.service, read: () => page });
+  await greet();
+  const tenants = ["b", ...Array(10).fill("a"), "b"];
+  for (const [index, tenant] of tenants.entries()) send({ type: "read", id: index + 1, request: { tenant } });
+  const ids: number[] = [];
+  for (let next = unsent.shift(); next !== undefined; next = unsent.shift()) {
+    ids.push(decodeServerMessage(next.bytes).id);
+    next.sent?.();
+  }
+  expect(ids).toHaveLength(tenants.length);
+  expect(ids.indexOf(tenants.length)).toBeLessThan(5);
 });

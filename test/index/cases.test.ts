@@ -34,6 +34,20 @@ test("streams that span many blocks and runs read the same from any seq, either 
   }
 });
 
+test("tenants whose ids differ in only one byte share no book, tag or usage", async () => {
+  const tenants = [1, 1 + 2 ** 8, 1 + 2 ** 16, 1 + 2 ** 24];
+  const pair = new Pair();
+  for (const tenant of tenants) pair.open(tenant, "a").append([{ ...one("a", ["t"], String(tenant)), tenant }]);
+  pair.command(tenants[0]!, { type: "trim", book: "a", through: 100 });
+  for (const flushes of [false, true]) {
+    if (flushes) await pair.rig.flush();
+    for (const tenant of tenants) {
+      for (const query of [{}, { book: "a" }, { book: "a", tags: ["t"] }]) await pair.read({ tenant, ...query });
+      await pair.usage(tenant);
+    }
+  }
+});
+
 test("a tenant-wide page that starts among records of a trimmed tag still moves on", async () => {
   const pair = new Pair().open(1, "a", "b");
   pair.append([one("a", ["t"]), one("b"), one("b")]);

@@ -56,7 +56,7 @@ export async function findBook({ vlog, tenant }: TenantContext, name: string): P
   return book;
 }
 
-/** An imported tenant keeps its old seqs. They are valid even if they lie in the range that a restore of this log lost. */
+/** An imported tenant keeps its old seqs. They are valid even in the range that a restore of this log lost. */
 export function isImported({ tenant: { importedThrough } }: TenantContext, seq: number | undefined): boolean {
   return seq !== undefined && importedThrough !== undefined && seq <= importedThrough;
 }

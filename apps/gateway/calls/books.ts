@@ -33,12 +33,12 @@ import {
   whole,
 } from "../contract/schemas.ts";
 import { setAux } from "../records/auxiliary.ts";
-import { change, removing } from "../records/command-quota.ts";
+import { commandAsCaller, oneRemovalAtATime } from "../records/command-quota.ts";
 import { ANY_TOKEN, BOOK_PATH, type CallsOf, may, route, TENANT_PATH } from "./call.ts";
 
-/** A tenant deletes books with more hidden books than this one at a time, or a batch of them would stall the index. */
+/** A tenant's books with this many hidden books are deleted one by one, or a batch of them would stall the index. */
 const FEW_HIDDEN_BOOKS = 16;
-const PLACEMENTS_A_SLICE = 500;
+const PLACEMENTS_PER_SLICE = 500;
 const QUICK_METADATA_BYTES = 1024;
 
 export const BOOK_CALLS: CallsOf<"book"> = {
@@ -46,7 +46,7 @@ export const BOOK_CALLS: CallsOf<"book"> = {
     params: { ...OF_TENANT, ...LISTING, ...AT_POSITION, hidden: optional(FLAG) },
     needs: may("inspect"),
     routes: [route("GET", `${TENANT_PATH}/books`, REPLIES.books, "List books")],
-    isRead: true,
+    waitsForIndex: true,
     answerSize: "list",
     inTenant: listBooks,
   },
@@ -61,7 +61,7 @@ export const BOOK_CALLS: CallsOf<"book"> = {
     params: { ...OF_BOOK, ...AT_POSITION },
     needs: may("inspect"),
     routes: [route("GET", BOOK_PATH, REPLIES.book, "Show a book")],
-    isRead: true,
+    waitsForIndex: true,
     answerSize: "metadata",
     inTenant: async (context, { book }) => context.vlog.bookInfo(context.tenant.id, await findBook(context, book)),
   },
@@ -78,27 +78,28 @@ export const BOOK_CALLS: CallsOf<"book"> = {
     routes: [route("DELETE", BOOK_PATH, REPLIES.nothing, "Delete a book")],
     inTenant(context, params) {
       const remove = (): Promise<Result<"book.delete">> => deleteBook(context, params);
-      return params.unlessAfter === undefined ? removing(context, ["book", params.book], remove) : remove();
+      return params.unlessAfter === undefined ? oneRemovalAtATime(context, ["book", params.book], remove) : remove();
     },
   },
   "book.tail": {
     params: { ...OF_BOOK, ...AT_POSITION, tags: optional(TAGS) },
     needs: may("read"),
     routes: [route("GET", `${BOOK_PATH}/tail`, REPLIES.tail, "Show the last seq of a book and of some tags")],
-    isRead: true,
+    waitsForIndex: true,
     inTenant: tail,
   },
   "book.trim": {
     params: { ...OF_BOOK, through: whole(), tag: optional(TEXT) },
     needs: may("trim"),
     routes: [route("POST", `${BOOK_PATH}/trim`, REPLIES.trim, "Remove a book's or a tag's records through a seq")],
-    inTenant: (context, params) => removing(context, ["records", params.book, params.tag], () => trim(context, params)),
+    inTenant: (context, params) =>
+      oneRemovalAtATime(context, ["records", params.book, params.tag], () => trim(context, params)),
   },
   // Its route keeps the source text of the value, so it is written by hand: see `http/routes/auxiliary.ts`.
   "book.setAux": {
     params: { ...OF_BOOK, ...AT_POSITION, seq: whole(1), name: TEXT, value: TEXT, binary: FLAG },
     needs: may("append"),
-    isRead: true,
+    waitsForIndex: true,
     inTenant: setAux,
   },
   "book.placements": {
@@ -129,19 +130,19 @@ async function createBook(context: TenantContext, params: Params<"book.create">)
     const existing = vlog.book(tenant.id, name);
     if (existing !== undefined) return { ...vlog.bookInfo(tenant.id, existing), created: false };
   }
-  const { book, created } = await change(context, { type: "createBook", book: name, settings });
+  const { book, created } = await commandAsCaller(context, { type: "createBook", book: name, settings });
   return { ...(await infoInTurn(context, book!)), created: created! };
 }
 
 async function updateBook(context: TenantContext, params: Params<"book.update">): Promise<BookInfo> {
   const { name } = await findBook(context, params.book);
   const changes = await storedSettings(context, params);
-  return infoInTurn(context, (await change(context, { type: "updateBook", book: name, changes })).book!);
+  return infoInTurn(context, (await commandAsCaller(context, { type: "updateBook", book: name, changes })).book!);
 }
 
 /**
- * All commands of a batch are answered at once, and parsing a thousand books' metadata then would hold up other tenants.
- * So large metadata waits for a turn. Unlike `nextSlice` this cannot fail, since the change has been made.
+ * All commands of a batch are answered at once, and parsing a thousand books' metadata then would hold up other
+ * tenants. So large metadata waits for a turn. Unlike `nextSlice` this cannot fail, since the change has been made.
  */
 async function infoInTurn({ log, vlog, tenant }: TenantContext, book: BookRow): Promise<BookInfo> {
   if (Buffer.byteLength(book.settings.metadata ?? "") > QUICK_METADATA_BYTES) await log.scheduler.queueUp(tenant.name);
@@ -157,7 +158,7 @@ async function deleteBook(
   await findBook(context, book);
   const remove = async (): Promise<void> => {
     for (let from: string | undefined = ""; from !== undefined;)
-      ({ from } = await change(context, { type: "deleteBook", book, unlessAfter, from }));
+      ({ from } = await commandAsCaller(context, { type: "deleteBook", book, unlessAfter, from }));
   };
   const isSmall = vlog.countHiddenBooks(tenant.id, book, FEW_HIDDEN_BOOKS) < FEW_HIDDEN_BOOKS;
   await (isSmall ? remove() : log.largeDeletions.join(String(tenant.id), remove));
@@ -185,7 +186,7 @@ async function trim(context: TenantContext, { book, through, tag }: Params<"book
     const floor = await unmovedFloor();
     if (floor !== undefined) return { floor };
   }
-  return { floor: (await change(context, { type: "trim", book, through, tag })).floor! };
+  return { floor: (await commandAsCaller(context, { type: "trim", book, through, tag })).floor! };
 }
 
 async function placements(context: TenantContext, { books }: Params<"book.placements">): Promise<Placements> {
@@ -198,7 +199,7 @@ async function placements(context: TenantContext, { books }: Params<"book.placem
   // Taken first, so that a change between two slices makes the answer look old.
   const { version } = vlog.placementState(tenant);
   for (const name of books) {
-    if (found.length % PLACEMENTS_A_SLICE === PLACEMENTS_A_SLICE - 1) await vlog.nextSlice(tenant, context.signal);
+    if (found.length % PLACEMENTS_PER_SLICE === PLACEMENTS_PER_SLICE - 1) await vlog.nextSlice(tenant, context.signal);
     if (!hasCaughtUp && rowOf(name) === undefined) {
       await vlog.reach();
       hasCaughtUp = true;

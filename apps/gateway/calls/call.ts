@@ -22,8 +22,8 @@ export interface CallDeclaration<Name extends CallName> {
   needs: Needs;
   /** With none, only the socket has the call. */
   routes?: Route[];
-  /** A read first waits for the index to reach its `position`, or to catch up. A change goes through the log anyway. */
-  isRead?: true;
+  /** Before the handler runs, the index must reach the call's `position`, or catch up. Most changes need neither. */
+  waitsForIndex?: true;
   answerSize?: AnswerSize;
   /** The usual handler. It runs on a gateway that indexes the log of the tenant in `params`. */
   inTenant?: (context: TenantContext, params: Params<Name>) => MaybePromise<Result<Name>>;

@@ -10,8 +10,8 @@ const FULL_DISK_WAIT_MS = 60_000;
 
 /**
  * Erases what is dead now, and waits. First every index is purged and two checkpoints are taken, which frees the
- * headers; then storage rewrites the files that have anything dead. A server that is down does its part when it is back.
- * An abort ends the waiting, and with it the steps that have not been asked for yet.
+ * headers; then storage rewrites the files that have anything dead. A server that is down does its part when it is
+ * back. An abort ends the waiting, and with it the steps that have not been asked for yet.
  */
 export async function reclaim(logs: GatewayLogs, signal?: AbortSignal): Promise<Result<"cluster.reclaim">> {
   await logs.refresh();

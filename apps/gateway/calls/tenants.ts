@@ -9,7 +9,7 @@ import { FILTER, LISTING, OF_TENANT, optional, removable, TENANT_SETTINGS, TEXT,
 import type { GatewayLogs } from "../log/logs.ts";
 import { tenantInfo } from "../log/open-log.ts";
 import { clearAux } from "../records/auxiliary.ts";
-import { change } from "../records/command-quota.ts";
+import { commandAsCaller } from "../records/command-quota.ts";
 import { getUsage } from "../records/rate-accounting.ts";
 import { serveCount } from "../records/read.ts";
 import { ANY_TOKEN, type CallsOf, may, route, TENANT_PATH } from "./call.ts";
@@ -44,7 +44,7 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
     params: OF_TENANT,
     needs: ANY_TOKEN,
     routes: [route("GET", TENANT_PATH, REPLIES.tenant, "Show a tenant")],
-    isRead: true,
+    waitsForIndex: true,
     inTenant: ({ log, tenant }) => tenantInfo(log, tenant),
   },
   "tenant.update": {
@@ -56,7 +56,10 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
       // A tenant's own token may change only the retention, and only if it reaches all the books.
       if (weight !== undefined || quota !== undefined || !rights.reaches(""))
         rights.requireAdmin("change this of a tenant");
-      const { tenant } = await change(context, { type: "updateTenant", changes: { weight, quota, retention } });
+      const { tenant } = await commandAsCaller(context, {
+        type: "updateTenant",
+        changes: { weight, quota, retention },
+      });
       return tenantInfo(log, tenant!);
     },
   },
@@ -71,7 +74,7 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
     params: OF_TENANT,
     needs: (rights) => rights.requireOverview("usage"),
     routes: [route("GET", `${TENANT_PATH}/usage`, REPLIES.usage, "Show what a tenant uses, and its quota")],
-    isRead: true,
+    waitsForIndex: true,
     inTenant: getUsage,
   },
   "tenant.access": { params: OF_TENANT, needs: ANY_TOKEN, inTenant: ({ rights }) => rights.access },
@@ -83,7 +86,7 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
       cursors: optional(Type.Array(whole(), { minItems: 1, maxItems: MAX_GROUP_PARTITIONS })),
     },
     needs: ANY_TOKEN,
-    isRead: true,
+    waitsForIndex: true,
     inTenant: serveCount,
   },
   "tenant.clearAux": {

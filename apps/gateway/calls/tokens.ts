@@ -9,7 +9,7 @@ import { hashToken, mintToken } from "../auth/tokens.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { OF_TENANT, PAGING, TEXT, TOKEN_SETTINGS } from "../contract/schemas.ts";
 import { findFresh } from "../log/open-log.ts";
-import { change, removing } from "../records/command-quota.ts";
+import { commandAsCaller, oneRemovalAtATime } from "../records/command-quota.ts";
 import { type CallsOf, may, route, TENANT_PATH } from "./call.ts";
 
 const TOKENS_PATH = `${TENANT_PATH}/tokens`;
@@ -26,7 +26,7 @@ export const TOKEN_CALLS: CallsOf<"token"> = {
     params: { ...OF_TENANT, ...PAGING },
     needs: may("manage"),
     routes: [route("GET", TOKENS_PATH, REPLIES.tokens, "List tokens")],
-    isRead: true,
+    waitsForIndex: true,
     answerSize: "list",
     async inTenant({ vlog, tenant, rights, signal }, params) {
       const { items, ...next } = await vlog.listTokens(tenant, rights.grant, params, signal);
@@ -37,7 +37,7 @@ export const TOKEN_CALLS: CallsOf<"token"> = {
     params: OF_TOKEN,
     needs: may("manage"),
     routes: [route("GET", `${TOKENS_PATH}/:id`, REPLIES.token, "Show a token")],
-    isRead: true,
+    waitsForIndex: true,
     inTenant: async (context, { id }) => infoOf(await findToken(context, id)),
   },
   "token.delete": {
@@ -45,9 +45,9 @@ export const TOKEN_CALLS: CallsOf<"token"> = {
     needs: may("manage"),
     routes: [route("DELETE", `${TOKENS_PATH}/:id`, REPLIES.nothing, "Revoke a token")],
     inTenant: (context, { id }) =>
-      removing(context, ["token", id], async () => {
+      oneRemovalAtATime(context, ["token", id], async () => {
         await findToken(context, id);
-        await change(context, { type: "revokeToken", id });
+        await commandAsCaller(context, { type: "revokeToken", id });
         return {};
       }),
   },
@@ -59,7 +59,11 @@ async function createToken(context: TenantContext, params: Params<"token.create"
   if (!rights.covers(grant)) throw forbidden("a token cannot make one with more scopes, books or time than it has");
   const { id, token } = mintToken(vlog.describe().number, tenant.id);
   const { tokens: limit = DEFAULT_TOKENS } = vlog.quota(tenant);
-  const effect = await change(context, { type: "addToken", token: { id, hash: hashToken(token), ...grant }, limit });
+  const effect = await commandAsCaller(context, {
+    type: "addToken",
+    token: { id, hash: hashToken(token), ...grant },
+    limit,
+  });
   return { ...infoOf(effect.token!), token };
 }
 

@@ -9,7 +9,7 @@ import { adminMay, type CallsOf } from "./call.ts";
 /** A log that jumped further would soon run out of seqs. */
 const MAX_IMPORTED_SEQ = 2 ** 53 - 2 ** 48;
 const PER_RECORD = Type.Array(whole(), { minItems: 1, maxItems: MAX_APPEND_RECORDS });
-const EXPORTING = { needs: adminMay("export a tenant"), isRead: true, answerSize: "list" } as const;
+const EXPORTING = { needs: adminMay("export a tenant"), waitsForIndex: true, answerSize: "list" } as const;
 const MAY_IMPORT = adminMay("import a tenant");
 
 export const TRANSFER_CALLS: CallsOf<"export" | "import"> = {

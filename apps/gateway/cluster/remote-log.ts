@@ -147,9 +147,9 @@ export class RemoteLog implements LogService, Role {
   }
 
   /**
-   * The relay is still serving the request, so its deadline moves. A frame that a quota holds stops counting for `floor`,
-   * or the relay would have to keep every later answer meanwhile. The frame still cannot run twice, since the relay
-   * starts no change below `floor`. The price is that its outcome is unknown if its answer is lost.
+   * The relay is still serving the request, so its deadline moves. A frame that a quota holds stops counting for
+   * `floor`, or the relay would have to keep every later answer meanwhile. The frame still cannot run twice, since the
+   * relay starts no change below `floor`. The price is that its outcome is unknown if its answer is lost.
    */
   private extend(id: number): void {
     const request = this.pending.get(id);

@@ -26,7 +26,7 @@ const QUERIES = {
   /** Each log has a copy, since verdicts depend on it. */
   async defaultQuota({ vlog }: OpenLog): Promise<Quota> {
     await serving(vlog, true);
-    return vlog.facts().defaultQuota ?? {};
+    return vlog.logSettings().defaultQuota ?? {};
   },
   async lookUp({ vlog }: OpenLog, name: string, current: boolean): Promise<DirectoryRow | undefined> {
     await serving(vlog, current);

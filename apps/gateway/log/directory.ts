@@ -24,7 +24,7 @@ export class Directory {
   }
 
   /** Runs `step` in the tenant's log. If that log knows no such tenant, the name may belong to a newer one by now. */
-  within<Value>(name: string, step: LogStep<Value>): MaybePromise<Value> {
+  onLogOfTenant<Value>(name: string, step: LogStep<Value>): MaybePromise<Value> {
     try {
       checkName("name", "tenant", name);
     } catch (error) {

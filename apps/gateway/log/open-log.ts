@@ -17,7 +17,7 @@ export interface OpenLog {
   aux: () => AuxStore;
   /** Lets a tenant delete one book with many hidden books at a time. */
   largeDeletions: KeyedQueue;
-  /** Lets one removal of a thing be under way at a time: see `removing`. */
+  /** Lets one removal of a thing be under way at a time: see `oneRemovalAtATime`. */
   removals: KeyedQueue;
 }
 

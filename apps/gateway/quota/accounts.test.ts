@@ -11,7 +11,7 @@ function gateways(count) {
   const tenant = { settings: { quota: { appendRecordsPerSecond: RATE, readBytesPerSecond: RATE } } };
   const submitted = [];
   const logs = {
-    isAlone: false,
+    isSingleProcess: false,
     tenant: () => tenant,
     quota: () => tenant.settings.quota,
     noteThrottled: () => {},

@@ -39,8 +39,8 @@ export class Accounts implements Role {
     this.host = host;
     this.vlog = vlog;
     this.id = id;
-    this.inFlight = new FramesInFlight(host, () => vlog.isShared);
-    this.measureEveryMs = vlog.isAlone ? REPEAT_MS : Math.min(timing.heartbeatMs, REPEAT_MS);
+    this.inFlight = new FramesInFlight(host, () => vlog.hasSeveralActiveTenants);
+    this.measureEveryMs = vlog.isSingleProcess ? REPEAT_MS : Math.min(timing.heartbeatMs, REPEAT_MS);
     this.measuredMs = this.countedReadsMs = host.monotonicMs();
   }
 
@@ -88,7 +88,7 @@ export class Accounts implements Role {
       dropLapsed(account, nowMs);
       const { waitingBytes, subscriptions } = account;
       const use = { tenant, rates: account.measure(elapsedMs), subscriptions, waitingBytes };
-      if (!this.vlog.isAlone && shouldReport(use, tracked.reported, nowMs)) {
+      if (!this.vlog.isSingleProcess && shouldReport(use, tracked.reported, nowMs)) {
         uses.push(use);
         tracked.reported = isNothing(use) ? undefined : { use, atMs: nowMs };
       }

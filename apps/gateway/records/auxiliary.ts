@@ -1,4 +1,4 @@
-/** Setting and reading auxiliary values. They are keyed by seq and name: a seq names one record of a tenant for ever. */
+/** Auxiliary values, as calls and reads see them. They are keyed by seq and name, since seqs are never reused. */
 
 import type { VirtualLogs } from "../../../packages/vlog/contract.ts";
 import { ByteWriter, utf8 } from "../../../packages/wire/bytes.ts";
@@ -11,7 +11,7 @@ import { AUX_BINARY, AUX_JSON, type Page, PageReader } from "../../../packages/w
 import { forbidden } from "../../../packages/wire/rights.ts";
 import { findBook, type TenantContext } from "../auth/tenant-context.ts";
 import type { AuxStore } from "../auxiliary/store.ts";
-import { change, withinAppendRates } from "./command-quota.ts";
+import { commandAsCaller, withinAppendRates } from "./command-quota.ts";
 
 /**
  * Whether the tenant's values are void, given the position at which the oldest was set. A value may sum up any of its
@@ -20,7 +20,7 @@ import { change, withinAppendRates } from "./command-quota.ts";
 export function isVoid(vlog: VirtualLogs, tenant: number, oldest: number): boolean {
   const row = vlog.tenant(tenant);
   if (row === undefined) return true;
-  const { auxClearedAt = 0, erasureAskedAt } = vlog.facts();
+  const { auxClearedAt = 0, erasureAskedAt } = vlog.logSettings();
   return oldest < Math.max(auxClearedAt, row.auxClearedAt ?? 0, Math.min(erasureAskedAt, row.diedAt ?? 0));
 }
 
@@ -43,7 +43,7 @@ export async function setAux(context: TenantContext, params: Params<"book.setAux
 export async function clearAux(context: TenantContext): Promise<Result<"tenant.clearAux">> {
   if (!context.rights.reaches(""))
     throw forbidden("only a token for all the tenant's books may clear its auxiliary data");
-  await change(context, { type: "clearAux" });
+  await commandAsCaller(context, { type: "clearAux" });
   await context.log.aux().sweep([context.tenant.id]);
   return {};
 }

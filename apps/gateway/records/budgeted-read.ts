@@ -22,9 +22,9 @@ export interface PageSource {
  * Reads a page within the caller's budget for replies. The page's `pageCost` has been taken from that budget, and the
  * caller gives it back once the page has been sent.
  *
- * Most reads first reserve room for the largest page that they could get. But a read that may wait, for a record or
- * for the index to catch up, reserves nothing, or idle readers would use up the budget. It accepts only a small page,
- * and if the page is larger, it reserves room and reads again.
+ * A read at a known position first reserves room for the largest page that it could get. Any other may have to wait,
+ * for a record or for the index to catch up. It reserves nothing, or idle readers would use up the budget. It accepts
+ * only a small page, and if the page is larger, it reserves room and reads again.
  */
 export function readWithinBudget(source: PageSource, request: ReadRequest): MaybePromise<Page> {
   const mayWait = request.waitMs || request.latest || request.position === undefined;

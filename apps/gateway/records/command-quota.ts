@@ -7,11 +7,13 @@ import type { TenantContext } from "../auth/tenant-context.ts";
  * command that frees space: it is never held back and may use a full disk's reserve, since it removes something that
  * was paid for.
  */
-export function change(context: TenantContext, command: Command): Promise<Effect> {
+export function commandAsCaller(context: TenantContext, command: Command): Promise<Effect> {
   const { vlog, tenant, rights } = context;
   if (freesSpace(command)) return vlog.command(tenant.id, command);
   const bytes = Buffer.byteLength(JSON.stringify(command));
-  return withinAppendRates(context, bytes, () => vlog.command(tenant.id, command, !rights.isAdmin || adds(command)));
+  return withinAppendRates(context, bytes, () =>
+    vlog.command(tenant.id, command, !rights.isAdmin || addsData(command)),
+  );
 }
 
 /** The admin is not charged, since it must be able to manage a tenant whose rate is used up, or is 0. */
@@ -34,7 +36,7 @@ function freesSpace(command: Command): boolean {
 }
 
 /** The admin's other commands, such as setting quotas and retention, work on a full disk too. */
-function adds(command: Command): boolean {
+function addsData(command: Command): boolean {
   if (command.type === "updateBook") return typeof command.changes.metadata === "string";
   return command.type === "createBook" || command.type === "addToken";
 }
@@ -43,7 +45,7 @@ function adds(command: Command): boolean {
  * Runs removals of the same thing one after another. Removals are not charged, so without this a tenant could have many
  * repeats written for free. `remove` must check that there is still something to remove.
  */
-export function removing<Result>(
+export function oneRemovalAtATime<Result>(
   context: TenantContext,
   thing: (string | undefined)[],
   remove: () => Promise<Result>,

@@ -86,7 +86,7 @@ function startSpans({ log, tenant }: TenantContext, { traces, frame }: AppendReq
     .filter((span) => span.isRecording() && isSampled(span.spanContext()));
 }
 
-/** Adds to the spans, for each resource, how long the frame waited behind other tenants and behind which the longest. */
+/** Adds to the spans how long the frame waited for each resource, and behind which tenant the longest. */
 function endSpans(spans: Span[], blames: readonly Blame[]): void {
   const attributes: Record<string, string | number> = {};
   for (const { resource, culprit, ms } of blames) {

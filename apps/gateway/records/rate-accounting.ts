@@ -30,13 +30,9 @@ function isOfStreamState({ book }: Pick<RecordFilter, "book">): boolean {
 }
 
 export async function getUsage({ log, vlog, tenant }: TenantContext): Promise<Usage> {
-  const indexed = await vlog.usage(tenant.id);
+  const { appendedRecords, appendedBytes, readBytes, ...stored } = await vlog.usage(tenant.id);
   const account = log.accounts.of(tenant.id);
-  return {
-    quota: vlog.quota(tenant),
-    ...indexed,
-    subscriptions: account.total("subscriptions"),
-    waitingBytes: account.total("waitingBytes"),
-    readBytes: indexed.readBytes + account.readBytes,
-  };
+  const open = { subscriptions: account.total("subscriptions"), waitingBytes: account.total("waitingBytes") };
+  const totals = { appendedRecords, appendedBytes, readBytes: readBytes + account.readBytes };
+  return { quota: vlog.quota(tenant), ...stored, ...open, ...totals };
 }

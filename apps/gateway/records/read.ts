@@ -11,7 +11,7 @@ import { findFresh, type OpenLog } from "../log/open-log.ts";
 import { withAux } from "./auxiliary.ts";
 import { countRead, withinRate } from "./rate-accounting.ts";
 
-/** Reads a page, and if the request has `waitMs`, waits for its first match. A read that needs no wait is synchronous. */
+/** Reads a page, and with `waitMs` waits for its first match. A read that needs no wait is synchronous. */
 export function* serveRead(
   log: OpenLog,
   principal: Principal,

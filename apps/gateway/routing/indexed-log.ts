@@ -166,7 +166,7 @@ export class IndexedLog {
 
   private sweepAux(): void {
     if (!this.vlog.isServing) return;
-    const { auxClearedAt = 0, erasureAskedAt } = this.vlog.facts();
+    const { auxClearedAt = 0, erasureAskedAt } = this.vlog.logSettings();
     const voidedAt = Math.max(auxClearedAt, erasureAskedAt);
     void this.aux().sweep(voidedAt === this.sweptAt ? [...this.changed] : undefined);
     this.sweptAt = voidedAt;

@@ -20,7 +20,7 @@ import { costOf } from "../records/rate-accounting.ts";
 import { serveRead } from "../records/read.ts";
 import { grantClaim } from "../records/reader-quota.ts";
 
-/** Answers the requests for a log that this gateway indexes: it authorizes each, applies the tenant's rates, and asks `vlog`. */
+/** Serves a log that this gateway indexes: it authorizes each request, applies the tenant's rates, and asks `vlog`. */
 export class LocalLog implements LogService {
   readonly log: OpenLog;
   private readonly metrics: RecordMetrics;
@@ -40,10 +40,12 @@ export class LocalLog implements LogService {
 
   async call(principal: Principal, { name, params }: CallRequest, options?: CallOptions): Promise<Answer> {
     const { log } = this;
-    const { needs, isRead, inTenant } = callNamed(name);
+    const { needs, waitsForIndex, inTenant } = callNamed(name);
     invariant(inTenant, "only a call with a handler for a tenant is routed to a log");
     const { tenant, book, position } = params as { tenant: string; book?: string; position?: number };
-    const authorized = isRead ? authorizeAt(log, principal, tenant, position) : authorize(log, principal, tenant);
+    const authorized = waitsForIndex
+      ? authorizeAt(log, principal, tenant, position)
+      : authorize(log, principal, tenant);
     const context = { ...(await authorized), ...options };
     await log.vlog.nextSlice(context.tenant, context.signal);
     try {

@@ -12,7 +12,7 @@ import { Directory } from "../log/directory.ts";
 import type { LogService, LogStep } from "../log/log-service.ts";
 import type { GatewayLogs } from "../log/logs.ts";
 
-/** The gateway's `Service`. It tells the admin's token from tenants' tokens, and takes each request to its tenant's log. */
+/** The gateway's `Service`. It tells the admin's token from tenants', and takes each request to its tenant's log. */
 export class Router implements Service {
   readonly ownToken: string = randomBytes(32).toString("hex");
   private readonly ownHash: string = hashToken(this.ownToken);
@@ -39,15 +39,17 @@ export class Router implements Service {
   }
 
   async append(token: string, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict> {
-    return await this.within(token, request.tenant, (log, principal) => log.append(principal, request, holdUntil));
+    return await this.onLogOfTenant(token, request.tenant, (log, principal) =>
+      log.append(principal, request, holdUntil),
+    );
   }
 
   async claim(token: string, claim: Claim, signal?: AbortSignal): Promise<void> {
-    await this.within(token, claim.tenant, (log, principal) => log.claim(principal, claim, signal));
+    await this.onLogOfTenant(token, claim.tenant, (log, principal) => log.claim(principal, claim, signal));
   }
 
   read(token: string, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page> {
-    return this.within(token, request.tenant, (log, principal) => log.read(principal, request, signal));
+    return this.onLogOfTenant(token, request.tenant, (log, principal) => log.read(principal, request, signal));
   }
 
   whyNotReady(): string | undefined {
@@ -60,15 +62,15 @@ export class Router implements Service {
     if (forAdmin && this.isAdmin(token)) return forAdmin(gateway, request.params);
     if (inTenant) {
       const { tenant } = request.params as { tenant: string };
-      return this.within(token, tenant, (log, principal) => log.call(principal, request, options));
+      return this.onLogOfTenant(token, tenant, (log, principal) => log.call(principal, request, options));
     }
     const { tenant } = await this.authenticate(token);
     if (forToken) return forToken({ ...gateway, token, tenant: tenant! }, request.params);
     throw forbidden("only the admin token may see or change the cluster");
   }
 
-  private within<Value>(token: string, tenant: string, step: LogStep<Value>): MaybePromise<Value> {
-    if (this.isAdmin(token)) return this.directory.within(tenant, step);
+  private onLogOfTenant<Value>(token: string, tenant: string, step: LogStep<Value>): MaybePromise<Value> {
+    if (this.isAdmin(token)) return this.directory.onLogOfTenant(tenant, step);
     return andThen(this.logOf(token), (log) => step(log, { token }));
   }
 

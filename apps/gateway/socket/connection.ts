@@ -279,8 +279,10 @@ export class ServerConnection implements ChannelListener {
     signal: AbortSignal,
   ): MaybePromise<void> {
     const { id, type } = message;
-    const send = (page: Page, sent: () => void): void =>
-      type === "read" ? this.answer({ type: "page", id, page }, sent) : this.send({ type: "page", id, page }, sent);
+    const send = (page: Page, sent: () => void): void => {
+      this.send({ type: "page", id, page }, sent, request);
+      if (type === "read") this.finish(id);
+    };
     const source = { service: this.options.service, token: this.token, replies: request.budgets.replies, signal };
     request.pages = new PageSender(source, checkRead(message.request), send);
     if (message.type === "read") return request.pages.readOnce();
@@ -291,29 +293,27 @@ export class ServerConnection implements ChannelListener {
   private cancel(id: number): void {
     const cancelled = this.unanswered.get(id)?.cancelled;
     if (cancelled === undefined) return;
-    this.release(id);
+    this.finish(id);
     // Giving a reason avoids building an exception, which matters when thousands of requests end at once.
     cancelled.abort(null);
-    this.closeIfDrained();
   }
 
   private answer(message: ServerMessage, sent?: () => void): void {
     this.send(message, sent);
-    this.release(message.id);
+    this.finish(message.id);
+  }
+
+  private finish(id: number): void {
+    this.unansweredBytes -= this.unanswered.get(id)?.bytes ?? 0;
+    this.unanswered.delete(id);
     this.closeIfDrained();
   }
 
-  private release(id: number): void {
-    this.unansweredBytes -= this.unanswered.get(id)?.bytes ?? 0;
-    this.unanswered.delete(id);
-  }
-
-  private send(message: ServerMessage, sent?: () => void): void {
+  private send(message: ServerMessage, sent?: () => void, request = this.unanswered.get(message.id)): void {
     if (this.unsentBytes > MAX_UNSENT_BYTES) this.close();
     if (this.state === "closed") return sent?.();
     const bytes = encodeServerMessage(message);
     const costBytes = bytes.length + UNSENT_OVERHEAD_BYTES;
-    const request = this.unanswered.get(message.id);
     // Verdicts and errors have no reservation. Charging them as bodies pauses a client that does not read them.
     const isUnreserved = this.isWelcome && (message.type === "verdict" || message.type === "error");
     const bodies = isUnreserved ? (request?.budgets ?? this.budgetsFor()).bodies : undefined;

@@ -1,3 +1,5 @@
+/** An append's way from the contract to the writer: the checks that can refuse it before its body is stored. */
+
 import { hash } from "node:crypto";
 import { invariant } from "../../primitives/invariant.ts";
 import { NO_BYTES } from "../../wire/bytes.ts";
@@ -21,7 +23,6 @@ import type { OperationContext } from "./context.ts";
 import { digestOfFrame } from "./frame-digest.ts";
 import { mayUseShard, placementVersion, requireShards, shardOfFrame } from "./placement.ts";
 import type { StorageQuota } from "./storage-quota.ts";
-/** An append's way from the contract to the writer: the checks that can refuse it before its body is stored. */
 
 /** Log time stands still while nothing is written. Past this age it is moved on, so that idle producers expire. */
 const STALE_LOG_TIME_MS = 60_000;

@@ -10,7 +10,7 @@ import type { Table } from "../index/store/table.ts";
 import { lastSeq } from "./books.ts";
 import type { OperationContext } from "./context.ts";
 
-/** Once parsed, deeply nested metadata takes many times the memory of its text, so a list counts its bytes this many times. */
+/** Deeply nested metadata takes far more memory parsed than as text, so a list counts each byte this many times. */
 export const PARSED_SETTINGS_FACTOR: number = 16;
 
 /** How many rows one slice looks at, and how many bytes of items it makes, before other work has a turn. */

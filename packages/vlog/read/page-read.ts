@@ -113,8 +113,9 @@ class PageRead {
   }
 
   /**
-   * Adds the following records of the same batch to a match, so that they are copied in one piece, and returns how many.
-   * Their sizes are `sizes` from `from` on. It stops when the page, which has `count` and `bytes` so far, is full.
+   * Adds the following records of the same batch to a match, so that they are copied in one piece, and returns how
+   * many. Their sizes are `sizes` from `from` on. It stops when the page, which has `count` and `bytes` so far, is
+   * full.
    */
   private extend(match: Match, sizes: readonly number[], from: number, count: number, bytes: number): number {
     if (match.book.hasTagFloors || this.scan.timeline.origin(match.seq) !== undefined) return 0;
@@ -149,7 +150,7 @@ class PageRead {
     return { seq, slot: at - place.first, time: origin?.time ?? place.time, size, count: 1, book, place };
   }
 
-  /** A record that the index lists is missing. That is fine only if all its tags were trimmed, or the index is behind. */
+  /** A record that the index lists is missing. That is fine only if its tags were trimmed, or the index lags. */
   private explainHole(seq: number, book: BookRow, reclaimedAt: number): Problem | Reclaimed | undefined {
     if (reclaimedAt > this.scan.position) return { reclaimedAt };
     return book.hasTagFloors
@@ -170,9 +171,13 @@ class PageRead {
     this.context.bodies.load(
       needs,
       (pieces) => {
-        const cut = this.write(matches, backward ? pieces.reverse() : pieces, backward ? needs.reverse() : needs);
-        if (typeof cut === "object") return this.done(cut);
-        if (cut || beyond !== "unknown") return this.finish(cut || beyond === "more");
+        const isCutShort = this.write(
+          matches,
+          backward ? pieces.reverse() : pieces,
+          backward ? needs.reverse() : needs,
+        );
+        if (typeof isCutShort === "object") return this.done(isCutShort);
+        if (isCutShort || beyond !== "unknown") return this.finish(isCutShort || beyond === "more");
         this.context.host.later(() => this.step());
       },
       { tenant: this.query.tenant, isShare },

@@ -27,7 +27,7 @@ export class Watchers {
     }
   }
 
-  /** Wakes those that `touch` noted. It is a separate step so that no reader sees the index half-way through a batch. */
+  /** Wakes those that `touch` noted. It is a step of its own, so that none sees the index in mid-batch. */
   wakeTouched(): void {
     if (this.due.length > 0) for (const watching of this.due.splice(0)) for (const wake of watching) wake();
   }

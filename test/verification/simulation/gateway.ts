@@ -47,7 +47,7 @@ export function startGateway(world: World, process: Process, options: GatewayRol
 function onlyLog(first: LocalLog): GatewayLogs {
   const { vlog, scheduler } = first.log;
   return {
-    mode: vlog.isAlone ? "embedded" : "cluster",
+    mode: vlog.isSingleProcess ? "embedded" : "cluster",
     get cluster() {
       return vlog.describe().cluster;
     },
