@@ -6,7 +6,7 @@ import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import { isUtf8 } from "../../../packages/wire/utf8.ts";
 import { integer, pairs, repeated } from "../options/arguments.ts";
 import { clientCommand, type ClientFlags, withClient } from "../options/client-command.ts";
-import { describeError, EXIT, CommandFailure } from "../terminal/failure.ts";
+import { describeError, CommandFailure, UsageError } from "../terminal/failure.ts";
 
 interface Options extends ClientFlags {
   tenant: string;
@@ -53,8 +53,7 @@ function conditions(text: string, earlier: Condition[] = []): Condition[] {
 }
 
 async function append(argument: string | undefined, options: Options): Promise<void> {
-  if (argument === undefined && process.stdin.isTTY)
-    throw new CommandFailure("give the data, or pipe it in.", EXIT.usage);
+  if (argument === undefined && process.stdin.isTTY) throw new UsageError("give the data, or pipe it in.");
   const bytes = argument === undefined || argument === "-" ? await readStdin() : Buffer.from(argument);
   const { JsonText } = await import("../../../packages/sdk/index.ts");
   const data = options.binary ? bytes : options.text ? plainText(bytes) : new JsonText(jsonText(bytes));

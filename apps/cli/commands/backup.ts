@@ -6,7 +6,7 @@ import { dataOption } from "../options/arguments.ts";
 import { clientCommand, type ClientFlags, withSession } from "../options/client-command.ts";
 import { addCopiesOptions, type CopiesFlags, ordererSettings } from "../options/orderer-options.ts";
 import { addNatsOptions, checkRoleFlags, nameOption, type RoleFlags } from "../options/role-options.ts";
-import { EXIT, CommandFailure } from "../terminal/failure.ts";
+import { UsageError } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { printResult } from "../terminal/output.ts";
 import { printable } from "../terminal/printable.ts";
@@ -74,7 +74,7 @@ async function restore(folder: string, flags: NatsFlags & CopiesFlags): Promise<
 }
 
 async function rebuild(flags: NatsFlags & { dryRun?: boolean }): Promise<void> {
-  if (!flags.dryRun && flags.nats === undefined) throw new CommandFailure("give --nats, or --dry-run.", EXIT.usage);
+  if (!flags.dryRun && flags.nats === undefined) throw new UsageError("give --nats, or --dry-run.");
   const { rebuildMetalog } = await import("../backup/rebuild-metalog.ts");
   const role = flags.dryRun ? undefined : await roleOf(flags);
   const entries = await rebuildMetalog(flags.data, role?.connect);

@@ -9,7 +9,7 @@ import {
   withUnset,
 } from "../options/settings-options.ts";
 import { confirming } from "../terminal/confirmation.ts";
-import { EXIT, CommandFailure } from "../terminal/failure.ts";
+import { UsageError } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
 import { type CommandOutput, table } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
@@ -103,8 +103,7 @@ async function show(client: Client, name: string, { tenant }: Options): Promise<
 
 function update(name: string, options: SettingsOptions): Promise<void> {
   const changes = withUnset(settingsOf(options), options.unset);
-  if (Object.keys(changes).length === 0)
-    throw new CommandFailure("give a setting to change. --help lists them.", EXIT.usage);
+  if (Object.keys(changes).length === 0) throw new UsageError("give a setting to change. --help lists them.");
   return withClient(options, async (client) => ({
     value: await client.tenant(options.tenant).book(name).update(changes),
   }));

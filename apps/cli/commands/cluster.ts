@@ -9,7 +9,7 @@ import { metricsTenantsOption } from "../options/metrics-options.ts";
 import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
 import { addTimingOptions, checkTiming, type TimingFlags } from "../options/role-options.ts";
 import { exportsOf } from "../serve/otel-settings.ts";
-import { EXIT, CommandFailure } from "../terminal/failure.ts";
+import { UsageError } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { note, table } from "../terminal/output.ts";
 import { shellWord } from "../terminal/printable.ts";
@@ -66,10 +66,10 @@ function planOf(options: Options): ClusterPlan {
   const copiesPerShard = copiesFor(policy, ordererSettings(options));
   const storageServers = shards * copiesPerShard + options.spares;
   if (storageServers > MAX_PROCESSES) {
-    throw new CommandFailure(`that takes ${storageServers} storage servers; the most is ${MAX_PROCESSES}.`, EXIT.usage);
+    throw new UsageError(`that takes ${storageServers} storage servers; the most is ${MAX_PROCESSES}.`);
   }
   if (port + options.gateways - 1 > MAX_PORT) {
-    throw new CommandFailure(`--port leaves no room for ${options.gateways} gateways up to ${MAX_PORT}.`, EXIT.usage);
+    throw new UsageError(`--port leaves no room for ${options.gateways} gateways up to ${MAX_PORT}.`);
   }
   return {
     data,

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import type { Defaults, Quota } from "../../../packages/sdk/index.ts";
 import { jsonObject, someOf } from "../options/arguments.ts";
 import { clientCommand, type ClientFlags, connected, withClient } from "../options/client-command.ts";
-import { EXIT, CommandFailure } from "../terminal/failure.ts";
+import { UsageError } from "../terminal/failure.ts";
 import type { CommandOutput } from "../terminal/output.ts";
 
 interface Options extends ClientFlags {
@@ -30,8 +30,7 @@ export function addDefaults(program: Command): void {
 
 function update(options: Options): Promise<void> {
   const { quota, unset = [] } = options;
-  if (Boolean(quota) === unset.includes("quota"))
-    throw new CommandFailure("give either --quota or --unset quota.", EXIT.usage);
+  if (Boolean(quota) === unset.includes("quota")) throw new UsageError("give either --quota or --unset quota.");
   return withClient(options, async (client) => outputOf(await client.updateDefaults({ quota: quota ?? null })));
 }
 

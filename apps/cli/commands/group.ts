@@ -5,7 +5,7 @@ import type { GROUP_KINDS, Noun } from "../../../packages/sdk/libraries/streams/
 import { integer, time } from "../options/arguments.ts";
 import { clientCommand, type ClientFlags, withClient } from "../options/client-command.ts";
 import { confirming } from "../terminal/confirmation.ts";
-import { EXIT, CommandFailure } from "../terminal/failure.ts";
+import { UsageError } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
 import { type CommandOutput, fieldTable, table } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
@@ -97,7 +97,7 @@ function tablesOf({ members, partitions, lag, lagCapped, ...settings }: GroupDes
 
 async function rewind(name: string, options: Options & { after?: number; since?: Date }): Promise<void> {
   const { after, since, bookPrefix } = options;
-  if ((after ?? since) === undefined) throw new CommandFailure("say where to, with --after or --since.", EXIT.usage);
+  if ((after ?? since) === undefined) throw new UsageError("say where to, with --after or --since.");
   await withSource(options, async (source, kinds) => {
     const result = await kinds.group.handle(source, name, { bookPrefix }).rewind({ after, since });
     return { value: result, text: `Group ${quoted(name)} goes on after seq ${result.cursor}.` };

@@ -5,7 +5,7 @@ import { logLevelOption } from "../options/listen-options.ts";
 import { addScrapeOptions, type ScrapeFlags } from "../options/metrics-options.ts";
 import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
 import { checkRoleFlags, roleCommand, type RoleFlags, serverName } from "../options/role-options.ts";
-import { EXIT, CommandFailure } from "../terminal/failure.ts";
+import { UsageError } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 
 function help(text: string, example: string): string {
@@ -39,7 +39,7 @@ export function addRoles(program: Command): void {
 
 async function gateway(flags: RoleFlags & GatewayFlags & { logs?: string[] }): Promise<void> {
   checkRoleFlags(flags);
-  if (flags.logs?.length === 0) throw new CommandFailure("--logs must name a log. Leave it out for all.", EXIT.usage);
+  if (flags.logs?.length === 0) throw new UsageError("--logs must name a log. Leave it out for all.");
   const stop = interruptSignal();
   const { serveUntilStopped } = await import("../serve/listen.ts");
   const { startingGateway } = await import("../serve/starting-gateway.ts");

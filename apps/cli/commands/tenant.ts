@@ -9,7 +9,7 @@ import {
   withUnset,
 } from "../options/settings-options.ts";
 import { confirming } from "../terminal/confirmation.ts";
-import { EXIT, CommandFailure } from "../terminal/failure.ts";
+import { UsageError } from "../terminal/failure.ts";
 import { printList } from "../terminal/listing.ts";
 import type { CommandOutput } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
@@ -89,7 +89,7 @@ function update(name: string, options: Options): Promise<void> {
   const { weight, quota, unset = [] } = options;
   const settings = { weight, quota, ...retentionFromFlags(options) };
   if (!Object.values(settings).some(Boolean) && unset.length === 0)
-    throw new CommandFailure("give --retention, --retention-bytes, --weight, --quota or --unset.", EXIT.usage);
+    throw new UsageError("give --retention, --retention-bytes, --weight, --quota or --unset.");
   const changes = withUnset(settings, unset);
   return withClient(options, async (client) => ({ value: await client.tenant(name).update(changes) }));
 }

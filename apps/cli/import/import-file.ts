@@ -1,6 +1,6 @@
 import { checkName } from "../../../packages/wire/names.ts";
 import { type ClientFlags, withClient } from "../options/client-command.ts";
-import { describeError, EXIT, exitCodeOf, CommandFailure } from "../terminal/failure.ts";
+import { describeError, exitCodeOf, CommandFailure, UsageError } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { printJson } from "../terminal/output.ts";
 import { counted, printable, quoted } from "../terminal/printable.ts";
@@ -18,7 +18,7 @@ export interface ImportOptions extends ClientFlags, FieldMapping, Omit<FileReadO
 
 export async function importFile(path: string, options: ImportOptions): Promise<void> {
   const { tenant, tenantFrom, book, skip = 0 } = options;
-  if ((tenant ?? tenantFrom) === undefined) throw new CommandFailure("give --tenant or --tenant-from.", EXIT.usage);
+  if ((tenant ?? tenantFrom) === undefined) throw new UsageError("give --tenant or --tenant-from.");
   if (tenant !== undefined) checkName("name", "tenant", tenant);
   checkName("book", "book", book);
   const mark = options.resume === undefined ? undefined : parseResumeMark(options.resume);

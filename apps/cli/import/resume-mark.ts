@@ -10,7 +10,7 @@
  */
 import { createHash, randomBytes } from "node:crypto";
 import { PRODUCER_IDLE_MS } from "../../../packages/wire/limits.ts";
-import { EXIT, CommandFailure } from "../terminal/failure.ts";
+import { CommandFailure, UsageError } from "../terminal/failure.ts";
 import { quoted } from "../terminal/printable.ts";
 import type { ImportRound } from "./rounds.ts";
 
@@ -41,8 +41,7 @@ export function formatResumeMark({ rows, digest, done, key }: ResumeMark): strin
 
 export function parseResumeMark(text: string): ResumeMark {
   const [, rows, digest, done, key] = /^([1-9]\d*)-([\da-f]{8})-([\da-f]+)(?:-([\da-z]{25}))?$/.exec(text) ?? [];
-  if (!rows || !digest || !done)
-    throw new CommandFailure(`${quoted(text)} is not a mark that import printed.`, EXIT.usage);
+  if (!rows || !digest || !done) throw new UsageError(`${quoted(text)} is not a mark that import printed.`);
   if (key && Date.now() - Number.parseInt(key.slice(0, TIME_DIGITS), 36) > KEY_HOURS * 3_600_000) {
     throw new CommandFailure(
       `the mark is over ${KEY_HOURS} hours old, so the server can no longer tell which of its ${rows} rows it has. ` +

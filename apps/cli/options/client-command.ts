@@ -4,7 +4,7 @@ import type { Command } from "commander";
 import type { Client } from "../../../packages/sdk/index.ts";
 import type { Session } from "../../../packages/sdk/session/session.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { describeError, EXIT, exitCodeOf, CommandFailure } from "../terminal/failure.ts";
+import { describeError, EXIT, exitCodeOf, CommandFailure, UsageError } from "../terminal/failure.ts";
 import { type CommandOutput, fieldTable, printResult } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 import { dataOption, durationSeconds, envOption } from "./arguments.ts";
@@ -81,10 +81,7 @@ async function connectTo(options: ClientFlags): Promise<Client> {
 
 function checkUrl(text: string): string {
   if (/^(http|ws)s?:\/\//i.test(text.trim()) && URL.canParse(text)) return text.trim();
-  throw new CommandFailure(
-    `${quoted(text)} is not a server's URL, such as http://127.0.0.1:${DEFAULT_PORT}.`,
-    EXIT.usage,
-  );
+  throw new UsageError(`${quoted(text)} is not a server's URL, such as http://127.0.0.1:${DEFAULT_PORT}.`);
 }
 
 async function localUrl(data: string): Promise<string> {
@@ -101,10 +98,7 @@ async function localUrl(data: string): Promise<string> {
 async function localToken(data: string, urls: readonly string[]): Promise<string> {
   const remote = urls.find((url) => !isLoopback(new URL(url)));
   if (remote) {
-    throw new CommandFailure(
-      `set WEFTLOG_TOKEN for ${remote}. A local admin token is sent only to loopback.`,
-      EXIT.usage,
-    );
+    throw new UsageError(`set WEFTLOG_TOKEN for ${remote}. A local admin token is sent only to loopback.`);
   }
   const path = join(data, "admin-token");
   try {
@@ -112,6 +106,6 @@ async function localToken(data: string, urls: readonly string[]): Promise<string
   } catch (error) {
     const reason = (error as NodeJS.ErrnoException).code === "ENOENT" ? `${path} does not exist` : describeError(error);
     const advice = "Set WEFTLOG_TOKEN, name the server's directory with --data, or start one with `weftlog serve`.";
-    throw new CommandFailure(`there is no token: ${reason}.\n${advice}`, EXIT.usage);
+    throw new UsageError(`there is no token: ${reason}.\n${advice}`);
   }
 }

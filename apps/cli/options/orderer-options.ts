@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { MAX_COPIES } from "../../../packages/wire/limits.ts";
 import { POLICIES, type Policy } from "../../../packages/wire/status.ts";
 import { type AutoScaling, DEFAULT_SETTINGS, type OrdererSettings } from "../../orderer/core/settings.ts";
-import { EXIT, CommandFailure } from "../terminal/failure.ts";
+import { UsageError } from "../terminal/failure.ts";
 import { addOptions, envOption, integer, positiveNumber } from "./arguments.ts";
 
 const MAX_FIRST_SHARDS = 1024;
@@ -45,7 +45,7 @@ export function addCopiesOptions(command: Command): Command {
 export function ordererSettings(flags: OrdererFlags): OrdererSettings {
   const { shards, policy, copies, fanIn } = flags;
   if (policy === "mask" && copies !== undefined && copies % 2 === 0) {
-    throw new CommandFailure("--copies must be odd under --policy mask, which needs a majority of them.", EXIT.usage);
+    throw new UsageError("--copies must be odd under --policy mask, which needs a majority of them.");
   }
   return { shards, policy, copies, fanIn, auto: autoScaling(flags) };
 }
@@ -53,9 +53,8 @@ export function ordererSettings(flags: OrdererFlags): OrdererSettings {
 function autoScaling({ autoHigh: high, autoLow: low, autoSustainMs }: OrdererFlags): AutoScaling | undefined {
   if ((high ?? low ?? autoSustainMs) === undefined) return undefined;
   if (high === undefined || low === undefined) {
-    throw new CommandFailure("the automatic policy needs both --auto-high and --auto-low.", EXIT.usage);
+    throw new UsageError("the automatic policy needs both --auto-high and --auto-low.");
   }
-  if (low >= high)
-    throw new CommandFailure("--auto-low must be below --auto-high, or shards would come and go.", EXIT.usage);
+  if (low >= high) throw new UsageError("--auto-low must be below --auto-high, or shards would come and go.");
   return { high, low, sustainMs: autoSustainMs ?? DEFAULT_SUSTAIN_MS };
 }

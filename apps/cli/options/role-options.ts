@@ -5,7 +5,7 @@ import { basename, resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { DEFAULT_DETECT_MS } from "../../../packages/log/timing.ts";
 import { checkName } from "../../../packages/wire/names.ts";
-import { EXIT, CommandFailure } from "../terminal/failure.ts";
+import { UsageError } from "../terminal/failure.ts";
 import { addOptions, commaList, dataOption, envOption, integer, minFreeOption, nonEmpty } from "./arguments.ts";
 
 const HOUR_MS = 3_600_000;
@@ -71,37 +71,34 @@ export function addTimingOptions(command: Command): Command {
 }
 
 export function checkTiming({ detectMs, absenceMs = detectMs }: TimingFlags): void {
-  if (absenceMs < detectMs)
-    throw new CommandFailure(`--absence-ms must be at least --detect-ms, ${detectMs}.`, EXIT.usage);
+  if (absenceMs < detectMs) throw new UsageError(`--absence-ms must be at least --detect-ms, ${detectMs}.`);
 }
 
 export function checkRoleFlags(flags: RoleFlags): void {
   checkTiming(flags);
-  const refuse = (message: string): never => {
-    throw new CommandFailure(message, EXIT.usage);
-  };
   // A URL is never echoed, since it may hold a password.
   if (flags.nats.some((url) => url.includes("@"))) {
-    refuse("--nats must hold no credentials. Set WEFTLOG_NATS_USER and WEFTLOG_NATS_PASSWORD, or WEFTLOG_NATS_TOKEN.");
+    throw new UsageError(
+      "--nats must hold no credentials. Set WEFTLOG_NATS_USER and WEFTLOG_NATS_PASSWORD, or WEFTLOG_NATS_TOKEN.",
+    );
   }
   if (flags.nats.length === 0 || !flags.nats.every(isNatsUrl)) {
-    refuse("--nats must list servers such as nats://127.0.0.1:4222 or tls://nats.example.com:4222.");
+    throw new UsageError("--nats must list servers such as nats://127.0.0.1:4222 or tls://nats.example.com:4222.");
   }
   if (flags.natsMonitor?.some((url) => !/^https?:\/\/[^@]+$/.test(url) || !URL.canParse(url))) {
-    refuse("--nats-monitor must list URLs such as http://127.0.0.1:8222, without credentials.");
+    throw new UsageError("--nats-monitor must list URLs such as http://127.0.0.1:8222, without credentials.");
   }
-  if (!flags.natsUser !== !flags.natsPassword) refuse("--nats-user and --nats-password go together.");
-  if (!flags.natsTlsCert !== !flags.natsTlsKey) refuse("--nats-tls-cert and --nats-tls-key go together.");
+  if (!flags.natsUser !== !flags.natsPassword) throw new UsageError("--nats-user and --nats-password go together.");
+  if (!flags.natsTlsCert !== !flags.natsTlsKey) throw new UsageError("--nats-tls-cert and --nats-tls-key go together.");
   if ([flags.natsCreds, flags.natsUser, flags.natsToken].filter(Boolean).length > 1) {
-    refuse("give only one of --nats-creds, --nats-user and --nats-token.");
+    throw new UsageError("give only one of --nats-creds, --nats-user and --nats-token.");
   }
 }
 
 /** Reads the variable itself, because Commander would treat any value of it as true, even "false". */
 export function allowsUnsafeNats(flags: RoleFlags): boolean {
   const text = process.env.WEFTLOG_NATS_ALLOW_UNSAFE ?? "";
-  if (!/^(1|true|0|false|)$/i.test(text))
-    throw new CommandFailure("WEFTLOG_NATS_ALLOW_UNSAFE must be true or false.", EXIT.usage);
+  if (!/^(1|true|0|false|)$/i.test(text)) throw new UsageError("WEFTLOG_NATS_ALLOW_UNSAFE must be true or false.");
   return flags.natsAllowUnsafe ?? /^(1|true)$/i.test(text);
 }
 

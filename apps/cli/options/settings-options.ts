@@ -1,7 +1,7 @@
 /** The settings that the `tenant` and `book` commands share. */
 import type { Command } from "commander";
 import type { Retention } from "../../../packages/wire/calls.ts";
-import { EXIT, CommandFailure } from "../terminal/failure.ts";
+import { UsageError } from "../terminal/failure.ts";
 import { durationSeconds, integer } from "./arguments.ts";
 
 export interface RetentionFlags {
@@ -25,6 +25,6 @@ export function retentionFromFlags({ retention: seconds, retentionBytes: bytes }
 /** The changes for an update: the given settings, and `null` for each one that --unset names. */
 export function withUnset<Settings>(settings: Settings, unset: (keyof Settings & string)[] = []): Settings {
   const both = unset.find((name) => settings[name] !== undefined);
-  if (both) throw new CommandFailure(`${both} cannot be both set and unset.`, EXIT.usage);
+  if (both) throw new UsageError(`${both} cannot be both set and unset.`);
   return { ...settings, ...Object.fromEntries(unset.map((name) => [name, null])) };
 }

@@ -8,7 +8,7 @@ import { buildHttpServer, type HttpOptions } from "../../gateway/http-server.ts"
 import type { ListenOptions } from "../options/listen-options.ts";
 import { defaultName } from "../options/role-options.ts";
 import { isLoopback, publishAddress, withdrawAddress } from "../options/server-address.ts";
-import { describeError, EXIT, CommandFailure } from "../terminal/failure.ts";
+import { describeError, CommandFailure, UsageError } from "../terminal/failure.ts";
 import { orAborted } from "../terminal/interrupt.ts";
 import { tuneGarbageCollection } from "./gc-tuning.ts";
 import { stderrLogger } from "./logger.ts";
@@ -97,7 +97,7 @@ function cannotListen(error: unknown, { host, port }: ListenOptions): CommandFai
 
 async function loadTls({ tlsCert, tlsKey }: ListenOptions): Promise<Tls> {
   if (tlsCert === undefined && tlsKey === undefined) return undefined;
-  if (!tlsCert || !tlsKey) throw new CommandFailure("TLS needs both --tls-cert and --tls-key.", EXIT.usage);
+  if (!tlsCert || !tlsKey) throw new UsageError("TLS needs both --tls-cert and --tls-key.");
   try {
     const tls = { cert: await readFile(tlsCert), key: await readFile(tlsKey) };
     createSecureContext(tls);

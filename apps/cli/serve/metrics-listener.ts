@@ -4,7 +4,7 @@ import type { AddressInfo } from "node:net";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import { PROMETHEUS_TYPE, prometheusText } from "../../../packages/telemetry/prometheus-text.ts";
 import { hashToken, matchesHash } from "../../gateway/auth/tokens.ts";
-import { describeError, EXIT, CommandFailure } from "../terminal/failure.ts";
+import { describeError, CommandFailure, UsageError } from "../terminal/failure.ts";
 
 export interface MetricsListener {
   url: string;
@@ -14,8 +14,7 @@ export interface MetricsListener {
 /** Serves `/metrics` for a role that has no other HTTP. */
 export async function listenForScrapes(metrics: Metrics, host: string, port: number): Promise<MetricsListener> {
   const token = process.env.WEFTLOG_ADMIN_TOKEN;
-  if (!token)
-    throw new CommandFailure("--metrics-port needs WEFTLOG_ADMIN_TOKEN, which scrapers must send.", EXIT.usage);
+  if (!token) throw new UsageError("--metrics-port needs WEFTLOG_ADMIN_TOKEN, which scrapers must send.");
   const hash = hashToken(token);
   const server = createServer((request, response) => answer(metrics, hash, request, response));
   await once(server.listen(port, host), "listening").catch((error: unknown) => {

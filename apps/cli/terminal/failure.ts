@@ -21,6 +21,11 @@ export class CommandFailure extends Error {
   }
 }
 
+/** The command line is wrong. */
+export class UsageError extends CommandFailure {
+  override readonly exitCode: number = EXIT.usage;
+}
+
 /** The reader of stdout has closed it, as `head` does. That ends the command successfully. */
 export class OutputClosed extends Error {}
 

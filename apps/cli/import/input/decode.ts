@@ -1,6 +1,6 @@
 import { isAscii } from "node:buffer";
 import { getBOMEncoding, normalizeEncoding, TextDecoder } from "@exodus/bytes/encoding.js";
-import { EXIT, CommandFailure } from "../../terminal/failure.ts";
+import { CommandFailure, UsageError } from "../../terminal/failure.ts";
 import { quoted } from "../../terminal/printable.ts";
 import { LF, LineCounter } from "./line-counter.ts";
 import { Lookahead } from "./lookahead.ts";
@@ -39,10 +39,7 @@ export async function* decodeToUtf8(source: AsyncIterable<Buffer>, named: string
 
 function checkStart(head: Buffer, encoding: string, named: string | undefined): void {
   if (named !== undefined && (normalizeEncoding(named) ?? "replacement") === "replacement") {
-    throw new CommandFailure(
-      `--encoding cannot be ${quoted(named)}. Try utf-16le, windows-1252 or shift_jis.`,
-      EXIT.usage,
-    );
+    throw new UsageError(`--encoding cannot be ${quoted(named)}. Try utf-16le, windows-1252 or shift_jis.`);
   }
   const advice = NOT_TEXT.find(([magic]) => head.toString("hex").startsWith(magic))?.[1];
   if (advice) throw new CommandFailure(`this is not a text file: it is ${advice}.`);
