@@ -2,14 +2,11 @@
 import { type RoleOptions, joinCluster } from "../../packages/log/runtime/cluster-process.ts";
 import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
 import { RolePerLog } from "../../packages/log/runtime/running.ts";
-import { Storage } from "./core/storage.ts";
+import { Storage, type StorageOptions } from "./core/storage.ts";
 import { disks } from "./lmdb/open-files.ts";
 import { observeStorage } from "./metrics.ts";
 
-export interface StorageServerOptions extends RoleOptions {
-  zone?: string | undefined;
-  repairBytesPerSecond?: number | undefined;
-}
+export type StorageServerOptions = RoleOptions & Pick<StorageOptions, "zone" | "repairBytesPerSecond">;
 
 export function startStorage(options: StorageServerOptions): Promise<Running> {
   const { name, zone, timing, repairBytesPerSecond } = options;

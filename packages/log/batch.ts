@@ -44,6 +44,10 @@ export interface BatchPart {
   body: Uint8Array;
 }
 
+export function batchKey({ segment, number }: BatchId): string {
+  return `${segment}.${number}`;
+}
+
 export function encodeBatch(id: BatchId, firstSlot: number, parts: readonly BatchPart[]): Uint8Array {
   const [headers, bodies] = [parts.map(({ header }) => header), parts.map(({ body }) => body)];
   const slots = parts.reduce((sum, part) => sum + part.slots, 0);

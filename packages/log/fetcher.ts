@@ -40,9 +40,9 @@ export class Fetcher {
     this.timing = timing;
     this.fetches = new PendingRequests(host, {
       send: (fetch) => this.ask(fetch),
-      shouldGiveUp: (fetch) => this.isDropped(fetch) || this.hasTimedOut(fetch),
+      shouldGiveUp: (fetch) => state.isDropped(fetch.segment) || this.hasTimedOut(fetch),
       gaveUp: (fetch) => {
-        if (this.isDropped(fetch)) return fetch.done("dropped");
+        if (state.isDropped(fetch.segment)) return fetch.done("dropped");
         this.noteMiss(fetch);
         fetch.done("unavailable");
       },
@@ -69,7 +69,8 @@ export class Fetcher {
     if (position > this.state.position) return;
     this.host.note("debug", "fetch passed to another holder", { segment: fetch.segment, server: from });
     fetch.lacking.add(from);
-    if (this.candidates(fetch).length === 0 && !this.isDropped(fetch)) this.fetches.take(id)?.done("corrupt");
+    const isCorrupt = this.candidates(fetch).length === 0 && !this.state.isDropped(fetch.segment);
+    if (isCorrupt) this.fetches.take(id)?.done("corrupt");
     else if (fetch.asked === undefined) this.fetches.send(fetch);
   }
 
@@ -84,10 +85,6 @@ export class Fetcher {
 
   private noteMiss({ asked }: Fetch): void {
     if (asked !== undefined) this.missedMs.set(asked, this.host.monotonicMs());
-  }
-
-  private isDropped({ segment }: Fetch): boolean {
-    return segment < this.state.nextSegment && !this.state.segments.has(segment);
   }
 
   private candidates(fetch: Fetch): string[] {

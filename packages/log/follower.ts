@@ -1,15 +1,11 @@
-import { decodeEntry, type Entry, FORMAT, hashEntry, RULES } from "./entry.ts";
-import type { Host, Metalog } from "./ports.ts";
+import { type Change, decodeEntry, type Entry, FORMAT, hashEntry, RULES } from "./entry.ts";
+import type { RoleSetup } from "./ports.ts";
 import { LogState, type Move } from "./state.ts";
-import type { Timing } from "./timing.ts";
 
 const MAX_ENTRIES_AHEAD = 4096;
 const NEAR_END_ENTRIES = 8;
 
-export interface FollowerOptions {
-  host: Host;
-  metalog: Metalog;
-  timing: Timing;
+export interface FollowerOptions extends Pick<RoleSetup, "host" | "metalog" | "timing"> {
   /** The state to continue from. The follower changes it in place. */
   state: LogState;
   /** Called after each position is applied. `entry` is `undefined` if it is void: unreadable, or not in the chain. */
@@ -18,7 +14,7 @@ export interface FollowerOptions {
    * Called when the entries that the state needs next have been trimmed, so that the metalog starts at `first`. The
    * state then leaps to the copy in the first checkpoint's entry. Returning false stops the follower instead.
    */
-  overtaken?(first: number): boolean;
+  overtaken?(first: number): boolean | void;
   /** Called for each untrimmed entry that a leap passes over. */
   skipped?(position: number, bytes: Uint8Array): void;
   /** Called after a leap has replaced the state. */
@@ -212,10 +208,10 @@ function open(bytes: Uint8Array): Opened {
 
 function stateBefore(bytes: Uint8Array): Uint8Array | undefined {
   const entry = decodeEntry(bytes);
-  const change = typeof entry === "object" ? entry.changes.find(({ type }) => type === "checkpoint") : undefined;
-  return change?.type === "checkpoint" ? LogState.inflate(change.before) : undefined;
+  const change = typeof entry === "object" ? entry.changes.find((each) => each.type === "checkpoint") : undefined;
+  return change && LogState.inflate(change.before);
 }
 
-function isNewerGenesis(change: Entry["changes"][number]): boolean {
+function isNewerGenesis(change: Change): boolean {
   return change.type === "genesis" && (change.format > FORMAT || change.rules > RULES);
 }

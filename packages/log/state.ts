@@ -110,6 +110,16 @@ export class LogState {
     return this.checkpoints.at(-2);
   }
 
+  /** The position of the oldest entry that an index or a metalog follower needs in order to start. */
+  get firstNeededEntry(): number {
+    return this.olderCheckpoint?.position ?? 1;
+  }
+
+  /** Whether the segment once existed and is gone: it was dropped, or sealed while empty. */
+  isDropped(segment: number): boolean {
+    return segment < this.nextSegment && !this.segments.has(segment);
+  }
+
   isLost(seq: number): boolean {
     return this.lost.some(([after, before]) => seq > after && seq < before);
   }

@@ -48,11 +48,6 @@ export function logStateOf({ state }: Pick<LogBackup, "state">): LogState {
   return LogState.decode(LogState.inflate(state));
 }
 
-/** The position of the oldest entry that an index or a metalog follower needs in order to start. */
-export function firstNeededEntry(state: LogState): number {
-  return state.olderCheckpoint?.position ?? 1;
-}
-
 export function readManifest(folder: string): BackupManifest | undefined {
   const path = join(folder, MANIFEST);
   if (!existsSync(path)) return undefined;

@@ -8,15 +8,7 @@ import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";
 import type { Session } from "../../../packages/sdk/session/session.ts";
 import { CommandFailure } from "../terminal/failure.ts";
-import {
-  checkBackupFolder,
-  firstNeededEntry,
-  type LogBackup,
-  logStateOf,
-  PackWriter,
-  readManifest,
-  writeManifest,
-} from "./archive.ts";
+import { checkBackupFolder, type LogBackup, logStateOf, PackWriter, readManifest, writeManifest } from "./archive.ts";
 
 export interface BackupReport {
   copiedBytes: number;
@@ -100,9 +92,9 @@ class LogCopier {
   }
 
   private async copyEntries(state: LogState): Promise<boolean> {
-    let count = Math.max(this.copied.get(ENTRY_SERIES) ?? 0, firstNeededEntry(state) - 1);
+    let count = Math.max(this.copied.get(ENTRY_SERIES) ?? 0, state.firstNeededEntry - 1);
     // Two copies of a data directory have the same cluster id, so the last entry is fetched again to compare hashes.
-    const earlier = this.state?.position === count && count >= firstNeededEntry(state) ? this.state : undefined;
+    const earlier = this.state?.position === count && count >= state.firstNeededEntry ? this.state : undefined;
     if (count > state.position) throw this.diverged();
     if (earlier !== undefined) count--;
     while (count < state.position) {

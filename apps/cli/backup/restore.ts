@@ -6,14 +6,14 @@ import { syncDirectory } from "../../../packages/log/disk/lmdb.ts";
 import { type Change, encodeEntry, type Entry, hashEntry } from "../../../packages/log/entry.ts";
 import { keepEntriesFrom } from "../../../packages/log/kept-entries.ts";
 import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
-import type { Network } from "../../../packages/log/runtime/cluster-process.ts";
+import type { RoleOptions } from "../../../packages/log/runtime/cluster-process.ts";
 import { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
 import { type LogState, MISSING_COPY } from "../../../packages/log/state.ts";
 import type { Policy } from "../../../packages/wire/status.ts";
 import { quorumFor } from "../../orderer/core/settings.ts";
 import { durable, openFiles } from "../../storage/lmdb/open-files.ts";
 import { CommandFailure } from "../terminal/failure.ts";
-import { firstNeededEntry, type LogBackup, logStateOf, readManifest, readPack } from "./archive.ts";
+import { type LogBackup, logStateOf, readManifest, readPack } from "./archive.ts";
 import { type EntryRange, loadMetalogs } from "./load-metalog.ts";
 
 /**
@@ -26,11 +26,9 @@ const SEQS_PER_MS = 4096;
 const MAX_DATED_SEQ = 2 ** 52;
 
 /** A cluster to restore into. The data directory becomes its first storage server. Repair makes the other copies. */
-export interface ClusterTarget {
-  name: string;
+export interface ClusterTarget extends Pick<RoleOptions, "name" | "connect"> {
   policy: Policy;
   copies: number;
-  connect(fail: (error: Error) => void): Promise<Network>;
 }
 
 export interface RestoreReport {
@@ -97,7 +95,7 @@ class Restoration {
 
   private async restoreLog(copy: LogBackup, disk: Disk): Promise<EntryRange> {
     const state = logStateOf(copy);
-    const first = firstNeededEntry(state);
+    const first = state.firstNeededEntry;
     await this.copyValues(copy, state, disk);
     const entry = this.restoreEntry(state);
     const bytes = encodeEntry(entry);
@@ -114,7 +112,7 @@ class Restoration {
 
   private async copyValues(copy: LogBackup, state: LogState, disk: Disk): Promise<void> {
     const needed = new Map([...state.segments.values()].map(({ id, batches }) => [id, { next: 0, end: batches }]));
-    needed.set(ENTRY_SERIES, { next: firstNeededEntry(state) - 1, end: state.position });
+    needed.set(ENTRY_SERIES, { next: state.firstNeededEntry - 1, end: state.position });
     for (const pack of copy.packs) {
       for (const { series, number, bytes } of readPack(this.source, pack)) {
         const range = needed.get(series);

@@ -1,6 +1,6 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { headOf, verifyBatch } from "../../../packages/log/batch.ts";
+import { verifyBatch } from "../../../packages/log/batch.ts";
 import { readIdentity } from "../../../packages/log/disk/data-directory.ts";
 import { lockDirectory } from "../../../packages/log/disk/directory-lock.ts";
 import { withoutChecksum } from "../../../packages/log/disk/lmdb.ts";
@@ -98,8 +98,7 @@ class LogCheck {
   }
 
   private isSound({ series, number }: Key, bytes: Uint8Array): boolean {
-    if (series !== ENTRY_SERIES)
-      return headOf({ segment: series, number }, bytes) !== undefined && !!verifyBatch(bytes);
+    if (series !== ENTRY_SERIES) return verifyBatch(bytes, { segment: series, number }) !== undefined;
     this.entries.set(number + 1, bytes);
     return decodeEntry(bytes) !== undefined;
   }

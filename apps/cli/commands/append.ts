@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
-import type { Condition } from "../../../packages/sdk/index.ts";
+import type { AppendOptions, Condition } from "../../../packages/sdk/index.ts";
 import { tooLarge } from "../../../packages/wire/errors.ts";
 import { checkJson } from "../../../packages/wire/json.ts";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
@@ -8,15 +8,12 @@ import { integer, pairs, repeated } from "../options/arguments.ts";
 import { clientCommand, type ClientFlags, withClient } from "../options/client-command.ts";
 import { describeError, CommandFailure, UsageError } from "../terminal/failure.ts";
 
-interface Options extends ClientFlags {
+interface Options extends ClientFlags, Pick<AppendOptions, "unless" | "idempotencyKey" | "shard"> {
   tenant: string;
   book: string;
   key?: string;
   tag?: string[];
   header?: Record<string, string>;
-  unless?: Condition[];
-  idempotencyKey?: string;
-  shard?: string;
   text?: boolean;
   binary?: boolean;
 }

@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import { copiesFor } from "../../orderer/core/settings.ts";
 import type { ClusterPlan, ClusterProcess } from "../cluster/local-cluster.ts";
 import { addOptions, dataOption, envOption, integer } from "../options/arguments.ts";
-import { fairnessOption } from "../options/gateway-options.ts";
+import { fairnessOption, type GatewayFlags } from "../options/gateway-options.ts";
 import { addressOptions, logLevelOption } from "../options/listen-options.ts";
 import { metricsTenantsOption } from "../options/metrics-options.ts";
 import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
@@ -17,15 +17,12 @@ import { shellWord } from "../terminal/printable.ts";
 const MAX_PROCESSES = 100;
 const MAX_PORT = 65_535;
 
-interface Options extends OrdererFlags, TimingFlags {
+type SharedGatewayFlags = Pick<GatewayFlags, "host" | "port" | "metricsTenants" | "fairness" | "logLevel">;
+
+interface Options extends OrdererFlags, TimingFlags, SharedGatewayFlags {
   data: string;
-  host: string;
-  port: number;
   gateways: number;
   spares: number;
-  metricsTenants?: number;
-  fairness: string;
-  logLevel: string;
 }
 
 const HELP = `

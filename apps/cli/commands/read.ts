@@ -5,19 +5,13 @@ import { integer, repeated, time } from "../options/arguments.ts";
 import { clientCommand, type ClientFlags, connected } from "../options/client-command.ts";
 import { print } from "../terminal/output.ts";
 
-interface Options extends ClientFlags {
+/** The flags that have the name and meaning of one of the SDK's options. */
+type SelectionFlag = "tag" | "after" | "before" | "since" | "limit" | "partition" | "shard" | "onTrimmed" | "follow";
+
+interface Options extends ClientFlags, Pick<ReadOptions, SelectionFlag> {
   tenant: string;
   book?: string;
-  tag?: string[];
-  after?: number;
-  before?: number;
-  since?: Date;
-  limit?: number;
-  partition?: Partition;
-  shard?: string[];
-  onTrimmed?: "fail" | "skip";
   backward?: boolean;
-  follow?: boolean;
   dataOnly?: boolean;
 }
 

@@ -1,3 +1,4 @@
+import { handled } from "../../../packages/primitives/abort.ts";
 import { type Client, WeftlogError } from "../../../packages/sdk/index.ts";
 import { describeError, exitCodeOf, CommandFailure, ignoring, interrupted } from "../terminal/failure.ts";
 import { orAborted } from "../terminal/interrupt.ts";
@@ -46,8 +47,7 @@ export class RowImporter {
       if (stop.aborted) throw interrupted();
       const sending = this.send(round, giveUp.signal);
       // Read the next round while this one is written. An error in it is raised when the loop next awaits it.
-      upcoming = reader.next();
-      upcoming.catch(() => undefined);
+      upcoming = handled(reader.next());
       await sending;
     }
   }

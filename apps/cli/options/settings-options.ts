@@ -16,9 +16,8 @@ export function addRetentionOptions(command: Command): Command {
     .option("--retention-bytes <bytes>", "how much a book keeps", integer(1));
 }
 
-export function retentionFromFlags({ retention: seconds, retentionBytes: bytes }: RetentionFlags): {
-  retention?: Retention;
-} {
+export function retentionFromFlags(flags: RetentionFlags): { retention?: Retention } {
+  const { retention: seconds, retentionBytes: bytes } = flags;
   return (seconds ?? bytes) ? { retention: { seconds, bytes } } : {};
 }
 

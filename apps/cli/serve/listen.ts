@@ -2,6 +2,7 @@ import { readFile } from "node:fs/promises";
 import { type AddressInfo, isIPv6 } from "node:net";
 import { createSecureContext } from "node:tls";
 import type { Logger } from "pino";
+import type { Running } from "../../../packages/log/runtime/lifetime.ts";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import type { Service } from "../../gateway/contract/service.ts";
 import { buildHttpServer, type HttpOptions } from "../../gateway/http-server.ts";
@@ -14,12 +15,12 @@ import { tuneGarbageCollection } from "./gc-tuning.ts";
 import { stderrLogger } from "./logger.ts";
 import { withTelemetry } from "./process-telemetry.ts";
 
+/** A client cannot connect to a wildcard address, so the announced URL has the loopback address instead. */
+const DIALLED_AS: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
+
 /** What stands behind the HTTP server: all roles in one process, or a cluster's gateway. */
-export interface Backend {
+export interface Backend extends Running {
   service: Service;
-  /** Resolves with a fatal error, if there is one. */
-  failed: Promise<Error>;
-  close(): Promise<void>;
 }
 
 export interface Serving {
@@ -62,8 +63,8 @@ async function serveBackend(serving: Serving, backend: Backend, options: HttpOpt
       throw cannotListen(error, serving.options);
     });
     const bound = http.server.address() as AddressInfo;
-    const url = urlOf(host, bound.port, tls);
-    if (!tls && !isLoopback(new URL(urlOf(bound.address, bound.port, tls, {})))) {
+    const url = urlOf(DIALLED_AS[host] ?? host, bound.port, tls);
+    if (!tls && !isLoopback(new URL(urlOf(bound.address, bound.port, tls)))) {
       logger.warn({ host }, "listening beyond this machine without TLS: tokens and records travel in the clear");
     }
     // A failure only warns, since a full disk must not keep the server from serving reads and trims.
@@ -77,12 +78,8 @@ async function serveBackend(serving: Serving, backend: Backend, options: HttpOpt
   }
 }
 
-/** A client cannot connect to a wildcard address, so the announced URL has the loopback address instead. */
-const DIALLED_AS: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
-
-function urlOf(host: string, port: number, tls: Tls, aliases: Record<string, string> = DIALLED_AS): string {
-  const name = aliases[host] ?? host;
-  return `${tls ? "https" : "http"}://${isIPv6(name) ? `[${name}]` : name}:${port}`;
+function urlOf(host: string, port: number, tls: Tls): string {
+  return `${tls ? "https" : "http"}://${isIPv6(host) ? `[${host}]` : host}:${port}`;
 }
 
 function cannotListen(error: unknown, { host, port }: ListenOptions): CommandFailure {

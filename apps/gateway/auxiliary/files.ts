@@ -65,14 +65,14 @@ export class AuxFiles {
   }
 
   /** Calls `onEntry` for each entry up to the first damaged one, and truncates the file there. */
-  async scan(file: AuxFileId, onEntry: (entry: AuxEntry, extent: FileExtent) => void): Promise<void> {
+  async scan(file: AuxFileId, onEntry: (entry: AuxEntry, length: number) => void): Promise<void> {
     const bytes = await readFile(this.pathOf(file));
     let offset = 0;
     while (offset + HEAD_BYTES < bytes.length) {
       const length = 4 + bytes.readUInt32LE(offset);
       const entry = this.decode(file.tenant, bytes.subarray(offset, offset + length));
       if (entry === undefined) break;
-      onEntry(entry, { offset, length });
+      onEntry(entry, length);
       offset += length;
     }
     if (offset < bytes.length) await truncate(this.pathOf(file), offset);

@@ -118,7 +118,7 @@ export class AuxStore {
       const values = this.tenants.get(id.tenant) ?? this.addTenant(id.tenant);
       const file = values.beginFile(id.number);
       await this.files
-        .scan(id, ({ key, position }, { length }) => values.add(key, position, length))
+        .scan(id, ({ key, position }, length) => values.add(key, position, length))
         .catch((error: unknown) => this.options.warn(error));
       // An unreadable file's values are of unknown age, so an erasure could miss them. Drop all of this tenant's.
       if (file.length === 0) this.dropFiles(values);

@@ -35,7 +35,7 @@ export interface AppendBody {
 export class StreamError extends WeftlogError {
   readonly headers: ProtocolHeaders;
 
-  constructor(code: ErrorCode, message: string, headers: ProtocolHeaders = {}) {
+  constructor(code: ErrorCode, message: string, headers: ProtocolHeaders) {
     super(code, message);
     this.headers = headers;
   }

@@ -1,3 +1,4 @@
+import { batchKey } from "../../../packages/log/batch.ts";
 import type { Progress } from "../../../packages/log/entry.ts";
 import type { MessageOf } from "../../../packages/log/messages.ts";
 import type { Host } from "../../../packages/log/ports.ts";
@@ -18,7 +19,7 @@ export class CutTraces {
 
   /** Every holder announces the batch, so an announcement may come after the batch's cut. */
   hear(batch: MessageOf<"traced">): void {
-    const key = `${batch.segment}.${batch.number}`;
+    const key = batchKey(batch);
     const isUnordered = batch.number >= (this.state.open.get(batch.segment)?.batches ?? Infinity);
     if (isUnordered && !this.batches.has(key) && this.batches.size < MAX_BATCHES) this.batches.set(key, { ...batch });
   }

@@ -67,7 +67,7 @@ export class Orderer implements Role {
   private loggedTrouble: string | undefined;
 
   constructor(options: OrdererOptions) {
-    const { host, metalog, timing, settings, id, isAlone } = options;
+    const { host, timing, settings, id, isAlone } = options;
     this.options = options;
     this.addresses = [id, ORDERERS, EVERYONE];
     this.saved = new SavedState(host, options.disk, "orderer");
@@ -76,13 +76,13 @@ export class Orderer implements Role {
       ...options,
       state,
       applied: this.applied.bind(this),
-      overtaken: (first) => this.overtaken(first),
+      overtaken: (first) => keepEntriesFrom(options.disk, first),
       skipped: (position, bytes) => this.copy(position, bytes),
       leapt: () => this.supervisor.startAfresh(),
     }));
     const quorumCounts = (this.quorumCounts = new QuorumCounts(state));
     const detector = (this.detector = new FailureDetector(host, timing));
-    this.sequencer = new Sequencer({ host, metalog, timing, id, follower, quorumCounts });
+    this.sequencer = new Sequencer({ ...options, follower, quorumCounts });
     const logTime = (): number => this.sequencer.logTime();
     const maxEntryBytes = (): number => this.sequencer.maxEntryBytes;
     this.view = { host, state, detector, timing, settings, isAlone, logTime, maxEntryBytes };
@@ -177,11 +177,6 @@ export class Orderer implements Role {
 
   private copy(position: number, bytes: Uint8Array): void {
     if (!this.options.isAlone) this.options.disk.put(ENTRY_SERIES, position - 1, bytes);
-  }
-
-  private overtaken(first: number): boolean {
-    keepEntriesFrom(this.options.disk, first);
-    return true;
   }
 
   /** Trims the metalog before the older checkpoint. The entry at its position stays, for followers to check by. */

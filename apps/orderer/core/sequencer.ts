@@ -1,8 +1,7 @@
 import { type Change, encodeEntry, MAX_ENTRY_BYTES } from "../../../packages/log/entry.ts";
 import type { Follower } from "../../../packages/log/follower.ts";
-import { EVERYONE, type Host, type Metalog } from "../../../packages/log/ports.ts";
+import { EVERYONE, type RoleSetup } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";
-import type { Timing } from "../../../packages/log/timing.ts";
 import { invariant } from "../../../packages/primitives/invariant.ts";
 import { LogClock } from "./log-clock.ts";
 import type { QuorumCounts } from "./quorum-counts.ts";
@@ -30,13 +29,9 @@ interface Attempt {
   retryAtMs: number;
 }
 
-export interface SequencerOptions {
-  host: Host;
-  metalog: Metalog;
+export interface SequencerOptions extends RoleSetup {
   follower: Follower;
   quorumCounts: QuorumCounts;
-  timing: Timing;
-  id: string;
 }
 
 /** Appends entries by compare-and-set, one at a time, each computed from the state just before it. */

@@ -8,23 +8,22 @@ import { downMembers } from "./membership.ts";
 /** One log as its leader sees it. `trouble` is why it takes no appends. */
 export function reportOn(view: LeaderView, trouble: string | undefined): LogReport {
   const { state, detector } = view;
-  const gateways = detector.live("gateway-heartbeat").map(({ from: id, name, position }): ServerStatus => {
+  const liveGateways = detector.live("gateway-heartbeat");
+  const gateways = liveGateways.map(({ from: id, name, position }): ServerStatus => {
     return { id, name, role: "gateway", state: "up", lag: lagOf(view, position) };
   });
   const orderers = detector.live("orderer-heartbeat").map((heartbeat) => ordererStatus(view, heartbeat));
   const down = downMembers(view).map((each): ServerStatus => ({ id: memberId(each), ...each, state: "down", lag: 0 }));
   const segments = new Map<string, Segment[]>();
   for (const segment of state.segments.values()) listAt(segments, segment.shard).push(segment);
-  const erasers = [...detector.live("storage-heartbeat"), ...detector.live("gateway-heartbeat")];
+  const erasers = [...detector.live("storage-heartbeat"), ...liveGateways];
   return {
     log: {
       leader: state.leader!.name,
       position: state.seq,
       entries: state.position,
-      keptEntries: state.position - (state.olderCheckpoint?.position ?? 1) + 1,
-      ...(detector.live("gateway-heartbeat").some(({ retentionPaused }) => retentionPaused) && {
-        retentionPaused: true,
-      }),
+      keptEntries: state.position - state.firstNeededEntry + 1,
+      ...(liveGateways.some(({ retentionPaused }) => retentionPaused) && { retentionPaused: true }),
       ...(trouble !== undefined && { trouble }),
     },
     shards: [...state.shards.values()].map((shard) => shardStatus(view, shard, segments.get(shard.name) ?? [])),

@@ -5,10 +5,11 @@ import { PendingRequests } from "../../../packages/log/pending-requests.ts";
 import type { StoredValue } from "../../../packages/log/ports.ts";
 import { type Task, wait } from "../../../packages/log/task.ts";
 import type { StorageContext } from "./copies.ts";
+import type { Repair } from "./repair.ts";
 
 interface ReclaimOptions extends StorageContext {
   id: string;
-  damaged(segment: number, number: number): void;
+  repair: Repair;
 }
 
 interface LiveSlotsRequest {
@@ -78,7 +79,7 @@ export class Reclaim {
     if (bytes === undefined || live === undefined) return bytes;
     const head = headOf({ segment, number }, bytes);
     const thin = head && thinBatch(bytes, head, live, position);
-    if (thin === undefined) this.options.damaged(segment, number);
+    if (thin === undefined) this.options.repair.replaceDamaged({ segment, number });
     return thin ?? bytes;
   }
 

@@ -1,4 +1,4 @@
-import { type BatchId, decodeHead } from "../../../packages/log/batch.ts";
+import { type BatchId, batchKey, decodeHead } from "../../../packages/log/batch.ts";
 import type { Fetcher } from "../../../packages/log/fetcher.ts";
 import type { Segment } from "../../../packages/log/state.ts";
 import type { StorageContext } from "./copies.ts";
@@ -63,7 +63,7 @@ export class Repair {
   /** Replaces a batch that was found damaged with another holder's. */
   replaceDamaged({ segment, number }: BatchId): void {
     const { host, fetcher, disk, state, shouldHold } = this.options;
-    const key = `${segment}.${number}`;
+    const key = batchKey({ segment, number });
     if (this.replacing.has(key) || this.replacing.size >= MAX_DAMAGED) return;
     host.note("error", "damaged batch found", { segment, batch: number });
     if (state.segments.get(segment)?.holders.length === 1 && state.segments.get(segment)?.recruit === undefined) return;

@@ -71,15 +71,10 @@ export class Storage implements Role {
     const fetcher = (this.fetcher = new Fetcher(host, options.id, state, timing));
     const context = { host, disk, state, timing, copies };
     const bytesPerSecond = options.repairBytesPerSecond ?? DEFAULT_REPAIR_BYTES_PER_SECOND;
-    this.repair = new Repair({
-      ...context,
-      fetcher,
-      bytesPerSecond,
-      shouldHold: (segment) => this.shouldHold(segment),
-    });
+    const shouldHold = this.shouldHold.bind(this);
+    const repair = (this.repair = new Repair({ ...context, fetcher, bytesPerSecond, shouldHold }));
     const tasks = (this.tasks = new Tasks(host));
-    const damaged = (segment: number, number: number): void => this.repair.replaceDamaged({ segment, number });
-    const reclaim = (this.reclaim = new Reclaim({ ...context, id: options.id, damaged }));
+    const reclaim = (this.reclaim = new Reclaim({ ...context, id: options.id, repair }));
     this.compactor = new FileCompactor({
       ...context,
       tasks,

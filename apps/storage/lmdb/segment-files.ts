@@ -6,7 +6,7 @@ import { microtasksDone } from "../../../packages/log/runtime/running.ts";
 import { invariant } from "../../../packages/primitives/invariant.ts";
 import { listAt } from "../../../packages/primitives/list-at.ts";
 import type { Key } from "./file-keys.ts";
-import { type Listed, pathOf, readFileList, writeFileList } from "./file-list.ts";
+import { pathOf, readFileList, writeFileList } from "./file-list.ts";
 import { type Damage, type SeriesExtent, SegmentFile, type Put } from "./segment-file.ts";
 
 const PAGE_BYTES = 4096;
@@ -211,11 +211,8 @@ export class SegmentFiles implements Disk {
 
   private filesChanged(): void {
     const newest = this.all.at(-1);
-    const listed = (file: SegmentFile): Listed => ({
-      id: file.id,
-      extents: file === newest ? undefined : file.extents,
-    });
-    writeFileList(this.folder, this.all.map(listed));
+    const listed = this.all.map((file) => ({ id: file.id, extents: file === newest ? undefined : file.extents }));
+    writeFileList(this.folder, listed);
     this.indexExtents();
   }
 

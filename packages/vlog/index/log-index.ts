@@ -80,7 +80,6 @@ export class LogIndex {
   /** The position at which the last purge began, and the seq of the last erasure that the store was rewritten for. */
   purgedAt: number;
   erasedAt: number;
-  isFlushing: boolean = false;
   /** The metalog position at which the latest flush began. */
   flushedPosition: number;
   private readonly host: Host;
@@ -154,6 +153,10 @@ export class LogIndex {
       addDeadBytes(this.catalog, bodyBytes);
     }
     return decisions;
+  }
+
+  get isFlushing(): boolean {
+    return this.flushes.begun > this.flushes.ended;
   }
 
   /** Whether the fold should wait for the running flush to end, which keeps memory bounded. */
@@ -240,7 +243,6 @@ export class LogIndex {
   private flush(): void {
     const { state, catalog, places, steadyTime, verdictHash, purgedAt, erasedAt } = this;
     this.flushes.begun++;
-    this.isFlushing = true;
     this.flushedPosition = this.state.position;
     this.sweepProducers();
     const manifest = captureManifest({ state, facts: catalog.facts, steadyTime, verdictHash, purgedAt, erasedAt });
@@ -250,7 +252,6 @@ export class LogIndex {
       writes.push([MANIFEST_KEY, manifest(runs)]);
       this.store.write(writes, () => {
         for (const part of parts) part.thaw();
-        this.isFlushing = false;
         this.flushes.ended++;
         this.flushedMs = this.host.monotonicMs();
         recorded();

@@ -1,11 +1,10 @@
 import { LRUCache } from "lru-cache";
-import { type BatchHead, type BatchId, decodeHead, trustedBody } from "../../log/batch.ts";
+import { type BatchHead, type BatchId, batchKey, decodeHead, trustedBody } from "../../log/batch.ts";
 import type { Entry } from "../../log/entry.ts";
 import type { Fetcher } from "../../log/fetcher.ts";
 import { Follower } from "../../log/follower.ts";
-import type { Host, Metalog } from "../../log/ports.ts";
+import type { RoleSetup } from "../../log/ports.ts";
 import type { LogState, Move } from "../../log/state.ts";
-import type { Timing } from "../../log/timing.ts";
 import { invariant } from "../../primitives/invariant.ts";
 import type { BodyCache } from "../cache/body-cache.ts";
 import type { TenantWeights } from "../fairness/tenant-weights.ts";
@@ -13,7 +12,7 @@ import { SYSTEM_TENANT } from "../index/catalog.ts";
 import type { LogIndex } from "../index/log-index.ts";
 import type { Meter } from "../interference/meter.ts";
 import type { OwnBatch } from "../write/shard-writer.ts";
-import { batchKey, type Writer } from "../write/writer.ts";
+import type { Writer } from "../write/writer.ts";
 
 const HEADS_BYTES = 32 * 1024 * 1024;
 const HEAD_OVERHEAD_BYTES = 256;
@@ -23,10 +22,7 @@ const SHARED_SLICE_SLOTS = 4096;
 /** Tags and conditions take time but no slots, so a large header counts as one slot for each of this many bytes. */
 const HEADER_BYTES_A_SLOT = 8;
 
-export interface IndexerOptions {
-  host: Host;
-  metalog: Metalog;
-  timing: Timing;
+export interface IndexerOptions extends Pick<RoleSetup, "host" | "metalog" | "timing"> {
   index: LogIndex;
   /** The newest state that the gateway knows. The index never runs ahead of it. */
   head: LogState;

@@ -27,7 +27,7 @@ export interface NamedCounts {
 export interface LedgerOptions {
   host: Pick<Host, "monotonicMs" | "later">;
   /** Returns `undefined` once the tenant is deleted. */
-  nameOf(tenant: number): string | undefined;
+  nameOf: (tenant: number) => string | undefined;
 }
 
 type Pair = Charge & { victim: number };
@@ -36,7 +36,8 @@ type Pair = Charge & { victim: number };
 export class InterferenceLedger {
   /** Called with each charge as it is made. */
   onCharge: ((victim: number, charge: Charge) => void) | undefined;
-  private readonly options: LedgerOptions;
+  readonly nameOf: LedgerOptions["nameOf"];
+  private readonly host: LedgerOptions["host"];
   private readonly cpu: Contention = new Contention("cpu");
   private readonly pairs: SlidingWindow<string, Pair> = new SlidingWindow(PAIRS_WINDOW, ({ ms }) => ms);
   private readonly counts: SlidingWindow<number, Counts> = new SlidingWindow(COUNTS_WINDOW, bytesOf);
@@ -46,12 +47,9 @@ export class InterferenceLedger {
   private turnStartMs: number | undefined;
   private lastTurnMs: number = 0;
 
-  constructor(options: LedgerOptions) {
-    this.options = options;
-  }
-
-  nameOf(tenant: number): string | undefined {
-    return this.options.nameOf(tenant);
+  constructor({ host, nameOf }: LedgerOptions) {
+    this.host = host;
+    this.nameOf = nameOf;
   }
 
   countsOf(tenant: number, nowMs: number): Counts {
@@ -63,10 +61,9 @@ export class InterferenceLedger {
     if (tenant === SYSTEM_TENANT) return;
     this.cpu.serve(tenant, fromMs, toMs, share * Math.min(toMs - fromMs, MAX_SLICE_MS));
     if (!this.cpu.isContended || this.turnStartMs !== undefined) return;
-    const { host } = this.options;
     this.turnStartMs = fromMs;
-    host.later(() => {
-      this.lastTurnMs = host.monotonicMs() - fromMs;
+    this.host.later(() => {
+      this.lastTurnMs = this.host.monotonicMs() - fromMs;
       this.turnStartMs = undefined;
     });
   }
@@ -98,7 +95,7 @@ export class InterferenceLedger {
 
   /** Notes that the tenant's own quota delays it for the next `ms`. */
   throttled(tenant: number, ms: number): void {
-    const nowMs = this.options.host.monotonicMs();
+    const nowMs = this.host.monotonicMs();
     const fromMs = advance(this.throttledUntil, tenant, nowMs, nowMs + ms);
     this.countsOf(tenant, nowMs).throttledMs += Math.max(nowMs + ms - fromMs, 0);
   }
@@ -106,7 +103,7 @@ export class InterferenceLedger {
   /** The largest charges of the last minute, among tenants that still exist. */
   recentCharges(limit: number): NamedCharge[] {
     const sums = new Map<string, Pair>();
-    for (const step of this.pairs.recent(this.options.host.monotonicMs())) {
+    for (const step of this.pairs.recent(this.host.monotonicMs())) {
       for (const [key, pair] of step) sums.set(key, { ...pair, ms: pair.ms + (sums.get(key)?.ms ?? 0) });
     }
     const named: NamedCharge[] = [];
@@ -120,7 +117,7 @@ export class InterferenceLedger {
 
   /** The last 10 seconds' counts of the tenants that moved the most bytes, or of the tenant `only`. */
   recentCounts(limit: number, only?: number): NamedCounts {
-    const nowMs = this.options.host.monotonicMs();
+    const nowMs = this.host.monotonicMs();
     const sums = new Map<number, Counts>();
     for (const step of this.counts.recent(nowMs)) {
       for (const tenant of only === undefined ? step.keys() : [only].filter((id) => step.has(id)))

@@ -170,10 +170,8 @@ function* purgeTrimmed(context: JanitorContext, tenant: number): Task {
 }
 
 function* purgePlaces({ index, store }: JanitorContext): Task {
-  const { places, state } = index;
-  const isDropped = (segment: number): boolean => segment < state.nextSegment && !state.segments.has(segment);
   for (let from: string | undefined = ""; from !== undefined;) {
-    const { writes, next } = places.findDropped(from, isDropped);
+    const { writes, next } = index.places.findDropped(from, (segment) => index.state.isDropped(segment));
     yield* wait((done) => store.write(writes, done));
     from = next;
   }

@@ -150,9 +150,8 @@ export class RetentionSweeper {
     if (seconds === undefined) return undefined;
     const [oldest] = this.page(streamKey(tenant, book.id), book.floor, Infinity, 1);
     if (oldest === undefined) return undefined;
-    return (
-      withoutLeaps(new TenantTimeline(index, tenant).timeOf(oldest.seq), index.catalog.facts.leaps) + 1000 * seconds + 1
-    );
+    const time = new TenantTimeline(index, tenant).timeOf(oldest.seq);
+    return withoutLeaps(time, index.catalog.facts.leaps) + 1000 * seconds + 1;
   }
 
   private *trimDueBooks(): Task {
@@ -165,8 +164,9 @@ export class RetentionSweeper {
       for (const key of keys) {
         const tenant = idOfKey(key, TIME_BYTES);
         const due = yield* this.review(tenant, idOfKey(key, TIME_BYTES + 4));
-        const through = due === undefined ? 0 : Math.max(due.bySize, this.byAge(tenant, due.book));
-        if (through > 0) yield* this.submit(tenant, { type: "trim", book: due!.book.name, through });
+        if (due === undefined) continue;
+        const through = Math.max(due.bySize, this.byAge(tenant, due.book));
+        if (through > 0) yield* this.submit(tenant, { type: "trim", book: due.book.name, through });
       }
       yield* endSlice(this.context);
     }

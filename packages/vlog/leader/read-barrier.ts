@@ -1,5 +1,4 @@
-import type { Host } from "../../log/ports.ts";
-import type { Timing } from "../../log/timing.ts";
+import type { RoleSetup } from "../../log/ports.ts";
 import type { Problem } from "../../wire/errors.ts";
 import type { LeaderClient } from "./leader-client.ts";
 
@@ -7,9 +6,7 @@ const BEHIND: Problem = { code: "unavailable", message: "the gateway could not c
 
 export type CaughtUp = (problem?: Problem) => void;
 
-export interface ReadBarrierOptions {
-  host: Host;
-  timing: Timing;
+export interface ReadBarrierOptions extends Pick<RoleSetup, "host" | "timing"> {
   leaderClient: LeaderClient;
   /** The metalog position up to which the index has folded every entry. */
   folded(): number;

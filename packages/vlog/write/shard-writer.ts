@@ -1,7 +1,6 @@
 import { type BatchHead, type BatchPart, decodeHead, encodeBatch } from "../../log/batch.ts";
-import { GATEWAYS, type Host } from "../../log/ports.ts";
+import { GATEWAYS, type RoleSetup } from "../../log/ports.ts";
 import type { LogState, Segment } from "../../log/state.ts";
-import type { Timing } from "../../log/timing.ts";
 import { FairQueue } from "../../primitives/fair-queue.ts";
 import { invariant } from "../../primitives/invariant.ts";
 import { BytesByTenant, type TenantWeights } from "../fairness/tenant-weights.ts";
@@ -62,12 +61,8 @@ export interface OwnBatch {
   trace: BatchTrace | undefined;
 }
 
-export interface ShardWriterOptions {
-  host: Host;
-  /** The id of this run of the gateway. */
-  id: string;
+export interface ShardWriterOptions extends Pick<RoleSetup, "host" | "id" | "timing"> {
   state: LogState;
-  timing: Timing;
   leaderClient: LeaderClient;
   limits: SegmentLimits;
   weights: TenantWeights;

@@ -1,4 +1,4 @@
-import type { BatchId } from "../../log/batch.ts";
+import { type BatchId, batchKey } from "../../log/batch.ts";
 import type { Entry } from "../../log/entry.ts";
 import { invariant } from "../../primitives/invariant.ts";
 import type { Problem } from "../../wire/errors.ts";
@@ -27,10 +27,6 @@ export const DISK_FULL: Problem = {
   code: "disk_full",
   message: "the disk is full, so nothing was written; trim or delete some books, or add space",
 };
-
-export function batchKey({ segment, number }: BatchId): string {
-  return `${segment}.${number}`;
-}
 
 /**
  * The start of a log's write path. It picks a shard for each frame and queues it in that shard's `ShardWriter`. Once a

@@ -52,7 +52,7 @@ export class Run implements PostingSource, RunInfo {
   }
 
   /** Every chunk in order, from the block where `stream` would be. It holds no cursor open, so it may be paused. */
-  *chunks(stream: string = ""): Generator<PostingChunk> {
+  *chunks(stream: string = ""): Generator<PostingChunk, undefined> {
     for (let from = runPrefix(this.id) + stream; ;) {
       const row = firstRow(this.store, from, runPrefix(this.id + 1));
       if (row === undefined) return;
@@ -85,9 +85,9 @@ function scanBlock(block: Uint8Array, range: StreamRange, visit: PostingVisitor)
 }
 
 /** Merges the chunks of consecutive runs. Within a stream, an older run's chunks come before a newer run's. */
-export function* mergeChunks(runs: readonly Run[], from: string = ""): Generator<PostingChunk> {
+export function* mergeChunks(runs: readonly Run[], from: string = ""): Generator<PostingChunk, undefined> {
   const sources = runs.map((run) => run.chunks(from));
-  const heads = sources.map((source) => source.next().value as PostingChunk | undefined);
+  const heads = sources.map((source) => source.next().value);
   for (;;) {
     let least = -1;
     for (let index = 0; index < heads.length; index++) {
@@ -95,6 +95,6 @@ export function* mergeChunks(runs: readonly Run[], from: string = ""): Generator
     }
     if (least < 0) return;
     yield heads[least]!;
-    heads[least] = sources[least]!.next().value as PostingChunk | undefined;
+    heads[least] = sources[least]!.next().value;
   }
 }
