@@ -5,7 +5,7 @@ import { MAX_HIDDEN_NAME_BYTES } from "../../wire/limits.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
 import { type BookRow, type Catalog, highestOf, SYSTEM_TENANT, type TenantRow } from "./catalog.ts";
 import { type Command, type Effect, fitsKey, parseCommand } from "./commands.ts";
-import { expiryKey, hasDeadline, reviewBook, reviewTenant, setExpiryCheck } from "./deadlines.ts";
+import { hasDeadline, listByExpiry, reviewBook, reviewTenant, setExpiryCheck } from "./deadlines.ts";
 import type { FoldContext } from "./fold-context.ts";
 import { conditionFailed, noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
 import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
@@ -160,7 +160,7 @@ function addToken(context: FoldContext, { token: given, limit = Infinity }: Comm
   revokeToken(context, given);
   const token = { ...given, createdAt: time };
   catalog.tokens.set(keyOfId(tenant) + keyOfName(token.id), token);
-  if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(tenant, token), {});
+  listByExpiry(catalog, tenant, token, true);
   addUsage(catalog, tenant, { tokens: 1 });
   return { token };
 }
@@ -169,7 +169,7 @@ function revokeToken({ catalog, tenant }: FoldContext, { id }: { id: string }): 
   const token = catalog.token(tenant, id);
   if (token === undefined) return { problem: noSuchToken(id) };
   catalog.tokens.set(keyOfId(tenant) + keyOfName(id), undefined);
-  if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(tenant, token), undefined);
+  listByExpiry(catalog, tenant, token, false);
   addUsage(catalog, tenant, { tokens: -1 });
   return {};
 }

@@ -76,8 +76,10 @@ function setTime(times: Table<{ at: number }>, byTime: Catalog["deadlinesByTime"
   if (at !== undefined) byTime.set(keyOfTime(at) + key, {});
 }
 
-export function expiryKey(tenant: number, { id, expiresAt }: TokenRow): string {
-  return keyOfTime(expiresAt!) + keyOfId(tenant) + keyOfName(id);
+/** Adds a token to `tokensByExpiry`, or removes it. A token that never expires is not listed there. */
+export function listByExpiry(catalog: Catalog, tenant: number, { id, expiresAt }: TokenRow, isListed: boolean): void {
+  if (expiresAt === undefined) return;
+  catalog.tokensByExpiry.set(keyOfTime(expiresAt) + keyOfId(tenant) + keyOfName(id), isListed ? {} : undefined);
 }
 
 export function keyOfTime(time: number): string {

@@ -5,7 +5,7 @@
  */
 import type { Task } from "../../log/task.ts";
 import { type Catalog, INDEX_VERSION, type TenantRow } from "./catalog.ts";
-import { expiryKey, scheduleExpiryCheck, retentionOf, reviewBook } from "./deadlines.ts";
+import { listByExpiry, scheduleExpiryCheck, retentionOf, reviewBook } from "./deadlines.ts";
 import { keyOfId } from "./store/keys.ts";
 import { metadataBytesOf, usageOf } from "./usage.ts";
 
@@ -30,8 +30,7 @@ function* migrateTenant(catalog: Catalog, { id, diedAt }: TenantRow, pause: () =
   let [tokens, metadataBytes] = [0, 0];
   for (const rows of catalog.tokens.slices(SLICE_ROWS, keyOfId(id))) {
     tokens += rows.length;
-    for (const [, token] of rows)
-      if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(id, token), {});
+    for (const [, token] of rows) listByExpiry(catalog, id, token, true);
     if (rows.length === SLICE_ROWS) yield* pause();
   }
   for (const rows of catalog.books.slices(SLICE_ROWS, keyOfId(id))) {

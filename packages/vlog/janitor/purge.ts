@@ -1,7 +1,7 @@
 import { type Task, wait } from "../../log/task.ts";
 import { ByteWriter } from "../../wire/bytes.ts";
 import { type BookRow, Catalog, SYSTEM_TENANT, trimSeqOf } from "../index/catalog.ts";
-import { expiryKey, setDeadline, setExpiryCheck } from "../index/deadlines.ts";
+import { listByExpiry, setDeadline, setExpiryCheck } from "../index/deadlines.ts";
 import { type PostingChunk, decodePostings, writePosting } from "../index/postings/block.ts";
 import type { Posting } from "../index/postings/posting.ts";
 import { idOfKey, isTenantStream, keyOfId, keyOfSeq, tagOfStream } from "../index/store/keys.ts";
@@ -145,7 +145,7 @@ function* purgeDeleted(context: JanitorContext, tenant: number): Task {
   const { catalog } = context.index;
   yield* forEachRow(context, catalog.tokens, tenant, (key, token) => {
     catalog.tokens.set(key, undefined);
-    if (token.expiresAt !== undefined) catalog.tokensByExpiry.set(expiryKey(tenant, token), undefined);
+    listByExpiry(catalog, tenant, token, false);
   });
   const { deadlines, expiryChecks } = catalog;
   yield* forEachRow(context, deadlines, tenant, (key) => setDeadline(catalog, tenant, idOfKey(key, 4)));
