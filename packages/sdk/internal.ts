@@ -3,11 +3,13 @@
  * those two files and `packages/primitives`. The package does not export this one, so it may change in any release.
  */
 
-// Argument checks, so that a library refuses bad input by the SDK's rules and in its words.
-export { invalid, tooLarge } from "../wire/errors.ts";
+// Errors and argument checks, so that a library refuses bad input by the SDK's rules and in its words.
+export { hasCode, invalid, tooLarge } from "../wire/errors.ts";
 export { checkName, checkText } from "../wire/names.ts";
 export { checkFields, checkInteger } from "./internal/checks.ts";
+export { MAX_TIMER_MS } from "./internal/clock.ts";
 export { stringify } from "./internal/stringify.ts";
+export { signalOf } from "./model/options.ts";
 
 // The protocol's limits, within which a library sizes its appends and reads, and the mark in a hidden book's name.
 export { MAX_CONDITIONS, MAX_COUNTED_RECORDS, MAX_DATA_BYTES } from "../wire/limits.ts";
@@ -18,9 +20,14 @@ export { HIDDEN_MARK } from "../wire/names.ts";
 export { ByteReader, ByteWriter, textOf, utf8 } from "../wire/bytes.ts";
 export { hashText } from "../wire/partition.ts";
 export { type RecordLabels, RecordView, writeRecord } from "../wire/record.ts";
+export { base64Of } from "./model/data.ts";
 
 // A library's handler may return a value, a promise or an Observable, as the SDK's own handlers may.
 export { isPromiseLike, lastOf, resultOf } from "./internal/eventually.ts";
+
+// Waiting for a condition, and Observables that stop when a signal aborts.
+export { ChangeNotifier } from "./internal/change-notifier.ts";
+export { abortableObservable } from "./internal/observable.ts";
 
 // Groups and processors apply a book's schema themselves, so that a bad record fails alone and not with its page.
 export { refusedRecord, validate, type Validation, withOutput } from "./model/schema.ts";

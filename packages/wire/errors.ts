@@ -70,6 +70,10 @@ export class WeftlogError extends Error {
   }
 }
 
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is WeftlogError {
+  return error instanceof WeftlogError && codes.includes(error.code);
+}
+
 export function invalid(field: string, reason: string): WeftlogError {
   return new WeftlogError("invalid", `${field} ${reason}`, { field });
 }

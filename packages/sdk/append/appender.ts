@@ -1,6 +1,7 @@
 import { abortable } from "../../primitives/abort.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
+import { ChangeNotifier } from "../internal/change-notifier.ts";
 import { type Abortable, type AppendOptions, signalOf } from "../model/options.ts";
 import { encodeAppend, type NewRecord, type RecordSource } from "../model/records.ts";
 import { Send } from "../telemetry/send.ts";
@@ -10,11 +11,6 @@ import { appendTraced, observerOf } from "./observed-append.ts";
 
 /** With this many drivers, adding one drops the driver of an idle tenant, and with it that tenant's producers. */
 const MAX_TENANTS = 10_000;
-
-interface Waiter {
-  isMet(): boolean;
-  resolve(): void;
-}
 
 /**
  * This is a class because V8 starts to allocate an object literal in the old generation once its objects survive
@@ -39,7 +35,7 @@ export class Appender {
   private readonly session: AppendSession;
   private readonly maxBytes: number;
   private readonly drivers: Map<string, AppendDriver> = new Map();
-  private readonly waiters: Set<Waiter> = new Set();
+  private readonly changes: ChangeNotifier = new ChangeNotifier();
   private waitingBytes: number = 0;
 
   constructor(session: AppendSession, maxBytes: number) {
@@ -78,12 +74,12 @@ export class Appender {
   }
 
   async room(tenant: string, options: Abortable): Promise<void> {
-    return this.until(() => this.holdsUnder(1 / 4, this.drivers.get(tenant)), signalOf(options));
+    return this.changes.until(() => this.holdsUnder(1 / 4, this.drivers.get(tenant)), signalOf(options));
   }
 
   /** Resolves once every append has its answer. */
   async finish(): Promise<void> {
-    await this.until(() => this.waitingBytes === 0, undefined);
+    await this.changes.until(() => this.waitingBytes === 0);
     for (const driver of this.drivers.values()) driver.stop();
     this.drivers.clear();
   }
@@ -105,29 +101,12 @@ export class Appender {
     return new WeftlogError("quota_exceeded", message, { field: "maxWaitingBytes", limit: this.maxBytes });
   }
 
-  private until(isMet: () => boolean, signal: AbortSignal | undefined): Promise<void> {
-    return abortable(signal, (resolve) => {
-      const waiter = { isMet, resolve };
-      if (isMet()) resolve();
-      else this.waiters.add(waiter);
-      return () => this.waiters.delete(waiter);
-    });
-  }
-
-  private wakeWaiters(): void {
-    for (const waiter of this.waiters) {
-      if (!waiter.isMet()) continue;
-      this.waiters.delete(waiter);
-      waiter.resolve();
-    }
-  }
-
   private addDriver(tenant: string): AppendDriver {
     checkName("name", "tenant", tenant);
     if (this.drivers.size >= MAX_TENANTS) this.dropOneIdle();
     const driver = new AppendDriver(this.session, tenant, {
       addWaitingBytes: (changeBytes) => void (this.waitingBytes += changeBytes),
-      pumped: () => this.wakeWaiters(),
+      pumped: () => this.changes.notify(),
     });
     this.drivers.set(tenant, driver);
     return driver;

@@ -1,4 +1,4 @@
-import { WeftlogError } from "../../wire/errors.ts";
+import { hasCode } from "../../wire/errors.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
 import { parseTraceparent, type TraceContext, TRACEPARENT } from "../../wire/telemetry.ts";
 import type { RecordSource } from "../model/records.ts";
@@ -47,7 +47,7 @@ export function appendTraced(driver: AppendDriver, append: Append, caller: Calle
   try {
     driver.append({ records, unless, idempotencyKey, shard, overdraft }, caller);
   } catch (error) {
-    if (!(error instanceof WeftlogError) || error.code !== "too_large") throw error;
+    if (!hasCode(error, "too_large")) throw error;
     driver.append(append, caller);
   }
 }

@@ -1,3 +1,5 @@
+/** The longest delay that `setTimeout` accepts. A timer that is set for longer fires at once. */
+export const MAX_TIMER_MS: number = 2 ** 31 - 1;
 /** If the wall clock gains this much on the monotonic clock at once, the machine is taken to have been asleep. */
 const SLEEP_MS = 3_600_000;
 

@@ -1,8 +1,8 @@
-import { isObservable, Observable, type Subscriber } from "rxjs";
-import { linkedAbort } from "../../primitives/abort.ts";
+import { isObservable, type Observable, type Subscriber } from "rxjs";
 import { invalid } from "../../wire/errors.ts";
 import { checkFields } from "../internal/checks.ts";
 import { lastOf } from "../internal/eventually.ts";
+import { abortableObservable } from "../internal/observable.ts";
 import type { SubscribeOptions } from "../model/options.ts";
 import type { Handler, LogRecord, RecordSource } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
@@ -46,17 +46,10 @@ function following<Value>(
   options: SubscribeOptions,
   emit: (subscriber: Subscriber<Value>, signal: AbortSignal) => Promise<void>,
 ): Observable<Value> {
-  return new Observable((subscriber) => {
+  const stops = (): (AbortSignal | undefined)[] => {
     session.checkOpen();
     checkFields("options", options, SUBSCRIBE_FIELDS);
-    const { controller, release } = linkedAbort(options.signal, session.closing);
-    emit(subscriber, controller.signal).then(
-      () => subscriber.complete(),
-      (error: unknown) => (controller.signal.aborted ? subscriber.complete() : subscriber.error(error)),
-    );
-    return () => {
-      release();
-      controller.abort();
-    };
-  });
+    return [options.signal, session.closing];
+  };
+  return abortableObservable(stops, emit);
 }

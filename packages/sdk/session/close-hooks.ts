@@ -1,4 +1,4 @@
-import { onAbort } from "../../primitives/abort.ts";
+import { onAbort, within } from "../../primitives/abort.ts";
 import { resultOf } from "../internal/eventually.ts";
 
 /** The wait for hooks is limited, since a hook may itself be waiting for `close`, or for a server that is gone. */
@@ -22,14 +22,7 @@ export class CloseHooks {
   /** Runs the hooks concurrently. Returns `undefined` if there are none, so that `close` takes effect at once. */
   begin(reason: Error): Promise<void> | undefined {
     this.begun.abort(reason);
-    if (this.running.length === 0) return undefined;
-    return new Promise((resolve) => {
-      const timer = setTimeout(resolve, HOOKS_TIMEOUT_MS);
-      void this.finished().then(() => {
-        clearTimeout(timer);
-        resolve();
-      });
-    });
+    return this.running.length === 0 ? undefined : within(HOOKS_TIMEOUT_MS, this.finished());
   }
 
   private async finished(): Promise<void> {

@@ -7,21 +7,18 @@ import {
   effectOf,
   type RetryEffect,
 } from "../../wire/calls.ts";
-import { WeftlogError } from "../../wire/errors.ts";
+import { hasCode, WeftlogError } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import type { ReadRequest } from "../../wire/requests.ts";
 import { Appender } from "../append/appender.ts";
 import { checkInteger } from "../internal/checks.ts";
-import { now } from "../internal/clock.ts";
+import { MAX_TIMER_MS, now } from "../internal/clock.ts";
 import { backoffMs, isRetryable } from "../internal/retry.ts";
 import type { Consistency } from "../model/options.ts";
 import { CLOSED, type GatewayConnection } from "../transport/connection.ts";
 import { exchange } from "../transport/exchange.ts";
 import { CloseHooks } from "./close-hooks.ts";
 import { Positions } from "./positions.ts";
-
-/** The longest delay that `setTimeout` accepts. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** The state that all handles of one client share. It adds retries and read-your-writes to the connection. */
 export class Session {
@@ -127,7 +124,7 @@ export class Session {
     try {
       return await this.retrying("none", options.signal, () => attempt(position));
     } catch (error) {
-      if (!isImplicit || !(error instanceof WeftlogError) || error.code !== "stale_cursor") throw error;
+      if (!isImplicit || !hasCode(error, "stale_cursor")) throw error;
       this.positions.forget(tenant);
       return this.retrying("none", options.signal, () => attempt(options.position));
     }

@@ -1,5 +1,5 @@
 import { type Book, WeftlogError } from "../../index.ts";
-import { hasCode } from "./retry.ts";
+import { hasCode } from "../../internal.ts";
 
 /** Creates the book if it is missing. It gets no retention, so the tenant's default cannot trim a library's state. */
 export async function ensureBook(book: Book, signal: AbortSignal | undefined): Promise<void> {

@@ -1,7 +1,4 @@
-import { checkInteger, invalid, tooLarge, utf8 } from "../../internal.ts";
-
-/** A timer that is set for longer fires at once. */
-export const MAX_TIMER_MS: number = 2 ** 31 - 1;
+import { checkInteger, invalid, MAX_TIMER_MS, tooLarge, utf8 } from "../../internal.ts";
 
 export function checkDuration(field: string, ms: number | undefined, least: number): void {
   checkInteger(field, ms, least);

@@ -1,7 +1,8 @@
 /** What the libraries' compactions share: how a failed one is reported, and how a full quota starts one. */
 import { within } from "../../../primitives/abort.ts";
 import { type Tenant, WeftlogError } from "../../index.ts";
-import { hasCode, isOutage } from "./retry.ts";
+import { hasCode } from "../../internal.ts";
+import { isOutage } from "./retry.ts";
 
 /** Warns, unless the cause is normal: an outage, another handle that compacted first, a deletion or a close. */
 export function warnCompactionFailed(tenant: Tenant, title: string, cause: unknown): void {

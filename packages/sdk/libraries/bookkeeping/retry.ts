@@ -1,7 +1,7 @@
 import { pause } from "../../../primitives/abort.ts";
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
-import { type ErrorCode, WeftlogError } from "../../index.ts";
-import { checkFields, checkInteger } from "../../internal.ts";
+import type { WeftlogError } from "../../index.ts";
+import { checkFields, checkInteger, hasCode } from "../../internal.ts";
 import { checkDuration } from "./checks.ts";
 
 export interface RetryOptions {
@@ -26,10 +26,6 @@ export function retryOf(options: RetryOptions = {}): Retry {
   checkDuration("retry.backoffMs", backoffMs, 0);
   checkDuration("retry.maxBackoffMs", maxBackoffMs, 0);
   return { attempts, backoffMs, maxBackoffMs };
-}
-
-export function hasCode(error: unknown, ...codes: ErrorCode[]): error is WeftlogError {
-  return error instanceof WeftlogError && codes.includes(error.code);
 }
 
 /** Whether the server cannot be reached, or the client's own send queue is full. Waiting cures both. */

@@ -1,4 +1,4 @@
-import { linkedAbort } from "../../../primitives/abort.ts";
+import { handled, linkedAbort } from "../../../primitives/abort.ts";
 import type { Book, LogRecord } from "../../index.ts";
 import { END_TAG, type EndEntry, storedIn } from "./records.ts";
 
@@ -33,10 +33,7 @@ export class EndSubscription {
     const ended = new Promise<LogRecord | undefined>((resolve) => (watcher = resolve));
     const all = this.watchers.get(id) ?? new Set();
     this.watchers.set(id, all.add(watcher!));
-    if (this.ready === undefined) {
-      this.ready = new Promise((resolve, reject) => void this.follow(resolve, reject));
-      this.ready.catch(() => {});
-    }
+    this.ready ??= handled(new Promise((resolve, reject) => void this.follow(resolve, reject)));
     const stop = (): void => {
       if (all.delete(watcher) && all.size === 0) this.watchers.delete(id);
       if (this.watchers.size > 0 || this.ready === undefined) return;

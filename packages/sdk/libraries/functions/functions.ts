@@ -1,9 +1,8 @@
-import { unlessAborted } from "../../../primitives/abort.ts";
+import { unlessAborted, within } from "../../../primitives/abort.ts";
 import { type Abortable, type LogRecord, type Tenant, WeftlogError } from "../../index.ts";
-import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
+import { checkFields, checkInteger, checkName, hasCode, invalid } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { randomId } from "../bookkeeping/ids.ts";
-import { hasCode } from "../bookkeeping/retry.ts";
 import { App } from "./app.ts";
 import type { Handlers } from "./call.ts";
 import { type Failure, FunctionError } from "./failure.ts";
@@ -121,17 +120,9 @@ export class Functions {
     const { waitMs = 0, signal } = options;
     const status = await this.lookUp(id, signal, true);
     if (status?.state !== "pending" || waitMs === 0) return status;
-    const deadline = new AbortController();
-    const timer = setTimeout(() => deadline.abort(), waitMs);
-    try {
-      return await unlessAborted(signal, () => this.finished(id, deadline.signal));
-    } catch (error) {
-      if (deadline.signal.aborted) return status;
-      throw error;
-    } finally {
-      clearTimeout(timer);
-      deadline.abort();
-    }
+    const waiting = new AbortController();
+    const finished = unlessAborted(signal, () => this.finished(id, waiting.signal));
+    return within(waitMs, finished, status).finally(() => waiting.abort());
   }
 
   /** Waits for an invocation to finish. Gives its result, or throws its `FunctionError`. */

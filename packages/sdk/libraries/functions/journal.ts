@@ -5,7 +5,8 @@
  */
 import { pause } from "../../../primitives/abort.ts";
 import type { Condition, LogRecord } from "../../index.ts";
-import { hasCode, isConflict, isTransient, OUTAGE_PAUSE_MS, retryTransient } from "../bookkeeping/retry.ts";
+import { hasCode } from "../../internal.ts";
+import { isConflict, isTransient, OUTAGE_PAUSE_MS, retryTransient } from "../bookkeeping/retry.ts";
 import type { App } from "./app.ts";
 import type { Failure } from "./failure.ts";
 import { firstSeqOf, type JournalEntry, runTag, type StartEntry, storedIn, type TenantRecord } from "./records.ts";

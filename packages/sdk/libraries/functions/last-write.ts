@@ -1,5 +1,5 @@
+import { MAX_TIMER_MS } from "../../internal.ts";
 /** The two ways in which a run ends with a write. Each gives false if newer journal records made it obsolete. */
-import { MAX_TIMER_MS } from "../bookkeeping/checks.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { retryTransient } from "../bookkeeping/retry.ts";
 import { type CallOutcome, headerOf } from "./records.ts";

@@ -1,8 +1,8 @@
 /** Carries out each kind of operation, when the journal has no result for it yet. */
 import { pause, unlessAborted } from "../../../primitives/abort.ts";
 import { retryDelayMs } from "../../../primitives/backoff.ts";
-import { MAX_TIMER_MS } from "../bookkeeping/checks.ts";
-import { hasCode, OUTAGE_PAUSE_MS, type Retry, retryTransient } from "../bookkeeping/retry.ts";
+import { hasCode, MAX_TIMER_MS } from "../../internal.ts";
+import { OUTAGE_PAUSE_MS, type Retry, retryTransient } from "../bookkeeping/retry.ts";
 import type { Store, Transaction, TransactionBody, TransactionOptions } from "../store/index.ts";
 import type { Step } from "./call.ts";
 import type { Reservation } from "./journal.ts";

@@ -1,6 +1,5 @@
 /** One run of an invocation on one worker: from a message's delivery to the end, a suspension or a takeover. */
-import { resultOf } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/retry.ts";
+import { hasCode, resultOf } from "../../internal.ts";
 import { inNextTask } from "../handlers/next-task.ts";
 import { isolate, type Isolation, QUARANTINE } from "../handlers/quarantine.ts";
 import type { Permit } from "../handlers/semaphore.ts";

@@ -5,8 +5,8 @@
  */
 import { pause } from "../../../primitives/abort.ts";
 import type { Condition, LogRecord } from "../../index.ts";
+import { hasCode } from "../../internal.ts";
 import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
-import { hasCode } from "../bookkeeping/retry.ts";
 import type { App } from "./app.ts";
 import { type AppRecord, firstSeqOf, idTag, lockTag, storedIn, SWEEP_TAG, type TenantRecord } from "./records.ts";
 

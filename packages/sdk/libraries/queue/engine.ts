@@ -1,4 +1,4 @@
-import { hasCode } from "../bookkeeping/retry.ts";
+import { hasCode } from "../../internal.ts";
 import { ActionWriter } from "./action-writer.ts";
 import { Backlog } from "./backlog.ts";
 import { QueueCompactor } from "./compactor.ts";

@@ -1,10 +1,10 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
 import { type AppendOptions, type Book, type LogRecord, type NewRecord, WeftlogError } from "../../index.ts";
+import { ChangeNotifier, hasCode } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
-import { ChangeNotifier } from "../bookkeeping/change-notifier.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { replay, type ReplayBase } from "../bookkeeping/replay.ts";
-import { hasCode, isOutage, retryOutages } from "../bookkeeping/retry.ts";
+import { isOutage, retryOutages } from "../bookkeeping/retry.ts";
 import { foldEntry, type FoldOutcome } from "./fold.ts";
 import { packState, unpackPart } from "./packing.ts";
 import type { QueueBook } from "./queue-book.ts";

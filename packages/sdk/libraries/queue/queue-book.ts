@@ -1,8 +1,7 @@
 import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../index.ts";
-import { HIDDEN_MARK, invalid, type Subject } from "../../internal.ts";
+import { hasCode, HIDDEN_MARK, invalid, type Subject } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
-import { hasCode } from "../bookkeeping/retry.ts";
 import type { QueueOptions } from "./options.ts";
 import { QUEUE_FORMAT, type QueueSettings } from "./records.ts";
 

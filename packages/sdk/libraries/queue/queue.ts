@@ -1,9 +1,8 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
 import { type Abortable, type Codec, type JsonText, type Tenant, WeftlogError } from "../../index.ts";
-import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
+import { checkFields, checkInteger, checkName, hasCode, invalid, signalOf } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { CompactingWriter, warnCompactionFailed } from "../bookkeeping/compaction.ts";
-import { hasCode } from "../bookkeeping/retry.ts";
 import { reasonText } from "./action-writer.ts";
 import { QueueEngine } from "./engine.ts";
 import { type DeadLetter, deadLettersOf, deadSlots, type Depth, depthOf } from "./inspect.ts";
@@ -100,18 +99,15 @@ export class Queue<Data = unknown> {
   }
 
   async depth(options: Abortable = {}): Promise<Depth> {
-    checkFields("options", options, ["signal"]);
-    return this.using(options.signal, depthOf);
+    return this.using(signalOf(options), depthOf);
   }
 
   /** Oldest first. */
   async *deadLetters(options: Abortable = {}): AsyncGenerator<DeadLetter<Data>, void> {
-    checkFields("options", options, ["signal"]);
-    const letters = await this.using(options.signal, async (engine) => deadLettersOf(engine, this.codec));
+    const signal = signalOf(options);
+    const letters = await this.using(signal, async (engine) => deadLettersOf(engine, this.codec));
     for (;;) {
-      const { done, value } = await this.inUse(() =>
-        unlessAborted(options.signal, () => letters.next().catch(this.rethrow)),
-      );
+      const { done, value } = await this.inUse(() => unlessAborted(signal, () => letters.next().catch(this.rethrow)));
       if (done) return;
       yield value;
     }
@@ -129,8 +125,7 @@ export class Queue<Data = unknown> {
 
   /** Trims finished messages now. Consumers do this by themselves, and so does a `push` that a quota refuses. */
   async compact(options: Abortable = {}): Promise<void> {
-    checkFields("options", options, ["signal"]);
-    return this.using(options.signal, ({ compactor }) => compactor.compactNow());
+    return this.using(signalOf(options), ({ compactor }) => compactor.compactNow());
   }
 
   /** Closes the handle's workers, ends its pops and finishes its writes. The client's `close` does this too. */

@@ -3,6 +3,7 @@ import { onAbort, within } from "../../../primitives/abort.ts";
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { type Abortable, WeftlogError } from "../../index.ts";
 import {
+  ChangeNotifier,
   checkFields,
   checkInteger,
   invalid,
@@ -12,7 +13,6 @@ import {
   resultOf,
   type Subject,
 } from "../../internal.ts";
-import { ChangeNotifier } from "../bookkeeping/change-notifier.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
 import { retryTransient } from "../bookkeeping/retry.ts";

@@ -1,18 +1,18 @@
 import type { Observable } from "rxjs";
-import { abortableObservable } from "../bookkeeping/observable.ts";
-import { hasCode, retryOutages } from "../bookkeeping/retry.ts";
+import { abortableObservable, hasCode } from "../../internal.ts";
+import { retryOutages } from "../bookkeeping/retry.ts";
 import type { StoreBook } from "./store-book.ts";
 import { KeyVersion } from "./versions.ts";
 
 /** Unsubscribing, the signal and closing the client all stop it quietly. */
 export function observeKey(storeBook: StoreBook, key: string, stop: AbortSignal | undefined): Observable<unknown> {
   const stops = (): (AbortSignal | undefined)[] => [stop, storeBook.book.tenant.closing];
-  return abortableObservable(stops, async (emit, signal) => {
+  return abortableObservable(stops, async (subscriber, signal) => {
     /** The seq of the write that was last emitted, or 0 if the key was absent. It is unset until the first. */
     let shown: number | undefined;
     const show = (version: KeyVersion | undefined): void => {
       const writtenAt = version === undefined || version.isDelete ? 0 : version.writtenAt;
-      if (writtenAt !== shown) emit(version?.take());
+      if (writtenAt !== shown && !signal.aborted) subscriber.next(version?.take());
       shown = writtenAt;
     };
     await retryOutages(signal, () => storeBook.ensure());

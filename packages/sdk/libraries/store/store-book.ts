@@ -1,9 +1,8 @@
 import { KeyedQueue } from "../../../primitives/keyed-queue.ts";
 import type { AppendOptions, Book, Consistency, NewRecord, Tenant, WeftlogError } from "../../index.ts";
-import { MAX_CONDITIONS } from "../../internal.ts";
+import { hasCode, MAX_CONDITIONS } from "../../internal.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
 import { CompactingWriter } from "../bookkeeping/compaction.ts";
-import { hasCode } from "../bookkeeping/retry.ts";
 import { StoreCompactor } from "./compactor.ts";
 import { KeyVersion } from "./versions.ts";
 

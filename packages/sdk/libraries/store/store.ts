@@ -1,8 +1,7 @@
 import type { Observable } from "rxjs";
 import { unlessAborted } from "../../../primitives/abort.ts";
 import type { Abortable, Tenant } from "../../index.ts";
-import { checkFields, checkName, checkText, invalid } from "../../internal.ts";
-import { hasCode } from "../bookkeeping/retry.ts";
+import { checkFields, checkName, checkText, hasCode, invalid, signalOf } from "../../internal.ts";
 import { observeKey } from "./observe.ts";
 import { noteWrite } from "./own-writes.ts";
 import { ReadView, refOf } from "./read-view.ts";
@@ -73,8 +72,7 @@ export class Store<Value = unknown> {
   /** Emits the key's present value, then the value after each write. It emits `undefined` for an absent key. */
   observe(key: string, options: Abortable = {}): Observable<Value | undefined> {
     checkKey(key);
-    checkFields("options", options, ["signal"]);
-    return observeKey(this.storeBook, key, options.signal) as Observable<Value | undefined>;
+    return observeKey(this.storeBook, key, signalOf(options)) as Observable<Value | undefined>;
   }
 
   /** The keys as of one moment, sorted. It reads the whole store. */
@@ -114,9 +112,8 @@ export class Store<Value = unknown> {
 
   private async write(key: string, text: string | undefined, options: Abortable): Promise<void> {
     checkKey(key);
-    checkFields("options", options, ["signal"]);
+    const signal = signalOf(options);
     const { storeBook } = this;
-    const { signal } = options;
     noteWrite({ storeBook, key });
     // Deletes may overdraw the quota, since they are how a full store frees space.
     const overdraft = text === undefined ? "upkeep" : undefined;

@@ -4,7 +4,7 @@
  *   { seq, time, tags?, headers?, and either text (the JSON source) or base64 }
  */
 import type { Book, LogRecord, Schema } from "../../../index.ts";
-import { textOf, utf8, validate, withOutput } from "../../../internal.ts";
+import { base64Of, textOf, utf8, validate, withOutput } from "../../../internal.ts";
 
 export type KeptRecord = Pick<LogRecord, "seq" | "time" | "headers"> & {
   tags?: string[];
@@ -14,7 +14,7 @@ export type KeptRecord = Pick<LogRecord, "seq" | "time" | "headers"> & {
 
 export function keepRecord({ seq, time, tags, headers, raw, binary }: LogRecord): KeptRecord {
   const kept: KeptRecord = { seq, time, tags: tags.length > 0 ? tags : undefined, headers };
-  if (binary) kept.base64 = btoa(Array.from(raw, (byte) => String.fromCharCode(byte)).join(""));
+  if (binary) kept.base64 = base64Of(raw);
   else kept.text = textOf(raw);
   return kept;
 }

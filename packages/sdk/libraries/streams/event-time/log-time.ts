@@ -4,7 +4,8 @@
  * have been up for a while: from records that follow one another closely, or from its answers to this worker.
  */
 import { within } from "../../../../primitives/abort.ts";
-import { hasCode, isOutage } from "../../bookkeeping/retry.ts";
+import { hasCode } from "../../../internal.ts";
+import { isOutage } from "../../bookkeeping/retry.ts";
 import type { FeedPage } from "../membership/feed.ts";
 import type { ProcessorRun } from "../processor/run.ts";
 

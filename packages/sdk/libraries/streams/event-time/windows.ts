@@ -1,6 +1,6 @@
 import type { Observable } from "rxjs";
 import type { Abortable } from "../../../index.ts";
-import { checkFields, checkName } from "../../../internal.ts";
+import { checkName, signalOf } from "../../../internal.ts";
 import { lookUp } from "../processor/lookup.ts";
 import { checkTimedOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import { type StoredTimer, TIMER_SPACE } from "./key-timers.ts";
@@ -35,10 +35,10 @@ export class Windows<Data, State> extends EventTimeEngine<Data> {
   /** A key's open windows as committed, earliest first. It reads all of the key's partition. */
   async peek<Value = unknown>(key: string, options: Abortable = {}): Promise<Window<Value>[]> {
     checkName("label", "key", key);
-    checkFields("options", options, ["signal"]);
+
     const prefix = timerId(key, "");
     const isOfKey = (space: string, id: string): boolean => space === TIMER_SPACE && id.startsWith(prefix);
-    const open = Array.from(await lookUp(this.control, key, isOfKey, options.signal), ([id, stored]) => {
+    const open = Array.from(await lookUp(this.control, key, isOfKey, signalOf(options)), ([id, stored]) => {
       const [end, value] = stored as StoredTimer;
       return { key, start: Number(splitTimerId(id).name), end, value: value as Value };
     });

@@ -1,8 +1,8 @@
 import { pause } from "../../../../primitives/abort.ts";
 import { retryDelayMs } from "../../../../primitives/backoff.ts";
 import { type Book, type Eventually, type Handler, type LogRecord, partitionOf } from "../../../index.ts";
-import { resultOf } from "../../../internal.ts";
-import { hasCode, type Retry, retryOutages } from "../../bookkeeping/retry.ts";
+import { hasCode, resultOf } from "../../../internal.ts";
+import { type Retry, retryOutages } from "../../bookkeeping/retry.ts";
 import { timeLimited } from "../../handlers/time-limit.ts";
 import type { Assignment } from "../membership/assignment.ts";
 import { CrashError, type CrashSearch } from "../membership/crash-search.ts";

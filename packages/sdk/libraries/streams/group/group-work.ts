@@ -1,5 +1,5 @@
 import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
-import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
+import { ChangeNotifier } from "../../../internal.ts";
 import type { Assignment, CursorProgress } from "../membership/assignment.ts";
 import type { Control } from "../membership/control.ts";
 import { CrashSearch } from "../membership/crash-search.ts";

@@ -1,6 +1,6 @@
 import type { Observable } from "rxjs";
 import type { Abortable, Book, Handler, LogRecord, Tenant } from "../../../index.ts";
-import { checkFields, checkInteger, invalid, observed } from "../../../internal.ts";
+import { checkFields, checkInteger, invalid, observed, signalOf } from "../../../internal.ts";
 import { ensureBook } from "../../bookkeeping/books.ts";
 import { checkDuration } from "../../bookkeeping/checks.ts";
 import { DEFAULT_LEASE_MS, STOP_TIMEOUT_MS } from "../../bookkeeping/leases.ts";
@@ -102,8 +102,7 @@ export class ConsumerGroup<Data = unknown> extends Consumer<Data> {
 
   /** Makes the group unless it exists, as its first member would. Use it to `rewind` a group before it starts. */
   async create(options: Abortable = {}): Promise<void> {
-    checkFields("options", options, ["signal"]);
-    await this.control.open(options.signal);
+    await this.control.open(signalOf(options));
   }
 
   /** Sets every partition's cursor, back or forward. Members that are running drop their work and go on from there. */

@@ -1,7 +1,7 @@
 import type { Book, Condition, LogRecord, NewRecord, ReadOptions } from "../../../index.ts";
+import { ChangeNotifier, hasCode } from "../../../internal.ts";
 import { checkFormat } from "../../bookkeeping/books.ts";
-import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
-import { hasCode, retryOutages } from "../../bookkeeping/retry.ts";
+import { retryOutages } from "../../bookkeeping/retry.ts";
 import { type Control, type ControlSettings, foreignDataError } from "./control.ts";
 import {
   CONTROL_FORMAT,

@@ -1,8 +1,15 @@
 import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../../index.ts";
-import { checkInteger, checkName, checkText, HIDDEN_MARK, invalid, MAX_GROUP_PARTITIONS } from "../../../internal.ts";
+import {
+  checkInteger,
+  checkName,
+  checkText,
+  hasCode,
+  HIDDEN_MARK,
+  invalid,
+  MAX_GROUP_PARTITIONS,
+} from "../../../internal.ts";
 import { checkFormat, escapeName } from "../../bookkeeping/books.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
-import { hasCode } from "../../bookkeeping/retry.ts";
 import type { Assignment } from "./assignment.ts";
 import { CONTROL_FORMAT } from "./group-state.ts";
 

@@ -1,5 +1,5 @@
 import type { Abortable } from "../../../index.ts";
-import { checkFields } from "../../../internal.ts";
+import { signalOf } from "../../../internal.ts";
 import { ControlBook } from "./control-book.ts";
 import { type Control, MAX_BOOKS, selectionOf } from "./control.ts";
 import { ownedBy } from "./group-state.ts";
@@ -32,9 +32,8 @@ export interface GroupDescription extends Identity {
   partitions: PartitionInfo[];
 }
 
-export async function describeConsumer(control: Control, options: Abortable = {}): Promise<GroupDescription> {
-  checkFields("options", options, ["signal"]);
-  const { signal } = options;
+export async function describeConsumer(control: Control, options: Abortable): Promise<GroupDescription> {
+  const signal = signalOf(options);
   const settings = await control.get(signal);
   const askedAtMs = Date.now();
   const { state } = await ControlBook.read(control, settings, signal);

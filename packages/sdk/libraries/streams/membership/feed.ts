@@ -1,5 +1,5 @@
 import { type LogRecord, partitionOf, WeftlogError } from "../../../index.ts";
-import { hasCode } from "../../bookkeeping/retry.ts";
+import { hasCode } from "../../../internal.ts";
 import type { Assignment } from "./assignment.ts";
 import type { Control } from "./control.ts";
 

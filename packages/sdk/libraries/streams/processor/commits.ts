@@ -1,8 +1,8 @@
+import { ChangeNotifier } from "../../../internal.ts";
 /**
  * Gathers finished steps and commits them, one append at a time and in order, while further steps run. The state in
  * memory is ahead of the log by what is gathered here, so if a commit fails, that state must be thrown away.
  */
-import { ChangeNotifier } from "../../bookkeeping/change-notifier.ts";
 import type { Assignment } from "../membership/assignment.ts";
 import type { Output } from "./output.ts";
 import type { Partitions, StateNote } from "./state.ts";

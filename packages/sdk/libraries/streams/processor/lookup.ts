@@ -1,5 +1,5 @@
 import { partitionOf } from "../../../index.ts";
-import { hasCode } from "../../bookkeeping/retry.ts";
+import { hasCode } from "../../../internal.ts";
 import { ControlBook } from "../membership/control-book.ts";
 import type { Control } from "../membership/control.ts";
 import { changelogOf, replayEntries, type StateNote } from "./state.ts";

@@ -1,6 +1,6 @@
 import type { Observable } from "rxjs";
 import type { Abortable, Book, Tenant } from "../../../index.ts";
-import { checkFields, checkInteger, checkName, invalid } from "../../../internal.ts";
+import { checkFields, checkInteger, checkName, invalid, signalOf } from "../../../internal.ts";
 import { checkDuration } from "../../bookkeeping/checks.ts";
 import { retryOf, type RetryOptions } from "../../bookkeeping/retry.ts";
 import { Consumer, CONSUMER_FIELDS } from "../membership/consumer.ts";
@@ -86,9 +86,9 @@ export class Processor<Data, State> extends Engine<Data> {
   /** The committed state of a key. It reads all of the key's partition. */
   async get(key: string, options: Abortable = {}): Promise<State | undefined> {
     checkName("label", "key", key);
-    checkFields("options", options, ["signal"]);
+
     const isWanted = (space: string, each: string): boolean => space === USER_SPACE && each === key;
-    return (await lookUp(this.control, key, isWanted, options.signal)).get(key) as State | undefined;
+    return (await lookUp(this.control, key, isWanted, signalOf(options))).get(key) as State | undefined;
   }
 }
 

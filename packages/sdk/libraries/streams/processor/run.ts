@@ -1,9 +1,9 @@
 import { isObservable } from "rxjs";
-import { abortable, linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
+import { linkedAbort, onAbort, pause, unlessAborted } from "../../../../primitives/abort.ts";
 import { retryDelayMs } from "../../../../primitives/backoff.ts";
 import type { Book, Eventually, LogRecord } from "../../../index.ts";
-import { isObserved, isPromiseLike, lastOf, processRecord, resultOf } from "../../../internal.ts";
-import { hasCode, type Retry } from "../../bookkeeping/retry.ts";
+import { hasCode, isObserved, isPromiseLike, lastOf, processRecord, resultOf } from "../../../internal.ts";
+import type { Retry } from "../../bookkeeping/retry.ts";
 import { timeLimited } from "../../handlers/time-limit.ts";
 import type { Assignment } from "../membership/assignment.ts";
 import type { Control } from "../membership/control.ts";
@@ -127,7 +127,7 @@ export class ProcessorRun<Result> {
       }
     };
     try {
-      await abortable<void>(this.halt.signal, (resolve, reject) => void work().then(resolve, reject));
+      await unlessAborted(this.halt.signal, work);
     } finally {
       this.commits.stop(LEFT);
       this.halt.abort(LEFT);

@@ -1,8 +1,7 @@
 import type { Observable } from "rxjs";
 import { linkedAbort } from "../../../../primitives/abort.ts";
 import type { Book, Filter, LogRecord, ReadOptions, RecordPage, Selection, Tenant } from "../../../index.ts";
-import { checkFields, checkInteger, invalid } from "../../../internal.ts";
-import { abortableObservable } from "../../bookkeeping/observable.ts";
+import { abortableObservable, checkFields, checkInteger, invalid } from "../../../internal.ts";
 import { MergeReader, type Pages } from "./merge-reader.ts";
 
 type Share = Pick<Filter, "tag" | "partition" | "shard" | "bookPrefix">;
@@ -25,8 +24,10 @@ export function mergeOrdered<Data = unknown>(
     checkFields("options", options, MERGE_FIELDS);
     return [options.signal];
   };
-  return abortableObservable(stops, async (emit, signal) => {
-    for await (const page of mergePages(inputs, { ...options, signal, follow: true })) page.records.forEach(emit);
+  return abortableObservable(stops, async (subscriber, signal) => {
+    for await (const page of mergePages(inputs, { ...options, signal, follow: true })) {
+      for (const record of page.records) if (!signal.aborted) subscriber.next(record);
+    }
   });
 }
 

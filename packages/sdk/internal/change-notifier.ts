@@ -1,4 +1,4 @@
-import { abortable } from "../../../primitives/abort.ts";
+import { abortable } from "../../primitives/abort.ts";
 
 /** A condition variable: tasks wait with `until`, and whoever changes the state calls `notify`. */
 export class ChangeNotifier {
