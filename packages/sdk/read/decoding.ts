@@ -77,18 +77,10 @@ export function decoderOf<Data>(
   count: number = page.count,
 ): Decoder<Data> | Promise<Decoder<Data>> {
   const decoder = new PageDecoder(page, codec, count);
-  return schema === undefined ? decoder : validating(allOf(decoder), schema);
+  return schema === undefined ? decoder : validating(decodeAll(decoder), schema);
 }
 
-export function decodePage<Data>(
-  page: Page,
-  source: RecordSource<Data>,
-): LogRecord<Data>[] | Promise<LogRecord<Data>[]> {
-  const decoder = decoderOf(page, source);
-  return decoder instanceof Promise ? decoder.then(allOf) : allOf(decoder);
-}
-
-function allOf<Data>(decoder: Decoder<Data>): LogRecord<Data>[] {
+export function decodeAll<Data>(decoder: Decoder<Data>): LogRecord<Data>[] {
   const records: LogRecord<Data>[] = [];
   while (decoder.more(records));
   return records;

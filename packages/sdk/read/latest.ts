@@ -3,7 +3,7 @@ import { checkFields, checkInteger } from "../internal/checks.ts";
 import { CONSISTENCY_FIELDS, type LatestOptions } from "../model/options.ts";
 import type { Latest, LogRecord, RecordSource } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
-import { decodePage } from "./decoding.ts";
+import { decodeAll, decoderOf } from "./decoding.ts";
 
 const LATEST_FIELDS = ["tags", "before", "aux", ...CONSISTENCY_FIELDS];
 
@@ -25,7 +25,7 @@ export async function readLatest<Data>(
   const { position } = page;
   const { seqs, floor } = page.latest!;
   for (;;) {
-    for (const record of await decodePage(page, source)) found.set(record.seq, record);
+    for (const record of decodeAll(await decoderOf(page, source))) found.set(record.seq, record);
     if (!page.more) break;
     const tags = request.tags.filter((_tag, at) => seqs[at] !== 0 && !found.has(seqs[at]!));
     const rest = { ...request, tags, before: Math.min(before ?? Infinity, position + 1) };

@@ -17,7 +17,7 @@ import {
 } from "../model/options.ts";
 import type { LogRecord, RecordPage, RecordSource } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
-import { decodePage, type Decoder, decoderOf, type Prefix, untilRefused } from "./decoding.ts";
+import { decodeAll, type Decoder, decoderOf, type Prefix, untilRefused } from "./decoding.ts";
 import { flatten } from "./flatten.ts";
 import { pagesToEnd } from "./paging.ts";
 import { subscribe } from "./subscription.ts";
@@ -49,7 +49,7 @@ export async function readFirst<Data>(
   const { onlyAux } = selection;
   const request = Object.assign(requestFor(source, selection), { direction, limit: 1, onlyAux });
   const page = await session.read(request, selection);
-  const [record] = await decodePage(page, source);
+  const [record] = decodeAll(await decoderOf(page, source));
   // The gateway finds that an auxiliary value is damaged only after choosing its record. Then look further back.
   const isLost = onlyAux && record !== undefined && page.aux === undefined;
   return isLost ? readFirst(session, source, { ...selection, before: record.seq }, direction) : record;

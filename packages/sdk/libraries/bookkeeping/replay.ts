@@ -2,13 +2,6 @@
 import type { Book, LogRecord } from "../../index.ts";
 import { readSnapshot, type SnapshotRef } from "./snapshot.ts";
 
-/** The book that holds the state, and the tags of its two kinds of record. */
-export interface Changelog {
-  book: Book;
-  changesTag: string;
-  snapshotTag: string;
-}
-
 /** Where a replay starts. The snapshot includes every change up to `after`, and its own parts have later seqs. */
 export interface ReplayBase {
   after: number;
@@ -23,14 +16,13 @@ export interface Replayer {
 
 /** Replays the snapshot, then every later change that has been acknowledged. Gives the seq that it reached. */
 export async function replay(
-  { book, changesTag, snapshotTag }: Changelog,
+  book: Book,
+  changesTag: string,
   { after, snapshot }: ReplayBase,
   replayer: Replayer,
   signal: AbortSignal | undefined,
 ): Promise<number> {
-  if (snapshot !== undefined) {
-    for await (const part of readSnapshot(book, snapshotTag, snapshot, signal)) replayer.part(part);
-  }
+  if (snapshot !== undefined) for await (const part of readSnapshot(book, snapshot, signal)) replayer.part(part);
   let cursor = after;
   for await (const page of book.pages({ tag: changesTag, after, onTrimmed: "fail", linearizable: true, signal })) {
     for (const record of page.records) replayer.change(record);

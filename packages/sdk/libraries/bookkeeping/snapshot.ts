@@ -1,10 +1,12 @@
 /**
- * A snapshot of any size, split into parts. Each part is a record under one tag, with the snapshot's id as its key.
+ * A snapshot of any size, split into parts. Each part is a record tagged `snapshot`, with the snapshot's id as its key.
  * Anyone may write parts at any time. They take effect only when the library stores their `SnapshotRef` in a
  * conditional append.
  */
 import { type Book, WeftlogError } from "../../index.ts";
 import { randomId } from "./ids.ts";
+
+export const SNAPSHOT_TAG: string = "snapshot";
 
 export interface SnapshotRef {
   id: string;
@@ -17,13 +19,14 @@ export interface SnapshotRef {
 /** Appends one part at a time, so that other appends are not held up. After a failure, start a new snapshot. */
 export async function writeSnapshot(
   book: Book,
-  tag: string,
+
   parts: Iterable<Uint8Array>,
   signal: AbortSignal | undefined,
 ): Promise<SnapshotRef> {
   const snapshot = { id: randomId(), parts: 0, first: 0, last: 0 };
   for (const data of parts) {
-    const { last } = await book.append({ tags: [tag], key: snapshot.id, data }, { overdraft: "upkeep", signal });
+    const part = { tags: [SNAPSHOT_TAG], key: snapshot.id, data };
+    const { last } = await book.append(part, { overdraft: "upkeep", signal });
     snapshot.parts++;
     snapshot.first ||= last;
     snapshot.last = last;
@@ -34,11 +37,12 @@ export async function writeSnapshot(
 /** Fails with `trimmed` if a part is gone, which means that a newer snapshot has replaced this one. */
 export async function* readSnapshot(
   book: Book,
-  tag: string,
+
   { id, parts, first, last }: SnapshotRef,
   signal: AbortSignal | undefined,
 ): AsyncGenerator<Uint8Array, void> {
   if (parts === 0) return;
+  const tag = SNAPSHOT_TAG;
   let found = 0;
   for await (const record of book.read({ tag, after: first - 1, before: last + 1, position: last, signal })) {
     if (record.key !== id) continue;

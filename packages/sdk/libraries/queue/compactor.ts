@@ -2,12 +2,12 @@ import { JsonText, type LogRecord, type NewRecord } from "../../index.ts";
 import { parseTraceparent, textOf, TRACEPARENT, withTrace } from "../../internal.ts";
 import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
 import { isConflict } from "../bookkeeping/retry.ts";
-import { writeSnapshot } from "../bookkeeping/snapshot.ts";
+import { SNAPSHOT_TAG, writeSnapshot } from "../bookkeeping/snapshot.ts";
 import type { Backlog } from "./backlog.ts";
 import type { EntryLog } from "./entry-log.ts";
 import type { MessageBodies } from "./message-bodies.ts";
 import { packState } from "./packing.ts";
-import { BASE_TAG, delayedTag, ENTRY_TAG, KEPT_TAG, PUSH_HEADERS, pushTag, SNAPSHOT_TAG } from "./records.ts";
+import { BASE_TAG, delayedTag, ENTRY_TAG, KEPT_TAG, PUSH_HEADERS, pushTag } from "./records.ts";
 import { dataTagOf, type MessageSlot } from "./state.ts";
 
 /** A snapshot is due after this many entries, or this much finished weight, if that is also twice the live weight. */
@@ -146,7 +146,7 @@ export class QueueCompactor {
     const { log } = this;
     await log.checkSame();
     const { position: after, baseAt: previous } = log.state;
-    const snapshot = await writeSnapshot(log.book, SNAPSHOT_TAG, packState(log.state), log.signal);
+    const snapshot = await writeSnapshot(log.book, packState(log.state), log.signal);
     await log.write({ type: "base", after, snapshot, isFull }, [], [{ tag: BASE_TAG, after }]);
     await this.clear(isFull ? after : previous);
   }

@@ -8,15 +8,7 @@ import { isOutage, retryOutages } from "../bookkeeping/retry.ts";
 import { foldEntry, type FoldOutcome } from "./fold.ts";
 import { packState, unpackPart } from "./packing.ts";
 import type { QueueBook } from "./queue-book.ts";
-import {
-  BASE_TAG,
-  ENTRY_TAG,
-  QUEUE_FORMAT,
-  type QueueEntry,
-  type QueueSettings,
-  SNAPSHOT_TAG,
-  type StoredEntry,
-} from "./records.ts";
+import { BASE_TAG, ENTRY_TAG, QUEUE_FORMAT, type QueueEntry, type QueueSettings, type StoredEntry } from "./records.ts";
 import { type MessageSlot, QueueState } from "./state.ts";
 
 export interface WrittenEntry {
@@ -205,8 +197,8 @@ export class EntryLog {
       part(viewed.aux);
       base = { after: viewed.seq };
     }
-    const changelog = { book, changesTag: ENTRY_TAG, snapshotTag: SNAPSHOT_TAG };
-    state.position = await replay(changelog, base, { part, change: (record) => this.apply(state, record) }, signal);
+    const change = (record: LogRecord): void => this.apply(state, record);
+    state.position = await replay(book, ENTRY_TAG, base, { part, change }, signal);
     return state;
   }
 

@@ -41,10 +41,10 @@ export class Pusher<Data> {
 
   async push(data: Data | JsonText, options: PushOptions): Promise<{ id: number }> {
     checkPush(options);
-    const { book, settings } = this.queueBook;
+    const { settings } = this.queueBook;
     const copy = copyOf(this.encoded(data));
     if (settings === undefined || this.early.size > 0) return this.pushEarly(copy, options);
-    return this.append(book, this.record(settings, copy, options), options);
+    return this.append(this.record(settings, copy, options), options);
   }
 
   async prepare(data: Data | JsonText, options: PushOptions): Promise<PreparedPush> {
@@ -60,12 +60,11 @@ export class Pusher<Data> {
   }
 
   private pushEarly(data: unknown, options: PushOptions): Promise<{ id: number }> {
-    const { book } = this.queueBook;
     return abortable(options.signal, (resolve, reject) => {
-      const release = book.tenant.beforeClose(() => this.handedOver());
+      const release = this.queueBook.book.tenant.beforeClose(() => this.handedOver());
       const handed: Promise<void> = this.queueBook
         .open()
-        .then((settings) => void this.append(book, this.record(settings, data, options), options).then(resolve, reject))
+        .then((settings) => void this.append(this.record(settings, data, options), options).then(resolve, reject))
         .catch(reject)
         .finally(() => {
           this.early.delete(handed);
@@ -75,8 +74,9 @@ export class Pusher<Data> {
     });
   }
 
-  private append(book: QueueBook["book"], record: NewRecord, { signal }: PushOptions): Promise<{ id: number }> {
-    const operation = isObserved() ? new Operation("push", this.queueBook.subject) : undefined;
+  private append(record: NewRecord, { signal }: PushOptions): Promise<{ id: number }> {
+    const { book, subject } = this.queueBook;
+    const operation = isObserved() ? new Operation("push", subject) : undefined;
     const send = (): Promise<Appended> => book.append(withTrace(record, operation?.context), signal && { signal });
     return (signal ? unlessAborted(signal, () => this.writer.write(send)) : this.writer.write(send)).then(
       ({ last }) => {

@@ -7,7 +7,6 @@ export const QUEUE_FORMAT: number = 2;
 
 export const ENTRY_TAG: string = "entry";
 export const BASE_TAG: string = "base";
-export const SNAPSHOT_TAG: string = "snapshot";
 /** The tag of old messages' copies, which compaction makes so that it can trim the originals. */
 export const KEPT_TAG: string = "kept";
 

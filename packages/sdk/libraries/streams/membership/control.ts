@@ -10,7 +10,6 @@ import {
 } from "../../../internal.ts";
 import { checkFormat, escapeName } from "../../bookkeeping/books.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
-import type { Assignment } from "./assignment.ts";
 import { CONTROL_FORMAT } from "./group-state.ts";
 
 export type ConsumerKind = "group" | "processor";
@@ -27,9 +26,7 @@ export interface ControlOptions {
   onTrimmed?: "fail" | "skip" | undefined;
 }
 
-interface Extras {
-  /** The book that the control book is named after, if that is not the source. */
-  parentBook?: string | undefined;
+interface FixedOptions extends ControlOptions {
   /** More settings to fix at the creation, as JSON. */
   fixed?: Record<string, unknown> | undefined;
 }
@@ -61,12 +58,13 @@ export class Control<Data = unknown> {
   readonly title: string;
   readonly kind: ConsumerKind;
   readonly onTrimmed: "fail" | "skip";
+  /** The book that the control book is named after. Unset if the source is a tenant. */
   private readonly parentBook: string | undefined;
-  private readonly options: ControlOptions & Extras;
+  private readonly options: FixedOptions;
   private readonly tags: string[] | undefined;
 
-  constructor(source: Book<Data, never> | Tenant, kind: ConsumerKind, name: string, options: ControlOptions & Extras) {
-    this.source = checkedSource(source);
+  constructor(source: Book<Data, never> | Tenant, kind: ConsumerKind, name: string, options: FixedOptions) {
+    this.source = source;
     checkName("label", "name", name);
     checkInteger("partitions", options.partitions, 1);
     if ((options.partitions ?? 0) > MAX_GROUP_PARTITIONS)
@@ -82,7 +80,7 @@ export class Control<Data = unknown> {
     this.name = name;
     this.title = `${kind} ${JSON.stringify(name)}`;
     this.kind = kind;
-    this.parentBook = options.parentBook ?? ("tenant" in source ? source.name : undefined);
+    this.parentBook = "tenant" in source ? source.name : undefined;
     this.options = { ...options };
     this.tags = tagsOf(options.tag);
   }
@@ -138,8 +136,7 @@ export class Control<Data = unknown> {
 
   async delete(signal?: AbortSignal): Promise<void> {
     // Check that it exists, but not that its settings match, since deleting it is how they are changed.
-    const { parentBook, options } = this;
-    await new Control(this.source, this.kind, this.name, { parentBook, bookPrefix: options.bookPrefix }).get(signal);
+    await new Control(this.source, this.kind, this.name, { bookPrefix: this.options.bookPrefix }).get(signal);
     await (await this.book(signal)).delete({ signal });
   }
 
@@ -177,10 +174,9 @@ export class Control<Data = unknown> {
 }
 
 /** The read options that select the records of a group or a processor. */
-export function selectionOf({
-  tags,
-  bookPrefix,
-}: Pick<ControlSettings, "tags" | "bookPrefix">): Assignment["selection"] {
+export type SourceSelection = { tag?: string[]; bookPrefix?: string };
+
+export function selectionOf({ tags, bookPrefix }: Pick<ControlSettings, "tags" | "bookPrefix">): SourceSelection {
   return { ...(tags && { tag: tags }), ...(bookPrefix && { bookPrefix }) };
 }
 

@@ -5,7 +5,7 @@ import { ChangeNotifier } from "../../../internal.ts";
  */
 import type { Assignment } from "../membership/assignment.ts";
 import type { Output } from "./output.ts";
-import type { Partitions, StateNote } from "./state.ts";
+import { CHANGES_TAG, type Partitions, type StateNote } from "./state.ts";
 import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type StepTransaction } from "./transaction.ts";
 
 /** Bounds the results that wait for a commit, and the work that a crash repeats. */
@@ -42,7 +42,7 @@ export class Commits<Result> {
   /** The batches that are closed to more steps. The first is being committed. */
   private readonly sealed: Sealed<Result>[] = [];
   private open: Batch<Result> = emptyBatch();
-  private counts = { sealed: 0, committed: 0 };
+  private committedBatches: number = 0;
   private last = { cursor: 0, atMs: performance.now() };
   private isDue: boolean = false;
   /** Whether `flush` was called while a commit was in flight. */
@@ -107,10 +107,10 @@ export class Commits<Result> {
 
   /** Resolves once the state and the notes as they are now have been committed. */
   commitAll(): Promise<void> {
-    const count = this.counts.sealed + 1;
+    const count = this.committedBatches + this.sealed.length + 1;
     this.want();
     this.flush();
-    return this.until(() => this.counts.committed >= count);
+    return this.until(() => this.committedBatches >= count);
   }
 
   /** Commits whatever is left, and waits for that. */
@@ -129,8 +129,8 @@ export class Commits<Result> {
   private seal(): void {
     const batch: Sealed<Result> = { ...this.open, cursors: new Map(), notes: new Map() };
     for (const [index, partition] of this.partitions) {
-      const { book, changesTag } = partition.changelog;
-      for (const data of partition.takeChanges()) batch.records.push({ book: book.name, tags: [changesTag], data });
+      const book = partition.book.name;
+      for (const data of partition.takeChanges()) batch.records.push({ book, tags: [CHANGES_TAG], data });
       batch.cursors.set(index, Math.max(this.assignment.cursors.get(index)!, this.cursor));
       batch.notes.set(index, partition.note);
     }
@@ -139,7 +139,6 @@ export class Commits<Result> {
     clearTimeout(this.timer);
     this.timer = undefined;
     this.last = { cursor: this.cursor, atMs: performance.now() };
-    this.counts.sealed++;
     if (this.sealed.push(batch) === 1) void this.send();
   }
 
@@ -150,7 +149,7 @@ export class Commits<Result> {
         await this.assignment.commit(cursors, { notes, records });
         this.listener.committed(results);
         this.sealed.shift();
-        this.counts.committed++;
+        this.committedBatches++;
         this.changes.notify();
       }
       if (this.isUrgent) this.flush();

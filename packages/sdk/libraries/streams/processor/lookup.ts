@@ -2,7 +2,7 @@ import { partitionOf } from "../../../index.ts";
 import { hasCode } from "../../../internal.ts";
 import { ControlBook } from "../membership/control-book.ts";
 import type { Control } from "../membership/control.ts";
-import { changelogOf, replayEntries, type StateNote } from "./state.ts";
+import { stateBookOf, replayEntries, type StateNote } from "./state.ts";
 
 /** Replays the partition that holds `key`, as a worker would, and gives its committed entries that are wanted. */
 export async function lookUp(
@@ -26,7 +26,7 @@ export async function lookUp(
       else found.set(each, text);
     };
     try {
-      await replayEntries(changelogOf(book, index), note, visit, signal);
+      await replayEntries(stateBookOf(book, index), note, visit, signal);
       return new Map(Array.from(found, ([each, text]) => [each, JSON.parse(text)]));
     } catch (error) {
       // A worker may have named a newer snapshot meanwhile, and trimmed this one.

@@ -20,17 +20,17 @@ export async function takeSnapshot(
   commitAll: () => Promise<void>,
   signal: AbortSignal,
 ): Promise<void> {
-  const { changelog, changedBytes } = partition;
+  const { book, changedBytes } = partition;
   try {
-    const { position: after } = await changelog.book.tail({ signal });
+    const { position: after } = await book.tail({ signal });
     const parts = packEntries(partition.everything());
-    const snapshot = await writeSnapshot(changelog.book, changelog.snapshotTag, parts, signal);
+    const snapshot = await writeSnapshot(book, parts, signal);
     signal.throwIfAborted();
     partition.base = { after, snapshot };
     partition.changedBytes -= changedBytes;
     await commitAll();
     // This drops abandoned snapshots too. It needs no fence: bases only move on, so a late trim harms no newer one.
-    await changelog.book.trim({ through: after, signal });
+    await book.trim({ through: after, signal });
   } catch (error) {
     // The next snapshot does what this one left undone.
     if (!signal.aborted && !isOutage(error)) throw error;

@@ -1,8 +1,9 @@
 /** One partition's keyed state. All of it is in memory, and its book has a snapshot and the changes since. */
 import type { Book } from "../../../index.ts";
 import { type KeyedEntry, packEntries, unpackEntries } from "../../bookkeeping/entries.ts";
-import { type Changelog, replay, type ReplayBase } from "../../bookkeeping/replay.ts";
+import { replay, type ReplayBase } from "../../bookkeeping/replay.ts";
 
+export const CHANGES_TAG: string = "changes";
 /** What a record costs a replay beyond its data, so that many small changes lead to a snapshot too. */
 const RECORD_WEIGHT_BYTES = 128;
 
@@ -13,25 +14,24 @@ export interface StateNote extends ReplayBase {
 }
 
 /** Each partition has its own book, so a trim leaves nothing in the index. It is deleted with the control book. */
-export function changelogOf(controlBook: Book, partition: number): Changelog {
-  const book = controlBook.tenant.book(`${controlBook.name}/$state/${partition}`);
-  return { book, changesTag: "changes", snapshotTag: "snapshot" };
+export function stateBookOf(controlBook: Book, partition: number): Book {
+  return controlBook.tenant.book(`${controlBook.name}/$state/${partition}`);
 }
 
 /** Plays the entries that make up a partition's committed state. A later one replaces an earlier one of its key. */
 export async function replayEntries(
-  changelog: Changelog,
+  book: Book,
   base: ReplayBase,
   visit: (...entry: KeyedEntry) => void,
   signal: AbortSignal | undefined,
 ): Promise<{ changedBytes: number }> {
   let changedBytes = 0;
-  const part = (bytes: Uint8Array): void => unpackEntries(changelog.book.name, bytes, visit);
+  const part = (bytes: Uint8Array): void => unpackEntries(book.name, bytes, visit);
   const change = ({ raw }: { raw: Uint8Array }): void => {
     changedBytes += raw.length + RECORD_WEIGHT_BYTES;
     part(raw);
   };
-  await replay(changelog, base, { part, change }, signal);
+  await replay(book, CHANGES_TAG, base, { part, change }, signal);
   return { changedBytes };
 }
 
@@ -48,7 +48,7 @@ export type Partitions = ReadonlyMap<number, PartitionState>;
 
 export class PartitionState {
   readonly index: number;
-  readonly changelog: Changelog;
+  readonly book: Book;
   base: ReplayBase;
   /** Small JSON that every commit saves with the cursor. Assign it a new value; do not change the old one. */
   mark: unknown;
@@ -62,9 +62,9 @@ export class PartitionState {
   private readonly changed: Cell[] = [];
   private lastFound: Cell | undefined;
 
-  private constructor(changelog: Changelog, index: number, { mark, fired, ...base }: StateNote) {
+  private constructor(book: Book, index: number, { mark, fired, ...base }: StateNote) {
     this.index = index;
-    this.changelog = changelog;
+    this.book = book;
     this.base = base;
     this.mark = mark;
     this.fired = fired;
@@ -77,18 +77,18 @@ export class PartitionState {
     note: StateNote | undefined,
     signal: AbortSignal,
   ): Promise<PartitionState> {
-    const changelog = changelogOf(controlBook, index);
+    const book = stateBookOf(controlBook, index);
     if (note === undefined) {
-      await changelog.book.create({ signal });
-      return new PartitionState(changelog, index, { after: (await changelog.book.tail({ signal })).position });
+      await book.create({ signal });
+      return new PartitionState(book, index, { after: (await book.tail({ signal })).position });
     }
-    const state = new PartitionState(changelog, index, note);
+    const state = new PartitionState(book, index, note);
     const restore = (space: string, key: string, text: string | undefined): void => {
       const cell = state.cell(space, key);
       state.store(cell, text);
       state.dropIfEmpty(cell);
     };
-    state.changedBytes = (await replayEntries(state.changelog, note, restore, signal)).changedBytes;
+    state.changedBytes = (await replayEntries(book, note, restore, signal)).changedBytes;
     return state;
   }
 
