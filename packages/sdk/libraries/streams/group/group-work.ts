@@ -88,7 +88,7 @@ export class GroupWork<Data> {
 
   async run(): Promise<void> {
     const { assignment, runner } = this;
-    assignment.setFinalProgress(() => this.reached());
+    assignment.finalProgress = () => this.reached();
     for (const signal of [assignment.leaving, assignment.lost]) onAbort(signal, () => this.end());
     const drained = new AbortController();
     this.keepCommitting(drained.signal).catch((error: unknown) => drained.signal.aborted || this.fail(error));

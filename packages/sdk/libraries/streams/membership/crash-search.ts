@@ -43,10 +43,10 @@ export class CrashError extends Error {
   /** Call once the step's dead letter is made. The next step waits until then, since it may kill the process too. */
   readonly release: () => void;
 
-  constructor(attempts: number, letGo: () => void) {
+  constructor(attempts: number, release: () => void) {
     super(`${attempts} workers in a row died or stalled while handling it`);
     this.attempts = attempts;
-    this.release = letGo;
+    this.release = release;
   }
 }
 
@@ -68,7 +68,7 @@ export class CrashSearch {
     this.assignment = assignment;
     this.rules = rules;
     this.crashes = crashes;
-    this.crashedAt = Math.max(...[...assignment.crashed.values()].map((permit) => permit.crashes!.at));
+    this.crashedAt = Math.max(...[...assignment.crashed.values()].map((slot) => slot.crashes.at));
     assignment.trial = BETWEEN_STEPS;
   }
 
@@ -77,7 +77,7 @@ export class CrashSearch {
    * step in a warning, and keeps it from running beside another tenant's last try.
    */
   static afterCrash(assignment: Assignment, rules: CrashSearchRules): CrashSearch | undefined {
-    const crashes = Math.max(0, ...[...assignment.crashed.values()].map((permit) => permit.crashes!.count));
+    const crashes = Math.max(0, ...[...assignment.crashed.values()].map((slot) => slot.crashes.count));
     return crashes >= (rules.hasDeadLetter ? 1 : 2) ? new CrashSearch(assignment, rules, crashes) : undefined;
   }
 

@@ -38,6 +38,9 @@ export interface MemberState {
   seenAt: string;
 }
 
+/** How many owners in a row were evicted with no ordinary commit between, and the seq of the last eviction. */
+export type Crashes = { count: number; at: number };
+
 export interface PartitionSlot {
   owner: string | null;
   /** The seq of the last claim or rewind. */
@@ -46,8 +49,7 @@ export interface PartitionSlot {
   note?: unknown;
   /** The commit that set the cursor. A member whose append got no answer looks here to see if it was written. */
   commit?: { member: string; n: number; seq: number } | undefined;
-  /** How many owners in a row were evicted with no ordinary commit between, and the seq of the last eviction. */
-  crashes?: { count: number; at: number } | undefined;
+  crashes?: Crashes | undefined;
   /** The step that the owner runs alone. */
   trying?: string | undefined;
   /** The steps that were running alone when an owner was evicted, with an item for each eviction. */

@@ -6,11 +6,10 @@ import { checkDuration } from "../../bookkeeping/checks.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
 import { DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_TIMEOUT_MS } from "../../bookkeeping/leases.ts";
 import { isConflict, isOutage, retryOutages } from "../../bookkeeping/retry.ts";
-import type { Assignment } from "./assignment.ts";
+import { Assignment } from "./assignment.ts";
 import { ControlBook } from "./control-book.ts";
 import type { Control } from "./control.ts";
 import { type ControlEntry, RESET_TAG } from "./group-state.ts";
-import { MemberAssignment } from "./member-assignment.ts";
 import { Membership } from "./membership.ts";
 
 export interface MemberOptions {
@@ -62,7 +61,7 @@ class Member {
   private readonly beat: Extract<ControlEntry, { type: "beat" }>;
   /** Aborted when the member has gone, which ends all its tasks. */
   private readonly gone: AbortController = new AbortController();
-  private assignment: MemberAssignment | undefined;
+  private assignment: Assignment | undefined;
 
   constructor(control: Control, log: ControlBook, { leaseMs = DEFAULT_LEASE_MS, member }: MemberOptions) {
     const id = randomId();
@@ -124,7 +123,7 @@ class Member {
   }
 
   private async workOnAssignment(work: AssignmentWork, stop: AbortSignal): Promise<void> {
-    const assignment = (this.assignment = new MemberAssignment(this.log, this.membership));
+    const assignment = (this.assignment = new Assignment(this.log, this.membership));
     try {
       await work(assignment);
     } catch (error) {
