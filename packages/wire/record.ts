@@ -75,7 +75,7 @@ function writeTags(out: ByteWriter, tags: readonly unknown[]): void {
 let lastFrozen: { headers: unknown; bytes: Uint8Array } | undefined;
 
 function writeHeaders(out: ByteWriter, headers: unknown): void {
-  if (headers === lastFrozen?.headers) return out.raw(lastFrozen!.bytes);
+  if (lastFrozen !== undefined && headers === lastFrozen.headers) return out.raw(lastFrozen.bytes);
   const start = out.length;
   encodeHeaders(out, headers);
   if (Object.isFrozen(headers) && !hasGetters(headers as object))

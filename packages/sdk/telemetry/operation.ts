@@ -43,7 +43,7 @@ export class Operation {
 
   get context(): TraceContext | undefined {
     const own = this.span?.spanContext();
-    return own && (this.span!.isRecording() || trace.isSpanContextValid(own)) ? own : undefined;
+    return own && (this.span?.isRecording() || trace.isSpanContextValid(own)) ? own : undefined;
   }
 
   /** `seq` is that of the operation's first record. */

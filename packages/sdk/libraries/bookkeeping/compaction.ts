@@ -13,7 +13,7 @@ export function warnCompactionFailed(tenant: Tenant, title: string, cause: unkno
 }
 
 export function isStorageFull(error: unknown): error is WeftlogError {
-  return hasCode(error, "quota_exceeded") && ["storedBytes", "tags"].includes(error.details.field!);
+  return hasCode(error, "quota_exceeded") && (error.details.field === "storedBytes" || error.details.field === "tags");
 }
 
 /** The longest that writes wait for a compaction. After that it continues in the background. */

@@ -156,8 +156,9 @@ export class Functions {
     checkLabel("id", id);
     try {
       const record = await this.app.book.readPrev({ tag: idTag(id), linearizable: true, signal });
-      const status = record && statusOf(record);
-      const error = explains && status?.state === "pending" && (await this.mismatchOf(storedIn(record!), signal));
+      if (record === undefined) return undefined;
+      const status = statusOf(record);
+      const error = explains && status.state === "pending" && (await this.mismatchOf(storedIn(record), signal));
       return error ? { ...status, error } : status;
     } catch (error) {
       if (hasCode(error, "not_found") && error.details.book !== undefined) return undefined;

@@ -80,9 +80,10 @@ export class Operations {
   }
 
   private compare(logged: CallOperation | undefined): void {
-    const called = logged && this.called.get(logged.n);
-    if (called === undefined || (called.kind === logged!.kind && called.name === logged!.name)) return;
-    this.diverge(logged!, `asked for ${titleOf(called)}`);
+    if (logged === undefined) return;
+    const called = this.called.get(logged.n);
+    if (called === undefined || (called.kind === logged.kind && called.name === logged.name)) return;
+    this.diverge(logged, `asked for ${titleOf(called)}`);
   }
 
   private diverge(logged: CallOperation, instead: string): void {

@@ -133,10 +133,10 @@ export class Popper {
       for (const { id, key, attempts: attempt, claim, crashes: timeouts, holder, phase, isLast } of claimed) {
         const crashes = holder === "quarantine" ? timeouts : 0;
         if (claim !== seq || phase === "dead") continue;
-        const taker = data?.has(id) ? present.next().value : undefined;
-        if (taker !== undefined)
-          taker.resolve({ id, key, attempt, claim, crashes, isLast, visibilityMs, body: data!.get(id)! });
-        else if (data === undefined || data.has(id)) this.actions.release(id, claim);
+        const body = data?.get(id);
+        const taker = body && present.next().value;
+        if (body && taker) taker.resolve({ id, key, attempt, claim, crashes, isLast, visibilityMs, body });
+        else if (body || data === undefined) this.actions.release(id, claim);
         else this.actions.send(["bury", id, claim, "its data was trimmed from outside"]).catch(() => {});
       }
     }

@@ -75,8 +75,8 @@ export class StoreBook {
 
   /** The keys' present versions. Calls in the same tick share a request. */
   async now(keys: readonly string[], linearizable: boolean): Promise<KeyLookup> {
-    const fits = this.gathering !== undefined && this.gathering.places.size + keys.length <= MAX_LOOKUP_KEYS;
-    const shared = fits ? this.gathering! : this.gather();
+    const { gathering } = this;
+    const shared = gathering && gathering.places.size + keys.length <= MAX_LOOKUP_KEYS ? gathering : this.gather();
     shared.linearizable ||= linearizable;
     const places = keys.map((key) => {
       if (!shared.places.has(key)) shared.places.set(key, shared.places.size);

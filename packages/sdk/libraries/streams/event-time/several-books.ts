@@ -26,7 +26,7 @@ export function controlOf<Data>(
   }
   checkBooks(input);
   const books = namesOf(input);
-  if (books.includes(options.deadLetter!)) throw invalid("deadLetter", "must not be a book that is read");
+  if (books.some((book) => book === options.deadLetter)) throw invalid("deadLetter", "must not be a book that is read");
   return new Control(asOneBook(input), "processor", name, { ...options, fixed: { ...fixed, books } });
 }
 

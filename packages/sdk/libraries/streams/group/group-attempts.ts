@@ -54,10 +54,10 @@ export class GroupAttempts<Data> {
   }
 
   call<Result>(record: LogRecord<Data>, handler: Handler<Data, Result>): Eventually<Result> {
-    if (!this.isSearching) return this.limited(record, handler);
     const { crashSearch, assignment } = this.context;
+    if (!crashSearch?.isNeeded) return this.limited(record, handler);
     const work = (): Result | Promise<Result> => resultOf(this.limited(record, handler), this);
-    return crashSearch!.run(partitionOf(record, assignment.of), `seq ${record.seq}`, work);
+    return crashSearch.run(partitionOf(record, assignment.of), `seq ${record.seq}`, work);
   }
 
   /** Retries after the first attempt has failed, up to `most` attempts in all. */
