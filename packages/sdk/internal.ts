@@ -20,7 +20,7 @@ export { HIDDEN_MARK } from "../wire/names.ts";
 export { ByteReader, ByteWriter, textOf, utf8 } from "../wire/bytes.ts";
 export { hashText } from "../wire/partition.ts";
 export { type RecordLabels, RecordView, writeRecord } from "../wire/record.ts";
-export { base64Of } from "./model/data.ts";
+export { base64Of, copyData } from "./model/data.ts";
 
 // A library's handler may return a value, a promise or an Observable, as the SDK's own handlers may.
 export { isPromiseLike, lastOf, resultOf } from "./internal/eventually.ts";

@@ -33,6 +33,13 @@ export function encodeData<Data>(data: unknown, codec: Codec<Data> | undefined):
   return bytes;
 }
 
+/** As `encodeData`, but gives a copy that can be appended later, whatever the caller does to `data` meanwhile. */
+export function copyData<Data>(data: unknown, codec: Codec<Data> | undefined): JsonText | Uint8Array {
+  const encoded = encodeData(data, codec);
+  // `slice` would not copy a Buffer.
+  return typeof encoded === "string" ? new JsonText(encoded) : new Uint8Array(encoded);
+}
+
 /** Converts in chunks, since the number of arguments to `String.fromCharCode` is limited. */
 export function base64Of(bytes: Uint8Array): string {
   let text = "";

@@ -5,10 +5,9 @@ import {
   checkFields,
   checkInteger,
   checkName,
-  invalid,
+  copyData,
   isObserved,
   Operation,
-  stringify,
   withTrace,
 } from "../../internal.ts";
 import type { CompactingWriter } from "../bookkeeping/compaction.ts";
@@ -42,14 +41,14 @@ export class Pusher<Data> {
   async push(data: Data | JsonText, options: PushOptions): Promise<{ id: number }> {
     checkPush(options);
     const { settings } = this.queueBook;
-    const copy = copyOf(this.encoded(data));
+    const copy = this.copyOf(data);
     if (settings === undefined || this.early.size > 0) return this.pushEarly(copy, options);
     return this.append(this.record(settings, copy, options), options);
   }
 
   async prepare(data: Data | JsonText, options: PushOptions): Promise<PreparedPush> {
     checkPush(options);
-    const copy = copyOf(this.encoded(data));
+    const copy = this.copyOf(data);
     const settings = await unlessAborted(options.signal, () => this.queueBook.open());
     return { book: this.queueBook.book.name, ...withTrace(this.record(settings, copy, options), activeTrace()) };
   }
@@ -98,11 +97,9 @@ export class Pusher<Data> {
     return { tags: [pushTag(lane), delayedTag(lane)], key, headers, data };
   }
 
-  private encoded(data: Data | JsonText): unknown {
-    if (this.codec === undefined || data instanceof JsonText) return data;
-    const bytes = this.codec.encode(data);
-    if (!(bytes instanceof Uint8Array)) throw invalid("codec", "must encode to a Uint8Array");
-    return bytes;
+  /** Copies the data, since the caller may change it while the push waits for the book or for a compaction. */
+  private copyOf(data: Data | JsonText): JsonText | Uint8Array {
+    return data instanceof JsonText ? data : copyData(data, this.codec);
   }
 }
 
@@ -111,10 +108,4 @@ function checkPush(options: PushOptions): void {
   if (options.key !== undefined) checkName("label", "key", options.key);
   checkInteger("delayMs", options.delayMs, 0);
   checkSignal(options.signal);
-}
-
-/** Copies the data, since the caller may change it while the push waits for the book or for a compaction. */
-function copyOf(data: unknown): JsonText | Uint8Array {
-  if (data instanceof JsonText) return data;
-  return data instanceof Uint8Array ? new Uint8Array(data) : new JsonText(stringify("data", data));
 }

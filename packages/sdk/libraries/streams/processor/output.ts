@@ -5,13 +5,12 @@ import {
   ByteWriter,
   checkFields,
   checkName,
-  checkText,
+  copyData,
   HIDDEN_MARK,
   invalid,
   MAX_JSON_DEPTH,
   type RecordLabels,
   RecordView,
-  stringify,
   writeRecord,
 } from "../../../internal.ts";
 
@@ -37,7 +36,7 @@ export function copyOutput(output: Output, origin: string | undefined): CheckedO
   const { book, key, tags, data } = output;
   if (typeof book !== "string") throw invalid("book", "must be a name: step.emit({ book, data })");
   const headers = headersOf(output.headers, origin);
-  return { book, key, tags: Array.isArray(tags) ? [...tags] : tags, headers, data: copyData(data) };
+  return { book, key, tags: Array.isArray(tags) ? [...tags] : tags, headers, data: copyData(data, undefined) };
 }
 
 export function checkOutputBook(field: string, book: string): void {
@@ -67,14 +66,6 @@ function checkRecord(labels: RecordLabels, data: JsonText | Uint8Array): number 
   view.open(scratch.bytes, reader.skip(reader.varint()), scratch.length);
   view.check();
   return scratch.length;
-}
-
-function copyData(data: unknown): JsonText | Uint8Array {
-  // `slice` would not copy a Buffer.
-  if (data instanceof Uint8Array) return new Uint8Array(data);
-  if (!(data instanceof JsonText)) return new JsonText(stringify("data", data));
-  checkText("data", data.text);
-  return data;
 }
 
 /** Drops an origin that was copied from an input, or that processor would skip a record that is not its own. */
