@@ -19,7 +19,6 @@ export interface SnapshotRef {
 /** Appends one part at a time, so that other appends are not held up. After a failure, start a new snapshot. */
 export async function writeSnapshot(
   book: Book,
-
   parts: Iterable<Uint8Array>,
   signal: AbortSignal | undefined,
 ): Promise<SnapshotRef> {
@@ -37,7 +36,6 @@ export async function writeSnapshot(
 /** Fails with `trimmed` if a part is gone, which means that a newer snapshot has replaced this one. */
 export async function* readSnapshot(
   book: Book,
-
   { id, parts, first, last }: SnapshotRef,
   signal: AbortSignal | undefined,
 ): AsyncGenerator<Uint8Array, void> {

@@ -35,7 +35,6 @@ export class Windows<Data, State> extends EventTimeEngine<Data> {
   /** A key's open windows as committed, earliest first. It reads all of the key's partition. */
   async peek<Value = unknown>(key: string, options: Abortable = {}): Promise<Window<Value>[]> {
     checkName("label", "key", key);
-
     const prefix = timerId(key, "");
     const isOfKey = (space: string, id: string): boolean => space === TIMER_SPACE && id.startsWith(prefix);
     const open = Array.from(await lookUp(this.control, key, isOfKey, signalOf(options)), ([id, stored]) => {

@@ -95,6 +95,7 @@ export class Assignment {
     this.leavingController.abort();
   }
 
+  /** Aborts `lost`, and `leaving` with it. */
   lose(): void {
     this.lostController.abort();
     this.leave();

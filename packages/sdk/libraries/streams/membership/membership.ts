@@ -5,7 +5,7 @@ import { beatTag, type ControlEntry, fenceTag, type GroupState, ownedBy, RESET_T
 
 export interface ConditionalEntry {
   entry: ControlEntry;
-  unless: Condition[];
+  unless?: Condition[];
 }
 
 /** A beat may come this much later than its interval before the member counts as out of touch. */

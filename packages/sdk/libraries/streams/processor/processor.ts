@@ -86,7 +86,6 @@ export class Processor<Data, State> extends Engine<Data> {
   /** The committed state of a key. It reads all of the key's partition. */
   async get(key: string, options: Abortable = {}): Promise<State | undefined> {
     checkName("label", "key", key);
-
     const isWanted = (space: string, each: string): boolean => space === USER_SPACE && each === key;
     return (await lookUp(this.control, key, isWanted, signalOf(options))).get(key) as State | undefined;
   }
