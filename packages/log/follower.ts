@@ -1,6 +1,6 @@
 import { type Change, decodeEntry, type Entry, FORMAT, hashEntry, RULES } from "./entry.ts";
 import type { RoleSetup } from "./ports.ts";
-import { LogState, type Move } from "./state.ts";
+import { LogState, type BatchRange } from "./state.ts";
 
 const MAX_ENTRIES_AHEAD = 4096;
 const NEAR_END_ENTRIES = 8;
@@ -9,7 +9,7 @@ export interface FollowerOptions extends Pick<RoleSetup, "host" | "metalog" | "t
   /** The state to continue from. The follower changes it in place. */
   state: LogState;
   /** Called after each position is applied. `entry` is `undefined` if it is void: unreadable, or not in the chain. */
-  applied(entry: Entry | undefined, moves: Move[], bytes: Uint8Array): void;
+  applied(entry: Entry | undefined, moves: BatchRange[], bytes: Uint8Array): void;
   /**
    * Called when the entries that the state needs next have been trimmed, so that the metalog starts at `first`. The
    * state then leaps to the copy in the first checkpoint's entry. Returning false stops the follower instead.
@@ -18,7 +18,7 @@ export interface FollowerOptions extends Pick<RoleSetup, "host" | "metalog" | "t
   /** Called for each untrimmed entry that a leap passes over. */
   skipped?(position: number, bytes: Uint8Array): void;
   /** Called after a leap has replaced the state. */
-  leapt?(): void;
+  skippedToCheckpoint?(): void;
 }
 
 /**
@@ -121,7 +121,7 @@ export class Follower {
       state.load(before);
       this.seeking = undefined;
       for (const position of this.ahead.keys()) if (position <= state.position) this.ahead.delete(position);
-      options.leapt?.();
+      options.skippedToCheckpoint?.();
       return this.take(state.position, entries.slice(index));
     }
     this.seeking = from + entries.length;

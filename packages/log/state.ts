@@ -59,7 +59,7 @@ export interface NamedCheckpoint extends Checkpoint {
 }
 
 /** The batches of one segment that a cut orders: from `from` up to, but not including, `to`. */
-export interface Move {
+export interface BatchRange {
   segment: number;
   from: number;
   to: number;
@@ -174,7 +174,7 @@ export class LogState {
   }
 
   /** Applies the entry at the next position, which must extend the chain. */
-  apply(entry: Entry, hash: string): Move[] {
+  apply(entry: Entry, hash: string): BatchRange[] {
     invariant(entry.number === this.entries + 1, "each entry's number is one more than the last");
     this.pass(hash);
     this.entries = entry.number;
@@ -202,7 +202,7 @@ export class LogState {
     return shard;
   }
 
-  private order(id: number, batches: number, records: number): Move {
+  private order(id: number, batches: number, records: number): BatchRange {
     const segment = this.open.get(id);
     invariant(segment, "a cut orders batches of open segments only");
     invariant(batches > segment.batches && records >= segment.records, "a cut only moves a segment forward");

@@ -180,8 +180,8 @@ interface AtPosition {
 type Nothing = Record<string, never>;
 
 /**
- * What a second try does if the first one happened: nothing at all, nothing more, or something else. A client never
- * repeats a call of the last kind after a lost answer.
+ * Whether a client may repeat a call whose answer was lost. A call with the effect `none` only reads, and a repeat of
+ * an `idempotent` one changes nothing more. One that may happen only `once` is never repeated.
  */
 export type RetryEffect = "none" | "idempotent" | "once";
 
@@ -226,7 +226,7 @@ const CALLS = {
   "export.tagFloors": call<OfBook & { after?: string }, { tags: TagFloor[]; next?: string }>("none"),
   /** For a tenant with no book yet, whose old seqs go up to `through`. It takes no appends until `import.end`. */
   "import.begin": call<OfTenant & { through: number }, Nothing>("idempotent"),
-  /** One append, in base64, with its records' old seqs and times. Seqs rise from call to call; a repeat does nothing. */
+  /** One append, in base64, with its records' old seqs and times. Seqs rise with each call; a repeat does nothing. */
   "import.records": call<OfTenant & { frame: string; seqs: number[]; times: number[] }, Nothing>("idempotent"),
   "import.floor": call<OfBook & { tag?: string; floor: number }, Nothing>("idempotent"),
   "import.end": call<OfTenant, Nothing>("idempotent"),
@@ -247,7 +247,7 @@ const CALLS = {
   "cluster.clearAux": call<Nothing, Nothing>("idempotent"),
   /** The metalog's state now, deflated and in base64, as are the entries and batches below. */
   "backup.state": call<{ log: string }, { state: string }>("none"),
-  /** None if they are gone. */
+  /** The metalog's entries from `from` on, or none if those have been reclaimed. */
   "backup.entries": call<{ log: string; from: number }, { entries: string[] }>("none"),
   "backup.batches": call<{ log: string; segment: number; from: number; to: number }, { batches: string[] }>("none"),
   "shard.list": call<OfLog, { shards: ShardStatus[] }>("none"),

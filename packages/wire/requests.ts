@@ -17,7 +17,7 @@ export interface AppendRequest {
    * with no producer the gateway works it out.
    */
   target?: string | undefined;
-  /** The `traceparent` of each traced append. Empty if the client sampled none; if absent, the gateway may start a trace. */
+  /** The `traceparent` of each traced append. Empty if none was sampled; if absent, the gateway may start a trace. */
   traces?: string[] | undefined;
 }
 

@@ -1,5 +1,6 @@
 import type { ComponentChildren, JSX } from "preact";
-import { hasCode, Unreachable } from "../state/api.ts";
+import { hasCode } from "../../../packages/wire/errors.ts";
+import { Unreachable } from "../state/api.ts";
 import type { Loadable } from "../state/polling.ts";
 
 interface LoadedProps<Value> {

@@ -22,10 +22,6 @@ export class Unreachable extends Error {
   }
 }
 
-export function hasCode(error: unknown, ...codes: ErrorCode[]): boolean {
-  return error instanceof WeftlogError && codes.includes(error.code);
-}
-
 /** A template tag that encodes names into a route. It rejects `.` and `..`, which a browser would resolve. */
 export function path(parts: TemplateStringsArray, ...names: string[]): string {
   for (const name of names) {

@@ -1,5 +1,6 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { type Api, hasCode, path } from "./api.ts";
+import { hasCode } from "../../../packages/wire/errors.ts";
+import { type Api, path } from "./api.ts";
 import { type Loadable, pauseUntilVisible, POLL_MS } from "./polling.ts";
 import { useSession } from "./session.ts";
 import { parsePage, type TailPage, type TailRecord } from "./tail-page.ts";

@@ -1,6 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 import { pause } from "../../../packages/primitives/abort.ts";
-import { hasCode, type QueryParams } from "./api.ts";
+import { hasCode } from "../../../packages/wire/errors.ts";
+import { type QueryParams } from "./api.ts";
 import { useSession } from "./session.ts";
 
 export interface Loadable<Value> {

@@ -1,8 +1,8 @@
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 import type { Result } from "../../../packages/wire/calls.ts";
-import { invalid } from "../../../packages/wire/errors.ts";
-import { Api, hasCode } from "./api.ts";
+import { hasCode, invalid } from "../../../packages/wire/errors.ts";
+import { Api } from "./api.ts";
 
 export interface Credentials {
   token: string;

@@ -1,9 +1,10 @@
 import type { JSX } from "preact";
 import type { GroupDescription, GroupInfo } from "../../../packages/sdk/libraries/streams/index.ts";
+import { hasCode } from "../../../packages/wire/errors.ts";
 import { getPage, PagedTable, type TablePage, usePaging } from "../parts/paging.tsx";
 import type { TableColumn } from "../parts/table.tsx";
 import { Badge, Card, Chips, Name, NameLink } from "../parts/text.tsx";
-import { hasCode, path, type QueryParams } from "../state/api.ts";
+import { path, type QueryParams } from "../state/api.ts";
 import { count } from "../state/format.ts";
 import { type Get, usePolled } from "../state/polling.ts";
 

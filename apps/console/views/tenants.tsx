@@ -1,12 +1,13 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import type { Result, TenantInfo, Usage } from "../../../packages/wire/calls.ts";
+import { hasCode } from "../../../packages/wire/errors.ts";
 import type { Activity, TenantActivity } from "../../../packages/wire/interference.ts";
 import { Created, Form, type FormFields, NumberField, TextField } from "../parts/form.tsx";
 import { getPage, PagedTable, type Paging, Search, type TablePage, usePaging } from "../parts/paging.tsx";
 import type { TableColumn } from "../parts/table.tsx";
 import { Card, Heading, TenantLink } from "../parts/text.tsx";
-import { hasCode, path } from "../state/api.ts";
+import { path } from "../state/api.ts";
 import { bytes, NONE } from "../state/format.ts";
 import { type Get, usePolled } from "../state/polling.ts";
 import { useSession } from "../state/session.ts";

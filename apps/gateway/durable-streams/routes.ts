@@ -27,7 +27,7 @@ export function addStreamRoutes(app: FastifyInstance, context: HttpContext, time
     app.route<{ Params: { tenant: string; "*": string } }>({
       method,
       url: URL_PATTERN,
-      config: { cors: false, needs, mustPersist: isFromProducer },
+      config: { cors: false, needs, retriesForClient: isFromProducer },
       // This hook runs before Fastify parses the content type, and would reject a malformed one.
       onRequest: (request, _reply, done) => {
         if (method === "POST") dropInvalidContentType(request.raw.headers);

@@ -33,7 +33,7 @@ declare module "fastify" {
     /** An early check of rights, which the service repeats. By default a read-only token gets only GET and HEAD. */
     needs?: Needs | undefined;
     /** Whether this request's client never retries, so that the gateway must retry a transient failure for it. */
-    mustPersist?: (request: IncomingMessage) => boolean;
+    retriesForClient?: (request: IncomingMessage) => boolean;
     /** The server's `--cors` does not apply to the route. */
     cors?: false;
   }
@@ -60,7 +60,7 @@ export function admitRequests(app: FastifyInstance, context: HttpContext): void 
       const lifetime = openRequests.of(reply.raw);
       return lifetime.handle(async () => {
         const once = (): Promise<AdmittedRequest> => admit(context, request, lifetime, config.needs);
-        request.admitted = await (config.mustPersist?.(request.raw)
+        request.admitted = await (config.retriesForClient?.(request.raw)
           ? retryThroughOutage(lifetime.signal, once)
           : once());
         return handler.call(this, request, reply);

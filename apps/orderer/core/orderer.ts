@@ -14,7 +14,7 @@ import {
   type RoleSetup,
 } from "../../../packages/log/ports.ts";
 import { SavedState } from "../../../packages/log/saved-state.ts";
-import type { LogState, Move } from "../../../packages/log/state.ts";
+import type { LogState, BatchRange } from "../../../packages/log/state.ts";
 import { Tasks, wait } from "../../../packages/log/task.ts";
 import { planTree } from "../../../packages/log/tree.ts";
 import type { Problem } from "../../../packages/wire/errors.ts";
@@ -78,7 +78,7 @@ export class Orderer implements Role {
       applied: this.applied.bind(this),
       overtaken: (first) => keepEntriesFrom(options.disk, first),
       skipped: (position, bytes) => this.copy(position, bytes),
-      leapt: () => this.supervisor.startAfresh(),
+      skippedToCheckpoint: () => this.supervisor.startAfresh(),
     }));
     const quorumCounts = (this.quorumCounts = new QuorumCounts(state));
     const detector = (this.detector = new FailureDetector(host, timing));
@@ -162,7 +162,7 @@ export class Orderer implements Role {
     this.sequencer.bid([...genesis, { type: "lead", name }, ...sealWhere(this.view, () => isAlone)]);
   }
 
-  private applied(entry: Entry | undefined, moves: Move[], bytes: Uint8Array): void {
+  private applied(entry: Entry | undefined, moves: BatchRange[], bytes: Uint8Array): void {
     this.copy(this.state.position, bytes);
     if (entry !== undefined) this.supervisor.applied(entry, moves);
     for (const change of entry?.changes ?? []) {

@@ -1,5 +1,5 @@
 import type { Change, Entry } from "../../../packages/log/entry.ts";
-import type { Move, Segment } from "../../../packages/log/state.ts";
+import type { BatchRange, Segment } from "../../../packages/log/state.ts";
 import { AutoScaler } from "./auto-scaler.ts";
 import { Failover } from "./failover.ts";
 import { finishFinalizing } from "./finalizing.ts";
@@ -31,7 +31,7 @@ export class Supervisor {
     for (const id of this.view.state.open.keys()) this.movedMs.set(id, this.view.host.monotonicMs());
   }
 
-  applied(entry: Entry, moves: Move[]): void {
+  applied(entry: Entry, moves: BatchRange[]): void {
     const nowMs = this.view.host.monotonicMs();
     for (const { segment } of moves) this.movedMs.set(segment, nowMs);
     for (const change of entry.changes) {

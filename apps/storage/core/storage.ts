@@ -67,7 +67,14 @@ export class Storage implements Role {
     this.dropUnheld();
     const { state, copies } = this;
     const leapt = (): void => void (this.needsReconciling = true);
-    this.follower = new Follower({ host, metalog, timing, state, applied: (entry) => this.applied(entry), leapt });
+    this.follower = new Follower({
+      host,
+      metalog,
+      timing,
+      state,
+      applied: (entry) => this.applied(entry),
+      skippedToCheckpoint: leapt,
+    });
     const fetcher = (this.fetcher = new Fetcher(host, options.id, state, timing));
     const context = { host, disk, state, timing, copies };
     const bytesPerSecond = options.repairBytesPerSecond ?? DEFAULT_REPAIR_BYTES_PER_SECOND;
@@ -157,7 +164,7 @@ export class Storage implements Role {
     disk.whenDurable(() => host.span?.("store", traces, arrivedMs, { "weftlog.server": name }));
   }
 
-  /** Gateways normally stop at the watermark. This guards a disk that something else filled before they knew. */
+  /** Gateways stop sending when they hear that a shard is short of space. This is for a disk that filled sooner. */
   private hasSpaceFor(batch: Uint8Array): boolean {
     return batch.length <= SMALL_BATCH_BYTES || this.options.disk.space().freeBytes > batch.length + LAST_RESERVE_BYTES;
   }

@@ -43,7 +43,7 @@ export class SegmentFile {
   readonly path: string;
   /** From `files.json`, and kept up to date by later writes. */
   extents: SeriesExtent[];
-  /** While it is, a write may be under way. */
+  /** While the file is open for writing, a write may be under way, so it must not be released. */
   isOpenForWriting: boolean = false;
   private readonly capBytes: number;
   private readonly events: FileEvents;

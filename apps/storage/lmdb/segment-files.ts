@@ -44,7 +44,7 @@ export class SegmentFiles implements Disk {
   private readonly maxMapped: number;
   /** By series, oldest file first. */
   private readonly extents: Map<number, { file: SegmentFile; extent: SeriesExtent }[]> = new Map();
-  /** The current notes. Each new file starts with a copy of them all, so no older file is needed for its notes. */
+  /** Small named values, kept beside the batches. Each new file starts with a copy of all, so none needs an old file. */
   private readonly notes: Map<string, Uint8Array>;
   private readonly steps: Step[] = [];
   private queuedBytes: number = 0;

@@ -23,6 +23,7 @@ export function openLmdb(path: string, mapSize: number, readOnly: boolean = fals
       mapSize,
       readOnly,
       noSubdir: true,
+      // So that a commit resolves only once it has been synced.
       overlappingSync: false,
       eventTurnBatching: false,
       encoding: "binary",
@@ -44,7 +45,7 @@ export function removeLmdb(path: string): void {
   for (const suffix of ["", "-lock"]) rmSync(path + suffix, { force: true });
 }
 
-/** Runs `write`'s puts and removes as one durable transaction. */
+/** Runs `write`'s puts and removes as one transaction, and resolves once LMDB has synced it to the disk. */
 export async function commit(database: Lmdb, write: () => void): Promise<void> {
   try {
     await database.batch(write);

@@ -57,9 +57,9 @@ export class Session {
   }
 
   /** A call that reads the index, with the same consistency options as a read of records. */
-  query<Name extends "book.get" | "book.list" | "book.tail" | "tenant.count">(
+  query<Name extends CallName>(
     name: Name,
-    params: Params<Name>,
+    params: Params<Name> & { tenant: string },
     options: Consistency,
   ): Promise<Result<Name>> {
     return this.reading(params.tenant, options, (position) =>

@@ -99,7 +99,7 @@ function judgeImport(context: FoldContext, tenant: TenantRow, frame: DecodedAppe
 class FrameJudge {
   private readonly context: FoldContext;
   private readonly frame: DecodedAppends;
-  /** These three go by a book's index in the frame. Most appends need only the id, which is 0 for a missing book. */
+  /** Ids, rows and progress books are keyed by the book's number within the frame. A missing book's id is 0. */
   private readonly ids: number[] = [];
   private readonly rows: Map<number, BookRow | undefined> = new Map();
   private readonly progressBooks: Set<number> = new Set();
@@ -140,7 +140,7 @@ class FrameJudge {
     return this.writer?.finish() ?? NO_BYTES;
   }
 
-  /** Looks up a book that `bookIds` lacks. Progress books are never cached there, so a hit is never one of them. */
+  /** Looks up a book that the cache `bookIds` lacks. Progress books stay out of that cache, so they always get here. */
   private findId(book: number): number {
     const { frame, context } = this;
     const row = this.rowOf(book);
@@ -168,7 +168,7 @@ class FrameJudge {
     return (this.writer ??= new RefusalWriter());
   }
 
-  /** Refuses the append if it is a stub, names a missing book, or fails a condition. Returns whether it did. */
+  /** Refuses the append if the gateway already did, a book is missing, or a condition fails. Returns whether it did. */
   private refuse(append: number): boolean {
     const { frame } = this;
     const stub = frame.stubs.get(append);
@@ -192,7 +192,10 @@ class FrameJudge {
     return true;
   }
 
-  /** Judges one condition. A trim of the tag is ignored: its last record counts until the book is trimmed past it. */
+  /**
+   * Judges one condition. It fails if the book or tag has a record past `after`, or if the book is trimmed past an
+   * `after` other than 0. A record that only a trim of its tag removed still counts.
+   */
   private refuseIfFailed(append: number, { book: index, tag, after }: HeaderCondition): boolean {
     const book = this.rowOf(index)!;
     if (after > 0 && after < book.floor) {

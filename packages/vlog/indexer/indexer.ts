@@ -4,7 +4,7 @@ import type { Entry } from "../../log/entry.ts";
 import type { Fetcher } from "../../log/fetcher.ts";
 import { Follower } from "../../log/follower.ts";
 import type { RoleSetup } from "../../log/ports.ts";
-import type { LogState, Move } from "../../log/state.ts";
+import type { LogState, BatchRange } from "../../log/state.ts";
 import { invariant } from "../../primitives/invariant.ts";
 import type { BodyCache } from "../cache/body-cache.ts";
 import type { TenantWeights } from "../fairness/tenant-weights.ts";
@@ -52,7 +52,7 @@ export class Indexer {
   /** The heads of other gateways' batches, until they are folded. */
   private readonly heads: LRUCache<string, BatchHead> = new LRUCache({ maxSize: HEADS_BYTES });
   /** The batches of the current entry that are still to be folded. */
-  private moves: Move[] | undefined;
+  private ranges: BatchRange[] | undefined;
   /** Whether the current entry skips seqs. */
   private jumps: boolean = false;
   private isWaiting: boolean = false;
@@ -63,11 +63,11 @@ export class Indexer {
     const { host, metalog, timing, index } = options;
     this.options = options;
     this.folded = { position: index.state.position, verdictHash: index.verdictHash };
-    const applied = (entry: Entry | undefined, moves: Move[]): void => {
-      invariant(this.moves === undefined, "an entry is wholly folded before the next is applied");
+    const applied = (entry: Entry | undefined, ranges: BatchRange[]): void => {
+      invariant(this.ranges === undefined, "an entry is wholly folded before the next is applied");
       this.jumps = entry?.changes.some(({ type }) => type === "jump" || type === "restore") ?? false;
       index.beginEntry(index.state.time);
-      this.moves = moves;
+      this.ranges = ranges;
       this.follower.pause();
       this.work();
     };
@@ -96,17 +96,17 @@ export class Indexer {
 
   /** Returns whether a flush is running. */
   flushIfDue(force: boolean): boolean {
-    return this.moves === undefined && this.options.index.flushIfDue(force);
+    return this.ranges === undefined && this.options.index.flushIfDue(force);
   }
 
   /** Folds as far as it can. Call it whenever `head` has advanced. */
   work(): void {
     if (this.isWorking) return;
     const { index } = this.options;
-    const before = this.folded.position + index.position;
+    const [entryBefore, seqBefore] = [this.folded.position, index.position];
     this.isWorking = true;
-    while (this.moves !== undefined && this.foldEntry(this.moves)) {
-      this.moves = undefined;
+    while (this.ranges !== undefined && this.foldEntry(this.ranges)) {
+      this.ranges = undefined;
       this.folded = { position: index.state.position, verdictHash: index.verdictHash };
       this.options.passed(index.state.position);
       index.flushIfDue();
@@ -114,15 +114,15 @@ export class Indexer {
     }
     this.isWorking = false;
     this.options.meter.settle();
-    if (this.folded.position + index.position > before) this.options.advanced();
+    if (this.folded.position > entryBefore || index.position > seqBefore) this.options.advanced();
   }
 
   /** Returns whether the entry is wholly folded. If not, a later `work` goes on with it. */
-  private foldEntry(moves: Move[]): boolean {
+  private foldEntry(ranges: BatchRange[]): boolean {
     const { index, head, host } = this.options;
     if (this.isWaiting || index.isOverfull || index.state.position > head.position) return false;
     const mostSlots = this.options.weights.isShared ? SHARED_SLICE_SLOTS : SLICE_SLOTS;
-    for (const move of moves) {
+    for (const move of ranges) {
       for (; move.from < move.to; move.from++) {
         if (this.sliceSlots > mostSlots) return this.waitFor((resume) => host.later(resume));
         const id = { segment: move.segment, number: move.from };

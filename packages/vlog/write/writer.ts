@@ -62,7 +62,7 @@ export class Writer {
     const { host } = this.options;
     if (this.isFullFor(submission)) return host.soon(() => answer(submission, { problem: BUSY }));
     this.options.weights.saw(submission.tenant);
-    this.hold(submission, 1);
+    this.countWaitingBytes(submission, 1);
     this.enqueue(submission);
     if (this.isScheduled) return;
     this.isScheduled = true;
@@ -110,7 +110,7 @@ export class Writer {
     invariant(decisions.length === batch.submissions.length, "the index decides each frame of a batch");
     batch.trace?.folded();
     batch.submissions.forEach((submission, index) => {
-      this.hold(submission, -1);
+      this.countWaitingBytes(submission, -1);
       answer(submission, decisions[index]!);
     });
   }
@@ -145,7 +145,7 @@ export class Writer {
     return ownBytes >= MAX_WAITING_BYTES / waiting.tenants || waiting.total > 2 * MAX_WAITING_BYTES;
   }
 
-  private hold(submission: Submission, sign: 1 | -1): void {
+  private countWaitingBytes(submission: Submission, sign: 1 | -1): void {
     const bytes = frameBytes(submission) + SUBMISSION_OVERHEAD_BYTES;
     this.waiting.add(this.options.weights.accountOf(submission.tenant), sign * bytes);
   }
@@ -153,7 +153,7 @@ export class Writer {
   private refuse(shardWriter: ShardWriter, isRefused: (submission: Submission) => boolean, problem: Problem): void {
     for (const submission of shardWriter.queue.remove(isRefused)) {
       this.unbind(submission);
-      this.hold(submission, -1);
+      this.countWaitingBytes(submission, -1);
       answer(submission, { problem });
     }
   }

@@ -201,7 +201,9 @@ export const BUGS = {
     checker: "subscriptions",
     says: /where the log has/,
     seed: 47,
-    patches: [{ file: "packages/vlog/read/page-read.ts", from: "?? 0, before - 1)", to: "?? 0, this.context.head.seq)" }],
+    patches: [
+      { file: "packages/vlog/read/page-read.ts", from: "?? 0, before - 1)", to: "?? 0, this.context.head.seq)" },
+    ],
   },
   "batches that a seal left out and that are never sent again": {
     checker: "liveness",
