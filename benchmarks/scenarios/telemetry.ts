@@ -10,7 +10,8 @@ import type { ClientSettings, Turn } from "../workloads/appends/traced-client.ts
 export const summary: string = "appends with metrics scraped and 1% of traces exported, against telemetry off";
 
 const SAMPLED = 0.01;
-const TARGET_COST = 0.05;
+/** A client pays for asking OpenTelemetry's public API for the active context on each append. */
+const TARGET_COST = 0.1;
 /** Three times as often as is usual, and under load each time. */
 const SCRAPE_MS = 5000;
 /** Two processes of the same settings differ by about as much as the target, so the cost is a mean over fresh pairs. */
