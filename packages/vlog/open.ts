@@ -101,7 +101,8 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     tenant: (id) => catalog.tenant(id),
     quota: (tenant) => quotaOf(catalog, tenant),
     token: (tenant, id) => catalog.token(tenant, id),
-    book: (tenant, name) => catalog.book(tenant, name),
+    // A deleted tenant's books keep their rows until a purge.
+    book: (tenant, name) => catalog.tenant(tenant) && catalog.book(tenant, name),
     bookInfo: (tenant, book) => bookInfo(index, tenant, book),
     countHiddenBooks: (tenant, book, most) => countHiddenBooks(index, tenant, book, most),
     lastSeq: (tenant, book, tag) => lastSeq(index, tenant, book, tag),

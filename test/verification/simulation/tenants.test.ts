@@ -46,3 +46,24 @@ test.each([
     expect(answer).toMatchObject({ code: "not_found" });
   },
 );
+
+test("a gateway that still knows a deleted tenant makes a book in the new tenant of that name", async () => {
+  const scenario = await Scenario.start({ gateways: 2 });
+  const { admin } = scenario;
+  const call = async (name, params) => {
+    let result;
+    admin.retry(name, { tenant: "acme", ...params }, (given) => (result = given));
+    await scenario.until(`${name} is answered`, () => result);
+    return result;
+  };
+  await call("tenant.create", {});
+  await call("book.create", { book: "orders" });
+  await scenario.clock.runFor(TIMING.detectMs);
+  const behind = scenario.all("gateway")[1]!;
+  const lift = scenario.withholdEntries(behind);
+  await call("tenant.delete", {});
+  await call("tenant.create", {});
+  admin.gateways = [behind];
+  scenario.clock.after(10, lift);
+  expect(await call("book.create", { book: "orders" })).toMatchObject({ created: true });
+});
