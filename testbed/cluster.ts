@@ -32,6 +32,8 @@ export interface ClusterOptions {
   policy?: Policy;
   copies?: number;
   natsServers?: 1 | 3;
+  /** True by default. Otherwise NATS does not sync the metalog, and the processes are told to accept that. */
+  syncAlways?: boolean;
   detectMs?: number;
   absenceMs?: number;
   logLevel?: string;
@@ -215,6 +217,7 @@ export class Cluster {
         "log-level": logLevel,
       }),
       ...(role === "orderer" ? flags({ shards, policy, copies }) : []),
+      ...(this.#options.syncAlways === false ? ["--nats-allow-unsafe"] : []),
       ...(this.#options.args?.[role] ?? []),
       ...(options.args ?? []),
     ];
@@ -286,8 +289,8 @@ export class Cluster {
 /** Starts NATS and the processes. If they are enough to serve, it waits until they do. */
 export async function startCluster(options: ClusterOptions = {}): Promise<Cluster> {
   const { gateways = 1, orderers = 1, shards = 1, policy = "mask", copies = policy === "mask" ? 3 : 2 } = options;
-  const { storage = shards * copies, natsServers = 1 } = options;
-  const nats = await startNats({ servers: natsServers, disk: options.disk, advertise: !options.proxied });
+  const { storage = shards * copies, natsServers = 1, syncAlways, disk } = options;
+  const nats = await startNats({ servers: natsServers, syncAlways, disk, advertise: !options.proxied });
   const cluster = new Cluster(nats, options);
   for (let count = 0; count < orderers; count++) await cluster.add("orderer");
   for (let count = 0; count < storage; count++) await cluster.add("storage");

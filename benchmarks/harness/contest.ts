@@ -54,6 +54,8 @@ export interface Contest {
   theirs: Side;
   /** The target for the ratio of the medians. */
   least: number;
+  /** The target for the ratio of the p50s of one operation at a time. */
+  loneMost?: number;
   quick: boolean;
 }
 
@@ -110,27 +112,36 @@ export function reportOf(title: string, unit: string, standings: Standing[], tar
   };
 }
 
+/** A race of one operation at a time. `most` is the target for the first side's p50 over the second's. */
+export function loneReportOf(title: string, standings: Standing<Run>[], most?: number): Report {
+  const rows = standings.map(({ system, best, runs }) => ({ system, "best way": best, ...latenciesOf(runs) }));
+  const goal = `${title}, p50: within ${most}x ${rows[1]!.system}`;
+  const targets = most === undefined ? [] : [withinTarget(goal, rows[0]!.p50 / rows[1]!.p50, most)];
+  return { tables: { [`${title}: ms`]: rows }, targets, details: standings };
+}
+
+function latenciesOf(runs: Run[]): { p50: number; p99: number } {
+  return { p50: median(runs.map(({ p50Ms }) => p50Ms)), p99: median(runs.map(({ p99Ms }) => p99Ms)) };
+}
+
 /** A library against its peer. */
-export async function compare({ unit, ours, theirs, least, quick }: Contest): Promise<Report> {
+export async function compare({ unit, ours, theirs, least, loneMost, quick }: Contest): Promise<Report> {
   const plan = quick ? QUICK : FULL;
   const standings = await race([ours, theirs], plan);
-  const rows: Row[] = [];
-  for (const [at, side] of [ours, theirs].entries()) {
-    const standing = standings[at]!;
-    const lone = await measure(side.system, side.lone, plan.trialMs);
-    rows.push({
-      ...rowOf(standing),
-      p50: median(standing.runs.map(({ p50Ms }) => p50Ms)),
-      p99: median(standing.runs.map(({ p99Ms }) => p99Ms)),
-      "lone p50": lone.p50Ms,
-      "lone p99": lone.p99Ms,
-    });
+  const lone: Run[] = [];
+  for (const side of [ours, theirs]) lone.push(await measure(side.system, side.lone, plan.trialMs));
+  const rows = standings.map((standing, at) => {
+    const { p50Ms, p99Ms } = lone[at]!;
+    return { ...rowOf(standing), ...latenciesOf(standing.runs), "lone p50": p50Ms, "lone p99": p99Ms };
+  });
+  const targets = [
+    ratioTarget(`at least ${least}x ${theirs.system}`, standings[0]!.median / standings[1]!.median, least),
+  ];
+  if (loneMost !== undefined) {
+    const goal = `one at a time, p50: within ${loneMost}x ${theirs.system}`;
+    targets.push(withinTarget(goal, lone[0]!.p50Ms / lone[1]!.p50Ms, loneMost));
   }
-  return {
-    tables: { [`${unit} a second, and their latency in ms`]: rows },
-    targets: [ratioTarget(`at least ${least}x ${theirs.system}`, standings[0]!.median / standings[1]!.median, least)],
-    details: standings,
-  };
+  return { tables: { [`${unit} a second, and their latency in ms`]: rows }, targets, details: standings };
 }
 
 export function withinTarget(goal: string, ratio: number, most: number): Target {

@@ -12,7 +12,7 @@ export const summary: string = "messages pushed, handled and acknowledged, again
 export async function run({ quick, disk }: Settings): Promise<Report> {
   const theirs = await startPeer("bullmq", scratchDir(disk), quick);
   const ours = queueSide(queuesOf(await startTenant(scratchDir(disk))), quick);
-  return compare({ unit: "Messages", ours, theirs, least: 2, quick });
+  return compare({ unit: "Messages", ours, theirs, least: 2, loneMost: 3, quick });
 }
 
 function queuesOf(tenant: Tenant): QueueSystem {

@@ -5,7 +5,7 @@ import { startNats } from "../../testbed/nats.ts";
 import { until } from "../../testbed/until.ts";
 import { provideProgram } from "../harness/provide.ts";
 
-/** The one stream, and its subject. */
+/** The one stream, and its subject. It also takes the subjects one level below that. */
 export const STREAM: string = "run";
 
 /** Long, so that a backlog is measured and not refused. */
@@ -24,7 +24,7 @@ export interface JetStream {
   connection: NatsConnection;
   client: JetStreamClient;
   /** Hands over every message of the stream, and empties it. */
-  drain(take: (data: Uint8Array) => void): Promise<void>;
+  drain(take: (data: Uint8Array, subject: string) => void): Promise<void>;
 }
 
 export async function startJetStream({ disk, sync, replicas }: JetStreamSetup): Promise<JetStream> {
@@ -48,7 +48,8 @@ export async function startJetStream({ disk, sync, replicas }: JetStreamSetup): 
 /** Gives the name of its leader. Servers refuse, or do not answer, until they have elected one of their own. */
 async function createStream(connection: NatsConnection, replicas: number): Promise<string | undefined> {
   const { streams } = await jetstreamManager(connection, { checkAPI: false, timeout: 1000 });
-  const config = { name: STREAM, num_replicas: replicas, allow_atomic: true, allow_batched: true };
+  const subjects = [STREAM, `${STREAM}.*`];
+  const config = { name: STREAM, subjects, num_replicas: replicas, allow_atomic: true, allow_batched: true };
   let refusal: unknown;
   const create = (): Promise<string | undefined> =>
     streams.add(config).then(
@@ -60,12 +61,12 @@ async function createStream(connection: NatsConnection, replicas: number): Promi
   });
 }
 
-async function drain(manager: JetStreamManager, take: (data: Uint8Array) => void): Promise<void> {
+async function drain(manager: JetStreamManager, take: (data: Uint8Array, subject: string) => void): Promise<void> {
   let left = (await manager.streams.info(STREAM)).state.messages;
   if (left === 0) return;
   const consumer = await manager.jetstream().consumers.get(STREAM);
-  for await (const { data } of await consumer.consume({ max_messages: 4000 })) {
-    take(data);
+  for await (const { data, subject } of await consumer.consume({ max_messages: 4000 })) {
+    take(data, subject);
     if (--left === 0) break;
   }
   await consumer.delete();

@@ -1,10 +1,10 @@
 import type { Plan, Rate, Way } from "../../harness/contest.ts";
 import { inLanes } from "../../harness/measure.ts";
 
-export function planOf(quick: boolean): Plan {
+export function planOf(quick: boolean, changes?: Partial<Plan>): Plan {
   return quick
     ? { warmUpMs: 0, trialMs: 1, runMs: 10, repeats: 1 }
-    : { warmUpMs: 600, trialMs: 350, runMs: 1000, repeats: 5 };
+    : { warmUpMs: 600, trialMs: 350, runMs: 1000, repeats: 5, ...changes };
 }
 
 /** `lanes` loops, each of which sends `size` records at a step and waits for the answer. */
@@ -12,7 +12,9 @@ export interface Load {
   name: string;
   lanes: number;
   size: number;
-  send(step: number): Promise<unknown>;
+  send: (step: number) => Promise<unknown>;
+  /** Waits for the rest of the timed work, once all of `count` records are answered. */
+  settle?(count: number): Promise<unknown>;
   verify(count: number): Promise<void>;
 }
 
@@ -29,6 +31,7 @@ export function wayOf(load: Load): Way<Rate> {
         () => !isOver,
         (step) => load.send(step),
       );
+      await load.settle?.(steps * load.size);
       const perSecond = (1000 * steps * load.size) / (performance.now() - startMs);
       await load.verify(steps * load.size);
       return { perSecond };
