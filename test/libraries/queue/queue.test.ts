@@ -3,7 +3,9 @@ import { open } from "../../../apps/embedded/index.ts";
 import { Book } from "../../../packages/sdk/handles/book.ts";
 import { Readable } from "../../../packages/sdk/handles/readable.ts";
 import { type Appended, type Client, type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
+import { QueueEngine } from "../../../packages/sdk/libraries/queue/engine.ts";
 import { type Queue, queue, type QueueOptions } from "../../../packages/sdk/libraries/queue/index.ts";
+import { QueueBook } from "../../../packages/sdk/libraries/queue/queue-book.ts";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
@@ -81,6 +83,37 @@ test("a waiting pop is woken by a push, and an idle handle withholds nothing", a
   const seen = [(await waiting).data];
   for (let message; (message = await second.pop());) seen.push(message.data);
   expect(ascending(seen)).toEqual(range(40));
+});
+
+test("a waiting pop claims a push without reading its lane", async () => {
+  const jobs = handle();
+  const reads = vi.spyOn(Readable.prototype, "page");
+  for (const n of range(3)) {
+    reads.mockClear();
+    const popped = take(jobs);
+    await until("the pop to wait", () => reads.mock.calls.some(([options]) => options?.waitMs));
+    await handle().push(n, { key: `k${n}` });
+    expect(await popped).toMatchObject({ data: n, key: `k${n}` });
+    expect(reads.mock.calls.filter(([options]) => options?.tag)).toEqual([]);
+  }
+});
+
+test.each([
+  [1, 1],
+  [0, 3],
+  [0, 20],
+])("a claim admits all of a lane in order, with %i pushes before a wait and %i in it", async (before, during) => {
+  const jobs = handle({ partitions: 1 });
+  const engine = await QueueEngine.start(new QueueBook(tenant, "jobs", { partitions: 1 }));
+  defer(() => engine.halt(new Error("the test is over")));
+  const { backlog, log } = engine;
+  const pushed = await Promise.all(range(before).map((n) => jobs.push(n)));
+  await backlog.refresh();
+  pushed.push(...(await Promise.all(range(during).map((n) => jobs.push(n)))));
+  await backlog.watch(log.signal);
+  if (backlog.needsRefresh) await backlog.refresh();
+  const { admissions } = await backlog.plan(1);
+  expect(admissions.flatMap(({ arrivals }) => arrivals.map(([id]) => id))).toEqual(pushed.map(({ id }) => id));
 });
 
 test("concurrent pops and acks share appends, and racing handles get each message once", async () => {

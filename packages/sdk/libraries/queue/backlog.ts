@@ -1,7 +1,18 @@
+import { listAt } from "../../../primitives/list-at.ts";
+import type { LogRecord } from "../../index.ts";
 import { MAX_COUNTED_RECORDS } from "../../internal.ts";
 import type { EntryLog } from "./entry-log.ts";
 import type { MessageBodies } from "./message-bodies.ts";
-import { type Admission, ALL_LANES, arrivalOf, type ClaimEntry, DELAYED_LANE, ENTRY_TAG, pushTag } from "./records.ts";
+import {
+  type Admission,
+  ALL_LANES,
+  arrivalOf,
+  type ClaimEntry,
+  DELAYED_LANE,
+  ENTRY_TAG,
+  laneOf,
+  pushTag,
+} from "./records.ts";
 
 export type ClaimPlan = Pick<ClaimEntry, "admissions" | "prefer">;
 
@@ -13,14 +24,20 @@ const MAX_WAITING = 10_000;
 /** For this long after another handle's claim, this handle reads the sub-queues in random order. */
 const CONTENTION_MS = 200;
 const WATCH_MS = 30_000;
+/** An idle handle takes this many new records from the wait itself. With more, it reads only the lanes that it picks. */
+const WATCH_RECORDS = 8;
 /** How often a busy handle checks all lanes, and not only those that it knows to be in use. */
 const REFRESH_ALL_MS = 1000;
 
-/** The pushes that no claim has admitted to the state yet. A handle keeps only the last seq of each lane. */
+/** The pushes that no claim has admitted to the state yet. A handle keeps the last seq of each lane. */
 export class Backlog {
   /** The seq of each lane's last known push, and the log's position when those were read. */
   private readonly lasts: number[] = ALL_LANES.map(() => 0);
   private position: number = 0;
+  /** By lane, the pushes that ended the last wait, if no push before them is unread. */
+  private readonly watched: Map<number, LogRecord[]> = new Map();
+  /** What last brought `lasts` up to date. It is `none` if a wait has shown that they are behind. */
+  private source: "none" | "refresh" | "watch" = "none";
   private readonly log: EntryLog;
   private readonly bodies: MessageBodies;
   /**
@@ -50,14 +67,24 @@ export class Backlog {
     return state.subQueues.some(({ ready }, each) => ready.size > 0 || this.mayRead(each));
   }
 
+  /** Whether a handle must refresh before it waits. Otherwise `watch` tells it of every further push. */
+  get needsRefresh(): boolean {
+    return this.source === "none" || this.isRefreshAllDue;
+  }
+
   hasUnread(lane: number): boolean {
     return this.lasts[lane]! > this.log.state.cursors[lane]!;
   }
 
   /** Catches up with every acknowledged entry, and with the last push of each known lane. */
   async refresh(): Promise<void> {
-    const isDue = performance.now() - this.refreshedAllAtMs > REFRESH_ALL_MS;
-    if (isDue || !(await this.readTails(this.lanes)).isComplete) await this.refreshAll();
+    if (this.isRefreshAllDue || !(await this.readTails(this.lanes)).isComplete) await this.refreshAll();
+  }
+
+  /** Each claim needs newer tails than the one before, or a busy sub-queue would starve one that was empty. */
+  async refreshForClaim(): Promise<void> {
+    if (this.source === "watch") this.source = "refresh";
+    else await this.refresh();
   }
 
   /** As `refresh`, for every lane. Gives the position as of which all are known. */
@@ -69,9 +96,33 @@ export class Backlog {
     return position;
   }
 
-  /** Resolves when the book has grown since the last refresh, or after a while. */
-  async grown(signal: AbortSignal): Promise<void> {
-    await this.log.book.page({ after: this.position, limit: 1, waitMs: WATCH_MS, onTrimmed: "skip", signal });
+  /**
+   * Waits until the book has grown, or for a while. The reply has the new records, so if they are few, a claim can
+   * follow with no request in between.
+   */
+  async watch(signal: AbortSignal): Promise<void> {
+    const { book, state } = this.log;
+    const wasRead = state.subQueues.map((_, lane) => !this.hasUnread(lane));
+    const wait = { after: this.position, limit: WATCH_RECORDS, waitMs: WATCH_MS, onTrimmed: "skip", signal } as const;
+    const { records, cursor, more } = await book.page(wait).catch((error: unknown) => {
+      if (!signal.aborted) this.source = "none";
+      throw error;
+    });
+    // Another handle may have claimed these pushes already.
+    await this.log.reach(records.findLast(({ tags }) => tags.includes(ENTRY_TAG))?.seq ?? 0);
+    this.watched.clear();
+    if (more || records.some((record) => (laneOf(record) ?? 0) >= wasRead.length)) {
+      this.source = "none";
+      return;
+    }
+    for (const record of records) {
+      const lane = laneOf(record);
+      if (lane === undefined) continue;
+      this.lasts[lane] = Math.max(this.lasts[lane]!, record.seq);
+      if (wasRead[lane]) listAt(this.watched, lane).push(record);
+    }
+    this.position = Math.max(this.position, cursor);
+    this.source = "watch";
   }
 
   /** Picks the sub-queues for a claim of `count` messages, and reads more pushes for those with too few ready. */
@@ -107,6 +158,10 @@ export class Backlog {
     return (await book.count({ tag: pushTag(lane), after, limit: MAX_COUNTED_RECORDS, signal })).count;
   }
 
+  private get isRefreshAllDue(): boolean {
+    return performance.now() - this.refreshedAllAtMs > REFRESH_ALL_MS;
+  }
+
   /** Reads the lanes' tails. `isComplete` is false if the book's last record may be in a lane that was not asked. */
   private async readTails(lanes: readonly number[]): Promise<{ position: number; isComplete: boolean }> {
     const { book, signal } = this.log;
@@ -114,6 +169,7 @@ export class Backlog {
     const { position, last, tags } = await book.tail({ tag, linearizable: true, signal });
     for (const [at, lane] of lanes.entries()) this.lasts[lane] = Math.max(this.lasts[lane]!, tags[at]!.last);
     this.position = Math.max(this.position, position);
+    this.source = "refresh";
     await this.log.reach(tags.at(-1)!.last);
     return { position, isComplete: tags.some((each) => each.last === last) };
   }
@@ -139,7 +195,12 @@ export class Backlog {
   private async read(lane: number, limit: number): Promise<Admission> {
     const { book, state, signal } = this.log;
     const after = state.cursors[lane]!;
-    const { records, cursor } = await book.page({ tag: pushTag(lane), after, limit, onTrimmed: "skip", signal });
+    const watched = this.watched.get(lane) ?? [];
+    this.watched.delete(lane);
+    const { records, cursor } =
+      watched.at(-1)?.seq === this.lasts[lane]
+        ? { records: watched, cursor: this.lasts[lane]! }
+        : await book.page({ tag: pushTag(lane), after, limit, onTrimmed: "skip", signal });
     const arrivals = records.map((record) => {
       const arrival = arrivalOf(record);
       // The data of delayed pushes would crowd that of the ready ones out of the cache.

@@ -26,6 +26,8 @@ export interface ClaimTerms {
 
 interface Waiter {
   terms: ClaimTerms;
+  /** Whether it has a finite `waitMs`. */
+  mayGiveUp: boolean;
   /** Whether the pop's `waitMs` has passed. */
   isLate: boolean;
   /** Whether the queue was seen empty after the pop began, and no claim is under way for it. */
@@ -64,6 +66,7 @@ export class Popper {
       };
       const waiter: Waiter = {
         terms,
+        mayGiveUp: waitMs < Infinity,
         isLate: waitMs === 0,
         isIdle: false,
         resolve: (delivery) => (leave(), resolve(delivery)),
@@ -120,8 +123,7 @@ export class Popper {
     if (takers.length === 0) return;
     for (const taker of takers) taker.isIdle = false;
     const { maxAttempts } = log.settings;
-    // Refresh during the claim, or a busy sub-queue would starve one that was empty at the last refresh.
-    const refreshed = backlog.refresh().catch(() => {});
+    const refreshed = backlog.refreshForClaim().catch(() => {});
     const written = await log.write({ type: "claim", ...plan, ...terms, count: takers.length, maxAttempts });
     const { seq } = written;
     const claimed = written.outcome?.claimed ?? [...log.state.slots.values()].filter(({ claim }) => claim === seq);
@@ -152,11 +154,12 @@ export class Popper {
     return takers;
   }
 
-  /** Refreshes, and waits while the queue is empty. Only pops that began before the refresh may give up. */
+  /** Waits while the queue is empty. A pop may give up only if a refresh that began after it found nothing. */
   private async look(): Promise<void> {
     const present = [...this.waiters];
     this.shouldLook = false;
-    await this.backlog.refresh();
+    const mustConfirm = present.some(({ mayGiveUp, isIdle }) => mayGiveUp && !isIdle);
+    if (mustConfirm || this.backlog.needsRefresh) await this.backlog.refresh();
     if (this.backlog.mayHaveReady) return;
     for (const waiter of present) {
       waiter.isIdle = true;
@@ -189,7 +192,7 @@ export class Popper {
     const { controller, release } = linkedAbort(this.log.signal);
     this.watching = controller;
     // An error is ignored here. If it lasts, the refresh that follows meets it and reports it.
-    void retryOutages(controller.signal, () => this.backlog.grown(controller.signal))
+    void retryOutages(controller.signal, () => this.backlog.watch(controller.signal))
       .catch(() => {})
       .then(() => {
         release();

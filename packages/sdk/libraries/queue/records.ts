@@ -19,8 +19,16 @@ export const MAX_SUB_QUEUES: number = 256;
 export const DELAYED_LANE: number = MAX_SUB_QUEUES;
 export const ALL_LANES: readonly number[] = Array.from({ length: DELAYED_LANE + 1 }, (_, lane) => lane);
 
+const PUSH_PREFIX = "push:";
+
 export function pushTag(lane: number): string {
-  return `push:${lane}`;
+  return PUSH_PREFIX + lane;
+}
+
+/** Gives `undefined` for a record that is not a push. */
+export function laneOf({ tags }: LogRecord): number | undefined {
+  const tag = tags.find((each) => each.startsWith(PUSH_PREFIX));
+  return tag === undefined ? undefined : Number(tag.slice(PUSH_PREFIX.length));
 }
 
 /** A second tag, which lets the delayed part of a backlog be counted without reading the rest. */
