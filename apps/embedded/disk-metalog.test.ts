@@ -3,13 +3,13 @@ import { DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { metalogConformance } from "../../test/conformance/metalog.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
-import { SegmentFiles } from "../storage/lmdb/segment-files.ts";
+import { openLogFiles } from "../storage/lmdb/log-files.ts";
 import { DiskMetalog } from "./disk-metalog.ts";
 
 metalogConformance(async () => {
   const folder = scratchDir();
   const open = () =>
-    new SegmentFiles(
+    openLogFiles(
       folder,
       { fail: (error) => expect.unreachable(error.message), damaged: ({ fault }) => expect.unreachable(fault) },
       new DiskSpace(folder),

@@ -92,7 +92,7 @@ export const ENTRY_SERIES: number = 0;
  * One log's files: series of values numbered from 0, and a few small named values, the notes. Writes become durable
  * in the order in which they were made, and reads see only what is durable. A write that fails stops the process.
  */
-export interface Disk {
+export interface FileStore {
   put(series: number, number: number, value: Uint8Array): void;
   get(series: number, number: number): Uint8Array | undefined;
   /** Removes the values from `from` on. */
@@ -117,6 +117,25 @@ export interface Disk {
   roll(): void;
   /** Deletes a file that is not the newest, and with it the values that were not put again. Notes stay. */
   unlink(file: number): void;
+}
+
+/** A log's files with a journal in front. Reads see what is only in the journal, but `list` does not. */
+export interface Disk extends FileStore {
+  /** Moves what is only in the journal to the newest file. Like any write, it is done once `whenDurable` says so. */
+  flush(): void;
+  /** Flushes, and deletes the journal with the old bytes in it. A later write makes another. */
+  removeJournal(): void;
+}
+
+/** The file of a journal. It does one thing at a time, and calls back once that is durable. A failure stops the process. */
+export interface JournalFile {
+  /** What the last run left, if anything. */
+  read(): Buffer | undefined;
+  /** Makes the file, full of zeros, unless the disk has no room. */
+  create(bytes: number, done: (isMade: boolean) => void): void;
+  /** A crash may leave any of the write's sectors as they were. */
+  write(offset: number, bytes: Uint8Array, done: () => void): void;
+  remove(done: () => void): void;
 }
 
 export interface Space {

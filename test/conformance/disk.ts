@@ -69,6 +69,23 @@ export function diskConformance(make: DiskFactory) {
     expect(seen).toEqual(["idle", "a", "b", "c"]);
   });
 
+  test("small writes are read at once, and listed once they are flushed", async () => {
+    const { disk, reopen } = make(FILE_BYTES);
+    for (const [from, texts] of [["a"], ["b"], ["c"]].entries()) {
+      putAll(disk, 1, texts, from);
+      await durable(disk);
+    }
+    putAll(disk, 1, ["A"]);
+    await durable(disk);
+    expect([textsOf(disk, 1, 3), disk.counts().get(1)]).toEqual([["A", "b", "c"], 3]);
+    const listed = () => stepsOf(disk, 1).flatMap((step) => step.map(({ isSuperseded }) => isSuperseded));
+    expect(listed()).toEqual([true]);
+    disk.flush();
+    await durable(disk);
+    expect(listed()).toEqual([false, false, false]);
+    expect(textsOf(await reopen(), 1, 3)).toEqual(["A", "b", "c"]);
+  });
+
   test("a drop keeps its place among the writes, reaches across files, and marks those that it touches", async () => {
     const { disk, reopen } = make(FILE_BYTES);
     for (const [nth, texts] of [["a"], ["b", "c"], ["d"]].entries()) {

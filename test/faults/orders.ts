@@ -40,9 +40,10 @@ export async function call(server, method, path, body) {
   return reply.body;
 }
 
-/** Appends one record, whose data is also its idempotency key. */
+/** Appends one record, the start of whose data is also its idempotency key. */
 export function post(server, data, options = {}) {
-  return request(server, "POST", `${BOOK}/records`, { records: [{ data }], ...options }, { "idempotency-key": data });
+  const headers = { "idempotency-key": data.slice(0, 100) };
+  return request(server, "POST", `${BOOK}/records`, { records: [{ data }], ...options }, headers);
 }
 
 export async function readAll(server) {

@@ -4,7 +4,11 @@ import { until } from "../../testbed/until.ts";
 import { BOOK, call, listen, openBook, post, readAll, request, startWithBook, subscribe } from "./orders.ts";
 import { inject } from "./strace.ts";
 
-const SYNCS = "fsync,fdatasync";
+/** A small append is synced by its write to the journal. A large one goes straight to LMDB, which calls for a sync. */
+const PATHS = {
+  journal: { calls: "pwrite64", padding: "" },
+  LMDB: { calls: "fsync,fdatasync", padding: "x".repeat(300_000) },
+};
 
 /** A server with one record, which both kinds of subscriber have received. */
 async function watchedServer() {
@@ -17,17 +21,22 @@ async function watchedServer() {
 }
 
 const APPENDS = {
-  SDK: async ({ book }) => (await book.append({ data: "held" })).last,
-  HTTP: async ({ server }) => (await post(server, "held")).body?.last,
+  SDK: async ({ book }, data) => (await book.append({ data })).last,
+  HTTP: async ({ server }, data) => (await post(server, data)).body?.last,
 };
 
-test.each(Object.keys(APPENDS))(
-  "an append by %s is neither acknowledged nor shown while its sync lasts",
-  async (way) => {
+test.each([
+  ["SDK", "journal"],
+  ["HTTP", "journal"],
+  ["SDK", "LMDB"],
+])(
+  "an append by %s is neither acknowledged nor shown while its sync to %s lasts",
+  async (way, path) => {
+    const data = `held${PATHS[path].padding}`;
     const { server, book, safe, subscribers } = await watchedServer();
-    const fault = await inject(server.pid, SYNCS, "delay_enter=600s");
+    const fault = await inject(server.pid, PATHS[path].calls, "delay_enter=600s");
     let answered = false;
-    const appending = APPENDS[way]({ server, book }).finally(() => (answered = true));
+    const appending = APPENDS[way]({ server, book }, data).finally(() => (answered = true));
     await fault.entered();
 
     const longPoll = await call(server, "GET", `${BOOK}/records?after=${safe.seq}&wait=1`);
@@ -40,7 +49,7 @@ test.each(Object.keys(APPENDS))(
     expect(answered).toBe(false);
 
     await fault.detach();
-    const both = [safe, { seq: await appending, data: "held" }];
+    const both = [safe, { seq: await appending, data }];
     expect(await readAll(server)).toEqual(both);
     await until("the subscribers to get it", () => subscribers.every(({ records }) => records.length > 1));
     for (const { records } of subscribers) expect(records).toEqual(both);
@@ -48,15 +57,17 @@ test.each(Object.keys(APPENDS))(
 );
 
 test.each([
-  ["sync", SYNCS],
-  ["write", "pwrite64,pwritev"],
-])("after a failed %s nothing is acknowledged or shown, and the server stops", async (_, calls) => {
+  ["write to the journal", PATHS.journal],
+  ["sync of LMDB", PATHS.LMDB],
+  ["write to LMDB", { ...PATHS.LMDB, calls: "pwrite64,pwritev" }],
+])("after a failed %s nothing is acknowledged or shown, and the server stops", async (_, { calls, padding }) => {
+  const [sdkData, httpData] = [`by SDK${padding}`, `by HTTP${padding}`];
   const { server, book, safe, subscribers } = await watchedServer();
   await inject(server.pid, calls, "error=EIO");
   const longPoll = request(server, "GET", `${BOOK}/records?after=${safe.seq}&wait=60`);
   let answered = false;
-  const posting = post(server, "by HTTP");
-  const appending = book.append({ data: "by SDK" }).finally(() => (answered = true));
+  const posting = post(server, httpData);
+  const appending = book.append({ data: sdkData }).finally(() => (answered = true));
 
   expect(await server.exited).toEqual({ code: 1, signal: null });
   expect(server.output()).toMatch(/EIO|input\/output error/i);
@@ -67,7 +78,24 @@ test.each([
   expect(answered).toBe(false);
 
   await server.restart();
-  const bySdk = { seq: (await appending).last, data: "by SDK" };
-  const byHttp = { seq: (await post(server, "by HTTP")).body.last, data: "by HTTP" };
+  const bySdk = { seq: (await appending).last, data: sdkData };
+  const byHttp = { seq: (await post(server, httpData)).body.last, data: httpData };
   expect(await readAll(server)).toEqual([safe, bySdk, byHttp].sort((a, b) => a.seq - b.seq));
+});
+
+test("a sync that fails behind the journal stops the server, and loses nothing that was acknowledged", async () => {
+  const { server, book, safe } = await watchedServer();
+  await inject(server.pid, PATHS.LMDB.calls, "error=EIO");
+  const acknowledged = [safe];
+  for (;;) {
+    const data = `${acknowledged.length}`.padEnd(100_000, "x");
+    const { status, body } = await post(server, data);
+    if (status !== 200) break;
+    acknowledged.push({ seq: body.last, data });
+  }
+  expect(acknowledged.length).toBeGreaterThan(1);
+  expect(await server.exited).toEqual({ code: 1, signal: null });
+  await server.restart();
+  expect((await readAll(server)).slice(0, acknowledged.length)).toEqual(acknowledged);
+  expect((await book.append({ data: "next" })).last).toBeGreaterThan(acknowledged.at(-1).seq);
 });

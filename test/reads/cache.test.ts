@@ -1,6 +1,6 @@
 import { expect, test, vi } from "vitest";
 import { open } from "../../apps/embedded/index.ts";
-import { SegmentFiles } from "../../apps/storage/lmdb/segment-files.ts";
+import { JournaledDisk } from "../../packages/log/journal/journaled-disk.ts";
 import { ENTRY_SERIES } from "../../packages/log/ports.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
@@ -12,7 +12,7 @@ async function setUp() {
   const book = client.tenant("acme").book("book");
   await book.tenant.create();
   await book.create();
-  const get = vi.spyOn(SegmentFiles.prototype, "get");
+  const get = vi.spyOn(JournaledDisk.prototype, "get");
   defer(() => get.mockRestore());
   const addBatch = () => book.append(range(200).map(() => ({ data: new Uint8Array(1024) })));
   return { book, addBatch, batchesRead: () => get.mock.calls.filter(([series]) => series !== ENTRY_SERIES).length };

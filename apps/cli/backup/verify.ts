@@ -3,8 +3,10 @@ import { join } from "node:path";
 import { verifyBatch } from "../../../packages/log/batch.ts";
 import { readIdentity } from "../../../packages/log/disk/data-directory.ts";
 import { lockDirectory } from "../../../packages/log/disk/directory-lock.ts";
+import { journalPath, readJournal } from "../../../packages/log/disk/journal-file.ts";
 import { withoutChecksum } from "../../../packages/log/disk/lmdb.ts";
 import { decodeEntry, hashEntry } from "../../../packages/log/entry.ts";
+import { decodeMark, MARK_NOTE, recover } from "../../../packages/log/journal/format.ts";
 import { firstEntry } from "../../../packages/log/kept-entries.ts";
 import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import { LogState } from "../../../packages/log/state.ts";
@@ -65,6 +67,7 @@ class LogCheck {
     if (fault !== undefined) this.result.findings.push(fault);
     // Newest first, because a value in a newer file supersedes the same value in an older one.
     for (const { id } of files.filter(({ isStray }) => !isStray).reverse()) this.checkFile(pathOf(this.folder, id));
+    this.checkJournal(journalPath(this.folder));
     const last = [...(this.seen.get(ENTRY_SERIES) ?? [])].reduce((most, number) => Math.max(most, number), -1);
     this.checkPresent(ENTRY_SERIES, firstEntry({ getNote: (name) => this.notes.get(name) }) - 1, last + 1);
     for (const { id, holders, batches } of this.state().segments.values()) {
@@ -82,12 +85,31 @@ class LogCheck {
       if (note === undefined) report(`its note ${JSON.stringify(name)} fails its checksum`);
       else this.notes.set(name, note);
     }
-    for (const key of reader.keys(undefined, Infinity).filter((each) => this.markSeen(each))) {
-      this.result.values++;
-      if (!this.isSound(key, reader.get(key)!))
-        report(`${describeRange(key.series, key.number, key.number)} fails its checksum`);
-    }
+    for (const key of reader.keys(undefined, Infinity))
+      if (this.markSeen(key)) this.checkValue(path, key, reader.get(key)!);
     reader.close();
+  }
+
+  /** A server that did not stop cleanly has its last writes only there. */
+  private checkJournal(path: string): void {
+    const file = readJournal(path);
+    const { writes, fault } = recover(file, decodeMark(this.notes.get(MARK_NOTE)));
+    if (file !== undefined) this.result.files++;
+    if (fault !== undefined) this.result.findings.push({ path, fault });
+    for (const write of writes) {
+      if ("name" in write) this.notes.set(write.name, write.value);
+      else {
+        this.markSeen(write);
+        this.checkValue(path, write, write.value);
+      }
+    }
+  }
+
+  private checkValue(path: string, key: Key, bytes: Uint8Array): void {
+    this.result.values++;
+    if (this.isSound(key, bytes)) return;
+    const fault = `${describeRange(key.series, key.number, key.number)} fails its checksum`;
+    this.result.findings.push({ path, fault });
   }
 
   /** Returns true the first time that it is given a key. */

@@ -9,11 +9,10 @@ import {
   withChecksum,
   withoutChecksum,
 } from "../../../packages/log/disk/lmdb.ts";
+import type { Write } from "../../../packages/log/journal/format.ts";
 import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import { decodeNoteKey, decodeValueKey, type Key, MAX_NUMBER, noteKey, REMOVED_KEY, valueKey } from "./file-keys.ts";
 import { type FileReader, MappedReader, PlainReader } from "./file-reader.ts";
-
-export type Put = (Key | { name: string }) & { value: Uint8Array };
 
 /** The lowest and highest number that a file has of one series. It need not have all between. */
 export interface SeriesExtent {
@@ -25,7 +24,7 @@ export interface SeriesExtent {
 export interface Damage {
   path: string;
   fault: string;
-  /** It is the newest file, and its last writes may be among those lost. */
+  /** It is the newest file or the journal, and the last writes may be among those lost. */
   mayHaveLostEnd: boolean;
 }
 
@@ -135,7 +134,7 @@ export class SegmentFile {
     }
   }
 
-  write(puts: readonly Put[]): Promise<void> {
+  write(puts: readonly Write[]): Promise<void> {
     const database = this.forWriting();
     return commit(database, () => {
       for (const put of puts) {

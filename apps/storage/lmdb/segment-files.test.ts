@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
-import type { Disk } from "../../../packages/log/ports.ts";
+import type { FileStore } from "../../../packages/log/ports.ts";
 import { textOf, utf8 } from "../../../packages/wire/bytes.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
@@ -11,8 +11,8 @@ import { SegmentFiles } from "./segment-files.ts";
 const CAP_BYTES = 256 * 1024;
 const VALUE_BYTES = 50_000;
 
-const durable = (disk: Disk) => new Promise<void>((resolve) => disk.whenDurable(resolve));
-const firstBytes = (disk: Disk, count: number) => Array.from({ length: count }, (_, at) => disk.get(1, at)?.[0]);
+const durable = (disk: FileStore) => new Promise<void>((resolve) => disk.whenDurable(resolve));
+const firstBytes = (disk: FileStore, count: number) => Array.from({ length: count }, (_, at) => disk.get(1, at)?.[0]);
 
 function start(maxMapped?: number) {
   const folder = scratchDir();
@@ -36,7 +36,7 @@ function start(maxMapped?: number) {
   return { disk: files, reopen, paths, damages };
 }
 
-async function fill(disk: Disk, count: number) {
+async function fill(disk: FileStore, count: number) {
   for (let number = 0; number < count; number++) {
     disk.put(1, number, Buffer.alloc(VALUE_BYTES, number));
     await durable(disk);

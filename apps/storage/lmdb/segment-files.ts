@@ -1,15 +1,17 @@
 import { descriptorLimit } from "../../../packages/log/disk/descriptors.ts";
 import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
 import { makeDirectory, removeLmdb, syncDirectory } from "../../../packages/log/disk/lmdb.ts";
-import type { Disk, DiskFile, Space, StoredValue } from "../../../packages/log/ports.ts";
+import type { Write } from "../../../packages/log/journal/format.ts";
+import type { DiskFile, FileStore, Space, StoredValue } from "../../../packages/log/ports.ts";
 import { microtasksDone } from "../../../packages/log/runtime/running.ts";
 import { invariant } from "../../../packages/primitives/invariant.ts";
 import { listAt } from "../../../packages/primitives/list-at.ts";
 import type { Key } from "./file-keys.ts";
 import { pathOf, readFileList, writeFileList } from "./file-list.ts";
-import { type Damage, type SeriesExtent, SegmentFile, type Put } from "./segment-file.ts";
+import { type Damage, type SeriesExtent, SegmentFile } from "./segment-file.ts";
 
 const PAGE_BYTES = 4096;
+const ROW_BYTES = 64;
 /** What a commit may need beside its values: copies of the tree's pages, or a new file. */
 const COMMIT_BYTES = 64 * 1024;
 /** How many files stay mapped. Each takes three descriptors and some memory, and a log may have any number. */
@@ -24,17 +26,19 @@ export interface FileFaults {
 
 /** One step of the write queue: puts that share a commit, then perhaps a change to the files, then callbacks. */
 interface Step {
-  puts: Put[];
+  puts: Write[];
   change?: () => Promise<void>;
   waiting: (() => void)[];
 }
 
 /**
- * One log's `Disk`, in a series of size-capped LMDB files. Writes go to the newest file, one commit at a time; all
+ * One log's values, in a series of size-capped LMDB files. Writes go to the newest file, one commit at a time; all
  * that arrive during a commit share the next. Where two files have a key, the newer counts.
  */
-export class SegmentFiles implements Disk {
+export class SegmentFiles implements FileStore {
   damages: number = 0;
+  /** From then on a write that finds the disk full fails, and does not wait. */
+  isClosing: boolean = false;
   private readonly folder: string;
   private readonly diskSpace: DiskSpace;
   private readonly faults: FileFaults;
@@ -49,7 +53,6 @@ export class SegmentFiles implements Disk {
   private readonly steps: Step[] = [];
   private queuedBytes: number = 0;
   private writing: Promise<void> | undefined;
-  private isClosing: boolean = false;
   private stopped: boolean = false;
 
   constructor(folder: string, faults: FileFaults, diskSpace: DiskSpace, maxMapped: number = MAPPED_FILES) {
@@ -259,8 +262,8 @@ export class SegmentFiles implements Disk {
     return this.diskSpace.write(bytes, () => this.isClosing, work);
   }
 
-  private async write(file: SegmentFile, puts: Put[]): Promise<void> {
-    const bytes = puts.reduce((sum, { value }) => sum + value.length + PAGE_BYTES, COMMIT_BYTES);
+  private async write(file: SegmentFile, puts: Write[]): Promise<void> {
+    const bytes = puts.reduce((sum, { value }) => sum + roomFor(value), COMMIT_BYTES);
     await this.withRoom(() => file.write(puts), bytes);
     for (const put of puts) {
       if ("name" in put) this.notes.set(put.name, put.value);
@@ -268,7 +271,7 @@ export class SegmentFiles implements Disk {
     }
   }
 
-  private extend(file: SegmentFile, { series, number, value }: Key & Put): void {
+  private extend(file: SegmentFile, { series, number, value }: Key & Write): void {
     this.queuedBytes -= value.length;
     const last = this.extents.get(series)?.at(-1);
     if (last?.file === file) {
@@ -288,4 +291,9 @@ export class SegmentFiles implements Disk {
     this.all.push(file);
     await this.withRoom(() => this.filesChanged());
   }
+}
+
+/** A large value is rounded up to whole pages. Small ones share pages, which may be half empty. */
+function roomFor({ length }: Uint8Array): number {
+  return length + Math.min(length + ROW_BYTES, PAGE_BYTES);
 }

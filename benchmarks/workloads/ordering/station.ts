@@ -16,6 +16,8 @@ export const NO_DISK: Disk = {
   putNote: () => {},
   getNote: () => undefined,
   whenDurable: () => {},
+  flush: () => {},
+  removeJournal: () => {},
   space: () => ({ freeBytes: Infinity, roomBytes: Infinity }),
   damages: 0,
   files: () => [1],

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { SegmentFiles } from "../../../apps/storage/lmdb/segment-files.ts";
+import { openLogFiles } from "../../../apps/storage/lmdb/log-files.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { ManualHost } from "../../../testbed/manual-host.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
@@ -13,7 +13,7 @@ test.each([0, 2 ** 31, 2 ** 40])(
   async (first) => {
     const folder = scratchDir();
     const fail = (fault: unknown) => expect.unreachable(JSON.stringify(fault));
-    const disk = new SegmentFiles(folder, { fail, damaged: fail }, new DiskSpace(folder));
+    const disk = openLogFiles(folder, { fail, damaged: fail }, new DiskSpace(folder));
     defer(() => disk.close());
     const keys = [1, 2].flatMap((series) => [0, 1, 2].map((nth) => [series, first + nth] as const));
     for (const [series, number] of keys) disk.put(series, number, Buffer.of(1));

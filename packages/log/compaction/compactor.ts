@@ -88,14 +88,14 @@ export class FileCompactor {
       const erasure = this.options.erasure();
       if (erasure > this.finishedErasure) yield* this.erase(erasure);
       for (const id of disk.files()) {
-        if (this.options.erasure() === erasure && this.isDue(id)) yield* this.check(disk.describe(id));
+        if (this.options.erasure() === erasure && this.isDue(id)) yield* this.check(id);
       }
     }
   }
 
   private *erase(erasure: number): Task {
     const { disk } = this.options;
-    yield* wait((done) => disk.whenDurable(done));
+    yield* this.flush();
     for (const id of disk.files()) {
       const file = disk.describe(id);
       const found = yield* this.measure(file, true);
@@ -103,6 +103,7 @@ export class FileCompactor {
       const isWorthIt = found.erases || found.deadShare >= DEAD_SHARE;
       if (isWorthIt && !(this.hasSpaceFor(found) && (yield* this.compact(file, false)))) return;
     }
+    disk.removeJournal();
     disk.putNote("erased", Buffer.from(String(erasure)));
     yield* wait((done) => disk.whenDurable(done));
     this.finishedErasure = erasure;
@@ -124,8 +125,18 @@ export class FileCompactor {
     return !isGrowing;
   }
 
-  private *check(file: DiskFile): Task {
+  /** Values that are only in the journal are not listed, and so would not be judged. */
+  private *flush(): Task {
+    const { disk } = this.options;
+    disk.flush();
+    yield* wait((done) => disk.whenDurable(done));
+  }
+
+  private *check(id: number): Task {
+    const { disk } = this.options;
     const version = this.version();
+    if (disk.files().at(-1) === id) yield* this.flush();
+    const file = disk.describe(id);
     const hasSpace = !this.isUrgent && this.hasSpaceFor({ keptBytes: file.bytes });
     const isSampled = hasSpace && file.bytes >= SAMPLED_BYTES && !file.hasRemoved;
     const found = yield* isSampled ? this.estimate(file) : this.measure(file, false);

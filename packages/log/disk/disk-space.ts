@@ -130,7 +130,7 @@ export class DiskSpace {
   }
 }
 
-function isLackOfRoom(error: unknown): boolean {
+export function isLackOfRoom(error: unknown): boolean {
   const { code, errno } = error as NodeJS.ErrnoException;
   // Node gives no `code` for an exceeded disk quota.
   return code === "ENOSPC" || errno === -constants.errno.EDQUOT;

@@ -44,3 +44,8 @@ export async function microtasksDone(): Promise<void> {
   await Promise.resolve();
   await new Promise((resolve) => process.nextTick(resolve));
 }
+
+/** Runs a task at the time of `microtasksDone`, with fewer promises. */
+export function afterMicrotasks(task: () => void): void {
+  void Promise.resolve().then(() => process.nextTick(task));
+}

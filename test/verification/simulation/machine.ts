@@ -55,6 +55,7 @@ export class Machine {
     process.kill();
     const lost = this.queues.reduce((sum, queue) => sum + queue.crash(), 0);
     world.trace.event(this.name, lost > 0 ? "crash drops unsynced writes" : "crash");
+    if (this.disk.journal.tear(world.random)) world.trace.event(this.name, "crash tears a write to the journal");
   }
 
   /** Leaves the machine down, with an empty disk. */
@@ -82,9 +83,9 @@ export class Machine {
     const { isAlone, timing, settings, syncMs, repairBytesPerSecond, gateway } = world.plan;
     const { host } = process;
     const newQueue = () => new WriteQueue(world.clock, world.random, syncMs);
-    const [diskQueue, storeQueue] = [newQueue(), newQueue()];
-    this.queues = [diskQueue, storeQueue];
-    const disk = this.disk.open(process, diskQueue);
+    const [filesQueue, journalQueue, storeQueue] = [newQueue(), newQueue(), newQueue()];
+    this.queues = [filesQueue, journalQueue, storeQueue];
+    const disk = this.disk.open(process, filesQueue, journalQueue);
     const metalog = isAlone ? new DiskMetalog(disk, (task) => host.later(task)) : world.metalog.open(this, process);
     const shared = { host, metalog, timing, name, isAlone };
     if (roles.includes("orderer")) {

@@ -1,8 +1,15 @@
-import type { Disk, StoredValue } from "../../../packages/log/ports.ts";
+import assert from "node:assert";
+import { decodeMark, MARK_NOTE, type Write } from "../../../packages/log/journal/format.ts";
+import { JournaledDisk } from "../../../packages/log/journal/journaled-disk.ts";
+import type { Disk, FileStore, StoredValue } from "../../../packages/log/ports.ts";
+import { MemoryJournal } from "./memory-journal.ts";
 import type { Process } from "./process.ts";
 import type { WriteQueue } from "./write-queue.ts";
 
 const AMPLE = { freeBytes: 1e12, roomBytes: 1e12 };
+/** Small files get a small ring, which is often full. */
+const BYTES_PER_RING_BLOCK = 128;
+const MAX_RING_BLOCKS = 32;
 
 /** Told of each change as it becomes durable. */
 export interface DiskWatcher {
@@ -25,6 +32,9 @@ interface File {
 
 const keyOf = (series: number, number: number) => series * 2 ** 32 + number;
 
+const valuesIn = (writes: Write[]): Value[] =>
+  writes.flatMap((write) => ("name" in write ? [] : { series: write.series, number: write.number, bytes: write.value }));
+
 /** The first values, up to the one that reaches `maxBytes`. */
 function within(values: StoredValue[], maxBytes: number) {
   let total = 0;
@@ -33,7 +43,10 @@ function within(values: StoredValue[], maxBytes: number) {
 
 /** What is durable on one disk. It outlives the processes that open it. */
 export class MemoryDisk {
+  readonly journal = new MemoryJournal((position, writes) => this.noteJournaled(position, writes));
   private files: File[] = [];
+  /** The values that are durable in the journal, and that the files' mark does not cover. */
+  private readonly journaled = new Map<number, Value & { position: number }>();
   private readonly notes = new Map<string, Uint8Array>();
   private readonly fileBytes: number;
   private readonly watcher: DiskWatcher | undefined;
@@ -45,18 +58,50 @@ export class MemoryDisk {
 
   get(series: number, number: number) {
     const key = keyOf(series, number);
+    return this.journaled.get(key)?.bytes ?? this.inFiles(key);
+  }
+
+  /** Superseded ones too, and those whose bytes linger in the journal. */
+  values() {
+    return [...this.filed(), ...valuesIn(this.journal.writes())];
+  }
+
+  /** The real journal, in front of these files. Each has its own queue, so either may be ahead at a crash. */
+  open(process: Process, filesQueue: WriteQueue, journalQueue: WriteQueue): Disk {
+    const disk = new JournaledDisk({
+      store: this.openFiles(process, filesQueue),
+      file: this.journal.open(process, journalQueue),
+      ringBlocks: Math.min(Math.ceil(this.fileBytes / BYTES_PER_RING_BLOCK), MAX_RING_BLOCKS),
+      soon: (task) => process.after(0, task),
+      later: (task) => process.after(0, task),
+      damaged: (fault) => assert.fail(`durability: a crash has damaged a journal: ${fault}`),
+    });
+    for (const { series, number, bytes } of this.journaled.values()) {
+      const isKept = Buffer.compare(disk.get(series, number) ?? Buffer.of(), bytes) === 0;
+      assert(isKept, `durability: value ${series}.${number} was synced to a journal, and is not replayed`);
+    }
+    return disk;
+  }
+
+  private noteJournaled(position: number, writes: Write[]) {
+    for (const { series, number, bytes } of valuesIn(writes)) {
+      this.journaled.set(keyOf(series, number), { series, number, bytes, position });
+      this.watcher?.put(series, number, bytes);
+    }
+  }
+
+  private inFiles(key: number) {
     return this.files.findLast(({ values }) => values.has(key))?.values.get(key)!.bytes;
   }
 
-  /** Superseded ones too. */
-  values() {
+  private filed() {
     return this.files.flatMap(({ values }) => [...values.values()]);
   }
 
-  open(process: Process, queue: WriteQueue): Disk {
+  private openFiles(process: Process, queue: WriteQueue): FileStore {
     return {
       put: (series, number, bytes) => queue.add({ write: () => this.put({ series, number, bytes }) }),
-      get: (series, number) => this.get(series, number),
+      get: (series, number) => this.inFiles(keyOf(series, number)),
       drop: (series, from) => queue.add({ write: () => this.drop(series, from) }),
       counts: () => this.counts(),
       putNote: (name, value) => queue.add({ write: () => this.putNote(name, value) }),
@@ -77,7 +122,7 @@ export class MemoryDisk {
 
   private counts() {
     const counts = new Map<number, number>();
-    for (const { series, number } of this.values()) counts.set(series, Math.max(counts.get(series) ?? 0, number + 1));
+    for (const { series, number } of this.filed()) counts.set(series, Math.max(counts.get(series) ?? 0, number + 1));
     return counts;
   }
 
@@ -105,6 +150,9 @@ export class MemoryDisk {
   private putNote(name: string, value: Uint8Array) {
     this.writableFile();
     this.notes.set(name, value);
+    if (name !== MARK_NOTE) return;
+    const mark = decodeMark(value);
+    for (const [key, { position }] of this.journaled) if (position < mark.position) this.journaled.delete(key);
   }
 
   private put(value: Value) {

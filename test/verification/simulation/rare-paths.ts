@@ -41,6 +41,7 @@ export const RARE_PATHS = [
   "copy dropped",
   "count relayed by an aggregator",
   "crash drops unsynced writes",
+  "crash tears a write to the journal",
   "disk is lost",
   "contract is cloned",
   "embedded run",

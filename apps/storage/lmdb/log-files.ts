@@ -1,0 +1,46 @@
+import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
+import { SyncedJournalFile } from "../../../packages/log/disk/journal-file.ts";
+import { BLOCK_BYTES } from "../../../packages/log/journal/format.ts";
+import { JournaledDisk } from "../../../packages/log/journal/journaled-disk.ts";
+import type { Disk } from "../../../packages/log/ports.ts";
+import { afterMicrotasks, until } from "../../../packages/log/runtime/running.ts";
+import { type FileFaults, SegmentFiles } from "./segment-files.ts";
+
+/** An eighth of this is the largest commit that the journal takes. A larger one gains too little to be written twice. */
+const MAX_RING_BYTES = 2 * 1024 * 1024;
+
+export interface LogFiles extends Disk {
+  /** Finishes the writes made so far, and leaves them all in the LMDB files. */
+  close(): Promise<void>;
+}
+
+/** Opens the folder of one log: its LMDB files, with the journal in front. */
+export function openLogFiles(folder: string, faults: FileFaults, space: DiskSpace): LogFiles {
+  let hasFailed = false;
+  const fail = (error: Error): void => {
+    hasFailed = true;
+    file.stop();
+    faults.fail(error);
+  };
+  const file = new SyncedJournalFile(folder, space, fail);
+  const store = new SegmentFiles(folder, { fail, damaged: faults.damaged }, space);
+  // On a small disk the ring is smaller, so that the reserve has room for all that it holds.
+  const ringBlocks = Math.ceil(Math.min(MAX_RING_BYTES, space.fileBytes / 2) / BLOCK_BYTES);
+  const damaged = (fault: string): void => faults.damaged({ path: file.path, fault, mayHaveLostEnd: true });
+  let disk: JournaledDisk;
+  try {
+    disk = new JournaledDisk({ store, file, ringBlocks, damaged, soon: afterMicrotasks, later: setImmediate });
+  } catch (error) {
+    void store.close();
+    throw error;
+  }
+  const close = async (): Promise<void> => {
+    let isDone = false;
+    file.isClosing = store.isClosing = true;
+    disk.removeJournal();
+    disk.whenDurable(() => (isDone = true));
+    await until(() => isDone || hasFailed);
+    await Promise.all([file.close(), store.close()]);
+  };
+  return Object.assign(disk, { close });
+}
