@@ -54,6 +54,7 @@ export class LmdbPages {
   private readonly used: Uint8Array;
   private pageBytes: number = USUAL_PAGE_BYTES;
   private lastPage: number = Infinity;
+  private transaction: number = Infinity;
   private fault: string | undefined;
   private hasAllKeys: boolean = true;
 
@@ -79,6 +80,7 @@ export class LmdbPages {
     this.branches.clear();
     if (meta !== undefined) {
       this.lastPage = u64(meta, META_AT.lastPage);
+      this.transaction = u64(meta, META_AT.transaction);
       if (!this.walkTree(meta.subarray(META_AT.dataTree), visit, true)) this.hasAllKeys = false;
       const freeLists: LmdbRow[] = [];
       this.walkTree(meta.subarray(META_AT.freeTree), (row) => freeLists.push(row), false);
@@ -184,7 +186,8 @@ export class LmdbPages {
       at >= HEADER + upper &&
       at + NODE_HEADER <= page.length &&
       at + NODE_HEADER + page.readUInt16LE(at + 6) <= page.length;
-    if (!nodes.every(fits)) this.note(`page ${number} is damaged`);
+    // LMDB takes a page of a later transaction for one that it is changing, and writes to it in the read-only map.
+    if (!nodes.every(fits) || u64(page, 8) > this.transaction) this.note(`page ${number} is damaged`);
     return nodes.filter(fits);
   }
 
