@@ -90,7 +90,9 @@ test("a new file, and each new folder above it, is synced into its folder before
 
 test("a small append costs one write, which also holds its cut, and no other sync", () => {
   const [large, last] = records.slice(-2).map(acknowledgement);
-  const between = calls.filter(({ began, path }) => began > large.ended && began < last.began && path?.includes("/log/"));
+  const between = calls.filter(
+    ({ began, path }) => began > large.ended && began < last.began && path?.includes("/log/"),
+  );
   expect(between).toEqual([firstWrite(records.at(-1))]);
 });
 

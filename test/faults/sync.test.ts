@@ -29,32 +29,29 @@ test.each([
   ["SDK", "journal"],
   ["HTTP", "journal"],
   ["SDK", "LMDB"],
-])(
-  "an append by %s is neither acknowledged nor shown while its sync to %s lasts",
-  async (way, path) => {
-    const data = `held${PATHS[path].padding}`;
-    const { server, book, safe, subscribers } = await watchedServer();
-    const fault = await inject(server.pid, PATHS[path].calls, "delay_enter=600s");
-    let answered = false;
-    const appending = APPENDS[way]({ server, book }, data).finally(() => (answered = true));
-    await fault.entered();
+])("an append by %s is neither acknowledged nor shown while its sync to %s lasts", async (way, path) => {
+  const data = `held${PATHS[path].padding}`;
+  const { server, book, safe, subscribers } = await watchedServer();
+  const fault = await inject(server.pid, PATHS[path].calls, "delay_enter=600s");
+  let answered = false;
+  const appending = APPENDS[way]({ server, book }, data).finally(() => (answered = true));
+  await fault.entered();
 
-    const longPoll = await call(server, "GET", `${BOOK}/records?after=${safe.seq}&wait=1`);
-    expect(longPoll.records).toEqual([]);
-    expect(await readAll(server)).toEqual([safe]);
-    expect(await call(server, "GET", `${BOOK}/tail`)).toMatchObject({ last: safe.seq });
-    expect(await book.readNext({ after: safe.seq })).toBeUndefined();
-    expect(await book.tail()).toMatchObject({ last: safe.seq });
-    for (const { records } of subscribers) expect(records).toEqual([safe]);
-    expect(answered).toBe(false);
+  const longPoll = await call(server, "GET", `${BOOK}/records?after=${safe.seq}&wait=1`);
+  expect(longPoll.records).toEqual([]);
+  expect(await readAll(server)).toEqual([safe]);
+  expect(await call(server, "GET", `${BOOK}/tail`)).toMatchObject({ last: safe.seq });
+  expect(await book.readNext({ after: safe.seq })).toBeUndefined();
+  expect(await book.tail()).toMatchObject({ last: safe.seq });
+  for (const { records } of subscribers) expect(records).toEqual([safe]);
+  expect(answered).toBe(false);
 
-    await fault.detach();
-    const both = [safe, { seq: await appending, data }];
-    expect(await readAll(server)).toEqual(both);
-    await until("the subscribers to get it", () => subscribers.every(({ records }) => records.length > 1));
-    for (const { records } of subscribers) expect(records).toEqual(both);
-  },
-);
+  await fault.detach();
+  const both = [safe, { seq: await appending, data }];
+  expect(await readAll(server)).toEqual(both);
+  await until("the subscribers to get it", () => subscribers.every(({ records }) => records.length > 1));
+  for (const { records } of subscribers) expect(records).toEqual(both);
+});
 
 test.each([
   ["write to the journal", PATHS.journal],

@@ -146,7 +146,8 @@ export function recover(file: Buffer | undefined, { position, ringBlocks }: Mark
     const entry = decodeEntry(file.subarray(offset), position);
     if (entry === "damaged") return ending(`its entry at byte ${offset} fails its checksum`);
     // An entry is begun only once the one before is durable, so any sector of a later one shows that this was whole.
-    if (entry === "torn") return ending(lastStamp(file) > position ? `it lacks its entry at byte ${offset}` : undefined);
+    if (entry === "torn")
+      return ending(lastStamp(file) > position ? `it lacks its entry at byte ${offset}` : undefined);
     for (const write of entry.writes) writes.push(write);
     position = positionAfter(position, entry.bytes, ringBlocks);
   }

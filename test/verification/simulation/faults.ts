@@ -28,6 +28,18 @@ const MESSAGE_TYPES: Message["type"][] = [
 export const PROCESS_FAULTS: Record<string, Fault> = {
   crash: ({ world }) => crash([victim(world)]),
   powerCut: ({ world }) => (world.random.chance(0.3) ? crash(world.machines) : undefined),
+  /** Few crashes at a random moment meet a write that can be torn. */
+  crashInWrite({ world }) {
+    const machine = victim(world);
+    const { journal } = machine.disk;
+    journal.onWrite = (sectors) => {
+      if (sectors > 1 || world.random.chance(0.2)) world.clock.after(0, () => journal.onWrite && machine.crash());
+    };
+    return () => {
+      journal.onWrite = undefined;
+      machine.start();
+    };
+  },
   lostIndex({ world }) {
     const machine = world.random.pick(world.all("gateway"));
     machine.loseIndex();

@@ -33,7 +33,9 @@ interface File {
 const keyOf = (series: number, number: number) => series * 2 ** 32 + number;
 
 const valuesIn = (writes: Write[]): Value[] =>
-  writes.flatMap((write) => ("name" in write ? [] : { series: write.series, number: write.number, bytes: write.value }));
+  writes.flatMap((write) =>
+    "name" in write ? [] : { series: write.series, number: write.number, bytes: write.value },
+  );
 
 /** The first values, up to the one that reaches `maxBytes`. */
 function within(values: StoredValue[], maxBytes: number) {

@@ -6,6 +6,8 @@ import type { WriteQueue } from "./write-queue.ts";
 
 /** The bytes of a journal's file. It outlives the processes that open it. */
 export class MemoryJournal {
+  /** Called when a write begins. */
+  onWrite: ((sectors: number) => void) | undefined;
   private bytes: Buffer | undefined;
   /** By offset, the entries that were written whole, flushed ones too. */
   private readonly entries = new Map<number, Write[]>();
@@ -32,6 +34,7 @@ export class MemoryJournal {
         ),
       write: (offset, sectors, done) => {
         this.unsynced = { offset, sectors };
+        this.onWrite?.(sectors.length / SECTOR_BYTES);
         add(() => this.land(() => true), done);
       },
       remove: (done) => add(() => this.replace(undefined), done),
