@@ -7,7 +7,7 @@ export function observeStorage(metrics: Metrics, roles: readonly Storage[]): voi
   const each = perLog(metrics, roles);
   const written = { name: "weftlog.storage.written", unit: "By", description: "Batches from gateways." } as const;
   each("counter", written, (role, report) => report(role.writtenBytes));
-  const read = { name: "weftlog.storage.read", unit: "By", description: "Batches read for their records." } as const;
+  const read = { name: "weftlog.storage.read", unit: "By", description: "Bytes read to serve records." } as const;
   each("counter", read, (role, report) => report(role.readBytes));
   each("gauge", { name: "weftlog.storage.lacking", description: "Segments that it has yet to copy." }, (role, report) =>
     report(role.lacking().length),

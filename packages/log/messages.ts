@@ -18,6 +18,8 @@ export type Wanted =
 export interface BodyPart {
   number: number;
   slots?: number[] | undefined;
+  /** Whether the body was written large enough to have blocks, of which storage need read only some. */
+  hasBlocks?: boolean;
 }
 
 /** What gateways ask of a log's leader, for themselves or for the admin. */

@@ -95,6 +95,11 @@ export const ENTRY_SERIES: number = 0;
 export interface FileStore {
   put(series: number, number: number, value: Uint8Array): void;
   get(series: number, number: number): Uint8Array | undefined;
+  /**
+   * Lets `use` read ranges of a large value, without the cost of the rest. It is a shortcut that checks nothing: `use`
+   * must verify what it reads, and where the result is `undefined`, only `get` can tell whether the value exists.
+   */
+  readRanges<Result>(series: number, number: number, use: (read: ReadRange) => Result): Result | undefined;
   /** Removes the values from `from` on. */
   drop(series: number, from: number): void;
   /** For each series, its highest number plus one. */
@@ -137,6 +142,9 @@ export interface JournalFile {
   write(offset: number, bytes: Uint8Array, done: () => void): void;
   remove(done: () => void): void;
 }
+
+/** Gives a value's bytes from `from` up to `to`, or fewer if it ends first. */
+export type ReadRange = (from: number, to: number) => Uint8Array;
 
 export interface Space {
   freeBytes: number;

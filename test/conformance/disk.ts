@@ -55,6 +55,22 @@ export function diskConformance(make: DiskFactory) {
     expect(contents(await reopen())).toEqual([["a", "B", "c", undefined], "second", counts]);
   });
 
+  test("ranges of a value are read from the file that has its latest version", async () => {
+    const { disk, reopen } = make(FILE_BYTES);
+    const texts = Array.from({ length: 400 }, (_, number) => `${number};`.repeat(number % 50 === 0 ? 20_000 : 3));
+    putAll(disk, 7, texts);
+    disk.roll();
+    for (const number of [50, 300]) putAll(disk, 7, [(texts[number] = `again ${number}`)], number);
+    await durable(disk);
+    const reopened = await reopen();
+    const rangesOf = (number: number) =>
+      reopened.readRanges(7, number, (read) => [read(1, 5), read(2, 1e6), read(1e6, 2e6)].map(textIn));
+    expect(texts.map((_, number) => rangesOf(number))).toEqual(
+      texts.map((text) => [text.slice(1, 5), text.slice(2), ""]),
+    );
+    expect(rangesOf(400)).toBeUndefined();
+  });
+
   test("a write is not seen before it is durable, and callbacks come in order, never at once", async () => {
     const { disk } = make(FILE_BYTES);
     const seen: unknown[] = [];

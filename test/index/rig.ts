@@ -113,7 +113,10 @@ export class Rig {
     const fail = (reason: unknown) => {
       throw new Error(String(reason));
     };
-    const disk = { get: (segment, number) => this.batches.get(`${segment}.${number}`) } as Disk;
+    const get: Disk["get"] = (segment, number) => this.batches.get(`${segment}.${number}`);
+    const readRanges: Disk["readRanges"] = (segment, number, use) =>
+      use((from, to) => get(segment, number)!.subarray(from, to));
+    const disk = { get, readRanges } as Disk;
     this.host = {
       monotonicMs: () => 0,
       wallMs: () => 0,

@@ -1,4 +1,11 @@
-import { chooseSlots, headOf, openBody } from "../../../packages/log/batch.ts";
+import {
+  type BatchId,
+  chooseSlots,
+  headOf,
+  openBody,
+  readSlots,
+  type StoredBody,
+} from "../../../packages/log/batch.ts";
 import type { BodyPart, Wanted } from "../../../packages/log/messages.ts";
 import type { Disk } from "../../../packages/log/ports.ts";
 
@@ -10,7 +17,7 @@ export interface Served {
   items: Uint8Array[];
   /** For bodies: the highest `reclaimedAt` of their batches. */
   reclaimedAt?: number;
-  /** For bodies: the size of their batches, each of which was read whole to be verified. */
+  /** For bodies: how much of their batches was read to be verified. */
   readBytes?: number;
   /** The first batch that was wanted and is missing or damaged. */
   lacking?: number;
@@ -39,14 +46,24 @@ function serveBodies(disk: Disk, segment: number, parts: BodyPart[]): Served {
   const items: Uint8Array[] = [];
   let reclaimedAt = 0;
   let readBytes = 0;
-  for (const { number, slots } of parts) {
-    const batch = disk.get(segment, number);
-    const head = headOf({ segment, number }, batch);
-    const body = batch && head && openBody(head, batch.subarray(head.headBytes));
-    if (!batch || !head || !body) return { items: [], lacking: number };
-    items.push(slots === undefined ? batch.subarray(head.headBytes) : chooseSlots(head, body, slots));
-    reclaimedAt = Math.max(reclaimedAt, head.reclaimedAt);
-    readBytes += batch.length;
+  for (const { number, slots, hasBlocks } of parts) {
+    const id = { segment, number };
+    const fromBlocks =
+      hasBlocks && slots ? disk.readRanges(segment, number, (read) => readSlots(id, read, slots)) : undefined;
+    const found = fromBlocks ?? readWhole(disk, id, slots);
+    if (found === undefined) return { items: [], lacking: number };
+    items.push(found.sealed);
+    reclaimedAt = Math.max(reclaimedAt, found.reclaimedAt);
+    readBytes += found.readBytes;
   }
   return { items, reclaimedAt, readBytes };
+}
+
+function readWhole(disk: Disk, id: BatchId, slots: number[] | undefined): StoredBody | undefined {
+  const batch = disk.get(id.segment, id.number);
+  const head = headOf(id, batch);
+  const body = batch && head && openBody(head, batch.subarray(head.headBytes));
+  if (!batch || !head || !body) return undefined;
+  const sealed = slots === undefined ? batch.subarray(head.headBytes) : chooseSlots(head, body, slots);
+  return { sealed, reclaimedAt: head.reclaimedAt, readBytes: batch.length };
 }

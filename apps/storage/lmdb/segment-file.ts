@@ -10,7 +10,7 @@ import {
   withoutChecksum,
 } from "../../../packages/log/disk/lmdb.ts";
 import type { Write } from "../../../packages/log/journal/format.ts";
-import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import { ENTRY_SERIES, type ReadRange } from "../../../packages/log/ports.ts";
 import { decodeNoteKey, decodeValueKey, type Key, MAX_NUMBER, noteKey, REMOVED_KEY, valueKey } from "./file-keys.ts";
 import { type FileReader, MappedReader, PlainReader } from "./file-reader.ts";
 
@@ -120,6 +120,15 @@ export class SegmentFile {
       const value = withoutChecksum(stored);
       if (value === undefined) this.events.damaged(this, `its note ${JSON.stringify(name)} fails its checksum`);
       return value === undefined ? [] : [[name, value]];
+    });
+  }
+
+  /** Uses plain reads, since LMDB would copy the whole value. So it needs the file neither checked nor mapped. */
+  readRanges<Result>(key: Key, use: (read: ReadRange) => Result): Result | undefined {
+    if (this.opened instanceof PlainReader || !existsSync(this.path)) return undefined;
+    return withPages(this.path, (pages) => {
+      const row = pages.find(valueKey(key));
+      return row && use((from, to) => pages.read(row.offset + from, Math.min(to, row.bytes) - from));
     });
   }
 

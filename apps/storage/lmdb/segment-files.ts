@@ -2,7 +2,7 @@ import { descriptorLimit } from "../../../packages/log/disk/descriptors.ts";
 import type { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
 import { makeDirectory, removeLmdb, syncDirectory } from "../../../packages/log/disk/lmdb.ts";
 import type { Write } from "../../../packages/log/journal/format.ts";
-import type { DiskFile, FileStore, Space, StoredValue } from "../../../packages/log/ports.ts";
+import type { DiskFile, FileStore, ReadRange, Space, StoredValue } from "../../../packages/log/ports.ts";
 import { microtasksDone } from "../../../packages/log/runtime/running.ts";
 import { invariant } from "../../../packages/primitives/invariant.ts";
 import { listAt } from "../../../packages/primitives/list-at.ts";
@@ -76,6 +76,14 @@ export class SegmentFiles implements FileStore {
     for (const file of this.filesWith({ series, number })) {
       const value = file.reader.get({ series, number });
       if (value !== undefined) return value;
+    }
+    return undefined;
+  }
+
+  readRanges<Result>(series: number, number: number, use: (read: ReadRange) => Result): Result | undefined {
+    for (const file of this.filesWith({ series, number })) {
+      const found = file.readRanges({ series, number }, (read) => ({ result: use(read) }));
+      if (found !== undefined) return found.result;
     }
     return undefined;
   }

@@ -11,6 +11,7 @@ export interface Shared {
 export const NO_DISK: Disk = {
   put: () => {},
   get: () => undefined,
+  readRanges: () => undefined,
   drop: () => {},
   counts: () => new Map(),
   putNote: () => {},

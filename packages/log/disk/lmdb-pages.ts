@@ -11,6 +11,7 @@
  *   pages 0 and 1 each hold a root for the free pages and one for the data. That of the later transaction counts.
  */
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
+import { countWhile } from "../../primitives/bisect.ts";
 
 const HEADER = 24;
 const NODE_HEADER = 8;
@@ -89,6 +90,25 @@ export class LmdbPages {
     return { fault: this.fault, hasAllKeys: this.hasAllKeys };
   }
 
+  /** Looks up one row, and checks only the pages on the way. Damage, or a commit meanwhile, can make it wrong. */
+  find(key: Uint8Array): LmdbRow | undefined {
+    const tree = this.newestMeta()?.subarray(META_AT.dataTree);
+    if (tree === undefined) return undefined;
+    let number = u64(tree, TREE_AT.root);
+    let row: LmdbRow | undefined;
+    for (let depth = Math.min(tree.readUInt16LE(TREE_AT.depth), MAX_DEPTH); depth > 0; depth--) {
+      const page = this.read(number * this.pageBytes, this.pageBytes);
+      const nodes = this.nodesOf(page, number, depth === 1 ? LEAF : BRANCH) ?? [];
+      // A branch's first node stands for all lower keys, whatever its own is.
+      const at = nodes[countWhile(nodes.length - 1, (index) => keyAt(page, nodes[index + 1]!).compare(key) <= 0)];
+      if (at === undefined) break;
+      if (depth > 1) number = page.readUIntLE(at, 6);
+      else if (keyAt(page, at).equals(key))
+        this.visitLeafNode(page, number, at, keyAt(page, at), (found) => (row = found));
+    }
+    return row;
+  }
+
   /** Visits the rows of every page that looks like a leaf, newest first. Some may be stale, or of no commit. */
   scavenge(visit: (row: LmdbRow) => void): void {
     const leaves: { number: number; transaction: number }[] = [];
@@ -162,7 +182,7 @@ export class LmdbPages {
     this.used[number] = 1;
     const page = this.read(number * this.pageBytes, this.pageBytes);
     const nodes = this.nodesOf(page, number, depth === 1 ? LEAF : BRANCH) ?? [];
-    const keys = nodes.map((at) => page.subarray(at + NODE_HEADER, at + NODE_HEADER + page.readUInt16LE(at + 6)));
+    const keys = nodes.map((at) => keyAt(page, at));
     if (isSorted && !areInOrder(depth === 1 ? keys : keys.slice(1), bounds)) {
       this.hasAllKeys = false;
       this.note(`page ${number} has keys out of order`);
@@ -181,14 +201,18 @@ export class LmdbPages {
     if (!isPage || lower === 0 || lower % 2 !== 0 || lower > upper || HEADER + upper > page.length) {
       return this.note(`page ${number} is damaged`);
     }
-    const nodes = Array.from({ length: lower / 2 }, (_, index) => HEADER + page.readUInt16LE(HEADER + 2 * index));
-    const fits = (at: number): boolean =>
-      at >= HEADER + upper &&
-      at + NODE_HEADER <= page.length &&
-      at + NODE_HEADER + page.readUInt16LE(at + 6) <= page.length;
     // LMDB takes a page of a later transaction for one that it is changing, and writes to it in the read-only map.
-    if (!nodes.every(fits) || u64(page, 8) > this.transaction) this.note(`page ${number} is damaged`);
-    return nodes.filter(fits);
+    if (u64(page, 8) > this.transaction) this.note(`page ${number} is damaged`);
+    const nodes: number[] = [];
+    for (let pointer = HEADER; pointer < HEADER + lower; pointer += 2) {
+      const at = HEADER + page.readUInt16LE(pointer);
+      const keyStart = at + NODE_HEADER;
+      const fits =
+        at >= HEADER + upper && keyStart <= page.length && keyStart + page.readUInt16LE(at + 6) <= page.length;
+      if (fits) nodes.push(at);
+      else this.note(`page ${number} is damaged`);
+    }
+    return nodes;
   }
 
   private visitLeafNode(page: Buffer, number: number, at: number, key: Buffer, visit: (row: LmdbRow) => void): 1 {
@@ -217,6 +241,10 @@ export function withPages<Value>(path: string, use: (pages: LmdbPages) => Value)
   } finally {
     pages.close();
   }
+}
+
+function keyAt(page: Buffer, node: number): Buffer {
+  return page.subarray(node + NODE_HEADER, node + NODE_HEADER + page.readUInt16LE(node + 6));
 }
 
 function u64(bytes: Buffer, at: number): number {

@@ -1,4 +1,4 @@
-import type { Disk, DiskFile, FileStore, JournalFile, Space, StoredValue } from "../ports.ts";
+import type { Disk, DiskFile, FileStore, JournalFile, ReadRange, Space, StoredValue } from "../ports.ts";
 import {
   decodeMark,
   encodeEntry,
@@ -99,6 +99,12 @@ export class JournaledDisk implements Disk {
     const copy = Buffer.allocUnsafeSlow(value.length);
     copy.set(value);
     return copy;
+  }
+
+  readRanges<Result>(series: number, number: number, use: (read: ReadRange) => Result): Result | undefined {
+    const value = this.values.get(series)?.get(number);
+    if (value === undefined) return this.store.readRanges(series, number, use);
+    return use((from, to) => value.subarray(from, to));
   }
 
   drop(series: number, from: number): void {

@@ -1,4 +1,5 @@
 import { slotOffsets } from "../../log/batch.ts";
+import { WHOLE_BODY_BYTES } from "../../log/body-blocks.ts";
 import type { Fetched, Fetcher } from "../../log/fetcher.ts";
 import type { BodyPart } from "../../log/messages.ts";
 import type { Host } from "../../log/ports.ts";
@@ -180,7 +181,9 @@ export class BodyCache {
 
   private fetch(tenant: number, loads: Load[]): void {
     const parts = loads.map(({ need: { place, slots }, isWhole }): BodyPart =>
-      isWhole ? { number: place.number } : { number: place.number, slots },
+      isWhole
+        ? { number: place.number }
+        : { number: place.number, slots, hasBlocks: place.bodyBytes > WHOLE_BODY_BYTES },
     );
     const { segment } = loads[0]!.need.place;
     const bytes = loads.reduce((sum, { need }) => sum + need.place.bodyBytes + PIECE_OVERHEAD_BYTES, 0);

@@ -104,6 +104,10 @@ export class MemoryDisk {
     return {
       put: (series, number, bytes) => queue.add({ write: () => this.put({ series, number, bytes }) }),
       get: (series, number) => this.inFiles(keyOf(series, number)),
+      readRanges: (series, number, use) => {
+        const value = this.inFiles(keyOf(series, number));
+        return value && use((from, to) => value.subarray(from, to));
+      },
       drop: (series, from) => queue.add({ write: () => this.drop(series, from) }),
       counts: () => this.counts(),
       putNote: (name, value) => queue.add({ write: () => this.putNote(name, value) }),
