@@ -77,6 +77,8 @@ export interface JanitorStatus {
   deathsVersion: number;
 }
 
+export type PlacedEntry = [position: number, entry: Uint8Array];
+
 interface Heartbeat {
   from: string;
   name: string;
@@ -146,6 +148,8 @@ export type Message =
   /** From an aggregator: counts that are durable on a quorum. */
   | { type: "durable"; progress: Progress[] }
   | { type: "entry"; position: number; entry: Uint8Array }
+  /** For storage: the entries since the leader's last heartbeat that have only a cut. */
+  | { type: "cuts"; entries: PlacedEntry[] }
   | { type: "fetch"; from: string; id: number; segment: number; wanted: Wanted }
   /** `items` is empty if the holder cannot serve the fetch. */
   | { type: "fetched"; from: string; id: number; position: number; reclaimedAt: number; items: Uint8Array[] }

@@ -10,6 +10,7 @@ export type Address = string;
 export const EVERYONE: Address = "all";
 export const GATEWAYS: Address = "gateways";
 export const ORDERERS: Address = "orderers";
+export const STORAGE: Address = "storage";
 
 export type Level = "debug" | "info" | "warn" | "error";
 

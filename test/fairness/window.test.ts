@@ -19,7 +19,7 @@ function laneOf(isFair = true) {
   const state = { shards: new Map([["s", { state: "active" }]]) } as unknown as LogState;
   const leaderClient = { ask: () => () => {} } as unknown as LeaderClient;
   const options = { host, weights, state, leaderClient, id: "g", timing: timingFor(), limits: SEGMENT_LIMITS };
-  const lane = new ShardWriter("s", { ...options, nextRequest: () => 1 });
+  const lane = new ShardWriter("s", { ...options, hasPeers: () => false, nextRequest: () => 1 });
   const segment = { id: 1, request: 1, batches: 0, holders: [] } as unknown as Segment;
   const add = (tenant: number, count: number, bytes = FRAME_BYTES) => {
     weights.saw(tenant);

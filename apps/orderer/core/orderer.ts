@@ -12,6 +12,7 @@ import {
   ORDERERS,
   type Role,
   type RoleSetup,
+  STORAGE,
 } from "../../../packages/log/ports.ts";
 import { SavedState } from "../../../packages/log/saved-state.ts";
 import type { LogState, BatchRange } from "../../../packages/log/state.ts";
@@ -22,6 +23,7 @@ import { Aggregator } from "./aggregator.ts";
 import { CutTraces } from "./cut-traces.ts";
 import { Election } from "./election.ts";
 import { FailureDetector } from "./failure-detector.ts";
+import { HeldEntries } from "./held-entries.ts";
 import { decideRequest, type Approval } from "./leader-requests.ts";
 import { hasQuorum, isIsolated, roomBytesOf, sealWhere, type LeaderView } from "./leader-view.ts";
 import { QuorumCounts } from "./quorum-counts.ts";
@@ -60,6 +62,10 @@ export class Orderer implements Role {
   private readonly aggregator: Aggregator;
   private readonly traces: CutTraces;
   private readonly tasks: Tasks;
+  /** Entries on their way to this orderer's copy of the metalog, which is written once a tick. */
+  private readonly uncopied: HeldEntries;
+  private readonly cutsForStorage: HeldEntries;
+  private hasStandby: boolean = false;
   private janitor: string | undefined;
   private heartbeatAtMs: number = -Infinity;
   private watchAtMs: number = -Infinity;
@@ -70,6 +76,10 @@ export class Orderer implements Role {
     const { host, timing, settings, id, isAlone } = options;
     this.options = options;
     this.addresses = [id, ORDERERS, EVERYONE];
+    this.uncopied = new HeldEntries((entries) => {
+      for (const [position, bytes] of entries) options.disk.put(ENTRY_SERIES, position - 1, bytes);
+    });
+    this.cutsForStorage = new HeldEntries((entries) => host.send(STORAGE, { type: "cuts", entries }));
     this.saved = new SavedState(host, options.disk, "orderer");
     const state = (this.state = this.saved.state);
     const follower = (this.follower = new Follower({
@@ -82,7 +92,7 @@ export class Orderer implements Role {
     }));
     const quorumCounts = (this.quorumCounts = new QuorumCounts(state));
     const detector = (this.detector = new FailureDetector(host, timing));
-    this.sequencer = new Sequencer({ ...options, follower, quorumCounts });
+    this.sequencer = new Sequencer({ ...options, follower, quorumCounts, announce: this.announce.bind(this) });
     const logTime = (): number => this.sequencer.logTime();
     const maxEntryBytes = (): number => this.sequencer.maxEntryBytes;
     this.view = { host, state, detector, timing, settings, isAlone, logTime, maxEntryBytes };
@@ -107,6 +117,7 @@ export class Orderer implements Role {
   retire(): boolean {
     if (!this.isRetiring) {
       this.isRetiring = true;
+      this.uncopied.flush();
       this.heartbeat();
     }
     return this.sequencer.leads && this.standbys().length > 0;
@@ -114,6 +125,7 @@ export class Orderer implements Role {
 
   /** Saves the state before a planned stop, so that the next start replays less. */
   saveState(): void {
+    this.uncopied.flush();
     this.saved.save();
   }
 
@@ -130,6 +142,8 @@ export class Orderer implements Role {
   }
 
   tick(): void {
+    // First, so that a saved state is never ahead of the copy.
+    this.uncopied.flush();
     this.follower.tick();
     this.detector.tick();
     this.sequencer.tick();
@@ -176,13 +190,28 @@ export class Orderer implements Role {
   }
 
   private copy(position: number, bytes: Uint8Array): void {
-    if (!this.options.isAlone) this.options.disk.put(ENTRY_SERIES, position - 1, bytes);
+    if (!this.options.isAlone) this.uncopied.add(position, bytes);
+    if (this.isRetiring) this.uncopied.flush();
+  }
+
+  /** Gateways answer appends by a cut, and a standby must be ready to build on it. Storage needs it only for repairs. */
+  private announce(position: number, entry: Uint8Array, hasChanges: boolean): void {
+    const { host, isAlone } = this.options;
+    const message = { type: "entry", position, entry } as const;
+    if (hasChanges || isAlone) {
+      this.cutsForStorage.flush();
+      return host.send(EVERYONE, message);
+    }
+    host.send(GATEWAYS, message);
+    if (this.hasStandby) host.send(ORDERERS, message);
+    this.cutsForStorage.add(position, entry);
   }
 
   /** Trims the metalog before the older checkpoint. The entry at its position stays, for followers to check by. */
   private trim(): void {
     const first = this.state.olderCheckpoint?.position;
     if (first === undefined) return;
+    this.uncopied.flush();
     keepEntriesFrom(this.options.disk, first);
     if (this.sequencer.leads) this.options.metalog.trim(first);
   }
@@ -254,6 +283,9 @@ export class Orderer implements Role {
     const [position, isLeaving] = [this.state.position, this.isRetiring];
     const common = { type: "orderer-heartbeat" as const, from: id, name, position, parent, relayed, isLeaving };
     this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
+    // Before the heartbeat, or its position would send storage to the metalog for them.
+    this.cutsForStorage.flush();
+    this.hasStandby = this.standbys().length > 0;
     const stuck = this.sequencer.trouble();
     this.logTrouble(stuck);
     if (!this.sequencer.leads) {

@@ -1,6 +1,6 @@
 import { type Change, encodeEntry, MAX_ENTRY_BYTES } from "../../../packages/log/entry.ts";
 import type { Follower } from "../../../packages/log/follower.ts";
-import { EVERYONE, type RoleSetup } from "../../../packages/log/ports.ts";
+import type { RoleSetup } from "../../../packages/log/ports.ts";
 import type { LogState } from "../../../packages/log/state.ts";
 import { invariant } from "../../../packages/primitives/invariant.ts";
 import { LogClock } from "./log-clock.ts";
@@ -23,6 +23,7 @@ interface Attempt {
   after: number;
   bytes: Uint8Array;
   proposals: Map<string, Proposal>;
+  hasChanges: boolean;
   hasCheckpoint: boolean;
   startedMs: number;
   /** When to send the same bytes again. Infinite while the metalog's answer is awaited. */
@@ -32,6 +33,8 @@ interface Attempt {
 export interface SequencerOptions extends RoleSetup {
   follower: Follower;
   quorumCounts: QuorumCounts;
+  /** Called with each of its own entries, once that is in the metalog. */
+  announce(position: number, bytes: Uint8Array, hasChanges: boolean): void;
 }
 
 /** Appends entries by compare-and-set, one at a time, each computed from the state just before it. */
@@ -118,9 +121,9 @@ export class Sequencer {
     this.wake();
   }
 
-  private won({ bytes, proposals }: Attempt): void {
+  private won({ bytes, hasChanges, proposals }: Attempt): void {
     const { position } = this.state;
-    this.options.host.send(EVERYONE, { type: "entry", position, entry: bytes });
+    this.options.announce(position, bytes, hasChanges);
     for (const proposal of proposals.values()) proposal.done?.(position);
   }
 
@@ -150,9 +153,18 @@ export class Sequencer {
     invariant(this.attempt === undefined, "an orderer appends one entry at a time");
     const link = { number: state.entries + 1, previous: state.hash, author: options.id };
     const bytes = encodeEntry({ ...link, time: this.logTime(), cut: options.quorumCounts.cut(), changes });
+    const hasChanges = changes.length > 0;
     const hasCheckpoint = changes.some(({ type }) => type === "checkpoint");
     const startedMs = options.host.monotonicMs();
-    this.attempt = { after: state.position, bytes, proposals, hasCheckpoint, startedMs, retryAtMs: Infinity };
+    this.attempt = {
+      after: state.position,
+      bytes,
+      proposals,
+      hasChanges,
+      hasCheckpoint,
+      startedMs,
+      retryAtMs: Infinity,
+    };
     this.send(this.attempt);
   }
 

@@ -4,7 +4,7 @@ import type { Entry, Progress } from "../../../packages/log/entry.ts";
 import { Fetcher } from "../../../packages/log/fetcher.ts";
 import { Follower } from "../../../packages/log/follower.ts";
 import type { Message, MessageOf } from "../../../packages/log/messages.ts";
-import { type Disk, EVERYONE, ORDERERS, type Role, type RoleSetup } from "../../../packages/log/ports.ts";
+import { type Disk, EVERYONE, ORDERERS, type Role, type RoleSetup, STORAGE } from "../../../packages/log/ports.ts";
 import { SavedState } from "../../../packages/log/saved-state.ts";
 import type { LogState, Segment } from "../../../packages/log/state.ts";
 import { type Task, Tasks } from "../../../packages/log/task.ts";
@@ -59,7 +59,7 @@ export class Storage implements Role {
   constructor(options: StorageOptions) {
     const { host, metalog, disk, timing } = options;
     this.options = options;
-    this.addresses = [options.id, EVERYONE];
+    this.addresses = [options.id, STORAGE, EVERYONE];
     this.saved = new SavedState(host, disk, "storage");
     this.state = this.saved.state;
     this.copies = new Copies(disk, options.sharesCommit, (segment) => this.reportSoon(segment));
@@ -106,6 +106,7 @@ export class Storage implements Role {
 
   receive(message: Message): void {
     if (message.type === "entry") this.follower.offer(message.position, message.entry);
+    else if (message.type === "cuts") for (const each of message.entries) this.follower.offer(...each);
     else if (message.type === "orderer-heartbeat") this.hearOrderer(message);
     // Until the metalog has confirmed the saved state, these files may be another cluster's.
     else if (!this.follower.started) return;

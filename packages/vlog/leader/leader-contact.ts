@@ -14,6 +14,7 @@ export class LeaderContact {
   private awaited: { position: number; atMs: number } | undefined;
   private leader: { trouble: string | undefined; atMs: number } | undefined;
   private standby: { trouble: string; atMs: number } | undefined;
+  private peerHeardMs: number | undefined;
   private readonly hashes: Map<number, number> = new Map();
   private disagreement: { gateway: string; atMs: number } | undefined;
 
@@ -37,6 +38,10 @@ export class LeaderContact {
 
   get disagrees(): boolean {
     return this.disagreement !== undefined && this.isRecent(this.disagreement.atMs);
+  }
+
+  get hasPeers(): boolean {
+    return this.peerHeardMs !== undefined && this.isRecent(this.peerHeardMs);
   }
 
   private isRecent(atMs: number): boolean {
@@ -66,6 +71,7 @@ export class LeaderContact {
   }
 
   hearGateway({ name, position, verdictHash }: GatewayHeartbeat): void {
+    this.peerHeardMs = this.host.monotonicMs();
     if ((this.hashes.get(position) ?? verdictHash) === verdictHash) return;
     if (this.disagreement?.gateway !== name) this.host.note("error", "indexes disagree", { gateway: name, position });
     this.disagreement = { gateway: name, atMs: this.host.monotonicMs() };

@@ -102,7 +102,8 @@ export class GatewayRole implements Role {
     const shared = { host, metalog, timing, index, head: state, fetcher, leaderClient, weights };
     const bodies = (this.bodies = new BodyCache({ ...shared, cacheBytes: options.cacheBytes }));
     const limits = options.segmentLimits ?? SEGMENT_LIMITS;
-    const writer = (this.writer = new Writer({ host, id, state, timing, leaderClient, weights, limits }));
+    const hasPeers = (): boolean => this.leaderContact.hasPeers;
+    const writer = (this.writer = new Writer({ host, id, state, timing, leaderClient, weights, limits, hasPeers }));
     const advanced = (): void => this.advanced();
     const ledger =
       options.ledger ?? new InterferenceLedger({ host, nameOf: (tenant) => index.catalog.tenant(tenant)?.name });
@@ -233,7 +234,8 @@ export class GatewayRole implements Role {
     else if (message.type === "live-slots-request") this.janitor.answer(message);
     else if (message.type === "leader-reply") this.leaderClient.receive(message.id, message.reply);
     else if (message.type === "orderer-heartbeat") this.hearOrderer(message);
-    else if (message.type === "gateway-heartbeat") this.leaderContact.hearGateway(message);
+    else if (message.type === "gateway-heartbeat" && message.from !== this.options.id)
+      this.leaderContact.hearGateway(message);
   }
 
   tick(): void {

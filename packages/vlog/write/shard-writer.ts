@@ -66,6 +66,8 @@ export interface ShardWriterOptions extends Pick<RoleSetup, "host" | "id" | "tim
   leaderClient: LeaderClient;
   limits: SegmentLimits;
   weights: TenantWeights;
+  /** Whether another gateway follows the log. One that has yet to be heard fetches its heads from storage. */
+  hasPeers(): boolean;
   nextRequest(): number;
 }
 
@@ -251,6 +253,7 @@ export class ShardWriter {
     writing.bytes += bytes.length;
     this.unordered.push(batch);
     this.transmit(batch);
+    if (!this.options.hasPeers()) return;
     this.options.host.send(GATEWAYS, { type: "head", from: this.options.id, head: bytes.subarray(0, head.headBytes) });
   }
 

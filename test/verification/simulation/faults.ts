@@ -19,6 +19,7 @@ const MESSAGE_TYPES: Message["type"][] = [
   "report",
   "durable",
   "entry",
+  "cuts",
   "fetched",
   "leader-request",
   "leader-reply",

@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { ENTRY_SERIES } from "../../../packages/log/ports.ts";
+import { timingFor } from "../../../packages/log/timing.ts";
 import { TIMING } from "./plan.ts";
 import { Scenario } from "./scenario.ts";
 
@@ -65,6 +67,32 @@ test("readers share a barrier round only if they were waiting when it began", as
   expect(late.map(({ page }) => page?.records[0]?.seq)).toEqual([seq, seq, seq]);
   expect(new Set(requests.filter(({ from }) => from === gateway.runId).map(({ id }) => id)).size).toBe(2);
   await scenario.verify();
+});
+
+test("storage gets its cuts in a few messages, and a lone gateway sends no heads", async () => {
+  const scenario = await Scenario.start({ gateways: 1, timing: timingFor() });
+  const [cuts, heads] = [scenario.capture("cuts"), scenario.capture("head")];
+  const first = scenario.state.position + 1;
+  for (let count = 0; count < 40; count++) await scenario.append();
+  await scenario.clock.runFor(2 * timingFor().heartbeatMs);
+  const positions = cuts.flatMap(({ entries }) => entries.map(([position]) => position));
+  expect(positions).toEqual(Array.from({ length: 40 }, (_, nth) => first + nth));
+  expect(cuts.length).toBeLessThan(10);
+  expect(heads).toEqual([]);
+  await scenario.verify();
+});
+
+test("an orderer that is told to stop needs no further tick to complete its copy of the metalog", async () => {
+  const scenario = await Scenario.start({ orderers: 1 });
+  const { orderer, process, disk } = scenario.leader!;
+  orderer!.tick = () => {};
+  await scenario.append();
+  process!.run(() => orderer!.retire());
+  const copied = () => disk.values().filter(({ series }) => series === ENTRY_SERIES).length;
+  await scenario.until("the copy has the last cut", () => copied() === scenario.state.position);
+  await scenario.append();
+  await scenario.clock.runFor(10);
+  expect(copied()).toBe(scenario.state.position);
 });
 
 test("a standby takes over when the leader's heartbeats stop, though the log is idle", async () => {

@@ -71,6 +71,8 @@ export class Transcript {
         return `recruit ${change.to} to replace ${change.from} in segment ${change.segment}`;
       case "handover":
         return `hand over segment ${change.segment}`;
+      case "expect":
+        return `expect ${change.member.name}`;
       case "forget":
         return `forget ${change.server}`;
       default:
@@ -79,7 +81,7 @@ export class Transcript {
   }
 }
 
-/** `undefined` for background messages: heartbeats, gateways' use of quotas, and surveys for compaction. */
+/** `undefined` for background messages: heartbeats and their cuts, gateways' use of quotas, and surveys for compaction. */
 function describeMessage(message: Message) {
   switch (message.type) {
     case "store":
@@ -99,7 +101,7 @@ function describeMessage(message: Message) {
     case "leader-reply":
       return `reply, as of entry ${message.reply.position}`;
     default:
-      return /heartbeat|opaque|live-slots/.test(message.type) ? undefined : message.type;
+      return /heartbeat|cuts|opaque|live-slots/.test(message.type) ? undefined : message.type;
   }
 }
 
