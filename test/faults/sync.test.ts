@@ -1,18 +1,20 @@
 /** A kill keeps the page cache, so these tests hold back and fail the real system calls. */
 import { expect, test } from "vitest";
 import { until } from "../../testbed/until.ts";
+import { imitating } from "../platforms/imitating.ts";
 import { BOOK, call, listen, openBook, post, readAll, request, startWithBook, subscribe } from "./orders.ts";
 import { inject } from "./strace.ts";
 
 /** A small append is synced by its write to the journal. A large one goes straight to LMDB, which calls for a sync. */
 const PATHS = {
-  journal: { calls: "pwrite64", padding: "" },
+  "the journal": { calls: "pwrite64", padding: "" },
+  "a journal without O_DSYNC": { calls: "fdatasync", padding: "", env: imitating("windows") },
   LMDB: { calls: "fsync,fdatasync", padding: "x".repeat(300_000) },
 };
 
 /** A server with one record, which both kinds of subscriber have received. */
-async function watchedServer() {
-  const server = await startWithBook();
+async function watchedServer(env = {}) {
+  const server = await startWithBook({ env });
   const book = await openBook(server);
   const safe = { seq: (await book.append({ data: "safe" })).last, data: "safe" };
   const subscribers = [subscribe(book), await listen(server)];
@@ -26,12 +28,13 @@ const APPENDS = {
 };
 
 test.each([
-  ["SDK", "journal"],
-  ["HTTP", "journal"],
+  ["SDK", "the journal"],
+  ["HTTP", "the journal"],
+  ["SDK", "a journal without O_DSYNC"],
   ["SDK", "LMDB"],
 ])("an append by %s is neither acknowledged nor shown while its sync to %s lasts", async (way, path) => {
   const data = `held${PATHS[path].padding}`;
-  const { server, book, safe, subscribers } = await watchedServer();
+  const { server, book, safe, subscribers } = await watchedServer(PATHS[path].env);
   const fault = await inject(server.pid, PATHS[path].calls, "delay_enter=600s");
   let answered = false;
   const appending = APPENDS[way]({ server, book }, data).finally(() => (answered = true));
@@ -54,7 +57,7 @@ test.each([
 });
 
 test.each([
-  ["write to the journal", PATHS.journal],
+  ["write to the journal", PATHS["the journal"]],
   ["sync of LMDB", PATHS.LMDB],
   ["write to LMDB", { ...PATHS.LMDB, calls: "pwrite64,pwritev" }],
 ])("after a failed %s nothing is acknowledged or shown, and the server stops", async (_, { calls, padding }) => {

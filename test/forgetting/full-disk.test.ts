@@ -1,4 +1,4 @@
-import { rmSync, writeFileSync } from "node:fs";
+import { existsSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { succeed } from "../../testbed/child.ts";
@@ -100,6 +100,7 @@ test("a disk that something else fills to the last byte loses nothing, and recov
 test("a disk that is full while it claims room ends no server, loses nothing, and recovers", async () => {
   const { server, book, inside } = await startOnSmallDisk(imitating("user-quota"));
   const { first } = await book.append({ data: DATA });
+  expect(existsSync(`${inside}/log/0/journal`)).toBe(true);
   fillFromOutside(server, inside);
   const seqs = await fill(book);
   await book.trim({ through: first });
@@ -109,12 +110,12 @@ test("a disk that is full while it claims room ends no server, loses nothing, an
   expect(await server.stop()).toEqual({ code: 0, signal: null });
 });
 
-test("a new storage file waits for room, wherever in its making the disk is found full", async () => {
+test("with no room for a journal, a new storage file waits for room, wherever in its making the disk is found full", async () => {
   const data = scratchDir();
   const mount = `mount -t tmpfs -o size=1m none "$0" && exec "$@"`;
   const program = [process.execPath, "--import", "tsx", join(import.meta.dirname, "tight-disk.ts"), data];
   const stdout = await succeed("unshare", ["--map-root-user", "--mount", "sh", "-c", mount, data, ...program], {
     env: imitating("user-quota"),
   });
-  expect(JSON.parse(stdout)).toEqual(range(8));
+  expect(JSON.parse(stdout)).toEqual(range(8).map((pages) => [pages, pages]));
 });

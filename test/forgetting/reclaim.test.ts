@@ -41,6 +41,8 @@ test("after a tenant is deleted and `weftlog reclaim` ends, no file has its data
   expect(filesWith(join(server.data, "index"), "SECRET book")).not.toEqual([]);
   await doomed.setAux((await doomed.tail()).last, "SECRET name", "SECRET view");
   await until("the view to be written", () => filesWith(server.data, "SECRET view").length > 0);
+  await doomed.append({ data: "SECRET and recent" });
+  expect(filesWith(server.data, "SECRET and recent")).toContain(join(server.data, "log", "0", "journal"));
   await client.tenant("SECRET tenant").delete();
   expect(await ask(server, "reclaim")).toEqual({ absent: [] });
   expect(filesWith(server.data, "SECRET")).toEqual([]);

@@ -1,9 +1,9 @@
-import { existsSync, readdirSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { verifyBatch } from "../../../packages/log/batch.ts";
 import { readIdentity } from "../../../packages/log/disk/data-directory.ts";
 import { lockDirectory } from "../../../packages/log/disk/directory-lock.ts";
-import { journalPath, readJournal } from "../../../packages/log/disk/journal-file.ts";
+import { journalPath } from "../../../packages/log/disk/journal-file.ts";
 import { withoutChecksum } from "../../../packages/log/disk/lmdb.ts";
 import { decodeEntry, hashEntry } from "../../../packages/log/entry.ts";
 import { decodeMark, MARK_NOTE, recover } from "../../../packages/log/journal/format.ts";
@@ -92,7 +92,7 @@ class LogCheck {
 
   /** A server that did not stop cleanly has its last writes only there. */
   private checkJournal(path: string): void {
-    const file = readJournal(path);
+    const file = existsSync(path) ? readFileSync(path) : undefined;
     const { writes, fault } = recover(file, decodeMark(this.notes.get(MARK_NOTE)));
     if (file !== undefined) this.result.files++;
     if (fault !== undefined) this.result.findings.push({ path, fault });

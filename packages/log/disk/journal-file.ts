@@ -1,4 +1,4 @@
-import { closeSync, constants, existsSync, fdatasync, openSync, readFileSync, write, writeFileSync } from "node:fs";
+import { closeSync, constants, existsSync, fdatasync, fdatasyncSync, openSync, readFileSync, write } from "node:fs";
 import { open, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
@@ -14,10 +14,6 @@ const WRITES_SYNC = process.platform === "linux";
 
 export function journalPath(folder: string): string {
   return join(folder, "journal");
-}
-
-export function readJournal(path: string): Buffer | undefined {
-  return existsSync(path) ? readFileSync(path) : undefined;
 }
 
 /** The journal of the log in a folder. */
@@ -38,10 +34,15 @@ export class SyncedJournalFile implements JournalFile {
   }
 
   read(): Buffer | undefined {
-    const bytes = readJournal(this.path);
-    // If the last run was killed during a write, or its sync failed, some of this is only in the system's cache.
-    if (bytes !== undefined) writeFileSync(this.path, bytes, { flag: "r+", flush: true });
-    return bytes;
+    if (!existsSync(this.path)) return undefined;
+    const descriptor = openSync(this.path, "r+");
+    try {
+      // If the last run was killed during a write, that write may be only in the system's cache.
+      fdatasyncSync(descriptor);
+      return readFileSync(descriptor);
+    } finally {
+      closeSync(descriptor);
+    }
   }
 
   create(bytes: number, done: (isMade: boolean) => void): void {
