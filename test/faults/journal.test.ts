@@ -17,7 +17,8 @@ let original;
 
 beforeAll(async () => {
   const server = await startWithBook();
-  for (const text of TEXTS) await post(server, text.padEnd(2000));
+  // Twice, since a sector's stamp may split one.
+  for (const text of TEXTS) await post(server, `${text},${text}`.padEnd(2000));
   await server.kill("SIGKILL");
   original = server.data;
 });
@@ -32,7 +33,7 @@ async function textsIn(data) {
   const { client } = await embed({ data });
   const records = await collect(client.tenant("acme").book("orders").read());
   await client.close();
-  return records.map((record) => record.data.trim());
+  return records.map((record) => record.data.split(",")[0]);
 }
 
 function zeroSectorWith(path, text) {

@@ -30,8 +30,9 @@ beforeAll(async () => {
   const server = await startWithBook({ data: join(scratch, "new/data"), wrap: [...strace, ...faults] });
   const subscribers = [subscribe(await openBook(server)), await listen(server)];
 
+  // A marker is sent twice, since a stamp of the journal may split one.
   async function append(data, padding = "") {
-    records.push({ data, seq: (await post(server, data + padding)).body.first });
+    records.push({ data, seq: (await post(server, data + data + padding)).body.first });
   }
   async function write(_, writer) {
     for (let count = 0; count < APPENDS_EACH; count++) await append(`marker-${writer}-${count}-end`);

@@ -1,7 +1,8 @@
 import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { startSingleProcess, type SingleProcessOptions } from "../../apps/embedded/single-process.ts";
 import { localClient } from "../../apps/gateway/socket/local-client.ts";
+import { SECTOR_BYTES, STAMP_BYTES } from "../../packages/log/journal/format.ts";
 import { connect } from "../../packages/sdk/index.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { runCli } from "../../testbed/cli.ts";
@@ -16,11 +17,21 @@ export function logFiles(data: string) {
   return filesUnder(join(data, "log")).filter((path) => path.endsWith(".mdb"));
 }
 
+/** A journal's is given without the stamp at the start of each sector, which may stand in the middle of a text. */
+function contentOf(path: string) {
+  const bytes = readFileSync(path);
+  if (basename(path) !== "journal") return bytes;
+  let length = 0;
+  for (let at = 0; at < bytes.length; at += SECTOR_BYTES)
+    length += bytes.copy(bytes, length, Math.min(at + STAMP_BYTES, bytes.length), at + SECTOR_BYTES);
+  return bytes.subarray(0, length);
+}
+
 /** A running server may unlink a file between its listing and its reading. */
 export function filesWith(folder: string, text: string) {
   return filesUnder(folder).filter((path) => {
     try {
-      return readFileSync(path).includes(text);
+      return contentOf(path).includes(text);
     } catch (error) {
       if (error.code === "ENOENT") return false;
       throw error;

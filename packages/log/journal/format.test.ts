@@ -49,14 +49,17 @@ function journalOf(block: number, sizes: number[]) {
 /** The file as it would be if these sectors of an entry had never been written. */
 function without(file: Buffer, { offset, before }: { offset: number; before: Buffer }, sectors: number[]) {
   const torn = Buffer.from(file);
-  for (const at of sectors.map((sector) => sector * SECTOR_BYTES)) before.copy(torn, offset + at, at, at + SECTOR_BYTES);
+  for (const at of sectors.map((sector) => sector * SECTOR_BYTES))
+    before.copy(torn, offset + at, at, at + SECTOR_BYTES);
   return torn;
 }
 
 test("an entry's bytes are pinned, and its values and notes come back", () => {
   const writes = () => [valueOf(2, 1), { name: "é", value: Buffer.of(9) }, valueOf(3, 0)];
   const sectors = sectorsOf(0x1_0002_0000, writes());
-  expect(sectors.toString("hex").replace(/(00)+$/, "")).toMatchInlineSnapshot(`"0000020001000300d805dce640000000bfffffff0100000000000200000000000100000003ffffffffffff02000000000001000000c3a90901000000000003"`);
+  expect(sectors.toString("hex").replace(/(00)+$/, "")).toMatchInlineSnapshot(
+    `"0000020001000300d805dce640000000bfffffff0100000000000200000000000100000003ffffffffffff02000000000001000000c3a90901000000000003"`,
+  );
   const file = Buffer.concat([sectors], journalBytes(RING_BLOCKS));
   expect(recover(file, { position: 0x1_0002_0000, ringBlocks: RING_BLOCKS })).toEqual({
     writes: writes(),
@@ -125,7 +128,8 @@ test("a journal that is missing, cut short, or ahead of the files is damage", ()
   expect(recover(file.subarray(0, -SECTOR_BYTES), mark).fault).toBe("it has the wrong size");
   expect(recover(file, { ...mark, position: FIRST }).fault).toBe("it lacks its entry at byte 0");
   expect(recover(file, { ...closed, position: FIRST }).fault).toBe("it is newer than the files beside it");
-  for (const each of [file, undefined]) expect(recover(each, closed)).toEqual({ writes: [], position: mark.position + 2 });
+  for (const each of [file, undefined])
+    expect(recover(each, closed)).toEqual({ writes: [], position: mark.position + 2 });
 });
 
 test("whatever bytes are overwritten, only a start of the writes comes back, and a loss before the last is loud", () => {

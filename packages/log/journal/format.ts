@@ -16,7 +16,7 @@ import { crc32 } from "node:zlib";
 
 export const SECTOR_BYTES: number = 512;
 export const BLOCK_BYTES: number = 4096;
-const STAMP_BYTES = 8;
+export const STAMP_BYTES: number = 8;
 const CARRIED_BYTES = SECTOR_BYTES - STAMP_BYTES;
 const CRC_BYTES = 4;
 const ENTRY_HEAD_BYTES = 12;

@@ -8,12 +8,13 @@ import { Random } from "../../../testbed/random.ts";
 import type { Disk } from "../ports.ts";
 
 const NUMBERS = range(6);
+const CRASH = "crash";
 
-/** One run on the simulator's disk. The files may be much slower than the journal, so that the ring fills. */
-function start(memory: MemoryDisk, random: Random) {
+/** One run on the simulator's disk. The files may be much slower than the journal. */
+function start(memory: MemoryDisk, random: Random, filesSyncMs = random.pick([1, 30])) {
   const clock = new Clock();
   const process = { run: (task) => task(), after: (delayMs, task) => clock.after(delayMs, task) } as Process;
-  const queues = [new WriteQueue(clock, random, random.pick([1, 30])), new WriteQueue(clock, random, 1)] as const;
+  const queues = [new WriteQueue(clock, random, filesSyncMs), new WriteQueue(clock, random, 1)] as const;
   const crash = () => {
     for (const queue of queues) queue.crash();
     return memory.journal.tear(random);
@@ -40,7 +41,7 @@ function write(disk: Disk, before: (string | undefined)[], name: string, random:
 
 test("after any crash, during a replay too, a disk holds a start of its writes, with all that were confirmed", async () => {
   let tears = 0;
-  for (const seed of range(25)) {
+  for (const seed of range(40)) {
     const random = new Random(seed);
     const memory = new MemoryDisk(random.pick([500, 2000]));
     let possible = [[...NUMBERS, "note"].map((): string | undefined => undefined)];
@@ -50,7 +51,7 @@ test("after any crash, during a replay too, a disk holds a start of its writes, 
       expect(possible, `seed ${seed}, run ${run}`).toContainEqual(states[0]);
       let confirmed = 0;
       // A run with few writes ends while it replays.
-      for (const nth of range(random.pick([0, 1, 40]))) {
+      for (const nth of range(random.pick([0, 1, 40, 40]))) {
         clock.after(2 * nth, () => {
           const count = states.push(write(disk, states.at(-1)!, `${run}.${nth}`, random));
           disk.whenDurable(() => {
@@ -59,11 +60,9 @@ test("after any crash, during a replay too, a disk holds a start of its writes, 
           });
         });
       }
-      await clock.runFor(random.between(0, random.pick([2, 80])));
-      // Half of the crashes wait for a write that they can tear.
-      let isWriting = random.chance(0.5);
-      memory.journal.onWrite = () => (isWriting = true);
-      for (let waits = 0; !isWriting && waits < 100; waits++) await clock.runFor(0.2);
+      // Some crashes come in the middle of a write, which they may tear.
+      memory.journal.onWrite = () => random.chance(0.1) && clock.fail(CRASH);
+      await clock.runFor(random.between(0, random.pick([2, 80, 80]))).catch((error) => expect(error).toBe(CRASH));
       tears += Number(crash());
       possible = states.slice(confirmed);
     }
@@ -87,4 +86,20 @@ test("a replay brings back no value of a file that was unlinked", async () => {
   expect(memory.journal.writes()).toHaveLength(2);
   crash();
   expect(contentsOf(start(memory, random).disk).slice(0, 3)).toEqual([undefined, undefined, "kept"]);
+});
+
+test("a ring that the files have not caught up with is not overwritten", async () => {
+  const [memory, random] = [new MemoryDisk(500), new Random(1)];
+  const { disk, clock } = start(memory, random, 1e6);
+  disk.putNote("n", Buffer.from("makes the journal"));
+  await clock.runFor(1e8);
+  let confirmed = 0;
+  for (const number of NUMBERS) {
+    disk.put(1, number, Buffer.from("kept"));
+    disk.whenDurable(() => confirmed++);
+    await clock.runFor(20);
+  }
+  // The ring has four blocks. The next run begins without anything that the files were still writing.
+  expect(confirmed).toBe(4);
+  expect(contentsOf(start(memory, random).disk).slice(0, 5)).toEqual(["kept", "kept", "kept", "kept", undefined]);
 });
