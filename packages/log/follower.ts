@@ -22,7 +22,7 @@ export interface FollowerOptions extends Pick<RoleSetup, "host" | "metalog" | "t
 }
 
 /**
- * Keeps a `LogState` up to date. Entries usually come from the leader's broadcast, and missed ones are read from the
+ * Keeps a `LogState` up to date. Entries usually come in a broadcast, and missed ones are read from the
  * metalog. Every read starts at the last entry applied, in order to notice a metalog that has forked or shrunk.
  */
 export class Follower {
@@ -51,7 +51,7 @@ export class Follower {
     options.host.soon(() => this.read());
   }
 
-  /** Takes an entry that is known to be in the metalog at `position`, such as one that the leader broadcast. */
+  /** Takes an entry that is known to be in the metalog at `position`, such as one that was broadcast. */
   offer(position: number, bytes: Uint8Array): void {
     if (position <= this.state.position) return;
     this.learn(position);

@@ -148,8 +148,8 @@ export type Message =
   /** From an aggregator: counts that are durable on a quorum. */
   | { type: "durable"; progress: Progress[] }
   | { type: "entry"; position: number; entry: Uint8Array }
-  /** For storage: the entries since the leader's last heartbeat that have only a cut. */
-  | { type: "cuts"; entries: PlacedEntry[] }
+  /** From the leader to storage, which need not hear of each cut at once. */
+  | { type: "entries"; entries: PlacedEntry[] }
   | { type: "fetch"; from: string; id: number; segment: number; wanted: Wanted }
   /** `items` is empty if the holder cannot serve the fetch. */
   | { type: "fetched"; from: string; id: number; position: number; reclaimedAt: number; items: Uint8Array[] }

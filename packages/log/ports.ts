@@ -11,6 +11,8 @@ export const EVERYONE: Address = "all";
 export const GATEWAYS: Address = "gateways";
 export const ORDERERS: Address = "orderers";
 export const STORAGE: Address = "storage";
+/** Only a cluster's metalog sends to this group: an `entry` message for each entry, once it is durable. */
+export const FOLLOWERS: Address = "followers";
 
 export type Level = "debug" | "info" | "warn" | "error";
 
@@ -78,6 +80,11 @@ export interface Metalog {
    * stale, so an empty answer does not prove that the list ends there.
    */
   read(from: number, done: (entries: Uint8Array[] | Trimmed | undefined) => void): void;
+  /**
+   * Gives each new entry once it is durable, until the function that it returns is called. It may lose, repeat, delay
+   * and reorder them. A cluster's metalog has this.
+   */
+  follow?(listener: (position: number, entry: Uint8Array) => void): () => void;
   /** Deletes the entries before a position, if it can. The others keep their positions. */
   trim(before: number): void;
   /** The largest entry that it takes now, if it has a limit of its own. */

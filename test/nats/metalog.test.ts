@@ -47,6 +47,24 @@ test.each([10, 200])("of %i entries, a purged or deleted one is never skipped", 
   expect(await read(metalog(0), 1)).toBeUndefined();
 });
 
+test.each([
+  ["a new stream", undefined],
+  ["a stream of an earlier release", { name: STREAM, subjects: ["weftlog.metalog.0"] }],
+])("the followers of %s get each entry that won its position, and no other", async (_, config) => {
+  const { urls } = await startNats();
+  if (config) await (await jetstreamManager(await operator(urls))).streams.add(config);
+  const [writer, follower] = [(await join(urls)).metalog(0), (await join(urls)).metalog(0)];
+  const heard: string[] = [];
+  follower.follow!((position, entry) => heard.push(`${position} ${Buffer.from(entry).toString()}`));
+  // On the same connection, so the server has the subscription by its end.
+  await read(follower, 1);
+  await append(writer, 0, "first");
+  expect(await append(writer, 0, "rival")).toBe("conflict");
+  await append(writer, 1, "second");
+  await until("two entries", () => heard.length >= 2);
+  expect(heard).toEqual(["1 first", "2 second"]);
+});
+
 test("a first append waits for a route to the stream, though not for ever", async () => {
   const { urls } = await startNats();
   const metalog = (await join(urls)).metalog(0);

@@ -8,6 +8,7 @@ import {
   type Disk,
   ENTRY_SERIES,
   EVERYONE,
+  FOLLOWERS,
   GATEWAYS,
   ORDERERS,
   type Role,
@@ -64,8 +65,8 @@ export class Orderer implements Role {
   private readonly tasks: Tasks;
   /** Entries on their way to this orderer's copy of the metalog, which is written once a tick. */
   private readonly uncopied: HeldEntries;
-  private readonly cutsForStorage: HeldEntries;
-  private hasStandby: boolean = false;
+  /** The leader's entries on their way to storage. */
+  private readonly unannounced: HeldEntries;
   private janitor: string | undefined;
   private heartbeatAtMs: number = -Infinity;
   private watchAtMs: number = -Infinity;
@@ -75,11 +76,11 @@ export class Orderer implements Role {
   constructor(options: OrdererOptions) {
     const { host, timing, settings, id, isAlone } = options;
     this.options = options;
-    this.addresses = [id, ORDERERS, EVERYONE];
+    this.addresses = [id, ORDERERS, FOLLOWERS, EVERYONE];
     this.uncopied = new HeldEntries((entries) => {
       for (const [position, bytes] of entries) options.disk.put(ENTRY_SERIES, position - 1, bytes);
     });
-    this.cutsForStorage = new HeldEntries((entries) => host.send(STORAGE, { type: "cuts", entries }));
+    this.unannounced = new HeldEntries((entries) => host.send(STORAGE, { type: "entries", entries }));
     this.saved = new SavedState(host, options.disk, "orderer");
     const state = (this.state = this.saved.state);
     const follower = (this.follower = new Follower({
@@ -194,17 +195,11 @@ export class Orderer implements Role {
     if (this.isRetiring) this.uncopied.flush();
   }
 
-  /** Gateways answer appends by a cut, and a standby must be ready to build on it. Storage needs it only for repairs. */
+  /** In a cluster, gateways and orderers hear from the metalog itself. Storage needs a cut only for repairs. */
   private announce(position: number, entry: Uint8Array, hasChanges: boolean): void {
-    const { host, isAlone } = this.options;
-    const message = { type: "entry", position, entry } as const;
-    if (hasChanges || isAlone) {
-      this.cutsForStorage.flush();
-      return host.send(EVERYONE, message);
-    }
-    host.send(GATEWAYS, message);
-    if (this.hasStandby) host.send(ORDERERS, message);
-    this.cutsForStorage.add(position, entry);
+    if (this.options.isAlone) return this.options.host.send(EVERYONE, { type: "entry", position, entry });
+    this.unannounced.add(position, entry);
+    if (hasChanges) this.unannounced.flush();
   }
 
   /** Trims the metalog before the older checkpoint. The entry at its position stays, for followers to check by. */
@@ -284,8 +279,7 @@ export class Orderer implements Role {
     const common = { type: "orderer-heartbeat" as const, from: id, name, position, parent, relayed, isLeaving };
     this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
     // Before the heartbeat, or its position would send storage to the metalog for them.
-    this.cutsForStorage.flush();
-    this.hasStandby = this.standbys().length > 0;
+    this.unannounced.flush();
     const stuck = this.sequencer.trouble();
     this.logTrouble(stuck);
     if (!this.sequencer.leads) {

@@ -106,7 +106,7 @@ export class Storage implements Role {
 
   receive(message: Message): void {
     if (message.type === "entry") this.follower.offer(message.position, message.entry);
-    else if (message.type === "cuts") for (const each of message.entries) this.follower.offer(...each);
+    else if (message.type === "entries") for (const each of message.entries) this.follower.offer(...each);
     else if (message.type === "orderer-heartbeat") this.hearOrderer(message);
     // Until the metalog has confirmed the saved state, these files may be another cluster's.
     else if (!this.follower.started) return;

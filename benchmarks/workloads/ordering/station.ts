@@ -53,6 +53,7 @@ export class Station<Running extends Pick<Role, "receive" | "tick">> {
       append: (after, entry, done) => {
         const wins = after === shared.entries.length;
         if (wins) shared.entries.push(entry);
+        if (wins) this.outbox.push(encodeMessage({ type: "entry", position: after + 1, entry }));
         defer(() => done(wins ? "appended" : "conflict"));
       },
       read: (from, done) => defer(() => done(shared.entries.slice(from - 1))),

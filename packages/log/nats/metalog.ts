@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { JetStreamClient, JetStreamManager, PubAck } from "@nats-io/jetstream";
-import { type NatsConnection, RequestError, TimeoutError } from "@nats-io/transport-node";
+import { type JetStreamClient, type JetStreamManager, type PubAck, RepublishHeaders } from "@nats-io/jetstream";
+import { type Msg, type NatsConnection, RequestError, TimeoutError } from "@nats-io/transport-node";
 import { within } from "../../primitives/abort.ts";
 import type { AppendOutcome, Metalog, Trimmed } from "../ports.ts";
 import { until } from "../runtime/running.ts";
@@ -63,6 +63,16 @@ export class NatsMetalog implements Metalog {
 
   read(from: number, done: (entries: Uint8Array[] | Trimmed | undefined) => void): void {
     void this.call("read", () => this.reader.read(from), undefined).then(done);
+  }
+
+  follow(listener: (position: number, entry: Uint8Array) => void): () => void {
+    if (this.connection.isClosed()) return () => {};
+    const callback = (error: Error | null, message: Msg): void => {
+      const position = error ? 0 : Number(message.headers?.get(RepublishHeaders.Sequence));
+      if (Number.isSafeInteger(position) && position > 0) listener(position, message.data);
+    };
+    const subscription = this.connection.subscribe(this.names.feed, { callback });
+    return () => subscription.unsubscribe();
   }
 
   /** If this fails, the next checkpoint trims further anyway. */

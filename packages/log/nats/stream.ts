@@ -10,10 +10,12 @@ const INCURABLE = [10039, 10065, 10074, 10113];
 export interface StreamNames {
   name: string;
   subject: string;
+  /** Where JetStream republishes each entry, once it has stored it. */
+  feed: string;
 }
 
 export function streamNames(log: number, prefix: string = DEFAULT_PREFIX): StreamNames {
-  return { name: `${prefix}_metalog_${log}`, subject: `${prefix}.metalog.${log}` };
+  return { name: `${prefix}_metalog_${log}`, subject: `${prefix}.metalog.${log}`, feed: `${prefix}.entries.${log}` };
 }
 
 export function apiCode(error: unknown): number | undefined {
@@ -24,7 +26,7 @@ export function apiCode(error: unknown): number | undefined {
 export async function ensureStream(
   connection: NatsConnection,
   { streams }: JetStreamManager,
-  { name, subject }: StreamNames,
+  { name, subject, feed }: StreamNames,
   options: NatsOptions,
 ): Promise<void> {
   const { info } = connection;
@@ -34,11 +36,12 @@ export async function ensureStream(
   if (!isClustered && !info.jetstream) throw new NatsRefusal(`NATS server ${info.server_name} runs without JetStream`);
   const replicas = options.replicas ?? (isClustered ? 3 : 1);
   const wanted = { name, subjects: [subject], storage: "file", num_replicas: replicas, deny_delete: true } as const;
+  const republish = { src: subject, dest: feed };
   const { config } = await streams
     .info(name)
     .catch((error: unknown) => {
       if (apiCode(error) !== STREAM_NOT_FOUND) throw error;
-      return streams.add({ ...wanted, subjects: [subject], discard: "new" });
+      return streams.add({ ...wanted, subjects: [subject], discard: "new", republish });
     })
     .catch((error: Error) => {
       const problem = `the stream ${name}, replicated ${replicas} times, cannot be opened: ${error.message}`;
@@ -51,6 +54,9 @@ export async function ensureStream(
   if (config.num_replicas < replicas) {
     refuseUnsafe(options, `The stream ${name} has ${config.num_replicas} of ${replicas} replicas. Give it more.`);
   }
+  // A stream of an earlier release does not republish.
+  const { src, dest, headers_only } = config.republish ?? {};
+  if (src !== subject || dest !== feed || headers_only) await streams.update(name, { republish });
 }
 
 function unsafeSettings(config: StreamConfig, subject: string): string[] {

@@ -9,7 +9,16 @@ import {
   isConstant,
   type Message,
 } from "../messages.ts";
-import { type Address, type Bus, EVERYONE, type Host, type Level, type Metalog, type Role } from "../ports.ts";
+import {
+  type Address,
+  type Bus,
+  EVERYONE,
+  FOLLOWERS,
+  type Host,
+  type Level,
+  type Metalog,
+  type Role,
+} from "../ports.ts";
 import { Ticker } from "../ticker.ts";
 
 const REMIND_MS = 10_000;
@@ -81,6 +90,7 @@ export class Driver {
     this.metalog = {
       append: (after, entry, done) => metalog.append(after, entry, this.guard(done)),
       read: (from, done) => metalog.read(from, this.guard(done)),
+      follow: (listener) => metalog.follow?.(listener) ?? ((): void => {}),
       trim: (before) => metalog.trim(before),
       maxEntryBytes: () => metalog.maxEntryBytes?.(),
       trouble: () => metalog.trouble?.(),
@@ -95,8 +105,13 @@ export class Driver {
       role.receive(message);
     });
     const { bus } = this.dependencies;
-    for (const address of role.addresses)
-      this.cleanups.push(bus.subscribe(`${this.log}.${address}`, (payload) => receive(address, payload)));
+    for (const address of role.addresses) {
+      this.cleanups.push(
+        address === FOLLOWERS
+          ? this.metalog.follow!((position, entry) => receive(address, { type: "entry", position, entry }))
+          : bus.subscribe(`${this.log}.${address}`, (payload) => receive(address, payload)),
+      );
+    }
     this.cleanups.push(this.ticker.add(this.guard(() => role.tick())));
     return role;
   }

@@ -5,6 +5,7 @@ import type { Message, OrdererHeartbeat } from "../../log/messages.ts";
 import {
   type Address,
   EVERYONE,
+  FOLLOWERS,
   GATEWAYS,
   type Metalog,
   ORDERERS,
@@ -110,7 +111,7 @@ export class GatewayRole implements Role {
     const meter = (this.meter = new Meter(ledger, host, state));
     this.options = options;
     this.metalog = metalog;
-    this.addresses = [id, GATEWAYS, EVERYONE];
+    this.addresses = [id, GATEWAYS, FOLLOWERS, EVERYONE];
     this.restoredPosition = index.position;
     const passed = (position: number): void => this.leaderContact.passed(position, index.verdictHash);
     this.indexer = new Indexer({ ...shared, writer, bodies, meter, advanced, passed, overtaken: () => this.rebuild() });

@@ -19,7 +19,7 @@ const MESSAGE_TYPES: Message["type"][] = [
   "report",
   "durable",
   "entry",
-  "cuts",
+  "entries",
   "fetched",
   "leader-request",
   "leader-reply",

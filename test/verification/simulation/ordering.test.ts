@@ -71,7 +71,7 @@ test("readers share a barrier round only if they were waiting when it began", as
 
 test("storage gets its cuts in a few messages, and a lone gateway sends no heads", async () => {
   const scenario = await Scenario.start({ gateways: 1, timing: timingFor() });
-  const [cuts, heads] = [scenario.capture("cuts"), scenario.capture("head")];
+  const [cuts, heads] = [scenario.capture("entries"), scenario.capture("head")];
   const first = scenario.state.position + 1;
   for (let count = 0; count < 40; count++) await scenario.append();
   await scenario.clock.runFor(2 * timingFor().heartbeatMs);

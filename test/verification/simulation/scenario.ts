@@ -107,7 +107,7 @@ export class Scenario extends World {
   /** Keeps new entries from a machine, on the bus and in the metalog. Returns the function that ends this. */
   withholdEntries(machine: Machine) {
     const cutsOff = (other: Machine) => other === machine;
-    const lift = this.network.block(({ type }, _, to) => (type === "entry" || type === "cuts") && to === machine);
+    const lift = this.network.block(({ type }, _, to) => (type === "entry" || type === "entries") && to === machine);
     this.metalog.outages.add(cutsOff);
     return () => {
       lift();

@@ -1,4 +1,4 @@
-import type { AppendOutcome, Metalog, Trimmed } from "../../../packages/log/ports.ts";
+import { type AppendOutcome, FOLLOWERS, type Metalog, type Trimmed } from "../../../packages/log/ports.ts";
 import type { Machine } from "./machine.ts";
 import type { Process } from "./process.ts";
 import type { World } from "./world.ts";
@@ -38,7 +38,7 @@ export class SharedMetalog {
       });
     };
     return {
-      append: (after, entry, done) => call<AppendOutcome>("unknown", done, () => this.append(after, entry)),
+      append: (after, entry, done) => call<AppendOutcome>("unknown", done, () => this.append(machine, after, entry)),
       read: (from, done) => call<Uint8Array[] | Trimmed | undefined>(undefined, done, () => this.read(from)),
       trim: (before) =>
         call(
@@ -49,32 +49,37 @@ export class SharedMetalog {
     };
   }
 
-  /** Appends with no comparison, as something that is no orderer might. */
-  push(bytes: Uint8Array) {
+  /**
+   * Appends with no comparison, as something that is no orderer might. Followers hear of the entry as if from `author`,
+   * so that partitions lose it.
+   */
+  push(bytes: Uint8Array, author = this.world.machines[0]!) {
     this.entries.push({ bytes, atMs: this.world.clock.nowMs });
     this.world.noteEntry(bytes);
+    this.world.network.send(author, FOLLOWERS, { type: "entry", position: this.entries.length, entry: bytes });
   }
 
   private latencyMs() {
     return this.world.random.between(0.1, this.world.plan.metalogMs);
   }
 
-  private append(after: number, entry: Uint8Array): AppendOutcome {
+  private append(author: Machine, after: number, entry: Uint8Array): AppendOutcome {
     const { random, clock, trace } = this.world;
-    if (!random.chance(this.faultRates.unknown)) return this.compareAndSet(after, entry) ? "appended" : "conflict";
+    if (!random.chance(this.faultRates.unknown))
+      return this.compareAndSet(author, after, entry) ? "appended" : "conflict";
     const outcome = random.pick(["lost", "landed", "late"]);
-    if (outcome === "landed") this.compareAndSet(after, entry);
+    if (outcome === "landed") this.compareAndSet(author, after, entry);
     if (outcome === "late") {
       clock.after(random.between(0, this.faultRates.lagMs), () => {
-        if (this.compareAndSet(after, entry)) trace.event("metalog", "append lands late");
+        if (this.compareAndSet(author, after, entry)) trace.event("metalog", "append lands late");
       });
     }
     return "unknown";
   }
 
-  private compareAndSet(after: number, entry: Uint8Array) {
+  private compareAndSet(author: Machine, after: number, entry: Uint8Array) {
     if (after !== this.entries.length) return false;
-    this.push(entry);
+    this.push(entry, author);
     return true;
   }
 

@@ -81,7 +81,7 @@ export class Transcript {
   }
 }
 
-/** `undefined` for background messages: heartbeats and their cuts, gateways' use of quotas, and surveys for compaction. */
+/** `undefined` for background messages: heartbeats, the spread of entries, use of quotas, and surveys for compaction. */
 function describeMessage(message: Message) {
   switch (message.type) {
     case "store":
@@ -90,8 +90,6 @@ function describeMessage(message: Message) {
       return `head of batch ${batchName(message.head)}`;
     case "report":
       return `report ${message.progress.map(describeProgress).join(", ")}`;
-    case "entry":
-      return `entry ${message.position}`;
     case "fetch":
       return `fetch ${message.wanted.kind} of segment ${message.segment}`;
     case "fetched":
@@ -101,7 +99,7 @@ function describeMessage(message: Message) {
     case "leader-reply":
       return `reply, as of entry ${message.reply.position}`;
     default:
-      return /heartbeat|cuts|opaque|live-slots/.test(message.type) ? undefined : message.type;
+      return /heartbeat|entry|entries|opaque|live-slots/.test(message.type) ? undefined : message.type;
   }
 }
 
