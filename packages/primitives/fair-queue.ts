@@ -9,11 +9,13 @@ const MAX_IDLE_FLOWS = 1024;
 /** How many keys `take` skips before it gives up. */
 const LOOK_AHEAD = 16;
 
-interface Entry<Item> {
+interface Entry<Key, Item> {
+  key: Key;
   item: Item;
   cost: number;
+  weight: number | undefined;
   arrival: number;
-  next: Entry<Item> | undefined;
+  next: Entry<Key, Item> | undefined;
 }
 
 interface Flow<Key, Item> extends Placed {
@@ -23,8 +25,8 @@ interface Flow<Key, Item> extends Placed {
   served: number;
   /** The virtual finish time of its first item, as computed when the flow was put in the heap. */
   rank: number;
-  first: Entry<Item> | undefined;
-  last: Entry<Item> | undefined;
+  first: Entry<Key, Item> | undefined;
+  last: Entry<Key, Item> | undefined;
 }
 
 /**
@@ -38,20 +40,40 @@ export class FairQueue<Key, Item> {
   private readonly flows: Map<Key, Flow<Key, Item>> = new Map();
   /** The flows that have items, by virtual finish time. */
   private readonly heap: Heap<Flow<Key, Item>> = new Heap<Flow<Key, Item>>(byRank);
+  /** The newest items, in order of arrival. They join their flows only when the queue has to choose between keys. */
+  private firstUnsorted: Entry<Key, Item> | undefined;
+  private lastUnsorted: Entry<Key, Item> | undefined;
   private clock: number = 0;
   private arrivals: number = 0;
 
   /** With no `weight`, a key keeps the one it has, which is at first 1. */
   push(key: Key, item: Item, cost: number, weight?: number): void {
-    const flow = this.flows.get(key) ?? this.addFlow(key);
-    const entry = { item, cost, arrival: this.arrivals++, next: undefined };
-    if (weight !== undefined) flow.weight = Math.min(Math.max(weight, MIN_WEIGHT), MAX_WEIGHT);
-    if (flow.first === undefined) flow.served = Math.max(flow.served, this.clock);
-    if (this.append(flow, entry)) this.insert(flow);
+    const entry = { key, item, cost, weight, arrival: this.arrivals++, next: undefined };
+    if (this.lastUnsorted === undefined) this.firstUnsorted = entry;
+    else this.lastUnsorted.next = entry;
+    this.lastUnsorted = entry;
+    this.size++;
+    this.cost += cost;
+  }
+
+  has(key: Key): boolean {
+    if (this.size === 0) return false;
+    this.sort();
+    return this.flows.get(key)?.first !== undefined;
+  }
+
+  /**
+   * Removes the oldest item if it passes `mayGo`, and nothing has had to wait for its share. Its key is not charged. This
+   * is much cheaper than `take`, and is for items so small that their order makes no difference.
+   */
+  takeUncontended(mayGo: (item: Item) => boolean): Item | undefined {
+    if (this.heap.size > 0 || this.firstUnsorted === undefined || !mayGo(this.firstUnsorted.item)) return undefined;
+    return this.shiftUnsorted().item;
   }
 
   /** Removes the next item. A key whose first item fails `mayGo` is skipped, and keeps its place. */
   take(mayGo?: (item: Item) => boolean): Item | undefined {
+    this.sort();
     const passed: Flow<Key, Item>[] = [];
     let flow = this.pop();
     while (flow !== undefined && mayGo?.(flow.first!.item) === false)
@@ -62,13 +84,15 @@ export class FairQueue<Key, Item> {
 
   /** Adds a cost that was known only after an item was taken. */
   charge(key: Key, cost: number): void {
+    this.sort();
     const flow = this.flows.get(key);
     if (flow !== undefined) flow.served += cost / flow.weight;
   }
 
   /** Removes the matching items without charging their keys, and returns them in order of arrival. */
   remove(isRemoved: (item: Item) => boolean): Item[] {
-    const removed: Entry<Item>[] = [];
+    this.sort();
+    const removed: Entry<Key, Item>[] = [];
     const flows: Flow<Key, Item>[] = [];
     for (let flow = this.pop(); flow !== undefined; flow = this.pop()) flows.push(flow);
     this.size = this.cost = 0;
@@ -86,8 +110,28 @@ export class FairQueue<Key, Item> {
     return removed.sort((a, b) => a.arrival - b.arrival).map(({ item }) => item);
   }
 
+  private sort(): void {
+    while (this.firstUnsorted !== undefined) {
+      const entry = this.shiftUnsorted();
+      const flow = this.flows.get(entry.key) ?? this.addFlow(entry.key);
+      if (entry.weight !== undefined) flow.weight = Math.min(Math.max(entry.weight, MIN_WEIGHT), MAX_WEIGHT);
+      if (flow.first === undefined) flow.served = Math.max(flow.served, this.clock);
+      if (this.append(flow, entry)) this.insert(flow);
+    }
+  }
+
+  private shiftUnsorted(): Entry<Key, Item> {
+    const entry = this.firstUnsorted!;
+    this.firstUnsorted = entry.next;
+    if (entry.next === undefined) this.lastUnsorted = undefined;
+    entry.next = undefined;
+    this.size--;
+    this.cost -= entry.cost;
+    return entry;
+  }
+
   /** Adds an entry to the end of a flow, and returns whether it is the flow's only one. */
-  private append(flow: Flow<Key, Item>, entry: Entry<Item>): boolean {
+  private append(flow: Flow<Key, Item>, entry: Entry<Key, Item>): boolean {
     if (flow.last === undefined) flow.first = entry;
     else flow.last.next = entry;
     flow.last = entry;

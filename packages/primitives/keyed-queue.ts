@@ -6,7 +6,7 @@ export class KeyedQueue {
   private readonly ends: Map<string, Promise<unknown>> = new Map();
 
   isBusy(key: string): boolean {
-    return this.ends.has(key);
+    return this.ends.size > 0 && this.ends.has(key);
   }
 
   /** Runs `work` once all earlier work under the key has ended, whether it succeeded or failed. */

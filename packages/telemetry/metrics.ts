@@ -10,6 +10,8 @@ const BUFFERED_DURATIONS = 128;
 
 export type Labels = Readonly<Record<string, string>>;
 export type Report = (value: number, labels?: Labels) => void;
+/** `nowMs` is by `performance.now()`. */
+export type TrafficReport = (tenant: string, records: number, bytes: number, nowMs: number) => void;
 
 export interface Metric {
   /** With dots, and without its unit: `weftlog.append.duration`. */
@@ -62,13 +64,24 @@ export class Metrics {
     return (value, labels = {}) => void (this.seriesIn(kept, labels).value += value);
   }
 
+  /** Two counters with the one label `tenant`. They cost less than two of `counter`, since each frame adds to them. */
+  trafficCounters(ofRecords: Metric, ofBytes: Metric): TrafficReport {
+    const [keptRecords, keptBytes] = [this.register("counter", ofRecords).kept, this.register("counter", ofBytes).kept];
+    return (name, records, bytes, nowMs) => {
+      const tenant = this.tenants.labelOf(name, nowMs);
+      (keptRecords.get(tenant) ?? this.addSeries(keptRecords, tenant, { tenant })).value += records;
+      (keptBytes.get(tenant) ?? this.addSeries(keptBytes, tenant, { tenant })).value += bytes;
+    };
+  }
+
   /** Returns a function that records seconds. Labels must not name a tenant, since a meter never drops a series. */
   histogram({ name, description }: Metric): Report {
     const { kept } = this.register("histogram", { name, description, unit: "s" });
     const advice = { explicitBucketBoundaries: [...SECONDS_BUCKETS] };
     const instrument = this.meter.createHistogram(name, { description, unit: "s", advice });
+    let last: Series | undefined;
     return (seconds, labels = {}) => {
-      const series = this.seriesIn(kept, labels);
+      const series = (last = last?.labels === labels ? last : this.seriesIn(kept, labels));
       const bucket = SECONDS_BUCKETS.findIndex((bound) => seconds <= bound);
       series.buckets ??= [...SECONDS_BUCKETS.map(() => 0), 0];
       series.buckets[bucket < 0 ? SECONDS_BUCKETS.length : bucket]!++;
@@ -130,8 +143,10 @@ export class Metrics {
       if (value !== given[name]) labels = { ...labels, [name]: value };
       key += `${value}\0`;
     }
-    const known = all.get(key);
-    if (known !== undefined) return known;
+    return all.get(key) ?? this.addSeries(all, key, labels);
+  }
+
+  private addSeries(all: Map<string, Series>, key: string, labels: Labels): Series {
     // Also drop unused series here, since the metrics may never be collected.
     if (all.size % DEFAULT_MAX_TENANTS === 0) this.dropUnused(all);
     const series = { labels, value: 0 };

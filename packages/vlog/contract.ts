@@ -2,8 +2,8 @@
  * All that a gateway may ask of one physical log. Nothing else in this package is for the gateway, except that
  * `open.ts` starts a log.
  *
- * Arguments and results are plain data, apart from the signals that end a wait: no callbacks, no objects of the index
- * and none of its keys. Rows are never changed in place, so a caller may keep one. A failure is a `WeftlogError`.
+ * Arguments and results are plain data, apart from the signals that end a wait and the callback of `tryAppend`: no
+ * objects of the index and none of its keys. Rows are never changed in place, so a caller may keep one. A failure is a `WeftlogError`.
  *
  * Lookups are synchronous, and show the index at `position`. That may be behind other gateways, so a caller that
  * finds nothing calls `reach` and looks again before it reports the thing as missing.
@@ -22,9 +22,10 @@ import type {
   Result,
   Usage,
 } from "../wire/calls.ts";
+import type { Problem } from "../wire/errors.ts";
 import type { Page } from "../wire/page.ts";
 import type { ResolvedPlacement } from "../wire/placement.ts";
-import type { AppendRequest, ReadRequest } from "../wire/requests.ts";
+import type { AppendRequest, ReadRequest, Verdict } from "../wire/requests.ts";
 import type { Grant } from "../wire/rights.ts";
 import type { BookRow, DirectoryRow, Facts, TenantRow, TokenRow } from "./index/catalog.ts";
 import type { Command, Effect } from "./index/commands.ts";
@@ -76,6 +77,8 @@ interface Availability {
 
 /** Tenants are known by id. A tenant or book that was deleted is not found. */
 interface Lookups {
+  /** Changes whenever a tenant, a token or a quota may have. */
+  readonly catalogVersion: number;
   logSettings(): Pick<Facts, "defaultQuota" | "auxClearedAt" | "erasureAskedAt">;
   /** A tenant's id and log, by its name. Only the first log has the directory. */
   directoryRow(name: string): DirectoryRow | undefined;
@@ -106,6 +109,16 @@ interface Records {
    * Frames of one producer enter the log in the order of these calls, or are judged `early`.
    */
   append(tenant: TenantRow, request: AppendRequest, grant: Grant): Promise<JudgedFrame>;
+  /**
+   * As `append`, for a small frame of a tenant that has little in flight. Returns false, having done nothing, if the
+   * frame needs any wait or special care. `answer` runs in the middle of a fold, so it must not call the log or throw.
+   */
+  tryAppend(
+    tenant: TenantRow,
+    request: AppendRequest,
+    grant: Grant,
+    answer: (outcome: Verdict | Problem) => void,
+  ): boolean;
   /** Writes one append of an export, with its old seqs and times. A repeat does nothing. */
   importRecords(tenant: number, records: Omit<Params<"import.records">, "tenant">): Promise<void>;
   /**
@@ -121,7 +134,7 @@ interface Records {
    * or the tenant's tokens may have changed, the time is up, the signal has aborted, or the log no longer serves.
    */
   waitForChange(tenant: number, wait: ChangeWait, signal?: AbortSignal): Promise<void>;
-  /** Waits for the tenant's share of the event loop. A tenant that is alone need not wait. */
+  /** Comes before small work. A tenant that is heavy on the event loop waits for its share, and others need not. */
   takeTurn(tenant: TenantRow): MaybePromise<void>;
   /** Comes before work that may be long. It always waits for a turn, and fails if the signal has aborted meanwhile. */
   nextSlice(tenant: TenantRow, signal?: AbortSignal): Promise<void>;

@@ -9,7 +9,7 @@ import type { VirtualLogs } from "./contract.ts";
 import type { BookRow } from "./index/catalog.ts";
 import { keyOfName } from "./index/store/keys.ts";
 import { countProducers, quotaOf, usageOf } from "./index/usage.ts";
-import { append, importRecords } from "./operations/append.ts";
+import { append, importRecords, tryAppend } from "./operations/append.ts";
 import { backupBatches, backupEntries, backupState } from "./operations/backup.ts";
 import { bookInfo, countHiddenBooks, floorIfNothingToTrim, lastSeq } from "./operations/books.ts";
 import { writeCommand } from "./operations/command.ts";
@@ -96,6 +96,9 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     reach: (position) => context.reach(position),
     isLost: (seq) => state.isLost(seq),
 
+    get catalogVersion() {
+      return index.commands;
+    },
     logSettings: () => catalog.facts,
     directoryRow: (name) => catalog.directory.get(keyOfName(name)),
     tenant: (id) => catalog.tenant(id),
@@ -115,6 +118,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     }),
 
     append: (tenant, request, grant) => append(context, storageQuota, tenant, request, grant),
+    tryAppend: (tenant, request, grant, answer) => tryAppend(context, storageQuota, tenant, request, grant, answer),
     importRecords: (tenant, records) => importRecords(context, tenant, records),
     command: (tenant, command, needsSpace = false) => writeCommand(context, storageQuota, tenant, command, needsSpace),
     read(tenant, request, signal) {
@@ -127,7 +131,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
         role.count({ ...filter, tenant: tenant.id }, inTurn, done),
       ),
     waitForChange: (tenant, change, signal) => waitForChange(context, tenant, change, signal),
-    takeTurn: (tenant) => context.takeTurn(tenant),
+    takeTurn: (tenant) => context.takeTurn(tenant, true),
     nextSlice: (tenant, signal) => context.nextSlice(tenant, signal),
     noteThrottled: (tenant, ms) => role.meter.throttled(tenant, ms),
     async usage(tenant) {

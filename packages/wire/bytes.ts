@@ -6,6 +6,8 @@ const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
 /** Up to this many bytes, a loop is faster than a call into the runtime. */
 const SHORT = 24;
+/** The same for copying a part of an array, which otherwise needs a view of that part. */
+const SHORT_PART = 80;
 
 export const NO_BYTES: Uint8Array = new Uint8Array(0);
 
@@ -111,8 +113,10 @@ export class ByteWriter {
   raw(source: Uint8Array, start: number = 0, end: number = source.length): void {
     const count = end - start;
     this.reserve(count);
-    if (count <= SHORT) for (let at = 0; at < count; at++) this.bytes[this.length + at] = source[start + at]!;
-    else this.bytes.set(count === source.length ? source : source.subarray(start, end), this.length);
+    const { bytes, length } = this;
+    if (count > SHORT && count === source.length) bytes.set(source, length);
+    else if (count > SHORT_PART) bytes.set(source.subarray(start, end), length);
+    else for (let at = 0; at < count; at++) bytes[length + at] = source[start + at]!;
     this.length += count;
   }
 

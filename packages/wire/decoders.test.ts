@@ -88,7 +88,13 @@ const clientMessage: fc.Arbitrary<ClientMessage> = fc.oneof(
       target: maybe(label),
       idempotencyKey: maybe(label),
       traces: maybe(fc.array(fc.stringMatching(/^00-[\da-f]{8}$/), { maxLength: 3 })),
-      producer: maybe(fc.record({ id: fc.uint8Array({ minLength: 16, maxLength: 16 }), number: whole })),
+      producer: maybe(
+        fc.record({
+          id: fc.uint8Array({ minLength: 16, maxLength: 16 }),
+          number: whole,
+          unanswered: maybe(fc.nat(31)),
+        }),
+      ),
     }),
   }),
   fc.record({

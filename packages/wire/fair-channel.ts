@@ -1,4 +1,5 @@
 import { FairQueue } from "../primitives/fair-queue.ts";
+import { BundlingChannel } from "./bundle.ts";
 import type { Channel } from "./socket.ts";
 
 /** How much unsent data the channel is given. A message waits behind at most this, plus one message of any size. */
@@ -14,15 +15,14 @@ interface Held {
  * sends, messages go straight to the channel.
  */
 export class FairChannel {
-  private readonly channel: Channel;
+  private readonly channel: BundlingChannel;
   private readonly queue: FairQueue<string | undefined, Held> = new FairQueue();
   private firstTenant: string | undefined;
   private isShared: boolean = false;
   private isSending: boolean = false;
-  private unsentBytes: number = 0;
 
   constructor(channel: Channel) {
-    this.channel = channel;
+    this.channel = new BundlingChannel(channel, () => this.pump());
   }
 
   /** What has not been given to the channel yet. */
@@ -34,7 +34,8 @@ export class FairChannel {
   send(tenant: string | undefined, message: Uint8Array, sent?: () => void): void {
     this.firstTenant ??= tenant;
     this.isShared ||= tenant !== undefined && tenant !== this.firstTenant;
-    if (!this.isShared) return this.channel.send(message, sent);
+    const hasRoom = this.queue.size === 0 && this.channel.unsentBytes < UNSENT_BYTES;
+    if (hasRoom || !this.isShared) return this.channel.send(message, sent);
     this.queue.push(tenant, { message, sent }, message.length);
     this.pump();
   }
@@ -49,14 +50,9 @@ export class FairChannel {
     // A channel may call `sent` synchronously, which would re-enter this loop.
     if (this.isSending) return;
     this.isSending = true;
-    while (this.queue.size > 0 && this.unsentBytes < UNSENT_BYTES) {
+    while (this.queue.size > 0 && this.channel.unsentBytes < UNSENT_BYTES) {
       const { message, sent } = this.queue.take()!;
-      this.unsentBytes += message.length;
-      this.channel.send(message, () => {
-        this.unsentBytes -= message.length;
-        sent?.();
-        this.pump();
-      });
+      this.channel.send(message, sent);
     }
     this.isSending = false;
   }

@@ -200,3 +200,12 @@ export function openFrame(frame: Uint8Array): FrameSections {
   const plan = new ByteReader(frame, body.skip(body.varint()), body.at);
   return { books, appends, records, names, plan, body };
 }
+
+/** How many records a frame says that it holds. */
+export function recordsIn(frame: Uint8Array): number {
+  const reader = new ByteReader(frame);
+  // Skips the counts of books and appends.
+  reader.varint();
+  reader.varint();
+  return Math.min(reader.count(), MAX_APPEND_RECORDS);
+}

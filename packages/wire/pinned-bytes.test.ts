@@ -13,7 +13,7 @@ const RECORD = "0e 0e 01 0174 016b 04 0168 0176 5b315d";
 const PINNED: Record<number, Record<string, string>> = {
   2: {
     hello: `00 00 ${hexOf('{"version":1,"token":"k"}')}`,
-    append: `01 ac02 0161 0173 00 00 03702c71 10 ${"07".repeat(16)} 05  01 01 01 02 0162 08 01 01 00 0174 8001 00 ${RECORD}`,
+    append: `01 ac02 0161 0173 00 00 03702c71 10 ${"07".repeat(16)} 05 03  01 01 01 02 0162 08 01 01 00 0174 8001 00 ${RECORD}`,
     call: `02 01 ${hexOf('{"name":"tenant.get","params":{"tenant":"a"}}')}`,
     read: `03 01 ${hexOf('{"request":{"tenant":"a"}}')}`,
     subscribe: `04 01 ${hexOf('{"request":{"tenant":"a"},"creditBytes":9}')}`,
@@ -35,7 +35,7 @@ function sampleAppend() {
   const builder = new FrameBuilder();
   builder.begin(1, [{ book: "b", tag: "t", after: 128 }]);
   builder.record("b", labels, "[1]", false);
-  const producer = { id: new Uint8Array(16).fill(7), number: 5 };
+  const producer = { id: new Uint8Array(16).fill(7), number: 5, unanswered: 2 };
   return { tenant: "a", shard: "s", traces: ["p", "q"], producer, frame: builder.finish() };
 }
 

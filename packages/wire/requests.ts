@@ -3,11 +3,19 @@ import type { Partition } from "./partition.ts";
 
 export const PRODUCER_ID_BYTES: number = 16;
 
+/** A producer's random id, and a frame's number under it, from 0. */
+export interface FrameNumber {
+  id: Uint8Array;
+  number: number;
+  /** The producer has the verdicts on all its frames that are more than this many before this one. The index drops them. */
+  unanswered?: number | undefined;
+}
+
 export interface AppendRequest {
   tenant: string;
   frame: Uint8Array;
-  /** A random id, and the frame's number under it, from 0. Not with `idempotencyKey`. */
-  producer?: { id: Uint8Array; number: number } | undefined;
+  /** Not with `idempotencyKey`. */
+  producer?: FrameNumber | undefined;
   /** For a frame of one append. */
   idempotencyKey?: string | undefined;
   /** The shard that the user named. It must be in the set of each append's first book. */

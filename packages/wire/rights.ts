@@ -51,6 +51,7 @@ export class Rights {
 
   /** Whether it may send any frame at all, so that a frame's books need not be checked one by one. */
   get mayAppendAnything(): boolean {
+    if (this.grant === Rights.ADMIN.grant) return true;
     return this.grant.bookPrefix === undefined && this.has("append") && this.has("read") && this.has("manage");
   }
 
@@ -107,6 +108,7 @@ export class Rights {
   }
 
   private has(action: Action): boolean {
-    return SCOPES_FOR[action].some((scope) => this.grant.scopes.includes(scope));
+    for (const scope of SCOPES_FOR[action]) if (this.grant.scopes.includes(scope)) return true;
+    return false;
   }
 }

@@ -1,10 +1,10 @@
 /*
- * The SDK's protocol: one message a binary WebSocket message.
+ * The SDK's protocol: a binary WebSocket message holds one message, or a bundle of small ones (`bundle.ts`).
  *
  *   u8 type (its index in CLIENT_TYPES or SERVER_TYPES), varint id (0 where a message has none), then by type:
  *
  *   append    blobs: tenant, shard, target, idempotency key, traces (with commas, or "-" for an empty list), producer
- *             id, each empty if absent; varint number; frame
+ *             id, each empty if absent; varint number; u8 `unanswered` plus 1, or 0; frame
  *   verdict   u8 outcome; varints: first, time, position, placement version, frame bytes or 0; the refusals, as
  *             `refusals.ts` packs them
  *   page      u8 flags (1 more, 2 backward, 4 aux, 8 latest); varints: cursor, position, count; [blob aux];
@@ -118,19 +118,37 @@ export function decodeServerMessage(bytes: Uint8Array): ServerMessage {
 
 /** Small messages are written one after another into a slab, since allocating costs more than encoding one. */
 const SLAB_BYTES = 32 * 1024;
-let slab = new Uint8Array(0);
+let slab = NO_BYTES;
+/** The message being written lies here from `messageStart` on. A large one moves the writer out of the slab. */
+const writer = new ByteWriter(0);
+let messageStart = 0;
 
 function begin(type: number, id: number): ByteWriter {
-  if (slab.length < SLAB_BYTES / 8) slab = new Uint8Array(SLAB_BYTES);
-  const out = new ByteWriter(slab);
-  out.u8(type);
-  out.varint(id);
-  return out;
+  if (writer.bytes !== slab || slab.length - writer.length < SLAB_BYTES / 8) {
+    writer.bytes = slab = new Uint8Array(SLAB_BYTES);
+    writer.length = 0;
+  }
+  messageStart = writer.length;
+  writer.u8(type);
+  writer.varint(id);
+  return writer;
 }
 
 function finish(out: ByteWriter): Uint8Array {
-  if (out.bytes === slab) slab = slab.subarray(out.length);
-  return out.view();
+  const { bytes } = out;
+  if (bytes !== slab) out.bytes = NO_BYTES;
+  return bytes.subarray(messageStart, out.length);
+}
+
+/** Ends a message with bytes that may be many. If they do not fit, only this message moves, and to pooled memory. */
+function writeLast(out: ByteWriter, bytes: Uint8Array): void {
+  if (out.length + bytes.length > out.bytes.length) {
+    const head = out.bytes.subarray(messageStart, out.length);
+    out.bytes = takeMemory(head.length + bytes.length);
+    out.length = messageStart = 0;
+    out.raw(head);
+  }
+  out.raw(bytes);
 }
 
 function writeFields(out: ByteWriter, message: ClientMessage | ServerMessage): void {
@@ -157,36 +175,51 @@ function readChoice<Choice>(reader: ByteReader, choices: readonly Choice[]): Cho
 }
 
 function writeAppend(out: ByteWriter, request: AppendRequest): void {
-  for (const text of [request.tenant, request.shard, request.target, request.idempotencyKey]) out.text(text ?? "");
-  out.text(request.traces?.length === 0 ? NONE_SAMPLED : (request.traces?.join(",") ?? ""));
+  out.text(request.tenant);
+  writeOptional(out, request.shard);
+  writeOptional(out, request.target);
+  writeOptional(out, request.idempotencyKey);
+  writeOptional(out, request.traces?.length === 0 ? NONE_SAMPLED : request.traces?.join(","));
   out.blob(request.producer?.id ?? NO_BYTES);
   out.varint(request.producer?.number ?? 0);
-  if (out.length + request.frame.length > out.bytes.length) out.moveTo(takeMemory(out.length + request.frame.length));
-  out.raw(request.frame);
+  out.u8((request.producer?.unanswered ?? -1) + 1);
+  writeLast(out, request.frame);
+}
+
+function writeOptional(out: ByteWriter, text: string | undefined): void {
+  if (text === undefined) out.u8(0);
+  else out.text(text);
+}
+
+function readOptional(reader: ByteReader): string | undefined {
+  const length = reader.varint();
+  return length === 0 ? undefined : textOf(reader.bytes, reader.skip(length), reader.at);
 }
 
 function readAppend(reader: ByteReader): AppendRequest {
   const tenant = reader.text();
-  const shard = reader.text() || undefined;
-  const target = reader.text() || undefined;
-  const idempotencyKey = reader.text() || undefined;
-  const traces = tracesOf(reader.text());
+  const shard = readOptional(reader);
+  const target = readOptional(reader);
+  const idempotencyKey = readOptional(reader);
+  const traces = tracesOf(readOptional(reader));
   const id = reader.blob();
   const number = reader.varint();
+  const unanswered = reader.u8() - 1;
   if (id.length !== 0 && id.length !== PRODUCER_ID_BYTES) throw malformed("a producer id has the wrong length");
-  // Copy the id, since a view of it would keep the whole message in memory.
-  const producer = id.length === 0 ? undefined : { id: new Uint8Array(id), number };
+  const producer = id.length === 0 ? undefined : { id, number, unanswered: unanswered < 0 ? undefined : unanswered };
   return { tenant, shard, target, idempotencyKey, traces, producer, frame: reader.rest() };
 }
 
-function tracesOf(text: string): string[] | undefined {
-  if (text === "") return undefined;
-  return text === NONE_SAMPLED ? [] : text.split(",", MAX_FRAME_TRACES);
+function tracesOf(text: string | undefined): string[] | undefined {
+  return text === NONE_SAMPLED ? [] : text?.split(",", MAX_FRAME_TRACES);
 }
 
 function writeVerdict(out: ByteWriter, verdict: Verdict): void {
   out.u8(OUTCOMES.indexOf(verdict.outcome));
-  for (const value of [verdict.first, verdict.time, verdict.position, verdict.placementVersion]) out.varint(value);
+  out.varint(verdict.first);
+  out.varint(verdict.time);
+  out.varint(verdict.position);
+  out.varint(verdict.placementVersion);
   out.varint(verdict.frameBytes ?? 0);
   out.raw(verdict.refusals);
 }
@@ -213,9 +246,9 @@ function finishPage(out: ByteWriter, page: Page): Uint8Array {
     out.varint(latest.seqs.length);
     for (const seq of latest.seqs) out.varint(seq);
   }
-  const whole = prefixed(out.view(), page.records);
+  const whole = prefixed(out.bytes.subarray(messageStart, out.length), page.records);
   if (whole !== undefined) return whole;
-  out.raw(page.records);
+  writeLast(out, page.records);
   return finish(out);
 }
 

@@ -24,6 +24,7 @@ export class ModelWorld {
   /** Rejects every try. */
   refusal: ErrorCode | undefined;
   fixed = true;
+  isCongested = false;
   version = 1;
   readonly placements = new Map<string, Placements["placements"][number]>();
   asked: string[][] = [];
@@ -49,6 +50,7 @@ export class ModelWorld {
       randomBytes: (count) => new Uint8Array(new Uint32Array([++this.ids, 0, 0, 0]).buffer, 0, count),
       addWaitingBytes: (change) => void (this.waitingBytes += change),
       send: (request, reply) => this.send(request, reply),
+      isCongested: () => this.isCongested,
       askPlacements: (books, reply) => {
         this.asked.push(books);
         const placements = books.map((book) => this.placements.get(book) ?? "missing");

@@ -1,7 +1,8 @@
-/** What the client says on the socket, seen by a gateway that the test plays. */
 import { expect, test } from "vitest";
 import { connectOver } from "../../packages/sdk/handles/client.ts";
 import { CREDIT_LOT_BYTES } from "../../packages/sdk/read/subscription.ts";
+/** What the client says on the socket, seen by a gateway that the test plays. */
+import { unbundle } from "../../packages/wire/bundle.ts";
 import { ByteWriter } from "../../packages/wire/bytes.ts";
 import { type Page, PageWriter } from "../../packages/wire/page.ts";
 import { writeRecord } from "../../packages/wire/record.ts";
@@ -21,7 +22,7 @@ async function played() {
   const heard: ClientMessage[] = [];
   let listener: ChannelListener;
   const say = (message: ServerMessage) => listener.message(encodeServerMessage(message));
-  const send = (bytes: Uint8Array) => {
+  const hear = (bytes: Uint8Array) => {
     const message = decodeClientMessage(bytes);
     const welcome = { type: "welcome", id: 0, version: 1, windowBytes: 1 << 24, maxRequests: 16 } as const;
     if (message.type === "hello") queueMicrotask(() => say(welcome));
@@ -29,7 +30,7 @@ async function played() {
   };
   const dial = async (given: ChannelListener) => {
     listener = given;
-    return { send, close() {} };
+    return { send: (bytes: Uint8Array) => unbundle(bytes, { message: hear }), close() {} };
   };
   const client = await connectOver({ dialers: [dial], token: "token" });
   defer(() => client.close());
@@ -115,6 +116,7 @@ test("credit goes back in lots, only as the consumer takes records, and teardown
   }
   expect(await next()).toEqual({ type: "credit", id, creditBytes: pageCost(small) + pageCost(large) });
   subscription.unsubscribe();
+  await new Promise(setImmediate);
   expect(heard).toEqual([{ type: "cancel", id }]);
 });
 

@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { WebSocket } from "ws";
+import { unbundle } from "../../packages/wire/bundle.ts";
 import { FrameBuilder } from "../../packages/wire/frame.ts";
 import { unpackRefusals } from "../../packages/wire/refusals.ts";
 import {
@@ -18,7 +19,8 @@ export async function dial(url: string, token?: string, options?: WebSocket.Clie
   const peer = new WebSocket(url.replace("http", "ws") + SOCKET_PATH, options);
   defer(() => peer.terminate());
   const inbox: ServerMessage[] = [];
-  peer.on("message", (data: Buffer) => inbox.push(decodeServerMessage(data))).on("error", () => {});
+  const message = (bytes: Uint8Array) => void inbox.push(decodeServerMessage(bytes));
+  peer.on("message", (data: Buffer) => unbundle(data, { message })).on("error", () => {});
   const closed = new Promise<number>((resolve) => peer.on("close", resolve));
   await once(peer, "open");
 

@@ -1,7 +1,8 @@
-/** A client that keeps no rule, and looks at no more of a reply than its start. */
 import { once } from "node:events";
 import { connect } from "node:net";
 import { WebSocket } from "ws";
+/** A client that keeps no rule, and looks at no more of a reply than its start. */
+import { unbundle } from "../../packages/wire/bundle.ts";
 import {
   decodeServerMessage,
   encodeClientMessage,
@@ -47,12 +48,13 @@ async function openSocket(url: string, token: string): Promise<Sender> {
   await once(peer, "message");
   const outcome = new Promise<string>((resolve) => {
     peer.on("error", () => {}).on("close", () => resolve("closed"));
-    peer.on("message", function first(bytes: Buffer) {
+    const message = (bytes: Uint8Array) => {
       const reply = bytes.length < 64 * 1024 ? decodeServerMessage(bytes) : undefined;
       if (reply?.type === "pong") return;
-      peer.off("message", first);
+      peer.removeAllListeners("message");
       resolve(reply?.type === "error" ? reply.problem.code : (reply?.type ?? "large"));
-    });
+    };
+    peer.on("message", (bytes: Buffer) => unbundle(bytes, { message }));
   });
   let lastId = 0;
   return {

@@ -48,6 +48,7 @@ describe.each([
       [1, 2],
       [1, 2],
     ]);
+    await new Promise(setImmediate);
     expect(traffic.subscriptions.size).toBe(0);
   });
 

@@ -2,6 +2,7 @@ import { afterAll, beforeAll, vi } from "vitest";
 import { startSingleProcess } from "../../apps/embedded/single-process.ts";
 import { dialLocally } from "../../apps/gateway/socket/local-client.ts";
 import { connectOver } from "../../packages/sdk/handles/client.ts";
+import { unbundle } from "../../packages/wire/bundle.ts";
 import { decodeClientMessage } from "../../packages/wire/socket.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
@@ -24,11 +25,14 @@ export function sharedServer() {
         closed: (cause) => listener.closed(cause),
       });
       const send = channel.send.bind(channel);
-      vi.spyOn(channel, "send").mockImplementation((bytes, sent) => {
+      const message = (bytes) => {
         const { type, id } = decodeClientMessage(bytes);
         if (type === "subscribe") traffic.subscriptions.add(id);
         if (type === "cancel") traffic.subscriptions.delete(id);
         if (type !== "ping") traffic.requests++;
+      };
+      vi.spyOn(channel, "send").mockImplementation((bytes, sent) => {
+        unbundle(bytes, { message });
         send(bytes, sent);
       });
       return channel;

@@ -2,7 +2,7 @@ import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-p
 import { type BookRow, noSuchTenant, type TenantRow, type VirtualLogs } from "../../../packages/vlog/contract.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { noSuchBook } from "../../../packages/wire/refusals.ts";
-import { forbidden, Rights, unauthenticated } from "../../../packages/wire/rights.ts";
+import { forbidden, type Grant, Rights, unauthenticated } from "../../../packages/wire/rights.ts";
 import type { CallOptions } from "../contract/service.ts";
 import type { Principal } from "../log/log-service.ts";
 import { findFresh, type OpenLog } from "../log/open-log.ts";
@@ -67,7 +67,8 @@ export function withPosition(vlog: VirtualLogs, error: unknown): unknown {
   return error;
 }
 
-function lookUp(log: OpenLog, principal: Principal): TenantContext | undefined {
+/** As `resolvePrincipal`, by the index as it stands. */
+export function lookUp(log: OpenLog, principal: Principal): TenantContext | undefined {
   const { vlog } = log;
   if ("adminOf" in principal) {
     const tenant = vlog.tenant(principal.adminOf);
@@ -77,6 +78,9 @@ function lookUp(log: OpenLog, principal: Principal): TenantContext | undefined {
   const row = address && vlog.token(address.tenant, address.id);
   const tenant = address && vlog.tenant(address.tenant);
   if (row === undefined || tenant === undefined || !matchesHash(principal.token, row.hash)) return undefined;
-  if (Date.now() >= (row.expiresAt ?? Infinity)) throw unauthenticated();
-  return { log, vlog, tenant, rights: new Rights(row) };
+  return hasExpired(row) ? undefined : { log, vlog, tenant, rights: new Rights(row) };
+}
+
+export function hasExpired({ expiresAt }: Grant): boolean {
+  return expiresAt !== undefined && Date.now() >= expiresAt;
 }

@@ -14,6 +14,7 @@ export function delegateTo(target: () => Service | undefined, reason: string = "
     authenticate: (token) => target()?.authenticate(token) ?? refuse(),
     call: (token, request, options) => target()?.call(token, request, options) ?? refuse(),
     append: (token, request, holdUntil) => target()?.append(token, request, holdUntil) ?? refuse(),
+    lane: (token, tenant) => target()?.lane?.(token, tenant),
     claim: (token, claim, signal) => target()?.claim(token, claim, signal) ?? refuse(),
     read: (token, request, signal) => target()?.read(token, request, signal) ?? refuse(),
     whyNotReady: () => (target() === undefined ? reason : target()?.whyNotReady()),

@@ -34,6 +34,12 @@ export interface Service {
   append(token: string, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict>;
 
   /**
+   * A cheaper way to `append` for a caller who sends many frames. There is none unless this gateway can authorize the
+   * token for the tenant at once, from its own index. The caller then uses `append`, which waits or gives the reason.
+   */
+  lane?: ((token: string, tenant: string) => AppendLane | undefined) | undefined;
+
+  /**
    * The page comes synchronously if nothing has to be waited for, as when its records are cached.
    *
    * A read with `waitMs` ends at its first match, or with an error if its book is deleted or its token ends. Aborting
@@ -47,6 +53,17 @@ export interface Service {
 
   /** Why the gateway cannot serve now, or `undefined` if it can. */
   whyNotReady(): string | undefined;
+}
+
+/** Called once, with a frame's verdict or else with why it failed. It must not throw. */
+export type AppendCallback = (verdict: Verdict | undefined, error?: unknown) => void;
+
+/** One token's appends to one tenant, with the token's rights and the tenant's quota already looked up. */
+export interface AppendLane {
+  /** False once any of that may have changed. The lane must then be replaced. */
+  readonly isCurrent: boolean;
+  /** As `Service.append`. */
+  append(request: AppendRequest, holdUntil: AbortSignal | undefined, answer: AppendCallback): void;
 }
 
 export interface CallOptions {

@@ -9,21 +9,22 @@ const settled = () => new Promise(setImmediate);
 test("a key that has used up its own part waits, and others do not", async () => {
   const budget = new ByteBudget(8 * MIB, 2 * MIB);
   const order: string[] = [];
-  budget.take("noisy", 2 * MIB);
-  for (const key of ["noisy", "quiet"]) void budget.reserve(key, MIB, never).then(() => order.push(key));
+  new BudgetChain(budget, "noisy").take(2 * MIB);
+  for (const key of ["noisy", "quiet"])
+    void Promise.resolve(new BudgetChain(budget, key).reserve(MIB, never)).then(() => order.push(key));
   await settled();
   expect(order).toEqual(["quiet"]);
-  budget.give("noisy", MIB);
+  new BudgetChain(budget, "noisy").give(MIB);
   await settled();
   expect(order).toEqual(["quiet", "noisy"]);
 });
 
 test("while others hold the total, a key that holds little has room, until they hold twice as much", () => {
   const budget = new ByteBudget(4 * MIB, 4 * MIB);
-  for (const key of ["a", "b"]) budget.take(key, 2 * MIB);
-  expect([budget.hasRoom("a"), budget.hasRoom("quiet")]).toEqual([false, true]);
-  budget.take("c", 4 * MIB);
-  expect(budget.hasRoom("quiet")).toBe(false);
+  for (const key of ["a", "b"]) new BudgetChain(budget, key).take(2 * MIB);
+  expect([new BudgetChain(budget, "a").hasRoom, new BudgetChain(budget, "quiet").hasRoom]).toEqual([false, true]);
+  new BudgetChain(budget, "c").take(4 * MIB);
+  expect(new BudgetChain(budget, "quiet").hasRoom).toBe(false);
 });
 
 test("whatever is asked and aborted, the limits hold, every other asker is served, and all comes back", async () => {
@@ -36,10 +37,7 @@ test("whatever is asked and aborted, the limits hold, every other asker is serve
   const property = fc.asyncProperty(fc.array(ask, { maxLength: 60, size: "max" }), async (asks) => {
     const [tokens, tenants] = [new ByteBudget(Infinity, 2 * MIB), new ByteBudget(8 * MIB, 3 * MIB)];
     const outcomes = asks.map(async ({ tenant, token, mib, aborts }) => {
-      const share = new BudgetChain([
-        [tokens, `${tenant}.${token}`],
-        [tenants, `${tenant}`],
-      ]);
+      const share = new BudgetChain(tokens, `${tenant}.${token}`, new BudgetChain(tenants, `${tenant}`));
       const controller = new AbortController();
       if (aborts) setImmediate(() => controller.abort());
       await share.reserve(mib * MIB, controller.signal);

@@ -1,19 +1,21 @@
 import { onAbort } from "../../../packages/primitives/abort.ts";
 import { invariant } from "../../../packages/primitives/invariant.ts";
+import { type Total, Totals } from "../../../packages/primitives/totals.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 
 /** Once the total is used up, a key that holds less than this still has room, until twice the total is held. */
 const LIGHT_BYTES = 256 * 1024;
+
+type Holding = Total<string>;
 
 /**
  * Counts the bytes that each key holds, against a limit for one key and a total for all. A key with any room left may
  * take any amount, even past the limit, so that a large request does not wait for ever.
  */
 export class ByteBudget {
-  heldBytes: number = 0;
   private readonly totalBytes: number;
   private readonly eachBytes: number;
-  private readonly held: Map<string, number> = new Map();
+  private readonly held: Totals<string> = new Totals();
   /** Each key's waiters, oldest first. Keys are served round-robin: one that was served moves to the end. */
   private readonly waiting: Map<string, Set<() => void>> = new Map();
 
@@ -22,28 +24,35 @@ export class ByteBudget {
     this.eachBytes = eachBytes;
   }
 
-  hasRoom(key: string): boolean {
+  get heldBytes(): number {
+    return this.held.total;
+  }
+
+  /** What the key holds. Ask again once it `isDropped`. */
+  holdingOf(key: string): Holding {
+    return this.held.find(key);
+  }
+
+  hasRoom({ amount }: Holding): boolean {
     if (this.heldBytes >= 2 * this.totalBytes) return false;
-    return (this.held.get(key) ?? 0) < (this.heldBytes < this.totalBytes ? this.eachBytes : LIGHT_BYTES);
+    return amount < (this.heldBytes < this.totalBytes ? this.eachBytes : LIGHT_BYTES);
   }
 
   /** Takes without waiting, whether there is room or not. */
-  take(key: string, bytes: number): void {
-    const heldBytes = (this.held.get(key) ?? 0) + bytes;
-    invariant(heldBytes >= 0, "no more bytes are given back to a budget than were taken");
-    if (heldBytes === 0) this.held.delete(key);
-    else this.held.set(key, heldBytes);
-    this.heldBytes += bytes;
+  take(holding: Holding, bytes: number): void {
+    this.held.addTo(holding, bytes);
+    invariant(holding.amount >= 0, "no more bytes are given back to a budget than were taken");
   }
 
   /** Waits for room, and then takes. If aborted while it waits, it rejects and takes nothing. */
-  async reserve(key: string, bytes: number, signal: AbortSignal): Promise<void> {
-    if (this.hasRoom(key)) return this.take(key, bytes);
+  async reserve(holding: Holding, bytes: number, signal: AbortSignal): Promise<void> {
+    if (this.hasRoom(holding)) return this.take(holding, bytes);
+    const { key } = holding;
     await new Promise<void>((resolve, reject) => {
       const waiters = this.waiting.get(key) ?? new Set();
       const admit = (): void => {
         stopListening();
-        this.take(key, bytes);
+        this.take(this.holdingOf(key), bytes);
         resolve();
       };
       this.waiting.set(key, waiters.add(admit));
@@ -54,17 +63,18 @@ export class ByteBudget {
     });
   }
 
-  give(key: string, bytes: number): void {
+  give(holding: Holding, bytes: number): void {
     const wasUsedUp = this.heldBytes >= this.totalBytes;
-    this.take(key, -bytes);
+    this.take(holding, -bytes);
+    if (this.waiting.size === 0) return;
     // If the total was not used up, other keys are waiting at their own limits, and these bytes do not help them.
-    if (!wasUsedUp) while (this.admitNext(key));
+    if (!wasUsedUp) while (this.admitNext(holding.key));
     else for (const each of this.waiting.keys()) this.admitNext(each);
   }
 
   private admitNext(key: string): boolean {
     const waiters = this.waiting.get(key);
-    if (waiters === undefined || !this.hasRoom(key)) return false;
+    if (waiters === undefined || !this.hasRoom(this.holdingOf(key))) return false;
     const [admit] = waiters;
     waiters.delete(admit!);
     this.waiting.delete(key);
@@ -76,23 +86,30 @@ export class ByteBudget {
 
 /** The budgets that one caller's bytes count against, such as its token's and its tenant's. All must have room. */
 export class BudgetChain {
-  private readonly parts: readonly [budget: ByteBudget, key: string][];
+  private readonly budget: ByteBudget;
+  private readonly key: string;
+  private cached: Holding | undefined;
+  private readonly wider: BudgetChain | undefined;
 
-  /** `parts` has the narrowest budget first, so that whoever waits for a narrow one holds nothing of a wider one. */
-  constructor(parts: readonly [budget: ByteBudget, key: string][]) {
-    this.parts = parts;
+  /** The narrowest budget comes first, so that whoever waits for a narrow one holds nothing of a wider one. */
+  constructor(budget: ByteBudget, key: string, wider?: BudgetChain) {
+    this.budget = budget;
+    this.key = key;
+    this.wider = wider;
   }
 
   get hasRoom(): boolean {
-    return this.parts.every(([budget, key]) => budget.hasRoom(key));
+    return this.budget.hasRoom(this.holding) && this.wider?.hasRoom !== false;
   }
 
   take(bytes: number): void {
-    for (const [budget, key] of this.parts) budget.take(key, bytes);
+    this.budget.take(this.holding, bytes);
+    this.wider?.take(bytes);
   }
 
   give(bytes: number): void {
-    for (const [budget, key] of this.parts) budget.give(key, bytes);
+    this.budget.give(this.holding, bytes);
+    this.wider?.give(bytes);
   }
 
   /** As `ByteBudget.reserve`, with no promise if there is room now. */
@@ -102,15 +119,17 @@ export class BudgetChain {
     return undefined;
   }
 
+  private get holding(): Holding {
+    if (this.cached?.isDropped !== false) this.cached = this.budget.holdingOf(this.key);
+    return this.cached;
+  }
+
   private async reserveEach(bytes: number, signal: AbortSignal): Promise<void> {
-    let reserved = 0;
+    await this.budget.reserve(this.holding, bytes, signal);
     try {
-      for (const [budget, key] of this.parts) {
-        await budget.reserve(key, bytes, signal);
-        reserved++;
-      }
+      await this.wider?.reserveEach(bytes, signal);
     } catch (error) {
-      for (const [budget, key] of this.parts.slice(0, reserved)) budget.give(key, bytes);
+      this.budget.give(this.holding, bytes);
       throw error;
     }
   }

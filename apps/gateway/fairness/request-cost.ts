@@ -66,10 +66,11 @@ export class MemoryBudgets {
    * counted apart from the tenant's own so that it can manage one with no room. Its replies also count in `socket`.
    */
   forCaller(token: string, tenant: string | undefined, name: string, socket?: ByteBudget): CallerBudgets {
+    const key = tenant ?? `$admin ${name}`;
     const budgetFor = (kind: Kind): BudgetChain => {
-      const byTenant: [ByteBudget, string] = [this.byTenant[kind], tenant ?? `$admin ${name}`];
-      if (tenant !== undefined) return new BudgetChain([[this.byToken[kind], token], byTenant]);
-      return new BudgetChain(kind === "replies" && socket ? [[socket, name], byTenant] : [byTenant]);
+      const byTenant = new BudgetChain(this.byTenant[kind], key);
+      if (tenant !== undefined) return new BudgetChain(this.byToken[kind], token, byTenant);
+      return kind === "replies" && socket ? new BudgetChain(socket, name, byTenant) : byTenant;
     };
     return { requests: budgetFor("requests"), bodies: budgetFor("bodies"), replies: budgetFor("replies") };
   }

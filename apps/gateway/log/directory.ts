@@ -35,6 +35,11 @@ export class Directory {
     return this.inLogOf(row, step, true);
   }
 
+  /** The row as far as this gateway knows it without asking. */
+  cachedRow(name: string): DirectoryRow | undefined {
+    return this.logs.local(0)?.directoryRow(name) ?? this.remoteRows.get(name);
+  }
+
   async create({ tenant: name, log, ...settings }: Params<"tenant.create">): Promise<Answer<"tenant.create">> {
     checkName("name", "tenant", name);
     const known = this.cachedRow(name) ?? (await this.lookUp(name, false));
@@ -80,10 +85,6 @@ export class Directory {
   private async infoOf({ id, name, log }: DirectoryRow): Promise<TenantInfo> {
     const request = { name: "tenant.get", params: { tenant: name } } as const;
     return (await (await this.logs.get(log))!.call({ adminOf: id }, request)).result as TenantInfo;
-  }
-
-  private cachedRow(name: string): DirectoryRow | undefined {
-    return this.logs.local(0)?.directoryRow(name) ?? this.remoteRows.get(name);
   }
 
   private async findRow(name: string): Promise<DirectoryRow> {

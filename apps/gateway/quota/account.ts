@@ -48,6 +48,10 @@ export class Account {
   readonly peers: Map<string, { use: TenantUse; atMs: number }> = new Map();
   /** Read here, and not yet counted in the log. */
   readBytes: number = 0;
+  /** Whether it had a frame since the last measurement. Such an account is kept, since it will soon be needed again. */
+  isUsed: boolean = false;
+  /** It was idle, and `Accounts` has let go of it. */
+  isDropped: boolean = false;
   private heldBytes: number = 0;
   /** The last quota seen, if it limits no rate. While it stays the same, the buckets need no refill. */
   private unlimited: Quota | undefined;
@@ -93,13 +97,16 @@ export class Account {
 
   /**
    * Admits a frame at once if the quota allows. Otherwise it returns a promise of the frame's turn, which `waitSignal`
-   * can abort, or with no signal it throws. Each admitted frame must be followed by `endFrame`.
+   * can abort, or with no signal it throws. Each admitted frame must be followed by `endFrame`. A caller who has the
+   * `current` quota saves its lookup.
    */
-  beginFrame(cost: Cost, waitSignal: AbortSignal | undefined): Promise<void> | undefined {
-    const quota = this.refill();
-    const refusal = this.refusalOf(quota, cost, waitSignal !== undefined);
+  beginFrame(cost: Cost, waitSignal: AbortSignal | undefined, current?: Quota): Promise<void> | undefined {
+    const quota = this.refill(current);
+    this.isUsed = true;
+    const isLimited = quota !== this.unlimited || quota.waitingBytes !== undefined;
+    const refusal = isLimited ? this.refusalOf(quota, cost, waitSignal !== undefined) : undefined;
     if (refusal === undefined && this.frames.isEmpty) {
-      this.take(cost, 1);
+      if (isLimited) this.take(cost, 1);
       this.startWriting(cost);
       return undefined;
     }
@@ -207,8 +214,7 @@ export class Account {
     return this.reads.waitMs(0);
   }
 
-  private refill(): Quota {
-    const quota = this.context.quota();
+  private refill(quota: Quota = this.context.quota()): Quota {
     if (quota === this.unlimited) return quota;
     this.unlimited = RATES.some((field) => quota[field] !== undefined) ? undefined : quota;
     const nowMs = this.context.nowMs();

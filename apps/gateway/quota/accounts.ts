@@ -20,7 +20,7 @@ export type UsesMessage = { type: "uses"; from: string; uses: TenantUse[] };
 interface Tracked {
   account: Account;
   /** The last report to the other gateways, unless it said that nothing is used. */
-  reported?: { use: TenantUse; atMs: number } | undefined;
+  reported: { use: TenantUse; atMs: number } | undefined;
 }
 
 /** The accounts of the tenants that are active on one log. It tells the other gateways what each uses here. */
@@ -57,7 +57,7 @@ export class Accounts implements Role {
       throttled: (ms) => this.vlog.noteThrottled(tenant, ms),
       inFlight: this.inFlight,
     });
-    this.tracked.set(tenant, { account });
+    this.tracked.set(tenant, { account, reported: undefined });
     return account;
   }
 
@@ -92,7 +92,9 @@ export class Accounts implements Role {
         uses.push(use);
         tracked.reported = isNothing(use) ? undefined : { use, atMs: nowMs };
       }
-      if (account.isIdle && tracked.reported === undefined) this.tracked.delete(tenant);
+      if (!account.isUsed && account.isIdle && tracked.reported === undefined)
+        account.isDropped = this.tracked.delete(tenant);
+      account.isUsed = false;
     }
     while (uses.length > 0) {
       this.host.send(

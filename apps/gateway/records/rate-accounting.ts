@@ -1,15 +1,9 @@
 import type { Usage } from "../../../packages/wire/calls.ts";
-import { openFrame } from "../../../packages/wire/frame.ts";
 import { hiddenBookHas } from "../../../packages/wire/hidden-books.ts";
 import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import type { Page } from "../../../packages/wire/page.ts";
-import type { AppendRequest, ReadRequest, RecordFilter } from "../../../packages/wire/requests.ts";
+import type { ReadRequest, RecordFilter } from "../../../packages/wire/requests.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
-import type { Cost } from "../quota/account.ts";
-
-export function costOf({ frame }: AppendRequest): Cost {
-  return { records: Math.max(openFrame(frame).records, 1), bytes: frame.length };
-}
 
 /** Throws while the tenant is over its rate, and otherwise limits the page to a fraction of that rate. */
 export function withinRate({ log, tenant, rights }: TenantContext, query: ReadRequest): ReadRequest {

@@ -2,21 +2,19 @@ import { invariant } from "../../../packages/primitives/invariant.ts";
 import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
 import { andThen, eagerly, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
-import type { JudgedFrame } from "../../../packages/vlog/contract.ts";
 import type { Answer } from "../../../packages/wire/calls.ts";
-import { problemOf } from "../../../packages/wire/errors.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { unauthenticated } from "../../../packages/wire/rights.ts";
-import { authorize, authorizeAt, resolvePrincipal, type TenantContext, withPosition } from "../auth/tenant-context.ts";
+import { authorize, authorizeAt, lookUp, resolvePrincipal, withPosition } from "../auth/tenant-context.ts";
 import { callNamed } from "../calls/calls.ts";
-import type { CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
+import type { AppendLane, CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
 import { type AdminArguments, type AdminRequestName, type AdminResult, answerAdmin } from "../log/admin-requests.ts";
 import type { LogService, Principal } from "../log/log-service.ts";
 import type { OpenLog } from "../log/open-log.ts";
+import { Lane } from "../records/lane.ts";
 import { RecordMetrics } from "../records/metrics.ts";
-import { costOf } from "../records/rate-accounting.ts";
 import { serveRead } from "../records/read.ts";
 import { grantClaim } from "../records/reader-quota.ts";
 
@@ -57,17 +55,20 @@ export class LocalLog implements LogService {
     }
   }
 
-  async append(principal: Principal, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict> {
-    const context = await authorize(this.log, principal, request.tenant);
-    const observed = this.metrics.beginAppend(context, request);
-    try {
-      const { verdict, blames } = await this.appendWithinRate(context, principal, observed.request, holdUntil);
-      observed.end(verdict, blames);
-      return verdict;
-    } catch (error) {
-      observed.end(problemOf(error));
-      throw withPosition(context.vlog, error);
-    }
+  append(principal: Principal, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict> {
+    return new Promise((resolve, reject) => {
+      const started = andThen(authorize(this.log, principal, request.tenant), (context) =>
+        new Lane(context, principal, this.metrics).append(request, holdUntil, (verdict, error) =>
+          verdict ? resolve(verdict) : reject(error as Error),
+        ),
+      );
+      if (started instanceof Promise) started.catch(reject);
+    });
+  }
+
+  lane(principal: Principal, tenant: string): AppendLane | undefined {
+    const context = lookUp(this.log, principal);
+    return context?.tenant.name === tenant ? new Lane(context, principal, this.metrics) : undefined;
   }
 
   async claim(principal: Principal, claim: Claim, signal?: AbortSignal): Promise<void> {
@@ -84,26 +85,5 @@ export class LocalLog implements LogService {
 
   admin<Name extends AdminRequestName>(name: Name, ...values: AdminArguments<Name>): AdminResult<Name> {
     return answerAdmin(this.log, name, values);
-  }
-
-  private async appendWithinRate(
-    { log, vlog, tenant, rights }: TenantContext,
-    principal: Principal,
-    request: AppendRequest,
-    holdUntil: AbortSignal | undefined,
-  ): Promise<JudgedFrame> {
-    rights.requireWriter();
-    const [account, cost] = [log.accounts.of(tenant.id), costOf(request)];
-    const held = account.beginFrame(cost, holdUntil);
-    if (held !== undefined) await held;
-    try {
-      if (held === undefined) return await vlog.append(tenant, request, rights.grant);
-      // The token may have been revoked while the frame was held.
-      const renewed = await authorize(log, principal, request.tenant);
-      const { verdict, blames } = await vlog.append(renewed.tenant, request, renewed.rights.grant);
-      return { verdict: { ...verdict, frameBytes: account.frameBytes(cost) }, blames };
-    } finally {
-      account.endFrame(cost);
-    }
   }
 }

@@ -6,7 +6,7 @@ import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire
 import { forbidden, unauthenticated } from "../../../packages/wire/rights.ts";
 import { addressOf, hashToken, matchesHash } from "../auth/tokens.ts";
 import { callNamed } from "../calls/calls.ts";
-import type { CallOptions, CallRequest, Claim, Service, TokenIdentity } from "../contract/service.ts";
+import type { AppendLane, CallOptions, CallRequest, Claim, Service, TokenIdentity } from "../contract/service.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { Directory } from "../log/directory.ts";
 import type { LogService, LogStep } from "../log/log-service.ts";
@@ -38,10 +38,18 @@ export class Router implements Service {
     return this.route(token, request as CallRequest, options) as Promise<Answer<Name>>;
   }
 
-  async append(token: string, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict> {
-    return await this.onLogOfTenant(token, request.tenant, (log, principal) =>
-      log.append(principal, request, holdUntil),
+  append(token: string, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict> {
+    return Promise.resolve(
+      this.onLogOfTenant(token, request.tenant, (log, principal) => log.append(principal, request, holdUntil)),
     );
+  }
+
+  lane(token: string, tenant: string): AppendLane | undefined {
+    const row = this.isAdmin(token) ? this.directory.cachedRow(tenant) : undefined;
+    const number = row?.log ?? addressOf(token)?.log;
+    if (number === undefined || this.logs.local(number) === undefined) return undefined;
+    const log = this.logs.get(number);
+    return log instanceof Promise ? undefined : log?.lane?.(row ? { adminOf: row.id } : { token }, tenant);
   }
 
   async claim(token: string, claim: Claim, signal?: AbortSignal): Promise<void> {

@@ -1,10 +1,11 @@
 import { invariant } from "../../../packages/primitives/invariant.ts";
 import { eagerly, type MaybePromise, type Steps } from "../../../packages/primitives/maybe-promise.ts";
 import { ByteReader, malformed } from "../../../packages/wire/bytes.ts";
-import { invalid, problemOf, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
+import { hasCode, invalid, problemOf, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { FairChannel } from "../../../packages/wire/fair-channel.ts";
 import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
 import type { Page } from "../../../packages/wire/page.ts";
+import type { AppendRequest, Verdict } from "../../../packages/wire/requests.ts";
 import {
   type Channel,
   type ChannelListener,
@@ -16,7 +17,7 @@ import {
   SOCKET_VERSION,
 } from "../../../packages/wire/socket.ts";
 import { callNamed, checkCall } from "../calls/calls.ts";
-import type { Service, TokenIdentity } from "../contract/service.ts";
+import type { AppendLane, Service, TokenIdentity } from "../contract/service.ts";
 import { checkRead } from "../contract/validation.ts";
 import { ByteBudget } from "../fairness/byte-budget.ts";
 import {
@@ -41,6 +42,7 @@ const UNSENT_OVERHEAD_BYTES = 512;
 /** What a frame costs beyond its bytes, until it has its verdict. */
 const FRAME_OVERHEAD_BYTES = 2048;
 const LIGHT_BYTES = 32 * 1024;
+const MAX_SERVED_TENANTS = 10_000;
 const HELLO_TIMEOUT_MS = 10_000;
 
 export interface ServerConnectionOptions {
@@ -55,6 +57,12 @@ export interface ServerConnectionOptions {
 type Message<Type> = Extract<ClientMessage, { type: Type }>;
 
 type Request = Message<"append" | "call" | "read" | "subscribe">;
+
+/** What a connection keeps for a tenant, so that each request need not look it up. */
+interface ServedTenant {
+  budgets: CallerBudgets;
+  lane: AppendLane | undefined;
+}
 
 /** A request that counts against the window. */
 interface UnansweredRequest {
@@ -83,8 +91,8 @@ export class ServerConnection implements ChannelListener {
   private isPongUnsent: boolean = false;
   private identity: TokenIdentity | undefined;
   private readonly replies: ByteBudget = new ByteBudget(REPLY_BYTES);
-  /** Cached for the tenant that was last named. Only the admin's connection can serve more than one. */
-  private lastBudgets: { name: string; of: CallerBudgets } | undefined;
+  /** By name. Only the admin's connection can serve more than one tenant. */
+  private readonly tenants: Map<string, ServedTenant> = new Map();
   /** Aborted when frames that a quota holds back are no longer worth waiting for. */
   private readonly stopHolding: AbortController = new AbortController();
   /** Left unused by a read that was answered synchronously. Making one costs about as much as such a read. */
@@ -202,46 +210,72 @@ export class ServerConnection implements ChannelListener {
     if (this.unanswered.size >= MAX_REQUESTS) throw tooLarge("window", MAX_REQUESTS, "unanswered requests");
     if (this.unansweredBytes + bytes > WINDOW_BYTES) throw tooLarge("window", WINDOW_BYTES, "unanswered bytes");
     const tenant = tenantOf(message);
-    const budgets = this.budgetsFor(tenant);
+    const served = this.served(tenant);
+    const { budgets } = served;
     const isCall = type === "call";
     const request: UnansweredRequest = { tenant: isCall ? undefined : tenant, bytes, budgets, isCall };
-    const served = type === "append" ? this.append(message, request) : eagerly(this.serve(message, request));
+    if (type === "append") {
+      this.enterWindow(id, request);
+      return this.append(message, request, served);
+    }
+    const serving = eagerly(this.serve(message, request));
     // A read that was answered synchronously never enters the window.
-    if (served === undefined) return void (this.spareController = request.cancelled);
+    if (serving === undefined) return void (this.spareController = request.cancelled);
+    this.enterWindow(id, request);
+    serving.catch((error: unknown) => this.refuse(id, request, error));
+  }
+
+  private enterWindow(id: number, request: UnansweredRequest): void {
     this.unanswered.set(id, request);
-    this.unansweredBytes += bytes;
-    served.catch((error: unknown) => {
-      if (this.unanswered.get(id) === request) this.answer(this.errorFor(id, error));
+    this.unansweredBytes += request.bytes;
+  }
+
+  private served(tenant: string = ""): ServedTenant {
+    const { identity, token, replies, tenants } = this;
+    invariant(identity, "a connection takes requests only after its welcome");
+    const name = identity.tenant ?? tenant;
+    let found = tenants.get(name);
+    if (found === undefined) {
+      if (tenants.size >= MAX_SERVED_TENANTS) tenants.clear();
+      found = { budgets: this.options.memory.forCaller(token, identity.tenant, name, replies), lane: undefined };
+      tenants.set(name, found);
+    }
+    return found;
+  }
+
+  /** Reaches the service without an await, which keeps a producer's frames in order. */
+  private append({ id, request }: Message<"append">, unanswered: UnansweredRequest, served: ServedTenant): void {
+    const { bodies } = served.budgets;
+    const isAdmin = this.identity!.tenant === undefined;
+    if (this.state === "draining") return this.refuse(id, unanswered, stopping());
+    // With no room, a tenant's own socket is paused. The admin's serves other tenants too, so the frame is refused.
+    if (isAdmin && !bodies.hasRoom) return this.refuse(id, unanswered, tooManyOpen());
+    bodies.take(unanswered.bytes + FRAME_OVERHEAD_BYTES);
+    const isOwn = request.tenant === (this.identity!.tenant ?? unanswered.tenant);
+    if (isOwn && !served.lane?.isCurrent) served.lane = this.options.service.lane?.(this.token, request.tenant);
+    if (!isOwn || served.lane === undefined) return this.appendWithoutLane(id, request, unanswered);
+    served.lane.append(request, this.stopHolding.signal, (verdict, error) => {
+      // The tenant was deleted meanwhile, and its name may belong to a newer one.
+      if (isAdmin && hasCode(error, "not_found")) this.appendWithoutLane(id, request, unanswered);
+      else this.answerFrame(id, unanswered, verdict, error);
     });
   }
 
-  private budgetsFor(tenant: string = ""): CallerBudgets {
-    const { identity, token, replies } = this;
-    invariant(identity, "a connection takes requests only after its welcome");
-    const name = identity.tenant ?? tenant;
-    if (this.lastBudgets?.name !== name) {
-      this.lastBudgets = { name, of: this.options.memory.forCaller(token, identity.tenant, name, replies) };
-    }
-    return this.lastBudgets.of;
+  private appendWithoutLane(id: number, request: AppendRequest, unanswered: UnansweredRequest): void {
+    this.options.service.append(this.token, request, this.stopHolding.signal).then(
+      (verdict) => this.answerFrame(id, unanswered, verdict),
+      (error: unknown) => this.answerFrame(id, unanswered, undefined, error),
+    );
   }
 
-  /** Reaches `service.append` without an await, which keeps a producer's frames in order. */
-  private async append({ id, request }: Message<"append">, { bytes, budgets }: UnansweredRequest): Promise<void> {
-    const { bodies } = budgets;
-    if (this.state === "draining") throw stopping();
-    // With no room, a tenant's own socket is paused. The admin's serves other tenants too, so the frame is refused.
-    if (this.identity!.tenant === undefined && !bodies.hasRoom) throw tooManyOpen();
-    bodies.take(bytes + FRAME_OVERHEAD_BYTES);
-    try {
-      const verdict = await this.options.service.append(this.token, request, this.stopHolding.signal);
-      // A repeated frame of a few bytes can fetch a large stored verdict. The client can safely repeat it once more.
-      if (verdict.refusals.length > bytes + FRAME_OVERHEAD_BYTES && !bodies.hasRoom) {
-        throw new WeftlogError("outcome_unknown", "the gateway has no room for the verdict; send the frame again");
-      }
-      this.answer({ type: "verdict", id, verdict });
-    } finally {
-      bodies.give(bytes + FRAME_OVERHEAD_BYTES);
-    }
+  private answerFrame(id: number, request: UnansweredRequest, verdict: Verdict | undefined, error?: unknown): void {
+    const { bodies } = request.budgets;
+    const costBytes = request.bytes + FRAME_OVERHEAD_BYTES;
+    if (verdict === undefined) this.refuse(id, request, error);
+    // A repeated frame of a few bytes can fetch a large stored verdict. The client can safely repeat it once more.
+    else if (verdict.refusals.length > costBytes && !bodies.hasRoom) this.refuse(id, request, noRoomForVerdict());
+    else this.answer({ type: "verdict", id, verdict }, request);
+    bodies.give(costBytes);
   }
 
   /** A request's cost is held until its work has ended, which may be after its caller has left. */
@@ -267,7 +301,7 @@ export class ServerConnection implements ChannelListener {
     try {
       const answer = await this.options.service.call(this.token, call, { signal, canWait: true });
       if (this.unanswered.get(id) !== request) return;
-      await new Promise<void>((sent) => this.answer({ type: "answer", id, answer }, sent));
+      await new Promise<void>((sent) => this.answer({ type: "answer", id, answer }, request, sent));
     } finally {
       budget.give(answerBytes);
     }
@@ -298,8 +332,12 @@ export class ServerConnection implements ChannelListener {
     cancelled.abort(null);
   }
 
-  private answer(message: ServerMessage, sent?: () => void): void {
-    this.send(message, sent);
+  private refuse(id: number, request: UnansweredRequest, error: unknown): void {
+    if (this.unanswered.get(id) === request) this.answer(this.errorFor(id, error), request);
+  }
+
+  private answer(message: ServerMessage, request: UnansweredRequest, sent?: () => void): void {
+    this.send(message, sent, request);
     this.finish(message.id);
   }
 
@@ -316,7 +354,7 @@ export class ServerConnection implements ChannelListener {
     const costBytes = bytes.length + UNSENT_OVERHEAD_BYTES;
     // Verdicts and errors have no reservation. Charging them as bodies pauses a client that does not read them.
     const isUnreserved = this.isWelcome && (message.type === "verdict" || message.type === "error");
-    const bodies = isUnreserved ? (request?.budgets ?? this.budgetsFor()).bodies : undefined;
+    const bodies = isUnreserved ? (request?.budgets ?? this.served().budgets).bodies : undefined;
     bodies?.take(costBytes);
     if (isUnreserved) this.unreservedBytes += costBytes;
     this.unsentBytes += costBytes;
@@ -352,11 +390,15 @@ export class ServerConnection implements ChannelListener {
 /** The tenant that a request names. The request has not been validated yet, so this assumes nothing of its shape. */
 function tenantOf(message: Request): string | undefined {
   const { tenant } = ((message.type === "call" ? message.params : message.request) ?? {}) as { tenant?: unknown };
-  return typeof tenant === "string" ? tenant.slice(0, MAX_NAME_BYTES) : undefined;
+  return typeof tenant === "string" && tenant.length <= MAX_NAME_BYTES ? tenant : undefined;
 }
 
 function stopping(): WeftlogError {
   return new WeftlogError("unavailable", "the server is stopping");
+}
+
+function noRoomForVerdict(): WeftlogError {
+  return new WeftlogError("outcome_unknown", "the gateway has no room for the verdict; send the frame again");
 }
 
 function checkCredit(bytes: number): number {

@@ -1,4 +1,5 @@
 import { type Client, connectOver, type ConnectOverOptions } from "../../../packages/sdk/handles/client.ts";
+import { unbundle } from "../../../packages/wire/bundle.ts";
 import type { Channel, ChannelListener } from "../../../packages/wire/socket.ts";
 import type { Service } from "../contract/service.ts";
 import { MemoryBudgets } from "../fairness/request-cost.ts";
@@ -26,7 +27,7 @@ export function dialLocally(service: Service, client: ChannelListener): Channel 
         const wasOpen = isOpen;
         later(() => {
           sent?.();
-          if (wasOpen) peer().message(message);
+          if (wasOpen) unbundle(message, peer());
         });
       },
       close() {

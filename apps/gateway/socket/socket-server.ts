@@ -2,6 +2,7 @@ import { IncomingMessage } from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { type WebSocket, WebSocketServer } from "ws";
+import { unbundle } from "../../../packages/wire/bundle.ts";
 import { NO_BYTES } from "../../../packages/wire/bytes.ts";
 import { returnMemory } from "../../../packages/wire/message-memory.ts";
 import { type Channel, MAX_MESSAGE_BYTES, SOCKET_PATH } from "../../../packages/wire/socket.ts";
@@ -85,11 +86,11 @@ export class SocketServer {
       if (closeCode !== undefined) close(peer, closeCode);
     };
     const traffic = { sentMessages: 0, isPaused: (): boolean => intake?.isPaused ?? false };
-    const channel = channelOf(peer, socket, traffic, end);
+    const channel = channelOf(peer, traffic, end);
     const connection: ServerConnection = new ServerConnection({ service, memory, channel, onWelcome, onBug });
     this.open.set(peer, connection);
     peer.on("message", (data: Buffer, isBinary) => {
-      if (isBinary) (intake ?? connection).message(new Uint8Array(data.buffer, data.byteOffset, data.length));
+      if (isBinary) unbundle(data, intake ?? connection);
       else end(UNSUPPORTED_DATA);
     });
     peer.on("error", () => end(GOING_AWAY));
@@ -110,14 +111,9 @@ interface Traffic {
   isPaused(): boolean;
 }
 
-/** Messages of one turn of the event loop, such as the verdicts of a batch, leave in one write. */
-function channelOf(peer: WebSocket, socket: Duplex, traffic: Traffic, broken: () => void): Channel {
+function channelOf(peer: WebSocket, traffic: Traffic, broken: () => void): Channel {
   return {
     send(message, sent) {
-      if (socket.writableCorked === 0) {
-        socket.cork();
-        process.nextTick(() => socket.uncork());
-      }
       peer.send(message, (error) => {
         // End at once. The `close` event comes later, and until then each failed page would cause another read.
         if (error) broken();

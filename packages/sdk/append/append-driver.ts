@@ -1,13 +1,13 @@
 import type { Placements } from "../../wire/calls.ts";
 import { type Problem, problemOf } from "../../wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../wire/limits.ts";
+import type { AppendRequest } from "../../wire/requests.ts";
 import { MAX_MESSAGE_BYTES } from "../../wire/socket.ts";
-import { now } from "../internal/clock.ts";
+import { now, recentNow } from "../internal/clock.ts";
 import { isRetryable } from "../internal/retry.ts";
-import { isObserved } from "../telemetry/instruments.ts";
 import type { GatewayConnection, WaitingSender } from "../transport/connection.ts";
 import { Outbox } from "./core/outbox.ts";
-import type { Append, Caller, Ports } from "./core/outgoing.ts";
+import type { Append, Caller, FrameReply, Ports } from "./core/outgoing.ts";
 
 /** The most bytes that an `append` message needs in addition to its frame. */
 const ENVELOPE_BYTES = MAX_MESSAGE_BYTES - MAX_APPEND_BYTES;
@@ -26,7 +26,8 @@ export interface AppendSession {
 
 interface Hooks {
   addWaitingBytes(changeBytes: number): void;
-  pumped(): void;
+  /** Asks for a call of `pump` in a microtask, so that the appends of one tick share a frame and wait for no timer. */
+  schedule(driver: AppendDriver): void;
 }
 
 /** Runs one tenant's `Outbox`, which does no I/O itself, on the real connection, clock and event loop. */
@@ -37,7 +38,6 @@ export class AppendDriver {
   private readonly tenant: string;
   private readonly hooks: Hooks;
   private isScheduled: boolean = false;
-  private wasObserved: boolean = false;
   /** The part of `waitingBytes` that the last pump already saw. The rest counts towards `BURST_BYTES`. */
   private pumpedBytes: number = 0;
   private timer: ReturnType<typeof setTimeout> | undefined;
@@ -58,9 +58,10 @@ export class AppendDriver {
     this.tenant = tenant;
     this.hooks = hooks;
     this.outbox = new Outbox(tenant, session.retryMs, {
-      now,
+      now: recentNow,
       randomBytes: (count) => crypto.getRandomValues(new Uint8Array(count)),
       send: (request, reply) => this.send(request, reply),
+      isCongested: () => session.connection.link?.window?.isCongested ?? false,
       askPlacements: (books, reply) => this.askPlacements(books, reply),
       addWaitingBytes: (changeBytes) => {
         this.waitingBytes += changeBytes;
@@ -70,16 +71,10 @@ export class AppendDriver {
     });
   }
 
-  /** Whether telemetry is on. It is checked once a tick, since the check costs a tenth of an append. */
-  get isObserved(): boolean {
-    if (!this.isScheduled) this.wasObserved = isObserved();
-    return this.wasObserved;
-  }
-
   append(append: Append, caller: Caller): void {
     this.outbox.append(append, caller);
-    if (this.waitingBytes - this.pumpedBytes >= BURST_BYTES) this.pump();
-    else this.schedule();
+    if (this.waitingBytes - this.pumpedBytes >= BURST_BYTES) this.sendWhatMayGo();
+    this.schedule();
   }
 
   stop(): void {
@@ -87,25 +82,25 @@ export class AppendDriver {
     this.session.connection.withdraw(this.tenant, this.sender);
   }
 
-  /** Pumps in a microtask, so that the appends of one tick share a frame and a lone append waits for no timer. */
+  pump(): void {
+    this.isScheduled = false;
+    this.sendWhatMayGo();
+  }
+
   private schedule(): void {
-    if (this.isScheduled) return;
+    if (!this.isScheduled) this.hooks.schedule(this);
     this.isScheduled = true;
-    void Promise.resolve().then(() => {
-      this.isScheduled = false;
-      this.pump();
-    });
   }
 
-  private pump(): void {
-    clearTimeout(this.timer);
+  private sendWhatMayGo(): void {
+    if (this.timer !== undefined) clearTimeout(this.timer);
     const wakeAtMs = this.outbox.pump();
-    if (wakeAtMs < Infinity) this.timer = setTimeout(() => this.pump(), Math.max(Math.ceil(wakeAtMs - now()), 1));
+    this.timer =
+      wakeAtMs < Infinity ? setTimeout(() => this.schedule(), Math.max(Math.ceil(wakeAtMs - now()), 1)) : undefined;
     this.pumpedBytes = this.waitingBytes;
-    this.hooks.pumped();
   }
 
-  private send(...[request, reply]: Parameters<Ports["send"]>): boolean {
+  private send(request: AppendRequest, reply: FrameReply): boolean {
     const { connection, positions } = this.session;
     const sent = connection.link?.tryRequest<"append">({
       tenant: this.tenant,

@@ -1,9 +1,11 @@
 import { abortable } from "../../primitives/abort.ts";
+import { BUNDLE_MESSAGES } from "../../wire/bundle.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
 import { ChangeNotifier } from "../internal/change-notifier.ts";
 import { type Abortable, type AppendOptions, signalOf } from "../model/options.ts";
 import { encodeAppend, type NewRecord, type RecordSource } from "../model/records.ts";
+import { isObserved } from "../telemetry/instruments.ts";
 import { Send } from "../telemetry/send.ts";
 import { AppendDriver, type AppendSession } from "./append-driver.ts";
 import type { Appended, Caller, Observer } from "./core/outgoing.ts";
@@ -37,6 +39,9 @@ export class Appender {
   private readonly drivers: Map<string, AppendDriver> = new Map();
   private readonly changes: ChangeNotifier = new ChangeNotifier();
   private waitingBytes: number = 0;
+  /** The drivers to pump in the next microtask. Their frames then leave together. */
+  private due: AppendDriver[] = [];
+  private wasObserved: boolean | undefined;
 
   constructor(session: AppendSession, maxBytes: number) {
     this.session = session;
@@ -51,12 +56,12 @@ export class Appender {
     const start = (resolve: (result: Appended) => void, reject: (error: unknown) => void): void => {
       this.session.checkOpen();
       const append = encodeAppend(source, records, options);
+      // The server can start on these frames while the program makes more.
+      if (this.due.length >= BUNDLE_MESSAGES) this.pumpDue();
       const driver = this.drivers.get(source.tenant) ?? this.addDriver(source.tenant);
       if (!this.holdsUnder(1 / 2, driver)) throw this.full(source.tenant);
       const count = append.records.length;
-      const observer = driver.isObserved
-        ? (Send.rejoin(source, count) ?? observerOf(source, append.records))
-        : undefined;
+      const observer = this.isObserved ? (Send.rejoin(source, count) ?? observerOf(source, append.records)) : undefined;
       const caller = new PromiseCaller(count, observer, resolve, reject);
       try {
         if (observer?.marksRecords) appendTraced(driver, append, caller, observer.trace!);
@@ -88,6 +93,24 @@ export class Appender {
     this.drivers.get(tenant)?.outbox.forgetPlacement(book);
   }
 
+  /** Whether telemetry is on. It is checked once a tick, since the check costs a tenth of an append. */
+  private get isObserved(): boolean {
+    if (this.due.length === 0) this.wasObserved = undefined;
+    return (this.wasObserved ??= isObserved());
+  }
+
+  private schedule(driver: AppendDriver): void {
+    if (this.due.push(driver) === 1) void Promise.resolve().then(() => this.pumpDue());
+  }
+
+  private pumpDue(): void {
+    const { due } = this;
+    this.due = [];
+    this.wasObserved = undefined;
+    for (const driver of due) driver.pump();
+    this.changes.notify();
+  }
+
   /** Whether a tenant holds less than `part` of what the others leave free. So a slow tenant cannot block the rest. */
   private holdsUnder(part: number, driver: AppendDriver | undefined): boolean {
     const own = driver?.waitingBytes ?? 0;
@@ -106,7 +129,7 @@ export class Appender {
     if (this.drivers.size >= MAX_TENANTS) this.dropOneIdle();
     const driver = new AppendDriver(this.session, tenant, {
       addWaitingBytes: (changeBytes) => void (this.waitingBytes += changeBytes),
-      pumped: () => this.changes.notify(),
+      schedule: (due) => this.schedule(due),
     });
     this.drivers.set(tenant, driver);
     return driver;

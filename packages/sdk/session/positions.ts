@@ -22,7 +22,7 @@ export class Positions {
 
   saw(tenant: string, position: number | undefined, isRead: boolean = false): void {
     if (position === undefined) return;
-    const known = this.tenants.get(tenant);
+    const known = this.tenants.peek(tenant);
     if (known === undefined) return void this.tenants.set(tenant, { highest: position, hasRead: isRead });
     known.highest = Math.max(known.highest, position);
     known.hasRead ||= isRead;

@@ -1,3 +1,4 @@
+import { unbundle } from "../../wire/bundle.ts";
 import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import { FairChannel } from "../../wire/fair-channel.ts";
 import {
@@ -10,7 +11,7 @@ import {
   SOCKET_VERSION,
   withId,
 } from "../../wire/socket.ts";
-import { now } from "../internal/clock.ts";
+import { recentNow } from "../internal/clock.ts";
 import { isRetryable } from "../internal/retry.ts";
 import { FailureStreaks } from "./failure-streaks.ts";
 import { Heartbeat, SILENT_TICKS } from "./heartbeat.ts";
@@ -46,7 +47,7 @@ export interface LinkRequest<Type extends RequestType> {
   /** An upper bound of the encoded size. */
   bytes: number;
   /** A lost connection arrives as the error `outcome_unknown`. */
-  receive(reply: Reply<Type>): void;
+  receive: (reply: Reply<Type>) => void;
 }
 
 /** A request that has been sent. */
@@ -114,9 +115,10 @@ export class Link implements ChannelListener {
     const account = message.type === "subscribe" ? undefined : tenant;
     if (this.ended.signal.aborted || this.isRetiring || !this.window?.tryAcquire(account, bytes)) return undefined;
     const id = this.nextId++;
-    const receive = (reply: ServerMessage): void => request.receive(reply as Reply<Type>);
-    this.unanswered.set(id, { type: message.type, tenant, sentAtMs: now(), account, bytes, receive });
-    this.sendBytes(tenant, request.encoded ? withId(request.encoded, id) : encodeClientMessage({ ...message, id }));
+    const receive = request.receive as Unanswered["receive"];
+    (message as { id: number }).id = id;
+    this.unanswered.set(id, { type: message.type, tenant, sentAtMs: recentNow(), account, bytes, receive });
+    this.sendBytes(tenant, request.encoded ? withId(request.encoded, id) : encodeClientMessage(message));
     return {
       credit: (creditBytes) => {
         if (this.unanswered.has(id)) this.send({ type: "credit", id, creditBytes }, tenant);
@@ -134,8 +136,7 @@ export class Link implements ChannelListener {
     this.receivedMessages++;
     let message: ServerMessage;
     try {
-      // In Node this is a `Buffer`, whose `slice` does not copy. Decoders need a plain `Uint8Array`.
-      message = decodeServerMessage(new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length));
+      message = decodeServerMessage(bytes);
     } catch {
       return this.close("the server does not speak Weftlog's protocol");
     }
@@ -172,7 +173,11 @@ export class Link implements ChannelListener {
   }
 
   private async dial(dialer: Dialer): Promise<void> {
-    const channel = await dialer(this, this.ended.signal);
+    const listener: ChannelListener = {
+      message: (bytes) => unbundle(bytes, this),
+      closed: (cause) => this.closed(cause),
+    };
+    const channel = await dialer(listener, this.ended.signal);
     if (this.ended.signal.aborted) return channel.close();
     this.channel = channel;
     this.fairChannel = new FairChannel(channel);
@@ -213,8 +218,8 @@ export class Link implements ChannelListener {
   private trackFailures({ type, sentAtMs }: Unanswered, reply: ServerMessage): void {
     if (this.isRetiring) {
       if (this.unanswered.size === 0) this.close("the gateway keeps failing");
-    } else if (reply.type !== "error" || !isRetryable(reply.problem)) this.failures.served(type, now());
-    else if (this.failures.failed(type, sentAtMs, now())) this.events.failing();
+    } else if (reply.type !== "error" || !isRetryable(reply.problem)) this.failures.served(type, recentNow());
+    else if (this.failures.failed(type, sentAtMs, recentNow())) this.events.failing();
   }
 
   private release(id: number): boolean {

@@ -10,9 +10,6 @@ import type { MeteredChannel } from "./link.ts";
 /** A little more than a full frame of small appends, so that such a frame is sent as one fragment. */
 const FRAGMENT_BYTES = 320 * 1024;
 
-/** A message of this size is written at once, and does not wait for others to share the system call. */
-const FLUSH_BYTES = 32 * 1024;
-
 export function dialNode(url: string, listener: ChannelListener, signal: AbortSignal): Promise<MeteredChannel> {
   return abortable(signal, (resolve, reject) => {
     const socket = new WebSocket(url, { perMessageDeflate: false });
@@ -63,16 +60,10 @@ function channelOf(socket: WebSocket, tcp: Socket): MeteredChannel {
   return {
     receivedBytes: () => tcp.bytesRead,
     send(message, sent) {
-      // The requests of one turn of the event loop leave in one write.
-      if (tcp.writableCorked === 0) {
-        tcp.cork();
-        process.nextTick(() => tcp.uncork());
-      }
       sendInFragments(message, () => {
         returnMemory(message);
         sent?.();
       });
-      if (message.length >= FLUSH_BYTES) tcp.uncork();
     },
     // No closing handshake: nobody waits for an answer by now, and a silent peer would hold up the process's exit.
     close: () => socket.terminate(),

@@ -14,6 +14,11 @@ const RESERVE = 3 / 8;
  */
 const SMALL = 1 / 8192;
 
+/** So many requests take the server longer than a round trip does. */
+const CONGESTED_REQUESTS = 256;
+/** Up to this many tenants keep their entry while they have nothing in flight, since most will soon have more. */
+const KEPT_TENANTS = 10_000;
+
 interface Usage {
   bytes: number;
   requests: number;
@@ -38,6 +43,10 @@ export class SendWindow {
     return this.total.bytes;
   }
 
+  get isCongested(): boolean {
+    return this.total.requests - this.subscriptions >= CONGESTED_REQUESTS;
+  }
+
   get maxSubscriptions(): number {
     return Math.floor((this.limits.maxRequests * 3) / 4);
   }
@@ -52,7 +61,7 @@ export class SendWindow {
     const freeRequests = this.limits.maxRequests - this.total.requests;
     if (bytes > freeBytes || freeRequests < 1) return false;
     const own = tenant === undefined ? undefined : this.tenants.get(tenant);
-    if (own !== undefined) {
+    if (own !== undefined && own.requests > 0) {
       if (own.requests + 1 > (own.requests + freeRequests) / 2) return false;
       // A tenant with little in flight may exceed its share. Otherwise a few small reads would block a large append.
       const holdsLittle = own.bytes < freeBytes / 64;
@@ -73,10 +82,10 @@ export class SendWindow {
     this.total.bytes += bytes;
     this.total.requests += requests;
     if (tenant === undefined) return void (this.subscriptions += requests);
-    const own = this.tenants.get(tenant) ?? { bytes: 0, requests: 0 };
+    let own = this.tenants.get(tenant);
+    if (own === undefined) this.tenants.set(tenant, (own = { bytes: 0, requests: 0 }));
     own.bytes += bytes;
     own.requests += requests;
-    if (own.requests === 0) this.tenants.delete(tenant);
-    else this.tenants.set(tenant, own);
+    if (own.requests === 0 && this.tenants.size > KEPT_TENANTS) this.tenants.delete(tenant);
   }
 }

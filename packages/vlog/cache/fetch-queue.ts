@@ -1,6 +1,7 @@
 import type { Host } from "../../log/ports.ts";
 import { FairQueue } from "../../primitives/fair-queue.ts";
-import { BytesByTenant, type TenantWeights } from "../fairness/tenant-weights.ts";
+import { Totals } from "../../primitives/totals.ts";
+import type { TenantWeights } from "../fairness/tenant-weights.ts";
 
 /** While this much is being fetched, only a tenant that has no fetch in flight may start one. */
 const WINDOW_BYTES = 2 * 1024 * 1024;
@@ -19,7 +20,7 @@ export class FetchQueue {
   private readonly host: Pick<Host, "later">;
   private readonly weights: TenantWeights;
   private readonly queue: FairQueue<number, BodyFetch> = new FairQueue();
-  private readonly inFlight: BytesByTenant = new BytesByTenant();
+  private readonly inFlight: Totals<number> = new Totals();
   private turnBytes: number = 0;
 
   constructor(host: Pick<Host, "later">, weights: TenantWeights) {

@@ -5,6 +5,7 @@ import { BookIds } from "./book-ids.ts";
 import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
 import type { IndexStore } from "./store/store.ts";
 import { Table, type Weigh } from "./store/table.ts";
+import { TenantTable } from "./store/tenant-table.ts";
 
 /** The tenant of the system's own commands and checkpoints. It has no row and no book. */
 export const SYSTEM_TENANT: number = 0;
@@ -96,7 +97,7 @@ export interface ProducerRow {
   /** The index's steady time when it was last used. */
   usedAt: number;
   digest: string;
-  /** The verdicts on its latest frames, up to number `next - 1`. Retries are answered from them. */
+  /** The verdicts on its latest frames, up to number `next - 1`, less those that it has seen. Retries are answered from them. */
   verdicts: KeptVerdict[];
 }
 
@@ -176,27 +177,38 @@ export function noFacts(): Facts {
 /** Opens tables on one store, and lists them for flushes. */
 class TableSet {
   readonly tables: Pick<Table<object>, "unflushed" | "unflushedBytes" | "freeze" | "thaw">[] = [];
-  protected readonly open: <Row extends object>(prefix: string, cacheMib: number, weigh?: Weigh<Row>) => Table<Row>;
+  private readonly store: IndexStore;
+  private readonly bytesAMib: number;
 
   constructor(store: IndexStore, cacheShare: number) {
-    this.open = (prefix, cacheMib, weigh) => {
-      const table = new Table(store, prefix, cacheMib * cacheShare * 1024 * 1024, weigh);
-      this.tables.push(table);
-      return table;
-    };
+    this.store = store;
+    this.bytesAMib = cacheShare * 1024 * 1024;
+  }
+
+  protected open<Row extends object>(prefix: string, cacheMib: number, weigh?: Weigh<Row>): Table<Row> {
+    return this.list(new Table(this.store, prefix, cacheMib * this.bytesAMib, weigh));
+  }
+
+  protected openByTenant<Row extends object>(prefix: string, cacheMib: number): TenantTable<Row> {
+    return this.list(new TenantTable<Row>(this.store, prefix, cacheMib * this.bytesAMib));
+  }
+
+  private list<Opened extends TableSet["tables"][number]>(table: Opened): Opened {
+    this.tables.push(table);
+    return table;
   }
 }
 
 /** All that the index knows except where records are. `store/keys.ts` describes each table's keys, by its prefix. */
 export class Catalog extends TableSet {
   readonly directory: Table<DirectoryRow> = this.open("d", 4);
-  readonly tenants: Table<TenantRow> = this.open("t", 4);
+  readonly tenants: TenantTable<TenantRow> = this.openByTenant("t", 4);
   readonly tokens: Table<TokenRow> = this.open("k", 4);
   readonly books: Table<BookRow> = this.open("b", 48, weighBook);
   readonly bookNames: Table<{ name: string }> = this.open("i", 16, ({ name }) => 2 * name.length);
   readonly tagFloors: Table<TagFloorRow> = this.open("f", 4);
   readonly producers: Table<ProducerRow> = this.open("w", 4, weighProducer);
-  readonly usage: Table<UsageRow> = this.open("u", 4);
+  readonly usage: TenantTable<UsageRow> = this.openByTenant("u", 4);
   readonly trimmedBytes: Table<TrimmedBytesRow> = this.open("x", 1);
   readonly origins: Table<OriginRow> = this.open("o", 4, ({ seqs }) => 16 * seqs.length);
   readonly imports: Table<{ first: number; last: number }> = this.open("v", 1);
@@ -226,7 +238,7 @@ export class Catalog extends TableSet {
   }
 
   tenant(id: number): TenantRow | undefined {
-    return living(this.tenants.get(keyOfId(id)));
+    return living(this.tenants.of(id));
   }
 
   token(tenant: number, id: string): TokenRow | undefined {

@@ -1,3 +1,4 @@
+import type { BatchPart } from "../../log/batch.ts";
 /*
  * A batch's header is a sequence of frame headers. Each starts with what a reader needs to skip it. A slot is the
  * place of one seq in the batch's body. A stub is an append that the gateway refused: it keeps its slots, as holes.
@@ -8,6 +9,7 @@
  *     kind 2, a chunk of a checkpoint: varint, its size. One slot, whose body is the chunk.
  *     kind 3, an import:  for each slot varints, its record's old seq and time; then as kind 0, from the kind on
  *     kind 0, appends:    blob producer id (empty for none), varint number, blob digest (empty for none)
+ *                         (a 17th byte after the id is `FrameNumber.unanswered`)
  *                         varint books, and a name blob for each
  *                         for each append, to the end (a no-op has none, and one slot):
  *                           varint 2 * records + (1 for a stub)
@@ -16,15 +18,15 @@
  *                                    for each record: varint book, varint 4 * size + (1 key) + (2 tags),
  *                                                     [u32 hash of the key], [blob of tag blobs]
  */
-import type { BatchPart } from "../../log/batch.ts";
-import { allocate, ByteReader, ByteWriter, malformed, NO_BYTES } from "../../wire/bytes.ts";
+import { allocate, ByteReader, ByteWriter, malformed, NO_BYTES, varintBytes } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
-import { MAX_APPEND_RECORDS, MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../../wire/limits.ts";
+import { MAX_APPEND_RECORDS, MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES, PRODUCER_WINDOW } from "../../wire/limits.ts";
+import { PRODUCER_ID_BYTES } from "../../wire/requests.ts";
 import type { NameBytes } from "./book-ids.ts";
 import { type Origins, SYSTEM_TENANT } from "./catalog.ts";
 import type { Command } from "./commands.ts";
 import { NO_KEY } from "./postings/posting.ts";
-import { byteText } from "./store/keys.ts";
+import { byteText, producerKey } from "./store/keys.ts";
 
 export const APPENDS: number = 0;
 export const COMMAND: number = 1;
@@ -36,19 +38,26 @@ export const HAS_TAGS: number = 2;
 /** The body of a frame that has one slot and no record. */
 export const ONE_HOLE: Uint8Array = new Uint8Array(1);
 
-export function wrapHeader(tenant: number, slots: number, content: Uint8Array): Uint8Array {
-  const out = new ByteWriter(allocate(content.length + 16));
+export function wrapHeader(
+  tenant: number,
+  slots: number,
+  content: Uint8Array,
+  length: number = content.length,
+): Uint8Array {
+  const size = varintBytes(tenant) + varintBytes(slots) + varintBytes(length) + length;
+  const out = new ByteWriter(allocate(size));
   out.varint(tenant);
   out.varint(slots);
-  out.blob(content);
-  return out.view();
+  out.blob(content, 0, length);
+  return out.bytes;
 }
 
 /** Returns `undefined` at the header's end, or where it is malformed. The batch's remaining slots then hold nothing. */
 export function nextFrame(reader: ByteReader): { tenant: number; slots: number; content: ByteReader } | undefined {
   if (reader.done) return undefined;
   try {
-    const [tenant, slots] = [reader.varint(), reader.varint()];
+    const tenant = reader.varint();
+    const slots = reader.varint();
     return { tenant, slots, content: new ByteReader(reader.bytes, reader.skip(reader.varint()), reader.at) };
   } catch {
     return undefined;
@@ -92,8 +101,9 @@ export interface HeaderCondition {
  * changes nothing. Its arrays are reused from frame to frame.
  */
 export class DecodedAppends {
-  producer: string = "";
   number: number = 0;
+  /** See `FrameNumber.unanswered`. If the header does not say, it is as many as a producer may have. */
+  unanswered: number = 0;
   digest: string = "";
   /** How many books the frame names. */
   books: number = 0;
@@ -111,13 +121,15 @@ export class DecodedAppends {
   readonly tags: (string[] | undefined)[] = Array.from({ length: MAX_APPEND_RECORDS });
   /** Where each book's name starts and ends, in pairs. */
   private readonly names: number[] = [];
+  private producerStart: number = 0;
+  private producerEnd: number = 0;
   private readonly name: NameBytes = { bytes: NO_BYTES, start: 0, end: 0 };
 
   /** `reader` must be just past the kind. Throws if the header is malformed. */
   decode(reader: ByteReader, slots: number, kind: number = APPENDS): void {
     if (slots > MAX_APPEND_RECORDS) throw malformed("a frame has too many records");
     this.old = kind === IMPORT ? readOld(reader, slots) : undefined;
-    this.producer = readText(reader, 16);
+    this.decodeProducer(reader);
     this.number = reader.varint();
     this.digest = readText(reader, 16);
     this.decodeNames(reader);
@@ -132,6 +144,12 @@ export class DecodedAppends {
     if (slots !== Math.max(records, 1)) throw malformed("a frame's records do not fill its slots");
   }
 
+  /** The key of the producer's row, if the frame has a producer. */
+  producerKey(tenant: number): string | undefined {
+    const { producerStart: start, producerEnd: end } = this;
+    return start === end ? undefined : producerKey(tenant, this.name.bytes, start, end);
+  }
+
   /** The result is valid until the next call. */
   nameBytes(book: number): NameBytes {
     this.name.start = this.names[2 * book]!;
@@ -143,6 +161,14 @@ export class DecodedAppends {
   nameKey(book: number): string {
     const { bytes, start, end } = this.nameBytes(book);
     return byteText(bytes, start, end);
+  }
+
+  private decodeProducer(reader: ByteReader): void {
+    const length = reader.varint();
+    if (length > PRODUCER_ID_BYTES + 1) throw malformed("a producer's id is too long");
+    this.producerStart = reader.skip(Math.min(length, PRODUCER_ID_BYTES));
+    this.producerEnd = reader.at;
+    this.unanswered = Math.min(length > PRODUCER_ID_BYTES ? reader.u8() : Infinity, PRODUCER_WINDOW - 1);
   }
 
   private decodeNames(reader: ByteReader): void {

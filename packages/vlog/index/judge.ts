@@ -1,7 +1,7 @@
 /** Judges a frame of appends: first its producer's number, then whether its books exist, then its conditions. */
 import { NO_BYTES } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
-import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../wire/limits.ts";
+import { PRODUCER_IDLE_MS } from "../../wire/limits.ts";
 import { abridgeRefusals, packRefusals, RefusalWriter } from "../../wire/refusals.ts";
 import type { Outcome } from "../../wire/requests.ts";
 import type { BookRow, Catalog, Origins, ProducerRow, TenantRow } from "./catalog.ts";
@@ -59,9 +59,9 @@ export function judgeFrame(context: FoldContext, frame: DecodedAppends): FrameRe
   if (tenant === undefined) return noSuchTenant();
   if (frame.old !== undefined) return judgeImport(context, tenant, frame, frame.old);
   if (tenant.importingAt !== undefined) return BEING_IMPORTED;
-  if (frame.producer === "")
+  const key = frame.producerKey(context.tenant);
+  if (key === undefined)
     return { outcome: "judged", first, time, refusals: new FrameJudge(context, tenant, frame).judge() };
-  const key = keyOfId(context.tenant) + frame.producer;
   const producer = livingProducer(catalog, key, steadyTime);
   const limit = producer === undefined ? quotaOf(catalog, tenant).producers : undefined;
   if (limit !== undefined && countProducers(catalog, tenant.id, steadyTime) >= limit)
@@ -71,8 +71,10 @@ export function judgeFrame(context: FoldContext, frame: DecodedAppends): FrameRe
   if (producer !== undefined && frame.number < next) return judgeRepeat(producer, frame.number, frame.digest);
   const refusals = new FrameJudge(context, tenant, frame).judge();
   const givenUp = frame.appends === 0;
-  const verdict = { first, time, givenUp, refusals: byteText(abridgeRefusals(refusals, KEPT_DETAILS_BYTES)) };
-  const verdicts = [...(producer?.verdicts.slice(1 - PRODUCER_WINDOW) ?? []), verdict];
+  const kept = refusals.length === 0 ? "" : byteText(abridgeRefusals(refusals, KEPT_DETAILS_BYTES));
+  const verdict = { first, time, givenUp, refusals: kept };
+  const verdicts =
+    frame.unanswered > 0 && producer ? [...producer.verdicts.slice(-frame.unanswered), verdict] : [verdict];
   useProducer(catalog, tenant.id, producer?.usedAt, steadyTime);
   catalog.producers.set(key, { next: next + 1, usedAt: steadyTime, digest: frame.digest, verdicts });
   return { outcome: givenUp ? "given_up" : "judged", first, time, refusals };
@@ -101,8 +103,8 @@ class FrameJudge {
   private readonly frame: DecodedAppends;
   /** Ids, rows and progress books are keyed by the book's number within the frame. A missing book's id is 0. */
   private readonly ids: number[] = [];
-  private readonly rows: Map<number, BookRow | undefined> = new Map();
-  private readonly progressBooks: Set<number> = new Set();
+  private rows: Map<number, BookRow | undefined> | undefined;
+  private progressBooks: Set<number> | undefined;
   private readonly tenantStream: string;
   private readonly tagCount: TagCount | undefined;
   private writer: RefusalWriter | undefined;
@@ -146,13 +148,14 @@ class FrameJudge {
     const row = this.rowOf(book);
     const id = row?.id ?? 0;
     if (row !== undefined) noteAppend(context.catalog, context.tenant, row, context.seq);
-    if (isProgressBook(frame.nameKey(book))) this.progressBooks.add(book);
+    if (isProgressBook(frame.nameKey(book))) (this.progressBooks ??= new Set()).add(book);
     else if (id !== 0) context.catalog.bookIds.set(context.tenant, frame.nameBytes(book), id);
     return id;
   }
 
   private rowOf(book: number): BookRow | undefined {
-    const { frame, context, rows } = this;
+    const { frame, context } = this;
+    const rows = (this.rows ??= new Map<number, BookRow | undefined>());
     if (!rows.has(book)) rows.set(book, context.catalog.bookByKey(context.tenant, frame.nameKey(book)));
     return rows.get(book);
   }
@@ -160,7 +163,8 @@ class FrameJudge {
   /** Adds the accepted records to the tenant's usage. Imported ones count as stored, but were appended elsewhere. */
   private count(): void {
     const { records, bytes, progressBytes, context } = this;
-    const [appendedRecords, appendedBytes] = this.frame.old === undefined ? [records, bytes] : [0, 0];
+    const appendedRecords = this.frame.old === undefined ? records : 0;
+    const appendedBytes = this.frame.old === undefined ? bytes : 0;
     addUsage(context.catalog, context.tenant, { storedBytes: bytes, progressBytes, appendedRecords, appendedBytes });
   }
 
@@ -211,7 +215,6 @@ class FrameJudge {
   private post(start: number, end: number): void {
     const { frame, context } = this;
     const memtable = context.postings.fresh;
-    const hasProgress = this.progressBooks.size > 0;
     this.records += end - start;
     for (let record = start, runStart = start; record < end; record++) {
       const book = frame.book[record]!;
@@ -219,7 +222,7 @@ class FrameJudge {
       const seq = frame.old?.seqs[record] ?? context.seq + record;
       memtable.add(seq, frame.size[record]!, frame.keyHash[record]!, id);
       this.bytes += frame.size[record]!;
-      if (hasProgress && this.progressBooks.has(book)) this.progressBytes += frame.size[record]!;
+      if (this.progressBooks?.has(book)) this.progressBytes += frame.size[record]!;
       // Consecutive records of one book are posted together.
       if (record + 1 === end || frame.book[record + 1] !== book) {
         memtable.postToBook(context.tenant, id, record + 1 - runStart);

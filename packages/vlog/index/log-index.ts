@@ -71,6 +71,8 @@ export class LogIndex {
   position: number;
   /** Log time, with each entry's step capped at `MAX_STEADY_STEP_MS`. Producers expire by it. */
   steadyTime: number;
+  /** How many commands this run of the index has applied. */
+  commands: number = 0;
   /** A rolling hash of all verdicts, by which indexes check that they agree. */
   verdictHash: number;
   /** Called for each stream that may have grown, and with no stream if a tenant's rights or books may have changed. */
@@ -134,21 +136,21 @@ export class LogIndex {
     const place = { first: this.position + 1, time: this.time, segment, number, ...sizes };
     const tenants = new Set<number>();
     const recordsBefore = this.postings.fresh.records;
-    let commands = 0;
+    const commandsBefore = this.commands;
     const decisions: Decision[] = [];
     const reader = new ByteReader(header);
     for (let frame = nextFrame(reader); frame && frame.slots <= end - this.position; frame = nextFrame(reader)) {
       const decision = this.decide(frame.tenant, frame.slots, frame.content);
       decisions.push(decision);
       if ("judgement" in decision) tenants.add(frame.tenant);
-      else if ("effect" in decision) commands++;
+      else if ("effect" in decision) this.commands++;
       this.position += frame.slots;
       this.verdictHash = hashWith(this.verdictHash, this.position, decision);
     }
     this.position = end;
     this.places.add({ ...place, tenants: [...tenants] });
     // A slot that got neither a posting nor a command was refused, so storage can reclaim it.
-    if (this.postings.fresh.records - recordsBefore + commands < slots) {
+    if (this.postings.fresh.records - recordsBefore + this.commands - commandsBefore < slots) {
       this.catalog.facts.diedAt = end;
       addDeadBytes(this.catalog, bodyBytes);
     }

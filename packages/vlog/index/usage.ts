@@ -3,7 +3,6 @@ import type { Quota } from "../../wire/calls.ts";
 import { hiddenBookHas } from "../../wire/hidden-books.ts";
 import { PRODUCER_IDLE_MS } from "../../wire/limits.ts";
 import type { Catalog, StoredBookSettings, TenantRow, UsageRow } from "./catalog.ts";
-import { keyOfId } from "./store/keys.ts";
 
 const HOUR_MS = 3_600_000;
 const RECLAIMABLE_SHARE = 1 / 256;
@@ -29,24 +28,23 @@ export function quotaOf({ facts }: Catalog, { settings }: TenantRow): Quota {
   return own && facts.defaultQuota ? { ...facts.defaultQuota, ...own } : (own ?? facts.defaultQuota ?? NO_QUOTA);
 }
 
+/** The row changes in place, so copy what must outlast the next frame. */
 export function usageOf(catalog: Catalog, tenant: number): UsageRow {
-  return catalog.usage.get(keyOfId(tenant)) ?? UNUSED;
+  return catalog.usage.of(tenant) ?? UNUSED;
 }
 
 export function addUsage(catalog: Catalog, tenant: number, amounts: Amounts, producers?: UsageRow["producers"]): void {
-  const old = usageOf(catalog, tenant);
+  const usage = catalog.usage.edit(tenant, UNUSED);
   catalog.facts.storedBytes += amounts.storedBytes ?? 0;
-  catalog.usage.set(keyOfId(tenant), {
-    appendedRecords: old.appendedRecords + (amounts.appendedRecords ?? 0),
-    appendedBytes: old.appendedBytes + (amounts.appendedBytes ?? 0),
-    readBytes: old.readBytes + (amounts.readBytes ?? 0),
-    storedBytes: old.storedBytes + (amounts.storedBytes ?? 0),
-    progressBytes: old.progressBytes + (amounts.progressBytes ?? 0),
-    metadataBytes: old.metadataBytes + (amounts.metadataBytes ?? 0),
-    books: old.books + (amounts.books ?? 0),
-    tokens: old.tokens + (amounts.tokens ?? 0),
-    producers: producers ?? old.producers,
-  });
+  usage.appendedRecords += amounts.appendedRecords ?? 0;
+  usage.appendedBytes += amounts.appendedBytes ?? 0;
+  usage.readBytes += amounts.readBytes ?? 0;
+  usage.storedBytes += amounts.storedBytes ?? 0;
+  usage.progressBytes += amounts.progressBytes ?? 0;
+  usage.metadataBytes += amounts.metadataBytes ?? 0;
+  usage.books += amounts.books ?? 0;
+  usage.tokens += amounts.tokens ?? 0;
+  if (producers !== undefined) usage.producers = producers;
 }
 
 /**

@@ -37,7 +37,7 @@ export function hashWith(earlier: number, position: number, decision: Decision):
 }
 
 function mix(hash: number, value: number): number {
-  return Math.imul((hash ^ (hash >>> 15)) + (value % 2 ** 32), 0x2c1b3c6d) >>> 0;
+  return Math.imul((hash ^ (hash >>> 15)) + (value >>> 0), 0x2c1b3c6d) >>> 0;
 }
 
 function numberOf(code: ErrorCode | undefined): number {

@@ -48,6 +48,8 @@ export class Indexer {
   readonly follower: Follower;
   /** The position of the last entry that is wholly folded, and the hash of the verdicts up to it. */
   folded: { position: number; verdictHash: number };
+  /** When it began to fold the latest batch. */
+  foldingMs: number = 0;
   private readonly options: IndexerOptions;
   /** The heads of other gateways' batches, until they are folded. */
   private readonly heads: LRUCache<string, BatchHead> = new LRUCache({ maxSize: HEADS_BYTES });
@@ -142,9 +144,9 @@ export class Indexer {
     const head = own?.head ?? this.heads.get(batchKey(id));
     if (head === undefined) return false;
     const first = index.position + 1;
-    const foldingMs = meter.now();
+    this.foldingMs = meter.now();
     const decisions = index.fold(head);
-    meter.folded(head, own, foldingMs);
+    meter.folded(head, own, this.foldingMs);
     this.sliceSlots += Math.max(head.slots, head.header.length / HEADER_BYTES_A_SLOT);
     if (own === undefined) {
       this.heads.delete(batchKey(id));

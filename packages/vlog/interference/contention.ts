@@ -4,6 +4,8 @@ import { ServiceHistory } from "./service-history.ts";
 /** A tenant's load is the time for which it was served, halved this often. Steady use of 10% peaks at 100 ms. */
 const HALF_LIFE_MS = 500;
 const HEAVY_MS = 60;
+/** A heavy tenant stays so until its load is below this. */
+const LIGHT_MS = HEAVY_MS / 4;
 const FORGOTTEN_MS = 0.25;
 /** A tenant is blamed only if its load is at least this many times its victim's. */
 const BLAME_RATIO = 3;
@@ -20,7 +22,7 @@ export interface Charge {
  */
 export class Contention {
   private readonly resource: Resource;
-  private readonly loads: Map<number, number> = new Map();
+  private readonly loads: Map<number, { ms: number }> = new Map();
   private readonly heavy: Map<number, ServiceHistory> = new Map();
   private halvedMs: number = -Infinity;
   private busyUntilMs: number = -Infinity;
@@ -42,18 +44,20 @@ export class Contention {
 
   serve(tenant: number, fromMs: number, toMs: number, ms: number): void {
     this.age(toMs);
-    const load = (this.loads.get(tenant) ?? 0) + ms;
-    this.loads.set(tenant, load);
-    if (load >= HEAVY_MS && !this.heavy.has(tenant)) this.heavy.set(tenant, new ServiceHistory());
+    let load = this.loads.get(tenant);
+    if (load === undefined) this.loads.set(tenant, (load = { ms: 0 }));
+    load.ms += ms;
+    if (load.ms < LIGHT_MS) return;
+    if (load.ms >= HEAVY_MS && !this.heavy.has(tenant)) this.heavy.set(tenant, new ServiceHistory());
     this.heavy.get(tenant)?.add(fromMs, toMs, ms);
   }
 
   /** Adds a charge for each tenant that the victim waited behind. `part` is the share of the wait still unexplained. */
   blame(victim: number, sinceMs: number, nowMs: number, part: number, charges: Charge[]): void {
     this.age(nowMs);
-    const own = this.loads.get(victim) ?? 0;
+    const own = this.loads.get(victim)?.ms ?? 0;
     for (const [culprit, history] of this.heavy) {
-      if (this.loads.get(culprit)! < BLAME_RATIO * own) continue;
+      if (this.loads.get(culprit)!.ms < BLAME_RATIO * own) continue;
       const ms = part * Math.min(history.servedSince(sinceMs), nowMs - sinceMs);
       if (ms > 0) charges.push({ culprit, resource: this.resource, ms });
     }
@@ -63,11 +67,10 @@ export class Contention {
     if (nowMs - this.halvedMs < HALF_LIFE_MS) return;
     const factor = 2 ** ((this.halvedMs - nowMs) / HALF_LIFE_MS);
     this.halvedMs = nowMs;
-    for (const [tenant, before] of this.loads) {
-      const load = before * factor;
-      if (load < HEAVY_MS / 4) this.heavy.delete(tenant);
-      if (load < FORGOTTEN_MS) this.loads.delete(tenant);
-      else this.loads.set(tenant, load);
+    for (const [tenant, load] of this.loads) {
+      load.ms *= factor;
+      if (load.ms < LIGHT_MS) this.heavy.delete(tenant);
+      if (load.ms < FORGOTTEN_MS) this.loads.delete(tenant);
     }
   }
 }

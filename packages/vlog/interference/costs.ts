@@ -13,16 +13,23 @@ const decoded = new DecodedAppends();
 
 /** Each tenant's part in some work, as a cost in bytes. */
 export class Costs {
-  readonly byTenant: Map<number, number> = new Map();
+  /** A tenant may be listed more than once. Adding its parts up would cost more than charging each. */
+  readonly tenants: number[] = [];
+  readonly costs: number[] = [];
   total: number = 0;
 
   add(tenant: number, cost: number): void {
-    this.byTenant.set(tenant, (this.byTenant.get(tenant) ?? 0) + cost);
+    this.tenants.push(tenant);
+    this.costs.push(cost);
     this.total += cost;
   }
 
+  /** A light frame's part is charged to nobody. */
   addOwn(submissions: readonly Submission[]): void {
-    for (const { tenant, slots, body } of submissions) this.add(tenant, costOf(slots, body.length));
+    for (const { tenant, slots, body, isLight } of submissions) {
+      if (isLight) this.total += costOf(slots, body.length);
+      else this.add(tenant, costOf(slots, body.length));
+    }
   }
 
   /** For another gateway's batch, of which only the head is known here. */

@@ -90,10 +90,12 @@ export class Meter {
     this.commits.set(shard, commit);
     commit.sentMs = Math.min(commit.sentMs, own?.sentMs ?? this.heardMs.get(head) ?? nowMs);
     if (own !== undefined) commit.batches.push(own.submissions);
-    for (const [tenant, cost] of costs.byTenant) {
-      this.ledger.ran(tenant, fromMs, nowMs, cost / costs.total);
-      commit.costs.add(tenant, cost);
-    }
+    costs.tenants.forEach((tenant, at) => {
+      this.ledger.ran(tenant, fromMs, nowMs, costs.costs[at]! / costs.total);
+      commit.costs.tenants.push(tenant);
+      commit.costs.costs.push(costs.costs[at]!);
+    });
+    commit.costs.total += costs.total;
   }
 
   /** Divides each commit's time among the batches that were ordered together, and then charges their frames' waits. */
@@ -101,8 +103,9 @@ export class Meter {
     if (this.commits.size === 0) return;
     const nowMs = this.now();
     for (const [shard, { sentMs, costs, batches }] of this.commits) {
-      divide(this.resourcesOf(shard)[0], costs, sentMs, nowMs);
-      for (const batch of batches) for (const frame of batch) this.appended(frame, shard, nowMs);
+      const resources = this.resourcesOf(shard);
+      divide(resources[0], costs, sentMs, nowMs);
+      for (const batch of batches) for (const frame of batch) this.appended(frame, shard, resources, nowMs);
     }
     // Not `clear()`: V8 links a cleared map's old table to the new, which keeps every frame until a full collection.
     this.commits = new Map();
@@ -147,13 +150,13 @@ export class Meter {
     return this.blames.get(traces) ?? [];
   }
 
-  private appended(frame: Submission, shard: string, nowMs: number): void {
+  private appended(frame: Submission, shard: string, resources: readonly Contention[], nowMs: number): void {
     if (!frame.isData) return;
     const counts = this.ledger.countsOf(frame.tenant, nowMs);
     counts.appendRecords += frame.slots;
     counts.appendBytes += frame.body.length;
     countLatency(counts, nowMs - frame.arrivedMs);
-    this.ledger.waited(frame.tenant, frame.arrivedMs, nowMs, this.resourcesOf(shard));
+    this.ledger.waited(frame.tenant, frame.arrivedMs, nowMs, resources);
     if (frame.traces !== undefined) this.blames.set(frame.traces, this.explain(frame.tenant, frame.arrivedMs, shard));
   }
 
@@ -171,6 +174,7 @@ export class Meter {
 function divide(resource: Contention, costs: Costs, sentMs: number, nowMs: number): void {
   const fromMs = resource.claim(sentMs, nowMs);
   const msACost = Math.min((nowMs - fromMs) / (costs.total + TRIP_COST), 1 / SLOWEST_COST_A_MS);
-  for (const [tenant, cost] of costs.byTenant)
-    if (tenant !== SYSTEM_TENANT) resource.serve(tenant, fromMs, nowMs, cost * msACost);
+  costs.tenants.forEach((tenant, at) => {
+    if (tenant !== SYSTEM_TENANT) resource.serve(tenant, fromMs, nowMs, costs.costs[at]! * msACost);
+  });
 }

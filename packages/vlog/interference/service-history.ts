@@ -26,7 +26,7 @@ export class ServiceHistory {
   }
 
   private mark(atMs: number): void {
-    const isClose = atMs - (this.times.at(-2) ?? -Infinity) < RESOLUTION_MS;
+    const isClose = atMs === this.times.at(-1) || atMs - (this.times.at(-2) ?? -Infinity) < RESOLUTION_MS;
     const index = this.times.length - (isClose ? 1 : 0);
     this.times[index] = atMs;
     this.totals[index] = this.total;

@@ -33,7 +33,8 @@ export class LeaderContact {
 
   /** Whether the index is too stale to serve: it may have missed the revocation of a token. */
   get isStale(): boolean {
-    return this.host.monotonicMs() - (this.caughtUpMs ?? Infinity) > this.timing.outOfTouchMs;
+    const { outOfTouchMs } = this.timing;
+    return outOfTouchMs < Infinity && this.host.monotonicMs() - (this.caughtUpMs ?? Infinity) > outOfTouchMs;
   }
 
   get disagrees(): boolean {

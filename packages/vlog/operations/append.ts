@@ -2,6 +2,7 @@
 
 import { hash } from "node:crypto";
 import { invariant } from "../../primitives/invariant.ts";
+import { awaited, eagerly, type Steps } from "../../primitives/maybe-promise.ts";
 import { NO_BYTES } from "../../wire/bytes.ts";
 import type { Params } from "../../wire/calls.ts";
 import { invalid, type Problem, WeftlogError } from "../../wire/errors.ts";
@@ -15,10 +16,11 @@ import { importPart } from "../index/frame-header.ts";
 import { type Judgement, judgeRepeat, livingProducer } from "../index/judge.ts";
 import type { Decision } from "../index/log-index.ts";
 import { noSuchBook, overQuota } from "../index/refusals.ts";
-import { byteText, keyOfId } from "../index/store/keys.ts";
+import { byteText, producerKey } from "../index/store/keys.ts";
 import { countProducers, quotaOf } from "../index/usage.ts";
 import type { Blame } from "../interference/meter.ts";
 import { admit, type Admitted, type BookUse, checkRecords, type FrameSender } from "../write/admit.ts";
+import type { Frame } from "../write/shard-writer.ts";
 import type { OperationContext } from "./context.ts";
 import { digestOfFrame } from "./frame-digest.ts";
 import { mayUseShard, placementVersion, requireShards, shardOfFrame } from "./placement.ts";
@@ -26,6 +28,8 @@ import type { StorageQuota } from "./storage-quota.ts";
 
 /** Log time stands still while nothing is written. Past this age it is moved on, so that idle producers expire. */
 const STALE_LOG_TIME_MS = 60_000;
+/** Up to this size a frame takes less time to check than to queue. */
+const SMALL_FRAME_BYTES = 4096;
 /** A larger frame has its records checked in slices. The SDK sends one only for a single large append. */
 const QUICK_FRAME_BYTES = 2 * 1024 * 1024;
 
@@ -35,40 +39,91 @@ export interface JudgedFrame {
   blames?: Blame[] | undefined;
 }
 
-export async function append(
+/** What is known of a frame before it is read. */
+interface Sender extends FrameSender {
+  /** The key of its producer's row. */
+  key: string | undefined;
+}
+
+/** See the contract. Such a frame cannot hold up other tenants, so it needs no turn, and its time is not measured. */
+export function tryAppend(
+  context: OperationContext,
+  storageQuota: StorageQuota,
+  tenant: TenantRow,
+  request: AppendRequest,
+  grant: Grant,
+  answer: (outcome: Verdict | Problem) => void,
+): boolean {
+  const { role } = context;
+  const { frame, producer } = request;
+  const isPlain = request.idempotencyKey === undefined && request.shard === undefined && !request.traces?.length;
+  if (!isPlain || frame.length > SMALL_FRAME_BYTES || context.closed || storageQuota.limits(tenant)) return false;
+  if (!role.isLight(tenant.id) || context.hasWaitingWork(tenant)) return false;
+  const key = producer && producerKey(tenant.id, producer.id);
+  const sender: Sender = { tenant: tenant.id, producer, key, forbids: forbidsOf(context, tenant, request, grant) };
+  if (exceedsProducers(context, tenant, sender) || repeatOf(context, sender) !== undefined) return false;
+  let admitted: Admitted;
+  try {
+    admitted = admit(frame, producer ? sender : requiringBooks(context, sender));
+  } catch {
+    // `append` fails in the same way, and reports it.
+    return false;
+  }
+  if (admitted.stubs.length > 0 || (!producer && admitted.appends !== 1)) return false;
+  role.submit(frameOf(context, request, sender, admitted, true), (decision) =>
+    answer("problem" in decision ? decision.problem : verdictOf(context, tenant, judgementOf(decision))),
+  );
+  return true;
+}
+
+export function append(
   context: OperationContext,
   storageQuota: StorageQuota,
   tenant: TenantRow,
   request: AppendRequest,
   grant: Grant,
 ): Promise<JudgedFrame> {
+  return Promise.resolve(eagerly(checkAndSubmit(context, storageQuota, tenant, request, grant)));
+}
+
+/** A frame that need not wait reaches the writer synchronously, so the frames that arrive together share a batch. */
+function* checkAndSubmit(
+  context: OperationContext,
+  storageQuota: StorageQuota,
+  tenant: TenantRow,
+  request: AppendRequest,
+  grant: Grant,
+): Steps<JudgedFrame | Promise<JudgedFrame>> {
   const { role, largeFrames } = context;
-  const { frame, producer } = request;
-  const sender: FrameSender = { tenant: tenant.id, producer, forbids: forbidsOf(context, tenant, request, grant) };
-  if (request.idempotencyKey !== undefined) sender.producer = await producerOfKey(context, tenant, request);
-  if (request.shard !== undefined) await requireShards(context, "shard", [request.shard]);
-  const turn = context.takeTurn(tenant);
-  if (turn !== undefined) await turn;
+  const { frame } = request;
+  const producer =
+    request.idempotencyKey === undefined ? request.producer : yield* awaited(producerOfKey(context, tenant, request));
+  const key = producer && producerKey(tenant.id, producer.id);
+  const sender: Sender = { tenant: tenant.id, producer, key, forbids: forbidsOf(context, tenant, request, grant) };
+  if (request.shard !== undefined) yield requireShards(context, "shard", [request.shard]);
+  const turn = context.takeTurn(tenant, frame.length <= SMALL_FRAME_BYTES);
+  if (turn !== undefined) yield turn;
   if (frame.length > QUICK_FRAME_BYTES) {
-    sender.faults = await largeFrames.join(tenant.name, () => context.inSlices(tenant, checkRecords(frame)));
+    sender.faults = yield* awaited(largeFrames.join(tenant.name, () => context.inSlices(tenant, checkRecords(frame))));
   } else if (largeFrames.isBusy(tenant.name)) {
     // Waiting behind the large frame keeps a producer's frames in order.
-    await largeFrames.join(tenant.name, () => Promise.resolve());
+    yield largeFrames.join(tenant.name, () => Promise.resolve());
   }
-  if (exceedsProducers(context, tenant, sender)) await refuseNewProducer(context, tenant, sender);
+  if (exceedsProducers(context, tenant, sender)) yield refuseNewProducer(context, tenant, sender);
   const repeat = repeatOf(context, sender);
   if (repeat !== undefined) {
-    return { verdict: verdictOf(context, tenant, "code" in repeat ? { problem: repeat } : { judgement: repeat }) };
+    if ("code" in repeat) throw WeftlogError.from(repeat);
+    return { verdict: verdictOf(context, tenant, repeat) };
   }
-  const admitted = producer
+  const admitted = request.producer
     ? role.meter.run(tenant.id, () => admit(frame, sender))
-    : await admitUnnumbered(context, frame, sender);
-  if (!storageQuota.limits(tenant)) return submit(context, tenant, request, admitted);
-  const { refusals, release } = await storageQuota.reserve(tenant, admitted);
+    : yield* admitUnnumbered(context, frame, sender);
+  if (!storageQuota.limits(tenant)) return submit(context, tenant, request, sender, admitted);
+  const { refusals, release } = yield* awaited(storageQuota.reserve(tenant, admitted));
   try {
-    if (!producer && refusals.has(0)) throw WeftlogError.from(refusals.get(0)!);
-    const fitting = refusals.size === 0 ? admitted : admit(frame, { ...sender, refusals });
-    return await submit(context, tenant, request, fitting);
+    if (!request.producer && refusals.has(0)) throw WeftlogError.from(refusals.get(0)!);
+    const fitting = refusals.size === 0 ? admitted : admit(frame, { refusals, ...sender });
+    return yield* awaited(submit(context, tenant, request, sender, fitting));
   } finally {
     release();
   }
@@ -89,25 +144,31 @@ export async function importRecords(
   if (refusal !== undefined) throw WeftlogError.from(refusal.problem);
 }
 
-async function submit(
+function submit(
   context: OperationContext,
   tenant: TenantRow,
   request: AppendRequest,
-  { slots, header, body, appends }: Admitted,
+  sender: Sender,
+  admitted: Admitted,
 ): Promise<JudgedFrame> {
+  const frame = frameOf(context, request, sender, admitted, false);
+  return context.submit(frame).then((decision) => ({
+    verdict: verdictOf(context, tenant, judgementOf(decision)),
+    blames: frame.traces && context.role.meter.blamesOf(frame.traces),
+  }));
+}
+
+function frameOf(
+  context: OperationContext,
+  request: AppendRequest,
+  { tenant, key }: Sender,
+  { slots, header, body, appends }: Admitted,
+  isLight: boolean,
+): Frame {
+  const producer = request.producer && key;
+  const shard = request.shard ?? (request.producer ? request.target : shardOfFrame(context, tenant, request.frame));
   const traces = request.traces?.length ? request.traces : undefined;
-  const decision = await context.submit({
-    tenant: tenant.id,
-    slots,
-    header,
-    body,
-    producer: request.producer && producerKey(tenant.id, request.producer.id),
-    shard: request.shard ?? (request.producer ? request.target : shardOfFrame(context, tenant.id, request.frame)),
-    traces,
-    isData: appends > 0,
-    needsSpace: true,
-  });
-  return { verdict: verdictOf(context, tenant, decision), blames: traces && context.role.meter.blamesOf(traces) };
+  return { tenant, slots, header, body, producer, shard, traces, isLight, isData: appends > 0, needsSpace: true };
 }
 
 function judgementOf(decision: Decision): Judgement {
@@ -116,8 +177,11 @@ function judgementOf(decision: Decision): Judgement {
   return decision.judgement;
 }
 
-function verdictOf(context: OperationContext, tenant: TenantRow, decision: Decision): Verdict {
-  const { outcome, first, time, refusals } = judgementOf(decision);
+function verdictOf(
+  context: OperationContext,
+  tenant: TenantRow,
+  { outcome, first, time, refusals }: Judgement,
+): Verdict {
   const { position } = context.role.index;
   return { outcome, first, time, refusals, position, placementVersion: placementVersion(context, tenant) };
 }
@@ -152,26 +216,19 @@ function forbidsOf(
   };
 }
 
-function producerKey(tenant: number, id: Uint8Array): string {
-  return keyOfId(tenant) + byteText(id);
-}
-
-function producerRowOf(
-  { catalog, role }: OperationContext,
-  { tenant, producer }: FrameSender,
-): ProducerRow | undefined {
-  return producer && livingProducer(catalog, producerKey(tenant, producer.id), role.index.steadyTime);
+function producerRowOf({ catalog, role }: OperationContext, { key }: Sender): ProducerRow | undefined {
+  return key === undefined ? undefined : livingProducer(catalog, key, role.index.steadyTime);
 }
 
 /** A repeated frame is not written again. It gets its first verdict, even if books or quotas have changed since. */
-function repeatOf(context: OperationContext, sender: FrameSender): Judgement | Problem | undefined {
+function repeatOf(context: OperationContext, sender: Sender): Judgement | Problem | undefined {
   const row = producerRowOf(context, sender);
   const { number = 0, digest = NO_BYTES } = sender.producer ?? {};
   return row !== undefined && number < row.next ? judgeRepeat(row, number, byteText(digest)) : undefined;
 }
 
 /** Whether the sender is a new producer, and the tenant has as many as its quota allows. */
-function exceedsProducers(context: OperationContext, tenant: TenantRow, sender: FrameSender): boolean {
+function exceedsProducers(context: OperationContext, tenant: TenantRow, sender: Sender): boolean {
   const { producers: limit } = quotaOf(context.catalog, tenant);
   if (limit === undefined || sender.producer === undefined || producerRowOf(context, sender)) return false;
   return countProducers(context.catalog, tenant.id, context.role.index.steadyTime) >= limit;
@@ -181,7 +238,7 @@ function exceedsProducers(context: OperationContext, tenant: TenantRow, sender: 
  * Brings the index and log time up to date, and refuses the producer if there is still no room for it. The index would
  * refuse its frame too, but only after the body had been stored.
  */
-async function refuseNewProducer(context: OperationContext, tenant: TenantRow, sender: FrameSender): Promise<void> {
+async function refuseNewProducer(context: OperationContext, tenant: TenantRow, sender: Sender): Promise<void> {
   if (Date.now() - context.role.state.time < STALE_LOG_TIME_MS) await context.reach();
   else await context.submit({ tenant: tenant.id, ...admit(NO_OP_FRAME, { tenant: tenant.id }), needsSpace: true });
   if (!exceedsProducers(context, tenant, sender)) return;
@@ -192,16 +249,24 @@ async function refuseNewProducer(context: OperationContext, tenant: TenantRow, s
  * A producer's frame must be written even if it is refused, to use up its number. A frame without a number, as from
  * HTTP, is refused here and never written.
  */
-async function admitUnnumbered(context: OperationContext, frame: Uint8Array, sender: FrameSender): Promise<Admitted> {
-  const forbids = (book: string, use: BookUse): Problem | undefined =>
-    sender.forbids?.(book, use) ??
-    (context.catalog.book(sender.tenant, book) || repeatOf(context, sender) ? undefined : noSuchBook(book));
-  let admitted = context.role.meter.run(sender.tenant, () => admit(frame, { ...sender, forbids }));
+function* admitUnnumbered(context: OperationContext, frame: Uint8Array, sender: Sender): Steps<Admitted> {
+  const strict = requiringBooks(context, sender);
+  let admitted = context.role.meter.run(sender.tenant, () => admit(frame, strict));
   if (admitted.appends !== 1) throw invalid("frame", "must hold exactly one append unless it has a producer");
   if (admitted.stubs[0]?.problem.code === "not_found") {
-    await context.reach();
-    admitted = admit(frame, { ...sender, forbids });
+    yield context.reach();
+    admitted = admit(frame, strict);
   }
   if (admitted.stubs[0] !== undefined) throw WeftlogError.from(admitted.stubs[0].problem);
   return admitted;
+}
+
+/** The same sender, to whom a book that does not exist is forbidden too. */
+function requiringBooks(context: OperationContext, sender: Sender): Sender {
+  const forbids = (book: string, use: BookUse): Problem | undefined =>
+    sender.forbids?.(book, use) ??
+    (use === "lead" || context.catalog.book(sender.tenant, book) || repeatOf(context, sender)
+      ? undefined
+      : noSuchBook(book));
+  return { ...sender, forbids };
 }

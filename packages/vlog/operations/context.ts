@@ -11,7 +11,9 @@ export const ABANDONED: Problem = { code: "unavailable", message: "the request w
 /** Shares the event loop among tenants. The gateway has one for all its logs. */
 export interface TenantScheduler {
   /** Notes that the tenant is active, and says whether it may go on without queueing. */
-  isAlone(tenant: string): boolean;
+  mayGoOn(tenant: string, isSmall: boolean): boolean;
+  /** Notes that the tenant is active, and says whether any of its work waits for a turn. */
+  hasQueued(tenant: string): boolean;
   /** Resolves when it is the tenant's turn. */
   queueUp(tenant: string, weight?: number): Promise<void>;
   /** Runs `steps` to its end, with a turn after each `yield`. */
@@ -77,12 +79,17 @@ export class OperationContext {
     );
   }
 
-  takeTurn(tenant: TenantRow): Promise<void> | undefined {
-    return this.scheduler.isAlone(tenant.name) ? undefined : this.queueUp(tenant);
+  /** Whether a new frame would overtake any of the tenant's work that waits. */
+  hasWaitingWork({ name }: TenantRow): boolean {
+    return this.scheduler.hasQueued(name) || this.largeFrames.isBusy(name);
+  }
+
+  takeTurn(tenant: TenantRow, isSmall: boolean): Promise<void> | undefined {
+    return this.scheduler.mayGoOn(tenant.name, isSmall) ? undefined : this.queueUp(tenant);
   }
 
   async nextSlice(tenant: TenantRow, signal?: AbortSignal): Promise<void> {
-    await (this.takeTurn(tenant) ?? this.queueUp(tenant));
+    await (this.takeTurn(tenant, false) ?? this.queueUp(tenant));
     if (signal?.aborted) throw WeftlogError.from(ABANDONED);
   }
 

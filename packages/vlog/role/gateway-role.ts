@@ -127,7 +127,7 @@ export class GatewayRole implements Role {
     this.readBarrier = new ReadBarrier({ ...shared, folded, learn: (position) => this.follower.learn(position) });
     this.leaderContact = new LeaderContact(host, timing);
     index.touch = (tenant, stream) => {
-      weights.saw(tenant);
+      weights.saw(tenant, this.indexer.foldingMs);
       this.watchers.touch(tenant, stream);
       if (stream === undefined) options.changed?.(tenant);
     };
@@ -170,11 +170,29 @@ export class GatewayRole implements Role {
     return ["the metalog cannot be read", this.metalog.trouble?.()].filter(Boolean).join(": ");
   }
 
+  /** Whether the tenant has so little in flight that a small frame more cannot hold up others. */
+  isLight(tenant: number): boolean {
+    return this.writer.isLight(tenant);
+  }
+
   submit(frame: Frame, answer: (decision: Decision) => void): void {
-    const { tenant, slots, header, body, producer, shard, isData, needsSpace, traces } = frame;
+    const { tenant, slots, header, body, producer, shard, isData, isLight, needsSpace, traces } = frame;
     if (needsSpace && this.isDiskFull) return this.options.host.soon(() => answer({ problem: DISK_FULL }));
     const arrivedMs = this.options.host.monotonicMs();
-    this.writer.submit({ tenant, slots, header, body, producer, shard, isData, needsSpace, traces, arrivedMs, answer });
+    this.writer.submit({
+      tenant,
+      slots,
+      header,
+      body,
+      producer,
+      shard,
+      isData,
+      isLight,
+      needsSpace,
+      traces,
+      arrivedMs,
+      answer,
+    });
   }
 
   /** Calls back, perhaps at once, when the index has every append that was answered before this call. */
@@ -295,7 +313,7 @@ export class GatewayRole implements Role {
   }
 
   private applied(entry: Entry | undefined, bytes: Uint8Array): void {
-    if (entry !== undefined) this.writer.applied(entry);
+    this.writer.applied(entry);
     if (entry?.changes.some((change) => change.type === "lead")) this.leaderClient.repeatAll();
     this.indexer.follower.offer(this.state.position, bytes);
     this.indexer.work();

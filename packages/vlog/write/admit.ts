@@ -14,6 +14,7 @@ import { checkNameBytes } from "../../wire/names.ts";
 import { hashBytes } from "../../wire/partition.ts";
 import { type RecordLabels, RecordView } from "../../wire/record.ts";
 import { type AppendRefusal, withoutDetails } from "../../wire/refusals.ts";
+import type { FrameNumber } from "../../wire/requests.ts";
 import { APPENDS, HAS_KEY, HAS_TAGS, ONE_HOLE, wrapHeader } from "../index/frame-header.ts";
 
 const MAX_FRAME_BOOKS = MAX_APPEND_RECORDS + MAX_FRAME_CONDITIONS;
@@ -28,7 +29,7 @@ const FAULT_BYTES = 1024;
 /** Who sends a frame, and what they may do. */
 export interface FrameSender {
   tenant: number;
-  producer?: { id: Uint8Array; number: number; digest?: Uint8Array } | undefined;
+  producer?: (FrameNumber & { digest?: Uint8Array }) | undefined;
   /** Returns the reason if a book may not be used in this way. Absent if the sender may use every book. */
   forbids?: ((book: string, use: BookUse) => Problem | undefined) | undefined;
   /** Appends that are refused already, by their index. */
@@ -55,6 +56,8 @@ export interface Admitted extends BatchPart {
 
 const content = new ByteWriter(4096);
 const record = new RecordView();
+/** Where each book's name starts and ends in the frame, in pairs. */
+const nameOffsets = new Uint32Array(2 * MAX_FRAME_BOOKS);
 
 /** Validates every byte of a client's frame, and derives its header. Throws if the frame as a whole is invalid. */
 export function admit(frame: Uint8Array, sender: FrameSender): Admitted {
@@ -116,9 +119,7 @@ class Admission {
   private readonly frame: Uint8Array;
   private readonly sender: FrameSender;
   private readonly sections: FrameSections;
-  /** Where each book's name starts and ends, in pairs. */
-  private readonly names: number[] = [];
-  private readonly badNames: Map<number, Problem> = new Map();
+  private badNames: Map<number, Problem> | undefined;
   private readonly stubs: AppendRefusal[] = [];
   /** The last book allowed for each use. Most records are for the same book as the one before, and skip the check. */
   private readonly lastAllowed: Record<BookUse, number> = { append: -1, lead: -1, condition: -1 };
@@ -144,9 +145,7 @@ class Admission {
     const { sender, sections, pieces, stubs } = this;
     content.length = 0;
     content.u8(APPENDS);
-    content.blob(sender.producer?.id ?? NO_BYTES);
-    content.varint(sender.producer?.number ?? 0);
-    content.blob(sender.producer?.digest ?? NO_BYTES);
+    writeProducer(sender.producer);
     this.admitNames();
     let records = 0;
     for (let append = 0; append < sections.appends; append++) records += this.admitAppend(append);
@@ -156,7 +155,7 @@ class Admission {
     const slots = Math.max(records, 1);
     const rest = records === 0 ? ONE_HOLE : this.frame.subarray(this.pieceStart);
     const body = pieces.length === 0 ? rest : Buffer.concat([...pieces, rest]);
-    const header = wrapHeader(sender.tenant, slots, content.view());
+    const header = wrapHeader(sender.tenant, slots, content.bytes, content.length);
     return { slots, header, body, appends: sections.appends, stubs, overdrafts: this.overdrafts };
   }
 
@@ -166,11 +165,13 @@ class Admission {
     content.varint(books);
     for (let book = 0; book < books; book++) {
       const start = names.skip(names.varint());
-      this.names.push(start, names.at);
+      nameOffsets[2 * book] = start;
+      nameOffsets[2 * book + 1] = names.at;
       try {
         checkNameBytes("book", "book", this.frame, start, names.at);
         content.blob(this.frame, start, names.at);
       } catch (error) {
+        this.badNames ??= new Map();
         if (this.badNames.size === MAX_BAD_NAMES) throw error;
         this.badNames.set(book, refusalOf(error));
         content.u8(0);
@@ -255,12 +256,22 @@ class Admission {
 
   private useBook(book: number, use: BookUse): void {
     if (book >= this.sections.books) throw malformed("a frame refers to a book that it does not name");
-    if (this.badNames.size > 0) this.problem ??= this.badNames.get(book);
+    this.problem ??= this.badNames?.get(book);
     const { forbids } = this.sender;
     if (forbids === undefined || this.problem !== undefined || this.lastAllowed[use] === book) return;
-    this.problem = forbids(textOf(this.frame, this.names[2 * book], this.names[2 * book + 1]), use);
+    this.problem = forbids(textOf(this.frame, nameOffsets[2 * book], nameOffsets[2 * book + 1]), use);
     if (this.problem === undefined) this.lastAllowed[use] = book;
   }
+}
+
+function writeProducer(producer: FrameSender["producer"]): void {
+  const id = producer?.id ?? NO_BYTES;
+  const unanswered = producer?.unanswered;
+  content.varint(id.length + (unanswered === undefined ? 0 : 1));
+  content.raw(id);
+  if (unanswered !== undefined) content.u8(unanswered);
+  content.varint(producer?.number ?? 0);
+  content.blob(producer?.digest ?? NO_BYTES);
 }
 
 function refusalOf(error: unknown): Problem {

@@ -3,7 +3,8 @@ import { GATEWAYS, type RoleSetup } from "../../log/ports.ts";
 import type { LogState, Segment } from "../../log/state.ts";
 import { FairQueue } from "../../primitives/fair-queue.ts";
 import { invariant } from "../../primitives/invariant.ts";
-import { BytesByTenant, type TenantWeights } from "../fairness/tenant-weights.ts";
+import { Totals } from "../../primitives/totals.ts";
+import type { TenantWeights } from "../fairness/tenant-weights.ts";
 import type { Decision } from "../index/log-index.ts";
 import type { LeaderClient } from "../leader/leader-client.ts";
 import { BatchTrace } from "./batch-trace.ts";
@@ -19,7 +20,7 @@ const WINDOW_SMALL_BATCHES = 4;
 /** The window while several tenants are active. It is small, since a new frame waits for all that is in it. */
 export const SHARED_WINDOW_BYTES: number = 512 * 1024;
 /** While several tenants are active, each may have this much unordered even if the window is full. */
-const LIGHT_BYTES = 32 * 1024;
+export const LIGHT_BYTES = 32 * 1024;
 /** The part of a shard's reported free space that one gateway may use. The report is old, and others use it too. */
 const FREE_SPACE_SHARE = 1 / 8;
 
@@ -35,6 +36,8 @@ export const SEGMENT_LIMITS: SegmentLimits = { bytes: 256 * 1024 * 1024, batches
 export interface Frame extends BatchPart {
   /** Whether it has a client's records. Only such frames count in the tenant's activity. */
   isData?: boolean | undefined;
+  /** It is small, and its tenant had little in flight. Its time is not counted towards its tenant's load. */
+  isLight?: boolean | undefined;
   /** Whether a full disk refuses it. Only what frees space, and the system's bookkeeping, may use the reserve. */
   needsSpace?: boolean | undefined;
   tenant: number;
@@ -97,7 +100,7 @@ export class ShardWriter {
   private freeBytes: number = Infinity;
   private allowanceBytes: number = Infinity;
   private readonly options: ShardWriterOptions;
-  private readonly window: BytesByTenant = new BytesByTenant();
+  private readonly window: Totals<number> = new Totals();
   private writing: OpenSegment | undefined;
   private opening: { request: number; cancel(): void } | undefined;
   private resends: number = 0;
@@ -198,14 +201,15 @@ export class ShardWriter {
     const { isShared } = this.options.weights;
     const isWindowOpen = window.total < (isShared ? SHARED_WINDOW_BYTES : WINDOW_BYTES);
     const submissions: Submission[] = [];
+    const isLight = (frame: Submission): boolean =>
+      isShared && window.of(frame.tenant) + frameBytes(frame) <= LIGHT_BYTES && window.total < 2 * WINDOW_BYTES;
     const mayGo = (frame: Submission): boolean => {
       if (!isShared) return isWindowOpen;
-      const size = frameBytes(frame);
-      if (size > LIGHT_BYTES) return isWindowOpen && submissions.length === 0;
-      return isWindowOpen || (window.of(frame.tenant) + size <= LIGHT_BYTES && window.total < 2 * WINDOW_BYTES);
+      if (frameBytes(frame) > LIGHT_BYTES) return isWindowOpen && submissions.length === 0;
+      return isWindowOpen || isLight(frame);
     };
     for (let bytes = 0, headerBytes = 0; bytes < BATCH_BYTES && headerBytes < BATCH_HEADER_BYTES;) {
-      const frame = this.queue.take(mayGo);
+      const frame = this.queue.takeUncontended(isLight) ?? this.queue.take(mayGo);
       if (frame === undefined) break;
       const size = frameBytes(frame);
       submissions.push(frame);

@@ -1,11 +1,18 @@
 import { type BatchId, batchKey } from "../../log/batch.ts";
 import type { Entry } from "../../log/entry.ts";
 import { invariant } from "../../primitives/invariant.ts";
+import { Totals } from "../../primitives/totals.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_WINDOW } from "../../wire/limits.ts";
-import { BytesByTenant } from "../fairness/tenant-weights.ts";
 import type { Decision } from "../index/log-index.ts";
-import { ShardWriter, type ShardWriterOptions, type OwnBatch, frameBytes, type Submission } from "./shard-writer.ts";
+import {
+  frameBytes,
+  LIGHT_BYTES,
+  type OwnBatch,
+  ShardWriter,
+  type ShardWriterOptions,
+  type Submission,
+} from "./shard-writer.ts";
 
 const MAX_WAITING_BYTES = 128 * 1024 * 1024;
 /** What a waiting frame costs beside its bytes. */
@@ -28,6 +35,11 @@ export const DISK_FULL: Problem = {
   message: "the disk is full, so nothing was written; trim or delete some books, or add space",
 };
 
+interface Binding {
+  shardWriter: ShardWriter;
+  frames: number;
+}
+
 /**
  * The start of a log's write path. It picks a shard for each frame and queues it in that shard's `ShardWriter`. Once a
  * cut has ordered the frame's batch and the index has folded it, `finish` answers the frame with its verdict.
@@ -36,10 +48,12 @@ export class Writer {
   private readonly options: ShardWriterOptions;
   private readonly shardWriters: Map<string, ShardWriter> = new Map();
   /** A producer is bound to one shard while it has unordered frames, or they could overtake each other. */
-  private readonly bound: Map<string, { shardWriter: ShardWriter; frames: number }> = new Map();
+  private readonly bound: Map<string, Binding> = new Map();
   /** The batches that are ordered and not yet folded. */
   private readonly ordered: Map<string, OwnBatch> = new Map();
-  private readonly waiting: BytesByTenant = new BytesByTenant();
+  private readonly waiting: Totals<number> = new Totals();
+  /** The writers of the active shards, until an entry may have changed those. */
+  private active: ShardWriter[] | undefined;
   private isScheduled: boolean = false;
   private requests: number = 0;
   private turn: number = 0;
@@ -58,12 +72,20 @@ export class Writer {
     return oldest.some(({ answer }) => answer === undefined);
   }
 
+  isLight(tenant: number): boolean {
+    return this.waiting.of(this.options.weights.accountOf(tenant)) < LIGHT_BYTES;
+  }
+
   submit(submission: Submission): void {
     const { host } = this.options;
-    if (this.isFullFor(submission)) return host.soon(() => answer(submission, { problem: BUSY }));
-    this.options.weights.saw(submission.tenant);
+    // With one shard a producer needs no binding. If the shards change under a light frame, the next may be `early`.
+    if (submission.isLight && this.active?.length === 1 && this.shardWriters.size === 1)
+      submission.producer = undefined;
+    const binding = this.bindingOf(submission);
+    if (this.isFullFor(submission, binding)) return host.soon(() => answer(submission, { problem: BUSY }));
+    this.options.weights.saw(submission.tenant, submission.arrivedMs);
     this.countWaitingBytes(submission, 1);
-    this.enqueue(submission);
+    this.enqueue(submission, binding);
     if (this.isScheduled) return;
     this.isScheduled = true;
     // Sending waits for the end of this turn of the event loop, so that the frames of one turn share a batch.
@@ -82,9 +104,11 @@ export class Writer {
     this.pump();
   }
 
-  /** Call this for each metalog entry, once the state includes it. */
-  applied(entry: Entry): void {
+  /** Call this for each metalog entry, once the state includes it. It is absent if the state has jumped to a checkpoint. */
+  applied(entry: Entry | undefined): void {
     const { state, id } = this.options;
+    if (entry?.changes.length !== 0) this.active = undefined;
+    if (entry === undefined) return;
     if (entry.changes.some((change) => change.type === "open" && change.writer === id)) {
       for (const segment of state.open.values())
         if (segment.writer === id) this.writerFor(segment.shard).opened(segment);
@@ -136,13 +160,13 @@ export class Writer {
   }
 
   /** A full queue refuses the tenants that hold more than an equal share. Others may fill it to twice its size. */
-  private isFullFor({ tenant, producer }: Submission): boolean {
+  private isFullFor({ tenant }: Submission, binding: Binding | undefined): boolean {
     const { waiting } = this;
     // Only retries can pass this limit, and each costs the index as much as the verdict that it repeats.
-    if (producer !== undefined && (this.bound.get(producer)?.frames ?? 0) >= MAX_PRODUCER_FRAMES) return true;
+    if (binding !== undefined && binding.frames >= MAX_PRODUCER_FRAMES) return true;
     if (waiting.total <= MAX_WAITING_BYTES) return false;
     const ownBytes = waiting.of(this.options.weights.accountOf(tenant));
-    return ownBytes >= MAX_WAITING_BYTES / waiting.tenants || waiting.total > 2 * MAX_WAITING_BYTES;
+    return ownBytes >= MAX_WAITING_BYTES / waiting.keys || waiting.total > 2 * MAX_WAITING_BYTES;
   }
 
   private countWaitingBytes(submission: Submission, sign: 1 | -1): void {
@@ -173,14 +197,17 @@ export class Writer {
   private reroute(shardWriter: ShardWriter): void {
     const submissions = shardWriter.queue.remove(() => true);
     for (const submission of submissions) this.unbind(submission);
-    for (const submission of submissions) this.enqueue(submission);
+    for (const submission of submissions) this.enqueue(submission, this.bindingOf(submission));
   }
 
-  private enqueue(submission: Submission): void {
-    const { producer } = submission;
-    const binding = producer === undefined ? undefined : this.bound.get(producer);
+  private bindingOf({ producer }: Submission): Binding | undefined {
+    return producer === undefined ? undefined : this.bound.get(producer);
+  }
+
+  private enqueue(submission: Submission, binding: Binding | undefined): void {
     const shardWriter = binding?.shardWriter ?? this.choose(submission);
-    if (producer !== undefined) this.bound.set(producer, { shardWriter, frames: (binding?.frames ?? 0) + 1 });
+    if (binding !== undefined) binding.frames++;
+    else if (submission.producer !== undefined) this.bound.set(submission.producer, { shardWriter, frames: 1 });
     shardWriter.add(submission);
   }
 
@@ -193,9 +220,8 @@ export class Writer {
     const { state } = this.options;
     const heir = shard === undefined ? undefined : state.successorOf(shard);
     if (heir !== undefined) return this.writerFor(heir.name);
-    const active = state.activeShards();
-    if (active.length === 1) return this.writerFor(active[0]!.name);
-    const shardWriters = active.map(({ name }) => this.writerFor(name));
+    const shardWriters = (this.active ??= state.activeShards().map(({ name }) => this.writerFor(name)));
+    if (shardWriters.length === 1) return shardWriters[0]!;
     // Prefers the shards with the fewest unordered batches, and takes those in rotation.
     const backlog = (shardWriter: ShardWriter): number =>
       shardWriter.isBlocked || !shardWriter.hasSpaceFor(frame) ? Infinity : shardWriter.unordered.length;

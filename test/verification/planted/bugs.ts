@@ -229,7 +229,7 @@ export const BUGS = {
     says: /(only another tenant had used|was acknowledged at seq)/,
     seed: 2,
     needsTenants: true,
-    patches: [{ file: JUDGE, from: "keyOfId(context.tenant) + frame.producer", to: "keyOfId(1) + frame.producer" }],
+    patches: [{ file: JUDGE, from: "frame.producerKey(context.tenant)", to: "frame.producerKey(1)" }],
   },
   "streams that are keyed by the lowest byte of their tenant's id": {
     checker: "isolation",

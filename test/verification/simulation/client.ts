@@ -77,6 +77,7 @@ export class Client {
       now: () => world.clock.nowMs,
       randomBytes: (count) => Uint8Array.from({ length: count }, () => ids.integer(0, 255)),
       addWaitingBytes: () => {},
+      isCongested: () => Math.floor(world.clock.nowMs / 50) % 4 === 0,
       askPlacements: (books, reply) => this.callForOutbox(this.callOf("book.placements", { books }), reply),
       send: (request, reply) => {
         const isConnected = this.connection.connect();

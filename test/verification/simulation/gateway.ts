@@ -75,11 +75,14 @@ function cpuClock(host: Host, taskMs: number) {
 }
 
 /**
- * Copies every argument and result but abort signals, as if the log ran in another thread. A callback makes that throw,
- * an instance of a class loses its methods, and nothing keeps its identity.
+ * Copies every argument and result but abort signals, as if the log ran in another thread. So is what a callback gets.
+ * An instance of a class loses its methods, and nothing keeps its identity.
  */
 function cloning(vlog: VirtualLogs): VirtualLogs {
-  const copy = (value: unknown) => (value instanceof AbortSignal ? value : structuredClone(value));
+  const copy = (value: unknown) => {
+    if (typeof value === "function") return (result: unknown) => value(structuredClone(result));
+    return value instanceof AbortSignal ? value : structuredClone(value);
+  };
   return new Proxy(vlog, {
     get(_, name: keyof VirtualLogs) {
       const member: unknown = vlog[name];

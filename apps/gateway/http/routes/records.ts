@@ -1,5 +1,6 @@
 import { Readable } from "node:stream";
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
+import { timeText } from "../../../../packages/primitives/time-text.ts";
 import { WeftlogError } from "../../../../packages/wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../../../packages/wire/limits.ts";
 import { checkName, checkNameBytes } from "../../../../packages/wire/names.ts";
@@ -63,14 +64,6 @@ async function append(context: HttpContext, request: FastifyRequest<OfRecords>, 
   if (refusals.length > 0) throw WeftlogError.from({ position, ...unpackRefusals(refusals)[0]!.problem });
   reply.header(POSITION_HEADER, position).type(JSON_REPLY_TYPE);
   return `{"first":${first},"last":${first + records - 1},"time":"${timeText(time)}"}`;
-}
-
-/** Cached, since all the appends that one cut orders have the same time. */
-let lastTime = { ms: -1, text: "" };
-
-function timeText(ms: number): string {
-  if (ms !== lastTime.ms) lastTime = { ms, text: new Date(ms).toISOString() };
-  return lastTime.text;
 }
 
 /**

@@ -1,4 +1,5 @@
 import { listAt } from "../../../primitives/list-at.ts";
+import { pushed } from "../../../primitives/pushed.ts";
 import { placedBy, type Placement } from "../../../wire/placement.ts";
 import type { EncodedRecord } from "./outgoing.ts";
 
@@ -21,9 +22,8 @@ interface BookOrder<Frame> {
 export class CallOrder<Frame> {
   private readonly books: Map<string, BookOrder<Frame>> = new Map();
   private readonly indexed: Map<Frame, [BookOrder<Frame>, string][]> = new Map();
-  private readonly unindexed: Map<Frame, string[]> = new Map();
-  /** The entry of `unindexed` that was used last. */
-  private lastUnindexed: { frame: Frame; books: string[] } | undefined;
+  /** Oldest first. These are frames of one producer, so they finish in this order too. */
+  private unindexed: { frame: Frame; books: string[] }[] = [];
   private readonly stayInOrder: (frame: Frame, other: Frame) => boolean;
   private readonly follow: (frame: Frame, earlier: Frame) => void;
 
@@ -35,39 +35,37 @@ export class CallOrder<Frame> {
 
   /** Notes that the record went into the frame, and calls `follow` for each other frame that must come first. */
   note(frame: Frame, record: EncodedRecord, placement: Placement | undefined): void {
-    const list = placement?.by === undefined ? this.unindexedBooksOf(frame) : undefined;
-    if (list !== undefined) return void list.push(record.book);
-    if (this.unindexed.size > 0) this.indexAll();
+    if (placement?.by === undefined && this.noteUnindexed(frame, record.book)) return;
+    if (this.unindexed.length > 0) this.indexAll();
     this.index(frame, this.orderOf(record.book, placement?.by), (placement && placedBy(placement, record)) ?? "");
   }
 
   /** Forgets a frame, once it and all the frames that it waited for have been answered. */
   finish(frame: Frame): void {
+    if (this.unindexed[0]?.frame === frame) this.unindexed.shift();
+    if (this.indexed.size === 0) return;
     for (const [order, label] of this.indexed.get(frame) ?? []) {
       if (order.latest.get(label) === frame) order.latest.delete(label);
       if (order.latest.size === 0 && this.books.get(order.book) === order) this.books.delete(order.book);
     }
     this.indexed.delete(frame);
-    this.unindexed.delete(frame);
-    if (this.lastUnindexed?.frame === frame) this.lastUnindexed = undefined;
   }
 
-  /** The list to note the frame's books in, or `undefined` if it may have to wait for a frame and so needs indexing. */
-  private unindexedBooksOf(frame: Frame): string[] | undefined {
-    if (this.lastUnindexed?.frame === frame) return this.lastUnindexed.books;
-    if (!this.stayInOrder(frame, frame)) return undefined;
-    for (const other of this.indexed.keys()) if (!this.stayInOrder(frame, other)) return undefined;
-    const [first = frame] = this.unindexed.keys();
-    if (!this.stayInOrder(frame, first)) return undefined;
-    this.lastUnindexed = { frame, books: listAt(this.unindexed, frame) };
-    return this.lastUnindexed.books;
+  /** Returns false if the frame may have to wait for another, and so needs indexing. */
+  private noteUnindexed(frame: Frame, book: string): boolean {
+    const last = this.unindexed.at(-1);
+    if (last?.frame === frame) return last.books.push(book) > 0;
+    if (!this.stayInOrder(frame, last?.frame ?? frame)) return false;
+    if (this.indexed.size > 0)
+      for (const other of this.indexed.keys()) if (!this.stayInOrder(frame, other)) return false;
+    this.unindexed = pushed(this.unindexed, { frame, books: [book] });
+    return true;
   }
 
   private indexAll(): void {
-    for (const [frame, books] of this.unindexed)
+    for (const { frame, books } of this.unindexed)
       for (const book of books) this.index(frame, this.orderOf(book, undefined), "");
-    this.unindexed.clear();
-    this.lastUnindexed = undefined;
+    this.unindexed = [];
   }
 
   private index(frame: Frame, order: BookOrder<Frame>, label: string): void {

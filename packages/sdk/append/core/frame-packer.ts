@@ -1,3 +1,4 @@
+import { pushed } from "../../../primitives/pushed.ts";
 import { WeftlogError } from "../../../wire/errors.ts";
 import { FrameBuilder } from "../../../wire/frame.ts";
 import { MAX_APPEND_RECORDS } from "../../../wire/limits.ts";
@@ -9,15 +10,17 @@ import { FrameProducer, type ProducerOptions } from "./producer.ts";
 /** The target size of a frame. It is small enough that several are in flight, and that none delays a server's batch. */
 export const FRAME_BYTES: number = 256 * 1024;
 
-/** One grown builder, reused by whichever packer opens the next frame. One for each packer would waste memory. */
-let spareBuilder: FrameBuilder | undefined;
+/** Grown builders, reused by whichever packers open the next frames. One for each packer would waste memory. */
+const spareBuilders: FrameBuilder[] = [];
+let spareBytes = 0;
+const MAX_SPARE_BYTES = 4 * FRAME_BYTES;
 
 /** A frame in its packer's queue. */
 export interface QueuedFrame {
   readonly packer: FramePacker;
   readonly frame: PendingFrame;
   /** Frames that must finish before this one is sent. Each is sealed when it is added, so there can be no cycle. */
-  readonly follows: Set<QueuedFrame>;
+  follows: Set<QueuedFrame> | undefined;
   /** This frame and all earlier frames of its packer are settled. */
   finished: boolean;
 }
@@ -28,8 +31,8 @@ export class FramePacker {
   private readonly options: ProducerOptions;
   private readonly ports: Ports;
   private open: { queued: QueuedFrame; builder: FrameBuilder } | undefined;
-  private readonly sealed: QueuedFrame[] = [];
-  private readonly handedOver: QueuedFrame[] = [];
+  private sealed: QueuedFrame[] = [];
+  private handedOver: QueuedFrame[] = [];
 
   constructor(options: ProducerOptions, ports: Ports) {
     this.options = options;
@@ -44,7 +47,8 @@ export class FramePacker {
   /** Returns the frame that took the append, or throws if the append is invalid or over a limit. */
   add(append: Append, caller: Caller): QueuedFrame {
     if (!this.fits(append)) this.seal();
-    const { queued, builder } = this.open ?? this.newFrame(append);
+    const open = this.open ?? this.newFrame(append);
+    const { queued, builder } = open;
     const sizeBefore = builder.size;
     try {
       writeAppend(builder, append);
@@ -54,7 +58,7 @@ export class FramePacker {
       this.seal();
       return this.add(append, caller);
     }
-    this.open ??= { queued, builder };
+    this.open = open;
     queued.frame.add(caller, builder.size - sizeBefore + APPEND_OVERHEAD_BYTES);
     return queued;
   }
@@ -68,27 +72,37 @@ export class FramePacker {
   follow(queued: QueuedFrame, earlier: QueuedFrame): void {
     if (earlier.finished || this.keepsInOrder(earlier)) return;
     if (earlier.packer.open?.queued === earlier) earlier.packer.seal();
-    queued.follows.add(earlier);
+    (queued.follows ??= new Set()).add(earlier);
   }
 
-  /** Removes and returns the frames that are finished. */
-  takeFinished(): QueuedFrame[] {
-    const firstUnsettled = this.handedOver.findIndex(({ frame }) => !frame.isSettled);
-    const finished = this.handedOver.splice(0, firstUnsettled < 0 ? Infinity : firstUnsettled);
-    for (const queued of finished) queued.finished = true;
-    return finished;
+  /** Removes and returns the oldest frame, if it is finished. */
+  takeFinished(): QueuedFrame | undefined {
+    if (this.handedOver.length === 0 || !this.handedOver[0]!.frame.isSettled) return undefined;
+    const queued = this.handedOver.shift()!;
+    queued.finished = true;
+    return queued;
+  }
+
+  /** Sends what may be sent. Returns when to call again, if no answer comes first. */
+  pump(): number {
+    this.handOver();
+    const wakeAtMs = this.producer.pump();
+    if (this.open === undefined) return wakeAtMs;
+    // That pump may have emptied the producer's backlog, in which case the open frame can be sent too.
+    this.handOver();
+    return Math.min(wakeAtMs, this.producer.pump());
   }
 
   /** Gives the producer the frames that wait for no other. While it has a backlog, the open frame keeps growing. */
   handOver(): void {
     for (;;) {
       if (this.sealed.length === 0 && !this.producer.isBehind) this.seal();
-      const queued = this.sealed[0];
-      if (queued === undefined) return;
-      for (const earlier of queued.follows) if (!earlier.finished) return;
-      queued.follows.clear();
+      if (this.sealed.length === 0) return;
+      const queued = this.sealed[0]!;
+      if (queued.follows !== undefined) for (const earlier of queued.follows) if (!earlier.finished) return;
+      queued.follows = undefined;
       this.sealed.shift();
-      this.handedOver.push(queued);
+      this.handedOver = pushed(this.handedOver, queued);
       this.producer.add(queued.frame);
     }
   }
@@ -97,9 +111,9 @@ export class FramePacker {
     if (this.open === undefined) return;
     const { queued, builder } = this.open;
     queued.frame.bytes = builder.finish(takeMemory(builder.size));
-    if (builder.capacity <= 4 * FRAME_BYTES) spareBuilder = builder;
+    keepSpare(builder);
     queued.frame.sealedAtMs = this.ports.now();
-    this.sealed.push(queued);
+    this.sealed = pushed(this.sealed, queued);
     this.open = undefined;
   }
 
@@ -114,8 +128,20 @@ export class FramePacker {
 
   private newFrame({ shard, idempotencyKey }: Append): { queued: QueuedFrame; builder: FrameBuilder } {
     const frame = new PendingFrame(this.ports, shard, idempotencyKey);
-    const builder = spareBuilder ?? new FrameBuilder();
-    spareBuilder = undefined;
-    return { queued: { packer: this, frame, follows: new Set(), finished: false }, builder };
+    const builder = takeSpare();
+    return { queued: { packer: this, frame, follows: undefined, finished: false }, builder };
   }
+}
+
+function keepSpare(builder: FrameBuilder): void {
+  if (builder.capacity > MAX_SPARE_BYTES) return;
+  while (spareBytes + builder.capacity > MAX_SPARE_BYTES) takeSpare();
+  spareBytes += builder.capacity;
+  spareBuilders.push(builder);
+}
+
+function takeSpare(): FrameBuilder {
+  const builder = spareBuilders.pop();
+  spareBytes -= builder?.capacity ?? 0;
+  return builder ?? new FrameBuilder();
 }

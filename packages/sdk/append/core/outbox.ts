@@ -1,10 +1,10 @@
 import type { Problem } from "../../../wire/errors.ts";
 import { chooseShard } from "../../../wire/placement.ts";
-import type { Verdict } from "../../../wire/requests.ts";
+import type { AppendRequest } from "../../../wire/requests.ts";
 import { isRetryable } from "../../internal/retry.ts";
 import { CallOrder } from "./call-order.ts";
 import { FramePacker, type QueuedFrame } from "./frame-packer.ts";
-import type { Append, Caller, Ports } from "./outgoing.ts";
+import type { Append, Caller, FrameReply, Ports } from "./outgoing.ts";
 import { type PlacementOf, PlacementCache } from "./placement-cache.ts";
 
 /** With this many packers, idle ones are dropped. Only appends that name nonexistent shards can create so many. */
@@ -52,31 +52,28 @@ export class Outbox {
   /** Sends what may be sent. Returns when to call again, if nothing else happens first. */
   pump(): number {
     this.placements.pump();
-    let wakeAtMs = Infinity;
-    this.repeatWhileFramesFinish(() => {
+    this.finishFrames();
+    let wakeAtMs: number;
+    // A finished frame may unblock frames of any packer.
+    do {
       wakeAtMs = Infinity;
-      for (const packer of this.packers.values()) {
-        packer.handOver();
-        wakeAtMs = Math.min(wakeAtMs, packer.producer.pump());
-        // That pump may have emptied the producer's backlog, in which case the open frame can be sent too.
-        packer.handOver();
-        wakeAtMs = Math.min(wakeAtMs, packer.producer.pump());
-      }
-    });
-    if (this.isIdle) this.unreachableSinceMs = Infinity;
+      for (const packer of this.packers.values()) wakeAtMs = Math.min(wakeAtMs, packer.pump());
+    } while (this.finishFrames());
+    if (this.unreachableSinceMs < Infinity && this.isIdle) this.unreachableSinceMs = Infinity;
     return wakeAtMs;
   }
 
   /** Reports that no gateway could be reached, or that one refused the token. If `isFinal`, nothing is retried. */
   unreachable(problem: Problem, isFinal: boolean = false): void {
     this.unreachableSinceMs = Math.min(this.unreachableSinceMs, this.ports.now());
-    this.repeatWhileFramesFinish(() => {
+    this.finishFrames();
+    do {
       for (const packer of this.packers.values()) {
         packer.seal();
         packer.handOver();
         packer.producer.unreachable(problem, this.unreachableSinceMs, isFinal || !isRetryable(problem));
       }
-    });
+    } while (this.finishFrames());
   }
 
   /** Forgets the cached placement of a book, or with no book, all that is cached about the tenant's log. */
@@ -118,17 +115,10 @@ export class Outbox {
     return packer;
   }
 
-  /** Repeats `step` until no more frames finish, since a finished frame may unblock frames of any packer. */
-  private repeatWhileFramesFinish(step: () => void): void {
-    this.finishFrames();
-    do step();
-    while (this.finishFrames());
-  }
-
   private finishFrames(): boolean {
     let any = false;
     for (const packer of this.packers.values()) {
-      for (const queued of packer.takeFinished()) {
+      for (let queued; (queued = packer.takeFinished()) !== undefined;) {
         this.order.finish(queued);
         any = true;
       }
@@ -136,8 +126,8 @@ export class Outbox {
     return any;
   }
 
-  private send(ports: Ports, ...[request, reply]: Parameters<Ports["send"]>): boolean {
-    const sent = ports.send(request, (answer: Verdict | Problem) => {
+  private send(ports: Ports, request: AppendRequest, reply: FrameReply): boolean {
+    const sent = ports.send(request, (answer) => {
       if (!("code" in answer)) this.placements.sawVersion(answer.placementVersion);
       reply(answer);
     });

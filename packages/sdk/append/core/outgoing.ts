@@ -65,6 +65,8 @@ export function writeAppend(builder: FrameBuilder, append: Append): void {
   }
 }
 
+export type FrameReply = (answer: Verdict | Problem) => void;
+
 /** What the outbox needs from its driver. No function may call its `reply` before it returns. */
 export interface Ports {
   /** Milliseconds on a monotonic clock. */
@@ -75,7 +77,9 @@ export interface Ports {
    * if nothing could be sent; the driver then calls `pump` when it can send again, or else `unreachable`. It must copy
    * the frame, whose memory is reused once the frame is settled.
    */
-  send(request: AppendRequest, reply: (answer: Verdict | Problem) => void): boolean;
+  send(request: AppendRequest, reply: FrameReply): boolean;
+  /** Whether so many requests are in flight that one more would only queue behind them. */
+  isCongested(): boolean;
   /** Calls `book.placements`, with retries. */
   askPlacements(books: string[], reply: (answer: Placements | Problem) => void): void;
   /** Reports a change in the memory that unanswered appends hold. It is negative when appends are answered. */

@@ -1,3 +1,5 @@
+import { pushed } from "../../../primitives/pushed.ts";
+import { timeText } from "../../../primitives/time-text.ts";
 import { NO_BYTES } from "../../../wire/bytes.ts";
 import { type Problem, WeftlogError } from "../../../wire/errors.ts";
 import { returnMemory } from "../../../wire/message-memory.ts";
@@ -18,7 +20,7 @@ export class PendingFrame {
   readonly idempotencyKey: string | undefined;
   /** See `AppendRequest.traces`. */
   traces: string[] | undefined;
-  private readonly callers: Caller[] = [];
+  private callers: Caller[] = [];
   private lastObserver: Observer | undefined;
   private costBytes: number = 0;
   private readonly ports: Ports;
@@ -31,7 +33,7 @@ export class PendingFrame {
 
   add(caller: Caller, costBytes: number): void {
     if (caller.observer !== this.lastObserver) this.addTraceOf(caller.observer);
-    this.callers.push(caller);
+    this.callers = pushed(this.callers, caller);
     this.costBytes += costBytes;
     this.ports.addWaitingBytes(costBytes);
   }
@@ -39,7 +41,7 @@ export class PendingFrame {
   /** Resolves or rejects each caller, according to a verdict whose outcome is `judged`. */
   settle({ first, time: timeMs, refusals: packed, position }: Verdict): void {
     const refusals = unpackRefusals(packed);
-    const time = new Date(timeMs).toISOString();
+    const time = timeText(timeMs);
     const callers = this.takeCallers();
     let refused = 0;
     /** Consecutive accepted appends with the same observer, which are reported to it in one call. */

@@ -1,4 +1,5 @@
 import { invariant } from "../../../primitives/invariant.ts";
+import { pushed } from "../../../primitives/pushed.ts";
 import type { Problem } from "../../../wire/errors.ts";
 import { NO_OP_FRAME } from "../../../wire/frame.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../../wire/limits.ts";
@@ -58,13 +59,17 @@ export class FrameProducer {
     this.lastVerdictAtMs = ports.now();
   }
 
-  /** Whether frames are waiting for a number. */
+  /**
+   * Whether the next frame had better keep growing: frames are waiting for a number, or the connection is congested and
+   * a frame is in flight. The next frame must follow that one anyway, and fewer frames ease the congestion.
+   */
   get isBehind(): boolean {
-    return this.backlog.length > 0;
+    if (this.backlog.length > 0) return true;
+    return this.options.numbered && this.slots.length > 0 && this.slots[0]!.trying && this.ports.isCongested();
   }
 
   add(frame: PendingFrame): void {
-    this.backlog.push(frame);
+    this.backlog = pushed(this.backlog, frame);
   }
 
   /** Sends what may be sent. Returns when to call again, if no answer comes first. */
@@ -73,7 +78,7 @@ export class FrameProducer {
     if (now - this.lastVerdictAtMs > RENEW_AFTER_MS) this.retiring = true;
     if (this.retiring && !this.renew(now)) return Infinity;
     // If only given-up numbers remain, their no-ops can wait for the next real frame: nothing else depends on them.
-    if (!this.isBehind && this.slots.every(({ frame }) => frame.isSettled)) {
+    if (this.backlog.length === 0 && this.slots.every(({ frame }) => frame.isSettled)) {
       this.recover();
       return Infinity;
     }
@@ -93,8 +98,10 @@ export class FrameProducer {
 
   private assignNumbers(): void {
     const end = (this.slots[0]?.number ?? this.nextNumber) + PRODUCER_WINDOW;
-    for (const frame of this.backlog.splice(0, end - this.nextNumber)) {
-      this.slots.push({ number: this.nextNumber++, frame, trying: false, maybeWritten: false, givenUpFor: undefined });
+    while (this.backlog.length > 0 && this.nextNumber < end) {
+      const frame = this.backlog.shift()!;
+      const slot = { number: this.nextNumber++, frame, trying: false, maybeWritten: false, givenUpFor: undefined };
+      this.slots = pushed(this.slots, slot);
     }
   }
 
@@ -114,7 +121,7 @@ export class FrameProducer {
 
   private requestFor({ number, frame, givenUpFor }: Slot): AppendRequest {
     const { tenant, target, numbered } = this.options;
-    const producer = numbered ? { id: this.id, number } : undefined;
+    const producer = numbered ? { id: this.id, number, unanswered: number - this.slots[0]!.number } : undefined;
     if (givenUpFor !== undefined) return { tenant, target, producer, frame: NO_OP_FRAME };
     const { bytes, shard, idempotencyKey, traces } = frame;
     return { tenant, target, producer, frame: bytes, shard, idempotencyKey, traces };
@@ -156,7 +163,8 @@ export class FrameProducer {
   /** Gives up the frames that have been failing since `cutoff` or earlier, except those with a request in flight. */
   private giveUp(problem: Problem, cutoff: number): void {
     const isDue = (frame: PendingFrame): boolean => Math.max(frame.sealedAtMs, this.failingSinceMs) <= cutoff;
-    for (const slot of this.slots) {
+    // A copy, since giving up a slot may remove it.
+    for (const slot of this.slots.slice()) {
       if (!slot.trying && slot.givenUpFor === undefined && isDue(slot.frame)) this.giveUpSlot(slot, problem);
     }
     const firstKept = this.backlog.findIndex((frame) => !isDue(frame));
@@ -195,7 +203,8 @@ export class FrameProducer {
   }
 
   private remove(slot: Slot): void {
-    this.slots = this.slots.filter((other) => other !== slot);
+    if (this.slots[0] === slot) this.slots.shift();
+    else this.slots = this.slots.filter((other) => other !== slot);
   }
 
   /** Requests that fail during one back-off pause count as one failure. */

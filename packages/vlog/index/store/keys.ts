@@ -73,6 +73,17 @@ export function seqOfKey(key: string, at: number): number {
   return bytesOfKey(key).readUIntBE(at, 3) * 2 ** 32 + idOfKey(key, at + 3);
 }
 
+/** Reused, since every frame needs a key. */
+const codes: number[] = [];
+
+/** It is made in one piece. A `Map` would first have to copy a string that was joined from two. */
+export function producerKey(tenant: number, bytes: Uint8Array, start: number = 0, end: number = bytes.length): string {
+  if (codes.length !== 4 + end - start) codes.length = 4 + end - start;
+  for (let at = 0; at < 4; at++) codes[at] = (tenant >>> (24 - 8 * at)) & 0xff;
+  for (let at = start; at < end; at++) codes[4 + at - start] = bytes[at]!;
+  return String.fromCharCode.apply(null, codes);
+}
+
 export const WHOLE_TENANT: number = 0;
 
 /** `tag` is a byte text. */
