@@ -133,7 +133,7 @@ class FrameJudge {
       if (!this.refuse(append)) this.post(frame.firstRecord[append]!, frame.firstRecord[append + 1]!);
     }
     if (this.records > 0) {
-      context.postings.fresh.post(this.tenantStream, "", this.records);
+      context.postings.fresh.post(context.tenant, WHOLE_TENANT, this.records);
       this.count();
     }
     context.touch(context.tenant, this.tenantStream);
@@ -225,17 +225,16 @@ class FrameJudge {
       if (this.progressBooks?.has(book)) this.progressBytes += frame.size[record]!;
       // Consecutive records of one book are posted together.
       if (record + 1 === end || frame.book[record + 1] !== book) {
-        memtable.postToBook(context.tenant, id, record + 1 - runStart);
+        memtable.post(context.tenant, id, record + 1 - runStart);
         runStart = record + 1;
       }
       const tags = frame.tags[record];
       if (tags === undefined) continue;
       const stream = streamKey(context.tenant, id);
       for (const tag of tags) {
-        this.tagCount?.use(this.rowOf(book)!, stream, tag);
+        this.tagCount?.use(this.rowOf(book)!, tag);
         context.lastRecords.posted(stream, tag, seq, frame.size[record]!);
-        memtable.post(stream, tag);
-        memtable.post(this.tenantStream, tag);
+        memtable.postTag(context.tenant, tag);
       }
     }
   }

@@ -14,7 +14,7 @@ import { captureManifest, decodeManifest, MANIFEST_KEY } from "./manifest.ts";
 import { Places } from "./places.ts";
 import { NO_KEY } from "./postings/posting.ts";
 import { Postings } from "./postings/postings.ts";
-import { MAX_ID, streamKey, WHOLE_TENANT } from "./store/keys.ts";
+import { MAX_ID, WHOLE_TENANT } from "./store/keys.ts";
 import type { IndexStore } from "./store/store.ts";
 import { TagCounts } from "./tag-counts.ts";
 import { TrimmedBytes } from "./trimmed-bytes.ts";
@@ -36,7 +36,7 @@ export interface FlushLimits {
 
 export const FLUSH_LIMITS: FlushLimits = {
   postings: 1_000_000,
-  streams: 150_000,
+  streams: 400_000,
   rows: 20_000,
   steps: 20_000,
   ageMs: 10_000,
@@ -221,7 +221,7 @@ export class LogIndex {
   private takeChunk(size: number): Decision {
     const first = this.position + 1;
     this.postings.fresh.add(first, Math.min(size, 2 ** 30), NO_KEY, WHOLE_TENANT);
-    this.postings.fresh.post(streamKey(SYSTEM_TENANT, WHOLE_TENANT), "");
+    this.postings.fresh.post(SYSTEM_TENANT, WHOLE_TENANT, 1);
     return { judgement: { outcome: "judged", first, time: this.time, refusals: NO_BYTES } };
   }
 
@@ -229,7 +229,10 @@ export class LogIndex {
   private fullness(): number {
     const { limits, postings } = this;
     const steps = Math.max(this.places.unflushed, this.state.position - this.flushedPosition);
-    const ofPostings = Math.max(postings.fresh.postings / limits.postings, postings.fresh.streamCount / limits.streams);
+    const ofPostings = Math.max(
+      postings.fresh.postings / limits.postings,
+      postings.fresh.streamWeight / limits.streams,
+    );
     return Math.max(ofPostings, this.rowFullness(), steps / limits.steps);
   }
 

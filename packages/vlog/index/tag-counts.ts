@@ -23,10 +23,10 @@ export function hasTag(context: TagSource, tenant: number, book: BookRow, tag: s
   return context.postings.last(streamKey(tenant, book.id, tag), context.catalog.floorOf(tenant, book, tag)) > 0;
 }
 
-/** Like `hasTag`, but it looks only at the memtable, so it is cheap and may miss. `parent` is the book's stream. */
-export function hasFreshTag(context: TagSource, book: BookRow, parent: string, tag: string): boolean {
-  const last = context.postings.fresh.lastOfTag(parent, tag);
-  return last > 0 && last > context.catalog.floorOf(idOfKey(parent, 0), book, tag);
+/** Like `hasTag`, but it looks only at the memtable, so it is cheap and may miss. */
+export function hasFreshTag(context: TagSource, tenant: number, book: BookRow, tag: string): boolean {
+  const last = context.postings.fresh.lastOfTag(tenant, book.id, tag);
+  return last > 0 && last > context.catalog.floorOf(tenant, book, tag);
 }
 
 /** What a running count needs in order to see the tenant as it was when the count began. */
@@ -82,8 +82,8 @@ export class TagCount {
   }
 
   /** The fold calls this before it posts a record under the tag. */
-  use(book: BookRow, parent: string, tag: string): void {
-    if (hasFreshTag(this.context, book, parent, tag)) return;
+  use(book: BookRow, tag: string): void {
+    if (hasFreshTag(this.context, this.tenant, book, tag)) return;
     const isGuess = --this.searchesLeft < 0;
     this.hasGuessed ||= isGuess;
     if (isGuess || !hasTag(this.context, this.tenant, book, tag)) this.added++;

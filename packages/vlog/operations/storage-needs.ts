@@ -6,7 +6,7 @@ import { HIDDEN_MARK } from "../../wire/names.ts";
 import type { BookRow, TenantRow } from "../index/catalog.ts";
 import { DecodedAppends } from "../index/frame-header.ts";
 import type { LogIndex } from "../index/log-index.ts";
-import { streamKey, streamOfTag } from "../index/store/keys.ts";
+import { streamKey } from "../index/store/keys.ts";
 import { hasTag } from "../index/tag-counts.ts";
 import type { Admitted } from "../write/admit.ts";
 
@@ -16,10 +16,9 @@ const SLICE_TAGS = 256;
 
 const decoded = new DecodedAppends();
 
-/** A tag of one book. `parent` is the book's stream. */
+/** A tag of one book. */
 export interface BookTag {
   book: BookRow;
-  parent: string;
   tag: string;
 }
 
@@ -74,14 +73,13 @@ export function* findNeeds(
   for (const { need, name, tags } of tagged) {
     const book = index.catalog.bookByKey(tenant.id, name);
     if (book === undefined) continue;
-    const parent = streamKey(tenant.id, book.id);
     for (const tag of tags) {
-      const stream = streamOfTag(parent, tag);
+      const stream = streamKey(tenant.id, book.id, tag);
       if (!isNew.has(stream)) {
         isNew.set(stream, !hasTag(index, tenant.id, book, tag));
         if (isNew.size % SLICE_TAGS === 0) yield;
       }
-      if (isNew.get(stream)) need.tags.set(stream, { book, parent, tag });
+      if (isNew.get(stream)) need.tags.set(stream, { book, tag });
     }
   }
   return needs;

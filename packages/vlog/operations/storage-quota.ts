@@ -135,8 +135,8 @@ export class StorageQuota {
     const taken: SpaceNeed = { bytes: 0, tags: new Map() };
     for (const need of needs) {
       // Another frame may have brought a tag into use since the needs were found.
-      for (const [stream, { book, parent, tag }] of need.tags)
-        if (hasFreshTag(this.index, book, parent, tag)) need.tags.delete(stream);
+      for (const [stream, { book, tag }] of need.tags)
+        if (hasFreshTag(this.index, tenant, book, tag)) need.tags.delete(stream);
       const problem = this.refusalOf(tenant, quota, need);
       if (problem !== undefined && !this.isExempt(tenant, quota, need)) {
         refusals.set(need.append, problem);

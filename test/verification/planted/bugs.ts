@@ -243,7 +243,7 @@ export const BUGS = {
         to: "return keyOfId(tenant % 256) + keyOfId(book)",
       },
       // The index's own invariant would stop the run at its first flush, before any checker has had its turn.
-      { file: "packages/vlog/index/postings/block.ts", from: ": stream > this.stream,", to: ": true," },
+      { file: "packages/vlog/index/postings/block.ts", from: ": order > 0,", to: ": true," },
     ],
   },
   "a fetch queue that never begins its next turn": {

@@ -9,9 +9,10 @@
  * Two chunks of a stream join with one distance between them, so merging never decodes a posting.
  */
 import { invariant } from "../../../primitives/invariant.ts";
-import { ByteReader, ByteWriter } from "../../../wire/bytes.ts";
+import { ByteReader, ByteWriter, NO_BYTES } from "../../../wire/bytes.ts";
 import { byteText, isTenantStream, keyOfId, keyOfSeq } from "../store/keys.ts";
 import type { RowWrite } from "../store/store.ts";
+import { BloomFilter } from "./bloom-filter.ts";
 import { NO_KEY, type Posting, type PostingVisitor } from "./posting.ts";
 
 const BLOCK_BYTES = 4040;
@@ -23,6 +24,51 @@ export interface PostingChunk {
   first: number;
   last: number;
   postings: Uint8Array;
+}
+
+/**
+ * A chunk where it lies in some bytes. Flushes and merges pass millions of small chunks, so each source reuses one
+ * view, which is valid until its next chunk.
+ */
+export class ChunkView {
+  bytes: Uint8Array = NO_BYTES;
+  streamStart: number = 0;
+  streamEnd: number = 0;
+  first: number = 0;
+  last: number = 0;
+  postingsStart: number = 0;
+  postingsEnd: number = 0;
+
+  get size(): number {
+    return this.streamEnd - this.streamStart + this.postingsEnd - this.postingsStart;
+  }
+
+  /** Moves to the chunk at a block's reader. */
+  read(reader: ByteReader): void {
+    this.bytes = reader.bytes;
+    this.streamStart = reader.skip(reader.varint());
+    this.streamEnd = reader.at;
+    this.first = reader.varint();
+    this.last = this.first + reader.varint();
+    this.postingsStart = reader.skip(reader.varint());
+    this.postingsEnd = reader.at;
+  }
+
+  /** Negative if its stream sorts before the one in these bytes, and 0 if they are the same. */
+  compareStream(other: Uint8Array, start: number, end: number): number {
+    const { bytes, streamStart } = this;
+    const length = this.streamEnd - streamStart;
+    for (let at = 0, shared = Math.min(length, end - start); at < shared; at++) {
+      const difference = bytes[streamStart + at]! - other[start + at]!;
+      if (difference !== 0) return difference;
+    }
+    return length - (end - start);
+  }
+
+  toChunk(stream: string = byteText(this.bytes, this.streamStart, this.streamEnd)): PostingChunk {
+    const { bytes, first, last } = this;
+    return { stream, first, last, postings: bytes.subarray(this.postingsStart, this.postingsEnd) };
+  }
 }
 
 export function runPrefix(run: number): string {
@@ -59,19 +105,14 @@ export function decodePostings(chunk: PostingChunk): Posting[] {
   return decoded;
 }
 
-/** All of a block's chunks, or only those of one stream. */
-export function decodeChunks(block: Uint8Array, only?: string): PostingChunk[] {
-  const reader = new ByteReader(block);
+/** The chunks that one stream has in a block. */
+export function decodeChunks(block: Uint8Array, stream: string): PostingChunk[] {
+  const [reader, view] = [new ByteReader(block), new ChunkView()];
   const chunks: PostingChunk[] = [];
   while (!reader.done) {
-    const start = reader.skip(reader.varint());
-    const end = reader.at;
-    const first = reader.varint();
-    const last = first + reader.varint();
-    const postingsStart = reader.skip(reader.varint());
-    if (only !== undefined && !equalsText(block, start, end, only)) continue;
-    const postings = block.subarray(postingsStart, reader.at);
-    chunks.push({ stream: only ?? byteText(block, start, end), first, last, postings });
+    view.read(reader);
+    if (equalsText(block, view.streamStart, view.streamEnd, stream)) chunks.push(view.toChunk(stream));
+    else if (chunks.length > 0) break;
   }
   return chunks;
 }
@@ -87,12 +128,15 @@ function equalsText(bytes: Uint8Array, start: number, end: number, text: string)
 export class BlockWriter {
   /** The finished blocks. The caller removes them as it stores them. */
   readonly writes: RowWrite[] = [];
+  /** The filter of the run's streams. It is complete after `finish`. */
+  readonly filter: BloomFilter = new BloomFilter();
   private readonly run: number;
   private readonly block: ByteWriter = new ByteWriter(2 * BLOCK_BYTES);
-  private blockEnd: { stream: string; last: number } = { stream: "", last: 0 };
-  /** The postings of the open chunk, to which the next chunk may still be joined. */
+  /** Where the block's last chunk begins. */
+  private lastChunkAt: number = 0;
+  /** The open chunk, to which the next chunk may still be joined. */
+  private readonly stream: ByteWriter = new ByteWriter();
   private readonly postings: ByteWriter = new ByteWriter(2 * CHUNK_BYTES);
-  private stream: string = "";
   private first: number = 0;
   private last: number = 0;
 
@@ -100,39 +144,52 @@ export class BlockWriter {
     this.run = run;
   }
 
-  add({ stream, first, last, postings }: PostingChunk): void {
-    invariant(stream === this.stream ? first > this.last : stream > this.stream, "a run is sorted by stream and seq");
-    if (stream === this.stream && this.postings.length + postings.length <= CHUNK_BYTES) {
-      this.postings.varint(first - this.last);
+  /** `kept` is what to write in place of the chunk's own postings. */
+  add(chunk: ChunkView, kept?: PostingChunk): void {
+    const { stream, postings } = this;
+    const { first, last } = kept ?? chunk;
+    const start = kept === undefined ? chunk.postingsStart : 0;
+    const end = kept === undefined ? chunk.postingsEnd : kept.postings.length;
+    const order = chunk.compareStream(stream.bytes, 0, stream.length);
+    invariant(order === 0 ? first > this.last : order > 0, "a run is sorted by stream and seq");
+    if (order === 0 && postings.length + end - start <= CHUNK_BYTES) {
+      postings.varint(first - this.last);
     } else {
       this.endChunk();
-      this.stream = stream;
       this.first = first;
     }
-    this.postings.raw(postings);
+    if (order !== 0) {
+      stream.length = 0;
+      stream.raw(chunk.bytes, chunk.streamStart, chunk.streamEnd);
+      this.filter.add(stream.bytes, stream.length);
+    }
+    postings.raw(kept?.postings ?? chunk.bytes, start, end);
     this.last = last;
   }
 
   finish(): void {
     this.endChunk();
     this.endBlock();
+    this.filter.endPart(this.stream.bytes, this.stream.length);
   }
 
   private endChunk(): void {
     const { block, postings, stream, first, last } = this;
     if (postings.length === 0) return;
     if (block.length + stream.length + postings.length + 20 > BLOCK_BYTES) this.endBlock();
-    block.varint(stream.length);
-    for (let at = 0; at < stream.length; at++) block.u8(stream.charCodeAt(at));
+    this.lastChunkAt = block.length;
+    block.blob(stream.bytes, 0, stream.length);
     block.varint(first);
     block.varint(last - first);
     block.blob(postings.bytes, 0, postings.length);
     postings.length = 0;
-    this.blockEnd = { stream, last };
   }
 
   private endBlock(): void {
     if (this.block.length === 0) return;
-    this.writes.push([blockKey(this.run, this.blockEnd.stream, this.blockEnd.last), this.block.take()]);
+    const view = new ChunkView();
+    view.read(new ByteReader(this.block.bytes, this.lastChunkAt));
+    const { stream, last } = view.toChunk();
+    this.writes.push([blockKey(this.run, stream, last), this.block.take()]);
   }
 }

@@ -1,4 +1,6 @@
 import { countWhile } from "../../../primitives/bisect.ts";
+import { hashBytes } from "../../../wire/partition.ts";
+import { byteText } from "../store/keys.ts";
 
 /** About 1% of the streams that a run lacks pass its filter. */
 const BITS_A_STREAM = 10;
@@ -7,6 +9,9 @@ const PROBES = 6;
 const PART_STREAMS = 4096;
 /** Bounds a filter's memory. In a run with more streams, which is rare, the later ones always pass. */
 const MAX_PARTS = 2048;
+
+/** Holds the bytes of the stream that is being looked up: two ids, a length and a tag. */
+const sought = new Uint8Array(9 + 255);
 
 interface Part {
   /** The last stream in this part. */
@@ -21,16 +26,15 @@ interface Part {
 export class BloomFilter {
   private readonly parts: Part[] = [];
   private hashes: number[] = [];
-  private last: string = "";
 
-  /** Streams must be added in order, and may repeat. */
-  add(stream: string): void {
-    if (stream === this.last || this.parts.length === MAX_PARTS) return;
-    this.last = stream;
-    if (this.hashes.push(hashStream(stream)) === PART_STREAMS) this.endPart();
+  /** Takes a stream as the first `length` of some bytes. Streams must be added in order, each once. */
+  add(stream: Uint8Array, length: number): void {
+    if (this.parts.length === MAX_PARTS) return;
+    if (this.hashes.push(hashBytes(stream, 0, length) | 0) === PART_STREAMS) this.endPart(stream, length);
   }
 
-  endPart(): void {
+  /** Takes the stream that was added last. */
+  endPart(stream: Uint8Array, length: number): void {
     if (this.hashes.length === 0) return;
     const bits = new Uint8Array(Math.ceil((this.hashes.length * BITS_A_STREAM) / 8));
     for (const hash of this.hashes) {
@@ -39,7 +43,7 @@ export class BloomFilter {
         bits[bit >>> 3]! |= 1 << (bit & 7);
       }
     }
-    this.parts.push({ last: this.last, bits });
+    this.parts.push({ last: byteText(stream, 0, length), bits });
     this.hashes = [];
   }
 
@@ -48,7 +52,8 @@ export class BloomFilter {
     const { parts } = this;
     const bits = parts[countWhile(parts.length, (index) => parts[index]!.last < stream)]?.bits;
     if (bits === undefined) return parts.length === MAX_PARTS;
-    const hash = hashStream(stream);
+    for (let at = 0; at < stream.length; at++) sought[at] = stream.charCodeAt(at);
+    const hash = hashBytes(sought, 0, stream.length);
     for (let probe = 0; probe < PROBES; probe++) {
       const bit = bitOf(bits, hash, probe);
       if ((bits[bit >>> 3]! & (1 << (bit & 7))) === 0) return false;
@@ -60,12 +65,4 @@ export class BloomFilter {
 function bitOf(bits: Uint8Array, hash: number, probe: number): number {
   const stride = (hash >>> 17) | (hash << 15);
   return ((hash + Math.imul(probe, stride)) >>> 2) % (8 * bits.length);
-}
-
-/** FNV-1a with a final mix, since streams differ mostly in their last bytes. */
-function hashStream(stream: string): number {
-  let hash = 0x811c9dc5;
-  for (let at = 0; at < stream.length; at++) hash = Math.imul(hash ^ stream.charCodeAt(at), 0x01000193);
-  hash = Math.imul(hash ^ (hash >>> 16), 0x85ebca6b);
-  return hash ^ (hash >>> 13);
 }

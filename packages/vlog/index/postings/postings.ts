@@ -2,9 +2,8 @@ import type { Host } from "../../../log/ports.ts";
 import { invariant } from "../../../primitives/invariant.ts";
 import { idOfKey } from "../store/keys.ts";
 import { firstRow, type IndexStore, type RowWrite } from "../store/store.ts";
-import { BlockWriter, type PostingChunk, runPrefix } from "./block.ts";
-import { BloomFilter } from "./bloom-filter.ts";
-import { Memtable } from "./memtable.ts";
+import { BlockWriter, type ChunkView, type PostingChunk, runPrefix } from "./block.ts";
+import { Memtable, type SparePages } from "./memtable.ts";
 import type { Posting, PostingSource, Search, StreamRange, PostingVisitor } from "./posting.ts";
 import { mergeChunks, Run, type RunInfo } from "./run.ts";
 
@@ -15,8 +14,12 @@ const SLICE_BYTES = 64 * 1024;
 const BLOCKS_A_WRITE = 1024;
 /** Slices and writes are this many times smaller while several tenants are active. */
 const SHARED_DIVISOR = 16;
-/** A small slice grows by this much for each posting added since the last, so that flushes and purges keep up. */
-const BYTES_A_NEW_POSTING = 12;
+/** A slice grows by this many times what the memtable has grown since the last, so that flushes and purges keep up. */
+const CATCH_UP = 2;
+/** The most that a slice grows to. A purge decodes what it writes, so its slices stay within `SLICE_BYTES`. */
+const MOST_SLICE_BYTES = 256 * 1024;
+/** A slice of sorting takes about as long as writing this much. */
+const SORT_SLICE_BYTES = 2048;
 /** Smaller than `SHARED_DIVISOR`, so that old runs are removed faster than new ones are written. */
 const SHARED_REMOVAL_DIVISOR = 8;
 
@@ -30,7 +33,7 @@ type NewRun = Omit<RunInfo, "id">;
  * sequential, however many streams there are.
  */
 export class Postings {
-  private readonly sparePages: Float64Array[] = [];
+  private readonly sparePages: SparePages = { rows: [], ranges: [] };
   fresh: Memtable = new Memtable(this.sparePages);
   /** How many purges have removed dead postings. A search that spans a purge may have missed some. */
   rewrites: number = 0;
@@ -125,7 +128,8 @@ export class Postings {
   /** Like `endsInMemory`, for the runs. It starts at the stream `from`, and reads at most `chunks` chunks. */
   endsInRuns(tenant: number, from: string, chunks: number): Map<string, number> {
     const ends = new Map<string, number>();
-    for (const { stream, last } of mergeChunks(this.runs, from)) {
+    for (const view of mergeChunks(this.store, this.runs, from)) {
+      const { stream, last } = view.toChunk();
       if (stream < from) continue;
       if (idOfKey(stream, 0) !== tenant) break;
       if (--chunks === 0) return ends.set(stream, this.last(stream, 0));
@@ -174,7 +178,7 @@ export class Postings {
   private merge(inputs: Run[], level: number, sift: Sift | undefined, done: (run: Run) => void): void {
     const firstSeq = Math.min(...inputs.map((run) => run.firstSeq));
     const lastSeq = Math.max(...inputs.map((run) => run.lastSeq));
-    this.writeRun(mergeChunks(inputs), { level, firstSeq, lastSeq }, done, sift);
+    this.writeRun(mergeChunks(this.store, inputs), { level, firstSeq, lastSeq }, done, sift);
   }
 
   private replace(inputs: Run[], run: Run): void {
@@ -182,29 +186,26 @@ export class Postings {
     this.retired.push(...inputs.map(({ id }) => id));
   }
 
-  private writeRun(chunks: Iterator<PostingChunk>, info: NewRun, done: (run: Run) => void, sift?: Sift): void {
+  private writeRun(chunks: Iterator<ChunkView | undefined>, info: NewRun, done: (run: Run) => void, sift?: Sift): void {
     const id = this.nextRun++;
     const blocks = new BlockWriter(id);
-    const filter = new BloomFilter();
-    let seen = this.fresh.postings;
+    let seen = this.fresh.runBytes;
     const slice = (): void => {
       const divisor = this.isShared() ? SHARED_DIVISOR : 1;
-      const owedBytes = BYTES_A_NEW_POSTING * Math.max(this.fresh.postings - seen, 0);
-      const mostBytes = Math.min(SLICE_BYTES / divisor + owedBytes, SLICE_BYTES);
-      seen = this.fresh.postings;
+      const owedBytes = CATCH_UP * Math.max(this.fresh.runBytes - seen, 0);
+      const mostBytes = Math.min(SLICE_BYTES / divisor + owedBytes, sift ? SLICE_BYTES : MOST_SLICE_BYTES);
+      seen = this.fresh.runBytes;
       for (let bytes = 0; bytes < mostBytes;) {
         const next = chunks.next();
         if (next.done) {
           blocks.finish();
-          filter.endPart();
-          return this.store.write(blocks.writes, () => done(new Run(this.store, { id, ...info }, filter)));
+          return this.store.write(blocks.writes, () => done(new Run(this.store, { id, ...info }, blocks.filter)));
         }
-        const chunk = sift === undefined ? next.value : sift(next.value);
-        if (chunk !== undefined) {
-          blocks.add(chunk);
-          filter.add(chunk.stream);
-        }
-        bytes += next.value.stream.length + next.value.postings.length;
+        const chunk = next.value;
+        bytes += chunk === undefined ? SORT_SLICE_BYTES : chunk.size;
+        if (chunk === undefined) continue;
+        const kept = sift?.(chunk.toChunk());
+        if (sift === undefined || kept !== undefined) blocks.add(chunk, kept);
       }
       if (blocks.writes.length >= BLOCKS_A_WRITE / divisor) this.store.write(blocks.writes.splice(0), slice);
       else this.host.later(slice);

@@ -1,5 +1,7 @@
+import { countWhile } from "../../../primitives/bisect.ts";
+import { ByteReader, NO_BYTES } from "../../../wire/bytes.ts";
 import { firstRow, type IndexStore } from "../store/store.ts";
-import { blockKey, type PostingChunk, decodeChunks, decodePostings, runPrefix, scanChunk } from "./block.ts";
+import { blockKey, ChunkView, decodeChunks, decodePostings, runPrefix, scanChunk } from "./block.ts";
 import type { BloomFilter } from "./bloom-filter.ts";
 import type { Posting, PostingSource, StreamRange, PostingVisitor } from "./posting.ts";
 
@@ -51,16 +53,6 @@ export class Run implements PostingSource, RunInfo {
     return wantsMore;
   }
 
-  /** Every chunk in order, from the block where `stream` would be. It holds no cursor open, so it may be paused. */
-  *chunks(stream: string = ""): Generator<PostingChunk, undefined> {
-    for (let from = runPrefix(this.id) + stream; ;) {
-      const row = firstRow(this.store, from, runPrefix(this.id + 1));
-      if (row === undefined) return;
-      from = `${row.key}\0`;
-      yield* decodeChunks(row.value);
-    }
-  }
-
   /** A reader's next scan usually begins in the same block, and seeking it in the store would double a small read. */
   private scanBlocks(from: string, visit: (key: string, block: Uint8Array) => boolean): void {
     const { recent } = this;
@@ -84,17 +76,55 @@ function scanBlock(block: Uint8Array, range: StreamRange, visit: PostingVisitor)
   return chunks.reverse().every((chunk) => decodePostings(chunk).reverse().every(take));
 }
 
-/** Merges the chunks of consecutive runs. Within a stream, an older run's chunks come before a newer run's. */
-export function* mergeChunks(runs: readonly Run[], from: string = ""): Generator<PostingChunk, undefined> {
-  const sources = runs.map((run) => run.chunks(from));
-  const heads = sources.map((source) => source.next().value);
-  for (;;) {
-    let least = -1;
-    for (let index = 0; index < heads.length; index++) {
-      if (heads[index] !== undefined && (least < 0 || heads[index]!.stream < heads[least]!.stream)) least = index;
-    }
-    if (least < 0) return;
-    yield heads[least]!;
-    heads[least] = sources[least]!.next().value;
+/** Goes through a run's chunks in order. It holds no cursor of the store open, so it may be paused. */
+class RunCursor {
+  readonly chunk: ChunkView = new ChunkView();
+  readonly age: number;
+  private readonly store: IndexStore;
+  private readonly end: string;
+  private from: string;
+  private reader: ByteReader = new ByteReader(NO_BYTES);
+
+  /** It starts at the block where `stream` would be. An older run has a higher `age`. */
+  constructor(store: IndexStore, run: number, stream: string, age: number) {
+    this.store = store;
+    this.from = runPrefix(run) + stream;
+    this.end = runPrefix(run + 1);
+    this.age = age;
   }
+
+  /** Returns false at the run's end. */
+  advance(): boolean {
+    if (this.reader.done) {
+      const row = firstRow(this.store, this.from, this.end);
+      if (row === undefined) return false;
+      this.from = `${row.key}\0`;
+      // A plain view, so that the code which reads chunks meets one kind of array.
+      this.reader = new ByteReader(new Uint8Array(row.value.buffer, row.value.byteOffset, row.value.length));
+    }
+    this.chunk.read(this.reader);
+    return true;
+  }
+
+  isBefore({ chunk, age }: RunCursor): boolean {
+    return (this.chunk.compareStream(chunk.bytes, chunk.streamStart, chunk.streamEnd) || age - this.age) < 0;
+  }
+}
+
+/** Merges the chunks of consecutive runs. Within a stream, an older run's chunks come before a newer run's. */
+export function* mergeChunks(store: IndexStore, runs: readonly Run[], from: string = ""): Generator<ChunkView, void> {
+  // The cursor with the least chunk is last.
+  const cursors: RunCursor[] = [];
+  for (const [at, { id }] of runs.entries()) advanceInto(cursors, new RunCursor(store, id, from, runs.length - at));
+  for (let least = cursors.pop(); least !== undefined; least = cursors.pop()) {
+    yield least.chunk;
+    advanceInto(cursors, least);
+  }
+}
+
+function advanceInto(cursors: RunCursor[], cursor: RunCursor): void {
+  if (!cursor.advance()) return;
+  const place = countWhile(cursors.length, (at) => cursor.isBefore(cursors[at]!));
+  for (let at = cursors.push(cursor) - 1; at > place; at--) cursors[at] = cursors[at - 1]!;
+  cursors[place] = cursor;
 }

@@ -29,7 +29,7 @@
  *
  * A stream is tenant:4 book:4 length:1 tag. Book 0 stands for the whole tenant, and an empty tag for no tag.
  */
-import { charactersOf } from "../../../wire/bytes.ts";
+import { type ByteWriter, charactersOf } from "../../../wire/bytes.ts";
 
 const SHORT = 12;
 const TAG_AT = 9;
@@ -91,18 +91,17 @@ export function streamKey(tenant: number, book: number, tag: string = ""): strin
   return keyOfId(tenant) + keyOfId(book) + String.fromCharCode(tag.length) + tag;
 }
 
-/** The parent of a tag's stream is the stream of its whole book, or tenant. */
-export function parentOfStream(stream: string): string {
-  return stream.length === TAG_AT ? stream : `${stream.slice(0, TAG_AT - 1)}\0`;
-}
-
-export function streamOfTag(parent: string, tag: string): string {
-  return parent.slice(0, TAG_AT - 1) + String.fromCharCode(tag.length) + tag;
-}
-
-/** Whether it is the stream of a whole book, and not of a tag or a tenant. */
-export function isBookStream(stream: string): boolean {
-  return stream.length === TAG_AT && idOfKey(stream, 4) !== WHOLE_TENANT;
+/** Writes the bytes of `streamKey`. */
+export function writeStream(out: ByteWriter, tenant: number, book: number, tag: string): void {
+  out.reserve(TAG_AT + tag.length);
+  const { bytes, length: start } = out;
+  for (let at = 0; at < 4; at++) {
+    bytes[start + at] = tenant >>> (24 - 8 * at);
+    bytes[start + 4 + at] = book >>> (24 - 8 * at);
+  }
+  bytes[start + TAG_AT - 1] = tag.length;
+  for (let at = 0; at < tag.length; at++) bytes[start + TAG_AT + at] = tag.charCodeAt(at);
+  out.length += TAG_AT + tag.length;
 }
 
 export function tagOfStream(stream: string): string {
