@@ -6,7 +6,7 @@ import type { Disk } from "../../../packages/log/ports.ts";
 import { afterMicrotasks, until } from "../../../packages/log/runtime/running.ts";
 import { type FileFaults, SegmentFiles } from "./segment-files.ts";
 
-/** An eighth of this is the largest commit that the journal takes. A larger one gains too little to be written twice. */
+/** The journal takes commits of up to a 16th of this. Writing a larger one twice costs more than the sync that it saves. */
 const MAX_RING_BYTES = 2 * 1024 * 1024;
 
 export interface LogFiles extends Disk {
@@ -27,9 +27,18 @@ export function openLogFiles(folder: string, faults: FileFaults, space: DiskSpac
   // On a small disk the ring is smaller, so that the reserve has room for all that it holds.
   const ringBlocks = Math.ceil(Math.min(MAX_RING_BYTES, space.fileBytes / 2) / BLOCK_BYTES);
   const damaged = (fault: string): void => faults.damaged({ path: file.path, fault, mayHaveLostEnd: true });
+  const guarded = (task: () => void) => (): void => {
+    try {
+      if (!hasFailed) task();
+    } catch (cause) {
+      fail(new Error(`a write to ${folder} failed: ${(cause as Error).message}`, { cause }));
+    }
+  };
+  const soon = (task: () => void): void => afterMicrotasks(guarded(task));
+  const later = (task: () => void): void => void setImmediate(guarded(task));
   let disk: JournaledDisk;
   try {
-    disk = new JournaledDisk({ store, file, ringBlocks, damaged, soon: afterMicrotasks, later: setImmediate });
+    disk = new JournaledDisk({ store, file, ringBlocks, damaged, soon, later });
   } catch (error) {
     void store.close();
     throw error;

@@ -15,7 +15,7 @@ import {
   writeBytes,
 } from "./format.ts";
 
-const RING_BLOCKS = 16;
+const RING_BLOCKS = 32;
 /** So that positions pass 32 bits. */
 const FIRST = 2 ** 32 - 2 * RING_BLOCKS;
 
@@ -67,7 +67,7 @@ test("an entry's bytes are pinned, and its values and notes come back", () => {
   });
 });
 
-test.each([0, 13, 14])("a last write with any subset of its sectors is a torn end, from block %d", (block) => {
+test.each([0, 29, 30])("a last write with any subset of its sectors is a torn end, from block %d", (block) => {
   const { file, mark, entries } = journalOf(block, [10, 600, 4100]);
   const last = entries[2]!;
   expect(last.sectors.length * SECTOR_BYTES).toBeGreaterThan(BLOCK_BYTES);
@@ -78,7 +78,7 @@ test.each([0, 13, 14])("a last write with any subset of its sectors is a torn en
   }
 });
 
-test.each([0, 14, 15])("lost sectors in the middle are damage, even before a torn end, from block %d", (block) => {
+test.each([0, 30, 31])("lost sectors in the middle are damage, even before a torn end, from block %d", (block) => {
   const { file, mark, entries } = journalOf(block, [10, 4100, 1200]);
   const [middle, last] = [entries[1]!, entries[2]!];
   const zeroed = { ...middle, before: Buffer.alloc(middle.before.length) };
@@ -133,7 +133,7 @@ test("a journal that is missing, cut short, or ahead of the files is damage", ()
 });
 
 test("whatever bytes are overwritten, only a start of the writes comes back, and a loss before the last is loud", () => {
-  const { file, mark, entries } = journalOf(13, [10, 600, 4100, 10]);
+  const { file, mark, entries } = journalOf(29, [10, 600, 4100, 10]);
   const whole = recover(file, mark).writes;
   const starts = entries.slice(0, -1).map(({ offset }) => offset);
   const bytes = fc.oneof(fc.uint8Array({ maxLength: 24 }), fc.constant(new Uint8Array(SECTOR_BYTES)));

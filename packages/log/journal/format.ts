@@ -23,7 +23,7 @@ const ENTRY_HEAD_BYTES = 12;
 const WRITE_HEAD_BYTES = 16;
 const NOTE_SERIES = 2 ** 48 - 1;
 /** The largest entry takes this share of the ring. */
-const ENTRY_SHARE = 1 / 8;
+const ENTRY_SHARE = 1 / 16;
 
 /** The note that holds the `Mark`: u48 position, u32 blocks of the ring. */
 export const MARK_NOTE: string = "journal";

@@ -50,7 +50,7 @@ export const BUGS = {
   "a journal that takes an entry's first sector for all of it": {
     checker: "durability",
     says: /a crash has damaged a journal/,
-    seed: 23,
+    seed: 24,
     patches: [{ file: "packages/log/journal/format.ts", from: "if (stamp === position) carried", to: "carried" }],
   },
   "a quorum of one": {
