@@ -23,8 +23,9 @@ export const summary: string = "appends to three synced copies, against JetStrea
 const TARGET_RATIO = 5;
 const TENANTS = 100;
 const CALLERS = 256;
-/** Six processes have code to compile, and one append at a time gives them few rounds to do it in. */
-const WARM_UP = { warmUpMs: 4000 };
+/** V8 optimises a function after some thousands of calls, and most of a cluster's code runs once for each cut. */
+const CLUSTER_WARM_UP = { callers: 8, ms: 25_000 };
+const WARM_UP = { warmUpMs: 3000 };
 
 const BATCHES: Batching[] = [
   ["fast", 4, 250],
@@ -46,7 +47,10 @@ interface Stage extends Settings, Ours {
 export async function run(settings: Settings): Promise<Report> {
   const { disk } = settings;
   await provideProgram("nats-server");
-  const [ours, always] = await Promise.all([start(disk, true), startJetStream({ disk, sync: "always", replicas: 3 })]);
+  const [ours, always] = await Promise.all([
+    start(settings, true),
+    startJetStream({ disk, sync: "always", replicas: 3 }),
+  ]);
   const reports: Report[] = [];
   for (const measure of chosenCases({ tenants, lone, metalog, single }, settings)) {
     reports.push(await measure({ ...settings, ...ours, always }));
@@ -55,10 +59,12 @@ export async function run(settings: Settings): Promise<Report> {
   return joinReports(reports);
 }
 
-async function start(disk: string, syncAlways: boolean): Promise<Ours> {
+async function start({ disk, quick }: Settings, syncAlways: boolean): Promise<Ours> {
   const cluster = await startCluster({ policy: "mask", copies: 3, disk, syncAlways });
   const client = await connectTo({ url: cluster.urls[0]!, token: cluster.token });
-  return { cluster, client, tenancy: weftlogTenancy(await createTenants(client, TENANTS)) };
+  const tenancy = weftlogTenancy(await createTenants(client, TENANTS));
+  if (!quick) await withCallers("Weftlog", CLUSTER_WARM_UP.callers, tenancy).ways[0]!.run(CLUSTER_WARM_UP.ms);
+  return { cluster, client, tenancy };
 }
 
 async function tenants({ tenancy, always, quick }: Stage): Promise<Report> {
@@ -75,8 +81,9 @@ async function lone({ tenancy, always, quick }: Stage): Promise<Report> {
   return loneReportOf(`${TENANTS} tenants, one append at a time`, standings, 2.5);
 }
 
-async function metalog({ tenancy, disk, quick }: Stage): Promise<Report> {
-  const unsynced = await start(disk, false);
+async function metalog(stage: Stage): Promise<Report> {
+  const { tenancy, quick } = stage;
+  const unsynced = await start(stage, false);
   const sides = Object.entries({ "Weftlog, synced metalog": tenancy, "Weftlog, unsynced metalog": unsynced.tenancy });
   const plan = planOf(quick, WARM_UP);
   const rates = await race(

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Role, TICK_MS } from "../ports.ts";
+import type { Role } from "../ports.ts";
 import type { LogState } from "../state.ts";
+import { Ticker } from "../ticker.ts";
 import { Driver, type DriverDependencies } from "./driver.ts";
 
 const POLL_MS = 2;
@@ -15,26 +16,27 @@ export async function until(holds: () => boolean, timeoutMs: number = Infinity):
 export class RolePerLog<LogRole extends Role & { state: LogState }> {
   readonly roles: LogRole[] = [];
   private readonly drivers: Driver[] = [];
-  private readonly timer: NodeJS.Timeout;
+  private readonly stopWatching: () => void;
 
   constructor(
     dependencies: DriverDependencies,
     make: (driver: Driver, log: number, first: LogRole | undefined) => LogRole,
   ) {
+    const ticker = new Ticker(false);
     const add = (): void => {
       const log = this.roles.length;
-      const driver = new Driver(dependencies, log);
+      const driver = new Driver({ ...dependencies, ticker }, log);
       this.drivers.push(driver);
       this.roles.push(driver.run(make(driver, log, this.roles[0])));
     };
     add();
-    this.timer = setInterval(() => {
+    this.stopWatching = ticker.add(() => {
       if (this.roles.length < this.roles[0]!.state.logs.length) this.drivers[0]!.host.soon(add);
-    }, TICK_MS);
+    });
   }
 
   stop(): void {
-    clearInterval(this.timer);
+    this.stopWatching();
     for (const driver of this.drivers) driver.stop();
   }
 }
