@@ -2,8 +2,9 @@
  * All that a gateway may ask of one physical log. Nothing else in this package is for the gateway, except that
  * `open.ts` starts a log.
  *
- * Arguments and results are plain data, apart from the signals that end a wait and the callback of `tryAppend`: no
- * objects of the index and none of its keys. Rows are never changed in place, so a caller may keep one. A failure is a `WeftlogError`.
+ * Arguments and results are plain data, apart from the signals that end a wait and the callbacks of `tryAppend` and
+ * `watch`: no objects of the index and none of its keys. Rows are never changed in place, so a caller may keep one. A
+ * failure is a `WeftlogError`.
  *
  * Lookups are synchronous, and show the index at `position`. That may be behind other gateways, so a caller that
  * finds nothing calls `reach` and looks again before it reports the thing as missing.
@@ -32,6 +33,7 @@ import type { Command, Effect } from "./index/commands.ts";
 import type { JudgedFrame } from "./operations/append.ts";
 import type { ListPage } from "./operations/lists.ts";
 import type { ChangeWait } from "./operations/read.ts";
+import type { TailQuery } from "./read/tail.ts";
 
 export { SYSTEM_TENANT } from "./index/catalog.ts";
 export type { BookRow, DirectoryRow, StoredBookSettings, TenantRow, TokenRow } from "./index/catalog.ts";
@@ -45,6 +47,7 @@ export type { NamedCharge, NamedCounts } from "./interference/ledger.ts";
 export type { JudgedFrame } from "./operations/append.ts";
 export { ABANDONED } from "./operations/context.ts";
 export { PARSED_SETTINGS_FACTOR } from "./operations/lists.ts";
+export type { TailQuery };
 
 export interface VirtualLogs extends Availability, Lookups, Records, Lists, Administration {}
 
@@ -77,7 +80,7 @@ interface Availability {
 
 /** Tenants are known by id. A tenant or book that was deleted is not found. */
 interface Lookups {
-  /** Changes whenever a tenant, a token or a quota may have. */
+  /** Changes whenever a tenant, a book's row, a token or a quota may have. */
   readonly catalogVersion: number;
   logSettings(): Pick<Facts, "defaultQuota" | "auxClearedAt" | "erasureAskedAt">;
   /** A tenant's id and log, by its name. Only the first log has the directory. */
@@ -134,6 +137,13 @@ interface Records {
    * or the tenant's tokens may have changed, the time is up, the signal has aborted, or the log no longer serves.
    */
   waitForChange(tenant: number, wait: ChangeWait, signal?: AbortSignal): Promise<void>;
+  /** A cheaper `read` of a book's last few records. It gives `undefined` where only `read` has the answer. */
+  readTail(query: TailQuery): Page | undefined;
+  /**
+   * Calls `wake` whenever the book or anything else of its tenant may have changed, or the log no longer serves, until
+   * the returned function is called. `wake` must not call the log or throw.
+   */
+  watch(tenant: number, book: BookRow, wake: () => void): () => void;
   /** Comes before small work. A tenant that is heavy on the event loop waits for its share, and others need not. */
   takeTurn(tenant: TenantRow): MaybePromise<void>;
   /** Comes before work that may be long. It always waits for a turn, and fails if the signal has aborted meanwhile. */

@@ -7,7 +7,7 @@ import { HIDDEN_MARK } from "../wire/names.ts";
 import type { Page } from "../wire/page.ts";
 import type { VirtualLogs } from "./contract.ts";
 import type { BookRow } from "./index/catalog.ts";
-import { keyOfName } from "./index/store/keys.ts";
+import { keyOfName, streamKey } from "./index/store/keys.ts";
 import { countProducers, quotaOf, usageOf } from "./index/usage.ts";
 import { append, importRecords, tryAppend } from "./operations/append.ts";
 import { backupBatches, backupEntries, backupState } from "./operations/backup.ts";
@@ -130,6 +130,8 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
       runQuery<Count>(context, tenant, signal, (inTurn, done) =>
         role.count({ ...filter, tenant: tenant.id }, inTurn, done),
       ),
+    readTail: (query) => role.readTail(query),
+    watch: (tenant, book, wake) => role.watchers.watch(tenant, streamKey(tenant, book.id), wake),
     waitForChange: (tenant, change, signal) => waitForChange(context, tenant, change, signal),
     takeTurn: (tenant) => context.takeTurn(tenant, true),
     nextSlice: (tenant, signal) => context.nextSlice(tenant, signal),

@@ -16,7 +16,7 @@
  *   varint  seq
  *   blob    u8 (1 for bytes, 0 for JSON), then the value
  */
-import { ByteReader, ByteWriter, NO_BYTES } from "./bytes.ts";
+import { allocate, ByteReader, ByteWriter, NO_BYTES } from "./bytes.ts";
 import { takeMemory } from "./message-memory.ts";
 import { RecordView } from "./record.ts";
 
@@ -71,7 +71,8 @@ export class PageWriter {
 
   reserve(bytes: number): void {
     const { out } = this;
-    if (bytes < LARGE_PAGE_BYTES || out.length > 0) return out.reserve(bytes);
+    if (out.length > 0) return out.reserve(bytes);
+    if (bytes < LARGE_PAGE_BYTES) return void (out.bytes = allocate(bytes));
     out.bytes = takeMemory(bytes + HEADROOM_BYTES);
     out.length = this.headroomBytes = HEADROOM_BYTES;
   }

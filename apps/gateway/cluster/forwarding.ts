@@ -9,7 +9,7 @@ import type { LogService } from "../log/log-service.ts";
 /** The address of every gateway that forwards the log's requests. */
 export const FORWARDERS: Address = "forwarders";
 
-export type Method = Exclude<keyof LogService, "admin" | "lane"> | AdminRequestName;
+export type Method = Exclude<keyof LogService, "admin" | "lane" | "tail"> | AdminRequestName;
 
 export type Forwarding =
   /** A gateway that indexes the log offers to answer for it, at the address `from`. */

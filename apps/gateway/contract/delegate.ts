@@ -17,6 +17,7 @@ export function delegateTo(target: () => Service | undefined, reason: string = "
     lane: (token, tenant) => target()?.lane?.(token, tenant),
     claim: (token, claim, signal) => target()?.claim(token, claim, signal) ?? refuse(),
     read: (token, request, signal) => target()?.read(token, request, signal) ?? refuse(),
+    tail: (token, request, wake) => target()?.tail?.(token, request, wake),
     whyNotReady: () => (target() === undefined ? reason : target()?.whyNotReady()),
   };
 }

@@ -48,6 +48,12 @@ export interface Service {
    */
   read(token: string, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page>;
 
+  /**
+   * A cheaper way to repeat a `read` for a subscriber who has reached the end of a book. `wake` is called when the tail
+   * `hasChanged`. There is none for a filtered read, or where `lane` would give none.
+   */
+  tail?: ((token: string, request: ReadRequest, wake: () => void) => BookTail | undefined) | undefined;
+
   /** Draws on a tenant's quotas for readers. See `records/reader-quota.ts`. */
   claim(token: string, claim: Claim, signal?: AbortSignal): Promise<void>;
 
@@ -64,6 +70,17 @@ export interface AppendLane {
   readonly isCurrent: boolean;
   /** As `Service.append`. */
   append(request: AppendRequest, holdUntil: AbortSignal | undefined, answer: AppendCallback): void;
+}
+
+/** The end of one book, with the token's rights and the book already looked up. It must be closed. */
+export interface BookTail {
+  /** Whether a `read` may give something else than the last one did. */
+  readonly hasChanged: boolean;
+  /** Comes before each `read`. A tenant that is heavy on the event loop waits for its share. */
+  takeTurn(): MaybePromise<void>;
+  /** All the records past `after`, if any. With `undefined` the tail is spent, and `Service.read` has the answer. */
+  read(after: number, limit: number, maxBytes: number): Page | undefined;
+  close(): void;
 }
 
 export interface CallOptions {

@@ -2,7 +2,7 @@ import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts
 import type { Answer } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { AppendLane, CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
+import type { AppendLane, BookTail, CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
 import type { AdminArguments, AdminRequestName, AdminResult } from "./admin-requests.ts";
 
 /** Who asks: a tenant's token, which names its tenant; or the admin, with the tenant's id from the directory. */
@@ -17,8 +17,9 @@ export interface LogService {
   /** For a call that has an `inTenant` handler. */
   call(principal: Principal, request: CallRequest, options?: CallOptions): Promise<Answer>;
   append(principal: Principal, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict>;
-  /** Only a `LocalLog` has lanes. */
+  /** Only a `LocalLog` has lanes and tails. */
   lane?(principal: Principal, tenant: string): AppendLane | undefined;
+  tail?(principal: Principal, request: ReadRequest, wake: () => void): BookTail | undefined;
   claim(principal: Principal, claim: Claim, signal?: AbortSignal): Promise<void>;
   read(principal: Principal, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page>;
   /** Makes one of the requests of `admin-requests.ts`. */

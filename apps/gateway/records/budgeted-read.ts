@@ -8,7 +8,8 @@ import type { BudgetChain } from "../fairness/byte-budget.ts";
 
 /** A page may pass its `maxBytes` by one record: its data, its headers, and as much again for its labels. */
 const RECORD_BYTES = MAX_DATA_BYTES + 2 * MAX_HEADERS_BYTES;
-const SMALL_PAGE_BYTES = 32 * 1024;
+/** The largest page that may be read with no room reserved for it. */
+export const SMALL_PAGE_BYTES: number = 32 * 1024;
 
 /** On whose behalf pages are read. */
 export interface PageSource {

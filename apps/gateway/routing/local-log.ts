@@ -9,7 +9,7 @@ import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire
 import { unauthenticated } from "../../../packages/wire/rights.ts";
 import { authorize, authorizeAt, lookUp, resolvePrincipal, withPosition } from "../auth/tenant-context.ts";
 import { callNamed } from "../calls/calls.ts";
-import type { AppendLane, CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
+import type { AppendLane, BookTail, CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
 import { type AdminArguments, type AdminRequestName, type AdminResult, answerAdmin } from "../log/admin-requests.ts";
 import type { LogService, Principal } from "../log/log-service.ts";
 import type { OpenLog } from "../log/open-log.ts";
@@ -17,6 +17,7 @@ import { Lane } from "../records/lane.ts";
 import { RecordMetrics } from "../records/metrics.ts";
 import { serveRead } from "../records/read.ts";
 import { grantClaim } from "../records/reader-quota.ts";
+import { openTail } from "../records/tail.ts";
 
 /** Serves a log that this gateway indexes: it authorizes each request, applies the tenant's rates, and asks `vlog`. */
 export class LocalLog implements LogService {
@@ -69,6 +70,10 @@ export class LocalLog implements LogService {
   lane(principal: Principal, tenant: string): AppendLane | undefined {
     const context = lookUp(this.log, principal);
     return context?.tenant.name === tenant ? new Lane(context, principal, this.metrics) : undefined;
+  }
+
+  tail(principal: Principal, request: ReadRequest, wake: () => void): BookTail | undefined {
+    return openTail(this.log, principal, request, this.metrics, wake);
   }
 
   async claim(principal: Principal, claim: Claim, signal?: AbortSignal): Promise<void> {

@@ -6,10 +6,18 @@ import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire
 import { forbidden, unauthenticated } from "../../../packages/wire/rights.ts";
 import { addressOf, hashToken, matchesHash } from "../auth/tokens.ts";
 import { callNamed } from "../calls/calls.ts";
-import type { AppendLane, CallOptions, CallRequest, Claim, Service, TokenIdentity } from "../contract/service.ts";
+import type {
+  AppendLane,
+  BookTail,
+  CallOptions,
+  CallRequest,
+  Claim,
+  Service,
+  TokenIdentity,
+} from "../contract/service.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { Directory } from "../log/directory.ts";
-import type { LogService, LogStep } from "../log/log-service.ts";
+import type { LogService, LogStep, Principal } from "../log/log-service.ts";
 import type { GatewayLogs } from "../log/logs.ts";
 
 /** The gateway's `Service`. It tells the admin's token from tenants', and takes each request to its tenant's log. */
@@ -45,11 +53,11 @@ export class Router implements Service {
   }
 
   lane(token: string, tenant: string): AppendLane | undefined {
-    const row = this.isAdmin(token) ? this.directory.cachedRow(tenant) : undefined;
-    const number = row?.log ?? addressOf(token)?.log;
-    if (number === undefined || this.logs.local(number) === undefined) return undefined;
-    const log = this.logs.get(number);
-    return log instanceof Promise ? undefined : log?.lane?.(row ? { adminOf: row.id } : { token }, tenant);
+    return this.onLocalLog(token, tenant, (log, principal) => log.lane?.(principal, tenant));
+  }
+
+  tail(token: string, request: ReadRequest, wake: () => void): BookTail | undefined {
+    return this.onLocalLog(token, request.tenant, (log, principal) => log.tail?.(principal, request, wake));
   }
 
   async claim(token: string, claim: Claim, signal?: AbortSignal): Promise<void> {
@@ -80,6 +88,19 @@ export class Router implements Service {
   private onLogOfTenant<Value>(token: string, tenant: string, step: LogStep<Value>): MaybePromise<Value> {
     if (this.isAdmin(token)) return this.directory.onLogOfTenant(tenant, step);
     return andThen(this.logOf(token), (log) => step(log, { token }));
+  }
+
+  /** Takes the step only if this gateway indexes the tenant's log, and knows so without asking. */
+  private onLocalLog<Value>(
+    token: string,
+    tenant: string,
+    step: (log: LogService, principal: Principal) => Value,
+  ): Value | undefined {
+    const row = this.isAdmin(token) ? this.directory.cachedRow(tenant) : undefined;
+    const number = row?.log ?? addressOf(token)?.log;
+    if (number === undefined || this.logs.local(number) === undefined) return undefined;
+    const log = this.logs.get(number);
+    return log === undefined || log instanceof Promise ? undefined : step(log, row ? { adminOf: row.id } : { token });
   }
 
   private isAdmin(token: string): boolean {

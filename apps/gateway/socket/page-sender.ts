@@ -1,12 +1,12 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { onAbort } from "../../../packages/primitives/abort.ts";
 import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
-import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
+import { MAX_PAGE_BYTES, MAX_PAGE_RECORDS } from "../../../packages/wire/limits.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
 import { pageCost } from "../../../packages/wire/socket.ts";
 import { SubscriptionCursor } from "../contract/subscription.ts";
-import { type PageSource, readWithinBudget } from "../records/budgeted-read.ts";
+import { type PageSource, readWithinBudget, SMALL_PAGE_BYTES } from "../records/budgeted-read.ts";
 import { QuotaReader } from "../records/reader-quota.ts";
 
 /** The size of a subscription's page while several tenants are active. Encoding and sending one does not yield. */
@@ -25,6 +25,8 @@ export class PageSender {
   private readonly reader: QuotaReader;
   private readonly send: SendPage;
   private creditBytes: number = 0;
+  /** Whether the source's signal has aborted. Asking each of a thousand signals costs several cache misses a page. */
+  private isEnded: boolean = false;
   private wake: (() => void) | undefined;
 
   constructor(source: PageSource, request: ReadRequest, send: SendPage) {
@@ -40,7 +42,7 @@ export class PageSender {
   }
 
   readOnce(): MaybePromise<void> {
-    return andThen(this.read(this.request), (page) => this.deliver(page, true));
+    return andThen(this.read(this.request), (page) => this.deliver(page, !this.source.signal.aborted));
   }
 
   subscribe(): Promise<void> {
@@ -52,10 +54,13 @@ export class PageSender {
     const { service, signal } = this.source;
     const subscription = new SubscriptionCursor(request);
     let isFirst = true;
-    onAbort(signal, () => this.wake?.());
-    while (!signal.aborted) {
+    onAbort(signal, () => {
+      this.isEnded = true;
+      this.wake?.();
+    });
+    while (!this.isEnded) {
       if (this.creditBytes <= 0 || subscription.finished) {
-        await new Promise<void>((resolve) => (this.wake = resolve));
+        await this.woken();
         continue;
       }
       const mostBytes = service.scheduler?.isShared ? SHARED_PAGE_BYTES : MAX_PAGE_BYTES;
@@ -67,7 +72,50 @@ export class PageSender {
       await new Promise<void>((done) => this.deliver(page, isNews, done));
       // With an in-process client this loop can run on microtasks alone, which would starve timers and I/O.
       if (!isNews || !subscription.next.waitMs) await nextTurn();
+      else if (page.count > 0) subscription.advance(await this.followTail(page));
     }
+  }
+
+  /**
+   * Sends the records that follow `last` for as long as they come a few at a time, and returns the last page sent. It
+   * stops at anything unusual, such as a trim, a revoked token or a lack of room, which the next read then deals with.
+   */
+  private async followTail(last: Page): Promise<Page> {
+    const { service, token, replies } = this.source;
+    const { limit = MAX_PAGE_RECORDS, maxBytes = MAX_PAGE_BYTES } = this.request;
+    const tail = service.tail?.(token, this.request, () => this.wake?.());
+    if (tail === undefined) return last;
+    let isSending = false;
+    const sent = (): void => {
+      isSending = false;
+      if (tail.hasChanged) this.wake?.();
+    };
+    try {
+      while (!this.isEnded) {
+        if (isSending || !tail.hasChanged) {
+          await this.woken();
+          continue;
+        }
+        const turn = tail.takeTurn();
+        if (turn instanceof Promise) await turn;
+        const mostBytes = Math.min(maxBytes, SMALL_PAGE_BYTES, this.creditBytes);
+        const page = mostBytes > 0 && replies.hasRoom ? tail.read(last.cursor, limit, mostBytes) : undefined;
+        if (page === undefined) break;
+        if (page.count === 0) continue;
+        last = page;
+        isSending = true;
+        this.creditBytes -= pageCost(page);
+        replies.take(pageCost(page));
+        this.deliver(page, true, sent);
+      }
+      return last;
+    } finally {
+      tail.close();
+    }
+  }
+
+  private woken(): Promise<void> {
+    return new Promise((resolve) => (this.wake = resolve));
   }
 
   private read(request: ReadRequest): MaybePromise<Page> {
@@ -80,7 +128,7 @@ export class PageSender {
       this.source.replies.give(pageCost(page));
       done?.();
     };
-    if (isWanted && !this.source.signal.aborted) this.send(page, release);
+    if (isWanted && !this.isEnded) this.send(page, release);
     else release();
   }
 }

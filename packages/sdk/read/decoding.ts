@@ -125,8 +125,6 @@ class PageDecoder<Data> implements Decoder<Data> {
   private readonly codec: Codec<Data> | undefined;
   private readonly aux: Map<number, Uint8Array> | undefined;
   private left: number;
-  private timeMs: number = -1;
-  private time: string = "";
   /** A copy of the page from `slabStart` on. */
   private slab: ArrayBuffer = NO_SLAB;
   private slabStart: number = 0;
@@ -179,20 +177,23 @@ class PageDecoder<Data> implements Decoder<Data> {
   }
 
   private record(data: unknown): LogRecord<Data> {
-    if (this.reader.time !== this.timeMs) {
-      this.timeMs = this.reader.time;
-      this.time = timeText(this.timeMs);
-    }
-    return new DecodedRecord(this.reader, this.time, data, this.aux?.get(this.reader.seq));
+    return new DecodedRecord(this.reader, timeText(this.reader.time), data, this.aux?.get(this.reader.seq));
   }
 }
 
 const DAY_MS = 86_400_000;
 const TWO_DIGITS = Array.from({ length: 100 }, (_, number) => String(number).padStart(2, "0"));
 let day = { number: -1, text: "" };
+/** The records of one commit share their time, whichever pages they are in. */
+const last = { timeMs: -1, text: "" };
+
+function timeText(timeMs: number): string {
+  if (timeMs !== last.timeMs) [last.timeMs, last.text] = [timeMs, formatTime(timeMs)];
+  return last.text;
+}
 
 /** The same text as `toISOString`, which would take longer than all the rest of decoding a small record. */
-function timeText(timeMs: number): string {
+function formatTime(timeMs: number): string {
   const number = Math.floor(timeMs / DAY_MS);
   if (number !== day.number) day = { number, text: new Date(timeMs).toISOString().slice(0, -"00:00:00.000Z".length) };
   const ms = timeMs - number * DAY_MS;

@@ -7,18 +7,18 @@ import type { SubscribeOptions } from "../model/options.ts";
 import type { Handler, LogRecord, RecordSource } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
 import { observed } from "../telemetry/handlers.ts";
-import { SUBSCRIBE_FIELDS, takePages } from "./reads.ts";
+import { forEachPage, SUBSCRIBE_FIELDS } from "./reads.ts";
 
 export function observe<Data>(
   session: Session,
   source: RecordSource<Data>,
   options: SubscribeOptions,
 ): Observable<LogRecord<Data>> {
-  return following(session, options, async (subscriber, signal) => {
-    for await (const { records } of takePages(session, source, { ...options, signal, follow: true })) {
+  return following(session, options, (subscriber, signal) =>
+    forEachPage(session, source, { ...options, signal, follow: true }, (records) => {
       for (const record of records) subscriber.next(record);
-    }
-  });
+    }),
+  );
 }
 
 /** The handler runs inside the loop that pulls pages, so a slow handler applies backpressure to the server. */
@@ -31,12 +31,12 @@ export function consume<Data, Result>(
   return following(session, options, async (subscriber, signal) => {
     if (typeof handler !== "function") throw invalid("handler", "must be a function: consume(options, handler)");
     const handle = observed(handler, source.tenant);
-    for await (const { records } of takePages(session, source, { ...options, signal, follow: true })) {
+    await forEachPage(session, source, { ...options, signal, follow: true }, async (records) => {
       for (const record of records) {
         const result = await handle(record, signal);
         subscriber.next((isObservable(result) ? await lastOf(result, signal) : result) as Result);
       }
-    }
+    });
   });
 }
 

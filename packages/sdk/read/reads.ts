@@ -1,3 +1,4 @@
+import type { MaybePromise } from "../../primitives/maybe-promise.ts";
 import type { Count } from "../../wire/calls.ts";
 import { invalid } from "../../wire/errors.ts";
 import { checkName } from "../../wire/names.ts";
@@ -20,7 +21,7 @@ import type { Session } from "../session/session.ts";
 import { decodeAll, type Decoder, decoderOf, type Prefix, untilRefused } from "./decoding.ts";
 import { flatten } from "./flatten.ts";
 import { pagesToEnd } from "./paging.ts";
-import { subscribe } from "./subscription.ts";
+import { Subscription } from "./subscription.ts";
 
 export const SUBSCRIBE_FIELDS: readonly string[] = [...SELECTION_FIELDS, "limit", "onCursor"];
 const READ_FIELDS = [...SUBSCRIBE_FIELDS, "direction", "follow"];
@@ -72,7 +73,12 @@ export function readRecords<Data>(
   options: ReadOptions,
 ): AsyncGenerator<LogRecord<Data>, void> {
   async function* lists(): AsyncGenerator<Iterator<LogRecord<Data>, void>, void> {
-    for await (const { records } of takePages(session, source, options)) yield records;
+    const pages = new PageCursor(session, source, options);
+    try {
+      while (await pages.advance()) yield pages.records();
+    } finally {
+      pages.close();
+    }
   }
   return flatten(lists());
 }
@@ -82,10 +88,29 @@ export async function* readPages<Data>(
   source: RecordSource<Data>,
   options: ReadOptions,
 ): AsyncGenerator<RecordPage<Data>, void> {
-  for await (const { all, page, isCutShort } of takePages(session, source, options)) {
-    const { records, refusal } = all();
-    yield pageOf(page, records, isCutShort || refusal !== undefined);
-    if (refusal !== undefined) throw refusal.error;
+  const pages = new PageCursor(session, source, options);
+  try {
+    while (await pages.advance()) yield pages.all();
+  } finally {
+    pages.close();
+  }
+}
+
+/** Calls `consume` with the records of each page, decoded on demand, and waits for it if it gives a promise. */
+export async function forEachPage<Data>(
+  session: Session,
+  source: RecordSource<Data>,
+  options: ReadOptions,
+  consume: (records: Iterable<LogRecord<Data>>) => MaybePromise<void>,
+): Promise<void> {
+  const pages = new PageCursor(session, source, options);
+  try {
+    while (await pages.advance()) {
+      const consuming = consume(pages.records());
+      if (consuming instanceof Promise) await consuming;
+    }
+  } finally {
+    pages.close();
   }
 }
 
@@ -94,58 +119,82 @@ function pageOf<Data>(page: Page, records: LogRecord<Data>[], isCutShort: boolea
   return { records, cursor, position: page.position, more: page.more || isCutShort };
 }
 
-interface TakenPage<Data> {
-  page: Page;
-  /** The records, decoded on demand. Use either this or `all`, which decodes them at once. */
-  records: Generator<LogRecord<Data>, void>;
-  all: () => Prefix<Data>;
-  /** The read's limit falls within the page. */
-  isCutShort: boolean;
-}
+/** Steps through the pages of a read, up to its limit. It must be closed. */
+class PageCursor<Data> {
+  /** Absent between pages, so that a subscriber who waits holds none. */
+  private current: { page: Page; decoder: Decoder<Data> } | undefined;
+  private readonly session: Session;
+  private readonly source: RecordSource<Data>;
+  private readonly options: ReadOptions;
+  private readonly pages: Subscription | AsyncGenerator<Page, void>;
+  /** What remains of the limit, the current page included. */
+  private left: number;
+  private reached: number = 0;
+  private refusal: Prefix<Data>["refusal"];
 
-/** The pages of a read, up to its limit. Asking for the next page reports the previous one to `onCursor`. */
-export async function* takePages<Data>(
-  session: Session,
-  source: RecordSource<Data>,
-  options: ReadOptions,
-): AsyncGenerator<TakenPage<Data>, void> {
-  checkFields("options", options, READ_FIELDS);
-  checkInteger("limit", options.limit, 1);
-  const { follow, direction, signal, onCursor } = options;
-  if (follow && direction === "backward") throw invalid("direction", "must be forward to follow");
-  const request = { ...requestFor(source, options), direction };
-  const isStopped = (): boolean => {
-    signal?.throwIfAborted();
-    return follow === true && session.closing.aborted;
-  };
-  let left = options.limit ?? Infinity;
-  let reached = 0;
+  constructor(session: Session, source: RecordSource<Data>, options: ReadOptions) {
+    checkFields("options", options, READ_FIELDS);
+    checkInteger("limit", options.limit, 1);
+    const { follow, direction } = options;
+    if (follow && direction === "backward") throw invalid("direction", "must be forward to follow");
+    const request = Object.assign(requestFor(source, options), { direction });
+    this.session = session;
+    this.source = source;
+    this.options = options;
+    this.left = options.limit ?? Infinity;
+    this.pages = follow ? new Subscription(session, request, options) : pagesToEnd(session, request, options);
+  }
 
-  function* take(decoder: Decoder<Data>): Generator<LogRecord<Data>, void> {
+  /** Reports the current page to `onCursor`, and moves to the next. Gives false if there is none. */
+  async advance(): Promise<boolean> {
+    if (this.current !== undefined && !this.leave(this.current.page)) return false;
+    const step = await this.pages.next();
+    if (step.done || this.isStopped()) return false;
+    const page = step.value;
+    const decoder = decoderOf(page, this.source, Math.min(page.count, this.left));
+    this.current = { page, decoder: decoder instanceof Promise ? await decoder : decoder };
+    return true;
+  }
+
+  /** The page's records, decoded on demand. Use either this or `all`, which decodes them at once. */
+  *records(): Generator<LogRecord<Data>, void> {
+    const { decoder } = this.current!;
     for (const run: LogRecord<Data>[] = []; decoder.more(run); run.length = 0) {
       for (const record of run) {
-        if (isStopped()) return;
-        reached = record.seq;
+        if (this.isStopped()) return;
+        this.reached = record.seq;
         yield record;
       }
     }
   }
 
-  function takeAll(decoder: Decoder<Data>): Prefix<Data> {
-    const taken = untilRefused(decoder);
-    reached = taken.records.at(-1)?.seq ?? reached;
-    return taken;
+  /** If a codec or schema refuses a record, the page ends before it, and the next `advance` throws the refusal. */
+  all(): RecordPage<Data> {
+    const { page, decoder } = this.current!;
+    const { records, refusal } = untilRefused(decoder);
+    this.reached = records.at(-1)?.seq ?? this.reached;
+    this.refusal = refusal;
+    return pageOf(page, records, page.count > this.left || refusal !== undefined);
   }
 
-  for await (const page of follow ? subscribe(session, request, options) : pagesToEnd(session, request, options)) {
-    const isCutShort = page.count > left;
-    if (isStopped()) return;
-    const decoder = await decoderOf(page, source, Math.min(page.count, left));
-    yield { page, records: take(decoder), all: () => takeAll(decoder), isCutShort };
-    if (isStopped()) return;
-    onCursor?.(isCutShort ? reached : page.cursor);
-    left -= page.count;
-    if (left <= 0) return;
+  close(): void {
+    void this.pages.return();
+  }
+
+  /** Says whether the read goes on after this page. */
+  private leave({ count, cursor }: Page): boolean {
+    const { onCursor } = this.options;
+    this.current = undefined;
+    if (this.refusal !== undefined) throw this.refusal.error;
+    if (this.isStopped()) return false;
+    onCursor?.(count > this.left ? this.reached : cursor);
+    this.left -= count;
+    return this.left > 0;
+  }
+
+  private isStopped(): boolean {
+    this.options.signal?.throwIfAborted();
+    return this.options.follow === true && this.session.closing.aborted;
   }
 }
 

@@ -1,4 +1,5 @@
 import { linkedAbort, onAbort, pause } from "../../primitives/abort.ts";
+import type { MaybePromise } from "../../primitives/maybe-promise.ts";
 import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import { continued, type ReadRequest } from "../../wire/requests.ts";
@@ -18,90 +19,144 @@ const PAGE_BYTES = CREDIT_BYTES / 4;
 /** Credit is returned once this much is due, so that each small page does not cost a `credit` message. */
 export const CREDIT_LOT_BYTES: number = CREDIT_BYTES / 16;
 
-/** Follows a read, and subscribes again after a lost connection. It ends without an error if the client closes. */
-export async function* subscribe(
-  session: Session,
-  first: ReadRequest,
-  options: Consistency,
-): AsyncGenerator<Page, void> {
-  session.checkOpen();
-  const { tenant, before = Infinity } = first;
-  const { controller, release } = linkedAbort(options.signal, session.closing);
-  let request = first;
-  let consistency = options;
-  let mayDropPosition = true;
-  try {
-    for (let failures = 1; ; failures++) {
-      const { position, isImplicit } = session.positionFor(tenant, consistency);
-      try {
-        for await (const page of new OpenSubscription(session.connection, { ...request, position }).pages(
-          controller.signal,
-        )) {
-          session.positions.saw(tenant, page.position, true);
-          yield page;
-          if (page.cursor >= before - 1) return;
-          request = continued(request, page);
-          consistency = {};
-          mayDropPosition = true;
-          failures = 1;
-        }
-      } catch (error) {
-        if (controller.signal.aborted || !(error instanceof WeftlogError)) throw error;
-        if (error.code === "stale_cursor" && isImplicit && mayDropPosition) {
-          session.positions.forget(tenant);
-          mayDropPosition = false;
-        } else if (!isRetryable(error)) throw error;
-      }
-      await pause(backoffMs(failures), controller.signal);
-    }
-  } catch (error) {
-    options.signal?.throwIfAborted();
-    if (!session.closing.aborted) throw error;
-  } finally {
-    release();
+type Step = IteratorResult<Page, void>;
+
+const DONE: Step = { done: true, value: undefined };
+
+/**
+ * Follows a read, and subscribes again after a lost connection. It ends without an error if the client closes. With many
+ * tenants a page is one record, so this is no generator: a page takes one promise at most. `return` must be called.
+ */
+export class Subscription {
+  private readonly session: Session;
+  private readonly options: Consistency;
+  private readonly signal: AbortSignal;
+  private readonly release: () => void;
+  /** What to ask for on subscribing again. */
+  private request: ReadRequest;
+  private consistency: Consistency;
+  private open: OpenSubscription | undefined;
+  private isPositionImplicit: boolean = false;
+  private mayDropPosition: boolean = true;
+  private failures: number = 0;
+  private isFinished: boolean = false;
+  private hasPage: boolean = false;
+  /** Answers the `next` that waits. */
+  private answer: ((step: MaybePromise<Step>) => void) | undefined;
+
+  constructor(session: Session, first: ReadRequest, options: Consistency) {
+    session.checkOpen();
+    const { controller, release } = linkedAbort(options.signal, session.closing);
+    this.session = session;
+    this.request = first;
+    this.options = this.consistency = options;
+    this.signal = controller.signal;
+    this.release = release;
+    // An abort frees everything at once, even if the consumer never asks again.
+    onAbort(this.signal, () => {
+      this.close();
+      this.wake();
+    });
+  }
+
+  /** The previous call must have been answered. A page's credit is due when the consumer asks for the next page. */
+  next(): MaybePromise<Step> {
+    if (this.isFinished) return DONE;
+    if (this.open !== undefined) this.open.giveCredit();
+    else if (!this.signal.aborted) this.open = this.subscribe();
+    return this.poll() ?? new Promise((resolve) => (this.answer = resolve));
+  }
+
+  return(): void {
+    this.close();
+    this.release();
+  }
+
+  private subscribe(): OpenSubscription {
+    const { session, request } = this;
+    const { position, isImplicit } = session.positionFor(request.tenant, this.consistency);
+    this.isPositionImplicit = isImplicit;
+    return new OpenSubscription(session.connection, { ...request, position }, () => this.wake());
+  }
+
+  private wake(): void {
+    const { answer } = this;
+    const step = answer && this.poll();
+    if (step === undefined) return;
+    this.answer = undefined;
+    answer!(step);
+  }
+
+  /** Gives `undefined` if there is nothing to do but wait. */
+  private poll(): MaybePromise<Step> | undefined {
+    const { open } = this;
+    if (open === undefined) return this.options.signal?.aborted ? Promise.reject(this.options.signal.reason) : DONE;
+    const page = open.take();
+    if (page === undefined) return open.problem && this.retry(WeftlogError.from(open.problem));
+    this.session.positions.saw(this.request.tenant, page.position, true);
+    if (this.hasPage) this.request.after = page.cursor;
+    else [this.request, this.consistency] = [continued(this.request, page), {}];
+    this.hasPage = this.mayDropPosition = true;
+    this.failures = 0;
+    this.isFinished = page.cursor >= (this.request.before ?? Infinity) - 1;
+    return { done: false, value: page };
+  }
+
+  private async retry(error: WeftlogError): Promise<Step> {
+    this.close();
+    if (error.code === "stale_cursor" && this.isPositionImplicit && this.mayDropPosition) {
+      this.session.positions.forget(this.request.tenant);
+      this.mayDropPosition = false;
+    } else if (!isRetryable(error)) throw error;
+    // The next call reports an abort.
+    await pause(backoffMs(++this.failures), this.signal).catch(() => {});
+    return this.next();
+  }
+
+  private close(): void {
+    this.open?.stop();
+    this.open = undefined;
   }
 }
 
 /** One `subscribe` request, and the pages that have arrived for it but are not yet consumed. */
 class OpenSubscription implements WaitingSender {
+  /** Why no more pages will arrive. */
+  problem: Problem | undefined;
   private readonly connection: GatewayConnection;
   private readonly request: LinkRequest<"subscribe">;
+  private readonly wake: () => void;
   private sent: SentRequest | undefined;
-  private arrived: Page[] = [];
-  private problem: Problem | undefined;
-  private wake: (() => void) | undefined;
+  private readonly arrived: Page[] = [];
+  private dueBytes: number = 0;
 
-  constructor(connection: GatewayConnection, read: ReadRequest) {
+  constructor(connection: GatewayConnection, read: ReadRequest, wake: () => void) {
     const request = { ...read, maxBytes: PAGE_BYTES };
     const message = { type: "subscribe", id: 0, request, creditBytes: CREDIT_BYTES } as const;
     const { bytes } = encode(message);
     this.connection = connection;
+    this.wake = wake;
     this.request = { tenant: read.tenant, message, bytes, receive: (reply) => this.receive(reply) };
+    connection.send(read.tenant, this);
   }
 
-  /** A page's credit is due when the consumer asks for the next page. The generator ends only by throwing. */
-  async *pages(signal: AbortSignal): AsyncGenerator<Page, void> {
-    signal.throwIfAborted();
-    this.connection.send(this.request.tenant, this);
-    // An abort frees everything at once, even if the consumer never asks again.
-    const release = onAbort(signal, () => this.stop());
-    try {
-      for (let dueBytes = 0; ;) {
-        signal.throwIfAborted();
-        const page = this.arrived.shift();
-        if (page !== undefined) {
-          yield page;
-          dueBytes += pageCost(page);
-          if (dueBytes < CREDIT_LOT_BYTES) continue;
-          this.sent?.credit(dueBytes);
-          dueBytes = 0;
-        } else if (this.problem !== undefined) throw WeftlogError.from(this.problem);
-        else await new Promise<void>((resolve) => (this.wake = resolve));
-      }
-    } finally {
-      release();
-      this.stop();
-    }
+  take(): Page | undefined {
+    const page = this.arrived.shift();
+    if (page !== undefined) this.dueBytes += pageCost(page);
+    return page;
+  }
+
+  /** Returns the credit of the pages that were taken. */
+  giveCredit(): void {
+    if (this.dueBytes < CREDIT_LOT_BYTES) return;
+    this.sent?.credit(this.dueBytes);
+    this.dueBytes = 0;
+  }
+
+  stop(): void {
+    this.connection.withdraw(this.request.tenant, this);
+    this.sent?.cancel();
+    this.arrived.length = 0;
   }
 
   trySend(link: Link): boolean {
@@ -118,19 +173,12 @@ class OpenSubscription implements WaitingSender {
 
   unreachable(problem: Problem): void {
     this.problem = problem;
-    this.wake?.();
+    this.wake();
   }
 
   private receive(reply: Reply<"subscribe">): void {
     if (reply.type === "error") this.problem = reply.problem;
     else this.arrived.push(reply.page);
-    this.wake?.();
-  }
-
-  private stop(): void {
-    this.connection.withdraw(this.request.tenant, this);
-    this.sent?.cancel();
-    this.arrived = [];
-    this.wake?.();
+    this.wake();
   }
 }

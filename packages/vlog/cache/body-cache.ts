@@ -156,7 +156,8 @@ export class BodyCache {
       for (const group of splitBySize(loads, mostVerified)) this.fetch(tenant, group);
   }
 
-  private get(key: Load["key"]): Piece | undefined {
+  /** What is cached under this key. A whole body's key is its batch's first seq. */
+  get(key: Load["key"]): Piece | undefined {
     const piece = this.cache.get(key);
     if (piece === undefined) return this.scanFilter.get(key);
     const bytes = piece.body.length;

@@ -1,16 +1,23 @@
-/** Readers who wait for a stream to change. Each is woken once, and may be woken for nothing. */
+interface WatchedStream {
+  wakes: Set<() => void>;
+  isDue: boolean;
+}
+
+/** Readers who wait for a stream to change. Each is woken at every change until it stops, and perhaps for nothing. */
 export class Watchers {
-  private readonly byTenant: Map<number, Map<string, Set<() => void>>> = new Map();
-  private readonly due: Set<() => void>[] = [];
+  private readonly byTenant: Map<number, Map<string, WatchedStream>> = new Map();
+  private readonly due: WatchedStream[] = [];
 
   /** Returns the way to stop watching. */
   watch(tenant: number, stream: string, wake: () => void): () => void {
-    const streams = this.byTenant.get(tenant) ?? new Map<string, Set<() => void>>();
-    const watching = streams.get(stream) ?? new Set();
-    this.byTenant.set(tenant, streams.set(stream, watching.add(wake)));
+    const streams = this.byTenant.get(tenant) ?? new Map<string, WatchedStream>();
+    const watched = streams.get(stream) ?? { wakes: new Set(), isDue: false };
+    watched.wakes.add(wake);
+    this.byTenant.set(tenant, streams.set(stream, watched));
     return () => {
-      watching.delete(wake);
-      if (watching.size === 0 && this.byTenant.get(tenant)?.get(stream) === watching) this.take(tenant, stream);
+      if (!watched.wakes.delete(wake) || watched.wakes.size > 0) return;
+      streams.delete(stream);
+      if (streams.size === 0) this.byTenant.delete(tenant);
     };
   }
 
@@ -22,14 +29,17 @@ export class Watchers {
   touch(tenant: number, stream?: string): void {
     const streams = this.byTenant.get(tenant);
     if (streams === undefined) return;
-    for (const each of stream === undefined ? streams.keys() : [stream]) {
-      if (streams.has(each)) this.due.push(this.take(tenant, each));
-    }
+    if (stream !== undefined) this.markDue(streams.get(stream));
+    else for (const watched of streams.values()) this.markDue(watched);
   }
 
   /** Wakes those that `touch` noted. It is a step of its own, so that none sees the index in mid-batch. */
   wakeTouched(): void {
-    if (this.due.length > 0) for (const watching of this.due.splice(0)) for (const wake of watching) wake();
+    if (this.due.length === 0) return;
+    for (const watched of this.due.splice(0)) {
+      watched.isDue = false;
+      for (const wake of watched.wakes) wake();
+    }
   }
 
   wakeAll(): void {
@@ -37,11 +47,9 @@ export class Watchers {
     this.wakeTouched();
   }
 
-  private take(tenant: number, stream: string): Set<() => void> {
-    const streams = this.byTenant.get(tenant)!;
-    const watching = streams.get(stream)!;
-    streams.delete(stream);
-    if (streams.size === 0) this.byTenant.delete(tenant);
-    return watching;
+  private markDue(watched: WatchedStream | undefined): void {
+    if (watched === undefined || watched.isDue) return;
+    watched.isDue = true;
+    this.due.push(watched);
   }
 }

@@ -38,6 +38,7 @@ import { type CaughtUp, ReadBarrier } from "../leader/read-barrier.ts";
 import { countRecords } from "../read/count.ts";
 import type { IndexQuery } from "../read/page-read.ts";
 import type { Pacing, ReadContext } from "../read/posting-scan.ts";
+import { readTail, type TailQuery } from "../read/tail.ts";
 import { Watchers } from "../read/watchers.ts";
 import { type Frame, SEGMENT_LIMITS, type SegmentLimits } from "../write/shard-writer.ts";
 import { DISK_FULL, Writer } from "../write/writer.ts";
@@ -223,6 +224,18 @@ export class GatewayRole implements Role {
       this.options.host.note("debug", "read overtaken by reclaim");
       this.reach(outcome.reclaimedAt, (problem) => (problem ? done(problem) : this.read(query, inTurn, done)));
     });
+  }
+
+  readTail(query: TailQuery): Page | undefined {
+    const { meter, bodies } = this;
+    const tenant = query.tenant.id;
+    const sinceMs = meter.now();
+    bodies.sawReader(tenant);
+    this.weights.saw(tenant, sinceMs);
+    const page = readTail(this.index, bodies, query);
+    meter.ledger.ran(tenant, sinceMs, meter.now());
+    if (page !== undefined) meter.delivered(tenant, page, sinceMs, undefined);
+    return page;
   }
 
   count(query: IndexQuery, inTurn: Pacing, done: (count: Count | Problem) => void): void {

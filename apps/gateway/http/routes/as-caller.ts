@@ -77,6 +77,7 @@ function meteredService(
   return {
     ...delegateTo(() => service),
     lane: undefined,
+    tail: undefined,
     append: (token, request) => service.append(token, request, lifetime.signal),
     async call(token, request, options) {
       const answer = await inTurn(service.call(token, request, options));
