@@ -1,4 +1,4 @@
-import { type Histogram, type Meter, metrics, type ObservableCallback } from "@opentelemetry/api";
+import { createNoopMeter, type Histogram, type Meter, metrics, type ObservableCallback } from "@opentelemetry/api";
 import { SCOPE, SECONDS_BUCKETS } from "./conventions.ts";
 import { DEFAULT_MAX_TENANTS, TenantLabels } from "./tenant-labels.ts";
 
@@ -79,14 +79,17 @@ export class Metrics {
     const { kept } = this.register("histogram", { name, description, unit: "s" });
     const advice = { explicitBucketBoundaries: [...SECONDS_BUCKETS] };
     const instrument = this.meter.createHistogram(name, { description, unit: "s", advice });
+    const isExported = this.meter !== createNoopMeter();
     let last: Series | undefined;
     return (seconds, labels = {}) => {
       const series = (last = last?.labels === labels ? last : this.seriesIn(kept, labels));
-      const bucket = SECONDS_BUCKETS.findIndex((bound) => seconds <= bound);
+      let bucket = 0;
+      while (bucket < SECONDS_BUCKETS.length && seconds > SECONDS_BUCKETS[bucket]!) bucket++;
       series.buckets ??= [...SECONDS_BUCKETS.map(() => 0), 0];
-      series.buckets[bucket < 0 ? SECONDS_BUCKETS.length : bucket]!++;
+      series.buckets[bucket]!++;
       series.value += seconds;
-      if (this.buffered.push({ instrument, seconds, labels }) >= BUFFERED_DURATIONS) this.flushDurations();
+      if (isExported && this.buffered.push({ instrument, seconds, labels }) >= BUFFERED_DURATIONS)
+        this.flushDurations();
     };
   }
 

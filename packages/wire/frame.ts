@@ -47,7 +47,10 @@ export class FrameBuilder {
   records: number = 0;
   private tags: number = 0;
   private conditions: number = 0;
-  private readonly books: Map<string, number> = new Map();
+  private books: number = 0;
+  /** The first book is not in the map, since most frames have no other. */
+  private firstBook: string | undefined;
+  private otherBooks: Map<string, number> | undefined;
   private readonly names: ByteWriter = new ByteWriter();
   private readonly plan: ByteWriter = new ByteWriter();
   private readonly body: ByteWriter = new ByteWriter();
@@ -72,7 +75,7 @@ export class FrameBuilder {
     mark.records = this.records;
     mark.tags = this.tags;
     mark.conditions = this.conditions;
-    mark.books = this.books.size;
+    mark.books = this.books;
     mark.names = this.names.length;
     mark.plan = this.plan.length;
     mark.body = this.body.length;
@@ -113,23 +116,23 @@ export class FrameBuilder {
     this.plan.length = mark.plan;
     this.body.length = mark.body;
     this.lastBook = undefined;
-    if (this.books.size === mark.books) return;
-    for (const [book, index] of this.books) if (index >= mark.books) this.books.delete(book);
+    if (this.books === mark.books) return;
+    this.books = mark.books;
+    for (const [book, index] of this.otherBooks ?? []) if (index >= mark.books) this.otherBooks!.delete(book);
   }
 
   /** Returns the frame, and leaves the builder empty for the next. `memory` must hold `size` bytes. */
   finish(memory: Uint8Array = allocate(this.size)): Uint8Array {
     const out = new ByteWriter(memory);
-    out.varint(this.books.size);
+    out.varint(this.books);
     out.varint(this.appends);
     out.varint(this.records);
     out.blob(this.names.bytes, 0, this.names.length);
     out.blob(this.plan.bytes, 0, this.plan.length);
     out.raw(this.body.bytes, 0, this.body.length);
     this.appends = this.records = this.names.length = this.plan.length = this.body.length = 0;
-    this.tags = this.conditions = 0;
-    this.books.clear();
-    this.lastBook = undefined;
+    this.books = this.tags = this.conditions = 0;
+    this.lastBook = this.otherBooks = undefined;
     return out.view();
   }
 
@@ -159,12 +162,13 @@ export class FrameBuilder {
   }
 
   private indexOf(book: string): number {
-    const known = this.books.get(book);
+    const known = this.books > 0 && book === this.firstBook ? 0 : this.otherBooks?.get(book);
     if (known !== undefined) return known;
     checkName("book", "book", book);
     this.names.text(book);
-    this.books.set(book, this.books.size);
-    return this.books.size - 1;
+    if (this.books === 0) this.firstBook = book;
+    else (this.otherBooks ??= new Map()).set(book, this.books);
+    return this.books++;
   }
 }
 

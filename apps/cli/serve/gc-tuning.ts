@@ -11,6 +11,9 @@ const MIN_GROWTH_PERCENT = 50;
 
 /** Keeps HEADROOM_BYTES between collections. V8 takes a percentage, so that is recomputed as the heap changes size. */
 export function tuneGarbageCollection(): void {
+  // After a burst in which frames outlive a young collection, V8 would put all later ones in the old generation. There a
+  // dead frame keeps all that it points to alive, which made young collections several times as long.
+  setFlagsFromString("--no-allocation-site-pretenuring");
   let percent = 0;
   new PerformanceObserver(() => {
     const heapBytes = getHeapStatistics().used_heap_size;

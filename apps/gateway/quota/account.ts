@@ -57,6 +57,7 @@ export class Account {
   private unlimited: Quota | undefined;
   private writingBytes: number = 0;
   private readonly context: AccountContext;
+  private readonly inFlight: FramesInFlight;
   private readonly bytes: TokenBucket = new TokenBucket(HARMLESS_BYTES);
   private readonly records: TokenBucket = new TokenBucket(HARMLESS_RECORDS);
   private readonly reads: TokenBucket = new TokenBucket(HARMLESS_BYTES);
@@ -66,6 +67,7 @@ export class Account {
 
   constructor(context: AccountContext) {
     this.context = context;
+    this.inFlight = context.inFlight;
   }
 
   get waitingBytes(): number {
@@ -100,13 +102,24 @@ export class Account {
    * can abort, or with no signal it throws. Each admitted frame must be followed by `endFrame`. A caller who has the
    * `current` quota saves its lookup.
    */
-  beginFrame(cost: Cost, waitSignal: AbortSignal | undefined, current?: Quota): Promise<void> | undefined {
-    const quota = this.refill(current);
+  beginFrame(
+    cost: Cost,
+    waitSignal: AbortSignal | undefined,
+    current: Quota = this.context.quota(),
+  ): Promise<void> | undefined {
     this.isUsed = true;
-    const isLimited = quota !== this.unlimited || quota.waitingBytes !== undefined;
-    const refusal = isLimited ? this.refusalOf(quota, cost, waitSignal !== undefined) : undefined;
+    if (current === this.unlimited && current.waitingBytes === undefined && this.heldBytes === 0) {
+      this.startWriting(cost);
+      return undefined;
+    }
+    return this.beginLimitedFrame(cost, waitSignal);
+  }
+
+  private beginLimitedFrame(cost: Cost, waitSignal: AbortSignal | undefined): Promise<void> | undefined {
+    const quota = this.refill();
+    const refusal = this.refusalOf(quota, cost, waitSignal !== undefined);
     if (refusal === undefined && this.frames.isEmpty) {
-      if (isLimited) this.take(cost, 1);
+      this.take(cost, 1);
       this.startWriting(cost);
       return undefined;
     }
@@ -117,8 +130,8 @@ export class Account {
 
   endFrame({ bytes }: Cost): void {
     this.writingBytes -= bytes;
-    this.context.inFlight.leave();
-    if (!this.frames.isEmpty) this.frames.advance();
+    this.inFlight.leave();
+    if (this.heldBytes > 0) this.frames.advance();
   }
 
   /** The frame size to advise a throttled client, for records of this frame's size. */
@@ -182,7 +195,7 @@ export class Account {
       this.heldBytes -= cost.bytes;
       if (!isPaid) return;
       this.take(cost, -1);
-      this.context.inFlight.forget(this.frames);
+      this.inFlight.forget(this.frames);
     };
     this.heldBytes += cost.bytes;
     return this.frames.join({ ...cost, waitMs, withdraw }, waitSignal);
@@ -190,7 +203,7 @@ export class Account {
 
   /** How much longer a frame that is paid for should wait for a moment with no other frame in flight. */
   private yieldMs({ bytes, records }: Cost): number {
-    const { inFlight } = this.context;
+    const { inFlight } = this;
     // The frames behind it are assumed to have the same size.
     const behind = inFlight.isBusy ? this.heldBytes / bytes - 1 : 0;
     const slackMs = Math.max(this.bytes.slackMs(behind * bytes), this.records.slackMs(behind * records));
@@ -201,7 +214,7 @@ export class Account {
 
   private startWriting({ bytes }: Cost): void {
     this.writingBytes += bytes;
-    this.context.inFlight.enter();
+    this.inFlight.enter();
   }
 
   private take({ bytes, records }: Cost, sign: 1 | -1): void {
@@ -214,7 +227,8 @@ export class Account {
     return this.reads.waitMs(0);
   }
 
-  private refill(quota: Quota = this.context.quota()): Quota {
+  private refill(): Quota {
+    const quota = this.context.quota();
     if (quota === this.unlimited) return quota;
     this.unlimited = RATES.some((field) => quota[field] !== undefined) ? undefined : quota;
     const nowMs = this.context.nowMs();

@@ -83,7 +83,9 @@ export class ServerConnection implements ChannelListener {
   private readonly options: ServerConnectionOptions;
   private readonly channel: FairChannel;
   private readonly helloTimer: NodeJS.Timeout;
+  /** Appends are only counted, since nothing looks one up by its id. */
   private readonly unanswered: Map<number, UnansweredRequest> = new Map();
+  private unansweredFrames: number = 0;
   private unansweredBytes: number = 0;
   private unsentBytes: number = 0;
   /** The part of `unsentBytes` that is verdicts and errors, for which no memory was reserved. */
@@ -207,27 +209,27 @@ export class ServerConnection implements ChannelListener {
   private start(message: Request, bytes: number): void {
     const { id, type } = message;
     if (id === 0 || this.unanswered.has(id)) throw malformed(`a request's id is ${id === 0 ? "0" : "in use"}`);
-    if (this.unanswered.size >= MAX_REQUESTS) throw tooLarge("window", MAX_REQUESTS, "unanswered requests");
+    if (this.unanswered.size + this.unansweredFrames >= MAX_REQUESTS)
+      throw tooLarge("window", MAX_REQUESTS, "unanswered requests");
     if (this.unansweredBytes + bytes > WINDOW_BYTES) throw tooLarge("window", WINDOW_BYTES, "unanswered bytes");
     const tenant = tenantOf(message);
     const served = this.served(tenant);
     const { budgets } = served;
     const isCall = type === "call";
     const request: UnansweredRequest = { tenant: isCall ? undefined : tenant, bytes, budgets, isCall };
-    if (type === "append") {
-      this.enterWindow(id, request);
-      return this.append(message, request, served);
-    }
+    if (type === "append") return this.append(message, request, served);
     const serving = eagerly(this.serve(message, request));
     // A read that was answered synchronously never enters the window.
     if (serving === undefined) return void (this.spareController = request.cancelled);
-    this.enterWindow(id, request);
-    serving.catch((error: unknown) => this.refuse(id, request, error));
+    this.awaitAnswer(id, request, serving);
   }
 
-  private enterWindow(id: number, request: UnansweredRequest): void {
+  private awaitAnswer(id: number, request: UnansweredRequest, serving: Promise<void>): void {
     this.unanswered.set(id, request);
     this.unansweredBytes += request.bytes;
+    serving.catch((error: unknown) => {
+      if (this.unanswered.get(id) === request) this.answer(this.errorFor(id, error), request);
+    });
   }
 
   private served(tenant: string = ""): ServedTenant {
@@ -247,10 +249,12 @@ export class ServerConnection implements ChannelListener {
   private append({ id, request }: Message<"append">, unanswered: UnansweredRequest, served: ServedTenant): void {
     const { bodies } = served.budgets;
     const isAdmin = this.identity!.tenant === undefined;
-    if (this.state === "draining") return this.refuse(id, unanswered, stopping());
+    if (this.state === "draining") return this.send(this.errorFor(id, stopping()), undefined, unanswered);
     // With no room, a tenant's own socket is paused. The admin's serves other tenants too, so the frame is refused.
-    if (isAdmin && !bodies.hasRoom) return this.refuse(id, unanswered, tooManyOpen());
+    if (isAdmin && !bodies.hasRoom) return this.send(this.errorFor(id, tooManyOpen()), undefined, unanswered);
     bodies.take(unanswered.bytes + FRAME_OVERHEAD_BYTES);
+    this.unansweredFrames++;
+    this.unansweredBytes += unanswered.bytes;
     const isOwn = request.tenant === (this.identity!.tenant ?? unanswered.tenant);
     if (isOwn && !served.lane?.isCurrent) served.lane = this.options.service.lane?.(this.token, request.tenant);
     if (!isOwn || served.lane === undefined) return this.appendWithoutLane(id, request, unanswered);
@@ -271,11 +275,14 @@ export class ServerConnection implements ChannelListener {
   private answerFrame(id: number, request: UnansweredRequest, verdict: Verdict | undefined, error?: unknown): void {
     const { bodies } = request.budgets;
     const costBytes = request.bytes + FRAME_OVERHEAD_BYTES;
-    if (verdict === undefined) this.refuse(id, request, error);
     // A repeated frame of a few bytes can fetch a large stored verdict. The client can safely repeat it once more.
-    else if (verdict.refusals.length > costBytes && !bodies.hasRoom) this.refuse(id, request, noRoomForVerdict());
-    else this.answer({ type: "verdict", id, verdict }, request);
+    const hasRoom = verdict !== undefined && (verdict.refusals.length <= costBytes || bodies.hasRoom);
+    if (hasRoom) this.send({ type: "verdict", id, verdict }, undefined, request);
+    else this.send(this.errorFor(id, verdict ? noRoomForVerdict() : error), undefined, request);
     bodies.give(costBytes);
+    this.unansweredFrames--;
+    this.unansweredBytes -= request.bytes;
+    this.closeIfDrained();
   }
 
   /** A request's cost is held until its work has ended, which may be after its caller has left. */
@@ -332,10 +339,6 @@ export class ServerConnection implements ChannelListener {
     cancelled.abort(null);
   }
 
-  private refuse(id: number, request: UnansweredRequest, error: unknown): void {
-    if (this.unanswered.get(id) === request) this.answer(this.errorFor(id, error), request);
-  }
-
   private answer(message: ServerMessage, request: UnansweredRequest, sent?: () => void): void {
     this.send(message, sent, request);
     this.finish(message.id);
@@ -377,7 +380,7 @@ export class ServerConnection implements ChannelListener {
   }
 
   private closeIfDrained(): void {
-    if (this.state === "draining" && this.unanswered.size === 0) this.close();
+    if (this.state === "draining" && this.unanswered.size + this.unansweredFrames === 0) this.close();
   }
 
   private close(): void {

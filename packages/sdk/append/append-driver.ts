@@ -24,10 +24,12 @@ export interface AppendSession {
   checkOpen(): void;
 }
 
-interface Hooks {
+export interface DriverHooks {
   addWaitingBytes(changeBytes: number): void;
   /** Asks for a call of `pump` in a microtask, so that the appends of one tick share a frame and wait for no timer. */
   schedule(driver: AppendDriver): void;
+  /** Every append has its answer, so no pump is needed before the next. */
+  drained(): void;
 }
 
 /** Runs one tenant's `Outbox`, which does no I/O itself, on the real connection, clock and event loop. */
@@ -36,7 +38,7 @@ export class AppendDriver {
   waitingBytes: number = 0;
   private readonly session: AppendSession;
   private readonly tenant: string;
-  private readonly hooks: Hooks;
+  private readonly hooks: DriverHooks;
   private isScheduled: boolean = false;
   /** The part of `waitingBytes` that the last pump already saw. The rest counts towards `BURST_BYTES`. */
   private pumpedBytes: number = 0;
@@ -53,7 +55,7 @@ export class AppendDriver {
     },
   };
 
-  constructor(session: AppendSession, tenant: string, hooks: Hooks) {
+  constructor(session: AppendSession, tenant: string, hooks: DriverHooks) {
     this.session = session;
     this.tenant = tenant;
     this.hooks = hooks;
@@ -102,7 +104,7 @@ export class AppendDriver {
 
   private send(request: AppendRequest, reply: FrameReply): boolean {
     const { connection, positions } = this.session;
-    const sent = connection.link?.tryRequest<"append">({
+    const sent = connection.link?.trySend<"append">({
       tenant: this.tenant,
       message: { type: "append", id: 0, request },
       bytes: request.frame.length + ENVELOPE_BYTES,
@@ -111,7 +113,8 @@ export class AppendDriver {
         positions.saw(this.tenant, answer.position);
         reply(answer);
         if (connection.isOverdue && "code" in answer && isRetryable(answer)) this.giveUp(answer);
-        this.schedule();
+        if (this.waitingBytes > 0 || this.timer !== undefined) this.schedule();
+        else this.hooks.drained();
       },
     });
     if (sent === undefined) connection.enqueue(this.tenant, this.sender);

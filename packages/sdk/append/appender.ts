@@ -7,7 +7,7 @@ import { type Abortable, type AppendOptions, signalOf } from "../model/options.t
 import { encodeAppend, type NewRecord, type RecordSource } from "../model/records.ts";
 import { isObserved } from "../telemetry/instruments.ts";
 import { Send } from "../telemetry/send.ts";
-import { AppendDriver, type AppendSession } from "./append-driver.ts";
+import { AppendDriver, type AppendSession, type DriverHooks } from "./append-driver.ts";
 import type { Appended, Caller, Observer } from "./core/outgoing.ts";
 import { appendTraced, observerOf } from "./observed-append.ts";
 
@@ -15,7 +15,7 @@ import { appendTraced, observerOf } from "./observed-append.ts";
 const MAX_TENANTS = 10_000;
 
 /**
- * This is a class because V8 starts to allocate an object literal in the old generation once its objects survive
+ * This is a class, like all that lives as long as an append does, because V8 starts to allocate an object literal in the old generation once its objects survive
  * collections. There a dead caller keeps its promise alive, which costs a busy program an eighth of its throughput.
  */
 class PromiseCaller implements Caller {
@@ -42,6 +42,11 @@ export class Appender {
   /** The drivers to pump in the next microtask. Their frames then leave together. */
   private due: AppendDriver[] = [];
   private wasObserved: boolean | undefined;
+  private readonly hooks: DriverHooks = {
+    addWaitingBytes: (changeBytes) => void (this.waitingBytes += changeBytes),
+    schedule: (driver) => this.schedule(driver),
+    drained: () => this.changes.notify(),
+  };
 
   constructor(session: AppendSession, maxBytes: number) {
     this.session = session;
@@ -127,10 +132,7 @@ export class Appender {
   private addDriver(tenant: string): AppendDriver {
     checkName("name", "tenant", tenant);
     if (this.drivers.size >= MAX_TENANTS) this.dropOneIdle();
-    const driver = new AppendDriver(this.session, tenant, {
-      addWaitingBytes: (changeBytes) => void (this.waitingBytes += changeBytes),
-      schedule: (due) => this.schedule(due),
-    });
+    const driver = new AppendDriver(this.session, tenant, this.hooks);
     this.drivers.set(tenant, driver);
     return driver;
   }

@@ -5,7 +5,7 @@ export class ChangeNotifier {
   private readonly watchers: Set<() => void> = new Set();
 
   notify(): void {
-    for (const watcher of this.watchers) watcher();
+    if (this.watchers.size > 0) for (const watcher of this.watchers) watcher();
   }
 
   until(isMet: () => boolean, signal?: AbortSignal): Promise<void> {

@@ -143,6 +143,7 @@ export class GatewayConnection {
   }
 
   private serveQueued(): void {
+    if (this.queues.size === 0) return;
     for (const [tenant, queue] of this.queues) {
       for (const sender of queue) {
         if (this.link === undefined || !sender.trySend(this.link)) break;

@@ -73,14 +73,24 @@ export interface LinkEvents {
   closed(problem: Problem, unansweredBytes?: number): void;
 }
 
-interface Unanswered {
-  type: RequestType;
-  tenant: string;
-  sentAtMs: number;
+class Unanswered {
+  readonly type: RequestType;
+  readonly tenant: string;
+  readonly sentAtMs: number = recentNow();
+  readonly bytes: number;
+  receive: (reply: ServerMessage) => void;
+
+  constructor({ message, tenant, bytes, receive }: LinkRequest<RequestType>) {
+    this.type = message.type;
+    this.tenant = tenant;
+    this.bytes = bytes;
+    this.receive = receive as Unanswered["receive"];
+  }
+
   /** The tenant whose share of the window the request uses. Absent for a subscription. */
-  account: string | undefined;
-  bytes: number;
-  receive(reply: ServerMessage): void;
+  get account(): string | undefined {
+    return this.type === "subscribe" ? undefined : this.tenant;
+  }
 }
 
 /** The client's end of the protocol in `wire/socket.ts`, for the life of one channel. */
@@ -109,16 +119,23 @@ export class Link implements ChannelListener {
     this.dial(dialer).catch((error: unknown) => this.closed(error instanceof Error ? error : undefined));
   }
 
-  /** Sends the request, or returns `undefined` if it does not fit in the send window or the link is ending. */
-  tryRequest<Type extends RequestType>(request: LinkRequest<Type>): SentRequest | undefined {
+  /** Sends the request and returns its id, or returns `undefined` if it does not fit in the window or the link is ending. */
+  trySend<Type extends RequestType>(request: LinkRequest<Type>): number | undefined {
     const { tenant, message, bytes } = request;
     const account = message.type === "subscribe" ? undefined : tenant;
     if (this.ended.signal.aborted || this.isRetiring || !this.window?.tryAcquire(account, bytes)) return undefined;
     const id = this.nextId++;
-    const receive = request.receive as Unanswered["receive"];
     (message as { id: number }).id = id;
-    this.unanswered.set(id, { type: message.type, tenant, sentAtMs: recentNow(), account, bytes, receive });
+    this.unanswered.set(id, new Unanswered(request as unknown as LinkRequest<RequestType>));
     this.sendBytes(tenant, request.encoded ? withId(request.encoded, id) : encodeClientMessage(message));
+    return id;
+  }
+
+  /** As `trySend`, for a request that may need credit or be cancelled. */
+  tryRequest<Type extends RequestType>(request: LinkRequest<Type>): SentRequest | undefined {
+    const { tenant } = request;
+    const id = this.trySend(request);
+    if (id === undefined) return undefined;
     return {
       credit: (creditBytes) => {
         if (this.unanswered.has(id)) this.send({ type: "credit", id, creditBytes }, tenant);
@@ -165,9 +182,10 @@ export class Link implements ChannelListener {
     const problem: Problem = { code: "unavailable", message: "the gateway keeps failing" };
     for (const [id, request] of this.unanswered) {
       if (request.type === "append" || request.type === "call") continue;
+      const { receive } = request;
       this.release(id);
       this.send({ type: "cancel", id }, request.tenant);
-      request.receive({ type: "error", id, problem });
+      receive({ type: "error", id, problem });
     }
     if (this.unanswered.size === 0) this.end(problem);
   }
@@ -208,9 +226,10 @@ export class Link implements ChannelListener {
   private deliver(message: ServerMessage): void {
     const request = this.unanswered.get(message.id);
     if (request === undefined) return;
+    const { receive } = request;
     const isLast = request.account !== undefined || message.type === "error";
     if (isLast) this.release(message.id);
-    request.receive(message);
+    receive(message);
     this.trackFailures(request, message);
     if (isLast) this.events.windowFreed();
   }
@@ -224,7 +243,10 @@ export class Link implements ChannelListener {
 
   private release(id: number): boolean {
     const request = this.unanswered.get(id);
-    if (request !== undefined) this.window?.release(request.account, request.bytes);
+    if (request === undefined) return false;
+    this.window?.release(request.account, request.bytes);
+    // The map's outgrown tables keep the entry until a full collection. It must not keep its frame and callers too.
+    request.receive = ignore;
     return this.unanswered.delete(id);
   }
 
@@ -250,3 +272,5 @@ export class Link implements ChannelListener {
     for (const [id, request] of lost) request.receive({ type: "error", id, problem: unknown });
   }
 }
+
+function ignore(): void {}

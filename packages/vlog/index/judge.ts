@@ -1,4 +1,5 @@
 /** Judges a frame of appends: first its producer's number, then whether its books exist, then its conditions. */
+import { shortList } from "../../primitives/short-list.ts";
 import { NO_BYTES } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_IDLE_MS } from "../../wire/limits.ts";
@@ -102,7 +103,7 @@ class FrameJudge {
   private readonly context: FoldContext;
   private readonly frame: DecodedAppends;
   /** Ids, rows and progress books are keyed by the book's number within the frame. A missing book's id is 0. */
-  private readonly ids: number[] = [];
+  private readonly ids: number[] = shortList();
   private rows: Map<number, BookRow | undefined> | undefined;
   private progressBooks: Set<number> | undefined;
   private readonly tenantStream: string;

@@ -200,13 +200,21 @@ async function producerOfKey(
 }
 
 function forbidsOf(
-  { catalog, role }: OperationContext,
+  context: OperationContext,
   tenant: TenantRow,
   { shard }: AppendRequest,
   grant: Grant,
 ): FrameSender["forbids"] {
   const rights = new Rights(grant);
-  if (rights.mayAppendAnything && shard === undefined) return undefined;
+  return rights.mayAppendAnything && shard === undefined ? undefined : checkOfBooks(context, tenant, shard, rights);
+}
+
+function checkOfBooks(
+  { catalog, role }: OperationContext,
+  tenant: TenantRow,
+  shard: string | undefined,
+  rights: Rights,
+): FrameSender["forbids"] {
   return (name: string, use: BookUse): Problem | undefined => {
     if (use !== "lead") return rights.refusal(use === "append" ? "append" : "read", name);
     if (shard === undefined) return undefined;

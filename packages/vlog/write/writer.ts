@@ -137,6 +137,8 @@ export class Writer {
       this.countWaitingBytes(submission, -1);
       answer(submission, decisions[index]!);
     });
+    // An outgrown table of `ordered` may keep the batch until a full collection. It must not keep the frames too.
+    batch.submissions = [];
   }
 
   tick(): void {
@@ -220,14 +222,21 @@ export class Writer {
     const { state } = this.options;
     const heir = shard === undefined ? undefined : state.successorOf(shard);
     if (heir !== undefined) return this.writerFor(heir.name);
-    const shardWriters = (this.active ??= state.activeShards().map(({ name }) => this.writerFor(name)));
-    if (shardWriters.length === 1) return shardWriters[0]!;
-    // Prefers the shards with the fewest unordered batches, and takes those in rotation.
+    const shardWriters = (this.active ??= this.activeWriters());
+    return shardWriters.length === 1 ? shardWriters[0]! : this.leastBusy(shardWriters, frame);
+  }
+
+  /** Prefers the shards with the fewest unordered batches, and takes those in rotation. */
+  private leastBusy(shardWriters: ShardWriter[], frame: Submission): ShardWriter {
     const backlog = (shardWriter: ShardWriter): number =>
       shardWriter.isBlocked || !shardWriter.hasSpaceFor(frame) ? Infinity : shardWriter.unordered.length;
     const least = Math.min(...shardWriters.map(backlog));
     const best = shardWriters.filter((shardWriter) => backlog(shardWriter) === least);
     return best[this.turn++ % best.length] ?? this.writerFor(NOWHERE);
+  }
+
+  private activeWriters(): ShardWriter[] {
+    return this.options.state.activeShards().map(({ name }) => this.writerFor(name));
   }
 
   private writerFor(shard: string): ShardWriter {

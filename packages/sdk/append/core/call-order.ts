@@ -1,5 +1,5 @@
 import { listAt } from "../../../primitives/list-at.ts";
-import { pushed } from "../../../primitives/pushed.ts";
+import { shortList } from "../../../primitives/short-list.ts";
 import { placedBy, type Placement } from "../../../wire/placement.ts";
 import type { EncodedRecord } from "./outgoing.ts";
 
@@ -23,7 +23,9 @@ export class CallOrder<Frame> {
   private readonly books: Map<string, BookOrder<Frame>> = new Map();
   private readonly indexed: Map<Frame, [BookOrder<Frame>, string][]> = new Map();
   /** Oldest first. These are frames of one producer, so they finish in this order too. */
-  private unindexed: { frame: Frame; books: string[] }[] = [];
+  private readonly unindexed: Frame[] = shortList();
+  /** For each of those entries, the book that it notes. A frame with several books has several entries. */
+  private readonly unindexedBooks: string[] = shortList();
   private readonly stayInOrder: (frame: Frame, other: Frame) => boolean;
   private readonly follow: (frame: Frame, earlier: Frame) => void;
 
@@ -42,7 +44,10 @@ export class CallOrder<Frame> {
 
   /** Forgets a frame, once it and all the frames that it waited for have been answered. */
   finish(frame: Frame): void {
-    if (this.unindexed[0]?.frame === frame) this.unindexed.shift();
+    let count = 0;
+    while (this.unindexed[count] === frame) count++;
+    dropFirst(this.unindexed, count);
+    dropFirst(this.unindexedBooks, count);
     if (this.indexed.size === 0) return;
     for (const [order, label] of this.indexed.get(frame) ?? []) {
       if (order.latest.get(label) === frame) order.latest.delete(label);
@@ -54,18 +59,20 @@ export class CallOrder<Frame> {
   /** Returns false if the frame may have to wait for another, and so needs indexing. */
   private noteUnindexed(frame: Frame, book: string): boolean {
     const last = this.unindexed.at(-1);
-    if (last?.frame === frame) return last.books.push(book) > 0;
-    if (!this.stayInOrder(frame, last?.frame ?? frame)) return false;
-    if (this.indexed.size > 0)
-      for (const other of this.indexed.keys()) if (!this.stayInOrder(frame, other)) return false;
-    this.unindexed = pushed(this.unindexed, { frame, books: [book] });
+    if (last !== frame) {
+      if (!this.stayInOrder(frame, last ?? frame)) return false;
+      if (this.indexed.size > 0)
+        for (const other of this.indexed.keys()) if (!this.stayInOrder(frame, other)) return false;
+    }
+    this.unindexed.push(frame);
+    this.unindexedBooks.push(book);
     return true;
   }
 
   private indexAll(): void {
-    for (const { frame, books } of this.unindexed)
-      for (const book of books) this.index(frame, this.orderOf(book, undefined), "");
-    this.unindexed = [];
+    const books = this.unindexedBooks.splice(0);
+    for (const [at, frame] of this.unindexed.splice(0).entries())
+      this.index(frame, this.orderOf(books[at]!, undefined), "");
   }
 
   private index(frame: Frame, order: BookOrder<Frame>, label: string): void {
@@ -85,4 +92,9 @@ export class CallOrder<Frame> {
     this.books.set(book, order);
     return order;
   }
+}
+
+function dropFirst(list: unknown[], count: number): void {
+  if (count === 1) list.shift();
+  else if (count > 1) list.splice(0, count);
 }

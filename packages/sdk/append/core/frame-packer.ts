@@ -1,4 +1,4 @@
-import { pushed } from "../../../primitives/pushed.ts";
+import { shortList } from "../../../primitives/short-list.ts";
 import { WeftlogError } from "../../../wire/errors.ts";
 import { FrameBuilder } from "../../../wire/frame.ts";
 import { MAX_APPEND_RECORDS } from "../../../wire/limits.ts";
@@ -16,13 +16,20 @@ let spareBytes = 0;
 const MAX_SPARE_BYTES = 4 * FRAME_BYTES;
 
 /** A frame in its packer's queue. */
-export interface QueuedFrame {
+export class QueuedFrame {
   readonly packer: FramePacker;
   readonly frame: PendingFrame;
+  /** Until the frame is sealed. */
+  builder: FrameBuilder | undefined = takeSpare();
   /** Frames that must finish before this one is sent. Each is sealed when it is added, so there can be no cycle. */
   follows: Set<QueuedFrame> | undefined;
   /** This frame and all earlier frames of its packer are settled. */
-  finished: boolean;
+  finished: boolean = false;
+
+  constructor(packer: FramePacker, frame: PendingFrame) {
+    this.packer = packer;
+    this.frame = frame;
+  }
 }
 
 /** Packs the appends for one target shard into frames, and gives each to its producer once it may be sent. */
@@ -30,9 +37,9 @@ export class FramePacker {
   readonly producer: FrameProducer;
   private readonly options: ProducerOptions;
   private readonly ports: Ports;
-  private open: { queued: QueuedFrame; builder: FrameBuilder } | undefined;
-  private sealed: QueuedFrame[] = [];
-  private handedOver: QueuedFrame[] = [];
+  private open: QueuedFrame | undefined;
+  private readonly sealed: QueuedFrame[] = shortList();
+  private readonly handedOver: QueuedFrame[] = shortList();
 
   constructor(options: ProducerOptions, ports: Ports) {
     this.options = options;
@@ -47,8 +54,9 @@ export class FramePacker {
   /** Returns the frame that took the append, or throws if the append is invalid or over a limit. */
   add(append: Append, caller: Caller): QueuedFrame {
     if (!this.fits(append)) this.seal();
-    const open = this.open ?? this.newFrame(append);
-    const { queued, builder } = open;
+    const queued =
+      this.open ?? new QueuedFrame(this, new PendingFrame(this.ports, append.shard, append.idempotencyKey));
+    const builder = queued.builder!;
     const sizeBefore = builder.size;
     try {
       writeAppend(builder, append);
@@ -58,7 +66,7 @@ export class FramePacker {
       this.seal();
       return this.add(append, caller);
     }
-    this.open = open;
+    this.open = queued;
     queued.frame.add(caller, builder.size - sizeBefore + APPEND_OVERHEAD_BYTES);
     return queued;
   }
@@ -71,7 +79,7 @@ export class FramePacker {
   /** Makes `queued`, a frame of this packer, wait for `earlier`, unless the producer keeps them in order anyway. */
   follow(queued: QueuedFrame, earlier: QueuedFrame): void {
     if (earlier.finished || this.keepsInOrder(earlier)) return;
-    if (earlier.packer.open?.queued === earlier) earlier.packer.seal();
+    if (earlier.packer.open === earlier) earlier.packer.seal();
     (queued.follows ??= new Set()).add(earlier);
   }
 
@@ -102,34 +110,30 @@ export class FramePacker {
       if (queued.follows !== undefined) for (const earlier of queued.follows) if (!earlier.finished) return;
       queued.follows = undefined;
       this.sealed.shift();
-      this.handedOver = pushed(this.handedOver, queued);
+      this.handedOver.push(queued);
       this.producer.add(queued.frame);
     }
   }
 
   seal(): void {
     if (this.open === undefined) return;
-    const { queued, builder } = this.open;
+    const queued = this.open;
+    const builder = queued.builder!;
+    queued.builder = undefined;
     queued.frame.bytes = builder.finish(takeMemory(builder.size));
     keepSpare(builder);
     queued.frame.sealedAtMs = this.ports.now();
-    this.sealed = pushed(this.sealed, queued);
+    this.sealed.push(queued);
     this.open = undefined;
   }
 
   private fits({ records, shard }: Append): boolean {
-    if (this.open === undefined || !this.options.numbered || this.open.queued.frame.shard !== shard) return false;
-    const { builder } = this.open;
+    if (this.open === undefined || !this.options.numbered || this.open.frame.shard !== shard) return false;
+    const builder = this.open.builder!;
     let size = builder.size;
     for (const { data } of records) size += data.length;
     const maxBytes = Math.min(this.producer.frameBytes ?? Infinity, FRAME_BYTES);
     return size <= maxBytes && builder.records + records.length <= MAX_APPEND_RECORDS;
-  }
-
-  private newFrame({ shard, idempotencyKey }: Append): { queued: QueuedFrame; builder: FrameBuilder } {
-    const frame = new PendingFrame(this.ports, shard, idempotencyKey);
-    const builder = takeSpare();
-    return { queued: { packer: this, frame, follows: undefined, finished: false }, builder };
   }
 }
 

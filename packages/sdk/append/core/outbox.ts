@@ -17,7 +17,8 @@ const IDEMPOTENT = Symbol("idempotent");
  * known, joins a frame in the `FramePacker` of its target shard, and is sent by that packer's `FrameProducer`. Appends
  * with no placement share one packer, and those with an idempotency key another.
  *
- * The outbox does no I/O. Its driver must call `pump` after `append`, after any reply, when the connection can send
+ * The outbox does no I/O. Its driver must call `pump` after `append`, after a reply that leaves
+ * appends waiting, when the connection can send
  * again, and at the time that `pump` last returned.
  */
 export class Outbox {
@@ -33,8 +34,11 @@ export class Outbox {
   /** A random number that picks among a book's shards, so that each client keeps to one and clients spread out. */
   private readonly spread: number;
   private unreachableSinceMs: number = Infinity;
+  /** Whether a frame has been answered since the last look for finished ones. */
+  private hasReplies: boolean = false;
   /** The frame and book last given to `order`, unless placed by key or tag. Noting them again would add nothing. */
-  private lastNoted: { queued: QueuedFrame; book: string } | undefined;
+  private notedFrame: QueuedFrame | undefined;
+  private notedBook: string | undefined;
 
   constructor(tenant: string, retryMs: number, ports: Ports) {
     this.tenant = tenant;
@@ -46,6 +50,7 @@ export class Outbox {
 
   /** Takes a copy of the append. Throws if it is invalid or over a limit. */
   append(append: Append, caller: Caller): void {
+    if (this.hasReplies) this.finishFrames();
     this.placements.add(append, caller);
   }
 
@@ -89,10 +94,11 @@ export class Outbox {
   private route(append: Append, caller: Caller, placementOf: PlacementOf): void {
     const queued = this.packerFor(append, placementOf).add(append, caller);
     for (const record of append.records) {
-      if (queued === this.lastNoted?.queued && record.book === this.lastNoted.book) continue;
+      if (queued === this.notedFrame && record.book === this.notedBook) continue;
       const placement = placementOf(record.book);
       this.order.note(queued, record, placement);
-      this.lastNoted = placement?.by === undefined ? { queued, book: record.book } : undefined;
+      this.notedFrame = placement?.by === undefined ? queued : undefined;
+      this.notedBook = record.book;
     }
   }
 
@@ -117,6 +123,7 @@ export class Outbox {
 
   private finishFrames(): boolean {
     let any = false;
+    this.hasReplies = false;
     for (const packer of this.packers.values()) {
       for (let queued; (queued = packer.takeFinished()) !== undefined;) {
         this.order.finish(queued);
@@ -129,6 +136,7 @@ export class Outbox {
   private send(ports: Ports, request: AppendRequest, reply: FrameReply): boolean {
     const sent = ports.send(request, (answer) => {
       if (!("code" in answer)) this.placements.sawVersion(answer.placementVersion);
+      this.hasReplies = true;
       reply(answer);
     });
     if (sent) this.unreachableSinceMs = Infinity;

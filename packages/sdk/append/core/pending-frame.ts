@@ -1,4 +1,4 @@
-import { pushed } from "../../../primitives/pushed.ts";
+import { shortList } from "../../../primitives/short-list.ts";
 import { timeText } from "../../../primitives/time-text.ts";
 import { NO_BYTES } from "../../../wire/bytes.ts";
 import { type Problem, WeftlogError } from "../../../wire/errors.ts";
@@ -20,7 +20,7 @@ export class PendingFrame {
   readonly idempotencyKey: string | undefined;
   /** See `AppendRequest.traces`. */
   traces: string[] | undefined;
-  private callers: Caller[] = [];
+  private readonly callers: Caller[] = shortList();
   private lastObserver: Observer | undefined;
   private costBytes: number = 0;
   private readonly ports: Ports;
@@ -33,7 +33,7 @@ export class PendingFrame {
 
   add(caller: Caller, costBytes: number): void {
     if (caller.observer !== this.lastObserver) this.addTraceOf(caller.observer);
-    this.callers = pushed(this.callers, caller);
+    this.callers.push(caller);
     this.costBytes += costBytes;
     this.ports.addWaitingBytes(costBytes);
   }

@@ -1,5 +1,5 @@
 import { invariant } from "../../../primitives/invariant.ts";
-import { pushed } from "../../../primitives/pushed.ts";
+import { shortList } from "../../../primitives/short-list.ts";
 import type { Problem } from "../../../wire/errors.ts";
 import { NO_OP_FRAME } from "../../../wire/frame.ts";
 import { PRODUCER_IDLE_MS, PRODUCER_WINDOW } from "../../../wire/limits.ts";
@@ -20,15 +20,20 @@ export interface ProducerOptions {
 }
 
 /** A frame number that has no verdict yet. */
-interface Slot {
-  number: number;
-  frame: PendingFrame;
+class Slot {
+  readonly number: number;
+  readonly frame: PendingFrame;
   /** A request for this number is in flight. There is never more than one. */
-  trying: boolean;
+  trying: boolean = false;
   /** A request that carried the frame's data ended in `outcome_unknown`. */
-  maybeWritten: boolean;
+  maybeWritten: boolean = false;
   /** Why the frame was given up. From then on a no-op frame is sent in its place, to use up its number. */
   givenUpFor: Problem | undefined;
+
+  constructor(number: number, frame: PendingFrame) {
+    this.number = number;
+    this.frame = frame;
+  }
 }
 
 /**
@@ -46,8 +51,8 @@ export class FrameProducer {
   private retiring: boolean = false;
   private lastVerdictAtMs: number;
   /** By rising number. */
-  private slots: Slot[] = [];
-  private backlog: PendingFrame[] = [];
+  private slots: Slot[] = shortList();
+  private backlog: PendingFrame[] = shortList();
   private failures: number = 0;
   private failingSinceMs: number = Infinity;
   private retryAtMs: number = -Infinity;
@@ -69,7 +74,7 @@ export class FrameProducer {
   }
 
   add(frame: PendingFrame): void {
-    this.backlog = pushed(this.backlog, frame);
+    this.backlog.push(frame);
   }
 
   /** Sends what may be sent. Returns when to call again, if no answer comes first. */
@@ -78,7 +83,7 @@ export class FrameProducer {
     if (now - this.lastVerdictAtMs > RENEW_AFTER_MS) this.retiring = true;
     if (this.retiring && !this.renew(now)) return Infinity;
     // If only given-up numbers remain, their no-ops can wait for the next real frame: nothing else depends on them.
-    if (this.backlog.length === 0 && this.slots.every(({ frame }) => frame.isSettled)) {
+    if (this.backlog.length === 0 && this.slots.every(isSettled)) {
       this.recover();
       return Infinity;
     }
@@ -98,11 +103,8 @@ export class FrameProducer {
 
   private assignNumbers(): void {
     const end = (this.slots[0]?.number ?? this.nextNumber) + PRODUCER_WINDOW;
-    while (this.backlog.length > 0 && this.nextNumber < end) {
-      const frame = this.backlog.shift()!;
-      const slot = { number: this.nextNumber++, frame, trying: false, maybeWritten: false, givenUpFor: undefined };
-      this.slots = pushed(this.slots, slot);
-    }
+    while (this.backlog.length > 0 && this.nextNumber < end)
+      this.slots.push(new Slot(this.nextNumber++, this.backlog.shift()!));
   }
 
   private send(slot: Slot): boolean {
@@ -219,6 +221,10 @@ export class FrameProducer {
     this.failingSinceMs = Infinity;
     this.retryAtMs = -Infinity;
   }
+}
+
+function isSettled({ frame }: Slot): boolean {
+  return frame.isSettled;
 }
 
 function notWritten(problem: Problem): Problem {
