@@ -144,7 +144,9 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
 
     listDirectory: (options) => listDirectory(context, options),
     listBooks(tenant, options, signal) {
-      const isShown = (book: BookRow): boolean => !book.deleted && (options.hidden || !book.name.includes(HIDDEN_MARK));
+      const { hidden, contains = "" } = options;
+      const isShown = ({ deleted, name }: BookRow): boolean =>
+        !deleted && (hidden || !name.includes(HIDDEN_MARK)) && name.includes(contains);
       const itemOf = (book: BookRow): BookInfo | undefined =>
         isShown(book) ? bookInfo(index, tenant.id, book) : undefined;
       return pageOfBooks(context, tenant, itemOf, options, signal);

@@ -211,7 +211,7 @@ const CALLS = {
   "book.get": call<OfBook & AtPosition, BookInfo>("none"),
   "book.update": call<OfBook & Changes<BookSettings>, BookInfo>("idempotent"),
   "book.delete": call<OfBook & { unlessAfter?: number | undefined }, Nothing>("once"),
-  "book.list": call<OfTenant & ListOptions & AtPosition & { hidden?: boolean }, { books: BookInfo[]; next?: string }>(
+  "book.list": call<OfTenant & ListOptions & AtPosition & { hidden?: boolean; contains?: string }, { books: BookInfo[]; next?: string }>(
     "none",
   ),
   "book.tail": call<OfBook & AtPosition & { tags?: string[] }, Tail>("none"),

@@ -43,7 +43,7 @@ const QUICK_METADATA_BYTES = 1024;
 
 export const BOOK_CALLS: CallsOf<"book"> = {
   "book.list": {
-    params: { ...OF_TENANT, ...LISTING, ...AT_POSITION, hidden: optional(FLAG) },
+    params: { ...OF_TENANT, ...LISTING, ...AT_POSITION, hidden: optional(FLAG), contains: optional(TEXT) },
     needs: may("inspect"),
     routes: [route("GET", `${TENANT_PATH}/books`, REPLIES.books, "List books")],
     waitsForIndex: true,

@@ -111,10 +111,10 @@ export class Tenant extends Readable<unknown> {
 
   /** The tenant's books by name. `hidden` adds the libraries' bookkeeping. */
   async *books(
-    options: ListOptions & Consistency & { hidden?: boolean | undefined } = {},
+    options: ListOptions & Consistency & { hidden?: boolean | undefined; contains?: string | undefined } = {},
   ): AsyncGenerator<BookInfo, void> {
-    checkFields("options", options, ["prefix", "after", "limit", "hidden", ...CONSISTENCY_FIELDS]);
-    const params = { tenant: this.name, prefix: options.prefix, hidden: options.hidden };
+    checkFields("options", options, ["prefix", "after", "limit", "hidden", "contains", ...CONSISTENCY_FIELDS]);
+    const params = { tenant: this.name, prefix: options.prefix, hidden: options.hidden, contains: options.contains };
     yield* listAll(options, async (range) => {
       const { books, next } = await this.session.query("book.list", { ...params, ...range }, options);
       return { items: books, next };

@@ -58,7 +58,7 @@ async function* listControls<Data>(
   const [tenant, book] = "tenant" in source ? [source.tenant, source.name] : [source, undefined];
   if ("tenant" in source) await source.get({ signal });
   let left = options.limit ?? Infinity;
-  for await (const info of tenant.books({ prefix: book && book + mark, hidden: true, after, signal })) {
+  for await (const info of tenant.books({ prefix: book && book + mark, contains: mark, hidden: true, after, signal })) {
     const at = info.name.lastIndexOf(HIDDEN_MARK);
     if (at < 0 || !info.name.startsWith(mark, at) || info.metadata?.format === undefined) continue;
     const settings = settingsOf(info);
