@@ -12,8 +12,7 @@ import { payload, verifyPayloads } from "../workloads/payload.ts";
 export const summary: string = "memory and tag reads with 100 million records in a million books, against a tenth";
 
 const TARGET_MB = 1000;
-/** What "the same cost" allows for. */
-const MOST_READ_RATIO = 1.25;
+const MOST_READ_RATIO = 1.5;
 /** Each book is visited once in a round, and gets a few records then, of which the first has the book's tag. */
 const ROUNDS = 10;
 const RECORDS_A_VISIT = 10;

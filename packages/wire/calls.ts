@@ -211,9 +211,10 @@ const CALLS = {
   "book.get": call<OfBook & AtPosition, BookInfo>("none"),
   "book.update": call<OfBook & Changes<BookSettings>, BookInfo>("idempotent"),
   "book.delete": call<OfBook & { unlessAfter?: number | undefined }, Nothing>("once"),
-  "book.list": call<OfTenant & ListOptions & AtPosition & { hidden?: boolean; contains?: string }, { books: BookInfo[]; next?: string }>(
-    "none",
-  ),
+  "book.list": call<
+    OfTenant & ListOptions & AtPosition & { hidden?: boolean; contains?: string },
+    { books: BookInfo[]; next?: string }
+  >("none"),
   "book.tail": call<OfBook & AtPosition & { tags?: string[] }, Tail>("none"),
   "book.trim": call<OfBook & { through: number; tag?: string }, { floor: number }>("idempotent"),
   /** `value` is JSON text, or with `binary`, base64. */

@@ -17,6 +17,7 @@ import { SYSTEM_TENANT } from "../index/catalog.ts";
 import { chunkPart } from "../index/frame-header.ts";
 import type { Decision } from "../index/log-index.ts";
 import { decodeManifest, MANIFEST_KEY } from "../index/manifest.ts";
+import { runPrefix } from "../index/postings/block.ts";
 import { bytesOfKey, byteText, idOfKey, LAST_BYTE } from "../index/store/keys.ts";
 import type { IndexSnapshot, IndexStore, RowWrite } from "../index/store/store.ts";
 import { askLeader, type JanitorContext } from "./context.ts";
@@ -25,6 +26,9 @@ const CHUNK_VERSION = 2;
 const NO_CHUNK: ChunkPlace = [0, 0, 0, 0];
 const SHARED_CHUNK_BYTES = 64 * 1024;
 const SHARED_GROWTH = 1 / 512;
+/** Copying rows yields to the event loop after this many bytes, and more for each new seq, so that it keeps up. */
+const SLICE_BYTES = 8 * 1024;
+const BYTES_A_NEW_SEQ = 256;
 
 /** Copies the stored index into the log, and has the leader record it in the metalog. Returns whether that worked. */
 export function* takeCheckpoint(context: JanitorContext): Task<boolean> {
@@ -43,6 +47,10 @@ function* writeChunks(context: JanitorContext, snapshot: IndexSnapshot): Task<Ch
   const { state, erasedAt } = decodeManifest(snapshot.get(MANIFEST_KEY)!);
   const checkpoint: Checkpoint = { position: state.position, seq: state.seq, erasedAt, bytes: 0, chunks: [] };
   for (const chunk of chunksOf(context, snapshot, checkpoint)) {
+    if (chunk === undefined) {
+      yield* context.tasks.yieldToIo();
+      continue;
+    }
     const frame = { tenant: SYSTEM_TENANT, ...chunkPart(chunk) };
     const decision = yield* wait<Decision>((done) => context.submit(frame, done));
     if (!("judgement" in decision)) return undefined;
@@ -61,27 +69,57 @@ export function nextChunkBytes({ limits: { chunkBytes }, weights }: JanitorConte
   return Math.min(chunkBytes, Math.max(SHARED_CHUNK_BYTES, Math.ceil(bytes * SHARED_GROWTH)));
 }
 
-/** The caller must add each chunk to `checkpoint` before it asks for the next, which points back to it. */
-function* chunksOf(context: JanitorContext, snapshot: IndexSnapshot, checkpoint: Checkpoint): Generator<Uint8Array> {
+/**
+ * Gives `undefined` between two slices of a chunk. The caller must add each chunk to `checkpoint` before it asks for the
+ * next, which points back to it.
+ */
+function* chunksOf(
+  context: JanitorContext,
+  snapshot: IndexSnapshot,
+  checkpoint: Checkpoint,
+): Generator<Uint8Array | undefined> {
   const manifest = snapshot.get(MANIFEST_KEY)!;
   const runs = new Set(decodeManifest(manifest).runs.map(({ id }) => id));
+  let seen = context.index.position;
   for (let from: string | undefined = "\0"; from !== undefined;) {
     const chunkBytes = nextChunkBytes(context, checkpoint);
     const out = new ByteWriter(chunkBytes + 8192);
-    const start = from;
     out.u8(CHUNK_VERSION);
     for (const value of checkpoint.chunks[0] ?? NO_CHUNK) out.varint(value);
     if (checkpoint.chunks.length === 0) for (const part of [bytesOfKey(MANIFEST_KEY), manifest]) out.blob(part);
-    from = undefined;
-    snapshot.scan(start, LAST_BYTE, (key, value) => {
-      if (key === MANIFEST_KEY || (key.startsWith("r") && !runs.has(idOfKey(key, 1)))) return true;
-      out.blob(bytesOfKey(key));
-      out.blob(value);
-      if (out.length >= chunkBytes) from = `${key}\0`;
-      return from === undefined;
-    });
+    for (;;) {
+      const sliceBytes = SLICE_BYTES + BYTES_A_NEW_SEQ * (context.index.position - seen);
+      seen = context.index.position;
+      from = copyRows(snapshot, runs, from, out, Math.min(out.length + sliceBytes, chunkBytes));
+      if (from === undefined || out.length >= chunkBytes) break;
+      yield undefined;
+    }
     yield out.view();
   }
+}
+
+/** Copies rows until `out` has `bytes`, and returns the key to go on from. It skips the manifest, and other runs. */
+function copyRows(
+  snapshot: IndexSnapshot,
+  runs: Set<number>,
+  from: string,
+  out: ByteWriter,
+  bytes: number,
+): string | undefined {
+  let next: string | undefined;
+  snapshot.scan(from, LAST_BYTE, (key, value) => {
+    if (key === MANIFEST_KEY) return true;
+    if (key.startsWith("r") && !runs.has(idOfKey(key, 1))) {
+      next = runPrefix(idOfKey(key, 1) + 1);
+      return false;
+    }
+    out.varint(key.length);
+    for (let at = 0; at < key.length; at++) out.u8(key.charCodeAt(at));
+    out.blob(value);
+    if (out.length >= bytes) next = `${key}\0`;
+    return next === undefined;
+  });
+  return next;
 }
 
 type CheckpointSource = Pick<JanitorContext, "host" | "store" | "head"> & { fetcher: Fetcher };

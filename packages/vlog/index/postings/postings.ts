@@ -9,15 +9,16 @@ import { mergeChunks, Run, type RunInfo } from "./run.ts";
 
 /** This many runs of one level are merged into one run of the next. */
 const MERGE_WIDTH = 8;
-/** Writing a run yields to the event loop after this many bytes of postings. */
-const SLICE_BYTES = 64 * 1024;
+/** Writing a run yields to the event loop after this many bytes of postings, so a read waits little for it. */
+const SLICE_BYTES = 4 * 1024;
 const BLOCKS_A_WRITE = 1024;
-/** Slices and writes are this many times smaller while several tenants are active. */
+/** Writes are this many times smaller while several tenants are active. */
 const SHARED_DIVISOR = 16;
 /** A slice grows by this many times what the memtable has grown since the last, so that flushes and purges keep up. */
 const CATCH_UP = 2;
-/** The most that a slice grows to. A purge decodes what it writes, so its slices stay within `SLICE_BYTES`. */
+/** The most that a slice grows to. A purge decodes what it writes, so its bytes take longer. */
 const MOST_SLICE_BYTES = 256 * 1024;
+const MOST_PURGE_SLICE_BYTES = 64 * 1024;
 /** A slice of sorting takes about as long as writing this much. */
 const SORT_SLICE_BYTES = 2048;
 /** Smaller than `SHARED_DIVISOR`, so that old runs are removed faster than new ones are written. */
@@ -193,7 +194,7 @@ export class Postings {
     const slice = (): void => {
       const divisor = this.isShared() ? SHARED_DIVISOR : 1;
       const owedBytes = CATCH_UP * Math.max(this.fresh.runBytes - seen, 0);
-      const mostBytes = Math.min(SLICE_BYTES / divisor + owedBytes, sift ? SLICE_BYTES : MOST_SLICE_BYTES);
+      const mostBytes = Math.min(SLICE_BYTES + owedBytes, sift ? MOST_PURGE_SLICE_BYTES : MOST_SLICE_BYTES);
       seen = this.fresh.runBytes;
       for (let bytes = 0; bytes < mostBytes;) {
         const next = chunks.next();

@@ -38,8 +38,9 @@ const TAG_AT = 9;
 export const LAST_BYTE: string = "\xff";
 
 export function byteText(bytes: Uint8Array, start: number = 0, end: number = bytes.length): string {
-  if (end - start > SHORT) return Buffer.from(bytes.buffer, bytes.byteOffset + start, end - start).toString("latin1");
-  return charactersOf(bytes, start, end);
+  if (end - start <= SHORT) return charactersOf(bytes, start, end);
+  if (bytes instanceof Buffer) return bytes.toString("latin1", start, end);
+  return Buffer.from(bytes.buffer, bytes.byteOffset + start, end - start).toString("latin1");
 }
 
 export function bytesOfKey(key: string): Buffer {
