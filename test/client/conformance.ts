@@ -49,6 +49,7 @@ export function clientConformance(name: string, makeClient: () => Promise<Client
         const listed = async (options: object) => (await collect(tenant.books(options))).map((each) => each.name);
         expect(await listed({ prefix: "many/" })).toEqual(names);
         expect(await listed({ after: names[9], limit: 2 })).toEqual(names.slice(10, 12));
+        expect(await listed({ contains: "y/107" })).toEqual(names.slice(1070, 1080));
         expect((await collect(client.tenants({ prefix: tenant.name })))[0]!.name).toBe(tenant.name);
         expect((await client.status()).logs.length).toBeGreaterThan(0);
       });
