@@ -24,8 +24,11 @@ export interface Ask {
 export type Gateway = Awaited<ReturnType<typeof startGateway>>;
 export type Reply = Awaited<ReturnType<Gateway["ask"]>>;
 
-/** The real service behind the real server, with a tap between them that counts reads and can hold appends back. */
-export async function startGateway(options: Partial<HttpOptions> = {}) {
+/**
+ * The real service behind the real server, with a tap between them that counts reads and can hold appends back. Appends
+ * in a lane pass the tap by, so there are none unless asked for.
+ */
+export async function startGateway(options: Partial<HttpOptions> = {}, lanes?: "with lanes") {
   const logLines: string[] = [];
   const logger = pino({ level: "trace" }, { write: (line) => void logLines.push(line) });
   const backend = await startSingleProcess({ data: scratchDir(), logger });
@@ -46,6 +49,7 @@ export async function startGateway(options: Partial<HttpOptions> = {}) {
     call: (token, request, options) => real.call(token, request, options),
     whyNotReady: () => real.whyNotReady(),
     claim: (token, claim, signal) => real.claim(token, claim, signal),
+    lane: lanes && ((token, tenant) => real.lane!(token, tenant)),
     async append(token, request, holdUntil) {
       tap.appends++;
       const held = tap.beforeAppend();

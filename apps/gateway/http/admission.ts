@@ -8,22 +8,23 @@ import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
 import { forbidden, Rights } from "../../../packages/wire/rights.ts";
 import type { Needs } from "../calls/call.ts";
-import type { TokenIdentity } from "../contract/service.ts";
-import { type CallerBudgets, chargeRequest } from "../fairness/request-cost.ts";
+import { chargeRequest } from "../fairness/request-cost.ts";
 import type { PageSource } from "../records/budgeted-read.ts";
 import type { HttpContext } from "./context.ts";
+import { type Caller, KnownCallers } from "./known-callers.ts";
 import type { RequestLifetime } from "./open-requests.ts";
 import { parseQuery, type UrlQuery } from "./query.ts";
 import { retryThroughOutage } from "./retry-for-client.ts";
 
-export interface AdmittedRequest {
-  token: string;
-  identity: TokenIdentity;
+export interface AdmittedRequest extends Caller {
   /** Without `access_token`. */
   query: UrlQuery;
-  rights: Rights;
-  budgets: CallerBudgets;
   lifetime: RequestLifetime;
+}
+
+interface AdmittedPath {
+  tenant?: string;
+  book?: string;
 }
 
 declare module "fastify" {
@@ -46,6 +47,8 @@ declare module "fastify" {
 /** To be called before any route is added. */
 export function admitRequests(app: FastifyInstance, context: HttpContext): void {
   const { openRequests } = context;
+  const known = new KnownCallers(context.service);
+  app.addHook("onClose", async () => known.clear());
   app.decorateRequest("admitted");
   app.addHook("onRequest", ({ method }, { raw: response }, done) => {
     openRequests.check(response);
@@ -58,12 +61,17 @@ export function admitRequests(app: FastifyInstance, context: HttpContext): void 
     if (config.isOpen || route.method === "OPTIONS") return;
     route.handler = function (request, reply) {
       const lifetime = openRequests.of(reply.raw);
-      return lifetime.handle(async () => {
-        const once = (): Promise<AdmittedRequest> => admit(context, request, lifetime, config.needs);
-        request.admitted = await (config.retriesForClient?.(request.raw)
-          ? retryThroughOutage(lifetime.signal, once)
-          : once());
+      const serve = (admitted: AdmittedRequest): unknown => {
+        request.admitted = admitted;
         return handler.call(this, request, reply);
+      };
+      return lifetime.handle(() => {
+        const admitted = admitKnown(context, known, request, lifetime, config.needs);
+        if (admitted !== undefined) return serve(admitted);
+        const once = (): Promise<AdmittedRequest> => admit(context, known, request, lifetime, config.needs);
+        return (config.retriesForClient?.(request.raw) ? retryThroughOutage(lifetime.signal, once) : once()).then(
+          serve,
+        );
       });
     };
   });
@@ -75,25 +83,62 @@ export function admitRequests(app: FastifyInstance, context: HttpContext): void 
   });
 }
 
+/** Admits a known caller with no wait. Any other request, and any that must be refused, is left to `admit`. */
+function admitKnown(
+  context: HttpContext,
+  known: KnownCallers,
+  request: FastifyRequest,
+  lifetime: RequestLifetime,
+  needs?: Needs,
+): AdmittedRequest | undefined {
+  const caller = known.find(request.raw.headers.authorization ?? "");
+  if (caller === undefined) return undefined;
+  try {
+    const query = queryOf(request.raw);
+    return query.has("access_token") ? undefined : admitCaller(context, caller, query, request, lifetime, needs);
+  } catch {
+    // `admit` fails in the same way, and reports the log's current position.
+    return undefined;
+  }
+}
+
 async function admit(
   context: HttpContext,
+  known: KnownCallers,
   request: FastifyRequest,
   lifetime: RequestLifetime,
   needs?: Needs,
 ): Promise<AdmittedRequest> {
-  const { raw, method } = request;
-  const path = request.params as { tenant?: string; book?: string };
-  const { token, isInUrl, query } = findToken(raw);
-  const identity = await context.service.authenticate(token);
-  if (isInUrl && !identity.readOnly) {
+  const found = findToken(request.raw);
+  const identity = await context.service.authenticate(found.token);
+  if (found.isInUrl && !identity.readOnly) {
     throw forbidden("only a read-only token may stand in a URL; send this one as Authorization");
   }
+  // The budgets keep the token as a key, and a part of a string would keep the whole header or URL alive.
+  const token = structuredClone(found.token);
+  const rights = identity.access === undefined ? Rights.ADMIN : new Rights(identity.access);
+  const name = (request.params as AdmittedPath).tenant?.slice(0, MAX_NAME_BYTES) ?? "";
+  const budgets = context.memory.forCaller(token, identity.tenant, name);
+  const caller = { token, identity, rights, budgets, lane: undefined };
+  if (!found.isInUrl) known.add(request.raw.headers.authorization!, caller);
+  return admitCaller(context, caller, found.query, request, lifetime, needs);
+}
+
+/** Checks the caller's tenant and rights, and charges the request to its budget. */
+function admitCaller(
+  context: HttpContext,
+  { token, identity, rights, budgets, lane }: Caller,
+  query: UrlQuery,
+  { raw, method, params }: FastifyRequest,
+  lifetime: RequestLifetime,
+  needs?: Needs,
+): AdmittedRequest {
+  const path = params as AdmittedPath;
   context.connections.claim(raw.socket, identity);
   // The error is the same whether or not the tenant in the path exists.
   if ((identity.tenant ?? path.tenant) !== (path.tenant ?? identity.tenant)) {
     throw forbidden("the token is not for this tenant");
   }
-  const rights = identity.access === undefined ? Rights.ADMIN : new Rights(identity.access);
   try {
     if (needs !== undefined) needs(rights, path);
     else if (identity.readOnly && !isSafe(method)) throw forbidden("the token can only read");
@@ -102,17 +147,19 @@ async function admit(
     if (error instanceof WeftlogError && position !== undefined) error.details.position = position;
     throw error;
   }
-  const budgets = context.memory.forCaller(token, identity.tenant, path.tenant?.slice(0, MAX_NAME_BYTES) ?? "");
   const headBytes = raw.rawHeaders.reduce((sum, text) => sum + text.length, raw.url!.length);
   lifetime.keep(budgets.requests, chargeRequest(budgets, headBytes));
-  return { token, identity, query, rights, budgets, lifetime };
+  return { token, identity, rights, budgets, lane, query, lifetime };
+}
+
+function queryOf({ url = "" }: IncomingMessage): UrlQuery {
+  // Node reads a URL's raw bytes as Latin-1, which would turn a UTF-8 name into a different name.
+  if (/[^ -~]/.test(url)) throw invalid("URL", "must be percent-encoded UTF-8");
+  return parseQuery(url);
 }
 
 function findToken(request: IncomingMessage): { token: string; isInUrl: boolean; query: UrlQuery } {
-  const url = request.url ?? "";
-  // Node reads a URL's raw bytes as Latin-1, which would turn a UTF-8 name into a different name.
-  if (/[^ -~]/.test(url)) throw invalid("URL", "must be percent-encoded UTF-8");
-  const query = parseQuery(url);
+  const query = queryOf(request);
   const inUrl = query.get("access_token");
   query.delete("access_token");
   const { authorization } = request.headers;

@@ -40,14 +40,21 @@ export class RequestLifetime {
     this.keep(budget, bytes);
   }
 
-  async handle<Result>(handler: () => Promise<Result>): Promise<Result> {
+  /** The promise is the handler's own, since one more would delay each reply. */
+  handle(handler: () => unknown): Promise<unknown> {
     this.isHandling = true;
-    try {
-      return await handler();
-    } finally {
+    const ended = (): void => {
       this.isHandling = false;
       this.releaseIfDone();
+    };
+    let handling: Promise<unknown>;
+    try {
+      handling = Promise.resolve(handler());
+    } catch (error) {
+      handling = Promise.reject(error as Error);
     }
+    handling.then(ended, ended);
+    return handling;
   }
 
   /** Throws if the client has left. Unlike `signal`, it lets long work finish while the server stops. */

@@ -5,7 +5,7 @@ import { WeftlogError } from "../../../../packages/wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../../../packages/wire/limits.ts";
 import { checkName, checkNameBytes } from "../../../../packages/wire/names.ts";
 import { unpackRefusals } from "../../../../packages/wire/refusals.ts";
-import type { ReadRequest } from "../../../../packages/wire/requests.ts";
+import type { AppendRequest, ReadRequest, Verdict } from "../../../../packages/wire/requests.ts";
 import { pageCost } from "../../../../packages/wire/socket.ts";
 import { BOOK_PATH, type Needs, TENANT_PATH } from "../../calls/call.ts";
 import { NO_FIELDS } from "../../contract/schemas.ts";
@@ -14,6 +14,7 @@ import { pageSourceOf } from "../admission.ts";
 import { parseJsonAppend, parseLinesAppend } from "../append-body.ts";
 import type { HttpContext } from "../context.ts";
 import { streamEvents } from "../event-stream.ts";
+import type { Caller } from "../known-callers.ts";
 import { JSON_REPLY_TYPE, JSON_TYPE, LINES_TYPE, mediaTypeOf, prefersEvents } from "../media-types.ts";
 import { pageJson } from "../page-text.ts";
 import { POSITION_HEADER } from "../problem.ts";
@@ -26,6 +27,9 @@ interface OfRecords {
 }
 
 const APPEND_TYPES = [JSON_TYPE, LINES_TYPE];
+
+/** Parsing such a body costs less than queueing for a turn. */
+const SMALL_BODY_BYTES = 4096;
 
 const MAY_APPEND: Needs = (rights, { book }) =>
   book === undefined ? rights.requireWriter() : rights.require("append", book);
@@ -45,25 +49,34 @@ export function addRecordRoutes(app: FastifyInstance, context: HttpContext): voi
 }
 
 async function append(context: HttpContext, request: FastifyRequest<OfRecords>, reply: FastifyReply): Promise<string> {
-  const { token, query, lifetime } = request.admitted;
-  const { tenant, book } = request.params;
+  const { identity, query, lifetime } = request.admitted;
+  const { book } = request.params;
+  const tenant = identity.tenant ?? request.params.tenant;
   if (query.size > 0) typedQuery(query, NO_FIELDS);
   if (book !== undefined) checkName("book", "book", book);
   const idempotencyKey = idempotencyKeyOf(request.headers["idempotency-key"]);
   const parse = mediaTypeOf(request.raw, APPEND_TYPES) === LINES_TYPE ? parseLinesAppend : parseJsonAppend;
   const body = await readBody(reply, MAX_APPEND_BYTES);
   const scheduler = context.scheduler();
-  const turn = scheduler.take(tenant);
+  const turn = scheduler.take(tenant, undefined, body.length <= SMALL_BODY_BYTES);
   if (turn !== undefined) await turn;
   const { frame, records, shard } = await scheduler.run(tenant, parse(body, book), lifetime.stopIfOver);
 
   const traces = request.headers.traceparent === undefined ? undefined : [String(request.headers.traceparent)];
-  const verdict = await context.service.append(token, { tenant, frame, shard, idempotencyKey, traces });
+  const verdict = await appendFrame(context, request.admitted, { tenant, frame, shard, idempotencyKey, traces });
   const { first, time, position, refusals } = verdict;
   if (verdict.outcome !== "judged") throw new Error(`an append without a producer came out as ${verdict.outcome}`);
   if (refusals.length > 0) throw WeftlogError.from({ position, ...unpackRefusals(refusals)[0]!.problem });
   reply.header(POSITION_HEADER, position).type(JSON_REPLY_TYPE);
   return `{"first":${first},"last":${first + records - 1},"time":"${timeText(time)}"}`;
+}
+
+/** The token may have been revoked while the body arrived, in which case its lane is no longer current. */
+function appendFrame({ service }: HttpContext, { token, lane }: Caller, request: AppendRequest): Promise<Verdict> {
+  if (!lane?.isCurrent) return service.append(token, request);
+  return new Promise((resolve, reject) =>
+    lane.append(request, undefined, (verdict, error) => (verdict ? resolve(verdict) : reject(error as Error))),
+  );
 }
 
 /**
