@@ -234,7 +234,7 @@ export const BUGS = {
   "streams that are keyed by the lowest byte of their tenant's id": {
     checker: "isolation",
     says: /which is of/,
-    seed: 140,
+    seed: 584,
     needsTenants: true,
     patches: [
       {
@@ -242,8 +242,11 @@ export const BUGS = {
         from: "return keyOfId(tenant) + keyOfId(book)",
         to: "return keyOfId(tenant % 256) + keyOfId(book)",
       },
-      // The index's own invariant would stop the run at its first flush, before any checker has had its turn.
-      { file: "packages/vlog/index/postings/block.ts", from: ": order > 0,", to: ": true," },
+      {
+        file: "packages/vlog/index/postings/memtable.ts",
+        from: "let own = this.tenants.get(tenant);",
+        to: "let own = this.tenants.get((tenant %= 256));",
+      },
     ],
   },
   "a fetch queue that never begins its next turn": {
