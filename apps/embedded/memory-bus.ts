@@ -14,7 +14,8 @@ export class MemoryBus implements Bus {
   hand(subject: string, payload: Uint8Array | Message): void {
     const listeners = this.listeners.get(subject);
     if (listeners === undefined) return;
-    queueMicrotask(() => {
+    // A promise costs a fraction of `queueMicrotask`, and a lone append takes several of these steps.
+    void Promise.resolve().then(() => {
       for (const listener of listeners) listener(payload);
     });
   }

@@ -68,7 +68,8 @@ export function batchKey({ segment, number }: BatchId): string {
 export function encodeBatch(id: BatchId, firstSlot: number, parts: readonly BatchPart[]): Uint8Array {
   const [headers, bodies] = [parts.map(({ header }) => header), parts.map(({ body }) => body)];
   const slots = parts.reduce((sum, part) => sum + part.slots, 0);
-  return assemble({ ...id, firstSlot, slots, bodyBytes: sizeOfAll(bodies), reclaimedAt: 0 }, headers, bodies);
+  const { segment, number } = id;
+  return assemble({ segment, number, firstSlot, slots, bodyBytes: sizeOfAll(bodies), reclaimedAt: 0 }, headers, bodies);
 }
 
 /** Rewrites a batch with only the `kept` slots (ascending) and header. `undefined` if its body is damaged. */

@@ -145,12 +145,18 @@ export function decodeEntry(bytes: Uint8Array): Entry | "newer" | undefined {
       previous: Buffer.from(reader.raw(HASH_BYTES)).toString("hex"),
       time: reader.varint(),
       author: reader.text(),
-      cut: Array.from({ length: reader.count() }, (): Progress => [reader.varint(), reader.varint(), reader.varint()]),
+      cut: readCut(reader),
       changes: reader.done ? [] : (JSON.parse(textOf(reader.rest())) as Change[]),
     };
   } catch {
     return undefined;
   }
+}
+
+function readCut(reader: ByteReader): Progress[] {
+  const cut: Progress[] = [];
+  for (let left = reader.count(); left > 0; left--) cut.push([reader.varint(), reader.varint(), reader.varint()]);
+  return cut;
 }
 
 export function hashEntry(bytes: Uint8Array): string {

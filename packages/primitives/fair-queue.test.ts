@@ -88,3 +88,13 @@ test("idle keys are forgotten", () => {
   }
   expect(queue["flows"].size).toBeLessThanOrEqual(1024);
 });
+
+test("items leave in order of arrival until the queue has had to choose, and a key's own order holds across that", () => {
+  const queue = new FairQueue<string, string>();
+  for (const item of ["a1", "a2", "a3", "b1"]) queue.push(item[0], item, 1);
+  expect([queue.takeUncontended(() => true), queue.takeUncontended(() => false)]).toEqual(["a1", undefined]);
+  expect(queue.take()).toBe("a2");
+  queue.push("a", "a4", 1);
+  expect(queue.takeUncontended(() => true)).toBeUndefined();
+  expect([queue.take(), queue.take(), queue.take(), queue.size, queue.cost]).toEqual(["b1", "a3", "a4", 0, 0]);
+});

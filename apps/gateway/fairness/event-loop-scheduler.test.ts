@@ -57,3 +57,20 @@ test("after a long task its tenant rests, and others go on meanwhile", async () 
   await second;
   expect(order).toEqual(["quiet", "noisy", "quiet", "quiet", "quiet", "noisy"]);
 });
+
+test("a thousand light tenants never queue, and one that has used its slice does until its queue is empty", async () => {
+  const { clock, scheduler } = gateway();
+  const small = (tenant: string, ms: number) => {
+    const turn = scheduler.take(tenant, 1, true);
+    if (turn === undefined) clock.ms += ms;
+    return turn;
+  };
+  expect(Array.from({ length: 1000 }, (_, n) => small(`light-${n}`, 0.01)).filter(Boolean)).toEqual([]);
+  const turns = Array.from({ length: 10 }, () => small("heavy", 0.1));
+  expect(turns.findIndex(Boolean)).toBe(3);
+  expect(turns.slice(3).every(Boolean)).toBe(true);
+  expect([scheduler.hasQueued("heavy"), small("light-1", 0.01)]).toEqual([true, undefined]);
+  await turns.at(-1);
+  await new Promise(setImmediate);
+  expect([scheduler.hasQueued("heavy"), small("heavy", 0.1)]).toEqual([false, undefined]);
+});

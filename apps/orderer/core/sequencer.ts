@@ -151,8 +151,14 @@ export class Sequencer {
   private append(changes: Change[], proposals: Map<string, Proposal>): void {
     const { state, options } = this;
     invariant(this.attempt === undefined, "an orderer appends one entry at a time");
-    const link = { number: state.entries + 1, previous: state.hash, author: options.id };
-    const bytes = encodeEntry({ ...link, time: this.logTime(), cut: options.quorumCounts.cut(), changes });
+    const bytes = encodeEntry({
+      number: state.entries + 1,
+      previous: state.hash,
+      author: options.id,
+      time: this.logTime(),
+      cut: options.quorumCounts.cut(),
+      changes,
+    });
     const hasChanges = changes.length > 0;
     const hasCheckpoint = changes.some(({ type }) => type === "checkpoint");
     const startedMs = options.host.monotonicMs();

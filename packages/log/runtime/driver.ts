@@ -73,7 +73,7 @@ export class Driver {
         if (bus.publishToEach && isBulk(message)) bus.publishToEach(subjects, encodeMessage(message));
         else for (const to of addresses) this.host.send(to, message);
       },
-      soon: (task) => queueMicrotask(this.guard(task)),
+      soon: (task) => void Promise.resolve().then(this.guard(task)),
       later: (task) => {
         ticker.sawWork();
         setImmediate(this.guard(task));

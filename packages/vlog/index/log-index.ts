@@ -132,8 +132,7 @@ export class LogIndex {
   /** Gives the batch the next seqs, and returns a decision for each of its frames. */
   fold({ segment, number, slots, bodyBytes, header }: BatchHead): Decision[] {
     const end = this.position + slots;
-    const sizes = { slots, headerBytes: header.length, bodyBytes };
-    const place = { first: this.position + 1, time: this.time, segment, number, ...sizes };
+    const first = this.position + 1;
     const tenants = new Set<number>();
     const recordsBefore = this.postings.fresh.records;
     const commandsBefore = this.commands;
@@ -148,7 +147,17 @@ export class LogIndex {
       this.verdictHash = hashWith(this.verdictHash, this.position, decision);
     }
     this.position = end;
-    this.places.add({ ...place, tenants: [...tenants] });
+    const { time } = this;
+    this.places.add({
+      first,
+      time,
+      segment,
+      number,
+      slots,
+      headerBytes: header.length,
+      bodyBytes,
+      tenants: [...tenants],
+    });
     // A slot that got neither a posting nor a command was refused, so storage can reclaim it.
     if (this.postings.fresh.records - recordsBefore + this.commands - commandsBefore < slots) {
       this.catalog.facts.diedAt = end;

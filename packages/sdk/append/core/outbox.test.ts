@@ -39,6 +39,21 @@ describe("frames", () => {
     expect(["a", "b", "c"].map((value) => world.results.get(value))).toEqual([2, 3, 4]);
   });
 
+  test("on a congested connection, appends gather in one frame until the frame before it is answered", () => {
+    const world = warm();
+    world.isCongested = true;
+    inOwnFrames(world, "a", "b", "c");
+    expect(world.tries.map((each) => each.values)).toEqual([["a"]]);
+    world.run();
+    expect(world.log).toEqual(["first", "a", "b", "c"]);
+  });
+
+  test("a frame says how many before it still lack their verdicts", () => {
+    const world = warm();
+    inOwnFrames(world, "a", "b", "c");
+    expect(world.tries.map(({ request }) => request.producer?.unanswered)).toEqual([0, 1, 2]);
+  });
+
   test("a frame stays near its size and within the limit of records, and several are in flight", () => {
     const world = warm();
     for (let n = 0; n < 1000; n++) world.append(`${n}`.padEnd(1000, "."));
