@@ -3,8 +3,8 @@ import type { PlacedEntry } from "../../../packages/log/messages.ts";
 const MAX_HELD_BYTES = 64 * 1024;
 
 /**
- * Gathers metalog entries for a consumer that no append waits for, and passes them on together. Waking a process or
- * syncing a file costs far more than handling one more cut does.
+ * Gathers metalog entries for a consumer that no append waits for, and passes them on together. Waking a process
+ * costs far more than handling one more cut does.
  */
 export class HeldEntries {
   private readonly pass: (entries: PlacedEntry[]) => void;

@@ -63,8 +63,6 @@ export class Orderer implements Role {
   private readonly aggregator: Aggregator;
   private readonly traces: CutTraces;
   private readonly tasks: Tasks;
-  /** Entries on their way to this orderer's copy of the metalog, which is written once a tick. */
-  private readonly uncopied: HeldEntries;
   /** The leader's entries on their way to storage. */
   private readonly unannounced: HeldEntries;
   private janitor: string | undefined;
@@ -77,9 +75,6 @@ export class Orderer implements Role {
     const { host, timing, settings, id, isAlone } = options;
     this.options = options;
     this.addresses = [id, ORDERERS, FOLLOWERS, EVERYONE];
-    this.uncopied = new HeldEntries((entries) => {
-      for (const [position, bytes] of entries) options.disk.put(ENTRY_SERIES, position - 1, bytes);
-    });
     this.unannounced = new HeldEntries((entries) => host.send(STORAGE, { type: "entries", entries }));
     this.saved = new SavedState(host, options.disk, "orderer");
     const state = (this.state = this.saved.state);
@@ -118,7 +113,6 @@ export class Orderer implements Role {
   retire(): boolean {
     if (!this.isRetiring) {
       this.isRetiring = true;
-      this.uncopied.flush();
       this.heartbeat();
     }
     return this.sequencer.leads && this.standbys().length > 0;
@@ -126,7 +120,6 @@ export class Orderer implements Role {
 
   /** Saves the state before a planned stop, so that the next start replays less. */
   saveState(): void {
-    this.uncopied.flush();
     this.saved.save();
   }
 
@@ -143,8 +136,6 @@ export class Orderer implements Role {
   }
 
   tick(): void {
-    // First, so that a saved state is never ahead of the copy.
-    this.uncopied.flush();
     this.follower.tick();
     this.detector.tick();
     this.sequencer.tick();
@@ -191,8 +182,7 @@ export class Orderer implements Role {
   }
 
   private copy(position: number, bytes: Uint8Array): void {
-    if (!this.options.isAlone) this.uncopied.add(position, bytes);
-    if (this.isRetiring) this.uncopied.flush();
+    if (!this.options.isAlone) this.options.disk.put(ENTRY_SERIES, position - 1, bytes);
   }
 
   /** In a cluster, gateways and orderers hear from the metalog itself. Storage needs a cut only for repairs. */
@@ -206,7 +196,6 @@ export class Orderer implements Role {
   private trim(): void {
     const first = this.state.olderCheckpoint?.position;
     if (first === undefined) return;
-    this.uncopied.flush();
     keepEntriesFrom(this.options.disk, first);
     if (this.sequencer.leads) this.options.metalog.trim(first);
   }

@@ -82,12 +82,11 @@ test("storage gets its cuts in a few messages, and a lone gateway sends no heads
   await scenario.verify();
 });
 
-test("an orderer that is told to stop needs no further tick to complete its copy of the metalog", async () => {
+test("an orderer copies each entry of the metalog at once, and not at its next tick", async () => {
   const scenario = await Scenario.start({ orderers: 1 });
-  const { orderer, process, disk } = scenario.leader!;
+  const { orderer, disk } = scenario.leader!;
   orderer!.tick = () => {};
   await scenario.append();
-  process!.run(() => orderer!.retire());
   const copied = () => disk.values().filter(({ series }) => series === ENTRY_SERIES).length;
   await scenario.until("the copy has the last cut", () => copied() === scenario.state.position);
   await scenario.append();
