@@ -128,18 +128,18 @@ function latenciesOf(runs: Run[]): { p50: number; p99: number } {
 export async function compare({ unit, ours, theirs, least, loneMost, quick }: Contest): Promise<Report> {
   const plan = quick ? QUICK : FULL;
   const standings = await race([ours, theirs], plan);
-  const lone: Run[] = [];
-  for (const side of [ours, theirs]) lone.push(await measure(side.system, side.lone, plan.trialMs));
+  const alone = [ours, theirs].map(({ system, lone }) => ({ system, ways: [lone] }));
+  const lone = (await race(alone, { ...plan, runMs: plan.trialMs })).map(({ runs }) => latenciesOf(runs));
   const rows = standings.map((standing, at) => {
-    const { p50Ms, p99Ms } = lone[at]!;
-    return { ...rowOf(standing), ...latenciesOf(standing.runs), "lone p50": p50Ms, "lone p99": p99Ms };
+    const { p50, p99 } = lone[at]!;
+    return { ...rowOf(standing), ...latenciesOf(standing.runs), "lone p50": p50, "lone p99": p99 };
   });
   const targets = [
     ratioTarget(`at least ${least}x ${theirs.system}`, standings[0]!.median / standings[1]!.median, least),
   ];
   if (loneMost !== undefined) {
     const goal = `one at a time, p50: within ${loneMost}x ${theirs.system}`;
-    targets.push(withinTarget(goal, lone[0]!.p50Ms / lone[1]!.p50Ms, loneMost));
+    targets.push(withinTarget(goal, lone[0]!.p50 / lone[1]!.p50, loneMost));
   }
   return { tables: { [`${unit} a second, and their latency in ms`]: rows }, targets, details: standings };
 }

@@ -11,7 +11,7 @@ import type { Channel, ChannelListener } from "./socket.ts";
 
 const BUNDLE = 255;
 /** A bundle is sent once it has this many messages or bytes, so that the peer works on it while the next is made. */
-export const BUNDLE_MESSAGES: number = 64;
+export const BUNDLE_MESSAGES: number = 128;
 const BUNDLE_BYTES = 32 * 1024;
 /** A larger message goes alone, which saves copying it. */
 const SMALL_BYTES = 4096;
