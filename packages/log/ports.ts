@@ -144,7 +144,7 @@ export interface Disk extends FileStore {
 export interface JournalFile {
   /** What the last run left, if anything. */
   read(): Buffer | undefined;
-  /** Makes the file, full of zeros, unless the disk has no room. */
+  /** Makes the file, full of blank sectors, unless the disk has no room. */
   create(bytes: number, done: (isMade: boolean) => void): void;
   /** A crash may leave any of the write's sectors as they were. */
   write(offset: number, bytes: Uint8Array, done: () => void): void;

@@ -114,7 +114,8 @@ interface Records {
   append(tenant: TenantRow, request: AppendRequest, grant: Grant): Promise<JudgedFrame>;
   /**
    * As `append`, for a small frame of a tenant that has little in flight. Returns false, having done nothing, if the
-   * frame needs any wait or special care. `answer` runs in the middle of a fold, so it must not call the log or throw.
+   * frame needs any wait or special care. `answer` runs in the middle of a fold, so it may only look things up, and
+   * must not throw.
    */
   tryAppend(
     tenant: TenantRow,

@@ -1,7 +1,8 @@
+/** What the client says on the socket, seen by a gateway that the test plays. */
+
 import { expect, test } from "vitest";
 import { connectOver } from "../../packages/sdk/handles/client.ts";
 import { CREDIT_LOT_BYTES } from "../../packages/sdk/read/subscription.ts";
-/** What the client says on the socket, seen by a gateway that the test plays. */
 import { unbundle } from "../../packages/wire/bundle.ts";
 import { ByteWriter } from "../../packages/wire/bytes.ts";
 import { type Page, PageWriter } from "../../packages/wire/page.ts";

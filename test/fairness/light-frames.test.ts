@@ -113,3 +113,12 @@ test("the index keeps the verdicts that a producer has not seen, and only those"
     await expect(send(mark, 0)).rejects.toMatchObject({ code: "outcome_unknown" });
   }
 });
+
+test("the admin's append to a missing book is tried once", async () => {
+  const { server, admin, newBook } = await setUp();
+  await (await newBook("acme")).append({ data: 1 });
+  const retry = vi.spyOn(server.service, "append");
+  const appended = admin.tenant("acme").book("missing").append({ data: 1 }, { idempotencyKey: "k" });
+  await expect(appended).rejects.toMatchObject({ code: "not_found" });
+  expect(retry).not.toHaveBeenCalled();
+});

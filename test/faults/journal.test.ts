@@ -1,8 +1,9 @@
-/** What a killed server leaves in its journal. `packages/log/journal` has the tests of each torn write. */
 import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { verifyDirectory } from "../../apps/cli/backup/verify.ts";
+/** What a killed server leaves in its journal. `packages/log/journal` has the tests of each torn write. */
+import { blankJournal } from "../../packages/log/journal/format.ts";
 import { programPath } from "../../testbed/programs.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
@@ -55,7 +56,8 @@ test("a torn last write is left out, and is no damage", async () => {
   const { data, journal } = copy();
   const bytes = readFileSync(journal);
   // The server may have written more after the record, such as its saved state.
-  writeFileSync(journal, bytes.fill(0, (bytes.indexOf("record three") & ~511) + 1024));
+  const tornAt = (bytes.indexOf("record three") & ~511) + 1024;
+  writeFileSync(journal, bytes.fill(blankJournal(bytes.length - tornAt), tornAt));
   expect(verifyDirectory(data).findings).toEqual([]);
   rmSync(join(data, "index"), { recursive: true });
   expect(await textsIn(data)).toEqual(TEXTS.slice(0, 2));
@@ -64,6 +66,7 @@ test("a torn last write is left out, and is no damage", async () => {
 test.each([
   ["a flipped bit", (path) => flipWhere([path], "record two")],
   ["a lost sector", (path) => zeroSectorWith(path, "record two")],
+  ["nothing but zeros", (path) => writeFileSync(path, readFileSync(path).fill(0))],
   ["no file", (path) => rmSync(path)],
 ])("a journal with %s is named by verify, and refused at every start", async (_, harm) => {
   const { data, journal } = copy();

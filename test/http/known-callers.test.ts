@@ -1,5 +1,6 @@
 /** The second request of a token is admitted from what the first one looked up. */
 import { beforeAll, expect, onTestFinished, test, vi } from "vitest";
+import { type Caller, KnownCallers } from "../../apps/gateway/http/known-callers.ts";
 import { expectProblem, type Gateway, startGateway } from "./gateway.ts";
 
 let gateway: Gateway;
@@ -53,4 +54,12 @@ test("a new quota and an expiry hold at once", async () => {
   const clock = vi.spyOn(Date, "now").mockImplementation(() => now() + 61_000);
   onTestFinished(() => clock.mockRestore());
   expectProblem(await append(), "unauthenticated");
+});
+
+test("a known token is told the log's present position, and not that of its first request", async () => {
+  const { tenant, token } = await knownCaller();
+  const known = new KnownCallers(gateway.service);
+  known.add(`Bearer ${token}`, { token, identity: await gateway.service.authenticate(token) } as Caller);
+  const { last } = await tenant.append({ data: 2 });
+  expect(known.find(`Bearer ${token}`)?.identity.position).toBeGreaterThanOrEqual(last);
 });

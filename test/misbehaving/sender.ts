@@ -1,7 +1,8 @@
+/** A client that keeps no rule, and looks at no more of a reply than its start. */
+
 import { once } from "node:events";
 import { connect } from "node:net";
 import { WebSocket } from "ws";
-/** A client that keeps no rule, and looks at no more of a reply than its start. */
 import { unbundle } from "../../packages/wire/bundle.ts";
 import {
   decodeServerMessage,

@@ -6,13 +6,14 @@ import { type Disk, ENTRY_SERIES } from "../../../packages/log/ports.ts";
 import type { RoleOptions } from "../../../packages/log/runtime/cluster-process.ts";
 import { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
 import { logFolder } from "../../storage/lmdb/file-list.ts";
-import { openFiles } from "../../storage/lmdb/open-files.ts";
+import { openLogFiles } from "../../storage/lmdb/log-files.ts";
+import type { Damage } from "../../storage/lmdb/segment-file.ts";
 import { CommandFailure } from "../terminal/failure.ts";
 import { type EntryRange, loadMetalogs } from "./load-metalog.ts";
 
 /**
  * Fills empty JetStream streams from a stopped orderer's copy of the metalog, and returns each log's last position.
- * Without `connect` it only checks the copy.
+ * Without `connect` it only checks the copy, once the journal that a crash may have left is replayed.
  */
 export async function rebuildMetalog(data: string, connect?: RoleOptions["connect"]): Promise<number[]> {
   if (!existsSync(logFolder(data, 0))) throw new CommandFailure(`${data} is not an orderer's data directory.`);
@@ -20,13 +21,19 @@ export async function rebuildMetalog(data: string, connect?: RoleOptions["connec
     const space = new DiskSpace(life.directory.path);
     const copies: EntryRange[] = [];
     for (let log = 0; existsSync(logFolder(data, log)); log++) {
-      copies.push(entriesOf(life.keep(openFiles(life, log, space, undefined)), logFolder(data, log)));
+      const folder = logFolder(data, log);
+      copies.push(entriesOf(life.keep(openLogFiles(folder, { fail: life.fail, damaged }, space)), folder));
     }
     if (connect !== undefined) await loadMetalogs(life.keep(await connect(life.fail)), copies);
     return { positions: copies.map(({ last }) => last) };
   });
   await running.close();
   return running.positions;
+}
+
+/** Damage before the end is found by `entriesOf`, as an entry that is missing. */
+function damaged({ path, fault, mayHaveLostEnd }: Damage): void {
+  if (mayHaveLostEnd) throw new CommandFailure(`${path} is damaged (${fault}). Use another orderer's copy.`);
 }
 
 function entriesOf(disk: Disk, folder: string): EntryRange {

@@ -1,10 +1,8 @@
 import type { Rights } from "../../../packages/wire/rights.ts";
-import type { AppendLane, Service, TokenIdentity } from "../contract/service.ts";
+import { type AppendLane, LANE_KEPT_MS, type Service, type TokenIdentity } from "../contract/service.ts";
 import type { CallerBudgets } from "../fairness/request-cost.ts";
 
 const MAX_CALLERS = 10_000;
-/** A lane keeps its log's index alive, even once that has been rebuilt, so none is kept for long. */
-const KEPT_MS = 60_000;
 
 /** What follows from a valid token. */
 export interface Caller {
@@ -31,16 +29,18 @@ export class KnownCallers {
 
   find(header: string): Caller | undefined {
     const caller = this.byHeader.get(header);
-    if (caller === undefined || caller.lane?.isCurrent) return caller;
-    caller.lane = this.service.lane?.(caller.token, caller.identity.tenant!);
-    return caller.lane?.isCurrent ? caller : undefined;
+    if (caller === undefined) return undefined;
+    if (!caller.lane?.isCurrent) caller.lane = this.service.lane?.(caller.token, caller.identity.tenant!);
+    if (caller.lane === undefined) return undefined;
+    caller.identity.position = caller.lane.position;
+    return caller;
   }
 
   add(header: string, caller: Caller): void {
     // A header that is padded with spaces could be kilobytes long.
     if (caller.identity.tenant === undefined || header.length > "Bearer ".length + caller.token.length) return;
     if (this.byHeader.size >= MAX_CALLERS) this.clear();
-    this.timer ??= setTimeout(() => this.clear(), KEPT_MS).unref();
+    this.timer ??= setTimeout(() => this.clear(), LANE_KEPT_MS).unref();
     this.byHeader.set(header, { ...caller });
   }
 

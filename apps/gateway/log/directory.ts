@@ -110,7 +110,7 @@ export class Directory {
   }
 }
 
-function isMissingTenant(error: unknown): boolean {
+export function isMissingTenant(error: unknown): boolean {
   return error instanceof WeftlogError && error.code === "not_found" && error.details.book === undefined;
 }
 

@@ -1,6 +1,6 @@
 import type { Blame, JudgedFrame, VirtualLogs } from "../../../packages/vlog/contract.ts";
 import type { Quota } from "../../../packages/wire/calls.ts";
-import { problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
+import { type Problem, problemOf, WeftlogError } from "../../../packages/wire/errors.ts";
 import { recordsIn } from "../../../packages/wire/frame.ts";
 import type { AppendRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { authorize, hasExpired, type TenantContext, withPosition } from "../auth/tenant-context.ts";
@@ -38,6 +38,10 @@ export class Lane implements AppendLane {
     return isSame && vlog.isServing && !hasExpired(this.context.rights.grant);
   }
 
+  get position(): number {
+    return this.vlog.position;
+  }
+
   append(request: AppendRequest, holdUntil: AbortSignal | undefined, answer: AppendCallback): void {
     const { tenant, rights } = this.context;
     const observed = this.metrics.beginAppend(this.context, request);
@@ -51,14 +55,12 @@ export class Lane implements AppendLane {
     } catch (error) {
       return this.fail(observed, error, answer);
     }
-    const isTaken =
-      held === undefined &&
-      this.vlog.tryAppend(tenant, observed.request, rights.grant, (outcome) => {
-        this.account.endFrame(cost);
-        if ("code" in outcome) this.fail(observed, WeftlogError.from(outcome), answer);
-        else this.succeed(observed, outcome, undefined, answer);
-      });
-    if (isTaken) return;
+    const judged = (outcome: Verdict | Problem): void => {
+      this.account.endFrame(cost);
+      if ("code" in outcome) this.fail(observed, WeftlogError.from(outcome), answer);
+      else this.succeed(observed, outcome, undefined, answer);
+    };
+    if (held === undefined && this.vlog.tryAppend(tenant, observed.request, rights.grant, judged)) return;
     this.appendAfterWaits(observed.request, cost, held).then(
       ({ verdict, blames }) => this.succeed(observed, verdict, blames, answer),
       (error: unknown) => this.fail(observed, error, answer),

@@ -53,7 +53,12 @@ export class Router implements Service {
   }
 
   lane(token: string, tenant: string): AppendLane | undefined {
-    return this.onLocalLog(token, tenant, (log, principal) => log.lane?.(principal, tenant));
+    try {
+      return this.findLane(token, tenant);
+    } catch {
+      // The index could not be read. `append` fails in the same way, and reports it.
+      return undefined;
+    }
   }
 
   tail(token: string, request: ReadRequest, wake: () => void): BookTail | undefined {
@@ -101,6 +106,10 @@ export class Router implements Service {
     if (number === undefined || this.logs.local(number) === undefined) return undefined;
     const log = this.logs.get(number);
     return log === undefined || log instanceof Promise ? undefined : step(log, row ? { adminOf: row.id } : { token });
+  }
+
+  private findLane(token: string, tenant: string): AppendLane | undefined {
+    return this.onLocalLog(token, tenant, (log, principal) => log.lane?.(principal, tenant));
   }
 
   private isAdmin(token: string): boolean {

@@ -1,7 +1,7 @@
 import { invariant } from "../../../packages/primitives/invariant.ts";
 import { eagerly, type MaybePromise, type Steps } from "../../../packages/primitives/maybe-promise.ts";
 import { ByteReader, malformed } from "../../../packages/wire/bytes.ts";
-import { hasCode, invalid, problemOf, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
+import { invalid, problemOf, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { FairChannel } from "../../../packages/wire/fair-channel.ts";
 import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
 import type { Page } from "../../../packages/wire/page.ts";
@@ -17,7 +17,7 @@ import {
   SOCKET_VERSION,
 } from "../../../packages/wire/socket.ts";
 import { callNamed, checkCall } from "../calls/calls.ts";
-import type { AppendLane, Service, TokenIdentity } from "../contract/service.ts";
+import { type AppendLane, LANE_KEPT_MS, type Service, type TokenIdentity } from "../contract/service.ts";
 import { checkRead } from "../contract/validation.ts";
 import { ByteBudget } from "../fairness/byte-budget.ts";
 import {
@@ -28,6 +28,7 @@ import {
   reserveAnswer,
   tooManyOpen,
 } from "../fairness/request-cost.ts";
+import { isMissingTenant } from "../log/directory.ts";
 import { PageSender } from "./page-sender.ts";
 
 const MIB = 1024 * 1024;
@@ -95,6 +96,7 @@ export class ServerConnection implements ChannelListener {
   private readonly replies: ByteBudget = new ByteBudget(REPLY_BYTES);
   /** By name. Only the admin's connection can serve more than one tenant. */
   private readonly tenants: Map<string, ServedTenant> = new Map();
+  private forgetTimer: NodeJS.Timeout | undefined;
   /** Aborted when frames that a quota holds back are no longer worth waiting for. */
   private readonly stopHolding: AbortController = new AbortController();
   /** Left unused by a read that was answered synchronously. Making one costs about as much as such a read. */
@@ -136,6 +138,7 @@ export class ServerConnection implements ChannelListener {
   closed(): void {
     this.state = "closed";
     clearTimeout(this.helloTimer);
+    this.forgetTenants();
     this.stopHolding.abort();
     for (const { cancelled } of this.unanswered.values()) cancelled?.abort(null);
     this.unanswered.clear();
@@ -238,11 +241,18 @@ export class ServerConnection implements ChannelListener {
     const name = identity.tenant ?? tenant;
     let found = tenants.get(name);
     if (found === undefined) {
-      if (tenants.size >= MAX_SERVED_TENANTS) tenants.clear();
+      if (tenants.size >= MAX_SERVED_TENANTS) this.forgetTenants();
+      this.forgetTimer ??= setTimeout(() => this.forgetTenants(), LANE_KEPT_MS).unref();
       found = { budgets: this.options.memory.forCaller(token, identity.tenant, name, replies), lane: undefined };
       tenants.set(name, found);
     }
     return found;
+  }
+
+  private forgetTenants(): void {
+    clearTimeout(this.forgetTimer);
+    this.forgetTimer = undefined;
+    this.tenants.clear();
   }
 
   /** Reaches the service without an await, which keeps a producer's frames in order. */
@@ -259,8 +269,8 @@ export class ServerConnection implements ChannelListener {
     if (isOwn && !served.lane?.isCurrent) served.lane = this.options.service.lane?.(this.token, request.tenant);
     if (!isOwn || served.lane === undefined) return this.appendWithoutLane(id, request, unanswered);
     served.lane.append(request, this.stopHolding.signal, (verdict, error) => {
-      // The tenant was deleted meanwhile, and its name may belong to a newer one.
-      if (isAdmin && hasCode(error, "not_found")) this.appendWithoutLane(id, request, unanswered);
+      // The tenant was deleted meanwhile, and its name may belong to a newer one. Not at once: the index may be folding.
+      if (isAdmin && isMissingTenant(error)) queueMicrotask(() => this.appendWithoutLane(id, request, unanswered));
       else this.answerFrame(id, unanswered, verdict, error);
     });
   }

@@ -67,15 +67,25 @@ export class Reclaim {
   private decisionFor(batch: StoredValue, live: LiveParts | undefined, position: number): CompactionDecision {
     const keptBytes = Math.min(live?.bytes ?? Infinity, batch.bytes);
     const hasDead = live !== undefined && live.slots !== "all";
-    const copy = (): void => this.keep(batch, this.thinned(batch, live, position));
-    const erases = (): boolean => hasDead && (this.thinned(batch, live, position)?.length ?? 0) !== batch.bytes;
+    const stored = (): Uint8Array | undefined => this.options.disk.get(batch.series, batch.number);
+    const copy = (): void => this.keep(batch, this.thinned(batch, stored(), live, position));
+    const erases = (): boolean => {
+      if (!hasDead) return false;
+      // Lengths would not tell: a batch of format 1 may gain a table of blocks as large as what it loses.
+      const bytes = stored();
+      return bytes === undefined || this.thinned(batch, bytes, live, position) !== bytes;
+    };
     return { keptBytes, erases, copy };
   }
 
   /** The batch without its dead parts. A damaged batch is kept as it is, until another holder's copy replaces it. */
-  private thinned(batch: StoredValue, live: LiveParts | undefined, position: number): Uint8Array | undefined {
+  private thinned(
+    batch: StoredValue,
+    bytes: Uint8Array | undefined,
+    live: LiveParts | undefined,
+    position: number,
+  ): Uint8Array | undefined {
     const { series: segment, number } = batch;
-    const bytes = this.options.disk.get(segment, number);
     if (bytes === undefined || live === undefined) return bytes;
     const head = headOf({ segment, number }, bytes);
     const thin = head && thinBatch(bytes, head, live, position);

@@ -2,6 +2,7 @@ import { closeSync, constants, existsSync, fdatasync, fdatasyncSync, openSync, r
 import { open, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
+import { blankJournal } from "../journal/format.ts";
 import type { JournalFile } from "../ports.ts";
 import { until } from "../runtime/running.ts";
 import { type DiskSpace, isLackOfRoom } from "./disk-space.ts";
@@ -109,10 +110,10 @@ export class SyncedJournalFile implements JournalFile {
     });
   }
 
-  /** Writes the zeros out. In a sparse or merely allocated file, each sync would also have to commit metadata. */
+  /** Writes every sector out. In a sparse or merely allocated file, each sync would also have to commit metadata. */
   private async fill(bytes: number): Promise<boolean> {
     try {
-      await writeFile(this.path, Buffer.alloc(bytes), { mode: 0o600, flush: true });
+      await writeFile(this.path, blankJournal(bytes), { mode: 0o600, flush: true });
     } catch (error) {
       if (!isLackOfRoom(error)) throw error;
       await this.unlink();

@@ -3,6 +3,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { range } from "../../../test/client/records.ts";
 import {
+  blankJournal,
   BLOCK_BYTES,
   encodeEntry,
   journalBytes,
@@ -31,7 +32,7 @@ const numbersOf = ({ writes }: { writes: Write[] }) => writes.map((write) => "nu
 
 /** A journal whose ring is full of flushed entries, followed from `block` on by one entry for each size. */
 function journalOf(block: number, sizes: number[]) {
-  const file = Buffer.alloc(journalBytes(RING_BLOCKS));
+  const file = blankJournal(journalBytes(RING_BLOCKS));
   const mark = { position: FIRST + 2 * RING_BLOCKS + block, ringBlocks: RING_BLOCKS };
   for (let position = FIRST; position < mark.position; position++)
     file.set(sectorsOf(position, [valueOf(99, 3900)]), offsetOf(position, RING_BLOCKS));
@@ -60,7 +61,7 @@ test("an entry's bytes are pinned, and its values and notes come back", () => {
   expect(sectors.toString("hex").replace(/(00)+$/, "")).toMatchInlineSnapshot(
     `"0000020001000300d805dce640000000bfffffff0100000000000200000000000100000003ffffffffffff02000000000001000000c3a90901000000000003"`,
   );
-  const file = Buffer.concat([sectors], journalBytes(RING_BLOCKS));
+  const file = blankJournal(journalBytes(RING_BLOCKS)).fill(sectors, 0, sectors.length);
   expect(recover(file, { position: 0x1_0002_0000, ringBlocks: RING_BLOCKS })).toEqual({
     writes: writes(),
     position: 0x1_0002_0002,
@@ -86,9 +87,23 @@ test.each([0, 30, 31])("lost sectors in the middle are damage, even before a tor
     const lost = last.sectors.filter((sector) => sector !== kept);
     for (const sectors of [middle.sectors, ...middle.sectors.map((sector) => [sector])]) {
       for (const entry of [middle, zeroed]) {
+        const fault =
+          entry === middle
+            ? `it lacks its entry at byte ${middle.offset}`
+            : `its entry at byte ${middle.offset} fails its checksum`;
         const found = recover(without(without(file, last, lost), entry, sectors), mark);
-        expect([numbersOf(found), found.fault]).toEqual([[0], `it lacks its entry at byte ${middle.offset}`]);
+        expect([numbersOf(found), found.fault]).toEqual([[0], fault]);
       }
+    }
+  }
+});
+
+test("a journal that was zeroed from any of its sectors on is damage, and no torn end", () => {
+  const { file, mark, entries } = journalOf(0, [10, 4100, 1200]);
+  for (const [number, { offset, sectors }] of entries.entries()) {
+    for (const sector of sectors) {
+      const found = recover(Buffer.from(file).fill(0, offset + sector * SECTOR_BYTES), mark);
+      expect([found.writes.length, found.fault]).toEqual([number, `its entry at byte ${offset} fails its checksum`]);
     }
   }
 });
@@ -109,12 +124,13 @@ test("a flipped bit anywhere in an entry is damage, in the last one too", () => 
 });
 
 test("a value that holds the next entry's bytes is never taken for it, wherever it lies", () => {
-  const mark = { position: RING_BLOCKS, ringBlocks: RING_BLOCKS };
+  const mark = { position: 2 * RING_BLOCKS, ringBlocks: RING_BLOCKS };
   const forged = sectorsOf(mark.position + 1, [valueOf(66, 10)]);
   for (const padding of range(SECTOR_BYTES)) {
     const value = Buffer.concat([Buffer.alloc(BLOCK_BYTES - SECTOR_BYTES + padding), forged, forged]);
     // An older generation's entry, whose first block the present one has overwritten.
-    const file = Buffer.concat([sectorsOf(0, [{ series: 1, number: 9, value }])], journalBytes(RING_BLOCKS));
+    const file = blankJournal(journalBytes(RING_BLOCKS));
+    file.set(sectorsOf(mark.position - RING_BLOCKS, [{ series: 1, number: 9, value }]));
     file.set(sectorsOf(mark.position, [valueOf(0, 10)]));
     const found = recover(file, mark);
     expect([numbersOf(found), found.fault]).toEqual([[0], undefined]);
@@ -157,7 +173,7 @@ test("an entry with a right checksum and any content gives writes that fill it e
   const edit = fc.tuple(fc.integer({ min: 20, max: end - 1 }), fc.constantFrom(0, 1, 2, 16, 0x7f));
   fc.assert(
     fc.property(fc.array(edit, { minLength: 1, maxLength: 3 }), (edits) => {
-      const file = Buffer.concat([sectors], journalBytes(RING_BLOCKS));
+      const file = blankJournal(journalBytes(RING_BLOCKS)).fill(sectors, 0, sectors.length);
       for (const [at, byte] of edits) file[at] = byte;
       file.writeUInt32LE(crc32(file.subarray(12, end), mark.position), 8);
       const { writes, fault } = recover(file, mark);

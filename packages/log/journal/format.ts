@@ -1,10 +1,11 @@
 /*
- * The journal is a ring of 4 KiB blocks in a file that was filled with zeros. An entry holds the writes of one commit.
+ * The journal is a ring of 4 KiB blocks in a file that was filled with blank sectors. An entry holds the writes of one commit.
  * It starts at a block, so no write touches a physical sector of an earlier entry. Its position counts blocks and never
  * falls: it is the generation (the lap of the ring) times the ring's size, plus the block. An entry that starts near
  * the ring's end runs on into spare blocks behind it. All is little-endian.
  *
  *   sector  u48 the entry's position, u16 the sum of that number's three words, then the next 504 bytes of the entry
+ *   blank   six zero bytes and two of all ones, then zeros. So a sector that the disk has zeroed is neither, and is damage.
  *   entry   u32 CRC-32 of the rest, seeded with the position; u32 length of the whole, and its complement; writes
  *   write   u48 series, u48 number, u32 length, value
  *           or for a note: u48 all ones, u48 length of the name, u32 length, name, value
@@ -21,6 +22,7 @@ const CARRIED_BYTES = SECTOR_BYTES - STAMP_BYTES;
 const CRC_BYTES = 4;
 const ENTRY_HEAD_BYTES = 12;
 const WRITE_HEAD_BYTES = 16;
+const BLANK_SUM = 0xffff;
 const NOTE_SERIES = 2 ** 48 - 1;
 /** The largest entry takes this share of the ring. */
 const ENTRY_SHARE = 1 / 16;
@@ -54,7 +56,7 @@ export function encodeMark({ position, ringBlocks }: Mark): Uint8Array {
   return bytes;
 }
 
-/** Positions start at 1, since zeros read as the stamp of position 0. */
+/** Positions start at 1, since a blank sector reads as position 0. */
 export function decodeMark(note: Uint8Array | undefined): Mark {
   if (note?.length !== MARK_BYTES) return { position: 1, ringBlocks: 0 };
   const bytes = Buffer.from(note);
@@ -67,6 +69,12 @@ export function maxEntryBytes(ringBlocks: number): number {
 
 export function journalBytes(ringBlocks: number): number {
   return ringBlocks * BLOCK_BYTES + maxEntryBytes(ringBlocks);
+}
+
+export function blankJournal(bytes: number): Buffer {
+  const file = Buffer.alloc(bytes);
+  for (let at = 0; at < bytes; at += SECTOR_BYTES) file.writeUInt16LE(BLANK_SUM, at + 6);
+  return file;
 }
 
 export function offsetOf(position: number, ringBlocks: number): number {
@@ -180,7 +188,7 @@ function sumOf(position: number): number {
 /** `undefined` if the stamp is damaged. */
 function stampAt(bytes: Buffer, at: number): number | undefined {
   const position = bytes.readUIntLE(at, 6);
-  return bytes.readUInt16LE(at + 6) === sumOf(position) ? position : undefined;
+  return bytes.readUInt16LE(at + 6) === (position === 0 ? BLANK_SUM : sumOf(position)) ? position : undefined;
 }
 
 function lastStamp(file: Buffer): number {

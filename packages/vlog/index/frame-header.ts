@@ -1,4 +1,3 @@
-import type { BatchPart } from "../../log/batch.ts";
 /*
  * A batch's header is a sequence of frame headers. Each starts with what a reader needs to skip it. A slot is the
  * place of one seq in the batch's body. A stub is an append that the gateway refused: it keeps its slots, as holes.
@@ -18,6 +17,8 @@ import type { BatchPart } from "../../log/batch.ts";
  *                                    for each record: varint book, varint 4 * size + (1 key) + (2 tags),
  *                                                     [u32 hash of the key], [blob of tag blobs]
  */
+
+import type { BatchPart } from "../../log/batch.ts";
 import { allocate, ByteReader, ByteWriter, malformed, NO_BYTES, varintBytes } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { MAX_APPEND_RECORDS, MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES, PRODUCER_WINDOW } from "../../wire/limits.ts";

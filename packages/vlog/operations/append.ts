@@ -54,26 +54,36 @@ export function tryAppend(
   grant: Grant,
   answer: (outcome: Verdict | Problem) => void,
 ): boolean {
-  const { role } = context;
-  const { frame, producer } = request;
-  const isPlain = request.idempotencyKey === undefined && request.shard === undefined && !request.traces?.length;
-  if (!isPlain || frame.length > SMALL_FRAME_BYTES || context.closed || storageQuota.limits(tenant)) return false;
-  if (!role.isLight(tenant.id) || context.hasWaitingWork(tenant)) return false;
-  const key = producer && producerKey(tenant.id, producer.id);
-  const sender: Sender = { tenant: tenant.id, producer, key, forbids: forbidsOf(context, tenant, request, grant) };
-  if (exceedsProducers(context, tenant, sender) || repeatOf(context, sender) !== undefined) return false;
-  let admitted: Admitted;
+  let frame: Frame | undefined;
   try {
-    admitted = admit(frame, producer ? sender : requiringBooks(context, sender));
+    frame = lightFrameOf(context, storageQuota, tenant, request, grant);
   } catch {
     // `append` fails in the same way, and reports it.
-    return false;
   }
-  if (admitted.stubs.length > 0 || (!producer && admitted.appends !== 1)) return false;
-  role.submit(frameOf(context, request, sender, admitted, true), (decision) =>
+  if (frame === undefined) return false;
+  context.role.submit(frame, (decision) =>
     answer("problem" in decision ? decision.problem : verdictOf(context, tenant, judgementOf(decision))),
   );
   return true;
+}
+
+function lightFrameOf(
+  context: OperationContext,
+  storageQuota: StorageQuota,
+  tenant: TenantRow,
+  request: AppendRequest,
+  grant: Grant,
+): Frame | undefined {
+  const { frame, producer } = request;
+  const isPlain = request.idempotencyKey === undefined && request.shard === undefined && !request.traces?.length;
+  if (!isPlain || frame.length > SMALL_FRAME_BYTES || context.closed || storageQuota.limits(tenant)) return undefined;
+  if (!context.role.isLight(tenant.id) || context.hasWaitingWork(tenant)) return undefined;
+  const key = producer && producerKey(tenant.id, producer.id);
+  const sender: Sender = { tenant: tenant.id, producer, key, forbids: forbidsOf(context, tenant, request, grant) };
+  if (exceedsProducers(context, tenant, sender) || repeatOf(context, sender) !== undefined) return undefined;
+  const admitted = admit(frame, producer ? sender : requiringBooks(context, sender));
+  const isSound = admitted.stubs.length === 0 && (producer !== undefined || admitted.appends === 1);
+  return isSound ? frameOf(context, request, sender, admitted, true) : undefined;
 }
 
 export function append(

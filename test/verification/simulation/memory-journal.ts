@@ -1,4 +1,4 @@
-import { decodeEntry, SECTOR_BYTES, type Write } from "../../../packages/log/journal/format.ts";
+import { blankJournal, decodeEntry, SECTOR_BYTES, type Write } from "../../../packages/log/journal/format.ts";
 import type { JournalFile } from "../../../packages/log/ports.ts";
 import type { Random } from "../../../testbed/random.ts";
 import type { Process } from "./process.ts";
@@ -29,7 +29,7 @@ export class MemoryJournal {
       read: () => this.bytes,
       create: (bytes, done) =>
         add(
-          () => this.replace(Buffer.alloc(bytes)),
+          () => this.replace(blankJournal(bytes)),
           () => done(true),
         ),
       write: (offset, sectors, done) => {

@@ -49,7 +49,7 @@ class PendingRows<Row> {
   }
 }
 
-/** Rows of one kind, with an LRU cache for reads and a write-back buffer. Rows are immutable: `set` a new one. */
+/** Rows of one kind, with an LRU cache for reads and a write-back buffer. To change a row, `set` a new one. */
 export class Table<Row extends object> {
   private readonly store: IndexStore;
   private readonly prefix: string;
