@@ -3,10 +3,10 @@ import { type DiskSizes, DiskSpace } from "../../packages/log/disk/disk-space.ts
 import { Driver, type Logger } from "../../packages/log/runtime/driver.ts";
 import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
 import { observeDisk } from "../../packages/log/runtime/metrics.ts";
-import { until } from "../../packages/log/runtime/running.ts";
 import { FIRST_LOG_NAME } from "../../packages/log/state.ts";
 import { Ticker } from "../../packages/log/ticker.ts";
 import { timingAlone } from "../../packages/log/timing.ts";
+import { until } from "../../packages/log/until.ts";
 import { Metrics } from "../../packages/telemetry/metrics.ts";
 import { answerFrom } from "../../packages/vlog/open.ts";
 import { keptAdminToken } from "../gateway/auth/admin-token.ts";

@@ -2,7 +2,8 @@
 import { randomId } from "../../packages/log/disk/data-directory.ts";
 import { type RoleOptions, joinCluster } from "../../packages/log/runtime/cluster-process.ts";
 import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
-import { RolePerLog, until } from "../../packages/log/runtime/running.ts";
+import { RolePerLog } from "../../packages/log/runtime/running.ts";
+import { until } from "../../packages/log/until.ts";
 import { disks } from "../storage/lmdb/open-files.ts";
 import { Orderer } from "./core/orderer.ts";
 import type { OrdererSettings } from "./core/settings.ts";

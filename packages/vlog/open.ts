@@ -1,6 +1,6 @@
 /** Starts one log, for whoever assembles a gateway. The requests that follow go through `contract.ts`. */
 
-import { until } from "../log/runtime/running.ts";
+import { until } from "../log/until.ts";
 import type { BookInfo, Count, ExportedBook } from "../wire/calls.ts";
 import { type Problem, WeftlogError } from "../wire/errors.ts";
 import { HIDDEN_MARK } from "../wire/names.ts";

@@ -3,7 +3,8 @@ import { SyncedJournalFile } from "../../../packages/log/disk/journal-file.ts";
 import { BLOCK_BYTES } from "../../../packages/log/journal/format.ts";
 import { JournaledDisk } from "../../../packages/log/journal/journaled-disk.ts";
 import type { Disk } from "../../../packages/log/ports.ts";
-import { afterMicrotasks, until } from "../../../packages/log/runtime/running.ts";
+import { afterMicrotasks } from "../../../packages/log/runtime/running.ts";
+import { until } from "../../../packages/log/until.ts";
 import type { Damage } from "./segment-file.ts";
 import { type FileFaults, SegmentFiles } from "./segment-files.ts";
 

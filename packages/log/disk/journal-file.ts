@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { blankJournal } from "../journal/format.ts";
 import type { JournalFile } from "../ports.ts";
-import { until } from "../runtime/running.ts";
+import { until } from "../until.ts";
 import { type DiskSpace, isLackOfRoom } from "./disk-space.ts";
 
 /**

@@ -103,3 +103,22 @@ test("a ring that the files have not caught up with is not overwritten", async (
   expect(confirmed).toBe(4);
   expect(contentsOf(start(memory, random).disk).slice(0, 5)).toEqual(["kept", "kept", "kept", "kept", undefined]);
 });
+
+test("a value that was written once is never listed as superseded, even in the middle of its flush", async () => {
+  let midFlush = 0;
+  for (const seed of range(20)) {
+    const { disk, clock } = start(new MemoryDisk(2000), new Random(seed), 30);
+    disk.putNote("n", Buffer.of(1));
+    await clock.runFor(1000);
+    for (const number of NUMBERS) disk.put(1, number, Buffer.alloc(100));
+    await clock.runFor(1000);
+    disk.flush();
+    for (let isFlushed = false; !isFlushed; await clock.runFor(2)) {
+      const listed = disk.files().flatMap((id) => disk.list(id, undefined, 5, Infinity));
+      expect(listed.filter(({ isSuperseded }) => isSuperseded)).toEqual([]);
+      isFlushed = listed.length === 5;
+      if (listed.length > 0 && !isFlushed) midFlush++;
+    }
+  }
+  expect(midFlush).toBeGreaterThan(0);
+});

@@ -149,7 +149,7 @@ export class JournaledDisk implements Disk {
 
   list(id: number, after: StoredValue | undefined, maxValues: number, maxBytes: number): StoredValue[] {
     const listed = this.store.list(id, after, maxValues, maxBytes);
-    for (const value of listed) if (this.values.get(value.series)?.has(value.number)) value.isSuperseded = true;
+    for (const value of listed) value.isSuperseded ||= this.isUnflushed(value);
     return listed;
   }
 
@@ -169,6 +169,12 @@ export class JournaledDisk implements Disk {
     // A commit that is running may be making one.
     if (this.sectors !== undefined || this.running !== undefined || this.queue.length > 0)
       this.openCommit().change = "remove the journal";
+  }
+
+  /** A write that is being flushed does not count. The value in the file may be that very write, and its only copy. */
+  private isUnflushed({ series, number }: StoredValue): boolean {
+    if (!this.values.get(series)?.has(number)) return false;
+    return this.unflushed.some((write) => "series" in write && write.series === series && write.number === number);
   }
 
   private add(write: Write): void {

@@ -3,7 +3,7 @@ import { type JetStreamClient, type JetStreamManager, type PubAck, RepublishHead
 import { type Msg, type NatsConnection, RequestError, TimeoutError } from "@nats-io/transport-node";
 import { within } from "../../primitives/abort.ts";
 import type { AppendOutcome, Metalog, Trimmed } from "../ports.ts";
-import { until } from "../runtime/running.ts";
+import { until } from "../until.ts";
 import type { NatsOptions } from "./options.ts";
 import { keepTrying, natsReason } from "./retry.ts";
 import { HEADER_BYTES, payloadProblem, type SyncCheck } from "./safety.ts";

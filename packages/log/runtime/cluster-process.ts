@@ -4,9 +4,9 @@ import type { DiskSizes } from "../disk/disk-space.ts";
 import { FORMAT } from "../entry.ts";
 import { type Bus, EVERYONE, type Metalog } from "../ports.ts";
 import type { Timing } from "../timing.ts";
+import { until } from "../until.ts";
 import { Driver, type Logger, type DriverDependencies } from "./driver.ts";
 import type { Lifetime } from "./lifetime.ts";
-import { until } from "./running.ts";
 
 /** How a process reaches the others. */
 export interface Network {

@@ -1,16 +1,7 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Role } from "../ports.ts";
 import type { LogState } from "../state.ts";
 import { Ticker } from "../ticker.ts";
 import { Driver, type DriverDependencies } from "./driver.ts";
-
-const POLL_MS = 2;
-
-/** Polls until `holds` or the timeout. For starting and stopping, where that is simpler than a signal from a role. */
-export async function until(holds: () => boolean, timeoutMs: number = Infinity): Promise<void> {
-  const deadlineMs = performance.now() + timeoutMs;
-  while (!holds() && performance.now() <= deadlineMs) await sleep(POLL_MS);
-}
 
 /** Runs one role for each log of the cluster, and starts another whenever the first log names one more. */
 export class RolePerLog<LogRole extends Role & { state: LogState }> {

@@ -10,7 +10,7 @@ const SEEDS = 1000;
 const SEEDS_WITH_ONE_TENANT = 12;
 
 test.for(Object.entries(BUGS))("random seeds catch %s", async ([name, bug], { signal }) => {
-  const { checker, says, patches, seed = 1, needsTenants }: Bug = bug;
+  const { checker, says, patches, seed, needsTenants }: Bug = bug;
   const program = await plant("test/verification/planted/search.ts", patches);
   const pattern = new RegExp(`^${checker}: .*${says.source}`);
   const search = async (...args: (string | number)[]) => {

@@ -5,7 +5,7 @@ export interface Bug {
   checker: string;
   says: RegExp;
   /** The seed that caught it last, which is tried first. If it no longer does, the search only takes longer. */
-  seed?: number;
+  seed: number;
   /** No run with one tenant can show it. */
   needsTenants?: true;
   patches: Patch[];
@@ -20,19 +20,19 @@ export const BUGS = {
   "a reclaim that takes the first records past a trim": {
     checker: "reclaim",
     says: /went while they lived/,
-    seed: 386,
+    seed: 40,
     patches: [{ file: SURVEY, from: "seq <= book.floor))", to: "seq <= book.floor + 3))" }],
   },
   "headers dropped behind the newer checkpoint": {
     checker: "reclaim",
     says: /went before two checkpoints had passed it/,
-    seed: 7,
+    seed: 2,
     patches: [{ file: SURVEY, from: "index.state.olderCheckpoint?.seq", to: "index.state.checkpoints.at(-1)?.seq" }],
   },
   "an erasure that passes over files that are mostly alive": {
     checker: "erasure",
     says: /still has slots/,
-    seed: 17,
+    seed: 2,
     patches: [{ file: "packages/log/compaction/compactor.ts", from: "found.erases || ", to: "" }],
   },
   "a report before fsync": {
@@ -50,7 +50,7 @@ export const BUGS = {
   "a journal that takes an entry's first sector for all of it": {
     checker: "durability",
     says: /a crash has damaged a journal/,
-    seed: 24,
+    seed: 46,
     patches: [{ file: "packages/log/journal/format.ts", from: "if (stamp === position) carried", to: "carried" }],
   },
   "a quorum of one": {
@@ -68,7 +68,7 @@ export const BUGS = {
   "a holder that deletes its copy as soon as a replacement is named": {
     checker: "durability",
     says: /dropped batch/,
-    seed: 41,
+    seed: 2,
     patches: [
       {
         file: "apps/storage/core/storage.ts",
@@ -100,7 +100,7 @@ export const BUGS = {
   "a reused segment id, taken back from an empty segment": {
     checker: "one value per slot",
     says: /is used again/,
-    seed: 2,
+    seed: 4,
     patches: [
       {
         file: "packages/log/state.ts",
@@ -112,13 +112,13 @@ export const BUGS = {
   "log time that follows the wall clock back": {
     checker: "log time",
     says: /it falls/,
-    seed: 9,
+    seed: 7,
     patches: [{ file: "apps/orderer/core/log-clock.ts", from: "Math.max(last, Math.floor(slow))", to: "wall" }],
   },
   "no deduplication": {
     checker: "exactly once",
     says: /is in the log twice/,
-    seed: 12,
+    seed: 2,
     patches: [
       { file: JUDGE, from: "producer !== undefined && frame.number < next", to: "false" },
       { file: JUDGE, from: "next: next + 1", to: "next: Math.max(next, frame.number + 1)" },
@@ -127,6 +127,7 @@ export const BUGS = {
   "a refused append whose records in other books are shown": {
     checker: "outcomes",
     says: /was refused as not_found, but is at/,
+    seed: 2,
     patches: [
       { file: JUDGE, from: "if (!this.refuse(append))", to: "if (!this.refuse(append) || this.ids.includes(0))" },
       {
@@ -159,19 +160,19 @@ export const BUGS = {
   "an append that does not wait for earlier ones under another producer": {
     checker: "producer order",
     says: /overtook/,
-    seed: 2,
+    seed: 3,
     patches: [{ file: "packages/sdk/append/core/call-order.ts", from: "this.follow(frame, earlier);", to: ";" }],
   },
   "a condition that misses the very next seq": {
     checker: "conditions",
     says: /was accepted, though/,
-    seed: 46,
+    seed: 5,
     patches: [{ file: JUDGE, from: "Math.max(after, book.floor)", to: "Math.max(after + 1, book.floor)" }],
   },
   "an index that restarts without its producers": {
     checker: "indexes",
     says: /differs from/,
-    seed: 70,
+    seed: 4,
     patches: [
       {
         file: "packages/vlog/index/log-index.ts",
@@ -183,7 +184,7 @@ export const BUGS = {
   "a read that does not wait for the position that it brings": {
     checker: "pages",
     says: /brought position/,
-    seed: 9,
+    seed: 8,
     patches: [
       {
         file: "packages/vlog/role/gateway-role.ts",
@@ -195,6 +196,7 @@ export const BUGS = {
   "a read that joins a barrier round already under way": {
     checker: "linearizable reads",
     says: /was answered at \d+, when \d+ was known/,
+    seed: 48,
     patches: [
       {
         file: "packages/vlog/leader/read-barrier.ts",
@@ -206,7 +208,7 @@ export const BUGS = {
   "a cursor at the end of the log, though the index has not got there": {
     checker: "subscriptions",
     says: /where the log has/,
-    seed: 47,
+    seed: 81,
     patches: [
       { file: "packages/vlog/read/page-read.ts", from: "?? 0, before - 1)", to: "?? 0, this.context.head.seq)" },
     ],
@@ -214,7 +216,7 @@ export const BUGS = {
   "batches that a seal left out and that are never sent again": {
     checker: "liveness",
     says: /every call is answered/,
-    seed: 2,
+    seed: 1,
     patches: [
       { file: "packages/vlog/write/shard-writer.ts", from: "[...excluded, ...this.queue", to: "[...this.queue" },
     ],
@@ -222,12 +224,13 @@ export const BUGS = {
   "no repair of a lost server's sealed segments": {
     checker: "liveness",
     says: /is still held by .*, which is lost/,
+    seed: 9,
     patches: [{ file: RECRUITING, from: " || isGone(view, id)", to: "" }],
   },
   "one row for the producers of two tenants that chose the same id": {
     checker: "(isolation|outcomes)",
     says: /(only another tenant had used|was acknowledged at seq)/,
-    seed: 2,
+    seed: 4,
     needsTenants: true,
     patches: [{ file: JUDGE, from: "frame.producerKey(context.tenant)", to: "frame.producerKey(1)" }],
   },
@@ -271,7 +274,7 @@ export const BUGS = {
   "a trim that gives no stored bytes back": {
     checker: "usage",
     says: /storedBytes is/,
-    seed: 3,
+    seed: 1,
     patches: [{ file: "packages/vlog/index/trimmed-bytes.ts", from: "storedBytes: -bytes", to: "storedBytes: 0" }],
   },
   "a heavy tenant that is blamed for its own wait": {
