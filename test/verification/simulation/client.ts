@@ -79,7 +79,9 @@ export class Client {
       addWaitingBytes: () => {},
       isCongested: () => Math.floor(world.clock.nowMs / 50) % 4 === 0,
       askPlacements: (books, reply) => this.callForOutbox(this.callOf("book.placements", { books }), reply),
-      send: (request, reply) => {
+      send: (given, reply) => {
+        // As a real connection does. The outbox reuses a large frame's memory once it has given up on the frame.
+        const request = { ...given, frame: given.frame.slice() };
         const isConnected = this.connection.connect();
         const append: Request<Verdict> = (service, signal) => {
           tenant.noteAppendAt(service);
