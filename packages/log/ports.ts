@@ -140,7 +140,9 @@ export interface Disk extends FileStore {
   removeJournal(): void;
 }
 
-/** The file of a journal. It does one thing at a time, and calls back once that is durable. A failure stops the process. */
+/**
+ * The file of a journal. It does one thing at a time, and calls back once that is durable. A failure stops the process.
+ */
 export interface JournalFile {
   /** What the last run left, if anything. */
   read(): Buffer | undefined;

@@ -7,7 +7,10 @@ export const PRODUCER_ID_BYTES: number = 16;
 export interface FrameNumber {
   id: Uint8Array;
   number: number;
-  /** The producer has the verdicts on all its frames that are more than this many before this one. The index drops them. */
+  /**
+   * How many of the frames just before this one may still be retried. With `number` 7 and `unanswered` 2, the index keeps
+   * the verdicts on frames 5 to 7, and drops the older ones.
+   */
   unanswered?: number | undefined;
 }
 

@@ -64,9 +64,6 @@ export interface Service {
 /** Called once, with a frame's verdict or else with why it failed. It must not throw. */
 export type AppendCallback = (verdict: Verdict | undefined, error?: unknown) => void;
 
-/** A lane keeps its log's index alive, even once that has been rebuilt, so none is kept for longer than this. */
-export const LANE_KEPT_MS: number = 60_000;
-
 /** One token's appends to one tenant, with the token's rights and the tenant's quota already looked up. */
 export interface AppendLane {
   /** False once any of that may have changed. The lane must then be replaced. */

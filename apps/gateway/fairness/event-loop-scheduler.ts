@@ -38,7 +38,9 @@ export class Scheduler {
   private spentMs: number = 0;
   /** The time that small work has used in this iteration without queueing. */
   private unqueued: Totals<string> = new Totals();
-  /** The tenant that last went on without queueing. The time until the next request for a turn is taken to be its own. */
+  /**
+   * The tenant that last went on without queueing. The time until the next request for a turn is taken to be its own.
+   */
   private unqueuedTenant: string | undefined;
   private unqueuedSinceMs: number = 0;
   private isServing: boolean = false;
@@ -106,7 +108,9 @@ export class Scheduler {
     }
   }
 
-  /** Queued tasks get as much of an iteration as the work that passed them, so that light tenants cannot starve them. */
+  /**
+   * Queued tasks get as much of an iteration as the work that passed them, so that light tenants cannot starve them.
+   */
   private get hasTime(): boolean {
     return this.spentMs < (this.isShared ? Math.max(SLICE_MS, this.unqueued.total) : LONE_SLICE_MS);
   }

@@ -1,8 +1,7 @@
 import type { Rights } from "../../../packages/wire/rights.ts";
-import { type AppendLane, LANE_KEPT_MS, type Service, type TokenIdentity } from "../contract/service.ts";
+import { LaneCache } from "../contract/lane-cache.ts";
+import type { AppendLane, Service, TokenIdentity } from "../contract/service.ts";
 import type { CallerBudgets } from "../fairness/request-cost.ts";
-
-const MAX_CALLERS = 10_000;
 
 /** What follows from a valid token. */
 export interface Caller {
@@ -20,8 +19,7 @@ export interface Caller {
  */
 export class KnownCallers {
   private readonly service: Service;
-  private readonly byHeader: Map<string, Caller> = new Map();
-  private timer: NodeJS.Timeout | undefined;
+  private readonly byHeader: LaneCache<Caller> = new LaneCache();
 
   constructor(service: Service) {
     this.service = service;
@@ -39,14 +37,10 @@ export class KnownCallers {
   add(header: string, caller: Caller): void {
     // A header that is padded with spaces could be kilobytes long.
     if (caller.identity.tenant === undefined || header.length > "Bearer ".length + caller.token.length) return;
-    if (this.byHeader.size >= MAX_CALLERS) this.clear();
-    this.timer ??= setTimeout(() => this.clear(), LANE_KEPT_MS).unref();
     this.byHeader.set(header, { ...caller });
   }
 
   clear(): void {
-    clearTimeout(this.timer);
-    this.timer = undefined;
     this.byHeader.clear();
   }
 }

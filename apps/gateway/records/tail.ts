@@ -103,7 +103,9 @@ class Tail implements BookTail {
 
 const due: (() => void)[] = [];
 
-/** Readers are woken together, so that their pages share bundles, and after the verdicts of the same commit have left. */
+/**
+ * Readers are woken together, so that their pages share bundles, and after the verdicts of the same commit have left.
+ */
 function wakeSoon(wake: () => void): void {
   if (due.push(wake) === 1) setImmediate(() => due.splice(0).forEach((each) => each()));
 }

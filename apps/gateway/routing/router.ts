@@ -54,7 +54,7 @@ export class Router implements Service {
 
   lane(token: string, tenant: string): AppendLane | undefined {
     try {
-      return this.findLane(token, tenant);
+      return this.onLocalLog(token, tenant, (log, principal) => log.lane?.(principal, tenant));
     } catch {
       // The index could not be read. `append` fails in the same way, and reports it.
       return undefined;
@@ -106,10 +106,6 @@ export class Router implements Service {
     if (number === undefined || this.logs.local(number) === undefined) return undefined;
     const log = this.logs.get(number);
     return log === undefined || log instanceof Promise ? undefined : step(log, row ? { adminOf: row.id } : { token });
-  }
-
-  private findLane(token: string, tenant: string): AppendLane | undefined {
-    return this.onLocalLog(token, tenant, (log, principal) => log.lane?.(principal, tenant));
   }
 
   private isAdmin(token: string): boolean {

@@ -17,7 +17,8 @@ import {
   SOCKET_VERSION,
 } from "../../../packages/wire/socket.ts";
 import { callNamed, checkCall } from "../calls/calls.ts";
-import { type AppendLane, LANE_KEPT_MS, type Service, type TokenIdentity } from "../contract/service.ts";
+import { LaneCache } from "../contract/lane-cache.ts";
+import type { AppendLane, Service, TokenIdentity } from "../contract/service.ts";
 import { checkRead } from "../contract/validation.ts";
 import { ByteBudget } from "../fairness/byte-budget.ts";
 import {
@@ -43,7 +44,6 @@ const UNSENT_OVERHEAD_BYTES = 512;
 /** What a frame costs beyond its bytes, until it has its verdict. */
 const FRAME_OVERHEAD_BYTES = 2048;
 const LIGHT_BYTES = 32 * 1024;
-const MAX_SERVED_TENANTS = 10_000;
 const HELLO_TIMEOUT_MS = 10_000;
 
 export interface ServerConnectionOptions {
@@ -95,8 +95,7 @@ export class ServerConnection implements ChannelListener {
   private identity: TokenIdentity | undefined;
   private readonly replies: ByteBudget = new ByteBudget(REPLY_BYTES);
   /** By name. Only the admin's connection can serve more than one tenant. */
-  private readonly tenants: Map<string, ServedTenant> = new Map();
-  private forgetTimer: NodeJS.Timeout | undefined;
+  private readonly tenants: LaneCache<ServedTenant> = new LaneCache();
   /** Aborted when frames that a quota holds back are no longer worth waiting for. */
   private readonly stopHolding: AbortController = new AbortController();
   /** Left unused by a read that was answered synchronously. Making one costs about as much as such a read. */
@@ -138,7 +137,7 @@ export class ServerConnection implements ChannelListener {
   closed(): void {
     this.state = "closed";
     clearTimeout(this.helloTimer);
-    this.forgetTenants();
+    this.tenants.clear();
     this.stopHolding.abort();
     for (const { cancelled } of this.unanswered.values()) cancelled?.abort(null);
     this.unanswered.clear();
@@ -241,18 +240,10 @@ export class ServerConnection implements ChannelListener {
     const name = identity.tenant ?? tenant;
     let found = tenants.get(name);
     if (found === undefined) {
-      if (tenants.size >= MAX_SERVED_TENANTS) this.forgetTenants();
-      this.forgetTimer ??= setTimeout(() => this.forgetTenants(), LANE_KEPT_MS).unref();
       found = { budgets: this.options.memory.forCaller(token, identity.tenant, name, replies), lane: undefined };
       tenants.set(name, found);
     }
     return found;
-  }
-
-  private forgetTenants(): void {
-    clearTimeout(this.forgetTimer);
-    this.forgetTimer = undefined;
-    this.tenants.clear();
   }
 
   /** Reaches the service without an await, which keeps a producer's frames in order. */
@@ -269,7 +260,8 @@ export class ServerConnection implements ChannelListener {
     if (isOwn && !served.lane?.isCurrent) served.lane = this.options.service.lane?.(this.token, request.tenant);
     if (!isOwn || served.lane === undefined) return this.appendWithoutLane(id, request, unanswered);
     served.lane.append(request, this.stopHolding.signal, (verdict, error) => {
-      // The tenant was deleted meanwhile, and its name may belong to a newer one. Not at once: the index may be folding.
+      // The tenant was deleted meanwhile, and its name may belong to a newer one. The retry waits for a microtask, since
+      // this callback may run in the middle of a fold.
       if (isAdmin && isMissingTenant(error)) queueMicrotask(() => this.appendWithoutLane(id, request, unanswered));
       else this.answerFrame(id, unanswered, verdict, error);
     });

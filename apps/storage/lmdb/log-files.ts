@@ -8,7 +8,9 @@ import { until } from "../../../packages/log/until.ts";
 import type { Damage } from "./segment-file.ts";
 import { type FileFaults, SegmentFiles } from "./segment-files.ts";
 
-/** The journal takes commits of up to a 16th of this. Writing a larger one twice costs more than the sync that it saves. */
+/**
+ * The journal takes commits of up to a 16th of this. Writing a larger one twice costs more than the sync that it saves.
+ */
 const MAX_RING_BYTES = 2 * 1024 * 1024;
 /** What moving the journal's writes to the LMDB files needs, beside their own bytes. */
 const FLUSH_ROOM_BYTES = 256 * 1024;

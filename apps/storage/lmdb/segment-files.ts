@@ -48,7 +48,9 @@ export class SegmentFiles implements FileStore {
   private readonly maxMapped: number;
   /** By series, oldest file first. */
   private readonly extents: Map<number, { file: SegmentFile; extent: SeriesExtent }[]> = new Map();
-  /** Small named values, kept beside the batches. Each new file starts with a copy of all, so none needs an old file. */
+  /**
+   * Small named values, kept beside the batches. Each new file starts with a copy of all, so none needs an old file.
+   */
   private readonly notes: Map<string, Uint8Array>;
   private readonly steps: Step[] = [];
   private queuedBytes: number = 0;

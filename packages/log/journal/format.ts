@@ -1,11 +1,11 @@
 /*
- * The journal is a ring of 4 KiB blocks in a file that was filled with blank sectors. An entry holds the writes of one commit.
+ * The journal is a ring of 4 KiB blocks in a file of blank sectors. An entry holds the writes of one commit.
  * It starts at a block, so no write touches a physical sector of an earlier entry. Its position counts blocks and never
  * falls: it is the generation (the lap of the ring) times the ring's size, plus the block. An entry that starts near
  * the ring's end runs on into spare blocks behind it. All is little-endian.
  *
  *   sector  u48 the entry's position, u16 the sum of that number's three words, then the next 504 bytes of the entry
- *   blank   six zero bytes and two of all ones, then zeros. So a sector that the disk has zeroed is neither, and is damage.
+ *   blank   six zero bytes and two of all ones, then zeros. A sector of only zeros therefore counts as damage.
  *   entry   u32 CRC-32 of the rest, seeded with the position; u32 length of the whole, and its complement; writes
  *   write   u48 series, u48 number, u32 length, value
  *           or for a note: u48 all ones, u48 length of the name, u32 length, name, value

@@ -14,7 +14,9 @@ import {
   writeBytes,
 } from "./format.ts";
 
-/** Handing writes to the files blocks the event loop for a microsecond or two each, so no more than this many gather. */
+/**
+ * Handing writes to the files blocks the event loop for a microsecond or two each, so no more than this many gather.
+ */
 const FLUSH_WRITES = 1024;
 /** After a journal could not be made, so many commits go to the files before the next try. */
 const COMMITS_BEFORE_RETRY = 1000;
@@ -261,7 +263,9 @@ export class JournaledDisk implements Disk {
     this.store.whenDurable(isRemoving ? (): void => this.options.file.remove(this.finish) : this.finish);
   }
 
-  /** Gives the store what only the journal has, and then the mark. Their part of the ring is free once that is durable. */
+  /**
+   * Gives the store what only the journal has, and then the mark. Their part of the ring is free once that is durable.
+   */
   private flushToStore(): void {
     const { unflushed, position } = this;
     const ringBlocks = this.sectors === undefined ? 0 : this.options.ringBlocks;

@@ -15,8 +15,9 @@ import { appendTraced, observerOf } from "./observed-append.ts";
 const MAX_TENANTS = 10_000;
 
 /**
- * This is a class, like all that lives as long as an append does, because V8 starts to allocate an object literal in the old generation once its objects survive
+ * This is a class because V8 starts to allocate an object literal in the old generation once its objects survive
  * collections. There a dead caller keeps its promise alive, which costs a busy program an eighth of its throughput.
+ * `QueuedFrame`, `Slot` and `Unanswered` are classes for the same reason.
  */
 class PromiseCaller implements Caller {
   declare readonly records: number;

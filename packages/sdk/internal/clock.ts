@@ -17,7 +17,9 @@ export function now(): number {
 
 let recentMs: number | undefined;
 
-/** As `now`, but read only once until the next microtask. A thousand tenants' frames would each read it several times. */
+/**
+ * As `now`, but read only once until the next microtask. A thousand tenants' frames would each read it several times.
+ */
 export function recentNow(): number {
   if (recentMs === undefined) void Promise.resolve().then(() => (recentMs = undefined));
   return (recentMs ??= now());

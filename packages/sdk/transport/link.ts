@@ -119,7 +119,10 @@ export class Link implements ChannelListener {
     this.dial(dialer).catch((error: unknown) => this.closed(error instanceof Error ? error : undefined));
   }
 
-  /** Sends the request and returns its id, or returns `undefined` if it does not fit in the window or the link is ending. */
+  /**
+   * Sends the request and returns its id, or returns `undefined` if it does not fit in the window or the link is
+   * ending.
+   */
   trySend<Type extends RequestType>(request: LinkRequest<Type>): number | undefined {
     const { tenant, message, bytes } = request;
     const account = message.type === "subscribe" ? undefined : tenant;

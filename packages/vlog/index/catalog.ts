@@ -97,7 +97,10 @@ export interface ProducerRow {
   /** The index's steady time when it was last used. */
   usedAt: number;
   digest: string;
-  /** The verdicts on its latest frames, up to number `next - 1`, less those that it has seen. Retries are answered from them. */
+  /**
+   * The verdicts on its latest frames, up to number `next - 1`, less those that it has seen. Retries are answered from
+   * them.
+   */
   verdicts: KeptVerdict[];
 }
 

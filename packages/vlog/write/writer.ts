@@ -78,7 +78,8 @@ export class Writer {
 
   submit(submission: Submission): void {
     const { host } = this.options;
-    // With one shard a producer needs no binding. If the shards change under a light frame, the next may be `early`.
+    // With one shard, a producer need not be bound to it. If a shard is added before this frame is ordered, the
+    // producer's next frame may overtake it. The index then judges that one `early`, and the producer sends it again.
     if (submission.isLight && this.active?.length === 1 && this.shardWriters.size === 1)
       submission.producer = undefined;
     const binding = this.bindingOf(submission);
@@ -104,7 +105,7 @@ export class Writer {
     this.pump();
   }
 
-  /** Call this for each metalog entry, once the state includes it. It is absent if the state has jumped to a checkpoint. */
+  /** Call this for each metalog entry, once the state includes it. `entry` is `undefined` if it is void. */
   applied(entry: Entry | undefined): void {
     const { state, id } = this.options;
     if (entry?.changes.length !== 0) this.active = undefined;

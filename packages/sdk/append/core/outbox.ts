@@ -17,9 +17,8 @@ const IDEMPOTENT = Symbol("idempotent");
  * known, joins a frame in the `FramePacker` of its target shard, and is sent by that packer's `FrameProducer`. Appends
  * with no placement share one packer, and those with an idempotency key another.
  *
- * The outbox does no I/O. Its driver must call `pump` after `append`, after a reply that leaves
- * appends waiting, when the connection can send
- * again, and at the time that `pump` last returned.
+ * The outbox does no I/O. Its driver must call `pump` after `append`, after a reply that leaves appends waiting,
+ * when the connection can send again, and at the time that `pump` last returned.
  */
 export class Outbox {
   private readonly tenant: string;

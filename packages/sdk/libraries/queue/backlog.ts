@@ -24,7 +24,9 @@ const MAX_WAITING = 10_000;
 /** For this long after another handle's claim, this handle reads the sub-queues in random order. */
 const CONTENTION_MS = 200;
 const WATCH_MS = 30_000;
-/** An idle handle takes this many new records from the wait itself. With more, it reads only the lanes that it picks. */
+/**
+ * An idle handle takes this many new records from the wait itself. With more, it reads only the lanes that it picks.
+ */
 const WATCH_RECORDS = 8;
 /** How often a busy handle checks all lanes, and not only those that it knows to be in use. */
 const REFRESH_ALL_MS = 1000;

@@ -4,7 +4,9 @@ import { Table } from "./table.ts";
 
 const MAX_RECENT_ROWS = 16_384;
 
-/** A table with a row for each tenant. Every frame uses these rows, so recent ones are found by id, with no key made. */
+/**
+ * A table with a row for each tenant. Every frame uses these rows, so recent ones are found by id, with no key made.
+ */
 export class TenantTable<Row extends object> extends Table<Row> {
   private readonly recent: Map<number, Row> = new Map();
   /** The rows that `edit` made since the last flush began. */
