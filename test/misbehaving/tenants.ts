@@ -1,7 +1,7 @@
 /** A thousand tenants, of which one is quiet, one has the data that is dearest to serve, and the rest are idle. */
 import { type Book, type Client, JsonText, type Tenant } from "../../packages/sdk/index.ts";
 import { functions } from "../../packages/sdk/libraries/functions/index.ts";
-import { Control } from "../../packages/sdk/libraries/streams/membership/control.ts";
+import { Control } from "../../packages/sdk/libraries/membership/control.ts";
 import type { Names } from "./extremes.ts";
 
 export const TENANT: string = "noisy";

@@ -7,8 +7,8 @@ import {
   ownedBy,
   type GroupState,
   tagOf,
-} from "../../../packages/sdk/libraries/streams/membership/group-state.ts";
-import { type ConditionalEntry, Membership } from "../../../packages/sdk/libraries/streams/membership/membership.ts";
+} from "../../../packages/sdk/libraries/membership/group-state.ts";
+import { type ConditionalEntry, Membership } from "../../../packages/sdk/libraries/membership/membership.ts";
 
 const LEASE_MS = 1000;
 const STEP_MS = 50;

@@ -2,8 +2,8 @@
 export type { RetryOptions } from "../bookkeeping/retry.ts";
 export type { BatchHandler, BatchOptions } from "./group/batch-runner.ts";
 export type { Delivery, DeliveryOptions } from "./group/delivery-runner.ts";
-export { type GroupInfo, listGroups, type ListGroupsOptions, listProcessors } from "./membership/listing.ts";
-export type { GroupDescription, MemberInfo, PartitionInfo } from "./membership/describe.ts";
+export { type GroupInfo, listGroups, type ListGroupsOptions, listProcessors } from "./consumer/listing.ts";
+export type { GroupDescription, MemberInfo, PartitionInfo } from "./consumer/describe.ts";
 export { type ConsumerGroup, consumerGroup, type GroupOptions, type RewindOptions } from "./group/group.ts";
 export { type MergeInput, type MergeOptions, mergeOrdered, mergePages } from "./rx/merge.ts";
 export { type Sink, sink, type SinkOptions } from "./rx/sink.ts";

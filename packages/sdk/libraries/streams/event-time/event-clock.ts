@@ -1,4 +1,4 @@
-import type { PartitionState } from "../processor/state.ts";
+import type { PartitionState } from "../../membership/partition-state.ts";
 import { storedTimers } from "./key-timers.ts";
 import { compareTimers, type QueuedTimer, type SeriesOf, TimerQueue } from "./timer-queue.ts";
 import { NO_PROGRESS, type TimeProgress, watermarkAt, watermarkOf } from "./watermark.ts";

@@ -1,6 +1,6 @@
 import type { LogRecord } from "../../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../../internal.ts";
-import { DEAD_LETTER_ADVICE, whereIs } from "../membership/dead-letters.ts";
+import { DEAD_LETTER_ADVICE, whereIs } from "../consumer/dead-letters.ts";
 
 /** Milliseconds since 1970, a `Date`, or RFC 3339 text. A date alone means its midnight in UTC. */
 export type Time = number | Date | string;

@@ -5,7 +5,7 @@ import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processo
 import { EventTimeDriver } from "./event-time-driver.ts";
 import { checkEventTime, type EventTime } from "./event-time-options.ts";
 import type { Operator } from "./operator.ts";
-import { controlOf, type Input, namesOf } from "./several-books.ts";
+import { controlOf, type Input, namesOf } from "../consumer/input.ts";
 
 export interface EventTimeOptions<Data = unknown> extends EngineOptions {
   eventTime: EventTime<Data>;

@@ -4,7 +4,7 @@
  *
  *   space "timer", key: the record key, U+0000, the timer's name      value: [at] or [at, value]
  */
-import type { PartitionState } from "../processor/state.ts";
+import type { PartitionState } from "../../membership/partition-state.ts";
 import type { StepTransaction } from "../processor/transaction.ts";
 import { type QueuedTimer, splitTimerId, timerId, type TimerQueue } from "./timer-queue.ts";
 

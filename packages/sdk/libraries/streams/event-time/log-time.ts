@@ -6,7 +6,7 @@
 import { within } from "../../../../primitives/abort.ts";
 import { hasCode } from "../../../internal.ts";
 import { isOutage } from "../../bookkeeping/retry.ts";
-import type { FeedPage } from "../membership/feed.ts";
+import type { FeedPage } from "../consumer/feed.ts";
 import type { ProcessorRun } from "../processor/run.ts";
 
 export interface TimedPage<Data> extends FeedPage<Data> {

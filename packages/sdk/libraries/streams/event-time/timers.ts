@@ -6,7 +6,7 @@ import { checkFunction, millisecondsOf, type Time } from "./event-time-options.t
 import { checkTimedOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import type { KeyTimers } from "./key-timers.ts";
 import type { Operator } from "./operator.ts";
-import type { Input } from "./several-books.ts";
+import type { Input } from "../consumer/input.ts";
 
 export interface Timer {
   key: string;

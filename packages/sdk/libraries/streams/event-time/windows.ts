@@ -4,7 +4,7 @@ import { checkName, signalOf } from "../../../internal.ts";
 import { lookUp } from "../processor/lookup.ts";
 import { checkTimedOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import { type StoredTimer, TIMER_SPACE } from "./key-timers.ts";
-import type { Input } from "./several-books.ts";
+import type { Input } from "../consumer/input.ts";
 import { splitTimerId, timerId } from "./timer-queue.ts";
 import { type Aggregate, type Window, type WindowHandler, windowOperator } from "./window-operator.ts";
 import { checkShape, type WindowShape } from "./window-shapes.ts";

@@ -1,7 +1,7 @@
 import { onAbort } from "../../../../primitives/abort.ts";
 import type { Eventually, Handler, LogRecord } from "../../../index.ts";
 import { resultOf } from "../../../internal.ts";
-import { isUndecodable } from "../membership/undecodable.ts";
+import { isUndecodable } from "../consumer/undecodable.ts";
 import type { AttemptResult, GroupAttempts } from "./group-attempts.ts";
 import type { Runner, RunnerHost } from "./runner.ts";
 

@@ -4,10 +4,10 @@ import { type Book, type Eventually, type Handler, type LogRecord, partitionOf }
 import { hasCode, resultOf } from "../../../internal.ts";
 import { type Retry, retryOutages } from "../../bookkeeping/retry.ts";
 import { timeLimited } from "../../handlers/time-limit.ts";
-import type { Assignment } from "../membership/assignment.ts";
-import { CrashError, type CrashSearch } from "../membership/crash-search.ts";
-import { copyOf, deadLetterOf } from "../membership/dead-letters.ts";
-import { decoded } from "../membership/undecodable.ts";
+import type { Assignment } from "../../membership/assignment.ts";
+import { CrashError, type CrashSearch } from "../consumer/crash-search.ts";
+import { copyOf, deadLetterOf } from "../consumer/dead-letters.ts";
+import { decoded } from "../consumer/undecodable.ts";
 import type { RunnerHost } from "./runner.ts";
 
 export interface AttemptRules {

@@ -1,5 +1,5 @@
 import { partitionOf } from "../../../index.ts";
-import type { Assignment, CursorProgress } from "../membership/assignment.ts";
+import type { Assignment, CursorProgress } from "../../membership/assignment.ts";
 import type { KeySeqs } from "./runner.ts";
 
 /** Stored with a cursor that an unfinished record holds back. Up to `through`, only `pending` is still to be done. */

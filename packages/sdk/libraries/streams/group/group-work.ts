@@ -1,9 +1,9 @@
 import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
 import { ChangeNotifier } from "../../../internal.ts";
-import type { Assignment, CursorProgress } from "../membership/assignment.ts";
-import type { Control } from "../membership/control.ts";
-import { CrashSearch } from "../membership/crash-search.ts";
-import { feed } from "../membership/feed.ts";
+import type { Assignment, CursorProgress } from "../../membership/assignment.ts";
+import type { Control } from "../../membership/control.ts";
+import { CrashSearch } from "../consumer/crash-search.ts";
+import { feed } from "../consumer/feed.ts";
 import { type AttemptRules, GroupAttempts } from "./group-attempts.ts";
 import { GroupProgress } from "./group-progress.ts";
 import type { Runner, RunnerHost } from "./runner.ts";

@@ -3,9 +3,9 @@ import { ChangeNotifier } from "../../../internal.ts";
  * Gathers finished steps and commits them, one append at a time and in order, while further steps run. The state in
  * memory is ahead of the log by what is gathered here, so if a commit fails, that state must be thrown away.
  */
-import type { Assignment } from "../membership/assignment.ts";
+import type { Assignment } from "../../membership/assignment.ts";
 import type { Output } from "./output.ts";
-import { CHANGES_TAG, type Partitions, type StateNote } from "./state.ts";
+import { CHANGES_TAG, type Partitions, type StateNote } from "../../membership/partition-state.ts";
 import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type StepTransaction } from "./transaction.ts";
 
 /** Bounds the results that wait for a commit, and the work that a crash repeats. */

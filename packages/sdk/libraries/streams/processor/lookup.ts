@@ -1,8 +1,8 @@
 import { partitionOf } from "../../../index.ts";
 import { hasCode } from "../../../internal.ts";
-import { ControlBook } from "../membership/control-book.ts";
-import type { Control } from "../membership/control.ts";
-import { stateBookOf, replayEntries, type StateNote } from "./state.ts";
+import { ControlBook } from "../../membership/control-book.ts";
+import type { Control } from "../../membership/control.ts";
+import { stateBookOf, replayEntries, type StateNote } from "../../membership/partition-state.ts";
 
 /** Replays the partition that holds `key`, as a worker would, and gives its committed entries that are wanted. */
 export async function lookUp(

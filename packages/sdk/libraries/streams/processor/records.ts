@@ -1,6 +1,6 @@
 /** The `StepDriver` of a plain processor, which makes one step for each record. */
 import { type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
-import { feed } from "../membership/feed.ts";
+import { feed } from "../consumer/feed.ts";
 import type { ProcessorRun, StepOutcome, StepTask } from "./run.ts";
 import { Step } from "./step.ts";
 

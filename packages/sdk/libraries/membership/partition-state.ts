@@ -1,7 +1,7 @@
 /** One partition's keyed state. All of it is in memory, and its book has a snapshot and the changes since. */
-import type { Book } from "../../../index.ts";
-import { type KeyedEntry, packEntries, unpackEntries } from "../../bookkeeping/entries.ts";
-import { replay, type ReplayBase } from "../../bookkeeping/replay.ts";
+import type { Book } from "../../index.ts";
+import { type KeyedEntry, packEntries, unpackEntries } from "../bookkeeping/entries.ts";
+import { replay, type ReplayBase } from "../bookkeeping/replay.ts";
 
 export const CHANGES_TAG: string = "changes";
 /** What a record costs a replay beyond its data, so that many small changes lead to a snapshot too. */

@@ -1,7 +1,7 @@
-import { packEntries } from "../../bookkeeping/entries.ts";
-import { isOutage } from "../../bookkeeping/retry.ts";
-import { writeSnapshot } from "../../bookkeeping/snapshot.ts";
-import type { PartitionState } from "./state.ts";
+import { packEntries } from "../bookkeeping/entries.ts";
+import { isOutage } from "../bookkeeping/retry.ts";
+import { writeSnapshot } from "../bookkeeping/snapshot.ts";
+import type { PartitionState } from "./partition-state.ts";
 
 /** A snapshot waits until the changes are as large as the state, so it never costs more than they did. */
 export function isSnapshotDue({ changedBytes, heldBytes }: PartitionState, leastBytes: number): boolean {

@@ -7,9 +7,9 @@ import { onAbort } from "../../../../primitives/abort.ts";
 import { WeftlogError } from "../../../index.ts";
 import { isolate, type Isolation, QUARANTINE } from "../../handlers/quarantine.ts";
 import { Semaphore } from "../../handlers/semaphore.ts";
-import type { Assignment } from "./assignment.ts";
-import type { Control } from "./control.ts";
-import { MAX_BLAMES, type Trial } from "./group-state.ts";
+import type { Assignment } from "../../membership/assignment.ts";
+import type { Control } from "../../membership/control.ts";
+import { MAX_BLAMES, type Trial } from "../../membership/group-state.ts";
 
 export interface CrashSearchRules {
   control: Control;

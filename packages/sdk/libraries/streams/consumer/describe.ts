@@ -1,8 +1,8 @@
 import type { Abortable } from "../../../index.ts";
 import { signalOf } from "../../../internal.ts";
-import { ControlBook } from "./control-book.ts";
-import { type Control, MAX_BOOKS, selectionOf } from "./control.ts";
-import { ownedBy } from "./group-state.ts";
+import { ControlBook } from "../../membership/control-book.ts";
+import { type Control, MAX_BOOKS, selectionOf } from "../../membership/control.ts";
+import { ownedBy } from "../../membership/group-state.ts";
 import { type Identity, identityOf } from "./listing.ts";
 
 export interface MemberInfo {

@@ -1,4 +1,4 @@
-import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../../index.ts";
+import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../index.ts";
 import {
   checkInteger,
   checkName,
@@ -7,9 +7,9 @@ import {
   HIDDEN_MARK,
   invalid,
   MAX_GROUP_PARTITIONS,
-} from "../../../internal.ts";
-import { checkFormat, escapeName } from "../../bookkeeping/books.ts";
-import { randomId } from "../../bookkeeping/ids.ts";
+} from "../../internal.ts";
+import { checkFormat, escapeName } from "../bookkeeping/books.ts";
+import { randomId } from "../bookkeeping/ids.ts";
 import { CONTROL_FORMAT } from "./group-state.ts";
 
 export type ConsumerKind = "group" | "processor";

@@ -1,7 +1,7 @@
 import type { Book, Tenant } from "../../../index.ts";
 import { invalid } from "../../../internal.ts";
-import { checkedSource, Control, type ControlOptions, MAX_BOOKS } from "../membership/control.ts";
-import { deferringDecodeErrors } from "../membership/undecodable.ts";
+import { checkedSource, Control, type ControlOptions, MAX_BOOKS } from "../../membership/control.ts";
+import { deferringDecodeErrors } from "./undecodable.ts";
 import { mergePages } from "../rx/merge.ts";
 
 /** A book, all the books of a tenant, or some of them. */

@@ -1,8 +1,8 @@
-import { invariant } from "../../../../primitives/invariant.ts";
-import type { NewRecord } from "../../../index.ts";
-import { checkBytes } from "../../bookkeeping/checks.ts";
-import { isConflict, retryOutages } from "../../bookkeeping/retry.ts";
-import { inNextTask } from "../../handlers/next-task.ts";
+import { invariant } from "../../../primitives/invariant.ts";
+import type { NewRecord } from "../../index.ts";
+import { checkBytes } from "../bookkeeping/checks.ts";
+import { isConflict, retryOutages } from "../bookkeeping/retry.ts";
+import { inNextTask } from "../handlers/next-task.ts";
 import type { ControlBook } from "./control-book.ts";
 import { type ControlSettings, selectionOf, type SourceSelection } from "./control.ts";
 import type { ControlEntry, Crashes, CursorMark, Trial } from "./group-state.ts";

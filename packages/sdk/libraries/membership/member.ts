@@ -1,11 +1,11 @@
 /** One member of a group or a processor. It keeps its lease alive, and works on one assignment after another. */
-import { linkedAbort, onAbort, pause } from "../../../../primitives/abort.ts";
-import type { Condition } from "../../../index.ts";
-import { checkName, hasCode, invalid } from "../../../internal.ts";
-import { checkDuration } from "../../bookkeeping/checks.ts";
-import { randomId } from "../../bookkeeping/ids.ts";
-import { DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_TIMEOUT_MS } from "../../bookkeeping/leases.ts";
-import { isConflict, isOutage, retryOutages } from "../../bookkeeping/retry.ts";
+import { linkedAbort, onAbort, pause } from "../../../primitives/abort.ts";
+import type { Condition } from "../../index.ts";
+import { checkName, hasCode, invalid } from "../../internal.ts";
+import { checkDuration } from "../bookkeeping/checks.ts";
+import { randomId } from "../bookkeeping/ids.ts";
+import { DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_TIMEOUT_MS } from "../bookkeeping/leases.ts";
+import { isConflict, isOutage, retryOutages } from "../bookkeeping/retry.ts";
 import { Assignment } from "./assignment.ts";
 import { ControlBook } from "./control-book.ts";
 import type { Control } from "./control.ts";

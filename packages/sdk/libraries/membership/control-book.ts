@@ -1,8 +1,8 @@
-import type { Book, Condition, LogRecord, NewRecord, ReadOptions } from "../../../index.ts";
-import { ChangeNotifier, hasCode } from "../../../internal.ts";
-import { checkFormat } from "../../bookkeeping/books.ts";
-import { retryOutages } from "../../bookkeeping/retry.ts";
-import { SNAPSHOT_TAG } from "../../bookkeeping/snapshot.ts";
+import type { Book, Condition, LogRecord, NewRecord, ReadOptions } from "../../index.ts";
+import { ChangeNotifier, hasCode } from "../../internal.ts";
+import { checkFormat } from "../bookkeeping/books.ts";
+import { retryOutages } from "../bookkeeping/retry.ts";
+import { SNAPSHOT_TAG } from "../bookkeeping/snapshot.ts";
 import { type Control, type ControlSettings, foreignDataError } from "./control.ts";
 import { CONTROL_FORMAT, type ControlEntry, foldControl, type GroupState, initialState, tagOf } from "./group-state.ts";
 

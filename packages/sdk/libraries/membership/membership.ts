@@ -1,6 +1,6 @@
 /** Decides what a member should do, from the group's state and the time alone. It has no clock and no I/O. */
-import type { Condition } from "../../../index.ts";
-import { BEATS_PER_LEASE, LeaseTracker } from "../../bookkeeping/leases.ts";
+import type { Condition } from "../../index.ts";
+import { BEATS_PER_LEASE, LeaseTracker } from "../bookkeeping/leases.ts";
 import { beatTag, type ControlEntry, fenceTag, type GroupState, ownedBy, RESET_TAG } from "./group-state.ts";
 
 export interface ConditionalEntry {

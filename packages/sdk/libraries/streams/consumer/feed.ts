@@ -1,7 +1,7 @@
 import { type LogRecord, partitionOf, WeftlogError } from "../../../index.ts";
 import { hasCode } from "../../../internal.ts";
-import type { Assignment } from "./assignment.ts";
-import type { Control } from "./control.ts";
+import type { Assignment } from "../../membership/assignment.ts";
+import type { Control } from "../../membership/control.ts";
 
 export interface FeedPage<Data> {
   records: LogRecord<Data>[];

@@ -3,7 +3,7 @@
  * must always fold as they did, and a snapshot stores `GroupState` as JSON, so its field names are fixed. Whatever is
  * appended, a partition has at most one owner, and only that owner can commit its cursor.
  */
-import { SNAPSHOT_TAG } from "../../bookkeeping/snapshot.ts";
+import { SNAPSHOT_TAG } from "../bookkeeping/snapshot.ts";
 
 export const CONTROL_FORMAT: number = 2;
 
