@@ -10,6 +10,8 @@ export type {
   Usage,
   Retention,
   Scope,
+  ServiceTokenInfo,
+  ServiceTokenSettings,
   ShardSettings,
   Tail,
   TenantInfo,
@@ -46,5 +48,5 @@ export type {
 } from "./model/options.ts";
 export type { Handler, Latest, LogRecord, NewRecord, RecordPage } from "./model/records.ts";
 export type { Tenant } from "./handles/tenant.ts";
-export type { Tokens } from "./handles/tokens.ts";
+export type { ServiceTokens, Tokens } from "./handles/tokens.ts";
 export type { Schema } from "./model/schema.ts";

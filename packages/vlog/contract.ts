@@ -37,7 +37,7 @@ import type { TailQuery } from "./read/tail.ts";
 
 export { SYSTEM_TENANT } from "./index/catalog.ts";
 export type { BookRow, DirectoryRow, StoredBookSettings, TenantRow, TokenRow } from "./index/catalog.ts";
-export type { Command, Effect } from "./index/commands.ts";
+export type { Command, Effect, ServiceTokens } from "./index/commands.ts";
 export { LEAP_MS } from "./index/log-index.ts";
 export { BEING_IMPORTED, noSuchTenant, noSuchToken, overQuota } from "./index/refusals.ts";
 export type { Blame } from "./interference/meter.ts";
@@ -82,13 +82,15 @@ interface Availability {
 interface Lookups {
   /** Changes whenever a tenant, a book's row, a token or a quota may have. */
   readonly catalogVersion: number;
-  logSettings(): Pick<Facts, "defaultQuota" | "auxClearedAt" | "erasureAskedAt">;
+  logSettings(): Pick<Facts, "defaultQuota" | "auxClearedAt" | "erasureAskedAt" | "serviceTokensAt">;
   /** A tenant's id and log, by its name. Only the first log has the directory. */
   directoryRow(name: string): DirectoryRow | undefined;
   tenant(id: number): TenantRow | undefined;
   /** The tenant's own quota over the default one. It is the same object until either changes, unless both are set. */
   quota(tenant: TenantRow): Quota;
+  /** Service tokens belong to `SYSTEM_TENANT`. They are made in the first log, and the others have copies. */
   token(tenant: number, id: string): TokenRow | undefined;
+  serviceTokens(): TokenRow[];
   book(tenant: number, name: string): BookRow | undefined;
   bookInfo(tenant: number, book: BookRow): BookInfo;
   /** How many hidden books belong to this one, deleted ones too. It stops counting at `most`. */
@@ -158,7 +160,13 @@ interface Records {
 /** Each gives one page in the order of names as bytes. Long ones go in slices, and stop when the signal aborts. */
 interface Lists {
   listDirectory(options: ListOptions): Promise<ListPage<DirectoryRow>>;
-  listBooks(tenant: TenantRow, options: Params<"book.list">, signal?: AbortSignal): Promise<ListPage<BookInfo>>;
+  /** Only the books that `grant` reaches. */
+  listBooks(
+    tenant: TenantRow,
+    grant: Grant,
+    options: Params<"book.list">,
+    signal?: AbortSignal,
+  ): Promise<ListPage<BookInfo>>;
   /** Hidden books too, and deleted ones whose floor a new book of their name would inherit. */
   exportBooks(tenant: TenantRow, options: ListOptions, signal?: AbortSignal): Promise<ListPage<ExportedBook>>;
   /** Only the tokens that can do nothing beyond `grant`. */

@@ -5,6 +5,7 @@ import type { BookInfo, Count, ExportedBook } from "../wire/calls.ts";
 import { type Problem, WeftlogError } from "../wire/errors.ts";
 import { HIDDEN_MARK } from "../wire/names.ts";
 import type { Page } from "../wire/page.ts";
+import { Rights } from "../wire/rights.ts";
 import type { VirtualLogs } from "./contract.ts";
 import type { BookRow } from "./index/catalog.ts";
 import { keyOfName, streamKey } from "./index/store/keys.ts";
@@ -104,6 +105,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     tenant: (id) => catalog.tenant(id),
     quota: (tenant) => quotaOf(catalog, tenant),
     token: (tenant, id) => catalog.token(tenant, id),
+    serviceTokens: () => catalog.serviceTokens(),
     // A deleted tenant's books keep their rows until a purge.
     book: (tenant, name) => catalog.tenant(tenant) && catalog.book(tenant, name),
     bookInfo: (tenant, book) => bookInfo(index, tenant, book),
@@ -143,10 +145,11 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     },
 
     listDirectory: (options) => listDirectory(context, options),
-    listBooks(tenant, options, signal) {
+    listBooks(tenant, grant, options, signal) {
+      const rights = new Rights(grant);
       const { hidden, contains = "" } = options;
       const isShown = ({ deleted, name }: BookRow): boolean =>
-        !deleted && (hidden || !name.includes(HIDDEN_MARK)) && name.includes(contains);
+        !deleted && (hidden || !name.includes(HIDDEN_MARK)) && name.includes(contains) && rights.reaches(name);
       const itemOf = (book: BookRow): BookInfo | undefined =>
         isShown(book) ? bookInfo(index, tenant.id, book) : undefined;
       return pageOfBooks(context, tenant, itemOf, options, signal);

@@ -74,6 +74,13 @@ export interface TokenSettings {
   expiresAt?: string;
 }
 
+export interface ServiceTokenSettings extends TokenSettings {
+  /** A label for people. Several tokens may have the same one, as while one replaces another. */
+  name?: string;
+  /** It reaches the tenants whose names start with this, and by default all. */
+  tenantPrefix?: string;
+}
+
 export interface TenantInfo extends TenantSettings {
   name: string;
   log: string;
@@ -109,6 +116,10 @@ export interface TokenInfo extends TokenSettings {
   createdAt: string;
 }
 
+export interface ServiceTokenInfo extends ServiceTokenSettings, TokenInfo {
+  scopes: Scope[];
+}
+
 export interface Tail {
   position: number;
   last: number;
@@ -128,6 +139,8 @@ export interface Count {
 export interface Access {
   scopes: Scope[];
   bookPrefix?: string;
+  /** Only a service token has one. It is empty if the token reaches every tenant. */
+  tenantPrefix?: string;
 }
 
 export interface Placements {
@@ -235,6 +248,10 @@ const CALLS = {
   "token.get": call<OfToken, TokenInfo>("none"),
   "token.delete": call<OfToken, Nothing>("once"),
   "token.list": call<OfTenant & Omit<ListOptions, "prefix">, { tokens: TokenInfo[]; next?: string }>("none"),
+  "serviceToken.create": call<ServiceTokenSettings, ServiceTokenInfo & { token: string }>("once"),
+  "serviceToken.get": call<{ id: string }, ServiceTokenInfo>("none"),
+  "serviceToken.delete": call<{ id: string }, Nothing>("once"),
+  "serviceToken.list": call<Omit<ListOptions, "prefix">, { tokens: ServiceTokenInfo[]; next?: string }>("none"),
   /** A tenant's token gets only its own row. */
   "activity.get": call<Nothing, Activity>("none"),
   "cluster.interference": call<Nothing, Interference>("none"),

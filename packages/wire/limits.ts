@@ -39,6 +39,8 @@ export const MAX_GROUP_PARTITIONS: number = 1024;
 export const MAX_COPIES: number = 9;
 /** The quota `tokens` where none is set. */
 export const DEFAULT_TOKENS: number = 100_000;
+/** One command copies them all to a log. */
+export const MAX_SERVICE_TOKENS: number = 1000;
 
 /** The index keeps this many verdicts for each producer, so a producer's unanswered frames must span no more. */
 export const PRODUCER_WINDOW: number = 32;

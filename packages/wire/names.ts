@@ -9,6 +9,10 @@ export const HIDDEN_MARK: string = "/$";
 export const STREAM_STATE_SUFFIX: string = "/$stream";
 /** The tag on the first state record of a Durable Stream that can expire. */
 export const EXPIRING_TAG: string = "stream:expires";
+/** The reserved tenant that holds the books which a service's workers share: see `shared-books.ts`. */
+export const SERVICES_TENANT: string = "$services";
+/** How every service token starts. */
+export const SERVICE_TOKEN_START: string = "wl_service_";
 
 const DOT = 0x2e;
 const DOLLAR = 0x24;
@@ -39,6 +43,17 @@ export function checkName(kind: NameKind, field: string, name: unknown): asserts
   scratch.length = 0;
   scratch.rawText(name.slice(0, MAX_HIDDEN_NAME_BYTES + 1));
   checkNameBytes(kind, field, scratch.bytes, 0, scratch.length);
+}
+
+/** For a tenant to read or append to, which may be the reserved one. */
+export function checkTenantName(name: unknown): asserts name is string {
+  if (name !== SERVICES_TENANT) checkName("name", "tenant", name);
+}
+
+/** The prefix of the names that start with both, or `undefined` if no name can. */
+export function longerPrefix(a: string, b: string): string | undefined {
+  if (a.startsWith(b)) return a;
+  return b.startsWith(a) ? b : undefined;
 }
 
 /** Refuses a lone surrogate, which encoding as UTF-8 would silently turn into U+FFFD. */

@@ -1,7 +1,8 @@
 import { type Access, type Scope, SCOPES } from "./calls.ts";
 import { type Problem, WeftlogError } from "./errors.ts";
 import { hiddenBookHas } from "./hidden-books.ts";
-import { HIDDEN_MARK } from "./names.ts";
+import { HIDDEN_MARK, SERVICES_TENANT } from "./names.ts";
+import { parseSharedBook } from "./shared-books.ts";
 
 /** What can be done to a book. `create` and `trim` need the `manage` scope, except on some libraries' hidden books. */
 export type Action = "read" | "append" | "inspect" | "create" | "trim" | "manage";
@@ -15,12 +16,18 @@ const SCOPES_FOR: Record<Action, Scope[]> = {
   manage: ["manage"],
 };
 const CONSUMER_ACTIONS: Action[] = ["create", "append", "trim"];
+/** What a library's worker does to its book in a tenant. */
+const WORKER_ACTIONS: Action[] = ["read", "append", "trim"];
 
 /** What a token was given. `expiresAt` is in milliseconds since 1970. */
 export interface Grant {
   scopes: Scope[];
   bookPrefix?: string | undefined;
   expiresAt?: number | undefined;
+  /** Only a service token has one. It is empty if the token reaches every tenant. */
+  tenantPrefix?: string | undefined;
+  /** Whether this is a service token's grant as it applies to the shared books of `$services`. */
+  isForSharedBooks?: boolean | undefined;
 }
 
 export function unauthenticated(): WeftlogError {
@@ -44,23 +51,51 @@ export class Rights {
     return this === Rights.ADMIN;
   }
 
+  get isService(): boolean {
+    return this.grant.tenantPrefix !== undefined;
+  }
+
+  get isReadOnly(): boolean {
+    return this.grant.scopes.every((scope) => scope === "read");
+  }
+
   get access(): Access {
-    const { scopes, bookPrefix } = this.grant;
-    return { scopes, ...(bookPrefix !== undefined && { bookPrefix }) };
+    const { scopes, bookPrefix, tenantPrefix } = this.grant;
+    return { scopes, ...(bookPrefix !== undefined && { bookPrefix }), ...(this.isService && { tenantPrefix }) };
   }
 
   /** Whether it may send any frame at all, so that a frame's books need not be checked one by one. */
   get mayAppendAnything(): boolean {
     if (this.grant === Rights.ADMIN.grant) return true;
-    return this.grant.bookPrefix === undefined && this.has("append") && this.has("read") && this.has("manage");
+    return this.reaches("") && this.has("append") && this.has("read") && this.has("manage");
+  }
+
+  /** For the admin or a service: whether lists and reads across tenants show this tenant. None shows `$services`. */
+  reachesTenant(name: string): boolean {
+    return name !== SERVICES_TENANT && name.startsWith(this.grant.tenantPrefix ?? "");
+  }
+
+  /** A service token's rights in the tenant of this name, or `undefined` if it has none there. */
+  inTenant(name: string): Rights | undefined {
+    if (name === SERVICES_TENANT) return new Rights({ isForSharedBooks: true, ...this.grant });
+    return this.reachesTenant(name) ? this : undefined;
+  }
+
+  /** The error where `inTenant` gives nothing. It is the same whether or not the tenant exists. */
+  outOfReach(): WeftlogError {
+    return forbidden(`the token reaches only tenants that start with ${JSON.stringify(this.grant.tenantPrefix)}`);
   }
 
   reaches(book: string): boolean {
-    return book.startsWith(this.grant.bookPrefix ?? "");
+    const { bookPrefix = "", tenantPrefix = "", isForSharedBooks } = this.grant;
+    if (!isForSharedBooks) return book.startsWith(bookPrefix);
+    const shared = parseSharedBook(book);
+    return shared !== undefined && shared.book.startsWith(bookPrefix) && shared.tenantPrefix.startsWith(tenantPrefix);
   }
 
   /** Why the action is not allowed, or `undefined` if it is. With no book, only the token's scopes count. */
   refusal(action: Action, book?: string): Problem | undefined {
+    if (book !== undefined && this.grant.isForSharedBooks) return this.refusalOfShared(action, book);
     if (book !== undefined && !this.reaches(book)) {
       const message = `the token reaches only books that start with ${JSON.stringify(this.grant.bookPrefix)}`;
       return { code: "forbidden", message };
@@ -105,6 +140,17 @@ export class Rights {
     const hasScope = (scope: Scope): boolean =>
       scope === "read" ? this.has("read") : this.grant.scopes.includes(scope);
     return scopes.every(hasScope) && this.reaches(bookPrefix) && expiresAt <= (this.grant.expiresAt ?? Infinity);
+  }
+
+  /** A service may change a shared book in any way if it could work on the library's book in a tenant. */
+  private refusalOfShared(action: Action, name: string): Problem | undefined {
+    if (!this.reaches(name)) {
+      return { code: "forbidden", message: "the token reaches only services within its book and tenant prefixes" };
+    }
+    if (action === "read" || action === "inspect") return this.refusal(action);
+    const { book } = parseSharedBook(name)!;
+    const inTenant = new Rights({ scopes: this.grant.scopes });
+    return WORKER_ACTIONS.map((each) => inTenant.refusal(each, book)).find((problem) => problem !== undefined);
   }
 
   private has(action: Action): boolean {

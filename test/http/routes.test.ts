@@ -85,6 +85,10 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ["get", `${T}/tokens`, 200],
     ["get", `${T}/tokens/{id}`, 200],
     ["delete", `${T}/tokens/{id}`, 200],
+    ["post", "/v1/tokens", 201, { name: "n", tenantPrefix: "d", bookPrefix: "b", expiresAt: "2999-01-01T00:00:00Z" }],
+    ["get", "/v1/tokens", 200],
+    ["get", "/v1/tokens/{id}", 200],
+    ["delete", "/v1/tokens/{id}", 200],
     ["delete", B, 200],
     ["delete", T, 200],
   ];
@@ -98,7 +102,7 @@ test("every described operation works, and takes and gives what /openapi.json sa
     if (status === 400) expectProblem(reply, "invalid", { detail: expect.stringContaining("needs a cluster") });
     else expect(Value.Errors(responses[status].content["application/json"].schema, reply.body), path).toEqual([]);
     if (path.startsWith(`${T}/`)) expect(reply.headers.get("weftlog-position"), path).toMatch(/^\d+$/);
-    if (path.endsWith("/tokens")) names.id ??= reply.body.id;
+    if (path.endsWith("/tokens") && method === "post") names.id = reply.body.id;
   }
   const described = Object.keys(paths).flatMap((path) => Object.keys(paths[path]).map((key) => `${key} ${path}`));
   // The replies that are not JSON have their tests in test/telemetry and test/durable-streams.

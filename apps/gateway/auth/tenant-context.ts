@@ -2,11 +2,12 @@ import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-p
 import { type BookRow, noSuchTenant, type TenantRow, type VirtualLogs } from "../../../packages/vlog/contract.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { noSuchBook } from "../../../packages/wire/refusals.ts";
-import { forbidden, type Grant, Rights, unauthenticated } from "../../../packages/wire/rights.ts";
+import { forbidden, Rights } from "../../../packages/wire/rights.ts";
 import type { CallOptions } from "../contract/service.ts";
 import type { Principal } from "../log/log-service.ts";
 import { findFresh, type OpenLog } from "../log/open-log.ts";
-import { addressOf, matchesHash } from "./tokens.ts";
+import { unknownToken } from "./across-tenants.ts";
+import { addressOf, rowOfToken } from "./tokens.ts";
 
 /** A request that has been authorized for one tenant. */
 export interface TenantContext extends CallOptions {
@@ -25,7 +26,10 @@ export function resolvePrincipal(log: OpenLog, principal: Principal): MaybePromi
 /** Fails unless the principal may act in the tenant called `name`. Its rights there are for the caller to check. */
 export function authorize(log: OpenLog, principal: Principal, name: string): MaybePromise<TenantContext> {
   return andThen(resolvePrincipal(log, principal), (context) => {
-    if (context === undefined) throw "token" in principal ? unauthenticated() : WeftlogError.from(noSuchTenant(name));
+    if (context === undefined) {
+      const isKnown = "adminOf" in principal || ("serviceOf" in principal && rowOfToken(log.vlog, principal.token));
+      throw isKnown ? WeftlogError.from(noSuchTenant(name)) : unknownToken(log.vlog, principal.token);
+    }
     // The same words whether or not the other tenant exists.
     if (context.tenant.name !== name) throw forbidden("the token is not for this tenant");
     return context;
@@ -74,13 +78,10 @@ export function lookUp(log: OpenLog, principal: Principal): TenantContext | unde
     const tenant = vlog.tenant(principal.adminOf);
     return tenant && { log, vlog, tenant, rights: Rights.ADMIN };
   }
-  const address = addressOf(principal.token);
-  const row = address && vlog.token(address.tenant, address.id);
-  const tenant = address && vlog.tenant(address.tenant);
-  if (row === undefined || tenant === undefined || !matchesHash(principal.token, row.hash)) return undefined;
-  return hasExpired(row) ? undefined : { log, vlog, tenant, rights: new Rights(row) };
-}
-
-export function hasExpired({ expiresAt }: Grant): boolean {
-  return expiresAt !== undefined && Date.now() >= expiresAt;
+  const row = rowOfToken(vlog, principal.token);
+  const tenant =
+    row && vlog.tenant("serviceOf" in principal ? principal.serviceOf : addressOf(principal.token)!.tenant);
+  if (row === undefined || tenant === undefined) return undefined;
+  const rights = "serviceOf" in principal ? new Rights(row).inTenant(tenant.name) : new Rights(row);
+  return rights && { log, vlog, tenant, rights };
 }

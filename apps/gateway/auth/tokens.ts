@@ -1,11 +1,15 @@
 /*
  * A tenant's token is  wl_LOG_TENANT_ID_SECRET. It names its log and tenant so that any gateway can find its row
- * without a search. Only its SHA-256 is stored; with 192 random bits in it, a slow hash would add nothing.
+ * without a search. A service token is  wl_service_ID_SECRET, and its row is under the system's tenant in every log.
+ * Only a token's SHA-256 is stored; with 192 random bits in it, a slow hash would add nothing.
  */
 import { hash, randomBytes } from "node:crypto";
 import { LRUCache } from "lru-cache";
+import { SYSTEM_TENANT, type TokenRow, type VirtualLogs } from "../../../packages/vlog/contract.ts";
+import { SERVICE_TOKEN_START } from "../../../packages/wire/names.ts";
+import type { Grant } from "../../../packages/wire/rights.ts";
 
-const TOKEN = /^wl_(\d{1,9})_(\d{1,9})_([0-9a-f]{16})_[0-9a-f]{48}$/;
+const TOKEN = /^wl_(?:service|(\d{1,9})_(\d{1,9}))_([0-9a-f]{16})_[0-9a-f]{48}$/;
 
 export interface TokenAddress {
   log: number;
@@ -26,11 +30,28 @@ let last: { token: string; digest: Digest } | undefined;
 
 export function mintToken(log: number, tenant: number): { id: string; token: string } {
   const id = randomBytes(8).toString("hex");
-  return { id, token: `wl_${log}_${tenant}_${id}_${randomBytes(24).toString("hex")}` };
+  const start = tenant === SYSTEM_TENANT ? SERVICE_TOKEN_START : `wl_${log}_${tenant}_`;
+  return { id, token: `${start}${id}_${randomBytes(24).toString("hex")}` };
 }
 
 export function addressOf(token: string): TokenAddress | undefined {
   return digest(token).address;
+}
+
+/** Whether it has the form of a service token. It may still be unknown. */
+export function isServiceToken(token: string): boolean {
+  return addressOf(token)?.tenant === SYSTEM_TENANT;
+}
+
+/** The token's row by the index as it stands, unless the token is unknown or has expired. */
+export function rowOfToken(vlog: VirtualLogs, token: string): TokenRow | undefined {
+  const address = addressOf(token);
+  const row = address && vlog.token(address.tenant, address.id);
+  return row !== undefined && matchesHash(token, row.hash) && !hasExpired(row) ? row : undefined;
+}
+
+export function hasExpired({ expiresAt }: Grant): boolean {
+  return expiresAt !== undefined && Date.now() >= expiresAt;
 }
 
 export function hashToken(token: string): string {
@@ -52,7 +73,10 @@ function findDigest(token: string): Digest {
   const known = digests.get(token);
   if (known !== undefined) return known;
   const match = TOKEN.exec(token);
-  const address = match === null ? undefined : { log: Number(match[1]), tenant: Number(match[2]), id: match[3]! };
+  const address =
+    match === null
+      ? undefined
+      : { log: Number(match[1] ?? 0), tenant: Number(match[2] ?? SYSTEM_TENANT), id: match[3]! };
   const made = { address, hash: hashToken(token) };
   // A copy, since a part of a string keeps the whole of it alive.
   if (token.length <= MAX_KEPT_LENGTH) digests.set(structuredClone(token), structuredClone(made));

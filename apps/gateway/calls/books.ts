@@ -16,7 +16,7 @@ import {
   MAX_LIST_ITEMS,
   MAX_METADATA_BYTES,
 } from "../../../packages/wire/limits.ts";
-import { checkName } from "../../../packages/wire/names.ts";
+import { checkName, longerPrefix } from "../../../packages/wire/names.ts";
 import { findBook, type TenantContext } from "../auth/tenant-context.ts";
 import { REPLIES } from "../contract/replies.ts";
 import {
@@ -114,9 +114,9 @@ async function listBooks(context: TenantContext, params: Params<"book.list">): P
   const { vlog, tenant, rights, signal } = context;
   const { prefix = "" } = params;
   const { bookPrefix = "" } = rights.grant;
-  if (!rights.reaches(prefix) && !bookPrefix.startsWith(prefix)) return { books: [] };
-  const narrowed = { ...params, prefix: rights.reaches(prefix) ? prefix : bookPrefix };
-  const { items, ...next } = await vlog.listBooks(tenant, narrowed, signal);
+  const narrowed = { ...params, prefix: longerPrefix(prefix, bookPrefix) };
+  if (narrowed.prefix === undefined) return { books: [] };
+  const { items, ...next } = await vlog.listBooks(tenant, rights.grant, narrowed, signal);
   return { books: items, ...next };
 }
 

@@ -29,7 +29,12 @@ export interface CallDeclaration<Name extends CallName> {
   inTenant?: (context: TenantContext, params: Params<Name>) => MaybePromise<Result<Name>>;
   /** For the admin, in place of `inTenant`. It runs on the gateway that was asked, and can reach every log. */
   forAdmin?: (gateway: GatewayContext, params: Params<Name>) => Promise<Answer<Name>>;
-  /** For a tenant's token, if the call names no tenant. Without this, such a call is for the admin alone. */
+  /** The same for a service token, which has been authenticated. */
+  forService?: (
+    gateway: GatewayContext & { token: string; rights: Rights },
+    params: Params<Name>,
+  ) => Promise<Answer<Name>>;
+  /** For a tenant's token, if the call names no tenant. Without this, such a token is refused. */
   forToken?: (
     gateway: GatewayContext & { token: string; tenant: string },
     params: Params<Name>,

@@ -7,6 +7,7 @@ import { BOOK_CALLS } from "./books.ts";
 import type { CallDeclaration } from "./call.ts";
 import { CLUSTER_CALLS } from "./cluster.ts";
 import { DEFAULTS_CALLS } from "./defaults.ts";
+import { SERVICE_TOKEN_CALLS } from "./service-tokens.ts";
 import { TENANT_CALLS } from "./tenants.ts";
 import { TOKEN_CALLS } from "./tokens.ts";
 import { TRANSFER_CALLS } from "./transfer.ts";
@@ -19,6 +20,7 @@ export const CALLS: { [Name in CallName]: CallDeclaration<Name> } = {
   ...TENANT_CALLS,
   ...BOOK_CALLS,
   ...TOKEN_CALLS,
+  ...SERVICE_TOKEN_CALLS,
   ...TRANSFER_CALLS,
 };
 

@@ -2,10 +2,12 @@ import { Type } from "typebox";
 import { activityOf, type NamedCounts } from "../../../packages/vlog/contract.ts";
 import type { Answer } from "../../../packages/wire/calls.ts";
 import { MAX_COUNTED_RECORDS, MAX_GROUP_PARTITIONS } from "../../../packages/wire/limits.ts";
+import { longerPrefix, SERVICES_TENANT } from "../../../packages/wire/names.ts";
 import { forbidden, Rights } from "../../../packages/wire/rights.ts";
 import { addressOf } from "../auth/tokens.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { FILTER, LISTING, OF_TENANT, optional, removable, TENANT_SETTINGS, TEXT, whole } from "../contract/schemas.ts";
+import { isMissingTenant } from "../log/directory.ts";
 import type { GatewayLogs } from "../log/logs.ts";
 import { tenantInfo } from "../log/open-log.ts";
 import { clearAux } from "../records/auxiliary.ts";
@@ -23,6 +25,10 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
     routes: [route("GET", "/v1/tenants", REPLIES.tenants, "List tenants")],
     answerSize: "list",
     forAdmin: async ({ directory }, params) => ({ result: await directory.list(params) }),
+    async forService({ directory, rights }, params) {
+      const prefix = longerPrefix(params.prefix ?? "", rights.grant.tenantPrefix!);
+      return { result: prefix === undefined ? { tenants: [] } : await directory.list({ ...params, prefix }) };
+    },
     async forToken({ service, token, tenant }, { prefix = "", after = "" }) {
       const { result, position } = await service.call(token, { name: "tenant.get", params: { tenant } });
       const isListed = tenant.startsWith(prefix) && Buffer.compare(Buffer.from(tenant), Buffer.from(after)) > 0;
@@ -34,7 +40,14 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
     needs: ANY_TOKEN,
     routes: [route("PUT", TENANT_PATH, REPLIES.madeTenant, "Make a tenant, unless it exists", "maybe")],
     forAdmin: ({ directory }, params) => directory.create(params),
-    // Creating is idempotent, so that a program which starts with it also runs under its tenant's own token.
+    // Creating is idempotent, so that a program which starts with it also runs under a token that reaches the tenant.
+    async forService({ service, token }, { tenant, ...settings }) {
+      if (Object.keys(settings).length > 0) throw forbidden(ONLY_ADMIN);
+      const { result, position } = await service
+        .call(token, { name: "tenant.get", params: { tenant } })
+        .catch((error: unknown) => Promise.reject(isMissingTenant(error) ? forbidden(ONLY_ADMIN) : (error as Error)));
+      return { result: { ...result, created: false }, position };
+    },
     inTenant({ log, tenant }, { tenant: _name, ...settings }) {
       if (Object.keys(settings).length > 0) throw forbidden(ONLY_ADMIN);
       return { ...tenantInfo(log, tenant), created: false };
@@ -54,7 +67,7 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
     async inTenant(context, { weight, quota, retention }) {
       const { log, rights } = context;
       // A tenant's own token may change only the retention, and only if it reaches all the books.
-      if (weight !== undefined || quota !== undefined || !rights.reaches(""))
+      if (weight !== undefined || quota !== undefined || rights.isService || !rights.reaches(""))
         rights.requireAdmin("change this of a tenant");
       const { tenant } = await commandAsCaller(context, {
         type: "updateTenant",
@@ -111,5 +124,6 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
 
 /** Of every tenant, or `only` of the one with that id. */
 async function activity(logs: GatewayLogs, only?: number): Promise<Answer<"activity.get">> {
-  return { result: activityOf((await logs.askLedgers({ about: "counts", only })) as NamedCounts[]) };
+  const { seconds, tenants } = activityOf((await logs.askLedgers({ about: "counts", only })) as NamedCounts[]);
+  return { result: { seconds, tenants: tenants.filter(({ tenant }) => tenant !== SERVICES_TENANT) } };
 }

@@ -1,5 +1,11 @@
 import { noSuchToken, type TokenRow } from "../../../packages/vlog/contract.ts";
-import { type Params, type Result, SCOPES, type TokenInfo } from "../../../packages/wire/calls.ts";
+import {
+  type Params,
+  type Result,
+  SCOPES,
+  type ServiceTokenInfo,
+  type TokenSettings,
+} from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { DEFAULT_TOKENS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
@@ -55,6 +61,7 @@ export const TOKEN_CALLS: CallsOf<"token"> = {
 
 async function createToken(context: TenantContext, params: Params<"token.create">): Promise<Result<"token.create">> {
   const { vlog, tenant, rights } = context;
+  if (rights.isService) throw forbidden("a service token cannot make tokens, since they would outlive its revocation");
   const grant = grantOf(params, rights.grant);
   if (!rights.covers(grant)) throw forbidden("a token cannot make one with more scopes, books or time than it has");
   const { id, token } = mintToken(vlog.describe().number, tenant.id);
@@ -68,7 +75,7 @@ async function createToken(context: TenantContext, params: Params<"token.create"
 }
 
 /** A setting that is left out is taken from the token that asks. */
-function grantOf(params: Params<"token.create">, own: Grant): Grant {
+export function grantOf(params: TokenSettings, own: Grant): Grant {
   const { scopes = own.scopes, bookPrefix = own.bookPrefix } = params;
   if (scopes.length === 0) throw invalid("scopes", "must name at least one scope");
   if (bookPrefix) checkName("label", "bookPrefix", bookPrefix);
@@ -85,10 +92,20 @@ async function findToken({ vlog, tenant, rights }: TenantContext, id: string): P
   return row;
 }
 
-function infoOf({ id, scopes, bookPrefix, expiresAt, createdAt }: TokenRow): TokenInfo {
+export function infoOf({
+  id,
+  name,
+  scopes,
+  tenantPrefix,
+  bookPrefix,
+  expiresAt,
+  createdAt,
+}: TokenRow): ServiceTokenInfo {
   return {
     id,
+    ...(name !== undefined && { name }),
     scopes,
+    ...(tenantPrefix && { tenantPrefix }),
     ...(bookPrefix !== undefined && { bookPrefix }),
     ...(expiresAt !== undefined && { expiresAt: new Date(expiresAt).toISOString() }),
     createdAt: new Date(createdAt).toISOString(),

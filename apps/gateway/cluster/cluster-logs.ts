@@ -9,6 +9,7 @@ import { answerFrom, InterferenceLedger } from "../../../packages/vlog/open.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import type { LogService } from "../log/log-service.ts";
 import type { GatewayLogs } from "../log/logs.ts";
+import { copyServiceTokens, logsWithOtherCopy } from "../log/service-token-copies.ts";
 import { type GatewaySetup, IndexedLog } from "../routing/indexed-log.ts";
 import { LocalLog } from "../routing/local-log.ts";
 import { Poll } from "./poll.ts";
@@ -41,6 +42,7 @@ export class ClusterLogs implements GatewayLogs {
   private readonly pollDriver: Driver;
   private readonly poll: Poll<LedgerQuestion>;
   private readonly timer: NodeJS.Timeout;
+  private isCopying: boolean = false;
   private isClosed: boolean = false;
 
   constructor(options: ClusterLogsOptions) {
@@ -51,7 +53,7 @@ export class ClusterLogs implements GatewayLogs {
     this.poll = this.pollDriver.run(new Poll({ host, timing: options.timing, id: this.id, answer }));
     this.add(FIRST_LOG_NAME);
     // While the first log cannot answer there is nothing to learn, and `whyNotReady` says why.
-    this.timer = setInterval(() => void this.learn(false).catch(() => {}), options.timing.retryMs);
+    this.timer = setInterval(() => void this.keepUp().catch(() => {}), options.timing.retryMs);
   }
 
   get scheduler(): Scheduler {
@@ -72,8 +74,8 @@ export class ClusterLogs implements GatewayLogs {
     return service instanceof LocalLog && service.log.vlog.isServing ? service.log.vlog : undefined;
   }
 
-  refresh(): Promise<void> {
-    return this.learn(true);
+  async refresh(): Promise<void> {
+    await this.learn(true);
   }
 
   askLedgers(question: LedgerQuestion): Promise<unknown[]> {
@@ -113,14 +115,24 @@ export class ClusterLogs implements GatewayLogs {
     return this.names.map((_, log) => this.local(log)?.tenant(tenant)?.name).find((name) => name !== undefined);
   }
 
-  private async learn(current: boolean): Promise<void> {
-    const { cluster, names } = await this.first.admin("describe", current);
+  /** Follows the first log: takes on new logs, and repairs their copies of the service tokens. */
+  private async keepUp(): Promise<void> {
+    const serviceTokensAt = await this.learn(false);
+    if (this.isCopying) return;
+    this.isCopying = true;
+    await copyServiceTokens(this, logsWithOtherCopy(this, serviceTokensAt)).finally(() => (this.isCopying = false));
+  }
+
+  /** Returns the seq of the last change to the service tokens. */
+  private async learn(current: boolean): Promise<number> {
+    const { cluster, names, serviceTokensAt } = await this.first.admin("describe", current);
     this.cluster = cluster;
     try {
       while (!this.isClosed && this.names.length < names.length) this.add(names[this.names.length]!);
     } catch (error) {
       this.options.dependencies.fail(error as Error);
     }
+    return serviceTokensAt;
   }
 
   private add(name: string): void {

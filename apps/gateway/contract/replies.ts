@@ -1,6 +1,13 @@
 /** The shapes of replies and appends, for the OpenAPI description. A test checks real replies against them. */
 import { type TProperties, type TSchema, Type } from "typebox";
-import { type BookInfo, SCOPES, type TenantInfo, type TokenInfo, type Usage } from "../../../packages/wire/calls.ts";
+import {
+  type BookInfo,
+  SCOPES,
+  type ServiceTokenInfo,
+  type TenantInfo,
+  type TokenInfo,
+  type Usage,
+} from "../../../packages/wire/calls.ts";
 import { ERROR_STATUS, type ErrorDetails } from "../../../packages/wire/errors.ts";
 import { type InterferencePair, RESOURCES, type TenantActivity } from "../../../packages/wire/interference.ts";
 import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_TAGS } from "../../../packages/wire/limits.ts";
@@ -13,6 +20,7 @@ import {
   FLAG,
   optional,
   QUOTA,
+  SERVICE_TOKEN_SETTINGS,
   TENANT_SETTINGS,
   TEXT,
   TIME,
@@ -45,6 +53,7 @@ const USAGE: Fields<Usage> = {
 };
 const BOOK: Fields<BookInfo> = { name: TEXT, createdAt: TIME, floor: COUNT, last: COUNT, ...BOOK_SETTINGS };
 const TOKEN: Fields<TokenInfo> = { id: TEXT, createdAt: TIME, ...TOKEN_SETTINGS, scopes: Type.Array(choice(SCOPES)) };
+const SERVICE_TOKEN: Fields<ServiceTokenInfo> = { ...SERVICE_TOKEN_SETTINGS, ...TOKEN };
 const LOG: Fields<LogStatus> = {
   name: TEXT,
   leader: optional(TEXT),
@@ -172,6 +181,9 @@ export const REPLIES = {
   token: closed(TOKEN),
   madeToken: closed({ ...TOKEN, token: TEXT }),
   tokens: closed({ tokens: listOf(TOKEN), next: optional(TEXT) }),
+  serviceToken: closed(SERVICE_TOKEN),
+  madeServiceToken: closed({ ...SERVICE_TOKEN, token: TEXT }),
+  serviceTokens: closed({ tokens: listOf(SERVICE_TOKEN), next: optional(TEXT) }),
   tail: closed({ position: COUNT, last: COUNT, tags: listOf({ tag: TEXT, last: COUNT }) }),
   trim: closed({ floor: COUNT }),
   appended: closed({ first: COUNT, last: COUNT, time: TIME }),

@@ -75,6 +75,8 @@ export const TOKEN_SETTINGS = {
   expiresAt: optional(TIME),
 };
 
+export const SERVICE_TOKEN_SETTINGS = { name: optional(TEXT), tenantPrefix: optional(TEXT), ...TOKEN_SETTINGS };
+
 /** The same settings for an update, in which `null` removes a setting. */
 export function removable<Settings extends Record<string, { type: string }>>(settings: Settings): Fields<Settings> {
   const fields = Object.entries(settings).map(([name, schema]) => [

@@ -101,13 +101,15 @@ export type Claim =
   | { type: "subscribe" | "renew" | "unsubscribe"; tenant: string; id: string };
 
 export interface TokenIdentity {
-  /** Absent for the admin. */
+  /** Absent for the admin and for a service. */
   tenant?: string | undefined;
+  /** The id of a service token. */
+  service?: string | undefined;
   /** Whether the token can do nothing but read. Only such a token may stand in a URL. */
   readOnly: boolean;
   /** Absent for the admin. */
   access?: Access | undefined;
-  /** How far the token's log had been applied. Absent for the admin. */
+  /** How far the token's log had been applied. Only a tenant's token has a log. */
   position?: number | undefined;
 }
 

@@ -19,7 +19,7 @@ const MIB = 1024 * 1024;
 const GATEWAY_BYTES = 256 * MIB;
 const TENANT_BYTES = 96 * MIB;
 const TOKEN_BODY_BYTES = 64 * MIB;
-/** The limit on replies for a tenant's token, and for one of the admin's sockets. */
+/** The limit on replies for a tenant's token, and for one socket of the admin or a service. */
 export const REPLY_BYTES: number = 32 * MIB;
 
 /** The promises, closures and buffers of an open request, beside what was parsed for it. */
@@ -62,11 +62,16 @@ export class MemoryBudgets {
   }
 
   /**
-   * `tenant` is the token's, and absent for the admin. The admin has a tenant's limits for each `name` that it acts on,
-   * counted apart from the tenant's own so that it can manage one with no room. Its replies also count in `socket`.
+   * The admin and each service have a tenant's limits for each `name` that they act on. Those are counted apart from the
+   * tenant's own, so that they can serve one with no room. Their replies also count in `socket`.
    */
-  forCaller(token: string, tenant: string | undefined, name: string, socket?: ByteBudget): CallerBudgets {
-    const key = tenant ?? `$admin ${name}`;
+  forCaller(
+    token: string,
+    { tenant, service }: { tenant?: string | undefined; service?: string | undefined },
+    name: string,
+    socket?: ByteBudget,
+  ): CallerBudgets {
+    const key = tenant ?? `$${service ?? "admin"} ${name}`;
     const budgetFor = (kind: Kind): BudgetChain => {
       const byTenant = new BudgetChain(this.byTenant[kind], key);
       if (tenant !== undefined) return new BudgetChain(this.byToken[kind], token, byTenant);

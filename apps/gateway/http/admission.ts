@@ -118,7 +118,7 @@ async function admit(
   const token = structuredClone(found.token);
   const rights = identity.access === undefined ? Rights.ADMIN : new Rights(identity.access);
   const name = (request.params as AdmittedPath).tenant?.slice(0, MAX_NAME_BYTES) ?? "";
-  const budgets = context.memory.forCaller(token, identity.tenant, name);
+  const budgets = context.memory.forCaller(token, identity, name);
   const caller = { token, identity, rights, budgets, lane: undefined };
   if (!found.isInUrl) known.add(request.raw.headers.authorization!, caller);
   return admitCaller(context, caller, found.query, request, lifetime, needs);
@@ -127,7 +127,7 @@ async function admit(
 /** Checks the caller's tenant and rights, and charges the request to its budget. */
 function admitCaller(
   context: HttpContext,
-  { token, identity, rights, budgets, lane }: Caller,
+  { token, identity, rights: granted, budgets, lane }: Caller,
   query: UrlQuery,
   { raw, method, params }: FastifyRequest,
   lifetime: RequestLifetime,
@@ -139,6 +139,8 @@ function admitCaller(
   if ((identity.tenant ?? path.tenant) !== (path.tenant ?? identity.tenant)) {
     throw forbidden("the token is not for this tenant");
   }
+  const rights = granted.isService && path.tenant !== undefined ? granted.inTenant(path.tenant) : granted;
+  if (rights === undefined) throw granted.outOfReach();
   try {
     if (needs !== undefined) needs(rights, path);
     else if (identity.readOnly && !isSafe(method)) throw forbidden("the token can only read");

@@ -64,8 +64,8 @@ export class ConnectionLimit {
     this.warn();
   }
 
-  /** A connection counts against the tenant whose token it carried last. */
-  claim(socket: Socket, { tenant = ADMIN }: TokenIdentity): void {
+  /** A connection counts against the tenant whose token it carried last. A service token counts as a tenant. */
+  claim(socket: Socket, { service, tenant = service === undefined ? ADMIN : `$${service}` }: TokenIdentity): void {
     const connection = this.known.get(socket) ?? this.open.get(keyOf(socket));
     if (connection === undefined || connection.holder === tenant || !this.leave(connection)) return;
     this.known.set(socket, connection);

@@ -4,6 +4,7 @@ import {
   type Command,
   type DirectoryRow,
   type Effect,
+  type ServiceTokens,
   SYSTEM_TENANT,
   type VirtualLogs,
 } from "../../../packages/vlog/contract.ts";
@@ -19,9 +20,17 @@ import { type OpenLog, tenantInfo } from "./open-log.ts";
 /** These change nothing, so a forwarded one may be run twice. Unless `current`, an answer may be out of date. */
 const QUERIES = {
   /** Only the first log knows the names of the cluster's logs. */
-  async describe({ vlog }: OpenLog, current: boolean): Promise<{ cluster: string; names: string[] }> {
+  async describe(
+    { vlog }: OpenLog,
+    current: boolean,
+  ): Promise<{ cluster: string; names: string[]; serviceTokensAt: number }> {
     await serving(vlog, current);
-    return vlog.describe();
+    return { ...vlog.describe(), serviceTokensAt: vlog.logSettings().serviceTokensAt ?? 0 };
+  },
+  /** For the first log, whose service tokens the others copy. */
+  async serviceTokens({ vlog }: OpenLog): Promise<ServiceTokens> {
+    await serving(vlog, true);
+    return { tokens: vlog.serviceTokens(), changedAt: vlog.logSettings().serviceTokensAt ?? 0, readAt: vlog.position };
   },
   /** Each log has a copy, since verdicts depend on it. */
   async defaultQuota({ vlog }: OpenLog): Promise<Quota> {
@@ -57,7 +66,11 @@ const CHANGES = {
   async command({ vlog, aux }: OpenLog, command: Command): Promise<Effect> {
     // To unregister is the second half of a deletion, which waits for the log rather than stay half done.
     if (command.type !== "unregister") vlog.requireServing();
-    const effect = await vlog.command(SYSTEM_TENANT, command, command.type === "register");
+    const effect = await vlog.command(
+      SYSTEM_TENANT,
+      command,
+      command.type === "register" || command.type === "addToken",
+    );
     if (command.type === "clearAux") await aux().sweep();
     return effect;
   },

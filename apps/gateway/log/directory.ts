@@ -3,13 +3,14 @@ import { andThen, type MaybePromise, orElse } from "../../../packages/primitives
 import { type DirectoryRow, noSuchTenant } from "../../../packages/vlog/contract.ts";
 import type { Answer, ListOptions, Params, Result, TenantInfo } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
-import { checkName } from "../../../packages/wire/names.ts";
+import { checkName, checkTenantName, SERVICES_TENANT } from "../../../packages/wire/names.ts";
 import { hashText } from "../../../packages/wire/partition.ts";
-import type { LogStep } from "./log-service.ts";
+import { type LogStep, principalIn } from "./log-service.ts";
 import { askLog, type GatewayLogs, numberOfLog } from "./logs.ts";
 
 /**
- * Finds a tenant's log by its name, for the admin; a tenant's own token names the log. The first log has the directory.
+ * Finds a tenant's log by its name, for the admin and services; a tenant's own token names the log. The first log has
+ * the directory.
  *
  * A new tenant is registered in the directory and then opened in its log. A deleted one is closed there and then
  * unregistered. A crash between the two steps leaves a name with no tenant, which the next create or delete cleans up.
@@ -23,16 +24,27 @@ export class Directory {
     this.logs = logs;
   }
 
-  /** Runs `step` in the tenant's log. If that log knows no such tenant, the name may belong to a newer one by now. */
-  onLogOfTenant<Value>(name: string, step: LogStep<Value>): MaybePromise<Value> {
+  /**
+   * Runs `step` in the tenant's log, as the admin or with a service's token. If that log knows no such tenant, the name
+   * may belong to a newer one by now.
+   */
+  onLogOfTenant<Value>(name: string, step: LogStep<Value>, serviceToken?: string): MaybePromise<Value> {
     try {
-      checkName("name", "tenant", name);
+      checkTenantName(name);
     } catch (error) {
       return Promise.reject(error as Error);
     }
-    const row = this.cachedRow(name);
-    if (row === undefined) return this.findRow(name).then((found) => this.inLogOf(found, step, true));
-    return this.inLogOf(row, step, true);
+    const inLogOf = ({ id, log }: DirectoryRow): MaybePromise<Value> =>
+      andThen(this.logs.get(log), (service) => step(service!, principalIn(id, serviceToken)));
+    return andThen(this.cachedRow(name) ?? this.findRow(name), (row) =>
+      orElse(inLogOf(row), async (error) => {
+        if (!isMissingTenant(error)) throw error;
+        if (name === SERVICES_TENANT) return inLogOf(await this.openServices());
+        const current = await this.lookUp(name, true);
+        if (current === undefined || current.id === row.id) throw error;
+        return inLogOf(current);
+      }),
+    );
   }
 
   /** The row as far as this gateway knows it without asking. */
@@ -69,17 +81,11 @@ export class Directory {
     return { tenants: tenants.filter((tenant) => tenant !== undefined), ...next };
   }
 
-  private inLogOf<Value>(
-    { name, id, log }: DirectoryRow,
-    step: LogStep<Value>,
-    mayRetry: boolean,
-  ): MaybePromise<Value> {
-    const result = andThen(this.logs.get(log), (service) => step(service!, { adminOf: id }));
-    return orElse(result, async (error) => {
-      const current = mayRetry && isMissingTenant(error) ? await this.lookUp(name, true) : undefined;
-      if (current === undefined || current.id === id) throw error;
-      return this.inLogOf(current, step, false);
-    });
+  /** Makes the reserved tenant, or finishes making it. */
+  private async openServices(): Promise<DirectoryRow> {
+    const row = (await this.lookUp(SERVICES_TENANT, false)) ?? (await this.register(SERVICES_TENANT, 0));
+    await this.logs.first.admin("openTenant", row.id, row.name, {});
+    return row;
   }
 
   private async infoOf({ id, name, log }: DirectoryRow): Promise<TenantInfo> {
@@ -88,6 +94,7 @@ export class Directory {
   }
 
   private async findRow(name: string): Promise<DirectoryRow> {
+    if (name === SERVICES_TENANT) return this.openServices();
     const row = (await this.lookUp(name, false)) ?? (await this.lookUp(name, true));
     if (row === undefined) throw WeftlogError.from(noSuchTenant(name));
     return row;

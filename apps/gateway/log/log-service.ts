@@ -5,8 +5,16 @@ import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire
 import type { AppendLane, BookTail, CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
 import type { AdminArguments, AdminRequestName, AdminResult } from "./admin-requests.ts";
 
-/** Who asks: a tenant's token, which names its tenant; or the admin, with the tenant's id from the directory. */
-export type Principal = { token: string } | { adminOf: number };
+/**
+ * Who asks: a tenant's token, which names its tenant; or the admin or a service, with the tenant's id from the
+ * directory. Across a whole log that id is `SYSTEM_TENANT`.
+ */
+export type Principal = { token: string } | { adminOf: number } | { token: string; serviceOf: number };
+
+/** The admin, or with a token a service, in the tenant of this id. */
+export function principalIn(tenant: number, serviceToken: string | undefined): Principal {
+  return serviceToken === undefined ? { adminOf: tenant } : { token: serviceToken, serviceOf: tenant };
+}
 
 /**
  * The part of `Service` that one log answers, once the router has found that log. It is a `LocalLog` if this gateway

@@ -3,24 +3,28 @@ import { hiddenBookHas } from "../../../packages/wire/hidden-books.ts";
 import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { ReadRequest, RecordFilter } from "../../../packages/wire/requests.ts";
+import type { Rights } from "../../../packages/wire/rights.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
 
 /** Throws while the tenant is over its rate, and otherwise limits the page to a fraction of that rate. */
 export function withinRate({ log, tenant, rights }: TenantContext, query: ReadRequest): ReadRequest {
-  if (rights.isAdmin && isOfStreamState(query)) return query;
+  if (isFree(rights, query)) return query;
   const maxBytes = log.accounts.of(tenant.id).pageBytes();
   return maxBytes < (query.maxBytes ?? MAX_PAGE_BYTES) ? { ...query, maxBytes } : query;
 }
 
 export function countRead({ log, tenant, rights }: TenantContext, filter: RecordFilter, page: Page): Page {
-  if (rights.isAdmin && isOfStreamState(filter)) return page;
+  if (isFree(rights, filter)) return page;
   log.accounts.of(tenant.id).countRead(page.records.length + (page.aux?.length ?? 0));
   return page;
 }
 
-/** The gateway reads a Durable Stream's state for each append to it. The tenant's read rate must not delay appends. */
-function isOfStreamState({ book }: Pick<RecordFilter, "book">): boolean {
-  return hiddenBookHas(book ?? "", "holdsExpiry");
+/**
+ * A tenant does not pay for a service's reads. Nor for the gateway's reads of a Durable Stream's state, which come with
+ * each append to the stream: the tenant's read rate must not delay appends.
+ */
+function isFree(rights: Rights, { book }: Pick<RecordFilter, "book">): boolean {
+  return rights.isService || (rights.isAdmin && hiddenBookHas(book ?? "", "holdsExpiry"));
 }
 
 export async function getUsage({ log, vlog, tenant }: TenantContext): Promise<Usage> {

@@ -5,6 +5,7 @@ import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import { continued, type ReadRequest, type RecordFilter } from "../../../packages/wire/requests.ts";
+import { forbidden } from "../../../packages/wire/rights.ts";
 import { authorize, authorizeAt, isImported, type TenantContext, withPosition } from "../auth/tenant-context.ts";
 import type { Principal } from "../log/log-service.ts";
 import { findFresh, type OpenLog } from "../log/open-log.ts";
@@ -66,6 +67,7 @@ function withinReach({ rights }: TenantContext, request: ReadRequest): ReadReque
 
 function checkFilter({ rights }: TenantContext, { book, tags = [], partition, bookPrefix }: RecordFilter): void {
   if (book !== undefined) checkName("book", "book", book);
+  else if (rights.grant.isForSharedBooks) throw forbidden("a service token reads shared books only one at a time");
   for (const tag of tags) checkName("label", "tag", tag);
   if (partition !== undefined && [partition.index].flat().some((index) => index >= partition.of)) {
     throw invalid("partition", "must have an index below its number of partitions");

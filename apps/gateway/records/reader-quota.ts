@@ -18,6 +18,8 @@ export async function grantClaim(
   claim: Claim,
   signal?: AbortSignal,
 ): Promise<void> {
+  // A service's readers use none of the tenant's quota.
+  if (rights.isService) return rights.require("read");
   const account = log.accounts.of(tenant.id);
   if (claim.type === "turn") return account.awaitReadTurn(signal ?? new AbortController().signal);
   rights.require("read");

@@ -2,7 +2,8 @@ import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts
 import type { BookRow, VirtualLogs } from "../../../packages/vlog/contract.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { ReadRequest } from "../../../packages/wire/requests.ts";
-import { hasExpired, lookUp, type TenantContext } from "../auth/tenant-context.ts";
+import { lookUp, type TenantContext } from "../auth/tenant-context.ts";
+import { hasExpired } from "../auth/tokens.ts";
 import type { BookTail } from "../contract/service.ts";
 import type { Principal } from "../log/log-service.ts";
 import type { OpenLog } from "../log/open-log.ts";
@@ -32,15 +33,17 @@ export function openTail(
   return permit && new Tail(permit, principal, request, metrics, wake);
 }
 
-/** There is none for a tenant with a read rate, since only `serveRead` paces a reader. */
+/** There is none for a reader who is held to a read rate, since only `serveRead` paces a reader. */
 function permitFor(log: OpenLog, principal: Principal, request: ReadRequest): Permit | undefined {
   const { vlog } = log;
   const context = lookUp(log, principal);
   if (context?.tenant.name !== request.tenant || request.book === undefined) return undefined;
   const { tenant, rights } = context;
   const book = rights.refusal("read", request.book) ? undefined : vlog.book(tenant.id, request.book);
-  const isUnpaced = tenant.importingAt === undefined && vlog.quota(tenant).readBytesPerSecond === undefined;
-  return book && isUnpaced ? { context, book, catalogVersion: vlog.catalogVersion } : undefined;
+  const isPaced = !rights.isService && vlog.quota(tenant).readBytesPerSecond !== undefined;
+  return book && !isPaced && tenant.importingAt === undefined
+    ? { context, book, catalogVersion: vlog.catalogVersion }
+    : undefined;
 }
 
 class Tail implements BookTail {

@@ -3,11 +3,13 @@ import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
 import { andThen, eagerly, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import type { Answer } from "../../../packages/wire/calls.ts";
-import { checkName } from "../../../packages/wire/names.ts";
+import { checkName, SERVICES_TENANT } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { unauthenticated } from "../../../packages/wire/rights.ts";
+import { authorizeAcross, checkCallOnServices, identityOfService } from "../auth/across-tenants.ts";
 import { authorize, authorizeAt, lookUp, resolvePrincipal, withPosition } from "../auth/tenant-context.ts";
+import { isServiceToken } from "../auth/tokens.ts";
 import { callNamed } from "../calls/calls.ts";
 import type { AppendLane, BookTail, CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
 import { type AdminArguments, type AdminRequestName, type AdminResult, answerAdmin } from "../log/admin-requests.ts";
@@ -30,10 +32,10 @@ export class LocalLog implements LogService {
   }
 
   async authenticate(token: string): Promise<TokenIdentity> {
+    if (isServiceToken(token)) return identityOfService(token, await authorizeAcross(this.log, { token }));
     const context = await resolvePrincipal(this.log, { token });
     if (context === undefined) throw unauthenticated();
-    const { access } = context.rights;
-    const readOnly = access.scopes.every((scope) => scope === "read");
+    const { access, isReadOnly: readOnly } = context.rights;
     return { tenant: context.tenant.name, readOnly, access, position: context.vlog.position };
   }
 
@@ -48,6 +50,7 @@ export class LocalLog implements LogService {
     const context = { ...(await authorized), ...options };
     await log.vlog.nextSlice(context.tenant, context.signal);
     try {
+      if (tenant === SERVICES_TENANT) checkCallOnServices(name);
       if (book !== undefined) checkName("book", "book", book);
       needs(context.rights, { book });
       return { result: await inTenant(context, params), position: log.vlog.position };

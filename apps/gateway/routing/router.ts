@@ -3,8 +3,9 @@ import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-p
 import type { Answer, CallName } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import { forbidden, unauthenticated } from "../../../packages/wire/rights.ts";
-import { addressOf, hashToken, matchesHash } from "../auth/tokens.ts";
+import { forbidden, Rights, unauthenticated } from "../../../packages/wire/rights.ts";
+import { identityOfService } from "../auth/across-tenants.ts";
+import { addressOf, hashToken, isServiceToken, matchesHash, rowOfToken } from "../auth/tokens.ts";
 import { callNamed } from "../calls/calls.ts";
 import type {
   AppendLane,
@@ -17,10 +18,10 @@ import type {
 } from "../contract/service.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { Directory } from "../log/directory.ts";
-import type { LogService, LogStep, Principal } from "../log/log-service.ts";
+import { type LogService, type LogStep, type Principal, principalIn } from "../log/log-service.ts";
 import type { GatewayLogs } from "../log/logs.ts";
 
-/** The gateway's `Service`. It tells the admin's token from tenants', and takes each request to its tenant's log. */
+/** The gateway's `Service`. It tells the kinds of token apart, and takes each request to its tenant's log. */
 export class Router implements Service {
   readonly ownToken: string = randomBytes(32).toString("hex");
   private readonly ownHash: string = hashToken(this.ownToken);
@@ -39,7 +40,9 @@ export class Router implements Service {
   }
 
   async authenticate(token: string): Promise<TokenIdentity> {
-    return this.isAdmin(token) ? { readOnly: false } : (await this.logOf(token)).authenticate(token);
+    if (this.isAdmin(token)) return { readOnly: false };
+    if (isServiceToken(token)) return identityOfService(token, await this.rightsOfService(token));
+    return (await this.logOf(token)).authenticate(token);
   }
 
   call<Name extends CallName>(token: string, request: CallRequest<Name>, options?: CallOptions): Promise<Answer<Name>> {
@@ -78,21 +81,36 @@ export class Router implements Service {
   }
 
   private async route(token: string, request: CallRequest, options?: CallOptions): Promise<Answer> {
-    const { forAdmin, forToken, inTenant } = callNamed(request.name);
+    const { needs, forAdmin, forService, forToken, inTenant } = callNamed(request.name);
     const gateway = { logs: this.logs, directory: this.directory, service: this, signal: options?.signal };
     if (forAdmin && this.isAdmin(token)) return forAdmin(gateway, request.params);
+    if (forService && isServiceToken(token))
+      return forService({ ...gateway, token, rights: await this.rightsOfService(token) }, request.params);
     if (inTenant) {
       const { tenant } = request.params as { tenant: string };
       return this.onLogOfTenant(token, tenant, (log, principal) => log.call(principal, request, options));
     }
-    const { tenant } = await this.authenticate(token);
-    if (forToken) return forToken({ ...gateway, token, tenant: tenant! }, request.params);
+    const { tenant, access } = await this.authenticate(token);
+    if (forToken && tenant !== undefined) return forToken({ ...gateway, token, tenant }, request.params);
+    needs(new Rights(access!), {});
     throw forbidden("only the admin token may see or change the cluster");
   }
 
   private onLogOfTenant<Value>(token: string, tenant: string, step: LogStep<Value>): MaybePromise<Value> {
     if (this.isAdmin(token)) return this.directory.onLogOfTenant(tenant, step);
-    return andThen(this.logOf(token), (log) => step(log, { token }));
+    if (!isServiceToken(token)) return andThen(this.logOf(token), (log) => step(log, { token }));
+    return andThen(this.rightsOfService(token), (rights) =>
+      // Refused before the directory is asked, so that a service cannot tell which other tenants exist.
+      rights.inTenant(tenant) ? this.directory.onLogOfTenant(tenant, step, token) : Promise.reject(rights.outOfReach()),
+    );
+  }
+
+  /** Any log that this gateway indexes can vouch for a service token, but only the first can say that it is unknown. */
+  private rightsOfService(token: string): MaybePromise<Rights> {
+    const { logs } = this;
+    const vlog = logs.local(0) ?? logs.names.map((_, log) => logs.local(log)).find((each) => each !== undefined);
+    const row = vlog && rowOfToken(vlog, token);
+    return row ? new Rights(row) : logs.first.authenticate(token).then(({ access }) => new Rights(access!));
   }
 
   /** Takes the step only if this gateway indexes the tenant's log, and knows so without asking. */
@@ -101,11 +119,14 @@ export class Router implements Service {
     tenant: string,
     step: (log: LogService, principal: Principal) => Value,
   ): Value | undefined {
-    const row = this.isAdmin(token) ? this.directory.cachedRow(tenant) : undefined;
-    const number = row?.log ?? addressOf(token)?.log;
+    const serviceToken = isServiceToken(token) ? token : undefined;
+    const isByName = serviceToken !== undefined || this.isAdmin(token);
+    const row = isByName ? this.directory.cachedRow(tenant) : undefined;
+    const number = isByName ? row?.log : addressOf(token)?.log;
     if (number === undefined || this.logs.local(number) === undefined) return undefined;
     const log = this.logs.get(number);
-    return log === undefined || log instanceof Promise ? undefined : step(log, row ? { adminOf: row.id } : { token });
+    if (log === undefined || log instanceof Promise) return undefined;
+    return step(log, row ? principalIn(row.id, serviceToken) : { token });
   }
 
   private isAdmin(token: string): boolean {

@@ -94,7 +94,7 @@ export class ServerConnection implements ChannelListener {
   private isPongUnsent: boolean = false;
   private identity: TokenIdentity | undefined;
   private readonly replies: ByteBudget = new ByteBudget(REPLY_BYTES);
-  /** By name. Only the admin's connection can serve more than one tenant. */
+  /** By name. Only a connection of the admin or a service can serve more than one tenant. */
   private readonly tenants: LaneCache<ServedTenant> = new LaneCache();
   /** Aborted when frames that a quota holds back are no longer worth waiting for. */
   private readonly stopHolding: AbortController = new AbortController();
@@ -240,7 +240,7 @@ export class ServerConnection implements ChannelListener {
     const name = identity.tenant ?? tenant;
     let found = tenants.get(name);
     if (found === undefined) {
-      found = { budgets: this.options.memory.forCaller(token, identity.tenant, name, replies), lane: undefined };
+      found = { budgets: this.options.memory.forCaller(token, identity, name, replies), lane: undefined };
       tenants.set(name, found);
     }
     return found;
@@ -249,10 +249,10 @@ export class ServerConnection implements ChannelListener {
   /** Reaches the service without an await, which keeps a producer's frames in order. */
   private append({ id, request }: Message<"append">, unanswered: UnansweredRequest, served: ServedTenant): void {
     const { bodies } = served.budgets;
-    const isAdmin = this.identity!.tenant === undefined;
+    const servesMany = this.identity!.tenant === undefined;
     if (this.state === "draining") return this.send(this.errorFor(id, stopping()), undefined, unanswered);
-    // With no room, a tenant's own socket is paused. The admin's serves other tenants too, so the frame is refused.
-    if (isAdmin && !bodies.hasRoom) return this.send(this.errorFor(id, tooManyOpen()), undefined, unanswered);
+    // With no room, a tenant's own socket is paused. Any other serves more tenants, so the frame is refused.
+    if (servesMany && !bodies.hasRoom) return this.send(this.errorFor(id, tooManyOpen()), undefined, unanswered);
     bodies.take(unanswered.bytes + FRAME_OVERHEAD_BYTES);
     this.unansweredFrames++;
     this.unansweredBytes += unanswered.bytes;
@@ -262,7 +262,7 @@ export class ServerConnection implements ChannelListener {
     served.lane.append(request, this.stopHolding.signal, (verdict, error) => {
       // The tenant was deleted meanwhile, and its name may belong to a newer one. The retry waits for a microtask, since
       // this callback may run in the middle of a fold.
-      if (isAdmin && isMissingTenant(error)) queueMicrotask(() => this.appendWithoutLane(id, request, unanswered));
+      if (servesMany && isMissingTenant(error)) queueMicrotask(() => this.appendWithoutLane(id, request, unanswered));
       else this.answerFrame(id, unanswered, verdict, error);
     });
   }

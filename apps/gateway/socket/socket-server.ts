@@ -74,8 +74,8 @@ export class SocketServer {
     const onBug = (error: unknown): void => void this.context.report(error);
     let intake: SocketIntake | undefined;
     const onWelcome = (token: string, identity: TokenIdentity): void => {
-      // An admin's message shows its tenant only once it is whole, so until then it is charged to the socket.
-      const { bodies } = memory.forCaller(token, identity.tenant, `$socket-${++this.count}`);
+      // An admin's or service's message shows its tenant only once it is whole. Until then the socket is charged.
+      const { bodies } = memory.forCaller(token, identity, `$socket-${++this.count}`);
       const tenant = identity.tenant ?? "";
       intake = new SocketIntake({ peer, connection, bodies, scheduler: this.context.scheduler(), tenant });
       connections.claim(socket as Socket, identity);

@@ -1,7 +1,7 @@
 import { abortable } from "../../primitives/abort.ts";
 import { BUNDLE_MESSAGES } from "../../wire/bundle.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
-import { checkName } from "../../wire/names.ts";
+import { checkTenantName } from "../../wire/names.ts";
 import { ChangeNotifier } from "../internal/change-notifier.ts";
 import { type Abortable, type AppendOptions, signalOf } from "../model/options.ts";
 import { encodeAppend, type NewRecord, type RecordSource } from "../model/records.ts";
@@ -131,7 +131,7 @@ export class Appender {
   }
 
   private addDriver(tenant: string): AppendDriver {
-    checkName("name", "tenant", tenant);
+    checkTenantName(tenant);
     if (this.drivers.size >= MAX_TENANTS) this.dropOneIdle();
     const driver = new AppendDriver(this.session, tenant, this.hooks);
     this.drivers.set(tenant, driver);

@@ -12,6 +12,7 @@ import type { Dialer } from "../transport/link.ts";
 import { Logs, Servers, Shards } from "./cluster.ts";
 import { listAll } from "./lists.ts";
 import { Tenant } from "./tenant.ts";
+import { ServiceTokens } from "./tokens.ts";
 
 /** For the command line's backups and exports, whose calls are no part of the public API. */
 export function sessionOf(client: Client): Session {
@@ -22,6 +23,7 @@ export class Client implements AsyncDisposable {
   readonly shards: Shards;
   readonly logs: Logs;
   readonly servers: Servers;
+  readonly tokens: ServiceTokens;
   private readonly session: Session;
   private readonly onClose: (() => Promise<void>) | undefined;
   private closing: Promise<void> | undefined;
@@ -32,6 +34,7 @@ export class Client implements AsyncDisposable {
     this.shards = new Shards(session);
     this.logs = new Logs(session);
     this.servers = new Servers(session);
+    this.tokens = new ServiceTokens(session);
   }
 
   tenant(name: string): Tenant {
@@ -39,7 +42,7 @@ export class Client implements AsyncDisposable {
     return new Tenant(this.session, name);
   }
 
-  /** The tenants by name. */
+  /** The tenants that the token reaches, by name. */
   async *tenants(options: ListOptions = {}): AsyncGenerator<TenantInfo, void> {
     checkFields("options", options, ["prefix", "after", "limit", "signal"]);
     const { prefix, signal } = options;

@@ -1,4 +1,4 @@
-import type { TokenInfo, TokenSettings } from "../../wire/calls.ts";
+import type { ServiceTokenInfo, ServiceTokenSettings, TokenInfo, TokenSettings } from "../../wire/calls.ts";
 import { checkFields } from "../internal/checks.ts";
 import { type Abortable, type ListOptions, signalOf } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
@@ -36,5 +36,38 @@ export class Tokens {
   /** Revokes the token, and ends its subscriptions. */
   async delete(id: string, options: Abortable = {}): Promise<void> {
     await this.session.call("token.delete", { tenant: this.tenant, id }, signalOf(options));
+  }
+}
+
+/** The service tokens, each of which reaches many tenants. For the admin. */
+export class ServiceTokens {
+  private readonly session: Session;
+
+  constructor(session: Session) {
+    this.session = session;
+  }
+
+  /** The result has the secret, `token`, which cannot be read again later. */
+  async create(options: ServiceTokenSettings & Abortable = {}): Promise<ServiceTokenInfo & { token: string }> {
+    checkFields("options", options, ["name", "scopes", "tenantPrefix", "bookPrefix", "expiresAt", "signal"]);
+    const { signal, ...settings } = options;
+    return this.session.call("serviceToken.create", settings, signal);
+  }
+
+  async get(id: string, options: Abortable = {}): Promise<ServiceTokenInfo> {
+    return this.session.call("serviceToken.get", { id }, signalOf(options));
+  }
+
+  async *list(options: Omit<ListOptions, "prefix"> = {}): AsyncGenerator<ServiceTokenInfo, void> {
+    checkFields("options", options, ["after", "limit", "signal"]);
+    yield* listAll(options, async (range) => {
+      const { tokens, next } = await this.session.call("serviceToken.list", range, options.signal);
+      return { items: tokens, next };
+    });
+  }
+
+  /** Revokes the token on every log, and ends its subscriptions. */
+  async delete(id: string, options: Abortable = {}): Promise<void> {
+    await this.session.call("serviceToken.delete", { id }, signalOf(options));
   }
 }

@@ -1,7 +1,7 @@
 import type { MaybePromise } from "../../primitives/maybe-promise.ts";
 import type { Count } from "../../wire/calls.ts";
 import { invalid } from "../../wire/errors.ts";
-import { checkName } from "../../wire/names.ts";
+import { checkTenantName } from "../../wire/names.ts";
 import type { Page } from "../../wire/page.ts";
 import type { ReadRequest, RecordFilter } from "../../wire/requests.ts";
 import { checkFields, checkInteger } from "../internal/checks.ts";
@@ -206,7 +206,7 @@ function requestFor<Data>(source: RecordSource<Data>, selection: Selection): Rea
 
 function filterFor<Data>({ tenant, book }: RecordSource<Data>, filter: Filter): RecordFilter {
   const { after, before, partition, bookPrefix, hidden } = filter;
-  checkName("name", "tenant", tenant);
+  checkTenantName(tenant);
   checkInteger("after", after, 0);
   checkInteger("before", before, 0);
   const tags = listOf("tag", filter.tag);

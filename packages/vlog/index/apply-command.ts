@@ -12,7 +12,15 @@ import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
 import { addDeadBytes, addUsage, metadataBytesOf, quotaOf, usageOf } from "./usage.ts";
 
 /** The commands that only the system tenant may give. */
-const SYSTEM_TYPES = ["register", "unregister", "erase", "confirmClock", "setDefaultQuota", "countReads"] as const;
+const SYSTEM_TYPES = [
+  "register",
+  "unregister",
+  "erase",
+  "confirmClock",
+  "setDefaultQuota",
+  "countReads",
+  "copyServiceTokens",
+] as const;
 
 type CommandOf<Type> = Extract<Command, { type: Type }>;
 type SystemCommand = CommandOf<(typeof SYSTEM_TYPES)[number]>;
@@ -36,6 +44,8 @@ export function applyCommand(context: FoldContext, json: string): Effect {
   if (command.type === "clearAux") return clearAux(context);
   if (command.type === "openTenant") return openTenant(context, command);
   if (command.type === "closeTenant") return closeTenant(context);
+  if (context.tenant === SYSTEM_TENANT && (command.type === "addToken" || command.type === "revokeToken"))
+    return changeServiceTokens(context, command);
   const tenant = context.catalog.tenant(context.tenant);
   if (tenant === undefined) return { problem: noSuchTenant() };
   if (command.type === "updateTenant") return updateTenant(context, tenant, command);
@@ -80,6 +90,8 @@ function applyToSystem({ catalog, seq }: FoldContext, command: SystemCommand): E
     case "countReads":
       for (const [id, readBytes] of command.reads) if (catalog.tenant(id)) addUsage(catalog, id, { readBytes });
       return {};
+    case "copyServiceTokens":
+      return copyServiceTokens(catalog, command);
     default:
       return changeDirectory(catalog, command);
   }
@@ -171,6 +183,26 @@ function revokeToken({ catalog, tenant }: FoldContext, { id }: { id: string }): 
   catalog.tokens.set(keyOfId(tenant) + keyOfName(id), undefined);
   listByExpiry(catalog, tenant, token, false);
   addUsage(catalog, tenant, { tokens: -1 });
+  return {};
+}
+
+function changeServiceTokens(context: FoldContext, command: CommandOf<"addToken" | "revokeToken">): Effect {
+  const effect = command.type === "addToken" ? addToken(context, command) : revokeToken(context, command);
+  if (effect.problem === undefined) context.catalog.facts.serviceTokensAt = context.seq;
+  return effect;
+}
+
+/**
+ * Replaces this log's copy, unless that was read later. So copies may race, and none revives a revoked token. The tokens
+ * are not listed by expiry, since the first log's janitor revokes them.
+ */
+function copyServiceTokens(catalog: Catalog, { tokens, changedAt, readAt }: CommandOf<"copyServiceTokens">): Effect {
+  const { facts } = catalog;
+  if (readAt <= (facts.serviceTokensReadAt ?? 0)) return {};
+  for (const { id } of catalog.serviceTokens()) catalog.tokens.set(keyOfId(SYSTEM_TENANT) + keyOfName(id), undefined);
+  for (const token of tokens) catalog.tokens.set(keyOfId(SYSTEM_TENANT) + keyOfName(token.id), token);
+  facts.serviceTokensAt = changedAt;
+  facts.serviceTokensReadAt = readAt;
   return {};
 }
 

@@ -7,7 +7,7 @@ import type { IndexStore } from "./store/store.ts";
 import { Table, type Weigh } from "./store/table.ts";
 import { TenantTable } from "./store/tenant-table.ts";
 
-/** The tenant of the system's own commands and checkpoints. It has no row and no book. */
+/** The tenant of the system's own commands, checkpoints and service tokens. It has no row and no book. */
 export const SYSTEM_TENANT: number = 0;
 
 /** A tenant's id and physical log. The directory of all tenants is kept by the first log. */
@@ -71,6 +71,9 @@ export interface TokenRow {
   scopes: Scope[];
   bookPrefix?: string | undefined;
   expiresAt?: number | undefined;
+  /** Only a service token has these two. It always has a prefix, which may be empty. */
+  name?: string | undefined;
+  tenantPrefix?: string | undefined;
   createdAt: number;
 }
 
@@ -166,6 +169,10 @@ export interface Facts {
   /** Auxiliary values from before this seq are void. */
   auxClearedAt?: number | undefined;
   defaultQuota?: Quota | undefined;
+  /** The seq in the first log of the last change to the service tokens that this log has. */
+  serviceTokensAt?: number | undefined;
+  /** In any other log: the first log's position when they were read from it. */
+  serviceTokensReadAt?: number | undefined;
   usesRetention: boolean;
   leaps: Leap[];
 }
@@ -246,6 +253,13 @@ export class Catalog extends TableSet {
 
   token(tenant: number, id: string): TokenRow | undefined {
     return this.tokens.get(keyOfId(tenant) + keyOfName(id));
+  }
+
+  /** In the order of their ids. */
+  serviceTokens(): TokenRow[] {
+    const rows: TokenRow[] = [];
+    this.tokens.scan(keyOfId(SYSTEM_TENANT), "", (_key, row) => rows.push(row) > 0);
+    return rows;
   }
 
   book(tenant: number, name: string): BookRow | undefined {

@@ -4,6 +4,13 @@ import type { Problem } from "../../wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../../wire/limits.ts";
 import type { BookRow, DirectoryRow, StoredBookSettings, TenantRow, TokenRow } from "./catalog.ts";
 
+/** The first log's service tokens when it was at the position `readAt`. `changedAt` is 0 if it never had one. */
+export interface ServiceTokens {
+  tokens: TokenRow[];
+  changedAt: number;
+  readAt: number;
+}
+
 export type Command =
   | { type: "register"; name: string; log: number }
   | { type: "unregister"; name: string; id: number }
@@ -12,6 +19,7 @@ export type Command =
   | { type: "confirmClock"; ignore: boolean }
   | { type: "setDefaultQuota"; quota: Quota }
   | { type: "countReads"; reads: [tenant: number, bytes: number][] }
+  | ({ type: "copyServiceTokens" } & ServiceTokens)
   | { type: "openTenant"; name: string; settings: TenantSettings }
   | { type: "updateTenant"; changes: Changes<TenantSettings> }
   | { type: "closeTenant" }
@@ -48,6 +56,7 @@ const SHAPES: Record<Command["type"], Record<string, string>> = {
   confirmClock: { ignore: "boolean" },
   setDefaultQuota: { quota: "object" },
   countReads: { reads: "object" },
+  copyServiceTokens: { tokens: "object", changedAt: "number", readAt: "number" },
   openTenant: { name: "string", settings: "object" },
   updateTenant: { changes: "object" },
   closeTenant: {},
@@ -73,6 +82,8 @@ export function parseCommand(json: string): Command | undefined {
     });
     if ("tag" in command && command.tag !== undefined && !fitsKey(command.tag, MAX_NAME_BYTES)) return undefined;
     if (command.type === "addToken" && !fitsKey(command.token.id, MAX_NAME_BYTES)) return undefined;
+    if (command.type === "copyServiceTokens" && !command.tokens.every(({ id }) => fitsKey(id, MAX_NAME_BYTES)))
+      return undefined;
     if (command.type === "countReads" && !command.reads.every(isCountOfReads)) return undefined;
     return hasShape ? command : undefined;
   } catch {

@@ -2,6 +2,7 @@
 import type { Quota } from "../../wire/calls.ts";
 import { hiddenBookHas } from "../../wire/hidden-books.ts";
 import { PRODUCER_IDLE_MS } from "../../wire/limits.ts";
+import { SERVICES_TENANT } from "../../wire/names.ts";
 import type { Catalog, StoredBookSettings, TenantRow, UsageRow } from "./catalog.ts";
 
 const HOUR_MS = 3_600_000;
@@ -23,7 +24,8 @@ const UNUSED: UsageRow = {
 type Amounts = Partial<Omit<UsageRow, "producers">>;
 
 /** The tenant's quota: its own limits, and the server's defaults for those that it does not set. */
-export function quotaOf({ facts }: Catalog, { settings }: TenantRow): Quota {
+export function quotaOf({ facts }: Catalog, { name, settings }: TenantRow): Quota {
+  if (name === SERVICES_TENANT) return NO_QUOTA;
   const { quota: own } = settings;
   return own && facts.defaultQuota ? { ...facts.defaultQuota, ...own } : (own ?? facts.defaultQuota ?? NO_QUOTA);
 }

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import type { Task } from "../../log/task.ts";
-import type { BookRow, Leap, ReviewRow } from "../index/catalog.ts";
+import { type BookRow, type Leap, type ReviewRow, SYSTEM_TENANT } from "../index/catalog.ts";
 import type { Command } from "../index/commands.ts";
 import {
   AT_ONCE,
@@ -196,7 +196,8 @@ export class RetentionSweeper {
     for (const keys of dueSlices(catalog.tokensByExpiry, now)) {
       for (const key of keys) {
         const tenant = idOfKey(key, TIME_BYTES);
-        if (catalog.tenant(tenant) === undefined) catalog.tokensByExpiry.set(key, undefined);
+        if (tenant !== SYSTEM_TENANT && catalog.tenant(tenant) === undefined)
+          catalog.tokensByExpiry.set(key, undefined);
         else yield* this.submit(tenant, { type: "revokeToken", id: nameOfKey(key.slice(TIME_BYTES + 4)) });
       }
       yield* endSlice(this.context);

@@ -1,7 +1,7 @@
 import type { ListOptions, Result, TagFloor } from "../../wire/calls.ts";
 import { tooLarge } from "../../wire/errors.ts";
 import { DEFAULT_LIST_ITEMS, MAX_HIDDEN_NAME_BYTES, MAX_LIST_BYTES, MAX_LIST_ITEMS } from "../../wire/limits.ts";
-import { checkText } from "../../wire/names.ts";
+import { checkText, SERVICES_TENANT } from "../../wire/names.ts";
 import { type Grant, Rights } from "../../wire/rights.ts";
 import type { BookRow, DirectoryRow, TenantRow, TokenRow } from "../index/catalog.ts";
 import type { LogIndex } from "../index/log-index.ts";
@@ -38,7 +38,8 @@ export function listDirectory(
   { catalog, scheduler }: OperationContext,
   options: ListOptions,
 ): Promise<ListPage<DirectoryRow>> {
-  return list({ table: catalog.directory, scope: "", nameOf: ({ name }) => name, itemOf: (row) => row }, options, () =>
+  const itemOf = (row: DirectoryRow): DirectoryRow | undefined => (row.name === SERVICES_TENANT ? undefined : row);
+  return list({ table: catalog.directory, scope: "", nameOf: ({ name }) => name, itemOf }, options, () =>
     scheduler.queueUp(""),
   );
 }

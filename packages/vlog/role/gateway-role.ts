@@ -87,6 +87,8 @@ export class GatewayRole implements Role {
   private readonly indexer: Indexer;
   private readonly readBarrier: ReadBarrier;
   private readonly leaderContact: LeaderContact;
+  /** The version of the service tokens that waiting readers have been checked against. */
+  private serviceTokensAt: number | undefined;
   private readonly tasks: Tasks;
   private readonly janitor: Janitor;
   private readonly restoredPosition: number;
@@ -334,7 +336,11 @@ export class GatewayRole implements Role {
 
   private advanced(): void {
     this.readBarrier.check();
-    this.watchers.wakeTouched();
+    const { serviceTokensAt } = this.index.catalog.facts;
+    // A reader of any tenant may hold a service token that has just been revoked.
+    if (serviceTokensAt === this.serviceTokensAt) this.watchers.wakeTouched();
+    else this.watchers.wakeAll();
+    this.serviceTokensAt = serviceTokensAt;
   }
 
   private checkStart(): void {

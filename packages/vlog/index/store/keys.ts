@@ -5,7 +5,7 @@
  *   m                             the manifest
  *   d name                        the directory (first log only): a tenant's id and log
  *   t tenant:4                    a tenant
- *   k tenant:4 id                 a token
+ *   k tenant:4 id                 a token; for tenant 0, a service token
  *   b tenant:4 name               a book, or the floor that a deleted one leaves
  *   i tenant:4 book:4             a book's name by its id
  *   f stream                      a trimmed tag's floor
