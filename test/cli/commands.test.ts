@@ -60,6 +60,16 @@ test("tokens", async () => {
   expect((await reader.run(words("read --tenant acme"))).stderr).toContain("(unauthenticated)");
 });
 
+test("service tokens", async () => {
+  expect(await cli.run(words("token create --name billing"))).toMatchObject({ code: 2 });
+  const { id, token } = await cli.json(words("token create --service --name billing --tenant-prefix ac --scope read"));
+  expect(await cliOf({ url: server.url, token }).json(words("tenant list"))).toMatchObject({
+    tenants: [{ name: "acme" }],
+  });
+  expect(await cli.ok(words("token list --service"))).toMatch(/billing +ac\* +read/);
+  expect(await cli.json(words(`token delete --service ${id}`))).toEqual({ id, deleted: true });
+});
+
 test("books", async () => {
   const book = (line: string) => cli.json(words(`book ${line} --tenant acme`));
   expect(await book('create logs --metadata {"a":1}')).toMatchObject({ created: true, metadata: { a: 1 } });

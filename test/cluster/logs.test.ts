@@ -11,11 +11,14 @@ import { Load } from "./load.ts";
 let cluster;
 /** One for each gateway. They index all logs, only "main", and only "second". */
 let clients;
+/** A service token that is older than the second log. */
+let early;
 
 beforeAll(async () => {
   cluster = await startCluster({ policy: "replace" });
   for (const logs of ["main", "second"]) await cluster.add("gateway", { args: ["--logs", logs] });
   await cluster.ready();
+  early = await (await cluster.connect()).tokens.create({ tenantPrefix: "early-" });
   const load = await Load.start(cluster);
   await (await cluster.connect()).logs.add("second");
   await load.finishAndVerify();
@@ -131,6 +134,31 @@ test.each(["main", "second"])("a token of %s works at once on every gateway, unt
   }
 });
 
+test("a service token reaches both logs through every gateway, one added later too, until it is revoked", async () => {
+  const late = await clients[2].tokens.create({ tenantPrefix: "late-" });
+  for (const [name, { id, token }] of Object.entries({ early, late })) {
+    const tenants = [(await booksOn("main", name)).tenant.name, (await booksOn("second", name)).tenant.name];
+    const services = await Promise.all(cluster.urls.map((url) => cluster.connect({ url, token })));
+    const shared = services.map((service) => service.tenant("$services").book(`q/$queue/$tenants/${name}-`));
+    await Promise.all(shared.map((book) => book.create()));
+    const books = [...shared, ...services.flatMap((each) => tenants.map((tenant) => each.tenant(tenant).book("book")))];
+    const [delivered, ends] = [[], []];
+    for (const book of books) {
+      book.observe({}).subscribe({ next: ({ data }) => delivered.push(data), error: ({ code }) => ends.push(code) });
+      await book.append({ data: 0 });
+    }
+    await until("each subscriber's three records", () => delivered.length === 3 * books.length);
+    for (const service of services) {
+      expect((await collect(service.tenants())).map((tenant) => tenant.name)).toEqual(tenants);
+      await expect(service.tenant("absent").get()).rejects.toMatchObject({ code: "forbidden" });
+    }
+    await clients[1].tokens.delete(id);
+    await until("the subscriptions to end", () => ends.length === books.length);
+    const appends = await Promise.allSettled(books.map((book) => book.append({ data: 1 })));
+    expect(new Set([...ends, ...appends.map(({ reason }) => reason?.code)])).toEqual(new Set(["unauthenticated"]));
+  }
+});
+
 test("a name that passes to a tenant on another log is followed by every gateway", async () => {
   const { tenant, books } = await booksOn("main", "moved");
   for (const book of books) await book.append({ data: "old" });
@@ -197,4 +225,21 @@ test("requests are forwarded to another gateway when the one that answered them 
     await cluster.member(name).ready();
   }
   expect(await dataOf(books[1].read())).toEqual(range(100));
+});
+
+test("a service token that was revoked while no gateway indexed a log ends there once one is back", async () => {
+  const indexer = cluster.member("gateway-3");
+  // A process that an earlier test restarted has ended with that test.
+  await Promise.all([cluster.member("gateway-1").kill(), indexer.restart().then(() => indexer.ready())]);
+  const tenant = await clients[1].tenant("missed").create({ log: "second" });
+  const { id, token } = await clients[1].tokens.create();
+  await indexer.kill();
+  await expect(clients[1].tokens.delete(id)).rejects.toMatchObject({ code: "outcome_unknown" });
+  await expect(clients[1].tokens.get(id)).rejects.toMatchObject({ code: "not_found" });
+  await indexer.restart();
+  await indexer.ready();
+  // This gateway has only the second log's copy to go by, unless that lacks the token.
+  const headers = { authorization: `Bearer ${token}` };
+  const status = async () => (await fetch(`${indexer.url}/v1/tenants/${tenant.name}`, { headers })).status;
+  await until("the token to be refused", async () => (await status()) === 401);
 });

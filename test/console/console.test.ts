@@ -56,6 +56,8 @@ describe("signing in", () => {
     await shown(page, "Not allowed: the token is missing, unknown");
     await signIn(page, "töken");
     await shown(page, "must be ASCII text");
+    await signIn(page, (await client.tokens.create()).token);
+    await shown(page, "this is a service token");
     await signIn(page, ` ${server.token} `);
     await shown(page, "No tenants yet");
     await page.reload();

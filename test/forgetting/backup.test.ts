@@ -74,6 +74,7 @@ test("a restore keeps tokens and cursors, and refuses cursors from after the bac
   const { server, client } = await serve();
   const book = await makeBook(client, "acme", "book");
   const { token } = await client.tenant("acme").tokens.create();
+  const service = await client.tokens.create({ scopes: ["read"] });
   const saved = await book.append({ data: "saved" });
   const folder = scratchDir();
   await ask(server, "backup", folder);
@@ -84,6 +85,8 @@ test("a restore keeps tokens and cursors, and refuses cursors from after the bac
   const own = await clientOf({ url: second.server.url, token });
   const again = own.tenant("acme").book("book");
   await again.append({ data: "new" });
+  const reader = await clientOf({ url: second.server.url, token: service.token });
+  expect(await reader.tenant("acme").book("book").count()).toMatchObject({ count: 2 });
   expect((await again.page({ after: saved.last })).records.map(({ data }) => data)).toEqual(["new"]);
   for (const { last } of [lost, alsoLost]) {
     await expect(again.page({ after: last })).rejects.toMatchObject({ code: "stale_cursor" });

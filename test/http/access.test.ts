@@ -12,6 +12,14 @@ let gateway: Gateway;
 beforeAll(async () => void (gateway = await startGateway()));
 
 const one = { records: [{ data: 1 }] };
+const KINDS = ["tenant", "service"];
+
+/** A token of either kind that reaches just this tenant, and its path. */
+async function tokenFor(kind: string, tenant: { name: string; path: string }, settings: object = {}) {
+  const [path, more] = kind === "tenant" ? [`${tenant.path}/tokens`] : ["/v1/tokens", { tenantPrefix: tenant.name }];
+  const { id, token } = await gateway.must("POST", path, { ...settings, ...more });
+  return { token, path: `${path}/${id}` };
+}
 
 test("a request without a good token is unauthenticated", async () => {
   const tenant = await gateway.tenant();
@@ -33,23 +41,26 @@ test.each([
   [["consume"], ["read", "tail", "group"]],
   [undefined, ["read", "tail", "append", "condition", "group", "book", "trim", "token"]],
 ])("the scopes %j allow %j and no more", async (scopes, allowed) => {
-  const tenant = await gateway.tenant();
-  const { token } = await tenant.token({ scopes });
-  const attempts: Record<string, [string, string, object?]> = {
-    read: ["GET", tenant.records],
-    tail: ["GET", `${tenant.book}/tail`],
-    append: ["POST", tenant.records, one],
-    condition: ["POST", tenant.records, { ...one, unless: [{ tag: "t", after: 0 }] }],
-    group: ["PUT", `${tenant.book}%2F$group%2Fg`],
-    book: ["PUT", `${tenant.path}/books/new`],
-    trim: ["POST", `${tenant.book}/trim`, { through: 1 }],
-    token: ["POST", `${tenant.path}/tokens`],
-    weight: ["PATCH", tenant.path, { weight: 9 }],
-    leave: ["DELETE", tenant.path],
-  };
-  for (const [name, [method, path, body]] of Object.entries(attempts)) {
-    const reply = await gateway.ask(method, path, { token, body });
-    expect(reply.body.code, name).toBe(allowed.includes(name) ? undefined : "forbidden");
+  for (const kind of KINDS) {
+    const tenant = await gateway.tenant();
+    const { token } = await tokenFor(kind, tenant, { scopes });
+    const attempts: Record<string, [string, string, object?]> = {
+      read: ["GET", tenant.records],
+      tail: ["GET", `${tenant.book}/tail`],
+      append: ["POST", tenant.records, one],
+      condition: ["POST", tenant.records, { ...one, unless: [{ tag: "t", after: 0 }] }],
+      group: ["PUT", `${tenant.book}%2F$group%2Fg`],
+      book: ["PUT", `${tenant.path}/books/new`],
+      trim: ["POST", `${tenant.book}/trim`, { through: 1 }],
+      token: ["POST", `${tenant.path}/tokens`],
+      weight: ["PATCH", tenant.path, { weight: 9 }],
+      leave: ["DELETE", tenant.path],
+    };
+    for (const [name, [method, path, body]] of Object.entries(attempts)) {
+      const reply = await gateway.ask(method, path, { token, body });
+      const isAllowed = allowed.includes(name) && (name !== "token" || kind === "tenant");
+      expect(reply.body.code, `${kind}: ${name}`).toBe(isAllowed ? undefined : "forbidden");
+    }
   }
 });
 
@@ -88,10 +99,16 @@ test("only a read-only token may stand in a URL, and no token or data reaches th
   for (const secret of [reader, writer, gateway.admin, "private words"]) expect(log).not.toContain(secret);
 });
 
-test.each(["is revoked", "expires", "loses its tenant"])("a token that %s ends its streams and polls", async (end) => {
+test.each([
+  ...KINDS.flatMap((kind) => [
+    [kind, "is revoked"],
+    [kind, "expires"],
+  ]),
+  ["tenant", "loses its tenant"],
+])("a %s's token that %s ends its streams and polls", async (kind, end) => {
   const tenant = await gateway.tenant();
   const expiresAt = end === "expires" ? new Date(Date.now() + 3000).toISOString() : undefined;
-  const { id, token } = await tenant.token({ expiresAt });
+  const { path, token } = await tokenFor(kind, tenant, { expiresAt });
   const [response, socket] = await Promise.all([
     gateway.send("GET", tenant.records, { token, headers: EVENTS }),
     dial(gateway.url, token),
@@ -101,7 +118,7 @@ test.each(["is revoked", "expires", "loses its tenant"])("a token that %s ends i
   socket.send({ type: "subscribe", id: 1, request: { tenant: tenant.name, book: "orders" }, creditBytes: MIB });
   if (end !== "expires") {
     await until("all three to wait", () => gateway.tap.waiting === 3);
-    await gateway.must("DELETE", end === "is revoked" ? `${tenant.path}/tokens/${id}` : tenant.path);
+    await gateway.must("DELETE", end === "is revoked" ? path : tenant.path);
   }
 
   const event = await events.nextWithData();
@@ -115,13 +132,13 @@ test.each(["is revoked", "expires", "loses its tenant"])("a token that %s ends i
   expectProblem(await gateway.ask("GET", tenant.records, { token }), "unauthenticated");
 });
 
-describe("a tenant's token gets the same refusal for another tenant as for one that does not exist", () => {
+describe.each(KINDS)("a %s's token gets the same refusal for another tenant as for one that does not exist", (kind) => {
   async function neighbours() {
     const [own, other] = [await gateway.tenant(), await gateway.tenant()];
     await other.append({ data: "theirs" });
     const { id } = await other.token();
     const state = () => Promise.all(["", "/books", "/tokens"].map((path) => gateway.must("GET", other.path + path)));
-    return { own, other, id, token: (await own.token()).token, state, before: await state() };
+    return { own, other, id, token: (await tokenFor(kind, own)).token, state, before: await state() };
   }
 
   test("on every route", async () => {

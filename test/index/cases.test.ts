@@ -1,4 +1,6 @@
+import fc from "fast-check";
 import { expect, test } from "vitest";
+import { commandPart } from "../../packages/vlog/index/frame-header.ts";
 import { FLUSH_LIMITS } from "../../packages/vlog/index/log-index.ts";
 import { PRODUCER_WINDOW } from "../../packages/wire/limits.ts";
 import type { Page } from "../../packages/wire/page.ts";
@@ -116,4 +118,24 @@ test("the cache holds no more bytes than it is given, and readers of one body sh
   expect(rig.fetches).toBe(20);
   await read(seqs.at(-5)!);
   expect(rig.fetches).toBe(21);
+});
+
+test("of copies of the service tokens that arrive in any order, the one that was read last stays", async () => {
+  const sets = fc.array(fc.subarray(["a", "b", "c"]), { minLength: 1, maxLength: 4 });
+  const copies = sets.chain((all) => fc.shuffledSubarray([...all.entries(), ...all.entries()], { minLength: 1 }));
+  const rig = new Rig(FLUSH_LIMITS);
+  const held = () => rig.index.catalog.serviceTokens().map(({ id }) => id);
+  const property = fc.property(copies, (arriving) => {
+    const base = 10 * (rig.index.position + 1);
+    for (const [at, ids] of arriving) {
+      const tokens = ids.map((id) => ({ id, hash: id, scopes: [], tenantPrefix: "", createdAt: 0 }));
+      rig.write([commandPart(0, { type: "copyServiceTokens", tokens, changedAt: base + at, readAt: base + at })]);
+    }
+    expect(held()).toEqual(arriving.toSorted(([a], [b]) => b - a)[0][1]);
+  });
+  fc.assert(property, { seed: 20, numRuns: 50 });
+  const before = held();
+  await rig.flush();
+  await rig.restart();
+  expect(held()).toEqual(before);
 });

@@ -1,22 +1,19 @@
 import { beforeAll, expect, test } from "vitest";
-import { type Client, connect, type ServiceTokenSettings } from "../../packages/sdk/index.ts";
+import type { Client, ServiceTokenSettings } from "../../packages/sdk/index.ts";
 import { sharedBookName } from "../../packages/wire/shared-books.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { until } from "../../testbed/until.ts";
 import { collect, dataOf } from "../client/records.ts";
+import { clientOf } from "../forgetting/disk.ts";
 import { type Gateway, startGateway } from "../http/gateway.ts";
 
 let gateway: Gateway;
 let admin: Client;
 
-async function clientOf(token: string) {
-  const client = await connect({ url: gateway.url, token });
-  defer(() => client.close());
-  return client;
-}
+const clientAs = (token: string) => clientOf({ url: gateway.url, token });
 
 async function servicesAs(settings: ServiceTokenSettings) {
-  return (await clientOf((await admin.tokens.create(settings)).token)).tenant("$services");
+  return (await clientAs((await admin.tokens.create(settings)).token)).tenant("$services");
 }
 
 const outcome = (work: Promise<unknown>) =>
@@ -27,7 +24,7 @@ const outcome = (work: Promise<unknown>) =>
 
 beforeAll(async () => {
   gateway = await startGateway({}, "with lanes");
-  admin = await clientOf(gateway.admin);
+  admin = await clientAs(gateway.admin);
 });
 
 test("$services is made on first use, has ordinary books, and no default quota holds for it", async () => {
@@ -58,7 +55,7 @@ test("$services is in no list, cannot be managed, and no tenant's token reaches 
   const tenant = await gateway.tenant();
   expect(await collect(admin.tenants())).toMatchObject([{ name: tenant.name }]);
   expect((await admin.activity()).tenants.map((row) => row.tenant)).not.toContain("$services");
-  for (const client of [admin, await clientOf((await admin.tokens.create()).token)]) {
+  for (const client of [admin, await clientAs((await admin.tokens.create()).token)]) {
     const reserved = client.tenant("$services");
     const tries = [reserved.create(), reserved.update({ weight: 2 }), reserved.delete(), reserved.tokens.create()];
     for (const code of await Promise.all(tries.map(outcome))) expect(["invalid", "forbidden"]).toContain(code);
@@ -67,7 +64,7 @@ test("$services is in no list, cannot be managed, and no tenant's token reaches 
     const call = gateway.service.call(gateway.admin, { name, params: { tenant: "$services" } });
     expect(await outcome(call)).toBe("forbidden");
   }
-  const book = (await clientOf((await tenant.token()).token)).tenant("$services").book("listed");
+  const book = (await clientAs((await tenant.token()).token)).tenant("$services").book("listed");
   const tries = [book.get(), book.page(), book.append({ data: 1 })];
   expect(await Promise.all(tries.map(outcome))).toEqual(["forbidden", "forbidden", "forbidden"]);
 });

@@ -2,6 +2,8 @@ import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 import type { Result } from "../../../packages/wire/calls.ts";
 import { hasCode, invalid } from "../../../packages/wire/errors.ts";
+import { SERVICE_TOKEN_START } from "../../../packages/wire/names.ts";
+import { forbidden } from "../../../packages/wire/rights.ts";
 import { Api } from "./api.ts";
 
 export interface Credentials {
@@ -33,6 +35,8 @@ export async function identify(token: string): Promise<Credentials> {
     return { token, tenant: undefined };
   } catch (error) {
     if (!hasCode(error, "forbidden")) throw error;
+    if (token.startsWith(SERVICE_TOKEN_START))
+      throw forbidden("this is a service token, which is for programs; sign in with the admin's token or a tenant's");
     const { tenants } = await api.get<Result<"tenant.list">>("tenants");
     return { token, tenant: tenants[0]!.name };
   }

@@ -1,10 +1,10 @@
 import { lastValueFrom, take, toArray } from "rxjs";
 import { beforeAll, beforeEach, expect, test } from "vitest";
 import { type Book, connect, type ConnectOptions, type Tenant } from "../../../packages/sdk/index.ts";
-import { consumerGroup } from "../../../packages/sdk/libraries/streams/index.ts";
 import type { Assignment } from "../../../packages/sdk/libraries/membership/assignment.ts";
 import { Control } from "../../../packages/sdk/libraries/membership/control.ts";
 import { runMember } from "../../../packages/sdk/libraries/membership/member.ts";
+import { consumerGroup } from "../../../packages/sdk/libraries/streams/index.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { startProxy } from "../../../testbed/proxy.ts";
 import { type Server, startServer } from "../../../testbed/server.ts";

@@ -4,8 +4,8 @@ import { linkedAbort } from "../../../../primitives/abort.ts";
 import type { Abortable } from "../../../index.ts";
 import { checkFields } from "../../../internal.ts";
 import type { Control } from "../../membership/control.ts";
-import { describeConsumer, type GroupDescription } from "./describe.ts";
 import { type AssignmentWork, checkMemberOptions, type MemberOptions, runMember } from "../../membership/member.ts";
+import { describeConsumer, type GroupDescription } from "./describe.ts";
 
 const CONTROL_FIELDS = ["partitions", "tag", "bookPrefix", "onTrimmed"];
 /** The fields of `ControlOptions` and `MemberOptions`. */

@@ -1,8 +1,8 @@
 import type { Book, Tenant } from "../../../index.ts";
 import { invalid } from "../../../internal.ts";
 import { checkedSource, Control, type ControlOptions, MAX_BOOKS } from "../../membership/control.ts";
-import { deferringDecodeErrors } from "./undecodable.ts";
 import { mergePages } from "../rx/merge.ts";
+import { deferringDecodeErrors } from "./undecodable.ts";
 
 /** A book, all the books of a tenant, or some of them. */
 export type Input<Data> = Book<Data, never> | Tenant | readonly Book<Data, never>[];

@@ -5,11 +5,11 @@
  */
 import { type LogRecord, partitionOf } from "../../../index.ts";
 import { hashText, invalid } from "../../../internal.ts";
+import type { PartitionState } from "../../membership/partition-state.ts";
 import { copyOf, DEAD_LETTER_ADVICE, whereIs } from "../consumer/dead-letters.ts";
 import { feed } from "../consumer/feed.ts";
 import { decoded } from "../consumer/undecodable.ts";
 import type { ProcessorRun, StepTask } from "../processor/run.ts";
-import type { PartitionState } from "../../membership/partition-state.ts";
 import { EventClock } from "./event-clock.ts";
 import { type EventTime, eventTimeOf } from "./event-time-options.ts";
 import { KeyTimers } from "./key-timers.ts";

@@ -1,11 +1,11 @@
 import type { Observable } from "rxjs";
 import { checkFields, invalid } from "../../../internal.ts";
+import { controlOf, type Input, namesOf } from "../consumer/input.ts";
 import { checkOutputBook } from "../processor/output.ts";
 import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
 import { EventTimeDriver } from "./event-time-driver.ts";
 import { checkEventTime, type EventTime } from "./event-time-options.ts";
 import type { Operator } from "./operator.ts";
-import { controlOf, type Input, namesOf } from "../consumer/input.ts";
 
 export interface EventTimeOptions<Data = unknown> extends EngineOptions {
   eventTime: EventTime<Data>;

@@ -4,6 +4,7 @@ import { type Book, type Eventually, type LogRecord, partitionOf } from "../../.
 import { checkFields, invalid, textOf } from "../../../internal.ts";
 import { DEAD_LETTER_ADVICE } from "../consumer/dead-letters.ts";
 import { feed } from "../consumer/feed.ts";
+import { controlOf } from "../consumer/input.ts";
 import { decoded, isUndecodable } from "../consumer/undecodable.ts";
 import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
 import type { ProcessorRun } from "../processor/run.ts";
@@ -11,7 +12,6 @@ import { Step } from "../processor/step.ts";
 import type { StepTransaction } from "../processor/transaction.ts";
 import { checkFunction } from "./event-time-options.ts";
 import { keepRecord, type KeptRecord, restoreRecord } from "./join-record.ts";
-import { controlOf } from "../consumer/input.ts";
 
 export type RowHandler<Data, Row, Result, State> = (
   record: LogRecord<Data>,

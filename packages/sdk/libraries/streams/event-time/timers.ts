@@ -1,12 +1,12 @@
 import type { Observable } from "rxjs";
 import type { Eventually, LogRecord } from "../../../index.ts";
 import { checkText, invalid } from "../../../internal.ts";
+import type { Input } from "../consumer/input.ts";
 import { Step } from "../processor/step.ts";
 import { checkFunction, millisecondsOf, type Time } from "./event-time-options.ts";
 import { checkTimedOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import type { KeyTimers } from "./key-timers.ts";
 import type { Operator } from "./operator.ts";
-import type { Input } from "../consumer/input.ts";
 
 export interface Timer {
   key: string;

@@ -1,10 +1,10 @@
 import type { Observable } from "rxjs";
 import type { Abortable } from "../../../index.ts";
 import { checkName, signalOf } from "../../../internal.ts";
+import type { Input } from "../consumer/input.ts";
 import { lookUp } from "../processor/lookup.ts";
 import { checkTimedOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import { type StoredTimer, TIMER_SPACE } from "./key-timers.ts";
-import type { Input } from "../consumer/input.ts";
 import { splitTimerId, timerId } from "./timer-queue.ts";
 import { type Aggregate, type Window, type WindowHandler, windowOperator } from "./window-operator.ts";
 import { checkShape, type WindowShape } from "./window-shapes.ts";

@@ -5,7 +5,6 @@ import { ensureBook } from "../../bookkeeping/books.ts";
 import { checkDuration } from "../../bookkeeping/checks.ts";
 import { DEFAULT_LEASE_MS, STOP_TIMEOUT_MS } from "../../bookkeeping/leases.ts";
 import { type Retry, retryOf, type RetryOptions, retryOutages } from "../../bookkeeping/retry.ts";
-import { Consumer, CONSUMER_FIELDS } from "../consumer/consumer.ts";
 import { ControlBook } from "../../membership/control-book.ts";
 import {
   checkedSource,
@@ -14,8 +13,9 @@ import {
   type ControlSettings,
   selectionOf,
 } from "../../membership/control.ts";
-import { checkDeadLetter } from "../consumer/dead-letters.ts";
 import type { MemberOptions } from "../../membership/member.ts";
+import { Consumer, CONSUMER_FIELDS } from "../consumer/consumer.ts";
+import { checkDeadLetter } from "../consumer/dead-letters.ts";
 import { deferringDecodeErrors } from "../consumer/undecodable.ts";
 import { type BatchHandler, type BatchOptions, BatchRunner } from "./batch-runner.ts";
 import { delivering, type Delivery, type DeliveryOptions, DeliveryRunner } from "./delivery-runner.ts";

@@ -4,8 +4,8 @@ import { ChangeNotifier } from "../../../internal.ts";
  * memory is ahead of the log by what is gathered here, so if a commit fails, that state must be thrown away.
  */
 import type { Assignment } from "../../membership/assignment.ts";
-import type { Output } from "./output.ts";
 import { CHANGES_TAG, type Partitions, type StateNote } from "../../membership/partition-state.ts";
+import type { Output } from "./output.ts";
 import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type StepTransaction } from "./transaction.ts";
 
 /** Bounds the results that wait for a commit, and the work that a crash repeats. */

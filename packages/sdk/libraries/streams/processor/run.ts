@@ -7,13 +7,13 @@ import type { Retry } from "../../bookkeeping/retry.ts";
 import { timeLimited } from "../../handlers/time-limit.ts";
 import type { Assignment } from "../../membership/assignment.ts";
 import type { Control } from "../../membership/control.ts";
+import type { Partitions, PartitionState } from "../../membership/partition-state.ts";
+import { isSnapshotDue, takeSnapshot } from "../../membership/state-snapshots.ts";
 import { CrashError, CrashSearch } from "../consumer/crash-search.ts";
 import { copyOf, deadLetterOf, failureHeaders } from "../consumer/dead-letters.ts";
 import type { OutputBooks } from "./books.ts";
 import { Commits } from "./commits.ts";
 import { ORIGIN_HEADER } from "./output.ts";
-import { isSnapshotDue, takeSnapshot } from "../../membership/state-snapshots.ts";
-import type { Partitions, PartitionState } from "../../membership/partition-state.ts";
 import { StepTransaction, type TransactionContext } from "./transaction.ts";
 
 /** One step: the handling of a record, or of something that follows from the state, such as a timer. */

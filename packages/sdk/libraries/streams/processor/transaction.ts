@@ -1,8 +1,8 @@
 import { JsonText, WeftlogError } from "../../../index.ts";
 import { checkText, invalid, stringify, tooLarge, utf8 } from "../../../internal.ts";
 import { type KeyedEntry, MAX_KEYED_BYTES } from "../../bookkeeping/entries.ts";
-import { type CheckedOutput, copyOutput, type Output, weighOutput } from "./output.ts";
 import type { PartitionState } from "../../membership/partition-state.ts";
+import { type CheckedOutput, copyOutput, type Output, weighOutput } from "./output.ts";
 
 /** The most that one commit carries. The rest of an append's limits is for cursors, notes and framing. */
 export const MAX_COMMIT_OUTPUTS: number = 8000;

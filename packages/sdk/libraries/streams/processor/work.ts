@@ -2,9 +2,9 @@ import type { Book } from "../../../index.ts";
 import { retryOutages } from "../../bookkeeping/retry.ts";
 import type { Assignment } from "../../membership/assignment.ts";
 import type { AssignmentWork } from "../../membership/member.ts";
+import { type Partitions, PartitionState, type StateNote } from "../../membership/partition-state.ts";
 import { OutputBooks } from "./books.ts";
 import { ProcessorRun, type RunSettings, type StepDriver } from "./run.ts";
-import { type Partitions, PartitionState, type StateNote } from "../../membership/partition-state.ts";
 
 /** How many partitions recover at once, each with a page in memory. */
 const RECOVERIES = 16;
