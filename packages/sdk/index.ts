@@ -1,5 +1,6 @@
 export type {
   Access,
+  AllTenantsAccess,
   BookInfo,
   BookSettings,
   Changes,
@@ -20,10 +21,11 @@ export type {
   TokenSettings,
 } from "../wire/calls.ts";
 export { type ErrorCode, type ErrorDetails, WeftlogError } from "../wire/errors.ts";
-export { type Partition, partitionOf } from "../wire/partition.ts";
+export { type LogPartition, type Partition, partitionOf } from "../wire/partition.ts";
 export type { Placement } from "../wire/placement.ts";
 export type { Activity, Interference, InterferencePair, Resource, TenantActivity } from "../wire/interference.ts";
 export type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "../wire/status.ts";
+export type { AllTenants, AllTenantsBook, AllTenantsOptions } from "./handles/all-tenants.ts";
 export type { Book, BookOptions } from "./handles/book.ts";
 export type { Client } from "./handles/client.ts";
 export type { Logs, OfLog, Servers, Shards } from "./handles/cluster.ts";
@@ -46,7 +48,7 @@ export type {
   Selection,
   SubscribeOptions,
 } from "./model/options.ts";
-export type { Handler, Latest, LogRecord, NewRecord, RecordPage } from "./model/records.ts";
+export type { Handler, Latest, LogRecord, NewRecord, RecordPage, TenantLogRecord } from "./model/records.ts";
 export type { Tenant } from "./handles/tenant.ts";
 export type { ServiceTokens, Tokens } from "./handles/tokens.ts";
 export type { Schema } from "./model/schema.ts";

@@ -32,6 +32,10 @@ export { abortableObservable } from "./internal/observable.ts";
 // Groups and processors apply a book's schema themselves, so that a bad record fails alone and not with its page.
 export { refusedRecord, validate, type Validation, withOutput } from "./model/schema.ts";
 
+// Services across tenants: their handles, the feed that says which tenants have work, and their shared books.
+export type { ChangesPage, ChangesQuery, ListedTenant, TenantChange, WatchedStream } from "../wire/changes.ts";
+export { AllTenants, AllTenantsBook, findTenants, readChanges, servicesTenant } from "./handles/all-tenants.ts";
+
 // Tracing: a push and each call of a handler get a span, and a message carries its trace from one to the other.
 export { parseTraceparent, TRACEPARENT } from "../wire/telemetry.ts";
 export { observed, processRecord } from "./telemetry/handlers.ts";

@@ -23,6 +23,7 @@ import type {
   Result,
   Usage,
 } from "../wire/calls.ts";
+import type { ChangesPage, ListedTenant } from "../wire/changes.ts";
 import type { Problem } from "../wire/errors.ts";
 import type { Page } from "../wire/page.ts";
 import type { ResolvedPlacement } from "../wire/placement.ts";
@@ -33,6 +34,7 @@ import type { Command, Effect } from "./index/commands.ts";
 import type { JudgedFrame } from "./operations/append.ts";
 import type { ListPage } from "./operations/lists.ts";
 import type { ChangeWait } from "./operations/read.ts";
+import type { FeedQuery } from "./read/changes.ts";
 import type { TailQuery } from "./read/tail.ts";
 
 export { SYSTEM_TENANT } from "./index/catalog.ts";
@@ -49,7 +51,7 @@ export { ABANDONED } from "./operations/context.ts";
 export { PARSED_SETTINGS_FACTOR } from "./operations/lists.ts";
 export type { TailQuery };
 
-export interface VirtualLogs extends Availability, Lookups, Records, Lists, Administration {}
+export interface VirtualLogs extends Availability, Lookups, Records, AcrossTenants, Lists, Administration {}
 
 interface Availability {
   /** The last seq that the index has applied. */
@@ -155,6 +157,16 @@ interface Records {
   noteThrottled(tenant: number, ms: number): void;
   /** Exact: it first waits until every trim has been counted. */
   usage(tenant: number): Promise<Omit<Usage, "quota" | "subscriptions" | "waitingBytes">>;
+}
+
+/** The log's order, whichever tenants its records are of. These check no rights, and await no record. */
+interface AcrossTenants {
+  /** One page of a request that has `across`. It passes over whatever was trimmed or deleted. */
+  readAcross(request: ReadRequest, signal?: AbortSignal): MaybePromise<Page>;
+  readChanges(query: FeedQuery, signal?: AbortSignal): Promise<ChangesPage>;
+  findTenants(ids: number[], prefix: string | undefined): ListedTenant[];
+  /** As `waitForChange`, for the whole log: it resolves once the index may have moved past `position`. */
+  waitForLog(position: number, timeoutMs: number, signal?: AbortSignal): Promise<void>;
 }
 
 /** Each gives one page in the order of names as bytes. Long ones go in slices, and stop when the signal aborts. */

@@ -7,9 +7,10 @@ import { HIDDEN_MARK } from "../wire/names.ts";
 import type { Page } from "../wire/page.ts";
 import { Rights } from "../wire/rights.ts";
 import type { VirtualLogs } from "./contract.ts";
-import type { BookRow } from "./index/catalog.ts";
+import { type BookRow, LOG_READERS } from "./index/catalog.ts";
 import { keyOfName, streamKey } from "./index/store/keys.ts";
 import { countProducers, quotaOf, usageOf } from "./index/usage.ts";
+import { findTenants, readAcross, readChanges } from "./operations/across-tenants.ts";
 import { append, importRecords, tryAppend } from "./operations/append.ts";
 import { backupBatches, backupEntries, backupState } from "./operations/backup.ts";
 import { bookInfo, countHiddenBooks, floorIfNothingToTrim, lastSeq } from "./operations/books.ts";
@@ -143,6 +144,12 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
       const { progressBytes: _internal, producers: _byHour, ...usage } = usageOf(catalog, tenant);
       return { ...usage, tags, producers: countProducers(catalog, tenant, index.steadyTime) };
     },
+
+    readAcross: (request, signal) => readAcross(context, request, signal),
+    readChanges: (query, signal) => readChanges(context, query, signal),
+    findTenants: (ids, prefix) => findTenants(context, ids, prefix),
+    waitForLog: (position, timeoutMs, signal) =>
+      waitForChange(context, LOG_READERS, { book: undefined, position, timeoutMs }, signal),
 
     listDirectory: (options) => listDirectory(context, options),
     listBooks(tenant, grant, options, signal) {

@@ -1,7 +1,8 @@
 /** The JSON calls that a gateway answers, over HTTP and over the socket alike: their names, arguments and results. */
+import type { ChangesPage, ChangesQuery, ListedTenant } from "./changes.ts";
 import type { Activity, Interference } from "./interference.ts";
 import type { Placement, ResolvedPlacement } from "./placement.ts";
-import type { RecordFilter } from "./requests.ts";
+import type { RecordFilter, TenantRange } from "./requests.ts";
 import type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "./status.ts";
 
 export const SCOPES = ["read", "append", "consume", "manage"] as const;
@@ -143,6 +144,11 @@ export interface Access {
   tenantPrefix?: string;
 }
 
+/** What a token may do across tenants, and the names of the cluster's logs. */
+export interface AllTenantsAccess extends Access {
+  logs: string[];
+}
+
 export interface Placements {
   /** Changes whenever an earlier answer may be out of date. Verdicts carry it too. */
   version: number;
@@ -220,6 +226,10 @@ const CALLS = {
   /** Of one book, or across the tenant. */
   "tenant.count": call<RecordFilter & { cursors?: number[] | undefined }, Count>("none"),
   "tenant.clearAux": call<OfTenant, Nothing>("idempotent"),
+  "all.access": call<Nothing, AllTenantsAccess>("none"),
+  "all.changes": call<TenantRange & ChangesQuery, ChangesPage>("none"),
+  /** Leaves out the tenants that are deleted, or out of the range. */
+  "all.find": call<TenantRange & { ids: number[] }, { tenants: ListedTenant[] }>("none"),
   "book.create": call<OfBook & BookSettings, BookInfo & { created: boolean }>("idempotent"),
   "book.get": call<OfBook & AtPosition, BookInfo>("none"),
   "book.update": call<OfBook & Changes<BookSettings>, BookInfo>("idempotent"),

@@ -32,6 +32,10 @@ export const DEFAULT_LIST_ITEMS: number = 1000;
 export const MAX_LIST_ITEMS: number = 10_000;
 /** A list ends with the item that takes it past this size, in which a book's settings count 16 times. */
 export const MAX_LIST_BYTES: number = 4 * MIB;
+/** For the feed of changes: the streams that one call may watch, and the tenants that one page lists. */
+export const MAX_CHANGE_STREAMS: number = 16;
+export const MAX_CHANGED_TENANTS: number = 20_000;
+export const MAX_FOUND_TENANTS: number = 1000;
 export const MAX_WAIT_MS: number = 300_000;
 export const MAX_PARTITIONS: number = 65_536;
 /** Of a group or a processor, and so of a count by partition. */

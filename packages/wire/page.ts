@@ -4,10 +4,12 @@
  *   varint  seq    for the first record as it is, then the distance from the one before
  *   varint  time   in milliseconds since 1970, likewise
  *   blob    the book's name; empty where it is that of the record before
+ *   blob    only across tenants: the tenant's name, likewise
+ *   varint  only across tenants: an imported record's original seq, and then its original time; or 0
  *   blob    the record
  *
  * No seq or distance is 0. So a 0 and a varint count, put before those fields, mark a run: that many record blobs stand
- * in place of the one. Their seqs rise by one, and they share the time and the book.
+ * in place of the one. Their seqs rise by one, and they share the other fields.
  *
  * Seq and time move the same way, up in a forward page and down in a backward one, so distances need no sign.
  *
@@ -30,9 +32,17 @@ export interface Page {
   backward: boolean;
   count: number;
   records: Uint8Array;
+  /** Whether it is of a read across tenants. */
+  hasTenants?: boolean | undefined;
   aux?: Uint8Array | undefined;
   /** The answer to `latest`: a seq for each tag, 0 for none. With `more`, the page has only some of the records. */
   latest?: { seqs: number[]; floor: number } | undefined;
+}
+
+/** The seq and time that an imported record has in its own tenant. */
+export interface Imported {
+  seq: number;
+  time: number;
 }
 
 export const AUX_JSON: number = 0;
@@ -67,6 +77,7 @@ export class PageWriter {
   private seq: number = 0;
   private time: number = 0;
   private book: string = "";
+  private tenant: string = "";
   private headroomBytes: number = 0;
 
   reserve(bytes: number): void {
@@ -78,7 +89,17 @@ export class PageWriter {
   }
 
   /** `start` and `end` enclose the record's blob, its length included, or the blobs of a run of `count`. */
-  add(seq: number, time: number, book: string, bytes: Uint8Array, start: number, end: number, count: number = 1): void {
+  add(
+    seq: number,
+    time: number,
+    book: string,
+    bytes: Uint8Array,
+    start: number,
+    end: number,
+    count: number = 1,
+    tenant?: string,
+    imported?: Imported,
+  ): void {
     const { out } = this;
     if (count > 1) {
       out.u8(0);
@@ -88,6 +109,11 @@ export class PageWriter {
     out.varint(Math.abs(time - this.time));
     if (book === this.book) out.u8(0);
     else out.text(book);
+    if (tenant !== undefined) {
+      out.text(tenant === this.tenant ? "" : (this.tenant = tenant));
+      out.varint(imported?.seq ?? 0);
+      if (imported !== undefined) out.varint(imported.time);
+    }
     out.raw(bytes, start, end);
     this.seq = seq + count - 1;
     this.time = time;
@@ -109,6 +135,9 @@ export class PageReader {
   /** Milliseconds since 1970. */
   time: number = 0;
   book: string = "";
+  /** These two are only in a page across tenants. */
+  tenant: string | undefined;
+  imported: Imported | undefined;
   readonly record: RecordView = new RecordView();
   private readonly reader: ByteReader;
   private readonly backward: boolean;
@@ -117,6 +146,7 @@ export class PageReader {
   constructor(page: Page) {
     this.reader = new ByteReader(page.records);
     this.backward = page.backward;
+    this.tenant = page.hasTenants ? "" : undefined;
   }
 
   next(): boolean {
@@ -136,5 +166,9 @@ export class PageReader {
     this.seq += sign * (distance || reader.varint());
     this.time += sign * reader.varint();
     this.book = reader.text() || this.book;
+    if (this.tenant === undefined) return;
+    this.tenant = reader.text() || this.tenant;
+    const seq = reader.varint();
+    this.imported = seq === 0 ? undefined : { seq, time: reader.varint() };
   }
 }

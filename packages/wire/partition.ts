@@ -8,6 +8,11 @@ export interface Partition {
   of: number;
 }
 
+/** Across tenants, the partitions may be of tenants: each lies whole in the partition that its name has as a key. */
+export interface LogPartition extends Partition {
+  by?: "key" | "tenant" | undefined;
+}
+
 /** MurmurHash3 x86 32 with seed 0. Clients in other languages compute the same, so it can never change. */
 export function hashBytes(bytes: Uint8Array, start: number = 0, end: number = bytes.length): number {
   let hash = 0;

@@ -1,5 +1,5 @@
 /** Appends and reads as a gateway takes them, whichever way they arrived. */
-import type { Partition } from "./partition.ts";
+import type { LogPartition } from "./partition.ts";
 
 export const PRODUCER_ID_BYTES: number = 16;
 
@@ -56,6 +56,16 @@ export interface Verdict {
   frameBytes?: number | undefined;
 }
 
+/** Stands for the tenant in a read across tenants, so that queues and budgets count such reads apart. */
+export const ALL_TENANTS: string = "$all";
+
+/** The tenants of one log. */
+export interface TenantRange {
+  /** Needed if the cluster has several. */
+  log?: string | undefined;
+  tenantPrefix?: string | undefined;
+}
+
 /** Which records a read or a count is about. */
 export interface RecordFilter {
   tenant: string;
@@ -67,7 +77,7 @@ export interface RecordFilter {
   before?: number | undefined;
   /** Milliseconds since 1970. Records of this time count. */
   since?: number | undefined;
-  partition?: Partition | undefined;
+  partition?: LogPartition | undefined;
   /** Any of these. */
   shards?: string[] | undefined;
   /** Across a tenant: only the books whose names start with this. */
@@ -80,6 +90,8 @@ export interface RecordFilter {
 }
 
 export interface ReadRequest extends RecordFilter {
+  /** Makes it a read of the log's order across these tenants. `tenant` is then `ALL_TENANTS`. */
+  across?: TenantRange | undefined;
   /** The page ends with the record that takes it past this size. */
   maxBytes?: number | undefined;
   direction?: "forward" | "backward" | undefined;
@@ -103,6 +115,7 @@ export interface ReadRequest extends RecordFilter {
 /** The read that follows a forward page. What its first page was allowed to skip, the later ones skip too. */
 export function continued(request: ReadRequest, page: { cursor: number; position: number }): ReadRequest {
   const { book, after, onTrimmed, trimsAfter } = request;
+  if (request.across !== undefined) return { ...request, after: page.cursor };
   const failsFromNow = book === undefined ? onTrimmed === "fail" && !after : onTrimmed !== "skip";
   return { ...request, after: page.cursor, trimsAfter: trimsAfter ?? (failsFromNow ? page.position : undefined) };
 }

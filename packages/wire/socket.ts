@@ -7,8 +7,8 @@
  *             id, each empty if absent; varint number; u8 `unanswered` plus 1, or 0; frame
  *   verdict   u8 outcome; varints: first, time, position, placement version, frame bytes or 0; the refusals, as
  *             `refusals.ts` packs them
- *   page      u8 flags (1 more, 2 backward, 4 aux, 8 latest); varints: cursor, position, count; [blob aux];
- *             [varints: floor, the count of tags, a seq for each]; records
+ *   page      u8 flags (1 more, 2 backward, 4 aux, 8 latest, 16 tenants); varints: cursor, position, count;
+ *             [blob aux]; [varints: floor, the count of tags, a seq for each]; records
  *   others    their remaining fields as one JSON object
  *
  * The client says `hello` and waits for `welcome`. It numbers its requests from 1, and each gets one answer or an
@@ -238,7 +238,7 @@ function readVerdict(reader: ByteReader): Verdict {
 
 function finishPage(out: ByteWriter, page: Page): Uint8Array {
   const { aux, latest } = page;
-  out.u8((page.more ? 1 : 0) | (page.backward ? 2 : 0) | (aux ? 4 : 0) | (latest ? 8 : 0));
+  out.u8((page.more ? 1 : 0) | (page.backward ? 2 : 0) | (aux ? 4 : 0) | (latest ? 8 : 0) | (page.hasTenants ? 16 : 0));
   for (const value of [page.cursor, page.position, page.count]) out.varint(value);
   if (aux) out.blob(aux);
   if (latest) {
@@ -257,6 +257,7 @@ function readPage(reader: ByteReader): Page {
   return {
     more: (flags & 1) !== 0,
     backward: (flags & 2) !== 0,
+    hasTenants: flags & 16 ? true : undefined,
     cursor: reader.varint(),
     position: reader.varint(),
     count: reader.varint(),

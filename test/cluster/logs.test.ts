@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
+import { readChanges } from "../../packages/sdk/internal.ts";
 import { store } from "../../packages/sdk/libraries/store/index.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { startCluster } from "../../testbed/cluster.ts";
@@ -213,6 +214,25 @@ test("defaults reach every log, and a tenant's rate and subscriptions are shared
   }
   subscription.unsubscribe();
   await until("every gateway to hear of its end", counted(0));
+});
+
+test.each(["main", "second"])("every gateway reads, follows and feeds %s across its tenants", async (log) => {
+  const prefix = `across-${log}-`;
+  const [one, two] = [await booksOn(log, `${prefix}1`), await booksOn(log, `${prefix}2`)];
+  const elsewhere = await booksOn(log === "main" ? "second" : "main", `${prefix}3`);
+  const handles = clients.map((client) => client.allTenants({ prefix, log }));
+  const following = handles.map((all) => dataOf(all.read({ follow: true, limit: 3 })));
+  const feeds = handles.map((all) => readChanges(all, { log, after: 0, streams: [{}], waitMs: 60_000 }));
+  await elsewhere.books[0].append({ data: "elsewhere" });
+  await two.books[0].append({ data: 0 });
+  for (const { tenants } of await Promise.all(feeds)) expect(tenants).toMatchObject([{ name: two.tenant.name }]);
+  await one.books[1].append({ data: 1 });
+  await two.books[2].append({ data: 2 });
+  for (const [at, all] of handles.entries()) {
+    expect([await dataOf(all.read()), await following[at]]).toEqual([range(3), range(3)]);
+    expect((await all.access()).logs).toEqual(["main", "second"]);
+    await expect(clients[at].allTenants().page()).rejects.toThrow(/log is needed.*main, second/);
+  }
 });
 
 test("requests are forwarded to another gateway when the one that answered them is killed", async () => {

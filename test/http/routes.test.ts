@@ -64,6 +64,7 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ["post", `${T}/records`, 200, { records: [{ ...record, book: "b" }], unless: [{ book: "b", tag: "u", after: 0 }] }],
     ["get", `${B}/records`, 200],
     ["get", `${T}/records`, 200],
+    ["get", "/v1/logs/{log}/records", 200],
     ["get", `${B}/tail`, 200],
     ["put", `${B}/records/{seq}/aux/{name}`, 200, { data: 1 }],
     ["get", `${B}/latest`, 200],
@@ -95,6 +96,7 @@ test("every described operation works, and takes and gives what /openapi.json sa
   for (const [method, path, status, body] of steps) {
     const { requestBody, responses } = paths[path][method];
     if (path.endsWith("/rewind")) names.name = await makeConsumers(path.startsWith(B) ? names.book : undefined);
+    if (path.endsWith("{log}/records")) names.log = "main";
     const filled = path.replaceAll(/\{(\w+)\}/g, (_, name: string) => names[name] ?? "first");
     const reply = await gateway.ask(method.toUpperCase(), filled, { body });
     expect(reply.status, `${method} ${path}: ${reply.text}`).toBe(status);

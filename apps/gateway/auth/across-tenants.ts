@@ -22,10 +22,14 @@ export function authorizeAcross({ vlog }: OpenLog, principal: Principal): MaybeP
     findFresh(vlog, () => rowOfToken(vlog, token)),
     (row) => {
       if (row === undefined) throw unknownToken(vlog, token);
-      if (!isServiceToken(token)) throw forbidden("only a service token or the admin token may reach across tenants");
+      if (!isServiceToken(token)) throw notAcross();
       return new Rights(row);
     },
   );
+}
+
+export function notAcross(): WeftlogError {
+  return forbidden("only a service token or the admin token may reach across tenants");
 }
 
 export function identityOfService(token: string, { access, isReadOnly }: Rights): TokenIdentity {

@@ -10,8 +10,10 @@ import type { Service } from "../contract/service.ts";
 import type { AnswerSize } from "../fairness/request-cost.ts";
 import type { Directory } from "../log/directory.ts";
 import type { GatewayLogs } from "../log/logs.ts";
+import type { AcrossContext } from "../records/across-tenants.ts";
 
 export const TENANT_PATH: string = "/v1/tenants/:tenant";
+export const LOG_RECORDS_PATH: string = "/v1/logs/:log/records";
 export const BOOK_PATH: string = `${TENANT_PATH}/books/:book`;
 
 /** All that a gateway knows of a call. The socket, the HTTP routes and the OpenAPI description are made from this. */
@@ -27,6 +29,8 @@ export interface CallDeclaration<Name extends CallName> {
   answerSize?: AnswerSize;
   /** The usual handler. It runs on a gateway that indexes the log of the tenant in `params`. */
   inTenant?: (context: TenantContext, params: Params<Name>) => MaybePromise<Result<Name>>;
+  /** For a call about all the tenants of the `log` in `params`. It runs on a gateway that indexes that log. */
+  acrossTenants?: (context: AcrossContext, params: Params<Name>) => Promise<Result<Name>>;
   /** For the admin, in place of `inTenant`. It runs on the gateway that was asked, and can reach every log. */
   forAdmin?: (gateway: GatewayContext, params: Params<Name>) => Promise<Answer<Name>>;
   /** The same for a service token, which has been authenticated. */

@@ -2,6 +2,7 @@ import type { CallName } from "../../../packages/wire/calls.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import type { CallRequest } from "../contract/service.ts";
 import { validateFields } from "../contract/validation.ts";
+import { ALL_TENANTS_CALLS } from "./all-tenants.ts";
 import { BACKUP_CALLS } from "./backup.ts";
 import { BOOK_CALLS } from "./books.ts";
 import type { CallDeclaration } from "./call.ts";
@@ -18,6 +19,7 @@ export const CALLS: { [Name in CallName]: CallDeclaration<Name> } = {
   ...BACKUP_CALLS,
   ...DEFAULTS_CALLS,
   ...TENANT_CALLS,
+  ...ALL_TENANTS_CALLS,
   ...BOOK_CALLS,
   ...TOKEN_CALLS,
   ...SERVICE_TOKEN_CALLS,

@@ -112,14 +112,9 @@ function record(fields: TProperties): TSchema {
   return { ...closed({ ...fields, ...content }), oneOf: [{ required: ["data"] }, { required: ["dataBase64"] }] };
 }
 
-const RECORD = record({
-  seq: COUNT,
-  time: TIME,
-  book: TEXT,
-  tags: TAGS,
-  aux: optional(Type.Unknown()),
-  auxBase64: optional(TEXT),
-});
+const READ_RECORD = { seq: COUNT, time: TIME, book: TEXT, tags: TAGS };
+const RECORD = record({ ...READ_RECORD, aux: optional(Type.Unknown()), auxBase64: optional(TEXT) });
+const TENANT_RECORD = record({ ...READ_RECORD, tenant: TEXT, imported: optional(closed({ seq: COUNT, time: TIME })) });
 const READ_RECORDS = Type.Array(RECORD);
 
 const AMOUNT = Type.Number({ minimum: 0 });
@@ -143,6 +138,7 @@ function listOf(fields: TProperties): TSchema {
 /** Objects nested in replies. Here and in `REPLIES`, the key becomes the schema's name in the description. */
 export const PARTS: Record<string, TSchema> = {
   record: RECORD,
+  tenantRecord: TENANT_RECORD,
   quota: closed(QUOTA),
   retention: BOOK_SETTINGS.retention,
   placement: BOOK_SETTINGS.placement,
@@ -188,6 +184,7 @@ export const REPLIES = {
   trim: closed({ floor: COUNT }),
   appended: closed({ first: COUNT, last: COUNT, time: TIME }),
   page: closed({ records: READ_RECORDS, cursor: COUNT, position: COUNT, more: FLAG }),
+  logPage: closed({ records: Type.Array(TENANT_RECORD), cursor: COUNT, position: COUNT, more: FLAG }),
   latest: closed({ records: READ_RECORDS, seqs: Type.Array(COUNT), floor: COUNT, position: COUNT, more: FLAG }),
   problem: closed({ title: TEXT, status: COUNT, code: choice(Object.keys(ERROR_STATUS)), detail: TEXT, ...DETAILS }),
 } satisfies Record<string, TSchema>;

@@ -9,7 +9,7 @@ import {
   MAX_PARTITIONS,
   MAX_WAIT_MS,
 } from "../../../packages/wire/limits.ts";
-import type { ReadRequest, RecordFilter } from "../../../packages/wire/requests.ts";
+import type { ReadRequest, RecordFilter, TenantRange } from "../../../packages/wire/requests.ts";
 
 /** A schema for each field of a type, so that the compiler notices a field that has none. */
 export type Fields<Shape> = { [Field in keyof Required<Shape>]: TSchema };
@@ -96,6 +96,10 @@ const PARTITION_INDEX = whole(0, MAX_PARTITIONS - 1);
 const PARTITION_LIST = { items: PARTITION_INDEX, minItems: 1, maxItems: MAX_PARTITIONS };
 const INDEX_OR_LIST = { ...PARTITION_INDEX, type: ["integer", "array"], ...PARTITION_LIST };
 
+export const PARTITION = { index: INDEX_OR_LIST, of: whole(1, MAX_PARTITIONS) };
+export const PARTITION_BY: TSchema = optional(choice(["key", "tenant"]));
+export const TENANT_RANGE: Fields<TenantRange> = { log: optional(TEXT), tenantPrefix: optional(TEXT) };
+
 export const FILTER: Omit<Fields<RecordFilter>, "limit"> = {
   ...OF_TENANT,
   ...AT_POSITION,
@@ -104,7 +108,7 @@ export const FILTER: Omit<Fields<RecordFilter>, "limit"> = {
   after: optional(whole()),
   before: optional(whole()),
   since: optional(whole()),
-  partition: optional(closed({ index: INDEX_OR_LIST, of: whole(1, MAX_PARTITIONS) })),
+  partition: optional(closed({ ...PARTITION, by: PARTITION_BY })),
   shards: optional(SHARDS),
   bookPrefix: optional(TEXT),
   hidden: optional(FLAG),
@@ -113,6 +117,7 @@ export const FILTER: Omit<Fields<RecordFilter>, "limit"> = {
 /** A client may not send `idleWaitMs` or `onlyUpToBytes`, which only the gateway sets. */
 export const READ_FIELDS: Fields<Omit<ReadRequest, "idleWaitMs" | "onlyUpToBytes">> = {
   ...FILTER,
+  across: optional(closed(TENANT_RANGE)),
   limit: optional(whole(1, MAX_PAGE_RECORDS)),
   maxBytes: optional(whole(1, MAX_PAGE_BYTES)),
   direction: optional(choice(["forward", "backward"])),

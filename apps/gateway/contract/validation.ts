@@ -4,7 +4,7 @@ import { Compile, type Validator } from "typebox/compile";
 import type { TLocalizedValidationError } from "typebox/error";
 import { Errors } from "typebox/value";
 import { invalid, tooLarge, type WeftlogError } from "../../../packages/wire/errors.ts";
-import type { ReadRequest } from "../../../packages/wire/requests.ts";
+import { ALL_TENANTS, type ReadRequest } from "../../../packages/wire/requests.ts";
 import { closed, LATEST_FIELDS, READ_FIELDS } from "./schemas.ts";
 
 const MAX_ECHOED_CHARACTERS = 64;
@@ -17,7 +17,17 @@ export function checkRead(value: unknown): ReadRequest {
     throw invalid("trimsAfter", "goes only with a forward read that fails on a trim");
   }
   if (request.direction === "backward" && request.waitMs) throw invalid("direction", "must be forward to wait");
+  if (request.across !== undefined) checkAcross(request);
   return request;
+}
+
+function checkAcross({ tenant, aux, onTrimmed, trimsAfter }: ReadRequest): void {
+  if (tenant !== ALL_TENANTS) throw invalid("tenant", `must be "${ALL_TENANTS}" in a read across tenants`);
+  if (aux !== undefined) throw invalid("aux", "does not go with a read across tenants");
+  if (onTrimmed === "fail" || trimsAfter !== undefined) {
+    const reason = "does not go with a read across tenants, which one tenant's trim must not stop";
+    throw invalid(trimsAfter === undefined ? "onTrimmed" : "trimsAfter", reason);
+  }
 }
 
 const validators: WeakMap<TProperties | TSchema, Validator> = new WeakMap();

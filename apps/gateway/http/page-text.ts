@@ -73,11 +73,13 @@ class RecordText {
 
   write(): void {
     const { out } = this;
-    const { seq, record } = this.reader;
+    const { seq, tenant, imported, record } = this.reader;
     const key = record.key();
     const headers = record.headers();
     out.raw(SEQ_FIELD);
     out.rawText(String(seq));
+    if (tenant !== undefined) out.rawText(`,"tenant":${JSON.stringify(tenant)}`);
+    if (imported) out.rawText(`,"imported":{"seq":${imported.seq},"time":"${new Date(imported.time).toISOString()}"}`);
     out.raw(this.sharedFields());
     out.rawText(record.tagCount === 0 ? "[]" : JSON.stringify(record.tags()));
     if (key !== undefined) out.rawText(`,"key":${JSON.stringify(key)}`);

@@ -1,9 +1,9 @@
 import { type TProperties, type TSchema, Type } from "typebox";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { MAX_WAIT_MS } from "../../../packages/wire/limits.ts";
-import type { Partition } from "../../../packages/wire/partition.ts";
-import type { ReadRequest } from "../../../packages/wire/requests.ts";
-import { optional, READ_FIELDS, TIME } from "../contract/schemas.ts";
+import type { LogPartition } from "../../../packages/wire/partition.ts";
+import { ALL_TENANTS, type ReadRequest } from "../../../packages/wire/requests.ts";
+import { optional, PARTITION_BY, READ_FIELDS, TEXT, TIME } from "../contract/schemas.ts";
 import { checkRead } from "../contract/validation.ts";
 import { type UrlQuery, typedQuery } from "./query.ts";
 
@@ -12,7 +12,7 @@ const { tags, shards, after, before, limit, direction, position, onTrimmed, trim
 
 export const WAIT: TSchema = optional(Type.Number({ minimum: 0, maximum: MAX_WAIT_MS / 1000, description: "Seconds" }));
 
-export const READ_QUERY: TProperties = {
+const FILTER_QUERY: TProperties = {
   tag: tags,
   after,
   before,
@@ -23,11 +23,17 @@ export const READ_QUERY: TProperties = {
   shard: shards,
   wait: WAIT,
   position,
-  onTrimmed,
-  trimsAfter,
   bookPrefix,
   hidden,
-  aux: READ_FIELDS.aux,
+};
+
+export const READ_QUERY: TProperties = { ...FILTER_QUERY, onTrimmed, trimsAfter, aux: READ_FIELDS.aux };
+
+export const LOG_READ_QUERY: TProperties = {
+  book: optional(TEXT),
+  tenantPrefix: optional(TEXT),
+  ...FILTER_QUERY,
+  partitionBy: PARTITION_BY,
 };
 
 export const LATEST_QUERY: TProperties = { tag: tags, before, position, aux: READ_FIELDS.aux };
@@ -44,21 +50,36 @@ interface ReadQuery extends Pick<ReadRequest, "after" | "before" | "limit" | "di
   partition?: string;
   wait?: number;
   hidden?: boolean;
+  tenantPrefix?: string;
+  partitionBy?: "key" | "tenant";
 }
 
 export function readRequestOf(path: { tenant: string; book?: string }, query: UrlQuery): ReadRequest {
+  return requestOf({ tenant: path.tenant, book: path.book }, parsed(query, READ_QUERY));
+}
+
+export function logReadRequestOf(log: string, query: UrlQuery): ReadRequest {
+  const { tenantPrefix, ...rest } = parsed(query, LOG_READ_QUERY);
+  return requestOf({ tenant: ALL_TENANTS, across: { log, tenantPrefix } }, rest);
+}
+
+function parsed(query: UrlQuery, fields: TProperties): ReadQuery {
   if (query.get("since")?.[0]?.includes(" ")) {
     throw invalid("since", "must be an RFC 3339 time, with a T before the hour and a + written as %2B");
   }
-  const { tag, shard, since, partition, wait, ...rest } = typedQuery(query, READ_QUERY) as ReadQuery;
+  return typedQuery(query, fields) as ReadQuery;
+}
+
+function requestOf(source: Pick<ReadRequest, "tenant" | "book" | "across">, query: ReadQuery): ReadRequest {
+  const { tag, shard, since, partition, partitionBy, wait, ...rest } = query;
+  if (partitionBy !== undefined && partition === undefined) throw invalid("partitionBy", "needs a partition");
   return checkRead({
     ...rest,
-    tenant: path.tenant,
-    book: path.book,
+    ...source,
     tags: tag,
     shards: shard,
     since: since === undefined ? undefined : firstMillisecondFrom(since),
-    partition: partition === undefined ? undefined : partitionOf(partition),
+    partition: partition === undefined ? undefined : partitionOf(partition, partitionBy),
     waitMs: wait === undefined ? undefined : Math.round(wait * 1000),
   });
 }
@@ -70,9 +91,9 @@ export function firstMillisecondFrom(time: string): number {
   return Math.max(0, Date.parse(`${minute}:00${zone}`) + Number(second) * 1000 + milliseconds);
 }
 
-function partitionOf(text: string): Partition {
+function partitionOf(text: string, by: LogPartition["by"]): LogPartition {
   const match = /^(\d+(?:,\d+)*)\/(\d+)$/.exec(text);
   if (match === null) throw invalid("partition", "must be I/N, such as 0/4 or 0,3/16");
   const indexes = match[1]!.split(",").map(Number);
-  return { index: indexes.length === 1 ? indexes[0]! : indexes, of: Number(match[2]) };
+  return { index: indexes.length === 1 ? indexes[0]! : indexes, of: Number(match[2]), by };
 }

@@ -22,7 +22,7 @@ export function principalIn(tenant: number, serviceToken: string | undefined): P
  */
 export interface LogService {
   authenticate(token: string): Promise<TokenIdentity>;
-  /** For a call that has an `inTenant` handler. */
+  /** For a call that has an `inTenant` or `acrossTenants` handler. */
   call(principal: Principal, request: CallRequest, options?: CallOptions): Promise<Answer>;
   append(principal: Principal, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict>;
   /** Only a `LocalLog` has lanes and tails. */

@@ -31,6 +31,13 @@ export async function numberOfLog(logs: GatewayLogs, name: string): Promise<numb
   throw invalid("log", `names ${JSON.stringify(name)}, which is no log; there are: ${logs.names.join(", ")}`);
 }
 
+/** For a request that names no log. It asks for the current names, or a read could silently leave out a new log. */
+export async function onlyLog(logs: GatewayLogs): Promise<number> {
+  if (logs.names.length <= 1) await logs.refresh();
+  if (logs.names.length === 1) return 0;
+  throw invalid("log", `is needed, since each log has its own order; there are: ${logs.names.join(", ")}`);
+}
+
 /** Makes one of the requests of `admin-requests.ts`. `number` must come from `names` or from the directory. */
 export async function askLog<Name extends AdminRequestName>(
   logs: GatewayLogs,

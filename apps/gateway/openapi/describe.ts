@@ -1,12 +1,12 @@
 /** Builds the OpenAPI description from the same route tables and schemas that serve requests. */
 import { Type, type TProperties, type TSchema } from "typebox";
-import { BOOK_PATH, TENANT_PATH } from "../calls/call.ts";
+import { BOOK_PATH, LOG_RECORDS_PATH, TENANT_PATH } from "../calls/call.ts";
 import { appendSchema, PARTS, REPLIES } from "../contract/replies.ts";
 import { closed, TEXT, whole } from "../contract/schemas.ts";
 import { STREAM_OPERATIONS } from "../durable-streams/operations.ts";
 import { EVENTS_TYPE, JSON_TYPE, LINES_TYPE, PROBLEM_TYPE } from "../http/media-types.ts";
 import { POSITION_HEADER } from "../http/problem.ts";
-import { LATEST_QUERY, READ_QUERY } from "../http/read-query.ts";
+import { LATEST_QUERY, LOG_READ_QUERY, READ_QUERY } from "../http/read-query.ts";
 import { AUX_ROUTE } from "../http/routes/auxiliary.ts";
 import { CALL_ROUTES, namesInPath } from "../http/routes/calls.ts";
 import type { JsonRoute } from "../http/routes/json-route.ts";
@@ -30,7 +30,7 @@ const LATEST_ROUTE: JsonRoute = {
 };
 
 export function describeApi(): object {
-  const operations = [
+  const operations: Operation[] = [
     probe("/healthz", "health", "Whether the process is up", json(REPLIES.health)),
     probe("/readyz", "ready", "Whether it can serve", json(REPLIES.health)),
     probe("/openapi.json", "openapi", "This description", json(Type.Object({}))),
@@ -38,6 +38,7 @@ export function describeApi(): object {
     ...[...CALL_ROUTES, ...LIBRARY_ROUTES, LATEST_ROUTE, AUX_ROUTE].map(jsonOperation),
     ...recordOperations("book", `${BOOK_PATH}/records`),
     ...recordOperations("tenant", `${TENANT_PATH}/records`),
+    [LOG_RECORDS_PATH, "get", readOperation("log.read", "all tenants' records", LOG_READ_QUERY, REPLIES.logPage)],
     ...streamOperations(),
   ];
   const paths: Record<string, Record<string, object>> = {};
@@ -88,7 +89,6 @@ function jsonOperation({ method, path, id, summary, reply, creates, query, body 
 
 function recordOperations(within: "book" | "tenant", path: string): Operation[] {
   const lines = { [LINES_TYPE]: { schema: Type.String({ description: "One record's data a line." }) } };
-  const events = { [EVENTS_TYPE]: { schema: Type.String({ description: "An event a record; its id is its seq." }) } };
   const append = {
     operationId: `${within}.append`,
     summary: `Append records to a ${within}, all or none`,
@@ -99,24 +99,29 @@ function recordOperations(within: "book" | "tenant", path: string): Operation[] 
     },
     responses: { 200: response("Durable and ordered", json(REPLIES.appended)), default: PROBLEM },
   };
-  const read = {
-    operationId: `${within}.read`,
-    summary: `Read a page of a ${within}'s records, or follow them as events`,
-    security: READERS,
-    parameters: [
-      ...parametersIn("query", READ_QUERY),
-      ...parametersIn("header", { "Last-Event-ID": Type.Optional(whole()) }),
-    ],
-    responses: {
-      200: response("A page, or a stream", { ...json(REPLIES.page), ...events }),
-      204: { description: "A resumed stream has reached its `before`" },
-      default: PROBLEM,
-    },
-  };
+  const read = readOperation(`${within}.read`, `a ${within}'s records`, READ_QUERY, REPLIES.page);
   return [
     [path, "post", append],
     [path, "get", read],
   ];
+}
+
+function readOperation(operationId: string, what: string, query: TProperties, page: TSchema): object {
+  const events = { [EVENTS_TYPE]: { schema: Type.String({ description: "An event a record; its id is its seq." }) } };
+  return {
+    operationId,
+    summary: `Read a page of ${what}, or follow them as events`,
+    security: READERS,
+    parameters: [
+      ...parametersIn("query", query),
+      ...parametersIn("header", { "Last-Event-ID": Type.Optional(whole()) }),
+    ],
+    responses: {
+      200: response("A page, or a stream", { ...json(page), ...events }),
+      204: { description: "A resumed stream has reached its `before`" },
+      default: PROBLEM,
+    },
+  };
 }
 
 function streamOperations(): Operation[] {

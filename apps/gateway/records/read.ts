@@ -5,7 +5,7 @@ import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import { continued, type ReadRequest, type RecordFilter } from "../../../packages/wire/requests.ts";
-import { forbidden } from "../../../packages/wire/rights.ts";
+import { forbidden, type Rights } from "../../../packages/wire/rights.ts";
 import { authorize, authorizeAt, isImported, type TenantContext, withPosition } from "../auth/tenant-context.ts";
 import type { Principal } from "../log/log-service.ts";
 import { findFresh, type OpenLog } from "../log/open-log.ts";
@@ -26,7 +26,9 @@ export function* serveRead(
     try {
       if (next === request) yield* prepare(context, request);
       yield vlog.takeTurn(context.tenant);
-      const page = yield* awaited(vlog.read(context.tenant, withinRate(context, withinReach(context, next)), signal));
+      const page = yield* awaited(
+        vlog.read(context.tenant, withinRate(context, withinReach(context.rights, next)), signal),
+      );
       const leftMs =
         isFinal(request, page) || signal?.aborted ? 0 : startMs + waitMsOf(context, request) - performance.now();
       if (leftMs <= 0) {
@@ -44,11 +46,11 @@ export function* serveRead(
 
 export async function serveCount(context: TenantContext, filter: Params<"tenant.count">): Promise<Count> {
   await eagerly(prepare(context, filter));
-  return context.vlog.count(context.tenant, withinReach(context, filter), context.signal);
+  return context.vlog.count(context.tenant, withinReach(context.rights, filter), context.signal);
 }
 
 /** Whether the page is the answer, however long the reader could still wait. */
-function isFinal({ waitMs, before = Infinity }: ReadRequest, page: Page): boolean {
+export function isFinal({ waitMs, before = Infinity }: ReadRequest, page: Page): boolean {
   return !waitMs || page.count > 0 || page.more || page.backward || page.cursor + 1 >= before;
 }
 
@@ -61,11 +63,11 @@ function waitMsOf(
 }
 
 /** Narrows a read across the tenant to the books that the token reaches. */
-function withinReach({ rights }: TenantContext, request: ReadRequest): ReadRequest {
+export function withinReach<Filter extends Partial<RecordFilter>>(rights: Rights, request: Filter): Filter {
   return rights.reaches(request.bookPrefix ?? "") ? request : { ...request, bookPrefix: rights.grant.bookPrefix };
 }
 
-function checkFilter({ rights }: TenantContext, { book, tags = [], partition, bookPrefix }: RecordFilter): void {
+export function checkFilter(rights: Rights, { book, tags = [], partition, bookPrefix }: Partial<RecordFilter>): void {
   if (book !== undefined) checkName("book", "book", book);
   else if (rights.grant.isForSharedBooks) throw forbidden("a service token reads shared books only one at a time");
   for (const tag of tags) checkName("label", "tag", tag);
@@ -83,7 +85,8 @@ function* prepare(context: TenantContext, request: ReadRequest): Steps<void> {
   const { log, vlog, tenant, rights } = context;
   const isLost = (seq: number): boolean => vlog.isLost(seq) && !isImported(context, seq);
   const { book, after, before = 0 } = request;
-  checkFilter(context, request);
+  checkFilter(rights, request);
+  if (request.partition?.by === "tenant") throw invalid("partition", "can be by tenant only in a read across tenants");
   if (request.aux !== undefined) checkName("label", "aux", request.aux);
   if (request.direction === "backward" && request.waitMs) throw invalid("wait", "does not go with a backward read");
   rights.require("read", book);

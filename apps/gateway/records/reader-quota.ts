@@ -2,6 +2,7 @@ import { onAbort } from "../../../packages/primitives/abort.ts";
 import { type MaybePromise, orElse } from "../../../packages/primitives/maybe-promise.ts";
 import { overQuota } from "../../../packages/vlog/contract.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { ALL_TENANTS } from "../../../packages/wire/requests.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
 import type { Claim, Service } from "../contract/service.ts";
 
@@ -55,8 +56,9 @@ export class QuotaReader {
     });
   }
 
-  /** Counts as one of the tenant's subscriptions while `serve` runs. */
+  /** Counts as one of the tenant's subscriptions while `serve` runs. One across tenants counts for none. */
   async subscribed(serve: () => Promise<void>): Promise<void> {
+    if (this.tenant === ALL_TENANTS) return serve();
     const ended = new AbortController();
     try {
       await this.service.claim(this.token, { type: "follow", tenant: this.tenant }, ended.signal);

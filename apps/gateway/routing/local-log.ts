@@ -15,6 +15,7 @@ import type { AppendLane, BookTail, CallOptions, CallRequest, Claim, TokenIdenti
 import { type AdminArguments, type AdminRequestName, type AdminResult, answerAdmin } from "../log/admin-requests.ts";
 import type { LogService, Principal } from "../log/log-service.ts";
 import type { OpenLog } from "../log/open-log.ts";
+import { serveReadAcross } from "../records/across-tenants.ts";
 import { Lane } from "../records/lane.ts";
 import { RecordMetrics } from "../records/metrics.ts";
 import { serveRead } from "../records/read.ts";
@@ -41,7 +42,8 @@ export class LocalLog implements LogService {
 
   async call(principal: Principal, { name, params }: CallRequest, options?: CallOptions): Promise<Answer> {
     const { log } = this;
-    const { needs, waitsForIndex, inTenant } = callNamed(name);
+    const { needs, waitsForIndex, inTenant, acrossTenants } = callNamed(name);
+    if (acrossTenants) return { result: await acrossTenants({ log, principal, signal: options?.signal }, params) };
     invariant(inTenant, "only a call with a handler for a tenant is routed to a log");
     const { tenant, book, position } = params as { tenant: string; book?: string; position?: number };
     const authorized = waitsForIndex
@@ -87,6 +89,7 @@ export class LocalLog implements LogService {
   }
 
   read(principal: Principal, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page> {
+    if (request.across !== undefined) return serveReadAcross({ log: this.log, principal, signal }, request);
     const reading = eagerly(serveRead(this.log, principal, request, signal));
     return andThen(reading, (page) => this.metrics.read(request.tenant, page));
   }

@@ -1,10 +1,11 @@
 import { randomBytes } from "node:crypto";
 import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
+import { SYSTEM_TENANT } from "../../../packages/vlog/contract.ts";
 import type { Answer, CallName } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
-import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
+import type { AppendRequest, ReadRequest, TenantRange, Verdict } from "../../../packages/wire/requests.ts";
 import { forbidden, Rights, unauthenticated } from "../../../packages/wire/rights.ts";
-import { identityOfService } from "../auth/across-tenants.ts";
+import { identityOfService, notAcross } from "../auth/across-tenants.ts";
 import { addressOf, hashToken, isServiceToken, matchesHash, rowOfToken } from "../auth/tokens.ts";
 import { callNamed } from "../calls/calls.ts";
 import type {
@@ -19,7 +20,7 @@ import type {
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { Directory } from "../log/directory.ts";
 import { type LogService, type LogStep, type Principal, principalIn } from "../log/log-service.ts";
-import type { GatewayLogs } from "../log/logs.ts";
+import { type GatewayLogs, numberOfLog, onlyLog } from "../log/logs.ts";
 
 /** The gateway's `Service`. It tells the kinds of token apart, and takes each request to its tenant's log. */
 export class Router implements Service {
@@ -65,6 +66,7 @@ export class Router implements Service {
   }
 
   tail(token: string, request: ReadRequest, wake: () => void): BookTail | undefined {
+    if (request.across !== undefined) return undefined;
     return this.onLocalLog(token, request.tenant, (log, principal) => log.tail?.(principal, request, wake));
   }
 
@@ -73,7 +75,10 @@ export class Router implements Service {
   }
 
   read(token: string, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page> {
-    return this.onLogOfTenant(token, request.tenant, (log, principal) => log.read(principal, request, signal));
+    const step: LogStep<Page> = (log, principal) => log.read(principal, request, signal);
+    return request.across
+      ? this.onLogOfRange(token, request.across, step)
+      : this.onLogOfTenant(token, request.tenant, step);
   }
 
   whyNotReady(): string | undefined {
@@ -81,7 +86,12 @@ export class Router implements Service {
   }
 
   private async route(token: string, request: CallRequest, options?: CallOptions): Promise<Answer> {
-    const { needs, forAdmin, forService, forToken, inTenant } = callNamed(request.name);
+    const { needs, forAdmin, forService, forToken, inTenant, acrossTenants } = callNamed(request.name);
+    if (acrossTenants) {
+      return this.onLogOfRange(token, request.params as TenantRange, (log, principal) =>
+        log.call(principal, request, options),
+      );
+    }
     const gateway = { logs: this.logs, directory: this.directory, service: this, signal: options?.signal };
     if (forAdmin && this.isAdmin(token)) return forAdmin(gateway, request.params);
     if (forService && isServiceToken(token))
@@ -111,6 +121,13 @@ export class Router implements Service {
     const vlog = logs.local(0) ?? logs.names.map((_, log) => logs.local(log)).find((each) => each !== undefined);
     const row = vlog && rowOfToken(vlog, token);
     return row ? new Rights(row) : logs.first.authenticate(token).then(({ access }) => new Rights(access!));
+  }
+
+  /** The token is checked first, since an error may name the cluster's logs. */
+  private async onLogOfRange<Value>(token: string, { log }: TenantRange, step: LogStep<Value>): Promise<Value> {
+    if ((await this.authenticate(token)).tenant !== undefined) throw notAcross();
+    const number = log === undefined ? await onlyLog(this.logs) : await numberOfLog(this.logs, log);
+    return step((await this.logs.get(number))!, principalIn(SYSTEM_TENANT, this.isAdmin(token) ? undefined : token));
   }
 
   /** Takes the step only if this gateway indexes the tenant's log, and knows so without asking. */

@@ -1,5 +1,5 @@
 import type { BookInfo, BookSettings, Changes, Tail } from "../../wire/calls.ts";
-import { tooLarge } from "../../wire/errors.ts";
+import { invalid, tooLarge } from "../../wire/errors.ts";
 import { MAX_AUX_BYTES } from "../../wire/limits.ts";
 import type { Appended } from "../append/core/outgoing.ts";
 import { ValidatedAppends } from "../append/validated-appends.ts";
@@ -16,7 +16,7 @@ import {
   SELECTION_FIELDS,
 } from "../model/options.ts";
 import type { Latest, LogRecord, NewRecord } from "../model/records.ts";
-import type { Schema } from "../model/schema.ts";
+import { checkSchema, type Schema } from "../model/schema.ts";
 import { readLatest } from "../read/latest.ts";
 import { readFirst } from "../read/reads.ts";
 import type { Session } from "../session/session.ts";
@@ -34,6 +34,15 @@ export interface BookOptions<Data = unknown, Input = Data> {
   codec?: Codec<Data> | undefined;
   /** Checks the JSON that is appended or read, and gives its types. */
   schema?: Schema<Input, Data> | undefined;
+}
+
+export function checkBook<Data, Input>(name: string, options: BookOptions<Data, Input>): void {
+  if (typeof name !== "string") throw invalid("book", "must be a string");
+  checkFields("options", options, ["codec", "schema"]);
+  if (options.schema !== undefined) {
+    checkSchema(options.schema);
+    if (options.codec !== undefined) throw invalid("schema", "is for JSON, and cannot be combined with a codec");
+  }
 }
 
 /** A handle on a book. Creating the handle sends no request. It reads `Data`, and appends `Input`. */

@@ -9,6 +9,7 @@ import { type Abortable, type ClientOptions, type ListOptions, signalOf } from "
 import { Session } from "../session/session.ts";
 import { GatewayConnection } from "../transport/connection.ts";
 import type { Dialer } from "../transport/link.ts";
+import { AllTenants, type AllTenantsOptions } from "./all-tenants.ts";
 import { Logs, Servers, Shards } from "./cluster.ts";
 import { listAll } from "./lists.ts";
 import { Tenant } from "./tenant.ts";
@@ -40,6 +41,11 @@ export class Client implements AsyncDisposable {
   tenant(name: string): Tenant {
     if (typeof name !== "string") throw invalid("tenant", "must be a string");
     return new Tenant(this.session, name);
+  }
+
+  /** A log's order across its tenants. For a service token or the admin. */
+  allTenants(options: AllTenantsOptions = {}): AllTenants {
+    return new AllTenants(this.session, options);
   }
 
   /** The tenants that the token reaches, by name. */

@@ -6,8 +6,8 @@ import { consume, observe } from "../read/observables.ts";
 import { countMatches, readOnePage, readPages, readRecords } from "../read/reads.ts";
 import type { Session } from "../session/session.ts";
 
-/** What a book and a tenant have in common: a sequence of records. */
-export abstract class Readable<Data> {
+/** A sequence of records. `Item` is their type: the server gives each its tenant if the source is across tenants. */
+export abstract class Sequence<Data, Item extends LogRecord<Data>> {
   protected readonly session: Session;
   protected readonly source: RecordSource<Data>;
 
@@ -17,32 +17,35 @@ export abstract class Readable<Data> {
   }
 
   /** The records up to the present end, or with `follow`, without end. */
-  read(options: ReadOptions = {}): AsyncGenerator<LogRecord<Data>, void> {
-    return readRecords(this.session, this.source, options);
+  read(options: ReadOptions = {}): AsyncGenerator<Item, void> {
+    return readRecords(this.session, this.source, options) as AsyncGenerator<Item, void>;
   }
 
   /** As `read`, a page at a time. A page may be empty and still move the cursor. */
-  pages(options: ReadOptions = {}): AsyncGenerator<RecordPage<Data>, void> {
-    return readPages(this.session, this.source, options);
+  pages(options: ReadOptions = {}): AsyncGenerator<RecordPage<Data, Item>, void> {
+    return readPages(this.session, this.source, options) as AsyncGenerator<RecordPage<Data, Item>, void>;
   }
 
-  page(options: PageOptions = {}): Promise<RecordPage<Data>> {
-    return readOnePage(this.session, this.source, options);
-  }
-
-  /** How many records a read would give, from the index alone. */
-  count(options: CountOptions = {}): Promise<Count> {
-    return countMatches(this.session, this.source, options);
+  page(options: PageOptions = {}): Promise<RecordPage<Data, Item>> {
+    return readOnePage(this.session, this.source, options) as Promise<RecordPage<Data, Item>>;
   }
 
   /** Emits records as fast as they arrive. For work that takes time, use `consume`. */
-  observe(options: SubscribeOptions = {}): Observable<LogRecord<Data>> {
-    return observe(this.session, this.source, options);
+  observe(options: SubscribeOptions = {}): Observable<Item> {
+    return observe(this.session, this.source, options) as Observable<Item>;
   }
 
   /** Calls the handler for one record at a time and emits its results. Records are fetched at its pace. */
-  consume<Result>(options: SubscribeOptions, handler: Handler<Data, Result>): Observable<Result> {
-    return consume(this.session, this.source, options, handler);
+  consume<Result>(options: SubscribeOptions, handler: Handler<Data, Result, Item>): Observable<Result> {
+    return consume(this.session, this.source, options, handler as Handler<Data, Result>);
+  }
+}
+
+/** What a book and a tenant have in common. */
+export abstract class Readable<Data> extends Sequence<Data, LogRecord<Data>> {
+  /** How many records a read would give, from the index alone. */
+  count(options: CountOptions = {}): Promise<Count> {
+    return countMatches(this.session, this.source, options);
   }
 
   /** Backpressure: resolves once this tenant's unanswered appends hold less than half of the memory that they may. */

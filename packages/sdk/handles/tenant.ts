@@ -11,9 +11,8 @@ import {
   signalOf,
 } from "../model/options.ts";
 import type { NewRecord } from "../model/records.ts";
-import { checkSchema } from "../model/schema.ts";
 import type { Session } from "../session/session.ts";
-import { Book, type BookOptions } from "./book.ts";
+import { Book, type BookOptions, checkBook } from "./book.ts";
 import { listAll } from "./lists.ts";
 import { Readable } from "./readable.ts";
 import { Tokens } from "./tokens.ts";
@@ -59,12 +58,7 @@ export class Tenant extends Readable<unknown> {
   }
 
   book<Data = unknown, Input = Data>(name: string, options: BookOptions<Data, Input> = {}): Book<Data, Input> {
-    if (typeof name !== "string") throw invalid("book", "must be a string");
-    checkFields("options", options, ["codec", "schema"]);
-    if (options.schema !== undefined) {
-      checkSchema(options.schema);
-      if (options.codec !== undefined) throw invalid("schema", "is for JSON, and cannot be combined with a codec");
-    }
+    checkBook(name, options);
     return new Book(this.session, this, name, options);
   }
 

@@ -1,6 +1,6 @@
 import { invalid, type WeftlogError } from "../../wire/errors.ts";
 import type { Overdraft } from "../../wire/frame.ts";
-import type { Partition } from "../../wire/partition.ts";
+import type { LogPartition } from "../../wire/partition.ts";
 import { checkFields } from "../internal/checks.ts";
 
 export interface ClientOptions {
@@ -52,7 +52,8 @@ export interface Filter {
   before?: number | undefined;
   /** A date, RFC 3339 text, or milliseconds since 1970. Records of this time count. */
   since?: Date | string | number | undefined;
-  partition?: Partition | undefined;
+  /** `by` is for a read across tenants. */
+  partition?: LogPartition | undefined;
   shard?: string | readonly string[] | undefined;
   /** Across a tenant: only the books whose names start with this. */
   bookPrefix?: string | undefined;

@@ -2,6 +2,7 @@ import { invalid } from "../../wire/errors.ts";
 import { type FrameCondition, OVERDRAFTS } from "../../wire/frame.ts";
 import { checkName } from "../../wire/names.ts";
 import type { RecordLabels } from "../../wire/record.ts";
+import type { TenantRange } from "../../wire/requests.ts";
 import type { Append, EncodedRecord } from "../append/core/outgoing.ts";
 import { checkFields } from "../internal/checks.ts";
 import type { Eventually } from "../internal/eventually.ts";
@@ -31,8 +32,15 @@ export interface LogRecord<Data = unknown> {
   readonly aux?: unknown;
 }
 
+/** A record of a read across tenants. */
+export type TenantLogRecord<Data = unknown> = LogRecord<Data> & {
+  tenant: string;
+  /** If its tenant brought it from another log: the seq and time that it has in the tenant's own reads. */
+  imported?: { seq: number; time: string };
+};
+
 /** The signal is aborted when the subscription ends. */
-export type Handler<Data, Result> = (record: LogRecord<Data>, signal: AbortSignal) => Eventually<Result>;
+export type Handler<Data, Result, Item = LogRecord<Data>> = (record: Item, signal: AbortSignal) => Eventually<Result>;
 
 export interface Latest<Data = unknown> {
   /** For each tag, its last record that is kept. */
@@ -42,8 +50,8 @@ export interface Latest<Data = unknown> {
   floor: number;
 }
 
-export interface RecordPage<Data = unknown> {
-  records: LogRecord<Data>[];
+export interface RecordPage<Data = unknown, Item = LogRecord<Data>> {
+  records: Item[];
   /** Resume with this as `after`, or for a backward page as `before`. */
   cursor: number;
   position: number;
@@ -54,6 +62,8 @@ export interface RecordPage<Data = unknown> {
 /** What a handle reads and appends to: a book, or with none, all the books of its tenant. */
 export interface RecordSource<Data> {
   tenant: string;
+  /** For a handle across tenants, whose `tenant` is `ALL_TENANTS`. */
+  across?: TenantRange | undefined;
   book: string | undefined;
   codec: Codec<Data> | undefined;
   schema?: Schema<unknown, Data> | undefined;

@@ -1,7 +1,7 @@
 import { ByteWriter, textOf } from "../../wire/bytes.ts";
 import { AUX_BINARY, auxOf, type Page, PageReader } from "../../wire/page.ts";
 import type { Codec } from "../model/data.ts";
-import type { LogRecord, RecordSource } from "../model/records.ts";
+import type { LogRecord, RecordSource, TenantLogRecord } from "../model/records.ts";
 import { type Schema, validateAll, withOutput } from "../model/schema.ts";
 
 /** About how much of a page is decoded at a time. */
@@ -18,6 +18,8 @@ const scratch = new ByteWriter(2 * RUN_BYTES);
 class DecodedRecord<Data> implements LogRecord<Data> {
   declare seq: number;
   declare time: string;
+  declare tenant?: string;
+  declare imported?: TenantLogRecord["imported"];
   declare book: string;
   declare tags: string[];
   declare key?: string;
@@ -31,7 +33,8 @@ class DecodedRecord<Data> implements LogRecord<Data> {
   #encodedAux: Uint8Array | undefined;
   #aux: unknown;
 
-  constructor({ seq, book, record: view }: PageReader, time: string, data: unknown, aux: Uint8Array | undefined) {
+  constructor(reader: PageReader, time: string, data: unknown, aux: Uint8Array | undefined) {
+    const { seq, tenant, imported, book, record: view } = reader;
     this.#encodedAux = aux;
     this.#bytes = view.bytes;
     this.#start = view.dataStart;
@@ -39,6 +42,8 @@ class DecodedRecord<Data> implements LogRecord<Data> {
     this.#binary = view.binary;
     this.seq = seq;
     this.time = time;
+    if (tenant !== undefined) this.tenant = tenant;
+    if (imported !== undefined) this.imported = { seq: imported.seq, time: formatTime(imported.time) };
     this.book = book;
     this.tags = view.tags();
     if (view.keyStart >= 0) this.key = view.key()!;

@@ -201,12 +201,12 @@ class PageCursor<Data> {
 function requestFor<Data>(source: RecordSource<Data>, selection: Selection): ReadRequest {
   const { onTrimmed, trimsAfter, aux } = selection;
   checkInteger("trimsAfter", trimsAfter, 0);
-  return Object.assign(filterFor(source, selection), { onTrimmed, trimsAfter, aux });
+  return Object.assign(filterFor(source, selection), { onTrimmed, trimsAfter, aux, across: source.across });
 }
 
-function filterFor<Data>({ tenant, book }: RecordSource<Data>, filter: Filter): RecordFilter {
+function filterFor<Data>({ tenant, across, book }: RecordSource<Data>, filter: Filter): RecordFilter {
   const { after, before, partition, bookPrefix, hidden } = filter;
-  checkTenantName(tenant);
+  if (across === undefined) checkTenantName(tenant);
   checkInteger("after", after, 0);
   checkInteger("before", before, 0);
   const tags = listOf("tag", filter.tag);

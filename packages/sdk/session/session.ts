@@ -9,7 +9,7 @@ import {
 } from "../../wire/calls.ts";
 import { hasCode, WeftlogError } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
-import type { ReadRequest } from "../../wire/requests.ts";
+import { ALL_TENANTS, type ReadRequest } from "../../wire/requests.ts";
 import { Appender } from "../append/appender.ts";
 import { checkInteger } from "../internal/checks.ts";
 import { MAX_TIMER_MS, now } from "../internal/clock.ts";
@@ -92,6 +92,8 @@ export class Session {
   /** The position to send with a read. It `isImplicit` if it comes from `positions`, and not from the user. */
   positionFor(tenant: string, options: Consistency): { position: number | undefined; isImplicit: boolean } {
     checkInteger("position", options.position, 0);
+    // Positions are kept by tenant, so across tenants only a linearizable read is sure to see this client's writes.
+    if (tenant === ALL_TENANTS && !options.linearizable) return { position: options.position, isImplicit: false };
     const isFirst = options.position === undefined && !this.positions.hasRead(tenant);
     if (options.linearizable || isFirst) return { position: undefined, isImplicit: false };
     const position = Math.max(this.positions.highest(tenant), options.position ?? 0);

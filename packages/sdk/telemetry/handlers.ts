@@ -1,6 +1,6 @@
 import { TRACEPARENT } from "../../wire/telemetry.ts";
 import { resultOf } from "../internal/eventually.ts";
-import type { Handler, LogRecord } from "../model/records.ts";
+import type { Handler, LogRecord, TenantLogRecord } from "../model/records.ts";
 import { isObserved } from "./instruments.ts";
 import { processing } from "./operation.ts";
 
@@ -12,7 +12,9 @@ export function observed<Data, Result>(
 ): Handler<Data, Result> {
   return (record, signal) =>
     isObserved()
-      ? processRecord(record, tenant, group, () => resultOf(handler(record, signal), { signal }))
+      ? processRecord(record, (record as Partial<TenantLogRecord>).tenant ?? tenant, group, () =>
+          resultOf(handler(record, signal), { signal }),
+        )
       : handler(record, signal);
 }
 

@@ -9,7 +9,7 @@ import { ByteReader, NO_BYTES } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { RecordView } from "../../wire/record.ts";
 import type { TenantWeights } from "../fairness/tenant-weights.ts";
-import { SYSTEM_TENANT } from "../index/catalog.ts";
+import { LOG_READERS, SYSTEM_TENANT } from "../index/catalog.ts";
 import type { Place } from "../index/places.ts";
 import { FairCache } from "./fair-cache.ts";
 import { FetchQueue, TURN_BYTES } from "./fetch-queue.ts";
@@ -168,7 +168,7 @@ export class BodyCache {
   private isRead(tenant: number): boolean {
     const nowMs = this.options.host.monotonicMs();
     if (nowMs - this.readersAtMs > READER_MS) [this.readers, this.readersAtMs] = [[new Set(), this.readers[0]], nowMs];
-    return this.readers[0].has(tenant) || this.readers[1].has(tenant);
+    return this.readers.some((readers) => readers.has(tenant) || readers.has(LOG_READERS));
   }
 
   /** Decides whether to load the whole body or only the slots needed. `before` is the read's previous need. */

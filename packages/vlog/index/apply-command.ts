@@ -8,7 +8,7 @@ import { type Command, type Effect, fitsKey, parseCommand } from "./commands.ts"
 import { hasDeadline, listByExpiry, reviewBook, reviewTenant, setExpiryCheck } from "./deadlines.ts";
 import type { FoldContext } from "./fold-context.ts";
 import { conditionFailed, noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
-import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
+import { keyOfId, keyOfName, keyOfSeq, streamKey } from "./store/keys.ts";
 import { addDeadBytes, addUsage, metadataBytesOf, quotaOf, usageOf } from "./usage.ts";
 
 /** The commands that only the system tenant may give. */
@@ -308,8 +308,11 @@ function beginImport(context: FoldContext, tenant: TenantRow, { through }: Comma
 
 /** Retention skips a tenant during its import, so all its books need a review afterwards. */
 function endImport(context: FoldContext, tenant: TenantRow): Effect {
-  if (tenant.importingAt !== undefined) reviewTenant(context.catalog, tenant.id, context.seq);
-  return { tenant: putTenant(context, { ...tenant, importingAt: undefined }) };
+  const { catalog, seq } = context;
+  if (tenant.importingAt === undefined) return { tenant };
+  reviewTenant(catalog, tenant.id, seq);
+  catalog.importEnds.set(keyOfSeq(seq), { tenant: tenant.id });
+  return { tenant: putTenant(context, { ...tenant, importingAt: undefined, importedAt: seq }) };
 }
 
 /** Sets a floor that an imported book had. Unlike a trim's floor, it is the seq of a record that is not in this log. */

@@ -2,13 +2,16 @@ import type { Quota, Retention, Scope, TenantSettings } from "../../wire/calls.t
 import type { Placement } from "../../wire/placement.ts";
 import type { AppendRefusal } from "../../wire/refusals.ts";
 import { BookIds } from "./book-ids.ts";
-import { keyOfId, keyOfName, streamKey } from "./store/keys.ts";
+import { keyOfId, keyOfName, MAX_ID, streamKey } from "./store/keys.ts";
 import type { IndexStore } from "./store/store.ts";
 import { Table, type Weigh } from "./store/table.ts";
 import { TenantTable } from "./store/tenant-table.ts";
 
 /** The tenant of the system's own commands, checkpoints and service tokens. It has no row and no book. */
 export const SYSTEM_TENANT: number = 0;
+
+/** The id under which reads across tenants take their share of the cache and of storage. No tenant has it. */
+export const LOG_READERS: number = MAX_ID;
 
 /** A tenant's id and physical log. The directory of all tenants is kept by the first log. */
 export interface DirectoryRow {
@@ -34,6 +37,8 @@ export interface TenantRow {
   importedThrough?: number | undefined;
   /** Set during an import: the original seq of the last record imported so far. */
   importingAt?: number | undefined;
+  /** The seq of the command that ended its import. Format 1 did not keep it. */
+  importedAt?: number | undefined;
   /** A deleted tenant keeps its row, so that a late command cannot open it again. */
   deleted: boolean;
 }
@@ -222,6 +227,7 @@ export class Catalog extends TableSet {
   readonly trimmedBytes: Table<TrimmedBytesRow> = this.open("x", 1);
   readonly origins: Table<OriginRow> = this.open("o", 4, ({ seqs }) => 16 * seqs.length);
   readonly imports: Table<{ first: number; last: number }> = this.open("v", 1);
+  readonly importEnds: Table<{ tenant: number }> = this.open("E", 1);
   /** The trims whose postings were purged, by `trimmedAt`. Purges write this table and the next; the fold does not. */
   readonly losses: Table<{ book: number; floor: number }> = this.open("l", 1);
   /**

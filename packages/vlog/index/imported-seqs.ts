@@ -51,6 +51,11 @@ export class TenantTimeline {
     return { slot: first + at, time: times[at]! };
   }
 
+  /** A seq such that the imported records up to it lie in the slots up to `slot`, and the other ones do not. */
+  importedUpTo(slot: number): number {
+    return countWhile(this.importedThrough, (index) => (this.origin(index + 1)?.slot ?? Infinity) <= slot);
+  }
+
   timeOf(seq: number): number {
     return this.origin(seq)?.time ?? this.places.timeFrom(seq);
   }

@@ -70,6 +70,14 @@ export class Places {
     return place !== undefined && place.first <= seq ? place : undefined;
   }
 
+  /** The place that holds the seq, or else the next one. */
+  from(seq: number): Place | undefined {
+    const isRecent = this.recent.length > 0 && seq >= this.recent[0]!.first;
+    if (!isRecent && !covers(this.lastBlock, seq)) this.lastBlock = this.load(seq);
+    const places = isRecent || this.lastBlock.length === 0 ? this.recent : this.lastBlock;
+    return places[countWhile(places.length, (index) => places[index]!.first + places[index]!.slots <= seq)];
+  }
+
   ofBatch({ segment, number }: BatchId): Place | undefined {
     const recent = this.recentBySegment.get(segment);
     if (recent !== undefined && number >= recent[0]!.number) return recent[number - recent[0]!.number];
@@ -117,14 +125,6 @@ export class Places {
       return left > 0;
     });
     return { writes, next };
-  }
-
-  /** The place that holds the seq, or else the next one. */
-  private from(seq: number): Place | undefined {
-    const isRecent = this.recent.length > 0 && seq >= this.recent[0]!.first;
-    if (!isRecent && !covers(this.lastBlock, seq)) this.lastBlock = this.load(seq);
-    const places = isRecent || this.lastBlock.length === 0 ? this.recent : this.lastBlock;
-    return places[countWhile(places.length, (index) => places[index]!.first + places[index]!.slots <= seq)];
   }
 
   private load(seq: number): Place[] {

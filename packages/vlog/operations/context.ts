@@ -20,6 +20,9 @@ export interface TenantScheduler {
   run<Result>(tenant: string, steps: Iterator<void, Result>): Promise<Result>;
 }
 
+/** Whom a turn is charged to: a tenant, or the readers across tenants. */
+export type TurnTaker = Pick<TenantRow, "id" | "name" | "settings">;
+
 type Settle<Value> = (problem: Problem | undefined, value?: Value) => void;
 
 /** What the operations on one log share. The role works by callbacks, and this turns those into promises. */
@@ -84,11 +87,11 @@ export class OperationContext {
     return this.scheduler.hasQueued(name) || this.largeFrames.isBusy(name);
   }
 
-  takeTurn(tenant: TenantRow, isSmall: boolean): Promise<void> | undefined {
+  takeTurn(tenant: TurnTaker, isSmall: boolean): Promise<void> | undefined {
     return this.scheduler.mayGoOn(tenant.name, isSmall) ? undefined : this.queueUp(tenant);
   }
 
-  async nextSlice(tenant: TenantRow, signal?: AbortSignal): Promise<void> {
+  async nextSlice(tenant: TurnTaker, signal?: AbortSignal): Promise<void> {
     await (this.takeTurn(tenant, false) ?? this.queueUp(tenant));
     if (signal?.aborted) throw WeftlogError.from(ABANDONED);
   }
@@ -111,7 +114,7 @@ export class OperationContext {
     return this.closed;
   }
 
-  private queueUp({ id, name, settings }: TenantRow): Promise<void> {
+  private queueUp({ id, name, settings }: TurnTaker): Promise<void> {
     const { meter } = this.role;
     const sinceMs = meter.now();
     return this.scheduler.queueUp(name, settings.weight ?? 1).then(() => meter.queued(id, sinceMs));

@@ -4,11 +4,10 @@ import type { MaybePromise } from "../../primitives/maybe-promise.ts";
 import type { Count } from "../../wire/calls.ts";
 import { type Problem, problemOf } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
-import type { TenantRow } from "../index/catalog.ts";
 import type { LogIndex } from "../index/log-index.ts";
 import { streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
 import type { Pacing } from "../read/posting-scan.ts";
-import type { OperationContext } from "./context.ts";
+import type { OperationContext, TurnTaker } from "./context.ts";
 
 export interface ChangeWait {
   book: string | undefined;
@@ -19,7 +18,7 @@ export interface ChangeWait {
 /** Runs a read or a count. Each step after the first waits for the tenant's turn, and fails if the caller has left. */
 export function runQuery<Found extends Page | Count>(
   context: OperationContext,
-  tenant: TenantRow,
+  tenant: TurnTaker,
   signal: AbortSignal | undefined,
   start: (inTurn: Pacing, done: (found: Found | Problem) => void) => void,
 ): MaybePromise<Found> {

@@ -6,7 +6,8 @@ import { type BodyNeed, Piece, fetchProblem } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
 import type { Place } from "../index/places.ts";
 import { noSuchBook, noSuchTenant, trimmed } from "../index/refusals.ts";
-import { type IndexQuery, type ReadContext, PostingScan } from "./posting-scan.ts";
+import { LogScan, type OwnedRange, type Owner } from "./log-scan.ts";
+import { type IndexQuery, type PostingRange, type ReadContext, PostingScan } from "./posting-scan.ts";
 import { TrimRules } from "./trims.ts";
 
 export type { IndexQuery };
@@ -25,6 +26,10 @@ export interface Match {
   count: number;
   book: BookRow;
   place: Place;
+}
+
+interface OwnedMatch extends Match {
+  owner: Owner;
 }
 
 /**
@@ -46,14 +51,15 @@ class PageRead {
   private readonly context: ReadContext;
   private readonly query: IndexQuery;
   private readonly done: (page: PageOutcome) => void;
-  private readonly scan: PostingScan;
-  private readonly trims: TrimRules;
+  private readonly scan: PostingScan | LogScan;
+  /** Absent across tenants, where each posting names its own. */
+  private readonly owner: Owner | undefined;
   private readonly rewrites: number;
   private readonly limit: number;
   private readonly maxBytes: number;
   private readonly out: PageWriter = new PageWriter();
   private lastDelivered: number = 0;
-  private lastBook: BookRow | undefined;
+  private lastMatch: OwnedMatch | undefined;
   private bytes: number = 0;
   private steps: number = 0;
 
@@ -61,8 +67,10 @@ class PageRead {
     this.context = context;
     this.query = query;
     this.done = done;
-    this.scan = new PostingScan(context, query);
-    this.trims = new TrimRules(context.index.catalog, query, this.scan);
+    if (query.across === undefined) {
+      const scan = (this.scan = new PostingScan(context, query));
+      this.owner = { scan, trims: new TrimRules(context.index.catalog, query, scan), name: undefined };
+    } else this.scan = new LogScan(context, query);
     this.rewrites = context.index.postings.rewrites;
     this.limit = query.limit ?? DEFAULT_PAGE_RECORDS;
     this.maxBytes = Math.max(1, Math.min(query.maxBytes ?? MAX_PAGE_BYTES, MAX_PAGE_BYTES));
@@ -70,9 +78,11 @@ class PageRead {
 
   start(): void {
     const { tenant, book } = this.query;
+    if (this.owner === undefined) return this.step();
+    const { scan, trims } = this.owner;
     // A restarted read may find its tenant deleted, and would then mistake the freed records for damage.
     if (this.context.index.catalog.tenant(tenant) === undefined) return this.done(noSuchTenant());
-    const problem = book !== undefined && this.scan.book === undefined ? noSuchBook(book) : this.trims.start();
+    const problem = book !== undefined && scan.book === undefined ? noSuchBook(book) : trims.start();
     if (problem === undefined) this.step();
     else this.done(problem);
   }
@@ -81,9 +91,20 @@ class PageRead {
     return count >= this.limit || (count > 0 && bytes >= this.maxBytes);
   }
 
-  /** A page names a record's book wherever that changes, and a name can be far longer than a record. */
-  private nameBytes({ book }: Match, previous: BookRow | undefined): number {
-    return previous === undefined || previous.id === book.id ? 0 : book.name.length;
+  /** A page names a record's book and tenant wherever they change, and a name can be far longer than a record. */
+  private nameBytes({ book, owner }: OwnedMatch, previous: OwnedMatch | undefined): number {
+    if (previous === undefined) return 0;
+    if (previous.owner === owner) return previous.book.id === book.id ? 0 : book.name.length;
+    return owner.name!.length + (previous.book.name === book.name ? 0 : book.name.length);
+  }
+
+  private nextPostings(): (PostingRange & Partial<OwnedRange>)[] {
+    const { scan, maxBytes } = this;
+    const wanted = this.limit - this.out.count + 1;
+    if (scan instanceof LogScan) return scan.step(wanted, maxBytes - this.bytes);
+    // A read that needs several steps is skipping many postings, so each step looks four times as far.
+    const stride = 4 ** this.steps++;
+    return scan.step(wanted * stride, maxBytes * stride, "runs");
   }
 
   /** Picks the next matches from the index, up to one more than fits, which shows that there are more. */
@@ -91,22 +112,19 @@ class PageRead {
     const { scan } = this;
     const { index } = this.context;
     if (index.postings.rewrites !== this.rewrites) return this.done({ reclaimedAt: index.position });
-    // A read that needs several steps is skipping many postings, so each step looks four times as far.
-    const stride = 4 ** this.steps++;
-    const wanted = (this.limit - this.out.count + 1) * stride;
-    const matches: Match[] = [];
+    const matches: OwnedMatch[] = [];
     let { bytes } = this;
     let { count } = this.out;
-    for (const { seq, size, book, following = NONE } of scan.step(wanted, this.maxBytes * stride, "runs")) {
+    for (const { seq, size, book, following = NONE, owner = this.owner! } of this.nextPostings()) {
       for (let at = 0; at <= following.length; at++) {
-        const match = this.match(seq + at, at === 0 ? size : following[at - 1]!, book);
+        const match = this.match(owner, seq + at, at === 0 ? size : following[at - 1]!, book);
         if (match === undefined) continue;
         if (!("seq" in match)) return this.done(match);
         if (this.isFull(count, bytes)) return this.deliverFull(matches, match);
         if (at < following.length) at += this.extend(match, following, at, count, bytes);
         matches.push(match);
         count += match.count;
-        bytes += match.size + this.nameBytes(match, matches.at(-2)?.book ?? this.lastBook);
+        bytes += match.size + this.nameBytes(match, matches.at(-2) ?? this.lastMatch);
       }
     }
     this.deliver(matches, scan.isAtEnd ? "end" : "unknown");
@@ -117,8 +135,8 @@ class PageRead {
    * many. Their sizes are `sizes` from `from` on. It stops when the page, which has `count` and `bytes` so far, is
    * full.
    */
-  private extend(match: Match, sizes: readonly number[], from: number, count: number, bytes: number): number {
-    if (match.book.hasTagFloors || this.scan.timeline.origin(match.seq) !== undefined) return 0;
+  private extend(match: OwnedMatch, sizes: readonly number[], from: number, count: number, bytes: number): number {
+    if (match.book.hasTagFloors || match.owner.scan.timeline.origin(match.seq) !== undefined) return 0;
     const end = Math.min(sizes.length, from + match.place.slots - match.slot - 1);
     for (let at = from; at < end && !this.isFull(count + match.count, bytes + match.size); at++) {
       match.count++;
@@ -127,39 +145,43 @@ class PageRead {
     return match.count - 1;
   }
 
-  private deliverFull(matches: Match[], extra: Match): void {
+  private deliverFull(matches: OwnedMatch[], extra: OwnedMatch): void {
     // Where tags were trimmed, only a record's body tells whether it is alive. So `extra` proves no more matches yet.
     if (!extra.book.hasTagFloors && !matches.some(({ book }) => book.hasTagFloors))
       return this.deliver(matches, "more");
-    this.scan.pass(extra.seq);
+    this.scan.pass(orderOf(extra));
     this.deliver([...matches, extra], "unknown");
   }
 
-  private match(seq: number, size: number, bookId: number): Match | Problem | Reclaimed | undefined {
-    const { scan } = this;
+  private match(owner: Owner, seq: number, size: number, bookId: number): OwnedMatch | Problem | Reclaimed | undefined {
+    const { scan, trims } = owner;
     const { shards } = this.query;
     const book = scan.bookOf(bookId);
-    if (book === undefined || (seq <= book.floor && !this.trims.failsRead(book))) return undefined;
+    if (book === undefined || (seq <= book.floor && !trims.failsRead(book))) return undefined;
     const origin = scan.timeline.origin(seq);
     const at = origin?.slot ?? seq;
     const place = scan.placeOf(at);
     const { shard } = scan;
     if (shard !== undefined && shards?.length && !shards.includes(shard)) return undefined;
     if (seq <= book.floor) return trimmed(book.name, undefined, book.floor);
-    if (place === undefined || shard === undefined) return this.explainHole(seq, book, this.context.head.droppedAt);
-    return { seq, slot: at - place.first, time: origin?.time ?? place.time, size, count: 1, book, place };
+    if (place === undefined || shard === undefined)
+      return this.explainHole(owner, seq, book, this.context.head.droppedAt);
+    return { seq, slot: at - place.first, time: origin?.time ?? place.time, size, count: 1, book, place, owner };
   }
 
   /** A record that the index lists is missing. That is fine only if its tags were trimmed, or the index lags. */
-  private explainHole(seq: number, book: BookRow, reclaimedAt: number): Problem | Reclaimed | undefined {
+  private explainHole(
+    { trims }: Owner,
+    seq: number,
+    book: BookRow,
+    reclaimedAt: number,
+  ): Problem | Reclaimed | undefined {
     if (reclaimedAt > this.scan.position) return { reclaimedAt };
-    return book.hasTagFloors
-      ? this.trims.tagLoss(seq, book, undefined)
-      : fetchProblem("corrupt", { first: seq, slots: 1 });
+    return book.hasTagFloors ? trims.tagLoss(seq, book, undefined) : fetchProblem("corrupt", { first: seq, slots: 1 });
   }
 
   /** Loads the matches' bodies into the page. `beyond` says whether further matches are known to follow. */
-  private deliver(matches: Match[], beyond: "more" | "end" | "unknown"): void {
+  private deliver(matches: OwnedMatch[], beyond: "more" | "end" | "unknown"): void {
     const { backward } = this.scan;
     const needs = needsOf(backward ? matches.toReversed() : matches);
     const bytes = needs.reduce((sum, need) => sum + need.bytes + 3 * need.slots.length, 32 + 8 * matches.length);
@@ -184,8 +206,8 @@ class PageRead {
     );
   }
 
-  private namesBytes(matches: Match[]): number {
-    return matches.reduce((sum, match, at) => sum + this.nameBytes(match, matches[at - 1]?.book), 0);
+  private namesBytes(matches: OwnedMatch[]): number {
+    return matches.reduce((sum, match, at) => sum + this.nameBytes(match, matches[at - 1]), 0);
   }
 
   /** Estimates the size of a page of several steps from its first step, since growing it would copy it each time. */
@@ -197,7 +219,7 @@ class PageRead {
   }
 
   /** Copies the matches into the page. Gives true if the page filled up before the last living one. */
-  private write(matches: Match[], pieces: (Piece | Problem)[], needs: BodyNeed[]): boolean | Problem | Reclaimed {
+  private write(matches: OwnedMatch[], pieces: (Piece | Problem)[], needs: BodyNeed[]): boolean | Problem | Reclaimed {
     let next = 0;
     for (const [index, piece] of pieces.entries()) {
       if (!(piece instanceof Piece)) return piece;
@@ -210,23 +232,32 @@ class PageRead {
         if (loss === undefined) continue;
         if (loss !== "alive") return loss;
         if (this.isFull(this.out.count, this.bytes)) return true;
-        const { body, offsets } = piece;
-        const { seq, time, book } = match;
-        this.out.add(seq, time, book.name, body, offsets[slot]!, offsets[slot + match.count]!, match.count);
-        this.bytes += match.size + this.nameBytes(match, this.lastBook);
-        this.lastBook = book;
-        this.lastDelivered = seq + match.count - 1;
+        this.add(match, piece.body, piece.offsets[slot]!, piece.offsets[slot + match.count]!);
       }
     }
     return false;
   }
 
+  private add(match: OwnedMatch, body: Uint8Array, start: number, end: number): void {
+    const { seq, time, book, count, place, owner } = match;
+    const order = orderOf(match);
+    if (order === seq) this.out.add(seq, time, book.name, body, start, end, count, owner.name);
+    else this.out.add(order, place.time, book.name, body, start, end, count, owner.name, { seq, time });
+    this.bytes += match.size + this.nameBytes(match, this.lastMatch);
+    this.lastMatch = match;
+    this.lastDelivered = order + count - 1;
+  }
+
   /** `undefined` for a dead record that the read may pass over. */
-  private checkRecord({ seq, book }: Match, piece: Piece, slot: number): "alive" | Problem | Reclaimed | undefined {
-    if (piece.isHole(slot)) return this.explainHole(seq, book, piece.reclaimedAt);
+  private checkRecord(
+    { seq, book, owner }: OwnedMatch,
+    piece: Piece,
+    slot: number,
+  ): "alive" | Problem | Reclaimed | undefined {
+    if (piece.isHole(slot)) return this.explainHole(owner, seq, book, piece.reclaimedAt);
     const tags = book.hasTagFloors ? piece.tagsAt(slot) : undefined;
-    return tags !== undefined && this.trims.isTrimmedByTags(seq, book, tags)
-      ? this.trims.tagLoss(seq, book, tags)
+    return tags !== undefined && owner.trims.isTrimmedByTags(seq, book, tags)
+      ? owner.trims.tagLoss(seq, book, tags)
       : "alive";
   }
 
@@ -252,7 +283,9 @@ class PageRead {
   private finish(more: boolean): void {
     const { out } = this;
     const { position, backward } = this.scan;
-    this.done({ cursor: this.cursor(more), position, more, backward, count: out.count, records: out.finish() });
+    const hasTenants = this.owner === undefined || undefined;
+    const records = out.finish();
+    this.done({ cursor: this.cursor(more), position, more, backward, count: out.count, records, hasTenants });
   }
 
   private cursor(more: boolean): number {
@@ -261,6 +294,11 @@ class PageRead {
     if (backward) return Math.min(before, after + 1);
     return Math.max(this.query.after ?? 0, before - 1);
   }
+}
+
+/** The seq that a page gives the record. Across tenants an imported record has that of its slot, which is unique. */
+function orderOf({ owner, seq, place, slot }: OwnedMatch): number {
+  return owner.name === undefined ? seq : place.first + slot;
 }
 
 /** Groups matches, in rising order, by their batch. */

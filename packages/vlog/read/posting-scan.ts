@@ -15,9 +15,10 @@ import { keyOfName, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
 const STEP_POSTINGS = 16_384;
 const STEP_SEEN = 8 * STEP_POSTINGS;
 /** The same, and how many bytes of records it gives, while other tenants wait for their turn. */
-const SHORT_STEP = { postings: 512, seen: 8192, bytes: 128 * 1024 };
+export const SHORT_STEP = { postings: 512, seen: 8192, bytes: 128 * 1024 };
 
 export interface IndexQuery extends Omit<ReadRequest, "tenant" | "waitMs" | "idleWaitMs" | "position"> {
+  /** `LOG_READERS` for a read across tenants. */
   tenant: number;
   /** For a count: see `count.ts`. */
   cursors?: number[] | undefined;
@@ -36,6 +37,8 @@ export interface ReadContext {
   /** Whether other tenants are active. */
   isShared?: boolean;
 }
+
+export type ScanContext = Pick<ReadContext, "index" | "head" | "isShared">;
 
 /** A posting, and the sizes of the same book's postings at the seqs right after it. */
 export interface PostingRange extends Posting {
@@ -69,7 +72,12 @@ export class PostingScan {
   private readonly books: Map<number, BookRow | undefined> = new Map();
   private place: Place | undefined;
 
-  constructor({ index, head, isShared }: ReadContext, query: IndexQuery) {
+  /** Scans of many tenants share one mask of `partitions`, which can be large. */
+  constructor(
+    { index, head, isShared }: ScanContext,
+    query: IndexQuery,
+    partitions: Uint8Array | undefined = query.partition && maskOf(query.partition),
+  ) {
     this.most = isShared ? SHORT_STEP : { postings: STEP_POSTINGS, seen: STEP_SEEN, bytes: Infinity };
     this.head = head;
     this.index = index;
@@ -79,7 +87,7 @@ export class PostingScan {
     this.tags = query.tags?.length ? [...new Set(query.tags)] : undefined;
     this.book = query.book === undefined ? undefined : index.catalog.book(query.tenant, query.book);
     this.timeline = new TenantTimeline(index, query.tenant);
-    this.partitions = query.partition && maskOf(query.partition);
+    this.partitions = partitions;
     const sinceSeq = query.since === undefined ? 0 : this.timeline.lastBefore(query.since, this.position);
     this.after = Math.max(query.after ?? 0, sinceSeq);
     this.before = Math.min(query.before ?? Infinity, this.position + 1);
@@ -185,7 +193,8 @@ export function partitionOfPosting(seq: number, keyHash: number, partitions: num
   return partitionOfHash(keyHash === NO_KEY ? hashSeq(seq) : keyHash, partitions);
 }
 
-function maskOf({ index, of }: Partition): Uint8Array {
+/** For each partition, 1 if it is wanted. */
+export function maskOf({ index, of }: Partition): Uint8Array {
   const mask = new Uint8Array(of);
   for (const each of [index].flat()) mask[each] = 1;
   return mask;

@@ -19,7 +19,7 @@ import type { Problem } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import { BodyCache } from "../cache/body-cache.ts";
 import { TenantWeights } from "../fairness/tenant-weights.ts";
-import { INDEX_VERSION } from "../index/catalog.ts";
+import { INDEX_VERSION, LOG_READERS } from "../index/catalog.ts";
 import { type Decision, type FlushLimits, LogIndex } from "../index/log-index.ts";
 import { migrate } from "../index/migration.ts";
 import { LAST_BYTE } from "../index/store/keys.ts";
@@ -336,6 +336,7 @@ export class GatewayRole implements Role {
 
   private advanced(): void {
     this.readBarrier.check();
+    this.watchers.touch(LOG_READERS);
     const { serviceTokensAt } = this.index.catalog.facts;
     // A reader of any tenant may hold a service token that has just been revoked.
     if (serviceTokensAt === this.serviceTokensAt) this.watchers.wakeTouched();

@@ -7,7 +7,7 @@ import { checkName, checkNameBytes } from "../../../../packages/wire/names.ts";
 import { unpackRefusals } from "../../../../packages/wire/refusals.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../../packages/wire/requests.ts";
 import { pageCost } from "../../../../packages/wire/socket.ts";
-import { BOOK_PATH, type Needs, TENANT_PATH } from "../../calls/call.ts";
+import { BOOK_PATH, LOG_RECORDS_PATH, type Needs, TENANT_PATH } from "../../calls/call.ts";
 import { NO_FIELDS } from "../../contract/schemas.ts";
 import { readWithinBudget } from "../../records/budgeted-read.ts";
 import { pageSourceOf } from "../admission.ts";
@@ -19,7 +19,7 @@ import { JSON_REPLY_TYPE, JSON_TYPE, LINES_TYPE, mediaTypeOf, prefersEvents } fr
 import { pageJson } from "../page-text.ts";
 import { POSITION_HEADER } from "../problem.ts";
 import { typedQuery } from "../query.ts";
-import { latestRequestOf, readRequestOf } from "../read-query.ts";
+import { latestRequestOf, logReadRequestOf, readRequestOf } from "../read-query.ts";
 import { readBody } from "../request-body.ts";
 
 interface OfRecords {
@@ -37,12 +37,13 @@ const MAY_APPEND: Needs = (rights, { book }) =>
 export function addRecordRoutes(app: FastifyInstance, context: HttpContext): void {
   for (const path of [`${BOOK_PATH}/records`, `${TENANT_PATH}/records`]) {
     app.post<OfRecords>(path, { config: { needs: MAY_APPEND } }, (request, reply) => append(context, request, reply));
-    app.get<OfRecords>(path, { exposeHeadRoute: true }, (request, reply) => {
-      const read = readRequestOf(request.params, request.admitted.query);
-      const wantsEvents = request.method === "GET" && prefersEvents(request.headers.accept);
-      return wantsEvents ? streamEvents(context, read, reply) : sendPage(context, read, reply);
-    });
+    app.get<OfRecords>(path, { exposeHeadRoute: true }, (request, reply) =>
+      sendRecords(context, readRequestOf(request.params, request.admitted.query), reply),
+    );
   }
+  app.get<{ Params: { log: string } }>(LOG_RECORDS_PATH, { exposeHeadRoute: true }, (request, reply) =>
+    sendRecords(context, logReadRequestOf(request.params.log, request.admitted.query), reply),
+  );
   app.get<OfRecords>(`${BOOK_PATH}/latest`, { exposeHeadRoute: true }, (request, reply) =>
     sendPage(context, latestRequestOf(request.params, request.admitted.query), reply),
   );
@@ -89,6 +90,12 @@ function idempotencyKeyOf(header: string | string[] | undefined): string | undef
   const bytes = Buffer.from(quoted?.replaceAll(/\\(.)/g, "$1") ?? String(header), "latin1");
   checkNameBytes("label", "Idempotency-Key", bytes, 0, bytes.length);
   return bytes.toString();
+}
+
+function sendRecords(context: HttpContext, read: ReadRequest, reply: FastifyReply): Promise<Buffer | Readable | void> {
+  const { method, headers } = reply.request;
+  const wantsEvents = method === "GET" && prefersEvents(headers.accept);
+  return wantsEvents ? streamEvents(context, read, reply) : sendPage(context, read, reply);
 }
 
 /** A page's text can be many times its size, so it is made a slice at a time, as the client takes it. */

@@ -5,7 +5,7 @@ export type { Delivery, DeliveryOptions } from "./group/delivery-runner.ts";
 export { type GroupInfo, listGroups, type ListGroupsOptions, listProcessors } from "./consumer/listing.ts";
 export type { GroupDescription, MemberInfo, PartitionInfo } from "./consumer/describe.ts";
 export { type ConsumerGroup, consumerGroup, type GroupOptions, type RewindOptions } from "./group/group.ts";
-export { type MergeInput, type MergeOptions, mergeOrdered, mergePages } from "./rx/merge.ts";
+export { type LogMergeInput, type MergeInput, type MergeOptions, mergeOrdered, mergePages } from "./rx/merge.ts";
 export { type Sink, sink, type SinkOptions } from "./rx/sink.ts";
 export { type Processor, processor, type ProcessorOptions } from "./processor/processor.ts";
 export type { Output } from "./processor/output.ts";

@@ -14,6 +14,7 @@
  *   x tenant:4 book:4 seq:7       trimmed records, by their last seq, that `storedBytes` still includes
  *   o tenant:4 seq:7              an imported frame, by its last old seq
  *   v tenant:4 seq:7              the same, by its first slot
+ *   E seq:7                       the tenant whose import ended at this seq
  *   l tenant:4 seq:7              a trim, by its own seq, whose postings were purged
  *   n tenant:4 length:1 tag book:4  what purges took from a watched tag in a book; for book 0, in any book
  *   c tenant:4 book:4             a book whose deadline may be out of date; for book 0, all the tenant's books

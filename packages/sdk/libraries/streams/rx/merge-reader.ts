@@ -1,9 +1,9 @@
-import type { LogRecord, ReadOptions, RecordPage, Tenant } from "../../../index.ts";
+import type { LogRecord, ReadOptions, RecordPage } from "../../../index.ts";
 
 export type Pages<Data> = {
   pages(options: ReadOptions): AsyncGenerator<RecordPage<Data>, void>;
   page(options: Omit<ReadOptions, "follow" | "onCursor">): Promise<RecordPage<Data>>;
-} & Pick<Tenant, "count">;
+};
 
 /** One input of a merge. It holds a page at most, and asks for the next only when that has been taken. */
 export class MergeReader<Data> {

@@ -1,7 +1,23 @@
 import type { Observable } from "rxjs";
 import { linkedAbort } from "../../../../primitives/abort.ts";
-import type { Book, Filter, LogRecord, ReadOptions, RecordPage, Selection, Tenant } from "../../../index.ts";
-import { abortableObservable, checkFields, checkInteger, invalid } from "../../../internal.ts";
+import type {
+  Book,
+  Filter,
+  LogRecord,
+  ReadOptions,
+  RecordPage,
+  Selection,
+  Tenant,
+  TenantLogRecord,
+} from "../../../index.ts";
+import {
+  abortableObservable,
+  AllTenants,
+  AllTenantsBook,
+  checkFields,
+  checkInteger,
+  invalid,
+} from "../../../internal.ts";
 import { MergeReader, type Pages } from "./merge-reader.ts";
 
 type Share = Pick<Filter, "tag" | "partition" | "shard" | "bookPrefix">;
@@ -10,14 +26,32 @@ type MergeSource<Data> = Book<Data, never> | (unknown extends Data ? Tenant : ne
 /** A book or a tenant, or a filtered part of one. */
 export type MergeInput<Data = unknown> = MergeSource<Data> | ({ source: MergeSource<Data> } & Share);
 
+type LogSource<Data> = AllTenantsBook<Data> | (unknown extends Data ? AllTenants : never);
+
+/** All tenants of a log or one book of each, or a filtered part of either. */
+export type LogMergeInput<Data = unknown> = LogSource<Data> | ({ source: LogSource<Data> } & Share);
+
+type AnyInput<Data> = MergeInput<Data> | LogMergeInput<Data>;
+
 export type MergeOptions = Pick<Selection, "after" | "before" | "since" | "onTrimmed" | "trimsAfter" | "signal">;
 
 const INPUT_FIELDS = ["source", "tag", "partition", "shard", "bookPrefix"];
 const MERGE_FIELDS = ["after", "before", "since", "onTrimmed", "trimsAfter", "signal"];
 
-/** Follows inputs of one tenant, and emits their records in the log's order. A record in several inputs comes once. */
+/**
+ * Follows inputs of one tenant, or inputs across the tenants of one log, and emits their records in the log's order. A
+ * record in several inputs comes once.
+ */
 export function mergeOrdered<Data = unknown>(
   inputs: readonly MergeInput<Data>[],
+  options?: MergeOptions,
+): Observable<LogRecord<Data>>;
+export function mergeOrdered<Data = unknown>(
+  inputs: readonly LogMergeInput<Data>[],
+  options?: MergeOptions,
+): Observable<TenantLogRecord<Data>>;
+export function mergeOrdered<Data>(
+  inputs: readonly AnyInput<Data>[],
   options: MergeOptions = {},
 ): Observable<LogRecord<Data>> {
   const stops = (): (AbortSignal | undefined)[] => {
@@ -25,15 +59,23 @@ export function mergeOrdered<Data = unknown>(
     return [options.signal];
   };
   return abortableObservable(stops, async (subscriber, signal) => {
-    for await (const page of mergePages(inputs, { ...options, signal, follow: true })) {
+    for await (const page of mergePages(inputs as MergeInput<Data>[], { ...options, signal, follow: true })) {
       for (const record of page.records) if (!signal.aborted) subscriber.next(record);
     }
   });
 }
 
 /** As `mergeOrdered`, but a page at a time as the caller asks. It stops at the present end, unless `follow` is set. */
-export async function* mergePages<Data = unknown>(
+export function mergePages<Data = unknown>(
   inputs: readonly MergeInput<Data>[],
+  options?: MergeOptions & Pick<ReadOptions, "follow">,
+): AsyncGenerator<RecordPage<Data>, void>;
+export function mergePages<Data = unknown>(
+  inputs: readonly LogMergeInput<Data>[],
+  options?: MergeOptions & Pick<ReadOptions, "follow">,
+): AsyncGenerator<RecordPage<Data, TenantLogRecord<Data>>, void>;
+export async function* mergePages<Data>(
+  inputs: readonly AnyInput<Data>[],
   options: MergeOptions & Pick<ReadOptions, "follow"> = {},
 ): AsyncGenerator<RecordPage<Data>, void> {
   checkFields("options", options, [...MERGE_FIELDS, "follow"]);
@@ -89,25 +131,32 @@ async function presentEnd<Data>(
   { before = Infinity, signal }: MergeOptions,
 ): Promise<Pick<Selection, "before" | "position">> {
   const sources = [...new Set(selected.map(({ source }) => source))];
-  const counts = await Promise.all(sources.map((source) => source.count({ before: 0, signal })));
-  const position = Math.max(...counts.map((count) => count.position));
+  const empty = await Promise.all(sources.map((source) => source.page({ before: 0, signal })));
+  const position = Math.max(...empty.map((page) => page.position));
   return { before: Math.min(before, position + 1), position };
 }
 
-function checkedInputs<Data>(inputs: readonly MergeInput<Data>[]): ({ source: Pages<Data> } & Share)[] {
+function checkedInputs<Data>(inputs: readonly AnyInput<Data>[]): ({ source: Pages<Data> } & Share)[] {
   if (!Array.isArray(inputs) || inputs.length === 0) throw invalid("inputs", "must be a list of at least one");
-  const tenants = new Set<string>();
+  const orders = new Set<string>();
   return inputs.map((input: unknown) => {
     const filter = (isSource(input) ? { source: input } : input) as { source: unknown };
     checkFields("inputs", filter, INPUT_FIELDS);
     const { source } = filter;
-    if (!isSource(source)) throw invalid("source", "must be a book or a tenant");
-    tenants.add("tenant" in source ? source.tenant.name : source.name);
-    if (tenants.size > 1) throw invalid("inputs", "must all be of one tenant, since only its books share an order");
+    if (!isSource(source)) throw invalid("source", "must be a book or a tenant, or either across tenants");
+    if (orders.add(orderOf(source)).size > 1) {
+      throw invalid("inputs", "must all be of one tenant, or all across the tenants of one log, to share an order");
+    }
     return filter as { source: Pages<Data> };
   });
 }
 
-function isSource(value: unknown): value is Book | Tenant {
+function orderOf(source: Book | Tenant | AllTenants | AllTenantsBook): string {
+  if (source instanceof AllTenantsBook) return orderOf(source.all);
+  if (source instanceof AllTenants) return `log ${source.log ?? ""}`;
+  return `tenant ${"tenant" in source ? source.tenant.name : source.name}`;
+}
+
+function isSource(value: unknown): value is Book | Tenant | AllTenants | AllTenantsBook {
   return typeof (value as Partial<Book> | null | undefined)?.pages === "function";
 }

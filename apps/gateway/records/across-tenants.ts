@@ -1,0 +1,123 @@
+/** Reads and the feed of changes across a log's tenants. They count against no tenant's quotas. */
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Params, Result } from "../../../packages/wire/calls.ts";
+import type { ChangesPage, WatchedStream } from "../../../packages/wire/changes.ts";
+import { checkText, longerPrefix } from "../../../packages/wire/names.ts";
+import type { Page } from "../../../packages/wire/page.ts";
+import { continued, type ReadRequest, type RecordFilter } from "../../../packages/wire/requests.ts";
+import type { Rights } from "../../../packages/wire/rights.ts";
+import { authorizeAcross } from "../auth/across-tenants.ts";
+import { withPosition } from "../auth/tenant-context.ts";
+import type { Principal } from "../log/log-service.ts";
+import type { OpenLog } from "../log/open-log.ts";
+import { checkFilter, isFinal, withinReach } from "./read.ts";
+
+/** A waiting reader looks at a busy log at most this often, so that other tenants' commits do not each cost it a look. */
+const LOOK_EVERY_MS = 2;
+
+/** A request across tenants, on a gateway that indexes its log. */
+export interface AcrossContext {
+  log: OpenLog;
+  principal: Principal;
+  signal: AbortSignal | undefined;
+}
+
+/** What a request may see: `tenantPrefix` is the narrower of the token's and the one that was asked for. */
+interface Reach {
+  rights: Rights;
+  tenantPrefix: string;
+}
+
+interface Look<Answer> {
+  answer: Answer;
+  /** Absent if the answer is final. Otherwise nothing matched up to this position. */
+  emptyAt: number | undefined;
+}
+
+export async function serveReadAcross(context: AcrossContext, request: ReadRequest): Promise<Page> {
+  const { vlog } = context.log;
+  const { after, before = 0, position, shards, across } = request;
+  let next = request;
+  const prepare = async ({ rights }: Reach): Promise<void> => {
+    checkStream(rights, request);
+    if (shards !== undefined) await vlog.requireShards("shard", shards);
+    await vlog.reach(position);
+    if (after !== undefined) await vlog.reach(after);
+    // A backward page's cursor is one more than a seq.
+    if (request.direction === "backward" && vlog.isLost(before - 1)) await vlog.reach(before - 1);
+  };
+  return lookUntilFound(context, across!.tenantPrefix, request.waitMs, prepare, async ({ rights, tenantPrefix }) => {
+    const page = await vlog.readAcross({ ...withinReach(rights, next), across: { tenantPrefix } }, context.signal);
+    next = continued(next, page);
+    return { answer: page, emptyAt: isFinal(request, page) ? undefined : page.position };
+  });
+}
+
+export function serveChanges(context: AcrossContext, params: Params<"all.changes">): Promise<ChangesPage> {
+  const { vlog } = context.log;
+  const { waitMs, partition } = params;
+  let { after } = params;
+  const prepare = async ({ rights }: Reach): Promise<void> => {
+    checkFilter(rights, { partition });
+    for (const stream of params.streams) checkStream(rights, stream);
+    if (waitMs === undefined) await vlog.reach();
+    await vlog.reach(after);
+  };
+  return lookUntilFound(context, params.tenantPrefix, waitMs, prepare, async ({ rights, tenantPrefix }) => {
+    const streams = params.streams.map((stream) => withinReach(rights, stream));
+    const page = await vlog.readChanges({ after, streams, partition, tenantPrefix }, context.signal);
+    after = page.cursor;
+    return { answer: page, emptyAt: page.tenants.length > 0 ? undefined : after };
+  });
+}
+
+export async function serveFind(context: AcrossContext, params: Params<"all.find">): Promise<Result<"all.find">> {
+  const { vlog } = context.log;
+  const { rights, tenantPrefix } = await reachOf(context, params.tenantPrefix);
+  rights.require("read");
+  await vlog.reach();
+  return { tenants: vlog.findTenants(params.ids, tenantPrefix) };
+}
+
+/** Looks again whenever the log has moved, until the answer is final or the time is up. Each look is authorized. */
+async function lookUntilFound<Answer>(
+  context: AcrossContext,
+  askedPrefix: string | undefined,
+  waitMs: number = 0,
+  prepare: (reach: Reach) => Promise<void>,
+  look: (reach: Reach) => Promise<Look<Answer>>,
+): Promise<Answer> {
+  const { log, signal } = context;
+  const endMs = performance.now() + waitMs;
+  await prepare(await reachOf(context, askedPrefix)).catch((error: unknown) => {
+    throw withPosition(log.vlog, error);
+  });
+  for (let wokenMs = -Infinity; ; wokenMs = performance.now()) {
+    const reach = await reachOf(context, askedPrefix);
+    const { answer, emptyAt } = await look(reach);
+    const leftMs = endMs - performance.now();
+    if (emptyAt === undefined || leftMs <= 0 || signal?.aborted) return answer;
+    // Waking when the token expires lets the next round refuse it.
+    await log.vlog.waitForLog(
+      emptyAt,
+      Math.min(leftMs, (reach.rights.grant.expiresAt ?? Infinity) - Date.now()),
+      signal,
+    );
+    const restMs = wokenMs + LOOK_EVERY_MS - performance.now();
+    if (restMs > 0) await sleep(restMs);
+    if (signal?.aborted) return answer;
+  }
+}
+
+async function reachOf({ log, principal }: AcrossContext, asked: string = ""): Promise<Reach> {
+  const rights = await authorizeAcross(log, principal);
+  checkText("tenantPrefix", asked);
+  const tenantPrefix = longerPrefix(asked, rights.grant.tenantPrefix ?? "");
+  if (tenantPrefix === undefined) throw rights.outOfReach();
+  return { rights, tenantPrefix };
+}
+
+function checkStream(rights: Rights, stream: WatchedStream & Pick<RecordFilter, "partition">): void {
+  checkFilter(rights, stream);
+  rights.require("read", stream.book);
+}
