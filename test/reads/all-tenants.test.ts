@@ -177,7 +177,9 @@ test("a service token sees its own tenants and books, until it is revoked", asyn
   expect(await dataOf(all.read())).toEqual(["mine"]);
   expect(await dataOf(service.allTenants({ prefix: "p" }).read())).toEqual(["mine"]);
   expect((await readChanges(all, { log: "main", after: 0, streams: [{}] })).tenants).toMatchObject([{ seq: after }]);
-  expect((await findTenants(all, "main", range(1000))).map(({ name }) => name)).toEqual(tenants.map(({ name }) => name));
+  expect((await findTenants(all, "main", range(1000))).map(({ name }) => name)).toEqual(
+    tenants.map(({ name }) => name),
+  );
   const refused = [
     all.book("other").page(),
     all.page({ bookPrefix: "o" }),
@@ -186,7 +188,10 @@ test("a service token sees its own tenants and books, until it is revoked", asyn
   ];
   await Promise.all(refused.map((attempt) => expect(attempt).rejects.toMatchObject({ code: "forbidden" })));
 
-  const waits = [firstValueFrom(all.observe({ after })), readChanges(all, { log: "main", after, streams: USAGE, waitMs: 300_000 })];
+  const waits = [
+    firstValueFrom(all.observe({ after })),
+    readChanges(all, { log: "main", after, streams: USAGE, waitMs: 300_000 }),
+  ];
   const ended = waits.map((wait) => expect(wait).rejects.toMatchObject({ code: "unauthenticated" }));
   await all.page();
   await client.tokens.delete(id);

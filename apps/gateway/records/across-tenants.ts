@@ -30,8 +30,8 @@ interface Reach {
 
 interface Look<Answer> {
   answer: Answer;
-  /** Absent if the answer is final. Otherwise nothing matched up to this position. */
-  emptyAt: number | undefined;
+  /** Whether it is the answer, however long the caller could still wait. */
+  isFinal: boolean;
 }
 
 export async function serveReadAcross(context: AcrossContext, request: ReadRequest): Promise<Page> {
@@ -49,7 +49,7 @@ export async function serveReadAcross(context: AcrossContext, request: ReadReque
   return lookUntilFound(context, across!.tenantPrefix, request.waitMs, prepare, async ({ rights, tenantPrefix }) => {
     const page = await vlog.readAcross({ ...withinReach(rights, next), across: { tenantPrefix } }, context.signal);
     next = continued(next, page);
-    return { answer: page, emptyAt: isFinal(request, page) ? undefined : page.position };
+    return { answer: page, isFinal: isFinal(request, page) };
   });
 }
 
@@ -67,7 +67,7 @@ export function serveChanges(context: AcrossContext, params: Params<"all.changes
     const streams = params.streams.map((stream) => withinReach(rights, stream));
     const page = await vlog.readChanges({ after, streams, partition, tenantPrefix }, context.signal);
     after = page.cursor;
-    return { answer: page, emptyAt: page.tenants.length > 0 ? undefined : after };
+    return { answer: page, isFinal: page.tenants.length > 0 || page.more };
   });
 }
 
@@ -93,19 +93,21 @@ async function lookUntilFound<Answer>(
     throw withPosition(log.vlog, error);
   });
   for (let wokenMs = -Infinity; ; wokenMs = performance.now()) {
+    // Whatever is indexed from here on, be it a revocation, ends the wait below at once.
+    const { position } = log.vlog;
     const reach = await reachOf(context, askedPrefix);
-    const { answer, emptyAt } = await look(reach);
+    const found = await look(reach);
     const leftMs = endMs - performance.now();
-    if (emptyAt === undefined || leftMs <= 0 || signal?.aborted) return answer;
+    if (found.isFinal || leftMs <= 0 || signal?.aborted) return found.answer;
     // Waking when the token expires lets the next round refuse it.
     await log.vlog.waitForLog(
-      emptyAt,
+      position,
       Math.min(leftMs, (reach.rights.grant.expiresAt ?? Infinity) - Date.now()),
       signal,
     );
     const restMs = wokenMs + LOOK_EVERY_MS - performance.now();
     if (restMs > 0) await sleep(restMs);
-    if (signal?.aborted) return answer;
+    if (signal?.aborted) return found.answer;
   }
 }
 
