@@ -52,6 +52,7 @@ const QUICK = [
 /** The files of `ISOLATED` that the quick tier runs too. */
 const QUICK_ISOLATED = [
   "packages/sdk/libraries/streams/*/{log-time,crash-search}.test.ts",
+  "packages/sdk/libraries/pool/fair-pool.test.ts",
   "packages/telemetry/metrics.test.ts",
   "test/libraries/functions/functions.test.ts",
 ];

@@ -13,7 +13,7 @@ export { signalOf } from "./model/options.ts";
 
 // The protocol's limits, within which a library sizes its appends and reads, and the mark in a hidden book's name.
 export { MAX_CONDITIONS, MAX_COUNTED_RECORDS, MAX_DATA_BYTES } from "../wire/limits.ts";
-export { MAX_GROUP_PARTITIONS, MAX_JSON_DEPTH } from "../wire/limits.ts";
+export { MAX_FOUND_TENANTS, MAX_GROUP_PARTITIONS, MAX_JSON_DEPTH } from "../wire/limits.ts";
 export { HIDDEN_MARK } from "../wire/names.ts";
 
 // Encodings: to pack snapshots, to name a timer briefly, and to check a processor's output as the server will.
@@ -34,6 +34,7 @@ export { refusedRecord, validate, type Validation, withOutput } from "./model/sc
 
 // Services across tenants: their handles, the feed that says which tenants have work, and their shared books.
 export type { ChangesPage, ChangesQuery, ListedTenant, TenantChange, WatchedStream } from "../wire/changes.ts";
+export { sharedBookName, TENANTS_MARK } from "../wire/shared-books.ts";
 export { AllTenants, AllTenantsBook, findTenants, readChanges, servicesTenant } from "./handles/all-tenants.ts";
 
 // Tracing: a push and each call of a handler get a span, and a message carries its trace from one to the other.

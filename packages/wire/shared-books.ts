@@ -5,7 +5,7 @@
  */
 import { HIDDEN_MARK } from "./names.ts";
 
-const TENANTS_MARK = "/$tenants/";
+export const TENANTS_MARK: string = "/$tenants/";
 
 export function sharedBookName(book: string, tenantPrefix: string): string {
   return book + TENANTS_MARK + tenantPrefix.replaceAll("%", "%25").replaceAll("$", "%24");

@@ -19,6 +19,8 @@ export interface LogRecord<Data = unknown> {
   seq: number;
   /** RFC 3339. */
   time: string;
+  /** The tenant's name, if the record was read across tenants. */
+  tenant?: string;
   book: string;
   tags: string[];
   key?: string;

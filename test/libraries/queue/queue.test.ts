@@ -1,7 +1,7 @@
 import { beforeAll, beforeEach, expect, test, vi } from "vitest";
 import { open } from "../../../apps/embedded/index.ts";
 import { Book } from "../../../packages/sdk/handles/book.ts";
-import { Readable } from "../../../packages/sdk/handles/readable.ts";
+import { Sequence } from "../../../packages/sdk/handles/readable.ts";
 import { type Appended, type Client, type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
 import { QueueEngine } from "../../../packages/sdk/libraries/queue/engine.ts";
 import { type Queue, queue, type QueueOptions } from "../../../packages/sdk/libraries/queue/index.ts";
@@ -87,7 +87,7 @@ test("a waiting pop is woken by a push, and an idle handle withholds nothing", a
 
 test("a waiting pop claims a push without reading its lane", async () => {
   const jobs = handle();
-  const reads = vi.spyOn(Readable.prototype, "page");
+  const reads = vi.spyOn(Sequence.prototype, "page");
   for (const n of range(3)) {
     reads.mockClear();
     const popped = take(jobs);
@@ -296,7 +296,7 @@ test("a handle that trims overtake reloads, and its messages are still its own",
   const [jobs, sleeper] = [handle(), handle()];
   await jobs.push(-1);
   const { opened, open: wake } = gate();
-  const { value: pages } = Object.getOwnPropertyDescriptor(Readable.prototype, "pages")!;
+  const { value: pages } = Object.getOwnPropertyDescriptor(Sequence.prototype, "pages")!;
   let isAsleep = false;
   const spy = vi.spyOn(Book.prototype, "pages").mockImplementation(async function* (this: Book, options = {}) {
     if (options.follow) spy.mockRestore();

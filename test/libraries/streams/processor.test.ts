@@ -2,7 +2,7 @@ import { setImmediate as turn } from "node:timers/promises";
 import { lastValueFrom } from "rxjs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { open } from "../../../apps/embedded/index.ts";
-import { type Client, JsonText } from "../../../packages/sdk/index.ts";
+import { type Client, JsonText, partitionOf } from "../../../packages/sdk/index.ts";
 import { processor, type Step } from "../../../packages/sdk/libraries/streams/index.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
 import { until } from "../../../testbed/until.ts";
@@ -256,8 +256,9 @@ test("a trim of the state book by another hand is an error, never a wrong total"
   await expect(lastValueFrom(processor(input, "p").run(sum))).rejects.toMatchObject({ code: "trimmed" });
 });
 
-test("its books are hidden and have no retention, and delete starts it afresh", async () => {
-  const { tenant, input, out, state } = await setUp([1, 2]);
+test("its books are made on first use, are hidden and have no retention, and delete starts it afresh", async () => {
+  const { tenant, input, out } = await setUp([1, 2]);
+  const state = tenant.book(`input/$processor/p/$state/${partitionOf({ key: "k", seq: 0 }, 16)}`);
   const names = async (hidden: boolean) => {
     const found = [];
     for await (const { name } of tenant.books({ hidden })) found.push(name);
@@ -267,6 +268,7 @@ test("its books are hidden and have no retention, and delete starts it afresh", 
   await results(totals.run(sum), 2);
   await totals.close();
   expect(await names(false)).toEqual(["input", "out"]);
+  expect(await names(true)).toEqual(["input", "input/$processor/p", state.name, "out"]);
   for (const book of [state, out]) expect((await book.get()).retention?.seconds).toBeUndefined();
   await processor(input, "p").delete();
   expect(await names(true)).toEqual(["input", "out"]);

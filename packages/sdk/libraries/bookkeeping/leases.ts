@@ -33,6 +33,12 @@ export class LeaseTracker {
     return [...this.endsAtMs].filter(([, endsAtMs]) => endsAtMs <= clockMs).map(([holder]) => holder);
   }
 
+  /** How long the clock must run until a lease expires that has not yet. */
+  untilExpiryMs(nowMs: number): number {
+    const clockMs = this.advance(nowMs);
+    return Math.min(...[...this.endsAtMs.values()].filter((endsAtMs) => endsAtMs > clockMs)) - clockMs;
+  }
+
   private advance(nowMs: number): number {
     this.clockMs += Math.max(Math.min(nowMs, this.inTouchUntilMs) - this.readAtMs, 0);
     this.readAtMs = nowMs;

@@ -3,7 +3,8 @@ import type { Book, Tenant } from "../../index.ts";
 import { checkName, HIDDEN_MARK, invalid } from "../../internal.ts";
 import { ensureBook, escapeName } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
-import { type Queue, queue } from "../queue/index.ts";
+import type { Visit } from "../pool/visit.ts";
+import { Queue } from "../queue/queue.ts";
 import { EndSubscription } from "./end-subscription.ts";
 import {
   type AppRecord,
@@ -21,6 +22,14 @@ const MAX_KNOWN = 10_000;
 const MAX_DISPATCHED_INPUT_LENGTH = 4096;
 const PARTITIONS = 4;
 
+export function appBookName(app: string): string {
+  return `${app}${HIDDEN_MARK}functions`;
+}
+
+export function functionQueueName(app: string, name: string): string {
+  return `${appBookName(app)}/${escapeName(name)}`;
+}
+
 export class App {
   readonly tenant: Tenant;
   readonly name: string;
@@ -32,14 +41,15 @@ export class App {
   constructor(tenant: Tenant, name: string) {
     this.tenant = tenant;
     this.name = name;
-    this.book = tenant.book(`${name}${HIDDEN_MARK}functions`);
+    this.book = tenant.book(appBookName(name));
     this.ends = new EndSubscription(this.book);
   }
 
   /** A new handle, for a worker to pop from and close. */
-  openQueue(name: string): Queue<Dispatch> {
-    const options = { partitions: PARTITIONS, maxAttempts: Infinity };
-    return queue<Dispatch>(this.tenant, `${this.book.name}/${escapeName(name)}`, options);
+  openQueue(name: string, visit?: Visit): Queue<Dispatch> {
+    const queueName = functionQueueName(this.name, name);
+    checkName("book", "name", queueName);
+    return new Queue<Dispatch>(this.tenant, queueName, { partitions: PARTITIONS, maxAttempts: Infinity }, visit);
   }
 
   ensure(book: string): Promise<void> {

@@ -41,6 +41,8 @@ const bodies = new AsyncScope<symbol>();
 /** An invocation, as its function sees it. What is done through it is logged, and not done again on a replay. */
 export class Call {
   readonly id: string;
+  /** The name of the tenant whose invocation it is. */
+  readonly tenant: string;
   /** The invocation's book. Reads through it see all that the caller had read or written. */
   readonly book: Book;
   private readonly run: InvocationRun;
@@ -48,6 +50,7 @@ export class Call {
 
   constructor(run: InvocationRun) {
     this.id = run.identity.id;
+    this.tenant = run.worker.app.tenant.name;
     this.book = run.worker.app.tenant.book(run.journal.start!.book);
     this.run = run;
   }

@@ -1,6 +1,6 @@
 import { unlessAborted, within } from "../../../primitives/abort.ts";
 import { type Abortable, type LogRecord, type Tenant, WeftlogError } from "../../index.ts";
-import { checkFields, checkInteger, checkName, hasCode, invalid } from "../../internal.ts";
+import { checkFields, hasCode } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { App } from "./app.ts";
@@ -19,11 +19,6 @@ import {
 } from "./records.ts";
 import { asLogged, checkLabel } from "./values.ts";
 import { type ServeOptions, startWorker, type Worker } from "./worker.ts";
-
-export interface FunctionsOptions {
-  /** How long this handle's workers keep a finished invocation, and so its id. 86,400 by default. */
-  keepSeconds?: number | undefined;
-}
 
 export interface StartOptions extends Abortable {
   /** Starting again with the same id joins the first invocation. Random by default. */
@@ -54,23 +49,15 @@ export interface Status {
 const START_FIELDS = ["id", "book", "signal"];
 
 /** A handle on an app, which is a set of named functions. Making the handle sends no request. */
-export function functions(tenant: Tenant, name: string, options: FunctionsOptions = {}): Functions {
-  return new Functions(tenant, name, options);
-}
-
 export class Functions {
   readonly name: string;
   private readonly app: App;
   private readonly keepMs: number;
 
-  constructor(tenant: Tenant, name: string, options: FunctionsOptions) {
-    if (typeof tenant?.book !== "function") throw invalid("tenant", "must be a tenant, as `client.tenant` gives");
-    checkName("name", "name", name);
-    checkFields("options", options, ["keepSeconds"]);
-    checkInteger("keepSeconds", options.keepSeconds, 1);
+  constructor(tenant: Tenant, name: string, keepMs: number) {
     this.name = name;
     this.app = new App(tenant, name);
-    this.keepMs = (options.keepSeconds ?? 86_400) * 1000;
+    this.keepMs = keepMs;
   }
 
   /** Runs these functions in this process, until the worker or the client is closed. */

@@ -16,12 +16,7 @@ const MAX_KNOWN = 100_000;
 
 /** The invocations whose journals this worker's code did not match. It hands their messages back for other workers. */
 export class ReplayMismatches {
-  private readonly app: App;
   private readonly byRun: Map<string, { tries: number; notBeforeMs: number }> = new Map();
-
-  constructor(app: App) {
-    this.app = app;
-  }
 
   /** The delay before a message that was handed back is delivered again. */
   passMs(deliveries: number): number {
@@ -29,12 +24,11 @@ export class ReplayMismatches {
     return Math.max(LEAST_PASS_MS, byAge, PASS_MS_EACH * this.byRun.size);
   }
 
-  add({ id, run }: InvocationId, { message }: Failure): void {
+  add({ name, tenant }: App, { id, run }: InvocationId, { message }: Failure): void {
     if (this.byRun.size === MAX_KNOWN) this.byRun.clear();
     const tries = (this.byRun.get(run)?.tries ?? 0) + 1;
     this.byRun.set(run, { tries, notBeforeMs: performance.now() + retryDelayMs(RETRY, tries) });
     if (tries > 1) return;
-    const { name, tenant } = this.app;
     const title = `invocation ${JSON.stringify(id)} of app ${JSON.stringify(name)}`;
     tenant.warn(new WeftlogError("invalid", `${title}: ${message}`));
   }

@@ -230,8 +230,8 @@ export class InvocationRun {
 
   /** After a replay mismatch, suspends the invocation so that a worker with other code can try it. */
   private setAside(): Promise<boolean> {
-    const { mismatches } = this.worker;
-    mismatches.add(this.identity, this.operations.divergence!);
+    const { app, mismatches } = this.worker;
+    mismatches.add(app, this.identity, this.operations.divergence!);
     return writeSuspension(this, Date.now() + mismatches.passMs(0), () => this.isOurs);
   }
 

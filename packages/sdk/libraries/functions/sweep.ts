@@ -8,7 +8,16 @@ import type { Condition, LogRecord } from "../../index.ts";
 import { hasCode } from "../../internal.ts";
 import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
 import type { App } from "./app.ts";
-import { type AppRecord, firstSeqOf, idTag, lockTag, storedIn, SWEEP_TAG, type TenantRecord } from "./records.ts";
+import {
+  type AppRecord,
+  END_TAG,
+  firstSeqOf,
+  idTag,
+  lockTag,
+  storedIn,
+  SWEEP_TAG,
+  type TenantRecord,
+} from "./records.ts";
 
 type Mark = Extract<AppRecord, { type: "sweep" }>;
 
@@ -16,15 +25,39 @@ type Mark = Extract<AppRecord, { type: "sweep" }>;
 const PAGE_RECORDS = 1000;
 const MAX_INTERVAL_MS = 60_000;
 
-export async function keepSweeping(app: App, keepMs: number, signal: AbortSignal): Promise<void> {
-  const intervalMs = Math.min(keepMs / 4, MAX_INTERVAL_MS);
-  for (;;) {
-    try {
-      await sweep(app, keepMs, intervalMs, signal);
-    } catch (error) {
-      if (!signal.aborted) warnCompactionFailed(app.tenant, `app ${JSON.stringify(app.name)}`, error);
-    }
+/** A visit does not sweep as it begins, since most end before the first interval has passed. */
+export async function keepSweeping(app: App, keepMs: number, signal: AbortSignal, waitsFirst: boolean): Promise<void> {
+  const intervalMs = intervalOf(keepMs);
+  for (let isDue = !waitsFirst; ; isDue = true) {
+    if (isDue) await trySweep(app, keepMs, signal);
     await pause(intervalMs * (0.5 + Math.random()), signal);
+  }
+}
+
+/** Sweeps if an invocation's time is over, and gives the log time at which to call it again, or `Infinity`. */
+export async function sweepIfDue(app: App, keepMs: number, nowMs: number, signal: AbortSignal): Promise<number> {
+  const oldestEndMs = async (): Promise<number> => {
+    const end = await app.book.readNext({ tag: END_TAG, onTrimmed: "skip" });
+    return end === undefined ? Infinity : Date.parse(end.time);
+  };
+  let endMs = await oldestEndMs();
+  if (endMs + keepMs <= nowMs) {
+    await trySweep(app, keepMs, signal);
+    endMs = await oldestEndMs();
+  }
+  // The slack lets one visit sweep many invocations.
+  return Math.max(endMs + keepMs, nowMs) + keepMs / 4;
+}
+
+function intervalOf(keepMs: number): number {
+  return Math.min(keepMs / 4, MAX_INTERVAL_MS);
+}
+
+async function trySweep(app: App, keepMs: number, signal: AbortSignal): Promise<void> {
+  try {
+    await sweep(app, keepMs, intervalOf(keepMs), signal);
+  } catch (error) {
+    if (!signal.aborted) warnCompactionFailed(app.tenant, `app ${JSON.stringify(app.name)}`, error);
   }
 }
 

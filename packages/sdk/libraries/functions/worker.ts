@@ -1,4 +1,4 @@
-import { linkedAbort, onAbort, within } from "../../../primitives/abort.ts";
+import { linkedAbort, onAbort, unlessAborted, within } from "../../../primitives/abort.ts";
 import { KeyedQueue } from "../../../primitives/keyed-queue.ts";
 import type { Abortable } from "../../index.ts";
 import { checkFields, checkInteger, invalid } from "../../internal.ts";
@@ -7,7 +7,9 @@ import { checkDuration } from "../bookkeeping/checks.ts";
 import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_TIMEOUT_MS } from "../bookkeeping/leases.ts";
 import { isTransient, type Retry, retryOf, type RetryOptions, retryTransient } from "../bookkeeping/retry.ts";
 import { Semaphore } from "../handlers/semaphore.ts";
+import type { Visit } from "../pool/visit.ts";
 import type { Message, Queue } from "../queue/index.ts";
+import { checkTenantLimits, TENANT_LIMIT_FIELDS, type TenantLimits } from "../service/options.ts";
 import type { App } from "./app.ts";
 import { Call, type Handler, type Handlers } from "./call.ts";
 import { claimInvocation } from "./claim.ts";
@@ -17,8 +19,8 @@ import { InvocationRun } from "./run.ts";
 import { keepSweeping } from "./sweep.ts";
 import { checkLabel } from "./values.ts";
 
-export interface ServeOptions extends Abortable {
-  /** How many invocations may be at work at once, not counting those that only wait. 256 by default. */
+export interface ServeOptions extends Abortable, TenantLimits {
+  /** How many invocations may be at work at once, in all tenants, not counting those that only wait. 256 by default. */
   concurrency?: number | undefined;
   /** How long this worker may be silent before its invocations go to others. 10,000 by default. */
   leaseMs?: number | undefined;
@@ -26,6 +28,8 @@ export interface ServeOptions extends Abortable {
   retry?: RetryOptions | undefined;
   /** An invocation fails once it has lost this many workers with no progress between. 5 by default. */
   maxCrashes?: number | undefined;
+  /** Across tenants: what `describe` calls this worker. By default its random id. */
+  member?: string | undefined;
 }
 
 export interface Worker {
@@ -40,7 +44,7 @@ export interface WorkerContext {
   app: App;
   retry: Retry;
   maxCrashes: number;
-  permits: Semaphore;
+  permits: Pick<Semaphore, "acquire">;
   mismatches: ReplayMismatches;
   /** Keyed by lock name. Of this worker's runs that want a lock, only the first polls the log. */
   lockWaiters: KeyedQueue;
@@ -56,7 +60,17 @@ interface Served {
   pops: number;
 }
 
+/** What a worker has from a service, if it serves one visit. The mismatches outlast the visit. */
+interface Visiting {
+  visit: Visit;
+  mismatches: ReplayMismatches;
+}
+
+export const DEFAULT_SERVE_CONCURRENCY: number = 256;
+/** A visit keeps at least this many pops open, and more as it has more runs, since each costs memory in each tenant. */
+const LEAST_VISIT_POPS = 8;
 const MAX_WAITING_RUNS = 10_000;
+const SERVE_FIELDS = ["concurrency", "leaseMs", "retry", "maxCrashes", "signal"];
 const POP_WAIT_MS = 60_000;
 const HANDOVER_TIMEOUT_MS = 3000;
 
@@ -66,7 +80,7 @@ export async function startWorker(
   options: ServeOptions,
   keepMs: number,
 ): Promise<Worker> {
-  checkArguments(handlers, options);
+  checkServe(handlers, options, false);
   options.signal?.throwIfAborted();
   app.forgetBooks();
   await Promise.all([app.ensure(app.book.name), app.ensure(app.name)]);
@@ -85,7 +99,7 @@ export async function startWorker(
   return { closed, close };
 }
 
-function checkArguments(handlers: Handlers, options: ServeOptions): void {
+export function checkServe(handlers: Handlers, options: ServeOptions, isAcrossTenants: boolean): void {
   if (typeof handlers !== "object" || handlers === null || Object.keys(handlers).length === 0) {
     throw invalid("handlers", "must be an object of at least one function");
   }
@@ -93,7 +107,8 @@ function checkArguments(handlers: Handlers, options: ServeOptions): void {
     checkLabel("function", name);
     if (typeof handler !== "function") throw invalid(name, "must be a function");
   }
-  checkFields("options", options, ["concurrency", "leaseMs", "retry", "maxCrashes", "signal"]);
+  checkFields("options", options, [...SERVE_FIELDS, ...TENANT_LIMIT_FIELDS, ...(isAcrossTenants ? ["member"] : [])]);
+  checkTenantLimits(options, isAcrossTenants);
   checkInteger("concurrency", options.concurrency, 1);
   checkInteger("maxCrashes", options.maxCrashes, 1);
   checkDuration("leaseMs", options.leaseMs, MIN_LEASE_MS);
@@ -101,27 +116,39 @@ function checkArguments(handlers: Handlers, options: ServeOptions): void {
 }
 
 /** Pops messages and runs their invocations. An invocation's lease is the visibility timeout of its message. */
-class FunctionWorker {
+export class FunctionWorker {
   private readonly worker: WorkerContext;
   private readonly served: Served[];
   private readonly leaseMs: number;
+  private readonly visit: Visit | undefined;
+  /** How many pops to keep open on each queue. */
+  private readonly wantedPops: () => number;
   private readonly stop: AbortController;
   private readonly gone: AbortController = new AbortController();
   private readonly runs: Map<InvocationRun, { message: Message<Dispatch>; isNew: boolean }> = new Map();
   private readonly tasks: Set<Promise<void>> = new Set();
   private failure: { error: unknown } | undefined;
 
-  constructor(app: App, handlers: Handlers, options: ServeOptions, stop: AbortController) {
-    const { concurrency = 256, leaseMs = DEFAULT_LEASE_MS, maxCrashes = 5 } = options;
+  constructor(app: App, handlers: Handlers, options: ServeOptions, stop: AbortController, visiting?: Visiting) {
+    const { concurrency = DEFAULT_SERVE_CONCURRENCY, leaseMs = DEFAULT_LEASE_MS, maxCrashes = 5 } = options;
+    const { visit, mismatches = new ReplayMismatches() } = visiting ?? {};
+    const permits = new Semaphore(concurrency, () => this.fill());
     this.leaseMs = leaseMs;
     this.stop = stop;
-    this.served = Object.entries(handlers).map(([name, handler]) => ({ handler, queue: app.openQueue(name), pops: 0 }));
+    this.visit = visit;
+    // A visit's queue claims only what the pool has slots for, however many pops are open.
+    this.wantedPops = () => (visit ? Math.min(concurrency, LEAST_VISIT_POPS + 2 * this.runs.size) : permits.free);
+    this.served = Object.entries(handlers).map(([name, handler]) => ({
+      handler,
+      queue: app.openQueue(name, visit),
+      pops: 0,
+    }));
     this.worker = {
       app,
       retry: retryOf(options.retry),
       maxCrashes,
-      permits: new Semaphore(concurrency, () => this.fill()),
-      mismatches: new ReplayMismatches(app),
+      permits: visit?.seat ?? permits,
+      mismatches,
       lockWaiters: new KeyedQueue(),
       hasTooManyRuns: () => this.runs.size > concurrency + MAX_WAITING_RUNS,
       gone: this.gone.signal,
@@ -130,9 +157,13 @@ class FunctionWorker {
 
   async work(keepMs: number): Promise<void> {
     const beats = setInterval(() => this.extendLeases(), this.leaseMs / BEATS_PER_LEASE);
-    this.track(keepSweeping(this.worker.app, keepMs, this.stop.signal));
+    this.track(keepSweeping(this.worker.app, keepMs, this.stop.signal, this.visit !== undefined));
     this.fill();
     await new Promise<void>((resolve) => onAbort(this.stop.signal, resolve));
+    this.visit?.end();
+    // A visit that only gives way takes no more invocations, and lets those that it has run on.
+    if (this.visit && !this.failure)
+      await unlessAborted(this.visit.stop, () => Promise.all(this.tasks)).catch(() => {});
     for (const run of this.runs.keys()) run.leave(false);
     await within(STOP_TIMEOUT_MS, Promise.all(this.tasks));
     for (const run of this.runs.keys()) run.leave(true);
@@ -147,12 +178,12 @@ class FunctionWorker {
   /** Keeps as many pops open on each function's queue as there are free permits, since any may have work next. */
   private fill(): void {
     if (this.stop.signal.aborted) return;
-    for (const served of this.served) while (served.pops < this.worker.permits.free) this.track(this.take(served));
+    for (const served of this.served) while (served.pops < this.wantedPops()) this.track(this.take(served));
   }
 
   private async take(served: Served): Promise<void> {
     const { signal } = this.stop;
-    const options = { waitMs: POP_WAIT_MS, visibilityMs: this.leaseMs, signal };
+    const options = { waitMs: this.visit ? Infinity : POP_WAIT_MS, visibilityMs: this.leaseMs, signal };
     served.pops++;
     const message = await retryTransient(signal, () => served.queue.pop(options));
     served.pops--;
@@ -166,7 +197,8 @@ class FunctionWorker {
     }
     const run = new InvocationRun(this.worker, message);
     this.runs.set(run, { message, isNew: true });
-    if (signal.aborted) run.leave(false);
+    if ((this.visit?.stop ?? signal).aborted) run.leave(false);
+    if (this.visit) this.fill();
     claimInvocation(run, message).then(
       (isOurs) => (isOurs ? run.begin(() => served.handler(run.journal.start!.input, new Call(run))) : run.stop(true)),
       (error: unknown) => run.fail(error),

@@ -3,6 +3,8 @@ import type { NewRecord } from "../../index.ts";
 import { checkBytes } from "../bookkeeping/checks.ts";
 import { isConflict, retryOutages } from "../bookkeeping/retry.ts";
 import { inNextTask } from "../handlers/next-task.ts";
+import { TIME_SLICE_MS } from "../pool/fair-pool.ts";
+import type { Visit } from "../pool/visit.ts";
 import type { ControlBook } from "./control-book.ts";
 import { type ControlSettings, selectionOf, type SourceSelection } from "./control.ts";
 import type { ControlEntry, Crashes, CursorMark, Trial } from "./group-state.ts";
@@ -10,8 +12,6 @@ import type { Membership } from "./membership.ts";
 
 /** The most that all partitions' notes may take together, so that a commit and a snapshot each fit in a record. */
 const ALL_NOTES_BYTES = 512 * 1024;
-/** Handlers yield to the event loop this often. If they never waited for I/O, they would block the heartbeats. */
-const TIME_SLICE_MS = 5;
 
 type Commit = Extract<ControlEntry, { type: "commit" }>;
 
@@ -55,9 +55,18 @@ export class Assignment {
   trial: Trial | undefined;
   /** Set by the work. Gives the cursors that the member commits as it leaves, whether or not the work has returned. */
   finalProgress: (() => CursorProgress) | undefined;
-  private readonly log: ControlBook;
-  private readonly membership: Membership;
-  private readonly basis: number;
+  readonly log: ControlBook;
+  readonly membership: Membership;
+  /** Set if the member works for a service across tenants. */
+  readonly visit: Visit | undefined;
+  /** The control book's position when the assignment began. */
+  readonly basis: number;
+  /** The seq of the last record that the work was given. */
+  lastRead: number = 0;
+  /** Set by the work, for a visit: see `VisitState`. */
+  hasBacklog: boolean = false;
+  dueAtMs: () => number = () => Infinity;
+  stateBytes: () => number = () => 0;
   private readonly leavingController: AbortController = new AbortController();
   private readonly lostController: AbortController = new AbortController();
   /** Aborted when the member stops or its partitions change, and with `lost`. The work should commit and return. */
@@ -69,10 +78,11 @@ export class Assignment {
   private commits: Promise<unknown> = Promise.resolve();
   private lastCommit: number = 0;
 
-  constructor(log: ControlBook, membership: Membership) {
+  constructor(log: ControlBook, membership: Membership, visit?: Visit) {
     const { state } = log;
     this.log = log;
     this.membership = membership;
+    this.visit = visit;
     this.of = state.slots.length;
     this.selection = selectionOf(log.settings);
     this.fixed = log.settings.fixed;
@@ -111,7 +121,22 @@ export class Assignment {
 
   /** Check before each handler. False if the lease may have expired, the event loop needs a turn, or on `leaving`. */
   mayStart(): boolean {
-    return performance.now() < this.sliceEndsAtMs;
+    const nowMs = performance.now();
+    return nowMs < this.sliceEndsAtMs && (this.visit === undefined || this.visit.seat.mayRun(nowMs));
+  }
+
+  /** Runs a handler. Across tenants it takes one of the worker's slots, for which it waits unless `mayStart`. */
+  inSlot<Result>(handler: () => Result | Promise<Result>): Result | Promise<Result> {
+    const { visit, leaving } = this;
+    const nowMs = performance.now();
+    if (visit === undefined) return handler();
+    if (nowMs < this.sliceEndsAtMs && visit.seat.mayRun(nowMs)) return visit.seat.run(nowMs, handler);
+    return this.ready().then(() => (leaving.throwIfAborted(), this.inSlot(handler)));
+  }
+
+  /** The lowest cursor of its partitions that has been committed. */
+  get committedThrough(): number {
+    return Math.min(...Array.from(this.terms.keys(), (partition) => this.log.state.slots[partition]!.cursor));
   }
 
   /** Resolves once a handler may start, or `leaving` is aborted. */
@@ -145,11 +170,21 @@ export class Assignment {
   }
 
   private async awaitSlice(): Promise<void> {
-    const { membership, leaving } = this;
-    await this.log.changes.until(() => performance.now() < membership.leaseEndsAtMs, leaving).catch(() => {});
-    await new Promise<void>(inNextTask);
-    if (!leaving.aborted) this.sliceEndsAtMs = Math.min(performance.now() + TIME_SLICE_MS, membership.leaseEndsAtMs);
-    this.nextSlice = undefined;
+    const { membership, visit, log, leaving } = this;
+    try {
+      if (log.isFollowing || visit === undefined)
+        await log.changes.until(() => performance.now() < membership.leaseEndsAtMs, leaving);
+      if (visit === undefined) await new Promise<void>(inNextTask);
+      else await takeTurn(visit, leaving);
+      const ownEndMs = log.isFollowing || visit === undefined ? membership.leaseEndsAtMs : Infinity;
+      // A visit's pool keeps the time slices, for all its tenants together.
+      const endMs = visit?.lease.endsAtMs ?? performance.now() + TIME_SLICE_MS;
+      if (!leaving.aborted) this.sliceEndsAtMs = Math.min(endMs, ownEndMs);
+    } catch (error) {
+      if (!leaving.aborted) throw error;
+    } finally {
+      this.nextSlice = undefined;
+    }
   }
 
   /** A commit is recognised by the slots that it sets, so one that moves no cursor repeats a present one. */
@@ -184,6 +219,7 @@ export class Assignment {
         const fence = membership.fence(Math.max(log.state.position, this.lastCommit));
         const unless = fence.map((condition) => ({ ...condition, book: log.book.name }));
         try {
+          if (!log.isFollowing) return (this.lastCommit = await log.appendNext([entry], { records, signal }));
           const all = [...records, log.record(entry)];
           return (this.lastCommit = (await log.book.tenant.append(all, { unless, overdraft, signal })).last);
         } catch (error) {
@@ -193,4 +229,11 @@ export class Assignment {
       }
     });
   }
+}
+
+/** The slot stays reserved for this task, in which the handlers that waited for it go on. */
+async function takeTurn({ lease, seat }: Visit, signal: AbortSignal): Promise<void> {
+  if (performance.now() >= lease.endsAtMs) await lease.whenValid(signal);
+  const reservation = await seat.reserve(1, signal);
+  inNextTask(() => reservation.end());
 }

@@ -3,10 +3,20 @@ import { ChangeNotifier, hasCode } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { retryOutages } from "../bookkeeping/retry.ts";
 import { SNAPSHOT_TAG } from "../bookkeeping/snapshot.ts";
-import { type Control, type ControlSettings, foreignDataError } from "./control.ts";
+import { FAULT_TAG } from "../pool/visit.ts";
+import { type ControlAddress, type ControlSettings, foreignDataError } from "./control.ts";
 import { CONTROL_FORMAT, type ControlEntry, foldControl, type GroupState, initialState, tagOf } from "./group-state.ts";
 
 type Stored = ControlEntry & { format: number; id: string };
+
+type TakeOptions = Pick<ReadOptions, "follow" | "linearizable" | "signal">;
+
+interface NextAppend {
+  records?: readonly (NewRecord & { book: string })[] | undefined;
+  /** More tags for each entry. */
+  tags?: string[];
+  signal: AbortSignal;
+}
 
 export interface EntryObserver {
   loaded(): void;
@@ -24,12 +34,15 @@ export class ControlBook {
   /** Notified whenever the state has changed. */
   readonly changes: ChangeNotifier = new ChangeNotifier();
   state: GroupState;
-  private readonly control: Control;
+  /** How many entries a reader must fold after the latest snapshot. */
+  sinceSnapshot: number = 0;
+  private readonly control: ControlAddress;
   /** The position of the state in the latest snapshot. */
   private snapshotAt: number = 0;
-  private sinceSnapshot: number = 0;
+  /** Set while `follow` runs. */
+  private observer: EntryObserver | undefined;
 
-  private constructor(control: Control, book: Book, settings: ControlSettings) {
+  private constructor(control: ControlAddress, book: Book, settings: ControlSettings) {
     this.control = control;
     this.book = book;
     this.settings = settings;
@@ -37,7 +50,7 @@ export class ControlBook {
   }
 
   /** Reads to the present end. */
-  static async read(control: Control, settings: ControlSettings, signal?: AbortSignal): Promise<ControlBook> {
+  static async read(control: ControlAddress, settings: ControlSettings, signal?: AbortSignal): Promise<ControlBook> {
     const read = new ControlBook(control, await control.book(signal), settings);
     await read.load(signal);
     return read;
@@ -45,6 +58,10 @@ export class ControlBook {
 
   get isSnapshotDue(): boolean {
     return this.sinceSnapshot >= SNAPSHOT_EVERY_RECORDS;
+  }
+
+  get isFollowing(): boolean {
+    return this.observer !== undefined;
   }
 
   record(entry: ControlEntry, ...tags: string[]): NewRecord & { book: string } {
@@ -59,29 +76,52 @@ export class ControlBook {
     return (await book.tenant.append(this.record(entry, ...tags), { unless, overdraft: "upkeep", signal })).last;
   }
 
+  /**
+   * Appends `records` and then the entries, unless the book has any record that the state lacks. So the entries can be
+   * folded with no read, which lets a sole member do without a subscription. Gives the last seq.
+   */
+  async appendNext(entries: ControlEntry[], { records = [], tags = [], signal }: NextAppend): Promise<number> {
+    const { book } = this;
+    const all = [...records, ...entries.map((entry) => this.record(entry, ...tags))];
+    const unless = [{ book: book.name, after: this.state.position }];
+    const overdraft = records.length > 0 ? "drain" : "upkeep";
+    const { last, time } = await book.tenant.append(all, { unless, overdraft, signal });
+    for (const [at, entry] of entries.entries()) this.apply(entry, last - entries.length + 1 + at, time);
+    this.changes.notify();
+    return last;
+  }
+
   /** Keeps the state current until the signal aborts. */
   async follow(observer: EntryObserver, signal: AbortSignal): Promise<void> {
-    for (;;) {
-      observer.loaded();
-      this.changes.notify();
-      try {
-        return await this.take({ follow: true, signal }, observer);
-      } catch (error) {
-        if (!hasCode(error, "trimmed")) throw this.control.explained(error);
+    this.observer = observer;
+    try {
+      for (;;) {
+        observer.loaded();
+        this.changes.notify();
+        if (await this.takeUnlessTrimmed({ follow: true, signal })) return;
+        await retryOutages(signal, () => this.load(signal));
       }
-      await retryOutages(signal, () => this.load(signal));
+    } finally {
+      this.observer = undefined;
     }
   }
 
-  /** Waits until the state includes the record at `seq`. `follow` must be running. */
-  reach(seq: number, signal: AbortSignal): Promise<void> {
-    return this.changes.until(() => this.state.position >= seq, signal);
+  /** Waits until the state includes the record at `seq`. */
+  async reach(seq: number, signal: AbortSignal): Promise<void> {
+    if (!this.isFollowing && this.state.position < seq) await this.sync(signal);
+    await this.changes.until(() => this.state.position >= seq, signal);
   }
 
-  /** Waits until the state includes all that has been written. `follow` must be running. */
+  /** Waits until the state includes all that has been written. */
   async sync(signal: AbortSignal): Promise<void> {
-    const { last } = await retryOutages(signal, () => this.book.tail({ linearizable: true, signal }));
-    await this.reach(last, signal);
+    if (this.isFollowing) {
+      const { last } = await retryOutages(signal, () => this.book.tail({ linearizable: true, signal }));
+      return this.reach(last, signal);
+    }
+    await retryOutages(signal, async () => {
+      if (!(await this.takeUnlessTrimmed({ linearizable: true, signal }))) await this.load(signal);
+    });
+    this.changes.notify();
   }
 
   /** Writes a snapshot. It trims only to the previous one, so the trim seldom overtakes a reader or a condition. */
@@ -116,28 +156,40 @@ export class ControlBook {
     if (state.position > this.state.position) this.state = state;
   }
 
-  private async take(options: Pick<ReadOptions, "follow" | "signal">, observer?: EntryObserver): Promise<void> {
+  private async takeUnlessTrimmed(options: TakeOptions): Promise<boolean> {
+    try {
+      await this.take(options);
+      return true;
+    } catch (error) {
+      if (!hasCode(error, "trimmed")) throw this.control.explained(error);
+      return false;
+    }
+  }
+
+  private async take(options: TakeOptions): Promise<void> {
     for await (const { records, cursor } of this.book.pages({ ...options, after: this.state.position })) {
       for (const record of records) {
+        if (record.tags.includes(FAULT_TAG)) continue;
         const entry = this.isOwn(record) ? record.data : await this.entryOf(record, options.signal);
-        if (entry === undefined) continue;
-        this.fold(entry, record);
-        observer?.saw(entry);
-        this.sinceSnapshot = entry.type === "snapshot" ? 0 : this.sinceSnapshot + 1;
-        if (entry.type === "snapshot") this.snapshotAt = entry.roster.position;
+        if (entry !== undefined) this.apply(entry, record.seq, record.time);
       }
       this.state.position = Math.max(this.state.position, cursor);
       if (records.length > 0) this.changes.notify();
     }
   }
 
-  private fold(entry: ControlEntry, { seq, time }: LogRecord): void {
+  /** An entry may come twice, since a read may be under way while `appendNext` folds it. */
+  private apply(entry: ControlEntry, seq: number, time: string): void {
+    if (seq <= this.state.position) return;
     try {
       foldControl(this.state, entry, seq, time);
     } catch (error) {
       throw foreignDataError(this.book.name, error);
     }
     if (this.state.members.length > MAX_MEMBERS) throw foreignDataError(this.book.name);
+    this.observer?.saw(entry);
+    this.sinceSnapshot = entry.type === "snapshot" ? 0 : this.sinceSnapshot + 1;
+    if (entry.type === "snapshot") this.snapshotAt = entry.roster.position;
   }
 
   private isOwn(record: LogRecord): record is LogRecord<Stored> {

@@ -26,7 +26,7 @@ export interface ControlOptions {
   onTrimmed?: "fail" | "skip" | undefined;
 }
 
-interface FixedOptions extends ControlOptions {
+export interface FixedOptions extends ControlOptions {
   /** More settings to fix at the creation, as JSON. */
   fixed?: Record<string, unknown> | undefined;
 }
@@ -45,12 +45,23 @@ export interface ControlSettings {
   fixed?: Record<string, unknown> | undefined;
 }
 
+/** Where a control book is, and how errors name it. */
+export interface ControlAddress {
+  readonly tenant: Tenant;
+  book(signal?: AbortSignal): Promise<Book>;
+  /** Gives the settings. If the control book is missing, it is created. */
+  open(signal?: AbortSignal): Promise<ControlSettings>;
+  /** Rewords a `not_found` error to name the group or processor, since users do not know its control book. */
+  explained(error: unknown): unknown;
+  deletedError(cause?: unknown): WeftlogError;
+}
+
 /** The most books that one processor reads. Each one's event time is stored in every cursor's note, which is small. */
 export const MAX_BOOKS: number = 8;
 const DEFAULT_PARTITIONS = 16;
 
 /** Finds, creates and deletes the control book of a group or a processor. `ControlBook` reads its entries. */
-export class Control<Data = unknown> {
+export class Control<Data = unknown> implements ControlAddress {
   readonly source: Book<Data, never> | Tenant;
   readonly tenant: Tenant;
   readonly name: string;
@@ -86,8 +97,17 @@ export class Control<Data = unknown> {
   }
 
   async book(signal?: AbortSignal): Promise<Book> {
-    const base = this.parentBook ?? (await this.bookPrefix(signal));
-    return this.tenant.book(`${base}${HIDDEN_MARK}${this.kind}/${escapeName(this.name)}`);
+    return this.tenant.book(this.nameUnder(this.parentBook ?? (await this.bookPrefix(signal))));
+  }
+
+  /** The control book's name, given that of the book that is read, or the prefix of those that are. */
+  nameUnder(base: string): string {
+    return `${base}${HIDDEN_MARK}${this.kind}/${escapeName(this.name)}`;
+  }
+
+  /** The settings that this handle asks for. Those that it leaves out are `undefined`. */
+  get asked(): Record<string, unknown> {
+    return { ...this.options.fixed, partitions: this.options.partitions, tag: this.tags };
   }
 
   /** Gives the settings, or fails with `not_found`. */
@@ -99,14 +119,11 @@ export class Control<Data = unknown> {
     return this.checked(info);
   }
 
-  /** Gives the settings. If the control book is missing, it is created with this handle's options. */
   async open(signal?: AbortSignal): Promise<ControlSettings> {
     await this.checkReach(signal);
     const settings = await this.getOrCreate(signal);
-    // A plain handle may describe windows or a join, but as their worker it would move the cursors past unseen records.
-    const kind = settings.fixed?.kind;
-    if (kind === this.options.fixed?.kind) return settings;
-    throw invalid("name", `is taken: ${this.title} is of the kind ${JSON.stringify(kind)}; use another`);
+    checkKind(this.title, settings.fixed, this.options.fixed);
+    return settings;
   }
 
   /** A token's prefix filters reads, so a member whose token has a longer one would silently skip other books. */
@@ -140,7 +157,6 @@ export class Control<Data = unknown> {
     await (await this.book(signal)).delete({ signal });
   }
 
-  /** Rewords a `not_found` error to name the group or processor, since users do not know its control book. */
   explained(error: unknown): unknown {
     return hasCode(error, "not_found") ? this.deletedError(error) : error;
   }
@@ -161,16 +177,25 @@ export class Control<Data = unknown> {
       const other = settings.book === undefined ? "all the books with that prefix" : "the book of that name";
       throw invalid("name", `is taken: ${this.title} is over ${other}; use another`);
     }
-    const { partitions, fixed } = this.options;
-    const made: Record<string, unknown> = { ...settings.fixed, partitions: settings.partitions, tag: settings.tags };
-    for (const [field, asked] of Object.entries({ ...fixed, partitions, tag: this.tags })) {
-      const was = JSON.stringify(made[field]) ?? "none";
-      if (asked === undefined || JSON.stringify(asked) === was) continue;
-      const advice = "ask for that, delete it, or use another name";
-      throw invalid(field, `was fixed as ${was} when ${this.title} was made: ${advice}`);
-    }
+    checkFixed(this.title, { ...settings.fixed, partitions: settings.partitions, tag: settings.tags }, this.asked);
     return settings;
   }
+}
+
+type Fixed = Record<string, unknown> | undefined;
+
+export function checkFixed(title: string, made: Fixed, asked: Fixed): void {
+  for (const [field, value] of Object.entries(asked ?? {})) {
+    const was = JSON.stringify(made?.[field]) ?? "none";
+    if (value === undefined || JSON.stringify(value) === was) continue;
+    throw invalid(field, `was fixed as ${was} when ${title} was made: ask for that, delete it, or use another name`);
+  }
+}
+
+/** A plain handle may describe windows or a join, but as their worker it would move the cursors past unseen records. */
+export function checkKind(title: string, made: Fixed, asked: Fixed): void {
+  if (made?.kind === asked?.kind) return;
+  throw invalid("name", `is taken: ${title} is of the kind ${JSON.stringify(made?.kind)}; use another`);
 }
 
 /** The read options that select the records of a group or a processor. */
@@ -178,11 +203,6 @@ export type SourceSelection = { tag?: string[]; bookPrefix?: string };
 
 export function selectionOf({ tags, bookPrefix }: Pick<ControlSettings, "tags" | "bookPrefix">): SourceSelection {
   return { ...(tags && { tag: tags }), ...(bookPrefix && { bookPrefix }) };
-}
-
-export function checkedSource<Source>(source: Source): Source {
-  if (typeof (source as Partial<Tenant> | null)?.pages === "function") return source;
-  throw invalid("source", "must be a book or a tenant");
 }
 
 function tagsOf(tag: ControlOptions["tag"]): string[] | undefined {

@@ -9,6 +9,8 @@ export const CONTROL_FORMAT: number = 2;
 
 /** The tag of a record that ends every member's assignment. */
 export const RESET_TAG: string = "reset";
+/** A rewind has this tag too, by which it wakes a service. */
+export const REWIND_TAG: string = "rewind";
 
 /** The longest `blamed` list of a partition. It bounds the state's size, and the crashes that a step is allowed. */
 export const MAX_BLAMES: number = 12;
@@ -22,7 +24,7 @@ export interface Trial {
 }
 
 export type ControlEntry =
-  | { type: "beat"; member: string; name: string; leaseMs: number }
+  | { type: "beat"; member: string; name: string; leaseMs: number; holder?: string | undefined }
   | { type: "claim" | "release"; member: string; partitions: number[] }
   /** `basis` is the position at which the member's assignment began, and `n` counts its commits. */
   | { type: "commit"; member: string; n: number; basis: number; marks: CursorMark[]; trial?: Trial | undefined }
@@ -36,6 +38,8 @@ export interface MemberState {
   leaseMs: number;
   /** The log time of its last beat. */
   seenAt: string;
+  /** Set if it is a service's worker, and names its lease there. It needs no beats while it is the only member. */
+  holder?: string | undefined;
 }
 
 /** How many owners in a row were evicted with no ordinary commit between, and the seq of the last eviction. */
@@ -96,9 +100,9 @@ export function foldControl(state: GroupState, entry: ControlEntry, seq: number,
   state.position = seq;
   switch (entry.type) {
     case "beat": {
-      const { member: id, name, leaseMs } = entry;
+      const { member: id, name, leaseMs, holder } = entry;
       const at = members.findIndex((member) => member.id === id);
-      members[at < 0 ? members.length : at] = { id, name, leaseMs, seenAt: time };
+      members[at < 0 ? members.length : at] = { id, name, leaseMs, seenAt: time, holder };
       return;
     }
     case "claim":
@@ -144,4 +148,22 @@ function countCrash(slot: PartitionSlot, at: number): void {
 
 function slotsOf(state: GroupState, partitions: number[], owner: string | null): PartitionSlot[] {
   return partitions.flatMap((partition) => state.slots[partition] ?? []).filter((slot) => slot.owner === owner);
+}
+
+export interface MemberInfo {
+  id: string;
+  name: string;
+  leaseMs: number;
+  /** The time of its last heartbeat, RFC 3339. */
+  seenAt: string;
+  partitions: number[];
+  /** For an app across tenants: the function that it serves. */
+  function?: string;
+}
+
+/** Only a live member can evict, so the last member to crash stays in the state. This hides it once its lease is over. */
+export function liveMembers(state: GroupState, nowMs: number): MemberInfo[] {
+  return state.members
+    .filter(({ seenAt, leaseMs, holder }) => holder !== undefined || Date.parse(seenAt) + leaseMs > nowMs)
+    .map(({ id, name, leaseMs, seenAt }) => ({ id, name, leaseMs, seenAt, partitions: ownedBy(state, id) }));
 }

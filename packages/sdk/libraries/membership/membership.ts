@@ -15,7 +15,9 @@ export class Membership {
   readonly id: string;
   /** Until this time, no other member can have found this one's lease expired. */
   leaseEndsAtMs: number = 0;
-  private readonly leaseMs: number;
+  /** Log time minus monotonic time, as of its last beat. It is too low by that beat's travel time. */
+  logOffsetMs: number = 0;
+  readonly leaseMs: number;
   private readonly leases: LeaseTracker = new LeaseTracker();
   private commits: number = 0;
 
@@ -42,6 +44,13 @@ export class Membership {
   beatCameBack(state: GroupState, sentAtMs: number, nowMs: number): void {
     this.leaseEndsAtMs = sentAtMs + this.leaseMs;
     this.leases.inTouch(nowMs, LATENESS * this.beatEveryMs(state));
+    const seenAt = state.members.find(({ id }) => id === this.id)?.seenAt;
+    if (seenAt !== undefined) this.logOffsetMs = Date.parse(seenAt) - nowMs;
+  }
+
+  /** How long until the next lease expires, if this member stays in touch. */
+  untilExpiryMs(nowMs: number): number {
+    return this.leases.untilExpiryMs(nowMs);
   }
 
   /** Evicts members whose leases have expired. The conditions refuse that if the member has written meanwhile. */

@@ -1,14 +1,25 @@
 /** One partition's keyed state. All of it is in memory, and its book has a snapshot and the changes since. */
-import type { Book } from "../../index.ts";
+import { mapConcurrently } from "../../../primitives/map-concurrently.ts";
+import type { Book, NewRecord } from "../../index.ts";
 import { type KeyedEntry, packEntries, unpackEntries } from "../bookkeeping/entries.ts";
 import { replay, type ReplayBase } from "../bookkeeping/replay.ts";
+import { retryOutages } from "../bookkeeping/retry.ts";
+import type { Assignment } from "./assignment.ts";
 
-export const CHANGES_TAG: string = "changes";
+const CHANGES_TAG = "changes";
 /** What a record costs a replay beyond its data, so that many small changes lead to a snapshot too. */
 const RECORD_WEIGHT_BYTES = 128;
 
-/** What each commit stores with a partition's cursor: where its replay starts, and event time's progress. */
-export interface StateNote extends ReplayBase {
+/** What memory a key takes beyond its text. */
+const CELL_BYTES = 128;
+/** How many partitions load at once, each with a page in memory. */
+const LOADS_AT_ONCE = 16;
+
+/**
+ * What each commit stores with a partition's cursor: where its replay starts, and event time's progress. With no
+ * `after`, the partition has never had state, and its book may not exist.
+ */
+export interface StateNote extends Partial<ReplayBase> {
   mark?: unknown;
   fired?: number | undefined;
 }
@@ -21,7 +32,7 @@ export function stateBookOf(controlBook: Book, partition: number): Book {
 /** Plays the entries that make up a partition's committed state. A later one replaces an earlier one of its key. */
 export async function replayEntries(
   book: Book,
-  base: ReplayBase,
+  { after, snapshot }: StateNote,
   visit: (...entry: KeyedEntry) => void,
   signal: AbortSignal | undefined,
 ): Promise<{ changedBytes: number }> {
@@ -31,7 +42,7 @@ export async function replayEntries(
     changedBytes += raw.length + RECORD_WEIGHT_BYTES;
     part(raw);
   };
-  await replay(book, CHANGES_TAG, base, { part, change }, signal);
+  if (after !== undefined) await replay(book, CHANGES_TAG, { after, snapshot }, { part, change }, signal);
   return { changedBytes };
 }
 
@@ -49,7 +60,9 @@ export type Partitions = ReadonlyMap<number, PartitionState>;
 export class PartitionState {
   readonly index: number;
   readonly book: Book;
-  base: ReplayBase;
+  /** Unset until the partition has had a change. */
+  base: ReplayBase | undefined;
+  isLoaded: boolean;
   /** Small JSON that every commit saves with the cursor. Assign it a new value; do not change the old one. */
   mark: unknown;
   /** The event time of the latest timer that has fired. Every commit saves it too. */
@@ -62,38 +75,52 @@ export class PartitionState {
   private readonly changed: Cell[] = [];
   private lastFound: Cell | undefined;
 
-  private constructor(book: Book, index: number, { mark, fired, ...base }: StateNote) {
+  /** Set from the first change until the book is known to exist. */
+  private creating: Promise<unknown> | "due" | undefined;
+  private readonly basis: number;
+
+  /** `basis` is a position of the log. Whatever a new partition's book holds up to there is an earlier processor's. */
+  constructor(controlBook: Book, index: number, note: StateNote | undefined, basis: number) {
+    const { after, snapshot, mark, fired } = note ?? {};
     this.index = index;
-    this.book = book;
-    this.base = base;
+    this.book = stateBookOf(controlBook, index);
+    this.base = after === undefined ? undefined : { after, snapshot };
+    this.isLoaded = after === undefined;
     this.mark = mark;
     this.fired = fired;
+    this.basis = basis;
   }
 
-  /** With no note nothing was ever committed, and whatever the book holds is from an earlier processor of the name. */
-  static async recover(
-    controlBook: Book,
-    index: number,
-    note: StateNote | undefined,
-    signal: AbortSignal,
-  ): Promise<PartitionState> {
-    const book = stateBookOf(controlBook, index);
-    if (note === undefined) {
-      await book.create({ signal });
-      return new PartitionState(book, index, { after: (await book.tail({ signal })).position });
-    }
-    const state = new PartitionState(book, index, note);
+  get note(): StateNote | undefined {
+    const { base, mark, fired } = this;
+    return (base ?? mark ?? fired) === undefined
+      ? undefined
+      : { after: base?.after, snapshot: base?.snapshot, mark, fired };
+  }
+
+  get memoryBytes(): number {
+    let bytes = this.heldBytes;
+    for (const cells of this.spaces.values()) bytes += CELL_BYTES * cells.size;
+    return bytes;
+  }
+
+  /** Reads the committed state. It must have resolved before any key is used, and may be repeated after a failure. */
+  async load(signal: AbortSignal | undefined): Promise<void> {
+    if (this.isLoaded) return;
     const restore = (space: string, key: string, text: string | undefined): void => {
-      const cell = state.cell(space, key);
-      state.store(cell, text);
-      state.dropIfEmpty(cell);
+      const cell = this.cell(space, key);
+      this.store(cell, text);
+      this.dropIfEmpty(cell);
     };
-    state.changedBytes = (await replayEntries(book, note, restore, signal)).changedBytes;
-    return state;
+    this.changedBytes = (await replayEntries(this.book, this.base!, restore, signal)).changedBytes;
+    this.isLoaded = true;
   }
 
-  get note(): StateNote {
-    return { ...this.base, mark: this.mark, fired: this.fired };
+  /** Creates the book if the partition has had its first change. Gives `undefined` if there is nothing to wait for. */
+  createBook(signal: AbortSignal): Promise<unknown> | undefined {
+    if (this.creating !== "due") return this.creating;
+    const created = retryOutages(signal, () => this.book.create({ signal }));
+    return (this.creating = created.then(() => (this.creating = undefined)));
   }
 
   get(space: string, key: string): string | undefined {
@@ -114,11 +141,14 @@ export class PartitionState {
     return replaced;
   }
 
-  /** The last value of each key that changed, as the data of records. */
-  takeChanges(): Uint8Array[] {
-    const parts = [...packEntries(this.changes())];
-    for (const part of parts) this.changedBytes += part.length + RECORD_WEIGHT_BYTES;
-    return parts;
+  /** The last value of each key that changed, as records. Take `note` afterwards, and `createBook` before the append. */
+  takeChanges(): (NewRecord & { book: string })[] {
+    if (this.changed.length === 0) return [];
+    if (this.base === undefined) [this.base, this.creating] = [{ after: this.basis }, "due"];
+    return Array.from(packEntries(this.changes()), (data) => {
+      this.changedBytes += data.length + RECORD_WEIGHT_BYTES;
+      return { book: this.book.name, tags: [CHANGES_TAG], data };
+    });
   }
 
   /**
@@ -169,4 +199,18 @@ export class PartitionState {
     this.spaces.set(space, (this.spaces.get(space) ?? new Map<string, Cell>()).set(key, cell));
     return cell;
   }
+}
+
+/** A partition of an assignment, not loaded yet. */
+export function stateOf({ log, notes, basis }: Assignment, index: number): PartitionState {
+  return new PartitionState(log.book, index, notes.get(index) as StateNote | undefined, basis);
+}
+
+export async function loadStates(states: Iterable<PartitionState>, signal: AbortSignal): Promise<void> {
+  const missing = [...states].filter(({ isLoaded }) => !isLoaded);
+  await mapConcurrently(missing, LOADS_AT_ONCE, (state) => retryOutages(signal, () => state.load(signal)));
+}
+
+export async function createStateBooks(states: Iterable<PartitionState>, signal: AbortSignal): Promise<void> {
+  await Promise.all([...states].flatMap((state) => state.createBook(signal) ?? []));
 }

@@ -22,6 +22,7 @@ export async function takeSnapshot(
 ): Promise<void> {
   const { book, changedBytes } = partition;
   try {
+    await partition.createBook(signal);
     const { position: after } = await book.tail({ signal });
     const parts = packEntries(partition.everything());
     const snapshot = await writeSnapshot(book, parts, signal);

@@ -35,7 +35,7 @@ const REFRESH_ALL_MS = 1000;
 export class Backlog {
   /** The seq of each lane's last known push, and the log's position when those were read. */
   private readonly lasts: number[] = ALL_LANES.map(() => 0);
-  private position: number = 0;
+  position: number = 0;
   /** By lane, the pushes that ended the last wait, if no push before them is unread. */
   private readonly watched: Map<number, LogRecord[]> = new Map();
   /** What last brought `lasts` up to date. It is `none` if a wait has shown that they are behind. */
@@ -103,9 +103,11 @@ export class Backlog {
    * follow with no request in between.
    */
   async watch(signal: AbortSignal): Promise<void> {
-    const { book, state } = this.log;
+    const { book, state, visit } = this.log;
+    await visit?.nextWake(this.position, signal);
     const wasRead = state.subQueues.map((_, lane) => !this.hasUnread(lane));
-    const wait = { after: this.position, limit: WATCH_RECORDS, waitMs: WATCH_MS, onTrimmed: "skip", signal } as const;
+    const when = visit ? { position: visit.wokenAt } : { waitMs: WATCH_MS };
+    const wait = { after: this.position, limit: WATCH_RECORDS, onTrimmed: "skip", signal, ...when } as const;
     const { records, cursor, more } = await book.page(wait).catch((error: unknown) => {
       if (!signal.aborted) this.source = "none";
       throw error;
@@ -152,6 +154,17 @@ export class Backlog {
     if (own.length > 0) this.lastYield = Math.max(1, Math.min(...own.map(usableOf)));
     this.isAmongDelayed = own.length > 0 && own.every(({ arrivals }) => arrivals.every(([, , , dueMs]) => dueMs > 0));
     return { admissions, prefer };
+  }
+
+  /** How many messages a claim with these admissions is likely to find, and at least one. */
+  expected({ admissions }: ClaimPlan): number {
+    const { state, nextTimerInMs } = this.log;
+    if (nextTimerInMs <= 0) return Infinity;
+    const ready = state.subQueues.reduce((sum, each) => sum + each.ready.size, 0);
+    return Math.max(
+      1,
+      admissions.reduce((sum, admission) => sum + usableOf(admission), ready),
+    );
   }
 
   async count(lane: number, after: number): Promise<number> {

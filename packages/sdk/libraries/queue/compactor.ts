@@ -16,6 +16,8 @@ const EVERY_WEIGHT = 16_384;
 const QUIET_MS = 1000;
 /** A closing handle compacts if there is this much garbage. With no threshold, every short-lived handle would. */
 const CLOSING_WEIGHT = 256;
+/** Each visit replays the entries since the snapshot, so one that ends compacts if there are this many. */
+const VISIT_ENTRIES = 64;
 /** At a full quota, a compaction may copy up to this many times the weight that it frees. */
 const MOST_COPIES_WHEN_FULL = 8;
 const MAX_MOVE_MESSAGES = 1000;
@@ -52,7 +54,8 @@ export class QueueCompactor {
     if (isEnough && entries + finishedWeight >= 2 * liveWeight * this.jitter) this.start(() => this.compact(false));
     const { tenant } = this.log.book;
     this.hasWritten = true;
-    if (this.cancelWait !== undefined || tenant.closing.aborted) return;
+    // A visit compacts as it ends. A quiet compaction for each would cost more than a few jobs do.
+    if (this.cancelWait !== undefined || tenant.closing.aborted || this.log.visit) return;
     const timer = setTimeout(() => this.considerQuiet(entries), QUIET_MS);
     const forget = tenant.beforeClose(() => this.finish());
     this.cancelWait = () => {
@@ -90,7 +93,10 @@ export class QueueCompactor {
   /** Call when the handle or its client closes. Compacts a last time if there is enough garbage. */
   async finish(): Promise<void> {
     await this.stop();
-    if (this.hasWritten && this.garbageWeight >= CLOSING_WEIGHT) this.start(() => this.compactIfQuiet(undefined));
+    const { visit, state } = this.log;
+    if (this.hasWritten && visit && state.entries >= Math.max(VISIT_ENTRIES, 2 * state.liveWeight))
+      this.start(() => this.compact(true));
+    else if (this.hasWritten && this.garbageWeight >= CLOSING_WEIGHT) this.start(() => this.compactIfQuiet(undefined));
     await this.stop();
   }
 

@@ -1,4 +1,5 @@
 import { hasCode } from "../../internal.ts";
+import type { Visit, VisitState } from "../pool/visit.ts";
 import { ActionWriter } from "./action-writer.ts";
 import { Backlog } from "./backlog.ts";
 import { QueueCompactor } from "./compactor.ts";
@@ -8,8 +9,11 @@ import { Popper } from "./popper.ts";
 import type { QueueBook } from "./queue-book.ts";
 import type { QueueSettings } from "./records.ts";
 
+/** About what an admitted message takes in memory, without its data. */
+const SLOT_BYTES = 256;
+
 /** The parts that a handle needs for all but pushing. While idle, it has no timer or subscription. */
-export class QueueEngine {
+export class QueueEngine implements VisitState {
   readonly log: EntryLog;
   readonly bodies: MessageBodies;
   readonly backlog: Backlog;
@@ -33,11 +37,29 @@ export class QueueEngine {
   static async start(queueBook: QueueBook): Promise<QueueEngine> {
     const engine = new QueueEngine(queueBook, await queueBook.open());
     await engine.log.load().catch((error: unknown) => Promise.reject(queueBook.explained(error)));
+    if (queueBook.visit) queueBook.visit.state = engine;
     return engine;
   }
 
   get isRunning(): boolean {
     return !this.lifetime.signal.aborted;
+  }
+
+  isIdle(): boolean {
+    return !this.backlog.mayHaveReady && this.log.state.subQueues.every(({ counts }) => counts.inFlight === 0);
+  }
+
+  /** While every pop is served, nothing reads the new pushes, so a wake-up that is unread counts. */
+  hasBacklog(): boolean {
+    return this.backlog.mayHaveReady || (!this.popper.isServing && this.log.visit!.wokenAt > this.backlog.position);
+  }
+
+  dueAtMs(): number {
+    return this.log.state.timers.first?.untilMs ?? Infinity;
+  }
+
+  bytes(): number {
+    return SLOT_BYTES * this.log.state.slots.size + this.bodies.bytes;
   }
 
   /** Halts if the queue was deleted while the engine was not following it. */
@@ -53,6 +75,7 @@ export class QueueEngine {
     await this.popper.endPops();
     await this.actions.drained();
     await this.compactor.finish();
+    if (this.log.visit && this.isRunning) await this.report(this.log.visit).catch(() => {});
     this.halt(reason);
   }
 
@@ -60,5 +83,12 @@ export class QueueEngine {
   halt(reason: unknown): void {
     this.lifetime.abort(reason);
     void this.compactor.stop();
+  }
+
+  /** The read comes after all of this handle's own writes, so that they do not wake the tenant again. */
+  private async report(visit: Visit): Promise<void> {
+    const through = await this.backlog.refreshAll();
+    visit.waitingAt = undefined;
+    if (!this.backlog.mayHaveReady) visit.outcome = { through, dueAtMs: this.dueAtMs() };
   }
 }

@@ -5,6 +5,7 @@ import { checkFormat } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { replay, type ReplayBase } from "../bookkeeping/replay.ts";
 import { isOutage, retryOutages } from "../bookkeeping/retry.ts";
+import type { Visit } from "../pool/visit.ts";
 import { foldEntry, type FoldOutcome } from "./fold.ts";
 import { packState, unpackPart } from "./packing.ts";
 import type { QueueBook } from "./queue-book.ts";
@@ -28,12 +29,16 @@ const MAX_VIEW_SLOTS = 1024;
 /** The subscription stays open for this long after the last pop, so that successive pops share it. */
 const LINGER_MS = 100;
 
-/** Folds a queue's entries into one handle's state, and appends new ones. It subscribes only while pops wait. */
+/**
+ * Folds a queue's entries into one handle's state, and appends new ones. It subscribes only while pops wait, and
+ * never in a visit, which reads after its own writes and when it is woken.
+ */
 export class EntryLog {
   readonly book: Book;
   readonly title: string;
   readonly settings: QueueSettings;
   readonly signal: AbortSignal;
+  readonly visit: Visit | undefined;
   /** Notified whenever the state has changed. */
   readonly changes: ChangeNotifier = new ChangeNotifier();
   state: QueueState;
@@ -60,6 +65,8 @@ export class EntryLog {
     this.title = queueBook.title;
     this.settings = settings;
     this.signal = signal;
+    this.visit = queueBook.visit;
+    this.offsetMs = this.visit && this.visit.lease.logTimeMs - performance.now();
     this.state = new QueueState(settings.partitions);
   }
 
@@ -116,7 +123,7 @@ export class EntryLog {
   /** Keeps the state current, until a moment after `stopFollowing`. */
   follow(): void {
     clearTimeout(this.linger);
-    if (this.following !== undefined) return;
+    if (this.following !== undefined || this.visit !== undefined) return;
     const { controller, release } = linkedAbort(this.signal);
     this.following = controller;
     this.read(true, controller.signal)
@@ -126,6 +133,7 @@ export class EntryLog {
   }
 
   stopFollowing(): void {
+    if (this.following === undefined) return;
     this.linger = setTimeout(() => {
       this.following!.abort();
       this.following = undefined;

@@ -52,6 +52,23 @@ async function countDelayed({ log }: QueueEngine, lane: number, after: number, t
   return count;
 }
 
+/** How many messages are ready or in flight. Unlike `depthOf` it writes nothing, and so goes by this machine's clock. */
+export async function lagOf(engine: QueueEngine): Promise<number> {
+  const { log, backlog } = engine;
+  await backlog.refreshAll();
+  const nowMs = Date.now();
+  const countUnread = async (lane: number): Promise<number> => {
+    const after = log.state.cursors[lane]!;
+    const count = await backlog.count(lane, after);
+    return count === 0 ? 0 : Math.max(count - (await countDelayed(engine, lane, after, nowMs)), 0);
+  };
+  let lag = (await Promise.all(backlog.lanes.map(countUnread))).reduce((sum, count) => sum + count, 0);
+  for (const { phase, untilMs } of log.state.slots.values()) {
+    if (phase === "inFlight" || (phase !== "dead" && untilMs <= nowMs)) lag++;
+  }
+  return lag;
+}
+
 /** Oldest first. */
 export async function deadSlots({ log, backlog }: QueueEngine): Promise<MessageSlot[]> {
   await backlog.refresh();

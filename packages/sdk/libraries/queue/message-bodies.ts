@@ -32,6 +32,11 @@ export class MessageBodies {
     this.log = log;
   }
 
+  /** At most what the cache holds. */
+  get bytes(): number {
+    return this.newerBytes + (this.older.size > 0 ? CACHE_BYTES / 2 : 0);
+  }
+
   keep(record: LogRecord): void {
     if (this.newerBytes > CACHE_BYTES / 2) {
       this.older = this.newer;

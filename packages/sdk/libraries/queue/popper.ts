@@ -1,7 +1,10 @@
 import { abortable, linkedAbort } from "../../../primitives/abort.ts";
 import { retryOutages } from "../bookkeeping/retry.ts";
+import { inNextTask } from "../handlers/next-task.ts";
+import type { Reservation } from "../pool/seat.ts";
+import type { Visit } from "../pool/visit.ts";
 import type { ActionWriter } from "./action-writer.ts";
-import type { Backlog } from "./backlog.ts";
+import type { Backlog, ClaimPlan } from "./backlog.ts";
 import type { EntryLog } from "./entry-log.ts";
 import type { MessageBodies, MessageBody } from "./message-bodies.ts";
 
@@ -38,6 +41,7 @@ interface Waiter {
 
 const MAX_CLAIM_MESSAGES = 1024;
 const MAX_IDLE_WAIT_MS = 60_000;
+const MAX_RESERVED_MS = 100;
 
 /** Serves a handle's pops in the order of their calls, with one claim at a time for all that wait. */
 export class Popper {
@@ -49,12 +53,17 @@ export class Popper {
   private serving: Promise<void> | undefined;
   private watching: AbortController | undefined;
   private shouldLook: boolean = false;
+  private refreshed: Promise<void> | undefined;
 
   constructor(log: EntryLog, backlog: Backlog, bodies: MessageBodies, actions: ActionWriter) {
     this.log = log;
     this.backlog = backlog;
     this.bodies = bodies;
     this.actions = actions;
+  }
+
+  get isServing(): boolean {
+    return this.serving !== undefined;
   }
 
   pop(waitMs: number, terms: ClaimTerms, signal: AbortSignal | undefined): Promise<ClaimedMessage | undefined> {
@@ -117,13 +126,40 @@ export class Popper {
   private async claim(): Promise<void> {
     const { log, backlog } = this;
     const { terms } = this.waiters.values().next().value!;
-    const { visibilityMs } = terms;
     const plan = await backlog.plan(this.takers(terms).length);
-    const takers = this.takers(terms);
-    if (takers.length === 0) return;
+    const reservation =
+      log.visit && (await this.reserve(log.visit, Math.min(this.takers(terms).length, backlog.expected(plan))));
+    const takers = this.takers(terms).slice(0, reservation?.count);
+    let unused = reservation?.count;
+    // The slots are freed if the claim is slow, as for a tenant that is throttled. Its messages then queue for others.
+    const timer = reservation && setTimeout(() => reservation.end(), MAX_RESERVED_MS);
+    try {
+      if (takers.length > 0) unused = (unused ?? 0) - (await this.claimFor(takers, terms, plan));
+    } finally {
+      clearTimeout(timer);
+      // The takers start their handlers in this task.
+      if (reservation) inNextTask(() => reservation.end(unused));
+    }
+    await this.refreshed;
+  }
+
+  /** Waits for the tenant's turn, so that a worker claims no more than it can start. It gives up when the pops do. */
+  private async reserve(visit: Visit, count: number): Promise<Reservation | undefined> {
+    visit.onOpened();
+    if (count === 0) return undefined;
+    return visit.seat.reserve(count, visit.ending).catch(() => {
+      for (const waiter of this.waiters) waiter.resolve(undefined);
+      return undefined;
+    });
+  }
+
+  /** Gives how many messages it handed out. */
+  private async claimFor(takers: Waiter[], terms: ClaimTerms, plan: ClaimPlan): Promise<number> {
+    const { log, backlog } = this;
+    const { visibilityMs } = terms;
     for (const taker of takers) taker.isIdle = false;
     const { maxAttempts } = log.settings;
-    const refreshed = backlog.refreshForClaim().catch(() => {});
+    this.refreshed = backlog.refreshForClaim().catch(() => {});
     const written = await log.write({ type: "claim", ...plan, ...terms, count: takers.length, maxAttempts });
     const { seq } = written;
     const claimed = written.outcome?.claimed ?? [...log.state.slots.values()].filter(({ claim }) => claim === seq);
@@ -142,7 +178,7 @@ export class Popper {
         else this.actions.send(["bury", id, claim, "its data was trimmed from outside"]).catch(() => {});
       }
     }
-    await refreshed;
+    return claimed.length;
   }
 
   private takers({ visibilityMs, isWorker }: ClaimTerms): Waiter[] {

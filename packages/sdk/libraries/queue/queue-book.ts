@@ -2,10 +2,21 @@ import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../index
 import { hasCode, HIDDEN_MARK, invalid, type Subject } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
+import type { Visit } from "../pool/visit.ts";
 import type { QueueOptions } from "./options.ts";
 import { QUEUE_FORMAT, type QueueSettings } from "./records.ts";
 
 const DEFAULTS = { partitions: 16, maxAttempts: 5, visibilityMs: 30_000 };
+
+/** A service never makes a tenant's queue, or it would bring back one that was deleted. */
+interface QueueUse {
+  visit?: Visit | undefined;
+  mayCreate?: boolean;
+}
+
+export function queueBookName(name: string): string {
+  return `${name}${HIDDEN_MARK}queue`;
+}
 
 /** A queue's book, and its settings with this handle's options applied. */
 export class QueueBook {
@@ -15,11 +26,22 @@ export class QueueBook {
   readonly title: string;
   /** Known once `open` has resolved. */
   settings: QueueSettings | undefined;
+  /** Set if the handle serves one visit of a service. */
+  readonly visit: Visit | undefined;
+  private readonly mayCreate: boolean;
   private readonly asked: Partial<typeof DEFAULTS>;
   private opening: Promise<QueueSettings> | undefined;
 
-  constructor(tenant: Tenant, name: string, { partitions, maxAttempts, visibilityMs }: QueueOptions<unknown>) {
-    this.book = tenant.book(`${name}${HIDDEN_MARK}queue`);
+  constructor(
+    tenant: Tenant,
+    name: string,
+    options: QueueOptions<unknown>,
+    { visit, mayCreate = !visit }: QueueUse = {},
+  ) {
+    const { partitions, maxAttempts, visibilityMs } = options;
+    this.visit = visit;
+    this.mayCreate = mayCreate;
+    this.book = tenant.book(queueBookName(name));
     this.subject = { tenant: tenant.name, destination: name };
     this.title = `queue ${JSON.stringify(name)}`;
     const given = { partitions, maxAttempts: maxAttempts === Infinity ? 0 : maxAttempts, visibilityMs };
@@ -64,7 +86,7 @@ export class QueueBook {
     try {
       return await this.book.get({ linearizable: true });
     } catch (error) {
-      if (!hasCode(error, "not_found")) throw error;
+      if (!hasCode(error, "not_found") || !this.mayCreate) throw error;
     }
     return this.book.create({ metadata: { format: QUEUE_FORMAT, id: randomId(), ...DEFAULTS, ...this.asked } });
   }

@@ -1,20 +1,21 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
 import { type Abortable, type Codec, type JsonText, type Tenant, WeftlogError } from "../../index.ts";
-import { checkFields, checkInteger, checkName, hasCode, invalid, signalOf } from "../../internal.ts";
+import { checkFields, checkInteger, hasCode, invalid, signalOf } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { CompactingWriter, warnCompactionFailed } from "../bookkeeping/compaction.ts";
+import type { Visit } from "../pool/visit.ts";
 import { reasonText } from "./action-writer.ts";
 import { QueueEngine } from "./engine.ts";
 import { type DeadLetter, deadLettersOf, deadSlots, type Depth, depthOf } from "./inspect.ts";
 import { decodeBody } from "./message-bodies.ts";
 import { type Message, messageOf } from "./message.ts";
-import { checkQueueOptions, checkSignal, type PopOptions, type PushOptions, type QueueOptions } from "./options.ts";
+import { checkSignal, type PopOptions, type PushOptions, type QueueOptions } from "./options.ts";
 import type { ClaimedMessage } from "./popper.ts";
 import { type PreparedPush, Pusher } from "./pusher.ts";
 import { QueueBook } from "./queue-book.ts";
 import type { QueueAction } from "./records.ts";
 import { popAlone, type QueueJob } from "./suspects.ts";
-import { QueueWorker, type Worker, type WorkHandler, type WorkOptions } from "./worker.ts";
+import { checkWork, QueueWorker, type Worker, type WorkHandler, type WorkOptions } from "./worker.ts";
 
 export interface DeadLetterSelection extends Abortable {
   /** By default all the dead letters. */
@@ -25,13 +26,6 @@ const FULL_ADVICE = "A queue makes room as its messages are acknowledged, and it
 const POP_FIELDS = ["waitMs", "visibilityMs", "signal"];
 
 /** A handle on a queue. Making the handle sends no request, and its first use creates the queue if need be. */
-export function queue<Data = unknown>(tenant: Tenant, name: string, options: QueueOptions<Data> = {}): Queue<Data> {
-  if (typeof (tenant as Partial<Tenant> | null)?.book !== "function") throw invalid("tenant", "must be a tenant");
-  checkName("book", "name", name);
-  checkQueueOptions(options);
-  return new Queue(tenant, name, options);
-}
-
 export class Queue<Data = unknown> {
   readonly tenant: Tenant;
   readonly name: string;
@@ -49,10 +43,10 @@ export class Queue<Data = unknown> {
   private uses: number = 0;
   private unhook: (() => void) | undefined;
 
-  constructor(tenant: Tenant, name: string, options: QueueOptions<Data>) {
+  constructor(tenant: Tenant, name: string, options: QueueOptions<Data>, visit?: Visit) {
     this.tenant = tenant;
     this.name = name;
-    this.queueBook = new QueueBook(tenant, name, options);
+    this.queueBook = new QueueBook(tenant, name, options, { visit });
     this.codec = options.codec;
     this.pusher = new Pusher(this.queueBook, options.codec, new CompactingWriter(() => this.reclaim(), FULL_ADVICE));
   }
@@ -89,9 +83,10 @@ export class Queue<Data = unknown> {
     if (this.closing !== undefined) throw this.closedError();
     const { queueBook, tenant } = this;
     tenant.closing.throwIfAborted();
+    checkWork(handler, options, queueBook.visit !== undefined);
     const visibilityMs = async (): Promise<number> => (await queueBook.open()).visibilityMs;
     const take = (asked: PopOptions): Promise<QueueJob<Data> | undefined> => this.take(asked, true);
-    const source = { subject: queueBook.subject, closing: tenant.closing, visibilityMs, take };
+    const source = { subject: queueBook.subject, closing: tenant.closing, visit: queueBook.visit, visibilityMs, take };
     const worker = new QueueWorker(source, handler, options);
     this.workers.add(worker);
     const closed = this.inUse(() => worker.closed).finally(() => this.workers.delete(worker));
@@ -218,10 +213,10 @@ export class Queue<Data = unknown> {
     throw this.queueBook.explained(error);
   };
 
-  /** The engine, if it is subscribed to the entries. It would then have seen a deletion, and needs no `checkAlive`. */
+  /** The engine, if it needs no `checkAlive`: a subscriber would have seen a deletion, and a visit is short. */
   private get followingEngine(): QueueEngine | undefined {
     const { engine } = this;
-    return engine?.isRunning && engine.log.isFollowing && !this.isClosed ? engine : undefined;
+    return engine?.isRunning && (engine.log.isFollowing || engine.log.visit) && !this.isClosed ? engine : undefined;
   }
 
   private using<Value>(signal: AbortSignal | undefined, use: (engine: QueueEngine) => Promise<Value>): Promise<Value> {

@@ -15,17 +15,19 @@ import {
 } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
-import { retryTransient } from "../bookkeeping/retry.ts";
+import { isOutage, isTransient, retryOutages } from "../bookkeeping/retry.ts";
 import { isolate, QUARANTINE } from "../handlers/quarantine.ts";
-import { Semaphore } from "../handlers/semaphore.ts";
+import { type Permit, Semaphore } from "../handlers/semaphore.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
+import type { Visit } from "../pool/visit.ts";
+import { checkTenantLimits, TENANT_LIMIT_FIELDS, type TenantLimits } from "../service/options.ts";
 import { reasonText } from "./action-writer.ts";
 import type { Message } from "./message.ts";
 import { checkSignal, type PopOptions } from "./options.ts";
 import type { QueueJob } from "./suspects.ts";
 
-export interface WorkOptions extends Abortable {
-  /** The most handlers that run at once. 16 by default. */
+export interface WorkOptions extends Abortable, TenantLimits {
+  /** The most handlers that run at once, in all tenants. 16 by default. */
   concurrency?: number | undefined;
   /** How soon the messages of a dead worker go to others. It is extended for as long as a handler runs. */
   visibilityMs?: number | undefined;
@@ -35,9 +37,15 @@ export interface WorkOptions extends Abortable {
   backoffMs?: number | undefined;
   /** The longest such delay. 10,000 by default. */
   maxBackoffMs?: number | undefined;
+  /** Across tenants: how long this worker may be silent before its tenants go to others. 10,000 by default. */
+  leaseMs?: number | undefined;
+  /** Across tenants: what `describe` calls this worker. By default its random id. */
+  member?: string | undefined;
 }
 
 export interface Attempt {
+  /** The name of the tenant whose queue it is. */
+  readonly tenant: string;
   readonly id: number;
   readonly key: string | undefined;
   /** Counts the message's deliveries, from 1. */
@@ -60,6 +68,7 @@ export interface JobSource<Data> {
   subject: Subject;
   /** Aborted when the client begins to close. */
   closing: AbortSignal;
+  visit: Visit | undefined;
   visibilityMs(): Promise<number>;
   take(options: PopOptions): Promise<QueueJob<Data> | undefined>;
 }
@@ -71,14 +80,33 @@ const CLOSING_GRACE_MS = 8000;
 /** The longest that a suspect waits for the handlers that were already running. It counts towards its isolation. */
 const DRAIN_MS = 2500;
 const WORK_FIELDS = ["concurrency", "visibilityMs", "timeoutMs", "backoffMs", "maxBackoffMs", "signal"];
+export const DEFAULT_WORK_CONCURRENCY: number = 16;
+
+export function checkWork(handler: unknown, options: WorkOptions, isAcrossTenants: boolean): void {
+  if (typeof handler !== "function") throw invalid("handler", "must be a function");
+  checkFields("options", options, [
+    ...WORK_FIELDS,
+    ...TENANT_LIMIT_FIELDS,
+    ...(isAcrossTenants ? ["leaseMs", "member"] : []),
+  ]);
+  checkTenantLimits(options, isAcrossTenants);
+  checkInteger("concurrency", options.concurrency, 1);
+  checkDuration("visibilityMs", options.visibilityMs, 1);
+  checkDuration("timeoutMs", options.timeoutMs, 1);
+  checkDuration("backoffMs", options.backoffMs, 0);
+  checkDuration("maxBackoffMs", options.maxBackoffMs, 0);
+  checkSignal(options.signal);
+}
 
 class RunningAttempt implements Attempt {
+  readonly tenant: string;
   readonly id: number;
   readonly key: string | undefined;
   readonly attempt: number;
   #controller: AbortController | undefined;
 
-  constructor({ id, key, attempt }: Message<unknown>) {
+  constructor({ id, key, attempt }: Message<unknown>, { subject }: JobSource<unknown>) {
+    this.tenant = subject.tenant;
     this.id = id;
     this.key = key;
     this.attempt = attempt;
@@ -114,20 +142,12 @@ export class QueueWorker<Data> implements Worker {
   private failure: { error: unknown } | undefined;
 
   constructor(source: JobSource<Data>, handler: WorkHandler<Data>, options: WorkOptions) {
-    if (typeof handler !== "function") throw invalid("handler", "must be a function");
-    checkFields("options", options, WORK_FIELDS);
     const { backoffMs = 100, maxBackoffMs = Math.max(backoffMs, 10_000) } = options;
-    checkInteger("concurrency", options.concurrency, 1);
-    checkDuration("visibilityMs", options.visibilityMs, 1);
-    checkDuration("timeoutMs", options.timeoutMs, 1);
-    checkDuration("backoffMs", backoffMs, 0);
-    checkDuration("maxBackoffMs", maxBackoffMs, 0);
-    checkSignal(options.signal);
     this.source = source;
     this.handler = handler;
     this.timeoutMs = options.timeoutMs;
     this.backoff = { backoffMs, maxBackoffMs };
-    this.closed = this.run(options).finally(onAbort(options.signal, () => this.stopping.abort()));
+    this.closed = this.run(options).finally(onAbort(options.signal, () => this.stopping.abort(options.signal!.reason)));
   }
 
   close(): Promise<void> {
@@ -135,7 +155,7 @@ export class QueueWorker<Data> implements Worker {
     return this.closed.catch(() => {});
   }
 
-  private async run({ concurrency = 16, visibilityMs }: WorkOptions): Promise<void> {
+  private async run({ concurrency = DEFAULT_WORK_CONCURRENCY, visibilityMs }: WorkOptions): Promise<void> {
     const usualMs = await this.retried(() => this.source.visibilityMs());
     if (usualMs !== undefined) {
       const ms = visibilityMs ?? usualMs;
@@ -163,7 +183,7 @@ export class QueueWorker<Data> implements Worker {
       if (crashes > 0) await this.tryAlone(job);
       else if (this.isolating !== undefined) await this.settle(() => message.release());
       else {
-        const outcome = await this.handle(message, new RunningAttempt(message));
+        const outcome = await this.handle(message, new RunningAttempt(message, this.source));
         await settled;
         settled = this.settle(outcome);
       }
@@ -175,7 +195,7 @@ export class QueueWorker<Data> implements Worker {
   private async tryAlone(job: QueueJob<Data>): Promise<void> {
     const { message } = job;
     const { signal } = this.stopping;
-    const attempt = new RunningAttempt(message);
+    const attempt = new RunningAttempt(message, this.source);
     this.held.set(message, attempt);
     const semaphores = job.crashes > 1 || job.isLast ? [this.suspects, QUARANTINE] : [this.suspects];
     const isolation = await isolate(semaphores, job.isLast ? Infinity : job.crashes, signal);
@@ -195,7 +215,9 @@ export class QueueWorker<Data> implements Worker {
     this.held.set(message, attempt);
     this.handlers++;
     const { id: seq, traceparent } = message;
+    const slot = this.source.visit?.seat.acquire();
     try {
+      if (slot?.isGranted === false && !(await this.waitFor(slot))) return () => message.release();
       const returned = await (isObserved()
         ? processing(this.source.subject, { seq, traceparent }, () => resultOf(this.call(message, attempt), attempt))
         : this.call(message, attempt));
@@ -206,15 +228,24 @@ export class QueueWorker<Data> implements Worker {
       if (this.isInterrupted) return () => message.release();
       return () => message.nack({ delayMs: retryDelayMs(this.backoff, message.attempt), reason: reasonText(error) });
     } finally {
+      slot?.release();
       this.held.delete(message);
       if (--this.handlers === 0) this.changes.notify();
     }
   }
 
+  /** Gives false if the worker stops first. */
+  private async waitFor(slot: Permit): Promise<boolean> {
+    await slot.granted.finally(onAbort(this.stopping.signal, slot.release));
+    return !this.stopping.signal.aborted;
+  }
+
   private call({ data }: Message<Data>, running: RunningAttempt): unknown {
     if (this.timeoutMs === undefined) return this.handler(data, running);
-    const { id, key, attempt } = running;
-    return timeLimited(this.timeoutMs, running.signal, (signal) => this.handler(data, { id, key, attempt, signal }));
+    const { tenant, id, key, attempt } = running;
+    return timeLimited(this.timeoutMs, running.signal, (signal) =>
+      this.handler(data, { tenant, id, key, attempt, signal }),
+    );
   }
 
   private settle(outcome: Settle): Promise<unknown> {
@@ -244,10 +275,13 @@ export class QueueWorker<Data> implements Worker {
 
   /** Retries transient errors. Any other error stops the worker, and once it stops this gives `undefined`. */
   private retried<Value>(attempt: () => Promise<Value>): Promise<Value | undefined> {
-    return retryTransient(this.stopping.signal, attempt).catch((error: unknown) => {
-      if (!this.stopping.signal.aborted) this.failure = { error };
-      this.stopping.abort();
-      return undefined;
-    });
+    // A service sets a tenant aside that is at its quota, so that someone can see it.
+    return retryOutages(this.stopping.signal, attempt, this.source.visit ? isOutage : isTransient).catch(
+      (error: unknown) => {
+        if (!this.stopping.signal.aborted) this.failure = { error };
+        this.stopping.abort();
+        return undefined;
+      },
+    );
   }
 }

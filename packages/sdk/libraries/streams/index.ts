@@ -1,9 +1,12 @@
-/** `weftlog/streams`. Groups and processors both stand on `membership/`, and `event-time/` stands on processors. */
+/** `weftlog/streams`. Groups and processors both stand on `consumer/`, and `event-time/` stands on processors. */
 export type { RetryOptions } from "../bookkeeping/retry.ts";
 export type { BatchHandler, BatchOptions } from "./group/batch-runner.ts";
 export type { Delivery, DeliveryOptions } from "./group/delivery-runner.ts";
 export { type GroupInfo, listGroups, type ListGroupsOptions, listProcessors } from "./consumer/listing.ts";
-export type { GroupDescription, MemberInfo, PartitionInfo } from "./consumer/describe.ts";
+export type { MemberInfo } from "../membership/group-state.ts";
+export type { DescribeServiceOptions, ServiceDescription, TenantLag, TenantSetAside } from "../service/describe.ts";
+export { listServices, type ListServicesOptions, type ServiceInfo } from "../service/listing.ts";
+export type { GroupDescription, PartitionInfo } from "./consumer/describe.ts";
 export { type ConsumerGroup, consumerGroup, type GroupOptions, type RewindOptions } from "./group/group.ts";
 export { type LogMergeInput, type MergeInput, type MergeOptions, mergeOrdered, mergePages } from "./rx/merge.ts";
 export { type Sink, sink, type SinkOptions } from "./rx/sink.ts";

@@ -1,13 +1,13 @@
 import { type Book, JsonText, type LogRecord, type NewRecord, type Tenant } from "../../../index.ts";
 import { checkName, invalid } from "../../../internal.ts";
-import { nameOfError } from "../../handlers/error-name.ts";
+import { messageOfError, nameOfError } from "../../handlers/error-name.ts";
 
 const MAX_CAUSE_CHARACTERS = 1000;
 
 export function checkDeadLetter<Data>(source: Book<Data, never> | Tenant, book: string | undefined): void {
   if (book === undefined) return;
   checkName("book", "deadLetter", book);
-  if ("tenant" in source && source.name === book) throw invalid("deadLetter", "must not be the book that is consumed");
+  if ("tenant" in source && source.name === book) throw invalid("deadLetter", "must not be a book that is read");
 }
 
 /** A copy of the record as it was stored, ready to append. */
@@ -34,13 +34,8 @@ export function failureHeaders(consumer: string, error: unknown, attempts: numbe
   };
 }
 
-/** Anything can be thrown, even what cannot be made a string. */
 function textOf(error: unknown): string {
-  try {
-    return error instanceof Error ? `${nameOfError(error)}: ${error.message}` : String(error);
-  } catch {
-    return "an error with no text";
-  }
+  return error instanceof Error ? `${nameOfError(error)}: ${messageOfError(error)}` : messageOfError(error);
 }
 
 /** Ends the message of an error about a bad record, which no retry can cure. */

@@ -2,17 +2,9 @@ import type { Abortable } from "../../../index.ts";
 import { signalOf } from "../../../internal.ts";
 import { ControlBook } from "../../membership/control-book.ts";
 import { type Control, MAX_BOOKS, selectionOf } from "../../membership/control.ts";
-import { ownedBy } from "../../membership/group-state.ts";
+import { liveMembers, type MemberInfo } from "../../membership/group-state.ts";
+import { countIfThere } from "./input.ts";
 import { type Identity, identityOf } from "./listing.ts";
-
-export interface MemberInfo {
-  id: string;
-  name: string;
-  leaseMs: number;
-  /** The time of its last heartbeat, RFC 3339. */
-  seenAt: string;
-  partitions: number[];
-}
 
 export interface PartitionInfo {
   partition: number;
@@ -37,15 +29,14 @@ export async function describeConsumer(control: Control, options: Abortable): Pr
   const settings = await control.get(signal);
   const askedAtMs = Date.now();
   const { state } = await ControlBook.read(control, settings, signal);
-  // Only a live member can evict, so the last member to crash stays in the state. Hide it once its lease has passed.
-  const members = state.members
-    .filter(({ seenAt, leaseMs }) => Date.parse(seenAt) + leaseMs > askedAtMs)
-    .map((member) => ({ ...member, partitions: ownedBy(state, member.id) }));
+  const members = liveMembers(state, askedAtMs);
   // A join reads more books than the one that it is listed under.
   const books = settings.fixed?.books as string[] | null | undefined;
   const sources = books?.slice(0, MAX_BOOKS).map((name) => control.tenant.book(name)) ?? [control.source];
   const range = { ...selectionOf(settings), cursors: state.slots.map(({ cursor }) => cursor), signal };
-  const counts = await Promise.all(sources.map((source) => source.count(range)));
+  const counts = await Promise.all(
+    sources.map((source) => (books ? countIfThere(source, range) : source.count(range))),
+  );
   const partitions = state.slots.map(({ cursor, owner }, partition) => ({
     partition,
     cursor,

@@ -1,7 +1,15 @@
-import { type LogRecord, partitionOf, WeftlogError } from "../../../index.ts";
+import {
+  type LogRecord,
+  partitionOf,
+  type ReadOptions,
+  type RecordPage,
+  type Tenant,
+  WeftlogError,
+} from "../../../index.ts";
 import { hasCode } from "../../../internal.ts";
 import type { Assignment } from "../../membership/assignment.ts";
 import type { Control } from "../../membership/control.ts";
+import type { Visit } from "../../pool/visit.ts";
 
 export interface FeedPage<Data> {
   records: LogRecord<Data>[];
@@ -11,9 +19,14 @@ export interface FeedPage<Data> {
   more?: boolean | undefined;
 }
 
+/** A visit's pages are small, since many tenants hold one at once. */
+const VISIT_PAGE_RECORDS = 1000;
+/** About what a decoded record takes in memory, besides three times its bytes. */
+const RECORD_BYTES = 256;
+
 /**
- * Follows an assignment's partitions from their own cursors, over one subscription, until `leaving` is aborted. With
- * `whole` it gives the records of every partition, from the lowest cursor.
+ * Follows an assignment's partitions from their own cursors, until `leaving` is aborted. With `whole` it gives the
+ * records of every partition, from the lowest cursor.
  */
 export async function* feed<Data>(
   control: Control<Data>,
@@ -27,7 +40,10 @@ export async function* feed<Data>(
   const isDue = (record: LogRecord<Data>): boolean => record.seq > cursors.get(partitionOf(record, of))!;
   try {
     const trims = control.onTrimmed === "skip" ? { onTrimmed: control.onTrimmed } : { trimsAfter };
-    const pages = control.source.pages({ ...selection, ...trims, after, partition, follow: true, signal });
+    const options = { ...selection, ...trims, after, partition, signal };
+    const pages = assignment.visit
+      ? visitPages(control.source, options, assignment, assignment.visit)
+      : control.source.pages({ ...options, follow: true });
     for await (const page of pages) {
       const records = page.records as LogRecord<Data>[];
       const isUneven = records.length > 0 && records[0]!.seq <= unevenThrough;
@@ -41,5 +57,34 @@ export async function* feed<Data>(
       `${control.title} was overtaken by a trim through seq ${error.details.floor}, and has missed records: ` +
       `${way} with onTrimmed: "skip" (${error.message})`;
     throw new WeftlogError("trimmed", message, error.details, { cause: error });
+  }
+}
+
+/** In place of a subscription, it reads to the present end, and again whenever the service's feed wakes the tenant. */
+async function* visitPages(
+  source: Pick<Tenant, "pages">,
+  options: ReadOptions & { after: number; signal: AbortSignal },
+  assignment: Assignment,
+  visit: Visit,
+): AsyncGenerator<RecordPage, void> {
+  const { name: tenant } = visit.tenant;
+  for (let { after } = options; ;) {
+    let isAtEnd = true;
+    for await (const page of source.pages({ ...options, after, position: visit.wokenAt, limit: VISIT_PAGE_RECORDS })) {
+      const { records, cursor, more } = page;
+      visit.pageBytes = 0;
+      for (const record of records) {
+        record.tenant = tenant;
+        visit.pageBytes += RECORD_BYTES + 3 * record.raw.length;
+      }
+      visit.onOpened();
+      assignment.lastRead = records.at(-1)?.seq ?? assignment.lastRead;
+      assignment.hasBacklog = more || records.length > 1;
+      [after, isAtEnd] = [cursor, !more];
+      yield page;
+    }
+    if (!isAtEnd) continue;
+    assignment.hasBacklog = false;
+    await visit.nextWake(after, options.signal);
   }
 }

@@ -1,7 +1,8 @@
 import type { Abortable, Book, Tenant } from "../../../index.ts";
 import { checkFields, checkInteger, HIDDEN_MARK } from "../../../internal.ts";
 import { unescapeName } from "../../bookkeeping/books.ts";
-import { checkedSource, type ConsumerKind, type ControlSettings, settingsOf } from "../../membership/control.ts";
+import { type ConsumerKind, type ControlSettings, settingsOf } from "../../membership/control.ts";
+import { checkedSource } from "./input.ts";
 
 /** The name of a group or a processor, and which records it reads. */
 export interface Identity {

@@ -1,7 +1,7 @@
 import type { PartitionState } from "../../membership/partition-state.ts";
 import { storedTimers } from "./key-timers.ts";
 import { compareTimers, type QueuedTimer, type SeriesOf, TimerQueue } from "./timer-queue.ts";
-import { NO_PROGRESS, type TimeProgress, watermarkAt, watermarkOf } from "./watermark.ts";
+import { NO_PROGRESS, silenceReaches, type TimeProgress, watermarkAt, watermarkOf } from "./watermark.ts";
 
 /** A watermark and its timers. It covers all of a worker's partitions, or one with `watermark: "partition"`. */
 export class EventClock {
@@ -26,6 +26,12 @@ export class EventClock {
   get due(): QueuedTimer | undefined {
     const { first } = this.timers;
     return first !== undefined && first.at <= this.watermark ? first : undefined;
+  }
+
+  /** The log time at which its first timer fires if no record comes. */
+  dueAtMs(idleMs: number | undefined): number {
+    const { first } = this.timers;
+    return first === undefined ? Infinity : this.due ? 0 : silenceReaches(idleMs, this.progress, first.at);
   }
 
   moveTo(progress: TimeProgress): void {

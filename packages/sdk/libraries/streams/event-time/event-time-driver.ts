@@ -51,6 +51,7 @@ export class EventTimeDriver<Data, Result> {
     const isApart = eventTime.watermark === "partition";
     this.byPartition = isApart ? new Map(states.map((state) => [state.index, clockOf([state])])) : undefined;
     this.clocks = [...(this.byPartition?.values() ?? [clockOf(states)])];
+    run.assignment.dueAtMs = () => Math.min(...this.clocks.map((clock) => clock.dueAtMs(idleMs)));
   }
 
   async drive(): Promise<void> {
@@ -196,7 +197,10 @@ export class EventTimeDriver<Data, Result> {
     const whole = this.byPartition === undefined;
     const pages = feed(run.settings.control, run.assignment, { whole });
     if (rules.idleMs === undefined) return pages;
-    const isWanted = (): boolean => clocks.some(({ timers }) => timers.first !== undefined);
+    const { visit, dueAtMs } = run.assignment;
+    // A service wakes the tenant when a timer is due, so until then a visit need not watch the time.
+    const isWanted = (): boolean =>
+      visit ? dueAtMs() <= visit.lease.logTimeMs : clocks.some(({ timers }) => timers.first !== undefined);
     return withLogTime(pages, run, { books, whole, idleMs: rules.idleMs, isWanted });
   }
 

@@ -3,14 +3,17 @@
  *
  *   { seq, time, tags?, headers?, and either text (the JSON source) or base64 }
  */
-import type { Book, LogRecord, Schema } from "../../../index.ts";
+import type { AllTenantsBook, Book, LogRecord, Schema } from "../../../index.ts";
 import { base64Of, textOf, utf8, validate, withOutput } from "../../../internal.ts";
+import type { StepTransaction } from "../processor/transaction.ts";
 
 export type KeptRecord = Pick<LogRecord, "seq" | "time" | "headers"> & {
   tags?: string[];
   text?: string;
   base64?: string;
 };
+
+export type JoinedBook<Data> = Book<Data, never> | AllTenantsBook<Data>;
 
 export function keepRecord({ seq, time, tags, headers, raw, binary }: LogRecord): KeptRecord {
   const kept: KeptRecord = { seq, time, tags: tags.length > 0 ? tags : undefined, headers };
@@ -22,13 +25,13 @@ export function keepRecord({ seq, time, tags, headers, raw, binary }: LogRecord)
 /** The reverse of `keepRecord`. It gives a promise only if the book has a schema. */
 export function restoreRecord<Data>(
   kept: KeptRecord,
-  book: Book<Data, never>,
-  key: string,
+  book: JoinedBook<Data>,
+  { key, context }: Pick<StepTransaction, "key" | "context">,
 ): LogRecord<Data> | Promise<LogRecord<Data>> {
   const { seq, time, tags = [], headers, text, base64 = "" } = kept;
   const binary = text === undefined;
   const raw = binary ? Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)) : utf8(text);
-  const record: Partial<LogRecord> = { seq, time, book: book.name, tags, key };
+  const record: Partial<LogRecord> = { seq, time, book: book.name, tags, key: key!, ...context.ofTenant };
   if (headers !== undefined) record.headers = headers;
   if (book.codec !== undefined) record.data = book.codec.decode(raw);
   else record.data = binary ? raw.slice() : JSON.parse(text);

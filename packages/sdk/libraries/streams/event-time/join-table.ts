@@ -1,17 +1,17 @@
 /** A key's row is stored in the space "row" of the processor's state, in the form of `join-record.ts`. */
 import type { Observable } from "rxjs";
-import { type Book, type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
+import { type AllTenantsBook, type Book, type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
 import { checkFields, invalid, textOf } from "../../../internal.ts";
 import { DEAD_LETTER_ADVICE } from "../consumer/dead-letters.ts";
 import { feed } from "../consumer/feed.ts";
-import { controlOf } from "../consumer/input.ts";
+import type { Input } from "../consumer/input.ts";
 import { decoded, isUndecodable } from "../consumer/undecodable.ts";
 import { Engine, ENGINE_FIELDS, type EngineOptions } from "../processor/processor.ts";
 import type { ProcessorRun } from "../processor/run.ts";
-import { Step } from "../processor/step.ts";
+import { Step, type Untyped } from "../processor/step.ts";
 import type { StepTransaction } from "../processor/transaction.ts";
 import { checkFunction } from "./event-time-options.ts";
-import { keepRecord, type KeptRecord, restoreRecord } from "./join-record.ts";
+import { type JoinedBook, keepRecord, type KeptRecord, restoreRecord } from "./join-record.ts";
 
 export type RowHandler<Data, Row, Result, State> = (
   record: LogRecord<Data>,
@@ -22,12 +22,12 @@ export type RowHandler<Data, Row, Result, State> = (
 const ROW_SPACE = "row";
 
 /** A handle on a processor that gives each record of a book the newest record of its key in another. */
-export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
-  private readonly table: Book<Row, never>;
+export class TableJoin<Data, Row, State, Across extends boolean = false> extends Engine<Data | Row, Across> {
+  private readonly table: JoinedBook<Row>;
 
-  constructor(book: Book<Data, never>, table: Book<Row, never>, name: string, options: EngineOptions) {
+  constructor(book: JoinedBook<Data>, table: JoinedBook<Row>, name: string, options: EngineOptions) {
     checkFields("options", options, ENGINE_FIELDS);
-    super(controlOf([book, table] as Book<Data | Row, never>[], name, options, { kind: "table join" }), options);
+    super([book, table] as Input<Data | Row>, name, options, { kind: "table join" });
     this.table = table;
   }
 
@@ -44,6 +44,7 @@ export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
     handler: RowHandler<Data, Row, Result, State>,
   ): Promise<void> {
     for await (const { records, cursor } of feed(run.settings.control, run.assignment)) {
+      await run.load(records);
       for (const record of records) {
         const isRow = record.book === this.table.name;
         const handle = (transaction: StepTransaction): Eventually<Result> =>
@@ -66,7 +67,7 @@ export class TableJoin<Data, Row, State> extends Engine<Data | Row> {
   ): Eventually<Result> {
     const key = keyOf(transaction);
     const kept = transaction.get(ROW_SPACE, key) as KeptRecord | undefined;
-    const row = kept && restoreRecord(kept, this.table as Book<NonNullable<Row>, never>, key);
+    const row = kept && restoreRecord(kept, this.table as JoinedBook<NonNullable<Row>>, transaction);
     const step = new Step<State>(transaction);
     return row instanceof Promise ? row.then((found) => handler(record, found, step)) : handler(record, row, step);
   }
@@ -85,12 +86,23 @@ function keyOf({ key }: StepTransaction): string {
   return key;
 }
 
-// oxlint-disable-next-line typescript/no-explicit-any -- state has no type until it is given one
-export function joinTable<Data = unknown, Row = unknown, State = any>(
+export function joinTable<Data = unknown, Row = unknown, State = Untyped>(
+  book: AllTenantsBook<Data>,
+  table: AllTenantsBook<Row>,
+  name: string,
+  options?: EngineOptions,
+): TableJoin<Data, Row, State, true>;
+export function joinTable<Data = unknown, Row = unknown, State = Untyped>(
   book: Book<Data, never>,
   table: Book<Row, never>,
   name: string,
+  options?: EngineOptions,
+): TableJoin<Data, Row, State>;
+export function joinTable<Data, Row, State>(
+  book: JoinedBook<Data>,
+  table: JoinedBook<Row>,
+  name: string,
   options: EngineOptions = {},
-): TableJoin<Data, Row, State> {
+): TableJoin<Data, Row, State, boolean> {
   return new TableJoin(book, table, name, options);
 }

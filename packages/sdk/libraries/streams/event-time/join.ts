@@ -3,12 +3,13 @@
  * name is the side, "l" or "r", and the seq in 11 digits of base 36, so that records of one event time sort by seq.
  */
 import { mergeAll, type Observable } from "rxjs";
-import type { Book, Eventually, LogRecord } from "../../../index.ts";
+import type { AllTenantsBook, Book, Eventually, LogRecord } from "../../../index.ts";
 import { resultOf } from "../../../internal.ts";
-import { Step } from "../processor/step.ts";
+import type { Input } from "../consumer/input.ts";
+import { Step, type Untyped } from "../processor/step.ts";
 import { checkFunction, checkTimeSpan } from "./event-time-options.ts";
 import { checkTimedOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
-import { keepRecord, type KeptRecord, restoreRecord } from "./join-record.ts";
+import { type JoinedBook, keepRecord, type KeptRecord, restoreRecord } from "./join-record.ts";
 import type { KeyTimers } from "./key-timers.ts";
 import type { Operator } from "./operator.ts";
 
@@ -18,15 +19,15 @@ export interface JoinOptions<Data = unknown> extends EventTimeOptions<Data> {
 }
 
 /** A handle on a processor that pairs the records of two books by key and event time. */
-export class Join<Left, Right, State> extends EventTimeEngine<Left | Right> {
-  private readonly sides: { left: Book<Left, never>; right: Book<Right, never> };
+export class Join<Left, Right, State, Across extends boolean = false> extends EventTimeEngine<Left | Right, Across> {
+  private readonly sides: { left: JoinedBook<Left>; right: JoinedBook<Right> };
   private readonly withinMs: number;
 
-  constructor(left: Book<Left, never>, right: Book<Right, never>, name: string, options: JoinOptions<Left | Right>) {
+  constructor(left: JoinedBook<Left>, right: JoinedBook<Right>, name: string, options: JoinOptions<Left | Right>) {
     checkTimedOptions(options, "withinMs");
     const { withinMs } = options;
     checkTimeSpan("withinMs", withinMs, 0);
-    super([left, right] as Book<Left | Right, never>[], name, options, { kind: "join", withinMs });
+    super([left, right] as Input<Left | Right>, name, options, { kind: "join", withinMs });
     this.sides = { left, right };
     this.withinMs = withinMs;
   }
@@ -37,13 +38,24 @@ export class Join<Left, Right, State> extends EventTimeEngine<Left | Right> {
   }
 }
 
-// oxlint-disable-next-line typescript/no-explicit-any -- state has no type until it is given one
-export function join<Left = unknown, Right = unknown, State = any>(
+export function join<Left = unknown, Right = unknown, State = Untyped>(
+  left: AllTenantsBook<Left>,
+  right: AllTenantsBook<Right>,
+  name: string,
+  options: JoinOptions<Left | Right>,
+): Join<Left, Right, State, true>;
+export function join<Left = unknown, Right = unknown, State = Untyped>(
   left: Book<Left, never>,
   right: Book<Right, never>,
   name: string,
   options: JoinOptions<Left | Right>,
-): Join<Left, Right, State> {
+): Join<Left, Right, State>;
+export function join<Left, Right, State>(
+  left: JoinedBook<Left>,
+  right: JoinedBook<Right>,
+  name: string,
+  options: JoinOptions<Left | Right>,
+): Join<Left, Right, State, boolean> {
   return new Join(left, right, name, options);
 }
 
@@ -55,7 +67,7 @@ export type PairHandler<Left, Right, Result, State> = (
 
 /** A step's result is the list of its pairs' results. */
 function joinOperator<Left, Right, Result, State>(
-  books: { left: Book<Left, never>; right: Book<Right, never> },
+  books: { left: JoinedBook<Left>; right: JoinedBook<Right> },
   withinMs: number,
   handler: PairHandler<Left, Right, Result, State>,
 ): Operator<Left | Right, Result[]> {
@@ -67,8 +79,8 @@ function joinOperator<Left, Right, Result, State>(
     for (const name of partners) {
       const kept = timers.value(name) as KeptRecord;
       const result = name.startsWith("r")
-        ? handler(record as LogRecord<Left>, await restoreRecord(kept, books.right, timers.key), step)
-        : handler(await restoreRecord(kept, books.left, timers.key), record as LogRecord<Right>, step);
+        ? handler(record as LogRecord<Left>, await restoreRecord(kept, books.right, timers.transaction), step)
+        : handler(await restoreRecord(kept, books.left, timers.transaction), record as LogRecord<Right>, step);
       results.push(await resultOf(result, step));
     }
     return results;

@@ -9,7 +9,7 @@ async function silenceCountsAt(lookMs) {
   const startMs = performance.now();
   const readPrev = () => new Promise((done) => setTimeout(done, lookMs(), { time: "2024-01-01T00:00:00Z" }));
   const control = { source: { count: async () => ({ count: 0 }) } };
-  const run = { settings: { control, controlBook: { readPrev } }, assignment: { cursors: new Map([[0, 0]]) } };
+  const run = { settings: { control }, assignment: { cursors: new Map([[0, 0]]), log: { book: { readPrev } } } };
   async function* feed() {
     yield { records: [{ time: "2024-01-01T00:00:00Z" }], cursor: 1 };
     await new Promise(() => {});

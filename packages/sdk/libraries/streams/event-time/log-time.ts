@@ -7,6 +7,7 @@ import { within } from "../../../../primitives/abort.ts";
 import { hasCode } from "../../../internal.ts";
 import { isOutage } from "../../bookkeeping/retry.ts";
 import type { FeedPage } from "../consumer/feed.ts";
+import { countIfThere } from "../consumer/input.ts";
 import type { ProcessorRun } from "../processor/run.ts";
 
 export interface TimedPage<Data> extends FeedPage<Data> {
@@ -60,6 +61,9 @@ class Uptime {
   }
 }
 
+/** A service's tenants on one log share what its answers prove, or each would have to watch it for `RECONNECT_MS`. */
+const ANSWERS = new WeakMap<object, Uptime>();
+
 /** The feed's pages, and an empty one every so often in a silence. */
 export async function* withLogTime<Data, Result>(
   pages: AsyncGenerator<FeedPage<Data>, void>,
@@ -68,7 +72,9 @@ export async function* withLogTime<Data, Result>(
 ): AsyncGenerator<TimedPage<Data>, void> {
   const everyMs = Math.min(Math.max(watch.idleMs / 4, PROBE_MS.least), PROBE_MS.most);
   const absenceMs = Math.max(2 * everyMs, LEAST_ABSENCE_MS);
-  const [written, answered] = [new Uptime(absenceMs), new Uptime(absenceMs)];
+  const { log = run } = run.assignment.visit ?? {};
+  const [written, answered] = [new Uptime(absenceMs), ANSWERS.get(log) ?? new Uptime(absenceMs)];
+  ANSWERS.set(log, answered);
   let cursor = Math.min(...run.assignment.cursors.values());
   let next: Promise<IteratorResult<FeedPage<Data>, void>> | undefined;
   try {
@@ -104,17 +110,19 @@ async function probeLogTime<Result>(
   run: ProcessorRun<Result>,
   watch: SilenceWatch,
   after: number,
-): Promise<{ silentUntil?: number } | undefined> {
-  const { control, controlBook } = run.settings;
-  const { selection, cursors, of, leaving: signal } = run.assignment;
+): Promise<{ silentUntil?: number | undefined } | undefined> {
+  const { control } = run.settings;
+  const { selection, cursors, of, log, visit, leaving: signal } = run.assignment;
   const sources = watch.books.length === 0 ? [control.source] : watch.books.map((name) => control.tenant.book(name));
   const partition = watch.whole ? undefined : { index: [...cursors.keys()], of };
   try {
     // The read is linearizable, since a gateway that is cut off from its cluster would answer any other kind.
-    const latest = await controlBook.readPrev({ linearizable: true, signal });
-    const range = { ...selection, partition, after, limit: 1, signal };
-    const counts = await Promise.all(sources.map((source) => source.count(range)));
-    return latest && counts.every(({ count }) => count === 0) ? { silentUntil: Date.parse(latest.time) } : {};
+    const latest = visit ? undefined : await log.book.readPrev({ linearizable: true, signal });
+    // A visit writes no heartbeats of its own.
+    const silentUntil = latest ? Date.parse(latest.time) : visit?.lease.logTimeMs;
+    const range = { ...selection, partition, after, limit: 1, linearizable: visit !== undefined, signal };
+    const counts = await Promise.all(sources.map((source) => countIfThere(source, range)));
+    return counts.every(({ count }) => count === 0) ? { silentUntil } : {};
   } catch (error) {
     // The feed outlasts an outage, and reports a trim itself.
     if (signal.aborted || isOutage(error) || hasCode(error, "trimmed")) return undefined;

@@ -1,8 +1,8 @@
 import type { Observable } from "rxjs";
 import type { Eventually, LogRecord } from "../../../index.ts";
 import { checkText, invalid } from "../../../internal.ts";
-import type { Input } from "../consumer/input.ts";
-import { Step } from "../processor/step.ts";
+import type { AllTenantsInput, Input, TenantInput } from "../consumer/input.ts";
+import { Step, type Untyped } from "../processor/step.ts";
 import { checkFunction, millisecondsOf, type Time } from "./event-time-options.ts";
 import { checkTimedOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import type { KeyTimers } from "./key-timers.ts";
@@ -13,6 +13,8 @@ export interface Timer {
   name: string;
   /** Milliseconds since 1970. */
   at: number;
+  /** Across tenants: the tenant's name. */
+  tenant?: string;
 }
 
 export interface TimedHandlers<Data, Result, State> {
@@ -59,12 +61,15 @@ function timerOperator<Data, Result, State>(handlers: TimedHandlers<Data, Result
     emits: { onRecord: true, onTimer: true },
     onRecord: (timers, record, time) => handlers.onRecord(record, new TimedStep(timers, time, "record")),
     onTimer: (timers, { key, name, at }, _value, isEnded) =>
-      handlers.onTimer({ key, name, at }, new TimedStep(timers, at, isEnded ? "end" : "timer")),
+      handlers.onTimer(
+        { key, name, at, ...timers.transaction.context.ofTenant },
+        new TimedStep(timers, at, isEnded ? "end" : "timer"),
+      ),
   };
 }
 
 /** A handle on a processor whose steps can set timers in event time. */
-export class TimedProcessor<Data, State> extends EventTimeEngine<Data> {
+export class TimedProcessor<Data, State, Across extends boolean = false> extends EventTimeEngine<Data, Across> {
   constructor(source: Input<Data>, name: string, options: EventTimeOptions<Data>) {
     checkTimedOptions(options);
     super(source, name, options, { kind: "timers" });
@@ -76,11 +81,20 @@ export class TimedProcessor<Data, State> extends EventTimeEngine<Data> {
   }
 }
 
-// oxlint-disable-next-line typescript/no-explicit-any -- state has no type until it is given one
-export function timedProcessor<Data = unknown, State = any>(
+export function timedProcessor<Data = unknown, State = Untyped>(
+  source: AllTenantsInput<Data>,
+  name: string,
+  options: EventTimeOptions<Data>,
+): TimedProcessor<Data, State, true>;
+export function timedProcessor<Data = unknown, State = Untyped>(
+  source: TenantInput<Data>,
+  name: string,
+  options: EventTimeOptions<Data>,
+): TimedProcessor<Data, State>;
+export function timedProcessor<Data, State>(
   source: Input<Data>,
   name: string,
   options: EventTimeOptions<Data>,
-): TimedProcessor<Data, State> {
+): TimedProcessor<Data, State, boolean> {
   return new TimedProcessor(source, name, options);
 }

@@ -64,6 +64,18 @@ export function watermarkAt(idleMs: number | undefined, progress: TimeProgress, 
   return reached + logTime - Math.max(...progress.inputs.map((input) => input[1]));
 }
 
+/** The log time at which a silence takes the watermark to `eventTime`. It is `Infinity` if no silence does. */
+export function silenceReaches(idleMs: number | undefined, progress: TimeProgress, eventTime: number): number {
+  if (idleMs === undefined || progress.inputs.length === 0) return Infinity;
+  // The watermark jumps as each input falls idle, and follows log time after the last.
+  const idleAt = progress.inputs.map((input) => input[1] + idleMs).sort((a, b) => a - b);
+  const last = idleAt.at(-1)!;
+  return (
+    idleAt.find((at) => watermarkAt(idleMs, progress, at) >= eventTime) ??
+    last + eventTime - watermarkAt(idleMs, progress, last)
+  );
+}
+
 /** The least progress among the inputs that are not idle, or `Infinity` if all are. */
 function slowest(idleMs: number, inputs: TimeProgress["inputs"], logTime: number): number {
   let least = Infinity;

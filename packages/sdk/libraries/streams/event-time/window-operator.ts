@@ -24,6 +24,8 @@ export interface Window<Value> {
   start: number;
   end: number;
   value: Value;
+  /** Across tenants: the tenant's name. */
+  tenant?: string;
 }
 
 export type WindowHandler<Value, Result, State> = (window: Window<Value>, step: Step<State>) => Eventually<Result>;
@@ -42,7 +44,10 @@ export function windowOperator<Data, Value, Result, State>(
     ...assignerOf(shape, aggregate),
     emits: { onRecord: false, onTimer: true },
     onTimer: ({ transaction }, { key, name, at }, value) =>
-      handler({ key, start: Number(name), end: at, value: value as Value }, new Step(transaction)),
+      handler(
+        { key, start: Number(name), end: at, value: value as Value, ...transaction.context.ofTenant },
+        new Step(transaction),
+      ),
   };
 }
 

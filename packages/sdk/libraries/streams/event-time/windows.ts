@@ -1,8 +1,9 @@
 import type { Observable } from "rxjs";
 import type { Abortable } from "../../../index.ts";
 import { checkName, signalOf } from "../../../internal.ts";
-import type { Input } from "../consumer/input.ts";
+import type { AllTenantsInput, Input, TenantInput } from "../consumer/input.ts";
 import { lookUp } from "../processor/lookup.ts";
+import type { Untyped } from "../processor/step.ts";
 import { checkTimedOptions, EventTimeEngine, type EventTimeOptions } from "./event-time.ts";
 import { type StoredTimer, TIMER_SPACE } from "./key-timers.ts";
 import { splitTimerId, timerId } from "./timer-queue.ts";
@@ -14,7 +15,7 @@ export interface WindowsOptions<Data = unknown> extends EventTimeOptions<Data> {
 }
 
 /** A handle on a processor that gathers each key's records into windows of event time. */
-export class Windows<Data, State> extends EventTimeEngine<Data> {
+export class Windows<Data, State, Across extends boolean = false> extends EventTimeEngine<Data, Across> {
   private readonly shape: WindowShape;
 
   constructor(source: Input<Data>, name: string, options: WindowsOptions<Data>) {
@@ -37,7 +38,7 @@ export class Windows<Data, State> extends EventTimeEngine<Data> {
     checkName("label", "key", key);
     const prefix = timerId(key, "");
     const isOfKey = (space: string, id: string): boolean => space === TIMER_SPACE && id.startsWith(prefix);
-    const open = Array.from(await lookUp(this.control, key, isOfKey, signalOf(options)), ([id, stored]) => {
+    const open = Array.from(await lookUp(this.ofOneTenant("peek"), key, isOfKey, signalOf(options)), ([id, stored]) => {
       const [end, value] = stored as StoredTimer;
       return { key, start: Number(splitTimerId(id).name), end, value: value as Value };
     });
@@ -45,11 +46,20 @@ export class Windows<Data, State> extends EventTimeEngine<Data> {
   }
 }
 
-// oxlint-disable-next-line typescript/no-explicit-any -- state has no type until it is given one
-export function windows<Data = unknown, State = any>(
+export function windows<Data = unknown, State = Untyped>(
+  source: AllTenantsInput<Data>,
+  name: string,
+  options: WindowsOptions<Data>,
+): Windows<Data, State, true>;
+export function windows<Data = unknown, State = Untyped>(
+  source: TenantInput<Data>,
+  name: string,
+  options: WindowsOptions<Data>,
+): Windows<Data, State>;
+export function windows<Data, State>(
   source: Input<Data>,
   name: string,
   options: WindowsOptions<Data>,
-): Windows<Data, State> {
+): Windows<Data, State, boolean> {
   return new Windows(source, name, options);
 }

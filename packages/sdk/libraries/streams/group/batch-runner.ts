@@ -6,7 +6,10 @@ import type { AttemptResult, GroupAttempts } from "./group-attempts.ts";
 import type { Runner, RunnerHost } from "./runner.ts";
 
 /** The signal is aborted when the member stops, or has lost its partitions. */
-export type BatchHandler<Data, Result> = (records: LogRecord<Data>[], signal: AbortSignal) => Eventually<Result>;
+export type BatchHandler<Data, Result, Item = LogRecord<Data>> = (
+  records: Item[],
+  signal: AbortSignal,
+) => Eventually<Result>;
 
 export interface BatchOptions {
   /** The most records in a batch. 100 by default. */

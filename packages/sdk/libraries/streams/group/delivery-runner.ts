@@ -3,8 +3,8 @@ import type { GroupAttempts } from "./group-attempts.ts";
 import { type KeySeqs, PagedRunner, type Runner, type RunnerHost } from "./runner.ts";
 
 /** A record that is committed only once it is acknowledged. The first call of either function counts. */
-export interface Delivery<Data = unknown> {
-  readonly record: LogRecord<Data>;
+export interface Delivery<Data = unknown, Item = LogRecord<Data>> {
+  readonly record: Item;
   /** Aborted once an `ack` may no longer count, since the record may have gone to another member. */
   readonly signal: AbortSignal;
   readonly ack: () => void;

@@ -1,7 +1,8 @@
 import { pause } from "../../../../primitives/abort.ts";
 import { retryDelayMs } from "../../../../primitives/backoff.ts";
 import { type Book, type Eventually, type Handler, type LogRecord, partitionOf } from "../../../index.ts";
-import { hasCode, resultOf } from "../../../internal.ts";
+import { hasCode, observed, resultOf } from "../../../internal.ts";
+import { ensureBook } from "../../bookkeeping/books.ts";
 import { type Retry, retryOutages } from "../../bookkeeping/retry.ts";
 import { timeLimited } from "../../handlers/time-limit.ts";
 import type { Assignment } from "../../membership/assignment.ts";
@@ -53,10 +54,16 @@ export class GroupAttempts<Data> {
     return this.context.crashSearch?.isNeeded === true;
   }
 
+  /** Wraps a handler in the group's telemetry. */
+  observed<Result>(handler: Handler<Data, Result>): Handler<Data, Result> {
+    return observed(handler, this.context.assignment.log.book.tenant.name, this.rules.name);
+  }
+
   call<Result>(record: LogRecord<Data>, handler: Handler<Data, Result>): Eventually<Result> {
     const { crashSearch, assignment } = this.context;
-    if (!crashSearch?.isNeeded) return this.limited(record, handler);
-    const work = (): Result | Promise<Result> => resultOf(this.limited(record, handler), this);
+    if (!crashSearch?.isNeeded && assignment.visit === undefined) return this.limited(record, handler);
+    const work = (): Result | Promise<Result> => assignment.inSlot(() => resultOf(this.limited(record, handler), this));
+    if (!crashSearch?.isNeeded) return work();
     return crashSearch.run(partitionOf(record, assignment.of), `seq ${record.seq}`, work);
   }
 
@@ -108,6 +115,7 @@ export class GroupAttempts<Data> {
     const signal = this.context.assignment.lost;
     try {
       if (deadLetters === undefined) throw error;
+      if (this.context.assignment.visit) await retryOutages(signal, () => ensureBook(deadLetters, signal));
       await retryOutages(signal, () =>
         deadLetters.append(deadLetterOf(record, name, error, attempts), { signal }).catch((refusal: unknown) => {
           // The record's own headers leave no space for those that give the cause, so it goes without them.

@@ -13,6 +13,8 @@ export interface ConsumeMode<Data> {
   runnerOf(host: RunnerHost, attempts: GroupAttempts<Data>): Runner<Data>;
   /** About how many records are under way at once. */
   inFlight: number;
+  /** How many calls of the handler a worker across tenants has under way. */
+  concurrency: number;
   /** Whether a record may need later ones in order to finish, as in a buffer that waits until it is full. */
   mayInterlock?: boolean;
   /** If this field is present, even as `undefined`, it overrules the group's `timeoutMs`. */
@@ -34,6 +36,8 @@ export interface GroupPlan<Data> extends AttemptRules, Omit<ConsumeMode<Data>, "
 const LOOK_AHEAD_BYTES = 16 * 1024 * 1024;
 /** The larger limit with `mayInterlock`. It bounds what a user's buffer can hold. */
 const INTERLOCKED_LOOK_AHEAD_BYTES = 256 * 1024 * 1024;
+/** The limit for each tenant of a service. */
+const VISIT_LOOK_AHEAD_BYTES = 1024 * 1024;
 const RECORD_OVERHEAD_BYTES = 256;
 
 /** A group's work on one assignment: it reads pages, gives them to a runner, and commits at intervals. */
@@ -99,7 +103,7 @@ export class GroupWork<Data> {
     this.cancel.release();
     // A member that is stopping does not commit here. Its last commit goes in the append by which it leaves.
     if (this.failure !== undefined) throw this.failure.error;
-    if (!this.plan.stop.aborted) await this.commit();
+    if (!(assignment.visit?.ending ?? this.plan.stop).aborted) await this.commit();
   }
 
   /** Limits the wait for handlers, since one may ignore its signal, or wait in a buffer that will never fill. */
@@ -132,6 +136,7 @@ export class GroupWork<Data> {
       const bytes = due.reduce((sum, { raw }) => sum + raw.length + RECORD_OVERHEAD_BYTES, 0);
       if (bytes > 0) this.pages.push({ cursor, bytes });
       runner.add(due, cursor);
+      this.changes.notify();
       await this.changes.until(() => runner.wantsPage && this.mayReadAhead(), this.over.signal);
     }
   }
@@ -139,7 +144,8 @@ export class GroupWork<Data> {
   private mayReadAhead(): boolean {
     const { oldest } = this.runner;
     this.pages = this.pages.filter(({ cursor }) => cursor >= oldest);
-    const most = this.plan.mayInterlock ? INTERLOCKED_LOOK_AHEAD_BYTES : LOOK_AHEAD_BYTES;
+    const usual = this.assignment.visit ? VISIT_LOOK_AHEAD_BYTES : LOOK_AHEAD_BYTES;
+    const most = this.plan.mayInterlock ? INTERLOCKED_LOOK_AHEAD_BYTES : usual;
     return this.pages.reduce((sum, { bytes }) => sum + bytes, 0) < most;
   }
 
@@ -156,7 +162,13 @@ export class GroupWork<Data> {
 
   private async keepCommitting(signal: AbortSignal): Promise<void> {
     const { runner, plan } = this;
+    const isAtRest = (): boolean =>
+      runner.isIdle &&
+      runner.wantsPage &&
+      runner.finished === this.committed.finished &&
+      runner.through <= this.committed.through;
     for (;;) {
+      await this.changes.until(() => !isAtRest(), signal);
       await pause(plan.commitMs, signal);
       this.changes.notify();
       const { finished, through, atMs } = this.committed;

@@ -1,12 +1,12 @@
 import { ChangeNotifier } from "../../../internal.ts";
+import type { Assignment } from "../../membership/assignment.ts";
+import { createStateBooks, type Partitions, type StateNote } from "../../membership/partition-state.ts";
+import type { Output } from "./output.ts";
+import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type StepTransaction } from "./transaction.ts";
 /**
  * Gathers finished steps and commits them, one append at a time and in order, while further steps run. The state in
  * memory is ahead of the log by what is gathered here, so if a commit fails, that state must be thrown away.
  */
-import type { Assignment } from "../../membership/assignment.ts";
-import { CHANGES_TAG, type Partitions, type StateNote } from "../../membership/partition-state.ts";
-import type { Output } from "./output.ts";
-import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type StepTransaction } from "./transaction.ts";
 
 /** Bounds the results that wait for a commit, and the work that a crash repeats. */
 const MAX_COMMIT_STEPS = 50_000;
@@ -24,7 +24,7 @@ interface Batch<Result> {
 
 interface Sealed<Result> extends Batch<Result> {
   cursors: Map<number, number>;
-  notes: Map<number, StateNote>;
+  notes: Map<number, StateNote | undefined>;
 }
 
 export interface CommitListener<Result> {
@@ -129,8 +129,7 @@ export class Commits<Result> {
   private seal(): void {
     const batch: Sealed<Result> = { ...this.open, cursors: new Map(), notes: new Map() };
     for (const [index, partition] of this.partitions) {
-      const book = partition.book.name;
-      for (const data of partition.takeChanges()) batch.records.push({ book, tags: [CHANGES_TAG], data });
+      for (const record of partition.takeChanges()) batch.records.push(record);
       batch.cursors.set(index, Math.max(this.assignment.cursors.get(index)!, this.cursor));
       batch.notes.set(index, partition.note);
     }
@@ -146,6 +145,7 @@ export class Commits<Result> {
     try {
       while (this.sealed.length > 0 && this.failure === undefined) {
         const { cursors, notes, records, results } = this.sealed[0]!;
+        await createStateBooks(this.partitions.values(), this.assignment.lost);
         await this.assignment.commit(cursors, { notes, records });
         this.listener.committed(results);
         this.sealed.shift();

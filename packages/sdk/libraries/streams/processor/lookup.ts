@@ -2,7 +2,7 @@ import { partitionOf } from "../../../index.ts";
 import { hasCode } from "../../../internal.ts";
 import { ControlBook } from "../../membership/control-book.ts";
 import type { Control } from "../../membership/control.ts";
-import { stateBookOf, replayEntries, type StateNote } from "../../membership/partition-state.ts";
+import { replayEntries, stateBookOf, type StateNote } from "../../membership/partition-state.ts";
 
 /** Replays the partition that holds `key`, as a worker would, and gives its committed entries that are wanted. */
 export async function lookUp(
@@ -17,7 +17,7 @@ export async function lookUp(
     const { book, state } = await ControlBook.read(control, settings, signal);
     const index = partitionOf({ key, seq: 0 }, settings.partitions);
     const note = state.slots[index]!.note as StateNote | undefined;
-    if (note === undefined) return new Map();
+    if (note?.after === undefined) return new Map();
     if (failed?.after === note.after) throw failed.error;
     const found = new Map<string, string>();
     const visit = (space: string, each: string, text: string | undefined): void => {

@@ -4,7 +4,10 @@ import { feed } from "../consumer/feed.ts";
 import type { ProcessorRun, StepOutcome, StepTask } from "./run.ts";
 import { Step } from "./step.ts";
 
-export type StepHandler<Data, State, Result> = (record: LogRecord<Data>, step: Step<State>) => Eventually<Result>;
+export type StepHandler<Data, State, Result, Item = LogRecord<Data>> = (
+  record: Item,
+  step: Step<State>,
+) => Eventually<Result>;
 
 export async function driveRecords<Data, State, Result>(
   run: ProcessorRun<Result>,
@@ -21,6 +24,7 @@ export async function driveRecords<Data, State, Result>(
         handle: (transaction) => handler(record, new Step(transaction)),
       });
       const due = (records as LogRecord<Data>[]).filter((record) => !run.isOwnOutput(record));
+      await run.load(due);
       if (steps === undefined) await run.stepEach(due, taskOf);
       else for (const record of due) await steps.start(taskOf(record));
       // Skipped records count as lag until the cursor is committed.

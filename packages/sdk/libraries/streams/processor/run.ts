@@ -1,13 +1,13 @@
 import { isObservable } from "rxjs";
 import { linkedAbort, onAbort, pause, unlessAborted } from "../../../../primitives/abort.ts";
 import { retryDelayMs } from "../../../../primitives/backoff.ts";
-import type { Book, Eventually, LogRecord } from "../../../index.ts";
+import { type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
 import { hasCode, isObserved, isPromiseLike, lastOf, processRecord, resultOf } from "../../../internal.ts";
 import type { Retry } from "../../bookkeeping/retry.ts";
 import { timeLimited } from "../../handlers/time-limit.ts";
 import type { Assignment } from "../../membership/assignment.ts";
 import type { Control } from "../../membership/control.ts";
-import type { Partitions, PartitionState } from "../../membership/partition-state.ts";
+import { loadStates, type Partitions, type PartitionState } from "../../membership/partition-state.ts";
 import { isSnapshotDue, takeSnapshot } from "../../membership/state-snapshots.ts";
 import { CrashError, CrashSearch } from "../consumer/crash-search.ts";
 import { copyOf, deadLetterOf, failureHeaders } from "../consumer/dead-letters.ts";
@@ -58,7 +58,6 @@ export interface StepRules {
 /** What the runs of one member have in common. */
 export interface RunSettings<Result> extends StepRules {
   control: Control;
-  controlBook: Book;
   outputBooks: OutputBooks;
   origin: string | undefined;
   stop: AbortSignal;
@@ -94,7 +93,9 @@ export class ProcessorRun<Result> {
     onAbort(this.halt.signal, () => (this.isHalted = true));
     onAbort(assignment.leaving, () => (this.isLeaving = true));
     this.partitions = partitions;
-    this.context = { signal: handlers.controller.signal, origin: settings.origin };
+    const { name: tenant } = settings.control.tenant;
+    const ofTenant = assignment.visit && { tenant };
+    this.context = { signal: handlers.controller.signal, origin: settings.origin, tenant, ofTenant };
     this.commits = new Commits(assignment, partitions, {
       committed: (results) => {
         for (const result of results) settings.onResult(result);
@@ -134,6 +135,19 @@ export class ProcessorRun<Result> {
       this.assignment.leave();
       this.release();
     }
+  }
+
+  /** Loads the state of the records' partitions, or with none, of every partition. */
+  async load(records?: readonly LogRecord[]): Promise<void> {
+    const { partitions, assignment } = this;
+    const missing = [...partitions.values()].filter(({ isLoaded }) => !isLoaded);
+    if (missing.length === 0) return;
+    const wanted = records && new Set(records.map((record) => partitionOf(record, assignment.of)));
+    const states = missing.filter(({ index }) => wanted?.has(index) ?? true);
+    await loadStates(states, assignment.leaving).catch((error: unknown) => {
+      throw assignment.leaving.aborted ? LEFT : error;
+    });
+    this.snapshotIfDue();
   }
 
   /** Runs a step and applies it. If this gives a promise, await it before the next step. */
@@ -211,8 +225,12 @@ export class ProcessorRun<Result> {
   }
 
   private handle(task: StepTask<Result>, transaction: StepTransaction): Eventually<Result> {
-    if (this.crashSearch?.isNeeded !== true) return this.observed(task, transaction);
-    const work = (): Result | Promise<Result> => resultOf(this.observed(task, transaction), transaction);
+    const { assignment } = this;
+    const isSearching = this.crashSearch?.isNeeded === true;
+    if (!isSearching && assignment.visit === undefined) return this.observed(task, transaction);
+    const handler = (): Result | Promise<Result> => resultOf(this.observed(task, transaction), transaction);
+    if (!isSearching) return assignment.inSlot(handler);
+    const work = (): Result | Promise<Result> => assignment.inSlot(handler);
     return this.crashSearch.run(task.partition.index, task.name?.() ?? `seq ${task.record!.seq}`, work);
   }
 

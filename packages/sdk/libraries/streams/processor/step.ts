@@ -5,6 +5,9 @@ import type { StepTransaction } from "./transaction.ts";
 /** The space of the state that handlers see. */
 export const USER_SPACE: string = "";
 
+// oxlint-disable-next-line typescript/no-explicit-any -- like `JSON.parse`, state has no type until it is given one
+export type Untyped = any;
+
 /** The state of one key: any JSON value. */
 export class KeyState<Value> {
   readonly #transaction: StepTransaction;
@@ -42,6 +45,11 @@ export class Step<State = unknown> {
   constructor(transaction: StepTransaction) {
     this.state = new KeyState(transaction);
     this.#transaction = transaction;
+  }
+
+  /** The name of the tenant whose state and books these are. */
+  get tenant(): string {
+    return this.#transaction.context.tenant;
   }
 
   /** Aborted once this step can no longer commit. */

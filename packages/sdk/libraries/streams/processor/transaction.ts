@@ -18,6 +18,9 @@ export interface TransactionContext {
   signal: AbortSignal;
   /** The value of `ORIGIN_HEADER`, where outputs carry it. */
   origin: string | undefined;
+  tenant: string;
+  /** Set across tenants. It is spread into the windows, timers and kept records that a handler is given. */
+  ofTenant: { tenant: string } | undefined;
 }
 
 /** One try of a step. What it writes and emits stays here until the try has succeeded. */
@@ -30,7 +33,7 @@ export class StepTransaction {
   bytes: number = 0;
   /** The signal that the handler sees. With a time limit, it is replaced by one that also aborts at the limit. */
   signal: AbortSignal;
-  private readonly context: TransactionContext;
+  readonly context: TransactionContext;
   private byKey: Map<string, KeyedEntry> | undefined;
   private hasEnded: boolean = false;
 

@@ -1,0 +1,146 @@
+import { linkedAbort } from "../../../primitives/abort.ts";
+import { type AllTenants, type Tenant, WeftlogError } from "../../index.ts";
+import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
+import { checkMemberOptions } from "../membership/member.ts";
+import type { Visit, VisitWork } from "../pool/visit.ts";
+import { queueLag, queueService } from "../queue/all-tenants-queue.ts";
+import {
+  checkDescribeOptions,
+  DEFAULT_LISTED,
+  describeService,
+  type DescribeServiceOptions,
+  type ServiceDescription,
+} from "../service/describe.ts";
+import { servicesUnder } from "../service/listing.ts";
+import { isAllTenants, poolOf } from "../service/options.ts";
+import { type Reach, reachOf, ServiceBook, type ServiceDefinition } from "../service/service-book.ts";
+import { runService } from "../service/worker.ts";
+import { App, appBookName, functionQueueName } from "./app.ts";
+import type { Handlers } from "./call.ts";
+import { Functions } from "./functions.ts";
+import { ReplayMismatches } from "./replay-mismatches.ts";
+import { sweepIfDue } from "./sweep.ts";
+import { checkServe, DEFAULT_SERVE_CONCURRENCY, FunctionWorker, type ServeOptions, type Worker } from "./worker.ts";
+
+export interface FunctionsOptions {
+  /** How long this handle's workers keep a finished invocation, and so its id. 86,400 by default. */
+  keepSeconds?: number | undefined;
+}
+
+/** A handle on an app: one tenant's, or the app of that name in all tenants. Making the handle sends no request. */
+export function functions(all: AllTenants, name: string, options?: FunctionsOptions): AllTenantsFunctions;
+export function functions(tenant: Tenant, name: string, options?: FunctionsOptions): Functions;
+export function functions(
+  source: Tenant | AllTenants,
+  name: string,
+  options: FunctionsOptions = {},
+): Functions | AllTenantsFunctions {
+  if (typeof source?.book !== "function") throw invalid("tenant", "must be a tenant, as `client.tenant` gives");
+  checkName("name", "name", name);
+  checkFields("options", options, ["keepSeconds"]);
+  checkInteger("keepSeconds", options.keepSeconds, 1);
+  const keepMs = (options.keepSeconds ?? 86_400) * 1000;
+  return isAllTenants(source) ? new AllTenantsFunctions(source, name, keepMs) : new Functions(source, name, keepMs);
+}
+
+/**
+ * The apps of one name in all tenants. Invocations are started and looked up through a tenant's handle. Each function is
+ * a service of its own, since workers may serve different functions. A worker's functions share one pool.
+ */
+export class AllTenantsFunctions {
+  readonly name: string;
+  private readonly all: AllTenants;
+  private readonly keepMs: number;
+
+  constructor(all: AllTenants, name: string, keepMs: number) {
+    this.name = name;
+    this.all = all;
+    this.keepMs = keepMs;
+  }
+
+  /** Runs these functions for every tenant, in fair turns, until the worker or the client is closed. */
+  async serve(handlers: Handlers, options: ServeOptions = {}): Promise<Worker> {
+    checkServe(handlers, options, true);
+    checkMemberOptions(options);
+    const { concurrency = DEFAULT_SERVE_CONCURRENCY, leaseMs, member, signal } = options;
+    const reach = await reachOf(this.all, signal);
+    await Promise.all(Object.keys(handlers).map((name) => this.bookOf(reach, name).open(signal)));
+    const pool = poolOf(concurrency, options);
+    const mismatches = new ReplayMismatches();
+    const { controller, release } = linkedAbort(signal);
+    const services = Object.entries(handlers).map(([name, handler]) => {
+      const work: VisitWork = (visit) => this.visit(visit, { [name]: handler }, options, mismatches);
+      const plan = { all: this.all, definitionOf: () => this.definitionOf(name), workOf: () => work, leaseMs, member };
+      return runService({ ...plan, pool, signal: controller.signal }).finally(() => controller.abort());
+    });
+    const closed = Promise.allSettled(services).then(async () => {
+      release();
+      await Promise.all(services);
+    });
+    return { closed, close: () => (controller.abort(), closed.catch(() => {})) };
+  }
+
+  /** The workers, the tenants with the most invocations ready to run, and those that are set aside. */
+  async describe(options: DescribeServiceOptions = {}): Promise<ServiceDescription> {
+    checkDescribeOptions(options);
+    const { limit = DEFAULT_LISTED, signal } = options;
+    const reach = await reachOf(this.all, signal);
+    const whole: ServiceDescription = {
+      name: this.name,
+      members: [],
+      behind: [],
+      setAside: [],
+      behindCount: 0,
+      setAsideCount: 0,
+      lag: 0,
+      lagCapped: false,
+    };
+    let isServed = false;
+    for await (const service of servicesUnder(this.all, `${appBookName(this.name)}/`, { signal })) {
+      const { function: name, tenantPrefix, log } = service;
+      if (name === undefined || tenantPrefix !== reach.tenantPrefix || log !== this.all.log) continue;
+      const part = await describeService(
+        this.bookOf(reach, name),
+        queueLag(functionQueueName(this.name, name)),
+        options,
+      );
+      isServed = true;
+      whole.members.push(...part.members.map((each) => ({ ...each, function: name })));
+      whole.behind.push(...part.behind.map((each) => ({ ...each, function: name })));
+      whole.setAside.push(...part.setAside.map((each) => ({ ...each, function: name })));
+      for (const field of ["behindCount", "setAsideCount", "lag"] as const) whole[field] += part[field];
+      whole.lagCapped ||= part.lagCapped;
+    }
+    if (!isServed)
+      throw new WeftlogError(
+        "not_found",
+        `app ${JSON.stringify(this.name)} has never been served across these tenants`,
+      );
+    const behind = whole.behind.sort((a, b) => b.lag - a.lag).slice(0, limit);
+    return { ...whole, behind, setAside: whole.setAside.slice(0, limit) };
+  }
+
+  private async visit(
+    visit: Visit,
+    handlers: Handlers,
+    options: ServeOptions,
+    mismatches: ReplayMismatches,
+  ): Promise<void> {
+    const app = new App(visit.tenant, this.name);
+    const { controller, release } = linkedAbort(visit.ending);
+    await new FunctionWorker(app, handlers, options, controller, { visit, mismatches })
+      .work(this.keepMs)
+      .finally(release);
+    const { outcome, lease, stop } = visit;
+    if (outcome === undefined) return;
+    outcome.dueAtMs = Math.min(outcome.dueAtMs, await sweepIfDue(app, this.keepMs, lease.logTimeMs, stop));
+  }
+
+  private bookOf(reach: Reach, name: string): ServiceBook {
+    return new ServiceBook(reach, this.definitionOf(name));
+  }
+
+  private definitionOf(name: string): ServiceDefinition {
+    return { kind: "function", name: this.name, function: name, ...queueService(functionQueueName(this.name, name)) };
+  }
+}

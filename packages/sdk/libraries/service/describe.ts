@@ -1,0 +1,202 @@
+import { mapConcurrently } from "../../../primitives/map-concurrently.ts";
+import { type Abortable, type AllTenants, partitionOf, type Tenant } from "../../index.ts";
+import {
+  checkFields,
+  checkInteger,
+  findTenants,
+  hasCode,
+  invalid,
+  MAX_FOUND_TENANTS,
+  readChanges,
+} from "../../internal.ts";
+import { ControlBook } from "../membership/control-book.ts";
+import { type GroupState, liveMembers, type MemberInfo, type PartitionSlot } from "../membership/group-state.ts";
+import type { StateNote } from "../membership/partition-state.ts";
+import { type Fault, readFault } from "./faults.ts";
+import { type Listed, readListings, type RosterMark } from "./roster.ts";
+import type { ServiceBook, ServiceSettings } from "./service-book.ts";
+
+export interface TenantLag {
+  tenant: string;
+  /** How many records or jobs wait or are under way. */
+  lag: number;
+  /** When it last had none, RFC 3339. */
+  since: string;
+  /** For an app: the function that they are for. */
+  function?: string;
+}
+
+export interface TenantSetAside {
+  tenant: string;
+  error: Fault;
+  /** How many tries in a row have failed, and when the next is due, RFC 3339. */
+  failures: number;
+  retryAt: string;
+  function?: string;
+}
+
+export interface ServiceDescription {
+  name: string;
+  /** The workers. Their `partitions` are shares of the tenants. */
+  members: MemberInfo[];
+  /** The tenants furthest behind, by their lag. */
+  behind: TenantLag[];
+  setAside: TenantSetAside[];
+  /** How many tenants there are of each, since `limit` cuts both lists short. */
+  behindCount: number;
+  setAsideCount: number;
+  /** The sum of the tenants' lags. */
+  lag: number;
+  /** Whether more tenants are behind than had their lag counted. Those that have waited longest were. */
+  lagCapped: boolean;
+}
+
+export interface DescribeServiceOptions extends Abortable {
+  /** The most tenants in each list. 20 by default, and 256 at most. */
+  limit?: number | undefined;
+}
+
+/** Counts a tenant's unfinished records or jobs. It must write nothing. */
+export type LagCounter = (
+  tenant: Tenant,
+  settings: ServiceSettings,
+  signal: AbortSignal | undefined,
+) => Promise<number>;
+
+export const DEFAULT_LISTED: number = 20;
+/** The most tenants whose lag is counted. Each takes several requests. */
+const MAX_COUNTED = 256;
+const COUNTS_AT_ONCE = 16;
+/** How long it goes on reading feeds that the workers have yet to follow. */
+const MAX_FEED_MS = 2000;
+
+export function checkDescribeOptions(options: DescribeServiceOptions): void {
+  checkFields("options", options, ["limit", "signal"]);
+  checkInteger("limit", options.limit, 1);
+  if ((options.limit ?? 0) > MAX_COUNTED) throw invalid("limit", `must be at most ${MAX_COUNTED}`);
+}
+
+export async function describeService(
+  book: ServiceBook,
+  lagOf: LagCounter,
+  { limit = DEFAULT_LISTED, signal }: DescribeServiceOptions,
+): Promise<ServiceDescription> {
+  const { all } = book.reach;
+  const settings = await book.get(signal);
+  const askedAtMs = Date.now();
+  const { state, listed } = await readRoster(book, settings, signal);
+  const isWhole = await addUnlisted(book, settings, state, listed, signal);
+  const sinceOf = ({ sinceMs, dueAtMs }: Listed): number => sinceMs ?? (dueAtMs || askedAtMs);
+  const waiting = [...listed.values()].filter(({ sinceMs, dueAtMs }) => sinceMs !== undefined || dueAtMs <= askedAtMs);
+  const named = await withNames(
+    all,
+    waiting.sort((a, b) => sinceOf(a) - sinceOf(b)),
+    signal,
+  );
+  const counted = await mapConcurrently(named.slice(0, MAX_COUNTED), COUNTS_AT_ONCE, async (entry) => {
+    const lag = await lagOf(all.tenant(entry.name), settings, signal).catch(orIfUnreadable(0));
+    return { tenant: entry.name, lag, since: new Date(sinceOf(entry)).toISOString() };
+  });
+  const behind = counted.filter(({ lag }) => lag > 0).sort((a, b) => b.lag - a.lag);
+  const failing = named.filter(({ failures }) => failures !== undefined);
+  return {
+    name: settings.service.name,
+    members: liveMembers(state, askedAtMs),
+    behind: behind.slice(0, limit),
+    setAside: await mapConcurrently(failing.slice(0, limit), COUNTS_AT_ONCE, (entry) =>
+      setAsideOf(book, entry, signal),
+    ),
+    behindCount: behind.length + named.slice(MAX_COUNTED).filter(({ sinceMs, dueAtMs }) => sinceMs ?? dueAtMs).length,
+    setAsideCount: failing.length,
+    lag: behind.reduce((sum, { lag }) => sum + lag, 0),
+    lagCapped: !isWhole || named.length > MAX_COUNTED,
+  };
+}
+
+async function readRoster(
+  book: ServiceBook,
+  settings: ServiceSettings,
+  signal: AbortSignal | undefined,
+): Promise<{ state: GroupState; listed: Map<number, Listed> }> {
+  for (let tries = 1; ; tries++) {
+    const { book: controlBook, state } = await ControlBook.read(book, settings, signal);
+    const read = ({ note }: PartitionSlot, partition: number): Promise<Listed[]> =>
+      readListings(controlBook, partition, note as StateNote | undefined, signal);
+    try {
+      const listings = await Promise.all(state.slots.map(read));
+      return { state, listed: new Map(listings.flat().map((entry) => [entry.id, entry])) };
+    } catch (error) {
+      // A worker has named a newer snapshot meanwhile, and trimmed this one.
+      if (!hasCode(error, "trimmed") || tries === 3) throw error;
+    }
+  }
+}
+
+/** Adds the tenants that have moved since the roster's cursors, as when no worker runs. Gives whether that is all. */
+async function addUnlisted(
+  { reach: { all, logs } }: ServiceBook,
+  { service: { streams } }: ServiceSettings,
+  { slots }: GroupState,
+  listed: Map<number, Listed>,
+  signal: AbortSignal | undefined,
+): Promise<boolean> {
+  const endsAtMs = performance.now() + MAX_FEED_MS;
+  const marks = slots.map(
+    ({ note }) => new Map(((note as StateNote | undefined)?.mark as RosterMark | undefined)?.cursors),
+  );
+  const readLog = async (log: string): Promise<boolean> => {
+    const cursors = marks.map((mark) => mark.get(log) ?? 0);
+    for (let after = Math.min(...cursors); performance.now() < endsAtMs;) {
+      const page = await readChanges(all, { log, after, streams, signal });
+      for (const { id, name, seq, time } of page.tenants) {
+        const partition = partitionOf({ key: name, seq: 0 }, slots.length);
+        if (seq <= cursors[partition]!) continue;
+        const entry = listed.get(id) ?? { id, partition, log, dueAtMs: 0 };
+        entry.sinceMs ??= time;
+        listed.set(id, entry);
+      }
+      if (!page.more) return true;
+      after = page.cursor;
+    }
+    return false;
+  };
+  return (await Promise.all(logs.map(readLog))).every(Boolean);
+}
+
+/** Keeps the order, and leaves out the tenants that were deleted. */
+async function withNames(
+  all: AllTenants,
+  entries: Listed[],
+  signal: AbortSignal | undefined,
+): Promise<(Listed & { name: string })[]> {
+  const names = new Map<number, string>();
+  for (const log of new Set(entries.map((entry) => entry.log))) {
+    const ids = entries.filter((entry) => entry.log === log).map(({ id }) => id);
+    for (let at = 0; at < ids.length; at += MAX_FOUND_TENANTS) {
+      const found = await findTenants(all, log, ids.slice(at, at + MAX_FOUND_TENANTS), signal);
+      for (const { id, name } of found) names.set(id, name);
+    }
+  }
+  return entries.filter(({ id }) => names.has(id)).map((entry) => Object.assign(entry, { name: names.get(entry.id)! }));
+}
+
+async function setAsideOf(
+  book: ServiceBook,
+  { name, failures = 0, code, dueAtMs }: Listed & { name: string },
+  signal: AbortSignal | undefined,
+): Promise<TenantSetAside> {
+  const kept = await readFault(book.reach.all.tenant(name).book(book.tenantBook), signal).catch(
+    orIfUnreadable(undefined),
+  );
+  const message = `it failed${code === undefined ? "" : ` with ${code}`}; the workers' warnings have the whole error`;
+  const error = kept && kept.code === code ? kept : { name: "Error", message, ...(code !== undefined && { code }) };
+  return { tenant: name, error, failures, retryAt: new Date(dueAtMs || Date.now()).toISOString() };
+}
+
+/** One tenant whose books are missing or spoilt must not hide the others. */
+function orIfUnreadable<Value>(value: Value): (error: unknown) => Value {
+  return (error) => {
+    if (hasCode(error, "not_found", "invalid", "trimmed", "corrupt")) return value;
+    throw error;
+  };
+}
