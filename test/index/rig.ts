@@ -65,9 +65,9 @@ export class Rig {
     this.enter([], []);
   }
 
-  read(query: IndexQuery): Promise<Page | Problem> {
+  read(query: IndexQuery, isShared = false): Promise<Page | Problem> {
     const { host, index, bodies } = this;
-    return new Promise((resolve) => readPage({ host, index, bodies, head: index.state }, query, resolve));
+    return new Promise((resolve) => readPage({ host, index, bodies, head: index.state, isShared }, query, resolve));
   }
 
   async flush() {
