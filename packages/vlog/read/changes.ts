@@ -34,7 +34,7 @@ export function* findChanges(
     moved.sort((a, b) => a.first - b.first);
     before = moved.splice(most)[0]?.first ?? before;
   };
-  const ids = yield* tenantsBetween(index, after, before);
+  const ids = new Set(yield* tenantsBetween(index, after, before));
   catalog.importEnds.scan("", keyOfSeq(after + 1), (_key, { tenant }) => Boolean(ids.add(tenant)));
   for (const id of ids) {
     const tenant = catalog.tenant(id);

@@ -1,11 +1,11 @@
 import type { TenantRow } from "../index/catalog.ts";
 import { TenantTimeline } from "../index/imported-seqs.ts";
 import { SEEK_COST, tenantFilter, tenantsBetween, type Work, workSlice } from "./log-tenants.ts";
+import { LogWindow, type OwnedRange, type Owner } from "./log-window.ts";
 import {
   type IndexQuery,
   maskOf,
   partitionOfPosting,
-  type PostingRange,
   PostingScan,
   type ScanContext,
   SHORT_STEP,
@@ -16,35 +16,12 @@ import { TrimRules } from "./trims.ts";
 const MARGIN = 1.125;
 /** How many times as many seqs a window may span as the one before, if that had few matches. */
 const MOST_GROWTH = 16;
-/** The most records in a window while other tenants are active, since sorting them does not yield. */
-const SHARED_WINDOW_RECORDS = 4096;
-
-/** The scan that found a posting. `name` is its tenant's, in a read across tenants. */
-export interface Owner {
-  scan: PostingScan;
-  trims: TrimRules;
-  name: string | undefined;
-}
-
-export interface OwnedRange extends PostingRange {
-  owner: Owner;
-  /** Its seq in the log's order. For an imported record that is its slot, while `seq` is the original one. */
-  order: number;
-}
-
-/** The matches in a range of seqs, as they are gathered. */
-interface Window {
-  after: number;
-  before: number;
-  found: OwnedRange[];
-  records: number;
-  /** How many records it should end up with. */
-  wanted: number;
-}
+/** A window that comes to hold this many times what the page needs is narrowed, which bounds its memory. */
+const MOST_EXCESS = 3;
 
 /**
  * Goes through the postings of all tenants in the log's order, a step at a time, as `PostingScan` does for one. It takes
- * a window of seqs, scans each tenant that has records in it, and sorts what it found. A window is sized to fill the
+ * a window of seqs, scans each tenant that has records in it, and merges what it found. A window is sized to fill the
  * page, by how dense the matches were in the last one.
  */
 export class LogScan {
@@ -61,8 +38,10 @@ export class LogScan {
   /** The size of the last window, and what it held. */
   private seen: { seqs: number; records: number; bytes: number } = { seqs: 0, records: 0, bytes: 0 };
   private search: Work<void> | undefined;
-  /** What is left of the last window. The next posting is last. */
-  private ready: OwnedRange[] = [];
+  /** How many records the window that is being searched should hold. */
+  private wanted: number = 0;
+  /** The last window that was searched, less what has been given. */
+  private ready: LogWindow | undefined;
 
   constructor(context: ScanContext, query: IndexQuery) {
     const { position, places } = context.index;
@@ -79,30 +58,28 @@ export class LogScan {
   }
 
   get isAtEnd(): boolean {
-    return this.ready.length === 0 && this.after + 1 >= this.before;
+    return !this.ready?.records && this.after + 1 >= this.before;
   }
 
   /** Gives the next postings, or none while it is still searching. The page has room for so many records and bytes. */
   step(records: number, bytes: number): OwnedRange[] {
     const { isShared = false } = this.context;
-    if (this.ready.length === 0 && !this.isAtEnd) {
+    if (!this.ready?.records && !this.isAtEnd) {
       if (!workSlice((this.search ??= this.searchWindow(records, bytes)), isShared).done) return [];
       this.search = undefined;
     }
+    const { ready } = this;
     const taken: OwnedRange[] = [];
-    let [recordsLeft, bytesLeft] = isShared ? [SHORT_STEP.postings, SHORT_STEP.bytes] : [Infinity, Infinity];
-    while (this.ready.length > 0 && recordsLeft > 0 && bytesLeft > 0) {
-      const range = this.ready.pop()!;
-      taken.push(range);
-      recordsLeft -= recordsOf(range);
-      bytesLeft -= bytesOf(range);
-    }
+    if (ready === undefined) return taken;
+    const recordsKept = Math.max(0, ready.records - (isShared ? SHORT_STEP.postings : records));
+    const bytesKept = isShared ? ready.bytes - SHORT_STEP.bytes : -1;
+    while (ready.records > recordsKept && ready.bytes > bytesKept) taken.push(ready.take()!);
     return taken;
   }
 
   /** Makes the next step start just past this seq. */
   pass(seq: number): void {
-    this.ready = [];
+    this.ready = undefined;
     if (this.backward) this.before = seq;
     else this.after = seq;
   }
@@ -115,34 +92,28 @@ export class LogScan {
       if (tenant !== undefined && this.isWanted(tenant)) yield* this.searchTenant(window, tenant);
       else yield 1;
     }
-    this.sortAndCut(window, 2 * window.wanted);
     this.pass(this.backward ? window.after + 1 : window.before - 1);
-    this.ready = window.found.reverse();
-    const foundBytes = this.ready.reduce((sum, range) => sum + bytesOf(range), 0);
-    this.seen = { seqs: window.before - window.after - 1, records: window.records, bytes: foundBytes };
+    this.ready = window;
+    this.seen = { seqs: window.before - window.after - 1, records: window.records, bytes: window.bytes };
   }
 
-  private nextWindow(records: number, bytes: number): Window {
+  private nextWindow(records: number, bytes: number): LogWindow {
     const { seen, after, before, backward } = this;
-    const { index, isShared } = this.context;
+    const { index } = this.context;
     const place = index.places.from(backward ? before - 1 : after + 1);
     const recordBytes = seen.records > 0 ? seen.bytes / seen.records : place && place.bodyBytes / place.slots;
     const fitting = Math.min(records, Math.max(bytes, 0) / (recordBytes || 1) + 2);
-    const wanted = Math.ceil(Math.min(MARGIN * fitting, isShared ? SHARED_WINDOW_RECORDS : Infinity));
+    const wanted = (this.wanted = Math.ceil(MARGIN * fitting));
     const { index: shares = 0, of = 1 } = this.query.partition ?? {};
     const fewestSeqs = (wanted * of) / [shares].flat().length;
     const bySeen = seen.seqs * Math.min(wanted / seen.records, MOST_GROWTH);
     const seqs = Math.ceil(Math.max(fewestSeqs, bySeen));
-    return {
-      after: backward ? Math.max(after, before - 1 - seqs) : after,
-      before: backward ? before : Math.min(before, after + 1 + seqs),
-      found: [],
-      records: 0,
-      wanted,
-    };
+    return backward
+      ? new LogWindow(Math.max(after, before - 1 - seqs), before, true)
+      : new LogWindow(after, Math.min(before, after + 1 + seqs), false);
   }
 
-  private *searchTenant(window: Window, tenant: TenantRow): Work<void> {
+  private *searchTenant(window: LogWindow, tenant: TenantRow): Work<void> {
     const { index } = this.context;
     const { book } = this.query;
     const { id, importedThrough = 0, importedAt = Infinity } = tenant;
@@ -166,50 +137,26 @@ export class LogScan {
     return { scan, trims, name };
   }
 
-  private *collect(window: Window, owner: Owner, isImported: boolean): Work<void> {
+  private *collect(window: LogWindow, owner: Owner, isImported: boolean): Work<void> {
     const { scan } = owner;
-    const { partitions } = this;
+    const { partitions, wanted } = this;
     // The book may have been deleted while the search was paused.
     if (this.query.book !== undefined && scan.book === undefined) return;
-    while (!scan.isAtEnd) {
-      const postings = scan.step(
-        Math.min(window.wanted, SHORT_STEP.postings),
-        Infinity,
-        isImported ? undefined : "runs",
-      );
+    for (let isOver = false; !isOver;) {
+      const postings = scan.step(Math.min(wanted, SHORT_STEP.postings), Infinity, isImported ? undefined : "runs");
+      const ranges: OwnedRange[] = [];
+      isOver = scan.isAtEnd;
       for (const { seq, size, keyHash, book, following } of postings) {
-        if (seq + (following?.length ?? 0) <= (scan.bookOf(book)?.floor ?? Infinity)) continue;
-        // A purge takes a deleted tenant's origins.
+        // A purge takes a deleted tenant's origins. And the window may have been narrowed since the scan began.
         const order = isImported ? scan.timeline.origin(seq)?.slot : seq;
-        if (order === undefined || order <= window.after || order >= window.before) return yield SEEK_COST;
-        if (isImported && partitions?.[partitionOfPosting(order, keyHash, partitions.length)] === 0) continue;
-        const range = { seq, size, keyHash, book, following, owner, order };
-        window.found.push(range);
-        window.records += recordsOf(range);
+        if (order === undefined || order <= window.after || order >= window.before) isOver = true;
+        else if (seq + (following?.length ?? 0) <= (scan.bookOf(book)?.floor ?? Infinity)) continue;
+        else if (isImported && partitions?.[partitionOfPosting(order, keyHash, partitions.length)] === 0) continue;
+        else ranges.push({ seq, size, keyHash, book, following, owner, order });
       }
-      if (window.records > 3 * window.wanted) this.sortAndCut(window, window.wanted);
-      yield scan.isAtEnd ? SEEK_COST + postings.length / 4 : SHORT_STEP.postings / 4;
+      window.add(ranges);
+      yield SEEK_COST * (scan.tags?.length ?? 1) + (isOver ? postings.length : SHORT_STEP.postings) / 4;
+      if (window.records > MOST_EXCESS * wanted) yield* window.narrow(wanted);
     }
   }
-
-  /** Narrows a window that has over `most` records, as it does where matches suddenly become denser. */
-  private sortAndCut(window: Window, most: number): void {
-    const { found } = window;
-    found.sort(this.backward ? (a, b) => b.order - a.order : (a, b) => a.order - b.order);
-    if (window.records <= most) return;
-    let kept = 0;
-    for (window.records = 0; window.records < most; kept++) window.records += recordsOf(found[kept]!);
-    const [next] = found.splice(kept);
-    if (next === undefined) return;
-    if (this.backward) window.after = next.order;
-    else window.before = next.order;
-  }
-}
-
-function recordsOf({ following }: PostingRange): number {
-  return 1 + (following?.length ?? 0);
-}
-
-function bytesOf({ size, following }: PostingRange): number {
-  return following === undefined ? size : following.reduce((sum, each) => sum + each, size);
 }

@@ -9,7 +9,7 @@ import { maskOf } from "./posting-scan.ts";
 export type Work<Result> = Generator<number, Result, void>;
 
 /** The cost of finding a stream in the index. */
-export const SEEK_COST: number = 10;
+export const SEEK_COST: number = 20;
 /** How much work goes before others have a turn, while several tenants are active and otherwise. */
 const SHARED_SLICE_COST = 300;
 const SLICE_COST = 4000;
@@ -33,13 +33,14 @@ export function tenantFilter(prefix: string = "", partition?: Partition): (tenan
 }
 
 /**
- * The ids of all tenants with a record between two seqs, both exclusive, and perhaps of others.
+ * The ids of all tenants with a record between two seqs, both exclusive, and perhaps of others. They rise, as the
+ * index is sorted by them, so that small tenants are found in the block that was read last.
  *
  * Each place names its batch's tenants. But a long range may have millions of places, and then it is cheaper to try
  * every tenant. So it walks the places and lists the tenants side by side, at about the ratio of their costs to the
  * caller, and takes whichever ends first.
  */
-export function* tenantsBetween({ places, catalog }: LogIndex, after: number, before: number): Work<Set<number>> {
+export function* tenantsBetween({ places, catalog }: LogIndex, after: number, before: number): Work<number[]> {
   const ids = new Set<number>();
   const size = Math.ceil(WALK_COST / SEEK_COST);
   const everyTenant = catalog.tenants.slices(size);
@@ -55,9 +56,9 @@ export function* tenantsBetween({ places, catalog }: LogIndex, after: number, be
     if (cost < WALK_COST) continue;
     const rows = everyTenant.next().value as [string, TenantRow][];
     for (const [, { id }] of rows) listed.push(id);
-    if (rows.length < size) return new Set(listed);
+    if (rows.length < size) return listed;
     yield cost + size;
     cost = 0;
   }
-  return ids;
+  return [...Uint32Array.from(ids).sort()];
 }

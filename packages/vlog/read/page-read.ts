@@ -6,7 +6,8 @@ import { type BodyNeed, Piece, fetchProblem } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
 import type { Place } from "../index/places.ts";
 import { noSuchBook, noSuchTenant, trimmed } from "../index/refusals.ts";
-import { LogScan, type OwnedRange, type Owner } from "./log-scan.ts";
+import { LogScan } from "./log-scan.ts";
+import type { OwnedRange, Owner } from "./log-window.ts";
 import { type IndexQuery, type PostingRange, type ReadContext, PostingScan } from "./posting-scan.ts";
 import { TrimRules } from "./trims.ts";
 
