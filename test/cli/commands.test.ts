@@ -1,4 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
+import { connect } from "../../packages/sdk/index.ts";
 import { CLI_MAIN } from "../../testbed/checkout.ts";
 import { run } from "../../testbed/child.ts";
 import { runCli } from "../../testbed/cli.ts";
@@ -106,6 +107,24 @@ test("append and read keep every digit, and print what HTTP gives", async () => 
   expect(await cli.records([...target, "--tag", "t", "--since", "1h"])).toEqual([records[0]]);
   expect(await cli.records([...target, "--after", `${records[0]!.seq}`, "--limit", "1"])).toEqual([records[1]]);
   expect(await cli.records([...target, "--backward"])).toEqual(records.toReversed());
+});
+
+test("read --all-tenants prints each record with its tenant, and refuses options that do not go together", async () => {
+  const client = await connect({ url: server.url, token: server.token });
+  for (const [data, name] of ["all-b", "other", "all-a"].entries()) {
+    await client.tenant(name).create();
+    await client.tenant(name).book("usage").create();
+    await client.tenant(name).book("usage").append({ data });
+  }
+  await client.close();
+  const flags = "--tenant-prefix all- --log main --book usage --partition 0/1 --partition-by tenant --follow --limit 2";
+  expect(await cli.records(words(`--all-tenants ${flags}`))).toMatchObject([
+    { tenant: "all-b", data: 0 },
+    { tenant: "all-a", data: 2 },
+  ]);
+  const wrong = ["read", "read --tenant a --log main", "read --all-tenants --partition-by key"];
+  for (const { code, stderr } of await Promise.all(wrong.map((line) => cli.run(words(line)))))
+    expect(code, stderr).toBe(2);
 });
 
 test("read --follow prints what arrives, and ends quietly when its reader leaves", async () => {

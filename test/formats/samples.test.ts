@@ -3,12 +3,29 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { readIdentity } from "../../packages/log/disk/data-directory.ts";
 import { FORMAT } from "../../packages/log/entry.ts";
+import { readChanges } from "../../packages/sdk/internal.ts";
 import { runCli } from "../../testbed/cli.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { collect } from "../client/records.ts";
 import { ask, clientOf, NO_SERVER } from "../forgetting/disk.ts";
 import { contentsOf, expectedIn, FORMATS, unpackSample } from "./sample.ts";
+
+/** The log's order has each record once, and the feed both tenants. The imported one shares its seqs with the other. */
+async function checkOrder(admin, contents) {
+  const ordered = await collect(admin.allTenants().read({ hidden: true }));
+  expect(ordered.map(({ seq }) => seq)).toEqual([...new Set(ordered.map(({ seq }) => seq))].sort((a, b) => a - b));
+  for (const [name, books] of Object.entries(contents)) {
+    const own = ordered.flatMap(({ tenant, imported, ...record }) =>
+      tenant === name ? { ...record, ...imported } : [],
+    );
+    expect(JSON.parse(JSON.stringify(own))).toEqual(
+      books.flatMap(({ records }) => records).sort((a, b) => a.seq - b.seq),
+    );
+  }
+  const { tenants } = await readChanges(admin.allTenants(), { log: "main", after: 0, streams: [{ book: "orders" }] });
+  expect(tenants.map(({ name }) => name)).toEqual(Object.keys(contents));
+}
 
 async function opensWhole(data, sample) {
   const { token, contents } = expectedIn(sample);
@@ -17,6 +34,7 @@ async function opensWhole(data, sample) {
   const [admin, reader] = [await clientOf(server), await clientOf({ url: server.url, token })];
   expect(Object.keys(contents)).toEqual(["acme", "imported"]);
   expect(await contentsOf(admin)).toEqual(contents);
+  await checkOrder(admin, contents);
   const last = (await collect(reader.tenant("acme").read())).at(-1);
   const repeat = { data: Uint8Array.of(0, 255), headers: { type: "bytes" } };
   const orders = admin.tenant("acme").book("orders");

@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
+import { partitionOf } from "../../packages/wire/partition.ts";
 import { Child } from "../../testbed/child.ts";
 import { freePort } from "../../testbed/ports.ts";
 import { programPath } from "../../testbed/programs.ts";
@@ -27,6 +28,33 @@ test("sends the backlog and then what comes, a line a record, with every digit",
   expect(live).toEqual({ seq: last, time, book: "orders", tags: [], data: "live" });
   await events.leave();
   await until("the read to end", () => gateway.tap.waiting === 0);
+});
+
+test("a log's order across tenants comes as pages and as events, also for a token in the URL", async () => {
+  const [one, two] = [await gateway.tenant(), await gateway.tenant()];
+  const { last: after } = await one.append({ data: 0 });
+  const { last: seq, time } = await two.append({ data: 1 });
+  const path = `/v1/logs/main/records?book=orders&after=${after}`;
+  const record = { seq, time, tenant: two.name, book: "orders", tags: [], data: 1 };
+  expect(await gateway.must("GET", path)).toEqual({ records: [record], cursor: seq, position: seq, more: false });
+  expect((await gateway.must("GET", `${path}&tenantPrefix=nobody`)).records).toEqual([]);
+  const own = partitionOf({ key: two.name, seq: 0 }, 1000);
+  expect((await gateway.must("GET", `${path}&partition=${own}/1000&partitionBy=tenant`)).records).toEqual([record]);
+
+  const { id, token } = await gateway.must("POST", "/v1/tokens", { name: "viewer", scopes: ["read"] });
+  const events = eventsOf(await gateway.send("GET", `${path}&access_token=${token}`, { token: null, headers: EVENTS }));
+  expect(JSON.parse((await events.nextWithData())!.data!)).toEqual(record);
+  const live = await one.append({ data: 2 });
+  expect(await events.nextWithData()).toEqual({ id: `${live.last}`, data: expect.stringContaining(`"${one.name}"`) });
+  await gateway.must("DELETE", `/v1/tokens/${id}`);
+  expect(await events.nextWithData()).toEqual({ event: "problem", data: expect.stringContaining("unauthenticated") });
+
+  expectProblem(await gateway.ask("GET", path, { token: (await one.token()).token }), "forbidden");
+  expectProblem(await gateway.ask("GET", "/v1/logs/other/records"), "invalid", { field: "log" });
+  expectProblem(await gateway.ask("GET", "/v1/tenants/$all/records"), "invalid", { field: "tenant" });
+  expectProblem(await gateway.ask("GET", "/v1/tenants/$all/records", { headers: EVENTS }), "invalid");
+  for (const field of ["partitionBy", "aux"])
+    expectProblem(await gateway.ask("GET", `${path}&${field}=key`), "invalid", { field });
 });
 
 test("Last-Event-ID wins over after", async () => {

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { delimiter, dirname } from "node:path";
 import { expect, test } from "vitest";
-import { READ_QUERY } from "../../apps/gateway/http/read-query.ts";
+import { LOG_READ_QUERY, READ_QUERY } from "../../apps/gateway/http/read-query.ts";
 import { CALL_ROUTES } from "../../apps/gateway/http/routes/calls.ts";
 import { LIBRARY_ROUTES } from "../../apps/gateway/http/routes/libraries.ts";
 import { ERROR_STATUS } from "../../packages/wire/errors.ts";
@@ -24,7 +24,7 @@ test("the reference lists every JSON route, and every parameter of a read", () =
       .replaceAll(/:(\w+)/g, "{$1}");
     expect(reference).toContain(` \`${method} ${short}\``);
   }
-  for (const name of Object.keys(READ_QUERY)) expect(reference).toContain(`| \`${name}\``);
+  for (const name of Object.keys({ ...READ_QUERY, ...LOG_READ_QUERY })) expect(reference).toContain(`| \`${name}\``);
 });
 
 test("the reference's first example runs as it stands", async () => {
