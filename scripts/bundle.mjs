@@ -8,10 +8,13 @@ import { join } from "node:path";
 import { build } from "esbuild";
 
 /** These come as many small files, and most starts need them. What they depend on is bundled with them. */
-const BUNDLED = /^(typebox|rxjs|fastify|pino|ws|commander|@nats-io\/.*|@opentelemetry\/api)$/;
+const BUNDLED = /^(typebox|rxjs|fastify|@fastify\/cors|lru-cache|pino|ws|commander|@nats-io\/.*|@opentelemetry\/api)$/;
 
 /** Native parts that `ws` uses if they are there. */
 const OPTIONAL = ["bufferutil", "utf-8-validate"];
+
+/** Fastify requires these only for schemas and for `inject`, which we do not use. They would be parsed at each start. */
+const UNUSED = ["@fastify/ajv-compiler", "@fastify/fast-json-stringify-compiler", "light-my-request"];
 
 const { dependencies } = readManifest(".");
 
@@ -25,7 +28,7 @@ const { metafile } = await build({
   format: "esm",
   platform: "node",
   target: "node20",
-  external: [...Object.keys(dependencies).filter((name) => !BUNDLED.test(name)), ...OPTIONAL],
+  external: [...Object.keys(dependencies).filter((name) => !BUNDLED.test(name)), ...OPTIONAL, ...UNUSED],
   // Of this build, unlike the one for Node, only what is used is kept.
   alias: { rxjs: "./node_modules/rxjs/dist/esm/index.js" },
   // Bundled CommonJS still requires Node's own modules.

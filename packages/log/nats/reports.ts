@@ -1,4 +1,7 @@
 /** Gets NATS servers' settings: from their monitoring ports, or else from the system account, if that is allowed. */
+import { get as getHttp, type IncomingMessage } from "node:http";
+import { get as getHttps } from "node:https";
+import { text as readText } from "node:stream/consumers";
 import type { NatsConnection, ServerInfo } from "@nats-io/transport-node";
 import { within } from "../../primitives/abort.ts";
 import { natsReason } from "./retry.ts";
@@ -71,9 +74,13 @@ async function ask(monitor: string): Promise<Answer> {
 async function page(monitor: string, name: string): Promise<unknown> {
   const url = new URL(monitor);
   url.pathname = url.pathname.replace(/\/?(varz)?$/, `/${name}`);
-  const response = await fetch(url, { signal: AbortSignal.timeout(ANSWER_MS), redirect: "manual" });
-  const text = await response.text();
-  if (response.status >= 500) throw new Error(`it answered ${response.status}`);
+  // Not `fetch`, whose first call compiles an HTTP parser. That takes a quarter of the CPU time of a role's start.
+  const get = url.protocol === "https:" ? getHttps : getHttp;
+  const response = await new Promise<IncomingMessage>((resolve, reject) => {
+    get(url, { agent: false, signal: AbortSignal.timeout(ANSWER_MS) }, resolve).on("error", reject);
+  });
+  const text = await readText(response);
+  if (response.statusCode! >= 500) throw new Error(`it answered ${response.statusCode}`);
   try {
     return JSON.parse(text);
   } catch {
