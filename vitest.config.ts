@@ -1,5 +1,6 @@
-import { relative } from "node:path";
-import { defineConfig, type TestProjectInlineConfiguration } from "vitest/config";
+import { existsSync } from "node:fs";
+import { join, relative, resolve } from "node:path";
+import { defineConfig, type Plugin, type TestProjectInlineConfiguration } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 /**
@@ -84,6 +85,7 @@ const LONG = [
   "test/libraries/streams/processor",
   "test/forgetting/",
   "test/verification/simulation/seeds",
+  "test/verification/planted/",
   "test/verification/model/",
 ];
 
@@ -130,13 +132,35 @@ const QUICK_PROJECTS: TestProjectInlineConfiguration[] = [
   { extends: true, test: { name: "isolated", include: QUICK_ISOLATED, ...SIDE_BY_SIDE } },
 ];
 
+/**
+ * Gives tests the product as it was built, for Node to load by itself. Vitest would transform each source, and make each
+ * use of an import a call of a getter. Only `npm test` asks for this, since it builds first.
+ */
+const BUILT_PRODUCT: Plugin = {
+  name: "built-product",
+  enforce: "pre",
+  resolveId(source, importer) {
+    if (importer === undefined || !/^\..*\.ts$/.test(source)) return undefined;
+    const path = relative(import.meta.dirname, resolve(importer, "..", source));
+    const built = join(import.meta.dirname, "dist", path.replace(/ts$/, "js"));
+    return existsSync(built) ? built : undefined;
+  },
+};
+
+const PRELOAD = `--require ${JSON.stringify(join(import.meta.dirname, "test/support/jit.cjs"))}`;
+
 export default defineConfig(({ mode }) => ({
   test: {
+    server: { deps: { external: [/\/dist\/(apps|packages)\//] } },
+    env: { NODE_OPTIONS: `${process.env.NODE_OPTIONS ?? ""} ${PRELOAD}` },
     setupFiles: ["test/support/setup.ts"],
     // Generous, because these only end a hang: no test judges speed.
     testTimeout: 120_000,
     hookTimeout: 120_000,
     sequence: { sequencer: LongFirst },
-    projects: mode === "quick" ? QUICK_PROJECTS : ALL_PROJECTS,
+    projects: (mode === "quick" ? QUICK_PROJECTS : ALL_PROJECTS).map((project) => ({
+      ...project,
+      plugins: mode === "full" || mode === "quick" ? [BUILT_PRODUCT] : [],
+    })),
   },
 }));

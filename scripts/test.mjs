@@ -63,13 +63,13 @@ async function runChecks() {
 
 async function runForeground(programs) {
   await programs;
-  await test("tests", ["vitest", "run", "--project=!background"], { isLive: true });
+  await test("tests", ["vitest", "run", "--mode=full", "--project=!background"], { isLive: true });
 }
 
 async function runBackground(programs) {
   await runChecks();
   await programs;
-  await test("background tests", [...LOW_PRIORITY, "vitest", "run", "--project=background"]);
+  await test("background tests", [...LOW_PRIORITY, "vitest", "run", "--mode=full", "--project=background"]);
 }
 
 async function runAll() {

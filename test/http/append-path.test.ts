@@ -6,13 +6,13 @@ const MOST_FILES = 6;
 
 afterEach(() => void vi.restoreAllMocks());
 
-/** The gateway's files on the call stack, async frames included, from the outermost in. */
+/** The gateway's files on the call stack, async frames included, from the outermost in, without their endings. */
 function gatewayFilesOnStack(): string[] {
   const { stackTraceLimit } = Error;
   Error.stackTraceLimit = 1000;
   const { stack = "" } = new Error();
   Error.stackTraceLimit = stackTraceLimit;
-  return [...new Set(stack.match(/apps\/gateway\/[\w/.-]+\.ts/g)?.toReversed())];
+  return [...new Set(stack.match(/apps\/gateway\/[\w/.-]+(?=\.[jt]s)/g)?.toReversed())];
 }
 
 test.each(["a tenant", "the admin"])(
@@ -35,7 +35,7 @@ test.each(["a tenant", "the admin"])(
     const files = paths[0]!;
     const shown = `the files on the stack:\n${files.join("\n")}\n`;
     // A stack that had lost its outer frames would pass the bound without showing anything.
-    expect(files, shown).toContain("apps/gateway/http/routes/records.ts");
+    expect(files, shown).toContain("apps/gateway/http/routes/records");
     expect(files.length, shown).toBeLessThanOrEqual(MOST_FILES);
   },
 );

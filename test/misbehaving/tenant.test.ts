@@ -18,7 +18,7 @@ import { makeTenants, TENANT, TO_READ } from "./tenants.ts";
 const SEED = Number(process.env.WEFTLOG_SEED ?? 1);
 const QUIET_PAUSE_MS = 40;
 const MIB = 1024 * 1024;
-const NODE_OPTIONS = `--max-old-space-size=384 --expose-gc --require ${join(import.meta.dirname, "report-memory.cjs")}`;
+const NODE_OPTIONS = `${process.env.NODE_OPTIONS} --max-old-space-size=384 --expose-gc --require ${join(import.meta.dirname, "report-memory.cjs")}`;
 
 test("every route and type of message has its forms", async () => {
   // Fastify tells of each server as it is made, and so before any route is added.

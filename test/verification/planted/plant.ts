@@ -19,12 +19,15 @@ export async function plant(entry: string, patches: Patch[]): Promise<string> {
   const unread = patchedSources(patches);
   const plugin: Plugin = {
     name: "plant",
-    setup: (bundler) =>
+    setup(bundler) {
+      // Of the packages only TypeBox is bundled, since Node takes long to load its hundreds of files.
+      bundler.onResolve({ filter: /^[^./]/ }, ({ path }) => (path.startsWith("typebox") ? null : { external: true }));
       bundler.onLoad({ filter: /\.ts$/ }, ({ path }) => {
         const contents = unread.get(path);
         unread.delete(path);
         return contents === undefined ? undefined : { contents, loader: "ts" };
-      }),
+      });
+    },
   };
   await build({
     entryPoints: [join(ROOT, entry)],
@@ -32,7 +35,6 @@ export async function plant(entry: string, patches: Patch[]): Promise<string> {
     bundle: true,
     platform: "node",
     format: "esm",
-    packages: "external",
     logLevel: "silent",
     plugins: [plugin],
   });
