@@ -50,29 +50,33 @@ function decodeRecord(blob: Uint8Array) {
   return partsOf(view);
 }
 
-const entries = fc.array(fc.record({ step: fc.integer({ min: 1, max: 2 ** 40 }), book: label, record }), {
-  maxLength: 4,
-});
+const imported = fc.option(fc.record({ seq: fc.integer({ min: 1, max: 2 ** 40 }), time: whole }), { nil: undefined });
+const entries = fc.array(
+  fc.record({ step: fc.integer({ min: 1, max: 2 ** 40 }), book: label, tenant: label, imported, record }),
+  { maxLength: 4 },
+);
 
-const page = fc.tuple(entries, fc.boolean()).map(([list, backward]) => {
+const page = fc.tuple(entries, fc.boolean(), fc.constantFrom(true, undefined)).map(([list, backward, hasTenants]) => {
   let seq = 0;
-  const rows = list.map(({ step, book, record }) => ({ seq: (seq += step), time: Math.floor(seq / 4), book, record }));
+  const rows = list.map(({ step, book, tenant, imported, record }) => {
+    const across = { tenant: hasTenants && tenant, imported: hasTenants && imported };
+    return { seq: (seq += step), time: Math.floor(seq / 4), book, ...across, record };
+  });
   if (backward) rows.reverse();
   const writer = new PageWriter();
   for (const row of rows) {
     const blob = encodeRecord(row.record);
-    writer.add(row.seq, row.time, row.book, blob, 0, blob.length);
+    writer.add(row.seq, row.time, row.book, blob, 0, blob.length, 1, row.tenant, row.imported);
   }
-  return {
-    rows,
-    page: { cursor: seq, position: seq, more: true, backward, count: rows.length, records: writer.finish() },
-  };
+  const records = writer.finish();
+  return { rows, page: { cursor: seq, position: seq, more: true, backward, count: rows.length, records, hasTenants } };
 });
 
 function decodePage(page: Page) {
   const rows = [];
   for (const reader = new PageReader(page); reader.next();) {
-    rows.push({ seq: reader.seq, time: reader.time, book: reader.book, record: partsOf(reader.record) });
+    const { seq, time, book, tenant, imported } = reader;
+    rows.push({ seq, time, book, tenant, imported, record: partsOf(reader.record) });
   }
   return rows;
 }
