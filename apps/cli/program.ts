@@ -14,6 +14,7 @@ import { addReclaim } from "./commands/reclaim.ts";
 import { addRoles } from "./commands/roles.ts";
 import { addServe } from "./commands/serve.ts";
 import { addServer } from "./commands/server.ts";
+import { addService } from "./commands/service.ts";
 import { addShard } from "./commands/shard.ts";
 import { addStatus } from "./commands/status.ts";
 import { addTenant } from "./commands/tenant.ts";
@@ -51,6 +52,7 @@ export function buildProgram(): Command {
   addToken(program);
   addBook(program);
   addGroup(program);
+  addService(program);
   addAppend(program);
   addImport(program);
   addRead(program);

@@ -27,10 +27,12 @@ import { addConsoleRoutes } from "./http/routes/console.ts";
 import { addLibraryRoutes } from "./http/routes/libraries.ts";
 import { addMetricsRoute } from "./http/routes/metrics.ts";
 import { addRecordRoutes } from "./http/routes/records.ts";
+import { addServiceRoutes } from "./http/routes/services.ts";
 import { describeApi } from "./openapi/describe.ts";
+import { ServiceMetrics, type ServiceMetricsTimes } from "./services/metrics.ts";
 import { SocketServer, UpgradeOnlyToSocket } from "./socket/socket-server.ts";
 
-export interface Timeouts extends StreamTimes {
+export interface Timeouts extends StreamTimes, ServiceMetricsTimes {
   /** For a TLS handshake, and for a request's line and headers to arrive. */
   headMs: number;
   /** For a whole request to arrive. Its reply may take any time. */
@@ -62,6 +64,8 @@ const TIMEOUTS: Timeouts = {
   writeMs: 30_000,
   graceMs: 10_000,
   longPollMs: 20_000,
+  serviceCacheMs: 5000,
+  serviceWaitMs: 1000,
 };
 /** Longer than the minute for which common load balancers keep an idle connection. */
 const KEEP_ALIVE_MS = 72_000;
@@ -89,6 +93,8 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   options.metrics?.observe("gauge", { name: "weftlog.held", unit: "By", description }, (report) => {
     for (const [budget, bytes] of context.memory.held()) report(bytes, { budget });
   });
+  const serviceMetrics = options.metrics && new ServiceMetrics(service, logger, timeouts, options.metrics.maxTenants);
+  options.metrics?.addSource(() => serviceMetrics!.gather());
   const sockets = new SocketServer(context, timeouts.silenceMs);
   const sendError = (error: unknown, { url }: FastifyRequest, reply: FastifyReply): void =>
     (isStreamUrl(url) ? sendStreamProblem : sendProblem)(reply, context.report(fromFastify(error)));
@@ -126,6 +132,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   if (logger.isLevelEnabled("debug")) logRequests(app, logger);
   admitRequests(app, context);
   app.addHook("preClose", async () => {
+    serviceMetrics?.stop();
     if (!(await within(timeouts.graceMs, Promise.all([openRequests.stop(), sockets.drain()])))) {
       logger.warn({ graceMs: timeouts.graceMs }, "cutting off requests that are still unanswered");
     }
@@ -139,6 +146,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   addRecordRoutes(app, context);
   addAuxRoute(app, context);
   addLibraryRoutes(app, context);
+  addServiceRoutes(app, context);
   addStreamRoutes(app, context, timeouts);
   return app;
 }

@@ -23,6 +23,23 @@ groups:
         annotations:
           summary: "{{ $labels.culprit }} slows {{ $value }} other tenants"
 
+      # Every gateway reports every service, so these two take the maximum.
+      - alert: WeftlogServiceBehind
+        expr: max without (instance) (weftlog_service_longest_wait_seconds) > 300
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "a tenant of {{ $labels.kind }} {{ $labels.name }} has been behind for {{ $value | humanizeDuration }}"
+
+      - alert: WeftlogTenantSetAside
+        expr: max without (instance, code) (weftlog_service_tenant_failures) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.name }} keeps failing for {{ $labels.tenant }}"
+
       # Without this, a gateway that cannot be scraped would look calm.
       - alert: WeftlogNotScraped
         expr: up{job="weftlog"} == 0

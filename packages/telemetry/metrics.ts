@@ -43,13 +43,16 @@ interface Registered extends Omit<Family, "series"> {
  * meter provider that was global when this was made. Parts that name the same metric share it.
  */
 export class Metrics {
+  readonly maxTenants: number;
   private readonly meter: Meter = metrics.getMeter(SCOPE);
   private readonly tenants: TenantLabels;
   private readonly registered: Map<string, Registered> = new Map();
   private buffered: { instrument: Histogram; seconds: number; labels: Labels }[] = [];
+  private readonly sources: (() => Promise<Family[]>)[] = [];
   private readonly cleanups: (() => void)[] = [];
 
   constructor(maxTenants: number = DEFAULT_MAX_TENANTS) {
+    this.maxTenants = maxTenants;
     this.tenants = new TenantLabels(maxTenants);
   }
 
@@ -91,6 +94,17 @@ export class Metrics {
       if (isExported && this.buffered.push({ instrument, seconds, labels }) >= BUFFERED_DURATIONS)
         this.flushDurations();
     };
+  }
+
+  /** For metrics that take requests to compute. The source must not reject or take long, and limits its own series. */
+  addSource(source: () => Promise<Family[]>): void {
+    this.sources.push(source);
+  }
+
+  /** What a scrape or an export shows: `collect`, and the sources' metrics. */
+  async gather(): Promise<Family[]> {
+    const gathered = await Promise.all(this.sources.map((source) => source()));
+    return [...this.collect(), ...gathered.flat()];
   }
 
   collect(): Family[] {

@@ -101,6 +101,8 @@ export interface ReadRequest extends RecordFilter {
   idleWaitMs?: number | undefined;
   /** A page whose records would take more than this comes without them, and with `more`. */
   onlyUpToBytes?: number | undefined;
+  /** It counts in none of the tenant's quotas, usage or metrics. */
+  isUncharged?: boolean | undefined;
   onTrimmed?: "fail" | "skip" | undefined;
   /** A position. Trims made up to it are skipped, and a later one that overtakes the read fails it. */
   trimsAfter?: number | undefined;

@@ -18,3 +18,7 @@ export function parseSharedBook(name: string): { book: string; tenantPrefix: str
   const escaped = name.slice(at + TENANTS_MARK.length).split(HIDDEN_MARK, 1)[0]!;
   return { book: name.slice(0, at), tenantPrefix: escaped.replaceAll("%24", "$").replaceAll("%25", "%") };
 }
+
+export const SERVICE_KINDS = ["group", "processor", "queue", "function"] as const;
+/** The most tenants whose lag a service's description counts: those that have waited longest. Each takes several requests. */
+export const MAX_DESCRIBED_TENANTS: number = 256;

@@ -47,6 +47,7 @@ export async function startGateway(options: Partial<HttpOptions> = {}, lanes?: "
     authenticate: (token) => real.authenticate(token),
     scheduler: real.scheduler,
     call: (token, request, options) => real.call(token, request, options),
+    hasServices: () => real.hasServices(),
     whyNotReady: () => real.whyNotReady(),
     claim: (token, claim, signal) => real.claim(token, claim, signal),
     lane: lanes && ((token, tenant) => real.lane!(token, tenant)),
@@ -154,7 +155,24 @@ export async function startGateway(options: Partial<HttpOptions> = {}, lanes?: "
     }
   }
 
-  return { app, service, url, port, admin, tap, held, logLines, send, ask, must, tenant, raw, head, readsStop };
+  return {
+    app,
+    service,
+    metrics,
+    url,
+    port,
+    admin,
+    tap,
+    held,
+    logLines,
+    send,
+    ask,
+    must,
+    tenant,
+    raw,
+    head,
+    readsStop,
+  };
 }
 
 export function expectProblem(reply: Reply, code: ErrorCode, members: object = {}) {

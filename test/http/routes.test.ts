@@ -22,10 +22,15 @@ async function makeConsumers(book: string | undefined) {
   return "c";
 }
 
+async function makeService(name: string) {
+  await using client = await localClient(gateway.service, gateway.admin);
+  await consumerGroup(client.allTenants(), name).create();
+}
+
 test("every described operation works, and takes and gives what /openapi.json says", async () => {
   const paths = await describedPaths(gateway);
   const names: Record<string, string> = { tenant: "described", book: "b", shard: "s1", log: "eu", server: "storage" };
-  Object.assign(names, { seq: "1", name: "view", app: "app" });
+  Object.assign(names, { seq: "1", name: "view", app: "app", kind: "group" });
   const T = "/v1/tenants/{tenant}";
   const B = `${T}/books/{book}`;
   const INVOCATION = `${T}/functions/{app}/{name}/invocations/{id}`;
@@ -78,6 +83,8 @@ test("every described operation works, and takes and gives what /openapi.json sa
         ["delete", `${within}/${kind}/{name}`, 200],
       ]),
     ]),
+    ["get", "/v1/services", 200],
+    ["get", "/v1/services/{kind}/{name}", 200],
     ["put", INVOCATION, 201, { input: 1 }],
     ["post", INVOCATION, 200, { input: 1 }],
     ["get", INVOCATION, 200],
@@ -96,6 +103,7 @@ test("every described operation works, and takes and gives what /openapi.json sa
   for (const [method, path, status, body] of steps) {
     const { requestBody, responses } = paths[path][method];
     if (path.endsWith("/rewind")) names.name = await makeConsumers(path.startsWith(B) ? names.book : undefined);
+    if (path === "/v1/services") await makeService(names.name!);
     if (path.endsWith("{log}/records")) names.log = "main";
     const filled = path.replaceAll(/\{(\w+)\}/g, (_, name: string) => names[name] ?? "first");
     const reply = await gateway.ask(method.toUpperCase(), filled, { body });

@@ -52,3 +52,24 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: weftlog, instance: a }
             exp_annotations: { summary: "a is down, or refuses the token" }
+
+  - name: a service alerts once, however many gateways report it; a tenant that soon recovers is let be
+    interval: 30s
+    input_series:
+      - { series: 'weftlog_service_longest_wait_seconds{instance="a",kind="queue",name="mail"}', values: 0+30x30 }
+      - { series: 'weftlog_service_longest_wait_seconds{instance="b",kind="queue",name="mail"}', values: 0+29x30 }
+      - { series: 'weftlog_service_tenant_failures{instance="a",kind="queue",name="mail",tenant="x"}', values: 1+1x30 }
+      - { series: 'weftlog_service_tenant_failures{instance="b",kind="queue",name="mail",tenant="x"}', values: 1+1x30 }
+      - { series: 'weftlog_service_tenant_failures{instance="a",kind="queue",name="mail",tenant="y"}', values: 1 stale }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: WeftlogServiceBehind }
+      - eval_time: 12m
+        alertname: WeftlogServiceBehind
+        exp_alerts:
+          - exp_labels: { severity: warning, kind: queue, name: mail }
+            exp_annotations: { summary: a tenant of queue mail has been behind for 12m 0s }
+      - eval_time: 6m
+        alertname: WeftlogTenantSetAside
+        exp_alerts:
+          - exp_labels: { severity: warning, kind: queue, name: mail, tenant: x }
+            exp_annotations: { summary: queue mail keeps failing for x }

@@ -15,12 +15,12 @@ import type { Family, Metrics, Series } from "../../../packages/telemetry/metric
 export function producerOf(metrics: Metrics, resource: Resource): MetricProducer {
   const startTime = millisToHrTime(Date.now());
   return {
-    collect() {
+    async collect() {
+      const families = (await metrics.gather()).filter(({ series }) => series.length > 0);
       const endTime = millisToHrTime(Date.now());
-      const families = metrics.collect().filter(({ series }) => series.length > 0);
       const data = families.map((each) => dataOf(each, startTime, endTime));
       const scopeMetrics = [{ scope: { name: SCOPE }, metrics: data }];
-      return Promise.resolve({ resourceMetrics: { resource, scopeMetrics }, errors: [] });
+      return { resourceMetrics: { resource, scopeMetrics }, errors: [] };
     },
   };
 }

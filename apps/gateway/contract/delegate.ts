@@ -18,6 +18,7 @@ export function delegateTo(target: () => Service | undefined, reason: string = "
     claim: (token, claim, signal) => target()?.claim(token, claim, signal) ?? refuse(),
     read: (token, request, signal) => target()?.read(token, request, signal) ?? refuse(),
     tail: (token, request, wake) => target()?.tail?.(token, request, wake),
+    hasServices: () => target()?.hasServices() ?? refuse(),
     whyNotReady: () => (target() === undefined ? reason : target()?.whyNotReady()),
   };
 }

@@ -114,8 +114,8 @@ export const FILTER: Omit<Fields<RecordFilter>, "limit"> = {
   hidden: optional(FLAG),
 };
 
-/** A client may not send `idleWaitMs` or `onlyUpToBytes`, which only the gateway sets. */
-export const READ_FIELDS: Fields<Omit<ReadRequest, "idleWaitMs" | "onlyUpToBytes">> = {
+/** A client may not send `idleWaitMs`, `onlyUpToBytes` or `isUncharged`, which only the gateway sets. */
+export const READ_FIELDS: Fields<Omit<ReadRequest, "idleWaitMs" | "onlyUpToBytes" | "isUncharged">> = {
   ...FILTER,
   across: optional(closed(TENANT_RANGE)),
   limit: optional(whole(1, MAX_PAGE_RECORDS)),

@@ -57,6 +57,9 @@ export interface Service {
   /** Draws on a tenant's quotas for readers. See `records/reader-quota.ts`. */
   claim(token: string, claim: Claim, signal?: AbortSignal): Promise<void>;
 
+  /** Whether the tenant `$services` exists. Any request to that tenant would create it, and this does not. */
+  hasServices(): Promise<boolean>;
+
   /** Why the gateway cannot serve now, or `undefined` if it can. */
   whyNotReady(): string | undefined;
 }

@@ -81,6 +81,10 @@ export class Directory {
     return { tenants: tenants.filter((tenant) => tenant !== undefined), ...next };
   }
 
+  async hasServices(): Promise<boolean> {
+    return (this.cachedRow(SERVICES_TENANT) ?? (await this.lookUp(SERVICES_TENANT, false))) !== undefined;
+  }
+
   /** Makes the reserved tenant, or finishes making it. */
   private async openServices(): Promise<DirectoryRow> {
     const row = (await this.lookUp(SERVICES_TENANT, false)) ?? (await this.register(SERVICES_TENANT, 0));

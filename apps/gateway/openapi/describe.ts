@@ -11,6 +11,7 @@ import { AUX_ROUTE } from "../http/routes/auxiliary.ts";
 import { CALL_ROUTES, namesInPath } from "../http/routes/calls.ts";
 import type { JsonRoute } from "../http/routes/json-route.ts";
 import { LIBRARY_ROUTES } from "../http/routes/libraries.ts";
+import { SERVICE_ROUTES } from "../http/routes/services.ts";
 import { NamedSchemas } from "./named-schemas.ts";
 
 type Operation = [path: string, method: string, description: object];
@@ -35,7 +36,7 @@ export function describeApi(): object {
     probe("/readyz", "ready", "Whether it can serve", json(REPLIES.health)),
     probe("/openapi.json", "openapi", "This description", json(Type.Object({}))),
     probe("/metrics", "metrics", "This process's metrics, for Prometheus", { "text/plain": { schema: TEXT } }, false),
-    ...[...CALL_ROUTES, ...LIBRARY_ROUTES, LATEST_ROUTE, AUX_ROUTE].map(jsonOperation),
+    ...[...CALL_ROUTES, ...LIBRARY_ROUTES, ...SERVICE_ROUTES, LATEST_ROUTE, AUX_ROUTE].map(jsonOperation),
     ...recordOperations("book", `${BOOK_PATH}/records`),
     ...recordOperations("tenant", `${TENANT_PATH}/records`),
     [LOG_RECORDS_PATH, "get", readOperation("log.read", "all tenants' records", LOG_READ_QUERY, REPLIES.logPage)],

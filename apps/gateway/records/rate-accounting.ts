@@ -23,8 +23,8 @@ export function countRead({ log, tenant, rights }: TenantContext, filter: Record
  * A tenant does not pay for a service's reads. Nor for the gateway's reads of a Durable Stream's state, which come with
  * each append to the stream: the tenant's read rate must not delay appends.
  */
-function isFree(rights: Rights, { book }: Pick<RecordFilter, "book">): boolean {
-  return rights.isService || (rights.isAdmin && hiddenBookHas(book ?? "", "holdsExpiry"));
+function isFree(rights: Rights, { book, isUncharged }: Pick<ReadRequest, "book" | "isUncharged">): boolean {
+  return isUncharged || rights.isService || (rights.isAdmin && hiddenBookHas(book ?? "", "holdsExpiry"));
 }
 
 export async function getUsage({ log, vlog, tenant }: TenantContext): Promise<Usage> {

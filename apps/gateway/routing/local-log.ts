@@ -91,7 +91,7 @@ export class LocalLog implements LogService {
   read(principal: Principal, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page> {
     if (request.across !== undefined) return serveReadAcross({ log: this.log, principal, signal }, request);
     const reading = eagerly(serveRead(this.log, principal, request, signal));
-    return andThen(reading, (page) => this.metrics.read(request.tenant, page));
+    return request.isUncharged ? reading : andThen(reading, (page) => this.metrics.read(request.tenant, page));
   }
 
   admin<Name extends AdminRequestName>(name: Name, ...values: AdminArguments<Name>): AdminResult<Name> {

@@ -81,6 +81,10 @@ export class Router implements Service {
       : this.onLogOfTenant(token, request.tenant, step);
   }
 
+  hasServices(): Promise<boolean> {
+    return this.directory.hasServices();
+  }
+
   whyNotReady(): string | undefined {
     return this.logs.whyNotReady();
   }

@@ -4,20 +4,14 @@ import type { Tenant } from "../../../../packages/sdk/index.ts";
 import { tooLarge, WeftlogError } from "../../../../packages/wire/errors.ts";
 import { delegateTo } from "../../contract/delegate.ts";
 import type { Service } from "../../contract/service.ts";
-import { PARSED_ITEM_BYTES, tooManyOpen } from "../../fairness/request-cost.ts";
+import { CLIENT_BYTES, PAGE_BYTES, parsedBytesOf, RETRY_MS } from "../../fairness/library-cost.ts";
+import { tooManyOpen } from "../../fairness/request-cost.ts";
 import type { AdmittedRequest } from "../admission.ts";
 import type { HttpContext } from "../context.ts";
 import { POSITION_HEADER } from "../problem.ts";
 
-/** Long enough to outlast the seal of a segment. Longer retries are left to the caller, who can try another gateway. */
-const RETRY_MS = 2000;
-/** The memory of a client, its connection and a library's handle. */
-const CLIENT_BYTES = 48 * 1024;
-/** Small, since a library decodes a whole page without yielding. */
-const PAGE_BYTES = 64 * 1024;
 /** No library needs this much to answer a request, unless a tenant has filled its books with something else. */
 const MOST_READ_BYTES = 16 * 1024 * 1024;
-const [COMMA, OPEN_ARRAY, OPEN_OBJECT] = [0x2c, 0x5b, 0x7b];
 
 /**
  * Lets a route use the SDK and its libraries with the caller's token, and so with exactly its rights. The signal aborts
@@ -97,15 +91,4 @@ function meteredService(
       return page;
     },
   };
-}
-
-/** An upper bound on the memory of this JSON once parsed. It also counts commas and brackets inside strings. */
-function parsedBytesOf(json: Uint8Array): number {
-  let items = 0;
-  // Until V8 has optimised this function, `for...of` takes five times as long.
-  for (let at = 0; at < json.length; at++) {
-    const byte = json[at];
-    if (byte === COMMA || byte === OPEN_ARRAY || byte === OPEN_OBJECT) items++;
-  }
-  return json.length + PARSED_ITEM_BYTES * items;
 }

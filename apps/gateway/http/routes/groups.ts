@@ -20,12 +20,19 @@ interface Params {
 
 const COUNT = whole();
 const SOURCE = { name: TEXT, book: optional(TEXT), bookPrefix: optional(TEXT), tags: optional(Type.Array(TEXT)) };
+export const MEMBER: TProperties = {
+  id: TEXT,
+  name: TEXT,
+  leaseMs: COUNT,
+  seenAt: TIME,
+  partitions: Type.Array(COUNT),
+};
 const INFO: Fields<GroupInfo> = { ...SOURCE, partitions: COUNT, createdAt: TIME, controlBook: TEXT };
 const DESCRIPTION: Fields<GroupDescription> = {
   ...SOURCE,
   lag: COUNT,
   lagCapped: Type.Boolean(),
-  members: Type.Array(closed({ id: TEXT, name: TEXT, leaseMs: COUNT, seenAt: TIME, partitions: Type.Array(COUNT) })),
+  members: Type.Array(closed(MEMBER)),
   partitions: Type.Array(closed({ partition: COUNT, cursor: COUNT, owner: { type: ["string", "null"] }, lag: COUNT })),
 };
 
@@ -66,19 +73,25 @@ function listRoute({ within, path }: Place, noun: Noun): LibraryRoute<Params & L
     summary: within === "book" ? `List a book's ${plural}` : `List all of a tenant's ${plural}, across its books`,
     query: PAGING,
     reply: closed({ [plural]: Type.Array(closed(INFO)), next: optional(TEXT) }),
-    async answer(tenant, { book, after, limit = DEFAULT_LIST_ITEMS }, signal) {
-      const kind = (await kinds())[noun];
-      const found: GroupInfo[] = [];
-      let bytes = 0;
-      for await (const info of kind.list(sourceOf(tenant, book), { after, signal })) {
-        if (found.length === limit || bytes > MAX_LIST_BYTES)
-          return { [plural]: found, next: found.at(-1)!.controlBook };
-        found.push(info);
-        bytes += PARSED_SETTINGS_FACTOR * JSON.stringify(info).length;
-      }
-      return { [plural]: found };
-    },
+    answer: async (tenant, { book, after, limit }, signal) =>
+      pageOf(plural, (await kinds())[noun].list(sourceOf(tenant, book), { after, signal }), limit),
   };
+}
+
+/** The first page of a list of groups, processors or services, as `{ [plural], next? }`. */
+export async function pageOf(
+  plural: string,
+  items: AsyncIterable<{ controlBook: string }>,
+  limit: number = DEFAULT_LIST_ITEMS,
+): Promise<object> {
+  const found: { controlBook: string }[] = [];
+  let bytes = 0;
+  for await (const info of items) {
+    if (found.length === limit || bytes > MAX_LIST_BYTES) return { [plural]: found, next: found.at(-1)!.controlBook };
+    found.push(info);
+    bytes += PARSED_SETTINGS_FACTOR * JSON.stringify(info).length;
+  }
+  return { [plural]: found };
 }
 
 function showRoute({ within, path, query }: Place, noun: Noun): LibraryRoute<Params> {

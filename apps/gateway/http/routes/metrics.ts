@@ -5,11 +5,11 @@ import { NO_FIELDS } from "../../contract/schemas.ts";
 import { typedQuery } from "../query.ts";
 
 export function addMetricsRoute(app: FastifyInstance, metrics: Metrics | undefined): void {
-  app.get("/metrics", { exposeHeadRoute: true }, (request, reply) => {
+  app.get("/metrics", { exposeHeadRoute: true }, async (request, reply) => {
     const { rights, query } = request.admitted;
     rights.requireAdmin("see the metrics");
     typedQuery(query, NO_FIELDS);
     reply.type(PROMETHEUS_TYPE);
-    return prometheusText(metrics?.collect() ?? []);
+    return prometheusText((await metrics?.gather()) ?? []);
   });
 }

@@ -110,6 +110,7 @@ export class AllTenantsFunctions {
       whole.setAside.push(...part.setAside.map((each) => ({ ...each, function: name })));
       for (const field of ["behindCount", "setAsideCount", "lag"] as const) whole[field] += part[field];
       whole.lagCapped ||= part.lagCapped;
+      if (part.since !== undefined && part.since <= (whole.since ?? part.since)) whole.since = part.since;
     }
     if (!isServed)
       throw new WeftlogError(

@@ -6,6 +6,8 @@ import {
   findTenants,
   hasCode,
   invalid,
+  MAX_COUNTED_RECORDS,
+  MAX_DESCRIBED_TENANTS,
   MAX_FOUND_TENANTS,
   readChanges,
 } from "../../internal.ts";
@@ -47,8 +49,10 @@ export interface ServiceDescription {
   setAsideCount: number;
   /** The sum of the tenants' lags. */
   lag: number;
-  /** Whether more tenants are behind than had their lag counted. Those that have waited longest were. */
+  /** Whether the true lag may be higher: a count stopped at its limit, or not every tenant's lag was counted. */
   lagCapped: boolean;
+  /** The earliest `since` of all the tenants that are behind. Absent if none is. */
+  since?: string;
 }
 
 export interface DescribeServiceOptions extends Abortable {
@@ -64,16 +68,14 @@ export type LagCounter = (
 ) => Promise<number>;
 
 export const DEFAULT_LISTED: number = 20;
-/** The most tenants whose lag is counted. Each takes several requests. */
-const MAX_COUNTED = 256;
-const COUNTS_AT_ONCE = 16;
+export const COUNTS_AT_ONCE: number = 16;
 /** How long it goes on reading feeds that the workers have yet to follow. */
 const MAX_FEED_MS = 2000;
 
 export function checkDescribeOptions(options: DescribeServiceOptions): void {
   checkFields("options", options, ["limit", "signal"]);
   checkInteger("limit", options.limit, 1);
-  if ((options.limit ?? 0) > MAX_COUNTED) throw invalid("limit", `must be at most ${MAX_COUNTED}`);
+  if ((options.limit ?? 0) > MAX_DESCRIBED_TENANTS) throw invalid("limit", `must be at most ${MAX_DESCRIBED_TENANTS}`);
 }
 
 export async function describeService(
@@ -93,11 +95,19 @@ export async function describeService(
     waiting.sort((a, b) => sinceOf(a) - sinceOf(b)),
     signal,
   );
-  const counted = await mapConcurrently(named.slice(0, MAX_COUNTED), COUNTS_AT_ONCE, async (entry) => {
-    const lag = await lagOf(all.tenant(entry.name), settings, signal).catch(orIfUnreadable(0));
-    return { tenant: entry.name, lag, since: new Date(sinceOf(entry)).toISOString() };
-  });
-  const behind = counted.filter(({ lag }) => lag > 0).sort((a, b) => b.lag - a.lag);
+  const lags = await mapConcurrently(named.slice(0, MAX_DESCRIBED_TENANTS), COUNTS_AT_ONCE, ({ name }) =>
+    lagOf(all.tenant(name), settings, signal).catch((error: unknown) =>
+      hasCode(error, "not_found") ? 0 : ignoreUnreadable(error, signal),
+    ),
+  );
+  // A tenant whose lag is unknown is behind if the roster or the feed says so.
+  const late = named
+    .map((entry, at) => ({ entry, lag: lags[at] }))
+    .filter(({ entry, lag }) => lag ?? entry.sinceMs ?? entry.dueAtMs);
+  const timeOf = (entry: Listed): string => new Date(sinceOf(entry)).toISOString();
+  const behind = late
+    .flatMap(({ entry, lag }) => (lag === undefined ? [] : { tenant: entry.name, lag, since: timeOf(entry) }))
+    .sort((a, b) => b.lag - a.lag);
   const failing = named.filter(({ failures }) => failures !== undefined);
   return {
     name: settings.service.name,
@@ -106,10 +116,11 @@ export async function describeService(
     setAside: await mapConcurrently(failing.slice(0, limit), COUNTS_AT_ONCE, (entry) =>
       setAsideOf(book, entry, signal),
     ),
-    behindCount: behind.length + named.slice(MAX_COUNTED).filter(({ sinceMs, dueAtMs }) => sinceMs ?? dueAtMs).length,
+    behindCount: late.length,
     setAsideCount: failing.length,
     lag: behind.reduce((sum, { lag }) => sum + lag, 0),
-    lagCapped: !isWhole || named.length > MAX_COUNTED,
+    lagCapped: !isWhole || named.some((_entry, at) => (lags[at] ?? Infinity) >= MAX_COUNTED_RECORDS),
+    ...(late[0] && { since: timeOf(late[0].entry) }),
   };
 }
 
@@ -182,21 +193,23 @@ async function withNames(
 
 async function setAsideOf(
   book: ServiceBook,
-  { name, failures = 0, code, dueAtMs }: Listed & { name: string },
+  listed: Listed & { name: string },
   signal: AbortSignal | undefined,
 ): Promise<TenantSetAside> {
-  const kept = await readFault(book.reach.all.tenant(name).book(book.tenantBook), signal).catch(
-    orIfUnreadable(undefined),
+  const { name, dueAtMs } = listed;
+  const kept = await readFault(book.reach.all.tenant(name).book(book.tenantBook), signal).catch((error: unknown) =>
+    ignoreUnreadable(error, signal),
   );
+  // Any worker's token can write the roster, and these two go into metrics as they are.
+  const code = typeof listed.code === "string" ? listed.code : undefined;
+  const failures = Number.isSafeInteger(listed.failures) ? listed.failures! : 0;
   const message = `it failed${code === undefined ? "" : ` with ${code}`}; the workers' warnings have the whole error`;
   const error = kept && kept.code === code ? kept : { name: "Error", message, ...(code !== undefined && { code }) };
   return { tenant: name, error, failures, retryAt: new Date(dueAtMs || Date.now()).toISOString() };
 }
 
-/** One tenant whose books are missing or spoilt must not hide the others. */
-function orIfUnreadable<Value>(value: Value): (error: unknown) => Value {
-  return (error) => {
-    if (hasCode(error, "not_found", "invalid", "trimmed", "corrupt")) return value;
-    throw error;
-  };
+/** A tenant can write anything in its books, and must not hide the others. An outage or a refusal is the caller's to see. */
+function ignoreUnreadable(error: unknown, signal: AbortSignal | undefined): undefined {
+  signal?.throwIfAborted();
+  if (hasCode(error, "unavailable", "unauthenticated", "forbidden")) throw error;
 }

@@ -1,18 +1,21 @@
 import { mapConcurrently } from "../../../primitives/map-concurrently.ts";
-import { type Abortable, type AllTenants, type Tenant, WeftlogError } from "../../index.ts";
+import { type Abortable, type AllTenants, type BookInfo, type Tenant, WeftlogError } from "../../index.ts";
 import {
   checkFields,
   checkInteger,
   hasCode,
   invalid,
   readChanges,
+  SERVICE_KINDS,
   servicesTenant,
   TENANTS_MARK,
   type WatchedStream,
 } from "../../internal.ts";
 import { messageOfError } from "../handlers/error-name.ts";
 import { isAllTenants } from "./options.ts";
-import { type Reach, type ServiceIdentity, serviceSettingsOf } from "./service-book.ts";
+import { type Reach, type ServiceIdentity } from "./service-book.ts";
+
+const IDENTITY_FIELDS = ["kind", "name", "function", "book", "bookPrefix", "tenantPrefix", "log"] as const;
 
 export interface ServiceInfo extends ServiceIdentity {
   createdAt: string;
@@ -50,10 +53,19 @@ export async function* servicesUnder(
 ): AsyncGenerator<ServiceInfo, void> {
   const options = { prefix, contains: TENANTS_MARK, hidden: true, linearizable: true, after, signal };
   for await (const info of servicesTenant(all).books(options)) {
-    if (info.metadata?.service === undefined) continue;
-    const { tenantBook: _book, streams: _streams, ...identity } = serviceSettingsOf(info).service;
-    yield { ...identity, createdAt: info.createdAt, controlBook: info.name };
+    const service = serviceOf(info);
+    if (service !== undefined) yield service;
   }
+}
+
+/** Any worker's token can write a shared book's metadata. A book that names no service must not spoil everyone's list. */
+function serviceOf({ name: controlBook, createdAt, metadata }: BookInfo): ServiceInfo | undefined {
+  const service = Object(metadata?.service) as ServiceIdentity;
+  const fields = IDENTITY_FIELDS.map((field) => [field, service[field]]).filter(([, value]) => value !== undefined);
+  const isWhole =
+    SERVICE_KINDS.includes(service.kind) && service.name !== undefined && service.tenantPrefix !== undefined;
+  if (!isWhole || fields.some(([, value]) => typeof value !== "string")) return undefined;
+  return { ...(Object.fromEntries(fields) as ServiceIdentity), createdAt, controlBook };
 }
 
 /** Calls `use` for each tenant that has a record in one of the streams. An error stops no other tenant's call. */

@@ -118,7 +118,7 @@ export class ServiceBook implements ControlAddress {
   }
 }
 
-export function serviceSettingsOf(info: BookInfo): ServiceSettings {
+function serviceSettingsOf(info: BookInfo): ServiceSettings {
   const settings = settingsOf(info) as Partial<ServiceSettings>;
   if (settings.partitions !== SERVICE_PARTITIONS || !Array.isArray(settings.service?.streams))
     throw foreignDataError(info.name);

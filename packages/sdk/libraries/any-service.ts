@@ -1,0 +1,49 @@
+/**
+ * Lists and describes services of every kind, for the gateway and the CLI. They import it lazily, since it loads RxJS,
+ * the SDK and the libraries.
+ */
+import type { Client } from "../index.ts";
+import { checkName, invalid } from "../internal.ts";
+import { functions } from "./functions/all-tenants-functions.ts";
+import { functionQueueName } from "./functions/app.ts";
+import { queue, queueLag, queueService } from "./queue/all-tenants-queue.ts";
+import {
+  checkDescribeOptions,
+  describeService,
+  type DescribeServiceOptions,
+  type ServiceDescription,
+} from "./service/describe.ts";
+import { reachOf, ServiceBook, type ServiceIdentity } from "./service/service-book.ts";
+import { consumerGroup, processor } from "./streams/index.ts";
+
+export { COUNTS_AT_ONCE } from "./service/describe.ts";
+export { listServices } from "./service/listing.ts";
+
+/** A prefix that is left out is the token's. Without `function`, an app is described with all its functions. */
+export type ServiceAddress = Omit<ServiceIdentity, "tenantPrefix"> & { tenantPrefix?: string | undefined };
+
+export async function describeAnyService(
+  client: Client,
+  address: ServiceAddress,
+  options: DescribeServiceOptions,
+): Promise<ServiceDescription> {
+  const { kind, name, function: served, book, bookPrefix, tenantPrefix: prefix, log } = address;
+  const all = client.allTenants({ prefix, log });
+  if (served !== undefined && kind !== "function") throw invalid("function", 'is only for the kind "function"');
+  if (kind === "group" || kind === "processor") {
+    const source = book === undefined ? all : all.book(book);
+    const handle =
+      kind === "group" ? consumerGroup(source, name, { bookPrefix }) : processor(source, name, { bookPrefix });
+    return handle.describe(options);
+  }
+  if ((book ?? bookPrefix) !== undefined) {
+    throw invalid(book === undefined ? "bookPrefix" : "book", "is only for a group or a processor");
+  }
+  if (served === undefined) return (kind === "queue" ? queue(all, name) : functions(all, name)).describe(options);
+  checkName("name", "name", name);
+  checkName("name", "function", served);
+  checkDescribeOptions(options);
+  const jobs = functionQueueName(name, served);
+  const definition = { kind, name, function: served, ...queueService(jobs) };
+  return describeService(new ServiceBook(await reachOf(all, options.signal), definition), queueLag(jobs), options);
+}
