@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { readChanges } from "../../packages/sdk/internal.ts";
 import { store } from "../../packages/sdk/libraries/store/index.ts";
+import { consumerGroup } from "../../packages/sdk/libraries/streams/index.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { startCluster } from "../../testbed/cluster.ts";
 import { until } from "../../testbed/until.ts";
@@ -48,6 +49,15 @@ test("a log that was added under load has a leader and a shard, as every gateway
 test("a gateway keeps an index only of the logs that it is told to", () => {
   const indexesOf = ({ data }) => [0, 1].filter((log) => existsSync(join(data, "index", `${log}.mdb`)));
   expect(cluster.all("gateway").map(indexesOf)).toEqual([[0, 1], [0], [1]]);
+});
+
+test("each gateway's metrics have a service's lag on both logs, whichever it indexes", async () => {
+  for (const log of ["main", "second"]) await (await booksOn(log, "watched")).books[0].append({ data: 1 });
+  await consumerGroup(clients[0].allTenants({ prefix: "watched-" }).book("book"), "billing").create();
+  const headers = { authorization: `Bearer ${cluster.token}` };
+  const lag = 'weftlog_service_lag{kind="group",name="billing",book="book",tenant_prefix="watched-"} 2\n';
+  const hasLag = async (url) => (await (await fetch(`${url}/metrics`, { headers })).text()).includes(lag);
+  await Promise.all(cluster.urls.map((url) => until(`the lag at ${url}`, () => hasLag(url), undefined, 100)));
 });
 
 test("tenants are spread over the logs, or put on one by name", async () => {

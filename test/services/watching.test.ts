@@ -65,7 +65,10 @@ describe("services of every kind", () => {
     const all = client.allTenants();
     await consumerGroup(all.book("usage"), "billing").create();
     await consumerGroup(client.allTenants({ prefix: "eu-", log: "main" }), "a/b", { bookPrefix: "us" }).create();
-    const hourly = windows(all.book("usage"), "hourly", { window: tumbling(1000), eventTime: { of: () => 0, late: "drop" } });
+    const hourly = windows(all.book("usage"), "hourly", {
+      window: tumbling(1000),
+      eventTime: { of: () => 0, late: "drop" },
+    });
     const run = hourly.aggregate({ initial: () => 0, add: () => 0 }, () => {}).subscribe();
     const mail = queue(all, "mail").work(() => {});
     const app = await functions(all, "shop").serve({ pack: () => {}, ship: () => {} });
