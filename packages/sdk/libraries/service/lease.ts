@@ -8,6 +8,7 @@ export class SharedLease implements ServiceLease {
   readonly holder: string;
   private readonly log: ControlBook;
   private readonly membership: Membership;
+  private latestMs: number = 0;
 
   constructor({ log, membership }: Assignment) {
     this.log = log;
@@ -27,8 +28,9 @@ export class SharedLease implements ServiceLease {
     return this.membership.leaseEndsAtMs;
   }
 
+  /** A slow heartbeat lowers the offset. The time must not fall with it, since a visit is told only once that it is due. */
   get logTimeMs(): number {
-    return this.membership.logOffsetMs + performance.now();
+    return (this.latestMs = Math.max(this.latestMs, this.membership.logOffsetMs + performance.now()));
   }
 
   whenValid(signal: AbortSignal): Promise<void> {
