@@ -59,6 +59,8 @@ export class TenantTracker {
 
   /** Lets go of the tenants whose partitions the roster no longer has. */
   dropLost(): void {
+    // What those visits found to be due later may not have been committed. The feed will then wake the tenants again.
+    this.caughtUp.clear();
     for (const entry of this.entries.values()) if (!this.roster.has(entry.partition)) this.drop(entry);
   }
 
@@ -66,7 +68,8 @@ export class TenantTracker {
     const partition = partitionOf({ key: name, seq: 0 }, SERVICE_PARTITIONS);
     if (seq <= this.roster.cursorOf(log, partition) || seq <= (this.caughtUp.get(id) ?? 0)) return;
     const entry = this.entries.get(id) ?? tracked({ id, partition, log, dueAtMs: 0 });
-    const visit = this.visits.visitOf(entry);
+    // A visit that has listed its tenant for later is over, though it is still open for a moment.
+    const visit = entry.dueAtMs === 0 ? this.visits.visitOf(entry) : undefined;
     this.entries.set(id, entry);
     entry.wokenAt = seq;
     entry.weight = weight;
